@@ -1,0 +1,24 @@
+/* Heap allocation that aborts on failure. A size that a client chose must be validated and
+ * charged to a budget before it gets here. Release with free().
+ * Threads: any. */
+#pragma once
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#include "klamm/base/macros.h"
+
+#define KL_ALLOCATES __attribute__((returns_nonnull, warn_unused_result))
+
+KL_ALLOCATES void *kl_alloc(size_t size);
+KL_ALLOCATES void *kl_calloc(size_t count, size_t size);
+KL_ALLOCATES void *kl_realloc(void *memory, size_t count, size_t size);
+KL_ALLOCATES void *kl_memdup(const void *memory, size_t size);
+KL_ALLOCATES char *kl_format(const char *format, ...) KL_PRINTF(1, 2);
+
+/* NULL stays NULL. */
+KL_MUST_USE char *kl_strdup(const char *text);
+
+/* Zeroed. */
+#define KL_NEW(type) ((type *)kl_calloc(1, sizeof(type)))
+#define KL_NEW_ARRAY(type, count) ((type *)kl_calloc((count), sizeof(type)))

@@ -1,0 +1,23 @@
+/* Publishes successive versions of an immutable, reference-counted value, such as the metadata
+ * image or the settings. Each loop keeps its own reference to the version that it last saw, so
+ * reading takes no lock and writes to no shared memory until the value changes.
+ * Threads: any. */
+#pragma once
+
+struct kl_cell;
+
+/* Consumes a reference to initial. retain and release count references to a value. */
+struct kl_cell *kl_cell_new(void *initial, void (*retain)(void *), void (*release)(void *));
+
+/* No loop may still be running. */
+void kl_cell_free(struct kl_cell *cell);
+
+/* Consumes a reference to value. */
+void kl_cell_set(struct kl_cell *cell, void *value);
+
+/* The newest value, borrowed until the calling loop's current callback returns, even if a later
+ * call gives a newer one. Threads: any loop. */
+void *kl_cell_peek(struct kl_cell *cell);
+
+/* The newest value, with a reference that the caller releases. */
+void *kl_cell_acquire(struct kl_cell *cell);

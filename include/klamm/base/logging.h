@@ -1,0 +1,69 @@
+/* The operator's log: one line per event on standard error. Control characters and invalid
+ * UTF-8 in a message are escaped, so text that a client chose can be logged as it is.
+ * Threads: any. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "klamm/base/macros.h"
+#include "klamm/base/slice.h"
+
+enum kl_level {
+    KL_LEVEL_TRACE,
+    KL_LEVEL_DEBUG,
+    KL_LEVEL_INFO,
+    KL_LEVEL_WARN,
+    KL_LEVEL_ERROR,
+    KL_LEVEL_FATAL,
+};
+
+/* Each logger has its own level. */
+enum kl_logger {
+    KL_LOGGER_SERVER,
+    KL_LOGGER_CONFIG,
+    KL_LOGGER_NET,
+    KL_LOGGER_SECURITY,
+    KL_LOGGER_API,
+    KL_LOGGER_STORAGE,
+    KL_LOGGER_QUORUM,
+    KL_LOGGER_CONTROLLER,
+    KL_LOGGER_CLUSTER,
+    KL_LOGGER_REPLICA,
+    KL_LOGGER_GROUP,
+    KL_LOGGER_TXN,
+    KL_LOGGER_COUNT,
+};
+
+const char *kl_logger_name(enum kl_logger logger);
+enum kl_level kl_logger_level(enum kl_logger logger);
+void kl_logger_set_level(enum kl_logger logger, enum kl_level level);
+
+/* "INFO" and so on, as in Kafka. Parsing ignores case. */
+const char *kl_level_name(enum kl_level level);
+bool kl_level_parse(struct kl_str name, enum kl_level *level);
+
+/* Lets a burst through, then about one line a second. Zeroed is ready. */
+struct kl_say_limit {
+    _Atomic int64_t refilled_at_ms;
+    atomic_uint suppressed;
+};
+
+/* limit may be NULL. A line says how many before it were suppressed. */
+void kl_say(enum kl_logger logger, enum kl_level level, struct kl_say_limit *limit,
+            const char *format, ...) KL_PRINTF(4, 5);
+
+/* logger is the last word of an enum kl_logger: KL_INFO(NET, "listening on %s", address). */
+#define KL_DEBUG(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_DEBUG, NULL, __VA_ARGS__)
+#define KL_INFO(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_INFO, NULL, __VA_ARGS__)
+#define KL_WARN(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_WARN, NULL, __VA_ARGS__)
+#define KL_ERROR(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_ERROR, NULL, __VA_ARGS__)
+
+/* For lines that a client can cause at will; each call site has its own limit.
+ * KL_SAY_LIMITED(NET, WARN, "closed %s: %s", peer, cause). */
+#define KL_SAY_LIMITED(logger, level, ...)                                      \
+    do {                                                                        \
+        static struct kl_say_limit site_limit;                                  \
+        kl_say(KL_LOGGER_##logger, KL_LEVEL_##level, &site_limit, __VA_ARGS__); \
+    } while (0)
