@@ -1,0 +1,131 @@
+/* This broker's replica of one partition: its log, its role, and on a leader the in-sync replicas
+ * and the high watermark. This header is what a coordinator needs to keep its state in a
+ * partition: appending, reading back, and watching for changes.
+ *
+ * A partition is shared and reference-counted. It stays a valid object after its topic is deleted
+ * or it moves away, and then refuses everything; a topic created again gets new partitions.
+ * Threads: any loop, except where a function says otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "klamm/base/loop.h"
+#include "klamm/base/slice.h"
+#include "klamm/base/uuid.h"
+#include "klamm/protocol/errors.h"
+
+struct kl_partition;
+struct kl_partition_watch;
+
+/* Threads: any. */
+void kl_partition_retain(struct kl_partition *partition);
+void kl_partition_release(struct kl_partition *partition);
+
+/* These never change. Threads: any. */
+struct kl_str kl_partition_topic(const struct kl_partition *partition);
+struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition);
+int32_t kl_partition_index(const struct kl_partition *partition);
+
+enum kl_partition_role {
+    KL_ROLE_OPENING,  /* Assigned to us; a worker is still opening the log. */
+    KL_ROLE_FOLLOWER, /* Also while the partition has no leader. */
+    KL_ROLE_LEADER,
+    KL_ROLE_OFFLINE, /* Its log directory failed. */
+    KL_ROLE_REMOVED, /* Deleted or moved away, or the broker is stopping. Final. */
+};
+
+/* One consistent view. The offsets are -1 unless the role is leader or follower. */
+struct kl_partition_state {
+    enum kl_partition_role role;
+    int32_t leader_id; /* -1 if there is none. */
+    int32_t leader_epoch;
+    int64_t log_start_offset;
+    int64_t last_stable_offset;
+    int64_t high_watermark;
+    int64_t log_end_offset;
+    int32_t max_batch_bytes; /* The topic's max.message.bytes. */
+};
+
+/* Threads: any. */
+struct kl_partition_state kl_partition_state(struct kl_partition *partition);
+
+enum kl_partition_change {
+    KL_CHANGE_LOG_END = 1,
+    KL_CHANGE_COMMITTED = 2, /* The high watermark, last stable offset or log start offset. */
+    KL_CHANGE_ROLE = 4,      /* The role, the leader or its epoch. */
+    KL_CHANGE_TRUNCATED = 8,
+};
+
+struct kl_partition_news {
+    unsigned changes; /* A set of enum kl_partition_change, since the previous call. */
+    /* The lowest offset from which records were cut since the previous call, or INT64_MAX.
+     * Whatever was read at or above it is void. */
+    int64_t truncated_to;
+    struct kl_partition_state state; /* As of just before this call. */
+};
+
+/* Calls on_news on this loop: once soon, with KL_CHANGE_ROLE, and from then on after each change,
+ * but at most once per loop pass however many happened. interest is KL_CHANGE_LOG_END,
+ * KL_CHANGE_COMMITTED, both or neither; roles and truncations are always reported. Leadership that
+ * was lost and regained between two calls shows as a new epoch. Retains partition. */
+struct kl_partition_watch *
+kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
+                        void (*on_news)(void *arg, const struct kl_partition_news *news),
+                        void *arg);
+
+/* Consumes watch; no callback follows. May be called from on_news. Threads: the watch's loop. */
+void kl_partition_watch_close(struct kl_partition_watch *watch);
+
+/* A batch that the broker built itself, and so needs no validation. */
+struct kl_partition_write {
+    /* One whole v2 batch with a correct checksum: records, or a transaction marker. It is copied
+     * if need be. Its base offset and partition leader epoch are assigned here. The sequence of a
+     * transactional batch is not checked, but its producer epoch is, and a marker's coordinator
+     * epoch too. */
+    struct kl_bytes batch;
+    /* Refused with NOT_LEADER_OR_FOLLOWER unless we lead in this epoch. -1 takes any. */
+    int32_t leader_epoch;
+    /* Refused with OFFSET_OUT_OF_RANGE unless the batch would start here, so that a sole writer
+     * knows its offsets in advance and nothing lands behind a write that failed. -1 takes any. */
+    int64_t expected_offset;
+    /* For a marker: its WriteTxnMarkers' transaction version, or 0. */
+    int8_t transaction_version;
+    int64_t timeout_ms;
+};
+
+struct kl_write_result {
+    /* Besides the two above: NOT_ENOUGH_REPLICAS, MESSAGE_TOO_LARGE, RECORD_LIST_TOO_LARGE,
+     * KAFKA_STORAGE_ERROR, INVALID_PRODUCER_EPOCH and TRANSACTION_COORDINATOR_FENCED before the
+     * batch is written; REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+     * NOT_LEADER_OR_FOLLOWER and KAFKA_STORAGE_ERROR afterwards. */
+    enum kl_wire_error error;
+    /* -1 if the batch was not written. If it was, it may yet be committed despite an error. */
+    int64_t base_offset;
+    int64_t end_offset; /* One past its last record. */
+};
+
+/* Appends as with acks=all. on_done runs exactly once, on this loop and never inside this call,
+ * when the high watermark has passed the batch (and it is synced, if flush.messages says so) or
+ * with an error. Writes from one loop reach the log in the order of the calls, and those that
+ * succeed complete in that order. */
+void kl_partition_write(struct kl_partition *partition, const struct kl_partition_write *write,
+                        void (*on_done)(void *arg, const struct kl_write_result *result),
+                        void *arg);
+
+struct kl_read_result {
+    /* OFFSET_OUT_OF_RANGE, KAFKA_STORAGE_ERROR, or NOT_LEADER_OR_FOLLOWER once removed. */
+    enum kl_wire_error error;
+    /* Whole batches, borrowed for the callback. The first may begin before the offset that was
+     * asked for. Empty if the log holds nothing more below end_offset. */
+    struct kl_bytes batches;
+    int64_t next_offset; /* Where to go on; may skip what compaction removed. */
+};
+
+/* Reads the local log, as leader or follower, from offset up to end_offset (INT64_MAX for the log
+ * end): about max_bytes, but always at least one batch. The disk is touched only on a worker.
+ * on_read runs exactly once, on this loop and never inside this call. The bytes were in the log
+ * at some moment during the read; a watch says if they have been cut since. */
+void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
+                       size_t max_bytes,
+                       void (*on_read)(void *arg, const struct kl_read_result *result), void *arg);
