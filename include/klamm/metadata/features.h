@@ -1,0 +1,47 @@
+/* The features that a cluster can turn on, and the levels of each that Klamm implements.
+ * Threads: any. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/slice.h"
+
+#define KL_FEATURE_METADATA KL_STR("metadata.version")
+#define KL_FEATURE_KRAFT KL_STR("kraft.version")
+#define KL_FEATURE_GROUP KL_STR("group.version")
+#define KL_FEATURE_TRANSACTION KL_STR("transaction.version")
+#define KL_FEATURE_ELR KL_STR("eligible.leader.replicas.version")
+
+/* Claimed in the registration of every Klamm broker, and never turned on. It tells the
+ * controller that the broker keeps to Klamm's shorter sessions; Kafka's controller ignores it. */
+#define KL_FEATURE_KLAMM KL_STR("klamm.version")
+
+/* The metadata.version at which each thing began. */
+enum kl_metadata_version {
+    KL_METADATA_MIN = 7,
+    KL_METADATA_SCRAM = 11,
+    KL_METADATA_QUIET_ISR_SHRINK = 12, /* A shrinking ISR no longer bumps the leader epoch. */
+    KL_METADATA_TRANSACTIONS = 13,
+    KL_METADATA_CONTROLLER_REGISTRATION = 15,
+    KL_METADATA_DIRECTORIES = 17,
+    KL_METADATA_ELR = 23,
+    KL_METADATA_DEFAULT = 29, /* Of a new cluster. */
+    KL_METADATA_MAX = 29,
+};
+
+struct kl_feature {
+    const char *name;
+    int16_t min_level;
+    int16_t max_level;
+    int16_t initial_level;        /* In a new cluster. */
+    int16_t min_metadata_version; /* What any level above 0 needs. */
+};
+
+/* What a node claims in its registration and in ApiVersions; metadata.version comes first. */
+extern const struct kl_feature kl_features[];
+extern const size_t kl_feature_count;
+
+/* NULL if Klamm does not know it. */
+const struct kl_feature *kl_feature_find(struct kl_str name);
