@@ -29,6 +29,10 @@ struct kl_cluster_subscriber {
     void (*on_image)(struct kl_cluster_subscriber *subscriber, struct kl_image *old_image,
                      struct kl_image *new_image);
 
+    /* Runs on_image just before publication instead, for state that must be in place by the time
+     * that other loops see the image. */
+    bool is_early;
+
     struct kl_list link; /* Private. */
 };
 
