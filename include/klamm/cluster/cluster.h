@@ -26,8 +26,8 @@ struct kl_cell *kl_cluster_images(const struct kl_cluster *cluster);
 struct kl_cluster_subscriber {
     /* Runs on the control loop right after new_image was published. Both images are borrowed for
      * the call. One call may cover many records, or a whole snapshot. */
-    void (*on_image)(struct kl_cluster_subscriber *subscriber, struct kl_image *old_image,
-                     struct kl_image *new_image);
+    void (*on_image)(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
+                     const struct kl_image *new_image);
 
     /* Runs on_image just before publication instead, for state that must be in place by the time
      * that other loops see the image. */

@@ -20,7 +20,8 @@ struct kl_image;
 struct kl_journal_listener {
     /* This node is now the active controller. committed, borrowed for the call, holds every
      * record of earlier epochs, and the first record proposed will get next_offset. */
-    void (*on_elected)(void *arg, int32_t epoch, struct kl_image *committed, int64_t next_offset);
+    void (*on_elected)(void *arg, int32_t epoch, const struct kl_image *committed,
+                       int64_t next_offset);
 
     /* Every record below end_offset is committed. Only between on_elected and on_deposed. */
     void (*on_committed)(void *arg, int64_t end_offset);
