@@ -1,0 +1,122 @@
+/* What a leader knows of one partition's replicas, and the decisions that follow from it: how far
+ * the high watermark may rise, and which in-sync replica set (ISR) to ask the controller for.
+ * There is no I/O here, and time is passed in.
+ *
+ * The controller owns the ISR. While a proposal is unanswered either outcome may already be
+ * committed, so the high watermark waits for the members of both sets.
+ * Threads: owner only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/vec.h"
+
+/* What the metadata says of a replica's broker. */
+struct kl_broker_standing {
+    int64_t epoch; /* -1 if it is not registered. */
+    uint64_t rack; /* Equal for equal racks. Zero is no rack. */
+    bool is_unfenced;
+    bool is_shutting_down;
+};
+
+struct kl_isr_member {
+    int32_t id;
+    bool in_isr;
+    struct kl_broker_standing broker;
+};
+
+struct kl_follower {
+    struct kl_isr_member member;
+    bool in_proposal;
+    bool has_fetched;     /* In this leader epoch. */
+    int64_t broker_epoch; /* As its fetches state it; -1 if they are too old to. */
+    int64_t start_offset; /* -1 until it fetches, like end_offset. */
+    int64_t end_offset;
+    int64_t caught_up_ms; /* When it last held all that the leader did; INT64_MIN for never. */
+    int64_t fetched_ms;
+    int64_t leader_end_at_fetch;
+};
+
+struct kl_isr_rules {
+    int32_t min_replicas; /* Counts as the number of replicas if that is smaller. */
+    int32_t min_racks;
+    int64_t max_lag_ms;
+};
+
+/* The controller's decision, as the leader sees it. */
+struct kl_isr_assignment {
+    int32_t leader_id;
+    int32_t partition_epoch;
+    bool is_recovering; /* After an unclean election, until the leader reports otherwise. */
+    const struct kl_isr_member *members; /* Every replica, the leader included. */
+    size_t member_count;
+};
+
+/* Zeroed is a partition that we do not lead. */
+struct kl_isr {
+    struct kl_isr_rules rules;
+    KL_VEC(struct kl_follower) followers;
+    uint64_t leader_rack;
+    int64_t epoch_start_offset;
+    int32_t partition_epoch;
+    bool is_recovering;
+    bool is_proposing;
+    bool is_sufficient; /* The committed ISR meets both minimums. */
+};
+
+void kl_isr_fini(struct kl_isr *isr);
+
+/* Begins a leader epoch, forgetting every follower's position. kl_isr_assign must follow. */
+void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset);
+
+/* Takes the newest metadata. Its ISR is ignored if the controller has already told us of a later
+ * partition epoch, and a later one than ours ends a proposal. */
+void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignment,
+                   struct kl_isr_rules rules, int64_t now_ms);
+
+/* NULL if that broker is not a follower. Valid until the next kl_isr_assign. */
+struct kl_follower *kl_isr_follower(const struct kl_isr *isr, int32_t id);
+
+/* The size of the committed ISR, with the leader. */
+size_t kl_isr_size(const struct kl_isr *isr);
+
+struct kl_follower_fetch {
+    int64_t broker_epoch;
+    int64_t start_offset;
+    int64_t fetch_offset;
+};
+
+/* Records a follower's position. False, and nothing changes, if the fetch comes from an earlier
+ * incarnation of the broker, whose disk may be gone. */
+bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch fetch,
+                         int64_t leader_end_offset, int64_t now_ms);
+
+/* To be called when the leader's log grows past old_end_offset. Followers that had everything
+ * were caught up until now, which spares idle partitions any upkeep on each fetch. */
+void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms);
+
+/* The highest offset that may be committed. It can be below the current high watermark, which
+ * then stays where it is; it is -1 while the ISR is not sufficient. */
+int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
+
+/* Each starts a proposal and returns true if one is called for and none is under way: to admit a
+ * follower that has caught up, to drop those that lag, or to report the end of recovery. */
+bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t high_watermark);
+bool kl_isr_propose_shrink(struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
+bool kl_isr_propose_recovered(struct kl_isr *isr);
+
+/* The controller committed this set. Ignored if the metadata has overtaken it. */
+void kl_isr_proposal_accepted(struct kl_isr *isr, int32_t partition_epoch, const int32_t *ids,
+                              size_t id_count);
+
+/* The controller certainly did not commit the proposal. */
+void kl_isr_proposal_refused(struct kl_isr *isr);
+
+/* The lowest log start offset among the leader and its unfenced followers. */
+int64_t kl_isr_low_watermark(const struct kl_isr *isr, int64_t leader_start_offset);
+
+/* The follower that a consumer in rack should read fetch_offset from (KIP-392), or -1 to stay
+ * with the leader. */
+int32_t kl_isr_nearest_follower(const struct kl_isr *isr, uint64_t rack, int64_t fetch_offset);

@@ -1,0 +1,287 @@
+#include "klamm/replica/isr.h"
+
+#include "klamm/base/macros.h"
+
+void kl_isr_fini(struct kl_isr *isr)
+{
+    KL_VEC_FINI(&isr->followers);
+    *isr = (struct kl_isr){ 0 };
+}
+
+void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset)
+{
+    kl_isr_fini(isr);
+    isr->epoch_start_offset = log_end_offset;
+    isr->partition_epoch = -1;
+}
+
+struct kl_follower *kl_isr_follower(const struct kl_isr *isr, int32_t id)
+{
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.id == id) {
+            return follower;
+        }
+    }
+    return NULL;
+}
+
+size_t kl_isr_size(const struct kl_isr *isr)
+{
+    size_t size = 1;
+    KL_EACH(follower, isr->followers) {
+        size += follower->member.in_isr;
+    }
+    return size;
+}
+
+static bool adds_a_rack(const struct kl_isr *isr, size_t position)
+{
+    const struct kl_isr_member *member = &isr->followers.items[position].member;
+    if (!member->in_isr || member->broker.rack == isr->leader_rack) {
+        return false;
+    }
+    for (size_t i = 0; i < position; i++) {
+        const struct kl_isr_member *earlier = &isr->followers.items[i].member;
+        if (earlier->in_isr && earlier->broker.rack == member->broker.rack) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void judge_sufficiency(struct kl_isr *isr)
+{
+    int32_t racks = 1;
+    for (size_t i = 0; i < isr->followers.count; i++) {
+        racks += adds_a_rack(isr, i);
+    }
+    const size_t needed = KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1);
+    isr->is_sufficient = kl_isr_size(isr) >= needed && racks >= isr->rules.min_racks;
+}
+
+static struct kl_follower new_follower(const struct kl_isr_member *member, int64_t now_ms)
+{
+    /* A member of the ISR gets one full lag period to show itself. */
+    return (struct kl_follower){
+        .member = *member,
+        .broker_epoch = -1,
+        .start_offset = -1,
+        .end_offset = -1,
+        .caught_up_ms = member->in_isr ? now_ms : INT64_MIN,
+        .fetched_ms = INT64_MIN,
+        .leader_end_at_fetch = INT64_MAX,
+    };
+}
+
+static struct kl_follower reassigned(const struct kl_isr *isr, const struct kl_isr_member *member,
+                                     bool takes_isr, int64_t now_ms)
+{
+    const struct kl_follower *known = kl_isr_follower(isr, member->id);
+    if (!known) {
+        return new_follower(member, now_ms);
+    }
+    struct kl_follower follower = *known;
+    follower.member.broker = member->broker;
+    if (takes_isr) {
+        follower.member.in_isr = member->in_isr;
+    }
+    return follower;
+}
+
+void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignment,
+                   struct kl_isr_rules rules, int64_t now_ms)
+{
+    const bool is_newer = assignment->partition_epoch > isr->partition_epoch;
+    __typeof__(isr->followers) followers = { 0 };
+
+    for (size_t i = 0; i < assignment->member_count; i++) {
+        const struct kl_isr_member *member = &assignment->members[i];
+        if (member->id == assignment->leader_id) {
+            isr->leader_rack = member->broker.rack;
+        } else {
+            KL_VEC_PUSH(&followers, reassigned(isr, member, is_newer, now_ms));
+        }
+    }
+    KL_VEC_FINI(&isr->followers);
+    isr->followers = followers;
+    isr->rules = rules;
+    if (is_newer) {
+        isr->partition_epoch = assignment->partition_epoch;
+        isr->is_recovering = assignment->is_recovering;
+        isr->is_proposing = false;
+    }
+    judge_sufficiency(isr);
+}
+
+bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch fetch,
+                         int64_t leader_end_offset, int64_t now_ms)
+{
+    if (fetch.broker_epoch != -1 && fetch.broker_epoch < follower->member.broker.epoch) {
+        return false;
+    }
+    /* Under a steady stream a follower never fetches at the very end. It is as good as caught up
+     * at its previous fetch once it has everything that existed then. */
+    if (fetch.fetch_offset >= leader_end_offset) {
+        follower->caught_up_ms = now_ms;
+    } else if (fetch.fetch_offset >= follower->leader_end_at_fetch) {
+        follower->caught_up_ms = KL_MAX(follower->caught_up_ms, follower->fetched_ms);
+    }
+    follower->has_fetched = true;
+    follower->broker_epoch = fetch.broker_epoch;
+    follower->start_offset = fetch.start_offset;
+    follower->end_offset = fetch.fetch_offset;
+    follower->fetched_ms = now_ms;
+    follower->leader_end_at_fetch = leader_end_offset;
+    return true;
+}
+
+void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
+{
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr && follower->end_offset == old_end_offset) {
+            follower->caught_up_ms = now_ms;
+        }
+    }
+}
+
+static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower *follower,
+                         int64_t leader_end_offset, int64_t now_ms)
+{
+    return follower->end_offset == leader_end_offset ||
+           follower->caught_up_ms >= now_ms - isr->rules.max_lag_ms;
+}
+
+static bool is_eligible(const struct kl_follower *follower)
+{
+    const struct kl_broker_standing *broker = &follower->member.broker;
+    return follower->has_fetched && broker->is_unfenced && !broker->is_shutting_down &&
+           (follower->broker_epoch == -1 || follower->broker_epoch == broker->epoch);
+}
+
+int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms)
+{
+    if (!isr->is_sufficient) {
+        return -1;
+    }
+    int64_t bound = leader_end_offset;
+    KL_EACH(follower, isr->followers) {
+        /* Waiting for an outsider that keeps up lets it reach the high watermark and join. */
+        if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
+            (is_eligible(follower) && is_caught_up(isr, follower, leader_end_offset, now_ms))) {
+            bound = KL_MIN(bound, follower->end_offset);
+        }
+    }
+    return bound;
+}
+
+static void start_proposal(struct kl_isr *isr)
+{
+    KL_EACH(follower, isr->followers) {
+        follower->in_proposal = follower->member.in_isr;
+    }
+    isr->is_proposing = true;
+}
+
+bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t high_watermark)
+{
+    struct kl_follower *follower = kl_isr_follower(isr, follower_id);
+    /* A new leader's high watermark may trail what its predecessor committed; the start of its
+     * epoch cannot. */
+    if (isr->is_proposing || isr->is_recovering || !follower || follower->member.in_isr ||
+        !is_eligible(follower) ||
+        follower->end_offset < KL_MAX(high_watermark, isr->epoch_start_offset)) {
+        return false;
+    }
+    start_proposal(isr);
+    follower->in_proposal = true;
+    /* Otherwise one that joins at the high watermark, short of the log end, would count as
+     * lagging from its first moment. */
+    follower->caught_up_ms = KL_MAX(follower->caught_up_ms, follower->fetched_ms);
+    return true;
+}
+
+bool kl_isr_propose_shrink(struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms)
+{
+    if (isr->is_proposing) {
+        return false;
+    }
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr && !is_caught_up(isr, follower, leader_end_offset, now_ms)) {
+            if (!isr->is_proposing) {
+                start_proposal(isr);
+            }
+            follower->in_proposal = false;
+        }
+    }
+    return isr->is_proposing;
+}
+
+bool kl_isr_propose_recovered(struct kl_isr *isr)
+{
+    if (isr->is_proposing || !isr->is_recovering) {
+        return false;
+    }
+    start_proposal(isr);
+    return true;
+}
+
+void kl_isr_proposal_accepted(struct kl_isr *isr, int32_t partition_epoch, const int32_t *ids,
+                              size_t id_count)
+{
+    if (partition_epoch < isr->partition_epoch) {
+        return;
+    }
+    KL_EACH(follower, isr->followers) {
+        follower->member.in_isr = false;
+        for (size_t i = 0; i < id_count; i++) {
+            follower->member.in_isr |= ids[i] == follower->member.id;
+        }
+    }
+    isr->partition_epoch = partition_epoch;
+    isr->is_recovering = false;
+    isr->is_proposing = false;
+    judge_sufficiency(isr);
+}
+
+void kl_isr_proposal_refused(struct kl_isr *isr)
+{
+    isr->is_proposing = false;
+}
+
+int64_t kl_isr_low_watermark(const struct kl_isr *isr, int64_t leader_start_offset)
+{
+    int64_t lowest = leader_start_offset;
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.broker.is_unfenced) {
+            lowest = KL_MIN(lowest, follower->start_offset);
+        }
+    }
+    return lowest;
+}
+
+static bool is_better_source(const struct kl_follower *a, const struct kl_follower *b)
+{
+    if (a->end_offset != b->end_offset) {
+        return a->end_offset > b->end_offset;
+    }
+    if (a->caught_up_ms != b->caught_up_ms) {
+        return a->caught_up_ms > b->caught_up_ms;
+    }
+    return a->member.id > b->member.id;
+}
+
+int32_t kl_isr_nearest_follower(const struct kl_isr *isr, uint64_t rack, int64_t fetch_offset)
+{
+    if (rack == 0 || rack == isr->leader_rack) {
+        return -1;
+    }
+    const struct kl_follower *best = NULL;
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr && follower->member.broker.rack == rack &&
+            is_eligible(follower) && follower->start_offset <= fetch_offset &&
+            fetch_offset <= follower->end_offset && (!best || is_better_source(follower, best))) {
+            best = follower;
+        }
+    }
+    return best ? best->member.id : -1;
+}
