@@ -1,0 +1,45 @@
+/* Settings as DescribeConfigs and CreateTopics report them.
+ * Threads: any. Results live in the arena, and borrow from the arguments. */
+#pragma once
+
+#include "klamm/config/config.h"
+
+/* One place that gives a value. */
+struct kl_config_layer {
+    struct kl_str name;
+    struct kl_str value; /* Null when sensitive. */
+    enum kl_source source;
+};
+
+struct kl_config_entry {
+    struct kl_str name;
+    struct kl_str value; /* Null when sensitive. */
+    enum kl_source source;
+    enum kl_setting_type type; /* Zero for a key that is not in the table. */
+    bool is_read_only;
+    bool is_sensitive;
+    const char *help; /* May be NULL. */
+    /* In order of precedence; DescribeConfigs calls them synonyms. */
+    struct {
+        const struct kl_config_layer *items;
+        size_t count;
+    } layers;
+};
+
+struct kl_config_entries {
+    const struct kl_config_entry *items;
+    size_t count;
+};
+
+/* Every topic config, with overrides laid over the broker's settings. */
+struct kl_config_entries kl_config_describe_topic(const struct kl_config *config,
+                                                  struct kl_properties overrides,
+                                                  struct kl_arena *arena);
+
+/* Every setting of this broker, and every other key that it was given. */
+struct kl_config_entries kl_config_describe_broker(const struct kl_config *config,
+                                                   struct kl_arena *arena);
+
+/* The cluster's dynamic defaults alone. */
+struct kl_config_entries kl_config_describe_cluster(const struct kl_config *config,
+                                                    struct kl_arena *arena);

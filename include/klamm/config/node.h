@@ -1,0 +1,86 @@
+/* What a node is and where it listens, derived from several settings and cross-checked.
+ * Threads: immutable. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct kl_config;
+
+/* Numbered as in a broker's registration. */
+enum kl_security_protocol {
+    KL_PROTOCOL_PLAINTEXT,
+    KL_PROTOCOL_SSL,
+    KL_PROTOCOL_SASL_PLAINTEXT,
+    KL_PROTOCOL_SASL_SSL,
+};
+
+const char *kl_security_protocol_name(enum kl_security_protocol protocol);
+
+struct kl_host_port {
+    const char *host; /* A name or an address, without brackets. */
+    uint16_t port;
+};
+
+struct kl_listener_config {
+    const char *name; /* In upper case. */
+    enum kl_security_protocol protocol;
+    bool is_controller;
+    /* An empty host means every interface, and port 0 any free port. */
+    struct kl_host_port bind;
+    /* The host is never empty. Port 0 stands for the one that was bound. */
+    struct kl_host_port advertised;
+    /* False for a broker listener that advertised.listeners leaves out. */
+    bool is_advertised;
+};
+
+struct kl_voter_config {
+    int32_t id; /* -1 for a bootstrap server. */
+    struct kl_host_port address;
+};
+
+struct kl_node_config {
+    int32_t id;
+    bool is_broker;
+    bool is_controller;
+    /* A controller that is the whole quorum. It may have no controller listener. */
+    bool is_sole_voter;
+    const char *rack; /* May be NULL. */
+
+    struct {
+        const struct kl_listener_config *items;
+        size_t count;
+    } listeners;
+
+    /* One of listeners; NULL unless is_broker. */
+    const struct kl_listener_config *inter_broker_listener;
+
+    /* How controllers are reached: the first of controller.listener.names, which a plain broker
+     * does not listen on itself. The name is NULL if there is none. */
+    const char *controller_listener_name;
+    enum kl_security_protocol controller_protocol;
+
+    /* controller.quorum.voters, or else the bootstrap servers; never empty. A sole voter has one
+     * entry with its own id, whose host is NULL if it has no controller listener. */
+    struct {
+        const struct kl_voter_config *items;
+        size_t count;
+    } voters;
+
+    /* As given, without a trailing slash; never empty. */
+    struct {
+        const char *const *items;
+        size_t count;
+    } log_dirs;
+    const char *metadata_log_dir; /* May be one of log_dirs. */
+
+    struct kl_host_port http; /* The host is NULL when HTTP is off. */
+};
+
+/* Lives as long as config. */
+const struct kl_node_config *kl_config_node(const struct kl_config *config);
+
+/* Ignores case. NULL if the node has no such listener. */
+const struct kl_listener_config *kl_node_listener(const struct kl_node_config *node,
+                                                  const char *name);

@@ -1,0 +1,34 @@
+/* Java properties files as people save them: '=', ':' or a space as the separator, backslash
+ * continuations and escapes, '#' and '!' comments, any line ending, and UTF-8, Latin-1 or (with a
+ * byte order mark) UTF-16.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/base/arena.h"
+#include "klamm/base/buf.h"
+#include "klamm/base/status.h"
+
+struct kl_property {
+    struct kl_str key;
+    struct kl_str value;
+    int line; /* Where the key starts, counted from one; zero if it is not from a file. */
+};
+
+struct kl_properties {
+    const struct kl_property *items;
+    size_t count;
+};
+
+/* Gives every entry in order, duplicates included, as terminated UTF-8 in arena and without
+ * white space at either end. A failure's message starts with "line N". */
+KL_MUST_USE enum kl_status kl_properties_parse(struct kl_bytes text, struct kl_arena *arena,
+                                               struct kl_properties *properties,
+                                               struct kl_error *error);
+
+/* Reads and parses a file. A failure's message names it; a missing one is KL_NOT_FOUND. */
+KL_MUST_USE enum kl_status kl_properties_read(const char *path, struct kl_arena *arena,
+                                              struct kl_properties *properties,
+                                              struct kl_error *error);
+
+/* The last entry for key, which is the one that counts, or NULL. */
+const struct kl_property *kl_properties_find(struct kl_properties properties, struct kl_str key);
