@@ -1,0 +1,95 @@
+/* A socket server: listeners, their connection quota, and connections spread over some loops.
+ * A process has one for its broker listeners and one for its controller listeners; they count
+ * connections and memory apart.
+ *
+ * The first loop accepts for every listener, and hands a connection over when another loop has
+ * clearly fewer. From then on a connection never leaves its loop.
+ *
+ *   kl_net_new -> kl_net_start -> [kl_net_stop_accepting] -> kl_net_stop -> kl_net_free
+ *
+ * Threads: any, except where a function says otherwise. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/loop.h"
+#include "klamm/base/status.h"
+#include "klamm/net/call.h"
+
+struct kl_cell;
+struct kl_config;
+struct kl_image;
+struct kl_net;
+struct kl_workers;
+
+/* Which of the configured listeners a server takes. */
+enum kl_net_role {
+    KL_NET_BROKER,
+    KL_NET_CONTROLLER, /* Those in controller.listener.names; there may be none. */
+};
+
+struct kl_net_options {
+    enum kl_net_role role;
+    struct kl_config *config;     /* The server takes a reference of its own. */
+    struct kl_loop *const *loops; /* Copied. At least one; they need not be running yet. */
+    size_t loop_count;
+    struct kl_workers *workers;
+
+    /* Holds the newest kl_image, for SCRAM credentials. May be NULL. */
+    struct kl_cell *image;
+
+    /* The most descriptors that storage keeps open. Without max.connections, connections may use
+     * what the process's limit leaves after this and a reserve for peers. */
+    size_t storage_descriptors;
+
+    /* Runs on the connection's loop, and consumes call. */
+    void (*on_call)(void *arg, struct kl_call *call);
+    void *arg;
+};
+
+/* Binds the listeners, which refuse connections until kl_net_start, and takes in-process links.
+ * Threads: any that may block, since it looks up names and reads key stores. */
+KL_MUST_USE enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **net,
+                                      struct kl_error *error);
+
+/* The port that the named listener is bound to, or -1. */
+int kl_net_port(struct kl_net *net, const char *listener);
+
+/* Starts to listen and accept. It can fail only if another process took a port meanwhile. */
+KL_MUST_USE enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error);
+
+/* Gives the caller a non-blocking socket whose other end this server serves as the node itself,
+ * outside quotas, idle expiry and security. kl_client_options.local uses it. */
+KL_MUST_USE enum kl_status kl_net_connect_local(struct kl_net *net, int *fd,
+                                                struct kl_error *error);
+
+/* Whether kl_net_apply could honour config: names resolve, key stores load, and the ports of new
+ * listeners are free. Changes nothing. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config,
+                                        struct kl_error *error);
+
+/* Moves to config's limits, idle times, listeners and security settings, soon after returning;
+ * takes its own reference. Applying the same config again rereads key stores. What cannot be
+ * honoured is logged, and stays as it was. */
+void kl_net_apply(struct kl_net *net, struct kl_config *config);
+
+/* Takes the connection_creation_rate quotas from image. Call it when client quotas changed. */
+void kl_net_apply_image(struct kl_net *net, const struct kl_image *image);
+
+/* Changes which loops take new connections. The list may grow or shrink at its end only. A loop
+ * that was dropped keeps its connections, and must run until kl_net_stop returns. */
+void kl_net_set_loops(struct kl_net *net, struct kl_loop *const *loops, size_t count);
+
+/* Closes the listening sockets. Established connections go on. */
+void kl_net_stop_accepting(struct kl_net *net);
+
+/* Stops accepting, and closes each connection as soon as it has no request in hand and no reply
+ * to send; after drain_ms it closes the rest and abandons their calls. Returns when all are
+ * closed. The handler never runs again, but calls that are still open must yet be ended.
+ * Threads: any that is neither a loop's nor a worker, while the loops run. */
+void kl_net_stop(struct kl_net *net, int64_t drain_ms);
+
+/* Every call must have ended, and no loop may still be running. kl_net_stop must have been
+ * called, unless the loops never ran. */
+void kl_net_free(struct kl_net *net);

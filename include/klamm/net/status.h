@@ -1,0 +1,66 @@
+/* What a socket server is doing now, for an operator: who is connected, and what holds back whom.
+ * Threads: any. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/arena.h"
+#include "klamm/base/slice.h"
+
+struct kl_net;
+
+/* How many addresses, client ids and kinds of software a listener lists. */
+#define KL_NET_TOP_COUNT 10
+
+/* A limit that is not set. */
+#define KL_NET_UNLIMITED INT32_MAX
+
+struct kl_net_tally {
+    struct kl_str name; /* A client may have chosen it, so it can hold any bytes. */
+    size_t connections;
+};
+
+/* Most connections first. */
+struct kl_net_top {
+    struct kl_net_tally *items;
+    size_t count;
+};
+
+struct kl_listener_status {
+    const char *name;
+    const char *protocol;
+    const char *host; /* As configured; empty for every interface. */
+    int port;
+    bool is_protected;
+    bool is_accepting;
+    const char *stopped_by; /* The setting, or a few words if it is none; NULL while accepting. */
+    size_t connections;
+    size_t backlog; /* Waiting in the kernel. */
+    int32_t max_connections;
+    int32_t max_creation_rate;
+    int64_t max_idle_ms; /* Negative when connections never expire. */
+    double blocked_seconds;
+    struct kl_net_top addresses;
+    struct kl_net_top client_ids;
+    struct kl_net_top software;
+};
+
+struct kl_net_status {
+    size_t connections;
+    int32_t max_connections;
+    bool is_max_derived; /* From the descriptor limit, since max.connections is not set. */
+    int32_t max_connections_per_ip;
+    int32_t max_creation_rate;
+    size_t buffered_bytes;
+    size_t max_buffered_bytes;
+    struct {
+        struct kl_listener_status *items;
+        size_t count;
+    } listeners;
+};
+
+/* Asks every loop, and waits for them. The result lives in arena.
+ * Threads: any that is neither a loop's nor a worker, while the loops run. */
+void kl_net_describe(struct kl_net *net, struct kl_arena *arena, struct kl_net_status *status);
