@@ -1,0 +1,53 @@
+#include "klamm/replica/throttle.h"
+
+#include "klamm/base/macros.h"
+
+/* Unused allowance is kept this long, which covers a fetch that was parked while it waited. */
+#define MAX_CREDIT_US 1000000
+
+void kl_throttle_set_rate(struct kl_throttle *throttle, int64_t bytes_per_second)
+{
+    const int64_t rate = bytes_per_second == INT64_MAX ? 0 : bytes_per_second;
+    if (atomic_exchange(&throttle->bytes_per_second, rate) != rate) {
+        atomic_store(&throttle->paid_at_us, 0);
+    }
+}
+
+void kl_throttle_record(struct kl_throttle *throttle, size_t bytes, int64_t now_ms)
+{
+    const int64_t rate = atomic_load(&throttle->bytes_per_second);
+    if (rate == 0) {
+        return;
+    }
+    const int64_t cost_us = (int64_t)bytes * 1000000 / rate;
+    const int64_t earliest_us = (now_ms * 1000) - MAX_CREDIT_US;
+    int64_t paid_at_us = atomic_load(&throttle->paid_at_us);
+    while (!atomic_compare_exchange_weak(&throttle->paid_at_us, &paid_at_us,
+                                         KL_MAX(paid_at_us, earliest_us) + cost_us)) {
+    }
+}
+
+int64_t kl_throttle_delay_ms(const struct kl_throttle *throttle, int64_t now_ms)
+{
+    const int64_t delay_ms = (atomic_load(&throttle->paid_at_us) / 1000) - now_ms;
+    return KL_MAX(delay_ms, 0);
+}
+
+static bool is_number(struct kl_str text, int32_t number)
+{
+    int64_t value = 0;
+    return kl_str_to_i64(kl_str_trim(text), &value) && value == number;
+}
+
+bool kl_throttle_names_replica(struct kl_str list, int32_t partition, int32_t broker_id)
+{
+    for (struct kl_str item; kl_str_split(&list, ',', &item);) {
+        struct kl_str first;
+        if (kl_str_is(kl_str_trim(item), "*") ||
+            (kl_str_split(&item, ':', &first) && is_number(first, partition) &&
+             is_number(item, broker_id))) {
+            return true;
+        }
+    }
+    return false;
+}
