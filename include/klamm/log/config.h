@@ -1,0 +1,58 @@
+/* The settings that the storage layer acts on, as plain values.
+ * Threads: any. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One log's settings. Each field has the meaning of the topic setting that it is named after. */
+struct kl_log_config {
+    int32_t segment_bytes;
+    int32_t segment_index_bytes;
+    int32_t index_interval_bytes;
+    int64_t segment_ms;
+    int64_t segment_jitter_ms;
+
+    int64_t flush_messages; /* INT64_MAX leaves flushing to the kernel, as does flush_ms. */
+    int64_t flush_ms;
+
+    bool cleanup_delete;
+    int64_t retention_ms; /* Negative for no limit, like retention_bytes. */
+    int64_t retention_bytes;
+
+    bool cleanup_compact;
+    double min_cleanable_dirty_ratio;
+    int64_t min_compaction_lag_ms;
+    int64_t max_compaction_lag_ms;
+    int64_t delete_retention_ms;
+};
+
+/* Kafka's defaults with neither cleanup policy, so that nothing is ever removed. */
+struct kl_log_config kl_log_config_default(void);
+
+/* The settings that all logs share. */
+struct kl_store_config {
+    int32_t recovery_threads_per_dir;
+    int64_t checkpoint_interval_ms;
+    int64_t retention_check_interval_ms;
+
+    /* Files kept open for logs; 0 for a quarter of the process's descriptor limit. */
+    int32_t max_open_files;
+
+    /* Producers and followers are refused once a directory has less room than this. */
+    int64_t reserved_bytes;
+
+    int64_t producer_id_expiration_ms;
+    int64_t producer_id_expiration_check_interval_ms;
+
+    /* Remembered (producer, partition) pairs. Beyond this, a log that holds more than an equal
+     * share forgets its longest idle producers, but never one with an open transaction. */
+    int64_t max_producer_states;
+
+    bool cleaner_enabled;
+    int64_t cleaner_backoff_ms;
+    int64_t cleaner_dedupe_buffer_bytes;
+    double cleaner_max_bytes_per_second;
+};
+
+struct kl_store_config kl_store_config_default(void);
