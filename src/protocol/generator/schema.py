@@ -161,6 +161,8 @@ class _MessageReader:
         new.inflexible = "inflexible" in options
         if new.type not in PRIMITIVES:
             new.struct = self._field_struct(line, f"{self._message.name}_{new.type}")
+        elif new.is_array and new.type in {"bool", "u16", "f64", "records"}:
+            raise line.error(f"there are no arrays of {new.type}")
         elif line.children:
             raise line.error(f"a {new.type} has no fields")
         if "nullable" in options:
@@ -171,7 +173,9 @@ class _MessageReader:
         if "tag" in options:
             if versions[0] not in self._message.flexible:
                 raise line.error("only flexible versions have tagged fields")
-            new.tag = _number(line, options["tag"], range(2**15))
+            if _holds_records(new):
+                raise line.error("records cannot be in a tagged field")
+            new.tag = _number(line, options["tag"], range(127))
         _read_default(line, new, options.get("default"))
         return new
 
@@ -183,6 +187,11 @@ class _MessageReader:
             raise line.error(f"unknown type '{line.words[1]}'")
         # Another field may use the type in other versions, so it inherits the message's.
         return known or self._struct(name, line.children, self._message.versions)
+
+
+def _holds_records(candidate: Field) -> bool:
+    inner = candidate.struct.fields if candidate.struct else []
+    return candidate.type == "records" or any(map(_holds_records, inner))
 
 
 def _read_default(line: _Line, new: Field, text: str | None) -> None:

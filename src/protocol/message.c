@@ -1,0 +1,104 @@
+/* Making and copying messages. */
+#include "layout.h"
+
+void *kl_items_new(struct kl_arena *arena, size_t count, size_t size, const void *defaults)
+{
+    if (!defaults) {
+        return kl_arena_calloc(arena, count, size);
+    }
+    KL_ASSERT(count <= SIZE_MAX / size);
+    uint8_t *items = kl_arena_alloc(arena, count * size);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(items + (i * size), defaults, size);
+    }
+    return items;
+}
+
+void *kl_items_push(struct kl_arena *arena, void *items, size_t count, uint32_t *room, size_t size,
+                    const void *defaults)
+{
+    if (!items || count >= *room) {
+        KL_ASSERT(count < INT32_MAX);
+        *room = (uint32_t)KL_MAX(2 * count, 2);
+        void *larger = kl_arena_alloc(arena, *room * size);
+        items = items ? memcpy(larger, items, count * size) : larger;
+    }
+    uint8_t *added = (uint8_t *)items + (count * size);
+    if (defaults) {
+        memcpy(added, defaults, size);
+    } else {
+        memset(added, 0, size);
+    }
+    return items;
+}
+
+void kl_message_init(const struct kl_schema *schema, void *message)
+{
+    memcpy(message, schema->layout->defaults, schema->size);
+}
+
+void *kl_message_new(const struct kl_schema *schema, struct kl_arena *arena)
+{
+    return kl_items_new(arena, 1, schema->size, schema->layout->defaults);
+}
+
+static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena);
+
+/* Replaces all that the value points to with copies. */
+static void detach_item(const struct kl_field *field, uint8_t *value, struct kl_arena *arena)
+{
+    if (field->type == KL_TYPE_STRUCT) {
+        detach_struct(field->layout, value, arena);
+    } else if (!kl_field_is_fixed(field)) {
+        const struct kl_bytes copy = kl_arena_bytes(arena, kl_load_slice(value));
+        memcpy(value, &copy, sizeof(copy));
+    }
+}
+
+static uint8_t *copy_items(const struct kl_field *field, const uint8_t *items, size_t count,
+                           struct kl_arena *arena)
+{
+    if (!items || count == 0) {
+        return NULL;
+    }
+    const size_t size = kl_field_item_size(field);
+    uint8_t *copy = memcpy(kl_arena_alloc(arena, count * size), items, count * size);
+    for (size_t i = 0; i < count; i++) {
+        detach_item(field, copy + (i * size), arena);
+    }
+    return copy;
+}
+
+static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena)
+{
+    for (size_t i = 0; i < layout->field_count; i++) {
+        const struct kl_field *field = &layout->fields[i];
+        uint8_t *value = base + field->offset;
+        if (field->is_array) {
+            struct kl_array array = kl_load_array(value);
+            array.items = copy_items(field, array.items, array.count, arena);
+            array.room = 0;
+            memcpy(value, &array, sizeof(array));
+        } else if (field->is_pointer) {
+            const uint8_t *copy = copy_items(field, kl_load_pointer(value), 1, arena);
+            memcpy(value, (const void *)&copy, sizeof(copy));
+        } else {
+            detach_item(field, value, arena);
+        }
+    }
+}
+
+void *kl_message_copy(const struct kl_schema *schema, const void *message, struct kl_arena *arena)
+{
+    uint8_t *copy = kl_items_new(arena, 1, schema->size, message);
+    detach_struct(schema->layout, copy, arena);
+    return copy;
+}
+
+void kl_message_throttle(const struct kl_schema *schema, void *message, int32_t throttle_time_ms)
+{
+    if (schema->throttle_offset >= 0) {
+        int32_t *field = (void *)((uint8_t *)message + schema->throttle_offset);
+        *field = KL_MAX(*field, throttle_time_ms);
+    }
+}
