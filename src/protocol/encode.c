@@ -138,7 +138,7 @@ static inline void write_field(struct writer *writer, const struct kl_field *fie
     }
 }
 
-/* Whether the version has the field, and its value in the struct at base is not the default. */
+/* Whether a tagged field of the struct at base must be written. */
 static bool is_set(const struct kl_layout *layout, const struct kl_field *field, int16_t version,
                    const uint8_t *base)
 {
@@ -153,7 +153,7 @@ static bool is_set(const struct kl_layout *layout, const struct kl_field *field,
         return array.count > 0 || (nullable && array.is_null != kl_load_array(preset).is_null);
     }
     if (field->is_pointer) {
-        return kl_load_pointer(value) != NULL;
+        return true; /* Kafka may read an absent struct as an empty one, so null is spelled out. */
     }
     if (kl_field_is_fixed(field)) {
         return memcmp(value, preset, kl_field_item_size(field)) != 0;
@@ -181,8 +181,7 @@ static void insert_size(struct kl_buf *buf, size_t start)
     memcpy(buf->data + start, prefix, prefix_size);
 }
 
-static void write_tagged(struct writer *writer, const struct kl_layout *layout,
-                         const uint8_t *from)
+static void write_tagged(struct writer *writer, const struct kl_layout *layout, const uint8_t *from)
 {
     /* The generator allows a struct fewer than 128 tags, so the count is one byte. */
     const size_t count_at = writer->buf->size;
@@ -193,14 +192,17 @@ static void write_tagged(struct writer *writer, const struct kl_layout *layout,
             writer->buf->data[count_at]++;
             kl_encode_uvarint(writer->buf, field->tag);
             const size_t start = writer->buf->size;
-            write_field(writer, field, from);
+            if (field->is_pointer && !kl_load_pointer(from + field->offset)) {
+                kl_encode_uvarint(writer->buf, 0);
+            } else {
+                write_field(writer, field, from);
+            }
             insert_size(writer->buf, start);
         }
     }
 }
 
-static void write_struct(struct writer *writer, const struct kl_layout *layout,
-                         const uint8_t *from)
+static void write_struct(struct writer *writer, const struct kl_layout *layout, const uint8_t *from)
 {
     const struct kl_field *end = layout->fields + layout->plain_count;
     for (const struct kl_field *field = layout->fields; field < end; field++) {

@@ -50,8 +50,8 @@ void kl_encode_request_header(struct kl_buf *out, const struct kl_api_schema *ap
     kl_encode_buf(out, &kl_request_header_schema, request_header_version(api, version), &header);
 }
 
-void kl_encode_response_header(struct kl_buf *out, const struct kl_api_schema *api,
-                               int16_t version, int32_t correlation_id)
+void kl_encode_response_header(struct kl_buf *out, const struct kl_api_schema *api, int16_t version,
+                               int32_t correlation_id)
 {
     const struct kl_response_header header = { .correlation_id = correlation_id };
     kl_encode_buf(out, &kl_response_header_schema, response_header_version(api, version), &header);
