@@ -1,0 +1,26 @@
+/* What request handlers may call. The server fills this in before any request arrives; a part
+ * that the node's roles do not need is NULL.
+ * Threads: immutable. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct kl_services {
+    int32_t node_id;
+    struct kl_cell *config; /* Of struct kl_config. */
+    struct kl_cell *image;  /* Of struct kl_image: the broker's, or else the controller's. */
+    struct kl_workers *workers;
+    struct kl_metrics *metrics;
+    struct kl_authorizer *authorizer; /* NULL when none is configured. */
+
+    /* A broker's. */
+    struct kl_cluster *cluster;
+    struct kl_store *store;
+    struct kl_replicas *replicas;
+    struct kl_groups *groups;
+
+    /* A controller's. */
+    struct kl_quorum *quorum;
+    struct kl_controller *controller;
+};

@@ -1,0 +1,42 @@
+/* Decides whether what a producer sent for one partition may be stored, and in what form.
+ * Threads: any. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/buf.h"
+#include "klamm/protocol/wire_error.h"
+#include "klamm/record/batch.h"
+
+/* What the topic and the request allow. */
+struct kl_batch_policy {
+    size_t max_batch_bytes;
+    bool requires_keys; /* The topic is compacted. */
+    bool allows_zstd;   /* Produce v7 or later. */
+    bool uses_log_append_time;
+    int64_t timestamp_before_max_ms;
+    int64_t timestamp_after_max_ms;
+    bool forces_compression; /* compression.type is not "producer". */
+    enum kl_compression compression;
+    int compression_level;
+};
+
+/* A zeroed result is ready for kl_batch_validate. */
+struct kl_validated_batch {
+    /* The batch to append: the caller's own bytes, or those of rewritten. */
+    uint8_t *data;
+    struct kl_batch_header header;
+    struct kl_buf rewritten; /* The caller releases it with kl_buf_fini, also after a refusal. */
+
+    /* After a refusal. */
+    const char *fault;     /* A static sentence. */
+    int32_t faulty_record; /* Its index in the batch, or -1 if the batch as a whole is at fault. */
+};
+
+/* Checks that data is exactly one sound batch, record by record. The header may be corrected in
+ * place: its maximum timestamp always ends up true, and is wall_ms under log append time. */
+enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
+                                     const struct kl_batch_policy *policy, int64_t wall_ms,
+                                     struct kl_validated_batch *result);
