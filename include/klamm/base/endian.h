@@ -44,4 +44,3 @@ static inline void kl_store_i64(uint8_t *at, int64_t value)
     const uint64_t raw = htobe64((uint64_t)value);
     memcpy(at, &raw, sizeof(raw));
 }
-

@@ -86,6 +86,9 @@ KL_MUST_USE enum kl_status kl_path_remove(const char *path, struct kl_error *err
 KL_MUST_USE enum kl_status kl_dir_create(const char *path, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_dir_sync(const char *path, struct kl_error *error);
 
+/* Syncs the whole file system that holds path: one step in place of many small syncs. */
+KL_MUST_USE enum kl_status kl_dir_sync_filesystem(const char *path, struct kl_error *error);
+
 struct kl_dir_entry {
     const char *name;
     bool is_directory;

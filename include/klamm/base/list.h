@@ -62,6 +62,6 @@ static inline struct kl_list *kl_list_pop_front(struct kl_list *list)
 }
 
 /* Declares link. The body may remove that link, but no other. */
-#define KL_LIST_EACH(link, list)                                                          \
+#define KL_LIST_EACH(link, list)                                                             \
     for (struct kl_list *link = (list)->next, *link##_next = (link)->next; (link) != (list); \
          (link) = link##_next, link##_next = (link)->next)

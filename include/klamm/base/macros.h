@@ -12,7 +12,7 @@
 
 /* The struct of the given type that embeds *pointer as member. */
 #define KL_CONTAINER_OF(pointer, type, member) \
-    ((type *)(void *)((char *)(pointer) - offsetof(type, member)))
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* These evaluate an argument twice. */
 #define KL_MIN(a, b) ((a) < (b) ? (a) : (b))

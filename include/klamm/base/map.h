@@ -14,6 +14,7 @@ struct kl_map {
     struct kl_map_slot *slots;
     size_t capacity;
     size_t count;
+    size_t used; /* Slots that hold an entry, or once did. */
 };
 
 /* SipHash-1-3 under the process's random key. Threads: any. */
@@ -37,6 +38,6 @@ void *kl_map_remove(struct kl_map *map, struct kl_bytes key);
 void *kl_map_next(const struct kl_map *map, size_t *cursor);
 
 /* Declares value as a pointer to each value in turn. */
-#define KL_MAP_EACH(type, value, map)                                              \
+#define KL_MAP_EACH(type, value, map)                                                 \
     for (size_t value##_cursor = 0, value##_once = 1; value##_once; value##_once = 0) \
         for (type * value; ((value) = kl_map_next((map), &value##_cursor)) != NULL;)

@@ -1,0 +1,28 @@
+base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads')]
+
+base_dep = declare_dependency(
+  link_with: static_library('base',
+    'alloc.c',
+    'arena.c',
+    'buf.c',
+    'cell.c',
+    'chain.c',
+    'clock.c',
+    'file.c',
+    'logging.c',
+    'loop.c',
+    'map.c',
+    'path.c',
+    'random.c',
+    'slice.c',
+    'status.c',
+    'timer.c',
+    'uuid.c',
+    'watch.c',
+    'workers.c',
+    include_directories: public_headers,
+    dependencies: base_needs,
+  ),
+  include_directories: public_headers,
+  dependencies: base_needs,
+)

@@ -1,0 +1,106 @@
+#include "klamm/base/status.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *kl_status_name(enum kl_status status)
+{
+    static const char *const names[] = {
+        [KL_OK] = "ok",
+        [KL_INVALID] = "invalid",
+        [KL_CORRUPT] = "corrupt",
+        [KL_UNSUPPORTED] = "unsupported",
+        [KL_NOT_FOUND] = "not found",
+        [KL_EXISTS] = "already exists",
+        [KL_DENIED] = "denied",
+        [KL_BUSY] = "in use",
+        [KL_NO_SPACE] = "out of space",
+        [KL_LIMIT] = "over a limit",
+        [KL_IO] = "I/O error",
+        [KL_AGAIN] = "would block",
+        [KL_TIMEOUT] = "timed out",
+        [KL_CLOSED] = "closed",
+        [KL_CANCELLED] = "cancelled",
+    };
+    return names[status];
+}
+
+static enum kl_status status_of(int errnum)
+{
+    switch (errnum) {
+    case ENOENT:
+        return KL_NOT_FOUND;
+    case EEXIST:
+    case ENOTEMPTY:
+        return KL_EXISTS;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return KL_DENIED;
+    case EADDRINUSE:
+    case EBUSY:
+        return KL_BUSY;
+    case ENOSPC:
+    case EDQUOT:
+        return KL_NO_SPACE;
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+        return KL_LIMIT;
+    case EAGAIN:
+        return KL_AGAIN;
+    case ETIMEDOUT:
+        return KL_TIMEOUT;
+    case ECONNRESET:
+    case EPIPE:
+        return KL_CLOSED;
+    default:
+        return KL_IO;
+    }
+}
+
+/* Writes the formatted text, then ": " and cause if there is one. */
+KL_PRINTF(3, 0)
+static void describe(struct kl_error *error, const char *cause, const char *format, va_list args)
+{
+    if (!error) {
+        return;
+    }
+    /* An argument may be the message that is being replaced. */
+    struct kl_error described;
+    const size_t size = (size_t)vsnprintf(described.message, sizeof(described), format, args);
+    if (cause && size < sizeof(described)) {
+        const size_t room = sizeof(described) - size;
+        (void)snprintf(described.message + size, room, ": %.*s", (int)room, cause);
+    }
+    memcpy(error->message, described.message, strlen(described.message) + 1);
+}
+
+enum kl_status kl_fail(struct kl_error *error, enum kl_status status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    describe(error, NULL, format, args);
+    va_end(args);
+    return status;
+}
+
+enum kl_status kl_fail_errno(struct kl_error *error, int errnum, const char *format, ...)
+{
+    char text[128];
+    va_list args;
+    va_start(args, format);
+    describe(error, strerror_r(errnum, text, sizeof(text)), format, args);
+    va_end(args);
+    return status_of(errnum);
+}
+
+void kl_error_prefix(struct kl_error *error, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    describe(error, error ? error->message : NULL, format, args);
+    va_end(args);
+}

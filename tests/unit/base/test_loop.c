@@ -1,0 +1,178 @@
+#include <unistd.h>
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/cell.h"
+#include "klamm/base/loop.h"
+#include "klamm/base/workers.h"
+#include "unit.h"
+
+static struct kl_loop *loop;
+
+static void open_loop(void)
+{
+    loop = kl_loop_new("test");
+    kl_loop_step(loop, 0);
+}
+
+static void close_loop(void)
+{
+    kl_loop_free(loop);
+}
+
+static int64_t last_deadline_ms;
+static int expired;
+
+static void on_expired(struct kl_timer *timer)
+{
+    ck_assert_int_ge(timer->deadline_ms, last_deadline_ms);
+    ck_assert_int_le(timer->deadline_ms, kl_loop_now_ms(loop));
+    last_deadline_ms = timer->deadline_ms;
+    expired++;
+}
+
+START_TEST(timers_fire_in_order_and_never_early)
+{
+    struct kl_timer timers[300];
+    struct kl_rng rng = unit_rng();
+    for (size_t i = 0; i < 600; i++) {
+        if (i < 300) {
+            kl_timer_init(&timers[i], loop, on_expired);
+        }
+        kl_timer_start(&timers[i % 300], (int64_t)kl_rng_below(&rng, 30));
+    }
+    for (size_t i = 0; i < 300; i += 3) {
+        kl_timer_stop(&timers[i]);
+    }
+    while (expired < 200) {
+        kl_loop_step(loop, 100);
+    }
+    for (size_t i = 0; i < 300; i++) {
+        ck_assert(!kl_timer_is_active(&timers[i]));
+    }
+    ck_assert_int_eq(expired, 200);
+}
+END_TEST
+
+struct counting_job {
+    struct kl_job job;
+    bool ran_off_the_loop;
+    int *finished;
+};
+
+static void count_work(struct kl_job *job)
+{
+    KL_CONTAINER_OF(job, struct counting_job, job)->ran_off_the_loop = !kl_loop_current();
+}
+
+static void count_done(struct kl_job *job)
+{
+    struct counting_job *counting = KL_CONTAINER_OF(job, struct counting_job, job);
+    ck_assert(counting->ran_off_the_loop && kl_loop_current() == loop);
+    ++*counting->finished;
+}
+
+START_TEST(jobs_run_on_workers_and_finish_on_their_loop)
+{
+    static struct counting_job jobs[1000];
+    int finished = 0;
+    struct kl_workers *workers = kl_workers_new(4);
+    for (size_t i = 0; i < KL_COUNT_OF(jobs); i++) {
+        jobs[i] = (struct counting_job){
+            .job = { .work = count_work, .done = count_done },
+            .finished = &finished,
+        };
+        kl_workers_submit(workers, &jobs[i].job, loop);
+    }
+    kl_workers_free(workers);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(finished, KL_COUNT_OF(jobs));
+}
+END_TEST
+
+static size_t next_in_order;
+static char places[10000];
+
+static void check_order(void *place)
+{
+    next_in_order += place == &places[next_in_order];
+}
+
+START_TEST(tasks_from_one_thread_run_in_order)
+{
+    struct kl_loop *other = kl_loop_new("other");
+    kl_loop_start(other);
+    for (size_t i = 0; i < sizeof(places) - 1; i++) {
+        kl_loop_call(other, check_order, &places[i]);
+    }
+    kl_loop_call_and_wait(other, check_order, &places[sizeof(places) - 1]);
+    ck_assert_uint_eq(next_in_order, sizeof(places));
+    kl_loop_stop(other);
+    kl_loop_free(other);
+}
+END_TEST
+
+static void post_again(struct kl_task *task)
+{
+    if (expired == 0) {
+        kl_loop_post(loop, task);
+    }
+}
+
+static void on_readable(void *watch, unsigned events)
+{
+    ck_assert_uint_eq(events, KL_READABLE);
+    expired++;
+    kl_watch_close(*(struct kl_watch **)watch);
+    kl_loop_stop(loop);
+}
+
+START_TEST(a_task_that_keeps_posting_does_not_starve_sockets)
+{
+    int ends[2];
+    ck_assert_int_eq(pipe(ends), 0);
+    ck_assert_int_eq(write(ends[1], "x", 1), 1);
+    struct kl_watch *watch = NULL;
+    ck_assert_ok(kl_watch_open(loop, ends[0], on_readable, &watch, &watch));
+    kl_watch_set(watch, KL_READABLE);
+    static struct kl_task task = { .run = post_again };
+    kl_loop_post(loop, &task);
+    kl_loop_run(loop);
+    ck_assert_int_eq(expired, 1);
+}
+END_TEST
+
+static void retain(void *count)
+{
+    ++*(int *)count;
+}
+
+static void release(void *count)
+{
+    --*(int *)count;
+}
+
+START_TEST(a_peeked_value_outlives_the_callback_that_saw_it)
+{
+    int first = 1;
+    int second = 1;
+    struct kl_cell *cell = kl_cell_new(&first, retain, release);
+    ck_assert_ptr_eq(kl_cell_peek(cell), &first);
+    kl_cell_set(cell, &second);
+    ck_assert_ptr_eq(kl_cell_peek(cell), &second);
+    ck_assert_int_eq(first, 1);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(first, 0);
+    kl_cell_free(cell);
+    ck_assert_int_eq(second, 0);
+}
+END_TEST
+
+UNIT_CASE(loop, tc)
+{
+    tcase_add_checked_fixture(tc, open_loop, close_loop);
+    tcase_add_test(tc, timers_fire_in_order_and_never_early);
+    tcase_add_test(tc, jobs_run_on_workers_and_finish_on_their_loop);
+    tcase_add_test(tc, tasks_from_one_thread_run_in_order);
+    tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
+    tcase_add_test(tc, a_peeked_value_outlives_the_callback_that_saw_it);
+}

@@ -1,0 +1,20 @@
+check = dependency('check', required: get_option('unit_tests'))
+if not check.found()
+  subdir_done()
+endif
+
+# Gives each area's executable its main(), which runs the suites that unit_suites() adds.
+unit_dep = declare_dependency(
+  link_with: static_library('unit', 'unit.c', dependencies: [check, base_dep]),
+  include_directories: include_directories('.'),
+  dependencies: [check, base_dep],
+)
+
+foreach area : [
+  'base', 'protocol', 'config', 'metrics', 'record', 'metadata', 'log', 'security', 'net',
+  'quorum', 'cluster', 'controller', 'replica', 'coordinator', 'group', 'txn', 'api', 'server',
+]
+  if import('fs').exists(area / 'meson.build')
+    subdir(area)
+  endif
+endforeach
