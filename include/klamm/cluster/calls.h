@@ -1,7 +1,7 @@
 /* Requests from a broker to the active controller. A call finds the controller, and is sent again
  * when the connection breaks or the answer says NOT_CONTROLLER, until its deadline.
  * Threads: any loop. Each call completes exactly once, on the loop that made it, and never inside
- * the function that started it. Closing the cluster completes what is pending. */
+ * the function that started it. Stopping the cluster completes what is pending. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,10 +1,6 @@
 /* The broker's link to the active controller, which may be Klamm's or Apache Kafka's: the link
  * follows the metadata log into an image, registers the broker and keeps its lease.
- * klamm/cluster/calls.h sends requests over the same link.
- *
- *   start -> cluster id known -> registered -> on_caught_up -> kl_cluster_unfence -> on_unfenced
- *         -> kl_cluster_shut_down -> on_shut_down -> kl_cluster_close
- *
+ * klamm/cluster/calls.h sends requests over the link, and klamm/cluster/link.h runs it.
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 

@@ -1,0 +1,19 @@
+/* Writes the batches of the metadata log, and its snapshots, in Kafka's format.
+ * Threads: any. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "klamm/base/buf.h"
+#include "klamm/metadata/loader.h"
+
+/* Each appends one batch that starts at at.offset and belongs to at.epoch. */
+void kl_metadata_write_batch(struct kl_buf *out, struct kl_position at, int64_t timestamp_ms,
+                             const struct kl_bytes *values, size_t count);
+void kl_metadata_write_leader_change(struct kl_buf *out, struct kl_position at,
+                                     int64_t timestamp_ms, int32_t leader_id,
+                                     struct kl_broker_ids voters);
+
+/* Appends the contents of the snapshot file for capture->image_end. The tail is no part of it. */
+void kl_metadata_write_snapshot(struct kl_buf *out, const struct kl_capture *capture);
