@@ -1,4 +1,4 @@
-#include "wakeup.h"
+#include "klamm/replica/wakeup.h"
 
 #include <stdlib.h>
 

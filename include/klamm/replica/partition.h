@@ -15,6 +15,7 @@
 #include "klamm/base/uuid.h"
 #include "klamm/protocol/errors.h"
 
+struct kl_log;
 struct kl_partition;
 struct kl_partition_watch;
 
@@ -28,7 +29,7 @@ struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition);
 int32_t kl_partition_index(const struct kl_partition *partition);
 
 enum kl_partition_role {
-    KL_ROLE_OPENING,  /* Assigned to us; a worker is still opening the log. */
+    KL_ROLE_OPENING,  /* A worker is opening the log, or finishing a cut before we can lead. */
     KL_ROLE_FOLLOWER, /* Also while the partition has no leader. */
     KL_ROLE_LEADER,
     KL_ROLE_OFFLINE, /* Its log directory failed. */
@@ -45,16 +46,31 @@ struct kl_partition_state {
     int64_t high_watermark;
     int64_t log_end_offset;
     int32_t max_batch_bytes; /* The topic's max.message.bytes. */
+    bool accepts_writes;     /* We lead, with enough replicas in sync and a working disk. */
 };
 
 /* Threads: any. */
 struct kl_partition_state kl_partition_state(struct kl_partition *partition);
+
+/* Which replicas may answer a request. */
+struct kl_partition_access {
+    int32_t leader_epoch; /* As the client knows it; -1 checks nothing. */
+    bool needs_leader;
+};
+
+/* The log, for queries such as those of klamm/log/producers.h. It lasts as long as the partition,
+ * and must not be changed through this pointer. If this replica may not answer, returns NULL and
+ * sets *error to NOT_LEADER_OR_FOLLOWER, FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH or
+ * KAFKA_STORAGE_ERROR. Threads: any. */
+struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partition_access access,
+                                enum kl_wire_error *error);
 
 enum kl_partition_change {
     KL_CHANGE_LOG_END = 1,
     KL_CHANGE_COMMITTED = 2, /* The high watermark, last stable offset or log start offset. */
     KL_CHANGE_ROLE = 4,      /* The role, the leader or its epoch. */
     KL_CHANGE_TRUNCATED = 8,
+    KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
 };
 
 struct kl_partition_news {
@@ -66,8 +82,8 @@ struct kl_partition_news {
 };
 
 /* Calls on_news on this loop: once soon, with KL_CHANGE_ROLE, and from then on after each change,
- * but at most once per loop pass however many happened. interest is KL_CHANGE_LOG_END,
- * KL_CHANGE_COMMITTED, both or neither; roles and truncations are always reported. Leadership that
+ * but at most once per loop pass however many happened. interest is a set of enum
+ * kl_partition_change; roles and truncations are always reported. Leadership that
  * was lost and regained between two calls shows as a new epoch. Retains partition. */
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
@@ -113,7 +129,7 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
                         void (*on_done)(void *arg, const struct kl_write_result *result),
                         void *arg);
 
-struct kl_read_result {
+struct kl_partition_batches {
     /* OFFSET_OUT_OF_RANGE, KAFKA_STORAGE_ERROR, or NOT_LEADER_OR_FOLLOWER once removed. */
     enum kl_wire_error error;
     /* Whole batches, borrowed for the callback. The first may begin before the offset that was
@@ -128,4 +144,4 @@ struct kl_read_result {
  * at some moment during the read; a watch says if they have been cut since. */
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
                        size_t max_bytes,
-                       void (*on_read)(void *arg, const struct kl_read_result *result), void *arg);
+                       void (*on_read)(void *arg, const struct kl_partition_batches *result), void *arg);

@@ -13,7 +13,52 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/replica/partition.h"
 
+struct kl_cell;
+struct kl_cluster;
+struct kl_log;
+struct kl_net;
 struct kl_replicas;
+struct kl_store;
+struct kl_workers;
+
+/* Everything is retained until kl_replicas_free. */
+struct kl_replicas_options {
+    struct kl_loop *control;
+    struct kl_loop *const *processors; /* They run the replication fetchers. */
+    size_t processor_count;
+    struct kl_workers *workers;
+    struct kl_cell *config;
+    struct kl_store *store;
+    struct kl_cluster *cluster;
+    struct kl_net *net;
+};
+
+/* Hosts nothing until it is started. Threads: any. */
+struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options);
+
+/* Subscribes to the metadata. The store must be loaded, the metadata caught up, and the settings
+ * must already reflect its dynamic values: logs are cleaned up by them, and a log that the metadata
+ * does not assign to us is set aside. */
+void kl_replicas_start(struct kl_replicas *replicas);
+
+/* To be called when a new version of the settings has been published. */
+void kl_replicas_configure(struct kl_replicas *replicas);
+
+/* Gives up every partition, which answers the requests that wait on one, and stops replicating.
+ * No file is deleted. Harmless without kl_replicas_start. on_stopped runs on the control loop, never
+ * inside this call, once no fetcher is left and no log is being opened or deleted. */
+void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg), void *arg);
+
+/* After the workers are drained and the loops have ended, and before kl_store_free.
+ * Threads: any. */
+void kl_replicas_free(struct kl_replicas *replicas);
+
+/* For the store's callbacks of the same names. Threads: any. */
+void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index);
+void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log);
+
+/* Threads: any. */
+struct kl_store *kl_replicas_store(const struct kl_replicas *replicas);
 
 /* Look-ups take no lock. The partition is borrowed until the calling loop's current callback
  * returns; retain it to keep it. If this broker has no such replica they return NULL and set
