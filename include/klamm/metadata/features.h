@@ -21,6 +21,7 @@
 /* The metadata.version at which each thing began. */
 enum kl_metadata_version {
     KL_METADATA_MIN = 7,
+    KL_METADATA_ZK_MIGRATION = 8,
     KL_METADATA_SCRAM = 11,
     KL_METADATA_QUIET_ISR_SHRINK = 12, /* A shrinking ISR no longer bumps the leader epoch. */
     KL_METADATA_TRANSACTIONS = 13,

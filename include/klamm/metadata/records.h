@@ -1,0 +1,75 @@
+/* Frames Kafka's metadata records: three unsigned varints (frame version, record type, record
+ * version) and then the message.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/base/buf.h"
+#include "klamm/metadata/image.h"
+#include "klamm/protocol/messages/metadata_records.h"
+
+/* Values of a BrokerRegistrationChange record's fenced and in_controlled_shutdown. */
+enum kl_flag_change {
+    KL_FLAG_CLEAR = -1,
+    KL_FLAG_KEEP = 0,
+    KL_FLAG_SET = 1,
+};
+
+/* Values of a PartitionChange record's leader and leader_recovery_state that change nothing. */
+#define KL_KEEP_LEADER (-2)
+#define KL_KEEP_RECOVERY (-1)
+
+/* Appends record, a message of that schema, at the version that metadata_version calls for.
+ * False if a string in it is too long to be stored. */
+KL_MUST_USE bool kl_metadata_record_encode(struct kl_buf *out, const struct kl_schema *schema,
+                                           int16_t metadata_version, const void *record);
+
+/* Views between the arrays of an image and those of a message, which is then only to be read. */
+static inline struct kl_broker_ids kl_broker_ids_of(struct kl_i32_array array)
+{
+    return (struct kl_broker_ids){ array.items, array.count };
+}
+
+static inline struct kl_i32_array kl_broker_ids_array(struct kl_broker_ids ids)
+{
+    return kl_i32_array_of(ids.items, ids.count);
+}
+
+static inline struct kl_directory_ids kl_directory_ids_of(struct kl_uuid_array array)
+{
+    return (struct kl_directory_ids){ array.items, array.count };
+}
+
+static inline struct kl_uuid_array kl_directory_ids_array(struct kl_directory_ids ids)
+{
+    return (struct kl_uuid_array){ .items = (struct kl_uuid *)ids.items, .count = ids.count };
+}
+
+/* The record that would recreate an entry. Each borrows from its arguments. */
+struct kl_partition_record kl_partition_image_record(const struct kl_partition_image *partition,
+                                                     struct kl_uuid topic_id);
+struct kl_register_broker_record kl_broker_image_record(const struct kl_node_image *broker,
+                                                        struct kl_arena *arena);
+struct kl_register_controller_record
+kl_controller_image_record(const struct kl_node_image *controller, struct kl_arena *arena);
+
+/* Fills in the endpoints and features of a kl_node_image from the two arrays of a record or a
+ * registration request. Each message has array types of its own, with the same fields. */
+#define KL_NODE_IMAGE_DESCRIBE(node, arena, listeners, ranges)                                  \
+    do {                                                                                        \
+        struct kl_node_endpoint *endpoints_ =                                                   \
+            KL_ARENA_ARRAY((arena), struct kl_node_endpoint, (listeners).count);                \
+        struct kl_node_feature *features_ =                                                     \
+            KL_ARENA_ARRAY((arena), struct kl_node_feature, (ranges).count);                    \
+        (node)->endpoints.items = endpoints_;                                                   \
+        (node)->endpoints.count = (listeners).count;                                            \
+        (node)->features.items = features_;                                                     \
+        (node)->features.count = (ranges).count;                                                \
+        KL_EACH(from_, listeners) {                                                             \
+            *endpoints_++ = (struct kl_node_endpoint){ from_->name, from_->host, from_->port,   \
+                                                       from_->security_protocol };              \
+        }                                                                                       \
+        KL_EACH(from_, ranges) {                                                                \
+            *features_++ = (struct kl_node_feature){ from_->name, from_->min_supported_version, \
+                                                     from_->max_supported_version };            \
+        }                                                                                       \
+    } while (0)

@@ -1,0 +1,25 @@
+#include "klamm/metadata/features.h"
+
+#include "klamm/base/macros.h"
+
+const struct kl_feature kl_features[] = {
+    {
+        .name = "metadata.version",
+        .min_level = KL_METADATA_MIN,
+        .max_level = KL_METADATA_MAX,
+        .initial_level = KL_METADATA_DEFAULT,
+    },
+    { .name = "klamm.version", .max_level = 1 },
+};
+
+const size_t kl_feature_count = KL_COUNT_OF(kl_features);
+
+const struct kl_feature *kl_feature_find(struct kl_str name)
+{
+    for (size_t i = 0; i < kl_feature_count; i++) {
+        if (kl_str_is(name, kl_features[i].name)) {
+            return &kl_features[i];
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,313 @@
+/* An AVL tree whose nodes are shared by reference count. A change copies the nodes on its path
+ * that another tree also holds, and alters the rest in place. */
+#include "klamm/metadata/tree.h"
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/assert.h"
+
+enum side {
+    LEFT,
+    RIGHT,
+};
+
+struct kl_tree_node {
+    struct kl_ref ref;
+    int height;
+    struct kl_tree_node *children[2];
+    const void *entry;
+};
+
+void *kl_tree_entry_new(size_t size, void (*fini)(void *entry))
+{
+    struct kl_tree_entry *entry = kl_calloc(1, size);
+    kl_ref_init(&entry->ref);
+    entry->fini = fini;
+    return entry;
+}
+
+void kl_tree_entry_retain(const void *entry)
+{
+    if (entry) {
+        kl_ref_acquire(&((struct kl_tree_entry *)entry)->ref);
+    }
+}
+
+void kl_tree_entry_release(const void *entry)
+{
+    struct kl_tree_entry *header = (struct kl_tree_entry *)entry;
+    if (!header || !kl_ref_release(&header->ref)) {
+        return;
+    }
+    if (header->fini) {
+        header->fini(header);
+    }
+    free(header);
+}
+
+static struct kl_tree_node *retain(struct kl_tree_node *node)
+{
+    if (node) {
+        kl_ref_acquire(&node->ref);
+    }
+    return node;
+}
+
+static void release(struct kl_tree_node *root)
+{
+    struct kl_tree_node *pending[KL_TREE_MAX_HEIGHT + 2] = { root };
+    for (size_t count = 1; count > 0;) {
+        struct kl_tree_node *node = pending[--count];
+        if (node && kl_ref_release(&node->ref)) {
+            pending[count++] = node->children[LEFT];
+            pending[count++] = node->children[RIGHT];
+            kl_tree_entry_release(node->entry);
+            free(node);
+        }
+    }
+}
+
+static int height(const struct kl_tree_node *node)
+{
+    return node ? node->height : 0;
+}
+
+static void measure(struct kl_tree_node *node)
+{
+    node->height = 1 + KL_MAX(height(node->children[LEFT]), height(node->children[RIGHT]));
+}
+
+/* Makes the node at *link safe to alter. Whatever holds link must be so already. */
+static struct kl_tree_node *own(struct kl_tree_node **link)
+{
+    struct kl_tree_node *shared = *link;
+    if (atomic_load_explicit(&shared->ref.count, memory_order_acquire) == 1) {
+        return shared;
+    }
+    struct kl_tree_node *copy = kl_alloc(sizeof(*copy));
+    kl_ref_init(&copy->ref);
+    copy->height = shared->height;
+    copy->children[LEFT] = retain(shared->children[LEFT]);
+    copy->children[RIGHT] = retain(shared->children[RIGHT]);
+    copy->entry = shared->entry;
+    kl_tree_entry_retain(copy->entry);
+    release(shared);
+    *link = copy;
+    return copy;
+}
+
+/* Raises the child on that side into its parent's place. */
+static void rotate(struct kl_tree_node **link, enum side side)
+{
+    struct kl_tree_node *parent = own(link);
+    struct kl_tree_node *child = own(&parent->children[side]);
+    parent->children[side] = child->children[!side];
+    child->children[!side] = parent;
+    measure(parent);
+    measure(child);
+    *link = child;
+}
+
+static void rebalance(struct kl_tree_node **link)
+{
+    struct kl_tree_node *node = *link;
+    const int lean = height(node->children[RIGHT]) - height(node->children[LEFT]);
+    if (lean >= -1 && lean <= 1) {
+        measure(node);
+        return;
+    }
+    const enum side side = lean > 0 ? RIGHT : LEFT;
+    const enum side other = lean > 0 ? LEFT : RIGHT;
+    const struct kl_tree_node *child = node->children[side];
+    if (height(child->children[other]) > height(child->children[side])) {
+        rotate(&node->children[side], other);
+    }
+    rotate(link, side);
+}
+
+/* The links that lead from the root to a node, each to a node that may be altered. */
+struct trail {
+    size_t depth;
+    struct kl_tree_node **links[KL_TREE_MAX_HEIGHT];
+};
+
+static struct kl_tree_node **step(struct trail *trail, struct kl_tree_node **link, enum side side)
+{
+    KL_ASSERT(trail->depth < KL_TREE_MAX_HEIGHT);
+    trail->links[trail->depth++] = link;
+    return &own(link)->children[side];
+}
+
+/* The link at which probe's entry is or would be. */
+static struct kl_tree_node **descend(struct kl_tree *tree, const void *probe, struct trail *trail)
+{
+    struct kl_tree_node **link = &tree->root;
+    trail->depth = 0;
+    while (*link) {
+        const int order = tree->compare(probe, (*link)->entry);
+        if (order == 0) {
+            break;
+        }
+        link = step(trail, link, order > 0 ? RIGHT : LEFT);
+    }
+    return link;
+}
+
+static void ascend(struct trail *trail)
+{
+    while (trail->depth > 0) {
+        rebalance(trail->links[--trail->depth]);
+    }
+}
+
+void kl_tree_put(struct kl_tree *tree, const void *entry)
+{
+    struct trail trail;
+    struct kl_tree_node **link = descend(tree, entry, &trail);
+    if (*link) {
+        struct kl_tree_node *node = own(link);
+        kl_tree_entry_release(node->entry);
+        node->entry = entry;
+        return;
+    }
+    struct kl_tree_node *leaf = KL_NEW(struct kl_tree_node);
+    kl_ref_init(&leaf->ref);
+    leaf->height = 1;
+    leaf->entry = entry;
+    *link = leaf;
+    tree->count++;
+    ascend(&trail);
+}
+
+bool kl_tree_remove(struct kl_tree *tree, const void *probe)
+{
+    /* Looking first keeps a miss from copying anything. */
+    if (!kl_tree_get(tree, probe)) {
+        return false;
+    }
+    struct trail trail;
+    struct kl_tree_node **link = descend(tree, probe, &trail);
+    KL_ASSERT(*link);
+    struct kl_tree_node *found = own(link);
+    const void *removed = found->entry;
+    if (found->children[LEFT] && found->children[RIGHT]) {
+        /* The successor's entry moves up, and the successor's node goes instead. */
+        link = step(&trail, link, RIGHT);
+        while ((*link)->children[LEFT]) {
+            link = step(&trail, link, LEFT);
+        }
+        found->entry = own(link)->entry;
+    }
+    struct kl_tree_node *spare = *link;
+    *link = spare->children[spare->children[LEFT] ? LEFT : RIGHT];
+    free(spare);
+    tree->count--;
+    ascend(&trail);
+    kl_tree_entry_release(removed);
+    return true;
+}
+
+struct kl_tree kl_tree_share(const struct kl_tree *tree)
+{
+    retain(tree->root);
+    return *tree;
+}
+
+void kl_tree_fini(struct kl_tree *tree)
+{
+    release(tree->root);
+    tree->root = NULL;
+    tree->count = 0;
+}
+
+const void *kl_tree_get(const struct kl_tree *tree, const void *probe)
+{
+    for (const struct kl_tree_node *node = tree->root; node;) {
+        const int order = tree->compare(probe, node->entry);
+        if (order == 0) {
+            return node->entry;
+        }
+        node = node->children[order > 0 ? RIGHT : LEFT];
+    }
+    return NULL;
+}
+
+/* A cursor's path holds its own node, above the ancestors that are still to come. */
+static const void *current(const struct kl_tree_cursor *cursor)
+{
+    return cursor->depth > 0 ? cursor->path[cursor->depth - 1]->entry : NULL;
+}
+
+const void *kl_tree_seek(struct kl_tree_cursor *cursor, const struct kl_tree *tree,
+                         const void *probe)
+{
+    cursor->depth = 0;
+    for (const struct kl_tree_node *node = tree->root; node;) {
+        if (probe && tree->compare(probe, node->entry) > 0) {
+            node = node->children[RIGHT];
+        } else {
+            cursor->path[cursor->depth++] = node;
+            node = node->children[LEFT];
+        }
+    }
+    return current(cursor);
+}
+
+const void *kl_tree_next(struct kl_tree_cursor *cursor)
+{
+    if (cursor->depth == 0) {
+        return NULL;
+    }
+    const struct kl_tree_node *node = cursor->path[--cursor->depth]->children[RIGHT];
+    for (; node; node = node->children[LEFT]) {
+        cursor->path[cursor->depth++] = node;
+    }
+    return current(cursor);
+}
+
+/* What is left of one side of a diff: a whole subtree, and then what a cursor would yield. */
+struct remainder {
+    const struct kl_tree_node *subtree;
+    struct kl_tree_cursor after;
+};
+
+static void open_subtree(struct remainder *rest)
+{
+    rest->after.path[rest->after.depth++] = rest->subtree;
+    rest->subtree = rest->subtree->children[LEFT];
+}
+
+static const void *take_entry(struct remainder *rest)
+{
+    const struct kl_tree_node *node = rest->after.path[--rest->after.depth];
+    rest->subtree = node->children[RIGHT];
+    return node->entry;
+}
+
+void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
+                  void (*on_change)(void *arg, const void *before, const void *after), void *arg)
+{
+    struct remainder old = { .subtree = before->root };
+    struct remainder new = { .subtree = after->root };
+    for (;;) {
+        /* Opening the taller subtree brings both sides down to one that they share, if any. */
+        while (old.subtree != new.subtree) {
+            open_subtree(height(old.subtree) >= height(new.subtree) && old.subtree ? &old : &new);
+        }
+        old.subtree = new.subtree = NULL;
+
+        const void *a = current(&old.after);
+        const void *b = current(&new.after);
+        if (!a && !b) {
+            return;
+        }
+        int order = a ? -1 : 1;
+        if (a && b) {
+            order = a == b ? 0 : after->compare(a, b);
+        }
+        a = order <= 0 ? take_entry(&old) : NULL;
+        b = order >= 0 ? take_entry(&new) : NULL;
+        if (a != b) {
+            on_change(arg, a, b);
+        }
+    }
+}
