@@ -33,6 +33,7 @@ struct kl_field {
     uint8_t type; /* Of an array, the type of its items. */
     bool is_array;
     bool is_pointer; /* A struct that may be null. */
+    bool is_error_code;
     bool inflexible;
 };
 

@@ -1,4 +1,4 @@
-/* Making and copying messages. */
+/* Making, copying and inspecting messages. */
 #include "layout.h"
 
 void *kl_items_new(struct kl_arena *arena, size_t count, size_t size, const void *defaults)
@@ -101,4 +101,40 @@ void kl_message_throttle(const struct kl_schema *schema, void *message, int32_t 
         int32_t *field = (void *)((uint8_t *)message + schema->throttle_offset);
         *field = KL_MAX(*field, throttle_time_ms);
     }
+}
+
+struct error_walk {
+    int16_t version;
+    void (*on_error)(enum kl_wire_error error, void *arg);
+    void *arg;
+};
+
+static void walk_errors(const struct error_walk *walk, const struct kl_layout *layout,
+                        const uint8_t *base)
+{
+    for (size_t i = 0; i < layout->field_count; i++) {
+        const struct kl_field *field = &layout->fields[i];
+        const bool leads_to_errors = field->is_error_code || (field->is_array && field->layout);
+        if (!leads_to_errors || !kl_versions_have(field->versions, walk->version)) {
+            continue;
+        }
+        if (field->is_array) {
+            const struct kl_array array = kl_load_array(base + field->offset);
+            for (size_t item = 0; item < array.count; item++) {
+                walk_errors(walk, field->layout, array.items + (item * field->layout->size));
+            }
+            continue;
+        }
+        int16_t code;
+        memcpy(&code, base + field->offset, sizeof(code));
+        if (code != KL_WIRE_NONE) {
+            walk->on_error((enum kl_wire_error)code, walk->arg);
+        }
+    }
+}
+
+void kl_message_each_error(const struct kl_schema *schema, int16_t version, const void *message,
+                           void (*on_error)(enum kl_wire_error error, void *arg), void *arg)
+{
+    walk_errors(&(struct error_walk){ version, on_error, arg }, schema->layout, message);
 }

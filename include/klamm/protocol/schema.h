@@ -69,6 +69,10 @@ KL_ALLOCATES void *kl_message_copy(const struct kl_schema *schema, const void *m
 /* Raises the message's throttle_time_ms to at least this. Does nothing if it has no such field. */
 void kl_message_throttle(const struct kl_schema *schema, void *message, int32_t throttle_time_ms);
 
+/* Calls on_error for each error code but KL_WIRE_NONE that the message has at this version. */
+void kl_message_each_error(const struct kl_schema *schema, int16_t version, const void *message,
+                           void (*on_error)(enum kl_wire_error error, void *arg), void *arg);
+
 /* Input, and what went wrong with it. Set the first three and zero the rest. */
 struct kl_decoder {
     struct kl_bytes rest;   /* Advances past what was decoded. Bytes may be left over. */

@@ -133,7 +133,9 @@ class _MessageReader:
         if not re.fullmatch(r"\d+(-\d+)?", options.get("v", "")):
             raise heading.error("expected the versions, such as v0 or v0-3")
         versions = _range(heading, options["v"], range(128))
-        flexible = _range(heading, options["flexible"], versions) if "flexible" in options else NEVER
+        flexible = (
+            _range(heading, options["flexible"], versions) if "flexible" in options else NEVER
+        )
         key = _number(heading, options["key"], range(2**15)) if "key" in options else None
         self._message = Message(name, key, versions, flexible, Struct(name), [])
 

@@ -66,6 +66,8 @@ def _row(field: Field, struct: Struct) -> str:
             parts.append(".is_pointer = true")
     if field.is_array:
         parts.append(".is_array = true")
+    if field.name.endswith("error_code") and field.type == "i16" and not field.is_array:
+        parts.append(".is_error_code = true")
     if field.inflexible:
         parts.append(".inflexible = true")
     if field.tag is not None:
@@ -95,13 +97,14 @@ def _layout(struct: Struct, message: Message) -> list[str]:
 def _schema(message: Message) -> str:
     name = message.name
     throttled = any(field.name == "throttle_time_ms" for field in message.body.fields)
+    throttle_offset = f"offsetof(struct kl_{name}, throttle_time_ms)" if throttled else "-1"
     parts = [
         f'.name = "{_title(name)}"',
         f".key = {-1 if message.key is None else message.key}",
         f".versions = {_span(message.versions)}",
         f".first_flexible = {message.flexible[0] if message.flexible else 'INT16_MAX'}",
         f".size = sizeof(struct kl_{name})",
-        f".throttle_offset = {f'offsetof(struct kl_{name}, throttle_time_ms)' if throttled else -1}",
+        f".throttle_offset = {throttle_offset}",
         f".layout = &{name}_layout",
     ]
     return f"{{ {', '.join(parts)} }}"

@@ -4,7 +4,7 @@
 
 struct sampler {
     struct kl_arena *arena;
-    uint64_t state;
+    struct kl_rng *rng;
     int16_t version;
 };
 
@@ -12,8 +12,7 @@ static void fill_struct(struct sampler *sampler, const struct kl_layout *layout,
 
 static size_t below(struct sampler *sampler, size_t bound)
 {
-    sampler->state = (sampler->state * 6364136223846793005ULL) + 1442695040888963407ULL;
-    return (size_t)(sampler->state >> 33) % bound;
+    return kl_rng_below(sampler->rng, bound);
 }
 
 static void fill_bytes(struct sampler *sampler, uint8_t *bytes, size_t size, size_t bound)
@@ -75,10 +74,10 @@ static void fill_struct(struct sampler *sampler, const struct kl_layout *layout,
     }
 }
 
-void *sample_message(const struct kl_schema *schema, int16_t version, unsigned seed,
+void *sample_message(const struct kl_schema *schema, int16_t version, struct kl_rng *rng,
                      struct kl_arena *arena)
 {
-    struct sampler sampler = { .arena = arena, .state = seed, .version = version };
+    struct sampler sampler = { .arena = arena, .rng = rng, .version = version };
     void *message = kl_message_new(schema, arena);
     fill_struct(&sampler, schema->layout, message);
     return message;

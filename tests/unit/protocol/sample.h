@@ -1,10 +1,11 @@
 /* Random messages of any schema, for the tests that must hold for all of them. */
 #pragma once
 
+#include "klamm/base/random.h"
 #include "klamm/protocol/schema.h"
 
-/* The same seed gives the same message. It sets only what the version can carry. */
-void *sample_message(const struct kl_schema *schema, int16_t version, unsigned seed,
+/* Sets only what the version can carry. */
+void *sample_message(const struct kl_schema *schema, int16_t version, struct kl_rng *rng,
                      struct kl_arena *arena);
 
 /* Compares field by field; null differs from empty. */

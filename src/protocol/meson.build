@@ -1,4 +1,3 @@
-# The headers of this directory are generated, and land in its twin under the build directory.
 schema_names = [
   'add_offsets_to_txn',
   'add_partitions_to_txn',
@@ -72,30 +71,24 @@ schema_names = [
   'update_features',
   'write_txn_markers',
 ]
+subdir('generated/klamm/protocol/messages')
 
-protocol_dir = meson.project_source_root() / 'src' / 'protocol'
-schema_files = []
-message_outputs = ['tables.c', 'api_keys.h']
-foreach name : schema_names
-  schema_files += files(protocol_dir / 'schema' / name + '.schema')
-  message_outputs += name + '.h'
-endforeach
+message_includes = include_directories('generated')
+protocol_private_headers = include_directories('.')
 
-messages = custom_target(
-  'messages',
-  input: schema_files,
-  output: message_outputs,
-  command: [find_program('python3'), '-B', protocol_dir / 'generator' / 'generate.py', '@OUTDIR@', '@INPUT@'],
-  depend_files: files(
-    protocol_dir / 'generator' / 'generate.py',
-    protocol_dir / 'generator' / 'headers.py',
-    protocol_dir / 'generator' / 'schema.py',
-    protocol_dir / 'generator' / 'tables.py',
+protocol_dep = declare_dependency(
+  link_with: static_library('protocol',
+    'decode.c',
+    'encode.c',
+    'errors.c',
+    'frame.c',
+    'message.c',
+    message_tables,
+    message_headers,
+    include_directories: message_includes,
+    dependencies: base_dep,
   ),
+  include_directories: message_includes,
+  sources: message_headers,
+  dependencies: base_dep,
 )
-
-message_tables = messages[0]
-message_headers = []
-foreach index : range(1, message_outputs.length())
-  message_headers += messages[index]
-endforeach
