@@ -1,0 +1,8 @@
+"""Where things are."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "klamm"
+KLAMM_BINARY = Path(os.environ.get("KLAMM_BINARY") or ROOT / "build" / "klamm").resolve()

@@ -1,0 +1,37 @@
+"""Child processes that cannot outlive the test run."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from support.paths import ROOT
+
+# The kernel ties the death signal to the thread that forked, so one lasting thread forks them all.
+_parent = ThreadPoolExecutor(1, "spawn")
+
+
+def spawn(command, **options):
+    """Like subprocess.Popen."""
+    command = ["setpriv", "--pdeathsig", "KILL", *map(str, command)]
+    return _parent.submit(subprocess.Popen, command, **options).result()
+
+
+def run(command, *, stdin="", timeout=240, check=True, **options):
+    """Runs command to its end and returns a CompletedProcess, with text for its output."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with spawn(command, text=True, errors="replace", **pipes, **options) as process:
+        try:
+            output, errors = process.communicate(stdin, timeout)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            output, errors = process.communicate()
+            raise TimeoutError(f"{command} ran for {timeout} s:\n{output}\n{errors}") from None
+        finally:
+            process.kill()
+    if check and process.returncode != 0:
+        raise AssertionError(f"{command} exited with {process.returncode}:\n{output}\n{errors}")
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def kafka_tool(name, *arguments, **options):
+    """Runs one of Kafka's command-line tools, such as "topics". Takes the options of run."""
+    return run([ROOT / "scripts" / "kafka", name, *arguments], **options)
