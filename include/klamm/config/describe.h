@@ -43,3 +43,6 @@ struct kl_config_entries kl_config_describe_broker(const struct kl_config *confi
 /* The cluster's dynamic defaults alone. */
 struct kl_config_entries kl_config_describe_cluster(const struct kl_config *config,
                                                     struct kl_arena *arena);
+
+/* Appends the reference page of all settings, in Markdown. */
+void kl_settings_document(struct kl_buf *out);

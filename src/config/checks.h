@@ -1,0 +1,9 @@
+/* Rules for single values that a range or a set of choices cannot state. A row names one as its
+ * check, which runs once the text has passed as the row's type.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/base/slice.h"
+#include "klamm/base/status.h"
+
+enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);

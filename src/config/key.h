@@ -1,0 +1,32 @@
+/* What a key that an operator gave refers to.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/config/settings.h"
+
+struct kl_kafka_key {
+    const char *name;
+    bool is_dynamic;
+    const char *harmless; /* If not NULL, the only value that may safely be ignored. */
+};
+
+/* "listener.name.<listener>.<mechanism>.<name>", where each prefix is optional. The slices
+ * point into the key's text. */
+struct kl_key {
+    struct kl_str listener;
+    struct kl_str mechanism;
+    struct kl_str name;
+    enum kl_setting id;               /* KL_SET_NONE if the key has no effect in this form. */
+    const struct kl_kafka_key *kafka; /* NULL if Kafka does not know the name. */
+};
+
+struct kl_key kl_key_parse(struct kl_str text);
+
+/* For a key without effect: fails if ignoring it would be unsafe. That includes a near miss of
+ * a security key, which its author believes to be in force. */
+KL_MUST_USE enum kl_status kl_key_check_ignorable(const struct kl_key *key, struct kl_str value,
+                                                  struct kl_error *error);
+
+/* The known name that is most like name, or NULL if none is at all close. */
+const char *kl_key_nearest(struct kl_str name);
+const char *kl_key_nearest_topic(struct kl_str name);

@@ -1,0 +1,12 @@
+/* Defaults that depend on the machine, for a row's measure_initial. They are taken once, when
+ * the settings are loaded.
+ * Threads: any. */
+#pragma once
+
+#include <stdint.h>
+
+/* The CPUs that the process may use, by its affinity and its container's quota. */
+int64_t kl_machine_processor_count(void);
+
+/* net.core.somaxconn. */
+int64_t kl_machine_max_backlog(void);

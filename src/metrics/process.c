@@ -1,0 +1,97 @@
+/* The process's use of the machine, under the names that Prometheus's own clients give it. */
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "klamm/base/clock.h"
+#include "registry.h"
+
+KL_METRIC(cpu_time, "process_cpu_seconds_total", KL_COUNTER, .is_collected = true,
+          .per_unit = KL_FROM_NS, .help = "CPU time used, in user and kernel mode.");
+KL_METRIC(resident, "process_resident_memory_bytes", KL_GAUGE, .is_collected = true,
+          .help = "Memory in RAM.");
+KL_METRIC(mapped, "process_virtual_memory_bytes", KL_GAUGE, .is_collected = true,
+          .help = "Address space in use.");
+KL_METRIC(threads, "process_threads", KL_GAUGE, .is_collected = true, .help = "Threads.");
+KL_METRIC(open_fds, "process_open_fds", KL_GAUGE, .is_collected = true,
+          .help = "Open file descriptors.");
+KL_METRIC(max_fds, "process_max_fds", KL_GAUGE, .is_collected = true,
+          .help = "The limit on open file descriptors.");
+KL_METRIC(start_time, "process_start_time_seconds", KL_GAUGE, .is_collected = true,
+          .per_unit = KL_FROM_MS, .help = "When the process started, since the Unix epoch.");
+
+static int64_t started_at_ms;
+
+__attribute__((constructor)) static void note_start(void)
+{
+    started_at_ms = kl_wall_ms();
+}
+
+static void collect_status(struct kl_scrape *scrape)
+{
+    static const struct {
+        const char *field;
+        const struct kl_metric *metric;
+        int64_t scale;
+    } fields[] = {
+        { "VmRSS:", &resident, 1024 },
+        { "VmSize:", &mapped, 1024 },
+        { "Threads:", &threads, 1 },
+    };
+    FILE *file = fopen("/proc/self/status", "re");
+    if (!file) {
+        return;
+    }
+    for (char line[256]; fgets(line, sizeof(line), file);) {
+        for (size_t i = 0; i < KL_COUNT_OF(fields); i++) {
+            const size_t size = strlen(fields[i].field);
+            if (strncmp(line, fields[i].field, size) == 0) {
+                kl_scrape_emit(scrape, fields[i].metric,
+                               strtoll(line + size, NULL, 10) * fields[i].scale, NULL);
+            }
+        }
+    }
+    (void)fclose(file);
+}
+
+/* Negative if it cannot be told. */
+static int64_t count_descriptors(void)
+{
+    /* Since Linux 6.2 the directory's size is the count, which spares listing every socket. */
+    struct stat info;
+    if (stat("/proc/self/fd", &info) == 0 && info.st_size > 0) {
+        return info.st_size;
+    }
+    DIR *dir = opendir("/proc/self/fd");
+    if (!dir) {
+        return -1;
+    }
+    int64_t count = 0;
+    while (readdir(dir)) {
+        count++;
+    }
+    closedir(dir);
+    return count - 3; /* ".", ".." and the listing's own descriptor. */
+}
+
+void kl_process_collect(struct kl_scrape *scrape)
+{
+    struct timespec used;
+    if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0) {
+        kl_scrape_emit(scrape, &cpu_time, used.tv_sec * KL_FROM_NS + used.tv_nsec, NULL);
+    }
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        kl_scrape_emit(scrape, &max_fds, (int64_t)KL_MIN(limit.rlim_cur, INT64_MAX), NULL);
+    }
+    const int64_t descriptors = count_descriptors();
+    if (descriptors >= 0) {
+        kl_scrape_emit(scrape, &open_fds, descriptors, NULL);
+    }
+    kl_scrape_emit(scrape, &start_time, started_at_ms, NULL);
+    collect_status(scrape);
+}
