@@ -17,6 +17,7 @@
 
 #include "klamm/base/arena.h"
 #include "klamm/base/chain.h"
+#include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 #include "klamm/net/address.h"
 
@@ -82,6 +83,18 @@ void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_s
  * soon, and may end it itself. A later registration replaces it, and NULL removes it. */
 void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *arg), void *arg);
 bool kl_call_is_abandoned(const struct kl_call *call);
+
+/* Learns when a connection closes, long after a call. Zero it, and set on_closed. */
+struct kl_conn_watch {
+    void (*on_closed)(struct kl_conn_watch *watch);
+    struct kl_list link; /* Private. */
+};
+
+/* Moves watch to the call's connection. False, leaving it on none, if that has closed already. */
+bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch);
+
+/* Harmless on a watch that is on no connection. */
+void kl_conn_watch_cancel(struct kl_conn_watch *watch);
 
 /* Says that the call has taken effect and only waits to reply. The next request may then start
  * if it has the same API key, up to KL_CALL_MAX_OVERLAP; any other waits for the open calls. */
