@@ -14,7 +14,7 @@
 #include "klamm/base/arena.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/slice.h"
-#include "klamm/protocol/wire_error.h"
+#include "klamm/protocol/errors.h"
 #include "klamm/security/access.h"
 
 struct kl_call;

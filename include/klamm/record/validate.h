@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "klamm/base/buf.h"
-#include "klamm/protocol/wire_error.h"
+#include "klamm/protocol/errors.h"
 #include "klamm/record/batch.h"
 
 /* What the topic and the request allow. */

@@ -1,0 +1,17 @@
+/* Compresses a batch's records a piece at a time, in forms that every client can read.
+ * Threads: owner only. */
+#pragma once
+
+#include "klamm/base/buf.h"
+#include "klamm/record/compression.h"
+
+struct kl_compressor;
+
+/* Retains out, and appends to it. */
+struct kl_compressor *kl_compressor_new(enum kl_compression compression, int level,
+                                        struct kl_buf *out);
+
+void kl_compressor_write(struct kl_compressor *compressor, struct kl_bytes bytes);
+
+/* Writes the rest. Consumes compressor. */
+void kl_compressor_finish(struct kl_compressor *compressor);

@@ -1,0 +1,235 @@
+#include "expander.h"
+
+#include <isa-l/igzip_lib.h>
+#include <lz4frame.h>
+#include <pthread.h>
+#include <snappy-c.h>
+#include <zstd.h>
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/assert.h"
+#include "klamm/base/endian.h"
+#include "layout.h"
+
+#define STEP_BYTES (128 * KL_KIB)
+
+/* What a thread may keep between batches. */
+#define MAX_KEPT_WINDOW_BYTES (1 * KL_MIB)
+#define MAX_KEPT_ZSTD_BYTES (10 * KL_MIB)
+
+/* Snappy's best case is a 64-byte copy written in 3 bytes. */
+#define MAX_SNAPPY_RATIO 22
+
+#define LZ4_FLAGS_AT 4
+#define LZ4_FLAG_INDEPENDENT_BLOCKS 0x20
+
+struct kl_expander {
+    enum kl_compression compression;
+    struct kl_bytes input; /* What is left of it. */
+    bool has_started;
+    bool is_between_frames;
+    bool is_xerial;
+    struct kl_buf window;
+
+    /* Each is made on first use. */
+    struct inflate_state *gzip;
+    LZ4F_dctx *lz4;
+    ZSTD_DCtx *zstd;
+};
+
+static pthread_key_t spare_key;
+static pthread_once_t spare_key_once = PTHREAD_ONCE_INIT;
+
+static void free_expander(void *arg)
+{
+    struct kl_expander *expander = arg;
+    kl_buf_fini(&expander->window);
+    free(expander->gzip);
+    LZ4F_freeDecompressionContext(expander->lz4);
+    ZSTD_freeDCtx(expander->zstd);
+    free(expander);
+}
+
+static void make_spare_key(void)
+{
+    const int result = pthread_key_create(&spare_key, free_expander);
+    KL_ASSERT(result == 0);
+}
+
+struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct kl_bytes input)
+{
+    pthread_once(&spare_key_once, make_spare_key);
+    struct kl_expander *expander = pthread_getspecific(spare_key);
+    pthread_setspecific(spare_key, NULL);
+    if (!expander) {
+        expander = KL_NEW(struct kl_expander);
+    }
+    expander->compression = compression;
+    expander->input = input;
+    expander->has_started = false;
+    expander->is_between_frames = true;
+    expander->window.size = 0;
+    return expander;
+}
+
+void kl_expander_release(struct kl_expander *expander)
+{
+    /* Resetting lz4 in the middle of a frame leaves that frame's declared size behind. */
+    if (expander->compression == KL_COMPRESSION_LZ4 && !expander->is_between_frames) {
+        LZ4F_freeDecompressionContext(expander->lz4);
+        expander->lz4 = NULL;
+    }
+    const bool is_large = expander->window.capacity > MAX_KEPT_WINDOW_BYTES ||
+                          ZSTD_sizeof_DCtx(expander->zstd) > MAX_KEPT_ZSTD_BYTES;
+    if (is_large || pthread_getspecific(spare_key) ||
+        pthread_setspecific(spare_key, expander) != 0) {
+        free_expander(expander);
+    }
+}
+
+struct kl_buf *kl_expander_window(struct kl_expander *expander)
+{
+    return &expander->window;
+}
+
+static void advance(struct kl_expander *expander, size_t consumed, size_t produced)
+{
+    expander->input.data += consumed;
+    expander->input.size -= consumed;
+    expander->window.size += produced;
+}
+
+/* Each step function returns a fault, or NULL. */
+
+static const char *step_gzip(struct kl_expander *expander)
+{
+    if (!expander->gzip) {
+        expander->gzip = kl_alloc(sizeof(*expander->gzip));
+    }
+    struct inflate_state *state = expander->gzip;
+    if (expander->is_between_frames) {
+        isal_inflate_init(state);
+        state->crc_flag = ISAL_GZIP;
+    }
+    state->next_in = (uint8_t *)expander->input.data;
+    state->avail_in = (uint32_t)expander->input.size;
+    state->next_out = kl_buf_reserve(&expander->window, STEP_BYTES);
+    state->avail_out = STEP_BYTES;
+    if (isal_inflate(state) != ISAL_DECOMP_OK) {
+        return "the gzip data is damaged";
+    }
+    advance(expander, expander->input.size - state->avail_in, STEP_BYTES - state->avail_out);
+    expander->is_between_frames = state->block_state == ISAL_BLOCK_FINISH;
+    return NULL;
+}
+
+static const char *step_snappy(struct kl_expander *expander)
+{
+    static const char *const damaged = "the snappy data is damaged";
+    if (!expander->has_started) {
+        expander->is_xerial = expander->input.size >= XERIAL_HEADER_BYTES &&
+                              memcmp(expander->input.data, XERIAL_MAGIC, sizeof(XERIAL_MAGIC)) == 0;
+        if (expander->is_xerial) {
+            /* The Java client refuses a version below 1. */
+            const int32_t version = kl_load_i32(expander->input.data + sizeof(XERIAL_MAGIC));
+            advance(expander, XERIAL_HEADER_BYTES, 0);
+            return version >= 1 ? NULL : damaged;
+        }
+    }
+    size_t block_bytes = expander->input.size;
+    if (expander->is_xerial) {
+        if (block_bytes < sizeof(int32_t)) {
+            return damaged;
+        }
+        block_bytes = (uint32_t)kl_load_i32(expander->input.data);
+        advance(expander, sizeof(int32_t), 0);
+    }
+    const char *block = (const char *)expander->input.data;
+    size_t size = 0;
+    if (block_bytes > expander->input.size ||
+        snappy_uncompressed_length(block, block_bytes, &size) != SNAPPY_OK ||
+        size > block_bytes * MAX_SNAPPY_RATIO) {
+        return damaged;
+    }
+    if (size > KL_MAX_EXPANDED_BYTES) {
+        return "a snappy block expands past the limit";
+    }
+    char *out = (char *)kl_buf_reserve(&expander->window, size);
+    if (snappy_uncompress(block, block_bytes, out, &size) != SNAPPY_OK) {
+        return damaged;
+    }
+    advance(expander, block_bytes, size);
+    return NULL;
+}
+
+static const char *step_lz4(struct kl_expander *expander)
+{
+    if (expander->is_between_frames) {
+        /* The Java client can read neither of these, so storing them would stop its consumers. */
+        if (expander->has_started) {
+            return "data follows the lz4 frame";
+        }
+        if (expander->input.size > LZ4_FLAGS_AT &&
+            !(expander->input.data[LZ4_FLAGS_AT] & LZ4_FLAG_INDEPENDENT_BLOCKS)) {
+            return "the lz4 frame has linked blocks";
+        }
+        if (!expander->lz4) {
+            const size_t result = LZ4F_createDecompressionContext(&expander->lz4, LZ4F_VERSION);
+            KL_ASSERT(!LZ4F_isError(result));
+        }
+    }
+    size_t consumed = expander->input.size;
+    size_t produced = STEP_BYTES;
+    uint8_t *out = kl_buf_reserve(&expander->window, STEP_BYTES);
+    const size_t wanted =
+        LZ4F_decompress(expander->lz4, out, &produced, expander->input.data, &consumed, NULL);
+    expander->is_between_frames = wanted == 0;
+    if (LZ4F_isError(wanted)) {
+        return "the lz4 data is damaged";
+    }
+    advance(expander, consumed, produced);
+    return NULL;
+}
+
+static const char *step_zstd(struct kl_expander *expander)
+{
+    if (!expander->zstd) {
+        expander->zstd = ZSTD_createDCtx();
+        KL_ASSERT(expander->zstd);
+    }
+    if (!expander->has_started) {
+        ZSTD_DCtx_reset(expander->zstd, ZSTD_reset_session_only);
+    }
+    ZSTD_inBuffer in = { .src = expander->input.data, .size = expander->input.size };
+    ZSTD_outBuffer out = { .dst = kl_buf_reserve(&expander->window, STEP_BYTES),
+                           .size = STEP_BYTES };
+    const size_t wanted = ZSTD_decompressStream(expander->zstd, &out, &in);
+    if (ZSTD_isError(wanted)) {
+        return "the zstd data is damaged";
+    }
+    advance(expander, in.pos, out.pos);
+    expander->is_between_frames = wanted == 0;
+    return NULL;
+}
+
+enum kl_status kl_expander_step(struct kl_expander *expander, const char **fault)
+{
+    static const char *(*const steps[KL_COMPRESSION_COUNT])(struct kl_expander *) = {
+        [KL_COMPRESSION_GZIP] = step_gzip,
+        [KL_COMPRESSION_SNAPPY] = step_snappy,
+        [KL_COMPRESSION_LZ4] = step_lz4,
+        [KL_COMPRESSION_ZSTD] = step_zstd,
+    };
+    if (expander->input.size == 0 && expander->is_between_frames) {
+        return KL_CLOSED;
+    }
+    const size_t input_before = expander->input.size;
+    const size_t window_before = expander->window.size;
+    *fault = steps[expander->compression](expander);
+    expander->has_started = true;
+    if (!*fault && !expander->is_between_frames && expander->input.size == input_before &&
+        expander->window.size == window_before) {
+        *fault = "the compressed data ends early";
+    }
+    return *fault ? KL_CORRUPT : KL_OK;
+}

@@ -1,0 +1,33 @@
+/* Where the fields of a batch's header are. */
+#pragma once
+
+enum {
+    AT_BASE_OFFSET = 0,
+    AT_LENGTH = 8,
+    AT_LEADER_EPOCH = 12, /* The length counts from here. */
+    AT_MAGIC = 16,
+    AT_CRC = 17,
+    AT_ATTRIBUTES = 21, /* The CRC covers everything from here. */
+    AT_LAST_OFFSET_DELTA = 23,
+    AT_BASE_TIMESTAMP = 27,
+    AT_MAX_TIMESTAMP = 35,
+    AT_PRODUCER_ID = 43,
+    AT_PRODUCER_EPOCH = 51,
+    AT_BASE_SEQUENCE = 53,
+    AT_RECORD_COUNT = 57,
+};
+
+enum {
+    ATTRIBUTE_COMPRESSION = 0x07,
+    ATTRIBUTE_LOG_APPEND_TIME = 0x08,
+    ATTRIBUTE_TRANSACTIONAL = 0x10,
+    ATTRIBUTE_CONTROL = 0x20,
+    ATTRIBUTE_DELETE_HORIZON = 0x40,
+};
+
+#define BATCH_MAGIC 2
+
+/* The Java client frames snappy blocks in its library's own way: this magic, two version words,
+ * then blocks that each follow their length. */
+#define XERIAL_MAGIC "\x82SNAPPY"
+#define XERIAL_HEADER_BYTES 16

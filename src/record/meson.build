@@ -1,0 +1,23 @@
+record_needs = [
+  base_dep,
+  protocol_dep,
+  dependency('snappy'),
+  dependency('libisal'),
+  dependency('liblz4'),
+  dependency('libzstd'),
+  dependency('zlib'),
+]
+
+record_dep = declare_dependency(
+  link_with: static_library('record',
+    'batch.c',
+    'builder.c',
+    'compressor.c',
+    'control.c',
+    'expander.c',
+    'reader.c',
+    'validate.c',
+    dependencies: record_needs,
+  ),
+  dependencies: record_needs,
+)

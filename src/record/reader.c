@@ -1,0 +1,202 @@
+#include "klamm/record/reader.h"
+
+#include "expander.h"
+#include "klamm/base/assert.h"
+
+/* Keeps the first fault, and always returns false. */
+static bool fail(struct kl_batch_reader *reader, enum kl_status status, const char *fault)
+{
+    if (reader->status == KL_OK) {
+        reader->status = status;
+        reader->fault = fault;
+    }
+    return false;
+}
+
+static size_t available(const struct kl_batch_reader *reader)
+{
+    return (size_t)(reader->end - reader->at);
+}
+
+/* How far into the expanded records the reader is. */
+static size_t position(const struct kl_batch_reader *reader)
+{
+    return reader->position_of_end - available(reader);
+}
+
+/* Expands until size bytes are available in one piece, which moves those that already were. The
+ * window grows with what really arrives, whatever size a record claims. */
+static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, size_t size)
+{
+    if (!reader->expander) {
+        return false;
+    }
+    struct kl_buf *window = kl_expander_window(reader->expander);
+    kl_buf_consume(window, window->size - available(reader));
+    const size_t start = position(reader);
+
+    enum kl_status status = KL_OK;
+    const char *fault = NULL;
+    while (status == KL_OK && window->size < size) {
+        status = kl_expander_step(reader->expander, &fault);
+        if (start + window->size > reader->max_expanded_bytes) {
+            status = KL_LIMIT;
+            fault = "the batch expands past the limit";
+        }
+    }
+    reader->at = kl_buf_bytes(window).data;
+    reader->end = reader->at + window->size;
+    reader->position_of_end = start + window->size;
+    return status == KL_OK || (status != KL_CLOSED && fail(reader, status, fault));
+}
+
+static inline bool ensure(struct kl_batch_reader *reader, size_t size)
+{
+    return !KL_UNLIKELY(available(reader) < size) || refill(reader, size);
+}
+
+static inline bool read_zigzag(struct kl_batch_reader *reader, unsigned max_bits, int64_t *value)
+{
+    uint64_t raw = 0;
+    for (unsigned shift = 0; shift < max_bits && ensure(reader, 1); shift += 7) {
+        const uint8_t byte = *reader->at++;
+        raw |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) {
+            *value = (int64_t)(raw >> 1) ^ -(int64_t)(raw & 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+static inline bool read_int(struct kl_batch_reader *reader, int32_t *value)
+{
+    int64_t wide;
+    if (!read_zigzag(reader, 32, &wide) || wide != (int32_t)wide) {
+        return false;
+    }
+    *value = (int32_t)wide;
+    return true;
+}
+
+static inline bool skip(struct kl_batch_reader *reader, size_t size)
+{
+    while (KL_UNLIKELY(available(reader) < size)) {
+        size -= available(reader);
+        reader->at = reader->end;
+        if (!refill(reader, 1)) {
+            return false;
+        }
+    }
+    reader->at += size;
+    return true;
+}
+
+/* A length, then that many bytes. Any negative length is null, as in Kafka. */
+static inline bool read_field(struct kl_batch_reader *reader, struct kl_bytes *field)
+{
+    int32_t size;
+    if (!read_int(reader, &size)) {
+        return false;
+    }
+    if (size < 0) {
+        *field = KL_BYTES_NULL;
+        return true;
+    }
+    *field = reader->depth == KL_READ_CONTENTS ? (struct kl_bytes){ reader->at, (size_t)size }
+                                               : KL_BYTES_EMPTY;
+    return skip(reader, (size_t)size);
+}
+
+static inline bool skip_headers(struct kl_batch_reader *reader)
+{
+    int32_t count;
+    if (!read_int(reader, &count) || count < 0) {
+        return false;
+    }
+    for (struct kl_bytes key, value; count > 0; count--) {
+        if (!read_field(reader, &key) || !key.data || !read_field(reader, &value)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* With the whole record in the window, only a record that overruns its own length can cause a
+ * refill, and that one is refused before its slices are used. */
+static bool read_record(struct kl_batch_reader *reader, struct kl_record *record)
+{
+    const struct kl_batch_header *header = &reader->header;
+    const bool wants_contents = reader->depth == KL_READ_CONTENTS;
+    int32_t size;
+    if (!read_int(reader, &size) || size < 0 || (wants_contents && !ensure(reader, (size_t)size))) {
+        return false;
+    }
+    const size_t end = position(reader) + (size_t)size;
+
+    const size_t attribute_bytes = 1;
+    int64_t timestamp_delta;
+    int32_t offset_delta;
+    if (!skip(reader, attribute_bytes) || !read_zigzag(reader, 64, &timestamp_delta) ||
+        !read_int(reader, &offset_delta) || !read_field(reader, &record->key) ||
+        !read_field(reader, &record->value)) {
+        return false;
+    }
+    record->offset = header->base_offset + offset_delta;
+    record->timestamp = header->has_log_append_time
+                            ? header->max_timestamp
+                            : (int64_t)((uint64_t)header->base_timestamp + timestamp_delta);
+    record->headers =
+        wants_contents ? (struct kl_bytes){ reader->at, end - position(reader) } : KL_BYTES_NULL;
+    return skip_headers(reader) && position(reader) == end;
+}
+
+void kl_batch_reader_init(struct kl_batch_reader *reader, struct kl_bytes batch,
+                          const struct kl_batch_header *header, enum kl_read_depth depth)
+{
+    KL_ASSERT(batch.size == header->size_bytes);
+    const struct kl_bytes records = { batch.data + KL_BATCH_HEADER_BYTES,
+                                      batch.size - KL_BATCH_HEADER_BYTES };
+    *reader = (struct kl_batch_reader){
+        .max_expanded_bytes = SIZE_MAX,
+        .header = *header,
+        .depth = depth,
+        .records_left = header->record_count,
+        .at = records.data,
+        .end = records.data,
+    };
+    if (header->compression == KL_COMPRESSION_NONE) {
+        reader->end += records.size;
+        reader->position_of_end = records.size;
+    } else {
+        reader->expander = kl_expander_acquire(header->compression, records);
+    }
+}
+
+void kl_batch_reader_fini(struct kl_batch_reader *reader)
+{
+    if (reader->expander) {
+        kl_expander_release(reader->expander);
+        reader->expander = NULL;
+    }
+}
+
+bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record)
+{
+    if (reader->status != KL_OK) {
+        return false;
+    }
+    /* At the end this also makes the codec check its trailer. */
+    const bool has_more = ensure(reader, 1);
+    if (KL_UNLIKELY(has_more != (reader->records_left > 0))) {
+        return fail(reader, KL_CORRUPT, "the batch's record count does not match its records");
+    }
+    if (!has_more) {
+        return false;
+    }
+    reader->records_left--;
+    if (!read_record(reader, record)) {
+        return fail(reader, KL_CORRUPT, "a record is malformed");
+    }
+    return true;
+}

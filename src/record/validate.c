@@ -1,0 +1,227 @@
+#include "klamm/record/validate.h"
+
+#include "klamm/base/endian.h"
+#include "klamm/record/builder.h"
+#include "klamm/record/reader.h"
+#include "layout.h"
+
+/* Rewriting holds one record at a time in memory. */
+#define MAX_REWRITTEN_BYTES (64 * KL_MIB)
+
+struct validation {
+    const struct kl_batch_policy *policy;
+    int64_t wall_ms;
+    struct kl_bytes batch;
+    struct kl_validated_batch *result;
+
+    /* What the records turned out to hold. */
+    int64_t max_timestamp;
+    bool has_irregular_offsets;
+};
+
+static enum kl_wire_error refuse(struct validation *validation, enum kl_wire_error error,
+                                 const char *fault)
+{
+    validation->result->fault = fault;
+    return error;
+}
+
+static enum kl_wire_error refuse_as_invalid(struct validation *validation, const char *fault)
+{
+    return refuse(validation, KL_WIRE_INVALID_RECORD, fault);
+}
+
+static enum kl_wire_error refuse_as_unreadable(struct validation *validation,
+                                               const struct kl_batch_reader *reader)
+{
+    const bool is_too_large = reader->status == KL_LIMIT;
+    return refuse(validation, is_too_large ? KL_WIRE_MESSAGE_TOO_LARGE : KL_WIRE_INVALID_RECORD,
+                  reader->fault);
+}
+
+/* The order is Kafka's, which matters because only CORRUPT_MESSAGE is retried. */
+static enum kl_wire_error check_framing(struct validation *validation)
+{
+    const struct kl_bytes batch = validation->batch;
+    if (batch.size <= AT_MAGIC) {
+        return refuse_as_invalid(validation, "there is no whole batch");
+    }
+    const int64_t size = (int64_t)kl_load_i32(batch.data + AT_LENGTH) + AT_LEADER_EPOCH;
+    const uint8_t magic = batch.data[AT_MAGIC];
+    if (magic < BATCH_MAGIC) {
+        return refuse_as_invalid(validation, "the batch is not in message format 2");
+    }
+    if (magic > BATCH_MAGIC || size < KL_BATCH_HEADER_BYTES) {
+        return refuse(validation, KL_WIRE_CORRUPT_MESSAGE, "the batch's length or magic is wrong");
+    }
+    if ((size_t)size != batch.size) {
+        return refuse_as_invalid(validation, "a partition takes exactly one whole batch");
+    }
+    if ((batch.data[AT_ATTRIBUTES + 1] & ATTRIBUTE_COMPRESSION) == KL_COMPRESSION_ZSTD &&
+        !validation->policy->allows_zstd) {
+        return refuse(validation, KL_WIRE_UNSUPPORTED_COMPRESSION_TYPE,
+                      "zstd needs version 7 of Produce");
+    }
+    if (kl_load_i64(batch.data + AT_BASE_OFFSET) != 0) {
+        return refuse_as_invalid(validation, "the batch's base offset is not 0");
+    }
+    if (batch.size > validation->policy->max_batch_bytes) {
+        return refuse(validation, KL_WIRE_MESSAGE_TOO_LARGE,
+                      "the batch is larger than max.message.bytes");
+    }
+    if (!kl_batch_crc_matches(batch)) {
+        return refuse(validation, KL_WIRE_CORRUPT_MESSAGE, "the batch's CRC is wrong");
+    }
+    return KL_WIRE_NONE;
+}
+
+static enum kl_wire_error check_header(struct validation *validation)
+{
+    struct kl_batch_header *header = &validation->result->header;
+    if (kl_batch_header_parse(validation->batch, header, NULL) != KL_OK ||
+        header->record_count - 1 != header->last_offset_delta) {
+        return refuse_as_invalid(validation, "the batch's codec, record count or last offset "
+                                             "delta is impossible");
+    }
+    if (header->is_control || header->has_delete_horizon) {
+        return refuse_as_invalid(validation, "only a broker may write control batches and delete "
+                                             "horizons");
+    }
+    if (header->producer_id >= 0 && (header->base_sequence < 0 || header->producer_epoch < 0)) {
+        return refuse_as_invalid(validation,
+                                 "the batch has a producer id but no epoch or sequence");
+    }
+    if (header->producer_id < 0 && header->is_transactional) {
+        return refuse_as_invalid(validation, "a transactional batch has no producer id");
+    }
+    if (header->has_log_append_time) {
+        return refuse(validation, KL_WIRE_INVALID_TIMESTAMP,
+                      "only a broker may mark a batch with LogAppendTime");
+    }
+    return KL_WIRE_NONE;
+}
+
+static bool is_timestamp_allowed(const struct validation *validation, int64_t timestamp)
+{
+    const struct kl_batch_policy *policy = validation->policy;
+    if (policy->uses_log_append_time || timestamp == KL_NO_TIMESTAMP) {
+        return true;
+    }
+    return timestamp <= validation->wall_ms
+               ? timestamp >= validation->wall_ms - policy->timestamp_before_max_ms
+               : timestamp - validation->wall_ms <= policy->timestamp_after_max_ms;
+}
+
+static enum kl_wire_error check_record(struct validation *validation,
+                                       const struct kl_record *record)
+{
+    if (validation->policy->requires_keys && !record->key.data) {
+        return refuse_as_invalid(validation, "a compacted topic takes no record without a key");
+    }
+    if (!is_timestamp_allowed(validation, record->timestamp)) {
+        return refuse(validation, KL_WIRE_INVALID_TIMESTAMP,
+                      "a record's timestamp is outside message.timestamp.before.max.ms or "
+                      "message.timestamp.after.max.ms");
+    }
+    return KL_WIRE_NONE;
+}
+
+static enum kl_wire_error check_records(struct validation *validation)
+{
+    struct kl_batch_reader reader;
+    kl_batch_reader_init(&reader, validation->batch, &validation->result->header, KL_READ_OUTLINE);
+    reader.max_expanded_bytes = KL_MAX_EXPANDED_BYTES;
+
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_record record;
+    for (int32_t index = 0; kl_batch_reader_next(&reader, &record); index++) {
+        error = check_record(validation, &record);
+        if (error != KL_WIRE_NONE) {
+            validation->result->faulty_record = index;
+            break;
+        }
+        validation->max_timestamp = KL_MAX(validation->max_timestamp, record.timestamp);
+        validation->has_irregular_offsets |= record.offset != index;
+    }
+    if (reader.status != KL_OK) {
+        error = refuse_as_unreadable(validation, &reader);
+    }
+    kl_batch_reader_fini(&reader);
+    return error;
+}
+
+/* Writes the records again, numbered from 0, under the wanted header. */
+static enum kl_wire_error rewrite(struct validation *validation,
+                                  const struct kl_batch_header *wanted)
+{
+    const struct kl_batch_policy *policy = validation->policy;
+    struct kl_validated_batch *result = validation->result;
+    struct kl_batch_reader reader;
+    kl_batch_reader_init(&reader, validation->batch, &result->header, KL_READ_CONTENTS);
+    reader.max_expanded_bytes = KL_MAX(MAX_REWRITTEN_BYTES, policy->max_batch_bytes);
+    struct kl_batch_builder builder;
+    kl_batch_builder_init(&builder, &result->rewritten, wanted,
+                          policy->forces_compression ? policy->compression_level
+                                                     : KL_DEFAULT_LEVEL);
+
+    struct kl_record record;
+    while (result->rewritten.size <= policy->max_batch_bytes &&
+           kl_batch_reader_next(&reader, &record)) {
+        record.offset = builder.header.record_count;
+        if (wanted->has_log_append_time) {
+            record.timestamp = wanted->max_timestamp;
+        }
+        kl_batch_builder_add(&builder, &record);
+    }
+    kl_batch_builder_finish(&builder);
+    kl_batch_reader_fini(&reader);
+
+    if (reader.status != KL_OK) {
+        return refuse_as_unreadable(validation, &reader);
+    }
+    if (result->rewritten.size > policy->max_batch_bytes) {
+        return refuse(
+            validation, KL_WIRE_MESSAGE_TOO_LARGE,
+            "in the topic's compression.type, the batch is larger than max.message.bytes");
+    }
+    result->data = result->rewritten.data;
+    result->header = builder.header;
+    return KL_WIRE_NONE;
+}
+
+enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
+                                     const struct kl_batch_policy *policy, int64_t wall_ms,
+                                     struct kl_validated_batch *result)
+{
+    *result = (struct kl_validated_batch){ .data = data, .faulty_record = -1 };
+    struct validation validation = {
+        .policy = policy,
+        .wall_ms = wall_ms,
+        .batch = { data, size },
+        .result = result,
+        .max_timestamp = KL_NO_TIMESTAMP,
+    };
+    enum kl_wire_error error = check_framing(&validation);
+    if (error == KL_WIRE_NONE) {
+        error = check_header(&validation);
+    }
+    if (error == KL_WIRE_NONE) {
+        error = check_records(&validation);
+    }
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+
+    struct kl_batch_header wanted = result->header;
+    wanted.has_log_append_time = policy->uses_log_append_time;
+    wanted.max_timestamp = policy->uses_log_append_time ? wall_ms : validation.max_timestamp;
+    wanted.compression = policy->forces_compression ? policy->compression : wanted.compression;
+    if (wanted.compression != result->header.compression || validation.has_irregular_offsets) {
+        return rewrite(&validation, &wanted);
+    }
+    if (wanted.has_log_append_time || wanted.max_timestamp != result->header.max_timestamp) {
+        result->header = wanted;
+        kl_batch_seal(data, &wanted);
+    }
+    return KL_WIRE_NONE;
+}
