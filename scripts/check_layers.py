@@ -1,0 +1,58 @@
+"""Checks that the C files named include only their own area and areas on lower rows."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Lowest first, as in docs/architecture.md.
+ROWS = [
+    ["base"],
+    ["protocol", "config", "metrics"],
+    ["record"],
+    ["metadata", "log"],
+    ["security"],
+    ["net"],
+    ["quorum", "cluster"],
+    ["controller", "replica"],
+    ["coordinator"],
+    ["group", "txn"],
+    ["api"],
+    ["server"],
+    ["cli"],
+]
+ROW_OF = {area: row for row, areas in enumerate(ROWS) for area in areas}
+
+AREA_OF_PATH = re.compile(r"(?:src|include/klamm)/(\w+)/")
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
+
+
+def faults(path: Path) -> Iterator[str]:
+    located = AREA_OF_PATH.match(path.as_posix())
+    if not located:
+        return
+    area = located[1]
+    if area not in ROW_OF:
+        yield f"{path}: the area {area} has no row"
+        return
+    for number, line in enumerate(path.read_text().splitlines(), start=1):
+        include = INCLUDE.match(line)
+        if not include:
+            continue
+        parts = include[1].split("/")
+        if ".." in parts:
+            yield f"{path}:{number}: {include[1]} is another directory's private header"
+        elif parts[0] == "klamm" and parts[1] != area:
+            if ROW_OF.get(parts[1], len(ROWS)) >= ROW_OF[area]:
+                yield f"{path}:{number}: {area} may not include {parts[1]}, which is not below it"
+
+
+def main() -> int:
+    found = [fault for name in sys.argv[1:] for fault in faults(Path(name))]
+    for fault in found:
+        print(fault)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

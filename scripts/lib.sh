@@ -1,0 +1,90 @@
+# Shared by the scripts: where things are, and how what is missing gets installed.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm
+venv=$cache/venv
+
+die() {
+    echo "$(basename "$0"): $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    else
+        command -v sudo >/dev/null || die "run this as root, or install sudo: $*"
+        sudo "$@"
+    fi
+}
+
+# Whether this machine has a command, "pc:" and a pkg-config module, or "py:" and a Python module.
+has() {
+    case $1 in
+    pc:*) pkg-config --exists "${1#pc:}" 2>/dev/null ;;
+    py:*) python3 -c "import ${1#py:}" 2>/dev/null ;;
+    /*) compgen -G "$1" >/dev/null ;;
+    *) command -v "$1" >/dev/null ;;
+    esac
+}
+
+# Each argument is THING=PACKAGE: something that `has` knows, or a path pattern, and the Debian
+# package that brings it. Installs those that are missing, or lists them where there is no apt.
+need() {
+    local pair missing=()
+    for pair in "$@"; do
+        has "${pair%%=*}" || missing+=("${pair#*=}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    has apt-get || die "install your system's equivalents of these Debian packages: ${missing[*]}"
+    echo "Installing ${missing[*]}" >&2
+    as_root apt-get update -qq >&2 || echo "Some package lists could not be updated." >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qq -y \
+        --no-install-recommends "${missing[@]}" >&2
+}
+
+need_build_tools() {
+    need cc=gcc '/usr/include/stdio.h=libc6-dev' meson=meson ninja=ninja-build \
+        pkg-config=pkg-config python3=python3 \
+        pc:libuv=libuv1-dev pc:openssl=libssl-dev pc:libsasl2=libsasl2-dev \
+        pc:zlib=zlib1g-dev pc:libisal=libisal-dev pc:liblz4=liblz4-dev pc:libzstd=libzstd-dev \
+        pc:snappy=libsnappy-dev pc:libmicrohttpd=libmicrohttpd-dev pc:jansson=libjansson-dev \
+        pc:libpcre2-8=libpcre2-dev
+    "$root/scripts/install-libraft"
+}
+
+# Leaves the pinned Python packages in $venv.
+need_python_tools() {
+    need python3=python3 py:ensurepip=python3-venv
+    local wanted=$root/tests/requirements.txt
+    if ! cmp -s "$wanted" "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install -q --disable-pip-version-check -r "$wanted" >&2
+        cp "$wanted" "$venv/requirements.txt"
+    fi
+}
+
+# configure DIRECTORY [MESON OPTION]...: sets a build directory up, again if the options changed.
+configure() {
+    local directory=$root/$1 again=()
+    shift
+    if [ -f "$directory/build.ninja" ]; then
+        [ "$(cat "$directory/.options" 2>/dev/null)" != "$*" ] || return 0
+        again=(--reconfigure)
+    fi
+    local output
+    output=$(meson setup "${again[@]}" "$@" "$directory" "$root" 2>&1) || die "$output"
+    echo "$*" >"$directory/.options"
+}
+
+configure_release() {
+    configure build --buildtype=debugoptimized -Db_lto=true -Db_lto_threads="$(nproc)"
+}
+
+# configure_sanitized asan|tsan
+configure_sanitized() {
+    local -A sanitizers=([asan]="address,undefined" [tsan]=thread)
+    configure "build-$1" --buildtype=plain -Dc_args="-O1 -g1 -fno-sanitize-recover=all" \
+        -Db_sanitize="${sanitizers[$1]}" -Db_lundef=false -Daudit=true -Dwerror=true
+}
