@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "klamm/api/request.h"
+#include "klamm/protocol/schema.h"
 
 enum kl_api_listener {
     KL_ON_BROKER = 1,
@@ -16,10 +17,7 @@ enum kl_api_listener {
 /* An API may have one row for brokers and another for controllers. */
 struct kl_api {
     const struct kl_api_schema *schema; /* NULL ends a family's rows. */
-    struct {
-        int16_t min;
-        int16_t max;
-    } versions;
+    struct kl_versions versions;
     unsigned listeners; /* A set of enum kl_api_listener. */
 
     /* On a controller's row: the API may arrive in an Envelope, and brokers forward it unless
@@ -32,3 +30,24 @@ struct kl_api {
      * no controller answers. */
     void (*refuse)(struct kl_request *request, enum kl_wire_error error);
 };
+
+/* Keys from here on are Klamm's own, between its controllers, and are not advertised. */
+#define KL_FIRST_PRIVATE_API_KEY 1000
+
+/* A row as one kind of listener serves it. */
+struct kl_route {
+    const struct kl_api *api;
+    void (*handle)(struct kl_request *request);
+    struct kl_api_meter *meter;
+};
+
+struct kl_routes {
+    const struct kl_route *items;
+    size_t count;
+};
+
+/* NULL if that kind of listener does not serve the API. */
+const struct kl_route *kl_route_find(enum kl_api_listener listener, int16_t key);
+
+/* In the order of their keys. */
+struct kl_routes kl_routes_of(enum kl_api_listener listener);

@@ -93,20 +93,38 @@ struct kl_loop *kl_loop_new(const char *name)
     return loop;
 }
 
+void kl_loop_join(struct kl_loop *loop)
+{
+    if (loop->has_thread) {
+        pthread_join(loop->thread, NULL);
+        loop->has_thread = false;
+    }
+}
+
+bool kl_loop_flush(struct kl_loop *loop)
+{
+    KL_ASSERT(!loop->has_thread);
+    struct kl_loop *outer = current;
+    current = loop;
+    bool has_run = false;
+    for (; loop->own_tasks || atomic_load(&loop->mailbox); has_run = true) {
+        run_mailbox(loop);
+        run_own_tasks(loop);
+    }
+    current = outer;
+    return has_run;
+}
+
 void kl_loop_free(struct kl_loop *loop)
 {
     if (!loop) {
         return;
     }
-    if (loop->has_thread) {
-        pthread_join(loop->thread, NULL);
-    }
+    kl_loop_join(loop);
+    kl_loop_flush(loop);
     struct kl_loop *outer = current == loop ? NULL : current;
     current = loop;
-    while (loop->own_tasks || atomic_load(&loop->mailbox)) {
-        run_mailbox(loop);
-        run_own_tasks(loop);
-    }
+
     /* A sender's task may already have run while that sender is still ringing the bell. */
     while (atomic_load(&loop->senders) > 0) {
         sched_yield();

@@ -11,7 +11,6 @@ struct kl_services {
     struct kl_cell *config; /* Of struct kl_config. */
     struct kl_cell *image;  /* Of struct kl_image: the broker's, or else the controller's. */
     struct kl_workers *workers;
-    struct kl_metrics *metrics;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
 
     /* A broker's. */

@@ -38,6 +38,11 @@ void kl_loop_step(struct kl_loop *loop, int64_t wait_ms);
 /* Ends the loop after the tasks posted so far. Threads: any. */
 void kl_loop_stop(struct kl_loop *loop);
 
+/* For loops whose last tasks may post to one another: stop and join them all, flush them all until
+ * none has run a task, and only then free them. Flushing runs the tasks on this thread. */
+void kl_loop_join(struct kl_loop *loop);
+bool kl_loop_flush(struct kl_loop *loop);
+
 /* The loop that this thread runs, or NULL. Threads: any. */
 struct kl_loop *kl_loop_current(void);
 

@@ -36,6 +36,6 @@ void *kl_vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size
 
 /* Declares item as a pointer to each element of anything with items and count, which covers
  * the arrays in protocol messages too. */
-#define KL_EACH(item, array)                             \
-    for (__typeof__((array).items) item = (array).items; \
+#define KL_EACH(item, array)                               \
+    for (__typeof__(&*(array).items) item = (array).items; \
          (item) && (size_t)((item) - (array).items) < (size_t)(array).count; (item)++)

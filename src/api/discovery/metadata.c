@@ -1,0 +1,242 @@
+#include "klamm/protocol/messages/metadata.h"
+
+#include "auto_create.h"
+#include "discovery.h"
+#include "klamm/base/map.h"
+#include "klamm/config/config.h"
+#include "klamm/protocol/topic_name.h"
+#include "placement.h"
+
+#define FIRST_VERSION_WITH_LISTENER_ERROR 6
+#define FIRST_VERSION_WITH_LOOKUP_BY_ID 12
+
+/* One request's answer. Its topics are first only named, and described last, from one image. */
+struct lookup {
+    struct kl_request *request;
+    struct kl_metadata_response response;
+};
+
+static struct kl_metadata_response_topic *add_topic(struct lookup *lookup, struct kl_str name,
+                                                    struct kl_uuid id, enum kl_wire_error error)
+{
+    struct kl_metadata_response_topic *topic =
+        kl_metadata_response_topic_push(lookup->request->arena, &lookup->response.topics);
+    topic->name = name;
+    topic->topic_id = id;
+    topic->error_code = error;
+    return topic;
+}
+
+/* Version 0 has no list of offline replicas, and leaves the unreachable ones out instead. */
+static bool drop_unreachable(const struct kl_request *request, const struct kl_image *image,
+                             struct kl_i32_array *ids)
+{
+    const struct kl_i32_array all = *ids;
+    *ids = (struct kl_i32_array){ 0 };
+    KL_EACH(id, all) {
+        if (kl_placement_endpoint(image, request->listener, *id) &&
+            !kl_image_broker(image, *id)->fenced) {
+            *kl_i32_push(request->arena, ids) = *id;
+        }
+    }
+    return ids->count < all.count;
+}
+
+static void describe_partition(const struct kl_request *request, const struct kl_image *image,
+                               const struct kl_partition_image *partition,
+                               struct kl_metadata_response_partition *out)
+{
+    out->partition_index = partition->index;
+    out->leader_id = partition->leader;
+    out->leader_epoch = partition->leader_epoch;
+    out->replica_nodes = kl_placement_ids(partition->replicas);
+    out->isr_nodes = kl_placement_ids(partition->isr);
+    out->offline_replicas = kl_placement_offline_replicas(request, image, partition);
+
+    if (request->version == 0 && drop_unreachable(request, image, &out->replica_nodes)) {
+        drop_unreachable(request, image, &out->isr_nodes);
+        out->error_code = KL_WIRE_REPLICA_NOT_AVAILABLE;
+    }
+    if (!kl_placement_endpoint(image, request->listener, partition->leader)) {
+        const bool lacks_listener = kl_image_broker(image, partition->leader) &&
+                                    request->version >= FIRST_VERSION_WITH_LISTENER_ERROR;
+        out->leader_id = KL_NO_LEADER;
+        out->error_code =
+            lacks_listener ? KL_WIRE_LISTENER_NOT_FOUND : KL_WIRE_LEADER_NOT_AVAILABLE;
+    }
+}
+
+static void describe_topic(const struct kl_request *request, const struct kl_image *image,
+                           struct kl_metadata_response_topic *out)
+{
+    const struct kl_metadata_request *body = request->body;
+    if (out->error_code == KL_WIRE_TOPIC_AUTHORIZATION_FAILED || !out->name.data) {
+        return;
+    }
+    out->is_internal = kl_topic_is_internal(out->name);
+    if (body->include_topic_authorized_operations) {
+        out->topic_authorized_operations =
+            kl_request_authorized_operations(request, KL_RESOURCE_TOPIC, out->name);
+    }
+    const struct kl_topic_image *topic = kl_image_topic(image, out->name);
+    if (!topic) {
+        if (out->error_code == KL_WIRE_NONE) {
+            out->error_code = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+        }
+        return;
+    }
+    out->error_code = KL_WIRE_NONE;
+    out->topic_id = topic->id;
+    out->partitions = kl_metadata_response_partition_array(request->arena, topic->partitions.count);
+    struct kl_metadata_response_partition *next = out->partitions.items;
+    KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+        describe_partition(request, image, partition, next++);
+    }
+}
+
+static void describe_brokers(struct lookup *lookup, const struct kl_image *image)
+{
+    const struct kl_request *request = lookup->request;
+    KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
+        const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(broker, request->listener);
+        if (endpoint && !broker->fenced) {
+            *kl_metadata_response_broker_push(request->arena, &lookup->response.brokers) =
+                (struct kl_metadata_response_broker){
+                    .node_id = broker->id,
+                    .host = endpoint->host,
+                    .port = endpoint->port,
+                    .rack = broker->rack,
+                };
+        }
+    }
+    lookup->response.cluster_id = kl_str_from(kl_request_cluster_id(request));
+    lookup->response.controller_id = kl_placement_controller(request, image);
+}
+
+static void finish(void *arg)
+{
+    struct lookup *lookup = arg;
+    struct kl_request *request = lookup->request;
+    const struct kl_metadata_request *body = request->body;
+    const struct kl_image *image = kl_request_image(request);
+    describe_brokers(lookup, image);
+    KL_EACH(topic, lookup->response.topics) {
+        describe_topic(request, image, topic);
+    }
+    if (body->include_cluster_authorized_operations) {
+        lookup->response.cluster_authorized_operations = kl_request_cluster_operations(request);
+    }
+    kl_request_finish(request, &lookup->response);
+}
+
+static void name_all_topics(struct lookup *lookup)
+{
+    const struct kl_request *request = lookup->request;
+    KL_TREE_EACH(struct kl_topic_image, topic, &kl_request_image(request)->topics) {
+        if (kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
+            add_topic(lookup, topic->name, topic->id, KL_WIRE_NONE);
+        }
+    }
+}
+
+static void name_topic_by_id(struct lookup *lookup, struct kl_uuid id)
+{
+    const struct kl_request *request = lookup->request;
+    const struct kl_topic_image *topic = kl_image_topic_by_id(kl_request_image(request), id);
+    if (!topic) {
+        add_topic(lookup, KL_STR_NULL, id, KL_WIRE_UNKNOWN_TOPIC_ID);
+    } else if (kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
+        add_topic(lookup, topic->name, id, KL_WIRE_NONE);
+    } else {
+        add_topic(lookup, KL_STR_NULL, id, KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+    }
+}
+
+static bool wants_creation(const struct kl_request *request)
+{
+    const struct kl_metadata_request *body = request->body;
+    return body->allow_auto_topic_creation &&
+           kl_config_bool(kl_request_config(request), KL_SET_AUTO_CREATE_TOPICS_ENABLE);
+}
+
+static bool may_create(const struct kl_request *request, struct kl_str name)
+{
+    return kl_request_may_quietly(request, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME) ||
+           kl_request_may(request, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name);
+}
+
+/* UNKNOWN_TOPIC_OR_PARTITION for a topic that is missing, and that could be created if wanted. */
+static enum kl_wire_error check_name(const struct kl_request *request, struct kl_str name)
+{
+    if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, name)) {
+        return KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
+    }
+    if (kl_image_topic(kl_request_image(request), name)) {
+        return KL_WIRE_NONE;
+    }
+    if (wants_creation(request) && !may_create(request, name)) {
+        return KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
+    }
+    return kl_topic_name_fault(name) ? KL_WIRE_INVALID_TOPIC_EXCEPTION
+                                     : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+}
+
+/* As in Kafka, one id in a request makes its names count for nothing. */
+static void name_listed_topics(struct lookup *lookup, bool by_id)
+{
+    const struct kl_metadata_request *body = lookup->request->body;
+    struct kl_map seen = { 0 };
+    KL_EACH(asked, body->topics) {
+        const struct kl_bytes key =
+            by_id ? KL_BYTES_OF(asked->topic_id) : kl_str_bytes(asked->name);
+        if (kl_map_put(&seen, key, asked)) {
+            continue;
+        }
+        if (!by_id) {
+            add_topic(lookup, asked->name, asked->topic_id,
+                      check_name(lookup->request, asked->name));
+        } else if (!kl_uuid_is_zero(asked->topic_id)) {
+            name_topic_by_id(lookup, asked->topic_id);
+        }
+    }
+    kl_map_fini(&seen);
+}
+
+static void refuse_as_invalid(struct lookup *lookup)
+{
+    const struct kl_metadata_request *body = lookup->request->body;
+    KL_EACH(asked, body->topics) {
+        add_topic(lookup, asked->name.data ? asked->name : KL_STR(""), asked->topic_id,
+                  KL_WIRE_INVALID_REQUEST);
+    }
+    lookup->response.error_code = KL_WIRE_INVALID_REQUEST;
+    kl_request_finish(lookup->request, &lookup->response);
+}
+
+void kl_api_metadata(struct kl_request *request)
+{
+    const struct kl_metadata_request *body = request->body;
+    struct lookup *lookup = kl_arena_alloc(request->arena, sizeof(*lookup));
+    *lookup = (struct lookup){ .request = request, .response = kl_metadata_response_defaults };
+
+    if (body->topics.is_null || (request->version == 0 && body->topics.count == 0)) {
+        name_all_topics(lookup);
+        finish(lookup);
+        return;
+    }
+    bool has_id = false;
+    bool lacks_name = false;
+    KL_EACH(asked, body->topics) {
+        has_id |= !kl_uuid_is_zero(asked->topic_id);
+        lacks_name |= !asked->name.data;
+    }
+    if (has_id ? request->version < FIRST_VERSION_WITH_LOOKUP_BY_ID : lacks_name) {
+        refuse_as_invalid(lookup);
+        return;
+    }
+    name_listed_topics(lookup, has_id);
+    if (!wants_creation(request) ||
+        !kl_auto_create(request, lookup->response.topics, finish, lookup)) {
+        finish(lookup);
+    }
+}

@@ -1,0 +1,44 @@
+#include "placement.h"
+
+const struct kl_node_endpoint *kl_placement_endpoint(const struct kl_image *image,
+                                                     struct kl_str listener, int32_t broker_id)
+{
+    const struct kl_node_image *broker = kl_image_broker(image, broker_id);
+    return broker ? kl_node_image_endpoint(broker, listener) : NULL;
+}
+
+static bool is_reachable(const struct kl_node_image *broker, struct kl_str listener)
+{
+    return broker && !broker->fenced && kl_node_image_endpoint(broker, listener);
+}
+
+int32_t kl_placement_controller(const struct kl_request *request, const struct kl_image *image)
+{
+    /* The client has just reached this broker, so that is the best choice unless it is leaving. */
+    int32_t chosen = -1;
+    int chosen_merit = 0;
+    KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
+        const int merit =
+            1 + (broker->id == request->services->node_id) + 2 * kl_broker_is_active(broker);
+        if (merit > chosen_merit && is_reachable(broker, request->listener)) {
+            chosen = broker->id;
+            chosen_merit = merit;
+        }
+    }
+    return chosen;
+}
+
+struct kl_i32_array kl_placement_offline_replicas(const struct kl_request *request,
+                                                  const struct kl_image *image,
+                                                  const struct kl_partition_image *partition)
+{
+    struct kl_i32_array offline = { 0 };
+    KL_EACH(id, partition->replicas) {
+        const struct kl_node_image *broker = kl_image_broker(image, *id);
+        if (!is_reachable(broker, request->listener) ||
+            !kl_broker_has_online_directory(broker, kl_partition_image_directory(partition, *id))) {
+            *kl_i32_push(request->arena, &offline) = *id;
+        }
+    }
+    return offline;
+}

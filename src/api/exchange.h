@@ -1,0 +1,25 @@
+/* A request as the dispatcher, the reply path and forwarding know it.
+ * Threads: the connection's loop. */
+#pragma once
+
+#include "klamm/api/request.h"
+#include "klamm/net/call.h"
+#include "table.h"
+
+struct kl_exchange {
+    struct kl_request request;
+    const struct kl_route *route;
+    int32_t correlation_id;
+    struct kl_bytes frame;       /* Header and body as they arrived. */
+    struct kl_request *envelope; /* The Envelope that carried it, which its reply goes into. */
+};
+
+static inline struct kl_exchange *kl_exchange_of(struct kl_request *request)
+{
+    return KL_CONTAINER_OF(request, struct kl_exchange, request);
+}
+
+/* Finds the route for exchange->frame and decodes it. KL_UNSUPPORTED for an API or version that
+ * is not served, KL_INVALID for a malformed frame, and KL_LIMIT for one that lists too much. The
+ * correlation id and the route, if any, are set even then. */
+KL_MUST_USE enum kl_status kl_exchange_decode(struct kl_exchange *exchange, struct kl_error *error);

@@ -1,0 +1,103 @@
+/* The broker's half of forwarding: a client's request goes to the controller in an Envelope. */
+#include "exchange.h"
+#include "klamm/cluster/calls.h"
+#include "klamm/protocol/frame.h"
+
+/* Within the 30 seconds after which clients give up by default, so that they hear why. */
+#define TIMEOUT_MS 25000
+
+struct forwarding {
+    struct kl_request *request;
+    void (*on_answered)(struct kl_request *, void *, void *, enum kl_wire_error);
+    void *arg;
+};
+
+/* Decoding the answer, rather than relaying its bytes, lets it be counted and throttled. */
+static void *decode_answer(struct kl_request *request, struct kl_bytes answer)
+{
+    const struct kl_api_schema *schema = kl_exchange_of(request)->route->api->schema;
+    struct kl_decoder decoder = {
+        .rest = kl_arena_bytes(request->arena, answer),
+        .arena = request->arena,
+    };
+    void *response = kl_arena_alloc(request->arena, schema->response.size);
+    int32_t correlation_id;
+    const bool is_sound =
+        kl_decode_response_header(&decoder, schema, request->version, &correlation_id) &&
+        kl_decode(&decoder, &schema->response, request->version, response);
+    return is_sound ? response : NULL;
+}
+
+static void on_reply(void *arg, enum kl_status status, struct kl_bytes answer)
+{
+    const struct forwarding *forwarding = arg;
+    struct kl_request *request = forwarding->request;
+    void *response = status == KL_OK ? decode_answer(request, answer) : NULL;
+
+    enum kl_wire_error error = KL_WIRE_UNKNOWN_SERVER_ERROR;
+    if (response) {
+        error = KL_WIRE_NONE;
+    } else if (status == KL_TIMEOUT || status == KL_CLOSED || status == KL_LIMIT) {
+        error = KL_WIRE_REQUEST_TIMED_OUT;
+    } else if (status == KL_UNSUPPORTED) {
+        error = KL_WIRE_UNSUPPORTED_VERSION;
+    }
+    forwarding->on_answered(request, forwarding->arg, response, error);
+}
+
+static struct kl_bytes address_of(const struct kl_ip *ip)
+{
+    const size_t size = kl_ip_is_v4(ip) ? sizeof(uint32_t) : sizeof(ip->bytes);
+    return (struct kl_bytes){ ip->bytes + sizeof(ip->bytes) - size, size };
+}
+
+static void send_frame(struct kl_bytes frame, struct forwarding how)
+{
+    struct kl_request *request = how.request;
+    struct forwarding *forwarding = kl_arena_alloc(request->arena, sizeof(*forwarding));
+    *forwarding = how;
+    const struct kl_cluster_forward forward = {
+        .request = frame,
+        .principal_type = request->principal.type,
+        .principal_name = request->principal.name,
+        .client_address = address_of(&kl_call_peer(request->call)->ip),
+        .timeout_ms = TIMEOUT_MS,
+        .on_reply = on_reply,
+        .arg = forwarding,
+    };
+    kl_cluster_forward(request->services->cluster, &forward);
+}
+
+static void relay(struct kl_request *request, void *arg, void *response, enum kl_wire_error error)
+{
+    (void)arg;
+    const struct kl_api *api = kl_exchange_of(request)->route->api;
+    if (response) {
+        kl_request_finish(request, response);
+    } else if (error == KL_WIRE_UNSUPPORTED_VERSION) {
+        kl_request_hang_up(request, "the controller does not serve %s version %d",
+                           api->schema->name, request->version);
+    } else {
+        kl_route_find(KL_ON_CONTROLLER, api->schema->key)->api->refuse(request, error);
+    }
+}
+
+void kl_request_forward(struct kl_request *request)
+{
+    send_frame(kl_exchange_of(request)->frame, (struct forwarding){ request, relay, NULL });
+}
+
+void kl_request_ask_controller(struct kl_request *request, const void *body,
+                               void (*on_answered)(struct kl_request *, void *, void *,
+                                                   enum kl_wire_error),
+                               void *arg)
+{
+    const struct kl_exchange *exchange = kl_exchange_of(request);
+    const struct kl_api_schema *schema = exchange->route->api->schema;
+    struct kl_buf frame = { 0 };
+    kl_encode_request_header(&frame, schema, request->version, exchange->correlation_id,
+                             request->client_id);
+    kl_encode_buf(&frame, &schema->request, request->version, body);
+    send_frame(kl_buf_bytes(&frame), (struct forwarding){ request, on_answered, arg });
+    kl_buf_fini(&frame);
+}

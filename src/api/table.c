@@ -1,0 +1,104 @@
+#include "table.h"
+
+#include "klamm/api/dispatch.h"
+#include "meter.h"
+
+#define MAX_ROUTES 128
+
+#define FAMILY(name) extern const struct kl_api kl_##name##_apis[];
+KL_API_FAMILIES
+#undef FAMILY
+
+static const struct kl_api *const families[] = {
+#define FAMILY(name) kl_##name##_apis,
+    KL_API_FAMILIES
+#undef FAMILY
+};
+
+struct table {
+    struct kl_route routes[MAX_ROUTES]; /* Sorted by key. */
+    size_t count;
+};
+
+static struct table broker_table;
+static struct table controller_table;
+
+static struct table *table_of(enum kl_api_listener listener)
+{
+    return listener == KL_ON_BROKER ? &broker_table : &controller_table;
+}
+
+/* Where the key's route is, or belongs. */
+static size_t position_of(const struct table *table, int16_t key)
+{
+    size_t low = 0;
+    for (size_t high = table->count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (table->routes[middle].api->schema->key < key) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+const struct kl_route *kl_route_find(enum kl_api_listener listener, int16_t key)
+{
+    const struct table *table = table_of(listener);
+    const size_t position = position_of(table, key);
+    const struct kl_route *route = &table->routes[position];
+    return position < table->count && route->api->schema->key == key ? route : NULL;
+}
+
+struct kl_routes kl_routes_of(enum kl_api_listener listener)
+{
+    return (struct kl_routes){ table_of(listener)->routes, table_of(listener)->count };
+}
+
+static void add_route(enum kl_api_listener listener, const struct kl_api *api,
+                      void (*handle)(struct kl_request *))
+{
+    struct table *table = table_of(listener);
+    KL_ASSERT(table->count < MAX_ROUTES && !kl_route_find(listener, api->schema->key));
+    KL_ASSERT(kl_versions_have(api->schema->versions, api->versions.min) &&
+              kl_versions_have(api->schema->versions, api->versions.max));
+
+    const size_t position = position_of(table, api->schema->key);
+    struct kl_route *route = &table->routes[position];
+    memmove(route + 1, route, (table->count++ - position) * sizeof(*route));
+    *route = (struct kl_route){ api, handle, kl_api_meter_new(api->schema, listener) };
+}
+
+static void add_served(const struct kl_api *api)
+{
+    if (api->listeners & KL_ON_BROKER) {
+        add_route(KL_ON_BROKER, api, api->handle);
+    }
+    if (api->listeners & KL_ON_CONTROLLER) {
+        add_route(KL_ON_CONTROLLER, api, api->handle);
+    }
+}
+
+static void add_forwarded(const struct kl_api *api)
+{
+    if (api->is_forwarded && !kl_route_find(KL_ON_BROKER, api->schema->key)) {
+        KL_ASSERT(api->refuse);
+        add_route(KL_ON_BROKER, api, kl_request_forward);
+    }
+}
+
+static void each_row(void (*visit)(const struct kl_api *))
+{
+    for (size_t i = 0; i < KL_COUNT_OF(families); i++) {
+        for (const struct kl_api *api = families[i]; api->schema; api++) {
+            visit(api);
+        }
+    }
+}
+
+void kl_api_init(void)
+{
+    each_row(add_served);
+    each_row(add_forwarded);
+}
