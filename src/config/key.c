@@ -127,7 +127,11 @@ static struct nearest start_search(struct kl_str given)
 
 static void consider(struct nearest *nearest, const char *name)
 {
-    if (name && nearest->given.size <= MAX_NAME_BYTES) {
+    if (!name || nearest->given.size > MAX_NAME_BYTES) {
+        return;
+    }
+    const size_t size = strlen(name);
+    if (KL_MAX(size, nearest->given.size) - KL_MIN(size, nearest->given.size) < nearest->distance) {
         const size_t measured = distance(nearest->given, name);
         if (measured < nearest->distance) {
             nearest->name = name;
@@ -136,25 +140,20 @@ static void consider(struct nearest *nearest, const char *name)
     }
 }
 
-static struct nearest find_nearest(struct kl_str name)
+const char *kl_key_nearest(struct kl_str name)
 {
     struct nearest nearest = start_search(name);
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
         const struct kl_setting_row *row = kl_setting_row(id);
         if (row->topic_name && kl_str_is(name, row->topic_name)) {
-            return (struct nearest){ .name = row->name };
+            return row->name;
         }
         consider(&nearest, row->topic_only ? NULL : row->name);
     }
     for (size_t i = 0; i < KL_COUNT_OF(kafka_keys); i++) {
         consider(&nearest, kafka_keys[i].name);
     }
-    return nearest;
-}
-
-const char *kl_key_nearest(struct kl_str name)
-{
-    return find_nearest(name).name;
+    return nearest.name;
 }
 
 const char *kl_key_nearest_topic(struct kl_str name)
@@ -169,13 +168,13 @@ const char *kl_key_nearest_topic(struct kl_str name)
 
 static enum kl_status check_slip(struct kl_str name, struct kl_error *error)
 {
-    const struct nearest nearest = find_nearest(name);
-    const struct kl_kafka_key *meant = find_kafka_key(kl_str_from(nearest.name));
-    if (meant && meant->harmless && nearest.distance <= MAX_SLIP_DISTANCE) {
-        return kl_fail(error, KL_INVALID, "unknown, and too like %s to be ignored safely",
-                       meant->name);
+    struct nearest nearest = { .given = name, .distance = MAX_SLIP_DISTANCE + 1 };
+    for (size_t i = 0; i < KL_COUNT_OF(kafka_keys); i++) {
+        consider(&nearest, kafka_keys[i].harmless ? kafka_keys[i].name : NULL);
     }
-    return KL_OK;
+    return nearest.name ? kl_fail(error, KL_INVALID,
+                                  "unknown, and too like %s to be ignored safely", nearest.name)
+                        : KL_OK;
 }
 
 enum kl_status kl_key_check_ignorable(const struct kl_key *key, struct kl_str value,

@@ -1,0 +1,21 @@
+/* A resource's stored configs in the form that klamm/config takes.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/config/properties.h"
+#include "klamm/metadata/image.h"
+
+/* The array lives in arena, and its text in the image. config may be NULL. */
+static inline struct kl_properties kl_config_image_properties(const struct kl_config_image *config,
+                                                              struct kl_arena *arena)
+{
+    if (!config) {
+        return (struct kl_properties){ 0 };
+    }
+    struct kl_property *items = KL_ARENA_ARRAY(arena, struct kl_property, config->entries.count);
+    size_t count = 0;
+    KL_TREE_EACH(struct kl_config_entry_image, entry, &config->entries) {
+        items[count++] = (struct kl_property){ .key = entry->name, .value = entry->value };
+    }
+    return (struct kl_properties){ items, count };
+}

@@ -1,0 +1,228 @@
+#include "http.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "http_connections.h"
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+#include "klamm/metrics/metrics.h"
+#include "klamm/net/address.h"
+
+/* Beyond the first, connections wait in the backlog. The second keeps one address from using
+ * them all up, and so failing the health checks of another. */
+#define MAX_CONNECTIONS 64U
+#define MAX_CONNECTIONS_PER_IP 32U
+#define IDLE_TIMEOUT_S 10U
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+struct kl_http {
+    struct kl_http_options options;
+    struct MHD_Daemon *daemon;
+};
+
+struct page {
+    const char *path;
+    const char *content_type;
+    unsigned (*write)(const struct kl_http *http, struct kl_buf *body); /* Returns the status. */
+};
+
+static unsigned write_metrics(const struct kl_http *http, struct kl_buf *body)
+{
+    (void)http;
+    kl_metrics_scrape(body);
+    return MHD_HTTP_OK;
+}
+
+static unsigned write_health(const struct kl_http *http, struct kl_buf *body)
+{
+    (void)http;
+    kl_buf_printf(body, "ok\n");
+    return MHD_HTTP_OK;
+}
+
+static unsigned write_readiness(const struct kl_http *http, struct kl_buf *body)
+{
+    const char *reason = http->options.why_unready(http->options.arg);
+    kl_buf_printf(body, "%s\n", reason ? reason : "ready");
+    return reason ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+}
+
+static unsigned write_connections(const struct kl_http *http, struct kl_buf *body)
+{
+    kl_http_describe_connections(http->options.broker_net, http->options.controller_net, body);
+    return MHD_HTTP_OK;
+}
+
+static const struct page pages[] = {
+    { "/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics },
+    { "/healthz", PLAIN_TEXT, write_health },
+    { "/readyz", PLAIN_TEXT, write_readiness },
+    { "/connections", "application/json", write_connections },
+};
+
+static unsigned write_not_found(const struct kl_http *http, struct kl_buf *body)
+{
+    (void)http;
+    kl_buf_printf(body, "There is no such page. Try:\n");
+    for (size_t i = 0; i < KL_COUNT_OF(pages); i++) {
+        kl_buf_printf(body, "%s\n", pages[i].path);
+    }
+    return MHD_HTTP_NOT_FOUND;
+}
+
+static unsigned write_bad_method(const struct kl_http *http, struct kl_buf *body)
+{
+    (void)http;
+    kl_buf_printf(body, "Only GET and HEAD are served.\n");
+    return MHD_HTTP_METHOD_NOT_ALLOWED;
+}
+
+static struct page find_page(const char *path)
+{
+    for (size_t i = 0; i < KL_COUNT_OF(pages); i++) {
+        if (strcmp(pages[i].path, path) == 0) {
+            return pages[i];
+        }
+    }
+    return (struct page){ .content_type = PLAIN_TEXT, .write = write_not_found };
+}
+
+static enum MHD_Result respond(const struct kl_http *http, struct MHD_Connection *connection,
+                               struct page page)
+{
+    struct kl_buf body = { 0 };
+    const unsigned status = page.write(http, &body);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_FREE);
+    if (!response) {
+        kl_buf_fini(&body);
+        return MHD_NO;
+    }
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, page.content_type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    const enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* The library calls once for the headers, once for each piece of a body, and once at the end.
+ * Answering any earlier would close the connection. */
+static enum MHD_Result on_request(void *http, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_size, void **state)
+{
+    (void)version;
+    (void)upload;
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
+        return respond(http, connection,
+                       (struct page){ .content_type = PLAIN_TEXT, .write = write_bad_method });
+    }
+    if (!*state || *upload_size > 0) {
+        *state = http;
+        *upload_size = 0;
+        return MHD_YES;
+    }
+    return respond(http, connection, find_page(path));
+}
+
+/* Returns the socket, or -1 with errno set. */
+static int listen_on(const struct addrinfo *address)
+{
+    const int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0) {
+        return -1;
+    }
+    const int on = 1;
+    const int off = 0;
+    (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    if (address->ai_family == AF_INET6) {
+        (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    }
+    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0) {
+        return fd;
+    }
+    const int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static enum kl_status open_socket(const char *host, uint16_t port, int *fd, struct kl_error *error)
+{
+    char service[8];
+    (void)snprintf(service, sizeof(service), "%u", port);
+    const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+    struct addrinfo *found;
+    const int failure = getaddrinfo(host, service, &hints, &found);
+    if (failure != 0) {
+        return kl_fail(error, KL_NOT_FOUND, "cannot resolve %s: %s", host, gai_strerror(failure));
+    }
+    /* A name means its IPv4 address if it has one, as it does for a Kafka listener. */
+    const struct addrinfo *chosen = found;
+    while (chosen->ai_family != AF_INET && chosen->ai_next) {
+        chosen = chosen->ai_next;
+    }
+    *fd = listen_on(chosen);
+    const int cause = errno;
+    freeaddrinfo(found);
+    return *fd >= 0 ? KL_OK : kl_fail_errno(error, cause, "cannot listen on %s:%u", host, port);
+}
+
+static void announce(int fd)
+{
+    struct sockaddr_storage bound;
+    socklen_t size = sizeof(bound);
+    if (getsockname(fd, (struct sockaddr *)&bound, &size) == 0) {
+        uint16_t port;
+        const struct kl_ip ip = kl_ip_from_sockaddr((struct sockaddr *)&bound, &port);
+        char host[KL_IP_TEXT_SIZE];
+        KL_INFO(SERVER, kl_ip_is_v4(&ip) ? "serving HTTP on %s:%u" : "serving HTTP on [%s]:%u",
+                kl_ip_format(&ip, host), port);
+    }
+}
+
+enum kl_status kl_http_open(const struct kl_http_options *options, struct kl_http **http,
+                            struct kl_error *error)
+{
+    const struct kl_host_port address = options->address;
+    int fd = -1;
+    enum kl_status status =
+        open_socket(*address.host ? address.host : "::", address.port, &fd, error);
+    if (status != KL_OK && !*address.host) {
+        status = open_socket("0.0.0.0", address.port, &fd, error); /* The machine lacks IPv6. */
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "klamm.http.listener");
+        return status;
+    }
+    struct kl_http *opened = KL_NEW(struct kl_http);
+    opened->options = *options;
+    opened->daemon = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, opened,
+        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_IP, MHD_OPTION_CONNECTION_TIMEOUT,
+        IDLE_TIMEOUT_S, MHD_OPTION_END);
+    if (!opened->daemon) {
+        free(opened);
+        return kl_fail(error, KL_IO, "klamm.http.listener: cannot start the HTTP thread");
+    }
+    announce(fd);
+    *http = opened;
+    return KL_OK;
+}
+
+void kl_http_close(struct kl_http *http)
+{
+    if (http) {
+        MHD_stop_daemon(http->daemon);
+        free(http);
+    }
+}

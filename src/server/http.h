@@ -1,0 +1,30 @@
+/* The operator's HTTP endpoint: /metrics, /healthz, /readyz and /connections. It has a thread of
+ * its own, from which it calls on the loops, so they must run for as long as it is open.
+ * Threads: any that is neither a loop's nor a worker. */
+#pragma once
+
+#include "klamm/base/status.h"
+#include "klamm/config/node.h"
+
+struct kl_http;
+struct kl_net;
+
+struct kl_http_options {
+    struct kl_host_port address;
+
+    /* Either may be NULL. */
+    struct kl_net *broker_net;
+    struct kl_net *controller_net;
+
+    /* NULL when the node can serve its clients, or else a few constant words on why it cannot.
+     * Runs on the HTTP thread. */
+    const char *(*why_unready)(void *arg);
+    void *arg;
+};
+
+/* Binds the address and starts to serve. */
+KL_MUST_USE enum kl_status kl_http_open(const struct kl_http_options *options,
+                                        struct kl_http **http, struct kl_error *error);
+
+/* Waits for the request in hand. Harmless on NULL. */
+void kl_http_close(struct kl_http *http);

@@ -1,0 +1,15 @@
+/* Keeps the published settings in step with the dynamic values in the metadata.
+ * Threads: the control loop. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "klamm/base/cell.h"
+
+struct kl_image;
+
+/* If this node's or the cluster's dynamic values differ between the images, publishes a new
+ * version in settings and returns true; the caller then tells the parts that do not read the
+ * cell as they go. before is NULL for the first image. */
+bool kl_reconfigure(struct kl_cell *settings, const struct kl_image *before,
+                    const struct kl_image *after);
