@@ -62,4 +62,10 @@ foreach area : [
   endif
 endforeach
 
+executable('klamm', cli_sources,
+  c_args: '-DKL_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: server_dep,
+  install: true,
+)
+
 subdir('tests/unit')

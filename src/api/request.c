@@ -17,7 +17,8 @@ const struct kl_config *kl_request_config(const struct kl_request *request)
 
 const struct kl_image *kl_request_image(const struct kl_request *request)
 {
-    return kl_cell_peek(request->services->image);
+    const struct kl_services *services = request->services;
+    return kl_cell_peek(request->is_on_controller ? services->controller_image : services->image);
 }
 
 static void count_request(const struct kl_exchange *exchange)

@@ -9,17 +9,19 @@
 struct kl_services {
     int32_t node_id;
     struct kl_cell *config; /* Of struct kl_config. */
-    struct kl_cell *image;  /* Of struct kl_image: the broker's, or else the controller's. */
     struct kl_workers *workers;
+    struct kl_store *store;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
 
     /* A broker's. */
+    struct kl_cell *image; /* Of struct kl_image. */
+    struct kl_net *net;
     struct kl_cluster *cluster;
-    struct kl_store *store;
     struct kl_replicas *replicas;
     struct kl_groups *groups;
 
     /* A controller's. */
+    struct kl_cell *controller_image; /* What the quorum has committed. */
     struct kl_quorum *quorum;
     struct kl_controller *controller;
 };

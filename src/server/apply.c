@@ -1,0 +1,79 @@
+/* Moves the running parts to new settings. */
+#include <stdio.h>
+
+#include "klamm/base/logging.h"
+#include "klamm/base/workers.h"
+#include "klamm/log/store.h"
+#include "klamm/metadata/image.h"
+#include "klamm/net/server.h"
+#include "klamm/replica/replicas.h"
+#include "parts.h"
+#include "reconfigure.h"
+
+size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config)
+{
+    const size_t wanted = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);
+    KL_ASSERT(wanted <= KL_COUNT_OF(server->processors));
+    while (server->processor_count < wanted) {
+        char name[32];
+        (void)snprintf(name, sizeof(name), "processor-%zu", server->processor_count);
+        struct kl_loop *loop = kl_loop_new(name);
+        kl_loop_start(loop);
+        server->processors[server->processor_count++] = loop;
+    }
+    return wanted;
+}
+
+static void apply_to_nets(const struct kl_server *server, struct kl_config *config)
+{
+    if (server->broker_net) {
+        kl_net_apply(server->broker_net, config);
+    }
+    if (server->controller_net) {
+        kl_net_apply(server->controller_net, config);
+    }
+}
+
+static void apply_config(struct kl_server *server)
+{
+    const struct kl_services *services = &server->services;
+    struct kl_config *config = kl_cell_peek(services->config);
+    const struct kl_store_config store_config = kl_store_config_of(config);
+    kl_store_configure(services->store, &store_config);
+    kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
+    apply_to_nets(server, config);
+    if (server->node->is_broker) {
+        const size_t count = kl_server_add_processors(server, config);
+        kl_net_set_loops(server->broker_net, server->processors, count);
+        kl_replicas_configure(services->replicas);
+    }
+}
+
+void kl_server_follow_image(struct kl_server *server, const struct kl_image *old_image,
+                            const struct kl_image *new_image)
+{
+    if (kl_events_has(server->events, KL_EVENT_STOP)) {
+        return;
+    }
+    if (kl_reconfigure(server->services.config, old_image, new_image)) {
+        apply_config(server);
+    }
+    if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
+        return;
+    }
+    if (server->broker_net) {
+        kl_net_apply_image(server->broker_net, new_image);
+    }
+    if (server->controller_net) {
+        kl_net_apply_image(server->controller_net, new_image);
+    }
+}
+
+void kl_server_reload(void *arg)
+{
+    const struct kl_server *server = arg;
+    KL_INFO(SERVER, "rereading key stores on SIGHUP");
+    struct kl_config *config = kl_cell_acquire(server->services.config);
+    apply_to_nets(server, config);
+    kl_config_release(config);
+}

@@ -1,0 +1,209 @@
+/* The parts of a broker: its link to the controller, its partitions, its coordinators, and their
+ * listeners. */
+#include <pthread.h>
+
+#include "klamm/api/dispatch.h"
+#include "klamm/base/logging.h"
+#include "klamm/cluster/link.h"
+#include "klamm/group/groups.h"
+#include "klamm/log/store.h"
+#include "klamm/net/server.h"
+#include "klamm/replica/replicas.h"
+#include "parts.h"
+
+/* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */
+#define HAND_OVER_MS 15000
+
+#define DRAIN_MS 500
+
+static void on_caught_up(void *arg)
+{
+    const struct kl_server *server = arg;
+    kl_events_raise(server->events, KL_EVENT_CAUGHT_UP);
+}
+
+static void on_unfenced(void *arg)
+{
+    const struct kl_server *server = arg;
+    kl_events_raise(server->events, KL_EVENT_UNFENCED);
+}
+
+static void on_replicas_stopped(void *arg)
+{
+    const struct kl_server *server = arg;
+    kl_events_raise(server->events, KL_EVENT_REPLICAS_STOPPED);
+}
+
+static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
+                     const struct kl_image *new_image)
+{
+    kl_server_follow_image(KL_CONTAINER_OF(subscriber, struct kl_server, subscriber), old_image,
+                           new_image);
+}
+
+static void make_services(struct kl_server *server)
+{
+    struct kl_services *services = &server->services;
+    const struct kl_replicas_options replicas = {
+        .control = server->control,
+        .processors = server->processors,
+        .processor_count = server->processor_count,
+        .workers = services->workers,
+        .config = services->config,
+        .store = services->store,
+        .cluster = services->cluster,
+        .net = server->broker_net,
+    };
+    services->replicas = kl_replicas_new(&replicas);
+
+    const struct kl_coordinator_host host = {
+        .control = server->control,
+        .processors = server->processors,
+        .processor_count = server->processor_count,
+        .configs = services->config,
+        .cluster = services->cluster,
+        .replicas = services->replicas,
+    };
+    services->groups = kl_groups_new(&host);
+}
+
+enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *error)
+{
+    struct kl_services *services = &server->services;
+    const struct kl_cluster_options cluster = {
+        .loop = server->control,
+        .workers = services->workers,
+        .config = services->config,
+        .store = services->store,
+        .on_caught_up = on_caught_up,
+        .on_unfenced = on_unfenced,
+        .on_failed = kl_server_on_failed,
+        .arg = server,
+    };
+    services->cluster = kl_cluster_new(&cluster);
+    services->image = kl_cluster_images(services->cluster);
+
+    const struct kl_net_options net = {
+        .role = KL_NET_BROKER,
+        .config = server->initial_config,
+        .loops = server->processors,
+        .loop_count = server->processor_count,
+        .workers = services->workers,
+        .image = services->image,
+        .storage_descriptors = kl_store_max_open_files(services->store),
+        .on_call = kl_api_on_broker_call,
+        .arg = services,
+    };
+    const enum kl_status status = kl_net_new(&net, &server->broker_net, error);
+    if (status == KL_OK) {
+        services->net = server->broker_net;
+        make_services(server);
+    }
+    return status;
+}
+
+/* On a thread of its own, since recovery may take minutes and needs all the workers. */
+static void *load_logs(void *arg)
+{
+    const struct kl_server *server = arg;
+    struct kl_error error;
+    const enum kl_status status = kl_store_load(server->services.store, &error);
+    if (status == KL_OK) {
+        kl_events_raise(server->events, KL_EVENT_LOGS_LOADED);
+    } else if (status != KL_CANCELLED) {
+        kl_events_fail(server->events, error.message);
+    }
+    return NULL;
+}
+
+static void join_cluster(void *arg)
+{
+    const struct kl_server *server = arg;
+    kl_cluster_start(server->services.cluster, server->broker_net, server->controller_net);
+}
+
+/* The settings come first, since logs are cleaned up by them. */
+static void take_up_partitions(void *arg)
+{
+    struct kl_server *server = arg;
+    server->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
+    kl_cluster_subscribe(server->services.cluster, &server->subscriber);
+    kl_replicas_start(server->services.replicas);
+    kl_groups_start(server->services.groups);
+    kl_cluster_unfence(server->services.cluster);
+}
+
+/* False if the node must stop instead. */
+static bool await(const struct kl_server *server, enum kl_event event)
+{
+    kl_events_wait(server->events, event | KL_EVENT_STOP);
+    return !kl_events_has(server->events, KL_EVENT_STOP);
+}
+
+enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *error)
+{
+    kl_loop_call_and_wait(server->control, join_cluster, server);
+
+    /* Recovery changes files, so it waits until the controller has accepted these directories. */
+    if (!await(server, KL_EVENT_CAUGHT_UP)) {
+        return KL_OK;
+    }
+    pthread_t loader;
+    const int result = pthread_create(&loader, NULL, load_logs, server);
+    if (result != 0) {
+        return kl_fail_errno(error, result, "cannot start a thread to load the logs");
+    }
+    const bool is_loaded = await(server, KL_EVENT_LOGS_LOADED);
+    if (!is_loaded) {
+        kl_store_cancel_load(server->services.store);
+    }
+    pthread_join(loader, NULL);
+    if (!is_loaded) {
+        return KL_OK;
+    }
+    kl_loop_call_and_wait(server->control, take_up_partitions, server);
+    kl_store_start(server->services.store);
+    return await(server, KL_EVENT_UNFENCED) ? kl_net_start(server->broker_net, error) : KL_OK;
+}
+
+static void stop_replicas(void *arg)
+{
+    struct kl_server *server = arg;
+    kl_cluster_unsubscribe(&server->subscriber);
+    kl_replicas_stop(server->services.replicas, on_replicas_stopped, server);
+}
+
+void kl_broker_role_stop(struct kl_server *server)
+{
+    const struct kl_services *services = &server->services;
+    if (!server->broker_net) {
+        return;
+    }
+    /* Clients are served until the metadata that they will be sent names other leaders. */
+    if (kl_events_has(server->events, KL_EVENT_UNFENCED) && !kl_events_failure(server->events) &&
+        !kl_cluster_shut_down(services->cluster, HAND_OVER_MS)) {
+        KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
+    }
+    kl_net_stop_accepting(server->broker_net);
+
+    /* Each of these answers the requests that wait on it. */
+    kl_groups_stop(services->groups);
+    kl_loop_call_and_wait(server->control, stop_replicas, server);
+    kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
+    kl_cluster_stop(services->cluster);
+
+    kl_net_stop(server->broker_net, DRAIN_MS);
+}
+
+void kl_broker_role_free(struct kl_server *server)
+{
+    const struct kl_services *services = &server->services;
+    if (server->broker_net) {
+        kl_groups_free(services->groups);
+        kl_replicas_free(services->replicas);
+        kl_net_free(server->broker_net);
+    }
+    if (services->cluster) {
+        kl_cluster_free(services->cluster);
+    }
+}

@@ -1,0 +1,96 @@
+/* The parts of a controller: the quorum, the state machine, and their listeners. */
+#include "klamm/api/dispatch.h"
+#include "klamm/controller/controller.h"
+#include "klamm/net/server.h"
+#include "klamm/quorum/quorum.h"
+#include "parts.h"
+
+#define DRAIN_MS 200
+
+static void on_image(void *arg, const struct kl_image *old_image, const struct kl_image *new_image)
+{
+    kl_server_follow_image(arg, old_image, new_image);
+}
+
+enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
+{
+    struct kl_services *services = &server->services;
+    const struct kl_quorum_options quorum = {
+        .loop = server->control,
+        .workers = services->workers,
+        .config = server->initial_config,
+        .store = services->store,
+        /* A node with both roles takes its settings from the broker's image. */
+        .on_image = server->node->is_broker ? NULL : on_image,
+        .on_failed = kl_server_on_failed,
+        .arg = server,
+    };
+    const enum kl_status status = kl_quorum_open(&quorum, &services->quorum, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    services->controller_image = kl_quorum_images(services->quorum);
+
+    const struct kl_controller_options controller = {
+        .loop = server->control,
+        .workers = services->workers,
+        .config = server->initial_config,
+        .quorum = services->quorum,
+    };
+    services->controller = kl_controller_new(&controller);
+
+    const struct kl_net_options net = {
+        .role = KL_NET_CONTROLLER,
+        .config = server->initial_config,
+        .loops = &server->control,
+        .loop_count = 1,
+        .workers = services->workers,
+        .image = services->controller_image,
+        .on_call = kl_api_on_controller_call,
+        .arg = services,
+    };
+    return kl_net_new(&net, &server->controller_net, error);
+}
+
+static void start(void *arg)
+{
+    struct kl_server *server = arg;
+    if (!server->node->is_broker) {
+        kl_server_follow_image(server, NULL, kl_cell_peek(server->services.controller_image));
+    }
+    kl_controller_start(server->services.controller);
+    kl_quorum_start(server->services.quorum);
+}
+
+enum kl_status kl_controller_role_start(struct kl_server *server, struct kl_error *error)
+{
+    kl_loop_call_and_wait(server->control, start, server);
+    return kl_net_start(server->controller_net, error);
+}
+
+static void stop_controller(void *controller)
+{
+    kl_controller_stop(controller);
+}
+
+void kl_controller_role_stop(struct kl_server *server)
+{
+    if (server->services.quorum) {
+        kl_quorum_stop(server->services.quorum);
+        kl_loop_call_and_wait(server->control, stop_controller, server->services.controller);
+    }
+    if (server->controller_net) {
+        kl_net_stop(server->controller_net, DRAIN_MS);
+    }
+}
+
+void kl_controller_role_free(struct kl_server *server)
+{
+    if (server->controller_net) {
+        kl_net_free(server->controller_net);
+    }
+    if (server->services.quorum) {
+        kl_controller_free(server->services.controller);
+        kl_quorum_free(server->services.quorum);
+    }
+}

@@ -1,0 +1,120 @@
+#include "events.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+
+struct kl_events {
+    int signal_fd;
+    int wake_fd;
+    atomic_uint raised;
+    _Atomic(char *) failure;
+    void (*on_hangup)(void *);
+    void *arg;
+};
+
+enum kl_status kl_events_new(void (*on_hangup)(void *), void *arg, struct kl_events **events,
+                             struct kl_error *error)
+{
+    /* Both become errors from the write that caused them. */
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+
+    sigset_t taken;
+    sigemptyset(&taken);
+    sigaddset(&taken, SIGTERM);
+    sigaddset(&taken, SIGINT);
+    sigaddset(&taken, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &taken, NULL);
+
+    const int signal_fd = signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC);
+    const int wake_fd = signal_fd < 0 ? -1 : eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (wake_fd < 0) {
+        const enum kl_status status = kl_fail_errno(error, errno, "cannot wait for signals");
+        if (signal_fd >= 0) {
+            close(signal_fd);
+        }
+        return status;
+    }
+    *events = KL_NEW(struct kl_events);
+    **events = (struct kl_events){
+        .signal_fd = signal_fd,
+        .wake_fd = wake_fd,
+        .on_hangup = on_hangup,
+        .arg = arg,
+    };
+    return KL_OK;
+}
+
+void kl_events_free(struct kl_events *events)
+{
+    if (events) {
+        close(events->signal_fd);
+        close(events->wake_fd);
+        free(atomic_load(&events->failure));
+        free(events);
+    }
+}
+
+void kl_events_raise(struct kl_events *events, enum kl_event event)
+{
+    atomic_fetch_or(&events->raised, event);
+    eventfd_write(events->wake_fd, 1);
+}
+
+bool kl_events_has(const struct kl_events *events, enum kl_event event)
+{
+    return atomic_load(&events->raised) & event;
+}
+
+void kl_events_fail(struct kl_events *events, const char *message)
+{
+    char *none = NULL;
+    char *copy = kl_strdup(message);
+    if (!atomic_compare_exchange_strong(&events->failure, &none, copy)) {
+        free(copy);
+    }
+    kl_events_raise(events, KL_EVENT_STOP);
+}
+
+const char *kl_events_failure(const struct kl_events *events)
+{
+    return atomic_load(&events->failure);
+}
+
+static void read_signals(struct kl_events *events)
+{
+    struct signalfd_siginfo info;
+    while (read(events->signal_fd, &info, sizeof(info)) == sizeof(info)) {
+        if (kl_events_has(events, KL_EVENT_STOP)) {
+            continue;
+        }
+        if (info.ssi_signo == SIGHUP) {
+            events->on_hangup(events->arg);
+        } else {
+            KL_INFO(SERVER, "stopping on %s", info.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
+            kl_events_raise(events, KL_EVENT_STOP);
+        }
+    }
+}
+
+void kl_events_wait(struct kl_events *events, unsigned wanted)
+{
+    while (!(atomic_load(&events->raised) & wanted)) {
+        struct pollfd watched[] = {
+            { .fd = events->signal_fd, .events = POLLIN },
+            { .fd = events->wake_fd, .events = POLLIN },
+        };
+        eventfd_t wakes;
+        poll(watched, KL_COUNT_OF(watched), -1);
+        eventfd_read(events->wake_fd, &wakes);
+        read_signals(events);
+    }
+}

@@ -1,0 +1,221 @@
+/* The order in which a node comes up and goes down. */
+#include "klamm/server/server.h"
+
+#include <sys/resource.h>
+
+#include "http.h"
+#include "klamm/api/dispatch.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/base/workers.h"
+#include "klamm/cluster/link.h"
+#include "klamm/log/store.h"
+#include "klamm/quorum/quorum.h"
+#include "klamm/replica/replicas.h"
+#include "parts.h"
+
+void kl_server_on_failed(void *arg, const char *message)
+{
+    const struct kl_server *server = arg;
+    kl_events_fail(server->events, message);
+}
+
+static void on_dir_failed(void *arg, size_t dir_index)
+{
+    const struct kl_server *server = arg;
+    if (server->services.replicas) {
+        kl_replicas_on_dir_failed(server->services.replicas, dir_index);
+    }
+}
+
+static void on_start_raised(void *arg, struct kl_log *log)
+{
+    const struct kl_server *server = arg;
+    kl_replicas_on_start_raised(server->services.replicas, log);
+}
+
+static const char *why_unready(void *arg)
+{
+    const struct kl_server *server = arg;
+    if (kl_events_has(server->events, KL_EVENT_STOP)) {
+        return "stopping";
+    }
+    if (!server->node->is_broker) {
+        return kl_quorum_leader_id(server->services.quorum) < 0 ? "the quorum has no leader" : NULL;
+    }
+    if (!kl_events_has(server->events, KL_EVENT_LOGS_LOADED)) {
+        return "loading the logs";
+    }
+    return kl_events_has(server->events, KL_EVENT_SERVING) ? NULL : "waiting for the controller";
+}
+
+/* The soft limit is usually 1024, for the sake of programs that use select(). The JVM raises it
+ * too, so a Kafka operator expects the hard limit to be the one that counts. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static enum kl_status open_store(struct kl_server *server, struct kl_error *error)
+{
+    const struct kl_node_config *node = server->node;
+    const struct kl_store_options options = {
+        .node_id = node->id,
+        .dirs = node->log_dirs.items,
+        .dir_count = node->is_broker ? node->log_dirs.count : 0,
+        .metadata_dir = node->metadata_log_dir,
+        .config = kl_store_config_of(server->initial_config),
+        .workers = server->services.workers,
+        .on_dir_failed = on_dir_failed,
+        .on_start_raised = on_start_raised,
+        .arg = server,
+    };
+    return kl_store_open(&options, &server->services.store, error);
+}
+
+static enum kl_status open_http(struct kl_server *server, struct kl_error *error)
+{
+    const struct kl_http_options options = {
+        .address = server->node->http,
+        .broker_net = server->broker_net,
+        .controller_net = server->controller_net,
+        .why_unready = why_unready,
+        .arg = server,
+    };
+    return options.address.host ? kl_http_open(&options, &server->http, error) : KL_OK;
+}
+
+/* Returns when the node serves, has failed, or has been told to stop. */
+static enum kl_status bring_up(struct kl_server *server, struct kl_error *error)
+{
+    const struct kl_node_config *node = server->node;
+    enum kl_status status = open_store(server, error);
+    if (status == KL_OK && node->is_controller) {
+        status = kl_controller_role_open(server, error);
+    }
+    if (status == KL_OK && node->is_broker) {
+        status = kl_broker_role_open(server, error);
+    }
+    if (status == KL_OK) {
+        status = open_http(server, error);
+    }
+    if (status == KL_OK && node->is_controller) {
+        status = kl_controller_role_start(server, error);
+    }
+    if (status == KL_OK && node->is_broker) {
+        status = kl_broker_role_start(server, error);
+    }
+    return status;
+}
+
+/* The last completions hop between loops and workers, so none can go until all are quiet. */
+static void settle(struct kl_server *server)
+{
+    for (bool has_run = true; has_run;) {
+        kl_workers_drain(server->services.workers);
+        has_run = kl_loop_flush(server->control);
+        for (size_t i = 0; i < server->processor_count; i++) {
+            has_run |= kl_loop_flush(server->processors[i]);
+        }
+    }
+}
+
+static void stop_loops(struct kl_server *server)
+{
+    kl_loop_stop(server->control);
+    kl_loop_join(server->control);
+    for (size_t i = 0; i < server->processor_count; i++) {
+        kl_loop_stop(server->processors[i]);
+        kl_loop_join(server->processors[i]);
+    }
+    settle(server);
+}
+
+static void close_store(struct kl_server *server)
+{
+    const struct kl_services *services = &server->services;
+    const int64_t epoch = services->cluster ? kl_cluster_broker_epoch(services->cluster) : -1;
+    struct kl_error error;
+    if (services->store && kl_store_close(services->store, epoch, &error) != KL_OK) {
+        kl_events_fail(server->events, error.message);
+    }
+    settle(server);
+}
+
+static void take_down(struct kl_server *server)
+{
+    /* First, so that the broker's own hand-over is dealt with by a controller that stays. */
+    if (server->services.quorum) {
+        kl_quorum_hand_over(server->services.quorum);
+    }
+    kl_broker_role_stop(server);
+    kl_controller_role_stop(server);
+    kl_http_close(server->http);
+    stop_loops(server);
+    close_store(server);
+
+    kl_loop_free(server->control);
+    for (size_t i = 0; i < server->processor_count; i++) {
+        kl_loop_free(server->processors[i]);
+    }
+    kl_broker_role_free(server);
+    kl_controller_role_free(server);
+    if (server->services.store) {
+        kl_store_free(server->services.store);
+    }
+    kl_workers_free(server->services.workers);
+    kl_cell_free(server->services.config);
+}
+
+static void run(struct kl_server *server)
+{
+    const int64_t started_ms = kl_monotonic_ms();
+    struct kl_config *config = server->initial_config;
+    server->services = (struct kl_services){
+        .node_id = server->node->id,
+        .config = kl_config_cell_new(kl_config_retain(config)),
+        .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
+    };
+    if (server->node->is_broker) {
+        kl_server_add_processors(server, config);
+    }
+    server->control = kl_loop_new("control");
+    kl_loop_start(server->control);
+
+    struct kl_error error;
+    if (bring_up(server, &error) != KL_OK) {
+        kl_events_fail(server->events, error.message);
+    }
+    if (!kl_events_has(server->events, KL_EVENT_STOP)) {
+        kl_events_raise(server->events, KL_EVENT_SERVING);
+        KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
+                (int)(kl_monotonic_ms() - started_ms));
+    }
+    kl_events_wait(server->events, KL_EVENT_STOP);
+    take_down(server);
+}
+
+enum kl_status kl_server_run(struct kl_config *config, struct kl_error *error)
+{
+    struct kl_server server = { .initial_config = config, .node = kl_config_node(config) };
+    raise_descriptor_limit();
+    kl_api_init();
+
+    enum kl_status status = kl_events_new(kl_server_reload, &server, &server.events, error);
+    if (status == KL_OK) {
+        run(&server);
+        const char *failure = kl_events_failure(server.events);
+        if (failure) {
+            status = kl_fail(error, KL_IO, "%s", failure);
+        } else {
+            KL_INFO(SERVER, "stopped cleanly");
+        }
+    }
+    kl_events_free(server.events);
+    kl_config_release(config);
+    return status;
+}
