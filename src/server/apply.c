@@ -26,11 +26,11 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
 
 static void apply_to_nets(const struct kl_server *server, struct kl_config *config)
 {
-    if (server->broker_net) {
-        kl_net_apply(server->broker_net, config);
+    if (server->services.broker_net) {
+        kl_net_apply(server->services.broker_net, config);
     }
-    if (server->controller_net) {
-        kl_net_apply(server->controller_net, config);
+    if (server->services.controller_net) {
+        kl_net_apply(server->services.controller_net, config);
     }
 }
 
@@ -44,7 +44,7 @@ static void apply_config(struct kl_server *server)
     apply_to_nets(server, config);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);
-        kl_net_set_loops(server->broker_net, server->processors, count);
+        kl_net_set_loops(server->services.broker_net, server->processors, count);
         kl_replicas_configure(services->replicas);
     }
 }
@@ -61,11 +61,11 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
         return;
     }
-    if (server->broker_net) {
-        kl_net_apply_image(server->broker_net, new_image);
+    if (server->services.broker_net) {
+        kl_net_apply_image(server->services.broker_net, new_image);
     }
-    if (server->controller_net) {
-        kl_net_apply_image(server->controller_net, new_image);
+    if (server->services.controller_net) {
+        kl_net_apply_image(server->services.controller_net, new_image);
     }
 }
 

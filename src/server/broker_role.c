@@ -52,7 +52,7 @@ static void make_services(struct kl_server *server)
         .config = services->config,
         .store = services->store,
         .cluster = services->cluster,
-        .net = server->broker_net,
+        .net = server->services.broker_net,
     };
     services->replicas = kl_replicas_new(&replicas);
 
@@ -94,9 +94,8 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         .on_call = kl_api_on_broker_call,
         .arg = services,
     };
-    const enum kl_status status = kl_net_new(&net, &server->broker_net, error);
+    const enum kl_status status = kl_net_new(&net, &server->services.broker_net, error);
     if (status == KL_OK) {
-        services->net = server->broker_net;
         make_services(server);
     }
     return status;
@@ -119,7 +118,8 @@ static void *load_logs(void *arg)
 static void join_cluster(void *arg)
 {
     const struct kl_server *server = arg;
-    kl_cluster_start(server->services.cluster, server->broker_net, server->controller_net);
+    kl_cluster_start(server->services.cluster, server->services.broker_net,
+                     server->services.controller_net);
 }
 
 /* The settings come first, since logs are cleaned up by them. */
@@ -163,7 +163,8 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     }
     kl_loop_call_and_wait(server->control, take_up_partitions, server);
     kl_store_start(server->services.store);
-    return await(server, KL_EVENT_UNFENCED) ? kl_net_start(server->broker_net, error) : KL_OK;
+    return await(server, KL_EVENT_UNFENCED) ? kl_net_start(server->services.broker_net, error)
+                                            : KL_OK;
 }
 
 static void stop_replicas(void *arg)
@@ -176,7 +177,7 @@ static void stop_replicas(void *arg)
 void kl_broker_role_stop(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    if (!server->broker_net) {
+    if (!server->services.broker_net) {
         return;
     }
     /* Clients are served until the metadata that they will be sent names other leaders. */
@@ -184,7 +185,7 @@ void kl_broker_role_stop(struct kl_server *server)
         !kl_cluster_shut_down(services->cluster, HAND_OVER_MS)) {
         KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
     }
-    kl_net_stop_accepting(server->broker_net);
+    kl_net_stop_accepting(server->services.broker_net);
 
     /* Each of these answers the requests that wait on it. */
     kl_groups_stop(services->groups);
@@ -192,16 +193,16 @@ void kl_broker_role_stop(struct kl_server *server)
     kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
     kl_cluster_stop(services->cluster);
 
-    kl_net_stop(server->broker_net, DRAIN_MS);
+    kl_net_stop(server->services.broker_net, DRAIN_MS);
 }
 
 void kl_broker_role_free(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    if (server->broker_net) {
+    if (server->services.broker_net) {
         kl_groups_free(services->groups);
         kl_replicas_free(services->replicas);
-        kl_net_free(server->broker_net);
+        kl_net_free(server->services.broker_net);
     }
     if (services->cluster) {
         kl_cluster_free(services->cluster);

@@ -49,7 +49,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .on_call = kl_api_on_controller_call,
         .arg = services,
     };
-    return kl_net_new(&net, &server->controller_net, error);
+    return kl_net_new(&net, &server->services.controller_net, error);
 }
 
 static void start(void *arg)
@@ -65,7 +65,7 @@ static void start(void *arg)
 enum kl_status kl_controller_role_start(struct kl_server *server, struct kl_error *error)
 {
     kl_loop_call_and_wait(server->control, start, server);
-    return kl_net_start(server->controller_net, error);
+    return kl_net_start(server->services.controller_net, error);
 }
 
 static void stop_controller(void *controller)
@@ -79,15 +79,15 @@ void kl_controller_role_stop(struct kl_server *server)
         kl_quorum_stop(server->services.quorum);
         kl_loop_call_and_wait(server->control, stop_controller, server->services.controller);
     }
-    if (server->controller_net) {
-        kl_net_stop(server->controller_net, DRAIN_MS);
+    if (server->services.controller_net) {
+        kl_net_stop(server->services.controller_net, DRAIN_MS);
     }
 }
 
 void kl_controller_role_free(struct kl_server *server)
 {
-    if (server->controller_net) {
-        kl_net_free(server->controller_net);
+    if (server->services.controller_net) {
+        kl_net_free(server->services.controller_net);
     }
     if (server->services.quorum) {
         kl_controller_free(server->services.controller);

@@ -25,8 +25,6 @@ struct kl_server {
     struct kl_loop *processors[KL_MAX_LOOPS - 1];
     size_t processor_count; /* The control loop's once it runs. It never falls. */
 
-    struct kl_net *broker_net;
-    struct kl_net *controller_net;
     struct kl_http *http;
     struct kl_cluster_subscriber subscriber;
 };

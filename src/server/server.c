@@ -37,9 +37,6 @@ static void on_start_raised(void *arg, struct kl_log *log)
 static const char *why_unready(void *arg)
 {
     const struct kl_server *server = arg;
-    if (kl_events_has(server->events, KL_EVENT_STOP)) {
-        return "stopping";
-    }
     if (!server->node->is_broker) {
         return kl_quorum_leader_id(server->services.quorum) < 0 ? "the quorum has no leader" : NULL;
     }
@@ -81,8 +78,8 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
 {
     const struct kl_http_options options = {
         .address = server->node->http,
-        .broker_net = server->broker_net,
-        .controller_net = server->controller_net,
+        .broker_net = server->services.broker_net,
+        .controller_net = server->services.controller_net,
         .why_unready = why_unready,
         .arg = server,
     };
@@ -148,13 +145,14 @@ static void close_store(struct kl_server *server)
 
 static void take_down(struct kl_server *server)
 {
+    kl_http_close(server->http);
+
     /* First, so that the broker's own hand-over is dealt with by a controller that stays. */
     if (server->services.quorum) {
         kl_quorum_hand_over(server->services.quorum);
     }
     kl_broker_role_stop(server);
     kl_controller_role_stop(server);
-    kl_http_close(server->http);
     stop_loops(server);
     close_store(server);
 

@@ -15,13 +15,14 @@ struct kl_services {
 
     /* A broker's. */
     struct kl_cell *image; /* Of struct kl_image. */
-    struct kl_net *net;
+    struct kl_net *broker_net;
     struct kl_cluster *cluster;
     struct kl_replicas *replicas;
     struct kl_groups *groups;
 
     /* A controller's. */
     struct kl_cell *controller_image; /* What the quorum has committed. */
+    struct kl_net *controller_net;
     struct kl_quorum *quorum;
     struct kl_controller *controller;
 };
