@@ -8,12 +8,6 @@
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 
-/* Base's version cannot walk a member of a const struct. */
-#undef KL_EACH
-#define KL_EACH(item, array)                               \
-    for (__typeof__(&*(array).items) item = (array).items; \
-         (item) && (size_t)((item) - (array).items) < (size_t)(array).count; (item)++)
-
 /* A key that an operator gave. */
 struct kl_given {
     struct kl_property property;

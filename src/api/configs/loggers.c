@@ -1,0 +1,128 @@
+/* Log levels as a config resource. As in Kafka they last until the process ends, and the logger
+ * "root" gives the level of each logger that has none of its own. */
+#include <pthread.h>
+
+#include "configs.h"
+#include "klamm/base/logging.h"
+
+#define ROOT KL_LOGGER_COUNT
+#define SOURCE_LOGGER 6 /* Kafka's code. */
+
+static struct {
+    pthread_mutex_t mutex;
+    bool is_known; /* Whether the rest has been filled in. */
+    enum kl_level root_level;
+    bool has_own_level[KL_LOGGER_COUNT];
+} loggers = { .mutex = PTHREAD_MUTEX_INITIALIZER };
+
+static void lock_loggers(void)
+{
+    pthread_mutex_lock(&loggers.mutex);
+    if (!loggers.is_known) {
+        loggers.is_known = true;
+        loggers.root_level = kl_logger_level(KL_LOGGER_SERVER);
+        for (enum kl_logger logger = 0; logger < KL_LOGGER_COUNT; logger++) {
+            loggers.has_own_level[logger] = kl_logger_level(logger) != loggers.root_level;
+        }
+    }
+}
+
+static const char *name_of(enum kl_logger logger)
+{
+    return logger == ROOT ? "root" : kl_logger_name(logger);
+}
+
+static bool find_logger(struct kl_str name, enum kl_logger *logger)
+{
+    for (*logger = 0; *logger <= ROOT; ++*logger) {
+        if (kl_str_is(name, name_of(*logger))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+struct kl_config_entries kl_loggers_describe(struct kl_arena *arena)
+{
+    struct kl_config_entry *entries = KL_ARENA_ARRAY(arena, struct kl_config_entry, ROOT + 1);
+    lock_loggers();
+    for (enum kl_logger logger = 0; logger <= ROOT; logger++) {
+        const enum kl_level level = logger == ROOT ? loggers.root_level : kl_logger_level(logger);
+        entries[logger] = (struct kl_config_entry){
+            .name = kl_str_from(name_of(logger)),
+            .value = kl_str_from(kl_level_name(level)),
+            .source = (enum kl_source)SOURCE_LOGGER,
+        };
+    }
+    pthread_mutex_unlock(&loggers.mutex);
+    return (struct kl_config_entries){ entries, ROOT + 1 };
+}
+
+struct order {
+    enum kl_logger logger;
+    bool has_level;
+    enum kl_level level;
+};
+
+static struct kl_config_verdict
+parse(const struct kl_incremental_alter_configs_request_config *change, struct order *order,
+      struct kl_arena *arena)
+{
+    order->has_level = change->config_operation == KL_CONFIG_SET;
+    if (!order->has_level && change->config_operation != KL_CONFIG_DELETE) {
+        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST,
+                                 "A log level can only be set or deleted");
+    }
+    if (!find_logger(change->name, &order->logger)) {
+        return kl_config_refusal(arena, KL_WIRE_INVALID_CONFIG, "There is no logger named %.*s",
+                                 KL_STR_ARG(change->name));
+    }
+    if (order->has_level && !kl_level_parse(change->value, &order->level)) {
+        return kl_config_refusal(arena, KL_WIRE_INVALID_CONFIG,
+                                 "The level of %s must be one of TRACE, DEBUG, INFO, WARN, ERROR, "
+                                 "FATAL, not \"%.*s\"",
+                                 name_of(order->logger), KL_STR_ARG(change->value));
+    }
+    if (!order->has_level && order->logger == ROOT) {
+        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST,
+                                 "The root logger's level cannot be deleted");
+    }
+    return (struct kl_config_verdict){ 0 };
+}
+
+static void apply(struct order order)
+{
+    KL_WARN(CONFIG, "the log level of %s is now %s", name_of(order.logger),
+            order.has_level ? kl_level_name(order.level) : "the root's");
+    lock_loggers();
+    if (order.logger == ROOT) {
+        loggers.root_level = order.level;
+    } else {
+        loggers.has_own_level[order.logger] = order.has_level;
+    }
+    for (enum kl_logger logger = 0; logger < KL_LOGGER_COUNT; logger++) {
+        if (!loggers.has_own_level[logger]) {
+            kl_logger_set_level(logger, loggers.root_level);
+        } else if (logger == order.logger) {
+            kl_logger_set_level(logger, order.level);
+        }
+    }
+    pthread_mutex_unlock(&loggers.mutex);
+}
+
+struct kl_config_verdict
+kl_loggers_alter(struct kl_incremental_alter_configs_request_config_array changes,
+                 bool validate_only, struct kl_arena *arena)
+{
+    struct order *orders = KL_ARENA_ARRAY(arena, struct order, changes.count);
+    for (size_t i = 0; i < changes.count; i++) {
+        const struct kl_config_verdict verdict = parse(&changes.items[i], &orders[i], arena);
+        if (verdict.error != KL_WIRE_NONE) {
+            return verdict;
+        }
+    }
+    for (size_t i = 0; i < changes.count && !validate_only; i++) {
+        apply(orders[i]);
+    }
+    return (struct kl_config_verdict){ 0 };
+}
