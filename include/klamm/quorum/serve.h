@@ -9,7 +9,7 @@
 
 /* Runs exactly once, never inside the call that it answers. response, a struct of the request's
  * API, is borrowed. */
-typedef void kl_quorum_reply_fn(void *arg, const void *response);
+typedef void kl_quorum_reply_fn(void *arg, void *response);
 
 struct kl_quorum_fetch;
 

@@ -1,0 +1,81 @@
+/* The requests that a controller's quorum answers. */
+#include "klamm/quorum/serve.h"
+#include "table.h"
+
+static void on_reply(void *request, void *response)
+{
+    kl_request_finish(request, response);
+}
+
+static void on_fetch_abandoned(void *fetch)
+{
+    kl_quorum_fetch_hurry(fetch);
+}
+
+static void handle_fetch(struct kl_request *request)
+{
+    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+        struct kl_fetch_response response = kl_fetch_response_defaults;
+        response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+        kl_request_finish(request, &response);
+        return;
+    }
+    struct kl_quorum_fetch *fetch =
+        kl_quorum_fetch(request->services->quorum, request->body, on_reply, request);
+    kl_request_on_abandoned(request, on_fetch_abandoned, fetch);
+}
+
+static void handle_fetch_snapshot(struct kl_request *request)
+{
+    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+        struct kl_fetch_snapshot_response response = kl_fetch_snapshot_response_defaults;
+        response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+        kl_request_finish(request, &response);
+        return;
+    }
+    kl_quorum_fetch_snapshot(request->services->quorum, request->body, on_reply, request);
+}
+
+static void refuse_describe_quorum(struct kl_request *request, enum kl_wire_error error)
+{
+    struct kl_describe_quorum_response response = kl_describe_quorum_response_defaults;
+    response.error_code = (int16_t)error;
+    response.error_message = kl_str_from(kl_wire_error_message(error));
+    kl_request_finish(request, &response);
+}
+
+static void handle_describe_quorum(struct kl_request *request)
+{
+    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+        refuse_describe_quorum(request, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+        return;
+    }
+    struct kl_describe_quorum_response response =
+        kl_quorum_describe(request->services->quorum, request->body, request->arena);
+    kl_request_finish(request, &response);
+}
+
+const struct kl_api kl_quorum_apis[] = {
+    {
+        /* Earlier versions cannot carry the epoch of the last batch. */
+        .schema = &kl_fetch_schema,
+        .versions = { 12, 18 },
+        .listeners = KL_ON_CONTROLLER,
+        .handle = handle_fetch,
+    },
+    {
+        .schema = &kl_fetch_snapshot_schema,
+        .versions = { 0, 1 },
+        .listeners = KL_ON_CONTROLLER,
+        .handle = handle_fetch_snapshot,
+    },
+    {
+        .schema = &kl_describe_quorum_schema,
+        .versions = { 0, 2 },
+        .listeners = KL_ON_CONTROLLER,
+        .is_forwarded = true,
+        .handle = handle_describe_quorum,
+        .refuse = refuse_describe_quorum,
+    },
+    { 0 },
+};

@@ -1,0 +1,461 @@
+/* The broker's membership: it registers once, and then renews its lease with heartbeats, which
+ * also carry its wishes to be unfenced and to shut down (KIP-631). */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "internal.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/log/store.h"
+#include "klamm/metadata/features.h"
+#include "klamm/net/server.h"
+#include "klamm/protocol/messages/broker_heartbeat.h"
+#include "klamm/protocol/messages/broker_registration.h"
+
+/* Between heartbeats, while the broker waits for leave to shut down. */
+#define FAREWELL_INTERVAL_MS 20
+
+KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
+          .help = "1 while the controller has fenced this broker.");
+
+enum phase {
+    PHASE_WAITING,     /* For the image to be current. */
+    PHASE_REGISTERING, /* The directories get the cluster id, and then the controller hears. */
+    PHASE_CATCHING_UP, /* The image does not yet have the registration. */
+    PHASE_MEMBER,
+    PHASE_RELEASED, /* The controller has agreed to the shutdown. */
+};
+
+/* Lives on the thread that waits in kl_cluster_shut_down. */
+struct farewell {
+    struct kl_lease *lease;
+    int64_t deadline_ms;
+    struct kl_timer timer;
+    sem_t done;
+    bool is_agreed;
+};
+
+struct kl_lease {
+    struct kl_cluster *cluster;
+    enum phase phase;
+    bool wants_unfence;
+    bool was_unfenced;
+    bool is_fenced;
+    struct farewell *farewell;
+
+    struct kl_errand errand;
+    bool is_sending;
+    bool has_news; /* The heartbeat changed after it left. */
+    struct kl_timer timer;
+    struct kl_arena arena;
+    struct kl_broker_registration_request registration;
+    struct kl_broker_heartbeat_request heartbeat;
+
+    unsigned refusal_count;
+    int64_t give_up_at_ms; /* Zero until the first refusal. */
+
+    struct kl_job identify_job;
+    enum kl_status identify_status;
+    struct kl_error identify_error;
+};
+
+static int64_t now_ms(const struct kl_lease *lease)
+{
+    return kl_loop_now_ms(lease->cluster->options.loop);
+}
+
+static void send_errand(struct kl_lease *lease)
+{
+    kl_timer_stop(&lease->timer);
+    lease->is_sending = true;
+    lease->has_news = false;
+    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+}
+
+static void on_send_due(struct kl_timer *timer)
+{
+    send_errand(KL_CONTAINER_OF(timer, struct kl_lease, timer));
+}
+
+static void beat_now(struct kl_lease *lease)
+{
+    if (lease->cluster->is_stopped ||
+        (lease->phase != PHASE_CATCHING_UP && lease->phase != PHASE_MEMBER)) {
+        return;
+    }
+    if (lease->is_sending) {
+        lease->has_news = true;
+    } else {
+        send_errand(lease);
+    }
+}
+
+static void end_farewell(struct kl_lease *lease, bool is_agreed)
+{
+    struct farewell *farewell = lease->farewell;
+    if (farewell) {
+        lease->farewell = NULL;
+        kl_timer_stop(&farewell->timer);
+        farewell->is_agreed = is_agreed;
+        sem_post(&farewell->done);
+    }
+}
+
+/* The controller lets a broker go only when the others have reported the offset at which its
+ * leaderships moved, so they should not sit on that news. */
+static bool has_leaving_broker(const struct kl_image *image)
+{
+    KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
+        if (broker->in_controlled_shutdown && !broker->fenced) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void note_fence(struct kl_lease *lease, bool is_fenced)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    const bool has_changed = is_fenced != lease->is_fenced;
+    lease->is_fenced = is_fenced;
+    kl_series_set(kl_metric_series(&fenced_gauge), is_fenced);
+    if (!has_changed || lease->heartbeat.want_shut_down) {
+        return;
+    }
+    if (is_fenced) {
+        KL_WARN(CLUSTER, "the controller has fenced this broker: its heartbeats came too late");
+    } else if (lease->was_unfenced) {
+        KL_INFO(CLUSTER, "the controller has unfenced this broker");
+    } else {
+        lease->was_unfenced = true;
+        cluster->options.on_unfenced(cluster->options.arg);
+    }
+}
+
+void kl_lease_on_image(struct kl_lease *lease)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    const struct kl_image *image = cluster->image;
+    lease->heartbeat.current_metadata_offset = image->offset;
+    if (lease->phase < PHASE_CATCHING_UP || image->offset < cluster->broker_epoch) {
+        return;
+    }
+    const struct kl_node_image *own = kl_image_broker(image, cluster->node->id);
+    if (!own || !kl_uuid_equal(own->incarnation_id, lease->registration.incarnation_id)) {
+        kl_cluster_fail(cluster, "broker %d was %s", cluster->node->id,
+                        own ? "registered by another process with the same node.id"
+                            : "unregistered; start it again to register anew");
+        end_farewell(lease, false);
+        return;
+    }
+    if (lease->phase == PHASE_CATCHING_UP) {
+        lease->phase = PHASE_MEMBER;
+        lease->heartbeat.want_fence = !lease->wants_unfence;
+        cluster->options.on_caught_up(cluster->options.arg);
+    }
+    note_fence(lease, own->fenced);
+    if (lease->phase == PHASE_RELEASED && own->fenced) {
+        end_farewell(lease, true);
+    } else if ((own->fenced && lease->wants_unfence) || has_leaving_broker(image)) {
+        beat_now(lease);
+    }
+}
+
+static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status status,
+                                  struct kl_reply *reply)
+{
+    struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
+    struct kl_cluster *cluster = lease->cluster;
+    lease->is_sending = false;
+    if (status == KL_CLOSED) {
+        return;
+    }
+    const struct kl_broker_heartbeat_response *response = reply ? reply->body : NULL;
+    if (!response || response->error_code != KL_WIRE_NONE) {
+        KL_SAY_LIMITED(CLUSTER, WARN, "the controller refused a heartbeat: %s",
+                       response ? kl_wire_error_name(response->error_code)
+                                : kl_status_name(status));
+    } else {
+        cluster->answered_at_ms = kl_monotonic_ms();
+        if (response->should_shut_down && lease->heartbeat.want_shut_down) {
+            lease->phase = PHASE_RELEASED;
+            kl_lease_on_image(lease);
+            return;
+        }
+    }
+    const struct kl_config *config = kl_cell_peek(cluster->options.config);
+    const int64_t interval_ms = lease->heartbeat.want_shut_down
+                                    ? FAREWELL_INTERVAL_MS
+                                    : kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS);
+    kl_timer_start(&lease->timer, lease->has_news ? 0 : interval_ms);
+}
+
+static void on_registered(struct kl_lease *lease, int64_t broker_epoch)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    KL_INFO(CLUSTER, "registered as broker %d of cluster %s, with epoch %" PRId64,
+            cluster->node->id, cluster->id, broker_epoch);
+    cluster->broker_epoch = lease->heartbeat.broker_epoch = broker_epoch;
+    lease->phase = PHASE_CATCHING_UP;
+    lease->errand = (struct kl_errand){
+        .api = &kl_broker_heartbeat_schema,
+        .versions = { 0, 1 },
+        .request = &lease->heartbeat,
+        .deadline_ms = INT64_MAX,
+        .on_done = on_heartbeat_answered,
+    };
+    kl_lease_on_image(lease);
+    if (!lease->is_sending) {
+        beat_now(lease);
+    }
+    kl_id_supply_refill(cluster->id_supply);
+}
+
+static const char *explain_refusal(int16_t code)
+{
+    switch (code) {
+    case KL_WIRE_DUPLICATE_BROKER_REGISTRATION:
+        return "another process with this node.id still holds its lease";
+    case KL_WIRE_UNSUPPORTED_VERSION:
+        return "the cluster needs a feature level, or a protocol version, that it lacks";
+    case KL_WIRE_INVALID_REGISTRATION:
+        return "its listeners or log directories are invalid, or a directory is another broker's";
+    case KL_WIRE_CLUSTER_AUTHORIZATION_FAILED:
+        return "its principal may not perform ClusterAction on the cluster";
+    default:
+        return kl_wire_error_name(code);
+    }
+}
+
+static void on_refused(struct kl_lease *lease, int16_t code)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    const bool may_pass = code == KL_WIRE_DUPLICATE_BROKER_REGISTRATION ||
+                          code == KL_WIRE_UNKNOWN_SERVER_ERROR || kl_wire_error_is_retriable(code);
+    if (may_pass && lease->give_up_at_ms == 0) {
+        lease->give_up_at_ms =
+            now_ms(lease) +
+            kl_config_long(cluster->first_config, KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
+        KL_INFO(CLUSTER, "waiting to register: %s", explain_refusal(code));
+    }
+    if (may_pass && now_ms(lease) < lease->give_up_at_ms) {
+        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
+    } else {
+        kl_cluster_fail(cluster, "the controller will not register broker %d: %s",
+                        cluster->node->id, explain_refusal(code));
+    }
+}
+
+static void on_registration_answered(struct kl_errand *errand, enum kl_status status,
+                                     struct kl_reply *reply)
+{
+    struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
+    const struct kl_broker_registration_response *response = reply ? reply->body : NULL;
+    lease->is_sending = false;
+    if (status == KL_CLOSED) {
+        return;
+    }
+    if (!response) {
+        on_refused(lease, KL_WIRE_UNSUPPORTED_VERSION);
+    } else if (response->error_code != KL_WIRE_NONE) {
+        on_refused(lease, response->error_code);
+    } else {
+        on_registered(lease, response->broker_epoch);
+    }
+}
+
+static void add_listeners(struct kl_lease *lease)
+{
+    const struct kl_cluster *cluster = lease->cluster;
+    for (size_t i = 0; i < cluster->node->listeners.count; i++) {
+        const struct kl_listener_config *listener = &cluster->node->listeners.items[i];
+        if (listener->is_controller || !listener->is_advertised) {
+            continue;
+        }
+        int port = listener->advertised.port;
+        if (port == 0 && cluster->broker_net) {
+            port = kl_net_port(cluster->broker_net, listener->name);
+        }
+        *kl_broker_registration_request_listener_push(&lease->arena,
+                                                      &lease->registration.listeners) =
+            (struct kl_broker_registration_request_listener){
+                .name = kl_str_from(listener->name),
+                .host = kl_str_from(listener->advertised.host),
+                .port = (uint16_t)port,
+                .security_protocol = (int16_t)listener->protocol,
+            };
+    }
+}
+
+static void describe_broker(struct kl_lease *lease)
+{
+    const struct kl_cluster *cluster = lease->cluster;
+    struct kl_store *store = cluster->options.store;
+    struct kl_broker_registration_request *request = &lease->registration;
+    request->broker_id = cluster->node->id;
+    request->cluster_id = kl_str_from(cluster->id);
+    request->incarnation_id = kl_uuid_random();
+    request->rack = kl_str_from(cluster->node->rack);
+    request->previous_broker_epoch = kl_store_previous_broker_epoch(store);
+    add_listeners(lease);
+    for (size_t i = 0; i < kl_feature_count; i++) {
+        *kl_broker_registration_request_feature_push(&lease->arena, &request->features) =
+            (struct kl_broker_registration_request_feature){
+                .name = kl_str_from(kl_features[i].name),
+                .min_supported_version = kl_features[i].min_level,
+                .max_supported_version = kl_features[i].max_level,
+            };
+    }
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (dir.holds_partitions && dir.is_online) {
+            *kl_uuid_push(&lease->arena, &request->log_dirs) = dir.id;
+        }
+    }
+}
+
+static void identify_store(struct kl_job *job)
+{
+    struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
+    lease->identify_status = kl_store_identify(lease->cluster->options.store, lease->cluster->id,
+                                               &lease->identify_error);
+}
+
+static void on_store_identified(struct kl_job *job)
+{
+    struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
+    struct kl_cluster *cluster = lease->cluster;
+    if (lease->identify_status != KL_OK && !cluster->is_stopped) {
+        kl_cluster_fail(cluster, "%s", lease->identify_error.message);
+    } else if (!cluster->is_stopped) {
+        describe_broker(lease);
+        lease->errand = (struct kl_errand){
+            .api = &kl_broker_registration_schema,
+            .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
+            .request = &lease->registration,
+            .deadline_ms = INT64_MAX,
+            .on_done = on_registration_answered,
+        };
+        send_errand(lease);
+    }
+    kl_cluster_end_work(cluster);
+}
+
+void kl_lease_begin(struct kl_lease *lease)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    if (lease->phase != PHASE_WAITING || lease->heartbeat.want_shut_down) {
+        return;
+    }
+    lease->phase = PHASE_REGISTERING;
+    struct kl_error error;
+    if (kl_admission_check(cluster->image, &cluster->locator, &error) != KL_OK) {
+        kl_cluster_fail(cluster, "%s", error.message);
+        return;
+    }
+    lease->identify_job = (struct kl_job){ .work = identify_store, .done = on_store_identified };
+    kl_cluster_begin_work(cluster);
+    kl_workers_submit(cluster->options.workers, &lease->identify_job, cluster->options.loop);
+}
+
+void kl_cluster_unfence(struct kl_cluster *cluster)
+{
+    KL_ASSERT_OWNER(cluster->options.loop);
+    struct kl_lease *lease = cluster->lease;
+    lease->wants_unfence = true;
+    if (lease->phase == PHASE_MEMBER) {
+        lease->heartbeat.want_fence = false;
+        beat_now(lease);
+    }
+}
+
+static void check_farewell(struct kl_timer *timer)
+{
+    struct farewell *farewell = KL_CONTAINER_OF(timer, struct farewell, timer);
+    struct kl_lease *lease = farewell->lease;
+    const struct kl_cluster *cluster = lease->cluster;
+    const bool is_alone =
+        !cluster->locator.is_confirmed &&
+        now_ms(lease) - cluster->locator.lost_at_ms >= cluster->request_timeout_ms;
+    if (is_alone || cluster->has_failed || now_ms(lease) >= farewell->deadline_ms) {
+        end_farewell(lease, false);
+    } else {
+        kl_timer_start(timer, FAREWELL_INTERVAL_MS);
+    }
+}
+
+static void begin_farewell(void *arg)
+{
+    struct farewell *farewell = arg;
+    struct kl_lease *lease = farewell->lease;
+    lease->farewell = farewell;
+    lease->heartbeat.want_shut_down = true;
+    if (lease->phase < PHASE_CATCHING_UP || lease->cluster->is_stopped) {
+        end_farewell(lease, lease->phase < PHASE_CATCHING_UP);
+        return;
+    }
+    beat_now(lease);
+    check_farewell(&farewell->timer);
+}
+
+bool kl_cluster_shut_down(struct kl_cluster *cluster, int64_t timeout_ms)
+{
+    struct farewell farewell = {
+        .lease = cluster->lease,
+        .deadline_ms = kl_deadline_ms(kl_monotonic_ms(), timeout_ms),
+    };
+    kl_timer_init(&farewell.timer, cluster->options.loop, check_farewell);
+    sem_init(&farewell.done, 0, 0);
+    kl_loop_call_and_wait(cluster->options.loop, begin_farewell, &farewell);
+    while (sem_wait(&farewell.done) != 0 && errno == EINTR) {
+    }
+    sem_destroy(&farewell.done);
+    return farewell.is_agreed;
+}
+
+struct failed_dir {
+    struct kl_lease *lease;
+    struct kl_uuid id;
+};
+
+static void add_failed_dir(void *arg)
+{
+    struct failed_dir *failed = arg;
+    struct kl_lease *lease = failed->lease;
+    *kl_uuid_push(&lease->arena, &lease->heartbeat.offline_log_dirs) = failed->id;
+    beat_now(lease);
+    free(failed);
+}
+
+void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id)
+{
+    if (!cluster->is_stopped) {
+        const struct failed_dir failed = { cluster->lease, directory_id };
+        kl_loop_call(cluster->options.loop, add_failed_dir, kl_memdup(&failed, sizeof(failed)));
+    }
+}
+
+struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
+{
+    struct kl_lease *lease = KL_NEW(struct kl_lease);
+    lease->cluster = cluster;
+    lease->is_fenced = true;
+    lease->registration = kl_broker_registration_request_defaults;
+    lease->heartbeat = kl_broker_heartbeat_request_defaults;
+    lease->heartbeat.broker_id = cluster->node->id;
+    lease->heartbeat.want_fence = true;
+    kl_timer_init(&lease->timer, cluster->options.loop, on_send_due);
+    return lease;
+}
+
+void kl_lease_stop(struct kl_lease *lease)
+{
+    kl_timer_stop(&lease->timer);
+    end_farewell(lease, false);
+}
+
+void kl_lease_free(struct kl_lease *lease)
+{
+    kl_arena_fini(&lease->arena);
+    free(lease);
+}

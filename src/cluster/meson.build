@@ -1,0 +1,23 @@
+if not (is_variable('log_dep') and is_variable('metadata_dep') and is_variable('net_dep'))
+  subdir_done()
+endif
+
+cluster_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
+
+cluster_dep = declare_dependency(
+  link_with: static_library('cluster',
+    'admission.c',
+    'backlog.c',
+    'calls.c',
+    'channel.c',
+    'cluster.c',
+    'follower.c',
+    'id_supply.c',
+    'lease.c',
+    'locator.c',
+    'sync.c',
+    'topic_maker.c',
+    dependencies: cluster_needs,
+  ),
+  dependencies: cluster_needs,
+)

@@ -1,0 +1,55 @@
+/* How batches come to be committed: by one voter alone, or by several through libraft.
+ * Threads: the control loop, except where a function says otherwise. */
+#pragma once
+
+#include <stdint.h>
+
+#include "klamm/base/buf.h"
+#include "klamm/base/status.h"
+#include "klamm/base/uuid.h"
+
+struct kl_quorum;
+
+/* How far another node has come, as the leader sees it. Each number is -1 while unknown. */
+struct kl_progress {
+    int32_t node_id;
+    struct kl_uuid directory_id;
+    int64_t end_offset;
+    int64_t heard_at_ms; /* Both by the wall clock. */
+    int64_t caught_up_at_ms;
+};
+
+/* Only start, submit and free are required. */
+struct kl_backend {
+    void (*start)(struct kl_backend *backend);
+
+    /* Consumes batch. Allowed between kl_quorum_lead and kl_quorum_follow. Committed batches go
+     * to the ledger in order; if one is not committed, no later one of this lead is. */
+    void (*submit)(struct kl_backend *backend, struct kl_buf *batch);
+
+    /* Fills in what is known of the other voter that progress names. */
+    void (*describe)(struct kl_backend *backend, struct kl_progress *progress);
+
+    /* Threads: any that is neither a loop's nor a worker. Both return when done. */
+    void (*hand_over)(struct kl_backend *backend);
+    void (*stop)(struct kl_backend *backend);
+
+    /* Threads: any, once stopped. */
+    void (*free)(struct kl_backend *backend);
+};
+
+/* The ledger is open. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_backend **backend,
+                                              struct kl_error *error);
+KL_MUST_USE enum kl_status kl_consensus_open(struct kl_quorum *quorum, struct kl_backend **backend,
+                                             struct kl_error *error);
+
+/* What a back end tells the quorum. */
+
+/* This node has won epoch, and the ledger has been given all that was committed before. */
+void kl_quorum_lead(struct kl_quorum *quorum, int32_t epoch);
+
+/* Another node leads, or none that we know of if leader_id is -1. */
+void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch);
+
+void kl_quorum_fail(struct kl_quorum *quorum, const char *message);

@@ -1,0 +1,158 @@
+/* DescribeQuorum, and the leader's memory of its observers. */
+#include "internal.h"
+#include "klamm/base/clock.h"
+#include "klamm/quorum/serve.h"
+
+/* Any caller can name a new observer, so their number is bounded. */
+#define MAX_OBSERVERS 4096
+#define OBSERVER_EXPIRY_MS ((int64_t)5 * 60 * 1000)
+
+static void forget_silent_observers(struct kl_quorum *quorum, int64_t heard_before_ms)
+{
+    KL_MAP_EACH(struct kl_progress, observer, &quorum->observers) {
+        if (observer->heard_at_ms < heard_before_ms) {
+            kl_map_remove(&quorum->observers, KL_BYTES_OF(observer->node_id));
+            free(observer);
+        }
+    }
+}
+
+void kl_quorum_forget_observers(struct kl_quorum *quorum)
+{
+    forget_silent_observers(quorum, INT64_MAX);
+    kl_map_fini(&quorum->observers);
+}
+
+/* The broker of a combined node fetches under the voter's id, and is listed as that voter. */
+void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
+                             int64_t offset)
+{
+    const struct kl_broker_ids voters = { quorum->voter_ids.items, quorum->voter_ids.count };
+    if (node_id < 0 || kl_broker_ids_contain(voters, node_id)) {
+        return;
+    }
+    const int64_t now_ms = kl_wall_ms();
+    struct kl_progress *observer = kl_map_get(&quorum->observers, KL_BYTES_OF(node_id));
+    if (!observer) {
+        if (quorum->observers.count >= MAX_OBSERVERS) {
+            forget_silent_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
+            return;
+        }
+        observer = KL_NEW(struct kl_progress);
+        *observer = (struct kl_progress){ .node_id = node_id, .caught_up_at_ms = -1 };
+        kl_map_put(&quorum->observers, KL_BYTES_OF(observer->node_id), observer);
+    }
+    observer->directory_id = directory_id;
+    observer->end_offset = offset;
+    observer->heard_at_ms = now_ms;
+    if (offset >= quorum->ledger.committed.offset) {
+        observer->caught_up_at_ms = now_ms;
+    }
+}
+
+static void add_replica(struct kl_arena *arena,
+                        struct kl_describe_quorum_response_replica_array *replicas,
+                        const struct kl_progress *progress)
+{
+    *kl_describe_quorum_response_replica_push(arena, replicas) =
+        (struct kl_describe_quorum_response_replica){
+            .replica_id = progress->node_id,
+            .replica_directory_id = progress->directory_id,
+            .log_end_offset = progress->end_offset,
+            .last_fetch_timestamp = progress->heard_at_ms,
+            .last_caught_up_timestamp = progress->caught_up_at_ms,
+        };
+}
+
+static int compare_replicas(const void *a, const void *b)
+{
+    const int32_t left = ((const struct kl_describe_quorum_response_replica *)a)->replica_id;
+    const int32_t right = ((const struct kl_describe_quorum_response_replica *)b)->replica_id;
+    return (left > right) - (left < right);
+}
+
+static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
+                         struct kl_describe_quorum_response_partition *partition)
+{
+    const int64_t now_ms = kl_wall_ms();
+    partition->leader_id = quorum->node->id;
+    partition->leader_epoch = quorum->epoch;
+    partition->high_watermark = quorum->ledger.committed.offset;
+
+    KL_EACH(id, quorum->voter_ids) {
+        struct kl_progress voter = { *id, { { 0 } }, -1, -1, -1 };
+        if (*id == quorum->node->id) {
+            voter = (struct kl_progress){ *id, quorum->directory_id, quorum->next_offset, now_ms,
+                                          now_ms };
+        } else {
+            quorum->backend->describe(quorum->backend, &voter);
+        }
+        add_replica(arena, &partition->current_voters, &voter);
+    }
+
+    forget_silent_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
+    KL_MAP_EACH(struct kl_progress, observer, &quorum->observers) {
+        add_replica(arena, &partition->observers, observer);
+    }
+    if (partition->observers.count > 1) {
+        qsort(partition->observers.items, partition->observers.count,
+              sizeof(*partition->observers.items), compare_replicas);
+    }
+}
+
+static void describe_nodes(const struct kl_quorum *quorum, struct kl_arena *arena,
+                           struct kl_describe_quorum_response_node_array *nodes)
+{
+    KL_EACH(voter, quorum->node->voters) {
+        struct kl_describe_quorum_response_node *node =
+            kl_describe_quorum_response_node_push(arena, nodes);
+        node->node_id = voter->id;
+        if (voter->address.host) {
+            *kl_describe_quorum_response_listener_push(arena, &node->listeners) =
+                (struct kl_describe_quorum_response_listener){
+                    .name = kl_str_from(quorum->node->controller_listener_name),
+                    .host = kl_str_from(voter->address.host),
+                    .port = voter->address.port,
+                };
+        }
+    }
+}
+
+static enum kl_wire_error check(const struct kl_quorum *quorum,
+                                const struct kl_describe_quorum_request *request)
+{
+    const struct kl_describe_quorum_request_topic *topic = request->topics.items;
+    if (request->topics.count != 1 || !kl_str_equal(topic->topic_name, KL_METADATA_TOPIC) ||
+        topic->partitions.count != 1 || topic->partitions.items[0].partition_index != 0) {
+        return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+    }
+    return kl_quorum_check_epoch(quorum, quorum->epoch);
+}
+
+struct kl_describe_quorum_response
+kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_request *request,
+                   struct kl_arena *arena)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    const enum kl_wire_error error = check(quorum, request);
+    struct kl_describe_quorum_response response = kl_describe_quorum_response_defaults;
+    KL_EACH(asked_topic, request->topics) {
+        struct kl_describe_quorum_response_topic *topic =
+            kl_describe_quorum_response_topic_push(arena, &response.topics);
+        topic->topic_name = asked_topic->topic_name;
+        KL_EACH(asked, asked_topic->partitions) {
+            struct kl_describe_quorum_response_partition *partition =
+                kl_describe_quorum_response_partition_push(arena, &topic->partitions);
+            partition->partition_index = asked->partition_index;
+            partition->error_code = (int16_t)error;
+            partition->error_message = kl_str_from(kl_wire_error_message(error));
+            partition->leader_id = partition->leader_epoch = -1;
+            partition->high_watermark = -1;
+            if (error == KL_WIRE_NONE) {
+                describe_log(quorum, arena, partition);
+                describe_nodes(quorum, arena, &response.nodes);
+            }
+        }
+    }
+    return response;
+}

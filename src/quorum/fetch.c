@@ -1,0 +1,282 @@
+/* Fetch, as observers send it for the metadata log (KIP-595). */
+#include "internal.h"
+#include "klamm/log/read.h"
+#include "klamm/quorum/serve.h"
+
+/* The most that one response holds, unless a single batch is larger. */
+#define MAX_RESPONSE_BYTES (8 * KL_MIB)
+
+/* A fetch is on exactly one of: the mailbox, the list of parked fetches, or a worker. */
+struct kl_quorum_fetch {
+    struct kl_quorum *quorum;
+    const struct kl_fetch_request *request;
+    kl_quorum_reply_fn *on_reply;
+    void *arg;
+
+    int64_t deadline_ms;
+    struct kl_task task;
+    struct kl_list link;
+    struct kl_timer timer;
+
+    struct kl_job job;
+    struct kl_buf records;
+    enum kl_status read_status;
+};
+
+static const struct kl_fetch_request_partition *wanted(const struct kl_quorum_fetch *fetch)
+{
+    return &fetch->request->topics.items[0].partitions.items[0];
+}
+
+static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *response)
+{
+    struct kl_quorum *quorum = fetch->quorum;
+    fetch->on_reply(fetch->arg, response);
+    kl_buf_fini(&fetch->records);
+    free(fetch);
+    quorum->open_reads--;
+    kl_quorum_check_idle(quorum);
+}
+
+/* Every answer names the leader, since that is how observers find it. */
+static void answer(struct kl_quorum_fetch *fetch, struct kl_fetch_response_partition *partition)
+{
+    const struct kl_quorum *quorum = fetch->quorum;
+    const int32_t leader_id = quorum->leader_id;
+    partition->current_leader.leader_id = leader_id;
+    partition->current_leader.leader_epoch = quorum->epoch;
+    if (partition->error_code == KL_WIRE_NONE) {
+        partition->high_watermark = quorum->ledger.committed.offset;
+        partition->log_start_offset = kl_log_offsets(quorum->ledger.log).start;
+    }
+
+    struct kl_fetch_response_topic topic = kl_fetch_response_topic_defaults;
+    topic.topic = KL_METADATA_TOPIC;
+    topic.topic_id = KL_METADATA_TOPIC_ID;
+    topic.partitions = (struct kl_fetch_response_partition_array){ partition, 1 };
+    struct kl_fetch_response response = kl_fetch_response_defaults;
+    response.responses = (struct kl_fetch_response_topic_array){ &topic, 1 };
+
+    struct kl_fetch_response_node_endpoint endpoint = kl_fetch_response_node_endpoint_defaults;
+    const struct kl_host_port *address = kl_quorum_voter_address(quorum, leader_id);
+    if (address) {
+        endpoint.node_id = leader_id;
+        endpoint.host = kl_str_from(address->host);
+        endpoint.port = address->port;
+        response.node_endpoints = (struct kl_fetch_response_node_endpoint_array){ &endpoint, 1 };
+    }
+    finish(fetch, &response);
+}
+
+static void refuse(struct kl_quorum_fetch *fetch, enum kl_wire_error error)
+{
+    struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
+    partition.error_code = (int16_t)error;
+    answer(fetch, &partition);
+}
+
+static void read_records(struct kl_quorum_fetch *fetch, bool may_block)
+{
+    const struct kl_read read = {
+        .offset = wanted(fetch)->fetch_offset,
+        .max_bytes = KL_MIN((size_t)KL_MAX(fetch->request->max_bytes, 0), MAX_RESPONSE_BYTES),
+        .bound = KL_READ_TO_HIGH_WATERMARK,
+        .at_least_one = true,
+        .may_block = may_block,
+    };
+    struct kl_read_result result = { 0 };
+    fetch->records.size = 0;
+    fetch->read_status =
+        kl_log_read_into(fetch->quorum->ledger.log, &read, &fetch->records, &result, NULL);
+    kl_read_result_fini(&result);
+}
+
+static void read_on_worker(struct kl_job *job)
+{
+    read_records(KL_CONTAINER_OF(job, struct kl_quorum_fetch, job), true);
+}
+
+/* Records that were pruned or locked away meanwhile make an empty answer, and the observer's
+ * next fetch is judged afresh. */
+static void answer_with_records(struct kl_job *job)
+{
+    struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(job, struct kl_quorum_fetch, job);
+    struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
+    partition.error_code =
+        (int16_t)kl_quorum_check_epoch(fetch->quorum, wanted(fetch)->current_leader_epoch);
+    if (partition.error_code != KL_WIRE_NONE) {
+        answer(fetch, &partition);
+        return;
+    }
+    if (fetch->read_status == KL_OK) {
+        partition.records.bytes = kl_buf_bytes(&fetch->records);
+    } else if (fetch->read_status != KL_NOT_FOUND && fetch->read_status != KL_LIMIT) {
+        partition.error_code = KL_WIRE_KAFKA_STORAGE_ERROR;
+    }
+    answer(fetch, &partition);
+}
+
+/* Whether the observer's log, which ends at `at`, is a part of ours that we can go on from. */
+static bool can_continue(const struct kl_ledger *ledger, struct kl_position at)
+{
+    const int64_t start = kl_log_offsets(ledger->log).start;
+    struct kl_snapshot_file file;
+    if (at.offset < start || at.offset > ledger->committed.offset) {
+        return false;
+    }
+    if (at.offset == 0) {
+        /* A snapshot is the shorter way to the same state. */
+        return !kl_archive_newest(ledger->archive, INT64_MAX, &file) || file.id.offset == 0;
+    }
+    return at.offset == start ? kl_archive_find(ledger->archive, at, &file)
+                              : kl_log_epoch_at(ledger->log, at.offset - 1) == at.epoch;
+}
+
+/* Tells an observer that cannot go on where its log parts from ours, if we still know, and
+ * otherwise which snapshot to start from. */
+static void redirect(struct kl_quorum_fetch *fetch, struct kl_position at)
+{
+    const struct kl_ledger *ledger = &fetch->quorum->ledger;
+    const int64_t start = kl_log_offsets(ledger->log).start;
+    const struct kl_epoch_offset end = kl_log_epoch_end(ledger->log, at.epoch);
+    struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
+    struct kl_snapshot_file file;
+    if ((at.offset <= start || end.offset <= start) &&
+        kl_archive_newest(ledger->archive, INT64_MAX, &file) && file.id.offset > 0) {
+        partition.snapshot_id.end_offset = file.id.offset;
+        partition.snapshot_id.epoch = file.id.epoch;
+    } else {
+        partition.diverging_epoch.epoch = KL_MAX(end.epoch, 0);
+        partition.diverging_epoch.end_offset =
+            KL_MIN(KL_MAX(end.offset, 0), ledger->committed.offset);
+    }
+    answer(fetch, &partition);
+}
+
+/* False, doing nothing, once the fetch has waited long enough. */
+static bool park(struct kl_quorum_fetch *fetch)
+{
+    struct kl_quorum *quorum = fetch->quorum;
+    if (quorum->is_stopping || kl_loop_now_ms(quorum->options.loop) >= fetch->deadline_ms) {
+        return false;
+    }
+    kl_list_push_back(&quorum->parked_fetches, &fetch->link);
+    kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
+    return true;
+}
+
+static void serve_as_leader(struct kl_quorum_fetch *fetch)
+{
+    struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_fetch_request_partition *partition = wanted(fetch);
+    const struct kl_position at = { partition->fetch_offset, partition->last_fetched_epoch };
+    if (!can_continue(&quorum->ledger, at)) {
+        redirect(fetch, at);
+        return;
+    }
+    /* Each version has the id in one of the two places, and -1 in the other. */
+    const int32_t node_id =
+        KL_MAX(fetch->request->replica_id, fetch->request->replica_state.replica_id);
+    kl_quorum_note_observer(quorum, node_id, partition->replica_directory_id, at.offset);
+
+    const int64_t committed = quorum->ledger.committed.offset;
+    if (at.offset == committed && partition->high_watermark >= committed && park(fetch)) {
+        return;
+    }
+    read_records(fetch, false);
+    if (fetch->read_status == KL_AGAIN) {
+        fetch->job = (struct kl_job){ .work = read_on_worker, .done = answer_with_records };
+        kl_workers_submit(quorum->options.workers, &fetch->job, quorum->options.loop);
+    } else {
+        answer_with_records(&fetch->job);
+    }
+}
+
+static bool names_metadata_log(const struct kl_fetch_request *request)
+{
+    const struct kl_fetch_request_topic *topic = request->topics.items;
+    return request->topics.count == 1 &&
+           (kl_str_equal(topic->topic, KL_METADATA_TOPIC) ||
+            kl_uuid_equal(topic->topic_id, KL_METADATA_TOPIC_ID)) &&
+           topic->partitions.count == 1 && topic->partitions.items[0].partition == 0;
+}
+
+static void serve(struct kl_task *task)
+{
+    struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(task, struct kl_quorum_fetch, task);
+    struct kl_quorum *quorum = fetch->quorum;
+
+    struct kl_fetch_response refusal = kl_fetch_response_defaults;
+    refusal.error_code = (int16_t)kl_quorum_check_cluster(quorum, fetch->request->cluster_id);
+    if (refusal.error_code == KL_WIRE_NONE && !names_metadata_log(fetch->request)) {
+        refusal.error_code = KL_WIRE_INVALID_REQUEST;
+    }
+    if (refusal.error_code != KL_WIRE_NONE) {
+        finish(fetch, &refusal);
+        return;
+    }
+    const struct kl_fetch_request_partition *partition = wanted(fetch);
+    if (fetch->request->max_wait_ms < 0 || partition->fetch_offset < 0 ||
+        partition->last_fetched_epoch < 0 ||
+        partition->last_fetched_epoch > partition->current_leader_epoch) {
+        refuse(fetch, KL_WIRE_INVALID_REQUEST);
+        return;
+    }
+    /* During an election the fetch waits for the result, which spares the observer polling. */
+    if (quorum->leader_id < 0 && park(fetch)) {
+        return;
+    }
+    const enum kl_wire_error error = kl_quorum_check_epoch(quorum, partition->current_leader_epoch);
+    if (error == KL_WIRE_NONE) {
+        serve_as_leader(fetch);
+    } else {
+        refuse(fetch, error);
+    }
+}
+
+static void wake(struct kl_quorum_fetch *fetch)
+{
+    kl_list_remove(&fetch->link);
+    kl_timer_stop(&fetch->timer);
+    kl_loop_post(fetch->quorum->options.loop, &fetch->task);
+}
+
+static void on_wait_over(struct kl_timer *timer)
+{
+    kl_quorum_fetch_hurry(KL_CONTAINER_OF(timer, struct kl_quorum_fetch, timer));
+}
+
+struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
+                                        const struct kl_fetch_request *request,
+                                        kl_quorum_reply_fn *on_reply, void *arg)
+{
+    struct kl_loop *loop = quorum->options.loop;
+    KL_ASSERT_OWNER(loop);
+    struct kl_quorum_fetch *fetch = KL_NEW(struct kl_quorum_fetch);
+    fetch->quorum = quorum;
+    fetch->request = request;
+    fetch->on_reply = on_reply;
+    fetch->arg = arg;
+    fetch->deadline_ms = kl_loop_now_ms(loop) + request->max_wait_ms;
+    fetch->task.run = serve;
+    kl_list_init(&fetch->link);
+    kl_timer_init(&fetch->timer, loop, on_wait_over);
+    quorum->open_reads++;
+    kl_loop_post(loop, &fetch->task);
+    return fetch;
+}
+
+void kl_quorum_fetch_hurry(struct kl_quorum_fetch *fetch)
+{
+    fetch->deadline_ms = INT64_MIN;
+    if (kl_list_is_linked(&fetch->link)) {
+        wake(fetch);
+    }
+}
+
+void kl_quorum_wake_fetches(struct kl_quorum *quorum)
+{
+    KL_LIST_EACH(link, &quorum->parked_fetches) {
+        wake(KL_CONTAINER_OF(link, struct kl_quorum_fetch, link));
+    }
+}

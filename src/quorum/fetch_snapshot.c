@@ -1,0 +1,160 @@
+/* FetchSnapshot: a snapshot's file, piece by piece (KIP-630). */
+#include "internal.h"
+#include "klamm/base/logging.h"
+#include "klamm/quorum/serve.h"
+
+#define MAX_PIECE_BYTES ((int64_t)(8 * KL_MIB))
+
+struct snapshot_fetch {
+    struct kl_quorum *quorum;
+    const struct kl_fetch_snapshot_request *request;
+    kl_quorum_reply_fn *on_reply;
+    void *arg;
+
+    struct kl_job job;
+    struct kl_task task;
+    enum kl_wire_error request_error;
+    enum kl_wire_error partition_error;
+    struct kl_snapshot_file file;
+    struct kl_buf piece;
+};
+
+static const struct kl_fetch_snapshot_request_partition *wanted(const struct snapshot_fetch *fetch)
+{
+    return &fetch->request->topics.items[0].partitions.items[0];
+}
+
+static void describe_piece(const struct snapshot_fetch *fetch, struct kl_arena *arena,
+                           struct kl_fetch_snapshot_response *response)
+{
+    const struct kl_quorum *quorum = fetch->quorum;
+    struct kl_fetch_snapshot_response_topic *topic =
+        kl_fetch_snapshot_response_topic_push(arena, &response->topics);
+    topic->name = fetch->request->topics.items[0].name;
+    struct kl_fetch_snapshot_response_partition *partition =
+        kl_fetch_snapshot_response_partition_push(arena, &topic->partitions);
+    partition->index = wanted(fetch)->partition;
+    partition->error_code = (int16_t)fetch->partition_error;
+    partition->current_leader.leader_id = quorum->leader_id;
+    partition->current_leader.leader_epoch = quorum->epoch;
+    if (fetch->partition_error == KL_WIRE_NONE) {
+        partition->snapshot_id.end_offset = fetch->file.id.offset;
+        partition->snapshot_id.epoch = fetch->file.id.epoch;
+        partition->size = fetch->file.size_bytes;
+        partition->position = wanted(fetch)->position;
+        partition->unaligned_records.bytes = kl_buf_bytes(&fetch->piece);
+    }
+
+    const struct kl_host_port *address = kl_quorum_voter_address(quorum, quorum->leader_id);
+    if (address) {
+        struct kl_fetch_snapshot_response_node_endpoint *endpoint =
+            kl_fetch_snapshot_response_node_endpoint_push(arena, &response->node_endpoints);
+        endpoint->node_id = quorum->leader_id;
+        endpoint->host = kl_str_from(address->host);
+        endpoint->port = address->port;
+    }
+}
+
+static void finish(struct snapshot_fetch *fetch)
+{
+    struct kl_quorum *quorum = fetch->quorum;
+    struct kl_arena arena = { 0 };
+    struct kl_fetch_snapshot_response response = kl_fetch_snapshot_response_defaults;
+    response.error_code = (int16_t)fetch->request_error;
+    if (fetch->request_error == KL_WIRE_NONE) {
+        describe_piece(fetch, &arena, &response);
+    }
+    fetch->on_reply(fetch->arg, &response);
+    kl_arena_fini(&arena);
+    kl_buf_fini(&fetch->piece);
+    free(fetch);
+    quorum->open_reads--;
+    kl_quorum_check_idle(quorum);
+}
+
+static void on_refusal_due(struct kl_task *task)
+{
+    finish(KL_CONTAINER_OF(task, struct snapshot_fetch, task));
+}
+
+static void on_piece_read(struct kl_job *job)
+{
+    struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
+    const enum kl_wire_error error =
+        kl_quorum_check_epoch(fetch->quorum, wanted(fetch)->current_leader_epoch);
+    if (error != KL_WIRE_NONE) {
+        fetch->partition_error = error;
+    }
+    finish(fetch);
+}
+
+static void read_piece(struct kl_job *job)
+{
+    struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
+    const int64_t position = wanted(fetch)->position;
+    const int64_t allowed = KL_MIN(KL_MAX(fetch->request->max_bytes, 0), MAX_PIECE_BYTES);
+    const int64_t size = KL_MIN(allowed, fetch->file.size_bytes - position);
+    struct kl_error error;
+    const enum kl_status status = kl_archive_read(fetch->quorum->ledger.archive, fetch->file.id,
+                                                  position, (size_t)size, &fetch->piece, &error);
+    if (status == KL_NOT_FOUND) {
+        fetch->partition_error = KL_WIRE_SNAPSHOT_NOT_FOUND;
+    } else if (status != KL_OK) {
+        KL_SAY_LIMITED(QUORUM, ERROR, "cannot serve a snapshot: %s", error.message);
+        fetch->partition_error = KL_WIRE_KAFKA_STORAGE_ERROR;
+    }
+}
+
+static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
+{
+    const struct kl_fetch_snapshot_request_partition *partition = wanted(fetch);
+    if (!kl_str_equal(fetch->request->topics.items[0].name, KL_METADATA_TOPIC) ||
+        partition->partition != 0) {
+        return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+    }
+    const enum kl_wire_error error =
+        kl_quorum_check_epoch(fetch->quorum, partition->current_leader_epoch);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    /* The snapshot at offset 0 is Kafka's format step, and no state that was ever committed. */
+    const struct kl_position id = { partition->snapshot_id.end_offset,
+                                    partition->snapshot_id.epoch };
+    if (id.offset == 0 || !kl_archive_find(fetch->quorum->ledger.archive, id, &fetch->file)) {
+        return KL_WIRE_SNAPSHOT_NOT_FOUND;
+    }
+    return partition->position >= 0 && partition->position < fetch->file.size_bytes
+               ? KL_WIRE_NONE
+               : KL_WIRE_POSITION_OUT_OF_RANGE;
+}
+
+void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
+                              const struct kl_fetch_snapshot_request *request,
+                              kl_quorum_reply_fn *on_reply, void *arg)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    struct snapshot_fetch *fetch = KL_NEW(struct snapshot_fetch);
+    *fetch = (struct snapshot_fetch){
+        .quorum = quorum,
+        .request = request,
+        .on_reply = on_reply,
+        .arg = arg,
+        .job = { .work = read_piece, .done = on_piece_read },
+        .task = { .run = on_refusal_due },
+        .request_error = kl_quorum_check_cluster(quorum, request->cluster_id),
+    };
+    quorum->open_reads++;
+
+    if (fetch->request_error == KL_WIRE_NONE) {
+        if (request->topics.count == 1 && request->topics.items[0].partitions.count == 1) {
+            fetch->partition_error = check_partition(fetch);
+        } else {
+            fetch->request_error = KL_WIRE_INVALID_REQUEST;
+        }
+    }
+    if (fetch->request_error == KL_WIRE_NONE && fetch->partition_error == KL_WIRE_NONE) {
+        kl_workers_submit(quorum->options.workers, &fetch->job, quorum->options.loop);
+    } else {
+        kl_loop_post(quorum->options.loop, &fetch->task);
+    }
+}

@@ -1,0 +1,84 @@
+/* The quorum's state, shared by the files that commit and those that serve.
+ * Threads: the control loop, except for the atomic fields and those that never change. */
+#pragma once
+
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#include "backend.h"
+#include "klamm/base/map.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/node.h"
+#include "klamm/metrics/metrics.h"
+#include "klamm/protocol/errors.h"
+#include "klamm/quorum/quorum.h"
+#include "ledger.h"
+#include "snapshotter.h"
+
+/* libraft's files lie inside the metadata log's directory, where Kafka does not look. */
+#define KL_RAFT_DIR_NAME "raft"
+
+enum kl_seat {
+    KL_SEAT_FOLLOWING,
+    KL_SEAT_WON, /* The leader change is not yet committed. */
+    KL_SEAT_LEADING,
+};
+
+struct kl_quorum {
+    /* These never change after kl_quorum_open. */
+    struct kl_quorum_options options;
+    const struct kl_node_config *node;
+    KL_VEC(int32_t) voter_ids;
+    struct kl_uuid directory_id;
+    int32_t epoch_at_open; /* The highest that this directory has seen, under Kafka too. */
+    struct kl_cell *images;
+    struct kl_backend *backend;
+    struct kl_journal journal;
+
+    struct kl_ledger ledger;
+    struct kl_snapshotter snapshotter;
+    const struct kl_image *published;
+
+    enum kl_seat seat;
+    int32_t epoch;
+    _Atomic int32_t leader_id; /* This node's only while it is KL_SEAT_LEADING. */
+    int64_t next_offset;       /* For the next proposal. */
+
+    struct kl_journal_listener listener; /* Zeroed while nobody listens. */
+    bool is_listener_elected;
+    int64_t reported_offset;
+    struct kl_timer report_timer;
+
+    struct kl_list parked_fetches;
+    struct kl_map observers; /* Of struct kl_progress, by node id. */
+    size_t open_reads;       /* Fetches of either kind that have not been answered. */
+
+    bool has_failed;
+    bool is_stopping;
+    sem_t *idle; /* Posted once no work is left, while kl_quorum_stop waits. */
+};
+
+/* Threads: that of kl_quorum_open. */
+void kl_quorum_init_seat(struct kl_quorum *quorum);
+
+/* The ledger's on_round; arg is the quorum. */
+void kl_quorum_on_round(void *arg);
+
+/* Posts idle if the time has come. */
+void kl_quorum_check_idle(struct kl_quorum *quorum);
+
+/* NULL unless node_id is a voter that has an address. */
+const struct kl_host_port *kl_quorum_voter_address(const struct kl_quorum *quorum, int32_t node_id);
+
+/* What to tell a reader that names this cluster, which may be null, and this epoch. */
+enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum,
+                                           struct kl_str cluster_id);
+enum kl_wire_error kl_quorum_check_epoch(const struct kl_quorum *quorum, int32_t epoch);
+
+/* Lets every parked fetch look again. */
+void kl_quorum_wake_fetches(struct kl_quorum *quorum);
+
+/* Remembers a fetch for DescribeQuorum. */
+void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
+                             int64_t offset);
+void kl_quorum_forget_observers(struct kl_quorum *quorum);

@@ -1,0 +1,296 @@
+/* The seat: who leads, what the controller is told, and the order of stopping. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "internal.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/log/store.h"
+#include "klamm/metadata/features.h"
+#include "klamm/metadata/records.h"
+#include "klamm/metadata/snapshot.h"
+
+KL_METRIC(leader_gauge, "klamm_quorum_leader_id", KL_GAUGE,
+          .help = "The active controller as this voter sees it, or -1.");
+KL_METRIC(epoch_gauge, "klamm_quorum_epoch", KL_GAUGE,
+          .help = "The epoch of the controller quorum.");
+KL_METRIC(offset_gauge, "klamm_quorum_high_watermark", KL_GAUGE,
+          .help = "The end of the committed metadata log on this voter.");
+KL_METRIC(elections_won, "klamm_quorum_elections_won_total", KL_COUNTER,
+          .help = "Times that this node became the active controller.");
+
+static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
+{
+    quorum->leader_id = leader_id;
+    quorum->epoch = KL_MAX(quorum->epoch, epoch);
+    kl_series_set(kl_metric_series(&leader_gauge), leader_id);
+    kl_series_set(kl_metric_series(&epoch_gauge), quorum->epoch);
+    kl_quorum_wake_fetches(quorum);
+}
+
+/* A listener is elected only while nothing is in flight, so that the image that it starts from
+ * reaches the offset that it starts at. */
+static void report(struct kl_quorum *quorum)
+{
+    const struct kl_journal_listener *listener = &quorum->listener;
+    const int64_t committed = quorum->ledger.committed.offset;
+    if (quorum->seat != KL_SEAT_LEADING || !listener->on_elected) {
+        return;
+    }
+    if (!quorum->is_listener_elected && committed == quorum->next_offset) {
+        quorum->is_listener_elected = true;
+        quorum->reported_offset = committed;
+        listener->on_elected(listener->arg, quorum->epoch, quorum->ledger.image, committed);
+    } else if (quorum->is_listener_elected && committed > quorum->reported_offset) {
+        quorum->reported_offset = committed;
+        listener->on_committed(listener->arg, committed);
+    }
+}
+
+static void on_report_due(struct kl_timer *timer)
+{
+    report(KL_CONTAINER_OF(timer, struct kl_quorum, report_timer));
+}
+
+static void publish_image(struct kl_quorum *quorum)
+{
+    const struct kl_image *old_image = quorum->published;
+    const struct kl_image *new_image = quorum->ledger.image;
+    if (new_image == old_image) {
+        return;
+    }
+    quorum->published = kl_image_retain(new_image);
+    kl_cell_set(quorum->images, (void *)kl_image_retain(new_image));
+    kl_series_set(kl_metric_series(&offset_gauge), quorum->ledger.committed.offset);
+    if (quorum->options.on_image) {
+        quorum->options.on_image(quorum->options.arg, old_image, new_image);
+    }
+    kl_image_release(old_image);
+}
+
+static int64_t submit_records(struct kl_quorum *quorum, const struct kl_bytes *values, size_t count)
+{
+    const struct kl_position at = { quorum->next_offset, quorum->epoch };
+    struct kl_buf batch = { 0 };
+    kl_metadata_write_batch(&batch, at, kl_wall_ms(), values, count);
+    quorum->next_offset += (int64_t)count;
+    quorum->backend->submit(quorum->backend, &batch);
+    return quorum->next_offset;
+}
+
+/* An earlier leader began a metadata transaction, and nobody else will end it (KIP-868). */
+static void abort_transaction(struct kl_quorum *quorum)
+{
+    const struct kl_abort_transaction_record record = { KL_STR("the controller changed") };
+    struct kl_buf value = { 0 };
+    const bool is_whole = kl_metadata_record_encode(&value, &kl_abort_transaction_record_schema,
+                                                    KL_METADATA_TRANSACTIONS, &record);
+    KL_ASSERT(is_whole);
+    const struct kl_bytes bytes = kl_buf_bytes(&value);
+    submit_records(quorum, &bytes, 1);
+    kl_buf_fini(&value);
+}
+
+/* All that was submitted since the election is committed. */
+static void take_seat(struct kl_quorum *quorum)
+{
+    if (quorum->ledger.image->offset + 1 < quorum->ledger.committed.offset) {
+        abort_transaction(quorum);
+        return;
+    }
+    KL_INFO(QUORUM, "this node is the active controller in epoch %d, from offset %" PRId64,
+            quorum->epoch, quorum->next_offset);
+    kl_metric_add(&elections_won, 1);
+    quorum->seat = KL_SEAT_LEADING;
+    set_leader(quorum, quorum->node->id, quorum->epoch);
+}
+
+void kl_quorum_on_round(void *arg)
+{
+    struct kl_quorum *quorum = arg;
+    if (!quorum->is_stopping) {
+        publish_image(quorum);
+        if (quorum->seat == KL_SEAT_WON && quorum->ledger.committed.offset >= quorum->next_offset) {
+            take_seat(quorum);
+        }
+        kl_quorum_wake_fetches(quorum);
+        report(quorum);
+        kl_snapshotter_poll(&quorum->snapshotter);
+    }
+    kl_quorum_check_idle(quorum);
+}
+
+void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
+{
+    if (quorum->seat == KL_SEAT_LEADING && !quorum->is_stopping) {
+        KL_INFO(QUORUM, "this node is no longer the active controller");
+    }
+    if (quorum->is_stopping || quorum->has_failed) {
+        leader_id = -1;
+    } else if (leader_id >= 0 && (leader_id != quorum->leader_id || epoch != quorum->epoch)) {
+        KL_INFO(QUORUM, "node %d is the active controller in epoch %d", leader_id, epoch);
+    }
+    quorum->seat = KL_SEAT_FOLLOWING;
+    set_leader(quorum, leader_id, epoch);
+    kl_quorum_forget_observers(quorum);
+    if (quorum->is_listener_elected) {
+        quorum->is_listener_elected = false;
+        quorum->listener.on_deposed(quorum->listener.arg);
+    }
+}
+
+void kl_quorum_lead(struct kl_quorum *quorum, int32_t epoch)
+{
+    kl_quorum_follow(quorum, -1, epoch);
+    if (quorum->is_stopping || quorum->has_failed) {
+        return;
+    }
+    const struct kl_position at = { quorum->ledger.accepted.offset, epoch };
+    const struct kl_broker_ids voters = { quorum->voter_ids.items, quorum->voter_ids.count };
+    struct kl_buf batch = { 0 };
+    kl_metadata_write_leader_change(&batch, at, kl_wall_ms(), quorum->node->id, voters);
+    quorum->seat = KL_SEAT_WON;
+    quorum->next_offset = at.offset + 1;
+    quorum->backend->submit(quorum->backend, &batch);
+}
+
+void kl_quorum_fail(struct kl_quorum *quorum, const char *message)
+{
+    if (!quorum->has_failed) {
+        quorum->has_failed = true;
+        kl_quorum_follow(quorum, -1, quorum->epoch);
+        quorum->options.on_failed(quorum->options.arg, message);
+    }
+}
+
+static void listen_to(struct kl_journal *journal, const struct kl_journal_listener *listener)
+{
+    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    KL_ASSERT_OWNER(quorum->options.loop);
+    quorum->listener = listener ? *listener : (struct kl_journal_listener){ 0 };
+    quorum->is_listener_elected = false;
+    if (listener && quorum->seat == KL_SEAT_LEADING) {
+        kl_timer_start(&quorum->report_timer, 0);
+    }
+}
+
+static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values, size_t count)
+{
+    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    KL_ASSERT_OWNER(quorum->options.loop);
+    KL_ASSERT(quorum->is_listener_elected && count > 0);
+    return submit_records(quorum, values, count);
+}
+
+void kl_quorum_init_seat(struct kl_quorum *quorum)
+{
+    quorum->journal = (struct kl_journal){ .listen = listen_to, .propose = propose };
+    kl_timer_init(&quorum->report_timer, quorum->options.loop, on_report_due);
+    quorum->leader_id = -1;
+    quorum->epoch = quorum->epoch_at_open;
+}
+
+void kl_quorum_start(struct kl_quorum *quorum)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    set_leader(quorum, -1, quorum->epoch);
+    quorum->backend->start(quorum->backend);
+}
+
+void kl_quorum_hand_over(struct kl_quorum *quorum)
+{
+    if (quorum->backend->hand_over) {
+        quorum->backend->hand_over(quorum->backend);
+    }
+}
+
+void kl_quorum_check_idle(struct kl_quorum *quorum)
+{
+    if (quorum->idle && !quorum->ledger.is_working && !quorum->snapshotter.is_working &&
+        quorum->open_reads == 0) {
+        sem_post(quorum->idle);
+        quorum->idle = NULL;
+    }
+}
+
+static void resign(void *arg)
+{
+    struct kl_quorum *quorum = arg;
+    quorum->is_stopping = true;
+    kl_timer_stop(&quorum->report_timer);
+    kl_snapshotter_stop(&quorum->snapshotter);
+    kl_quorum_follow(quorum, -1, quorum->epoch);
+}
+
+struct stop_order {
+    struct kl_quorum *quorum;
+    sem_t idle;
+};
+
+static void stop_work(void *arg)
+{
+    struct stop_order *order = arg;
+    kl_ledger_stop(&order->quorum->ledger);
+    order->quorum->idle = &order->idle;
+    kl_quorum_check_idle(order->quorum);
+}
+
+void kl_quorum_stop(struct kl_quorum *quorum)
+{
+    kl_loop_call_and_wait(quorum->options.loop, resign, quorum);
+    if (quorum->backend->stop) {
+        quorum->backend->stop(quorum->backend);
+    }
+    struct stop_order order = { .quorum = quorum };
+    sem_init(&order.idle, 0, 0);
+    kl_loop_call_and_wait(quorum->options.loop, stop_work, &order);
+    while (sem_wait(&order.idle) != 0 && errno == EINTR) {
+    }
+    sem_destroy(&order.idle);
+}
+
+struct kl_journal *kl_quorum_journal(struct kl_quorum *quorum)
+{
+    return &quorum->journal;
+}
+
+struct kl_cell *kl_quorum_images(const struct kl_quorum *quorum)
+{
+    return quorum->images;
+}
+
+const char *kl_quorum_cluster_id(const struct kl_quorum *quorum)
+{
+    return kl_store_cluster_id(quorum->options.store);
+}
+
+int32_t kl_quorum_leader_id(const struct kl_quorum *quorum)
+{
+    return quorum->leader_id;
+}
+
+const struct kl_host_port *kl_quorum_voter_address(const struct kl_quorum *quorum, int32_t node_id)
+{
+    KL_EACH(voter, quorum->node->voters) {
+        if (voter->id == node_id && voter->address.host) {
+            return &voter->address;
+        }
+    }
+    return NULL;
+}
+
+enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum, struct kl_str cluster_id)
+{
+    const char *own_id = kl_quorum_cluster_id(quorum);
+    return cluster_id.data && own_id && !kl_str_is(cluster_id, own_id)
+               ? KL_WIRE_INCONSISTENT_CLUSTER_ID
+               : KL_WIRE_NONE;
+}
+
+enum kl_wire_error kl_quorum_check_epoch(const struct kl_quorum *quorum, int32_t epoch)
+{
+    if (epoch != quorum->epoch) {
+        return epoch < quorum->epoch ? KL_WIRE_FENCED_LEADER_EPOCH : KL_WIRE_UNKNOWN_LEADER_EPOCH;
+    }
+    return quorum->seat == KL_SEAT_LEADING ? KL_WIRE_NONE : KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+}

@@ -1,0 +1,88 @@
+/* A quorum of one: a batch is committed once it is on this node's disk. Each start is an
+ * election that it wins. */
+#include "internal.h"
+#include "klamm/base/file.h"
+#include "klamm/base/logging.h"
+#include "klamm/log/store.h"
+
+struct sole_voter {
+    struct kl_backend backend;
+    struct kl_quorum *quorum;
+};
+
+static struct kl_quorum *quorum_of(struct kl_backend *backend)
+{
+    return KL_CONTAINER_OF(backend, struct sole_voter, backend)->quorum;
+}
+
+static void start(struct kl_backend *backend)
+{
+    struct kl_quorum *quorum = quorum_of(backend);
+    kl_quorum_lead(quorum, quorum->epoch_at_open + 1);
+}
+
+static void submit(struct kl_backend *backend, struct kl_buf *batch)
+{
+    kl_ledger_append(&quorum_of(backend)->ledger, kl_buf_bytes(batch));
+    kl_buf_fini(batch);
+}
+
+static void free_backend(struct kl_backend *backend)
+{
+    free(KL_CONTAINER_OF(backend, struct sole_voter, backend));
+}
+
+/* Leading alone from a copy of a larger quorum's log would split the cluster in two. */
+static enum kl_status check_log_is_ours(struct kl_quorum *quorum, struct kl_error *error)
+{
+    const char *log_path = kl_log_identity(quorum->ledger.log)->path;
+    const struct kl_broker_ids voters = kl_loader_voters(quorum->ledger.loader);
+    if (voters.count > 0 && !kl_broker_ids_contain(voters, quorum->node->id)) {
+        return kl_fail(error, KL_INVALID,
+                       "%s is a broker's copy of the log of other controllers, such as node %d; "
+                       "set process.roles=broker and name them",
+                       log_path, voters.items[0]);
+    }
+    enum kl_status status = KL_OK;
+    struct kl_path_info info;
+    char *raft_path = kl_format("%s/" KL_RAFT_DIR_NAME, log_path);
+    if (kl_path_stat(raft_path, &info, NULL) != KL_NOT_FOUND) {
+        status = kl_fail(error, KL_INVALID,
+                         "this node is one of several voters, but controller.quorum.voters names "
+                         "no other. If the others are gone for good, remove %s to go on alone",
+                         raft_path);
+    }
+    free(raft_path);
+    return status;
+}
+
+static enum kl_status identify(struct kl_store *store, struct kl_error *error)
+{
+    const char *cluster_id = kl_store_cluster_id(store);
+    if (cluster_id) {
+        return kl_store_identify(store, cluster_id, error);
+    }
+    const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
+    const enum kl_status status = kl_store_identify(store, new_id.text, error);
+    if (status == KL_OK) {
+        KL_INFO(QUORUM, "the data directory is empty: starting the new cluster %s", new_id.text);
+    }
+    return status;
+}
+
+enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_backend **backend,
+                                  struct kl_error *error)
+{
+    enum kl_status status = check_log_is_ours(quorum, error);
+    if (status == KL_OK) {
+        status = identify(quorum->options.store, error);
+    }
+    if (status != KL_OK) {
+        return status;
+    }
+    struct sole_voter *voter = KL_NEW(struct sole_voter);
+    voter->backend = (struct kl_backend){ .start = start, .submit = submit, .free = free_backend };
+    voter->quorum = quorum;
+    *backend = &voter->backend;
+    return KL_OK;
+}
