@@ -25,12 +25,13 @@ bool kl_turn_write_as(struct kl_turn *turn, struct kl_producer producer, struct 
     return true;
 }
 
-void kl_turn_write_marker(struct kl_turn *turn, const struct kl_marker *marker)
+void kl_turn_write_marker(struct kl_turn *turn, const struct kl_marker *marker,
+                          int8_t transaction_version)
 {
     if (turn->machine->replay_marker) {
-        turn->machine->replay_marker(turn->state, marker->producer.id, marker->is_commit);
+        turn->machine->replay_marker(turn->state, marker->producer_id, marker->is_commit);
     }
-    turn->sink->marker(turn, marker);
+    turn->sink->marker(turn, marker, transaction_version);
 }
 
 void kl_turn_answer(struct kl_turn *turn, struct kl_op *op)

@@ -16,6 +16,7 @@
 struct kl_cluster;
 struct kl_coordinator;
 struct kl_replicas;
+struct kl_topic_image;
 struct kl_topic_order;
 
 /* What every coordinator depends on. All of it is retained. */
@@ -33,7 +34,7 @@ struct kl_coordinator_kind {
     const char *topic;
     const struct kl_machine *machine;
     enum kl_logger logger;
-    /* How long a write waits for its replicas; KL_SET_NONE for request.timeout.ms's default. */
+    /* How long a write waits for its replicas; KL_SET_NONE for 30 seconds. */
     enum kl_setting write_timeout;
     /* Fills in the partition count, the replication factor and the settings of a new topic. */
     void (*describe_topic)(const struct kl_config *config, struct kl_arena *arena,

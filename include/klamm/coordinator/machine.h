@@ -20,6 +20,7 @@
 #include "klamm/base/status.h"
 #include "klamm/coordinator/alarms.h"
 #include "klamm/protocol/errors.h"
+#include "klamm/record/control.h"
 
 struct kl_config;
 struct kl_image;
@@ -76,7 +77,7 @@ struct kl_op {
     struct kl_loop *caller;
     struct kl_lane *lane;
     int32_t partition;
-    int64_t wait_for; /* An offset to be committed, or a time to stop waiting for the shard. */
+    int64_t end_offset; /* Its answer waits until the log is committed up to here. */
 };
 
 struct kl_producer {
@@ -86,18 +87,12 @@ struct kl_producer {
 
 #define KL_NO_PRODUCER ((struct kl_producer){ .id = -1, .epoch = -1 })
 
-struct kl_marker {
-    struct kl_producer producer;
-    bool is_commit;
-    int32_t coordinator_epoch;
-    int8_t transaction_version;
-};
-
 /* Where a turn's output goes: the runtime, or a test. */
 struct kl_turn_sink {
     void (*record)(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
                    struct kl_bytes value);
-    void (*marker)(struct kl_turn *turn, const struct kl_marker *marker);
+    void (*marker)(struct kl_turn *turn, const struct kl_marker *marker,
+                   int8_t transaction_version);
     void (*answer)(struct kl_turn *turn, struct kl_op *op);
 };
 
@@ -125,7 +120,8 @@ KL_MUST_USE bool kl_turn_write_as(struct kl_turn *turn, struct kl_producer produ
                                   struct kl_bytes key, struct kl_bytes value);
 
 /* Ends a producer's transaction in this partition. */
-void kl_turn_write_marker(struct kl_turn *turn, const struct kl_marker *marker);
+void kl_turn_write_marker(struct kl_turn *turn, const struct kl_marker *marker,
+                          int8_t transaction_version);
 
 /* The operation's results are in place. The machine must not touch it after this turn. */
 void kl_turn_answer(struct kl_turn *turn, struct kl_op *op);

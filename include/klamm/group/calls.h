@@ -1,0 +1,134 @@
+/* The operations of the group state machine. Each function is the run of the kl_op in the struct
+ * above it. Arguments are borrowed until the operation is done; results start from their
+ * defaults, and point into the arguments or the operation's arena. The caller has authorised the
+ * request already.
+ * Threads: the shard's loop. */
+#pragma once
+
+#include "klamm/coordinator/machine.h"
+#include "klamm/protocol/messages/delete_groups.h"
+#include "klamm/protocol/messages/describe_groups.h"
+#include "klamm/protocol/messages/heartbeat.h"
+#include "klamm/protocol/messages/join_group.h"
+#include "klamm/protocol/messages/leave_group.h"
+#include "klamm/protocol/messages/list_groups.h"
+#include "klamm/protocol/messages/offset_fetch.h"
+#include "klamm/protocol/messages/sync_group.h"
+
+struct kl_group_client {
+    struct kl_str id;
+    struct kl_str host; /* As Kafka shows it: "/127.0.0.1". */
+};
+
+/* Answered when the other members have joined too. */
+struct kl_join_call {
+    struct kl_op op;
+    int16_t version;
+    struct kl_group_client client;
+    const struct kl_join_group_request *request;
+    struct kl_join_group_response response;
+};
+void kl_group_join(struct kl_op *op, struct kl_turn *turn);
+
+/* Answered when the leader has brought the assignment. */
+struct kl_sync_call {
+    struct kl_op op;
+    const struct kl_sync_group_request *request;
+    struct kl_sync_group_response response;
+};
+void kl_group_sync(struct kl_op *op, struct kl_turn *turn);
+
+struct kl_heartbeat_call {
+    struct kl_op op;
+    const struct kl_heartbeat_request *request;
+    enum kl_wire_error error;
+};
+void kl_group_heartbeat(struct kl_op *op, struct kl_turn *turn);
+
+struct kl_leave_call {
+    struct kl_op op;
+    struct kl_str group_id;
+    struct kl_leave_group_response_member_array members; /* Who leaves; each gets its error. */
+};
+void kl_group_leave(struct kl_op *op, struct kl_turn *turn);
+
+/* A partition whose offset is to be committed or deleted. */
+struct kl_offset_change {
+    struct kl_str topic;
+    struct kl_uuid topic_id; /* Of the topic as the caller found it. */
+    int32_t partition;
+    int32_t leader_epoch;
+    int64_t offset;
+    struct kl_str metadata;
+    int16_t *error_code; /* Set if this partition alone is refused. */
+};
+
+struct kl_offset_changes {
+    struct kl_offset_change *items;
+    size_t count;
+};
+
+struct kl_commit_call {
+    struct kl_op op;
+    int16_t version;
+    struct kl_str group_id;
+    struct kl_str member_id;
+    struct kl_str instance_id;
+    int32_t generation;          /* Or the member's epoch. */
+    int64_t retention_ms;        /* -1 for the broker's. */
+    struct kl_producer producer; /* KL_NO_PRODUCER outside a transaction. */
+    struct kl_offset_changes changes;
+    enum kl_wire_error error; /* Refuses them all. */
+};
+void kl_group_commit(struct kl_op *op, struct kl_turn *turn);
+
+struct kl_offset_delete_call {
+    struct kl_op op;
+    struct kl_str group_id;
+    struct kl_offset_changes changes;
+    enum kl_wire_error error;
+};
+void kl_group_delete_offsets(struct kl_op *op, struct kl_turn *turn);
+
+/* The caller lists the topics and partitions in result, by name, and those without an error are
+ * filled in. With wants_all it lists none, and gets every offset in order. */
+struct kl_offset_fetch_call {
+    struct kl_op op;
+    struct kl_str member_id;
+    int32_t member_epoch;
+    bool wants_all;
+    bool require_stable;
+    struct kl_offset_fetch_response_group *result;
+};
+void kl_group_fetch_offsets(struct kl_op *op, struct kl_turn *turn);
+
+/* In these two, result holds the group's id. */
+struct kl_describe_call {
+    struct kl_op op;
+    int16_t version;
+    struct kl_describe_groups_response_group *result;
+};
+void kl_group_describe(struct kl_op *op, struct kl_turn *turn);
+
+struct kl_delete_call {
+    struct kl_op op;
+    struct kl_delete_groups_response_result *result;
+};
+void kl_group_delete(struct kl_op *op, struct kl_turn *turn);
+
+/* The groups that a ListGroups request asks for. */
+struct kl_group_filter {
+    unsigned states; /* A bit for each enum kl_group_state. */
+    bool classic;
+    bool consumer;
+};
+
+/* Threads: any. */
+struct kl_group_filter kl_group_filter_parse(const struct kl_list_groups_request *request);
+
+struct kl_list_call {
+    struct kl_op op;
+    struct kl_group_filter filter;
+    struct kl_list_groups_response_group_array groups;
+};
+void kl_group_list(struct kl_op *op, struct kl_turn *turn);

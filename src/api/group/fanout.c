@@ -1,0 +1,82 @@
+#include "fanout.h"
+
+#include "klamm/group/groups.h"
+
+/* Enough for every shard of a default offsets topic at once. */
+#define MAX_SLOTS 64
+
+struct fanout {
+    struct kl_request *request;
+    const struct kl_fanout_plan *plan;
+    void *response;
+    size_t item_count;
+    size_t next_item;
+    size_t busy_slots;
+};
+
+/* Carries one item after another. */
+struct slot {
+    struct fanout *fanout;
+    struct kl_arena arena;
+    size_t item;
+    max_align_t call[];
+};
+
+static void on_done(struct kl_op *op);
+
+/* False if no item is left. */
+static bool start_next(struct slot *slot)
+{
+    struct fanout *fanout = slot->fanout;
+    struct kl_request *request = fanout->request;
+    while (fanout->next_item < fanout->item_count) {
+        slot->item = fanout->next_item++;
+        memset(slot->call, 0, fanout->plan->call_size);
+        const int32_t partition =
+            fanout->plan->prepare(request, fanout->response, slot->item, slot->call);
+        if (partition != KL_FANOUT_SKIP) {
+            struct kl_op *op = (void *)slot->call;
+            op->done = on_done;
+            op->arena = &slot->arena;
+            kl_coordinator_submit(kl_groups_coordinator(request->services->groups), partition, op);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void on_done(struct kl_op *op)
+{
+    struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
+    struct fanout *fanout = slot->fanout;
+    fanout->plan->collect(fanout->request, fanout->response, slot->item, slot->call);
+    if (!start_next(slot) && --fanout->busy_slots == 0) {
+        fanout->plan->finish(fanout->request, fanout->response);
+    }
+}
+
+static void release_arena(void *arena)
+{
+    kl_arena_fini(arena);
+}
+
+void kl_fanout_run(struct kl_request *request, const struct kl_fanout_plan *plan, size_t item_count,
+                   void *response)
+{
+    struct fanout *fanout = KL_ARENA_NEW(request->arena, struct fanout);
+    *fanout = (struct fanout){
+        .request = request,
+        .plan = plan,
+        .response = response,
+        .item_count = item_count,
+    };
+    while (fanout->busy_slots < MAX_SLOTS && fanout->next_item < item_count) {
+        struct slot *slot = kl_arena_calloc(request->arena, 1, sizeof(*slot) + plan->call_size);
+        slot->fanout = fanout;
+        kl_arena_on_fini(request->arena, release_arena, &slot->arena);
+        fanout->busy_slots += start_next(slot);
+    }
+    if (fanout->busy_slots == 0) {
+        plan->finish(request, response);
+    }
+}

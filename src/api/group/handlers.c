@@ -1,0 +1,46 @@
+#include "handlers.h"
+
+#include "klamm/base/map.h"
+#include "klamm/group/groups.h"
+
+enum kl_wire_error kl_api_check_group(const struct kl_request *request,
+                                      enum kl_acl_operation operation, struct kl_str group_id)
+{
+    if (!kl_request_may(request, operation, KL_RESOURCE_GROUP, group_id)) {
+        return KL_WIRE_GROUP_AUTHORIZATION_FAILED;
+    }
+    return group_id.size > 0 ? KL_WIRE_NONE : KL_WIRE_INVALID_GROUP_ID;
+}
+
+struct kl_group_client kl_api_group_client(const struct kl_request *request)
+{
+    return (struct kl_group_client){
+        .id = request->client_id,
+        .host = kl_arena_format(request->arena, "/%.*s", KL_STR_ARG(request->client_host)),
+    };
+}
+
+int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str group_id)
+{
+    return kl_coordinator_partition(kl_groups_coordinator(request->services->groups), group_id);
+}
+
+void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, struct kl_op *op)
+{
+    op->arena = request->arena;
+    kl_coordinator_submit(kl_groups_coordinator(request->services->groups),
+                          kl_api_group_partition(request, group_id), op);
+}
+
+struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids)
+{
+    struct kl_str_array distinct = { 0 };
+    struct kl_map seen = { 0 };
+    KL_EACH(id, ids) {
+        if (!kl_map_put(&seen, kl_str_bytes(*id), id)) {
+            *kl_str_push(request->arena, &distinct) = *id;
+        }
+    }
+    kl_map_fini(&seen);
+    return distinct;
+}

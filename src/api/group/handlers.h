@@ -1,0 +1,33 @@
+/* The handlers of the group coordinator's requests, and what they share. */
+#pragma once
+
+#include "klamm/api/request.h"
+#include "klamm/group/calls.h"
+
+void kl_api_find_coordinator(struct kl_request *request);
+void kl_api_join_group(struct kl_request *request);
+void kl_api_sync_group(struct kl_request *request);
+void kl_api_heartbeat(struct kl_request *request);
+void kl_api_leave_group(struct kl_request *request);
+void kl_api_offset_commit(struct kl_request *request);
+void kl_api_offset_delete(struct kl_request *request);
+void kl_api_offset_fetch(struct kl_request *request);
+void kl_api_describe_groups(struct kl_request *request);
+void kl_api_list_groups(struct kl_request *request);
+void kl_api_delete_groups(struct kl_request *request);
+
+/* Authorises the operation on a group, whose id must then not be empty. */
+enum kl_wire_error kl_api_check_group(const struct kl_request *request,
+                                      enum kl_acl_operation operation, struct kl_str group_id);
+
+struct kl_group_client kl_api_group_client(const struct kl_request *request);
+
+/* The partition of the offsets topic that holds the group, or -1. */
+int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str group_id);
+
+/* Runs op on the group's shard, lending it the request's arena. */
+void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, struct kl_op *op);
+
+/* The ids without repeats, in the request's arena. A group is answered once however often it is
+ * named, so a reply cannot outgrow the state that it describes. */
+struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids);

@@ -1,0 +1,12 @@
+api_sources += files(
+  'admin.c',
+  'apis.c',
+  'fanout.c',
+  'find_coordinator.c',
+  'handlers.c',
+  'membership.c',
+  'offset_changes.c',
+  'offset_commit.c',
+  'offset_delete.c',
+  'offset_fetch.c',
+)

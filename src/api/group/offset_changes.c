@@ -1,0 +1,63 @@
+#include "offset_changes.h"
+
+#include "klamm/metadata/image.h"
+
+struct kl_topic_verdict kl_offset_changes_check_topic(const struct kl_request *request,
+                                                      enum kl_wire_error refusal,
+                                                      struct kl_str name, const struct kl_uuid *id)
+{
+    if (refusal != KL_WIRE_NONE) {
+        return (struct kl_topic_verdict){ .error = refusal };
+    }
+    const struct kl_image *image = kl_request_image(request);
+    const struct kl_topic_image *topic =
+        id ? kl_image_topic_by_id(image, *id) : kl_image_topic(image, name);
+    if (id && !topic) {
+        return (struct kl_topic_verdict){ .error = KL_WIRE_UNKNOWN_TOPIC_ID };
+    }
+    if (!kl_request_may(request, KL_ACL_READ, KL_RESOURCE_TOPIC, topic ? topic->name : name)) {
+        return (struct kl_topic_verdict){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED };
+    }
+    if (!topic) {
+        return (struct kl_topic_verdict){ .error = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION };
+    }
+    return (struct kl_topic_verdict){ .image = topic };
+}
+
+struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
+                                               size_t partition_count)
+{
+    return (struct kl_offset_changes){
+        .items = KL_ARENA_ARRAY(request->arena, struct kl_offset_change, partition_count),
+    };
+}
+
+void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_changes *changes,
+                           struct kl_topic_verdict topic, struct kl_offset_change change)
+{
+    if (!topic.image) {
+        *change.error_code = (int16_t)topic.error;
+        return;
+    }
+    if (!kl_topic_image_partition(topic.image, change.partition)) {
+        *change.error_code = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+        return;
+    }
+    /* The image is only borrowed; a topic's partitions share one copy of its name. */
+    const struct kl_offset_change *previous =
+        changes->count > 0 ? &changes->items[changes->count - 1] : NULL;
+    change.topic_id = topic.image->id;
+    change.topic = previous && kl_uuid_equal(previous->topic_id, change.topic_id)
+                       ? previous->topic
+                       : kl_arena_str(request->arena, topic.image->name);
+    changes->items[changes->count++] = change;
+}
+
+void kl_offset_changes_refuse(struct kl_offset_changes changes, enum kl_wire_error error)
+{
+    if (error != KL_WIRE_NONE) {
+        KL_EACH(change, changes) {
+            *change->error_code = (int16_t)error;
+        }
+    }
+}

@@ -1,0 +1,194 @@
+#include "klamm/coordinator/coordinator.h"
+
+#include "klamm/metadata/image.h"
+#include "klamm/replica/replicas.h"
+#include "shard.h"
+
+static struct kl_lane *lane_of(const struct kl_coordinator *coordinator, int32_t partition)
+{
+    return &coordinator->lanes[(size_t)KL_MAX(partition, 0) % coordinator->host.processor_count];
+}
+
+/* The shard of the partition that this broker hosts under index now, or NULL. */
+static struct kl_shard *find_shard(struct kl_lane *lane, int32_t index)
+{
+    struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
+    if (shard || lane->is_stopped || index < 0) {
+        return shard;
+    }
+    /* An operation can overtake the word that its partition is here. */
+    const struct kl_coordinator *coordinator = lane->coordinator;
+    struct kl_partition *partition = kl_replicas_find(
+        coordinator->host.replicas, kl_str_from(coordinator->kind->topic), index, NULL);
+    return partition ? kl_shard_open(lane, partition) : NULL;
+}
+
+struct arrival {
+    struct kl_lane *lane;
+    struct kl_partition *partition;
+};
+
+static void adopt(void *arg)
+{
+    struct arrival *arrival = arg;
+    struct kl_lane *lane = arrival->lane;
+    const int32_t index = kl_partition_index(arrival->partition);
+    struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
+    if (!lane->is_stopped && (!shard || shard->partition != arrival->partition) &&
+        kl_partition_state(arrival->partition).role != KL_ROLE_REMOVED) {
+        if (shard) {
+            kl_shard_close(shard);
+        }
+        kl_shard_open(lane, arrival->partition);
+    }
+    kl_partition_release(arrival->partition);
+    free(arrival);
+}
+
+static void on_hosted(void *arg, struct kl_partition *partition)
+{
+    struct arrival *arrival = KL_NEW(struct arrival);
+    arrival->lane = lane_of(arg, kl_partition_index(partition));
+    arrival->partition = partition;
+    kl_partition_retain(partition);
+    kl_loop_call(arrival->lane->loop, adopt, arrival);
+}
+
+static void on_lane_image(struct kl_task *task)
+{
+    struct kl_lane *lane = KL_CONTAINER_OF(task, struct kl_lane, image_task);
+    atomic_store(&lane->is_image_posted, false);
+    KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
+        if (shard->phase != KL_SHARD_FOLLOWING) {
+            kl_shard_advance(shard);
+        }
+    }
+}
+
+static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
+                     const struct kl_image *new_image)
+{
+    struct kl_coordinator *coordinator =
+        KL_CONTAINER_OF(subscriber, struct kl_coordinator, subscriber);
+    if (kl_tree_same(&old_image->topics, &new_image->topics) ||
+        !kl_coordinator_topic(coordinator, new_image)) {
+        return;
+    }
+    for (size_t i = 0; i < coordinator->host.processor_count; i++) {
+        struct kl_lane *lane = &coordinator->lanes[i];
+        if (!atomic_exchange(&lane->is_image_posted, true)) {
+            kl_loop_post(lane->loop, &lane->image_task);
+        }
+    }
+}
+
+struct kl_coordinator *kl_coordinator_new(const struct kl_coordinator_host *host,
+                                          const struct kl_coordinator_kind *kind, void *machine_arg)
+{
+    struct kl_coordinator *coordinator = KL_NEW(struct kl_coordinator);
+    coordinator->host = *host;
+    coordinator->host.processors = NULL;
+    coordinator->kind = kind;
+    coordinator->machine_arg = machine_arg;
+    coordinator->images = kl_cluster_images(host->cluster);
+    coordinator->lanes = KL_NEW_ARRAY(struct kl_lane, host->processor_count);
+    for (size_t i = 0; i < host->processor_count; i++) {
+        coordinator->lanes[i].coordinator = coordinator;
+        coordinator->lanes[i].loop = host->processors[i];
+        coordinator->lanes[i].image_task.run = on_lane_image;
+    }
+    kl_replicas_subscribe(host->replicas, kl_str_from(kind->topic), on_hosted, coordinator);
+    return coordinator;
+}
+
+void kl_coordinator_start(struct kl_coordinator *coordinator)
+{
+    KL_ASSERT_OWNER(coordinator->host.control);
+    coordinator->subscriber.on_image = on_image;
+    kl_cluster_subscribe(coordinator->host.cluster, &coordinator->subscriber);
+}
+
+static void unsubscribe(void *arg)
+{
+    kl_cluster_unsubscribe(arg);
+}
+
+static void stop_lane(void *arg)
+{
+    struct kl_lane *lane = arg;
+    lane->is_stopped = true;
+    KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
+        kl_shard_close(shard);
+    }
+    kl_map_fini(&lane->shards);
+}
+
+void kl_coordinator_stop(struct kl_coordinator *coordinator)
+{
+    kl_loop_call_and_wait(coordinator->host.control, unsubscribe, &coordinator->subscriber);
+    for (size_t i = 0; i < coordinator->host.processor_count; i++) {
+        kl_loop_call_and_wait(coordinator->lanes[i].loop, stop_lane, &coordinator->lanes[i]);
+    }
+}
+
+void kl_coordinator_free(struct kl_coordinator *coordinator)
+{
+    free(coordinator->lanes);
+    free(coordinator);
+}
+
+static void on_op_arrived(struct kl_task *task)
+{
+    struct kl_op *op = KL_CONTAINER_OF(task, struct kl_op, task);
+    struct kl_shard *shard = find_shard(op->lane, op->partition);
+    if (shard) {
+        kl_shard_submit(shard, op);
+    } else {
+        kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
+    }
+}
+
+void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition, struct kl_op *op)
+{
+    kl_list_init(&op->link);
+    op->caller = kl_loop_current();
+    op->lane = lane_of(coordinator, partition);
+    op->partition = partition;
+    op->task.run = on_op_arrived;
+    kl_loop_post(op->lane->loop, &op->task);
+}
+
+struct visit {
+    struct kl_lane *lane;
+    int32_t index;
+    void (*visit)(void *arg, const void *state);
+    void *arg;
+};
+
+static void visit_shard(void *arg)
+{
+    const struct visit *visit = arg;
+    const struct kl_shard *shard = kl_map_get(&visit->lane->shards, KL_BYTES_OF(visit->index));
+    if (shard && shard->phase == KL_SHARD_SERVING && shard->state) {
+        visit->visit(visit->arg, shard->state);
+    }
+}
+
+void kl_coordinator_visit(struct kl_coordinator *coordinator,
+                          void (*visit)(void *arg, const void *state), void *arg)
+{
+    const struct kl_image *image = kl_cell_acquire(coordinator->images);
+    const struct kl_topic_image *topic = kl_coordinator_topic(coordinator, image);
+    const int32_t count = topic ? (int32_t)topic->partitions.count : 0;
+    kl_image_release(image);
+    /* A call for each shard, so that the loop serves its clients in between. */
+    for (int32_t index = 0; index < count; index++) {
+        struct visit call = {
+            .lane = lane_of(coordinator, index),
+            .index = index,
+            .visit = visit,
+            .arg = arg,
+        };
+        kl_loop_call_and_wait(call.lane->loop, visit_shard, &call);
+    }
+}

@@ -1,0 +1,29 @@
+if not is_variable('metadata_dep')
+  subdir_done()
+endif
+
+coordinator_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep, metadata_dep]
+
+# The unit tests link this alone, with stand-ins for the partitions and the cluster.
+coordinator_runtime_dep = declare_dependency(
+  link_with: static_library('coordinator',
+    'alarms.c',
+    'coordinator.c',
+    'loader.c',
+    'machine.c',
+    'shard.c',
+    'topic.c',
+    'turns.c',
+    'writer.c',
+    dependencies: coordinator_needs,
+  ),
+  dependencies: coordinator_needs,
+)
+
+coordinator_dep = declare_dependency(
+  dependencies: [
+    coordinator_runtime_dep,
+    get_variable('cluster_dep', []),
+    get_variable('replica_dep', []),
+  ],
+)

@@ -1,0 +1,232 @@
+#include "shard.h"
+
+#include "klamm/metadata/image.h"
+
+/* How long clients are kept waiting for a load, rather than sent into their back-off. */
+#define PATIENCE_MS 2000
+
+/* A follower lets commits pile up for this long, to replay them with one read. */
+#define FOLLOW_DELAY_MS 50
+
+static void deliver(struct kl_task *task)
+{
+    struct kl_op *op = KL_CONTAINER_OF(task, struct kl_op, task);
+    op->done(op);
+}
+
+void kl_op_complete(struct kl_op *op, enum kl_wire_error error)
+{
+    kl_list_remove(&op->link);
+    op->error = error;
+    op->task.run = deliver;
+    kl_loop_post(op->caller, &op->task);
+}
+
+static void fail_all(struct kl_list *ops, enum kl_wire_error error)
+{
+    KL_LIST_EACH(link, ops) {
+        kl_op_complete(KL_CONTAINER_OF(link, struct kl_op, link), error);
+    }
+}
+
+void *kl_shard_state(struct kl_shard *shard)
+{
+    if (!shard->state) {
+        shard->state =
+            shard->kind->machine->create(shard->lane->coordinator->machine_arg, &shard->alarms);
+    }
+    return shard->state;
+}
+
+static void drop_state(struct kl_shard *shard, enum kl_wire_error error)
+{
+    if (shard->state) {
+        shard->kind->machine->destroy(shard->state);
+        shard->state = NULL;
+    }
+    kl_alarms_fini(&shard->alarms);
+    kl_timer_stop(&shard->timer);
+    kl_shard_discard_batch(shard);
+    kl_image_release(shard->image);
+    shard->image = NULL;
+    shard->next_offset = 0;
+    shard->generation++;
+    fail_all(&shard->committing, error);
+    fail_all(&shard->held, error);
+}
+
+static enum kl_shard_phase idle_phase(const struct kl_shard *shard)
+{
+    return shard->view.role == KL_ROLE_LEADER ? KL_SHARD_LOADING : KL_SHARD_FOLLOWING;
+}
+
+void kl_shard_reset(struct kl_shard *shard, enum kl_wire_error error)
+{
+    drop_state(shard, error);
+    shard->phase = idle_phase(shard);
+    kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
+}
+
+/* Gives each waiting operation another try, in order. */
+static void retry_waiting(struct kl_shard *shard)
+{
+    struct kl_list ops;
+    kl_list_init(&ops);
+    for (struct kl_list *link; (link = kl_list_pop_front(&shard->waiting)) != NULL;) {
+        kl_list_push_back(&ops, link);
+    }
+    for (struct kl_list *link; (link = kl_list_pop_front(&ops)) != NULL;) {
+        kl_shard_submit(shard, KL_CONTAINER_OF(link, struct kl_op, link));
+    }
+    if (kl_list_is_empty(&shard->waiting)) {
+        kl_timer_stop(&shard->patience);
+    }
+}
+
+void kl_shard_give_up(struct kl_shard *shard, const struct kl_error *error)
+{
+    KL_SHARD_SAY(shard, ERROR, "out of service, since its log cannot be replayed: %s",
+                 error->message);
+    drop_state(shard, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+    shard->phase = KL_SHARD_DAMAGED;
+    retry_waiting(shard);
+}
+
+void kl_shard_take_over(struct kl_shard *shard, const struct kl_image *image)
+{
+    if (shard->state) {
+        KL_SHARD_SAY(shard, INFO, "serving from offset %lld in epoch %d",
+                     (long long)shard->next_offset, shard->view.leader_epoch);
+    }
+    shard->phase = KL_SHARD_SERVING;
+    shard->committed_offset = shard->next_offset;
+    shard->image = kl_image_retain(image);
+    shard->has_refused = true;
+    shard->is_patience_over = false;
+    kl_timer_stop(&shard->timer);
+    kl_shard_tend(shard);
+    retry_waiting(shard);
+}
+
+void kl_shard_advance(struct kl_shard *shard)
+{
+    if (shard->phase == KL_SHARD_SERVING) {
+        kl_shard_tend(shard);
+    } else if (shard->phase == KL_SHARD_FOLLOWING || shard->phase == KL_SHARD_LOADING) {
+        kl_shard_load(shard);
+    }
+}
+
+static void on_timer(struct kl_timer *timer)
+{
+    kl_shard_advance(KL_CONTAINER_OF(timer, struct kl_shard, timer));
+}
+
+static void on_patience_over(struct kl_timer *timer)
+{
+    struct kl_shard *shard = KL_CONTAINER_OF(timer, struct kl_shard, patience);
+    shard->is_patience_over = true;
+    fail_all(&shard->waiting, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
+}
+
+void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
+{
+    /* The partition may be ahead of the news, and clients may be too. */
+    const struct kl_partition_state now = kl_partition_state(shard->partition);
+    if (now.role != KL_ROLE_LEADER && now.role != KL_ROLE_OPENING) {
+        kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
+    } else if (shard->phase == KL_SHARD_DAMAGED) {
+        kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+    } else if (shard->phase == KL_SHARD_SERVING && now.role == KL_ROLE_LEADER &&
+               now.leader_epoch == shard->view.leader_epoch) {
+        kl_shard_run(shard, op, &now);
+    } else if (shard->is_patience_over) {
+        kl_op_complete(op, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
+    } else {
+        kl_list_push_back(&shard->waiting, &op->link);
+        if (!kl_timer_is_active(&shard->patience)) {
+            kl_timer_start(&shard->patience, PATIENCE_MS);
+        }
+    }
+}
+
+/* Whether the state may hold something that the log does not, or lack something in its midst. */
+static bool is_void(const struct kl_shard *shard, const struct kl_partition_news *news)
+{
+    if (news->truncated_to < shard->next_offset || news->state.role == KL_ROLE_OFFLINE) {
+        return true;
+    }
+    /* A new epoch alone, as after a reassignment, is no reason to disturb the clients. */
+    return shard->phase == KL_SHARD_SERVING &&
+           (news->state.role != KL_ROLE_LEADER || (news->changes & KL_CHANGE_TRUNCATED) ||
+            news->state.log_end_offset > shard->next_offset);
+}
+
+static void on_news(void *arg, const struct kl_partition_news *news)
+{
+    struct kl_shard *shard = arg;
+    const bool has_new_role = news->changes & KL_CHANGE_ROLE;
+    if (news->state.role == KL_ROLE_REMOVED) {
+        kl_shard_close(shard);
+        return;
+    }
+    shard->view = news->state;
+    if (shard->phase == KL_SHARD_DAMAGED && !has_new_role) {
+        return;
+    }
+    if (is_void(shard, news)) {
+        kl_shard_reset(shard, KL_WIRE_NOT_COORDINATOR);
+    } else if (shard->phase != KL_SHARD_SERVING) {
+        shard->generation += (news->changes & KL_CHANGE_TRUNCATED) != 0; /* Voids a read. */
+        shard->phase = idle_phase(shard);
+    }
+    if (shard->phase == KL_SHARD_LOADING) {
+        kl_shard_load(shard);
+    } else if (shard->phase == KL_SHARD_FOLLOWING && !kl_timer_is_active(&shard->timer)) {
+        kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
+    }
+    if (has_new_role) {
+        shard->is_patience_over = false;
+        retry_waiting(shard);
+    }
+}
+
+struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partition)
+{
+    struct kl_shard *shard = KL_NEW(struct kl_shard);
+    shard->lane = lane;
+    shard->kind = lane->coordinator->kind;
+    shard->partition = partition;
+    shard->index = kl_partition_index(partition);
+    shard->view.role = KL_ROLE_OPENING;
+    shard->refs = 1;
+    kl_list_init(&shard->waiting);
+    kl_list_init(&shard->held);
+    kl_list_init(&shard->answered);
+    kl_list_init(&shard->committing);
+    kl_timer_init(&shard->timer, lane->loop, on_timer);
+    kl_timer_init(&shard->patience, lane->loop, on_patience_over);
+    kl_partition_retain(partition);
+    shard->watch = kl_partition_watch_open(partition, KL_CHANGE_COMMITTED, on_news, shard);
+    kl_map_put(&lane->shards, KL_BYTES_OF(shard->index), shard);
+    return shard;
+}
+
+void kl_shard_close(struct kl_shard *shard)
+{
+    drop_state(shard, KL_WIRE_NOT_COORDINATOR);
+    fail_all(&shard->waiting, KL_WIRE_NOT_COORDINATOR);
+    kl_timer_stop(&shard->patience);
+    kl_partition_watch_close(shard->watch);
+    kl_map_remove(&shard->lane->shards, KL_BYTES_OF(shard->index));
+    shard->phase = KL_SHARD_CLOSED;
+    kl_shard_release(shard);
+}
+
+void kl_shard_release(struct kl_shard *shard)
+{
+    if (--shard->refs == 0) {
+        kl_partition_release(shard->partition);
+        free(shard);
+    }
+}

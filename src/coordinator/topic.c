@@ -1,0 +1,111 @@
+/* A coordinator's topic: creating it, and which of its partitions holds a key. */
+#include "klamm/cluster/calls.h"
+#include "klamm/metadata/image.h"
+#include "shard.h"
+
+/* Well inside any client's request timeout. */
+#define CREATION_PATIENCE_MS 3000
+
+#define REPLACEMENT_CHARACTER 0xFFFDU
+
+/* Takes one character off *rest, which is not empty. Like Java, it takes the longest start of a
+ * valid sequence for one malformed character, and an encoded surrogate too. */
+static uint32_t take_code_point(struct kl_bytes *rest)
+{
+    const uint8_t lead = rest->data[0];
+    size_t length = 1;
+    if (lead >= 0xC2 && lead <= 0xF4) {
+        length = 2 + (size_t)(lead >= 0xE0) + (size_t)(lead >= 0xF0);
+    }
+    uint8_t low = lead == 0xE0 ? 0xA0 : 0x80;
+    low = lead == 0xF0 ? 0x90 : low;
+    uint8_t high = lead == 0xF4 ? 0x8F : 0xBF;
+    uint32_t point = lead < 0x80 ? lead : lead & (0x7FU >> length);
+    size_t taken = 1;
+    while (taken < length && taken < rest->size && rest->data[taken] >= low &&
+           rest->data[taken] <= high) {
+        point = point << 6U | (rest->data[taken++] & 0x3FU);
+        low = 0x80;
+        high = 0xBF;
+    }
+    rest->data += taken;
+    rest->size -= taken;
+    const bool is_valid =
+        lead < 0x80 || (length > 1 && taken == length && (point < 0xD800 || point > 0xDFFF));
+    return is_valid ? point : REPLACEMENT_CHARACTER;
+}
+
+int32_t kl_coordinator_hash(struct kl_str key, int32_t partition_count)
+{
+    uint32_t hash = 0;
+    for (struct kl_bytes rest = kl_str_bytes(key); rest.size > 0;) {
+        uint32_t unit = take_code_point(&rest);
+        if (unit >= 0x10000) {
+            hash = (31 * hash) + 0xD800 + ((unit - 0x10000) >> 10U);
+            unit = 0xDC00 + (unit & 0x3FFU);
+        }
+        hash = (31 * hash) + unit;
+    }
+    /* The absolute value, where that of the lowest integer counts as 0. */
+    const uint32_t magnitude = (hash > INT32_MAX ? 0U - hash : hash) & INT32_MAX;
+    return (int32_t)(magnitude % (uint32_t)partition_count);
+}
+
+const struct kl_topic_image *kl_coordinator_topic(const struct kl_coordinator *coordinator,
+                                                  const struct kl_image *image)
+{
+    const struct kl_topic_image *topic =
+        kl_image_topic(image, kl_str_from(coordinator->kind->topic));
+    return topic && topic->partitions.count > 0 ? topic : NULL;
+}
+
+int32_t kl_coordinator_partition(const struct kl_coordinator *coordinator, struct kl_str key)
+{
+    const struct kl_topic_image *topic =
+        kl_coordinator_topic(coordinator, kl_cell_peek(coordinator->images));
+    return topic ? kl_coordinator_hash(key, (int32_t)topic->partitions.count) : -1;
+}
+
+/* Lives until the controller's answer, which the caller may not have waited for. */
+struct creation {
+    struct kl_timer patience;
+    void (*on_done)(void *arg);
+    void *arg;
+};
+
+static void on_patience_over(struct kl_timer *timer)
+{
+    const struct creation *creation = KL_CONTAINER_OF(timer, struct creation, patience);
+    creation->on_done(creation->arg);
+}
+
+static void on_created(void *arg, int16_t error)
+{
+    (void)error; /* The link logs a refusal, and the caller looks at the image. */
+    struct creation *creation = arg;
+    if (kl_timer_is_active(&creation->patience)) {
+        kl_timer_stop(&creation->patience);
+        creation->on_done(creation->arg);
+    }
+    free(creation);
+}
+
+void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_done)(void *arg),
+                                 void *arg)
+{
+    struct creation *creation = KL_NEW(struct creation);
+    creation->on_done = on_done;
+    creation->arg = arg;
+    kl_timer_init(&creation->patience, kl_loop_current(), on_patience_over);
+    kl_timer_start(&creation->patience, CREATION_PATIENCE_MS);
+
+    struct kl_arena arena = { 0 };
+    struct kl_topic_order order = {
+        .name = kl_str_from(coordinator->kind->topic),
+        .on_done = on_created,
+        .arg = creation,
+    };
+    coordinator->kind->describe_topic(kl_cell_peek(coordinator->host.configs), &arena, &order);
+    kl_cluster_create_topic(coordinator->host.cluster, &order);
+    kl_arena_fini(&arena);
+}

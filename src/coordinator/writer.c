@@ -1,0 +1,167 @@
+/* The turns of one loop pass share a batch, and any number of batches may await their commit. */
+#include "klamm/config/config.h"
+#include "klamm/metrics/metrics.h"
+#include "shard.h"
+
+/* A record's lengths, deltas and header count, at their longest. */
+#define RECORD_OVERHEAD_BYTES 32
+
+/* A batch of this size takes no further turn, which thus has nearly a whole batch to itself. */
+#define SHARED_BATCH_BYTES (16 * KL_KIB)
+
+#define DEFAULT_TIMEOUT_MS 30000
+
+KL_METRIC(failed_writes, "klamm_coordinator_failed_writes_total", KL_COUNTER,
+          .help = "Writes to the internal topics that failed, each making a shard load again.");
+
+struct write {
+    struct kl_shard *shard;
+    uint64_t generation;
+};
+
+size_t kl_shard_max_record_bytes(int32_t max_batch_bytes)
+{
+    const int32_t overhead_bytes = KL_BATCH_HEADER_BYTES + RECORD_OVERHEAD_BYTES;
+    return max_batch_bytes > overhead_bytes ? (size_t)(max_batch_bytes - overhead_bytes) : 0;
+}
+
+static void release_committed(struct kl_shard *shard)
+{
+    KL_LIST_EACH(link, &shard->committing) {
+        struct kl_op *op = KL_CONTAINER_OF(link, struct kl_op, link);
+        if (op->end_offset > shard->committed_offset) {
+            break;
+        }
+        kl_op_complete(op, KL_WIRE_NONE);
+    }
+}
+
+static void on_write_failed(struct kl_shard *shard, enum kl_wire_error error)
+{
+    const bool has_moved =
+        error == KL_WIRE_NOT_LEADER_OR_FOLLOWER || error == KL_WIRE_KAFKA_STORAGE_ERROR;
+    if (error != KL_WIRE_NOT_LEADER_OR_FOLLOWER) {
+        KL_SHARD_SAY(shard, WARN, "loading again, since a write failed with %s",
+                     kl_wire_error_name(error));
+    }
+    kl_metric_add(&failed_writes, 1);
+    kl_shard_reset(shard, has_moved ? KL_WIRE_NOT_COORDINATOR : KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+}
+
+static void on_written(void *arg, const struct kl_write_result *result)
+{
+    struct write *write = arg;
+    struct kl_shard *shard = write->shard;
+    shard->writes_under_way--;
+    if (write->generation != shard->generation) {
+        kl_shard_advance(shard);
+    } else if (result->error != KL_WIRE_NONE) {
+        on_write_failed(shard, result->error);
+    } else {
+        shard->committed_offset = result->end_offset;
+        release_committed(shard);
+    }
+    free(write);
+    kl_shard_release(shard);
+}
+
+static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t transaction_version)
+{
+    const enum kl_setting timeout = shard->kind->write_timeout;
+    const struct kl_config *config = kl_cell_peek(shard->lane->coordinator->host.configs);
+    const struct kl_partition_write request = {
+        .batch = kl_buf_bytes(&shard->batch),
+        .leader_epoch = shard->view.leader_epoch,
+        .expected_offset = shard->next_offset - record_count,
+        .transaction_version = transaction_version,
+        .timeout_ms = timeout == KL_SET_NONE ? DEFAULT_TIMEOUT_MS : kl_config_long(config, timeout),
+    };
+    struct write *write = KL_NEW(struct write);
+    *write = (struct write){ .shard = shard, .generation = shard->generation };
+    shard->refs++;
+    shard->writes_under_way++;
+    kl_partition_write(shard->partition, &request, on_written, write);
+    kl_buf_fini(&shard->batch);
+}
+
+static void flush(struct kl_shard *shard)
+{
+    if (shard->batch.size > 0) {
+        kl_batch_builder_finish(&shard->builder);
+        send_batch(shard, shard->builder.header.record_count, 0);
+    }
+}
+
+void kl_shard_discard_batch(struct kl_shard *shard)
+{
+    if (shard->batch.size > 0) {
+        kl_batch_builder_finish(&shard->builder);
+        kl_buf_fini(&shard->batch);
+    }
+}
+
+static void start_batch(struct kl_shard *shard, struct kl_producer producer)
+{
+    struct kl_batch_header header = kl_batch_header_empty();
+    if (producer.id >= 0) {
+        header.is_transactional = true;
+        header.producer_id = producer.id;
+        header.producer_epoch = producer.epoch;
+        header.base_sequence = 0;
+    }
+    kl_batch_builder_init(&shard->builder, &shard->batch, &header, KL_DEFAULT_LEVEL);
+}
+
+void kl_shard_write_record(struct kl_shard *shard, struct kl_producer producer, struct kl_bytes key,
+                           struct kl_bytes value)
+{
+    const struct kl_batch_header *header = &shard->builder.header;
+    if (header->producer_id != producer.id || header->producer_epoch != producer.epoch ||
+        shard->batch.size + key.size + value.size >
+            shard->turn.max_record_bytes + KL_BATCH_HEADER_BYTES) {
+        flush(shard);
+    }
+    if (shard->batch.size == 0) {
+        start_batch(shard, producer);
+    }
+    kl_batch_builder_append(&shard->builder, shard->turn.wall_ms, key, value);
+    shard->next_offset++;
+}
+
+void kl_shard_write_marker(struct kl_shard *shard, const struct kl_marker *marker,
+                           int8_t transaction_version)
+{
+    flush(shard);
+    kl_marker_write(&shard->batch, marker, shard->turn.wall_ms);
+    shard->next_offset++;
+    send_batch(shard, 1, transaction_version);
+}
+
+static void on_flush_due(struct kl_task *task)
+{
+    struct kl_shard *shard = KL_CONTAINER_OF(task, struct kl_shard, flush_task);
+    shard->is_flush_posted = false;
+    flush(shard);
+    kl_shard_release(shard);
+}
+
+void kl_shard_end_turn(struct kl_shard *shard)
+{
+    for (struct kl_list *link; (link = kl_list_pop_front(&shard->answered)) != NULL;) {
+        KL_CONTAINER_OF(link, struct kl_op, link)->end_offset = shard->next_offset;
+        kl_list_push_back(&shard->committing, link);
+    }
+    release_committed(shard);
+
+    /* A transaction's records go at once, so that the log's view of its producer is current when
+     * the next operation consults it. */
+    if (shard->batch.size >= SHARED_BATCH_BYTES || shard->builder.header.is_transactional) {
+        flush(shard);
+    }
+    if (shard->batch.size > 0 && !shard->is_flush_posted) {
+        shard->is_flush_posted = true;
+        shard->refs++;
+        shard->flush_task.run = on_flush_due;
+        kl_loop_post(shard->lane->loop, &shard->flush_task);
+    }
+}

@@ -1,0 +1,104 @@
+/* Describing, listing and deleting groups. */
+#include "group.h"
+#include "klamm/base/logging.h"
+
+static void describe_classic(const struct kl_classic *classic, struct kl_arena *arena,
+                             struct kl_describe_groups_response_group *result)
+{
+    const bool is_stable = classic->state == KL_GROUP_STABLE;
+    result->group_state = kl_str_from(kl_group_state_name(classic->state));
+    result->protocol_type = kl_arena_str(arena, classic->protocol_type);
+    if (is_stable) {
+        result->protocol_data = kl_arena_str(arena, classic->protocol);
+    }
+    result->members = kl_describe_groups_response_member_array(arena, classic->members.count);
+    struct kl_describe_groups_response_member *described = result->members.items;
+    KL_CLASSIC_EACH(member, classic) {
+        described->member_id = kl_arena_str(arena, member->id);
+        described->group_instance_id = kl_arena_str(arena, member->instance_id);
+        described->client_id = kl_arena_str(arena, member->client_id);
+        described->client_host = kl_arena_str(arena, member->client_host);
+        if (is_stable) {
+            described->member_metadata = kl_arena_bytes(arena, kl_classic_metadata(member));
+            described->member_assignment = kl_arena_bytes(arena, member->assignment);
+        }
+        described++;
+    }
+}
+
+void kl_group_describe(struct kl_op *op, struct kl_turn *turn)
+{
+    const struct kl_describe_call *call = KL_CONTAINER_OF(op, struct kl_describe_call, op);
+    struct kl_describe_groups_response_group *result = call->result;
+    const struct kl_group *group = kl_group_find(turn->state, result->group_id);
+    if (group) {
+        describe_classic(&group->classic, op->arena, result);
+    } else {
+        result->group_state = KL_STR("Dead");
+        if (call->version >= 6) {
+            result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
+            result->error_message =
+                kl_arena_format(op->arena, "Group %.*s not found.", KL_STR_ARG(result->group_id));
+        }
+    }
+    kl_turn_answer(turn, op);
+}
+
+void kl_group_delete(struct kl_op *op, struct kl_turn *turn)
+{
+    const struct kl_delete_call *call = KL_CONTAINER_OF(op, struct kl_delete_call, op);
+    struct kl_group *group = kl_group_find(turn->state, call->result->group_id);
+    if (!group) {
+        call->result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
+    } else if (!kl_group_is_empty(group)) {
+        call->result->error_code = KL_WIRE_NON_EMPTY_GROUP;
+    } else {
+        KL_SAY_LIMITED(GROUP, INFO, "deleting group %.*s", KL_STR_ARG(group->id));
+        kl_group_erase(turn, group);
+    }
+    kl_turn_answer(turn, op);
+}
+
+/* An empty list names everything. */
+static bool names(struct kl_str_array list, const char *name)
+{
+    KL_EACH(item, list) {
+        if (kl_str_is_nocase(kl_str_trim(*item), name)) {
+            return true;
+        }
+    }
+    return list.count == 0;
+}
+
+struct kl_group_filter kl_group_filter_parse(const struct kl_list_groups_request *request)
+{
+    struct kl_group_filter filter = {
+        .classic = names(request->types_filter, "classic"),
+        .consumer = names(request->types_filter, "consumer"),
+    };
+    for (unsigned state = 0; state < KL_GROUP_STATE_COUNT; state++) {
+        if (names(request->states_filter, kl_group_state_name((enum kl_group_state)state))) {
+            filter.states |= 1U << state;
+        }
+    }
+    return filter;
+}
+
+void kl_group_list(struct kl_op *op, struct kl_turn *turn)
+{
+    struct kl_list_call *call = KL_CONTAINER_OF(op, struct kl_list_call, op);
+    const struct kl_group_shard *shard = turn->state;
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        const struct kl_group_summary summary = kl_group_summarise(group);
+        if (!call->filter.classic || !(call->filter.states & (1U << summary.state))) {
+            continue;
+        }
+        struct kl_list_groups_response_group *listed =
+            kl_list_groups_response_group_push(op->arena, &call->groups);
+        listed->group_id = kl_arena_str(op->arena, group->id);
+        listed->protocol_type = kl_arena_str(op->arena, group->classic.protocol_type);
+        listed->group_state = kl_str_from(kl_group_state_name(summary.state));
+        listed->group_type = kl_str_from(summary.type);
+    }
+    kl_turn_answer(turn, op);
+}

@@ -1,0 +1,136 @@
+#include "group.h"
+
+#include "expiry.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "offsets.h"
+
+/* What the allocator and a hash table's slot add to each object, roughly. */
+#define OBJECT_OVERHEAD_BYTES 96
+
+const char *kl_group_state_name(enum kl_group_state state)
+{
+    static const char *const names[KL_GROUP_STATE_COUNT] = {
+        [KL_GROUP_EMPTY] = "Empty",
+        [KL_GROUP_PREPARING_REBALANCE] = "PreparingRebalance",
+        [KL_GROUP_COMPLETING_REBALANCE] = "CompletingRebalance",
+        [KL_GROUP_STABLE] = "Stable",
+        [KL_GROUP_ASSIGNING] = "Assigning",
+        [KL_GROUP_RECONCILING] = "Reconciling",
+    };
+    return names[state];
+}
+
+struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str id)
+{
+    return kl_map_get(&shard->groups, kl_str_bytes(id));
+}
+
+static size_t group_size(struct kl_str id)
+{
+    /* The smallest tables of its members and its offsets come with it. */
+    return sizeof(struct kl_group) + id.size + KL_KIB;
+}
+
+struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id)
+{
+    struct kl_group *group = kl_group_find(shard, id);
+    if (group) {
+        return group;
+    }
+    group = KL_NEW(struct kl_group);
+    group->shard = shard;
+    group->id = kl_str_dup(id);
+    kl_classic_init(group);
+    kl_map_put(&shard->groups, kl_str_bytes(group->id), group);
+    kl_group_charge(shard, &group->charged_bytes, group_size(id));
+    return group;
+}
+
+struct kl_group *kl_group_create(struct kl_turn *turn, struct kl_str id)
+{
+    if (!kl_group_may_grow(turn, KL_CLAIM_NEW, group_size(id))) {
+        return NULL;
+    }
+    struct kl_group *group = kl_group_restore(turn->state, id);
+    kl_expiry_schedule(turn, group);
+    return group;
+}
+
+void kl_group_free(struct kl_group *group)
+{
+    struct kl_group_shard *shard = group->shard;
+    kl_classic_clear(group);
+    kl_offsets_clear(group);
+    kl_alarms_cancel(shard->alarms, &group->expiry);
+    kl_map_remove(&shard->groups, kl_str_bytes(group->id));
+    kl_group_charge(shard, &group->charged_bytes, 0);
+    kl_str_free(group->id);
+    free(group);
+}
+
+void kl_group_forget(struct kl_group *group)
+{
+    if (group->topics.count == 0) {
+        kl_group_free(group);
+    }
+}
+
+void kl_group_erase(struct kl_turn *turn, struct kl_group *group)
+{
+    kl_offsets_erase_if(turn, group, NULL, NULL);
+    kl_classic_write_tombstone(turn, group);
+}
+
+struct kl_group_summary kl_group_summarise(const struct kl_group *group)
+{
+    return (struct kl_group_summary){
+        .id = group->id,
+        .type = "classic",
+        .state = group->classic.state,
+        .member_count = group->classic.members.count,
+    };
+}
+
+bool kl_group_is_empty(const struct kl_group *group)
+{
+    return group->classic.state == KL_GROUP_EMPTY;
+}
+
+void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes)
+{
+    const size_t charge = size_bytes > 0 ? size_bytes + OBJECT_OVERHEAD_BYTES : 0;
+    if (charge == *charged_bytes) {
+        return; /* The usual commit, which thus touches nothing that other loops share. */
+    }
+    atomic_fetch_add_explicit(&shard->memory->used_bytes, (int64_t)charge - (int64_t)*charged_bytes,
+                              memory_order_relaxed);
+    shard->charged_bytes = shard->charged_bytes - *charged_bytes + charge;
+    *charged_bytes = charge;
+}
+
+bool kl_group_may_grow(const struct kl_turn *turn, enum kl_group_claim claim, size_t size_bytes)
+{
+    const struct kl_group_shard *shard = turn->state;
+    const int64_t limit = kl_config_long(turn->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES);
+    const int64_t used = atomic_load_explicit(&shard->memory->used_bytes, memory_order_relaxed);
+    const int64_t allowance = claim == KL_CLAIM_GROWTH ? limit / 4 : 0;
+    if (used + (int64_t)size_bytes - allowance <= limit) {
+        return true;
+    }
+    KL_SAY_LIMITED(GROUP, WARN,
+                   "refusing new groups, members and offsets: groups hold %lld bytes, and "
+                   "klamm.group.max.memory.bytes is %lld",
+                   (long long)used, (long long)limit);
+    return false;
+}
+
+void kl_group_set_str(struct kl_str *field, struct kl_str value)
+{
+    if (!field->data == !value.data && kl_str_equal(*field, value)) {
+        return;
+    }
+    const struct kl_str copy = kl_str_dup(value);
+    kl_str_free(*field);
+    *field = copy;
+}

@@ -1,0 +1,61 @@
+/* A shard's groups, and the memory that they are charged for. */
+#pragma once
+
+#include "classic.h"
+#include "klamm/base/map.h"
+#include "klamm/group/shard.h"
+
+struct kl_group_shard {
+    struct kl_alarms *alarms;
+    struct kl_group_memory *memory;
+    size_t charged_bytes;
+    struct kl_map groups;       /* By id. */
+    struct kl_map transactions; /* Those with offsets pending, by producer id. */
+    uint64_t offsets_replayed;  /* Orders a transaction's offsets against plain commits. */
+};
+
+/* A group that only stores offsets is an Empty classic group with no protocol type. */
+struct kl_group {
+    struct kl_group_shard *shard;
+    struct kl_str id;
+    struct kl_map topics; /* kl_topic_offsets by name. */
+    struct kl_classic classic;
+    struct kl_alarm expiry;
+    size_t charged_bytes;
+};
+
+/* NULL if there is none. */
+struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str id);
+
+/* Finds or makes the group, for replay. */
+struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id);
+
+/* Makes a group for a client. NULL if memory is short. */
+struct kl_group *kl_group_create(struct kl_turn *turn, struct kl_str id);
+
+void kl_group_free(struct kl_group *group);
+
+/* A tombstone has removed the group's membership: frees the group unless it has offsets. */
+void kl_group_forget(struct kl_group *group);
+
+/* Writes the tombstones of an empty group and of its offsets, which frees it. */
+void kl_group_erase(struct kl_turn *turn, struct kl_group *group);
+
+struct kl_group_summary kl_group_summarise(const struct kl_group *group);
+
+bool kl_group_is_empty(const struct kl_group *group);
+
+/* Sets what an object is charged, given in *charged_bytes, to size_bytes. */
+void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes);
+
+enum kl_group_claim {
+    KL_CLAIM_NEW,    /* A group, a member or an offset that was not there before. */
+    KL_CLAIM_GROWTH, /* May go a quarter over the limit, so that a flood harms no working group. */
+};
+
+/* Whether a client may make the shards hold that much more. A refusal is logged. Replay never
+ * asks: what is in the log must be held. */
+bool kl_group_may_grow(const struct kl_turn *turn, enum kl_group_claim claim, size_t size_bytes);
+
+/* Replaces the heap copy in *field. value may point into it. */
+void kl_group_set_str(struct kl_str *field, struct kl_str value);

@@ -1,0 +1,62 @@
+/* The requests of classic members: finds the group and hands each to its protocol. */
+#include "classic_calls.h"
+#include "klamm/base/logging.h"
+
+void kl_group_join(struct kl_op *op, struct kl_turn *turn)
+{
+    struct kl_join_call *call = KL_CONTAINER_OF(op, struct kl_join_call, op);
+    const struct kl_join_group_request *request = call->request;
+    if (request->protocols.count > KL_GROUP_MAX_PROTOCOLS) {
+        KL_SAY_LIMITED(GROUP, WARN, "group %.*s: a member offers %zu protocols; the limit is %d",
+                       KL_STR_ARG(request->group_id), request->protocols.count,
+                       KL_GROUP_MAX_PROTOCOLS);
+        kl_join_refuse(turn, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
+        return;
+    }
+    struct kl_group *group = kl_group_find(turn->state, request->group_id);
+    if (!group && request->member_id.size > 0) {
+        kl_join_refuse(turn, call, KL_WIRE_UNKNOWN_MEMBER_ID);
+        return;
+    }
+    group = group ? group : kl_group_create(turn, request->group_id);
+    if (!group) {
+        kl_join_refuse(turn, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
+        return;
+    }
+    kl_classic_join(turn, group, call, kl_protocols_of_request(request, &turn->scratch));
+}
+
+void kl_group_sync(struct kl_op *op, struct kl_turn *turn)
+{
+    struct kl_sync_call *call = KL_CONTAINER_OF(op, struct kl_sync_call, op);
+    struct kl_group *group = kl_group_find(turn->state, call->request->group_id);
+    const enum kl_wire_error error =
+        group ? kl_classic_sync(turn, group, call) : KL_WIRE_UNKNOWN_MEMBER_ID;
+    if (error != KL_WIRE_NONE) {
+        call->response.error_code = (int16_t)error;
+        kl_turn_answer(turn, op);
+    }
+}
+
+void kl_group_heartbeat(struct kl_op *op, struct kl_turn *turn)
+{
+    struct kl_heartbeat_call *call = KL_CONTAINER_OF(op, struct kl_heartbeat_call, op);
+    struct kl_group *group = kl_group_find(turn->state, call->request->group_id);
+    call->error =
+        group ? kl_classic_heartbeat(turn, group, call->request) : KL_WIRE_UNKNOWN_MEMBER_ID;
+    kl_turn_answer(turn, op);
+}
+
+void kl_group_leave(struct kl_op *op, struct kl_turn *turn)
+{
+    struct kl_leave_call *call = KL_CONTAINER_OF(op, struct kl_leave_call, op);
+    struct kl_group *group = kl_group_find(turn->state, call->group_id);
+    if (group) {
+        kl_classic_leave(turn, group, call);
+    } else {
+        KL_EACH(member, call->members) {
+            member->error_code = KL_WIRE_UNKNOWN_MEMBER_ID;
+        }
+    }
+    kl_turn_answer(turn, op);
+}

@@ -1,0 +1,148 @@
+#include "records.h"
+
+#include "group.h"
+#include "klamm/base/logging.h"
+#include "offsets.h"
+
+/* A decoded record. value is NULL for a tombstone. */
+struct decoded {
+    struct kl_group_shard *shard;
+    const void *key;
+    const void *value;
+    int64_t producer_id;
+};
+
+static void replay_offset(const struct decoded *record)
+{
+    kl_offsets_replay(record->shard, record->key, record->value, record->producer_id);
+}
+
+static void replay_classic(const struct decoded *record)
+{
+    kl_classic_replay(record->shard, record->key, record->value);
+}
+
+struct record_type {
+    const struct kl_schema *key;
+    const struct kl_schema *value;
+    int16_t written_version;
+    void (*replay)(const struct decoded *record);
+};
+
+#define SCHEMAS(name) .key = &kl_##name##_key_schema, .value = &kl_##name##_value_schema
+
+static const struct record_type types[] = {
+    /* The oldest offsets differ from today's only in the number of their type. */
+    [KL_LEGACY_OFFSET_COMMIT_KEY] = { SCHEMAS(offset_commit), .replay = replay_offset },
+    [KL_OFFSET_COMMIT_KEY] = { SCHEMAS(offset_commit), .written_version = 4,
+                               .replay = replay_offset },
+    [KL_GROUP_METADATA_KEY] = { SCHEMAS(group_metadata), .written_version = 3,
+                                .replay = replay_classic },
+};
+
+static bool write_record(struct kl_turn *turn, struct kl_producer producer,
+                         enum kl_group_records_key type, const void *key, const void *value,
+                         int16_t version)
+{
+    struct kl_buf buf = { 0 };
+    kl_encode_i16(&buf, (int16_t)type);
+    bool fits = kl_encode_buf(&buf, types[type].key, 0, key);
+    const size_t key_size = buf.size;
+    if (value) {
+        kl_encode_i16(&buf, version);
+        fits = kl_encode_buf(&buf, types[type].value, version, value) && fits;
+    }
+    const struct kl_bytes encoded_key = { buf.data, key_size };
+    const struct kl_bytes encoded_value = { value ? buf.data + key_size : NULL,
+                                            buf.size - key_size };
+    fits = fits && kl_turn_write_as(turn, producer, encoded_key, encoded_value);
+    if (!fits) {
+        KL_SAY_LIMITED(GROUP, WARN,
+                       "cannot store a %s of %zu bytes: max.message.bytes of the offsets topic "
+                       "allows %zu",
+                       types[type].value->name, buf.size, turn->max_record_bytes);
+    }
+    kl_buf_fini(&buf);
+    return fits;
+}
+
+bool kl_group_write(struct kl_turn *turn, enum kl_group_records_key type, const void *key,
+                    const void *value)
+{
+    return write_record(turn, KL_NO_PRODUCER, type, key, value, types[type].written_version);
+}
+
+bool kl_group_write_offset(struct kl_turn *turn, struct kl_producer producer,
+                           const struct kl_offset_commit_key *key,
+                           const struct kl_offset_commit_value *value)
+{
+    /* Only version 1 has room for an expiry time of the client's choosing. */
+    const int16_t version =
+        (int16_t)(value->expire_timestamp != -1 ? 1 : types[KL_OFFSET_COMMIT_KEY].written_version);
+    return write_record(turn, producer, KL_OFFSET_COMMIT_KEY, key, value, version);
+}
+
+bool kl_group_write_tombstone(struct kl_turn *turn, enum kl_group_records_key type, const void *key)
+{
+    return kl_group_write(turn, type, key, NULL);
+}
+
+static enum kl_status decode_value(const struct kl_schema *schema, struct kl_bytes bytes,
+                                   struct kl_arena *arena, const void **value,
+                                   struct kl_error *error)
+{
+    struct kl_decoder decoder = { .rest = bytes, .arena = arena };
+    int16_t version = 0;
+    if (!kl_decode_i16(&decoder, &version)) {
+        return kl_fail(error, KL_CORRUPT, "a %s has no version", schema->name);
+    }
+    if (!kl_versions_have(schema->versions, version)) {
+        return kl_fail(error, KL_UNSUPPORTED, "a %s has the unknown version %d", schema->name,
+                       version);
+    }
+    void *message = kl_message_new(schema, arena);
+    if (!kl_decode(&decoder, schema, version, message)) {
+        return kl_fail(error, KL_CORRUPT, "%s", decoder.error);
+    }
+    *value = message;
+    return KL_OK;
+}
+
+static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *shard,
+                                const struct kl_machine_record *record, struct kl_error *error)
+{
+    struct kl_decoder decoder = { .rest = record->key, .arena = arena };
+    int16_t number = 0;
+    if (!kl_decode_i16(&decoder, &number)) {
+        return kl_fail(error, KL_CORRUPT, "a record's key has no type");
+    }
+    if (number < 0 || (size_t)number >= KL_COUNT_OF(types) || !types[number].replay) {
+        return KL_OK; /* Share groups, Streams groups, or something newer. */
+    }
+    const struct record_type *type = &types[number];
+    void *key = kl_message_new(type->key, arena);
+    if (!kl_decode(&decoder, type->key, 0, key)) {
+        return kl_fail(error, KL_CORRUPT, "%s", decoder.error);
+    }
+    struct decoded decoded = { .shard = shard, .key = key, .producer_id = record->producer_id };
+    if (record->value.data) {
+        const enum kl_status status =
+            decode_value(type->value, record->value, arena, &decoded.value, error);
+        if (status != KL_OK) {
+            return status;
+        }
+    }
+    type->replay(&decoded);
+    return KL_OK;
+}
+
+enum kl_status kl_group_replay(void *state, const struct kl_machine_record *record,
+                               struct kl_error *error)
+{
+    max_align_t first_block[32];
+    struct kl_arena arena;
+    kl_arena_init(&arena, first_block, sizeof(first_block));
+    const enum kl_status status = replay_in(&arena, state, record, error);
+    kl_arena_fini(&arena);
+    return status;
+}

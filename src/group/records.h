@@ -1,0 +1,24 @@
+/* The framing of the records in __consumer_offsets: a key is its type and its fields, and a value
+ * is its version and its fields. */
+#pragma once
+
+#include "klamm/coordinator/machine.h"
+#include "klamm/protocol/messages/group_records.h"
+
+/* key and value are the structs of that type; value is NULL for a tombstone. False if the record
+ * is too large for the topic, which is logged. */
+KL_MUST_USE bool kl_group_write(struct kl_turn *turn, enum kl_group_records_key type,
+                                const void *key, const void *value);
+
+/* For an offset, which may be part of a transaction. */
+KL_MUST_USE bool kl_group_write_offset(struct kl_turn *turn, struct kl_producer producer,
+                                       const struct kl_offset_commit_key *key,
+                                       const struct kl_offset_commit_value *value);
+
+/* False only if max.message.bytes was lowered below the size of a key that is in the log. */
+bool kl_group_write_tombstone(struct kl_turn *turn, enum kl_group_records_key type,
+                              const void *key);
+
+/* The machine's replay. */
+enum kl_status kl_group_replay(void *state, const struct kl_machine_record *record,
+                               struct kl_error *error);

@@ -1,0 +1,92 @@
+#include "klamm/group/shard.h"
+
+#include "expiry.h"
+#include "klamm/metadata/image.h"
+#include "offsets.h"
+#include "rebalance.h"
+#include "records.h"
+
+static void *create(void *arg, struct kl_alarms *alarms)
+{
+    struct kl_group_shard *shard = KL_NEW(struct kl_group_shard);
+    shard->alarms = alarms;
+    shard->memory = arg;
+    return shard;
+}
+
+static void destroy(void *state)
+{
+    struct kl_group_shard *shard = state;
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        kl_group_free(group);
+    }
+    KL_ASSERT(shard->charged_bytes == 0 && shard->transactions.count == 0);
+    kl_map_fini(&shard->groups);
+    kl_map_fini(&shard->transactions);
+    free(shard);
+}
+
+static void activate(struct kl_turn *turn)
+{
+    const struct kl_group_shard *shard = turn->state;
+    /* The previous leader may have gone before it heard of a deletion. */
+    kl_expiry_erase_deleted_topics(turn, NULL);
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        kl_expiry_schedule(turn, group);
+        kl_rebalance_activate(turn, group);
+    }
+}
+
+struct topic_changes {
+    bool any_deleted;
+};
+
+static void note_change(void *arg, const void *before, const void *after)
+{
+    struct topic_changes *changes = arg;
+    changes->any_deleted = changes->any_deleted || (before && !after);
+}
+
+static void on_topics_changed(struct kl_turn *turn, const struct kl_image *old_image)
+{
+    const struct kl_group_shard *shard = turn->state;
+    if (shard->groups.count == 0) {
+        return;
+    }
+    struct topic_changes changes = { 0 };
+    kl_tree_diff(&old_image->topics_by_id, &turn->image->topics_by_id, note_change, &changes);
+    if (changes.any_deleted) {
+        kl_expiry_erase_deleted_topics(turn, old_image);
+    }
+}
+
+const struct kl_machine kl_group_machine = {
+    .create = create,
+    .destroy = destroy,
+    .replay = kl_group_replay,
+    .replay_marker = kl_offsets_replay_marker,
+    .activate = activate,
+    .on_topics_changed = on_topics_changed,
+};
+
+static void visit_offsets(const struct kl_group *group, const struct kl_group_visitor *visitor)
+{
+    KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
+        KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {
+            if (partition->is_committed) {
+                visitor->on_offset(visitor->arg, group->id, topic->name, partition->index,
+                                   partition->committed.value.offset);
+            }
+        }
+    }
+}
+
+void kl_group_shard_visit(const void *state, const struct kl_group_visitor *visitor)
+{
+    const struct kl_group_shard *shard = state;
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        const struct kl_group_summary summary = kl_group_summarise(group);
+        visitor->on_group(visitor->arg, &summary);
+        visit_offsets(group, visitor);
+    }
+}

@@ -1,0 +1,99 @@
+/* Drives the group state machine as the runtime would, with a clock and a log that the test
+ * controls. Each test has one such world. */
+#pragma once
+
+#include "klamm/group/calls.h"
+#include "klamm/group/shard.h"
+#include "klamm/metadata/builder.h"
+#include "unit.h"
+
+#define ck_assert_error(actual, name) \
+    ck_assert_str_eq(kl_wire_error_name(actual), kl_wire_error_name(KL_WIRE_##name))
+
+/* A record, or a marker if it has no key. */
+struct entry {
+    struct kl_machine_record record;
+    bool is_commit;
+};
+
+struct replica {
+    void *state;
+    struct kl_alarms alarms;
+    struct kl_group_memory memory;
+};
+
+struct world {
+    struct kl_arena arena; /* For whatever lasts as long as the test. */
+    struct kl_config *config;
+    struct kl_image_builder *metadata;
+    int64_t metadata_offset;
+    int64_t now_ms;
+    size_t max_record_bytes;
+    KL_VEC(struct entry) log;
+    struct replica *leader;
+};
+
+extern struct world world;
+
+/* With the topics "a" and "b", of four partitions each, and no initial rebalance delay. */
+void world_start(void);
+void world_stop(void);
+void configure(const char *settings);
+
+/* Moves the clock, ringing each alarm at its time. */
+void pass_ms(int64_t duration_ms);
+
+void run_on(struct replica *replica, struct kl_op *op);
+void run(struct kl_op *op);
+bool is_answered(const struct kl_op *op);
+
+/* A state made of the log alone, or of what compaction would leave of it. */
+struct replica *replica_load(bool is_compacted);
+void replica_free(struct replica *replica);
+
+/* Replaces the leader with a state loaded from the log. */
+void fail_over(void);
+
+/* Replays a record that somebody else wrote, and logs it if that succeeds. */
+enum kl_status inject(struct kl_bytes key, struct kl_bytes value);
+
+void create_topic(const char *name, int32_t partition_count);
+void add_partition(const char *name);
+void delete_topic(const char *name);
+struct kl_uuid topic_id(const char *name);
+
+struct commit {
+    const char *group;  /* "g" by default. */
+    const char *topic;  /* "a" by default. */
+    const char *member; /* Without one, the generation is -1. */
+    const char *instance;
+    const char *metadata;
+    int32_t generation;
+    int32_t partition;
+    int64_t offset;
+    int64_t retention_ms; /* 0 for the broker's. */
+    int64_t producer_id;  /* 0 for none. */
+    int16_t version;      /* 9 by default. */
+};
+
+enum kl_wire_error commit_with(struct commit commit);
+#define COMMIT(...) commit_with((struct commit){ __VA_ARGS__ })
+
+void end_transaction(int64_t producer_id, bool is_commit);
+
+struct kl_offset_fetch_response_group_partition fetch(const char *group, const char *topic,
+                                                      int32_t partition, bool require_stable);
+
+/* Of group "g". */
+int64_t committed(const char *topic, int32_t partition);
+
+enum kl_wire_error delete_offset(const char *group, const char *topic, int32_t partition);
+enum kl_wire_error delete_group(const char *group);
+struct kl_describe_groups_response_group describe(const char *group);
+struct kl_list_groups_response_group_array list_groups(const char *state, const char *type);
+
+/* A message of the consumer protocol, with its version in front. */
+struct kl_bytes embed(const struct kl_schema *schema, int16_t version, const void *message);
+
+/* Splits text at its commas. */
+struct kl_str_array words(const char *text);

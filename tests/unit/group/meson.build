@@ -1,0 +1,13 @@
+if not is_variable('metadata_dep')
+  subdir_done()
+endif
+
+test('group', executable('test_group',
+  'classic.c',
+  'fixture.c',
+  'test_classic.c',
+  'test_offsets.c',
+  'test_random.c',
+  'test_records.c',
+  dependencies: [unit_dep, group_machine_dep],
+), timeout: 600)
