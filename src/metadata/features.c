@@ -9,6 +9,12 @@ const struct kl_feature kl_features[] = {
         .max_level = KL_METADATA_MAX,
         .initial_level = KL_METADATA_DEFAULT,
     },
+    {
+        .name = "eligible.leader.replicas.version",
+        .max_level = 1,
+        .initial_level = 1,
+        .min_metadata_version = KL_METADATA_ELR,
+    },
     { .name = "klamm.version", .max_level = 1 },
 };
 

@@ -1,0 +1,5 @@
+test('metadata', executable('test_metadata',
+  'test_builder.c',
+  'test_tree.c',
+  dependencies: [unit_dep, metadata_dep],
+), timeout: 600)
