@@ -1,0 +1,28 @@
+/* The requests that the controller decides, one for each API.
+ * Threads: immutable. */
+#pragma once
+
+#include "klamm/controller/operation.h"
+
+/* The most partitions that one request may create, as in Kafka. */
+#define KL_MAX_NEW_PARTITIONS 10000
+
+/* From brokers and controllers. */
+extern const struct kl_decision kl_decide_broker_registration;
+extern const struct kl_decision kl_decide_broker_heartbeat;
+extern const struct kl_decision kl_decide_controller_registration;
+extern const struct kl_decision kl_decide_allocate_producer_ids;
+extern const struct kl_decision kl_decide_alter_partition;
+extern const struct kl_decision kl_decide_assign_replicas_to_dirs;
+
+/* From clients. */
+extern const struct kl_decision kl_decide_create_topics;
+extern const struct kl_decision kl_decide_delete_topics;
+extern const struct kl_decision kl_decide_create_partitions;
+extern const struct kl_decision kl_decide_alter_configs;
+extern const struct kl_decision kl_decide_incremental_alter_configs;
+extern const struct kl_decision kl_decide_elect_leaders;
+extern const struct kl_decision kl_decide_alter_partition_reassignments;
+extern const struct kl_decision kl_decide_list_partition_reassignments;
+extern const struct kl_decision kl_decide_unregister_broker;
+extern const struct kl_decision kl_decide_update_features;

@@ -1,0 +1,210 @@
+#include "klamm/controller/controller.h"
+
+#include "klamm/base/clock.h"
+#include "klamm/base/map.h"
+#include "klamm/base/random.h"
+#include "klamm/config/config.h"
+#include "klamm/net/call.h"
+#include "klamm/net/probe.h"
+#include "klamm/quorum/quorum.h"
+
+#define PROBE_TIMEOUT_MS 1000
+
+/* What the sockets say of one broker. It exists while a connection or a probe does. */
+struct contact {
+    struct kl_controller *controller;
+    int32_t broker_id;
+    struct kl_conn_watch watch;
+    bool is_connected;
+    struct kl_probe *probe;
+    int64_t probed_epoch;
+};
+
+struct kl_controller {
+    struct kl_controller_options options;
+    struct kl_controller_core *core; /* NULL unless started. */
+    struct kl_timer timer;
+    struct kl_map contacts;
+};
+
+static struct contact *contact_of(struct kl_controller *controller, int32_t broker_id)
+{
+    struct contact *contact = kl_map_get(&controller->contacts, KL_BYTES_OF(broker_id));
+    if (!contact) {
+        contact = KL_NEW(struct contact);
+        contact->controller = controller;
+        contact->broker_id = broker_id;
+        kl_map_put(&controller->contacts, KL_BYTES_OF(contact->broker_id), contact);
+    }
+    return contact;
+}
+
+static void forget_if_idle(struct contact *contact)
+{
+    if (!contact->is_connected && !contact->probe) {
+        kl_map_remove(&contact->controller->contacts, KL_BYTES_OF(contact->broker_id));
+        free(contact);
+    }
+}
+
+static void on_connection_closed(struct kl_conn_watch *watch)
+{
+    struct contact *contact = KL_CONTAINER_OF(watch, struct contact, watch);
+    contact->is_connected = false;
+    forget_if_idle(contact);
+}
+
+void kl_controller_watch_broker(struct kl_controller *controller, int32_t broker_id,
+                                struct kl_call *call)
+{
+    KL_ASSERT_OWNER(controller->options.loop);
+    if (controller->core) {
+        struct contact *contact = contact_of(controller, broker_id);
+        contact->watch.on_closed = on_connection_closed;
+        contact->is_connected = kl_call_watch_connection(call, &contact->watch);
+        forget_if_idle(contact);
+    }
+}
+
+static void on_probed(void *arg, bool is_refused)
+{
+    struct contact *contact = arg;
+    contact->probe = NULL;
+    if (is_refused && !contact->is_connected) {
+        kl_controller_core_on_refused(contact->controller->core, contact->broker_id,
+                                      contact->probed_epoch);
+    }
+    forget_if_idle(contact);
+}
+
+/* The inter-broker listener is the one that this node is surest to have a route to. */
+static const struct kl_node_endpoint *endpoint_to_probe(const struct kl_controller *controller,
+                                                        const struct kl_node_image *broker)
+{
+    const struct kl_listener_config *listener =
+        kl_config_node(controller->options.config)->inter_broker_listener;
+    const struct kl_node_endpoint *endpoint =
+        listener ? kl_node_image_endpoint(broker, kl_str_from(listener->name)) : NULL;
+    return endpoint || broker->endpoints.count == 0 ? endpoint : &broker->endpoints.items[0];
+}
+
+static void on_overdue(void *arg, const struct kl_node_image *broker)
+{
+    struct kl_controller *controller = arg;
+    const struct kl_node_endpoint *endpoint = endpoint_to_probe(controller, broker);
+    if (!endpoint) {
+        return;
+    }
+    struct contact *contact = contact_of(controller, broker->id);
+    if (!contact->is_connected && !contact->probe) {
+        contact->probed_epoch = broker->epoch;
+        contact->probe = kl_probe_start(controller->options.loop, controller->options.workers,
+                                        endpoint->host.data, endpoint->port, PROBE_TIMEOUT_MS,
+                                        on_probed, contact);
+    }
+}
+
+/* Not the loop's own clock, which stands still during a long pass. */
+static int64_t now_ms(void *arg)
+{
+    (void)arg;
+    return kl_monotonic_ms();
+}
+
+static void wake_at(void *arg, int64_t at_ms)
+{
+    struct kl_controller *controller = arg;
+    if (at_ms == INT64_MAX) {
+        kl_timer_stop(&controller->timer);
+    } else {
+        kl_timer_start_at(&controller->timer, at_ms);
+    }
+}
+
+static void on_timer(struct kl_timer *timer)
+{
+    kl_controller_core_run(KL_CONTAINER_OF(timer, struct kl_controller, timer)->core);
+}
+
+static const char *cluster_id(void *arg)
+{
+    return kl_quorum_cluster_id(((struct kl_controller *)arg)->options.quorum);
+}
+
+static void on_bootstrap(void *arg, struct kl_operation *op)
+{
+    const struct kl_controller_options *options = &((struct kl_controller *)arg)->options;
+    if (options->on_bootstrap) {
+        options->on_bootstrap(options->arg, op);
+    }
+}
+
+struct kl_controller *kl_controller_new(const struct kl_controller_options *options)
+{
+    struct kl_controller *controller = KL_NEW(struct kl_controller);
+    controller->options = *options;
+    kl_config_retain(options->config);
+    kl_timer_init(&controller->timer, options->loop, on_timer);
+    return controller;
+}
+
+void kl_controller_start(struct kl_controller *controller)
+{
+    KL_ASSERT_OWNER(controller->options.loop);
+    const struct kl_controller_host host = {
+        .now_ms = now_ms,
+        .wake_at = wake_at,
+        .on_overdue = on_overdue,
+        .cluster_id = cluster_id,
+        .on_bootstrap = on_bootstrap,
+        .arg = controller,
+    };
+    controller->core = kl_controller_core_new(controller->options.config,
+                                              kl_quorum_journal(controller->options.quorum), &host,
+                                              kl_random_u64());
+}
+
+void kl_controller_stop(struct kl_controller *controller)
+{
+    KL_ASSERT_OWNER(controller->options.loop);
+    struct kl_controller_core *core = controller->core;
+    controller->core = NULL;
+    if (core) {
+        kl_controller_core_free(core);
+    }
+    kl_timer_stop(&controller->timer);
+    KL_MAP_EACH(struct contact, contact, &controller->contacts) {
+        kl_conn_watch_cancel(&contact->watch);
+        if (contact->probe) {
+            kl_probe_cancel(contact->probe);
+        }
+        free(contact);
+    }
+    kl_map_fini(&controller->contacts);
+}
+
+void kl_controller_free(struct kl_controller *controller)
+{
+    if (controller) {
+        KL_ASSERT(!controller->core);
+        kl_config_release(controller->options.config);
+        free(controller);
+    }
+}
+
+static void turn_away(void *arg)
+{
+    struct kl_controller_call *call = arg;
+    call->on_done(call, kl_decision_refusal(call->decision, call->request,
+                                            kl_verdict_of(KL_WIRE_NOT_CONTROLLER), call->arena));
+}
+
+void kl_controller_submit(struct kl_controller *controller, struct kl_controller_call *call)
+{
+    KL_ASSERT_OWNER(controller->options.loop);
+    if (controller->core) {
+        kl_controller_core_submit(controller->core, call);
+    } else {
+        kl_loop_call(controller->options.loop, turn_away, call);
+    }
+}

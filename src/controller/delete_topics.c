@@ -1,0 +1,189 @@
+/* DeleteTopics. A client that may not describe a topic learns nothing about it: neither that a
+ * name exists, nor which name an id has. */
+#include "klamm/protocol/messages/delete_topics.h"
+
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/controller/decisions.h"
+#include "tally.h"
+
+/* The first version that has TOPIC_DELETION_DISABLED. */
+#define DISABLED_ERROR_VERSION 3
+
+struct deletion {
+    struct kl_operation *op;
+    bool may_delete_any;
+    struct kl_tally *names;
+    struct kl_tally *ids;
+    struct kl_tally *doomed; /* By id: how many entries lead to the topic and may delete it. */
+};
+
+static bool may(const struct deletion *deletion, enum kl_acl_operation operation,
+                struct kl_str name)
+{
+    return deletion->may_delete_any ||
+           kl_operation_may(deletion->op, operation, KL_RESOURCE_TOPIC, name);
+}
+
+/* Both versions of the request as one list. */
+static struct kl_delete_topics_request_topic_array
+targets_of(const struct kl_delete_topics_request *request, struct kl_arena *arena)
+{
+    if (request->topic_names.count == 0) {
+        return request->topics;
+    }
+    const struct kl_delete_topics_request_topic_array targets =
+        kl_delete_topics_request_topic_array(arena, request->topic_names.count);
+    for (size_t i = 0; i < targets.count; i++) {
+        targets.items[i].name = request->topic_names.items[i];
+    }
+    return targets;
+}
+
+/* These two complete the result's name and id, if the topic may be deleted. */
+static struct kl_verdict find_by_name(const struct deletion *deletion,
+                                      struct kl_delete_topics_response_topic *result)
+{
+    const struct kl_topic_image *topic = kl_image_topic(deletion->op->image, result->name);
+    if (!may(deletion, KL_ACL_DESCRIBE, result->name) ||
+        (topic && !may(deletion, KL_ACL_DELETE, result->name))) {
+        return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+    }
+    if (!topic) {
+        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+    }
+    result->topic_id = topic->id;
+    return KL_SUCCESS;
+}
+
+static struct kl_verdict find_by_id(const struct deletion *deletion,
+                                    struct kl_delete_topics_response_topic *result)
+{
+    const struct kl_topic_image *topic =
+        kl_image_topic_by_id(deletion->op->image, result->topic_id);
+    if (!topic) {
+        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_ID);
+    }
+    const bool may_delete = may(deletion, KL_ACL_DELETE, topic->name);
+    if (may_delete || may(deletion, KL_ACL_DESCRIBE, topic->name)) {
+        result->name = kl_arena_str(deletion->op->arena, topic->name);
+    }
+    return may_delete ? KL_SUCCESS : kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+}
+
+static struct kl_delete_topics_response_topic *
+add_result(struct kl_delete_topics_response *reply, struct kl_arena *arena,
+           const struct kl_delete_topics_request_topic *target)
+{
+    struct kl_delete_topics_response_topic *result =
+        kl_delete_topics_response_topic_push(arena, &reply->responses);
+    result->name = target->name;
+    result->topic_id = target->topic_id;
+    return result;
+}
+
+static bool is_by_name(const struct kl_delete_topics_request_topic *target)
+{
+    return target->name.data && kl_uuid_is_zero(target->topic_id);
+}
+
+static bool is_by_id(const struct kl_delete_topics_request_topic *target)
+{
+    return !target->name.data && !kl_uuid_is_zero(target->topic_id);
+}
+
+static void resolve(struct deletion *deletion, const struct kl_delete_topics_request_topic *target,
+                    struct kl_delete_topics_response *reply)
+{
+    struct kl_operation *op = deletion->op;
+    if (!is_by_name(target) && !is_by_id(target)) {
+        struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
+        KL_ANSWER(result,
+                  KL_REFUSAL(op, INVALID_REQUEST, "Give either the topic's name or its id."));
+        return;
+    }
+    const size_t mentions = is_by_name(target)
+                                ? kl_tally_take(deletion->names, kl_str_bytes(target->name))
+                                : kl_tally_take(deletion->ids, KL_BYTES_OF(target->topic_id));
+    if (mentions == 0) {
+        return;
+    }
+    struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
+    if (mentions > 1) {
+        KL_ANSWER(result, KL_NAMED_TWICE);
+    } else {
+        KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)
+                                             : find_by_id(deletion, result));
+    }
+}
+
+static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_response *reply)
+{
+    KL_EACH(result, reply->responses) {
+        if (!result->error_code) {
+            kl_tally_add(deletion->doomed, KL_BYTES_OF(result->topic_id));
+        }
+    }
+    KL_EACH(result, reply->responses) {
+        if (result->error_code) {
+            continue;
+        }
+        if (kl_tally_take(deletion->doomed, KL_BYTES_OF(result->topic_id)) != 1) {
+            KL_ANSWER(result, KL_NAMED_TWICE);
+            continue;
+        }
+        kl_operation_emit(deletion->op, &kl_remove_topic_record_schema,
+                          &(struct kl_remove_topic_record){ result->topic_id });
+        KL_INFO(CONTROLLER, "deleted topic %.*s (id %s)", KL_STR_ARG(result->name),
+                kl_uuid_format(result->topic_id).text);
+    }
+}
+
+static struct kl_verdict decide(struct kl_operation *op, const void *request, void *response)
+{
+    if (!kl_config_bool(op->config, KL_SET_DELETE_TOPIC_ENABLE)) {
+        return (struct kl_verdict){
+            op->version < DISABLED_ERROR_VERSION ? KL_WIRE_INVALID_REQUEST
+                                                 : KL_WIRE_TOPIC_DELETION_DISABLED,
+            KL_STR("The controller has delete.topic.enable=false."),
+        };
+    }
+    struct deletion deletion = {
+        .op = op,
+        .may_delete_any =
+            kl_operation_may_quietly(op, KL_ACL_DELETE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
+        .names = kl_tally_new(op->arena),
+        .ids = kl_tally_new(op->arena),
+        .doomed = kl_tally_new(op->arena),
+    };
+    const struct kl_delete_topics_request_topic_array targets = targets_of(request, op->arena);
+    KL_EACH(target, targets) {
+        if (is_by_name(target)) {
+            kl_tally_add(deletion.names, kl_str_bytes(target->name));
+        } else if (is_by_id(target)) {
+            kl_tally_add(deletion.ids, KL_BYTES_OF(target->topic_id));
+        }
+    }
+    KL_EACH(target, targets) {
+        resolve(&deletion, target, response);
+    }
+    delete_resolved(&deletion, response);
+    return KL_SUCCESS;
+}
+
+static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+                   void *response)
+{
+    const struct kl_delete_topics_request_topic_array targets = targets_of(request, arena);
+    KL_EACH(target, targets) {
+        struct kl_delete_topics_response_topic *result = add_result(response, arena, target);
+        KL_ANSWER(result, verdict);
+    }
+}
+
+const struct kl_decision kl_decide_delete_topics = {
+    .api = &kl_delete_topics_schema,
+    .is_divisible = true,
+    .decide = decide,
+    .refuse = refuse,
+};

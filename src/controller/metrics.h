@@ -1,0 +1,22 @@
+/* The controller's metrics.
+ * Threads: the control loop. */
+#pragma once
+
+#include "klamm/metadata/image.h"
+
+enum kl_election_kind {
+    KL_CLEAN_ELECTION,
+    KL_UNCLEAN_ELECTION,
+};
+
+enum kl_fence_cause {
+    KL_FENCE_REQUESTED,
+    KL_FENCE_TIMED_OUT,
+    KL_FENCE_CRASHED,
+};
+
+void kl_controller_count_election(enum kl_election_kind kind);
+void kl_controller_count_fencing(enum kl_fence_cause cause);
+
+/* Sets the gauges from the active controller's image. NULL says that this node does not lead. */
+void kl_controller_measure(const struct kl_image *image);

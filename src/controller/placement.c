@@ -1,0 +1,218 @@
+#include "placement.h"
+
+#include "election.h"
+#include "soft_state.h"
+
+struct candidate {
+    const struct kl_node_image *broker;
+    size_t rack; /* The position of the first candidate in the same rack. */
+    size_t leader_count;
+    size_t replica_count;
+    size_t rack_use; /* On a rack's first candidate: its replicas of the partition in hand. */
+    bool is_taken;
+};
+
+struct candidates {
+    struct candidate *items;
+    size_t count;
+};
+
+/* Shuffled, so that small topics do not all start on the same broker. */
+static struct candidates list_candidates(struct kl_operation *op)
+{
+    struct candidates all = { KL_ARENA_ARRAY(op->arena, struct candidate, op->image->brokers.count),
+                              0 };
+    KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
+        const size_t place = kl_rng_below(&op->soft->rng, all.count + 1);
+        all.items[all.count++] = all.items[place];
+        all.items[place].broker = broker;
+    }
+    KL_EACH(candidate, all) {
+        while (!kl_str_equal(all.items[candidate->rack].broker->rack, candidate->broker->rack)) {
+            candidate->rack++;
+        }
+    }
+    return all;
+}
+
+static void count_existing(struct candidates all, const struct kl_topic_image *topic)
+{
+    KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+        KL_EACH(candidate, all) {
+            const int32_t position = kl_broker_ids_find(partition->replicas, candidate->broker->id);
+            candidate->leader_count += position == 0;
+            candidate->replica_count += position >= 0;
+        }
+    }
+}
+
+/* NULL if no broker is up. */
+static struct candidate *pick_leader(struct candidates all)
+{
+    struct candidate *best = NULL;
+    KL_EACH(candidate, all) {
+        if (kl_broker_is_active(candidate->broker) &&
+            (!best || candidate->leader_count < best->leader_count)) {
+            best = candidate;
+        }
+    }
+    if (best) {
+        best->leader_count++;
+        best->replica_count++;
+    }
+    return best;
+}
+
+static bool is_better_follower(struct candidates all, const struct candidate *a,
+                               const struct candidate *b)
+{
+    if (all.items[a->rack].rack_use != all.items[b->rack].rack_use) {
+        return all.items[a->rack].rack_use < all.items[b->rack].rack_use;
+    }
+    if (kl_broker_is_active(a->broker) != kl_broker_is_active(b->broker)) {
+        return kl_broker_is_active(a->broker);
+    }
+    return a->replica_count < b->replica_count;
+}
+
+static void take(struct candidates all, struct candidate *candidate)
+{
+    candidate->is_taken = true;
+    all.items[candidate->rack].rack_use++;
+}
+
+/* Ties fall at random, so that the partitions of a leader that fails scatter over the others. */
+static void pick_followers(struct candidates all, struct candidate *leader, int32_t *replicas,
+                           size_t count, struct kl_rng *rng)
+{
+    KL_EACH(candidate, all) {
+        candidate->is_taken = false;
+        candidate->rack_use = 0;
+    }
+    take(all, leader);
+    replicas[0] = leader->broker->id;
+    for (size_t position = 1; position < count; position++) {
+        const size_t start = kl_rng_below(rng, all.count);
+        struct candidate *best = leader;
+        for (size_t i = 0; i < all.count; i++) {
+            struct candidate *candidate = &all.items[(start + i) % all.count];
+            if (!candidate->is_taken &&
+                (best == leader || is_better_follower(all, candidate, best))) {
+                best = candidate;
+            }
+        }
+        take(all, best);
+        best->replica_count++;
+        replicas[position] = best->broker->id;
+    }
+}
+
+struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
+                                      size_t count, int32_t replication_factor,
+                                      struct kl_assignments *assignments)
+{
+    const size_t factor = (size_t)replication_factor;
+    if (factor > op->image->brokers.count) {
+        return KL_REFUSAL(
+            op, INVALID_REPLICATION_FACTOR,
+            "A replication factor of %zu needs that many brokers, and only %zu are registered.",
+            factor, op->image->brokers.count);
+    }
+    const struct candidates all = list_candidates(op);
+    if (topic) {
+        count_existing(all, topic);
+    }
+
+    /* Leaders go first, so that the followers can even out the load that they leave. */
+    struct candidate **leaders =
+        (struct candidate **)kl_arena_calloc(op->arena, count, sizeof(void *));
+    for (size_t i = 0; i < count; i++) {
+        leaders[i] = pick_leader(all);
+        if (!leaders[i]) {
+            return KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
+                              "Every broker is fenced or shutting down.");
+        }
+    }
+    *assignments =
+        (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
+    for (size_t i = 0; i < count; i++) {
+        int32_t *replicas = KL_ARENA_ARRAY(op->arena, int32_t, factor);
+        pick_followers(all, leaders[i], replicas, factor, &op->soft->rng);
+        assignments->items[i] = (struct kl_broker_ids){ replicas, factor };
+    }
+    return KL_SUCCESS;
+}
+
+struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas)
+{
+    if (replicas.count == 0) {
+        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT, "A partition is assigned no replicas.");
+    }
+    for (size_t i = 0; i < replicas.count; i++) {
+        const int32_t id = replicas.items[i];
+        if (!kl_image_broker(op->image, id)) {
+            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
+                              "The assignment names broker %d, which is not registered.", id);
+        }
+        if (kl_broker_ids_contain((struct kl_broker_ids){ replicas.items, i }, id)) {
+            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
+                              "The assignment names broker %d twice for one partition.", id);
+        }
+    }
+    return KL_SUCCESS;
+}
+
+static struct kl_broker_ids active_among(struct kl_operation *op, struct kl_broker_ids replicas)
+{
+    int32_t *items = KL_ARENA_ARRAY(op->arena, int32_t, replicas.count);
+    size_t count = 0;
+    KL_EACH(id, replicas) {
+        if (kl_broker_is_active(kl_image_broker(op->image, *id))) {
+            items[count++] = *id;
+        }
+    }
+    return (struct kl_broker_ids){ items, count };
+}
+
+struct kl_verdict kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,
+                                       size_t replication_factor)
+{
+    KL_EACH(replicas, assignments) {
+        const struct kl_verdict verdict = kl_check_replicas(op, *replicas);
+        if (verdict.error) {
+            return verdict;
+        }
+        if (replicas->count != replication_factor) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "A partition is assigned %zu replicas, and the topic's others have %zu.",
+                replicas->count, replication_factor);
+        }
+        if (active_among(op, *replicas).count == 0) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "A partition is assigned only to brokers that are fenced or shutting down.");
+        }
+    }
+    return KL_SUCCESS;
+}
+
+void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
+                        struct kl_assignments assignments)
+{
+    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    struct kl_partition_image partition = { .index = (int32_t)topic->partitions.count };
+    KL_EACH(replicas, assignments) {
+        struct kl_uuid *directories = KL_ARENA_ARRAY(op->arena, struct kl_uuid, replicas->count);
+        for (size_t i = 0; i < replicas->count; i++) {
+            directories[i] = kl_default_directory(kl_image_broker(op->image, replicas->items[i]));
+        }
+        partition.replicas = *replicas;
+        partition.directories = (struct kl_directory_ids){ directories, replicas->count };
+        partition.isr = active_among(op, *replicas);
+        partition.leader = kl_preferred_leader(op->image, &policy, partition.isr);
+        const struct kl_partition_record record = kl_partition_image_record(&partition, topic->id);
+        kl_operation_emit(op, &kl_partition_record_schema, &record);
+        partition.index++;
+    }
+}

@@ -1,0 +1,29 @@
+/* The configs of a topic that steer its elections. They are read from the image rather than from
+ * the published settings, which trail the controller's own proposals.
+ * Threads: the control loop. */
+#pragma once
+
+#include "klamm/config/settings.h"
+#include "klamm/controller/operation.h"
+
+struct kl_policy {
+    bool has_elr;
+    bool allows_unclean_election;
+    int32_t min_insync_replicas;
+    int32_t min_insync_racks;
+    struct kl_str preferred_rack; /* Empty for none. Borrowed from the image or the settings. */
+};
+
+struct kl_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
+                              struct kl_str topic);
+
+/* Whether a topic config or a broker setting of this name goes into a policy, and which. */
+enum kl_setting kl_policy_setting(struct kl_str name);
+
+/* Eligible leader replicas are safe only if the controller and every leader agree on when an ISR
+ * is too small. So while they are on, the minimums are the cluster's and not any one broker's;
+ * this emits the records that make it so. */
+void kl_policy_pin_minimums(struct kl_operation *op);
+
+/* Whether that takes a cluster default for this minimum. */
+bool kl_policy_needs_cluster_default(const struct kl_operation *op, enum kl_setting id);

@@ -1,0 +1,14 @@
+/* What decisions may use and change besides the image. It lasts for one epoch of leadership.
+ * Threads: the control loop. */
+#pragma once
+
+#include "klamm/base/random.h"
+#include "sessions.h"
+#include "settings.h"
+
+struct kl_soft_state {
+    const char *cluster_id;
+    struct kl_sessions sessions;
+    struct kl_rng rng;
+    struct kl_settings_cache settings;
+};

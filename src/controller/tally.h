@@ -1,0 +1,21 @@
+/* Counts how often each name occurs in a request, so that one which is repeated can be refused
+ * and answered once.
+ * Threads: owner only. */
+#pragma once
+
+#include "klamm/base/arena.h"
+#include "klamm/base/map.h"
+#include "klamm/controller/operation.h"
+
+/* A new tally dies with the arena. */
+struct kl_tally *kl_tally_new(struct kl_arena *arena);
+
+/* Retains the memory of key. */
+void kl_tally_add(struct kl_tally *tally, struct kl_bytes key);
+
+/* How often key was added; then 0 ever after. */
+size_t kl_tally_take(struct kl_tally *tally, struct kl_bytes key);
+
+#define KL_NAMED_TWICE                             \
+    ((struct kl_verdict){ KL_WIRE_INVALID_REQUEST, \
+                          KL_STR("The request names this more than once.") })
