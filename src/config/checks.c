@@ -1,10 +1,69 @@
 #include "checks.h"
 
+#include <arpa/inet.h>
+
+#include "klamm/config/address_limit.h"
+
 enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error)
 {
     int64_t number;
     if (kl_str_to_i64(text, &number) && number == 0) {
         return kl_fail(error, KL_INVALID, "must not be 0");
+    }
+    return KL_OK;
+}
+
+bool kl_config_split_address_limit(struct kl_str entry, struct kl_str *host, int32_t *count)
+{
+    const char *colon = memrchr(entry.data, ':', entry.size);
+    if (!colon) {
+        return false;
+    }
+    const size_t host_size = (size_t)(colon - entry.data);
+    const struct kl_str digits = { colon + 1, entry.size - host_size - 1 };
+    int64_t number = -1;
+    *host = kl_str_trim((struct kl_str){ entry.data, host_size });
+    if (!kl_str_to_i64(kl_str_trim(digits), &number) || number < 0 || number > INT32_MAX) {
+        return false;
+    }
+    *count = (int32_t)number;
+    return host->size > 0;
+}
+
+/* Whether a name resolves is found out when the limit is applied. */
+static bool is_host_or_range(struct kl_str host)
+{
+    struct kl_str address = KL_STR_NULL;
+    kl_str_split(&host, '/', &address);
+    const bool is_v6 = memchr(address.data, ':', address.size) != NULL;
+    if (!host.data && !is_v6) {
+        return true;
+    }
+    if (kl_str_starts_with(address, KL_STR("[")) && kl_str_ends_with(address, KL_STR("]"))) {
+        address = (struct kl_str){ address.data + 1, address.size - 2 };
+    }
+    const struct kl_str terminated = kl_str_dup(address);
+    struct in6_addr parsed;
+    const bool is_address = inet_pton(is_v6 ? AF_INET6 : AF_INET, terminated.data, &parsed) == 1;
+    kl_str_free(terminated);
+    int64_t bits = 0;
+    return is_address && (!host.data || kl_str_to_i64(host, &bits)) && bits >= 0 &&
+           bits <= (is_v6 ? 128 : 32);
+}
+
+enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error)
+{
+    for (struct kl_str entry; kl_str_split(&text, ',', &entry);) {
+        entry = kl_str_trim(entry);
+        struct kl_str host;
+        int32_t count = 0;
+        if (entry.size > 0 &&
+            !(kl_config_split_address_limit(entry, &host, &count) && is_host_or_range(host))) {
+            return kl_fail(error, KL_INVALID,
+                           "'%.*s' must be a host name, an address or a CIDR range, then a colon "
+                           "and a count",
+                           KL_STR_ARG(entry));
+        }
     }
     return KL_OK;
 }

@@ -7,3 +7,4 @@
 #include "klamm/base/status.h"
 
 enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);
+enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error);

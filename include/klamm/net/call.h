@@ -60,7 +60,8 @@ enum kl_close_reason {
 uint8_t *kl_call_frame(struct kl_call *call);
 size_t kl_call_frame_size(const struct kl_call *call);
 
-/* Finished when the call ends. Its first 2 KiB or so cost no allocation. */
+/* Finished when the call ends. Its first few KiB, which a small frame shares, cost no allocation.
+ */
 struct kl_arena *kl_call_arena(struct kl_call *call);
 
 struct kl_loop *kl_call_loop(const struct kl_call *call);
@@ -73,8 +74,7 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call);
 /* When the frame's last byte was read, on the monotonic clock. */
 int64_t kl_call_received_ns(const struct kl_call *call);
 
-/* Both remember the start of the text on the connection, for the status page. Repeating the
- * client id costs one comparison. */
+/* Both remember the start of the text on the connection, for the status page. */
 void kl_call_note_client_id(struct kl_call *call, struct kl_str client_id);
 void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_str version);
 

@@ -1,0 +1,21 @@
+/* The metrics that a listener's connections record into.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/metrics/metrics.h"
+#include "klamm/net/call.h"
+
+struct kl_net;
+
+struct kl_meters {
+    struct kl_series *accepted;
+    struct kl_series *received_bytes;
+    struct kl_series *sent_bytes;
+    struct kl_series *closed[KL_CLOSE_REASON_COUNT];
+};
+
+void kl_meters_init(struct kl_meters *meters, const char *listener);
+void kl_meters_fini(struct kl_meters *meters);
+
+/* Adds the server's counts and limits to every scrape. */
+struct kl_collector *kl_meters_collect(struct kl_net *net);

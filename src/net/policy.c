@@ -1,0 +1,328 @@
+#include "policy.h"
+
+#include <sys/resource.h>
+#include <uv.h>
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/address_limit.h"
+#include "klamm/config/config.h"
+
+struct builder {
+    const struct kl_net_options *options;
+    const struct kl_config *config;
+    const struct kl_policy *previous;
+    struct kl_policy *policy;
+    bool is_strict;
+    struct kl_error error;
+};
+
+/* Passes a failure on, or logs it and carries on. */
+static enum kl_status tolerate(struct builder *builder, enum kl_status status)
+{
+    if (status != KL_OK && !builder->is_strict) {
+        KL_ERROR(NET, "a change was not applied: %s", builder->error.message);
+        return KL_OK;
+    }
+    return status;
+}
+
+static size_t descriptor_limit(void)
+{
+    struct rlimit limit = { 0 };
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? KL_MIN(limit.rlim_cur, INT32_MAX) : 1024;
+}
+
+/* For loops, listeners, connections to and from peers, and files that are open for a moment. */
+static size_t reserved_descriptors(void)
+{
+    const size_t share = descriptor_limit() / 16;
+    return 64 + KL_MIN(share, 1024);
+}
+
+static int32_t affordable_connections(const struct kl_net_options *options)
+{
+    const size_t limit = descriptor_limit();
+    const size_t taken = options->storage_descriptors + reserved_descriptors();
+    const size_t left = limit > taken ? limit - taken : 0;
+    return (int32_t)KL_MAX(left, limit / 16 + 1);
+}
+
+/* The setting's own check has seen to the syntax. */
+static enum kl_status add_override(struct builder *builder, struct kl_str entry)
+{
+    struct kl_str host;
+    int32_t count = 0;
+    const bool is_well_formed = kl_config_split_address_limit(entry, &host, &count);
+    KL_ASSERT(is_well_formed);
+    struct kl_ip_range range;
+    if (kl_ip_range_parse(host, &range)) {
+        KL_VEC_PUSH(&builder->policy->ip_overrides, (struct kl_ip_limit){ range, count });
+        return KL_OK;
+    }
+    const struct kl_str name = kl_str_dup(host);
+    struct kl_sockaddrs addresses = { .count = 0 };
+    const enum kl_status status = kl_resolve(name.data, 0, &addresses, &builder->error);
+    kl_str_free(name);
+    for (size_t i = 0; i < addresses.count; i++) {
+        range = (struct kl_ip_range){ kl_ip_from_sockaddr(&addresses.items[i].any, NULL), 128 };
+        KL_VEC_PUSH(&builder->policy->ip_overrides, (struct kl_ip_limit){ range, count });
+    }
+    return status;
+}
+
+static enum kl_status read_ip_limits(struct builder *builder)
+{
+    struct kl_policy *policy = builder->policy;
+    policy->max_per_ip = kl_config_int(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP);
+    struct kl_str rest =
+        kl_str_from(kl_config_text(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES));
+    for (struct kl_str entry; kl_str_split(&rest, ',', &entry);) {
+        entry = kl_str_trim(entry);
+        enum kl_status status = entry.size > 0 ? add_override(builder, entry) : KL_OK;
+        if (status != KL_OK) {
+            kl_error_prefix(&builder->error, "max.connections.per.ip.overrides");
+            status = tolerate(builder, status);
+        }
+        if (status != KL_OK) {
+            return status;
+        }
+    }
+    return KL_OK;
+}
+
+static int64_t number_for(const struct builder *builder, enum kl_setting id, const char *listener)
+{
+    return kl_config_for_listener(builder->config, id, listener)->number;
+}
+
+/* Zero would close the way by which the change could be undone. */
+static enum kl_status refuse_new_zero(struct builder *builder, enum kl_setting id, int32_t *limit,
+                                      int32_t before)
+{
+    if (*limit > 0 || before == 0) {
+        return KL_OK;
+    }
+    *limit = before;
+    return tolerate(builder, kl_fail(&builder->error, KL_INVALID,
+                                     "%s cannot be lowered to 0 on a running node",
+                                     kl_setting_row(id)->name));
+}
+
+static enum kl_status check_limits(struct builder *builder, struct kl_conn_limits *limits,
+                                   const struct kl_conn_limits *before)
+{
+    if (!builder->previous) {
+        return KL_OK;
+    }
+    const enum kl_status status =
+        refuse_new_zero(builder, KL_SET_MAX_CONNECTIONS, &limits->max_connections,
+                        before ? before->max_connections : KL_CONN_UNLIMITED);
+    return status != KL_OK
+               ? status
+               : refuse_new_zero(builder, KL_SET_MAX_CONNECTION_CREATION_RATE, &limits->max_rate,
+                                 before ? before->max_rate : KL_CONN_UNLIMITED);
+}
+
+static struct kl_listener_policy read_rules(const struct builder *builder,
+                                            const struct kl_listener_config *config)
+{
+    const char *name = config->name;
+    const bool is_inter_broker = kl_config_node(builder->config)->inter_broker_listener == config;
+    return (struct kl_listener_policy){
+        .limits = { (int32_t)number_for(builder, KL_SET_MAX_CONNECTIONS, name),
+                    (int32_t)number_for(builder, KL_SET_MAX_CONNECTION_CREATION_RATE, name) },
+        .is_privileged = is_inter_broker || config->is_controller,
+        .idle_ms = number_for(builder, KL_SET_CONNECTIONS_MAX_IDLE_MS, name),
+        .socket = {
+            .keepalive = { (int)number_for(builder, KL_SET_KEEPALIVE_IDLE_SECONDS, name),
+                           (int)number_for(builder, KL_SET_KEEPALIVE_INTERVAL_SECONDS, name),
+                           (int)number_for(builder, KL_SET_KEEPALIVE_PROBES, name) },
+            .send_buffer_bytes = kl_config_int(builder->config, KL_SET_SOCKET_SEND_BUFFER_BYTES),
+            .receive_buffer_bytes =
+                kl_config_int(builder->config, KL_SET_SOCKET_RECEIVE_BUFFER_BYTES),
+        },
+    };
+}
+
+static const struct kl_listener_policy *find_before(const struct builder *builder,
+                                                    const struct kl_listener_config *config)
+{
+    if (builder->previous) {
+        KL_EACH(rules, builder->previous->listeners) {
+            if (kl_listener_matches(rules->listener, config)) {
+                return rules;
+            }
+        }
+    }
+    return NULL;
+}
+
+static void release_rules(struct kl_listener_policy *rules)
+{
+    if (rules->listener) {
+        kl_listener_release(rules->listener);
+    }
+}
+
+static enum kl_status add_listener(struct builder *builder, const struct kl_listener_config *config)
+{
+    const struct kl_listener_policy *before = find_before(builder, config);
+    struct kl_listener_policy rules = read_rules(builder, config);
+    enum kl_status status = check_limits(builder, &rules.limits, before ? &before->limits : NULL);
+    if (status == KL_OK && config->protocol != KL_PROTOCOL_PLAINTEXT) {
+        status = kl_fail(&builder->error, KL_UNSUPPORTED, "listener %s: %s is not supported",
+                         config->name, kl_security_protocol_name(config->protocol));
+    }
+    if (status == KL_OK && before) {
+        rules.listener = kl_listener_retain(before->listener);
+    } else if (status == KL_OK) {
+        status = kl_listener_new(config, &rules.listener, &builder->error);
+    }
+    if (status != KL_OK) {
+        release_rules(&rules);
+        return tolerate(builder, status);
+    }
+    KL_VEC_PUSH(&builder->policy->listeners, rules);
+    return KL_OK;
+}
+
+static enum kl_status read_listeners(struct builder *builder)
+{
+    struct kl_policy *policy = builder->policy;
+    const bool is_controller = builder->options->role == KL_NET_CONTROLLER;
+    KL_EACH(config, kl_config_node(builder->config)->listeners) {
+        const enum kl_status status =
+            config->is_controller == is_controller ? add_listener(builder, config) : KL_OK;
+        if (status != KL_OK) {
+            return status;
+        }
+    }
+    /* On a sole listener, peers cannot be told from clients. */
+    KL_EACH(rules, policy->listeners) {
+        rules->is_protected = !is_controller && rules->is_privileged && policy->listeners.count > 1;
+        rules->has_reserve = rules->is_protected;
+    }
+    return KL_OK;
+}
+
+static enum kl_status read_server_limits(struct builder *builder)
+{
+    struct kl_policy *policy = builder->policy;
+    const struct kl_config *config = builder->config;
+    policy->limits.max_connections = kl_config_int(config, KL_SET_MAX_CONNECTIONS);
+    policy->limits.max_rate = kl_config_int(config, KL_SET_MAX_CONNECTION_CREATION_RATE);
+    if (policy->limits.max_connections == KL_CONN_UNLIMITED) {
+        policy->limits.max_connections = affordable_connections(builder->options);
+        policy->is_max_derived = true;
+    }
+    policy->max_held = reserved_descriptors() / 4;
+    policy->backlog = kl_config_int(config, KL_SET_SOCKET_LISTEN_BACKLOG_SIZE);
+    policy->max_frame_bytes = (size_t)kl_config_int(config, KL_SET_SOCKET_REQUEST_MAX_BYTES);
+    policy->stall_ms = kl_config_int(config, KL_SET_SOCKET_STALL_TIMEOUT_MS);
+    return check_limits(builder, &policy->limits,
+                        builder->previous ? &builder->previous->limits : NULL);
+}
+
+enum kl_status kl_policy_new(const struct kl_net_options *options, const struct kl_config *config,
+                             const struct kl_policy *previous, bool is_strict,
+                             struct kl_policy **policy, struct kl_error *error)
+{
+    struct builder builder = { options, config, previous, KL_NEW(struct kl_policy), is_strict };
+    kl_ref_init(&builder.policy->ref);
+    builder.policy->local = (struct kl_listener_policy){
+        .listener =
+            previous ? kl_listener_retain(previous->local.listener) : kl_listener_new_local(),
+        .is_protected = true,
+        .is_privileged = true,
+        .has_reserve = true,
+        .idle_ms = -1,
+    };
+    enum kl_status status = read_server_limits(&builder);
+    if (status == KL_OK) {
+        status = read_ip_limits(&builder);
+    }
+    if (status == KL_OK) {
+        status = read_listeners(&builder);
+    }
+    if (status != KL_OK) {
+        kl_policy_release(builder.policy);
+        return kl_fail(error, status, "%s", builder.error.message);
+    }
+    *policy = builder.policy;
+    return KL_OK;
+}
+
+struct kl_policy *kl_policy_retain(struct kl_policy *policy)
+{
+    kl_ref_acquire(&policy->ref);
+    return policy;
+}
+
+void kl_policy_release(struct kl_policy *policy)
+{
+    if (!kl_ref_release(&policy->ref)) {
+        return;
+    }
+    KL_EACH(rules, policy->listeners) {
+        release_rules(rules);
+    }
+    release_rules(&policy->local);
+    KL_VEC_FINI(&policy->listeners);
+    KL_VEC_FINI(&policy->ip_overrides);
+    free(policy);
+}
+
+const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
+                                                const struct kl_listener *listener)
+{
+    KL_EACH(rules, policy->listeners) {
+        if (rules->listener == listener) {
+            return rules;
+        }
+    }
+    return policy->local.listener == listener ? &policy->local : NULL;
+}
+
+static bool limits_connections(const struct kl_policy *policy)
+{
+    const struct kl_conn_limits *own = &policy->listeners.items[0].limits;
+    return !policy->is_max_derived || policy->limits.max_rate != KL_CONN_UNLIMITED ||
+           own->max_connections != KL_CONN_UNLIMITED || own->max_rate != KL_CONN_UNLIMITED ||
+           policy->max_per_ip != KL_CONN_UNLIMITED;
+}
+
+void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_options *options,
+                      const struct kl_config *config)
+{
+    if (options->role != KL_NET_BROKER || policy->listeners.count == 0) {
+        return;
+    }
+    if (policy->listeners.count == 1 && !kl_config_node(config)->is_sole_voter &&
+        limits_connections(policy)) {
+        KL_WARN(NET,
+                "listener %s serves both clients and other brokers, so clients that reach a "
+                "connection limit lock those brokers out; give them a listener of their own with "
+                "inter.broker.listener.name",
+                policy->listeners.items[0].listener->name);
+    }
+    const int32_t affordable = affordable_connections(options);
+    if (policy->limits.max_connections > affordable) {
+        KL_WARN(NET,
+                "max.connections is %d, but a descriptor limit of %zu leaves room for only %d "
+                "beside storage and peers; raise the one or lower the other",
+                policy->limits.max_connections, descriptor_limit(), affordable);
+    }
+}
+
+size_t kl_policy_budget_bytes(const struct kl_config *config)
+{
+    const int64_t configured = kl_config_long(config, KL_SET_QUEUED_MAX_REQUEST_BYTES);
+    if (configured > 0) {
+        return (size_t)configured;
+    }
+    const uint64_t total = uv_get_total_memory();
+    const uint64_t allowed = uv_get_constrained_memory();
+    const uint64_t share = (allowed > 0 ? KL_MIN(allowed, total) : total) / 8;
+    return KL_MIN(KL_MAX(share, 16 * KL_MIB), 512 * KL_MIB);
+}

@@ -1,0 +1,54 @@
+/* What one version of the settings means for one server, with every name resolved.
+ * Threads: immutable and counted. */
+#pragma once
+
+#include "klamm/base/vec.h"
+#include "klamm/net/server.h"
+#include "listener.h"
+
+struct kl_listener_policy {
+    struct kl_listener *listener;
+    struct kl_conn_limits limits;
+    bool is_protected;
+    bool is_privileged;
+    bool has_reserve; /* Its peers may go past the memory budget. */
+    int64_t idle_ms;  /* Negative for never. */
+    struct kl_socket_options socket;
+};
+
+struct kl_policy {
+    struct kl_ref ref;
+    KL_VEC(struct kl_listener_policy) listeners;
+    struct kl_listener_policy local; /* The in-process link's. */
+
+    struct kl_conn_limits limits;
+    bool is_max_derived;
+    int32_t max_per_ip;
+    KL_VEC(struct kl_ip_limit) ip_overrides;
+    size_t max_held; /* Sockets that wait out their address's rate. */
+
+    int backlog;
+    size_t max_frame_bytes;
+    int64_t stall_ms;
+};
+
+/* Listeners that previous already has are shared with it; previous may be NULL. If is_strict,
+ * anything that cannot be honoured is a failure. Otherwise it is logged and left out, or left as
+ * it was, so that one bad value cannot hold up other changes. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_policy_new(const struct kl_net_options *options,
+                                         const struct kl_config *config,
+                                         const struct kl_policy *previous, bool is_strict,
+                                         struct kl_policy **policy, struct kl_error *error);
+
+struct kl_policy *kl_policy_retain(struct kl_policy *policy);
+void kl_policy_release(struct kl_policy *policy);
+
+/* NULL if the listener is not one of the policy's. */
+const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
+                                                const struct kl_listener *listener);
+
+/* Logs the combinations of settings that are allowed but will disappoint. */
+void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_options *options,
+                      const struct kl_config *config);
+
+size_t kl_policy_budget_bytes(const struct kl_config *config);

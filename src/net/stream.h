@@ -1,0 +1,48 @@
+/* A connected socket, with or without TLS: the one place where a connection's bytes move.
+ * Every transfer gives KL_OK, KL_AGAIN when the socket is not ready, KL_CLOSED when the peer is
+ * gone, or another status when TLS failed; error has the cause of the last two.
+ * Threads: owner only. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "klamm/base/buf.h"
+#include "klamm/base/status.h"
+#include "klamm/security/tls.h"
+
+struct kl_stream {
+    int fd;
+    struct kl_tls *tls;   /* NULL for plaintext. */
+    struct kl_buf unsent; /* What TLS produced and the kernel has not taken. */
+};
+
+/* Where a read may put bytes. It fills direct first, unless the stream is encrypted. */
+struct kl_read {
+    uint8_t *direct; /* The rest of a frame that has begun; may be empty. */
+    size_t direct_size;
+    uint8_t *spill; /* Has room for KL_TLS_RECORD_BYTES more than spill_size. */
+    size_t spill_size;
+};
+
+/* Closes the socket and frees the session. */
+void kl_stream_close(struct kl_stream *stream);
+
+/* Makes one system call, and sets both sizes to what arrived. Under TLS that may be nothing. */
+KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_read *read,
+                                          struct kl_error *error);
+
+/* Takes a prefix of the pieces. has_more promises another write at once. */
+KL_MUST_USE enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces,
+                                           size_t count, bool has_more, size_t *taken,
+                                           struct kl_error *error);
+
+/* Plaintext only. KL_IO if the file cannot supply the bytes. */
+KL_MUST_USE enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t position,
+                                               size_t size, size_t *taken, struct kl_error *error);
+
+/* Sends what is unsent; KL_AGAIN while some remains. */
+KL_MUST_USE enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error);
+
+/* Whether the kernel holds bytes that could be part of a request. */
+bool kl_stream_has_input(const struct kl_stream *stream);

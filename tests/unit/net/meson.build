@@ -1,0 +1,11 @@
+test('net', executable('test_net',
+  'rig.c',
+  'test_address.c',
+  'test_calls.c',
+  'test_client.c',
+  'test_limits.c',
+  'test_memory.c',
+  'test_quota.c',
+  'test_server.c',
+  dependencies: [unit_dep, net_dep],
+), timeout: 600)

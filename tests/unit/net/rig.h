@@ -1,0 +1,91 @@
+/* A real socket server on two loops, whose handler does what each frame tells it to, and the
+ * blocking client's side of a conversation with it. */
+#pragma once
+
+#include "klamm/base/workers.h"
+#include "klamm/config/config.h"
+#include "klamm/net/server.h"
+#include "klamm/net/status.h"
+#include "unit.h"
+
+#define RIG_LOOPS 2
+
+/* Long enough for a machine that is very busy. */
+#define RIG_PATIENCE_MS 30000
+
+/* Two listeners, of which PEERS is the protected one. */
+#define RIG_TWO_LISTENERS                                            \
+    "listeners=MAIN://127.0.0.1:0,PEERS://127.0.0.1:0\n"             \
+    "listener.security.protocol.map=MAIN:PLAINTEXT,PEERS:PLAINTEXT," \
+    "EXTRA:PLAINTEXT\n"                                              \
+    "inter.broker.listener.name=PEERS\n"
+
+/* A frame is an API key, one of these, a 32-bit argument and a payload. */
+enum rig_op {
+    RIG_ECHO,    /* Replies with the frame. */
+    RIG_PARK,    /* Waits for rig_unpark, then echoes. */
+    RIG_OVERLAP, /* Like RIG_PARK, allowing the overlap. */
+    RIG_SKIP,
+    RIG_CLOSE,
+    RIG_MUTE, /* Echoes, and mutes for the argument's milliseconds. */
+    RIG_FILL, /* Replies with the argument's count of zeroes. */
+};
+
+struct rig {
+    struct kl_loop *loops[RIG_LOOPS];
+    struct kl_workers *workers;
+    struct kl_net *net;
+    bool is_stopped;
+    void (*handler)(struct kl_call *call); /* Replaces the ops, if set before rig_open. */
+    atomic_int started;
+    atomic_int abandoned;
+};
+
+extern struct rig rig;
+
+/* settings are laid over a config whose only listener is MAIN. */
+struct kl_config *rig_config(const char *settings);
+void rig_open(const char *settings);
+void rig_close(void);
+
+/* Returns once the settings are in force. */
+void rig_apply(const char *settings);
+
+/* Returns once the loops have done what was posted or ready before the call. */
+void rig_settle(void);
+
+/* The call that was parked with this argument, once there is one. */
+struct kl_call *rig_parked(int32_t id);
+void rig_unpark(int32_t id);
+
+/* These last until the next of them. */
+const struct kl_net_status *rig_status(void);
+const struct kl_listener_status *rig_listener(const char *name);
+
+void rig_nap(void);
+
+#define RIG_AWAIT(condition)                                                 \
+    for (int naps = 0; !(condition); naps++) {                               \
+        ck_assert_msg(naps < RIG_PATIENCE_MS, "never true: %s", #condition); \
+        rig_nap();                                                           \
+    }
+
+int rig_connect(const char *listener);
+int rig_connect_from(const char *listener, const char *source);
+
+void rig_append_frame(struct kl_buf *out, int16_t key, enum rig_op op, int32_t arg, size_t payload);
+void rig_write(int fd, const void *data, size_t size);
+void rig_send(int fd, enum rig_op op, int32_t arg, size_t payload);
+
+/* The next frame without its prefix; it lasts until the next call. */
+struct kl_bytes rig_receive(int fd);
+
+/* The next frame must be the echo of one with this argument and a payload that is intact. */
+void rig_expect(int fd, int32_t arg);
+void rig_ping(int fd);
+
+/* The next thing to arrive must be the end of the connection. */
+void rig_expect_closed(int fd);
+
+/* Whether nothing has arrived, not even the end, after the server has settled. */
+bool rig_is_silent(int fd);

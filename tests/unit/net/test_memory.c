@@ -1,0 +1,161 @@
+/* What clients can make the server hold. */
+#include <pthread.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "klamm/base/endian.h"
+#include "rig.h"
+
+static void announce(int fd, int32_t size, size_t sent)
+{
+    uint8_t *bytes = kl_calloc(1, 4 + sent);
+    kl_store_i32(bytes, size);
+    rig_write(fd, bytes, 4 + sent);
+    free(bytes);
+}
+
+START_TEST(memory_follows_what_arrived_and_not_what_was_announced)
+{
+    rig_open("");
+    for (int i = 0; i < 200; i++) {
+        announce(rig_connect("MAIN"), 100000000, 100);
+    }
+    rig_ping(rig_connect("MAIN"));
+    RIG_AWAIT(rig_status()->buffered_bytes >= (size_t)200 * 100);
+    rig_settle();
+    ck_assert_uint_le(rig_status()->buffered_bytes, (size_t)200 * 2048);
+}
+END_TEST
+
+START_TEST(a_frame_that_stalls_is_closed_and_a_quiet_connection_is_not)
+{
+    rig_open("klamm.socket.stall.timeout.ms=100\n");
+    const int quiet = rig_connect("MAIN");
+    rig_ping(quiet);
+    const int in_prefix = rig_connect("MAIN");
+    const int in_body = rig_connect("MAIN");
+    rig_write(in_prefix, "\0\0", 2);
+    announce(in_body, 1000, 999);
+    rig_expect_closed(in_prefix);
+    rig_expect_closed(in_body);
+    rig_ping(quiet);
+    ck_assert_uint_eq(rig_status()->buffered_bytes, 0);
+}
+END_TEST
+
+START_TEST(a_parked_request_holds_no_more_than_itself)
+{
+    rig_open("");
+    struct kl_buf frames = { 0 };
+    rig_append_frame(&frames, 1, RIG_PARK, 1, 10000);
+    rig_append_frame(&frames, 1, RIG_ECHO, 2, 100);
+    rig_write(rig_connect("MAIN"), frames.data, frames.size);
+    rig_parked(1);
+    rig_settle();
+    ck_assert_uint_ge(rig_status()->buffered_bytes, 10000);
+    ck_assert_uint_le(rig_status()->buffered_bytes, frames.size);
+    kl_buf_fini(&frames);
+}
+END_TEST
+
+#define SENDERS 6
+#define LARGE_BYTES (3 * KL_MIB)
+
+static atomic_int senders_done;
+
+static void *send_large_frames(void *arg)
+{
+    const int fd = *(const int *)arg;
+    for (int32_t i = 0; i < 3; i++) {
+        rig_send(fd, RIG_SKIP, i, LARGE_BYTES);
+    }
+    senders_done++;
+    return NULL;
+}
+
+START_TEST(frames_larger_than_the_budget_all_finish_one_at_a_time)
+{
+    rig_open("queued.max.request.bytes=200000\nklamm.socket.stall.timeout.ms=600000\n");
+    const int small = rig_connect("MAIN");
+    int fds[SENDERS];
+    pthread_t threads[SENDERS];
+    for (size_t i = 0; i < SENDERS; i++) {
+        fds[i] = rig_connect("MAIN");
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, send_large_frames, &fds[i]), 0);
+    }
+    while (senders_done < SENDERS) {
+        rig_ping(small);
+        /* The frame with the pass, the budget, and one step of growth on each loop. */
+        ck_assert_uint_le(rig_status()->buffered_bytes, LARGE_BYTES + 200000 + (3 * KL_MIB));
+    }
+    for (size_t i = 0; i < SENDERS; i++) {
+        pthread_join(threads[i], NULL);
+        rig_ping(fds[i]);
+    }
+    ck_assert_uint_eq(rig_status()->buffered_bytes, 0);
+}
+END_TEST
+
+START_TEST(a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers)
+{
+    rig_open(RIG_TWO_LISTENERS "queued.max.request.bytes=1000000\n"
+                               "klamm.socket.stall.timeout.ms=600000\n");
+    rig_send(rig_connect("MAIN"), RIG_PARK, 1, 1000000);
+    rig_parked(1);
+    rig_send(rig_connect("MAIN"), RIG_PARK, 2, 30000); /* This one or the first has the pass. */
+    rig_settle();
+    const int paused = rig_connect("MAIN");
+    const int leaving = rig_connect("MAIN");
+    rig_send(paused, RIG_ECHO, 3, 30000);
+    rig_send(leaving, RIG_ECHO, 4, 30000);
+    ck_assert(rig_is_silent(paused));
+    close(leaving);
+
+    const int small = rig_connect("MAIN");
+    rig_send(small, RIG_ECHO, 5, 10000);
+    rig_expect(small, 5);
+    const int peer = rig_connect("PEERS");
+    rig_send(peer, RIG_ECHO, 6, 300000);
+    rig_expect(peer, 6);
+    rig_unpark(1);
+    rig_expect(paused, 3);
+}
+END_TEST
+
+START_TEST(a_client_that_does_not_read_stops_being_served)
+{
+    rig_open("");
+    const int fd = rig_connect("MAIN");
+    for (int i = 0; i < 100; i++) {
+        rig_send(fd, RIG_FILL, (int32_t)KL_MIB, 0);
+    }
+    RIG_AWAIT(rig_status()->buffered_bytes >= KL_MIB);
+    rig_ping(rig_connect("MAIN"));
+    ck_assert_int_lt(rig.started, 50);
+    ck_assert_uint_lt(rig_status()->buffered_bytes, 2 * KL_MIB);
+    for (int i = 0; i < 100; i++) {
+        ck_assert_uint_eq(rig_receive(fd).size, KL_MIB);
+    }
+}
+END_TEST
+
+START_TEST(unread_replies_that_spend_the_budget_are_dropped_at_the_deadline)
+{
+    rig_open("queued.max.request.bytes=1000000\nklamm.socket.stall.timeout.ms=100\n");
+    rig_send(rig_connect("MAIN"), RIG_FILL, (int32_t)(32 * KL_MIB), 0);
+    RIG_AWAIT(rig.started == 1 && rig_status()->connections == 0);
+    ck_assert_uint_eq(rig_status()->buffered_bytes, 0);
+}
+END_TEST
+
+UNIT_CASE(memory, tc)
+{
+    tcase_add_checked_fixture(tc, NULL, rig_close);
+    tcase_add_test(tc, memory_follows_what_arrived_and_not_what_was_announced);
+    tcase_add_test(tc, a_frame_that_stalls_is_closed_and_a_quiet_connection_is_not);
+    tcase_add_test(tc, a_parked_request_holds_no_more_than_itself);
+    tcase_add_test(tc, frames_larger_than_the_budget_all_finish_one_at_a_time);
+    tcase_add_test(tc, a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers);
+    tcase_add_test(tc, a_client_that_does_not_read_stops_being_served);
+    tcase_add_test(tc, unread_replies_that_spend_the_budget_are_dropped_at_the_deadline);
+}
