@@ -67,3 +67,25 @@ enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *erro
     }
     return KL_OK;
 }
+
+static bool is_index(struct kl_str text)
+{
+    int64_t number;
+    return kl_str_to_i64(text, &number) && number >= 0 && number <= INT32_MAX;
+}
+
+enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error)
+{
+    if (kl_str_is(kl_str_trim(text), "*")) {
+        return KL_OK;
+    }
+    for (struct kl_str item; kl_str_split(&text, ',', &item);) {
+        struct kl_str broker = kl_str_trim(item);
+        struct kl_str partition;
+        if (broker.size > 0 &&
+            !(kl_str_split(&broker, ':', &partition) && is_index(partition) && is_index(broker))) {
+            return kl_fail(error, KL_INVALID, "must be * or a list of partition:broker");
+        }
+    }
+    return KL_OK;
+}

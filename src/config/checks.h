@@ -8,3 +8,6 @@
 
 enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error);
+
+/* "*", or a list of "partition:broker". */
+enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error);

@@ -49,6 +49,7 @@ static struct kl_topic_config flatten(const struct overlay *overlay)
         .max_message_bytes = int_of(overlay, KL_SET_MESSAGE_MAX_BYTES),
         .max_decompressed_message_bytes = int_of(overlay, KL_SET_MAX_DECOMPRESSED_MESSAGE_BYTES),
         .min_insync_replicas = int_of(overlay, KL_SET_MIN_INSYNC_REPLICAS),
+        .min_insync_racks = int_of(overlay, KL_SET_KLAMM_MIN_INSYNC_RACKS),
         .timestamp_before_max_ms = long_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
         .timestamp_after_max_ms = long_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_AFTER_MAX_MS),
 

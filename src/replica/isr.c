@@ -178,6 +178,7 @@ static void start_proposal(struct kl_isr *isr)
 {
     KL_EACH(follower, isr->followers) {
         follower->in_proposal = follower->member.in_isr;
+        follower->proposed_epoch = follower->broker_epoch;
     }
     isr->is_proposing = true;
 }

@@ -52,7 +52,6 @@ static void make_services(struct kl_server *server)
         .config = services->config,
         .store = services->store,
         .cluster = services->cluster,
-        .net = server->services.broker_net,
     };
     services->replicas = kl_replicas_new(&replicas);
 

@@ -35,6 +35,7 @@ struct kl_topic_config {
     int32_t max_message_bytes;
     int32_t max_decompressed_message_bytes;
     int32_t min_insync_replicas;
+    int32_t min_insync_racks;
     int64_t timestamp_before_max_ms;
     int64_t timestamp_after_max_ms;
 

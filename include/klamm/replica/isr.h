@@ -30,9 +30,11 @@ struct kl_isr_member {
 struct kl_follower {
     struct kl_isr_member member;
     bool in_proposal;
-    bool has_fetched;     /* In this leader epoch. */
-    int64_t broker_epoch; /* As its fetches state it; -1 if they are too old to. */
-    int64_t start_offset; /* -1 until it fetches, like end_offset. */
+    int64_t proposed_epoch; /* broker_epoch when the proposal began, so that a retry of it cannot
+                             * vouch for a later incarnation. */
+    bool has_fetched;       /* In this leader epoch. */
+    int64_t broker_epoch;   /* As its fetches state it; -1 if they are too old to. */
+    int64_t start_offset;   /* -1 until it fetches, like end_offset. */
     int64_t end_offset;
     int64_t caught_up_ms; /* When it last held all that the leader did; INT64_MIN for never. */
     int64_t fetched_ms;

@@ -45,8 +45,9 @@ struct kl_partition_state {
     int64_t last_stable_offset;
     int64_t high_watermark;
     int64_t log_end_offset;
-    int32_t max_batch_bytes; /* The topic's max.message.bytes. */
-    bool accepts_writes;     /* We lead, with enough replicas in sync and a working disk. */
+    int64_t epoch_start_offset; /* Where our leadership began; -1 unless we lead. */
+    int32_t max_batch_bytes;    /* max.message.bytes, for writers to keep to. */
+    bool accepts_writes;        /* We lead, with enough replicas in sync and within reach. */
 };
 
 /* Threads: any. */
@@ -111,7 +112,7 @@ struct kl_partition_write {
 };
 
 struct kl_write_result {
-    /* Besides the two above: NOT_ENOUGH_REPLICAS, MESSAGE_TOO_LARGE, RECORD_LIST_TOO_LARGE,
+    /* Besides the two above: NOT_ENOUGH_REPLICAS, RECORD_LIST_TOO_LARGE,
      * KAFKA_STORAGE_ERROR, INVALID_PRODUCER_EPOCH and TRANSACTION_COORDINATOR_FENCED before the
      * batch is written; REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS_AFTER_APPEND,
      * NOT_LEADER_OR_FOLLOWER and KAFKA_STORAGE_ERROR afterwards. */
@@ -144,4 +145,5 @@ struct kl_partition_batches {
  * at some moment during the read; a watch says if they have been cut since. */
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
                        size_t max_bytes,
-                       void (*on_read)(void *arg, const struct kl_partition_batches *result), void *arg);
+                       void (*on_read)(void *arg, const struct kl_partition_batches *result),
+                       void *arg);

@@ -16,7 +16,6 @@
 struct kl_cell;
 struct kl_cluster;
 struct kl_log;
-struct kl_net;
 struct kl_replicas;
 struct kl_store;
 struct kl_workers;
@@ -30,7 +29,6 @@ struct kl_replicas_options {
     struct kl_cell *config;
     struct kl_store *store;
     struct kl_cluster *cluster;
-    struct kl_net *net;
 };
 
 /* Hosts nothing until it is started. Threads: any. */
@@ -45,8 +43,8 @@ void kl_replicas_start(struct kl_replicas *replicas);
 void kl_replicas_configure(struct kl_replicas *replicas);
 
 /* Gives up every partition, which answers the requests that wait on one, and stops replicating.
- * No file is deleted. Harmless without kl_replicas_start. on_stopped runs on the control loop, never
- * inside this call, once no fetcher is left and no log is being opened or deleted. */
+ * No file is deleted. Harmless without kl_replicas_start. on_stopped runs on the control loop,
+ * never inside this call, once no fetcher is left and no log is being opened or deleted. */
 void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg), void *arg);
 
 /* After the workers are drained and the loops have ended, and before kl_store_free.

@@ -1,0 +1,89 @@
+#include "data.h"
+
+#include "klamm/replica/replicas.h"
+
+/* A client may know of partitions that have since been deleted, but a list far longer than the
+ * cluster's can only be meant to take memory. */
+#define MAX_SURPLUS_PARTITIONS 50000
+
+bool kl_data_hangs_up_on(struct kl_request *request, size_t partition_count)
+{
+    const size_t existing_count = kl_request_image(request)->partition_counts.total;
+    if (partition_count <= existing_count + MAX_SURPLUS_PARTITIONS) {
+        return false;
+    }
+    kl_request_hang_up(request, "a request lists %zu partitions, and the cluster has only %zu",
+                       partition_count, existing_count);
+    return true;
+}
+
+struct kl_found_topic kl_data_topic(const struct kl_request *request, struct kl_str name,
+                                    enum kl_acl_operation operation)
+{
+    if (!kl_request_may(request, operation, KL_RESOURCE_TOPIC, name)) {
+        return (struct kl_found_topic){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED, .name = name };
+    }
+    return kl_table_topic(kl_replicas_table(request->services->replicas), name);
+}
+
+struct wait {
+    struct kl_request *request;
+    void (*handle)(struct kl_request *request);
+    struct kl_partition_watch *watch;
+};
+
+static void on_news(void *arg, const struct kl_partition_news *news)
+{
+    struct wait *wait = arg;
+    if (news->state.role != KL_ROLE_OPENING) {
+        kl_partition_watch_close(wait->watch);
+        wait->handle(wait->request);
+    }
+}
+
+bool kl_data_waits_for(struct kl_request *request, struct kl_str topic, int32_t index,
+                       void (*handle)(struct kl_request *request))
+{
+    struct kl_partition *partition =
+        kl_replicas_find(request->services->replicas, topic, index, NULL);
+    if (!partition || kl_partition_state(partition).role != KL_ROLE_OPENING) {
+        return false;
+    }
+    struct wait *wait = KL_ARENA_NEW(request->arena, struct wait);
+    wait->request = request;
+    wait->handle = handle;
+    wait->watch = kl_partition_watch_open(partition, 0, on_news, wait);
+    return true;
+}
+
+struct kl_leader_hint kl_data_leader_hint(const struct kl_request *request, struct kl_str name,
+                                          struct kl_uuid id, int32_t index,
+                                          enum kl_wire_error error)
+{
+    /* The table's image is never older than the change that caused the refusal. */
+    const struct kl_image *image = kl_replicas_table(request->services->replicas)->image;
+    const struct kl_topic_image *topic =
+        name.size > 0 ? kl_image_topic(image, name) : kl_image_topic_by_id(image, id);
+    const struct kl_partition_image *partition =
+        topic ? kl_topic_image_partition(topic, index) : NULL;
+    struct kl_leader_hint hint = { .leader_id = -1, .leader_epoch = -1 };
+
+    /* A leader that is stopping or cut off does not know its successor. */
+    if (!partition || partition->leader == KL_NO_LEADER ||
+        (partition->leader == request->services->node_id &&
+         error == KL_WIRE_NOT_LEADER_OR_FOLLOWER)) {
+        return hint;
+    }
+    hint.leader_id = partition->leader;
+    hint.leader_epoch = partition->leader_epoch;
+
+    const struct kl_node_image *leader = kl_image_broker(image, partition->leader);
+    const struct kl_node_endpoint *endpoint =
+        leader && !leader->fenced ? kl_node_image_endpoint(leader, request->listener) : NULL;
+    if (endpoint) {
+        hint.host = endpoint->host;
+        hint.port = endpoint->port;
+        hint.rack = leader->rack;
+    }
+    return hint;
+}

@@ -1,0 +1,75 @@
+#include "klamm/protocol/messages/describe_log_dirs.h"
+
+#include "data.h"
+#include "klamm/log/store.h"
+#include "klamm/replica/replicas.h"
+
+static void describe_partition(struct kl_describe_log_dirs_response *response,
+                               struct kl_partition *partition, struct kl_arena *arena)
+{
+    const struct kl_partition_access access = { .leader_epoch = -1 };
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_log *log = partition ? kl_partition_log(partition, access, &error) : NULL;
+    if (!log) {
+        return;
+    }
+    const struct kl_str name = kl_partition_topic(partition);
+    struct kl_describe_log_dirs_response_topic_array *topics =
+        &response->results.items[kl_log_identity(log)->dir_index].topics;
+    if (topics->count == 0 || !kl_str_equal(topics->items[topics->count - 1].name, name)) {
+        kl_describe_log_dirs_response_topic_push(arena, topics)->name = name;
+    }
+    struct kl_describe_log_dirs_response_partition *reply =
+        kl_describe_log_dirs_response_partition_push(arena,
+                                                     &topics->items[topics->count - 1].partitions);
+    reply->partition_index = kl_partition_index(partition);
+    reply->partition_size = kl_log_stats(log).size_bytes;
+}
+
+/* The directories that hold partitions come first in the store, so their numbers carry over. */
+static void describe_dirs(struct kl_describe_log_dirs_response *response, struct kl_store *store,
+                          struct kl_arena *arena)
+{
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (!dir.holds_partitions) {
+            break;
+        }
+        struct kl_describe_log_dirs_response_result *result =
+            kl_describe_log_dirs_response_result_push(arena, &response->results);
+        result->log_dir = kl_str_from(dir.path);
+        if (dir.is_online) {
+            result->total_bytes = dir.total_bytes;
+            result->usable_bytes = dir.usable_bytes;
+        } else {
+            result->error_code = KL_WIRE_KAFKA_STORAGE_ERROR;
+        }
+    }
+}
+
+void kl_api_describe_log_dirs(struct kl_request *request)
+{
+    const struct kl_describe_log_dirs_request *body = request->body;
+    const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
+    struct kl_describe_log_dirs_response response = kl_describe_log_dirs_response_defaults;
+    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+        response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+        kl_request_finish(request, &response);
+        return;
+    }
+    describe_dirs(&response, request->services->store, request->arena);
+    if (body->topics.is_null) {
+        KL_TREE_EACH(struct kl_hosted_topic, topic, &table->topics) {
+            for (size_t i = 0; i < topic->partition_count; i++) {
+                describe_partition(&response, topic->partitions[i], request->arena);
+            }
+        }
+    }
+    KL_EACH(wanted, body->topics) {
+        const struct kl_found_topic topic = kl_table_topic(table, wanted->topic);
+        KL_EACH(index, wanted->partitions) {
+            describe_partition(&response, kl_found_partition(&topic, *index, NULL), request->arena);
+        }
+    }
+    kl_request_finish(request, &response);
+}

@@ -1,0 +1,201 @@
+#include "klamm/protocol/messages/list_offsets.h"
+
+#include "data.h"
+#include "klamm/base/map.h"
+#include "klamm/base/workers.h"
+#include "klamm/log/read.h"
+
+/* What a negative timestamp asks for. */
+enum query {
+    LATEST = -1,
+    EARLIEST = -2,
+    MAX_TIMESTAMP = -3,
+    EARLIEST_LOCAL = -4,
+    LATEST_TIERED = -5,
+    EARLIEST_PENDING_UPLOAD = -6,
+};
+
+static const int16_t first_version_of[] = {
+    [-LATEST] = 1,         [-EARLIEST] = 1,      [-MAX_TIMESTAMP] = 7,
+    [-EARLIEST_LOCAL] = 8, [-LATEST_TIERED] = 9, [-EARLIEST_PENDING_UPLOAD] = 11,
+};
+
+#define CONSUMER_ID (-1)
+#define DEBUGGER_ID (-2)
+
+/* A query by time, which reads the disk and so is left to a worker. */
+struct search {
+    struct search *next;
+    struct kl_partition *partition; /* Counted. */
+    const struct kl_list_offsets_request_partition *query;
+    struct kl_list_offsets_response_partition *reply;
+};
+
+struct listing {
+    struct kl_request *request;
+    struct kl_list_offsets_response response;
+    struct kl_map mentions; /* The first reply for each partition, by its address. */
+    struct search *searches;
+    struct kl_job job;
+};
+
+static enum kl_read_bound bound_of(const struct kl_list_offsets_request *body)
+{
+    if (body->replica_id != CONSUMER_ID) {
+        return KL_READ_TO_END;
+    }
+    return body->isolation_level == 1 ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK;
+}
+
+static enum kl_wire_error find_offset(struct kl_log *log, int64_t timestamp,
+                                      enum kl_read_bound bound, int32_t leader_epoch,
+                                      struct kl_timed_offset *found)
+{
+    const struct kl_log_offsets offsets = kl_log_offsets(log);
+    enum kl_status status = KL_OK;
+    if (timestamp == LATEST) {
+        found->offset = kl_read_bound_offset(offsets, bound);
+        found->leader_epoch = leader_epoch;
+    } else if (timestamp == EARLIEST || timestamp == EARLIEST_LOCAL) {
+        found->offset = offsets.start;
+        found->leader_epoch = kl_log_epoch_at(log, offsets.start);
+    } else if (timestamp == MAX_TIMESTAMP) {
+        status = kl_log_find_max_time(log, bound, found, NULL);
+    } else if (timestamp >= 0) {
+        status = kl_log_find_time(log, timestamp, bound, found, NULL);
+    }
+    if (status == KL_OK) {
+        return KL_WIRE_NONE;
+    }
+    return status == KL_CLOSED ? KL_WIRE_NOT_LEADER_OR_FOLLOWER : KL_WIRE_KAFKA_STORAGE_ERROR;
+}
+
+static void answer(const struct kl_request *request, struct kl_partition *partition,
+                   const struct kl_list_offsets_request_partition *query,
+                   struct kl_list_offsets_response_partition *reply)
+{
+    const struct kl_list_offsets_request *body = request->body;
+    const struct kl_partition_access access = { query->current_leader_epoch,
+                                                body->replica_id != DEBUGGER_ID };
+    struct kl_timed_offset found = { -1, -1, -1 };
+    enum kl_wire_error error = KL_WIRE_NONE;
+    const struct kl_partition_state state = kl_partition_state(partition);
+    struct kl_log *log = kl_partition_log(partition, access, &error);
+    if (log) {
+        error = find_offset(log, query->timestamp, bound_of(body), state.leader_epoch, &found);
+    }
+    /* A new leader's high watermark may be behind what its predecessor has shown (KIP-207). */
+    const bool may_go_back = body->replica_id == CONSUMER_ID &&
+                             state.high_watermark < state.epoch_start_offset &&
+                             (query->timestamp == LATEST || query->timestamp == MAX_TIMESTAMP ||
+                              (query->timestamp >= 0 && found.offset == -1));
+    if (error == KL_WIRE_NONE && may_go_back) {
+        error = request->version >= 5 ? KL_WIRE_OFFSET_NOT_AVAILABLE : KL_WIRE_LEADER_NOT_AVAILABLE;
+    }
+    reply->error_code = error;
+    if (error == KL_WIRE_NONE) {
+        reply->offset = found.offset;
+        reply->timestamp = found.timestamp;
+        reply->leader_epoch = found.leader_epoch;
+    }
+}
+
+static void run_searches(struct kl_job *job)
+{
+    const struct listing *listing = KL_CONTAINER_OF(job, struct listing, job);
+    for (const struct search *search = listing->searches; search; search = search->next) {
+        if (search->reply->error_code == KL_WIRE_NONE) {
+            answer(listing->request, search->partition, search->query, search->reply);
+        }
+        kl_partition_release(search->partition);
+    }
+}
+
+static void on_searched(struct kl_job *job)
+{
+    struct listing *listing = KL_CONTAINER_OF(job, struct listing, job);
+    kl_request_finish(listing->request, &listing->response);
+}
+
+/* Kafka refuses every mention of a partition that is named twice. */
+static bool is_repeated(struct listing *listing, struct kl_partition *partition,
+                        struct kl_list_offsets_response_partition *reply)
+{
+    const uintptr_t key = (uintptr_t)partition;
+    struct kl_list_offsets_response_partition *first =
+        kl_map_get(&listing->mentions, KL_BYTES_OF(key));
+    if (first) {
+        *first = kl_list_offsets_response_partition_defaults;
+        first->partition_index = reply->partition_index;
+        first->error_code = reply->error_code = KL_WIRE_INVALID_REQUEST;
+        return true;
+    }
+    kl_map_put(&listing->mentions, kl_arena_bytes(listing->request->arena, KL_BYTES_OF(key)),
+               reply);
+    return false;
+}
+
+static bool is_understood(int64_t timestamp, int16_t version)
+{
+    return timestamp >= 0 ||
+           (timestamp >= EARLIEST_PENDING_UPLOAD && version >= first_version_of[-timestamp]);
+}
+
+static void list_partition(struct listing *listing, const struct kl_found_topic *topic,
+                           const struct kl_list_offsets_request_partition *query,
+                           struct kl_list_offsets_response_partition *reply)
+{
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_partition *partition = kl_found_partition(topic, query->partition_index, &error);
+    reply->partition_index = query->partition_index;
+    reply->error_code = error;
+    if (!partition || is_repeated(listing, partition, reply)) {
+        return;
+    }
+    if (!is_understood(query->timestamp, listing->request->version)) {
+        reply->error_code = KL_WIRE_UNSUPPORTED_VERSION;
+    } else if (query->timestamp >= 0 || query->timestamp == MAX_TIMESTAMP) {
+        struct search *search = KL_ARENA_NEW(listing->request->arena, struct search);
+        *search = (struct search){ listing->searches, partition, query, reply };
+        listing->searches = search;
+        kl_partition_retain(partition);
+    } else {
+        answer(listing->request, partition, query, reply);
+    }
+}
+
+void kl_api_list_offsets(struct kl_request *request)
+{
+    const struct kl_list_offsets_request *body = request->body;
+    KL_EACH(wanted, body->topics) {
+        KL_EACH(query, wanted->partitions) {
+            if (kl_data_waits_for(request, wanted->name, query->partition_index,
+                                  kl_api_list_offsets)) {
+                return;
+            }
+        }
+    }
+    struct listing *listing = KL_ARENA_NEW(request->arena, struct listing);
+    listing->request = request;
+    listing->response = kl_list_offsets_response_defaults;
+    KL_EACH(wanted, body->topics) {
+        const struct kl_found_topic topic = kl_data_topic(request, wanted->name, KL_ACL_DESCRIBE);
+        struct kl_list_offsets_response_topic *reply =
+            kl_list_offsets_response_topic_push(request->arena, &listing->response.topics);
+        reply->name = wanted->name;
+        reply->partitions =
+            kl_list_offsets_response_partition_array(request->arena, wanted->partitions.count);
+        for (size_t i = 0; i < wanted->partitions.count; i++) {
+            list_partition(listing, &topic, &wanted->partitions.items[i],
+                           &reply->partitions.items[i]);
+        }
+    }
+    kl_map_fini(&listing->mentions);
+
+    if (listing->searches) {
+        listing->job = (struct kl_job){ .work = run_searches, .done = on_searched };
+        kl_workers_submit(request->services->workers, &listing->job, request->loop);
+    } else {
+        kl_request_finish(request, &listing->response);
+    }
+}

@@ -1,0 +1,12 @@
+api_sources += files(
+  'apis.c',
+  'data.c',
+  'delete_records.c',
+  'describe_log_dirs.c',
+  'describe_producers.c',
+  'fetch.c',
+  'init_producer_id.c',
+  'list_offsets.c',
+  'offset_for_leader_epoch.c',
+  'produce.c',
+)

@@ -1,0 +1,313 @@
+#include "klamm/protocol/messages/produce.h"
+#include "data.h"
+#include "klamm/base/clock.h"
+#include "klamm/protocol/topic_name.h"
+#include "klamm/record/validate.h"
+#include "klamm/replica/append.h"
+#include "klamm/replica/replicas.h"
+
+struct produce {
+    struct kl_request *request;
+    struct kl_produce_response response;
+    struct write *writes;
+    size_t queued_count;
+    size_t unfinished_count;
+    struct kl_timer timer;
+};
+
+/* One partition's batch, once it has been validated. */
+struct write {
+    struct kl_leader_append append;
+    struct produce *produce;
+    struct write *next;
+    struct kl_produce_response_partition *reply;
+    struct kl_buf rewritten;
+    bool has_log_append_time;
+    bool is_queued;
+};
+
+static void add_hint(struct produce *produce, const struct kl_produce_response_topic *topic,
+                     struct kl_produce_response_partition *reply)
+{
+    const struct kl_leader_hint hint = kl_data_leader_hint(
+        produce->request, topic->name, topic->topic_id, reply->index, reply->error_code);
+    reply->current_leader.leader_id = hint.leader_id;
+    reply->current_leader.leader_epoch = hint.leader_epoch;
+
+    bool is_new = hint.host.data != NULL;
+    KL_EACH(listed, produce->response.node_endpoints) {
+        is_new &= listed->node_id != hint.leader_id;
+    }
+    if (is_new) {
+        *kl_produce_response_node_endpoint_push(produce->request->arena,
+                                                &produce->response.node_endpoints) =
+            (struct kl_produce_response_node_endpoint){
+                .node_id = hint.leader_id, .host = hint.host, .port = hint.port, .rack = hint.rack
+            };
+    }
+}
+
+/* With acks=0, losing the connection is how a client learns that it must refresh its metadata. */
+static void finish_unacknowledged(struct produce *produce)
+{
+    KL_EACH(topic, produce->response.responses) {
+        KL_EACH(reply, topic->partition_responses) {
+            if (reply->error_code != KL_WIRE_NONE) {
+                kl_request_hang_up(produce->request, "a write with acks=0 to %.*s-%d failed: %s",
+                                   KL_STR_ARG(topic->name), reply->index,
+                                   kl_wire_error_name(reply->error_code));
+                return;
+            }
+        }
+    }
+    kl_request_finish_silently(produce->request);
+}
+
+static void finish(struct produce *produce)
+{
+    struct kl_request *request = produce->request;
+    kl_timer_stop(&produce->timer);
+    if (((const struct kl_produce_request *)request->body)->acks == KL_ACKS_NONE) {
+        finish_unacknowledged(produce);
+        return;
+    }
+    KL_EACH(topic, produce->response.responses) {
+        KL_EACH(reply, topic->partition_responses) {
+            if (request->version < 4) {
+                reply->error_code = kl_data_legacy_error(reply->error_code);
+            } else if (reply->error_code == KL_WIRE_NOT_LEADER_OR_FOLLOWER) {
+                add_hint(produce, topic, reply);
+            }
+        }
+    }
+    kl_request_finish(request, &produce->response);
+}
+
+static void take_outcome(struct write *write)
+{
+    const struct kl_leader_append *append = &write->append;
+    struct kl_produce_response_partition *reply = write->reply;
+    reply->error_code = append->error;
+    reply->error_message =
+        kl_arena_str(write->produce->request->arena, kl_str_from(append->message));
+    reply->log_start_offset = append->log_start_offset;
+    if (append->error == KL_WIRE_NONE) {
+        reply->base_offset = append->base_offset;
+        reply->log_append_time_ms = write->has_log_append_time ? append->max_timestamp : -1;
+    }
+    free(append->message);
+    kl_buf_fini(&write->rewritten);
+    write->produce->unfinished_count--;
+}
+
+/* No write may be queued. */
+static void stop_waiting(void *arg)
+{
+    struct produce *produce = arg;
+    for (struct write *write = produce->writes; write; write = write->next) {
+        if (write->append.stage == KL_APPEND_WAITING) {
+            kl_leader_append_expire(&write->append);
+            take_outcome(write);
+        }
+    }
+    finish(produce);
+}
+
+static void on_expired(struct kl_timer *timer)
+{
+    stop_waiting(KL_CONTAINER_OF(timer, struct produce, timer));
+}
+
+/* Every batch is in its log, and only acknowledgements are missing. */
+static void start_waiting(struct produce *produce)
+{
+    const struct kl_produce_request *body = produce->request->body;
+    /* The timeout is for replicas. As in Kafka, a sync takes as long as it takes. */
+    if (body->acks == KL_ACKS_ALL) {
+        kl_timer_start(&produce->timer, KL_MAX(body->timeout_ms, 0));
+    }
+    kl_request_on_abandoned(produce->request, stop_waiting, produce);
+    kl_request_let_next_start(produce->request);
+}
+
+static void on_progress(struct kl_leader_append *append)
+{
+    struct write *write = KL_CONTAINER_OF(append, struct write, append);
+    struct produce *produce = write->produce;
+    const bool was_queued = write->is_queued;
+    write->is_queued = false;
+    produce->queued_count -= was_queued;
+    if (append->stage == KL_APPEND_DONE) {
+        take_outcome(write);
+    }
+    if (produce->unfinished_count == 0) {
+        finish(produce);
+    } else if (was_queued && produce->queued_count == 0) {
+        start_waiting(produce);
+    }
+}
+
+static void start_write(struct produce *produce, struct kl_partition *partition,
+                        const struct kl_validated_batch *batch,
+                        struct kl_produce_response_partition *reply)
+{
+    const struct kl_produce_request *body = produce->request->body;
+    struct write *write = kl_arena_alloc(produce->request->arena, sizeof(*write));
+    *write = (struct write){
+        .append = {
+            .log = { .batch = batch->data,
+                     .size = batch->header.size_bytes,
+                     .origin = KL_APPEND_CLIENT,
+                     .leader_epoch = -1 },
+            .acks = (enum kl_acks)body->acks,
+            .expected_offset = -1,
+            .on_progress = on_progress,
+        },
+        .produce = produce,
+        .next = produce->writes,
+        .reply = reply,
+        .rewritten = batch->rewritten,
+        .has_log_append_time = batch->header.has_log_append_time,
+    };
+    produce->writes = write;
+    produce->unfinished_count++;
+
+    kl_partition_append(partition, &write->append);
+    write->is_queued = write->append.stage == KL_APPEND_QUEUED;
+    produce->queued_count += write->is_queued;
+    if (write->append.stage == KL_APPEND_DONE) {
+        take_outcome(write);
+    }
+}
+
+static int compression_level(const struct kl_topic_config *config)
+{
+    if (config->compression == KL_TOPIC_GZIP) {
+        return config->gzip_level;
+    }
+    return config->compression == KL_TOPIC_LZ4 ? config->lz4_level : config->zstd_level;
+}
+
+static struct kl_batch_policy policy_of(const struct kl_topic_config *config, int16_t version)
+{
+    const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
+    return (struct kl_batch_policy){
+        .max_batch_bytes = (size_t)config->max_message_bytes,
+        .requires_keys = config->cleanup_compact,
+        .allows_zstd = version >= 7,
+        .uses_log_append_time = config->log_append_time,
+        .timestamp_before_max_ms = config->timestamp_before_max_ms,
+        .timestamp_after_max_ms = config->timestamp_after_max_ms,
+        .forces_compression = forces_compression,
+        .compression =
+            forces_compression ? (enum kl_compression)config->compression : KL_COMPRESSION_NONE,
+        .compression_level = compression_level(config),
+    };
+}
+
+/* No coordinator has added the partition to a transaction, so none would ever end this one. */
+static enum kl_wire_error refuse_transactional(const struct kl_request *request, const char **fault)
+{
+    const struct kl_produce_request *body = request->body;
+    if (!body->transactional_id.data ||
+        !kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
+                        body->transactional_id)) {
+        return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+    }
+    *fault = "This broker does not support transactions.";
+    return KL_WIRE_INVALID_TXN_STATE;
+}
+
+static void produce_to(struct produce *produce, const struct kl_found_topic *topic,
+                       const struct kl_produce_request_partition *data,
+                       struct kl_produce_response_partition *reply)
+{
+    struct kl_request *request = produce->request;
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_partition *partition = kl_found_partition(topic, data->index, &error);
+    struct kl_validated_batch batch = { .faulty_record = -1 };
+    reply->index = data->index;
+
+    if (partition) {
+        const struct kl_batch_policy policy = policy_of(&topic->hosted->config, request->version);
+        error = kl_batch_validate((uint8_t *)data->records.bytes.data, data->records.bytes.size,
+                                  &policy, kl_wall_ms(), &batch);
+    }
+    if (error == KL_WIRE_NONE && batch.header.is_transactional) {
+        error = refuse_transactional(request, &batch.fault);
+        batch.faulty_record = -1;
+    }
+    if (error == KL_WIRE_NONE) {
+        start_write(produce, partition, &batch, reply);
+        return;
+    }
+    reply->error_code = error;
+    reply->error_message = kl_str_from(batch.fault);
+    if (batch.faulty_record >= 0) {
+        struct kl_produce_response_record_error *detail =
+            kl_produce_response_record_error_push(request->arena, &reply->record_errors);
+        detail->batch_index = batch.faulty_record;
+        detail->batch_index_error_message = reply->error_message;
+    }
+    kl_buf_fini(&batch.rewritten);
+}
+
+static struct kl_found_topic find_topic(const struct kl_request *request,
+                                        const struct kl_produce_request_topic *data)
+{
+    const struct kl_produce_request *body = request->body;
+    const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
+    struct kl_found_topic topic = request->version >= 13
+                                      ? kl_table_topic_by_id(table, data->topic_id)
+                                      : kl_table_topic(table, data->name);
+    if (topic.error == KL_WIRE_UNKNOWN_TOPIC_ID) {
+        return topic;
+    }
+    if (!kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC, topic.name)) {
+        topic.error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
+    } else if (topic.error != KL_WIRE_NONE) {
+        return topic;
+    } else if (body->acks < KL_ACKS_ALL || body->acks > KL_ACKS_LEADER) {
+        topic.error = KL_WIRE_INVALID_REQUIRED_ACKS;
+    } else if (kl_topic_is_internal(topic.name) &&
+               !kl_str_is(request->client_id, "__admin_client")) {
+        topic.error = KL_WIRE_INVALID_TOPIC_EXCEPTION;
+    }
+    return topic;
+}
+
+void kl_api_produce(struct kl_request *request)
+{
+    const struct kl_produce_request *body = request->body;
+    size_t partition_count = 0;
+    KL_EACH(data, body->topic_data) {
+        partition_count += data->partition_data.count;
+    }
+    if (kl_data_hangs_up_on(request, partition_count)) {
+        return;
+    }
+    struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
+    *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
+    kl_timer_init(&produce->timer, request->loop, on_expired);
+    produce->response.responses =
+        kl_produce_response_topic_array(request->arena, body->topic_data.count);
+
+    for (size_t t = 0; t < body->topic_data.count; t++) {
+        const struct kl_produce_request_topic *data = &body->topic_data.items[t];
+        const struct kl_found_topic topic = find_topic(request, data);
+        struct kl_produce_response_topic *reply = &produce->response.responses.items[t];
+        reply->name = data->name;
+        reply->topic_id = data->topic_id;
+        reply->partition_responses =
+            kl_produce_response_partition_array(request->arena, data->partition_data.count);
+        for (size_t p = 0; p < data->partition_data.count; p++) {
+            produce_to(produce, &topic, &data->partition_data.items[p],
+                       &reply->partition_responses.items[p]);
+        }
+    }
+    if (produce->unfinished_count == 0) {
+        finish(produce);
+    } else if (produce->queued_count == 0) {
+        start_waiting(produce);
+    }
+}

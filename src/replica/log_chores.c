@@ -1,0 +1,249 @@
+#include "log_chores.h"
+
+#include "fetchers.h"
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+#include "klamm/log/store.h"
+#include "partition_core.h"
+#include "placements.h"
+
+/* A log serves only once its whole batch is done. */
+#define MAX_BATCH 128
+#define RETRY_MS 1000
+
+enum chore_kind {
+    CHORE_OPEN,
+    CHORE_DELETE,
+    CHORE_SET_ASIDE,
+};
+
+struct chore {
+    struct kl_list link;
+    enum chore_kind kind;
+    struct kl_partition *partition; /* Counted; NULL for a stray. */
+    struct kl_log *log;             /* Counted: the stray, or the one that was opened. */
+
+    /* For an open, copied when its batch starts. */
+    bool is_wanted;
+    struct kl_uuid directory;
+    struct kl_log_config config;
+    enum kl_status status;
+};
+
+struct kl_log_chores {
+    struct kl_replicas *replicas;
+    struct kl_list waiting;
+    struct kl_list running; /* The worker's, while it is not empty. */
+    struct kl_list failed;
+    bool is_busy; /* A batch is running, or about to start. */
+    struct kl_task start_task;
+    struct kl_job job;
+    struct kl_timer retry_timer;
+};
+
+static struct chore *chore_at(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct chore, link);
+}
+
+static void free_chore(struct chore *chore)
+{
+    if (chore->partition) {
+        kl_partition_release(chore->partition);
+    }
+    if (chore->log) {
+        kl_log_release(chore->log);
+    }
+    free(chore);
+}
+
+static void open_log(struct kl_store *store, struct chore *chore)
+{
+    const struct kl_partition *partition = chore->partition;
+    const struct kl_log_spec spec = {
+        .topic = partition->topic,
+        .partition = partition->index,
+        .topic_id = partition->topic_id,
+        .dir_id = chore->directory,
+        .config = &chore->config,
+    };
+    struct kl_error error;
+    chore->status = kl_store_create(store, &spec, &chore->log, &error);
+    if (chore->status != KL_OK) {
+        chore->log = NULL;
+        KL_SAY_LIMITED(REPLICA, ERROR, "%s-%d is offline: %s", partition->topic.data,
+                       partition->index, error.message);
+    }
+}
+
+/* Goes by the name, since the partition may have been removed before it got its log. */
+static void delete_log(struct kl_store *store, const struct kl_partition *partition)
+{
+    struct kl_log *log = kl_store_find(store, partition->topic, partition->index);
+    if (!log) {
+        return;
+    }
+    struct kl_error error;
+    if (kl_uuid_equal(kl_log_identity(log)->topic_id, partition->topic_id) &&
+        kl_store_delete(store, log, &error) != KL_OK) {
+        KL_SAY_LIMITED(REPLICA, ERROR, "cannot delete %s-%d: %s", partition->topic.data,
+                       partition->index, error.message);
+    }
+    kl_log_release(log);
+}
+
+static void set_aside(struct kl_store *store, struct kl_log *log)
+{
+    const char *path = kl_log_identity(log)->path;
+    struct kl_error error;
+    if (kl_store_set_aside(store, log, &error) != KL_OK) {
+        KL_ERROR(REPLICA, "cannot set aside %s, which is not assigned to this broker: %s", path,
+                 error.message);
+    }
+}
+
+static void run_batch(struct kl_job *job)
+{
+    struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
+    struct kl_store *store = chores->replicas->options.store;
+    KL_LIST_EACH(link, &chores->running) {
+        struct chore *chore = chore_at(link);
+        if (chore->kind == CHORE_DELETE) {
+            delete_log(store, chore->partition);
+        } else if (chore->kind == CHORE_SET_ASIDE) {
+            set_aside(store, chore->log);
+        } else if (chore->is_wanted) {
+            open_log(store, chore);
+        }
+    }
+}
+
+static void start_batch(struct kl_task *task)
+{
+    struct kl_log_chores *chores = KL_CONTAINER_OF(task, struct kl_log_chores, start_task);
+    for (size_t count = 0; count < MAX_BATCH && !kl_list_is_empty(&chores->waiting); count++) {
+        struct chore *chore = chore_at(kl_list_pop_front(&chores->waiting));
+        if (chore->kind == CHORE_OPEN) {
+            chore->is_wanted = !chore->partition->is_removed;
+            chore->directory = chore->partition->directory;
+            chore->config = chore->partition->log_config;
+        }
+        kl_list_push_back(&chores->running, &chore->link);
+    }
+    const struct kl_replicas_options *options = &chores->replicas->options;
+    kl_workers_submit(options->workers, &chores->job, options->control);
+}
+
+/* Consumes chore. */
+static void finish_open(struct kl_log_chores *chores, struct chore *chore)
+{
+    struct kl_partition *partition = chore->partition;
+    if (chore->log) {
+        kl_log_configure(chore->log, &partition->log_config);
+    }
+    kl_partition_set_log(partition, chore->log);
+    chore->log = NULL;
+    kl_fetchers_update(chores->replicas->fetchers, partition);
+    kl_placement_check(partition);
+
+    if (chore->status == KL_NO_SPACE || chore->status == KL_LIMIT) {
+        kl_list_push_back(&chores->failed, &chore->link);
+        kl_timer_start(&chores->retry_timer, RETRY_MS);
+    } else {
+        free_chore(chore);
+    }
+}
+
+static void on_batch_done(struct kl_job *job)
+{
+    struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
+    for (struct kl_list *link; (link = kl_list_pop_front(&chores->running)) != NULL;) {
+        struct chore *chore = chore_at(link);
+        if (chore->kind == CHORE_OPEN && !chore->partition->is_removed) {
+            finish_open(chores, chore);
+        } else {
+            free_chore(chore);
+        }
+    }
+    kl_fetchers_flush(chores->replicas->fetchers);
+
+    if (kl_list_is_empty(&chores->waiting)) {
+        chores->is_busy = false;
+        kl_replicas_release_stop(chores->replicas);
+    } else {
+        start_batch(&chores->start_task);
+    }
+}
+
+static void enqueue(struct kl_log_chores *chores, struct chore *chore)
+{
+    kl_list_push_back(&chores->waiting, &chore->link);
+    if (!chores->is_busy) {
+        chores->is_busy = true;
+        kl_replicas_hold_stop(chores->replicas);
+        kl_loop_post(chores->replicas->options.control, &chores->start_task);
+    }
+}
+
+static void on_retry(struct kl_timer *timer)
+{
+    struct kl_log_chores *chores = KL_CONTAINER_OF(timer, struct kl_log_chores, retry_timer);
+    for (struct kl_list *link; (link = kl_list_pop_front(&chores->failed)) != NULL;) {
+        enqueue(chores, chore_at(link));
+    }
+}
+
+struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas)
+{
+    struct kl_log_chores *chores = KL_NEW(struct kl_log_chores);
+    chores->replicas = replicas;
+    chores->start_task.run = start_batch;
+    chores->job = (struct kl_job){ .work = run_batch, .done = on_batch_done };
+    kl_list_init(&chores->waiting);
+    kl_list_init(&chores->running);
+    kl_list_init(&chores->failed);
+    kl_timer_init(&chores->retry_timer, replicas->options.control, on_retry);
+    return chores;
+}
+
+static void add(struct kl_log_chores *chores, enum chore_kind kind, struct kl_partition *partition)
+{
+    struct chore *chore = KL_NEW(struct chore);
+    chore->kind = kind;
+    chore->partition = partition;
+    kl_partition_retain(partition);
+    enqueue(chores, chore);
+}
+
+void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *partition)
+{
+    add(chores, CHORE_OPEN, partition);
+}
+
+void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition)
+{
+    add(chores, CHORE_DELETE, partition);
+}
+
+void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log)
+{
+    struct chore *chore = KL_NEW(struct chore);
+    chore->kind = CHORE_SET_ASIDE;
+    chore->log = log;
+    kl_log_retain(log);
+    enqueue(chores, chore);
+}
+
+void kl_log_chores_stop(struct kl_log_chores *chores)
+{
+    kl_timer_stop(&chores->retry_timer);
+    for (struct kl_list *link; (link = kl_list_pop_front(&chores->failed)) != NULL;) {
+        free_chore(chore_at(link));
+    }
+}
+
+void kl_log_chores_free(struct kl_log_chores *chores)
+{
+    KL_ASSERT(!chores->is_busy);
+    free(chores);
+}

@@ -1,0 +1,20 @@
+/* Opens, deletes and sets aside logs on a worker. The chores run one after another, in the order
+ * of asking, because a new topic may take the directory name of one that was just deleted.
+ * Threads: the control loop. */
+#pragma once
+
+#include "manager.h"
+
+struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas);
+
+/* Each retains its second argument. An open that fails for want of space or descriptors is tried
+ * again; meanwhile the partition is offline. */
+void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *partition);
+void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition);
+void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log);
+
+/* Opens nothing more. The remaining deletions hold the manager's stop back. */
+void kl_log_chores_stop(struct kl_log_chores *chores);
+
+/* Threads: any. */
+void kl_log_chores_free(struct kl_log_chores *chores);

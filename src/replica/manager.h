@@ -1,0 +1,56 @@
+/* The parts of the replica manager, which its files share.
+ * Threads: the control loop changes it; other threads use only what is marked. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "klamm/base/cell.h"
+#include "klamm/base/vec.h"
+#include "klamm/cluster/cluster.h"
+#include "klamm/metrics/metrics.h"
+#include "klamm/replica/replicas.h"
+#include "klamm/replica/table.h"
+#include "klamm/replica/throttle.h"
+#include "klamm/replica/wakeup.h"
+
+struct kl_subscription {
+    struct kl_str topic;
+    void (*on_hosted)(void *arg, struct kl_partition *partition);
+    void *arg;
+};
+
+struct kl_replicas {
+    /* Fixed at construction, and for any thread. */
+    struct kl_replicas_options options;
+    int32_t node_id;
+    struct kl_cell *tables;
+    struct kl_wakers *wakers;
+    struct kl_session_cache *sessions;
+    struct kl_throttle leader_throttle;
+    struct kl_throttle follower_throttle;
+
+    struct kl_replica_table *table; /* The newest; the cell has the reference. */
+    struct kl_cluster_subscriber subscriber;
+    KL_VEC(struct kl_subscription) subscriptions;
+    struct kl_log_chores *chores;
+    struct kl_courier *proposals;
+    struct kl_courier *placements;
+    struct kl_fetchers *fetchers;
+    struct kl_patrol *patrol;
+    struct kl_collector *collector;
+
+    bool is_started;
+    atomic_bool is_stopping; /* Any thread may read it. */
+    size_t stop_holds;
+    void (*on_stopped)(void *arg);
+    void *stopped_arg;
+};
+
+/* Work that kl_replicas_stop must wait for holds it back. */
+void kl_replicas_hold_stop(struct kl_replicas *replicas);
+void kl_replicas_release_stop(struct kl_replicas *replicas);
+
+/* Calls visit for every partition in table. */
+void kl_table_visit(const struct kl_replica_table *table,
+                    void (*visit)(void *arg, struct kl_partition *partition), void *arg);

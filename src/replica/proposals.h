@@ -1,0 +1,6 @@
+/* Asks the controller for the ISR changes that leaders propose, with AlterPartition. */
+#pragma once
+
+#include "courier.h"
+
+extern const struct kl_errand kl_proposal_errand;

@@ -1,0 +1,224 @@
+/* Builds the replica manager, and starts and stops its parts. */
+#include "apply.h"
+#include "fetch_set.h"
+#include "fetchers.h"
+#include "klamm/base/alloc.h"
+#include "klamm/config/config.h"
+#include "klamm/log/store.h"
+#include "log_chores.h"
+#include "manager.h"
+#include "patrol.h"
+#include "placements.h"
+#include "proposals.h"
+#include "survey.h"
+#include "table_edit.h"
+
+static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
+                     const struct kl_image *new_image)
+{
+    (void)old_image;
+    kl_apply_image(KL_CONTAINER_OF(subscriber, struct kl_replicas, subscriber), new_image);
+}
+
+static struct kl_session_limits session_limits(const struct kl_config *config)
+{
+    return (struct kl_session_limits){
+        .max_sessions =
+            (size_t)kl_config_long(config, KL_SET_MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+        .max_bytes = (size_t)kl_config_long(config, KL_SET_KLAMM_FETCH_SESSION_CACHE_BYTES),
+        .min_idle_ms = kl_config_long(config, KL_SET_KLAMM_FETCH_SESSION_IDLE_MS),
+    };
+}
+
+struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options)
+{
+    struct kl_config *config = kl_cell_acquire(options->config);
+    struct kl_replicas *replicas = KL_NEW(struct kl_replicas);
+    replicas->options = *options;
+    replicas->node_id = kl_config_node(config)->id;
+    replicas->table = kl_table_new();
+    replicas->tables = kl_cell_new(replicas->table, kl_table_retain, kl_table_release);
+    replicas->wakers = kl_wakers_new();
+    replicas->sessions = kl_session_cache_new(session_limits(config), kl_fetch_session_destroy);
+    replicas->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
+    replicas->chores = kl_log_chores_new(replicas);
+    replicas->proposals = kl_courier_new(replicas, &kl_proposal_errand);
+    replicas->placements = kl_courier_new(replicas, &kl_placement_errand);
+    replicas->fetchers = kl_fetchers_new(replicas);
+    replicas->patrol = kl_patrol_new(replicas);
+    replicas->collector = kl_survey_collector_new(replicas);
+    kl_config_release(config);
+    return replicas;
+}
+
+void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
+                           void (*on_hosted)(void *arg, struct kl_partition *partition), void *arg)
+{
+    KL_ASSERT(!replicas->is_started);
+    KL_VEC_PUSH(&replicas->subscriptions,
+                (struct kl_subscription){ kl_str_dup(topic), on_hosted, arg });
+}
+
+struct kl_store *kl_replicas_store(const struct kl_replicas *replicas)
+{
+    return replicas->options.store;
+}
+
+static void set_throttles(struct kl_replicas *replicas)
+{
+    const struct kl_config *config = kl_cell_peek(replicas->options.config);
+    kl_throttle_set_rate(&replicas->leader_throttle,
+                         kl_config_long(config, KL_SET_LEADER_REPLICATION_THROTTLED_RATE));
+    kl_throttle_set_rate(&replicas->follower_throttle,
+                         kl_config_long(config, KL_SET_FOLLOWER_REPLICATION_THROTTLED_RATE));
+}
+
+static struct kl_partition *partition_of(struct kl_replicas *replicas, const struct kl_log *log)
+{
+    const struct kl_log_identity *identity = kl_log_identity(log);
+    const struct kl_found_topic topic = kl_table_topic(replicas->table, identity->topic);
+    return kl_found_partition(&topic, identity->partition, NULL);
+}
+
+/* The store itself sets aside a log whose name is ours but whose topic id is not. */
+static void set_strays_aside(struct kl_replicas *replicas)
+{
+    struct kl_log_list logs = kl_store_list(replicas->options.store);
+    KL_EACH(log, logs) {
+        if (!partition_of(replicas, *log)) {
+            kl_log_chores_set_aside(replicas->chores, *log);
+        }
+    }
+    kl_log_list_fini(&logs);
+}
+
+void kl_replicas_start(struct kl_replicas *replicas)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    replicas->is_started = true;
+    set_throttles(replicas);
+    kl_cluster_subscribe(replicas->options.cluster, &replicas->subscriber);
+    set_strays_aside(replicas);
+    kl_patrol_start(replicas->patrol);
+}
+
+void kl_replicas_configure(struct kl_replicas *replicas)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    if (replicas->is_started && !replicas->is_stopping) {
+        set_throttles(replicas);
+        kl_apply_settings(replicas);
+    }
+}
+
+struct dir_failure {
+    struct kl_replicas *replicas;
+    size_t dir_index;
+};
+
+static void take_offline(void *arg, struct kl_partition *partition)
+{
+    const struct dir_failure *failure = arg;
+    if (partition->log && kl_log_identity(partition->log)->dir_index == failure->dir_index) {
+        kl_partition_set_offline(partition);
+        kl_fetchers_update(failure->replicas->fetchers, partition);
+    }
+}
+
+static void on_dir_failed(void *arg)
+{
+    struct dir_failure *failure = arg;
+    struct kl_replicas *replicas = failure->replicas;
+    if (!replicas->is_stopping) {
+        kl_table_visit(replicas->table, take_offline, failure);
+        kl_fetchers_flush(replicas->fetchers);
+        kl_cluster_report_failed_dir(replicas->options.cluster,
+                                     kl_store_dir(replicas->options.store, failure->dir_index).id);
+    }
+    free(failure);
+}
+
+void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index)
+{
+    const struct dir_failure failure = { .replicas = replicas, .dir_index = dir_index };
+    if (!atomic_load(&replicas->is_stopping)) {
+        kl_loop_call(replicas->options.control, on_dir_failed,
+                     kl_memdup(&failure, sizeof(failure)));
+    }
+}
+
+void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log)
+{
+    const struct kl_log_identity *identity = kl_log_identity(log);
+    struct kl_replica_table *table = kl_cell_acquire(replicas->tables);
+    const struct kl_found_topic topic = kl_table_topic(table, identity->topic);
+    struct kl_partition *partition = kl_found_partition(&topic, identity->partition, NULL);
+    if (partition) {
+        kl_partition_lock(partition);
+        kl_partition_announce(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
+        kl_partition_unlock(partition);
+    }
+    kl_table_release(table);
+}
+
+static void report_stopped(void *arg)
+{
+    struct kl_replicas *replicas = arg;
+    replicas->on_stopped(replicas->stopped_arg);
+}
+
+void kl_replicas_hold_stop(struct kl_replicas *replicas)
+{
+    replicas->stop_holds++;
+}
+
+void kl_replicas_release_stop(struct kl_replicas *replicas)
+{
+    if (--replicas->stop_holds == 0 && replicas->is_stopping) {
+        kl_loop_call(replicas->options.control, report_stopped, replicas);
+    }
+}
+
+static void give_up(void *arg, struct kl_partition *partition)
+{
+    struct kl_replicas *replicas = arg;
+    kl_partition_remove(partition);
+    kl_fetchers_update(replicas->fetchers, partition);
+}
+
+void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg), void *arg)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    KL_ASSERT(!replicas->is_stopping);
+    replicas->is_stopping = true;
+    replicas->on_stopped = on_stopped;
+    replicas->stopped_arg = arg;
+
+    kl_replicas_hold_stop(replicas);
+    kl_cluster_unsubscribe(&replicas->subscriber);
+    kl_table_visit(replicas->table, give_up, replicas);
+    kl_fetchers_flush(replicas->fetchers);
+    kl_patrol_stop(replicas->patrol);
+    kl_courier_stop(replicas->proposals);
+    kl_courier_stop(replicas->placements);
+    kl_log_chores_stop(replicas->chores);
+    kl_replicas_release_stop(replicas);
+}
+
+void kl_replicas_free(struct kl_replicas *replicas)
+{
+    kl_collector_free(replicas->collector);
+    kl_patrol_free(replicas->patrol);
+    kl_fetchers_free(replicas->fetchers);
+    kl_courier_free(replicas->placements);
+    kl_courier_free(replicas->proposals);
+    kl_log_chores_free(replicas->chores);
+    kl_session_cache_free(replicas->sessions);
+    kl_cell_free(replicas->tables);
+    kl_wakers_free(replicas->wakers);
+    KL_EACH(subscription, replicas->subscriptions) {
+        kl_str_free(subscription->topic);
+    }
+    KL_VEC_FINI(&replicas->subscriptions);
+    free(replicas);
+}

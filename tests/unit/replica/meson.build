@@ -1,0 +1,10 @@
+if not is_variable('replica_dep')
+  subdir_done()
+endif
+
+test('replica', executable('test_replica',
+  'test_isr.c',
+  'test_session_cache.c',
+  'test_throttle.c',
+  dependencies: [unit_dep, replica_dep],
+), timeout: 600)
