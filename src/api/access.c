@@ -1,19 +1,58 @@
 /* What a request may do. Without an authorizer, everything is allowed. */
 #include "klamm/api/request.h"
 
+#include "exchange.h"
+#include "klamm/base/logging.h"
+#include "klamm/metrics/metrics.h"
+#include "klamm/security/acl.h"
+#include "klamm/security/authorizer.h"
+
 #define BIT(operation) (1 << KL_ACL_##operation)
+
+KL_METRIC(denials, "klamm_authorization_denials_total", KL_COUNTER,
+          .help = "Operations that a client asked for and was not allowed.");
+
+static struct kl_access access_of(const struct kl_request *request, enum kl_acl_operation operation,
+                                  enum kl_resource_type type, struct kl_str name)
+{
+    return (struct kl_access){ request->principal, request->client_host, operation, type, name };
+}
+
+static enum kl_ruling rule(const struct kl_request *request, enum kl_acl_operation operation,
+                           enum kl_resource_type type, struct kl_str name)
+{
+    if (!request->services->authorizer) {
+        return KL_ALLOWED;
+    }
+    const struct kl_access access = access_of(request, operation, type, name);
+    return kl_authorizer_rule(request->services->authorizer, kl_request_image(request), &access);
+}
 
 bool kl_request_may_quietly(const struct kl_request *request, enum kl_acl_operation operation,
                             enum kl_resource_type type, struct kl_str name)
 {
-    (void)name;
-    return kl_request_may_on_any(request, operation, type);
+    return rule(request, operation, type, name) == KL_ALLOWED;
 }
 
 bool kl_request_may(const struct kl_request *request, enum kl_acl_operation operation,
                     enum kl_resource_type type, struct kl_str name)
 {
-    return kl_request_may_quietly(request, operation, type, name);
+    static const char *const reasons[] = {
+        [KL_DENIED_BY_ACL] = "an ACL denies it",
+        [KL_DENIED_BY_DEFAULT] = "no ACL allows it",
+        [KL_DENIED_UNTIL_LOADED] = "only super.users are let in until the ACLs are loaded",
+    };
+    const enum kl_ruling ruling = rule(request, operation, type, name);
+    if (ruling == KL_ALLOWED) {
+        return true;
+    }
+    kl_metric_add(&denials, 1);
+    KL_SAY_LIMITED(SECURITY, INFO, "denied %s on %s %.*s to %.*s:%.*s from %.*s in %s: %s",
+                   kl_acl_operation_name(operation), kl_resource_type_name(type), KL_STR_ARG(name),
+                   KL_STR_ARG(request->principal.type), KL_STR_ARG(request->principal.name),
+                   KL_STR_ARG(request->client_host),
+                   kl_exchange_of(request)->route->api->schema->name, reasons[ruling]);
+    return false;
 }
 
 bool kl_request_may_on_cluster(const struct kl_request *request, enum kl_acl_operation operation)
@@ -24,9 +63,9 @@ bool kl_request_may_on_cluster(const struct kl_request *request, enum kl_acl_ope
 bool kl_request_may_on_any(const struct kl_request *request, enum kl_acl_operation operation,
                            enum kl_resource_type type)
 {
-    (void)operation;
-    (void)type;
-    return !request->services->authorizer;
+    const struct kl_authorizer *authorizer = request->services->authorizer;
+    const struct kl_access access = access_of(request, operation, type, KL_STR_NULL);
+    return !authorizer || kl_authorizer_allows_any(authorizer, kl_request_image(request), &access);
 }
 
 int32_t kl_request_authorized_operations(const struct kl_request *request,

@@ -3,6 +3,7 @@
 #include "discovery/discovery.h"
 #include "exchange.h"
 #include "klamm/protocol/frame.h"
+#include "throttle.h"
 
 /* Decoded arrays take several times the bytes that they arrived in. This is enough for a Fetch
  * of some 300,000 partitions. */
@@ -75,7 +76,7 @@ static void dispatch(const struct kl_services *services, struct kl_call *call,
     const enum kl_status status = kl_exchange_decode(exchange, &error);
     if (status == KL_OK) {
         kl_call_note_client_id(call, request->client_id);
-        exchange->route->handle(request);
+        kl_throttle_handle(request);
     } else if (status == KL_UNSUPPORTED && exchange->route &&
                exchange->route->api->schema->key == KL_API_API_VERSIONS) {
         kl_api_versions_refuse_version(request, exchange->route->api->versions);

@@ -4,6 +4,7 @@
 
 #include "klamm/api/request.h"
 #include "klamm/net/call.h"
+#include "klamm/security/client_quotas.h"
 #include "table.h"
 
 struct kl_exchange {
@@ -12,9 +13,14 @@ struct kl_exchange {
     int32_t correlation_id;
     struct kl_bytes frame;       /* Header and body as they arrived. */
     struct kl_request *envelope; /* The Envelope that carried it, which its reply goes into. */
+
+    /* For client quotas. */
+    int64_t busy_ns;
+    int32_t throttle_ms;
+    enum kl_quota_kind throttled_by;
 };
 
-static inline struct kl_exchange *kl_exchange_of(struct kl_request *request)
+static inline struct kl_exchange *kl_exchange_of(const struct kl_request *request)
 {
     return KL_CONTAINER_OF(request, struct kl_exchange, request);
 }

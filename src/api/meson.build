@@ -6,6 +6,7 @@ api_sources = files(
   'meter.c',
   'request.c',
   'table.c',
+  'throttle.c',
 )
 
 # Each family adds its handlers to api_sources, and exports its rows as kl_<family>_apis.

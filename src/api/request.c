@@ -9,6 +9,7 @@
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/envelope.h"
 #include "meter.h"
+#include "throttle.h"
 
 const struct kl_config *kl_request_config(const struct kl_request *request)
 {
@@ -76,6 +77,7 @@ void kl_request_finish(struct kl_request *request, void *response)
     kl_message_each_error(&exchange->route->api->schema->response, request->version, response,
                           count_error, &tally);
     count_request(exchange);
+    kl_throttle_finish(request, response);
 
     if (!exchange->envelope) {
         reply_on_connection(exchange, response);
@@ -93,6 +95,7 @@ void kl_request_finish_silently(struct kl_request *request)
 {
     KL_ASSERT(!request->is_forwarded);
     count_request(kl_exchange_of(request));
+    kl_throttle_finish(request, NULL);
     kl_call_skip_reply(request->call);
 }
 
@@ -104,6 +107,7 @@ void kl_request_hang_up(struct kl_request *request, const char *format, ...)
     (void)vsnprintf(cause, sizeof(cause), format, args);
     va_end(args);
     count_request(kl_exchange_of(request));
+    kl_throttle_finish(request, NULL);
     kl_call_close(request->call, KL_CLOSE_FAILED, "%s", cause);
 }
 

@@ -89,3 +89,24 @@ enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error)
     }
     return KL_OK;
 }
+
+/* A comma may be part of a distinguished name, but not one before another principal. */
+static bool is_one_principal(struct kl_str text)
+{
+    return memchr(text.data, ':', text.size) && !memmem(text.data, text.size, ",User:", 6) &&
+           !memmem(text.data, text.size, ", User:", 7);
+}
+
+enum kl_status kl_check_principals(struct kl_str text, struct kl_error *error)
+{
+    for (struct kl_str principal; kl_str_split(&text, ';', &principal);) {
+        principal = kl_str_trim(principal);
+        if (principal.size > 0 && !is_one_principal(principal)) {
+            return kl_fail(error, KL_INVALID,
+                           "must be principals with semicolons between, as in User:a;User:b, not "
+                           "\"%.*s\"",
+                           KL_STR_ARG(principal));
+        }
+    }
+    return KL_OK;
+}

@@ -11,3 +11,6 @@ enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *erro
 
 /* "*", or a list of "partition:broker". */
 enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error);
+
+/* "Type:name", with semicolons between. */
+enum kl_status kl_check_principals(struct kl_str text, struct kl_error *error);

@@ -97,6 +97,40 @@ static void add_layer(struct kl_config *config, const struct recipe *recipe, enu
     }
 }
 
+static bool is_same_socket(const struct kl_listener_config *a, const struct kl_listener_config *b)
+{
+    return a->bind.port == b->bind.port && strcmp(a->bind.host, b->bind.host) == 0;
+}
+
+/* Listeners may come and go, but not so that the node loses touch with the cluster, or that a
+ * connection outlives the protection that it was opened under. */
+static enum kl_status check_listeners(const struct kl_node_config *before, struct kl_config *config,
+                                      struct kl_error *error)
+{
+    const struct kl_node_config *after = &config->node;
+    KL_EACH(old, before->listeners) {
+        const struct kl_listener_config *now = kl_node_listener(after, old->name);
+        if (now && now->protocol != old->protocol) {
+            return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                     "the protocol of %s cannot change while it exists", old->name);
+        }
+        const bool is_inter_broker = old == before->inter_broker_listener;
+        if ((old->is_controller || is_inter_broker) &&
+            (!now || !is_same_socket(old, now) ||
+             is_inter_broker != (now == after->inter_broker_listener))) {
+            return kl_version_reject(config, KL_SET_LISTENERS, error,
+                                     "%s connects the cluster, so it must stay as it is",
+                                     old->name);
+        }
+    }
+    if (before->controller_protocol != after->controller_protocol) {
+        return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                 "the protocol of %s cannot change",
+                                 after->controller_listener_name);
+    }
+    return KL_OK;
+}
+
 /* Gives a version even when it fails, for the sake of its blame. */
 static enum kl_status build(const struct recipe *recipe, struct kl_config **built,
                             struct kl_error *error)
@@ -112,7 +146,8 @@ static enum kl_status build(const struct recipe *recipe, struct kl_config **buil
         }
     }
     *built = config;
-    return kl_version_finish(config, error);
+    const enum kl_status status = kl_version_finish(config, error);
+    return status != KL_OK ? status : check_listeners(&recipe->base->node, config, error);
 }
 
 enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_properties cluster,
@@ -130,13 +165,12 @@ enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_pro
     return KL_OK;
 }
 
-/* Leaves out the setting that was blamed, then its section, then everything. The static
- * settings alone are known to be valid, so the retries end. */
-static void leave_out_more(struct recipe *recipe, enum kl_setting blamed)
+/* Leaves out the setting that was blamed, and next time its whole section. False after that. */
+static bool leave_out_more(struct recipe *recipe, enum kl_setting blamed)
 {
     if (!recipe->is_left_out[blamed]) {
         recipe->is_left_out[blamed] = true;
-        return;
+        return true;
     }
     bool is_more = false;
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
@@ -145,10 +179,7 @@ static void leave_out_more(struct recipe *recipe, enum kl_setting blamed)
             recipe->is_left_out[id] = true;
         }
     }
-    if (!is_more) {
-        KL_ASSERT(recipe->cluster.count + recipe->broker.count > 0);
-        recipe->cluster.count = recipe->broker.count = 0;
-    }
+    return is_more;
 }
 
 struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
@@ -167,8 +198,11 @@ struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl
             KL_WARN(CONFIG, "ignoring dynamic settings that do not fit: %s", error.message);
         }
         recipe.is_reported = false;
-        leave_out_more(&recipe, config->blamed);
+        const bool can_retry = leave_out_more(&recipe, config->blamed);
         kl_config_release(config);
+        if (!can_retry) {
+            return kl_config_retain((struct kl_config *)base); /* Only its count changes. */
+        }
     }
     return config;
 }

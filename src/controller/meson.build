@@ -1,10 +1,12 @@
-core_needs = [config_dep, metadata_dep, metrics_dep]
+core_needs = [config_dep, metadata_dep, metrics_dep, security_dep]
 
 # The state machine, which needs no sockets.
 controller_core_dep = declare_dependency(
   link_with: static_library('controller_core',
+    'acls.c',
     'alter_configs.c',
     'alter_partition.c',
+    'client_quotas.c',
     'config_edit.c',
     'core.c',
     'create_partitions.c',

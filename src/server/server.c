@@ -12,6 +12,8 @@
 #include "klamm/log/store.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/replica/replicas.h"
+#include "klamm/security/authorizer.h"
+#include "klamm/security/client_quotas.h"
 #include "parts.h"
 
 void kl_server_on_failed(void *arg, const char *message)
@@ -166,6 +168,8 @@ static void take_down(struct kl_server *server)
         kl_store_free(server->services.store);
     }
     kl_workers_free(server->services.workers);
+    kl_client_quotas_free(server->services.quotas);
+    kl_authorizer_free(server->services.authorizer);
     kl_cell_free(server->services.config);
 }
 
@@ -177,6 +181,8 @@ static void run(struct kl_server *server)
         .node_id = server->node->id,
         .config = kl_config_cell_new(kl_config_retain(config)),
         .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
+        .authorizer = kl_authorizer_new(config),
+        .quotas = kl_client_quotas_new(config),
     };
     if (server->node->is_broker) {
         kl_server_add_processors(server, config);

@@ -12,6 +12,7 @@ struct kl_services {
     struct kl_workers *workers;
     struct kl_store *store;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
+    struct kl_client_quotas *quotas;
 
     /* A broker's. */
     struct kl_cell *image; /* Of struct kl_image. */

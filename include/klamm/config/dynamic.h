@@ -5,7 +5,8 @@
 #include "klamm/config/config.h"
 
 /* A version with base's static settings and these dynamic ones. A stored value that is invalid
- * here is logged and left out, since only the broker that received it ever checked it. */
+ * here is logged and left out, since only the broker that received it ever checked it. If that
+ * does not help, the result is another reference to base. */
 struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
                                          struct kl_properties broker);
 

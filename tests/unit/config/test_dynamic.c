@@ -91,6 +91,35 @@ START_TEST(a_client_cannot_store_what_would_not_apply)
 }
 END_TEST
 
+static const struct {
+    const char *broker, *message;
+} listener_changes[] = {
+    { "listeners=PLAINTEXT://:1,SASL_SSL://:3", NULL },
+    { "listeners=SSL://:2", "PLAINTEXT connects the cluster" },
+    { "listeners=PLAINTEXT://:4,SSL://:2", "PLAINTEXT connects the cluster" },
+    { "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:PLAINTEXT", "SSL cannot change" },
+};
+
+START_TEST(only_a_clients_listener_can_come_and_go)
+{
+    struct kl_config *base = kl_config_from_text("listeners=PLAINTEXT://:1,SSL://:2");
+    const struct kl_properties broker = properties(listener_changes[_i].broker);
+    const char *message = listener_changes[_i].message;
+    struct kl_config *candidate = NULL;
+    struct kl_error error = { "" };
+    ck_assert_int_eq(kl_config_try_dynamic(base, properties(""), broker, &candidate, &error),
+                     message ? KL_INVALID : KL_OK);
+    ck_assert_has(error.message, message ? message : "");
+
+    struct kl_config *stored = kl_config_with_dynamic(base, properties(""), broker);
+    const struct kl_listener_config *ssl = kl_node_listener(kl_config_node(stored), "SSL");
+    ck_assert(message ? ssl && ssl->protocol == KL_PROTOCOL_SSL : !ssl);
+    kl_config_release(stored);
+    kl_config_release(candidate);
+    kl_config_release(base);
+}
+END_TEST
+
 START_TEST(an_unknown_key_is_stored_but_its_value_is_never_shown)
 {
     struct kl_config *config = layered("my.static.secret=a", "", "my.plugin.secret=b");
@@ -110,5 +139,7 @@ UNIT_CASE(dynamic, tc)
     tcase_add_test(tc, a_listeners_value_wins_from_any_layer);
     tcase_add_test(tc, invalid_stored_values_are_left_out_and_the_rest_applies);
     tcase_add_loop_test(tc, a_client_cannot_store_what_would_not_apply, 0, KL_COUNT_OF(refusals));
+    tcase_add_loop_test(tc, only_a_clients_listener_can_come_and_go, 0,
+                        KL_COUNT_OF(listener_changes));
     tcase_add_test(tc, an_unknown_key_is_stored_but_its_value_is_never_shown);
 }

@@ -1,0 +1,227 @@
+#include "throttle.h"
+
+#include "exchange.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/metadata/image.h"
+#include "klamm/metrics/metrics.h"
+#include "klamm/protocol/messages/fetch.h"
+#include "klamm/security/client_quotas.h"
+
+#define BY_QUOTA .labels = { "quota" }, .label_values = quota_labels
+
+static const char *const quota_labels[KL_QUOTA_KIND_COUNT + 1] = {
+    [KL_QUOTA_PRODUCED_BYTES] = "produce",
+    [KL_QUOTA_FETCHED_BYTES] = "fetch",
+    [KL_QUOTA_BUSY_NS] = "request",
+    [KL_QUOTA_CHANGED_PARTITIONS] = "controller_mutation",
+};
+
+KL_METRIC(throttled, "klamm_throttled_requests_total", KL_COUNTER, BY_QUOTA,
+          .help = "Requests that left their client over a quota.");
+KL_METRIC(throttled_time, "klamm_throttle_seconds_total", KL_COUNTER, BY_QUOTA,
+          .per_unit = KL_FROM_MS, .help = "How long clients were told to wait.");
+
+/* The request whose handler is running, until it ends. A request that parks is charged for the
+ * time up to there. */
+static _Thread_local struct {
+    struct kl_exchange *exchange;
+    int64_t since_ns;
+} running;
+
+static bool has_quotas(const struct kl_request *request)
+{
+    return kl_request_image(request)->quotas.count > 0;
+}
+
+static struct kl_quota_client client_of(const struct kl_request *request)
+{
+    return (struct kl_quota_client){
+        .image = kl_request_image(request),
+        .user = request->principal.name,
+        .client_id = request->client_id,
+        .now_ms = kl_loop_now_ms(request->loop),
+    };
+}
+
+static int16_t key_of(const struct kl_request *request)
+{
+    return kl_exchange_of(request)->route->api->schema->key;
+}
+
+static bool speaks_as_broker(const struct kl_request *request)
+{
+    switch (key_of(request)) {
+    case KL_API_FETCH: {
+        const struct kl_fetch_request *fetch = request->body;
+        return fetch->replica_id >= 0 || fetch->replica_state.replica_id >= 0;
+    }
+    case KL_API_ADD_PARTITIONS_TO_TXN:
+        return request->version >= 4;
+    default:
+        return key_of(request) == KL_API_WRITE_TXN_MARKERS;
+    }
+}
+
+/* The cluster's own traffic is never slowed, whatever default quota its principal falls under.
+ * A request that was forwarded has been charged by the broker. */
+static bool is_exempt(const struct kl_request *request)
+{
+    return request->is_on_controller ||
+           (speaks_as_broker(request) &&
+            kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
+                                   KL_CLUSTER_NAME));
+}
+
+/* One huge reply would be followed by minutes of silence. */
+static void limit_fetch(struct kl_request *request)
+{
+    struct kl_fetch_request *fetch = request->body;
+    const struct kl_quota_client client = client_of(request);
+    const int64_t allowance =
+        kl_client_quotas_allowance(request->services->quotas, &client, KL_QUOTA_FETCHED_BYTES);
+    if (allowance < fetch->max_bytes) {
+        fetch->max_bytes = (int32_t)KL_MAX(allowance, 1);
+        fetch->min_bytes = KL_MIN(fetch->min_bytes, fetch->max_bytes);
+    }
+}
+
+static void stop_clock(void)
+{
+    running.exchange->busy_ns = kl_monotonic_ns() - running.since_ns;
+    running.exchange = NULL;
+}
+
+void kl_throttle_handle(struct kl_request *request)
+{
+    struct kl_exchange *exchange = kl_exchange_of(request);
+    if (has_quotas(request) && !is_exempt(request)) {
+        if (key_of(request) == KL_API_FETCH) {
+            limit_fetch(request);
+        }
+        running.exchange = exchange;
+        running.since_ns = kl_monotonic_ns();
+    }
+    exchange->route->handle(request);
+    if (running.exchange) {
+        stop_clock();
+    }
+}
+
+static void note_wait(struct kl_request *request, enum kl_quota_kind kind, int32_t wait_ms)
+{
+    struct kl_exchange *exchange = kl_exchange_of(request);
+    if (wait_ms <= exchange->throttle_ms) {
+        return;
+    }
+    exchange->throttle_ms = wait_ms;
+    exchange->throttled_by = kind;
+}
+
+static int32_t charge(struct kl_request *request, enum kl_quota_kind kind, int64_t amount)
+{
+    const struct kl_quota_client client = client_of(request);
+    const int32_t wait_ms =
+        kl_client_quotas_charge(request->services->quotas, &client, kind, amount);
+    note_wait(request, kind, wait_ms);
+    return wait_ms;
+}
+
+static int64_t record_bytes(const struct kl_fetch_response *response)
+{
+    size_t size = 0;
+    KL_EACH(topic, response->responses) {
+        KL_EACH(partition, topic->partitions) {
+            const struct kl_records *records = &partition->records;
+            size += records->extent.pin ? records->extent.size : records->bytes.size;
+        }
+    }
+    return (int64_t)size;
+}
+
+static void charge_use(struct kl_request *request, const void *response)
+{
+    const struct kl_exchange *exchange = kl_exchange_of(request);
+    if (key_of(request) == KL_API_PRODUCE) {
+        charge(request, KL_QUOTA_PRODUCED_BYTES, (int64_t)exchange->frame.size);
+    } else if (key_of(request) == KL_API_FETCH && response) {
+        charge(request, KL_QUOTA_FETCHED_BYTES, record_bytes(response));
+    }
+    /* As in Kafka, a producer that reads no replies is held only to its byte rate. */
+    if (response) {
+        charge(request, KL_QUOTA_BUSY_NS, exchange->busy_ns);
+    }
+}
+
+static void report(const struct kl_exchange *exchange)
+{
+    const struct kl_request *request = &exchange->request;
+    kl_series_add(kl_metric_series_at(&throttled, exchange->throttled_by), 1);
+    kl_series_add(kl_metric_series_at(&throttled_time, exchange->throttled_by),
+                  exchange->throttle_ms);
+    KL_SAY_LIMITED(SECURITY, DEBUG, "user %.*s with client id %.*s waits %d ms for its %s",
+                   KL_STR_ARG(request->principal.name), KL_STR_ARG(request->client_id),
+                   exchange->throttle_ms, kl_quota_kind_key(exchange->throttled_by));
+}
+
+/* Raises the response's throttle time, and returns it: the controller may have set a longer one. */
+static int32_t stamp(const struct kl_schema *schema, void *response, int32_t wait_ms)
+{
+    if (response && schema->throttle_offset >= 0) {
+        kl_message_throttle(schema, response, wait_ms);
+        memcpy(&wait_ms, (const char *)response + schema->throttle_offset, sizeof(wait_ms));
+    }
+    return wait_ms;
+}
+
+void kl_throttle_finish(struct kl_request *request, void *response)
+{
+    struct kl_exchange *exchange = kl_exchange_of(request);
+    if (running.exchange == exchange) {
+        stop_clock();
+    }
+    if (!has_quotas(request)) {
+        return;
+    }
+    if (!is_exempt(request)) {
+        charge_use(request, response);
+    }
+    if (exchange->throttle_ms > 0) {
+        report(exchange);
+    }
+    const int32_t wait_ms =
+        stamp(&exchange->route->api->schema->response, response, exchange->throttle_ms);
+    if (wait_ms > 0 && !request->is_on_controller) {
+        kl_call_mute(request->call, wait_ms);
+    }
+}
+
+static bool knows_refusal(const struct kl_request *request)
+{
+    switch (key_of(request)) {
+    case KL_API_CREATE_TOPICS:
+        return request->version >= 6;
+    case KL_API_DELETE_TOPICS:
+        return request->version >= 5;
+    default:
+        return request->version >= 3; /* CreatePartitions. */
+    }
+}
+
+bool kl_throttle_partitions(struct kl_request *request, int32_t count)
+{
+    if (!has_quotas(request) || request->principal.is_this_node) {
+        return true;
+    }
+    if (!knows_refusal(request)) {
+        charge(request, KL_QUOTA_CHANGED_PARTITIONS, count);
+        return true;
+    }
+    if (charge(request, KL_QUOTA_CHANGED_PARTITIONS, 0) > 0) {
+        return false;
+    }
+    /* The change that runs into debt goes through at once, and the next one is refused. */
+    const struct kl_quota_client client = client_of(request);
+    kl_client_quotas_charge(request->services->quotas, &client, KL_QUOTA_CHANGED_PARTITIONS, count);
+    return true;
+}

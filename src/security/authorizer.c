@@ -1,0 +1,202 @@
+#include "klamm/security/authorizer.h"
+
+#include "klamm/base/vec.h"
+#include "klamm/config/config.h"
+#include "klamm/security/acl.h"
+
+struct kl_authorizer {
+    bool allows_without_acls;
+    KL_VEC(struct kl_str) super_users;
+};
+
+struct kl_authorizer *kl_authorizer_new(const struct kl_config *config)
+{
+    if (*kl_config_text(config, KL_SET_AUTHORIZER_CLASS_NAME) == '\0') {
+        return NULL;
+    }
+    struct kl_authorizer *authorizer = KL_NEW(struct kl_authorizer);
+    authorizer->allows_without_acls = kl_config_bool(config, KL_SET_ALLOW_EVERYONE_IF_NO_ACL_FOUND);
+    struct kl_str rest = kl_str_from(kl_config_text(config, KL_SET_SUPER_USERS));
+    for (struct kl_str user; kl_str_split(&rest, ';', &user);) {
+        KL_VEC_PUSH(&authorizer->super_users, kl_str_dup(kl_str_trim(user)));
+    }
+    return authorizer;
+}
+
+void kl_authorizer_free(struct kl_authorizer *authorizer)
+{
+    if (!authorizer) {
+        return;
+    }
+    KL_EACH(user, authorizer->super_users) {
+        kl_str_free(*user);
+    }
+    KL_VEC_FINI(&authorizer->super_users);
+    free(authorizer);
+}
+
+/* Whether text is "Type:name" for this principal. */
+static bool names(struct kl_str text, const struct kl_principal *principal)
+{
+    return text.size == principal->type.size + 1 + principal->name.size &&
+           text.data[principal->type.size] == ':' && kl_str_ends_with(text, principal->name) &&
+           kl_str_starts_with(text, principal->type);
+}
+
+static bool is_super_user(const struct kl_authorizer *authorizer,
+                          const struct kl_principal *principal)
+{
+    KL_EACH(user, authorizer->super_users) {
+        if (names(*user, principal)) {
+            return true;
+        }
+    }
+    return principal->is_this_node;
+}
+
+/* Being allowed an operation implies being allowed to look; being denied one implies nothing. */
+static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operation wanted)
+{
+    const enum kl_acl_operation granted = (enum kl_acl_operation)acl->operation;
+    if (granted == wanted || granted == KL_ACL_ALL) {
+        return true;
+    }
+    if (acl->permission_type != KL_PERMISSION_ALLOW) {
+        return false;
+    }
+    if (wanted == KL_ACL_DESCRIBE) {
+        return granted == KL_ACL_READ || granted == KL_ACL_WRITE || granted == KL_ACL_DELETE ||
+               granted == KL_ACL_ALTER;
+    }
+    return wanted == KL_ACL_DESCRIBE_CONFIGS && granted == KL_ACL_ALTER_CONFIGS;
+}
+
+/* Leaves the resource aside. */
+static bool applies(const struct kl_acl_image *acl, const struct kl_access *access)
+{
+    return covers_operation(acl, access->operation) &&
+           (names(acl->principal, &access->principal) ||
+            kl_str_equal(acl->principal, KL_STR("User:*"))) &&
+           kl_acl_host_covers(acl->host, access->host);
+}
+
+struct search {
+    const struct kl_tree *acls;
+    const struct kl_access *access;
+    bool has_acls; /* For the resource, whomever they concern. */
+    bool is_allowed;
+    bool is_denied;
+};
+
+static bool is_of_kind(const struct kl_acl_image *acl, const struct kl_acl_image *probe)
+{
+    return acl && acl->resource_type == probe->resource_type &&
+           acl->pattern_type == probe->pattern_type;
+}
+
+/* Weighs the ACLs with exactly this pattern. Returns the first one of the same kind whose name
+ * comes later, or NULL. */
+static const struct kl_acl_image *weigh(struct search *search, enum kl_acl_pattern pattern,
+                                        struct kl_str name)
+{
+    const struct kl_acl_image probe = {
+        .resource_type = (int8_t)search->access->type,
+        .pattern_type = (int8_t)pattern,
+        .resource_name = name,
+    };
+    struct kl_tree_cursor cursor;
+    const struct kl_acl_image *acl = kl_tree_seek(&cursor, search->acls, &probe);
+    for (; is_of_kind(acl, &probe); acl = kl_tree_next(&cursor)) {
+        if (!kl_str_equal(acl->resource_name, name)) {
+            return acl;
+        }
+        search->has_acls = true;
+        if (applies(acl, search->access)) {
+            search->is_allowed |= acl->permission_type == KL_PERMISSION_ALLOW;
+            search->is_denied |= acl->permission_type != KL_PERMISSION_ALLOW;
+        }
+    }
+    return NULL;
+}
+
+static size_t shared_size(struct kl_str a, struct kl_str b)
+{
+    size_t size = 0;
+    while (size < a.size && size < b.size && a.data[size] == b.data[size]) {
+        size++;
+    }
+    return size;
+}
+
+/* The name's prefixes sort in order of length. So the stored pattern that follows one prefix
+ * tells which is the next that could be stored, and most lengths are never tried. */
+static void weigh_prefixes(struct search *search, struct kl_str name)
+{
+    for (size_t size = 0; size <= name.size;) {
+        const struct kl_acl_image *next =
+            weigh(search, KL_PATTERN_PREFIXED, (struct kl_str){ name.data, size });
+        const size_t shared = next ? shared_size(next->resource_name, name) : 0;
+        if (!next || shared < size) {
+            return;
+        }
+        size = shared == next->resource_name.size ? shared : shared + 1;
+    }
+}
+
+enum kl_ruling kl_authorizer_rule(const struct kl_authorizer *authorizer,
+                                  const struct kl_image *image, const struct kl_access *access)
+{
+    if (is_super_user(authorizer, &access->principal)) {
+        return KL_ALLOWED;
+    }
+    if (image->metadata_version == 0) {
+        return KL_DENIED_UNTIL_LOADED;
+    }
+    struct search search = { .acls = &image->acls, .access = access };
+    weigh(&search, KL_PATTERN_LITERAL, access->name);
+    weigh(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    weigh_prefixes(&search, access->name);
+    if (search.is_denied) {
+        return KL_DENIED_BY_ACL;
+    }
+    const bool is_open = !search.has_acls && authorizer->allows_without_acls;
+    return search.is_allowed || is_open ? KL_ALLOWED : KL_DENIED_BY_DEFAULT;
+}
+
+/* Whether some name that the ACL allows escapes every denial. */
+static bool grants_something(const struct kl_image *image, const struct kl_acl_image *acl,
+                             const struct kl_access *access)
+{
+    if (acl->permission_type != KL_PERMISSION_ALLOW || !applies(acl, access)) {
+        return false;
+    }
+    struct search search = { .acls = &image->acls, .access = access };
+    weigh(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    weigh_prefixes(&search, acl->resource_name);
+    if (acl->pattern_type == KL_PATTERN_LITERAL) {
+        weigh(&search, KL_PATTERN_LITERAL, acl->resource_name);
+    }
+    return !search.is_denied;
+}
+
+bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
+                              const struct kl_access *access)
+{
+    /* No ACL has the empty name, so this stands for a resource that has none of its own. */
+    struct kl_access unnamed = *access;
+    unnamed.name = KL_STR("");
+    const enum kl_ruling ruling = kl_authorizer_rule(authorizer, image, &unnamed);
+    if (ruling != KL_DENIED_BY_DEFAULT) {
+        return ruling == KL_ALLOWED;
+    }
+    const struct kl_acl_image first = { .resource_type = (int8_t)access->type };
+    KL_TREE_EACH_FROM(struct kl_acl_image, acl, &image->acls, &first) {
+        if (acl->resource_type != first.resource_type) {
+            break;
+        }
+        if (grants_something(image, acl, access)) {
+            return true;
+        }
+    }
+    return false;
+}

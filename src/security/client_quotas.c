@@ -1,0 +1,217 @@
+#include "klamm/security/client_quotas.h"
+
+#include <pthread.h>
+
+#include "klamm/base/list.h"
+#include "klamm/base/map.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/image.h"
+
+#define STRIPE_COUNT 64
+#define NS_PER_MS 1e6
+
+static const struct {
+    const char *key;
+    double per_ms; /* What a quota of 1 earns in a millisecond. */
+} kinds[KL_QUOTA_KIND_COUNT] = {
+    [KL_QUOTA_PRODUCED_BYTES] = { "producer_byte_rate", 1e-3 },
+    [KL_QUOTA_FETCHED_BYTES] = { "consumer_byte_rate", 1e-3 },
+    [KL_QUOTA_BUSY_NS] = { "request_percentage", NS_PER_MS / 100 },
+    [KL_QUOTA_CHANGED_PARTITIONS] = { "controller_mutation_rate", 1e-3 },
+};
+
+/* Names are kept as keyed hashes, so that a bucket's size does not depend on a client's choice. */
+struct bucket_key {
+    uint64_t kind;
+    uint64_t user;      /* Zero if the quota does not tell users apart. */
+    uint64_t client_id; /* Likewise. */
+};
+
+struct bucket {
+    struct bucket_key key;
+    double tokens;
+    int64_t updated_at_ms;
+    int64_t full_at_ms;
+    struct kl_list link;
+};
+
+struct stripe {
+    pthread_mutex_t mutex;
+    struct kl_map buckets;
+    struct kl_list by_use; /* Longest ago first. */
+};
+
+struct kl_client_quotas {
+    double window_ms[KL_QUOTA_KIND_COUNT];
+    double burst_ms[KL_QUOTA_KIND_COUNT];
+    struct stripe stripes[STRIPE_COUNT];
+};
+
+const char *kl_quota_kind_key(enum kl_quota_kind kind)
+{
+    return kinds[kind].key;
+}
+
+struct kl_client_quotas *kl_client_quotas_new(const struct kl_config *config)
+{
+    struct kl_client_quotas *quotas = KL_NEW(struct kl_client_quotas);
+    for (enum kl_quota_kind kind = 0; kind < KL_QUOTA_KIND_COUNT; kind++) {
+        /* Kafka averages over one window fewer than it keeps, except for mutations. */
+        int32_t seconds = kl_config_int(config, KL_SET_QUOTA_WINDOW_SIZE_SECONDS);
+        int32_t windows = kl_config_int(config, KL_SET_QUOTA_WINDOW_NUM) - 1;
+        if (kind == KL_QUOTA_CHANGED_PARTITIONS) {
+            seconds = kl_config_int(config, KL_SET_CONTROLLER_QUOTA_WINDOW_SIZE_SECONDS);
+            windows = kl_config_int(config, KL_SET_CONTROLLER_QUOTA_WINDOW_NUM);
+        }
+        quotas->window_ms[kind] = 1000.0 * seconds;
+        quotas->burst_ms[kind] = quotas->window_ms[kind] * KL_MAX(windows, 1);
+    }
+    for (size_t i = 0; i < STRIPE_COUNT; i++) {
+        pthread_mutex_init(&quotas->stripes[i].mutex, NULL);
+        kl_list_init(&quotas->stripes[i].by_use);
+    }
+    return quotas;
+}
+
+void kl_client_quotas_free(struct kl_client_quotas *quotas)
+{
+    if (!quotas) {
+        return;
+    }
+    for (struct stripe *stripe = quotas->stripes; stripe < quotas->stripes + STRIPE_COUNT;
+         stripe++) {
+        KL_LIST_EACH(link, &stripe->by_use) {
+            free(KL_CONTAINER_OF(link, struct bucket, link));
+        }
+        kl_map_fini(&stripe->buckets);
+        pthread_mutex_destroy(&stripe->mutex);
+    }
+    free(quotas);
+}
+
+/* How an entity can refer to one of the client's two names, most specific first. */
+enum reference {
+    BY_NAME,
+    BY_DEFAULT,
+    NOT_AT_ALL
+};
+
+struct limit {
+    struct bucket_key key;
+    double per_ms;
+};
+
+static void refer(struct kl_quota_entity *entity, enum kl_quota_dimension dimension,
+                  enum reference reference, struct kl_str name)
+{
+    entity->parts[dimension].present = reference != NOT_AT_ALL;
+    entity->parts[dimension].name = reference == BY_NAME ? name : KL_STR_NULL;
+}
+
+static uint64_t hash_of(enum reference reference, struct kl_str name)
+{
+    return reference == NOT_AT_ALL ? 0 : kl_hash(kl_str_bytes(name));
+}
+
+static bool find_limit(const struct kl_quota_client *client, enum kl_quota_kind kind,
+                       struct limit *limit)
+{
+    const struct kl_str key = kl_str_from(kinds[kind].key);
+    struct kl_quota_entity entity = { 0 };
+    for (enum reference user = BY_NAME; user <= NOT_AT_ALL; user++) {
+        for (enum reference id = BY_NAME; id <= NOT_AT_ALL; id++) {
+            refer(&entity, KL_QUOTA_USER, user, client->user);
+            refer(&entity, KL_QUOTA_CLIENT_ID, id, client->client_id);
+            double value;
+            if (kl_quota_image_get(kl_image_quota(client->image, &entity), key, &value)) {
+                limit->key = (struct bucket_key){ kind, hash_of(user, client->user),
+                                                  hash_of(id, client->client_id) };
+                /* Held within bounds that keep the arithmetic finite. */
+                limit->per_ms = KL_MAX(KL_MIN(value, 1e19), 1e-9) * kinds[kind].per_ms;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static int64_t clamp(double value, int64_t max)
+{
+    if (value >= (double)max) {
+        return max;
+    }
+    return value > 0 ? (int64_t)value : 0;
+}
+
+/* A bucket that has filled up is no different from a new one. */
+static void forget_old_buckets(struct stripe *stripe, int64_t now_ms)
+{
+    KL_LIST_EACH(link, &stripe->by_use) {
+        struct bucket *oldest = KL_CONTAINER_OF(link, struct bucket, link);
+        if (oldest->full_at_ms > now_ms &&
+            stripe->buckets.count < KL_MAX_QUOTA_BUCKETS / STRIPE_COUNT) {
+            return;
+        }
+        kl_map_remove(&stripe->buckets, KL_BYTES_OF(oldest->key));
+        kl_list_remove(link);
+        free(oldest);
+    }
+}
+
+/* Returns the tokens that are left. */
+static double spend(struct kl_client_quotas *quotas, const struct limit *limit, int64_t now_ms,
+                    int64_t amount)
+{
+    const struct bucket_key key = limit->key;
+    const double burst = limit->per_ms * quotas->burst_ms[key.kind];
+    struct stripe *stripe = &quotas->stripes[(key.user + 3 * key.client_id) % STRIPE_COUNT];
+
+    pthread_mutex_lock(&stripe->mutex);
+    struct bucket *bucket = kl_map_get(&stripe->buckets, KL_BYTES_OF(key));
+    if (!bucket) {
+        forget_old_buckets(stripe, now_ms);
+        bucket = KL_NEW(struct bucket);
+        *bucket = (struct bucket){ .key = key, .tokens = burst, .updated_at_ms = now_ms };
+        kl_list_init(&bucket->link);
+        kl_map_put(&stripe->buckets, KL_BYTES_OF(bucket->key), bucket);
+    }
+    /* Each loop has its own idea of now. */
+    now_ms = KL_MAX(now_ms, bucket->updated_at_ms);
+    const double refilled =
+        bucket->tokens + limit->per_ms * (double)(now_ms - bucket->updated_at_ms);
+    double tokens = KL_MIN(refilled, burst) - (double)amount;
+    if (key.kind == KL_QUOTA_BUSY_NS) {
+        /* As in Kafka: a stall of the broker's own must not cost a client more than one window. */
+        tokens = KL_MAX(tokens, -limit->per_ms * quotas->window_ms[key.kind]);
+    }
+    bucket->tokens = tokens;
+    bucket->updated_at_ms = now_ms;
+    bucket->full_at_ms = now_ms + 1 + clamp((burst - tokens) / limit->per_ms, INT32_MAX);
+    kl_list_remove(&bucket->link);
+    kl_list_push_back(&stripe->by_use, &bucket->link);
+    pthread_mutex_unlock(&stripe->mutex);
+    return tokens;
+}
+
+int32_t kl_client_quotas_charge(struct kl_client_quotas *quotas,
+                                const struct kl_quota_client *client, enum kl_quota_kind kind,
+                                int64_t amount)
+{
+    struct limit limit;
+    if (!find_limit(client, kind, &limit)) {
+        return 0;
+    }
+    const double debt = -spend(quotas, &limit, client->now_ms, amount);
+    return (int32_t)clamp(debt / limit.per_ms + 0.5, INT32_MAX);
+}
+
+int64_t kl_client_quotas_allowance(struct kl_client_quotas *quotas,
+                                   const struct kl_quota_client *client, enum kl_quota_kind kind)
+{
+    struct limit limit;
+    if (!find_limit(client, kind, &limit)) {
+        return INT64_MAX;
+    }
+    const double tokens = spend(quotas, &limit, client->now_ms, 0);
+    return clamp(tokens + limit.per_ms * quotas->window_ms[kind], INT64_MAX);
+}
