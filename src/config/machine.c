@@ -56,3 +56,14 @@ int64_t kl_machine_max_backlog(void)
     int64_t backlog;
     return read_numbers("/proc/sys/net/core/somaxconn", &backlog, 1) ? backlog : SOMAXCONN;
 }
+
+int64_t kl_machine_memory_eighth(void)
+{
+    const int64_t physical = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    int64_t limit;
+    if (!read_numbers("/sys/fs/cgroup/memory.max", &limit, 1) &&
+        !read_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", &limit, 1)) {
+        limit = physical;
+    }
+    return KL_MIN(physical, limit) / 8;
+}

@@ -10,3 +10,6 @@ int64_t kl_machine_processor_count(void);
 
 /* net.core.somaxconn. */
 int64_t kl_machine_max_backlog(void);
+
+/* An eighth of the memory, or of the container's limit if that is lower, in bytes. */
+int64_t kl_machine_memory_eighth(void);
