@@ -58,7 +58,8 @@ static struct kl_verdict extend(struct kl_operation *op,
                           KL_MAX_NEW_PARTITIONS);
     }
     struct kl_assignments assignments = { 0 };
-    const struct kl_verdict verdict = assign(op, wanted, topic, &assignments);
+    struct kl_verdict verdict = assign(op, wanted, topic, &assignments);
+    verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
     if (verdict.error) {
         return verdict;
     }

@@ -189,6 +189,7 @@ static struct kl_verdict create(struct creation *creation,
     struct kl_verdict verdict = check_name(creation, topic->name);
     verdict = verdict.error ? verdict : read_configs(op, topic, &configs);
     verdict = verdict.error ? verdict : assign(op, topic, &assignments);
+    verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
     if (verdict.error || assignments.count == 0) {
         return verdict;
     }

@@ -132,6 +132,12 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
             KL_ANSWER(result, KL_NAMED_TWICE);
             continue;
         }
+        const struct kl_topic_image *topic =
+            kl_image_topic_by_id(deletion->op->image, result->topic_id);
+        KL_ANSWER(result, kl_operation_charge_partitions(deletion->op, topic->partitions.count));
+        if (result->error_code) {
+            continue;
+        }
         kl_operation_emit(deletion->op, &kl_remove_topic_record_schema,
                           &(struct kl_remove_topic_record){ result->topic_id });
         KL_INFO(CONTROLLER, "deleted topic %.*s (id %s)", KL_STR_ARG(result->name),

@@ -119,3 +119,13 @@ bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operati
     return !op->permissions.may ||
            op->permissions.may(op->permissions.arg, operation, type, name, false);
 }
+
+struct kl_verdict kl_operation_charge_partitions(const struct kl_operation *op, size_t count)
+{
+    const struct kl_permissions *permissions = &op->permissions;
+    if (permissions->may_change_partitions &&
+        !permissions->may_change_partitions(permissions->arg, (int32_t)KL_MIN(count, INT32_MAX))) {
+        return kl_verdict_of(KL_WIRE_THROTTLING_QUOTA_EXCEEDED);
+    }
+    return KL_SUCCESS;
+}

@@ -25,10 +25,13 @@ struct kl_verdict {
 
 #define KL_SUCCESS ((struct kl_verdict){ KL_WIRE_NONE })
 
-/* What the client may do. A NULL may allows everything. */
+/* What the client may do. A NULL function allows everything. */
 struct kl_permissions {
     bool (*may)(void *arg, enum kl_acl_operation operation, enum kl_resource_type type,
                 struct kl_str name, bool is_denial_logged);
+
+    /* Charges the creation or deletion of that many partitions to the client's quota. */
+    bool (*may_change_partitions)(void *arg, int32_t count);
     void *arg;
 };
 
@@ -91,6 +94,9 @@ bool kl_operation_may(const struct kl_operation *op, enum kl_acl_operation opera
                       enum kl_resource_type type, struct kl_str name);
 bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operation operation,
                               enum kl_resource_type type, struct kl_str name);
+
+/* Success, or THROTTLING_QUOTA_EXCEEDED (KIP-599). */
+struct kl_verdict kl_operation_charge_partitions(const struct kl_operation *op, size_t count);
 
 /* The error with its usual sentence. */
 static inline struct kl_verdict kl_verdict_of(enum kl_wire_error error)

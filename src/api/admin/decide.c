@@ -45,7 +45,7 @@ void kl_api_decide(struct kl_request *request, const struct kl_decision *decisio
             .decision = decision,
             .request = request->body,
             .version = request->version,
-            .permissions = { may, request },
+            .permissions = { .may = may, .arg = request },
             .arena = request->arena,
             .on_done = on_done,
         },
