@@ -105,6 +105,15 @@ class Client(Connection):
         reply = self.call("list_offsets", version, {"replica_id": -1, **fields}, topics=topics)
         return reply.topics[0].partitions[0]
 
+    def new_producer_id(self):
+        """For an idempotent producer. Retries while the broker is getting a block of ids."""
+
+        def granted():
+            reply = self.call("init_producer_id", 4, transactional_id=None)
+            return reply.error_code == Error.NONE and reply
+
+        return wait_until(granted, "a producer id").producer_id
+
     def find_coordinator(self, key, key_type=0):
         """Retries until there is one, and returns its node id."""
 

@@ -1,9 +1,11 @@
 """Child processes that cannot outlive the test run."""
 
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from support.paths import ROOT
+from support.paths import CACHE, ROOT
+from support.util import file_lock
 
 # The kernel ties the death signal to the thread that forked, so one lasting thread forks them all.
 _parent = ThreadPoolExecutor(1, "spawn")
@@ -35,3 +37,11 @@ def run(command, *, stdin="", timeout=240, check=True, **options):
 def kafka_tool(name, *arguments, **options):
     """Runs one of Kafka's command-line tools, such as "topics". Takes the options of run."""
     return run([ROOT / "scripts" / "kafka", name, *arguments], **options)
+
+
+def require_program(program, package):
+    """Installs a system package unless its program is already on the path."""
+    with file_lock(CACHE / "packages.lock"):
+        if not shutil.which(program):
+            library = ROOT / "scripts" / "lib.sh"
+            run(["bash", "-c", '. "$0" && need "$1"', library, f"{program}={package}"], timeout=900)
