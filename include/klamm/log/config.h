@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct kl_config;
+struct kl_topic_config;
+
 /* One log's settings. Each field has the meaning of the topic setting that it is named after. */
 struct kl_log_config {
     int32_t segment_bytes;
@@ -12,6 +15,7 @@ struct kl_log_config {
     int32_t index_interval_bytes;
     int64_t segment_ms;
     int64_t segment_jitter_ms;
+    bool preallocate;
 
     int64_t flush_messages; /* INT64_MAX leaves flushing to the kernel, as does flush_ms. */
     int64_t flush_ms;
@@ -19,6 +23,7 @@ struct kl_log_config {
     bool cleanup_delete;
     int64_t retention_ms; /* Negative for no limit, like retention_bytes. */
     int64_t retention_bytes;
+    int64_t file_delete_delay_ms;
 
     bool cleanup_compact;
     double min_cleanable_dirty_ratio;
@@ -30,6 +35,8 @@ struct kl_log_config {
 /* Kafka's defaults with neither cleanup policy, so that nothing is ever removed. */
 struct kl_log_config kl_log_config_default(void);
 
+struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic);
+
 /* The settings that all logs share. */
 struct kl_store_config {
     int32_t recovery_threads_per_dir;
@@ -39,7 +46,8 @@ struct kl_store_config {
     /* Files kept open for logs; 0 for a quarter of the process's descriptor limit. */
     int32_t max_open_files;
 
-    /* Producers and followers are refused once a directory has less room than this. */
+    /* Producers and followers are refused once a directory has less room than this; negative for
+     * a twentieth of its disk, up to 256 MiB. */
     int64_t reserved_bytes;
 
     int64_t producer_id_expiration_ms;
@@ -56,3 +64,5 @@ struct kl_store_config {
 };
 
 struct kl_store_config kl_store_config_default(void);
+
+struct kl_store_config kl_store_config_of(const struct kl_config *config);

@@ -88,6 +88,9 @@ void kl_store_start(struct kl_store *store);
 
 void kl_store_configure(struct kl_store *store, const struct kl_store_config *config);
 
+/* How many descriptors the logs keep open, at most. */
+size_t kl_store_max_open_files(const struct kl_store *store);
+
 /* Stops the background threads, makes every log durable and closes it, writes the checkpoints and,
  * if the store was loaded, marks each healthy directory as cleanly shut down with broker_epoch.
  * -1 keeps the previous epoch. Logs answer KL_CLOSED afterwards. Blocks. */

@@ -1,0 +1,48 @@
+/* Small combinations of the file layer that the storage code needs in several places.
+ * Threads: any. Everything here blocks. */
+#pragma once
+
+#include <limits.h>
+
+#include "klamm/base/file.h"
+
+/* Returns from the calling function unless the step gives KL_OK. */
+#define KL_TRY(step)                                \
+    do {                                            \
+        const enum kl_status tried_status = (step); \
+        if (tried_status != KL_OK) {                \
+            return tried_status;                    \
+        }                                           \
+    } while (0)
+
+/* Longer than any path that the kernel accepts, so one that is cut short names no other file. */
+struct kl_path {
+    char text[PATH_MAX + 1];
+};
+
+struct kl_path kl_path_of(const char *format, ...) KL_PRINTF(1, 2);
+
+/* The file of a partition's directory that is named after an offset. */
+struct kl_path kl_path_at_offset(const char *dir, int64_t offset, const char *suffix);
+
+/* Splits a name such as kl_path_at_offset makes. */
+bool kl_name_parse_offset(struct kl_str name, int64_t *offset, struct kl_str *suffix);
+
+/* Opens the file in the given mode, writes contents at position and, if asked, syncs it. */
+KL_MUST_USE enum kl_status kl_path_write(const char *path, enum kl_file_mode mode, int64_t position,
+                                         struct kl_bytes contents, bool sync,
+                                         struct kl_error *error);
+
+/* kl_path_replace for a caller that will sync the whole file system. */
+KL_MUST_USE enum kl_status kl_path_replace_unsynced(const char *path, struct kl_bytes contents,
+                                                    struct kl_error *error);
+
+KL_MUST_USE enum kl_status kl_path_sync(const char *path, struct kl_error *error);
+
+/* Sets the size, creating the file if it is missing. */
+KL_MUST_USE enum kl_status kl_path_truncate(const char *path, int64_t size, bool sync,
+                                            struct kl_error *error);
+
+/* Succeeds if from does not exist. */
+KL_MUST_USE enum kl_status kl_path_rename_if_present(const char *from, const char *to,
+                                                     struct kl_error *error);

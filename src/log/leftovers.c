@@ -1,0 +1,120 @@
+/* What a crash leaves of deletion and compaction, ours or Kafka's.
+ *
+ * Compaction writes a segment as *.cleaned, renames all its files to *.swap, renames the segments
+ * that it replaces to *.deleted, and drops the .swap. Once no .cleaned file is left, the swap is
+ * decided. */
+#include "klamm/base/logging.h"
+#include "log_state.h"
+#include "scanner.h"
+
+#define DELETED ".deleted"
+#define CLEANED ".cleaned"
+#define SWAP ".swap"
+
+/* Whether the entry is a file named after an offset, with that ending. */
+static bool is_staged(const struct kl_dir_entry *entry, const char *stage, int64_t *offset)
+{
+    struct kl_str suffix;
+    return !entry->is_directory &&
+           kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
+           kl_str_ends_with(suffix, kl_str_from(stage));
+}
+
+static bool is_named(const struct kl_dir_entry *entry, const char *whole_suffix, int64_t *offset)
+{
+    struct kl_str suffix;
+    return kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
+           kl_str_is(suffix, whole_suffix);
+}
+
+static int64_t lowest_offset(struct kl_dir_listing listing, const char *stage)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_staged(entry, stage, &offset)) {
+            return offset;
+        }
+    }
+    return INT64_MAX;
+}
+
+static enum kl_status remove_staged(const char *dir, struct kl_dir_listing listing,
+                                    const char *stage, int64_t from, struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_staged(entry, stage, &offset) && offset >= from) {
+            KL_TRY(kl_path_remove(kl_path_of("%s/%s", dir, entry->name).text, error));
+        }
+    }
+    return KL_OK;
+}
+
+static enum kl_status find_end_of_swap(const char *dir, int64_t base_offset, int64_t *end,
+                                       struct kl_error *error)
+{
+    struct kl_scanner scanner;
+    KL_TRY(kl_scanner_open(&scanner, kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
+                           base_offset, 0, error));
+    struct kl_frame frame;
+    enum kl_status status = KL_OK;
+    while (status == KL_OK) {
+        status = kl_scanner_next(&scanner, &frame, error);
+    }
+    *end = scanner.next_offset;
+    kl_scanner_close(&scanner);
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+static enum kl_status remove_replaced(const char *dir, struct kl_dir_listing listing,
+                                      int64_t base_offset, struct kl_error *error)
+{
+    int64_t end;
+    KL_TRY(find_end_of_swap(dir, base_offset, &end, error));
+    KL_INFO(STORAGE, "finishing the compaction of %s",
+            kl_segment_path(dir, base_offset, KL_PART_LOG, "").text);
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log", &offset) &&
+            (offset == base_offset || (offset > base_offset && offset < end))) {
+            KL_TRY(kl_log_remove_files(dir, offset, "", error));
+        }
+    }
+    return KL_OK;
+}
+
+static enum kl_status finish_swaps(const char *dir, struct kl_dir_listing listing, int64_t below,
+                                   struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log" SWAP, &offset) && offset < below) {
+            KL_TRY(remove_replaced(dir, listing, offset, error));
+        }
+    }
+    KL_TRY(kl_dir_sync(dir, error));
+    KL_EACH(entry, listing) {
+        if (is_staged(entry, SWAP, &offset) && offset < below) {
+            const int final_size = (int)(strlen(entry->name) - strlen(SWAP));
+            KL_TRY(kl_path_rename(kl_path_of("%s/%s", dir, entry->name).text,
+                                  kl_path_of("%s/%.*s", dir, final_size, entry->name).text, error));
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_tidy(const char *dir, struct kl_arena *arena, struct kl_dir_listing *listing,
+                           struct kl_error *error)
+{
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
+    const int64_t first_undecided = lowest_offset(*listing, CLEANED);
+    if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
+        return KL_OK;
+    }
+    /* In this order, or a second crash would make an undecided swap look decided. */
+    KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
+    KL_TRY(finish_swaps(dir, *listing, first_undecided, error));
+    KL_TRY(remove_staged(dir, *listing, CLEANED, 0, error));
+    return kl_dir_list(dir, arena, listing, error);
+}

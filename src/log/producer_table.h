@@ -1,0 +1,126 @@
+/* The producers of one log: their epochs, recent sequences and open transactions.
+ *
+ * Checking a batch changes nothing. Once it is written, kl_producer_table_apply is the only way in
+ * which the table follows the log, on a leader, on a follower and in recovery alike.
+ * Threads: under the log's mutex. Nothing here does I/O. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "klamm/base/list.h"
+#include "klamm/base/map.h"
+#include "klamm/log/append.h"
+#include "klamm/log/producers.h"
+#include "segment.h"
+
+/* A client keeps at most this many batches in flight for a partition. */
+#define KL_REMEMBERED_BATCHES 5
+
+/* Shared by all tables. Threads: any. */
+struct kl_producer_budget {
+    _Atomic int64_t limit;
+    _Atomic int64_t producers;
+    _Atomic int64_t tables; /* Those that are not empty. */
+};
+
+struct kl_sent_batch {
+    int64_t last_offset;
+    int64_t timestamp;
+    int32_t last_sequence;
+    int32_t offset_delta;
+};
+
+struct kl_producer {
+    int64_t id;
+    int16_t epoch; /* -1 while it has only a verification. */
+    int32_t coordinator_epoch;
+    int64_t last_timestamp;
+    int64_t txn_first_offset; /* -1 unless a transaction is open. */
+
+    /* What expiry goes by: our own clock, so that a producer of old records is not forgotten. */
+    int64_t active_ms;
+    struct kl_list link;
+
+    uint8_t batch_count;
+    struct kl_sent_batch batches[KL_REMEMBERED_BATCHES]; /* Oldest first, all of this epoch. */
+
+    struct {
+        uint64_t guard; /* 0 unless one is under way. */
+        int32_t lowest_sequence;
+        int16_t epoch;
+        bool bumps_epoch;
+    } verification;
+};
+
+/* A transaction that has ended, but whose marker is not yet below the high watermark. */
+struct kl_ended_txn {
+    int64_t first_offset;
+    int64_t marker_offset;
+};
+
+struct kl_producer_table {
+    struct kl_producer_budget *budget;
+    struct kl_map by_id;
+    struct kl_list idle;   /* Longest idle first. */
+    struct kl_list in_txn; /* By the transaction's first offset. */
+
+    /* From ended_head on, both offsets rise: a transaction is left out if one that ends later
+     * began earlier, since it can then never be the first unstable one. */
+    KL_VEC(struct kl_ended_txn) ended;
+    size_t ended_head;
+
+    int64_t last_offset; /* No batch of a producer lies beyond this. */
+};
+
+struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budget);
+
+/* Harmless on NULL. */
+void kl_producer_table_free(struct kl_producer_table *table);
+
+struct kl_producer *kl_producer_table_find(const struct kl_producer_table *table, int64_t id);
+
+/* Finds or adds the producer, and counts it as active at now_ms. */
+struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
+                                            int64_t now_ms);
+
+/* Both are for a producer that was just touched. */
+void kl_producer_add_batch(struct kl_producer *producer, struct kl_sent_batch batch);
+void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer *producer,
+                                int64_t first_offset);
+
+/* Follows a batch that is now in the log. Returns true, filling *aborted, if it aborts a
+ * transaction. */
+bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_frame *frame,
+                             int64_t now_ms, struct kl_entry *aborted);
+
+/* The first offset of the earliest transaction that is open or whose end is not yet replicated,
+ * or INT64_MAX. */
+int64_t kl_producer_table_first_unstable(const struct kl_producer_table *table);
+void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64_t offset);
+
+/* Forgets the producers that have no open transaction and were last active before then. */
+void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms);
+
+struct kl_producer_info kl_producer_describe(const struct kl_producer *producer);
+
+/* A leader's rules, in producer_rules.c. */
+
+/* The batch that frame repeats, or NULL. */
+const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
+                                                             const struct kl_frame *frame);
+enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table,
+                                           const struct kl_frame *frame,
+                                           const struct kl_append *append, struct kl_error *error);
+enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
+                                            const struct kl_verification *verification,
+                                            int64_t now_ms, uint64_t *guard);
+
+/* The .snapshot format, in producer_snapshot.c. */
+
+#define KL_SNAPSHOT_SUFFIX ".snapshot"
+
+void kl_producer_table_encode(const struct kl_producer_table *table, struct kl_buf *out);
+
+/* Fills an empty table from the snapshot taken at offset. False, leaving it empty, if damaged. */
+bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes snapshot,
+                              int64_t offset);

@@ -1,0 +1,105 @@
+/* A clean shutdown. */
+#include "log_state.h"
+
+static bool has_unsecured(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool has_any = log->is_new || log->end > log->recovery_point || log->epochs.is_dirty;
+    pthread_mutex_unlock(&log->mutex);
+    return has_any;
+}
+
+/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. */
+static enum kl_status secure(struct kl_log *log, enum kl_secure extent, struct kl_error *error)
+{
+    enum kl_status status = kl_log_secure(log, extent, error);
+    if (status == KL_OK && extent == KL_SECURE_ALL) {
+        /* An empty log has no recovery point to move, but its directory may be new. */
+        status = kl_log_sync_segments(log, INT64_MAX, error);
+    }
+    return status;
+}
+
+static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs,
+                                 struct kl_error *error)
+{
+    size_t unsecured_count = 0;
+    KL_EACH(log, logs) {
+        unsecured_count += has_unsecured(*log);
+    }
+    const bool in_bulk = unsecured_count > KL_BULK_SYNC_LOGS;
+    enum kl_status status = KL_OK;
+    KL_EACH(log, logs) {
+        /* A full disk that refuses one log's snapshot must not cost the others their sync. */
+        struct kl_error later_error;
+        const enum kl_status one = secure(*log, in_bulk ? KL_SECURE_ALL_UNSYNCED : KL_SECURE_ALL,
+                                          status == KL_OK ? error : &later_error);
+        status = status == KL_OK ? one : status;
+    }
+    if (in_bulk && kl_dir_sync_filesystem(dir->path, error) != KL_OK) {
+        return KL_IO;
+    }
+    return status;
+}
+
+static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
+                                struct kl_error *error)
+{
+    struct kl_log_list logs = kl_store_list_dir(dir->store, dir);
+    KL_EACH(log, logs) {
+        kl_log_shut(*log);
+    }
+    enum kl_status status = KL_OK;
+    if (atomic_load(&dir->store->is_loaded) && !atomic_load(&dir->is_offline)) {
+        /* No checkpoint may be written ahead of the sync that it speaks of. */
+        pthread_mutex_lock(&dir->checkpoint_mutex);
+        status = kl_log_dir_report(dir, secure_all(dir, logs, error), error);
+        pthread_mutex_unlock(&dir->checkpoint_mutex);
+        status =
+            status == KL_OK ? kl_log_dir_write_checkpoints(dir, KL_ALL_CHECKPOINTS, error) : status;
+        status = status == KL_OK ? kl_log_dir_mark_clean(dir, broker_epoch, error) : status;
+    }
+    KL_EACH(log, logs) {
+        kl_log_close_files(*log);
+    }
+    kl_log_list_fini(&logs);
+    return status;
+}
+
+static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *error)
+{
+    kl_log_shut(log);
+    const enum kl_status status =
+        atomic_load(&log->dir->is_offline) ? KL_OK : secure(log, KL_SECURE_ALL, error);
+    kl_log_close_files(log);
+    return status;
+}
+
+enum kl_status kl_store_close(struct kl_store *store, int64_t broker_epoch, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    kl_store_stop_threads(store);
+    pthread_mutex_lock(&store->topology_mutex);
+    const bool was_closed = store->is_closed;
+    store->is_closed = true;
+    pthread_mutex_unlock(&store->topology_mutex);
+    if (was_closed) {
+        return KL_OK;
+    }
+    if (broker_epoch < 0) {
+        broker_epoch = kl_store_previous_broker_epoch(store);
+    }
+
+    enum kl_status status =
+        store->metadata_log ? close_metadata_log(store->metadata_log, error) : KL_OK;
+    for (size_t i = 0; i < store->dir_count; i++) {
+        if (store->dirs[i].holds_partitions) {
+            struct kl_error later_error;
+            const enum kl_status one =
+                close_dir(&store->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
+            status = status == KL_OK ? one : status;
+        }
+    }
+    return status;
+}
