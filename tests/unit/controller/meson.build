@@ -1,0 +1,10 @@
+test('controller', executable('test_controller',
+  'requests.c',
+  'rig.c',
+  'test_admin.c',
+  'test_brokers.c',
+  'test_commits.c',
+  'test_elections.c',
+  'test_simulation.c',
+  dependencies: [unit_dep, controller_core_dep],
+), timeout: 600)
