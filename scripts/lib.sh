@@ -58,8 +58,9 @@ need_build_tools() {
 need_python_tools() {
     need python3=python3 py:ensurepip=python3-venv
     local wanted=$root/tests/requirements.txt
-    if ! cmp -s "$wanted" "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
-        python3 -m venv "$venv"
+    # Made afresh, because one that is set up again by another Python ends up mixing the two.
+    "$venv/bin/python" -c 'import pip, ssl' 2>/dev/null || python3 -m venv --clear "$venv"
+    if ! cmp -s "$wanted" "$venv/requirements.txt"; then
         "$venv/bin/pip" install -q --disable-pip-version-check -r "$wanted" >&2
         cp "$wanted" "$venv/requirements.txt"
     fi
