@@ -63,12 +63,16 @@ static void write_slice(struct writer *writer, const struct kl_field *field, boo
                         struct kl_bytes slice)
 {
     const bool is_string = field->type == KL_TYPE_STRING;
+    const size_t width = is_string ? sizeof(int16_t) : sizeof(int32_t);
+    if (!slice.data) {
+        write_length(writer, field, width, nullable ? -1 : 0);
+        return;
+    }
     if (KL_UNLIKELY(is_string && slice.size > KL_STRING_MAX)) {
         slice.size = cut_size(slice);
         writer->intact = false;
     }
-    write_length(writer, field, is_string ? sizeof(int16_t) : sizeof(int32_t),
-                 nullable && !slice.data ? -1 : (int64_t)slice.size);
+    write_length(writer, field, width, (int64_t)slice.size);
     kl_buf_append(writer->buf, slice.data, slice.size);
 }
 

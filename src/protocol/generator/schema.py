@@ -166,10 +166,10 @@ class _MessageReader:
         elif new.is_array and new.type in {"bool", "u16", "f64", "records"}:
             raise line.error(f"there are no arrays of {new.type}")
         elif line.children:
-            raise line.error(f"a {new.type} has no fields")
+            raise line.error(f"type {new.type} has no fields")
         if "nullable" in options:
             if not (new.is_array or new.struct or new.type in SIZED):
-                raise line.error(f"a {new.type} cannot be null")
+                raise line.error(f"type {new.type} cannot be null")
             text = options["nullable"]
             new.nullable = _range(line, text, every) if text else versions
         if "tag" in options:
