@@ -5,7 +5,9 @@
 
 struct candidate {
     const struct kl_node_image *broker;
-    size_t rack; /* The position of the first candidate in the same rack. */
+    size_t rack;      /* The position of the first candidate in the same rack. */
+    size_t turn;      /* Its position within the rack. */
+    size_t next_heir; /* Where to start looking for the second replica of its next partition. */
     size_t leader_count;
     size_t replica_count;
     size_t rack_use; /* On a rack's first candidate: its replicas of the partition in hand. */
@@ -17,7 +19,28 @@ struct candidates {
     size_t count;
 };
 
-/* Shuffled, so that small topics do not all start on the same broker. */
+static int compare_turns(const void *left, const void *right)
+{
+    const struct candidate *a = left;
+    const struct candidate *b = right;
+    if (a->turn != b->turn) {
+        return a->turn < b->turn ? -1 : 1;
+    }
+    return (a->rack > b->rack) - (a->rack < b->rack);
+}
+
+static void find_racks(struct candidates all)
+{
+    KL_EACH(candidate, all) {
+        candidate->rack = 0;
+        while (!kl_str_equal(all.items[candidate->rack].broker->rack, candidate->broker->rack)) {
+            candidate->rack++;
+        }
+    }
+}
+
+/* A ring in which the racks take turns. It is shuffled, so that small topics do not all start on
+ * the same broker. */
 static struct candidates list_candidates(struct kl_operation *op)
 {
     struct candidates all = { KL_ARENA_ARRAY(op->arena, struct candidate, op->image->brokers.count),
@@ -27,10 +50,14 @@ static struct candidates list_candidates(struct kl_operation *op)
         all.items[all.count++] = all.items[place];
         all.items[place].broker = broker;
     }
+    find_racks(all);
     KL_EACH(candidate, all) {
-        while (!kl_str_equal(all.items[candidate->rack].broker->rack, candidate->broker->rack)) {
-            candidate->rack++;
-        }
+        candidate->turn = all.items[candidate->rack].rack_use++;
+    }
+    qsort(all.items, all.count, sizeof(*all.items), compare_turns);
+    find_racks(all);
+    for (size_t i = 0; i < all.count; i++) {
+        all.items[i].next_heir = i + 1;
     }
     return all;
 }
@@ -64,7 +91,7 @@ static struct candidate *pick_leader(struct candidates all)
 }
 
 static bool is_better_follower(struct candidates all, const struct candidate *a,
-                               const struct candidate *b)
+                               const struct candidate *b, bool weighs_load)
 {
     if (all.items[a->rack].rack_use != all.items[b->rack].rack_use) {
         return all.items[a->rack].rack_use < all.items[b->rack].rack_use;
@@ -72,39 +99,61 @@ static bool is_better_follower(struct candidates all, const struct candidate *a,
     if (kl_broker_is_active(a->broker) != kl_broker_is_active(b->broker)) {
         return kl_broker_is_active(a->broker);
     }
-    return a->replica_count < b->replica_count;
+    return weighs_load && a->replica_count < b->replica_count;
 }
 
-static void take(struct candidates all, struct candidate *candidate)
-{
-    candidate->is_taken = true;
-    all.items[candidate->rack].rack_use++;
-}
-
-/* Ties fall at random, so that the partitions of a leader that fails scatter over the others. */
-static void pick_followers(struct candidates all, struct candidate *leader, int32_t *replicas,
-                           size_t count, struct kl_rng *rng)
+/* Fills in places[count], given the earlier places of the same partition. Each is a position in
+ * the ring. Ties go to the first from start. */
+static void pick_follower(struct candidates all, size_t *places, size_t count, size_t start,
+                          bool weighs_load)
 {
     KL_EACH(candidate, all) {
         candidate->is_taken = false;
         candidate->rack_use = 0;
     }
-    take(all, leader);
-    replicas[0] = leader->broker->id;
-    for (size_t position = 1; position < count; position++) {
-        const size_t start = kl_rng_below(rng, all.count);
-        struct candidate *best = leader;
-        for (size_t i = 0; i < all.count; i++) {
-            struct candidate *candidate = &all.items[(start + i) % all.count];
-            if (!candidate->is_taken &&
-                (best == leader || is_better_follower(all, candidate, best))) {
-                best = candidate;
-            }
-        }
-        take(all, best);
-        best->replica_count++;
-        replicas[position] = best->broker->id;
+    for (size_t i = 0; i < count; i++) {
+        all.items[places[i]].is_taken = true;
+        all.items[all.items[places[i]].rack].rack_use++;
     }
+    struct candidate *best = &all.items[places[0]];
+    for (size_t i = 0; i < all.count; i++) {
+        struct candidate *candidate = &all.items[(start + i) % all.count];
+        if (!candidate->is_taken &&
+            (best->is_taken || is_better_follower(all, candidate, best, weighs_load))) {
+            best = candidate;
+        }
+    }
+    best->replica_count++;
+    places[count] = (size_t)(best - all.items);
+}
+
+/* The second replica takes over when the leader fails, so each leader passes that place round the
+ * ring, and its partitions scatter. False if no broker is up. */
+static bool pick_leader_and_heir(struct candidates all, size_t *places, size_t factor)
+{
+    struct candidate *leader = pick_leader(all);
+    if (!leader) {
+        return false;
+    }
+    places[0] = (size_t)(leader - all.items);
+    if (factor > 1) {
+        pick_follower(all, places, 1, leader->next_heir, false);
+        leader->next_heir = places[1] + 1;
+    }
+    return true;
+}
+
+static struct kl_broker_ids pick_the_rest(struct candidates all, size_t *places, size_t factor,
+                                          struct kl_arena *arena)
+{
+    int32_t *replicas = KL_ARENA_ARRAY(arena, int32_t, factor);
+    for (size_t i = 0; i < factor; i++) {
+        if (i > 1) {
+            pick_follower(all, places, i, places[i - 1] + 1, true);
+        }
+        replicas[i] = all.items[places[i]].broker->id;
+    }
+    return (struct kl_broker_ids){ replicas, factor };
 }
 
 struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
@@ -123,12 +172,10 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
         count_existing(all, topic);
     }
 
-    /* Leaders go first, so that the followers can even out the load that they leave. */
-    struct candidate **leaders =
-        (struct candidate **)kl_arena_calloc(op->arena, count, sizeof(void *));
+    /* The later replicas are picked last, so that they can even out the load. */
+    size_t *places = KL_ARENA_ARRAY(op->arena, size_t, count * factor);
     for (size_t i = 0; i < count; i++) {
-        leaders[i] = pick_leader(all);
-        if (!leaders[i]) {
+        if (!pick_leader_and_heir(all, &places[i * factor], factor)) {
             return KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
                               "Every broker is fenced or shutting down.");
         }
@@ -136,9 +183,7 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
     *assignments =
         (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
     for (size_t i = 0; i < count; i++) {
-        int32_t *replicas = KL_ARENA_ARRAY(op->arena, int32_t, factor);
-        pick_followers(all, leaders[i], replicas, factor, &op->soft->rng);
-        assignments->items[i] = (struct kl_broker_ids){ replicas, factor };
+        assignments->items[i] = pick_the_rest(all, &places[i * factor], factor, op->arena);
     }
     return KL_SUCCESS;
 }

@@ -62,7 +62,7 @@ START_TEST(replicas_span_the_racks_and_load_the_brokers_evenly)
     for (int id = 1; id <= 6; id++) {
         ck_assert_int_eq(spread.leaders[id], 100);
         ck_assert_int_eq(spread.replicas[id], 300);
-        ck_assert(id <= 2 || spread.heirs_of_first[id] > 0);
+        ck_assert_int_eq(spread.heirs_of_first[id], id <= 2 ? 0 : 25);
     }
 }
 END_TEST
