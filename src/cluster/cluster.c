@@ -1,5 +1,4 @@
 /* The link as a whole: its life, its image and its subscribers. */
-#include <errno.h>
 
 #include "internal.h"
 #include "klamm/base/clock.h"
@@ -66,7 +65,7 @@ void kl_cluster_start(struct kl_cluster *cluster, struct kl_net *broker_net,
 
 struct stop_order {
     struct kl_cluster *cluster;
-    sem_t idle;
+    struct kl_latch idle;
 };
 
 static void stop_parts(void *arg)
@@ -90,11 +89,9 @@ static void stop_parts(void *arg)
 void kl_cluster_stop(struct kl_cluster *cluster)
 {
     struct stop_order order = { .cluster = cluster };
-    sem_init(&order.idle, 0, 0);
+    kl_latch_init(&order.idle);
     kl_loop_call_and_wait(cluster->options.loop, stop_parts, &order);
-    while (sem_wait(&order.idle) != 0 && errno == EINTR) {
-    }
-    sem_destroy(&order.idle);
+    kl_latch_wait(&order.idle);
 }
 
 void kl_cluster_free(struct kl_cluster *cluster)
@@ -120,9 +117,9 @@ void kl_cluster_begin_work(struct kl_cluster *cluster)
 void kl_cluster_end_work(struct kl_cluster *cluster)
 {
     if (--cluster->work_count == 0 && cluster->idle) {
-        sem_t *idle = cluster->idle;
+        struct kl_latch *idle = cluster->idle;
         cluster->idle = NULL;
-        sem_post(idle);
+        kl_latch_open(idle);
     }
 }
 

@@ -2,10 +2,10 @@
  * Threads: the control loop, except for the atomic fields and those that never change. */
 #pragma once
 
-#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "channel.h"
+#include "klamm/base/latch.h"
 #include "klamm/cluster/link.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
@@ -47,8 +47,8 @@ struct kl_cluster {
     struct kl_list subscribers;
     bool has_failed;
 
-    size_t work_count; /* Requests and jobs that will call back. */
-    sem_t *idle;       /* Posted once there are none, while kl_cluster_stop waits. */
+    size_t work_count;     /* Requests and jobs that will call back. */
+    struct kl_latch *idle; /* Opened once there are none, while kl_cluster_stop waits. */
 };
 
 /* A client for the locator's target. */

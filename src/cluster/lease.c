@@ -1,6 +1,5 @@
 /* The broker's membership: it registers once, and then renews its lease with heartbeats, which
  * also carry its wishes to be unfenced and to shut down (KIP-631). */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "internal.h"
@@ -31,7 +30,7 @@ struct farewell {
     struct kl_lease *lease;
     int64_t deadline_ms;
     struct kl_timer timer;
-    sem_t done;
+    struct kl_latch done;
     bool is_agreed;
 };
 
@@ -97,7 +96,7 @@ static void end_farewell(struct kl_lease *lease, bool is_agreed)
         lease->farewell = NULL;
         kl_timer_stop(&farewell->timer);
         farewell->is_agreed = is_agreed;
-        sem_post(&farewell->done);
+        kl_latch_open(&farewell->done);
     }
 }
 
@@ -405,11 +404,9 @@ bool kl_cluster_shut_down(struct kl_cluster *cluster, int64_t timeout_ms)
         .deadline_ms = kl_deadline_ms(kl_monotonic_ms(), timeout_ms),
     };
     kl_timer_init(&farewell.timer, cluster->options.loop, check_farewell);
-    sem_init(&farewell.done, 0, 0);
+    kl_latch_init(&farewell.done);
     kl_loop_call_and_wait(cluster->options.loop, begin_farewell, &farewell);
-    while (sem_wait(&farewell.done) != 0 && errno == EINTR) {
-    }
-    sem_destroy(&farewell.done);
+    kl_latch_wait(&farewell.done);
     return farewell.is_agreed;
 }
 

@@ -1,7 +1,3 @@
-if not (is_variable('log_dep') and is_variable('metadata_dep') and is_variable('net_dep'))
-  subdir_done()
-endif
-
 cluster_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
 
 cluster_dep = declare_dependency(

@@ -61,6 +61,8 @@ schema_names = [
   'offset_for_leader_epoch',
   'principal',
   'produce',
+  'quorum_greeting',
+  'quorum_message',
   'sasl_authenticate',
   'sasl_handshake',
   'sync_group',

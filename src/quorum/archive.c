@@ -176,8 +176,8 @@ enum kl_status kl_archive_add(struct kl_archive *archive, struct kl_position id,
     return KL_OK;
 }
 
-enum kl_status kl_archive_remove(struct kl_archive *archive, struct kl_position id,
-                                 struct kl_error *error)
+static enum kl_status remove_snapshot(struct kl_archive *archive, struct kl_position id,
+                                      struct kl_error *error)
 {
     pthread_mutex_lock(&archive->mutex);
     unlist(archive, id);
@@ -186,6 +186,18 @@ enum kl_status kl_archive_remove(struct kl_archive *archive, struct kl_position 
     char *path = kl_archive_path(archive, id);
     const enum kl_status status = kl_path_remove(path, error);
     free(path);
+    return status;
+}
+
+enum kl_status kl_archive_remove_above(struct kl_archive *archive, int64_t offset,
+                                       struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    struct kl_snapshot_file file;
+    while (status == KL_OK && kl_archive_newest(archive, INT64_MAX, &file) &&
+           file.id.offset > offset) {
+        status = remove_snapshot(archive, file.id, error);
+    }
     return status;
 }
 
@@ -221,7 +233,7 @@ enum kl_status kl_archive_prune(struct kl_archive *archive, struct kl_archive_li
     struct kl_position oldest;
     struct kl_position next;
     while (status == KL_OK && find_surplus(archive, limits, wall_ms, &oldest, &next)) {
-        status = kl_archive_remove(archive, oldest, error);
+        status = remove_snapshot(archive, oldest, error);
         if (status == KL_OK) {
             const int64_t committed = kl_log_offsets(archive->log).high_watermark;
             status = kl_log_delete_before(archive->log, KL_MIN(next.offset, committed), error);

@@ -45,8 +45,8 @@ KL_MUST_USE enum kl_status kl_archive_add(struct kl_archive *archive, struct kl_
                                           struct kl_bytes contents, struct kl_error *error);
 
 /* Blocks. */
-KL_MUST_USE enum kl_status kl_archive_remove(struct kl_archive *archive, struct kl_position id,
-                                             struct kl_error *error);
+KL_MUST_USE enum kl_status kl_archive_remove_above(struct kl_archive *archive, int64_t offset,
+                                                   struct kl_error *error);
 
 /* Negative for no limit. */
 struct kl_archive_limits {

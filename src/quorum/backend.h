@@ -7,8 +7,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
-
-struct kl_quorum;
+#include "klamm/quorum/serve.h"
 
 /* How far another node has come, as the leader sees it. Each number is -1 while unknown. */
 struct kl_progress {
@@ -19,7 +18,13 @@ struct kl_progress {
     int64_t caught_up_at_ms;
 };
 
-/* Only start, submit and free are required. */
+static inline struct kl_progress kl_progress_unknown(int32_t node_id)
+{
+    return (struct kl_progress){ node_id, .end_offset = -1, .heard_at_ms = -1,
+                                 .caught_up_at_ms = -1 };
+}
+
+/* A sole voter has only start, submit and free. */
 struct kl_backend {
     void (*start)(struct kl_backend *backend);
 
@@ -29,6 +34,11 @@ struct kl_backend {
 
     /* Fills in what is known of the other voter that progress names. */
     void (*describe)(struct kl_backend *backend, struct kl_progress *progress);
+
+    /* As kl_quorum_greet and kl_quorum_receive. */
+    void (*greet)(struct kl_backend *backend, kl_quorum_reply_fn *on_reply, void *arg);
+    enum kl_wire_error (*receive)(struct kl_backend *backend,
+                                  const struct kl_quorum_message_request *request);
 
     /* Threads: any that is neither a loop's nor a worker. Both return when done. */
     void (*hand_over)(struct kl_backend *backend);

@@ -23,6 +23,17 @@ void kl_quorum_forget_observers(struct kl_quorum *quorum)
     kl_map_fini(&quorum->observers);
 }
 
+void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_progress *progress,
+                             struct kl_uuid directory_id, int64_t offset)
+{
+    progress->directory_id = directory_id;
+    progress->end_offset = offset;
+    progress->heard_at_ms = kl_wall_ms();
+    if (offset >= quorum->ledger.committed.offset) {
+        progress->caught_up_at_ms = progress->heard_at_ms;
+    }
+}
+
 /* The broker of a combined node fetches under the voter's id, and is listed as that voter. */
 void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
                              int64_t offset)
@@ -31,23 +42,17 @@ void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct k
     if (node_id < 0 || kl_broker_ids_contain(voters, node_id)) {
         return;
     }
-    const int64_t now_ms = kl_wall_ms();
     struct kl_progress *observer = kl_map_get(&quorum->observers, KL_BYTES_OF(node_id));
     if (!observer) {
         if (quorum->observers.count >= MAX_OBSERVERS) {
-            forget_silent_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
+            forget_silent_observers(quorum, kl_wall_ms() - OBSERVER_EXPIRY_MS);
             return;
         }
         observer = KL_NEW(struct kl_progress);
-        *observer = (struct kl_progress){ .node_id = node_id, .caught_up_at_ms = -1 };
+        *observer = kl_progress_unknown(node_id);
         kl_map_put(&quorum->observers, KL_BYTES_OF(observer->node_id), observer);
     }
-    observer->directory_id = directory_id;
-    observer->end_offset = offset;
-    observer->heard_at_ms = now_ms;
-    if (offset >= quorum->ledger.committed.offset) {
-        observer->caught_up_at_ms = now_ms;
-    }
+    kl_quorum_note_progress(quorum, observer, directory_id, offset);
 }
 
 static void add_replica(struct kl_arena *arena,
@@ -80,7 +85,7 @@ static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
     partition->high_watermark = quorum->ledger.committed.offset;
 
     KL_EACH(id, quorum->voter_ids) {
-        struct kl_progress voter = { *id, { { 0 } }, -1, -1, -1 };
+        struct kl_progress voter = kl_progress_unknown(*id);
         if (*id == quorum->node->id) {
             voter = (struct kl_progress){ *id, quorum->directory_id, quorum->next_offset, now_ms,
                                           now_ms };

@@ -34,8 +34,7 @@ static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *resp
     fetch->on_reply(fetch->arg, response);
     kl_buf_fini(&fetch->records);
     free(fetch);
-    quorum->open_reads--;
-    kl_quorum_check_idle(quorum);
+    kl_quorum_end_work(quorum);
 }
 
 /* Every answer names the leader, since that is how observers find it. */
@@ -58,11 +57,11 @@ static void answer(struct kl_quorum_fetch *fetch, struct kl_fetch_response_parti
     response.responses = (struct kl_fetch_response_topic_array){ &topic, 1 };
 
     struct kl_fetch_response_node_endpoint endpoint = kl_fetch_response_node_endpoint_defaults;
-    const struct kl_host_port *address = kl_quorum_voter_address(quorum, leader_id);
-    if (address) {
+    const struct kl_voter_config *leader = kl_quorum_voter(quorum, leader_id);
+    if (leader) {
         endpoint.node_id = leader_id;
-        endpoint.host = kl_str_from(address->host);
-        endpoint.port = address->port;
+        endpoint.host = kl_str_from(leader->address.host);
+        endpoint.port = leader->address.port;
         response.node_endpoints = (struct kl_fetch_response_node_endpoint_array){ &endpoint, 1 };
     }
     finish(fetch, &response);
@@ -261,7 +260,7 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
     fetch->task.run = serve;
     kl_list_init(&fetch->link);
     kl_timer_init(&fetch->timer, loop, on_wait_over);
-    quorum->open_reads++;
+    kl_quorum_begin_work(quorum);
     kl_loop_post(loop, &fetch->task);
     return fetch;
 }

@@ -45,13 +45,13 @@ static void describe_piece(const struct snapshot_fetch *fetch, struct kl_arena *
         partition->unaligned_records.bytes = kl_buf_bytes(&fetch->piece);
     }
 
-    const struct kl_host_port *address = kl_quorum_voter_address(quorum, quorum->leader_id);
-    if (address) {
+    const struct kl_voter_config *leader = kl_quorum_voter(quorum, quorum->leader_id);
+    if (leader) {
         struct kl_fetch_snapshot_response_node_endpoint *endpoint =
             kl_fetch_snapshot_response_node_endpoint_push(arena, &response->node_endpoints);
         endpoint->node_id = quorum->leader_id;
-        endpoint->host = kl_str_from(address->host);
-        endpoint->port = address->port;
+        endpoint->host = kl_str_from(leader->address.host);
+        endpoint->port = leader->address.port;
     }
 }
 
@@ -68,8 +68,7 @@ static void finish(struct snapshot_fetch *fetch)
     kl_arena_fini(&arena);
     kl_buf_fini(&fetch->piece);
     free(fetch);
-    quorum->open_reads--;
-    kl_quorum_check_idle(quorum);
+    kl_quorum_end_work(quorum);
 }
 
 static void on_refusal_due(struct kl_task *task)
@@ -143,7 +142,7 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
         .task = { .run = on_refusal_due },
         .request_error = kl_quorum_check_cluster(quorum, request->cluster_id),
     };
-    quorum->open_reads++;
+    kl_quorum_begin_work(quorum);
 
     if (fetch->request_error == KL_WIRE_NONE) {
         if (request->topics.count == 1 && request->topics.items[0].partitions.count == 1) {

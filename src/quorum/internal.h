@@ -2,10 +2,11 @@
  * Threads: the control loop, except for the atomic fields and those that never change. */
 #pragma once
 
-#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "backend.h"
+#include "enrolment.h"
+#include "klamm/base/latch.h"
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/node.h"
@@ -27,6 +28,7 @@ enum kl_seat {
 struct kl_quorum {
     /* These never change after kl_quorum_open. */
     struct kl_quorum_options options;
+    struct kl_config *config; /* For the settings that are static. */
     const struct kl_node_config *node;
     KL_VEC(int32_t) voter_ids;
     struct kl_uuid directory_id;
@@ -37,6 +39,8 @@ struct kl_quorum {
 
     struct kl_ledger ledger;
     struct kl_snapshotter snapshotter;
+    struct kl_enrolment enrolment;
+    struct kl_net *net;
     const struct kl_image *published;
 
     enum kl_seat seat;
@@ -51,11 +55,11 @@ struct kl_quorum {
 
     struct kl_list parked_fetches;
     struct kl_map observers; /* Of struct kl_progress, by node id. */
-    size_t open_reads;       /* Fetches of either kind that have not been answered. */
 
     bool has_failed;
     bool is_stopping;
-    sem_t *idle; /* Posted once no work is left, while kl_quorum_stop waits. */
+    size_t work_count;     /* Requests and jobs that will call back, the ledger's apart. */
+    struct kl_latch *idle; /* Opened once no work is left, while kl_quorum_stop waits. */
 };
 
 /* Threads: that of kl_quorum_open. */
@@ -64,11 +68,15 @@ void kl_quorum_init_seat(struct kl_quorum *quorum);
 /* The ledger's on_round; arg is the quorum. */
 void kl_quorum_on_round(void *arg);
 
-/* Posts idle if the time has come. */
-void kl_quorum_check_idle(struct kl_quorum *quorum);
+void kl_quorum_begin_work(struct kl_quorum *quorum);
+void kl_quorum_end_work(struct kl_quorum *quorum);
 
-/* NULL unless node_id is a voter that has an address. */
-const struct kl_host_port *kl_quorum_voter_address(const struct kl_quorum *quorum, int32_t node_id);
+/* NULL unless node_id is a voter that has an address. Threads: any. */
+const struct kl_voter_config *kl_quorum_voter(const struct kl_quorum *quorum, int32_t node_id);
+
+/* A client for voter, which may be this node. Threads: any. */
+struct kl_client *kl_quorum_connect(struct kl_quorum *quorum, struct kl_loop *loop,
+                                    const struct kl_voter_config *voter);
 
 /* What to tell a reader that names this cluster, which may be null, and this epoch. */
 enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum,
@@ -78,7 +86,9 @@ enum kl_wire_error kl_quorum_check_epoch(const struct kl_quorum *quorum, int32_t
 /* Lets every parked fetch look again. */
 void kl_quorum_wake_fetches(struct kl_quorum *quorum);
 
-/* Remembers a fetch for DescribeQuorum. */
+/* Both remember, for DescribeQuorum, that a node's log ends at offset. */
+void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_progress *progress,
+                             struct kl_uuid directory_id, int64_t offset);
 void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
                              int64_t offset);
 void kl_quorum_forget_observers(struct kl_quorum *quorum);

@@ -52,7 +52,7 @@ static enum kl_status install(struct kl_ledger *ledger, const struct step *step)
     struct kl_loader *loader = NULL;
     enum kl_status status = kl_loader_from_snapshot(step->bytes, step->id, &loader, error);
     if (status != KL_OK) {
-        kl_error_prefix(error, "the leader's snapshot");
+        kl_error_prefix(error, "another voter's snapshot");
         return status;
     }
     kl_loader_free(ledger->loader);
@@ -61,6 +61,9 @@ static enum kl_status install(struct kl_ledger *ledger, const struct step *step)
     status = kl_archive_add(ledger->archive, step->id, step->bytes, error);
     if (status == KL_OK) {
         status = kl_log_truncate_fully(ledger->log, step->id.offset, error);
+    }
+    if (status == KL_OK) {
+        status = kl_archive_remove_above(ledger->archive, step->id.offset, error);
     }
     if (status == KL_OK) {
         status = kl_archive_prune(ledger->archive, (struct kl_archive_limits){ -1, -1 }, 0, error);
@@ -237,12 +240,10 @@ void kl_ledger_append(struct kl_ledger *ledger, struct kl_bytes batches)
 
 void kl_ledger_install(struct kl_ledger *ledger, struct kl_position id, struct kl_bytes snapshot)
 {
-    const struct kl_position end = ledger->accepted;
-    const bool has_passed = end.epoch != id.epoch ? end.epoch > id.epoch : end.offset >= id.offset;
-    if (has_passed || ledger->is_stopped) {
+    if (ledger->is_stopped) {
         return;
     }
-    KL_INFO(QUORUM, "taking the leader's snapshot at offset %" PRId64, id.offset);
+    KL_INFO(QUORUM, "taking another voter's snapshot at offset %" PRId64, id.offset);
     ledger->accepted = id;
     queue(ledger, (struct step){ .kind = STEP_INSTALL, .bytes = kl_bytes_dup(snapshot), .id = id });
 }

@@ -67,7 +67,7 @@ void kl_ledger_fini(struct kl_ledger *ledger);
  * that they are the same; a batch that does not fit the log is reported to on_failed. */
 void kl_ledger_append(struct kl_ledger *ledger, struct kl_bytes batches);
 
-/* Replaces everything with a copy of snapshot, unless the log has already passed id. */
+/* Replaces everything with a copy of snapshot. */
 void kl_ledger_install(struct kl_ledger *ledger, struct kl_position id, struct kl_bytes snapshot);
 
 /* Embedded in whoever wants the state after all that is queued so far. */

@@ -119,19 +119,6 @@ static enum kl_status replay_chunk(struct kl_ledger *ledger, struct kl_error *er
     return status;
 }
 
-/* Snapshots above the one that was loaded are damaged, and the replay has made up for them. */
-static enum kl_status remove_snapshots_above(struct kl_ledger *ledger, int64_t offset,
-                                             struct kl_error *error)
-{
-    enum kl_status status = KL_OK;
-    struct kl_snapshot_file file;
-    while (status == KL_OK && kl_archive_newest(ledger->archive, INT64_MAX, &file) &&
-           file.id.offset > offset) {
-        status = kl_archive_remove(ledger->archive, file.id, error);
-    }
-    return status;
-}
-
 static enum kl_status replay(struct kl_ledger *ledger, struct kl_error *error)
 {
     const int64_t snapshot_end = kl_loader_position(ledger->loader).offset;
@@ -140,7 +127,9 @@ static enum kl_status replay(struct kl_ledger *ledger, struct kl_error *error)
     while (status == KL_OK && kl_loader_position(ledger->loader).offset < log_end) {
         status = replay_chunk(ledger, error);
     }
-    return status == KL_OK ? remove_snapshots_above(ledger, snapshot_end, error) : status;
+
+    /* Any newer snapshot is damaged, and the replay has made up for it. */
+    return status == KL_OK ? kl_archive_remove_above(ledger->archive, snapshot_end, error) : status;
 }
 
 enum kl_status kl_ledger_open(struct kl_ledger *ledger, const struct kl_ledger_options *options,

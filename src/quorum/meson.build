@@ -1,21 +1,38 @@
-if not (is_variable('log_dep') and is_variable('metadata_dep') and is_variable('net_dep'))
-  subdir_done()
-endif
-
 quorum_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
 quorum_sources = files(
   'archive.c',
   'describe.c',
+  'enrolment.c',
   'fetch.c',
   'fetch_snapshot.c',
   'ledger.c',
   'ledger_open.c',
-  'no_consensus.c',
   'open.c',
   'quorum.c',
   'snapshotter.c',
   'sole_voter.c',
+  'voters.c',
 )
+
+# Earlier versions lack safety fixes. Without it, a quorum has one voter.
+libraft = dependency('raft', version: '>=0.22.1', required: get_option('libraft'))
+if libraft.found()
+  quorum_needs += libraft
+  quorum_sources += files(
+    'consensus/consensus.c',
+    'consensus/engine.c',
+    'consensus/founding.c',
+    'consensus/guards.c',
+    'consensus/io.c',
+    'consensus/peers.c',
+    'consensus/raft_dir.c',
+    'consensus/roster.c',
+    'consensus/state.c',
+    'consensus/wire.c',
+  )
+else
+  quorum_sources += files('no_consensus.c')
+endif
 
 quorum_dep = declare_dependency(
   link_with: static_library('quorum', quorum_sources,

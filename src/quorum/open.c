@@ -72,7 +72,7 @@ static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *err
         .arg = quorum,
     };
     const enum kl_status status =
-        kl_ledger_open(&quorum->ledger, &options, store, quorum->options.config, error);
+        kl_ledger_open(&quorum->ledger, &options, store, quorum->config, error);
     if (status != KL_OK) {
         return status;
     }
@@ -94,7 +94,8 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
 {
     struct kl_quorum *fresh = KL_NEW(struct kl_quorum);
     fresh->options = *options;
-    fresh->node = kl_config_node(kl_config_retain(options->config));
+    fresh->config = kl_cell_acquire(options->config);
+    fresh->node = kl_config_node(fresh->config);
     fresh->directory_id = metadata_dir(options->store).id;
     fresh->images = kl_image_cell_new();
     kl_list_init(&fresh->parked_fetches);
@@ -108,7 +109,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
         fresh->epoch_at_open = KL_MAX(fresh->ledger.committed.epoch, left_epoch);
         fresh->published = kl_image_retain(fresh->ledger.image);
         kl_cell_set(fresh->images, (void *)kl_image_retain(fresh->published));
-        kl_snapshotter_init(&fresh->snapshotter, &fresh->ledger, options->config);
+        kl_snapshotter_init(&fresh->snapshotter, &fresh->ledger, fresh->config);
         kl_quorum_init_seat(fresh);
         status = fresh->node->is_sole_voter ? kl_sole_voter_open(fresh, &fresh->backend, error)
                                             : kl_consensus_open(fresh, &fresh->backend, error);
@@ -127,10 +128,11 @@ void kl_quorum_free(struct kl_quorum *quorum)
         quorum->backend->free(quorum->backend);
     }
     kl_quorum_forget_observers(quorum);
+    kl_enrolment_fini(&quorum->enrolment);
     kl_ledger_fini(&quorum->ledger);
     kl_image_release(quorum->published);
     kl_cell_free(quorum->images);
     KL_VEC_FINI(&quorum->voter_ids);
-    kl_config_release(quorum->options.config);
+    kl_config_release(quorum->config);
     free(quorum);
 }

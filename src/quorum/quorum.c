@@ -1,5 +1,4 @@
 /* The seat: who leads, what the controller is told, and the order of stopping. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "internal.h"
@@ -19,6 +18,16 @@ KL_METRIC(offset_gauge, "klamm_quorum_high_watermark", KL_GAUGE,
 KL_METRIC(elections_won, "klamm_quorum_elections_won_total", KL_COUNTER,
           .help = "Times that this node became the active controller.");
 
+static void check_idle(struct kl_quorum *quorum)
+{
+    if (quorum->idle && !quorum->ledger.is_working && !quorum->snapshotter.is_working &&
+        quorum->work_count == 0) {
+        struct kl_latch *idle = quorum->idle;
+        quorum->idle = NULL;
+        kl_latch_open(idle);
+    }
+}
+
 static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
     quorum->leader_id = leader_id;
@@ -26,6 +35,7 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
     kl_series_set(kl_metric_series(&leader_gauge), leader_id);
     kl_series_set(kl_metric_series(&epoch_gauge), quorum->epoch);
     kl_quorum_wake_fetches(quorum);
+    kl_enrolment_poll(&quorum->enrolment);
 }
 
 /* A listener is elected only while nothing is in flight, so that the image that it starts from
@@ -116,8 +126,9 @@ void kl_quorum_on_round(void *arg)
         kl_quorum_wake_fetches(quorum);
         report(quorum);
         kl_snapshotter_poll(&quorum->snapshotter);
+        kl_enrolment_poll(&quorum->enrolment);
     }
-    kl_quorum_check_idle(quorum);
+    check_idle(quorum);
 }
 
 void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
@@ -190,9 +201,11 @@ void kl_quorum_init_seat(struct kl_quorum *quorum)
     quorum->epoch = quorum->epoch_at_open;
 }
 
-void kl_quorum_start(struct kl_quorum *quorum)
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_net *net)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
+    quorum->net = net;
+    kl_enrolment_start(&quorum->enrolment, quorum);
     set_leader(quorum, -1, quorum->epoch);
     quorum->backend->start(quorum->backend);
 }
@@ -204,13 +217,15 @@ void kl_quorum_hand_over(struct kl_quorum *quorum)
     }
 }
 
-void kl_quorum_check_idle(struct kl_quorum *quorum)
+void kl_quorum_begin_work(struct kl_quorum *quorum)
 {
-    if (quorum->idle && !quorum->ledger.is_working && !quorum->snapshotter.is_working &&
-        quorum->open_reads == 0) {
-        sem_post(quorum->idle);
-        quorum->idle = NULL;
-    }
+    quorum->work_count++;
+}
+
+void kl_quorum_end_work(struct kl_quorum *quorum)
+{
+    quorum->work_count--;
+    check_idle(quorum);
 }
 
 static void resign(void *arg)
@@ -219,12 +234,13 @@ static void resign(void *arg)
     quorum->is_stopping = true;
     kl_timer_stop(&quorum->report_timer);
     kl_snapshotter_stop(&quorum->snapshotter);
+    kl_enrolment_stop(&quorum->enrolment);
     kl_quorum_follow(quorum, -1, quorum->epoch);
 }
 
 struct stop_order {
     struct kl_quorum *quorum;
-    sem_t idle;
+    struct kl_latch idle;
 };
 
 static void stop_work(void *arg)
@@ -232,21 +248,20 @@ static void stop_work(void *arg)
     struct stop_order *order = arg;
     kl_ledger_stop(&order->quorum->ledger);
     order->quorum->idle = &order->idle;
-    kl_quorum_check_idle(order->quorum);
+    check_idle(order->quorum);
 }
 
 void kl_quorum_stop(struct kl_quorum *quorum)
 {
     kl_loop_call_and_wait(quorum->options.loop, resign, quorum);
+    kl_quorum_hand_over(quorum);
     if (quorum->backend->stop) {
         quorum->backend->stop(quorum->backend);
     }
     struct stop_order order = { .quorum = quorum };
-    sem_init(&order.idle, 0, 0);
+    kl_latch_init(&order.idle);
     kl_loop_call_and_wait(quorum->options.loop, stop_work, &order);
-    while (sem_wait(&order.idle) != 0 && errno == EINTR) {
-    }
-    sem_destroy(&order.idle);
+    kl_latch_wait(&order.idle);
 }
 
 struct kl_journal *kl_quorum_journal(struct kl_quorum *quorum)
@@ -267,16 +282,6 @@ const char *kl_quorum_cluster_id(const struct kl_quorum *quorum)
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum)
 {
     return quorum->leader_id;
-}
-
-const struct kl_host_port *kl_quorum_voter_address(const struct kl_quorum *quorum, int32_t node_id)
-{
-    KL_EACH(voter, quorum->node->voters) {
-        if (voter->id == node_id && voter->address.host) {
-            return &voter->address;
-        }
-    }
-    return NULL;
 }
 
 enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum, struct kl_str cluster_id)

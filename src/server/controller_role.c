@@ -18,7 +18,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     const struct kl_quorum_options quorum = {
         .loop = server->control,
         .workers = services->workers,
-        .config = server->initial_config,
+        .config = services->config,
         .store = services->store,
         /* A node with both roles takes its settings from the broker's image. */
         .on_image = server->node->is_broker ? NULL : on_image,
@@ -59,7 +59,7 @@ static void start(void *arg)
         kl_server_follow_image(server, NULL, kl_cell_peek(server->services.controller_image));
     }
     kl_controller_start(server->services.controller);
-    kl_quorum_start(server->services.quorum);
+    kl_quorum_start(server->services.quorum, server->services.controller_net);
 }
 
 enum kl_status kl_controller_role_start(struct kl_server *server, struct kl_error *error)

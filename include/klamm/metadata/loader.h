@@ -24,6 +24,12 @@ static inline bool kl_position_equal(struct kl_position a, struct kl_position b)
     return a.offset == b.offset && a.epoch == b.epoch;
 }
 
+/* Whether a log that ends at a is less up to date than one that ends at b. */
+static inline bool kl_position_precedes(struct kl_position a, struct kl_position b)
+{
+    return a.epoch != b.epoch ? a.epoch < b.epoch : a.offset < b.offset;
+}
+
 /* Everything that the log has said up to some position. Threads: immutable. */
 struct kl_capture {
     const struct kl_image *image;

@@ -16,15 +16,15 @@
 #include "klamm/base/workers.h"
 #include "klamm/quorum/journal.h"
 
-struct kl_config;
+struct kl_net;
 struct kl_quorum;
 struct kl_store;
 
 struct kl_quorum_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
     struct kl_workers *workers;
-    struct kl_config *config; /* The quorum takes a reference of its own. */
-    struct kl_store *store;   /* Open, and to be closed only after kl_quorum_stop. */
+    struct kl_cell *config;
+    struct kl_store *store; /* Open, and to be closed only after kl_quorum_stop. */
 
     /* A new committed image was published; both are borrowed. May be NULL. */
     void (*on_image)(void *arg, const struct kl_image *old_image, const struct kl_image *new_image);
@@ -40,11 +40,12 @@ struct kl_quorum_options {
 KL_MUST_USE enum kl_status kl_quorum_open(const struct kl_quorum_options *options,
                                           struct kl_quorum **quorum, struct kl_error *error);
 
-/* Starts to seek the lead. Other voters must be able to reach the controller listener. */
-void kl_quorum_start(struct kl_quorum *quorum);
+/* Starts to seek the lead. net serves the controller listeners, and must outlive kl_quorum_stop;
+ * it may be NULL if there are none. */
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_net *net);
 
-/* Passes the lead, if this node has it, to another voter, and never takes it again. Returns when
- * that is done or has failed; at once for a sole voter.
+/* Passes the lead, if this node has it, to another voter. Returns when that is done or has
+ * failed; at once for a sole voter. The node goes on voting.
  * Threads: any that is neither a loop's nor a worker, while the control loop runs. */
 void kl_quorum_hand_over(struct kl_quorum *quorum);
 

@@ -55,6 +55,26 @@ static void handle_describe_quorum(struct kl_request *request)
     kl_request_finish(request, &response);
 }
 
+static void handle_greeting(struct kl_request *request)
+{
+    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+        struct kl_quorum_greeting_response response = kl_quorum_greeting_response_defaults;
+        response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+        kl_request_finish(request, &response);
+        return;
+    }
+    kl_quorum_greet(request->services->quorum, request->body, on_reply, request);
+}
+
+static void handle_message(struct kl_request *request)
+{
+    struct kl_quorum_message_response response = { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
+    if (kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+        response.error_code = (int16_t)kl_quorum_receive(request->services->quorum, request->body);
+    }
+    kl_request_finish(request, &response);
+}
+
 const struct kl_api kl_quorum_apis[] = {
     {
         /* Earlier versions cannot carry the epoch of the last batch. */
@@ -76,6 +96,18 @@ const struct kl_api kl_quorum_apis[] = {
         .is_forwarded = true,
         .handle = handle_describe_quorum,
         .refuse = refuse_describe_quorum,
+    },
+    {
+        .schema = &kl_quorum_greeting_schema,
+        .versions = { 0, 0 },
+        .listeners = KL_ON_CONTROLLER,
+        .handle = handle_greeting,
+    },
+    {
+        .schema = &kl_quorum_message_schema,
+        .versions = { 0, 0 },
+        .listeners = KL_ON_CONTROLLER,
+        .handle = handle_message,
     },
     { 0 },
 };

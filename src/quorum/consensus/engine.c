@@ -1,0 +1,484 @@
+#include "engine.h"
+
+#include "ids.h"
+#include "io.h"
+#include "klamm/base/latch.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/record/batch.h"
+#include "roster.h"
+#include "wire.h"
+
+#define HEARTBEATS_PER_ELECTION_TIMEOUT 5
+
+/* How many election timeouts the leader waits before it sends a snapshot again. */
+#define SNAPSHOT_PATIENCE 4
+
+KL_METRIC(vote_gauge, "klamm_quorum_has_vote", KL_GAUGE,
+          .help = "1 once this node counts as a voter in a quorum of several.");
+
+struct kl_engine {
+    struct kl_quorum *quorum;
+    const char *path;
+    const struct kl_membership *membership;
+    struct kl_engine_events events;
+    struct kl_loop *loop;
+    int64_t election_timeout_ms;
+
+    struct raft raft;
+    struct raft_fsm fsm;
+    struct kl_raft_io io;
+    struct kl_peers peers;
+    struct kl_timer tick;
+    bool is_initialised; /* raft needs closing. */
+    bool is_running;
+
+    /* What was last told. */
+    uint64_t reign;
+    bool is_reigning;
+    raft_term told_term;
+    int32_t told_leader_id;
+
+    struct raft_barrier barrier;
+    raft_term barrier_term; /* 0 unless the barrier is out. */
+    struct raft_change change;
+    bool is_changing;
+    struct raft_transfer transfer;
+    int64_t led_at_ms; /* When a leader last spoke to this raft id. */
+
+    struct kl_latch *handed_over; /* Set while the lead is on offer. */
+    int64_t hand_over_by_ms;
+    struct kl_latch *closed;
+};
+
+static int32_t epoch_of(const struct kl_engine *engine, raft_term term)
+{
+    return (int32_t)KL_MIN(engine->membership->charter.epoch_base + term, (raft_term)INT32_MAX);
+}
+
+static bool is_leader(struct kl_engine *engine)
+{
+    return engine->is_running && raft_state(&engine->raft) == RAFT_LEADER;
+}
+
+static void tell_following(struct kl_engine *engine, int32_t leader_id)
+{
+    const raft_term term = raft_current_term(&engine->raft);
+    if (engine->is_reigning || term != engine->told_term || leader_id != engine->told_leader_id) {
+        engine->is_reigning = false;
+        engine->told_term = term;
+        engine->told_leader_id = leader_id;
+        engine->events.on_following(engine->events.arg, leader_id, epoch_of(engine, term));
+    }
+}
+
+/* Only reads libraft's state, so it is safe inside libraft's callbacks. */
+static void tell_changes(struct kl_engine *engine)
+{
+    if (!engine->is_running || (engine->is_reigning && is_leader(engine) &&
+                                raft_current_term(&engine->raft) == engine->told_term)) {
+        return;
+    }
+    raft_id leader = 0;
+    const char *address = NULL;
+    raft_leader(&engine->raft, &leader, &address);
+    tell_following(engine,
+                   leader == 0 || is_leader(engine) ? -1 : kl_raft_id_node((int64_t)leader));
+}
+
+static void on_barrier_passed(struct raft_barrier *barrier, int status)
+{
+    struct kl_engine *engine = KL_CONTAINER_OF(barrier, struct kl_engine, barrier);
+    const raft_term term = engine->barrier_term;
+    engine->barrier_term = 0;
+    if (status == 0 && is_leader(engine) && raft_current_term(&engine->raft) == term &&
+        !engine->handed_over) {
+        engine->is_reigning = true;
+        engine->told_term = term;
+        engine->events.on_reign(engine->events.arg, ++engine->reign, epoch_of(engine, term));
+    }
+}
+
+static void on_roster_changed(struct raft_change *change, int status)
+{
+    (void)status; /* The next tick looks at the configuration again. */
+    KL_CONTAINER_OF(change, struct kl_engine, change)->is_changing = false;
+}
+
+static void mend_roster(struct kl_engine *engine)
+{
+    int64_t present[KL_MAX_VOTERS];
+    size_t present_count = 0;
+    for (size_t i = 0; i < engine->peers.count; i++) {
+        if (kl_peers_have(&engine->peers, engine->peers.items[i].raft_id)) {
+            present[present_count++] = engine->peers.items[i].raft_id;
+        }
+    }
+    struct raft *raft = &engine->raft;
+    const struct kl_roster_step step = kl_roster_next(&raft->configuration, present, present_count);
+    const raft_id id = (raft_id)step.raft_id;
+    const char *news = NULL;
+    int result = 0;
+    switch (step.action) {
+    case KL_ROSTER_KEEP:
+        return;
+    case KL_ROSTER_REMOVE:
+        result = raft_remove(raft, &engine->change, id, on_roster_changed);
+        news = "has lost its files, and with them its vote";
+        break;
+    case KL_ROSTER_ADD:
+        result = raft_add(raft, &engine->change, id, kl_raft_address_of(step.raft_id).text,
+                          on_roster_changed);
+        news = "is admitted to the quorum";
+        break;
+    case KL_ROSTER_PROMOTE:
+        result = raft_assign(raft, &engine->change, id, RAFT_VOTER, on_roster_changed);
+        news = "gets a vote as soon as it has caught up";
+        break;
+    }
+    engine->is_changing = result == 0;
+    if (engine->is_changing) {
+        KL_INFO(QUORUM, "node %d %s", kl_raft_id_node(step.raft_id), news);
+    }
+}
+
+/* Runs after whatever may have changed libraft's state, and never inside libraft. */
+static void advance(struct kl_engine *engine)
+{
+    tell_changes(engine);
+    if (is_leader(engine) && !engine->is_reigning && engine->barrier_term == 0 &&
+        !engine->handed_over &&
+        raft_barrier(&engine->raft, &engine->barrier, on_barrier_passed) == 0) {
+        engine->barrier_term = raft_current_term(&engine->raft);
+    }
+}
+
+static void on_handed_over(struct raft_transfer *transfer)
+{
+    struct kl_engine *engine = KL_CONTAINER_OF(transfer, struct kl_engine, transfer);
+    struct kl_latch *latch = engine->handed_over;
+    engine->handed_over = NULL;
+    if (latch) {
+        kl_latch_open(latch);
+    }
+}
+
+/* A voter that no leader speaks to may be one that the leader does not know under this id. */
+static void on_tick(struct kl_timer *timer)
+{
+    struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, tick);
+    const int64_t interval_ms = engine->election_timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT;
+
+    /* libraft would go on waiting if the heir died after deposing us. */
+    if (kl_loop_now_ms(engine->loop) >= engine->hand_over_by_ms) {
+        on_handed_over(&engine->transfer);
+    }
+    advance(engine);
+    if (engine->is_reigning && !engine->is_changing) {
+        mend_roster(engine);
+    }
+    if (!is_leader(engine) && kl_loop_now_ms(engine->loop) - engine->led_at_ms > 2 * interval_ms) {
+        for (size_t i = 0; i < engine->peers.count; i++) {
+            struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
+            hello.type = KL_WIRE_HELLO;
+            kl_peers_send(&engine->peers, engine->peers.items[i].node_id, &hello);
+        }
+    }
+    kl_series_set(kl_metric_series(&vote_gauge), raft_role(&engine->raft) == RAFT_VOTER);
+    kl_timer_start(timer, interval_ms);
+}
+
+static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **result)
+{
+    struct kl_engine *engine = fsm->data;
+    struct kl_bytes rest = { entry->base, entry->len };
+    struct kl_bytes batch = rest;
+    struct kl_batch_header header;
+    *result = NULL;
+    tell_changes(engine);
+
+    /* This takes off the padding. The ledger deals with an entry that is no batch. */
+    if (kl_batch_next(&rest, &batch, &header, NULL) != KL_OK) {
+        batch = rest;
+    }
+    engine->events.on_committed(engine->events.arg, batch);
+    return 0;
+}
+
+/* The state is on the control loop, so io.c fetches it when libraft comes to store this. */
+static int take_empty_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsigned *count)
+{
+    (void)fsm;
+    *buffers = NULL;
+    *count = 0;
+    return 0;
+}
+
+static int restore(struct raft_fsm *fsm, struct raft_buffer *state)
+{
+    struct kl_engine *engine = fsm->data;
+    tell_changes(engine);
+    engine->events.on_restored(engine->events.arg, (struct kl_bytes){ state->base, state->len });
+    raft_free(state->base);
+    return 0;
+}
+
+static void tune(struct kl_engine *engine)
+{
+    struct raft *raft = &engine->raft;
+    const unsigned timeout_ms = (unsigned)engine->election_timeout_ms;
+    const unsigned entries =
+        (unsigned)kl_config_int(engine->quorum->config, KL_SET_KLAMM_QUORUM_SNAPSHOT_ENTRIES);
+    raft_set_election_timeout(raft, timeout_ms);
+    raft_set_heartbeat_timeout(raft, timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT);
+    raft_set_install_snapshot_timeout(raft, timeout_ms * SNAPSHOT_PATIENCE);
+    raft_set_pre_vote(raft, true);
+    raft_set_snapshot_threshold(raft, entries);
+    raft_set_snapshot_trailing(raft, entries);
+
+    /* The default asks for more room than our small segments reserve. */
+    raft_set_capacity_threshold(raft, 0);
+}
+
+static enum kl_status start_raft(struct kl_engine *engine, struct kl_error *error)
+{
+    const int64_t own_id = engine->membership->raft_id;
+    engine->io.peers = &engine->peers;
+    engine->io.on_state_wanted = engine->events.on_state_wanted;
+    engine->io.arg = engine->events.arg;
+    const enum kl_status status = kl_raft_io_open(&engine->io, engine->path, engine->loop, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    engine->fsm = (struct raft_fsm){ 1, engine, apply, take_empty_snapshot, restore };
+    int result = raft_init(&engine->raft, &engine->io.guarded.io, &engine->fsm, (raft_id)own_id,
+                           kl_raft_address_of(own_id).text);
+    engine->is_initialised = result == 0;
+    if (result == 0) {
+        tune(engine);
+        result = raft_start(&engine->raft);
+    }
+    if (result == 0) {
+        return KL_OK;
+    }
+    const char *cause = raft_errmsg(&engine->raft);
+    return kl_fail(error, KL_IO, "libraft cannot use %s: %s. %s", engine->path,
+                   cause[0] ? cause : raft_strerror(result),
+                   strstr(cause, "io_setup")
+                       ? "It needs the io_setup system call: check fs.aio-max-nr and seccomp"
+                       : "If it is damaged, remove it, and this voter joins the others anew");
+}
+
+static void start(void *arg)
+{
+    struct kl_engine *engine = arg;
+    struct kl_error error;
+    kl_peers_open(&engine->peers, engine->quorum, engine->membership, engine->loop,
+                  engine->election_timeout_ms);
+    if (start_raft(engine, &error) != KL_OK) {
+        engine->events.on_failed(engine->events.arg, error.message);
+        return;
+    }
+    engine->is_running = true;
+    on_tick(&engine->tick);
+}
+
+struct kl_engine *kl_engine_open(struct kl_quorum *quorum, const char *path,
+                                 const struct kl_membership *membership,
+                                 const struct kl_engine_events *events)
+{
+    struct kl_engine *engine = KL_NEW(struct kl_engine);
+    engine->quorum = quorum;
+    engine->path = path;
+    engine->membership = membership;
+    engine->events = *events;
+    engine->election_timeout_ms =
+        kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS);
+    engine->told_leader_id = -1;
+    engine->loop = kl_loop_new("raft");
+    kl_timer_init(&engine->tick, engine->loop, on_tick);
+    kl_loop_call(engine->loop, start, engine);
+    kl_loop_start(engine->loop);
+    return engine;
+}
+
+/* Something on its way to the engine's loop. */
+struct parcel {
+    struct kl_task task;
+    struct kl_engine *engine;
+    struct raft_buffer buffer;
+    uint64_t reign;
+    struct raft_apply request;
+    struct raft_message message;
+    int64_t to_raft_id;
+};
+
+static void post(struct parcel parcel)
+{
+    struct parcel *copy = kl_memdup(&parcel, sizeof(parcel));
+    kl_loop_post(parcel.engine->loop, &copy->task);
+}
+
+static void on_proposal_settled(struct raft_apply *request, int status, void *result)
+{
+    (void)status; /* It fails only with the leadership, which tell_changes sees. */
+    (void)result;
+    free(KL_CONTAINER_OF(request, struct parcel, request));
+}
+
+static void propose(struct kl_task *task)
+{
+    struct parcel *parcel = KL_CONTAINER_OF(task, struct parcel, task);
+    struct kl_engine *engine = parcel->engine;
+    tell_changes(engine);
+    if (engine->is_running && engine->is_reigning && parcel->reign == engine->reign) {
+        const int result =
+            raft_apply(&engine->raft, &parcel->request, &parcel->buffer, 1, on_proposal_settled);
+        if (result == 0) {
+            return;
+        }
+        KL_WARN(QUORUM, "libraft refused a batch: %s", raft_strerror(result));
+        tell_following(engine, -1);
+        if (result != RAFT_NOTLEADER && result != RAFT_NOSPACE) {
+            parcel->buffer.base = NULL; /* libraft got far enough to have freed it. */
+        }
+    }
+    raft_free(parcel->buffer.base);
+    free(parcel);
+}
+
+void kl_engine_propose(struct kl_engine *engine, uint64_t reign, struct kl_bytes batch)
+{
+    post((struct parcel){ { propose }, engine, kl_raft_buffer_of(batch), reign });
+}
+
+static void receive(struct kl_task *task)
+{
+    struct parcel *parcel = KL_CONTAINER_OF(task, struct parcel, task);
+    struct kl_engine *engine = parcel->engine;
+    struct raft_message *message = &parcel->message;
+    if (engine->is_running) {
+        kl_peers_note_heard(&engine->peers, (int64_t)message->server_id);
+    }
+    /* What was meant for this node's former raft id must not be answered under the new. */
+    if (!engine->is_running || parcel->to_raft_id != engine->membership->raft_id ||
+        (int)message->type == KL_WIRE_HELLO) {
+        kl_raft_message_fini(message);
+    } else {
+        const struct kl_raft_address address = kl_raft_address_of((int64_t)message->server_id);
+        if (message->type == RAFT_APPEND_ENTRIES) {
+            engine->led_at_ms = kl_loop_now_ms(engine->loop);
+        }
+        message->server_address = address.text;
+        kl_guards_receive(&engine->io.guarded, message);
+        advance(engine);
+    }
+    free(parcel);
+}
+
+void kl_engine_receive(struct kl_engine *engine, struct raft_message *message, int64_t to_raft_id)
+{
+    post((struct parcel){ { receive }, engine, .message = *message, .to_raft_id = to_raft_id });
+}
+
+static void give_state(struct kl_task *task)
+{
+    struct parcel *parcel = KL_CONTAINER_OF(task, struct parcel, task);
+    struct kl_engine *engine = parcel->engine;
+    struct kl_error error;
+    if (!engine->is_running) {
+        raft_free(parcel->buffer.base);
+    } else if (kl_raft_io_give_state(&engine->io, parcel->buffer, &error) != KL_OK) {
+        engine->events.on_failed(engine->events.arg, error.message);
+    }
+    free(parcel);
+}
+
+void kl_engine_give_state(struct kl_engine *engine, struct kl_bytes state)
+{
+    post((struct parcel){ { give_state }, engine, kl_raft_buffer_of(state) });
+}
+
+/* The present voter that has the most of our log, or 0. */
+static raft_id choose_heir(struct kl_engine *engine)
+{
+    const struct raft_configuration *configuration = &engine->raft.configuration;
+    raft_id heir = 0;
+    raft_index best_index = 0;
+    for (unsigned i = 0; i < configuration->n; i++) {
+        const struct raft_server *server = &configuration->servers[i];
+        raft_index index = 0;
+        if (server->role == RAFT_VOTER && kl_peers_have(&engine->peers, (int64_t)server->id) &&
+            raft_match_index(&engine->raft, server->id, &index) == 0 && index >= best_index) {
+            heir = server->id;
+            best_index = index;
+        }
+    }
+    return heir;
+}
+
+struct order {
+    struct kl_engine *engine;
+    struct kl_latch done;
+};
+
+static void hand_over(void *arg)
+{
+    struct order *order = arg;
+    struct kl_engine *engine = order->engine;
+    const raft_id heir = is_leader(engine) && !engine->raft.transfer ? choose_heir(engine) : 0;
+    if (heir == 0 || raft_transfer(&engine->raft, &engine->transfer, heir, on_handed_over) != 0) {
+        kl_latch_open(&order->done);
+        return;
+    }
+    KL_INFO(QUORUM, "handing the lead to node %d", kl_raft_id_node((int64_t)heir));
+    engine->handed_over = &order->done;
+    engine->hand_over_by_ms = kl_loop_now_ms(engine->loop) + (2 * engine->election_timeout_ms);
+    tell_following(engine, -1);
+}
+
+static void run_and_wait(struct kl_engine *engine, void (*run)(void *))
+{
+    struct order order = { .engine = engine };
+    kl_latch_init(&order.done);
+    kl_loop_call(engine->loop, run, &order);
+    kl_latch_wait(&order.done);
+}
+
+void kl_engine_hand_over(struct kl_engine *engine)
+{
+    run_and_wait(engine, hand_over);
+}
+
+static void on_closed(struct raft *raft)
+{
+    kl_latch_open(KL_CONTAINER_OF(raft, struct kl_engine, raft)->closed);
+}
+
+static void close_raft(void *arg)
+{
+    struct order *order = arg;
+    struct kl_engine *engine = order->engine;
+    engine->is_running = false;
+    engine->closed = &order->done;
+    kl_timer_stop(&engine->tick);
+    kl_peers_close(&engine->peers);
+    if (engine->is_initialised) {
+        raft_close(&engine->raft, on_closed);
+    } else {
+        on_closed(&engine->raft);
+    }
+}
+
+void kl_engine_close(struct kl_engine *engine)
+{
+    run_and_wait(engine, close_raft);
+}
+
+void kl_engine_free(struct kl_engine *engine)
+{
+    kl_loop_stop(engine->loop);
+    kl_loop_free(engine->loop);
+    kl_raft_io_fini(&engine->io);
+    free(engine);
+}

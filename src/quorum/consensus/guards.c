@@ -1,0 +1,143 @@
+#include "guards.h"
+
+#include "klamm/base/alloc.h"
+
+static struct kl_guarded_io *guarded_of(struct raft_io *io)
+{
+    return KL_CONTAINER_OF(io, struct kl_guarded_io, io);
+}
+
+void kl_raft_message_fini(struct raft_message *message)
+{
+    if (message->type == RAFT_APPEND_ENTRIES && message->append_entries.n_entries > 0) {
+        raft_free(message->append_entries.entries[0].batch);
+        raft_free(message->append_entries.entries);
+    } else if (message->type == RAFT_INSTALL_SNAPSHOT) {
+        raft_configuration_close(&message->install_snapshot.conf);
+        raft_free(message->install_snapshot.data.base);
+    }
+}
+
+static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
+                 raft_io_recv_cb receive)
+{
+    guarded_of(io)->receive = receive;
+    return guarded_of(io)->inner.start(io, tick_ms, tick, receive);
+}
+
+static void on_own_snapshot_put(struct raft_io_snapshot_put *put, int status)
+{
+    struct kl_guarded_io *guarded = KL_CONTAINER_OF(put, struct kl_guarded_io, put);
+    const raft_io_snapshot_put_cb on_put = guarded->on_own_snapshot_put;
+    guarded->on_own_snapshot_put = NULL;
+    on_put(guarded->own_put, status);
+}
+
+/* Only a snapshot of our own keeps trailing entries. */
+static int put_snapshot(struct raft_io *io, unsigned trailing, struct raft_io_snapshot_put *put,
+                        const struct raft_snapshot *snapshot, raft_io_snapshot_put_cb on_put)
+{
+    struct kl_guarded_io *guarded = guarded_of(io);
+    if (trailing == 0) {
+        return guarded->inner.snapshot_put(io, trailing, put, snapshot, on_put);
+    }
+    const int result =
+        guarded->inner.snapshot_put(io, trailing, &guarded->put, snapshot, on_own_snapshot_put);
+    if (result == 0) {
+        guarded->own_put = put;
+        guarded->on_own_snapshot_put = on_put;
+    }
+    return result;
+}
+
+struct snapshot_load {
+    struct raft_io_snapshot_get get;
+    struct kl_guarded_io *guarded;
+    struct raft_io_snapshot_get *outer_get;
+    raft_io_snapshot_get_cb on_loaded;
+};
+
+static void on_snapshot_loaded(struct raft_io_snapshot_get *get, struct raft_snapshot *snapshot,
+                               int status)
+{
+    struct snapshot_load *load = KL_CONTAINER_OF(get, struct snapshot_load, get);
+    if (status == 0) {
+        load->guarded->loaded_index = snapshot->index;
+        load->guarded->loaded_term = snapshot->term;
+    }
+    load->on_loaded(load->outer_get, snapshot, status);
+    free(load);
+}
+
+static int get_snapshot(struct raft_io *io, struct raft_io_snapshot_get *get,
+                        raft_io_snapshot_get_cb on_loaded)
+{
+    struct snapshot_load *load = KL_NEW(struct snapshot_load);
+    *load = (struct snapshot_load){
+        .guarded = guarded_of(io),
+        .outer_get = get,
+        .on_loaded = on_loaded,
+    };
+    const int result = load->guarded->inner.snapshot_get(io, &load->get, on_snapshot_loaded);
+    if (result != 0) {
+        free(load);
+    }
+    return result;
+}
+
+/* When the snapshot on disk is newer than the one that libraft meant to send, it corrects the
+ * message's index but not its term, and the follower's log would then never match. */
+static int send_message(struct raft_io *io, struct raft_io_send *send,
+                        const struct raft_message *message, raft_io_send_cb on_sent)
+{
+    const struct kl_guarded_io *guarded = guarded_of(io);
+    struct raft_message corrected = *message;
+    if (message->type == RAFT_INSTALL_SNAPSHOT &&
+        message->install_snapshot.last_index == guarded->loaded_index) {
+        corrected.install_snapshot.last_term = guarded->loaded_term;
+    }
+    return guarded->inner.send(io, send, &corrected, on_sent);
+}
+
+/* libraft files a membership change under the index of the first entry that came with it, and so
+ * can forget it. The leader sends what is cut off again, with the change in front. */
+static void cut_before_change(struct raft_append_entries *append)
+{
+    for (unsigned i = 1; i < append->n_entries; i++) {
+        if (append->entries[i].type == RAFT_CHANGE) {
+            append->n_entries = i;
+        }
+    }
+}
+
+/* Given a commit index beyond the message's entries, libraft takes the last of those, even if
+ * that moves its own commit index backwards. */
+static void clamp_commit(struct raft_append_entries *append)
+{
+    append->leader_commit =
+        KL_MIN(append->leader_commit, append->prev_log_index + append->n_entries);
+}
+
+void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message)
+{
+    /* libraft crashes if it starts to install a snapshot while it writes one. The leader will
+     * send it again. */
+    if (message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_own_snapshot_put) {
+        kl_raft_message_fini(message);
+        return;
+    }
+    if (message->type == RAFT_APPEND_ENTRIES) {
+        cut_before_change(&message->append_entries);
+        clamp_commit(&message->append_entries);
+    }
+    guarded->receive(&guarded->io, message);
+}
+
+void kl_guards_install(struct kl_guarded_io *guarded)
+{
+    guarded->inner = guarded->io;
+    guarded->io.start = start;
+    guarded->io.snapshot_put = put_snapshot;
+    guarded->io.snapshot_get = get_snapshot;
+    guarded->io.send = send_message;
+}

@@ -1,0 +1,31 @@
+/* Stands between libraft 0.22 and its I/O, and keeps from it the inputs that it mishandles.
+ * guards.c explains each. The other hazards are avoided elsewhere: libraft never runs with fewer
+ * than two voters or removes its leader (roster.c), peers are found by id and never by the address
+ * in a message (wire.c), and a directory is bootstrapped under another name (raft_dir.c).
+ * Threads: libraft's. */
+#pragma once
+
+#include <raft.h>
+#include <stdbool.h>
+
+struct kl_guarded_io {
+    struct raft_io io; /* What libraft is given. */
+
+    /* Private. */
+    struct raft_io inner; /* The functions that io had. They are still called with io. */
+    raft_io_recv_cb receive;
+    raft_io_snapshot_put_cb on_own_snapshot_put; /* Set while we write one of our own. */
+    struct raft_io_snapshot_put *own_put;
+    struct raft_io_snapshot_put put;
+    raft_index loaded_index; /* Of the snapshot that snapshot_get gave last. */
+    raft_term loaded_term;
+};
+
+/* Wraps guarded->io, which is otherwise ready for raft_init. */
+void kl_guards_install(struct kl_guarded_io *guarded);
+
+/* Gives a message to libraft, which must have started. Consumes what the message points to. */
+void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message);
+
+/* Frees what a received message points to. */
+void kl_raft_message_fini(struct raft_message *message);

@@ -1,0 +1,50 @@
+/* The connections to the other voters, and what was last heard from each.
+ * Threads: libraft's loop. */
+#pragma once
+
+#include "../internal.h"
+#include "klamm/protocol/messages/quorum_message.h"
+#include "raft_dir.h"
+
+struct kl_peer_voter {
+    int32_t node_id;
+    int64_t raft_id; /* That it speaks under; 0 until it has. */
+    int64_t heard_at_ms;
+
+    /* Private. */
+    struct kl_peers *peers;
+    struct kl_client *client;
+    int64_t paused_until_ms;
+    int64_t quiet_until_ms;
+};
+
+struct kl_peers {
+    struct kl_peer_voter items[KL_MAX_VOTERS];
+    size_t count;
+    int64_t silence_ms; /* After which a peer counts as gone. */
+
+    /* Private. */
+    struct kl_quorum *quorum;
+    const struct kl_membership *membership;
+    struct kl_loop *loop;
+    int64_t timeout_ms;
+};
+
+void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
+                   const struct kl_membership *membership, struct kl_loop *loop,
+                   int64_t silence_ms);
+
+/* peers must last until the loop next sleeps. */
+void kl_peers_close(struct kl_peers *peers);
+
+/* Signs request and sends it to that node. It is dropped if the
+ * node is down or far behind: libraft repeats what matters. */
+void kl_peers_send(struct kl_peers *peers, int32_t node_id,
+                   struct kl_quorum_message_request *request);
+
+/* A node is taken to have a new raft id only once its old one has fallen silent, so that a second
+ * process with the same node.id cannot displace a working voter. */
+void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id);
+
+/* Whether a peer has spoken under that id lately. */
+bool kl_peers_have(struct kl_peers *peers, int64_t raft_id);

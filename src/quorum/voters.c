@@ -1,0 +1,65 @@
+/* The other voters: reaching them, and taking their requests. */
+#include "internal.h"
+#include "klamm/net/client.h"
+#include "klamm/quorum/serve.h"
+
+const struct kl_voter_config *kl_quorum_voter(const struct kl_quorum *quorum, int32_t node_id)
+{
+    KL_EACH(voter, quorum->node->voters) {
+        if (voter->id == node_id && voter->address.host) {
+            return voter;
+        }
+    }
+    return NULL;
+}
+
+struct kl_client *kl_quorum_connect(struct kl_quorum *quorum, struct kl_loop *loop,
+                                    const struct kl_voter_config *voter)
+{
+    char *client_id = kl_format("voter-%d", quorum->node->id);
+    const struct kl_client_options options = {
+        .loop = loop,
+        .workers = quorum->options.workers,
+        .config = quorum->options.config,
+        .target = KL_TO_CONTROLLER,
+        .host = voter->address.host,
+        .port = voter->address.port,
+        .local = voter->id == quorum->node->id ? quorum->net : NULL,
+        .client_id = client_id,
+    };
+    struct kl_client *client = kl_client_new(&options);
+    free(client_id);
+    return client;
+}
+
+static enum kl_wire_error check_sender(const struct kl_quorum *quorum)
+{
+    if (quorum->node->is_sole_voter) {
+        return KL_WIRE_INCONSISTENT_VOTER_SET;
+    }
+    return quorum->is_stopping || quorum->has_failed ? KL_WIRE_BROKER_NOT_AVAILABLE : KL_WIRE_NONE;
+}
+
+void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_request *request,
+                     kl_quorum_reply_fn *on_reply, void *arg)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    struct kl_quorum_greeting_response refusal = kl_quorum_greeting_response_defaults;
+    refusal.error_code = (int16_t)check_sender(quorum);
+    if (!kl_quorum_voter(quorum, request->node_id)) {
+        refusal.error_code = KL_WIRE_INCONSISTENT_VOTER_SET;
+    }
+    if (refusal.error_code == KL_WIRE_NONE) {
+        quorum->backend->greet(quorum->backend, on_reply, arg);
+    } else {
+        on_reply(arg, &refusal);
+    }
+}
+
+enum kl_wire_error kl_quorum_receive(struct kl_quorum *quorum,
+                                     const struct kl_quorum_message_request *request)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    const enum kl_wire_error error = check_sender(quorum);
+    return error == KL_WIRE_NONE ? quorum->backend->receive(quorum->backend, request) : error;
+}
