@@ -3,8 +3,8 @@
 
 #include "config_edit.h"
 #include "klamm/controller/decisions.h"
+#include "mentions.h"
 #include "sweep.h"
-#include "tally.h"
 
 static struct kl_bytes key_of(struct kl_arena *arena,
                               const struct kl_incremental_alter_configs_request_resource *edit)
@@ -29,12 +29,12 @@ static void edit_all(struct kl_operation *op,
                      struct kl_incremental_alter_configs_response *reply)
 {
     op->is_dry_run = request->validate_only;
-    struct kl_tally *resources = kl_tally_new(op->arena);
+    struct kl_mentions *resources = kl_mentions_new(op->arena);
     KL_EACH(edit, request->resources) {
-        kl_tally_add(resources, key_of(op->arena, edit));
+        kl_mentions_add(resources, key_of(op->arena, edit));
     }
     KL_EACH(edit, request->resources) {
-        const size_t mentions = kl_tally_take(resources, key_of(op->arena, edit));
+        const size_t mentions = kl_mentions_take(resources, key_of(op->arena, edit));
         if (mentions > 0) {
             answer(reply, op->arena, edit,
                    mentions > 1 ? KL_NAMED_TWICE : kl_edit_config(op, edit, replaces_all));

@@ -3,8 +3,8 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"
+#include "mentions.h"
 #include "placement.h"
-#include "tally.h"
 
 static struct kl_verdict assign(struct kl_operation *op,
                                 const struct kl_create_partitions_request_topic *wanted,
@@ -84,13 +84,13 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
 {
     const struct kl_create_partitions_request *request = message;
     op->is_dry_run = request->validate_only;
-    struct kl_tally *names = kl_tally_new(op->arena);
+    struct kl_mentions *names = kl_mentions_new(op->arena);
     KL_EACH(topic, request->topics) {
-        kl_tally_add(names, kl_str_bytes(topic->name));
+        kl_mentions_add(names, kl_str_bytes(topic->name));
     }
     size_t allowance = KL_MAX_NEW_PARTITIONS;
     KL_EACH(topic, request->topics) {
-        const size_t mentions = kl_tally_take(names, kl_str_bytes(topic->name));
+        const size_t mentions = kl_mentions_take(names, kl_str_bytes(topic->name));
         if (mentions > 0) {
             answer(response, op->arena, topic->name,
                    mentions > 1 ? KL_NAMED_TWICE : extend(op, topic, &allowance));

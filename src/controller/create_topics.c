@@ -8,9 +8,9 @@
 #include "klamm/metadata/loader.h"
 #include "klamm/metadata/names.h"
 #include "klamm/protocol/topic_name.h"
+#include "mentions.h"
 #include "placement.h"
 #include "settings.h"
-#include "tally.h"
 
 struct creation {
     struct kl_operation *op;
@@ -67,18 +67,18 @@ static struct kl_verdict read_configs(struct kl_operation *op,
         return KL_SUCCESS;
     }
     struct kl_property *items = KL_ARENA_ARRAY(op->arena, struct kl_property, topic->configs.count);
-    struct kl_tally *keys = kl_tally_new(op->arena);
+    struct kl_mentions *keys = kl_mentions_new(op->arena);
     KL_EACH(config, topic->configs) {
         if (!config->value.data) {
             return KL_REFUSAL(op, INVALID_CONFIG, "The value of %.*s is null.",
                               KL_STR_ARG(config->name));
         }
-        kl_tally_add(keys, kl_str_bytes(config->name));
+        kl_mentions_add(keys, kl_str_bytes(config->name));
     }
     configs->items = items;
     for (size_t i = topic->configs.count; i-- > 0;) {
         const struct kl_create_topics_request_config *config = &topic->configs.items[i];
-        if (kl_tally_take(keys, kl_str_bytes(config->name)) > 0) {
+        if (kl_mentions_take(keys, kl_str_bytes(config->name)) > 0) {
             items[configs->count++] =
                 (struct kl_property){ .key = config->name, .value = config->value };
         }
@@ -218,10 +218,10 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     struct kl_create_topics_response *reply = response;
     op->is_dry_run = request->validate_only;
 
-    struct kl_tally *names = kl_tally_new(op->arena);
+    struct kl_mentions *names = kl_mentions_new(op->arena);
     size_t partition_count = 0;
     KL_EACH(topic, request->topics) {
-        kl_tally_add(names, kl_str_bytes(topic->name));
+        kl_mentions_add(names, kl_str_bytes(topic->name));
         partition_count += partition_count_of(op, topic);
     }
     if (partition_count > KL_MAX_NEW_PARTITIONS) {
@@ -235,7 +235,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
             kl_operation_may_quietly(op, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
     };
     KL_EACH(topic, request->topics) {
-        const size_t mentions = kl_tally_take(names, kl_str_bytes(topic->name));
+        const size_t mentions = kl_mentions_take(names, kl_str_bytes(topic->name));
         if (mentions > 0) {
             struct kl_create_topics_response_topic *result =
                 kl_create_topics_response_topic_push(op->arena, &reply->topics);

@@ -5,7 +5,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
-#include "tally.h"
+#include "mentions.h"
 
 /* The first version that has TOPIC_DELETION_DISABLED. */
 #define DISABLED_ERROR_VERSION 3
@@ -13,9 +13,9 @@
 struct deletion {
     struct kl_operation *op;
     bool may_delete_any;
-    struct kl_tally *names;
-    struct kl_tally *ids;
-    struct kl_tally *doomed; /* By id: how many entries lead to the topic and may delete it. */
+    struct kl_mentions *names;
+    struct kl_mentions *ids;
+    struct kl_mentions *doomed; /* By id: how many entries lead to the topic and may delete it. */
 };
 
 static bool may(const struct deletion *deletion, enum kl_acl_operation operation,
@@ -103,8 +103,8 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
         return;
     }
     const size_t mentions = is_by_name(target)
-                                ? kl_tally_take(deletion->names, kl_str_bytes(target->name))
-                                : kl_tally_take(deletion->ids, KL_BYTES_OF(target->topic_id));
+                                ? kl_mentions_take(deletion->names, kl_str_bytes(target->name))
+                                : kl_mentions_take(deletion->ids, KL_BYTES_OF(target->topic_id));
     if (mentions == 0) {
         return;
     }
@@ -121,14 +121,14 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
 {
     KL_EACH(result, reply->responses) {
         if (!result->error_code) {
-            kl_tally_add(deletion->doomed, KL_BYTES_OF(result->topic_id));
+            kl_mentions_add(deletion->doomed, KL_BYTES_OF(result->topic_id));
         }
     }
     KL_EACH(result, reply->responses) {
         if (result->error_code) {
             continue;
         }
-        if (kl_tally_take(deletion->doomed, KL_BYTES_OF(result->topic_id)) != 1) {
+        if (kl_mentions_take(deletion->doomed, KL_BYTES_OF(result->topic_id)) != 1) {
             KL_ANSWER(result, KL_NAMED_TWICE);
             continue;
         }
@@ -158,16 +158,16 @@ static struct kl_verdict decide(struct kl_operation *op, const void *request, vo
         .op = op,
         .may_delete_any =
             kl_operation_may_quietly(op, KL_ACL_DELETE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
-        .names = kl_tally_new(op->arena),
-        .ids = kl_tally_new(op->arena),
-        .doomed = kl_tally_new(op->arena),
+        .names = kl_mentions_new(op->arena),
+        .ids = kl_mentions_new(op->arena),
+        .doomed = kl_mentions_new(op->arena),
     };
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, op->arena);
     KL_EACH(target, targets) {
         if (is_by_name(target)) {
-            kl_tally_add(deletion.names, kl_str_bytes(target->name));
+            kl_mentions_add(deletion.names, kl_str_bytes(target->name));
         } else if (is_by_id(target)) {
-            kl_tally_add(deletion.ids, KL_BYTES_OF(target->topic_id));
+            kl_mentions_add(deletion.ids, KL_BYTES_OF(target->topic_id));
         }
     }
     KL_EACH(target, targets) {

@@ -4,8 +4,8 @@
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
+#include "mentions.h"
 #include "sweep.h"
-#include "tally.h"
 
 enum upgrade_type {
     UPGRADE = 1,
@@ -90,12 +90,12 @@ static struct kl_verdict check_dependencies(struct kl_operation *op)
 static struct kl_verdict emit_levels(struct kl_operation *op,
                                      const struct kl_update_features_request *request)
 {
-    struct kl_tally *names = kl_tally_new(op->arena);
+    struct kl_mentions *names = kl_mentions_new(op->arena);
     KL_EACH(update, request->feature_updates) {
-        kl_tally_add(names, kl_str_bytes(update->feature));
+        kl_mentions_add(names, kl_str_bytes(update->feature));
     }
     KL_EACH(update, request->feature_updates) {
-        struct kl_verdict verdict = kl_tally_take(names, kl_str_bytes(update->feature)) > 1
+        struct kl_verdict verdict = kl_mentions_take(names, kl_str_bytes(update->feature)) > 1
                                         ? KL_NAMED_TWICE
                                         : check_support(op, update);
         verdict = verdict.error ? verdict : check_direction(op, update);

@@ -7,14 +7,14 @@
 #include "klamm/base/map.h"
 #include "klamm/controller/operation.h"
 
-/* A new tally dies with the arena. */
-struct kl_tally *kl_tally_new(struct kl_arena *arena);
+/* The result dies with the arena. */
+struct kl_mentions *kl_mentions_new(struct kl_arena *arena);
 
 /* Retains the memory of key. */
-void kl_tally_add(struct kl_tally *tally, struct kl_bytes key);
+void kl_mentions_add(struct kl_mentions *mentions, struct kl_bytes key);
 
 /* How often key was added; then 0 ever after. */
-size_t kl_tally_take(struct kl_tally *tally, struct kl_bytes key);
+size_t kl_mentions_take(struct kl_mentions *mentions, struct kl_bytes key);
 
 #define KL_NAMED_TWICE                             \
     ((struct kl_verdict){ KL_WIRE_INVALID_REQUEST, \
