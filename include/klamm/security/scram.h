@@ -1,0 +1,42 @@
+/* SCRAM credentials (RFC 5802), as the metadata log keeps them.
+ * Threads: any. */
+#pragma once
+
+#include <stdint.h>
+
+#include "klamm/base/arena.h"
+#include "klamm/base/status.h"
+
+/* The values are Kafka's. */
+enum kl_scram_hash {
+    KL_SCRAM_SHA_256 = 1,
+    KL_SCRAM_SHA_512 = 2,
+};
+
+#define KL_SCRAM_MIN_ITERATIONS 4096
+#define KL_SCRAM_MAX_ITERATIONS 16384
+
+struct kl_scram_credential {
+    struct kl_str user;
+    enum kl_scram_hash hash;
+    int32_t iterations;
+    struct kl_bytes salt;
+    struct kl_bytes stored_key;
+    struct kl_bytes server_key;
+};
+
+struct kl_scram_credentials {
+    struct kl_scram_credential *items;
+    size_t count;
+};
+
+/* Sets the two keys, in arena, for the credential's hash. */
+void kl_scram_derive_keys(struct kl_scram_credential *credential, struct kl_bytes salted_password,
+                          struct kl_arena *arena);
+
+/* Parses klamm.scram.initial.credentials, which may be NULL, and hashes its passwords. The form is
+ * that of Kafka's storage tool: SCRAM-SHA-256=[name=ann,password=secret], any number of times.
+ * An error quotes no secret. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_scram_parse_initial(const char *text, struct kl_arena *arena,
+                                                  struct kl_scram_credentials *credentials,
+                                                  struct kl_error *error);

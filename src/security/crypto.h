@@ -1,0 +1,25 @@
+/* Small helpers over OpenSSL that the mechanisms share.
+ * Threads: any. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "klamm/base/arena.h"
+#include "klamm/base/buf.h"
+#include "klamm/base/status.h"
+
+/* Like kl_fail, followed by the reason in OpenSSL's error queue, which it empties. */
+enum kl_status kl_fail_openssl(struct kl_error *error, enum kl_status status, const char *format,
+                               ...) KL_PRINTF(3, 4);
+
+/* Appends standard, padded base64. */
+void kl_base64_encode(struct kl_buf *out, struct kl_bytes bytes);
+
+/* Takes the standard or the URL-safe alphabet, with or without padding. */
+bool kl_base64_decode(struct kl_str text, struct kl_arena *arena, struct kl_bytes *bytes);
+
+/* Takes a time that depends on neither the contents nor the length of secret. */
+bool kl_secret_matches(struct kl_bytes secret, struct kl_bytes guess);
+
+/* Overwrites the contents before freeing them. */
+void kl_buf_fini_secret(struct kl_buf *buf);

@@ -1,0 +1,25 @@
+/* The inside of a TLS context, which its sessions read.
+ * Threads: immutable. */
+#pragma once
+
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
+
+#include "klamm/base/ref.h"
+#include "klamm/security/tls.h"
+
+struct kl_tls_context {
+    struct kl_ref ref;
+    enum kl_tls_side side;
+    SSL_CTX *openssl;
+    struct kl_name_rules *subject_rules;
+    bool checks_host;
+    bool trusts_itself; /* Peers with the same trust store would accept our certificate. */
+    int64_t expiry_ms;
+
+    /* Of the rules for trusting clients. A session resumes only under the same ones. */
+    uint8_t trust_digest[SHA256_DIGEST_LENGTH];
+};
+
+/* Tells a client's session which server it addresses, and whether the certificate must name it. */
+bool kl_tls_expect_host(SSL *openssl, const char *host, bool is_checked);
