@@ -19,17 +19,20 @@ as_root() {
     fi
 }
 
-# Whether this machine has a command, "pc:" and a pkg-config module, or "py:" and a Python module.
+# Whether this machine has a command or a path; or, after "pc:", "py:" or "sasl:", a pkg-config
+# module, a Python module or a cyrus-sasl plug-in.
 has() {
     case $1 in
     pc:*) pkg-config --exists "${1#pc:}" 2>/dev/null ;;
     py:*) python3 -c "import ${1#py:}" 2>/dev/null ;;
-    /*) compgen -G "$1" >/dev/null ;;
+    sasl:*) compgen -G "/usr/lib*/sasl2/lib${1#sasl:}.so" >/dev/null ||
+        compgen -G "/usr/lib/*/sasl2/lib${1#sasl:}.so" >/dev/null ;;
+    /*) [ -e "$1" ] ;;
     *) command -v "$1" >/dev/null ;;
     esac
 }
 
-# Each argument is THING=PACKAGE: something that `has` knows, or a path pattern, and the Debian
+# Each argument is THING=PACKAGE: something that `has` knows, and the Debian
 # package that brings it. Installs those that are missing, or lists them where there is no apt.
 need() {
     local pair missing=()
@@ -50,7 +53,8 @@ need_build_tools() {
         pc:libuv=libuv1-dev pc:openssl=libssl-dev pc:libsasl2=libsasl2-dev \
         pc:zlib=zlib1g-dev pc:libisal=libisal-dev pc:liblz4=liblz4-dev pc:libzstd=libzstd-dev \
         pc:snappy=libsnappy-dev pc:libmicrohttpd=libmicrohttpd-dev pc:jansson=libjansson-dev \
-        pc:libpcre2-8=libpcre2-dev
+        pc:libpcre2-8=libpcre2-dev pc:krb5-gssapi=libkrb5-dev \
+        sasl:plain=libsasl2-modules sasl:gssapiv2=libsasl2-modules-gssapi-mit
     "$root/scripts/install-libraft"
 }
 

@@ -25,6 +25,7 @@ controller_core_dep = declare_dependency(
     'producer_ids.c',
     'reassignments.c',
     'registration.c',
+    'scram.c',
     'sessions.c',
     'settings.c',
     'sweep.c',

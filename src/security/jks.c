@@ -54,7 +54,7 @@ static struct kl_bytes take_sized(struct input *input, size_t length_bytes)
     return take(input, take_number(input, length_bytes));
 }
 
-static void take_certificate(struct input *input, STACK_OF(X509) * *certificates)
+static void take_certificate(struct input *input, STACK_OF(X509) **certificates)
 {
     if (input->names_certificate_types) {
         take_sized(input, sizeof(uint16_t));

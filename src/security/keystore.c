@@ -30,7 +30,7 @@ void kl_keystore_fini(struct kl_keystore *store)
     *store = (struct kl_keystore){ 0 };
 }
 
-void kl_certificates_add(STACK_OF(X509) * *certificates, X509 *certificate)
+void kl_certificates_add(STACK_OF(X509) **certificates, X509 *certificate)
 {
     if (!*certificates) {
         *certificates = sk_X509_new_null();

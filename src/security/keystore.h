@@ -11,9 +11,9 @@ struct kl_config;
 
 /* A zeroed one is empty. */
 struct kl_keystore {
-    EVP_PKEY *key;            /* NULL in a trust store. */
-    STACK_OF(X509) * chain;   /* The key's own certificate first. */
-    STACK_OF(X509) * trusted; /* Every other certificate. */
+    EVP_PKEY *key;           /* NULL in a trust store. */
+    STACK_OF(X509) *chain;   /* The key's own certificate first. */
+    STACK_OF(X509) *trusted; /* Every other certificate. */
 };
 
 struct kl_store_passwords {
@@ -39,7 +39,7 @@ KL_MUST_USE enum kl_status kl_keystore_load_trust_file(const char *location, con
 void kl_keystore_fini(struct kl_keystore *store);
 
 /* Consumes certificate. */
-void kl_certificates_add(STACK_OF(X509) * *certificates, X509 *certificate);
+void kl_certificates_add(STACK_OF(X509) **certificates, X509 *certificate);
 
 bool kl_jks_is_recognised(struct kl_bytes file);
 KL_MUST_USE enum kl_status kl_jks_parse(struct kl_bytes file,

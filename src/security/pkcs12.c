@@ -10,7 +10,7 @@
 
 /* Java before 8u301 and OpenSSL before 3 encrypt certificates with RC2, which needs the legacy
  * provider. It is loaded into a context of its own, so that TLS never sees it. */
-static STACK_OF(PKCS12_SAFEBAG) * decrypt_bags(PKCS7 *safe, const char *password)
+static STACK_OF(PKCS12_SAFEBAG) *decrypt_bags(PKCS7 *safe, const char *password)
 {
     STACK_OF(PKCS12_SAFEBAG) *bags = PKCS12_unpack_p7encdata(safe, password, -1);
     if (bags || !safe->d.encrypted || !safe->d.encrypted->enc_data->enc_data) {

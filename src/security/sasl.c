@@ -3,6 +3,7 @@
 
 #include "klamm/base/assert.h"
 #include "klamm/base/ref.h"
+#include "klamm/base/vec.h"
 #include "mechanism.h"
 #include "setting.h"
 

@@ -8,6 +8,7 @@
 #include "keystore.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/vec.h"
 #include "name_rules.h"
 #include "setting.h"
 
@@ -97,7 +98,7 @@ static enum kl_status choose_ciphers(struct setup *setup)
     return status;
 }
 
-static int64_t earliest_expiry_ms(const STACK_OF(X509) * chain)
+static int64_t earliest_expiry_ms(const STACK_OF(X509) *chain)
 {
     int64_t earliest = INT64_MAX;
     for (int i = 0; i < sk_X509_num(chain); i++) {

@@ -9,7 +9,7 @@
 
 struct kl_url_request {
     const char *url;           /* http:, https: or file: */
-    STACK_OF(X509) * trusted;  /* For https; NULL for the system's roots. */
+    STACK_OF(X509) *trusted;   /* For https; NULL for the system's roots. */
     const char *form;          /* The body of a POST; NULL for a GET. */
     const char *authorization; /* May be NULL. */
 };

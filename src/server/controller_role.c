@@ -1,6 +1,7 @@
 /* The parts of a controller: the quorum, the state machine, and their listeners. */
 #include "klamm/api/dispatch.h"
 #include "klamm/controller/controller.h"
+#include "klamm/controller/decisions.h"
 #include "klamm/net/server.h"
 #include "klamm/quorum/quorum.h"
 #include "parts.h"
@@ -12,8 +13,22 @@ static void on_image(void *arg, const struct kl_image *old_image, const struct k
     kl_server_follow_image(arg, old_image, new_image);
 }
 
+static void on_bootstrap(void *arg, struct kl_operation *op)
+{
+    const struct kl_server *server = arg;
+    KL_EACH(credential, server->first_users) {
+        kl_operation_emit_scram(op, credential);
+    }
+}
+
 enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
 {
+    enum kl_status status = kl_scram_parse_initial(
+        kl_config_text(server->initial_config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
+        &server->first_users_arena, &server->first_users, error);
+    if (status != KL_OK) {
+        return status;
+    }
     struct kl_services *services = &server->services;
     const struct kl_quorum_options quorum = {
         .loop = server->control,
@@ -25,7 +40,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .on_failed = kl_server_on_failed,
         .arg = server,
     };
-    const enum kl_status status = kl_quorum_open(&quorum, &services->quorum, error);
+    status = kl_quorum_open(&quorum, &services->quorum, error);
     if (status != KL_OK) {
         return status;
     }
@@ -36,6 +51,8 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .workers = services->workers,
         .config = server->initial_config,
         .quorum = services->quorum,
+        .on_bootstrap = on_bootstrap,
+        .arg = server,
     };
     services->controller = kl_controller_new(&controller);
 
@@ -93,4 +110,5 @@ void kl_controller_role_free(struct kl_server *server)
         kl_controller_free(server->services.controller);
         kl_quorum_free(server->services.quorum);
     }
+    kl_arena_fini(&server->first_users_arena);
 }

@@ -12,6 +12,7 @@
 #include "klamm/base/loop.h"
 #include "klamm/cluster/cluster.h"
 #include "klamm/config/config.h"
+#include "klamm/security/scram.h"
 
 struct kl_image;
 
@@ -27,6 +28,9 @@ struct kl_server {
 
     struct kl_http *http;
     struct kl_cluster_subscriber subscriber;
+
+    struct kl_scram_credentials first_users;
+    struct kl_arena first_users_arena;
 };
 
 /* The steps of each role, in the order in which they are taken. The last two cope with whatever

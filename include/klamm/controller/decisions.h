@@ -29,3 +29,8 @@ extern const struct kl_decision kl_decide_update_features;
 extern const struct kl_decision kl_decide_create_acls;
 extern const struct kl_decision kl_decide_delete_acls;
 extern const struct kl_decision kl_decide_alter_client_quotas;
+extern const struct kl_decision kl_decide_alter_user_scram_credentials;
+
+/* For on_bootstrap. */
+struct kl_scram_credential;
+void kl_operation_emit_scram(struct kl_operation *op, const struct kl_scram_credential *credential);
