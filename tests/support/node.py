@@ -133,6 +133,10 @@ class Node(Address):
         assert not self.is_running, f"{self} is already running"
         lines = (f"{key}={value}\n" for key, value in self.settings().items())
         self.config_path.write_text("".join(lines))
+        return self.launch(*arguments, wait=wait)
+
+    def launch(self, *arguments, wait=True):
+        """Like start, with the config file as it stands."""
         self._log_start = self.log_path.stat().st_size
         with self.log_path.open("ab") as log:
             self.process = spawn(

@@ -1,6 +1,7 @@
 #include "decide.h"
 
 #include "klamm/controller/controller.h"
+#include "throttle.h"
 
 struct pending {
     struct kl_controller_call call;
@@ -20,6 +21,11 @@ static bool may(void *arg, enum kl_acl_operation operation, enum kl_resource_typ
 {
     return is_denial_logged ? kl_request_may(arg, operation, type, name)
                             : kl_request_may_quietly(arg, operation, type, name);
+}
+
+static bool may_change_partitions(void *request, int32_t count)
+{
+    return kl_throttle_partitions(request, count);
 }
 
 static void on_done(struct kl_controller_call *call, void *response)
@@ -45,7 +51,7 @@ void kl_api_decide(struct kl_request *request, const struct kl_decision *decisio
             .decision = decision,
             .request = request->body,
             .version = request->version,
-            .permissions = { .may = may, .arg = request },
+            .permissions = { .may = may, .may_change_partitions = may_change_partitions, .arg = request },
             .arena = request->arena,
             .on_done = on_done,
         },
