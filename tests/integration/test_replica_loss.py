@@ -1,0 +1,239 @@
+"""Replicas that fall behind, stop, lose their disk or are cut off."""
+
+import shutil
+
+import pytest
+
+from support.errors import Error
+from support.fetching import park, unpark, values
+from support.records import Record, build_batch
+from support.replicas import (
+    described,
+    frozen,
+    stored_values,
+    wait_for_isr,
+    wait_identical,
+)
+from support.util import wait_until
+
+ALL = [1, 2, 3]
+NEVER_FENCED = {"broker.session.timeout.ms": 600_000}
+SOON_FENCED = {"broker.session.timeout.ms": 1500, "broker.heartbeat.interval.ms": 100}
+
+
+def acknowledged(node, topic, records, index=0):
+    """Retries while the partition is not ready for acks=all, and returns the offset."""
+    with node.connect() as client:
+
+        def attempt():
+            reply = client.produce(topic, records, index)
+            return reply.error_code == Error.NONE and reply
+
+        return wait_until(attempt, f"a write to {topic}").base_offset
+
+
+def test_a_lagging_follower_leaves_the_isr_and_comes_back(new_cluster, topic):
+    cluster = new_cluster(3, NEVER_FENCED | {"replica.lag.time.max.ms": 1500})
+    cluster.create_topic(topic, assignment=[ALL])
+    with frozen(cluster[3]):
+        assert acknowledged(cluster[1], topic, [b"without 3"]) == 0
+        wait_for_isr(cluster[1], topic, [1, 2])
+        metrics = cluster[1].metrics()
+        assert metrics.value("klamm_partitions_under_replicated") == 1
+        assert metrics.value("klamm_isr_shrinks_total") >= 1
+    wait_for_isr(cluster[1], topic, ALL)
+    wait_identical(cluster.brokers, topic)
+    assert cluster[1].metrics().value("klamm_isr_expansions_total") >= 1
+
+
+def test_below_the_minimum_acks_all_fails_and_nothing_becomes_visible(new_cluster, topic):
+    cluster = new_cluster(2, NEVER_FENCED | {"replica.lag.time.max.ms": 1000})
+    cluster.create_topic(topic, assignment=[[1, 2]], config={"min.insync.replicas": 2})
+    acknowledged(cluster[1], topic, [b"safe"])
+    with cluster[1].connect() as client:
+        with frozen(cluster[2]):
+            late = client.produce(topic, [b"in doubt"], timeout_ms=600_000)
+            assert late.error_code == Error.NOT_ENOUGH_REPLICAS_AFTER_APPEND
+            assert client.produce(topic, [b"refused"]).error_code == Error.NOT_ENOUGH_REPLICAS
+            assert client.produce(topic, [b"hidden"], acks=1).base_offset == 2
+            assert values(client.fetch(topic)) == [b"safe"]
+            assert cluster[1].metrics().value("klamm_partitions_under_min_isr") == 1
+        wait_until(lambda: client.list_offset(topic).offset == 3, "the high watermark")
+        assert values(client.fetch(topic)) == [b"safe", b"in doubt", b"hidden"]
+
+
+def test_a_lost_site_stops_acks_all_and_loses_nothing(new_cluster, topic):
+    cluster = new_cluster(3, controllers=1, start=False)
+    for node_id, rack in {1: "east", 2: "east", 3: "west"}.items():
+        cluster[node_id].config["broker.rack"] = rack
+    cluster.start()
+    cluster.create_topic(topic, assignment=[ALL], config={"klamm.min.insync.racks": 2})
+    acknowledged(cluster[1], topic, [b"on both sites"])
+
+    cluster[3].stop()
+    wait_for_isr(cluster[1], topic, [1, 2])
+    with cluster[1].connect() as client:
+        assert client.produce(topic, [b"x"]).error_code == Error.NOT_ENOUGH_REPLICAS
+        client.produce(topic, [b"east only"], acks=1)
+        assert values(client.fetch(topic)) == [b"on both sites"]
+    cluster[1].kill()
+    cluster[2].kill()
+    cluster[3].start()
+    wait_until(lambda: described(cluster[3], topic).leader_id == 3, "the west to lead")
+
+    cluster[1].start()
+    assert acknowledged(cluster[3], topic, [b"again"]) == 1
+    assert stored_values(cluster[1], topic) == [b"on both sites", b"again"]
+
+
+def test_a_deposed_leader_drops_what_only_it_had(new_cluster, topic):
+    cluster = new_cluster(2, NEVER_FENCED | {"replica.fetch.max.bytes": 1}, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    acknowledged(cluster[1], topic, [b"shared"])
+    with frozen(cluster[2]), cluster[1].connect() as client:
+        # The follower's fetch may still be parked, and carry the first of these away.
+        for value in (b"in flight", b"orphan", b"orphan"):
+            client.produce(topic, [value], acks=1)
+        cluster[1].kill()
+    wait_until(lambda: described(cluster[2], topic).leader_id == 2, "the failover")
+    for _ in range(3):
+        acknowledged(cluster[2], topic, [b"successor"])
+
+    cluster[1].start()
+    wait_for_isr(cluster[2], topic, [1, 2])
+    wait_identical(cluster.brokers, topic)
+    assert b"orphan" not in stored_values(cluster[1], topic)
+
+
+def test_after_an_unclean_election_the_old_leader_follows_the_shorter_log(new_cluster, topic):
+    cluster = new_cluster(2, controllers=1)
+    cluster.create_topic(
+        topic, assignment=[[1, 2]], config={"unclean.leader.election.enable": True}
+    )
+    acknowledged(cluster[1], topic, [b"shared"])
+    cluster[2].stop()
+    acknowledged(cluster[1], topic, [b"lost", b"lost"])
+    cluster[1].stop()
+    cluster[2].start()
+    assert acknowledged(cluster[2], topic, [b"instead"]) == 1
+
+    cluster[1].start()
+    wait_for_isr(cluster[2], topic, [1, 2])
+    assert stored_values(cluster[1], topic) == [b"shared", b"instead"]
+    assert "lacks committed records" in cluster[1].log
+
+
+def test_a_wiped_broker_copies_everything_before_it_rejoins(new_cluster, topic):
+    cluster = new_cluster(2)
+    cluster.create_topic(topic, assignment=[[2, 1]], config={"internal.segment.bytes": 200})
+    sent = [b"%d" % i for i in range(20)]
+    for value in sent:
+        acknowledged(cluster[2], topic, [value])
+    cluster[2].kill()
+    shutil.rmtree(cluster[2].data_dir)
+    wait_for_isr(cluster[1], topic, [1])
+    cluster[2].start()
+    wait_for_isr(cluster[1], topic, [1, 2])
+    assert stored_values(cluster[2], topic) == sent
+
+
+def test_a_topic_deleted_while_a_broker_was_down_is_set_aside_there(new_cluster, topic):
+    cluster = new_cluster(2)
+    for name in (topic, topic + "-again"):
+        cluster.create_topic(name, assignment=[[1, 2]])
+        acknowledged(cluster[1], name, [b"old"])
+    cluster[2].stop()
+    with cluster[1].connect() as client:
+        client.delete_topic(topic)
+        client.delete_topic(topic + "-again")
+        client.create_topic(topic + "-again", assignment=[[1, 2]])
+    acknowledged(cluster[1], topic + "-again", [b"new"])
+
+    cluster[2].start()
+    wait_for_isr(cluster[1], topic + "-again", [1, 2])
+    assert stored_values(cluster[2], topic + "-again") == [b"new"]
+    wait_until(lambda: len(list(cluster[2].data_dir.glob("*-stray"))) == 2, "the strays")
+
+
+def test_a_leader_cut_off_from_everyone_sends_its_clients_away(new_cluster, topic):
+    cluster = new_cluster(2, SOON_FENCED, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    leader = cluster.leader(topic)
+    acknowledged(leader, topic, [b"before"])
+    (other,) = (node for node in cluster.brokers if node is not leader)
+
+    with leader.connect() as producer, leader.connect() as consumer:
+        park(consumer, topic, 1, version=10)
+        with frozen(cluster[101], other):
+            refusal = producer.produce(topic, [b"stuck"], timeout_ms=600_000)
+            assert refusal.error_code == Error.NOT_LEADER_OR_FOLLOWER
+            assert refusal.current_leader.leader_id == -1
+            assert unpark(consumer).error_code == Error.NOT_LEADER_OR_FOLLOWER
+            assert leader.metrics().value("klamm_partitions_cut_off") == 1
+    wait_until(lambda: leader.metrics().value("klamm_partitions_cut_off") == 0, "the reunion")
+    acknowledged(cluster.leader(topic), topic, [b"after"])
+
+
+def test_without_a_controller_leaders_go_on_while_their_followers_do(new_cluster, topic):
+    cluster = new_cluster(2, SOON_FENCED, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    with frozen(cluster[101]), cluster[1].connect() as client, cluster[1].connect() as consumer:
+        consumer.fetch(topic, max_wait_ms=2500, min_bytes=1)
+        assert client.produce(topic, [b"a"]).error_code == Error.NONE
+
+
+def test_a_failed_directory_gives_up_its_leaders_and_the_other_goes_on(new_cluster, topic):
+    cluster = new_cluster(2, start=False)
+    directories = [cluster[2].directory / name for name in ("data", "second")]
+    cluster[2].config["log.dirs"] = ",".join(map(str, directories))
+    cluster.start()
+    cluster.create_topic(topic, assignment=[[2, 1]] * 2, config={"internal.segment.bytes": 100})
+    (path,) = wait_until(lambda: list(directories[1].glob(f"{topic}-*")), "the placement")
+    doomed = int(path.name.rpartition("-")[2])
+    for index in range(2):
+        acknowledged(cluster[2], topic, [b"before"], index)
+
+    # The next segment cannot be created where a file has taken the place of the directory.
+    shutil.rmtree(directories[1])
+    directories[1].touch()
+    with cluster[2].connect() as client:
+        assert client.produce(topic, [b"x"], doomed).error_code == Error.KAFKA_STORAGE_ERROR
+        wait_until(lambda: described(cluster[1], topic, doomed).leader_id == 1, "the failover")
+        assert client.produce(topic, [b"after"], 1 - doomed).base_offset == 1
+        results = client.call("describe_log_dirs", 4, topics=None).results
+    assert [result.error_code for result in results] == [Error.NONE, Error.KAFKA_STORAGE_ERROR]
+    assert acknowledged(cluster[1], topic, [b"after"], doomed) == 1
+    assert cluster[2].metrics().value("klamm_replicas", role="offline") == 1
+
+
+@pytest.mark.full
+def test_tombstones_outlive_their_retention_while_a_replica_is_away(new_cluster, topic):
+    cluster = new_cluster(2, {"log.cleaner.backoff.ms": 20})
+    config = {
+        "cleanup.policy": "compact",
+        "delete.retention.ms": 0,
+        "min.cleanable.dirty.ratio": 0,
+        "internal.segment.bytes": 100,
+    }
+    cluster.create_topic(topic, assignment=[[1, 2]], config=config)
+    acknowledged(cluster[1], topic, [Record(b"secret", b"key")])
+    cluster[2].stop()
+    acknowledged(cluster[1], topic, [Record(None, b"key")])
+
+    def compact_once_more():
+        """Writes a value, and goes on replacing it until the cleaner has removed it."""
+        with cluster[1].connect() as client:
+            first = client.produce(topic, [Record(b"first", b"filler")]).base_offset
+
+            def is_removed():
+                client.produce(topic, build_batch([Record(b"later", b"filler")]))
+                return first not in [record.offset for record in client.read_all(topic)]
+
+            wait_until(is_removed, "a round of compaction")
+            return [record.value for record in client.read_all(topic) if record.key == b"key"]
+
+    assert [compact_once_more() for _ in range(3)][-1] == [None]
+    cluster[2].start()
+    wait_for_isr(cluster[1], topic, [1, 2])
+    wait_until(lambda: compact_once_more() == [], "the tombstone to go")
+    wait_until(lambda: b"secret" not in stored_values(cluster[2], topic), "the value to go")

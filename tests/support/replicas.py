@@ -1,0 +1,88 @@
+"""Looks at a cluster's replicas, and moves them."""
+
+import contextlib
+import signal
+
+from support.client import text_of
+from support.errors import Error
+from support.records import parse_batches
+from support.util import wait_until
+
+TOPIC, BROKER = 2, 4
+
+
+@contextlib.contextmanager
+def frozen(*nodes):
+    for node in nodes:
+        node.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for node in nodes:
+            if node.is_running:
+                node.signal(signal.SIGCONT)
+
+
+def stored_batches(node, topic, index=0):
+    """What the node's segment files hold."""
+    paths = sorted(node.directory.glob(f"*/{topic}-{index}/*.log"), key=lambda path: path.name)
+    batches = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            batches += parse_batches(path.read_bytes())
+    return batches
+
+
+def stored_values(node, topic, index=0):
+    return [r.value for batch in stored_batches(node, topic, index) for r in batch.records]
+
+
+def wait_identical(nodes, topic, index=0):
+    def is_identical():
+        logs = [[batch.raw for batch in stored_batches(node, topic, index)] for node in nodes]
+        return all(log == logs[0] for log in logs)
+
+    wait_until(is_identical, f"the replicas of {topic}-{index} to be identical")
+
+
+def described(node, topic, index=0):
+    """The partition in that node's metadata."""
+    with node.connect() as client:
+        return client.describe_topic(topic).partitions[index]
+
+
+def wait_for_isr(node, topic, ids, index=0):
+    wait_until(
+        lambda: sorted(described(node, topic, index).isr_nodes) == sorted(ids),
+        f"the ISR of {topic}-{index} to be {ids}",
+    )
+
+
+def reassign(node, topic, ids, index=0):
+    topics = [{"name": topic, "partitions": [{"partition_index": index, "replicas": ids}]}]
+    with node.connect() as client:
+        reply = client.call("alter_partition_reassignments", 0, topics=topics)
+    assert reply.responses[0].partitions[0].error_code == Error.NONE, reply
+
+
+def move_leader(node, topic, ids, index=0):
+    """Reorders the replicas and elects the first."""
+    reassign(node, topic, ids, index)
+    topics = [{"topic": topic, "partitions": [index]}]
+    with node.connect() as client:
+        reply = client.call("elect_leaders", 2, election_type=0, topic_partitions=topics)
+    assert reply.replica_election_results[0].partition_result[0].error_code == Error.NONE, reply
+
+
+def set_configs(node, kind, name, configs):
+    """kind is TOPIC or BROKER, and None deletes a key. Returns the error code."""
+    changes = [
+        {"name": key, "config_operation": 1, "value": None}
+        if value is None
+        else {"name": key, "config_operation": 0, "value": text_of(value)}
+        for key, value in configs.items()
+    ]
+    resources = [{"resource_type": kind, "resource_name": str(name), "configs": changes}]
+    with node.connect() as client:
+        reply = client.call("incremental_alter_configs", 1, resources=resources)
+    return reply.responses[0].error_code
