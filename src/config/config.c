@@ -11,10 +11,12 @@ struct kl_config *kl_config_retain(struct kl_config *config)
 
 void kl_config_release(struct kl_config *config)
 {
-    if (config && kl_ref_release(&config->ref)) {
+    while (config && kl_ref_release(&config->ref)) {
+        struct kl_config *loaded = config->loaded;
         KL_VEC_FINI(&config->givens);
         kl_arena_fini(&config->arena);
         free(config);
+        config = loaded;
     }
 }
 

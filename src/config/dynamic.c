@@ -55,6 +55,12 @@ enum kl_status kl_config_check_dynamic(enum kl_source layer, struct kl_property 
     return status;
 }
 
+/* The count is the one part of a version that may change. */
+static struct kl_config *retain(const struct kl_config *config)
+{
+    return kl_config_retain((struct kl_config *)config);
+}
+
 struct recipe {
     const struct kl_config *base;
     struct kl_properties cluster;
@@ -112,7 +118,7 @@ static enum kl_status check_listeners(const struct kl_node_config *before, struc
         const struct kl_listener_config *now = kl_node_listener(after, old->name);
         if (now && now->protocol != old->protocol) {
             return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
-                                     "the protocol of %s cannot change while it exists", old->name);
+                                     "the protocol of %s cannot change", old->name);
         }
         const bool is_inter_broker = old == before->inter_broker_listener;
         if ((old->is_controller || is_inter_broker) &&
@@ -136,6 +142,7 @@ static enum kl_status build(const struct recipe *recipe, struct kl_config **buil
                             struct kl_error *error)
 {
     struct kl_config *config = kl_version_new(recipe->base->path, recipe->base);
+    config->loaded = retain(recipe->base->loaded ? recipe->base->loaded : recipe->base);
     add_layer(config, recipe, KL_SOURCE_BROKER, recipe->broker);
     add_layer(config, recipe, KL_SOURCE_CLUSTER, recipe->cluster);
     KL_EACH(given, recipe->base->givens) {
@@ -146,7 +153,11 @@ static enum kl_status build(const struct recipe *recipe, struct kl_config **buil
         }
     }
     *built = config;
-    const enum kl_status status = kl_version_finish(config, error);
+    enum kl_status status = kl_version_finish(config, error);
+    if (status == KL_OK) {
+        /* After a restart, the same values will follow straight on the file's. */
+        status = check_listeners(&config->loaded->node, config, error);
+    }
     return status != KL_OK ? status : check_listeners(&recipe->base->node, config, error);
 }
 
@@ -201,7 +212,7 @@ struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl
         const bool can_retry = leave_out_more(&recipe, config->blamed);
         kl_config_release(config);
         if (!can_retry) {
-            return kl_config_retain((struct kl_config *)base); /* Only its count changes. */
+            return retain(base);
         }
     }
     return config;

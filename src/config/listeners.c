@@ -339,7 +339,7 @@ static enum kl_status choose_inter_broker_listener(struct draft *draft)
     }
     if (!listener || listener->is_controller || !listener->is_advertised) {
         return kl_version_reject(config, id, draft->error,
-                                 "%s must be an advertised listener that is not a controller's",
+                                 "\"%s\" must be an advertised listener that is not a controller's",
                                  name);
     }
     config->node.inter_broker_listener = listener;

@@ -18,7 +18,8 @@ struct kl_given {
 struct kl_config {
     struct kl_ref ref;
     struct kl_arena arena;
-    const char *path; /* NULL if there was no file. */
+    const char *path;         /* NULL if there was no file. */
+    struct kl_config *loaded; /* The version without dynamic layers; NULL if this is it. */
 
     /* The top layer first; a key appears once in each. */
     KL_VEC(struct kl_given) givens;

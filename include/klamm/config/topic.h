@@ -25,7 +25,6 @@ struct kl_topic_config {
     bool cleanup_compact;
     bool log_append_time; /* message.timestamp.type */
     bool preallocate;
-    bool unclean_leader_election;
 
     enum kl_topic_compression compression;
     int32_t gzip_level;

@@ -275,3 +275,22 @@ void kl_api_alter_configs(struct kl_request *request)
     }
     start(request, &body, true);
 }
+
+void kl_api_alter_controller_loggers(struct kl_request *request, void *response)
+{
+    const struct kl_incremental_alter_configs_request *body = request->body;
+    const struct kl_incremental_alter_configs_response *answer = response;
+    const struct alteration alteration = { .request = request,
+                                           .validate_only = body->validate_only };
+    if (request->is_forwarded || answer->responses.count != body->resources.count) {
+        return;
+    }
+    for (size_t i = 0; i < body->resources.count; i++) {
+        struct item item = { .resource = &body->resources.items[i] };
+        if (item.resource->resource_type == KL_CONFIGS_OF_LOGGERS) {
+            screen(&alteration, &item);
+            answer->responses.items[i].error_code = item.verdict.error;
+            answer->responses.items[i].error_message = item.verdict.message;
+        }
+    }
+}

@@ -65,3 +65,7 @@ void kl_api_describe_configs(struct kl_request *request);
 void kl_api_list_config_resources(struct kl_request *request);
 void kl_api_alter_configs(struct kl_request *request);
 void kl_api_incremental_alter_configs(struct kl_request *request);
+
+/* For IncrementalAlterConfigs on a controller listener, once the controller has answered for the
+ * stored configs: changes this node's log levels, and puts the outcome in response. */
+void kl_api_alter_controller_loggers(struct kl_request *request, void *response);

@@ -120,6 +120,19 @@ START_TEST(only_a_clients_listener_can_come_and_go)
 }
 END_TEST
 
+START_TEST(a_listener_of_the_file_cannot_return_with_another_protocol)
+{
+    struct kl_config *removed =
+        layered("listeners=PLAINTEXT://:1,SSL://:2", "", "listeners=PLAINTEXT://:1");
+    struct kl_config *candidate;
+    const struct kl_properties back =
+        properties("listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:PLAINTEXT");
+    ck_assert_int_eq(kl_config_try_dynamic(removed, properties(""), back, &candidate, NULL),
+                     KL_INVALID);
+    kl_config_release(removed);
+}
+END_TEST
+
 START_TEST(an_unknown_key_is_stored_but_its_value_is_never_shown)
 {
     struct kl_config *config = layered("my.static.secret=a", "", "my.plugin.secret=b");
@@ -141,5 +154,6 @@ UNIT_CASE(dynamic, tc)
     tcase_add_loop_test(tc, a_client_cannot_store_what_would_not_apply, 0, KL_COUNT_OF(refusals));
     tcase_add_loop_test(tc, only_a_clients_listener_can_come_and_go, 0,
                         KL_COUNT_OF(listener_changes));
+    tcase_add_test(tc, a_listener_of_the_file_cannot_return_with_another_protocol);
     tcase_add_test(tc, an_unknown_key_is_stored_but_its_value_is_never_shown);
 }
