@@ -40,7 +40,8 @@ def faults(path: Path) -> Iterator[str]:
         if not include:
             continue
         parts = include[1].split("/")
-        if ".." in parts:
+        # A table's rows stay with its source, though a public header makes an enum of them.
+        if ".." in parts and not include[1].endswith(f"src/{area}/settings/all.def"):
             yield f"{path}:{number}: {include[1]} is another directory's private header"
         elif parts[0] == "klamm" and parts[1] != area:
             if ROW_OF.get(parts[1], len(ROWS)) >= ROW_OF[area]:
