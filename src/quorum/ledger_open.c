@@ -1,6 +1,7 @@
 /* Brings the ledger back from its directory, after a clean stop or a crash. */
 #include <inttypes.h>
 
+#include "klamm/base/file.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/log/read.h"
@@ -9,22 +10,36 @@
 
 #define REPLAY_CHUNK_BYTES KL_MIB
 
+/* Recovery has cut the log at the damage. The file that it kept makes the refusal outlast a
+ * supervisor's restart. */
+static enum kl_status refuse_damage(const char *dir, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    KL_EACH(entry, listing) {
+        if (status == KL_OK && kl_str_ends_with(kl_str_from(entry->name), KL_STR(".damaged"))) {
+            status = kl_fail(error, KL_CORRUPT,
+                             "the metadata log has lost committed records. Restore %s from a "
+                             "backup or, to go on without them, move its *.damaged files away",
+                             dir);
+        }
+    }
+    kl_arena_fini(&arena);
+    return status;
+}
+
 static enum kl_status open_log(struct kl_ledger *ledger, struct kl_store *store,
                                const struct kl_config *config, struct kl_error *error)
 {
     struct kl_log_config log_config = kl_log_config_default();
     log_config.segment_bytes = kl_config_int(config, KL_SET_METADATA_LOG_SEGMENT_BYTES);
     log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
-    const enum kl_status status =
-        kl_store_open_metadata_log(store, &log_config, &ledger->log, error);
-    if (status != KL_OK) {
-        return status;
+    enum kl_status status = kl_store_open_metadata_log(store, &log_config, &ledger->log, error);
+    if (status == KL_OK && ledger->options.is_only_copy) {
+        status = refuse_damage(kl_log_identity(ledger->log)->path, error);
     }
-    if (ledger->options.is_only_copy && kl_log_identity(ledger->log)->was_damaged) {
-        return kl_fail(error, KL_CORRUPT, "%s has lost committed records; restore it from a backup",
-                       kl_log_identity(ledger->log)->path);
-    }
-    return kl_archive_open(ledger->log, &ledger->archive, error);
+    return status == KL_OK ? kl_archive_open(ledger->log, &ledger->archive, error) : status;
 }
 
 static enum kl_status load_snapshot(struct kl_ledger *ledger, const struct kl_snapshot_file *file,

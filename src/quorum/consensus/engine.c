@@ -11,6 +11,9 @@
 
 #define HEARTBEATS_PER_ELECTION_TIMEOUT 5
 
+/* A hand-over takes a few milliseconds, unless the heir has just died. */
+#define HAND_OVER_MS 500
+
 /* How many election timeouts the leader waits before it sends a snapshot again. */
 #define SNAPSHOT_PATIENCE 4
 
@@ -47,7 +50,7 @@ struct kl_engine {
     int64_t led_at_ms; /* When a leader last spoke to this raft id. */
 
     struct kl_latch *handed_over; /* Set while the lead is on offer. */
-    int64_t hand_over_by_ms;
+    struct kl_timer hand_over_timer;
     struct kl_latch *closed;
 };
 
@@ -153,26 +156,12 @@ static void advance(struct kl_engine *engine)
     }
 }
 
-static void on_handed_over(struct raft_transfer *transfer)
-{
-    struct kl_engine *engine = KL_CONTAINER_OF(transfer, struct kl_engine, transfer);
-    struct kl_latch *latch = engine->handed_over;
-    engine->handed_over = NULL;
-    if (latch) {
-        kl_latch_open(latch);
-    }
-}
-
 /* A voter that no leader speaks to may be one that the leader does not know under this id. */
 static void on_tick(struct kl_timer *timer)
 {
     struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, tick);
     const int64_t interval_ms = engine->election_timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT;
 
-    /* libraft would go on waiting if the heir died after deposing us. */
-    if (kl_loop_now_ms(engine->loop) >= engine->hand_over_by_ms) {
-        on_handed_over(&engine->transfer);
-    }
     advance(engine);
     if (engine->is_reigning && !engine->is_changing) {
         mend_roster(engine);
@@ -417,6 +406,26 @@ static raft_id choose_heir(struct kl_engine *engine)
     return heir;
 }
 
+static void end_hand_over(struct kl_engine *engine)
+{
+    struct kl_latch *latch = engine->handed_over;
+    engine->handed_over = NULL;
+    kl_timer_stop(&engine->hand_over_timer);
+    if (latch) {
+        kl_latch_open(latch);
+    }
+}
+
+static void on_handed_over(struct raft_transfer *transfer)
+{
+    end_hand_over(KL_CONTAINER_OF(transfer, struct kl_engine, transfer));
+}
+
+static void on_hand_over_expired(struct kl_timer *timer)
+{
+    end_hand_over(KL_CONTAINER_OF(timer, struct kl_engine, hand_over_timer));
+}
+
 struct order {
     struct kl_engine *engine;
     struct kl_latch done;
@@ -433,7 +442,8 @@ static void hand_over(void *arg)
     }
     KL_INFO(QUORUM, "handing the lead to node %d", kl_raft_id_node((int64_t)heir));
     engine->handed_over = &order->done;
-    engine->hand_over_by_ms = kl_loop_now_ms(engine->loop) + (2 * engine->election_timeout_ms);
+    kl_timer_init(&engine->hand_over_timer, engine->loop, on_hand_over_expired);
+    kl_timer_start(&engine->hand_over_timer, HAND_OVER_MS);
     tell_following(engine, -1);
 }
 

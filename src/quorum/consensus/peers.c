@@ -38,6 +38,9 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
     }
     const int64_t now_ms = kl_loop_now_ms(peer->peers->loop);
     peer->paused_until_ms = now_ms + RECONNECT_PAUSE_MS;
+    if (reply->outcome == KL_REPLY_REFUSED || reply->outcome == KL_REPLY_DISCONNECTED) {
+        peer->raft_id = 0;
+    }
     if (now_ms >= peer->quiet_until_ms) {
         peer->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
         KL_WARN(QUORUM, "voter %d %s: %s", peer->node_id,

@@ -8,7 +8,7 @@
 
 struct kl_peer_voter {
     int32_t node_id;
-    int64_t raft_id; /* That it speaks under; 0 until it has. */
+    int64_t raft_id; /* That it speaks under; 0 while it is known to be down. */
     int64_t heard_at_ms;
 
     /* Private. */

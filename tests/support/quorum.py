@@ -1,0 +1,68 @@
+"""Looks at a controller quorum from outside."""
+
+import contextlib
+
+from support.errors import Error
+from support.records import parse_batches
+from support.util import wait_until
+
+METADATA_TOPIC = "__cluster_metadata"
+METADATA_TOPIC_ID = bytes(15) + b"\1"
+
+
+def metadata_dir(node):
+    return node.data_dir / f"{METADATA_TOPIC}-0"
+
+
+def snapshots(node):
+    return sorted(metadata_dir(node).glob("*.checkpoint"))
+
+
+def stored_batches(node):
+    """{base offset: bytes} of the metadata log on the node's disk."""
+    data = b"".join(path.read_bytes() for path in sorted(metadata_dir(node).glob("*.log")))
+    return {batch.base_offset: batch.raw for batch in parse_batches(data)}
+
+
+def describe_quorum(client, version=2):
+    """The reply about the metadata partition."""
+    topics = [{"topic_name": METADATA_TOPIC, "partitions": [{"partition_index": 0}]}]
+    reply = client.call("describe_quorum", version, topics=topics)
+    assert reply.error_code == Error.NONE, reply
+    return reply.topics[0].partitions[0]
+
+
+def quorum_leader(voters):
+    """Waits until one of these voters says that it leads, and returns it."""
+
+    def leading():
+        for node in voters:
+            with contextlib.suppress(ConnectionError), node.connect("CONTROLLER") as client:
+                if describe_quorum(client).error_code == Error.NONE:
+                    return node
+        return None
+
+    return wait_until(leading, "a leader of the quorum")
+
+
+def topic_names(node):
+    with node.connect() as client:
+        return {topic.name for topic in client.metadata().topics}
+
+
+def cluster_id(node):
+    lines = (node.data_dir / "meta.properties").read_text().splitlines()
+    return dict(line.split("=", 1) for line in lines if "=" in line)["cluster.id"]
+
+
+def assert_refuses(node, cause):
+    """Starts the node, which must exit with an error that mentions cause."""
+    node.start(wait=False)
+    assert node.wait_exit() != 0
+    assert cause in node.log
+
+
+def files_under(directory):
+    """{path: contents}, to show that a refusal changed nothing."""
+    paths = (path for path in directory.rglob("*") if path.name != ".lock")
+    return {path: path.is_file() and path.read_bytes() for path in paths}
