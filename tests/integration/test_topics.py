@@ -41,7 +41,7 @@ def delete(client, *topics):
 
 
 def settle(client):
-    """Returns once the broker has applied all earlier changes, so that an absence means something."""
+    """Returns once the broker has applied every earlier change."""
     client.create_topic(unique("marker"))
 
 

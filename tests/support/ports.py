@@ -1,5 +1,6 @@
 """Ports that no other test, in this run or a concurrent one, will pick."""
 
+import itertools
 import random
 import socket
 
@@ -9,21 +10,33 @@ _random = random.SystemRandom()
 _claims = {}
 
 
-def reserve_port():
-    """The port stays ours until release_port, or until this process ends."""
-    for port in _random.sample(_RANGE, 200):
-        # An abstract socket's name is a machine-wide lock that cannot go stale.
-        claim = socket.socket(socket.AF_UNIX)
-        try:
-            claim.bind(f"\0klamm-test-port-{port}")
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", port))
-        except OSError:
-            claim.close()
-            continue
-        _claims[port] = claim
-        return port
+def _claim(port):
+    # An abstract socket's name is a machine-wide lock that cannot go stale.
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0klamm-test-port-{port}")
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+    except OSError:
+        claim.close()
+        return False
+    _claims[port] = claim
+    return True
+
+
+def reserve_ports(count):
+    """Consecutive ones. Each stays ours until release_port, or until this process ends."""
+    for first in _random.sample(_RANGE, 200):
+        claimed = list(itertools.takewhile(_claim, range(first, first + count)))
+        if len(claimed) == count:
+            return claimed
+        for port in claimed:
+            release_port(port)
     raise RuntimeError(f"no free port from {_RANGE[0]} to {_RANGE[-1]}")
+
+
+def reserve_port():
+    return reserve_ports(1)[0]
 
 
 def release_port(port):
