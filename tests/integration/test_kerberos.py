@@ -1,0 +1,102 @@
+"""GSSAPI against a real KDC."""
+
+import pytest
+
+from support.kerberos import REALM, Realm
+from support.logins import AUTHORIZER, RefusedError, jaas, run_java_admin
+
+pytestmark = pytest.mark.full
+
+LISTENERS = {"INSIDE": "PLAINTEXT", "TICKETS": "SASL_PLAINTEXT"}
+
+
+@pytest.fixture(scope="module")
+def realm(tmp_path_factory):
+    with Realm(tmp_path_factory.mktemp("realm")) as realm:
+        yield realm
+
+
+def keytab_login(keytab, principal):
+    return jaas("GSSAPI", useKeyTab="true", storeKey="true", keyTab=keytab, principal=principal)
+
+
+@pytest.fixture(scope="module")
+def config(realm):
+    return {
+        "sasl.jaas.config": keytab_login(
+            realm.keytab("kafka/localhost"), f"kafka/localhost@{REALM}"
+        ),
+        "sasl.kerberos.service.name": "kafka",
+    }
+
+
+def advertise_by_name(node):
+    """A service principal names a host, not an address."""
+    names = (f"{name}://localhost:{port}" for name, port in node.ports.items())
+    node.config["advertised.listeners"] = ",".join(names)
+    return node
+
+
+@pytest.fixture(scope="module")
+def node(module_lab, realm, config):
+    rules = {
+        "sasl.kerberos.principal.to.local.rules": f"RULE:[2:$1-$2@$0](.*-Batch@{REALM})s/@.*///L,"
+        "RULE:[1:$1](ann)",
+        "super.users": "User:ann;User:etl-batch",
+    }
+    node = module_lab.broker(
+        config | AUTHORIZER | rules, listeners=LISTENERS, env=realm.env, start=False
+    )
+    return advertise_by_name(node).start()
+
+
+def through_kcat(realm, node, principal):
+    realm.run("kinit", "-k", "-t", realm.keytab(principal), principal)
+    options = {"security.protocol": "SASL_PLAINTEXT", "sasl.kerberos.min.time.before.relogin": 0}
+    arguments = [f"-X{key}={value}" for key, value in options.items()]
+    address = f"localhost:{node.ports['TICKETS']}"
+    return realm.run("kcat", "-P", "-b", address, "-t", "t", *arguments, stdin="one", check=False)
+
+
+def test_librdkafka_logs_in_under_the_name_that_the_rules_give(realm, node):
+    assert through_kcat(realm, node, "ETL/Batch").returncode == 0
+
+
+def test_a_principal_that_no_rule_names_is_refused(realm, node):
+    assert through_kcat(realm, node, "bob").returncode != 0
+    node.wait_for_log(f"gives bob@{REALM} no name")
+
+
+def through_java(realm, node, principal, directory):
+    config = {
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.kerberos.service.name": "kafka",
+        "sasl.jaas.config": keytab_login(realm.keytab(principal), f"{principal}@{REALM}"),
+    }
+    options = f"-Djava.security.krb5.conf={realm.config_path}"
+    run_java_admin(f"localhost:{node.ports['TICKETS']}", config, directory, options)
+
+
+def test_java_logs_in_only_with_a_known_principal(realm, node, tmp_path):
+    through_java(realm, node, "ann", tmp_path)
+    with pytest.raises(RefusedError):
+        through_java(realm, node, "carl", tmp_path)
+
+
+def test_a_keytab_without_the_principal_stops_the_start(new_broker, realm):
+    login = keytab_login(realm.keytab("other/localhost"), f"kafka/localhost@{REALM}")
+    node = new_broker({"sasl.jaas.config": login}, listeners=LISTENERS, env=realm.env, start=False)
+    assert node.start(wait=False).wait_exit() == 1
+    assert f"no Kerberos credentials for kafka/localhost@{REALM}" in node.log
+
+
+def test_nodes_log_in_to_each_other_with_their_keytab(new_cluster, realm, config, topic):
+    protocols = "TICKETS:SASL_PLAINTEXT,OPEN:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"
+    listeners = {"OPEN": "PLAINTEXT", "TICKETS": "SASL_PLAINTEXT"}
+    shared = {"listener.security.protocol.map": protocols, "inter.broker.listener.name": "TICKETS"}
+    cluster = new_cluster(2, config | shared, listeners=listeners, env=realm.env, start=False)
+    for member in cluster.brokers:
+        advertise_by_name(member)
+        member.config["controller.quorum.voters"] = f"1@localhost:{cluster[1].ports['CONTROLLER']}"
+    cluster.start().create_topic(topic, config={"min.insync.replicas": 2})
+    assert cluster.leader(topic).connect().produce(topic, [b"one"]).error_code == 0
