@@ -52,14 +52,12 @@ foreach area : [
   'quorum', 'cluster',
   'controller', 'replica',
   'coordinator',
-  'group', 'txn',
+  'group',
   'api',
   'server',
   'cli',
 ]
-  if import('fs').exists('src' / area / 'meson.build')
-    subdir('src' / area)
-  endif
+  subdir('src' / area)
 endforeach
 
 executable('klamm', cli_sources,

@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm
 venv=$cache/venv
+PATH=$PATH:$cache/bin:/usr/sbin
 
 die() {
     echo "$(basename "$0"): $*" >&2
@@ -45,6 +46,20 @@ need() {
     as_root apt-get update -qq >&2 || echo "Some package lists could not be updated." >&2
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qq -y \
         --no-install-recommends "${missing[@]}" >&2
+}
+
+# Like `need PROGRAM=PACKAGE`, for a package that would start a daemon if it were installed: the
+# program is unpacked into the cache, which is on the path.
+need_unpacked() {
+    ! has "$1" || return 0
+    has apt-get || die "install $1, which Debian has in its package $2"
+    as_root apt-get update -qq >&2 || true
+    local scratch
+    scratch=$(mktemp -d)
+    (cd "$scratch" && apt-get download -qq "$2" 2>/dev/null && dpkg-deb -x ./*.deb .) ||
+        die "cannot download the package $2"
+    install -D "$scratch/usr/bin/$1" "$cache/bin/$1"
+    rm -rf "$scratch"
 }
 
 need_build_tools() {

@@ -5,14 +5,9 @@
 
 #define MAX_ROUTES 128
 
-#define FAMILY(name) extern const struct kl_api kl_##name##_apis[];
-KL_API_FAMILIES
-#undef FAMILY
-
 static const struct kl_api *const families[] = {
-#define FAMILY(name) kl_##name##_apis,
-    KL_API_FAMILIES
-#undef FAMILY
+    kl_acl_apis,      kl_admin_apis, kl_configs_apis, kl_data_apis,  kl_discovery_apis,
+    kl_envelope_apis, kl_group_apis, kl_quorum_apis,  kl_quota_apis, kl_scram_apis,
 };
 
 struct table {

@@ -31,6 +31,17 @@ struct kl_api {
     void (*refuse)(struct kl_request *request, enum kl_wire_error error);
 };
 
+extern const struct kl_api kl_acl_apis[];
+extern const struct kl_api kl_admin_apis[];
+extern const struct kl_api kl_configs_apis[];
+extern const struct kl_api kl_data_apis[];
+extern const struct kl_api kl_discovery_apis[];
+extern const struct kl_api kl_envelope_apis[];
+extern const struct kl_api kl_group_apis[];
+extern const struct kl_api kl_quorum_apis[];
+extern const struct kl_api kl_quota_apis[];
+extern const struct kl_api kl_scram_apis[];
+
 /* Keys from here on are Klamm's own, between its controllers, and are not advertised. */
 #define KL_FIRST_PRIVATE_API_KEY 1000
 

@@ -1,7 +1,3 @@
-if not is_variable('metadata_dep')
-  subdir_done()
-endif
-
 coordinator_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep, metadata_dep]
 
 # The unit tests link this alone, with stand-ins for the partitions and the cluster.

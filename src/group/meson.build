@@ -1,7 +1,3 @@
-if not is_variable('metadata_dep')
-  subdir_done()
-endif
-
 group_needs = [coordinator_runtime_dep]
 
 # The state machine does no I/O, so its unit tests need nothing more.

@@ -142,6 +142,7 @@ static bool read_record(struct kl_batch_reader *reader, struct kl_record *record
         !read_field(reader, &record->value)) {
         return false;
     }
+    record->size_bytes = (size_t)size;
     record->offset = header->base_offset + offset_delta;
     record->timestamp = header->has_log_append_time
                             ? header->max_timestamp

@@ -118,6 +118,11 @@ static enum kl_wire_error check_record(struct validation *validation,
     if (validation->policy->requires_keys && !record->key.data) {
         return refuse_as_invalid(validation, "a compacted topic takes no record without a key");
     }
+    if (record->size_bytes > validation->policy->max_compressed_record_bytes &&
+        validation->result->header.compression != KL_COMPRESSION_NONE) {
+        return refuse_as_invalid(validation,
+                                 "a record is larger than max.decompressed.message.bytes");
+    }
     if (!is_timestamp_allowed(validation, record->timestamp)) {
         return refuse(validation, KL_WIRE_INVALID_TIMESTAMP,
                       "a record's timestamp is outside message.timestamp.before.max.ms or "

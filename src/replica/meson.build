@@ -1,7 +1,3 @@
-if not (is_variable('cluster_dep') and is_variable('log_dep'))
-  subdir_done()
-endif
-
 replica_needs = [cluster_dep, config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
 
 replica_dep = declare_dependency(

@@ -3,7 +3,7 @@ if not check.found()
   subdir_done()
 endif
 
-# Gives each area's executable its main(), which runs the suites that unit_suites() adds.
+# Gives each area's executable its main(), which runs the cases that its files declare.
 unit_dep = declare_dependency(
   link_with: static_library('unit', 'unit.c', dependencies: [check, base_dep]),
   include_directories: include_directories('.'),
@@ -11,10 +11,17 @@ unit_dep = declare_dependency(
 )
 
 foreach area : [
-  'base', 'protocol', 'config', 'metrics', 'record', 'metadata', 'log', 'security', 'net',
-  'quorum', 'cluster', 'controller', 'replica', 'coordinator', 'group', 'txn', 'api', 'server',
+  'base',
+  'protocol',
+  'config',
+  'metrics',
+  'record',
+  'metadata',
+  'security',
+  'net',
+  'controller',
+  'replica',
+  'group',
 ]
-  if import('fs').exists(area / 'meson.build')
-    subdir(area)
-  endif
+  subdir(area)
 endforeach

@@ -12,6 +12,7 @@
 struct kl_record {
     int64_t offset;
     int64_t timestamp;
+    size_t size_bytes; /* As encoded, uncompressed. The builder ignores it. */
     struct kl_bytes key;
     struct kl_bytes value;
     struct kl_bytes headers; /* As encoded, their count included; null stands for none. */

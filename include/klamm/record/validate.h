@@ -13,8 +13,9 @@
 /* What the topic and the request allow. */
 struct kl_batch_policy {
     size_t max_batch_bytes;
-    bool requires_keys; /* The topic is compacted. */
-    bool allows_zstd;   /* Produce v7 or later. */
+    size_t max_compressed_record_bytes; /* For a record in a compressed batch, once expanded. */
+    bool requires_keys;                 /* The topic is compacted. */
+    bool allows_zstd;                   /* Produce v7 or later. */
     bool uses_log_append_time;
     int64_t timestamp_before_max_ms;
     int64_t timestamp_after_max_ms;

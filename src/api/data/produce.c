@@ -193,6 +193,7 @@ static struct kl_batch_policy policy_of(const struct kl_topic_config *config, in
     const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
     return (struct kl_batch_policy){
         .max_batch_bytes = (size_t)config->max_message_bytes,
+        .max_compressed_record_bytes = (size_t)config->max_decompressed_message_bytes,
         .requires_keys = config->cleanup_compact,
         .allows_zstd = version >= 7,
         .uses_log_append_time = config->log_append_time,

@@ -1,7 +1,3 @@
-if not is_variable('metadata_dep')
-  subdir_done()
-endif
-
 test('group', executable('test_group',
   'classic.c',
   'fixture.c',

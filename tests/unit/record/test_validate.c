@@ -17,6 +17,7 @@ static void set_up(void)
 {
     policy = (struct kl_batch_policy){
         .max_batch_bytes = KL_MIB,
+        .max_compressed_record_bytes = SIZE_MAX,
         .allows_zstd = true,
         .timestamp_before_max_ms = INT64_MAX,
         .timestamp_after_max_ms = 1000,
@@ -177,6 +178,9 @@ START_TEST(the_topics_limits_are_exact)
     build(KL_COMPRESSION_ZSTD, 3, 10);
     policy.max_batch_bytes = batch.size;
     policy.timestamp_after_max_ms = 2;
+    policy.max_compressed_record_bytes = 15;
+    ck_assert_int_eq(validate(), KL_WIRE_INVALID_RECORD);
+    policy.max_compressed_record_bytes = 16;
     ck_assert_int_eq(validate(), KL_WIRE_NONE);
     policy.timestamp_after_max_ms = 1;
     ck_assert_int_eq(validate(), KL_WIRE_INVALID_TIMESTAMP);

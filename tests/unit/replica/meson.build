@@ -1,7 +1,3 @@
-if not is_variable('replica_dep')
-  subdir_done()
-endif
-
 test('replica', executable('test_replica',
   'test_isr.c',
   'test_session_cache.c',
