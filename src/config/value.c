@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "klamm/base/assert.h"
 #include "klamm/base/vec.h"
@@ -122,7 +123,28 @@ static bool parse_integer(const struct kl_setting_row *row, struct kl_str text,
     return value->number >= lowest(row) && value->number <= highest(row);
 }
 
-static bool parse_double(const struct kl_setting_row *row, struct kl_value *value)
+/* As Java writes it, since tools compare the text that they read back: the fewest digits that
+ * keep the value, with at least one after the point. */
+static const char *format_double(double number, struct kl_arena *arena)
+{
+    char text[32];
+    int decimals = 0;
+    do {
+        (void)snprintf(text, sizeof(text), "%.*e", decimals++, number);
+    } while (strtod(text, NULL) != number);
+    decimals--;
+
+    char *mark = strchr(text, 'e');
+    const int exponent = (int)strtol(mark + 1, NULL, 10);
+    if (exponent >= -3 && exponent < 7) {
+        return kl_arena_format(arena, "%.*f", KL_MAX(decimals - exponent, 1), number).data;
+    }
+    *mark = '\0';
+    return kl_arena_format(arena, "%s%sE%d", text, decimals > 0 ? "" : ".0", exponent).data;
+}
+
+static bool parse_double(const struct kl_setting_row *row, struct kl_arena *arena,
+                         struct kl_value *value)
 {
     char *end;
     value->real = strtod(value->text, &end);
@@ -130,6 +152,7 @@ static bool parse_double(const struct kl_setting_row *row, struct kl_value *valu
         !isfinite(value->real)) {
         return false;
     }
+    value->text = format_double(value->real, arena);
     return !row->has_range || (value->real >= (double)row->min &&
                                (row->max == INT64_MAX || value->real <= (double)row->max));
 }
@@ -195,7 +218,7 @@ static bool parse_as_type(const struct kl_setting_row *row, struct kl_str text, 
     case KL_TYPE_LONG:
         return parse_integer(row, text, arena, value);
     case KL_TYPE_DOUBLE:
-        return parse_double(row, value);
+        return parse_double(row, arena, value);
     case KL_TYPE_LIST:
         return parse_list(row, text, is_exact, arena, value);
     default:

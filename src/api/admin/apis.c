@@ -1,4 +1,5 @@
 /* The APIs that the controller decides. */
+#include "configs/configs.h"
 #include "decide.h"
 #include "klamm/controller/controller.h"
 #include "klamm/protocol/messages/allocate_producer_ids.h"
@@ -18,7 +19,7 @@
 #include "klamm/protocol/messages/unregister_broker.h"
 #include "klamm/protocol/messages/update_features.h"
 
-static void watch_connection(struct kl_request *request, const void *response)
+static void watch_connection(struct kl_request *request, void *response)
 {
     const struct kl_broker_heartbeat_request *heartbeat = request->body;
     if (((const struct kl_broker_heartbeat_response *)response)->error_code == KL_WIRE_NONE) {
@@ -37,7 +38,7 @@ KL_DECIDED_HANDLERS(create_topics, NULL)
 KL_DECIDED_HANDLERS(delete_topics, NULL)
 KL_DECIDED_HANDLERS(create_partitions, NULL)
 KL_DECIDED_HANDLERS(alter_configs, NULL)
-KL_DECIDED_HANDLERS(incremental_alter_configs, NULL)
+KL_DECIDED_HANDLERS(incremental_alter_configs, kl_api_alter_controller_loggers)
 KL_DECIDED_HANDLERS(elect_leaders, NULL)
 KL_DECIDED_HANDLERS(alter_partition_reassignments, NULL)
 KL_DECIDED_HANDLERS(list_partition_reassignments, NULL)

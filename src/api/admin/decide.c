@@ -6,7 +6,7 @@
 struct pending {
     struct kl_controller_call call;
     struct kl_request *request;
-    void (*on_decided)(struct kl_request *request, const void *response);
+    void (*on_decided)(struct kl_request *request, void *response);
 };
 
 void kl_api_refuse(struct kl_request *request, const struct kl_decision *decision,
@@ -38,7 +38,7 @@ static void on_done(struct kl_controller_call *call, void *response)
 }
 
 void kl_api_decide(struct kl_request *request, const struct kl_decision *decision,
-                   void (*on_decided)(struct kl_request *request, const void *response))
+                   void (*on_decided)(struct kl_request *request, void *response))
 {
     if (decision->cluster_operation != KL_ACL_UNKNOWN &&
         !kl_request_may_on_cluster(request, decision->cluster_operation)) {

@@ -8,7 +8,7 @@
 /* Authorises the request, has it decided, and replies after the commit. on_decided, which may be
  * NULL, sees the response first. Consumes request. */
 void kl_api_decide(struct kl_request *request, const struct kl_decision *decision,
-                   void (*on_decided)(struct kl_request *request, const void *response));
+                   void (*on_decided)(struct kl_request *request, void *response));
 
 /* Consumes request. */
 void kl_api_refuse(struct kl_request *request, const struct kl_decision *decision,

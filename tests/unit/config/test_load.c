@@ -36,6 +36,23 @@ START_TEST(the_finest_unit_that_is_set_wins)
 }
 END_TEST
 
+static const char *const doubles[][2] = {
+    { "1e-1", "0.1" },      { "1", "1.0" },
+    { "0", "0.0" },         { ".00125", "0.00125" },
+    { "0.0001", "1.0E-4" }, { "0.30000000000000004", "0.30000000000000004" },
+};
+
+START_TEST(a_fraction_reads_back_as_java_writes_it)
+{
+    char *text = kl_format("log.cleaner.min.cleanable.ratio=%s", doubles[_i][0]);
+    struct kl_config *config = kl_config_from_text(text);
+    ck_assert_str_eq(kl_config_text(config, KL_SET_LOG_CLEANER_MIN_CLEANABLE_RATIO),
+                     doubles[_i][1]);
+    kl_config_release(config);
+    free(text);
+}
+END_TEST
+
 START_TEST(an_override_beats_the_file)
 {
     const struct loaded loaded = load("num.partitions=2", " num.partitions = 3");
@@ -142,6 +159,7 @@ UNIT_CASE(load, tc)
 {
     tcase_add_test(tc, values_are_parsed_by_type);
     tcase_add_loop_test(tc, the_finest_unit_that_is_set_wins, 0, KL_COUNT_OF(retentions));
+    tcase_add_loop_test(tc, a_fraction_reads_back_as_java_writes_it, 0, KL_COUNT_OF(doubles));
     tcase_add_test(tc, an_override_beats_the_file);
     tcase_add_loop_test(tc, a_bad_value_names_its_place_and_what_is_allowed, 0,
                         KL_COUNT_OF(refusals));
