@@ -1,4 +1,4 @@
-/* The broker's membership: it registers once, and then renews its lease with heartbeats, which
+/* The broker's membership: it registers, and then renews its lease with heartbeats, which
  * also carry its wishes to be unfenced and to shut down (KIP-631). */
 #include <inttypes.h>
 
@@ -6,10 +6,8 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
-#include "klamm/metadata/features.h"
-#include "klamm/net/server.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
-#include "klamm/protocol/messages/broker_registration.h"
+#include "registration.h"
 
 /* Between heartbeats, while the broker waits for leave to shut down. */
 #define FAREWELL_INTERVAL_MS 20
@@ -47,7 +45,7 @@ struct kl_lease {
     bool has_news; /* The heartbeat changed after it left. */
     struct kl_timer timer;
     struct kl_arena arena;
-    struct kl_broker_registration_request registration;
+    struct kl_registration registration;
     struct kl_broker_heartbeat_request heartbeat;
 
     unsigned refusal_count;
@@ -63,17 +61,53 @@ static int64_t now_ms(const struct kl_lease *lease)
     return kl_loop_now_ms(lease->cluster->options.loop);
 }
 
-static void send_errand(struct kl_lease *lease)
+static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status status,
+                                  struct kl_reply *reply);
+static void on_registration_answered(struct kl_errand *errand, enum kl_status status,
+                                     struct kl_reply *reply);
+
+static void send_registration(struct kl_lease *lease)
+{
+    kl_registration_refresh(&lease->registration, lease->cluster);
+    lease->errand = (struct kl_errand){
+        .api = &kl_broker_registration_schema,
+        .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
+        .request = &lease->registration.request,
+        .deadline_ms = INT64_MAX,
+        .on_done = on_registration_answered,
+    };
+    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+}
+
+static void send_heartbeat(struct kl_lease *lease)
+{
+    lease->has_news = false;
+    lease->errand = (struct kl_errand){
+        .api = &kl_broker_heartbeat_schema,
+        .versions = { 0, 1 },
+        .request = &lease->heartbeat,
+        .deadline_ms = INT64_MAX,
+        .on_done = on_heartbeat_answered,
+    };
+    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+}
+
+/* Registering again under the same incarnation id only amends the registration. */
+static void send_next(struct kl_lease *lease)
 {
     kl_timer_stop(&lease->timer);
     lease->is_sending = true;
-    lease->has_news = false;
-    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+    if (lease->phase == PHASE_REGISTERING ||
+        kl_registration_is_outdated(&lease->registration, lease->cluster)) {
+        send_registration(lease);
+    } else {
+        send_heartbeat(lease);
+    }
 }
 
 static void on_send_due(struct kl_timer *timer)
 {
-    send_errand(KL_CONTAINER_OF(timer, struct kl_lease, timer));
+    send_next(KL_CONTAINER_OF(timer, struct kl_lease, timer));
 }
 
 static void beat_now(struct kl_lease *lease)
@@ -85,7 +119,7 @@ static void beat_now(struct kl_lease *lease)
     if (lease->is_sending) {
         lease->has_news = true;
     } else {
-        send_errand(lease);
+        send_next(lease);
     }
 }
 
@@ -155,7 +189,8 @@ void kl_lease_on_image(struct kl_lease *lease)
     note_fence(lease, own->fenced);
     if (lease->phase == PHASE_RELEASED && own->fenced) {
         end_farewell(lease, true);
-    } else if ((own->fenced && lease->wants_unfence) || has_leaving_broker(image)) {
+    } else if ((own->fenced && lease->wants_unfence) || has_leaving_broker(image) ||
+               kl_registration_is_outdated(&lease->registration, cluster)) {
         beat_now(lease);
     }
 }
@@ -196,34 +231,11 @@ static void on_registered(struct kl_lease *lease, int64_t broker_epoch)
             cluster->node->id, cluster->id, broker_epoch);
     cluster->broker_epoch = lease->heartbeat.broker_epoch = broker_epoch;
     lease->phase = PHASE_CATCHING_UP;
-    lease->errand = (struct kl_errand){
-        .api = &kl_broker_heartbeat_schema,
-        .versions = { 0, 1 },
-        .request = &lease->heartbeat,
-        .deadline_ms = INT64_MAX,
-        .on_done = on_heartbeat_answered,
-    };
     kl_lease_on_image(lease);
     if (!lease->is_sending) {
         beat_now(lease);
     }
     kl_id_supply_refill(cluster->id_supply);
-}
-
-static const char *explain_refusal(int16_t code)
-{
-    switch (code) {
-    case KL_WIRE_DUPLICATE_BROKER_REGISTRATION:
-        return "another process with this node.id still holds its lease";
-    case KL_WIRE_UNSUPPORTED_VERSION:
-        return "the cluster needs a feature level, or a protocol version, that it lacks";
-    case KL_WIRE_INVALID_REGISTRATION:
-        return "its listeners or log directories are invalid, or a directory is another broker's";
-    case KL_WIRE_CLUSTER_AUTHORIZATION_FAILED:
-        return "its principal may not perform ClusterAction on the cluster";
-    default:
-        return kl_wire_error_name(code);
-    }
 }
 
 static void on_refused(struct kl_lease *lease, int16_t code)
@@ -235,13 +247,13 @@ static void on_refused(struct kl_lease *lease, int16_t code)
         lease->give_up_at_ms =
             now_ms(lease) +
             kl_config_long(cluster->first_config, KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
-        KL_INFO(CLUSTER, "waiting to register: %s", explain_refusal(code));
+        KL_INFO(CLUSTER, "waiting to register: %s", kl_registration_explain(code));
     }
     if (may_pass && now_ms(lease) < lease->give_up_at_ms) {
         kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
     } else {
         kl_cluster_fail(cluster, "the controller will not register broker %d: %s",
-                        cluster->node->id, explain_refusal(code));
+                        cluster->node->id, kl_registration_explain(code));
     }
 }
 
@@ -254,62 +266,17 @@ static void on_registration_answered(struct kl_errand *errand, enum kl_status st
     if (status == KL_CLOSED) {
         return;
     }
-    if (!response) {
-        on_refused(lease, KL_WIRE_UNSUPPORTED_VERSION);
-    } else if (response->error_code != KL_WIRE_NONE) {
-        on_refused(lease, response->error_code);
-    } else {
+    const int16_t code = response ? response->error_code : (int16_t)KL_WIRE_UNSUPPORTED_VERSION;
+    if (lease->phase != PHASE_REGISTERING) {
+        if (code != KL_WIRE_NONE) {
+            KL_ERROR(CLUSTER, "the controller will not take this broker's new listeners: %s",
+                     kl_registration_explain(code));
+        }
+        kl_timer_start(&lease->timer, 0);
+    } else if (response && code == KL_WIRE_NONE) {
         on_registered(lease, response->broker_epoch);
-    }
-}
-
-static void add_listeners(struct kl_lease *lease)
-{
-    const struct kl_cluster *cluster = lease->cluster;
-    for (size_t i = 0; i < cluster->node->listeners.count; i++) {
-        const struct kl_listener_config *listener = &cluster->node->listeners.items[i];
-        if (listener->is_controller || !listener->is_advertised) {
-            continue;
-        }
-        int port = listener->advertised.port;
-        if (port == 0 && cluster->broker_net) {
-            port = kl_net_port(cluster->broker_net, listener->name);
-        }
-        *kl_broker_registration_request_listener_push(&lease->arena,
-                                                      &lease->registration.listeners) =
-            (struct kl_broker_registration_request_listener){
-                .name = kl_str_from(listener->name),
-                .host = kl_str_from(listener->advertised.host),
-                .port = (uint16_t)port,
-                .security_protocol = (int16_t)listener->protocol,
-            };
-    }
-}
-
-static void describe_broker(struct kl_lease *lease)
-{
-    const struct kl_cluster *cluster = lease->cluster;
-    struct kl_store *store = cluster->options.store;
-    struct kl_broker_registration_request *request = &lease->registration;
-    request->broker_id = cluster->node->id;
-    request->cluster_id = kl_str_from(cluster->id);
-    request->incarnation_id = kl_uuid_random();
-    request->rack = kl_str_from(cluster->node->rack);
-    request->previous_broker_epoch = kl_store_previous_broker_epoch(store);
-    add_listeners(lease);
-    for (size_t i = 0; i < kl_feature_count; i++) {
-        *kl_broker_registration_request_feature_push(&lease->arena, &request->features) =
-            (struct kl_broker_registration_request_feature){
-                .name = kl_str_from(kl_features[i].name),
-                .min_supported_version = kl_features[i].min_level,
-                .max_supported_version = kl_features[i].max_level,
-            };
-    }
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
-        if (dir.holds_partitions && dir.is_online) {
-            *kl_uuid_push(&lease->arena, &request->log_dirs) = dir.id;
-        }
+    } else {
+        on_refused(lease, code);
     }
 }
 
@@ -327,15 +294,7 @@ static void on_store_identified(struct kl_job *job)
     if (lease->identify_status != KL_OK && !cluster->is_stopped) {
         kl_cluster_fail(cluster, "%s", lease->identify_error.message);
     } else if (!cluster->is_stopped) {
-        describe_broker(lease);
-        lease->errand = (struct kl_errand){
-            .api = &kl_broker_registration_schema,
-            .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
-            .request = &lease->registration,
-            .deadline_ms = INT64_MAX,
-            .on_done = on_registration_answered,
-        };
-        send_errand(lease);
+        send_next(lease);
     }
     kl_cluster_end_work(cluster);
 }
@@ -437,7 +396,7 @@ struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
     struct kl_lease *lease = KL_NEW(struct kl_lease);
     lease->cluster = cluster;
     lease->is_fenced = true;
-    lease->registration = kl_broker_registration_request_defaults;
+    lease->registration.incarnation_id = kl_uuid_random();
     lease->heartbeat = kl_broker_heartbeat_request_defaults;
     lease->heartbeat.broker_id = cluster->node->id;
     lease->heartbeat.want_fence = true;
@@ -453,6 +412,7 @@ void kl_lease_stop(struct kl_lease *lease)
 
 void kl_lease_free(struct kl_lease *lease)
 {
+    kl_registration_fini(&lease->registration);
     kl_arena_fini(&lease->arena);
     free(lease);
 }

@@ -11,6 +11,7 @@ cluster_dep = declare_dependency(
     'id_supply.c',
     'lease.c',
     'locator.c',
+    'registration.c',
     'sync.c',
     'topic_maker.c',
     dependencies: cluster_needs,
