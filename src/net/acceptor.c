@@ -227,7 +227,7 @@ static void on_readable(void *arg, unsigned events)
 static int64_t tend(struct kl_net *net, const struct kl_listener_policy *rules)
 {
     struct kl_listener *listener = rules->listener;
-    if (!listener->is_listening) {
+    if (!listener->is_listening || net->is_held_back) {
         return INT64_MAX;
     }
     if (!listener->watch) {

@@ -7,8 +7,9 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
 #include "klamm/protocol/frame.h"
+#include "login.h"
 
-#define FIRST_BLOCK_BYTES (3584)
+#define FIRST_BLOCK_BYTES 3584
 
 /* What a processor keeps of finished calls, so that the next ones allocate nothing. */
 #define MAX_SPARE_CALLS 64
@@ -77,7 +78,7 @@ static void recycle(struct kl_call *call)
     processor->spare_call_count++;
 }
 
-void kl_call_on_sent(struct kl_outgoing *outgoing)
+static void on_sent(struct kl_outgoing *outgoing)
 {
     recycle(KL_CONTAINER_OF(outgoing, struct kl_call, outgoing));
 }
@@ -97,7 +98,7 @@ static struct kl_call *take_spare(struct kl_processor *processor)
         return call_of(link);
     }
     struct kl_call *call = kl_alloc(sizeof(*call));
-    call->outgoing = (struct kl_outgoing){ 0 };
+    call->outgoing = (struct kl_outgoing){ .on_done = on_sent };
     call->processor = processor;
     return call;
 }
@@ -109,7 +110,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     call->conn = conn;
     call->state = CALL_HOLDING;
     call->is_silenced = false;
-    call->api_key = kl_load_i16(frame.data);
+    call->api_key = frame.size >= sizeof(int16_t) ? kl_load_i16(frame.data) : -1;
     call->frame = frame;
     call->received_ns = conn->read_ns;
     call->principal = conn->principal;
@@ -124,7 +125,9 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     conn->call_count++;
     conn->open_count++;
     conn->holding_count++;
-    net->options.on_call(net->options.arg, call);
+    if (!conn->login || !kl_login_intercept(conn->login, call)) {
+        net->options.on_call(net->options.arg, call);
+    }
 }
 
 /* Passes on the ended calls that no open one is ahead of. */
@@ -177,6 +180,9 @@ void kl_call_reply(struct kl_call *call)
         return;
     }
     kl_store_i32(chain->buf.data, (int32_t)size);
+    if (call->conn->login && call->api_key == KL_API_API_VERSIONS) {
+        kl_login_note_versions(call->conn->login, kl_buf_bytes(&chain->buf));
+    }
     end(call, CALL_REPLIED);
 }
 

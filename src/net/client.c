@@ -21,7 +21,7 @@ enum request_state {
 
 struct request {
     struct kl_list link;
-    struct kl_client *client; /* NULL for the greeting's, which are in no list. */
+    struct kl_client *client;
     struct kl_client_request asked;
     enum request_state state;
     int32_t correlation_id;
@@ -38,8 +38,9 @@ struct kl_client {
 
     struct kl_dialer *dialer;
     struct kl_wire wire;
-    struct kl_greeting greeting;
-    bool is_ready;
+    struct kl_credentials credentials;
+    struct kl_greeting *greeting;
+    bool is_greeting; /* The wire is the greeting's, and requests wait. */
 
     struct kl_list requests;
     size_t request_count;
@@ -94,14 +95,15 @@ static void disconnect(struct kl_client *client, enum kl_reply_outcome outcome, 
         client->dialer = NULL;
     }
     kl_wire_close(&client->wire);
-    kl_greeting_fini(&client->greeting);
-    client->is_ready = false;
+    kl_greeting_free(client->greeting);
+    client->greeting = NULL;
 }
 
 static void disconnect_on_failure(struct kl_client *client, enum kl_status status,
                                   const struct kl_error *error)
 {
     if (status == KL_DENIED) {
+        client->credentials.is_doubted = true;
         disconnect(client, KL_REPLY_DENIED, error->message);
     } else if (status == KL_INVALID) {
         disconnect(client, KL_REPLY_MALFORMED, error->message);
@@ -114,9 +116,7 @@ static void on_sent(struct kl_outgoing *outgoing)
 {
     struct request *request = KL_CONTAINER_OF(outgoing, struct request, outgoing);
     kl_chain_fini(&outgoing->chain);
-    if (!request->client) {
-        free(request);
-    } else if (request->state == REQUEST_SENDING && request->asked.is_one_way) {
+    if (request->state == REQUEST_SENDING && request->asked.is_one_way) {
         complete(request, kl_response_new(0));
     } else if (request->state == REQUEST_SENDING) {
         request->state = REQUEST_SENT;
@@ -129,7 +129,7 @@ static void release_to_wire(struct request *request)
     const struct kl_client_request *asked = &request->asked;
     request->version = asked->versions.max;
     if (!asked->is_unadvertised) {
-        request->version = kl_greeting_version(&client->greeting, asked->api, asked->versions);
+        request->version = kl_greeting_version(client->greeting, asked->api, asked->versions);
     }
     if (request->version < 0) {
         struct kl_error cause;
@@ -151,7 +151,7 @@ static void become_ready(struct kl_client *client)
 {
     const size_t max_bytes = client->options.max_response_bytes;
     client->wire.max_frame_bytes = max_bytes > 0 ? max_bytes : INT32_MAX;
-    client->is_ready = true;
+    client->is_greeting = false;
     KL_LIST_EACH(link, &client->requests) {
         if (request_of(link)->state == REQUEST_WAITING) {
             release_to_wire(request_of(link));
@@ -162,12 +162,12 @@ static void become_ready(struct kl_client *client)
 static enum kl_status on_frame(void *arg, struct kl_response *response, struct kl_error *error)
 {
     struct kl_client *client = arg;
-    if (!client->is_ready) {
-        const enum kl_status status = kl_greeting_continue(&client->greeting, response, error);
+    if (client->is_greeting) {
+        const enum kl_status status = kl_greeting_continue(client->greeting, response, error);
         if (status == KL_OK) {
             become_ready(client);
         }
-        return status;
+        return status == KL_AGAIN ? KL_OK : status;
     }
     struct kl_list *link = client->requests.next;
     while (link != &client->requests && request_of(link)->state == REQUEST_COMPLETE) {
@@ -201,20 +201,27 @@ static void on_ready(void *arg, unsigned events)
     disconnect_on_failure(client, status, &error);
 }
 
+static void on_greeting_moved(void *arg, enum kl_status status, const struct kl_error *error)
+{
+    struct kl_client *client = arg;
+    if (status == KL_OK) {
+        become_ready(client);
+    }
+    run_soon(client);
+    disconnect_on_failure(client, status == KL_AGAIN ? KL_OK : status, error);
+}
+
 static void greet(struct kl_client *client, int fd)
 {
     struct kl_error error;
-    const enum kl_status status =
-        kl_wire_open(&client->wire, client->options.loop, fd, on_ready, client, on_sent, &error);
-    if (status != KL_OK) {
+    if (kl_wire_open(&client->wire, client->options.loop, fd, on_ready, client, &error) != KL_OK) {
         disconnect(client, KL_REPLY_UNREACHABLE, error.message);
         return;
     }
     client->wire.max_frame_bytes = GREETING_MAX_FRAME_BYTES;
-    struct request *request = KL_NEW(struct request);
-    kl_greeting_begin(&client->greeting, kl_str_from(client->options.client_id),
-                      &request->outgoing.chain);
-    kl_output_push(&client->wire.output, &request->outgoing);
+    client->is_greeting = true;
+    client->greeting = kl_greeting_start(&client->options, &client->wire, &client->credentials,
+                                         on_greeting_moved, client);
     run_soon(client);
 }
 
@@ -271,6 +278,16 @@ static void deliver_first(struct kl_client *client)
     free(request);
 }
 
+/* A session is renewed only when a request needs that, and once the wire is quiet. */
+static void renew_if_due(struct kl_client *client)
+{
+    if (!client->is_greeting && client->request_count > 0 &&
+        request_of(client->requests.next)->state == REQUEST_WAITING) {
+        client->is_greeting = true;
+        kl_greeting_renew(client->greeting);
+    }
+}
+
 static void on_task(struct kl_task *task)
 {
     struct kl_client *client = KL_CONTAINER_OF(task, struct kl_client, task);
@@ -284,9 +301,11 @@ static void on_task(struct kl_task *task)
         return;
     }
     if (client->is_closed) {
+        kl_credentials_fini(&client->credentials);
         kl_arena_fini(&client->texts);
         free(client);
     } else if (client->wire.watch) {
+        renew_if_due(client);
         struct kl_error error;
         disconnect_on_failure(client, kl_wire_send(&client->wire, &error), &error);
     } else if (!client->dialer && client->request_count > 0) {
@@ -340,6 +359,7 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
     queued->client = client;
     queued->asked = *request;
     queued->version = -1;
+    queued->outgoing.on_done = on_sent;
     queued->correlation_id = client->next_correlation_id;
     client->next_correlation_id =
         queued->correlation_id == INT32_MAX ? 0 : queued->correlation_id + 1;
@@ -350,7 +370,7 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
     if (!request->body) {
         encode_raw(queued, request->raw_body);
     }
-    if (client->is_ready) {
+    if (kl_client_is_ready(client)) {
         release_to_wire(queued);
     }
     run_soon(client);
@@ -358,16 +378,17 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
 
 bool kl_client_is_ready(const struct kl_client *client)
 {
-    return client->is_ready;
+    return client->greeting && !client->is_greeting &&
+           !kl_greeting_is_stale(client->greeting, kl_loop_now_ms(client->options.loop));
 }
 
 int16_t kl_client_version(const struct kl_client *client, const struct kl_api_schema *api,
                           struct kl_versions versions)
 {
-    if (!client->is_ready) {
+    if (!client->greeting) {
         return -1;
     }
-    return kl_greeting_version(&client->greeting, api, versions);
+    return kl_greeting_version(client->greeting, api, versions);
 }
 
 size_t kl_client_outstanding(const struct kl_client *client)

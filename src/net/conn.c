@@ -6,6 +6,7 @@
 #include "acceptor.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "login.h"
 
 static_assert(sizeof(struct kl_conn) <= 1024, "an idle connection must stay well under 2 KB");
 
@@ -35,6 +36,20 @@ static void join_lane(struct kl_conn *conn)
     kl_list_push_back(newer, &conn->link);
 }
 
+/* The TLS session is made only when its first bytes come, so a silent peer costs no more here
+ * than on any listener. */
+static void demand_proof(struct kl_conn *conn)
+{
+    const struct kl_listener_security *security = &conn->lane->rules->security;
+    conn->is_handshaking = security->tls != NULL;
+    conn->login = security->sasl ? kl_login_new(conn) : NULL;
+    if (conn->is_handshaking || conn->login) {
+        conn->trusted_by_ms = kl_loop_now_ms(conn->processor->loop) +
+                              conn->processor->policy->authentication_timeout_ms;
+        kl_timer_start_at(&conn->timer, conn->trusted_by_ms);
+    }
+}
+
 void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
 {
     struct kl_loop *loop = lane->processor->loop;
@@ -50,9 +65,10 @@ void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
         .listener = kl_listener_retain(arrival->listener),
         .slot = arrival->slot,
     };
-    kl_output_init(&conn->output, kl_call_on_sent);
+    kl_output_init(&conn->output);
     kl_list_init(&conn->calls);
     kl_list_init(&conn->watches);
+    kl_list_init(&conn->handshake_link);
     kl_timer_init(&conn->timer, loop, kl_conn_on_timer);
     describe_peer(conn, arrival);
     join_lane(conn);
@@ -61,12 +77,22 @@ void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
         return;
     }
     kl_watch_set(conn->watch, KL_READABLE);
+    demand_proof(conn);
+}
+
+void kl_conn_set_user(struct kl_conn *conn, const char *name)
+{
+    KL_ASSERT(!conn->user);
+    conn->user = kl_strdup(name);
+    conn->principal.name = kl_str_from(conn->user);
 }
 
 void kl_conn_release(struct kl_conn *conn)
 {
     if (--conn->references == 0) {
         kl_listener_release(conn->listener);
+        kl_login_free(conn->login);
+        free(conn->user);
         free(conn);
     }
 }
@@ -117,6 +143,7 @@ static void release_resources(struct kl_conn *conn)
         conn->references--;
     }
     kl_timer_stop(&conn->timer);
+    kl_list_remove(&conn->handshake_link);
     if (conn->watch) {
         kl_watch_close(conn->watch);
     }
@@ -183,5 +210,6 @@ void kl_conn_resume_soon(struct kl_conn *conn)
 
 bool kl_conn_is_waiting_for_us(const struct kl_conn *conn)
 {
-    return conn->open_count > 0 || conn->is_paused || conn->muted_until_ms > 0;
+    return conn->open_count > 0 || conn->is_paused || conn->muted_until_ms > 0 ||
+           kl_list_is_linked(&conn->handshake_link);
 }

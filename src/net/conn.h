@@ -66,6 +66,12 @@ struct kl_conn {
     struct kl_note client_id;
     struct kl_note software;
     struct kl_list watches;
+
+    struct kl_login *login; /* NULL unless the listener uses SASL. */
+    int64_t trusted_by_ms;  /* The deadline of TLS and SASL; 0 once both are through. */
+    bool is_handshaking;
+    char *user;                    /* The principal's name, unless that is ANONYMOUS. */
+    struct kl_list handshake_link; /* While it waits for a turn. */
 };
 
 static inline struct kl_conn *kl_conn_of(struct kl_list *link)
@@ -94,6 +100,9 @@ void kl_conn_resume_soon(struct kl_conn *conn);
 /* Whether its silence is our doing, so that it is not idle. */
 bool kl_conn_is_waiting_for_us(const struct kl_conn *conn);
 
+/* Copies name. */
+void kl_conn_set_user(struct kl_conn *conn, const char *name);
+
 /* For conn.c, from pump.c. */
 void kl_conn_on_ready(void *arg, unsigned events);
 void kl_conn_on_task(struct kl_task *task);
@@ -111,5 +120,4 @@ void kl_call_abandon_all(struct kl_conn *conn);
 /* Whether an open call's frame holds the budget's pass. */
 bool kl_call_any_has_pass(const struct kl_conn *conn);
 
-void kl_call_on_sent(struct kl_outgoing *outgoing);
 void kl_call_free_spares(struct kl_processor *processor);

@@ -97,16 +97,17 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struc
         .spill = slab->block->data + slab->pinned_bytes,
         .spill_size = SLAB_BYTES - slab->pinned_bytes - KL_TLS_RECORD_BYTES,
     };
-    /* What spills may have to be kept, and nobody asked the budget for it. */
-    if (kl_budget_is_spent(slab->budget)) {
-        read.spill_size = COPY_BELOW_BYTES;
-    }
     if (input->partial) {
         if (input->partial_size == input->partial->capacity) {
             grow_partial(input, slab->budget, input->partial_size);
         }
         read.direct = input->partial->data + input->partial_size;
         read.direct_size = input->partial->capacity - input->partial_size;
+    }
+    /* What spills past the frame may have to be kept, and nobody asked the budget for it. */
+    if (kl_budget_is_spent(slab->budget)) {
+        const size_t allowed = COPY_BELOW_BYTES + (stream->tls ? read.direct_size : 0);
+        read.spill_size = KL_MIN(read.spill_size, allowed);
     }
     const enum kl_status status = kl_stream_read(stream, &read, error);
     if (status != KL_OK) {
@@ -140,7 +141,7 @@ static const char *foreign_protocol(const uint8_t prefix[static 4])
     static const char http_methods[][4] = { "GET ", "POST", "HEAD", "PUT ", "DELE",
                                             "OPTI", "PATC", "CONN", "PRI " };
     if (prefix[0] == 0x16 && prefix[1] == 0x03) {
-        return "a TLS handshake, which this listener does not expect";
+        return "a TLS handshake to a listener that does not use TLS";
     }
     for (size_t i = 0; i < KL_COUNT_OF(http_methods); i++) {
         if (memcmp(prefix, http_methods[i], sizeof(http_methods[i])) == 0) {

@@ -23,7 +23,7 @@ struct kl_listener {
     int fd; /* -1 while it is not bound. */
     int port;
     struct kl_quota_listener *quota;
-    bool is_listening;
+    atomic_bool is_listening; /* Whoever starts the server sets it. */
     struct kl_gate gate;
     bool lacks_resources; /* accept failed, and is not tried again before gate.opens_at_ms. */
     int64_t blocked_ms;   /* Up to blocked_since_ms. */

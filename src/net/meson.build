@@ -1,4 +1,4 @@
-net_needs = [base_dep, protocol_dep, config_dep, metrics_dep, metadata_dep]
+net_needs = [base_dep, protocol_dep, config_dep, metrics_dep, metadata_dep, security_dep]
 
 net_dep = declare_dependency(
   link_with: static_library('net',
@@ -9,11 +9,15 @@ net_dep = declare_dependency(
     'client.c',
     'conn.c',
     'conn_quota.c',
+    'credentials.c',
     'dialer.c',
     'evict.c',
     'greeting.c',
+    'handshakes.c',
     'input.c',
     'listener.c',
+    'listener_security.c',
+    'login.c',
     'meters.c',
     'output.c',
     'policy.c',

@@ -13,6 +13,8 @@ KL_METRIC(received_bytes, "klamm_network_received_bytes_total", KL_COUNTER, BY_L
           .help = "Bytes of requests read.");
 KL_METRIC(sent_bytes, "klamm_network_sent_bytes_total", KL_COUNTER, BY_LISTENER,
           .help = "Bytes of replies written.");
+KL_METRIC(authenticated, "klamm_authentications_total", KL_COUNTER, BY_LISTENER,
+          .help = "Connections that got through TLS and SASL, and each re-authentication.");
 
 KL_METRIC(connections, "klamm_connections", KL_GAUGE, BY_LISTENER, .is_collected = true,
           .help = "Open connections.");
@@ -27,6 +29,9 @@ KL_METRIC(listener_limit, "klamm_listener_max_connections", KL_GAUGE, BY_LISTENE
           .is_collected = true, .help = "The listener's max.connections in force.");
 KL_METRIC(listener_rate, "klamm_listener_max_connection_creation_rate", KL_GAUGE, BY_LISTENER,
           .is_collected = true, .help = "The listener's max.connection.creation.rate in force.");
+KL_METRIC(expiry, "klamm_tls_certificate_expiry_timestamp_seconds", KL_GAUGE, BY_LISTENER,
+          .is_collected = true, .per_unit = KL_FROM_MS,
+          .help = "When the first certificate of the listener's chain expires.");
 
 KL_METRIC(server_limit, "klamm_max_connections", KL_GAUGE, BY_SERVER,
           .help = "max.connections in force, or the limit derived in its place.");
@@ -51,6 +56,7 @@ void kl_meters_init(struct kl_meters *meters, const char *listener)
 {
     const struct kl_str name = kl_str_from(listener);
     meters->accepted = KL_SERIES(&accepted, name);
+    meters->authenticated = KL_SERIES(&authenticated, name);
     meters->received_bytes = KL_SERIES(&received_bytes, name);
     meters->sent_bytes = KL_SERIES(&sent_bytes, name);
     for (size_t i = 0; i < KL_CLOSE_REASON_COUNT; i++) {
@@ -61,6 +67,7 @@ void kl_meters_init(struct kl_meters *meters, const char *listener)
 void kl_meters_fini(struct kl_meters *meters)
 {
     kl_series_release(meters->accepted);
+    kl_series_release(meters->authenticated);
     kl_series_release(meters->received_bytes);
     kl_series_release(meters->sent_bytes);
     for (size_t i = 0; i < KL_CLOSE_REASON_COUNT; i++) {
@@ -82,6 +89,9 @@ static void collect(void *arg, struct kl_scrape *scrape)
         KL_EMIT(scrape, &backlog, (int64_t)listener->backlog, name);
         KL_EMIT(scrape, &listener_limit, listener->max_connections, name);
         KL_EMIT(scrape, &listener_rate, listener->max_creation_rate, name);
+        if (listener->certificate_expiry_ms >= 0) {
+            KL_EMIT(scrape, &expiry, listener->certificate_expiry_ms, name);
+        }
     }
     const struct kl_str server = kl_str_from(kl_net_role_name(net->options.role));
     KL_EMIT(scrape, &server_limit, status.max_connections, server);

@@ -9,6 +9,7 @@ struct kl_net;
 
 struct kl_meters {
     struct kl_series *accepted;
+    struct kl_series *authenticated;
     struct kl_series *received_bytes;
     struct kl_series *sent_bytes;
     struct kl_series *closed[KL_CLOSE_REASON_COUNT];

@@ -121,7 +121,7 @@ static void pop(struct kl_output *output)
         KL_CONTAINER_OF(kl_list_pop_front(&output->queue), struct kl_outgoing, link);
     output->count--;
     output->memory_bytes -= outgoing->chain.buf.size;
-    output->on_done(outgoing);
+    outgoing->on_done(outgoing);
 }
 
 static void mark_sent(struct kl_output *output, size_t size)
@@ -161,9 +161,9 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
     return status == KL_OK && taken < wanted ? KL_AGAIN : status;
 }
 
-void kl_output_init(struct kl_output *output, void (*on_done)(struct kl_outgoing *))
+void kl_output_init(struct kl_output *output)
 {
-    *output = (struct kl_output){ .on_done = on_done };
+    *output = (struct kl_output){ 0 };
     kl_list_init(&output->queue);
 }
 

@@ -18,17 +18,16 @@ struct kl_outgoing {
     struct kl_list link;
     struct kl_chain chain; /* Starts with at least one byte of its own. */
     struct kl_chain_cursor sent;
+    void (*on_done)(struct kl_outgoing *outgoing); /* It was sent, or dropped. */
 };
 
 struct kl_output {
     struct kl_list queue;
     size_t count;
     size_t memory_bytes; /* The buffers of the queued chains. */
-    /* Takes back a chain that was sent or dropped. */
-    void (*on_done)(struct kl_outgoing *outgoing);
 };
 
-void kl_output_init(struct kl_output *output, void (*on_done)(struct kl_outgoing *));
+void kl_output_init(struct kl_output *output);
 void kl_output_push(struct kl_output *output, struct kl_outgoing *outgoing);
 void kl_output_drop_all(struct kl_output *output);
 

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <uv.h>
 
+#include "credentials.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/address_limit.h"
@@ -14,17 +15,26 @@ struct builder {
     const struct kl_policy *previous;
     struct kl_policy *policy;
     bool is_strict;
+    bool reads_security;
     struct kl_error error;
 };
 
-/* Passes a failure on, or logs it and carries on. */
-static enum kl_status tolerate(struct builder *builder, enum kl_status status)
+static enum kl_status put_up_with(const struct builder *builder)
 {
-    if (status != KL_OK && !builder->is_strict) {
-        KL_ERROR(NET, "a change was not applied: %s", builder->error.message);
-        return KL_OK;
+    if (!builder->is_strict) {
+        KL_ERROR(NET, "a setting was not applied: %s", builder->error.message);
     }
-    return status;
+    return KL_OK;
+}
+
+static enum kl_status tolerate(const struct builder *builder, enum kl_status status)
+{
+    return status == KL_OK || builder->is_strict ? status : put_up_with(builder);
+}
+
+static bool has_changed(const struct builder *builder, enum kl_setting id)
+{
+    return !builder->previous || kl_config_differs(builder->previous->config, builder->config, id);
 }
 
 static size_t descriptor_limit(void)
@@ -82,7 +92,9 @@ static enum kl_status read_ip_limits(struct builder *builder)
         enum kl_status status = entry.size > 0 ? add_override(builder, entry) : KL_OK;
         if (status != KL_OK) {
             kl_error_prefix(&builder->error, "max.connections.per.ip.overrides");
-            status = tolerate(builder, status);
+            status = has_changed(builder, KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES)
+                         ? tolerate(builder, status)
+                         : put_up_with(builder);
         }
         if (status != KL_OK) {
             return status;
@@ -163,6 +175,27 @@ static void release_rules(struct kl_listener_policy *rules)
     if (rules->listener) {
         kl_listener_release(rules->listener);
     }
+    kl_listener_security_fini(&rules->security);
+}
+
+/* A listener that is serving goes on with what it has. */
+static enum kl_status read_security(struct builder *builder,
+                                    const struct kl_listener_config *config,
+                                    struct kl_listener_security *security,
+                                    const struct kl_listener_policy *before)
+{
+    if (before && !builder->reads_security) {
+        kl_listener_security_copy(security, &before->security);
+        return KL_OK;
+    }
+    const enum kl_status status =
+        kl_listener_security_init(security, builder->config, config, builder->options->image,
+                                  before ? &before->security : NULL, &builder->error);
+    if (status == KL_OK || !before) {
+        return status;
+    }
+    kl_listener_security_copy(security, &before->security);
+    return tolerate(builder, status);
 }
 
 static enum kl_status add_listener(struct builder *builder, const struct kl_listener_config *config)
@@ -170,9 +203,8 @@ static enum kl_status add_listener(struct builder *builder, const struct kl_list
     const struct kl_listener_policy *before = find_before(builder, config);
     struct kl_listener_policy rules = read_rules(builder, config);
     enum kl_status status = check_limits(builder, &rules.limits, before ? &before->limits : NULL);
-    if (status == KL_OK && config->protocol != KL_PROTOCOL_PLAINTEXT) {
-        status = kl_fail(&builder->error, KL_UNSUPPORTED, "listener %s: %s is not supported",
-                         config->name, kl_security_protocol_name(config->protocol));
+    if (status == KL_OK) {
+        status = read_security(builder, config, &rules.security, before);
     }
     if (status == KL_OK && before) {
         rules.listener = kl_listener_retain(before->listener);
@@ -220,16 +252,28 @@ static enum kl_status read_server_limits(struct builder *builder)
     policy->backlog = kl_config_int(config, KL_SET_SOCKET_LISTEN_BACKLOG_SIZE);
     policy->max_frame_bytes = (size_t)kl_config_int(config, KL_SET_SOCKET_REQUEST_MAX_BYTES);
     policy->stall_ms = kl_config_int(config, KL_SET_SOCKET_STALL_TIMEOUT_MS);
+    policy->authentication_timeout_ms = kl_config_int(config, KL_SET_AUTHENTICATION_TIMEOUT_MS);
+    policy->failed_authentication_delay_ms =
+        kl_config_int(config, KL_SET_CONNECTION_FAILED_AUTHENTICATION_DELAY_MS);
     return check_limits(builder, &policy->limits,
                         builder->previous ? &builder->previous->limits : NULL);
 }
 
-enum kl_status kl_policy_new(const struct kl_net_options *options, const struct kl_config *config,
-                             const struct kl_policy *previous, bool is_strict,
-                             struct kl_policy **policy, struct kl_error *error)
+enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_policy **policy,
+                             struct kl_error *error)
 {
-    struct builder builder = { options, config, previous, KL_NEW(struct kl_policy), is_strict };
+    const struct kl_policy *previous = request->previous;
+    struct builder builder = {
+        .options = request->options,
+        .config = request->config,
+        .previous = previous,
+        .policy = KL_NEW(struct kl_policy),
+        .is_strict = request->is_strict,
+    };
+    builder.reads_security = request->is_reload || !previous ||
+                             kl_security_settings_differ(previous->config, request->config);
     kl_ref_init(&builder.policy->ref);
+    builder.policy->config = kl_config_retain(request->config);
     builder.policy->local = (struct kl_listener_policy){
         .listener =
             previous ? kl_listener_retain(previous->local.listener) : kl_listener_new_local(),
@@ -244,6 +288,9 @@ enum kl_status kl_policy_new(const struct kl_net_options *options, const struct 
     }
     if (status == KL_OK) {
         status = read_listeners(&builder);
+    }
+    if (status == KL_OK && builder.reads_security && request->is_strict) {
+        status = kl_credentials_check(request->config, &builder.error);
     }
     if (status != KL_OK) {
         kl_policy_release(builder.policy);
@@ -270,6 +317,7 @@ void kl_policy_release(struct kl_policy *policy)
     release_rules(&policy->local);
     KL_VEC_FINI(&policy->listeners);
     KL_VEC_FINI(&policy->ip_overrides);
+    kl_config_release(policy->config);
     free(policy);
 }
 

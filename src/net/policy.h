@@ -5,6 +5,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/net/server.h"
 #include "listener.h"
+#include "listener_security.h"
 
 struct kl_listener_policy {
     struct kl_listener *listener;
@@ -14,10 +15,12 @@ struct kl_listener_policy {
     bool has_reserve; /* Its peers may go past the memory budget. */
     int64_t idle_ms;  /* Negative for never. */
     struct kl_socket_options socket;
+    struct kl_listener_security security;
 };
 
 struct kl_policy {
     struct kl_ref ref;
+    struct kl_config *config;
     KL_VEC(struct kl_listener_policy) listeners;
     struct kl_listener_policy local; /* The in-process link's. */
 
@@ -30,14 +33,22 @@ struct kl_policy {
     int backlog;
     size_t max_frame_bytes;
     int64_t stall_ms;
+    int64_t authentication_timeout_ms;
+    int64_t failed_authentication_delay_ms;
 };
 
-/* Listeners that previous already has are shared with it; previous may be NULL. If is_strict,
- * anything that cannot be honoured is a failure. Otherwise it is logged and left out, or left as
- * it was, so that one bad value cannot hold up other changes. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_policy_new(const struct kl_net_options *options,
-                                         const struct kl_config *config,
-                                         const struct kl_policy *previous, bool is_strict,
+struct kl_policy_request {
+    const struct kl_net_options *options;
+    struct kl_config *config;
+    const struct kl_policy *previous; /* May be NULL. Its listeners are shared, if they stay. */
+    bool is_strict;
+    bool is_reload; /* Key stores are read even if no security setting changed. */
+};
+
+/* What cannot be honoured is a failure if the request is strict. Otherwise it is logged, and stays
+ * as it was or is left out. Settings that did not change are never a failure, so an operator stays
+ * in control while a name server or an identity provider is down. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_policy_new(const struct kl_policy_request *request,
                                          struct kl_policy **policy, struct kl_error *error);
 
 struct kl_policy *kl_policy_retain(struct kl_policy *policy);

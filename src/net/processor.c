@@ -155,6 +155,7 @@ static void on_drain_over(struct kl_timer *timer)
     KL_LIST_EACH(link, &processor->lanes) {
         close_lane(kl_lane_of(link), "the server is stopping");
     }
+    kl_timer_stop(&processor->handshakes.timer);
     kl_net_end_errand(processor->net);
 }
 
@@ -193,6 +194,7 @@ struct kl_processor *kl_processor_new(struct kl_net *net, struct kl_loop *loop,
     processor->slab.budget = &net->budget;
     kl_list_init(&processor->lanes);
     kl_list_init(&processor->spare_calls);
+    kl_handshakes_init(&processor->handshakes, loop);
     kl_timer_init(&processor->drain_timer, loop, on_drain_over);
     return processor;
 }

@@ -2,6 +2,7 @@
  * Threads: that loop, except where something says otherwise. */
 #pragma once
 
+#include "handshakes.h"
 #include "input.h"
 #include "state.h"
 
@@ -26,6 +27,8 @@ struct kl_processor {
     struct kl_slab slab;
     struct kl_list spare_calls;
     size_t spare_call_count;
+
+    struct kl_handshakes handshakes;
 
     bool is_draining;
     bool is_stopped;

@@ -2,6 +2,7 @@
 #include "conn.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
+#include "login.h"
 
 /* Replies to pipelined requests are gathered for one write, up to these amounts. */
 #define GATHER_BYTES (64 * KL_KIB)
@@ -47,7 +48,7 @@ static bool may_start_call(const struct kl_conn *conn)
 static bool may_read(const struct kl_conn *conn)
 {
     return may_start_call(conn) && !conn->has_next_frame && conn->input.unread_size == 0 &&
-           !conn->is_paused;
+           !conn->is_paused && !kl_list_is_linked(&conn->handshake_link);
 }
 
 static bool budget_allows_reading(struct kl_conn *conn)
@@ -55,8 +56,8 @@ static bool budget_allows_reading(struct kl_conn *conn)
     if (!kl_input_needs_budget(&conn->input)) {
         return true;
     }
-    const enum kl_budget_answer answer =
-        kl_budget_ask(budget_of(conn), &conn->waiter, conn->lane->rules->has_reserve);
+    const bool has_reserve = conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
+    const enum kl_budget_answer answer = kl_budget_ask(budget_of(conn), &conn->waiter, has_reserve);
     if (answer == KL_BUDGET_WAIT) {
         conn->is_paused = true;
         conn->references++;
@@ -71,20 +72,27 @@ static bool budget_allows_reading(struct kl_conn *conn)
 
 static void close_for(struct kl_conn *conn, enum kl_status status, const struct kl_error *error)
 {
-    kl_conn_close(conn, status == KL_CLOSED ? KL_CLOSE_PEER : KL_CLOSE_FAILED, "%s",
-                  error->message);
+    enum kl_close_reason reason = status == KL_CLOSED ? KL_CLOSE_PEER : KL_CLOSE_FAILED;
+    if (status == KL_DENIED) {
+        reason = conn->is_handshaking ? KL_CLOSE_AUTHENTICATION : KL_CLOSE_MALFORMED;
+    }
+    kl_conn_close(conn, reason, "%s", error->message);
 }
 
 static void receive(struct kl_conn *conn)
 {
-    if (!may_read(conn) || !budget_allows_reading(conn)) {
+    if (!may_read(conn) || !budget_allows_reading(conn) ||
+        (conn->is_handshaking && !kl_handshake_take_turn(conn))) {
         conn->is_input_due = true;
         return;
     }
     size_t size = 0;
     struct kl_error error;
-    const enum kl_status status =
+    enum kl_status status =
         kl_input_read(&conn->input, &conn->processor->slab, &conn->stream, &size, &error);
+    if (conn->is_handshaking) {
+        status = kl_handshake_end_turn(conn, status, &error);
+    }
     if (status == KL_OK) {
         touch(conn);
         conn->read_ns = conn->active_ns;
@@ -111,11 +119,14 @@ static void send_replies(struct kl_conn *conn)
 /* False if there is none to start. */
 static bool start_next_call(struct kl_conn *conn)
 {
-    const struct kl_frame_limits limits = {
+    struct kl_frame_limits limits = {
         .min_bytes = KL_CALL_MIN_FRAME_BYTES,
         .max_bytes = conn->peer.is_local ? INT32_MAX : conn->processor->policy->max_frame_bytes,
         .max_name = "socket.request.max.bytes",
     };
+    if (conn->login) {
+        kl_login_limit_frames(conn->login, &limits);
+    }
     struct kl_frame frame;
     struct kl_error error;
     const enum kl_frame_state state =
@@ -140,8 +151,11 @@ static void handle_hangup(struct kl_conn *conn)
     if (!conn->has_hung_up || !kl_conn_is_waiting_for_us(conn)) {
         return;
     }
-    if (!conn->has_next_frame && conn->input.unread_size == 0 &&
-        !kl_stream_has_input(&conn->stream) && (conn->open_count > 0 || !conn->is_socket_full)) {
+    /* A handshake that has not begun can lead to nothing. */
+    const bool has_input =
+        conn->has_next_frame || conn->input.unread_size > 0 ||
+        (!(conn->is_handshaking && !conn->stream.tls) && kl_stream_has_input(&conn->stream));
+    if (!has_input && (conn->open_count > 0 || !conn->is_socket_full)) {
         kl_conn_close(conn, KL_CLOSE_PEER, "the peer closed the connection");
     } else if (conn->open_count > 0) {
         conn->is_deaf = true;
@@ -155,7 +169,8 @@ static void work(struct kl_conn *conn)
         while (may_start_call(conn) && conn->output.memory_bytes < GATHER_BYTES &&
                conn->output.count < GATHER_REPLIES && start_next_call(conn)) {
         }
-        has_changed = conn->lane && conn->output.count > 0 && !conn->is_socket_full;
+        has_changed = conn->lane && (conn->output.count > 0 || conn->stream.unsent.size > 0) &&
+                      !conn->is_socket_full;
         if (has_changed) {
             send_replies(conn);
         } else if (conn->lane) {
@@ -180,7 +195,7 @@ static bool is_finished(const struct kl_conn *conn)
 
 static void charge_output(struct kl_conn *conn)
 {
-    const size_t size = conn->output.memory_bytes;
+    const size_t size = conn->output.memory_bytes + conn->stream.unsent.size;
     if (size > conn->charged_bytes) {
         kl_budget_charge(budget_of(conn), size - conn->charged_bytes);
     } else if (size < conn->charged_bytes) {
@@ -229,6 +244,9 @@ static void await_events(struct kl_conn *conn)
     if (conn->muted_until_ms > 0) {
         deadline_ms = KL_MIN(deadline_ms, conn->muted_until_ms);
     }
+    if (conn->trusted_by_ms > 0) {
+        deadline_ms = KL_MIN(deadline_ms, conn->trusted_by_ms);
+    }
     if (deadline_ms != INT64_MAX &&
         (!kl_timer_is_active(&conn->timer) || deadline_ms < conn->timer.deadline_ms)) {
         kl_timer_start_at(&conn->timer, deadline_ms);
@@ -249,6 +267,7 @@ static void pump(struct kl_conn *conn, unsigned events)
         conn->is_deaf = true;
         conn->is_socket_full = false;
         kl_output_drop_all(&conn->output);
+        kl_buf_fini(&conn->stream.unsent);
     }
     conn->has_hung_up = conn->has_hung_up || (events & (KL_HANGUP | KL_FAILED));
     if (conn->lane && (events & (KL_READABLE | KL_FAILED))) {
@@ -318,6 +337,13 @@ static const char *stall_cause(const struct kl_conn *conn)
 void kl_conn_on_timer(struct kl_timer *timer)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(timer, struct kl_conn, timer);
+    if (conn->trusted_by_ms > 0 && now_ms(conn) >= conn->trusted_by_ms) {
+        kl_conn_close(conn, KL_CLOSE_AUTHENTICATION,
+                      "it did not finish %s within klamm.authentication.timeout.ms (%lld)",
+                      conn->is_handshaking ? "the TLS handshake" : "SASL",
+                      (long long)conn->processor->policy->authentication_timeout_ms);
+        return;
+    }
     if (now_ms(conn) >= stall_deadline_ms(conn)) {
         const char *cause = stall_cause(conn);
         if (cause) {

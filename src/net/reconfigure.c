@@ -3,6 +3,7 @@
  * newest. */
 
 #include "acceptor.h"
+#include "credentials.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
@@ -78,7 +79,6 @@ static void install(struct kl_net *net, struct kl_policy *policy)
         kl_processor_send_policy(net->processors[i], policy);
     }
     kl_policy_release(previous);
-    kl_acceptor_run(net);
 }
 
 static void prepare(struct kl_job *job)
@@ -87,12 +87,15 @@ static void prepare(struct kl_job *job)
     struct kl_net *net = change->net;
     pthread_mutex_lock(&net->mutex);
     struct kl_config *config = net->next_config;
+    const bool is_reload = net->must_reload;
     net->next_config = NULL;
+    net->must_reload = false;
     pthread_mutex_unlock(&net->mutex);
 
     struct kl_policy *previous = acquire_policy(net);
-    const enum kl_status status =
-        kl_policy_new(&net->options, config, previous, false, &change->policy, NULL);
+    const struct kl_policy_request request = { &net->options, config, previous,
+                                               .is_reload = is_reload };
+    const enum kl_status status = kl_policy_new(&request, &change->policy, NULL);
     KL_ASSERT(status == KL_OK);
     kl_policy_release(previous);
     kl_config_release(config);
@@ -110,7 +113,9 @@ static void on_prepared(struct kl_job *job)
     pthread_mutex_lock(&net->mutex);
     const bool has_another = net->next_config && !net->is_stopping;
     net->is_applying = has_another;
+    net->is_held_back = net->is_held_back && has_another;
     pthread_mutex_unlock(&net->mutex);
+    kl_acceptor_run(net);
     if (has_another) {
         kl_workers_submit(net->options.workers, job, net->home);
     } else {
@@ -119,11 +124,12 @@ static void on_prepared(struct kl_job *job)
     }
 }
 
-void kl_net_apply(struct kl_net *net, struct kl_config *config)
+static void request_change(struct kl_net *net, struct kl_config *config, bool is_reload)
 {
     pthread_mutex_lock(&net->mutex);
     struct kl_config *superseded = net->next_config;
     net->next_config = kl_config_retain(config);
+    net->must_reload = net->must_reload || is_reload;
     const bool must_begin = !net->is_applying && !net->is_stopping;
     if (must_begin) {
         net->is_applying = true;
@@ -138,6 +144,17 @@ void kl_net_apply(struct kl_net *net, struct kl_config *config)
     }
 }
 
+void kl_net_apply(struct kl_net *net, struct kl_config *config)
+{
+    request_change(net, config, false);
+}
+
+void kl_net_reload(struct kl_net *net, struct kl_config *config)
+{
+    kl_credentials_expire_all();
+    request_change(net, config, true);
+}
+
 static bool frees_port(const struct kl_policy *current, const struct kl_policy *next, uint16_t port)
 {
     KL_EACH(rules, current->listeners) {
@@ -148,11 +165,14 @@ static bool frees_port(const struct kl_policy *current, const struct kl_policy *
     return false;
 }
 
-enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config, struct kl_error *error)
+enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config, bool is_reload,
+                            struct kl_error *error)
 {
     struct kl_policy *current = acquire_policy(net);
     struct kl_policy *next = NULL;
-    enum kl_status status = kl_policy_new(&net->options, config, current, true, &next, error);
+    const struct kl_policy_request request = { &net->options, config, current, .is_strict = true,
+                                               .is_reload = is_reload };
+    enum kl_status status = kl_policy_new(&request, &next, error);
     if (status == KL_OK) {
         KL_EACH(rules, next->listeners) {
             if (status == KL_OK && !kl_policy_find(current, rules->listener) &&

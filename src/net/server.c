@@ -50,7 +50,8 @@ enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **
 {
     const struct kl_config *config = options->config;
     struct kl_policy *policy = NULL;
-    enum kl_status status = kl_policy_new(options, config, NULL, true, &policy, error);
+    const struct kl_policy_request request = { options, options->config, .is_strict = true };
+    enum kl_status status = kl_policy_new(&request, &policy, error);
     if (status != KL_OK) {
         return status;
     }
@@ -108,6 +109,7 @@ enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error)
 {
     enum kl_status status = KL_OK;
     pthread_mutex_lock(&net->mutex);
+    net->is_held_back = net->is_applying;
     KL_EACH(rules, net->policy->listeners) {
         if (status == KL_OK && rules->listener->fd >= 0 && !rules->listener->is_listening) {
             status = kl_acceptor_listen(net, rules, error);

@@ -38,7 +38,9 @@ struct kl_net {
     size_t processor_count;
     size_t taking_count;           /* The first so many processors take new connections. */
     struct kl_config *next_config; /* Waits to be applied. */
+    bool must_reload;
     bool is_applying;
+    atomic_bool is_held_back; /* Started, but the settings of that moment are not in force yet. */
     bool is_started;
     bool is_unbound; /* The listening sockets are closed for good. */
     bool is_stopping;

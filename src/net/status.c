@@ -66,6 +66,8 @@ static struct kl_listener_status summarise_listener(const struct kl_net *net,
         .max_creation_rate = rules->limits.max_rate,
         .max_idle_ms = rules->idle_ms,
         .blocked_seconds = (double)blocked_ms / 1000,
+        .certificate_expiry_ms =
+            rules->security.tls ? kl_tls_context_expiry_ms(rules->security.tls) : -1,
     };
 }
 

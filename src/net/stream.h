@@ -1,6 +1,6 @@
 /* A connected socket, with or without TLS: the one place where a connection's bytes move.
  * Every transfer gives KL_OK, KL_AGAIN when the socket is not ready, KL_CLOSED when the peer is
- * gone, or another status when TLS failed; error has the cause of the last two.
+ * gone, or KL_DENIED when TLS failed; error has the cause of the last two.
  * Threads: owner only. */
 #pragma once
 
@@ -15,6 +15,7 @@ struct kl_stream {
     int fd;
     struct kl_tls *tls;   /* NULL for plaintext. */
     struct kl_buf unsent; /* What TLS produced and the kernel has not taken. */
+    bool has_ended;       /* The peer has, so it needs no farewell. */
 };
 
 /* Where a read may put bytes. It fills direct first, unless the stream is encrypted. */
@@ -25,14 +26,25 @@ struct kl_read {
     size_t spill_size;
 };
 
+/* Consumes tls, and makes a client's first flight unsent. */
+KL_MUST_USE enum kl_status kl_stream_begin_tls(struct kl_stream *stream, struct kl_tls *tls,
+                                               struct kl_error *error);
+
+static inline bool kl_stream_is_handshaking(const struct kl_stream *stream)
+{
+    return stream->tls && !kl_tls_is_established(stream->tls);
+}
+
 /* Closes the socket and frees the session. */
 void kl_stream_close(struct kl_stream *stream);
 
-/* Makes one system call, and sets both sizes to what arrived. Under TLS that may be nothing. */
+/* Reads once, and sets both sizes to what arrived. Under TLS that may be nothing, and may leave
+ * something unsent. */
 KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_read *read,
                                           struct kl_error *error);
 
-/* Takes a prefix of the pieces. has_more promises another write at once. */
+/* Takes a prefix of the pieces, perhaps also when it gives KL_AGAIN. has_more promises another
+ * write at once. Nothing may be unsent, and a handshake must be over. */
 KL_MUST_USE enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces,
                                            size_t count, bool has_more, size_t *taken,
                                            struct kl_error *error);

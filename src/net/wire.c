@@ -58,11 +58,10 @@ enum kl_status kl_response_decode(struct kl_response *response, const struct kl_
 }
 
 enum kl_status kl_wire_open(struct kl_wire *wire, struct kl_loop *loop, int fd,
-                            void (*on_ready)(void *, unsigned), void *arg,
-                            void (*on_sent)(struct kl_outgoing *), struct kl_error *error)
+                            void (*on_ready)(void *, unsigned), void *arg, struct kl_error *error)
 {
     *wire = (struct kl_wire){ .stream.fd = fd, .max_frame_bytes = INT32_MAX };
-    kl_output_init(&wire->output, on_sent);
+    kl_output_init(&wire->output);
     const enum kl_status status = kl_watch_open(loop, fd, on_ready, arg, &wire->watch);
     if (status != KL_OK) {
         kl_stream_close(&wire->stream);
@@ -88,7 +87,9 @@ void kl_wire_close(struct kl_wire *wire)
 enum kl_status kl_wire_send(struct kl_wire *wire, struct kl_error *error)
 {
     size_t size = 0;
-    const enum kl_status status = kl_output_send(&wire->output, &wire->stream, &size, error);
+    const enum kl_status status = kl_stream_is_handshaking(&wire->stream)
+                                      ? kl_stream_flush(&wire->stream, error)
+                                      : kl_output_send(&wire->output, &wire->stream, &size, error);
     kl_watch_set(wire->watch, KL_READABLE | (status == KL_AGAIN ? KL_WRITABLE : 0));
     return status == KL_AGAIN ? KL_OK : status;
 }

@@ -37,10 +37,9 @@ KL_MUST_USE enum kl_status kl_response_decode(struct kl_response *response,
                                               const struct kl_api_schema *api, int16_t version,
                                               int32_t correlation_id, struct kl_error *error);
 
-/* Consumes fd. on_sent takes back each outgoing chain. */
+/* Consumes fd. */
 KL_MUST_USE enum kl_status kl_wire_open(struct kl_wire *wire, struct kl_loop *loop, int fd,
                                         void (*on_ready)(void *, unsigned), void *arg,
-                                        void (*on_sent)(struct kl_outgoing *),
                                         struct kl_error *error);
 
 /* Harmless on a closed wire. */

@@ -24,24 +24,42 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
     return wanted;
 }
 
-static void apply_to_nets(const struct kl_server *server, struct kl_config *config)
+static void apply_to_nets(const struct kl_server *server, struct kl_config *config, bool is_reload)
 {
-    if (server->services.broker_net) {
-        kl_net_apply(server->services.broker_net, config);
-    }
-    if (server->services.controller_net) {
-        kl_net_apply(server->services.controller_net, config);
+    struct kl_net *const nets[] = { server->services.broker_net, server->services.controller_net };
+    for (size_t i = 0; i < KL_COUNT_OF(nets); i++) {
+        if (nets[i]) {
+            (is_reload ? kl_net_reload : kl_net_apply)(nets[i], config);
+        }
     }
 }
 
-static void apply_config(struct kl_server *server)
+/* An entry is replaced whenever it is written, even with the value that it had. */
+static bool wrote_security_key(const struct kl_image *before, const struct kl_image *after,
+                               int32_t node_id)
+{
+    const struct kl_config_image *now = kl_image_broker_config(after, node_id);
+    if (!before || !now) {
+        return false;
+    }
+    const struct kl_config_image *old = kl_image_broker_config(before, node_id);
+    KL_TREE_EACH(struct kl_config_entry_image, entry, &now->entries) {
+        if (kl_net_is_security_key(entry->name) &&
+            kl_config_image_get(old, entry->name).data != entry->value.data) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void apply_config(struct kl_server *server, bool is_reload)
 {
     const struct kl_services *services = &server->services;
     struct kl_config *config = kl_cell_peek(services->config);
     const struct kl_store_config store_config = kl_store_config_of(config);
     kl_store_configure(services->store, &store_config);
     kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
-    apply_to_nets(server, config);
+    apply_to_nets(server, config, is_reload);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);
         kl_net_set_loops(server->services.broker_net, server->processors, count);
@@ -56,7 +74,7 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
         return;
     }
     if (kl_reconfigure(server->services.config, old_image, new_image)) {
-        apply_config(server);
+        apply_config(server, wrote_security_key(old_image, new_image, server->node->id));
     }
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
         return;
@@ -74,6 +92,6 @@ void kl_server_reload(void *arg)
     const struct kl_server *server = arg;
     KL_INFO(SERVER, "rereading key stores on SIGHUP");
     struct kl_config *config = kl_cell_acquire(server->services.config);
-    apply_to_nets(server, config);
+    apply_to_nets(server, config, true);
     kl_config_release(config);
 }

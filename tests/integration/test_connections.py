@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from support import configs
 from support.client import Client
 from support.errors import Error
 from support.util import unique, wait_until
 from support.wire import ClosedError
 
 LISTENERS = {"PEERS": "PLAINTEXT", "ONE": "PLAINTEXT", "TWO": "PLAINTEXT"}
-BROKER_RESOURCE, SET, DELETE = 4, 0, 1
 
 # How long a connection must stay unanswered to count as waiting. A slow machine can only make
 # such a check pass when it should not, never fail.
@@ -32,18 +32,10 @@ class Gate:
         self.admin = node.connect("PEERS")
         self._clients = []
         self._altered = set()
-        self._rated = set()
         self._marks = itertools.count(1_000_000)
 
     def try_to_alter(self, settings):
-        configs = [
-            {"name": key, "config_operation": DELETE, "value": None}
-            if value is None
-            else {"name": key, "config_operation": SET, "value": str(value)}
-            for key, value in settings.items()
-        ]
-        resource = {"resource_type": BROKER_RESOURCE, "resource_name": "1", "configs": configs}
-        return self.admin.call("incremental_alter_configs", 1, resources=[resource]).responses[0]
+        return configs.try_alter(self.admin, configs.Resource.BROKER, 1, settings)
 
     def alter(self, settings):
         """Returns once this change, and any before it, is in force."""
@@ -59,22 +51,14 @@ class Gate:
             wait_until(lambda: self.status("PEERS")["max_creation_rate"] == mark)
 
     def limit_address_rate(self, address, rate):
-        entity = [{"entity_type": "ip", "entity_name": address}]
-        change = {"key": "connection_creation_rate", "value": rate or 0, "remove": rate is None}
-        entries = [{"entity": entity, "ops": [change]}]
-        result = self.admin.call("alter_client_quotas", 1, entries=entries).entries[0]
-        assert result.error_code == Error.NONE, result
-        self._rated.add(address)
+        configs.set_quotas(self.admin, {"ip": address}, {"connection_creation_rate": rate})
         self.alter({})
 
     def reset(self):
         while self._clients:
             self._clients.pop().close()
-        for address in list(self._rated):
-            self.limit_address_rate(address, None)
         self.alter(dict.fromkeys(self._altered))
         self._altered.clear()
-        self._rated.clear()
         if not self.node.is_kafka:
             wait_until(self._is_empty, "the test's connections to go")
 
@@ -177,7 +161,9 @@ def test_the_narrowest_range_sets_the_limit_of_each_address(klamm):
         served = [is_served(klamm.dial("ONE", source=source)) for _ in range(limit + 1)]
         assert served == [True] * limit + [False]
     assert klamm.closed("per_ip") == refused + 4
-    klamm.node.wait_for_log(r"refused .* 127.0.1.7 on ONE: .*max.connections.per.ip.overrides \(1\)")
+    klamm.node.wait_for_log(
+        r"refused .* 127.0.1.7 on ONE: .*max.connections.per.ip.overrides \(1\)"
+    )
 
 
 def test_a_client_on_a_peers_host_cannot_lock_the_peer_out(klamm):
@@ -343,12 +329,12 @@ def test_an_address_over_its_creation_rate_is_held_and_closed(fresh, entity):
 
 
 def test_a_silent_connection_is_reaped_and_any_request_keeps_one_alive(new_any_broker):
-    node = new_any_broker({"connections.max.idle.ms": 1500})
+    node = new_any_broker({"connections.max.idle.ms": 2000})
     began = time.monotonic()
     talkative, silent = node.connect(), node.connect()
     while not silent.is_readable(0.05):
         assert is_served(talkative)
-    assert time.monotonic() - began >= 1.5
+    assert time.monotonic() - began >= 2
     silent.wait_closed()
     assert is_served(talkative)
 
@@ -369,9 +355,11 @@ def test_the_idle_time_changes_live_for_one_listener(klamm):
 def test_a_connection_with_a_parked_request_is_not_idle(klamm):
     topic = unique()
     klamm.admin.create_topic(topic)
-    klamm.alter({"listener.name.one.connections.max.idle.ms": 500})
-    consumer = klamm.dial("ONE")
-    assert consumer.fetch(topic, max_wait_ms=1300, min_bytes=1).error_code == Error.NONE
+    consumer = klamm.served("ONE")
+    wanted = [{"topic": topic, "partitions": [{"partition_max_bytes": 1000}]}]
+    consumer.send("fetch", 12, max_wait_ms=1000, min_bytes=1, topics=wanted)
+    klamm.alter({"listener.name.one.connections.max.idle.ms": 100})
+    assert consumer.receive().error_code == Error.NONE
     consumer.wait_closed()
 
 

@@ -96,10 +96,10 @@ struct kl_client *kl_client_new(const struct kl_client_options *options);
 /* Copies request. The queue has no bound of its own: callers limit what they have outstanding. */
 void kl_client_send(struct kl_client *client, const struct kl_client_request *request);
 
-/* Whether the client is connected and knows the peer's versions. */
+/* Whether the client is connected, authenticated, and knows the peer's versions. */
 bool kl_client_is_ready(const struct kl_client *client);
 
-/* The version that a request would use; -1 if there is none, or the client is not ready. */
+/* The version that a request would use; -1 if there is none, or the peer's are not known yet. */
 int16_t kl_client_version(const struct kl_client *client, const struct kl_api_schema *api,
                           struct kl_versions versions);
 

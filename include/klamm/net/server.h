@@ -56,7 +56,8 @@ KL_MUST_USE enum kl_status kl_net_new(const struct kl_net_options *options, stru
 /* The port that the named listener is bound to, or -1. */
 int kl_net_port(struct kl_net *net, const char *listener);
 
-/* Starts to listen and accept. It can fail only if another process took a port meanwhile. */
+/* Starts to listen, and to accept once the settings given so far are in force. It can fail only
+ * if another process took a port meanwhile. */
 KL_MUST_USE enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error);
 
 /* Gives the caller a non-blocking socket whose other end this server serves as the node itself,
@@ -64,15 +65,22 @@ KL_MUST_USE enum kl_status kl_net_start(struct kl_net *net, struct kl_error *err
 KL_MUST_USE enum kl_status kl_net_connect_local(struct kl_net *net, int *fd,
                                                 struct kl_error *error);
 
-/* Whether kl_net_apply could honour config: names resolve, key stores load, and the ports of new
- * listeners are free. Changes nothing. Threads: any that may block. */
+/* Whether writing this key, even with the value that it has, calls for kl_net_reload. */
+bool kl_net_is_security_key(struct kl_str key);
+
+/* Whether kl_net_apply, or else kl_net_reload, could honour config: new names resolve, new
+ * listeners can listen, and the key stores that would be read load. Changes nothing.
+ * Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config,
-                                        struct kl_error *error);
+                                        bool is_reload, struct kl_error *error);
 
 /* Moves to config's limits, idle times, listeners and security settings, soon after returning;
- * takes its own reference. Applying the same config again rereads key stores. What cannot be
- * honoured is logged, and stays as it was. */
+ * takes its own reference. What cannot be honoured is logged, and stays as it was. */
 void kl_net_apply(struct kl_net *net, struct kl_config *config);
+
+/* Like kl_net_apply, and reads key stores and credentials again even if no setting changed. The
+ * process's outgoing clients do so too, when they next connect. */
+void kl_net_reload(struct kl_net *net, struct kl_config *config);
 
 /* Takes the connection_creation_rate quotas from image. Call it when client quotas changed. */
 void kl_net_apply_image(struct kl_net *net, const struct kl_image *image);

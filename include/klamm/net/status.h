@@ -42,6 +42,7 @@ struct kl_listener_status {
     int32_t max_creation_rate;
     int64_t max_idle_ms; /* Negative when connections never expire. */
     double blocked_seconds;
+    int64_t certificate_expiry_ms; /* On the wall clock; -1 without TLS. */
     struct kl_net_top addresses;
     struct kl_net_top client_ids;
     struct kl_net_top software;

@@ -83,13 +83,13 @@ static struct kl_config_verdict edit_all(struct kl_properties *properties, enum 
 
 static enum kl_status try_layers(const struct kl_services *services, const struct kl_config *config,
                                  struct kl_properties cluster, struct kl_properties own,
-                                 struct kl_error *error)
+                                 bool is_reload, struct kl_error *error)
 {
     struct kl_config *candidate = NULL;
     enum kl_status status = kl_config_try_dynamic(config, cluster, own, &candidate, error);
     struct kl_net *const nets[] = { services->broker_net, services->controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets) && status == KL_OK; i++) {
-        status = nets[i] ? kl_net_check(nets[i], candidate, error) : KL_OK;
+        status = nets[i] ? kl_net_check(nets[i], candidate, is_reload, error) : KL_OK;
     }
     kl_config_release(candidate);
     return status;
@@ -110,9 +110,13 @@ struct kl_config_verdict kl_broker_change_check(const struct kl_services *servic
         change.resource->resource_name.size > 0
             ? edit_all(&own, KL_SOURCE_BROKER, change, arena)
             : edit_all(&cluster, KL_SOURCE_CLUSTER, change, arena);
+    bool is_reload = false;
+    KL_EACH(edited, change.resource->configs) {
+        is_reload = is_reload || kl_net_is_security_key(edited->name);
+    }
     struct kl_error error;
     if (verdict.error == KL_WIRE_NONE &&
-        try_layers(services, config, cluster, own, &error) != KL_OK) {
+        try_layers(services, config, cluster, own, is_reload, &error) != KL_OK) {
         return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
     }
     return verdict;

@@ -190,14 +190,15 @@ END_TEST
 
 START_TEST(a_muted_connection_gets_its_reply_and_then_waits)
 {
-    rig_open("connections.max.idle.ms=200\n");
+    rig_open("");
     const int fd = rig_connect("MAIN");
     const int64_t began_ms = kl_monotonic_ms();
     rig_send(fd, RIG_MUTE, 500, 0);
     rig_send(fd, RIG_ECHO, 2, 0);
     rig_expect(fd, 500);
+    rig_apply("connections.max.idle.ms=50\n"); /* The wait is ours, so it is not idle. */
     rig_expect(fd, 2);
-    ck_assert_int_ge(kl_monotonic_ms() - began_ms, 400);
+    ck_assert_int_ge(kl_monotonic_ms() - began_ms, 250);
 }
 END_TEST
 

@@ -48,7 +48,7 @@ static void assert_refused(const char *settings, const char *cause)
 {
     struct kl_config *config = rig_config(settings);
     struct kl_error error;
-    ck_assert_int_ne(kl_net_check(rig.net, config, &error), KL_OK);
+    ck_assert_int_ne(kl_net_check(rig.net, config, false, &error), KL_OK);
     ck_assert_msg(strstr(error.message, cause), "the cause was: %s", error.message);
     kl_config_release(config);
 }

@@ -1,0 +1,28 @@
+/* TLS handshakes take turns. One costs as much as a hundred requests, so a processor spends only
+ * a slice of each pass on them, and a storm of reconnects cannot starve its other connections.
+ * Threads: the processor's loop. */
+#pragma once
+
+#include "klamm/base/list.h"
+#include "klamm/base/loop.h"
+
+struct kl_conn;
+
+struct kl_handshakes {
+    struct kl_list waiting;
+    struct kl_timer timer;
+    struct kl_conn *called; /* Whose turn it is, having waited. */
+    int64_t pass_ms;
+    int64_t spent_ns; /* In that pass. */
+    int64_t turn_began_ns;
+};
+
+void kl_handshakes_init(struct kl_handshakes *handshakes, struct kl_loop *loop);
+
+/* Whether the connection may read now. If not, it is queued, and made to read in its turn. */
+bool kl_handshake_take_turn(struct kl_conn *conn);
+
+/* Follows the read, and returns its status or a failure of its own. A handshake that is through
+ * gives the connection its principal. */
+enum kl_status kl_handshake_end_turn(struct kl_conn *conn, enum kl_status status,
+                                     struct kl_error *error);
