@@ -15,7 +15,7 @@ struct deletion {
     bool may_delete_any;
     struct kl_mentions *names;
     struct kl_mentions *ids;
-    struct kl_mentions *doomed; /* By id: how many entries lead to the topic and may delete it. */
+    struct kl_mentions *doomed; /* By id: how many entries lead to the topic. */
 };
 
 static bool may(const struct deletion *deletion, enum kl_acl_operation operation,
@@ -111,6 +111,8 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
     if (mentions > 1) {
         KL_ANSWER(result, KL_NAMED_TWICE);
+        /* As in Kafka, a repeated id also keeps the topic from being deleted by its name. */
+        kl_mentions_add(deletion->doomed, KL_BYTES_OF(target->topic_id));
     } else {
         KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)
                                              : find_by_id(deletion, result));

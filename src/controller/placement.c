@@ -41,9 +41,9 @@ static void find_racks(struct candidates all)
 
 /* A ring in which the racks take turns. It is shuffled, so that small topics do not all start on
  * the same broker. */
-static struct candidates list_candidates(struct kl_operation *op)
+static struct candidates list_candidates(struct kl_operation *op, struct kl_arena *scratch)
 {
-    struct candidates all = { KL_ARENA_ARRAY(op->arena, struct candidate, op->image->brokers.count),
+    struct candidates all = { KL_ARENA_ARRAY(scratch, struct candidate, op->image->brokers.count),
                               0 };
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
         const size_t place = kl_rng_below(&op->soft->rng, all.count + 1);
@@ -167,25 +167,27 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
             "A replication factor of %zu needs that many brokers, and only %zu are registered.",
             factor, op->image->brokers.count);
     }
-    const struct candidates all = list_candidates(op);
+    struct kl_arena scratch = { 0 };
+    const struct candidates all = list_candidates(op, &scratch);
     if (topic) {
         count_existing(all, topic);
     }
 
     /* The later replicas are picked last, so that they can even out the load. */
-    size_t *places = KL_ARENA_ARRAY(op->arena, size_t, count * factor);
-    for (size_t i = 0; i < count; i++) {
-        if (!pick_leader_and_heir(all, &places[i * factor], factor)) {
-            return KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
-                              "Every broker is fenced or shutting down.");
-        }
+    size_t *places = KL_ARENA_ARRAY(&scratch, size_t, count * factor);
+    bool has_leaders = true;
+    for (size_t i = 0; i < count && has_leaders; i++) {
+        has_leaders = pick_leader_and_heir(all, &places[i * factor], factor);
     }
     *assignments =
         (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && has_leaders; i++) {
         assignments->items[i] = pick_the_rest(all, &places[i * factor], factor, op->arena);
     }
-    return KL_SUCCESS;
+    kl_arena_fini(&scratch);
+    return has_leaders ? KL_SUCCESS
+                       : KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
+                                    "Every broker is fenced or shutting down.");
 }
 
 struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas)

@@ -119,37 +119,56 @@ static struct kl_verdict check(struct kl_operation *op,
     return check_directories(op, broker);
 }
 
-struct departure {
-    enum kl_replica_fate fate;
-    const struct kl_uuid *directory;
+struct arrival {
+    const struct kl_node_image *broker;
+    bool was_registered;
+    bool has_other_disks; /* None of those that it had. */
+    bool stopped_cleanly;
+    struct kl_uuid default_directory;
 };
 
-static bool amend_for_departure(void *arg, struct kl_partition_wish *wish)
+/* A directory that is missing while others remain has failed, and may return. */
+static bool has_lost_replica(const struct arrival *arrival, struct kl_uuid directory)
 {
-    const struct departure *departure = arg;
-    wish->fate = departure->fate;
-    wish->directory = departure->directory;
+    if (kl_directory_ids_contain(arrival->broker->directories, directory)) {
+        return false;
+    }
+    return arrival->was_registered ? arrival->has_other_disks
+                                   : !kl_broker_has_online_directory(arrival->broker, directory);
+}
+
+static bool amend_for_arrival(void *arg, struct kl_partition_wish *wish)
+{
+    const struct arrival *arrival = arg;
+    wish->fate = arrival->stopped_cleanly ? KL_REPLICA_RESTARTED : KL_REPLICA_CRASHED;
+    if (has_lost_replica(arrival, kl_partition_image_directory(wish->partition, wish->broker_id))) {
+        wish->fate = KL_REPLICA_EMPTIED;
+        wish->directory = &arrival->default_directory;
+    }
     return true;
 }
 
-/* Settles what the broker's earlier process left. The records precede the new registration, so if
- * they are cut short, the broker registers again and this runs again. */
+/* Settles what the broker's earlier process left, and says how that ended. The records precede the
+ * new registration, so if they are cut short, the broker registers again and this runs again. */
 static const char *retire(struct kl_operation *op, const struct kl_node_image *broker,
                           int64_t previous_epoch)
 {
     const struct kl_node_image *old = kl_image_broker(op->image, broker->id);
-    const struct kl_uuid directory = kl_default_directory(broker);
-    struct departure departure = { .fate = KL_REPLICA_CRASHED };
-    const char *history = old ? "after an unclean shutdown" : "as a new broker";
-    if (old && old->directories.count > 0 && !share_a_directory(old, broker)) {
-        departure = (struct departure){ KL_REPLICA_EMPTIED, &directory };
-        history = "on new directories, without its data";
-    } else if (old && old->epoch == previous_epoch) {
-        departure.fate = KL_REPLICA_RESTARTED;
-        history = "after a clean shutdown";
+    struct arrival arrival = {
+        .broker = broker,
+        .was_registered = old != NULL,
+        .has_other_disks = old && old->directories.count > 0 && !share_a_directory(old, broker),
+        .stopped_cleanly = old && old->epoch == previous_epoch,
+        .default_directory = kl_default_directory(broker),
+    };
+    kl_sweep(op, broker->id, amend_for_arrival, &arrival);
+    if (!arrival.was_registered) {
+        return "as a new broker";
     }
-    kl_sweep(op, broker->id, amend_for_departure, &departure);
-    return history;
+    if (arrival.has_other_disks) {
+        return "on other directories";
+    }
+    return arrival.stopped_cleanly ? "after a clean shutdown" : "after an unclean shutdown";
 }
 
 static struct kl_verdict register_broker(struct kl_operation *op, const void *message,
@@ -178,6 +197,8 @@ static struct kl_verdict register_broker(struct kl_operation *op, const void *me
         broker.epoch = old->epoch;
         broker.fenced = old->fenced;
         broker.in_controlled_shutdown = old->in_controlled_shutdown;
+        /* A directory that has failed stays so for the life of the process. */
+        broker.directories = old->directories.count > 0 ? old->directories : broker.directories;
     } else {
         const char *history = retire(op, &broker, request->previous_broker_epoch);
         broker.epoch = kl_operation_next_offset(op);
@@ -187,6 +208,7 @@ static struct kl_verdict register_broker(struct kl_operation *op, const void *me
     const struct kl_register_broker_record record = kl_broker_image_record(&broker, op->arena);
     kl_operation_emit(op, &kl_register_broker_record_schema, &record);
     if (is_same_process) {
+        /* Its rack may have changed. */
         kl_sweep(op, broker.id, NULL, NULL);
     }
 

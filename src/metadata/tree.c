@@ -272,6 +272,7 @@ struct remainder {
 
 static void open_subtree(struct remainder *rest)
 {
+    KL_ASSERT(rest->subtree);
     rest->after.path[rest->after.depth++] = rest->subtree;
     rest->subtree = rest->subtree->children[LEFT];
 }
@@ -279,6 +280,7 @@ static void open_subtree(struct remainder *rest)
 static const void *take_entry(struct remainder *rest)
 {
     const struct kl_tree_node *node = rest->after.path[--rest->after.depth];
+    KL_ASSERT(node);
     rest->subtree = node->children[RIGHT];
     return node->entry;
 }
@@ -291,7 +293,7 @@ void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
     for (;;) {
         /* Opening the taller subtree brings both sides down to one that they share, if any. */
         while (old.subtree != new.subtree) {
-            open_subtree(height(old.subtree) >= height(new.subtree) && old.subtree ? &old : &new);
+            open_subtree(height(old.subtree) >= height(new.subtree) ? &old : &new);
         }
         old.subtree = new.subtree = NULL;
 

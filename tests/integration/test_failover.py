@@ -1,159 +1,160 @@
-"""Brokers stop, die and freeze under an idempotent producer and a consumer, both librdkafka's."""
+"""Brokers and controllers stop, die and freeze under librdkafka's producer and group consumer.
+Leaving a Load checks that nothing was lost, repeated or reordered."""
 
-import collections
-import threading
+import contextlib
+import os
+import socket
+import sys
+import time
 
-import confluent_kafka
 import pytest
 
-from support.replicas import described, frozen, stored_values, wait_for_isr, wait_identical
-from support.util import PATIENCE, wait_until
+from support.admin import PREFERRED, elect, reassign
+from support.errors import Error
+from support.load import Load, assert_replicas_identical, wait_for_full_isr
+from support.processes import spawn
+from support.quorum import quorum_leader
+from support.replicas import frozen
+from support.util import wait_until
 
 PARTITIONS = 6
-ALL = [1, 2, 3]
+TOPIC_CONFIG = {"min.insync.replicas": 2, "internal.segment.bytes": 4000}
 
 
-class Load:
-    """Numbers the records of each partition 0, 1, 2 and so on, and reads them back meanwhile."""
-
-    def __init__(self, cluster, topic):
-        self.topic = topic
-        self.sent = [0] * PARTITIONS
-        self.acknowledged = collections.defaultdict(list)  # Of (offset, number), by partition.
-        self.consumed = collections.defaultdict(list)
-        self.failures = []
-        self._is_producing = self._is_consuming = True
-        common = {"bootstrap.servers": cluster.bootstrap, "log_level": 0}
-        self._producer = confluent_kafka.Producer(
-            common | {"enable.idempotence": True, "linger.ms": 1}
+def wait_until_gone(cluster, topic, victim):
+    """Until the others have taken over all that it did."""
+    if victim in cluster.voters:
+        quorum_leader([node for node in cluster.voters if node is not victim])
+    with next(node for node in cluster.brokers if node is not victim).connect() as client:
+        wait_until(
+            lambda: all(
+                victim.node_id not in p.isr_nodes for p in client.describe_topic(topic).partitions
+            ),
+            f"{victim} to leave every ISR",
         )
-        self._consumer = confluent_kafka.Consumer(
-            common | {"group.id": topic, "enable.auto.commit": False, "auto.offset.reset": "error"}
-        )
-        self._threads = [threading.Thread(target=run) for run in (self._produce, self._consume)]
-
-    def __enter__(self):
-        for thread in self._threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._is_producing = self._is_consuming = False
-        for thread in self._threads:
-            thread.join()
-
-    def _on_delivery(self, error, message):
-        if error:
-            self.failures.append(error)
-        else:
-            self.acknowledged[message.partition()].append((message.offset(), int(message.value())))
-
-    def _produce(self):
-        while self._is_producing:
-            if len(self._producer) < 500:
-                for index, number in enumerate(self.sent):
-                    self._producer.produce(
-                        self.topic, b"%d" % number, partition=index, on_delivery=self._on_delivery
-                    )
-                    self.sent[index] += 1
-            self._producer.poll(0.005)
-        self._producer.flush(PATIENCE)
-
-    def _consume(self):
-        self._consumer.assign(
-            [confluent_kafka.TopicPartition(self.topic, index, 0) for index in range(PARTITIONS)]
-        )
-        while self._is_consuming:
-            for message in self._consumer.consume(1000, 0.05):
-                if message.error():
-                    self.failures.append(message.error())
-                else:
-                    record = (message.offset(), int(message.value()))
-                    self.consumed[message.partition()].append(record)
-        self._consumer.close()
-
-    def wait_for_progress(self):
-        """Until records sent from now on have been consumed from every partition."""
-        self._wait_for_consumed([count + 5 for count in self.sent])
-
-    def _wait_for_consumed(self, counts):
-        def is_consumed():
-            assert not self.failures
-            return all(len(self.consumed[index]) >= count for index, count in enumerate(counts))
-
-        wait_until(is_consumed, "the consumer to get ahead")
-
-    def finish(self):
-        self._is_producing = False
-        self._threads[0].join()
-        self._wait_for_consumed(self.sent)
 
 
-def wait_until_whole(cluster, topic):
-    for node in cluster.brokers:
-        for index in range(PARTITIONS):
-            wait_for_isr(node, topic, ALL, index)
-
-
-def wait_until_dropped(cluster, topic, victim):
-    witness = next(node for node in cluster.brokers if node is not victim)
-    wait_until(
-        lambda: all(
-            victim.node_id not in described(witness, topic, index).isr_nodes
-            for index in range(PARTITIONS)
-        ),
-        f"{victim} to leave every ISR",
-    )
-
-
-def restart(cluster, topic, load, victim):
+def restart(cluster, load, victim):
     victim.stop()
-    wait_until_dropped(cluster, topic, victim)
+    wait_until_gone(cluster, load.topic, victim)
     load.wait_for_progress()
     victim.start()
 
 
-def crash(cluster, topic, load, victim):
+def crash(cluster, load, victim):
     victim.kill()
-    wait_until_dropped(cluster, topic, victim)
+    wait_until_gone(cluster, load.topic, victim)
     load.wait_for_progress()
     victim.start()
 
 
-def crash_and_return_at_once(_cluster, _topic, _load, victim):
+def crash_and_return_at_once(_cluster, _load, victim):
     victim.restart(kill=True)
 
 
-def freeze(cluster, topic, _load, victim):
+def freeze(cluster, load, victim):
     with frozen(victim):
-        wait_until_dropped(cluster, topic, victim)
+        wait_until_gone(cluster, load.topic, victim)
 
 
-def run(cluster, topic, fault, victims):
-    config = {"min.insync.replicas": 2, "internal.segment.bytes": 4000}
-    cluster.create_topic(topic, PARTITIONS, 3, config)
+def full(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+def recover(cluster, load):
+    wait_for_full_isr(cluster, load.topic)
+    load.wait_for_progress()
+
+
+@pytest.mark.parametrize("fault", [restart, crash, *full(crash_and_return_at_once, freeze)])
+def test_each_of_three_combined_nodes_fails_in_turn(new_cluster, topic, fault):
+    cluster = new_cluster(3, voters=3)
+    cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
     with Load(cluster, topic) as load:
+        for victim in cluster.brokers:
+            fault(cluster, load, victim)
+            recover(cluster, load)
+    assert load.assignments == 1
+    assert_replicas_identical(cluster, topic)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", [restart, crash, crash_and_return_at_once, freeze])
+def test_separate_controllers_and_brokers_fail_in_turn(new_cluster, topic, fault):
+    cluster = new_cluster(3, controllers=3)
+    cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
+    with Load(cluster, topic) as load:
+        for broker in cluster.brokers:
+            fault(cluster, load, quorum_leader(cluster.voters))
+            fault(cluster, load, broker)
+            recover(cluster, load)
+    assert load.assignments == 1
+    assert_replicas_identical(cluster, topic)
+
+
+def lead_with(cluster, node, topic, index):
+    others = [other.node_id for other in cluster.brokers if other is not node]
+    assert reassign(cluster, topic, [node.node_id, *others], index) == Error.NONE
+    assert elect(cluster, topic, PREFERRED, index) in (Error.NONE, Error.ELECTION_NOT_NEEDED)
+
+
+def test_one_crash_takes_the_controller_the_coordinator_and_the_leader(new_cluster, topic):
+    config = {"offsets.topic.num.partitions": 1, "broker.session.timeout.ms": 3_600_000}
+    cluster = new_cluster(3, config, voters=3)
+    cluster.create_topic(topic, 1, 3, TOPIC_CONFIG)
+    with Load(cluster, topic) as load:
+        victim = quorum_leader(cluster.voters)
+        lead_with(cluster, victim, topic, 0)
+        lead_with(cluster, victim, "__consumer_offsets", 0)
         load.wait_for_progress()
-        for victim in victims:
-            fault(cluster, topic, load, victim)
-            wait_until_whole(cluster, topic)
+        crash(cluster, load, victim)
+        recover(cluster, load)
+    assert load.assignments == 1
+    assert_replicas_identical(cluster, topic)
+
+
+@pytest.mark.parametrize("kill", [*full(False), True], ids=["stopped", "killed"])
+def test_the_whole_cluster_goes_down_and_comes_back(new_cluster, topic, kill):
+    cluster = new_cluster(3, voters=3)
+    cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
+    with Load(cluster, topic) as load:
+        for node in cluster.brokers:
+            node.kill() if kill else node.stop()
+        cluster.start()
+        recover(cluster, load)
+    assert_replicas_identical(cluster, topic)
+
+
+def test_replication_recovers_while_clients_hold_every_connection(new_cluster, topic):
+    limit = 20
+    listeners = {"PEERS": "PLAINTEXT", "CLIENTS": "PLAINTEXT"}
+    cluster = new_cluster(2, {"max.connections": limit}, controllers=1, listeners=listeners)
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    cluster[2].kill()
+    with cluster[1].connect() as client:
+        assert client.produce(topic, [b"missed"]).error_code == Error.NONE
+
+    with contextlib.ExitStack() as stack:
+        address = (cluster[1].host, cluster[1].ports["CLIENTS"])
+        for _ in range(2 * limit):
+            stack.enter_context(socket.create_connection(address))
+        wait_until(
+            lambda: cluster[1].metrics().total("klamm_connections", listener="CLIENTS") == limit,
+            "the clients to fill the limit",
+        )
+        cluster[2].start()
+        assert_replicas_identical(cluster, topic)
+
+
+@pytest.mark.full
+def test_no_broker_is_fenced_while_every_processor_is_busy(new_cluster, topic):
+    cluster = new_cluster(3, voters=3)
+    cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
+    with Load(cluster, topic) as load, contextlib.ExitStack() as stack:
+        for _ in range(4 * len(os.sched_getaffinity(0))):
+            spinner = stack.enter_context(spawn([sys.executable, "-c", "while True: pass"]))
+            stack.callback(spinner.kill)
+        for _ in range(10):
+            time.sleep(1)
             load.wait_for_progress()
-        load.finish()
-
-    for index, count in enumerate(load.sent):
-        each_once_in_order = [(number, number) for number in range(count)]
-        assert load.acknowledged[index] == each_once_in_order
-        assert load.consumed[index] == each_once_in_order
-        wait_identical(cluster.brokers, topic, index)
-        assert stored_values(cluster[1], topic, index) == [b"%d" % n for n in range(count)]
-
-
-FAULTS = [restart, crash, crash_and_return_at_once, freeze]
-
-
-@pytest.mark.parametrize(
-    "fault", [restart, crash, *(pytest.param(f, marks=pytest.mark.full) for f in FAULTS[2:])]
-)
-def test_nothing_is_lost_repeated_or_reordered_as_each_broker_fails(new_cluster, topic, fault):
-    cluster = new_cluster(3, controllers=1)
-    run(cluster, topic, fault, cluster.brokers)
+    assert [n.metrics().total("klamm_controller_fencings_total") for n in cluster.voters] == [0] * 3

@@ -185,7 +185,8 @@ def test_a_topic_is_deleted_by_name_at_every_version(client, topic, version):
 def test_a_deletion_must_name_its_topic_once_and_in_one_way(client, topic):
     by_id = {"topic_id": client.create_topic(topic)}
     by_name = {"name": topic}
-    for topics in ([{}], [by_id | by_name], [by_id] * 2, [by_name] * 2, [by_id, by_name]):
+    repeats = [[by_id] * 2, [by_name] * 2, [by_id, by_name], [by_id, by_id, by_name]]
+    for topics in ([{}], [by_id | by_name], *repeats):
         assert {result.error_code for result in delete(client, *topics)} == {Error.INVALID_REQUEST}
     assert delete(client, {"topic_id": uuid.uuid4().bytes})[0].error_code == Error.UNKNOWN_TOPIC_ID
     [result] = delete(client, by_id)

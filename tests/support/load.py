@@ -27,6 +27,7 @@ class Load:
     def __init__(self, cluster, topic, client_config=None):
         self.cluster = cluster
         self.topic = topic
+        self.group = unique("load")
         self.assignments = 0  # One more than the group's rebalances.
         with cluster.connect() as client:
             self.partitions = range(len(client.describe_topic(topic).partitions))
@@ -84,7 +85,7 @@ class Load:
         self._wait_for_consumer(self._sent)
         for partition in self.partitions:
             acknowledged = self._acknowledged[partition]
-            assert [number for _, number in acknowledged] == list(range(self._sent[partition]))
+            assert acknowledged == [(number, number) for number in range(self._sent[partition])]
             with self.cluster.leader(self.topic, partition).connect() as client:
                 stored = client.read_all(self.topic, partition)
             assert [(record.offset, int(record.value)) for record in stored] == acknowledged
@@ -113,7 +114,7 @@ class Load:
         self.assignments += 1
 
     def _consume(self):
-        own = {"group.id": unique("load"), "auto.offset.reset": "earliest", "log_level": 2}
+        own = {"group.id": self.group, "auto.offset.reset": "earliest", "log_level": 2}
         consumer = Consumer(own | self._config)
         consumer.subscribe([self.topic], on_assign=self._on_assign)
         while not self._stop_consuming.is_set():

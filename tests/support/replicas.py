@@ -3,6 +3,7 @@
 import contextlib
 import signal
 
+from support import admin
 from support.client import text_of
 from support.errors import Error
 from support.records import parse_batches
@@ -59,19 +60,13 @@ def wait_for_isr(node, topic, ids, index=0):
 
 
 def reassign(node, topic, ids, index=0):
-    topics = [{"name": topic, "partitions": [{"partition_index": index, "replicas": ids}]}]
-    with node.connect() as client:
-        reply = client.call("alter_partition_reassignments", 0, topics=topics)
-    assert reply.responses[0].partitions[0].error_code == Error.NONE, reply
+    assert admin.reassign(node, topic, ids, index) == Error.NONE
 
 
 def move_leader(node, topic, ids, index=0):
     """Reorders the replicas and elects the first."""
     reassign(node, topic, ids, index)
-    topics = [{"topic": topic, "partitions": [index]}]
-    with node.connect() as client:
-        reply = client.call("elect_leaders", 2, election_type=0, topic_partitions=topics)
-    assert reply.replica_election_results[0].partition_result[0].error_code == Error.NONE, reply
+    assert admin.elect(node, topic, admin.PREFERRED, index) == Error.NONE
 
 
 def set_configs(node, kind, name, configs):

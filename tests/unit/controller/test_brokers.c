@@ -241,6 +241,15 @@ START_TEST(an_unregistered_broker_loses_its_partitions_and_its_epoch)
 }
 END_TEST
 
+START_TEST(a_new_machine_under_an_unregistered_id_can_rejoin_its_partitions)
+{
+    rig_ask(&kl_decide_unregister_broker, &(struct kl_unregister_broker_request){ 1 });
+    rig_replace_disks(1);
+    rig_restart(1, false);
+    ck_assert_error(rig_set_isr(IDS(1, 2, 3)), NONE);
+}
+END_TEST
+
 static int16_t assign(int32_t broker_id, size_t directory_index)
 {
     struct kl_assign_replicas_to_dirs_request_partition partition = { 0 };
@@ -283,6 +292,9 @@ START_TEST(a_failed_directory_takes_only_its_own_replicas_offline)
     ck_assert_str_eq(rig_state(), "leader=1 isr=1,2");
     report_failed(1, 0, 1);
     ck_assert_str_eq(rig_state(), "leader=2 isr=2 elr=1");
+    struct kl_broker_registration_request again = rig_registration(1, false);
+    again.incarnation_id = kl_image_broker(rig_live(), 1)->incarnation_id;
+    ck_assert_error(send_registration(again)->error_code, NONE);
     ck_assert_error(rig_set_isr(IDS(2, 1)), INELIGIBLE_REPLICA);
 
     /* Recreated on the other disk, it is empty and must not be elected. */
@@ -310,5 +322,6 @@ UNIT_CASE(brokers, tc)
     tcase_add_loop_test(tc, a_shutdown_is_approved_once_the_others_know_the_new_leaders, 0, 2);
     tcase_add_test(tc, a_lone_broker_stops_at_once_and_leads_again_however_it_stopped);
     tcase_add_test(tc, an_unregistered_broker_loses_its_partitions_and_its_epoch);
+    tcase_add_test(tc, a_new_machine_under_an_unregistered_id_can_rejoin_its_partitions);
     tcase_add_test(tc, a_failed_directory_takes_only_its_own_replicas_offline);
 }

@@ -131,8 +131,9 @@ static void note_change(void *arg, const struct kl_topic_image *topic,
                         const struct kl_partition_image *before,
                         const struct kl_partition_image *after)
 {
+    const struct kl_partition_image *either = before ? before : after;
     kl_buf_printf(arg, "%s%s%s-%d ", before ? "" : "+", after ? "" : "-", topic->name.data,
-                  (before ? before : after)->index);
+                  either ? either->index : -1);
 }
 
 START_TEST(a_diff_names_only_what_changed_and_deletions_first)
