@@ -19,6 +19,7 @@ foreach family : [
   'group',
   'quorum',
   'quota',
+  'sasl',
   'scram',
 ]
   subdir(family)

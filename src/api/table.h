@@ -40,6 +40,7 @@ extern const struct kl_api kl_envelope_apis[];
 extern const struct kl_api kl_group_apis[];
 extern const struct kl_api kl_quorum_apis[];
 extern const struct kl_api kl_quota_apis[];
+extern const struct kl_api kl_sasl_apis[];
 extern const struct kl_api kl_scram_apis[];
 
 /* Keys from here on are Klamm's own, between its controllers, and are not advertised. */
