@@ -9,9 +9,9 @@
 #define INITIAL_EPOCH 0
 #define FINAL_EPOCH (-1)
 
-/* How long a new high watermark waits for records to travel with. A producer that was just
- * acknowledged is about to send more, and would lose a round trip if the follower's fetch had
- * already left. */
+/* Apache Kafka's followers hear of a new high watermark only through their one fetch. It waits
+ * this long for records to travel with, since a producer that was just acknowledged is about to
+ * send more. */
 #define HIGH_WATERMARK_LINGER_MS 2
 
 /* What one pass over the active entries has found so far. */
@@ -204,7 +204,8 @@ static bool conclude_pass(struct kl_fetch *fetch)
 {
     const int64_t now_ms = kl_loop_now_ms(fetch->timer.loop);
     if (fetch->tally.has_new_high_watermark && fetch->set->view.wants_high_watermark) {
-        fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + HIGH_WATERMARK_LINGER_MS);
+        const int64_t linger_ms = fetch->set->view.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
+        fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
     }
     const bool is_due =
         has_enough(fetch) || now_ms >= fetch->deadline_ms || fetch->set->entry_count == 0;
@@ -289,9 +290,7 @@ static void open_session(struct kl_fetch *fetch, int64_t now_ms)
         kl_fetch_session_destroy(&set->slot);
         return;
     }
-    struct kl_fetch_request full = *request;
-    full.forgotten_topics_data.count = 0;
-    kl_fetch_session_update(set, &full);
+    kl_fetch_session_update(set, request);
     fetch->set = set;
     fetch->has_session = true;
 }
@@ -341,17 +340,22 @@ static enum kl_wire_error choose_set(struct kl_fetch *fetch, int64_t now_ms)
 }
 
 static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
-                                    const struct kl_config *config)
+                                    const struct kl_config *config,
+                                    const struct kl_replica_table *table)
 {
     const struct kl_fetch_request *request = options->request;
     const int32_t replica_id = kl_fetch_replica_id(request, options->version);
     const bool selects_replicas = kl_config_text(config, KL_SET_REPLICA_SELECTOR_CLASS) != NULL;
     if (replica_id >= 0) {
+        const struct kl_peer_broker *peer = kl_table_peer(table, replica_id);
+        const bool wants_no_records = request->max_bytes == KL_FETCH_WATERMARKS_ONLY;
         return (struct kl_fetch_view){
             .replica_id = replica_id,
             .broker_epoch = request->replica_state.replica_epoch,
             .needs_leader = true,
-            .wants_high_watermark = selects_replicas,
+            .wants_high_watermark =
+                wants_no_records || (selects_replicas && peer && !peer->is_klamm),
+            .wants_no_records = wants_no_records,
         };
     }
     return (struct kl_fetch_view){
@@ -367,11 +371,11 @@ struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
 {
     const struct kl_fetch_request *request = options->request;
     const struct kl_config *config = kl_cell_peek(replicas->options.config);
-    const struct kl_fetch_view view = view_of(options, config);
+    const struct kl_fetch_view view = view_of(options, config, kl_replicas_table(replicas));
     const int64_t now_ms = kl_loop_now_ms(kl_loop_current());
     const int32_t max_bytes =
         KL_MIN(request->max_bytes, kl_config_int(config, KL_SET_FETCH_MAX_BYTES));
-    const int32_t min_bytes = KL_MIN(request->min_bytes, max_bytes);
+    const int32_t min_bytes = view.wants_no_records ? 1 : KL_MIN(request->min_bytes, max_bytes);
 
     struct kl_fetch *fetch = kl_arena_alloc(options->arena, sizeof(*fetch));
     *fetch = (struct kl_fetch){

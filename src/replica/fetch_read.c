@@ -118,7 +118,7 @@ static bool examine(struct kl_partition *partition, struct kl_fetch_entry *entry
         return false;
     }
     result->read.offsets = kl_log_offsets(partition->log);
-    if (!check_position(partition->log, &entry->position, result)) {
+    if (view->wants_no_records || !check_position(partition->log, &entry->position, result)) {
         return false;
     }
     if (view->replica_id >= 0) {
@@ -190,6 +190,7 @@ static enum kl_status read_records(struct kl_partition *partition, struct kl_fet
 
 bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_allowance *allowance)
 {
+    const struct kl_fetch_view *view = &entry->topic->set->view;
     struct kl_partition *partition = entry->partition;
     struct kl_fetch_result *result = entry->result;
 
@@ -199,7 +200,8 @@ bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_all
     const bool has_records = examine(partition, entry, allowance->now_ms);
     if (allowance->listen || result->is_opening) {
         entry->has_listened = true;
-        kl_partition_listen(partition, &entry->listener, entry->topic->set->view.replica_id >= 0);
+        kl_partition_listen(partition, &entry->listener,
+                            view->replica_id >= 0 && !view->wants_no_records);
     }
     const enum kl_status status = has_records ? read_records(partition, entry, allowance) : KL_OK;
     kl_partition_unlock(partition);

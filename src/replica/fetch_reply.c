@@ -31,7 +31,7 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     reply->records.extent = read->extent;
 
     reply->aborted_transactions.is_null =
-        !entry->topic->set->view.is_read_committed || kl_fetch_result_is_decisive(result);
+        !entry->topic->set->view.is_read_committed && result->error == KL_WIRE_NONE;
     KL_EACH(txn, read->aborted) {
         *kl_fetch_response_aborted_transaction_push(arena, &reply->aborted_transactions) =
             (struct kl_fetch_response_aborted_transaction){ .producer_id = txn->producer_id,

@@ -59,7 +59,7 @@ static void place(struct kl_fetch_entry *entry, const struct kl_fetch_request_pa
     entry->position = (struct kl_fetch_position){
         .offset = wanted->fetch_offset,
         .log_start_offset = wanted->log_start_offset,
-        .leader_epoch = wanted->current_leader_epoch,
+        .leader_epoch = KL_MAX(wanted->current_leader_epoch, -1),
         .last_fetched_epoch = wanted->last_fetched_epoch,
         .max_bytes = KL_MAX(wanted->partition_max_bytes, 0),
     };
@@ -218,14 +218,14 @@ static void forget(struct kl_fetch_set *set, const struct kl_fetch_request_forgo
 
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request)
 {
+    KL_EACH(gone, request->forgotten_topics_data) {
+        forget(set, gone);
+    }
     KL_EACH(wanted, request->topics) {
         struct kl_fetch_topic *topic = wanted->partitions.count ? need_topic(set, wanted) : NULL;
         KL_EACH(partition, wanted->partitions) {
             place(need_entry(topic, partition->partition), partition);
         }
-    }
-    KL_EACH(gone, request->forgotten_topics_data) {
-        forget(set, gone);
     }
 }
 
@@ -233,7 +233,7 @@ static bool is_same_view(const struct kl_fetch_view *a, const struct kl_fetch_vi
 {
     return a->replica_id == b->replica_id && a->broker_epoch == b->broker_epoch &&
            a->is_read_committed == b->is_read_committed && a->needs_leader == b->needs_leader &&
-           a->rack == b->rack;
+           a->rack == b->rack && a->wants_no_records == b->wants_no_records;
 }
 
 void kl_fetch_set_view(struct kl_fetch_set *set, const struct kl_fetch_view *view)

@@ -25,6 +25,7 @@ struct kl_fetch_view {
     bool needs_leader;
     uint64_t rack;             /* A consumer's, if it may be sent to a follower; else zero. */
     bool wants_high_watermark; /* A follower that serves consumers must hear of it at once. */
+    bool wants_no_records;     /* KL_FETCH_WATERMARKS_ONLY */
 };
 
 struct kl_fetch_position {
@@ -88,8 +89,8 @@ size_t kl_fetch_session_estimate(const struct kl_fetch_request *request);
 /* Frees the session that slot is part of. */
 void kl_fetch_session_destroy(struct kl_session_slot *slot);
 
-/* Adds or moves the partitions that request lists, which become active, and then drops those that
- * it forgets. */
+/* Drops the partitions that request forgets, then adds or moves those that it lists, which become
+ * active. */
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request);
 
 /* A view that differs from the session's last makes every entry active. */

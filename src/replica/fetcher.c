@@ -1,6 +1,7 @@
 #include "fetcher_core.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/replica/fetch.h"
 #include "table_edit.h"
 
 /* The first with topic ids; every Kafka that has KRaft serves it. */
@@ -122,7 +123,9 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
         kl_cluster_broker_epoch(fetcher->replicas->options.cluster);
     request->max_wait_ms = wait_ms(fetcher, now_ms);
     request->min_bytes = kl_config_int(config, KL_SET_REPLICA_FETCH_MIN_BYTES);
-    request->max_bytes = kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
+    request->max_bytes = fetcher->kind == KL_FETCHER_OF_WATERMARKS
+                             ? KL_FETCH_WATERMARKS_ONLY
+                             : kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
 
     fetcher->is_fetching = true;
     fetcher->answer_due_ms = now_ms + request->max_wait_ms;
@@ -208,11 +211,13 @@ void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *or
 }
 
 struct kl_fetcher *kl_fetcher_new(struct kl_replicas *replicas, struct kl_loop *loop,
-                                  int32_t leader_id, const struct kl_node_endpoint *endpoint)
+                                  enum kl_fetcher_kind kind, int32_t leader_id,
+                                  const struct kl_node_endpoint *endpoint)
 {
     struct kl_fetcher *fetcher = KL_NEW(struct kl_fetcher);
     fetcher->replicas = replicas;
     fetcher->loop = loop;
+    fetcher->kind = kind;
     fetcher->leader_id = leader_id;
     fetcher->first_rested_ms = INT64_MAX;
     kl_list_init(&fetcher->changed);

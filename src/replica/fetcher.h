@@ -4,6 +4,7 @@
 #pragma once
 
 #include "manager.h"
+#include "partition_core.h"
 
 struct kl_fetcher;
 
@@ -21,7 +22,8 @@ struct kl_fetcher_orders {
 
 /* The fetcher holds the manager's stop back until it is gone. */
 struct kl_fetcher *kl_fetcher_new(struct kl_replicas *replicas, struct kl_loop *loop,
-                                  int32_t leader_id, const struct kl_node_endpoint *endpoint);
+                                  enum kl_fetcher_kind kind, int32_t leader_id,
+                                  const struct kl_node_endpoint *endpoint);
 
 /* Takes the contents of orders, and leaves it empty. */
 void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *orders);

@@ -222,6 +222,9 @@ void kl_followed_take_answer(struct kl_fetcher *fetcher, struct kl_followed *fol
         ask_offset(begin_repair(fetcher, followed), EARLIEST_OFFSET);
     } else if (answer->error_code != KL_WIRE_NONE) {
         back_off(fetcher, followed, kl_wire_error_name(answer->error_code));
+    } else if (fetcher->kind == KL_FETCHER_OF_WATERMARKS) {
+        followed->backoff_ms = 0;
+        kl_follow_hear(followed->partition, followed->leader_epoch, answer->high_watermark);
     } else if (answer->diverging_epoch.epoch >= 0 && answer->diverging_epoch.end_offset >= 0) {
         struct repair *repair = begin_repair(fetcher, followed);
         repair->target = (struct kl_epoch_offset){ answer->diverging_epoch.epoch,

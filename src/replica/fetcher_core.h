@@ -31,6 +31,7 @@ struct kl_followed {
 struct kl_fetcher {
     struct kl_replicas *replicas;
     struct kl_loop *loop;
+    enum kl_fetcher_kind kind;
     int32_t leader_id;
     struct kl_client *client;
 

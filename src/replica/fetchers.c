@@ -6,10 +6,12 @@
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
 #include "partition_core.h"
+#include "table_edit.h"
 
 /* The control loop's record of one fetcher. */
 struct kl_fetcher_post {
     struct kl_fetcher *fetcher;
+    enum kl_fetcher_kind kind;
     int32_t leader_id;
     size_t slot;
     struct kl_str host;
@@ -37,11 +39,12 @@ void kl_fetchers_free(struct kl_fetchers *fetchers)
     free(fetchers);
 }
 
-static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, int32_t leader_id,
-                                         size_t slot, const struct kl_node_endpoint *endpoint)
+static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, enum kl_fetcher_kind kind,
+                                         int32_t leader_id, size_t slot,
+                                         const struct kl_node_endpoint *endpoint)
 {
     KL_EACH(known, fetchers->posts) {
-        if ((*known)->leader_id == leader_id && (*known)->slot == slot &&
+        if ((*known)->kind == kind && (*known)->leader_id == leader_id && (*known)->slot == slot &&
             (*known)->port == endpoint->port && kl_str_equal((*known)->host, endpoint->host)) {
             return *known;
         }
@@ -51,7 +54,8 @@ static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, int32_t l
         options->processors[((size_t)leader_id + slot) % options->processor_count];
     struct kl_fetcher_post *post = kl_alloc(sizeof(*post));
     *post = (struct kl_fetcher_post){
-        .fetcher = kl_fetcher_new(fetchers->replicas, loop, leader_id, endpoint),
+        .fetcher = kl_fetcher_new(fetchers->replicas, loop, kind, leader_id, endpoint),
+        .kind = kind,
         .leader_id = leader_id,
         .slot = slot,
         .host = kl_str_dup(endpoint->host),
@@ -62,7 +66,8 @@ static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, int32_t l
 }
 
 static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
-                                        const struct kl_partition *partition)
+                                        const struct kl_partition *partition,
+                                        enum kl_fetcher_kind kind)
 {
     struct kl_replicas *replicas = fetchers->replicas;
     const int32_t leader_id = partition->assignment.leader_id;
@@ -79,9 +84,14 @@ static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
                        leader_id, listener);
         return NULL;
     }
+    if (kind == KL_FETCHER_OF_WATERMARKS) {
+        const bool is_needed = kl_config_text(config, KL_SET_REPLICA_SELECTOR_CLASS) &&
+                               kl_table_peer(replicas->table, leader_id)->is_klamm;
+        return is_needed ? need_post(fetchers, kind, leader_id, 0, endpoint) : NULL;
+    }
     const size_t spread = kl_hash(kl_str_bytes(partition->topic)) + (size_t)partition->index;
     const size_t slot = spread % (size_t)kl_config_int(config, KL_SET_NUM_REPLICA_FETCHERS);
-    return need_post(fetchers, leader_id, slot, endpoint);
+    return need_post(fetchers, kind, leader_id, slot, endpoint);
 }
 
 static void order(struct kl_fetcher_post *post, struct kl_partition *partition, int32_t epoch)
@@ -92,19 +102,20 @@ static void order(struct kl_fetcher_post *post, struct kl_partition *partition, 
 
 void kl_fetchers_update(struct kl_fetchers *fetchers, struct kl_partition *partition)
 {
-    struct kl_fetcher_post *old_post = partition->fetcher;
-    struct kl_fetcher_post *post = due_post(fetchers, partition);
     const int32_t epoch = partition->assignment.leader_epoch;
-
-    if (old_post && old_post != post) {
-        old_post->partition_count--;
-        order(old_post, partition, KL_FETCHER_DROP);
+    for (enum kl_fetcher_kind kind = 0; kind < KL_FETCHER_KIND_COUNT; kind++) {
+        struct kl_fetcher_post *old_post = partition->fetchers[kind];
+        struct kl_fetcher_post *post = due_post(fetchers, partition, kind);
+        if (old_post && old_post != post) {
+            old_post->partition_count--;
+            order(old_post, partition, KL_FETCHER_DROP);
+        }
+        if (post && (old_post != post || epoch != partition->fetcher_epoch)) {
+            post->partition_count += old_post != post;
+            order(post, partition, epoch);
+        }
+        partition->fetchers[kind] = post;
     }
-    if (post && (old_post != post || epoch != partition->fetcher_epoch)) {
-        post->partition_count += old_post != post;
-        order(post, partition, epoch);
-    }
-    partition->fetcher = post;
     partition->fetcher_epoch = epoch;
 }
 

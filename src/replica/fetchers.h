@@ -1,5 +1,6 @@
 /* Decides which fetcher copies each partition that we follow: one of num.replica.fetchers for its
- * leader. Fetchers come and go with their partitions, and are spread over the processors.
+ * leader. If consumers may be sent here, one more for each Klamm leader listens for high
+ * watermarks. Fetchers come and go with their partitions, and are spread over the processors.
  * Threads: the control loop. */
 #pragma once
 

@@ -55,12 +55,28 @@ static void end_work(struct kl_partition *partition)
 
 /* The high watermark never goes down: a new leader's may trail its predecessor's for a while, and
  * what was committed stays so. */
+static bool take_high_watermark(struct kl_partition *partition, int64_t offset)
+{
+    partition->leader_high_watermark = KL_MAX(partition->leader_high_watermark, offset);
+    return partition->matches_leader &&
+           kl_log_raise_high_watermark(partition->log, partition->leader_high_watermark);
+}
+
+void kl_follow_hear(struct kl_partition *partition, int32_t leader_epoch, int64_t high_watermark)
+{
+    kl_partition_lock(partition);
+    if (follows_in(partition, leader_epoch) && take_high_watermark(partition, high_watermark)) {
+        kl_partition_announce(partition, KL_CHANGE_COMMITTED);
+    }
+    kl_partition_unlock(partition);
+}
+
 static void take_offsets(struct kl_partition *partition, const struct kl_follow_update *update,
                          bool has_grown)
 {
     unsigned changes = has_grown ? KL_CHANGE_LOG_END : 0;
-    partition->leader_high_watermark = update->high_watermark;
-    if (kl_log_raise_high_watermark(partition->log, update->high_watermark)) {
+    partition->matches_leader = true;
+    if (take_high_watermark(partition, update->high_watermark)) {
         changes |= KL_CHANGE_COMMITTED;
     }
     if (kl_log_raise_start(partition->log, update->start_offset)) {

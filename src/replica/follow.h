@@ -19,6 +19,10 @@ struct kl_follow_position {
 bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
                         struct kl_follow_position *position);
 
+/* The leader's high watermark, from a response that says nothing of our log. It takes effect once
+ * the leader has confirmed that the logs match. */
+void kl_follow_hear(struct kl_partition *partition, int32_t leader_epoch, int64_t high_watermark);
+
 /* One partition's part of a Fetch response. */
 struct kl_follow_update {
     struct kl_bytes batches;

@@ -73,6 +73,22 @@ static struct kl_follower new_follower(const struct kl_isr_member *member, int64
     };
 }
 
+/* Having been caught up a moment ago says nothing of a follower that has since been dropped or
+ * restarted. The high watermark would wait for it through the whole of its backlog. */
+static void forget_pace(struct kl_follower *follower)
+{
+    follower->caught_up_ms = INT64_MIN;
+    follower->leader_end_at_fetch = INT64_MAX;
+}
+
+static void set_membership(struct kl_follower *follower, bool in_isr)
+{
+    if (follower->member.in_isr && !in_isr) {
+        forget_pace(follower);
+    }
+    follower->member.in_isr = in_isr;
+}
+
 static struct kl_follower reassigned(const struct kl_isr *isr, const struct kl_isr_member *member,
                                      bool takes_isr, int64_t now_ms)
 {
@@ -83,7 +99,7 @@ static struct kl_follower reassigned(const struct kl_isr *isr, const struct kl_i
     struct kl_follower follower = *known;
     follower.member.broker = member->broker;
     if (takes_isr) {
-        follower.member.in_isr = member->in_isr;
+        set_membership(&follower, member->in_isr);
     }
     return follower;
 }
@@ -118,6 +134,9 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
 {
     if (fetch.broker_epoch != -1 && fetch.broker_epoch < follower->member.broker.epoch) {
         return false;
+    }
+    if (!follower->member.in_isr && fetch.broker_epoch != follower->broker_epoch) {
+        forget_pace(follower);
     }
     /* Under a steady stream a follower never fetches at the very end. It is as good as caught up
      * at its previous fetch once it has everything that existed then. */
@@ -233,10 +252,11 @@ void kl_isr_proposal_accepted(struct kl_isr *isr, int32_t partition_epoch, const
         return;
     }
     KL_EACH(follower, isr->followers) {
-        follower->member.in_isr = false;
+        bool in_isr = false;
         for (size_t i = 0; i < id_count; i++) {
-            follower->member.in_isr |= ids[i] == follower->member.id;
+            in_isr |= ids[i] == follower->member.id;
         }
+        set_membership(follower, in_isr);
     }
     isr->partition_epoch = partition_epoch;
     isr->is_recovering = false;

@@ -213,14 +213,15 @@ void kl_partition_settle(struct kl_partition *partition)
 
     if (is_new) {
         partition->reach = KL_REACH_ENOUGH;
+        partition->leader_high_watermark = -1;
+        partition->matches_leader = false;
         KL_DEBUG(REPLICA, "%s-%d: broker %d leads in epoch %d", partition->topic.data,
                  partition->index, partition->assignment.leader_id, epoch);
     }
     if (partition->log) {
         hold_tombstones(partition);
     }
-    /* Even without a new role, fetches must look again: who is in sync may have changed. */
-    const unsigned changes = KL_CHANGE_LOW_WATERMARK | (is_new ? KL_CHANGE_ROLE : 0);
+    const unsigned changes = KL_CHANGE_REPLICAS | (is_new ? KL_CHANGE_ROLE : 0);
     if (role == KL_ROLE_LEADER) {
         lead(partition, is_new, now_ms);
         kl_partition_advance(partition, changes, now_ms);

@@ -39,6 +39,12 @@ enum kl_reach {
     KL_REACH_NONE, /* The followers in the ISR, or our leader, are all silent. */
 };
 
+enum kl_fetcher_kind {
+    KL_FETCHER_OF_RECORDS,
+    KL_FETCHER_OF_WATERMARKS, /* See KL_FETCH_WATERMARKS_ONLY. */
+    KL_FETCHER_KIND_COUNT,
+};
+
 /* Hears of a partition's changes on the thread that makes them, under the partition's mutex. */
 struct kl_listener {
     struct kl_list link;
@@ -60,8 +66,8 @@ struct kl_partition {
     /* The control loop's. */
     struct kl_uuid directory; /* Where the metadata places our replica. */
     struct kl_log_config log_config;
-    struct kl_fetcher_post *fetcher; /* The one that copies it, or NULL. */
-    int32_t fetcher_epoch;           /* The leader epoch that the fetcher was told. */
+    struct kl_fetcher_post *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
+    int32_t fetcher_epoch; /* The leader epoch that they were told. */
     struct kl_wakeup proposal_wakeup;
 
     pthread_mutex_t mutex; /* Guards the rest. */
@@ -77,7 +83,10 @@ struct kl_partition {
     enum kl_reach reach;
     int32_t role_epoch; /* The leader epoch for which role was last worked out. */
     struct kl_isr isr;
-    int64_t leader_high_watermark; /* As we last heard it while following. */
+
+    /* As a follower, in this epoch. */
+    int64_t leader_high_watermark;
+    bool matches_leader; /* It has confirmed that our log is a prefix of its own. */
 
     /* An append that does not move the high watermark need not walk past the consumers. */
     struct kl_list end_listeners;

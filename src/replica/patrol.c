@@ -47,7 +47,7 @@ static void check_lag(void *arg, struct kl_partition *partition)
 static bool is_silent(const struct kl_patrol *patrol, int32_t broker_id)
 {
     const struct kl_peer_broker *peer = kl_table_peer(patrol->replicas->table, broker_id);
-    return !peer || atomic_load(peer->heard_ms) < patrol->silent_before_ms;
+    return !peer || atomic_load(&peer->heard_ms) < patrol->silent_before_ms;
 }
 
 static enum kl_reach reach_of(const struct kl_patrol *patrol, const struct kl_partition *partition)
@@ -75,7 +75,7 @@ static void check_reach(void *arg, struct kl_partition *partition)
     const enum kl_reach reach = reach_of(patrol, partition);
     if (reach != partition->reach) {
         partition->reach = reach;
-        kl_partition_announce(partition, KL_CHANGE_LOW_WATERMARK);
+        kl_partition_announce(partition, KL_CHANGE_REPLICAS);
         kl_appends_review(partition);
     }
     patrol->cut_off_count += reach != KL_REACH_ENOUGH;

@@ -2,6 +2,7 @@
 #include "klamm/base/cell.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
+#include "klamm/metadata/features.h"
 #include "manager.h"
 #include "table_edit.h"
 
@@ -42,16 +43,16 @@ const struct kl_peer_broker *kl_table_peer(const struct kl_replica_table *table,
 
 void kl_table_note_peer(const struct kl_replica_table *table, int32_t id, int64_t now_ms)
 {
-    const struct kl_peer_broker *peer = kl_table_peer(table, id);
+    /* The one field of a published table that changes. */
+    struct kl_peer_broker *peer = (struct kl_peer_broker *)kl_table_peer(table, id);
     if (peer) {
-        atomic_store_explicit(peer->heard_ms, now_ms, memory_order_relaxed);
+        atomic_store_explicit(&peer->heard_ms, now_ms, memory_order_relaxed);
     }
 }
 
 static void fini_peer(void *entry)
 {
     struct kl_peer_broker *peer = entry;
-    free((void *)peer->heard_ms);
     kl_series_release(peer->sent_bytes);
     kl_series_release(peer->received_bytes);
 }
@@ -65,15 +66,16 @@ static void on_broker_changed(void *arg, const void *before, const void *after)
         kl_tree_remove(&table->peers, known);
         return;
     }
-    if (known && known->rack == kl_rack_key(broker->rack)) {
+    const bool is_klamm = kl_node_image_feature(broker, KL_FEATURE_KLAMM).max_level > 0;
+    if (known && known->rack == kl_rack_key(broker->rack) && known->is_klamm == is_klamm) {
         return;
     }
     const struct kl_str rack = broker->rack.data ? broker->rack : KL_STR("");
     struct kl_peer_broker *peer = kl_tree_entry_new(sizeof(*peer), fini_peer);
     peer->id = broker->id;
     peer->rack = kl_rack_key(rack);
-    peer->heard_ms = kl_alloc(sizeof(*peer->heard_ms));
-    atomic_init(peer->heard_ms, kl_monotonic_ms());
+    peer->is_klamm = is_klamm;
+    atomic_init(&peer->heard_ms, kl_monotonic_ms());
     peer->sent_bytes = KL_SERIES(&rack_sent, rack);
     peer->received_bytes = KL_SERIES(&rack_received, rack);
     kl_tree_put(&table->peers, peer);

@@ -7,12 +7,13 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/table.h"
 
-/* Another broker. The entry is replaced only when its rack changes. */
+/* Another broker. The entry is replaced only when its rack or kind changes. */
 struct kl_peer_broker {
     struct kl_tree_entry entry;
     int32_t id;
     uint64_t rack;
-    _Atomic int64_t *heard_ms; /* When it last fetched from us or answered our fetch. */
+    bool is_klamm;
+    _Atomic int64_t heard_ms; /* When it last fetched from us or answered our fetch. */
     struct kl_series *sent_bytes;
     struct kl_series *received_bytes;
 };

@@ -99,7 +99,8 @@ static void on_deleted(struct kl_job *job)
         finish(trim);
         return;
     }
-    trim->watch = kl_partition_watch_open(trim->partition, KL_CHANGE_LOW_WATERMARK, on_news, trim);
+    trim->watch = kl_partition_watch_open(
+        trim->partition, KL_CHANGE_LOW_WATERMARK | KL_CHANGE_REPLICAS, on_news, trim);
     kl_timer_start_at(&trim->timer, trim->deadline_ms);
 }
 

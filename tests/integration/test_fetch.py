@@ -159,6 +159,13 @@ def test_only_read_committed_gets_a_list_of_aborted_transactions(client, topic):
     assert client.fetch(topic, isolation_level=0).aborted_transactions is None
     committed = client.fetch(topic, isolation_level=1)
     assert (values(committed), committed.aborted_transactions) == ([b"a"], [])
+    assert client.fetch(topic, partition=1).aborted_transactions == []
+
+
+def test_any_negative_leader_epoch_skips_the_check(client, topic):
+    client.create_topic(topic)
+    reply = client.call("fetch", 12, topics=wanted(topic, {0: 0}, current_leader_epoch=-2))
+    assert by_partition(reply)[0].error_code == Error.NONE
 
 
 def test_the_leader_epoch_is_checked_unless_it_is_minus_one(new_broker, topic):

@@ -92,6 +92,11 @@ def test_a_forgotten_partition_is_silent_until_it_is_added_again(session, client
     assert values(session.news({1: 0})[1]) == [b"a"]
 
 
+def test_a_partition_both_listed_and_forgotten_is_served(session, client, topic):
+    client.produce(topic, [b"a"], 1)
+    assert values(session.news({1: 0}, forget=[1])[1]) == [b"a"]
+
+
 def test_forgetting_everything_ends_the_session(session):
     reply = session.fetch(forget=START, max_wait_ms=FOREVER_MS, min_bytes=1)
     assert (reply.error_code, reply.session_id, reply.responses) == (Error.NONE, 0, [])

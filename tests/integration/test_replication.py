@@ -2,22 +2,21 @@
 dropped from an ISR here, so each test decides how far the high watermark can go."""
 
 import os
+import signal
 import time
 
 import pytest
 
 from support.client import EARLIEST
+from support.configs import Resource, alter, try_alter
 from support.errors import Error
 from support.fetching import by_partition, park, unpark, values, wanted
 from support.records import build_batch
 from support.replicas import (
-    BROKER,
-    TOPIC,
     described,
     frozen,
     move_leader,
     reassign,
-    set_configs,
     stored_values,
     wait_for_isr,
     wait_identical,
@@ -67,6 +66,10 @@ def send_produce(client, topic, batch, **fields):
 
 def log_end(client, topic):
     return client.list_offset(topic, replica_id=-2).offset
+
+
+def sent_west(cluster):
+    return cluster[1].metrics().value("klamm_replication_sent_bytes_total", peer_rack="west")
 
 
 def test_an_acknowledged_record_is_on_every_replica(cluster, topic):
@@ -135,16 +138,15 @@ def test_a_follower_points_clients_to_the_leader(cluster, topic, topic_id):
 
 
 def test_losing_the_lead_answers_parked_requests_with_the_new_leader(cluster, topic, topic_id):
-    with cluster[1].connect() as producer, cluster[1].connect() as consumer:
-        with frozen(cluster[3]):
-            topics = wanted(topic_id, {0: 1}, current_leader_epoch=0)
-            consumer.send("fetch", 16, max_wait_ms=600_000, min_bytes=1, topics=topics)
-            send_produce(producer, topic, build_batch([b"in doubt"]))
-            assert not producer.is_readable(within=0.15)
-            move_leader(cluster[2], topic, [2, 1, 3])
+    with cluster[1].connect() as producer, cluster[1].connect() as consumer, frozen(cluster[3]):
+        topics = wanted(topic_id, {0: 1}, current_leader_epoch=0)
+        consumer.send("fetch", 16, max_wait_ms=600_000, min_bytes=1, topics=topics)
+        send_produce(producer, topic, build_batch([b"in doubt"]))
+        assert not producer.is_readable(within=0.15)
+        move_leader(cluster[2], topic, [2, 1, 3])
 
-            produced = producer.receive().responses[0].partition_responses[0]
-            fetched = consumer.receive()
+        produced = producer.receive().responses[0].partition_responses[0]
+        fetched = consumer.receive()
     assert produced.error_code == Error.NOT_LEADER_OR_FOLLOWER
     assert by_partition(fetched)[0].error_code == Error.FENCED_LEADER_EPOCH
     hint = {"leader_id": 2, "leader_epoch": 1}
@@ -198,6 +200,23 @@ def test_a_follower_serves_a_record_as_soon_as_it_is_committed(cluster, leader, 
 
 
 @pytest.mark.usefixtures("topic_id")
+def test_telling_followers_of_a_commit_leaves_their_fetches_parked(cluster, leader, topic):
+    """So the next write reaches a follower that has not been able to ask again."""
+    with cluster[3].connect() as follower:
+        with frozen(cluster[2]):
+            leader.produce(topic, [b"a"], acks=1)
+            wait_until(lambda: log_end(follower, topic) == 2, "the copy")
+            wait_until(lambda: leader.fetch(topic, 2, rack_id="west").preferred_read_replica == 3)
+            cluster[3].signal(signal.SIGSTOP)
+        with frozen(cluster[3]):
+            wait_until(lambda: leader.list_offset(topic).offset == 2, "the commit")
+            time.sleep(0.1)
+            before = sent_west(cluster)
+            leader.produce(topic, [b"b"], acks=1)
+            wait_until(lambda: sent_west(cluster) > before, "the parked fetch to take the write")
+
+
+@pytest.mark.usefixtures("topic_id")
 def test_deleting_records_waits_for_the_followers(cluster, leader, topic):
     def delete(offset, timeout_ms):
         topics = [{"name": topic, "partitions": [{"partition_index": 0, "offset": offset}]}]
@@ -234,7 +253,8 @@ def test_a_throttle_slows_a_new_replica_but_not_the_isr(cluster, leader, topic, 
     cluster.create_topic(topic, assignment=[[1, 2]], config={replicas: "*"})
     for _ in range(4):
         leader.produce(topic, [bytes(900_000)])
-    assert set_configs(cluster[node_id], BROKER, node_id, {rate: 1000}) == Error.NONE
+    admin = cluster[node_id].connect()
+    alter(admin, Resource.BROKER, node_id, {rate: 1000})
 
     reassign(cluster[1], topic, [1, 2, 3])
     wait_until(lambda: stored_values(cluster[3], topic), "the first fetch")
@@ -245,16 +265,16 @@ def test_a_throttle_slows_a_new_replica_but_not_the_isr(cluster, leader, topic, 
         assert client.fetch(topic).error_code == Error.NOT_LEADER_OR_FOLLOWER
     assert cluster[3].metrics().value("klamm_replication_lag_records", topic=topic) >= 3
 
-    assert set_configs(cluster[node_id], BROKER, node_id, {rate: None}) == Error.NONE
+    alter(admin, Resource.BROKER, node_id, {rate: None})
     wait_for_isr(cluster[1], topic, ALL)
     wait_identical(cluster.brokers, topic)
 
 
 @pytest.mark.usefixtures("topic_id")
-def test_a_throttle_list_must_name_partitions_and_brokers(cluster, topic):
+def test_a_throttle_list_must_name_partitions_and_brokers(leader, topic):
     for value, error in [("0:1, 0:2", Error.NONE), ("0", Error.INVALID_CONFIG)]:
         configs = {"leader.replication.throttled.replicas": value}
-        assert set_configs(cluster[1], TOPIC, topic, configs) == error
+        assert try_alter(leader, Resource.TOPIC, topic, configs).error_code == error
 
 
 def test_replicas_in_one_rack_cannot_meet_a_minimum_of_two(cluster, leader, topic):

@@ -4,12 +4,9 @@ import contextlib
 import signal
 
 from support import admin
-from support.client import text_of
 from support.errors import Error
 from support.records import parse_batches
 from support.util import wait_until
-
-TOPIC, BROKER = 2, 4
 
 
 @contextlib.contextmanager
@@ -67,17 +64,3 @@ def move_leader(node, topic, ids, index=0):
     """Reorders the replicas and elects the first."""
     reassign(node, topic, ids, index)
     assert admin.elect(node, topic, admin.PREFERRED, index) == Error.NONE
-
-
-def set_configs(node, kind, name, configs):
-    """kind is TOPIC or BROKER, and None deletes a key. Returns the error code."""
-    changes = [
-        {"name": key, "config_operation": 1, "value": None}
-        if value is None
-        else {"name": key, "config_operation": 0, "value": text_of(value)}
-        for key, value in configs.items()
-    ]
-    resources = [{"resource_type": kind, "resource_name": str(name), "configs": changes}]
-    with node.connect() as client:
-        reply = client.call("incremental_alter_configs", 1, resources=resources)
-    return reply.responses[0].error_code

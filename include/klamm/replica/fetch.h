@@ -15,6 +15,11 @@
 struct kl_fetch;
 struct kl_replicas;
 
+/* As the max_bytes of a Klamm follower's request: it wants no records and states no position, and
+ * is answered as soon as a high watermark moves. Answering its ordinary fetch for that would leave
+ * the leader with no fetch to put the next records in for a whole round trip. */
+#define KL_FETCH_WATERMARKS_ONLY (-1)
+
 struct kl_fetch_options {
     const struct kl_fetch_request *request; /* Retained until on_done. */
     int16_t version;

@@ -72,6 +72,7 @@ enum kl_partition_change {
     KL_CHANGE_ROLE = 4,      /* The role, the leader or its epoch. */
     KL_CHANGE_TRUNCATED = 8,
     KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
+    KL_CHANGE_REPLICAS = 32,      /* Perhaps who is in sync, unfenced or within reach. */
 };
 
 struct kl_partition_news {

@@ -176,6 +176,24 @@ START_TEST(joining_takes_both_the_high_watermark_and_the_epoch_start)
 }
 END_TEST
 
+START_TEST(a_returning_follower_holds_nothing_back_until_it_keeps_up)
+{
+    struct fixture f;
+    lead(&f, true, 0);
+    fetch(&f, 3, 10, 10, 0);
+    f.members[2].in_isr = false;
+    assign(&f, 6, 1);
+
+    fetch(&f, 2, 500, 500, 2);
+    fetch(&f, 3, 10, 500, 2);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 500, 2), 500);
+    fetch(&f, 2, 510, 510, 3);
+    fetch(&f, 3, 500, 510, 3);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 510, 3), 500);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
 START_TEST(a_restarted_broker_cannot_join_on_its_predecessors_fetch)
 {
     struct fixture f;
@@ -272,6 +290,7 @@ UNIT_CASE(isr, tc)
     tcase_add_test(tc, the_first_write_after_a_long_quiet_drops_nobody);
     tcase_add_test(tc, a_follower_one_fetch_behind_a_steady_stream_stays);
     tcase_add_test(tc, joining_takes_both_the_high_watermark_and_the_epoch_start);
+    tcase_add_test(tc, a_returning_follower_holds_nothing_back_until_it_keeps_up);
     tcase_add_test(tc, a_restarted_broker_cannot_join_on_its_predecessors_fetch);
     tcase_add_loop_test(tc, fenced_and_departing_brokers_do_not_join, 0, 2);
     tcase_add_test(tc, older_metadata_does_not_undo_the_controllers_answer);
