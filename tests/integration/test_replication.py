@@ -54,6 +54,13 @@ def topic_id(cluster, topic):
 
 
 @pytest.fixture
+def long_polls(topic_id):
+    """Followers poll briefly for a second after they are given a partition."""
+    time.sleep(1.2)
+    return topic_id
+
+
+@pytest.fixture
 def leader(cluster):
     with cluster[1].connect() as client:
         yield client
@@ -81,6 +88,13 @@ def test_an_acknowledged_record_is_on_every_replica(cluster, topic):
                 sizes = [len(stored_values(node, topic, index)) for node in cluster.brokers]
                 assert sizes == [count] * 3
         wait_identical(cluster.brokers, topic, index)
+
+
+@pytest.mark.usefixtures("long_polls")
+def test_a_new_partition_does_not_wait_for_a_long_poll_to_end(cluster, leader, topic):
+    cluster.create_topic(topic + "-new", assignment=[ALL, ALL])
+    for index in range(2):
+        assert leader.produce(topic + "-new", [b"a"], index).error_code == Error.NONE
 
 
 @pytest.mark.usefixtures("topic_id")
@@ -188,7 +202,7 @@ def test_a_consumer_is_sent_to_the_replica_in_its_rack(leader, topic):
     assert (values(sent_on), sent_on.preferred_read_replica, sent_on.high_watermark) == ([], 3, 1)
 
 
-@pytest.mark.usefixtures("topic_id")
+@pytest.mark.usefixtures("long_polls")
 def test_a_follower_serves_a_record_as_soon_as_it_is_committed(cluster, leader, topic):
     with cluster[3].connect() as consumer:
         with frozen(cluster[2]):
@@ -199,7 +213,7 @@ def test_a_follower_serves_a_record_as_soon_as_it_is_committed(cluster, leader, 
         assert values(unpark(consumer)) == [b"pending"]
 
 
-@pytest.mark.usefixtures("topic_id")
+@pytest.mark.usefixtures("long_polls")
 def test_telling_followers_of_a_commit_leaves_their_fetches_parked(cluster, leader, topic):
     """So the next write reaches a follower that has not been able to ask again."""
     with cluster[3].connect() as follower:
@@ -216,7 +230,7 @@ def test_telling_followers_of_a_commit_leaves_their_fetches_parked(cluster, lead
             wait_until(lambda: sent_west(cluster) > before, "the parked fetch to take the write")
 
 
-@pytest.mark.usefixtures("topic_id")
+@pytest.mark.usefixtures("long_polls")
 def test_deleting_records_waits_for_the_followers(cluster, leader, topic):
     def delete(offset, timeout_ms):
         topics = [{"name": topic, "partitions": [{"partition_index": 0, "offset": offset}]}]
