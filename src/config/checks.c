@@ -13,6 +13,11 @@ enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error)
     return KL_OK;
 }
 
+enum kl_status kl_check_not_empty(struct kl_str text, struct kl_error *error)
+{
+    return kl_str_trim(text).size > 0 ? KL_OK : kl_fail(error, KL_INVALID, "must not be empty");
+}
+
 bool kl_config_split_address_limit(struct kl_str entry, struct kl_str *host, int32_t *count)
 {
     const char *colon = memrchr(entry.data, ':', entry.size);

@@ -7,6 +7,7 @@
 #include "klamm/base/status.h"
 
 enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);
+enum kl_status kl_check_not_empty(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error);
 
 /* "*", or a list of "partition:broker". */

@@ -7,6 +7,7 @@ config_dep = declare_dependency(
     'document.c',
     'dynamic.c',
     'edit.c',
+    'group.c',
     'key.c',
     'listeners.c',
     'load.c',

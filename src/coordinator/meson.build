@@ -7,6 +7,7 @@ coordinator_runtime_dep = declare_dependency(
     'coordinator.c',
     'loader.c',
     'machine.c',
+    'marker.c',
     'shard.c',
     'topic.c',
     'turns.c',
@@ -19,7 +20,7 @@ coordinator_runtime_dep = declare_dependency(
 coordinator_dep = declare_dependency(
   dependencies: [
     coordinator_runtime_dep,
-    get_variable('cluster_dep', []),
-    get_variable('replica_dep', []),
+    cluster_dep,
+    replica_dep,
   ],
 )

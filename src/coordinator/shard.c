@@ -50,6 +50,7 @@ static void drop_state(struct kl_shard *shard, enum kl_wire_error error)
     kl_image_release(shard->image);
     shard->image = NULL;
     shard->next_offset = 0;
+    shard->sent_offset = 0;
     shard->generation++;
     fail_all(&shard->committing, error);
     fail_all(&shard->held, error);
@@ -67,9 +68,9 @@ void kl_shard_reset(struct kl_shard *shard, enum kl_wire_error error)
     kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
 }
 
-/* Gives each waiting operation another try, in order. */
-static void retry_waiting(struct kl_shard *shard)
+void kl_shard_retry_waiting(struct kl_shard *shard)
 {
+    shard->is_patience_over = false;
     struct kl_list ops;
     kl_list_init(&ops);
     for (struct kl_list *link; (link = kl_list_pop_front(&shard->waiting)) != NULL;) {
@@ -89,7 +90,7 @@ void kl_shard_give_up(struct kl_shard *shard, const struct kl_error *error)
                  error->message);
     drop_state(shard, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
     shard->phase = KL_SHARD_DAMAGED;
-    retry_waiting(shard);
+    kl_shard_retry_waiting(shard);
 }
 
 void kl_shard_take_over(struct kl_shard *shard, const struct kl_image *image)
@@ -102,10 +103,9 @@ void kl_shard_take_over(struct kl_shard *shard, const struct kl_image *image)
     shard->committed_offset = shard->next_offset;
     shard->image = kl_image_retain(image);
     shard->has_refused = true;
-    shard->is_patience_over = false;
     kl_timer_stop(&shard->timer);
     kl_shard_tend(shard);
-    retry_waiting(shard);
+    kl_shard_retry_waiting(shard);
 }
 
 void kl_shard_advance(struct kl_shard *shard)
@@ -138,7 +138,8 @@ void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
     } else if (shard->phase == KL_SHARD_DAMAGED) {
         kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
     } else if (shard->phase == KL_SHARD_SERVING && now.role == KL_ROLE_LEADER &&
-               now.leader_epoch == shard->view.leader_epoch) {
+               now.leader_epoch == shard->view.leader_epoch &&
+               (!op->check || now.log_end_offset >= shard->sent_offset)) {
         kl_shard_run(shard, op, &now);
     } else if (shard->is_patience_over) {
         kl_op_complete(op, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
@@ -186,8 +187,7 @@ static void on_news(void *arg, const struct kl_partition_news *news)
         kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
     }
     if (has_new_role) {
-        shard->is_patience_over = false;
-        retry_waiting(shard);
+        kl_shard_retry_waiting(shard);
     }
 }
 

@@ -67,6 +67,7 @@ struct kl_shard {
     const struct kl_image *image; /* The machine has seen this one's topics. */
     bool has_refused;             /* Clients were turned away since the machine's activate. */
     struct kl_turn turn;
+    int64_t sent_offset; /* The end of what has gone to the partition. */
     int64_t committed_offset;
     size_t writes_under_way;
     struct kl_buf batch; /* Being filled, unless it is empty. */
@@ -75,7 +76,7 @@ struct kl_shard {
     bool is_flush_posted;
 
     /* An operation passes through these lists in order. */
-    struct kl_list waiting;    /* For the shard to load. */
+    struct kl_list waiting;    /* For the shard to load, or its log to catch up. */
     struct kl_list held;       /* By the machine. */
     struct kl_list answered;   /* In this turn. */
     struct kl_list committing; /* By rising end offset. */
@@ -94,6 +95,9 @@ void kl_shard_release(struct kl_shard *shard);
 void kl_shard_advance(struct kl_shard *shard);
 
 void kl_shard_submit(struct kl_shard *shard, struct kl_op *op);
+
+/* Gives each waiting operation another try, in order. */
+void kl_shard_retry_waiting(struct kl_shard *shard);
 
 /* Drops the state, fails the operations that have run with error, and starts to load again. */
 void kl_shard_reset(struct kl_shard *shard, enum kl_wire_error error);

@@ -110,6 +110,17 @@ void kl_shard_tend(struct kl_shard *shard)
     wake_by(shard, kl_alarms_next_ms(&shard->alarms));
 }
 
+static enum kl_wire_error check(const struct kl_shard *shard, struct kl_op *op)
+{
+    const struct kl_partition_access access = {
+        .leader_epoch = shard->view.leader_epoch,
+        .needs_leader = true,
+    };
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_log *log = kl_partition_log(shard->partition, access, &error);
+    return log ? op->check(op, log) : KL_WIRE_NOT_COORDINATOR;
+}
+
 void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_partition_state *now)
 {
     if (now->accepts_writes) {
@@ -121,8 +132,13 @@ void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_part
         kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
         return;
     }
-    kl_list_push_back(&shard->held, &op->link);
-    op->run(op, begin_turn(shard, now));
-    end_turn(shard);
+    const enum kl_wire_error refusal = op->check ? check(shard, op) : KL_WIRE_NONE;
+    if (refusal == KL_WIRE_NONE) {
+        kl_list_push_back(&shard->held, &op->link);
+        op->run(op, begin_turn(shard, now));
+        end_turn(shard);
+    } else {
+        kl_op_complete(op, refusal);
+    }
     wake_by(shard, kl_alarms_next_ms(&shard->alarms));
 }

@@ -60,6 +60,7 @@ static void on_written(void *arg, const struct kl_write_result *result)
     } else {
         shard->committed_offset = result->end_offset;
         release_committed(shard);
+        kl_shard_retry_waiting(shard);
     }
     free(write);
     kl_shard_release(shard);
@@ -80,6 +81,7 @@ static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t tran
     *write = (struct write){ .shard = shard, .generation = shard->generation };
     shard->refs++;
     shard->writes_under_way++;
+    shard->sent_offset = shard->next_offset;
     kl_partition_write(shard->partition, &request, on_written, write);
     kl_buf_fini(&shard->batch);
 }

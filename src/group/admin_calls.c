@@ -1,6 +1,8 @@
 /* Describing, listing and deleting groups. */
-#include "group.h"
+#include "consumer_members.h"
 #include "klamm/base/logging.h"
+#include "klamm/metadata/image.h"
+#include "subscriptions.h"
 
 static void describe_classic(const struct kl_classic *classic, struct kl_arena *arena,
                              struct kl_describe_groups_response_group *result)
@@ -31,15 +33,81 @@ void kl_group_describe(struct kl_op *op, struct kl_turn *turn)
     const struct kl_describe_call *call = KL_CONTAINER_OF(op, struct kl_describe_call, op);
     struct kl_describe_groups_response_group *result = call->result;
     const struct kl_group *group = kl_group_find(turn->state, result->group_id);
-    if (group) {
+    if (group && !group->consumer) {
         describe_classic(&group->classic, op->arena, result);
     } else {
         result->group_state = KL_STR("Dead");
         if (call->version >= 6) {
             result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
             result->error_message =
-                kl_arena_format(op->arena, "Group %.*s not found.", KL_STR_ARG(result->group_id));
+                kl_arena_format(op->arena, "Group %.*s %s.", KL_STR_ARG(result->group_id),
+                                group ? "is not a classic group" : "not found");
         }
+    }
+    kl_turn_answer(turn, op);
+}
+
+static struct kl_consumer_group_describe_response_assignment
+describe_slots(const struct kl_image *image, struct kl_arena *arena, struct kl_slots rest)
+{
+    struct kl_consumer_group_describe_response_assignment assignment = { 0 };
+    for (struct kl_slot_run run; kl_slots_next_run(&rest, arena, &run);) {
+        const struct kl_topic_image *topic = kl_image_topic_by_id(image, run.topic_id);
+        if (topic) {
+            *kl_consumer_group_describe_response_topic_push(arena, &assignment.topic_partitions) =
+                (struct kl_consumer_group_describe_response_topic){
+                    .topic_id = run.topic_id,
+                    .topic_name = kl_arena_str(arena, topic->name),
+                    .partitions = run.partitions,
+                };
+        }
+    }
+    return assignment;
+}
+
+static void describe_consumer(struct kl_turn *turn, const struct kl_consumer_group *consumer,
+                              struct kl_arena *arena,
+                              struct kl_consumer_group_describe_response_group *result)
+{
+    result->group_state = kl_str_from(kl_group_state_name(kl_consumer_state(consumer)));
+    result->group_epoch = consumer->epoch;
+    result->assignment_epoch = consumer->assignment_epoch;
+    result->assignor_name = kl_arena_str(arena, kl_consumer_elect_assignor(consumer, turn->config));
+    const struct kl_consumer_roster roster = kl_consumer_roster(consumer, &turn->scratch);
+    result->members = kl_consumer_group_describe_response_member_array(arena, roster.count);
+    for (size_t i = 0; i < roster.count; i++) {
+        const struct kl_consumer_member *member = roster.items[i];
+        const struct kl_consumer_profile *profile = &member->profile;
+        result->members.items[i] = (struct kl_consumer_group_describe_response_member){
+            .member_id = kl_arena_str(arena, member->id),
+            .instance_id = kl_arena_str(arena, profile->instance_id),
+            .rack_id = kl_arena_str(arena, profile->rack_id),
+            .member_epoch = member->progress.epoch,
+            .client_id = kl_arena_str(arena, profile->client.id),
+            .client_host = kl_arena_str(arena, profile->client.host),
+            .subscribed_topic_names = kl_names_copy(arena, profile->topics),
+            .subscribed_topic_regex =
+                profile->pattern.size > 0 ? kl_arena_str(arena, profile->pattern) : KL_STR(""),
+            .assignment = describe_slots(turn->image, arena, member->progress.assigned),
+            .target_assignment = describe_slots(turn->image, arena, member->target),
+            .member_type = (int8_t)!kl_consumer_is_classic(profile),
+        };
+    }
+}
+
+void kl_group_consumer_describe(struct kl_op *op, struct kl_turn *turn)
+{
+    const struct kl_consumer_describe_call *call =
+        KL_CONTAINER_OF(op, struct kl_consumer_describe_call, op);
+    struct kl_consumer_group_describe_response_group *result = call->result;
+    const struct kl_group *group = kl_group_find(turn->state, result->group_id);
+    if (group && group->consumer) {
+        describe_consumer(turn, group->consumer, op->arena, result);
+    } else {
+        result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
+        result->error_message =
+            kl_arena_format(op->arena, "Group %.*s %s.", KL_STR_ARG(result->group_id),
+                            group ? "is not a consumer group" : "not found");
     }
     kl_turn_answer(turn, op);
 }
@@ -90,13 +158,16 @@ void kl_group_list(struct kl_op *op, struct kl_turn *turn)
     const struct kl_group_shard *shard = turn->state;
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         const struct kl_group_summary summary = kl_group_summarise(group);
-        if (!call->filter.classic || !(call->filter.states & (1U << summary.state))) {
+        const bool has_type = group->consumer ? call->filter.consumer : call->filter.classic;
+        if (!has_type || !(call->filter.states & (1U << summary.state))) {
             continue;
         }
         struct kl_list_groups_response_group *listed =
             kl_list_groups_response_group_push(op->arena, &call->groups);
         listed->group_id = kl_arena_str(op->arena, group->id);
-        listed->protocol_type = kl_arena_str(op->arena, group->classic.protocol_type);
+        listed->protocol_type = group->consumer
+                                    ? KL_CONSUMER_PROTOCOL_TYPE
+                                    : kl_arena_str(op->arena, group->classic.protocol_type);
         listed->group_state = kl_str_from(kl_group_state_name(summary.state));
         listed->group_type = kl_str_from(summary.type);
     }

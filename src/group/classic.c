@@ -1,6 +1,6 @@
 #include "classic.h"
 
-#include "group.h"
+#include "consumer.h"
 #include "records.h"
 
 struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
@@ -308,6 +308,7 @@ void kl_classic_replay(struct kl_group_shard *shard, const struct kl_group_metad
     }
     struct kl_group *group = kl_group_restore(shard, key->group);
     struct kl_classic *classic = &group->classic;
+    kl_consumer_clear(group);
     replay_members(group, value);
     kl_classic_set_protocol(group, value->protocol_type, value->protocol);
     struct kl_classic_member *leader = kl_classic_find(group, value->leader);

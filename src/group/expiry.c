@@ -1,5 +1,6 @@
 #include "expiry.h"
 
+#include "consumer.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
@@ -35,6 +36,16 @@ static bool has_expired(void *arg, const struct kl_partition_offsets *partition)
     return retention->now_ms - retention->retention_ms >= since_ms;
 }
 
+/* Kafka ages a consumer group's offsets from their commits alone, so those of a quiet topic vanish
+ * if the members restart together. Its last assignment dates from when it emptied. */
+static int64_t unused_since_ms(const struct kl_group *group)
+{
+    if (!kl_group_is_empty(group)) {
+        return -1;
+    }
+    return group->consumer ? group->consumer->assigned_wall_ms : group->classic.state_since_ms;
+}
+
 static void expire_offsets(struct kl_turn *turn, struct kl_group *group)
 {
     const enum kl_group_state state = group->classic.state;
@@ -44,7 +55,7 @@ static void expire_offsets(struct kl_turn *turn, struct kl_group *group)
     struct retention retention = {
         .now_ms = turn->wall_ms,
         .retention_ms = kl_config_long(turn->config, KL_SET_OFFSETS_RETENTION_MINUTES) * 60000,
-        .unused_since_ms = state == KL_GROUP_EMPTY ? group->classic.state_since_ms : -1,
+        .unused_since_ms = unused_since_ms(group),
     };
     kl_subscriptions_init(&retention.subscriptions, group);
     const size_t count = kl_offsets_erase_if(turn, group, has_expired, &retention);

@@ -1,5 +1,6 @@
 #include "group.h"
 
+#include "consumer_records.h"
 #include "expiry.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
@@ -61,6 +62,7 @@ void kl_group_free(struct kl_group *group)
 {
     struct kl_group_shard *shard = group->shard;
     kl_classic_clear(group);
+    kl_consumer_clear(group);
     kl_offsets_clear(group);
     kl_alarms_cancel(shard->alarms, &group->expiry);
     kl_map_remove(&shard->groups, kl_str_bytes(group->id));
@@ -71,7 +73,7 @@ void kl_group_free(struct kl_group *group)
 
 void kl_group_forget(struct kl_group *group)
 {
-    if (group->topics.count == 0) {
+    if (group->topics.count == 0 && !group->consumer && !group->is_converting) {
         kl_group_free(group);
     }
 }
@@ -79,11 +81,23 @@ void kl_group_forget(struct kl_group *group)
 void kl_group_erase(struct kl_turn *turn, struct kl_group *group)
 {
     kl_offsets_erase_if(turn, group, NULL, NULL);
-    kl_classic_write_tombstone(turn, group);
+    if (group->consumer) {
+        kl_consumer_write_tombstones(turn, group);
+    } else {
+        kl_classic_write_tombstone(turn, group);
+    }
 }
 
 struct kl_group_summary kl_group_summarise(const struct kl_group *group)
 {
+    if (group->consumer) {
+        return (struct kl_group_summary){
+            .id = group->id,
+            .type = "consumer",
+            .state = kl_consumer_state(group->consumer),
+            .member_count = group->consumer->members.count,
+        };
+    }
     return (struct kl_group_summary){
         .id = group->id,
         .type = "classic",
@@ -94,7 +108,8 @@ struct kl_group_summary kl_group_summarise(const struct kl_group *group)
 
 bool kl_group_is_empty(const struct kl_group *group)
 {
-    return group->classic.state == KL_GROUP_EMPTY;
+    return group->consumer ? group->consumer->members.count == 0
+                           : group->classic.state == KL_GROUP_EMPTY;
 }
 
 void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes)

@@ -12,14 +12,18 @@ struct kl_group_shard {
     struct kl_map groups;       /* By id. */
     struct kl_map transactions; /* Those with offsets pending, by producer id. */
     uint64_t offsets_replayed;  /* Orders a transaction's offsets against plain commits. */
+    int64_t topics_offset;      /* Of an image no older than the last change in any topic's size. */
 };
 
-/* A group that only stores offsets is an Empty classic group with no protocol type. */
+/* A group that only stores offsets is an Empty classic group with no protocol type. So is the
+ * classic part of a consumer group. */
 struct kl_group {
     struct kl_group_shard *shard;
     struct kl_str id;
     struct kl_map topics; /* kl_topic_offsets by name. */
     struct kl_classic classic;
+    struct kl_consumer_group *consumer; /* NULL unless it follows KIP-848. */
+    bool is_converting; /* It outlives its tombstone, since it is about to change protocol. */
     struct kl_alarm expiry;
     size_t charged_bytes;
 };

@@ -1,6 +1,8 @@
 /* The requests of classic members: finds the group and hands each to its protocol. */
 #include "classic_calls.h"
 #include "klamm/base/logging.h"
+#include "migration.h"
+#include "mixed_calls.h"
 
 void kl_group_join(struct kl_op *op, struct kl_turn *turn)
 {
@@ -14,7 +16,7 @@ void kl_group_join(struct kl_op *op, struct kl_turn *turn)
         return;
     }
     struct kl_group *group = kl_group_find(turn->state, request->group_id);
-    if (!group && request->member_id.size > 0) {
+    if ((!group || (group->consumer && kl_group_is_empty(group))) && request->member_id.size > 0) {
         kl_join_refuse(turn, call, KL_WIRE_UNKNOWN_MEMBER_ID);
         return;
     }
@@ -23,15 +25,26 @@ void kl_group_join(struct kl_op *op, struct kl_turn *turn)
         kl_join_refuse(turn, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
         return;
     }
-    kl_classic_join(turn, group, call, kl_protocols_of_request(request, &turn->scratch));
+    if (group->consumer && kl_group_is_empty(group)) {
+        kl_migrate_to_classic(turn, group, false);
+    }
+    const struct kl_protocols protocols = kl_protocols_of_request(request, &turn->scratch);
+    if (group->consumer) {
+        kl_mixed_join(turn, group, call, protocols);
+    } else {
+        kl_classic_join(turn, group, call, protocols);
+    }
 }
 
 void kl_group_sync(struct kl_op *op, struct kl_turn *turn)
 {
     struct kl_sync_call *call = KL_CONTAINER_OF(op, struct kl_sync_call, op);
     struct kl_group *group = kl_group_find(turn->state, call->request->group_id);
-    const enum kl_wire_error error =
-        group ? kl_classic_sync(turn, group, call) : KL_WIRE_UNKNOWN_MEMBER_ID;
+    enum kl_wire_error error = KL_WIRE_UNKNOWN_MEMBER_ID;
+    if (group) {
+        error =
+            group->consumer ? kl_mixed_sync(turn, group, call) : kl_classic_sync(turn, group, call);
+    }
     if (error != KL_WIRE_NONE) {
         call->response.error_code = (int16_t)error;
         kl_turn_answer(turn, op);
@@ -42,8 +55,11 @@ void kl_group_heartbeat(struct kl_op *op, struct kl_turn *turn)
 {
     struct kl_heartbeat_call *call = KL_CONTAINER_OF(op, struct kl_heartbeat_call, op);
     struct kl_group *group = kl_group_find(turn->state, call->request->group_id);
-    call->error =
-        group ? kl_classic_heartbeat(turn, group, call->request) : KL_WIRE_UNKNOWN_MEMBER_ID;
+    call->error = KL_WIRE_UNKNOWN_MEMBER_ID;
+    if (group) {
+        call->error = group->consumer ? kl_mixed_heartbeat(turn, group, call->request)
+                                      : kl_classic_heartbeat(turn, group, call->request);
+    }
     kl_turn_answer(turn, op);
 }
 
@@ -51,7 +67,9 @@ void kl_group_leave(struct kl_op *op, struct kl_turn *turn)
 {
     struct kl_leave_call *call = KL_CONTAINER_OF(op, struct kl_leave_call, op);
     struct kl_group *group = kl_group_find(turn->state, call->group_id);
-    if (group) {
+    if (group && group->consumer) {
+        kl_mixed_leave(turn, group, call);
+    } else if (group) {
         kl_classic_leave(turn, group, call);
     } else {
         KL_EACH(member, call->members) {

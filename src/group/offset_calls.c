@@ -1,5 +1,6 @@
 /* Committing, fetching and deleting offsets. */
 #include "classic_calls.h"
+#include "consumer_members.h"
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
@@ -62,7 +63,7 @@ static bool write_change(struct kl_turn *turn, const struct kl_commit_call *call
     };
     const struct kl_offset_commit_value value = {
         .offset = change->offset,
-        .leader_epoch = change->leader_epoch < 0 ? -1 : change->leader_epoch,
+        .leader_epoch = change->leader_epoch,
         .metadata = change->metadata,
         .commit_timestamp = turn->wall_ms,
         .expire_timestamp = call->retention_ms == -1
@@ -91,7 +92,8 @@ static enum kl_wire_error commit(struct kl_turn *turn, struct kl_commit_call *ca
     if (!group || is_oversized(turn, call)) {
         return KL_WIRE_INVALID_COMMIT_OFFSET_SIZE;
     }
-    const enum kl_wire_error refusal = kl_classic_admit_commit(turn, group, call);
+    const enum kl_wire_error refusal = group->consumer ? kl_consumer_admit_commit(group, call)
+                                                       : kl_classic_admit_commit(turn, group, call);
     if (refusal != KL_WIRE_NONE) {
         return refusal;
     }
@@ -226,6 +228,12 @@ static enum kl_wire_error fetch_offsets(const struct kl_turn *turn,
 {
     const struct kl_group_shard *shard = turn->state;
     const struct kl_group *group = kl_group_find(shard, call->result->group_id);
+    if (group && group->consumer) {
+        const enum kl_wire_error error = kl_consumer_admit_fetch(group, call);
+        if (error != KL_WIRE_NONE) {
+            return error;
+        }
+    }
     if (group && call->wants_all) {
         list_all(group, call);
     }

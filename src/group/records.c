@@ -1,32 +1,29 @@
 #include "records.h"
 
-#include "group.h"
+#include "consumer_records.h"
 #include "klamm/base/logging.h"
 #include "offsets.h"
 
-/* A decoded record. value is NULL for a tombstone. */
-struct decoded {
-    struct kl_group_shard *shard;
-    const void *key;
-    const void *value;
-    int64_t producer_id;
-};
-
-static void replay_offset(const struct decoded *record)
+static void replay_offset(const struct kl_group_record *record)
 {
     kl_offsets_replay(record->shard, record->key, record->value, record->producer_id);
 }
 
-static void replay_classic(const struct decoded *record)
+static void replay_classic(const struct kl_group_record *record)
 {
     kl_classic_replay(record->shard, record->key, record->value);
+}
+
+static void ignore(const struct kl_group_record *record)
+{
+    (void)record;
 }
 
 struct record_type {
     const struct kl_schema *key;
     const struct kl_schema *value;
     int16_t written_version;
-    void (*replay)(const struct decoded *record);
+    void (*replay)(const struct kl_group_record *record);
 };
 
 #define SCHEMAS(name) .key = &kl_##name##_key_schema, .value = &kl_##name##_value_schema
@@ -38,6 +35,25 @@ static const struct record_type types[] = {
                                .replay = replay_offset },
     [KL_GROUP_METADATA_KEY] = { SCHEMAS(group_metadata), .written_version = 3,
                                 .replay = replay_classic },
+    [KL_CONSUMER_GROUP_METADATA_KEY] = { SCHEMAS(consumer_group_metadata),
+                                         .replay = kl_consumer_replay_epoch },
+    /* Kafka 4.0 listed a group's topics in these, so they need their tombstone. */
+    [KL_CONSUMER_GROUP_PARTITION_METADATA_KEY] = { SCHEMAS(consumer_group_partition_metadata),
+                                                   .replay = ignore },
+    [KL_CONSUMER_GROUP_MEMBER_METADATA_KEY] = { SCHEMAS(consumer_group_member_metadata),
+                                                .replay = kl_consumer_replay_profile },
+    [KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY] = { SCHEMAS(
+                                                               consumer_group_target_assignment_metadata),
+                                                           .replay =
+                                                               kl_consumer_replay_assignment_epoch },
+    [KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY] = { SCHEMAS(
+                                                             consumer_group_target_assignment_member),
+                                                         .replay = kl_consumer_replay_target },
+    [KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY] = { SCHEMAS(
+                                                              consumer_group_current_member_assignment),
+                                                          .replay = kl_consumer_replay_progress },
+    [KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY] = { SCHEMAS(consumer_group_regular_expression),
+                                                   .replay = kl_consumer_replay_pattern },
 };
 
 static bool write_record(struct kl_turn *turn, struct kl_producer producer,
@@ -124,7 +140,9 @@ static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *s
     if (!kl_decode(&decoder, type->key, 0, key)) {
         return kl_fail(error, KL_CORRUPT, "%s", decoder.error);
     }
-    struct decoded decoded = { .shard = shard, .key = key, .producer_id = record->producer_id };
+    struct kl_group_record decoded = {
+        .shard = shard, .key = key, .producer_id = record->producer_id, .arena = arena
+    };
     if (record->value.data) {
         const enum kl_status status =
             decode_value(type->value, record->value, arena, &decoded.value, error);

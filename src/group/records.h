@@ -5,6 +5,15 @@
 #include "klamm/coordinator/machine.h"
 #include "klamm/protocol/messages/group_records.h"
 
+/* A decoded record, whose key and value are the structs of its type. */
+struct kl_group_record {
+    struct kl_group_shard *shard;
+    const void *key;
+    const void *value; /* NULL for a tombstone. */
+    int64_t producer_id;
+    struct kl_arena *arena; /* Lasts as long as the record. */
+};
+
 /* key and value are the structs of that type; value is NULL for a tombstone. False if the record
  * is too large for the topic, which is logged. */
 KL_MUST_USE bool kl_group_write(struct kl_turn *turn, enum kl_group_records_key type,

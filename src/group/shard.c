@@ -1,5 +1,6 @@
 #include "klamm/group/shard.h"
 
+#include "consumer_members.h"
 #include "expiry.h"
 #include "klamm/metadata/image.h"
 #include "offsets.h"
@@ -28,33 +29,46 @@ static void destroy(void *state)
 
 static void activate(struct kl_turn *turn)
 {
-    const struct kl_group_shard *shard = turn->state;
+    struct kl_group_shard *shard = turn->state;
+    shard->topics_offset = turn->image->offset;
     /* The previous leader may have gone before it heard of a deletion. */
     kl_expiry_erase_deleted_topics(turn, NULL);
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         kl_expiry_schedule(turn, group);
         kl_rebalance_activate(turn, group);
+        kl_consumer_activate(turn, group);
     }
 }
 
 struct topic_changes {
     bool any_deleted;
+    bool any_resized; /* Created and deleted ones included. */
 };
 
 static void note_change(void *arg, const void *before, const void *after)
 {
     struct topic_changes *changes = arg;
-    changes->any_deleted = changes->any_deleted || (before && !after);
+    const struct kl_topic_image *old = before;
+    const struct kl_topic_image *new = after;
+    if (!new) {
+        changes->any_deleted = true;
+    }
+    if (!old || !new || old->partitions.count != new->partitions.count) {
+        changes->any_resized = true;
+    }
 }
 
 static void on_topics_changed(struct kl_turn *turn, const struct kl_image *old_image)
 {
-    const struct kl_group_shard *shard = turn->state;
+    struct kl_group_shard *shard = turn->state;
     if (shard->groups.count == 0) {
         return;
     }
     struct topic_changes changes = { 0 };
     kl_tree_diff(&old_image->topics_by_id, &turn->image->topics_by_id, note_change, &changes);
+    if (changes.any_resized) {
+        shard->topics_offset = turn->image->offset;
+    }
     if (changes.any_deleted) {
         kl_expiry_erase_deleted_topics(turn, old_image);
     }

@@ -1,5 +1,7 @@
 #include "subscriptions.h"
 
+#include "consumer.h"
+
 int16_t kl_consumer_protocol_decode(const struct kl_schema *schema, int16_t max_version,
                                     struct kl_bytes bytes, struct kl_arena *arena, void *message)
 {
@@ -43,7 +45,8 @@ static bool add_member(struct kl_subscriptions *subscriptions, struct kl_classic
 
 void kl_subscriptions_init(struct kl_subscriptions *subscriptions, struct kl_group *group)
 {
-    *subscriptions = (struct kl_subscriptions){ 0 };
+    *subscriptions =
+        (struct kl_subscriptions){ .tally = group->consumer ? &group->consumer->topics : NULL };
     const bool has_consumers =
         kl_str_equal(group->classic.protocol_type, KL_CONSUMER_PROTOCOL_TYPE);
     KL_MAP_EACH(struct kl_classic_member, member, &group->classic.members) {
@@ -61,5 +64,8 @@ void kl_subscriptions_fini(struct kl_subscriptions *subscriptions)
 
 bool kl_subscriptions_have(const struct kl_subscriptions *subscriptions, struct kl_str topic)
 {
+    if (subscriptions->tally) {
+        return kl_tally_count(subscriptions->tally, topic) > 0;
+    }
     return subscriptions->are_unknown || kl_map_get(&subscriptions->topics, kl_str_bytes(topic));
 }

@@ -3,7 +3,10 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
 
-void kl_tally_add(struct kl_tally *tally, struct kl_str name)
+/* With its share of the table. */
+#define ENTRY_BYTES (sizeof(struct kl_tally_entry) + 80)
+
+struct kl_str kl_tally_add(struct kl_tally *tally, struct kl_str name)
 {
     struct kl_tally_entry *entry = kl_map_get(&tally->entries, kl_str_bytes(name));
     if (!entry) {
@@ -13,8 +16,10 @@ void kl_tally_add(struct kl_tally *tally, struct kl_str name)
         }
         entry->name = (struct kl_str){ entry->text, name.size };
         kl_map_put(&tally->entries, kl_str_bytes(entry->name), entry);
+        tally->size_bytes += ENTRY_BYTES + name.size;
     }
     entry->count++;
+    return entry->name;
 }
 
 void kl_tally_remove(struct kl_tally *tally, struct kl_str name)
@@ -25,6 +30,7 @@ void kl_tally_remove(struct kl_tally *tally, struct kl_str name)
         return;
     }
     kl_map_remove(&tally->entries, kl_str_bytes(name));
+    tally->size_bytes -= ENTRY_BYTES + name.size;
     free(entry);
     if (tally->entries.count == 0) {
         kl_map_fini(&tally->entries);

@@ -13,9 +13,11 @@ struct kl_tally_entry {
 /* Zeroed is empty. It holds no memory once every name has been taken away again. */
 struct kl_tally {
     struct kl_map entries;
+    size_t size_bytes;
 };
 
-void kl_tally_add(struct kl_tally *tally, struct kl_str name);
+/* Returns the tally's own copy, which lasts while the name is counted. */
+struct kl_str kl_tally_add(struct kl_tally *tally, struct kl_str name);
 
 /* name must have been added. */
 void kl_tally_remove(struct kl_tally *tally, struct kl_str name);

@@ -15,6 +15,7 @@ const struct kl_feature kl_features[] = {
         .initial_level = 1,
         .min_metadata_version = KL_METADATA_ELR,
     },
+    { .name = "group.version", .max_level = 1, .initial_level = 1 },
     { .name = "klamm.version", .max_level = 1 },
 };
 

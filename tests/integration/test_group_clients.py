@@ -4,7 +4,13 @@ import pytest
 from confluent_kafka import KafkaError
 from kafka import KafkaConsumer, TopicPartition
 
-from support.groups import RunningConsumer, describe_group, wait_for_shares
+from support.groups import (
+    RunningConsumer,
+    describe_group,
+    produce_round,
+    wait_for_shares,
+    wait_for_values,
+)
 from support.util import wait_until
 
 QUICK = {"heartbeat.interval.ms": 100, "session.timeout.ms": 45000}
@@ -14,21 +20,6 @@ QUICK = {"heartbeat.interval.ms": 100, "session.timeout.ms": 45000}
 def consumer(any_broker, client, group, topic):
     client.create_topic(topic, 4)
     return lambda config: RunningConsumer(any_broker.bootstrap, group, [topic], QUICK | config)
-
-
-def produce_round(client, topic, label):
-    values = [f"{label}-{partition}".encode() for partition in range(4)]
-    for partition, value in enumerate(values):
-        client.produce(topic, [value], partition)
-    return values
-
-
-def wait_for_values(consumers, values):
-    def seen():
-        return sorted(value for consumer in consumers for value in consumer.values)
-
-    wait_until(lambda: set(seen()) >= set(values), "every record to be consumed")
-    assert seen() == sorted(values)
 
 
 @pytest.mark.parametrize(("strategy", "revoked"), [("range", 4), ("cooperative-sticky", 2)])

@@ -10,6 +10,14 @@ from support import codec
 from support.errors import Error
 from support.util import wait_until
 
+# Settings under which the members of a consumer group react within moments.
+QUICK_CONSUMER_GROUPS = {
+    "group.consumer.assignment.interval.ms": 0,
+    "group.consumer.heartbeat.interval.ms": 100,
+    "group.consumer.min.heartbeat.interval.ms": 50,
+    "group.consumer.min.session.timeout.ms": 200,
+}
+
 
 def subscription(*topics, version=3, **fields):
     body = codec.encode("consumer_subscription", version, {"topics": list(topics), **fields})
@@ -194,3 +202,21 @@ def wait_for_shares(consumers, sizes):
         return sorted(map(len, shares)) == sorted(sizes) and distinct == sum(sizes)
 
     wait_until(is_shared_out, f"shares of {sizes}")
+
+
+def produce_round(client, topic, label):
+    """Writes one record to each of four partitions, and returns their values."""
+    values = [f"{label}-{partition}".encode() for partition in range(4)]
+    for partition, value in enumerate(values):
+        client.produce(topic, [value], partition)
+    return values
+
+
+def wait_for_values(consumers, values):
+    """Waits until the consumers have read the values between them, each exactly once."""
+
+    def seen():
+        return sorted(value for consumer in consumers for value in consumer.values)
+
+    wait_until(lambda: set(seen()) >= set(values), "every record to be consumed")
+    assert seen() == sorted(values)

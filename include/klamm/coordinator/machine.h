@@ -24,6 +24,7 @@
 
 struct kl_config;
 struct kl_image;
+struct kl_log;
 struct kl_turn;
 
 struct kl_machine_record {
@@ -56,7 +57,7 @@ struct kl_machine {
 };
 
 /* A request to a shard, embedded in a struct that holds its arguments and its results. The caller
- * zeroes it and fills in the first four members. */
+ * zeroes it and fills in what it needs of the members above error. */
 struct kl_op {
     /* Must answer the operation, in this turn or a later one. */
     void (*run)(struct kl_op *op, struct kl_turn *turn);
@@ -66,9 +67,13 @@ struct kl_op {
     struct kl_arena *arena;
     /* Such an operation is refused without running while the partition takes no writes. */
     bool may_write;
+    /* Runs just before run, with a log that holds every transactional batch and marker that the
+     * shard has written (marker.h). An error refuses the operation. */
+    enum kl_wire_error (*check)(struct kl_op *op, struct kl_log *log);
 
-    /* Set for done. NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS or COORDINATOR_NOT_AVAILABLE
-     * voids the results; what the operation wrote may or may not survive. */
+    /* Set for done. The check's error, NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS or
+     * COORDINATOR_NOT_AVAILABLE voids the results; what the operation wrote may or may not survive.
+     */
     enum kl_wire_error error;
 
     /* Private. */

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "klamm/coordinator/machine.h"
+#include "klamm/protocol/messages/consumer_group_describe.h"
+#include "klamm/protocol/messages/consumer_group_heartbeat.h"
 #include "klamm/protocol/messages/delete_groups.h"
 #include "klamm/protocol/messages/describe_groups.h"
 #include "klamm/protocol/messages/heartbeat.h"
@@ -51,6 +53,27 @@ struct kl_leave_call {
     struct kl_leave_group_response_member_array members; /* Who leaves; each gets its error. */
 };
 void kl_group_leave(struct kl_op *op, struct kl_turn *turn);
+
+/* The topics that a regular expression matches and that the client may see. */
+struct kl_pattern_matches {
+    struct kl_str pattern;
+    int64_t image_offset;
+    struct kl_str_array topics;
+    const char *fault; /* Why there are no topics, or NULL. */
+};
+
+/* A heartbeat of KIP-848, whose fields the caller has validated. Matching a regular expression is
+ * too slow for a shard and depends on the client's rights, so the call may come back with nothing
+ * done but wanted_pattern set. The caller then submits it again with the matches. */
+struct kl_consumer_heartbeat_call {
+    struct kl_op op;
+    struct kl_group_client client;
+    const struct kl_consumer_group_heartbeat_request *request;
+    const struct kl_pattern_matches *matches;
+    struct kl_str wanted_pattern;
+    struct kl_consumer_group_heartbeat_response response;
+};
+void kl_group_consumer_heartbeat(struct kl_op *op, struct kl_turn *turn);
 
 /* A partition whose offset is to be committed or deleted. */
 struct kl_offset_change {
@@ -102,13 +125,19 @@ struct kl_offset_fetch_call {
 };
 void kl_group_fetch_offsets(struct kl_op *op, struct kl_turn *turn);
 
-/* In these two, result holds the group's id. */
+/* In these three, result holds the group's id. */
 struct kl_describe_call {
     struct kl_op op;
     int16_t version;
     struct kl_describe_groups_response_group *result;
 };
 void kl_group_describe(struct kl_op *op, struct kl_turn *turn);
+
+struct kl_consumer_describe_call {
+    struct kl_op op;
+    struct kl_consumer_group_describe_response_group *result;
+};
+void kl_group_consumer_describe(struct kl_op *op, struct kl_turn *turn);
 
 struct kl_delete_call {
     struct kl_op op;

@@ -1,6 +1,7 @@
 /* DescribeConfigs. */
 #include "configs.h"
 #include "klamm/base/map.h"
+#include "klamm/config/group.h"
 #include "klamm/metadata/properties.h"
 #include "klamm/protocol/messages/describe_configs.h"
 #include "klamm/protocol/topic_name.h"
@@ -8,9 +9,8 @@
 /* A few bytes of request bring kilobytes of reply, so one resource is described only so often. */
 #define MAX_REPEATS 8
 
-/* Kafka's codes for sources other than a broker's layers. */
+/* Kafka's code for a source other than a broker's layers. */
 #define SOURCE_CLIENT_METRICS 7
-#define SOURCE_GROUP 8
 
 struct describer {
     struct kl_request *request;
@@ -87,8 +87,10 @@ static struct kl_config_entries find_entries(struct describer *describer, int8_t
     if (type == KL_CONFIGS_OF_TOPIC) {
         return kl_config_describe_topic(describer->config, stored, arena);
     }
-    return describe_stored(
-        stored, type == KL_CONFIGS_OF_GROUP ? SOURCE_GROUP : SOURCE_CLIENT_METRICS, arena);
+    if (type == KL_CONFIGS_OF_GROUP) {
+        return kl_group_config_describe(describer->config, stored, arena);
+    }
+    return describe_stored(stored, SOURCE_CLIENT_METRICS, arena);
 }
 
 static bool is_wanted(struct kl_str_array keys, struct kl_str name)

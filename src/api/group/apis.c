@@ -11,8 +11,18 @@
     }
 
 const struct kl_api kl_group_apis[] = {
-    ROW(find_coordinator, 0, 6), ROW(join_group, 0, 9),    ROW(sync_group, 0, 5),
-    ROW(heartbeat, 0, 4),        ROW(leave_group, 0, 5),   ROW(offset_commit, 2, 10),
-    ROW(offset_fetch, 1, 10),    ROW(offset_delete, 0, 0), ROW(describe_groups, 0, 6),
-    ROW(list_groups, 0, 5),      ROW(delete_groups, 0, 3), { 0 },
+    ROW(find_coordinator, 0, 6),
+    ROW(join_group, 0, 9),
+    ROW(sync_group, 0, 5),
+    ROW(heartbeat, 0, 4),
+    ROW(leave_group, 0, 5),
+    ROW(offset_commit, 2, 10),
+    ROW(offset_fetch, 1, 10),
+    ROW(offset_delete, 0, 0),
+    ROW(describe_groups, 0, 6),
+    ROW(list_groups, 0, 5),
+    ROW(delete_groups, 0, 3),
+    ROW(consumer_group_heartbeat, 0, 1),
+    ROW(consumer_group_describe, 0, 1),
+    { 0 },
 };

@@ -2,6 +2,13 @@
 
 #include "klamm/base/map.h"
 #include "klamm/group/groups.h"
+#include "klamm/metadata/features.h"
+#include "klamm/metadata/image.h"
+
+bool kl_api_has_consumer_groups(const struct kl_request *request)
+{
+    return kl_image_feature_level(kl_request_image(request), KL_FEATURE_GROUP) >= 1;
+}
 
 enum kl_wire_error kl_api_check_group(const struct kl_request *request,
                                       enum kl_acl_operation operation, struct kl_str group_id)

@@ -15,6 +15,12 @@ void kl_api_offset_fetch(struct kl_request *request);
 void kl_api_describe_groups(struct kl_request *request);
 void kl_api_list_groups(struct kl_request *request);
 void kl_api_delete_groups(struct kl_request *request);
+void kl_api_consumer_group_heartbeat(struct kl_request *request);
+void kl_api_consumer_group_describe(struct kl_request *request);
+
+/* Whether the cluster has turned KIP-848 on, and what to tell a client if not. */
+bool kl_api_has_consumer_groups(const struct kl_request *request);
+#define KL_CONSUMER_GROUPS_ARE_OFF "The consumer protocol is off: the cluster's group.version is 0."
 
 /* Authorises the operation on a group, whose id must then not be empty. */
 enum kl_wire_error kl_api_check_group(const struct kl_request *request,

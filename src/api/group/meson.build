@@ -1,6 +1,8 @@
 api_sources += files(
   'admin.c',
   'apis.c',
+  'consumer_describe.c',
+  'consumer_heartbeat.c',
   'fanout.c',
   'find_coordinator.c',
   'handlers.c',

@@ -1,7 +1,5 @@
 #include "classic.h"
 
-#include "klamm/protocol/messages/consumer_protocol.h"
-
 static struct kl_str text_or(const char *text, const char *fallback)
 {
     return kl_str_from(text ? text : fallback);
@@ -11,6 +9,14 @@ void send_join(struct client *client)
 {
     struct kl_consumer_subscription subscription = kl_consumer_subscription_defaults;
     subscription.topics = words(client->topics ? client->topics : "a");
+    if (client->owned) {
+        KL_EACH(topic, client->owned->assigned_partitions) {
+            *kl_consumer_subscription_owned_partition_push(&world.arena,
+                                                           &subscription.owned_partitions) =
+                (struct kl_consumer_subscription_owned_partition){ topic->topic,
+                                                                   topic->partitions };
+        }
+    }
     struct kl_join_group_request *request =
         KL_ARENA_NEW(&world.arena, struct kl_join_group_request);
     *request = (struct kl_join_group_request){

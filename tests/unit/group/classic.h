@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fixture.h"
+#include "klamm/protocol/messages/consumer_protocol.h"
 
 #define SESSION_MS 10000
 #define REBALANCE_MS 60000
@@ -11,10 +12,11 @@ struct client {
     const char *group;
     const char *instance;
     const char *type;
-    const char *protocols;    /* With commas between. */
-    const char *topics;       /* Likewise. */
-    struct kl_bytes metadata; /* In place of a subscription to those topics. */
-    bool is_old;              /* It joins with version 3, or 5 if it is static. */
+    const char *protocols;                      /* With commas between. */
+    const char *topics;                         /* Likewise. */
+    struct kl_bytes metadata;                   /* In place of a subscription to those topics. */
+    const struct kl_consumer_assignment *owned; /* What its subscription says it has. */
+    bool is_old;                                /* It joins with version 3, or 5 if it is static. */
 
     const char *id;
     int32_t generation;

@@ -2,7 +2,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
-#include "klamm/config/config.h"
+#include "klamm/config/group.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
 
@@ -224,11 +224,23 @@ void delete_topic(const char *name)
     publish();
 }
 
+void configure_group(const char *group, const char *key, const char *value)
+{
+    const struct kl_config_record record = { KL_GROUP_CONFIG, kl_str_from(group), kl_str_from(key),
+                                             kl_str_from(value) };
+    apply(&kl_config_record_schema, &record);
+    publish();
+}
+
 void configure(const char *settings)
 {
     kl_config_release(world.config);
-    world.config = kl_config_from_text(
-        kl_arena_format(&world.arena, "group.initial.rebalance.delay.ms=0\n%s", settings).data);
+    world.config =
+        kl_config_from_text(kl_arena_format(&world.arena,
+                                            "group.initial.rebalance.delay.ms=0\n"
+                                            "group.consumer.assignment.interval.ms=0\n%s",
+                                            settings)
+                                .data);
 }
 
 void world_start(void)

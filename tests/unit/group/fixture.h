@@ -35,7 +35,7 @@ struct world {
 
 extern struct world world;
 
-/* With the topics "a" and "b", of four partitions each, and no initial rebalance delay. */
+/* With the topics "a" and "b", of four partitions each, and no delay before a rebalance. */
 void world_start(void);
 void world_stop(void);
 void configure(const char *settings);
@@ -61,6 +61,8 @@ void create_topic(const char *name, int32_t partition_count);
 void add_partition(const char *name);
 void delete_topic(const char *name);
 struct kl_uuid topic_id(const char *name);
+
+void configure_group(const char *group, const char *key, const char *value);
 
 struct commit {
     const char *group;  /* "g" by default. */

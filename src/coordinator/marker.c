@@ -1,0 +1,89 @@
+#include "klamm/coordinator/marker.h"
+
+#include "klamm/log/producers.h"
+
+struct marker_call {
+    struct kl_op op;
+    struct kl_marker marker;
+    int8_t transaction_version;
+    void (*on_done)(void *arg, enum kl_wire_error error);
+    void *arg;
+};
+
+static enum kl_wire_error check_marker(struct kl_op *op, struct kl_log *log)
+{
+    const struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
+    struct kl_producer_info known;
+    if (!kl_log_find_producer(log, call->marker.producer_id, &known)) {
+        return KL_WIRE_NONE;
+    }
+    /* From version 2 a marker's epoch is above that of the transaction that it ends (KIP-890). */
+    const bool needs_bump = call->transaction_version >= 2 && known.txn_first_offset >= 0;
+    if (call->marker.producer_epoch < known.producer_epoch + needs_bump) {
+        return KL_WIRE_INVALID_PRODUCER_EPOCH;
+    }
+    return call->marker.coordinator_epoch < known.coordinator_epoch
+               ? KL_WIRE_TRANSACTION_COORDINATOR_FENCED
+               : KL_WIRE_NONE;
+}
+
+static void write_marker(struct kl_op *op, struct kl_turn *turn)
+{
+    const struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
+    kl_turn_write_marker(turn, &call->marker, call->transaction_version);
+    kl_turn_answer(turn, op);
+}
+
+static void on_marker_done(struct kl_op *op)
+{
+    struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
+    enum kl_wire_error error = op->error;
+    if (error == KL_WIRE_NOT_COORDINATOR || error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS) {
+        error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    } else if (error == KL_WIRE_COORDINATOR_NOT_AVAILABLE) {
+        error = KL_WIRE_NOT_ENOUGH_REPLICAS;
+    }
+    call->on_done(call->arg, error);
+    free(call);
+}
+
+void kl_coordinator_write_marker(struct kl_coordinator *coordinator, int32_t partition,
+                                 const struct kl_marker *marker, int8_t transaction_version,
+                                 void (*on_done)(void *arg, enum kl_wire_error error), void *arg)
+{
+    struct marker_call *call = KL_NEW(struct marker_call);
+    *call = (struct marker_call){
+        .op = { .run = write_marker,
+                .done = on_marker_done,
+                .may_write = true,
+                .check = check_marker },
+        .marker = *marker,
+        .transaction_version = transaction_version,
+        .on_done = on_done,
+        .arg = arg,
+    };
+    kl_coordinator_submit(coordinator, partition, &call->op);
+}
+
+enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log, struct kl_producer producer,
+                                                 const uint64_t *guard)
+{
+    if (producer.id < 0 || producer.epoch < 0) {
+        return KL_WIRE_INVALID_PRODUCER_EPOCH;
+    }
+    if (!guard) {
+        struct kl_producer_info known;
+        const bool is_fenced =
+            kl_log_find_producer(log, producer.id, &known) && producer.epoch < known.producer_epoch;
+        return is_fenced ? KL_WIRE_INVALID_PRODUCER_EPOCH : KL_WIRE_NONE;
+    }
+    /* The log gives the same guard again unless a marker has come in between. */
+    const struct kl_verification verification = {
+        .producer_id = producer.id,
+        .producer_epoch = producer.epoch,
+    };
+    uint64_t current = 0;
+    const enum kl_wire_error error = kl_log_begin_verification(log, &verification, &current);
+    return error == KL_WIRE_NONE && current != 0 && current != *guard ? KL_WIRE_INVALID_TXN_STATE
+                                                                      : error;
+}

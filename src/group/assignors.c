@@ -1,0 +1,171 @@
+#include "klamm/group/assignors.h"
+
+#include <stdbool.h>
+
+#include "klamm/base/alloc.h"
+
+/* Each pass only improves on the last, so stopping early costs balance and nothing else. */
+#define MAX_PASSES 64
+
+void kl_assign_range(const struct kl_assignment_problem *problem)
+{
+    KL_EACH(topic, *problem) {
+        const size_t share = topic->partition_count / topic->subscribers.count;
+        const size_t remainder = topic->partition_count % topic->subscribers.count;
+        uint32_t *owner = topic->owners;
+        for (size_t i = 0; i < topic->subscribers.count; i++) {
+            for (size_t taken = 0; taken < share + (i < remainder); taken++) {
+                *owner++ = topic->subscribers.items[i];
+            }
+        }
+    }
+}
+
+struct balance {
+    size_t *loads; /* By member. */
+    /* One topic's subscribers as a heap, each a load above a member's number. A member that gives
+     * a partition away keeps its old place: it is no candidate to take one. */
+    uint64_t *heap;
+    size_t heap_count;
+};
+
+static void sift_down(struct balance *balance, size_t at)
+{
+    uint64_t *heap = balance->heap;
+    const uint64_t key = heap[at];
+    for (size_t child = (2 * at) + 1; child < balance->heap_count; child = (2 * at) + 1) {
+        child += child + 1 < balance->heap_count && heap[child + 1] < heap[child];
+        if (heap[child] >= key) {
+            break;
+        }
+        heap[at] = heap[child];
+        at = child;
+    }
+    heap[at] = key;
+}
+
+static uint64_t key_of(const struct balance *balance, uint32_t member)
+{
+    return (uint64_t)balance->loads[member] << 32U | member;
+}
+
+static void rank_subscribers(struct balance *balance, const struct kl_assigned_topic *topic)
+{
+    balance->heap_count = topic->subscribers.count;
+    for (size_t i = balance->heap_count; i-- > 0;) {
+        balance->heap[i] = key_of(balance, topic->subscribers.items[i]);
+        sift_down(balance, i);
+    }
+}
+
+static uint32_t lightest(const struct balance *balance)
+{
+    return (uint32_t)balance->heap[0];
+}
+
+static void give_to_lightest(struct balance *balance, uint32_t *owner)
+{
+    if (*owner != KL_NO_OWNER) {
+        balance->loads[*owner]--;
+    }
+    *owner = lightest(balance);
+    balance->loads[*owner]++;
+    balance->heap[0] = key_of(balance, *owner);
+    sift_down(balance, 0);
+}
+
+static int compare_members(const void *a, const void *b)
+{
+    const uint32_t left = *(const uint32_t *)a;
+    const uint32_t right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+static void keep_valid_owners(struct balance *balance, const struct kl_assigned_topic *topic)
+{
+    for (size_t i = 0; i < topic->partition_count; i++) {
+        if (bsearch(&topic->owners[i], topic->subscribers.items, topic->subscribers.count,
+                    sizeof(uint32_t), compare_members)) {
+            balance->loads[topic->owners[i]]++;
+        } else {
+            topic->owners[i] = KL_NO_OWNER;
+        }
+    }
+}
+
+static void place_orphans(struct balance *balance, const struct kl_assigned_topic *topic)
+{
+    balance->heap_count = 0;
+    for (size_t i = 0; i < topic->partition_count; i++) {
+        if (topic->owners[i] == KL_NO_OWNER) {
+            if (balance->heap_count == 0) {
+                rank_subscribers(balance, topic);
+            }
+            give_to_lightest(balance, &topic->owners[i]);
+        }
+    }
+}
+
+/* Takes partitions from members that have more than keep. Returns whether any moved. */
+static bool shed(struct balance *balance, const struct kl_assignment_problem *problem, size_t keep)
+{
+    bool has_moved = false;
+    KL_EACH(topic, *problem) {
+        rank_subscribers(balance, topic);
+        for (size_t i = topic->partition_count; i-- > 0;) {
+            const size_t load = balance->loads[topic->owners[i]];
+            if (load > keep && load > balance->loads[lightest(balance)] + 1) {
+                give_to_lightest(balance, &topic->owners[i]);
+                has_moved = true;
+            }
+        }
+    }
+    return has_moved;
+}
+
+static int compare_choice(const void *a, const void *b)
+{
+    const struct kl_assigned_topic *left = *(const struct kl_assigned_topic *const *)a;
+    const struct kl_assigned_topic *right = *(const struct kl_assigned_topic *const *)b;
+    if (left->subscribers.count != right->subscribers.count) {
+        return left->subscribers.count < right->subscribers.count ? -1 : 1;
+    }
+    return (left > right) - (left < right);
+}
+
+void kl_assign_uniform(const struct kl_assignment_problem *problem)
+{
+    if (problem->count == 0) {
+        return;
+    }
+    struct balance balance = {
+        .loads = KL_NEW_ARRAY(size_t, problem->member_count),
+        .heap = KL_NEW_ARRAY(uint64_t, problem->member_count),
+    };
+    const struct kl_assigned_topic **order =
+        KL_NEW_ARRAY(const struct kl_assigned_topic *, problem->count);
+    size_t total = 0;
+    for (size_t i = 0; i < problem->count; i++) {
+        order[i] = &problem->items[i];
+        total += order[i]->partition_count;
+        keep_valid_owners(&balance, order[i]);
+    }
+    /* The topics with the least choice go first. */
+    qsort(order, problem->count, sizeof(*order), compare_choice);
+    for (size_t i = 0; i < problem->count; i++) {
+        place_orphans(&balance, order[i]);
+    }
+
+    /* Only surpluses move at first, so that nobody gives up what it would have to get back. */
+    const size_t fair_share = total / problem->member_count;
+    shed(&balance, problem, fair_share + (total % problem->member_count != 0));
+    shed(&balance, problem, fair_share);
+    for (int pass = 0; pass < MAX_PASSES; pass++) {
+        if (!shed(&balance, problem, 0)) {
+            break;
+        }
+    }
+    free(order);
+    free(balance.heap);
+    free(balance.loads);
+}

@@ -1,0 +1,119 @@
+#include "klamm/group/pattern.h"
+
+#include <time.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "klamm/metadata/image.h"
+
+/* Bounds the states that the matcher follows at once, and so its work for each character. */
+#define WORKSPACE_INTS 12000
+
+static bool is_one_of(char character, const char *set)
+{
+    return character != '\0' && strchr(set, character);
+}
+
+/* rest follows "(?". RE2 has only flags and named groups there. */
+static bool is_plain_group(struct kl_str rest)
+{
+    if (kl_str_starts_with(rest, KL_STR("P<"))) {
+        return true;
+    }
+    if (rest.size >= 2 && rest.data[0] == '<') {
+        return !is_one_of(rest.data[1], "=!*");
+    }
+    size_t at = 0;
+    while (at < rest.size && is_one_of(rest.data[at], "imsU-")) {
+        at++;
+    }
+    return at < rest.size && is_one_of(rest.data[at], ":)");
+}
+
+static bool is_re2(struct kl_str pattern)
+{
+    bool is_quoted = false;
+    bool is_in_class = false;
+    for (size_t at = 0; at + 1 < pattern.size; at++) {
+        const char here = pattern.data[at];
+        const char next = pattern.data[at + 1];
+        if (is_quoted) {
+            is_quoted = here != '\\' || next != 'E';
+        } else if (here == '\\') {
+            if (is_one_of(next, "123456789gkGKRXZ")) {
+                return false;
+            }
+            is_quoted = next == 'Q';
+            at++;
+        } else if (is_in_class || here == '[') {
+            is_in_class = here != ']';
+        } else if (here == '(' && is_one_of(next, "?*")) {
+            const struct kl_str rest = { pattern.data + at + 2, pattern.size - at - 2 };
+            if (next == '*' || !is_plain_group(rest)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static int64_t cpu_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return ((int64_t)now.tv_sec * 1000) + (now.tv_nsec / 1000000);
+}
+
+static enum kl_status match_all(const pcre2_code *code, const struct kl_image *image,
+                                struct kl_arena *arena, struct kl_str_array *topics,
+                                struct kl_error *error)
+{
+    const int64_t deadline_ms = cpu_ms() + KL_PATTERN_MAX_CPU_MS;
+    int *workspace = KL_NEW_ARRAY(int, WORKSPACE_INTS);
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    enum kl_status status = KL_OK;
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
+        const int result = pcre2_dfa_match(code, (PCRE2_SPTR)topic->name.data, topic->name.size, 0,
+                                           0, match, NULL, workspace, WORKSPACE_INTS);
+        if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > deadline_ms) {
+            status = kl_fail(error, KL_LIMIT, "it takes too much work to match");
+            break;
+        }
+        /* The longest match comes first. */
+        if (result >= 0 && pcre2_get_ovector_pointer(match)[1] == topic->name.size) {
+            *kl_str_push(arena, topics) = kl_arena_str(arena, topic->name);
+        }
+    }
+    pcre2_match_data_free(match);
+    free(workspace);
+    return status;
+}
+
+enum kl_status kl_pattern_resolve(struct kl_str pattern, const struct kl_image *image,
+                                  struct kl_arena *arena, struct kl_str_array *topics,
+                                  struct kl_error *error)
+{
+    *topics = (struct kl_str_array){ 0 };
+    if (pattern.size > KL_PATTERN_MAX_BYTES) {
+        return kl_fail(error, KL_LIMIT, "it is longer than %d bytes", KL_PATTERN_MAX_BYTES);
+    }
+    if (!is_re2(pattern)) {
+        return kl_fail(error, KL_INVALID,
+                       "RE2's syntax has no back-references, look-around or other Perl extensions");
+    }
+    int fault = 0;
+    PCRE2_SIZE position = 0;
+    pcre2_code *code =
+        pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size,
+                      PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_UTF, &fault, &position, NULL);
+    if (!code) {
+        PCRE2_UCHAR message[160];
+        pcre2_get_error_message(fault, message, sizeof(message));
+        return kl_fail(error, KL_INVALID, "%s at position %zu", (const char *)message,
+                       (size_t)position);
+    }
+    const enum kl_status status = match_all(code, image, arena, topics, error);
+    pcre2_code_free(code);
+    return status;
+}

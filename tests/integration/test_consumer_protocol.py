@@ -1,0 +1,272 @@
+"""The consumer protocol of KIP-848, request by request and with librdkafka."""
+
+import pytest
+
+from support.errors import Error
+from support.groups import (
+    QUICK_CONSUMER_GROUPS,
+    ClassicMember,
+    RunningConsumer,
+    describe_group,
+    form_group,
+    produce_round,
+    wait_for_shares,
+    wait_for_state,
+    wait_for_values,
+)
+from support.util import unique, wait_until
+
+BROKER_CONFIG = QUICK_CONSUMER_GROUPS
+NEW = {"group.protocol": "consumer"}
+
+
+def describe(client, group, version=1):
+    return client.call("consumer_group_describe", version, group_ids=[group]).groups[0]
+
+
+class Member:
+    """Sends heartbeats when it is told to, and remembers its epoch and its partitions."""
+
+    def __init__(self, client, group, member_id, version=1, **fields):
+        self.client = client
+        self.version = version
+        self.identity = {"group_id": group, "member_id": member_id, **fields}
+        self.epoch = 0
+        self.assigned = {}
+
+    def beat(self, **fields):
+        request = self.identity | {"member_epoch": self.epoch} | fields
+        reply = self.client.call("consumer_group_heartbeat", self.version, request)
+        if reply.error_code == Error.NONE:
+            self.identity["member_id"], self.epoch = reply.member_id, reply.member_epoch
+            if reply.assignment is not None:
+                topics = reply.assignment.topic_partitions
+                self.assigned = {t.topic_id: sorted(t.partitions) for t in topics}
+        return reply
+
+    def join(self, *topics, **fields):
+        joining = {
+            "rebalance_timeout_ms": 60000,
+            "subscribed_topic_names": list(topics),
+            "topic_partitions": [],
+        }
+        return self.beat(**(joining | fields))
+
+    def obey(self):
+        owned = [{"topic_id": t, "partitions": p} for t, p in self.assigned.items()]
+        reply = self.beat(topic_partitions=owned)
+        assert reply.error_code == Error.NONE, reply
+        return reply
+
+    def wait_for(self, count):
+        """Reports what it is assigned until that is this many partitions."""
+        wait_until(lambda: self.obey() and sum(map(len, self.assigned.values())) == count)
+
+
+@pytest.fixture
+def topic_id(client, group, topic):
+    client.wait_for_group_coordinator(group)
+    return client.create_topic(topic, 4)
+
+
+@pytest.fixture
+def member(client, group, topic_id):
+    return lambda *arguments, **fields: Member(client, group, *arguments, **fields)
+
+
+@pytest.mark.parametrize("version", [0, 1])
+def test_a_member_lives_its_life(member, client, group, topic, topic_id, version):
+    assert describe(client, group, version).error_code == Error.GROUP_ID_NOT_FOUND
+    assert describe(client, "", version).error_code == Error.INVALID_GROUP_ID
+    one = member("one" if version else "", version, rack_id="east")
+    joined = one.join(topic)
+    assert joined.member_id
+    assert joined.heartbeat_interval_ms == BROKER_CONFIG["group.consumer.heartbeat.interval.ms"]
+    one.wait_for(4)
+    assert (one.epoch, one.beat().assignment) == (2, None)
+
+    described = describe(client, group, version)
+    assert (described.group_state, described.assignor_name) == ("Stable", "uniform")
+    assert (described.group_epoch, described.assignment_epoch) == (2, 2)
+    everything = [{"topic_id": topic_id, "topic_name": topic, "partitions": [0, 1, 2, 3]}]
+    assert described.members == [
+        {
+            "member_id": joined.member_id,
+            "instance_id": None,
+            "rack_id": "east",
+            "member_epoch": 2,
+            "client_id": "test",
+            "client_host": "/127.0.0.1",
+            "subscribed_topic_names": [topic],
+            "subscribed_topic_regex": "",
+            "assignment": {"topic_partitions": everything},
+            "target_assignment": {"topic_partitions": everything},
+            "member_type": 1 if version else -1,
+        }
+    ]
+    assert describe_group(client, group, 6).error_code == Error.GROUP_ID_NOT_FOUND
+    listed = client.call("list_groups", 5, types_filter=["consumer"]).groups
+    assert [(g.protocol_type, g.group_state) for g in listed if g.group_id == group] == [
+        ("consumer", "Stable")
+    ]
+
+    def delete():
+        return client.call("delete_groups", 2, groups_names=[group]).results[0].error_code
+
+    assert delete() == Error.NON_EMPTY_GROUP
+    assert one.beat(member_epoch=-1).member_epoch == -1
+    assert describe(client, group).group_state == "Empty"
+    assert delete() == Error.NONE
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"group_id": ""}, Error.INVALID_REQUEST),
+        ({"member_id": " "}, Error.INVALID_REQUEST),
+        ({"instance_id": ""}, Error.INVALID_REQUEST),
+        ({"rack_id": ""}, Error.INVALID_REQUEST),
+        ({"member_epoch": -2}, Error.INVALID_REQUEST),
+        ({"member_epoch": -3}, Error.INVALID_REQUEST),
+        ({"rebalance_timeout_ms": -1}, Error.INVALID_REQUEST),
+        ({"topic_partitions": None}, Error.INVALID_REQUEST),
+        ({"subscribed_topic_names": None}, Error.INVALID_REQUEST),
+        ({"server_assignor": "sticky"}, Error.UNSUPPORTED_ASSIGNOR),
+        ({"subscribed_topic_regex": "["}, Error.INVALID_REGULAR_EXPRESSION),
+        ({"subscribed_topic_regex": "(a)\\1"}, Error.INVALID_REGULAR_EXPRESSION),
+        ({"subscribed_topic_regex": "(?=a)a"}, Error.INVALID_REGULAR_EXPRESSION),
+        ({"member_epoch": 1}, Error.GROUP_ID_NOT_FOUND),
+        ({"member_epoch": -1}, Error.GROUP_ID_NOT_FOUND),
+    ],
+)
+def test_a_bad_heartbeat_is_refused(member, client, group, topic, fields, error):
+    reply = member("one").join(topic, **fields)
+    assert reply.error_code == error
+    assert reply.error_message
+    assert describe(client, group).error_code == Error.GROUP_ID_NOT_FOUND
+
+
+def test_partitions_move_once_released_and_commits_follow_them(
+    member, client, group, topic, topic_id
+):
+    one, two = member("one"), member("two")
+    one.join(topic)
+    one.wait_for(4)
+    two.join(topic)
+    wait_until(lambda: one.beat() and len(one.assigned[topic_id]) == 2)
+    assert (one.epoch, two.obey().member_epoch, two.assigned) == (2, 3, {})
+    assert describe(client, group).group_state == "Reconciling"
+    one.obey()
+    two.obey()
+    assert sorted(one.assigned[topic_id] + two.assigned[topic_id]) == [0, 1, 2, 3]
+
+    def commit(epoch, partition, version=9):
+        topics = [{"name": topic, "partitions": [{"partition_index": partition}]}]
+        fields = one.identity | {"generation_id_or_member_epoch": epoch, "topics": topics}
+        return client.call("offset_commit", version, fields).topics[0].partitions[0].error_code
+
+    def fetch(epoch):
+        groups = [one.identity | {"member_epoch": epoch}]
+        return client.call("offset_fetch", 9, groups=groups).groups[0].error_code
+
+    kept, lost = one.assigned[topic_id][0], two.assigned[topic_id][0]
+    stale = Error.STALE_MEMBER_EPOCH
+    assert [commit(epoch, kept) for epoch in (1, 2, 3, 4)] == [stale, 0, 0, stale]
+    assert commit(2, lost) == stale
+    assert commit(3, kept, version=8) == Error.UNSUPPORTED_VERSION
+    assert [fetch(2), fetch(3)] == [stale, Error.NONE]
+    assert one.beat(member_epoch=9).error_code == Error.FENCED_MEMBER_EPOCH
+    assert one.beat(member_id="nobody").error_code == Error.UNKNOWN_MEMBER_ID
+
+
+def test_a_static_member_is_replaced_only_once_it_has_left(member, topic):
+    old, new = member("old", instance_id="one"), member("new", instance_id="one")
+    old.join(topic)
+    old.wait_for(4)
+    epoch = old.epoch
+    assert new.join(topic).error_code == Error.UNRELEASED_INSTANCE_ID
+    assert old.beat(member_epoch=-2).member_epoch == -2
+    new.join(topic)
+    assert (new.epoch, new.assigned) == (epoch, old.assigned)
+    assert old.beat(member_epoch=epoch).error_code == Error.FENCED_INSTANCE_ID
+
+
+def test_a_group_of_other_workers_is_not_taken_over(any_broker, member, group, topic):
+    worker = ClassicMember(any_broker, group, protocol_type="connect")
+    form_group(worker)
+    assert member("one").join(topic).error_code == Error.GROUP_ID_NOT_FOUND
+    assert worker.heartbeat() == Error.NONE
+
+
+@pytest.fixture
+def consumer(any_broker, group, topic, topic_id):
+    def start(config=None, topics=None):
+        return RunningConsumer(any_broker.bootstrap, group, topics or [topic], config or NEW)
+
+    return start
+
+
+@pytest.mark.parametrize("assignor", ["uniform", "range"])
+def test_librdkafka_shares_and_hands_over(consumer, client, group, topic, assignor):
+    config = NEW | {"group.remote.assignor": assignor}
+    with consumer(config) as one:
+        values = produce_round(client, topic, "alone")
+        wait_for_values([one], values)
+        with consumer(config) as two:
+            wait_for_shares([one, two], [2, 2])
+            assert len(one.revoked) == 2
+            assert describe(client, group).assignor_name == assignor
+            values += produce_round(client, topic, "together")
+            wait_for_values([one, two], values)
+        wait_for_shares([one], [4])
+        values += produce_round(client, topic, "again")
+        wait_for_values([one, two], values)
+    assert one.errors == two.errors == []
+
+
+def test_librdkafka_follows_a_pattern(consumer, client, topic):
+    with consumer(topics=[f"^{topic}.*"]) as one:
+        wait_for_shares([one], [4])
+        client.create_topic(unique("unrelated"))
+        client.create_topic(f"{topic}-more", 2)
+        wait_for_shares([one], [6])
+        client.delete_topic(topic)
+        wait_for_shares([one], [2])
+
+
+@pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
+def test_librdkafka_migrates_there_and_back(consumer, client, group, topic, strategy):
+    classic = {"partition.assignment.strategy": strategy, "heartbeat.interval.ms": 100}
+    with consumer(classic) as old:
+        values = produce_round(client, topic, "classic")
+        wait_for_values([old], values)
+        with consumer() as new:
+            wait_for_shares([old, new], [2, 2])
+            assert sorted(m.member_type for m in describe(client, group).members) == [0, 1]
+            values += produce_round(client, topic, "mixed")
+            wait_for_values([old, new], values)
+        wait_for_state(client, group, "Stable", 1)
+        wait_for_shares([old], [4])
+        values += produce_round(client, topic, "back")
+        wait_for_values([old, new], values)
+    assert old.errors == new.errors == []
+
+
+def test_members_keep_their_partitions_through_a_kill(new_broker, group, topic):
+    broker = new_broker(BROKER_CONFIG)
+    client = broker.connect()
+    client.create_topic(topic, 4)
+    client.wait_for_group_coordinator(group)
+    one, two = Member(client, group, "one"), Member(client, group, "two")
+    one.join(topic)
+    two.join(subscribed_topic_regex=topic)
+    one.wait_for(2)
+    one.obey()
+    two.wait_for(2)
+    before = describe(client, group)
+
+    broker.restart(kill=True)
+    one.client = two.client = client = broker.connect()
+    client.wait_for_group_coordinator(group)
+    assert [one.beat().error_code, two.beat().error_code] == [Error.NONE, Error.NONE]
+    assert describe(client, group) == before

@@ -1,0 +1,57 @@
+#include "fixture.h"
+#include "klamm/group/pattern.h"
+
+/* The topics, with commas between, or the name of the failure. */
+static struct kl_str resolve(const char *pattern)
+{
+    struct kl_str_array topics;
+    const enum kl_status status = kl_pattern_resolve(
+        kl_str_from(pattern), kl_image_builder_image(world.metadata), &world.arena, &topics, NULL);
+    struct kl_str text = kl_str_from(status == KL_OK ? "" : kl_status_name(status));
+    KL_EACH(topic, topics) {
+        text =
+            kl_arena_format(&world.arena, "%s%s%s", text.data, text.size ? "," : "", topic->data);
+    }
+    return text;
+}
+
+START_TEST(a_pattern_matches_whole_names)
+{
+    create_topic("ab", 1);
+    create_topic("a.1", 1);
+    ck_assert_text(resolve("a"), "a");
+    ck_assert_text(resolve("a|ab"), "a,ab");
+    ck_assert_text(resolve("a.*?"), "a,a.1,ab");
+    ck_assert_text(resolve("(^a\\.\\d+)|(^b$)"), "a.1,b");
+    ck_assert_text(resolve("(?i)(?P<x>A)(?:B)"), "ab");
+    ck_assert_text(resolve("[(?=]|\\Q(?=\\E|[[:alpha:]]{2}"), "ab");
+}
+END_TEST
+
+START_TEST(what_re2_lacks_is_refused)
+{
+    static const char *const patterns[] = {
+        "[", "*", "(a", "(a)\\1", "(?=a)a", "(?<!b)a", "(?>a)", "(?R)", "(*ACCEPT)", "\xff",
+    };
+    for (size_t i = 0; i < KL_COUNT_OF(patterns); i++) {
+        ck_assert_text(resolve(patterns[i]), kl_status_name(KL_INVALID));
+    }
+    ck_assert_text(resolve(kl_arena_format(&world.arena, "%09000d", 0).data),
+                   kl_status_name(KL_LIMIT));
+}
+END_TEST
+
+START_TEST(a_pattern_that_would_backtrack_for_ever_is_matched)
+{
+    create_topic(kl_arena_format(&world.arena, "%060d", 0).data, 1);
+    ck_assert_text(resolve("(0|00)*(0*)*1|b"), "b");
+}
+END_TEST
+
+UNIT_CASE(pattern, tc)
+{
+    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_test(tc, a_pattern_matches_whole_names);
+    tcase_add_test(tc, what_re2_lacks_is_refused);
+    tcase_add_test(tc, a_pattern_that_would_backtrack_for_ever_is_matched);
+}

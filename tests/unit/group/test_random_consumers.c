@@ -1,0 +1,224 @@
+/* Seeded runs of a group whose members come and go in either protocol. */
+#include "consumer.h"
+
+#define CONSUMER_COUNT 4
+#define CLASSIC_COUNT 2
+#define STEP_COUNT 1000
+
+/* A cooperative classic consumer. As a leader it leaves everyone with nothing, which is safe. */
+struct veteran {
+    struct client client;
+    uint64_t owned;
+    bool is_running;
+};
+
+struct run {
+    struct kl_rng rng;
+    struct consumer consumers[CONSUMER_COUNT]; /* Running if they have an id. */
+    struct veteran veterans[CLASSIC_COUNT];
+    int started_count;
+    bool has_shared;
+};
+
+static uint32_t below(struct run *run, uint32_t bound)
+{
+    return (uint32_t)kl_rng_below(&run->rng, bound);
+}
+
+static void subscribe(struct run *run, struct consumer *consumer)
+{
+    static const char *const topics[] = { "a", "a,b", "b,c", "" };
+    static const char *const patterns[] = { NULL, NULL, "[ac]", ".*" };
+    consumer->topics = topics[below(run, 4)];
+    consumer->pattern = patterns[below(run, 4)];
+    consumer->assignor = below(run, 2) ? "range" : "uniform";
+}
+
+static void start(struct run *run, struct consumer *consumer)
+{
+    *consumer = (struct consumer){
+        .id = kl_arena_format(&world.arena, "m%d", run->started_count++).data,
+        .instance = consumer == run->consumers ? "static" : NULL,
+    };
+    subscribe(run, consumer);
+}
+
+static void proceed(struct run *run, struct consumer *consumer)
+{
+    if (below(run, 2)) {
+        consumer->owned = consumer->assigned;
+    }
+    struct consumer after = *consumer;
+    const bool is_brief = consumer->epoch > 0 && below(run, 3) == 0;
+    const enum kl_wire_error error = is_brief ? beat_briefly(&after) : beat(&after);
+    if (error != KL_WIRE_NONE) {
+        consumer->epoch = 0;
+        consumer->assigned = consumer->owned = 0;
+    } else if (below(run, 10) > 0) { /* Or else the reply is lost. */
+        *consumer = after;
+    }
+}
+
+static void proceed_classic(struct veteran *veteran)
+{
+    struct client *client = &veteran->client;
+    if ((client->join && !is_answered(&client->join->op)) ||
+        (client->sync && !is_answered(&client->sync->op))) {
+        return;
+    }
+    if (client->join && !client->sync && joined(client) == KL_WIRE_NONE) {
+        send_masks(client, (const uint64_t[32]){ 0 });
+        if (is_answered(&client->sync->op) && synced(client) == KL_WIRE_NONE) {
+            veteran->owned = mask_of_sync(client);
+        }
+        return;
+    }
+    const enum kl_wire_error error = heartbeat(client);
+    if (error == KL_WIRE_NONE && client->sync && synced(client) == KL_WIRE_NONE) {
+        return;
+    }
+    if (error == KL_WIRE_UNKNOWN_MEMBER_ID) {
+        client->id = NULL;
+    }
+    client->sync = NULL;
+    client->owned = assignment_of(veteran->owned);
+    join(client);
+}
+
+static void upset(struct run *run, struct consumer *consumer, struct veteran *veteran)
+{
+    switch (below(run, 8)) {
+    case 0:
+    case 1:
+        if (consumer->id) {
+            depart(consumer, consumer->instance && below(run, 2) ? -2 : -1);
+            consumer->id = NULL;
+        } else {
+            start(run, consumer);
+        }
+        break;
+    case 2:
+        if (veteran->is_running && veteran->client.id) {
+            leave(&veteran->client);
+        }
+        *veteran = (struct veteran){ .is_running = !veteran->is_running };
+        break;
+    case 3:
+        subscribe(run, consumer);
+        break;
+    case 4:
+        pass_ms(below(run, REBALANCE_MS));
+        break;
+    case 5:
+        if (kl_uuid_is_zero(topic_id("c"))) {
+            create_topic("c", 3);
+        }
+        break;
+    default:
+        fail_over();
+        for (size_t i = 0; i < CLASSIC_COUNT; i++) {
+            run->veterans[i].client.join = NULL;
+            run->veterans[i].client.sync = NULL;
+        }
+    }
+}
+
+static bool is_member(const struct kl_consumer_group_describe_response_group *group, const char *id)
+{
+    KL_EACH(member, group->members) {
+        if (id && kl_str_is(member->member_id, id)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A member that has been removed is fenced, and what it believes it has no longer counts. */
+static void check_no_partition_has_two_owners(struct run *run)
+{
+    const struct kl_consumer_group_describe_response_group group = describe_consumers(world.leader);
+    uint64_t taken = 0;
+    for (size_t i = 0; i < CONSUMER_COUNT + CLASSIC_COUNT; i++) {
+        const bool is_new = i < CONSUMER_COUNT;
+        struct consumer *consumer = &run->consumers[is_new ? i : 0];
+        struct veteran *veteran = &run->veterans[is_new ? 0 : i - CONSUMER_COUNT];
+        uint64_t *owned = is_new ? &consumer->owned : &veteran->owned;
+        if (!is_member(&group, is_new ? consumer->id : veteran->client.id)) {
+            *owned = 0;
+        }
+        ck_assert_uint_eq(taken & *owned, 0);
+        run->has_shared = run->has_shared || (taken && *owned);
+        taken |= *owned;
+    }
+}
+
+static struct kl_buf observe(struct replica *replica)
+{
+    struct kl_consumer_group_describe_response_group group = describe_consumers(replica);
+    group.error_message = KL_STR_NULL;
+    const struct kl_consumer_group_describe_response response = { .groups = { &group, 1 } };
+    struct kl_buf seen = { 0 };
+    ck_assert(kl_encode_buf(&seen, &kl_consumer_group_describe_schema.response, 1, &response));
+    return seen;
+}
+
+static void compare_with_log(bool is_compacted)
+{
+    struct replica *replica = replica_load(is_compacted);
+    struct kl_buf live = observe(world.leader);
+    struct kl_buf replayed = observe(replica);
+    ck_assert(kl_bytes_equal(kl_buf_bytes(&live), kl_buf_bytes(&replayed)));
+    kl_buf_fini(&live);
+    kl_buf_fini(&replayed);
+    replica_free(replica);
+}
+
+START_TEST(no_partition_has_two_owners_and_replayed_state_equals_live_state)
+{
+    configure(_i % 2 ? "group.consumer.assignment.interval.ms=1000" : "");
+    struct run run = { .rng = unit_rng() };
+    run.rng.state += (uint64_t)_i << 32U;
+    start(&run, &run.consumers[1]);
+    start(&run, &run.consumers[2]);
+    run.consumers[1].topics = run.consumers[2].topics = "a";
+    obey(&run.consumers[1]);
+    obey(&run.consumers[2]);
+    pass_ms(1000);
+    converge(&run.consumers[1], 2);
+    for (int step = 0; step < STEP_COUNT; step++) {
+        check_no_partition_has_two_owners(&run);
+        struct consumer *consumer = &run.consumers[below(&run, CONSUMER_COUNT)];
+        struct veteran *veteran = &run.veterans[below(&run, CLASSIC_COUNT)];
+        const uint32_t choice = below(&run, 100);
+        if (choice < 10) {
+            upset(&run, consumer, veteran);
+        } else if (choice < 35 && veteran->is_running) {
+            proceed_classic(veteran);
+        } else if (choice < 90 && consumer->id) {
+            proceed(&run, consumer);
+        } else {
+            pass_ms(below(&run, 300));
+        }
+        if (step % 25 == 0) {
+            compare_with_log(step % 50 == 0);
+        }
+    }
+    ck_assert(run.has_shared);
+
+    /* Whatever the rest have left behind times out, and a newcomer gets everything. */
+    pass_ms(400000);
+    struct consumer last = { .id = "last", .topics = "a,b" };
+    converge(&last, 1);
+    ck_assert_uint_eq(last.assigned, 0xf000f);
+    pass_ms(3600000);
+    fail_over();
+    ck_assert_int_eq(world.leader->memory.used_bytes, 0);
+}
+END_TEST
+
+UNIT_CASE(random_consumers, tc)
+{
+    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_loop_test(tc, no_partition_has_two_owners_and_replayed_state_equals_live_state, 0,
+                        20);
+}
