@@ -14,6 +14,7 @@ from support.quorum import (
     quorum_leader,
     stored_batches,
     topic_names,
+    wait_for_vote,
 )
 from support.util import wait_until
 
@@ -50,10 +51,6 @@ def wait_for_agreement(voters):
         return {node.metrics().value("klamm_quorum_high_watermark") for node in voters}
 
     wait_until(lambda: len(ends()) == 1, "the voters' logs to end alike")
-
-
-def wait_for_vote(node):
-    wait_until(lambda: node.metrics().total("klamm_quorum_has_vote") == 1, f"{node} to get a vote")
 
 
 @pytest.mark.parametrize("count", [3, 5])

@@ -45,6 +45,10 @@ def quorum_leader(voters):
     return wait_until(leading, "a leader of the quorum")
 
 
+def wait_for_vote(node):
+    wait_until(lambda: node.metrics().total("klamm_quorum_has_vote") == 1, f"{node} to get a vote")
+
+
 def topic_names(node):
     with node.connect() as client:
         return {topic.name for topic in client.metadata().topics}

@@ -47,7 +47,11 @@ struct kl_engine {
     struct raft_change change;
     bool is_changing;
     struct raft_transfer transfer;
-    int64_t led_at_ms; /* When a leader last spoke to this raft id. */
+
+    /* The newest leader that has spoken to this raft id. */
+    raft_id led_by;
+    raft_term led_in_term;
+    int64_t led_at_ms;
 
     struct kl_latch *handed_over; /* Set while the lead is on offer. */
     struct kl_timer hand_over_timer;
@@ -82,11 +86,12 @@ static void tell_changes(struct kl_engine *engine)
                                 raft_current_term(&engine->raft) == engine->told_term)) {
         return;
     }
-    raft_id leader = 0;
-    const char *address = NULL;
-    raft_leader(&engine->raft, &leader, &address);
-    tell_following(engine,
-                   leader == 0 || is_leader(engine) ? -1 : kl_raft_id_node((int64_t)leader));
+
+    /* raft_leader goes on naming the old leader when a vote raises the term, and Kafka's brokers
+     * fail if they hear of two leaders for one epoch. */
+    const bool is_led = raft_state(&engine->raft) == RAFT_FOLLOWER && engine->led_by != 0 &&
+                        engine->led_in_term == raft_current_term(&engine->raft);
+    tell_following(engine, is_led ? kl_raft_id_node((int64_t)engine->led_by) : -1);
 }
 
 static void on_barrier_passed(struct raft_barrier *barrier, int status)
@@ -355,7 +360,10 @@ static void receive(struct kl_task *task)
         kl_raft_message_fini(message);
     } else {
         const struct kl_raft_address address = kl_raft_address_of((int64_t)message->server_id);
-        if (message->type == RAFT_APPEND_ENTRIES) {
+        if (message->type == RAFT_APPEND_ENTRIES &&
+            message->append_entries.term >= raft_current_term(&engine->raft)) {
+            engine->led_by = message->server_id;
+            engine->led_in_term = message->append_entries.term;
             engine->led_at_ms = kl_loop_now_ms(engine->loop);
         }
         message->server_address = address.text;

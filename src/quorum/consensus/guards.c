@@ -1,6 +1,7 @@
 #include "guards.h"
 
 #include "klamm/base/alloc.h"
+#include "raft_dir.h"
 
 static struct kl_guarded_io *guarded_of(struct raft_io *io)
 {
@@ -16,6 +17,48 @@ void kl_raft_message_fini(struct raft_message *message)
         raft_configuration_close(&message->install_snapshot.conf);
         raft_free(message->install_snapshot.data.base);
     }
+}
+
+static void unload(struct raft_snapshot *snapshot, struct raft_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 == count || entries[i].batch != entries[i + 1].batch) {
+            raft_free(entries[i].batch);
+        }
+    }
+    raft_free(entries);
+    raft_configuration_close(&snapshot->configuration);
+    raft_free(snapshot->bufs[0].base);
+    raft_free(snapshot->bufs);
+    raft_free(snapshot);
+}
+
+static bool follows_on(const struct raft_snapshot *snapshot, raft_index start_index,
+                       const struct raft_entry *entries, size_t count)
+{
+    return count > 0 && (start_index > snapshot->index ||
+                         entries[snapshot->index - start_index].term == snapshot->term);
+}
+
+/* libraft installs a snapshot by writing it and then removing its log. Killed in between, it
+ * either refuses to start, or keeps old segments after which it would misnumber new entries. This
+ * finishes the removal. */
+static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_snapshot **snapshot,
+                raft_index *start_index, struct raft_entry *entries[], size_t *count)
+{
+    const struct kl_guarded_io *guarded = guarded_of(io);
+    const int result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
+    if (result == 0 && *snapshot && !follows_on(*snapshot, *start_index, *entries, *count)) {
+        unload(*snapshot, *entries, *count);
+    } else if (result != RAFT_CORRUPT || !strstr(io->errmsg, "is behind last snapshot")) {
+        return result;
+    }
+    struct kl_error error;
+    if (kl_raft_dir_drop_entries(guarded->path, &error) != KL_OK) {
+        (void)snprintf(io->errmsg, sizeof(io->errmsg), "%.200s", error.message);
+        return RAFT_IOERR;
+    }
+    return guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
 }
 
 static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
@@ -60,27 +103,27 @@ struct snapshot_load {
 static void on_snapshot_loaded(struct raft_io_snapshot_get *get, struct raft_snapshot *snapshot,
                                int status)
 {
-    struct snapshot_load *load = KL_CONTAINER_OF(get, struct snapshot_load, get);
+    struct snapshot_load *fetch = KL_CONTAINER_OF(get, struct snapshot_load, get);
     if (status == 0) {
-        load->guarded->loaded_index = snapshot->index;
-        load->guarded->loaded_term = snapshot->term;
+        fetch->guarded->loaded_index = snapshot->index;
+        fetch->guarded->loaded_term = snapshot->term;
     }
-    load->on_loaded(load->outer_get, snapshot, status);
-    free(load);
+    fetch->on_loaded(fetch->outer_get, snapshot, status);
+    free(fetch);
 }
 
 static int get_snapshot(struct raft_io *io, struct raft_io_snapshot_get *get,
                         raft_io_snapshot_get_cb on_loaded)
 {
-    struct snapshot_load *load = KL_NEW(struct snapshot_load);
-    *load = (struct snapshot_load){
+    struct snapshot_load *fetch = KL_NEW(struct snapshot_load);
+    *fetch = (struct snapshot_load){
         .guarded = guarded_of(io),
         .outer_get = get,
         .on_loaded = on_loaded,
     };
-    const int result = load->guarded->inner.snapshot_get(io, &load->get, on_snapshot_loaded);
+    const int result = fetch->guarded->inner.snapshot_get(io, &fetch->get, on_snapshot_loaded);
     if (result != 0) {
-        free(load);
+        free(fetch);
     }
     return result;
 }
@@ -133,9 +176,11 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
     guarded->receive(&guarded->io, message);
 }
 
-void kl_guards_install(struct kl_guarded_io *guarded)
+void kl_guards_install(struct kl_guarded_io *guarded, const char *path)
 {
+    guarded->path = path;
     guarded->inner = guarded->io;
+    guarded->io.load = load;
     guarded->io.start = start;
     guarded->io.snapshot_put = put_snapshot;
     guarded->io.snapshot_get = get_snapshot;

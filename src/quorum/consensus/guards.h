@@ -12,6 +12,7 @@ struct kl_guarded_io {
     struct raft_io io; /* What libraft is given. */
 
     /* Private. */
+    const char *path;
     struct raft_io inner; /* The functions that io had. They are still called with io. */
     raft_io_recv_cb receive;
     raft_io_snapshot_put_cb on_own_snapshot_put; /* Set while we write one of our own. */
@@ -21,8 +22,8 @@ struct kl_guarded_io {
     raft_term loaded_term;
 };
 
-/* Wraps guarded->io, which is otherwise ready for raft_init. */
-void kl_guards_install(struct kl_guarded_io *guarded);
+/* Wraps guarded->io, which is otherwise ready for raft_init. Retains path, its directory. */
+void kl_guards_install(struct kl_guarded_io *guarded, const char *path);
 
 /* Gives a message to libraft, which must have started. Consumes what the message points to. */
 void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message);

@@ -105,7 +105,7 @@ enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path, struct k
     inner->send = send_message;
     inner->snapshot_put = put_snapshot;
     inner->close = close_io;
-    kl_guards_install(&io->guarded);
+    kl_guards_install(&io->guarded, path);
     return KL_OK;
 }
 

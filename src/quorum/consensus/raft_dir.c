@@ -160,6 +160,24 @@ enum kl_status kl_raft_dir_open(const char *path, int32_t node_id, struct kl_mem
     return status;
 }
 
+/* Segments are "<first index>-<last index>" or "open-<number>". The newest goes first, so that
+ * what a crash leaves has no gap. */
+enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(path, &arena, &listing, error);
+    for (size_t i = listing.count; status == KL_OK && i > 0; i--) {
+        const char *name = listing.items[i - 1].name;
+        if ((name[0] >= '0' && name[0] <= '9') ||
+            kl_str_starts_with(kl_str_from(name), KL_STR("open-"))) {
+            status = kl_path_remove(kl_arena_format(&arena, "%s/%s", path, name).data, error);
+        }
+    }
+    kl_arena_fini(&arena);
+    return status == KL_OK ? kl_dir_sync(path, error) : status;
+}
+
 static int skip_init(struct raft_uv_transport *transport, raft_id id, const char *address)
 {
     (void)transport;

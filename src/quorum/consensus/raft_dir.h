@@ -43,6 +43,9 @@ KL_MUST_USE enum kl_status kl_raft_dir_create(const char *path, int64_t raft_id,
                                               const struct kl_charter *charter,
                                               struct kl_error *error);
 
+/* Durably removes libraft's entries, and leaves its snapshots, term and vote. */
+KL_MUST_USE enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_error *error);
+
 /* Sets up io for the files at path, with no network of its own: the caller supplies send. Release
  * it with raft_uv_close. transport must last until then. */
 KL_MUST_USE enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,

@@ -1,0 +1,119 @@
+/* libraft's real files, as a kill in the middle of installing a snapshot leaves them. */
+#include "consensus/guards.h"
+#include "consensus/ids.h"
+#include "consensus/raft_dir.h"
+#include "klamm/base/file.h"
+#include "unit.h"
+
+#define ID(node) (((int64_t)7 << 32) | (node))
+
+static struct uv_loop_s loop;
+static struct raft_uv_transport transport;
+static struct kl_guarded_io guarded;
+static struct kl_arena arena;
+static const char *dir;
+
+static struct {
+    struct raft_snapshot *snapshot;
+    raft_index start_index;
+    struct raft_entry *entries;
+    size_t count;
+} loaded;
+
+static const char *path_of(const char *name)
+{
+    return kl_arena_format(&arena, "%s/%s", dir, name).data;
+}
+
+static void open_files(void)
+{
+    raft_term term = 0;
+    raft_id vote = 0;
+    struct raft_io *io = &guarded.io;
+    ck_assert_int_eq(uv_loop_init(&loop), 0);
+    ck_assert_ok(kl_raft_dir_attach(dir, &loop, &transport, io, NULL));
+    kl_guards_install(&guarded, dir);
+    ck_assert_int_eq(io->init(io, ID(1), "self"), 0);
+    const int result = io->load(io, &term, &vote, &loaded.snapshot, &loaded.start_index,
+                                &loaded.entries, &loaded.count);
+    ck_assert_msg(result == 0, "%s", io->errmsg);
+    ck_assert_uint_eq(term, 1);
+}
+
+static void close_files(void)
+{
+    guarded.io.close(&guarded.io, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    raft_uv_close(&guarded.io);
+    uv_loop_close(&loop);
+    if (loaded.count > 0) {
+        raft_free(loaded.entries[0].batch);
+        raft_free(loaded.entries);
+    }
+    if (loaded.snapshot) {
+        raft_configuration_close(&loaded.snapshot->configuration);
+        raft_free(loaded.snapshot->bufs[0].base);
+        raft_free(loaded.snapshot->bufs);
+        raft_free(loaded.snapshot);
+    }
+}
+
+static void on_put(struct raft_io_snapshot_put *put, int status)
+{
+    ck_assert_int_eq(status, 0);
+    put->data = put;
+}
+
+static void install_snapshot(raft_index index)
+{
+    struct raft_server server = { ID(1), "self", RAFT_VOTER };
+    struct raft_buffer state = { "a state.", 8 };
+    const struct raft_snapshot snapshot = { index, 2, { &server, 1 }, 1, &state, 1 };
+    struct raft_io_snapshot_put put = { 0 };
+    open_files();
+    ck_assert_int_eq(guarded.io.snapshot_put(&guarded.io, 0, &put, &snapshot, on_put), 0);
+    while (!put.data) {
+        uv_run(&loop, UV_RUN_ONCE);
+    }
+    close_files();
+}
+
+static const struct {
+    raft_index snapshot_index; /* The old log is one entry, of an earlier term. */
+    bool has_open_segment;
+} remains[] = { { 50, true }, { 50, false }, { 1, false } };
+
+START_TEST(the_log_that_a_snapshot_replaced_is_removed)
+{
+    dir = kl_arena_format(&arena, "%s/raft", unit_scratch_dir()).data;
+    struct kl_membership membership;
+    ck_assert_ok(kl_raft_dir_open(dir, 1, &membership, NULL));
+    const struct kl_charter charter = { .founders = { membership.raft_id, ID(2), ID(3) }, 3 };
+    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &charter, NULL));
+
+    const char *old_path = path_of("0000000000000001-0000000000000001");
+    struct kl_buf old = { 0 };
+    ck_assert_ok(kl_path_read(old_path, KL_MIB, &old, NULL));
+    install_snapshot(remains[_i].snapshot_index);
+    ck_assert_ok(kl_path_replace(old_path, kl_buf_bytes(&old), NULL));
+    if (remains[_i].has_open_segment) {
+        const struct kl_bytes zeroes = { kl_arena_calloc(&arena, 1, 4096), 4096 };
+        ck_assert_ok(kl_path_replace(path_of("open-1"), zeroes, NULL));
+    }
+
+    open_files();
+
+    struct kl_path_info info;
+    ck_assert_int_eq(kl_path_stat(old_path, &info, NULL), KL_NOT_FOUND);
+    ck_assert_uint_eq(loaded.count, 0);
+    ck_assert_uint_eq(loaded.start_index, remains[_i].snapshot_index + 1);
+    close_files();
+    kl_buf_fini(&old);
+    kl_arena_fini(&arena);
+}
+END_TEST
+
+UNIT_CASE(restart, tc)
+{
+    tcase_add_loop_test(tc, the_log_that_a_snapshot_replaced_is_removed, 0, KL_COUNT_OF(remains));
+}
