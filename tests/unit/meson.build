@@ -19,6 +19,8 @@ foreach area : [
   'metadata',
   'security',
   'net',
+  'quorum',
+  'cluster',
   'controller',
   'replica',
   'group',
