@@ -2,6 +2,7 @@
 #include "klamm/protocol/messages/update_features.h"
 
 #include "klamm/base/logging.h"
+#include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
 #include "mentions.h"
@@ -20,19 +21,37 @@ static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23 };
     KL_REFUSAL((op), INVALID_UPDATE_VERSION, "%.*s cannot be set to %d: " format, \
                KL_STR_ARG((update)->feature), (update)->max_version_level, __VA_ARGS__)
 
-static struct kl_verdict check_nodes(struct kl_operation *op,
-                                     const struct kl_update_features_request_update *update,
-                                     const struct kl_tree *nodes, const char *role)
+static struct kl_verdict check_node(struct kl_operation *op,
+                                    const struct kl_update_features_request_update *update,
+                                    const struct kl_node_image *node, const char *role)
 {
-    KL_TREE_EACH(struct kl_node_image, node, nodes) {
-        const struct kl_node_feature range = kl_node_image_feature(node, update->feature);
-        if (update->max_version_level < range.min_level ||
-            update->max_version_level > range.max_level) {
-            return REFUSE_LEVEL(op, update, "%s %d supports %d to %d.", role, node->id,
-                                range.min_level, range.max_level);
-        }
+    const struct kl_node_feature range = kl_node_image_feature(node, update->feature);
+    if (update->max_version_level < range.min_level ||
+        update->max_version_level > range.max_level) {
+        return REFUSE_LEVEL(op, update, "%s %d supports %d to %d.", role, node->id, range.min_level,
+                            range.max_level);
     }
     return KL_SUCCESS;
+}
+
+/* Registrations outlast their controllers, so only those of the voters count. One that has not
+ * registered is unknown, and might be older. */
+static struct kl_verdict check_voters(struct kl_operation *op,
+                                      const struct kl_update_features_request_update *update)
+{
+    const struct kl_node_config *self = kl_config_node(op->config);
+    struct kl_verdict verdict = KL_SUCCESS;
+    KL_EACH(voter, self->voters) {
+        if (verdict.error || voter->id < 0 || voter->id == self->id ||
+            op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
+            continue;
+        }
+        const struct kl_node_image *controller = kl_image_controller(op->image, voter->id);
+        verdict = controller
+                      ? check_node(op, update, controller, "controller")
+                      : REFUSE_LEVEL(op, update, "controller %d has not registered.", voter->id);
+    }
+    return verdict;
 }
 
 static struct kl_verdict check_support(struct kl_operation *op,
@@ -47,8 +66,11 @@ static struct kl_verdict check_support(struct kl_operation *op,
         return REFUSE_LEVEL(op, update, "the controller supports %d to %d.", feature.min_level,
                             feature.max_level);
     }
-    const struct kl_verdict verdict = check_nodes(op, update, &op->image->brokers, "broker");
-    return verdict.error ? verdict : check_nodes(op, update, &op->image->controllers, "controller");
+    struct kl_verdict verdict = check_voters(op, update);
+    KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
+        verdict = verdict.error ? verdict : check_node(op, update, broker, "broker");
+    }
+    return verdict;
 }
 
 static struct kl_verdict check_direction(struct kl_operation *op,

@@ -9,6 +9,7 @@ metadata_dep = declare_dependency(
     'builder.c',
     'diff.c',
     'entries.c',
+    'extensions.c',
     'features.c',
     'image.c',
     'loader.c',

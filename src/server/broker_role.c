@@ -7,6 +7,7 @@
 #include "klamm/cluster/link.h"
 #include "klamm/group/groups.h"
 #include "klamm/log/store.h"
+#include "klamm/metadata/extensions.h"
 #include "klamm/net/server.h"
 #include "klamm/replica/replicas.h"
 #include "parts.h"
@@ -146,6 +147,12 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     /* Recovery changes files, so it waits until the controller has accepted these directories. */
     if (!await(server, KL_EVENT_CAUGHT_UP)) {
         return KL_OK;
+    }
+    const struct kl_image *image = kl_cell_acquire(server->services.image);
+    const enum kl_status status = kl_image_check_extensions(image, server->initial_config, error);
+    kl_image_release(image);
+    if (status != KL_OK) {
+        return status;
     }
     pthread_t loader;
     const int result = pthread_create(&loader, NULL, load_logs, server);

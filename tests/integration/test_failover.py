@@ -12,6 +12,8 @@ import pytest
 from support.admin import PREFERRED, elect, reassign
 from support.errors import Error
 from support.load import Load, assert_replicas_identical, wait_for_full_isr
+from support.logins import Login, jaas
+from support.pki import new_authority
 from support.processes import spawn
 from support.quorum import quorum_leader
 from support.replicas import frozen
@@ -19,6 +21,7 @@ from support.util import wait_until
 
 PARTITIONS = 6
 TOPIC_CONFIG = {"min.insync.replicas": 2, "internal.segment.bytes": 4000}
+SMALL_BATCHES = {"batch.size": 2000}  # So that a backlog still fits those segments.
 
 
 def wait_until_gone(cluster, topic, victim):
@@ -70,7 +73,7 @@ def recover(cluster, load):
 def test_each_of_three_combined_nodes_fails_in_turn(new_cluster, topic, fault):
     cluster = new_cluster(3, voters=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
-    with Load(cluster, topic) as load:
+    with Load(cluster, topic, SMALL_BATCHES) as load:
         for victim in cluster.brokers:
             fault(cluster, load, victim)
             recover(cluster, load)
@@ -83,7 +86,7 @@ def test_each_of_three_combined_nodes_fails_in_turn(new_cluster, topic, fault):
 def test_separate_controllers_and_brokers_fail_in_turn(new_cluster, topic, fault):
     cluster = new_cluster(3, controllers=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
-    with Load(cluster, topic) as load:
+    with Load(cluster, topic, SMALL_BATCHES) as load:
         for broker in cluster.brokers:
             fault(cluster, load, quorum_leader(cluster.voters))
             fault(cluster, load, broker)
@@ -102,7 +105,7 @@ def test_one_crash_takes_the_controller_the_coordinator_and_the_leader(new_clust
     config = {"offsets.topic.num.partitions": 1, "broker.session.timeout.ms": 3_600_000}
     cluster = new_cluster(3, config, voters=3)
     cluster.create_topic(topic, 1, 3, TOPIC_CONFIG)
-    with Load(cluster, topic) as load:
+    with Load(cluster, topic, SMALL_BATCHES) as load:
         victim = quorum_leader(cluster.voters)
         lead_with(cluster, victim, topic, 0)
         lead_with(cluster, victim, "__consumer_offsets", 0)
@@ -117,11 +120,40 @@ def test_one_crash_takes_the_controller_the_coordinator_and_the_leader(new_clust
 def test_the_whole_cluster_goes_down_and_comes_back(new_cluster, topic, kill):
     cluster = new_cluster(3, voters=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
-    with Load(cluster, topic) as load:
+    with Load(cluster, topic, SMALL_BATCHES) as load:
         for node in cluster.brokers:
             node.kill() if kill else node.stop()
         cluster.start()
         recover(cluster, load)
+    assert_replicas_identical(cluster, topic)
+
+
+@pytest.mark.full
+def test_a_cluster_over_sasl_ssl_fails_over(new_cluster, topic, tmp_path):
+    authority = new_authority(tmp_path)
+    users = jaas("PLAIN", username="node", password="one", user_node="one", user_client="two")
+    config = authority.issue().broker_config() | {
+        "listener.security.protocol.map": "OPEN:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:SASL_SSL",
+        "inter.broker.listener.name": "SECURE",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "listener.name.secure.plain.sasl.jaas.config": users,
+        "listener.name.controller.plain.sasl.jaas.config": users,
+        "broker.session.timeout.ms": 3_600_000,
+    }
+    # OPEN is only for the test's own checks.
+    listeners = {"OPEN": "PLAINTEXT", "SECURE": "SASL_SSL"}
+    cluster = new_cluster(3, config, voters=3, listeners=listeners)
+    cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
+    addresses = ",".join(f"{node.host}:{node.ports['SECURE']}" for node in cluster.brokers)
+    login = Login(addresses, authority, mechanism="PLAIN", user="client", secret="two")
+    with Load(cluster, topic, SMALL_BATCHES | login.librdkafka_config()) as load:
+        for victim in cluster.brokers:
+            victim.kill()
+            load.wait_for_progress()
+            victim.start()
+            recover(cluster, load)
     assert_replicas_identical(cluster, topic)
 
 
@@ -150,7 +182,7 @@ def test_replication_recovers_while_clients_hold_every_connection(new_cluster, t
 def test_no_broker_is_fenced_while_every_processor_is_busy(new_cluster, topic):
     cluster = new_cluster(3, voters=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
-    with Load(cluster, topic) as load, contextlib.ExitStack() as stack:
+    with Load(cluster, topic, SMALL_BATCHES) as load, contextlib.ExitStack() as stack:
         for _ in range(4 * len(os.sched_getaffinity(0))):
             spinner = stack.enter_context(spawn([sys.executable, "-c", "while True: pass"]))
             stack.callback(spinner.kill)

@@ -2,6 +2,7 @@
 #include "configs.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/config/topic.h"
+#include "klamm/metadata/extensions.h"
 #include "klamm/metadata/properties.h"
 #include "klamm/net/server.h"
 
@@ -82,11 +83,12 @@ static struct kl_config_verdict edit_all(struct kl_properties *properties, enum 
 }
 
 static enum kl_status try_layers(const struct kl_services *services, const struct kl_config *config,
-                                 struct kl_properties cluster, struct kl_properties own,
-                                 bool is_reload, struct kl_error *error)
+                                 const struct kl_image *image, struct kl_properties cluster,
+                                 struct kl_properties own, bool is_reload, struct kl_error *error)
 {
     struct kl_config *candidate = NULL;
     enum kl_status status = kl_config_try_dynamic(config, cluster, own, &candidate, error);
+    status = status == KL_OK ? kl_image_check_extensions(image, candidate, error) : status;
     struct kl_net *const nets[] = { services->broker_net, services->controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets) && status == KL_OK; i++) {
         status = nets[i] ? kl_net_check(nets[i], candidate, is_reload, error) : KL_OK;
@@ -116,7 +118,7 @@ struct kl_config_verdict kl_broker_change_check(const struct kl_services *servic
     }
     struct kl_error error;
     if (verdict.error == KL_WIRE_NONE &&
-        try_layers(services, config, cluster, own, is_reload, &error) != KL_OK) {
+        try_layers(services, config, image, cluster, own, is_reload, &error) != KL_OK) {
         return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
     }
     return verdict;

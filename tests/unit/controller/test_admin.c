@@ -247,17 +247,37 @@ START_TEST(a_feature_moves_only_to_a_level_that_every_node_can_take)
     ck_assert_error(rig_set_feature("klamm.version", 1, false), INVALID_UPDATE_VERSION);
     ck_assert_error(rig_set_feature("metadata.version", 26, true), NONE);
 
-    struct kl_controller_registration_request_feature range = { KL_FEATURE_METADATA, 7, 28 };
-    rig_ask(&kl_decide_controller_registration,
-            &(struct kl_controller_registration_request){ .controller_id = 20,
-                                                          .features = { &range, 1 } });
-    ck_assert_error(rig_set_feature("metadata.version", 29, false), INVALID_UPDATE_VERSION);
     struct kl_broker_registration_request older = rig_registration(7, false);
     older.features.items[0].max_supported_version = 27;
     rig_ask(&kl_decide_broker_registration, &older);
     ck_assert_error(rig_set_feature("metadata.version", 28, false), INVALID_UPDATE_VERSION);
     ck_assert_error(rig_set_feature("metadata.version", 27, false), NONE);
     ck_assert_int_eq(rig_committed()->metadata_version, 27);
+}
+END_TEST
+
+static void register_controller(int32_t id, int16_t max_metadata_version)
+{
+    struct kl_controller_registration_request_feature range = { KL_FEATURE_METADATA,
+                                                                KL_METADATA_MIN,
+                                                                max_metadata_version };
+    const struct kl_controller_registration_response *reply = rig_ask(
+        &kl_decide_controller_registration, &(struct kl_controller_registration_request){
+                                                .controller_id = id, .features = { &range, 1 } });
+    ck_assert_error(reply->error_code, NONE);
+}
+
+START_TEST(a_feature_waits_for_every_voter_and_for_no_former_one)
+{
+    rig_close();
+    rig_open("node.id=1\nprocess.roles=controller\nlisteners=C://:1\ncontroller.listener.names=C\n"
+             "controller.quorum.voters=1@a:1,2@b:1,3@c:1\n");
+    register_controller(2, 29);
+    register_controller(20, 21);
+    ck_assert_error(rig_set_feature("metadata.version", 26, true), INVALID_UPDATE_VERSION);
+    register_controller(3, 28);
+    ck_assert_error(rig_set_feature("metadata.version", 26, true), NONE);
+    ck_assert_error(rig_set_feature("metadata.version", 29, false), INVALID_UPDATE_VERSION);
 }
 END_TEST
 
@@ -273,5 +293,6 @@ UNIT_CASE(admin, tc)
     tcase_add_test(tc, the_minimums_belong_to_the_cluster_while_eligible_leader_replicas_are_on);
     tcase_add_test(tc, a_broker_value_is_written_again_and_a_topic_value_is_not);
     tcase_add_test(tc, the_older_request_replaces_all_of_a_resources_configs);
+    tcase_add_test(tc, a_feature_waits_for_every_voter_and_for_no_former_one);
     tcase_add_test(tc, a_feature_moves_only_to_a_level_that_every_node_can_take);
 }
