@@ -43,9 +43,9 @@ def faults(path: Path) -> Iterator[str]:
         # A table's rows stay with its source, though a public header makes an enum of them.
         if ".." in parts and not include[1].endswith(f"src/{area}/settings/all.def"):
             yield f"{path}:{number}: {include[1]} is another directory's private header"
-        elif parts[0] == "klamm" and parts[1] != area:
-            if ROW_OF.get(parts[1], len(ROWS)) >= ROW_OF[area]:
-                yield f"{path}:{number}: {area} may not include {parts[1]}, which is not below it"
+        other = parts[1] if parts[0] == "klamm" else area
+        if other != area and ROW_OF.get(other, len(ROWS)) >= ROW_OF[area]:
+            yield f"{path}:{number}: {area} may not include {other}, which is not below it"
 
 
 def main() -> int:
