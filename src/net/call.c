@@ -240,11 +240,11 @@ void kl_call_abandon_all(struct kl_conn *conn)
     }
 }
 
-bool kl_call_any_has_pass(const struct kl_conn *conn)
+bool kl_call_any_is_large(const struct kl_conn *conn)
 {
     KL_LIST_EACH(link, &conn->calls) {
         const struct kl_call *call = call_of(link);
-        if (is_open(call) && call->frame.block && call->frame.block->has_pass) {
+        if (is_open(call) && call->frame.size > KL_SMALL_FRAME_BYTES) {
             return true;
         }
     }

@@ -117,7 +117,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
 /* Tells each open call that asked for it that nobody listens. */
 void kl_call_abandon_all(struct kl_conn *conn);
 
-/* Whether an open call's frame holds the budget's pass. */
-bool kl_call_any_has_pass(const struct kl_conn *conn);
+/* Whether an open call holds a frame that is not small. */
+bool kl_call_any_is_large(const struct kl_conn *conn);
 
 void kl_call_free_spares(struct kl_processor *processor);

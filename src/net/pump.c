@@ -213,7 +213,7 @@ static bool awaits_rest_of_frame(const struct kl_conn *conn)
 static int64_t stall_deadline_ms(struct kl_conn *conn)
 {
     if (conn->peer.is_local || !(awaits_rest_of_frame(conn) || conn->is_socket_full ||
-                                 (conn->open_count > 0 && kl_call_any_has_pass(conn)))) {
+                                 (conn->open_count > 0 && kl_call_any_is_large(conn)))) {
         conn->progress_ms = 0;
         return INT64_MAX;
     }

@@ -12,8 +12,8 @@ import pytest
 
 from support import configs
 from support.errors import Error
-from support.processes import run
-from support.util import PATIENCE, unique, wait_until
+from support.pki import new_authority
+from support.util import PATIENCE, wait_until
 from support.wire import ClosedError, frame
 
 PLAIN_LOGIN = (
@@ -30,35 +30,6 @@ SESSION_MS = 2000
 DELAY_MS = 300
 
 
-class Identity:
-    """A self-signed certificate for an address, in one PEM file with its key."""
-
-    def __init__(self, directory, days=30, address="127.0.0.1"):
-        name = unique("identity")
-        key, self.certificate = directory / f"{name}.key", directory / f"{name}.crt"
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=node"
-        options = ["-days", days, "-addext", f"subjectAltName=IP:{address}"]
-        files = ["-passout", "pass:key-secret", "-keyout", key, "-out", self.certificate]
-        run([*command.split(), *options, *files])
-        self.store = directory / f"{name}.pem"
-        self.store.write_text(key.read_text() + self.certificate.read_text())
-
-    @property
-    def settings(self):
-        return {
-            "ssl.keystore.type": "PEM",
-            "ssl.keystore.location": self.store,
-            "ssl.key.password": "key-secret",
-            "ssl.truststore.type": "PEM",
-            "ssl.truststore.location": self.certificate,
-        }
-
-    def trusted(self):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_verify_locations(self.certificate)
-        return context
-
-
 def plain_settings(*listeners, password="node-secret"):
     login = PLAIN_LOGIN.format(password)
     logins = {f"listener.name.{name.lower()}.plain.sasl.jaas.config": login for name in listeners}
@@ -67,12 +38,12 @@ def plain_settings(*listeners, password="node-secret"):
 
 @pytest.fixture(scope="module")
 def identity(tmp_path_factory):
-    return Identity(tmp_path_factory.mktemp("identity"))
+    return new_authority(tmp_path_factory.mktemp("identity")).issue()
 
 
 @pytest.fixture(scope="module")
 def nodes(module_lab, identity):
-    config = identity.settings | plain_settings("LOGIN", "BRIEF")
+    config = identity.broker_config() | plain_settings("LOGIN", "BRIEF")
     config["listener.name.brief.plain.connections.max.reauth.ms"] = SESSION_MS
     config["connection.failed.authentication.delay.ms"] = DELAY_MS
     config["num.network.threads"] = 2
@@ -224,9 +195,9 @@ def test_a_listener_without_sasl_says_so(node):
 
 
 def test_a_peer_that_does_not_authenticate_in_time_is_closed(new_broker, identity):
-    config = identity.settings | plain_settings("LOGIN", "BRIEF")
+    config = identity.broker_config() | plain_settings("LOGIN", "BRIEF")
     node = new_broker(config | {"klamm.authentication.timeout.ms": 2000}, listeners=LISTENERS)
-    members = [node.connect("TLS", tls=identity.trusted()), node.connect("LOGIN")]
+    members = [node.connect("TLS", tls=identity.client_context()), node.connect("LOGIN")]
     log_in(members[1])
     strangers = [node.connect("TLS"), node.connect("LOGIN"), node.connect("LOGIN")]
     strangers[2].call("sasl_handshake", 1, mechanism="PLAIN")
@@ -239,7 +210,7 @@ def test_a_peer_that_does_not_authenticate_in_time_is_closed(new_broker, identit
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=str)
 def test_records_of_every_size_cross_tls_intact(node, identity, topic, version):
-    context = identity.trusted()
+    context = identity.client_context()
     context.maximum_version = version
     client = node.connect("TLS", tls=context)
     client.create_topic(topic)
@@ -262,7 +233,7 @@ def test_records_of_every_size_cross_tls_intact(node, identity, topic, version):
 def test_requests_before_a_close_notify_take_effect(klamm, identity, topic):
     watcher = klamm.connect()
     watcher.create_topic(topic)
-    client = klamm.connect("TLS", tls=identity.trusted())
+    client = klamm.connect("TLS", tls=identity.client_context())
     for _ in range(20):
         client.produce(topic, [b"last words"], acks=0)
     with contextlib.suppress(ssl.SSLEOFError):
@@ -280,7 +251,7 @@ def test_plaintext_on_a_tls_listener_is_closed_and_logged(klamm):
 
 
 def test_handshakes_that_arrive_together_all_get_their_turn(klamm, identity):
-    context = identity.trusted()
+    context = identity.client_context()
     sockets = [socket.create_connection((klamm.host, klamm.ports["TLS"])) for _ in range(200)]
     sessions = [context.wrap_socket(s, False, False, True, klamm.host) for s in sockets]
     klamm.signal(signal.SIGSTOP)
@@ -302,7 +273,7 @@ def test_handshakes_that_arrive_together_all_get_their_turn(klamm, identity):
 
 def is_trusted(node, identity):
     try:
-        with node.connect("TLS", tls=identity.trusted()) as client:
+        with node.connect("TLS", tls=identity.client_context()) as client:
             return is_served(client)
     except ssl.SSLCertVerificationError:
         return False
@@ -315,14 +286,14 @@ def days_left(node):
 
 @pytest.mark.parametrize("trigger", ["SIGHUP", "the same value"])
 def test_a_certificate_is_replaced_without_dropping_a_connection(new_broker, tmp_path, trigger):
-    old, new = Identity(tmp_path, 30), Identity(tmp_path, 90)
-    node = new_broker(old.settings, listeners={"OPEN": "PLAINTEXT", "TLS": "SSL"})
-    admin, established = node.connect(), node.connect("TLS", tls=old.trusted())
-    location = {"listener.name.tls.ssl.keystore.location": old.store}
+    old, new = new_authority(tmp_path).issue(days=10), new_authority(tmp_path).issue(days=20)
+    node = new_broker(old.broker_config(), listeners={"OPEN": "PLAINTEXT", "TLS": "SSL"})
+    admin, established = node.connect(), node.connect("TLS", tls=old.client_context())
+    location = {"listener.name.tls.ssl.keystore.location": old.pem_path}
     configs.alter(admin, configs.Resource.BROKER, 1, location)
-    assert days_left(node) == 30
+    assert days_left(node) == 10
 
-    old.store.write_text("not a key store")
+    old.pem_path.write_text("not a key store")
     if trigger == "SIGHUP":
         node.signal(signal.SIGHUP)
         node.wait_for_log("a setting was not applied: listener TLS")
@@ -333,19 +304,19 @@ def test_a_certificate_is_replaced_without_dropping_a_connection(new_broker, tmp
     wait_until(lambda: 50 in node.metrics().values("klamm_listener_max_connections"))
     assert is_trusted(node, old)
 
-    old.store.write_text(new.store.read_text())
+    old.pem_path.write_text(new.pem_path.read_text())
     if trigger == "SIGHUP":
         node.signal(signal.SIGHUP)
     else:
         configs.alter(admin, configs.Resource.BROKER, 1, location)
     wait_until(lambda: is_trusted(node, new), "the new certificate")
-    assert days_left(node) == 90
+    assert days_left(node) == 20
     assert is_served(established)
 
 
 def secure_settings(identity, **options):
     return {
-        **identity.settings,
+        **identity.broker_config(),
         **plain_settings("PEERS", "CONTROLLER", **options),
         "listener.security.protocol.map": "PEERS:SASL_SSL,OPEN:PLAINTEXT,CONTROLLER:SASL_SSL",
         "inter.broker.listener.name": "PEERS",
@@ -379,7 +350,7 @@ def test_nodes_renew_their_sessions_with_each_other_in_place(new_cluster, identi
 @pytest.mark.parametrize("fault", ["password", "host name"])
 def test_a_node_that_cannot_authenticate_its_link_says_why(new_cluster, identity, tmp_path, fault):
     if fault == "host name":
-        identity = Identity(tmp_path, address="127.0.0.99")
+        identity = new_authority(tmp_path).issue(hosts=["127.0.0.99"])
     password = "stale-secret" if fault == "password" else "node-secret"
     config = secure_settings(identity, password=password)
     cluster = new_cluster(1, config, controllers=1, listeners=SECURE_LISTENERS, start=False)

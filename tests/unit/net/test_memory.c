@@ -148,6 +148,32 @@ START_TEST(unread_replies_that_spend_the_budget_are_dropped_at_the_deadline)
 }
 END_TEST
 
+/* Not under Produce's API key, whose frames may stay in the loop's own buffer, uncharged. */
+static void park_fetch(int fd, int32_t id, size_t payload)
+{
+    struct kl_buf frame = { 0 };
+    rig_append_frame(&frame, 1, RIG_PARK, id, payload);
+    rig_write(fd, frame.data, frame.size);
+    kl_buf_fini(&frame);
+    rig_parked(id);
+}
+
+START_TEST(a_large_request_may_stay_parked_only_while_memory_is_not_short)
+{
+    rig_open("queued.max.request.bytes=100000\nklamm.socket.stall.timeout.ms=1000\n");
+    const int small = rig_connect("MAIN");
+    const int large = rig_connect("MAIN");
+    park_fetch(small, 1, 100);
+    park_fetch(large, 2, 90000);
+    usleep(1200000);
+    ck_assert(rig_is_silent(large));
+
+    park_fetch(rig_connect("MAIN"), 3, 15000);
+    rig_expect_closed(large);
+    ck_assert(rig_is_silent(small));
+}
+END_TEST
+
 UNIT_CASE(memory, tc)
 {
     tcase_add_checked_fixture(tc, NULL, rig_close);
@@ -157,5 +183,6 @@ UNIT_CASE(memory, tc)
     tcase_add_test(tc, frames_larger_than_the_budget_all_finish_one_at_a_time);
     tcase_add_test(tc, a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers);
     tcase_add_test(tc, a_client_that_does_not_read_stops_being_served);
+    tcase_add_test(tc, a_large_request_may_stay_parked_only_while_memory_is_not_short);
     tcase_add_test(tc, unread_replies_that_spend_the_budget_are_dropped_at_the_deadline);
 }
