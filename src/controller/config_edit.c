@@ -5,6 +5,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
+#include "klamm/config/group.h"
 #include "klamm/config/topic.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/properties.h"
@@ -25,8 +26,11 @@ struct editor {
     KL_VEC(struct kl_property) result;
 };
 
-static struct kl_verdict check_broker_name(struct kl_operation *op, struct kl_str name)
+static struct kl_verdict check_broker(struct kl_operation *op, struct kl_str name)
 {
+    if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
+        return kl_verdict_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+    }
     int64_t id;
     if (name.size == 0) {
         return KL_SUCCESS;
@@ -46,20 +50,20 @@ static struct kl_verdict check_broker_name(struct kl_operation *op, struct kl_st
                   : KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "There is no node %" PRId64 ".", id);
 }
 
-static struct kl_verdict check_resource(struct kl_operation *op, int8_t type, struct kl_str name)
+static struct kl_verdict check_group(struct kl_operation *op, struct kl_str name)
 {
-    if (type == KL_IMAGE_BROKER_CONFIG) {
-        if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
-            return kl_verdict_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
-        }
-        return check_broker_name(op, name);
+    if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_GROUP, name)) {
+        return kl_verdict_of(KL_WIRE_GROUP_AUTHORIZATION_FAILED);
     }
-    if (type != KL_IMAGE_TOPIC_CONFIG) {
-        return KL_REFUSAL(
-            op, INVALID_REQUEST,
-            "The controller stores configs for topics and brokers, not for resource type %d.",
-            type);
-    }
+    return name.size > 0
+               ? KL_SUCCESS
+               : KL_REFUSAL(
+                     op, INVALID_REQUEST,
+                     "The group's id is empty. Defaults for all groups are broker settings.");
+}
+
+static struct kl_verdict check_topic(struct kl_operation *op, struct kl_str name)
+{
     if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_TOPIC, name)) {
         return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
@@ -74,6 +78,22 @@ static struct kl_verdict check_resource(struct kl_operation *op, int8_t type, st
     }
     return kl_image_topic(op->image, name) ? KL_SUCCESS
                                            : kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+}
+
+static struct kl_verdict check_resource(struct kl_operation *op, int8_t type, struct kl_str name)
+{
+    switch (type) {
+    case KL_IMAGE_TOPIC_CONFIG:
+        return check_topic(op, name);
+    case KL_IMAGE_BROKER_CONFIG:
+        return check_broker(op, name);
+    case KL_GROUP_CONFIG:
+        return check_group(op, name);
+    default:
+        return KL_REFUSAL(
+            op, INVALID_REQUEST,
+            "Only topics, brokers and groups have stored configs, not resources of type %d.", type);
+    }
 }
 
 static struct kl_verdict new_value(const struct editor *editor,
@@ -182,12 +202,14 @@ static struct kl_verdict check_broker_change(const struct editor *editor, struct
 static struct kl_verdict check_values(const struct editor *editor)
 {
     struct kl_operation *op = editor->op;
-    if (editor->type == KL_IMAGE_TOPIC_CONFIG) {
+    if (editor->type != KL_IMAGE_BROKER_CONFIG) {
         struct kl_error error;
         const struct kl_properties result = { editor->result.items, editor->result.count };
-        return kl_topic_config_validate(kl_current_settings(op), result, &error) == KL_OK
-                   ? KL_SUCCESS
-                   : KL_REFUSAL(op, INVALID_CONFIG, "%s", error.message);
+        const enum kl_status status =
+            editor->type == KL_GROUP_CONFIG
+                ? kl_group_config_validate(kl_current_settings(op), result, &error)
+                : kl_topic_config_validate(kl_current_settings(op), result, &error);
+        return status == KL_OK ? KL_SUCCESS : KL_REFUSAL(op, INVALID_CONFIG, "%s", error.message);
     }
     if (editor->result.count > MAX_KEYS) {
         return KL_REFUSAL(op, POLICY_VIOLATION, "A broker may have at most %d dynamic settings.",
@@ -204,12 +226,13 @@ static struct kl_verdict check_values(const struct editor *editor)
 
 static void emit_changes(const struct editor *editor)
 {
-    const bool is_topic = editor->type == KL_IMAGE_TOPIC_CONFIG;
+    const bool is_broker = editor->type == KL_IMAGE_BROKER_CONFIG;
+    const char *kind = editor->type == KL_GROUP_CONFIG ? "group" : "topic";
     KL_EACH(change, editor->changes) {
         /* A broker's value is written even if it is the same: that makes it reread a key store. */
         const struct kl_str old = kl_config_image_get(editor->old, change->key);
         const bool is_needless = change->value.data
-                                     ? is_topic && old.data && kl_str_equal(old, change->value)
+                                     ? !is_broker && old.data && kl_str_equal(old, change->value)
                                      : !old.data;
         if (is_needless) {
             continue;
@@ -219,7 +242,7 @@ static void emit_changes(const struct editor *editor)
             &(struct kl_config_record){ editor->type, editor->name, change->key, change->value });
         if (kl_operation_takes_effect(editor->op)) {
             KL_INFO(CONTROLLER, "%s %.*s for %s %.*s", change->value.data ? "set" : "deleted",
-                    KL_STR_ARG(change->key), is_topic ? "topic" : "broker",
+                    KL_STR_ARG(change->key), is_broker ? "broker" : kind,
                     KL_STR_ARG(editor->name.size > 0 ? editor->name : KL_STR("<default>")));
         }
     }

@@ -1,5 +1,5 @@
-/* Changes the dynamic configs of one topic or broker. Of a broker's values, only those that the
- * controller acts on are checked here; the broker that took the request has checked the rest.
+/* Changes the dynamic configs of one topic, broker or group. Of a broker's values, only those that
+ * the controller acts on are checked here; the broker that took the request has checked the rest.
  * Threads: the control loop. */
 #pragma once
 

@@ -72,7 +72,7 @@ static void note_config_change(void *arg, const void *before, const void *after)
     struct config_changes *changes = arg;
     const struct kl_config_image *config = after ? after : before;
     if (config->resource_type != KL_IMAGE_TOPIC_CONFIG) {
-        changes->concerns_all = true;
+        changes->concerns_all |= config->resource_type == KL_IMAGE_BROKER_CONFIG;
         return;
     }
     const struct kl_topic_image *topic = kl_image_topic(changes->op->image, config->resource_name);

@@ -47,18 +47,26 @@ def test_one_setting_moves_leadership_to_a_site_and_keeps_it_there(cluster, topi
 
 
 def test_losing_the_leading_site_loses_nothing_that_was_acknowledged(cluster, topic):
-    cluster.create_topic(topic, assignment=[[1, 2, 3, 4], [2, 1, 4, 3]], config=BOTH_SITES)
+    """The procedure of docs/cluster.md."""
+    for key, value in (BOTH_SITES | {"klamm.preferred.leader.rack": "east"}).items():
+        set_config(cluster, key, value)
+    cluster.create_topic(topic, 4, 4)
     with Load(cluster, topic) as load:
         for node_id in EAST:
             cluster[node_id].kill()
-        wait_for_leaders(cluster, topic, WEST)
-        set_config(cluster, "klamm.min.insync.racks", 1, topic=topic)
+        wait_for_partition(cluster, topic, isr=WEST)
+        with cluster.leader(topic).connect() as client:
+            assert client.produce(topic, [b"refused"]).error_code == Error.NOT_ENOUGH_REPLICAS
+        set_config(cluster, "klamm.min.insync.racks", 1)
+        set_config(cluster, "klamm.preferred.leader.rack", "west")
         load.wait_for_progress()
 
         cluster.start()
         wait_for_full_isr(cluster, topic)
-        set_config(cluster, "klamm.min.insync.racks", 2, topic=topic)
+        set_config(cluster, "klamm.min.insync.racks", 2)
         load.wait_for_progress()
+        wait_for_leaders(cluster, topic, WEST)
+        assert cluster.connect().find_coordinator(load.group) in WEST
     assert_replicas_identical(cluster, topic)
 
 

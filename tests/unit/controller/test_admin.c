@@ -1,4 +1,5 @@
 /* Placement, authorisation, configs and features. Clients check the rest over the wire. */
+#include "klamm/config/group.h"
 #include "klamm/protocol/messages/alter_configs.h"
 #include "klamm/protocol/messages/controller_registration.h"
 #include "klamm/protocol/messages/create_partitions.h"
@@ -219,6 +220,23 @@ START_TEST(a_broker_value_is_written_again_and_a_topic_value_is_not)
 }
 END_TEST
 
+START_TEST(a_groups_configs_are_checked_and_stored)
+{
+    const char *key = "consumer.session.timeout.ms";
+    ck_assert_error(rig_configure(KL_GROUP_CONFIG, "g", key, "50000"), NONE);
+    ck_assert_error(rig_configure(KL_GROUP_CONFIG, "g", key, "1"), INVALID_CONFIG);
+    ck_assert_error(rig_configure(KL_GROUP_CONFIG, "g", "retention.ms", "1"), INVALID_CONFIG);
+    ck_assert_error(rig_configure(KL_GROUP_CONFIG, "", key, "50000"), INVALID_REQUEST);
+    unsigned allowed = 1U << KL_ACL_ALTER_CONFIGS;
+    rig.permissions = (struct kl_permissions){ .may = may_on_topics, .arg = &allowed };
+    ck_assert_error(rig_configure(KL_GROUP_CONFIG, "g", key, NULL), GROUP_AUTHORIZATION_FAILED);
+    ck_assert_text(
+        kl_config_image_get(kl_image_config(rig_committed(), KL_GROUP_CONFIG, KL_STR("g")),
+                            kl_str_from(key)),
+        "50000");
+}
+END_TEST
+
 START_TEST(the_older_request_replaces_all_of_a_resources_configs)
 {
     rig_create_on(IDS(1), "retention.ms=5 retention.bytes=6");
@@ -292,6 +310,7 @@ UNIT_CASE(admin, tc)
     tcase_add_test(tc, a_quota_stops_partitions_from_being_created_or_deleted);
     tcase_add_test(tc, the_minimums_belong_to_the_cluster_while_eligible_leader_replicas_are_on);
     tcase_add_test(tc, a_broker_value_is_written_again_and_a_topic_value_is_not);
+    tcase_add_test(tc, a_groups_configs_are_checked_and_stored);
     tcase_add_test(tc, the_older_request_replaces_all_of_a_resources_configs);
     tcase_add_test(tc, a_feature_waits_for_every_voter_and_for_no_former_one);
     tcase_add_test(tc, a_feature_moves_only_to_a_level_that_every_node_can_take);
