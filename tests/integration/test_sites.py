@@ -55,8 +55,11 @@ def test_losing_the_leading_site_loses_nothing_that_was_acknowledged(cluster, to
         for node_id in EAST:
             cluster[node_id].kill()
         wait_for_partition(cluster, topic, isr=WEST)
-        with cluster.leader(topic).connect() as client:
-            assert client.produce(topic, [b"refused"]).error_code == Error.NOT_ENOUGH_REPLICAS
+        with cluster[cluster.partition(topic).leader_id].connect() as client:
+            wait_until(
+                lambda: client.produce(topic, [b"refused"]).error_code == Error.NOT_ENOUGH_REPLICAS,
+                "the new leader to refuse a write",
+            )
         set_config(cluster, "klamm.min.insync.racks", 1)
         set_config(cluster, "klamm.preferred.leader.rack", "west")
         load.wait_for_progress()
