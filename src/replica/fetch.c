@@ -308,6 +308,7 @@ static enum kl_wire_error resume_session(struct kl_fetch *fetch, int64_t now_ms)
     }
     struct kl_fetch_set *set = KL_CONTAINER_OF(slot, struct kl_fetch_set, slot);
     kl_fetch_session_update(set, request);
+    kl_fetch_session_forget(set, request);
     const bool is_empty = set->entry_count == 0;
     if (is_empty || !kl_session_cache_resize(cache, slot, set->size_bytes, now_ms)) {
         kl_session_cache_close(cache, slot->id);
@@ -316,18 +317,20 @@ static enum kl_wire_error resume_session(struct kl_fetch *fetch, int64_t now_ms)
     }
     fetch->set = set;
     fetch->has_session = true;
+    fetch->is_incremental = true;
     return KL_WIRE_NONE;
 }
 
-/* Leaves the fetch without a set if it is to be answered at once, with this error or none. */
+/* A request that gets no session, or empties its own, is served as one without. */
 static enum kl_wire_error choose_set(struct kl_fetch *fetch, int64_t now_ms)
 {
     const struct kl_fetch_request *request = fetch->options.request;
     if (request->session_epoch != INITIAL_EPOCH && request->session_epoch != FINAL_EPOCH) {
-        fetch->is_incremental = true;
-        return resume_session(fetch, now_ms);
-    }
-    if (request->session_id != 0) {
+        const enum kl_wire_error error = resume_session(fetch, now_ms);
+        if (error != KL_WIRE_NONE) {
+            return error;
+        }
+    } else if (request->session_id != 0) {
         kl_session_cache_close(fetch->replicas->sessions, request->session_id);
     }
     if (request->session_epoch == INITIAL_EPOCH) {
@@ -391,7 +394,7 @@ struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
         kl_table_note_peer(kl_replicas_table(replicas), view.replica_id, now_ms);
     }
     const enum kl_wire_error error = choose_set(fetch, now_ms);
-    if (!fetch->set) {
+    if (error != KL_WIRE_NONE) {
         struct kl_fetch_response response = kl_fetch_response_defaults;
         response.error_code = error;
         options->on_done(options->arg, &response);

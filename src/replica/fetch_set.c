@@ -218,14 +218,18 @@ static void forget(struct kl_fetch_set *set, const struct kl_fetch_request_forgo
 
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request)
 {
-    KL_EACH(gone, request->forgotten_topics_data) {
-        forget(set, gone);
-    }
     KL_EACH(wanted, request->topics) {
         struct kl_fetch_topic *topic = wanted->partitions.count ? need_topic(set, wanted) : NULL;
         KL_EACH(partition, wanted->partitions) {
             place(need_entry(topic, partition->partition), partition);
         }
+    }
+}
+
+void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_request *request)
+{
+    KL_EACH(gone, request->forgotten_topics_data) {
+        forget(set, gone);
     }
 }
 

@@ -89,9 +89,11 @@ size_t kl_fetch_session_estimate(const struct kl_fetch_request *request);
 /* Frees the session that slot is part of. */
 void kl_fetch_session_destroy(struct kl_session_slot *slot);
 
-/* Drops the partitions that request forgets, then adds or moves those that it lists, which become
- * active. */
+/* Adds or moves the partitions that request lists, which become active. */
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request);
+
+/* Drops the partitions that request forgets. */
+void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_request *request);
 
 /* A view that differs from the session's last makes every entry active. */
 void kl_fetch_set_view(struct kl_fetch_set *set, const struct kl_fetch_view *view);

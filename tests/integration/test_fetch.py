@@ -132,13 +132,15 @@ def test_deleting_the_topic_answers_a_parked_fetch(any_broker, client, topic):
         assert unpark(consumer).error_code in gone
 
 
-def test_a_consumer_that_leaves_while_parked_is_forgotten(broker, topic):
+def test_a_consumer_that_leaves_while_parked_is_forgotten(new_broker, topic):
+    broker = new_broker()
     with broker.connect() as client:
         client.create_topic(topic)
         with broker.connect() as consumer:
             park(consumer, topic)
-        # The first round trip makes sure that the broker has seen the consumer go.
-        wait_until(lambda: client.produce(topic, [b"a"]).base_offset > 0, "two writes")
+        wait_until(lambda: broker.metrics().total("klamm_connections_closed_total"), "the close")
+        client.produce(topic, [b"a"])
+        assert client.list_offset(topic).offset == 1
     assert broker.metrics().value("klamm_topic_bytes_out_total", topic=topic) == 0
 
 

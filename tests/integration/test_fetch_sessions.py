@@ -92,9 +92,11 @@ def test_a_forgotten_partition_is_silent_until_it_is_added_again(session, client
     assert values(session.news({1: 0})[1]) == [b"a"]
 
 
-def test_a_partition_both_listed_and_forgotten_is_served(session, client, topic):
+def test_forgetting_wins_over_listing_unless_it_ends_the_session(session, client, topic):
     client.produce(topic, [b"a"], 1)
-    assert values(session.news({1: 0}, forget=[1])[1]) == [b"a"]
+    assert session.news({1: 0}, forget=[1]) == {}
+    last = session.fetch({1: 0}, forget=START)
+    assert (last.session_id, values(by_partition(last)[1])) == (0, [b"a"])
 
 
 def test_forgetting_everything_ends_the_session(session):

@@ -301,6 +301,19 @@ def test_writes_that_wait_for_a_sync_are_all_acknowledged_in_order(client, topic
     assert client.list_offset(topic).offset == 20
 
 
+@pytest.mark.parametrize("acks", [1, -1])
+def test_with_flush_messages_1_no_write_is_acknowledged_without_a_sync(broker, topic, acks):
+    def syncs():
+        return broker.metrics().value("klamm_log_sync_seconds_count")
+
+    with broker.connect() as client:
+        client.create_topic(topic, config={"flush.messages": 1})
+        before = syncs()
+        for _ in range(30):
+            assert client.produce(topic, [b"a"], acks=acks).error_code == Error.NONE
+        assert syncs() >= before + 30
+
+
 def test_a_topic_serves_the_moment_that_it_is_created(broker, topic):
     count = 300
     with broker.connect() as client:

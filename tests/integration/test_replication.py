@@ -297,9 +297,14 @@ def test_replicas_in_one_rack_cannot_meet_a_minimum_of_two(cluster, leader, topi
     assert leader.produce(topic, [b"a"], 1).error_code == Error.NONE
 
 
-def test_followers_sync_before_they_acknowledge_and_keep_up(cluster, leader, topic):
+def test_with_flush_messages_1_every_replica_syncs_each_write(cluster, leader, topic):
+    def syncs():
+        return [node.metrics().value("klamm_log_sync_seconds_count") for node in cluster.brokers]
+
     cluster.create_topic(topic, assignment=[ALL], config={"flush.messages": 1})
-    assert [leader.produce(topic, [b"a"]).base_offset for _ in range(5)] == list(range(5))
+    before = syncs()
+    assert [leader.produce(topic, [b"a"]).base_offset for _ in range(30)] == list(range(30))
+    assert min(now - then for now, then in zip(syncs(), before, strict=True)) >= 30
     wait_identical(cluster.brokers, topic)
 
 
