@@ -2,7 +2,6 @@
 dropped from an ISR here, so each test decides how far the high watermark can go."""
 
 import os
-import signal
 import time
 
 import pytest
@@ -14,6 +13,7 @@ from support.fetching import by_partition, park, unpark, values, wanted
 from support.records import build_batch
 from support.replicas import (
     described,
+    freeze,
     frozen,
     move_leader,
     reassign,
@@ -221,7 +221,7 @@ def test_telling_followers_of_a_commit_leaves_their_fetches_parked(cluster, lead
             leader.produce(topic, [b"a"], acks=1)
             wait_until(lambda: log_end(follower, topic) == 2, "the copy")
             wait_until(lambda: leader.fetch(topic, 2, rack_id="west").preferred_read_replica == 3)
-            cluster[3].signal(signal.SIGSTOP)
+            freeze(cluster[3])
         with frozen(cluster[3]):
             wait_until(lambda: leader.list_offset(topic).offset == 2, "the commit")
             time.sleep(0.1)

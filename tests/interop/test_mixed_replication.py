@@ -1,7 +1,5 @@
 """The edges of replication between a Klamm broker and one of Apache Kafka's, each way round."""
 
-import signal
-
 import pytest
 
 from support.client import EARLIEST
@@ -10,6 +8,7 @@ from support.errors import Error
 from support.fetching import park, unpark, values
 from support.quorum import cluster_id
 from support.replicas import (
+    freeze,
     frozen,
     move_leader,
     reassign,
@@ -60,7 +59,7 @@ def test_a_deposed_leader_cuts_back_to_its_successor(cluster, topic, ids):
         # The follower's fetch may still be parked, and carry the first of these away.
         for value in (b"in flight", b"orphan", b"orphan"):
             client.produce(topic, [value], acks=1)
-        old.signal(signal.SIGSTOP)
+        freeze(old)
     with frozen(old), new.connect() as client:
         move_leader(new, topic, ids[::-1])
         wait_until(lambda: client.produce(topic, [b"successor"], acks=1).error_code == Error.NONE)

@@ -1,6 +1,7 @@
 """Looks at a cluster's replicas, and moves them."""
 
 import contextlib
+import os
 import signal
 
 from support import admin
@@ -9,10 +10,16 @@ from support.records import parse_batches
 from support.util import wait_until
 
 
+def freeze(node):
+    """Waits for every thread to stop: the others run on until one has taken the signal."""
+    node.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, node.pid, os.WSTOPPED | os.WNOWAIT)
+
+
 @contextlib.contextmanager
 def frozen(*nodes):
     for node in nodes:
-        node.signal(signal.SIGSTOP)
+        freeze(node)
     try:
         yield
     finally:
