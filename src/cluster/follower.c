@@ -304,6 +304,9 @@ static void on_reply(void *arg, struct kl_reply *reply)
     kl_arena_fini(&follower->arena);
     if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
         follower->on_response(follower, reply->body);
+    } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_CANCELLED) {
+        drop_download(&follower->download);
+        ask(follower);
     } else if (!cluster->is_stopped) {
         /* Two nodes' snapshots of one offset need not have the same bytes. */
         drop_download(&follower->download);
@@ -432,6 +435,23 @@ static void ask(struct kl_follower *follower)
 static void on_pause_over(struct kl_timer *timer)
 {
     ask(KL_CONTAINER_OF(timer, struct kl_follower, pause));
+}
+
+void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
+{
+    KL_ASSERT_OWNER(cluster->options.loop);
+    struct kl_follower *follower = cluster->follower;
+    if (cluster->is_stopped || epoch < cluster->locator.epoch || leader_id == cluster->locator.id) {
+        return;
+    }
+    const struct kl_leader_hint hint = { .id = leader_id, .epoch = epoch };
+    kl_locator_follow(&cluster->locator, &hint, now_ms(follower));
+    follower->failure_count = 0;
+    if (kl_timer_is_active(&follower->pause)) {
+        kl_timer_start(&follower->pause, 0);
+    } else if (follower->client) {
+        kl_client_reset(follower->client);
+    }
 }
 
 struct kl_follower *kl_follower_new(struct kl_cluster *cluster)

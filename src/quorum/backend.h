@@ -62,4 +62,7 @@ void kl_quorum_lead(struct kl_quorum *quorum, int32_t epoch);
 /* Another node leads, or none that we know of if leader_id is -1. */
 void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch);
 
+/* A message has come from that voter. */
+void kl_quorum_note_voter(struct kl_quorum *quorum, int32_t node_id);
+
 void kl_quorum_fail(struct kl_quorum *quorum, const char *message);

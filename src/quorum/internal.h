@@ -48,6 +48,10 @@ struct kl_quorum {
     _Atomic int32_t leader_id; /* This node's only while it is KL_SEAT_LEADING. */
     int64_t next_offset;       /* For the next proposal. */
 
+    /* The newest leader but this node, or -1 once this node has led and lost the lead again. */
+    int32_t other_leader_id;
+    int64_t other_leader_heard_at_ms;
+
     struct kl_journal_listener listener; /* Zeroed while nobody listens. */
     bool is_listener_elected;
     int64_t reported_offset;

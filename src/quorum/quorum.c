@@ -30,8 +30,18 @@ static void check_idle(struct kl_quorum *quorum)
 
 static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
+    const bool is_news =
+        leader_id >= 0 && (leader_id != quorum->leader_id || epoch != quorum->epoch);
     quorum->leader_id = leader_id;
     quorum->epoch = KL_MAX(quorum->epoch, epoch);
+    if (is_news && leader_id != quorum->node->id) {
+        KL_INFO(QUORUM, "node %d is the active controller in epoch %d", leader_id, epoch);
+        quorum->other_leader_id = leader_id;
+        quorum->other_leader_heard_at_ms = kl_monotonic_ms();
+    }
+    if (is_news && quorum->options.on_leader) {
+        quorum->options.on_leader(quorum->options.arg, leader_id, quorum->epoch);
+    }
     kl_series_set(kl_metric_series(&leader_gauge), leader_id);
     kl_series_set(kl_metric_series(&epoch_gauge), quorum->epoch);
     kl_quorum_wake_fetches(quorum);
@@ -134,12 +144,11 @@ void kl_quorum_on_round(void *arg)
 void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
     if (quorum->seat == KL_SEAT_LEADING && !quorum->is_stopping) {
-        KL_INFO(QUORUM, "this node is no longer the active controller");
+        KL_INFO(QUORUM, "this node's lead in epoch %d is over", quorum->epoch);
+        quorum->other_leader_id = -1;
     }
     if (quorum->is_stopping || quorum->has_failed) {
         leader_id = -1;
-    } else if (leader_id >= 0 && (leader_id != quorum->leader_id || epoch != quorum->epoch)) {
-        KL_INFO(QUORUM, "node %d is the active controller in epoch %d", leader_id, epoch);
     }
     quorum->seat = KL_SEAT_FOLLOWING;
     set_leader(quorum, leader_id, epoch);
@@ -197,7 +206,7 @@ void kl_quorum_init_seat(struct kl_quorum *quorum)
 {
     quorum->journal = (struct kl_journal){ .listen = listen_to, .propose = propose };
     kl_timer_init(&quorum->report_timer, quorum->options.loop, on_report_due);
-    quorum->leader_id = -1;
+    quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->epoch_at_open;
 }
 

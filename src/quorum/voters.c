@@ -1,5 +1,6 @@
 /* The other voters: reaching them, and taking their requests. */
 #include "internal.h"
+#include "klamm/base/clock.h"
 #include "klamm/net/client.h"
 #include "klamm/quorum/serve.h"
 
@@ -62,4 +63,18 @@ enum kl_wire_error kl_quorum_receive(struct kl_quorum *quorum,
     KL_ASSERT_OWNER(quorum->options.loop);
     const enum kl_wire_error error = check_sender(quorum);
     return error == KL_WIRE_NONE ? quorum->backend->receive(quorum->backend, request) : error;
+}
+
+void kl_quorum_note_voter(struct kl_quorum *quorum, int32_t node_id)
+{
+    if (node_id == quorum->other_leader_id) {
+        quorum->other_leader_heard_at_ms = kl_monotonic_ms();
+    }
+}
+
+int64_t kl_quorum_leader_silence_ms(const struct kl_quorum *quorum, int32_t node_id)
+{
+    return node_id >= 0 && node_id == quorum->other_leader_id
+               ? kl_monotonic_ms() - quorum->other_leader_heard_at_ms
+               : 0;
 }

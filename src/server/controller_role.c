@@ -1,5 +1,6 @@
 /* The parts of a controller: the quorum, the state machine, and their listeners. */
 #include "klamm/api/dispatch.h"
+#include "klamm/cluster/link.h"
 #include "klamm/controller/controller.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/net/server.h"
@@ -21,6 +22,12 @@ static void on_bootstrap(void *arg, struct kl_operation *op)
     }
 }
 
+static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
+{
+    const struct kl_server *server = arg;
+    kl_cluster_note_leader(server->services.cluster, leader_id, epoch);
+}
+
 enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
 {
     enum kl_status status = kl_scram_parse_initial(
@@ -37,6 +44,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .store = services->store,
         /* A node with both roles takes its settings from the broker's image. */
         .on_image = server->node->is_broker ? NULL : on_image,
+        .on_leader = server->node->is_broker ? on_leader : NULL,
         .on_failed = kl_server_on_failed,
         .arg = server,
     };

@@ -16,6 +16,7 @@ from support.quorum import (
     topic_names,
     wait_for_vote,
 )
+from support.replicas import frozen
 from support.util import wait_until
 
 QUICK = {"controller.quorum.election.timeout.ms": 200, "controller.quorum.request.timeout.ms": 1000}
@@ -94,6 +95,16 @@ def test_the_quorum_outlives_its_leader(new_quorum, fault):
     wait_for_agreement(cluster.voters)
     wait_until(lambda: topic_names(cluster[1]) == {"before", "during", "after"})
     assert b"during" in b"".join(stored_batches(leader).values())
+
+
+def test_a_broker_hears_of_an_election_from_its_own_voter(new_cluster):
+    """Its request to the frozen leader would not time out for ten minutes."""
+    cluster = new_cluster(3, QUICK | {"controller.quorum.request.timeout.ms": 600000}, voters=3)
+    leader = quorum_leader(cluster.voters)
+    with frozen(leader), others(cluster, leader)[0].connect() as client:
+        wait_until(lambda: len(client.metadata().brokers) == 2, "the old leader to be fenced")
+    for node in cluster.voters:
+        node.kill()
 
 
 def test_a_leader_that_is_stopped_hands_over(new_quorum):

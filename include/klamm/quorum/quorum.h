@@ -29,6 +29,9 @@ struct kl_quorum_options {
     /* A new committed image was published; both are borrowed. May be NULL. */
     void (*on_image)(void *arg, const struct kl_image *old_image, const struct kl_image *new_image);
 
+    /* A voter, perhaps this one, has become the active controller. May be NULL. */
+    void (*on_leader)(void *arg, int32_t leader_id, int32_t epoch);
+
     /* The quorum cannot go on, and the node should stop with this message. At most once. */
     void (*on_failed)(void *arg, const char *message);
     void *arg;
@@ -67,3 +70,7 @@ const char *kl_quorum_cluster_id(const struct kl_quorum *quorum);
 
 /* The active controller as far as this node knows, or -1. Threads: any. */
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum);
+
+/* If node_id is another voter and led before this one did, how long ago it was last heard from;
+ * otherwise 0. Its silence is usually what caused the election. */
+int64_t kl_quorum_leader_silence_ms(const struct kl_quorum *quorum, int32_t node_id);

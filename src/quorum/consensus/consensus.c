@@ -206,6 +206,7 @@ static enum kl_wire_error receive(struct kl_backend *backend,
     if (!kl_wire_decode(request, &message)) {
         return KL_WIRE_INVALID_REQUEST;
     }
+    kl_quorum_note_voter(consensus->quorum, voter->node_id);
     kl_quorum_note_progress(consensus->quorum, voter, request->directory_id, request->end_offset);
     kl_engine_receive(consensus->engine, &message, request->to_raft_id);
     return KL_WIRE_NONE;
