@@ -5,7 +5,7 @@ from support.records import build_batch, parse_batches
 from support.util import wait_until
 from support.wire import Connection
 
-LATEST, EARLIEST = -1, -2
+LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
 
 
 class Client(Connection):

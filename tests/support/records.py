@@ -183,3 +183,12 @@ def parse_batches(data):
 def parse_records(data):
     """The records of all batches but control batches."""
     return [r for batch in parse_batches(data) if not batch.is_control for r in batch.records]
+
+
+def describe_batch(data):
+    """The size, and what is unusual in the first header. Takes damaged batches too."""
+    usual = {"base_offset": 0, "leader_epoch": -1, "magic": 2, "attributes": 0}
+    usual |= dict.fromkeys(("producer_id", "producer_epoch", "base_sequence"), -1)
+    header = zip(_HEADER_FIELDS, _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0")), strict=True)
+    shown = (f"{name}={value}" for name, value in header if usual.get(name) != value)
+    return f"<{len(data)} bytes: {' '.join(shown)}>"

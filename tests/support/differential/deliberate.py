@@ -1,0 +1,117 @@
+"""Where Klamm's replies are meant to differ from Kafka's; docs/compatibility.md lists each.
+
+Differences in what the brokers accept would part their states, so the sequences leave those
+requests out, and test_deliberate_differences.py has them.
+"""
+
+SET_ON_THE_TOPIC = 1
+
+# The reply's list of topics, and each topic's list of partitions.
+BY_PARTITION = {
+    "delete_records": ("topics", "partitions"),
+    "describe_producers": ("topics", "partitions"),
+    "fetch": ("responses", "partitions"),
+    "list_offsets": ("topics", "partitions"),
+    "offset_commit": ("topics", "partitions"),
+    "offset_delete": ("topics", "partitions"),
+    "offset_for_leader_epoch": ("topics", "partitions"),
+    "produce": ("responses", "partition_responses"),
+}
+
+
+def _unique(items):
+    return list({repr(item): item for item in items}.values())
+
+
+def _regroup(reply, topics_field, partitions_field):
+    """Klamm's reply has the shape of the request. Kafka merges repeats and drops empty topics."""
+    merged = {}
+    for topic in reply[topics_field]:
+        name = repr([value for key, value in topic.items() if key != partitions_field])
+        first = merged.setdefault(name, topic)
+        first[partitions_field] = _unique(first[partitions_field] + topic[partitions_field])
+    reply[topics_field] = [topic for topic in merged.values() if topic[partitions_field]]
+
+
+def _drop_own_settings(results):
+    for result in results:
+        if result.configs:
+            result["configs"] = [c for c in result.configs if not c.name.startswith("klamm.")]
+
+
+def _parsed(text):
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().lower()
+
+
+def _create_topics(kafka, klamm):
+    _drop_own_settings(klamm.topics)
+    for topic in kafka.topics + klamm.topics:
+        for config in (c for c in topic.configs or () if c.config_source == SET_ON_THE_TOPIC):
+            config["value"] = _parsed(config.value)
+
+
+def _delete_topics(_, klamm):
+    klamm["responses"] = _unique(klamm.responses)
+
+
+def _describe_configs(kafka, klamm):
+    _drop_own_settings(klamm.results)
+    for config in (config for result in kafka.results for config in result.configs):
+        if config.name.startswith(("local.retention.", "remote.")):
+            config["synonyms"] = [s for s in config.synonyms if s.name == config.name]
+
+
+def _describe_groups(kafka, _):
+    kafka["groups"] = _unique(kafka.groups)
+    for group in kafka.groups:
+        for member in group.members if group.group_state != "Stable" else ():
+            member["member_assignment"] = b""
+
+
+def _fetch(kafka, klamm):
+    for topic in kafka.responses + klamm.responses:
+        for partition in (p for p in topic.partitions if p.error_code):
+            partition["aborted_transactions"] = partition.aborted_transactions or []
+
+
+def _init_producer_id(*replies):
+    for reply in replies:
+        reply["producer_id"] = min(reply.producer_id, 0)
+
+
+def _offset_fetch(kafka, _):
+    for topic in kafka.topics + [topic for group in kafka.groups for topic in group.topics]:
+        for partition in topic.partitions:
+            partition["committed_leader_epoch"] = max(partition.committed_leader_epoch, -1)
+
+
+def _produce(kafka, klamm):
+    for topic in kafka.responses + klamm.responses:
+        for partition in (p for p in topic.partition_responses if p.error_code):
+            partition["log_start_offset"] = -1
+    for partition in (p for topic in kafka.responses for p in topic.partition_responses):
+        partition["log_append_time_ms"] = -1  # No topic here uses LogAppendTime.
+
+
+RULES = {
+    "create_topics": _create_topics,
+    "delete_topics": _delete_topics,
+    "describe_configs": _describe_configs,
+    "describe_groups": _describe_groups,
+    "fetch": _fetch,
+    "init_producer_id": _init_producer_id,
+    "offset_fetch": _offset_fetch,
+    "produce": _produce,
+}
+
+
+def reconcile(api, kafka, klamm):
+    """Takes the deliberate differences out of two replies, in place."""
+    if api in BY_PARTITION:
+        _regroup(kafka, *BY_PARTITION[api])
+        _regroup(klamm, *BY_PARTITION[api])
+    if api in RULES:
+        RULES[api](kafka, klamm)
