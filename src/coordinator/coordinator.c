@@ -120,7 +120,6 @@ static void stop_lane(void *arg)
     KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
         kl_shard_close(shard);
     }
-    kl_map_fini(&lane->shards);
 }
 
 void kl_coordinator_stop(struct kl_coordinator *coordinator)
@@ -133,6 +132,9 @@ void kl_coordinator_stop(struct kl_coordinator *coordinator)
 
 void kl_coordinator_free(struct kl_coordinator *coordinator)
 {
+    for (size_t i = 0; i < coordinator->host.processor_count; i++) {
+        kl_map_fini(&coordinator->lanes[i].shards);
+    }
     free(coordinator->lanes);
     free(coordinator);
 }

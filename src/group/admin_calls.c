@@ -65,6 +65,17 @@ describe_slots(const struct kl_image *image, struct kl_arena *arena, struct kl_s
     return assignment;
 }
 
+/* A partition is the member's until it has let go. */
+static struct kl_slots held_by(struct kl_turn *turn, const struct kl_consumer_member *member)
+{
+    struct kl_slots held = kl_slots_copy(&turn->scratch, member->progress.assigned);
+    KL_EACH(slot, member->progress.revoking) {
+        kl_slots_add(&turn->scratch, &held, *slot);
+    }
+    kl_slots_sort(&held);
+    return held;
+}
+
 static void describe_consumer(struct kl_turn *turn, const struct kl_consumer_group *consumer,
                               struct kl_arena *arena,
                               struct kl_consumer_group_describe_response_group *result)
@@ -88,7 +99,7 @@ static void describe_consumer(struct kl_turn *turn, const struct kl_consumer_gro
             .subscribed_topic_names = kl_names_copy(arena, profile->topics),
             .subscribed_topic_regex =
                 profile->pattern.size > 0 ? kl_arena_str(arena, profile->pattern) : KL_STR(""),
-            .assignment = describe_slots(turn->image, arena, member->progress.assigned),
+            .assignment = describe_slots(turn->image, arena, held_by(turn, member)),
             .target_assignment = describe_slots(turn->image, arena, member->target),
             .member_type = (int8_t)!kl_consumer_is_classic(profile),
         };

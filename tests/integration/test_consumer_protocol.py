@@ -6,6 +6,7 @@ from support.errors import Error
 from support.groups import (
     QUICK_CONSUMER_GROUPS,
     ClassicMember,
+    ConsumerMember,
     RunningConsumer,
     describe_group,
     form_group,
@@ -14,53 +15,11 @@ from support.groups import (
     wait_for_state,
     wait_for_values,
 )
+from support.groups import describe_consumer_group as describe
 from support.util import unique, wait_until
 
 BROKER_CONFIG = QUICK_CONSUMER_GROUPS
 NEW = {"group.protocol": "consumer"}
-
-
-def describe(client, group, version=1):
-    return client.call("consumer_group_describe", version, group_ids=[group]).groups[0]
-
-
-class Member:
-    """Sends heartbeats when it is told to, and remembers its epoch and its partitions."""
-
-    def __init__(self, client, group, member_id, version=1, **fields):
-        self.client = client
-        self.version = version
-        self.identity = {"group_id": group, "member_id": member_id, **fields}
-        self.epoch = 0
-        self.assigned = {}
-
-    def beat(self, **fields):
-        request = self.identity | {"member_epoch": self.epoch} | fields
-        reply = self.client.call("consumer_group_heartbeat", self.version, request)
-        if reply.error_code == Error.NONE:
-            self.identity["member_id"], self.epoch = reply.member_id, reply.member_epoch
-            if reply.assignment is not None:
-                topics = reply.assignment.topic_partitions
-                self.assigned = {t.topic_id: sorted(t.partitions) for t in topics}
-        return reply
-
-    def join(self, *topics, **fields):
-        joining = {
-            "rebalance_timeout_ms": 60000,
-            "subscribed_topic_names": list(topics),
-            "topic_partitions": [],
-        }
-        return self.beat(**(joining | fields))
-
-    def obey(self):
-        owned = [{"topic_id": t, "partitions": p} for t, p in self.assigned.items()]
-        reply = self.beat(topic_partitions=owned)
-        assert reply.error_code == Error.NONE, reply
-        return reply
-
-    def wait_for(self, count):
-        """Reports what it is assigned until that is this many partitions."""
-        wait_until(lambda: self.obey() and sum(map(len, self.assigned.values())) == count)
 
 
 @pytest.fixture
@@ -71,7 +30,7 @@ def topic_id(client, group, topic):
 
 @pytest.fixture
 def member(client, group, topic_id):
-    return lambda *arguments, **fields: Member(client, group, *arguments, **fields)
+    return lambda *arguments, **fields: ConsumerMember(client, group, *arguments, **fields)
 
 
 @pytest.mark.parametrize("version", [0, 1])
@@ -155,7 +114,10 @@ def test_partitions_move_once_released_and_commits_follow_them(
     two.join(topic)
     wait_until(lambda: one.beat() and len(one.assigned[topic_id]) == 2)
     assert (one.epoch, two.obey().member_epoch, two.assigned) == (2, 3, {})
-    assert describe(client, group).group_state == "Reconciling"
+    described = describe(client, group)
+    assert described.group_state == "Reconciling"
+    [holder] = [m for m in described.members if m.member_id == "one"]
+    assert sorted(holder.assignment.topic_partitions[0].partitions) == [0, 1, 2, 3]
     one.obey()
     two.obey()
     assert sorted(one.assigned[topic_id] + two.assigned[topic_id]) == [0, 1, 2, 3]
@@ -257,7 +219,7 @@ def test_members_keep_their_partitions_through_a_kill(new_broker, group, topic):
     client = broker.connect()
     client.create_topic(topic, 4)
     client.wait_for_group_coordinator(group)
-    one, two = Member(client, group, "one"), Member(client, group, "two")
+    one, two = ConsumerMember(client, group, "one"), ConsumerMember(client, group, "two")
     one.join(topic)
     two.join(subscribed_topic_regex=topic)
     one.wait_for(2)

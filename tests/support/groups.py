@@ -136,6 +136,49 @@ def form_group(leader, *others):
         assert member.sync().assignment == member.id.encode()
 
 
+def describe_consumer_group(client, group, version=1):
+    return client.call("consumer_group_describe", version, group_ids=[group]).groups[0]
+
+
+class ConsumerMember:
+    """Sends KIP-848 heartbeats when told to, and remembers its epoch and its partitions."""
+
+    def __init__(self, client, group, member_id, version=1, **fields):
+        self.client = client
+        self.version = version
+        self.identity = {"group_id": group, "member_id": member_id, **fields}
+        self.epoch = 0
+        self.assigned = {}
+
+    def beat(self, **fields):
+        request = self.identity | {"member_epoch": self.epoch} | fields
+        reply = self.client.call("consumer_group_heartbeat", self.version, request)
+        if reply.error_code == Error.NONE:
+            self.identity["member_id"], self.epoch = reply.member_id, reply.member_epoch
+            if reply.assignment is not None:
+                topics = reply.assignment.topic_partitions
+                self.assigned = {t.topic_id: sorted(t.partitions) for t in topics}
+        return reply
+
+    def join(self, *topics, **fields):
+        joining = {
+            "rebalance_timeout_ms": 60000,
+            "subscribed_topic_names": list(topics),
+            "topic_partitions": [],
+        }
+        return self.beat(**(joining | fields))
+
+    def obey(self):
+        owned = [{"topic_id": t, "partitions": p} for t, p in self.assigned.items()]
+        reply = self.beat(topic_partitions=owned)
+        assert reply.error_code == Error.NONE, reply
+        return reply
+
+    def wait_for(self, count):
+        """Reports what it is assigned until that is this many partitions."""
+        wait_until(lambda: self.obey() and sum(map(len, self.assigned.values())) == count)
+
+
 class RunningConsumer:
     """A librdkafka consumer that polls until it is closed, and records what happens to it."""
 

@@ -23,6 +23,7 @@ foreach area : [
   'cluster',
   'controller',
   'replica',
+  'coordinator',
   'group',
 ]
   subdir(area)

@@ -1,0 +1,82 @@
+/* A coordinator on one loop, over a single partition that stands in for the replica manager's and
+ * does only what the test tells it to. Its machine keeps a sum. */
+#pragma once
+
+#include "klamm/base/buf.h"
+#include "klamm/coordinator/coordinator.h"
+#include "klamm/log/producers.h"
+#include "klamm/replica/partition.h"
+#include "unit.h"
+
+#define ck_assert_error(actual, name) \
+    ck_assert_str_eq(kl_wire_error_name(actual), kl_wire_error_name(KL_WIRE_##name))
+
+/* A record of this amount cannot be replayed. */
+#define POISON 0xff
+
+struct rig {
+    struct kl_coordinator *coordinator;
+    struct kl_partition_state partition;
+    size_t batch_count;
+    bool defers_appends;              /* Until rig_finish_appends. */
+    struct kl_producer_info producer; /* The only one that the log knows. */
+
+    /* What has happened so far. */
+    int64_t records_read;
+    int states_created;
+    int activations;
+    int topic_changes;
+};
+
+extern struct rig rig;
+
+/* Starts as a follower in epoch 0, with an empty log. */
+void rig_start(void);
+void rig_stop(void);
+
+/* Runs the loop until only timers are left. */
+void rig_settle(void);
+
+/* Runs the loop, timers too, until the condition holds. */
+#define RIG_AWAIT(condition) \
+    while (!(condition)) {   \
+        rig_step();          \
+    }
+void rig_step(void);
+
+/* Starts a new epoch, which the image shows only after rig_publish. */
+void rig_set_role(enum kl_partition_role role);
+void rig_publish(void);
+
+/* Both of those, as the leader. */
+void rig_lead(void);
+
+/* Appends another leader's record. */
+void rig_replicate(uint8_t amount);
+void rig_truncate(size_t batch_count);
+void rig_finish_appends(void);
+
+/* Moves the high watermark to the log's end, which completes the writes. */
+void rig_commit(void);
+
+/* Fails the writes under way, which stay in the log. */
+void rig_fail_writes(enum kl_wire_error error);
+
+struct call {
+    struct kl_op op;
+    uint8_t amount;      /* What each of its records adds. */
+    int record_count;    /* 1 by default, if there is an amount. */
+    int64_t producer_id; /* 0 for none. */
+    bool waits;          /* For the machine's alarm, which rings after delay_ms. */
+    int64_t delay_ms;
+
+    bool is_done;
+    int64_t sum; /* As its turn left it. */
+};
+
+/* Submits the call without running the loop. */
+void rig_post(struct call *call);
+void rig_submit(struct call *call);
+
+/* The sum, by a call that must succeed. */
+int64_t rig_sum(void);
