@@ -52,7 +52,7 @@ foreach area : [
   'quorum', 'cluster',
   'controller', 'replica',
   'coordinator',
-  'group',
+  'group', 'txn',
   'api',
   'server',
   'cli',

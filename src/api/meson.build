@@ -2,6 +2,7 @@ api_sources = files(
   'access.c',
   'dispatch.c',
   'envelope.c',
+  'fanout.c',
   'forward.c',
   'meter.c',
   'request.c',
@@ -21,11 +22,12 @@ foreach family : [
   'quota',
   'sasl',
   'scram',
+  'txn',
 ]
   subdir(family)
 endforeach
 
-api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep]
+api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, txn_dep]
 
 api_dep = declare_dependency(
   link_with: static_library('api', api_sources, dependencies: api_needs),

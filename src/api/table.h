@@ -42,6 +42,7 @@ extern const struct kl_api kl_quorum_apis[];
 extern const struct kl_api kl_quota_apis[];
 extern const struct kl_api kl_sasl_apis[];
 extern const struct kl_api kl_scram_apis[];
+extern const struct kl_api kl_txn_apis[];
 
 /* Keys from here on are Klamm's own, between its controllers, and are not advertised. */
 #define KL_FIRST_PRIVATE_API_KEY 1000

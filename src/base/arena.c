@@ -130,3 +130,15 @@ void kl_arena_on_fini(struct kl_arena *arena, void (*cleanup)(void *), void *arg
     *added = (struct kl_arena_cleanup){ .next = arena->cleanups, .run = cleanup, .arg = arg };
     arena->cleanups = added;
 }
+
+static void fini_child(void *child)
+{
+    kl_arena_fini(child);
+}
+
+struct kl_arena *kl_arena_new_child(struct kl_arena *arena)
+{
+    struct kl_arena *child = KL_ARENA_NEW(arena, struct kl_arena);
+    kl_arena_on_fini(arena, fini_child, child);
+    return child;
+}

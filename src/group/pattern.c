@@ -65,47 +65,27 @@ static int64_t cpu_ms(void)
     return ((int64_t)now.tv_sec * 1000) + (now.tv_nsec / 1000000);
 }
 
-static enum kl_status match_all(const pcre2_code *code, const struct kl_image *image,
-                                struct kl_arena *arena, struct kl_str_array *topics,
-                                struct kl_error *error)
-{
-    const int64_t deadline_ms = cpu_ms() + KL_PATTERN_MAX_CPU_MS;
-    int *workspace = KL_NEW_ARRAY(int, WORKSPACE_INTS);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    enum kl_status status = KL_OK;
-    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
-        const int result = pcre2_dfa_match(code, (PCRE2_SPTR)topic->name.data, topic->name.size, 0,
-                                           0, match, NULL, workspace, WORKSPACE_INTS);
-        if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > deadline_ms) {
-            status = kl_fail(error, KL_LIMIT, "it takes too much work to match");
-            break;
-        }
-        /* The longest match comes first. */
-        if (result >= 0 && pcre2_get_ovector_pointer(match)[1] == topic->name.size) {
-            *kl_str_push(arena, topics) = kl_arena_str(arena, topic->name);
-        }
-    }
-    pcre2_match_data_free(match);
-    free(workspace);
-    return status;
-}
+struct kl_pattern {
+    pcre2_code *code;
+    pcre2_match_data *match;
+    int64_t deadline_ms;
+    int workspace[WORKSPACE_INTS];
+};
 
-enum kl_status kl_pattern_resolve(struct kl_str pattern, const struct kl_image *image,
-                                  struct kl_arena *arena, struct kl_str_array *topics,
-                                  struct kl_error *error)
+enum kl_status kl_pattern_new(struct kl_str text, struct kl_pattern **pattern,
+                              struct kl_error *error)
 {
-    *topics = (struct kl_str_array){ 0 };
-    if (pattern.size > KL_PATTERN_MAX_BYTES) {
+    if (text.size > KL_PATTERN_MAX_BYTES) {
         return kl_fail(error, KL_LIMIT, "it is longer than %d bytes", KL_PATTERN_MAX_BYTES);
     }
-    if (!is_re2(pattern)) {
+    if (!is_re2(text)) {
         return kl_fail(error, KL_INVALID,
                        "RE2's syntax has no back-references, look-around or other Perl extensions");
     }
     int fault = 0;
     PCRE2_SIZE position = 0;
     pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size,
+        pcre2_compile((PCRE2_SPTR)text.data, text.size,
                       PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_UTF, &fault, &position, NULL);
     if (!code) {
         PCRE2_UCHAR message[160];
@@ -113,7 +93,54 @@ enum kl_status kl_pattern_resolve(struct kl_str pattern, const struct kl_image *
         return kl_fail(error, KL_INVALID, "%s at position %zu", (const char *)message,
                        (size_t)position);
     }
-    const enum kl_status status = match_all(code, image, arena, topics, error);
-    pcre2_code_free(code);
+    *pattern = KL_NEW(struct kl_pattern);
+    (*pattern)->code = code;
+    (*pattern)->match = pcre2_match_data_create(1, NULL);
+    (*pattern)->deadline_ms = cpu_ms() + KL_PATTERN_MAX_CPU_MS;
+    return KL_OK;
+}
+
+void kl_pattern_free(struct kl_pattern *pattern)
+{
+    if (pattern) {
+        pcre2_match_data_free(pattern->match);
+        pcre2_code_free(pattern->code);
+        free(pattern);
+    }
+}
+
+enum kl_status kl_pattern_match(struct kl_pattern *pattern, struct kl_str name, bool *matches,
+                                struct kl_error *error)
+{
+    const int result = kl_str_is_utf8(name) ? pcre2_dfa_match(pattern->code, (PCRE2_SPTR)name.data,
+                                                              name.size, 0, 0, pattern->match, NULL,
+                                                              pattern->workspace, WORKSPACE_INTS)
+                                            : PCRE2_ERROR_NOMATCH;
+    if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > pattern->deadline_ms) {
+        return kl_fail(error, KL_LIMIT, "it takes too much work to match");
+    }
+    /* The longest match comes first. */
+    *matches = result >= 0 && pcre2_get_ovector_pointer(pattern->match)[1] == name.size;
+    return KL_OK;
+}
+
+enum kl_status kl_pattern_resolve(struct kl_str text, const struct kl_image *image,
+                                  struct kl_arena *arena, struct kl_str_array *topics,
+                                  struct kl_error *error)
+{
+    *topics = (struct kl_str_array){ 0 };
+    struct kl_pattern *pattern = NULL;
+    enum kl_status status = kl_pattern_new(text, &pattern, error);
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
+        bool matches = false;
+        if (!pattern ||
+            (status = kl_pattern_match(pattern, topic->name, &matches, error)) != KL_OK) {
+            break;
+        }
+        if (matches) {
+            *kl_str_push(arena, topics) = kl_arena_str(arena, topic->name);
+        }
+    }
+    kl_pattern_free(pattern);
     return status;
 }

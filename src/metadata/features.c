@@ -16,6 +16,7 @@ const struct kl_feature kl_features[] = {
         .min_metadata_version = KL_METADATA_ELR,
     },
     { .name = "group.version", .max_level = 1, .initial_level = 1 },
+    { .name = "transaction.version", .max_level = 2, .initial_level = 2 },
     { .name = "klamm.version", .max_level = 1 },
 };
 

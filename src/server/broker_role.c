@@ -10,6 +10,7 @@
 #include "klamm/metadata/extensions.h"
 #include "klamm/net/server.h"
 #include "klamm/replica/replicas.h"
+#include "klamm/txn/txns.h"
 #include "parts.h"
 
 /* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */
@@ -65,6 +66,13 @@ static void make_services(struct kl_server *server)
         .replicas = services->replicas,
     };
     services->groups = kl_groups_new(&host);
+
+    const struct kl_txns_options txns = {
+        .host = host,
+        .workers = services->workers,
+        .offsets = kl_groups_coordinator(services->groups),
+    };
+    services->txns = kl_txns_new(&txns);
 }
 
 enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *error)
@@ -130,6 +138,7 @@ static void take_up_partitions(void *arg)
     kl_cluster_subscribe(server->services.cluster, &server->subscriber);
     kl_replicas_start(server->services.replicas);
     kl_groups_start(server->services.groups);
+    kl_txns_start(server->services.txns);
     kl_cluster_unfence(server->services.cluster);
 }
 
@@ -194,6 +203,7 @@ void kl_broker_role_stop(struct kl_server *server)
     kl_net_stop_accepting(server->services.broker_net);
 
     /* Each of these answers the requests that wait on it. */
+    kl_txns_stop(services->txns);
     kl_groups_stop(services->groups);
     kl_loop_call_and_wait(server->control, stop_replicas, server);
     kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
@@ -206,6 +216,7 @@ void kl_broker_role_free(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
     if (server->services.broker_net) {
+        kl_txns_free(services->txns);
         kl_groups_free(services->groups);
         kl_replicas_free(services->replicas);
         kl_net_free(server->services.broker_net);

@@ -20,6 +20,7 @@ struct kl_services {
     struct kl_cluster *cluster;
     struct kl_replicas *replicas;
     struct kl_groups *groups;
+    struct kl_txns *txns;
 
     /* A controller's. */
     struct kl_cell *controller_image; /* What the quorum has committed. */

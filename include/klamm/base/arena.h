@@ -36,3 +36,6 @@ struct kl_str kl_arena_format(struct kl_arena *arena, const char *format, ...) K
 
 /* Ties another resource to the arena's life. */
 void kl_arena_on_fini(struct kl_arena *arena, void (*cleanup)(void *), void *arg);
+
+/* An arena that dies with this one, and that another thread may use meanwhile. */
+KL_ALLOCATES struct kl_arena *kl_arena_new_child(struct kl_arena *arena);

@@ -3,7 +3,6 @@
 #include "klamm/protocol/messages/describe_log_dirs.h"
 #include "klamm/protocol/messages/describe_producers.h"
 #include "klamm/protocol/messages/fetch.h"
-#include "klamm/protocol/messages/init_producer_id.h"
 #include "klamm/protocol/messages/list_offsets.h"
 #include "klamm/protocol/messages/offset_for_leader_epoch.h"
 #include "klamm/protocol/messages/produce.h"
@@ -51,12 +50,6 @@ const struct kl_api kl_data_apis[] = {
         .versions = { 0, 0 },
         .listeners = KL_ON_BROKER,
         .handle = kl_api_describe_producers,
-    },
-    {
-        .schema = &kl_init_producer_id_schema,
-        .versions = { 0, 5 },
-        .listeners = KL_ON_BROKER,
-        .handle = kl_api_init_producer_id,
     },
     { 0 },
 };

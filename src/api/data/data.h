@@ -13,7 +13,6 @@ void kl_api_offset_for_leader_epoch(struct kl_request *request);
 void kl_api_delete_records(struct kl_request *request);
 void kl_api_describe_log_dirs(struct kl_request *request);
 void kl_api_describe_producers(struct kl_request *request);
-void kl_api_init_producer_id(struct kl_request *request);
 
 /* Ends a request that lists absurdly many partitions, and returns true. For those in which each
  * mention costs far more memory than it takes on the wire. */

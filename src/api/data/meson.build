@@ -5,7 +5,6 @@ api_sources += files(
   'describe_log_dirs.c',
   'describe_producers.c',
   'fetch.c',
-  'init_producer_id.c',
   'list_offsets.c',
   'offset_for_leader_epoch.c',
   'produce.c',

@@ -1,10 +1,16 @@
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
 #include "klamm/base/clock.h"
+#include "klamm/config/config.h"
+#include "klamm/log/producers.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/record/validate.h"
 #include "klamm/replica/append.h"
 #include "klamm/replica/replicas.h"
+#include "klamm/txn/txns.h"
+
+/* From here a write adds its partition to its transaction, and need not have been announced. */
+#define FIRST_VERSION_THAT_ENLISTS 12
 
 struct produce {
     struct kl_request *request;
@@ -13,6 +19,15 @@ struct produce {
     size_t queued_count;
     size_t unfinished_count;
     struct kl_timer timer;
+    struct enlistment *enlistment; /* NULL unless a write would open a transaction. */
+};
+
+/* The writes that wait for their coordinator's word that they are part of the transaction. */
+struct enlistment {
+    struct kl_txn_call call;
+    struct produce *produce;
+    KL_VEC(struct kl_txn_partition) partitions;
+    KL_VEC(struct write *) writes; /* One for each partition. */
 };
 
 /* One partition's batch, once it has been validated. */
@@ -21,6 +36,7 @@ struct write {
     struct produce *produce;
     struct write *next;
     struct kl_produce_response_partition *reply;
+    struct kl_partition *partition;
     struct kl_buf rewritten;
     bool has_log_append_time;
     bool is_queued;
@@ -147,9 +163,9 @@ static void on_progress(struct kl_leader_append *append)
     }
 }
 
-static void start_write(struct produce *produce, struct kl_partition *partition,
-                        const struct kl_validated_batch *batch,
-                        struct kl_produce_response_partition *reply)
+static struct write *new_write(struct produce *produce, struct kl_partition *partition,
+                               const struct kl_validated_batch *batch,
+                               struct kl_produce_response_partition *reply)
 {
     const struct kl_produce_request *body = produce->request->body;
     struct write *write = kl_arena_alloc(produce->request->arena, sizeof(*write));
@@ -164,20 +180,145 @@ static void start_write(struct produce *produce, struct kl_partition *partition,
             .on_progress = on_progress,
         },
         .produce = produce,
-        .next = produce->writes,
         .reply = reply,
+        .partition = partition,
         .rewritten = batch->rewritten,
         .has_log_append_time = batch->header.has_log_append_time,
     };
+    return write;
+}
+
+static void start_write(struct write *write)
+{
+    struct produce *produce = write->produce;
+    write->next = produce->writes;
     produce->writes = write;
     produce->unfinished_count++;
 
-    kl_partition_append(partition, &write->append);
+    kl_partition_append(write->partition, &write->append);
     write->is_queued = write->append.stage == KL_APPEND_QUEUED;
     produce->queued_count += write->is_queued;
     if (write->append.stage == KL_APPEND_DONE) {
         take_outcome(write);
     }
+}
+
+static void refuse_write(struct write *write, enum kl_wire_error error)
+{
+    write->reply->error_code = error;
+    kl_buf_fini(&write->rewritten);
+}
+
+/* No more writes will be started. */
+static void carry_on(struct produce *produce)
+{
+    if (produce->unfinished_count == 0) {
+        finish(produce);
+    } else if (produce->queued_count == 0) {
+        start_waiting(produce);
+    }
+}
+
+/* A producer retries only the errors that it knew of when it was written. */
+static enum kl_wire_error coordinator_error(enum kl_wire_error error, int16_t version)
+{
+    if (error == KL_WIRE_COORDINATOR_NOT_AVAILABLE ||
+        (error == KL_WIRE_CONCURRENT_TRANSACTIONS && version < FIRST_VERSION_THAT_ENLISTS)) {
+        return KL_WIRE_NOT_ENOUGH_REPLICAS;
+    }
+    return error == KL_WIRE_TRANSACTION_ABORTABLE && version < 11 ? KL_WIRE_INVALID_TXN_STATE
+                                                                  : error;
+}
+
+static void on_enlisted(struct kl_op *op)
+{
+    struct enlistment *enlistment = KL_CONTAINER_OF(op, struct enlistment, call.op);
+    struct produce *produce = enlistment->produce;
+    for (size_t i = 0; i < enlistment->writes.count; i++) {
+        struct write *write = enlistment->writes.items[i];
+        const enum kl_wire_error error = enlistment->partitions.items[i].error;
+        if (error == KL_WIRE_NONE) {
+            start_write(write);
+        } else {
+            refuse_write(write, coordinator_error(error, produce->request->version));
+            write->reply->error_message = kl_arena_format(
+                produce->request->arena,
+                "The coordinator did not confirm that the partition is in the transaction: %s.",
+                kl_wire_error_name(error));
+        }
+        kl_partition_release(write->partition);
+    }
+    KL_VEC_FINI(&enlistment->partitions);
+    KL_VEC_FINI(&enlistment->writes);
+    produce->queued_count--;
+    produce->unfinished_count--;
+    carry_on(produce);
+}
+
+static enum kl_wire_error enlist(struct write *write, struct kl_producer producer)
+{
+    struct produce *produce = write->produce;
+    const struct kl_request *request = produce->request;
+    const struct kl_produce_request *body = request->body;
+    if (!produce->enlistment) {
+        produce->enlistment = KL_ARENA_NEW(request->arena, struct enlistment);
+        produce->enlistment->produce = produce;
+        produce->enlistment->call = (struct kl_txn_call){
+            .op = { .done = on_enlisted, .arena = kl_arena_new_child(request->arena) },
+            .id = body->transactional_id,
+            .producer = producer,
+            .version = request->version >= FIRST_VERSION_THAT_ENLISTS ? KL_TXN_VERSION_BUMPS : 0,
+        };
+    }
+    struct enlistment *enlistment = produce->enlistment;
+    if (enlistment->call.producer.id != producer.id ||
+        enlistment->call.producer.epoch != producer.epoch) {
+        return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
+    }
+    kl_partition_retain(write->partition);
+    KL_VEC_PUSH(&enlistment->writes, write);
+    KL_VEC_PUSH(
+        &enlistment->partitions,
+        (struct kl_txn_partition){ kl_partition_topic(write->partition), write->reply->index });
+    return KL_WIRE_NONE;
+}
+
+/* Starts the write if its transaction is already open in the partition, and enlists it if not. */
+static enum kl_wire_error start_transactional(struct write *write,
+                                              const struct kl_batch_header *header)
+{
+    const struct kl_request *request = write->produce->request;
+    const struct kl_produce_request *body = request->body;
+    if (!body->transactional_id.data ||
+        !kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
+                        body->transactional_id)) {
+        return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+    }
+    const struct kl_verification verification = {
+        .producer_id = header->producer_id,
+        .producer_epoch = header->producer_epoch,
+        .first_sequence = header->base_sequence,
+        .bumps_epoch = request->version >= FIRST_VERSION_THAT_ENLISTS,
+    };
+    struct kl_append *append = &write->append.log;
+    append->verify_transaction =
+        verification.bumps_epoch ||
+        kl_config_bool(kl_request_config(request), KL_SET_TRANSACTION_VERIFICATION);
+
+    enum kl_wire_error error = KL_WIRE_NONE;
+    if (append->verify_transaction) {
+        const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
+        struct kl_log *log = kl_partition_log(write->partition, access, &error);
+        error = log ? kl_log_begin_verification(log, &verification, &append->verification_guard)
+                    : error;
+    }
+    if (error == KL_WIRE_NONE && append->verification_guard != 0) {
+        return enlist(write, (struct kl_producer){ header->producer_id, header->producer_epoch });
+    }
+    if (error == KL_WIRE_NONE) {
+        start_write(write);
+    }
+    return error;
 }
 
 static int compression_level(const struct kl_topic_config *config)
@@ -206,19 +347,6 @@ static struct kl_batch_policy policy_of(const struct kl_topic_config *config, in
     };
 }
 
-/* No coordinator has added the partition to a transaction, so none would ever end this one. */
-static enum kl_wire_error refuse_transactional(const struct kl_request *request, const char **fault)
-{
-    const struct kl_produce_request *body = request->body;
-    if (!body->transactional_id.data ||
-        !kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
-                        body->transactional_id)) {
-        return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
-    }
-    *fault = "This broker does not support transactions.";
-    return KL_WIRE_INVALID_TXN_STATE;
-}
-
 static void produce_to(struct produce *produce, const struct kl_found_topic *topic,
                        const struct kl_produce_request_partition *data,
                        struct kl_produce_response_partition *reply)
@@ -234,12 +362,13 @@ static void produce_to(struct produce *produce, const struct kl_found_topic *top
         error = kl_batch_validate((uint8_t *)data->records.bytes.data, data->records.bytes.size,
                                   &policy, kl_wall_ms(), &batch);
     }
-    if (error == KL_WIRE_NONE && batch.header.is_transactional) {
-        error = refuse_transactional(request, &batch.fault);
-        batch.faulty_record = -1;
-    }
     if (error == KL_WIRE_NONE) {
-        start_write(produce, partition, &batch, reply);
+        struct write *write = new_write(produce, partition, &batch, reply);
+        if (!batch.header.is_transactional) {
+            start_write(write);
+        } else if ((error = start_transactional(write, &batch.header)) != KL_WIRE_NONE) {
+            refuse_write(write, error);
+        }
         return;
     }
     reply->error_code = error;
@@ -306,9 +435,14 @@ void kl_api_produce(struct kl_request *request)
                        &reply->partition_responses.items[p]);
         }
     }
-    if (produce->unfinished_count == 0) {
-        finish(produce);
-    } else if (produce->queued_count == 0) {
-        start_waiting(produce);
+    struct enlistment *enlistment = produce->enlistment;
+    if (enlistment) {
+        /* Until it is answered it counts as one queued write, which holds the next request back. */
+        produce->queued_count++;
+        produce->unfinished_count++;
+        enlistment->call.partitions = (struct kl_txn_partitions){ enlistment->partitions.items,
+                                                                  enlistment->partitions.count };
+        kl_txns_check(request->services->txns, &enlistment->call);
     }
+    carry_on(produce);
 }

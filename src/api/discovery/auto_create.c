@@ -4,6 +4,7 @@
 #include "klamm/config/config.h"
 #include "klamm/group/groups.h"
 #include "klamm/protocol/topic_name.h"
+#include "klamm/txn/txns.h"
 
 /* The connection's later requests wait too, so this is short. */
 #define MAX_WAIT_MS 2000
@@ -62,6 +63,9 @@ static void on_internal_settled(void *arg)
 static struct kl_coordinator *coordinator_of(const struct kl_services *services,
                                              struct kl_str topic)
 {
+    if (kl_str_is(topic, KL_TRANSACTIONS_TOPIC)) {
+        return kl_txns_coordinator(services->txns);
+    }
     return kl_str_is(topic, KL_OFFSETS_TOPIC) ? kl_groups_coordinator(services->groups) : NULL;
 }
 

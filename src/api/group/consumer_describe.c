@@ -1,4 +1,5 @@
 #include "fanout.h"
+#include "handlers.h"
 
 static void refuse(struct kl_consumer_group_describe_response_group *result,
                    enum kl_wire_error error, const char *message)
@@ -82,5 +83,6 @@ void kl_api_consumer_group_describe(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->groups.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, &plan, ids.count, response);
+    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan, ids.count,
+                  response);
 }

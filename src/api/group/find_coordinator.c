@@ -2,6 +2,7 @@
 #include "handlers.h"
 #include "klamm/group/groups.h"
 #include "klamm/metadata/image.h"
+#include "klamm/txn/txns.h"
 
 enum key_type {
     KEY_GROUP,
@@ -18,6 +19,9 @@ struct search {
 
 static struct kl_coordinator *coordinator_for(const struct kl_request *request, int8_t key_type)
 {
+    if (key_type == KEY_TRANSACTION) {
+        return kl_txns_coordinator(request->services->txns);
+    }
     return key_type == KEY_GROUP ? kl_groups_coordinator(request->services->groups) : NULL;
 }
 

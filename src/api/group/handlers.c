@@ -38,16 +38,3 @@ void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, 
     kl_coordinator_submit(kl_groups_coordinator(request->services->groups),
                           kl_api_group_partition(request, group_id), op);
 }
-
-struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids)
-{
-    struct kl_str_array distinct = { 0 };
-    struct kl_map seen = { 0 };
-    KL_EACH(id, ids) {
-        if (!kl_map_put(&seen, kl_str_bytes(*id), id)) {
-            *kl_str_push(request->arena, &distinct) = *id;
-        }
-    }
-    kl_map_fini(&seen);
-    return distinct;
-}

@@ -3,6 +3,7 @@
 
 #include "klamm/api/request.h"
 #include "klamm/group/calls.h"
+#include "klamm/group/groups.h"
 
 void kl_api_find_coordinator(struct kl_request *request);
 void kl_api_join_group(struct kl_request *request);
@@ -33,7 +34,3 @@ int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str g
 
 /* Runs op on the group's shard, lending it the request's arena. */
 void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, struct kl_op *op);
-
-/* The ids without repeats, in the request's arena. A group is answered once however often it is
- * named, so a reply cannot outgrow the state that it describes. */
-struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids);

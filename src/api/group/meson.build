@@ -3,7 +3,6 @@ api_sources += files(
   'apis.c',
   'consumer_describe.c',
   'consumer_heartbeat.c',
-  'fanout.c',
   'find_coordinator.c',
   'handlers.c',
   'membership.c',

@@ -1,5 +1,6 @@
 /* Versions before 8 ask about one group; they are served as a batch of one. */
 #include "fanout.h"
+#include "handlers.h"
 #include "klamm/base/map.h"
 #include "klamm/metadata/image.h"
 
@@ -201,5 +202,6 @@ void kl_api_offset_fetch(struct kl_request *request)
     struct fetch *fetch = KL_ARENA_NEW(request->arena, struct fetch);
     fetch->groups = request->version >= 8 ? body->groups : batch_of_one(request);
     name_results(request, fetch);
-    kl_fanout_run(request, &plan, fetch->groups.count, fetch);
+    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan,
+                  fetch->groups.count, fetch);
 }

@@ -1,12 +1,13 @@
 #include "fanout.h"
 
-#include "klamm/group/groups.h"
+#include "klamm/base/map.h"
 
 /* Enough for every shard of a default offsets topic at once. */
 #define MAX_SLOTS 64
 
 struct fanout {
     struct kl_request *request;
+    struct kl_coordinator *coordinator;
     const struct kl_fanout_plan *plan;
     void *response;
     size_t item_count;
@@ -38,7 +39,7 @@ static bool start_next(struct slot *slot)
             struct kl_op *op = (void *)slot->call;
             op->done = on_done;
             op->arena = &slot->arena;
-            kl_coordinator_submit(kl_groups_coordinator(request->services->groups), partition, op);
+            kl_coordinator_submit(fanout->coordinator, partition, op);
             return true;
         }
     }
@@ -60,12 +61,13 @@ static void release_arena(void *arena)
     kl_arena_fini(arena);
 }
 
-void kl_fanout_run(struct kl_request *request, const struct kl_fanout_plan *plan, size_t item_count,
-                   void *response)
+void kl_fanout_run(struct kl_request *request, struct kl_coordinator *coordinator,
+                   const struct kl_fanout_plan *plan, size_t item_count, void *response)
 {
     struct fanout *fanout = KL_ARENA_NEW(request->arena, struct fanout);
     *fanout = (struct fanout){
         .request = request,
+        .coordinator = coordinator,
         .plan = plan,
         .response = response,
         .item_count = item_count,
@@ -79,4 +81,17 @@ void kl_fanout_run(struct kl_request *request, const struct kl_fanout_plan *plan
     if (fanout->busy_slots == 0) {
         plan->finish(request, response);
     }
+}
+
+struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids)
+{
+    struct kl_str_array distinct = { 0 };
+    struct kl_map seen = { 0 };
+    KL_EACH(id, ids) {
+        if (!kl_map_put(&seen, kl_str_bytes(*id), id)) {
+            *kl_str_push(request->arena, &distinct) = *id;
+        }
+    }
+    kl_map_fini(&seen);
+    return distinct;
 }

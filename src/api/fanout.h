@@ -1,9 +1,11 @@
-/* Runs an operation for each of a request's groups or shards, several at a time. Operations on
+/* Runs an operation for each of a request's ids or shards, several at a time. Operations on
  * different shards run at once, so each gets an arena of its own, which lasts as the request does.
  * Threads: the request's loop. */
 #pragma once
 
-#include "handlers.h"
+#include "klamm/api/request.h"
+#include "klamm/coordinator/coordinator.h"
+#include "klamm/protocol/types.h"
 
 #define KL_FANOUT_SKIP INT32_MIN
 
@@ -22,5 +24,9 @@ struct kl_fanout_plan {
 };
 
 /* Retains plan and response. */
-void kl_fanout_run(struct kl_request *request, const struct kl_fanout_plan *plan, size_t item_count,
-                   void *response);
+void kl_fanout_run(struct kl_request *request, struct kl_coordinator *coordinator,
+                   const struct kl_fanout_plan *plan, size_t item_count, void *response);
+
+/* The ids without repeats, in the request's arena. An id is answered once however often it is
+ * named, so a reply cannot outgrow the state that it describes. */
+struct kl_str_array kl_api_distinct_ids(const struct kl_request *request, struct kl_str_array ids);

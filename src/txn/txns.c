@@ -1,0 +1,154 @@
+#include "klamm/cluster/calls.h"
+#include "klamm/config/config.h"
+#include "klamm/metrics/metrics.h"
+#include "service.h"
+
+KL_METRIC(id_count, "klamm_transactional_ids", KL_GAUGE, .labels = { "state" },
+          .is_collected = true, .help = "Transactional ids that this broker coordinates.");
+KL_METRIC(memory_bytes, "klamm_transaction_memory_bytes", KL_GAUGE, .is_collected = true,
+          .help = "What transactional ids count against klamm.transaction.max.memory.bytes.");
+
+static void tally_shard(void *counts, const void *state)
+{
+    kl_txn_tally(state, counts);
+}
+
+static void collect(void *arg, struct kl_scrape *scrape)
+{
+    struct kl_txns *txns = arg;
+    int64_t counts[KL_TXN_STATE_COUNT] = { 0 };
+    kl_coordinator_visit(txns->coordinator, tally_shard, counts);
+    for (enum kl_txn_state state = KL_TXN_EMPTY; state < KL_TXN_DEAD; state++) {
+        KL_EMIT(scrape, &id_count, counts[state], kl_str_from(kl_txn_state_name(state)));
+    }
+    kl_scrape_emit(scrape, &memory_bytes, atomic_load(&txns->host.used_bytes), NULL);
+}
+
+static void describe_topic(const struct kl_config *config, struct kl_arena *arena,
+                           struct kl_topic_order *order)
+{
+    const struct kl_topic_setting settings[] = {
+        { "cleanup.policy", "compact" },
+        { "compression.type", "uncompressed" },
+        { "unclean.leader.election.enable", "false" },
+        { "min.insync.replicas",
+          kl_arena_format(arena, "%d", kl_config_int(config, KL_SET_TRANSACTION_LOG_MIN_ISR))
+              .data },
+        { "segment.bytes",
+          kl_arena_format(arena, "%d", kl_config_int(config, KL_SET_TRANSACTION_LOG_SEGMENT_BYTES))
+              .data },
+    };
+    order->settings = memcpy(kl_arena_alloc(arena, sizeof(settings)), settings, sizeof(settings));
+    order->setting_count = KL_COUNT_OF(settings);
+    order->partition_count = kl_config_int(config, KL_SET_TRANSACTION_LOG_PARTITIONS);
+    order->replication_factor =
+        (int16_t)kl_config_int(config, KL_SET_TRANSACTION_LOG_REPLICATION_FACTOR);
+}
+
+static const struct kl_coordinator_kind kind = {
+    .topic = KL_TRANSACTIONS_TOPIC,
+    .machine = &kl_txn_machine,
+    .logger = KL_LOGGER_TXN,
+    .describe_topic = describe_topic,
+};
+
+struct kl_txns *kl_txns_new(const struct kl_txns_options *options)
+{
+    struct kl_txns *txns = KL_NEW(struct kl_txns);
+    struct kl_config *config = kl_cell_acquire(options->host.configs);
+    txns->node_id = kl_config_node(config)->id;
+    kl_config_release(config);
+
+    txns->options = *options;
+    txns->host.on_prepared = kl_txn_start_completion;
+    pthread_mutex_init(&txns->mutex, NULL);
+    txns->coordinator = kl_coordinator_new(&options->host, &kind, &txns->host);
+    txns->collector = kl_collector_new(collect, txns);
+    return txns;
+}
+
+void kl_txns_start(struct kl_txns *txns)
+{
+    kl_coordinator_start(txns->coordinator);
+    txns->subscriber.on_image = kl_txn_on_image;
+    kl_cluster_subscribe(txns->options.host.cluster, &txns->subscriber);
+}
+
+static void stop_lane(void *arg)
+{
+    struct kl_txn_lane *lane = arg;
+    lane->is_stopped = true;
+    kl_txn_stop_completions(lane);
+    kl_txn_close_peers(lane);
+}
+
+void kl_txns_stop(struct kl_txns *txns)
+{
+    kl_collector_free(txns->collector);
+    txns->collector = NULL;
+    kl_coordinator_stop(txns->coordinator);
+
+    /* A lane that is made after this starts out stopped. */
+    struct kl_txn_lane *lanes[KL_MAX_LOOPS];
+    pthread_mutex_lock(&txns->mutex);
+    txns->is_stopped = true;
+    memcpy(lanes, txns->lanes, sizeof(lanes));
+    pthread_mutex_unlock(&txns->mutex);
+    for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
+        if (lanes[i]) {
+            kl_loop_call_and_wait(lanes[i]->loop, stop_lane, lanes[i]);
+        }
+    }
+}
+
+void kl_txns_free(struct kl_txns *txns)
+{
+    for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
+        if (txns->lanes[i]) {
+            KL_ASSERT(txns->lanes[i]->completions.count == 0);
+            kl_map_fini(&txns->lanes[i]->completions);
+            free(txns->lanes[i]);
+        }
+    }
+    kl_collector_free(txns->collector);
+    kl_coordinator_free(txns->coordinator);
+    pthread_mutex_destroy(&txns->mutex);
+    free(txns);
+}
+
+struct kl_coordinator *kl_txns_coordinator(const struct kl_txns *txns)
+{
+    return txns->coordinator;
+}
+
+void kl_txns_submit(struct kl_txns *txns, struct kl_str id, struct kl_op *op)
+{
+    kl_coordinator_submit(txns->coordinator, kl_coordinator_partition(txns->coordinator, id), op);
+}
+
+struct kl_txn_lane *kl_txn_lane(struct kl_txns *txns)
+{
+    struct kl_loop *loop = kl_loop_current();
+    struct kl_txn_lane **lane = &txns->lanes[kl_loop_index(loop)];
+    if (!*lane) {
+        pthread_mutex_lock(&txns->mutex);
+        *lane = KL_NEW(struct kl_txn_lane);
+        **lane = (struct kl_txn_lane){ .txns = txns, .loop = loop, .is_stopped = txns->is_stopped };
+        pthread_mutex_unlock(&txns->mutex);
+    }
+    return *lane;
+}
+
+const struct kl_image *kl_txn_image(const struct kl_txns *txns)
+{
+    return kl_cell_peek(kl_cluster_images(txns->options.host.cluster));
+}
+
+const struct kl_partition_image *kl_txn_home(const struct kl_txns *txns, struct kl_str id)
+{
+    const struct kl_topic_image *topic =
+        kl_coordinator_topic(txns->coordinator, kl_txn_image(txns));
+    return topic ? kl_topic_image_partition(
+                       topic, kl_coordinator_hash(id, (int32_t)topic->partitions.count))
+                 : NULL;
+}
