@@ -102,11 +102,6 @@ void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fe
 const struct kl_fetch_response_partition *
 kl_log_fetch_result(const struct kl_fetch_response *response);
 
-/* admission.c: whether this broker can serve the cluster that the image describes. */
-KL_MUST_USE enum kl_status kl_admission_check(const struct kl_image *image,
-                                              const struct kl_locator *locator,
-                                              struct kl_error *error);
-
 /* lease.c: registration and heartbeats. */
 struct kl_lease *kl_lease_new(struct kl_cluster *cluster);
 void kl_lease_begin(struct kl_lease *lease); /* The image is current; harmless to repeat. */

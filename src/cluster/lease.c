@@ -6,6 +6,7 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
+#include "klamm/metadata/admission.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 #include "registration.h"
 
@@ -307,7 +308,8 @@ void kl_lease_begin(struct kl_lease *lease)
     }
     lease->phase = PHASE_REGISTERING;
     struct kl_error error;
-    if (kl_admission_check(cluster->image, &cluster->locator, &error) != KL_OK) {
+    if (kl_admission_check(cluster->image, cluster->locator.host, cluster->locator.port, &error) !=
+        KL_OK) {
         kl_cluster_fail(cluster, "%s", error.message);
         return;
     }

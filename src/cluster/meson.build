@@ -2,7 +2,6 @@ cluster_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record
 
 cluster_dep = declare_dependency(
   link_with: static_library('cluster',
-    'admission.c',
     'backlog.c',
     'calls.c',
     'channel.c',

@@ -6,6 +6,7 @@ metadata_dep = declare_dependency(
     'apply_security.c',
     'apply_settings.c',
     'apply_topics.c',
+    'admission.c',
     'builder.c',
     'diff.c',
     'entries.c',

@@ -34,8 +34,12 @@ else
   quorum_sources += files('no_consensus.c')
 endif
 
+# Keeps the stand-in compiling, and known to the linter, in a build that has libraft.
+static_library('no_consensus', 'no_consensus.c', dependencies: quorum_needs)
+
 quorum_dep = declare_dependency(
   link_with: static_library('quorum', quorum_sources,
+    include_directories: include_directories('.'),
     dependencies: [quorum_needs, dependency('jansson')],
   ),
   dependencies: quorum_needs,

@@ -5,6 +5,7 @@
 #include "klamm/base/file.h"
 #include "klamm/config/config.h"
 #include "klamm/log/store.h"
+#include "klamm/metadata/admission.h"
 
 static struct kl_store_dir metadata_dir(struct kl_store *store)
 {
@@ -86,7 +87,8 @@ static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *err
                        "restore that file",
                        metadata_dir(store).path);
     }
-    return KL_OK;
+    const struct kl_host_port *address = &quorum->node->voters.items[0].address;
+    return kl_admission_check(quorum->ledger.image, address->host, address->port, error);
 }
 
 enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl_quorum **quorum,

@@ -54,7 +54,7 @@ def wait_for_agreement(voters):
     wait_until(lambda: len(ends()) == 1, "the voters' logs to end alike")
 
 
-@pytest.mark.parametrize("count", [3, 5])
+@pytest.mark.parametrize("count", [3, pytest.param(5, marks=pytest.mark.full)])
 def test_empty_voters_found_one_cluster_with_equal_logs(new_cluster, count):
     cluster = new_cluster(count, QUICK, voters=count)
     cluster.create_topic("first", partitions=3)
@@ -97,6 +97,7 @@ def test_the_quorum_outlives_its_leader(new_quorum, fault):
     assert b"during" in b"".join(stored_batches(leader).values())
 
 
+@pytest.mark.full
 def test_a_broker_hears_of_an_election_from_its_own_voter(new_cluster):
     """Its request to the frozen leader would not time out for ten minutes."""
     cluster = new_cluster(3, QUICK | {"controller.quorum.request.timeout.ms": 600000}, voters=3)
@@ -137,7 +138,11 @@ def test_brokers_serve_while_there_is_no_quorum(new_quorum):
     create(cluster, "later")
 
 
-@pytest.mark.parametrize("lost", ["", "__cluster_metadata-0/raft"], ids=["disk", "raft-files"])
+@pytest.mark.parametrize(
+    "lost",
+    ["", pytest.param("__cluster_metadata-0/raft", marks=pytest.mark.full)],
+    ids=["disk", "raft-files"],
+)
 def test_a_voter_that_lost_its_files_rejoins_under_a_new_id(new_quorum, lost):
     cluster = new_quorum()
     create(cluster, "before")
@@ -157,6 +162,7 @@ def test_a_voter_that_lost_its_files_rejoins_under_a_new_id(new_quorum, lost):
     assert topic_names(cluster[1].restart()) == {"before", "settled", "after"}
 
 
+@pytest.mark.full
 def test_two_emptied_voters_start_no_second_cluster_and_the_third_can_found_anew(new_quorum):
     cluster = new_quorum()
     create(cluster, "kept")
@@ -206,6 +212,7 @@ def test_everything_survives_killing_every_voter(new_quorum):
     assert topic_names(cluster.start()[1]) == topics
 
 
+@pytest.mark.full
 def test_a_batch_larger_than_a_raft_segment_is_committed(new_quorum):
     cluster = new_quorum()
     padded = [{"name": "retention.ms", "value": "0" * 30000 + "1000"}]
@@ -265,6 +272,7 @@ def test_one_node_grows_into_three(new_cluster):
         assert client.committed_offset("readers", "data").committed_offset == 1
 
 
+@pytest.mark.full
 def test_three_voters_grow_into_five(new_quorum):
     cluster = new_quorum()
     founders = list(cluster.voters)

@@ -7,13 +7,15 @@ import shutil
 import pytest
 
 from support.errors import Error
-from support.processes import kafka_tool
+from support.paths import ROOT
+from support.processes import kafka_tool, run
 from support.quorum import (
     assert_refuses,
     cluster_id,
     metadata_dir,
     quorum_leader,
     snapshots,
+    stored_batches,
     topic_names,
 )
 from support.replicas import wait_for_isr
@@ -82,7 +84,9 @@ def test_a_klamm_broker_joins_kafka_once_the_advice_is_followed(new_cluster, quo
 
 
 def test_a_newer_metadata_version_is_refused(new_cluster):
-    cluster = new_cluster(1, controllers=1, kind=lambda id_: "klamm" if id_ == 1 else "kafka", start=False)
+    cluster = new_cluster(
+        1, controllers=1, kind=lambda id_: "klamm" if id_ == 1 else "kafka", start=False
+    )
     cluster[101].start()
     assert_refuses(cluster[1], "metadata.version")
     assert not (cluster[1].data_dir / "meta.properties").exists()
@@ -119,7 +123,10 @@ def test_kafkas_tool_describes_the_quorum(new_cluster):
 
     table = describe("--bootstrap-controller", controller_address(cluster[1]), view="--replication")
     rows = [line.split() for line in table.splitlines()[1:]]
-    expected = {node: "Follower" for node in "123"} | {"4": "Observer", str(leader.node_id): "Leader"}
+    expected = dict.fromkeys("123", "Follower") | {
+        "4": "Observer",
+        str(leader.node_id): "Leader",
+    }
     assert {row[0]: row[-1] for row in rows} == expected
 
 
@@ -131,7 +138,9 @@ def test_kafkas_tool_reads_the_log_and_a_snapshot(new_broker):
     files = min(metadata_dir(node).glob("*.log")), wait_until(lambda: snapshots(node))[0]
     node.stop()
 
-    dump = kafka_tool("dump-log", "--cluster-metadata-decoder", "--files", ",".join(map(str, files)))
+    dump = kafka_tool(
+        "dump-log", "--cluster-metadata-decoder", "--files", ",".join(map(str, files))
+    )
     for expected in ("LeaderChange", "SnapshotHeader", "SnapshotFooter"):
         assert expected in dump.stdout
     assert dump.stdout.count('"name":"t0"') == 2
@@ -160,6 +169,37 @@ def test_a_combined_node_goes_to_klamm_and_back(lab, quorum):
     assert topic_names(java.start()) == topics | {"from-kafka"}
 
 
+def test_a_directory_with_features_that_klamm_lacks_is_refused(lab):
+    java = lab.broker(kind="kafka", format_arguments=RELEASE)
+    java.stop()
+    before = stored_batches(java)
+    assert_refuses(twin_of(lab, java, "klamm"), "--feature share.version=0")
+    assert stored_batches(java) == before
+
+
+def test_klamms_voters_take_over_from_kafkas_while_brokers_serve(lab):
+    cluster = lab.cluster(
+        2, controllers=3, kind=lambda id_: "klamm" if id_ == 2 else "kafka", start=False
+    )
+    for node in cluster.voters:
+        node.format_arguments = PLAIN
+    cluster.start().create_topic("kept")
+    for node in cluster.voters:
+        node.kill()
+    with cluster.leader("kept").connect() as client:
+        assert client.produce("kept", [b"meanwhile"]).error_code == Error.NONE
+
+    twins = [twin_of(lab, node, "klamm") for node in cluster.voters]
+    for twin in twins:
+        twin.voters = twins
+        twin.start(wait=False)
+
+    assert cluster_id(quorum_leader(twins)) == cluster[1].cluster_id
+    check_replication_both_ways(cluster)
+    assert topic_names(cluster[1]) == {"kept", "led-by-1", "led-by-2"}
+    cluster.stop()
+
+
 def test_kafka_starts_on_the_directory_of_one_of_three_voters(lab):
     cluster = lab.cluster(3, voters=3)
     cluster.create_topic("kept", assignment=[[1]])
@@ -168,3 +208,28 @@ def test_kafka_starts_on_the_directory_of_one_of_three_voters(lab):
     for node in cluster.voters[1:]:
         shutil.rmtree(node.data_dir)
     assert topic_names(twin_of(lab, cluster[1], "kafka").start()) == {"kept"}
+
+
+def test_the_manuals_commands_give_a_grown_cluster_three_replicas(new_cluster, tmp_path):
+    cluster = new_cluster(1)
+    cluster.create_topic("data", partitions=2)
+    with cluster.connect() as client:
+        client.wait_for_group_coordinator("readers")
+    cluster[1].stop()
+    for node_id in (2, 3):
+        cluster.add(node_id, "broker,controller")
+    cluster.start()
+
+    manual = (ROOT / "docs" / "quorum.md").read_text()
+    script = re.search(r"```sh\n( +kafka-topics.*?)```", manual, re.DOTALL)[1]
+    script = re.sub(r"kafka-([\w-]+)\.sh", rf"{ROOT}/scripts/kafka \1", script)
+    run(["bash", "-ec", script.replace("one:9092", cluster[1].bootstrap)], cwd=tmp_path)
+
+    with cluster.connect() as client:
+
+        def isr_sizes():
+            return {
+                t.name: {len(p.isr_nodes) for p in t.partitions} for t in client.metadata().topics
+            }
+
+        wait_until(lambda: isr_sizes() == {"data": {3}, "__consumer_offsets": {3}})

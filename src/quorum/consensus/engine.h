@@ -7,7 +7,7 @@
  * Threads: any; each call only posts to the engine's loop, except where it says that it waits. */
 #pragma once
 
-#include "../internal.h"
+#include "internal.h"
 #include "raft_dir.h"
 
 struct kl_engine;

@@ -10,7 +10,7 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "../internal.h"
+#include "internal.h"
 #include "klamm/quorum/serve.h"
 #include "raft_dir.h"
 

@@ -2,7 +2,7 @@
  * Threads: libraft's loop. */
 #pragma once
 
-#include "../internal.h"
+#include "internal.h"
 #include "klamm/protocol/messages/quorum_message.h"
 #include "raft_dir.h"
 

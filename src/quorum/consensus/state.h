@@ -3,7 +3,7 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "../internal.h"
+#include "internal.h"
 
 /* Embedded in whoever wants it. */
 struct kl_state_order {

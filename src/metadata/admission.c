@@ -1,0 +1,34 @@
+#include "klamm/metadata/admission.h"
+
+#include "klamm/base/buf.h"
+#include "klamm/metadata/features.h"
+
+/* An unknown metadata.version never gets this far: the image's builder refuses it. */
+enum kl_status kl_admission_check(const struct kl_image *image, const char *host, uint16_t port,
+                                  struct kl_error *error)
+{
+    struct kl_buf levels = { 0 };
+    struct kl_buf flags = { 0 };
+    KL_TREE_EACH(struct kl_feature_image, feature, &image->features) {
+        const struct kl_feature *known = kl_feature_find(feature->name);
+        const int max_level = known ? known->max_level : 0;
+        if (feature->level > max_level) {
+            kl_buf_printf(&levels, "%s%s=%d", levels.size > 0 ? ", " : "", feature->name.data,
+                          feature->level);
+            kl_buf_printf(&flags, " --feature %s=%d", feature->name.data, max_level);
+        }
+    }
+    enum kl_status status = KL_OK;
+    if (levels.size > 0) {
+        const bool is_ipv6 = host && strchr(host, ':');
+        status = kl_fail(error, KL_UNSUPPORTED,
+                         "the cluster has turned on %s, which Klamm does not implement. If no "
+                         "client needs that, run this while Kafka's controllers are up: "
+                         "kafka-features.sh --bootstrap-controller %s%s%s:%u downgrade%s",
+                         kl_buf_str(&levels).data, is_ipv6 ? "[" : "", host ? host : "HOST",
+                         is_ipv6 ? "]" : "", port, kl_buf_str(&flags).data);
+    }
+    kl_buf_fini(&flags);
+    kl_buf_fini(&levels);
+    return status;
+}
