@@ -79,5 +79,11 @@ struct kl_store_config kl_store_config_of(const struct kl_config *config)
         .producer_id_expiration_check_interval_ms =
             kl_config_long(config, KL_SET_PRODUCER_ID_EXPIRATION_CHECK_INTERVAL_MS),
         .max_producer_states = kl_config_long(config, KL_SET_KLAMM_MAX_PRODUCER_STATES),
+        .cleaner_enabled = kl_config_bool(config, KL_SET_LOG_CLEANER_ENABLE),
+        .cleaner_backoff_ms = kl_config_long(config, KL_SET_LOG_CLEANER_BACKOFF_MS),
+        .cleaner_dedupe_buffer_bytes =
+            kl_config_long(config, KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE),
+        .cleaner_max_bytes_per_second =
+            kl_config_double(config, KL_SET_LOG_CLEANER_IO_MAX_BYTES_PER_SECOND),
     };
 }

@@ -71,14 +71,20 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
             kl_list_push_back(&cache->handles, link);
         }
     }
-    const bool has_room = cache->count < limit;
+    /* A file whose owner merely held its mutex just now does not count: it goes next time. */
+    size_t pinned_count = 0;
+    if (cache->count >= limit) {
+        KL_LIST_EACH(link, &cache->handles) {
+            pinned_count += kl_handle_is_shared(KL_CONTAINER_OF(link, struct kl_handle, link));
+        }
+    }
     pthread_mutex_unlock(&cache->mutex);
 
     KL_LIST_EACH(link, &evicted) {
         kl_metric_add(&evictions, 1);
         kl_handle_release(KL_CONTAINER_OF(link, struct kl_handle, link));
     }
-    return has_room;
+    return pinned_count < limit;
 }
 
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_handle **slot,

@@ -72,9 +72,3 @@ enum kl_status kl_path_truncate(const char *path, int64_t size, bool sync, struc
     kl_file_close(&file);
     return status;
 }
-
-enum kl_status kl_path_rename_if_present(const char *from, const char *to, struct kl_error *error)
-{
-    const enum kl_status status = kl_path_rename(from, to, error);
-    return status == KL_NOT_FOUND ? KL_OK : status;
-}

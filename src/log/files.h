@@ -42,7 +42,3 @@ KL_MUST_USE enum kl_status kl_path_sync(const char *path, struct kl_error *error
 /* Sets the size, creating the file if it is missing. */
 KL_MUST_USE enum kl_status kl_path_truncate(const char *path, int64_t size, bool sync,
                                             struct kl_error *error);
-
-/* Succeeds if from does not exist. */
-KL_MUST_USE enum kl_status kl_path_rename_if_present(const char *from, const char *to,
-                                                     struct kl_error *error);

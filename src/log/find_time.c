@@ -114,13 +114,9 @@ static enum kl_status skip_to_entry(struct kl_access *access, struct search *sea
     if (count == 0) {
         return KL_OK;
     }
-    struct kl_spot spot;
-    struct kl_frame frame = { 0 };
-    KL_TRY(kl_segment_seek(access, segment, entry.offset, INT64_MAX, &spot));
-    if (spot.size > 0) {
-        KL_TRY(kl_segment_read_frame(access, segment, spot.position, &frame));
-    }
-    if (spot.size == 0 || frame.header.max_timestamp != entry.timestamp) {
+    bool is_true;
+    KL_TRY(kl_segment_confirm(access, segment, KL_PART_TIMES, &entry, &is_true));
+    if (!is_true) {
         return kl_access_distrust_index(access, segment, KL_PART_TIMES);
     }
     search->from = KL_MAX(search->from, entry.offset);

@@ -195,11 +195,29 @@ static void *keep_house(void *arg)
     return NULL;
 }
 
+static void *keep_compacting(void *arg)
+{
+    struct kl_store *store = arg;
+    pthread_setname_np(pthread_self(), "cleaner");
+    int64_t next_ms;
+    uint64_t wakeups = 0;
+    do {
+        const struct kl_store_config config = kl_store_current_config(store);
+        const bool found_work = config.cleaner_enabled && atomic_load(&store->has_compacted_logs) &&
+                                kl_store_compact(store, kl_wall_ms());
+        next_ms = found_work
+                      ? 0
+                      : kl_deadline_ms(kl_monotonic_ms(), KL_MAX(config.cleaner_backoff_ms, 1));
+    } while (kl_store_sleep(store, next_ms, &wakeups));
+    return NULL;
+}
+
 void kl_store_start(struct kl_store *store)
 {
     KL_ASSERT(!store->is_started);
     store->is_started = true;
-    const bool has_threads = pthread_create(&store->housekeeper, NULL, keep_house, store) == 0;
+    const bool has_threads = pthread_create(&store->housekeeper, NULL, keep_house, store) == 0 &&
+                             pthread_create(&store->cleaner, NULL, keep_compacting, store) == 0;
     KL_ASSERT(has_threads);
 }
 
@@ -230,6 +248,7 @@ void kl_store_stop_threads(struct kl_store *store)
     kl_store_wake(store);
     if (store->is_started) {
         pthread_join(store->housekeeper, NULL);
+        pthread_join(store->cleaner, NULL);
         store->is_started = false;
     }
 }

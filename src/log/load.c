@@ -185,7 +185,7 @@ static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
         saved[KL_CHECKPOINT_CLEANER] <= log->end ? saved[KL_CHECKPOINT_CLEANER] : 0;
     log->unsynced_since_ms = kl_monotonic_ms();
     kl_producer_table_set_high_watermark(log->producers, log->high_watermark);
-    kl_epochs_drop_before(&log->epochs, log->start);
+    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
     return kl_log_remove_snapshots(log, -1, log->segments.items[0]->base_offset - 1, false, error);
 }
 

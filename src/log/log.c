@@ -24,7 +24,7 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     log->wanted_roll_offset = -1;
     log->wanted_restart_offset = -1;
     log->tombstone_hold_offset = INT64_MAX;
-    log->next_horizon_ms = INT64_MAX;
+    log->last_horizon_ms = INT64_MAX;
     log->lowest_held_offset = INT64_MAX;
     return log;
 }
@@ -251,7 +251,6 @@ bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset)
         return false;
     }
     log->start = offset;
-    kl_epochs_drop_before(&log->epochs, offset);
     if (!log->is_metadata) {
         kl_log_dir_touch(log->dir, KL_CHECKPOINT_START);
     }
@@ -281,7 +280,8 @@ int64_t kl_log_lead(struct kl_log *log, int32_t epoch)
         kl_epochs_assign(&log->epochs, epoch, log->end);
     }
     const struct kl_epoch_offset latest = kl_epochs_latest(&log->epochs);
-    const int64_t start = latest.epoch == epoch && epoch >= 0 ? latest.offset : log->end;
+    const int64_t start =
+        latest.epoch == epoch && epoch >= 0 ? KL_MAX(latest.offset, log->start) : log->end;
     pthread_mutex_unlock(&log->mutex);
     return start;
 }
@@ -304,7 +304,7 @@ int32_t kl_log_latest_epoch(struct kl_log *log)
 int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset)
 {
     pthread_mutex_lock(&log->mutex);
-    const int32_t epoch = kl_epochs_at(&log->epochs, offset);
+    const int32_t epoch = offset >= log->start ? kl_epochs_at(&log->epochs, offset) : -1;
     pthread_mutex_unlock(&log->mutex);
     return epoch;
 }
@@ -312,7 +312,11 @@ int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset)
 struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
-    const struct kl_epoch_offset end = kl_epochs_end_of(&log->epochs, epoch, log->end);
+    struct kl_epoch_offset end = kl_epochs_end_of(&log->epochs, epoch, log->end);
+    /* The list reaches back to the first segment, since a crash may undo a raise of the start. */
+    if (end.offset >= 0 && end.offset <= log->start) {
+        end = (struct kl_epoch_offset){ epoch, log->start };
+    }
     pthread_mutex_unlock(&log->mutex);
     return end;
 }

@@ -76,8 +76,8 @@ struct kl_log {
     int64_t first_dirty_offset; /* Compaction has dealt with what lies below. */
     int64_t tombstone_hold_offset;
     /* When, and under which hold, the tombstones that the last compaction kept are worth another
-     * look: the earliest delete horizon among them, and the lowest offset that was held back. */
-    int64_t next_horizon_ms;
+     * look: the latest delete horizon among them, and the lowest offset that was held back. */
+    int64_t last_horizon_ms;
     int64_t lowest_held_offset;
     bool is_uncleanable;
 };
@@ -146,7 +146,7 @@ void kl_log_sync_soon(struct kl_log *log);
 KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset,
                                                 struct kl_error *error);
 
-/* recovery_point.c. Hold sync_mutex, except to schedule. */
+/* recovery_point.c. Hold sync_mutex, except where stated. */
 
 enum kl_secure {
     KL_SECURE_SEALED, /* Up to the last segment. */
@@ -160,6 +160,9 @@ enum kl_secure {
 KL_MUST_USE enum kl_status kl_log_secure(struct kl_log *log, enum kl_secure extent,
                                          struct kl_error *error);
 
+/* kl_log_secure up to the last segment, for one who holds no lock. Reports failures. */
+enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error);
+
 /* Writes the index entries that wait in memory, to the files of that stage. */
 KL_MUST_USE enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_segment *segment,
                                                 const char *stage, bool sync,
@@ -171,7 +174,7 @@ KL_MUST_USE enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync,
 KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                                    bool spare_boundaries, struct kl_error *error);
 
-/* Has a worker secure sealed segments and store long index tails. Does not block. */
+/* Has a worker secure sealed segments and store long index tails. Hold no lock. Does not block. */
 void kl_log_schedule_upkeep(struct kl_log *log);
 
 /* retention.c */

@@ -201,3 +201,31 @@ enum kl_status kl_segment_seek(struct kl_access *access, struct kl_segment *segm
     }
     return misled ? kl_access_distrust_index(access, segment, KL_PART_OFFSETS) : KL_OK;
 }
+
+enum kl_status kl_segment_confirm(struct kl_access *access, struct kl_segment *segment,
+                                  enum kl_part part, const struct kl_entry *entry, bool *is_true)
+{
+    struct kl_spot spot = { .position = entry->position };
+    struct kl_frame frame;
+    enum kl_status status = KL_OK;
+    if (part != KL_PART_OFFSETS) {
+        status = kl_segment_seek(access, segment, entry->offset, INT64_MAX, &spot);
+    }
+    if (status == KL_OK) {
+        status = kl_segment_read_frame(access, segment, spot.position, &frame);
+    }
+    *is_true = false;
+    if (status != KL_OK) {
+        return status == KL_CORRUPT ? KL_OK : status;
+    }
+    const struct kl_batch_header *header = &frame.header;
+    if (part == KL_PART_OFFSETS) {
+        *is_true = entry->position > 0 && kl_frame_last_offset(&frame) == entry->offset;
+    } else if (part == KL_PART_TIMES) {
+        *is_true = header->max_timestamp == entry->timestamp;
+    } else {
+        *is_true = header->is_control && header->base_offset == entry->offset &&
+                   header->producer_id == entry->producer_id;
+    }
+    return KL_OK;
+}

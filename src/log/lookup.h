@@ -56,3 +56,8 @@ bool kl_segment_seek_recent(const struct kl_segment *segment, int64_t offset, in
 KL_MUST_USE enum kl_status kl_segment_read_frame(struct kl_access *access,
                                                  struct kl_segment *segment, int64_t position,
                                                  struct kl_frame *frame);
+
+/* Sets whether the batch that an entry of that index names is what the entry says it is. */
+KL_MUST_USE enum kl_status kl_segment_confirm(struct kl_access *access, struct kl_segment *segment,
+                                              enum kl_part part, const struct kl_entry *entry,
+                                              bool *is_true);

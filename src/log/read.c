@@ -27,8 +27,8 @@ static enum kl_status list_aborted_in(struct kl_access *access, struct kl_segmen
     for (; index < cursor.count && !*is_complete; index++) {
         KL_TRY(kl_cursor_get(&cursor, index, &entry));
         if (entry.first_offset < result->next_offset) {
-            const struct kl_aborted_txn txn = { entry.producer_id, entry.first_offset,
-                                                entry.offset };
+            const struct kl_aborted_txn txn = { entry.producer_id, entry.first_offset, entry.offset,
+                                                entry.last_stable };
             KL_VEC_PUSH(&result->aborted, txn);
         }
         *is_complete = entry.last_stable >= result->next_offset;

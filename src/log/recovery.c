@@ -178,15 +178,16 @@ static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
 {
     struct kl_log *log = pass->log;
     struct kl_producer_table *table;
+    kl_buf_fini(&next->unwritten_snapshot);
     /* The original snapshot knows what compaction has since removed from the batches. */
     if (next->base_offset <= pass->secured &&
         kl_log_read_snapshot(log, next->base_offset, &table, NULL) == KL_OK) {
         use_producers(log, table);
+    } else {
+        kl_producer_table_encode(log->producers, &next->unwritten_snapshot);
     }
     kl_producer_table_set_high_watermark(log->producers, pass->recovery->high_watermark);
     kl_segment_index_max_timestamp(sealed);
-    kl_buf_fini(&next->unwritten_snapshot);
-    kl_producer_table_encode(log->producers, &next->unwritten_snapshot);
     log->end = next->base_offset;
     const enum kl_status status = kl_log_secure(log, KL_SECURE_SEALED, pass->error);
     /* On a full disk, what could not be written waits in memory. */

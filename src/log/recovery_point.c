@@ -148,9 +148,11 @@ static enum kl_status secure_at(struct kl_log *log, int64_t offset, struct kl_by
     }
     KL_TRY(store_segments(log, offset, sync, error));
     KL_TRY(kl_log_store_epochs(log, sync, error));
-    note_snapshot(log, offset);
-    KL_TRY(kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
-                         KL_FILE_REPLACE, 0, snapshot, sync, error));
+    if (snapshot.size > 0) {
+        note_snapshot(log, offset);
+        KL_TRY(kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
+                             KL_FILE_REPLACE, 0, snapshot, sync, error));
+    }
     if (sync) {
         KL_TRY(kl_dir_sync(log->identity.path, error));
     }
@@ -208,6 +210,17 @@ enum kl_status kl_log_secure(struct kl_log *log, enum kl_secure extent, struct k
         KL_TRY(store_segments(log, INT64_MAX, sync, error));
         KL_TRY(kl_log_store_epochs(log, sync, error));
     }
+    return status;
+}
+
+enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->sync_mutex);
+    enum kl_status status = kl_log_check_usable(log, error);
+    if (status == KL_OK) {
+        status = kl_log_dir_report(log->dir, kl_log_secure(log, KL_SECURE_SEALED, error), error);
+    }
+    pthread_mutex_unlock(&log->sync_mutex);
     return status;
 }
 

@@ -39,14 +39,6 @@ static enum kl_status inspect_index(struct kl_access *access, struct kl_segment 
     return KL_OK;
 }
 
-/* Reads the header that an offset entry points at. KL_CORRUPT if that is not the entry's batch. */
-static enum kl_status confirm_entry(struct kl_access *access, struct kl_segment *segment,
-                                    const struct kl_entry *entry, struct kl_frame *frame)
-{
-    KL_TRY(kl_segment_read_frame(access, segment, entry->position, frame));
-    return kl_frame_last_offset(frame) == entry->offset ? KL_OK : KL_CORRUPT;
-}
-
 /* KL_CORRUPT unless the last entries of the offset and time indexes agree with the batches. */
 static enum kl_status confirm_sparse(struct kl_access *access, struct kl_segment *segment,
                                      const struct kl_entry *last_offset_entry, bool is_sealed)
@@ -61,7 +53,10 @@ static enum kl_status confirm_sparse(struct kl_access *access, struct kl_segment
     KL_TRY(kl_segment_read_frame(access, segment, 0, &frame));
     segment->first_timestamp = frame.header.max_timestamp;
     if (segment->indexes[KL_PART_OFFSETS].stored > 0) {
-        KL_TRY(confirm_entry(access, segment, last_offset_entry, &frame));
+        KL_TRY(kl_segment_read_frame(access, segment, last_offset_entry->position, &frame));
+        if (kl_frame_last_offset(&frame) != last_offset_entry->offset) {
+            return KL_CORRUPT;
+        }
     } else if (!is_sealed) {
         return KL_OK;
     }
@@ -141,24 +136,39 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
     return KL_OK;
 }
 
-/* Counts the entries below offset in each index, and gives the last of them. */
+/* Counts an index's entries below offset, and gives the last of them. A power cut can leave zeros
+ * and half-written entries behind those that were synced, and they too seem to lie below. */
+static enum kl_status find_cut(struct kl_access *access, struct kl_segment *segment,
+                               enum kl_part part, int64_t offset, int64_t *count,
+                               struct kl_entry *last, bool *is_true)
+{
+    struct kl_cursor cursor;
+    kl_cursor_init(&cursor, access, segment, part);
+    KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(offset - 1), count, last));
+    for (; *count > 0; --*count) {
+        KL_TRY(kl_cursor_get(&cursor, *count - 1, last));
+        KL_TRY(kl_segment_confirm(access, segment, part, last, is_true));
+        /* The other two can be built again from the segment's start. */
+        if (*is_true || part != KL_PART_ABORTED) {
+            return KL_OK;
+        }
+    }
+    *last = no_entry;
+    *is_true = true;
+    return KL_OK;
+}
+
 static enum kl_status find_cuts(struct kl_access *access, struct kl_segment *segment,
                                 int64_t offset, int64_t *counts, struct kl_entry *last)
 {
+    bool is_true[KL_INDEX_COUNT];
     for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
-        struct kl_cursor cursor;
-        kl_cursor_init(&cursor, access, segment, part);
-        KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(offset - 1), &counts[part], &last[part]));
+        KL_TRY(find_cut(access, segment, part, offset, &counts[part], &last[part], &is_true[part]));
     }
-    struct kl_frame frame;
-    const enum kl_status status =
-        counts[KL_PART_OFFSETS] > 0 ? confirm_entry(access, segment, &last[KL_PART_OFFSETS], &frame)
-                                    : KL_OK;
-    if (status != KL_CORRUPT) {
-        return status;
+    if (!is_true[KL_PART_OFFSETS] || !is_true[KL_PART_TIMES]) {
+        counts[KL_PART_OFFSETS] = counts[KL_PART_TIMES] = 0;
+        last[KL_PART_OFFSETS] = last[KL_PART_TIMES] = no_entry;
     }
-    counts[KL_PART_OFFSETS] = counts[KL_PART_TIMES] = 0;
-    last[KL_PART_OFFSETS] = last[KL_PART_TIMES] = no_entry;
     return KL_OK;
 }
 

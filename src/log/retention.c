@@ -101,6 +101,7 @@ static enum kl_status delete_expired(struct kl_log *log, int64_t now_ms, struct 
     const int64_t freed_bytes = size_before - log->size_bytes;
     const int64_t first_offset = log->segments.items[0]->base_offset;
     kl_log_raise_start_locked(log, first_offset);
+    kl_epochs_drop_before(&log->epochs, first_offset);
     const int64_t due_ms = kl_deadline_ms(now_ms, log->config.file_delete_delay_ms);
     pthread_mutex_unlock(&log->mutex);
 
@@ -125,8 +126,10 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     pthread_mutex_lock(&log->mutex);
     const size_t segment_count = log->segments.count;
     const size_t expired_count = find_expired(log, segment_count, now_ms).count;
+    const bool has_unsecured = log->recovery_point < kl_log_active_segment(log)->base_offset;
     pthread_mutex_unlock(&log->mutex);
-    if (expired_count == 0) {
+    /* That is normally under way, but may have failed for lack of space or descriptors. */
+    if (expired_count == 0 && !has_unsecured) {
         return KL_OK;
     }
     /* The next segment, and its snapshot, must be on disk before the old ones go. A full disk may

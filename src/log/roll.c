@@ -139,14 +139,8 @@ static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
         status = open_active_segment(log, error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
-    if (status == KL_OK && leapt) {
-        /* Recovery would take a gap between segments that are not yet secure for lost records. */
-        pthread_mutex_lock(&log->sync_mutex);
-        status = kl_log_check_usable(log, error);
-        status = status == KL_OK ? kl_log_secure(log, KL_SECURE_SEALED, error) : status;
-        pthread_mutex_unlock(&log->sync_mutex);
-    }
-    return status;
+    /* Recovery would take a gap between segments that are not yet secure for lost records. */
+    return status == KL_OK && leapt ? kl_log_secure_sealed(log, error) : status;
 }
 
 enum kl_status kl_log_prepare_append(struct kl_log *log, struct kl_error *error)

@@ -133,7 +133,10 @@ void kl_segment_add_batch(struct kl_segment *segment, const struct kl_frame *fra
         segment->max_timestamp = frame->header.max_timestamp;
         segment->offset_of_max_timestamp = last_offset;
     }
-    if (position - segment->indexed_position > index_interval_bytes) {
+    /* After a rewind, the largest timestamp may lie ahead. The one as of this batch, which every
+     * offset entry needs beside it, is then unknown. */
+    if (position - segment->indexed_position > index_interval_bytes &&
+        last_offset >= segment->offset_of_max_timestamp) {
         uint8_t *entry = add_entry(segment, KL_PART_OFFSETS);
         kl_store_i32(entry, (int32_t)(last_offset - segment->base_offset));
         kl_store_i32(entry + 4, (int32_t)position);

@@ -74,7 +74,7 @@ struct kl_segment {
     /* Earlier handles of the .log that replies still pinned when it was truncated. */
     KL_VEC(struct kl_handle *) cut_handles;
 
-    struct kl_buf unwritten_snapshot; /* The producers as of base_offset. */
+    struct kl_buf unwritten_snapshot; /* The producers as of base_offset, unless on disk. */
     bool is_preallocated;
     bool is_damaged; /* Its indexes could not be rebuilt, so do not try again. */
 };

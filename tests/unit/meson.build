@@ -17,6 +17,7 @@ foreach area : [
   'metrics',
   'record',
   'metadata',
+  'log',
   'security',
   'net',
   'quorum',

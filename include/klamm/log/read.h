@@ -40,6 +40,7 @@ struct kl_aborted_txn {
     int64_t producer_id;
     int64_t first_offset;
     int64_t last_offset; /* The marker's. */
+    int64_t last_stable; /* As of that marker. */
 };
 
 struct kl_read_result {

@@ -1,8 +1,15 @@
+# The crash cases simulate the disk, so its thousands of real syncs would only cost time.
+log_env = import('fs').is_dir('/dev/shm') ? { 'TMPDIR': '/dev/shm' } : {}
+
 test('log', executable('test_log',
   'disk.c',
   'rig.c',
   'test_append.c',
+  'test_compaction.c',
   'test_crashes.c',
+  'test_producers.c',
   'test_read.c',
+  'test_recovery.c',
+  'test_store.c',
   dependencies: [unit_dep, log_dep],
-), timeout: 900)
+), env: log_env, timeout: 900)

@@ -18,12 +18,10 @@ static void on_start_raised(void *arg, struct kl_log *log)
 
 void rig_init(struct rig *rig)
 {
-    static int rig_count;
     *rig = (struct rig){ .config = kl_log_config_default() };
-    rig_count++;
+    const char *root = unit_scratch_dir();
     for (int i = 0; i < RIG_MAX_DIRS; i++) {
-        rig->dirs[i] =
-            kl_arena_format(&rig->arena, "%s/%d/%d", unit_scratch_dir(), rig_count, i).data;
+        rig->dirs[i] = kl_arena_format(&rig->arena, "%s/%d", root, i).data;
     }
     rig->options = (struct kl_store_options){
         .node_id = 1,

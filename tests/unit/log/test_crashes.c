@@ -149,7 +149,9 @@ static enum kl_status delete_some(struct model *model)
 
 static enum kl_status restart_cleanly(struct model *model)
 {
-    const enum kl_status status = kl_store_close(model->rig.store, 1, NULL);
+    /* Closing passes over a directory that failed before. */
+    const bool is_online = kl_store_dir(model->rig.store, 0).is_online;
+    const enum kl_status status = is_online ? kl_store_close(model->rig.store, 1, NULL) : KL_IO;
     model->promised_end = status == KL_OK ? end_of(model) : model->promised_end;
     rig_kill(&model->rig);
     return status == KL_OK ? rig_try_open(&model->rig, NULL) : status;

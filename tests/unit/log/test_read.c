@@ -206,10 +206,12 @@ START_TEST(an_epoch_ends_where_the_next_begins)
     ck_assert_int_eq(kl_log_lead(rig.log, 9), 15);
     expect_epoch_end(9, 9, 15);
 
-    kl_log_raise_start(rig.log, 7);
+    ck_assert_ok(kl_log_delete_before(rig.log, 7, NULL));
+    expect_epoch_end(3, 3, 7);
+    ck_assert_int_eq(kl_log_epoch_at(rig.log, 6), -1);
     rig_close(&rig);
     ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, "t-0/leader-epoch-checkpoint")),
-                     "0\n3\n5 7\n8 10\n9 15\n");
+                     "0\n4\n2 4\n5 5\n8 10\n9 15\n");
 }
 END_TEST
 
@@ -234,6 +236,22 @@ START_TEST(truncation_takes_the_whole_batch_and_winds_everything_back)
         rig_restart(&rig, false);
     }
     ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 2);
+}
+END_TEST
+
+START_TEST(times_survive_truncations_after_the_index_interval_shrinks)
+{
+    rig_init(&rig);
+    rig_open(&rig);
+    const int64_t times[] = { 50, 1, 2, 3, 4, 90, 5 };
+    for (size_t i = 0; i < KL_COUNT_OF(times); i++) {
+        rig_append(&rig, (struct sample){ .timestamp = times[i] });
+    }
+    rig.config.index_interval_bytes = 0;
+    rig_restart(&rig, true);
+    ck_assert_ok(kl_log_truncate(rig.log, 6, NULL));
+    ck_assert_ok(kl_log_truncate(rig.log, 5, NULL));
+    ck_assert_int_eq(find_time(50, KL_READ_TO_END).offset, 0);
 }
 END_TEST
 
@@ -349,6 +367,7 @@ UNIT_CASE(read, tc)
     tcase_add_loop_test(tc, the_largest_time_is_sought_between_the_start_and_the_bound, 0, 2);
     tcase_add_loop_test(tc, an_epoch_ends_where_the_next_begins, 0, 2);
     tcase_add_test(tc, truncation_takes_the_whole_batch_and_winds_everything_back);
+    tcase_add_test(tc, times_survive_truncations_after_the_index_interval_shrinks);
     tcase_add_test(tc, every_truncation_tells_the_extents_that_it_cuts);
     tcase_add_loop_test(tc, a_full_truncation_moves_the_log_either_way, 0, 2);
     tcase_add_test(tc, a_reader_sees_only_whole_batches_while_the_log_changes_shape);

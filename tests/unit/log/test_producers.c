@@ -1,0 +1,277 @@
+/* Idempotence and transactions, as one partition sees them. */
+#include "klamm/base/clock.h"
+#include "rig.h"
+
+static struct rig rig;
+
+static void start(void)
+{
+    rig_start(&rig, 6);
+}
+
+static void stop(void)
+{
+    rig_fini(&rig);
+}
+
+static struct sample from(int64_t producer_id, int16_t epoch, int32_t sequence)
+{
+    return (
+        struct sample){ .producer_id = producer_id, .producer_epoch = epoch, .sequence = sequence };
+}
+
+static struct sample in_txn(int64_t producer_id, int16_t epoch, int32_t sequence)
+{
+    struct sample sample = from(producer_id, epoch, sequence);
+    sample.is_transactional = true;
+    return sample;
+}
+
+/* Round 0 carries on, 1 restarts cleanly, and 2 after a crash. */
+static void interrupt(int round)
+{
+    rig_settle(&rig);
+    if (round > 0) {
+        rig_restart(&rig, round == 1);
+    }
+}
+
+static enum kl_wire_error offer_marker(int16_t epoch, int32_t coordinator_epoch, int16_t version)
+{
+    struct kl_appended appended;
+    rig_try_marker(&rig, (struct kl_marker){ 7, epoch, coordinator_epoch, true }, version,
+                   &appended);
+    return appended.refusal;
+}
+
+static enum kl_wire_error offer_guarded(struct sample sample, uint64_t guard)
+{
+    struct kl_appended appended;
+    rig_try_append(&rig, sample,
+                   (struct kl_append){ .verify_transaction = true, .verification_guard = guard },
+                   &appended);
+    return appended.refusal;
+}
+
+static uint64_t verify(int16_t epoch, int32_t sequence, bool bumps_epoch)
+{
+    uint64_t guard;
+    const struct kl_verification verification = { 7, epoch, sequence, bumps_epoch };
+    ck_assert_int_eq(kl_log_begin_verification(rig.log, &verification, &guard), KL_WIRE_NONE);
+    return guard;
+}
+
+START_TEST(each_of_the_last_five_batches_is_recognised)
+{
+    rig_fill(&rig, 1);
+    for (int32_t sequence = 0; sequence < 7; sequence++) {
+        rig_append(&rig, from(7, 0, sequence));
+    }
+    interrupt(_i);
+    for (int32_t sequence = 2; sequence < 7; sequence++) {
+        ck_assert_int_eq(rig_append(&rig, from(7, 0, sequence)), sequence + 1);
+    }
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 8)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(rig_append(&rig, from(7, 0, 7)), 8);
+}
+END_TEST
+
+START_TEST(a_stranger_may_start_anywhere_and_sequences_wrap)
+{
+    rig_append(&rig, from(7, 0, INT32_MAX));
+    rig_append(&rig, from(7, 0, 0));
+    struct sample across = from(8, 0, INT32_MAX - 1);
+    across.count = 3;
+    ck_assert_int_eq(rig_append(&rig, across), 2);
+    ck_assert_int_eq(rig_append(&rig, across), 2);
+    ck_assert_int_eq(rig_append(&rig, from(8, 0, 1)), 5);
+}
+END_TEST
+
+START_TEST(a_new_epoch_starts_at_zero_and_fences_the_old)
+{
+    rig_append(&rig, from(7, 1, 0));
+    ck_assert_int_eq(rig_offer(&rig, from(7, 2, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(rig_append(&rig, from(7, 2, 0)), 1);
+    interrupt(_i);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 1, 0)), KL_WIRE_INVALID_PRODUCER_EPOCH);
+}
+END_TEST
+
+START_TEST(truncation_winds_the_producer_back)
+{
+    for (int32_t sequence = 0; sequence < 15; sequence++) {
+        rig_append(&rig, in_txn(7, 0, sequence));
+    }
+    rig_end_txn(&rig, 7, false);
+    interrupt(_i);
+    ck_assert_ok(kl_log_truncate(rig.log, 8, NULL));
+    rig_commit(&rig);
+    ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 0);
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 7, .list_aborted = true }), "7-7");
+    ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 4)), 4);
+    ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 8)), 8);
+    ck_assert_int_eq(kl_log_offsets(rig.log).end, 9);
+}
+END_TEST
+
+START_TEST(a_producer_outlives_its_deleted_records_until_it_expires)
+{
+    rig_append(&rig, from(7, 0, 0));
+    rig_append(&rig, in_txn(8, 0, 0));
+    rig_commit(&rig);
+    ck_assert_ok(kl_log_delete_before(rig.log, 2, NULL));
+    rig_restart(&rig, false);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 5)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 2);
+
+    /* Its records are years old, but it wrote just now. */
+    rig_append(&rig, from(7, 0, 1));
+    kl_store_maintain(rig.store, kl_wall_ms());
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 2);
+    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 1);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 5)), KL_WIRE_NONE);
+}
+END_TEST
+
+START_TEST(a_flood_of_producers_displaces_only_its_own_idle_ones)
+{
+    rig.options.config.max_producer_states = 50;
+    kl_store_configure(rig.store, &rig.options.config);
+    rig.config.segment_bytes = KL_MIB;
+    struct kl_log *quiet = rig.log;
+    rig_append(&rig, from(1, 0, 0));
+    rig.log = rig_create(&rig, "flooded", 0);
+    rig_append(&rig, in_txn(2, 0, 0));
+    for (int32_t i = 0; i < 1000; i++) {
+        rig_append(&rig, from(100 + i, 0, 0));
+        rig_append(&rig, from(3, 0, i));
+    }
+    struct kl_producer_info info;
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 49);
+    ck_assert(kl_log_find_producer(quiet, 1, &info) && kl_log_find_producer(rig.log, 2, &info));
+    ck_assert(kl_log_find_producer(rig.log, 3, &info) &&
+              !kl_log_find_producer(rig.log, 100, &info));
+    kl_log_release(quiet);
+}
+END_TEST
+
+START_TEST(the_last_stable_offset_waits_for_a_replicated_marker)
+{
+    rig_fill(&rig, 1);
+    rig_append(&rig, in_txn(7, 0, 0));
+    rig_append(&rig, in_txn(8, 0, 0));
+    rig_append(&rig, in_txn(9, 0, 0));
+    rig_commit(&rig);
+    interrupt(_i);
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .bound = KL_READ_TO_LAST_STABLE }), "0-0");
+    rig_end_txn(&rig, 8, true);
+    rig_end_txn(&rig, 7, true);
+    rig_end_txn(&rig, 9, true);
+    const int64_t expected[] = { 1, 1, 3, 7 };
+    for (size_t i = 0; i < KL_COUNT_OF(expected); i++) {
+        kl_log_raise_high_watermark(rig.log, 4 + (int64_t)i);
+        ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, expected[i]);
+    }
+}
+END_TEST
+
+START_TEST(aborted_transactions_are_listed_from_later_segments_by_first_offset)
+{
+    rig_append(&rig, in_txn(7, 0, 0));
+    rig_append(&rig, in_txn(8, 0, 0));
+    rig_append(&rig, in_txn(9, 0, 0));
+    rig_end_txn(&rig, 9, true);
+    rig_fill(&rig, 4);
+    rig_end_txn(&rig, 8, false);
+    rig_fill(&rig, 8);
+    rig_end_txn(&rig, 7, false);
+    rig_commit(&rig);
+    interrupt(_i);
+    struct kl_read read = { .max_bytes = 1, .at_least_one = true, .bound = KL_READ_TO_LAST_STABLE };
+    ck_assert_str_eq(rig_read(&rig, read), "0-0 aborted 7@0");
+    read.offset = 1;
+    ck_assert_str_eq(rig_read(&rig, read), "1-1 aborted 7@0 aborted 8@1");
+    read.offset = 9;
+    ck_assert_str_eq(rig_read(&rig, read), "9-9 aborted 7@0");
+    read.bound = KL_READ_TO_HIGH_WATERMARK;
+    ck_assert_str_eq(rig_read(&rig, read), "9-9");
+}
+END_TEST
+
+START_TEST(markers_of_old_epochs_are_refused)
+{
+    rig_append(&rig, in_txn(7, 1, 0));
+    ck_assert_int_eq(rig_offer(&rig, from(7, 1, 1)), KL_WIRE_INVALID_TXN_STATE);
+    ck_assert_int_eq(offer_marker(0, 5, 1), KL_WIRE_INVALID_PRODUCER_EPOCH);
+    ck_assert_int_eq(offer_marker(1, 5, 2), KL_WIRE_INVALID_PRODUCER_EPOCH);
+    ck_assert_int_eq(offer_marker(2, 5, 2), KL_WIRE_NONE);
+    interrupt(_i);
+    ck_assert_int_eq(offer_marker(2, 4, 2), KL_WIRE_TRANSACTION_COORDINATOR_FENCED);
+    ck_assert_int_eq(offer_marker(2, 5, 2), KL_WIRE_NONE);
+    ck_assert_int_eq(rig_offer(&rig, in_txn(7, 1, 1)), KL_WIRE_INVALID_PRODUCER_EPOCH);
+    ck_assert_int_eq(rig_offer(&rig, in_txn(7, 2, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(rig_append(&rig, in_txn(7, 2, 0)), 3);
+
+    struct kl_producer_infos infos = kl_log_describe_producers(rig.log, &rig.arena);
+    ck_assert_uint_eq(infos.count, 1);
+    const struct kl_producer_info *info = infos.items;
+    ck_assert(info->producer_id == 7 && info->producer_epoch == 2 && info->last_sequence == 0);
+    ck_assert(info->coordinator_epoch == 5 && info->txn_first_offset == 3 &&
+              info->last_timestamp == RIG_TIME);
+}
+END_TEST
+
+START_TEST(a_marker_voids_the_verification_under_way)
+{
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), 0), KL_WIRE_INVALID_TXN_STATE);
+    const uint64_t overtaken = verify(0, 0, false);
+    ck_assert_uint_eq(kl_log_describe_producers(rig.log, &rig.arena).count, 0);
+    ck_assert_int_eq(offer_marker(0, 0, 1), KL_WIRE_NONE);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), overtaken), KL_WIRE_INVALID_TXN_STATE);
+
+    const uint64_t guard = verify(0, 0, false);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), overtaken), KL_WIRE_INVALID_TXN_STATE);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), guard), KL_WIRE_NONE);
+    ck_assert_uint_eq(verify(0, 1, false), 0);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 1), 0), KL_WIRE_NONE);
+}
+END_TEST
+
+START_TEST(a_strangers_batches_cannot_overtake_each_other_in_verification)
+{
+    const uint64_t guard = verify(0, 3, false);
+    ck_assert_uint_eq(verify(0, 4, false), guard);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 4), guard), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 0, 3), guard), KL_WIRE_NONE);
+}
+END_TEST
+
+START_TEST(under_version_two_a_stranger_starts_at_zero_and_survives_the_last_marker)
+{
+    const uint64_t guard = verify(1, 3, true);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 1, 3), guard), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(offer_marker(1, 0, 2), KL_WIRE_NONE);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 1, 0), guard), KL_WIRE_NONE);
+}
+END_TEST
+
+UNIT_CASE(producers, tc)
+{
+    tcase_add_checked_fixture(tc, start, stop);
+    tcase_add_loop_test(tc, each_of_the_last_five_batches_is_recognised, 0, 3);
+    tcase_add_test(tc, a_stranger_may_start_anywhere_and_sequences_wrap);
+    tcase_add_loop_test(tc, a_new_epoch_starts_at_zero_and_fences_the_old, 0, 3);
+    tcase_add_loop_test(tc, truncation_winds_the_producer_back, 0, 3);
+    tcase_add_test(tc, a_producer_outlives_its_deleted_records_until_it_expires);
+    tcase_add_test(tc, a_flood_of_producers_displaces_only_its_own_idle_ones);
+    tcase_add_loop_test(tc, the_last_stable_offset_waits_for_a_replicated_marker, 0, 3);
+    tcase_add_loop_test(tc, aborted_transactions_are_listed_from_later_segments_by_first_offset, 0,
+                        3);
+    tcase_add_loop_test(tc, markers_of_old_epochs_are_refused, 0, 3);
+    tcase_add_test(tc, a_marker_voids_the_verification_under_way);
+    tcase_add_test(tc, a_strangers_batches_cannot_overtake_each_other_in_verification);
+    tcase_add_test(tc, under_version_two_a_stranger_starts_at_zero_and_survives_the_last_marker);
+}

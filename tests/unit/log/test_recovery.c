@@ -1,0 +1,356 @@
+/* Loading a log after a crash, after damage, and after Kafka. */
+#include <errno.h>
+
+#include "klamm/base/endian.h"
+#include "rig.h"
+
+#define SCANNED "klamm_log_recovery_bytes_total"
+
+static struct rig rig;
+
+/* Segments at 0, 10 and 20, of which the last has five batches and is not synced. */
+static void start(void)
+{
+    rig_start(&rig, 10);
+    rig_fill(&rig, 25);
+    rig_settle(&rig);
+}
+
+static void stop(void)
+{
+    rig_fini(&rig);
+}
+
+static const char *file(int64_t offset, const char *suffix)
+{
+    return rig_segment_path(&rig, offset, suffix);
+}
+
+static int64_t position_of(int batch)
+{
+    return (int64_t)batch * RIG_BATCH_BYTES;
+}
+
+static int64_t bytes_kept_aside(void)
+{
+    struct kl_dir_listing listing;
+    ck_assert_ok(kl_dir_list(rig_path(&rig, "t-0"), &rig.arena, &listing, NULL));
+    int64_t size = 0;
+    KL_EACH(entry, listing) {
+        if (kl_str_ends_with(kl_str_from(entry->name), KL_STR(".damaged"))) {
+            size +=
+                size_of(rig_path(&rig, kl_arena_format(&rig.arena, "t-0/%s", entry->name).data));
+        }
+    }
+    return size;
+}
+
+static void expect_recovered(int64_t end, int64_t aside_bytes)
+{
+    rig_open(&rig);
+    ck_assert_int_eq(bytes_kept_aside(), aside_bytes);
+    ck_assert(aside_bytes == 0 || kl_log_identity(rig.log)->was_damaged);
+    rig_expect_filled(&rig, 0, end);
+    rig_fill(&rig, 12);
+    rig_restart(&rig, false);
+    ck_assert(!kl_log_identity(rig.log)->was_damaged);
+    rig_expect_filled(&rig, 0, end + 12);
+}
+
+START_TEST(recovery_reads_only_what_was_not_synced)
+{
+    rig_restart(&rig, false);
+    ck_assert_int_eq(metric_value(SCANNED), position_of(5));
+    rig_restart(&rig, true);
+    ck_assert_int_eq(metric_value(SCANNED), position_of(10));
+    ck_assert_int_eq(kl_log_offsets(rig.log).high_watermark, 25);
+
+    rig.config.segment_bytes = KL_MIB;
+    kl_log_configure(rig.log, &rig.config);
+    rig_fill(&rig, 1000);
+    rig_restart(&rig, true);
+    rig_fill(&rig, 4);
+    const int64_t before = metric_value(SCANNED);
+    rig_restart(&rig, false);
+    ck_assert_int_le(metric_value(SCANNED) - before, position_of(4 + 3));
+    ck_assert_int_eq(kl_log_offsets(rig.log).end, 1029);
+}
+END_TEST
+
+START_TEST(a_torn_tail_is_cut_off)
+{
+    const int64_t kept_bytes[] = { 1, 16, 30, 61, RIG_BATCH_BYTES - 1 };
+    rig_kill(&rig);
+    resize(file(20, ".log"), position_of(4) + kept_bytes[_i]);
+    expect_recovered(24, 0);
+}
+END_TEST
+
+START_TEST(the_padding_that_a_crashed_kafka_leaves_is_trimmed)
+{
+    rig_restart(&rig, _i);
+    rig_kill(&rig);
+    resize(file(20, ".log"), KL_MIB);
+    resize(file(20, ".index"), 10 * KL_MIB);
+    resize(file(20, ".timeindex"), 10485756);
+    rig_open(&rig);
+    rig_close(&rig);
+    ck_assert_int_eq(size_of(file(20, ".log")), position_of(5));
+    ck_assert_int_eq(size_of(file(20, ".index")), 0);
+    ck_assert_int_eq(size_of(file(20, ".timeindex")), 12);
+    expect_recovered(25, 0);
+}
+END_TEST
+
+START_TEST(what_follows_damage_is_kept_aside)
+{
+    /* The offset, the length, the magic byte and a record. */
+    const int64_t damaged_byte[] = { 1, 9, 16, 100 };
+    rig_kill(&rig);
+    overwrite(file(20, ".log"), position_of(2) + damaged_byte[_i], "\x7f", 1);
+    expect_recovered(22, position_of(3));
+}
+END_TEST
+
+START_TEST(damage_in_an_earlier_segment_sets_the_later_ones_aside)
+{
+    rig_close(&rig);
+    overwrite(file(0, ".log"), position_of(7) + 100, "!", 1);
+    ck_assert_ok(kl_path_remove(file(0, ".index"), NULL));
+    rig_open(&rig);
+    ck_assert(kl_log_identity(rig.log)->was_damaged);
+    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_offsets(rig.log).high_watermark, 7);
+    rig_expect_filled(&rig, 0, 7);
+    ck_assert_int_eq(bytes_kept_aside(), position_of(18));
+    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".snapshot"), "");
+}
+END_TEST
+
+START_TEST(records_missing_after_a_clean_shutdown_are_noticed)
+{
+    rig_append(&rig, (struct sample){ .producer_id = 7 });
+    rig_close(&rig);
+    resize(file(20, ".log"), position_of(3));
+    rig_open(&rig);
+    ck_assert(kl_log_identity(rig.log)->was_damaged);
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 0);
+    rig_expect_filled(&rig, 0, 23);
+}
+END_TEST
+
+START_TEST(nothing_is_cut_while_it_cannot_be_kept)
+{
+    rig_kill(&rig);
+    overwrite(file(20, ".log"), position_of(2) + 100, "!", 1);
+    struct fault full = { KL_STEP_WRITE, ".damaged", ENOSPC };
+    rig_inject(&rig, &full);
+    struct kl_error error;
+    ck_assert_status(rig_try_open(&rig, &error), KL_IO);
+    ck_assert(strstr(error.message, "00000000000000000020.log is damaged at position 340"));
+    ck_assert_int_eq(size_of(file(20, ".log")), position_of(5));
+    rig_inject(&rig, NULL);
+    expect_recovered(22, position_of(3));
+}
+END_TEST
+
+START_TEST(an_unsynced_segment_that_lost_its_end_leaves_no_hole)
+{
+    rig_kill(&rig);
+    write_text(rig_path(&rig, "recovery-point-offset-checkpoint"), "0\n1\nt 0 10\n");
+    ck_assert_ok(kl_path_remove(file(20, ".snapshot"), NULL));
+    resize(file(10, ".log"), position_of(6));
+    expect_recovered(16, position_of(5));
+}
+END_TEST
+
+static const char *const derived[] = { ".index", ".timeindex", ".snapshot" };
+
+static void spoil(const char *path, int how)
+{
+    const uint8_t garbage[8] = { 0x7f, 1, 2, 3, 4, 5, 6, 7 };
+    if (how == 0) {
+        ck_assert_ok(kl_path_remove(path, NULL));
+    } else if (how == 1) {
+        resize(path, size_of(path) - 1);
+    } else if (how == 2) {
+        resize(path, size_of(path) + 48);
+    } else if (how == 3) {
+        resize(path, 0);
+    } else {
+        overwrite(path, 2, garbage, how == 4 ? 1 : sizeof(garbage));
+    }
+}
+
+START_TEST(a_derived_file_that_is_missing_or_damaged_costs_nothing)
+{
+    rig_close(&rig);
+    spoil(file(10, derived[_i % 3]), _i / 3);
+    expect_recovered(25, 0);
+}
+END_TEST
+
+START_TEST(half_written_entries_behind_the_synced_ones_are_dropped)
+{
+    rig_append(&rig, (struct sample){ .producer_id = 7, .is_transactional = true });
+    rig_end_txn(&rig, 7, false);
+    rig_restart(&rig, true);
+    rig_kill(&rig);
+    /* Each seems to lie at offset 21, below the recovery point. */
+    const uint8_t time_entry[12] = { [11] = 1 };
+    const uint8_t aborted_entry[34] = { [9] = 8, [17] = 20, [25] = 21 };
+    overwrite(file(20, ".timeindex"), size_of(file(20, ".timeindex")), time_entry,
+              sizeof(time_entry));
+    overwrite(file(20, ".txnindex"), sizeof(aborted_entry), aborted_entry, sizeof(aborted_entry));
+    rig_open(&rig);
+    struct kl_timed_offset found;
+    ck_assert_ok(kl_log_find_max_time(rig.log, KL_READ_TO_END, &found, NULL));
+    ck_assert_int_eq(found.offset, 24);
+    ck_assert_int_eq(size_of(file(20, ".txnindex")), sizeof(aborted_entry));
+}
+END_TEST
+
+START_TEST(an_index_that_goes_bad_while_serving_is_rebuilt)
+{
+    rig_restart(&rig, true);
+    const char *path = file(10, derived[_i % 2]);
+    const int64_t size = size_of(path);
+    if (_i < 2) {
+        overwrite(path, 7, "\x0b", 1);
+    } else {
+        spoil(path, _i < 4 ? 0 : 3);
+    }
+    rig_expect_filled(&rig, 0, 25);
+    ck_assert_int_eq(metric_value("klamm_log_index_rebuilds_total"), 1);
+    ck_assert_int_eq(size_of(path), size);
+    ck_assert_uint_eq(rig.failed_dirs, 0);
+}
+END_TEST
+
+START_TEST(damage_that_a_read_meets_is_named_and_spares_the_rest)
+{
+    rig_restart(&rig, true);
+    overwrite(file(10, ".log"), position_of(4) + 16, "\x7f", 1);
+    struct kl_read read = { .offset = 14, .max_bytes = 1, .at_least_one = true, .may_block = true };
+    struct kl_read_result result;
+    struct kl_error error;
+    ck_assert_status(kl_log_read(rig.log, &read, &result, &error), KL_CORRUPT);
+    ck_assert(strstr(error.message, "00000000000000000010.log is damaged at position 680"));
+    read.offset = 13;
+    ck_assert_str_eq(rig_read(&rig, read), "13-13");
+    read.offset = 16;
+    ck_assert_str_eq(rig_read(&rig, read), "16-16");
+}
+END_TEST
+
+START_TEST(aborted_transactions_and_epochs_are_rebuilt_from_the_batches)
+{
+    rig.leader_epoch = 3;
+    rig_append(&rig, (struct sample){ .producer_id = 7, .is_transactional = true });
+    rig_fill(&rig, 6);
+    rig_end_txn(&rig, 7, false);
+    rig_fill(&rig, 12);
+    rig_close(&rig);
+    if (_i == 0) {
+        spoil(file(30, ".txnindex"), 1);
+    } else if (_i == 1) {
+        spoil(file(30, ".txnindex"), 0);
+        spoil(file(30, ".index"), 0);
+    } else {
+        spoil(rig_path(&rig, "t-0/leader-epoch-checkpoint"), _i == 2 ? 0 : 3);
+    }
+    for (int round = 0; round < 2; round++) {
+        rig_open(&rig);
+        const struct kl_read read = { .offset = 25,
+                                      .max_bytes = RIG_BATCH_BYTES,
+                                      .list_aborted = true };
+        ck_assert_str_eq(rig_read(&rig, read), "25-25 aborted 7@25");
+        ck_assert_int_eq(kl_log_epoch_end(rig.log, 0).offset, 25);
+        rig_kill(&rig);
+    }
+}
+END_TEST
+
+START_TEST(deleted_and_undecided_files_are_removed)
+{
+    rig_close(&rig);
+    write_text(file(5, ".log.deleted"), "old");
+    write_text(file(10, ".log.swap"), "undecided");
+    write_text(file(10, ".index.cleaned"), "");
+    write_text(file(7, ".index"), "orphan");
+    rig_open(&rig);
+    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), "ed"), "");
+    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".swap"), "");
+    ck_assert_int_eq(size_of(file(7, ".index")), -1);
+    rig_expect_filled(&rig, 0, 25);
+}
+END_TEST
+
+START_TEST(a_decided_swap_replaces_the_segments_that_it_covers)
+{
+    rig_kill(&rig);
+    overwrite(file(0, ".log.swap"), 0, rig_text_of(&rig, file(10, ".log")) + position_of(5),
+              position_of(1));
+    rig_open(&rig);
+    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".log"), "0.log 20.log");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "15-15");
+    ck_assert_int_eq(kl_log_offsets(rig.log).end, 25);
+}
+END_TEST
+
+START_TEST(a_message_in_an_old_format_is_served_as_it_is)
+{
+    /* Format 0, with no key and the value "x". */
+    uint8_t message[27] = { [11] = 15, [18] = 0xff, 0xff, 0xff, 0xff, [25] = 1, 'x' };
+    kl_store_i64(message, 25);
+    kl_store_i32(message + 12, (int32_t)0x35b492f2);
+    rig_kill(&rig);
+    overwrite(file(20, ".log"), position_of(5), message, sizeof(message));
+    rig_open(&rig);
+    ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 26);
+    rig_restart(&rig, true);
+    const struct kl_read read = { .offset = 25, .max_bytes = 100, .may_block = true };
+    struct kl_read_result result;
+    ck_assert_ok(kl_log_read(rig.log, &read, &result, NULL));
+    ck_assert_uint_eq(result.extent.size, sizeof(message));
+    kl_read_result_fini(&result);
+}
+END_TEST
+
+START_TEST(a_full_disk_does_not_stop_recovery)
+{
+    rig_kill(&rig);
+    ck_assert_ok(kl_path_remove(file(0, ".index"), NULL));
+    struct fault full = { KL_STEP_WRITE, "", ENOSPC };
+    rig_inject(&rig, &full);
+    rig_open(&rig);
+    rig_expect_filled(&rig, 0, 25);
+    rig_inject(&rig, NULL);
+    rig_settle(&rig);
+    ck_assert_int_gt(size_of(file(0, ".index")) + size_of(file(0, ".timeindex")), 0);
+    rig_kill(&rig);
+    expect_recovered(25, 0);
+}
+END_TEST
+
+UNIT_CASE(recovery, tc)
+{
+    tcase_add_checked_fixture(tc, start, stop);
+    tcase_add_test(tc, recovery_reads_only_what_was_not_synced);
+    tcase_add_loop_test(tc, a_torn_tail_is_cut_off, 0, 5);
+    tcase_add_loop_test(tc, the_padding_that_a_crashed_kafka_leaves_is_trimmed, 0, 2);
+    tcase_add_loop_test(tc, what_follows_damage_is_kept_aside, 0, 4);
+    tcase_add_test(tc, damage_in_an_earlier_segment_sets_the_later_ones_aside);
+    tcase_add_test(tc, records_missing_after_a_clean_shutdown_are_noticed);
+    tcase_add_test(tc, nothing_is_cut_while_it_cannot_be_kept);
+    tcase_add_test(tc, an_unsynced_segment_that_lost_its_end_leaves_no_hole);
+    tcase_add_loop_test(tc, a_derived_file_that_is_missing_or_damaged_costs_nothing, 0, 18);
+    tcase_add_test(tc, half_written_entries_behind_the_synced_ones_are_dropped);
+    tcase_add_loop_test(tc, an_index_that_goes_bad_while_serving_is_rebuilt, 0, 6);
+    tcase_add_test(tc, damage_that_a_read_meets_is_named_and_spares_the_rest);
+    tcase_add_loop_test(tc, aborted_transactions_and_epochs_are_rebuilt_from_the_batches, 0, 4);
+    tcase_add_test(tc, deleted_and_undecided_files_are_removed);
+    tcase_add_test(tc, a_decided_swap_replaces_the_segments_that_it_covers);
+    tcase_add_test(tc, a_message_in_an_old_format_is_served_as_it_is);
+    tcase_add_test(tc, a_full_disk_does_not_stop_recovery);
+}
