@@ -19,6 +19,7 @@ from support.groups import describe_consumer_group as describe
 from support.util import unique, wait_until
 
 BROKER_CONFIG = QUICK_CONSUMER_GROUPS
+GROUP_RESOURCE, GROUP_SOURCE = 32, 8
 NEW = {"group.protocol": "consumer"}
 
 
@@ -158,6 +159,40 @@ def test_a_group_of_other_workers_is_not_taken_over(any_broker, member, group, t
     form_group(worker)
     assert member("one").join(topic).error_code == Error.GROUP_ID_NOT_FOUND
     assert worker.heartbeat() == Error.NONE
+
+
+def set_group_config(client, group, name, value):
+    configs = [{"name": name, "value": value, "config_operation": int(value is None)}]
+    resources = [{"resource_type": GROUP_RESOURCE, "resource_name": group, "configs": configs}]
+    return client.call("incremental_alter_configs", 1, resources=resources).responses[0].error_code
+
+
+def group_config(client, group, name):
+    """The value, and whether the group has set it."""
+    resources = [{"resource_type": GROUP_RESOURCE, "resource_name": group}]
+    configs = client.call("describe_configs", 4, resources=resources).results[0].configs
+    return next((c.value, c.config_source == GROUP_SOURCE) for c in configs if c.name == name)
+
+
+def test_group_configs(member, client, group, topic):
+    heartbeat, session = "consumer.heartbeat.interval.ms", "consumer.session.timeout.ms"
+    for name, value in [(heartbeat, "1"), (session, "99999999"), (session, "x"), ("nope", "1")]:
+        assert set_group_config(client, group, name, value) == Error.INVALID_CONFIG
+
+    one = member("one")
+    one.join(topic)
+    assert set_group_config(client, group, heartbeat, "250") == Error.NONE
+    wait_until(lambda: one.beat().heartbeat_interval_ms == 250)
+    assert group_config(client, group, heartbeat) == ("250", True)
+    assert set_group_config(client, group, heartbeat, None) == Error.NONE
+    wait_until(lambda: group_config(client, group, heartbeat) == ("100", False))
+
+
+def test_a_member_is_removed_after_its_groups_session_timeout(member, client, group, topic):
+    assert set_group_config(client, group, "consumer.session.timeout.ms", "300") == Error.NONE
+    wait_until(lambda: group_config(client, group, "consumer.session.timeout.ms")[1])
+    member("one").join(topic)
+    wait_until(lambda: describe(client, group).group_state == "Empty", timeout=40)
 
 
 @pytest.fixture

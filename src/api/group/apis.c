@@ -2,6 +2,7 @@
 #include "klamm/protocol/messages/find_coordinator.h"
 #include "klamm/protocol/messages/offset_commit.h"
 #include "klamm/protocol/messages/offset_delete.h"
+#include "klamm/protocol/messages/txn_offset_commit.h"
 #include "table.h"
 
 #define ROW(name, min_version, max_version)                                                        \
@@ -24,5 +25,6 @@ const struct kl_api kl_group_apis[] = {
     ROW(delete_groups, 0, 3),
     ROW(consumer_group_heartbeat, 0, 1),
     ROW(consumer_group_describe, 0, 1),
+    ROW(txn_offset_commit, 0, 6),
     { 0 },
 };

@@ -11,6 +11,7 @@ void kl_api_sync_group(struct kl_request *request);
 void kl_api_heartbeat(struct kl_request *request);
 void kl_api_leave_group(struct kl_request *request);
 void kl_api_offset_commit(struct kl_request *request);
+void kl_api_txn_offset_commit(struct kl_request *request);
 void kl_api_offset_delete(struct kl_request *request);
 void kl_api_offset_fetch(struct kl_request *request);
 void kl_api_describe_groups(struct kl_request *request);

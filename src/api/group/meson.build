@@ -10,4 +10,5 @@ api_sources += files(
   'offset_commit.c',
   'offset_delete.c',
   'offset_fetch.c',
+  'txn_offset_commit.c',
 )

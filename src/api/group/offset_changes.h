@@ -22,6 +22,17 @@ struct kl_topic_verdict kl_offset_changes_check_topic(const struct kl_request *r
 struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
                                                size_t partition_count);
 
+/* The change that a partition of OffsetCommit or TxnOffsetCommit asks for. The two have types of
+ * their own, with the same fields. */
+#define KL_OFFSET_CHANGE(requested, result)                  \
+    ((struct kl_offset_change){                              \
+        .partition = (requested)->partition_index,           \
+        .leader_epoch = (requested)->committed_leader_epoch, \
+        .offset = (requested)->committed_offset,             \
+        .metadata = (requested)->committed_metadata,         \
+        .error_code = &(result)->error_code,                 \
+    })
+
 /* Adds the change, given its partition, its error_code and any offset; or else sets its error. */
 void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_changes *changes,
                            struct kl_topic_verdict topic, struct kl_offset_change change);

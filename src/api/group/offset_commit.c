@@ -31,13 +31,7 @@ static void add_topic(struct commit *commit, enum kl_wire_error refusal,
         const struct kl_offset_commit_request_partition *partition = &topic->partitions.items[i];
         result->partitions.items[i].partition_index = partition->partition_index;
         kl_offset_changes_add(request, &commit->call.changes, verdict,
-                              (struct kl_offset_change){
-                                  .partition = partition->partition_index,
-                                  .leader_epoch = partition->committed_leader_epoch,
-                                  .offset = partition->committed_offset,
-                                  .metadata = partition->committed_metadata,
-                                  .error_code = &result->partitions.items[i].error_code,
-                              });
+                              KL_OFFSET_CHANGE(partition, &result->partitions.items[i]));
     }
 }
 

@@ -1,0 +1,174 @@
+/* Offsets that take effect with a producer's transaction. As for a Produce, the first write of a
+ * transaction to the partition waits for the word of the transaction's coordinator. */
+#include "klamm/protocol/messages/txn_offset_commit.h"
+
+#include "klamm/config/config.h"
+#include "klamm/coordinator/marker.h"
+#include "klamm/group/groups.h"
+#include "klamm/log/producers.h"
+#include "klamm/replica/replicas.h"
+#include "klamm/txn/txns.h"
+#include "offset_changes.h"
+
+/* From here on the request also stands for AddOffsetsToTxn (KIP-890). */
+#define FIRST_VERSION_THAT_ENLISTS 5
+
+struct commit {
+    struct kl_commit_call call;
+    struct kl_request *request;
+    struct kl_txn_offset_commit_response response;
+
+    bool is_guarded;
+    uint64_t guard;
+    struct kl_txn_partition partition; /* Of the offsets topic. */
+    struct kl_txn_call enlistment;
+};
+
+static void finish(struct commit *commit, enum kl_wire_error error)
+{
+    const int16_t version = commit->request->version;
+    if (error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS && version < 2) {
+        error = KL_WIRE_COORDINATOR_NOT_AVAILABLE;
+    } else if (error == KL_WIRE_TRANSACTION_ABORTABLE && version < 4) {
+        error = KL_WIRE_INVALID_TXN_STATE;
+    }
+    kl_offset_changes_refuse(commit->call.changes, error);
+    kl_request_finish(commit->request, &commit->response);
+}
+
+static void on_committed(struct kl_op *op)
+{
+    struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
+    finish(commit, op->error != KL_WIRE_NONE ? op->error : commit->call.error);
+}
+
+static enum kl_wire_error check_producer(struct kl_op *op, struct kl_log *log)
+{
+    const struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
+    return kl_coordinator_check_producer(log, commit->call.producer,
+                                         commit->is_guarded ? &commit->guard : NULL);
+}
+
+static void on_enlisted(struct kl_op *op)
+{
+    struct commit *commit = KL_CONTAINER_OF(op, struct commit, enlistment.op);
+    if (commit->partition.error == KL_WIRE_NONE) {
+        kl_api_submit_to_group(commit->request, commit->call.group_id, &commit->call.op);
+    } else {
+        finish(commit, commit->partition.error);
+    }
+}
+
+/* Leaves the guard 0 if the transaction has written to the partition already. */
+static enum kl_wire_error take_guard(struct commit *commit)
+{
+    struct kl_partition *partition =
+        kl_replicas_find(commit->request->services->replicas, commit->partition.topic,
+                         commit->partition.index, NULL);
+    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
+    enum kl_wire_error error = KL_WIRE_NONE;
+    struct kl_log *log = partition ? kl_partition_log(partition, access, &error) : NULL;
+    if (!log) {
+        const bool is_opening = partition && kl_partition_state(partition).role == KL_ROLE_OPENING;
+        return is_opening ? KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS : KL_WIRE_NOT_COORDINATOR;
+    }
+    const struct kl_verification verification = {
+        .producer_id = commit->call.producer.id,
+        .producer_epoch = commit->call.producer.epoch,
+    };
+    return kl_log_begin_verification(log, &verification, &commit->guard);
+}
+
+static void start(struct commit *commit)
+{
+    struct kl_request *request = commit->request;
+    const struct kl_txn_offset_commit_request *body = request->body;
+    const bool enlists = request->version >= FIRST_VERSION_THAT_ENLISTS;
+    commit->is_guarded =
+        enlists || kl_config_bool(kl_request_config(request), KL_SET_TRANSACTION_VERIFICATION);
+    commit->partition.topic = KL_STR(KL_OFFSETS_TOPIC);
+    commit->partition.index = kl_api_group_partition(request, body->group_id);
+    const enum kl_wire_error error = commit->is_guarded ? take_guard(commit) : KL_WIRE_NONE;
+    if (error != KL_WIRE_NONE) {
+        finish(commit, error);
+    } else if (commit->guard == 0) {
+        kl_api_submit_to_group(request, body->group_id, &commit->call.op);
+    } else {
+        commit->enlistment = (struct kl_txn_call){
+            .op = { .done = on_enlisted, .arena = request->arena },
+            .id = body->transactional_id,
+            .producer = commit->call.producer,
+            .version = enlists ? KL_TXN_VERSION_BUMPS : 0,
+            .partitions = { &commit->partition, 1 },
+        };
+        kl_txns_check(request->services->txns, &commit->enlistment);
+    }
+}
+
+static void add_topic(struct commit *commit, enum kl_wire_error refusal,
+                      const struct kl_txn_offset_commit_request_topic *topic,
+                      struct kl_txn_offset_commit_response_topic *result)
+{
+    const struct kl_request *request = commit->request;
+    const struct kl_topic_verdict verdict = kl_offset_changes_check_topic(
+        request, refusal, topic->name, request->version >= 6 ? &topic->topic_id : NULL);
+    result->name = topic->name;
+    result->topic_id = topic->topic_id;
+    result->partitions =
+        kl_txn_offset_commit_response_partition_array(request->arena, topic->partitions.count);
+    for (size_t i = 0; i < topic->partitions.count; i++) {
+        const struct kl_txn_offset_commit_request_partition *partition =
+            &topic->partitions.items[i];
+        result->partitions.items[i].partition_index = partition->partition_index;
+        kl_offset_changes_add(request, &commit->call.changes, verdict,
+                              KL_OFFSET_CHANGE(partition, &result->partitions.items[i]));
+    }
+}
+
+static enum kl_wire_error authorise(const struct kl_request *request)
+{
+    const struct kl_txn_offset_commit_request *body = request->body;
+    if (!kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
+                        body->transactional_id)) {
+        return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+    }
+    return kl_api_check_group(request, KL_ACL_READ, body->group_id);
+}
+
+void kl_api_txn_offset_commit(struct kl_request *request)
+{
+    const struct kl_txn_offset_commit_request *body = request->body;
+    size_t partition_count = 0;
+    KL_EACH(topic, body->topics) {
+        partition_count += topic->partitions.count;
+    }
+    struct commit *commit = KL_ARENA_NEW(request->arena, struct commit);
+    commit->request = request;
+    commit->call = (struct kl_commit_call){
+        .op = { .run = kl_group_commit,
+                .done = on_committed,
+                .may_write = true,
+                .check = check_producer },
+        .version = request->version,
+        .group_id = body->group_id,
+        .member_id = body->member_id,
+        .instance_id = body->group_instance_id,
+        .generation = body->generation_id_or_member_epoch,
+        .retention_ms = -1,
+        .producer = { .id = body->producer_id, .epoch = body->producer_epoch },
+        .changes = kl_offset_changes_new(request, partition_count),
+    };
+    const enum kl_wire_error refusal = authorise(request);
+    commit->response.topics =
+        kl_txn_offset_commit_response_topic_array(request->arena, body->topics.count);
+    for (size_t i = 0; i < body->topics.count; i++) {
+        add_topic(commit, refusal, &body->topics.items[i], &commit->response.topics.items[i]);
+    }
+    if (commit->call.changes.count == 0) {
+        finish(commit, KL_WIRE_NONE);
+    } else if (body->producer_id < 0) {
+        finish(commit, KL_WIRE_INVALID_PRODUCER_ID_MAPPING);
+    } else {
+        start(commit);
+    }
+}
