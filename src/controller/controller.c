@@ -126,6 +126,11 @@ static void on_timer(struct kl_timer *timer)
     kl_controller_core_run(KL_CONTAINER_OF(timer, struct kl_controller, timer)->core);
 }
 
+static int64_t predecessor_silence_ms(void *arg, int32_t node_id)
+{
+    return kl_quorum_leader_silence_ms(((struct kl_controller *)arg)->options.quorum, node_id);
+}
+
 static const char *cluster_id(void *arg)
 {
     return kl_quorum_cluster_id(((struct kl_controller *)arg)->options.quorum);
@@ -155,6 +160,7 @@ void kl_controller_start(struct kl_controller *controller)
         .now_ms = now_ms,
         .wake_at = wake_at,
         .on_overdue = on_overdue,
+        .predecessor_silence_ms = predecessor_silence_ms,
         .cluster_id = cluster_id,
         .on_bootstrap = on_bootstrap,
         .arg = controller,

@@ -237,7 +237,8 @@ static void take_over(struct kl_operation *op, void *arg)
             struct kl_session *session =
                 kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
             session->shutdown_offset = op->image->offset;
-            kl_session_renew(session, kl_operation_next_offset(op), op->now_ms);
+            const int64_t silence_ms = host->predecessor_silence_ms(host->arg, broker->id);
+            kl_session_backdate(session, silence_ms);
         }
     }
 }

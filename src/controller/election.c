@@ -153,11 +153,7 @@ static void complete_reassignment(struct draft *draft)
 static struct kl_broker_ids complete_replicas(const struct draft *draft)
 {
     const struct kl_partition_image *old = draft->wish->partition;
-    struct kl_broker_ids ids = old->isr;
-    /* With no leader the high watermark cannot have moved. */
-    if (!draft->wish->distrusts_elr || old->leader == KL_NO_LEADER) {
-        ids = kl_ids_union(draft->arena, ids, old->elr);
-    }
+    struct kl_broker_ids ids = kl_ids_union(draft->arena, old->isr, old->elr);
     ids = kl_ids_intersect(draft->arena, ids, draft->next.replicas);
     return without_victim(draft, ids, KL_REPLICA_CRASHED);
 }
@@ -336,6 +332,7 @@ static bool describe(const struct draft *draft, struct kl_partition_change_recor
     has_changed |= note_change(&record->adding_replicas, old->adding, next->adding);
     has_changed |= note_change(&record->removing_replicas, old->removing, next->removing);
     has_changed |= note_directories(draft, record);
+    has_changed |= draft->wish->has_higher_minimum && next->isr.count > 1;
     return has_changed;
 }
 

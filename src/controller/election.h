@@ -37,8 +37,9 @@ struct kl_partition_wish {
     struct kl_broker_ids isr;
     enum kl_leader_recovery leader_recovery;
 
-    /* The minimums were changed, so the high watermark may have passed the ELR. */
-    bool distrusts_elr;
+    /* A minimum has risen. A leader that shrank its ISR before it knew would go on committing
+     * without replicas that we then take for eligible, so the partition epoch must rise too. */
+    bool has_higher_minimum;
 
     /* These concern the replica on broker_id. */
     int32_t broker_id;

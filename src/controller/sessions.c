@@ -63,6 +63,13 @@ struct kl_session *kl_sessions_open(struct kl_sessions *sessions, const struct k
     return &sessions->all.items[sessions->all.count - 1];
 }
 
+void kl_session_backdate(struct kl_session *session, int64_t silence_ms)
+{
+    const int64_t opened_ms = session->heard_ms;
+    hear(session, opened_ms - KL_MIN(silence_ms, session->timeout_ms / 2));
+    session->check_at_ms = KL_MAX(session->check_at_ms, opened_ms);
+}
+
 void kl_sessions_close(struct kl_sessions *sessions, int32_t broker_id)
 {
     struct kl_session *session = kl_sessions_find(sessions, broker_id);

@@ -35,6 +35,10 @@ struct kl_session *kl_sessions_find(const struct kl_sessions *sessions, int32_t 
 struct kl_session *kl_sessions_open(struct kl_sessions *sessions, const struct kl_config *config,
                                     const struct kl_node_image *broker, int64_t now_ms);
 
+/* Counts silence from before the session was opened. Up to half of the timeout only, since the
+ * fault may have been this node's. */
+void kl_session_backdate(struct kl_session *session, int64_t silence_ms);
+
 /* Harmless if there is none. */
 void kl_sessions_close(struct kl_sessions *sessions, int32_t broker_id);
 

@@ -37,10 +37,10 @@ size_t kl_sweep(struct kl_operation *op, int32_t broker_id,
     return sweep.changed;
 }
 
-static bool distrust_elr(void *arg, struct kl_partition_wish *wish)
+static bool note_higher_minimum(void *arg, struct kl_partition_wish *wish)
 {
     (void)arg;
-    wish->distrusts_elr = true;
+    wish->has_higher_minimum = true;
     return true;
 }
 
@@ -50,11 +50,12 @@ static void follow_policy(struct kl_operation *op, const struct kl_image *before
     const struct kl_policy old = kl_policy_of(op, before, topic->name);
     const struct kl_policy now = kl_policy_of(op, op->image, topic->name);
     struct sweep sweep = { .op = op, .broker_id = -1 };
-    if (old.min_insync_replicas != now.min_insync_replicas ||
-        old.min_insync_racks != now.min_insync_racks) {
-        sweep.amend = distrust_elr;
+    if (now.has_elr && (now.min_insync_replicas > old.min_insync_replicas ||
+                        now.min_insync_racks > old.min_insync_racks)) {
+        sweep.amend = note_higher_minimum;
     }
-    if (sweep.amend || old.has_elr != now.has_elr ||
+    if (old.min_insync_replicas != now.min_insync_replicas ||
+        old.min_insync_racks != now.min_insync_racks || old.has_elr != now.has_elr ||
         old.allows_unclean_election != now.allows_unclean_election ||
         !kl_str_equal(old.preferred_rack, now.preferred_rack)) {
         sweep_topic(&sweep, topic);

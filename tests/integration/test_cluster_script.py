@@ -27,7 +27,7 @@ def port():
         release_port(reserved)
 
 
-@pytest.mark.parametrize("nodes", [2, 4])
+@pytest.mark.parametrize("nodes", [2, pytest.param(4, marks=pytest.mark.full)])
 def test_it_runs_a_cluster_until_it_is_interrupted(tmp_path, port, nodes):
     options = ["--nodes", nodes, "--port", port, "--dir", tmp_path / "a b", "--racks", "east,west"]
     command = [SCRIPT, *options, "num.partitions=5"]

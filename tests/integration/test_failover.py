@@ -69,7 +69,7 @@ def recover(cluster, load):
     load.wait_for_progress()
 
 
-@pytest.mark.parametrize("fault", [restart, crash, *full(crash_and_return_at_once, freeze)])
+@pytest.mark.parametrize("fault", [restart, *full(crash, crash_and_return_at_once, freeze)])
 def test_each_of_three_combined_nodes_fails_in_turn(new_cluster, topic, fault):
     cluster = new_cluster(3, voters=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)
@@ -116,7 +116,8 @@ def test_one_crash_takes_the_controller_the_coordinator_and_the_leader(new_clust
     assert_replicas_identical(cluster, topic)
 
 
-@pytest.mark.parametrize("kill", [*full(False), True], ids=["stopped", "killed"])
+@pytest.mark.full
+@pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
 def test_the_whole_cluster_goes_down_and_comes_back(new_cluster, topic, kill):
     cluster = new_cluster(3, voters=3)
     cluster.create_topic(topic, PARTITIONS, 3, TOPIC_CONFIG)

@@ -63,6 +63,7 @@ def test_a_new_controller_finds_out_who_crashed_while_it_was_away(new_cluster, t
     assert controller_metric(cluster, "fencings_total", cause="crashed") == 1
 
 
+@pytest.mark.full
 def test_a_frozen_leader_is_fenced_when_its_session_ends_and_rejoins(new_cluster, topic):
     cluster = new_cluster(3, controllers=1)
     cluster.create_topic(topic, assignment=[[3, 2, 1]], config={"min.insync.replicas": 2})

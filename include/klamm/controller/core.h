@@ -26,6 +26,9 @@ struct kl_controller_host {
      * out to refuse connections, call kl_controller_core_on_refused. */
     void (*on_overdue)(void *arg, const struct kl_node_image *broker);
 
+    /* If that node was the last active controller, how long it has been silent; else 0. */
+    int64_t (*predecessor_silence_ms)(void *arg, int32_t node_id);
+
     /* Terminated. Asked for only while leading. */
     const char *(*cluster_id)(void *arg);
 

@@ -108,6 +108,12 @@ static void on_overdue(void *arg, const struct kl_node_image *broker)
     rig.was_overdue[broker->id] = true;
 }
 
+static int64_t predecessor_silence_ms(void *arg, int32_t node_id)
+{
+    (void)arg;
+    return rig.brokers[node_id].silence_as_controller_ms;
+}
+
 static const char *cluster_id(void *arg)
 {
     (void)arg;
@@ -133,8 +139,9 @@ void rig_open(const char *settings)
         rig_replace_disks(id);
     }
     struct kl_config *config = kl_config_from_text(settings);
-    const struct kl_controller_host host = { now_ms, wake_at, on_overdue, cluster_id,
-                                             add_first_user };
+    const struct kl_controller_host host = { now_ms,     wake_at,
+                                             on_overdue, predecessor_silence_ms,
+                                             cluster_id, add_first_user };
     rig.core = kl_controller_core_new(config, &rig.journal, &host, unit_rng().state);
     kl_config_release(config);
     rig_elect();

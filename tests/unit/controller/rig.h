@@ -31,6 +31,7 @@ struct rig_broker {
     struct kl_uuid directories[2];
     size_t directory_count;
     int64_t epoch;
+    int64_t silence_as_controller_ms;
 };
 
 struct rig {

@@ -157,6 +157,20 @@ START_TEST(a_new_controller_suspects_every_broker_that_it_has_not_heard)
 }
 END_TEST
 
+START_TEST(the_silence_of_the_last_controller_counts_for_up_to_half_a_session)
+{
+    rig.brokers[1].silence_as_controller_ms = _i == 0 ? 1000 : 60000;
+    rig_depose();
+    rig_elect();
+    rig_commit();
+    ck_assert(rig.was_overdue[1] && !rig.was_overdue[2]);
+    rig_pass(_i == 0 ? 1999 : 1499, "");
+    ck_assert(!is_fenced(1));
+    rig_pass(1, "");
+    ck_assert_str_eq(rig_state(), "leader=2 isr=2,3");
+}
+END_TEST
+
 START_TEST(time_in_which_the_controller_stalled_counts_against_nobody)
 {
     rig.now_ms += _i == 0 ? 3001 : 60000;
@@ -317,6 +331,8 @@ UNIT_CASE(brokers, tc)
     tcase_add_test(tc, a_session_timeout_that_was_set_applies_to_java_brokers_too);
     tcase_add_test(tc, a_refusing_listener_fences_a_broker_only_while_its_heartbeat_is_overdue);
     tcase_add_test(tc, a_new_controller_suspects_every_broker_that_it_has_not_heard);
+    tcase_add_loop_test(tc, the_silence_of_the_last_controller_counts_for_up_to_half_a_session, 0,
+                        2);
     tcase_add_loop_test(tc, time_in_which_the_controller_stalled_counts_against_nobody, 0, 2);
     tcase_add_test(tc, a_broker_is_not_fenced_while_its_reply_waits_for_a_slow_commit);
     tcase_add_loop_test(tc, a_shutdown_is_approved_once_the_others_know_the_new_leaders, 0, 2);

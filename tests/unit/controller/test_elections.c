@@ -118,7 +118,7 @@ START_TEST(without_eligible_leader_replicas_the_last_member_stays_in_the_isr)
 }
 END_TEST
 
-START_TEST(changing_a_minimum_clears_the_elr_unless_nobody_leads)
+START_TEST(changing_a_minimum_clears_the_elr_only_if_the_isr_then_suffices)
 {
     rig_create_on(IDS(1, 2, 3), "min.insync.replicas=3");
     rig_fence(3);
@@ -127,9 +127,25 @@ START_TEST(changing_a_minimum_clears_the_elr_unless_nobody_leads)
     ck_assert_error(configure_topic("min.insync.replicas", "2"), NONE);
     ck_assert_str_eq(rig_state(), "leader=1 isr=1,2");
     rig_fence(2);
-    rig_fence(1);
     ck_assert_error(configure_topic("min.insync.replicas", "3"), NONE);
+    ck_assert_str_eq(rig_state(), "leader=1 isr=1 elr=2");
+    rig_fence(1);
+    ck_assert_error(configure_topic("min.insync.replicas", "1"), NONE);
     ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2 last=1");
+}
+END_TEST
+
+START_TEST(a_leader_cannot_shrink_its_isr_before_it_knows_of_a_higher_minimum)
+{
+    rig_create_on(IDS(1, 3), "");
+    const struct kl_alter_partition_request early =
+        rig_isr_request(kl_image_topic(rig_live(), KL_STR("t")), rig_partition(), IDS(1));
+    ck_assert_error(configure_topic(_i ? "min.insync.replicas" : "klamm.min.insync.racks", "2"),
+                    NONE);
+    ck_assert_error(rig_send_isr(&early), INVALID_UPDATE_VERSION);
+    ck_assert_error(rig_set_isr(IDS(1)), NONE);
+    ck_assert_str_eq(rig_state(), "leader=1 isr=1 elr=3");
+    ck_assert_int_eq(rig_partition()->leader_epoch, 0);
 }
 END_TEST
 
@@ -291,7 +307,9 @@ UNIT_CASE(elections, tc)
     tcase_add_test(tc, a_replica_that_crashed_leads_only_as_a_last_resort);
     tcase_add_loop_test(tc, a_replica_on_a_new_disk_is_never_taken_to_have_the_data, 0, 4);
     tcase_add_test(tc, without_eligible_leader_replicas_the_last_member_stays_in_the_isr);
-    tcase_add_test(tc, changing_a_minimum_clears_the_elr_unless_nobody_leads);
+    tcase_add_test(tc, changing_a_minimum_clears_the_elr_only_if_the_isr_then_suffices);
+    tcase_add_loop_test(tc, a_leader_cannot_shrink_its_isr_before_it_knows_of_a_higher_minimum, 0,
+                        2);
     tcase_add_test(tc, an_unclean_election_follows_at_once_when_it_is_allowed);
     tcase_add_test(tc, leadership_returns_to_the_first_replica_on_request_or_in_time);
     tcase_add_test(tc, automatic_balance_can_be_turned_off);
