@@ -192,28 +192,26 @@ static enum kl_status step(struct kl_sasl *sasl, struct kl_bytes token, struct k
     return kl_cyrus_step(sasl, token, reply, error);
 }
 
-/* cyrus-sasl's own user name has lost the realm, which the rules need. */
 static enum kl_status name_user(struct kl_sasl *sasl, struct kl_error *error)
 {
     const struct kerberos *kerberos = sasl->offer->shared;
-    const void *peer = NULL;
-    OM_uint32 ignored;
-    gss_buffer_desc text = GSS_C_EMPTY_BUFFER;
-    if (sasl_getprop(sasl->state, SASL_GSS_PEER_NAME, &peer) != SASL_OK || !peer ||
-        GSS_ERROR(gss_display_name(&ignored, *(const gss_name_t *)peer, &text, NULL))) {
+    const void *property = NULL;
+    if (sasl_getprop(sasl->state, SASL_AUTHUSER, &property) != SASL_OK || !property) {
         return kl_fail(error, KL_DENIED, "the client's Kerberos principal cannot be read");
     }
-    const struct kl_str principal = { text.value, text.length };
+    /* cyrus-sasl drops the realm if it is the default one, and the rules need it back. */
+    struct kl_str principal = kl_str_from(property);
+    if (!strchr(principal.data, '@') && kerberos->default_realm) {
+        principal = kl_arena_format(&sasl->arena, "%s@%s", principal.data, kerberos->default_realm);
+    }
     char *user = kl_kerberos_rules_apply(kerberos->rules, principal, kerberos->default_realm);
+    if (!user) {
+        return kl_fail(error, KL_DENIED, "sasl.kerberos.principal.to.local.rules gives %s no name",
+                       principal.data);
+    }
     kl_arena_on_fini(&sasl->arena, free, user);
     sasl->user = user;
-    const enum kl_status status =
-        user
-            ? KL_OK
-            : kl_fail(error, KL_DENIED, "sasl.kerberos.principal.to.local.rules gives %.*s no name",
-                      KL_STR_ARG(principal));
-    gss_release_buffer(&ignored, &text);
-    return status;
+    return KL_OK;
 }
 
 static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,

@@ -26,6 +26,7 @@ foreach area : [
   'replica',
   'coordinator',
   'group',
+  'txn',
 ]
   subdir(area)
 endforeach
