@@ -68,29 +68,32 @@ static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
     return guarded_of(io)->inner.start(io, tick_ms, tick, receive);
 }
 
-static void on_own_snapshot_put(struct raft_io_snapshot_put *put, int status)
+/* Once it is closing, libraft frees an installed snapshot only if told that it was cancelled. */
+static void on_snapshot_put(struct raft_io_snapshot_put *put, int status)
 {
     struct kl_guarded_io *guarded = KL_CONTAINER_OF(put, struct kl_guarded_io, put);
-    const raft_io_snapshot_put_cb on_put = guarded->on_own_snapshot_put;
-    guarded->on_own_snapshot_put = NULL;
-    on_put(guarded->own_put, status);
+    const raft_io_snapshot_put_cb on_put = guarded->on_put;
+    guarded->on_put = NULL;
+    on_put(guarded->outer_put, guarded->is_closing ? RAFT_CANCELED : status);
 }
 
-/* Only a snapshot of our own keeps trailing entries. */
 static int put_snapshot(struct raft_io *io, unsigned trailing, struct raft_io_snapshot_put *put,
                         const struct raft_snapshot *snapshot, raft_io_snapshot_put_cb on_put)
 {
     struct kl_guarded_io *guarded = guarded_of(io);
-    if (trailing == 0) {
-        return guarded->inner.snapshot_put(io, trailing, put, snapshot, on_put);
-    }
     const int result =
-        guarded->inner.snapshot_put(io, trailing, &guarded->put, snapshot, on_own_snapshot_put);
+        guarded->inner.snapshot_put(io, trailing, &guarded->put, snapshot, on_snapshot_put);
     if (result == 0) {
-        guarded->own_put = put;
-        guarded->on_own_snapshot_put = on_put;
+        guarded->outer_put = put;
+        guarded->on_put = on_put;
     }
     return result;
+}
+
+static void close_io(struct raft_io *io, raft_io_close_cb on_closed)
+{
+    guarded_of(io)->is_closing = true;
+    guarded_of(io)->inner.close(io, on_closed);
 }
 
 struct snapshot_load {
@@ -163,9 +166,9 @@ static void clamp_commit(struct raft_append_entries *append)
 
 void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message)
 {
-    /* libraft crashes if it starts to install a snapshot while it writes one. The leader will
-     * send it again. */
-    if (message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_own_snapshot_put) {
+    /* libraft crashes if a snapshot arrives while it writes one of its own, and leaks it while it
+     * installs another. The leader will send it again. */
+    if (message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_put) {
         kl_raft_message_fini(message);
         return;
     }
@@ -181,6 +184,7 @@ void kl_guards_install(struct kl_guarded_io *guarded, const char *path)
     guarded->path = path;
     guarded->inner = guarded->io;
     guarded->io.load = load;
+    guarded->io.close = close_io;
     guarded->io.start = start;
     guarded->io.snapshot_put = put_snapshot;
     guarded->io.snapshot_get = get_snapshot;

@@ -15,8 +15,9 @@ struct kl_guarded_io {
     const char *path;
     struct raft_io inner; /* The functions that io had. They are still called with io. */
     raft_io_recv_cb receive;
-    raft_io_snapshot_put_cb on_own_snapshot_put; /* Set while we write one of our own. */
-    struct raft_io_snapshot_put *own_put;
+    bool is_closing;
+    raft_io_snapshot_put_cb on_put; /* Set while a snapshot is being written. */
+    struct raft_io_snapshot_put *outer_put;
     struct raft_io_snapshot_put put;
     raft_index loaded_index; /* Of the snapshot that snapshot_get gave last. */
     raft_term loaded_term;

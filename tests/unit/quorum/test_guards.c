@@ -28,6 +28,9 @@ static int fake_init(struct raft_io *io, raft_id id, const char *address)
 
 static void fake_close(struct raft_io *io, raft_io_close_cb on_closed)
 {
+    if (pending.put) {
+        pending.put->cb(pending.put, 0);
+    }
     on_closed(io);
 }
 
@@ -245,6 +248,18 @@ START_TEST(a_snapshot_is_not_installed_while_our_own_is_written)
 }
 END_TEST
 
+/* A sanitized build fails this if the second snapshot leaks, or the third at the close. */
+START_TEST(snapshots_that_are_never_restored_are_freed)
+{
+    install(50);
+    install(60);
+    finish_put();
+    ck_assert_uint_eq(raft_commit_index(&raft), 50);
+    install(70);
+    ck_assert_ptr_nonnull(pending.put);
+}
+END_TEST
+
 static void ignore_snapshot(struct raft_io_snapshot_get *get, struct raft_snapshot *snapshot,
                             int status)
 {
@@ -287,6 +302,7 @@ UNIT_CASE(guards, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, a_snapshot_is_not_installed_while_our_own_is_written);
+    tcase_add_test(tc, snapshots_that_are_never_restored_are_freed);
     tcase_add_test(tc, a_snapshot_is_sent_with_its_own_term);
     tcase_add_test(tc, a_change_behind_other_entries_is_committed_under_its_own_index);
     tcase_add_test(tc, a_late_heartbeat_does_not_lower_the_commit_index);
