@@ -2,10 +2,6 @@
 
 #include "klamm/config/config.h"
 
-/* A slot, and for those that a member owns, an entry among the group's owners. */
-#define TARGET_SLOT_BYTES sizeof(struct kl_slot)
-#define OWNED_SLOT_BYTES (sizeof(struct kl_slot) + 64)
-
 struct kl_consumer_member *kl_consumer_find(const struct kl_group *group, struct kl_str member_id)
 {
     return group && group->consumer ? kl_map_get(&group->consumer->members, kl_str_bytes(member_id))
@@ -157,8 +153,8 @@ static void charge_member(struct kl_consumer_member *member)
     const size_t owned_count = member->progress.assigned.count + member->progress.revoking.count;
     kl_group_charge(member->group->shard, &member->charged_bytes,
                     member->id.size + kl_consumer_profile_size(&member->profile) +
-                        (member->target.count * TARGET_SLOT_BYTES) +
-                        (owned_count * OWNED_SLOT_BYTES));
+                        (member->target.count * sizeof(struct kl_slot)) +
+                        (owned_count * KL_OWNED_SLOT_BYTES));
 }
 
 struct kl_group *kl_consumer_restore(struct kl_group_shard *shard, struct kl_str group_id)

@@ -13,6 +13,9 @@
 #define KL_EPOCH_LEFT (-1)
 #define KL_EPOCH_AWAY (-2)
 
+/* A partition that a member has: its slot, and its entry among the group's owners. */
+#define KL_OWNED_SLOT_BYTES (sizeof(struct kl_slot) + 64)
+
 /* What a member says about itself. */
 struct kl_consumer_profile {
     struct kl_str instance_id; /* Null unless it is static. */

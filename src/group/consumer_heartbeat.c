@@ -209,7 +209,8 @@ static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_cons
         !kl_consumer_advance(turn, member, heartbeat->owned,
                              kl_consumer_setting(turn, group, KL_GROUP_ASSIGNMENT_INTERVAL_MS))) {
         return refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR,
-                      "The assignment is too large for max.message.bytes of the offsets topic.");
+                      "The assignment is too large for klamm.group.max.memory.bytes, or for "
+                      "max.message.bytes of the offsets topic.");
     }
     struct kl_consumer_heartbeat_call *call = heartbeat->call;
     call->response.member_id = change->member_id;

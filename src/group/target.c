@@ -160,6 +160,21 @@ static bool write_targets(struct kl_turn *turn, const struct plan *plan)
     return true;
 }
 
+/* One small request can subscribe to any number of partitions. */
+static bool has_memory(const struct kl_turn *turn, const struct plan *plan)
+{
+    int64_t added = 0;
+    KL_EACH(topic, plan->problem) {
+        added += (int64_t)topic->partition_count;
+    }
+    KL_EACH(member, plan->roster) {
+        added -= (int64_t)(*member)->target.count;
+    }
+    return added <= 0 ||
+           kl_group_may_grow(turn, KL_CLAIM_GROWTH,
+                             (size_t)added * (sizeof(struct kl_slot) + KL_OWNED_SLOT_BYTES));
+}
+
 static bool assign(struct kl_turn *turn, const struct kl_consumer_group *consumer)
 {
     struct plan plan = { .roster = kl_consumer_roster(consumer, &turn->scratch) };
@@ -173,7 +188,7 @@ static bool assign(struct kl_turn *turn, const struct kl_consumer_group *consume
     } else {
         kl_assign_uniform(&plan.problem);
     }
-    const bool is_written = write_targets(turn, &plan);
+    const bool is_written = has_memory(turn, &plan) && write_targets(turn, &plan);
     KL_EACH(topic, plan.problem) {
         KL_VEC_FINI(&topic->subscribers);
     }

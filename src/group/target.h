@@ -15,6 +15,6 @@ void kl_target_check_epoch(struct kl_turn *turn, struct kl_group *group, bool ha
 
 /* Computes the targets for the group's epoch, unless that is done or the last time is less than
  * interval_ms ago: members that come in a crowd then share one run of the assignor, while one that
- * is alone never waits. False if a member's target is too large to store. */
+ * is alone never waits. False if the targets are too large to store or to hold. */
 KL_MUST_USE bool kl_target_update(struct kl_turn *turn, struct kl_group *group,
                                   int64_t interval_ms);

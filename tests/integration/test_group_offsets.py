@@ -199,6 +199,33 @@ def test_every_acknowledged_commit_survives_a_kill(new_broker, topic):
         assert {p: (o.committed_offset, o.metadata) for p, o in stored.items()} == expected
 
 
+def test_offsets_are_loaded_from_a_compacted_log(new_broker, group, topic):
+    broker = new_broker(
+        {
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.segment.bytes": 1 << 20,
+            "log.cleaner.backoff.ms": 50,
+        }
+    )
+    client = broker.connect()
+    client.create_topic(topic, 101)
+    member = ClassicMember(broker, group)
+    form_group(member)
+    identity = {"member_id": member.id, "generation_id_or_member_epoch": 1}
+    member.commit(topic, 5, partition=100)
+    for offset in range(12):
+        partitions = [at(p, offset, committed_metadata="m" * 4000) for p in range(100)]
+        commit(client, 8, group, {topic: partitions}, **identity)
+    wait_until(lambda: len(client.read_all(OFFSETS_TOPIC)) < 700, "the cleaner")
+
+    broker.restart(kill=True)
+    member.connection = client = broker.connect()
+    client.wait_for_group_coordinator(group)
+    stored = fetch(client, 7, group, None)[topic]
+    assert [stored[p].committed_offset for p in range(101)] == [11] * 100 + [5]
+    assert member.heartbeat() == Error.NONE
+
+
 def test_a_small_request_cannot_ask_for_a_huge_reply_or_write(broker, group, topic):
     client = broker.connect()
     client.create_topic(topic)

@@ -252,6 +252,19 @@ START_TEST(a_member_that_does_not_fit_changes_nothing)
 }
 END_TEST
 
+START_TEST(a_subscription_cannot_outgrow_the_memory_limit_by_its_partitions)
+{
+    configure("klamm.group.max.memory.bytes=100000");
+    create_topic("wide", 2000);
+    struct consumer one = { .id = "one", .topics = "wide" };
+    ck_assert_error(beat(&one), UNKNOWN_SERVER_ERROR);
+    ck_assert_int_lt(world.leader->memory.used_bytes, 100000);
+    one.topics = "a";
+    converge(&one, 1);
+    ck_assert_uint_eq(one.assigned, 0xf);
+}
+END_TEST
+
 UNIT_CASE(consumer, tc)
 {
     tcase_add_checked_fixture(tc, world_start, world_stop);
@@ -267,5 +280,6 @@ UNIT_CASE(consumer, tc)
     tcase_add_test(tc, a_commit_from_an_earlier_epoch_is_good_for_partitions_held_since);
     tcase_add_test(tc, offsets_outlast_the_last_member_by_the_retention);
     tcase_add_test(tc, a_crowd_of_500_shares_one_run_of_the_assignor);
+    tcase_add_test(tc, a_subscription_cannot_outgrow_the_memory_limit_by_its_partitions);
     tcase_add_test(tc, a_member_that_does_not_fit_changes_nothing);
 }

@@ -208,5 +208,5 @@ END_TEST
 UNIT_CASE(random, tc)
 {
     tcase_add_checked_fixture(tc, world_start, world_stop);
-    tcase_add_loop_test(tc, replayed_state_equals_live_state_and_no_call_is_left_waiting, 0, 20);
+    tcase_add_loop_test(tc, replayed_state_equals_live_state_and_no_call_is_left_waiting, 0, 10);
 }

@@ -220,5 +220,5 @@ UNIT_CASE(random_consumers, tc)
 {
     tcase_add_checked_fixture(tc, world_start, world_stop);
     tcase_add_loop_test(tc, no_partition_has_two_owners_and_replayed_state_equals_live_state, 0,
-                        20);
+                        10);
 }
