@@ -8,24 +8,20 @@ import os
 
 import pytest
 
-from support.differential.duel import Duel
+from support.differential import duel
 
 pytestmark = pytest.mark.full
 
-# Nothing may happen by itself between a request to one broker and the same one to the other.
-BROKER_CONFIG = {
-    "auto.create.topics.enable": False,
-    "log.cleaner.backoff.ms": 86_400_000,
-    "log.retention.check.interval.ms": 86_400_000,
-}
+BROKER_CONFIG = duel.BROKER_CONFIG
 STEPS = 150
-FIRST_SEED, LAST_SEED = map(int, os.environ.get("KLAMM_SEEDS", "1-20").split("-"))
+FIRST_SEED, LAST_SEED = map(int, os.environ.get("KLAMM_SEEDS", "1-10").split("-"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
-def test_both_brokers_answer_alike(kafka, broker, seed):
-    with contextlib.closing(Duel(kafka, broker, seed)) as duel:
-        difference = next(duel.run(STEPS), None)
+@pytest.mark.parametrize("mix", duel.MIXES)
+def test_both_brokers_answer_alike(kafka, broker, mix, seed):
+    with contextlib.closing(duel.Duel(kafka, broker, seed)) as sequence:
+        difference = next(sequence.run(mix, STEPS), None)
 
-    print(*duel.history, sep="\n")
+    print(*sequence.history, sep="\n")
     assert not difference, difference

@@ -192,3 +192,18 @@ def describe_batch(data):
     header = zip(_HEADER_FIELDS, _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0")), strict=True)
     shown = (f"{name}={value}" for name, value in header if usual.get(name) != value)
     return f"<{len(data)} bytes: {' '.join(shown)}>"
+
+
+def replace_producer_ids(data, replace):
+    """The same batches, under the ids that replace(id) gives. The others keep every byte."""
+    out, at = bytearray(data), 0
+    while len(out) - at >= _HEADER.size:
+        header = dict(zip(_HEADER_FIELDS, _HEADER.unpack_from(out, at), strict=True))
+        end = at + max(_LENGTH_END + header["length"], _HEADER.size)
+        if (new := replace(header["producer_id"])) != header["producer_id"]:
+            header["producer_id"] = new
+            covered = _HEADER.pack(*header.values())[_CRC_END:] + out[at + _HEADER.size : end]
+            header["crc"] = crc32c.crc32c(covered)
+            _HEADER.pack_into(out, at, *header.values())
+        at = end
+    return bytes(out)

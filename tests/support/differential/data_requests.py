@@ -28,11 +28,11 @@ def record(world):
 
 
 def producer_fields(world, topic, partition):
-    producer_id = world.one_of(7, 8)
-    expected = world.sequences.get((topic, partition, producer_id), 0)
+    producer_id, epoch = world.one_of(7, 8), world.mostly(1, 0, 2)
+    expected = world.sequences.get((topic, partition, producer_id, epoch), 0)
     return {
         "producer_id": producer_id,
-        "producer_epoch": world.mostly(1, 0, 2),
+        "producer_epoch": epoch,
         "base_sequence": world.one_of(expected, expected, expected, 0, max(expected - 1, 0), 50),
     }
 

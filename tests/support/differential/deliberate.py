@@ -1,8 +1,10 @@
 """Where Klamm's replies are meant to differ from Kafka's; docs/compatibility.md lists each.
 
 Differences in what the brokers accept would part their states, so the sequences leave those
-requests out, and test_deliberate_differences.py has them.
+requests out.
 """
+
+from support.records import parse_batches
 
 SET_ON_THE_TOPIC = 1
 
@@ -71,21 +73,25 @@ def _describe_groups(kafka, _):
             member["member_assignment"] = b""
 
 
+def _describe_producers(kafka, klamm):
+    for partition in (p for topic in kafka.topics + klamm.topics for p in topic.partitions):
+        for producer in (p for p in partition.active_producers if p.coordinator_epoch >= 0):
+            producer["last_timestamp"] = None  # It may be a marker's, by the broker's clock.
+
+
+def _is_refused(partition):
+    return partition.error_code or partition.diverging_epoch.epoch >= 0
+
+
 def _fetch(kafka, klamm):
     for topic in kafka.responses + klamm.responses:
-        for partition in (p for p in topic.partitions if p.error_code):
+        for partition in (p for p in topic.partitions if _is_refused(p)):
             partition["aborted_transactions"] = partition.aborted_transactions or []
-
-
-def _init_producer_id(*replies):
-    for reply in replies:
-        reply["producer_id"] = min(reply.producer_id, 0)
-
-
-def _offset_fetch(kafka, _):
-    for topic in kafka.topics + [topic for group in kafka.groups for topic in group.topics]:
-        for partition in topic.partitions:
-            partition["committed_leader_epoch"] = max(partition.committed_leader_epoch, -1)
+        for partition in (p for p in topic.partitions if p.aborted_transactions):
+            # Kafka also lists some that begin behind the records that it returns.
+            end = max((batch.last_offset for batch in parse_batches(partition.records)), default=-1)
+            aborted = partition.aborted_transactions
+            partition["aborted_transactions"] = [a for a in aborted if a.first_offset <= end]
 
 
 def _produce(kafka, klamm):
@@ -101,17 +107,19 @@ RULES = {
     "delete_topics": _delete_topics,
     "describe_configs": _describe_configs,
     "describe_groups": _describe_groups,
+    "describe_producers": _describe_producers,
     "fetch": _fetch,
-    "init_producer_id": _init_producer_id,
-    "offset_fetch": _offset_fetch,
     "produce": _produce,
 }
 
 
-def reconcile(api, kafka, klamm):
+def reconcile(api, request, kafka, klamm):
     """Takes the deliberate differences out of two replies, in place."""
     if api in BY_PARTITION:
         _regroup(kafka, *BY_PARTITION[api])
         _regroup(klamm, *BY_PARTITION[api])
+    if api == "init_producer_id" and not request["transactional_id"]:
+        for reply in (kafka, klamm):
+            reply["producer_id"] = min(reply.producer_id, 0)
     if api in RULES:
         RULES[api](kafka, klamm)

@@ -1,7 +1,9 @@
 """Reduces a reply to what both brokers must agree on, and lists where two replies differ."""
 
+from zlib import crc32
+
 from support.codec import Fields
-from support.records import describe_batch, parse_batches
+from support.records import describe_batch, parse_batches, replace_producer_ids
 
 # The values of these are a broker's own: its identity, its wording, or a time.
 OWN_FIELDS = {"cluster_id", "port", "throttle_time_ms", "documentation"}
@@ -10,22 +12,49 @@ _INDEX_FIELDS = ("partition_index", "index", "partition", "partition_id", "produ
 
 
 def substitute(value, ids):
-    """A copy with one broker's ids in place of the other's."""
+    """A copy with one broker's ids in place of the other's. Since numbers could collide, ids holds
+    a session's under ("session", id) and a producer's under ("producer", id)."""
     if isinstance(value, dict):
         return type(value)((key, _substitute_field(key, v, ids)) for key, v in value.items())
     return [substitute(item, ids) for item in value] if isinstance(value, list) else value
 
 
 def _substitute_field(key, value, ids):
-    if key in ("topic_id", "member_id", "leader", "session_id"):
+    if key in ("topic_id", "member_id", "leader"):
         return ids.get(value, value)
+    if key == "session_id":
+        return ids.get(("session", value), value)
+    if key.endswith("producer_id"):
+        return ids.get(("producer", value), value)
+    if key == "records" and value:
+        return replace_producer_ids(value, lambda old: ids.get(("producer", old), old))
     return substitute(value, ids)
 
 
+def keep_own(api, reply, prefix):
+    """Takes out of a listing what other sequences left behind."""
+    field, is_own = {
+        "describe_client_quotas": ("entries", lambda entry: prefix in repr(entry.entity)),
+        "describe_user_scram_credentials": ("results", lambda user: prefix in user.user),
+        "list_groups": ("groups", lambda group: prefix in group.group_id),
+        "list_transactions": ("transaction_states", lambda state: prefix in state.transactional_id),
+        "metadata": ("topics", lambda topic: topic.error_code or prefix in topic.name),
+    }.get(api, (None, None))
+    if field and reply[field]:
+        reply[field] = list(filter(is_own, reply[field]))
+
+
 def _batch(batch):
-    """Compressors differ, and with them the length and the checksum."""
-    kept = Fields((k, v) for k, v in batch.items() if k not in ("raw", "length", "crc"))
-    return Fields(kept, records=[repr(record)[-200:] for record in batch.records])
+    """Compressors differ, and with them the length and the checksum. So do the times of markers."""
+    dropped = {"raw", "length", "crc"}
+    if batch.is_control:
+        dropped |= {"base_timestamp", "max_timestamp"}
+        batch.records[0].timestamp = None
+    kept = Fields((key, value) for key, value in batch.items() if key not in dropped)
+    return Fields(
+        kept,
+        records=[f"{record!r:.200} {crc32(repr(record).encode())}" for record in batch.records],
+    )
 
 
 def _order(item):
@@ -43,8 +72,9 @@ def normalise(value):
     kept = Fields()
     for key, item in value.items():
         if key == "records":
-            kept[key] = item and [_batch(batch) for batch in parse_batches(item)]
-            kept[key] = [] if item == b"" else kept[key]
+            kept[key] = None if item is None else [_batch(batch) for batch in parse_batches(item)]
+        elif key == "transaction_start_time_ms":
+            kept[key] = min(item, 0)
         elif key == "synonyms":
             kept[key] = item
         elif key not in OWN_FIELDS and not key.endswith("error_message"):

@@ -10,17 +10,33 @@ import random
 import time
 from dataclasses import dataclass, field
 
-MAKERS = {}  # API name: (weight, function from a World and a version to a request)
-
 
 def maker(weight):
-    """Registers a function that makes requests of the API it is named after."""
+    """Marks a function from a World and a version to a request of the API it is named after."""
 
-    def register(function):
-        MAKERS[function.__name__] = (weight, function)
+    def mark(function):
+        function.weight = weight
         return function
 
-    return register
+    return mark
+
+
+def makers_in(*modules):
+    return [f for module in modules for f in vars(module).values() if hasattr(f, "weight")]
+
+
+@dataclass
+class Consumer:
+    epoch: int
+    assigned: list
+    is_static: bool
+    is_epoch_fresh: bool = False  # The last reply raised it.
+
+
+@dataclass
+class Producer:
+    producer_id: int
+    epoch: int
 
 
 @dataclass
@@ -44,9 +60,11 @@ class World:
     topic_ids: dict = field(default_factory=dict)  # By name.
     partition_counts: dict = field(default_factory=dict)  # By name.
     end_offsets: dict = field(default_factory=dict)  # By name and partition.
-    sequences: dict = field(default_factory=dict)  # The next, by name, partition and producer.
+    sequences: dict = field(default_factory=dict)  # The next, by partition, producer and epoch.
     trimmed: set = field(default_factory=set)  # Names of topics that DeleteRecords was sent for.
     members: dict = field(default_factory=dict)  # By group. There is at most one in each.
+    consumers: dict = field(default_factory=dict)  # By group and member id.
+    producers: dict = field(default_factory=dict)  # By transactional id.
     session: Session | None = None
 
     def __post_init__(self):
@@ -81,6 +99,9 @@ class World:
 
     def topic_id(self, name):
         return self.topic_ids.get(name) or name.encode()[::-1][:16].ljust(16, b"?")
+
+    def name_of(self, topic):
+        return next((name for name, i in self.topic_ids.items() if i == topic["topic_id"]), "")
 
     def topic(self, name_field):
         """Both ways to name a topic. The codec sends the one that the version has."""
