@@ -44,11 +44,10 @@ void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_ch
         return;
     }
     /* The image is only borrowed; a topic's partitions share one copy of its name. */
-    const struct kl_offset_change *previous =
-        changes->count > 0 ? &changes->items[changes->count - 1] : NULL;
+    const size_t count = changes->count;
     change.topic_id = topic.image->id;
-    change.topic = previous && kl_uuid_equal(previous->topic_id, change.topic_id)
-                       ? previous->topic
+    change.topic = count > 0 && kl_uuid_equal(changes->items[count - 1].topic_id, change.topic_id)
+                       ? changes->items[count - 1].topic
                        : kl_arena_str(request->arena, topic.image->name);
     changes->items[changes->count++] = change;
 }
