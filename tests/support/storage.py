@@ -1,0 +1,47 @@
+"""Helpers for tests that look at a broker's files."""
+
+from support.errors import Error
+from support.records import Record, build_batch
+from support.util import wait_until
+
+SMALL_SEGMENTS = {"internal.segment.bytes": 2000, "index.interval.bytes": 200}
+
+
+def value_of(number):
+    return b"%0100d" % number
+
+
+def fill(client, topic, count, partition=0, *, first=0, **record_fields):
+    """Appends a batch for each of that many numbered values."""
+    for number in range(first, first + count):
+        records = [Record(value_of(number), **record_fields)]
+        assert client.produce(topic, records, partition).error_code == Error.NONE
+
+
+def numbers(client, topic, partition=0, offset=0):
+    return [int(record.value) for record in client.read_all(topic, partition, offset)]
+
+
+def files(node, topic, suffix=".log", partition=0):
+    return sorted((node.data_dir / f"{topic}-{partition}").glob(f"*{suffix}"))
+
+
+def reconnect(node, topic):
+    """A new connection, once the restarted node serves the topic again."""
+    client = node.connect()
+    client.wait_for_topic(topic)
+    return client
+
+
+def produce_when_possible(client, topic, value, partition=0):
+    batch = build_batch([value])
+    wait_until(
+        lambda: client.produce(topic, batch, partition).error_code == Error.NONE,
+        f"{topic} to take writes",
+    )
+
+
+def delete_records(client, topic, offset, partition=0):
+    topics = [{"name": topic, "partitions": [{"partition_index": partition, "offset": offset}]}]
+    reply = client.call("delete_records", 2, topics=topics, timeout_ms=30000)
+    assert reply.topics[0].partitions[0].error_code == Error.NONE, reply
