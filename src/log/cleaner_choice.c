@@ -81,8 +81,10 @@ static bool assess(struct kl_log *log, int64_t now_ms, struct candidate *candida
 static void roll_if_overdue(struct kl_log *log, int64_t now_ms)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool is_due =
-        is_compactable(log) && has_waited_too_long(log, kl_log_active_segment(log), now_ms);
+    /* By our clock too, or a producer of old records would have us roll and compact without end. */
+    const struct kl_segment *active = kl_log_active_segment(log);
+    const bool is_due = is_compactable(log) && has_waited_too_long(log, active, now_ms) &&
+                        now_ms - active->started_ms > log->config.max_compaction_lag_ms;
     pthread_mutex_unlock(&log->mutex);
     struct kl_error error;
     if (is_due && kl_log_roll(log, &error) == KL_OK) {

@@ -72,9 +72,7 @@ static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned pa
                                  part_sets *sets, struct kl_error *error)
 {
     if (parts & 1U << KL_PART_LOG) {
-        struct kl_segment *segment = kl_segment_new(offset);
-        segment->started_ms = kl_wall_ms();
-        KL_VEC_PUSH(&log->segments, segment);
+        KL_VEC_PUSH(&log->segments, kl_segment_new(offset));
         KL_VEC_PUSH(sets, parts);
         return KL_OK;
     }

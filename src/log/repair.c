@@ -112,7 +112,7 @@ enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment
         return kl_fail(error, KL_UNSUPPORTED, "%s is larger than a segment can be", path.text);
     }
     segment->size = info.size;
-    segment->modified_ms = info.modified_ms;
+    segment->started_ms = segment->modified_ms = info.modified_ms;
 
     struct kl_access access = { .log = log, .error = error, .is_direct = true };
     const enum kl_status status = inspect(&access, segment, end_offset, parts, verdict);

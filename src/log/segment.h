@@ -59,7 +59,7 @@ struct kl_segment {
     int64_t max_timestamp;
     int64_t offset_of_max_timestamp;
     int64_t first_timestamp; /* The first batch's largest. */
-    int64_t started_ms;      /* When it got its first batch, or was loaded. */
+    int64_t started_ms;      /* When it got its first batch; if it was loaded, its last. */
     int64_t modified_ms;
     uint64_t jitter_seed;
 

@@ -254,7 +254,9 @@ static enum kl_status find_or_create(struct kl_store *store, const struct kl_log
     if (store->is_closed || !atomic_load(&store->is_loaded)) {
         return kl_fail(error, KL_CLOSED, "the store is not open for new logs");
     }
-    if (!is_topic_name(spec->topic) || spec->partition < 0) {
+    /* A name that the file system refuses would otherwise look like a failing disk. */
+    if (!is_topic_name(spec->topic) || spec->partition < 0 ||
+        spec->topic.size + strlen(kl_path_of("-%" PRId32, spec->partition).text) > MAX_NAME_BYTES) {
         return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",
                        KL_STR_ARG(spec->topic), spec->partition);
     }

@@ -25,6 +25,9 @@ void kl_server_on_failed(void *arg, const char *message)
 static void on_dir_failed(void *arg, size_t dir_index)
 {
     const struct kl_server *server = arg;
+    if (kl_store_dir(server->services.store, dir_index).holds_metadata) {
+        kl_events_fail(server->events, "the directory that holds the metadata log has failed");
+    }
     if (server->services.replicas) {
         kl_replicas_on_dir_failed(server->services.replicas, dir_index);
     }

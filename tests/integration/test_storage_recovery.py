@@ -117,6 +117,13 @@ def test_a_directory_that_vanishes_goes_offline_alone(new_broker, topic):
     assert numbers(reconnect(broker, topic), topic, doomed) == [0]
 
 
+def test_the_node_stops_when_its_metadata_directory_vanishes(new_broker):
+    broker = new_broker()
+    broker.data_dir.rename(broker.directory / "elsewhere")
+    assert broker.wait_exit() != 0
+    assert f"{broker.data_dir} is offline" in broker.log
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     """A 16 MB file system in a mount namespace of its own, as (its path there, its path from here,

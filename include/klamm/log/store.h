@@ -60,7 +60,8 @@ KL_MUST_USE enum kl_status kl_store_identify(struct kl_store *store, const char 
 /* Whether any partition directory was there at kl_store_open. */
 bool kl_store_has_partitions(const struct kl_store *store);
 
-/* The broker epoch with which every directory was cleanly shut down, or -1. */
+/* The broker epoch with which every directory was cleanly shut down, or -1. It also becomes -1
+ * if loading finds that records were lost. */
 int64_t kl_store_previous_broker_epoch(const struct kl_store *store);
 
 /* Opens __cluster_metadata-0, creating it if it is missing and always verifying all of it. Files

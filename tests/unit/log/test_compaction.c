@@ -306,6 +306,8 @@ START_TEST(the_dirty_ratio_and_the_lags_decide_when)
     rig_commit(&rig);
     ck_assert(!compact_at(500));
     ck_assert(compact_at(501));
+    ck_assert_str_eq(contents(), "1:b=1 2:c=1 3:a=2 4:b=2");
+    ck_assert(kl_store_compact(rig.store, kl_wall_ms() + 501));
     ck_assert_str_eq(contents(), "2:c=1 3:a=2 4:b=2");
 }
 END_TEST

@@ -199,6 +199,8 @@ START_TEST(the_longest_topic_name_can_be_deleted)
     struct kl_log *log = rig_create(&rig, topic, 12345);
     ck_assert_ok(kl_store_delete(rig.store, log, NULL));
     kl_log_release(log);
+    const struct kl_log_spec too_long = { kl_str_from(topic), 100000, .config = &rig.config };
+    ck_assert_status(kl_store_create(rig.store, &too_long, &log, NULL), KL_INVALID);
     const struct kl_log_spec escape = { .topic = KL_STR("../up"), .config = &rig.config };
     ck_assert_status(kl_store_create(rig.store, &escape, &log, NULL), KL_INVALID);
 }
