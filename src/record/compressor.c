@@ -156,7 +156,7 @@ struct kl_compressor *kl_compressor_new(enum kl_compression compression, int lev
         [KL_COMPRESSION_LZ4] = { start_lz4, write_lz4 },
         [KL_COMPRESSION_ZSTD] = { start_zstd, write_zstd },
     };
-    KL_ASSERT(compression != KL_COMPRESSION_NONE && compression < KL_COMPRESSION_COUNT);
+    KL_ASSERT(compression < KL_COMPRESSION_COUNT && codecs[compression].start);
     struct kl_compressor *compressor = kl_alloc(sizeof(*compressor));
     compressor->codec = &codecs[compression];
     compressor->out = out;

@@ -83,7 +83,7 @@ enum kl_status kl_jwt_verify(struct kl_str token, const struct kl_jwks *keys,
     struct kl_str rest = token;
     struct kl_str header_part;
     struct kl_str claims_part;
-    struct kl_bytes signature;
+    struct kl_bytes signature = KL_BYTES_NULL;
     const json_t *header = NULL;
     if (kl_str_split(&rest, '.', &header_part) && kl_str_split(&rest, '.', &claims_part) &&
         rest.data && kl_base64_decode(rest, arena, &signature)) {

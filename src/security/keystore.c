@@ -72,10 +72,10 @@ static int give_password(char *out, int room, int is_writing, void *password)
 {
     (void)is_writing;
     const size_t size = password ? strlen(password) : 0;
-    if (size == 0 || size > (size_t)room) {
+    if (size == 0 || size >= (size_t)room) {
         return -1;
     }
-    memcpy(out, password, size);
+    memcpy(out, password, size + 1);
     return (int)size;
 }
 

@@ -1,10 +1,7 @@
-#!/usr/bin/env python3
 """Measures what a secure connection costs the broker, beside Apache Kafka.
 
 The targets: connecting, a full TLS 1.3 handshake, a SCRAM-SHA-256 login and a first Produce take
 3x less of the broker's CPU than of Kafka's, and an idle TLS connection holds under 32 KB.
-
-Run it with the tests' Python, on a machine that is otherwise idle.
 """
 
 import argparse
@@ -12,19 +9,12 @@ import base64
 import functools
 import hashlib
 import hmac
-import os
-import resource
 import secrets
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "src/protocol/generator"))
-
+from bench.measure import as_shipped, cpu_seconds, new_lab, resident_bytes, spread, verdict, warmed
 from support.errors import Error
-from support.lab import Lab
 from support.logins import jaas
 from support.pki import new_authority
 from support.records import build_batch
@@ -35,12 +25,6 @@ CREDENTIAL = f"{MECHANISM}=[name={USER},password={PASSWORD}]"
 BATCH = build_batch([b"x" * 100])
 MIN_CPU_RATIO = 3
 MAX_IDLE_BYTES = 32_000
-
-# Those of Kafka's own start script.
-KAFKA_JVM_OPTS = (
-    "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 "
-    "-XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
-)
 
 
 @functools.cache
@@ -75,34 +59,16 @@ def connect_and_produce(node, context):
     return client
 
 
-def cpu_seconds(node):
-    fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(") ")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def resident_bytes(node):
-    return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * resource.getpagesize()
-
-
 def cpu_per_connection(node, context, options):
-    """The median of the rounds that follow the last one to show the figure still falling."""
-
     def one_round():
         before = cpu_seconds(node)
         for _ in range(options.connections):
             connect_and_produce(node, context).close()
         return (cpu_seconds(node) - before) / options.connections
 
-    best = one_round()
-    while (figure := one_round()) < best * 0.95:
-        best = figure
-    figures = [one_round() for _ in range(options.rounds)]
-    median = statistics.median(figures)
-    print(
-        f"{node.kind}: {median * 1e6:.0f} us of CPU for each connection "
-        f"({min(figures) * 1e6:.0f} to {max(figures) * 1e6:.0f})"
-    )
-    return median
+    figures = warmed(one_round, options.rounds)
+    print(f"{node.kind}: {spread(figures, 1e6)} us of CPU for each connection")
+    return statistics.median(figures)
 
 
 def bytes_per_idle_connection(node, context, count):
@@ -123,10 +89,9 @@ def start(lab, kind, identity):
     options = {}
     if kind == "kafka":
         options["format_arguments"] = ["--add-scram", CREDENTIAL]
-        options["env"] = {"KAFKA_JVM_OPTS": KAFKA_JVM_OPTS}
     else:
         config["klamm.scram.initial.credentials"] = CREDENTIAL
-    node = lab.broker(config, kind=kind, listeners=LISTENERS, **options)
+    node = lab.broker(listeners=LISTENERS, **as_shipped(kind, config), **options)
     node.connect().create_topic("bench")
     return node
 
@@ -138,10 +103,8 @@ def main():
     parser.add_argument("--without-kafka", action="store_true")
     options = parser.parse_args()
 
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
-        identity = new_authority(Path(directory)).issue()
+    with new_lab() as (lab, directory):
+        identity = new_authority(directory).issue()
         context = identity.client_context()
         klamm = start(lab, "klamm", identity)
         connect_and_produce(klamm, context).close()
@@ -151,8 +114,7 @@ def main():
             ratio = cpu_per_connection(start(lab, "kafka", identity), context, options) / ours
             print(f"Klamm takes {ratio:.1f}x less CPU")
             is_met = is_met and ratio >= MIN_CPU_RATIO
-    print("the measured targets are met" if is_met else "a target is missed")
-    return 0 if is_met else 1
+    return verdict(is_met)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
-#!/usr/bin/env python3
 """Measures what a storm of connections at a limited listener costs everyone else.
 
 A producer with an established connection runs first in quiet and then in the storm, while new
 connections keep arriving on the inter-broker listener, each of which must evict a client. The
 targets: the producer's p99 stays within 2x of quiet, and a peer is served within 50 ms.
-
-Run it with the tests' Python, on a machine that is otherwise idle.
 """
 
 import argparse
@@ -19,15 +16,10 @@ import socket
 import statistics
 import struct
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "src/protocol/generator"))
-
+from bench.measure import new_lab, verdict
 from support.errors import Error
-from support.lab import Lab
 from support.records import build_batch
 from support.wire import encode_request, frame
 
@@ -169,12 +161,10 @@ def main():
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most < options.connections + 100:
         parser.error(f"the descriptor limit, {most}, is too low for that many connections")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
+    with new_lab() as (lab, _):
         config = {"max.connections": options.limit}
         is_met = run(lab.broker(config, kind=options.kind, listeners=LISTENERS), options)
-    print("the targets are met" if is_met else "a target is missed")
-    return 0 if is_met else 1
+    return verdict(is_met)
 
 
 if __name__ == "__main__":

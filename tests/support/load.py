@@ -2,6 +2,7 @@
 became of it."""
 
 import threading
+import time
 from collections import defaultdict
 
 from confluent_kafka import Consumer, Producer
@@ -24,10 +25,12 @@ class Load:
     offset that the producer was told, and consumed at that offset.
     """
 
-    def __init__(self, cluster, topic, client_config=None):
+    def __init__(self, cluster, topic, client_config=None, group=None):
         self.cluster = cluster
         self.topic = topic
-        self.group = unique("load")
+        self.group = group or unique("load")
+        self.longest_stall = 0  # In seconds, between two consumed records of one partition.
+        self._consumed_at = {}
         self.assignments = 0  # One more than the group's rebalances.
         with cluster.connect() as client:
             self.partitions = range(len(client.describe_topic(topic).partitions))
@@ -113,6 +116,11 @@ class Load:
     def _on_assign(self, *_):
         self.assignments += 1
 
+    def _note_arrival(self, partition):
+        now = time.monotonic()
+        self.longest_stall = max(self.longest_stall, now - self._consumed_at.get(partition, now))
+        self._consumed_at[partition] = now
+
     def _consume(self):
         own = {"group.id": self.group, "auto.offset.reset": "earliest", "log_level": 2}
         consumer = Consumer(own | self._config)
@@ -120,6 +128,7 @@ class Load:
         while not self._stop_consuming.is_set():
             for message in consumer.consume(500, 0.05):
                 if not message.error():
+                    self._note_arrival(message.partition())
                     record = (message.offset(), int(message.value()))
                     self._consumed[message.partition()].append(record)
                 elif message.error().fatal():

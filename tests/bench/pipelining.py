@@ -1,0 +1,99 @@
+"""Measures one producer's throughput at acks=all between distant brokers, beside Apache Kafka.
+
+Two brokers reach each other through proxies that add a round trip of 30 ms. The producer is
+librdkafka's, next to the leader, with 5 requests in flight. The target: twice Kafka's throughput.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import statistics
+import sys
+import threading
+import time
+
+from confluent_kafka import Producer
+
+from bench.measure import as_shipped, new_lab, spread, verdict
+from support.util import PATIENCE, unique
+
+ONE_WAY_SECONDS = 0.015
+MIN_RATIO = 2
+VALUE = bytes(1000)
+
+
+async def relay(reader, writer):
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(ConnectionError):
+        while data := await reader.read(1 << 20):
+            loop.call_later(ONE_WAY_SECONDS, writer.write, data)
+    loop.call_later(ONE_WAY_SECONDS, writer.close)
+
+
+async def serve(host, port, target_port):
+    async def on_connected(reader, writer):
+        try:
+            far_reader, far_writer = await asyncio.open_connection(host, target_port)
+        except ConnectionError:
+            writer.close()
+            return
+        await asyncio.gather(relay(reader, far_writer), relay(far_reader, writer))
+
+    async with await asyncio.start_server(on_connected, host, port) as server:
+        await server.serve_forever()
+
+
+def put_behind_proxy(node):
+    port = node.spare_port()
+    proxy = serve(node.host, port, node.ports["PEERS"])
+    threading.Thread(target=asyncio.run, args=(proxy,), daemon=True).start()
+    node.config["advertised.listeners"] = f"NEAR://{node.bootstrap},PEERS://{node.host}:{port}"
+
+
+def bytes_per_second(cluster, count):
+    topic = unique("bench")
+    cluster.create_topic(topic, config={"min.insync.replicas": 2}, assignment=[[1, 2]])
+    in_flight = {"acks": "all", "max.in.flight": 5, "batch.size": 16384}
+    producer = Producer({"bootstrap.servers": cluster.bootstrap, **in_flight})
+    errors = []
+
+    def send(records):
+        for _ in range(records):
+            producer.produce(
+                topic, VALUE, on_delivery=lambda error, _: error and errors.append(error)
+            )
+        assert producer.flush(PATIENCE) == 0
+        assert not errors
+
+    send(100)
+    start = time.perf_counter()
+    send(count)
+    return count * len(VALUE) / (time.perf_counter() - start)
+
+
+def measure(kind, options):
+    with new_lab() as (lab, _):
+        shipped = as_shipped(kind, {"inter.broker.listener.name": "PEERS"})
+        listeners = {"NEAR": "PLAINTEXT", "PEERS": "PLAINTEXT"}
+        cluster = lab.cluster(2, listeners=listeners, start=False, **shipped)
+        for node in cluster.brokers:
+            put_behind_proxy(node)
+        cluster.start()
+        figures = [bytes_per_second(cluster, options.records) for _ in range(options.rounds)]
+    print(f"{kind}: {spread(figures, 1e-6)} MB/s")
+    return statistics.median(figures)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--records", type=int, default=1500, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    ratio = measure("klamm", options) / measure("kafka", options)
+    print(f"Klamm has {ratio:.1f}x the throughput")
+    return verdict(ratio >= MIN_RATIO)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
