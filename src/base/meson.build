@@ -1,4 +1,4 @@
-base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads')]
+base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads'), dependency('jansson')]
 
 base_dep = declare_dependency(
   link_with: static_library('base',
@@ -9,6 +9,7 @@ base_dep = declare_dependency(
     'chain.c',
     'clock.c',
     'file.c',
+    'json.c',
     'logging.c',
     'loop.c',
     'map.c',

@@ -1,124 +1,87 @@
-/* The command line. */
+/* Finds the command that the first words name, and runs it. */
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "klamm/base/alloc.h"
-#include "klamm/base/logging.h"
-#include "klamm/config/config.h"
-#include "klamm/config/describe.h"
-#include "klamm/metrics/metrics.h"
-#include "klamm/server/server.h"
+#include "admin.h"
+#include "help.h"
+#include "output.h"
 
-#define EXIT_USAGE 2
-
-static const char usage[] =
-    "Usage: klamm [FILE] [--override key=value]...\n"
-    "\n"
-    "Runs a Kafka-compatible broker in the foreground, and logs to standard error.\n"
-    "FILE is a Kafka properties file. Without one, a single node serves clients on\n"
-    "127.0.0.1:9092 and HTTP on 127.0.0.1:9404, with its data in ./klamm-data.\n"
-    "\n"
-    "  --override key=value   take this in place of the file's value\n"
-    "  --reference TOPIC      print the reference page for 'settings' or 'metrics'\n"
-    "  --version              print the version\n"
-    "  --help                 print this\n"
-    "\n"
-    "SIGTERM or SIGINT stops the broker cleanly. The exit status is then 0; it is 1 after\n"
-    "a failure, and 2 for a mistake on the command line.\n"
-    "\n"
-    "Example: klamm server.properties --override node.id=2\n";
-
-struct arguments {
-    const char *file;
-    const char **overrides;
-    size_t override_count;
-};
-
-static int complain(const char *about, const char *argument)
+/* How many of the words spell the command's name; zero if they do not. */
+static size_t match(const struct kl_command *command, char **words)
 {
-    (void)fprintf(stderr, "klamm: %s '%s'; see klamm --help\n", about, argument);
-    return EXIT_USAGE;
-}
-
-static int print(const char *text)
-{
-    return fputs(text, stdout) >= 0 && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-static int print_reference(const char *topic)
-{
-    struct kl_buf page = { 0 };
-    if (strcmp(topic, "settings") == 0) {
-        kl_settings_document(&page);
-    } else if (strcmp(topic, "metrics") == 0) {
-        kl_metrics_document(&page);
-    } else {
-        return complain("there is no reference page for", topic);
-    }
-    kl_buf_append(&page, "", 1);
-    const int status = print((const char *)page.data);
-    kl_buf_fini(&page);
-    return status;
-}
-
-static int serve(const struct arguments *arguments)
-{
-    struct kl_error error;
-    struct kl_config *config = NULL;
-    if (kl_config_load(arguments->file, arguments->overrides, arguments->override_count, &config,
-                       &error) != KL_OK ||
-        kl_server_run(config, &error) != KL_OK) {
-        kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s", error.message);
-        return EXIT_FAILURE;
-    }
-    return EXIT_SUCCESS;
-}
-
-/* Whether **next is this option. If so it gives the value, or NULL, and moves *next onto it. */
-static bool take_option(const char *option, char ***next, const char **value)
-{
-    const size_t size = strlen(option);
-    const char *word = **next;
-    if (strncmp(word, option, size) != 0 || (word[size] != '\0' && word[size] != '=')) {
-        return false;
-    }
-    *value = word[size] == '=' ? word + size + 1 : *++*next;
-    return true;
-}
-
-static int run(char **next, struct arguments *arguments)
-{
-    for (const char *value; *next; next++) {
-        const char *word = *next;
-        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            return print(usage);
-        }
-        if (strcmp(word, "--version") == 0) {
-            return print("klamm " KL_VERSION "\n");
-        }
-        if (take_option("--reference", &next, &value)) {
-            return value ? print_reference(value) : complain("a topic must follow", word);
-        }
-        if (take_option("--override", &next, &value)) {
-            if (!value || !strchr(value, '=')) {
-                return complain("key=value must follow", "--override");
-            }
-            arguments->overrides[arguments->override_count++] = value;
-        } else if (word[0] == '-') {
-            return complain("there is no option", word);
-        } else if (arguments->file) {
-            return complain("only one file can be given, so not also", word);
-        } else {
-            arguments->file = word;
+    struct kl_str rest = kl_str_from(command->name);
+    size_t count = 0;
+    for (struct kl_str part; kl_str_split(&rest, ' ', &part); count++) {
+        if (part.size == 0 || !words[count] || !kl_str_is(part, words[count])) {
+            return 0;
         }
     }
-    return serve(arguments);
+    return count;
+}
+
+static bool is_family(const char *word)
+{
+    KL_COMMAND_EACH(command) {
+        if (strncmp(command->name, word, strlen(word)) == 0 && command->name[strlen(word)] == ' ') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void print_family(struct kl_cli *cli, char **words)
+{
+    const bool is_asked =
+        words[1] && (strcmp(words[1], "--help") == 0 || strcmp(words[1], "-h") == 0);
+    if (!is_asked && words[1] && words[1][0] != '-') {
+        kl_cli_problem(cli, KL_EXIT_USAGE, "there is no command '%s %s'", words[0], words[1]);
+    } else if (!is_asked) {
+        kl_cli_problem(cli, KL_EXIT_USAGE, "a command must follow '%s'", words[0]);
+    }
+    struct kl_buf text = { 0 };
+    kl_help_list(&text, kl_str_from(words[0]));
+    (void)fwrite(text.data, 1, text.size, is_asked ? stdout : stderr);
+    kl_buf_fini(&text);
+}
+
+static void print_help(const struct kl_command *command)
+{
+    struct kl_buf text = { 0 };
+    kl_help_write(&text, command);
+    (void)fwrite(text.data, 1, text.size, stdout);
+    kl_buf_fini(&text);
+}
+
+static void run(struct kl_cli *cli, char **words)
+{
+    KL_COMMAND_EACH(command) {
+        const size_t count = cli->command == kl_broker_commands ? match(command, words) : 0;
+        if (count > 0) {
+            cli->command = command;
+            words += count;
+        }
+    }
+    if (cli->command == kl_broker_commands && words[0] && is_family(words[0])) {
+        print_family(cli, words);
+        return;
+    }
+    kl_cli_parse(cli, words);
+    if (kl_cli_has(cli, "help")) {
+        print_help(cli->command);
+        return;
+    }
+    cli->document = kl_cli_has(cli, "json") ? json_object() : NULL;
+    cli->admin = cli->command->is_offline ? NULL : kl_admin_new(cli);
+    cli->command->run(cli);
+    kl_admin_free(cli->admin);
 }
 
 int main(int argc, char **argv)
 {
-    struct arguments arguments = { .overrides = KL_NEW_ARRAY(const char *, (size_t)argc) };
-    const int status = run(argv + (argc > 0), &arguments);
-    free(arguments.overrides);
-    return status;
+    struct kl_arena arena = { 0 };
+    struct kl_cli cli = { .command = kl_broker_commands, .arena = &arena };
+    run(&cli, argv + (argc > 0));
+    kl_output_finish(&cli);
+    KL_VEC_FINI(&cli.options);
+    kl_arena_fini(&arena);
+    return cli.status;
 }

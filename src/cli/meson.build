@@ -1,2 +1,25 @@
 # meson puts a target beside the file that declares it, so the top level declares the executable.
-cli_sources = files('main.c')
+cli_sources = files(
+  'acl.c',
+  'admin.c',
+  'arguments.c',
+  'broker.c',
+  'client_file.c',
+  'cluster.c',
+  'commands.c',
+  'completion.c',
+  'config.c',
+  'dump.c',
+  'group.c',
+  'group_reset.c',
+  'group_state.c',
+  'help.c',
+  'main.c',
+  'man_page.c',
+  'output.c',
+  'partitions.c',
+  'problems.c',
+  'reassign.c',
+  'topic.c',
+  'user.c',
+)

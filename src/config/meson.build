@@ -2,6 +2,7 @@ config_dep = declare_dependency(
   link_with: static_library('config',
     'address.c',
     'checks.c',
+    'client.c',
     'config.c',
     'describe.c',
     'document.c',

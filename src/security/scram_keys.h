@@ -8,7 +8,3 @@ struct kl_bytes kl_scram_digest(enum kl_scram_hash hash, struct kl_bytes data,
                                 struct kl_arena *arena);
 struct kl_bytes kl_scram_hmac(enum kl_scram_hash hash, struct kl_bytes key, struct kl_str text,
                               struct kl_arena *arena);
-
-/* The slow one. It uses the credential's hash, salt and iterations. */
-struct kl_bytes kl_scram_salt_password(const struct kl_scram_credential *credential,
-                                       struct kl_str password, struct kl_arena *arena);

@@ -1,42 +1,20 @@
 #include "http_connections.h"
 
-#include <jansson.h>
-
+#include "klamm/base/json.h"
 #include "klamm/base/vec.h"
 #include "klamm/net/status.h"
-
-/* JSON holds only UTF-8, and a client may have sent anything. */
-static json_t *text_of(struct kl_str text)
-{
-    if (kl_str_is_utf8(text)) {
-        return json_stringn(text.data ? text.data : "", text.size);
-    }
-    struct kl_buf escaped = { 0 };
-    for (size_t i = 0; i < text.size; i++) {
-        const uint8_t byte = (uint8_t)text.data[i];
-        kl_buf_printf(&escaped, byte < 0x80 ? "%c" : "\\x%02x", byte);
-    }
-    json_t *string = json_stringn(kl_buf_str(&escaped).data, escaped.size);
-    kl_buf_fini(&escaped);
-    return string;
-}
 
 static json_t *limit_of(int32_t limit)
 {
     return limit == KL_NET_UNLIMITED ? json_null() : json_integer(limit);
 }
 
-static json_t *count_of(size_t count)
-{
-    return json_integer((json_int_t)count);
-}
-
 static json_t *top_of(struct kl_net_top top)
 {
     json_t *array = json_array();
     KL_EACH(tally, top) {
-        json_array_append_new(array, json_pack("{s:o, s:o}", "name", text_of(tally->name),
-                                               "connections", count_of(tally->connections)));
+        json_array_append_new(array, json_pack("{s:o, s:o}", "name", kl_json_text(tally->name),
+                                               "connections", kl_json_count(tally->connections)));
     }
     return array;
 }
@@ -52,8 +30,8 @@ static json_t *listener_of(const struct kl_listener_status *listener)
     json_object_set_new(object, "accepting", json_boolean(listener->is_accepting));
     json_object_set_new(object, "stopped_by",
                         listener->stopped_by ? json_string(listener->stopped_by) : json_null());
-    json_object_set_new(object, "connections", count_of(listener->connections));
-    json_object_set_new(object, "backlog", count_of(listener->backlog));
+    json_object_set_new(object, "connections", kl_json_count(listener->connections));
+    json_object_set_new(object, "backlog", kl_json_count(listener->backlog));
     json_object_set_new(object, "max_connections", limit_of(listener->max_connections));
     json_object_set_new(object, "max_creation_rate", limit_of(listener->max_creation_rate));
     json_object_set_new(object, "max_idle_ms",
@@ -80,22 +58,16 @@ static json_t *server_of(struct kl_net *net)
         json_array_append_new(listeners, listener_of(listener));
     }
     json_t *object = json_object();
-    json_object_set_new(object, "connections", count_of(status.connections));
+    json_object_set_new(object, "connections", kl_json_count(status.connections));
     json_object_set_new(object, "max_connections", limit_of(status.max_connections));
     json_object_set_new(object, "max_connections_is_derived", json_boolean(status.is_max_derived));
     json_object_set_new(object, "max_connections_per_ip", limit_of(status.max_connections_per_ip));
     json_object_set_new(object, "max_creation_rate", limit_of(status.max_creation_rate));
-    json_object_set_new(object, "buffered_bytes", count_of(status.buffered_bytes));
-    json_object_set_new(object, "max_buffered_bytes", count_of(status.max_buffered_bytes));
+    json_object_set_new(object, "buffered_bytes", kl_json_count(status.buffered_bytes));
+    json_object_set_new(object, "max_buffered_bytes", kl_json_count(status.max_buffered_bytes));
     json_object_set_new(object, "listeners", listeners);
     kl_arena_fini(&arena);
     return object;
-}
-
-static int append(const char *text, size_t size, void *out)
-{
-    kl_buf_append(out, text, size);
-    return 0;
 }
 
 void kl_http_describe_connections(struct kl_net *broker_net, struct kl_net *controller_net,
@@ -104,7 +76,6 @@ void kl_http_describe_connections(struct kl_net *broker_net, struct kl_net *cont
     json_t *page = json_object();
     json_object_set_new(page, "broker", server_of(broker_net));
     json_object_set_new(page, "controller", server_of(controller_net));
-    json_dump_callback(page, append, out, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
-    kl_buf_printf(out, "\n");
+    kl_json_write(out, page, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(page);
 }

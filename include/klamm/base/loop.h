@@ -31,8 +31,8 @@ void kl_loop_start(struct kl_loop *loop);
 /* Runs the loop on this thread until kl_loop_stop. */
 void kl_loop_run(struct kl_loop *loop);
 
-/* For tests: makes this thread the loop's owner until kl_loop_free, and runs one pass, which
- * waits for up to wait_ms if nothing is ready. */
+/* For tests and tools: makes this thread the loop's owner until kl_loop_free, and runs one pass,
+ * which waits for up to wait_ms if nothing is ready. */
 void kl_loop_step(struct kl_loop *loop, int64_t wait_ms);
 
 /* Ends the loop after the tasks posted so far. Threads: any. */

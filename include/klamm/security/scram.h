@@ -30,6 +30,10 @@ struct kl_scram_credentials {
     size_t count;
 };
 
+/* Slow by design. It uses the credential's hash, salt and iterations. */
+struct kl_bytes kl_scram_salt_password(const struct kl_scram_credential *credential,
+                                       struct kl_str password, struct kl_arena *arena);
+
 /* Sets the two keys, in arena, for the credential's hash. */
 void kl_scram_derive_keys(struct kl_scram_credential *credential, struct kl_bytes salted_password,
                           struct kl_arena *arena);

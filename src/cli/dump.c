@@ -1,0 +1,241 @@
+/* klamm dump. */
+#include <inttypes.h>
+
+#include "klamm/base/file.h"
+#include "klamm/record/control.h"
+#include "klamm/record/reader.h"
+#include "output.h"
+
+struct dump {
+    struct kl_cli *cli;
+    struct kl_file file;
+    int64_t size;
+    struct kl_buf batch;
+    size_t batch_count;
+    int64_t record_count;
+    bool is_damaged;
+};
+
+static const char *const control_names[] = {
+    [KL_CONTROL_ABORT] = "abort",
+    [KL_CONTROL_COMMIT] = "commit",
+    [KL_CONTROL_LEADER_CHANGE] = "leader_change",
+    [KL_CONTROL_SNAPSHOT_HEADER] = "snapshot_header",
+    [KL_CONTROL_SNAPSHOT_FOOTER] = "snapshot_footer",
+    [KL_CONTROL_KRAFT_VERSION] = "kraft_version",
+    [KL_CONTROL_KRAFT_VOTERS] = "kraft_voters",
+};
+
+static void report_damage(struct dump *dump, int64_t position, const char *fault)
+{
+    dump->is_damaged = true;
+    kl_cli_problem(dump->cli, KL_EXIT_UNHEALTHY, "%s: at byte %" PRId64 ": %s", dump->file.path,
+                   position, fault);
+}
+
+static json_t *contents_of(const struct dump *dump, struct kl_bytes bytes)
+{
+    if (!bytes.data || !kl_cli_has(dump->cli, "hex")) {
+        return kl_json_text(kl_bytes_str(bytes));
+    }
+    struct kl_buf digits = { 0 };
+    for (size_t i = 0; i < bytes.size; i++) {
+        kl_buf_printf(&digits, "%02x", bytes.data[i]);
+    }
+    json_t *text = kl_json_text(kl_buf_str(&digits));
+    kl_buf_fini(&digits);
+    return text;
+}
+
+static void print_record(const struct dump *dump, const struct kl_record *record, bool is_control)
+{
+    json_t *line = KL_JSON_OBJECT({ "offset", json_integer(record->offset) },
+                                  { "timestamp", kl_json_known(record->timestamp) });
+    int16_t type;
+    if (is_control && kl_control_key_parse(record->key, &type)) {
+        const bool is_known = (size_t)type < KL_COUNT_OF(control_names);
+        json_object_set_new(line, "control",
+                            json_string(is_known ? control_names[type] : "unknown"));
+    } else {
+        json_object_set_new(line, "key", contents_of(dump, record->key));
+        json_object_set_new(line, "value", contents_of(dump, record->value));
+    }
+    kl_output_stream(dump->cli, "  ", line);
+}
+
+static void read_records(struct dump *dump, int64_t position, const struct kl_batch_header *header)
+{
+    const bool is_shown = kl_cli_has(dump->cli, "records") || kl_cli_has(dump->cli, "hex");
+    struct kl_batch_reader reader;
+    kl_batch_reader_init(&reader, kl_buf_bytes(&dump->batch), header,
+                         is_shown ? KL_READ_CONTENTS : KL_READ_OUTLINE);
+    for (struct kl_record record; kl_batch_reader_next(&reader, &record); dump->record_count++) {
+        if (is_shown) {
+            print_record(dump, &record, header->is_control);
+        }
+    }
+    if (reader.status != KL_OK) {
+        report_damage(dump, position, reader.fault);
+    }
+    kl_batch_reader_fini(&reader);
+}
+
+static void print_batch(const struct dump *dump, int64_t position,
+                        const struct kl_batch_header *header, bool is_intact)
+{
+    kl_output_stream(
+        dump->cli, "",
+        KL_JSON_OBJECT({ "position", json_integer(position) },
+                       { "base_offset", json_integer(header->base_offset) },
+                       { "last_offset", json_integer(kl_batch_last_offset(header)) },
+                       { "records", json_integer(header->record_count) },
+                       { "size", kl_json_count(header->size_bytes) },
+                       { "codec", json_string(kl_compression_name(header->compression)) },
+                       { "max_timestamp", kl_json_known(header->max_timestamp) },
+                       { "leader_epoch", kl_json_known(header->leader_epoch) },
+                       { "producer_id", kl_json_known(header->producer_id) },
+                       { "producer_epoch", kl_json_known(header->producer_epoch) },
+                       { "base_sequence", kl_json_known(header->base_sequence) },
+                       { "transactional", json_boolean(header->is_transactional) },
+                       { "crc_ok", json_boolean(is_intact) }));
+}
+
+/* Leaves the batch at position in dump->batch. */
+static enum kl_status load_batch(struct dump *dump, int64_t position,
+                                 struct kl_batch_header *header, struct kl_error *error)
+{
+    uint8_t head[KL_BATCH_HEADER_BYTES];
+    const size_t left = (size_t)(dump->size - position);
+    if (left < sizeof(head)) {
+        return kl_fail(error, KL_CORRUPT, "the file ends inside a batch");
+    }
+    enum kl_status status = kl_file_read(&dump->file, position, head, sizeof(head), error);
+    if (status == KL_OK) {
+        status = kl_batch_header_parse(KL_BYTES_OF(head), header, error);
+    }
+    if (status != KL_OK) {
+        return status;
+    }
+    if (left < header->size_bytes) {
+        return kl_fail(error, KL_CORRUPT, "the file ends inside a batch");
+    }
+    dump->batch.size = 0;
+    return kl_file_read(&dump->file, position, kl_buf_extend(&dump->batch, header->size_bytes),
+                        header->size_bytes, error);
+}
+
+static void read_batches(struct dump *dump)
+{
+    int64_t last_offset = -1;
+    struct kl_batch_header header = { 0 };
+    for (int64_t position = 0; position < dump->size; position += (int64_t)header.size_bytes) {
+        struct kl_error error;
+        if (load_batch(dump, position, &header, &error) != KL_OK) {
+            report_damage(dump, position, error.message);
+            return;
+        }
+        dump->batch_count++;
+        const bool is_intact = kl_batch_crc_matches(kl_buf_bytes(&dump->batch));
+        if (!kl_cli_has(dump->cli, "quiet")) {
+            print_batch(dump, position, &header, is_intact);
+        }
+        if (!is_intact) {
+            report_damage(dump, position, "the batch does not match its CRC");
+            continue;
+        }
+        if (header.base_offset <= last_offset) {
+            report_damage(dump, position, "the offsets go backwards");
+        }
+        last_offset = kl_batch_last_offset(&header);
+        read_records(dump, position, &header);
+    }
+}
+
+static bool holds_batches(const char *name)
+{
+    return kl_str_ends_with(kl_str_from(name), KL_STR(".log")) ||
+           kl_str_ends_with(kl_str_from(name), KL_STR(".checkpoint"));
+}
+
+static void dump_file(struct kl_cli *cli, const char *path)
+{
+    struct dump dump = { .cli = cli };
+    struct kl_error error;
+    enum kl_status status = kl_file_open(&dump.file, path, KL_FILE_READ, &error);
+    if (status == KL_OK) {
+        status = kl_file_size(&dump.file, &dump.size, &error);
+    }
+    if (status == KL_OK) {
+        read_batches(&dump);
+        kl_output_stream(cli, "",
+                         KL_JSON_OBJECT({ "file", kl_json_text(kl_str_from(path)) },
+                                        { "batches", kl_json_count(dump.batch_count) },
+                                        { "records", json_integer(dump.record_count) },
+                                        { "intact", json_boolean(!dump.is_damaged) }));
+    } else {
+        kl_cli_problem(cli, status == KL_NOT_FOUND ? KL_EXIT_NOT_FOUND : KL_EXIT_FAILED, "%s",
+                       error.message);
+    }
+    kl_file_close(&dump.file);
+    kl_buf_fini(&dump.batch);
+}
+
+static void dump_directory(struct kl_cli *cli, const char *path)
+{
+    struct kl_dir_listing listing;
+    struct kl_error error;
+    if (kl_dir_list(path, cli->arena, &listing, &error) != KL_OK) {
+        kl_cli_problem(cli, KL_EXIT_FAILED, "%s", error.message);
+        return;
+    }
+    size_t count = 0;
+    KL_EACH(entry, listing) {
+        if (!entry->is_directory && holds_batches(entry->name)) {
+            dump_file(cli, kl_arena_format(cli->arena, "%s/%s", path, entry->name).data);
+            count++;
+        }
+    }
+    if (count == 0) {
+        kl_cli_problem(cli, KL_EXIT_NOT_FOUND,
+                       "%s holds no segment. Name a partition's directory, such as orders-0.",
+                       path);
+    }
+}
+
+static void dump(struct kl_cli *cli)
+{
+    KL_EACH(path, cli->operands) {
+        struct kl_path_info info;
+        if (kl_path_stat(path->data, &info, NULL) == KL_OK && info.is_directory) {
+            dump_directory(cli, path->data);
+        } else if (kl_str_ends_with(*path, KL_STR("index")) ||
+                   kl_str_ends_with(*path, KL_STR(".snapshot"))) {
+            kl_cli_problem(cli, KL_EXIT_USAGE, "%s holds no batches; name the .log file beside it",
+                           path->data);
+        } else {
+            dump_file(cli, path->data);
+        }
+    }
+}
+
+const struct kl_command kl_dump_commands[] = {
+    {
+        .name = "dump",
+        .operands = "FILE...",
+        .min_operands = 1,
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Prints and verifies segments, without a broker.",
+        .details = "FILE is a segment, a metadata snapshot, or a partition's directory. There is a "
+                   "line for each batch and one for each file, with --json too. Nothing is written "
+                   "to. The exit status is 6 if something is damaged.",
+        .options = {
+            { "records", NULL, "Add a line for each record, with its key and value as text." },
+            { "hex", NULL, "The same in hexadecimal, which is exact for any bytes." },
+            { "quiet", NULL, "Leave out the lines for batches." },
+        },
+        .examples = { "dump --records klamm-data/orders-0", "dump --quiet /var/lib/klamm/*/*.log" },
+        .is_offline = true,
+        .run = dump,
+    },
+    { 0 },
+};

@@ -1,0 +1,136 @@
+"""Help, completion, mistakes on the command line, and klamm dump."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from support.cli import NOT_FOUND, UNHEALTHY, UNREACHABLE, USAGE, klamm
+from support.paths import ROOT
+from support.ports import reserve_port
+from support.processes import run
+from support.records import Record, build_batch
+
+
+@pytest.fixture(scope="module")
+def nowhere():
+    return {"KLAMM_BOOTSTRAP_SERVER": f"127.0.0.1:{reserve_port()}"}
+
+
+def commands():
+    listing = klamm("--help").stdout.split("its own --help:\n")[1].split("\n\n")[0]
+    return re.findall(r"^  (\w+(?: \w+)?)  ", listing, re.MULTILINE)
+
+
+def test_every_command_is_documented_and_its_examples_parse(nowhere, tmp_path):
+    manual = (ROOT / "docs" / "command-line.md").read_text()
+    man_page = klamm("--reference", "man").stdout
+    (tmp_path / "plan.json").write_text(
+        '{"partitions":[{"topic":"t","partition":0,"replicas":[1]}]}'
+    )
+    assert len(commands()) > 20
+    for command in commands():
+        assert f"klamm {command}" in manual
+        assert f"klamm {command} " in man_page
+        text = klamm(*command.split(), "--help").stdout
+        examples = text.split("Examples:\n")[1].splitlines()
+        assert examples
+        for example in examples if "--bootstrap-server" in text else []:
+            words = shlex.split(example.split("<")[0])[1:]
+            klamm(*words, status=UNREACHABLE, env=nowhere, cwd=tmp_path, stdin="secret\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("topic", "a command must follow"),
+        ("topic make t", "no command 'topic make'"),
+        ("topics list", "'topics' is no command"),
+        ("topic create", "expected TOPIC..."),
+        ("topic list extra", "did not expect 'extra'"),
+        ("topic list --bogus", "no option '--bogus'"),
+        ("topic list --all=no", "takes no value"),
+        ("topic list -b nohost", "must be HOST:PORT"),
+        ("topic grow t", "--partitions is required"),
+        ("topic create t --partitions --replicas 1", "N must follow --partitions"),
+        ("topic create t --partitions 0", "from 1 to"),
+        ("topic create t --replicas 1 --replicas 2", "only once"),
+        ("config set --topic t --cluster a=b", "give one of"),
+        ("config set --cluster a", "expected key=value"),
+        ("acl add --principal a --topic t --allow raed", "not one of the operations"),
+        ("cluster elect --unclean", "can lose records"),
+        ("--override nothing", "key=value must follow"),
+    ],
+)
+def test_a_mistake_is_named(nowhere, line, complaint):
+    assert complaint in klamm(*line.split(), status=USAGE, env=nowhere).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("security.protocol=TLS", "line 1: security.protocol: "),
+        ("\nssl.ca.location=ca.pem", "line 2: unknown key ssl.ca.location"),
+        ("security.protocol=SSL\nssl.truststore.location=absent.jks", "absent.jks"),
+    ],
+)
+def test_a_mistake_in_the_client_file_is_named(nowhere, tmp_path, text, complaint):
+    path = tmp_path / "client.properties"
+    path.write_text(text)
+    assert complaint in klamm("topic", "list", "-c", path, status=USAGE, env=nowhere).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("to", ["topic"]),
+        ("user ''", ["delete", "list", "set"]),
+        ("group reset g --ex", ["--execute"]),
+        ("topic list -c ''", ["only.txt"]),
+        ("topic list --timeout ''", []),
+        ("dump o", ["only.txt"]),
+    ],
+)
+def test_completion(tmp_path, typed, offered):
+    (tmp_path / "only.txt").touch()
+    script = klamm("--reference", "bash").stdout
+    script += f"COMP_WORDS=(klamm {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _klamm\n"
+    script += 'echo "${COMPREPLY[@]}"'
+    assert run(["bash"], stdin=script, cwd=tmp_path).stdout.split() == offered
+
+
+def dumped(*words, status=0):
+    result = klamm("dump", "--json", *words, status=status)
+    return [json.loads(line) for line in result.stdout.splitlines()], result.stderr
+
+
+def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
+    client = broker.connect()
+    client.create_topic(topic)
+    client.produce(topic, build_batch([Record(key=b"k", value=b"\xff\n")], "zstd"))
+    client.produce(topic, [b"two", b"three"])
+    directory = broker.data_dir / f"{topic}-0"
+    (first, record, second, *_, summary), _ = dumped("--hex", directory)
+    assert (first["codec"], second["base_offset"], second["records"]) == ("zstd", 1, 2)
+    assert (record["key"], record["value"]) == ("6b", "ff0a")
+    assert (summary["batches"], summary["records"], summary["intact"]) == (2, 3, True)
+    assert r"key=k value=\xff\x0a" in klamm("dump", "--records", directory).stdout
+
+    intact = next(directory.glob("*.log")).read_bytes()
+    at = second["position"]
+    damaged = tmp_path / "damaged.log"
+    for contents, complaint, records in [
+        (intact[:-1], f"at byte {at}: the file ends inside a batch", 1),
+        (
+            intact[: at - 1] + bytes([intact[at - 1] ^ 1]) + intact[at:],
+            "at byte 0: the batch does",
+            2,
+        ),
+        (intact + intact[:at], "the offsets go backwards", 4),
+    ]:
+        damaged.write_bytes(contents)
+        lines, errors = dumped(damaged, status=UNHEALTHY)
+        assert complaint in errors
+        assert (lines[-1]["records"], lines[-1]["intact"]) == (records, False)
+    assert "holds no segment" in dumped(broker.data_dir, status=NOT_FOUND)[1]
