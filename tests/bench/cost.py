@@ -252,9 +252,8 @@ def main():
             continue
         ratio = statistics.median(kafka) / statistics.median(klamm)
         is_met = is_met and ratio >= target
-        print(
-            f"| {name} | {spread(klamm, scale)} | {spread(kafka, scale)} | {ratio:.1f}x | {target}x |"
-        )
+        figures = f"{spread(klamm, scale)} | {spread(kafka, scale)}"
+        print(f"| {name} | {figures} | {ratio:.1f}x | {target}x |")
     return 0 if options.without_kafka else verdict(is_met)
 
 

@@ -32,7 +32,7 @@ def node(module_lab, root):
         "listener.name.secure.plain.sasl.jaas.config": jaas("PLAIN", user_ann=PASSWORD, user_b="b"),
         "klamm.scram.initial.credentials": FIRST_USERS,
         "super.users": "User:ann;User:a,b=c;User:ANONYMOUS",
-        "ssl.client.auth": "required",  # Without a listener's prefix, it does not apply to SASL_SSL.
+        "ssl.client.auth": "required",  # Unprefixed, it does not apply to SASL_SSL.
     }
     return module_lab.broker(
         root.issue().broker_config() | AUTHORIZER | config, listeners=LISTENERS
