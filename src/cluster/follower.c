@@ -103,6 +103,17 @@ static void on_refused(struct kl_follower *follower, const char *api, int16_t co
                     code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
 }
 
+static const char *explain_redirect(const struct kl_leader_hint *hint, int16_t code)
+{
+    if (hint->id < 0) {
+        return "the quorum has no leader";
+    }
+    return code == KL_WIRE_UNKNOWN_LEADER_EPOCH
+               ? "the leader's epoch is below one that this broker has seen; if the controllers "
+                 "were restored or founded again, restart this broker"
+               : kl_wire_error_name(code);
+}
+
 static void on_redirected(struct kl_follower *follower, const struct kl_leader_hint *hint,
                           int16_t code)
 {
@@ -110,8 +121,7 @@ static void on_redirected(struct kl_follower *follower, const struct kl_leader_h
         follower->failure_count = 0;
         ask(follower);
     } else {
-        pause_after(follower, hint->id < 0 ? "the quorum has no leader" : kl_wire_error_name(code),
-                    false);
+        pause_after(follower, explain_redirect(hint, code), false);
     }
 }
 

@@ -11,6 +11,7 @@ from support.quorum import (
     cluster_id,
     describe_quorum,
     files_under,
+    metadata_dir,
     snapshots,
     topic_names,
 )
@@ -169,3 +170,28 @@ def test_a_broker_finds_its_controller_through_bootstrap_servers(cluster, new_br
         "controller.quorum.bootstrap.servers": f"{node.host}:{node.spare_port()},{live}",
     }
     assert 7 in broker_ids(node.start())
+
+
+def test_a_broker_stops_if_its_controller_goes_back_in_time(new_cluster, tmp_path):
+    cluster = new_cluster(1, controllers=1)
+    controller = cluster[101]
+    cluster.create_topic("kept")
+    shutil.copytree(controller.data_dir, tmp_path / "backup")
+    cluster.create_topic("lost")
+    controller.kill()
+    shutil.rmtree(controller.data_dir)
+    (tmp_path / "backup").rename(controller.data_dir)
+
+    controller.start()
+
+    assert cluster[1].wait_exit() != 0
+    assert "has lost metadata that it had committed" in cluster[1].log
+    assert topic_names(cluster[1].start()) == {"kept"}
+
+
+def test_a_brokers_copy_of_the_log_does_not_make_it_a_controller(new_cluster, new_broker):
+    cluster = new_cluster(1, controllers=1)
+    cluster.stop()
+    shutil.copytree(metadata_dir(cluster[101]), metadata_dir(cluster[1]))
+    alone = new_broker({"log.dirs": cluster[1].data_dir}, start=False)
+    assert_refuses(alone, "a broker's copy of the log of other controllers, such as node 101")

@@ -325,3 +325,29 @@ def test_controllers_register_themselves(new_quorum):
             return {(node.broker_id, node.port) for node in reply.brokers}
 
         wait_until(lambda: listed() == expected, "every controller to be listed")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [("metadata", "no voter has the metadata log"), ("cluster", "and those of voter 2 to cluster")],
+)
+def test_voters_found_nothing_on_directories_that_do_not_fit(new_cluster, spoil, cause):
+    cluster = new_cluster(3, QUICK, voters=3, start=False)
+    for node in cluster.voters[: 2 if spoil == "cluster" else 1]:
+        node.voters = [node]
+        with node.start().connect() as client:
+            client.create_topic("data")
+        node.stop()
+        node.voters = cluster.voters
+    if spoil == "metadata":
+        shutil.rmtree(metadata_dir(cluster[1]))
+
+    for node in cluster.voters:
+        node.start(wait=False)
+    wait_until(lambda: any(cause in node.log for node in cluster.voters), "a refusal")
+    for node in cluster.voters:
+        node.signal(signal.SIGKILL)
+        node.wait_exit()
+
+    assert not any((metadata_dir(node) / "raft").exists() for node in cluster.voters)
+    assert (cluster[1].data_dir / "data-0").is_dir()

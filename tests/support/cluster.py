@@ -1,10 +1,20 @@
 """Several nodes with one quorum."""
 
+import functools
+
+import pytest
+
 from support.errors import Error
 from support.node import KINDS, new_cluster_id
+from support.paths import KLAMM_BINARY
 from support.util import wait_until
 
 FIRST_CONTROLLER_ID = 101
+
+
+@functools.cache
+def has_libraft():
+    return b"this build has no libraft" not in KLAMM_BINARY.read_bytes()
 
 
 class Cluster:
@@ -40,6 +50,8 @@ class Cluster:
         node.voters = self.voters
         if "controller" in roles:
             self.voters.append(node)
+            if kind == "klamm" and len(self.voters) > 1 and not has_libraft():
+                pytest.skip("this build has no libraft")
         self.nodes[node_id] = node
         return node
 
