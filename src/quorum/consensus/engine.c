@@ -227,6 +227,10 @@ static void tune(struct kl_engine *engine)
     raft_set_heartbeat_timeout(raft, timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT);
     raft_set_install_snapshot_timeout(raft, timeout_ms * SNAPSHOT_PATIENCE);
     raft_set_pre_vote(raft, true);
+
+    /* Its own seed comes from the clock, so voters that start together may draw alike. */
+    raft_seed(raft, (unsigned)kl_random_u64());
+
     raft_set_snapshot_threshold(raft, entries);
     raft_set_snapshot_trailing(raft, entries);
 

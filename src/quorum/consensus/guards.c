@@ -1,7 +1,6 @@
 #include "guards.h"
 
 #include "klamm/base/alloc.h"
-#include "raft_dir.h"
 
 static struct kl_guarded_io *guarded_of(struct raft_io *io)
 {
@@ -131,12 +130,54 @@ static int get_snapshot(struct raft_io *io, struct raft_io_snapshot_get *get,
     return result;
 }
 
+/* The place that holds id, or NULL. */
+static raft_id *find_unanswered(struct kl_guarded_io *guarded, raft_id id)
+{
+    for (size_t i = 0; i < KL_MAX_VOTERS; i++) {
+        if (guarded->unanswered[i] == id) {
+            return &guarded->unanswered[i];
+        }
+    }
+    return NULL;
+}
+
+static void note_ballot(struct kl_guarded_io *guarded, const struct raft_message *message)
+{
+    guarded->ballot = message->request_vote;
+    raft_id *place = find_unanswered(guarded, message->server_id);
+    place = place ? place : find_unanswered(guarded, 0);
+    if (place) {
+        *place = message->server_id;
+    }
+}
+
+/* Two voters whose requests for pre-votes cross would each approve the other, then each vote for
+ * itself, and lose a whole timeout. So the better candidate ignores the other's request. */
+static bool loses_crossing(struct kl_guarded_io *guarded, const struct raft_request_vote *theirs)
+{
+    const struct raft_request_vote *ours = &guarded->ballot;
+    if (!theirs->pre_vote || !ours->pre_vote || theirs->term != ours->term ||
+        raft_state(guarded->io.data) != RAFT_CANDIDATE ||
+        !find_unanswered(guarded, theirs->candidate_id)) {
+        return false;
+    }
+    if (theirs->last_log_term != ours->last_log_term) {
+        return theirs->last_log_term < ours->last_log_term;
+    }
+    return theirs->last_log_index != ours->last_log_index
+               ? theirs->last_log_index < ours->last_log_index
+               : theirs->candidate_id > ours->candidate_id;
+}
+
 /* When the snapshot on disk is newer than the one that libraft meant to send, it corrects the
  * message's index but not its term, and the follower's log would then never match. */
 static int send_message(struct raft_io *io, struct raft_io_send *send,
                         const struct raft_message *message, raft_io_send_cb on_sent)
 {
-    const struct kl_guarded_io *guarded = guarded_of(io);
+    struct kl_guarded_io *guarded = guarded_of(io);
+    if (message->type == RAFT_REQUEST_VOTE) {
+        note_ballot(guarded, message);
+    }
     struct raft_message corrected = *message;
     if (message->type == RAFT_INSTALL_SNAPSHOT &&
         message->install_snapshot.last_index == guarded->loaded_index) {
@@ -171,6 +212,13 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
     if (message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_put) {
         kl_raft_message_fini(message);
         return;
+    }
+    if (message->type == RAFT_REQUEST_VOTE && loses_crossing(guarded, &message->request_vote)) {
+        return;
+    }
+    raft_id *asked = find_unanswered(guarded, message->server_id);
+    if (asked && message->type == RAFT_REQUEST_VOTE_RESULT) {
+        *asked = 0;
     }
     if (message->type == RAFT_APPEND_ENTRIES) {
         cut_before_change(&message->append_entries);

@@ -8,6 +8,8 @@
 #include <raft.h>
 #include <stdbool.h>
 
+#include "raft_dir.h"
+
 struct kl_guarded_io {
     struct raft_io io; /* What libraft is given. */
 
@@ -21,6 +23,8 @@ struct kl_guarded_io {
     struct raft_io_snapshot_put put;
     raft_index loaded_index; /* Of the snapshot that snapshot_get gave last. */
     raft_term loaded_term;
+    struct raft_request_vote ballot;   /* Our newest request for pre-votes. */
+    raft_id unanswered[KL_MAX_VOTERS]; /* Who has yet to answer it; 0 for a free place. */
 };
 
 /* Wraps guarded->io, which is otherwise ready for raft_init. Retains path, its directory. */

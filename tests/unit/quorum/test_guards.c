@@ -18,6 +18,9 @@ static struct {
     KL_VEC(struct raft_io_append *) appends;
     struct raft_io_snapshot_put *put;
     raft_term sent_snapshot_term;
+    int granted_votes;
+    raft_io_tick_cb tick;
+    raft_time now;
 } pending;
 
 static int fake_init(struct raft_io *io, raft_id id, const char *address)
@@ -49,7 +52,8 @@ static int fake_load(struct raft_io *io, raft_term *term, raft_id *vote,
 
 static int fake_start(struct raft_io *io, unsigned ms, raft_io_tick_cb tick, raft_io_recv_cb recv)
 {
-    (void)io, (void)ms, (void)tick, (void)recv;
+    (void)io, (void)ms, (void)recv;
+    pending.tick = tick;
     return 0;
 }
 
@@ -66,6 +70,8 @@ static int fake_send(struct raft_io *io, struct raft_io_send *send,
     if (message->type == RAFT_INSTALL_SNAPSHOT) {
         pending.sent_snapshot_term = message->install_snapshot.last_term;
     } else {
+        pending.granted_votes +=
+            message->type == RAFT_REQUEST_VOTE_RESULT && message->request_vote_result.vote_granted;
         on_sent(send, 0);
     }
     return 0;
@@ -100,7 +106,7 @@ static int fake_get(struct raft_io *io, struct raft_io_snapshot_get *get,
 static raft_time fake_time(struct raft_io *io)
 {
     (void)io;
-    return 0;
+    return pending.now;
 }
 
 static int fake_random(struct raft_io *io, int min, int max)
@@ -148,8 +154,8 @@ static void finish_put(void)
 static void deliver(struct kl_quorum_message_request *request)
 {
     struct raft_message message;
-    request->from_raft_id = ID(1);
-    request->term = TERM;
+    request->from_raft_id = request->from_raft_id ? request->from_raft_id : ID(1);
+    request->term = TERM + request->is_pre_vote;
     ck_assert(kl_wire_decode(request, &message));
     message.server_address = "leader";
     kl_guards_receive(&guarded, &message);
@@ -298,6 +304,41 @@ START_TEST(a_late_heartbeat_does_not_lower_the_commit_index)
 }
 END_TEST
 
+static bool grants_pre_vote(int64_t candidate, int64_t log_index)
+{
+    pending.granted_votes = 0;
+    deliver(&(struct kl_quorum_message_request){
+        .from_raft_id = candidate,
+        .type = RAFT_REQUEST_VOTE,
+        .version = 2,
+        .log_index = log_index,
+        .log_term = TERM,
+        .is_pre_vote = true,
+    });
+    return pending.granted_votes == 1;
+}
+
+START_TEST(of_two_crossing_candidates_only_the_better_is_approved)
+{
+    raft_set_pre_vote(&raft, true);
+    pending.now = 1000000;
+    pending.tick(&guarded.io);
+    ck_assert_int_eq(raft_state(&raft), RAFT_CANDIDATE);
+    ck_assert(!grants_pre_vote(ID(3), 1));
+    ck_assert(grants_pre_vote(ID(3), 2));
+    ck_assert(grants_pre_vote(ID(1), 1));
+
+    /* Once it has turned us down, nothing crosses any more. */
+    deliver(&(struct kl_quorum_message_request){
+        .from_raft_id = ID(3),
+        .type = RAFT_REQUEST_VOTE_RESULT,
+        .version = 2,
+        .is_pre_vote = true,
+    });
+    ck_assert(grants_pre_vote(ID(3), 1));
+}
+END_TEST
+
 UNIT_CASE(guards, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
@@ -306,4 +347,5 @@ UNIT_CASE(guards, tc)
     tcase_add_test(tc, a_snapshot_is_sent_with_its_own_term);
     tcase_add_test(tc, a_change_behind_other_entries_is_committed_under_its_own_index);
     tcase_add_test(tc, a_late_heartbeat_does_not_lower_the_commit_index);
+    tcase_add_test(tc, of_two_crossing_candidates_only_the_better_is_approved);
 }
