@@ -137,13 +137,22 @@ static enum kl_wire_error check_records(struct validation *validation)
     kl_batch_reader_init(&reader, validation->batch, &validation->result->header, KL_READ_OUTLINE);
     reader.max_expanded_bytes = KL_MAX_EXPANDED_BYTES;
 
+    const struct kl_batch_policy *policy = validation->policy;
     enum kl_wire_error error = KL_WIRE_NONE;
+    const char *fault = NULL;
     struct kl_record record;
     for (int32_t index = 0; kl_batch_reader_next(&reader, &record); index++) {
-        error = check_record(validation, &record);
-        if (error != KL_WIRE_NONE) {
-            validation->result->faulty_record = index;
-            break;
+        const enum kl_wire_error verdict = check_record(validation, &record);
+        if (KL_UNLIKELY(verdict != KL_WIRE_NONE)) {
+            if (policy->on_faulty_record) {
+                policy->on_faulty_record(policy->arg, index, validation->result->fault);
+            }
+            /* As in Kafka, a bad timestamp anywhere decides the error of the batch. */
+            if (error != KL_WIRE_INVALID_TIMESTAMP) {
+                error = verdict;
+                fault = validation->result->fault;
+            }
+            validation->result->fault = fault;
         }
         validation->max_timestamp = KL_MAX(validation->max_timestamp, record.timestamp);
         validation->has_irregular_offsets |= record.offset != index;
@@ -198,7 +207,7 @@ enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
                                      const struct kl_batch_policy *policy, int64_t wall_ms,
                                      struct kl_validated_batch *result)
 {
-    *result = (struct kl_validated_batch){ .data = data, .faulty_record = -1 };
+    *result = (struct kl_validated_batch){ .data = data };
     struct validation validation = {
         .policy = policy,
         .wall_ms = wall_ms,

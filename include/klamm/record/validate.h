@@ -22,6 +22,11 @@ struct kl_batch_policy {
     bool forces_compression; /* compression.type is not "producer". */
     enum kl_compression compression;
     int compression_level;
+
+    /* Optional. Hears of each record that breaks a rule, so that a reply can list them (KIP-467).
+     */
+    void (*on_faulty_record)(void *arg, int32_t index, const char *fault);
+    void *arg;
 };
 
 /* A zeroed result is ready for kl_batch_validate. */
@@ -32,8 +37,7 @@ struct kl_validated_batch {
     struct kl_buf rewritten; /* The caller releases it with kl_buf_fini, also after a refusal. */
 
     /* After a refusal. */
-    const char *fault;     /* A static sentence. */
-    int32_t faulty_record; /* Its index in the batch, or -1 if the batch as a whole is at fault. */
+    const char *fault; /* A static sentence. */
 };
 
 /* Checks that data is exactly one sound batch, record by record. The header may be corrected in

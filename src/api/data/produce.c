@@ -12,12 +12,16 @@
 /* From here a write adds its partition to its transaction, and need not have been announced. */
 #define FIRST_VERSION_THAT_ENLISTS 12
 
+/* The faulty records that one reply names. A small compressed batch can hold millions. */
+#define MAX_LISTED_RECORDS 1000
+
 struct produce {
     struct kl_request *request;
     struct kl_produce_response response;
     struct write *writes;
     size_t queued_count;
     size_t unfinished_count;
+    size_t faulty_record_count;
     struct kl_timer timer;
     struct enlistment *enlistment; /* NULL unless a write would open a transaction. */
 };
@@ -347,6 +351,22 @@ static struct kl_batch_policy policy_of(const struct kl_topic_config *config, in
     };
 }
 
+struct fault_list {
+    struct produce *produce;
+    struct kl_produce_response_partition *reply;
+};
+
+static void list_faulty_record(void *arg, int32_t index, const char *fault)
+{
+    const struct fault_list *list = arg;
+    if (list->produce->faulty_record_count++ < MAX_LISTED_RECORDS) {
+        struct kl_produce_response_record_error *detail = kl_produce_response_record_error_push(
+            list->produce->request->arena, &list->reply->record_errors);
+        detail->batch_index = index;
+        detail->batch_index_error_message = kl_str_from(fault);
+    }
+}
+
 static void produce_to(struct produce *produce, const struct kl_found_topic *topic,
                        const struct kl_produce_request_partition *data,
                        struct kl_produce_response_partition *reply)
@@ -354,11 +374,13 @@ static void produce_to(struct produce *produce, const struct kl_found_topic *top
     struct kl_request *request = produce->request;
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_partition *partition = kl_found_partition(topic, data->index, &error);
-    struct kl_validated_batch batch = { .faulty_record = -1 };
+    struct kl_validated_batch batch = { 0 };
     reply->index = data->index;
 
     if (partition) {
-        const struct kl_batch_policy policy = policy_of(&topic->hosted->config, request->version);
+        struct kl_batch_policy policy = policy_of(&topic->hosted->config, request->version);
+        policy.on_faulty_record = list_faulty_record;
+        policy.arg = &(struct fault_list){ produce, reply };
         error = kl_batch_validate((uint8_t *)data->records.bytes.data, data->records.bytes.size,
                                   &policy, kl_wall_ms(), &batch);
     }
@@ -373,12 +395,6 @@ static void produce_to(struct produce *produce, const struct kl_found_topic *top
     }
     reply->error_code = error;
     reply->error_message = kl_str_from(batch.fault);
-    if (batch.faulty_record >= 0) {
-        struct kl_produce_response_record_error *detail =
-            kl_produce_response_record_error_push(request->arena, &reply->record_errors);
-        detail->batch_index = batch.faulty_record;
-        detail->batch_index_error_message = reply->error_message;
-    }
     kl_buf_fini(&batch.rewritten);
 }
 

@@ -47,6 +47,7 @@ def bad_batch(world, records):
         good + good,
         build_batch([], base_timestamp=world.now_ms, max_timestamp=world.now_ms),
         build_batch([*records, late]),
+        build_batch([late, Record(b"no key", None, world.now_ms), late]),
         build_batch([*records, early], "gzip"),
         build_batch(records, crc=1),
         build_batch(records, magic=3),

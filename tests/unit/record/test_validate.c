@@ -49,6 +49,12 @@ static void build(enum kl_compression compression, int count, size_t value_bytes
     free(zeros);
 }
 
+static void mark_faulty(void *bits, int32_t index, const char *fault)
+{
+    ck_assert_ptr_nonnull(fault);
+    *(unsigned *)bits |= 1U << index;
+}
+
 static enum kl_wire_error validate(void)
 {
     kl_buf_fini(&result.rewritten);
@@ -183,8 +189,13 @@ START_TEST(the_topics_limits_are_exact)
     policy.max_compressed_record_bytes = 16;
     ck_assert_int_eq(validate(), KL_WIRE_NONE);
     policy.timestamp_after_max_ms = 1;
+    unsigned faulty = 0;
+    policy.on_faulty_record = mark_faulty;
+    policy.arg = &faulty;
     ck_assert_int_eq(validate(), KL_WIRE_INVALID_TIMESTAMP);
-    ck_assert_int_eq(result.faulty_record, 2);
+    ck_assert_uint_eq(faulty, 1U << 2);
+    policy.on_faulty_record = NULL;
+    policy.arg = NULL;
     policy.requires_keys = true;
     ck_assert_int_eq(validate(), KL_WIRE_INVALID_RECORD);
     policy.max_batch_bytes--;
