@@ -1,11 +1,12 @@
 /* The memory that a server's connections hold for requests and for unsent replies.
  *
  * Charging never fails. Instead, a connection asks before it reads more of a large frame, and
- * waits while the budget is spent. Half-read frames alone could fill the budget for ever, so one
- * frame at a time holds a pass to finish regardless. The pass goes to the longest waiter, and
- * returns when that frame's memory does.
+ * waits while its tier has no room. Half-read frames alone could fill the budget for ever, so one
+ * frame at a time holds a pass to finish regardless. That frame is counted apart, where it takes
+ * nobody's room. The pass goes to a peer or else to the longest waiter, and returns when the
+ * frame's memory does.
  *
- * Threads: any. Only a spent budget takes a lock. */
+ * Threads: any. Only a budget that is short takes a lock. */
 #pragma once
 
 #include <pthread.h>
@@ -16,13 +17,23 @@
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 
+/* Each tier stops at a lower level than the one before, so it cannot shut that one out. */
+enum kl_budget_tier {
+    KL_BUDGET_PEER,     /* At one and a half times the limit. */
+    KL_BUDGET_ORDINARY, /* At the limit. */
+    KL_BUDGET_HUGE,     /* At half of it. */
+    KL_BUDGET_TIER_COUNT,
+};
+
 struct kl_budget {
     size_t limit_bytes;
     atomic_size_t used_bytes;
-    atomic_bool has_waiters;
+    atomic_size_t pass_bytes;
+    atomic_size_t wake_below; /* The highest level that anyone waits for; zero if nobody does. */
 
     pthread_mutex_t mutex;
-    struct kl_list waiters;
+    struct kl_list waiters[KL_BUDGET_TIER_COUNT];
+    uint64_t next_ticket;
     bool is_pass_out;
 };
 
@@ -30,6 +41,7 @@ struct kl_budget_waiter {
     struct kl_loop *loop;
     struct kl_task task; /* Posted to loop when the wait ends. */
     bool got_pass;       /* Set for the task, which takes the pass over. */
+    uint64_t ticket;
     struct kl_list link;
 };
 
@@ -44,13 +56,18 @@ void kl_budget_fini(struct kl_budget *budget);
 
 void kl_budget_charge(struct kl_budget *budget, size_t size);
 void kl_budget_refund(struct kl_budget *budget, size_t size);
-bool kl_budget_is_spent(const struct kl_budget *budget);
 
-/* has_reserve, which is for peers, allows half as much again. */
+/* Tight is when the lowest tier has no room; spent is at the limit. */
+bool kl_budget_is_tight(const struct kl_budget *budget);
+bool kl_budget_is_spent(const struct kl_budget *budget);
+bool kl_budget_has_waiters(const struct kl_budget *budget);
+
 enum kl_budget_answer kl_budget_ask(struct kl_budget *budget, struct kl_budget_waiter *waiter,
-                                    bool has_reserve);
+                                    enum kl_budget_tier tier);
 
 /* Takes a queued waiter back. False if it is too late, and its task will still run. */
 bool kl_budget_cancel(struct kl_budget *budget, struct kl_budget_waiter *waiter);
 
+/* For the holder of the pass: how much its frame takes now. */
+void kl_budget_set_pass_size(struct kl_budget *budget, size_t size);
 void kl_budget_return_pass(struct kl_budget *budget);

@@ -144,15 +144,14 @@ static void release_resources(struct kl_conn *conn)
     }
     kl_timer_stop(&conn->timer);
     kl_list_remove(&conn->handshake_link);
-    if (conn->watch) {
-        kl_watch_close(conn->watch);
-    }
-    kl_stream_close(&conn->stream);
     kl_input_fini(&conn->input);
     kl_output_drop_all(&conn->output);
     if (conn->charged_bytes > 0) {
         kl_budget_refund(&net->budget, conn->charged_bytes);
     }
+    /* Last, so that a peer that sees the end finds all that it held given back. */
+    kl_watch_close(conn->watch);
+    kl_stream_close(&conn->stream);
 }
 
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)

@@ -5,6 +5,9 @@
 #define SLAB_BYTES (144 * KL_KIB)
 #define SLAB_MIN_ROOM (48 * KL_KIB)
 
+/* Twice what a producer sends at most, unless it is told otherwise. */
+#define ORDINARY_FRAME_BYTES (2 * KL_MIB)
+
 /* Below this, copying a frame costs less than keeping the slab for it. */
 #define COPY_BELOW_BYTES (4 * KL_KIB)
 
@@ -15,7 +18,9 @@ static struct kl_block *block_resize(struct kl_block *block, struct kl_budget *b
     block = kl_realloc(block, 1, sizeof(*block) + capacity);
     *block = before;
     block->capacity = capacity;
-    if (budget) {
+    if (block->has_pass) {
+        kl_budget_set_pass_size(budget, capacity);
+    } else if (budget) {
         kl_budget_charge(budget, capacity - before.capacity);
     }
     return block;
@@ -33,11 +38,10 @@ void kl_block_release(struct kl_block *block)
     if (!block || --block->references > 0) {
         return;
     }
-    if (block->budget) {
-        kl_budget_refund(block->budget, block->capacity);
-    }
     if (block->has_pass) {
         kl_budget_return_pass(block->budget);
+    } else if (block->budget) {
+        kl_budget_refund(block->budget, block->capacity);
     }
     free(block);
 }
@@ -80,10 +84,11 @@ static size_t announced_size(const struct kl_input *input)
 }
 
 /* Room follows what has arrived, not what was announced. It grows eightfold at first, so that a
- * usual batch is allocated once, and then doubles. */
+ * usual batch is allocated once, and then doubles, but never by much of the budget. */
 static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_t arrived)
 {
-    const size_t headroom = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
+    const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
+    const size_t headroom = KL_MIN(wanted, KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES));
     input->partial =
         block_resize(input->partial, budget, KL_MIN(arrived + headroom, announced_size(input)));
 }
@@ -105,7 +110,7 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struc
         read.direct_size = input->partial->capacity - input->partial_size;
     }
     /* What spills past the frame may have to be kept, and nobody asked the budget for it. */
-    if (kl_budget_is_spent(slab->budget)) {
+    if (kl_budget_is_tight(slab->budget)) {
         const size_t allowed = COPY_BELOW_BYTES + (stream->tls ? read.direct_size : 0);
         read.spill_size = KL_MIN(read.spill_size, allowed);
     }
@@ -194,7 +199,9 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     }
 
     const size_t part = KL_MIN(size - input->partial_size, input->unread_size);
-    if (!input->partial || input->partial->capacity < input->partial_size + part) {
+    if (!input->partial && kl_budget_is_tight(budget)) {
+        input->partial = block_resize(NULL, budget, part); /* It has not asked for more. */
+    } else if (!input->partial || input->partial->capacity < input->partial_size + part) {
         grow_partial(input, budget, input->partial_size + part);
     }
     if (part > 0) {
@@ -244,4 +251,17 @@ bool kl_input_needs_budget(const struct kl_input *input)
 {
     return input->partial && !input->partial->has_pass &&
            announced_size(input) > KL_SMALL_FRAME_BYTES;
+}
+
+enum kl_budget_tier kl_input_tier(const struct kl_input *input)
+{
+    return announced_size(input) > ORDINARY_FRAME_BYTES ? KL_BUDGET_HUGE : KL_BUDGET_ORDINARY;
+}
+
+void kl_input_take_pass(struct kl_input *input)
+{
+    struct kl_block *block = input->partial;
+    block->has_pass = true;
+    kl_budget_set_pass_size(block->budget, block->capacity);
+    kl_budget_refund(block->budget, block->capacity);
 }

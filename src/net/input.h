@@ -93,3 +93,7 @@ static inline bool kl_input_is_empty(const struct kl_input *input)
 
 /* Whether the next read goes to a frame that must ask the budget first. */
 bool kl_input_needs_budget(const struct kl_input *input);
+
+/* Both are for a frame that needs the budget. */
+enum kl_budget_tier kl_input_tier(const struct kl_input *input);
+void kl_input_take_pass(struct kl_input *input);

@@ -15,26 +15,24 @@ struct builder {
     const struct kl_policy *previous;
     struct kl_policy *policy;
     bool is_strict;
+    bool is_reload;
     bool reads_security;
     struct kl_error error;
 };
 
-static enum kl_status put_up_with(const struct builder *builder)
+static void complain(const struct builder *builder)
 {
-    if (!builder->is_strict) {
-        KL_ERROR(NET, "a setting was not applied: %s", builder->error.message);
-    }
-    return KL_OK;
+    KL_ERROR(NET, "a setting was not applied: %s", builder->error.message);
 }
 
+/* Passes a failure on, or logs it and carries on. */
 static enum kl_status tolerate(const struct builder *builder, enum kl_status status)
 {
-    return status == KL_OK || builder->is_strict ? status : put_up_with(builder);
-}
-
-static bool has_changed(const struct builder *builder, enum kl_setting id)
-{
-    return !builder->previous || kl_config_differs(builder->previous->config, builder->config, id);
+    if (status == KL_OK || builder->is_strict) {
+        return status;
+    }
+    complain(builder);
+    return KL_OK;
 }
 
 static size_t descriptor_limit(void)
@@ -81,24 +79,40 @@ static enum kl_status add_override(struct builder *builder, struct kl_str entry)
     return status;
 }
 
-static enum kl_status read_ip_limits(struct builder *builder)
+static enum kl_status resolve_overrides(struct builder *builder)
 {
-    struct kl_policy *policy = builder->policy;
-    policy->max_per_ip = kl_config_int(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP);
+    enum kl_status failure = KL_OK;
     struct kl_str rest =
         kl_str_from(kl_config_text(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES));
     for (struct kl_str entry; kl_str_split(&rest, ',', &entry);) {
         entry = kl_str_trim(entry);
-        enum kl_status status = entry.size > 0 ? add_override(builder, entry) : KL_OK;
-        if (status != KL_OK) {
-            kl_error_prefix(&builder->error, "max.connections.per.ip.overrides");
-            status = has_changed(builder, KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES)
-                         ? tolerate(builder, status)
-                         : put_up_with(builder);
+        const enum kl_status status = entry.size > 0 ? add_override(builder, entry) : KL_OK;
+        failure = status == KL_OK ? failure : status;
+    }
+    if (failure != KL_OK) {
+        kl_error_prefix(&builder->error, "max.connections.per.ip.overrides");
+    }
+    return failure;
+}
+
+static enum kl_status read_ip_limits(struct builder *builder)
+{
+    struct kl_policy *policy = builder->policy;
+    const struct kl_policy *previous = builder->previous;
+    policy->max_per_ip = kl_config_int(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP);
+    if (!previous || kl_config_differs(previous->config, builder->config,
+                                       KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES)) {
+        return tolerate(builder, resolve_overrides(builder));
+    }
+    if (builder->is_reload && !builder->is_strict) {
+        if (resolve_overrides(builder) == KL_OK) {
+            return KL_OK;
         }
-        if (status != KL_OK) {
-            return status;
-        }
+        complain(builder);
+        policy->ip_overrides.count = 0;
+    }
+    KL_EACH(limit, previous->ip_overrides) {
+        KL_VEC_PUSH(&policy->ip_overrides, *limit);
     }
     return KL_OK;
 }
@@ -263,13 +277,12 @@ enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_
                              struct kl_error *error)
 {
     const struct kl_policy *previous = request->previous;
-    struct builder builder = {
-        .options = request->options,
-        .config = request->config,
-        .previous = previous,
-        .policy = KL_NEW(struct kl_policy),
-        .is_strict = request->is_strict,
-    };
+    struct builder builder = { .options = request->options,
+                               .config = request->config,
+                               .previous = previous,
+                               .policy = KL_NEW(struct kl_policy),
+                               .is_strict = request->is_strict,
+                               .is_reload = request->is_reload };
     builder.reads_security = request->is_reload || !previous ||
                              kl_security_settings_differ(previous->config, request->config);
     kl_ref_init(&builder.policy->ref);

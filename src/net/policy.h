@@ -42,7 +42,7 @@ struct kl_policy_request {
     struct kl_config *config;
     const struct kl_policy *previous; /* May be NULL. Its listeners are shared, if they stay. */
     bool is_strict;
-    bool is_reload; /* Key stores are read even if no security setting changed. */
+    bool is_reload; /* Key stores and host names are read even if no setting changed. */
 };
 
 /* What cannot be honoured is a failure if the request is strict. Otherwise it is logged, and stays

@@ -11,8 +11,8 @@
 /* What counts as progress, so that a trickle cannot hold memory for ever. */
 #define PROGRESS_BYTES (64 * KL_KIB)
 
-/* Others wait for the holder of the budget's pass, so it gets this much less time to stall. */
-#define PASS_STALL_DIVISOR 10
+/* While others wait for memory, an unfinished frame gets this much less time to stall. */
+#define HURRY_DIVISOR 10
 
 static int64_t now_ms(const struct kl_conn *conn)
 {
@@ -57,15 +57,15 @@ static bool budget_allows_reading(struct kl_conn *conn)
         return true;
     }
     const bool has_reserve = conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
-    const enum kl_budget_answer answer = kl_budget_ask(budget_of(conn), &conn->waiter, has_reserve);
+    const enum kl_budget_answer answer = kl_budget_ask(
+        budget_of(conn), &conn->waiter, has_reserve ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
     if (answer == KL_BUDGET_WAIT) {
         conn->is_paused = true;
         conn->references++;
         return false;
     }
     if (answer == KL_BUDGET_PASS) {
-        conn->input.partial->has_pass = true;
-        conn->progress_ms = 0;
+        kl_input_take_pass(&conn->input);
     }
     return true;
 }
@@ -209,6 +209,14 @@ static bool awaits_rest_of_frame(const struct kl_conn *conn)
     return conn->input.prefix_size > 0 && may_read(conn);
 }
 
+static bool is_hurried(const struct kl_conn *conn)
+{
+    const struct kl_block *partial = conn->input.partial;
+    return awaits_rest_of_frame(conn) && partial &&
+           (partial->has_pass || kl_input_needs_budget(&conn->input)) &&
+           kl_budget_has_waiters(budget_of(conn));
+}
+
 /* When the connection counts as stalled, or INT64_MAX. */
 static int64_t stall_deadline_ms(struct kl_conn *conn)
 {
@@ -221,10 +229,8 @@ static int64_t stall_deadline_ms(struct kl_conn *conn)
         conn->progress_ms = now_ms(conn);
         conn->bytes_since_progress = 0;
     }
-    const bool has_pass =
-        awaits_rest_of_frame(conn) && conn->input.partial && conn->input.partial->has_pass;
     return conn->progress_ms +
-           conn->processor->policy->stall_ms / (has_pass ? PASS_STALL_DIVISOR : 1);
+           conn->processor->policy->stall_ms / (is_hurried(conn) ? HURRY_DIVISOR : 1);
 }
 
 /* Interest in reading is dropped only once input arrives that cannot be read, so a request that
@@ -241,6 +247,11 @@ static void await_events(struct kl_conn *conn)
     kl_watch_set(conn->watch, events);
 
     int64_t deadline_ms = stall_deadline_ms(conn);
+    /* Nobody tells the connection when others begin to wait for memory, so it looks. */
+    if (deadline_ms != INT64_MAX) {
+        const int64_t look_ms = now_ms(conn) + conn->processor->policy->stall_ms / HURRY_DIVISOR;
+        deadline_ms = KL_MIN(deadline_ms, look_ms);
+    }
     if (conn->muted_until_ms > 0) {
         deadline_ms = KL_MIN(deadline_ms, conn->muted_until_ms);
     }
@@ -307,7 +318,9 @@ void kl_conn_on_budget(struct kl_task *task)
     struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, waiter.task);
     conn->is_paused = false;
     if (conn->lane) {
-        conn->input.partial->has_pass = conn->waiter.got_pass;
+        if (conn->waiter.got_pass) {
+            kl_input_take_pass(&conn->input);
+        }
         touch(conn);
         pump(conn, 0);
     } else if (conn->waiter.got_pass) {
@@ -323,15 +336,16 @@ static const char *stall_cause(const struct kl_conn *conn)
     if (awaits_rest_of_frame(conn)) {
         return "the rest of a request did not arrive";
     }
-    if (!kl_budget_is_spent(budget_of(conn)) && !conn->is_closing) {
+    const struct kl_budget *budget = budget_of(conn);
+    if (!kl_budget_is_spent(budget) && !kl_budget_has_waiters(budget) && !conn->is_closing) {
         return NULL;
     }
     if (conn->is_socket_full) {
         return conn->charged_bytes > KL_SMALL_FRAME_BYTES || conn->is_closing
-                   ? "queued.max.request.bytes is spent, and it did not read its replies"
+                   ? "queued.max.request.bytes is running out, and it did not read its replies"
                    : NULL;
     }
-    return "queued.max.request.bytes is spent, and its large request did not finish";
+    return "queued.max.request.bytes is running out, and its large request did not finish";
 }
 
 void kl_conn_on_timer(struct kl_timer *timer)
@@ -347,8 +361,10 @@ void kl_conn_on_timer(struct kl_timer *timer)
     if (now_ms(conn) >= stall_deadline_ms(conn)) {
         const char *cause = stall_cause(conn);
         if (cause) {
-            kl_conn_close(conn, KL_CLOSE_STALLED, "%s within klamm.socket.stall.timeout.ms (%lld)",
-                          cause, (long long)conn->processor->policy->stall_ms);
+            kl_conn_close(conn, KL_CLOSE_STALLED,
+                          "%s within %sklamm.socket.stall.timeout.ms (%lld)", cause,
+                          is_hurried(conn) ? "a tenth of " : "",
+                          (long long)conn->processor->policy->stall_ms);
             return;
         }
         conn->progress_ms = 0;

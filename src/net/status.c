@@ -81,7 +81,7 @@ void kl_net_summarise(struct kl_net *net, struct kl_arena *arena, struct kl_net_
         .is_max_derived = policy->is_max_derived,
         .max_connections_per_ip = policy->max_per_ip,
         .max_creation_rate = policy->limits.max_rate,
-        .buffered_bytes = net->budget.used_bytes,
+        .buffered_bytes = net->budget.used_bytes + net->budget.pass_bytes,
         .max_buffered_bytes = net->budget.limit_bytes,
         .listeners.items =
             KL_ARENA_ARRAY(arena, struct kl_listener_status, policy->listeners.count),

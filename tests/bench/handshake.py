@@ -2,6 +2,9 @@
 
 The targets: connecting, a full TLS 1.3 handshake, a SCRAM-SHA-256 login and a first Produce take
 3x less of the broker's CPU than of Kafka's, and an idle TLS connection holds under 32 KB.
+
+The key exchange is the one that the host's OpenSSL configuration prefers, and decides much of the
+cost: P-384 is slow in OpenSSL 3.0. `openssl s_client -brief` shows which is in use.
 """
 
 import argparse

@@ -14,6 +14,16 @@ static void announce(int fd, int32_t size, size_t sent)
     free(bytes);
 }
 
+/* Not under Produce's API key, whose frames may stay in the loop's own buffer, uncharged. */
+static void park_fetch(int fd, int32_t id, size_t payload)
+{
+    struct kl_buf frame = { 0 };
+    rig_append_frame(&frame, 1, RIG_PARK, id, payload);
+    rig_write(fd, frame.data, frame.size);
+    kl_buf_fini(&frame);
+    rig_parked(id);
+}
+
 START_TEST(memory_follows_what_arrived_and_not_what_was_announced)
 {
     rig_open("");
@@ -85,8 +95,8 @@ START_TEST(frames_larger_than_the_budget_all_finish_one_at_a_time)
     }
     while (senders_done < SENDERS) {
         rig_ping(small);
-        /* The frame with the pass, the budget, and one step of growth on each loop. */
-        ck_assert_uint_le(rig_status()->buffered_bytes, LARGE_BYTES + 200000 + (3 * KL_MIB));
+        /* The frame with the pass, the budget, and one read on each loop. */
+        ck_assert_uint_le(rig_status()->buffered_bytes, LARGE_BYTES + 200000 + 400000);
     }
     for (size_t i = 0; i < SENDERS; i++) {
         pthread_join(threads[i], NULL);
@@ -98,12 +108,12 @@ END_TEST
 
 START_TEST(a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers)
 {
-    rig_open(RIG_TWO_LISTENERS "queued.max.request.bytes=1000000\n"
+    rig_open(RIG_TWO_LISTENERS "queued.max.request.bytes=300000\n"
                                "klamm.socket.stall.timeout.ms=600000\n");
-    rig_send(rig_connect("MAIN"), RIG_PARK, 1, 1000000);
-    rig_parked(1);
-    rig_send(rig_connect("MAIN"), RIG_PARK, 2, 30000); /* This one or the first has the pass. */
-    rig_settle();
+    for (int32_t id = 10; id < 30; id++) {
+        park_fetch(rig_connect("MAIN"), id, 15000);
+    }
+    park_fetch(rig_connect("MAIN"), 1, 1000000); /* It holds the pass. */
     const int paused = rig_connect("MAIN");
     const int leaving = rig_connect("MAIN");
     rig_send(paused, RIG_ECHO, 3, 30000);
@@ -115,10 +125,51 @@ START_TEST(a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers)
     rig_send(small, RIG_ECHO, 5, 10000);
     rig_expect(small, 5);
     const int peer = rig_connect("PEERS");
-    rig_send(peer, RIG_ECHO, 6, 300000);
+    rig_send(peer, RIG_ECHO, 6, 60000);
     rig_expect(peer, 6);
     rig_unpark(1);
     rig_expect(paused, 3);
+}
+END_TEST
+
+/* Sends what the kernel will take of a frame that never ends. */
+static int hog(void)
+{
+    static uint8_t bytes[2 * KL_MIB];
+    kl_store_i32(bytes, 100000000);
+    const int fd = rig_connect("MAIN");
+    ck_assert_int_gt(send(fd, bytes, sizeof(bytes), MSG_DONTWAIT), 0);
+    return fd;
+}
+
+START_TEST(huge_frames_leave_room_for_ordinary_ones)
+{
+    rig_open("queued.max.request.bytes=4000000\nklamm.socket.stall.timeout.ms=6000000\n");
+    while (rig_status()->buffered_bytes < 2000000) {
+        hog();
+    }
+    for (int i = 0; i < 50; i++) {
+        hog();
+    }
+    const int fd = rig_connect("MAIN");
+    rig_send(fd, RIG_ECHO, 1, 1000000);
+    rig_expect(fd, 1);
+}
+END_TEST
+
+START_TEST(a_stalled_frame_is_closed_sooner_while_others_wait_for_memory)
+{
+    /* The whole timeout is past the rig's patience. */
+    rig_open("queued.max.request.bytes=2000\nklamm.socket.stall.timeout.ms=31000\n");
+    park_fetch(rig_connect("MAIN"), 1, 15000);
+    const int stalled = rig_connect("MAIN");
+    announce(stalled, 100000, 20000);
+    RIG_AWAIT(rig_status()->buffered_bytes >= 35000);
+    rig_settle();
+    const int waiting = rig_connect("MAIN");
+    rig_send(waiting, RIG_ECHO, 2, 50000);
+    rig_expect_closed(stalled);
+    rig_expect(waiting, 2);
 }
 END_TEST
 
@@ -148,16 +199,6 @@ START_TEST(unread_replies_that_spend_the_budget_are_dropped_at_the_deadline)
 }
 END_TEST
 
-/* Not under Produce's API key, whose frames may stay in the loop's own buffer, uncharged. */
-static void park_fetch(int fd, int32_t id, size_t payload)
-{
-    struct kl_buf frame = { 0 };
-    rig_append_frame(&frame, 1, RIG_PARK, id, payload);
-    rig_write(fd, frame.data, frame.size);
-    kl_buf_fini(&frame);
-    rig_parked(id);
-}
-
 START_TEST(a_large_request_may_stay_parked_only_while_memory_is_not_short)
 {
     rig_open("queued.max.request.bytes=100000\nklamm.socket.stall.timeout.ms=1000\n");
@@ -182,6 +223,8 @@ UNIT_CASE(memory, tc)
     tcase_add_test(tc, a_parked_request_holds_no_more_than_itself);
     tcase_add_test(tc, frames_larger_than_the_budget_all_finish_one_at_a_time);
     tcase_add_test(tc, a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers);
+    tcase_add_test(tc, huge_frames_leave_room_for_ordinary_ones);
+    tcase_add_test(tc, a_stalled_frame_is_closed_sooner_while_others_wait_for_memory);
     tcase_add_test(tc, a_client_that_does_not_read_stops_being_served);
     tcase_add_test(tc, a_large_request_may_stay_parked_only_while_memory_is_not_short);
     tcase_add_test(tc, unread_replies_that_spend_the_budget_are_dropped_at_the_deadline);

@@ -1,6 +1,7 @@
 /* A server's life: binding, changes of listeners and loops, and stopping. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -44,6 +45,9 @@ START_TEST(listeners_come_and_go_without_touching_the_others)
 }
 END_TEST
 
+/* A label too long for any name server to be asked. */
+#define NO_SUCH_HOST "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
+
 static void assert_refused(const char *settings, const char *cause)
 {
     struct kl_config *config = rig_config(settings);
@@ -62,12 +66,50 @@ START_TEST(a_change_that_cannot_work_is_refused_and_does_not_hold_up_the_rest)
     assert_refused("listener.name.main.max.connections=0\n", "max.connections cannot be lowered");
     assert_refused("max.connection.creation.rate=0\n", "creation.rate cannot be lowered");
 
+    assert_refused("max.connections.per.ip.overrides=" NO_SUCH_HOST ":1\n", "cannot resolve");
+
     rig_apply(clash);
     ck_assert_str_eq(rig_listener("PEERS")->stopped_by, "its address could not be bound");
     rig_apply("max.connections=0\nmax.connections.per.ip=1\n");
     rig_ping(rig_connect("MAIN"));
     rig_expect_closed(rig_connect("MAIN"));
     free(clash);
+}
+END_TEST
+
+START_TEST(a_name_that_does_not_resolve_blocks_no_later_change)
+{
+    rig_open("");
+    rig_apply("max.connections.per.ip.overrides=" NO_SUCH_HOST ":1,localhost:0\n");
+    struct kl_config *config =
+        rig_config("max.connections.per.ip.overrides=" NO_SUCH_HOST ":1,localhost:0\n"
+                   "max.connections=5\n");
+    ck_assert_ok(kl_net_check(rig.net, config, true, NULL));
+    kl_net_reload(rig.net, config);
+    kl_config_release(config);
+    RIG_AWAIT(rig_status()->max_connections == 5);
+    rig_expect_closed(rig_connect("MAIN"));
+}
+END_TEST
+
+START_TEST(a_listener_rests_while_there_are_no_descriptors)
+{
+    rig_open("");
+    const int established = rig_connect("MAIN");
+    rig_ping(established);
+    rig_settle();
+    struct rlimit before;
+    ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &before), 0);
+    const int next_fd = dup(established);
+    close(next_fd);
+    ck_assert_int_eq(
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ (rlim_t)next_fd + 1, before.rlim_max }), 0);
+    const int waiting = rig_connect("MAIN");
+    RIG_AWAIT(!rig_listener("MAIN")->is_accepting);
+    ck_assert_ptr_nonnull(strstr(rig_listener("MAIN")->stopped_by, "descriptors"));
+    rig_ping(established);
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+    rig_ping(waiting);
 }
 END_TEST
 
@@ -153,6 +195,8 @@ UNIT_CASE(server, tc)
     tcase_add_test(tc, a_taken_port_is_a_one_line_error);
     tcase_add_test(tc, listeners_come_and_go_without_touching_the_others);
     tcase_add_test(tc, a_change_that_cannot_work_is_refused_and_does_not_hold_up_the_rest);
+    tcase_add_test(tc, a_name_that_does_not_resolve_blocks_no_later_change);
+    tcase_add_test(tc, a_listener_rests_while_there_are_no_descriptors);
     tcase_add_test(tc, connections_spread_over_the_loops_that_take_them);
     tcase_add_test(tc, the_local_link_is_outside_every_limit);
     tcase_add_test(tc, stopping_lets_requests_in_hand_finish);
