@@ -7,7 +7,7 @@ import pytest
 
 from support.errors import Error
 from support.processes import kafka_tool
-from support.records import Record
+from support.records import TRANSACTIONAL, Record, build_batch
 from support.util import wait_until
 
 pytestmark = pytest.mark.full
@@ -191,3 +191,27 @@ def test_reassign_partitions_and_leader_election(new_cluster, kind, topic, tmp_p
     assert "Successfully" in kafka_tool("leader-election", *address, *election).stdout
     wait_until(lambda: cluster.leader(topic) is cluster[2], "the preferred leader")
     assert [record.value for record in cluster[2].connect().read_all(topic)] == [b"moved"]
+
+
+def test_transactions_finds_and_aborts_a_hanging_one(new_any_broker, topic):
+    broker = new_any_broker({"transaction.partition.verification.enable": False})
+    client = broker.connect()
+    client.create_topic(topic, config={"retention.ms": -1})
+    # With verification off, a write that no coordinator knows of opens a transaction for good.
+    identity = {"producer_id": client.new_producer_id(), "producer_epoch": 0, "base_sequence": 0}
+    batch = build_batch([Record(b"stuck", timestamp=1000)], flags=TRANSACTIONAL, **identity)
+    produced = client.produce(topic, batch, version=11, transactional_id="forgotten")
+    assert produced.error_code == Error.NONE
+    assert client.fetch(topic, isolation_level=1).last_stable_offset == 0
+
+    def transactions(line):
+        output = kafka_tool("transactions", "--bootstrap-server", broker.bootstrap, *line.split())
+        return [row.split() for row in output.stdout.splitlines()[1:]]
+
+    [hanging] = transactions("find-hanging --broker-id 1")
+    assert hanging[:3] == [topic, "0", str(identity["producer_id"])]
+
+    transactions(f"abort --topic {topic} --partition 0 --start-offset 0")
+
+    assert client.fetch(topic, isolation_level=1).last_stable_offset == 2
+    assert transactions("find-hanging --broker-id 1") == []

@@ -49,14 +49,20 @@ def _old_kafka_python(bootstrap):
     return [sys.executable, directory / "kafka_python_driver.py", bootstrap]
 
 
-def _java(bootstrap):
-    classpath = kafka_tool("classpath", timeout=BUILD_TIMEOUT).stdout.strip()
+def java_program(source, main_class, bundle="kafka"):
+    """Compiles tests/clients/<source>/<main_class>.java, and returns the command that runs it."""
+    classpath = kafka_tool("classpath", bundle, timeout=BUILD_TIMEOUT).stdout.strip()
 
     def build(directory):
-        run(["javac", "-proc:none", "-cp", classpath, "Driver.java"], cwd=directory)
+        run(["javac", "-proc:none", "-cp", classpath, f"{main_class}.java"], cwd=directory)
 
-    directory = _built("java", build, classpath)
-    return ["env", f"CLASSPATH={directory}", ROOT / "scripts/kafka", "java", "Driver", bootstrap]
+    directory = _built(source, build, classpath)
+    runner = [ROOT / "scripts/kafka", "java" if bundle == "kafka" else bundle]
+    return ["env", f"CLASSPATH={directory}", *runner, main_class]
+
+
+def _java(bootstrap):
+    return [*java_program("java", "Driver"), bootstrap]
 
 
 def _kafkajs(bootstrap):
