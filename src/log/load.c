@@ -152,8 +152,7 @@ static enum kl_status store_repairs(struct kl_log *log, const struct kl_log_orig
 {
     struct kl_segment *active = kl_log_active_segment(log);
     enum kl_status status = KL_OK;
-    if (log->recovery_point > log->segments.items[0]->base_offset &&
-        (log->recovery_point != origin->saved[KL_CHECKPOINT_RECOVERY_POINT] || origin->was_clean)) {
+    if (log->recovery_point > origin->saved[KL_CHECKPOINT_RECOVERY_POINT]) {
         status = kl_log_store_epochs(log, true, error);
     }
     if (status == KL_OK && (active->indexes[KL_PART_OFFSETS].is_missing ||

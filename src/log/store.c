@@ -101,31 +101,30 @@ static enum kl_status open_dir(struct kl_store *store, struct kl_log_dir *dir,
     return KL_OK;
 }
 
-/* The directory that path names, if it is already one of the store's. */
-static struct kl_log_dir *find_dir(struct kl_store *store, const char *path)
+/* The index of the directory that path names, or the count if it is none of the store's. */
+static size_t find_dir(const struct kl_store *store, const char *path)
 {
     char *absolute = realpath(path, NULL);
-    struct kl_log_dir *found = NULL;
-    for (size_t i = 0; i < store->dir_count && !found; i++) {
-        if (strcmp(store->dirs[i].path, absolute ? absolute : path) == 0) {
-            found = &store->dirs[i];
-        }
+    size_t index = 0;
+    while (index < store->dir_count &&
+           strcmp(store->dirs[index].path, absolute ? absolute : path) != 0) {
+        index++;
     }
     free(absolute);
-    return found;
+    return index;
 }
 
 static enum kl_status open_metadata_dir(struct kl_store *store, const char *path,
                                         struct kl_error *error)
 {
-    struct kl_log_dir *dir = path ? find_dir(store, path) : &store->dirs[0];
-    if (dir) {
+    const size_t index = path ? find_dir(store, path) : 0;
+    struct kl_log_dir *dir = &store->dirs[index];
+    if (index < store->dir_count) {
         dir->holds_metadata = true;
         return atomic_load(&dir->is_offline)
                    ? kl_fail(error, KL_IO, "the metadata directory %s is unusable", dir->path)
                    : KL_OK;
     }
-    dir = &store->dirs[store->dir_count];
     kl_log_dir_init(dir, store, store->dir_count++, path);
     dir->holds_metadata = true;
     return open_dir(store, dir, error);

@@ -4,7 +4,8 @@
 static bool has_unsecured(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool has_any = log->is_new || log->end > log->recovery_point || log->epochs.is_dirty;
+    const bool has_any = log->is_new || log->has_unsynced_names || log->end > log->recovery_point ||
+                         log->epochs.is_dirty;
     pthread_mutex_unlock(&log->mutex);
     return has_any;
 }

@@ -321,7 +321,6 @@ START_TEST(a_small_key_map_gets_there_in_several_rounds)
 {
     rig.options.config.cleaner_dedupe_buffer_bytes = 256;
     kl_store_configure(rig.store, &rig.options.config);
-    struct kl_buf expected = { 0 };
     for (int pass = 0; pass < 2; pass++) {
         struct kl_buf batch = { 0 };
         struct kl_batch_builder builder;
@@ -330,7 +329,6 @@ START_TEST(a_small_key_map_gets_there_in_several_rounds)
         for (int i = 0; i < 50; i++) {
             kl_batch_builder_append(&builder, RIG_TIME, kl_str_bytes(kl_str_from(key_of(i))),
                                     KL_BYTES_EMPTY);
-            kl_buf_printf(&expected, pass ? " %d:k%d=" : "", 50 + i, i);
         }
         kl_batch_builder_finish(&builder);
         struct kl_appended appended;
@@ -344,6 +342,10 @@ START_TEST(a_small_key_map_gets_there_in_several_rounds)
         rounds++;
     }
     ck_assert_int_eq(rounds, 9);
+    struct kl_buf expected = { 0 };
+    for (int i = 0; i < 50; i++) {
+        kl_buf_printf(&expected, " %d:k%d=", 50 + i, i);
+    }
     ck_assert_str_eq(contents(), (const char *)expected.data + 1);
     kl_buf_fini(&expected);
 }

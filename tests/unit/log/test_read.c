@@ -260,6 +260,7 @@ static struct kl_read_result pin(int64_t offset)
     const struct kl_read read = { .offset = offset, .max_bytes = KL_MIB, .may_block = true };
     struct kl_read_result result;
     ck_assert_ok(kl_log_read(rig.log, &read, &result, NULL));
+    KL_ASSERT(result.extent.pin);
     return result;
 }
 
@@ -267,7 +268,9 @@ START_TEST(every_truncation_tells_the_extents_that_it_cuts)
 {
     rig_start(&rig, 10);
     rig_fill(&rig, 15);
-    struct kl_read_result pins[3] = { pin(0), pin(12) };
+    struct kl_read_result pins[3];
+    pins[0] = pin(0);
+    pins[1] = pin(12);
     ck_assert_ok(kl_log_truncate(rig.log, 8, NULL));
     ck_assert_int_eq(pins[0].extent.pin->intact_size, (int64_t)8 * RIG_BATCH_BYTES);
     ck_assert_int_eq(pins[1].extent.pin->intact_size, 0);

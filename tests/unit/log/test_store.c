@@ -147,6 +147,28 @@ START_TEST(many_logs_share_few_descriptors_and_few_syncs)
 }
 END_TEST
 
+START_TEST(idle_logs_cost_a_restart_no_syncs_of_their_own)
+{
+    rig_open(&rig);
+    struct kl_log *first = rig.log;
+    for (int32_t partition = 0; partition < 100; partition++) {
+        rig.log = rig_create(&rig, "idle", partition);
+        rig_fill(&rig, _i);
+        kl_log_lead(rig.log, 1);
+        kl_log_release(rig.log);
+    }
+    rig.log = first;
+    rig_settle(&rig);
+    struct fault syncs = { KL_STEP_SYNC, "" };
+    rig_inject(&rig, &syncs);
+    rig_restart(&rig, true);
+    rig_restart(&rig, false);
+    rig_restart(&rig, true);
+    ck_assert_int_le(syncs.hits, 20);
+    rig_inject(&rig, NULL);
+}
+END_TEST
+
 START_TEST(replies_cannot_pin_more_files_than_the_limit)
 {
     rig.options.config.max_open_files = 2;
@@ -442,6 +464,7 @@ UNIT_CASE(store, tc)
     tcase_add_test(tc, only_a_clean_shutdown_hands_on_the_broker_epoch);
     tcase_add_test(tc, a_cancelled_load_leaves_the_directory_clean);
     tcase_add_test(tc, many_logs_share_few_descriptors_and_few_syncs);
+    tcase_add_loop_test(tc, idle_logs_cost_a_restart_no_syncs_of_their_own, 0, 2);
     tcase_add_test(tc, replies_cannot_pin_more_files_than_the_limit);
     tcase_add_loop_test(tc, a_new_log_inherits_nothing_from_a_deleted_one, 0, 2);
     tcase_add_test(tc, the_longest_topic_name_can_be_deleted);
