@@ -74,28 +74,30 @@ enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync, struct kl_erro
     return status;
 }
 
+static bool is_boundary(struct kl_log *log, int64_t offset)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool starts_segment = kl_log_find_segment(log, offset) != NULL;
+    pthread_mutex_unlock(&log->mutex);
+    return starts_segment;
+}
+
 enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                        bool spare_boundaries, struct kl_error *error)
 {
-    enum kl_status status = KL_OK;
-    size_t kept = 0;
-    KL_EACH(offset, log->snapshots) {
-        bool keeps = status != KL_OK || *offset <= above || *offset > up_to;
-        if (!keeps && spare_boundaries) {
-            pthread_mutex_lock(&log->mutex);
-            keeps = kl_log_find_segment(log, *offset) != NULL;
-            pthread_mutex_unlock(&log->mutex);
+    /* Newest first. A crash must not leave a later snapshot, which recovery would go on from,
+     * without an earlier one, which retention may one day make the only record of its producers. */
+    int64_t *offsets = log->snapshots.items;
+    for (size_t i = log->snapshots.count; i-- > 0 && offsets[i] > above;) {
+        if (offsets[i] > up_to || (spare_boundaries && is_boundary(log, offsets[i]))) {
+            continue;
         }
-        if (!keeps) {
-            status = kl_path_remove(
-                kl_path_at_offset(log->identity.path, *offset, KL_SNAPSHOT_SUFFIX).text, error);
-        }
-        if (keeps || status != KL_OK) {
-            log->snapshots.items[kept++] = *offset;
-        }
+        KL_TRY(kl_path_remove(
+            kl_path_at_offset(log->identity.path, offsets[i], KL_SNAPSHOT_SUFFIX).text, error));
+        log->snapshots.count--;
+        memmove(offsets + i, offsets + i + 1, (log->snapshots.count - i) * sizeof(*offsets));
     }
-    log->snapshots.count = kept;
-    return status;
+    return KL_OK;
 }
 
 static void note_snapshot(struct kl_log *log, int64_t offset)

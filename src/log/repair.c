@@ -128,9 +128,9 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
     if (count < index->stored) {
         const struct kl_path path =
             kl_segment_path(log->identity.path, segment->base_offset, part, "");
-        KL_TRY(kl_path_truncate(path.text, count * (int64_t)entry_bytes, false, error));
+        /* Synced now: after a restart, nobody would know that the old entries can come back. */
+        KL_TRY(kl_path_truncate(path.text, count * (int64_t)entry_bytes, true, error));
         index->stored = count;
-        index->is_unsynced = true;
     }
     index->tail.size = (size_t)(count - index->stored) * entry_bytes;
     return KL_OK;
@@ -149,7 +149,7 @@ static enum kl_status find_cut(struct kl_access *access, struct kl_segment *segm
         KL_TRY(kl_cursor_get(&cursor, *count - 1, last));
         KL_TRY(kl_segment_confirm(access, segment, part, last, is_true));
         /* The other two can be built again from the segment's start. */
-        if (*is_true || part != KL_PART_ABORTED) {
+        if ((*is_true && last->offset < offset) || part != KL_PART_ABORTED) {
             return KL_OK;
         }
     }

@@ -271,6 +271,19 @@ START_TEST(aborted_transactions_and_epochs_are_rebuilt_from_the_batches)
 }
 END_TEST
 
+START_TEST(an_interrupted_truncation_leaves_no_segment_without_its_snapshot)
+{
+    struct fault fault = { KL_STEP_REMOVE, "20.snapshot", EIO };
+    rig_inject(&rig, &fault);
+    ck_assert_status(kl_log_truncate(rig.log, 5, NULL), KL_IO);
+    rig_inject(&rig, NULL);
+    rig_restart(&rig, false);
+    rig_expect_filled(&rig, 0, 25);
+    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".snapshot"),
+                     "10.snapshot 20.snapshot");
+}
+END_TEST
+
 START_TEST(deleted_and_undecided_files_are_removed)
 {
     rig_close(&rig);
@@ -349,6 +362,7 @@ UNIT_CASE(recovery, tc)
     tcase_add_loop_test(tc, an_index_that_goes_bad_while_serving_is_rebuilt, 0, 6);
     tcase_add_test(tc, damage_that_a_read_meets_is_named_and_spares_the_rest);
     tcase_add_loop_test(tc, aborted_transactions_and_epochs_are_rebuilt_from_the_batches, 0, 4);
+    tcase_add_test(tc, an_interrupted_truncation_leaves_no_segment_without_its_snapshot);
     tcase_add_test(tc, deleted_and_undecided_files_are_removed);
     tcase_add_test(tc, a_decided_swap_replaces_the_segments_that_it_covers);
     tcase_add_test(tc, a_message_in_an_old_format_is_served_as_it_is);
