@@ -50,7 +50,6 @@ static void answer(struct kl_quorum_fetch *fetch, struct kl_fetch_response_parti
     }
 
     struct kl_fetch_response_topic topic = kl_fetch_response_topic_defaults;
-    topic.topic = KL_METADATA_TOPIC;
     topic.topic_id = KL_METADATA_TOPIC_ID;
     topic.partitions = (struct kl_fetch_response_partition_array){ partition, 1 };
     struct kl_fetch_response response = kl_fetch_response_defaults;
@@ -194,9 +193,7 @@ static void serve_as_leader(struct kl_quorum_fetch *fetch)
 static bool names_metadata_log(const struct kl_fetch_request *request)
 {
     const struct kl_fetch_request_topic *topic = request->topics.items;
-    return request->topics.count == 1 &&
-           (kl_str_equal(topic->topic, KL_METADATA_TOPIC) ||
-            kl_uuid_equal(topic->topic_id, KL_METADATA_TOPIC_ID)) &&
+    return request->topics.count == 1 && kl_uuid_equal(topic->topic_id, KL_METADATA_TOPIC_ID) &&
            topic->partitions.count == 1 && topic->partitions.items[0].partition == 0;
 }
 

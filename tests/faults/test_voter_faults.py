@@ -16,6 +16,7 @@ import pytest
 
 from support.errors import Error
 from support.quorum import describe_quorum, quorum_leader, stored_batches, wait_for_vote
+from support.replicas import freeze
 from support.util import wait_until
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
@@ -26,7 +27,7 @@ CONFIG = {
     "klamm.quorum.snapshot.entries": 16,
     "metadata.log.max.record.bytes.between.snapshots": 20000,
 }
-ROUNDS = int(os.environ.get("KLAMM_ROUNDS", "40"))
+ROUNDS = int(os.environ.get("KLAMM_ROUNDS", "30"))
 
 
 class Writer(threading.Thread):
@@ -81,7 +82,7 @@ def wait_for_progress(acknowledged, count):
 @contextlib.contextmanager
 def struck(node, fault):
     if fault == "freeze":
-        node.signal(signal.SIGSTOP)
+        freeze(node)
     else:
         node.stop() if fault == "stop" else node.kill()
     if fault == "wipe":

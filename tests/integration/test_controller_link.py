@@ -15,6 +15,7 @@ from support.quorum import (
     snapshots,
     topic_names,
 )
+from support.replicas import freeze
 from support.util import unique, wait_until
 
 PRUNED = {
@@ -91,7 +92,7 @@ def test_a_late_broker_starts_from_a_snapshot(new_cluster):
 def test_a_frozen_broker_is_fenced_and_catches_up_past_the_pruned_log(new_cluster):
     cluster = new_cluster(2, PRUNED | {"broker.session.timeout.ms": 1500}, controllers=1)
     loaded = cluster[2].metrics().total("klamm_cluster_snapshots_loaded_total")
-    cluster[2].signal(signal.SIGSTOP)
+    freeze(cluster[2])
     wait_until(lambda: broker_ids(cluster[1]) == {1}, "broker 2 to be fenced")
     topics = {f"t{n}" for n in range(20)}
     with cluster[1].connect() as client:

@@ -52,7 +52,7 @@ def fetch_request(offset, last_epoch, epoch, **fields):
         "fetch_offset": offset,
         "last_fetched_epoch": last_epoch,
     }
-    topic = {"topic": METADATA_TOPIC, "topic_id": METADATA_TOPIC_ID, "partitions": [partition]}
+    topic = {"topic_id": METADATA_TOPIC_ID, "partitions": [partition]}
     return {"topics": [topic], **fields}
 
 
@@ -178,7 +178,7 @@ def test_a_log_of_an_unknown_cluster_is_refused(new_broker):
     assert_refuses(node, "meta.properties")
 
 
-@pytest.mark.parametrize("version", range(12, 19))
+@pytest.mark.parametrize("version", range(13, 19))
 def test_the_log_begins_with_a_leader_change(controller, epoch, version):
     fetched = fetch(controller, 0, 0, epoch, version=version)
     first = parse_batches(fetched.records)[0]

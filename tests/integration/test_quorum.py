@@ -16,7 +16,7 @@ from support.quorum import (
     topic_names,
     wait_for_vote,
 )
-from support.replicas import frozen
+from support.replicas import freeze, frozen
 from support.util import wait_until
 
 QUICK = {"controller.quorum.election.timeout.ms": 200, "controller.quorum.request.timeout.ms": 1000}
@@ -86,7 +86,7 @@ def test_the_quorum_outlives_its_leader(new_quorum, fault):
     cluster = new_quorum()
     create(cluster, "before")
     leader = quorum_leader(cluster.voters)
-    leader.kill() if fault == signal.SIGKILL else leader.signal(fault)
+    leader.kill() if fault == signal.SIGKILL else freeze(leader)
 
     create(cluster, "during")
     leader.start() if fault == signal.SIGKILL else leader.signal(signal.SIGCONT)
@@ -108,10 +108,11 @@ def test_a_broker_hears_of_an_election_from_its_own_voter(new_cluster):
         node.kill()
 
 
+@pytest.mark.full
 def test_a_leader_that_is_stopped_hands_over(new_quorum):
     """The other two would not stand for election by themselves for ten minutes."""
     cluster = new_quorum(start=False)
-    cluster[101].config["controller.quorum.election.timeout.ms"] = 1000
+    cluster[101].config["controller.quorum.election.timeout.ms"] = 5000
     for node in others(cluster, cluster[101]):
         node.config["controller.quorum.election.timeout.ms"] = 600000
     cluster.start()

@@ -77,9 +77,9 @@ static void handle_message(struct kl_request *request)
 
 const struct kl_api kl_quorum_apis[] = {
     {
-        /* Earlier versions cannot carry the epoch of the last batch. */
+        /* Kafka's controllers, too, find the log only by its topic id. */
         .schema = &kl_fetch_schema,
-        .versions = { 12, 18 },
+        .versions = { 13, 18 },
         .listeners = KL_ON_CONTROLLER,
         .handle = handle_fetch,
     },
