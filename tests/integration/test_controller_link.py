@@ -122,6 +122,7 @@ def test_a_broker_serves_without_its_controller_and_requests_wait_for_it(new_clu
         assert [record.value for record in producer.read_all(topic)] == [b"meanwhile"]
 
 
+@pytest.mark.full
 def test_a_broker_waits_for_a_controller_and_can_be_stopped_meanwhile(new_cluster):
     cluster = new_cluster(1, controllers=1, start=False)
     cluster[1].start(wait=False).wait_for_log("waiting for an active controller")

@@ -81,7 +81,11 @@ def test_a_majority_of_empty_voters_founds_nothing(new_quorum):
     assert quorum_leader(cluster.voters)
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "freeze"])
+@pytest.mark.parametrize(
+    "fault",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.full)],
+    ids=["kill", "freeze"],
+)
 def test_the_quorum_outlives_its_leader(new_quorum, fault):
     cluster = new_quorum()
     create(cluster, "before")
@@ -204,6 +208,7 @@ def test_a_voter_far_behind_is_sent_a_snapshot(new_quorum):
     assert topic_names(cluster.start()[1]) == topics
 
 
+@pytest.mark.full
 def test_everything_survives_killing_every_voter(new_quorum):
     cluster = new_quorum(config={"klamm.quorum.snapshot.entries": 4})
     topics = {f"t{n}" for n in range(10)}
@@ -302,6 +307,7 @@ def test_a_voter_refuses_to_lead_alone_or_to_drop_another(new_quorum):
     assert_refuses(node, "leaves out node 103")
 
 
+@pytest.mark.full
 def test_a_voter_of_another_cluster_is_refused(new_quorum):
     cluster = new_quorum()
     stranger = cluster[103]

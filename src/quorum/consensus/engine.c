@@ -11,8 +11,9 @@
 
 #define HEARTBEATS_PER_ELECTION_TIMEOUT 5
 
-/* A hand-over takes a few milliseconds, unless the heir has just died. */
+/* A hand-over takes a few milliseconds, unless the heir has just died or frozen. */
 #define HAND_OVER_MS 500
+#define HAND_OVER_CHECK_MS 10
 
 /* How many election timeouts the leader waits before it sends a snapshot again. */
 #define SNAPSHOT_PATIENCE 4
@@ -55,6 +56,7 @@ struct kl_engine {
 
     struct kl_latch *handed_over; /* Set while the lead is on offer. */
     struct kl_timer hand_over_timer;
+    int64_t hand_over_by_ms;
     struct kl_latch *closed;
 };
 
@@ -433,9 +435,15 @@ static void on_handed_over(struct raft_transfer *transfer)
     end_hand_over(KL_CONTAINER_OF(transfer, struct kl_engine, transfer));
 }
 
-static void on_hand_over_expired(struct kl_timer *timer)
+static void check_hand_over(struct kl_timer *timer)
 {
-    end_hand_over(KL_CONTAINER_OF(timer, struct kl_engine, hand_over_timer));
+    struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, hand_over_timer);
+    if (kl_loop_now_ms(engine->loop) < engine->hand_over_by_ms &&
+        kl_peers_have(&engine->peers, (int64_t)engine->transfer.id)) {
+        kl_timer_start(timer, HAND_OVER_CHECK_MS);
+    } else {
+        end_hand_over(engine);
+    }
 }
 
 struct order {
@@ -454,8 +462,9 @@ static void hand_over(void *arg)
     }
     KL_INFO(QUORUM, "handing the lead to node %d", kl_raft_id_node((int64_t)heir));
     engine->handed_over = &order->done;
-    kl_timer_init(&engine->hand_over_timer, engine->loop, on_hand_over_expired);
-    kl_timer_start(&engine->hand_over_timer, HAND_OVER_MS);
+    kl_timer_init(&engine->hand_over_timer, engine->loop, check_hand_over);
+    kl_timer_start(&engine->hand_over_timer, HAND_OVER_CHECK_MS);
+    engine->hand_over_by_ms = kl_loop_now_ms(engine->loop) + HAND_OVER_MS;
     tell_following(engine, -1);
 }
 
