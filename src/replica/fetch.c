@@ -310,7 +310,8 @@ static enum kl_wire_error resume_session(struct kl_fetch *fetch, int64_t now_ms)
     kl_fetch_session_update(set, request);
     kl_fetch_session_forget(set, request);
     const bool is_empty = set->entry_count == 0;
-    if (is_empty || !kl_session_cache_resize(cache, slot, set->size_bytes, now_ms)) {
+    if (is_empty || set->entry_count > fetch->options.max_partitions ||
+        !kl_session_cache_resize(cache, slot, set->size_bytes, now_ms)) {
         kl_session_cache_close(cache, slot->id);
         kl_session_cache_check_in(cache, slot, now_ms);
         return is_empty ? KL_WIRE_NONE : KL_WIRE_FETCH_SESSION_ID_NOT_FOUND;

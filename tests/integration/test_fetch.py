@@ -234,13 +234,23 @@ def test_a_slow_reader_gets_its_reply_whole_after_the_topic_is_deleted(broker, t
         assert [b.records[0].value for b in parse_batches(unpark(slow).records)] == sent
 
 
-@pytest.mark.parametrize("api", ["fetch", "produce"])
-def test_a_flood_of_partitions_closes_the_connection(broker, topic, api):
+# For each request: the field with its topics, a topic's name and partitions, and one partition.
+LISTS = {
+    ("fetch", 12): ("topics", "topic", "partitions", {}),
+    ("produce", 12): ("topic_data", "name", "partition_data", {"records": bytes(20)}),
+    ("list_offsets", 7): ("topics", "name", "partitions", {}),
+    ("offset_for_leader_epoch", 4): ("topics", "topic", "partitions", {}),
+    ("delete_records", 2): ("topics", "name", "partitions", {}),
+    ("describe_log_dirs", 4): ("topics", "topic", "partitions", 0),
+    ("describe_producers", 0): ("topics", "name", "partition_indexes", 0),
+}
+
+
+@pytest.mark.parametrize(("api", "version"), LISTS)
+def test_a_flood_of_partitions_closes_the_connection(broker, topic, api, version):
+    topics, name, partitions, partition = LISTS[api, version]
+    fields = {topics: [{name: topic, partitions: [partition] * 55_000}]}
     with broker.connect() as client:
-        if api == "fetch":
-            client.send(api, 12, topics=wanted(topic, dict.fromkeys(range(55_000), 0)))
-        else:
-            data = [{"name": topic, "partition_data": [{"records": bytes(20)}] * 55_000}]
-            client.send(api, 12, acks=1, topic_data=data)
+        client.send(api, version, fields | ({"acks": 1} if api == "produce" else {}))
         client.wait_closed()
     broker.wait_for_log("lists 55000 partitions")

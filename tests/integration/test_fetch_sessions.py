@@ -198,6 +198,14 @@ def test_sessions_cannot_outgrow_their_memory(new_broker, topic):
     assert broker.metrics().value("klamm_fetch_session_bytes") == 0
 
 
+def test_a_session_cannot_gather_more_partitions_than_a_request_may_list(broker, topic):
+    with broker.connect() as client:
+        session = Session(client, topic, dict.fromkeys(range(10_000), 0))
+        assert session.id > 0
+        reply = session.fetch(dict.fromkeys(range(10_000, 55_000), 0))
+    assert reply.error_code == Error.FETCH_SESSION_ID_NOT_FOUND
+
+
 def test_ten_thousand_sessions_fit_by_default(new_broker, topic):
     broker = new_broker()
     with broker.connect() as client:

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "klamm/base/arena.h"
@@ -24,6 +25,7 @@ struct kl_fetch_options {
     const struct kl_fetch_request *request; /* Retained until on_done. */
     int16_t version;
     struct kl_arena *arena; /* Holds the fetch, the response, and the pins of its records. */
+    size_t max_partitions;  /* A session that grows past this is closed. */
 
     /* The request claims to be a follower's, and the client has the right to. */
     bool is_trusted_follower;

@@ -6,14 +6,19 @@
  * cluster's can only be meant to take memory. */
 #define MAX_SURPLUS_PARTITIONS 50000
 
+size_t kl_data_partition_limit(const struct kl_request *request)
+{
+    return kl_request_image(request)->partition_counts.total + MAX_SURPLUS_PARTITIONS;
+}
+
 bool kl_data_hangs_up_on(struct kl_request *request, size_t partition_count)
 {
-    const size_t existing_count = kl_request_image(request)->partition_counts.total;
-    if (partition_count <= existing_count + MAX_SURPLUS_PARTITIONS) {
+    const size_t limit = kl_data_partition_limit(request);
+    if (partition_count <= limit) {
         return false;
     }
     kl_request_hang_up(request, "a request lists %zu partitions, and the cluster has only %zu",
-                       partition_count, existing_count);
+                       partition_count, limit - MAX_SURPLUS_PARTITIONS);
     return true;
 }
 

@@ -14,9 +14,22 @@ void kl_api_delete_records(struct kl_request *request);
 void kl_api_describe_log_dirs(struct kl_request *request);
 void kl_api_describe_producers(struct kl_request *request);
 
-/* Ends a request that lists absurdly many partitions, and returns true. For those in which each
- * mention costs far more memory than it takes on the wire. */
+/* How many partitions a request, or a fetch session, may list. Each mention costs far more memory
+ * and time than it takes on the wire. */
+size_t kl_data_partition_limit(const struct kl_request *request);
+
+/* If the request lists more, ends it and returns true. */
 bool kl_data_hangs_up_on(struct kl_request *request, size_t partition_count);
+
+/* For that count: the total length of one array field over the items of topics. */
+#define KL_DATA_MENTIONS(topics, field)       \
+    __extension__({                           \
+        size_t mentions_ = 0;                 \
+        KL_EACH(topic_, topics) {             \
+            mentions_ += topic_->field.count; \
+        }                                     \
+        mentions_;                            \
+    })
 
 /* Finds the topic, unless the client may not do that to it. Good until the loop's current callback
  * returns. */

@@ -53,18 +53,16 @@ static void delete_from(struct deletion *deletion, const struct kl_found_topic *
 void kl_api_delete_records(struct kl_request *request)
 {
     const struct kl_delete_records_request *body = request->body;
-    size_t partition_count = 0;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+        return;
+    }
     KL_EACH(wanted, body->topics) {
-        partition_count += wanted->partitions.count;
         KL_EACH(partition, wanted->partitions) {
             if (kl_data_waits_for(request, wanted->name, partition->partition_index,
                                   kl_api_delete_records)) {
                 return;
             }
         }
-    }
-    if (kl_data_hangs_up_on(request, partition_count)) {
-        return;
     }
     struct deletion *deletion = KL_ARENA_NEW(request->arena, struct deletion);
     deletion->request = request;

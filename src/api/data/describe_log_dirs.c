@@ -50,6 +50,9 @@ static void describe_dirs(struct kl_describe_log_dirs_response *response, struct
 void kl_api_describe_log_dirs(struct kl_request *request)
 {
     const struct kl_describe_log_dirs_request *body = request->body;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+        return;
+    }
     const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
     struct kl_describe_log_dirs_response response = kl_describe_log_dirs_response_defaults;
     if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {

@@ -45,6 +45,9 @@ static struct kl_found_topic find_topic(const struct kl_request *request, struct
 void kl_api_describe_producers(struct kl_request *request)
 {
     const struct kl_describe_producers_request *body = request->body;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partition_indexes))) {
+        return;
+    }
     KL_EACH(wanted, body->topics) {
         KL_EACH(index, wanted->partition_indexes) {
             if (kl_data_waits_for(request, wanted->name, *index, kl_api_describe_producers)) {

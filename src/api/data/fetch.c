@@ -61,11 +61,7 @@ static void on_abandoned(void *arg)
 void kl_api_fetch(struct kl_request *request)
 {
     const struct kl_fetch_request *body = request->body;
-    size_t partition_count = 0;
-    KL_EACH(topic, body->topics) {
-        partition_count += topic->partitions.count;
-    }
-    if (kl_data_hangs_up_on(request, partition_count)) {
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
         return;
     }
 
@@ -79,6 +75,7 @@ void kl_api_fetch(struct kl_request *request)
         .request = body,
         .version = request->version,
         .arena = request->arena,
+        .max_partitions = kl_data_partition_limit(request),
         .is_trusted_follower = fetch->is_trusted_follower,
         .may_read = may_read,
         .on_done = on_done,

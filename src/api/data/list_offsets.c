@@ -167,6 +167,9 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
 void kl_api_list_offsets(struct kl_request *request)
 {
     const struct kl_list_offsets_request *body = request->body;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+        return;
+    }
     KL_EACH(wanted, body->topics) {
         KL_EACH(query, wanted->partitions) {
             if (kl_data_waits_for(request, wanted->name, query->partition_index,

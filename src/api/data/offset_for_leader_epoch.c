@@ -24,6 +24,9 @@ static void answer(const struct kl_found_topic *topic,
 void kl_api_offset_for_leader_epoch(struct kl_request *request)
 {
     const struct kl_offset_for_leader_epoch_request *body = request->body;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+        return;
+    }
     KL_EACH(wanted, body->topics) {
         KL_EACH(query, wanted->partitions) {
             if (kl_data_waits_for(request, wanted->topic, query->partition,

@@ -425,11 +425,7 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
 void kl_api_produce(struct kl_request *request)
 {
     const struct kl_produce_request *body = request->body;
-    size_t partition_count = 0;
-    KL_EACH(data, body->topic_data) {
-        partition_count += data->partition_data.count;
-    }
-    if (kl_data_hangs_up_on(request, partition_count)) {
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topic_data, partition_data))) {
         return;
     }
     struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
