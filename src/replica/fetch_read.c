@@ -85,8 +85,11 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
         kl_partition_propose(partition);
     }
     if (follower->end_offset != old_end || follower->start_offset != old_start) {
-        kl_partition_advance(
-            partition, follower->start_offset != old_start ? KL_CHANGE_LOW_WATERMARK : 0, now_ms);
+        unsigned changes = follower->start_offset != old_start ? KL_CHANGE_LOW_WATERMARK : 0;
+        /* This may be a fetch from a connection that the follower has given up. Its present session
+         * would not state its position again unless it is woken. */
+        changes |= follower->end_offset < old_end ? KL_CHANGE_REPLICAS : 0;
+        kl_partition_advance(partition, changes, now_ms);
         result->read.offsets = kl_log_offsets(partition->log);
     }
     result->is_unsettled = !follower->member.in_isr;

@@ -9,7 +9,7 @@ import pytest
 from support.client import EARLIEST
 from support.configs import Resource, alter, try_alter
 from support.errors import Error
-from support.fetching import by_partition, park, unpark, values, wanted
+from support.fetching import FOREVER_MS, Session, by_partition, park, unpark, values, wanted
 from support.records import build_batch
 from support.replicas import (
     described,
@@ -134,6 +134,22 @@ def test_a_retry_of_a_write_that_timed_out_waits_for_the_original(cluster, leade
         assert not leader.is_readable(within=0.15)
     assert leader.receive().responses[0].partition_responses[0].base_offset == 1
     assert stored_values(cluster[2], topic) == [b"first", b"once"]
+
+
+@pytest.mark.usefixtures("topic_id")
+def test_a_followers_overtaken_fetch_does_not_hold_the_commit_back(cluster, leader, topic):
+    with frozen(cluster[2], cluster[3]), cluster[1].connect() as follower:
+        leader.produce(topic, [b"second"], acks=1)
+        leader.fetch(topic, 1, replica_id=3)
+        session = Session(follower, topic, {0: 2}, replica_id=2)
+        session.send(replica_id=2, max_wait_ms=FOREVER_MS, min_bytes=1)
+        assert not follower.is_readable(within=0.15)
+        assert values(leader.fetch(topic, 1, replica_id=2)) == [b"second"]
+
+        def is_committed():
+            return leader.fetch(topic, 2, replica_id=3).high_watermark == 2
+
+        wait_until(is_committed, "the commit")
 
 
 def test_a_follower_points_clients_to_the_leader(cluster, topic, topic_id):
