@@ -166,8 +166,16 @@ enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_fol
                partition->topic.data, partition->index, (long long)from->end_offset,
                (long long)offset, offset < high_watermark ? ", which lacks committed records" : "");
     }
-    const enum kl_status status = kl_log_truncate(partition->log, offset, error);
-    end_cut(partition, KL_MIN(offset, kl_log_offsets(partition->log).end));
+    enum kl_status status = kl_log_truncate(partition->log, offset, error);
+    int64_t truncated_to = KL_MIN(offset, kl_log_offsets(partition->log).end);
+    /* The logs parted below our start, where no cut reaches. Ours is empty now, but as long as it
+     * remembered that epoch the leader would give the same answer. */
+    if (status == KL_OK && diverging.epoch >= 0 &&
+        kl_log_latest_epoch(partition->log) > diverging.epoch) {
+        status = kl_log_truncate_fully(partition->log, truncated_to, error);
+        truncated_to = 0;
+    }
+    end_cut(partition, truncated_to);
     return status;
 }
 
