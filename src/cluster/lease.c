@@ -36,6 +36,8 @@ struct farewell {
 struct kl_lease {
     struct kl_cluster *cluster;
     enum phase phase;
+    bool has_caught_up;
+    bool claims_clean_stop; /* In the registration that began this incarnation. */
     bool wants_unfence;
     bool was_unfenced;
     bool is_fenced;
@@ -70,6 +72,9 @@ static void on_registration_answered(struct kl_errand *errand, enum kl_status st
 static void send_registration(struct kl_lease *lease)
 {
     kl_registration_refresh(&lease->registration, lease->cluster);
+    if (lease->phase == PHASE_REGISTERING) {
+        lease->claims_clean_stop |= lease->registration.request.previous_broker_epoch != -1;
+    }
     lease->errand = (struct kl_errand){
         .api = &kl_broker_registration_schema,
         .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
@@ -93,11 +98,32 @@ static void send_heartbeat(struct kl_lease *lease)
     kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
 }
 
+/* The logs are loaded after the broker has registered, and may turn out to have lost records. The
+ * controller then still counts them as complete, and would elect them. */
+static bool is_discredited(const struct kl_lease *lease)
+{
+    return lease->claims_clean_stop &&
+           kl_store_previous_broker_epoch(lease->cluster->options.store) == -1;
+}
+
+static void reincarnate(struct kl_lease *lease)
+{
+    KL_WARN(CLUSTER, "a log has lost records; registering again, as after a crash");
+    lease->registration.incarnation_id = kl_uuid_random();
+    lease->claims_clean_stop = false;
+    lease->heartbeat.want_fence = true;
+    lease->give_up_at_ms = 0;
+    lease->phase = PHASE_REGISTERING;
+}
+
 /* Registering again under the same incarnation id only amends the registration. */
 static void send_next(struct kl_lease *lease)
 {
     kl_timer_stop(&lease->timer);
     lease->is_sending = true;
+    if (is_discredited(lease)) {
+        reincarnate(lease);
+    }
     if (lease->phase == PHASE_REGISTERING ||
         kl_registration_is_outdated(&lease->registration, lease->cluster)) {
         send_registration(lease);
@@ -185,6 +211,9 @@ void kl_lease_on_image(struct kl_lease *lease)
     if (lease->phase == PHASE_CATCHING_UP) {
         lease->phase = PHASE_MEMBER;
         lease->heartbeat.want_fence = !lease->wants_unfence;
+    }
+    if (!lease->has_caught_up) {
+        lease->has_caught_up = true;
         cluster->options.on_caught_up(cluster->options.arg);
     }
     note_fence(lease, own->fenced);
@@ -324,7 +353,7 @@ void kl_cluster_unfence(struct kl_cluster *cluster)
     struct kl_lease *lease = cluster->lease;
     lease->wants_unfence = true;
     if (lease->phase == PHASE_MEMBER) {
-        lease->heartbeat.want_fence = false;
+        lease->heartbeat.want_fence = is_discredited(lease);
         beat_now(lease);
     }
 }

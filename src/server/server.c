@@ -137,12 +137,20 @@ static void stop_loops(struct kl_server *server)
     settle(server);
 }
 
-static void close_store(struct kl_server *server)
+/* A clean stop must not hide a loss of records that the controller has yet to hear of. */
+static int64_t clean_stop_epoch(const struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    const int64_t epoch = services->cluster ? kl_cluster_broker_epoch(services->cluster) : -1;
+    const bool may_vouch = kl_events_has(server->events, KL_EVENT_UNFENCED) ||
+                           kl_store_previous_broker_epoch(services->store) != -1;
+    return services->cluster && may_vouch ? kl_cluster_broker_epoch(services->cluster) : -1;
+}
+
+static void close_store(struct kl_server *server)
+{
+    struct kl_store *store = server->services.store;
     struct kl_error error;
-    if (services->store && kl_store_close(services->store, epoch, &error) != KL_OK) {
+    if (store && kl_store_close(store, clean_stop_epoch(server), &error) != KL_OK) {
         kl_events_fail(server->events, error.message);
     }
     settle(server);
