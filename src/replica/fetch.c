@@ -392,7 +392,7 @@ struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
         .job = { .work = read_on_worker, .done = on_worker_done },
     };
     if (options->is_trusted_follower) {
-        kl_table_note_peer(kl_replicas_table(replicas), view.replica_id, now_ms);
+        kl_table_note_peer(kl_replicas_table(replicas), view.replica_id, KL_PEER_FETCHED, now_ms);
     }
     const enum kl_wire_error error = choose_set(fetch, now_ms);
     if (error != KL_WIRE_NONE) {

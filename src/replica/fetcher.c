@@ -70,7 +70,7 @@ static void take_response(struct kl_fetcher *fetcher, const struct kl_fetch_resp
 
     const struct kl_replica_table *table = kl_replicas_table(fetcher->replicas);
     const struct kl_peer_broker *peer = kl_table_peer(table, fetcher->leader_id);
-    kl_table_note_peer(table, fetcher->leader_id, kl_loop_now_ms(fetcher->loop));
+    kl_table_note_peer(table, fetcher->leader_id, KL_PEER_ANSWERED, kl_loop_now_ms(fetcher->loop));
     if (peer) {
         kl_series_add(peer->received_bytes, (int64_t)bytes);
     }

@@ -44,10 +44,11 @@ static void check_lag(void *arg, struct kl_partition *partition)
     kl_partition_unlock(partition);
 }
 
-static bool is_silent(const struct kl_patrol *patrol, int32_t broker_id)
+static bool is_silent(const struct kl_patrol *patrol, int32_t broker_id,
+                      enum kl_peer_contact contact)
 {
     const struct kl_peer_broker *peer = kl_table_peer(patrol->replicas->table, broker_id);
-    return !peer || atomic_load(&peer->heard_ms) < patrol->silent_before_ms;
+    return !peer || atomic_load(&peer->heard_ms[contact]) < patrol->silent_before_ms;
 }
 
 static enum kl_reach reach_of(const struct kl_patrol *patrol, const struct kl_partition *partition)
@@ -56,11 +57,13 @@ static enum kl_reach reach_of(const struct kl_patrol *patrol, const struct kl_pa
         return KL_REACH_ENOUGH;
     }
     if (partition->role == KL_ROLE_FOLLOWER) {
-        return is_silent(patrol, partition->assignment.leader_id) ? KL_REACH_NONE : KL_REACH_ENOUGH;
+        const int32_t leader_id = partition->assignment.leader_id;
+        return is_silent(patrol, leader_id, KL_PEER_ANSWERED) ? KL_REACH_NONE : KL_REACH_ENOUGH;
     }
     size_t silent = 0;
     KL_EACH(follower, partition->isr.followers) {
-        silent += follower->member.in_isr && is_silent(patrol, follower->member.id);
+        silent +=
+            follower->member.in_isr && is_silent(patrol, follower->member.id, KL_PEER_FETCHED);
     }
     if (silent == 0) {
         return KL_REACH_ENOUGH;

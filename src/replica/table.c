@@ -41,12 +41,13 @@ const struct kl_peer_broker *kl_table_peer(const struct kl_replica_table *table,
     return kl_tree_get(&table->peers, &(struct kl_peer_broker){ .id = id });
 }
 
-void kl_table_note_peer(const struct kl_replica_table *table, int32_t id, int64_t now_ms)
+void kl_table_note_peer(const struct kl_replica_table *table, int32_t id,
+                        enum kl_peer_contact contact, int64_t now_ms)
 {
     /* The one field of a published table that changes. */
     struct kl_peer_broker *peer = (struct kl_peer_broker *)kl_table_peer(table, id);
     if (peer) {
-        atomic_store_explicit(&peer->heard_ms, now_ms, memory_order_relaxed);
+        atomic_store_explicit(&peer->heard_ms[contact], now_ms, memory_order_relaxed);
     }
 }
 
@@ -75,7 +76,9 @@ static void on_broker_changed(void *arg, const void *before, const void *after)
     peer->id = broker->id;
     peer->rack = kl_rack_key(rack);
     peer->is_klamm = is_klamm;
-    atomic_init(&peer->heard_ms, kl_monotonic_ms());
+    for (size_t contact = 0; contact < KL_PEER_CONTACT_COUNT; contact++) {
+        atomic_init(&peer->heard_ms[contact], kl_monotonic_ms());
+    }
     peer->sent_bytes = KL_SERIES(&rack_sent, rack);
     peer->received_bytes = KL_SERIES(&rack_received, rack);
     kl_tree_put(&table->peers, peer);

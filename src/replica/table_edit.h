@@ -7,13 +7,21 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/table.h"
 
+/* Most brokers both lead and follow each other, and one link says nothing of the other: a broker
+ * that has deposed us as its leader still answers our fetches. */
+enum kl_peer_contact {
+    KL_PEER_FETCHED,  /* It fetched from us. */
+    KL_PEER_ANSWERED, /* It answered our fetch. */
+    KL_PEER_CONTACT_COUNT,
+};
+
 /* Another broker. The entry is replaced only when its rack or kind changes. */
 struct kl_peer_broker {
     struct kl_tree_entry entry;
     int32_t id;
     uint64_t rack;
     bool is_klamm;
-    _Atomic int64_t heard_ms; /* When it last fetched from us or answered our fetch. */
+    _Atomic int64_t heard_ms[KL_PEER_CONTACT_COUNT];
     struct kl_series *sent_bytes;
     struct kl_series *received_bytes;
 };
@@ -25,7 +33,8 @@ uint64_t kl_rack_key(struct kl_str rack);
 const struct kl_peer_broker *kl_table_peer(const struct kl_replica_table *table, int32_t id);
 
 /* Says that the broker has just been heard from. Threads: any. */
-void kl_table_note_peer(const struct kl_replica_table *table, int32_t id, int64_t now_ms);
+void kl_table_note_peer(const struct kl_replica_table *table, int32_t id,
+                        enum kl_peer_contact contact, int64_t now_ms);
 
 /* Both give one reference. The successor has the same topics, and the brokers of image. */
 struct kl_replica_table *kl_table_new(void);

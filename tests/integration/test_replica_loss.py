@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+from support.admin import wait_for_partition
 from support.errors import Error
 from support.fetching import park, unpark, values
 from support.records import Record, build_batch
+from support.relay import Relay
 from support.replicas import (
     described,
     frozen,
@@ -14,6 +16,7 @@ from support.replicas import (
     wait_for_isr,
     wait_identical,
 )
+from support.storage import delete_records, files
 from support.util import wait_until
 
 ALL = [1, 2, 3]
@@ -123,6 +126,46 @@ def test_after_an_unclean_election_the_old_leader_follows_the_shorter_log(new_cl
     assert "lacks committed records" in cluster[1].log
 
 
+def test_a_follower_whose_log_parted_below_its_start_copies_afresh(new_cluster, topic):
+    cluster = new_cluster(2, NEVER_FENCED | {"replica.fetch.max.bytes": 1}, controllers=1)
+    cluster.create_topic(
+        topic, assignment=[[1, 2]], config={"unclean.leader.election.enable": True}
+    )
+    acknowledged(cluster[1], topic, [b"shared"])
+    with frozen(cluster[2]), cluster[1].connect() as client:
+        for _ in range(9):
+            client.produce(topic, [b"old epoch"], acks=1)
+        cluster[1].kill()
+    for _ in range(3):
+        last = acknowledged(cluster[2], topic, [b"new epoch"])
+    with cluster[2].connect() as client:
+        delete_records(client, topic, last)
+    cluster[2].stop()
+    cluster[1].start()
+    assert acknowledged(cluster[1], topic, [b"newest epoch"]) == 10
+
+    cluster[2].start()
+    wait_for_isr(cluster[1], topic, [1, 2])
+    assert stored_values(cluster[2], topic) == stored_values(cluster[1], topic)[last:]
+
+
+def test_a_replica_found_damaged_after_a_clean_stop_does_not_lead(new_cluster, topic):
+    cluster = new_cluster(2, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]], config={"min.insync.replicas": 2})
+    for value in (b"first", b"second"):
+        acknowledged(cluster[1], topic, [value])
+    cluster[2].stop()
+    cluster[1].stop()
+    (segment,) = files(cluster[1], topic)
+    segment.write_bytes(segment.read_bytes()[:-1])
+
+    cluster[1].start()
+    wait_for_partition(cluster[1], topic, leader=-1, elr={2})
+    cluster[2].start()
+    wait_for_partition(cluster[1], topic, leader=2, isr={1, 2})
+    assert stored_values(cluster[1], topic) == [b"first", b"second"]
+
+
 def test_a_wiped_broker_copies_everything_before_it_rejoins(new_cluster, topic):
     cluster = new_cluster(2)
     cluster.create_topic(topic, assignment=[[2, 1]], config={"internal.segment.bytes": 200})
@@ -172,6 +215,44 @@ def test_a_leader_cut_off_from_everyone_sends_its_clients_away(new_cluster, topi
             assert leader.metrics().value("klamm_partitions_cut_off") == 1
     wait_until(lambda: leader.metrics().value("klamm_partitions_cut_off") == 0, "the reunion")
     acknowledged(cluster.leader(topic), topic, [b"after"])
+
+
+def test_a_leader_with_one_silent_follower_refuses_only_acks_all(new_cluster, topic):
+    cluster = new_cluster(3, SOON_FENCED, controllers=1)
+    cluster.create_topic(topic, assignment=[ALL])
+    leader = cluster.leader(topic)
+    wait_for_isr(leader, topic, ALL)
+    acknowledged(leader, topic, [b"before"])
+    silent = next(node for node in cluster.brokers if node is not leader)
+
+    with leader.connect() as client, frozen(cluster[101], silent):
+        for value in (b"waiting", b"refused"):
+            refusal = client.produce(topic, [value], timeout_ms=600_000)
+            assert refusal.error_code == Error.NOT_LEADER_OR_FOLLOWER
+        wait_until(lambda: client.produce(topic, [b"one"], acks=1).error_code == Error.NONE)
+        assert values(client.fetch(topic)) == [b"before"]
+        assert b"refused" not in stored_values(leader, topic)
+    acknowledged(cluster.leader(topic), topic, [b"after"])
+
+
+def test_a_deposed_leader_is_not_fooled_by_following_its_successor(new_cluster, topic):
+    cluster = new_cluster(2, {"broker.session.timeout.ms": 3000}, controllers=1, start=False)
+    controller = cluster[101]
+    with Relay((controller.host, controller.ports["CONTROLLER"])) as relay:
+        cluster[1].config["controller.quorum.voters"] = f"101@{controller.host}:{relay.port}"
+        cluster.start()
+        cluster.create_topic(topic, assignment=[[1, 2], [2, 1]])
+        acknowledged(cluster[1], topic, [b"before"])
+
+        with cluster[1].connect() as client, relay.cut():
+            wait_for_partition(cluster[2], topic, leader=2)
+            refusal = client.produce(topic, [b"stuck"], timeout_ms=600_000)
+            assert refusal.error_code == Error.NOT_LEADER_OR_FOLLOWER
+            refusal = client.produce(topic, [b"doomed"], acks=1)
+            assert refusal.error_code == Error.NOT_LEADER_OR_FOLLOWER
+        wait_for_isr(cluster[2], topic, [1, 2])
+        assert stored_values(cluster[1], topic) == [b"before"]
+        cluster[1].stop()
 
 
 def test_without_a_controller_leaders_go_on_while_their_followers_do(new_cluster, topic):
