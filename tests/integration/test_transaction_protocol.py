@@ -3,6 +3,7 @@
 import pytest
 
 from support.errors import Error
+from support.fetching import park, unpark, values
 from support.records import TRANSACTIONAL, build_batch, parse_batches
 from support.util import unique, wait_until
 
@@ -114,6 +115,17 @@ def test_a_reader_stops_at_an_open_transaction_and_is_told_of_an_abort(
     aborted = [(each.producer_id, each.first_offset) for each in fetched.aborted_transactions]
     assert aborted == [(producer.id, 0)]
     assert [batch.producer_epoch for batch in parse_batches(fetched.records)] == [0, int(bumps)]
+
+
+def test_a_parked_reader_that_an_abort_wakes_is_told_of_it(new_producer, any_broker, topic):
+    producer = new_producer(bumps=True)
+    producer.begin_with(b"doomed")
+    with any_broker.connect() as reader:
+        park(reader, topic, isolation_level=1)
+        assert producer.end(commit=False) == Error.NONE
+        fetched = unpark(reader)
+    aborted = [(each.producer_id, each.first_offset) for each in fetched.aborted_transactions]
+    assert (values(fetched), aborted) == ([b"doomed"], [(producer.id, 0)])
 
 
 @either_version
