@@ -266,9 +266,7 @@ static void on_woken(struct kl_wakeup *wakeup)
 
 static void on_expired(struct kl_timer *timer)
 {
-    struct kl_fetch *fetch = KL_CONTAINER_OF(timer, struct kl_fetch, timer);
-    fetch->deadline_ms = 0;
-    run_pass(fetch);
+    run_pass(KL_CONTAINER_OF(timer, struct kl_fetch, timer));
 }
 
 void kl_fetch_abandon(struct kl_fetch *fetch)

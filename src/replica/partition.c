@@ -272,14 +272,6 @@ void kl_partition_remove(struct kl_partition *partition)
     kl_wakeup_cancel(&partition->proposal_wakeup);
 }
 
-struct kl_log *kl_partition_any_log(struct kl_partition *partition)
-{
-    kl_partition_lock(partition);
-    struct kl_log *log = partition->log;
-    kl_partition_unlock(partition);
-    return log;
-}
-
 enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
                                       struct kl_partition_access access)
 {

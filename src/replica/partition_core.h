@@ -131,9 +131,6 @@ void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log);
 void kl_partition_set_offline(struct kl_partition *partition);
 void kl_partition_remove(struct kl_partition *partition);
 
-/* The log if it has been opened, whatever the role. */
-struct kl_log *kl_partition_any_log(struct kl_partition *partition);
-
 /* The rest of this header needs the mutex held. */
 
 /* Works out the role again, after one of its causes has changed. */

@@ -59,11 +59,6 @@ void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
                 (struct kl_subscription){ kl_str_dup(topic), on_hosted, arg });
 }
 
-struct kl_store *kl_replicas_store(const struct kl_replicas *replicas)
-{
-    return replicas->options.store;
-}
-
 static void set_throttles(struct kl_replicas *replicas)
 {
     const struct kl_config *config = kl_cell_peek(replicas->options.config);
@@ -81,10 +76,12 @@ static struct kl_partition *partition_of(struct kl_replicas *replicas, const str
 }
 
 /* The store itself sets aside a log whose name is ours but whose topic id is not. */
-static void set_strays_aside(struct kl_replicas *replicas)
+static void review_loaded_logs(struct kl_replicas *replicas)
 {
     struct kl_log_list logs = kl_store_list(replicas->options.store);
     KL_EACH(log, logs) {
+        /* Compaction may begin once the log is opened, before its partition has taken it. */
+        kl_log_hold_tombstones(*log, 0);
         if (!partition_of(replicas, *log)) {
             kl_log_chores_set_aside(replicas->chores, *log);
         }
@@ -98,7 +95,7 @@ void kl_replicas_start(struct kl_replicas *replicas)
     replicas->is_started = true;
     set_throttles(replicas);
     kl_cluster_subscribe(replicas->options.cluster, &replicas->subscriber);
-    set_strays_aside(replicas);
+    review_loaded_logs(replicas);
     kl_patrol_start(replicas->patrol);
 }
 

@@ -55,9 +55,6 @@ void kl_replicas_free(struct kl_replicas *replicas);
 void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index);
 void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log);
 
-/* Threads: any. */
-struct kl_store *kl_replicas_store(const struct kl_replicas *replicas);
-
 /* Look-ups take no lock. The partition is borrowed until the calling loop's current callback
  * returns; retain it to keep it. If this broker has no such replica they return NULL and set
  * *error, which may be NULL, to UNKNOWN_TOPIC_OR_PARTITION, UNKNOWN_TOPIC_ID or

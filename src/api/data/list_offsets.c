@@ -79,9 +79,12 @@ static void answer(const struct kl_request *request, struct kl_partition *partit
                                                 body->replica_id != DEBUGGER_ID };
     struct kl_timed_offset found = { -1, -1, -1 };
     enum kl_wire_error error = KL_WIRE_NONE;
-    const struct kl_partition_state state = kl_partition_state(partition);
     struct kl_log *log = kl_partition_log(partition, access, &error);
-    if (log) {
+    /* Taken second, or a follower's state could speak for a leader that has only just begun. */
+    const struct kl_partition_state state = kl_partition_state(partition);
+    if (log && access.needs_leader && state.role != KL_ROLE_LEADER) {
+        error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    } else if (log) {
         error = find_offset(log, query->timestamp, bound_of(body), state.leader_epoch, &found);
     }
     /* A new leader's high watermark may be behind what its predecessor has shown (KIP-207). */
