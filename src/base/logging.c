@@ -35,6 +35,13 @@ static const char *const level_names[] = {
 /* Relative to INFO, so that zero is the default. */
 static atomic_int levels[KL_LOGGER_COUNT];
 
+static atomic_bool uses_json;
+
+void kl_logging_use_json(void)
+{
+    uses_json = true;
+}
+
 const char *kl_logger_name(enum kl_logger logger)
 {
     return logger_names[logger];
@@ -81,15 +88,17 @@ static bool take_turn(struct kl_say_limit *limit)
     return true;
 }
 
-static size_t write_prefix(char *line, enum kl_logger logger, enum kl_level level)
+static size_t write_prefix(char *line, enum kl_logger logger, enum kl_level level, bool is_json)
 {
     const int64_t now_ms = kl_wall_ms();
     const time_t seconds = now_ms / 1000;
     struct tm utc;
-    const size_t size = strftime(line, MAX_LINE_BYTES, "%FT%T", gmtime_r(&seconds, &utc));
-    return size + (size_t)snprintf(line + size, MAX_LINE_BYTES - size,
-                                   ".%03dZ %-5s %s: ", (int)(now_ms % 1000), level_names[level],
-                                   logger_names[logger]);
+    const size_t size = strftime(line, MAX_LINE_BYTES, is_json ? "{\"time\":\"%FT%T" : "%FT%T",
+                                 gmtime_r(&seconds, &utc));
+    const char *rest =
+        is_json ? ".%03dZ\",\"level\":\"%s\",\"logger\":\"%s\",\"message\":\"" : ".%03dZ %-5s %s: ";
+    return size + (size_t)snprintf(line + size, MAX_LINE_BYTES - size, rest, (int)(now_ms % 1000),
+                                   level_names[level], logger_names[logger]);
 }
 
 static bool is_control(const unsigned char *at, size_t char_size)
@@ -97,15 +106,19 @@ static bool is_control(const unsigned char *at, size_t char_size)
     return char_size == 1 ? at[0] < ' ' || at[0] == 0x7f : at[0] == 0xc2 && at[1] < 0xa0;
 }
 
-static size_t append_escaped(char *line, size_t size, struct kl_str text)
+static size_t append_escaped(char *line, size_t size, struct kl_str text, bool is_json)
 {
     while (text.size > 0 && size < MAX_LINE_BYTES - TAIL_BYTES) {
         const unsigned char *at = (const unsigned char *)text.data;
         size_t taken = kl_utf8_char_size(text);
         if (taken == 0 || is_control(at, taken)) {
-            size += (size_t)snprintf(line + size, MAX_LINE_BYTES - size, "\\x%02x", at[0]);
+            size += (size_t)snprintf(line + size, MAX_LINE_BYTES - size,
+                                     is_json ? "\\\\x%02x" : "\\x%02x", at[0]);
             taken = 1;
         } else {
+            if (is_json && (at[0] == '"' || at[0] == '\\')) {
+                line[size++] = '\\';
+            }
             memcpy(line + size, at, taken);
             size += taken;
         }
@@ -128,13 +141,15 @@ void kl_say(enum kl_logger logger, enum kl_level level, struct kl_say_limit *lim
     va_end(args);
 
     char line[MAX_LINE_BYTES];
-    size_t size = append_escaped(line, write_prefix(line, logger, level), kl_str_from(message));
+    const bool is_json = uses_json;
+    size_t size = append_escaped(line, write_prefix(line, logger, level, is_json),
+                                 kl_str_from(message), is_json);
     const unsigned suppressed = limit ? atomic_exchange(&limit->suppressed, 0) : 0;
     if (suppressed > 0) {
         size += (size_t)snprintf(line + size, sizeof(line) - size, " (%u similar lines suppressed)",
                                  suppressed);
     }
-    line[size++] = '\n';
+    size += (size_t)snprintf(line + size, sizeof(line) - size, "%s\n", is_json ? "\"}" : "");
     while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR) {
     }
     errno = saved_errno;

@@ -270,6 +270,11 @@ static struct answer ask(struct kl_admin *admin, int32_t broker_id, const struct
                    "there is no running broker %d. `klamm cluster status` lists the brokers.",
                    broker_id);
     }
+    /* A connection fewer matters to a broker that is near a limit. */
+    if (peer->address.port == admin->bootstrap->address.port &&
+        strcmp(peer->address.host, admin->bootstrap->address.host) == 0) {
+        peer = admin->bootstrap;
+    }
     if (peer->has_failed) {
         return (struct answer){ 0 };
     }

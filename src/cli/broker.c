@@ -45,7 +45,7 @@ static void serve(struct kl_cli *cli)
     const char *file = cli->operands.count > 0 ? cli->operands.items[0].data : NULL;
     struct kl_error error;
     struct kl_config *config = NULL;
-    if (kl_config_load(file, overrides, given.count, &config, &error) != KL_OK ||
+    if (kl_config_load_for_process(file, overrides, given.count, &config, &error) != KL_OK ||
         kl_server_run(config, &error) != KL_OK) {
         kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s", error.message);
         cli->status = KL_EXIT_FAILED;
@@ -71,7 +71,8 @@ const struct kl_command kl_broker_commands[] = {
         .summary = "Runs a Kafka-compatible broker in the foreground, and logs to standard error.",
         .details = "FILE is a Kafka properties file. Without one, a single node serves clients on "
                    "127.0.0.1:9092 and HTTP on 127.0.0.1:9404, with its data in ./klamm-data. "
-                   "SIGTERM or SIGINT stops the broker cleanly, and SIGHUP rereads its key stores.",
+                   "KAFKA_* environment variables lie over the file, as in Kafka's image. "
+"SIGTERM or SIGINT stops the broker cleanly, and SIGHUP rereads its key stores.",
         .options = {
             { "override", "key=value", "Take this in place of the file's value.", .is_repeatable = true },
             { "reference", "PAGE", "Print a generated page: settings, metrics, man, or the completion for bash." },

@@ -1,5 +1,8 @@
-/* The first version of the settings, from the file and the command line. */
+/* The first version of the settings, from the file, the environment and the command line. */
 
+#include <unistd.h>
+
+#include "environment.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/dynamic.h"
@@ -113,16 +116,52 @@ static void report_keys(struct kl_config *config)
     kl_buf_fini(&idle);
 }
 
-enum kl_status kl_config_load(const char *path, const char *const *overrides, size_t override_count,
-                              struct kl_config **config, struct kl_error *error)
+static struct kl_properties with_environment(struct kl_properties file, struct kl_arena *arena)
+{
+    const struct kl_properties variables = kl_environment_properties(environ, arena);
+    const size_t count = file.count + variables.count;
+    struct kl_property *all = KL_ARENA_ARRAY(arena, struct kl_property, count);
+    for (size_t i = 0; i < count; i++) {
+        all[i] = i < file.count ? file.items[i] : variables.items[i - file.count];
+    }
+    return (struct kl_properties){ all, count };
+}
+
+/* Before anything is checked, so that a complaint about another key has the chosen form. */
+static void set_up_logging(struct kl_properties properties)
+{
+    const struct kl_property *format =
+        kl_properties_find(properties, kl_str_from(kl_setting_row(KL_SET_LOGGING_FORMAT)->name));
+    const struct kl_property *chosen =
+        kl_properties_find(properties, kl_str_from(kl_setting_row(KL_SET_LOGGING_LEVEL)->name));
+    if (format && kl_str_is_nocase(format->value, "json")) {
+        kl_logging_use_json();
+    }
+    enum kl_level level;
+    if (chosen && kl_level_parse(chosen->value, &level)) {
+        for (enum kl_logger logger = 0; logger < KL_LOGGER_COUNT; logger++) {
+            kl_logger_set_level(logger, level);
+        }
+    }
+}
+
+static enum kl_status load(const char *path, const char *const *overrides, size_t override_count,
+                           bool is_for_process, struct kl_config **config, struct kl_error *error)
 {
     struct kl_config *version = kl_version_new(path, NULL);
     struct kl_arena scratch = { 0 };
     struct kl_properties properties = { 0 };
 
     enum kl_status status = path ? kl_properties_read(path, &scratch, &properties, error) : KL_OK;
+    if (is_for_process) {
+        properties =
+            with_environment(status == KL_OK ? properties : (struct kl_properties){ 0 }, &scratch);
+    }
     if (status == KL_OK) {
         status = append_overrides(&properties, overrides, override_count, &scratch, error);
+    }
+    if (is_for_process) {
+        set_up_logging(properties);
     }
     if (status == KL_OK) {
         status = build(version, properties, error);
@@ -135,6 +174,19 @@ enum kl_status kl_config_load(const char *path, const char *const *overrides, si
     report_keys(version);
     *config = version;
     return KL_OK;
+}
+
+enum kl_status kl_config_load(const char *path, const char *const *overrides, size_t override_count,
+                              struct kl_config **config, struct kl_error *error)
+{
+    return load(path, overrides, override_count, false, config, error);
+}
+
+enum kl_status kl_config_load_for_process(const char *path, const char *const *overrides,
+                                          size_t override_count, struct kl_config **config,
+                                          struct kl_error *error)
+{
+    return load(path, overrides, override_count, true, config, error);
 }
 
 struct kl_config *kl_config_from_text(const char *text)

@@ -8,6 +8,7 @@ config_dep = declare_dependency(
     'document.c',
     'dynamic.c',
     'edit.c',
+    'environment.c',
     'group.c',
     'key.c',
     'listeners.c',

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "environment.h"
 #include "klamm/base/assert.h"
 #include "value.h"
 
@@ -145,6 +146,9 @@ const char *kl_version_place(struct kl_config *config, enum kl_source source, in
     }
     if (source == KL_SOURCE_CLUSTER) {
         return "the cluster's dynamic defaults";
+    }
+    if (line == KL_LINE_ENVIRONMENT) {
+        return "the KAFKA_* environment";
     }
     return line > 0 ? kl_arena_format(&config->arena, "%s: line %d", config->path, line).data
                     : "--override";

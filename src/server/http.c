@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "http_cluster.h"
 #include "http_connections.h"
 #include "klamm/base/alloc.h"
+#include "klamm/base/cell.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/net/address.h"
@@ -21,6 +23,15 @@
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
+#define SCRIPT "text/javascript; charset=utf-8"
+
+/* Should text that a client chose ever reach the page as markup, it still cannot run. */
+#define CONTENT_POLICY "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+
+/* The files in status/, which the build embeds. */
+extern const struct kl_bytes kl_asset_page_html, kl_asset_page_css, kl_asset_page_js,
+    kl_asset_view_js, kl_asset_metrics_js;
+
 struct kl_http {
     struct kl_http_options options;
     struct MHD_Daemon *daemon;
@@ -30,6 +41,7 @@ struct page {
     const char *path;
     const char *content_type;
     unsigned (*write)(const struct kl_http *http, struct kl_buf *body); /* Returns the status. */
+    const struct kl_bytes *asset;                                       /* In place of write. */
 };
 
 static unsigned write_metrics(const struct kl_http *http, struct kl_buf *body)
@@ -59,11 +71,26 @@ static unsigned write_connections(const struct kl_http *http, struct kl_buf *bod
     return MHD_HTTP_OK;
 }
 
+static unsigned write_cluster(const struct kl_http *http, struct kl_buf *body)
+{
+    const struct kl_http_options *options = &http->options;
+    const struct kl_image *image = kl_cell_acquire(options->image);
+    kl_http_describe_cluster(options->node, options->why_unready(options->arg), image, body);
+    kl_image_release(image);
+    return MHD_HTTP_OK;
+}
+
 static const struct page pages[] = {
+    { "/", "text/html; charset=utf-8", .asset = &kl_asset_page_html },
     { "/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics },
     { "/healthz", PLAIN_TEXT, write_health },
     { "/readyz", PLAIN_TEXT, write_readiness },
     { "/connections", "application/json", write_connections },
+    { "/cluster", "application/json", write_cluster },
+    { "/page.css", "text/css; charset=utf-8", .asset = &kl_asset_page_css },
+    { "/page.js", SCRIPT, .asset = &kl_asset_page_js },
+    { "/view.js", SCRIPT, .asset = &kl_asset_view_js },
+    { "/metrics.js", SCRIPT, .asset = &kl_asset_metrics_js },
 };
 
 static unsigned write_not_found(const struct kl_http *http, struct kl_buf *body)
@@ -71,7 +98,9 @@ static unsigned write_not_found(const struct kl_http *http, struct kl_buf *body)
     (void)http;
     kl_buf_printf(body, "There is no such page. Try:\n");
     for (size_t i = 0; i < KL_COUNT_OF(pages); i++) {
-        kl_buf_printf(body, "%s\n", pages[i].path);
+        if (!strchr(pages[i].path, '.')) {
+            kl_buf_printf(body, "%s\n", pages[i].path);
+        }
     }
     return MHD_HTTP_NOT_FOUND;
 }
@@ -97,7 +126,10 @@ static enum MHD_Result respond(const struct kl_http *http, struct MHD_Connection
                                struct page page)
 {
     struct kl_buf body = { 0 };
-    const unsigned status = page.write(http, &body);
+    if (page.asset) {
+        kl_buf_append(&body, page.asset->data, page.asset->size);
+    }
+    const unsigned status = page.asset ? MHD_HTTP_OK : page.write(http, &body);
     struct MHD_Response *response =
         MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_FREE);
     if (!response) {
@@ -108,6 +140,7 @@ static enum MHD_Result respond(const struct kl_http *http, struct MHD_Connection
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
     MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, "Content-Security-Policy", CONTENT_POLICY);
     const enum MHD_Result result = MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return result;
@@ -192,7 +225,7 @@ static void announce(int fd)
 enum kl_status kl_http_open(const struct kl_http_options *options, struct kl_http **http,
                             struct kl_error *error)
 {
-    const struct kl_host_port address = options->address;
+    const struct kl_host_port address = options->node->http;
     int fd = -1;
     enum kl_status status =
         open_socket(*address.host ? address.host : "::", address.port, &fd, error);

@@ -1,4 +1,4 @@
-/* The operator's HTTP endpoint: /metrics, /healthz, /readyz and /connections. It has a thread of
+/* The operator's HTTP endpoint: the status page, metrics and health checks. It has a thread of
  * its own, from which it calls on the loops, so they must run for as long as it is open.
  * Threads: any that is neither a loop's nor a worker. */
 #pragma once
@@ -6,11 +6,13 @@
 #include "klamm/base/status.h"
 #include "klamm/config/node.h"
 
+struct kl_cell;
 struct kl_http;
 struct kl_net;
 
 struct kl_http_options {
-    struct kl_host_port address;
+    const struct kl_node_config *node; /* Gives the address. */
+    struct kl_cell *image;
 
     /* Either may be NULL. */
     struct kl_net *broker_net;

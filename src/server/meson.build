@@ -1,4 +1,17 @@
-server_needs = [api_dep, dependency('jansson'), dependency('libmicrohttpd')]
+server_needs = [api_dep, dependency('libmicrohttpd')]
+
+status_page = custom_target('status_page',
+  input: files(
+    'status/embed.py',
+    'status/metrics.js',
+    'status/page.css',
+    'status/page.html',
+    'status/page.js',
+    'status/view.js',
+  ),
+  output: 'status_page.c',
+  command: [python, '@INPUT@', '@OUTPUT@'],
+)
 
 server_dep = declare_dependency(
   link_with: static_library('server',
@@ -7,9 +20,12 @@ server_dep = declare_dependency(
     'controller_role.c',
     'events.c',
     'http.c',
+    'http_cluster.c',
     'http_connections.c',
+    'notify.c',
     'reconfigure.c',
     'server.c',
+    status_page,
     dependencies: server_needs,
   ),
   dependencies: server_needs,

@@ -14,6 +14,7 @@
 #include "klamm/replica/replicas.h"
 #include "klamm/security/authorizer.h"
 #include "klamm/security/client_quotas.h"
+#include "notify.h"
 #include "parts.h"
 
 void kl_server_on_failed(void *arg, const char *message)
@@ -82,13 +83,15 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
 static enum kl_status open_http(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_http_options options = {
-        .address = server->node->http,
+        .node = server->node,
+        .image =
+            server->node->is_broker ? server->services.image : server->services.controller_image,
         .broker_net = server->services.broker_net,
         .controller_net = server->services.controller_net,
         .why_unready = why_unready,
         .arg = server,
     };
-    return options.address.host ? kl_http_open(&options, &server->http, error) : KL_OK;
+    return server->node->http.host ? kl_http_open(&options, &server->http, error) : KL_OK;
 }
 
 /* Returns when the node serves, has failed, or has been told to stop. */
@@ -209,8 +212,10 @@ static void run(struct kl_server *server)
         kl_events_raise(server->events, KL_EVENT_SERVING);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
                 (int)(kl_monotonic_ms() - started_ms));
+        kl_notify_supervisor("READY=1");
     }
     kl_events_wait(server->events, KL_EVENT_STOP);
+    kl_notify_supervisor("STOPPING=1");
     take_down(server);
 }
 

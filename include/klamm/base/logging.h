@@ -40,6 +40,9 @@ const char *kl_logger_name(enum kl_logger logger);
 enum kl_level kl_logger_level(enum kl_logger logger);
 void kl_logger_set_level(enum kl_logger logger, enum kl_level level);
 
+/* Makes each later line a JSON object with time, level, logger and message. */
+void kl_logging_use_json(void);
+
 /* "INFO" and so on, as in Kafka. Parsing ignores case. */
 const char *kl_level_name(enum kl_level level);
 bool kl_level_parse(struct kl_str name, enum kl_level *level);

@@ -18,6 +18,12 @@ KL_MUST_USE enum kl_status kl_config_load(const char *path, const char *const *o
                                           size_t override_count, struct kl_config **config,
                                           struct kl_error *error);
 
+/* Like kl_config_load, for the process that will run the node: the KAFKA_* variables of its
+ * environment lie between the file and the overrides, and its logging is set up as they say. */
+KL_MUST_USE enum kl_status
+kl_config_load_for_process(const char *path, const char *const *overrides, size_t override_count,
+                           struct kl_config **config, struct kl_error *error);
+
 /* For tests: a version from the text of a file. Aborts if it is invalid. */
 struct kl_config *kl_config_from_text(const char *text);
 

@@ -11,7 +11,7 @@
 struct kl_property {
     struct kl_str key;
     struct kl_str value;
-    int line; /* Where the key starts, counted from one; zero if it is not from a file. */
+    int line; /* Where the key starts, counted from one; not positive outside a file. */
 };
 
 struct kl_properties {
