@@ -1,0 +1,146 @@
+# Alert rules for Prometheus. Scrape every node of a cluster, controllers too, as the job "klamm".
+groups:
+  - name: klamm
+    rules:
+      - alert: KlammDown
+        expr: up{job="klamm"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          description: "Check that it runs, and read its log."
+
+      - alert: KlammNoActiveController
+        expr: sum by (job) (klamm_controller_active) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No controller is active"
+          description: "A majority of the voters must run and reach each other."
+
+      - alert: KlammPartitionsOffline
+        expr: klamm_controller_offline_partitions > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} partitions have no leader"
+          description: "klamm cluster status lists them. Start a broker that has their data."
+
+      - alert: KlammUnderMinIsr
+        expr: klamm_partitions_under_min_isr > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} partitions on {{ $labels.instance }} refuse acks=all"
+          description: "Bring their replicas back, or lower the minimum."
+
+      - alert: KlammLogDirFailed
+        expr: klamm_log_dir_online == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} has failed"
+          description: "The broker's log names the error."
+
+      - alert: KlammLogDirFull
+        expr: klamm_log_dir_full == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} is full"
+          description: "Add space, shorten retention, or delete a topic."
+
+      - alert: KlammLogDirFilling
+        expr: predict_linear(klamm_log_dir_usable_bytes[1h], 6 * 3600) < 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} will be full within six hours"
+          description: "Add space, or shorten retention."
+
+      - alert: KlammUnderReplicated
+        expr: klamm_partitions_under_replicated > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} partitions led by {{ $labels.instance }} lack a replica"
+          description: "klamm cluster status shows which broker is missing."
+
+      - alert: KlammBrokerFenced
+        expr: klamm_controller_brokers{state="fenced"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} brokers are fenced"
+          description: "Start them, or unregister those that are gone for good."
+
+      - alert: KlammUncleanElection
+        expr: increase(klamm_controller_elections_total{kind="unclean"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "An unclean election may have lost records"
+          description: "The log of {{ $labels.instance }} names the partitions."
+
+      - alert: KlammListenerBlocked
+        expr: rate(klamm_listener_blocked_seconds_total[5m]) > 0.2
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.listener }} on {{ $labels.instance }} keeps clients waiting"
+          description: "The status page names the limit. klamm config set raises it."
+
+      - alert: KlammConnectionsNearLimit
+        expr: >-
+          sum by (job, instance) (klamm_connections)
+          / on (job, instance) klamm_max_connections{server="broker"} > 0.8
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} holds over 80% of max.connections"
+          description: "The status page shows who holds them."
+
+      - alert: KlammConnectionsRefused
+        expr: >-
+          sum without (reason) (rate(klamm_connections_closed_total{reason=~"per_ip|rate"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.listener }} on {{ $labels.instance }} turns an address away"
+          description: "The broker's log names the address and the limit."
+
+      - alert: KlammCertificateExpiring
+        expr: klamm_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} has under 14 days left"
+          description: "Replace the key store, and send SIGHUP."
+
+      - alert: KlammCompactionStuck
+        expr: klamm_log_uncleanable_partitions > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} partitions on {{ $labels.instance }} cannot be compacted"
+          description: "The broker's log names them. klamm dump finds the damage."
+
+      - alert: KlammGroupStalled
+        expr: klamm_group_lag > 0 and changes(klamm_group_committed_offset[10m]) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} has stopped on {{ $labels.topic }}:{{ $labels.partition }}"
+          description: "klamm group lag shows whether a consumer has the partition."

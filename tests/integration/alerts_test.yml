@@ -1,0 +1,123 @@
+# For promtool: each alert fires on a sick cluster, and none on one that comes close.
+rule_files:
+  - ../../config/monitoring/alerts.yml
+tests:
+  - name: sick
+    interval: 1m
+    input_series:
+      - series: up{job="klamm",instance="a"}
+        values: 0x40
+      - series: klamm_controller_active{job="klamm",instance="a"}
+        values: 0x40
+      - series: klamm_controller_active{job="klamm",instance="b"}
+        values: 0x40
+      - series: klamm_controller_offline_partitions{instance="a"}
+        values: 3x40
+      - series: klamm_partitions_under_min_isr{instance="a"}
+        values: 3x40
+      - series: klamm_log_dir_online{instance="a",dir="/d"}
+        values: 0x40
+      - series: klamm_log_dir_full{instance="a",dir="/d"}
+        values: 1x40
+      - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
+        values: 1000-10x40
+      - series: klamm_partitions_under_replicated{instance="a"}
+        values: 3x40
+      - series: klamm_controller_brokers{instance="a",state="fenced"}
+        values: 1x40
+      - series: klamm_controller_brokers{instance="a",state="active"}
+        values: 2x40
+      - series: klamm_controller_elections_total{instance="a",kind="unclean"}
+        values: 0x35 1x5
+      - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}
+        values: 0+30x40
+      - series: klamm_connections{instance="a",listener="L"}
+        values: 50x40
+      - series: klamm_connections{instance="a",listener="M"}
+        values: 40x40
+      - series: klamm_max_connections{instance="a",server="broker"}
+        values: 100x40
+      - series: klamm_connections_closed_total{instance="a",listener="L",reason="per_ip"}
+        values: 0+5x40
+      - series: klamm_connections_closed_total{instance="a",listener="L",reason="peer"}
+        values: 0+5x40
+      - series: klamm_tls_certificate_expiry_timestamp_seconds{instance="a",listener="L"}
+        values: 1000000x40
+      - series: klamm_log_uncleanable_partitions{instance="a"}
+        values: 1x40
+      - series: klamm_group_lag{group="g",topic="t",partition="0"}
+        values: 9x40
+      - series: klamm_group_committed_offset{group="g",topic="t",partition="0"}
+        values: 5x40
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="KlammDown"}', value: 1}
+          - {labels: '{alertname="KlammNoActiveController"}', value: 1}
+          - {labels: '{alertname="KlammPartitionsOffline"}', value: 1}
+          - {labels: '{alertname="KlammUnderMinIsr"}', value: 1}
+          - {labels: '{alertname="KlammLogDirFailed"}', value: 1}
+          - {labels: '{alertname="KlammLogDirFull"}', value: 1}
+          - {labels: '{alertname="KlammLogDirFilling"}', value: 1}
+          - {labels: '{alertname="KlammUnderReplicated"}', value: 1}
+          - {labels: '{alertname="KlammBrokerFenced"}', value: 1}
+          - {labels: '{alertname="KlammUncleanElection"}', value: 1}
+          - {labels: '{alertname="KlammListenerBlocked"}', value: 1}
+          - {labels: '{alertname="KlammConnectionsNearLimit"}', value: 1}
+          - {labels: '{alertname="KlammConnectionsRefused"}', value: 1}
+          - {labels: '{alertname="KlammCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="KlammCompactionStuck"}', value: 1}
+          - {labels: '{alertname="KlammGroupStalled"}', value: 1}
+
+  - name: well
+    interval: 1m
+    input_series:
+      - series: up{job="klamm",instance="a"}
+        values: 1x40
+      - series: klamm_controller_active{job="klamm",instance="a"}
+        values: 1x40
+      - series: klamm_controller_active{job="klamm",instance="b"}
+        values: 0x40
+      - series: klamm_controller_offline_partitions{instance="a"}
+        values: 0x40
+      - series: klamm_partitions_under_min_isr{instance="a"}
+        values: 0 1 0x38
+      - series: klamm_log_dir_online{instance="a",dir="/d"}
+        values: 1x40
+      - series: klamm_log_dir_full{instance="a",dir="/d"}
+        values: 0x40
+      - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
+        values: 1000-1x40
+      - series: klamm_partitions_under_replicated{instance="a"}
+        values: 0x34 3x6
+      - series: klamm_controller_brokers{instance="a",state="fenced"}
+        values: 0x40
+      - series: klamm_controller_brokers{instance="a",state="active"}
+        values: 3x40
+      - series: klamm_controller_elections_total{instance="a",kind="unclean"}
+        values: 1x40
+      - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}
+        values: 0+1x40
+      - series: klamm_connections{instance="a",listener="L"}
+        values: 50x40
+      - series: klamm_connections{instance="a",listener="M"}
+        values: 20x40
+      - series: klamm_max_connections{instance="a",server="broker"}
+        values: 100x40
+      - series: klamm_connections_closed_total{instance="a",listener="L",reason="per_ip"}
+        values: 7x40
+      - series: klamm_connections_closed_total{instance="a",listener="L",reason="peer"}
+        values: 0+5x40
+      - series: klamm_tls_certificate_expiry_timestamp_seconds{instance="a",listener="L"}
+        values: 2000000x40
+      - series: klamm_log_uncleanable_partitions{instance="a"}
+        values: 0x40
+      - series: klamm_group_lag{group="g",topic="t",partition="0"}
+        values: 9x40
+      - series: klamm_group_committed_offset{group="g",topic="t",partition="0"}
+        values: 5+1x40
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples: []
