@@ -60,10 +60,11 @@ foreach area : [
   subdir('src' / area)
 endforeach
 
-executable('klamm', cli_sources,
+klamm = executable('klamm', cli_sources,
   c_args: '-DKL_VERSION="@0@"'.format(meson.project_version()),
   dependencies: server_dep,
   install: true,
 )
 
+subdir('config')
 subdir('tests/unit')
