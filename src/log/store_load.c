@@ -171,6 +171,12 @@ static enum kl_status put_to_use(struct dir_loading *of, struct kl_error *error)
         if (!log || log->dir != dir) {
             kl_log_dir_bury_name(dir, saved->name);
         }
+        /* A clean shutdown checkpoints only the logs that exist. */
+        if (!log && dir->was_clean && saved->offsets[KL_CHECKPOINT_RECOVERY_POINT] > 0) {
+            KL_ERROR(STORAGE, "%s/%.*s held records at the last shutdown, and is gone", dir->path,
+                     KL_STR_ARG(saved->name));
+            atomic_store(&dir->store->found_damage, true);
+        }
     }
     if (!of->saved.has_recovery_points) {
         kl_log_dir_touch(dir, KL_CHECKPOINT_RECOVERY_POINT);

@@ -149,7 +149,8 @@ def test_a_follower_whose_log_parted_below_its_start_copies_afresh(new_cluster, 
     assert stored_values(cluster[2], topic) == stored_values(cluster[1], topic)[last:]
 
 
-def test_a_replica_found_damaged_after_a_clean_stop_does_not_lead(new_cluster, topic):
+@pytest.mark.parametrize("loss", ["a byte", "the directory"])
+def test_a_replica_found_damaged_after_a_clean_stop_does_not_lead(new_cluster, topic, loss):
     cluster = new_cluster(2, controllers=1)
     cluster.create_topic(topic, assignment=[[1, 2]], config={"min.insync.replicas": 2})
     for value in (b"first", b"second"):
@@ -157,7 +158,10 @@ def test_a_replica_found_damaged_after_a_clean_stop_does_not_lead(new_cluster, t
     cluster[2].stop()
     cluster[1].stop()
     (segment,) = files(cluster[1], topic)
-    segment.write_bytes(segment.read_bytes()[:-1])
+    if loss == "a byte":
+        segment.write_bytes(segment.read_bytes()[:-1])
+    else:
+        shutil.rmtree(segment.parent)
 
     cluster[1].start()
     wait_for_partition(cluster[1], topic, leader=-1, elr={2})
