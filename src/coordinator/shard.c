@@ -102,7 +102,7 @@ void kl_shard_take_over(struct kl_shard *shard, const struct kl_image *image)
     shard->phase = KL_SHARD_SERVING;
     shard->committed_offset = shard->next_offset;
     shard->image = kl_image_retain(image);
-    shard->has_refused = true;
+    shard->needs_activation = true;
     kl_timer_stop(&shard->timer);
     kl_shard_tend(shard);
     kl_shard_retry_waiting(shard);
@@ -171,6 +171,7 @@ static void on_news(void *arg, const struct kl_partition_news *news)
         kl_shard_close(shard);
         return;
     }
+    const bool has_new_epoch = news->state.leader_epoch != shard->view.leader_epoch;
     shard->view = news->state;
     if (shard->phase == KL_SHARD_DAMAGED && !has_new_role) {
         return;
@@ -180,6 +181,9 @@ static void on_news(void *arg, const struct kl_partition_news *news)
     } else if (shard->phase != KL_SHARD_SERVING) {
         shard->generation += (news->changes & KL_CHANGE_TRUNCATED) != 0; /* Voids a read. */
         shard->phase = idle_phase(shard);
+    } else if (has_new_epoch) {
+        shard->needs_activation = true;
+        kl_shard_tend(shard);
     }
     if (shard->phase == KL_SHARD_LOADING) {
         kl_shard_load(shard);

@@ -65,7 +65,7 @@ struct kl_shard {
 
     /* While serving. */
     const struct kl_image *image; /* The machine has seen this one's topics. */
-    bool has_refused;             /* Clients were turned away since the machine's activate. */
+    bool needs_activation;        /* See the machine's activate. */
     struct kl_turn turn;
     int64_t sent_offset; /* The end of what has gone to the partition. */
     int64_t committed_offset;

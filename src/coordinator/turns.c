@@ -83,11 +83,11 @@ static void catch_up(struct kl_shard *shard, const struct kl_partition_state *no
         }
         kl_image_release(old_image);
     }
-    if (shard->has_refused && shard->state) {
+    if (shard->needs_activation && shard->state) {
         machine->activate(begin_turn(shard, now));
         end_turn(shard);
     }
-    shard->has_refused = false;
+    shard->needs_activation = false;
 }
 
 void kl_shard_tend(struct kl_shard *shard)
@@ -128,7 +128,7 @@ void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_part
     } else if (op->may_write) {
         KL_SHARD_SAY(shard, WARN, "refusing writes: %s",
                      "too few replicas are in sync, or the disk is full");
-        shard->has_refused = true;
+        shard->needs_activation = true;
         kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
         return;
     }

@@ -4,7 +4,8 @@
  *
  * Describing answers only once the prepared state is committed. An id has at most one completion,
  * on its shard's loop: a second could deliver a marker late, into the producer's next transaction.
- * A completion gives up when this broker stops being the coordinator. */
+ * A completion gives up only on the shard's word that it is not the coordinator. Whichever shard
+ * serves the id next, even this one in a new epoch, reports it as prepared again. */
 #include "klamm/base/logging.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 #include "service.h"
@@ -59,10 +60,7 @@ static void on_backoff_over(struct kl_timer *timer)
 
 static void retry(struct completion *completion, void (*step)(struct completion *))
 {
-    const struct kl_txns *txns = completion->lane->txns;
-    const struct kl_partition_image *home = kl_txn_home(txns, completion->call.id);
-    if (completion->lane->is_stopped || !home || home->leader != txns->node_id ||
-        (step != describe && home->leader_epoch != completion->call.coordinator_epoch)) {
+    if (completion->lane->is_stopped) {
         end(completion);
         return;
     }
@@ -122,7 +120,11 @@ static void end_round(struct completion *completion)
                        first->error == UNWRITTEN ? "no leader answers"
                                                  : kl_wire_error_name(first->error));
     }
-    retry(completion, start_round);
+    /* The image can be behind the shard as well as ahead of it, so it only prompts a question. */
+    const struct kl_partition_image *home =
+        kl_txn_home(completion->lane->txns, completion->call.id);
+    const bool is_current = home && home->leader_epoch == completion->call.coordinator_epoch;
+    retry(completion, is_current ? start_round : describe);
 }
 
 static void on_part_done(void *arg)
@@ -261,13 +263,13 @@ static void on_described(struct kl_op *op)
 {
     struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
     const enum kl_txn_state state = completion->call.status.state;
-    if (op->error != KL_WIRE_NONE) {
-        retry(completion, describe);
-    } else if (completion->call.is_found &&
-               (state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_PREPARE_ABORT)) {
+    if (op->error == KL_WIRE_NONE && completion->call.is_found &&
+        (state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_PREPARE_ABORT)) {
         start_round(completion);
-    } else {
+    } else if (op->error == KL_WIRE_NONE || op->error == KL_WIRE_NOT_COORDINATOR) {
         end(completion);
+    } else {
+        retry(completion, describe);
     }
 }
 

@@ -2,10 +2,13 @@
 
 import pytest
 
+from support.admin import reassign, wait_for_partition
 from support.errors import Error
 from support.fetching import park, unpark, values
 from support.records import TRANSACTIONAL, build_batch, parse_batches
 from support.util import unique, wait_until
+
+STATE_TOPIC = "__transaction_state"
 
 RETRIABLE = {
     Error.CONCURRENT_TRANSACTIONS,
@@ -262,11 +265,8 @@ def test_new_ids_are_refused_at_the_memory_limit_and_old_ones_go_on(new_broker, 
     assert known.init().producer_epoch == 1
 
 
-def test_a_new_coordinator_writes_the_markers_that_the_old_one_owed(new_cluster, topic):
-    replicas = {"transaction.state.log.replication.factor": 2, "transaction.state.log.min.isr": 1}
-    cluster = new_cluster(2, replicas | {"transaction.state.log.num.partitions": 1}, controllers=1)
-    coordinator = cluster[cluster.connect().find_coordinator("id", 1)]
-    successor = cluster.brokers[coordinator is cluster.brokers[0]]
+def owe_a_marker(cluster, coordinator, topic):
+    """Commits a transaction whose only partition is on broker 3, which is stopped."""
     holder = cluster.add(3).start()
     cluster.create_topic(topic, assignment=[[3]])
 
@@ -276,10 +276,36 @@ def test_a_new_coordinator_writes_the_markers_that_the_old_one_owed(new_cluster,
     holder.stop()
     producer.client = coordinator.connect()
     assert producer.end(commit=True) == Error.NONE
+    return producer
+
+
+def test_a_new_coordinator_writes_the_markers_that_the_old_one_owed(new_cluster, topic):
+    replicas = {"transaction.state.log.replication.factor": 2, "transaction.state.log.min.isr": 1}
+    cluster = new_cluster(2, replicas | {"transaction.state.log.num.partitions": 1}, controllers=1)
+    coordinator = cluster[cluster.connect().find_coordinator("id", 1)]
+    successor = cluster.brokers[coordinator is cluster.brokers[0]]
+    producer = owe_a_marker(cluster, coordinator, topic)
     coordinator.kill()
 
-    holder.start()
+    cluster[3].start()
     producer.client = successor.connect()
     producer.wait_for("CompleteCommit")
     fetched = cluster.leader(topic).connect().fetch(topic, isolation_level=1)
     assert (fetched.last_stable_offset, fetched.aborted_transactions) == (2, [])
+
+
+def test_owed_markers_are_written_after_the_coordinators_partition_is_reassigned(
+    new_cluster, topic
+):
+    replicas = {"transaction.state.log.replication.factor": 2, "transaction.state.log.min.isr": 1}
+    cluster = new_cluster(2, replicas | {"transaction.state.log.num.partitions": 1}, controllers=1)
+    coordinator_id = cluster.connect().find_coordinator("id", 1)
+    coordinator = cluster[coordinator_id]
+    producer = owe_a_marker(cluster, coordinator, topic)
+
+    # Dropping a replica starts a new epoch under the same leader.
+    assert reassign(coordinator, STATE_TOPIC, [coordinator_id]) == Error.NONE
+    wait_for_partition(coordinator, STATE_TOPIC, isr={coordinator_id})
+
+    cluster[3].start()
+    producer.wait_for("CompleteCommit")

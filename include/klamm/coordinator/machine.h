@@ -48,8 +48,9 @@ struct kl_machine {
     /* Applies a transaction marker. May be NULL. */
     void (*replay_marker)(void *state, int64_t producer_id, bool is_commit);
 
-    /* The state is about to be served, for the first time or after a spell in which clients were
-     * refused: time to start sessions afresh. No alarm rings before this. */
+    /* The state is about to be served: for the first time, in a new leader epoch, or after a spell
+     * in which clients were refused. Time to start sessions afresh, and to take up again whatever
+     * was tied to the old epoch. No alarm rings before this. */
     void (*activate)(struct kl_turn *turn);
 
     /* The topics differ between old_image and the turn's image. May be NULL. */

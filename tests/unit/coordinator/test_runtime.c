@@ -134,6 +134,18 @@ START_TEST(a_new_epoch_alone_disturbs_nobody)
 }
 END_TEST
 
+START_TEST(the_machine_hears_of_a_new_epoch_without_being_asked)
+{
+    rig_replicate(1);
+    rig_commit();
+    rig_lead();
+    ck_assert_int_eq(rig.activations, 1);
+    rig_set_role(KL_ROLE_LEADER);
+    ck_assert_int_eq(rig.activations, 2);
+    ck_assert_int_eq(rig.states_created, 1);
+}
+END_TEST
+
 START_TEST(after_a_failed_write_the_log_decides)
 {
     const bool survives = _i;
@@ -286,6 +298,7 @@ UNIT_CASE(runtime, tc)
     tcase_add_test(tc, a_leader_serves_only_with_the_image_that_made_it_one);
     tcase_add_loop_test(tc, losing_the_partition_fails_everything_that_waits, 0, 3);
     tcase_add_test(tc, a_new_epoch_alone_disturbs_nobody);
+    tcase_add_test(tc, the_machine_hears_of_a_new_epoch_without_being_asked);
     tcase_add_loop_test(tc, after_a_failed_write_the_log_decides, 0, 2);
     tcase_add_test(tc, a_record_from_another_writer_is_not_overlooked);
     tcase_add_test(tc, a_truncation_below_what_was_replayed_starts_over);
