@@ -62,6 +62,8 @@ static void on_topics_changed(struct kl_turn *turn, const struct kl_image *old_i
 {
     struct kl_group_shard *shard = turn->state;
     if (shard->groups.count == 0) {
+        /* The first group's pattern may be on its way back from an older image. */
+        shard->topics_offset = turn->image->offset;
         return;
     }
     struct topic_changes changes = { 0 };

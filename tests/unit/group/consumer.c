@@ -58,6 +58,10 @@ static enum kl_wire_error exchange(struct consumer *consumer,
         if (kl_pattern_resolve(matches.pattern, image, &world.arena, &matches.topics, NULL)) {
             matches.fault = "refused";
         }
+        if (consumer->created_meanwhile) {
+            create_topic(consumer->created_meanwhile, 1);
+            consumer->created_meanwhile = NULL;
+        }
         call.matches = &matches;
         run(&call.op);
         ck_assert_ptr_null(call.wanted_pattern.data);

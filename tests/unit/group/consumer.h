@@ -13,6 +13,7 @@ struct consumer {
     const char *topics; /* With commas between. */
     const char *pattern;
     const char *assignor;
+    const char *created_meanwhile; /* A topic that appears just after its pattern is matched. */
 
     int32_t epoch;
     uint64_t assigned; /* As it was last told. */

@@ -131,6 +131,18 @@ START_TEST(a_pattern_is_matched_at_once_and_again_when_topics_come)
 }
 END_TEST
 
+START_TEST(a_topic_created_while_a_shards_first_pattern_is_matched_is_not_missed)
+{
+    struct consumer one = {
+        .id = "one", .topics = "", .pattern = "[bc]", .created_meanwhile = "c"
+    };
+    beat(&one);
+    ck_assert_uint_eq(one.assigned, 0xf0000);
+    beat_briefly(&one);
+    ck_assert_uint_eq(one.assigned, 0x1000f0000);
+}
+END_TEST
+
 START_TEST(the_members_choose_the_assignor)
 {
     struct consumer consumers[] = {
@@ -275,6 +287,7 @@ UNIT_CASE(consumer, tc)
     tcase_add_test(tc, a_group_sets_its_own_times_within_the_brokers_bounds);
     tcase_add_test(tc, the_assignment_follows_the_topics);
     tcase_add_test(tc, a_pattern_is_matched_at_once_and_again_when_topics_come);
+    tcase_add_test(tc, a_topic_created_while_a_shards_first_pattern_is_matched_is_not_missed);
     tcase_add_test(tc, the_members_choose_the_assignor);
     tcase_add_test(tc, a_static_member_comes_back_to_its_partitions);
     tcase_add_test(tc, a_commit_from_an_earlier_epoch_is_good_for_partitions_held_since);
