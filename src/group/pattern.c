@@ -6,9 +6,14 @@
 #include <pcre2.h>
 
 #include "klamm/metadata/image.h"
+#include "klamm/protocol/topic_name.h"
 
 /* Bounds the states that the matcher follows at once, and so its work for each character. */
 #define WORKSPACE_INTS 12000
+
+/* One match cannot be interrupted, and its work grows with the name's length and the square of the
+ * states. With this, a transactional id of 32 KiB costs no more than the longest topic name. */
+#define LONG_NAME_WORKSPACE_INTS 1000
 
 static bool is_one_of(char character, const char *set)
 {
@@ -112,10 +117,11 @@ void kl_pattern_free(struct kl_pattern *pattern)
 enum kl_status kl_pattern_match(struct kl_pattern *pattern, struct kl_str name, bool *matches,
                                 struct kl_error *error)
 {
-    const int result = kl_str_is_utf8(name) ? pcre2_dfa_match(pattern->code, (PCRE2_SPTR)name.data,
-                                                              name.size, 0, 0, pattern->match, NULL,
-                                                              pattern->workspace, WORKSPACE_INTS)
-                                            : PCRE2_ERROR_NOMATCH;
+    const size_t room = name.size > KL_TOPIC_NAME_MAX ? LONG_NAME_WORKSPACE_INTS : WORKSPACE_INTS;
+    const int result = kl_str_is_utf8(name)
+                           ? pcre2_dfa_match(pattern->code, (PCRE2_SPTR)name.data, name.size, 0, 0,
+                                             pattern->match, NULL, pattern->workspace, room)
+                           : PCRE2_ERROR_NOMATCH;
     if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > pattern->deadline_ms) {
         return kl_fail(error, KL_LIMIT, "it takes too much work to match");
     }

@@ -20,7 +20,7 @@ KL_MUST_USE enum kl_status kl_pattern_new(struct kl_str text, struct kl_pattern 
 void kl_pattern_free(struct kl_pattern *pattern);
 
 /* Whether the whole name matches. KL_LIMIT once the pattern has used up its time, which is that
- * of the thread that made it. */
+ * of the thread that made it, or if it is too intricate for a name of that length. */
 KL_MUST_USE enum kl_status kl_pattern_match(struct kl_pattern *pattern, struct kl_str name,
                                             bool *matches, struct kl_error *error);
 

@@ -48,10 +48,29 @@ START_TEST(a_pattern_that_would_backtrack_for_ever_is_matched)
 }
 END_TEST
 
+/* One match cannot be interrupted, so the longer the name, the fewer states it may follow. */
+START_TEST(a_long_name_is_matched_only_against_a_simple_pattern)
+{
+    const struct kl_str name = kl_arena_format(&world.arena, "%0300d", 0);
+    for (int is_simple = 0; is_simple <= 1; is_simple++) {
+        struct kl_pattern *pattern = NULL;
+        bool matches = false;
+        ck_assert_ok(
+            kl_pattern_new(is_simple ? KL_STR("(0|1)*") : KL_STR("(0*){100}"), &pattern, NULL));
+        ck_assert_ok(kl_pattern_match(pattern, KL_STR("000"), &matches, NULL));
+        ck_assert_int_eq(kl_pattern_match(pattern, name, &matches, NULL),
+                         is_simple ? KL_OK : KL_LIMIT);
+        ck_assert(matches);
+        kl_pattern_free(pattern);
+    }
+}
+END_TEST
+
 UNIT_CASE(pattern, tc)
 {
     tcase_add_checked_fixture(tc, world_start, world_stop);
     tcase_add_test(tc, a_pattern_matches_whole_names);
     tcase_add_test(tc, what_re2_lacks_is_refused);
     tcase_add_test(tc, a_pattern_that_would_backtrack_for_ever_is_matched);
+    tcase_add_test(tc, a_long_name_is_matched_only_against_a_simple_pattern);
 }
