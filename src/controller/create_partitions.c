@@ -3,6 +3,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"
+#include "klamm/protocol/topic_name.h"
 #include "mentions.h"
 #include "placement.h"
 
@@ -52,6 +53,11 @@ static struct kl_verdict extend(struct kl_operation *op,
         return KL_REFUSAL(op, INVALID_PARTITIONS,
                           "The topic already has %zu partitions, and the number can only grow.",
                           topic->partitions.count);
+    }
+    if (kl_topic_is_internal(topic->name)) {
+        return KL_REFUSAL(op, INVALID_PARTITIONS,
+                          "A coordinator finds its state by this topic's partition count, so with "
+                          "more it would lose offsets or transactions.");
     }
     if ((size_t)added > *allowance) {
         return KL_REFUSAL(op, POLICY_VIOLATION, "One request may create at most %d partitions.",

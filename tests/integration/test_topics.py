@@ -170,6 +170,15 @@ def test_partitions_can_only_be_added_and_only_on_known_brokers(client, topic):
     assert [result.error_code for result in results] == [Error.INVALID_REQUEST]
 
 
+@pytest.mark.parametrize(
+    ("key_type", "name"), [(0, "__consumer_offsets"), (1, "__transaction_state")]
+)
+def test_a_coordinators_topic_cannot_grow(broker, key_type, name):
+    with broker.connect() as client:
+        client.find_coordinator("id", key_type)
+        assert grow(client, name, 100) == Error.INVALID_PARTITIONS
+
+
 @pytest.mark.parametrize("version", range(1, 6))
 def test_a_topic_is_deleted_by_name_at_every_version(client, topic, version):
     client.create_topic(topic)
