@@ -9,6 +9,9 @@
 /* Adding stops this far short of the largest record, so that the transaction can always end. */
 #define RECORD_MARGIN_BYTES 64
 
+/* What the partitions of open transactions may take on top of the memory limit. */
+#define SPARE_PARTITION_BYTES ((int64_t)KL_MIB)
+
 typedef enum kl_wire_error decision_fn(struct kl_txn_call *call, struct kl_turn *turn,
                                        struct kl_txn *txn);
 
@@ -33,16 +36,27 @@ static enum kl_wire_error wait_for_markers(struct kl_txn_call *call, struct kl_t
     return WAITS;
 }
 
-static bool is_memory_full(const struct kl_turn *turn)
+static bool is_memory_full(const struct kl_turn *turn, int64_t used_bytes, const char *refused)
 {
-    const struct kl_txn_shard *shard = turn->state;
-    if (atomic_load(&shard->host->used_bytes) <
-        kl_config_long(turn->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
+    if (used_bytes < kl_config_long(turn->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
         return false;
     }
-    KL_SAY_LIMITED(TXN, WARN,
-                   "refusing new transactional ids at klamm.transaction.max.memory.bytes");
+    KL_SAY_LIMITED(TXN, WARN, "refusing %s at klamm.transaction.max.memory.bytes", refused);
     return true;
+}
+
+static bool has_room_for_id(const struct kl_turn *turn)
+{
+    const struct kl_txn_shard *shard = turn->state;
+    return !is_memory_full(turn, atomic_load(&shard->host->used_bytes), "new transactional ids");
+}
+
+/* Only other partitions count here, so that a flood of ids stops no working producer. */
+static bool has_room_for_partitions(const struct kl_turn *turn)
+{
+    const struct kl_txn_shard *shard = turn->state;
+    return !is_memory_full(turn, atomic_load(&shard->host->partition_bytes) - SPARE_PARTITION_BYTES,
+                           "more partitions in transactions");
 }
 
 static enum kl_wire_error start_epoch(struct kl_txn_call *call, struct kl_turn *turn,
@@ -87,8 +101,8 @@ static enum kl_wire_error decide_init(struct kl_txn_call *call, struct kl_turn *
         return KL_WIRE_INVALID_TRANSACTION_TIMEOUT;
     }
     if (!txn) {
-        return is_memory_full(turn) ? KL_WIRE_COORDINATOR_NOT_AVAILABLE
-                                    : start_epoch(call, turn, fresh, -1);
+        return has_room_for_id(turn) ? start_epoch(call, turn, fresh, -1)
+                                     : KL_WIRE_COORDINATOR_NOT_AVAILABLE;
     }
     if (kl_txn_is_prepared(txn)) {
         return wait_for_markers(call, txn);
@@ -169,6 +183,9 @@ static enum kl_wire_error add_partitions(struct kl_txn_call *call, struct kl_tur
     } else if (status.partitions.count == txn->status.partitions.count) {
         return KL_WIRE_NONE;
     }
+    if (!has_room_for_partitions(turn)) {
+        return KL_WIRE_COORDINATOR_NOT_AVAILABLE;
+    }
     status.version = call->version;
 
     const size_t max_record_bytes = turn->max_record_bytes;
@@ -244,7 +261,8 @@ static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_turn *turn
 }
 
 /* The request repeats the one that ended the last transaction, or contradicts it. */
-static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_txn *txn)
+static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_turn *turn,
+                                     struct kl_txn *txn)
 {
     const enum kl_txn_state state = txn->status.state;
     const bool was_commit = state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_COMPLETE_COMMIT;
@@ -253,6 +271,14 @@ static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_txn *tx
     }
     if (kl_txn_is_prepared(txn)) {
         return wait_for_markers(call, txn);
+    }
+    /* A timeout has taken the epoch that is kept for fencing, in which nobody can work. */
+    if (txn->status.producer.epoch == INT16_MAX && call->producer.epoch == KL_LAST_PRODUCER_EPOCH) {
+        struct kl_txn_status status = txn->status;
+        status.producer = (struct kl_producer){ call->spare_producer_id, 0 };
+        if (!kl_txn_store(turn, status)) {
+            return KL_WIRE_UNKNOWN_SERVER_ERROR;
+        }
     }
     call->producer = txn->status.producer;
     return KL_WIRE_NONE;
@@ -278,7 +304,7 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call, struct kl_turn *t
     const bool is_current =
         asker.id == status->producer.id && asker.epoch == status->producer.epoch;
     if (has_ended && (bumps ? is_one_behind : is_current)) {
-        return repeat_end(call, txn);
+        return repeat_end(call, turn, txn);
     }
     const enum kl_wire_error error = admit(call, txn);
     if (error != KL_WIRE_NONE) {

@@ -12,6 +12,8 @@
  * unless a partition is down, and a waiting call holds up its connection. */
 #define PATIENCE_MS 250
 
+#define RETRY_MS 10000
+
 const char *kl_txn_state_name(enum kl_txn_state state)
 {
     static const char *const names[KL_TXN_STATE_COUNT] = {
@@ -33,10 +35,19 @@ struct kl_txn *kl_txn_find(const struct kl_turn *turn, struct kl_str id)
     return kl_map_get(&shard->txns, kl_str_bytes(id));
 }
 
-static void charge(struct kl_txn_shard *shard, struct kl_txn *txn, size_t bytes)
+static int64_t id_bytes(const struct kl_txn *txn)
 {
-    atomic_fetch_add(&shard->host->used_bytes, (int64_t)bytes - txn->charged_bytes);
-    txn->charged_bytes = (int64_t)bytes;
+    return (int64_t)(sizeof(*txn) + txn->status.id.size);
+}
+
+/* Consumes arena, which holds the partitions from now on. */
+static void replace_arena(struct kl_txn_shard *shard, struct kl_txn *txn, struct kl_arena arena)
+{
+    const int64_t growth = (int64_t)arena.used_bytes - (int64_t)txn->arena.used_bytes;
+    atomic_fetch_add(&shard->host->used_bytes, growth);
+    atomic_fetch_add(&shard->host->partition_bytes, growth);
+    kl_arena_fini(&txn->arena);
+    txn->arena = arena;
 }
 
 static void forget(struct kl_txn_shard *shard, struct kl_txn *txn)
@@ -46,8 +57,8 @@ static void forget(struct kl_txn_shard *shard, struct kl_txn *txn)
     }
     kl_map_remove(&shard->txns, kl_str_bytes(txn->status.id));
     kl_alarms_cancel(shard->alarms, &txn->alarm);
-    charge(shard, txn, 0);
-    kl_arena_fini(&txn->arena);
+    replace_arena(shard, txn, (struct kl_arena){ 0 });
+    atomic_fetch_sub(&shard->host->used_bytes, id_bytes(txn));
     kl_str_free(txn->status.id);
     free(txn);
 }
@@ -68,7 +79,12 @@ static void on_due(struct kl_alarm *alarm, struct kl_turn *turn)
     struct kl_txn *txn = KL_CONTAINER_OF(alarm, struct kl_txn, alarm);
     if (kl_txn_is_prepared(txn)) {
         kl_txn_resume_waiters(turn, txn);
-    } else if (txn->status.state == KL_TXN_ONGOING) {
+        return;
+    }
+    /* This stands only if the record cannot be written. */
+    const struct kl_txn_shard *shard = turn->state;
+    kl_alarms_set(shard->alarms, alarm, turn->now_ms + RETRY_MS);
+    if (txn->status.state == KL_TXN_ONGOING) {
         KL_SAY_LIMITED(TXN, INFO, "aborting the transaction of %.*s after its timeout of %d ms",
                        KL_STR_ARG(txn->status.id), txn->status.timeout_ms);
         kl_txn_fence(turn, txn);
@@ -85,6 +101,7 @@ static struct kl_txn *new_txn(struct kl_txn_shard *shard, struct kl_str id)
     txn->alarm.ring = on_due;
     kl_list_init(&txn->waiting);
     kl_map_put(&shard->txns, kl_str_bytes(txn->status.id), txn);
+    atomic_fetch_add(&shard->host->used_bytes, id_bytes(txn));
     return txn;
 }
 
@@ -112,10 +129,8 @@ static enum kl_status replay(void *state, const struct kl_machine_record *record
     }
     txn = txn ? txn : new_txn(shard, id);
     status.id = txn->status.id;
-    kl_arena_fini(&txn->arena);
-    txn->arena = arena;
+    replace_arena(shard, txn, arena);
     txn->status = status;
-    charge(shard, txn, sizeof(*txn) + id.size + arena.used_bytes);
     return KL_OK;
 }
 

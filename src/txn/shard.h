@@ -8,7 +8,6 @@
 struct kl_txn {
     struct kl_txn_status status;
     struct kl_arena arena; /* Holds the partitions. */
-    int64_t charged_bytes;
 
     /* Not stored, as in Kafka: the epoch that a producer retrying its own bump still has, or -1. */
     int16_t last_epoch;

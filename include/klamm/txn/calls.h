@@ -72,6 +72,7 @@ struct kl_txn_host {
      * that state is committed, write them, and report with kl_txn_complete. May be repeated. */
     void (*on_prepared)(struct kl_txn_host *host, struct kl_str id);
     _Atomic int64_t used_bytes;
+    _Atomic int64_t partition_bytes; /* The part of that which lists partitions. */
 };
 
 extern const struct kl_machine kl_txn_machine;

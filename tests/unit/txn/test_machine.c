@@ -26,6 +26,7 @@ static struct {
     int64_t next_producer_id;
     int32_t leader_epoch;
     size_t prepared_count;
+    size_t max_record_bytes;
 } world;
 
 static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
@@ -62,7 +63,7 @@ static struct kl_turn turn_of(const struct shard *shard)
         .image = kl_image_builder_image(world.metadata),
         .config = world.config,
         .leader_epoch = world.leader_epoch,
-        .max_record_bytes = KL_MIB,
+        .max_record_bytes = world.max_record_bytes,
         .sink = &sink,
     };
 }
@@ -108,6 +109,7 @@ static void set_up(void)
 {
     kl_logger_set_level(KL_LOGGER_TXN, KL_LEVEL_ERROR);
     world.config = kl_config_from_text("transactional.id.expiration.ms=20000\n");
+    world.max_record_bytes = KL_MIB;
     world.host.on_prepared = on_prepared;
     world.metadata = kl_image_builder_new(NULL);
 
@@ -126,6 +128,7 @@ static void tear_down(void)
 {
     unload(&world.live);
     ck_assert_int_eq(world.host.used_bytes, 0);
+    ck_assert_int_eq(world.host.partition_bytes, 0);
     KL_VEC_FINI(&world.log);
     kl_image_builder_free(world.metadata);
     kl_config_release(world.config);
@@ -229,7 +232,47 @@ START_TEST(a_fenced_producer_cannot_abort_its_successors_transaction)
 }
 END_TEST
 
-/* By a commit, by a timeout, or by an init. */
+START_TEST(a_timeout_that_cannot_be_stored_is_tried_again)
+{
+    add(ID, init(ID, KL_NO_PRODUCER)->producer, 0);
+    world.max_record_bytes = 1;
+    pass_ms(TIMEOUT_MS);
+    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_ONGOING);
+    world.max_record_bytes = KL_MIB;
+    pass_ms(60000);
+    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_PREPARE_ABORT);
+}
+END_TEST
+
+static enum kl_wire_error add_many(struct kl_str id, struct kl_producer producer, size_t count)
+{
+    struct kl_txn_call *call = new_call(id, producer, 2);
+    call->partitions.items = KL_ARENA_ARRAY(&world.arena, struct kl_txn_partition, count);
+    for (int32_t i = 0; call->partitions.count < count; i++) {
+        call->partitions.items[call->partitions.count++] =
+            (struct kl_txn_partition){ KL_STR("even"), i };
+    }
+    run(&world.live, &call->op, kl_txn_add);
+    return call->error;
+}
+
+START_TEST(the_partitions_of_open_transactions_are_bounded_too)
+{
+    const struct kl_producer hog = init(KL_STR("hog"), KL_NO_PRODUCER)->producer;
+    const struct kl_producer other = init(ID, KL_NO_PRODUCER)->producer;
+    kl_config_release(world.config);
+    world.config = kl_config_from_text("klamm.transaction.max.memory.bytes=1\n");
+    ck_assert_int_eq(add_many(KL_STR("hog"), hog, 50000), KL_WIRE_NONE);
+    ck_assert_int_eq(add(ID, other, 0)->error, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+    ck_assert_int_eq(add(KL_STR("hog"), hog, 0)->error, KL_WIRE_NONE);
+
+    end(KL_STR("hog"), hog, 2, true);
+    complete(KL_STR("hog"));
+    ck_assert_int_eq(add(ID, other, 0)->error, KL_WIRE_NONE);
+}
+END_TEST
+
+/* By a commit, by an init, or by a timeout that an init or an abort follows. */
 START_TEST(a_producer_that_runs_out_of_epochs_gets_a_new_id)
 {
     struct kl_producer last = KL_NO_PRODUCER;
@@ -245,13 +288,14 @@ START_TEST(a_producer_that_runs_out_of_epochs_gets_a_new_id)
         complete(ID);
         ck_assert_int_eq(end(ID, last, 2, true)->producer.id, next.id);
     } else {
-        if (_i == 1) {
+        if (_i >= 2) {
             add(ID, last, 0);
             pass_ms(TIMEOUT_MS);
             complete(ID);
         }
-        next = init(ID, last)->producer;
-        ck_assert_int_eq(init(ID, last)->producer.id, next.id);
+        next = (_i == 3 ? end(ID, last, 2, false) : init(ID, last))->producer;
+        const struct kl_txn_call *repeat = _i == 3 ? end(ID, last, 2, false) : init(ID, last);
+        ck_assert_int_eq(repeat->producer.id, next.id);
     }
     ck_assert(next.id != last.id && next.epoch == 0);
     ck_assert_int_eq(add(ID, last, 0)->error, KL_WIRE_INVALID_PRODUCER_ID_MAPPING);
@@ -327,6 +371,8 @@ UNIT_CASE(machine, tc)
     tcase_add_test(tc, a_call_waits_for_the_markers_but_not_for_long);
     tcase_add_test(tc, a_new_coordinator_resumes_and_the_old_one_cannot_complete);
     tcase_add_test(tc, a_fenced_producer_cannot_abort_its_successors_transaction);
-    tcase_add_loop_test(tc, a_producer_that_runs_out_of_epochs_gets_a_new_id, 0, 3);
+    tcase_add_loop_test(tc, a_producer_that_runs_out_of_epochs_gets_a_new_id, 0, 4);
+    tcase_add_test(tc, a_timeout_that_cannot_be_stored_is_tried_again);
+    tcase_add_test(tc, the_partitions_of_open_transactions_are_bounded_too);
     tcase_add_test(tc, a_decision_stands_until_its_markers_are_written_and_replay_agrees);
 }
