@@ -13,18 +13,7 @@ struct marker_call {
 static enum kl_wire_error check_marker(struct kl_op *op, struct kl_log *log)
 {
     const struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
-    struct kl_producer_info known;
-    if (!kl_log_find_producer(log, call->marker.producer_id, &known)) {
-        return KL_WIRE_NONE;
-    }
-    /* From version 2 a marker's epoch is above that of the transaction that it ends (KIP-890). */
-    const bool needs_bump = call->transaction_version >= 2 && known.txn_first_offset >= 0;
-    if (call->marker.producer_epoch < known.producer_epoch + needs_bump) {
-        return KL_WIRE_INVALID_PRODUCER_EPOCH;
-    }
-    return call->marker.coordinator_epoch < known.coordinator_epoch
-               ? KL_WIRE_TRANSACTION_COORDINATOR_FENCED
-               : KL_WIRE_NONE;
+    return kl_log_check_marker(log, &call->marker, call->transaction_version);
 }
 
 static void write_marker(struct kl_op *op, struct kl_turn *turn)

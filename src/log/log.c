@@ -332,6 +332,22 @@ enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
     return refusal;
 }
 
+enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
+                                       int8_t transaction_version)
+{
+    const struct kl_frame frame = {
+        .header = { .producer_id = marker->producer_id, .producer_epoch = marker->producer_epoch },
+        .is_marker = true,
+        .marker = *marker,
+    };
+    const struct kl_append append = { .transaction_version = transaction_version };
+    pthread_mutex_lock(&log->mutex);
+    const enum kl_wire_error refusal =
+        kl_producer_table_check(log->producers, &frame, &append, NULL);
+    pthread_mutex_unlock(&log->mutex);
+    return refusal;
+}
+
 bool kl_log_find_producer(struct kl_log *log, int64_t producer_id, struct kl_producer_info *info)
 {
     pthread_mutex_lock(&log->mutex);

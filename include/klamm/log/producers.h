@@ -9,6 +9,7 @@
 #include "klamm/base/arena.h"
 #include "klamm/log/log.h"
 #include "klamm/protocol/errors.h"
+#include "klamm/record/control.h"
 
 /* A transactional batch that is about to be appended. */
 struct kl_verification {
@@ -26,6 +27,11 @@ struct kl_verification {
 KL_MUST_USE enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
                                                          const struct kl_verification *verification,
                                                          uint64_t *guard);
+
+/* What an append of the marker would be refused with now, if anything: INVALID_PRODUCER_EPOCH or
+ * TRANSACTION_COORDINATOR_FENCED. */
+KL_MUST_USE enum kl_wire_error
+kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker, int8_t transaction_version);
 
 /* The fields of DescribeProducers; -1 where there is none. */
 struct kl_producer_info {

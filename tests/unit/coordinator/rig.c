@@ -264,7 +264,6 @@ void rig_start(void)
     memset(&hidden, 0, sizeof(hidden));
     rig = (struct rig){
         .partition = { .role = KL_ROLE_FOLLOWER, .max_batch_bytes = 1000 },
-        .producer.producer_id = -1,
     };
     hidden.loop = kl_loop_new("test");
     hidden.configs = kl_config_cell_new(kl_config_from_text(""));

@@ -18,8 +18,8 @@ struct rig {
     struct kl_coordinator *coordinator;
     struct kl_partition_state partition;
     size_t batch_count;
-    bool defers_appends;              /* Until rig_finish_appends. */
-    struct kl_producer_info producer; /* The only one that the log knows. */
+    bool defers_appends;               /* Until rig_finish_appends. */
+    enum kl_wire_error marker_refusal; /* What the log says of any marker. */
 
     /* What has happened so far. */
     int64_t records_read;

@@ -152,8 +152,18 @@ struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partit
 bool kl_log_find_producer(struct kl_log *log, int64_t producer_id, struct kl_producer_info *info)
 {
     (void)log;
-    *info = rig.producer;
-    return producer_id == rig.producer.producer_id;
+    (void)producer_id;
+    (void)info;
+    return false;
+}
+
+enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
+                                       int8_t transaction_version)
+{
+    (void)log;
+    (void)marker;
+    (void)transaction_version;
+    return rig.marker_refusal;
 }
 
 enum kl_wire_error kl_log_begin_verification(struct kl_log *log,

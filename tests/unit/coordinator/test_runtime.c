@@ -274,12 +274,11 @@ START_TEST(a_marker_that_the_log_would_refuse_never_reaches_the_machine)
     enum kl_wire_error result;
     mark(&result, (struct kl_marker){ .producer_epoch = 3, .coordinator_epoch = 5 }, 2);
 
-    rig.producer = (struct kl_producer_info){ 9, .producer_epoch = 3, .coordinator_epoch = 5 };
+    rig.marker_refusal = KL_WIRE_INVALID_PRODUCER_EPOCH;
     rig_finish_appends();
     rig_commit();
     ck_assert_error(result, INVALID_PRODUCER_EPOCH);
-    mark(&result, (struct kl_marker){ .producer_epoch = 2, .coordinator_epoch = 5 }, 1);
-    ck_assert_error(result, INVALID_PRODUCER_EPOCH);
+    rig.marker_refusal = KL_WIRE_TRANSACTION_COORDINATOR_FENCED;
     mark(&result, (struct kl_marker){ .producer_epoch = 3, .coordinator_epoch = 4 }, 1);
     ck_assert_error(result, TRANSACTION_COORDINATOR_FENCED);
     ck_assert_uint_eq(rig.batch_count, 1);

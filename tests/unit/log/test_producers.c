@@ -39,8 +39,10 @@ static void interrupt(int round)
 static enum kl_wire_error offer_marker(int16_t epoch, int32_t coordinator_epoch, int16_t version)
 {
     struct kl_appended appended;
-    rig_try_marker(&rig, (struct kl_marker){ 7, epoch, coordinator_epoch, true }, version,
-                   &appended);
+    const struct kl_marker marker = { 7, epoch, coordinator_epoch, true };
+    const enum kl_wire_error forecast = kl_log_check_marker(rig.log, &marker, (int8_t)version);
+    rig_try_marker(&rig, marker, version, &appended);
+    ck_assert_int_eq(forecast, appended.refusal);
     return appended.refusal;
 }
 
