@@ -52,19 +52,29 @@ static void on_local_answer(struct kl_op *op)
     finish(check->call);
 }
 
+/* A Java coordinator answers in an order of its own, and a repeated partition once. */
 static void take_results(const struct kl_txn_call *call,
                          const struct kl_add_partitions_to_txn_response_transaction *results)
 {
+    KL_VEC(struct kl_txn_partition) answers = { 0 };
     KL_EACH(topic, results->topic_results) {
         KL_EACH(result, topic->results_by_partition) {
-            KL_EACH(partition, call->partitions) {
-                if (partition->index == result->partition_index &&
-                    kl_str_equal(partition->topic, topic->name)) {
-                    partition->error = result->partition_error_code;
-                }
-            }
+            KL_VEC_PUSH(&answers, (struct kl_txn_partition){ topic->name, result->partition_index,
+                                                             result->partition_error_code });
         }
     }
+    if (answers.count == 0) {
+        return;
+    }
+    qsort(answers.items, answers.count, sizeof(*answers.items), kl_txn_partition_compare);
+    KL_EACH(partition, call->partitions) {
+        const struct kl_txn_partition *answer = kl_txn_partition_find(
+            (struct kl_txn_partitions){ answers.items, answers.count }, partition);
+        if (answer) {
+            partition->error = answer->error;
+        }
+    }
+    KL_VEC_FINI(&answers);
 }
 
 static void on_remote_answer(void *arg, struct kl_reply *reply)

@@ -141,8 +141,7 @@ static void take_results(const struct kl_txn_partitions *partitions,
     KL_EACH(topic, results->topics) {
         KL_EACH(result, topic->partitions) {
             const struct kl_txn_partition key = { topic->name, result->partition_index };
-            struct kl_txn_partition *partition = bsearch(&key, partitions->items, partitions->count,
-                                                         sizeof(key), kl_txn_partition_compare);
+            struct kl_txn_partition *partition = kl_txn_partition_find(*partitions, &key);
             if (partition) {
                 partition->error = result->error_code;
             }

@@ -147,13 +147,6 @@ static enum kl_wire_error admit(struct kl_txn_call *call, struct kl_txn *txn)
     return kl_txn_is_prepared(txn) ? wait_for_markers(call, txn) : KL_WIRE_NONE;
 }
 
-static bool includes(const struct kl_txn *txn, const struct kl_txn_partition *partition)
-{
-    const struct kl_txn_partitions *held = &txn->status.partitions;
-    return held->count > 0 && bsearch(partition, held->items, held->count, sizeof(*partition),
-                                      kl_txn_partition_compare);
-}
-
 static struct kl_txn_partitions unite(struct kl_txn_partitions a, struct kl_txn_partitions b,
                                       struct kl_arena *arena)
 {
@@ -219,9 +212,10 @@ static enum kl_wire_error decide_verify(struct kl_txn_call *call, struct kl_turn
     (void)turn;
     const enum kl_wire_error error = admit(call, txn);
     KL_EACH(partition, call->partitions) {
-        partition->error = error != KL_WIRE_NONE || includes(txn, partition)
-                               ? error
-                               : KL_WIRE_TRANSACTION_ABORTABLE;
+        partition->error =
+            error != KL_WIRE_NONE || kl_txn_partition_find(txn->status.partitions, partition)
+                ? error
+                : KL_WIRE_TRANSACTION_ABORTABLE;
     }
     return error;
 }

@@ -12,6 +12,14 @@ int kl_txn_partition_compare(const void *a, const void *b)
     return order != 0 ? order : (left->index > right->index) - (left->index < right->index);
 }
 
+struct kl_txn_partition *kl_txn_partition_find(struct kl_txn_partitions sorted,
+                                               const struct kl_txn_partition *partition)
+{
+    return sorted.count > 0 ? bsearch(partition, sorted.items, sorted.count, sizeof(*partition),
+                                      kl_txn_partition_compare)
+                            : NULL;
+}
+
 void kl_txn_encode_key(struct kl_buf *out, struct kl_str id)
 {
     const struct kl_transaction_log_key key = { .transactional_id = id };

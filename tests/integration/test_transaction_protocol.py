@@ -265,6 +265,30 @@ def test_new_ids_are_refused_at_the_memory_limit_and_old_ones_go_on(new_broker, 
     assert known.init().producer_epoch == 1
 
 
+def test_each_partition_of_a_write_gets_its_own_verdict_from_another_broker(new_cluster, topic):
+    replicas = {"transaction.state.log.replication.factor": 1, "transaction.state.log.min.isr": 1}
+    cluster = new_cluster(2, replicas | {"transaction.state.log.num.partitions": 1})
+    coordinator_id = cluster.connect().find_coordinator("id", 1)
+    leader_id = 3 - coordinator_id
+    cluster.create_topic(topic, assignment=[[leader_id]] * 3)
+    producer = Producer(cluster[coordinator_id].connect(), topic, bumps=False, name="id")
+    assert producer.add(topic) == {topic: Error.NONE}
+
+    identity = {"producer_id": producer.id, "producer_epoch": producer.epoch, "base_sequence": 0}
+    batch = build_batch([b"value"], flags=TRANSACTIONAL, **identity)
+    partitions = [{"index": index, "records": batch} for index in (2, 1, 0)]
+    fields = {"transactional_id": "id", "acks": -1, "timeout_ms": 30000}
+    client = cluster[leader_id].connect()
+
+    def send():
+        data = [{"name": topic, "partition_data": partitions}]
+        results = client.call("produce", 11, fields, topic_data=data).responses[0]
+        return {result.index: result.error_code for result in results.partition_responses}
+
+    refusal = Error.TRANSACTION_ABORTABLE
+    assert settled(send, lambda errors: errors[1]) == {0: Error.NONE, 1: refusal, 2: refusal}
+
+
 def owe_a_marker(cluster, coordinator, topic):
     """Commits a transaction whose only partition is on broker 3, which is stopped."""
     holder = cluster.add(3).start()

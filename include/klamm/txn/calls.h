@@ -44,13 +44,17 @@ struct kl_txn_partition {
     enum kl_wire_error error; /* Where an operation answers for each partition. */
 };
 
-/* By topic, then index; for qsort and bsearch. */
+/* By topic, then index; for qsort. */
 int kl_txn_partition_compare(const void *a, const void *b);
 
 struct kl_txn_partitions {
     struct kl_txn_partition *items;
     size_t count;
 };
+
+/* NULL if the sorted list lacks the partition. */
+struct kl_txn_partition *kl_txn_partition_find(struct kl_txn_partitions sorted,
+                                               const struct kl_txn_partition *partition);
 
 /* All that is known of one transactional id. */
 struct kl_txn_status {
