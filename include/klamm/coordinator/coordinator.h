@@ -75,8 +75,9 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
                                  void *arg);
 
 /* Runs op on the partition's shard, or refuses it; partition may be -1. An operation that finds
- * its shard loading waits briefly for it. Operations from one loop run in order. Retains op until
- * its done, which never runs inside this call. */
+ * its shard loading waits briefly for it. Operations from one loop run in order, except that one
+ * with a check may be overtaken while it waits for the log. Retains op until its done, which never
+ * runs inside this call. */
 void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition, struct kl_op *op);
 
 /* Calls visit, on its own loop, with the state of each shard that is being served, one at a time.
