@@ -218,12 +218,33 @@ static enum kl_status use_name_rules(struct setup *setup)
     return status;
 }
 
+/* A resumed session verifies no certificate and earns a fresh ticket, so a client could otherwise
+ * stay known under an expired one for as long as it kept coming back. */
+static SSL_TICKET_RETURN judge_ticket(SSL *openssl, SSL_SESSION *session,
+                                      const unsigned char *key_name, size_t key_name_size,
+                                      SSL_TICKET_STATUS status, void *arg)
+{
+    (void)openssl;
+    (void)key_name;
+    (void)key_name_size;
+    (void)arg;
+    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW) {
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    }
+    const X509 *peer = SSL_SESSION_get0_peer(session);
+    if (peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0) {
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    }
+    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
+}
+
 /* Sessions resume from tickets alone, so processors share no cache and no lock. */
 static enum kl_status allow_resumption(struct setup *setup)
 {
     struct kl_tls_context *context = setup->context;
     SSL_CTX_set_session_cache_mode(context->openssl, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context->openssl, 1);
+    SSL_CTX_set_session_ticket_cb(context->openssl, NULL, judge_ticket, NULL);
     SSL_CTX_set_session_id_context(context->openssl, context->trust_digest,
                                    sizeof(context->trust_digest));
     uint8_t keys[TICKET_KEY_BYTES];

@@ -1,7 +1,9 @@
 """TLS: store formats, client certificates, and reloading."""
 
+import contextlib
 import signal
 import ssl
+import time
 
 import pytest
 
@@ -10,6 +12,7 @@ from support.logins import AUTHORIZER, CLIENTS, Login, RefusedError, through_lib
 from support.pki import new_authority
 from support.processes import require_program, run
 from support.util import wait_until
+from support.wire import ClosedError
 
 LISTENERS = {"INSIDE": "PLAINTEXT", "SECURE": "SSL"}
 PASSWORD = "st0re-pässword"
@@ -179,6 +182,32 @@ def test_a_session_resumes_on_any_processor_and_keeps_its_user(mutual, root, ver
         assert client.socket.session_reused
         assert client.call("describe_log_dirs", 4, topics=None).error_code == Error.NONE
     mutual.close_clients()
+
+
+def test_a_session_does_not_outlast_its_certificate(mutual, root):
+    def lasting(seconds, version):
+        """None if the certificate was over before the first handshake."""
+        identity = root.issue("CN=billing,OU=Services", days=seconds / 86400)
+        context = root.client_context(identity)
+        context.maximum_version = version
+        with contextlib.suppress(ssl.SSLError, ClosedError):
+            client = mutual.connect("SECURE", tls=context)
+            client.api_versions()
+            return context, client.socket.session, identity.certificate.not_valid_after_utc
+        return None
+
+    sessions = [
+        lasting(2, version) or lasting(20, version)
+        for version in (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3)
+    ]
+    for context, session, expiry in sessions:
+        time.sleep(max(expiry.timestamp() + 1 - time.time(), 0))
+        plain = mutual.connect("SECURE").socket
+        with (
+            pytest.raises(ssl.SSLError, match="EXPIRED"),
+            context.wrap_socket(plain, server_hostname=mutual.host, session=session) as resumed,
+        ):
+            resumed.recv(1)
 
 
 def test_versions_and_ciphers_can_be_narrowed(new_broker, root, server):
