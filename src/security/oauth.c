@@ -166,13 +166,20 @@ static struct kl_str find_bearer_token(struct kl_str pairs)
     return KL_STR_NULL;
 }
 
+/* A token parses to a hundred times its size, and a refused client may be slow to go, so nothing
+ * of it is kept but the subject. */
 static enum kl_status verify(struct kl_sasl *sasl, struct kl_str token, int64_t max_key_age_ms,
                              struct kl_jwt_identity *identity, struct kl_error *error)
 {
     struct verifier *verifier = sasl->offer->shared;
     struct kl_jwks *keys = current_keys(verifier, max_key_age_ms);
+    struct kl_arena scratch = { 0 };
     const enum kl_status status =
-        kl_jwt_verify(token, keys, &verifier->policy, kl_wall_ms(), &sasl->arena, identity, error);
+        kl_jwt_verify(token, keys, &verifier->policy, kl_wall_ms(), &scratch, identity, error);
+    if (status == KL_OK) {
+        identity->subject = kl_arena_str(&sasl->arena, kl_str_from(identity->subject)).data;
+    }
+    kl_arena_fini(&scratch);
     kl_jwks_release(keys);
     return status;
 }

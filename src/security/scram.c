@@ -20,6 +20,10 @@
 
 #define DECOY_SALT_BYTES 24
 
+/* The exchange keeps several copies of what a stranger sends. An honest message is a user's name
+ * and some 200 bytes. */
+#define MAX_MESSAGE_BYTES 4096
+
 struct exchange {
     struct kl_scram_credential credential;
     bool is_decoy; /* The user is unknown, which the client learns only as a wrong password. */
@@ -240,6 +244,10 @@ static enum kl_status answer_final(struct kl_sasl *sasl, struct kl_str message,
 static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
                                   struct kl_error *error)
 {
+    if (token.size > MAX_MESSAGE_BYTES) {
+        return kl_fail(error, KL_DENIED, "a SCRAM message of %zu bytes is past the %d allowed",
+                       token.size, MAX_MESSAGE_BYTES);
+    }
     if (!is_text(token)) {
         return kl_fail(error, KL_DENIED, "a SCRAM message is not text");
     }

@@ -1,4 +1,8 @@
+#include <jansson.h>
+
+#include "crypto.h"
 #include "jaas.h"
+#include "klamm/base/alloc.h"
 #include "klamm/config/config.h"
 #include "klamm/security/sasl.h"
 #include "unit.h"
@@ -51,6 +55,13 @@ static void open_pair(struct pair *pair)
         kl_sasl_client_context_new(pair->config, "L", "SCRAM-SHA-256", &pair->client, NULL));
 }
 
+static void close_pair(struct pair *pair)
+{
+    kl_sasl_context_release(pair->client);
+    kl_sasl_context_release(pair->server);
+    kl_config_release(pair->config);
+}
+
 /* Runs an exchange, changing one byte of one of its four messages unless damaged is negative.
  * Returns whether both sides ended content. */
 static bool converse(const struct pair *pair, int damaged, struct kl_rng *rng)
@@ -93,9 +104,84 @@ START_TEST(scram_succeeds_only_if_no_message_was_changed)
     for (int round = 0; round < 120; round++) {
         ck_assert(!converse(&pair, round % 4, &rng));
     }
-    kl_sasl_context_release(pair.client);
-    kl_sasl_context_release(pair.server);
-    kl_config_release(pair.config);
+    close_pair(&pair);
+}
+END_TEST
+
+START_TEST(scram_keeps_no_long_message_from_a_stranger)
+{
+    struct pair pair;
+    open_pair(&pair);
+    struct kl_sasl *server = kl_sasl_new(pair.server, KL_STR("SCRAM-SHA-256"), NULL);
+    struct kl_buf first = { 0 };
+    struct kl_buf reply = { 0 };
+    struct kl_error error;
+    kl_buf_printf(&first, "n,,n=ann,r=%0100000d", 0);
+    ck_assert_int_eq(kl_sasl_step(server, kl_buf_bytes(&first), &reply, &error), KL_DENIED);
+    ck_assert_ptr_nonnull(strstr(error.message, "100011 bytes"));
+    kl_buf_fini(&first);
+    kl_sasl_free(server);
+    close_pair(&pair);
+}
+END_TEST
+
+static size_t json_blocks;
+
+static void *count_malloc(size_t size)
+{
+    json_blocks++;
+    return malloc(size);
+}
+
+static void count_free(void *block)
+{
+    json_blocks -= block != NULL;
+    free(block);
+}
+
+/* Its one key is a modulus of all ones, which signs nothing. */
+static struct kl_config *new_oauth_config(void)
+{
+    char modulus[345] = "";
+    memset(modulus, '_', sizeof(modulus) - 1);
+    char *path = kl_format("%s/keys.json", unit_scratch_dir());
+    FILE *file = fopen(path, "w");
+    ck_assert_ptr_nonnull(file);
+    (void)fprintf(file, "{\"keys\":[{\"kty\":\"RSA\",\"e\":\"AQAB\",\"n\":\"%s\"}]}", modulus);
+    ck_assert_int_eq(fclose(file), 0);
+    char *text = kl_format("sasl.enabled.mechanisms=OAUTHBEARER\n"
+                           "sasl.oauthbearer.expected.issuer=i\n"
+                           "sasl.oauthbearer.expected.audience=a\n"
+                           "sasl.oauthbearer.jwks.endpoint.url=file:%s\n",
+                           path);
+    struct kl_config *config = kl_config_from_text(text);
+    free(text);
+    free(path);
+    return config;
+}
+
+START_TEST(a_refused_token_is_not_kept_while_its_client_is_awaited)
+{
+    json_set_alloc_funcs(count_malloc, count_free);
+    struct kl_config *config = new_oauth_config();
+    struct kl_sasl_context *context = NULL;
+    ck_assert_ok(kl_sasl_server_context_new(config, "L", NULL, &context, NULL));
+    struct kl_sasl *server = kl_sasl_new(context, KL_STR("OAUTHBEARER"), NULL);
+    const size_t blocks_before = json_blocks;
+
+    struct kl_buf message = { 0 };
+    struct kl_buf reply = { 0 };
+    kl_buf_printf(&message, "n,,\001auth=Bearer ");
+    kl_base64_encode(&message, kl_str_bytes(KL_STR("{\"alg\":\"RS256\",\"x\":[{},{},{}]}")));
+    kl_buf_printf(&message, ".e30.AAAA\001\001");
+    ck_assert_int_eq(kl_sasl_step(server, kl_buf_bytes(&message), &reply, NULL), KL_AGAIN);
+    ck_assert_uint_eq(json_blocks, blocks_before);
+
+    kl_buf_fini(&message);
+    kl_buf_fini(&reply);
+    kl_sasl_free(server);
+    kl_sasl_context_release(context);
+    kl_config_release(config);
 }
 END_TEST
 
@@ -104,4 +190,6 @@ UNIT_CASE(logins, tc)
     tcase_add_test(tc, jaas_options_are_read_with_javas_escapes);
     tcase_add_test(tc, a_jaas_file_cut_anywhere_is_an_error_that_quotes_nothing);
     tcase_add_test(tc, scram_succeeds_only_if_no_message_was_changed);
+    tcase_add_test(tc, scram_keeps_no_long_message_from_a_stranger);
+    tcase_add_test(tc, a_refused_token_is_not_kept_while_its_client_is_awaited);
 }
