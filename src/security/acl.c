@@ -1,6 +1,7 @@
 #include "klamm/security/acl.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 
 const char *kl_acl_operation_name(enum kl_acl_operation operation)
 {
@@ -45,14 +46,13 @@ static bool has_char(struct kl_str text, char wanted)
     return text.size > 0 && memchr(text.data, wanted, text.size);
 }
 
-static bool parse_ipv6(struct kl_str text, struct in6_addr *address)
+/* An IPv4 address gives its mapped form. */
+static bool parse_address(struct kl_str text, struct in6_addr *address)
 {
-    char terminated[INET6_ADDRSTRLEN] = "";
-    if (!has_char(text, ':') || text.size >= sizeof(terminated)) {
-        return false;
-    }
-    memcpy(terminated, text.data, text.size);
-    return inet_pton(AF_INET6, terminated, address) == 1;
+    char spelled[INET6_ADDRSTRLEN];
+    const int size = snprintf(spelled, sizeof(spelled), "%s%.*s",
+                              has_char(text, ':') ? "" : "::ffff:", KL_STR_ARG(text));
+    return (size_t)size < sizeof(spelled) && inet_pton(AF_INET6, spelled, address) == 1;
 }
 
 /* Java spells out the zeroes of an IPv6 address, so ACLs written for Kafka do too. */
@@ -61,7 +61,8 @@ bool kl_acl_host_covers(struct kl_str host, struct kl_str address)
     struct in6_addr a;
     struct in6_addr b;
     return kl_str_is(host, KL_ACL_WILDCARD) || kl_str_equal(host, address) ||
-           (parse_ipv6(host, &a) && parse_ipv6(address, &b) && IN6_ARE_ADDR_EQUAL(&a, &b));
+           (has_char(host, ':') && parse_address(host, &a) && parse_address(address, &b) &&
+            IN6_ARE_ADDR_EQUAL(&a, &b));
 }
 
 const char *kl_acl_fault(const struct kl_acl_image *acl)
