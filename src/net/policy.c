@@ -248,6 +248,10 @@ static enum kl_status read_listeners(struct builder *builder)
     KL_EACH(rules, policy->listeners) {
         rules->is_protected = !is_controller && rules->is_privileged && policy->listeners.count > 1;
         rules->has_reserve = rules->is_protected;
+        /* The broker's limit does not stop it, so it inherits even one that was derived. */
+        if (rules->is_protected && rules->limits.max_connections == KL_CONN_UNLIMITED) {
+            rules->limits.max_connections = policy->limits.max_connections;
+        }
     }
     return KL_OK;
 }

@@ -399,6 +399,20 @@ def test_without_a_limit_clients_cannot_use_up_the_descriptors(new_broker, topic
     assert "Too many open files" not in gate.node.log
 
 
+def test_a_flood_on_the_protected_listener_cannot_use_up_the_descriptors(new_broker, topic):
+    gate = Gate(new_broker(listeners=LISTENERS, wrapper=["prlimit", "--nofile=300"]))
+    limit = gate.status()["max_connections"]
+    assert gate.status("PEERS")["max_connections"] == limit
+    for _ in range(400):
+        gate.dial("PEERS")
+    wait_until(lambda: gate.status("PEERS")["backlog"] == 400 - (limit - 1), "the flood to queue")
+
+    gate.admin.create_topic(topic, 100)
+    for partition in range(100):
+        assert gate.admin.produce(topic, [b"kept"], partition).error_code == Error.NONE
+    assert "Too many open files" not in gate.node.log
+
+
 def has_ipv6():
     try:
         with socket.create_server(("::1", 0), family=socket.AF_INET6):
