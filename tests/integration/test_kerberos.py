@@ -2,8 +2,11 @@
 
 import pytest
 
+from support.errors import Error
+from support.gss import Initiator
 from support.kerberos import REALM, Realm
 from support.logins import AUTHORIZER, RefusedError, jaas, run_java_admin
+from support.wire import frame
 
 pytestmark = pytest.mark.full
 
@@ -60,6 +63,19 @@ def through_kcat(realm, node, principal):
 
 def test_librdkafka_logs_in_under_the_name_that_the_rules_give(realm, node):
     assert through_kcat(realm, node, "ETL/Batch").returncode == 0
+
+
+def test_after_handshake_v0_the_last_token_gets_no_answer(realm, node, monkeypatch):
+    realm.run("kinit", "-k", "-t", realm.keytab("etl/Batch"), "etl/Batch")
+    for name, value in realm.env.items():
+        monkeypatch.setenv(name, value)
+    initiator = Initiator("kafka@localhost")
+    client = node.connect("TICKETS")
+    assert client.call("sasl_handshake", 0, mechanism="GSSAPI").error_code == Error.NONE
+    client.send_bytes(frame(initiator.step()))
+    client.send_bytes(frame(initiator.step(client.receive_frame())))
+    client.send_bytes(frame(initiator.choose_no_layer(client.receive_frame())))
+    assert client.call("describe_log_dirs", 4, topics=None).error_code == Error.NONE
 
 
 def test_a_principal_that_no_rule_names_is_refused(realm, node):
