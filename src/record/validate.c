@@ -8,6 +8,8 @@
 /* Rewriting holds one record at a time in memory. */
 #define MAX_REWRITTEN_BYTES (64 * KL_MIB)
 
+#define ORDINARY_RATIO 16
+
 struct validation {
     const struct kl_batch_policy *policy;
     int64_t wall_ms;
@@ -131,13 +133,28 @@ static enum kl_wire_error check_record(struct validation *validation,
     return KL_WIRE_NONE;
 }
 
+static void spend_credit(const struct validation *validation, size_t expanded_bytes)
+{
+    size_t *credit = validation->policy->expansion_credit;
+    const size_t ordinary_bytes = validation->batch.size * ORDINARY_RATIO;
+    if (credit && expanded_bytes > ordinary_bytes) {
+        *credit -= KL_MIN(*credit, expanded_bytes - ordinary_bytes);
+    }
+}
+
 static enum kl_wire_error check_records(struct validation *validation)
 {
+    const struct kl_batch_policy *policy = validation->policy;
+    if (policy->expansion_credit && *policy->expansion_credit == 0 &&
+        validation->result->header.compression != KL_COMPRESSION_NONE) {
+        return refuse(
+            validation, KL_WIRE_REQUEST_TIMED_OUT,
+            "the request's other batches expanded too far to check this one; send it again");
+    }
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, validation->batch, &validation->result->header, KL_READ_OUTLINE);
     reader.max_expanded_bytes = KL_MAX_EXPANDED_BYTES;
 
-    const struct kl_batch_policy *policy = validation->policy;
     enum kl_wire_error error = KL_WIRE_NONE;
     const char *fault = NULL;
     struct kl_record record;
@@ -160,6 +177,7 @@ static enum kl_wire_error check_records(struct validation *validation)
     if (reader.status != KL_OK) {
         error = refuse_as_unreadable(validation, &reader);
     }
+    spend_credit(validation, reader.position_of_end);
     kl_batch_reader_fini(&reader);
     return error;
 }

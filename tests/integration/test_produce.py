@@ -349,3 +349,18 @@ def test_bytes_and_sizes_are_counted_by_topic(broker, topic):
     assert metrics.value("klamm_topic_records_in_total", topic=topic) == 6
     assert metrics.value("klamm_topic_bytes_out_total", topic=topic) == len(batch)
     assert metrics.value("klamm_topic_log_size_bytes", topic=topic) == 2 * len(batch)
+
+
+def test_one_request_cannot_have_the_broker_expand_without_end(broker, topic):
+    client = broker.connect()
+    client.create_topic(topic, 4)
+    dense = build_batch([bytes(1 << 20)] * 140, "zstd")
+    plain = build_batch([b"plain"])
+    send_produce(client, topic, {0: dense, 1: dense, 2: dense, 3: plain})
+    replies = client.receive().responses[0].partition_responses
+    assert [reply.error_code for reply in replies] == [0, 0, Error.REQUEST_TIMED_OUT, 0]
+    assert "send it again" in replies[2].error_message
+    assert client.list_offset(topic, 2).offset == 0
+
+    send_produce(client, topic, {2: dense})
+    assert client.receive().responses[0].partition_responses[0].error_code == Error.NONE

@@ -23,6 +23,10 @@ struct kl_batch_policy {
     enum kl_compression compression;
     int compression_level;
 
+    /* Optional, and shared by the batches of a request. What a batch expands to beyond an ordinary
+     * ratio is taken from it, and once it is used up, compressed batches are put off unread. */
+    size_t *expansion_credit;
+
     /* Optional. Hears of each record that breaks a rule, so that a reply can list them (KIP-467).
      */
     void (*on_faulty_record)(void *arg, int32_t index, const char *fault);

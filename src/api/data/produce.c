@@ -22,6 +22,7 @@ struct produce {
     size_t queued_count;
     size_t unfinished_count;
     size_t faulty_record_count;
+    size_t expansion_credit;
     struct kl_timer timer;
     struct enlistment *enlistment; /* NULL unless a write would open a transaction. */
 };
@@ -379,6 +380,7 @@ static void produce_to(struct produce *produce, const struct kl_found_topic *top
 
     if (partition) {
         struct kl_batch_policy policy = policy_of(&topic->hosted->config, request->version);
+        policy.expansion_credit = &produce->expansion_credit;
         policy.on_faulty_record = list_faulty_record;
         policy.arg = &(struct fault_list){ produce, reply };
         error = kl_batch_validate((uint8_t *)data->records.bytes.data, data->records.bytes.size,
@@ -430,6 +432,7 @@ void kl_api_produce(struct kl_request *request)
     }
     struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
     *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
+    produce->expansion_credit = KL_MAX_EXPANDED_BYTES;
     kl_timer_init(&produce->timer, request->loop, on_expired);
     produce->response.responses =
         kl_produce_response_topic_array(request->arena, body->topic_data.count);
