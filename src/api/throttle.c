@@ -64,10 +64,11 @@ static bool speaks_as_broker(const struct kl_request *request)
 }
 
 /* The cluster's own traffic is never slowed, whatever default quota its principal falls under.
- * A request that was forwarded has been charged by the broker. */
+ * A request that was forwarded has been charged by the broker. Before its login, a peer could
+ * claim any client id, and would share one allowance with every other that is logging in. */
 static bool is_exempt(const struct kl_request *request)
 {
-    return request->is_on_controller ||
+    return request->is_on_controller || !kl_call_is_past_login(request->call) ||
            (speaks_as_broker(request) &&
             kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
                                    KL_CLUSTER_NAME));
@@ -217,11 +218,21 @@ bool kl_throttle_partitions(struct kl_request *request, int32_t count)
         charge(request, KL_QUOTA_CHANGED_PARTITIONS, count);
         return true;
     }
-    if (charge(request, KL_QUOTA_CHANGED_PARTITIONS, 0) > 0) {
-        return false;
+    return charge(request, KL_QUOTA_CHANGED_PARTITIONS, 0) == 0 &&
+           kl_throttle_partitions_quietly(request, count);
+}
+
+bool kl_throttle_partitions_quietly(struct kl_request *request, int32_t count)
+{
+    if (!has_quotas(request)) {
+        return true;
     }
     /* The change that runs into debt goes through at once, and the next one is refused. */
+    struct kl_client_quotas *quotas = request->services->quotas;
     const struct kl_quota_client client = client_of(request);
-    kl_client_quotas_charge(request->services->quotas, &client, KL_QUOTA_CHANGED_PARTITIONS, count);
+    if (kl_client_quotas_charge(quotas, &client, KL_QUOTA_CHANGED_PARTITIONS, 0) > 0) {
+        return false;
+    }
+    kl_client_quotas_charge(quotas, &client, KL_QUOTA_CHANGED_PARTITIONS, count);
     return true;
 }

@@ -343,6 +343,11 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call)
     return &call->principal;
 }
 
+bool kl_call_is_past_login(const struct kl_call *call)
+{
+    return call->conn->trusted_by_ms == 0;
+}
+
 int64_t kl_call_received_ns(const struct kl_call *call)
 {
     return call->received_ns;

@@ -146,6 +146,22 @@ def test_mutations_over_the_rate_are_refused_if_the_client_understands(limited):
     assert wait_ms == pytest.approx(58_000, abs=2000)
 
 
+def test_topics_that_are_created_on_demand_count_as_mutations(broker):
+    client_id = unique("client")
+    set_quotas(broker.connect(), {"client-id": client_id}, {"controller_mutation_rate": 0.001})
+    names = [unique("topic") for _ in range(3)]
+
+    def ask(client, name):
+        reply = client.call("metadata", 12, topics=[{"name": name}], allow_auto_topic_creation=True)
+        return reply.topics[0].error_code
+
+    limited, other = broker.connect(client_id=client_id), broker.connect()
+    wait_until(lambda: ask(limited, names[0]) == Error.NONE, "the first topic")
+    assert ask(limited, names[1]) == Error.UNKNOWN_TOPIC_OR_PARTITION
+    wait_until(lambda: ask(other, names[2]) == Error.NONE, "a topic that was ordered later")
+    assert other.describe_topic(names[1]).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+
+
 def test_growing_and_deleting_topics_count_as_mutations(client, limited):
     names = [unique("topic"), unique("topic")]
     for name in names:

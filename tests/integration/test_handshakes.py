@@ -13,7 +13,7 @@ import pytest
 from support import configs
 from support.errors import Error
 from support.pki import new_authority
-from support.util import PATIENCE, wait_until
+from support.util import PATIENCE, unique, wait_until
 from support.wire import ClosedError, frame
 
 PLAIN_LOGIN = (
@@ -134,6 +134,16 @@ def test_only_one_api_versions_may_succeed_before_the_login(node):
     assert client.call("api_versions", 0).error_code == Error.NONE
     client.send("api_versions", 0)
     client.wait_closed()
+
+
+def test_a_stranger_cannot_spend_the_quota_of_the_client_id_that_it_claims(klamm):
+    name = unique("client")
+    configs.set_quotas(klamm.connect(), {"client-id": name}, {"request_percentage": 1e-6})
+    software = {"client_software_name": "test", "client_software_version": "1"}
+    client = klamm.connect("LOGIN", client_id=name)
+    assert client.call("api_versions", 3, **software).throttle_time_ms == 0
+    log_in(client)
+    assert client.call("api_versions", 3, **software).throttle_time_ms > 0
 
 
 def test_an_unknown_mechanism_gets_the_enabled_ones(node):

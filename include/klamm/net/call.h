@@ -71,6 +71,9 @@ const struct kl_peer *kl_call_peer(const struct kl_call *call);
  * listener, the only call that reaches the handler before authentication is one ApiVersions. */
 const struct kl_principal *kl_call_principal(const struct kl_call *call);
 
+/* False for that ApiVersions. */
+bool kl_call_is_past_login(const struct kl_call *call);
+
 /* When the frame's last byte was read, on the monotonic clock. */
 int64_t kl_call_received_ns(const struct kl_call *call);
 

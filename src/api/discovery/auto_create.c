@@ -5,6 +5,7 @@
 #include "klamm/group/groups.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/txn/txns.h"
+#include "throttle.h"
 
 /* The connection's later requests wait too, so this is short. */
 #define MAX_WAIT_MS 2000
@@ -105,9 +106,11 @@ static void place(const struct kl_request *request, struct order *order)
 bool kl_auto_create(struct kl_request *request, struct kl_metadata_response_topic_array topics,
                     void (*on_done)(void *arg), void *arg)
 {
+    const int32_t partitions = kl_config_int(kl_request_config(request), KL_SET_NUM_PARTITIONS);
     size_t count = 0;
     KL_EACH(topic, topics) {
-        count += count < MAX_TOPICS && can_order(request, topic);
+        count += count < MAX_TOPICS && can_order(request, topic) &&
+                 kl_throttle_partitions_quietly(request, partitions);
     }
     if (count == 0) {
         return false;
