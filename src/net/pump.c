@@ -14,6 +14,9 @@
 /* While others wait for memory, an unfinished frame gets this much less time to stall. */
 #define HURRY_DIVISOR 10
 
+/* How long one connection's pipelined requests may keep the loop from the others. */
+#define TURN_NS 10000000
+
 static int64_t now_ms(const struct kl_conn *conn)
 {
     return kl_loop_now_ms(conn->processor->loop);
@@ -141,6 +144,9 @@ static bool start_next_call(struct kl_conn *conn)
     }
     conn->progress_ms = 0;
     kl_call_start(conn, frame);
+    if (conn->input.unread_size > 0 && kl_monotonic_ns() - conn->active_ns > TURN_NS) {
+        conn->muted_until_ms = KL_MAX(conn->muted_until_ms, now_ms(conn) + 1);
+    }
     return true;
 }
 

@@ -272,6 +272,39 @@ START_TEST(a_truncation_closes_a_connection_that_has_the_cut_bytes_queued)
 }
 END_TEST
 
+static atomic_int slow_calls_before_other;
+
+static void take_long_unless_other(struct kl_call *call)
+{
+    if (kl_load_i32(kl_call_frame(call) + 4) == 1) {
+        slow_calls_before_other = rig.started - 1;
+    } else if (slow_calls_before_other == 0) {
+        usleep(100000);
+    }
+    kl_call_skip_reply(call);
+}
+
+START_TEST(a_pipeline_of_slow_requests_lets_other_connections_in)
+{
+    rig.handler = take_long_unless_other;
+    rig_open("");
+    kl_net_set_loops(rig.net, rig.loops, 1);
+    const int busy = rig_connect("MAIN");
+    const int other = rig_connect("MAIN");
+    RIG_AWAIT(rig_status()->connections == 2);
+    struct kl_buf frames = { 0 };
+    for (int i = 0; i < 100; i++) {
+        rig_append_frame(&frames, 1, RIG_SKIP, 0, 0);
+    }
+    rig_write(busy, frames.data, frames.size);
+    RIG_AWAIT(rig.started > 0);
+    rig_send(other, RIG_SKIP, 1, 0);
+    RIG_AWAIT(rig.started == 101 && slow_calls_before_other > 0);
+    ck_assert_int_lt(slow_calls_before_other, 100);
+    kl_buf_fini(&frames);
+}
+END_TEST
+
 UNIT_CASE(calls, tc)
 {
     tcase_add_checked_fixture(tc, NULL, rig_close);
@@ -286,4 +319,5 @@ UNIT_CASE(calls, tc)
     tcase_add_test(tc, a_muted_connection_gets_its_reply_and_then_waits);
     tcase_add_test(tc, extents_arrive_in_their_places);
     tcase_add_test(tc, a_truncation_closes_a_connection_that_has_the_cut_bytes_queued);
+    tcase_add_test(tc, a_pipeline_of_slow_requests_lets_other_connections_in);
 }
