@@ -17,6 +17,7 @@ static enum kl_status decode_body(struct kl_exchange *exchange, struct kl_decode
     request->body = kl_arena_alloc(request->arena, schema->size);
     /* Bytes after the body are ignored, as in Kafka: some clients send them. */
     if (kl_decode(decoder, schema, request->version, request->body)) {
+        kl_call_charge(request->call, decoder->arena_used);
         return KL_OK;
     }
     return kl_fail(error, decoder->over_limit ? KL_LIMIT : KL_INVALID, "%s", decoder->error);

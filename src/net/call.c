@@ -30,6 +30,7 @@ struct kl_call {
     bool is_silenced; /* An earlier call closed the connection. */
     int16_t api_key;
     struct kl_frame frame;
+    size_t decoded_bytes;
     int64_t received_ns;
     struct kl_principal principal;
     void (*on_abandoned)(void *);
@@ -112,6 +113,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     call->is_silenced = false;
     call->api_key = frame.size >= sizeof(int16_t) ? kl_load_i16(frame.data) : -1;
     call->frame = frame;
+    call->decoded_bytes = 0;
     call->received_ns = conn->read_ns;
     call->principal = conn->principal;
     call->on_abandoned = NULL;
@@ -152,6 +154,7 @@ static void end(struct kl_call *call, enum call_state state)
     /* The cleanups may end other calls, so this one must still look open to them. */
     kl_arena_fini(&call->arena);
     kl_block_release(call->frame.block);
+    conn->decoded_bytes -= call->decoded_bytes;
     conn->holding_count -= call->state == CALL_HOLDING;
     conn->open_count--;
     call->state = state;
@@ -244,7 +247,7 @@ bool kl_call_any_is_large(const struct kl_conn *conn)
 {
     KL_LIST_EACH(link, &conn->calls) {
         const struct kl_call *call = call_of(link);
-        if (is_open(call) && call->frame.size > KL_SMALL_FRAME_BYTES) {
+        if (is_open(call) && call->frame.size + call->decoded_bytes > KL_SMALL_FRAME_BYTES) {
             return true;
         }
     }
@@ -326,6 +329,13 @@ size_t kl_call_frame_size(const struct kl_call *call)
 struct kl_arena *kl_call_arena(struct kl_call *call)
 {
     return &call->arena;
+}
+
+void kl_call_charge(struct kl_call *call, size_t size)
+{
+    call->decoded_bytes += size;
+    call->conn->decoded_bytes += size;
+    kl_conn_resume_soon(call->conn);
 }
 
 struct kl_loop *kl_call_loop(const struct kl_call *call)

@@ -16,7 +16,6 @@ static void describe_peer(struct kl_conn *conn, const struct kl_arrival *arrival
         .listener = conn->listener->name,
         .protocol = kl_security_protocol_name(conn->listener->protocol),
         .is_local = !arrival->slot.listener,
-        .is_privileged = conn->lane->rules->is_privileged,
         .ip = arrival->ip,
         .port = arrival->port,
     };

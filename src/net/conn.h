@@ -33,7 +33,8 @@ struct kl_conn {
     struct kl_watch *watch;
     struct kl_input input;
     struct kl_output output;
-    size_t charged_bytes; /* For the output, while the socket is full. */
+    size_t decoded_bytes; /* What the open calls hold beside their frames. */
+    size_t charged_bytes; /* For those and the output, when the connection last came to rest. */
 
     struct kl_list calls; /* Open, or ended behind one that is. */
     unsigned call_count;  /* Of that list. */
@@ -117,7 +118,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
 /* Tells each open call that asked for it that nobody listens. */
 void kl_call_abandon_all(struct kl_conn *conn);
 
-/* Whether an open call holds a frame that is not small. */
+/* Whether an open call holds more than a small frame's memory. */
 bool kl_call_any_is_large(const struct kl_conn *conn);
 
 void kl_call_free_spares(struct kl_processor *processor);

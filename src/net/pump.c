@@ -54,14 +54,19 @@ static bool may_read(const struct kl_conn *conn)
            !conn->is_paused && !kl_list_is_linked(&conn->handshake_link);
 }
 
+static bool has_reserve(const struct kl_conn *conn)
+{
+    return conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
+}
+
 static bool budget_allows_reading(struct kl_conn *conn)
 {
     if (!kl_input_needs_budget(&conn->input)) {
         return true;
     }
-    const bool has_reserve = conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
-    const enum kl_budget_answer answer = kl_budget_ask(
-        budget_of(conn), &conn->waiter, has_reserve ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
+    const enum kl_budget_answer answer =
+        kl_budget_ask(budget_of(conn), &conn->waiter,
+                      has_reserve(conn) ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
     if (answer == KL_BUDGET_WAIT) {
         conn->is_paused = true;
         conn->references++;
@@ -199,15 +204,27 @@ static bool is_finished(const struct kl_conn *conn)
                                 !kl_stream_has_input(&conn->stream));
 }
 
-static void charge_output(struct kl_conn *conn)
+/* Small frames are always read, but what they decode to and what they are answered with can be
+ * large. Nothing can pause that, so past the budget's ceiling its connection has to go. */
+static void charge_held_memory(struct kl_conn *conn)
 {
-    const size_t size = conn->output.memory_bytes + conn->stream.unsent.size;
-    if (size > conn->charged_bytes) {
-        kl_budget_charge(budget_of(conn), size - conn->charged_bytes);
-    } else if (size < conn->charged_bytes) {
-        kl_budget_refund(budget_of(conn), conn->charged_bytes - size);
-    }
+    struct kl_budget *budget = budget_of(conn);
+    const size_t own_doing = conn->output.memory_bytes + conn->decoded_bytes;
+    const size_t size = own_doing + conn->stream.unsent.size;
+    const size_t before = conn->charged_bytes;
     conn->charged_bytes = size;
+    if (size < before) {
+        kl_budget_refund(budget, before - size);
+    } else if (size > before) {
+        kl_budget_charge(budget, size - before);
+        if (own_doing > KL_SMALL_FRAME_BYTES && !has_reserve(conn) &&
+            kl_budget_is_overrun(budget, size)) {
+            kl_conn_close(conn, KL_CLOSE_STALLED,
+                          "it would hold %zu bytes in waiting requests and unread replies, and "
+                          "twice queued.max.request.bytes is in use",
+                          size);
+        }
+    }
 }
 
 static bool awaits_rest_of_frame(const struct kl_conn *conn)
@@ -296,7 +313,9 @@ static void pump(struct kl_conn *conn, unsigned events)
     }
     if (conn->lane) {
         kl_input_leave_slab(&conn->input, &conn->processor->slab);
-        charge_output(conn);
+        charge_held_memory(conn);
+    }
+    if (conn->lane) {
         await_events(conn);
     }
     conn->is_running = false;

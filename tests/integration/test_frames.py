@@ -93,3 +93,31 @@ def test_huge_frames_that_stall_hold_no_memory_and_are_closed(new_broker, topic)
     for connection in stalled:
         connection.wait_closed()
     node.wait_for_log("did not arrive within klamm.socket.stall.timeout.ms")
+
+
+def test_what_parked_requests_decode_to_is_charged_and_bounded(new_broker, topic):
+    budget = 1_000_000
+    node = new_broker({"queued.max.request.bytes": budget})
+    watcher = node.connect()
+    watcher.create_topic(topic)
+    fetch = {
+        "max_wait_ms": 600_000,
+        "min_bytes": 1,
+        "topics": [{"topic": topic, "partitions": [{"partition_max_bytes": 1000}]}],
+        # Three bytes each in the frame, which stays small enough never to be paused.
+        "forgotten_topics_data": [{"topic": "", "partitions": []}] * 5000,
+    }
+
+    def held():
+        return node.metrics().value("klamm_network_buffered_bytes", server="broker")
+
+    clients = [node.connect() for _ in range(30)]
+    clients[0].send("fetch", 12, **fetch)
+    wait_until(lambda: held() > 100_000, "the decoded request to be charged")
+    for client in clients[1:]:
+        client.send("fetch", 12, **fetch)
+    node.wait_for_log("twice queued.max.request.bytes")
+    wait_until(lambda: held() < 3 * budget, "the excess to be dropped")
+    assert watcher.produce(topic, [b"still served"]).error_code == Error.NONE
+    assert clients[0].receive().responses[0].partitions[0].records
+    wait_until(lambda: held() == 0, "everything to be given back")

@@ -35,7 +35,6 @@ struct kl_peer {
     const char *listener; /* In upper case; "LOCAL" for the in-process link. */
     const char *protocol; /* "PLAINTEXT", "SSL", "SASL_PLAINTEXT" or "SASL_SSL". */
     bool is_local;        /* The in-process link: this node itself, to be trusted in everything. */
-    bool is_privileged;   /* Arrived on the inter-broker listener, a controller's, or the link. */
     struct kl_ip ip;      /* Loopback for the in-process link. */
     uint16_t port;
     char host[KL_IP_TEXT_SIZE]; /* ip as text. */
@@ -63,6 +62,9 @@ size_t kl_call_frame_size(const struct kl_call *call);
 /* Finished when the call ends. Its first few KiB, which a small frame shares, cost no allocation.
  */
 struct kl_arena *kl_call_arena(struct kl_call *call);
+
+/* Counts memory that the frame has turned into against the server's budget, until the call ends. */
+void kl_call_charge(struct kl_call *call, size_t size);
 
 struct kl_loop *kl_call_loop(const struct kl_call *call);
 const struct kl_peer *kl_call_peer(const struct kl_call *call);

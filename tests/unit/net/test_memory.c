@@ -215,6 +215,27 @@ START_TEST(a_large_request_may_stay_parked_only_while_memory_is_not_short)
 }
 END_TEST
 
+START_TEST(unread_replies_cannot_pile_up_until_the_deadline)
+{
+    rig_open(RIG_TWO_LISTENERS "queued.max.request.bytes=10000000\n"
+                               "klamm.socket.stall.timeout.ms=600000\n");
+    const int32_t size = (int32_t)(16 * KL_MIB);
+    int fds[6];
+    for (int i = 0; i < 6; i++) {
+        fds[i] = rig_connect("MAIN");
+        rig_send(fds[i], RIG_FILL, size, 0);
+        RIG_AWAIT(rig.started == i + 1);
+        rig_settle();
+    }
+    ck_assert_uint_eq(rig_status()->connections, 2);
+    rig_ping(rig_connect("MAIN"));
+    const int peer = rig_connect("PEERS");
+    rig_send(peer, RIG_FILL, size, 0);
+    ck_assert_uint_eq(rig_receive(peer).size, size);
+    ck_assert_uint_eq(rig_receive(fds[0]).size, size);
+}
+END_TEST
+
 UNIT_CASE(memory, tc)
 {
     tcase_add_checked_fixture(tc, NULL, rig_close);
@@ -227,5 +248,6 @@ UNIT_CASE(memory, tc)
     tcase_add_test(tc, a_stalled_frame_is_closed_sooner_while_others_wait_for_memory);
     tcase_add_test(tc, a_client_that_does_not_read_stops_being_served);
     tcase_add_test(tc, a_large_request_may_stay_parked_only_while_memory_is_not_short);
+    tcase_add_test(tc, unread_replies_cannot_pile_up_until_the_deadline);
     tcase_add_test(tc, unread_replies_that_spend_the_budget_are_dropped_at_the_deadline);
 }
