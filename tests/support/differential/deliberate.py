@@ -55,6 +55,10 @@ def _create_topics(kafka, klamm):
             config["value"] = _parsed(config.value)
 
 
+def _consumer_group_describe(kafka, _):
+    kafka["groups"] = _unique(kafka.groups)
+
+
 def _delete_topics(_, klamm):
     klamm["responses"] = _unique(klamm.responses)
 
@@ -103,6 +107,7 @@ def _produce(kafka, klamm):
 
 
 RULES = {
+    "consumer_group_describe": _consumer_group_describe,
     "create_topics": _create_topics,
     "delete_topics": _delete_topics,
     "describe_configs": _describe_configs,
