@@ -28,8 +28,10 @@ const ofApi = (samples, api) =>
 function percentile(share, before, after) {
   const name = "klamm_request_duration_seconds_bucket";
   const earlier = new Map(ofApi(before(name), "Produce").map((s) => [s.labels.le, s.value]));
-  const buckets = ofApi(after(name), "Produce").map(({ labels, value }) =>
-    ({ bound: Number(labels.le), count: value - (earlier.get(labels.le) ?? 0) }));
+  const buckets = ofApi(after(name), "Produce").map(({ labels, value }) => ({
+    bound: Number(labels.le),
+    count: value - (earlier.get(labels.le) ?? 0),
+  }));
   const rank = share * (buckets.at(-1)?.count ?? 0);
   if (rank <= 0) return null;
   const index = buckets.findIndex((bucket) => bucket.count >= rank);

@@ -13,7 +13,7 @@ export function element(tag, className, ...children) {
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => node.setAttribute(name, value));
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
   return node;
 }
@@ -33,7 +33,12 @@ export const bytes = (value) => scaled(value, 1000, ["B", "kB", "MB", "GB", "TB"
 export const latency = (seconds) => scaled(seconds * 1e6, 1000, ["µs", "ms", "s"]);
 
 export function age(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+  ];
   const [size, name] = units.find(([unit]) => seconds >= 2 * unit) ?? units.at(-1);
   return `${Math.floor(seconds / size)} ${name}`;
 }
@@ -51,7 +56,11 @@ export function gauge(value, limit) {
 export function table(headings, rows, ifEmpty, total = rows.length) {
   if (rows.length === 0) return element("p", "quiet", ifEmpty);
   const cell = (tag, i, content) => element(tag, headings[i][0] === "#" ? "number" : "", content);
-  const head = element("tr", "", ...headings.map((text, i) => cell("th", i, text.replace("#", ""))));
+  const head = element(
+    "tr",
+    "",
+    ...headings.map((text, i) => cell("th", i, text.replace("#", ""))),
+  );
   const body = rows.map((row) => element("tr", "", ...row.map((item, i) => cell("td", i, item))));
   const rest = total - rows.length;
   const more = rest > 0 ? [element("p", "quiet", `and ${count(rest)} more`)] : [];
@@ -74,22 +83,32 @@ export function chart(samples, series, format) {
   const x = (sample) => WIDTH * (1 - (last.timeMs - sample.timeMs) / spanMs);
   const y = (value) => HEIGHT - ((HEIGHT - TOP) * value) / top;
 
-  const svg = shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 14}`, role: "img" },
+  const svg = shape(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT + 14}`, role: "img" },
     ...[0, top / 2, top].map((at) => shape("line", { x2: WIDTH, y1: y(at), y2: y(at) })),
     shape("text", { y: TOP - 4 }, peak > 0 ? format(top) : ""),
     shape("text", { y: HEIGHT + 12 }, `${age(spanMs / 1000)} ago`),
-    shape("text", { x: WIDTH, y: HEIGHT + 12, "text-anchor": "end" }, "now"));
+    shape("text", { x: WIDTH, y: HEIGHT + 12, "text-anchor": "end" }, "now"),
+  );
   const legend = Object.entries(series).map(([name, key], i) => {
     const tone = i === 0 ? "first" : "second";
     const known = samples.filter((sample) => sample[key] !== null);
     const points = known.map((sample) => `${x(sample)},${y(sample[key])}`).join(" ");
     if (known.length > 1) {
       const outline = `${x(known[0])},${HEIGHT} ${points} ${x(known.at(-1))},${HEIGHT}`;
-      svg.append(shape("polygon", { class: tone, points: outline }),
-        shape("polyline", { class: tone, points }));
+      svg.append(
+        shape("polygon", { class: tone, points: outline }),
+        shape("polyline", { class: tone, points }),
+      );
     }
     const now = last?.[key] ?? null;
-    return element("span", "quiet", element("b", tone, now === null ? "–" : format(now)), ` ${name}`);
+    return element(
+      "span",
+      "quiet",
+      element("b", tone, now === null ? "–" : format(now)),
+      ` ${name}`,
+    );
   });
   return element("div", "", element("div", "legend", ...legend), svg);
 }
