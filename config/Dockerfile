@@ -11,6 +11,7 @@ RUN --mount=from=build,source=/src/dist,target=/dist \
     && apt-get install -y --no-install-recommends ca-certificates libsasl2-modules-gssapi-mit \
         /dist/klamm_*.deb \
     && rm -rf /var/lib/apt/lists/* \
+    && chmod 0755 /etc/klamm \
     && install -d -o klamm -g klamm /var/lib/klamm
 COPY config/package/container.properties /etc/klamm/server.properties
 USER 1000:1000

@@ -1,29 +1,19 @@
 /* klamm dump. */
 #include <inttypes.h>
 
+#include "dump_record.h"
 #include "klamm/base/file.h"
-#include "klamm/record/control.h"
-#include "klamm/record/reader.h"
 #include "output.h"
 
 struct dump {
     struct kl_cli *cli;
+    enum kl_record_view view;
     struct kl_file file;
     int64_t size;
     struct kl_buf batch;
     size_t batch_count;
     int64_t record_count;
     bool is_damaged;
-};
-
-static const char *const control_names[] = {
-    [KL_CONTROL_ABORT] = "abort",
-    [KL_CONTROL_COMMIT] = "commit",
-    [KL_CONTROL_LEADER_CHANGE] = "leader_change",
-    [KL_CONTROL_SNAPSHOT_HEADER] = "snapshot_header",
-    [KL_CONTROL_SNAPSHOT_FOOTER] = "snapshot_footer",
-    [KL_CONTROL_KRAFT_VERSION] = "kraft_version",
-    [KL_CONTROL_KRAFT_VOTERS] = "kraft_voters",
 };
 
 static void report_damage(struct dump *dump, int64_t position, const char *fault)
@@ -33,45 +23,16 @@ static void report_damage(struct dump *dump, int64_t position, const char *fault
                    position, fault);
 }
 
-static json_t *contents_of(const struct dump *dump, struct kl_bytes bytes)
-{
-    if (!bytes.data || !kl_cli_has(dump->cli, "hex")) {
-        return kl_json_text(kl_bytes_str(bytes));
-    }
-    struct kl_buf digits = { 0 };
-    for (size_t i = 0; i < bytes.size; i++) {
-        kl_buf_printf(&digits, "%02x", bytes.data[i]);
-    }
-    json_t *text = kl_json_text(kl_buf_str(&digits));
-    kl_buf_fini(&digits);
-    return text;
-}
-
-static void print_record(const struct dump *dump, const struct kl_record *record, bool is_control)
-{
-    json_t *line = KL_JSON_OBJECT({ "offset", json_integer(record->offset) },
-                                  { "timestamp", kl_json_known(record->timestamp) });
-    int16_t type;
-    if (is_control && kl_control_key_parse(record->key, &type)) {
-        const bool is_known = (size_t)type < KL_COUNT_OF(control_names);
-        json_object_set_new(line, "control",
-                            json_string(is_known ? control_names[type] : "unknown"));
-    } else {
-        json_object_set_new(line, "key", contents_of(dump, record->key));
-        json_object_set_new(line, "value", contents_of(dump, record->value));
-    }
-    kl_output_stream(dump->cli, "  ", line);
-}
-
 static void read_records(struct dump *dump, int64_t position, const struct kl_batch_header *header)
 {
-    const bool is_shown = kl_cli_has(dump->cli, "records") || kl_cli_has(dump->cli, "hex");
+    const bool is_shown = dump->view != KL_VIEW_NONE;
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, kl_buf_bytes(&dump->batch), header,
                          is_shown ? KL_READ_CONTENTS : KL_READ_OUTLINE);
     for (struct kl_record record; kl_batch_reader_next(&reader, &record); dump->record_count++) {
         if (is_shown) {
-            print_record(dump, &record, header->is_control);
+            kl_output_stream(dump->cli, "  ",
+                             kl_dump_record(&record, header->is_control, dump->view));
         }
     }
     if (reader.status != KL_OK) {
@@ -157,9 +118,20 @@ static bool holds_batches(const char *name)
            kl_str_ends_with(kl_str_from(name), KL_STR(".checkpoint"));
 }
 
+static enum kl_record_view chosen_view(const struct kl_cli *cli)
+{
+    if (kl_cli_has(cli, "metadata")) {
+        return KL_VIEW_METADATA;
+    }
+    if (kl_cli_has(cli, "hex")) {
+        return KL_VIEW_HEX;
+    }
+    return kl_cli_has(cli, "records") ? KL_VIEW_TEXT : KL_VIEW_NONE;
+}
+
 static void dump_file(struct kl_cli *cli, const char *path)
 {
-    struct dump dump = { .cli = cli };
+    struct dump dump = { .cli = cli, .view = chosen_view(cli) };
     struct kl_error error;
     enum kl_status status = kl_file_open(&dump.file, path, KL_FILE_READ, &error);
     if (status == KL_OK) {
@@ -229,8 +201,9 @@ const struct kl_command kl_dump_commands[] = {
                    "line for each batch and one for each file, with --json too. Nothing is written "
                    "to. The exit status is 6 if something is damaged.",
         .options = {
-            { "records", NULL, "Add a line for each record, with its key and value as text." },
+            { "records", NULL, "Add a line for each record, with its contents as text." },
             { "hex", NULL, "The same in hexadecimal, which is exact for any bytes." },
+            { "metadata", NULL, "The same, decoded as records of __cluster_metadata." },
             { "quiet", NULL, "Leave out the lines for batches." },
         },
         .examples = { "dump --records klamm-data/orders-0", "dump --quiet /var/lib/klamm/*/*.log" },

@@ -10,6 +10,7 @@ cli_sources = files(
   'completion.c',
   'config.c',
   'dump.c',
+  'dump_record.c',
   'group.c',
   'group_reset.c',
   'group_state.c',

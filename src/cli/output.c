@@ -55,6 +55,10 @@ static void write_value(struct kl_buf *out, const char *key, const json_t *value
         kl_buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else if (json_is_boolean(value)) {
         kl_buf_printf(out, "%s", json_is_true(value) ? "yes" : "no");
+    } else if (json_is_object(value)) {
+        char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII);
+        kl_output_escape(out, kl_str_from(text));
+        free(text);
     } else if (json_array_size(value) == 0) {
         kl_buf_printf(out, "-");
     }

@@ -39,7 +39,8 @@ static void describe(struct kl_cli *cli)
                          KL_STR_ARG(topic->name));
         KL_EACH(partition, topic->partitions) {
             *kl_named_partition_push(cli->arena, &partitions) =
-                (struct kl_named_partition){ topic->name, partition->partition_index };
+                (struct kl_named_partition){ kl_arena_str(cli->arena, topic->name),
+                                             partition->partition_index };
         }
     }
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);

@@ -84,6 +84,7 @@ protocol_dep = declare_dependency(
     'encode.c',
     'errors.c',
     'frame.c',
+    'json.c',
     'message.c',
     message_tables,
     message_headers,

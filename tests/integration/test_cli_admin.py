@@ -160,6 +160,7 @@ def test_partitions_move_with_progress_and_status_tells_health(new_cluster, kind
     assert column(status["controllers"], "role") == ["active"]
 
     cluster[2].stop()
+    wait_until(lambda: len(cluster[1].connect().metadata().brokers) == 1)
     (moving,) = cli.json("cluster", "reassign", f"{topic}:0=2,1")["moving"]
     assert (moving["adding"], moving["percent"]) == ([2], 0)
     assert moving["total_bytes"] > 100_000

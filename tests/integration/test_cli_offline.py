@@ -23,16 +23,20 @@ def commands():
     return re.findall(r"^  (\w+(?: \w+)?)  ", listing, re.MULTILINE)
 
 
-def test_every_command_is_documented_and_its_examples_parse(nowhere, tmp_path):
+def test_every_command_is_documented():
     manual = (ROOT / "docs" / "command-line.md").read_text()
     man_page = klamm("--reference", "man").stdout
-    (tmp_path / "plan.json").write_text(
-        '{"partitions":[{"topic":"t","partition":0,"replicas":[1]}]}'
-    )
     assert len(commands()) > 20
     for command in commands():
         assert f"klamm {command}" in manual
         assert f"klamm {command} " in man_page
+
+
+@pytest.mark.full
+def test_the_examples_in_the_help_parse(nowhere, tmp_path):
+    move = {"topic": "t", "partition": 0, "replicas": [1]}
+    (tmp_path / "plan.json").write_text(json.dumps({"partitions": [move]}))
+    for command in commands():
         text = klamm(*command.split(), "--help").stdout
         examples = text.split("Examples:\n")[1].splitlines()
         assert examples
@@ -108,12 +112,14 @@ def dumped(*words, status=0):
 def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
     client = broker.connect()
     client.create_topic(topic)
-    client.produce(topic, build_batch([Record(key=b"k", value=b"\xff\n")], "zstd"))
+    odd = Record(key=b"k", value=b"\xff\n", headers=(("a", None), ("b", b"c")))
+    client.produce(topic, build_batch([odd], "zstd"))
     client.produce(topic, [b"two", b"three"])
     directory = broker.data_dir / f"{topic}-0"
     (first, record, second, *_, summary), _ = dumped("--hex", directory)
     assert (first["codec"], second["base_offset"], second["records"]) == ("zstd", 1, 2)
     assert (record["key"], record["value"]) == ("6b", "ff0a")
+    assert record["headers"] == [{"key": "a", "value": None}, {"key": "b", "value": "63"}]
     assert (summary["batches"], summary["records"], summary["intact"]) == (2, 3, True)
     assert r"key=k value=\xff\x0a" in klamm("dump", "--records", directory).stdout
 
@@ -134,3 +140,17 @@ def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
         assert complaint in errors
         assert (lines[-1]["records"], lines[-1]["intact"]) == (records, False)
     assert "holds no segment" in dumped(broker.data_dir, status=NOT_FOUND)[1]
+
+
+def test_dump_decodes_the_metadata_log(any_broker, client, topic):
+    client.create_topic(topic, partitions=2)
+    lines, _ = dumped("--metadata", "--quiet", any_broker.data_dir / "__cluster_metadata-0")
+    assert not any("value" in line for line in lines)
+
+    def records(kind):
+        return [line["data"] for line in lines if line.get("type") == kind]
+
+    (topic_id,) = (data["topic_id"] for data in records("TopicRecord") if data["name"] == topic)
+    partitions = [data for data in records("PartitionRecord") if data["topic_id"] == topic_id]
+    assert [(data["partition_id"], data["isr"]) for data in partitions] == [(0, [1]), (1, [1])]
+    assert records("RegisterBrokerRecord")[0]["end_points"][0]["port"] == any_broker.port

@@ -1,4 +1,4 @@
-"""What gets installed, and a newcomer's first session with it: outside the checkout, not as root."""
+"""What gets installed, and a first session with it: outside the checkout, and not as root."""
 
 import json
 import os

@@ -1,0 +1,16 @@
+/* How klamm dump shows one record.
+ * Threads: any. */
+#pragma once
+
+#include <jansson.h>
+
+#include "klamm/record/reader.h"
+
+enum kl_record_view {
+    KL_VIEW_NONE,
+    KL_VIEW_TEXT,
+    KL_VIEW_HEX,
+    KL_VIEW_METADATA, /* Falls back on hex for a value that is no metadata record that we know. */
+};
+
+json_t *kl_dump_record(const struct kl_record *record, bool is_control, enum kl_record_view view);
