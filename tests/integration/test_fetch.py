@@ -212,7 +212,9 @@ def test_records_that_left_the_page_cache_are_served(new_broker, topic):
         client.create_topic(topic, 2, config={"internal.segment.bytes": 350_000})
         for number, value in enumerate(sent):
             client.produce(topic, [value], number % 2)
-        for path in broker.data_dir.glob(f"{topic}-*/*"):
+        # Other files come and go while the rolled segments are synced.
+        paths = broker.data_dir.glob(f"{topic}-*/*")
+        for path in (path for path in paths if path.suffix in {".log", ".index", ".timeindex"}):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
