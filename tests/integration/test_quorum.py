@@ -113,6 +113,22 @@ def test_a_broker_hears_of_an_election_from_its_own_voter(new_cluster):
 
 
 @pytest.mark.full
+def test_followers_of_a_dead_leader_do_not_wait_for_their_timeout(new_quorum):
+    cluster = new_quorum(start=False)
+    cluster[101].config["controller.quorum.election.timeout.ms"] = 2000
+    followers = others(cluster, cluster[101])
+    for node in followers:
+        node.config["controller.quorum.election.timeout.ms"] = 15000
+    cluster.start()
+    assert quorum_leader(cluster.voters) is cluster[101]
+
+    cluster[101].kill()
+
+    quorum_leader(followers)
+    assert all("standing for election, since node 101 is down" in node.log for node in followers)
+
+
+@pytest.mark.full
 def test_a_leader_that_is_stopped_hands_over(new_quorum):
     """The other two would not stand for election by themselves for ten minutes."""
     cluster = new_quorum(start=False)

@@ -163,22 +163,48 @@ static void advance(struct kl_engine *engine)
     }
 }
 
-/* A voter that no leader speaks to may be one that the leader does not know under this id. */
+/* A voter that no leader speaks to may be one that the leader does not know under this id. The
+ * attempt also shows whether the leader's process is still there. */
+static void say_hello(struct kl_engine *engine)
+{
+    for (size_t i = 0; i < engine->peers.count; i++) {
+        struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
+        hello.type = KL_WIRE_HELLO;
+        kl_peers_send(&engine->peers, engine->peers.items[i].node_id, &hello);
+    }
+}
+
+/* A follower turns every candidate down until its own timeout has run out, and the candidate then
+ * waits a whole timeout more. So a follower gives up a dead leader at once, and a candidate asks
+ * again at every tick. Until the term rises these are pre-votes, which depose nobody. */
+static void hasten_election(struct kl_engine *engine)
+{
+    struct raft *raft = &engine->raft;
+    if (engine->led_by == 0 || engine->led_in_term != raft_current_term(raft) ||
+        raft_role(raft) != RAFT_VOTER) {
+        return;
+    }
+    const int32_t leader_id = kl_raft_id_node((int64_t)engine->led_by);
+    if (raft_state(raft) == RAFT_CANDIDATE) {
+        kl_guards_stand_now(&engine->io.guarded);
+    } else if (kl_peers_is_down(&engine->peers, leader_id)) {
+        KL_SAY_LIMITED(QUORUM, INFO, "standing for election, since node %d is down", leader_id);
+        kl_guards_stand_now(&engine->io.guarded);
+    }
+}
+
 static void on_tick(struct kl_timer *timer)
 {
     struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, tick);
     const int64_t interval_ms = engine->election_timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT;
 
+    if (!is_leader(engine) && kl_loop_now_ms(engine->loop) - engine->led_at_ms > 2 * interval_ms) {
+        say_hello(engine);
+        hasten_election(engine);
+    }
     advance(engine);
     if (engine->is_reigning && !engine->is_changing) {
         mend_roster(engine);
-    }
-    if (!is_leader(engine) && kl_loop_now_ms(engine->loop) - engine->led_at_ms > 2 * interval_ms) {
-        for (size_t i = 0; i < engine->peers.count; i++) {
-            struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
-            hello.type = KL_WIRE_HELLO;
-            kl_peers_send(&engine->peers, engine->peers.items[i].node_id, &hello);
-        }
     }
     kl_series_set(kl_metric_series(&vote_gauge), raft_role(&engine->raft) == RAFT_VOTER);
     kl_timer_start(timer, interval_ms);

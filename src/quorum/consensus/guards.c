@@ -63,6 +63,7 @@ static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_
 static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
                  raft_io_recv_cb receive)
 {
+    guarded_of(io)->tick = tick;
     guarded_of(io)->receive = receive;
     return guarded_of(io)->inner.start(io, tick_ms, tick, receive);
 }
@@ -225,6 +226,16 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
         clamp_commit(&message->append_entries);
     }
     guarded->receive(&guarded->io, message);
+}
+
+/* Each setting of the timeout draws a new deadline. */
+void kl_guards_stand_now(struct kl_guarded_io *guarded)
+{
+    struct raft *raft = guarded->io.data;
+    const unsigned timeout_ms = raft->election_timeout;
+    raft_set_election_timeout(raft, 1);
+    guarded->tick(&guarded->io);
+    raft_set_election_timeout(raft, timeout_ms);
 }
 
 void kl_guards_install(struct kl_guarded_io *guarded, const char *path)

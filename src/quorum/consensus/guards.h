@@ -16,6 +16,7 @@ struct kl_guarded_io {
     /* Private. */
     const char *path;
     struct raft_io inner; /* The functions that io had. They are still called with io. */
+    raft_io_tick_cb tick;
     raft_io_recv_cb receive;
     bool is_closing;
     raft_io_snapshot_put_cb on_put; /* Set while a snapshot is being written. */
@@ -32,6 +33,9 @@ void kl_guards_install(struct kl_guarded_io *guarded, const char *path);
 
 /* Gives a message to libraft, which must have started. Consumes what the message points to. */
 void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message);
+
+/* Makes a follower or a candidate act as if its election timeout had just run out. */
+void kl_guards_stand_now(struct kl_guarded_io *guarded);
 
 /* Frees what a received message points to. */
 void kl_raft_message_fini(struct raft_message *message);

@@ -84,6 +84,12 @@ bool kl_peers_have(struct kl_peers *peers, int64_t raft_id)
            kl_loop_now_ms(peers->loop) - peer->heard_at_ms < peers->silence_ms;
 }
 
+bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id)
+{
+    const struct kl_peer_voter *peer = find(peers, node_id);
+    return peer && peer->raft_id == 0;
+}
+
 void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id)
 {
     struct kl_peer_voter *peer = find(peers, kl_raft_id_node(raft_id));

@@ -48,3 +48,6 @@ void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id);
 
 /* Whether a peer has spoken under that id lately. */
 bool kl_peers_have(struct kl_peers *peers, int64_t raft_id);
+
+/* Whether a connection to that node was lost or refused, and it has not spoken since. */
+bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id);

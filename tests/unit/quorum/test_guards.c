@@ -339,6 +339,24 @@ START_TEST(of_two_crossing_candidates_only_the_better_is_approved)
 }
 END_TEST
 
+START_TEST(standing_early_changes_neither_the_term_nor_the_timeout)
+{
+    raft_set_pre_vote(&raft, true);
+    raft_set_election_timeout(&raft, 5000);
+    pending.now = 10;
+    ck_assert(!grants_pre_vote(ID(3), 2));
+
+    kl_guards_stand_now(&guarded);
+    ck_assert_int_eq(raft_state(&raft), RAFT_CANDIDATE);
+    ck_assert_uint_eq(raft_current_term(&raft), TERM);
+    ck_assert_uint_ge(raft_timeout(&raft), 5010);
+    ck_assert(grants_pre_vote(ID(3), 2));
+
+    append(1, "", 1);
+    ck_assert_int_eq(raft_state(&raft), RAFT_FOLLOWER);
+}
+END_TEST
+
 UNIT_CASE(guards, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
@@ -348,4 +366,5 @@ UNIT_CASE(guards, tc)
     tcase_add_test(tc, a_change_behind_other_entries_is_committed_under_its_own_index);
     tcase_add_test(tc, a_late_heartbeat_does_not_lower_the_commit_index);
     tcase_add_test(tc, of_two_crossing_candidates_only_the_better_is_approved);
+    tcase_add_test(tc, standing_early_changes_neither_the_term_nor_the_timeout);
 }
