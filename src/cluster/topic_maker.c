@@ -6,7 +6,7 @@
 #include "klamm/cluster/calls.h"
 #include "klamm/protocol/messages/create_topics.h"
 
-#define MAX_WANTED_TOPICS 10000
+#define MAX_ORDERS 10000
 #define MAX_TOPICS_PER_REQUEST 100
 #define ROUND_TIMEOUT_MS 5000
 
@@ -25,10 +25,12 @@ struct order {
 struct kl_topic_maker {
     struct kl_cluster *cluster;
     struct kl_map by_name; /* The first order for each. */
+    size_t order_count;    /* Followers included. */
     struct kl_list queue;
     struct kl_timer gather; /* Lets the orders of one loop pass arrive. */
 
     struct kl_list round;
+    size_t round_limit;
     struct kl_arena arena;
     struct kl_create_topics_request request;
     struct kl_errand errand;
@@ -52,8 +54,10 @@ static void settle_all(struct kl_topic_maker *maker, struct kl_list *orders)
         struct order *follower;
         while ((follower = pop(&order->followers)) != NULL) {
             follower->error = order->error;
+            maker->order_count--;
             kl_trip_return(&follower->trip);
         }
+        maker->order_count--;
         kl_trip_return(&order->trip);
     }
 }
@@ -62,7 +66,9 @@ static void end_round(struct kl_topic_maker *maker)
 {
     settle_all(maker, &maker->round);
     kl_arena_fini(&maker->arena);
-    if (!kl_list_is_empty(&maker->queue) && !maker->cluster->is_stopped) {
+    if (kl_list_is_empty(&maker->queue)) {
+        maker->round_limit = MAX_TOPICS_PER_REQUEST;
+    } else if (!maker->cluster->is_stopped) {
         kl_timer_start(&maker->gather, 0);
     }
 }
@@ -87,6 +93,27 @@ static void note_result(struct kl_topic_maker *maker,
                    KL_STR_ARG(result->error_message));
 }
 
+/* A controller refuses the whole of a request that has too many partitions, and only it knows how
+ * many a topic gets by default. */
+static bool is_too_large(const struct kl_create_topics_response *response)
+{
+    size_t refused = 0;
+    KL_EACH(result, response->topics) {
+        refused += result->error_code == KL_WIRE_POLICY_VIOLATION;
+    }
+    return refused == response->topics.count;
+}
+
+static void retry_in_halves(struct kl_topic_maker *maker)
+{
+    maker->round_limit = maker->request.topics.count / 2;
+    struct order *order;
+    while ((order = pop(&maker->round)) != NULL) {
+        kl_list_push_front(&maker->queue, &order->link);
+    }
+    end_round(maker);
+}
+
 static void on_answered(struct kl_errand *errand, enum kl_status status, struct kl_reply *reply)
 {
     struct kl_topic_maker *maker = KL_CONTAINER_OF(errand, struct kl_topic_maker, errand);
@@ -95,6 +122,10 @@ static void on_answered(struct kl_errand *errand, enum kl_status status, struct 
         return;
     }
     const struct kl_create_topics_response *response = reply->body;
+    if (maker->request.topics.count > 1 && is_too_large(response)) {
+        retry_in_halves(maker);
+        return;
+    }
     KL_EACH(result, response->topics) {
         note_result(maker, result);
     }
@@ -109,7 +140,7 @@ static void begin_round(struct kl_timer *timer)
     maker->request = kl_create_topics_request_defaults;
     maker->request.timeout_ms = ROUND_TIMEOUT_MS;
     struct order *order;
-    while (maker->request.topics.count < MAX_TOPICS_PER_REQUEST &&
+    while (maker->request.topics.count < maker->round_limit &&
            (order = pop(&maker->queue)) != NULL) {
         kl_list_push_back(&maker->round, &order->link);
         *kl_create_topics_request_topic_push(&maker->arena, &maker->request.topics) = order->topic;
@@ -134,11 +165,17 @@ static void place(struct kl_trip *trip)
     if (kl_image_topic(trip->cluster->image, order->topic.name)) {
         order->error = KL_WIRE_NONE;
         kl_trip_return(trip);
-    } else if (first && order->on_done) {
-        kl_list_push_back(&first->followers, &order->link);
-    } else if (first || maker->by_name.count >= MAX_WANTED_TOPICS) {
+    } else if (first && !order->on_done) {
         kl_trip_return(trip);
+    } else if (maker->order_count == MAX_ORDERS) {
+        KL_SAY_LIMITED(CLUSTER, WARN, "cannot create the topic %.*s: %d orders wait already",
+                       KL_STR_ARG(order->topic.name), MAX_ORDERS);
+        kl_trip_return(trip);
+    } else if (first) {
+        maker->order_count++;
+        kl_list_push_back(&first->followers, &order->link);
     } else {
+        maker->order_count++;
         kl_map_put(&maker->by_name, key, order);
         kl_list_push_back(&maker->queue, &order->link);
         if (kl_list_is_empty(&maker->round) && !kl_timer_is_active(&maker->gather)) {
@@ -183,6 +220,7 @@ struct kl_topic_maker *kl_topic_maker_new(struct kl_cluster *cluster)
 {
     struct kl_topic_maker *maker = KL_NEW(struct kl_topic_maker);
     maker->cluster = cluster;
+    maker->round_limit = MAX_TOPICS_PER_REQUEST;
     kl_list_init(&maker->queue);
     kl_list_init(&maker->round);
     kl_timer_init(&maker->gather, cluster->options.loop, begin_round);

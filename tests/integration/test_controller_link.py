@@ -1,5 +1,6 @@
 """Brokers under a controller that is another process."""
 
+import contextlib
 import shutil
 import signal
 
@@ -74,6 +75,28 @@ def test_clients_that_ask_together_create_one_topic(cluster, topic):
         client.receive()
         client.wait_for_topic(topic)
     assert len({client.describe_topic(topic).topic_id for client in clients}) == 1
+
+
+def test_orders_for_the_same_topics_do_not_pile_up(new_cluster):
+    cluster = new_cluster(1, controllers=1)
+    cluster[101].kill()
+    topics = [{"name": f"t{n}"} for n in range(1000)]
+    with contextlib.ExitStack() as stack:
+        for _ in range(20):
+            client = stack.enter_context(cluster[1].connect())
+            client.send("metadata", 12, topics=topics, allow_auto_topic_creation=True)
+        cluster[1].wait_for_log("10000 orders wait already")
+
+
+def test_topics_too_large_for_one_request_are_sent_in_several(new_cluster):
+    """The replication factor then fails them, which spares the test 80,000 partitions."""
+    cluster = new_cluster(1, controllers=1, start=False)
+    cluster[101].config |= {"num.partitions": 4000, "default.replication.factor": 2}
+    with cluster.start().connect() as client:
+        topics = [{"name": f"t{n}"} for n in range(20)]
+        client.call("metadata", 12, topics=topics, allow_auto_topic_creation=True)
+    cluster[1].wait_for_log("cannot create the topic .*: INVALID_REPLICATION_FACTOR")
+    assert "POLICY_VIOLATION" not in cluster[1].log
 
 
 def test_a_late_broker_starts_from_a_snapshot(new_cluster):
