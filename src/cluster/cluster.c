@@ -47,6 +47,7 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
                  SLOW_ATTEMPT_TIMEOUT_MS);
 
     cluster->follower = kl_follower_new(cluster);
+    cluster->scout = kl_scout_new(cluster);
     cluster->lease = kl_lease_new(cluster);
     cluster->sync = kl_sync_new(cluster);
     cluster->topic_maker = kl_topic_maker_new(cluster);
@@ -76,6 +77,7 @@ static void stop_parts(void *arg)
     cluster->idle = &order->idle;
     kl_cluster_begin_work(cluster);
     kl_follower_stop(cluster->follower);
+    kl_scout_stop(cluster->scout);
     kl_lease_stop(cluster->lease);
     kl_sync_stop(cluster->sync);
     kl_topic_maker_stop(cluster->topic_maker);
@@ -100,6 +102,7 @@ void kl_cluster_free(struct kl_cluster *cluster)
     kl_topic_maker_free(cluster->topic_maker);
     kl_sync_free(cluster->sync);
     kl_lease_free(cluster->lease);
+    kl_scout_free(cluster->scout);
     kl_follower_free(cluster->follower);
     kl_locator_fini(&cluster->locator);
     kl_image_release(cluster->image);
@@ -138,7 +141,8 @@ void kl_cluster_fail(struct kl_cluster *cluster, const char *format, ...)
     kl_buf_fini(&message);
 }
 
-struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *purpose)
+static struct kl_client *new_client(struct kl_cluster *cluster, const char *host, uint16_t port,
+                                    struct kl_net *local, const char *purpose)
 {
     char *client_id = kl_format("broker-%d-%s", cluster->node->id, purpose);
     const struct kl_client_options options = {
@@ -146,14 +150,27 @@ struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *pur
         .workers = cluster->options.workers,
         .config = cluster->options.config,
         .target = KL_TO_CONTROLLER,
-        .host = cluster->locator.host,
-        .port = cluster->locator.port,
-        .local = kl_locator_is_local(&cluster->locator) ? cluster->controller_net : NULL,
+        .host = host,
+        .port = port,
+        .local = local,
         .client_id = client_id,
     };
     struct kl_client *client = kl_client_new(&options);
     free(client_id);
     return client;
+}
+
+struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *purpose)
+{
+    const struct kl_locator *locator = &cluster->locator;
+    return new_client(cluster, locator->host, locator->port,
+                      kl_locator_is_local(locator) ? cluster->controller_net : NULL, purpose);
+}
+
+struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,
+                                        const struct kl_host_port *address, const char *purpose)
+{
+    return new_client(cluster, address->host, address->port, NULL, purpose);
 }
 
 int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, unsigned *failure_count)

@@ -11,6 +11,7 @@
 
 #define FETCH_BYTES ((int32_t)KL_MIB)
 #define MAX_FETCH_WAIT_MS 500
+#define OVERDUE_MS (MAX_FETCH_WAIT_MS + 250)
 #define ENDPOINT_TYPE_CONTROLLER 2
 
 /* An election is over sooner than this, so the log says nothing of the failures during one. */
@@ -178,6 +179,14 @@ static void take_records(struct kl_follower *follower,
     ask(follower);
 }
 
+static void fail_for_lost_metadata(struct kl_follower *follower, int64_t offset)
+{
+    kl_cluster_fail(follower->cluster,
+                    "the controller has lost metadata that it had committed: its log parts from "
+                    "ours by offset %" PRId64 ". Restart this broker to accept that",
+                    offset);
+}
+
 static void take_result(struct kl_follower *follower,
                         const struct kl_fetch_response_partition *partition)
 {
@@ -185,7 +194,10 @@ static void take_result(struct kl_follower *follower,
                                           partition->snapshot_id.epoch };
     const struct kl_position epoch_end = { partition->diverging_epoch.end_offset,
                                            partition->diverging_epoch.epoch };
-    if (snapshot.offset > 0) {
+    const int64_t applied = kl_loader_position(follower->backlog.loader).offset;
+    if (snapshot.offset > 0 && snapshot.offset < applied) {
+        fail_for_lost_metadata(follower, snapshot.offset);
+    } else if (snapshot.offset > 0) {
         follower->download.id = snapshot;
         ask(follower);
     } else if (epoch_end.offset < 0) {
@@ -193,21 +205,8 @@ static void take_result(struct kl_follower *follower,
     } else if (kl_backlog_truncate(&follower->backlog, epoch_end)) {
         ask(follower);
     } else {
-        kl_cluster_fail(follower->cluster,
-                        "the controller has lost metadata that it had committed: its log parts "
-                        "from ours at offset %" PRId64 ". Restart this broker to accept that",
-                        epoch_end.offset);
+        fail_for_lost_metadata(follower, epoch_end.offset);
     }
-}
-
-const struct kl_fetch_response_partition *
-kl_log_fetch_result(const struct kl_fetch_response *response)
-{
-    if (response->error_code != KL_WIRE_NONE || response->responses.count != 1 ||
-        response->responses.items[0].partitions.count != 1) {
-        return NULL;
-    }
-    return response->responses.items[0].partitions.items;
 }
 
 static void on_fetched(struct kl_follower *follower, const void *body)
@@ -220,14 +219,7 @@ static void on_fetched(struct kl_follower *follower, const void *body)
         on_leader_heard(follower, partition->current_leader.leader_id);
         take_result(follower, partition);
     } else {
-        struct kl_leader_hint hint = { .id = partition->current_leader.leader_id,
-                                       .epoch = partition->current_leader.leader_epoch };
-        KL_EACH(endpoint, response->node_endpoints) {
-            if (endpoint->node_id == hint.id) {
-                hint.host = endpoint->host;
-                hint.port = endpoint->port;
-            }
-        }
+        const struct kl_leader_hint hint = kl_log_fetch_hint(response);
         on_redirected(follower, &hint, partition->error_code);
     }
 }
@@ -312,6 +304,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
     struct kl_follower *follower = arg;
     struct kl_cluster *cluster = follower->cluster;
     kl_arena_fini(&follower->arena);
+    kl_scout_recall(cluster->scout);
     if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
         follower->on_response(follower, reply->body);
     } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_CANCELLED) {
@@ -440,6 +433,7 @@ static void ask(struct kl_follower *follower)
     }
     kl_cluster_begin_work(cluster);
     kl_client_send(follower->client, &request);
+    kl_scout_send_out(cluster->scout, OVERDUE_MS);
 }
 
 static void on_pause_over(struct kl_timer *timer)
@@ -447,21 +441,28 @@ static void on_pause_over(struct kl_timer *timer)
     ask(KL_CONTAINER_OF(timer, struct kl_follower, pause));
 }
 
-void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
+void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hint *hint)
 {
-    KL_ASSERT_OWNER(cluster->options.loop);
-    struct kl_follower *follower = cluster->follower;
-    if (cluster->is_stopped || epoch < cluster->locator.epoch || leader_id == cluster->locator.id) {
+    struct kl_locator *locator = &follower->cluster->locator;
+    const bool is_paused = kl_timer_is_active(&follower->pause);
+    if (follower->cluster->is_stopped || hint->id < 0 || hint->epoch < locator->epoch ||
+        (hint->id == locator->id && !(is_paused && hint->epoch > locator->epoch))) {
         return;
     }
-    const struct kl_leader_hint hint = { .id = leader_id, .epoch = epoch };
-    kl_locator_follow(&cluster->locator, &hint, now_ms(follower));
+    kl_locator_follow(locator, hint, now_ms(follower));
     follower->failure_count = 0;
-    if (kl_timer_is_active(&follower->pause)) {
+    if (is_paused) {
         kl_timer_start(&follower->pause, 0);
     } else if (follower->client) {
         kl_client_reset(follower->client);
     }
+}
+
+void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
+{
+    KL_ASSERT_OWNER(cluster->options.loop);
+    kl_follower_turn_to(cluster->follower,
+                        &(struct kl_leader_hint){ .id = leader_id, .epoch = epoch });
 }
 
 struct kl_follower *kl_follower_new(struct kl_cluster *cluster)

@@ -6,12 +6,13 @@
 
 #include "channel.h"
 #include "klamm/base/latch.h"
+#include "klamm/base/vec.h"
 #include "klamm/cluster/link.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/protocol/messages/fetch.h"
 #include "locator.h"
+#include "log_fetch.h"
 
 enum kl_channel_use {
     KL_CHANNEL_LEASE,
@@ -31,6 +32,7 @@ struct kl_cluster {
     struct kl_net *controller_net;
     struct kl_cell *images;
     struct kl_follower *follower;
+    struct kl_scout *scout;
     struct kl_lease *lease;
     struct kl_sync *sync;
     struct kl_topic_maker *topic_maker;
@@ -51,8 +53,10 @@ struct kl_cluster {
     struct kl_latch *idle; /* Opened once there are none, while kl_cluster_stop waits. */
 };
 
-/* A client for the locator's target. */
+/* A client for the locator's target, or for another node's address. */
 struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *purpose);
+struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,
+                                        const struct kl_host_port *address, const char *purpose);
 
 /* The pause after one more failure, which it counts. */
 int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, unsigned *failure_count);
@@ -86,21 +90,22 @@ void kl_follower_start(struct kl_follower *follower);
 void kl_follower_stop(struct kl_follower *follower);
 void kl_follower_free(struct kl_follower *follower);
 
-/* A Fetch of the metadata log, with the memory that it points to. */
-struct kl_log_fetch {
-    struct kl_fetch_request request;
-    struct kl_fetch_request_topic topic;
-    struct kl_fetch_request_partition partition;
-};
-
-#define KL_LOG_FETCH_VERSIONS ((struct kl_versions){ 13, 18 })
-
 /* Makes fetch ask, anonymously and without waiting, for what follows the follower's log. */
 void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fetch *fetch);
 
-/* NULL if the response has an error of its own, or is not about one partition. */
-const struct kl_fetch_response_partition *
-kl_log_fetch_result(const struct kl_fetch_response *response);
+/* Abandons the request that is on its way, if the hint shows that another node leads. */
+void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hint *hint);
+
+/* scout.c: while it is out, it tells the follower whom the controllers name as their leader. */
+struct kl_scout *kl_scout_new(struct kl_cluster *cluster);
+void kl_scout_send_out(struct kl_scout *scout, int64_t delay_ms);
+void kl_scout_recall(struct kl_scout *scout);
+void kl_scout_keep_out(struct kl_scout *scout); /* From now on, whoever recalls it. */
+void kl_scout_stop(struct kl_scout *scout);
+void kl_scout_free(struct kl_scout *scout);
+
+/* Whether so many controllers refuse connections that none can lead. */
+bool kl_scout_finds_quorum_down(const struct kl_scout *scout);
 
 /* lease.c: registration and heartbeats. */
 struct kl_lease *kl_lease_new(struct kl_cluster *cluster);

@@ -366,7 +366,10 @@ static void check_farewell(struct kl_timer *timer)
     const bool is_alone =
         !cluster->locator.is_confirmed &&
         now_ms(lease) - cluster->locator.lost_at_ms >= cluster->request_timeout_ms;
-    if (is_alone || cluster->has_failed || now_ms(lease) >= farewell->deadline_ms) {
+    if (kl_scout_finds_quorum_down(cluster->scout)) {
+        KL_INFO(CLUSTER, "too many controllers are down for one to approve a hand-over");
+        end_farewell(lease, false);
+    } else if (is_alone || cluster->has_failed || now_ms(lease) >= farewell->deadline_ms) {
         end_farewell(lease, false);
     } else {
         kl_timer_start(timer, FAREWELL_INTERVAL_MS);
@@ -383,6 +386,7 @@ static void begin_farewell(void *arg)
         end_farewell(lease, lease->phase < PHASE_CATCHING_UP);
         return;
     }
+    kl_scout_keep_out(lease->cluster->scout);
     beat_now(lease);
     check_farewell(&farewell->timer);
 }

@@ -1,5 +1,5 @@
-/* Which controller to talk to. Only the metadata fetches tell it anything, since only their
- * answers name the leader. It does no I/O.
+/* Which controller to talk to. It goes by this node's own voter, and by the metadata fetches,
+ * since no other answers name the leader. It does no I/O.
  * Threads: the control loop. */
 #pragma once
 

@@ -214,6 +214,27 @@ def test_a_broker_stops_if_its_controller_goes_back_in_time(new_cluster, tmp_pat
     assert topic_names(cluster[1].start()) == {"kept"}
 
 
+def test_a_broker_takes_no_snapshot_from_before_what_it_has_seen(new_cluster, tmp_path):
+    cluster = new_cluster(1, controllers=1)
+    controller = cluster[101]
+    shutil.copytree(controller.data_dir, tmp_path / "backup")
+    with cluster.connect() as client:
+        client.create_topic("lost", partitions=30)
+    freeze(cluster[1])
+    controller.kill()
+    shutil.rmtree(controller.data_dir)
+    (tmp_path / "backup").rename(controller.data_dir)
+    controller.config |= PRUNED | {"metadata.log.max.record.bytes.between.snapshots": 1}
+    controller.start()
+    first_segment = metadata_dir(controller) / f"{0:020}.log"
+    wait_until(lambda: not first_segment.exists(), "the log to be pruned")
+
+    cluster[1].signal(signal.SIGCONT)
+
+    assert cluster[1].wait_exit() != 0
+    assert "has lost metadata that it had committed" in cluster[1].log
+
+
 def test_a_brokers_copy_of_the_log_does_not_make_it_a_controller(new_cluster, new_broker):
     cluster = new_cluster(1, controllers=1)
     cluster.stop()

@@ -112,6 +112,21 @@ def test_a_broker_hears_of_an_election_from_its_own_voter(new_cluster):
         node.kill()
 
 
+@pytest.mark.parametrize("voters", [3, pytest.param(5, marks=pytest.mark.full)])
+def test_a_broker_asks_past_frozen_controllers_for_the_new_leader(new_quorum, voters):
+    """Its request to the frozen leader would not time out for ten minutes."""
+    cluster = new_quorum(voters, {"controller.quorum.request.timeout.ms": 600000})
+    leader = quorum_leader(cluster.voters)
+    first = cluster.voters.index(leader)
+    for node in (2 * cluster.voters)[first : first + voters // 2]:
+        freeze(node)
+
+    create(cluster, "after")
+
+    for node in cluster.nodes.values():
+        node.kill()
+
+
 @pytest.mark.full
 def test_followers_of_a_dead_leader_do_not_wait_for_their_timeout(new_quorum):
     cluster = new_quorum(start=False)
@@ -126,6 +141,15 @@ def test_followers_of_a_dead_leader_do_not_wait_for_their_timeout(new_quorum):
 
     quorum_leader(followers)
     assert all("standing for election, since node 101 is down" in node.log for node in followers)
+
+
+def test_the_last_voter_waits_for_no_hand_over(new_cluster):
+    cluster = new_cluster(3, QUICK | {"controller.quorum.request.timeout.ms": 600000}, voters=3)
+    last = quorum_leader(cluster.voters)
+    for node in others(cluster, last):
+        node.kill()
+    last.stop()
+    assert "too many controllers are down" in last.log
 
 
 @pytest.mark.full

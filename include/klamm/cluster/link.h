@@ -45,8 +45,8 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options);
 void kl_cluster_start(struct kl_cluster *cluster, struct kl_net *broker_net,
                       struct kl_net *controller_net);
 
-/* For a node that is also a voter, and so hears of an election before the link's request to a
- * frozen leader times out. Threads: the control loop. */
+/* For a node that is also a voter, and so hears of an election before the link would find
+ * out by asking. Threads: the control loop. */
 void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch);
 
 /* Says that the logs are recovered, and the broker may be given partitions to lead. It may come
