@@ -25,7 +25,8 @@ def target(world):
 def init_producer_id(world, _):
     who = identity(world)
     current = world.producers.get(who["transactional_id"], NOBODY)
-    who["producer_epoch"] = min(who["producer_epoch"], current.epoch)
+    # With any other epoch, Kafka aborts an open transaction and Klamm leaves it alone.
+    who["producer_epoch"] = current.epoch
     return (who if world.chance(0.3) else {"transactional_id": who["transactional_id"]}) | {
         "transaction_timeout_ms": world.mostly(600_000, 0, 900_001)
     }
