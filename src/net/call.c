@@ -218,11 +218,6 @@ void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *), vo
     }
 }
 
-bool kl_call_is_abandoned(const struct kl_call *call)
-{
-    return call->conn->is_deaf;
-}
-
 static struct kl_call *next_to_abandon(struct kl_conn *conn)
 {
     KL_LIST_EACH(link, &conn->calls) {

@@ -87,7 +87,6 @@ void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_s
  * more: the connection closed, perhaps before this was set. It should see that the call ends
  * soon, and may end it itself. A later registration replaces it, and NULL removes it. */
 void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *arg), void *arg);
-bool kl_call_is_abandoned(const struct kl_call *call);
 
 /* Learns when a connection closes, long after a call. Zero it, and set on_closed. */
 struct kl_conn_watch {
