@@ -56,12 +56,20 @@ static void run_mailbox(struct kl_loop *loop)
 
 static void on_wake(uv_async_t *wake)
 {
+    kl_loop_note_work(wake->data);
     run_mailbox(wake->data);
 }
 
 static void on_idle(uv_idle_t *idle)
 {
+    kl_loop_note_work(idle->data);
     uv_idle_stop(idle);
+}
+
+void kl_loop_time_passes(struct kl_loop *loop, void (*on_pass)(void *, int64_t), void *arg)
+{
+    loop->on_pass = on_pass;
+    loop->pass_arg = arg;
 }
 
 static void on_before_sleep(uv_prepare_t *prepare)
@@ -72,6 +80,10 @@ static void on_before_sleep(uv_prepare_t *prepare)
         uv_idle_start(&loop->stay_awake, on_idle);
     }
     kl_loop_set_alarm(loop);
+    if (loop->pass_began_ns > 0) {
+        loop->on_pass(loop->pass_arg, (int64_t)(uv_hrtime() - loop->pass_began_ns));
+        loop->pass_began_ns = 0;
+    }
 }
 
 struct kl_loop *kl_loop_new(const char *name)
@@ -89,7 +101,7 @@ struct kl_loop *kl_loop_new(const char *name)
     uv_prepare_start(&loop->before_sleep, on_before_sleep);
     uv_idle_init(&loop->uv, &loop->stay_awake);
     uv_timer_init(&loop->uv, &loop->alarm);
-    loop->wake.data = loop->before_sleep.data = loop->alarm.data = loop;
+    loop->wake.data = loop->before_sleep.data = loop->stay_awake.data = loop->alarm.data = loop;
     return loop;
 }
 

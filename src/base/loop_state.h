@@ -22,6 +22,10 @@ struct kl_loop {
     uv_prepare_t before_sleep;
     uv_idle_t stay_awake;
 
+    void (*on_pass)(void *arg, int64_t busy_ns);
+    void *pass_arg;
+    uint64_t pass_began_ns; /* Zero between passes. */
+
     /* A binary heap by deadline, behind one libuv timer. */
     KL_VEC(struct kl_timer *) timers;
     uv_timer_t alarm;
@@ -35,3 +39,12 @@ struct kl_loop {
 
 /* Makes sure that the loop wakes for its earliest timer. */
 void kl_loop_set_alarm(struct kl_loop *loop);
+
+/* Each callback from libuv begins with this. libuv can measure its own sleep, but then polls
+ * twice for each. */
+static inline void kl_loop_note_work(struct kl_loop *loop)
+{
+    if (loop->pass_began_ns == 0 && loop->on_pass) {
+        loop->pass_began_ns = uv_hrtime();
+    }
+}

@@ -76,6 +76,7 @@ void kl_timer_stop(struct kl_timer *timer)
 static void on_alarm(uv_timer_t *alarm)
 {
     struct kl_loop *loop = alarm->data;
+    kl_loop_note_work(loop);
     loop->alarm_at_ms = INT64_MAX;
     const int64_t now_ms = kl_loop_now_ms(loop);
 

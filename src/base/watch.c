@@ -16,6 +16,7 @@ struct kl_watch {
 static void on_poll(uv_poll_t *poll, int status, int events)
 {
     struct kl_watch *watch = KL_CONTAINER_OF(poll, struct kl_watch, poll);
+    kl_loop_note_work(KL_CONTAINER_OF(poll->loop, struct kl_loop, uv));
     if (status < 0) {
         watch->events = 0; /* libuv has stopped polling. */
     }

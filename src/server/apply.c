@@ -1,6 +1,4 @@
 /* Moves the running parts to new settings. */
-#include <stdio.h>
-
 #include "klamm/base/logging.h"
 #include "klamm/base/workers.h"
 #include "klamm/log/store.h"
@@ -9,20 +7,6 @@
 #include "klamm/replica/replicas.h"
 #include "parts.h"
 #include "reconfigure.h"
-
-size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config)
-{
-    const size_t wanted = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);
-    KL_ASSERT(wanted <= KL_COUNT_OF(server->processors));
-    while (server->processor_count < wanted) {
-        char name[32];
-        (void)snprintf(name, sizeof(name), "processor-%zu", server->processor_count);
-        struct kl_loop *loop = kl_loop_new(name);
-        kl_loop_start(loop);
-        server->processors[server->processor_count++] = loop;
-    }
-    return wanted;
-}
 
 static void apply_to_nets(const struct kl_server *server, struct kl_config *config, bool is_reload)
 {

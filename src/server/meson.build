@@ -22,6 +22,7 @@ server_dep = declare_dependency(
     'http.c',
     'http_cluster.c',
     'http_connections.c',
+    'loops.c',
     'notify.c',
     'reconfigure.c',
     'server.c',

@@ -47,6 +47,8 @@ KL_MUST_USE enum kl_status kl_broker_role_start(struct kl_server *server, struct
 void kl_broker_role_stop(struct kl_server *server);
 void kl_broker_role_free(struct kl_server *server);
 
+void kl_server_start_control(struct kl_server *server);
+
 /* Starts processors until there are as many as config asks for, and returns that number.
  * Threads: the control loop, or the main thread before it runs. */
 size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config);

@@ -201,8 +201,7 @@ static void run(struct kl_server *server)
     if (server->node->is_broker) {
         kl_server_add_processors(server, config);
     }
-    server->control = kl_loop_new("control");
-    kl_loop_start(server->control);
+    kl_server_start_control(server);
 
     struct kl_error error;
     if (bring_up(server, &error) != KL_OK) {

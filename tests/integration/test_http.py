@@ -47,6 +47,17 @@ def test_the_process_metrics_agree_with_the_kernel(broker):
     broker.close_clients()
 
 
+def test_each_pass_of_a_loop_is_counted(broker):
+    def passes(loop):
+        return broker.metrics().value("klamm_loop_delay_seconds_count", loop=loop)
+
+    before, client = passes("processor"), broker.connect()
+    for _ in range(20):
+        client.call("api_versions", 0)
+    assert passes("processor") >= before + 19
+    assert passes("control") > 0
+
+
 def test_one_connection_serves_several_requests_and_refuses_the_rest(broker):
     def ask(method, path):
         connection.request(method, path)

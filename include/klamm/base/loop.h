@@ -25,6 +25,11 @@ struct kl_loop *kl_loop_new(const char *name);
  * since it stopped run here. Every timer must be stopped and every watch closed. */
 void kl_loop_free(struct kl_loop *loop);
 
+/* Before the loop runs: each time that it is about to poll, on_pass will hear how long it has
+ * worked since the last time, which is the longest that a ready socket had to wait. */
+void kl_loop_time_passes(struct kl_loop *loop, void (*on_pass)(void *arg, int64_t busy_ns),
+                         void *arg);
+
 /* Runs the loop on a new thread. */
 void kl_loop_start(struct kl_loop *loop);
 

@@ -2,6 +2,7 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/cell.h"
+#include "klamm/base/clock.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/workers.h"
 #include "unit.h"
@@ -167,6 +168,42 @@ START_TEST(a_peeked_value_outlives_the_callback_that_saw_it)
 }
 END_TEST
 
+struct passes {
+    int64_t busy_ns;
+    int64_t last_at_ns;
+    bool has_worked;
+    struct kl_timer timer;
+};
+
+static void add_pass(void *arg, int64_t busy_ns)
+{
+    struct passes *passes = arg;
+    passes->busy_ns += busy_ns;
+    passes->last_at_ns = kl_monotonic_ns();
+}
+
+static void work_a_while(struct kl_timer *timer)
+{
+    usleep(20000);
+    KL_CONTAINER_OF(timer, struct passes, timer)->has_worked = true;
+}
+
+START_TEST(a_pass_counts_work_and_not_sleep)
+{
+    struct passes passes = { 0 };
+    kl_timer_init(&passes.timer, loop, work_a_while);
+    kl_timer_start(&passes.timer, 1000);
+    kl_loop_time_passes(loop, add_pass, &passes);
+    const int64_t began_ns = kl_monotonic_ns();
+    while (!passes.has_worked) {
+        kl_loop_step(loop, 1000);
+    }
+    kl_loop_step(loop, 0);
+    ck_assert_int_ge(passes.busy_ns, 20000000);
+    ck_assert_int_lt(passes.busy_ns, passes.last_at_ns - began_ns - 1000000);
+}
+END_TEST
+
 UNIT_CASE(loop, tc)
 {
     tcase_add_checked_fixture(tc, open_loop, close_loop);
@@ -175,4 +212,5 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, tasks_from_one_thread_run_in_order);
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, a_peeked_value_outlives_the_callback_that_saw_it);
+    tcase_add_test(tc, a_pass_counts_work_and_not_sleep);
 }
