@@ -142,6 +142,9 @@ KL_MUST_USE enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_o
 /* Has a worker sync the log. Does not block. */
 void kl_log_sync_soon(struct kl_log *log);
 
+/* Makes the files that were created so far durable, but not their contents. Hold sync_mutex. */
+KL_MUST_USE enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error);
+
 /* Makes the segments that start below offset durable. Hold sync_mutex. */
 KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset,
                                                 struct kl_error *error);

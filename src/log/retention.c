@@ -87,12 +87,17 @@ static struct expiry find_expired(const struct kl_log *log, size_t max_count, in
     return expiry;
 }
 
-static enum kl_status delete_expired(struct kl_log *log, int64_t now_ms, struct kl_error *error)
+/* Unless the disk is full, it stops at the recovery point: a segment may have ended since that was
+ * moved, and its batches are then the only record of their producers. */
+static enum kl_status delete_expired(struct kl_log *log, bool is_full, int64_t now_ms,
+                                     struct kl_error *error)
 {
     KL_VEC(int64_t) base_offsets = { 0 };
     pthread_mutex_lock(&log->layout_mutex);
     pthread_mutex_lock(&log->mutex);
-    const struct expiry expiry = find_expired(log, log->segments.count - 1, now_ms);
+    const size_t max_count =
+        is_full ? log->segments.count - 1 : kl_log_segment_index(log, log->recovery_point);
+    const struct expiry expiry = find_expired(log, max_count, now_ms);
     for (size_t i = 0; i < expiry.count; i++) {
         KL_VEC_PUSH(&base_offsets, log->segments.items[i]->base_offset);
     }
@@ -138,7 +143,12 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     if (status == KL_OK) {
         status = kl_log_secure(log, KL_SECURE_SEALED, error);
     }
-    return status == KL_OK || status == KL_NO_SPACE ? delete_expired(log, now_ms, error) : status;
+    if (status == KL_OK) {
+        /* A segment that starts at the recovery point had nothing to secure but its name. */
+        status = kl_log_sync_names(log, error);
+    }
+    const bool is_full = status == KL_NO_SPACE;
+    return status == KL_OK || is_full ? delete_expired(log, is_full, now_ms, error) : status;
 }
 
 enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error)

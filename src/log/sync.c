@@ -27,7 +27,7 @@ static enum kl_status sync_segment(const struct kl_log *log, int64_t base_offset
     return kl_log_dir_report(log->dir, status, error);
 }
 
-static enum kl_status sync_names(struct kl_log *log, struct kl_error *error)
+enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
     const bool is_new = log->is_new;
@@ -74,7 +74,7 @@ enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset, struct k
     }
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(status);
-    KL_TRY(sync_names(log, error));
+    KL_TRY(kl_log_sync_names(log, error));
 
     pthread_mutex_lock(&log->mutex);
     log->synced = reached;
