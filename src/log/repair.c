@@ -320,5 +320,10 @@ enum kl_status kl_log_restore_producers(struct kl_log *log, int64_t limit,
     }
     *table = kl_producer_table_new(&log->store->producer_budget);
     *offset = first_offset;
+    /* On a full disk, retention does not wait for the first segment's snapshot to be written. */
+    const struct kl_bytes unwritten = kl_buf_bytes(&log->segments.items[0]->unwritten_snapshot);
+    const bool is_sound =
+        unwritten.size == 0 || kl_producer_table_decode(*table, unwritten, first_offset);
+    KL_ASSERT(is_sound);
     return KL_OK;
 }

@@ -39,8 +39,8 @@ KL_MUST_USE enum kl_status kl_log_reindex(struct kl_log *log, struct kl_segment 
                                           struct kl_error *error);
 
 /* Gives a new table from the newest sound snapshot at or below limit, and that snapshot's offset.
- * With none, the table is empty and the offset is the first segment's. Damaged snapshots on the way
- * are removed. Hold sync_mutex. */
+ * With none, the offset is the first segment's, and the table is empty unless that segment's
+ * snapshot waits in memory. Damaged snapshots on the way are removed. Hold sync_mutex. */
 KL_MUST_USE enum kl_status kl_log_restore_producers(struct kl_log *log, int64_t limit,
                                                     struct kl_producer_table **table,
                                                     int64_t *offset, struct kl_error *error);
