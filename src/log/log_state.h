@@ -154,8 +154,8 @@ KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offs
 enum kl_secure {
     KL_SECURE_SEALED, /* Up to the last segment. */
     KL_SECURE_ALL,
-    /* Writes everything but syncs nothing: the caller syncs the file system before it lets a
-     * checkpoint be written. */
+    /* Writes everything but syncs only what is sealed: the caller syncs the file system before it
+     * lets a checkpoint be written. */
     KL_SECURE_ALL_UNSYNCED,
 };
 

@@ -196,8 +196,9 @@ enum kl_status kl_log_secure(struct kl_log *log, enum kl_secure extent, struct k
     enum kl_status status = KL_OK;
     struct kl_segment *segment;
     while (status == KL_OK && (segment = next_boundary(log, end)) != NULL) {
+        /* Always synced: recovery believes that the segment before such a snapshot is whole. */
         status = secure_at(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
-                           sync, error);
+                           true, error);
         if (status == KL_OK) {
             kl_buf_fini(&segment->unwritten_snapshot);
         }
