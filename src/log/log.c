@@ -276,6 +276,7 @@ int64_t kl_log_lead(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
     log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
+    log->wanted_restart_offset = -1;
     if (epoch > kl_epochs_latest(&log->epochs).epoch) {
         kl_epochs_assign(&log->epochs, epoch, log->end);
     }

@@ -44,7 +44,7 @@ static enum kl_status withdraw_claims(struct kl_log *log, int64_t offset, int64_
     log->synced = KL_MIN(log->synced, offset);
     log->high_watermark = KL_MIN(log->high_watermark, offset);
     log->start = KL_MIN(log->start, offset);
-    log->wanted_roll_offset = -1;
+    log->wanted_roll_offset = log->wanted_restart_offset = -1;
     log->truncation_count++;
     kl_epochs_drop_from(&log->epochs, offset);
     pthread_mutex_unlock(&log->mutex);

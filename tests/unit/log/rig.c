@@ -28,7 +28,7 @@ void rig_init(struct rig *rig)
         .dirs = rig->dirs,
         .dir_count = 1,
         .config = kl_store_config_default(),
-        .workers = kl_workers_new(2),
+        .workers = kl_workers_new(RIG_WORKERS),
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
         .arg = rig,
@@ -331,8 +331,13 @@ static int apply_fault(void *arg, enum kl_file_step step, const char *path)
     return atomic_load(&fault->errnum);
 }
 
+void rig_inject_now(struct fault *fault)
+{
+    kl_file_set_fault_hook(fault ? apply_fault : NULL, fault);
+}
+
 void rig_inject(struct rig *rig, struct fault *fault)
 {
     kl_workers_drain(rig->options.workers);
-    kl_file_set_fault_hook(fault ? apply_fault : NULL, fault);
+    rig_inject_now(fault);
 }

@@ -15,6 +15,7 @@
 #define RIG_TOPIC_ID ((struct kl_uuid){ { 7, 7, 7 } })
 #define RIG_TIME ((int64_t)1700000000000)
 #define RIG_MAX_DIRS 3
+#define RIG_WORKERS 2
 
 #define ck_assert_status(status, expected) \
     ck_assert_str_eq(kl_status_name(status), kl_status_name(expected))
@@ -116,5 +117,6 @@ struct fault {
     atomic_int hits;
 };
 
-/* NULL removes it. */
+/* NULL removes it. The first waits for the workers to be idle. */
 void rig_inject(struct rig *rig, struct fault *fault);
+void rig_inject_now(struct fault *fault);
