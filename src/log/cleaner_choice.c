@@ -58,6 +58,9 @@ static bool assess(struct kl_log *log, int64_t now_ms, struct candidate *candida
         total_bytes += segment->size;
         end_offset = kl_log_segment_end(log, i);
     }
+    if (log->last_horizon_ms == KL_UNKNOWN_HORIZON) {
+        log->last_horizon_ms = kl_deadline_ms(now_ms, config->delete_retention_ms);
+    }
     /* Without this, a log that nobody writes to would keep its tombstones for ever. */
     is_overdue |=
         log->last_horizon_ms <= now_ms || log->lowest_held_offset < log->tombstone_hold_offset;

@@ -180,6 +180,9 @@ static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
     log->high_watermark = KL_MAX(high_watermark, log->start);
     log->first_dirty_offset =
         saved[KL_CHECKPOINT_CLEANER] <= log->end ? saved[KL_CHECKPOINT_CLEANER] : 0;
+    if (log->first_dirty_offset > log->start) {
+        log->last_horizon_ms = KL_UNKNOWN_HORIZON;
+    }
     log->unsynced_since_ms = kl_monotonic_ms();
     kl_producer_table_set_high_watermark(log->producers, log->high_watermark);
     kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);

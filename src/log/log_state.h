@@ -21,6 +21,9 @@
 
 #define KL_TOPIC_ID_FILE "partition.metadata"
 
+/* The last_horizon_ms of a log that was compacted before it was loaded. */
+#define KL_UNKNOWN_HORIZON INT64_MIN
+
 struct kl_log {
     struct kl_ref ref;
     struct kl_log_identity identity;

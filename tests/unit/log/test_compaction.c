@@ -204,6 +204,22 @@ START_TEST(a_tombstone_outlasts_its_value_by_the_delete_retention)
 }
 END_TEST
 
+START_TEST(an_idle_log_drops_its_tombstones_after_a_restart)
+{
+    put("a", "1");
+    put("a", NULL);
+    put("b", "2");
+    seal();
+    ck_assert(compact_at(0));
+    rig_restart(&rig, true);
+    ck_assert(!compact_at(1));
+    ck_assert_str_eq(contents(), "1:a= 2:b=2");
+    ck_assert(compact_at(1 + RETENTION_MS));
+    ck_assert_str_eq(contents(), "2:b=2");
+    ck_assert(!compact_at(10 * RETENTION_MS));
+}
+END_TEST
+
 START_TEST(tombstones_and_markers_wait_for_every_replica)
 {
     put("a", NULL);
@@ -474,6 +490,7 @@ UNIT_CASE(compaction, tc)
     tcase_add_test(tc, a_read_in_a_gap_runs_on_into_later_segments);
     tcase_add_test(tc, truncating_into_a_gap_ends_the_log_exactly_there);
     tcase_add_test(tc, a_tombstone_outlasts_its_value_by_the_delete_retention);
+    tcase_add_test(tc, an_idle_log_drops_its_tombstones_after_a_restart);
     tcase_add_test(tc, tombstones_and_markers_wait_for_every_replica);
     tcase_add_test(tc, aborted_records_go_and_displace_nothing);
     tcase_add_test(tc, a_marker_stays_while_its_producers_empty_last_batch_does);
