@@ -70,8 +70,6 @@ struct kl_log {
 
     struct kl_job sync_job;
     bool is_sync_running;
-    struct kl_sync_waiter *first_waiter;
-    struct kl_sync_waiter *last_waiter;
 
     struct kl_job upkeep_job;
     bool is_upkeep_queued;
@@ -142,7 +140,7 @@ KL_MUST_USE enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_o
 
 /* sync.c */
 
-/* Has a worker sync the log. Does not block. */
+/* Has a worker sync the log, unless one is at it. Does not block. */
 void kl_log_sync_soon(struct kl_log *log);
 
 /* Makes the files that were created so far durable, but not their contents. Hold sync_mutex. */

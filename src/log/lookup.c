@@ -90,8 +90,9 @@ static struct kl_spot recent_spot(const struct kl_segment *segment, size_t index
     };
 }
 
-bool kl_segment_seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
-                            struct kl_spot *spot)
+/* kl_segment_seek from memory alone. False if the recent batches do not tell. */
+static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
+                        struct kl_spot *spot)
 {
     const struct kl_spot oldest = recent_spot(segment, 0);
     if (oldest.position > 0 && (segment->recent.count == 0 || oldest.first_offset > offset ||
@@ -182,7 +183,7 @@ static enum kl_status walk(struct kl_access *access, struct kl_segment *segment,
 enum kl_status kl_segment_seek(struct kl_access *access, struct kl_segment *segment, int64_t offset,
                                int64_t max_position, struct kl_spot *spot)
 {
-    if (kl_segment_seek_recent(segment, offset, max_position, spot)) {
+    if (seek_recent(segment, offset, max_position, spot)) {
         return KL_OK;
     }
     struct kl_entry limit = kl_entries_up_to(offset);

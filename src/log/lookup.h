@@ -48,10 +48,6 @@ KL_MUST_USE enum kl_status kl_segment_seek(struct kl_access *access, struct kl_s
                                            int64_t offset, int64_t max_position,
                                            struct kl_spot *spot);
 
-/* kl_segment_seek from memory alone. False if the recent batches do not tell. */
-bool kl_segment_seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
-                            struct kl_spot *spot);
-
 /* Reads the header of the batch at position. KL_CORRUPT if it is malformed or overruns. */
 KL_MUST_USE enum kl_status kl_segment_read_frame(struct kl_access *access,
                                                  struct kl_segment *segment, int64_t position,

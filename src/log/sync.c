@@ -100,39 +100,16 @@ enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *
     return kl_log_dir_report(log->dir, status, error);
 }
 
-static void tell_waiter(struct kl_task *task)
-{
-    struct kl_sync_waiter *waiter = KL_CONTAINER_OF(task, struct kl_sync_waiter, task);
-    waiter->on_synced(waiter, waiter->status);
-}
-
-static void serve_waiters(struct kl_job *job)
+static void run_sync(struct kl_job *job)
 {
     struct kl_log *log = KL_CONTAINER_OF(job, struct kl_log, sync_job);
-    pthread_mutex_lock(&log->mutex);
-    struct kl_sync_waiter *waiter = log->first_waiter;
-    log->first_waiter = log->last_waiter = NULL;
-    pthread_mutex_unlock(&log->mutex);
-
+    /* Nobody waits for the answer, and a failure has been reported. */
     const enum kl_status status = kl_log_sync(log, INT64_MAX, NULL);
-    while (waiter) {
-        struct kl_sync_waiter *next = waiter->next;
-        waiter->status = status;
-        waiter->task.run = tell_waiter;
-        kl_loop_post(waiter->loop, &waiter->task);
-        waiter = next;
-    }
-
+    (void)status;
     pthread_mutex_lock(&log->mutex);
-    const bool has_more = log->first_waiter != NULL;
-    log->is_sync_running = has_more;
+    log->is_sync_running = false;
     pthread_mutex_unlock(&log->mutex);
-    if (has_more) {
-        /* To the back of the queue, so that a busy log cannot keep a worker to itself. */
-        kl_workers_submit(log->store->workers, job, NULL);
-    } else {
-        kl_log_release(log);
-    }
+    kl_log_release(log);
 }
 
 void kl_log_sync_soon(struct kl_log *log)
@@ -143,21 +120,7 @@ void kl_log_sync_soon(struct kl_log *log)
     pthread_mutex_unlock(&log->mutex);
     if (starts) {
         kl_log_retain(log);
-        log->sync_job.work = serve_waiters;
+        log->sync_job.work = run_sync;
         kl_workers_submit(log->store->workers, &log->sync_job, NULL);
     }
-}
-
-void kl_log_sync_async(struct kl_log *log, struct kl_sync_waiter *waiter, struct kl_loop *loop)
-{
-    /* The waiter may hold the last reference, and be answered before this call ends. */
-    kl_log_retain(log);
-    waiter->loop = loop;
-    waiter->next = NULL;
-    pthread_mutex_lock(&log->mutex);
-    *(log->last_waiter ? &log->last_waiter->next : &log->first_waiter) = waiter;
-    log->last_waiter = waiter;
-    pthread_mutex_unlock(&log->mutex);
-    kl_log_sync_soon(log);
-    kl_log_release(log);
 }

@@ -16,7 +16,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "klamm/base/loop.h"
 #include "klamm/base/slice.h"
 #include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
@@ -111,21 +110,6 @@ struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch);
 /* Makes the records below offset durable; INT64_MAX means all so far. Callers that overlap share
  * an fsync. Blocks. */
 KL_MUST_USE enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *error);
-
-/* Embedded in whatever waits. */
-struct kl_sync_waiter {
-    void (*on_synced)(struct kl_sync_waiter *waiter, enum kl_status status);
-
-    /* Private. */
-    struct kl_task task;
-    struct kl_loop *loop;
-    struct kl_sync_waiter *next;
-    enum kl_status status;
-};
-
-/* Makes everything appended so far durable, then calls on_synced on loop, exactly once and in the
- * order of asking. However many wait, a log takes one worker and one fsync at a time. */
-void kl_log_sync_async(struct kl_log *log, struct kl_sync_waiter *waiter, struct kl_loop *loop);
 
 /* Changing the shape of the log. All of these block. */
 

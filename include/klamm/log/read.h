@@ -77,12 +77,6 @@ KL_MUST_USE enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_
                                             struct kl_buf *out, struct kl_read_result *result,
                                             struct kl_error *error);
 
-/* The bytes between offset and the bound, for min_bytes, counted no further than enough. It makes
- * no system call: the figure is exact for recent batches and an estimate for older ones, but 0
- * only when offset is at or beyond the bound. */
-int64_t kl_log_bytes_available(struct kl_log *log, int64_t offset, enum kl_read_bound bound,
-                               int64_t enough);
-
 /* All are -1 when there is no such record. */
 struct kl_timed_offset {
     int64_t offset;

@@ -1,5 +1,6 @@
 /* Appending, rolling and syncing. */
 #include <errno.h>
+#include <pthread.h>
 #include <semaphore.h>
 
 #include "klamm/base/clock.h"
@@ -226,8 +227,6 @@ END_TEST
 static sem_t sync_began;
 static sem_t sync_may_end;
 static atomic_int sync_count;
-static struct kl_sync_waiter waiters[10];
-static size_t answered_count;
 
 static int hold_first_sync(void *arg, enum kl_file_step step, const char *path)
 {
@@ -240,11 +239,10 @@ static int hold_first_sync(void *arg, enum kl_file_step step, const char *path)
     return 0;
 }
 
-static void on_synced(struct kl_sync_waiter *waiter, enum kl_status status)
+static void *sync_all(void *status)
 {
-    ck_assert_ok(status);
-    ck_assert_ptr_eq(waiter, &waiters[answered_count++]);
-    ck_assert_int_ge(kl_log_offsets(rig.log).synced, answered_count);
+    *(enum kl_status *)status = kl_log_sync(rig.log, INT64_MAX, NULL);
+    return NULL;
 }
 
 START_TEST(those_who_ask_during_a_sync_share_the_next_one)
@@ -253,23 +251,23 @@ START_TEST(those_who_ask_during_a_sync_share_the_next_one)
     sem_init(&sync_began, 0, 0);
     sem_init(&sync_may_end, 0, 0);
     kl_file_set_fault_hook(hold_first_sync, NULL);
-    struct kl_loop *loop = kl_loop_new("test");
-    for (size_t i = 0; i < KL_COUNT_OF(waiters); i++) {
+    pthread_t askers[10];
+    enum kl_status answers[KL_COUNT_OF(askers)];
+    for (size_t i = 0; i < KL_COUNT_OF(askers); i++) {
         rig_fill(&rig, 1);
-        waiters[i].on_synced = on_synced;
-        kl_log_sync_async(rig.log, &waiters[i], loop);
+        ck_assert_int_eq(pthread_create(&askers[i], NULL, sync_all, &answers[i]), 0);
         if (i == 0) {
             sem_wait(&sync_began);
         }
     }
-    rig_expect_filled(&rig, 0, KL_COUNT_OF(waiters));
+    rig_expect_filled(&rig, 0, KL_COUNT_OF(askers));
     sem_post(&sync_may_end);
-    while (answered_count < KL_COUNT_OF(waiters)) {
-        kl_loop_step(loop, 100);
+    for (size_t i = 0; i < KL_COUNT_OF(askers); i++) {
+        pthread_join(askers[i], NULL);
+        ck_assert_ok(answers[i]);
     }
+    ck_assert_int_eq(kl_log_offsets(rig.log).synced, KL_COUNT_OF(askers));
     ck_assert_int_eq(sync_count, 2);
-    kl_workers_drain(rig.options.workers);
-    kl_loop_free(loop);
 }
 END_TEST
 

@@ -117,20 +117,6 @@ START_TEST(a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker)
 }
 END_TEST
 
-START_TEST(available_bytes_are_exact_at_the_tail_and_never_falsely_zero)
-{
-    rig_start(&rig, 1000);
-    rig_fill(&rig, 1500);
-    kl_log_set_high_watermark(rig.log, 1490);
-    const enum kl_read_bound committed = KL_READ_TO_HIGH_WATERMARK;
-    ck_assert_int_eq(kl_log_bytes_available(rig.log, 1480, committed, INT64_MAX), 1700);
-    ck_assert_int_eq(kl_log_bytes_available(rig.log, 1480, KL_READ_TO_END, INT64_MAX), 3400);
-    ck_assert_int_eq(kl_log_bytes_available(rig.log, 1490, committed, INT64_MAX), 0);
-    ck_assert_int_eq(kl_log_bytes_available(rig.log, 490, committed, INT64_MAX), 170000);
-    ck_assert_int_ge(kl_log_bytes_available(rig.log, 0, committed, 1), 1);
-}
-END_TEST
-
 static struct kl_timed_offset find_time(int64_t timestamp, enum kl_read_bound bound)
 {
     struct kl_timed_offset found;
@@ -364,7 +350,6 @@ UNIT_CASE(read, tc)
     tcase_add_loop_test(tc, only_offsets_outside_the_log_are_out_of_range, 0, 2);
     tcase_add_loop_test(tc, following_next_offset_gives_each_batch_once, 0, 2);
     tcase_add_test(tc, a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker);
-    tcase_add_test(tc, available_bytes_are_exact_at_the_tail_and_never_falsely_zero);
     tcase_add_loop_test(tc, a_time_leads_into_the_middle_of_a_compressed_batch, 0,
                         KL_COMPRESSION_COUNT);
     tcase_add_loop_test(tc, the_largest_time_is_sought_between_the_start_and_the_bound, 0, 2);
