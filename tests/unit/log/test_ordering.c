@@ -122,6 +122,26 @@ START_TEST(truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments)
 }
 END_TEST
 
+START_TEST(a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them)
+{
+    fill_segment((struct sample){ .producer_id = PRODUCER });
+    fill_segment((struct sample){ .producer_id = PRODUCER + 1 });
+    fill_segment((struct sample){ .producer_id = PRODUCER + 2 });
+    rig_restart(&rig, true);
+    struct fault death = { .step = KL_STEP_REMOVE, .ending = "02.snapshot", .errnum = EIO };
+    rig_inject(&rig, &death);
+    ck_assert_status(kl_log_truncate(rig.log, 0, NULL), KL_IO);
+    rig_inject(&rig, NULL);
+    rig_restart(&rig, false);
+
+    /* The oldest snapshot becomes the only record of the first producer. */
+    ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
+    ck_assert_ok(kl_log_truncate(rig.log, 1, NULL));
+    struct kl_producer_info info;
+    ck_assert(kl_log_find_producer(rig.log, PRODUCER, &info));
+}
+END_TEST
+
 /* Recovery takes a snapshot between two segments as proof that the first has lost nothing. */
 START_TEST(a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it)
 {
@@ -165,6 +185,7 @@ UNIT_CASE(ordering, tc)
     tcase_add_test(tc, retention_spares_a_segment_that_ended_while_it_synced);
     tcase_add_test(tc, the_next_segment_is_on_disk_before_the_only_one_goes);
     tcase_add_test(tc, truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments);
+    tcase_add_test(tc, a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them);
     tcase_add_test(tc, a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it);
     tcase_add_test(tc, a_new_leader_drops_the_restart_that_it_wanted_as_a_follower);
 }
