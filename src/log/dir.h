@@ -131,6 +131,10 @@ static inline void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint c
 enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned checkpoints,
                                             struct kl_error *error);
 
+/* Writes all of them, and reports nothing. Hold checkpoint_mutex. Blocks. */
+KL_MUST_USE enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir,
+                                                          struct kl_error *error);
+
 /* For a log that has left the store. Blocks. */
 void kl_log_dir_bury_name(struct kl_log_dir *dir, struct kl_str name);
 

@@ -151,6 +151,12 @@ enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned che
     return kl_log_dir_report(dir, status, error);
 }
 
+enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir, struct kl_error *error)
+{
+    atomic_fetch_or(&dir->stale_checkpoints, KL_ALL_CHECKPOINTS);
+    return write_stale(dir, KL_ALL_CHECKPOINTS, error);
+}
+
 void kl_log_dir_bury_name(struct kl_log_dir *dir, struct kl_str name)
 {
     pthread_mutex_lock(&dir->checkpoint_mutex);

@@ -202,6 +202,7 @@ static void *keep_compacting(void *arg)
     int64_t next_ms;
     uint64_t wakeups = 0;
     do {
+        kl_store_run_moves(store);
         const struct kl_store_config config = kl_store_current_config(store);
         const bool found_work = config.cleaner_enabled && atomic_load(&store->has_compacted_logs) &&
                                 kl_store_compact(store, kl_wall_ms());

@@ -52,6 +52,10 @@ void kl_log_release(struct kl_log *log)
     pthread_mutex_destroy(&log->layout_mutex);
     pthread_mutex_destroy(&log->sync_mutex);
     kl_str_free(kl_str_from(log->identity.path));
+    KL_EACH(path, log->old_paths) {
+        free(*path);
+    }
+    KL_VEC_FINI(&log->old_paths);
     kl_str_free(log->identity.topic);
     kl_str_free(log->name);
     free(log);

@@ -29,7 +29,10 @@ struct kl_log {
     struct kl_log_identity identity;
     struct kl_str name; /* Of its directory: "<topic>-<partition>". */
     struct kl_store *store;
-    struct kl_log_dir *dir;
+    _Atomic(struct kl_log_dir *) dir;         /* A move changes it, with all three locks held. */
+    _Atomic(struct kl_log_dir *) move_target; /* Or NULL. */
+    _Atomic int64_t moved_bytes;
+    KL_VEC(char *) old_paths; /* The compaction thread's. */
     bool is_metadata;
     atomic_bool is_closed; /* Set with all three locks held. */
     bool is_retired;       /* Out of the store. Under its topology mutex. */
@@ -130,6 +133,12 @@ void kl_log_replace_segments(struct kl_log *log, size_t index, size_t count,
                              struct kl_segment *replacement);
 
 /* Inner operations. They block, need an error to fill, and leave reporting it to their caller. */
+
+/* store_logs.c */
+
+/* "<topic>-<partition>.<32 hex digits><ending>" in dir, with the topic shortened to fit. */
+struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
+                                    const char *ending);
 
 /* roll.c */
 

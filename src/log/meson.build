@@ -25,6 +25,8 @@ log_dep = declare_dependency(
     'load.c',
     'log.c',
     'lookup.c',
+    'move.c',
+    'move_copy.c',
     'producer_rules.c',
     'producer_snapshot.c',
     'producer_table.c',

@@ -134,6 +134,7 @@ static void take_subdirectory(struct dir_loading *of, const char *name)
 static enum kl_status survey(struct dir_loading *of, struct kl_error *error)
 {
     struct kl_dir_listing listing;
+    KL_TRY(kl_log_dir_settle_moves(of->dir, error));
     KL_TRY(kl_log_dir_read_checkpoints(of->dir, &of->saved, error));
     KL_TRY(kl_dir_list(of->dir->path, &of->saved.arena, &listing, error));
     KL_EACH(entry, listing) {

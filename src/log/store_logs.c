@@ -100,8 +100,8 @@ void kl_log_list_fini(struct kl_log_list *list)
     *list = (struct kl_log_list){ 0 };
 }
 
-/* "<topic>-<partition>.<32 hex digits><ending>", with the topic shortened to fit a file name. */
-static struct kl_path retired_path(const struct kl_log *log, const char *ending)
+struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
+                                    const char *ending)
 {
     struct kl_buf suffix = { 0 };
     kl_buf_printf(&suffix, "-%" PRId32 ".", log->identity.partition);
@@ -112,15 +112,16 @@ static struct kl_path retired_path(const struct kl_log *log, const char *ending)
     kl_buf_printf(&suffix, "%s", ending);
     const struct kl_str topic = { log->identity.topic.data,
                                   KL_MIN(log->identity.topic.size, MAX_NAME_BYTES - suffix.size) };
-    const struct kl_path path = kl_path_of("%s/%.*s%.*s", log->dir->path, KL_STR_ARG(topic),
-                                           KL_STR_ARG(kl_buf_str(&suffix)));
+    const struct kl_path path =
+        kl_path_of("%s/%.*s%.*s", dir->path, KL_STR_ARG(topic), KL_STR_ARG(kl_buf_str(&suffix)));
     kl_buf_fini(&suffix);
     return path;
 }
 
 static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct kl_error *error)
 {
-    const struct kl_path path = retired_path(log, keeps_files ? "-stray" : "-delete");
+    const struct kl_path path =
+        kl_log_suffixed_path(log, log->dir, keeps_files ? "-stray" : "-delete");
     const enum kl_status status = kl_path_rename(log->identity.path, path.text, error);
     if (status == KL_NO_SPACE && !keeps_files) {
         return kl_path_remove(log->identity.path, error);

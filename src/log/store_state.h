@@ -14,6 +14,7 @@ struct kl_store {
     struct kl_workers *workers;
     void (*on_dir_failed)(void *arg, size_t dir_index);
     void (*on_start_raised)(void *arg, struct kl_log *log);
+    void (*on_log_moved)(void *arg, struct kl_log *log);
     void *arg;
 
     struct kl_log_dir *dirs;
@@ -42,7 +43,8 @@ struct kl_store {
 
     _Atomic int64_t shortest_flush_ms; /* Of any log so far. */
     atomic_bool has_new_logs;          /* Whose directories are not yet durable. */
-    atomic_bool has_compacted_logs;    /* Now or earlier. */
+    atomic_bool has_moves;
+    atomic_bool has_compacted_logs; /* Now or earlier. */
 
     /* The background threads sleep on wakeup, under wakeup_mutex. */
     pthread_mutex_t wakeup_mutex;
@@ -80,6 +82,14 @@ bool kl_store_sleep(struct kl_store *store, int64_t deadline_ms, uint64_t *wakeu
 
 /* Harmless if they are not running. */
 void kl_store_stop_threads(struct kl_store *store);
+
+/* move.c. Both block. */
+
+/* Carries out the moves that have been asked for. */
+void kl_store_run_moves(struct kl_store *store);
+
+/* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
+KL_MUST_USE enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error);
 
 /* store_metrics.c */
 

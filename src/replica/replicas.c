@@ -144,18 +144,47 @@ void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index)
     }
 }
 
-void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log)
+/* With a reference, or NULL. Threads: any. */
+static struct kl_partition *hosting_partition(struct kl_replicas *replicas,
+                                              const struct kl_log *log)
 {
     const struct kl_log_identity *identity = kl_log_identity(log);
     struct kl_replica_table *table = kl_cell_acquire(replicas->tables);
     const struct kl_found_topic topic = kl_table_topic(table, identity->topic);
     struct kl_partition *partition = kl_found_partition(&topic, identity->partition, NULL);
     if (partition) {
+        kl_partition_retain(partition);
+    }
+    kl_table_release(table);
+    return partition;
+}
+
+static void report_placement(void *arg)
+{
+    struct kl_partition *partition = arg;
+    if (!partition->replicas->is_stopping) {
+        kl_placement_check(partition);
+    }
+    kl_partition_release(partition);
+}
+
+void kl_replicas_on_log_moved(struct kl_replicas *replicas, struct kl_log *log)
+{
+    struct kl_partition *partition = hosting_partition(replicas, log);
+    if (partition) {
+        kl_loop_call(replicas->options.control, report_placement, partition);
+    }
+}
+
+void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log)
+{
+    struct kl_partition *partition = hosting_partition(replicas, log);
+    if (partition) {
         kl_partition_lock(partition);
         kl_partition_announce(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
         kl_partition_unlock(partition);
+        kl_partition_release(partition);
     }
-    kl_table_release(table);
 }
 
 static void report_stopped(void *arg)

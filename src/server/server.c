@@ -40,6 +40,12 @@ static void on_start_raised(void *arg, struct kl_log *log)
     kl_replicas_on_start_raised(server->services.replicas, log);
 }
 
+static void on_log_moved(void *arg, struct kl_log *log)
+{
+    const struct kl_server *server = arg;
+    kl_replicas_on_log_moved(server->services.replicas, log);
+}
+
 static const char *why_unready(void *arg)
 {
     const struct kl_server *server = arg;
@@ -75,6 +81,7 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
         .workers = server->services.workers,
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
+        .on_log_moved = on_log_moved,
         .arg = server,
     };
     return kl_store_open(&options, &server->services.store, error);

@@ -31,9 +31,10 @@ struct kl_log_identity {
     struct kl_str topic;
     int32_t partition;
     struct kl_uuid topic_id; /* Zero if partition.metadata was lost. */
-    size_t dir_index;
-    const char *path; /* The partition's directory. */
-    bool was_damaged; /* Loading found records missing or damaged, beyond a torn tail. */
+    /* A move changes these two. A path stays readable for as long as the log. */
+    _Atomic size_t dir_index;
+    _Atomic(const char *) path; /* The partition's directory. */
+    bool was_damaged;           /* Loading found records missing or damaged, beyond a torn tail. */
 };
 
 const struct kl_log_identity *kl_log_identity(const struct kl_log *log);

@@ -38,6 +38,9 @@ struct kl_store_options {
 
     /* Called, with no lock held, when retention has raised a log's start. May be NULL. */
     void (*on_start_raised)(void *arg, struct kl_log *log);
+
+    /* Called, with no lock held, when a log has changed its directory. May be NULL. */
+    void (*on_log_moved)(void *arg, struct kl_log *log);
     void *arg;
 };
 

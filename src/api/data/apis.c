@@ -1,4 +1,5 @@
 #include "data.h"
+#include "klamm/protocol/messages/alter_replica_log_dirs.h"
 #include "klamm/protocol/messages/delete_records.h"
 #include "klamm/protocol/messages/describe_log_dirs.h"
 #include "klamm/protocol/messages/describe_producers.h"
@@ -50,6 +51,12 @@ const struct kl_api kl_data_apis[] = {
         .versions = { 0, 0 },
         .listeners = KL_ON_BROKER,
         .handle = kl_api_describe_producers,
+    },
+    {
+        .schema = &kl_alter_replica_log_dirs_schema,
+        .versions = { 1, 2 },
+        .listeners = KL_ON_BROKER,
+        .handle = kl_api_alter_replica_log_dirs,
     },
     { 0 },
 };

@@ -12,6 +12,7 @@ void kl_api_list_offsets(struct kl_request *request);
 void kl_api_offset_for_leader_epoch(struct kl_request *request);
 void kl_api_delete_records(struct kl_request *request);
 void kl_api_describe_log_dirs(struct kl_request *request);
+void kl_api_alter_replica_log_dirs(struct kl_request *request);
 void kl_api_describe_producers(struct kl_request *request);
 
 /* How many partitions a request, or a fetch session, may list. Each mention costs far more memory

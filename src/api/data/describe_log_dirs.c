@@ -1,8 +1,25 @@
 #include "klamm/protocol/messages/describe_log_dirs.h"
 
 #include "data.h"
-#include "klamm/log/store.h"
+#include "klamm/log/move.h"
 #include "klamm/replica/replicas.h"
+
+static struct kl_describe_log_dirs_response_partition *
+add_entry(struct kl_describe_log_dirs_response *response, const struct kl_partition *partition,
+          size_t dir_index, struct kl_arena *arena)
+{
+    const struct kl_str name = kl_partition_topic(partition);
+    struct kl_describe_log_dirs_response_topic_array *topics =
+        &response->results.items[dir_index].topics;
+    if (topics->count == 0 || !kl_str_equal(topics->items[topics->count - 1].name, name)) {
+        kl_describe_log_dirs_response_topic_push(arena, topics)->name = name;
+    }
+    struct kl_describe_log_dirs_response_partition *entry =
+        kl_describe_log_dirs_response_partition_push(arena,
+                                                     &topics->items[topics->count - 1].partitions);
+    entry->partition_index = kl_partition_index(partition);
+    return entry;
+}
 
 static void describe_partition(struct kl_describe_log_dirs_response *response,
                                struct kl_partition *partition, struct kl_arena *arena)
@@ -13,17 +30,23 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
     if (!log) {
         return;
     }
-    const struct kl_str name = kl_partition_topic(partition);
-    struct kl_describe_log_dirs_response_topic_array *topics =
-        &response->results.items[kl_log_identity(log)->dir_index].topics;
-    if (topics->count == 0 || !kl_str_equal(topics->items[topics->count - 1].name, name)) {
-        kl_describe_log_dirs_response_topic_push(arena, topics)->name = name;
+    const int64_t size_bytes = kl_log_stats(log).size_bytes;
+    size_t target;
+    int64_t copied_bytes;
+    const bool is_moving = kl_log_move_progress(log, &target, &copied_bytes);
+    const size_t home = kl_log_identity(log)->dir_index;
+    add_entry(response, partition, home, arena)->partition_size = size_bytes;
+    if (is_moving && target != home) {
+        struct kl_describe_log_dirs_response_partition *copy =
+            add_entry(response, partition, target, arena);
+        copy->is_future_key = true;
+        copy->partition_size = KL_MIN(copied_bytes, size_bytes);
+
+        /* Files are copied, not records, so the lag in offsets is an estimate. */
+        const struct kl_log_offsets offsets = kl_log_offsets(log);
+        const double share_left = 1 - (double)copy->partition_size / (double)KL_MAX(size_bytes, 1);
+        copy->offset_lag = (int64_t)((double)(offsets.end - offsets.start) * share_left);
     }
-    struct kl_describe_log_dirs_response_partition *reply =
-        kl_describe_log_dirs_response_partition_push(arena,
-                                                     &topics->items[topics->count - 1].partitions);
-    reply->partition_index = kl_partition_index(partition);
-    reply->partition_size = kl_log_stats(log).size_bytes;
 }
 
 /* The directories that hold partitions come first in the store, so their numbers carry over. */

@@ -1,4 +1,5 @@
 api_sources += files(
+  'alter_replica_log_dirs.c',
   'apis.c',
   'data.c',
   'delete_records.c',
