@@ -162,6 +162,20 @@ static enum kl_status store_repairs(struct kl_log *log, const struct kl_log_orig
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
+/* A clean shutdown checkpoints the log's end. That outlasts what recovery goes by: the files of a
+ * whole segment, and a snapshot that an interrupted start has removed. */
+static void check_clean_end(struct kl_log *log, const struct kl_log_origin *origin)
+{
+    const int64_t clean_end = origin->saved[KL_CHECKPOINT_RECOVERY_POINT];
+    if (origin->was_clean && log->end < clean_end && !log->identity.was_damaged) {
+        KL_ERROR(STORAGE,
+                 "%s has lost records: it ends at offset %" PRId64 ", but ended at %" PRId64
+                 " when it was shut down",
+                 log->identity.path, log->end, clean_end);
+        log->identity.was_damaged = true;
+    }
+}
+
 static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
                                      struct kl_error *error)
 {
@@ -206,6 +220,7 @@ static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origi
         KL_TRY(kl_path_remove(kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path).text, error));
         KL_TRY(kl_log_add_segment(log, log->recovery_point, error));
     }
+    check_clean_end(log, origin);
     return settle_offsets(log, origin->saved, error);
 }
 

@@ -162,6 +162,27 @@ START_TEST(a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_foll
 }
 END_TEST
 
+/* Otherwise the controller would take this replica for complete, and might let it lead. */
+START_TEST(records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot)
+{
+    rig_fill(&rig, 5);
+    rig_close(&rig);
+    if (_i == 0) {
+        ck_assert_ok(kl_path_remove(rig_segment_path(&rig, 0, ".log"), NULL));
+    } else {
+        /* A start that repairs the log, and dies before the directory is marked as in use. */
+        resize(rig_segment_path(&rig, 0, ".log"), 3 * RIG_BATCH_BYTES + 1);
+        struct fault death = { .step = KL_STEP_REMOVE, .ending = "cleanshutdown", .errnum = EIO };
+        rig_inject(&rig, &death);
+        ck_assert_status(rig_try_open(&rig, NULL), KL_IO);
+        rig_inject(&rig, NULL);
+    }
+    rig_open(&rig);
+    ck_assert(kl_log_identity(rig.log)->was_damaged);
+    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+}
+END_TEST
+
 START_TEST(a_new_leader_drops_the_restart_that_it_wanted_as_a_follower)
 {
     ck_assert_ok(kl_log_truncate_fully(rig.log, 2, NULL));
@@ -187,5 +208,7 @@ UNIT_CASE(ordering, tc)
     tcase_add_test(tc, truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments);
     tcase_add_test(tc, a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them);
     tcase_add_test(tc, a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it);
+    tcase_add_loop_test(tc, records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot,
+                        0, 2);
     tcase_add_test(tc, a_new_leader_drops_the_restart_that_it_wanted_as_a_follower);
 }
