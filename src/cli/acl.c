@@ -138,14 +138,16 @@ static void list(struct kl_cli *cli)
     if (filters.count > 1) {
         kl_cli_die(cli, KL_EXIT_USAGE, "give one resource at most");
     }
-    const struct kl_acl_filter everything = { .resource_type = KL_RESOURCE_ANY,
-                                              .pattern_type = KL_PATTERN_ANY,
-                                              .principal = chosen_principal(cli),
-                                              .operation = KL_ACL_ANY,
-                                              .permission_type = KL_PERMISSION_ANY };
-    const struct kl_acl_filter *filter = filters.count > 0 ? filters.items : &everything;
+    if (filters.count == 0) {
+        filters = filter_array(cli->arena, 1);
+        *filters.items = (struct kl_acl_filter){ .resource_type = KL_RESOURCE_ANY,
+                                                 .pattern_type = KL_PATTERN_ANY,
+                                                 .principal = chosen_principal(cli),
+                                                 .operation = KL_ACL_ANY,
+                                                 .permission_type = KL_PERMISSION_ANY };
+    }
     struct kl_describe_acls_request request = kl_describe_acls_request_defaults;
-    SET_FILTER(&request, filter);
+    SET_FILTER(&request, filters.items);
     const struct kl_describe_acls_response *response =
         kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_describe_acls_schema, &request);
     kl_cli_succeeded(cli, response->error_code, response->error_message, "cannot list ACLs");

@@ -8,7 +8,8 @@ static void write_wrapped(struct kl_buf *out, const char *text, size_t column, s
 {
     struct kl_str rest = kl_str_from(text);
     for (struct kl_str word; kl_str_split(&rest, ' ', &word);) {
-        if (column > indent && (word.data == text || column + 1 + word.size > LINE_WIDTH)) {
+        if (column > 0 &&
+            (word.data == text ? column >= indent : column + 1 + word.size > LINE_WIDTH)) {
             kl_buf_printf(out, "\n");
             column = 0;
         }
@@ -61,7 +62,6 @@ static void write_options(struct kl_buf *out, const struct kl_command *command)
         const size_t start = out->size;
         kl_buf_printf(out, "  ");
         kl_help_option(out, option);
-        kl_buf_printf(out, " ");
         write_wrapped(out, option->help, out->size - start, TERM_WIDTH);
     }
 }
@@ -72,10 +72,10 @@ void kl_help_write(struct kl_buf *out, const struct kl_command *command)
     kl_buf_printf(out, "Usage: ");
     kl_help_synopsis(out, command);
     kl_buf_printf(out, is_top ? "\n       klamm COMMAND [OPTION]...\n\n" : "\n\n");
-    char *text = kl_format("%s %s", command->summary, command->details ? command->details : "");
-    text[strlen(text) - !command->details] = '\0';
-    write_wrapped(out, text, 0, 0);
-    free(text);
+    write_wrapped(out, command->summary, 0, 0);
+    if (command->details) {
+        write_wrapped(out, command->details, 0, 0);
+    }
     write_options(out, command);
     if (is_top) {
         kl_buf_printf(out, "\n");

@@ -139,6 +139,7 @@ def test_users_and_acls_over_tls_and_sasl(new_any_broker, tmp_path):
     added = admin.json("acl", "add", *acl)["added"]
     assert column(added, "operation") == ["Create", "Describe"]
     wait_until(lambda: admin.json("acl", "list", "--topic", "shop.a")["acls"] == added)
+    assert admin.json("acl", "list", "--principal", "ann")["acls"] == added
     assert admin.json("acl", "list", "--topic", "other")["acls"] == []
     ann("topic", "create", "shop.a")
     assert ann.json("cluster", "status")["controllers"] == []
