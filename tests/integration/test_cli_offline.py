@@ -142,9 +142,10 @@ def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
     assert "holds no segment" in dumped(broker.data_dir, status=NOT_FOUND)[1]
 
 
-def test_dump_decodes_the_metadata_log(any_broker, client, topic):
-    client.create_topic(topic, partitions=2)
-    lines, _ = dumped("--metadata", "--quiet", any_broker.data_dir / "__cluster_metadata-0")
+def test_dump_decodes_the_metadata_log(new_any_broker, topic):
+    node = new_any_broker()
+    node.connect().create_topic(topic, partitions=2)
+    lines, _ = dumped("--metadata", "--quiet", node.data_dir / "__cluster_metadata-0")
     assert not any("value" in line for line in lines)
 
     def records(kind):
@@ -153,4 +154,4 @@ def test_dump_decodes_the_metadata_log(any_broker, client, topic):
     (topic_id,) = (data["topic_id"] for data in records("TopicRecord") if data["name"] == topic)
     partitions = [data for data in records("PartitionRecord") if data["topic_id"] == topic_id]
     assert [(data["partition_id"], data["isr"]) for data in partitions] == [(0, [1]), (1, [1])]
-    assert records("RegisterBrokerRecord")[0]["end_points"][0]["port"] == any_broker.port
+    assert records("RegisterBrokerRecord")[0]["end_points"][0]["port"] == node.port
