@@ -85,6 +85,8 @@ static enum kl_status change_home(struct kl_log_copy *copy, struct kl_log_dir **
     }
     if (status != KL_OK) {
         set_home(log, source);
+        /* Offsets that moved meanwhile marked only the target's checkpoints as stale. */
+        atomic_fetch_or(&source->stale_checkpoints, KL_ALL_CHECKPOINTS);
         return status;
     }
     kl_log_close_files(log);

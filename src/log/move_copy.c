@@ -149,7 +149,9 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
     struct kl_log_copy *copy = pass->copy;
     struct kl_log *log = copy->log;
     pthread_mutex_lock(&log->mutex);
-    const uint64_t truncation_count = log->truncation_count;
+    /* A truncation counts before it cuts, so what is copied meanwhile must not be built upon. */
+    const bool may_be_cutting = log->is_frozen && !pass->is_frozen;
+    const uint64_t truncation_count = may_be_cutting ? UINT64_MAX : log->truncation_count;
     pthread_mutex_unlock(&log->mutex);
     if (truncation_count != copy->truncation_count) {
         if (pass->is_frozen) {
