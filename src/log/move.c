@@ -13,7 +13,6 @@
 #include "klamm/base/logging.h"
 #include "move_copy.h"
 
-#define COMPLETE_FILE "move-complete"
 #define MAX_NAME_BYTES 255
 
 /* The log is frozen once a pass finds this little to do, or after so many passes. */
@@ -58,7 +57,7 @@ static enum kl_status promote(const struct kl_log_dir *dir, const char *future, 
     const struct kl_path path = kl_path_of("%s/%s", dir->path, name);
     KL_TRY(kl_path_rename(future, path.text, error));
     KL_TRY(kl_dir_sync(dir->path, error));
-    return kl_path_remove(kl_path_of("%s/" COMPLETE_FILE, path.text).text, error);
+    return kl_path_remove(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, path.text).text, error);
 }
 
 /* Steps 1 to 3, holding every lock. *at_fault is the directory that a failure is about. */
@@ -73,7 +72,7 @@ static enum kl_status change_home(struct kl_log_copy *copy, struct kl_log_dir **
     set_home(log, copy->target);
     enum kl_status status = kl_log_dir_rewrite_checkpoints(copy->target, error);
     if (status == KL_OK) {
-        status = kl_path_replace(kl_path_of("%s/" COMPLETE_FILE, copy->path.text).text,
+        status = kl_path_replace(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, copy->path.text).text,
                                  kl_str_bytes(log->name), error);
     }
     if (status == KL_OK) {
@@ -227,7 +226,7 @@ static enum kl_status settle(struct kl_log_dir *dir, struct kl_str entry, struct
 {
     const struct kl_path future = kl_path_of("%s/%s", dir->path, entry.data);
     struct kl_buf recorded = { 0 };
-    const bool is_complete = kl_path_read(kl_path_of("%s/" COMPLETE_FILE, future.text).text,
+    const bool is_complete = kl_path_read(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, future.text).text,
                                           MAX_NAME_BYTES, &recorded, NULL) == KL_OK;
     const struct kl_str stem = { entry.data, (size_t)(strrchr(entry.data, '.') - entry.data) };
     const struct kl_path name =

@@ -164,7 +164,8 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
     KL_TRY(kl_dir_list(log->identity.path, arena, &listing, pass->error));
     KL_EACH(entry, listing) {
         const struct kl_str name = kl_str_from(entry->name);
-        if (entry->is_directory || kl_str_ends_with(name, KL_STR(".deleted"))) {
+        if (entry->is_directory || kl_str_is(name, KL_MOVE_COMPLETE_FILE) ||
+            kl_str_ends_with(name, KL_STR(".deleted"))) {
             continue;
         }
         /* While the log serves, a file may go or shrink under us, and a later pass sees to it. */

@@ -4,6 +4,9 @@
 
 #include "log_state.h"
 
+/* Says that a copy is complete, so one that an earlier move left behind is never copied. */
+#define KL_MOVE_COMPLETE_FILE "move-complete"
+
 struct kl_log_copy {
     struct kl_log *log;
     struct kl_log_dir *target;

@@ -94,10 +94,25 @@ START_TEST(records_deleted_during_a_move_that_fails_stay_deleted)
 }
 END_TEST
 
+/* A crash at the very end of an earlier move leaves that file in the partition. */
+START_TEST(a_leftover_mark_of_completion_is_not_copied)
+{
+    write_text(rig_path(&rig, "t-0/move-complete"), "t-0");
+    struct fault writes = { .step = KL_STEP_WRITE, .ending = "-future/move-complete" };
+    rig_inject(&rig, &writes);
+    kl_log_move(rig.log, 1);
+    await_move();
+    rig_inject(&rig, NULL);
+    ck_assert_uint_eq(kl_log_identity(rig.log)->dir_index, 1);
+    ck_assert_int_eq(writes.hits, 0);
+}
+END_TEST
+
 UNIT_CASE(move_races, tc)
 {
     tcase_set_timeout(tc, 120);
     tcase_add_checked_fixture(tc, start, stop);
     tcase_add_test(tc, a_copy_begun_during_a_truncation_keeps_nothing_that_was_cut);
     tcase_add_test(tc, records_deleted_during_a_move_that_fails_stay_deleted);
+    tcase_add_test(tc, a_leftover_mark_of_completion_is_not_copied);
 }
