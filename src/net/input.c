@@ -84,11 +84,14 @@ static size_t announced_size(const struct kl_input *input)
 }
 
 /* Room follows what has arrived, not what was announced. It grows eightfold at first, so that a
- * usual batch is allocated once, and then doubles, but never by much of the budget. */
+ * usual batch is allocated once, and then doubles, but never by much of the budget unless it is
+ * counted apart. */
 static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_t arrived)
 {
     const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
-    const size_t headroom = KL_MIN(wanted, KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES));
+    const size_t share = KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES);
+    const bool has_pass = input->partial && input->partial->has_pass;
+    const size_t headroom = has_pass ? wanted : KL_MIN(wanted, share);
     input->partial =
         block_resize(input->partial, budget, KL_MIN(arrived + headroom, announced_size(input)));
 }
