@@ -7,6 +7,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
 #include "klamm/metadata/admission.h"
+#include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 #include "registration.h"
 
@@ -85,12 +86,27 @@ static void send_registration(struct kl_lease *lease)
     kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
 }
 
+static void list_cordons(struct kl_lease *lease)
+{
+    struct kl_store *store = lease->cluster->options.store;
+    struct kl_uuid_array *cordoned = &lease->heartbeat.cordoned_log_dirs;
+    cordoned->count = 0;
+    cordoned->is_null = lease->cluster->image->metadata_version < KL_METADATA_CORDONS;
+    for (size_t i = 0; !cordoned->is_null && i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (dir.is_cordoned && dir.is_online) {
+            *kl_uuid_push(&lease->arena, cordoned) = dir.id;
+        }
+    }
+}
+
 static void send_heartbeat(struct kl_lease *lease)
 {
+    list_cordons(lease);
     lease->has_news = false;
     lease->errand = (struct kl_errand){
         .api = &kl_broker_heartbeat_schema,
-        .versions = { 0, 1 },
+        .versions = { 0, 2 },
         .request = &lease->heartbeat,
         .deadline_ms = INT64_MAX,
         .on_done = on_heartbeat_answered,

@@ -218,6 +218,30 @@ static enum kl_status derive_directories(struct kl_config *config, struct kl_err
     return KL_OK;
 }
 
+static enum kl_status derive_cordons(struct kl_config *config, struct kl_error *error)
+{
+    const struct kl_str_list entries = kl_config_list(config, KL_SET_CORDONED_LOG_DIRS);
+    const size_t count = config->node.log_dirs.count;
+    bool *is_cordoned = KL_ARENA_ARRAY(&config->arena, bool, count);
+    KL_EACH(entry, entries) {
+        const bool is_all = entries.count == 1 && kl_str_is(*entry, "*");
+        const char *path = without_trailing_slash(*entry, &config->arena);
+        bool is_known = false;
+        for (size_t i = 0; i < count; i++) {
+            if (is_all || strcmp(config->node.log_dirs.items[i], path) == 0) {
+                is_cordoned[i] = is_known = true;
+            }
+        }
+        if (!is_known) {
+            return kl_version_reject(config, KL_SET_CORDONED_LOG_DIRS, error,
+                                     "must be * alone or some of log.dirs, and %s is neither",
+                                     path);
+        }
+    }
+    config->node.is_cordoned = is_cordoned;
+    return KL_OK;
+}
+
 static enum kl_status derive_http(struct kl_config *config, struct kl_error *error)
 {
     const char *text = text_or_null(config, KL_SET_HTTP_LISTENER);
@@ -232,7 +256,8 @@ enum kl_status kl_version_derive_node(struct kl_config *config, struct kl_error 
 {
     static enum kl_status (*const steps[])(struct kl_config *, struct kl_error *) = {
         derive_identity,  kl_version_derive_listeners, derive_voters,
-        check_membership, derive_directories,          derive_http,
+        check_membership, derive_directories,          derive_cordons,
+        derive_http,
     };
     enum kl_status status = KL_OK;
     for (size_t i = 0; i < KL_COUNT_OF(steps) && status == KL_OK; i++) {

@@ -1,6 +1,7 @@
 /* CreateAcls and DeleteAcls. */
 #include "klamm/base/map.h"
 #include "klamm/controller/decisions.h"
+#include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/create_acls.h"
 #include "klamm/protocol/messages/delete_acls.h"
 #include "klamm/protocol/messages/metadata_records.h"
@@ -42,6 +43,11 @@ static struct kl_verdict create_one(struct kl_operation *op,
     const char *fault = kl_acl_fault(&acl);
     if (fault) {
         return KL_REFUSAL(op, INVALID_REQUEST, "%s", fault);
+    }
+    if (kl_acl_host_is_range(acl.host) && op->image->metadata_version < KL_METADATA_CIDR_ACLS) {
+        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
+                          "A CIDR range as an ACL's host needs metadata.version %d.",
+                          KL_METADATA_CIDR_ACLS);
     }
     if (!is_stored(op->image, &acl)) {
         const struct kl_access_control_entry_record record = {

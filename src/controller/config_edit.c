@@ -164,6 +164,11 @@ static struct kl_verdict plan(struct editor *editor,
 static struct kl_verdict check_broker_change(const struct editor *editor, struct kl_property change)
 {
     struct kl_operation *op = editor->op;
+    if (kl_setting_find(change.key) == KL_SET_CORDONED_LOG_DIRS && change.value.size > 0 &&
+        op->image->metadata_version < KL_METADATA_CORDONS) {
+        return KL_REFUSAL(op, INVALID_CONFIG, "cordoned.log.dirs needs metadata.version %d.",
+                          KL_METADATA_CORDONS);
+    }
     const enum kl_setting id = kl_policy_setting(change.key);
     if (id == KL_SET_NONE) {
         return KL_SUCCESS;

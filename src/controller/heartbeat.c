@@ -1,10 +1,11 @@
-/* BrokerHeartbeat: fencing, unfencing, controlled shutdown and failed directories.
+/* BrokerHeartbeat: fencing, unfencing, controlled shutdown, and failed and cordoned directories.
  *
  * Each step records the broker's new state and then sweeps its partitions. If only the first part
  * commits, the next controller's opening sweep does the rest. */
 #include "brokers.h"
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"
+#include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 #include "soft_state.h"
 #include "sweep.h"
@@ -82,6 +83,30 @@ static bool note_failed_directories(struct kl_operation *op, const struct kl_nod
     return record.log_dirs.count == 0;
 }
 
+/* Only the broker's own directories are recorded, which also bounds the list. */
+static void note_cordons(struct kl_operation *op, const struct kl_node_image *broker,
+                         struct kl_uuid_array cordoned)
+{
+    if (cordoned.is_null || op->image->metadata_version < KL_METADATA_CORDONS) {
+        return;
+    }
+    struct kl_broker_registration_change_record record = no_change(broker);
+    record.cordoned_log_dirs = (struct kl_uuid_array){ 0 };
+    bool has_changed = !broker->has_reported_cordons;
+    KL_EACH(directory, broker->directories) {
+        const bool is_cordoned =
+            kl_directory_ids_contain(kl_directory_ids_of(cordoned), *directory);
+        has_changed |= is_cordoned != kl_directory_ids_contain(broker->cordoned, *directory);
+        if (is_cordoned) {
+            *kl_uuid_push(op->arena, &record.cordoned_log_dirs) = *directory;
+        }
+    }
+    if (has_changed) {
+        kl_operation_emit(op, &kl_broker_registration_change_record_schema, &record);
+        kl_operation_refresh(op);
+    }
+}
+
 /* Whether every broker that carries on has learned where the leaderships went. */
 static bool others_have_seen(const struct kl_operation *op, int64_t offset)
 {
@@ -129,6 +154,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *request, vo
     const bool has_no_disk =
         note_failed_directories(op, broker, kl_directory_ids_of(beat->offline_log_dirs));
     const bool wants_fence = beat->want_fence || has_no_disk;
+    note_cordons(op, kl_image_broker(op->image, id), beat->cordoned_log_dirs);
     broker = kl_image_broker(op->image, id);
     if (beat->want_shut_down || broker->in_controlled_shutdown) {
         reply->should_shut_down = broker->fenced || wants_fence || shut_down(op, broker, session);

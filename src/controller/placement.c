@@ -46,6 +46,9 @@ static struct candidates list_candidates(struct kl_operation *op, struct kl_aren
     struct candidates all = { KL_ARENA_ARRAY(scratch, struct candidate, op->image->brokers.count),
                               0 };
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
+        if (kl_broker_is_cordoned(broker)) {
+            continue;
+        }
         const size_t place = kl_rng_below(&op->soft->rng, all.count + 1);
         all.items[all.count++] = all.items[place];
         all.items[place].broker = broker;
@@ -169,6 +172,14 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
     }
     struct kl_arena scratch = { 0 };
     const struct candidates all = list_candidates(op, &scratch);
+    if (factor > all.count) {
+        kl_arena_fini(&scratch);
+        return KL_REFUSAL(
+            op, INVALID_REPLICATION_FACTOR,
+            "A replication factor of %zu needs that many brokers, and only %zu have a "
+            "log directory that is not cordoned.",
+            factor, all.count);
+    }
     if (topic) {
         count_existing(all, topic);
     }
@@ -190,7 +201,8 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
                                     "Every broker is fenced or shutting down.");
 }
 
-struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas)
+struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
+                                    struct kl_broker_ids present)
 {
     if (replicas.count == 0) {
         return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT, "A partition is assigned no replicas.");
@@ -200,6 +212,12 @@ struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_id
         if (!kl_image_broker(op->image, id)) {
             return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
                               "The assignment names broker %d, which is not registered.", id);
+        }
+        if (kl_broker_is_cordoned(kl_image_broker(op->image, id)) &&
+            !kl_broker_ids_contain(present, id)) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "The assignment names broker %d, whose log directories are all cordoned.", id);
         }
         if (kl_broker_ids_contain((struct kl_broker_ids){ replicas.items, i }, id)) {
             return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
@@ -225,7 +243,8 @@ struct kl_verdict kl_check_assignments(struct kl_operation *op, struct kl_assign
                                        size_t replication_factor)
 {
     KL_EACH(replicas, assignments) {
-        const struct kl_verdict verdict = kl_check_replicas(op, *replicas);
+        const struct kl_verdict verdict =
+            kl_check_replicas(op, *replicas, (struct kl_broker_ids){ 0 });
         if (verdict.error) {
             return verdict;
         }

@@ -17,8 +17,10 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
                                       size_t count, int32_t replication_factor,
                                       struct kl_assignments *assignments);
 
-/* Checks replicas that a client chose: registered brokers, each once. */
-struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas);
+/* Checks replicas that a client chose: registered brokers, each once, and none that is cordoned
+ * unless it is among the partition's present replicas. */
+struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
+                                    struct kl_broker_ids present);
 
 /* The same for new partitions, which also need that many replicas and one of them up. */
 struct kl_verdict kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,

@@ -14,7 +14,7 @@ static struct kl_verdict wish_to_move(struct kl_operation *op, struct kl_partiti
                                       struct kl_broker_ids target, bool may_change_factor)
 {
     const struct kl_partition_image *partition = wish->partition;
-    const struct kl_verdict verdict = kl_check_replicas(op, target);
+    const struct kl_verdict verdict = kl_check_replicas(op, target, partition->replicas);
     if (verdict.error) {
         return verdict;
     }

@@ -1,12 +1,14 @@
-/* BrokerRegistration, UnregisterBroker and ControllerRegistration. */
+/* Registering and unregistering brokers and controllers. */
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
+#include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/broker_registration.h"
 #include "klamm/protocol/messages/controller_registration.h"
 #include "klamm/protocol/messages/unregister_broker.h"
+#include "klamm/protocol/messages/unregister_controller.h"
 #include "soft_state.h"
 #include "sweep.h"
 
@@ -197,6 +199,8 @@ static struct kl_verdict register_broker(struct kl_operation *op, const void *me
         broker.epoch = old->epoch;
         broker.fenced = old->fenced;
         broker.in_controlled_shutdown = old->in_controlled_shutdown;
+        broker.cordoned = old->cordoned;
+        broker.has_reported_cordons = old->has_reported_cordons;
         /* A directory that has failed stays so for the life of the process. */
         broker.directories = old->directories.count > 0 ? old->directories : broker.directories;
     } else {
@@ -287,4 +291,35 @@ const struct kl_decision kl_decide_controller_registration = {
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
     .decide = register_controller,
     .refuse = refuse_controller,
+};
+
+static struct kl_verdict unregister_controller(struct kl_operation *op, const void *request,
+                                               void *response)
+{
+    const int32_t id = ((const struct kl_unregister_controller_request *)request)->controller_id;
+    if (id == kl_config_node(op->config)->id) {
+        return KL_REFUSAL(op, INVALID_REQUEST, "The active controller cannot be unregistered.");
+    }
+    if (op->image->metadata_version < KL_METADATA_CONTROLLER_UNREGISTRATION) {
+        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
+                          "Controllers can be unregistered only from metadata.version %d.",
+                          KL_METADATA_CONTROLLER_UNREGISTRATION);
+    }
+    if (!kl_image_controller(op->image, id)) {
+        return KL_REFUSAL(op, CONTROLLER_ID_NOT_REGISTERED, "Controller %d is not registered.", id);
+    }
+    kl_operation_emit(op, &kl_unregister_controller_record_schema,
+                      &(struct kl_unregister_controller_record){ id });
+    KL_INFO(CONTROLLER, "unregistered controller %d", id);
+    KL_ANSWER((struct kl_unregister_controller_response *)response, KL_SUCCESS);
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_WORDED_REFUSAL(refuse_controller_unregistration, struct kl_unregister_controller_response)
+
+const struct kl_decision kl_decide_unregister_controller = {
+    .api = &kl_unregister_controller_schema,
+    .cluster_operation = KL_ACL_ALTER,
+    .decide = unregister_controller,
+    .refuse = refuse_controller_unregistration,
 };

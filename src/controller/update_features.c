@@ -15,7 +15,7 @@ enum upgrade_type {
 };
 
 /* The levels of metadata.version at which the records changed, and below which it cannot return. */
-static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23 };
+static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23, 30, 32, 33 };
 
 #define REFUSE_LEVEL(op, update, format, ...)                                     \
     KL_REFUSAL((op), INVALID_UPDATE_VERSION, "%.*s cannot be set to %d: " format, \

@@ -46,6 +46,7 @@ struct kl_log_dir {
 
     atomic_bool is_offline;
     atomic_bool is_full;
+    atomic_bool is_cordoned;
     _Atomic int64_t total_bytes;
     _Atomic int64_t usable_bytes;
     /* What may be appended before the space must be measured again. */

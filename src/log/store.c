@@ -310,6 +310,7 @@ struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index)
         .holds_metadata = dir->holds_metadata,
         .is_new = dir->is_new,
         .is_online = !atomic_load(&dir->is_offline),
+        .is_cordoned = atomic_load(&dir->is_cordoned),
         .is_full = atomic_load(&dir->is_full),
         .total_bytes = atomic_load(&dir->total_bytes),
         .usable_bytes = atomic_load(&dir->usable_bytes),
@@ -340,4 +341,10 @@ void kl_store_free(struct kl_store *store)
     free(store->cluster_id);
     free(store->dirs);
     free(store);
+}
+
+void kl_store_cordon(struct kl_store *store, size_t dir_index, bool is_cordoned)
+{
+    KL_ASSERT(dir_index < store->dir_count);
+    atomic_store(&store->dirs[dir_index].is_cordoned, is_cordoned);
 }

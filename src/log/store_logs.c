@@ -192,6 +192,10 @@ static bool names_a_directory(struct kl_uuid id)
 static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than)
 {
     const bool is_full = atomic_load(&dir->is_full);
+    const bool is_cordoned = atomic_load(&dir->is_cordoned);
+    if (is_cordoned != atomic_load(&than->is_cordoned)) {
+        return !is_cordoned;
+    }
     return is_full != atomic_load(&than->is_full) ? !is_full : dir->log_count < than->log_count;
 }
 

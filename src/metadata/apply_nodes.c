@@ -19,6 +19,8 @@ enum kl_status kl_apply_register_broker(const struct kl_application *app, const 
         .fenced = record->fenced,
         .in_controlled_shutdown = record->in_controlled_shutdown,
         .directories = kl_directory_ids_of(record->log_dirs),
+        .cordoned = kl_directory_ids_of(record->cordoned_log_dirs),
+        .has_reported_cordons = !record->cordoned_log_dirs.is_null,
         .zk_migration = record->is_migrating_zk_broker,
     };
     KL_NODE_IMAGE_DESCRIBE(&broker, app->scratch, record->end_points, record->features);
@@ -65,6 +67,10 @@ enum kl_status kl_apply_broker_change(const struct kl_application *app, const vo
     if (record->log_dirs.count > 0) {
         broker.directories = kl_directory_ids_of(record->log_dirs);
     }
+    if (!record->cordoned_log_dirs.is_null) {
+        broker.cordoned = kl_directory_ids_of(record->cordoned_log_dirs);
+        broker.has_reported_cordons = true;
+    }
     if (record->fenced != KL_FLAG_KEEP) {
         broker.fenced = record->fenced == KL_FLAG_SET;
     }
@@ -78,9 +84,11 @@ enum kl_status kl_apply_broker_change(const struct kl_application *app, const vo
 static enum kl_status set_fenced(const struct kl_application *app, int32_t id, int64_t epoch,
                                  enum kl_flag_change fenced)
 {
-    const struct kl_broker_registration_change_record change = { .broker_id = id,
-                                                                 .broker_epoch = epoch,
-                                                                 .fenced = (int8_t)fenced };
+    struct kl_broker_registration_change_record change =
+        kl_broker_registration_change_record_defaults;
+    change.broker_id = id;
+    change.broker_epoch = epoch;
+    change.fenced = (int8_t)fenced;
     return kl_apply_broker_change(app, &change);
 }
 

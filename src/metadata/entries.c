@@ -64,7 +64,8 @@ struct kl_feature_image *kl_feature_image_new(const struct kl_feature_image *mod
 struct kl_node_image *kl_node_image_new(const struct kl_node_image *model)
 {
     size_t size = room(SIZE_OF_ITEMS(model->endpoints)) + room(SIZE_OF_ITEMS(model->features)) +
-                  room(SIZE_OF_ITEMS(model->directories)) + room(model->rack.size);
+                  room(SIZE_OF_ITEMS(model->directories)) + room(SIZE_OF_ITEMS(model->cordoned)) +
+                  room(model->rack.size);
     KL_EACH(endpoint, model->endpoints) {
         size += room(endpoint->listener.size) + room(endpoint->host.size);
     }
@@ -89,6 +90,7 @@ struct kl_node_image *kl_node_image_new(const struct kl_node_image *model)
     node->features.items = features;
     node->directories.items =
         keep(&tail, model->directories.items, SIZE_OF_ITEMS(model->directories));
+    node->cordoned.items = keep(&tail, model->cordoned.items, SIZE_OF_ITEMS(model->cordoned));
     keep_str(&tail, &node->rack);
     return node;
 }

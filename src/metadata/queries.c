@@ -114,3 +114,13 @@ bool kl_quota_image_get(const struct kl_quota_image *quota, struct kl_str key, d
     }
     return found != NULL;
 }
+
+bool kl_broker_is_cordoned(const struct kl_node_image *broker)
+{
+    KL_EACH(directory, broker->directories) {
+        if (!kl_directory_ids_contain(broker->cordoned, *directory)) {
+            return false;
+        }
+    }
+    return broker->directories.count > 0;
+}

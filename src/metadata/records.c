@@ -6,13 +6,14 @@
 /* The metadata.version from which each later version of a record is written. */
 static const struct {
     const struct kl_schema *schema;
-    int16_t since[3];
+    int16_t since[4];
 } later_versions[] = {
     { &kl_partition_change_record_schema, { KL_METADATA_DIRECTORIES, KL_METADATA_ELR } },
     { &kl_partition_record_schema, { KL_METADATA_DIRECTORIES, KL_METADATA_ELR } },
-    { &kl_broker_registration_change_record_schema, { KL_METADATA_MIN, KL_METADATA_DIRECTORIES } },
+    { &kl_broker_registration_change_record_schema,
+      { KL_METADATA_MIN, KL_METADATA_DIRECTORIES, KL_METADATA_CORDONS } },
     { &kl_register_broker_record_schema,
-      { KL_METADATA_MIN, KL_METADATA_ZK_MIGRATION, KL_METADATA_DIRECTORIES } },
+      { KL_METADATA_MIN, KL_METADATA_ZK_MIGRATION, KL_METADATA_DIRECTORIES, KL_METADATA_CORDONS } },
 };
 
 static int16_t version_for(const struct kl_schema *schema, int16_t metadata_version)
@@ -92,6 +93,9 @@ struct kl_register_broker_record kl_broker_image_record(const struct kl_node_ima
     record.fenced = broker->fenced;
     record.in_controlled_shutdown = broker->in_controlled_shutdown;
     record.log_dirs = kl_directory_ids_array(broker->directories);
+    if (broker->has_reported_cordons) {
+        record.cordoned_log_dirs = kl_directory_ids_array(broker->cordoned);
+    }
     DESCRIBE_NODE(kl_register_broker_record, record, broker, arena);
     return record;
 }

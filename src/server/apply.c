@@ -36,12 +36,21 @@ static bool wrote_security_key(const struct kl_image *before, const struct kl_im
     return false;
 }
 
+void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *config)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    for (size_t i = 0; node->is_broker && i < node->log_dirs.count; i++) {
+        kl_store_cordon(server->services.store, i, node->is_cordoned[i]);
+    }
+}
+
 static void apply_config(struct kl_server *server, bool is_reload)
 {
     const struct kl_services *services = &server->services;
     struct kl_config *config = kl_cell_peek(services->config);
     const struct kl_store_config store_config = kl_store_config_of(config);
     kl_store_configure(services->store, &store_config);
+    kl_server_cordon_dirs(server, config);
     kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
     apply_to_nets(server, config, is_reload);
     if (server->node->is_broker) {

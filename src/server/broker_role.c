@@ -151,6 +151,7 @@ static bool await(const struct kl_server *server, enum kl_event event)
 
 enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *error)
 {
+    kl_server_cordon_dirs(server, server->initial_config);
     kl_loop_call_and_wait(server->control, join_cluster, server);
 
     /* Recovery changes files, so it waits until the controller has accepted these directories. */

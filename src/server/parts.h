@@ -63,3 +63,6 @@ void kl_server_reload(void *arg);
 
 /* For a part that cannot go on: stops the node with this message. Threads: any. */
 void kl_server_on_failed(void *arg, const char *message);
+
+/* Tells the store which directories cordoned.log.dirs names. */
+void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *config);

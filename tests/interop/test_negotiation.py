@@ -77,7 +77,7 @@ def test_every_advertised_version_answers(any_broker, topic, group):
         "offset_fetch": {"group_id": group, "groups": [{"group_id": group}]},
         "produce": produce_body(topic, acks=1),
         "unregister_broker": {"broker_id": 999},
-        "unregister_controller": {"controller_id": 999},
+        "unregister_controller": {"controller_id": 1},  # Refused alike at every level.
     }
     with any_broker.connect() as client:
         ranges = advertised(client)

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from support.errors import Error
-from support.node import KINDS, new_cluster_id
+from support.node import NODE_KINDS, new_cluster_id
 from support.paths import KLAMM_BINARY
 from support.util import wait_until
 
@@ -21,7 +21,7 @@ class Cluster:
     """Brokers have the ids 1, 2 and so on, and the first `voters` of them are controllers too.
     With `controllers`, the voters are instead that many nodes of their own, from id 101.
 
-    kind is "klamm" or "kafka", or a function from a node id to one. options go to each Node.
+    kind is one of NODE_KINDS, or a function from a node id to one. options go to each Node.
     """
 
     def __init__(
@@ -43,10 +43,10 @@ class Cluster:
     def add(self, node_id, roles="broker", config=None, kind=None):
         """Returns a new node, not yet started."""
         kind = kind or self._kind_of(node_id)
-        options = self._options | ({"cluster_id": self._cluster_id} if kind == "kafka" else {})
+        options = self._options | ({"cluster_id": self._cluster_id} if kind != "klamm" else {})
         directory = self.directory / f"node-{node_id}"
         config = self._config | (config or {})
-        node = KINDS[kind](directory, config, node_id=node_id, roles=roles, **options)
+        node = NODE_KINDS[kind](directory, config, node_id=node_id, roles=roles, **options)
         node.voters = self.voters
         if "controller" in roles:
             self.voters.append(node)

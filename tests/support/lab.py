@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from support.cluster import Cluster
-from support.node import KINDS, Address, Kafka
+from support.node import NODE_KINDS, Address, Kafka
 from support.util import file_lock
 
 
@@ -38,7 +38,7 @@ class Lab:
 
     def broker(self, config=None, *, kind="klamm", start=True, **options):
         """options are those of node.Node."""
-        node = KINDS[kind](self._new_directory(kind), config, **options)
+        node = NODE_KINDS[kind](self._new_directory(kind), config, **options)
         self._singles.append(node)
         return node.start() if start else node
 

@@ -299,11 +299,44 @@ class Kafka(Node):
         first_dir = self.directory / self.settings()["log.dirs"].split(",")[0]
         if not (first_dir / "meta.properties").exists():
             options = ["--cluster-id", self.cluster_id, "--config", self.config_path]
-            kafka_tool("storage", "format", *options, *self.format_arguments, cwd=self.directory)
+            kafka_tool(
+                "storage",
+                "format",
+                *options,
+                *self.format_arguments,
+                cwd=self.directory,
+                env=os.environ | self.env,
+            )
         return [ROOT / "scripts" / "kafka", "server", self.config_path]
 
     def _is_ready(self):
         return "Kafka Server started" in self.log
 
 
+class Swappable(Klamm, Kafka):
+    """Kafka at first, and then each in turn, on one properties file and one set of directories."""
+
+    kind = "kafka"
+
+    def swap(self, *, kill=False, wait=True):
+        if self.is_running:
+            self.kill() if kill else self.stop()
+        self.kind = "klamm" if self.is_kafka else "kafka"
+        return self.launch(wait=wait)
+
+    @property
+    def clean_status(self):
+        return KINDS[self.kind].clean_status
+
+    def _own_settings(self):
+        return Kafka._own_settings(self) | Klamm._own_settings(self)
+
+    def _command(self):
+        return KINDS[self.kind]._command(self)
+
+    def _is_ready(self):
+        return KINDS[self.kind]._is_ready(self)
+
+
 KINDS = {"klamm": Klamm, "kafka": Kafka}
+NODE_KINDS = KINDS | {"swappable": Swappable}

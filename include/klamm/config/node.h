@@ -73,6 +73,7 @@ struct kl_node_config {
         const char *const *items;
         size_t count;
     } log_dirs;
+    const bool *is_cordoned;      /* For each of log_dirs. */
     const char *metadata_log_dir; /* May be one of log_dirs. */
 
     struct kl_host_port http; /* The host is NULL when HTTP is off. */

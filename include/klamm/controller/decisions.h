@@ -25,6 +25,7 @@ extern const struct kl_decision kl_decide_elect_leaders;
 extern const struct kl_decision kl_decide_alter_partition_reassignments;
 extern const struct kl_decision kl_decide_list_partition_reassignments;
 extern const struct kl_decision kl_decide_unregister_broker;
+extern const struct kl_decision kl_decide_unregister_controller;
 extern const struct kl_decision kl_decide_update_features;
 extern const struct kl_decision kl_decide_create_acls;
 extern const struct kl_decision kl_decide_delete_acls;

@@ -114,12 +114,16 @@ struct kl_store_dir {
     bool is_new; /* It had no meta.properties at kl_store_open. */
     bool is_online;
     bool is_full;
+    bool is_cordoned;
     int64_t total_bytes; /* Both are at most a second old once the store is started. */
     int64_t usable_bytes;
 };
 
 size_t kl_store_dir_count(const struct kl_store *store);
 struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index);
+
+/* A cordoned directory gets a new log only if the metadata names it, or no other can take it. */
+void kl_store_cordon(struct kl_store *store, size_t dir_index, bool is_cordoned);
 
 /* The log of that name whatever its topic id, with a reference for the caller, or NULL. Takes a
  * lock that the whole store shares, so keep the log rather than finding it for each request. */

@@ -28,8 +28,12 @@ enum kl_metadata_version {
     KL_METADATA_CONTROLLER_REGISTRATION = 15,
     KL_METADATA_DIRECTORIES = 17,
     KL_METADATA_ELR = 23,
+    KL_METADATA_CORDONS = 30, /* 31 serves only share groups. */
+    KL_METADATA_CIDR_ACLS = 32,
+    KL_METADATA_CONTROLLER_UNREGISTRATION = 33,
+
     KL_METADATA_DEFAULT = 29, /* Of a new cluster. */
-    KL_METADATA_MAX = 29,
+    KL_METADATA_MAX = 33,
 };
 
 struct kl_feature {

@@ -84,6 +84,8 @@ struct kl_node_image {
     bool fenced;
     bool in_controlled_shutdown;
     struct kl_directory_ids directories; /* The online ones; empty below metadata.version 17. */
+    struct kl_directory_ids cordoned;    /* Those that take no new partitions (KIP-1066). */
+    bool has_reported_cordons;           /* Kafka's records tell "none" from "not yet known". */
 
     /* Left from ZooKeeper: a broker's IsMigratingZkBroker, a controller's ZkMigrationReady. */
     bool zk_migration;
@@ -103,6 +105,9 @@ static inline bool kl_broker_is_active(const struct kl_node_image *broker)
 
 /* Whether a replica that the metadata places in directory is on a working disk. */
 bool kl_broker_has_online_directory(const struct kl_node_image *broker, struct kl_uuid directory);
+
+/* Whether every working directory of the broker is cordoned. */
+bool kl_broker_is_cordoned(const struct kl_node_image *broker);
 
 enum kl_leader_recovery {
     KL_LEADER_RECOVERED = 0,

@@ -49,7 +49,10 @@ const struct kl_acl_image *kl_acl_filter_first(const struct kl_acl_filter *filte
 const struct kl_acl_image *kl_acl_filter_next(const struct kl_acl_filter *filter,
                                               struct kl_tree_cursor *cursor);
 
-/* Whether an ACL's host is the wildcard or this address, in any spelling. */
+/* Whether an ACL's host is meant as a CIDR range (KIP-1276). */
+bool kl_acl_host_is_range(struct kl_str host);
+
+/* Whether an ACL's host is the wildcard, this address in any spelling, or a range that holds it. */
 bool kl_acl_host_covers(struct kl_str host, struct kl_str address);
 
 /* As Kafka's tools spell them. */

@@ -17,6 +17,7 @@
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
 #include "klamm/protocol/messages/unregister_broker.h"
+#include "klamm/protocol/messages/unregister_controller.h"
 #include "klamm/protocol/messages/update_features.h"
 
 static void watch_connection(struct kl_request *request, void *response)
@@ -43,11 +44,12 @@ KL_DECIDED_HANDLERS(elect_leaders, NULL)
 KL_DECIDED_HANDLERS(alter_partition_reassignments, NULL)
 KL_DECIDED_HANDLERS(list_partition_reassignments, NULL)
 KL_DECIDED_HANDLERS(unregister_broker, NULL)
+KL_DECIDED_HANDLERS(unregister_controller, NULL)
 KL_DECIDED_HANDLERS(update_features, NULL)
 
 const struct kl_api kl_admin_apis[] = {
     { KL_DECIDED_API(broker_registration, 0, 4) },
-    { KL_DECIDED_API(broker_heartbeat, 0, 1) },
+    { KL_DECIDED_API(broker_heartbeat, 0, 2) },
     { KL_DECIDED_API(controller_registration, 0, 0) },
     { KL_DECIDED_API(allocate_producer_ids, 0, 0) },
     { KL_DECIDED_API(alter_partition, 2, 3) },
@@ -62,6 +64,7 @@ const struct kl_api kl_admin_apis[] = {
     { KL_DECIDED_API(alter_partition_reassignments, 0, 1), .is_forwarded = true },
     { KL_DECIDED_API(list_partition_reassignments, 0, 0), .is_forwarded = true },
     { KL_DECIDED_API(unregister_broker, 0, 0), .is_forwarded = true },
+    { KL_DECIDED_API(unregister_controller, 0, 0), .is_forwarded = true },
     { KL_DECIDED_API(update_features, 0, 2), .is_forwarded = true },
     { 0 },
 };

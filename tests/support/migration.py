@@ -1,0 +1,165 @@
+"""Kafka clusters whose nodes can be swapped for Klamm, and transactions to keep them busy."""
+
+import threading
+from collections import defaultdict
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+
+from support.load import wait_for_full_isr
+from support.util import PATIENCE, unique, wait_until
+
+# What a new Kafka cluster turns on and Klamm lacks.
+WITHOUT_EXTRAS = ["--feature=share.version=0", "--feature=streams.version=0"]
+
+
+def kafka_cluster(lab, brokers, config=None, *, controllers=1, dynamic=False, **options):
+    """A running cluster of Swappable nodes, at the newest levels that its Kafka has. With no
+    controllers, node 1 has both roles. dynamic needs a single voter."""
+    cluster = lab.cluster(
+        brokers, config, controllers=controllers, kind="swappable", start=False, **options
+    )
+    first = cluster.voters[0]
+    for node in cluster.nodes.values():
+        if dynamic:
+            address = f"{first.host}:{first.ports['CONTROLLER']}"
+            node.config["controller.quorum.voters"] = None
+            node.config["controller.quorum.bootstrap.servers"] = address
+        if node in cluster.voters:
+            node.format_arguments = WITHOUT_EXTRAS + (["--standalone"] if dynamic else [])
+        else:
+            # All that a broker needs from the format tool, without the cost of a JVM.
+            node.data_dir.mkdir()
+            (node.data_dir / "meta.properties").write_text(
+                f"version=1\ncluster.id={node.cluster_id}\nnode.id={node.node_id}\n"
+            )
+    return cluster.start()
+
+
+def wait_until_in_sync(cluster):
+    """Every replica of every topic, the internal ones included."""
+    with cluster.connect() as client:
+        topics = [topic.name for topic in client.metadata().topics]
+    for topic in topics:
+        wait_for_full_isr(cluster, topic)
+
+
+def read_committed(client_config, topic, partition=0):
+    """The (offset, value) of each record that a read_committed consumer gets, up to the end."""
+    own = {"group.id": unique("reader"), "enable.auto.commit": False, "enable.partition.eof": True}
+    consumer = Consumer(own | {"log_level": 2} | client_config)
+    consumer.assign([TopicPartition(topic, partition, 0)])
+    records = []
+    try:
+        while True:
+            message = consumer.poll(PATIENCE)
+            assert message is not None, f"{topic}-{partition} stalled after {records[-1:]}"
+            if not message.error():
+                records.append((message.offset(), message.value()))
+            elif message.error().code() == KafkaError._PARTITION_EOF:
+                return records
+            else:
+                raise KafkaException(message.error())
+    finally:
+        consumer.close()
+
+
+def retrying(step, *arguments):
+    """Calls a step of a transaction again for as long as librdkafka says that one may."""
+    while True:
+        try:
+            return step(*arguments)
+        except KafkaException as failure:
+            if not failure.args[0].retriable():
+                raise
+
+
+class TransactionLoad:
+    """Like load.Load, for one transactional producer. Each transaction writes to every partition
+    and commits a group's offset, and every third is aborted.
+
+    Leaving the block fails unless a read_committed consumer gets exactly the committed records, at
+    the offsets that the producer was told, and the group's offset is that of the last commit.
+    """
+
+    def __init__(self, cluster, topic, client_config=None):
+        self.topic = topic
+        with cluster.connect() as client:
+            self.partitions = range(len(client.describe_topic(topic).partitions))
+        self._config = {"bootstrap.servers": cluster.bootstrap, **(client_config or {})}
+        self._producer = Producer({"transactional.id": unique(), "log_level": 2, **self._config})
+        self._group = Consumer({"group.id": unique(), "log_level": 2, **self._config})
+        self._committed = defaultdict(list)
+        self._last_committed = 0
+        self._fault = None
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, error_type, *_):
+        self._stop.set()
+        try:
+            if not error_type:
+                self._finish()
+        finally:
+            self._group.close()
+
+    def wait_for_progress(self):
+        """Waits until a transaction that has not yet begun is committed."""
+        wanted = self._last_committed + 3
+        wait_until(lambda: self._fault or self._last_committed >= wanted, "a transaction")
+        assert not self._fault, self._fault
+
+    def _finish(self):
+        self._thread.join(PATIENCE)
+        assert not self._thread.is_alive()
+        assert not self._fault, self._fault
+        # A commit is answered before its markers are written. This waits for them.
+        (kept,) = self._group.committed([TopicPartition(self.topic, 0)], PATIENCE)
+        assert kept.offset == self._last_committed
+        for partition in self.partitions:
+            expected = self._committed[partition]
+            wait_until(
+                lambda p=partition, e=expected: read_committed(self._config, self.topic, p) == e,
+                f"exactly the committed records of {self.topic}-{partition}",
+            )
+
+    def _run(self):
+        try:
+            retrying(self._producer.init_transactions)
+            number = 0
+            while not self._stop.wait(0.05):
+                number += 1
+                self._attempt(number)
+        except KafkaException as failure:
+            self._fault = failure
+
+    def _attempt(self, number):
+        try:
+            self._transact(number)
+        except KafkaException as failure:
+            if not failure.args[0].txn_requires_abort():
+                raise
+            retrying(self._producer.abort_transaction)
+
+    def _transact(self, number):
+        producer, delivered = self._producer, []
+        producer.begin_transaction()
+        for partition in self.partitions:
+            producer.produce(
+                self.topic, str(number), None, partition, lambda _, sent: delivered.append(sent)
+            )
+        offsets = [TopicPartition(self.topic, 0, number)]
+        group = self._group.consumer_group_metadata()
+        retrying(producer.send_offsets_to_transaction, offsets, group)
+        producer.flush()
+        if number % 3 == 0:
+            retrying(producer.abort_transaction)
+            return
+        retrying(producer.commit_transaction)
+        assert len(delivered) == len(self.partitions)
+        for message in delivered:
+            self._committed[message.partition()].append((message.offset(), message.value()))
+        self._last_committed = number
