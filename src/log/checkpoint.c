@@ -37,7 +37,9 @@ enum kl_status kl_checkpoint_read(const char *path, bool (*take)(void *, struct 
 {
     struct kl_buf text = { 0 };
     enum kl_status status = kl_path_read(path, MAX_CHECKPOINT_BYTES, &text, error);
-    if (status == KL_OK && !parse(kl_buf_str(&text), take, arg)) {
+    if (status == KL_OK && text.size == 0) {
+        status = kl_fail(error, KL_NOT_FOUND, "%s is empty", path);
+    } else if (status == KL_OK && !parse(kl_buf_str(&text), take, arg)) {
         status = kl_fail(error, KL_CORRUPT, "%s is malformed", path);
     }
     kl_buf_fini(&text);

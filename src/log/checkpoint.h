@@ -6,7 +6,8 @@
 #include "klamm/base/status.h"
 
 /* Calls take with each entry's line; it returns false for one that is malformed. KL_NOT_FOUND if
- * the file is missing, and KL_CORRUPT, perhaps after some entries, if it is malformed. Blocks. */
+ * the file is missing, or empty as Kafka creates it, and KL_CORRUPT, perhaps after some entries, if
+ * it is malformed. Blocks. */
 KL_MUST_USE enum kl_status kl_checkpoint_read(const char *path,
                                               bool (*take)(void *arg, struct kl_str line),
                                               void *arg, struct kl_error *error);
