@@ -32,7 +32,8 @@ static void print_reference(struct kl_cli *cli, const char *name)
     kl_cli_die(cli, KL_EXIT_USAGE, "there is no reference page for '%s'", name);
 }
 
-static void serve(struct kl_cli *cli)
+enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
+                                  struct kl_error *error)
 {
     const struct kl_str_array given = kl_cli_values(cli, "override");
     const char **overrides = KL_ARENA_ARRAY(cli->arena, const char *, given.count);
@@ -43,9 +44,14 @@ static void serve(struct kl_cli *cli)
         }
     }
     const char *file = cli->operands.count > 0 ? cli->operands.items[0].data : NULL;
+    return kl_config_load_for_process(file, overrides, given.count, config, error);
+}
+
+static void serve(struct kl_cli *cli)
+{
     struct kl_error error;
     struct kl_config *config = NULL;
-    if (kl_config_load_for_process(file, overrides, given.count, &config, &error) != KL_OK ||
+    if (kl_cli_load_config(cli, &config, &error) != KL_OK ||
         kl_server_run(config, &error) != KL_OK) {
         kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s", error.message);
         cli->status = KL_EXIT_FAILED;

@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "klamm/base/status.h"
 #include "klamm/protocol/errors.h"
 #include "klamm/protocol/types.h"
 
@@ -33,6 +34,7 @@ struct kl_option {
 };
 
 struct kl_cli;
+struct kl_config;
 
 struct kl_command {
     const char *name;     /* "topic create", "dump", or "" for the broker itself. */
@@ -50,7 +52,7 @@ struct kl_command {
 /* The rows of one family, which end with a zeroed row. */
 extern const struct kl_command kl_broker_commands[], kl_topic_commands[], kl_group_commands[],
     kl_reset_commands[], kl_config_commands[], kl_acl_commands[], kl_user_commands[],
-    kl_cluster_commands[], kl_reassign_commands[], kl_dump_commands[];
+    kl_cluster_commands[], kl_reassign_commands[], kl_dump_commands[], kl_check_commands[];
 
 /* Every command in the order of the help, and then NULL. The first is the broker itself. */
 const struct kl_command *kl_command_at(size_t index);
@@ -100,6 +102,10 @@ static inline bool kl_cli_has(const struct kl_cli *cli, const char *name)
 {
     return kl_cli_value(cli, name) != NULL;
 }
+
+/* The settings that the broker would start with, given the FILE operand and each --override. */
+KL_MUST_USE enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
+                                              struct kl_error *error);
 
 /* These end the process unless the text has the right form. what names it in the message. */
 int64_t kl_cli_number(struct kl_cli *cli, const char *what, struct kl_str text, int64_t min,

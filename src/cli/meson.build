@@ -4,6 +4,7 @@ cli_sources = files(
   'admin.c',
   'arguments.c',
   'broker.c',
+  'check.c',
   'client_file.c',
   'cluster.c',
   'commands.c',

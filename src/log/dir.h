@@ -88,6 +88,11 @@ void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms);
 /* Creates and locks the directory, and reads meta.properties and the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id,
                                            struct kl_error *error);
+/* Reads and judges meta.properties alike, and touches nothing. NULL if there is none. */
+KL_MUST_USE enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t node_id,
+                                                      struct kl_arena *arena,
+                                                      const char **cluster_id,
+                                                      struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *cluster_id,
                                                      int32_t node_id, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoch,

@@ -66,6 +66,17 @@ static enum kl_status read_identity(struct kl_log_dir *dir, int32_t node_id, str
     return status;
 }
 
+enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t node_id, struct kl_arena *arena,
+                                          const char **cluster_id, struct kl_error *error)
+{
+    struct kl_log_dir dir = { .path = kl_strdup(path) };
+    const enum kl_status status = read_identity(&dir, node_id, error);
+    *cluster_id = dir.cluster_id ? kl_arena_str(arena, kl_str_from(dir.cluster_id)).data : NULL;
+    free(dir.cluster_id);
+    free(dir.path);
+    return status;
+}
+
 /* The marker is one fixed line of JSON. Old releases of Kafka leave it empty. */
 static int64_t parse_broker_epoch(const char *text)
 {

@@ -20,6 +20,7 @@ log_dep = declare_dependency(
     'find_time.c',
     'frame.c',
     'housekeeper.c',
+    'inspect.c',
     'key_map.c',
     'leftovers.c',
     'load.c',

@@ -1,11 +1,13 @@
 #include "klamm/metadata/admission.h"
 
+#include <strings.h>
+
 #include "klamm/base/buf.h"
 #include "klamm/metadata/features.h"
 
 /* An unknown metadata.version never gets this far: the image's builder refuses it. */
-enum kl_status kl_admission_check(const struct kl_image *image, const char *host, uint16_t port,
-                                  struct kl_error *error)
+enum kl_status kl_admission_check_features(const struct kl_image *image, const char *host,
+                                           uint16_t port, struct kl_error *error)
 {
     struct kl_buf levels = { 0 };
     struct kl_buf flags = { 0 };
@@ -31,4 +33,28 @@ enum kl_status kl_admission_check(const struct kl_image *image, const char *host
     kl_buf_fini(&flags);
     kl_buf_fini(&levels);
     return status;
+}
+
+enum kl_status kl_admission_check_topics(const struct kl_image *image, struct kl_error *error)
+{
+    KL_TREE_EACH(struct kl_config_image, config, &image->configs) {
+        const struct kl_str value =
+            kl_str_trim(kl_config_image_get(config, KL_STR("remote.storage.enable")));
+        if (config->resource_type == KL_IMAGE_TOPIC_CONFIG && value.size == strlen("true") &&
+            strncasecmp(value.data, "true", value.size) == 0) {
+            return kl_fail(
+                error, KL_UNSUPPORTED,
+                "the topic %s has remote.storage.enable=true, and Klamm cannot read "
+                "tiered segments. Under Kafka, copy what you need of it and turn that off",
+                config->resource_name.data);
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_admission_check(const struct kl_image *image, const char *host, uint16_t port,
+                                  struct kl_error *error)
+{
+    const enum kl_status status = kl_admission_check_features(image, host, port, error);
+    return status == KL_OK ? kl_admission_check_topics(image, error) : status;
 }

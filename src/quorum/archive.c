@@ -21,8 +21,7 @@ struct kl_archive {
     KL_VEC(struct kl_snapshot_file) files; /* Oldest first. */
 };
 
-/* Leaves what follows the offset and the epoch in *suffix. */
-static bool parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
+bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
 {
     int64_t epoch = 0;
     if (name.size < STEM_SIZE || name.data[OFFSET_DIGITS] != '-' ||
@@ -40,7 +39,7 @@ static enum kl_status take_in(struct kl_archive *archive, const char *name, stru
 {
     struct kl_position id;
     struct kl_str suffix;
-    if (!parse_name(kl_str_from(name), &id, &suffix)) {
+    if (!kl_archive_parse_name(kl_str_from(name), &id, &suffix)) {
         return KL_OK;
     }
     enum kl_status status = KL_OK;

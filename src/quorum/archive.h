@@ -19,6 +19,9 @@ struct kl_snapshot_file {
     int64_t written_ms;
 };
 
+/* Leaves what follows the offset and the epoch in *suffix. */
+bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix);
+
 /* Lists the snapshots beside log, which it retains, and removes half-written ones. Blocks. */
 KL_MUST_USE enum kl_status kl_archive_open(struct kl_log *log, struct kl_archive **archive,
                                            struct kl_error *error);

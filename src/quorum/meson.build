@@ -8,6 +8,7 @@ quorum_sources = files(
   'ledger.c',
   'ledger_open.c',
   'open.c',
+  'preview.c',
   'quorum.c',
   'snapshotter.c',
   'sole_voter.c',

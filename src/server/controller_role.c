@@ -3,7 +3,9 @@
 #include "klamm/cluster/link.h"
 #include "klamm/controller/controller.h"
 #include "klamm/controller/decisions.h"
+#include "klamm/metadata/admission.h"
 #include "klamm/net/server.h"
+#include "klamm/quorum/preview.h"
 #include "klamm/quorum/quorum.h"
 #include "parts.h"
 
@@ -28,11 +30,31 @@ static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
     kl_cluster_note_leader(server->services.cluster, leader_id, epoch);
 }
 
+/* Opening the metadata log repairs it, and what Klamm refuses must stay as Kafka left it. Damage
+ * is for the quorum to judge. */
+static enum kl_status refuse_unsupported(const struct kl_node_config *node, struct kl_error *error)
+{
+    if (!kl_preview_was_kafkas(node->metadata_log_dir)) {
+        return KL_OK;
+    }
+    const struct kl_host_port *address = &node->voters.items[0].address;
+    const struct kl_image *image = NULL;
+    enum kl_status status = kl_preview_image(node->metadata_log_dir, &image, error);
+    if (status == KL_OK) {
+        status = kl_admission_check(image, address->host, address->port, error);
+    }
+    kl_image_release(image);
+    return status == KL_UNSUPPORTED ? status : KL_OK;
+}
+
 enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
 {
     enum kl_status status = kl_scram_parse_initial(
         kl_config_text(server->initial_config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
         &server->first_users_arena, &server->first_users, error);
+    if (status == KL_OK) {
+        status = refuse_unsupported(server->node, error);
+    }
     if (status != KL_OK) {
         return status;
     }

@@ -1,0 +1,242 @@
+/* klamm check: what Klamm would make of a Kafka node's properties file and directories. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "klamm/base/endian.h"
+#include "klamm/config/config.h"
+#include "klamm/log/inspect.h"
+#include "klamm/metadata/admission.h"
+#include "klamm/metadata/extensions.h"
+#include "klamm/quorum/preview.h"
+#include "klamm/record/reader.h"
+#include "output.h"
+
+enum verdict {
+    FINE,
+    NOTE,
+    BLOCKER,
+};
+
+struct check {
+    struct kl_cli *cli;
+    const struct kl_node_config *node;
+    const char *cluster_id; /* Of the first directory that has one. */
+    size_t partition_count;
+    size_t blocker_count;
+};
+
+/* The key types that the coordinators read, a bit for each. */
+static const struct internal_topic {
+    const char *name;
+    uint32_t known_types;
+} internal_topics[] = {
+    { "__consumer_offsets", 0x1FF | 1U << 16 },
+    { "__transaction_state", 1 },
+    { "__share_group_state", 0 },
+};
+
+static void report(struct check *check, enum verdict verdict, const char *format, ...)
+    KL_PRINTF(3, 4);
+
+static void report(struct check *check, enum verdict verdict, const char *format, ...)
+{
+    static const char *const names[] = { [FINE] = "ok", [NOTE] = "note", [BLOCKER] = "blocker" };
+    char text[2 * sizeof(struct kl_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    check->blocker_count += verdict == BLOCKER;
+    kl_output_done(check->cli, "findings",
+                   KL_JSON_OBJECT({ "verdict", json_string(names[verdict]) },
+                                  { "text", kl_json_text(kl_str_from(text)) }),
+                   "%-8s %s", names[verdict], text);
+}
+
+struct census {
+    uint32_t known_types;
+    size_t unknown_count;
+};
+
+static enum kl_status count_unknown(void *arg, struct kl_bytes batch,
+                                    const struct kl_batch_header *header, struct kl_error *error)
+{
+    struct census *census = arg;
+    struct kl_batch_reader reader;
+    kl_batch_reader_init(&reader, batch, header, KL_READ_CONTENTS);
+    for (struct kl_record record; !header->is_control && kl_batch_reader_next(&reader, &record);) {
+        const uint16_t type =
+            record.key.size >= 2 ? (uint16_t)kl_load_i16(record.key.data) : UINT16_MAX;
+        census->unknown_count += type >= 32 || !(census->known_types >> type & 1);
+    }
+    const enum kl_status status =
+        reader.status == KL_OK ? KL_OK : kl_fail(error, reader.status, "%s", reader.fault);
+    kl_batch_reader_fini(&reader);
+    return status;
+}
+
+static void check_internal_topic(struct check *check, const char *path,
+                                 const struct kl_inspected_dir *dir,
+                                 const struct internal_topic *topic)
+{
+    struct census census = { .known_types = topic->known_types };
+    KL_EACH(partition, dir->partitions) {
+        struct kl_error error;
+        if (kl_str_is(partition->topic, topic->name) &&
+            kl_inspect_batches(partition->path, count_unknown, &census, &error) != KL_OK) {
+            report(check, BLOCKER, "cannot read %s: %s", partition->path, error.message);
+        }
+    }
+    if (census.unknown_count > 0) {
+        report(check, NOTE, "%s: records in %s of kinds that Klamm keeps but does not use: %zu",
+               path, topic->name, census.unknown_count);
+    }
+}
+
+static void check_partitions(struct check *check, const char *path,
+                             const struct kl_inspected_dir *dir)
+{
+    KL_EACH(partition, dir->partitions) {
+        if (!partition->has_topic_id) {
+            report(check, BLOCKER,
+                   "%s has no partition.metadata, and would be set aside as a stray",
+                   partition->path);
+        }
+        if (partition->old_segment_count > 0) {
+            report(check, NOTE,
+                   "%s: segments in message format 0 or 1, which are served as they are "
+                   "and never compacted: %zu",
+                   partition->path, partition->old_segment_count);
+        }
+    }
+    if (dir->moving_count > 0) {
+        report(check, BLOCKER,
+               "%s: Kafka is moving partitions here from another directory. Let it "
+               "finish, since Klamm would not",
+               path);
+    }
+    for (size_t i = 0; i < KL_COUNT_OF(internal_topics); i++) {
+        check_internal_topic(check, path, dir, &internal_topics[i]);
+    }
+}
+
+static void check_dir(struct check *check, const char *path)
+{
+    struct kl_inspected_dir dir;
+    struct kl_error error;
+    const enum kl_status status =
+        kl_inspect_dir(path, check->node->id, check->cli->arena, &dir, &error);
+    if (status != KL_OK && status != KL_NOT_FOUND) {
+        report(check, BLOCKER, "%s", error.message);
+        return;
+    }
+    if (!dir.cluster_id) {
+        report(check, NOTE, "%s has no meta.properties, and would be taken as a new directory",
+               path);
+    } else if (check->cluster_id && strcmp(check->cluster_id, dir.cluster_id) != 0) {
+        report(check, BLOCKER, "%s belongs to cluster %s, and an earlier directory to cluster %s",
+               path, dir.cluster_id, check->cluster_id);
+    } else {
+        check->cluster_id = dir.cluster_id;
+        report(check, FINE, "%s belongs to node %d of cluster %s; partitions: %zu", path,
+               check->node->id, dir.cluster_id, dir.partitions.count);
+    }
+    check->partition_count += dir.partitions.count;
+    check_partitions(check, path, &dir);
+}
+
+static void check_dirs(struct check *check)
+{
+    const struct kl_node_config *node = check->node;
+    bool has_seen_metadata_dir = false;
+    for (size_t i = 0; node->is_broker && i < node->log_dirs.count; i++) {
+        check_dir(check, node->log_dirs.items[i]);
+        has_seen_metadata_dir |= strcmp(node->log_dirs.items[i], node->metadata_log_dir) == 0;
+    }
+    if (!has_seen_metadata_dir) {
+        check_dir(check, node->metadata_log_dir);
+    }
+}
+
+static void check_image(struct check *check, const struct kl_config *config,
+                        const struct kl_image *image)
+{
+    const struct kl_host_port *controller = &check->node->voters.items[0].address;
+    struct kl_error error;
+    report(check, FINE,
+           "metadata.version is %d at offset %" PRId64 " of this node's copy of the metadata",
+           image->metadata_version, image->offset);
+    if (kl_admission_check_features(image, controller->host, controller->port, &error) != KL_OK) {
+        report(check, BLOCKER, "%s", error.message);
+    }
+    if (kl_admission_check_topics(image, &error) != KL_OK) {
+        report(check, BLOCKER, "%s", error.message);
+    }
+    if (kl_image_check_extensions(image, config, &error) != KL_OK) {
+        report(check, BLOCKER, "%s", error.message);
+    }
+    if (image->delegation_tokens.count > 0) {
+        report(check, NOTE,
+               "the cluster has delegation tokens, with which no client can log in to Klamm");
+    }
+}
+
+static void check_metadata(struct check *check, const struct kl_config *config)
+{
+    const struct kl_node_config *node = check->node;
+    const struct kl_image *image = NULL;
+    struct kl_error error;
+    if (kl_preview_image(node->metadata_log_dir, &image, &error) != KL_OK) {
+        report(check, BLOCKER, "%s", error.message);
+    } else if (image->metadata_version > 0) {
+        check_image(check, config, image);
+    } else if (node->is_sole_voter && check->partition_count > 0) {
+        report(check, BLOCKER, "log.dirs holds partitions, but %s has no metadata log for them",
+               node->metadata_log_dir);
+    } else {
+        report(check, NOTE,
+               "%s holds no metadata, so the cluster's features and topics were not checked",
+               node->metadata_log_dir);
+    }
+    kl_image_release(image);
+}
+
+static void run(struct kl_cli *cli)
+{
+    struct check check = { .cli = cli };
+    struct kl_config *config = NULL;
+    struct kl_error error;
+    if (kl_cli_load_config(cli, &config, &error) == KL_OK) {
+        check.node = kl_config_node(config);
+        report(&check, FINE, "the settings in %s are accepted", cli->operands.items[0].data);
+        check_dirs(&check);
+        check_metadata(&check, config);
+        kl_config_release(config);
+    } else {
+        report(&check, BLOCKER, "%s", error.message);
+    }
+    if (check.blocker_count > 0) {
+        kl_cli_problem(cli, KL_EXIT_UNHEALTHY, "this node is not ready for Klamm");
+    }
+}
+
+const struct kl_command kl_check_commands[] = {
+    {
+        .name = "check",
+        .operands = "FILE",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Says whether Klamm can take the place of a Kafka node.",
+        .details = "FILE is the node's properties file. This reads the settings, the directories "
+                   "and the node's copy of the cluster's metadata. It writes nothing, and Kafka may "
+                   "be running. The exit status is 6 if something is in the way.",
+        .options = {
+            { "override", "key=value", "Take this in place of the file's value.", .is_repeatable = true },
+        },
+        .examples = { "check /etc/kafka/server.properties" },
+        .is_offline = true,
+        .run = run,
+    },
+    { 0 },
+};
