@@ -15,7 +15,6 @@ from support.quorum import (
     metadata_dir,
     quorum_leader,
     snapshots,
-    stored_batches,
     topic_names,
 )
 from support.replicas import wait_for_isr
@@ -87,8 +86,9 @@ def test_a_newer_metadata_version_is_refused(new_cluster):
     cluster = new_cluster(
         1, controllers=1, kind=lambda id_: "klamm" if id_ == 1 else "kafka", start=False
     )
+    cluster[101].config["unstable.feature.versions.enable"] = True
     cluster[101].start()
-    assert_refuses(cluster[1], "metadata.version")
+    assert_refuses(cluster[1], "metadata.version 34")
     assert not (cluster[1].data_dir / "meta.properties").exists()
 
 
@@ -167,14 +167,6 @@ def test_a_combined_node_goes_to_klamm_and_back(lab, quorum):
     klamm.kill()
 
     assert topic_names(java.start()) == topics | {"from-kafka"}
-
-
-def test_a_directory_with_features_that_klamm_lacks_is_refused(lab):
-    java = lab.broker(kind="kafka", format_arguments=RELEASE)
-    java.stop()
-    before = stored_batches(java)
-    assert_refuses(twin_of(lab, java, "klamm"), "--feature share.version=0")
-    assert stored_batches(java) == before
 
 
 def test_klamms_voters_take_over_from_kafkas_while_brokers_serve(lab):

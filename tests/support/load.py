@@ -25,9 +25,10 @@ class Load:
     offset that the producer was told, and consumed at that offset.
     """
 
-    def __init__(self, cluster, topic, client_config=None, group=None):
+    def __init__(self, cluster, topic, client_config=None, group=None, pause=0.01):
         self.cluster = cluster
         self.topic = topic
+        self._pause = pause  # In seconds, between two records of one partition.
         self.group = group or unique("load")
         self.longest_stall = 0  # In seconds, between two consumed records of one partition.
         self._consumed_at = {}
@@ -104,7 +105,7 @@ class Load:
 
     def _produce(self):
         producer = Producer({"enable.idempotence": True, "log_level": 2, **self._config})
-        while not self._stop_producing.wait(0.01):
+        while not self._stop_producing.wait(self._pause):
             for partition in self.partitions if len(producer) < _MAX_UNACKNOWLEDGED else ():
                 value = str(self._sent[partition])
                 producer.produce(self.topic, value, None, partition, self._on_delivery)
