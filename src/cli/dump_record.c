@@ -1,6 +1,9 @@
 #include "dump_record.h"
 
+#include "klamm/config/dynamic.h"
+#include "klamm/metadata/image.h"
 #include "klamm/protocol/json.h"
+#include "klamm/protocol/messages/metadata_records.h"
 #include "klamm/record/control.h"
 
 #define METADATA_FRAME_VERSION 1
@@ -70,6 +73,14 @@ static const struct kl_schema *find_metadata_schema(uint32_t type)
     return NULL;
 }
 
+static void hide_secret(struct kl_config_record *record)
+{
+    if (record->resource_type == KL_IMAGE_BROKER_CONFIG && record->value.data &&
+        kl_config_key_is_sensitive(record->name)) {
+        record->value = KL_STR("(hidden)");
+    }
+}
+
 static bool add_metadata(json_t *line, struct kl_bytes value)
 {
     struct kl_arena arena = { 0 };
@@ -83,6 +94,9 @@ static bool add_metadata(json_t *line, struct kl_bytes value)
     const struct kl_schema *schema = is_framed ? find_metadata_schema(type) : NULL;
     void *message = schema ? kl_message_new(schema, &arena) : NULL;
     const bool is_decoded = schema && kl_decode(&decoder, schema, (int32_t)version, message);
+    if (is_decoded && schema == &kl_config_record_schema) {
+        hide_secret(message);
+    }
     if (is_decoded) {
         json_object_set_new(line, "type", json_string(schema->name));
         json_object_set_new(line, "data", kl_message_json(schema, (int16_t)version, message));

@@ -15,9 +15,8 @@
 
 #define MAX_NAME_BYTES 255
 
-/* The log is frozen once a pass finds this little to do, or after so many passes. */
+/* The log is frozen once the copy is no further behind than this. */
 #define CAUGHT_UP_BYTES ((int64_t)(4 * KL_MIB))
-#define MAX_PASSES 16
 
 void kl_log_move(struct kl_log *log, size_t dir_index)
 {
@@ -145,22 +144,24 @@ static enum kl_status copy_and_finish(struct kl_log_copy *copy, struct kl_error 
         return kl_fail(error, KL_EXISTS, "%s is in the way", home.text);
     }
     kl_log_dir_measure(copy->target);
-    if (copy->target->is_offline || copy->target->is_full ||
-        copy->target->usable_bytes < kl_log_stats(copy->log).size_bytes) {
+    const int64_t needed_bytes = kl_log_stats(copy->log).size_bytes +
+                                 kl_store_current_config(copy->log->store).reserved_bytes;
+    if (copy->target->is_offline ||
+        (copy->target->total_bytes > 0 && copy->target->usable_bytes < needed_bytes)) {
         return kl_fail(error, KL_NO_SPACE, "it is offline, or has too little room");
     }
     KL_TRY(kl_dir_create(copy->path.text, error));
     enum kl_status status = KL_AGAIN;
-    for (int pass = 1; status == KL_AGAIN; pass++) {
+    while (status == KL_AGAIN) {
         KL_TRY(kl_log_copy_pass(copy, false, error));
-        if (copy->pass_bytes <= CAUGHT_UP_BYTES || pass >= MAX_PASSES) {
+        if (kl_log_stats(copy->log).size_bytes - copy->segment_bytes <= CAUGHT_UP_BYTES) {
             status = finish(copy, error);
         }
     }
     return status;
 }
 
-static void move(struct kl_log *log, struct kl_log_dir *target)
+static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
 {
     struct kl_store *store = log->store;
     struct kl_log_copy copy = {
@@ -184,6 +185,7 @@ static void move(struct kl_log *log, struct kl_log_dir *target)
     }
     log->moved_bytes = 0;
     kl_log_copy_fini(&copy);
+    return status;
 }
 
 void kl_store_run_moves(struct kl_store *store)
@@ -194,10 +196,11 @@ void kl_store_run_moves(struct kl_store *store)
     struct kl_log_list logs = kl_store_list(store);
     KL_EACH(log, logs) {
         struct kl_log_dir *target = (*log)->move_target;
-        if (target && target != (*log)->dir && !atomic_load(&store->is_stopping)) {
-            move(*log, target);
+        const bool is_due = target && target != (*log)->dir && !atomic_load(&store->is_stopping);
+        /* After a cancellation, the wish that stands is a newer one, even if it is the same. */
+        if (!is_due || move(*log, target) != KL_CANCELLED) {
+            atomic_compare_exchange_strong(&(*log)->move_target, &target, NULL);
         }
-        atomic_compare_exchange_strong(&(*log)->move_target, &target, NULL);
     }
     kl_log_list_fini(&logs);
 }

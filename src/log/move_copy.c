@@ -3,6 +3,7 @@
 #include "klamm/base/clock.h"
 
 #define CHUNK_BYTES (256 * KL_KIB)
+#define NS_PER_MS INT64_C(1000000)
 
 /* File times are coarse, so a file that changed this recently could change again unnoticed. */
 #define SETTLED_MS 2000
@@ -23,19 +24,24 @@ struct pass {
 
 static enum kl_status pace(const struct pass *pass, size_t bytes)
 {
-    const struct kl_log *log = pass->copy->log;
+    struct kl_log_copy *copy = pass->copy;
+    const struct kl_log *log = copy->log;
     if (pass->is_frozen) {
         return KL_OK;
     }
-    const int64_t started_ms = kl_monotonic_ms();
+    /* Sleeps are whole milliseconds, so what one oversleeps is carried to the next. */
+    const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
     for (uint64_t wakeups = 0;;) {
         const int64_t rate = kl_store_current_config(log->store).move_max_bytes_per_second;
-        const int64_t due_ms = started_ms + (int64_t)bytes * 1000 / rate;
-        if (!kl_store_sleep(log->store, due_ms, &wakeups) || log->is_closed ||
-            log->move_target != pass->copy->target) {
+        copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
+        if (!kl_store_sleep(log->store, copy->due_ns / NS_PER_MS, &wakeups) || log->is_closed ||
+            log->move_target != copy->target) {
             return kl_fail(pass->error, KL_CANCELLED, "the move is no longer wanted");
         }
-        if (kl_monotonic_ms() >= due_ms) {
+        if (copy->target->is_full) {
+            return kl_fail(pass->error, KL_NO_SPACE, "it has filled up");
+        }
+        if (kl_monotonic_ms() >= copy->due_ns / NS_PER_MS) {
             return KL_OK;
         }
     }
@@ -49,7 +55,6 @@ static enum kl_status copy_range(const struct pass *pass, const struct kl_file *
         KL_TRY(kl_file_read(from, file->size, pass->chunk, count, pass->error));
         KL_TRY(kl_file_write(to, file->size, pass->chunk, count, pass->error));
         file->size += (int64_t)count;
-        pass->copy->pass_bytes += (int64_t)count;
         pass->copy->log->moved_bytes += (int64_t)count;
         KL_TRY(pace(pass, count));
     }
@@ -115,6 +120,7 @@ static enum kl_status update_file(const struct pass *pass, struct kl_str name)
 
     struct copied *file = entry_for(pass->copy, name);
     file->is_seen = true;
+    pass->copy->segment_bytes += KL_MAX(segment_size, 0);
     if (file->size == info.size && file->modified_ms == info.modified_ms) {
         return KL_OK;
     }
@@ -182,7 +188,7 @@ enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen, struct
 {
     struct kl_arena arena = { 0 };
     const struct pass pass = { copy, is_frozen, kl_arena_alloc(&arena, CHUNK_BYTES), error };
-    copy->pass_bytes = 0;
+    copy->segment_bytes = 0;
     const enum kl_status status = run_pass(&pass, &arena);
     kl_arena_fini(&arena);
     return status;

@@ -14,7 +14,8 @@ struct kl_log_copy {
     struct kl_map files; /* What has been copied, by name. */
     struct kl_arena arena;
     uint64_t truncation_count; /* The log's, when those were copied. */
-    int64_t pass_bytes;        /* Copied in the last pass. */
+    int64_t segment_bytes;     /* Of batches in the copy, as of the last pass. */
+    int64_t due_ns;            /* When the throttle allows the next chunk. */
 };
 
 /* Brings the copy up to date and syncs it. While the log serves, this keeps to the throttle, and

@@ -142,6 +142,15 @@ def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
     assert "holds no segment" in dumped(broker.data_dir, status=NOT_FOUND)[1]
 
 
+def test_dump_hides_a_password_in_the_metadata_log(broker):
+    setting = {"name": "listener.name.plaintext.ssl.key.password", "value": "s3cret"}
+    resource = {"resource_type": 4, "resource_name": "1", "configs": [setting]}
+    broker.connect().call("incremental_alter_configs", 1, resources=[resource])
+    lines, _ = dumped("--metadata", "--quiet", broker.data_dir / "__cluster_metadata-0")
+    assert setting["name"] in str(lines)
+    assert "s3cret" not in str(lines)
+
+
 def test_dump_decodes_the_metadata_log(new_any_broker, topic):
     node = new_any_broker()
     node.connect().create_topic(topic, partitions=2)
