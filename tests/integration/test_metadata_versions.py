@@ -82,6 +82,9 @@ def test_a_cordoned_directory_gets_no_new_partitions(cluster, topic):
 
         wait_until(lambda: cordons() == [True, False])
         client.create_topic(topic, assignment=[[1]] * 4)
+        back = {"path": f"{node.directory}/a", "topics": [{"name": topic, "partitions": [0]}]}
+        reply = client.call("alter_replica_log_dirs", 2, dirs=[back])
+        assert reply.results[0].partitions[0].error_code == Error.INVALID_REPLICA_ASSIGNMENT
     assert [path.parent.name for path in node.directory.glob(f"*/{topic}-*")] == ["b"] * 4
     cordon(node, None)
 

@@ -11,7 +11,10 @@ static enum kl_wire_error find_dir(const struct kl_request *request, struct kl_s
     for (*index = 0; *index < kl_store_dir_count(store); ++*index) {
         const struct kl_store_dir dir = kl_store_dir(store, *index);
         if (dir.holds_partitions && kl_str_is(path, dir.path)) {
-            return dir.is_online ? KL_WIRE_NONE : KL_WIRE_KAFKA_STORAGE_ERROR;
+            if (!dir.is_online) {
+                return KL_WIRE_KAFKA_STORAGE_ERROR;
+            }
+            return dir.is_cordoned ? KL_WIRE_INVALID_REPLICA_ASSIGNMENT : KL_WIRE_NONE;
         }
     }
     return KL_WIRE_LOG_DIR_NOT_FOUND;
