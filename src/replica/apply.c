@@ -196,6 +196,7 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
         KL_VEC_PUSH(&assignment.members,
                     (struct kl_isr_member){ .id = *id,
                                             .in_isr = kl_broker_ids_contain(decided->isr, *id),
+                                            .in_elr = kl_broker_ids_contain(decided->elr, *id),
                                             .broker = standing_of(kl_image_broker(image, *id)) });
     }
     partition->directory = kl_partition_image_directory(decided, replicas->node_id);

@@ -8,9 +8,10 @@ void kl_isr_fini(struct kl_isr *isr)
     *isr = (struct kl_isr){ 0 };
 }
 
-void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset)
+void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset, int32_t predecessor_id)
 {
     kl_isr_fini(isr);
+    isr->predecessor_id = predecessor_id;
     isr->epoch_start_offset = log_end_offset;
     isr->partition_epoch = -1;
 }
@@ -34,29 +35,48 @@ size_t kl_isr_size(const struct kl_isr *isr)
     return size;
 }
 
-static bool adds_a_rack(const struct kl_isr *isr, size_t position)
+static bool counts(const struct kl_isr_member *member, int32_t extra_id)
 {
-    const struct kl_isr_member *member = &isr->followers.items[position].member;
-    if (!member->in_isr || member->broker.rack == isr->leader_rack) {
-        return false;
-    }
+    return member->in_isr || member->id == extra_id;
+}
+
+static bool adds_a_rack(const struct kl_isr *isr, size_t position, int32_t extra_id)
+{
+    const uint64_t rack = isr->followers.items[position].member.broker.rack;
     for (size_t i = 0; i < position; i++) {
         const struct kl_isr_member *earlier = &isr->followers.items[i].member;
-        if (earlier->in_isr && earlier->broker.rack == member->broker.rack) {
+        if (counts(earlier, extra_id) && earlier->broker.rack == rack) {
             return false;
         }
     }
-    return true;
+    return rack != isr->leader_rack;
+}
+
+/* Whether the ISR, together with the follower extra_id if there is one, meets both minimums. */
+static bool suffices_with(const struct kl_isr *isr, int32_t extra_id)
+{
+    size_t size = 1;
+    int32_t racks = 1;
+    for (size_t i = 0; i < isr->followers.count; i++) {
+        if (counts(&isr->followers.items[i].member, extra_id)) {
+            size++;
+            racks += adds_a_rack(isr, i, extra_id);
+        }
+    }
+    const size_t needed = KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1);
+    return size >= needed && racks >= isr->rules.min_racks;
 }
 
 static void judge_sufficiency(struct kl_isr *isr)
 {
-    int32_t racks = 1;
-    for (size_t i = 0; i < isr->followers.count; i++) {
-        racks += adds_a_rack(isr, i);
+    isr->is_sufficient = suffices_with(isr, -1);
+    isr->commits_heritage = suffices_with(isr, isr->predecessor_id);
+    /* Whoever may be elected must have all that is committed. */
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_elr && !counts(&follower->member, isr->predecessor_id)) {
+            isr->commits_heritage = false;
+        }
     }
-    const size_t needed = KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1);
-    isr->is_sufficient = kl_isr_size(isr) >= needed && racks >= isr->rules.min_racks;
 }
 
 static struct kl_follower new_follower(const struct kl_isr_member *member, int64_t now_ms)
@@ -85,6 +105,7 @@ static void set_membership(struct kl_follower *follower, bool in_isr)
 {
     if (follower->member.in_isr && !in_isr) {
         forget_pace(follower);
+        follower->member.in_elr = true; /* It may be, and only the metadata can say otherwise. */
     }
     follower->member.in_isr = in_isr;
 }
@@ -100,6 +121,7 @@ static struct kl_follower reassigned(const struct kl_isr *isr, const struct kl_i
     follower.member.broker = member->broker;
     if (takes_isr) {
         set_membership(&follower, member->in_isr);
+        follower.member.in_elr = member->in_elr;
     }
     return follower;
 }
@@ -179,10 +201,10 @@ static bool is_eligible(const struct kl_follower *follower)
 
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms)
 {
-    if (!isr->is_sufficient) {
+    if (!isr->is_sufficient && !isr->commits_heritage) {
         return -1;
     }
-    int64_t bound = leader_end_offset;
+    int64_t bound = isr->is_sufficient ? leader_end_offset : isr->epoch_start_offset;
     KL_EACH(follower, isr->followers) {
         /* Waiting for an outsider that keeps up lets it reach the high watermark and join. */
         if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||

@@ -41,6 +41,7 @@ struct kl_partition *kl_partition_new(struct kl_replicas *replicas, struct kl_st
         .role = KL_ROLE_OPENING,
         .assignment = { .leader_id = KL_NO_LEADER, .leader_epoch = -1 },
         .role_epoch = -1,
+        .predecessor_id = KL_NO_LEADER,
     };
     kl_ref_init(&partition->ref);
     kl_wakeup_init(&partition->proposal_wakeup, replicas->wakers, on_proposal);
@@ -176,7 +177,8 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
 {
     const struct kl_assignment *assignment = &partition->assignment;
     if (is_new_epoch) {
-        kl_isr_start_epoch(&partition->isr, kl_log_lead(partition->log, assignment->leader_epoch));
+        kl_isr_start_epoch(&partition->isr, kl_log_lead(partition->log, assignment->leader_epoch),
+                           partition->predecessor_id);
     }
     const struct kl_isr_assignment decided = {
         .leader_id = assignment->leader_id,
@@ -239,6 +241,12 @@ void kl_partition_settle(struct kl_partition *partition)
 void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment)
 {
     kl_partition_lock(partition);
+    const struct kl_assignment *old = &partition->assignment;
+    if (assignment->leader_epoch != old->leader_epoch) {
+        const bool is_direct =
+            partition->matches_leader && assignment->leader_epoch - 1 == old->leader_epoch;
+        partition->predecessor_id = is_direct ? old->leader_id : KL_NO_LEADER;
+    }
     KL_VEC_FINI(&partition->assignment.members);
     partition->assignment = *assignment;
     kl_partition_settle(partition);

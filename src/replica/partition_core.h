@@ -81,7 +81,8 @@ struct kl_partition {
     enum kl_partition_role role;
     bool is_copying; /* A worker is making the log match a leader's. */
     enum kl_reach reach;
-    int32_t role_epoch; /* The leader epoch for which role was last worked out. */
+    int32_t role_epoch;     /* The leader epoch for which role was last worked out. */
+    int32_t predecessor_id; /* The leader of the epoch before, if our log matched its own. */
     struct kl_isr isr;
 
     /* As a follower, in this epoch. */

@@ -1,6 +1,7 @@
 """Replicas that fall behind, stop, lose their disk or are cut off."""
 
 import shutil
+import time
 
 import pytest
 
@@ -63,6 +64,22 @@ def test_below_the_minimum_acks_all_fails_and_nothing_becomes_visible(new_cluste
             assert cluster[1].metrics().value("klamm_partitions_under_min_isr") == 1
         wait_until(lambda: client.list_offset(topic).offset == 3, "the high watermark")
         assert values(client.fetch(topic)) == [b"safe", b"in doubt", b"hidden"]
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_what_a_leader_acknowledged_last_is_readable_below_the_minimum(new_cluster, topic, end):
+    # Within so long a poll, the followers never hear that the record was committed.
+    config = {"replica.fetch.wait.max.ms": 300_000, "replica.lag.time.max.ms": 1_200_000}
+    cluster = new_cluster(3, config, controllers=1)
+    cluster.create_topic(topic, assignment=[ALL], config={"min.insync.replicas": 3})
+    acknowledged(cluster[1], topic, [b"first"])
+    time.sleep(1.2)  # They poll briefly for a second after they are given a partition.
+    acknowledged(cluster[1], topic, [b"last"])
+    getattr(cluster[1], end)()
+    with cluster.leader(topic).connect() as client:
+        assert client.produce(topic, [b"refused"]).error_code == Error.NOT_ENOUGH_REPLICAS
+        assert client.produce(topic, [b"hidden"], acks=1).base_offset == 2
+        assert values(client.fetch(topic)) == [b"first", b"last"]
 
 
 def test_a_lost_site_stops_acks_all_and_loses_nothing(new_cluster, topic):

@@ -24,6 +24,7 @@ struct kl_broker_standing {
 struct kl_isr_member {
     int32_t id;
     bool in_isr;
+    bool in_elr; /* Out of the ISR, yet electable as having all that is committed (KIP-966). */
     struct kl_broker_standing broker;
 };
 
@@ -62,16 +63,20 @@ struct kl_isr {
     KL_VEC(struct kl_follower) followers;
     uint64_t leader_rack;
     int64_t epoch_start_offset;
+    int32_t predecessor_id;
     int32_t partition_epoch;
     bool is_recovering;
     bool is_proposing;
-    bool is_sufficient; /* The committed ISR meets both minimums. */
+    bool is_sufficient;    /* The committed ISR meets both minimums. */
+    bool commits_heritage; /* It may commit up to epoch_start_offset even if it does not. */
 };
 
 void kl_isr_fini(struct kl_isr *isr);
 
-/* Begins a leader epoch, forgetting every follower's position. kl_isr_assign must follow. */
-void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset);
+/* Begins a leader epoch, forgetting every follower's position. predecessor_id is the leader of
+ * the epoch just before, if our whole log is known to be a prefix of its own, and otherwise -1.
+ * kl_isr_assign must follow. */
+void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset, int32_t predecessor_id);
 
 /* Takes the newest metadata. Its ISR is ignored if the controller has already told us of a later
  * partition epoch, and a later one than ours ends a proposal. */
@@ -100,7 +105,9 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
 void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms);
 
 /* The highest offset that may be committed. It can be below the current high watermark, which
- * then stays where it is; it is -1 while the ISR is not sufficient. */
+ * then stays where it is. While the ISR is not sufficient it is -1, with one exception: the
+ * predecessor counts as a holder of what we inherited. It may have acknowledged those records
+ * without telling us, and they would otherwise be unreadable until it came back. */
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
 
 /* Each starts a proposal and returns true if one is called for and none is under way: to admit a

@@ -39,7 +39,7 @@ static void lead(struct fixture *f, bool third_in_isr, int64_t log_end_offset)
                         .is_unfenced = true },
         };
     }
-    kl_isr_start_epoch(&f->isr, log_end_offset);
+    kl_isr_start_epoch(&f->isr, log_end_offset, -1);
     assign(f, 5, 0);
 }
 
@@ -72,6 +72,63 @@ START_TEST(nothing_commits_below_the_minimum)
     f.rules.min_replicas = 3;
     assign(&f, 5, 1);
     ck_assert(!f.isr.is_sufficient);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
+/* Broker 3 led until offset 10, and is now out of an ISR that needs all three. */
+static void succeed_the_third(struct fixture *f)
+{
+    lead(f, false, 10);
+    kl_isr_start_epoch(&f->isr, 10, 3);
+    f->rules.min_replicas = 3;
+    f->members[2].in_elr = true;
+    assign(f, 5, 0);
+}
+
+START_TEST(the_predecessor_counts_for_what_was_inherited_and_no_more)
+{
+    struct fixture f;
+    succeed_the_third(&f);
+    ck_assert(!f.isr.is_sufficient);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 15, 1), -1);
+    fetch(&f, 2, 7, 15, 1);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 15, 1), 7);
+    fetch(&f, 2, 15, 15, 2);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 15, 2), 10);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
+START_TEST(the_predecessor_counts_only_once)
+{
+    struct fixture f;
+    succeed_the_third(&f);
+    f.members[1].in_isr = false;
+    assign(&f, 6, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
+    f.rules.min_replicas = 2;
+    assign(&f, 6, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), 10);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
+/* The loop index says whether we hear of it from the metadata or from the controller's answer. */
+START_TEST(nothing_inherited_commits_while_an_electable_replica_may_lack_it)
+{
+    struct fixture f;
+    succeed_the_third(&f);
+    f.rules.min_replicas = 2;
+    assign(&f, 5, 0);
+    if (_i == 0) {
+        f.members[1].in_isr = false;
+        f.members[1].in_elr = true;
+        assign(&f, 6, 0);
+    } else {
+        kl_isr_proposal_accepted(&f.isr, 6, (int32_t[]){ 1 }, 1);
+    }
     ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
     kl_isr_fini(&f.isr);
 }
@@ -283,6 +340,9 @@ UNIT_CASE(isr, tc)
 {
     tcase_add_test(tc, the_slowest_member_bounds_the_high_watermark);
     tcase_add_test(tc, nothing_commits_below_the_minimum);
+    tcase_add_test(tc, the_predecessor_counts_for_what_was_inherited_and_no_more);
+    tcase_add_test(tc, the_predecessor_counts_only_once);
+    tcase_add_loop_test(tc, nothing_inherited_commits_while_an_electable_replica_may_lack_it, 0, 2);
     tcase_add_test(tc, a_minimum_above_the_replica_count_asks_for_all_replicas);
     tcase_add_test(tc, two_replicas_in_one_rack_do_not_make_two_racks);
     tcase_add_test(tc, a_follower_being_dropped_counts_until_the_controller_agrees);

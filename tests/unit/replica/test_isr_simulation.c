@@ -110,7 +110,7 @@ START_TEST(whoever_the_controller_may_elect_has_everything_committed)
         append, append, fetch, fetch, pass_time, check_lag, decide, take_answer, take_metadata,
     };
     struct world w = { .rng = unit_rng(), .answer.partition_epoch = -1 };
-    kl_isr_start_epoch(&w.isr, 0);
+    kl_isr_start_epoch(&w.isr, 0, -1);
     take_metadata(&w);
 
     for (int step = 0; step < STEPS; step++) {
