@@ -1,10 +1,12 @@
 """Each rule of docs/connections.md, over real sockets. Tests that take `gate` state what Kafka
 does too; those that take `klamm` state where Klamm goes further."""
 
+import ctypes
 import itertools
 import json
 import os
 import socket
+import struct
 import time
 from pathlib import Path
 
@@ -381,6 +383,23 @@ def test_keepalive_is_on_and_its_timing_changes_live(klamm):
         wait_until(lambda c=client: 6000 < (seconds_to_probe(klamm.node, c) or 0) <= 7000)
     klamm.alter({"listener.name.one.klamm.socket.keepalive.idle.seconds": 0})
     wait_until(lambda: seconds_to_probe(klamm.node, old) is None)
+
+
+def deafen(client):
+    """From now on the client's end drops every packet, as a host that lost power would."""
+    so_attach_filter, bpf_return = 26, 0x06
+    keep_nothing = ctypes.create_string_buffer(struct.pack("HBBI", bpf_return, 0, 0, 0))
+    program = struct.pack("HP", 1, ctypes.addressof(keep_nothing))
+    client.socket.setsockopt(socket.SOL_SOCKET, so_attach_filter, program)
+
+
+def test_keepalive_closes_a_dead_peer_and_spares_a_silent_one(klamm):
+    timing = ["idle.seconds", "interval.seconds", "probes"]
+    klamm.alter({f"listener.name.one.klamm.socket.keepalive.{key}": 1 for key in timing})
+    silent, dead = klamm.served("ONE"), klamm.served("ONE")
+    deafen(dead)
+    wait_until(lambda: klamm.status("ONE")["connections"] == 1, "the dead peer to be found")
+    assert silent.call("api_versions", 0).error_code == Error.NONE
 
 
 def test_without_a_limit_clients_cannot_use_up_the_descriptors(new_broker, topic):
