@@ -8,7 +8,6 @@ metadata_dep = declare_dependency(
     'apply_topics.c',
     'admission.c',
     'builder.c',
-    'diff.c',
     'entries.c',
     'extensions.c',
     'features.c',

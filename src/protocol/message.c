@@ -32,11 +32,6 @@ void *kl_items_push(struct kl_arena *arena, void *items, size_t count, uint32_t 
     return items;
 }
 
-void kl_message_init(const struct kl_schema *schema, void *message)
-{
-    memcpy(message, schema->layout->defaults, schema->size);
-}
-
 void *kl_message_new(const struct kl_schema *schema, struct kl_arena *arena)
 {
     return kl_items_new(arena, 1, schema->size, schema->layout->defaults);

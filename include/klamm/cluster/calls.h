@@ -48,14 +48,10 @@ struct kl_cluster_forward {
     void *arg;
 };
 
-/* Copies forward and its slices into an Envelope. The reply is held back as by kl_cluster_sync,
- * for a second at most, so that the client can read its own write on this broker. */
+/* Copies forward and its slices into an Envelope. The reply is held back, for a second at most,
+ * until the subscribers have been given an image with all that the controller had committed by
+ * then, so that the client can read its own write on this broker. */
 void kl_cluster_forward(struct kl_cluster *cluster, const struct kl_cluster_forward *forward);
-
-/* Waits until the published image holds all that the controller had committed at the time of
- * this call, and the subscribers have been given it. status is KL_OK, KL_TIMEOUT or KL_CLOSED. */
-void kl_cluster_sync(struct kl_cluster *cluster, int64_t timeout_ms,
-                     void (*on_done)(void *arg, enum kl_status status), void *arg);
 
 struct kl_topic_setting {
     const char *name;

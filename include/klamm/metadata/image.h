@@ -296,13 +296,3 @@ const struct kl_quota_image *kl_image_quota(const struct kl_image *image,
 const struct kl_acl_image *kl_image_acl(const struct kl_image *image, struct kl_uuid id);
 const struct kl_scram_image *kl_image_scram(const struct kl_image *image, struct kl_str user,
                                             int8_t mechanism);
-
-/* Calls on_change for each partition that was added (before is NULL), removed (after is NULL)
- * or changed. topic is the newer one where both images have it. Every deleted topic is reported
- * before any other, so a topic that was deleted and created again frees its name first. After a
- * snapshot was loaded, before and after may have equal contents. */
-void kl_image_diff_partitions(const struct kl_image *before, const struct kl_image *after,
-                              void (*on_change)(void *arg, const struct kl_topic_image *topic,
-                                                const struct kl_partition_image *before,
-                                                const struct kl_partition_image *after),
-                              void *arg);

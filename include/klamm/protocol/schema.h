@@ -56,9 +56,6 @@ const struct kl_api_schema *kl_api_schema_find(int32_t key);
 /* Every message, and then NULL. */
 extern const struct kl_schema *const kl_schemas[];
 
-/* Gives every field of message its default. */
-void kl_message_init(const struct kl_schema *schema, void *message);
-
 /* A message in the arena, holding its defaults. */
 KL_ALLOCATES void *kl_message_new(const struct kl_schema *schema, struct kl_arena *arena);
 

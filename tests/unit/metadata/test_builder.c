@@ -127,16 +127,25 @@ START_TEST(removing_a_topic_takes_its_configs_and_its_counts_along)
 }
 END_TEST
 
-static void note_change(void *arg, const struct kl_topic_image *topic,
-                        const struct kl_partition_image *before,
-                        const struct kl_partition_image *after)
+static void note_partition(void *arg, const void *before, const void *after)
 {
     const struct kl_partition_image *either = before ? before : after;
-    kl_buf_printf(arg, "%s%s%s-%d ", before ? "" : "+", after ? "" : "-", topic->name.data,
-                  either ? either->index : -1);
+    kl_buf_printf(arg, "%d ", either->index);
 }
 
-START_TEST(a_diff_names_only_what_changed_and_deletions_first)
+static void note_topic(void *arg, const void *before, const void *after)
+{
+    const struct kl_topic_image *old = before;
+    const struct kl_topic_image *new = after;
+    if (old && new) {
+        kl_buf_printf(arg, "%s:", new->name.data);
+        kl_tree_diff(&old->partitions, &new->partitions, note_partition, arg);
+    } else {
+        kl_buf_printf(arg, "%s%s ", old ? "-" : "+", (old ? old : new)->name.data);
+    }
+}
+
+START_TEST(successive_images_differ_only_in_what_changed)
 {
     add_topic("again", ID(9), 1);
     add_topic("large", ID(2), 500);
@@ -150,8 +159,8 @@ START_TEST(a_diff_names_only_what_changed_and_deletions_first)
     ck_assert_ok(try_change(&change));
 
     struct kl_buf changes = { 0 };
-    kl_image_diff_partitions(before, image(), note_change, &changes);
-    ck_assert_text(kl_buf_str(&changes), "-again-0 +again-0 large-321 ");
+    kl_tree_diff(&before->topics_by_id, &image()->topics_by_id, note_topic, &changes);
+    ck_assert_text(kl_buf_str(&changes), "+again large:321 -again ");
     ck_assert(kl_tree_same(&before->features, &image()->features));
     ck_assert(kl_image_topic(before, KL_STR("quiet")) == kl_image_topic(image(), KL_STR("quiet")));
     kl_buf_fini(&changes);
@@ -373,7 +382,7 @@ UNIT_CASE(builder, tc)
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, a_change_raises_the_leader_epoch_only_if_it_names_a_leader);
     tcase_add_test(tc, removing_a_topic_takes_its_configs_and_its_counts_along);
-    tcase_add_test(tc, a_diff_names_only_what_changed_and_deletions_first);
+    tcase_add_test(tc, successive_images_differ_only_in_what_changed);
     tcase_add_test(tc, a_transaction_shows_whole_or_not_at_all);
     tcase_add_test(tc, a_record_that_does_not_fit_is_refused_and_changes_nothing);
     tcase_add_test(tc, records_are_written_at_the_version_that_the_cluster_has_reached);
