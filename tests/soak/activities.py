@@ -203,7 +203,7 @@ class Activities:
             assert node.http(path)[0] == 200
 
     def leave_things_behind(self):
-        """Stands in for a leak: a connection that stays open, and offsets that are never deleted."""
+        """Stands in for a leak: a connection that stays open, and offsets that stay too."""
         group = unique("left")
         client = self._coordinator_of(group)
         self.held.append(client)
