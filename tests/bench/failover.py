@@ -2,22 +2,22 @@
 
 The victim leads partitions, is the active controller and coordinates the group. The clients are
 librdkafka's, with their default timeouts. A stall is the longest time between two records of one
-partition. The targets: under 1 s after SIGTERM, and under 2.5 s after kill -9.
+partition. The targets: under 1 s after SIGTERM, and under 2.5 s after SIGKILL.
 """
 
-import argparse
 import itertools
 import signal
 import sys
 import time
 
-from bench.measure import as_shipped, new_lab, spread, verdict
+from bench.measure import as_shipped, new_lab
+from bench.report import Comparison, new_parser
 from support.admin import PREFERRED
 from support.load import Load, wait_for_full_isr
 from support.quorum import quorum_leader
 from support.util import unique
 
-MAX_STALL_SECONDS = {"SIGTERM": 1, "kill -9": 2.5, "SIGSTOP": float("inf")}
+MAX_STALL_SECONDS = {"SIGTERM": 1, "SIGKILL": 2.5, "SIGSTOP": None}
 
 
 def group_coordinated_by(cluster, node):
@@ -55,28 +55,23 @@ def stall(cluster, fault):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = new_parser(__doc__, rows=MAX_STALL_SECONDS, rounds=5)
     parser.add_argument("--kafka-rounds", type=int, default=2)
-    parser.add_argument("--frozen", action="store_true", help="measure SIGSTOP too")
+    parser.set_defaults(rows=["SIGTERM", "SIGKILL"])
     options = parser.parse_args()
 
-    is_met = True
-    for kind, rounds in (("klamm", options.rounds), ("kafka", options.kafka_rounds)):
-        if rounds == 0:
-            continue
+    stalls = {fault: {} for fault in options.rows}
+    for kind in options.kinds:
+        rounds = options.rounds if kind == "klamm" else options.kafka_rounds
         with new_lab() as (lab, _):
-            cluster = lab.cluster(
-                3, voters=3, **as_shipped(kind, {"offsets.topic.num.partitions": 6})
-            )
-            for fault, limit in MAX_STALL_SECONDS.items():
-                if fault != "SIGSTOP" or options.frozen:
-                    figures = [stall(cluster, fault) for _ in range(rounds)]
-                    print(f"{kind}: {spread(figures)} s after {fault}", flush=True)
-                    is_met = is_met and (kind == "kafka" or max(figures) < limit)
-            for node in cluster.brokers:
-                node.kill()
-    return verdict(is_met)
+            shipped = as_shipped(kind, {"offsets.topic.num.partitions": 6})
+            cluster = lab.cluster(3, voters=3, **shipped)
+            for fault, figures in stalls.items():
+                figures[kind] = [stall(cluster, fault) for _ in range(rounds)]
+    table = Comparison()
+    for fault, figures in stalls.items():
+        table.compare(f"Longest stall after {fault}, s", figures, below=MAX_STALL_SECONDS[fault])
+    return table.exit_status
 
 
 if __name__ == "__main__":

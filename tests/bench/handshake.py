@@ -3,20 +3,19 @@
 The targets: connecting, a full TLS 1.3 handshake, a SCRAM-SHA-256 login and a first Produce take
 3x less of the broker's CPU than of Kafka's, and an idle TLS connection holds under 32 KB.
 
-The key exchange is the one that the host's OpenSSL configuration prefers, and decides much of the
-cost: P-384 is slow in OpenSSL 3.0. `openssl s_client -brief` shows which is in use.
+The key exchange decides much of the cost, so the client offers only one: X25519, which the Java
+client and OpenSSL both prefer as they ship. The certificate has a P-256 key.
 """
 
-import argparse
 import base64
 import functools
 import hashlib
 import hmac
 import secrets
-import statistics
 import sys
 
-from bench.measure import as_shipped, cpu_seconds, new_lab, resident_bytes, spread, verdict, warmed
+from bench.measure import alternate, as_shipped, cpu_during, new_lab, resident_bytes
+from bench.report import Comparison, new_parser
 from support.errors import Error
 from support.logins import jaas
 from support.pki import new_authority
@@ -27,7 +26,7 @@ MECHANISM, USER, PASSWORD = "SCRAM-SHA-256", "bench", "bench-secret"
 CREDENTIAL = f"{MECHANISM}=[name={USER},password={PASSWORD}]"
 BATCH = build_batch([b"x" * 100])
 MIN_CPU_RATIO = 3
-MAX_IDLE_BYTES = 32_000
+MAX_IDLE_KB = 32
 
 
 @functools.cache
@@ -62,25 +61,21 @@ def connect_and_produce(node, context):
     return client
 
 
-def cpu_per_connection(node, context, options):
-    def one_round():
-        before = cpu_seconds(node)
-        for _ in range(options.connections):
+def cpu_per_connection(node, context, count):
+    def work():
+        for _ in range(count):
             connect_and_produce(node, context).close()
-        return (cpu_seconds(node) - before) / options.connections
 
-    figures = warmed(one_round, options.rounds)
-    print(f"{node.kind}: {spread(figures, 1e6)} us of CPU for each connection")
-    return statistics.median(figures)
+    return (cpu_during(work, node)[0] / count,)
 
 
 def bytes_per_idle_connection(node, context, count):
+    connect_and_produce(node, context).close()
     before = resident_bytes(node)
     clients = [connect_and_produce(node, context) for _ in range(count)]
     size = (resident_bytes(node) - before) / count
     for client in clients:
         client.close()
-    print(f"{node.kind}: {size / 1000:.1f} KB resident for each of {count} idle connections")
     return size
 
 
@@ -100,24 +95,31 @@ def start(lab, kind, identity):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--connections", type=int, default=3000, help="in each round")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--without-kafka", action="store_true")
+    parser = new_parser(__doc__, rows=["memory", "cpu"], warms=True)
+    parser.add_argument("--connections", type=int, default=1500, help="in each round")
+    parser.add_argument("--group", default="X25519", help="the key exchange, such as secp384r1")
     options = parser.parse_args()
 
+    table = Comparison()
     with new_lab() as (lab, directory):
         identity = new_authority(directory).issue()
         context = identity.client_context()
-        klamm = start(lab, "klamm", identity)
-        connect_and_produce(klamm, context).close()
-        is_met = bytes_per_idle_connection(klamm, context, options.connections) < MAX_IDLE_BYTES
-        ours = cpu_per_connection(klamm, context, options)
-        if not options.without_kafka:
-            ratio = cpu_per_connection(start(lab, "kafka", identity), context, options) / ours
-            print(f"Klamm takes {ratio:.1f}x less CPU")
-            is_met = is_met and ratio >= MIN_CPU_RATIO
-    return verdict(is_met)
+        context.set_ecdh_curve(options.group)
+        nodes = {kind: start(lab, kind, identity) for kind in options.kinds}
+        # Kafka's heap is reserved beforehand, so its resident memory would not tell.
+        if "memory" in options.rows and "klamm" in nodes:
+            size = bytes_per_idle_connection(nodes["klamm"], context, options.connections)
+            title = "Memory per idle TLS connection, KB"
+            table.compare(title, {"klamm": [size]}, 1e-3, below=MAX_IDLE_KB)
+        if "cpu" in options.rows:
+            contenders = {
+                kind: functools.partial(cpu_per_connection, node, context, options.connections)
+                for kind, node in nodes.items()
+            }
+            (figures,) = alternate(contenders, options.rounds, options.patience)
+            title = f"CPU per connect, TLS 1.3 with {options.group}, SCRAM and first produce, µs"
+            table.compare(title, figures, 1e6, ratio=MIN_CPU_RATIO)
+    return table.exit_status
 
 
 if __name__ == "__main__":

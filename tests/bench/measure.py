@@ -1,10 +1,11 @@
-"""What the benchmarks share."""
+"""Starts the brokers as they ship, and reads what they use."""
 
 import contextlib
-import os
+import ctypes
 import resource
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 from support.lab import Lab
@@ -20,14 +21,24 @@ _KAFKA_DEFAULTS = dict.fromkeys(
     ["num.network.threads", "num.io.threads", "log.cleaner.dedupe.buffer.size"]
 )
 
+# For a benchmark that deletes topics.
+PROMPT_DELETION = {"log.segment.delete.delay.ms": 0}
+
+_libc = ctypes.CDLL(None)
+
 
 @contextlib.contextmanager
 def new_lab():
-    """Gives a Lab and its directory."""
+    """Gives a Lab and its directory. Its nodes are killed at the end, which spares a sync."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with tempfile.TemporaryDirectory() as name, Lab(Path(name)) as lab:
-        yield lab, Path(name)
+        try:
+            yield lab, Path(name)
+        finally:
+            for node in lab.nodes:
+                if node.process:
+                    node.kill()
 
 
 def as_shipped(kind, config=None):
@@ -39,35 +50,69 @@ def as_shipped(kind, config=None):
 
 
 def cpu_seconds(*nodes):
-    def ticks(node):
-        fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(") ")[2].split()
-        return int(fields[11]) + int(fields[12])
+    """User and system time of all their threads."""
 
-    return sum(map(ticks, nodes)) / os.sysconf("SC_CLK_TCK")
+    def clock_of(node):
+        clock = ctypes.c_int()
+        assert _libc.clock_getcpuclockid(node.pid, ctypes.byref(clock)) == 0
+        return clock.value
+
+    return sum(time.clock_gettime(clock_of(node)) for node in nodes)
+
+
+def cpu_during(work, *nodes):
+    """Returns the CPU seconds that the nodes use while work runs, and its result."""
+    before = cpu_seconds(*nodes)
+    result = work()
+    return cpu_seconds(*nodes) - before, result
 
 
 def resident_bytes(node):
     return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-def warmed(one_round, rounds):
-    """The figures of the rounds that follow the last one to show the figure still falling."""
-    best = one_round()
-    while (figure := one_round()) < best * 0.95:
-        best = figure
-    return [one_round() for _ in range(rounds)]
+def seconds_to_start(node, is_serving):
+    """Starts the node, and times it until is_serving is true of a new connection."""
+    began = time.perf_counter()
+    node.start(wait=False)
+    while True:
+        with contextlib.suppress(ConnectionError), node.connect() as client:
+            if is_serving(client):
+                return time.perf_counter() - began
+        node.check()
+        time.sleep((time.perf_counter() - began) / 50)
 
 
-def _round(figure):
-    return f"{float(f'{figure:.3g}'):,g}"
+def touch_pages(node, size):
+    """Fills and frees that much page cache: a virtual machine's first touch of a page is dear."""
+    chunk = bytes(1 << 20)
+    with tempfile.TemporaryFile(dir=node.directory) as file:
+        for _ in range(int(size * 1.1) // len(chunk) + 1):
+            file.write(chunk)
 
 
-def spread(figures, scale=1):
-    low, middle, high = (f(figures) * scale for f in (min, statistics.median, max))
-    return _round(middle) + ("" if low == high else f" ({_round(low)} to {_round(high)})")
+def percentile(figures, rank):
+    return statistics.quantiles(figures, n=100)[rank - 1]
 
 
-def verdict(is_met):
-    """Says it, and returns it as an exit status."""
-    print("the measured targets are met" if is_met else "a target is missed")
-    return 0 if is_met else 1
+def warm(one_round, patience):
+    """Runs rounds until that many in a row have failed to lower their first figure by 3%."""
+    best, level_rounds = float("inf"), 0
+    while level_rounds < patience:
+        figure = one_round()[0]
+        level_rounds = 0 if figure < best * 0.97 else level_rounds + 1
+        best = min(best, figure)
+
+
+def alternate(contenders, rounds, patience=0):
+    """contenders maps a name to a function that runs a round and returns a tuple of figures.
+    Each is warmed, and then they take turns, so that a slow spell of the machine hits them alike.
+    Returns, for each place in the tuple, a dict from the name to its rounds' figures."""
+    for one_round in contenders.values():
+        warm(one_round, patience)
+    results = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, one_round in contenders.items():
+            results[name].append(one_round())
+    places = range(len(next(iter(results.values()))[0]))
+    return [{name: [r[i] for r in each] for name, each in results.items()} for i in places]

@@ -4,17 +4,16 @@ Two brokers reach each other through proxies that add a round trip of 30 ms. The
 librdkafka's, next to the leader, with 5 requests in flight. The target: twice Kafka's throughput.
 """
 
-import argparse
 import asyncio
 import contextlib
-import statistics
 import sys
 import threading
 import time
 
 from confluent_kafka import Producer
 
-from bench.measure import as_shipped, new_lab, spread, verdict
+from bench.measure import as_shipped, new_lab
+from bench.report import Comparison, new_parser
 from support.util import PATIENCE, unique
 
 ONE_WAY_SECONDS = 0.015
@@ -79,20 +78,20 @@ def measure(kind, options):
         for node in cluster.brokers:
             put_behind_proxy(node)
         cluster.start()
-        figures = [bytes_per_second(cluster, options.records) for _ in range(options.rounds)]
-    print(f"{kind}: {spread(figures, 1e-6)} MB/s")
-    return statistics.median(figures)
+        bytes_per_second(cluster, options.records)
+        return [bytes_per_second(cluster, options.records) for _ in range(options.rounds)]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("--records", type=int, default=1500, help="in each round")
-    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
-    ratio = measure("klamm", options) / measure("kafka", options)
-    print(f"Klamm has {ratio:.1f}x the throughput")
-    return verdict(ratio >= MIN_RATIO)
+    figures = {kind: measure(kind, options) for kind in options.kinds}
+    table = Comparison()
+    title = "One producer at acks=all, 30 ms between brokers, MB/s"
+    table.compare(title, figures, 1e-6, ratio=MIN_RATIO, is_rate=True)
+    return table.exit_status
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ connections keep arriving on the inter-broker listener, each of which must evict
 targets: the producer's p99 stays within 2x of quiet, and a peer is served within 50 ms.
 """
 
-import argparse
 import collections
 import contextlib
 import multiprocessing
@@ -13,22 +12,21 @@ import os
 import resource
 import select
 import socket
-import statistics
 import struct
 import sys
 import time
 
-from bench.measure import new_lab, verdict
-from support.errors import Error
+from bench import generator
+from bench.measure import alternate, as_shipped, new_lab, percentile
+from bench.report import Comparison, new_parser
+from bench.traffic import API_VERSIONS, SMALL, produce_frame, stored
 from support.records import build_batch
-from support.wire import encode_request, frame
 
 LISTENERS = {"PEERS": "PLAINTEXT", "STEADY": "PLAINTEXT", "STORMED": "PLAINTEXT"}
-API_VERSIONS = frame(encode_request("api_versions", 0, {}))
 MAX_P99_RATIO = 2
-MAX_PEER_SECONDS = 0.05
+MAX_PEER_MS = 50
 PRODUCE_INTERVAL = 0.001
-PEER_INTERVAL = 0.05
+PRODUCES_PER_PEER = 50
 
 
 class Storm:
@@ -98,64 +96,43 @@ def time_new_peer(node):
         return time.perf_counter() - began
 
 
-def measure(node, producer, seconds):
+def measure(node, script, seconds):
     """Returns the latencies of the producer's requests, and those of new peers."""
-    data = [{"name": "steady", "partition_data": [{"records": build_batch([b"x" * 100])}]}]
-    body = {"acks": 1, "timeout_ms": 30000, "topic_data": data}
-    request = frame(encode_request("produce", 9, body))
     produces, peers = [], []
-    began = time.monotonic()
-    while (elapsed := time.monotonic() - began) < seconds:
-        sent = time.perf_counter()
-        producer.send_bytes(request)
-        producer.receive_frame()
-        produces.append(time.perf_counter() - sent)
-        if elapsed > len(peers) * PEER_INTERVAL:
-            peers.append(time_new_peer(node))
-        time.sleep(PRODUCE_INTERVAL)
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        produces += generator.probe([script], PRODUCES_PER_PEER, PRODUCE_INTERVAL)
+        peers.append(time_new_peer(node))
     return produces, peers
 
 
-def p99(latencies):
-    return statistics.quantiles(latencies, n=100)[-1]
-
-
-def run(node, options):
-    """Prints a line for each round, and returns whether the targets are met."""
+def prepare(node, options):
     producer = node.connect("STEADY")
     producer.create_topic("steady")
-    produced = len(measure(node, producer, options.seconds)[0])
-    ratios, worst_peer = [], 0
-    for _ in range(options.rounds):
-        quiet, _ = measure(node, producer, options.seconds)
+    script = producer, produce_frame("steady", 0, build_batch(SMALL))
+    generator.saturate([script], 50_000)
+
+    def one_round():
+        stored_before = stored(producer, "steady")
+        quiet, _ = measure(node, script, options.seconds)
         with storm(node.ports["STORMED"], options.connections, options.stay) as answered:
             before = answered.value
-            stormy, peers = measure(node, producer, options.seconds)
+            stormy, peers = measure(node, script, options.seconds)
             rate = (answered.value - before) / options.seconds
-        produced += len(quiet) + len(stormy)
-        ratios.append(p99(stormy) / p99(quiet))
-        worst_peer = max(worst_peer, *peers)
-        print(
-            f"{node.kind}: producer p99 {p99(quiet) * 1e6:.0f} us quiet, "
-            f"{p99(stormy) * 1e6:.0f} us in the storm ({ratios[-1]:.2f}x); new peer median "
-            f"{statistics.median(peers) * 1e3:.2f} ms, worst {max(peers) * 1e3:.2f} ms; "
-            f"{rate:.0f} of the storm served a second"
-        )
-    end = producer.list_offset("steady")
-    assert (end.error_code, end.offset) == (Error.NONE, produced), "some records were refused"
-    ratio = statistics.median(ratios)
-    print(f"{node.kind}: median ratio {ratio:.2f}x, worst new peer {worst_peer * 1e3:.2f} ms")
-    return ratio <= MAX_P99_RATIO and worst_peer <= MAX_PEER_SECONDS
+        assert stored(producer, "steady") == stored_before + len(quiet) + len(stormy)
+        time.sleep(1)  # The broker works off the backlog that the storm left.
+        quiet_p99, stormy_p99 = percentile(quiet, 99), percentile(stormy, 99)
+        return quiet_p99, stormy_p99, stormy_p99 / quiet_p99, max(peers), rate
+
+    return one_round
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("--connections", type=int, default=10_000, help="the storm's size")
     parser.add_argument("--limit", type=int, default=1000, help="max.connections")
     parser.add_argument("--stay", type=float, default=0.5, help="seconds that a client stays")
-    parser.add_argument("--seconds", type=float, default=5, help="the length of each phase")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--kind", choices=["klamm", "kafka"], default="klamm")
+    parser.add_argument("--seconds", type=float, default=4, help="the length of each phase")
     options = parser.parse_args()
 
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -163,8 +140,18 @@ def main():
         parser.error(f"the descriptor limit, {most}, is too low for that many connections")
     with new_lab() as (lab, _):
         config = {"max.connections": options.limit}
-        is_met = run(lab.broker(config, kind=options.kind, listeners=LISTENERS), options)
-    return verdict(is_met)
+        contenders = {
+            kind: prepare(lab.broker(listeners=LISTENERS, **as_shipped(kind, config)), options)
+            for kind in options.kinds
+        }
+        quiet, stormy, ratios, peers, rates = alternate(contenders, options.rounds)
+    table = Comparison()
+    table.compare("Producer's p99 in quiet, µs", quiet, 1e6)
+    table.compare("Producer's p99 in the storm, µs", stormy, 1e6)
+    table.compare("The second over the first", ratios, below=MAX_P99_RATIO)
+    table.compare("Slowest new inter-broker connection, ms", peers, 1e3, below=MAX_PEER_MS)
+    table.compare("Connections of the storm served a second", rates, is_rate=True)
+    return table.exit_status
 
 
 if __name__ == "__main__":

@@ -1,0 +1,101 @@
+"""Measures what a consumer of a cold backlog costs live producers, beside Apache Kafka.
+
+Four producers take turns to send a record, so some share the consumer's thread. The consumer reads
+as fast as it can, and the backlog's pages are dropped from the cache before each pass. The target:
+the producers' p99 stays within 2x of what it is without the consumer.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from bench import generator, traffic
+from bench.measure import alternate, as_shipped, new_lab, percentile
+from bench.report import Comparison, new_parser
+from support.records import build_batch
+
+BATCH_COUNT, BATCHES_PER_FETCH = 32768, 64
+PRODUCERS, TURNS, PAUSE = 4, 3000, 0.0005
+MAX_P99_RATIO = 2
+
+
+class Backlog:
+    def __init__(self, node):
+        self._node, self._topic = node, traffic.new_topic(node)
+        batch = build_batch(traffic.BULK)
+        traffic.fill(node, self._topic, batch, BATCH_COUNT)
+        self._offsets = [n * len(traffic.BULK) for n in range(0, BATCH_COUNT, BATCHES_PER_FETCH)]
+        self._fetch_bytes = len(batch) * BATCHES_PER_FETCH
+        self._drop_pages()
+
+    def _drop_pages(self):
+        for path in (self._node.data_dir / f"{self._topic}-0").glob("*.log"):
+            with path.open("rb") as file:
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _consume(self, must_stop):
+        """Returns the bytes a second."""
+        frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
+        size, began, disk_before = 0, time.perf_counter(), disk_bytes(self._node)
+        with self._node.connect() as client:
+            while not must_stop.is_set():
+                size += generator.saturate([(client, frames)], len(self._offsets))
+                self._drop_pages()
+        assert size >= len(self._offsets) * self._fetch_bytes
+        assert disk_bytes(self._node) - disk_before > size * 0.9, "the backlog was not cold"
+        return size / (time.perf_counter() - began)
+
+    @contextlib.contextmanager
+    def consumer(self):
+        """Gives a future of its rate."""
+        must_stop = threading.Event()
+        with ThreadPoolExecutor(1) as executor:
+            try:
+                yield executor.submit(self._consume, must_stop)
+            finally:
+                must_stop.set()
+
+
+def disk_bytes(node):
+    with open(f"/proc/{node.pid}/io") as file:
+        return int(dict(line.split(": ") for line in file)["read_bytes"])
+
+
+def prepare(node):
+    backlog, topic = Backlog(node), traffic.new_topic(node, PRODUCERS)
+    batch = build_batch(traffic.SMALL)
+    scripts = [(node.connect(), traffic.produce_frame(topic, p, batch)) for p in range(PRODUCERS)]
+    generator.saturate(scripts, 20_000)
+
+    def one_round():
+        before = traffic.stored(scripts[0][0], topic, range(PRODUCERS))
+        quiet = percentile(generator.probe(scripts, TURNS, PAUSE), 99)
+        with backlog.consumer() as rate:
+            disturbed = percentile(generator.probe(scripts, TURNS, PAUSE), 99)
+        assert traffic.stored(scripts[0][0], topic, range(PRODUCERS)) == before + 2 * TURNS
+        return quiet, disturbed, disturbed / quiet, rate.result()
+
+    return one_round
+
+
+def main():
+    options = new_parser(__doc__).parse_args()
+    with new_lab() as (lab, _):
+        contenders = {kind: prepare(lab.broker(**as_shipped(kind))) for kind in options.kinds}
+        for one_round in contenders.values():
+            one_round()
+        quiet, disturbed, ratios, rates = alternate(contenders, options.rounds)
+    table = Comparison()
+    table.compare("Producers' p99 alone, µs", quiet, 1e6)
+    table.compare("Producers' p99 beside the cold consumer, µs", disturbed, 1e6)
+    table.compare("The second over the first", ratios, below=MAX_P99_RATIO)
+    table.compare("The cold consumer's rate, MB/s", rates, 1e-6, is_rate=True)
+    return table.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,187 @@
+/* The benchmarks' client: sends frames that were built beforehand, and times the replies.
+ * generator.py loads it. Sockets are blocking. Each function returns the bytes that it received,
+ * or a negated errno. Threads: any, with scripts of their own. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PREFIX_BYTES 4
+#define READ_BYTES (1 << 20)
+#define MAX_EVENTS 64
+#define PATIENCE_MS 60000
+#define NS_PER_SECOND 1000000000
+
+/* A connection's requests, which start over after the last. One is in flight at a time. */
+struct script {
+    int64_t fd;
+    const uint8_t *frames;
+    int64_t size;
+    int64_t position;
+    int64_t sent_count;
+    int64_t arrived_bytes; /* Of the reply that is due. */
+    uint8_t prefix[PREFIX_BYTES];
+};
+
+int64_t saturate(struct script *scripts, int64_t count, int64_t turns);
+int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t pause_ns,
+              int64_t *times_ns);
+int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t *times_ns);
+int64_t reconnect(struct script *script, int64_t port, int64_t turns);
+
+static _Thread_local int64_t received_bytes;
+
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static void rest(int64_t pause_ns)
+{
+    nanosleep(&(struct timespec){ pause_ns / NS_PER_SECOND, pause_ns % NS_PER_SECOND }, NULL);
+}
+
+static int64_t outcome(bool is_ok)
+{
+    const int64_t size = received_bytes;
+    received_bytes = 0;
+    return is_ok ? size : -errno;
+}
+
+static int64_t frame_size(const uint8_t *prefix)
+{
+    uint32_t size;
+    memcpy(&size, prefix, sizeof(size));
+    return PREFIX_BYTES + (int64_t)ntohl(size);
+}
+
+static bool send_next(struct script *script)
+{
+    const uint8_t *frame = script->frames + script->position;
+    const int64_t size = frame_size(frame);
+    script->position = (script->position + size) % script->size;
+    script->sent_count++;
+    script->arrived_bytes = 0;
+    errno = ETIMEDOUT; /* The cause of a short write. */
+    return send((int)script->fd, frame, (size_t)size, MSG_NOSIGNAL) == size;
+}
+
+static bool receive_some(struct script *script)
+{
+    static _Thread_local uint8_t buffer[READ_BYTES];
+    errno = ECONNRESET; /* The cause of an empty read. */
+    const ssize_t size = recv((int)script->fd, buffer, sizeof(buffer), 0);
+    for (ssize_t i = 0; i < size && script->arrived_bytes + i < PREFIX_BYTES; i++) {
+        script->prefix[script->arrived_bytes + i] = buffer[i];
+    }
+    script->arrived_bytes += size;
+    received_bytes += size;
+    return size > 0;
+}
+
+static bool is_answered(const struct script *script)
+{
+    return script->arrived_bytes >= PREFIX_BYTES &&
+           script->arrived_bytes == frame_size(script->prefix);
+}
+
+static bool receive_reply(struct script *script)
+{
+    while (!is_answered(script)) {
+        if (!receive_some(script)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Every connection sends its next request as soon as it has a reply. */
+int64_t saturate(struct script *scripts, int64_t count, int64_t turns)
+{
+    const int poller = epoll_create1(0);
+    bool is_ok = poller >= 0;
+    for (int64_t i = 0; is_ok && i < count; i++) {
+        struct epoll_event event = { .events = EPOLLIN, .data.ptr = &scripts[i] };
+        is_ok = epoll_ctl(poller, EPOLL_CTL_ADD, (int)scripts[i].fd, &event) == 0 &&
+                send_next(&scripts[i]);
+    }
+    for (int64_t due = count * turns; is_ok && due > 0;) {
+        struct epoll_event events[MAX_EVENTS];
+        errno = ETIMEDOUT;
+        const int ready = epoll_wait(poller, events, MAX_EVENTS, PATIENCE_MS);
+        is_ok = ready > 0;
+        for (int i = 0; is_ok && i < ready; i++) {
+            struct script *script = events[i].data.ptr;
+            is_ok = receive_some(script);
+            if (is_ok && is_answered(script)) {
+                due--;
+                is_ok = script->sent_count == turns || send_next(script);
+            }
+        }
+    }
+    const int64_t result = outcome(is_ok);
+    close(poller);
+    return result;
+}
+
+/* One round trip after each pause, on each connection in turn. */
+int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t pause_ns,
+              int64_t *times_ns)
+{
+    bool is_ok = true;
+    for (int64_t turn = 0; is_ok && turn < turns; turn++) {
+        rest(pause_ns);
+        const int64_t began_ns = now_ns();
+        is_ok = send_next(&scripts[turn % count]) && receive_reply(&scripts[turn % count]);
+        times_ns[turn] = now_ns() - began_ns;
+    }
+    return outcome(is_ok);
+}
+
+/* The first script's request parks during the pause. The time runs from sending the second
+ * script's request until the parked one is answered. */
+int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t *times_ns)
+{
+    struct script *consumer = &scripts[0];
+    struct script *producer = &scripts[1];
+    bool is_ok = true;
+    for (int64_t turn = 0; is_ok && turn < turns; turn++) {
+        if (!send_next(consumer)) {
+            return outcome(false);
+        }
+        rest(pause_ns);
+        const int64_t began_ns = now_ns();
+        is_ok = send_next(producer) && receive_reply(consumer);
+        times_ns[turn] = now_ns() - began_ns;
+        is_ok = is_ok && receive_reply(producer);
+    }
+    return outcome(is_ok);
+}
+
+/* Connects on loopback, asks once and closes. The source address changes, or sockets in TIME_WAIT
+ * would use up the ports. */
+int64_t reconnect(struct script *script, int64_t port, int64_t turns)
+{
+    const struct sockaddr_in target = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+    const struct timeval patience = { .tv_sec = PATIENCE_MS / 1000 };
+    bool is_ok = true;
+    for (int64_t turn = 0; is_ok && turn < turns; turn++) {
+        const struct sockaddr_in source = { AF_INET, 0, { htonl(INADDR_LOOPBACK + turn % 250) } };
+        const int fd = socket(AF_INET, SOCK_STREAM, 0);
+        script->fd = fd;
+        is_ok = fd >= 0 &&
+                setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) == 0 &&
+                bind(fd, (const struct sockaddr *)&source, sizeof(source)) == 0 &&
+                connect(fd, (const struct sockaddr *)&target, sizeof(target)) == 0 &&
+                send_next(script) && receive_reply(script);
+        close(fd);
+    }
+    return outcome(is_ok);
+}

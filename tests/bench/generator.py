@@ -1,0 +1,75 @@
+"""Drives generator.c, which describes each kind of load. Times are in seconds.
+
+A script is a client and the frames that it sends, joined.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import socket
+import struct
+from ctypes import c_int64
+
+from bench.native import shared_library
+from support.util import PATIENCE
+
+
+class _Script(ctypes.Structure):
+    _fields_ = (
+        ("fd", c_int64),
+        ("frames", ctypes.c_char_p),
+        ("size", c_int64),
+        ("progress", c_int64 * 4),
+    )
+
+
+@functools.cache
+def _library():
+    return ctypes.CDLL(shared_library("generator"))
+
+
+def _call(name, *arguments):
+    function = getattr(_library(), name)
+    function.restype = c_int64
+    result = function(*(c_int64(each) if isinstance(each, int) else each for each in arguments))
+    if result < 0:
+        raise OSError(-result, f"the load failed: {os.strerror(-result)}")
+    return result
+
+
+@contextlib.contextmanager
+def _lent(scripts):
+    for client, _ in scripts:
+        client.socket.setblocking(True)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            client.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE, 0))
+    yield (_Script * len(scripts))(*((c.socket.fileno(), f, len(f)) for c, f in scripts))
+    for client, _ in scripts:
+        client.socket.settimeout(PATIENCE)
+
+
+def saturate(scripts, turns):
+    """Returns the bytes received."""
+    with _lent(scripts) as array:
+        return _call("saturate", array, len(scripts), turns)
+
+
+def probe(scripts, turns, pause):
+    times = (c_int64 * turns)()
+    with _lent(scripts) as array:
+        _call("probe", array, len(scripts), turns, int(pause * 1e9), times)
+    return [each / 1e9 for each in times]
+
+
+def deliver(consumer, producer, turns, pause):
+    """Returns the times, and the bytes received."""
+    times = (c_int64 * turns)()
+    with _lent([consumer, producer]) as array:
+        size = _call("deliver", array, turns, int(pause * 1e9), times)
+    return [each / 1e9 for each in times], size
+
+
+def reconnect(port, request, turns):
+    """Returns the bytes received."""
+    return _call("reconnect", ctypes.byref(_Script(-1, request, len(request))), port, turns)

@@ -1,0 +1,75 @@
+"""Measures what Klamm's second processor adds to the cost of a request.
+
+Each of 32 connections produces to a partition of its own, and fetches from it in a session. The
+targets: from one processor to two, CPU per request grows by under 25%; and no mutex is taken for
+more than half of the requests, as one that all of them share would be.
+"""
+
+import collections
+import statistics
+import sys
+
+from bench import generator, traffic
+from bench.measure import alternate, cpu_during, new_lab
+from bench.native import shared_library
+from bench.report import Table, new_parser, spread
+from support.records import build_batch
+
+CONNECTIONS, TURNS = 32, 2500
+REQUESTS = CONNECTIONS * TURNS * 2
+MAX_GROWTH = 1.25
+MAX_LOCK_SHARE = 0.5
+
+
+def prepare(node):
+    topic, batch = traffic.new_topic(node, CONNECTIONS), build_batch(traffic.SMALL)
+    sessions = [traffic.Session(node.connect(), topic, [p]) for p in range(CONNECTIONS)]
+
+    def one_round():
+        scripts = [session.script(batch, TURNS) for session in sessions]
+        seconds, _ = cpu_during(lambda: generator.saturate(scripts, 2 * TURNS), node)
+        for session in sessions:
+            session.check()
+        return (seconds / REQUESTS,)
+
+    return one_round
+
+
+def busiest_shared_mutex(lab, directory):
+    """How often, for each request, the busiest mutex that several threads use is taken."""
+    path = directory / "lock-counts"
+    wrapper = ["env", f"LD_PRELOAD={shared_library('locks')}", f"LOCK_COUNTS={path}"]
+    node = lab.broker({"num.network.threads": 2}, wrapper=wrapper)
+    prepare(node)()
+    node.stop()
+    by_mutex = collections.defaultdict(list)
+    for _thread, mutex, count in map(str.split, path.read_text().splitlines()):
+        by_mutex[mutex].append(int(count))
+    assert sum(map(sum, by_mutex.values())) > REQUESTS, "the mutexes were not counted"
+    # A processor's own mutex is not shared just because another thread took it now and then.
+    shared = (counts for counts in by_mutex.values() if max(counts) < 0.99 * sum(counts))
+    return max(map(sum, shared)) / REQUESTS
+
+
+def main():
+    options = new_parser(__doc__, rounds=5, compares=False).parse_args()
+    with new_lab() as (lab, directory):
+        loads = {count: prepare(lab.broker({"num.network.threads": count})) for count in (1, 2)}
+        (costs,) = alternate(loads, options.rounds, patience=1)
+        share = busiest_shared_mutex(lab, directory)
+    growth = statistics.median(costs[2]) / statistics.median(costs[1])
+    table = Table("Figure", "Klamm")
+    table.add("CPU per request with one processor, µs", spread(costs[1], 1e6))
+    table.add("CPU per request with two, µs", spread(costs[2], 1e6))
+    table.add("Growth", f"{growth:.2f}x", target=f"under {MAX_GROWTH}x", is_met=growth < MAX_GROWTH)
+    table.add(
+        "Takes of the busiest shared mutex, per request",
+        spread([share]),
+        target=f"under {MAX_LOCK_SHARE}",
+        is_met=share < MAX_LOCK_SHARE,
+    )
+    return table.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,92 @@
+"""A benchmark's command line, and the Markdown tables that it prints row by row."""
+
+import argparse
+import statistics
+
+KINDS = ("klamm", "kafka")
+
+
+def new_parser(description, *, rows=(), rounds=3, compares=True, warms=False):
+    """The options that it parses have `rounds`, and `rows`, `kinds` and `patience` if asked for."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--rounds", type=_positive, default=rounds, help="that are measured")
+    if rows:
+        parser.add_argument("--rows", nargs="+", choices=list(rows), default=list(rows))
+    if compares:
+        parser.add_argument("--only", dest="kinds", nargs=1, choices=KINDS, default=KINDS)
+    if warms:
+        meaning = "warming up ends after this many rounds without a gain"
+        parser.add_argument("--patience", type=int, default=3, help=meaning)
+    return parser
+
+
+def _positive(text):
+    if not text.isdigit() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return int(text)
+
+
+def rounded(figure):
+    return f"{float(f'{figure:.3g}'):,.9g}"
+
+
+def spread(figures, scale=1):
+    """The median, and the range."""
+    low, middle, high = (rounded(f(figures) * scale) for f in (min, statistics.median, max))
+    return middle + ("" if low == high else f" ({low}-{high})")
+
+
+class Table:
+    """Its last column holds the targets."""
+
+    def __init__(self, *headings):
+        self._is_met = True
+        self._print(*headings, "Target")
+        print("|---" * (len(headings) + 1) + "|")
+
+    @staticmethod
+    def _print(*cells):
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+    def add(self, *cells, target="", is_met=True):
+        self._is_met = self._is_met and is_met
+        self._print(*cells, target + ("" if is_met else ", **missed**"))
+
+    @property
+    def exit_status(self):
+        return 0 if self._is_met else 1
+
+
+class Comparison(Table):
+    """Klamm beside Kafka. A ratio above 1 is in Klamm's favour."""
+
+    def __init__(self):
+        super().__init__("Work", "Klamm", "Kafka", "Ratio")
+
+    def compare(self, title, figures, scale=1, *, ratio=None, below=None, is_rate=False):
+        """figures maps kinds to their rounds. The target is a ratio of the medians, or a bound,
+        in the title's unit, on Klamm's worst round."""
+        cells = [spread(figures[kind], scale) if kind in figures else "" for kind in KINDS]
+        measured = None
+        if len(figures) == len(KINDS):
+            ours, theirs = (statistics.median(figures[kind]) for kind in KINDS)
+            measured = _quotient(ours, theirs) if is_rate else _quotient(theirs, ours)
+        cells.append("" if measured is None else f"{rounded(measured)}x")
+        if below is not None:
+            is_met = max(figures.get("klamm", [0])) * scale < below
+            self.add(title, *cells, target=f"under {rounded(below)}", is_met=is_met)
+        elif ratio is not None:
+            self.add(
+                title, *cells, target=f"{ratio}x", is_met=measured is None or measured >= ratio
+            )
+        else:
+            self.add(title, *cells)
+
+
+def _quotient(dividend, divisor):
+    """Tools that count whole milliseconds report zeros."""
+    if divisor == 0:
+        return 1 if dividend == 0 else float("inf")
+    return dividend / divisor
