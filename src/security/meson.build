@@ -33,6 +33,7 @@ security_dep = declare_dependency(
     'scram.c',
     'scram_keys.c',
     'subject.c',
+    'tickets.c',
     'tls.c',
     'tls_context.c',
     'url.c',

@@ -11,9 +11,7 @@
 #include "klamm/base/vec.h"
 #include "name_rules.h"
 #include "setting.h"
-
-/* A name and two keys, as SSL_CTX_get_tlsext_ticket_keys gives them. */
-#define TICKET_KEY_BYTES 80
+#include "tickets.h"
 
 /* In the order of the setting's choices. */
 enum client_auth {
@@ -62,6 +60,21 @@ static enum kl_status choose_versions(struct setup *setup)
     return KL_OK;
 }
 
+/* For a version that is left without a cipher. */
+static enum kl_status drop_version(struct setup *setup, int version)
+{
+    SSL_CTX *openssl = setup->context->openssl;
+    const bool is_1_2 = version == TLS1_2_VERSION;
+    if (SSL_CTX_get_min_proto_version(openssl) == version &&
+        SSL_CTX_get_max_proto_version(openssl) == version) {
+        return kl_fail(setup->error, KL_INVALID,
+                       "ssl.cipher.suites has none for %s, the only version that is enabled",
+                       is_1_2 ? "TLSv1.2" : "TLSv1.3");
+    }
+    SSL_CTX_set_options(openssl, is_1_2 ? SSL_OP_NO_TLSv1_2 : SSL_OP_NO_TLSv1_3);
+    return KL_OK;
+}
+
 /* Java has one list of IANA names; OpenSSL has its own names, and a list for each version. */
 static enum kl_status choose_ciphers(struct setup *setup)
 {
@@ -82,11 +95,11 @@ static enum kl_status choose_ciphers(struct setup *setup)
                 kl_fail(setup->error, KL_INVALID, "ssl.cipher.suites: %s is unknown", name->data);
         }
     }
-    if (for_1_2.size == 0) {
-        SSL_CTX_set_options(openssl, SSL_OP_NO_TLSv1_2);
+    if (status == KL_OK && for_1_2.size == 0) {
+        status = drop_version(setup, TLS1_2_VERSION);
     }
-    if (for_1_3.size == 0) {
-        SSL_CTX_set_options(openssl, SSL_OP_NO_TLSv1_3);
+    if (status == KL_OK && for_1_3.size == 0) {
+        status = drop_version(setup, TLS1_3_VERSION);
     }
     if (status == KL_OK &&
         ((for_1_2.data && !SSL_CTX_set_cipher_list(openssl, (char *)for_1_2.data)) ||
@@ -218,41 +231,18 @@ static enum kl_status use_name_rules(struct setup *setup)
     return status;
 }
 
-/* A resumed session verifies no certificate and earns a fresh ticket, so a client could otherwise
- * stay known under an expired one for as long as it kept coming back. */
-static SSL_TICKET_RETURN judge_ticket(SSL *openssl, SSL_SESSION *session,
-                                      const unsigned char *key_name, size_t key_name_size,
-                                      SSL_TICKET_STATUS status, void *arg)
-{
-    (void)openssl;
-    (void)key_name;
-    (void)key_name_size;
-    (void)arg;
-    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW) {
-        return SSL_TICKET_RETURN_IGNORE_RENEW;
-    }
-    const X509 *peer = SSL_SESSION_get0_peer(session);
-    if (peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0) {
-        return SSL_TICKET_RETURN_IGNORE_RENEW;
-    }
-    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
-}
-
-/* Sessions resume from tickets alone, so processors share no cache and no lock. */
 static enum kl_status allow_resumption(struct setup *setup)
 {
     struct kl_tls_context *context = setup->context;
     SSL_CTX_set_session_cache_mode(context->openssl, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(context->openssl, 1);
-    SSL_CTX_set_session_ticket_cb(context->openssl, NULL, judge_ticket, NULL);
-    SSL_CTX_set_session_id_context(context->openssl, context->trust_digest,
-                                   sizeof(context->trust_digest));
-    uint8_t keys[TICKET_KEY_BYTES];
-    if (setup->previous && context->side == KL_TLS_SERVER &&
-        SSL_CTX_get_tlsext_ticket_keys(setup->previous->openssl, keys, sizeof(keys))) {
-        SSL_CTX_set_tlsext_ticket_keys(context->openssl, keys, sizeof(keys));
+    if (context->side == KL_TLS_SERVER) {
+        const int64_t period_ms = kl_config_long(setup->config, KL_SET_SSL_TICKET_KEY_ROTATION_MS);
+        context->tickets = setup->previous ? kl_ticket_ring_retain(setup->previous->tickets)
+                                           : kl_ticket_ring_new(period_ms);
+        kl_tickets_enable(context->openssl, context->tickets);
+        SSL_CTX_set_session_id_context(context->openssl, context->trust_digest,
+                                       sizeof(context->trust_digest));
     }
-    OPENSSL_cleanse(keys, sizeof(keys));
     return KL_OK;
 }
 
@@ -370,6 +360,7 @@ void kl_tls_context_release(struct kl_tls_context *context)
     if (context && kl_ref_release(&context->ref)) {
         SSL_CTX_free(context->openssl);
         kl_name_rules_free(context->subject_rules);
+        kl_ticket_ring_release(context->tickets);
         free(context);
     }
 }

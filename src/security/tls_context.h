@@ -13,6 +13,7 @@ struct kl_tls_context {
     enum kl_tls_side side;
     SSL_CTX *openssl;
     struct kl_name_rules *subject_rules;
+    struct kl_ticket_ring *tickets; /* NULL on a client. */
     bool checks_host;
     bool trusts_itself; /* Peers with the same trust store would accept our certificate. */
     int64_t expiry_ms;

@@ -210,6 +210,40 @@ def test_a_session_does_not_outlast_its_certificate(mutual, root):
             resumed.recv(1)
 
 
+def test_a_session_does_not_outlast_its_ticket_key(new_broker, root, server):
+    config = server.broker_config() | {"klamm.ssl.ticket.key.rotation.ms": 100}
+    node = new_broker(config, listeners=LISTENERS)
+    for version in (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3):
+        context = root.client_context()
+        context.maximum_version = version
+        with node.connect("SECURE", tls=context) as first:
+            first.api_versions()
+            session = first.socket.session
+        assert session.has_ticket
+
+        time.sleep(0.25)
+        with node.connect("SECURE") as later:
+            later.socket = context.wrap_socket(
+                later.socket, server_hostname=node.host, session=session
+            )
+            assert not later.socket.session_reused
+            assert later.api_versions()
+
+
+@pytest.mark.parametrize(
+    ("version", "suite"),
+    [
+        ("TLSv1.2", "TLS_AES_128_GCM_SHA256"),
+        ("TLSv1.3", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
+    ],
+)
+def test_ciphers_that_no_enabled_version_has_stop_the_start(new_broker, server, version, suite):
+    config = {"ssl.enabled.protocols": version, "ssl.cipher.suites": suite}
+    node = new_broker(server.broker_config() | config, listeners=LISTENERS, start=False)
+    assert node.start(wait=False).wait_exit() == 1
+    assert f"ssl.cipher.suites has none for {version}" in node.log
+
+
 def test_versions_and_ciphers_can_be_narrowed(new_broker, root, server):
     config = {
         "listener.name.secure.ssl.enabled.protocols": "TLSv1.2",
@@ -246,6 +280,21 @@ def test_a_renewed_certificate_is_served_and_nobody_is_dropped(new_broker, root,
 
     wait_until(lambda: served_serial(node, root) == new.certificate.serial_number, "the renewal")
     assert established.metadata().brokers
+
+
+def test_a_session_survives_a_renewal(new_broker, root):
+    old, new = root.issue(), root.issue(days=90)
+    node = new_broker(old.broker_config(), listeners=LISTENERS)
+    context = root.client_context()
+    with node.connect("SECURE", tls=context) as first:
+        first.api_versions()
+        session = first.socket.session
+
+    assert set_keystore(node, new.pem_path).error_code == Error.NONE
+    wait_until(lambda: served_serial(node, root) == new.certificate.serial_number)
+    with node.connect("SECURE") as later:
+        later.socket = context.wrap_socket(later.socket, server_hostname=node.host, session=session)
+        assert later.socket.session_reused
 
 
 def test_a_bad_replacement_is_refused_and_the_old_one_serves_on(new_broker, root, tmp_path):
