@@ -6,6 +6,7 @@
 #include <openssl/x509v3.h>
 
 #include "crypto.h"
+#include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
 #include "tls_context.h"
 
@@ -25,6 +26,15 @@ void kl_url_escape(struct kl_buf *out, const char *text)
     for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
         kl_buf_printf(out, isalnum(*at) || strchr("-._*", *at) ? "%c" : "%%%02X", *at);
     }
+}
+
+/* A URL has an IPv6 address in brackets, and a certificate has it without. */
+static bool expect_host(SSL *session, const char *host)
+{
+    char *bare = *host == '[' ? kl_format("%.*s", (int)strcspn(host + 1, "]"), host + 1) : NULL;
+    const bool is_expected = kl_tls_expect_host(session, bare ? bare : host, true);
+    free(bare);
+    return is_expected;
 }
 
 static BIO *new_tls_layer(const struct target *target)
@@ -49,8 +59,7 @@ static BIO *new_tls_layer(const struct target *target)
     SSL_CTX_free(context);
 
     SSL *session = NULL;
-    if (layer &&
-        (BIO_get_ssl(layer, &session) <= 0 || !kl_tls_expect_host(session, target->host, true))) {
+    if (layer && (BIO_get_ssl(layer, &session) <= 0 || !expect_host(session, target->host))) {
         BIO_free(layer);
         return NULL;
     }
@@ -86,10 +95,20 @@ static bool read_body(BIO *response, struct kl_buf *body)
     return false;
 }
 
+/* OpenSSL's own leaves the port out, and a provider may build its issuer's name from this. */
+static void add_host_header(const struct target *target, STACK_OF(CONF_VALUE) **headers)
+{
+    const bool is_usual = strcmp(target->port, target->uses_tls ? "443" : "80") == 0;
+    char *authority = kl_format("%s:%s", target->host, target->port);
+    X509V3_add_value("Host", is_usual ? target->host : authority, headers);
+    free(authority);
+}
+
 static bool transfer(struct target *target, struct kl_buf *body)
 {
     const struct kl_url_request *request = target->request;
     STACK_OF(CONF_VALUE) *headers = NULL;
+    add_host_header(target, &headers);
     X509V3_add_value("Accept", "application/json", &headers);
     if (request->authorization) {
         X509V3_add_value("Authorization", request->authorization, &headers);

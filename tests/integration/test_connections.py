@@ -15,6 +15,7 @@ import pytest
 from support import configs
 from support.client import Client
 from support.errors import Error
+from support.ports import has_ipv6
 from support.util import unique, wait_until
 from support.wire import ClosedError
 
@@ -430,14 +431,6 @@ def test_a_flood_on_the_protected_listener_cannot_use_up_the_descriptors(new_bro
     for partition in range(100):
         assert gate.admin.produce(topic, [b"kept"], partition).error_code == Error.NONE
     assert "Too many open files" not in gate.node.log
-
-
-def has_ipv6():
-    try:
-        with socket.create_server(("::1", 0), family=socket.AF_INET6):
-            return True
-    except OSError:
-        return False
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="this host has no IPv6 loopback")

@@ -9,6 +9,7 @@ from support.errors import Error
 from support.logins import AUTHORIZER, CLIENTS, Login, RefusedError, jaas
 from support.oauth import Provider, SigningKey, encode
 from support.pki import new_authority
+from support.ports import has_ipv6
 
 LISTENERS = {"INSIDE": "PLAINTEXT", "TOKENS": "SASL_PLAINTEXT"}
 ALGORITHMS = ["RS256", "PS384", "ES256", "ES384", "ES512"]
@@ -91,6 +92,23 @@ def test_an_unsigned_token_or_another_identity_is_refused(node, keys):
     assert not is_accepted(node, token, "n,a=bob,")
     assert is_accepted(node, token, "n,a=ann,")
     assert token.split(".")[2] not in node.log
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_the_provider_is_addressed_as_its_url_says(new_broker, tmp_path, host):
+    """A provider may choose its realm, and name the issuer, by the Host header."""
+    if ":" in host and not has_ipv6():
+        pytest.skip("this host has no IPv6 loopback")
+    root = new_authority(tmp_path)
+    trust = {"ssl.truststore.location": root.ca_path, "ssl.truststore.type": "PEM"}
+    with Provider([SigningKey("key")], root.issue(hosts=[host]), host) as provider:
+        config = {
+            "sasl.oauthbearer.jwks.endpoint.url": f"{provider.url}/keys?app=7",
+            "sasl.jaas.config": jaas("OAUTHBEARER", **trust),
+        }
+        node = new_broker(provider.broker_config() | config, listeners=LISTENERS)
+        assert is_accepted(node, provider.keys[0].token())
+        assert set(provider.asked) == {(provider.authority, "/keys?app=7")}
 
 
 def test_keys_follow_the_provider_over_https_and_outlast_its_outage(new_broker, tmp_path):

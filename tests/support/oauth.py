@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import socket
 import ssl
 import threading
 import time
@@ -65,19 +66,27 @@ class SigningKey:
         return f"{text}.{encode(self._sign(text.encode()))}"
 
 
+class _Ipv6Server(http.server.ThreadingHTTPServer):
+    address_family = socket.AF_INET6
+
+
 class Provider:
     """Serves /keys, and at /token a token for any client whose secret is "secret"."""
 
-    def __init__(self, keys, identity=None):
+    def __init__(self, keys, identity=None, host="127.0.0.1"):
         self.keys = list(keys)
         self.is_broken = False
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.asked = []  # The Host header and the path of each request.
+        is_ipv6 = ":" in host
+        server = _Ipv6Server if is_ipv6 else http.server.ThreadingHTTPServer
+        self._server = server((host, 0), _Handler)
         self._server.provider = self
         if identity:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(identity.pem_path)
             self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"http{'s' if identity else ''}://127.0.0.1:{self._server.server_port}"
+        self.authority = f"{f'[{host}]' if is_ipv6 else host}:{self._server.server_port}"
+        self.url = f"http{'s' if identity else ''}://{self.authority}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -101,6 +110,7 @@ class Provider:
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def _answer(self, document):
+        self.server.provider.asked.append((self.headers["Host"], self.path))
         body = json.dumps(document).encode()
         self.send_response(500 if self.server.provider.is_broken or not document else 200)
         self.send_header("Content-Type", "application/json")

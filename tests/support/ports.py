@@ -41,3 +41,11 @@ def reserve_port():
 
 def release_port(port):
     _claims.pop(port).close()
+
+
+def has_ipv6():
+    try:
+        with socket.create_server(("::1", 0), family=socket.AF_INET6):
+            return True
+    except OSError:
+        return False
