@@ -91,13 +91,15 @@ static enum kl_wire_error find_place(struct heartbeat *heartbeat, struct kl_str 
     return KL_WIRE_NONE;
 }
 
-/* The request carries only what has changed. */
+/* A join says everything, and any other request only what has changed. */
 static struct kl_consumer_profile profile_after(const struct heartbeat *heartbeat)
 {
     const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
     struct kl_consumer_profile profile = { 0 };
-    if (heartbeat->member) {
+    if (heartbeat->member && request->member_epoch != 0) {
         profile = heartbeat->member->profile;
+    } else if (heartbeat->member) {
+        profile.instance_id = heartbeat->member->profile.instance_id;
     }
     profile.client = heartbeat->call->client;
     profile.protocols.count = 0;

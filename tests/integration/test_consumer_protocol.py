@@ -154,6 +154,35 @@ def test_a_static_member_is_replaced_only_once_it_has_left(member, topic):
     assert old.beat(member_epoch=epoch).error_code == Error.FENCED_INSTANCE_ID
 
 
+@pytest.mark.parametrize("successor", ["old", "new"])
+@pytest.mark.parametrize("by_pattern", [False, True])
+def test_a_join_keeps_nothing_of_an_earlier_subscription(
+    broker, group, topic, successor, by_pattern
+):
+    """A join says everything, so what it leaves out is not wanted."""
+
+    def subscription(name, as_pattern):
+        if as_pattern:
+            return {"subscribed_topic_names": None, "subscribed_topic_regex": name}
+        return {"subscribed_topic_names": [name]}
+
+    with broker.connect() as client:
+        client.wait_for_group_coordinator(group)
+        other = unique("other")
+        client.create_topic(topic, 4)
+        other_id = client.create_topic(other, 2)
+        old = ConsumerMember(client, group, "old", instance_id="one")
+        old.join(**subscription(topic, not by_pattern), server_assignor="range", rack_id="east")
+        old.wait_for(4)
+        old.beat(member_epoch=-2)
+
+        new = ConsumerMember(client, group, successor, instance_id="one")
+        assert new.join(**subscription(other, by_pattern)).error_code == Error.NONE
+        assert new.assigned == {other_id: [0, 1]}
+        described = describe(client, group)
+        assert (described.assignor_name, described.members[0].rack_id) == ("uniform", None)
+
+
 def test_a_group_of_other_workers_is_not_taken_over(any_broker, member, group, topic):
     worker = ClassicMember(any_broker, group, protocol_type="connect")
     form_group(worker)
