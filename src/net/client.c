@@ -67,7 +67,6 @@ static void run_soon(struct kl_client *client)
 static void complete(struct request *request, struct kl_response *response)
 {
     response->reply.version = request->version;
-    response->reply.was_sent = request->outgoing.sent.byte > 0;
     request->response = response;
     request->state = REQUEST_COMPLETE;
     kl_timer_stop(&request->timer);
@@ -116,9 +115,7 @@ static void on_sent(struct kl_outgoing *outgoing)
 {
     struct request *request = KL_CONTAINER_OF(outgoing, struct request, outgoing);
     kl_chain_fini(&outgoing->chain);
-    if (request->state == REQUEST_SENDING && request->asked.is_one_way) {
-        complete(request, kl_response_new(0));
-    } else if (request->state == REQUEST_SENDING) {
+    if (request->state == REQUEST_SENDING) {
         request->state = REQUEST_SENT;
     }
 }
@@ -351,6 +348,12 @@ static void encode_raw(struct request *request, struct kl_bytes body)
     kl_store_i32(out->data, (int32_t)(out->size - KL_FRAME_PREFIX_SIZE));
 }
 
+static bool is_ready(const struct kl_client *client)
+{
+    return client->greeting && !client->is_greeting &&
+           !kl_greeting_is_stale(client->greeting, kl_loop_now_ms(client->options.loop));
+}
+
 void kl_client_send(struct kl_client *client, const struct kl_client_request *request)
 {
     KL_ASSERT_OWNER(client->options.loop);
@@ -370,16 +373,10 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
     if (!request->body) {
         encode_raw(queued, request->raw_body);
     }
-    if (kl_client_is_ready(client)) {
+    if (is_ready(client)) {
         release_to_wire(queued);
     }
     run_soon(client);
-}
-
-bool kl_client_is_ready(const struct kl_client *client)
-{
-    return client->greeting && !client->is_greeting &&
-           !kl_greeting_is_stale(client->greeting, kl_loop_now_ms(client->options.loop));
 }
 
 int16_t kl_client_version(const struct kl_client *client, const struct kl_api_schema *api,

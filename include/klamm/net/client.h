@@ -57,7 +57,6 @@ enum kl_reply_outcome {
 struct kl_reply {
     enum kl_reply_outcome outcome;
     const char *cause; /* Unless OK: one line that names the peer. */
-    bool was_sent;     /* False if the peer cannot have seen the request. */
     int16_t version;
     void *body;          /* The decoded response, if OK. It points into raw, which is writable. */
     struct kl_bytes raw; /* The response behind its header. */
@@ -72,14 +71,11 @@ struct kl_client_request {
     const struct kl_api_schema *api;
     struct kl_versions versions; /* The highest of these that the peer speaks is used. */
 
-    /* A generated request struct, without extents. It must last until on_reply, unless
-     * kl_client_is_ready, in which case kl_client_send encodes it at once. */
+    /* A generated request struct, without extents. It must last until on_reply. */
     const void *body;
     /* Instead of body: encoded bytes, which are copied. versions must then be a single one. */
     struct kl_bytes raw_body;
 
-    /* The peer sends no response; on_reply runs once the kernel has taken the request. */
-    bool is_one_way;
     /* The API is not one that peers advertise, so versions.max is used unchecked. */
     bool is_unadvertised;
 
@@ -95,9 +91,6 @@ struct kl_client *kl_client_new(const struct kl_client_options *options);
 
 /* Copies request. The queue has no bound of its own: callers limit what they have outstanding. */
 void kl_client_send(struct kl_client *client, const struct kl_client_request *request);
-
-/* Whether the client is connected, authenticated, and knows the peer's versions. */
-bool kl_client_is_ready(const struct kl_client *client);
 
 /* The version that a request would use; -1 if there is none, or the peer's are not known yet. */
 int16_t kl_client_version(const struct kl_client *client, const struct kl_api_schema *api,

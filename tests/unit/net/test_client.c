@@ -129,7 +129,7 @@ static void send_heartbeat(int16_t min, int16_t max)
                                                         .on_reply = on_reply });
 }
 
-static void send_envelope(struct kl_str data, int64_t timeout_ms, bool is_one_way)
+static void send_envelope(struct kl_str data, int64_t timeout_ms)
 {
     struct kl_envelope_request request = kl_envelope_request_defaults;
     request.request_data = kl_str_bytes(data);
@@ -137,8 +137,7 @@ static void send_envelope(struct kl_str data, int64_t timeout_ms, bool is_one_wa
     kl_encode_buf(&body, &kl_envelope_schema.request, 0, &request);
     kl_client_send(
         client, &(struct kl_client_request){ &kl_envelope_schema, .raw_body = kl_buf_bytes(&body),
-                                             .is_one_way = is_one_way, .timeout_ms = timeout_ms,
-                                             .on_reply = on_reply });
+                                             .timeout_ms = timeout_ms, .on_reply = on_reply });
     kl_buf_fini(&body);
 }
 
@@ -147,13 +146,12 @@ START_TEST(it_uses_the_highest_common_version_and_completes_in_order)
     open_client("localhost", false);
     send_heartbeat(0, 4);
     send_heartbeat(3, 4);
-    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS, true);
+    send_envelope(KL_STR("echo"), RIG_PATIENCE_MS);
     send_heartbeat(0, 1);
     ck_assert_uint_eq(kl_client_outstanding(client), 4);
     await_reply(3);
     ck_assert_int_eq(replies[0]->version, 2);
     ck_assert_int_eq(replies[1]->outcome, KL_REPLY_UNSUPPORTED);
-    ck_assert(!replies[1]->was_sent);
     ck_assert_int_eq(replies[2]->outcome, KL_REPLY_OK);
     ck_assert_int_eq(replies[3]->outcome, KL_REPLY_OK);
     ck_assert_int_eq(replies[3]->version, 1);
@@ -170,7 +168,7 @@ START_TEST(pipelined_responses_of_any_size_arrive_intact)
     size_t sizes[40];
     for (size_t i = 0; i < KL_COUNT_OF(sizes); i++) {
         sizes[i] = kl_rng_below(&rng, 1U << kl_rng_below(&rng, 23));
-        send_envelope((struct kl_str){ data, sizes[i] }, RIG_PATIENCE_MS, false);
+        send_envelope((struct kl_str){ data, sizes[i] }, RIG_PATIENCE_MS);
     }
     for (size_t i = 0; i < KL_COUNT_OF(sizes); i++) {
         const struct kl_envelope_response *response = await_reply(i)->body;
@@ -198,11 +196,10 @@ START_TEST(a_failure_ends_all_that_is_outstanding_and_the_next_send_reconnects)
     open_client("127.0.0.1", false);
     send_heartbeat(0, 4);
     await_reply(0);
-    send_envelope(kl_str_from(failures[_i].order), failures[_i].timeout_ms, false);
-    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS, false);
+    send_envelope(kl_str_from(failures[_i].order), failures[_i].timeout_ms);
+    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS);
     ck_assert_int_eq(await_reply(1)->outcome, failures[_i].outcome);
     ck_assert_int_eq(await_reply(2)->outcome, failures[_i].outcome);
-    ck_assert(replies[1]->was_sent);
     ck_assert_ptr_nonnull(strstr(replies[1]->cause, "127.0.0.1:"));
     send_heartbeat(0, 4);
     ck_assert_int_eq(await_reply(3)->outcome, KL_REPLY_OK);
@@ -213,7 +210,7 @@ START_TEST(a_response_past_the_limit_is_refused)
 {
     open_client("127.0.0.1", false);
     char *data = kl_calloc(8, KL_MIB);
-    send_envelope((struct kl_str){ data, 8 * KL_MIB }, RIG_PATIENCE_MS, false);
+    send_envelope((struct kl_str){ data, 8 * KL_MIB }, RIG_PATIENCE_MS);
     free(data);
     ck_assert_int_eq(await_reply(0)->outcome, KL_REPLY_MALFORMED);
 }
@@ -222,7 +219,7 @@ END_TEST
 START_TEST(closing_at_any_stage_cancels_exactly_once)
 {
     open_client("localhost", false);
-    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS, false);
+    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS);
     for (int i = 0; i < _i; i++) {
         kl_loop_step(loop, 5);
     }
@@ -260,7 +257,6 @@ START_TEST(a_refusal_is_told_from_other_failures)
     ck_assert(probe_is_refused());
     send_heartbeat(0, 4);
     ck_assert_int_eq(await_reply(0)->outcome, KL_REPLY_REFUSED);
-    ck_assert(!replies[0]->was_sent);
 }
 END_TEST
 
