@@ -297,7 +297,9 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call, struct kl_turn *t
                                          status->producer.epoch == 0;
     const bool is_current =
         asker.id == status->producer.id && asker.epoch == status->producer.epoch;
-    if (has_ended && (bumps ? is_one_behind : is_current)) {
+    /* An end that raised no epoch was a successor's, and must not hand that epoch over. */
+    const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
+    if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
         return repeat_end(call, turn, txn);
     }
     const enum kl_wire_error error = admit(call, txn);

@@ -77,8 +77,15 @@ def txn_offset_commit(world, _):
 
 
 @maker(7)
-def end_txn(world, _):
-    return identity(world) | {"committed": world.chance(0.6)}
+def end_txn(world, version):
+    who = identity(world)
+    epoch = world.producers.get(who["transactional_id"], NOBODY).epoch
+    if version < 5:
+        world.ends_without_bump.add((who["transactional_id"], epoch))
+    elif (who["transactional_id"], epoch) in world.ends_without_bump:
+        # Kafka would take the epoch before for a retry, and Klamm fences it.
+        who["producer_epoch"] = max(who["producer_epoch"], epoch)
+    return who | {"committed": world.chance(0.6)}
 
 
 @maker(3)

@@ -65,6 +65,7 @@ class World:
     members: dict = field(default_factory=dict)  # By group. There is at most one in each.
     consumers: dict = field(default_factory=dict)  # By group and member id.
     producers: dict = field(default_factory=dict)  # By transactional id.
+    ends_without_bump: set = field(default_factory=set)  # Of (transactional id, epoch).
     session: Session | None = None
 
     def __post_init__(self):

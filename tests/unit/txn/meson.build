@@ -1,4 +1,4 @@
 test('txn', executable('test_txn',
-  'test_machine.c',
+  'rig.c', 'test_machine.c', 'test_simulation.c',
   dependencies: [unit_dep, txn_machine_dep],
 ), timeout: 600)

@@ -1,0 +1,57 @@
+/* Drives the transaction state machine as the runtime would, with a clock and a log that the test
+ * owns. */
+#pragma once
+
+#include "klamm/config/config.h"
+#include "klamm/metadata/builder.h"
+#include "klamm/txn/calls.h"
+#include "unit.h"
+
+#define TIMEOUT_MS 1000
+#define UNANSWERED (-1) /* An operation's end_offset until then. */
+
+struct shard {
+    void *state;
+    struct kl_alarms alarms;
+};
+
+struct world {
+    struct kl_arena arena;
+    struct kl_config *config;
+    struct kl_image_builder *metadata;
+    struct kl_txn_host host;
+    struct shard live;
+    KL_VEC(struct kl_machine_record) log;
+    int64_t now_ms;
+    int64_t next_producer_id;
+    int32_t leader_epoch;
+    size_t prepared_count;
+    size_t max_record_bytes;
+    void (*on_answer)(struct kl_op *op); /* May be NULL. */
+};
+
+extern struct world world;
+
+/* Ids expire after twenty times TIMEOUT_MS. */
+void set_up(void);
+void tear_down(void);
+
+/* Makes a shard of the log alone. */
+void load(struct shard *shard);
+void unload(struct shard *shard);
+
+void pass_ms(int64_t duration_ms);
+void run(const struct shard *shard, struct kl_op *op,
+         void (*what)(struct kl_op *, struct kl_turn *));
+
+/* Calls live until tear_down. All but the first of these run theirs on the live shard. */
+struct kl_txn_call *new_call(struct kl_str id, struct kl_producer producer, int16_t version);
+struct kl_txn_call *init(struct kl_str id, struct kl_producer producer);
+struct kl_txn_call *add(struct kl_str id, struct kl_producer producer, int32_t index);
+struct kl_txn_call *end(struct kl_str id, struct kl_producer producer, int16_t version,
+                        bool is_commit);
+
+struct kl_txn_describe_call describe(const struct shard *shard, struct kl_str id);
+
+/* Reports that the markers are written. */
+void complete(struct kl_str id);
