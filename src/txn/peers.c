@@ -22,13 +22,14 @@ static void close_peer(struct kl_txn_lane *lane, struct peer *peer)
 static struct peer *open_peer(struct kl_txn_lane *lane, int32_t id,
                               const struct kl_node_endpoint *endpoint)
 {
-    static const char *const client_ids[KL_CHANNEL_COUNT] = {
-        [KL_CHANNEL_CHECKS] = "klamm-txn-checks",
-        [KL_CHANNEL_MARKERS] = "klamm-txn-markers",
+    static const char *const purposes[KL_CHANNEL_COUNT] = {
+        [KL_CHANNEL_CHECKS] = "txn-checks",
+        [KL_CHANNEL_MARKERS] = "txn-markers",
     };
     struct peer *peer = KL_NEW(struct peer);
     *peer = (struct peer){ .id = id, .host = kl_str_dup(endpoint->host), .port = endpoint->port };
     for (size_t i = 0; i < KL_CHANNEL_COUNT; i++) {
+        char *client_id = kl_format("broker-%d-%s", lane->txns->node_id, purposes[i]);
         const struct kl_client_options options = {
             .loop = lane->loop,
             .workers = lane->txns->options.workers,
@@ -36,9 +37,10 @@ static struct peer *open_peer(struct kl_txn_lane *lane, int32_t id,
             .target = KL_TO_BROKER,
             .host = peer->host.data,
             .port = peer->port,
-            .client_id = client_ids[i],
+            .client_id = client_id,
         };
         peer->clients[i] = kl_client_new(&options);
+        free(client_id);
     }
     kl_map_put(&lane->peers, KL_BYTES_OF(peer->id), peer);
     return peer;
