@@ -1,0 +1,114 @@
+"""Injects faults into clusters under real clients, and checks what became of every record."""
+
+import argparse
+import multiprocessing
+import os
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from faults.chaos import planted
+from faults.chaos.faults import KINDS
+from faults.chaos.run import run
+from support.util import PATIENCE
+
+# A new cluster takes over after so many, which keeps a history short and a failure quick to repeat.
+ROUNDS_PER_SEED = 25
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
+    option = parser.add_argument
+    option("--seed", type=int, default=random.randrange(10**6), help="the first; by default, any")
+    option(
+        "--rounds",
+        type=int,
+        default=ROUNDS_PER_SEED,
+        help=f"in all; each {ROUNDS_PER_SEED} get a new cluster and the next seed",
+    )
+    option("--jobs", type=int, default=1, help="clusters side by side")
+    option(
+        "--fault",
+        action="append",
+        choices=[kind.name for kind in KINDS],
+        metavar="NAME",
+        help="inject only these, of: %(choices)s",
+    )
+    option("--patience", type=float, default=PATIENCE, help="seconds that a recovery may take")
+    option(
+        "--plant",
+        nargs="*",
+        choices=list(planted.BUGS),
+        metavar="BUG",
+        help="instead, show that bugs planted in a copy of the source are caught: %(choices)s",
+    )
+    options = parser.parse_args()
+    if options.rounds < 1 or options.jobs < 1:
+        parser.error("--rounds and --jobs must be at least 1")
+    return options
+
+
+def run_seed(seed, rounds, options):
+    """Returns the verdict, and prints it."""
+    directory = Path(tempfile.mkdtemp(prefix=f"klamm-chaos-{seed}-"))
+    with (directory / "clients.log").open("w") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())  # The process is this seed's alone.
+    verdict = run(directory, seed, rounds, fault_names=options.fault, patience=options.patience)
+    lines = [f"seed {seed} ({verdict.setup}): {verdict.rounds} of {rounds} rounds"]
+    if verdict.anomalies:
+        faults = "".join(f" --fault {name}" for name in options.fault or ())
+        lines[0] += ", FAILED"
+        lines += [
+            verdict.describe_anomalies(),
+            f"The history, the logs and the nodes' files are in {directory}",
+            f"To repeat it: scripts/chaos --seed {seed} --rounds {rounds}{faults}",
+        ]
+    else:
+        shutil.rmtree(directory)
+    print("\n".join(lines), flush=True)
+    return verdict
+
+
+def summarise(verdicts, seconds):
+    clean = [verdict for verdict in verdicts if not verdict.anomalies]
+    faults = sum((verdict.faults for verdict in verdicts), Counter())
+    events = sum((verdict.events for verdict in verdicts), Counter())
+    print(
+        f"\n{sum(v.rounds for v in clean)} clean rounds in {seconds:.0f} s; "
+        f"{len(verdicts) - len(clean)} of {len(verdicts)} seeds failed\n"
+        f"{faults.total()} faults: {', '.join(f'{n} {k}' for k, n in sorted(faults.items()))}\n"
+        f"{events['Acknowledged']} records acknowledged, {events['Read']} read; "
+        f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
+        f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
+        f"{events['unknown']} in doubt\n"
+        f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
+    )
+
+
+def main():
+    options = parse_arguments()
+    if options.plant is not None:
+        return planted.show_caught(options.plant or list(planted.BUGS), options.seed)
+    began = time.monotonic()
+    starts = range(0, options.rounds, ROUNDS_PER_SEED)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool:
+        futures = [
+            pool.submit(run_seed, seed, min(options.rounds - start, ROUNDS_PER_SEED), options)
+            for seed, start in enumerate(starts, options.seed)
+        ]
+        try:
+            verdicts = [future.result() for future in as_completed(futures)]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    summarise(verdicts, time.monotonic() - began)
+    return not any(verdict.anomalies for verdict in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

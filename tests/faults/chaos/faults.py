@@ -1,0 +1,255 @@
+"""The faults, and the drawing of a round of them.
+
+Each fault is a context manager: it strikes on entry, and is over on exit. It takes the stage, its
+victim, and a source of chance of its own."""
+
+import contextlib
+import random
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from faults.chaos import network
+from faults.chaos.stage import PARTITIONS, QUICK, REPLICAS, places, split_place
+from support.quorum import metadata_dir
+from support.replicas import frozen
+
+
+@contextlib.contextmanager
+def kill(stage, victim, _):
+    stage.end(victim, kill=True)
+    yield
+    stage.start(victim)
+
+
+@contextlib.contextmanager
+def stop(stage, victim, _):
+    stage.end(victim, kill=False)
+    yield
+    stage.start(victim)
+
+
+@contextlib.contextmanager
+def pause(_, victim, __):
+    with frozen(victim):
+        yield
+
+
+@contextlib.contextmanager
+def kill_twice(stage, victim, chance):
+    """The second time, in the middle of its start."""
+    with kill(stage, victim, chance):
+        pass
+    yield
+    with kill(stage, victim, chance):
+        pass
+
+
+@contextlib.contextmanager
+def kill_all(stage, _, chance):
+    with contextlib.ExitStack() as stack:
+        for node in chance.sample(stage.nodes, len(stage.nodes)):
+            stack.enter_context(kill(stage, node, chance))
+        yield
+
+
+@contextlib.contextmanager
+def wipe_disk(stage, victim, chance):
+    with kill(stage, victim, chance):
+        shutil.rmtree(victim.data_dir)
+        yield
+
+
+@contextlib.contextmanager
+def wipe_metadata(stage, victim, chance):
+    """All of a voter's, or only libraft's part."""
+    with kill(stage, victim, chance):
+        shutil.rmtree(metadata_dir(victim) / chance.choice(["", "raft"]))
+        yield
+
+
+@contextlib.contextmanager
+def lose_tails(stage, victim, chance):
+    """What a power cut does to the segments that are being written."""
+    with kill(stage, victim, chance):
+        for place in places(*PARTITIONS):
+            for path in sorted(victim.data_dir.glob(f"{place}/*.log"))[-1:]:
+                with path.open("r+b") as file:
+                    file.truncate(max(path.stat().st_size - chance.randrange(3000), 0))
+        yield
+
+
+def _cut(stage, chance, kind, pairs):
+    flows = {flow for a, b in pairs for flow in kind(a, b)}
+    return stage.network.cut(flows, resets=chance.random() < 0.4)
+
+
+def _others(stage, victim):
+    return [node.node_id for node in stage.nodes if node is not victim]
+
+
+def isolate(stage, victim, chance):
+    """From the other nodes, and perhaps from the clients."""
+    others = _others(stage, victim) + chance.choice([[], [], [network.CLIENTS]])
+    return _cut(stage, chance, network.both_ways, [(victim.node_id, o) for o in others])
+
+
+def split(stage, victim, chance):
+    """Into two sides, which the clients can both reach."""
+    others = chance.sample(_others(stage, victim), len(stage.nodes) - 1)
+    count = len(stage.nodes) // 2 - 1
+    ours, theirs = [victim.node_id, *others[:count]], others[count:]
+    return _cut(stage, chance, network.both_ways, [(a, b) for a in ours for b in theirs])
+
+
+def cut_links(stage, victim, chance):
+    """Between the victim and one or two others. The rest reach both ends."""
+    others = chance.sample(_others(stage, victim), chance.randint(1, 2))
+    return _cut(stage, chance, network.both_ways, [(victim.node_id, o) for o in others])
+
+
+def _cut_one_way(stage, victim, chance, is_outward):
+    others = _others(stage, victim)
+    others = chance.sample(others, chance.choice([1, 2, len(others), len(others)]))
+    pairs = [(victim.node_id, o) if is_outward else (o, victim.node_id) for o in others]
+    return _cut(stage, chance, chance.choice([network.calls, network.bytes_from]), pairs)
+
+
+def cut_outward(stage, victim, chance):
+    return _cut_one_way(stage, victim, chance, True)
+
+
+def cut_inward(stage, victim, chance):
+    return _cut_one_way(stage, victim, chance, False)
+
+
+def drop_replies(stage, victim, chance):
+    """Requests take effect, and the clients cannot tell."""
+    flows = {network.Flow(network.CLIENTS, victim.node_id, True)}
+    return stage.network.cut(flows, resets=chance.random() < 0.8)
+
+
+def _try_call(broker, api, version, **fields):
+    """Other faults may be in the way, so the request may come to nothing."""
+    with contextlib.suppress(OSError), broker.connect(**QUICK) as client:
+        client.call(api, version, timeout_ms=1000, **fields)
+
+
+@contextlib.contextmanager
+def reassign(stage, victim, chance):
+    """Moves a few partitions through the victim, and then elects, or cancels."""
+
+    def move(place, replicas):
+        topic, index = split_place(place)
+        wanted = [{"name": topic, "partitions": [{"partition_index": index, "replicas": replicas}]}]
+        _try_call(victim, "alter_partition_reassignments", 1, topics=wanted)
+
+    moved = chance.sample(places(*PARTITIONS), 3)
+    for place in moved:
+        move(place, chance.sample(list(stage.addresses), REPLICAS))
+    if chance.random() < 0.3:
+        move(moved[-1], None)
+    yield
+    _try_call(victim, "elect_leaders", 2, election_type=0, topic_partitions=None)
+
+
+@dataclass(frozen=True)
+class Kind:
+    fault: Callable
+    victims: str = "nodes"  # The attribute of the stage that lists them.
+    kills: bool = False
+    loses_data: bool = False
+    is_survivable: bool = False  # While it lasts, and is the only one, every client must get on.
+
+    @property
+    def name(self):
+        return self.fault.__name__
+
+
+KINDS = (
+    Kind(kill, kills=True, is_survivable=True),
+    Kind(stop, is_survivable=True),
+    Kind(pause, is_survivable=True),
+    Kind(kill_twice, kills=True),
+    Kind(kill_all, kills=True),
+    Kind(wipe_disk, kills=True, loses_data=True),
+    Kind(wipe_metadata, "voters", kills=True, loses_data=True),
+    Kind(lose_tails, "brokers", kills=True, loses_data=True),
+    Kind(isolate, is_survivable=True),
+    Kind(split),
+    Kind(cut_links),
+    Kind(cut_outward),
+    Kind(cut_inward),
+    Kind(drop_replies, "brokers"),
+    Kind(reassign, "brokers"),
+)
+
+
+@dataclass
+class Blow:
+    kind: Kind
+    victim: object
+    delay: float  # In seconds, like the duration.
+    duration: float | None  # None: until every client has got on.
+    chance: random.Random
+
+    def __str__(self):
+        span = f"for {self.duration:.2f} s" if self.duration else "until the clients get on"
+        return f"{self.kind.name} node {self.victim.node_id} at {self.delay:.2f} s {span}"
+
+
+def _may_join(kind, others):
+    """Klamm promises nothing about two lost disks. A disk that is lost while another replica has
+    crashed can leave a partition waiting for an operator."""
+    together = [kind, *others]
+    if any(k.fault is kill_all for k in together):
+        return all(k.fault in (kill_all, split, cut_links) for k in together) and kind not in others
+    return not any(k.loses_data for k in together) or sum(k.kills for k in together) == 1
+
+
+class Dealer:
+    """Each round's first fault comes from a shuffled deck, so that few rounds see every kind."""
+
+    def __init__(self, stage, seed, names=None):
+        self._stage = stage
+        self._seed = seed
+        self._kinds = [
+            kind
+            for kind in KINDS
+            if (not names or kind.name in names)
+            and (kind.fault is not wipe_metadata or len(stage.voters) > 1)
+        ]
+        self._deck = random.Random(seed).sample(self._kinds, len(self._kinds))
+
+    def deal(self, number):
+        """One to three blows that overlap, each at another node."""
+        chance = random.Random(f"{self._seed} {number}")
+        kinds = [self._deck[number % len(self._deck)]]
+        for kind in chance.choices(self._kinds, k=chance.choice([0, 1, 1, 2, 2])):
+            if _may_join(kind, kinds):
+                kinds.append(kind)
+        blows = []
+        for kind in kinds:
+            own = random.Random(chance.random())
+            if victim := self._choose_victim(kind, [blow.victim for blow in blows], own):
+                delay = own.uniform(0, 1) if blows else 0
+                duration = own.choice([own.uniform(0.02, 0.4), *[own.uniform(0.8, 1.8)] * 2])
+                blows.append(Blow(kind, victim, delay, duration, own))
+        first = blows[0]
+        if len(blows) == 1 and first.kind.is_survivable and self._stage.voters != [first.victim]:
+            first.duration = None
+        return blows
+
+    def _choose_victim(self, kind, taken, chance):
+        """The active controller, more often than its share."""
+        stage = self._stage
+        eligible = [
+            node
+            for node in getattr(stage, kind.victims)
+            if node not in taken and not (kind.loses_data and stage.voters == [node])
+        ]
+        if not eligible:
+            return None
+        anyone, wants_controller = chance.choice(eligible), chance.random() < 0.3
+        controller = wants_controller and stage.controller()
+        return controller if controller in eligible else anyone

@@ -1,0 +1,145 @@
+"""Shows that the checker catches real bugs: each is planted in a scratch copy of the source."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+from faults.chaos import checker
+from faults.chaos.run import run
+from support.paths import ROOT
+
+_SOURCES = ("meson.build", "meson_options.txt", "config", "include", "src", "tests/unit")
+_SEEDS, _ROUNDS = 8, 8
+
+# A broken cluster often stays so, and each step of a run then waits this long.
+_PATIENCE = 10
+
+
+class Bug(NamedTuple):
+    path: str
+    right: str
+    wrong: str
+    anomaly: str  # What the checker must report.
+    faults: tuple  # Those that expose it soonest.
+
+
+BUGS = {
+    "acknowledge-before-replication": Bug(
+        "src/replica/append.c",
+        "append->acks == KL_ACKS_ALL && offsets.high_watermark < append->end_offset",
+        "append->acks == KL_ACKS_ALL && offsets.end < append->end_offset",
+        checker.LOST,
+        ("isolate", "cut_inward"),
+    ),
+    "append-a-retry-again": Bug(
+        "src/replica/append.c",
+        "    request.may_block = false;\n",
+        "    request.may_block = false;\n    request.origin = KL_APPEND_COORDINATOR;\n",
+        checker.DUPLICATED,
+        ("drop_replies",),
+    ),
+    "ignore-a-gap-in-sequence": Bug(
+        "src/log/producer_rules.c",
+        "expected >= 0 && header->base_sequence != expected",
+        "expected >= 0 && header->base_sequence == INT32_MAX",
+        checker.REORDERED,
+        ("reassign", "stop", "cut_inward"),
+    ),
+    "show-unreplicated-records": Bug(
+        "src/replica/fetch_read.c",
+        "KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK",
+        "KL_READ_TO_LAST_STABLE : KL_READ_TO_END",
+        checker.TWO_VALUES,
+        ("isolate", "cut_inward"),
+    ),
+    "show-open-transactions": Bug(
+        "src/replica/fetch_read.c",
+        "? KL_READ_TO_LAST_STABLE :",
+        "? KL_READ_TO_HIGH_WATERMARK :",
+        checker.ABORTED_READ,
+        ("kill",),
+    ),
+    "answer-before-the-commit": Bug(
+        "src/coordinator/writer.c",
+        "op->end_offset > shard->committed_offset",
+        "op->end_offset > shard->next_offset",
+        checker.OFFSET_WENT_BACK,
+        ("isolate", "cut_inward"),
+    ),
+    "keep-a-deposed-leaders-tail": Bug(
+        "src/replica/fetch_read.c",
+        "position->last_fetched_epoch >= 0 && position->offset >= result->read.offsets.start",
+        "position->last_fetched_epoch >= 0 && position->offset > result->read.offsets.end",
+        checker.DIVERGED,
+        ("isolate",),
+    ),
+    "forget-open-transactions-on-takeover": Bug(
+        "src/txn/shard.c",
+        "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n        attend(turn, txn);\n",
+        "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n",
+        checker.NOT_RECOVERED,
+        ("isolate", "kill"),
+    ),
+}
+
+
+def with_bug(source, bug):
+    if source.count(bug.right) != 1:
+        raise ValueError(f"{bug.path} must hold this exactly once: {bug.right}")
+    return source.replace(bug.right, bug.wrong)
+
+
+def _build(copy):
+    script = (
+        '. "$0" && need_build_tools && root=$1 && configure build --buildtype=plain -Dc_args=-O1 '
+        '&& ninja -C "$1/build" klamm'
+    )
+    command = ["bash", "-c", script, ROOT / "scripts" / "lib.sh", copy]
+    built = subprocess.run(command, capture_output=True, text=True, check=False)
+    if built.returncode != 0:
+        raise RuntimeError(f"the copy does not build:\n{built.stdout[-4000:]}{built.stderr}")
+
+
+def _hunt(bug, first_seed):
+    """Returns the first verdict that has the bug's anomaly, or None."""
+    for seed in range(first_seed, first_seed + _SEEDS):
+        with tempfile.TemporaryDirectory(prefix="klamm-chaos-") as directory:
+            verdict = run(
+                Path(directory), seed, _ROUNDS, fault_names=bug.faults, patience=_PATIENCE
+            )
+        if any(anomaly.kind == bug.anomaly for anomaly in verdict.anomalies):
+            return verdict
+    return None
+
+
+def _try_bug(copy, name, seed):
+    bug = BUGS[name]
+    path = copy / bug.path
+    source = path.read_text()
+    path.write_text(with_bug(source, bug))
+    _build(copy)
+    path.write_text(source)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # Which reads KLAMM_BINARY afresh.
+        verdict = pool.submit(_hunt, bug, seed).result()
+    if verdict:
+        text = next(a.text for a in verdict.anomalies if a.kind == bug.anomaly)
+        print(f"{name}: caught with seed {verdict.seed}\n    {bug.anomaly}: {text}", flush=True)
+    else:
+        print(f'{name}: MISSED, with no "{bug.anomaly}" in {_SEEDS} runs', flush=True)
+    return bool(verdict)
+
+
+def show_caught(names, seed):
+    """Whether all were. The copy and its builds are deleted afterwards."""
+    with tempfile.TemporaryDirectory(prefix="klamm-planted-") as directory:
+        copy = Path(directory)
+        for name in _SOURCES:
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy / name)
+        os.environ["KLAMM_BINARY"] = str(copy / "build" / "klamm")
+        missed = [name for name in names if not _try_bug(copy, name, seed)]
+    return not missed

@@ -1,0 +1,180 @@
+"""The process behind network.Network. It takes orders as JSON lines, and echoes each when done.
+
+It is a process of its own, and plain epoll, because every byte in the cluster waits for it."""
+
+import json
+import re
+import select
+import socket
+import sys
+
+CLIENTS = "clients"
+
+_CLIENT_ID_AT = 14  # Past the size, the API, its version, the correlation id and the length.
+_NODE_CLIENT_ID = re.compile(rb"(?:broker|voter)-(\d+)")
+
+
+def _caller_of(data):
+    """Whose connection begins with these bytes. None until enough have come."""
+    size = int.from_bytes(data[_CLIENT_ID_AT - 2 : _CLIENT_ID_AT], signed=True)
+    if len(data) < _CLIENT_ID_AT + max(size, 0):
+        return None
+    named = _NODE_CLIENT_ID.match(data[_CLIENT_ID_AT : _CLIENT_ID_AT + size])
+    return int(named[1]) if named else CLIENTS
+
+
+class _End:
+    """One socket of a link, with what has come from it and is not yet passed on."""
+
+    def __init__(self, link):
+        self.link = link
+        self.socket = None
+        self.held = bytearray()
+        self.has_ended = False
+        self._is_full = False
+
+    def attach(self, connected):
+        self.socket = connected
+        connected.setblocking(False)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.link.proxy.watch(connected, self._on_ready)
+
+    def _on_ready(self):
+        try:
+            data = self.socket.recv(1 << 16)
+            self.held += data
+        except BlockingIOError:
+            data = None
+        except OSError:
+            data = b""
+        if data == b"":
+            self.close()
+        self.link.pass_on()
+
+    def take(self, held):
+        """Sends as much of it as the socket has room for."""
+        try:
+            del held[: self.socket.send(held) if self.socket else None]
+        except BlockingIOError:
+            pass
+        except OSError:
+            held.clear()
+        self.await_room(bool(held))
+
+    def await_room(self, is_full):
+        if self.socket and is_full != self._is_full:
+            self._is_full = is_full
+            self.link.proxy.poller.modify(self.socket, select.EPOLLIN | select.EPOLLOUT * is_full)
+
+    def close(self):
+        if self.socket:
+            self.link.proxy.forget(self.socket)
+        self.socket, self.has_ended = None, True
+
+
+class _Link:
+    def __init__(self, proxy, accepted, callee, port):
+        self.proxy = proxy
+        self.caller = None
+        self.callee = callee
+        self.near, self.far = _End(self), _End(self)
+        self._port = port
+        self.near.attach(accepted)
+        proxy.links.add(self)
+
+    def flow(self, is_reply):
+        return self.caller, self.callee, is_reply
+
+    def pass_on(self):
+        self.caller = self.caller or _caller_of(self.near.held)
+        # Under the protocol that librdkafka speaks, a late EndTxn ends the producer's next
+        # transaction, with any broker (KIP-890). Only the nodes' requests outlive their sockets.
+        if self.near.has_ended and self.caller in (None, CLIENTS):
+            self.close()
+        elif self.caller:
+            self._move(self.near, self.far, False)
+            self._move(self.far, self.near, True)
+
+    def _move(self, source, sink, is_reply):
+        if self.flow(is_reply) in self.proxy.cut_flows:
+            sink.await_room(False)
+            return
+        if not sink.socket and not sink.has_ended:
+            self._dial()
+        if source.held:
+            sink.take(source.held)
+        if source.has_ended and not source.held:
+            self.close()
+
+    def _dial(self):
+        """Without waiting: a node that is frozen or starting lets its backlog fill."""
+        self.far.attach(socket.socket())
+        self.far.socket.connect_ex((self.proxy.host, self._port))
+
+    def close(self):
+        self.proxy.links.discard(self)
+        self.near.close()
+        self.far.close()
+
+
+class _Proxy:
+    def __init__(self, host):
+        self.host = host
+        self.poller = select.epoll()
+        self.links = set()
+        self.cut_flows = set()
+        self._cuts = []
+        self._handlers = {}
+        self._listeners = {}
+
+    def watch(self, file, on_ready):
+        self._handlers[file.fileno()] = on_ready
+        self.poller.register(file, select.EPOLLIN)
+
+    def forget(self, file):
+        del self._handlers[file.fileno()]
+        file.close()
+
+    def serve(self):
+        self.watch(sys.stdin, self._obey)
+        while True:
+            ready = [(fd, self._handlers[fd]) for fd, _ in self.poller.poll()]
+            for fd, handler in ready:
+                if self._handlers.get(fd) is handler:
+                    handler()
+
+    def _obey(self):
+        line = sys.stdin.readline()
+        if not line:
+            sys.exit()
+        order, *arguments = json.loads(line)
+        getattr(self, order)(*arguments)
+        print(line, end="", flush=True)
+
+    def plug(self, node_id, ports):
+        self._listeners[node_id] = [self._listen(node_id, *pair) for pair in ports]
+
+    def _listen(self, node_id, public_port, own_port):
+        listener = socket.create_server((self.host, public_port), backlog=1024)
+        self.watch(listener, lambda: _Link(self, listener.accept()[0], node_id, own_port))
+        return listener
+
+    def unplug(self, node_id):
+        for listener in self._listeners.pop(node_id):
+            self.forget(listener)
+
+    def cut(self, flows):
+        self._cuts.append(set(map(tuple, flows)))
+        self.cut_flows = set().union(*self._cuts)
+
+    def mend(self, flows, resets):
+        mended = set(map(tuple, flows))
+        self._cuts.remove(mended)
+        self.cut_flows = set().union(*self._cuts)
+        for link in list(self.links):
+            if link.flow(False) in mended or link.flow(True) in mended:
+                link.close() if resets else link.pass_on()
+
+
+if __name__ == "__main__":
+    _Proxy(sys.argv[1]).serve()

@@ -1,0 +1,166 @@
+"""The cluster that a run disturbs: its nodes behind the network's proxies, and its topics."""
+
+import contextlib
+
+from faults.chaos.tempo import slowed, slowed_config
+from support import admin
+from support.cluster import Cluster
+from support.configs import Resource, alter
+from support.errors import Error
+from support.quorum import describe_quorum
+
+PLAIN, TRANSACTIONAL = "plain", "transactional"
+OFFSETS, TRANSACTION_STATE = "__consumer_offsets", "__transaction_state"
+PARTITIONS = {PLAIN: 3, TRANSACTIONAL: 2, OFFSETS: 2, TRANSACTION_STATE: 2}
+REPLICAS = 3
+
+# Each has more brokers than REPLICAS, so that partitions have somewhere to go.
+LAYOUTS = {
+    "3 of 4 brokers vote": {"brokers": 4, "voters": 3},
+    "4 brokers, 3 controllers": {"brokers": 4, "controllers": 3},
+    "5 brokers that vote": {"brokers": 5, "voters": 5},
+    "4 brokers, 1 controller": {"brokers": 4, "controllers": 1},
+}
+
+# Timeouts short enough for a fault of a second to cause a failover, and files small enough for
+# segments, snapshots and compaction to happen all the time.
+CONFIG = {
+    "num.network.threads": 2,
+    "min.insync.replicas": 2,
+    "auto.create.topics.enable": False,
+    "broker.heartbeat.interval.ms": 150,
+    "broker.session.timeout.ms": 700,
+    "controller.quorum.election.timeout.ms": 300,
+    "controller.quorum.request.timeout.ms": 1000,
+    "klamm.quorum.snapshot.entries": 32,
+    "metadata.log.max.record.bytes.between.snapshots": 20000,
+    "replica.lag.time.max.ms": 800,
+    "replica.fetch.wait.max.ms": 250,
+    "replica.fetch.backoff.ms": 100,
+    "replica.socket.timeout.ms": 1500,
+    "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+    "leader.imbalance.check.interval.seconds": 5,
+    "log.cleaner.backoff.ms": 2000,
+    "log.segment.delete.delay.ms": 100,
+    "offsets.commit.timeout.ms": 1000,
+    "offsets.topic.num.partitions": PARTITIONS[OFFSETS],
+    "transaction.state.log.num.partitions": PARTITIONS[TRANSACTION_STATE],
+    "group.consumer.assignment.interval.ms": 0,
+    "group.consumer.min.heartbeat.interval.ms": 200,
+    "group.consumer.heartbeat.interval.ms": 200,
+    "group.consumer.min.session.timeout.ms": 2000,
+    "group.consumer.session.timeout.ms": 2000,
+}
+SMALL_SEGMENTS = {"internal.segment.bytes": 20000}
+
+# For requests whose failure only means asking again.
+QUICK = {"timeout": slowed(2)}
+
+
+def places(*topics):
+    return [f"{topic}-{index}" for topic in topics for index in range(PARTITIONS[topic])]
+
+
+def split_place(place):
+    topic, _, index = place.rpartition("-")
+    return topic, int(index)
+
+
+def rack_of(node_id):
+    return f"rack-{node_id}"
+
+
+class Stage:
+    """A context manager. A node's own connect goes around the network, and so is never cut."""
+
+    def __init__(self, directory, layout, network):
+        self.network = network
+        self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
+        self.nodes = list(self.cluster.nodes.values())
+        self.brokers = self.cluster.brokers
+        self.voters = self.cluster.voters
+        self._public = {n: {name: n.spare_port() for name in n.ports} for n in self.nodes}
+        voters = (f"{v.node_id}@{self._address(v, 'CONTROLLER')}" for v in self.voters)
+        shared = {"controller.quorum.voters": ",".join(voters)}
+        for node in self.nodes:
+            advertised = ",".join(f"{name}://{self._address(node, name)}" for name in node.ports)
+            node.config |= shared | {"advertised.listeners": advertised}
+            node.config["broker.rack"] = rack_of(node.node_id)
+        self.addresses = {n.node_id: (n.host, self._public[n]["PLAINTEXT"]) for n in self.brokers}
+        self.bootstrap = ",".join(self._address(node, "PLAINTEXT") for node in self.brokers)
+
+    def _address(self, node, listener):
+        return f"{node.host}:{self._public[node][listener]}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for node in self.nodes:
+            if node.process:
+                node.process.kill()
+                node.process.wait()
+                node.process = None
+            node.close()
+
+    def open(self):
+        for node in self.nodes:
+            self.start(node)
+        for node in self.nodes:
+            node.wait_ready()
+        self.cluster.start()
+        for topic in (PLAIN, TRANSACTIONAL):
+            self.cluster.create_topic(topic, PARTITIONS[topic], REPLICAS, SMALL_SEGMENTS)
+        with self.cluster.connect() as client:
+            for key_type, topic in enumerate((OFFSETS, TRANSACTION_STATE)):
+                client.find_coordinator("any", key_type)
+                alter(client, Resource.TOPIC, topic, SMALL_SEGMENTS)
+
+    def start(self, node):
+        ports = {self._public[node][name]: own for name, own in node.ports.items()}
+        self.network.plug(node.node_id, ports)
+        node.start(wait=False)
+
+    def end(self, node, *, kill):
+        node.kill() if kill else node.stop()
+        self.network.unplug(node.node_id)
+
+    def partitions(self, node):
+        """{place: the partition in that broker's metadata}"""
+        with node.connect(**QUICK) as client:
+            topics = client.metadata().topics
+        return {f"{t.name}-{p.partition_index}": p for t in topics for p in t.partitions}
+
+    def controller(self):
+        """The voter that says that it leads, or None."""
+        for node in self.voters:
+            with contextlib.suppress(OSError), node.connect("CONTROLLER", **QUICK) as client:
+                if describe_quorum(client).error_code == Error.NONE:
+                    return node
+        return None
+
+    def trouble(self):
+        """Why the cluster is not whole, or None if it is."""
+        for node in self.nodes:
+            if not node.is_running:
+                node.check()
+        try:
+            return next(self._troubles(), None)
+        except (OSError, AssertionError) as error:
+            return f"a node does not answer: {error}"
+
+    def _troubles(self):
+        for node in self.nodes:
+            if node.http("/readyz")[0] != 200:
+                yield f"node {node.node_id} is not ready"
+        for node in self.brokers:
+            partitions = self.partitions(node)
+            for place in places(*PARTITIONS):
+                found = partitions.get(place)
+                if not found or found.leader_id < 0 or {*found.isr_nodes} != {*found.replica_nodes}:
+                    yield f"node {node.node_id} has {place} as {found}"
+        if moving := admin.reassignments(self.cluster):
+            yield f"these are still moving: {moving}"
+        for node in self.voters if len(self.voters) > 1 else ():
+            if "\nklamm_quorum_has_vote 1\n" not in node.http("/metrics")[1]:
+                yield f"node {node.node_id} has no vote"
