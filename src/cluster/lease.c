@@ -315,7 +315,7 @@ static void on_registration_answered(struct kl_errand *errand, enum kl_status st
     const int16_t code = response ? response->error_code : (int16_t)KL_WIRE_UNSUPPORTED_VERSION;
     if (lease->phase != PHASE_REGISTERING) {
         if (code != KL_WIRE_NONE) {
-            KL_ERROR(CLUSTER, "the controller will not take this broker's new listeners: %s",
+            KL_ERROR(CLUSTER, "the controller will not amend this broker's registration: %s",
                      kl_registration_explain(code));
         }
         kl_timer_start(&lease->timer, 0);
@@ -354,7 +354,8 @@ void kl_lease_begin(struct kl_lease *lease)
     lease->phase = PHASE_REGISTERING;
     struct kl_error error;
     if (kl_admission_check(cluster->image, cluster->locator.host, cluster->locator.port, &error) !=
-        KL_OK) {
+            KL_OK ||
+        kl_registration_check_directories(cluster, &error) != KL_OK) {
         kl_cluster_fail(cluster, "%s", error.message);
         return;
     }
@@ -430,6 +431,11 @@ static void add_failed_dir(void *arg)
     struct failed_dir *failed = arg;
     struct kl_lease *lease = failed->lease;
     *kl_uuid_push(&lease->arena, &lease->heartbeat.offline_log_dirs) = failed->id;
+    struct kl_error error;
+    if (lease->phase != PHASE_WAITING &&
+        kl_registration_check_directories(lease->cluster, &error) != KL_OK) {
+        kl_cluster_fail(lease->cluster, "%s", error.message);
+    }
     beat_now(lease);
     free(failed);
 }

@@ -43,6 +43,7 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
     struct kl_store *store = cluster->options.store;
     struct kl_broker_registration_request *request = &registration->request;
     kl_arena_fini(&registration->arena);
+    registration->metadata_version = cluster->image->metadata_version;
     *request = kl_broker_registration_request_defaults;
     request->broker_id = cluster->node->id;
     request->cluster_id = kl_str_from(cluster->id);
@@ -69,6 +70,10 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
 bool kl_registration_is_outdated(const struct kl_registration *registration,
                                  const struct kl_cluster *cluster)
 {
+    if (registration->metadata_version < KL_METADATA_DIRECTORIES &&
+        cluster->image->metadata_version >= KL_METADATA_DIRECTORIES) {
+        return true;
+    }
     struct kl_arena arena = { 0 };
     const struct kl_broker_registration_request_listener_array current =
         advertised_listeners(cluster, &arena);
@@ -82,6 +87,25 @@ bool kl_registration_is_outdated(const struct kl_registration *registration,
     }
     kl_arena_fini(&arena);
     return !is_same;
+}
+
+enum kl_status kl_registration_check_directories(const struct kl_cluster *cluster,
+                                                 struct kl_error *error)
+{
+    if (cluster->image->metadata_version >= KL_METADATA_DIRECTORIES) {
+        return KL_OK;
+    }
+    for (size_t i = 0; i < kl_store_dir_count(cluster->options.store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(cluster->options.store, i);
+        if (!dir.is_online) {
+            return kl_fail(error, KL_IO,
+                           "the log directory %s has failed, and below metadata.version %d the "
+                           "controller moves only the leaders of a whole broker. Repair it, or "
+                           "take it out of log.dirs",
+                           dir.path, KL_METADATA_DIRECTORIES);
+        }
+    }
+    return KL_OK;
 }
 
 void kl_registration_fini(struct kl_registration *registration)

@@ -9,6 +9,7 @@
 struct kl_registration {
     struct kl_uuid incarnation_id;
     struct kl_broker_registration_request request;
+    int16_t metadata_version; /* The cluster's, when request was made. */
     struct kl_arena arena;
 };
 
@@ -16,9 +17,15 @@ struct kl_registration {
 void kl_registration_refresh(struct kl_registration *registration,
                              const struct kl_cluster *cluster);
 
-/* Whether the advertised listeners have changed since. */
+/* Whether the advertised listeners have changed since, or the cluster has been upgraded to a
+ * metadata.version at which the controller records a broker's directories. */
 bool kl_registration_is_outdated(const struct kl_registration *registration,
                                  const struct kl_cluster *cluster);
+
+/* Fails if a log directory is offline and the controller has no way to learn of it. It would
+ * leave this broker to lead that directory's partitions. */
+KL_MUST_USE enum kl_status kl_registration_check_directories(const struct kl_cluster *cluster,
+                                                             struct kl_error *error);
 
 /* Threads: any. */
 void kl_registration_fini(struct kl_registration *registration);

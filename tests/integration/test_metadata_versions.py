@@ -1,4 +1,6 @@
-"""What the levels of metadata.version from 30 add, on Klamm and on Kafka."""
+"""What the levels of metadata.version add: from 30 on Klamm and on Kafka, and 17 on Klamm."""
+
+import contextlib
 
 import pytest
 
@@ -8,9 +10,13 @@ from support.configs import Resource, alter, try_alter
 from support.errors import Error
 from support.migration import WITHOUT_EXTRAS
 from support.node import KINDS
+from support.quorum import assert_refuses, force_feature, quorum_leader
+from support.replicas import described
 from support.util import unique, wait_until
 
+DIRECTORIES = 17
 NEWEST = 33
+SMALL_SEGMENTS = {"internal.segment.bytes": 100}
 CONFIG = AUTHORIZER | {"allow.everyone.if.no.acl.found": True}
 
 
@@ -152,3 +158,48 @@ def test_a_controller_that_has_left_can_be_unregistered(cluster):
         Error.INVALID_REQUEST,
     ]
     cluster.create_topic(unique())  # Every broker has followed the log past that record.
+
+
+@pytest.fixture
+def old_cluster(new_cluster, topic):
+    """From before replicas had directories. Broker 2 has two, and leads a partition in each."""
+    cluster = new_cluster(2, controllers=1, start=False)
+    controller = quorum_leader([cluster[101].start()])
+    wait_until(lambda: controller.metrics().value("klamm_quorum_high_watermark") > 1)
+    controller.stop()
+    force_feature(controller, "eligible.leader.replicas.version", 0)
+    force_feature(controller, "metadata.version", DIRECTORIES - 1)
+    cluster[2].config["log.dirs"] = f"{cluster[2].data_dir},{cluster[2].directory}/second"
+    cluster.start().create_topic(topic, assignment=[[2, 1]] * 2, config=SMALL_SEGMENTS)
+    return cluster
+
+
+def fail_second_directory(node, topic):
+    """Returns the index of the partition that was in it."""
+    second = node.directory / "second"
+    (path,) = wait_until(lambda: list(second.glob(f"{topic}-*")), "the placement")
+    index = int(path.name.rpartition("-")[2])
+    with node.connect() as client, contextlib.suppress(ConnectionError):
+        assert client.produce(topic, [b"fills a segment"], index).error_code == Error.NONE
+        second.rename(node.directory / "elsewhere")
+        second.touch()
+        assert client.produce(topic, [b"needs another"], index).error_code != Error.NONE
+    return index
+
+
+def test_a_broker_names_its_directories_once_the_cluster_is_upgraded(old_cluster, topic):
+    with old_cluster[2].connect() as client:
+        assert set_level(client, DIRECTORIES) == Error.NONE
+    old_cluster.create_topic(unique(), assignment=[[1]])  # Every broker has now seen the upgrade.
+    doomed = fail_second_directory(old_cluster[2], topic)
+    wait_until(lambda: described(old_cluster[1], topic, doomed).leader_id == 1, "the failover")
+    assert described(old_cluster[1], topic, 1 - doomed).leader_id == 2
+
+
+def test_a_failed_directory_stops_a_broker_whose_controller_cannot_be_told(old_cluster, topic):
+    cause = "/second has failed, and below metadata.version 17"
+    doomed = fail_second_directory(old_cluster[2], topic)
+    assert old_cluster[2].wait_exit() != 0
+    assert cause in old_cluster[2].log
+    wait_until(lambda: described(old_cluster[1], topic, doomed).leader_id == 1, "the failover")
+    assert_refuses(old_cluster[2], cause)

@@ -2,8 +2,9 @@
 
 import contextlib
 
+from support import codec
 from support.errors import Error
-from support.records import parse_batches
+from support.records import build_batch, parse_batches
 from support.util import wait_until
 
 METADATA_TOPIC = "__cluster_metadata"
@@ -22,6 +23,23 @@ def stored_batches(node):
     """{base offset: bytes} of the metadata log on the node's disk."""
     data = b"".join(path.read_bytes() for path in sorted(metadata_dir(node).glob("*.log")))
     return {batch.base_offset: batch.raw for batch in parse_batches(data)}
+
+
+def append_record(directory, record):
+    """Extends the log of a stopped node."""
+    segment = max(directory.glob("*.log"))
+    stored = segment.read_bytes()
+    last = list(parse_batches(stored))[-1]
+    offset = last.base_offset + last.last_offset_delta + 1
+    batch = build_batch([record], base_offset=offset, leader_epoch=last.leader_epoch)
+    segment.write_bytes(stored + batch)
+
+
+def force_feature(node, name, level):
+    """Sets a level in the log of a stopped controller, even one that it would refuse."""
+    fields = {"name": name, "feature_level": level}
+    value = bytes([1, 12, 0]) + codec.encode("feature_level_record", 0, fields)
+    append_record(metadata_dir(node), value)
 
 
 def describe_quorum(client, version=2):
