@@ -1,4 +1,4 @@
-/* Calls from any loop: plain requests, forwarded ones, and waits for the image. */
+/* Calls from any loop: plain requests, and forwarded ones. */
 #include "klamm/cluster/calls.h"
 
 #include "internal.h"
@@ -121,9 +121,9 @@ static enum kl_status envelope_status(int16_t code)
     }
 }
 
-static void on_write_visible(struct kl_sync_wait *wait, enum kl_status status)
+/* The controller's answer stands even if the image did not catch up in time. */
+static void on_synced(struct kl_sync_wait *wait)
 {
-    (void)status; /* The controller's answer stands either way. */
     kl_trip_return(&KL_CONTAINER_OF(wait, struct forwarded_call, wait)->trip);
 }
 
@@ -136,7 +136,7 @@ static void on_envelope_answered(struct kl_errand *errand, enum kl_status status
     if (response && call->status == KL_OK) {
         call->response = kl_arena_bytes(&call->arena, response->response_data);
         call->wait.deadline_ms = kl_monotonic_ms() + READ_OWN_WRITE_MS;
-        call->wait.on_done = on_write_visible;
+        call->wait.on_done = on_synced;
         kl_sync_add(call->trip.cluster->sync, &call->wait);
         return;
     }

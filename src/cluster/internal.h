@@ -117,7 +117,7 @@ void kl_lease_free(struct kl_lease *lease);
 /* sync.c: waits for the image to catch up with the controller. */
 struct kl_sync_wait {
     int64_t deadline_ms;
-    void (*on_done)(struct kl_sync_wait *wait, enum kl_status status);
+    void (*on_done)(struct kl_sync_wait *wait); /* Also at the deadline, or at a stop. */
 
     /* Private. */
     struct kl_list link;

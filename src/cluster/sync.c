@@ -16,11 +16,11 @@ struct kl_sync {
     unsigned failure_count;
 };
 
-static void finish(struct kl_sync_wait *wait, enum kl_status status)
+static void finish(struct kl_sync_wait *wait)
 {
     kl_list_remove(&wait->link);
     kl_timer_stop(&wait->timer);
-    wait->on_done(wait, status);
+    wait->on_done(wait);
 }
 
 static struct kl_sync_wait *first(struct kl_list *waits)
@@ -78,7 +78,7 @@ static void on_probe_answered(struct kl_errand *errand, enum kl_status status,
 
 static void on_wait_expired(struct kl_timer *timer)
 {
-    finish(KL_CONTAINER_OF(timer, struct kl_sync_wait, timer), KL_TIMEOUT);
+    finish(KL_CONTAINER_OF(timer, struct kl_sync_wait, timer));
 }
 
 void kl_sync_add(struct kl_sync *sync, struct kl_sync_wait *wait)
@@ -94,7 +94,7 @@ void kl_sync_on_image(struct kl_sync *sync)
     struct kl_sync_wait *wait;
     while ((wait = first(&sync->answered)) != NULL &&
            wait->end_offset <= sync->cluster->image->offset + 1) {
-        finish(wait, KL_OK);
+        finish(wait);
     }
 }
 
@@ -123,7 +123,7 @@ void kl_sync_stop(struct kl_sync *sync)
     move_all(&sync->asked, &sync->answered, -1);
     struct kl_sync_wait *wait;
     while ((wait = first(&sync->answered)) != NULL) {
-        finish(wait, KL_CLOSED);
+        finish(wait);
     }
 }
 

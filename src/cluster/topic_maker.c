@@ -73,9 +73,8 @@ static void end_round(struct kl_topic_maker *maker)
     }
 }
 
-static void on_synced(struct kl_sync_wait *wait, enum kl_status status)
+static void on_synced(struct kl_sync_wait *wait)
 {
-    (void)status; /* The image decides. */
     end_round(KL_CONTAINER_OF(wait, struct kl_topic_maker, wait));
 }
 
