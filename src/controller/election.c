@@ -332,7 +332,7 @@ static bool describe(const struct draft *draft, struct kl_partition_change_recor
     has_changed |= note_change(&record->adding_replicas, old->adding, next->adding);
     has_changed |= note_change(&record->removing_replicas, old->removing, next->removing);
     has_changed |= note_directories(draft, record);
-    has_changed |= draft->wish->has_higher_minimum && next->isr.count > 1;
+    has_changed |= draft->wish->has_higher_minimum && next->replicas.count > 1;
     return has_changed;
 }
 

@@ -37,7 +37,7 @@ struct kl_partition_wish {
     struct kl_broker_ids isr;
     enum kl_leader_recovery leader_recovery;
 
-    /* A minimum has risen. A leader that shrank its ISR before it knew would go on committing
+    /* A minimum has risen. A leader that changed its ISR before it knew could go on committing
      * without replicas that we then take for eligible, so the partition epoch must rise too. */
     bool has_higher_minimum;
 

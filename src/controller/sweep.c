@@ -50,8 +50,9 @@ static void follow_policy(struct kl_operation *op, const struct kl_image *before
     const struct kl_policy old = kl_policy_of(op, before, topic->name);
     const struct kl_policy now = kl_policy_of(op, op->image, topic->name);
     struct sweep sweep = { .op = op, .broker_id = -1 };
-    if (now.has_elr && (now.min_insync_replicas > old.min_insync_replicas ||
-                        now.min_insync_racks > old.min_insync_racks)) {
+    /* Without an ELR, nothing made a leader agree with us on any minimum. */
+    if (now.has_elr && (now.min_insync_replicas > (old.has_elr ? old.min_insync_replicas : 1) ||
+                        now.min_insync_racks > (old.has_elr ? old.min_insync_racks : 1))) {
         sweep.amend = note_higher_minimum;
     }
     if (old.min_insync_replicas != now.min_insync_replicas ||

@@ -168,6 +168,7 @@ KL_DEFINE_WORDED_REFUSAL(refuse, struct kl_update_features_response)
 const struct kl_decision kl_decide_update_features = {
     .api = &kl_update_features_schema,
     .cluster_operation = KL_ACL_ALTER,
+    .is_divisible = true, /* The levels come first, and so share a batch. */
     .decide = decide,
     .refuse = refuse,
 };

@@ -6,5 +6,6 @@ test('controller', executable('test_controller',
   'test_commits.c',
   'test_elections.c',
   'test_simulation.c',
-  dependencies: [unit_dep, controller_core_dep],
+  'test_with_leaders.c',
+  dependencies: [unit_dep, controller_core_dep, replica_dep],
 ), timeout: 600)

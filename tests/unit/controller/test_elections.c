@@ -149,6 +149,30 @@ START_TEST(a_leader_cannot_shrink_its_isr_before_it_knows_of_a_higher_minimum)
 }
 END_TEST
 
+/* It could go on to shrink that ISR, having heard nothing but the answers. */
+START_TEST(a_leader_cannot_grow_its_isr_before_it_knows_of_a_higher_minimum)
+{
+    rig_create_on(IDS(1, 3), "");
+    ck_assert_error(rig_set_isr(IDS(1)), NONE);
+    const struct kl_alter_partition_request early =
+        rig_isr_request(kl_image_topic(rig_live(), KL_STR("t")), rig_partition(), IDS(1, 3));
+    ck_assert_error(configure_topic("min.insync.replicas", "2"), NONE);
+    ck_assert_error(rig_send_isr(&early), INVALID_UPDATE_VERSION);
+}
+END_TEST
+
+START_TEST(a_leader_learns_of_its_minimum_before_replicas_can_become_eligible)
+{
+    ck_assert_error(rig_set_feature(ELR, 0, true), NONE);
+    rig_create_on(IDS(1, 3), "");
+    const struct kl_alter_partition_request early =
+        rig_isr_request(kl_image_topic(rig_live(), KL_STR("t")), rig_partition(), IDS(1));
+    ck_assert_error(configure_topic("min.insync.replicas", "2"), NONE);
+    ck_assert_error(rig_set_feature(ELR, 1, false), NONE);
+    ck_assert_error(rig_send_isr(&early), INVALID_UPDATE_VERSION);
+}
+END_TEST
+
 START_TEST(an_unclean_election_follows_at_once_when_it_is_allowed)
 {
     rig_create_on(IDS(1, 2, 3), "");
@@ -310,6 +334,8 @@ UNIT_CASE(elections, tc)
     tcase_add_test(tc, changing_a_minimum_clears_the_elr_only_if_the_isr_then_suffices);
     tcase_add_loop_test(tc, a_leader_cannot_shrink_its_isr_before_it_knows_of_a_higher_minimum, 0,
                         2);
+    tcase_add_test(tc, a_leader_cannot_grow_its_isr_before_it_knows_of_a_higher_minimum);
+    tcase_add_test(tc, a_leader_learns_of_its_minimum_before_replicas_can_become_eligible);
     tcase_add_test(tc, an_unclean_election_follows_at_once_when_it_is_allowed);
     tcase_add_test(tc, leadership_returns_to_the_first_replica_on_request_or_in_time);
     tcase_add_test(tc, automatic_balance_can_be_turned_off);

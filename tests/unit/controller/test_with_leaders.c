@@ -1,0 +1,311 @@
+/* The real controller, and brokers that lead by the real ISR rules. They hear of the metadata late,
+ * so several may take themselves for the leader of t-0 at once. */
+#include "klamm/replica/isr.h"
+#include "rig.h"
+
+#define BROKER_COUNT 4
+#define HISTORIES 12
+#define STEPS 20000
+#define LAG_MS 100
+
+/* Each record is a number that no other has. */
+struct log {
+    int32_t records[STEPS];
+    size_t end;
+};
+
+struct broker {
+    int32_t id;
+    struct log log;
+    int32_t leader_id; /* These two are as it last heard. */
+    int32_t leader_epoch;
+    bool matches_leader;
+    struct kl_isr isr;
+    int64_t high_watermark;
+};
+
+static struct world {
+    struct kl_rng rng;
+    int64_t now_ms;
+    bool has_elr;
+    struct broker brokers[BROKER_COUNT + 1];
+    int32_t record_count;
+    struct log visible;    /* All that any leader has let consumers read. */
+    int32_t unclean_epoch; /* What earlier epochs commit may be lost. */
+    int32_t checked_epoch; /* The newest whose election has been looked at. */
+    int inherited_commits; /* Made while the ISR was not sufficient. */
+} world;
+
+static size_t below(size_t bound)
+{
+    return kl_rng_below(&world.rng, bound);
+}
+
+static size_t shared_length(const struct log *a, const struct log *b)
+{
+    /* Logs that share a record share all before it. */
+    size_t length = KL_MIN(a->end, b->end);
+    while (length > 0 && a->records[length - 1] != b->records[length - 1]) {
+        length--;
+    }
+    return length;
+}
+
+/* to must be a prefix of from. */
+static void extend(struct log *to, const struct log *from, size_t end)
+{
+    for (; to->end < end; to->end++) {
+        to->records[to->end] = from->records[to->end];
+    }
+}
+
+static bool leads(const struct broker *broker)
+{
+    return broker->leader_id == broker->id;
+}
+
+static void advance(struct broker *leader)
+{
+    const int64_t bound = kl_isr_commit_bound(&leader->isr, (int64_t)leader->log.end, world.now_ms);
+    leader->high_watermark = KL_MAX(leader->high_watermark, bound);
+    if (leader->leader_epoch >= world.unclean_epoch && bound > (int64_t)world.visible.end) {
+        if (shared_length(&leader->log, &world.visible) < world.visible.end) {
+            ck_abort_msg("%d commits other records in %s", leader->id, rig_state());
+        }
+        extend(&world.visible, &leader->log, (size_t)bound);
+        world.inherited_commits += !leader->isr.is_sufficient;
+    }
+}
+
+static int32_t topic_setting(const char *name)
+{
+    const struct kl_config_image *config =
+        kl_image_config(rig_committed(), KL_IMAGE_TOPIC_CONFIG, KL_STR("t"));
+    return kl_config_image_get(config, kl_str_from(name)).data[0] - '0';
+}
+
+static void assign(struct broker *leader, const struct kl_partition_image *partition)
+{
+    struct kl_isr_member members[BROKER_COUNT];
+    size_t count = 0;
+    KL_EACH(id, partition->replicas) {
+        const struct kl_node_image *node = kl_image_broker(rig_committed(), *id);
+        members[count++] = (struct kl_isr_member){
+            .id = *id,
+            .in_isr = kl_broker_ids_contain(partition->isr, *id),
+            .in_elr = kl_broker_ids_contain(partition->elr, *id),
+            .broker = { node->epoch, (uint64_t)node->rack.data[0], !node->fenced },
+        };
+    }
+    const struct kl_isr_assignment assignment = {
+        .leader_id = leader->id,
+        .partition_epoch = partition->partition_epoch,
+        .is_recovering = partition->leader_recovery == KL_LEADER_RECOVERING,
+        .members = members,
+        .member_count = count,
+    };
+    const struct kl_isr_rules rules = { topic_setting("min.insync.replicas"),
+                                        topic_setting("klamm.min.insync.racks"), LAG_MS };
+    kl_isr_assign(&leader->isr, &assignment, rules, world.now_ms);
+    kl_isr_propose_recovered(&leader->isr);
+}
+
+/* Names a predecessor when kl_partition_assign does. */
+static void hear_metadata(struct broker *broker)
+{
+    const struct kl_partition_image *partition = rig_partition();
+    if (partition->leader_epoch != broker->leader_epoch) {
+        const bool is_direct =
+            broker->matches_leader && partition->leader_epoch - 1 == broker->leader_epoch;
+        kl_isr_start_epoch(&broker->isr, (int64_t)broker->log.end,
+                           is_direct ? broker->leader_id : KL_NO_LEADER);
+        broker->leader_id = partition->leader;
+        broker->leader_epoch = partition->leader_epoch;
+        broker->matches_leader = false;
+        broker->high_watermark = 0;
+    }
+    if (!kl_broker_ids_contain(partition->replicas, broker->id)) {
+        broker->log.end = 0;
+    } else if (leads(broker)) {
+        assign(broker, partition);
+    }
+}
+
+static void append(struct broker *broker)
+{
+    if (leads(broker)) {
+        kl_isr_appended(&broker->isr, (int64_t)broker->log.end, world.now_ms);
+        broker->log.records[broker->log.end++] = ++world.record_count;
+    }
+}
+
+static void fetch(struct broker *broker)
+{
+    if (broker->leader_id == KL_NO_LEADER) {
+        return;
+    }
+    struct broker *leader = &world.brokers[broker->leader_id];
+    struct kl_follower *follower = kl_isr_follower(&leader->isr, broker->id);
+    if (!follower || leader->leader_epoch != broker->leader_epoch) {
+        return;
+    }
+    const size_t shared = shared_length(&broker->log, &leader->log);
+    const struct kl_follower_fetch position = { rig.brokers[broker->id].epoch, 0, (int64_t)shared };
+    if (shared < broker->log.end) {
+        broker->log.end = shared;
+    } else if (kl_follower_fetched(follower, position, (int64_t)leader->log.end, world.now_ms)) {
+        kl_isr_propose_expansion(&leader->isr, broker->id, leader->high_watermark);
+        advance(leader);
+        const size_t wanted = below(2) ? leader->log.end : shared + 1;
+        extend(&broker->log, &leader->log, KL_MIN(wanted, leader->log.end));
+        broker->matches_leader = true;
+    }
+}
+
+static void check_lag(struct broker *broker)
+{
+    world.now_ms += (int64_t)below(LAG_MS / 2);
+    kl_isr_propose_shrink(&broker->isr, (int64_t)broker->log.end, world.now_ms);
+}
+
+/* Half of the answers are lost. */
+static void propose(struct broker *leader)
+{
+    if (!leader->isr.is_proposing) {
+        return;
+    }
+    struct kl_alter_partition_request_partition ask = {
+        .leader_epoch = leader->leader_epoch,
+        .partition_epoch = leader->isr.partition_epoch,
+    };
+    const int64_t epoch = rig.brokers[leader->id].epoch;
+    *kl_alter_partition_request_broker_push(&rig.arena, &ask.new_isr_with_epochs) =
+        (struct kl_alter_partition_request_broker){ leader->id, epoch };
+    KL_EACH(follower, leader->isr.followers) {
+        if (follower->in_proposal) {
+            *kl_alter_partition_request_broker_push(&rig.arena, &ask.new_isr_with_epochs) =
+                (struct kl_alter_partition_request_broker){ follower->member.id,
+                                                            follower->proposed_epoch };
+        }
+    }
+    struct kl_alter_partition_request_topic topic = {
+        kl_image_topic(rig_committed(), KL_STR("t"))->id, { &ask, 1 }
+    };
+    const struct kl_alter_partition_response *reply =
+        rig_ask(&kl_decide_alter_partition,
+                &(struct kl_alter_partition_request){ leader->id, epoch, { &topic, 1 } });
+    const struct kl_alter_partition_response_partition *answer =
+        reply->topics.items[0].partitions.items;
+    if (answer->error_code == KL_WIRE_NONE && below(2)) {
+        kl_isr_proposal_accepted(&leader->isr, answer->partition_epoch, answer->isr.items,
+                                 answer->isr.count);
+    } else if (answer->error_code == KL_WIRE_INELIGIBLE_REPLICA) {
+        kl_isr_proposal_refused(&leader->isr);
+    }
+}
+
+static void beat(struct broker *broker)
+{
+    rig_beat(broker->id);
+}
+
+/* Without an ELR, nothing protects the records of an ISR's last member from its crash. */
+static void restart(struct broker *broker, bool is_clean)
+{
+    if (!is_clean && world.has_elr) {
+        const size_t lost = below(5);
+        broker->log.end -= KL_MIN(lost, broker->log.end);
+    }
+    ck_assert_error(rig_register(broker->id, is_clean), NONE);
+    broker->leader_epoch = -1;
+    broker->matches_leader = false;
+    hear_metadata(broker);
+}
+
+static void disturb(struct broker *broker)
+{
+    static const char *const numbers[] = { "1", "2", "3" };
+    const int32_t leader_id = rig_partition()->leader;
+    const size_t choice = below(20);
+    if (choice < 8) {
+        rig_fence(choice < 6 && leader_id != KL_NO_LEADER ? leader_id : broker->id);
+    } else if (choice < 12) {
+        restart(broker, choice < 10);
+    } else if (choice < 14) {
+        rig_elect_leader(false);
+    } else if (choice < 17) {
+        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas", numbers[below(3)]);
+    } else if (choice < 18) {
+        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.min.insync.racks", numbers[below(2)]);
+    } else {
+        rig_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
+    }
+}
+
+static void check_electable_replicas(void)
+{
+    const struct kl_partition_image *partition = rig_partition();
+    if (partition->leader_epoch != world.checked_epoch && partition->leader != KL_NO_LEADER &&
+        partition->leader_recovery == KL_LEADER_RECOVERING) {
+        world.unclean_epoch = partition->leader_epoch;
+        world.visible.end = shared_length(&world.visible, &world.brokers[partition->leader].log);
+    }
+    world.checked_epoch = partition->leader_epoch;
+    KL_EACH(id, partition->replicas) {
+        if ((kl_broker_ids_contain(partition->isr, *id) ||
+             kl_broker_ids_contain(partition->elr, *id)) &&
+            shared_length(&world.brokers[*id].log, &world.visible) < world.visible.end) {
+            ck_abort_msg("%d lacks visible records in %s", *id, rig_state());
+        }
+    }
+}
+
+/* Returns how many commits counted on a predecessor. */
+static int run_history(uint64_t number)
+{
+    static void (*const events[])(struct broker *) = {
+        append,        append,        fetch,   fetch,   fetch, fetch,     fetch,
+        hear_metadata, hear_metadata, propose, propose, beat,  check_lag,
+    };
+    memset(&world, 0, sizeof(world));
+    world.rng = unit_rng();
+    world.rng.state += number << 32;
+    world.has_elr = number % 4 > 0;
+    rig_open_cluster("", "aabc");
+    ck_assert_error(
+        rig_set_feature("eligible.leader.replicas.version", world.has_elr, !world.has_elr), NONE);
+    rig_create_on(IDS(1, 2, 3), "min.insync.replicas=2 klamm.min.insync.racks=1");
+    for (int32_t id = 1; id <= BROKER_COUNT; id++) {
+        world.brokers[id].id = id;
+        world.brokers[id].leader_id = world.brokers[id].leader_epoch = -1;
+    }
+
+    for (int step = 0; step < STEPS; step++) {
+        struct broker *broker = &world.brokers[1 + below(BROKER_COUNT)];
+        (below(25) == 0 ? disturb : events[below(KL_COUNT_OF(events))])(broker);
+        if (leads(broker)) {
+            advance(broker);
+        }
+        check_electable_replicas();
+    }
+    for (int32_t id = 1; id <= BROKER_COUNT; id++) {
+        kl_isr_fini(&world.brokers[id].isr);
+    }
+    rig_close();
+    return world.inherited_commits;
+}
+
+START_TEST(no_clean_election_can_lose_a_record_that_was_visible)
+{
+    int inherited_commits = 0;
+    for (uint64_t number = 0; number < HISTORIES; number++) {
+        inherited_commits += run_history(number);
+    }
+    ck_assert_int_gt(inherited_commits, HISTORIES);
+}
+END_TEST
+
+UNIT_CASE(with_leaders, tc)
+{
+    tcase_add_test(tc, no_clean_election_can_lose_a_record_that_was_visible);
+}
