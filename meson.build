@@ -68,3 +68,4 @@ klamm = executable('klamm', cli_sources,
 
 subdir('config')
 subdir('tests/unit')
+subdir('tests/fuzz')

@@ -1,0 +1,66 @@
+#include "isolation.h"
+
+#include <dlfcn.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "klamm/base/assert.h"
+#include "security/url.h"
+
+static _Atomic uint16_t own_port;
+static struct kl_bytes url_body;
+
+uint16_t fuzz_own_port(void)
+{
+    return atomic_load(&own_port);
+}
+
+static bool is_loopback(const struct sockaddr_in *address)
+{
+    return address->sin_family == AF_INET && address->sin_addr.s_addr == htonl(INADDR_LOOPBACK);
+}
+
+int listen(int fd, int n)
+{
+    struct sockaddr_in address = { 0 };
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) });
+    KL_ASSERT(is_loopback(&address));
+    const int result = (int)syscall(SYS_listen, fd, n);
+    atomic_store(&own_port, ntohs(address.sin_port));
+    return result;
+}
+
+int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
+{
+    const struct sockaddr_in *address = addr.__sockaddr_in__;
+    KL_ASSERT(is_loopback(address) && ntohs(address->sin_port) == fuzz_own_port());
+    return (int)syscall(SYS_connect, fd, address, len);
+}
+
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai)
+{
+    KL_ASSERT(name && strcmp(name, "127.0.0.1") == 0);
+    __typeof__(&getaddrinfo) real = (__typeof__(real))dlsym(RTLD_NEXT, "getaddrinfo");
+    return real(name, service, req, pai);
+}
+
+void fuzz_serve_url(struct kl_bytes body)
+{
+    url_body = body;
+}
+
+/* The linker sends kl_url_fetch here. */
+__typeof__(kl_url_fetch) __wrap_kl_url_fetch;
+
+enum kl_status __wrap_kl_url_fetch(const struct kl_url_request *request, struct kl_buf *body,
+                                   struct kl_error *error)
+{
+    (void)request;
+    (void)error;
+    kl_buf_append(body, url_body.data, url_body.size);
+    return KL_OK;
+}

@@ -1,0 +1,119 @@
+/* libFuzzer's entry points. KLAMM_FUZZ_TARGET names the target, and KLAMM_FUZZ_SEEDS a directory
+ * that its seeds are written to. */
+#include <stdlib.h>
+
+#include "fuzz.h"
+#include "shape.h"
+
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
+
+/* How much a piece or a field may grow in one mutation. */
+#define GROWTH_BYTES 64
+
+static const struct fuzz_target *target;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc;
+    (void)argv;
+    const char *name = getenv("KLAMM_FUZZ_TARGET");
+    const char *dir = getenv("KLAMM_FUZZ_SEEDS");
+    target = fuzz_start(name ? name : "");
+    struct kl_arena arena = { 0 };
+    for (size_t i = 0; dir && i < fuzz_seeds()->count; i++) {
+        fuzz_write_file(kl_arena_format(&arena, "%s/%zu", dir, i).data, fuzz_seeds()->items[i]);
+    }
+    kl_arena_fini(&arena);
+    return atexit(fuzz_stop);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz_run((struct kl_bytes){ data, size });
+    return 0;
+}
+
+static struct kl_bytes scramble(struct kl_bytes bytes, struct kl_arena *arena)
+{
+    uint8_t *copy = kl_arena_alloc(arena, bytes.size + GROWTH_BYTES);
+    if (bytes.size > 0) {
+        memcpy(copy, bytes.data, bytes.size);
+    }
+    return (struct kl_bytes){ copy, LLVMFuzzerMutate(copy, bytes.size, bytes.size + GROWTH_BYTES) };
+}
+
+/* Changes one field of the message in a piece, and keeps it well formed. */
+static bool change_field(struct kl_bytes *piece, struct kl_rng *rng, struct kl_arena *arena)
+{
+    struct fuzz_place place;
+    if (!target->locate || !target->locate(*piece, rng, &place)) {
+        return false;
+    }
+    struct kl_decoder decoder = {
+        .rest = { piece->data + place.offset, piece->size - place.offset },
+        .arena = arena,
+    };
+    void *message = kl_message_new(place.schema, arena);
+    if (!kl_decode(&decoder, place.schema, place.version, message)) {
+        return false;
+    }
+    const struct fuzz_shaper shaper = { rng, arena, place.version, scramble };
+    fuzz_change_message(&shaper, place.schema, message);
+
+    struct kl_buf out = { 0 };
+    kl_buf_append(&out, piece->data, place.offset);
+    kl_encode_buf(&out, place.schema, place.version, message);
+    kl_buf_append(&out, decoder.rest.data, decoder.rest.size);
+    *piece = kl_arena_bytes(arena, kl_buf_bytes(&out));
+    kl_buf_fini(&out);
+    return true;
+}
+
+static void insert(struct fuzz_input *input, struct kl_bytes piece, struct kl_rng *rng)
+{
+    if (input->count < FUZZ_MAX_PIECES) {
+        const size_t at = kl_rng_below(rng, input->count + 1);
+        memmove(&input->items[at + 1], &input->items[at], (input->count++ - at) * sizeof(piece));
+        input->items[at] = piece;
+    }
+}
+
+static void mutate(struct fuzz_input *input, struct kl_rng *rng, struct kl_arena *arena)
+{
+    const size_t at = kl_rng_below(rng, input->count);
+    struct kl_bytes *piece = &input->items[at];
+    const uint64_t choice = kl_rng_below(rng, 24);
+    if (choice < 2) {
+        const struct kl_bytes_array *seeds = fuzz_seeds();
+        const struct fuzz_input other = fuzz_split(seeds->items[kl_rng_below(rng, seeds->count)]);
+        insert(input, other.items[kl_rng_below(rng, other.count)], rng);
+    } else if (choice == 2) {
+        insert(input, *piece, rng);
+    } else if (choice < 6 && input->count > 1) {
+        memmove(piece, piece + 1, (--input->count - at) * sizeof(*piece));
+    } else if (choice < 10 || !change_field(piece, rng, arena)) {
+        *piece = scramble(*piece, arena);
+    }
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed)
+{
+    struct kl_rng rng = { seed };
+    struct kl_arena arena = { 0 };
+    struct fuzz_input input = fuzz_split((struct kl_bytes){ data, size });
+    mutate(&input, &rng, &arena);
+
+    struct kl_buf out = { 0 };
+    for (size_t i = 0; i < input.count; i++) {
+        kl_buf_append_str(&out, i > 0 ? KL_STR(FUZZ_SEPARATOR) : KL_STR(""));
+        kl_buf_append(&out, input.items[i].data, input.items[i].size);
+    }
+    size = KL_MIN(out.size, max_size);
+    memcpy(data, kl_buf_bytes(&out).data, size);
+    kl_buf_fini(&out);
+    kl_arena_fini(&arena);
+    return size;
+}

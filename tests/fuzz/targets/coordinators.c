@@ -1,0 +1,311 @@
+/* The records of __consumer_offsets and __transaction_state, with the subscriptions and assignments
+ * that consumers embed in them. A piece is a letter, a key, and a value unless it is a tombstone.
+ * The letter is 't' for a transaction's state, 'g' for a group's record and 'p' for one in a
+ * transaction; 'c' and 'a' alone commit and abort that. What was loaded is then served. */
+#include "fuzz.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/config.h"
+#include "klamm/group/calls.h"
+#include "klamm/group/shard.h"
+#include "klamm/protocol/messages/group_records.h"
+#include "klamm/protocol/messages/txn_records.h"
+#include "klamm/txn/calls.h"
+#include "shape.h"
+#include "topics.h"
+
+#define PRODUCER_ID 5
+#define MAX_ALARMS 40
+
+#define KIND(letter, name)                                           \
+    {                                                                \
+        (letter), &kl_##name##_key_schema, &kl_##name##_value_schema \
+    }
+
+static const struct kind {
+    uint8_t letter;
+    const struct kl_schema *key;
+    const struct kl_schema *value;
+} kinds[] = {
+    KIND('t', transaction_log),
+    KIND('g', legacy_offset_commit),
+    KIND('g', offset_commit),
+    KIND('p', offset_commit),
+    KIND('g', group_metadata),
+    KIND('g', consumer_group_metadata),
+    KIND('g', consumer_group_partition_metadata),
+    KIND('g', consumer_group_member_metadata),
+    KIND('g', consumer_group_target_assignment_metadata),
+    KIND('g', consumer_group_target_assignment_member),
+    KIND('g', consumer_group_current_member_assignment),
+    KIND('g', consumer_group_regular_expression),
+};
+
+static struct kl_config *config;
+static const struct kl_image *image;
+
+static void start(void)
+{
+    config = kl_config_from_text("group.consumer.assignment.interval.ms=0");
+    image = fuzz_topic_image();
+}
+
+/* Returns the kind of a piece whose key is sound, and leaves *rest at the value. */
+static const struct kind *take_key(struct kl_bytes *rest)
+{
+    struct kl_decoder decoder = { .rest = *rest };
+    const uint8_t letter = fuzz_take_byte(&decoder.rest);
+    int16_t type = -1;
+    const bool has_type = kl_decode_i16(&decoder, &type);
+    for (const struct kind *kind = kinds; has_type && kind < kinds + KL_COUNT_OF(kinds); kind++) {
+        max_align_t key[8];
+        KL_ASSERT(kind->key->size <= sizeof(key));
+        if (kind->letter == letter && kind->key->key == type &&
+            kl_decode(&decoder, kind->key, 0, key)) {
+            *rest = decoder.rest;
+            return kind;
+        }
+    }
+    return NULL;
+}
+
+static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+{
+    struct kl_bytes value = piece;
+    const struct kind *kind = take_key(&value);
+    if (kind && value.size >= 2 && kl_rng_below(rng, 4) > 0) {
+        *place = (struct fuzz_place){ kind->value, value.data[1], piece.size - value.size + 2 };
+    } else if (kind) {
+        *place = (struct fuzz_place){ kind->key, 0, 3 };
+    }
+    return kind != NULL;
+}
+
+struct shard {
+    struct kl_turn turn;
+    struct kl_alarms alarms;
+    struct kl_arena *arena;
+};
+
+/* The turn has replayed each record already, and aborts if it cannot. */
+static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
+                      struct kl_bytes value)
+{
+    (void)producer;
+    KL_ASSERT(key.size >= 2 && key.size + value.size <= turn->max_record_bytes);
+}
+
+static void on_answer(struct kl_turn *turn, struct kl_op *op)
+{
+    (void)turn;
+    KL_ASSERT(op->end_offset == 0);
+    op->end_offset = 1;
+}
+
+static void on_prepared(struct kl_txn_host *host, struct kl_str id)
+{
+    (void)host;
+    KL_ASSERT(id.data);
+}
+
+static void open_shard(struct shard *shard, const struct kl_machine *machine, void *arg)
+{
+    static const struct kl_turn_sink sink = { .record = on_record, .answer = on_answer };
+    shard->turn = (struct kl_turn){
+        .machine = machine,
+        .state = machine->create(arg, &shard->alarms),
+        .now_ms = 1000,
+        .wall_ms = 1700000000000,
+        .image = image,
+        .config = config,
+        .max_record_bytes = KL_MIB,
+        .sink = &sink,
+    };
+}
+
+static void close_shard(struct shard *shard)
+{
+    struct kl_turn *turn = &shard->turn;
+    for (int i = 0; i < MAX_ALARMS && kl_alarms_next_ms(&shard->alarms) < INT32_MAX * 1000LL; i++) {
+        const int64_t wait_ms =
+            KL_MAX(kl_alarms_next_ms(&shard->alarms), turn->now_ms) - turn->now_ms;
+        turn->now_ms += wait_ms;
+        turn->wall_ms += wait_ms;
+        struct kl_alarm *alarm = kl_alarms_take_due(&shard->alarms, turn->now_ms);
+        alarm->ring(alarm, turn);
+        kl_arena_fini(&turn->scratch);
+    }
+    turn->machine->destroy(turn->state);
+    kl_arena_fini(&turn->scratch);
+    kl_alarms_fini(&shard->alarms);
+}
+
+/* For the calls that never wait. */
+static void call(struct shard *shard, struct kl_op *op,
+                 void (*run)(struct kl_op *, struct kl_turn *))
+{
+    *op = (struct kl_op){ .run = run, .arena = shard->arena, .may_write = true };
+    run(op, &shard->turn);
+    kl_arena_fini(&shard->turn.scratch);
+    KL_ASSERT(op->end_offset == 1);
+}
+
+static void beat(struct shard *shard, struct kl_str group_id, struct kl_str member_id,
+                 int32_t epoch)
+{
+    struct kl_consumer_group_heartbeat_request request =
+        kl_consumer_group_heartbeat_request_defaults;
+    request.group_id = group_id;
+    request.member_id = member_id;
+    request.member_epoch = epoch;
+    request.rebalance_timeout_ms = 1000;
+    *kl_str_push(shard->arena, &request.subscribed_topic_names) = KL_STR("a");
+    request.topic_partitions.is_null = false;
+    struct kl_consumer_heartbeat_call heartbeat = {
+        .client = { KL_STR("client"), KL_STR("/127.0.0.1") },
+        .request = &request,
+        .response = kl_consumer_group_heartbeat_response_defaults,
+    };
+    call(shard, &heartbeat.op, kl_group_consumer_heartbeat);
+}
+
+static void serve_group(struct shard *shard, struct kl_str id)
+{
+    struct kl_describe_groups_response_group classic = kl_describe_groups_response_group_defaults;
+    struct kl_consumer_group_describe_response_group consumer =
+        kl_consumer_group_describe_response_group_defaults;
+    struct kl_offset_fetch_response_group offsets = kl_offset_fetch_response_group_defaults;
+    classic.group_id = consumer.group_id = offsets.group_id = id;
+    call(shard, &(struct kl_describe_call){ .version = 6, .result = &classic }.op,
+         kl_group_describe);
+    call(shard, &(struct kl_consumer_describe_call){ .result = &consumer }.op,
+         kl_group_consumer_describe);
+    KL_ASSERT((classic.error_code == KL_WIRE_NONE) != (consumer.error_code == KL_WIRE_NONE));
+    call(shard,
+         &(struct kl_offset_fetch_call){ .member_epoch = -1, .wants_all = true, .result = &offsets }
+              .op,
+         kl_group_fetch_offsets);
+
+    KL_EACH(member, consumer.members) {
+        if (member->member_id.size > 0 && member->member_epoch > 0) {
+            beat(shard, id, member->member_id, member->member_epoch);
+        }
+    }
+    /* This converts a classic group, which reads what its members embedded. */
+    beat(shard, id, KL_STR("newcomer"), 0);
+}
+
+static void serve_groups(struct shard *shard)
+{
+    kl_group_machine.activate(&shard->turn);
+    struct kl_list_call list = { .filter =
+                                     kl_group_filter_parse(&kl_list_groups_request_defaults) };
+    call(shard, &list.op, kl_group_list);
+    KL_EACH(group, list.groups) {
+        serve_group(shard, group->group_id);
+    }
+}
+
+static void serve_transactions(struct shard *shard)
+{
+    kl_txn_machine.activate(&shard->turn);
+    struct kl_txn_list_call list = { 0 };
+    call(shard, &list.op, kl_txn_list);
+    KL_EACH(status, list.statuses) {
+        struct kl_txn_describe_call describe = { .id = status->id };
+        call(shard, &describe.op, kl_txn_describe);
+        KL_ASSERT(describe.is_found && describe.status.state == status->state);
+        if (status->state == KL_TXN_PREPARE_COMMIT || status->state == KL_TXN_PREPARE_ABORT) {
+            call(shard, &describe.op, kl_txn_complete);
+        }
+        struct kl_txn_call *init = KL_ARENA_NEW(shard->arena, struct kl_txn_call);
+        *init = (struct kl_txn_call){
+            .op = { .run = kl_txn_init, .arena = shard->arena, .may_write = true },
+            .id = status->id,
+            .producer = KL_NO_PRODUCER,
+            .spare_producer_id = 1000,
+            .timeout_ms = 1000,
+        };
+        kl_txn_init(&init->op, &shard->turn);
+    }
+}
+
+static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes piece)
+{
+    struct kl_bytes value = piece;
+    if (!take_key(&value) || value.size == 0) {
+        value = KL_BYTES_NULL;
+    }
+    const uint8_t letter = fuzz_take_byte(&piece);
+    if (letter == 'c' || letter == 'a') {
+        kl_group_machine.replay_marker(groups->turn.state, PRODUCER_ID, letter == 'c');
+        return true;
+    }
+    const struct kl_machine_record record = {
+        .key = { piece.data, piece.size - value.size },
+        .value = value,
+        .producer_id = letter == 'p' ? PRODUCER_ID : -1,
+    };
+    const struct kl_turn *turn = letter == 't' ? &txns->turn : &groups->turn;
+    struct kl_error error = { 0 };
+    return fuzz_is_ok(turn->machine->replay(turn->state, &record, &error), &error);
+}
+
+static bool run(const struct fuzz_input *input)
+{
+    struct kl_group_memory memory = { 0 };
+    struct kl_txn_host host = { .on_prepared = on_prepared };
+    struct shard groups = { .arena = input->arena };
+    struct shard txns = { .arena = input->arena };
+    open_shard(&groups, &kl_group_machine, &memory);
+    open_shard(&txns, &kl_txn_machine, &host);
+
+    bool is_loaded = true;
+    for (size_t i = 0; is_loaded && i < input->count; i++) {
+        is_loaded = replay(&groups, &txns, input->items[i]);
+    }
+    if (is_loaded) {
+        serve_groups(&groups);
+        serve_transactions(&txns);
+    }
+    close_shard(&groups);
+    close_shard(&txns);
+    KL_ASSERT(memory.used_bytes == 0 && host.used_bytes == 0);
+    return is_loaded;
+}
+
+static void seed_record(const struct kind *kind, struct fuzz_shaper shaper, bool has_value)
+{
+    const int16_t version = shaper.version;
+    struct kl_buf *out = fuzz_seed_piece();
+    kl_buf_printf(out, "%c", kind->letter);
+    kl_encode_i16(out, kind->key->key);
+    shaper.version = 0;
+    kl_encode_buf(out, kind->key, 0, fuzz_new_message(&shaper, kind->key));
+    if (has_value) {
+        shaper.version = version;
+        kl_encode_i16(out, version);
+        kl_encode_buf(out, kind->value, version, fuzz_new_message(&shaper, kind->value));
+    }
+}
+
+static void seed(struct kl_rng *rng, struct kl_arena *arena)
+{
+    for (const struct kind *kind = kinds; kind < kinds + KL_COUNT_OF(kinds); kind++) {
+        for (int16_t version = 0; version <= kind->value->versions.max; version++) {
+            seed_record(kind, (struct fuzz_shaper){ rng, arena, version }, true);
+            kl_buf_printf(fuzz_seed_piece(), version % 2 ? "a" : "c");
+            fuzz_seed_end();
+        }
+        seed_record(kind, (struct fuzz_shaper){ rng, arena }, true);
+        seed_record(kind, (struct fuzz_shaper){ rng, arena }, false);
+        fuzz_seed_end();
+    }
+    for (int round = 0; round < 8; round++) {
+        for (size_t i = 0; i < KL_COUNT_OF(kinds); i++) {
+            seed_record(&kinds[i], (struct fuzz_shaper){ rng, arena }, true);
+        }
+        fuzz_seed_end();
+    }
+}
+
+const struct fuzz_target fuzz_coordinators = { "coordinators", seed, run, start, .locate = locate };

@@ -1,0 +1,198 @@
+/* Properties files, and the settings in them. The first piece is a node's file; the second is laid
+ * over it as dynamic, topic and group settings, and read as a client's file and an environment. */
+#include <stdlib.h>
+
+#include "config/environment.h"
+#include "fuzz.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/client.h"
+#include "klamm/config/config.h"
+#include "klamm/config/dynamic.h"
+#include "klamm/config/group.h"
+#include "klamm/config/topic.h"
+#include "klamm/log/config.h"
+
+static struct kl_config *defaults;
+
+static void start(void)
+{
+    defaults = kl_config_from_text("");
+}
+
+static void write_escaped(struct kl_buf *out, struct kl_str text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        const uint8_t byte = (uint8_t)text.data[i];
+        const bool is_hard_space = byte == 0xc2 && (uint8_t)text.data[i + 1] == 0xa0;
+        if (byte <= ' ' || strchr("=:#!\\", byte) || is_hard_space) {
+            kl_buf_printf(out, "\\u%04x", is_hard_space ? 0xa0 : byte);
+            i += is_hard_space;
+        } else {
+            kl_buf_append(out, &byte, 1);
+        }
+    }
+}
+
+/* Whatever was read can be written in the plainest form, and reads the same. */
+static bool parse(struct kl_bytes text, struct kl_arena *arena, struct kl_properties *properties)
+{
+    struct kl_error error = { 0 };
+    if (kl_properties_parse(text, arena, properties, &error) != KL_OK) {
+        KL_ASSERT(kl_str_starts_with(kl_str_from(error.message), KL_STR("line ")));
+        return false;
+    }
+    struct kl_buf plain = { 0 };
+    KL_EACH(property, *properties) {
+        KL_ASSERT(kl_str_is_utf8(property->key) && kl_str_is_utf8(property->value));
+        KL_ASSERT(strlen(property->value.data) == property->value.size);
+        kl_buf_printf(&plain, " ");
+        write_escaped(&plain, property->key);
+        kl_buf_printf(&plain, "=");
+        write_escaped(&plain, property->value);
+        kl_buf_printf(&plain, "\n");
+    }
+    struct kl_properties again;
+    FUZZ_MUST(kl_properties_parse(kl_buf_bytes(&plain), arena, &again, &error), error);
+    KL_ASSERT(again.count == properties->count);
+    for (size_t i = 0; i < again.count; i++) {
+        KL_ASSERT(kl_str_equal(again.items[i].key, properties->items[i].key));
+        KL_ASSERT(kl_str_equal(again.items[i].value, properties->items[i].value));
+    }
+    kl_buf_fini(&plain);
+    return true;
+}
+
+static void check_secrecy(struct kl_config_entries entries)
+{
+    KL_EACH(entry, entries) {
+        const bool is_secret = entry->is_sensitive || entry->type == KL_TYPE_PASSWORD;
+        KL_ASSERT(!is_secret || !entry->value.data);
+        KL_EACH(layer, entry->layers) {
+            KL_ASSERT(!is_secret || !layer->value.data);
+        }
+    }
+}
+
+static void check_node(const struct kl_config *config, struct kl_arena *arena)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    KL_ASSERT(node->id >= 0 && (node->is_broker || node->is_controller));
+    KL_ASSERT(node->voters.count > 0 && node->log_dirs.count > 0);
+    KL_ASSERT(!node->is_broker || node->inter_broker_listener);
+    KL_EACH(listener, node->listeners) {
+        KL_ASSERT(kl_node_listener(node, listener->name) == listener);
+        KL_ASSERT(listener->advertised.host[0] != '\0');
+    }
+    KL_ASSERT(kl_store_config_of(config).recovery_threads_per_dir > 0);
+    check_secrecy(kl_config_describe_broker(config, arena));
+}
+
+static bool lay_over(const struct kl_config *base, struct kl_properties properties,
+                     struct kl_arena *arena)
+{
+    bool is_allowed = true;
+    KL_EACH(property, properties) {
+        struct kl_error error = { 0 };
+        is_allowed &=
+            fuzz_is_ok(kl_config_check_dynamic(KL_SOURCE_BROKER, *property, &error), &error);
+        struct kl_str edited;
+        fuzz_is_ok(kl_config_edit_list(true, property->key, KL_STR_NULL, property->value,
+                                       property->line % 2, arena, &edited, &error),
+                   &error);
+    }
+    if (properties.count > 0) {
+        struct kl_config *config = kl_config_with_dynamic(base, properties, properties);
+        check_node(config, arena);
+        check_secrecy(kl_config_describe_cluster(config, arena));
+        kl_config_release(config);
+    }
+    struct kl_error error = { 0 };
+    is_allowed |= fuzz_is_ok(kl_topic_config_validate(base, properties, &error), &error);
+    is_allowed |= fuzz_is_ok(kl_group_config_validate(base, properties, &error), &error);
+    const struct kl_topic_config topic = kl_topic_config_resolve(base, properties);
+    KL_ASSERT(topic.segment_bytes > 0 && topic.min_insync_replicas > 0 && topic.segment_ms > 0);
+    check_secrecy(kl_config_describe_topic(base, properties, arena));
+    check_secrecy(kl_group_config_describe(base, properties, arena));
+    return is_allowed;
+}
+
+static void read_elsewhere(const struct fuzz_input *input, struct kl_properties properties)
+{
+    struct kl_config *client = NULL;
+    struct kl_error error = { 0 };
+    if (properties.count > 0 &&
+        fuzz_is_ok(kl_config_for_client("client", properties, &client, &error), &error)) {
+        KL_ASSERT(kl_config_node(client)->inter_broker_listener);
+        kl_config_release(client);
+    }
+    char *variables[] = {
+        (char *)kl_arena_format(input->arena, "KAFKA_%s", fuzz_text(input, 1)).data, NULL
+    };
+    KL_ASSERT(kl_environment_properties(variables, input->arena).count <= 1);
+}
+
+static bool run(const struct fuzz_input *input)
+{
+    struct kl_properties properties;
+    struct kl_config *config = NULL;
+    bool is_accepted = parse(input->items[0], input->arena, &properties);
+    if (is_accepted && properties.count > 0) {
+        const char *path = fuzz_path(input->arena, "server.properties");
+        struct kl_error error = { 0 };
+        fuzz_write_file(path, input->items[0]);
+        is_accepted = fuzz_is_ok(kl_config_load(path, NULL, 0, &config, &error), &error);
+    }
+    if (config) {
+        check_node(config, input->arena);
+    }
+    if (input->count > 1 && parse(input->items[1], input->arena, &properties)) {
+        is_accepted &= lay_over(config ? config : defaults, properties, input->arena);
+        read_elsewhere(input, properties);
+    }
+    kl_config_release(config);
+    return is_accepted;
+}
+
+static void seed(struct kl_rng *rng, struct kl_arena *arena)
+{
+    (void)rng;
+    for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
+        const struct kl_setting_row *row = kl_setting_row(id);
+        const char *value = kl_config_text(defaults, id);
+        /* Roles need the settings that the longer seeds have. */
+        if (value && !row->topic_only && id != KL_SET_PROCESS_ROLES) {
+            fuzz_seed_text(kl_arena_format(arena, "%s=%s", row->name, value).data);
+        }
+        if (value && row->topic_name) {
+            fuzz_seed_text(
+                kl_arena_format(arena, FUZZ_SEPARATOR "%s=%s", row->topic_name, value).data);
+        }
+    }
+    fuzz_seed_text("\xef\xbb\xbf# a\r\n! b\rnode.id : 3\nbroker.rack caf\xe9\\u00e9\\ud83d\\ude00\n"
+                   "log.dirs=a,\\\n  b\ncordoned.log.dirs=a\nmetadata.log.dir=c\n");
+    fuzz_seed_text(
+        "node.id=1\nprocess.roles=broker,controller\ncontroller.listener.names=C\n"
+        "listeners=A://:1,B://[::1]:2,C://one.invalid:3\ninter.broker.listener.name=A\n"
+        "advertised.listeners=A://one.invalid:1,B://[::1]:2\n"
+        "listener.security.protocol.map=A:PLAINTEXT,B:SASL_SSL,C:SSL\n"
+        "controller.quorum.voters=1@one.invalid:3,2@two.invalid:3,3@three.invalid:3\n"
+        "listener.name.b.plain.sasl.jaas.config=a.B required;\n"
+        "listener.name.b.ssl.key.password=secret\nklamm.http.listener=:4\n" FUZZ_SEPARATOR
+        "listener.name.b.max.connections=5\nlog.retention.ms=7\n"
+        "max.connections.per.ip.overrides=127.0.0.0/8:3,[::1]:4,one.invalid:5\n");
+    fuzz_seed_text("node.id=4\nprocess.roles=broker\ncontroller.listener.names=CONTROLLER\n"
+                   "listeners=PLAINTEXT://127.0.0.1:1\nsuper.users=User:a;User:CN=b,O=c\n"
+                   "controller.quorum.bootstrap.servers=one.invalid:3\n" FUZZ_SEPARATOR
+                   "consumer.session.timeout.ms=50000\n");
+    fuzz_seed_text(FUZZ_SEPARATOR "leader.replication.throttled.replicas=0:1,1:2\n");
+    fuzz_seed_text(FUZZ_SEPARATOR "sasl.mechanism=PLAIN\nsasl.jaas.config=a.B required;\n");
+
+    struct kl_buf *utf16 = fuzz_seed_piece();
+    kl_buf_printf(utf16, "\xff\xfe");
+    for (const char *at = "node.id=2\r\n"; *at; at++) {
+        kl_buf_printf(utf16, "%c%c", *at, '\0');
+    }
+    fuzz_seed_end();
+}
+
+const struct fuzz_target fuzz_settings = { "settings", seed, run, start };
