@@ -226,7 +226,7 @@ static void disturb(struct broker *broker)
 {
     static const char *const numbers[] = { "1", "2", "3" };
     const int32_t leader_id = rig_partition()->leader;
-    const size_t choice = below(20);
+    const size_t choice = below(22);
     if (choice < 8) {
         rig_fence(choice < 6 && leader_id != KL_NO_LEADER ? leader_id : broker->id);
     } else if (choice < 12) {
@@ -237,6 +237,11 @@ static void disturb(struct broker *broker)
         rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas", numbers[below(3)]);
     } else if (choice < 18) {
         rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.min.insync.racks", numbers[below(2)]);
+    } else if (choice < 19) {
+        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.preferred.leader.rack",
+                      below(2) ? "b" : NULL);
+    } else if (choice < 20) {
+        rig_reassign((struct kl_i32_array){ .is_null = true });
     } else {
         rig_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
     }
