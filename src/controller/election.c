@@ -119,7 +119,7 @@ static bool is_sufficient(const struct draft *draft, int32_t leader)
         return false;
     }
     const struct kl_node_image *broker = kl_image_broker(wish->image, leader);
-    if (broker && kl_node_image_feature(broker, KL_FEATURE_KLAMM).max_level == 0) {
+    if (broker && !kl_node_is_klamm(broker)) {
         return true;
     }
     int32_t racks = 0;

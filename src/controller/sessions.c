@@ -30,9 +30,8 @@ struct kl_session *kl_sessions_find(const struct kl_sessions *sessions, int32_t 
 static int64_t setting_for(const struct kl_node_image *broker, const struct kl_config *config,
                            enum kl_setting id, int64_t java_default)
 {
-    const bool is_klamm = kl_node_image_feature(broker, KL_FEATURE_KLAMM).max_level > 0;
     const int64_t value = kl_config_long(config, id);
-    return is_klamm || kl_config_is_set(config, id) ? value : java_default;
+    return kl_node_is_klamm(broker) || kl_config_is_set(config, id) ? value : java_default;
 }
 
 /* The first check comes well before the timeout, so that a stall which spans it is noticed while

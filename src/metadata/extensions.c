@@ -5,7 +5,7 @@
 static bool is_under_kafka(const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_node_image, controller, &image->controllers) {
-        if (kl_node_image_feature(controller, KL_FEATURE_KLAMM).max_level > 0) {
+        if (kl_node_is_klamm(controller)) {
             return false;
         }
     }

@@ -1,6 +1,7 @@
 #include "klamm/metadata/features.h"
 
 #include "klamm/base/macros.h"
+#include "klamm/metadata/image.h"
 
 const struct kl_feature kl_features[] = {
     {
@@ -30,4 +31,9 @@ const struct kl_feature *kl_feature_find(struct kl_str name)
         }
     }
     return NULL;
+}
+
+bool kl_node_is_klamm(const struct kl_node_image *node)
+{
+    return kl_node_image_feature(node, KL_FEATURE_KLAMM).max_level > 0;
 }

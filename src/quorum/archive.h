@@ -10,6 +10,11 @@
 #include "klamm/base/status.h"
 #include "klamm/metadata/loader.h"
 
+#define KL_METADATA_LOG_NAME "__cluster_metadata-0"
+
+/* A file in that directory which only Kafka's controllers write. */
+#define KL_QUORUM_STATE_NAME "quorum-state"
+
 struct kl_archive;
 struct kl_log;
 

@@ -28,7 +28,7 @@ static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struc
 /* Opening the log would create it, and a refusal should leave no trace. */
 static bool has_log_directory(struct kl_store *store)
 {
-    char *path = kl_format("%s/%.*s-0", metadata_dir(store).path, KL_STR_ARG(KL_METADATA_TOPIC));
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, metadata_dir(store).path);
     struct kl_path_info info;
     const bool exists = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND;
     free(path);
@@ -39,7 +39,7 @@ static bool has_log_directory(struct kl_store *store)
  * not follow a leader of a lower one. */
 static int32_t epoch_left_by_kafka(const char *log_path)
 {
-    char *path = kl_format("%s/quorum-state", log_path);
+    char *path = kl_format("%s/" KL_QUORUM_STATE_NAME, log_path);
     struct kl_buf text = { 0 };
     json_int_t epoch = 0;
     if (kl_path_read(path, KL_MIB, &text, NULL) == KL_OK) {

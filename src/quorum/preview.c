@@ -7,7 +7,7 @@
 
 bool kl_preview_was_kafkas(const char *metadata_dir)
 {
-    char *path = kl_format("%s/%.*s-0/quorum-state", metadata_dir, KL_STR_ARG(KL_METADATA_TOPIC));
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME "/" KL_QUORUM_STATE_NAME, metadata_dir);
     struct kl_path_info info;
     const bool exists = kl_path_stat(path, &info, NULL) == KL_OK;
     free(path);
@@ -49,8 +49,7 @@ enum kl_status kl_preview_image(const char *metadata_dir, const struct kl_image 
                                 struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
-    const char *dir =
-        kl_arena_format(&arena, "%s/%.*s-0", metadata_dir, KL_STR_ARG(KL_METADATA_TOPIC)).data;
+    const char *dir = kl_arena_format(&arena, "%s/" KL_METADATA_LOG_NAME, metadata_dir).data;
     struct kl_dir_listing listing = { 0 };
     struct kl_loader *loader = NULL;
     enum kl_status status = kl_dir_list(dir, &arena, &listing, error);

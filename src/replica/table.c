@@ -67,7 +67,7 @@ static void on_broker_changed(void *arg, const void *before, const void *after)
         kl_tree_remove(&table->peers, known);
         return;
     }
-    const bool is_klamm = kl_node_image_feature(broker, KL_FEATURE_KLAMM).max_level > 0;
+    const bool is_klamm = kl_node_is_klamm(broker);
     if (known && known->rack == kl_rack_key(broker->rack) && known->is_klamm == is_klamm) {
         return;
     }

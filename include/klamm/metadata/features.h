@@ -14,8 +14,8 @@
 #define KL_FEATURE_TRANSACTION KL_STR("transaction.version")
 #define KL_FEATURE_ELR KL_STR("eligible.leader.replicas.version")
 
-/* Claimed in the registration of every Klamm broker, and never turned on. It tells the
- * controller that the broker keeps to Klamm's shorter sessions; Kafka's controller ignores it. */
+/* Claimed in the registration of every Klamm node, and never turned on. It tells the others that
+ * the node has Klamm's extensions, such as shorter sessions; Apache Kafka ignores it. */
 #define KL_FEATURE_KLAMM KL_STR("klamm.version")
 
 /* The metadata.version at which each thing began. */
@@ -50,3 +50,8 @@ extern const size_t kl_feature_count;
 
 /* NULL if Klamm does not know it. */
 const struct kl_feature *kl_feature_find(struct kl_str name);
+
+struct kl_node_image;
+
+/* Whether that broker or controller claims KL_FEATURE_KLAMM; if not, it is Apache Kafka's. */
+bool kl_node_is_klamm(const struct kl_node_image *node);

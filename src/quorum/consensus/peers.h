@@ -37,8 +37,8 @@ void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
 /* peers must last until the loop next sleeps. */
 void kl_peers_close(struct kl_peers *peers);
 
-/* Signs request and sends it to that node. It is dropped if the
- * node is down or far behind: libraft repeats what matters. */
+/* Signs request and sends it to that node. It is dropped if the node is down or far behind:
+ * libraft repeats what matters. */
 void kl_peers_send(struct kl_peers *peers, int32_t node_id,
                    struct kl_quorum_message_request *request);
 
