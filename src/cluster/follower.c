@@ -3,11 +3,11 @@
 #include <inttypes.h>
 
 #include "backlog.h"
+#include "download.h"
 #include "internal.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
 #include "klamm/protocol/messages/describe_cluster.h"
-#include "klamm/protocol/messages/fetch_snapshot.h"
 
 #define FETCH_BYTES ((int32_t)KL_MIB)
 #define MAX_FETCH_WAIT_MS 500
@@ -23,17 +23,6 @@ KL_METRIC(connected_gauge, "klamm_cluster_controller_connected", KL_GAUGE,
 KL_METRIC(snapshots_loaded, "klamm_cluster_snapshots_loaded_total", KL_COUNTER,
           .help = "Metadata snapshots that this broker has fetched.");
 
-struct download {
-    struct kl_position id; /* The offset is 0 while there is none. */
-    struct kl_buf contents;
-
-    /* Loading it, on a worker. */
-    struct kl_job job;
-    struct kl_loader *loader;
-    enum kl_status status;
-    struct kl_error error;
-};
-
 struct kl_follower {
     struct kl_cluster *cluster;
     struct kl_client *client;
@@ -44,7 +33,8 @@ struct kl_follower {
 
     struct kl_backlog backlog;
     int64_t high_watermark;
-    struct download download;
+    struct kl_download download;
+    struct kl_job load_job;
 
     /* The request that is on its way. */
     struct kl_arena arena;
@@ -224,27 +214,14 @@ static void on_fetched(struct kl_follower *follower, const void *body)
     }
 }
 
-static void drop_download(struct download *download)
-{
-    kl_loader_free(download->loader);
-    kl_buf_fini(&download->contents);
-    *download = (struct download){ 0 };
-}
-
 static void load_snapshot(struct kl_job *job)
 {
-    struct download *download = KL_CONTAINER_OF(job, struct download, job);
-    download->status = kl_loader_from_snapshot(kl_buf_bytes(&download->contents), download->id,
-                                               &download->loader, &download->error);
-    if (download->status != KL_OK) {
-        kl_error_prefix(&download->error, "the controller's snapshot at offset %" PRId64,
-                        download->id.offset);
-    }
+    kl_download_load(&KL_CONTAINER_OF(job, struct kl_follower, load_job)->download);
 }
 
 static void adopt_snapshot(struct kl_follower *follower)
 {
-    struct download *download = &follower->download;
+    struct kl_download *download = &follower->download;
     if (download->status == KL_CORRUPT) {
         try_another(follower, download->error.message, true);
     } else if (download->status != KL_OK) {
@@ -263,40 +240,29 @@ static void adopt_snapshot(struct kl_follower *follower)
 
 static void on_snapshot_loaded(struct kl_job *job)
 {
-    struct kl_follower *follower = KL_CONTAINER_OF(job, struct kl_follower, download.job);
+    struct kl_follower *follower = KL_CONTAINER_OF(job, struct kl_follower, load_job);
     if (!follower->cluster->is_stopped) {
         adopt_snapshot(follower);
     }
-    drop_download(&follower->download);
+    kl_download_drop(&follower->download);
     kl_cluster_end_work(follower->cluster);
 }
 
 /* After any refusal the next Fetch finds out who leads, and which snapshot it has. */
 static void on_piece_fetched(struct kl_follower *follower, const void *body)
 {
-    const struct kl_fetch_snapshot_response *response = body;
     struct kl_cluster *cluster = follower->cluster;
-    struct download *download = &follower->download;
-    const struct kl_fetch_snapshot_response_partition *piece =
-        response->topics.count == 1 && response->topics.items[0].partitions.count == 1
-            ? response->topics.items[0].partitions.items
-            : NULL;
-    if (!piece || piece->error_code != KL_WIRE_NONE ||
-        piece->position != (int64_t)download->contents.size ||
-        piece->unaligned_records.bytes.size == 0) {
-        drop_download(download);
-        on_refused(follower, "FetchSnapshot", (piece ? piece->error_code : response->error_code));
-        return;
-    }
-    kl_buf_append(&download->contents, piece->unaligned_records.bytes.data,
-                  piece->unaligned_records.bytes.size);
-    if ((int64_t)download->contents.size < piece->size) {
+    int16_t code;
+    if (!kl_download_take(&follower->download, body, &code)) {
+        kl_download_drop(&follower->download);
+        on_refused(follower, "FetchSnapshot", code);
+    } else if (!follower->download.is_complete) {
         ask(follower);
-        return;
+    } else {
+        follower->load_job = (struct kl_job){ .work = load_snapshot, .done = on_snapshot_loaded };
+        kl_cluster_begin_work(cluster);
+        kl_workers_submit(cluster->options.workers, &follower->load_job, cluster->options.loop);
     }
-    download->job = (struct kl_job){ .work = load_snapshot, .done = on_snapshot_loaded };
-    kl_cluster_begin_work(cluster);
-    kl_workers_submit(cluster->options.workers, &download->job, cluster->options.loop);
 }
 
 static void on_reply(void *arg, struct kl_reply *reply)
@@ -308,11 +274,11 @@ static void on_reply(void *arg, struct kl_reply *reply)
     if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
         follower->on_response(follower, reply->body);
     } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_CANCELLED) {
-        drop_download(&follower->download);
+        kl_download_drop(&follower->download);
         ask(follower);
     } else if (!cluster->is_stopped) {
         /* Two nodes' snapshots of one offset need not have the same bytes. */
-        drop_download(&follower->download);
+        kl_download_drop(&follower->download);
         try_another(follower, reply->cause,
                     reply->outcome == KL_REPLY_DENIED || reply->outcome == KL_REPLY_UNSUPPORTED ||
                         reply->outcome == KL_REPLY_MALFORMED);
@@ -340,15 +306,7 @@ static void prepare_piece(struct kl_follower *follower, struct kl_client_request
     body->cluster_id = kl_str_from(cluster->id);
     body->replica_id = cluster->node->id;
     body->max_bytes = FETCH_BYTES;
-    struct kl_fetch_snapshot_request_topic *topic =
-        kl_fetch_snapshot_request_topic_push(arena, &body->topics);
-    topic->name = KL_METADATA_TOPIC;
-    struct kl_fetch_snapshot_request_partition *partition =
-        kl_fetch_snapshot_request_partition_push(arena, &topic->partitions);
-    partition->current_leader_epoch = cluster->locator.epoch;
-    partition->snapshot_id.end_offset = follower->download.id.offset;
-    partition->snapshot_id.epoch = follower->download.id.epoch;
-    partition->position = (int64_t)follower->download.contents.size;
+    kl_download_ask(&follower->download, cluster->locator.epoch, body, arena);
 
     request->api = &kl_fetch_snapshot_schema;
     request->versions = (struct kl_versions){ 0, 1 };
@@ -492,7 +450,7 @@ void kl_follower_stop(struct kl_follower *follower)
 
 void kl_follower_free(struct kl_follower *follower)
 {
-    drop_download(&follower->download);
+    kl_download_drop(&follower->download);
     kl_backlog_fini(&follower->backlog);
     free(follower);
 }

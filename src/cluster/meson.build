@@ -6,6 +6,7 @@ cluster_dep = declare_dependency(
     'calls.c',
     'channel.c',
     'cluster.c',
+    'download.c',
     'follower.c',
     'id_supply.c',
     'lease.c',
