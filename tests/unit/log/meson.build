@@ -15,3 +15,6 @@ test('log', executable('test_log',
   'test_store.c',
   dependencies: [unit_dep, log_dep],
 ), env: log_env, timeout: 900)
+
+# The Python tests build this for themselves. It is named here for the linter.
+shared_module('disk_shim', '../../support/disk/shim.c', build_by_default: false)

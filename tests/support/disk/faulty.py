@@ -1,0 +1,130 @@
+"""A node's disk, seen through shim.c."""
+
+import copy
+import fcntl
+import functools
+import hashlib
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+from support.disk.journal import LOSE_ALL, Model, flatten, read_records, read_tree, write_tree
+from support.paths import CACHE
+from support.processes import run
+from support.util import file_lock
+
+
+@functools.cache
+def _shim():
+    source = Path(__file__).with_name("shim.c")
+    library = CACHE / f"disk-shim-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}.so"
+    with file_lock(CACHE / "disk-shim.lock"):
+        if not library.exists():
+            draft = library.with_suffix(".tmp")
+            run(["cc", "-shared", "-fPIC", "-O1", "-D_GNU_SOURCE", "-o", draft, source, "-ldl"])
+            draft.rename(library)
+    return library
+
+
+def seeded_chance():
+    """KLAMM_SEED repeats its choices."""
+    seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
+    print(f"KLAMM_SEED={seed}")
+    return random.Random(seed)
+
+
+class FaultyDisk:
+    """Gives a node that has yet to start that many log directories, in `dirs`, on such a disk.
+
+    The steps that rules can name are open, create, read, write, resize, sync, rename and remove.
+    Steps and paths are shell patterns.
+    """
+
+    def __init__(self, node, dir_count=1):
+        self.node = node
+        self.root = node.directory.resolve() / "disk"
+        self.dirs = [self.root / f"data{number}" for number in range(dir_count)]
+        self._journal = node.directory / "journal"
+        self._rules = node.directory / "rules"
+        node.data_dir = self.dirs[0]
+        for path in self.dirs:
+            (node.directory / path.name).symlink_to(path)
+        node.config["log.dirs"] = ",".join(map(str, self.dirs))
+        node.env |= {
+            "LD_PRELOAD": str(_shim()),
+            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+            "DISK_ROOT": str(self.root),
+            "DISK_JOURNAL": str(self._journal),
+            "DISK_RULES": str(self._rules),
+        }
+        self.install({})
+
+    def install(self, tree):
+        """Replaces the files of a stopped node, all of them durable."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        write_tree(self.root, tree)
+        self._journal.write_bytes(b"")
+        self._start = Model(self.root)
+
+    def _add_rule(self, step, effect, number, paths):
+        with self._rules.open("a") as rules:
+            rules.write(f"{step} {effect} {number} {paths}\n")
+
+    def fail(self, step, paths, errno, *, once=False):
+        self._add_rule(step, "once" if once else "fail", errno, paths)
+
+    def hold(self, step, paths):
+        """Such steps wait for mend."""
+        self._add_rule(step, "hold", 0, paths)
+
+    def doom(self, step="*", paths="*", one_in=1):
+        """The process dies before such a step. Follow with wait_for_death."""
+        self._add_rule(step, "die", one_in, paths)
+
+    def mend(self):
+        self._rules.unlink(missing_ok=True)
+
+    @property
+    def has_rules(self):
+        return self._rules.exists()
+
+    @property
+    def position(self):
+        """In the journal. Whatever the node has acknowledged rests on the steps before it."""
+        return self._journal.stat().st_size
+
+    def records(self):
+        with self._journal.open("rb") as journal:
+            fcntl.flock(journal, fcntl.LOCK_EX)
+            return list(read_records(journal.read()))
+
+    def kill(self):
+        """kill -9, between two steps. What was not synced stays so for the next process."""
+        with self._journal.open("rb") as journal:
+            fcntl.flock(journal, fcntl.LOCK_EX)
+            self.node.kill()
+
+    def wait_for_death(self):
+        assert self.node.wait_exit() == -signal.SIGKILL
+        self.mend()
+
+    def history(self):
+        """Yields each record of a stopped node, and the model as of its end."""
+        model = copy.deepcopy(self._start)
+        for record in self.records():
+            model.take(record)
+            yield record, model
+        seen, real = flatten(model.tree()), flatten(read_tree(self.root))
+        missed = [path for path in seen | real if seen.get(path, 0) != real.get(path, 0)]
+        # libraft tries out the file system with plain writes, on a file that it never reads.
+        assert all(path.endswith("/.probe") for path in missed), f"the shim missed {missed}"
+
+    def cut_power(self, chance=None):
+        """Kills the node if it runs, and leaves its files as a power cut may. Without chance, all
+        that was not synced is lost."""
+        if self.node.process:
+            self.kill()
+        models = [self._start, *(model for _, model in self.history())]
+        self.install(models[-1].tree(chance or LOSE_ALL))
