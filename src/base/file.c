@@ -188,7 +188,11 @@ enum kl_status kl_file_write(const struct kl_file *file, int64_t position, const
 enum kl_status kl_file_sync(const struct kl_file *file, struct kl_error *error)
 {
     if (kl_file_step_fails(KL_STEP_SYNC, file->path) || fdatasync(file->fd) != 0) {
-        return kl_fail_errno(error, errno, "cannot sync %s", file->path);
+        const int errnum = errno;
+        /* Linux marks the pages that it failed to write as clean. Left in the cache, they would
+         * pass the next start's recovery, and its sync, without ever reaching the disk. */
+        (void)posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+        return kl_fail_errno(error, errnum, "cannot sync %s", file->path);
     }
     return KL_OK;
 }

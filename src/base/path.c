@@ -111,6 +111,14 @@ enum kl_status kl_path_replace(const char *path, struct kl_bytes contents, struc
     return status;
 }
 
+enum kl_status kl_path_link(const char *from, const char *to, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_RENAME, from) || linkat(AT_FDCWD, from, AT_FDCWD, to, 0) != 0) {
+        return kl_fail_errno(error, errno, "cannot link %s to %s", from, to);
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_path_rename(const char *from, const char *to, struct kl_error *error)
 {
     if (kl_file_step_fails(KL_STEP_RENAME, from) || rename(from, to) != 0) {

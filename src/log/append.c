@@ -140,12 +140,6 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
     }
 }
 
-static bool needs_sync(const struct kl_log *log, int64_t last_offset)
-{
-    return last_offset >= log->synced &&
-           (log->end - log->synced >= log->config.flush_messages || log->config.flush_ms == 0);
-}
-
 static enum kl_status append_run(struct kl_log *log, const struct run *run,
                                  struct kl_appended *appended, struct kl_error *error)
 {
@@ -158,7 +152,7 @@ static enum kl_status append_run(struct kl_log *log, const struct run *run,
     appended->last_offset = run->last_offset;
     appended->max_timestamp = run->max_timestamp;
     appended->size = run->bytes.size;
-    appended->needs_sync = needs_sync(log, run->last_offset);
+    appended->needs_sync = kl_log_must_sync(log, run->last_offset + 1);
     return KL_OK;
 }
 
@@ -187,7 +181,7 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
             appended->last_offset = original->last_offset;
             appended->max_timestamp = original->timestamp;
             appended->is_duplicate = true;
-            appended->needs_sync = needs_sync(log, original->last_offset);
+            appended->needs_sync = kl_log_must_sync(log, original->last_offset + 1);
             return KL_OK;
         }
         const enum kl_wire_error refusal =
@@ -265,7 +259,9 @@ static enum kl_status persist(struct kl_log *log, append_step *step, const void 
     error = error ? error : &own_error;
     for (;;) {
         const enum kl_status status = attempt(log, step, request, run, appended, error);
-        if (status != KL_AGAIN || !may_block) {
+        const bool has_made_room = status == KL_NO_SPACE && may_block && log->is_metadata &&
+                                   kl_log_dir_spend_reserve(log->dir);
+        if (!has_made_room && (status != KL_AGAIN || !may_block)) {
             return status;
         }
         KL_TRY(kl_log_prepare_append(log, error));

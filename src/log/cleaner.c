@@ -57,6 +57,7 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
         if (kl_frame_next(&rest, &batch.bytes, &batch.frame) != KL_OK ||
             !kl_frame_checksum_matches(&batch.frame, batch.bytes.data) ||
             kl_frame_last_offset(&batch.frame) < offset) {
+            kl_log_suspect(walk->cleaning->log, offset);
             return kl_fail(walk->cleaning->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
                            walk->cleaning->log->identity.path, offset);

@@ -108,17 +108,27 @@ static enum kl_status rename_parts(const struct rewrite *rewrite, const char *fr
     return KL_OK;
 }
 
+static enum kl_status discard(const struct rewrite *rewrite, const struct group *group,
+                              unsigned parts)
+{
+    struct kl_log *log = rewrite->log;
+    const struct kl_cleaning *cleaning = rewrite->cleaning;
+    const int64_t due_ms = kl_deadline_ms(cleaning->now_ms, cleaning->config.file_delete_delay_ms);
+    for (size_t i = group->index; i < group->index + group->count; i++) {
+        KL_TRY(kl_log_discard_parts(log, log->segments.items[i]->base_offset, parts, due_ms,
+                                    cleaning->error));
+    }
+    return kl_dir_sync(log->identity.path, cleaning->error);
+}
+
 /* Hold layout_mutex. */
 static enum kl_status replace(struct rewrite *rewrite, const struct group *group)
 {
     struct kl_log *log = rewrite->log;
     struct kl_cleaning *cleaning = rewrite->cleaning;
-    const int64_t due_ms = kl_deadline_ms(cleaning->now_ms, cleaning->config.file_delete_delay_ms);
-    for (size_t i = group->index; i < group->index + group->count; i++) {
-        KL_TRY(kl_log_discard_files(log, log->segments.items[i]->base_offset, due_ms,
-                                    cleaning->error));
-    }
-    KL_TRY(kl_dir_sync(log->identity.path, cleaning->error));
+    /* An index that outlived its .log would be taken for the new segment's. */
+    KL_TRY(discard(rewrite, group, KL_INDEX_PARTS));
+    KL_TRY(discard(rewrite, group, KL_LOG_PART));
     KL_TRY(rename_parts(rewrite, ".swap", ""));
 
     cleaning->freed_bytes += group->size - rewrite->segment->size;
@@ -164,6 +174,8 @@ static enum kl_status commit(struct rewrite *rewrite)
     KL_TRY(kl_log_store_indexes(log, segment, ".cleaned", true, error));
     segment->modified_ms = group.modified_ms;
     KL_TRY(kl_path_set_modified(rewrite->file.path, group.modified_ms, error));
+    /* A *.cleaned file that a power cut lost would make a half-renamed swap look decided. */
+    KL_TRY(kl_dir_sync(log->identity.path, error));
 
     const int64_t base_offset = segment->base_offset;
     KL_TRY(swap(rewrite, &group));
@@ -176,7 +188,7 @@ static enum kl_status remove_cleaned(struct kl_log *log, int64_t base_offset,
                                      struct kl_error *error)
 {
     KL_TRY(kl_log_check_usable(log, error));
-    return kl_log_remove_files(log->identity.path, base_offset, ".cleaned", error);
+    return kl_log_remove_parts(log->identity.path, base_offset, KL_ALL_PARTS, ".cleaned", error);
 }
 
 static enum kl_status write_segment(struct rewrite *rewrite)

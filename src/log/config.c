@@ -61,6 +61,8 @@ struct kl_store_config kl_store_config_default(void)
         .cleaner_enabled = true,
         .cleaner_backoff_ms = 15000,
         .cleaner_dedupe_buffer_bytes = 128 * KL_MIB,
+        .scrub_interval_ms = 7 * DAY_MS,
+        .scrub_max_bytes_per_second = 4 * KL_MIB,
         .move_max_bytes_per_second = INT64_MAX,
         .cleaner_max_bytes_per_second = DBL_MAX,
     };
@@ -84,6 +86,9 @@ struct kl_store_config kl_store_config_of(const struct kl_config *config)
         .cleaner_backoff_ms = kl_config_long(config, KL_SET_LOG_CLEANER_BACKOFF_MS),
         .cleaner_dedupe_buffer_bytes =
             kl_config_long(config, KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE),
+        .scrub_interval_ms = kl_config_long(config, KL_SET_KLAMM_LOG_SCRUB_INTERVAL_MS),
+        .scrub_max_bytes_per_second =
+            kl_config_long(config, KL_SET_KLAMM_LOG_SCRUB_MAX_BYTES_PER_SECOND),
         .move_max_bytes_per_second = kl_config_long(config, KL_SET_LOG_MOVE_MAX_BYTES_PER_SECOND),
         .cleaner_max_bytes_per_second =
             kl_config_double(config, KL_SET_LOG_CLEANER_IO_MAX_BYTES_PER_SECOND),

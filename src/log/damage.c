@@ -97,8 +97,27 @@ enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
             kl_metric_add(&aside_bytes, segment->size);
             log->identity.was_damaged = true;
         }
-        KL_TRY(kl_log_remove_files(dir, segment->base_offset, "", error));
+        KL_TRY(kl_log_remove_segment(dir, segment->base_offset, error));
         kl_log_replace_segments(log, log->segments.count - 1, 1, NULL);
     }
+    return KL_OK;
+}
+
+enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    int64_t size = 0;
+    for (size_t i = index; i < log->segments.count; i++) {
+        const struct kl_segment *segment = log->segments.items[i];
+        const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
+        if (segment->size > 0) {
+            KL_TRY(kl_path_link(path.text, aside_path(path.text, 0).text, error));
+        }
+        size += segment->size;
+    }
+    KL_ERROR(STORAGE,
+             "the %" PRId64 " bytes of %s from offset %" PRId64 " on are kept in *.damaged", size,
+             dir, log->segments.items[index]->base_offset);
+    kl_metric_add(&aside_bytes, size);
     return kl_dir_sync(dir, error);
 }

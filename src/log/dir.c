@@ -88,6 +88,7 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
     const int64_t headroom = total > 0 ? usable - reserved : INT64_MAX;
     atomic_store(&dir->total_bytes, total);
     atomic_store(&dir->usable_bytes, usable);
+    atomic_store(&dir->reserved_bytes, reserved);
     atomic_store(&dir->headroom_bytes, headroom);
 
     const bool is_full = headroom <= 0;
@@ -131,8 +132,12 @@ void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
     KL_EACH(path, due) {
         /* What is left here, the next start removes. */
         struct kl_error error;
-        if (!atomic_load(&dir->is_offline) && !atomic_load(&dir->store->is_stopping) &&
-            kl_path_remove(*path, &error) != KL_OK) {
+        const bool is_wanted =
+            !atomic_load(&dir->is_offline) && !atomic_load(&dir->store->is_stopping);
+        const enum kl_status status = is_wanted ? kl_path_remove(*path, &error) : KL_OK;
+        if (status == KL_IO) {
+            kl_log_dir_report(dir, status, &error);
+        } else if (status != KL_OK) {
             KL_SAY_LIMITED(STORAGE, WARN, "%s", error.message);
         }
         free(*path);

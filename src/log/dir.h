@@ -49,6 +49,8 @@ struct kl_log_dir {
     atomic_bool is_cordoned;
     _Atomic int64_t total_bytes;
     _Atomic int64_t usable_bytes;
+    _Atomic int64_t reserved_bytes;
+    atomic_bool has_reserve; /* This process has stocked the file, and not spent it. */
     /* What may be appended before the space must be measured again. */
     _Atomic int64_t headroom_bytes;
 
@@ -82,6 +84,14 @@ void kl_log_dir_discard(struct kl_log_dir *dir, const char *path, int64_t due_ms
 
 /* Removes what is due, or everything if the directory is full. Blocks. */
 void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms);
+
+/* reserve.c. Both block. */
+
+/* Puts some of the reserved space into a file, if there is room and it has not been done. */
+void kl_log_dir_stock_reserve(struct kl_log_dir *dir);
+
+/* Removes that file if the disk has all but run out. Returns whether it did. */
+bool kl_log_dir_spend_reserve(struct kl_log_dir *dir);
 
 /* dir_identity.c. All of these block. */
 

@@ -3,6 +3,7 @@
 
 #include "klamm/base/clock.h"
 #include "log_state.h"
+#include "scrub.h"
 
 #define SPACE_INTERVAL_MS 1000
 #define MIN_FLUSH_INTERVAL_MS 10
@@ -12,6 +13,7 @@ static void tend_space(struct kl_store *store, int64_t now_ms)
     for (size_t i = 0; i < store->dir_count; i++) {
         kl_log_dir_measure(&store->dirs[i]);
         kl_log_dir_empty_trash(&store->dirs[i], now_ms);
+        kl_log_dir_stock_reserve(&store->dirs[i]);
     }
 }
 
@@ -199,6 +201,7 @@ static void *keep_compacting(void *arg)
 {
     struct kl_store *store = arg;
     pthread_setname_np(pthread_self(), "cleaner");
+    struct kl_scrubber scrubber = { .store = store, .ran_ms = kl_monotonic_ms() };
     int64_t next_ms;
     uint64_t wakeups = 0;
     do {
@@ -209,7 +212,10 @@ static void *keep_compacting(void *arg)
         next_ms = found_work
                       ? 0
                       : kl_deadline_ms(kl_monotonic_ms(), KL_MAX(config.cleaner_backoff_ms, 1));
+        const int64_t scrub_ms = kl_scrubber_run(&scrubber);
+        next_ms = KL_MIN(next_ms, scrub_ms);
     } while (kl_store_sleep(store, next_ms, &wakeups));
+    kl_scrubber_fini(&scrubber);
     return NULL;
 }
 

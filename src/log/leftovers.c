@@ -77,7 +77,10 @@ static enum kl_status remove_replaced(const char *dir, struct kl_dir_listing lis
     KL_EACH(entry, listing) {
         if (is_named(entry, ".log", &offset) &&
             (offset == base_offset || (offset > base_offset && offset < end))) {
-            KL_TRY(kl_log_remove_files(dir, offset, "", error));
+            /* The .log is what would bring a later attempt back here. */
+            KL_TRY(kl_log_remove_parts(dir, offset, KL_INDEX_PARTS, "", error));
+            KL_TRY(kl_dir_sync(dir, error));
+            KL_TRY(kl_log_remove_parts(dir, offset, KL_LOG_PART, "", error));
         }
     }
     return KL_OK;

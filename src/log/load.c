@@ -76,7 +76,7 @@ static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned pa
         KL_VEC_PUSH(sets, parts);
         return KL_OK;
     }
-    return parts == 0 ? KL_OK : kl_log_remove_files(log->identity.path, offset, "", error);
+    return parts == 0 ? KL_OK : kl_log_remove_parts(log->identity.path, offset, parts, "", error);
 }
 
 /* The listing is sorted, and the names are padded, so offsets come in order. */

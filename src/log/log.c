@@ -21,6 +21,7 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     log->config = kl_log_config_default();
     log->producers = kl_producer_table_new(&dir->store->producer_budget);
     log->fence_epoch = -1;
+    log->suspect_offset = -1;
     log->wanted_roll_offset = -1;
     log->wanted_restart_offset = -1;
     log->tombstone_hold_offset = INT64_MAX;
@@ -96,6 +97,12 @@ enum kl_status kl_log_health(const struct kl_log *log)
 {
     KL_TRY(kl_log_check_usable(log, NULL));
     return atomic_load_explicit(&log->dir->is_full, memory_order_relaxed) ? KL_NO_SPACE : KL_OK;
+}
+
+enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
+                             const struct kl_error *error)
+{
+    return kl_log_dir_report(log->dir, status, error);
 }
 
 static void set_frozen(struct kl_log *log, bool is_frozen)

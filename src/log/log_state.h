@@ -84,6 +84,9 @@ struct kl_log {
     int64_t last_horizon_ms;
     int64_t lowest_held_offset;
     bool is_uncleanable;
+
+    _Atomic int64_t suspect_offset; /* For the scrubber to look at, or -1. */
+    bool had_unsound_segment;
 };
 
 /* log.c */
@@ -149,8 +152,12 @@ KL_MUST_USE enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_o
 
 /* sync.c */
 
-/* Has a worker sync the log, unless one is at it. Does not block. */
-void kl_log_sync_soon(struct kl_log *log);
+/* Whether records below offset must be synced before they are acknowledged. Hold the mutex. */
+static inline bool kl_log_must_sync(const struct kl_log *log, int64_t offset)
+{
+    return offset > log->synced &&
+           (log->end - log->synced >= log->config.flush_messages || log->config.flush_ms == 0);
+}
 
 /* Makes the files that were created so far durable, but not their contents. Hold sync_mutex. */
 KL_MUST_USE enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error);
@@ -183,7 +190,8 @@ KL_MUST_USE enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_se
 KL_MUST_USE enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync,
                                                struct kl_error *error);
 
-/* Removes the snapshots in a range of offsets, perhaps sparing those where a segment starts. */
+/* Removes the snapshots in a range of offsets, perhaps sparing those where a segment starts.
+ * Removing all that follow an offset is durable. */
 KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                                    bool spare_boundaries, struct kl_error *error);
 
@@ -195,13 +203,31 @@ void kl_log_schedule_upkeep(struct kl_log *log);
 /* Removes the segments that retention or the log's start no longer keeps. Reports failures. */
 enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error);
 
-/* Renames a segment's files to *.deleted and queues them for removal. Hold layout_mutex. */
-KL_MUST_USE enum kl_status kl_log_discard_files(struct kl_log *log, int64_t base_offset,
-                                                int64_t due_ms, struct kl_error *error);
+/* discard.c. A power cut may keep any of the changes to a directory since its last sync, so a live
+ * segment's .log and its indexes never go without a sync between them. */
 
-/* Removes the files of a segment, at the given stage, at once. */
-KL_MUST_USE enum kl_status kl_log_remove_files(const char *dir, int64_t base_offset,
+#define KL_LOG_PART (1U << KL_PART_LOG)
+#define KL_INDEX_PARTS (KL_LOG_PART - 1)
+#define KL_ALL_PARTS (KL_LOG_PART | KL_INDEX_PARTS)
+
+/* Renames those parts of a segment to *.deleted, and queues them for removal. */
+KL_MUST_USE enum kl_status kl_log_discard_parts(struct kl_log *log, int64_t base_offset,
+                                                unsigned parts, int64_t due_ms,
+                                                struct kl_error *error);
+
+/* Removes those parts, at the given stage, at once. */
+KL_MUST_USE enum kl_status kl_log_remove_parts(const char *dir, int64_t base_offset, unsigned parts,
                                                const char *stage, struct kl_error *error);
+
+/* Durably removes a segment's .log, and then its indexes. */
+KL_MUST_USE enum kl_status kl_log_remove_segment(const char *dir, int64_t base_offset,
+                                                 struct kl_error *error);
+
+/* damage.c */
+
+/* Durably gives each segment from that index on a second name, *.damaged. The log is frozen. */
+KL_MUST_USE enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index,
+                                                struct kl_error *error);
 
 /* truncate.c */
 

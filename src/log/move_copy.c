@@ -47,18 +47,27 @@ static enum kl_status pace(const struct pass *pass, size_t bytes)
     }
 }
 
+/* Other failures only end the move. */
+static enum kl_status blame(const struct pass *pass, struct kl_log_dir *dir, enum kl_status status)
+{
+    return status == KL_IO ? kl_log_dir_report(dir, status, pass->error) : status;
+}
+
 static enum kl_status copy_range(const struct pass *pass, const struct kl_file *from,
                                  const struct kl_file *to, struct copied *file, int64_t size)
 {
+    struct kl_log_dir *source = pass->copy->log->dir;
+    struct kl_log_dir *target = pass->copy->target;
     while (file->size < size) {
         const size_t count = (size_t)KL_MIN(size - file->size, (int64_t)CHUNK_BYTES);
-        KL_TRY(kl_file_read(from, file->size, pass->chunk, count, pass->error));
-        KL_TRY(kl_file_write(to, file->size, pass->chunk, count, pass->error));
+        KL_TRY(
+            blame(pass, source, kl_file_read(from, file->size, pass->chunk, count, pass->error)));
+        KL_TRY(blame(pass, target, kl_file_write(to, file->size, pass->chunk, count, pass->error)));
         file->size += (int64_t)count;
         pass->copy->log->moved_bytes += (int64_t)count;
         KL_TRY(pace(pass, count));
     }
-    return kl_file_sync(to, pass->error);
+    return blame(pass, target, kl_file_sync(to, pass->error));
 }
 
 /* Goes on from file->size. */
@@ -83,8 +92,10 @@ static enum kl_status copy_file(const struct pass *pass, const char *original, s
 }
 
 /* The bytes of a segment that no failed append can take back, or -1 for any other file. */
-static int64_t committed_size(struct kl_log *log, struct kl_str name)
+static int64_t committed_size(const struct pass *pass, const struct copied *file)
 {
+    struct kl_log *log = pass->copy->log;
+    const struct kl_str name = file->name;
     int64_t base_offset;
     struct kl_str suffix;
     if (!kl_name_parse_offset(name, &base_offset, &suffix) || !kl_str_is(suffix, ".log")) {
@@ -92,7 +103,11 @@ static int64_t committed_size(struct kl_log *log, struct kl_str name)
     }
     pthread_mutex_lock(&log->mutex);
     const struct kl_segment *segment = kl_log_find_segment(log, base_offset);
-    const int64_t size = segment ? segment->size : -1;
+    int64_t size = -1;
+    if (segment) {
+        /* Whoever else has frozen the log changes sizes without the mutex. */
+        size = log->is_frozen && !pass->is_frozen ? file->size : segment->size;
+    }
     pthread_mutex_unlock(&log->mutex);
     return size;
 }
@@ -113,12 +128,12 @@ static enum kl_status update_file(const struct pass *pass, struct kl_str name)
 {
     struct kl_log *log = pass->copy->log;
     const struct kl_path original = kl_path_of("%s/%s", log->identity.path, name.data);
-    const int64_t segment_size = committed_size(log, name);
+    struct copied *file = entry_for(pass->copy, name);
+    const int64_t segment_size = committed_size(pass, file);
     struct kl_path_info info;
     KL_TRY(kl_path_stat(original.text, &info, pass->error));
     info.size = segment_size >= 0 ? segment_size : info.size;
 
-    struct copied *file = entry_for(pass->copy, name);
     file->is_seen = true;
     pass->copy->segment_bytes += KL_MAX(segment_size, 0);
     if (file->size == info.size && file->modified_ms == info.modified_ms) {
@@ -181,7 +196,7 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
         }
     }
     KL_TRY(drop_unseen(pass));
-    return kl_dir_sync(copy->path.text, pass->error);
+    return blame(pass, copy->target, kl_dir_sync(copy->path.text, pass->error));
 }
 
 enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen, struct kl_error *error)

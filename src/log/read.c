@@ -210,6 +210,9 @@ enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read *read, 
             kl_read_result_fini(result);
         }
     } while (status == KL_AGAIN && read->may_block);
+    if (status == KL_CORRUPT) {
+        kl_log_suspect(log, read->offset);
+    }
     return status;
 }
 

@@ -5,6 +5,8 @@
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 
+#define PROGRESS_STEP_BYTES ((int64_t)KL_MIB)
+
 KL_METRIC(scanned_bytes, "klamm_log_recovery_bytes_total", KL_COUNTER,
           .help = "Bytes that were read and verified while logs were loaded.");
 
@@ -111,13 +113,20 @@ static void replay_batch(struct pass *pass, struct kl_segment *segment,
     }
 }
 
+static void count_progress(struct kl_log *log, const struct kl_scanner *scanner, int64_t *counted)
+{
+    kl_metric_add(&scanned_bytes, scanner->position - *counted);
+    atomic_fetch_add(&log->store->verified_bytes, scanner->position - *counted);
+    *counted = scanner->position;
+}
+
 static enum kl_status replay_batches(struct pass *pass, size_t index)
 {
     struct kl_log *log = pass->log;
     struct kl_segment *segment = log->segments.items[index];
-    const int64_t from = segment->size;
+    int64_t counted = segment->size;
     struct kl_scanner scanner;
-    KL_TRY(kl_segment_scan(log, segment, from, &scanner, pass->error));
+    KL_TRY(kl_segment_scan(log, segment, counted, &scanner, pass->error));
     if (index + 1 < log->segments.count) {
         scanner.max_offset = KL_MIN(scanner.max_offset, kl_log_segment_end(log, index) - 1);
     }
@@ -125,8 +134,11 @@ static enum kl_status replay_batches(struct pass *pass, size_t index)
     enum kl_status status;
     while ((status = kl_scanner_next(&scanner, &frame, pass->error)) == KL_OK) {
         replay_batch(pass, segment, &frame);
+        if (scanner.position - counted >= PROGRESS_STEP_BYTES) {
+            count_progress(log, &scanner, &counted);
+        }
     }
-    kl_metric_add(&scanned_bytes, scanner.position - from);
+    count_progress(log, &scanner, &counted);
     log->end = scanner.next_offset;
     if (status == KL_CORRUPT) {
         status = kl_log_cut_damage(log, index, &scanner, log->end < pass->secured, pass->error);
@@ -233,11 +245,7 @@ enum kl_status kl_log_recover(const struct kl_recovery *recovery, struct kl_erro
         KL_TRY(replay(&pass));
     }
 
-    const size_t snapshot_count = log->snapshots.count;
     KL_TRY(kl_log_remove_snapshots(log, log->end, INT64_MAX, false, error));
     kl_epochs_drop_from(&log->epochs, log->end);
-    if (log->snapshots.count < snapshot_count || log->identity.was_damaged) {
-        KL_TRY(kl_dir_sync(log->identity.path, error));
-    }
-    return KL_OK;
+    return log->identity.was_damaged ? kl_dir_sync(log->identity.path, error) : KL_OK;
 }

@@ -45,6 +45,9 @@ enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_segment *segme
     /* The .index comes last: to us and to Kafka, its absence says that the others are suspect. */
     KL_TRY(store_index(log, segment, KL_PART_ABORTED, stage, sync, error));
     KL_TRY(store_index(log, segment, KL_PART_TIMES, stage, sync, error));
+    if (sync && stage[0] == '\0' && segment->indexes[KL_PART_OFFSETS].is_missing) {
+        KL_TRY(kl_dir_sync(log->identity.path, error));
+    }
     return store_index(log, segment, KL_PART_OFFSETS, stage, sync, error);
 }
 
@@ -96,6 +99,9 @@ enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_
             kl_path_at_offset(log->identity.path, offsets[i], KL_SNAPSHOT_SUFFIX).text, error));
         log->snapshots.count--;
         memmove(offsets + i, offsets + i + 1, (log->snapshots.count - i) * sizeof(*offsets));
+        if (up_to == INT64_MAX && !spare_boundaries) {
+            KL_TRY(kl_dir_sync(log->identity.path, error));
+        }
     }
     return KL_OK;
 }

@@ -9,37 +9,6 @@
 KL_METRIC(deleted_bytes, "klamm_log_deleted_bytes_total", KL_COUNTER,
           .help = "Bytes of segments that retention or DeleteRecords removed.");
 
-/* Both of these take the .index first and the .log last. A crash in between then leaves a segment
- * that is rebuilt, never one that seems to have no aborted transactions. */
-
-enum kl_status kl_log_remove_files(const char *dir, int64_t base_offset, const char *stage,
-                                   struct kl_error *error)
-{
-    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
-        KL_TRY(kl_path_remove(kl_segment_path(dir, base_offset, part, stage).text, error));
-    }
-    return KL_OK;
-}
-
-enum kl_status kl_log_discard_files(struct kl_log *log, int64_t base_offset, int64_t due_ms,
-                                    struct kl_error *error)
-{
-    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
-        const struct kl_path from = kl_segment_path(log->identity.path, base_offset, part, "");
-        const struct kl_path to =
-            kl_segment_path(log->identity.path, base_offset, part, ".deleted");
-        const enum kl_status status = kl_path_rename(from.text, to.text, error);
-        if (status == KL_OK) {
-            kl_log_dir_discard(log->dir, to.text, due_ms);
-        } else if (status == KL_NO_SPACE) {
-            KL_TRY(kl_path_remove(from.text, error));
-        } else if (status != KL_NOT_FOUND) {
-            return status;
-        }
-    }
-    return KL_OK;
-}
-
 struct expiry {
     size_t count; /* Of segments, from the oldest. */
     const char *reason;
@@ -87,42 +56,79 @@ static struct expiry find_expired(const struct kl_log *log, size_t max_count, in
     return expiry;
 }
 
-/* Unless the disk is full, it stops at the recovery point: a segment may have ended since that was
- * moved, and its batches are then the only record of their producers. */
-static enum kl_status delete_expired(struct kl_log *log, bool is_full, int64_t now_ms,
-                                     struct kl_error *error)
+/* The .log goes first and for good, so that a crash leaves no gap, and no segment that has lost its
+ * aborted transactions. */
+static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct kl_error *error)
 {
-    KL_VEC(int64_t) base_offsets = { 0 };
     pthread_mutex_lock(&log->layout_mutex);
     pthread_mutex_lock(&log->mutex);
-    const size_t max_count =
-        is_full ? log->segments.count - 1 : kl_log_segment_index(log, log->recovery_point);
-    const struct expiry expiry = find_expired(log, max_count, now_ms);
-    for (size_t i = 0; i < expiry.count; i++) {
-        KL_VEC_PUSH(&base_offsets, log->segments.items[i]->base_offset);
-    }
-    const int64_t size_before = log->size_bytes;
-    kl_log_replace_segments(log, 0, expiry.count, NULL);
-    const int64_t freed_bytes = size_before - log->size_bytes;
-    const int64_t first_offset = log->segments.items[0]->base_offset;
-    kl_log_raise_start_locked(log, first_offset);
-    kl_epochs_drop_before(&log->epochs, first_offset);
+    const int64_t base_offset = log->segments.items[0]->base_offset;
+    kl_metric_add(&deleted_bytes, log->segments.items[0]->size);
+    kl_log_replace_segments(log, 0, 1, NULL);
+    kl_log_raise_start_locked(log, log->segments.items[0]->base_offset);
+    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
     const int64_t due_ms = kl_deadline_ms(now_ms, log->config.file_delete_delay_ms);
     pthread_mutex_unlock(&log->mutex);
-
-    enum kl_status status = KL_OK;
-    KL_EACH(base_offset, base_offsets) {
-        status = status == KL_OK ? kl_log_discard_files(log, *base_offset, due_ms, error) : status;
-    }
     pthread_mutex_unlock(&log->layout_mutex);
-    KL_VEC_FINI(&base_offsets);
-    if (status != KL_OK || expiry.count == 0) {
-        return status;
+
+    KL_TRY(kl_log_discard_parts(log, base_offset, KL_LOG_PART, due_ms, error));
+    KL_TRY(kl_dir_sync(log->identity.path, error));
+    return kl_log_discard_parts(log, base_offset, KL_INDEX_PARTS, due_ms, error);
+}
+
+/* It stops at the recovery point: a segment may have ended since that was moved, and its batches
+ * are then the only record of their producers. With takes_unsecured, one such segment goes too. */
+static enum kl_status delete_expired(struct kl_log *log, bool takes_unsecured, int64_t now_ms,
+                                     struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const size_t max_count = kl_log_segment_index(log, log->recovery_point) + takes_unsecured;
+    const struct expiry expiry =
+        find_expired(log, KL_MIN(max_count, log->segments.count - 1), now_ms);
+    const int64_t first_offset = log->segments.items[expiry.count]->base_offset;
+    pthread_mutex_unlock(&log->mutex);
+    if (expiry.count == 0) {
+        return KL_OK;
+    }
+    for (size_t i = 0; i < expiry.count; i++) {
+        KL_TRY(delete_oldest(log, now_ms, error));
     }
     KL_INFO(STORAGE, "deleted %zu segments of %s below offset %" PRId64 ", because of %s",
             expiry.count, log->name.data, first_offset, expiry.reason);
-    kl_metric_add(&deleted_bytes, freed_bytes);
     return kl_log_remove_snapshots(log, -1, first_offset - 1, false, error);
+}
+
+/* The next segment, and its snapshot, must be on disk before the old ones go. */
+static enum kl_status secure(struct kl_log *log, bool needs_roll, struct kl_error *error)
+{
+    KL_TRY(needs_roll ? kl_log_roll(log, error) : KL_OK);
+    KL_TRY(kl_log_secure(log, KL_SECURE_SEALED, error));
+    /* A segment that starts at the recovery point had nothing to secure but its name. */
+    return kl_log_sync_names(log, error);
+}
+
+/* A full disk may not allow that, and needs the deletion most. Room comes from what can go safely,
+ * then from the reserve, and only then from a segment whose snapshot has to follow it. */
+static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
+                                          struct kl_error *error)
+{
+    enum {
+        SAFE_SEGMENTS,
+        RESERVE,
+        UNSECURED_SEGMENT
+    };
+    enum kl_status status = kl_log_dir_report(log->dir, KL_NO_SPACE, error);
+    for (int source = SAFE_SEGMENTS; status == KL_NO_SPACE && source <= UNSECURED_SEGMENT;
+         source++) {
+        if (source == RESERVE) {
+            kl_log_dir_spend_reserve(log->dir);
+        } else {
+            KL_TRY(delete_expired(log, source == UNSECURED_SEGMENT, now_ms, error));
+            kl_log_dir_empty_trash(log->dir, INT64_MAX);
+        }
+        status = secure(log, needs_roll, error);
+    }
+    return status == KL_NO_SPACE ? KL_OK : status;
 }
 
 static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error *error)
@@ -137,18 +143,12 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     if (expired_count == 0 && !has_unsecured) {
         return KL_OK;
     }
-    /* The next segment, and its snapshot, must be on disk before the old ones go. A full disk may
-     * allow neither, and needs the deletion most. */
-    enum kl_status status = expired_count == segment_count ? kl_log_roll(log, error) : KL_OK;
-    if (status == KL_OK) {
-        status = kl_log_secure(log, KL_SECURE_SEALED, error);
+    const bool needs_roll = expired_count == segment_count;
+    enum kl_status status = secure(log, needs_roll, error);
+    if (status == KL_NO_SPACE) {
+        status = expired_count > 0 ? secure_on_full_disk(log, needs_roll, now_ms, error) : KL_OK;
     }
-    if (status == KL_OK) {
-        /* A segment that starts at the recovery point had nothing to secure but its name. */
-        status = kl_log_sync_names(log, error);
-    }
-    const bool is_full = status == KL_NO_SPACE;
-    return status == KL_OK || is_full ? delete_expired(log, is_full, now_ms, error) : status;
+    return status == KL_OK ? delete_expired(log, false, now_ms, error) : status;
 }
 
 enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error)
@@ -183,5 +183,9 @@ enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct k
     if (log->is_metadata) {
         return KL_OK;
     }
-    return kl_log_dir_write_checkpoints(log->dir, 1U << KL_CHECKPOINT_START, error);
+    const unsigned start = 1U << KL_CHECKPOINT_START;
+    const enum kl_status status = kl_log_dir_write_checkpoints(log->dir, start, error);
+    return status == KL_NO_SPACE && kl_log_dir_spend_reserve(log->dir)
+               ? kl_log_dir_write_checkpoints(log->dir, start, error)
+               : status;
 }

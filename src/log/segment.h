@@ -77,6 +77,10 @@ struct kl_segment {
     struct kl_buf unwritten_snapshot; /* The producers as of base_offset, unless on disk. */
     bool is_preallocated;
     bool is_damaged; /* Its indexes could not be rebuilt, so do not try again. */
+
+    bool is_unsound; /* A scrub has found a damaged batch in it. */
+    int64_t scrubbed_position;
+    int64_t scrubbed_ms; /* When a scrub last reached its end. */
 };
 
 struct kl_segment *kl_segment_new(int64_t base_offset);

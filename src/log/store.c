@@ -98,6 +98,7 @@ static enum kl_status open_dir(struct kl_store *store, struct kl_log_dir *dir,
     KL_TRY(kl_log_dir_open(dir, store->node_id, error));
     KL_TRY(check_against_earlier(store, dir, error));
     KL_TRY(dir->holds_partitions ? look_for_partitions(dir, error) : KL_OK);
+    kl_log_dir_spend_reserve(dir);
     kl_log_dir_measure(dir);
     return KL_OK;
 }

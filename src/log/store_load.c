@@ -1,15 +1,19 @@
 /* Loading every partition at start-up, on threads that last only that long. */
+#include <errno.h>
 #include <inttypes.h>
+#include <semaphore.h>
+#include <time.h>
 
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "log_state.h"
 
-#define PROGRESS_INTERVAL_MS 5000
+#define FIRST_PROGRESS_SECONDS 1
+#define PROGRESS_INTERVAL_SECONDS 5
 
 struct loading {
     struct kl_store *store;
-    _Atomic int64_t next_progress_ms;
+    sem_t loader_ended;
 
     pthread_mutex_t mutex;
     enum kl_status fatal_status;
@@ -87,18 +91,6 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
     return KL_OK;
 }
 
-static void note_progress(struct loading *loading)
-{
-    const size_t loaded = atomic_fetch_add(&loading->store->loaded_count, 1) + 1;
-    const int64_t now_ms = kl_monotonic_ms();
-    int64_t due_ms = atomic_load(&loading->next_progress_ms);
-    if (now_ms >= due_ms && atomic_compare_exchange_strong(&loading->next_progress_ms, &due_ms,
-                                                           now_ms + PROGRESS_INTERVAL_MS)) {
-        KL_INFO(STORAGE, "loaded %zu of %zu partitions", loaded,
-                atomic_load(&loading->store->load_total));
-    }
-}
-
 static void run_loader(struct kl_job *job)
 {
     struct dir_loading *of = KL_CONTAINER_OF(job, struct loader, job)->of;
@@ -106,15 +98,16 @@ static void run_loader(struct kl_job *job)
     while (!atomic_load(&of->dir->is_offline) && !atomic_load(&of->dir->store->is_load_cancelled)) {
         const size_t index = atomic_fetch_add(&of->next_name, 1);
         if (index >= of->names.count) {
-            return;
+            break;
         }
         struct kl_error error;
         const enum kl_status status = load_one(of, kl_str_from(of->names.items[index]), &error);
         if (status != KL_OK) {
             note_failure(of, status, &error);
         }
-        note_progress(of->loading);
+        atomic_fetch_add(&of->dir->store->loaded_count, 1);
     }
+    sem_post(&of->loading->loader_ended);
 }
 
 static void take_subdirectory(struct dir_loading *of, const char *name)
@@ -150,17 +143,43 @@ static enum kl_status survey(struct dir_loading *of, struct kl_error *error)
     return KL_OK;
 }
 
+/* By the clock, since one large partition or one slow disk can take most of the time. */
+static void report_progress(struct loading *loading, size_t loader_count)
+{
+    const struct kl_store *store = loading->store;
+    struct timespec due;
+    clock_gettime(CLOCK_REALTIME, &due);
+    due.tv_sec += FIRST_PROGRESS_SECONDS;
+    while (loader_count > 0) {
+        if (sem_timedwait(&loading->loader_ended, &due) == 0) {
+            loader_count--;
+        } else if (errno == ETIMEDOUT) {
+            KL_INFO(STORAGE, "loaded %zu of %zu partitions, and verified %" PRId64 " MiB",
+                    atomic_load(&store->loaded_count), atomic_load(&store->load_total),
+                    atomic_load(&store->verified_bytes) / (int64_t)KL_MIB);
+            clock_gettime(CLOCK_REALTIME, &due);
+            due.tv_sec += PROGRESS_INTERVAL_SECONDS;
+        }
+    }
+}
+
 static void load_in_parallel(struct dir_loading *dirs, size_t dir_count, size_t threads_per_dir)
 {
+    struct loading *loading = dirs->loading;
+    size_t loader_count = 0;
+    sem_init(&loading->loader_ended, 0, 0);
     struct kl_workers *threads = kl_workers_new(dir_count * threads_per_dir);
     for (size_t i = 0; i < dir_count; i++) {
         for (size_t n = 0; n < KL_MIN(threads_per_dir, dirs[i].names.count); n++) {
             struct loader *loader = KL_NEW(struct loader);
             *loader = (struct loader){ .job.work = run_loader, .of = &dirs[i] };
             kl_workers_submit(threads, &loader->job, NULL);
+            loader_count++;
         }
     }
+    report_progress(loading, loader_count);
     kl_workers_free(threads);
+    sem_destroy(&loading->loader_ended);
 }
 
 /* The checkpoints must be true, and the marker gone, before anything is appended. */
@@ -217,8 +236,7 @@ static enum kl_status finish(struct loading *loading, struct dir_loading *dirs, 
 enum kl_status kl_store_load(struct kl_store *store, struct kl_error *error)
 {
     const int64_t started_ms = kl_monotonic_ms();
-    struct loading loading = { .store = store,
-                               .next_progress_ms = started_ms + PROGRESS_INTERVAL_MS };
+    struct loading loading = { .store = store };
     pthread_mutex_init(&loading.mutex, NULL);
     struct dir_loading *dirs = KL_NEW_ARRAY(struct dir_loading, store->dir_count);
     size_t dir_count = 0;

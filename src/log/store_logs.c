@@ -245,7 +245,10 @@ static enum kl_status create(struct kl_store *store, const struct kl_log_spec *s
     }
     if (status != KL_OK) {
         kl_log_release(log);
-        return kl_log_dir_report(dir, status, error);
+        status = kl_log_dir_report(dir, status, error);
+        /* The controller moves only the replicas that it knows to be in the failed directory. */
+        const bool goes_elsewhere = status == KL_IO && !kl_uuid_equal(spec->dir_id, dir->id);
+        return goes_elsewhere ? create(store, spec, created, error) : status;
     }
     kl_log_retain(log);
     kl_store_insert(store, log);

@@ -40,10 +40,12 @@ struct kl_store {
     atomic_bool found_damage;
     atomic_size_t loaded_count;
     atomic_size_t load_total;
+    _Atomic int64_t verified_bytes;
 
     _Atomic int64_t shortest_flush_ms; /* Of any log so far. */
     atomic_bool has_new_logs;          /* Whose directories are not yet durable. */
     atomic_bool has_moves;
+    atomic_bool has_suspects;
     atomic_bool has_compacted_logs; /* Now or earlier. */
 
     /* The background threads sleep on wakeup, under wakeup_mutex. */

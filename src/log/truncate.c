@@ -46,14 +46,11 @@ static enum kl_status withdraw_claims(struct kl_log *log, int64_t offset, int64_
     log->start = KL_MIN(log->start, offset);
     log->wanted_roll_offset = log->wanted_restart_offset = -1;
     log->truncation_count++;
+    log->suspect_offset = -1;
     kl_epochs_drop_from(&log->epochs, offset);
     pthread_mutex_unlock(&log->mutex);
 
-    const size_t snapshot_count = log->snapshots.count;
     KL_TRY(kl_log_remove_snapshots(log, recovery_point, INT64_MAX, false, error));
-    if (log->snapshots.count < snapshot_count) {
-        KL_TRY(kl_dir_sync(log->identity.path, error));
-    }
     /* Without its snapshot, a stale recovery point misleads only Kafka, and only until there is
      * room to write it. */
     const enum kl_status status = write_checkpoints(log, checkpoints, error);
@@ -67,8 +64,8 @@ static enum kl_status remove_files_from(struct kl_log *log, size_t index, struct
         pthread_mutex_lock(&log->mutex);
         kl_segment_cut_pins(log->segments.items[i], 0);
         pthread_mutex_unlock(&log->mutex);
-        KL_TRY(kl_log_remove_files(log->identity.path, log->segments.items[i]->base_offset, "",
-                                   error));
+        KL_TRY(
+            kl_log_remove_segment(log->identity.path, log->segments.items[i]->base_offset, error));
     }
     return index < log->segments.count ? kl_dir_sync(log->identity.path, error) : KL_OK;
 }
@@ -150,11 +147,21 @@ static enum kl_status replay_segment(struct kl_log *log, size_t index, const str
     return status == KL_NOT_FOUND ? KL_OK : status;
 }
 
-/* Does all the reading first, so that a failure here leaves the log as it was. */
-static enum kl_status plan_cut(struct kl_log *log, int64_t offset, struct cut *cut,
-                               struct kl_error *error)
+static bool goes_whole(const struct kl_segment *segment, int64_t offset)
+{
+    return segment->is_unsound && segment->base_offset == offset;
+}
+
+static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *cut,
+                                struct kl_error *error)
 {
     cut->index = kl_log_segment_index(log, offset);
+    /* A damaged segment may not be readable, and its file has a second name that must keep it. */
+    if (goes_whole(log->segments.items[cut->index], offset)) {
+        cut->position = log->segments.items[--cut->index]->size;
+        cut->offset = offset;
+        return KL_OK;
+    }
     struct kl_access access = { .log = log, .error = error, .is_direct = true };
     struct kl_spot spot;
     const enum kl_status status =
@@ -163,7 +170,14 @@ static enum kl_status plan_cut(struct kl_log *log, int64_t offset, struct cut *c
     KL_TRY(status);
     cut->position = spot.position;
     cut->offset = KL_MIN(offset, spot.first_offset);
+    return KL_OK;
+}
 
+/* Does all the reading first, so that a failure here leaves the log as it was. */
+static enum kl_status plan_cut(struct kl_log *log, int64_t offset, struct cut *cut,
+                               struct kl_error *error)
+{
+    KL_TRY(place_cut(log, offset, cut, error));
     pthread_mutex_lock(&log->mutex);
     const bool cuts_producers = log->producers->last_offset >= cut->offset;
     cut->snapshot_offset = log->recovery_point;
@@ -193,6 +207,8 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     kl_log_replace_segments(log, cut->index + 1, log->segments.count - cut->index - 1, NULL);
     kl_segment_cut_pins(segment, cut->position);
     log->size_bytes -= segment->size - cut->position;
+    segment->scrubbed_position = segment->scrubbed_ms = 0;
+    segment->is_unsound = false;
     pthread_mutex_unlock(&log->mutex);
     if (cut->producers) {
         use_producers(log, cut->producers);
@@ -217,7 +233,8 @@ static enum kl_status cut_back(struct kl_log *log, int64_t offset, struct kl_err
 {
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
-    const bool takes_all = offset < log->segments.items[0]->base_offset;
+    const bool takes_all =
+        offset < log->segments.items[0]->base_offset || goes_whole(log->segments.items[0], offset);
     if (offset >= end) {
         kl_epochs_drop_from(&log->epochs, end);
     }
@@ -271,4 +288,20 @@ enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct 
 {
     KL_INFO(STORAGE, "emptying %s, which goes on from offset %" PRId64, log->name.data, offset);
     return run_frozen(log, offset, kl_log_restart, error);
+}
+
+static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    /* Retention may have got there first. */
+    if (kl_log_first_unsound(log) != offset) {
+        return KL_CANCELLED;
+    }
+    KL_TRY(kl_log_keep_segments(log, kl_log_segment_index(log, offset), error));
+    return cut_back(log, offset, error);
+}
+
+enum kl_status kl_log_set_unsound_aside(struct kl_log *log, struct kl_error *error)
+{
+    const int64_t offset = kl_log_first_unsound(log);
+    return offset < 0 ? KL_OK : run_frozen(log, offset, keep_and_cut, error);
 }

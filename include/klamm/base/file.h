@@ -77,8 +77,9 @@ KL_MUST_USE enum kl_status kl_path_read(const char *path, size_t max_bytes, stru
 KL_MUST_USE enum kl_status kl_path_replace(const char *path, struct kl_bytes contents,
                                            struct kl_error *error);
 
-/* Neither is durable before kl_dir_sync. Removing takes a whole tree, and succeeds if the path
- * is already gone. */
+/* None is durable before kl_dir_sync, and a power cut may keep a later one and lose an earlier.
+ * Removing takes a whole tree, and succeeds if the path is already gone. */
+KL_MUST_USE enum kl_status kl_path_link(const char *from, const char *to, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_path_rename(const char *from, const char *to, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_path_remove(const char *path, struct kl_error *error);
 

@@ -62,6 +62,8 @@ struct kl_store_config {
     int64_t cleaner_dedupe_buffer_bytes;
     double cleaner_max_bytes_per_second;
 
+    int64_t scrub_interval_ms;
+    int64_t scrub_max_bytes_per_second;
     int64_t move_max_bytes_per_second;
 };
 

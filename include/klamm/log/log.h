@@ -112,6 +112,30 @@ struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch);
  * an fsync. Blocks. */
 KL_MUST_USE enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *error);
 
+/* Whether more is unsynced than flush.messages or flush.ms allows a replica to vouch for. That is
+ * so after a sync has failed, and when a process died before its own. */
+bool kl_log_owes_sync(struct kl_log *log);
+
+/* Has a worker sync the log, unless one is at it. */
+void kl_log_sync_soon(struct kl_log *log);
+
+/* For others who keep files in the log's directory: decides what a failed step there means for that
+ * directory, as the log does for its own, and returns the status to pass on. */
+enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
+                             const struct kl_error *error);
+
+/* Damage. */
+
+/* Has the batches that a read at offset gives verified in the background. Damage is reported, and
+ * told to the store's on_log_moved. */
+void kl_log_suspect(struct kl_log *log, int64_t offset);
+
+/* Where the first segment that is known to be damaged starts, or -1. */
+int64_t kl_log_first_unsound(struct kl_log *log);
+
+/* Truncates the log to there, if anywhere, and keeps what is cut off in *.damaged files. Blocks. */
+KL_MUST_USE enum kl_status kl_log_set_unsound_aside(struct kl_log *log, struct kl_error *error);
+
 /* Changing the shape of the log. All of these block. */
 
 /* Starts a new segment, unless the last is empty. */

@@ -4,7 +4,8 @@
  * either order. The metadata log needs only an open store.
  *
  * Once started, one thread of the store's own writes checkpoints and applies retention, flush.ms
- * and producer expiry, and another compacts. Both may run for minutes, so neither takes a worker.
+ * and producer expiry, and another compacts and scrubs. Both may run for minutes, so neither takes
+ * a worker.
  *
  * Threads: any. Functions marked "Blocks" must not run on a loop. */
 #pragma once
@@ -39,7 +40,8 @@ struct kl_store_options {
     /* Called, with no lock held, when retention has raised a log's start. May be NULL. */
     void (*on_start_raised)(void *arg, struct kl_log *log);
 
-    /* Called, with no lock held, when a log has changed its directory. May be NULL. */
+    /* Called, with no lock held, when a log has changed its directory or has proved damaged. May
+     * be NULL. */
     void (*on_log_moved)(void *arg, struct kl_log *log);
     void *arg;
 };

@@ -455,13 +455,13 @@ START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
         compact_at(0);
         rig_kill(&rig);
         has_stopped = disk.has_stopped;
-        disk_finish(&disk, rig.dirs[0], &fate);
+        disk_finish(&disk, &fate);
 
         /* The first attempt to recover is cut short as well. */
         disk_start(&disk, rig.dirs[0], (int)kl_rng_below(&fate, 16));
         rig_try_open(&rig, NULL);
         rig_kill(&rig);
-        disk_finish(&disk, rig.dirs[0], &fate);
+        disk_finish(&disk, &fate);
 
         rig_open(&rig);
         ck_assert(!kl_log_identity(rig.log)->was_damaged);

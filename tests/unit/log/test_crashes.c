@@ -1,5 +1,6 @@
 /* Random work on a log, checked against a plain list of batches after crashes at any step. */
 #include <errno.h>
+#include <limits.h>
 
 #include "disk.h"
 #include "klamm/base/logging.h"
@@ -289,17 +290,23 @@ static void model_fini(struct model *model)
 }
 
 /* Whether the disk stopped before the work was done. */
-static bool work_and_crash(struct model *model, int operations, int steps, struct kl_rng *power_cut)
+static bool work_and_die(struct model *model, struct disk *disk, int operations, int steps)
 {
-    struct disk disk;
-    disk_start(&disk, model->rig.dirs[0], steps);
+    kl_workers_drain(model->rig.options.workers);
+    disk_resume(disk, steps);
     if (model->rig.store || rig_try_open(&model->rig, NULL) == KL_OK) {
         work(model, operations);
     }
     rig_kill(&model->rig);
-    const bool has_stopped = disk.has_stopped;
-    disk_finish(&disk, model->rig.dirs[0], power_cut);
-    return has_stopped;
+    return disk->has_stopped;
+}
+
+/* Leaves the disk running, so that what recovery does not sync can be lost later. */
+static void cut_power(struct disk *disk, struct kl_rng *fate)
+{
+    const char *root = disk->root;
+    disk_finish(disk, fate);
+    disk_start(disk, root, INT_MAX);
 }
 
 START_TEST(a_log_matches_its_model_while_it_runs)
@@ -325,7 +332,10 @@ START_TEST(a_power_cut_at_each_step_loses_only_what_was_not_synced)
     for (; has_stopped; steps++) {
         struct model model;
         model_start(&model, script);
-        has_stopped = work_and_crash(&model, 50, steps, &fate);
+        struct disk disk;
+        disk_start(&disk, model.rig.dirs[0], 0);
+        has_stopped = work_and_die(&model, &disk, 50, steps);
+        disk_finish(&disk, &fate);
         rig_open(&model.rig);
         audit(&model);
         model_fini(&model);
@@ -338,14 +348,23 @@ START_TEST(crashes_in_a_row_and_during_recovery_leave_a_sound_log)
 {
     struct model model;
     model_start(&model, unit_rng());
+    struct disk disk;
+    disk_start(&disk, model.rig.dirs[0], 0);
     for (int round = 0; round < 60; round++) {
-        work_and_crash(&model, 40, pick(&model, 120), round % 2 ? &model.rng : NULL);
-        if (round % 3 == 0) {
-            work_and_crash(&model, 0, pick(&model, 12), &model.rng);
+        work_and_die(&model, &disk, 40, pick(&model, 120));
+        if (round % 2 == 1) {
+            cut_power(&disk, &model.rng);
         }
+        if (round % 3 == 0) {
+            work_and_die(&model, &disk, 0, pick(&model, 12));
+            cut_power(&disk, &model.rng);
+        }
+        disk_resume(&disk, INT_MAX);
         rig_open(&model.rig);
         audit(&model);
     }
+    rig_kill(&model.rig);
+    disk_finish(&disk, NULL);
     model_fini(&model);
 }
 END_TEST

@@ -1,0 +1,17 @@
+/* Looks for damage in records that recovery had no reason to read: where a reader has run into
+ * trouble, and slowly through all that is old.
+ * Threads: the compaction thread, so that no segment is rewritten meanwhile. Everything blocks. */
+#pragma once
+
+#include "klamm/log/store.h"
+
+struct kl_scrubber {
+    struct kl_store *store;
+    struct kl_log_list logs; /* Of the pass that is under way. */
+    size_t next_log;
+    int64_t ran_ms; /* Monotonic. */
+};
+
+/* Does what is due, and returns the monotonic time at which more will be. */
+int64_t kl_scrubber_run(struct kl_scrubber *scrubber);
+void kl_scrubber_fini(struct kl_scrubber *scrubber);
