@@ -160,7 +160,7 @@ enum kl_status kl_archive_add(struct kl_archive *archive, struct kl_position id,
     const enum kl_status status = kl_path_replace(path, contents, error);
     free(path);
     if (status != KL_OK) {
-        return status;
+        return kl_log_report(archive->log, status, error);
     }
     const struct kl_snapshot_file file = { id, (int64_t)contents.size, kl_wall_ms() };
     pthread_mutex_lock(&archive->mutex);
@@ -185,7 +185,7 @@ static enum kl_status remove_snapshot(struct kl_archive *archive, struct kl_posi
     char *path = kl_archive_path(archive, id);
     const enum kl_status status = kl_path_remove(path, error);
     free(path);
-    return status;
+    return kl_log_report(archive->log, status, error);
 }
 
 enum kl_status kl_archive_remove_above(struct kl_archive *archive, int64_t offset,

@@ -32,6 +32,9 @@ struct kl_backend {
      * to the ledger in order; if one is not committed, no later one of this lead is. */
     void (*submit)(struct kl_backend *backend, struct kl_buf *batch);
 
+    /* Says whether the ledger is stalled, so that another voter should lead. */
+    void (*set_stalled)(struct kl_backend *backend, bool is_stalled);
+
     /* Fills in what is known of the other voter that progress names. */
     void (*describe)(struct kl_backend *backend, struct kl_progress *progress);
 

@@ -94,6 +94,14 @@ static enum kl_status take_step(struct kl_ledger *ledger, struct step *step)
     KL_UNREACHABLE();
 }
 
+static enum kl_status sync_round(struct kl_ledger *ledger)
+{
+    const enum kl_status status = kl_log_sync(ledger->log, INT64_MAX, &ledger->error);
+    return status == KL_OK ? kl_sync_mark_write(&ledger->sync_mark,
+                                                kl_log_offsets(ledger->log).synced, &ledger->error)
+                           : status;
+}
+
 static void work(struct kl_job *job)
 {
     struct kl_ledger *ledger = KL_CONTAINER_OF(job, struct kl_ledger, job);
@@ -110,7 +118,7 @@ static void work(struct kl_job *job)
         }
     }
     if (ledger->options.is_only_copy) {
-        ledger->status = kl_log_sync(ledger->log, INT64_MAX, &ledger->error);
+        ledger->status = sync_round(ledger);
     }
     kl_series_observe(kl_metric_series(&write_seconds), kl_monotonic_ns() - started_ns);
 }
@@ -271,6 +279,8 @@ void kl_ledger_fini(struct kl_ledger *ledger)
     kl_loader_free(ledger->loader);
     kl_archive_free(ledger->archive);
     if (ledger->log) {
+        const struct kl_log_offsets offsets = kl_log_offsets(ledger->log);
+        kl_sync_mark_close(&ledger->sync_mark, offsets.synced == offsets.end);
         kl_log_release(ledger->log);
     }
 }

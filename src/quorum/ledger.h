@@ -11,6 +11,7 @@
 #include "klamm/base/list.h"
 #include "klamm/base/workers.h"
 #include "klamm/metadata/loader.h"
+#include "sync_mark.h"
 
 struct kl_config;
 struct kl_store;
@@ -48,6 +49,7 @@ struct kl_ledger {
     struct kl_job job;
     struct kl_list round;
     struct kl_loader *loader;
+    struct kl_file sync_mark;
     enum kl_status status;
     struct kl_error error;
 };
@@ -58,6 +60,12 @@ KL_MUST_USE enum kl_status kl_ledger_open(struct kl_ledger *ledger,
                                           const struct kl_ledger_options *options,
                                           struct kl_store *store, const struct kl_config *config,
                                           struct kl_error *error);
+
+/* Whether its rounds fail for want of space or descriptors. */
+static inline bool kl_ledger_is_stalled(const struct kl_ledger *ledger)
+{
+    return kl_timer_is_active(&ledger->retry_timer);
+}
 
 /* Starts no further round, and cancels the captures. A round may still be at work. */
 void kl_ledger_stop(struct kl_ledger *ledger);

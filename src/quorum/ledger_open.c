@@ -10,23 +10,46 @@
 
 #define REPLAY_CHUNK_BYTES KL_MIB
 
+#define DAMAGED ".damaged"
+
 /* Recovery has cut the log at the damage. The file that it kept makes the refusal outlast a
- * supervisor's restart. */
-static enum kl_status refuse_damage(const char *dir, struct kl_error *error)
+ * supervisor's restart, unless the log still has all that was known to be synced. */
+static enum kl_status judge_damage(struct kl_log *log, struct kl_error *error)
 {
+    const char *dir = kl_log_identity(log)->path;
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
     enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
     KL_EACH(entry, listing) {
-        if (status == KL_OK && kl_str_ends_with(kl_str_from(entry->name), KL_STR(".damaged"))) {
+        if (status != KL_OK || !kl_str_ends_with(kl_str_from(entry->name), KL_STR(DAMAGED))) {
+            continue;
+        }
+        if (kl_log_offsets(log).end < kl_sync_mark_read(dir)) {
             status = kl_fail(error, KL_CORRUPT,
                              "the metadata log has lost committed records. Restore %s from a "
-                             "backup or, to go on without them, move its *.damaged files away",
+                             "backup or, to go on without them, move its *" DAMAGED " files away",
                              dir);
+            continue;
         }
+        const struct kl_str from = kl_arena_format(&arena, "%s/%s", dir, entry->name);
+        const struct kl_str to =
+            kl_arena_format(&arena, "%.*s.torn", (int)(from.size - strlen(DAMAGED)), from.data);
+        KL_WARN(QUORUM, "a crash tore the last writes to the metadata log; they are kept in %s",
+                to.data);
+        status = kl_path_rename(from.data, to.data, error);
     }
     kl_arena_fini(&arena);
     return status;
+}
+
+/* What a killed process wrote and never synced counts as committed from here on. */
+static enum kl_status vouch_for_log(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const enum kl_status status = kl_log_sync(ledger->log, INT64_MAX, error);
+    return status == KL_OK
+               ? kl_sync_mark_open(&ledger->sync_mark, kl_log_identity(ledger->log)->path,
+                                   kl_log_offsets(ledger->log).synced, error)
+               : status;
 }
 
 static enum kl_status open_log(struct kl_ledger *ledger, struct kl_store *store,
@@ -37,7 +60,7 @@ static enum kl_status open_log(struct kl_ledger *ledger, struct kl_store *store,
     log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
     enum kl_status status = kl_store_open_metadata_log(store, &log_config, &ledger->log, error);
     if (status == KL_OK && ledger->options.is_only_copy) {
-        status = refuse_damage(kl_log_identity(ledger->log)->path, error);
+        status = judge_damage(ledger->log, error);
     }
     return status == KL_OK ? kl_archive_open(ledger->log, &ledger->archive, error) : status;
 }
@@ -162,6 +185,9 @@ enum kl_status kl_ledger_open(struct kl_ledger *ledger, const struct kl_ledger_o
     }
     if (status == KL_OK) {
         status = replay(ledger, &ledger->error);
+    }
+    if (status == KL_OK && options->is_only_copy) {
+        status = vouch_for_log(ledger, &ledger->error);
     }
     if (status != KL_OK) {
         return kl_fail(error, status, "%s", ledger->error.message);

@@ -12,6 +12,7 @@ quorum_sources = files(
   'quorum.c',
   'snapshotter.c',
   'sole_voter.c',
+  'sync_mark.c',
   'voters.c',
 )
 

@@ -129,6 +129,9 @@ void kl_quorum_on_round(void *arg)
 {
     struct kl_quorum *quorum = arg;
     if (!quorum->is_stopping) {
+        if (quorum->backend->set_stalled) {
+            quorum->backend->set_stalled(quorum->backend, kl_ledger_is_stalled(&quorum->ledger));
+        }
         publish_image(quorum);
         if (quorum->seat == KL_SEAT_WON && quorum->ledger.committed.offset >= quorum->next_offset) {
             take_seat(quorum);

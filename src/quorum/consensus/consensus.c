@@ -165,6 +165,14 @@ static void submit(struct kl_backend *backend, struct kl_buf *batch)
     kl_buf_fini(batch);
 }
 
+static void set_stalled(struct kl_backend *backend, bool is_stalled)
+{
+    struct kl_engine *engine = consensus_of(backend)->engine;
+    if (engine) {
+        kl_engine_set_stalled(engine, is_stalled);
+    }
+}
+
 /* NULL for this node, and for one that is no voter. */
 static struct kl_progress *other_voter(struct consensus *consensus, int32_t node_id)
 {
@@ -274,6 +282,7 @@ enum kl_status kl_consensus_open(struct kl_quorum *quorum, struct kl_backend **b
     consensus->backend = (struct kl_backend){
         .start = start,
         .submit = submit,
+        .set_stalled = set_stalled,
         .describe = describe,
         .greet = greet,
         .receive = receive,

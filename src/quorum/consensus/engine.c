@@ -18,6 +18,9 @@
 /* How many election timeouts the leader waits before it sends a snapshot again. */
 #define SNAPSHOT_PATIENCE 4
 
+/* And how many a stalled leader waits before it offers the lead again. */
+#define OFFER_PATIENCE 4
+
 KL_METRIC(vote_gauge, "klamm_quorum_has_vote", KL_GAUGE,
           .help = "1 once this node counts as a voter in a quorum of several.");
 
@@ -48,6 +51,8 @@ struct kl_engine {
     struct raft_change change;
     bool is_changing;
     struct raft_transfer transfer;
+    atomic_bool is_stalled;
+    int64_t next_offer_ms; /* If every voter is stalled, the lead should not spin among them. */
 
     /* The newest leader that has spoken to this raft id. */
     raft_id led_by;
@@ -193,11 +198,55 @@ static void hasten_election(struct kl_engine *engine)
     }
 }
 
+/* The present voter that has the most of our log, or 0. */
+static raft_id choose_heir(struct kl_engine *engine)
+{
+    const struct raft_configuration *configuration = &engine->raft.configuration;
+    raft_id heir = 0;
+    raft_index best_index = 0;
+    for (unsigned i = 0; i < configuration->n; i++) {
+        const struct raft_server *server = &configuration->servers[i];
+        raft_index index = 0;
+        if (server->role == RAFT_VOTER && kl_peers_have(&engine->peers, (int64_t)server->id) &&
+            raft_match_index(&engine->raft, server->id, &index) == 0 && index >= best_index) {
+            heir = server->id;
+            best_index = index;
+        }
+    }
+    return heir;
+}
+
+void kl_engine_set_stalled(struct kl_engine *engine, bool is_stalled)
+{
+    atomic_store(&engine->is_stalled, is_stalled);
+}
+
+static void stand_aside(struct kl_engine *engine)
+{
+    const int64_t now_ms = kl_loop_now_ms(engine->loop);
+    const raft_id heir = engine->raft.transfer ? 0 : choose_heir(engine);
+    if (heir != 0 && now_ms >= engine->next_offer_ms &&
+        raft_transfer(&engine->raft, &engine->transfer, heir, NULL) == 0) {
+        KL_WARN(QUORUM, "handing the lead to node %d, since this one cannot store metadata",
+                kl_raft_id_node((int64_t)heir));
+        engine->next_offer_ms = now_ms + OFFER_PATIENCE * engine->election_timeout_ms;
+        tell_following(engine, -1);
+    }
+}
+
 static void on_tick(struct kl_timer *timer)
 {
     struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, tick);
     const int64_t interval_ms = engine->election_timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT;
 
+    const char *failure = kl_guards_failure(&engine->io.guarded);
+    if (failure) {
+        engine->events.on_failed(engine->events.arg, failure);
+        return;
+    }
+    if (is_leader(engine) && atomic_load(&engine->is_stalled)) {
+        stand_aside(engine);
+    }
     if (!is_leader(engine) && kl_loop_now_ms(engine->loop) - engine->led_at_ms > 2 * interval_ms) {
         say_hello(engine);
         hasten_election(engine);
@@ -426,24 +475,6 @@ static void give_state(struct kl_task *task)
 void kl_engine_give_state(struct kl_engine *engine, struct kl_bytes state)
 {
     post((struct parcel){ { give_state }, engine, kl_raft_buffer_of(state) });
-}
-
-/* The present voter that has the most of our log, or 0. */
-static raft_id choose_heir(struct kl_engine *engine)
-{
-    const struct raft_configuration *configuration = &engine->raft.configuration;
-    raft_id heir = 0;
-    raft_index best_index = 0;
-    for (unsigned i = 0; i < configuration->n; i++) {
-        const struct raft_server *server = &configuration->servers[i];
-        raft_index index = 0;
-        if (server->role == RAFT_VOTER && kl_peers_have(&engine->peers, (int64_t)server->id) &&
-            raft_match_index(&engine->raft, server->id, &index) == 0 && index >= best_index) {
-            heir = server->id;
-            best_index = index;
-        }
-    }
-    return heir;
 }
 
 static void end_hand_over(struct kl_engine *engine)

@@ -35,6 +35,9 @@ void kl_engine_propose(struct kl_engine *engine, uint64_t reign, struct kl_bytes
 /* Consumes what message points to. to_raft_id is whom the sender meant it for. */
 void kl_engine_receive(struct kl_engine *engine, struct raft_message *message, int64_t to_raft_id);
 
+/* While this voter cannot store what is committed, it passes the lead on. */
+void kl_engine_set_stalled(struct kl_engine *engine, bool is_stalled);
+
 /* Copies state. */
 void kl_engine_give_state(struct kl_engine *engine, struct kl_bytes state);
 

@@ -68,12 +68,52 @@ static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
     return guarded_of(io)->inner.start(io, tick_ms, tick, receive);
 }
 
+/* libraft goes on with a term or a vote that it failed to store, and after a restart could vote a
+ * second time. It likewise passes over entries and snapshots that the disk refused. */
+static int note_result(struct kl_guarded_io *guarded, int result, const char *what)
+{
+    if (result != 0 && result != RAFT_CANCELED && guarded->failure.message[0] == '\0') {
+        kl_fail(&guarded->failure, KL_IO, "libraft cannot store its %s in %s: %s", what,
+                guarded->path, guarded->io.errmsg[0] ? guarded->io.errmsg : raft_strerror(result));
+    }
+    return result;
+}
+
+static int set_term(struct raft_io *io, raft_term term)
+{
+    return note_result(guarded_of(io), guarded_of(io)->inner.set_term(io, term), "term");
+}
+
+static int set_vote(struct raft_io *io, raft_id vote)
+{
+    return note_result(guarded_of(io), guarded_of(io)->inner.set_vote(io, vote), "vote");
+}
+
+static int append_entries(struct raft_io *io, struct raft_io_append *append,
+                          const struct raft_entry entries[], unsigned count,
+                          raft_io_append_cb on_appended)
+{
+    struct kl_guarded_io *guarded = guarded_of(io);
+    return note_result(guarded, guarded->inner.append(io, append, entries, count, on_appended),
+                       "log");
+}
+
+/* A failed write is tried again for ever, and only this text shows it. */
+const char *kl_guards_failure(struct kl_guarded_io *guarded)
+{
+    if (strstr(guarded->io.errmsg, "write failed") || strstr(guarded->io.errmsg, "io_submit")) {
+        note_result(guarded, RAFT_IOERR, "log");
+    }
+    return guarded->failure.message[0] ? guarded->failure.message : NULL;
+}
+
 /* Once it is closing, libraft frees an installed snapshot only if told that it was cancelled. */
 static void on_snapshot_put(struct raft_io_snapshot_put *put, int status)
 {
     struct kl_guarded_io *guarded = KL_CONTAINER_OF(put, struct kl_guarded_io, put);
     const raft_io_snapshot_put_cb on_put = guarded->on_put;
     guarded->on_put = NULL;
+    note_result(guarded, status, "snapshot");
     on_put(guarded->outer_put, guarded->is_closing ? RAFT_CANCELED : status);
 }
 
@@ -176,6 +216,9 @@ static int send_message(struct raft_io *io, struct raft_io_send *send,
                         const struct raft_message *message, raft_io_send_cb on_sent)
 {
     struct kl_guarded_io *guarded = guarded_of(io);
+    if (guarded->failure.message[0]) {
+        return RAFT_CANCELED;
+    }
     if (message->type == RAFT_REQUEST_VOTE) {
         note_ballot(guarded, message);
     }
@@ -210,7 +253,8 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
 {
     /* libraft crashes if a snapshot arrives while it writes one of its own, and leaks it while it
      * installs another. The leader will send it again. */
-    if (message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_put) {
+    if ((message->type == RAFT_INSTALL_SNAPSHOT && guarded->on_put) ||
+        guarded->failure.message[0]) {
         kl_raft_message_fini(message);
         return;
     }
@@ -245,6 +289,9 @@ void kl_guards_install(struct kl_guarded_io *guarded, const char *path)
     guarded->io.load = load;
     guarded->io.close = close_io;
     guarded->io.start = start;
+    guarded->io.set_term = set_term;
+    guarded->io.set_vote = set_vote;
+    guarded->io.append = append_entries;
     guarded->io.snapshot_put = put_snapshot;
     guarded->io.snapshot_get = get_snapshot;
     guarded->io.send = send_message;

@@ -8,6 +8,7 @@
 #include <raft.h>
 #include <stdbool.h>
 
+#include "klamm/base/status.h"
 #include "raft_dir.h"
 
 struct kl_guarded_io {
@@ -19,6 +20,7 @@ struct kl_guarded_io {
     raft_io_tick_cb tick;
     raft_io_recv_cb receive;
     bool is_closing;
+    struct kl_error failure;
     raft_io_snapshot_put_cb on_put; /* Set while a snapshot is being written. */
     struct raft_io_snapshot_put *outer_put;
     struct raft_io_snapshot_put put;
@@ -33,6 +35,10 @@ void kl_guards_install(struct kl_guarded_io *guarded, const char *path);
 
 /* Gives a message to libraft, which must have started. Consumes what the message points to. */
 void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message);
+
+/* Why libraft's files no longer match its memory, or NULL. From then on it hears and says nothing,
+ * and the node must stop. */
+const char *kl_guards_failure(struct kl_guarded_io *guarded);
 
 /* Makes a follower or a candidate act as if its election timeout had just run out. */
 void kl_guards_stand_now(struct kl_guarded_io *guarded);
