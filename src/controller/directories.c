@@ -18,6 +18,11 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
     if (!kl_broker_ids_contain(partition->replicas, broker_id)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
+    /* Replicas that each count on another to go on must not all give up. */
+    if (kl_uuid_equal(directory, KL_DIRECTORY_LOST) &&
+        partition->isr.count <= (size_t)kl_broker_ids_contain(partition->isr, broker_id)) {
+        return KL_WIRE_NOT_ENOUGH_REPLICAS;
+    }
     const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
     wish.broker_id = broker_id;

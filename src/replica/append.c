@@ -3,6 +3,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "log_chores.h"
 #include "manager.h"
 #include "partition_core.h"
 
@@ -71,9 +72,13 @@ static void sync_log(struct kl_job *job)
 
     if (goes_on) {
         kl_workers_submit(partition->replicas->options.workers, job, NULL);
-    } else {
-        kl_partition_release(partition);
+        return;
     }
+    /* The high watermark waits for this sync, and no further append may come to start it. */
+    if (status == KL_LIMIT || status == KL_NO_SPACE) {
+        kl_log_chores_retry_sync(partition);
+    }
+    kl_partition_release(partition);
 }
 
 static void start_job(struct kl_partition *partition, struct kl_job *job, bool *is_running,
@@ -231,6 +236,10 @@ void kl_appends_review(struct kl_partition *partition)
         /* The high watermark is frozen, so they could only time out. */
         conclude_up_to(&partition->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
+    }
+    if (partition->sync_target > 0 &&
+        kl_log_offsets(partition->log).synced < partition->sync_target) {
+        start_job(partition, &partition->sync_job, &partition->is_syncing, sync_log);
     }
     start_draining(partition);
 }

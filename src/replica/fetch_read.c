@@ -3,6 +3,9 @@
 #include "klamm/base/logging.h"
 #include "manager.h"
 
+/* A follower drops a batch whose checksum is wrong, and can only ask for it again. */
+#define SUSPICIOUS_FETCH_COUNT 8
+
 static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1 };
 
 void kl_fetch_result_clear(struct kl_fetch_result *result)
@@ -79,6 +82,9 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
     if (!kl_follower_fetched(follower, fetch, result->read.offsets.end, now_ms)) {
         result->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
         return false;
+    }
+    if (follower->stuck_count == SUSPICIOUS_FETCH_COUNT) {
+        kl_log_suspect(partition->log, follower->end_offset);
     }
     if (kl_isr_propose_expansion(&partition->isr, view->replica_id,
                                  result->read.offsets.high_watermark)) {

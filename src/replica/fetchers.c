@@ -73,7 +73,8 @@ static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
     const int32_t leader_id = partition->assignment.leader_id;
     const struct kl_node_image *leader = kl_image_broker(replicas->table->image, leader_id);
     if (!partition->log || partition->is_removed || partition->is_offline || !leader ||
-        leader_id == replicas->node_id) {
+        leader_id == replicas->node_id ||
+        (partition->is_mending && kl_log_first_unsound(partition->log) >= 0)) {
         return NULL;
     }
     const struct kl_config *config = kl_cell_peek(replicas->options.config);

@@ -2,6 +2,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/log/append.h"
+#include "klamm/metadata/image.h"
 
 static bool follows_in(const struct kl_partition *partition, int32_t leader_epoch)
 {
@@ -18,7 +19,12 @@ bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
                         struct kl_follow_position *position)
 {
     kl_partition_lock(partition);
-    const bool is_ready = follows_in(partition, leader_epoch) && !partition->is_copying;
+    bool is_ready = follows_in(partition, leader_epoch) && !partition->is_copying;
+    /* A fetch acknowledges all that comes before it. */
+    if (is_ready && partition->assignment.is_flushed && kl_log_owes_sync(partition->log)) {
+        kl_log_sync_soon(partition->log);
+        is_ready = false;
+    }
     if (is_ready) {
         const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
         *position = (struct kl_follow_position){
@@ -191,5 +197,24 @@ enum kl_status kl_follow_restart(struct kl_partition *partition,
                    partition->topic.data, partition->index, (long long)offset);
     const enum kl_status status = kl_log_truncate_fully(partition->log, offset, error);
     end_cut(partition, 0);
+    return status;
+}
+
+enum kl_status kl_follow_drop_damage(struct kl_partition *partition, struct kl_error *error)
+{
+    kl_partition_lock(partition);
+    const struct kl_assignment *assignment = &partition->assignment;
+    const bool may_work = partition->role == KL_ROLE_FOLLOWER && !partition->is_copying &&
+                          !assignment->is_in_isr && assignment->leader_id != KL_NO_LEADER;
+    if (may_work) {
+        partition->is_copying = true;
+        partition->matches_leader = false;
+    }
+    kl_partition_unlock(partition);
+    if (!may_work) {
+        return KL_CANCELLED;
+    }
+    const enum kl_status status = kl_log_set_unsound_aside(partition->log, error);
+    end_cut(partition, kl_log_offsets(partition->log).end);
     return status;
 }

@@ -47,3 +47,8 @@ KL_MUST_USE enum kl_status kl_follow_cut(struct kl_partition *partition,
 KL_MUST_USE enum kl_status kl_follow_restart(struct kl_partition *partition,
                                              const struct kl_follow_position *from, int64_t offset,
                                              struct kl_error *error);
+
+/* Sets the log aside from its first damaged segment on. KL_CANCELLED unless another broker leads,
+ * and this one is out of the ISR. Blocks. */
+KL_MUST_USE enum kl_status kl_follow_drop_damage(struct kl_partition *partition,
+                                                 struct kl_error *error);

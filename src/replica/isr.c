@@ -157,7 +157,8 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
     if (fetch.broker_epoch != -1 && fetch.broker_epoch < follower->member.broker.epoch) {
         return false;
     }
-    if (!follower->member.in_isr && fetch.broker_epoch != follower->broker_epoch) {
+    if (!follower->member.in_isr && (fetch.broker_epoch != follower->broker_epoch ||
+                                     fetch.fetch_offset < follower->end_offset)) {
         forget_pace(follower);
     }
     /* Under a steady stream a follower never fetches at the very end. It is as good as caught up
@@ -167,6 +168,9 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
     } else if (fetch.fetch_offset >= follower->leader_end_at_fetch) {
         follower->caught_up_ms = KL_MAX(follower->caught_up_ms, follower->fetched_ms);
     }
+    const bool is_stuck = fetch.fetch_offset == follower->end_offset &&
+                          fetch.fetch_offset < follower->leader_end_at_fetch;
+    follower->stuck_count = is_stuck ? follower->stuck_count + 1 : 0;
     follower->has_fetched = true;
     follower->broker_epoch = fetch.broker_epoch;
     follower->start_offset = fetch.start_offset;

@@ -1,6 +1,7 @@
 #include "log_chores.h"
 
 #include "fetchers.h"
+#include "follow.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
@@ -15,6 +16,8 @@ enum chore_kind {
     CHORE_OPEN,
     CHORE_DELETE,
     CHORE_SET_ASIDE,
+    CHORE_MEND,
+    CHORE_SYNC,
 };
 
 struct chore {
@@ -102,6 +105,20 @@ static void set_aside(struct kl_store *store, struct kl_log *log)
     }
 }
 
+static enum kl_status mend(struct kl_partition *partition)
+{
+    struct kl_error error;
+    return kl_log_first_unsound(partition->log) < 0 ? KL_OK
+                                                    : kl_follow_drop_damage(partition, &error);
+}
+
+static void restart_sync(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    kl_appends_review(partition);
+    kl_partition_unlock(partition);
+}
+
 static void run_batch(struct kl_job *job)
 {
     struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
@@ -112,6 +129,10 @@ static void run_batch(struct kl_job *job)
             delete_log(store, chore->partition);
         } else if (chore->kind == CHORE_SET_ASIDE) {
             set_aside(store, chore->log);
+        } else if (chore->kind == CHORE_MEND) {
+            chore->status = mend(chore->partition);
+        } else if (chore->kind == CHORE_SYNC) {
+            restart_sync(chore->partition);
         } else if (chore->is_wanted) {
             open_log(store, chore);
         }
@@ -134,7 +155,37 @@ static void start_batch(struct kl_task *task)
     kl_workers_submit(options->workers, &chores->job, options->control);
 }
 
-/* Consumes chore. */
+/* This and the next two consume chore. */
+static void retry_later(struct kl_log_chores *chores, struct chore *chore)
+{
+    if (chores->replicas->is_stopping) {
+        free_chore(chore);
+        return;
+    }
+    kl_list_push_back(&chores->failed, &chore->link);
+    if (!kl_timer_is_active(&chores->retry_timer)) {
+        kl_timer_start(&chores->retry_timer, RETRY_MS);
+    }
+}
+
+/* The leader would readmit the replica by its old end until it has answered a fetch from the new.
+ */
+static void finish_mend(struct kl_log_chores *chores, struct chore *chore)
+{
+    struct kl_partition *partition = chore->partition;
+    kl_fetchers_update(chores->replicas->fetchers, partition);
+    kl_partition_lock(partition);
+    const bool is_done = chore->status == KL_OK && partition->matches_leader;
+    kl_partition_unlock(partition);
+    if (!is_done && !partition->is_offline) {
+        retry_later(chores, chore);
+        return;
+    }
+    partition->is_mending = !is_done;
+    kl_placement_check(partition);
+    free_chore(chore);
+}
+
 static void finish_open(struct kl_log_chores *chores, struct chore *chore)
 {
     struct kl_partition *partition = chore->partition;
@@ -147,8 +198,7 @@ static void finish_open(struct kl_log_chores *chores, struct chore *chore)
     kl_placement_check(partition);
 
     if (chore->status == KL_NO_SPACE || chore->status == KL_LIMIT) {
-        kl_list_push_back(&chores->failed, &chore->link);
-        kl_timer_start(&chores->retry_timer, RETRY_MS);
+        retry_later(chores, chore);
     } else {
         free_chore(chore);
     }
@@ -161,6 +211,8 @@ static void on_batch_done(struct kl_job *job)
         struct chore *chore = chore_at(link);
         if (chore->kind == CHORE_OPEN && !chore->partition->is_removed) {
             finish_open(chores, chore);
+        } else if (chore->kind == CHORE_MEND && !chore->partition->is_removed) {
+            finish_mend(chores, chore);
         } else {
             free_chore(chore);
         }
@@ -223,6 +275,27 @@ void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *parti
 void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition)
 {
     add(chores, CHORE_DELETE, partition);
+}
+
+void kl_log_chores_mend(struct kl_log_chores *chores, struct kl_partition *partition)
+{
+    partition->is_mending = true;
+    kl_fetchers_update(chores->replicas->fetchers, partition);
+    add(chores, CHORE_MEND, partition);
+}
+
+static void defer(void *arg)
+{
+    struct chore *chore = arg;
+    retry_later(chore->partition->replicas->chores, chore);
+}
+
+void kl_log_chores_retry_sync(struct kl_partition *partition)
+{
+    struct chore *chore = KL_NEW(struct chore);
+    *chore = (struct chore){ .kind = CHORE_SYNC, .partition = partition };
+    kl_partition_retain(partition);
+    kl_loop_call(partition->replicas->options.control, defer, chore);
 }
 
 void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log)

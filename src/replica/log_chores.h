@@ -1,5 +1,5 @@
-/* Opens, deletes and sets aside logs on a worker. The chores run one after another, in the order
- * of asking, because a new topic may take the directory name of one that was just deleted.
+/* Opens, deletes, mends and sets aside logs on a worker. The chores run one after another, in the
+ * order of asking, because a new topic may take the directory name of one that was just deleted.
  * Threads: the control loop. */
 #pragma once
 
@@ -12,6 +12,13 @@ struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas);
 void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *partition);
 void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition);
 void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log);
+
+/* For a replica that the metadata counts as lost: sets its damaged records aside, and reports it
+ * as found once it follows its leader again. */
+void kl_log_chores_mend(struct kl_log_chores *chores, struct kl_partition *partition);
+
+/* Has the leader try its sync again in a while. Threads: any. */
+void kl_log_chores_retry_sync(struct kl_partition *partition);
 
 /* Opens nothing more. The remaining deletions hold the manager's stop back. */
 void kl_log_chores_stop(struct kl_log_chores *chores);

@@ -180,6 +180,9 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
         kl_isr_start_epoch(&partition->isr, kl_log_lead(partition->log, assignment->leader_epoch),
                            partition->predecessor_id);
     }
+    if (assignment->is_flushed && kl_log_owes_sync(partition->log)) {
+        partition->sync_target = kl_log_offsets(partition->log).end;
+    }
     const struct kl_isr_assignment decided = {
         .leader_id = assignment->leader_id,
         .partition_epoch = assignment->partition_epoch,

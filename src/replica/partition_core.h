@@ -69,6 +69,7 @@ struct kl_partition {
     struct kl_fetcher_post *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
     int32_t fetcher_epoch; /* The leader epoch that they were told. */
     struct kl_wakeup proposal_wakeup;
+    bool is_mending; /* From giving up a damaged log until the leader knows its new end. */
 
     pthread_mutex_t mutex; /* Guards the rest. */
 
@@ -159,7 +160,8 @@ void kl_partition_propose(struct kl_partition *partition);
 
 /* append.c */
 
-/* Ends the waiting appends whose fate is known, and sees to the queued ones. */
+/* Ends the waiting appends whose fate is known, and sees to the queued ones and to a sync that is
+ * owed. */
 void kl_appends_review(struct kl_partition *partition);
 
 /* Ends the appends that waited for the high watermark to get here. */

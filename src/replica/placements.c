@@ -4,10 +4,43 @@
 #include "klamm/log/store.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
+#include "log_chores.h"
 #include "partition_core.h"
 
-static struct kl_uuid actual_directory(const struct kl_partition *partition)
+static int32_t others_in_isr(const struct kl_partition *partition)
 {
+    int32_t count = 0;
+    KL_EACH(member, partition->assignment.members) {
+        count += member->in_isr && member->id != partition->replicas->node_id;
+    }
+    return count;
+}
+
+static bool is_lost(const struct kl_partition *partition)
+{
+    return kl_uuid_equal(partition->directory, KL_DIRECTORY_LOST);
+}
+
+static bool is_damaged(const struct kl_partition *partition)
+{
+    return partition->log && kl_log_first_unsound(partition->log) >= 0;
+}
+
+/* What the metadata should say. */
+static struct kl_uuid due_directory(const struct kl_partition *partition)
+{
+    const struct kl_assignment *assignment = &partition->assignment;
+    if (!partition->log) {
+        const bool gives_way =
+            partition->is_offline && assignment->is_in_isr && others_in_isr(partition) > 0;
+        return gives_way ? KL_DIRECTORY_LOST : partition->directory;
+    }
+    /* Mending old records is not worth refusing new ones. */
+    if (partition->is_mending ||
+        (is_damaged(partition) &&
+         (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
+        return KL_DIRECTORY_LOST;
+    }
     return kl_store_dir(partition->replicas->options.store,
                         kl_log_identity(partition->log)->dir_index)
         .id;
@@ -15,22 +48,25 @@ static struct kl_uuid actual_directory(const struct kl_partition *partition)
 
 static bool is_misplaced(const struct kl_partition *partition)
 {
-    return partition->log && !partition->is_removed &&
+    return !partition->is_removed &&
            partition->replicas->table->image->metadata_version >= KL_METADATA_DIRECTORIES &&
-           !kl_uuid_equal(partition->directory, actual_directory(partition));
+           !kl_uuid_equal(partition->directory, due_directory(partition));
 }
 
 void kl_placement_check(struct kl_partition *partition)
 {
     if (is_misplaced(partition)) {
         kl_courier_add(partition->replicas->placements, partition);
+    } else if (is_lost(partition) && !partition->is_mending && !partition->is_removed &&
+               is_damaged(partition)) {
+        kl_log_chores_mend(partition->replicas->chores, partition);
     }
 }
 
 static void add_placement(struct kl_assign_replicas_to_dirs_request *request,
                           const struct kl_partition *partition, struct kl_arena *arena)
 {
-    const struct kl_uuid id = actual_directory(partition);
+    const struct kl_uuid id = due_directory(partition);
     struct kl_assign_replicas_to_dirs_request_directory *directory = NULL;
     KL_EACH(listed, request->directories) {
         directory = kl_uuid_equal(listed->id, id) ? listed : directory;
@@ -65,7 +101,8 @@ static const void *build(struct kl_replicas *replicas, struct kl_partition *cons
     return request->directories.count > 0 ? request : NULL;
 }
 
-/* A single partition is refused only because it has moved or gone, as the metadata will show. */
+/* A single partition is refused only because it has moved or gone, or is the last in its ISR, as
+ * the metadata will show. */
 static bool digest(struct kl_replicas *replicas, const void *sent, const void *received)
 {
     const struct kl_assign_replicas_to_dirs_request *request = sent;

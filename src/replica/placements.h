@@ -1,5 +1,9 @@
 /* Tells the controller which log directory holds each replica (KIP-858), so that it knows which
  * leaders to move when that directory fails.
+ *
+ * A single replica that cannot serve, because its log is damaged or cannot be created, is reported
+ * as being in the lost directory. The controller then takes it out of the ISR and elects another,
+ * and counts it as empty when it turns up in a real directory again.
  * Threads: the control loop. */
 #pragma once
 
@@ -7,5 +11,5 @@
 
 extern const struct kl_errand kl_placement_errand;
 
-/* Queues a report if the log is not where the metadata says. */
+/* Queues a report if the log is not where the metadata says, and has a lost replica mended. */
 void kl_placement_check(struct kl_partition *partition);

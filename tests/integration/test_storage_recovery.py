@@ -1,23 +1,12 @@
-"""What a broker makes of its files after a crash, after damage, and on a full disk."""
+"""What a broker makes of its files after a crash, and after damage."""
 
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.errors import Error
-from support.processes import run, spawn
 from support.records import build_batch
-from support.storage import (
-    SMALL_SEGMENTS,
-    delete_records,
-    files,
-    fill,
-    numbers,
-    produce_when_possible,
-    reconnect,
-)
+from support.storage import SMALL_SEGMENTS, files, fill, numbers, reconnect
 from support.util import wait_until
 
 BATCH_BYTES = 170
@@ -122,67 +111,3 @@ def test_the_node_stops_when_its_metadata_directory_vanishes(new_broker):
     broker.data_dir.rename(broker.directory / "elsewhere")
     assert broker.wait_exit() != 0
     assert f"{broker.data_dir} is offline" in broker.log
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A 16 MB file system in a mount namespace of its own, as (its path there, its path from here,
-    the wrapper that enters the namespace)."""
-    if run(["unshare", "-rm", "true"], check=False).returncode != 0:
-        pytest.skip("this machine does not allow mount namespaces")
-    path = tmp_path / "disk"
-    path.mkdir()
-    script = 'mount -t tmpfs -o size=16m none "$0" && echo mounted && exec cat'
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with spawn(["unshare", "-rm", "sh", "-c", script, path], **pipes) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        wrapper = ["nsenter", "-t", holder.pid, "-U", "-m", "--preserve-credentials"]
-        yield path, Path(f"/proc/{holder.pid}/root{path}"), wrapper
-
-
-def produce_until_refused(client, topic, size):
-    """Returns how many batches were taken."""
-    batch = build_batch([b"0" * size])
-    for count in range(200):
-        error = client.produce(topic, batch).error_code
-        if error != Error.NONE:
-            assert error == Error.KAFKA_STORAGE_ERROR
-            return count
-    raise AssertionError("the disk never filled")
-
-
-def test_a_full_disk_refuses_writes_early_and_recovers_by_itself(small_disk, new_broker, topic):
-    path, _, wrapper = small_disk
-    broker = new_broker({"log.dirs": path}, wrapper=wrapper)
-    client = broker.connect()
-    client.create_topic(topic, config={"segment.bytes": 1 << 20})
-    count = produce_until_refused(client, topic, 100_000)
-    assert broker.metrics().value("klamm_log_dir_usable_bytes") > 500_000
-
-    broker.restart(kill=True)
-    client = reconnect(broker, topic)
-    assert client.produce(topic, [b"0"]).error_code == Error.KAFKA_STORAGE_ERROR
-    assert len(client.read_all(topic, offset=count - 15)) == 15
-    delete_records(client, topic, 50)
-    produce_when_possible(client, topic, b"0")
-    assert client.list_offset(topic).offset == count + 1
-    broker.stop()
-
-
-def test_a_disk_that_something_else_fills_costs_nothing(small_disk, new_broker, topic):
-    path, from_here, wrapper = small_disk
-    broker = new_broker({"log.dirs": path}, wrapper=wrapper)
-    client = broker.connect()
-    client.create_topic(topic, config=SMALL_SEGMENTS)
-    fill(client, topic, 40)
-    with pytest.raises(OSError, match="No space"):
-        (from_here / "filler").write_bytes(bytes(20 << 20))
-    count = produce_until_refused(client, topic, 1000)
-    taken = [*range(40), *[0] * count]
-    assert numbers(client, topic) == taken
-
-    (from_here / "filler").unlink()
-    produce_when_possible(client, topic, b"1000")
-    broker.restart(kill=True)
-    assert numbers(reconnect(broker, topic), topic) == [*taken, 1000]
-    broker.stop()

@@ -40,6 +40,7 @@ struct kl_follower {
     int64_t caught_up_ms; /* When it last held all that the leader did; INT64_MIN for never. */
     int64_t fetched_ms;
     int64_t leader_end_at_fetch;
+    unsigned stuck_count; /* Fetches in a row that found it behind, and no further. */
 };
 
 struct kl_isr_rules {

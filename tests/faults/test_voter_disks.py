@@ -1,0 +1,85 @@
+"""Power cuts and disk errors under libraft. KLAMM_SEED repeats the choices, and KLAMM_ROUNDS sets
+how many cuts the long run makes."""
+
+import errno
+import os
+
+import pytest
+
+from support.disk import FaultyDisk, seeded_chance
+from support.quorum import quorum_leader
+from support.voters import CONFIG, assert_nothing_lost, wait_for_progress, writing
+
+ROUNDS = int(os.environ.get("KLAMM_ROUNDS", "30"))
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    cluster = new_cluster(1, CONFIG, controllers=3, start=False)
+    cluster.disks = {node: FaultyDisk(node) for node in cluster.voters}
+    return cluster.start()
+
+
+def cut_recovery_short(disk, chance):
+    """At the latest, where libraft has tidied its files and is about to make new ones."""
+    disk.doom("*", "*/raft*", one_in=30)
+    disk.doom("create", "*/raft/open-*")
+    disk.node.start(wait=False)
+    disk.wait_for_death()
+    disk.cut_power(chance)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("rounds", [3, pytest.param(ROUNDS, marks=pytest.mark.full)])
+def test_power_cuts_on_any_number_of_voters_lose_nothing(cluster, rounds):
+    chance = seeded_chance()
+    with writing(cluster.voters) as acknowledged:
+        for round_number in range(rounds):
+            wait_for_progress(acknowledged, chance.choice([1, 10, 40]))
+            count = 3 - round_number % 3
+            first, *others = chance.sample(list(cluster.disks.values()), count)
+            first.doom(one_in=chance.choice([3, 30]))
+            first.wait_for_death()
+            for disk in others:
+                disk.kill()
+            for disk in (first, *others):
+                disk.cut_power(chance)
+            if count == 1:
+                # Far enough, at times, for the voter to need a snapshot.
+                wait_for_progress(acknowledged, chance.choice([1, 60]))
+            for disk in (first, *others):
+                if chance.random() < 0.3:
+                    cut_recovery_short(disk, chance)
+                disk.node.start(wait=False)
+            for node in cluster.voters:
+                node.wait_ready()
+        wait_for_progress(acknowledged, 1)
+    print(f"{len(acknowledged())} changes were acknowledged")
+    assert_nothing_lost(cluster, acknowledged)
+
+
+@pytest.mark.parametrize(
+    ("step", "files", "part"),
+    [
+        ("write", "open-*", "log"),
+        ("sync", "metadata?", "term"),
+        ("create", "snapshot-*", "snapshot"),
+    ],
+)
+def test_a_voter_stops_when_its_disk_fails_and_the_others_go_on(cluster, step, files, part):
+    with writing(cluster.voters) as acknowledged:
+        wait_for_progress(acknowledged, 5)
+        leader = quorum_leader(cluster.voters)
+        victim = next(node for node in cluster.voters if node is not leader)
+        cluster.disks[victim].fail(step, f"*/raft/{files}", errno.EIO)
+        leader.kill()
+        leader.start(wait=False)
+        assert victim.wait_exit() == 1
+        assert f"libraft cannot store its {part}" in victim.log
+        wait_for_progress(acknowledged, 5)
+
+        cluster.disks[victim].mend()
+        cluster.disks[victim].cut_power()
+        victim.start()
+        wait_for_progress(acknowledged, 5)
+    assert_nothing_lost(cluster, acknowledged)
