@@ -130,6 +130,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
                    struct kl_isr_rules rules, int64_t now_ms)
 {
     const bool is_newer = assignment->partition_epoch > isr->partition_epoch;
+    const bool is_current = assignment->partition_epoch >= isr->partition_epoch;
     __typeof__(isr->followers) followers = { 0 };
 
     for (size_t i = 0; i < assignment->member_count; i++) {
@@ -137,7 +138,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
         if (member->id == assignment->leader_id) {
             isr->leader_rack = member->broker.rack;
         } else {
-            KL_VEC_PUSH(&followers, reassigned(isr, member, is_newer, now_ms));
+            KL_VEC_PUSH(&followers, reassigned(isr, member, is_current, now_ms));
         }
     }
     KL_VEC_FINI(&isr->followers);

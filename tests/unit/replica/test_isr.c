@@ -134,6 +134,21 @@ START_TEST(nothing_inherited_commits_while_an_electable_replica_may_lack_it)
 }
 END_TEST
 
+START_TEST(the_metadata_of_an_accepted_proposal_says_who_is_not_electable)
+{
+    struct fixture f;
+    succeed_the_third(&f);
+    f.rules.min_replicas = 2;
+    kl_isr_proposal_accepted(&f.isr, 6, (int32_t[]){ 1 }, 1);
+    assign(&f, 5, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
+    f.members[1].in_isr = false;
+    assign(&f, 6, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), 10);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
 START_TEST(a_minimum_above_the_replica_count_asks_for_all_replicas)
 {
     struct fixture f;
@@ -343,6 +358,7 @@ UNIT_CASE(isr, tc)
     tcase_add_test(tc, the_predecessor_counts_for_what_was_inherited_and_no_more);
     tcase_add_test(tc, the_predecessor_counts_only_once);
     tcase_add_loop_test(tc, nothing_inherited_commits_while_an_electable_replica_may_lack_it, 0, 2);
+    tcase_add_test(tc, the_metadata_of_an_accepted_proposal_says_who_is_not_electable);
     tcase_add_test(tc, a_minimum_above_the_replica_count_asks_for_all_replicas);
     tcase_add_test(tc, two_replicas_in_one_rack_do_not_make_two_racks);
     tcase_add_test(tc, a_follower_being_dropped_counts_until_the_controller_agrees);
