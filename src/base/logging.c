@@ -9,7 +9,7 @@
 
 #include "klamm/base/assert.h"
 #include "klamm/base/clock.h"
-#include "utf8.h"
+#include "klamm/base/utf8.h"
 
 /* A line fits PIPE_BUF, so lines from different threads never mix. */
 #define MAX_LINE_BYTES 4096

@@ -1,10 +1,10 @@
 #include "klamm/base/loop.h"
 
 #include <sched.h>
-#include <semaphore.h>
 #include <stdio.h>
 
 #include "klamm/base/alloc.h"
+#include "klamm/base/latch.h"
 #include "loop_state.h"
 
 /* Tasks that keep posting tasks get this many rounds before sockets have a turn. */
@@ -260,7 +260,7 @@ struct call {
     struct kl_task task;
     void (*run)(void *);
     void *arg;
-    sem_t *returned;
+    struct kl_latch *returned;
 };
 
 static void run_call(struct kl_task *task)
@@ -268,12 +268,13 @@ static void run_call(struct kl_task *task)
     struct call *call = KL_CONTAINER_OF(task, struct call, task);
     call->run(call->arg);
     if (call->returned) {
-        sem_post(call->returned);
+        kl_latch_open(call->returned);
     }
     free(call);
 }
 
-static void post_call(struct kl_loop *loop, void (*run)(void *), void *arg, sem_t *returned)
+static void post_call(struct kl_loop *loop, void (*run)(void *), void *arg,
+                      struct kl_latch *returned)
 {
     struct call *call = kl_alloc(sizeof(*call));
     *call = (struct call){ .task.run = run_call, .run = run, .arg = arg, .returned = returned };
@@ -288,10 +289,8 @@ void kl_loop_call(struct kl_loop *loop, void (*run)(void *), void *arg)
 void kl_loop_call_and_wait(struct kl_loop *loop, void (*run)(void *), void *arg)
 {
     KL_ASSERT(loop != current);
-    sem_t returned;
-    sem_init(&returned, 0, 0);
+    struct kl_latch returned;
+    kl_latch_init(&returned);
     post_call(loop, run, arg, &returned);
-    while (sem_wait(&returned) != 0) {
-    }
-    sem_destroy(&returned);
+    kl_latch_wait(&returned);
 }

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "klamm/base/alloc.h"
-#include "utf8.h"
+#include "klamm/base/utf8.h"
 
 bool kl_str_is_nocase(struct kl_str str, const char *text)
 {

@@ -1,8 +1,6 @@
 #include "klamm/config/properties.h"
 
-#include <errno.h>
-#include <stdio.h>
-
+#include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 
 #define MAX_FILE_BYTES (16 * KL_MIB)
@@ -284,32 +282,11 @@ enum kl_status kl_properties_parse(struct kl_bytes text, struct kl_arena *arena,
     return status;
 }
 
-/* Reads to the end instead of asking for the size, so that a pipe serves as well as a file. */
-static enum kl_status read_stream(const char *path, struct kl_buf *out, struct kl_error *error)
-{
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return kl_fail_errno(error, errno, "cannot open %s", path);
-    }
-    enum kl_status status = KL_OK;
-    while (status == KL_OK && !feof(file)) {
-        const size_t size = fread(kl_buf_reserve(out, BUFSIZ), 1, BUFSIZ, file);
-        out->size += size;
-        if (ferror(file)) {
-            status = kl_fail_errno(error, errno, "cannot read %s", path);
-        } else if (out->size > MAX_FILE_BYTES) {
-            status = kl_fail(error, KL_LIMIT, "%s is too large to be a properties file", path);
-        }
-    }
-    (void)fclose(file);
-    return status;
-}
-
 enum kl_status kl_properties_read(const char *path, struct kl_arena *arena,
                                   struct kl_properties *properties, struct kl_error *error)
 {
     struct kl_buf text = { 0 };
-    enum kl_status status = read_stream(path, &text, error);
+    enum kl_status status = kl_path_read(path, MAX_FILE_BYTES, &text, error);
     if (status == KL_OK) {
         status = kl_properties_parse(kl_buf_bytes(&text), arena, properties, error);
         if (status != KL_OK) {

@@ -2,6 +2,7 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
+#include "klamm/base/utf8.h"
 
 #define DEFAULT_MAX_SERIES 1000
 #define MAX_LABEL_BYTES 256
@@ -38,23 +39,12 @@ size_t kl_metric_max_series(const struct kl_metric *metric)
     return metric->max_series > 0 ? metric->max_series : DEFAULT_MAX_SERIES;
 }
 
-/* The size of the valid UTF-8 character that text starts with, or zero. */
-static size_t character_size(struct kl_str text)
-{
-    for (size_t size = 1; size <= 4 && size <= text.size; size++) {
-        if (kl_str_is_utf8((struct kl_str){ text.data, size })) {
-            return size;
-        }
-    }
-    return 0;
-}
-
 /* One invalid byte would make Prometheus reject the whole scrape. */
 static void append_label_value(struct kl_buf *out, struct kl_str value)
 {
     for (size_t at = 0, size; at < value.size && at < MAX_LABEL_BYTES; at += KL_MAX(size, 1)) {
         const char first = value.data[at];
-        size = character_size((struct kl_str){ value.data + at, value.size - at });
+        size = kl_utf8_char_size((struct kl_str){ value.data + at, value.size - at });
         if (first == '\n') {
             kl_buf_append_str(out, KL_STR("\\n"));
         } else if (size == 0 || (uint8_t)first < ' ' || first == '\x7f') {

@@ -1,4 +1,5 @@
-/* Threads: any. */
+/* Walking UTF-8 a character at a time.
+ * Threads: any. */
 #pragma once
 
 #include "klamm/base/slice.h"
