@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define CUT_MARK "..."
+
 const char *kl_status_name(enum kl_status status)
 {
     static const char *const names[] = {
@@ -61,7 +63,21 @@ static enum kl_status status_of(int errnum)
     }
 }
 
-/* Writes the formatted text, then ": " and cause if there is one. */
+/* Shortens text to at most size bytes, between two characters, and marks the cut. */
+static void shorten(char *text, size_t size)
+{
+    if (strlen(text) <= size) {
+        return;
+    }
+    size -= strlen(CUT_MARK);
+    while (size > 0 && ((unsigned char)text[size] & 0xc0) == 0x80) {
+        size--;
+    }
+    memcpy(text + size, CUT_MARK, sizeof(CUT_MARK));
+}
+
+/* Writes the formatted text, then ": " and cause if there is one. However long a path or a key in
+ * the text is, the cause keeps half of the room. */
 KL_PRINTF(3, 0)
 static void describe(struct kl_error *error, const char *cause, const char *format, va_list args)
 {
@@ -69,13 +85,16 @@ static void describe(struct kl_error *error, const char *cause, const char *form
         return;
     }
     /* An argument may be the message that is being replaced. */
-    struct kl_error described;
-    const size_t size = (size_t)vsnprintf(described.message, sizeof(described), format, args);
-    if (cause && size < sizeof(described)) {
-        const size_t room = sizeof(described) - size;
-        (void)snprintf(described.message + size, room, ": %.*s", (int)room, cause);
+    const size_t room = sizeof(error->message) - 1;
+    char text[2 * sizeof(error->message) + 2];
+    (void)vsnprintf(text, sizeof(text), format, args);
+    if (cause) {
+        shorten(text, room - KL_MIN(strlen(": ") + strlen(cause), room / 2));
+        const size_t size = strlen(text);
+        (void)snprintf(text + size, sizeof(text) - size, ": %s", cause);
     }
-    memcpy(error->message, described.message, strlen(described.message) + 1);
+    shorten(text, room);
+    memcpy(error->message, text, strlen(text) + 1);
 }
 
 enum kl_status kl_fail(struct kl_error *error, enum kl_status status, const char *format, ...)

@@ -1,7 +1,9 @@
+#include <errno.h>
 #include <unistd.h>
 
 #include "klamm/base/logging.h"
 #include "klamm/base/slice.h"
+#include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
 #include "unit.h"
 
@@ -59,6 +61,28 @@ START_TEST(ids_use_kafkas_text_form)
 }
 END_TEST
 
+START_TEST(a_long_message_keeps_its_cause_and_whole_characters)
+{
+    /* The two runs start an odd number of bytes apart, so one has a character across any cut. */
+    char name[1002] = "x";
+    for (size_t at = 1; at + 2 < sizeof(name); at += 2) {
+        name[at] = '\xc3';
+        name[at + 1] = '\xa9';
+    }
+    struct kl_error error;
+    kl_fail_errno(&error, ENOSPC, "cannot write %s", name + _i);
+    const struct kl_str message = kl_str_from(error.message);
+    ck_assert(kl_str_starts_with(message, KL_STR("cannot write ")));
+    ck_assert(kl_str_ends_with(message, KL_STR("\xc3\xa9...: No space left on device")));
+
+    kl_fail(&error, KL_INVALID, "%s", name + _i);
+    ck_assert(kl_str_ends_with(kl_str_from(error.message), KL_STR("\xc3\xa9...")));
+    kl_error_prefix(&error, "line %d", 1);
+    ck_assert(kl_str_starts_with(kl_str_from(error.message), KL_STR("line 1: ")));
+    ck_assert(kl_str_is_utf8(kl_str_from(error.message)));
+}
+END_TEST
+
 /* What say() wrote to standard error. */
 static const char *capture(void (*say)(void))
 {
@@ -110,6 +134,7 @@ UNIT_CASE(text, tc)
     tcase_add_test(tc, splitting_keeps_empty_pieces);
     tcase_add_test(tc, only_well_formed_utf8_passes);
     tcase_add_test(tc, ids_use_kafkas_text_form);
+    tcase_add_loop_test(tc, a_long_message_keeps_its_cause_and_whole_characters, 0, 2);
     tcase_add_test(tc, a_log_line_cannot_be_forged);
     tcase_add_test(tc, a_limited_line_counts_those_that_it_replaced);
 }
