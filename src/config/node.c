@@ -1,5 +1,7 @@
 #include "klamm/config/node.h"
 
+#include <arpa/inet.h>
+
 #include "address.h"
 #include "value.h"
 #include "version.h"
@@ -99,10 +101,24 @@ static enum kl_status check_static_voters(struct kl_config *config, struct kl_er
     return KL_OK;
 }
 
-static bool is_local_host(const char *host)
+static bool is_loopback_address(const char *host)
 {
-    return strcasecmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 ||
-           strncmp(host, "127.", 4) == 0;
+    struct in_addr v4;
+    return strcmp(host, "::1") == 0 ||
+           (inet_pton(AF_INET, host, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+/* Nodes on one machine may share a port, each on a loopback address of its own. */
+static bool reaches_socket(const char *host, const char *bound_host)
+{
+    if (strcasecmp(host, bound_host) == 0) {
+        return true;
+    }
+    if (strcasecmp(host, "localhost") == 0) {
+        return !is_loopback_address(bound_host) || strcmp(bound_host, "127.0.0.1") == 0 ||
+               strcmp(bound_host, "::1") == 0;
+    }
+    return is_loopback_address(host) && !is_loopback_address(bound_host);
 }
 
 /* Taking another node's address for our own would found a second cluster, so this goes by the
@@ -110,9 +126,8 @@ static bool is_local_host(const char *host)
 static bool is_own_address(const struct kl_node_config *node, struct kl_host_port address)
 {
     KL_EACH(listener, node->listeners) {
-        const bool is_bound =
-            address.port == listener->bind.port &&
-            (is_local_host(address.host) || strcasecmp(address.host, listener->bind.host) == 0);
+        const bool is_bound = address.port == listener->bind.port &&
+                              reaches_socket(address.host, listener->bind.host);
         const bool is_advertised = address.port == listener->advertised.port &&
                                    strcasecmp(address.host, listener->advertised.host) == 0;
         if (listener->is_controller && (is_bound || is_advertised)) {

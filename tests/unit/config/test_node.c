@@ -6,6 +6,8 @@
     "advertised.listeners=PLAINTEXT://a:9092,CONTROLLER://a:9093\n" \
     "controller.listener.names=CONTROLLER\n"
 
+#define SECOND_LOOPBACK "listeners=PLAINTEXT://127.0.0.2:9092,CONTROLLER://127.0.0.2:9093\n"
+
 #define BROKER                                                         \
     "process.roles=broker\nnode.id=4\ncontroller.listener.names=ctl\n" \
     "controller.quorum.bootstrap.servers=a:9093,[::1]:9094\n"
@@ -113,6 +115,11 @@ static const struct {
     { COMBINED "controller.quorum.voters=a:9093", "must be id@host:port" },
     { COMBINED "controller.quorum.bootstrap.servers=a:9093,b:9093", "b:9093 is not one of its" },
     { COMBINED "controller.quorum.bootstrap.servers=localhost:9094", "only the node itself" },
+    { COMBINED "controller.quorum.bootstrap.servers=127.example.com:9093", "only the node itself" },
+    { COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=127.0.0.1:9093",
+      "127.0.0.1:9093 is not one of its" },
+    { COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=localhost:9093",
+      "localhost:9093 is not one of its" },
     { COMBINED "process.roles=controller", "this node is not a broker" },
     { BROKER "controller.quorum.voters=4@a:1", "must not include node 4" },
     { BROKER "controller.quorum.bootstrap.servers=", "to find its controller" },
