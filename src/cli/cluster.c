@@ -1,4 +1,5 @@
 /* klamm cluster status and elect. */
+#include "klamm/net/address.h"
 #include "klamm/protocol/messages/describe_cluster.h"
 #include "klamm/protocol/messages/describe_quorum.h"
 #include "klamm/protocol/messages/elect_leaders.h"
@@ -31,13 +32,11 @@ static json_t *broker_row(const struct kl_describe_cluster_response_broker *brok
             replicas += has_id(partition->replica_nodes, broker->broker_id);
         }
     }
-    const char *format =
-        memchr(broker->host.data, ':', broker->host.size) ? "[%.*s]:%d" : "%.*s:%d";
+    char address[KL_ENDPOINT_TEXT_SIZE];
+    kl_endpoint_format(kl_arena_str(arena, broker->host).data, broker->port, address);
     return KL_JSON_OBJECT(
         { "broker", json_integer(broker->broker_id) },
-        { "address",
-          kl_json_text(kl_arena_format(arena, format, KL_STR_ARG(broker->host), broker->port)) },
-        { "rack", kl_json_text(broker->rack) },
+        { "address", kl_json_text(kl_str_from(address)) }, { "rack", kl_json_text(broker->rack) },
         { "state", json_string(broker->is_fenced ? "fenced" : "up") },
         { "leaders", kl_json_count(leaders) }, { "replicas", kl_json_count(replicas) });
 }

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <stdio.h>
 
 #define V4_OFFSET 12
 
@@ -79,5 +80,13 @@ const char *kl_ip_format(const struct kl_ip *ip, char text[static KL_IP_TEXT_SIZ
     } else {
         inet_ntop(AF_INET6, ip->bytes, text, KL_IP_TEXT_SIZE);
     }
+    return text;
+}
+
+const char *kl_endpoint_format(const char *host, int port, char text[static KL_ENDPOINT_TEXT_SIZE])
+{
+    const bool is_v6 = strchr(host, ':') != NULL;
+    (void)snprintf(text, KL_ENDPOINT_TEXT_SIZE, "%s%.255s%s:%d", is_v6 ? "[" : "", host,
+                   is_v6 ? "]" : "", port);
     return text;
 }

@@ -6,14 +6,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-const char *kl_endpoint_format(const char *host, int port, char text[static KL_ENDPOINT_TEXT_SIZE])
-{
-    const bool is_v6 = strchr(host, ':') != NULL;
-    (void)snprintf(text, KL_ENDPOINT_TEXT_SIZE, "%s%.255s%s:%d", is_v6 ? "[" : "", host,
-                   is_v6 ? "]" : "", port);
-    return text;
-}
-
 static void collect_family(const struct addrinfo *found, int family, struct kl_sockaddrs *addresses)
 {
     for (; found && addresses->count < KL_MAX_ADDRESSES; found = found->ai_next) {

@@ -12,9 +12,6 @@
 /* How many of a name's addresses are considered. */
 #define KL_MAX_ADDRESSES 32
 
-/* Room for "[host]:port" with the longest host name. */
-#define KL_ENDPOINT_TEXT_SIZE 272
-
 union kl_sockaddr {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -38,8 +35,6 @@ struct kl_socket_options {
     int send_buffer_bytes; /* Zero or less leaves either buffer to the kernel. */
     int receive_buffer_bytes;
 };
-
-const char *kl_endpoint_format(const char *host, int port, char text[static KL_ENDPOINT_TEXT_SIZE]);
 
 /* Gives at least one address, IPv4 ones first as in Java. Blocks unless host is an address. */
 KL_MUST_USE enum kl_status kl_resolve(const char *host, uint16_t port,

@@ -206,7 +206,10 @@ static enum kl_status open_socket(const char *host, uint16_t port, int *fd, stru
     *fd = listen_on(chosen);
     const int cause = errno;
     freeaddrinfo(found);
-    return *fd >= 0 ? KL_OK : kl_fail_errno(error, cause, "cannot listen on %s:%u", host, port);
+    char endpoint[KL_ENDPOINT_TEXT_SIZE];
+    return *fd >= 0 ? KL_OK
+                    : kl_fail_errno(error, cause, "cannot listen on %s",
+                                    kl_endpoint_format(host, port, endpoint));
 }
 
 static void announce(int fd)
@@ -217,8 +220,9 @@ static void announce(int fd)
         uint16_t port;
         const struct kl_ip ip = kl_ip_from_sockaddr((struct sockaddr *)&bound, &port);
         char host[KL_IP_TEXT_SIZE];
-        KL_INFO(SERVER, kl_ip_is_v4(&ip) ? "serving HTTP on %s:%u" : "serving HTTP on [%s]:%u",
-                kl_ip_format(&ip, host), port);
+        char endpoint[KL_ENDPOINT_TEXT_SIZE];
+        KL_INFO(SERVER, "serving HTTP on %s",
+                kl_endpoint_format(kl_ip_format(&ip, host), port, endpoint));
     }
 }
 

@@ -5,6 +5,7 @@
 #include "klamm/base/json.h"
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
+#include "klamm/net/address.h"
 
 /* Of each kind. The counts cover the rest. */
 #define MAX_LISTED 100
@@ -72,18 +73,18 @@ static void count_topic(struct census *census, const struct kl_topic_image *topi
 static json_t *broker_of(struct census *census, const struct kl_node_image *broker)
 {
     const struct kl_node_endpoint *first = broker->endpoints.items;
-    const struct kl_str address =
-        broker->endpoints.count == 0
-            ? KL_STR_NULL
-            : kl_arena_format(&census->arena, "%.*s:%u", KL_STR_ARG(first->host),
-                              (unsigned)first->port);
+    char text[KL_ENDPOINT_TEXT_SIZE];
+    const char *address =
+        broker->endpoints.count > 0
+            ? kl_endpoint_format(kl_arena_str(&census->arena, first->host).data, first->port, text)
+            : NULL;
     const char *state = broker->in_controlled_shutdown ? "stopping" : "up";
     const struct load *load = load_of(census, &broker->id);
-    return KL_JSON_OBJECT({ "id", json_integer(broker->id) }, { "address", kl_json_text(address) },
-                          { "rack", kl_json_text(broker->rack) },
-                          { "state", json_string(broker->fenced ? "fenced" : state) },
-                          { "leaders", kl_json_count(load->leaders) },
-                          { "replicas", kl_json_count(load->replicas) });
+    return KL_JSON_OBJECT(
+        { "id", json_integer(broker->id) }, { "address", kl_json_text(kl_str_from(address)) },
+        { "rack", kl_json_text(broker->rack) },
+        { "state", json_string(broker->fenced ? "fenced" : state) },
+        { "leaders", kl_json_count(load->leaders) }, { "replicas", kl_json_count(load->replicas) });
 }
 
 void kl_http_describe_cluster(const struct kl_node_config *node, const char *unready,

@@ -125,3 +125,9 @@ def test_a_taken_port_is_a_one_line_error(new_broker, host):
         broker = new_broker({"klamm.http.listener": address}, start=False).start(wait=False)
         assert broker.wait_exit() == 1
     assert f"klamm.http.listener: cannot listen on {address}: Address already in use" in broker.log
+
+
+def test_an_ipv6_address_is_shown_in_brackets(new_broker):
+    node = new_broker({"advertised.listeners": "PLAINTEXT://[::1]:1"})
+    (broker,) = json.loads(node.http("/cluster")[1])["brokers"]
+    assert broker["address"] == "[::1]:1"

@@ -13,6 +13,9 @@ struct sockaddr;
 /* Room for any address as text, with its terminator. */
 #define KL_IP_TEXT_SIZE 46
 
+/* Room for "[host]:port" with the longest host name. */
+#define KL_ENDPOINT_TEXT_SIZE 272
+
 struct kl_ip {
     uint8_t bytes[16];
 };
@@ -37,3 +40,6 @@ bool kl_ip_is_v4(const struct kl_ip *ip);
 
 /* Writes the usual short form, and returns text. */
 const char *kl_ip_format(const struct kl_ip *ip, char text[static KL_IP_TEXT_SIZE]);
+
+/* Writes "host:port", with an IPv6 address in brackets, and returns text. */
+const char *kl_endpoint_format(const char *host, int port, char text[static KL_ENDPOINT_TEXT_SIZE]);
