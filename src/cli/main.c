@@ -1,5 +1,7 @@
 /* Finds the command that the first words name, and runs it. */
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "admin.h"
 #include "help.h"
@@ -75,8 +77,20 @@ static void run(struct kl_cli *cli, char **words)
     kl_admin_free(cli->admin);
 }
 
+/* The next file or socket would take a closed stream's number, and be sent what is meant for the
+ * stream. Each stand-in is opened the wrong way round, so that using it still fails. */
+static void occupy_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0) {
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
+    occupy_closed_streams();
     struct kl_arena arena = { 0 };
     struct kl_cli cli = { .command = kl_broker_commands, .arena = &arena };
     run(&cli, argv + (argc > 0));

@@ -1,8 +1,14 @@
 /* Starts the node's loops, and measures them. */
 #include <stdio.h>
+#include <sys/resource.h>
 
+#include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 #include "parts.h"
+
+/* A loop holds about four descriptors, so all of them together get a sixteenth of the limit. */
+#define DESCRIPTORS_FOR_EACH_LOOP 64
+#define ALWAYS_AFFORDABLE_LOOPS 4
 
 enum loop_kind {
     PROCESSOR,
@@ -33,9 +39,25 @@ void kl_server_start_control(struct kl_server *server)
     server->control = start_loop("control", CONTROL);
 }
 
+/* A stored setting that used up the descriptors would stop the node again at every start. */
+static size_t affordable_processors(const struct kl_config *config)
+{
+    const size_t asked = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);
+    struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    const size_t most = KL_MAX(limit.rlim_cur / DESCRIPTORS_FOR_EACH_LOOP, ALWAYS_AFFORDABLE_LOOPS);
+    if (asked > most) {
+        KL_WARN(
+            SERVER,
+            "num.network.threads is %zu, but a descriptor limit of %zu leaves room for only %zu",
+            asked, (size_t)limit.rlim_cur, most);
+    }
+    return KL_MIN(asked, most);
+}
+
 size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config)
 {
-    const size_t wanted = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);
+    const size_t wanted = affordable_processors(config);
     KL_ASSERT(wanted <= KL_COUNT_OF(server->processors));
     while (server->processor_count < wanted) {
         char name[32];

@@ -4,6 +4,8 @@ import json
 import socket
 
 from support.cli import FAILED, Cli, klamm
+from support.paths import KLAMM_BINARY
+from support.processes import run
 from support.util import PATIENCE
 
 
@@ -54,3 +56,27 @@ def test_the_service_manager_hears_of_readiness_and_of_stopping(new_broker, tmp_
         assert node.http("/readyz")[0] == 200
         node.stop()
         assert manager.recv(64) == b"STOPPING=1"
+
+
+def test_closed_standard_streams_do_no_harm(new_broker):
+    def closing(streams):
+        return ["bash", "-c", f'exec "$@" {streams}', "-"]
+
+    node = new_broker(wrapper=closing("<&- >&- 2>&-"))
+    command = [KLAMM_BINARY, "topic", "list", "-b", node.bootstrap]
+    assert "no topics" in run([*closing("<&-"), *command]).stdout
+    unheard = run([*closing(">&-"), *command], check=False)
+    assert (unheard.returncode, "cannot write the output" in unheard.stderr) == (FAILED, True)
+    node.stop()
+
+
+def test_network_threads_cannot_use_up_the_descriptors(new_broker, topic):
+    node = new_broker(wrapper=["prlimit", "--nofile=320"])
+    Cli(node.bootstrap)("config", "set", "--cluster", "num.network.threads=120")
+    warning = "num.network.threads is 120, but a descriptor limit of 320 leaves room for only 5"
+    node.wait_for_log(warning)
+    node.restart()
+    node.wait_for_log(warning)
+    with node.connect() as client:
+        client.create_topic(topic)
+        assert client.produce(topic, [b"one"]).base_offset == 0
