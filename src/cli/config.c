@@ -1,5 +1,6 @@
 /* klamm config. */
 #include "admin.h"
+#include "klamm/config/dynamic.h"
 #include "klamm/protocol/messages/describe_configs.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "output.h"
@@ -13,6 +14,10 @@ enum {
     SOURCE_DEFAULT = 5
 };
 
+enum {
+    RESOURCE_BROKER = 4
+};
+
 static const char *const sources[] = {
     "unknown", "topic", "broker", "cluster", "file", "default", "logger", "client metrics", "group",
 };
@@ -23,8 +28,8 @@ static const struct kind {
     int8_t type;
     bool is_broker;
 } kinds[] = {
-    { "cluster", "the cluster's defaults", 4 },
-    { "broker", "broker ", 4, .is_broker = true },
+    { "cluster", "the cluster's defaults", RESOURCE_BROKER },
+    { "broker", "broker ", RESOURCE_BROKER, .is_broker = true },
     { "topic", "topic ", 2 },
     { "group", "group ", 32 },
     { "loggers", "the loggers of broker ", 8, .is_broker = true },
@@ -78,7 +83,11 @@ static void report_missing(struct kl_cli *cli, const struct resource *resource,
         KL_EACH(config, result->configs) {
             is_found |= kl_str_equal(config->name, *key);
         }
-        if (!is_found) {
+        if (!is_found && kl_cli_has(cli, "cluster")) {
+            kl_cli_problem(cli, KL_EXIT_NOT_FOUND,
+                           "%s is not set for the cluster. --broker ID shows the value in force.",
+                           key->data);
+        } else if (!is_found) {
             kl_cli_problem(cli, KL_EXIT_NOT_FOUND,
                            "%s is not among the settings of %s. --all lists them.", key->data,
                            resource->label);
@@ -114,6 +123,19 @@ static void get(struct kl_cli *cli)
     kl_output_table(cli, "settings", rows, 1, "Everything has its default.");
 }
 
+/* Brokers store any key, for the sake of plug-ins, so a slip would pass for a change. */
+static void check_broker_key(struct kl_cli *cli, struct kl_str key)
+{
+    struct kl_error error;
+    const enum kl_status status = kl_config_check_key(key, &error);
+    if (status == KL_NOT_FOUND && !kl_cli_has(cli, "force")) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s. Nothing was changed, and --force stores any key",
+                   error.message);
+    } else if (status == KL_UNSUPPORTED) {
+        kl_cli_problem(cli, KL_EXIT_OK, "%s", error.message);
+    }
+}
+
 static void alter(struct kl_cli *cli, int8_t operation)
 {
     const struct resource resource = chosen_resource(cli);
@@ -131,6 +153,9 @@ static void alter(struct kl_cli *cli, int8_t operation)
         config->value = KL_STR_NULL;
         if (operation == OPERATION_SET) {
             kl_cli_split_setting(cli, *operand, &config->name, &config->value);
+            if (resource.type == RESOURCE_BROKER) {
+                check_broker_key(cli, config->name);
+            }
         } else if (strchr(operand->data, '=')) {
             kl_cli_die(cli, KL_EXIT_USAGE, "expected a key without a value");
         }
@@ -189,7 +214,8 @@ const struct kl_command kl_config_commands[] = {
         .max_operands = KL_ANY_NUMBER,
         .summary = "Changes settings while the cluster runs.",
         .details = "Either all of them change, or none.",
-        .options = { RESOURCE_OPTIONS },
+        .options = { RESOURCE_OPTIONS,
+                     { "force", NULL, "Store a broker key that neither Klamm nor Kafka has." } },
         .examples = { "config set --cluster max.connections=5000",
                       "config set --topic orders retention.ms=86400000" },
         .run = set,

@@ -1,9 +1,19 @@
 /* klamm dump. */
 #include <inttypes.h>
+#include <zlib.h>
 
 #include "dump_record.h"
+#include "klamm/base/endian.h"
 #include "klamm/base/file.h"
 #include "output.h"
+
+/* Every format starts with an offset, and then the length of the rest. */
+#define LENGTH_AT 8
+#define LENGTH_END 12
+
+/* In formats 0 and 1. */
+#define OLD_CRC_AT 12
+#define OLD_MAGIC_AT 16
 
 struct dump {
     struct kl_cli *cli;
@@ -11,6 +21,7 @@ struct dump {
     struct kl_file file;
     int64_t size;
     struct kl_buf batch;
+    int64_t last_offset;
     size_t batch_count;
     int64_t record_count;
     bool is_damaged;
@@ -61,55 +72,107 @@ static void print_batch(const struct dump *dump, int64_t position,
                        { "crc_ok", json_boolean(is_intact) }));
 }
 
-/* Leaves the batch at position in dump->batch. */
+/* Leaves the batch at position in dump->batch. One in an old format gives KL_UNSUPPORTED, and no
+ * header. */
 static enum kl_status load_batch(struct dump *dump, int64_t position,
                                  struct kl_batch_header *header, struct kl_error *error)
 {
     uint8_t head[KL_BATCH_HEADER_BYTES];
     const size_t left = (size_t)(dump->size - position);
-    if (left < sizeof(head)) {
-        return kl_fail(error, KL_CORRUPT, "the file ends inside a batch");
-    }
-    enum kl_status status = kl_file_read(&dump->file, position, head, sizeof(head), error);
-    if (status == KL_OK) {
-        status = kl_batch_header_parse(KL_BYTES_OF(head), header, error);
-    }
+    const struct kl_bytes start = { head, KL_MIN(left, sizeof(head)) };
+    enum kl_status status = kl_file_read(&dump->file, position, head, start.size, error);
     if (status != KL_OK) {
         return status;
     }
-    if (left < header->size_bytes) {
+    const enum kl_status parsed = kl_batch_header_parse(start, header, error);
+    if (parsed == KL_CORRUPT) {
+        return parsed;
+    }
+    const size_t size =
+        parsed == KL_AGAIN ? SIZE_MAX : LENGTH_END + (size_t)kl_load_i32(head + LENGTH_AT);
+    if (left < size) {
         return kl_fail(error, KL_CORRUPT, "the file ends inside a batch");
     }
     dump->batch.size = 0;
-    return kl_file_read(&dump->file, position, kl_buf_extend(&dump->batch, header->size_bytes),
-                        header->size_bytes, error);
+    status = kl_file_read(&dump->file, position, kl_buf_extend(&dump->batch, size), size, error);
+    return status == KL_OK ? parsed : status;
+}
+
+/* Returns whether the batch can be read. */
+static bool check_batch(struct dump *dump, int64_t position, bool is_intact, int64_t base_offset,
+                        int64_t last_offset)
+{
+    if (!is_intact) {
+        report_damage(dump, position, "the batch does not match its CRC");
+        return false;
+    }
+    if (base_offset <= dump->last_offset) {
+        report_damage(dump, position, "the offsets go backwards");
+    }
+    dump->last_offset = last_offset;
+    return true;
+}
+
+static void read_batch(struct dump *dump, int64_t position, const struct kl_batch_header *header)
+{
+    const bool is_intact = kl_batch_crc_matches(kl_buf_bytes(&dump->batch));
+    if (!kl_cli_has(dump->cli, "quiet")) {
+        print_batch(dump, position, header, is_intact);
+    }
+    if (check_batch(dump, position, is_intact, header->base_offset, kl_batch_last_offset(header))) {
+        read_records(dump, position, header);
+    }
+}
+
+/* It is verified, but not opened. A compressed set of messages has the offset of its last. */
+static void read_old_message(struct dump *dump, int64_t position)
+{
+    const struct kl_bytes message = kl_buf_bytes(&dump->batch);
+    const int64_t offset = kl_load_i64(message.data);
+    const bool is_intact = crc32_z(0, message.data + OLD_MAGIC_AT, message.size - OLD_MAGIC_AT) ==
+                           (uint32_t)kl_load_i32(message.data + OLD_CRC_AT);
+    if (!kl_cli_has(dump->cli, "quiet")) {
+        kl_output_stream(dump->cli, "",
+                         KL_JSON_OBJECT({ "position", json_integer(position) },
+                                        { "format", json_integer(message.data[OLD_MAGIC_AT]) },
+                                        { "last_offset", json_integer(offset) },
+                                        { "size", kl_json_count(message.size) },
+                                        { "crc_ok", json_boolean(is_intact) }));
+    }
+    check_batch(dump, position, is_intact, offset, offset);
 }
 
 static void read_batches(struct dump *dump)
 {
-    int64_t last_offset = -1;
-    struct kl_batch_header header = { 0 };
-    for (int64_t position = 0; position < dump->size; position += (int64_t)header.size_bytes) {
+    for (int64_t position = 0; position < dump->size; position += (int64_t)dump->batch.size) {
+        struct kl_batch_header header = { 0 };
         struct kl_error error;
-        if (load_batch(dump, position, &header, &error) != KL_OK) {
+        const enum kl_status status = load_batch(dump, position, &header, &error);
+        if (status == KL_OK) {
+            read_batch(dump, position, &header);
+        } else if (status == KL_UNSUPPORTED) {
+            read_old_message(dump, position);
+        } else {
             report_damage(dump, position, error.message);
             return;
         }
         dump->batch_count++;
-        const bool is_intact = kl_batch_crc_matches(kl_buf_bytes(&dump->batch));
-        if (!kl_cli_has(dump->cli, "quiet")) {
-            print_batch(dump, position, &header, is_intact);
-        }
-        if (!is_intact) {
-            report_damage(dump, position, "the batch does not match its CRC");
-            continue;
-        }
-        if (header.base_offset <= last_offset) {
-            report_damage(dump, position, "the offsets go backwards");
-        }
-        last_offset = kl_batch_last_offset(&header);
-        read_records(dump, position, &header);
     }
+}
+
+/* The other files of a log directory, which would otherwise pass for damaged segments. */
+static bool is_companion(struct kl_str path)
+{
+    static const char *const endings[] = {
+        "index",           ".snapshot",    "-checkpoint", "partition.metadata",
+        "meta.properties", "quorum-state",
+    };
+    for (size_t i = 0; i < KL_COUNT_OF(endings); i++) {
+        if (kl_str_ends_with(path, kl_str_from(endings[i]))) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool holds_batches(const char *name)
@@ -131,7 +194,7 @@ static enum kl_record_view chosen_view(const struct kl_cli *cli)
 
 static void dump_file(struct kl_cli *cli, const char *path)
 {
-    struct dump dump = { .cli = cli, .view = chosen_view(cli) };
+    struct dump dump = { .cli = cli, .view = chosen_view(cli), .last_offset = -1 };
     struct kl_error error;
     enum kl_status status = kl_file_open(&dump.file, path, KL_FILE_READ, &error);
     if (status == KL_OK) {
@@ -180,10 +243,8 @@ static void dump(struct kl_cli *cli)
         struct kl_path_info info;
         if (kl_path_stat(path->data, &info, NULL) == KL_OK && info.is_directory) {
             dump_directory(cli, path->data);
-        } else if (kl_str_ends_with(*path, KL_STR("index")) ||
-                   kl_str_ends_with(*path, KL_STR(".snapshot"))) {
-            kl_cli_problem(cli, KL_EXIT_USAGE, "%s holds no batches; name the .log file beside it",
-                           path->data);
+        } else if (is_companion(*path)) {
+            kl_cli_problem(cli, KL_EXIT_USAGE, "%s holds no batches; name a .log file", path->data);
         } else {
             dump_file(cli, path->data);
         }

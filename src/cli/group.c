@@ -180,9 +180,13 @@ static void lag(struct kl_cli *cli)
     const struct kl_str_array names = cli->operands.count > 0 ? cli->operands : list_all(cli, rows);
     json_array_clear(rows);
     int64_t total = 0;
+    struct kl_map seen = { 0 };
     KL_EACH(name, names) {
-        total += measure_group(cli, *name, rows);
+        if (!kl_map_put(&seen, kl_str_bytes(*name), name)) {
+            total += measure_group(cli, *name, rows);
+        }
     }
+    kl_map_fini(&seen);
     const bool has_rows = json_array_size(rows) > 0;
     kl_output_table(cli, "partitions", rows, 3, "No offsets have been committed.");
     if (has_rows || cli->document) {

@@ -89,6 +89,9 @@ static void add_file(struct kl_cli *cli, change_request *request, const char *pa
 {
     json_error_t error;
     json_t *plan = json_load_file(path, JSON_REJECT_DUPLICATES, &error);
+    if (!plan && json_error_code(&error) == json_error_cannot_open_file) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s", error.text);
+    }
     if (!plan) {
         kl_cli_die(cli, KL_EXIT_USAGE, "%s: line %d: %s", path, KL_MAX(error.line, 1), error.text);
     }

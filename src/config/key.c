@@ -166,6 +166,20 @@ const char *kl_key_nearest_topic(struct kl_str name)
     return nearest.name;
 }
 
+enum kl_status kl_config_check_key(struct kl_str key, struct kl_error *error)
+{
+    const struct kl_key parsed = kl_key_parse(key);
+    if (kl_setting_find(parsed.name) != KL_SET_NONE) {
+        return KL_OK;
+    }
+    if (parsed.kafka) {
+        return kl_fail(error, KL_UNSUPPORTED, "%.*s has no effect in Klamm", KL_STR_ARG(key));
+    }
+    const char *nearest = kl_key_nearest(parsed.name);
+    return kl_fail(error, KL_NOT_FOUND, "%.*s is no broker setting%s%s", KL_STR_ARG(key),
+                   nearest ? "; the nearest is " : "", nearest ? nearest : "");
+}
+
 static enum kl_status check_slip(struct kl_str name, struct kl_error *error)
 {
     struct nearest nearest = { .given = name, .distance = MAX_SLIP_DISTANCE + 1 };

@@ -65,6 +65,18 @@ def test_settings_change_and_change_back(cli, client, topic):
     assert "no running broker 7" in cli.error(NOT_FOUND, "config", "get", "--broker", 7)
 
 
+def test_a_broker_key_without_effect_is_not_set_in_silence(new_broker):
+    cli = Cli(new_broker().bootstrap)
+    assert "--force" in cli.error(USAGE, "config", "set", "--cluster", "max.connections=9", "own=1")
+    assert "--broker ID" in cli.error(NOT_FOUND, "config", "get", "--cluster", "max.connections")
+    result = cli("config", "set", "--cluster", "--force", "own=1", "log.cleaner.threads=2")
+    assert result.stderr == "klamm: log.cleaner.threads has no effect in Klamm\n"
+    stored = {"own", "log.cleaner.threads"}
+    wait_until(
+        lambda: stored <= {*column(cli.json("config", "get", "--cluster")["settings"], "key")}
+    )
+
+
 def test_lag_and_every_kind_of_reset(cli, client, topic, group):
     client.create_topic(topic, partitions=2, config={"retention.ms": -1})
     times = [1_700_000_000_000 + 1000 * i for i in range(10)]  # From 2023-11-14T22:13:20Z.
@@ -73,6 +85,7 @@ def test_lag_and_every_kind_of_reset(cli, client, topic, group):
     cli("group", "reset", group, "--topic", f"{topic}:0", "--to", 3, "--execute")
     report = cli.json("group", "lag", group)
     assert report["total_lag"] == 7
+    assert cli.json("group", "lag", group, group) == report
     assert [(row["committed"], row["end_offset"]) for row in report["partitions"]] == [(3, 10)]
     assert group in column(cli.json("group", "lag")["partitions"], "group")
 

@@ -10,7 +10,7 @@ from support.cli import NOT_FOUND, UNHEALTHY, UNREACHABLE, USAGE, klamm
 from support.paths import ROOT
 from support.ports import reserve_port
 from support.processes import run
-from support.records import Record, build_batch
+from support.records import Record, build_batch, old_message
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,9 @@ def test_the_examples_in_the_help_parse(nowhere, tmp_path):
         ("topic create t --replicas 1 --replicas 2", "only once"),
         ("config set --topic t --cluster a=b", "give one of"),
         ("config set --cluster a", "expected key=value"),
+        ("config set --cluster max.conections=5", "the nearest is max.connections."),
+        ("config set --broker 1 retention.ms=5", "the nearest is log.retention.ms."),
+        ("cluster reassign --plan absent.json", "klamm: unable to open absent.json"),
         ("acl add --principal a --topic t --allow raed", "not one of the operations"),
         ("cluster elect --unclean", "can lose records"),
         ("--override nothing", "key=value must follow"),
@@ -140,6 +143,25 @@ def test_dump_prints_records_and_finds_damage(broker, topic, tmp_path):
         assert complaint in errors
         assert (lines[-1]["records"], lines[-1]["intact"]) == (records, False)
     assert "holds no segment" in dumped(broker.data_dir, status=NOT_FOUND)[1]
+
+
+def test_dump_verifies_messages_in_the_old_formats(tmp_path):
+    segment = tmp_path / "00000000000000000000.log"
+    intact = old_message(0, 0, b"zero") + build_batch([b"one"], base_offset=1)
+    intact += old_message(1, 2, b"two")
+    segment.write_bytes(intact)
+    (*batches, summary), _ = dumped(segment)
+    assert [(b.get("format"), b["last_offset"]) for b in batches] == [(0, 0), (None, 1), (1, 2)]
+    assert (summary["batches"], summary["intact"]) == (3, True)
+    for contents, complaint in [(intact[:-1] + b"?", "its CRC"), (intact[:-1], "ends inside")]:
+        segment.write_bytes(contents)
+        assert complaint in dumped(segment, status=UNHEALTHY)[1]
+
+
+@pytest.mark.parametrize("name", ["leader-epoch-checkpoint", "partition.metadata", "0.timeindex"])
+def test_dump_does_not_take_other_files_for_damaged_segments(tmp_path, name):
+    (tmp_path / name).write_text("0\n1\n0 0\n")
+    assert "holds no batches" in dumped(tmp_path / name, status=USAGE)[1]
 
 
 def test_dump_hides_a_password_in_the_metadata_log(broker):

@@ -4,8 +4,6 @@ broker either serves it or refuses without changing a file."""
 import json
 import shutil
 import struct
-import time
-import zlib
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -14,7 +12,7 @@ from support import codec
 from support.cli import klamm
 from support.errors import Error
 from support.quorum import assert_refuses, files_under, metadata_dir
-from support.records import Record, build_batch, parse_batches
+from support.records import Record, build_batch, old_message, parse_batches
 from support.storage import files, reconnect
 from support.util import PATIENCE, wait_until
 
@@ -133,12 +131,6 @@ def test_the_empty_checkpoints_of_a_kafka_that_died_young_are_no_damage(node):
         client.wait_for_group_coordinator("readers")
         assert client.committed_offset("readers", TOPIC).committed_offset == 7
     assert "malformed" not in node.log
-
-
-def old_message(magic, offset, value):
-    timestamp = struct.pack(">q", int(time.time() * 1000)) if magic else b""
-    body = bytes([magic, 0]) + timestamp + struct.pack(">ii", -1, len(value)) + value
-    return struct.pack(">qiI", offset, len(body) + 4, zlib.crc32(body)) + body
 
 
 def test_messages_in_formats_0_and_1_are_served(node):

@@ -3,6 +3,7 @@
 import gzip
 import struct
 import time
+import zlib
 from dataclasses import dataclass
 
 import cramjam
@@ -126,6 +127,13 @@ def build_batch(records, codec="none", *, flags=0, payload=None, **overrides):
     if "crc" not in overrides:
         header["crc"] = crc32c.crc32c(_HEADER.pack(*header.values())[_CRC_END:] + payload)
     return _HEADER.pack(*header.values()) + payload
+
+
+def old_message(magic, offset, value):
+    """One message in format 0 or 1."""
+    timestamp = struct.pack(">q", int(time.time() * 1000)) if magic else b""
+    body = bytes([magic, 0]) + timestamp + struct.pack(">ii", -1, len(value)) + value
+    return struct.pack(">qiI", offset, len(body) + 4, zlib.crc32(body)) + body
 
 
 def _read_varint(reader):

@@ -24,3 +24,7 @@ KL_MUST_USE enum kl_status kl_config_try_dynamic(const struct kl_config *base,
 
 /* Whether a broker key's value must be kept secret, as that of any unknown key is. */
 bool kl_config_key_is_sensitive(struct kl_str key);
+
+/* For a tool that is about to store a broker key: KL_NOT_FOUND if neither Klamm nor Kafka has it,
+ * and KL_UNSUPPORTED if only Kafka heeds it. */
+KL_MUST_USE enum kl_status kl_config_check_key(struct kl_str key, struct kl_error *error);
