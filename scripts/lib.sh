@@ -48,16 +48,23 @@ need() {
         --no-install-recommends "${missing[@]}" >&2
 }
 
+# unpack PACKAGE DIRECTORY
+unpack() {
+    (cd "$2" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb .)
+}
+
 # Like `need PROGRAM=PACKAGE`, for a package that would start a daemon if it were installed: the
 # program is unpacked into the cache, which is on the path.
 need_unpacked() {
     ! has "$1" || return 0
     has apt-get || die "install $1, which Debian has in its package $2"
-    as_root apt-get update -qq >&2 || true
     local scratch
     scratch=$(mktemp -d)
-    (cd "$scratch" && apt-get download -qq "$2" 2>/dev/null && dpkg-deb -x ./*.deb .) ||
-        die "cannot download the package $2"
+    # Only refreshing the package lists takes root.
+    if ! unpack "$2" "$scratch"; then
+        as_root apt-get update -qq >&2 || true
+        unpack "$2" "$scratch" || die "cannot download the package $2"
+    fi
     install -D "$scratch/usr/bin/$1" "$cache/bin/$1"
     rm -rf "$scratch"
 }
