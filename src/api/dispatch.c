@@ -1,13 +1,10 @@
 #include "klamm/api/dispatch.h"
 
+#include "cost.h"
 #include "discovery/discovery.h"
 #include "exchange.h"
 #include "klamm/protocol/frame.h"
 #include "throttle.h"
-
-/* Decoded arrays take several times the bytes that they arrived in. This is enough for a Fetch
- * of some 300,000 partitions. */
-#define MAX_DECODED_BYTES (24 * KL_MIB)
 
 static enum kl_status decode_body(struct kl_exchange *exchange, struct kl_decoder *decoder,
                                   struct kl_error *error)
@@ -17,8 +14,7 @@ static enum kl_status decode_body(struct kl_exchange *exchange, struct kl_decode
     request->body = kl_arena_alloc(request->arena, schema->size);
     /* Bytes after the body are ignored, as in Kafka: some clients send them. */
     if (kl_decode(decoder, schema, request->version, request->body)) {
-        kl_call_charge(request->call, decoder->arena_used);
-        return KL_OK;
+        return kl_cost_admit(request, decoder, error);
     }
     return kl_fail(error, decoder->over_limit ? KL_LIMIT : KL_INVALID, "%s", decoder->error);
 }
@@ -26,11 +22,8 @@ static enum kl_status decode_body(struct kl_exchange *exchange, struct kl_decode
 enum kl_status kl_exchange_decode(struct kl_exchange *exchange, struct kl_error *error)
 {
     struct kl_request *request = &exchange->request;
-    struct kl_decoder decoder = {
-        .rest = exchange->frame,
-        .arena = request->arena,
-        .arena_limit = MAX_DECODED_BYTES,
-    };
+    struct kl_decoder decoder = { .rest = exchange->frame, .arena = request->arena };
+    kl_cost_prepare(request, &decoder);
     struct kl_request_header header;
     if (!kl_decode_request_header(&decoder, &header)) {
         return kl_fail(error, KL_INVALID, "%s", decoder.error);

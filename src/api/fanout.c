@@ -1,5 +1,8 @@
 #include "fanout.h"
 
+#include <stdatomic.h>
+
+#include "cost.h"
 #include "klamm/base/map.h"
 
 /* Enough for every shard of a default offsets topic at once. */
@@ -13,30 +16,51 @@ struct fanout {
     size_t item_count;
     size_t next_item;
     size_t busy_slots;
+    atomic_bool is_dropped; /* Some results have been freed, for want of memory. */
 };
 
 /* Carries one item after another. */
 struct slot {
     struct fanout *fanout;
     struct kl_arena arena;
+    size_t charged_bytes;
     size_t item;
+    void (*run)(struct kl_op *op, struct kl_turn *turn);
     max_align_t call[];
 };
 
 static void on_done(struct kl_op *op);
+
+/* On the shard's loop. Many requests may each copy all of a shard before the first is done, so
+ * this is the only place early enough to count. */
+static void run_and_charge(struct kl_op *op, struct kl_turn *turn)
+{
+    struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
+    struct fanout *fanout = slot->fanout;
+    if (fanout->is_dropped) {
+        kl_turn_answer(turn, op);
+        return;
+    }
+    slot->run(op, turn);
+    if (!kl_cost_keep_results(fanout->request, &slot->arena, &slot->charged_bytes)) {
+        fanout->is_dropped = true;
+    }
+}
 
 /* False if no item is left. */
 static bool start_next(struct slot *slot)
 {
     struct fanout *fanout = slot->fanout;
     struct kl_request *request = fanout->request;
-    while (fanout->next_item < fanout->item_count) {
+    while (fanout->next_item < fanout->item_count && !fanout->is_dropped) {
         slot->item = fanout->next_item++;
         memset(slot->call, 0, fanout->plan->call_size);
         const int32_t partition =
             fanout->plan->prepare(request, fanout->response, slot->item, slot->call);
         if (partition != KL_FANOUT_SKIP) {
             struct kl_op *op = (void *)slot->call;
+            slot->run = op->run;
+            op->run = op->may_write ? op->run : run_and_charge;
             op->done = on_done;
             op->arena = &slot->arena;
             kl_coordinator_submit(fanout->coordinator, partition, op);
@@ -50,8 +74,15 @@ static void on_done(struct kl_op *op)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
     struct fanout *fanout = slot->fanout;
-    fanout->plan->collect(fanout->request, fanout->response, slot->item, slot->call);
-    if (!start_next(slot) && --fanout->busy_slots == 0) {
+    if (!fanout->is_dropped) {
+        fanout->plan->collect(fanout->request, fanout->response, slot->item, slot->call);
+    }
+    if (start_next(slot) || --fanout->busy_slots > 0) {
+        return;
+    }
+    if (fanout->is_dropped) {
+        kl_cost_drop(fanout->request);
+    } else {
         fanout->plan->finish(fanout->request, fanout->response);
     }
 }

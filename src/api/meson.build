@@ -1,5 +1,6 @@
 api_sources = files(
   'access.c',
+  'cost.c',
   'dispatch.c',
   'envelope.c',
   'fanout.c',

@@ -11,5 +11,12 @@ int64_t kl_machine_processor_count(void);
 /* net.core.somaxconn. */
 int64_t kl_machine_max_backlog(void);
 
-/* An eighth of the memory, or of the container's limit if that is lower, in bytes. */
+/* The rest follow from the memory: the least of the machine's, the container's and RLIMIT_DATA.
+ * docs/reliability.md has them side by side. */
 int64_t kl_machine_memory_eighth(void);
+int64_t kl_machine_memory_sixteenth(void);
+int64_t kl_machine_cache_bytes(void);
+int64_t kl_machine_metadata_bytes(void);
+int64_t kl_machine_request_bytes(void);
+int64_t kl_machine_partition_count(void);
+int64_t kl_machine_producer_count(void);

@@ -1,6 +1,7 @@
 config_dep = declare_dependency(
   link_with: static_library('config',
     'address.c',
+    'budget.c',
     'checks.c',
     'client.c',
     'config.c',

@@ -131,6 +131,7 @@ void kl_controller_core_submit(struct kl_controller_core *core, struct kl_contro
                                .permissions = call->permissions };
     struct kl_proposal proposal;
     begin(core, &op, &proposal, decision->is_divisible);
+    proposal.is_for_client = true;
     call->response = kl_message_new(&decision->api->response, call->arena);
     const struct kl_verdict verdict =
         conclude(core, &op, decision->decide(&op, call->request, call->response));

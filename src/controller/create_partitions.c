@@ -1,6 +1,7 @@
 /* CreatePartitions. */
 #include "klamm/protocol/messages/create_partitions.h"
 
+#include "capacity.h"
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/protocol/topic_name.h"
@@ -65,6 +66,8 @@ static struct kl_verdict extend(struct kl_operation *op,
     }
     struct kl_assignments assignments = { 0 };
     struct kl_verdict verdict = assign(op, wanted, topic, &assignments);
+    verdict =
+        verdict.error ? verdict : kl_capacity_check_partitions(op, topic->name, assignments.count);
     verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
     if (verdict.error) {
         return verdict;
@@ -74,6 +77,7 @@ static struct kl_verdict extend(struct kl_operation *op,
     if (kl_operation_takes_effect(op)) {
         KL_INFO(CONTROLLER, "topic %s now has %d partitions", topic->name.data, wanted->count);
     }
+    kl_operation_refresh(op);
     return KL_SUCCESS;
 }
 

@@ -1,7 +1,9 @@
 /* CreateTopics. */
 #include "klamm/protocol/messages/create_topics.h"
 
+#include "capacity.h"
 #include "klamm/base/logging.h"
+#include "klamm/config/budget.h"
 #include "klamm/config/describe.h"
 #include "klamm/config/topic.h"
 #include "klamm/controller/decisions.h"
@@ -12,9 +14,14 @@
 #include "placement.h"
 #include "settings.h"
 
+/* What the configs of one topic take in a reply, with its copies on the way to the client. */
+#define DESCRIPTION_BYTES (16 * KL_KIB)
+#define MIN_DESCRIPTIONS 1000
+
 struct creation {
     struct kl_operation *op;
     bool may_create_any;
+    size_t descriptions_left;
     struct kl_create_topics_response_config_array default_configs; /* Shared by plain topics. */
 };
 
@@ -177,6 +184,7 @@ static void emit_topic(struct kl_operation *op, const struct kl_topic_record *re
     kl_operation_refresh(op);
     kl_emit_partitions(op, &(struct kl_topic_image){ .name = record->name, .id = record->topic_id },
                        assignments);
+    kl_operation_refresh(op);
 }
 
 static struct kl_verdict create(struct creation *creation,
@@ -189,6 +197,8 @@ static struct kl_verdict create(struct creation *creation,
     struct kl_verdict verdict = check_name(creation, topic->name);
     verdict = verdict.error ? verdict : read_configs(op, topic, &configs);
     verdict = verdict.error ? verdict : assign(op, topic, &assignments);
+    verdict =
+        verdict.error ? verdict : kl_capacity_check_partitions(op, topic->name, assignments.count);
     verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
     if (verdict.error || assignments.count == 0) {
         return verdict;
@@ -197,12 +207,15 @@ static struct kl_verdict create(struct creation *creation,
     result->topic_id = kl_uuid_random();
     emit_topic(op, &(struct kl_topic_record){ topic->name, result->topic_id }, configs,
                assignments);
-    if (kl_operation_may_quietly(op, KL_ACL_DESCRIBE_CONFIGS, KL_RESOURCE_TOPIC, topic->name)) {
+    if (!kl_operation_may_quietly(op, KL_ACL_DESCRIBE_CONFIGS, KL_RESOURCE_TOPIC, topic->name)) {
+        result->topic_config_error_code = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
+    } else if (creation->descriptions_left == 0) {
+        result->topic_config_error_code = KL_WIRE_POLICY_VIOLATION;
+    } else {
+        creation->descriptions_left--;
         result->num_partitions = (int32_t)assignments.count;
         result->replication_factor = (int16_t)assignments.items[0].count;
         result->configs = describe(creation, configs);
-    } else {
-        result->topic_config_error_code = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
     if (kl_operation_takes_effect(op)) {
         KL_INFO(CONTROLLER, "created topic %.*s (id %s, partitions %zu, replicas %zu)",
@@ -231,6 +244,8 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
 
     struct creation creation = {
         .op = op,
+        .descriptions_left =
+            KL_MAX(kl_config_budget_bytes(op->config) / DESCRIPTION_BYTES, MIN_DESCRIPTIONS),
         .may_create_any =
             kl_operation_may_quietly(op, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
     };

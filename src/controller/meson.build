@@ -6,6 +6,7 @@ controller_core_dep = declare_dependency(
     'acls.c',
     'alter_configs.c',
     'alter_partition.c',
+    'capacity.c',
     'client_quotas.c',
     'config_edit.c',
     'core.c',

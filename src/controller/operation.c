@@ -1,3 +1,4 @@
+#include "capacity.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
 #include "proposal.h"
@@ -51,6 +52,7 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     if (!proposal->builder) {
         proposal->builder = kl_image_builder_new(op->image);
     }
+    const size_t stored_before = kl_image_builder_stored_bytes(proposal->builder);
     struct kl_error error;
     if (kl_image_builder_apply(proposal->builder, encoded, &error) != KL_OK) {
         KL_SAY_LIMITED(CONTROLLER, ERROR, "dropped a decision that does not fit the metadata: %s",
@@ -60,6 +62,11 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     }
     KL_VEC_PUSH(&proposal->sizes, encoded.size);
     proposal->is_ahead_of_image = true;
+
+    const size_t stored_bytes = kl_image_builder_stored_bytes(proposal->builder);
+    if (proposal->is_for_client && stored_bytes > stored_before) {
+        proposal->failure = kl_capacity_check_stored(op, schema, record, stored_bytes);
+    }
 }
 
 void kl_operation_refresh(struct kl_operation *op)

@@ -12,6 +12,7 @@ struct kl_proposal {
     struct kl_buf records; /* One after another. */
     KL_VEC(size_t) sizes;
     size_t size_limit;      /* Counted as the journal counts. */
+    bool is_for_client;     /* So it is held to the cluster's capacity. */
     bool is_ahead_of_image; /* Of op->image. */
     struct kl_verdict failure;
 };

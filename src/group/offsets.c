@@ -61,7 +61,9 @@ static struct kl_partition_offsets *partition_open(struct kl_group *group, struc
         partition->index = index;
         kl_list_init(&partition->pending);
         kl_map_put(&topic->partitions, KL_BYTES_OF(partition->index), partition);
-        kl_group_charge(group->shard, &partition->charged_bytes, sizeof(*partition));
+        /* Deleting the group writes its id once for each of these, all in one turn. */
+        kl_group_charge(group->shard, &partition->charged_bytes,
+                        sizeof(*partition) + group->id.size);
     }
     return partition;
 }

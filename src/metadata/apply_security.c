@@ -2,6 +2,7 @@
  * not an error, since Kafka's controller can name the same one twice in a batch. */
 #include "apply.h"
 #include "entries.h"
+#include "weight.h"
 
 enum kl_status kl_apply_acl(const struct kl_application *app, const void *message)
 {
@@ -20,6 +21,7 @@ enum kl_status kl_apply_acl(const struct kl_application *app, const void *messag
         .operation = record->operation,
         .permission_type = record->permission_type,
     });
+    app->image->stored_bytes += kl_acl_weight(acl);
     kl_tree_entry_retain(acl);
     kl_tree_put(&app->image->acls, acl);
     kl_tree_put(&app->image->acls_by_id, acl);
@@ -31,6 +33,7 @@ enum kl_status kl_apply_remove_acl(const struct kl_application *app, const void 
     const struct kl_remove_access_control_entry_record *record = message;
     const struct kl_acl_image *acl = kl_image_acl(app->image, record->id);
     if (acl) {
+        app->image->stored_bytes -= kl_acl_weight(acl);
         kl_tree_remove(&app->image->acls, acl);
         kl_tree_remove(&app->image->acls_by_id, &(struct kl_acl_image){ .id = record->id });
     }
@@ -48,6 +51,9 @@ enum kl_status kl_apply_scram(const struct kl_application *app, const void *mess
         .stored_key = record->stored_key,
         .server_key = record->server_key,
     };
+    app->image->stored_bytes -=
+        kl_scram_weight(kl_image_scram(app->image, record->name, record->mechanism));
+    app->image->stored_bytes += kl_scram_weight(&credential);
     kl_tree_put(&app->image->scram_credentials, kl_scram_image_new(&credential));
     return KL_OK;
 }
@@ -56,6 +62,8 @@ enum kl_status kl_apply_remove_scram(const struct kl_application *app, const voi
 {
     const struct kl_remove_user_scram_credential_record *record = message;
     const struct kl_scram_image probe = { .user = record->name, .mechanism = record->mechanism };
+    app->image->stored_bytes -=
+        kl_scram_weight(kl_image_scram(app->image, record->name, record->mechanism));
     kl_tree_remove(&app->image->scram_credentials, &probe);
     return KL_OK;
 }

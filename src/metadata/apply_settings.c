@@ -1,6 +1,7 @@
 /* Records that set or remove one value of a resource's configs or of an entity's quotas. */
 #include "apply.h"
 #include "entries.h"
+#include "weight.h"
 
 /* Consumes entry. One that holds no values leaves the tree. */
 static void put_unless_empty(struct kl_tree *tree, const void *entry, size_t value_count)
@@ -23,7 +24,9 @@ enum kl_status kl_apply_config(const struct kl_application *app, const void *mes
 
     /* A value that is set again still makes a new entry: that is how key stores get reloaded. */
     const struct kl_config_entry_image entry = { .name = record->name, .value = record->value };
+    app->image->stored_bytes -= kl_config_weight(config, kl_tree_get(&config->entries, &entry));
     if (record->value.data) {
+        app->image->stored_bytes += kl_config_weight(config, &entry);
         kl_tree_put(&config->entries, kl_config_entry_image_new(&entry));
     } else {
         kl_tree_remove(&config->entries, &entry);
@@ -49,9 +52,11 @@ enum kl_status kl_apply_client_quota(const struct kl_application *app, const voi
     struct kl_quota_image *quota = kl_quota_image_new(old ? old : &fresh);
 
     const struct kl_quota_value_image value = { .key = record->key, .value = record->value };
+    app->image->stored_bytes -= kl_quota_weight(quota, kl_tree_get(&quota->values, &value));
     if (record->remove) {
         kl_tree_remove(&quota->values, &value);
     } else {
+        app->image->stored_bytes += kl_quota_weight(quota, &value);
         kl_tree_put(&quota->values, kl_quota_value_image_new(&value));
     }
     put_unless_empty(&app->image->quotas, quota, quota->values.count);

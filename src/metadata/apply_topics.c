@@ -1,6 +1,7 @@
 /* Records about topics and their partitions. */
 #include "apply.h"
 #include "entries.h"
+#include "weight.h"
 
 /* Consumes topic. */
 static void put_topic(struct kl_image *image, const struct kl_topic_image *topic)
@@ -58,6 +59,17 @@ enum kl_status kl_apply_topic(const struct kl_application *app, const void *mess
     return KL_OK;
 }
 
+static void remove_configs(struct kl_image *image, struct kl_str topic)
+{
+    const struct kl_config_image *config = kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic);
+    if (config) {
+        KL_TREE_EACH(struct kl_config_entry_image, entry, &config->entries) {
+            image->stored_bytes -= kl_config_weight(config, entry);
+        }
+        kl_tree_remove(&image->configs, config);
+    }
+}
+
 enum kl_status kl_apply_remove_topic(const struct kl_application *app, const void *message)
 {
     const struct kl_remove_topic_record *record = message;
@@ -68,9 +80,7 @@ enum kl_status kl_apply_remove_topic(const struct kl_application *app, const voi
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
         count_partition(&app->image->partition_counts, partition, false);
     }
-    const struct kl_config_image config = { .resource_type = KL_IMAGE_TOPIC_CONFIG,
-                                            .resource_name = topic->name };
-    kl_tree_remove(&app->image->configs, &config);
+    remove_configs(app->image, topic->name);
     kl_tree_remove(&app->image->topics, topic);
     kl_tree_remove(&app->image->topics_by_id, &(struct kl_topic_image){ .id = record->topic_id });
     return KL_OK;

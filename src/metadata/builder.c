@@ -184,6 +184,11 @@ const struct kl_image *kl_image_builder_draft(const struct kl_image_builder *bui
     return kl_image_clone(builder->working);
 }
 
+size_t kl_image_builder_stored_bytes(const struct kl_image_builder *builder)
+{
+    return builder->working->stored_bytes;
+}
+
 bool kl_image_builder_in_transaction(const struct kl_image_builder *builder)
 {
     return builder->before_transaction != NULL;

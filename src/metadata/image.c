@@ -143,6 +143,7 @@ struct kl_image *kl_image_clone(const struct kl_image *image)
     clone->metadata_version = image->metadata_version;
     clone->next_producer_id = image->next_producer_id;
     clone->partition_counts = image->partition_counts;
+    clone->stored_bytes = image->stored_bytes;
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         *section_of(clone, i) = kl_tree_share(section_of(image, i));
     }

@@ -80,6 +80,11 @@ bool kl_budget_is_overrun(const struct kl_budget *budget, size_t own_bytes)
     return (budget->used_bytes - own_bytes) / 2 >= budget->limit_bytes;
 }
 
+bool kl_budget_is_swamped(const struct kl_budget *budget)
+{
+    return budget->used_bytes / 3 >= budget->limit_bytes;
+}
+
 bool kl_budget_has_waiters(const struct kl_budget *budget)
 {
     return budget->wake_below > 0;

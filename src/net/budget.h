@@ -64,6 +64,9 @@ bool kl_budget_is_spent(const struct kl_budget *budget);
 /* Whether others hold twice the limit, which reading frames alone never comes to. */
 bool kl_budget_is_overrun(const struct kl_budget *budget, size_t own_bytes);
 
+/* Whether three times the limit is in use. */
+bool kl_budget_is_swamped(const struct kl_budget *budget);
+
 bool kl_budget_has_waiters(const struct kl_budget *budget);
 
 enum kl_budget_answer kl_budget_ask(struct kl_budget *budget, struct kl_budget_waiter *waiter,

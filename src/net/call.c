@@ -31,6 +31,8 @@ struct kl_call {
     int16_t api_key;
     struct kl_frame frame;
     size_t decoded_bytes;
+    atomic_size_t reserved_bytes;
+    bool has_reserve; /* As its connection had when it started. */
     int64_t received_ns;
     struct kl_principal principal;
     void (*on_abandoned)(void *);
@@ -114,6 +116,8 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     call->api_key = frame.size >= sizeof(int16_t) ? kl_load_i16(frame.data) : -1;
     call->frame = frame;
     call->decoded_bytes = 0;
+    atomic_init(&call->reserved_bytes, 0);
+    call->has_reserve = kl_conn_has_reserve(conn);
     call->received_ns = conn->read_ns;
     call->principal = conn->principal;
     call->on_abandoned = NULL;
@@ -154,6 +158,9 @@ static void end(struct kl_call *call, enum call_state state)
     /* The cleanups may end other calls, so this one must still look open to them. */
     kl_arena_fini(&call->arena);
     kl_block_release(call->frame.block);
+    if (call->reserved_bytes > 0) {
+        kl_budget_refund(&call->processor->net->budget, call->reserved_bytes);
+    }
     conn->decoded_bytes -= call->decoded_bytes;
     conn->holding_count -= call->state == CALL_HOLDING;
     conn->open_count--;
@@ -238,11 +245,22 @@ void kl_call_abandon_all(struct kl_conn *conn)
     }
 }
 
+static bool is_large(const struct kl_call *call)
+{
+    return call->frame.size + call->decoded_bytes + call->reserved_bytes > KL_SMALL_FRAME_BYTES;
+}
+
+bool kl_call_is_in_the_way(const struct kl_call *call)
+{
+    return is_large(call) && !call->has_reserve &&
+           kl_budget_is_tight(&call->processor->net->budget);
+}
+
 bool kl_call_any_is_large(const struct kl_conn *conn)
 {
     KL_LIST_EACH(link, &conn->calls) {
         const struct kl_call *call = call_of(link);
-        if (is_open(call) && call->frame.size + call->decoded_bytes > KL_SMALL_FRAME_BYTES) {
+        if (is_open(call) && is_large(call)) {
             return true;
         }
     }
@@ -331,6 +349,15 @@ void kl_call_charge(struct kl_call *call, size_t size)
     call->decoded_bytes += size;
     call->conn->decoded_bytes += size;
     kl_conn_resume_soon(call->conn);
+}
+
+bool kl_call_reserve(struct kl_call *call, size_t size)
+{
+    struct kl_budget *budget = &call->processor->net->budget;
+    kl_budget_charge(budget, size);
+    const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
+    return own_bytes <= KL_CALL_HEAVY_BYTES || call->has_reserve ||
+           !kl_budget_is_overrun(budget, own_bytes);
 }
 
 struct kl_loop *kl_call_loop(const struct kl_call *call)

@@ -67,7 +67,8 @@ void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
     kl_output_init(&conn->output);
     kl_list_init(&conn->calls);
     kl_list_init(&conn->watches);
-    kl_list_init(&conn->handshake_link);
+    kl_list_init(&conn->handshake.waiting_link);
+    kl_list_init(&conn->handshake.begun_link);
     kl_timer_init(&conn->timer, loop, kl_conn_on_timer);
     describe_peer(conn, arrival);
     join_lane(conn);
@@ -142,7 +143,7 @@ static void release_resources(struct kl_conn *conn)
         conn->references--;
     }
     kl_timer_stop(&conn->timer);
-    kl_list_remove(&conn->handshake_link);
+    kl_handshake_forget(conn);
     kl_input_fini(&conn->input);
     kl_output_drop_all(&conn->output);
     if (conn->charged_bytes > 0) {
@@ -209,5 +210,5 @@ void kl_conn_resume_soon(struct kl_conn *conn)
 bool kl_conn_is_waiting_for_us(const struct kl_conn *conn)
 {
     return conn->open_count > 0 || conn->is_paused || conn->muted_until_ms > 0 ||
-           kl_list_is_linked(&conn->handshake_link);
+           kl_list_is_linked(&conn->handshake.waiting_link);
 }

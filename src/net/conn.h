@@ -71,13 +71,19 @@ struct kl_conn {
     struct kl_login *login; /* NULL unless the listener uses SASL. */
     int64_t trusted_by_ms;  /* The deadline of TLS and SASL; 0 once both are through. */
     bool is_handshaking;
-    char *user;                    /* The principal's name, unless that is ANONYMOUS. */
-    struct kl_list handshake_link; /* While it waits for a turn. */
+    char *user; /* The principal's name, unless that is ANONYMOUS. */
+    struct kl_handshake handshake;
 };
 
 static inline struct kl_conn *kl_conn_of(struct kl_list *link)
 {
     return KL_CONTAINER_OF(link, struct kl_conn, link);
+}
+
+/* Whether it is a peer's, which may use more of the budget. The connection is open. */
+static inline bool kl_conn_has_reserve(const struct kl_conn *conn)
+{
+    return conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
 }
 
 /* Consumes the arrival's socket and slot. */

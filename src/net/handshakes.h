@@ -1,5 +1,8 @@
 /* TLS handshakes take turns. One costs as much as a hundred requests, so a processor spends only
  * a slice of each pass on them, and a storm of reconnects cannot starve its other connections.
+ *
+ * One that has begun holds tens of KiB, which are charged to the budget. When a processor's have
+ * its share of that, new ones wait, and those that have been stalling make room.
  * Threads: the processor's loop. */
 #pragma once
 
@@ -8,8 +11,19 @@
 
 struct kl_conn;
 
+/* A connection's part. */
+struct kl_handshake {
+    struct kl_list waiting_link;
+    struct kl_list begun_link;
+    int64_t begun_ms;
+    size_t charged_bytes;
+};
+
 struct kl_handshakes {
+    struct kl_list urgent; /* Both wait for a turn. */
     struct kl_list waiting;
+    struct kl_list begun; /* Oldest first. */
+    size_t charged_bytes;
     struct kl_timer timer;
     struct kl_conn *called; /* Whose turn it is, having waited. */
     int64_t pass_ms;
@@ -21,6 +35,9 @@ void kl_handshakes_init(struct kl_handshakes *handshakes, struct kl_loop *loop);
 
 /* Whether the connection may read now. If not, it is queued, and made to read in its turn. */
 bool kl_handshake_take_turn(struct kl_conn *conn);
+
+/* For a connection that closes. Harmless if it has no handshake under way. */
+void kl_handshake_forget(struct kl_conn *conn);
 
 /* Follows the read, and returns its status or a failure of its own. A handshake that is through
  * gives the connection its principal. */

@@ -1,7 +1,6 @@
 #include "policy.h"
 
 #include <sys/resource.h>
-#include <uv.h>
 
 #include "credentials.h"
 #include "klamm/base/alloc.h"
@@ -378,16 +377,4 @@ void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_option
                 "beside storage and peers; raise the one or lower the other",
                 policy->limits.max_connections, descriptor_limit(), affordable);
     }
-}
-
-size_t kl_policy_budget_bytes(const struct kl_config *config)
-{
-    const int64_t configured = kl_config_long(config, KL_SET_QUEUED_MAX_REQUEST_BYTES);
-    if (configured > 0) {
-        return (size_t)configured;
-    }
-    const uint64_t total = uv_get_total_memory();
-    const uint64_t allowed = uv_get_constrained_memory();
-    const uint64_t share = (allowed > 0 ? KL_MIN(allowed, total) : total) / 8;
-    return KL_MIN(KL_MAX(share, 16 * KL_MIB), 512 * KL_MIB);
 }

@@ -61,5 +61,3 @@ const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
 /* Logs the combinations of settings that are allowed but will disappoint. */
 void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_options *options,
                       const struct kl_config *config);
-
-size_t kl_policy_budget_bytes(const struct kl_config *config);

@@ -11,8 +11,11 @@
 /* What counts as progress, so that a trickle cannot hold memory for ever. */
 #define PROGRESS_BYTES (64 * KL_KIB)
 
-/* While others wait for memory, an unfinished frame gets this much less time to stall. */
+/* While others wait for memory, an unfinished frame or a large reply has this much less time. */
 #define HURRY_DIVISOR 10
+
+/* An unfinished frame of this size takes no more than its connection does. */
+#define TRIFLING_BYTES KL_KIB
 
 /* How long one connection's pipelined requests may keep the loop from the others. */
 #define TURN_NS 10000000
@@ -51,12 +54,7 @@ static bool may_start_call(const struct kl_conn *conn)
 static bool may_read(const struct kl_conn *conn)
 {
     return may_start_call(conn) && !conn->has_next_frame && conn->input.unread_size == 0 &&
-           !conn->is_paused && !kl_list_is_linked(&conn->handshake_link);
-}
-
-static bool has_reserve(const struct kl_conn *conn)
-{
-    return conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
+           !conn->is_paused && !kl_list_is_linked(&conn->handshake.waiting_link);
 }
 
 static bool budget_allows_reading(struct kl_conn *conn)
@@ -66,7 +64,7 @@ static bool budget_allows_reading(struct kl_conn *conn)
     }
     const enum kl_budget_answer answer =
         kl_budget_ask(budget_of(conn), &conn->waiter,
-                      has_reserve(conn) ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
+                      kl_conn_has_reserve(conn) ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
     if (answer == KL_BUDGET_WAIT) {
         conn->is_paused = true;
         conn->references++;
@@ -217,7 +215,7 @@ static void charge_held_memory(struct kl_conn *conn)
         kl_budget_refund(budget, before - size);
     } else if (size > before) {
         kl_budget_charge(budget, size - before);
-        if (own_doing > KL_SMALL_FRAME_BYTES && !has_reserve(conn) &&
+        if (own_doing > KL_SMALL_FRAME_BYTES && !kl_conn_has_reserve(conn) &&
             kl_budget_is_overrun(budget, size)) {
             kl_conn_close(conn, KL_CLOSE_STALLED,
                           "it would hold %zu bytes in waiting requests and unread replies, and "
@@ -232,12 +230,27 @@ static bool awaits_rest_of_frame(const struct kl_conn *conn)
     return conn->input.prefix_size > 0 && may_read(conn);
 }
 
+/* Small frames are never paused, and enough connections could fill any memory with halves of them.
+ * This is the level that nothing else comes to. */
+static void limit_small_frames(struct kl_conn *conn)
+{
+    const struct kl_block *partial = conn->input.partial;
+    if (partial && partial->capacity > TRIFLING_BYTES && !partial->has_pass &&
+        !kl_input_needs_budget(&conn->input) && !kl_conn_has_reserve(conn) &&
+        kl_budget_is_swamped(budget_of(conn))) {
+        kl_conn_close(conn, KL_CLOSE_STALLED,
+                      "its request came in pieces, and three times queued.max.request.bytes is in "
+                      "use");
+    }
+}
+
 static bool is_hurried(const struct kl_conn *conn)
 {
     const struct kl_block *partial = conn->input.partial;
-    return awaits_rest_of_frame(conn) && partial &&
-           (partial->has_pass || kl_input_needs_budget(&conn->input)) &&
-           kl_budget_has_waiters(budget_of(conn));
+    const bool holds_frame = awaits_rest_of_frame(conn) && partial &&
+                             (partial->has_pass || kl_input_needs_budget(&conn->input));
+    const bool holds_replies = conn->is_socket_full && conn->charged_bytes > KL_CALL_HEAVY_BYTES;
+    return (holds_frame || holds_replies) && kl_budget_has_waiters(budget_of(conn));
 }
 
 /* When the connection counts as stalled, or INT64_MAX. */
@@ -314,6 +327,9 @@ static void pump(struct kl_conn *conn, unsigned events)
     if (conn->lane) {
         kl_input_leave_slab(&conn->input, &conn->processor->slab);
         charge_held_memory(conn);
+    }
+    if (conn->lane) {
+        limit_small_frames(conn);
     }
     if (conn->lane) {
         await_events(conn);

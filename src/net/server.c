@@ -6,6 +6,7 @@
 
 #include "acceptor.h"
 #include "klamm/base/alloc.h"
+#include "klamm/config/budget.h"
 #include "klamm/config/config.h"
 #include "processor.h"
 
@@ -78,7 +79,7 @@ enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **
     });
     pthread_mutex_init(&created->mutex, NULL);
     pthread_cond_init(&created->settled, NULL);
-    kl_budget_init(&created->budget, kl_policy_budget_bytes(config));
+    kl_budget_init(&created->budget, kl_config_budget_bytes(config));
     kl_acceptor_init(created);
     kl_net_load_quota(created);
     take_loops(created, options->loops, options->loop_count);

@@ -145,6 +145,18 @@ static size_t min_wire_size(const struct kl_field *field)
     return kl_field_is_fixed(field) ? kl_field_item_size(field) : 1;
 }
 
+static bool count_entries(struct reader *reader, const struct kl_field *field, size_t count)
+{
+    struct kl_decoder *decoder = reader->decoder;
+    const bool are_numbers = kl_field_is_fixed(field) && field->type != KL_TYPE_UUID;
+    decoder->entry_count += are_numbers ? count / 4 : count;
+    if (decoder->entry_limit > 0 && decoder->entry_count > decoder->entry_limit) {
+        decoder->over_limit = true;
+        return fail(reader, "it lists far more entries than the cluster has partitions");
+    }
+    return true;
+}
+
 static bool read_array(struct reader *reader, const struct kl_field *field, bool nullable,
                        uint8_t *to)
 {
@@ -156,6 +168,9 @@ static bool read_array(struct reader *reader, const struct kl_field *field, bool
     if (count > 0) {
         if ((uint64_t)count * min_wire_size(field) > remaining(reader)) {
             return fail(reader, "the count is more than the rest of the input can hold");
+        }
+        if (!count_entries(reader, field, (size_t)count)) {
+            return false;
         }
         const size_t item_size = kl_field_item_size(field);
         array.count = (size_t)count;

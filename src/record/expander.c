@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <snappy-c.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
@@ -29,6 +30,8 @@ struct kl_expander {
     bool has_started;
     bool is_between_frames;
     bool is_xerial;
+    bool is_over_limit;
+    struct kl_expander_limits limits;
     struct kl_buf window;
 
     /* Each is made on first use. */
@@ -67,6 +70,7 @@ struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct 
     expander->compression = compression;
     expander->input = input;
     expander->has_started = false;
+    expander->is_over_limit = false;
     expander->is_between_frames = true;
     expander->window.size = 0;
     return expander;
@@ -151,8 +155,9 @@ static const char *step_snappy(struct kl_expander *expander)
         size > block_bytes * MAX_SNAPPY_RATIO) {
         return damaged;
     }
-    if (size > KL_MAX_EXPANDED_BYTES) {
-        return "a snappy block expands past the limit";
+    if (size > KL_MIN(expander->limits.step_bytes, KL_MAX_EXPANDED_BYTES)) {
+        expander->is_over_limit = true;
+        return KL_EXPANDS_TOO_FAR;
     }
     char *out = (char *)kl_buf_reserve(&expander->window, size);
     if (snappy_uncompress(block, block_bytes, out, &size) != SNAPPY_OK) {
@@ -199,11 +204,19 @@ static const char *step_zstd(struct kl_expander *expander)
     }
     if (!expander->has_started) {
         ZSTD_DCtx_reset(expander->zstd, ZSTD_reset_session_only);
+        const size_t limit = expander->limits.window_bytes;
+        const int limit_log = limit > 0 ? 63 - __builtin_clzll(limit) : 0;
+        ZSTD_DCtx_setParameter(expander->zstd, ZSTD_d_windowLogMax, limit_log);
     }
     ZSTD_inBuffer in = { .src = expander->input.data, .size = expander->input.size };
     ZSTD_outBuffer out = { .dst = kl_buf_reserve(&expander->window, STEP_BYTES),
                            .size = STEP_BYTES };
     const size_t wanted = ZSTD_decompressStream(expander->zstd, &out, &in);
+    if (ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge) {
+        expander->is_over_limit = true;
+        return "the zstd frame needs too large a window for queued.max.request.bytes; use a "
+               "compression level of 19 or less";
+    }
     if (ZSTD_isError(wanted)) {
         return "the zstd data is damaged";
     }
@@ -212,7 +225,8 @@ static const char *step_zstd(struct kl_expander *expander)
     return NULL;
 }
 
-enum kl_status kl_expander_step(struct kl_expander *expander, const char **fault)
+enum kl_status kl_expander_step(struct kl_expander *expander, struct kl_expander_limits limits,
+                                const char **fault)
 {
     static const char *(*const steps[KL_COMPRESSION_COUNT])(struct kl_expander *) = {
         [KL_COMPRESSION_GZIP] = step_gzip,
@@ -225,11 +239,15 @@ enum kl_status kl_expander_step(struct kl_expander *expander, const char **fault
     }
     const size_t input_before = expander->input.size;
     const size_t window_before = expander->window.size;
+    expander->limits = limits;
     *fault = steps[expander->compression](expander);
     expander->has_started = true;
     if (!*fault && !expander->is_between_frames && expander->input.size == input_before &&
         expander->window.size == window_before) {
         *fault = "the compressed data ends early";
     }
-    return *fault ? KL_CORRUPT : KL_OK;
+    if (!*fault) {
+        return KL_OK;
+    }
+    return expander->is_over_limit ? KL_LIMIT : KL_CORRUPT;
 }

@@ -16,5 +16,16 @@ void kl_expander_release(struct kl_expander *expander);
 /* What has been expanded, for the caller to consume. */
 struct kl_buf *kl_expander_window(struct kl_expander *expander);
 
-/* Adds to the window. KL_CLOSED at the proper end of the input, and KL_CORRUPT with a fault. */
-KL_MUST_USE enum kl_status kl_expander_step(struct kl_expander *expander, const char **fault);
+#define KL_EXPANDS_TOO_FAR \
+    "the batch expands past the limit, which follows from queued.max.request.bytes"
+
+/* For the codecs that allocate as much as their input says. */
+struct kl_expander_limits {
+    size_t step_bytes;   /* What a snappy block may expand to. */
+    size_t window_bytes; /* The history that a zstd frame may ask for; 0 for any. */
+};
+
+/* Adds to the window. KL_CLOSED at the proper end of the input; KL_CORRUPT or KL_LIMIT with a
+ * fault. */
+KL_MUST_USE enum kl_status kl_expander_step(struct kl_expander *expander,
+                                            struct kl_expander_limits limits, const char **fault);

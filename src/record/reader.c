@@ -28,7 +28,7 @@ static size_t position(const struct kl_batch_reader *reader)
  * window grows with what really arrives, whatever size a record claims. */
 static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, size_t size)
 {
-    if (!reader->expander) {
+    if (!reader->expander || reader->status != KL_OK) {
         return false;
     }
     struct kl_buf *window = kl_expander_window(reader->expander);
@@ -38,10 +38,14 @@ static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, siz
     enum kl_status status = KL_OK;
     const char *fault = NULL;
     while (status == KL_OK && window->size < size) {
-        status = kl_expander_step(reader->expander, &fault);
+        const struct kl_expander_limits limits = {
+            .step_bytes = reader->max_expanded_bytes - (start + window->size),
+            .window_bytes = reader->max_window_bytes,
+        };
+        status = kl_expander_step(reader->expander, limits, &fault);
         if (start + window->size > reader->max_expanded_bytes) {
             status = KL_LIMIT;
-            fault = "the batch expands past the limit";
+            fault = KL_EXPANDS_TOO_FAR;
         }
     }
     reader->at = kl_buf_bytes(window).data;

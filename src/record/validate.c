@@ -8,7 +8,8 @@
 /* Rewriting holds one record at a time in memory. */
 #define MAX_REWRITTEN_BYTES (64 * KL_MIB)
 
-#define ORDINARY_RATIO 16
+/* Compressing a byte takes about as long as expanding this many. */
+#define REWRITE_COST 8
 
 struct validation {
     const struct kl_batch_policy *policy;
@@ -19,6 +20,7 @@ struct validation {
     /* What the records turned out to hold. */
     int64_t max_timestamp;
     bool has_irregular_offsets;
+    size_t expanded_bytes;
 };
 
 static enum kl_wire_error refuse(struct validation *validation, enum kl_wire_error error,
@@ -133,13 +135,32 @@ static enum kl_wire_error check_record(struct validation *validation,
     return KL_WIRE_NONE;
 }
 
-static void spend_credit(const struct validation *validation, size_t expanded_bytes)
+static void spend(size_t *account, size_t amount)
 {
-    size_t *credit = validation->policy->expansion_credit;
-    const size_t ordinary_bytes = validation->batch.size * ORDINARY_RATIO;
-    if (credit && expanded_bytes > ordinary_bytes) {
-        *credit -= KL_MIN(*credit, expanded_bytes - ordinary_bytes);
+    if (account) {
+        *account -= KL_MIN(*account, amount);
     }
+}
+
+/* A rewritten batch stays in memory, so all that it has grown by counts. */
+static void spend_credit(const struct validation *validation)
+{
+    const size_t size = validation->batch.size;
+    const size_t expanded = KL_MAX(validation->expanded_bytes, size * KL_ORDINARY_RATIO);
+    const size_t rewritten = KL_MAX(validation->result->rewritten.size, size);
+    spend(validation->policy->expansion_credit,
+          KL_MAX(expanded - (size * KL_ORDINARY_RATIO), rewritten - size));
+}
+
+static enum kl_wire_error postpone(struct validation *validation)
+{
+    validation->result->is_postponed = true;
+    return refuse(validation, KL_WIRE_REQUEST_TIMED_OUT, "the batch takes long to check");
+}
+
+static size_t expanded_limit(const struct kl_batch_policy *policy)
+{
+    return policy->max_expanded_bytes > 0 ? policy->max_expanded_bytes : KL_MAX_EXPANDED_BYTES;
 }
 
 static enum kl_wire_error check_records(struct validation *validation)
@@ -153,7 +174,9 @@ static enum kl_wire_error check_records(struct validation *validation)
     }
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, validation->batch, &validation->result->header, KL_READ_OUTLINE);
-    reader.max_expanded_bytes = KL_MAX_EXPANDED_BYTES;
+    const size_t allowance = policy->work_allowance ? *policy->work_allowance : SIZE_MAX;
+    reader.max_expanded_bytes = KL_MIN(expanded_limit(policy), allowance);
+    reader.max_window_bytes = policy->max_window_bytes;
 
     enum kl_wire_error error = KL_WIRE_NONE;
     const char *fault = NULL;
@@ -174,10 +197,15 @@ static enum kl_wire_error check_records(struct validation *validation)
         validation->max_timestamp = KL_MAX(validation->max_timestamp, record.timestamp);
         validation->has_irregular_offsets |= record.offset != index;
     }
-    if (reader.status != KL_OK) {
+    if (reader.status == KL_LIMIT && allowance < expanded_limit(policy)) {
+        error = postpone(validation);
+    } else if (reader.status != KL_OK) {
         error = refuse_as_unreadable(validation, &reader);
     }
-    spend_credit(validation, reader.position_of_end);
+    validation->expanded_bytes = reader.position_of_end;
+    if (validation->result->header.compression != KL_COMPRESSION_NONE) {
+        spend(policy->work_allowance, validation->expanded_bytes);
+    }
     kl_batch_reader_fini(&reader);
     return error;
 }
@@ -188,6 +216,11 @@ static enum kl_wire_error rewrite(struct validation *validation,
 {
     const struct kl_batch_policy *policy = validation->policy;
     struct kl_validated_batch *result = validation->result;
+    const size_t work = validation->expanded_bytes * REWRITE_COST;
+    if (policy->work_allowance && *policy->work_allowance < work) {
+        return postpone(validation);
+    }
+    spend(policy->work_allowance, work);
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, validation->batch, &result->header, KL_READ_CONTENTS);
     reader.max_expanded_bytes = KL_MAX(MAX_REWRITTEN_BYTES, policy->max_batch_bytes);
@@ -221,6 +254,26 @@ static enum kl_wire_error rewrite(struct validation *validation,
     return KL_WIRE_NONE;
 }
 
+/* Brings a sound batch into the form in which it is stored. */
+static enum kl_wire_error conform(struct validation *validation)
+{
+    const struct kl_batch_policy *policy = validation->policy;
+    struct kl_validated_batch *result = validation->result;
+    struct kl_batch_header wanted = result->header;
+    wanted.has_log_append_time = policy->uses_log_append_time;
+    wanted.max_timestamp =
+        policy->uses_log_append_time ? validation->wall_ms : validation->max_timestamp;
+    wanted.compression = policy->forces_compression ? policy->compression : wanted.compression;
+    if (wanted.compression != result->header.compression || validation->has_irregular_offsets) {
+        return rewrite(validation, &wanted);
+    }
+    if (wanted.has_log_append_time || wanted.max_timestamp != result->header.max_timestamp) {
+        result->header = wanted;
+        kl_batch_seal(result->data, &wanted);
+    }
+    return KL_WIRE_NONE;
+}
+
 enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
                                      const struct kl_batch_policy *policy, int64_t wall_ms,
                                      struct kl_validated_batch *result)
@@ -240,20 +293,11 @@ enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
     if (error == KL_WIRE_NONE) {
         error = check_records(&validation);
     }
-    if (error != KL_WIRE_NONE) {
-        return error;
+    if (error == KL_WIRE_NONE) {
+        error = conform(&validation);
     }
-
-    struct kl_batch_header wanted = result->header;
-    wanted.has_log_append_time = policy->uses_log_append_time;
-    wanted.max_timestamp = policy->uses_log_append_time ? wall_ms : validation.max_timestamp;
-    wanted.compression = policy->forces_compression ? policy->compression : wanted.compression;
-    if (wanted.compression != result->header.compression || validation.has_irregular_offsets) {
-        return rewrite(&validation, &wanted);
+    if (!result->is_postponed) {
+        spend_credit(&validation);
     }
-    if (wanted.has_log_append_time || wanted.max_timestamp != result->header.max_timestamp) {
-        result->header = wanted;
-        kl_batch_seal(data, &wanted);
-    }
-    return KL_WIRE_NONE;
+    return error;
 }

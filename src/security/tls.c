@@ -10,6 +10,10 @@
 #include "subject.h"
 #include "tls_context.h"
 
+/* OpenSSL's state and buffers, and those with the longest hello that it accepts. */
+#define HANDSHAKE_BYTES (64 * KL_KIB)
+#define LARGE_HANDSHAKE_BYTES (256 * KL_KIB)
+
 struct kl_tls {
     struct kl_tls_context *context;
     SSL *openssl;
@@ -155,6 +159,15 @@ enum kl_status kl_tls_receive(struct kl_tls *tls, struct kl_bytes received, uint
 bool kl_tls_is_established(const struct kl_tls *tls)
 {
     return tls->is_established;
+}
+
+size_t kl_tls_handshake_bytes(const struct kl_tls *tls)
+{
+    /* These two messages may be long, and get a buffer of the size that they announce. */
+    const OSSL_HANDSHAKE_STATE state = SSL_get_state(tls->openssl);
+    const bool may_be_large = state == TLS_ST_SR_CLNT_HELLO || state == TLS_ST_SR_CERT ||
+                              BIO_number_read(SSL_get_rbio(tls->openssl)) > KL_TLS_RECORD_BYTES;
+    return may_be_large ? LARGE_HANDSHAKE_BYTES : HANDSHAKE_BYTES;
 }
 
 enum kl_status kl_tls_send(struct kl_tls *tls, struct kl_bytes plain, struct kl_buf *to_send,

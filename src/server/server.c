@@ -1,6 +1,7 @@
 /* The order in which a node comes up and goes down. */
 #include "klamm/server/server.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 
 #include "http.h"
@@ -9,6 +10,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/base/workers.h"
 #include "klamm/cluster/link.h"
+#include "klamm/config/budget.h"
 #include "klamm/log/store.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/replica/replicas.h"
@@ -67,6 +69,16 @@ static void raise_descriptor_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* Nothing here recurses far, and the usual 8 MiB for each thread all count towards RLIMIT_DATA. */
+static void limit_stacks(void)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, KL_MIB);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
 }
 
 static enum kl_status open_store(struct kl_server *server, struct kl_error *error)
@@ -128,6 +140,7 @@ static enum kl_status bring_up(struct kl_server *server, struct kl_error *error)
 static void settle(struct kl_server *server)
 {
     for (bool has_run = true; has_run;) {
+        kl_workers_drain(server->services.expanders);
         kl_workers_drain(server->services.workers);
         has_run = kl_loop_flush(server->control);
         for (size_t i = 0; i < server->processor_count; i++) {
@@ -188,10 +201,20 @@ static void take_down(struct kl_server *server)
     if (server->services.store) {
         kl_store_free(server->services.store);
     }
+    kl_workers_free(server->services.expanders);
     kl_workers_free(server->services.workers);
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
     kl_cell_free(server->services.config);
+}
+
+/* Half the processors at most, so that bombs leave the others alone. Each may hold a large batch.
+ */
+static size_t expander_count(const struct kl_config *config)
+{
+    const size_t half = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS) / 2;
+    const size_t affordable = kl_config_budget_bytes(config) / (128 * KL_MIB);
+    return KL_MAX(KL_MIN(half, affordable), 1);
 }
 
 static void run(struct kl_server *server)
@@ -202,6 +225,7 @@ static void run(struct kl_server *server)
         .node_id = server->node->id,
         .config = kl_config_cell_new(kl_config_retain(config)),
         .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
+        .expanders = kl_workers_new(expander_count(config)),
         .authorizer = kl_authorizer_new(config),
         .quotas = kl_client_quotas_new(config),
     };
@@ -229,6 +253,7 @@ enum kl_status kl_server_run(struct kl_config *config, struct kl_error *error)
 {
     struct kl_server server = { .initial_config = config, .node = kl_config_node(config) };
     raise_descriptor_limit();
+    limit_stacks();
     kl_api_init();
 
     enum kl_status status = kl_events_new(kl_server_reload, &server, &server.events, error);

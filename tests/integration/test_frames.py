@@ -96,7 +96,7 @@ def test_huge_frames_that_stall_hold_no_memory_and_are_closed(new_broker, topic)
 
 
 def test_what_parked_requests_decode_to_is_charged_and_bounded(new_broker, topic):
-    budget = 1_000_000
+    budget = 8_000_000
     node = new_broker({"queued.max.request.bytes": budget})
     watcher = node.connect()
     watcher.create_topic(topic)
@@ -116,8 +116,8 @@ def test_what_parked_requests_decode_to_is_charged_and_bounded(new_broker, topic
     wait_until(lambda: held() > 100_000, "the decoded request to be charged")
     for client in clients[1:]:
         client.send("fetch", 12, **fetch)
-    node.wait_for_log("twice queued.max.request.bytes")
-    wait_until(lambda: held() < 3 * budget, "the excess to be dropped")
+    wait_until(lambda: all(c.is_readable() for c in clients[1:]), "early replies or refusals")
+    wait_until(lambda: held() < budget / 2, "the excess to be dropped")
     assert watcher.produce(topic, [b"still served"]).error_code == Error.NONE
     assert clients[0].receive().responses[0].partitions[0].records
     wait_until(lambda: held() == 0, "everything to be given back")

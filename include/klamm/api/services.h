@@ -10,6 +10,7 @@ struct kl_services {
     int32_t node_id;
     struct kl_cell *config; /* Of struct kl_config. */
     struct kl_workers *workers;
+    struct kl_workers *expanders; /* For batches that take too long to check on a loop. */
     struct kl_store *store;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
     struct kl_client_quotas *quotas;

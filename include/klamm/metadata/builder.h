@@ -35,6 +35,9 @@ const struct kl_image *kl_image_builder_image(const struct kl_image_builder *bui
  * caller releases. For the controller, whose decisions build on what it has only proposed. */
 const struct kl_image *kl_image_builder_draft(const struct kl_image_builder *builder);
 
+/* The stored_bytes that a draft would have. */
+size_t kl_image_builder_stored_bytes(const struct kl_image_builder *builder);
+
 /* Whether a BeginTransaction record still waits for its end. */
 bool kl_image_builder_in_transaction(const struct kl_image_builder *builder);
 

@@ -252,6 +252,7 @@ struct kl_image {
     int16_t metadata_version; /* The level of that feature; 0 in the empty image. */
     int64_t next_producer_id;
     struct kl_partition_counts partition_counts;
+    size_t stored_bytes; /* About what the configs, quotas, ACLs and SCRAM credentials take. */
 
     struct kl_tree features;          /* kl_feature_image by name. */
     struct kl_tree brokers;           /* kl_node_image by id. */

@@ -30,6 +30,9 @@ struct kl_principal;
 /* How many calls of one connection may be open at once. */
 #define KL_CALL_MAX_OVERLAP 16
 
+/* A call that needs no more than this starts however short memory is. */
+#define KL_CALL_HEAVY_BYTES (256 * KL_KIB)
+
 /* Who is at the other end. The fields are fixed for the connection's life. */
 struct kl_peer {
     const char *listener; /* In upper case; "LOCAL" for the in-process link. */
@@ -65,6 +68,15 @@ struct kl_arena *kl_call_arena(struct kl_call *call);
 
 /* Counts memory that the frame has turned into against the server's budget, until the call ends. */
 void kl_call_charge(struct kl_call *call, size_t size);
+
+/* The same for memory that may be large: it counts at once, and after the connection has closed.
+ * False if the call now has over KL_CALL_HEAVY_BYTES this way while others hold twice the budget;
+ * it should then let go and end soon. Threads: any, while the call is open. */
+KL_MUST_USE bool kl_call_reserve(struct kl_call *call, size_t size);
+
+/* Whether the call holds more than a small frame does while memory is short, so that it should
+ * not park for long. */
+bool kl_call_is_in_the_way(const struct kl_call *call);
 
 struct kl_loop *kl_call_loop(const struct kl_call *call);
 const struct kl_peer *kl_call_peer(const struct kl_call *call);

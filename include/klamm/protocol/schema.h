@@ -70,14 +70,16 @@ void kl_message_throttle(const struct kl_schema *schema, void *message, int32_t 
 void kl_message_each_error(const struct kl_schema *schema, int16_t version, const void *message,
                            void (*on_error)(enum kl_wire_error error, void *arg), void *arg);
 
-/* Input, and what went wrong with it. Set the first three and zero the rest. */
+/* Input, and what went wrong with it. Set the first four and zero the rest. */
 struct kl_decoder {
     struct kl_bytes rest;   /* Advances past what was decoded. Bytes may be left over. */
     struct kl_arena *arena; /* For arrays and nullable structs; may be NULL if there are none. */
     size_t arena_limit;     /* The most that decoding may take from the arena; 0 for no limit. */
+    size_t entry_limit;     /* The most that entry_count may reach; 0 for no limit. */
     size_t arena_used;
-    bool over_limit; /* The input failed for needing more than arena_limit. */
-    char error[160]; /* After a failure: "FetchRequest v4: topics: the input ends early". */
+    size_t entry_count; /* The items of all arrays, of which a bare number counts a quarter. */
+    bool over_limit;    /* The input failed for needing more than one of the limits. */
+    char error[160];    /* After a failure: "FetchRequest v4: topics: the input ends early". */
 };
 
 /* Fills message, whose strings and bytes then point into the input. Fields that the version

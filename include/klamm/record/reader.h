@@ -28,10 +28,11 @@ enum kl_read_depth {
 
 struct kl_batch_reader {
     /* Once kl_batch_reader_next has returned false: KL_OK at the proper end, KL_CORRUPT for
-     * malformed records or compression, KL_LIMIT past max_expanded_bytes. */
+     * malformed records or compression, KL_LIMIT past one of the limits below. */
     enum kl_status status;
     const char *fault;         /* A static sentence, unless status is KL_OK. */
     size_t max_expanded_bytes; /* Unlimited unless the caller lowers it. */
+    size_t max_window_bytes;   /* For zstd, which allocates what a frame asks for; 0 for any. */
 
     /* Private. */
     struct kl_batch_header header;

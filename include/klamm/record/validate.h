@@ -10,6 +10,9 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/record/batch.h"
 
+/* What a compressed batch is expected to expand by at most. */
+#define KL_ORDINARY_RATIO 16
+
 /* What the topic and the request allow. */
 struct kl_batch_policy {
     size_t max_batch_bytes;
@@ -23,9 +26,17 @@ struct kl_batch_policy {
     enum kl_compression compression;
     int compression_level;
 
+    /* Zero for KL_MAX_EXPANDED_BYTES, and for whatever window the codec allows. */
+    size_t max_expanded_bytes;
+    size_t max_window_bytes;
+
     /* Optional, and shared by the batches of a request. What a batch expands to beyond an ordinary
      * ratio is taken from it, and once it is used up, compressed batches are put off unread. */
     size_t *expansion_credit;
+
+    /* Optional. Expanding and rewriting are taken from it, in bytes expanded or their equal in
+     * time. A batch that needs more than is left is postponed. */
+    size_t *work_allowance;
 
     /* Optional. Hears of each record that breaks a rule, so that a reply can list them (KIP-467).
      */
@@ -42,6 +53,7 @@ struct kl_validated_batch {
 
     /* After a refusal. */
     const char *fault; /* A static sentence. */
+    bool is_postponed; /* Nothing is decided: validate it again without a work allowance. */
 };
 
 /* Checks that data is exactly one sound batch, record by record. The header may be corrected in

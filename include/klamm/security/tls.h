@@ -50,6 +50,9 @@ KL_MUST_USE enum kl_status kl_tls_receive(struct kl_tls *tls, struct kl_bytes re
 
 bool kl_tls_is_established(const struct kl_tls *tls);
 
+/* About what a server's session holds while its handshake waits for the client. */
+size_t kl_tls_handshake_bytes(const struct kl_tls *tls);
+
 /* Appends all of plain, encrypted, to to_send. The session is established. */
 KL_MUST_USE enum kl_status kl_tls_send(struct kl_tls *tls, struct kl_bytes plain,
                                        struct kl_buf *to_send, struct kl_error *error);

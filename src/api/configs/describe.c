@@ -1,5 +1,6 @@
 /* DescribeConfigs. */
 #include "configs.h"
+#include "cost.h"
 #include "klamm/base/map.h"
 #include "klamm/config/group.h"
 #include "klamm/metadata/properties.h"
@@ -145,6 +146,12 @@ static void describe(struct describer *describer,
     }
     if (verdict.error == KL_WIRE_NONE) {
         verdict = count_repeat(describer, type, name);
+    }
+    if (verdict.error == KL_WIRE_NONE && kl_cost_reply_is_full(request)) {
+        verdict = (struct kl_config_verdict){
+            KL_WIRE_INVALID_REQUEST,
+            KL_STR("The reply would outgrow queued.max.request.bytes; ask for fewer resources")
+        };
     }
     result->resource_type = type;
     result->resource_name = name;

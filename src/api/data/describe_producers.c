@@ -1,11 +1,9 @@
 #include "klamm/protocol/messages/describe_producers.h"
 
+#include "cost.h"
 #include "data.h"
 #include "klamm/log/producers.h"
 #include "klamm/protocol/topic_name.h"
-
-/* A few bytes can name one partition many times over, and each mention lists all its producers. */
-#define MAX_PRODUCERS 1000000
 
 static void describe(const struct kl_found_topic *topic, int32_t index,
                      struct kl_describe_producers_response_partition *reply, struct kl_arena *arena)
@@ -56,7 +54,6 @@ void kl_api_describe_producers(struct kl_request *request)
         }
     }
     struct kl_describe_producers_response response = kl_describe_producers_response_defaults;
-    size_t producer_count = 0;
     KL_EACH(wanted, body->topics) {
         const struct kl_found_topic topic = find_topic(request, wanted->name);
         struct kl_describe_producers_response_topic *reply =
@@ -65,9 +62,9 @@ void kl_api_describe_producers(struct kl_request *request)
         KL_EACH(index, wanted->partition_indexes) {
             struct kl_describe_producers_response_partition *partition =
                 kl_describe_producers_response_partition_push(request->arena, &reply->partitions);
-            if (producer_count < MAX_PRODUCERS) {
+            /* Each mention of a partition lists all its producers. */
+            if (!kl_cost_reply_is_full(request)) {
                 describe(&topic, *index, partition, request->arena);
-                producer_count += partition->active_producers.count;
             } else {
                 partition->partition_index = *index;
                 partition->error_code = KL_WIRE_INVALID_REQUEST;

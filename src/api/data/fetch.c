@@ -1,6 +1,11 @@
 #include "klamm/replica/fetch.h"
 
 #include "data.h"
+#include "klamm/base/map.h"
+#include "klamm/net/call.h"
+
+/* The longest that a large fetch parks while others may be waiting for its memory. */
+#define HURRIED_WAIT_MS 100
 
 struct fetch {
     struct kl_request *request;
@@ -58,11 +63,63 @@ static void on_abandoned(void *arg)
     kl_fetch_abandon(arg);
 }
 
+/* Keeps the last mention of each partition. seen has a bit for each that exists; the others are
+ * never read, and may stay. */
+static void drop_seen(struct kl_fetch_request_partition_array *wanted, uint8_t *seen, size_t count)
+{
+    struct kl_fetch_request_partition *const end = wanted->items + wanted->count;
+    struct kl_fetch_request_partition *kept = end;
+    for (size_t i = wanted->count; i-- > 0;) {
+        const size_t index = (uint32_t)wanted->items[i].partition;
+        const uint8_t bit = (uint8_t)(1U << (index % 8));
+        if (index < count && (seen[index / 8] & bit)) {
+            continue;
+        }
+        if (index < count) {
+            seen[index / 8] |= bit;
+        }
+        *--kept = wanted->items[i];
+    }
+    wanted->items = kept;
+    wanted->count = (size_t)(end - kept);
+}
+
+/* As in Kafka, a partition is answered once. Each mention would read the log, and wait on it. */
+static void drop_repeats(const struct kl_request *request)
+{
+    struct kl_fetch_request *body = request->body;
+    const struct kl_image *image = kl_request_image(request);
+    struct kl_map seen_by_topic = { 0 };
+    for (size_t i = body->topics.count; i-- > 0;) {
+        struct kl_fetch_request_topic *wanted = &body->topics.items[i];
+        const struct kl_topic_image *topic = request->version >= 13
+                                                 ? kl_image_topic_by_id(image, wanted->topic_id)
+                                                 : kl_image_topic(image, wanted->topic);
+        if (!topic || wanted->partitions.count == 0) {
+            continue;
+        }
+        uint8_t *seen = kl_map_get(&seen_by_topic, KL_BYTES_OF(topic->id));
+        seen = seen ? seen : kl_arena_calloc(request->arena, (topic->partitions.count / 8) + 1, 1);
+        if (i > 0) {
+            kl_map_put(&seen_by_topic, KL_BYTES_OF(topic->id), seen);
+        }
+        drop_seen(&wanted->partitions, seen, topic->partitions.count);
+    }
+    kl_map_fini(&seen_by_topic);
+}
+
 void kl_api_fetch(struct kl_request *request)
 {
-    const struct kl_fetch_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+    struct kl_fetch_request *body = request->body;
+    const size_t mentions = KL_DATA_MENTIONS(body->topics, partitions);
+    if (kl_data_hangs_up_on(request, mentions)) {
         return;
+    }
+    if (mentions > 1) {
+        drop_repeats(request);
+    }
+    if (kl_call_is_in_the_way(request->call)) {
+        body->max_wait_ms = KL_MIN(body->max_wait_ms, HURRIED_WAIT_MS);
     }
 
     struct fetch *fetch = KL_ARENA_NEW(request->arena, struct fetch);

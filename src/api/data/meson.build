@@ -9,4 +9,5 @@ api_sources += files(
   'list_offsets.c',
   'offset_for_leader_epoch.c',
   'produce.c',
+  'vetting.c',
 )

@@ -1,19 +1,15 @@
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
-#include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/log/producers.h"
 #include "klamm/protocol/topic_name.h"
-#include "klamm/record/validate.h"
 #include "klamm/replica/append.h"
 #include "klamm/replica/replicas.h"
 #include "klamm/txn/txns.h"
+#include "vetting.h"
 
 /* From here a write adds its partition to its transaction, and need not have been announced. */
 #define FIRST_VERSION_THAT_ENLISTS 12
-
-/* The faulty records that one reply names. A small compressed batch can hold millions. */
-#define MAX_LISTED_RECORDS 1000
 
 struct produce {
     struct kl_request *request;
@@ -21,8 +17,13 @@ struct produce {
     struct write *writes;
     size_t queued_count;
     size_t unfinished_count;
-    size_t faulty_record_count;
-    size_t expansion_credit;
+
+    /* The batch whose turn it is. */
+    size_t topic_index;
+    size_t partition_index;
+    struct kl_vetting vetting;
+    struct kl_partition *vetted_partition; /* Counted, while its batch is on another thread. */
+
     struct kl_timer timer;
     struct enlistment *enlistment; /* NULL unless a write would open a transaction. */
 };
@@ -326,78 +327,46 @@ static enum kl_wire_error start_transactional(struct write *write,
     return error;
 }
 
-static int compression_level(const struct kl_topic_config *config)
+static void write_vetted(struct produce *produce, struct kl_partition *partition,
+                         struct kl_produce_response_partition *reply)
 {
-    if (config->compression == KL_TOPIC_GZIP) {
-        return config->gzip_level;
+    struct kl_validated_batch *batch = &produce->vetting.batch;
+    if (produce->vetting.error != KL_WIRE_NONE) {
+        reply->error_code = produce->vetting.error;
+        reply->error_message = kl_str_from(batch->fault);
+        kl_buf_fini(&batch->rewritten);
+        return;
     }
-    return config->compression == KL_TOPIC_LZ4 ? config->lz4_level : config->zstd_level;
-}
-
-static struct kl_batch_policy policy_of(const struct kl_topic_config *config, int16_t version)
-{
-    const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
-    return (struct kl_batch_policy){
-        .max_batch_bytes = (size_t)config->max_message_bytes,
-        .max_compressed_record_bytes = (size_t)config->max_decompressed_message_bytes,
-        .requires_keys = config->cleanup_compact,
-        .allows_zstd = version >= 7,
-        .uses_log_append_time = config->log_append_time,
-        .timestamp_before_max_ms = config->timestamp_before_max_ms,
-        .timestamp_after_max_ms = config->timestamp_after_max_ms,
-        .forces_compression = forces_compression,
-        .compression =
-            forces_compression ? (enum kl_compression)config->compression : KL_COMPRESSION_NONE,
-        .compression_level = compression_level(config),
-    };
-}
-
-struct fault_list {
-    struct produce *produce;
-    struct kl_produce_response_partition *reply;
-};
-
-static void list_faulty_record(void *arg, int32_t index, const char *fault)
-{
-    const struct fault_list *list = arg;
-    if (list->produce->faulty_record_count++ < MAX_LISTED_RECORDS) {
-        struct kl_produce_response_record_error *detail = kl_produce_response_record_error_push(
-            list->produce->request->arena, &list->reply->record_errors);
-        detail->batch_index = index;
-        detail->batch_index_error_message = kl_str_from(fault);
+    struct write *write = new_write(produce, partition, batch, reply);
+    enum kl_wire_error error = KL_WIRE_NONE;
+    if (!batch->header.is_transactional) {
+        start_write(write);
+    } else if ((error = start_transactional(write, &batch->header)) != KL_WIRE_NONE) {
+        refuse_write(write, error);
     }
 }
 
-static void produce_to(struct produce *produce, const struct kl_found_topic *topic,
+/* False if the batch has gone to another thread. It counts as a queued write until it is back. */
+static bool produce_to(struct produce *produce, const struct kl_found_topic *topic,
                        const struct kl_produce_request_partition *data,
                        struct kl_produce_response_partition *reply)
 {
-    struct kl_request *request = produce->request;
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_partition *partition = kl_found_partition(topic, data->index, &error);
-    struct kl_validated_batch batch = { 0 };
     reply->index = data->index;
-
-    if (partition) {
-        struct kl_batch_policy policy = policy_of(&topic->hosted->config, request->version);
-        policy.expansion_credit = &produce->expansion_credit;
-        policy.on_faulty_record = list_faulty_record;
-        policy.arg = &(struct fault_list){ produce, reply };
-        error = kl_batch_validate((uint8_t *)data->records.bytes.data, data->records.bytes.size,
-                                  &policy, kl_wall_ms(), &batch);
-    }
-    if (error == KL_WIRE_NONE) {
-        struct write *write = new_write(produce, partition, &batch, reply);
-        if (!batch.header.is_transactional) {
-            start_write(write);
-        } else if ((error = start_transactional(write, &batch.header)) != KL_WIRE_NONE) {
-            refuse_write(write, error);
-        }
-        return;
-    }
     reply->error_code = error;
-    reply->error_message = kl_str_from(batch.fault);
-    kl_buf_fini(&batch.rewritten);
+    if (!partition) {
+        return true;
+    }
+    if (kl_vetting_run(&produce->vetting, &topic->hosted->config, data->records.bytes, reply)) {
+        write_vetted(produce, partition, reply);
+        return true;
+    }
+    kl_partition_retain(partition);
+    produce->vetted_partition = partition;
+    produce->queued_count++;
+    produce->unfinished_count++;
+    return false;
 }
 
 static struct kl_found_topic find_topic(const struct kl_request *request,
@@ -424,31 +393,23 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
     return topic;
 }
 
-void kl_api_produce(struct kl_request *request)
+/* Goes on from the batch whose turn it is. */
+static void start_writes(struct produce *produce)
 {
+    struct kl_request *request = produce->request;
     const struct kl_produce_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topic_data, partition_data))) {
-        return;
-    }
-    struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
-    *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
-    produce->expansion_credit = KL_MAX_EXPANDED_BYTES;
-    kl_timer_init(&produce->timer, request->loop, on_expired);
-    produce->response.responses =
-        kl_produce_response_topic_array(request->arena, body->topic_data.count);
-
-    for (size_t t = 0; t < body->topic_data.count; t++) {
-        const struct kl_produce_request_topic *data = &body->topic_data.items[t];
+    for (; produce->topic_index < body->topic_data.count; produce->topic_index++) {
+        const struct kl_produce_request_topic *data = &body->topic_data.items[produce->topic_index];
         const struct kl_found_topic topic = find_topic(request, data);
-        struct kl_produce_response_topic *reply = &produce->response.responses.items[t];
-        reply->name = data->name;
-        reply->topic_id = data->topic_id;
-        reply->partition_responses =
-            kl_produce_response_partition_array(request->arena, data->partition_data.count);
-        for (size_t p = 0; p < data->partition_data.count; p++) {
-            produce_to(produce, &topic, &data->partition_data.items[p],
-                       &reply->partition_responses.items[p]);
+        struct kl_produce_response_partition *replies =
+            produce->response.responses.items[produce->topic_index].partition_responses.items;
+        for (; produce->partition_index < data->partition_data.count; produce->partition_index++) {
+            const size_t at = produce->partition_index;
+            if (!produce_to(produce, &topic, &data->partition_data.items[at], &replies[at])) {
+                return;
+            }
         }
+        produce->partition_index = 0;
     }
     struct enlistment *enlistment = produce->enlistment;
     if (enlistment) {
@@ -460,4 +421,40 @@ void kl_api_produce(struct kl_request *request)
         kl_txns_check(request->services->txns, &enlistment->call);
     }
     carry_on(produce);
+}
+
+static void on_vetted(struct kl_vetting *vetting)
+{
+    struct produce *produce = KL_CONTAINER_OF(vetting, struct produce, vetting);
+    const struct kl_produce_response_topic *topic =
+        &produce->response.responses.items[produce->topic_index];
+    write_vetted(produce, produce->vetted_partition,
+                 &topic->partition_responses.items[produce->partition_index++]);
+    kl_partition_release(produce->vetted_partition);
+    produce->queued_count--;
+    produce->unfinished_count--;
+    start_writes(produce);
+}
+
+void kl_api_produce(struct kl_request *request)
+{
+    const struct kl_produce_request *body = request->body;
+    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topic_data, partition_data))) {
+        return;
+    }
+    struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
+    *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
+    kl_vetting_init(&produce->vetting, request, on_vetted);
+    kl_timer_init(&produce->timer, request->loop, on_expired);
+    produce->response.responses =
+        kl_produce_response_topic_array(request->arena, body->topic_data.count);
+    for (size_t t = 0; t < body->topic_data.count; t++) {
+        const struct kl_produce_request_topic *data = &body->topic_data.items[t];
+        struct kl_produce_response_topic *reply = &produce->response.responses.items[t];
+        reply->name = data->name;
+        reply->topic_id = data->topic_id;
+        reply->partition_responses =
+            kl_produce_response_partition_array(request->arena, data->partition_data.count);
+    }
+    start_writes(produce);
 }

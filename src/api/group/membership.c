@@ -1,10 +1,12 @@
 /* JoinGroup, SyncGroup, Heartbeat and LeaveGroup. */
+#include "cost.h"
 #include "handlers.h"
 #include "klamm/config/config.h"
 
 struct join {
     struct kl_join_call call;
     struct kl_request *request;
+    bool is_dropped;
 };
 
 static void refuse_join(struct kl_request *request, enum kl_wire_error error)
@@ -17,10 +19,23 @@ static void refuse_join(struct kl_request *request, enum kl_wire_error error)
     kl_request_finish(request, &response);
 }
 
+/* A leader that asks again is told of every member again, on any number of connections. */
+static void join_and_charge(struct kl_op *op, struct kl_turn *turn)
+{
+    struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
+    size_t charged_bytes = 0;
+    op->arena = kl_arena_new_child(op->arena);
+    kl_group_join(op, turn);
+    join->is_dropped = join->call.response.members.count > 0 &&
+                       !kl_cost_keep_results(join->request, op->arena, &charged_bytes);
+}
+
 static void on_joined(struct kl_op *op)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
-    if (op->error == KL_WIRE_NONE) {
+    if (join->is_dropped) {
+        kl_cost_drop(join->request);
+    } else if (op->error == KL_WIRE_NONE) {
         kl_request_finish(join->request, &join->call.response);
     } else {
         refuse_join(join->request, op->error);
@@ -48,7 +63,7 @@ void kl_api_join_group(struct kl_request *request)
     struct join *join = KL_ARENA_NEW(request->arena, struct join);
     join->request = request;
     join->call = (struct kl_join_call){
-        .op = { .run = kl_group_join, .done = on_joined, .may_write = true },
+        .op = { .run = join_and_charge, .done = on_joined, .may_write = true },
         .version = request->version,
         .client = kl_api_group_client(request),
         .request = body,

@@ -1,0 +1,98 @@
+#include "cost.h"
+
+#include "exchange.h"
+#include "klamm/config/budget.h"
+#include "klamm/metadata/image.h"
+
+/* Decoded arrays take several times the bytes that they arrived in. This is enough for a Fetch
+ * of some 300,000 partitions. */
+#define MAX_DECODED_BYTES (24 * KL_MIB)
+
+/* What a handler builds for an entry of a request: about what Fetch does, the costliest. */
+#define ENTRY_BYTES 384
+
+/* Beyond those that the cluster's own partitions explain. */
+#define MIN_SURPLUS_ENTRIES 50000
+#define BUDGET_BYTES_PER_SURPLUS_ENTRY (2 * KL_KIB)
+
+/* Clients list a partition and at most its topic; brokers list its replicas too. */
+#define ENTRIES_PER_PARTITION 2
+#define CONTROLLER_ENTRIES_PER_PARTITION 8
+
+#define MIN_FRAME_LIMIT_BYTES (8 * KL_MIB)
+#define MIN_REPLY_LIMIT_BYTES (16 * KL_MIB)
+
+/* Less than this is not worth a write to the budget, which all threads share. */
+#define RESULT_STEP_BYTES (4 * KL_KIB)
+
+static size_t budget_bytes(const struct kl_request *request)
+{
+    return kl_config_budget_bytes(kl_request_config(request));
+}
+
+void kl_cost_prepare(const struct kl_request *request, struct kl_decoder *decoder)
+{
+    const size_t per_partition =
+        request->is_on_controller ? CONTROLLER_ENTRIES_PER_PARTITION : ENTRIES_PER_PARTITION;
+    const size_t surplus = budget_bytes(request) / BUDGET_BYTES_PER_SURPLUS_ENTRY;
+    decoder->arena_limit = MAX_DECODED_BYTES;
+    decoder->entry_limit = KL_MAX(surplus, MIN_SURPLUS_ENTRIES) +
+                           (per_partition * kl_request_image(request)->partition_counts.total);
+}
+
+enum kl_status kl_cost_admit(const struct kl_request *request, const struct kl_decoder *decoder,
+                             struct kl_error *error)
+{
+    const struct kl_exchange *exchange = kl_exchange_of(request);
+    const struct kl_api_schema *schema = exchange->route->api->schema;
+    size_t size = decoder->arena_used + (decoder->entry_count * ENTRY_BYTES);
+
+    /* Records stay where they arrived. Names and values are echoed, stored or forwarded. */
+    if (schema->key != KL_API_PRODUCE && !request->is_on_controller) {
+        const size_t frame_bytes = exchange->frame.size;
+        if (frame_bytes > MIN_FRAME_LIMIT_BYTES && frame_bytes > budget_bytes(request) / 4) {
+            return kl_fail(error, KL_LIMIT,
+                           "its %s has %zu bytes, and only a Produce may have over a quarter of "
+                           "queued.max.request.bytes",
+                           schema->name, frame_bytes);
+        }
+        size += frame_bytes > KL_CALL_HEAVY_BYTES ? 4 * frame_bytes : 0;
+    }
+    if (size <= KL_CALL_HEAVY_BYTES) {
+        kl_call_charge(request->call, size);
+    } else if (!kl_call_reserve(request->call, size)) {
+        return kl_fail(error, KL_LIMIT,
+                       "its %s would take %zu bytes, and twice queued.max.request.bytes is in use",
+                       schema->name, size);
+    }
+    return KL_OK;
+}
+
+bool kl_cost_reply_is_full(const struct kl_request *request)
+{
+    const size_t used_bytes = request->arena->used_bytes;
+    return used_bytes > MIN_REPLY_LIMIT_BYTES && used_bytes > budget_bytes(request);
+}
+
+bool kl_cost_keep_results(const struct kl_request *request, struct kl_arena *arena,
+                          size_t *charged_bytes)
+{
+    const size_t growth = arena->used_bytes - *charged_bytes;
+    if (growth < RESULT_STEP_BYTES) {
+        return true;
+    }
+    /* Encoding the reply copies them once more. */
+    const bool is_kept = kl_call_reserve(request->call, 2 * growth);
+    if (!is_kept) {
+        kl_arena_fini(arena);
+    }
+    *charged_bytes = arena->used_bytes;
+    return is_kept;
+}
+
+void kl_cost_drop(struct kl_request *request)
+{
+    kl_request_hang_up(request,
+                       "the reply to its %s is large, and twice queued.max.request.bytes is in use",
+                       kl_exchange_of(request)->route->api->schema->name);
+}

@@ -1,0 +1,145 @@
+#include "vetting.h"
+
+#include "klamm/base/clock.h"
+#include "klamm/config/budget.h"
+#include "klamm/net/call.h"
+
+/* The faulty records that one reply names. A small compressed batch can hold millions. */
+#define MAX_LISTED_RECORDS 1000
+
+/* What the loop expands for a request in one go: little, unless the client has paid in bytes. */
+#define FREE_LOOP_BYTES (2 * KL_MIB)
+#define MAX_LOOP_BYTES (16 * KL_MIB)
+
+/* A batch that has not had its turn by then is sent back, which keeps the queue short. */
+#define MAX_WAIT_MS 5000
+
+#define MIN_EXPANDED_LIMIT_BYTES (16 * KL_MIB)
+#define MIN_WINDOW_LIMIT_BYTES (8 * KL_MIB) /* Enough for zstd up to level 19. */
+
+static int compression_level(const struct kl_topic_config *config)
+{
+    if (config->compression == KL_TOPIC_GZIP) {
+        return config->gzip_level;
+    }
+    return config->compression == KL_TOPIC_LZ4 ? config->lz4_level : config->zstd_level;
+}
+
+static void list_faulty_record(void *arg, int32_t index, const char *fault)
+{
+    struct kl_vetting *vetting = arg;
+    if (vetting->faulty_record_count++ < MAX_LISTED_RECORDS) {
+        struct kl_produce_response_record_error *detail = kl_produce_response_record_error_push(
+            vetting->fault_arena, &vetting->reply->record_errors);
+        detail->batch_index = index;
+        detail->batch_index_error_message = kl_str_from(fault);
+    }
+}
+
+static size_t expanded_limit(const struct kl_request *request)
+{
+    const size_t share = kl_config_budget_bytes(kl_request_config(request)) / 2;
+    return KL_MIN(KL_MAX(share, MIN_EXPANDED_LIMIT_BYTES), KL_MAX_EXPANDED_BYTES);
+}
+
+static struct kl_batch_policy policy_of(struct kl_vetting *vetting,
+                                        const struct kl_topic_config *config)
+{
+    const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
+    const size_t max_expanded_bytes = expanded_limit(vetting->request);
+    return (struct kl_batch_policy){
+        .max_batch_bytes = (size_t)config->max_message_bytes,
+        .max_compressed_record_bytes = (size_t)config->max_decompressed_message_bytes,
+        .requires_keys = config->cleanup_compact,
+        .allows_zstd = vetting->request->version >= 7,
+        .uses_log_append_time = config->log_append_time,
+        .timestamp_before_max_ms = config->timestamp_before_max_ms,
+        .timestamp_after_max_ms = config->timestamp_after_max_ms,
+        .forces_compression = forces_compression,
+        .compression =
+            forces_compression ? (enum kl_compression)config->compression : KL_COMPRESSION_NONE,
+        .compression_level = compression_level(config),
+        .max_expanded_bytes = max_expanded_bytes,
+        .max_window_bytes = KL_MAX(max_expanded_bytes / 2, MIN_WINDOW_LIMIT_BYTES),
+        .expansion_credit = &vetting->expansion_credit,
+        .work_allowance = &vetting->loop_allowance,
+        .on_faulty_record = list_faulty_record,
+        .arg = vetting,
+    };
+}
+
+static void put_off(struct kl_vetting *vetting, const char *fault)
+{
+    vetting->error = KL_WIRE_REQUEST_TIMED_OUT;
+    vetting->batch.fault = fault;
+}
+
+static void validate(struct kl_vetting *vetting)
+{
+    vetting->error = kl_batch_validate((uint8_t *)vetting->records.data, vetting->records.size,
+                                       &vetting->policy, kl_wall_ms(), &vetting->batch);
+    /* A batch that was rewritten is held until its replicas have it. */
+    const size_t size = vetting->batch.rewritten.size;
+    if (vetting->error == KL_WIRE_NONE && size > 0 &&
+        !kl_call_reserve(vetting->request->call, size)) {
+        put_off(vetting, "twice queued.max.request.bytes is in use; send the batch again");
+    }
+}
+
+static void validate_aside(struct kl_job *job)
+{
+    struct kl_vetting *vetting = KL_CONTAINER_OF(job, struct kl_vetting, job);
+    if (kl_monotonic_ms() <= vetting->deadline_ms) {
+        validate(vetting);
+    } else {
+        put_off(vetting, "too many batches that expand far are waiting; send this one again");
+    }
+}
+
+static void renew_allowance(struct kl_vetting *vetting)
+{
+    const size_t paid_bytes = KL_ORDINARY_RATIO * kl_call_frame_size(vetting->request->call);
+    vetting->loop_allowance = KL_MIN(FREE_LOOP_BYTES + paid_bytes, MAX_LOOP_BYTES);
+}
+
+static void on_validated(struct kl_job *job)
+{
+    struct kl_vetting *vetting = KL_CONTAINER_OF(job, struct kl_vetting, job);
+    vetting->fault_arena = vetting->request->arena;
+    renew_allowance(vetting);
+    vetting->on_vetted(vetting);
+}
+
+void kl_vetting_init(struct kl_vetting *vetting, struct kl_request *request,
+                     void (*on_vetted)(struct kl_vetting *))
+{
+    vetting->request = request;
+    vetting->on_vetted = on_vetted;
+    vetting->expansion_credit = expanded_limit(request);
+    vetting->faulty_record_count = 0;
+    vetting->fault_arena = request->arena;
+    renew_allowance(vetting);
+}
+
+bool kl_vetting_run(struct kl_vetting *vetting, const struct kl_topic_config *config,
+                    struct kl_bytes records, struct kl_produce_response_partition *reply)
+{
+    const struct kl_request *request = vetting->request;
+    const size_t earlier_faults = vetting->faulty_record_count;
+    vetting->policy = policy_of(vetting, config);
+    vetting->records = records;
+    vetting->reply = reply;
+    validate(vetting);
+    if (!vetting->batch.is_postponed) {
+        return true;
+    }
+    reply->record_errors.count = 0;
+    vetting->faulty_record_count = earlier_faults;
+    /* The loop goes on using the request's arena, for the writes that it has started. */
+    vetting->fault_arena = kl_arena_new_child(request->arena);
+    vetting->policy.work_allowance = NULL;
+    vetting->deadline_ms = kl_loop_now_ms(request->loop) + MAX_WAIT_MS;
+    vetting->job = (struct kl_job){ .work = validate_aside, .done = on_validated };
+    kl_workers_submit(request->services->expanders, &vetting->job, request->loop);
+    return false;
+}

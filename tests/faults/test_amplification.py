@@ -1,0 +1,139 @@
+"""Walks every array of every API that a broker advertises, so that no request, a new one included,
+can turn a few bytes into a great deal of memory or a huge reply."""
+
+import itertools
+
+import pytest
+
+from support.acls import AUTHORIZER
+from support.capped import BUDGET_BYTES, Capped, reply_size
+from support.codec import APIS, ZERO_UUID
+from support.configs import Resource
+from support.errors import Error
+from support.fetching import by_partition, wanted
+from support.records import build_batch
+from support.swollen import Swollen, array_paths
+
+CONFIG = AUTHORIZER | {"super.users": "User:ANONYMOUS", "group.initial.rebalance.delay.ms": 0}
+
+# A topic and a group, and the value of a request's strings.
+NAME = "target"
+
+# For fields in which a guess would be refused before the arrays are looked at.
+VALUES = {
+    "acks": 1,
+    "allow_auto_topic_creation": False,
+    "cursor": None,
+    "include_documentation": True,
+    "include_synonyms": True,
+    "max_bytes": 1 << 20,
+    "partition_max_bytes": 1 << 20,
+    "records": build_batch([b"again"]),
+    "resource_type": Resource.TOPIC,
+    "session_timeout_ms": 10000,
+    "timeout_ms": 30000,
+}
+VALUES_BY_API = {
+    "delete_topics": {"topic_id": ZERO_UUID},
+    "describe_configs": {"configuration_keys": None},
+    "metadata": {"topic_id": ZERO_UUID},
+    "produce": {"transactional_id": None},
+}
+
+
+@pytest.fixture(scope="module")
+def capped(module_lab):
+    return Capped(module_lab, CONFIG)
+
+
+def arrays_of(client, api):
+    """(version, path), at the oldest and the newest version that is served."""
+    request = APIS[api].request
+    versions = client.api_versions().get(request.key, ())
+    ends = sorted({versions[0], versions[-1]}) if versions else ()
+    return [(version, path) for version in ends for path in array_paths(request.body, version)]
+
+
+def swollen(api, version, path, text=NAME, topic_id=ZERO_UUID):
+    return Swollen(api, version, path, text, topic_id, VALUES | VALUES_BY_API.get(api, {}))
+
+
+def test_no_array_may_claim_more_than_the_request_holds(capped):
+    with capped.connect() as client:
+        arrays = [(api, *array) for api in APIS for array in arrays_of(client, api)]
+    assert len(arrays) > 100
+    for array in arrays:
+        with capped.connect() as client:
+            assert reply_size(client, swollen(*array).frame(1, claimed=2**31 - 2)) is None, array
+    capped.node.wait_for_log("the count is more than the rest of the input can hold")
+    capped.assert_serves()
+
+
+def test_a_topic_that_is_named_a_million_times_is_refused(lab):
+    capped = Capped(lab)
+    with capped.connect() as client:
+        assert reply_size(client, swollen("metadata", 1, ("topics",)).frame(1_000_000)) is None
+    capped.node.wait_for_log("MetadataRequest v1: topics: it lists far more entries than")
+    capped.assert_serves()
+
+
+def test_only_a_produce_may_be_huge(lab):
+    capped = Capped(lab)
+    request = swollen("metadata", 1, ("topics",), "n" * 30_000).frame(300)
+    with capped.connect() as client:
+        assert reply_size(client, request) is None
+    capped.node.wait_for_log("only a Produce may have over a quarter of queued.max.request.bytes")
+
+
+def test_a_fetch_reads_a_repeated_partition_once_from_its_last_position(capped, topic):
+    with capped.connect() as client:
+        client.create_topic(topic, 2)
+        for partition in (0, 0, 1):
+            client.produce(topic, [b"record"], partition)
+        (first,) = wanted(topic, {0: 0})
+        first["partitions"] *= 20_000
+        reply = client.call("fetch", 12, topics=[first, *wanted(topic, {0: 1, 1: 0})])
+        assert [len(listed.partitions) for listed in reply.responses] == [2]
+        assert by_partition(reply)[0].records == client.fetch(topic, 1).records
+
+
+@pytest.mark.full
+def test_describing_stops_before_the_reply_outgrows_the_budget(capped):
+    names = [f"described-{n}" for n in range(1200)]
+    with capped.connect() as client:
+        topics = [{"name": n, "num_partitions": 1, "replication_factor": 1} for n in names]
+        client.call("create_topics", 4, topics=topics, timeout_ms=60000)
+        asked = [{"resource_type": Resource.TOPIC, "resource_name": n} for n in names] * 8
+        client.send("describe_configs", 4, resources=asked, include_synonyms=True)
+        assert b"The reply would outgrow queued.max.request.bytes" in client.receive_frame()
+    capped.assert_serves()
+
+
+def restore_target(client):
+    """An earlier request may have deleted it."""
+    if client.describe_topic(NAME).error_code != Error.NONE:
+        client.create_topic(NAME)
+        client.produce(NAME, [b"first"])
+    client.wait_for_group_coordinator(NAME)
+    client.commit_offset(NAME, NAME, 0, metadata="m" * 4000)
+    return client.describe_topic(NAME).topic_id
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("api", [api for api in APIS if APIS[api].key < 1000])
+def test_the_longest_arrays_that_are_admitted_stay_in_bounds(capped, api):
+    client = capped.connect()
+    # One of the counts is just under the limit, whether an item is one entry, two, or a number.
+    counts = (24_000, 49_000, 196_000)
+    texts = (NAME, "n" * 249, "n" * 32_000)
+    for array, count, text, is_distinct in itertools.product(
+        arrays_of(client, api), counts, texts, (False, True)
+    ):
+        request = swollen(api, *array, text, restore_target(client)).frame(
+            count, is_distinct=is_distinct, max_bytes=8_000_000
+        )
+        case = (*array, count, len(text), is_distinct)
+        with capped.connect() as flooder:
+            assert (reply_size(flooder, request) or 0) < 1.25 * BUDGET_BYTES, case
+        assert capped.node.is_running, case
+    capped.assert_serves()
