@@ -218,6 +218,8 @@ static void take_records(struct kl_fetcher *fetcher, struct kl_followed *followe
 void kl_followed_take_answer(struct kl_fetcher *fetcher, struct kl_followed *followed,
                              const struct kl_fetch_response_partition *answer)
 {
+    atomic_store_explicit(&followed->partition->is_refused, answer->error_code != KL_WIRE_NONE,
+                          memory_order_relaxed);
     if (answer->error_code == KL_WIRE_OFFSET_OUT_OF_RANGE) {
         ask_offset(begin_repair(fetcher, followed), EARLIEST_OFFSET);
     } else if (answer->error_code != KL_WIRE_NONE) {

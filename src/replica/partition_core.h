@@ -88,7 +88,8 @@ struct kl_partition {
 
     /* As a follower, in this epoch. */
     int64_t leader_high_watermark;
-    bool matches_leader; /* It has confirmed that our log is a prefix of its own. */
+    bool matches_leader;     /* It has confirmed that our log is a prefix of its own. */
+    _Atomic bool is_refused; /* Its last answer was an error. Needs no lock. */
 
     /* An append that does not move the high watermark need not walk past the consumers. */
     struct kl_list end_listeners;

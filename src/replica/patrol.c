@@ -57,8 +57,10 @@ static enum kl_reach reach_of(const struct kl_patrol *patrol, const struct kl_pa
         return KL_REACH_ENOUGH;
     }
     if (partition->role == KL_ROLE_FOLLOWER) {
-        const int32_t leader_id = partition->assignment.leader_id;
-        return is_silent(patrol, leader_id, KL_PEER_ANSWERED) ? KL_REACH_NONE : KL_REACH_ENOUGH;
+        /* A leader that refuses us has been replaced, and only the controller can say by whom. */
+        const bool is_led = !atomic_load(&partition->is_refused) &&
+                            !is_silent(patrol, partition->assignment.leader_id, KL_PEER_ANSWERED);
+        return is_led ? KL_REACH_ENOUGH : KL_REACH_NONE;
     }
     size_t silent = 0;
     KL_EACH(follower, partition->isr.followers) {

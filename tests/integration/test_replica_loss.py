@@ -13,6 +13,7 @@ from support.relay import Relay
 from support.replicas import (
     described,
     frozen,
+    move_leader,
     stored_values,
     wait_for_isr,
     wait_identical,
@@ -274,6 +275,28 @@ def test_a_deposed_leader_is_not_fooled_by_following_its_successor(new_cluster, 
         wait_for_isr(cluster[2], topic, [1, 2])
         assert stored_values(cluster[1], topic) == [b"before"]
         cluster[1].stop()
+
+
+def test_a_follower_that_misses_a_change_of_leader_sends_its_consumers_away(new_cluster, topic):
+    cluster = new_cluster(3, SOON_FENCED, controllers=1, start=False)
+    controller = cluster[101]
+    with Relay((controller.host, controller.ports["CONTROLLER"])) as relay:
+        cluster[3].config["controller.quorum.voters"] = f"101@{controller.host}:{relay.port}"
+        cluster.start()
+        cluster.create_topic(topic, assignment=[ALL])
+        acknowledged(cluster[1], topic, [b"before"])
+
+        with cluster[3].connect() as consumer, relay.cut():
+            wait_until(lambda: consumer.fetch(topic).records, "a follower read")
+            move_leader(cluster[1], topic, [2, 1, 3])
+            wait_until(
+                lambda: consumer.fetch(topic, 1).error_code == Error.NOT_LEADER_OR_FOLLOWER,
+                "the follower to give up",
+            )
+        acknowledged(cluster[2], topic, [b"after"])
+        with cluster[3].connect() as consumer:
+            wait_until(lambda: consumer.fetch(topic, 1).records, "it to serve again")
+        cluster[3].stop()
 
 
 def test_without_a_controller_leaders_go_on_while_their_followers_do(new_cluster, topic):
