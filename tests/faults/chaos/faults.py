@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from faults.chaos import network
+from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.stage import PARTITIONS, QUICK, REPLICAS, places, split_place
 from support.quorum import metadata_dir
 from support.replicas import frozen
@@ -102,10 +103,14 @@ def split(stage, victim, chance):
     return _cut(stage, chance, network.both_ways, [(a, b) for a in ours for b in theirs])
 
 
-def cut_links(stage, victim, chance):
-    """Between the victim and one or two others. The rest reach both ends."""
-    others = chance.sample(_others(stage, victim), chance.randint(1, 2))
+def cut_link(stage, victim, chance, count=1):
+    """Between the victim and one other node. The rest reach both."""
+    others = chance.sample(_others(stage, victim), count)
     return _cut(stage, chance, network.both_ways, [(victim.node_id, o) for o in others])
+
+
+def cut_two_links(stage, victim, chance):
+    return cut_link(stage, victim, chance, 2)
 
 
 def _cut_one_way(stage, victim, chance, is_outward):
@@ -159,7 +164,7 @@ class Kind:
     victims: str = "nodes"  # The attribute of the stage that lists them.
     kills: bool = False
     loses_data: bool = False
-    is_survivable: bool = False  # While it lasts, and is the only one, every client must get on.
+    spares: frozenset = frozenset()  # What must go on while it lasts, if it is the only fault.
 
     @property
     def name(self):
@@ -167,19 +172,20 @@ class Kind:
 
 
 KINDS = (
-    Kind(kill, kills=True, is_survivable=True),
-    Kind(stop, is_survivable=True),
-    Kind(pause, is_survivable=True),
+    Kind(kill, kills=True, spares=EVERYTHING),
+    Kind(stop, spares=EVERYTHING),
+    Kind(pause, spares=EVERYTHING),
     Kind(kill_twice, kills=True),
     Kind(kill_all, kills=True),
     Kind(wipe_disk, kills=True, loses_data=True),
     Kind(wipe_metadata, "voters", kills=True, loses_data=True),
     Kind(lose_tails, "brokers", kills=True, loses_data=True),
-    Kind(isolate, is_survivable=True),
+    Kind(isolate, spares=EVERYTHING),
     Kind(split),
-    Kind(cut_links),
-    Kind(cut_outward),
-    Kind(cut_inward),
+    Kind(cut_link, spares=PLAIN_RECORDS),
+    Kind(cut_two_links, spares=METADATA),
+    Kind(cut_outward, spares=METADATA),
+    Kind(cut_inward, spares=METADATA),
     Kind(drop_replies, "brokers"),
     Kind(reassign, "brokers"),
 )
@@ -190,11 +196,12 @@ class Blow:
     kind: Kind
     victim: object
     delay: float  # In seconds, like the duration.
-    duration: float | None  # None: until every client has got on.
+    duration: float
     chance: random.Random
+    awaits_clients: bool = False  # It then goes on until those that it spares have got on.
 
     def __str__(self):
-        span = f"for {self.duration:.2f} s" if self.duration else "until the clients get on"
+        span = f"for {self.duration:.2f} s{', and until the clients get on' * self.awaits_clients}"
         return f"{self.kind.name} node {self.victim.node_id} at {self.delay:.2f} s {span}"
 
 
@@ -203,7 +210,7 @@ def _may_join(kind, others):
     crashed can leave a partition waiting for an operator."""
     together = [kind, *others]
     if any(k.fault is kill_all for k in together):
-        return all(k.fault in (kill_all, split, cut_links) for k in together) and kind not in others
+        return all(k.fault in (kill_all, split, cut_link) for k in together) and kind not in others
     return not any(k.loses_data for k in together) or sum(k.kills for k in together) == 1
 
 
@@ -236,8 +243,8 @@ class Dealer:
                 duration = own.choice([own.uniform(0.02, 0.4), *[own.uniform(0.8, 1.8)] * 2])
                 blows.append(Blow(kind, victim, delay, duration, own))
         first = blows[0]
-        if len(blows) == 1 and first.kind.is_survivable and self._stage.voters != [first.victim]:
-            first.duration = None
+        if len(blows) == 1 and first.kind.spares and self._stage.voters != [first.victim]:
+            first.awaits_clients = True
         return blows
 
     def _choose_victim(self, kind, taken, chance):

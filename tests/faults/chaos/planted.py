@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -11,13 +12,15 @@ from typing import NamedTuple
 
 from faults.chaos import checker
 from faults.chaos.run import run
+from faults.chaos.tempo import slowed
 from support.paths import ROOT
+from support.util import PATIENCE
 
-_SOURCES = ("meson.build", "meson_options.txt", "config", "include", "src", "tests/unit")
+_NOT_SOURCE = shutil.ignore_patterns(".*", "build", "build-*", "dist", "klamm-data")
 _SEEDS, _ROUNDS = 8, 8
 
 # A broken cluster often stays so, and each step of a run then waits this long.
-_PATIENCE = 10
+_SHORT_PATIENCE = slowed(8)
 
 
 class Bug(NamedTuple):
@@ -96,8 +99,9 @@ def with_bug(source, bug):
 
 def _build(copy):
     script = (
-        '. "$0" && need_build_tools && root=$1 && configure build --buildtype=plain -Dc_args=-O1 '
-        '&& ninja -C "$1/build" klamm'
+        '. "$0" && need_build_tools && root=$1 && '
+        'configure build --buildtype=plain -Dc_args="-O1 -g1" -Daudit=true -Dwerror=true && '
+        'ninja -C "$1/build" klamm'
     )
     command = ["bash", "-c", script, ROOT / "scripts" / "lib.sh", copy]
     built = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -107,11 +111,11 @@ def _build(copy):
 
 def _hunt(bug, first_seed):
     """Returns the first verdict that has the bug's anomaly, or None."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # The clients' complaints.
+    patience = PATIENCE if bug.anomaly == checker.NOT_RECOVERED else _SHORT_PATIENCE
     for seed in range(first_seed, first_seed + _SEEDS):
         with tempfile.TemporaryDirectory(prefix="klamm-chaos-") as directory:
-            verdict = run(
-                Path(directory), seed, _ROUNDS, fault_names=bug.faults, patience=_PATIENCE
-            )
+            verdict = run(Path(directory), seed, _ROUNDS, fault_names=bug.faults, patience=patience)
         if any(anomaly.kind == bug.anomaly for anomaly in verdict.anomalies):
             return verdict
     return None
@@ -138,8 +142,7 @@ def show_caught(names, seed):
     """Whether all were. The copy and its builds are deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="klamm-planted-") as directory:
         copy = Path(directory)
-        for name in _SOURCES:
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy / name)
+        shutil.copytree(ROOT, copy, ignore=_NOT_SOURCE, dirs_exist_ok=True)
         os.environ["KLAMM_BINARY"] = str(copy / "build" / "klamm")
         missed = [name for name in names if not _try_bug(copy, name, seed)]
     return not missed

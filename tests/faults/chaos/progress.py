@@ -1,25 +1,30 @@
-"""Whether every client has got on since some moment."""
+"""Whether the clients have got on since some moment."""
 
 from faults.chaos import history as h
 from faults.chaos.stage import PLAIN, places
-from faults.chaos.workload import PLACES, Transactor, Writer
+from faults.chaos.workload import PLACES, TRANSACTORS, WRITERS
+
+# What may be awaited. Each includes the one before.
+METADATA = frozenset({"a change of metadata"})
+PLAIN_RECORDS = METADATA.union(
+    (f"{writer} to write {place}" for writer in WRITERS for place in places(PLAIN)),
+    (f"the tailer to read {place}" for place in places(PLAIN)),
+)
+EVERYTHING = PLAIN_RECORDS.union(
+    {"an offset commit"},
+    (f"the {reader} to read {place}" for reader in ("group", "tailer") for place in PLACES),
+    (f"{transactor} to commit" for transactor in TRANSACTORS),
+)
 
 
 class Progress:
     """Only what is sent after this was made counts."""
 
-    def __init__(self, history, actors):
+    def __init__(self, history, awaited):
         self._history = history
         self._position = len(history)
         self._fresh = set()  # Values and transactions.
-        self._awaited = {"a change of metadata", "an offset commit"}
-        for place in PLACES:
-            self._awaited |= {f"the group to read {place}", f"the tailer to read {place}"}
-        for actor in actors:
-            if isinstance(actor, Writer):
-                self._awaited |= {f"{actor.name} to write {place}" for place in places(PLAIN)}
-            elif isinstance(actor, Transactor):
-                self._awaited.add(f"{actor.name} to commit")
+        self._awaited = set(awaited)
 
     def awaited(self):
         """What has yet to happen, or None."""

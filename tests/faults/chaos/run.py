@@ -10,7 +10,7 @@ from faults.chaos import checker, survey, workload
 from faults.chaos import history as h
 from faults.chaos.faults import Dealer
 from faults.chaos.network import Network
-from faults.chaos.progress import Progress
+from faults.chaos.progress import EVERYTHING, Progress
 from faults.chaos.stage import LAYOUTS, Stage
 from faults.chaos.tempo import slowed
 from support.node import Address
@@ -63,7 +63,7 @@ class _Run:
             time.sleep(slowed(0.1))
 
     def wait_for_recovery(self):
-        progress = Progress(self.history, self.actors)
+        progress = Progress(self.history, EVERYTHING)
         self.wait_out(self.stage.trouble)
         self.wait_out(progress.awaited)
 
@@ -71,11 +71,10 @@ class _Run:
         time.sleep(slowed(blow.delay))
         self.history.note(f"begins: {blow}")
         with blow.kind.fault(self.stage, blow.victim, blow.chance):
-            if blow.duration:
-                time.sleep(slowed(blow.duration))
-            else:
+            time.sleep(slowed(blow.duration))
+            if blow.awaits_clients:
                 with self.noting_failure():
-                    self.wait_out(Progress(self.history, self.actors).awaited)
+                    self.wait_out(Progress(self.history, blow.kind.spares).awaited)
         self.history.note(f"ends: {blow}")
 
     def play(self, dealer, rounds):

@@ -2,8 +2,10 @@
 
 Any method may raise Interrupted."""
 
+import threading
 import time
 from collections import Counter
+from concurrent.futures import Future
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -51,8 +53,22 @@ class LibrarySession:
         self._call(self._producer.produce, topic, value, None, index, self._on_delivery)
 
     def send_offset(self, place, offset):
+        """On a thread that can be left behind. When brokers drop out of the metadata, librdkafka
+        may forget to look for the group's coordinator, and then ignores its own timeout."""
         offsets = [TopicPartition(*split_place(place), offset)]
-        self._call(self._producer.send_offsets_to_transaction, offsets, self._group, 1)
+        send, outcome = self._producer.send_offsets_to_transaction, Future()
+
+        def work():
+            try:
+                outcome.set_result(self._call(send, offsets, self._group, 1))
+            except Exception as failure:
+                outcome.set_exception(failure)
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            outcome.result(slowed(TIMEOUT_MS / 1000))
+        except TimeoutError:
+            raise Interrupted("its offset was not taken in time") from None
 
     def end(self, is_commit):
         producer = self._producer
@@ -68,7 +84,6 @@ class LibrarySession:
             self._actor.history.add(h.Acknowledged(place, message.offset(), value))
 
     def _call(self, function, *arguments):
-        # librdkafka can wait for ever for a group coordinator that it has stopped dialling.
         deadline = time.monotonic() + slowed(TIMEOUT_MS / 1000)
         while True:
             try:

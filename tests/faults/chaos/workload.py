@@ -18,6 +18,8 @@ from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, spl
 from faults.chaos.tempo import slowed, slowed_config
 from support.errors import Error
 
+WRITERS = ("writer-a", "writer-b")
+TRANSACTORS = {"transactor-v1": LibrarySession, "transactor-v2": BumpingSession}
 GROUP = "readers"
 PLACES = places(PLAIN, TRANSACTIONAL)
 
@@ -277,10 +279,8 @@ class Operator(Actor):
 def cast(stage, history, seed, group_protocol):
     common = (stage, history, seed)
     return [
-        Writer("writer-a", *common),
-        Writer("writer-b", *common),
-        Transactor("transactor-v1", *common, LibrarySession),
-        Transactor("transactor-v2", *common, BumpingSession),
+        *(Writer(name, *common) for name in WRITERS),
+        *(Transactor(name, *common, kind) for name, kind in TRANSACTORS.items()),
         Member("member-a", *common, group_protocol),
         Member("member-b", *common, group_protocol),
         Tailer("tailer", *common),
