@@ -227,12 +227,10 @@ static void take_over(struct kl_operation *op, void *arg)
         host->on_bootstrap(host->arg, op);
         kl_operation_refresh(op);
     }
-    if (kl_image_feature_level(op->image, KL_FEATURE_ELR) > 0) {
-        kl_policy_pin_minimums(op);
-    }
+    const bool has_new_minimums = kl_policy_pin_minimums(op);
 
     /* The last controller may have been cut short, or have had other settings. */
-    kl_sweep(op, -1, NULL, NULL);
+    kl_sweep(op, -1, has_new_minimums ? kl_amend_for_higher_minimum : NULL, NULL);
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
         if (!broker->fenced) {
             struct kl_session *session =

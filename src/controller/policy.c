@@ -112,9 +112,14 @@ static void pin(struct kl_operation *op, enum kl_setting id)
     }
 }
 
-void kl_policy_pin_minimums(struct kl_operation *op)
+bool kl_policy_pin_minimums(struct kl_operation *op)
 {
+    if (kl_image_feature_level(op->image, KL_FEATURE_ELR) == 0) {
+        return false;
+    }
+    const int64_t first_offset = kl_operation_next_offset(op);
     pin(op, KL_SET_MIN_INSYNC_REPLICAS);
     pin(op, KL_SET_KLAMM_MIN_INSYNC_RACKS);
     kl_operation_refresh(op);
+    return kl_operation_next_offset(op) > first_offset;
 }

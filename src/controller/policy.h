@@ -22,8 +22,8 @@ enum kl_setting kl_policy_setting(struct kl_str name);
 
 /* Eligible leader replicas are safe only if the controller and every leader agree on when an ISR
  * is too small. So while they are on, the minimums are the cluster's and not any one broker's;
- * this emits the records that make it so. */
-void kl_policy_pin_minimums(struct kl_operation *op);
+ * this emits the records that make it so, and returns whether it took any. */
+bool kl_policy_pin_minimums(struct kl_operation *op);
 
 /* Whether that takes a cluster default for this minimum. */
 bool kl_policy_needs_cluster_default(const struct kl_operation *op, enum kl_setting id);

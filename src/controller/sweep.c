@@ -37,7 +37,7 @@ size_t kl_sweep(struct kl_operation *op, int32_t broker_id,
     return sweep.changed;
 }
 
-static bool note_higher_minimum(void *arg, struct kl_partition_wish *wish)
+bool kl_amend_for_higher_minimum(void *arg, struct kl_partition_wish *wish)
 {
     (void)arg;
     wish->has_higher_minimum = true;
@@ -53,7 +53,7 @@ static void follow_policy(struct kl_operation *op, const struct kl_image *before
     /* Without an ELR, nothing made a leader agree with us on any minimum. */
     if (now.has_elr && (now.min_insync_replicas > (old.has_elr ? old.min_insync_replicas : 1) ||
                         now.min_insync_racks > (old.has_elr ? old.min_insync_racks : 1))) {
-        sweep.amend = note_higher_minimum;
+        sweep.amend = kl_amend_for_higher_minimum;
     }
     if (old.min_insync_replicas != now.min_insync_replicas ||
         old.min_insync_racks != now.min_insync_racks || old.has_elr != now.has_elr ||

@@ -10,6 +10,9 @@
 size_t kl_sweep(struct kl_operation *op, int32_t broker_id,
                 bool (*amend)(void *arg, struct kl_partition_wish *wish), void *arg);
 
+/* An amend for kl_sweep that sets has_higher_minimum in every wish. */
+bool kl_amend_for_higher_minimum(void *arg, struct kl_partition_wish *wish);
+
 /* Brings the partitions in line with configs that differ from those in before. */
 void kl_sweep_changed_policies(struct kl_operation *op, const struct kl_image *before);
 

@@ -142,9 +142,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     const struct kl_image *before = kl_image_retain(op->image);
     const struct kl_verdict verdict = emit_levels(op, request);
     if (!verdict.error) {
-        if (kl_image_feature_level(op->image, KL_FEATURE_ELR) > 0) {
-            kl_policy_pin_minimums(op);
-        }
+        kl_policy_pin_minimums(op);
         kl_sweep_changed_policies(op, before);
     }
     kl_image_release(before);

@@ -1,4 +1,5 @@
 /* Who leads a partition, and who may. Brokers 1 and 2 are in rack a, 3 and 4 in rack b. */
+#include "klamm/metadata/records.h"
 #include "rig.h"
 
 #define ELR "eligible.leader.replicas.version"
@@ -173,6 +174,31 @@ START_TEST(a_leader_learns_of_its_minimum_before_replicas_can_become_eligible)
 }
 END_TEST
 
+START_TEST(a_leader_learns_of_a_minimum_that_a_new_controller_imposes)
+{
+    rig_create_on(IDS(1, 3), "");
+    const struct kl_alter_partition_request early =
+        rig_isr_request(kl_image_topic(rig_live(), KL_STR("t")), rig_partition(), IDS(1));
+    rig_depose();
+
+    /* As if the controller before had stored no default, and left each broker to its own. */
+    const struct kl_config_record deletion = { KL_IMAGE_BROKER_CONFIG, KL_STR(""),
+                                               KL_STR("min.insync.replicas") };
+    struct kl_buf record = { 0 };
+    ck_assert(kl_metadata_record_encode(&record, &kl_config_record_schema, KL_METADATA_DEFAULT,
+                                        &deletion));
+    ck_assert_ok(kl_image_builder_apply(rig.replayed, kl_buf_bytes(&record), NULL));
+    kl_buf_fini(&record);
+
+    rig_elect();
+    ck_assert_error(rig_send_isr(&early), INVALID_UPDATE_VERSION);
+    rig_depose();
+    rig_elect();
+    rig_commit();
+    ck_assert_int_eq(rig_partition()->partition_epoch, 1);
+}
+END_TEST
+
 START_TEST(an_unclean_election_follows_at_once_when_it_is_allowed)
 {
     rig_create_on(IDS(1, 2, 3), "");
@@ -336,6 +362,7 @@ UNIT_CASE(elections, tc)
                         2);
     tcase_add_test(tc, a_leader_cannot_grow_its_isr_before_it_knows_of_a_higher_minimum);
     tcase_add_test(tc, a_leader_learns_of_its_minimum_before_replicas_can_become_eligible);
+    tcase_add_test(tc, a_leader_learns_of_a_minimum_that_a_new_controller_imposes);
     tcase_add_test(tc, an_unclean_election_follows_at_once_when_it_is_allowed);
     tcase_add_test(tc, leadership_returns_to_the_first_replica_on_request_or_in_time);
     tcase_add_test(tc, automatic_balance_can_be_turned_off);
