@@ -9,6 +9,7 @@ controller_core_dep = declare_dependency(
     'capacity.c',
     'client_quotas.c',
     'config_edit.c',
+    'controller_registration.c',
     'core.c',
     'create_partitions.c',
     'create_topics.c',
