@@ -11,8 +11,8 @@ from confluent_kafka import Consumer, TopicPartition
 from support import codec
 from support.cli import klamm
 from support.errors import Error
-from support.quorum import assert_refuses, files_under, metadata_dir
-from support.records import Record, build_batch, old_message, parse_batches
+from support.quorum import append_record, assert_refuses, files_under, force_feature, metadata_dir
+from support.records import Record, old_message
 from support.storage import files, reconnect
 from support.util import PATIENCE, wait_until
 
@@ -47,29 +47,18 @@ def check(node, status=0):
     }
 
 
-def append(directory, record):
-    segment = max(directory.glob("*.log"))
-    stored = segment.read_bytes()
-    last = list(parse_batches(stored))[-1]
-    offset = last.base_offset + last.last_offset_delta + 1
-    batch = build_batch([record], base_offset=offset, leader_epoch=last.leader_epoch)
-    segment.write_bytes(stored + batch)
-
-
 def feature(name, level):
-    fields = {"name": name, "feature_level": level}
-    value = bytes([1, 12, 0]) + codec.encode("feature_level_record", 0, fields)
-    return lambda node: append(metadata_dir(node), value)
+    return lambda node: force_feature(node, name, level)
 
 
 def tiered_topic(node):
     setting = {"name": "remote.storage.enable", "value": "TRUE"}
     fields = {"resource_type": 2, "resource_name": TOPIC, **setting}
-    append(metadata_dir(node), bytes([1, 4, 0]) + codec.encode("config_record", 0, fields))
+    append_record(metadata_dir(node), bytes([1, 4, 0]) + codec.encode("config_record", 0, fields))
 
 
 def unknown_metadata(node):
-    append(metadata_dir(node), bytes([1, 99, 0, 0]))
+    append_record(metadata_dir(node), bytes([1, 99, 0, 0]))
 
 
 def from_zookeeper(node):
@@ -148,7 +137,7 @@ def test_messages_in_formats_0_and_1_are_served(node):
 
 def test_an_unknown_record_in_the_offsets_topic_outlives_loading_and_compaction(node):
     unknown = Record(b"\0\0state", struct.pack(">h", 17) + b"\x02g")
-    append(node.data_dir / f"{OFFSETS}-0", unknown)
+    append_record(node.data_dir / f"{OFFSETS}-0", unknown)
     assert f"{OFFSETS} of kinds that Klamm keeps but does not use: 1" in check(node)["note"]
 
     node.config |= {"log.roll.ms": 50, "log.cleaner.min.cleanable.ratio": 0}
