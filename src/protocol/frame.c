@@ -57,38 +57,16 @@ void kl_encode_response_header(struct kl_buf *out, const struct kl_api_schema *a
     kl_encode_buf(out, &kl_response_header_schema, response_header_version(api, version), &header);
 }
 
-struct frame_start {
-    size_t prefix_at; /* In the chain's buffer. */
-    size_t chain_size;
-};
-
-static struct frame_start begin_frame(struct kl_chain *out)
-{
-    kl_buf_extend(&out->buf, KL_FRAME_PREFIX_SIZE);
-    return (struct frame_start){ out->buf.size - KL_FRAME_PREFIX_SIZE, kl_chain_size(out) };
-}
-
-static bool end_frame(struct kl_chain *out, struct frame_start start)
-{
-    const size_t size = kl_chain_size(out) - start.chain_size;
-    kl_store_i32(out->buf.data + start.prefix_at, (int32_t)KL_MIN(size, INT32_MAX));
-    return size <= INT32_MAX;
-}
-
 bool kl_encode_request(struct kl_chain *out, const struct kl_api_schema *api, int16_t version,
                        int32_t correlation_id, struct kl_str client_id, const void *request)
 {
-    const struct frame_start start = begin_frame(out);
+    const size_t prefix_at = out->buf.size;
+    kl_buf_extend(&out->buf, KL_FRAME_PREFIX_SIZE);
+    const size_t start = kl_chain_size(out);
     kl_encode_request_header(&out->buf, api, version, correlation_id, client_id);
     kl_encode(out, &api->request, version, request);
-    return end_frame(out, start);
-}
 
-bool kl_encode_response(struct kl_chain *out, const struct kl_api_schema *api, int16_t version,
-                        int32_t correlation_id, const void *response)
-{
-    const struct frame_start start = begin_frame(out);
-    kl_encode_response_header(&out->buf, api, version, correlation_id);
-    kl_encode(out, &api->response, version, response);
-    return end_frame(out, start);
+    const size_t size = kl_chain_size(out) - start;
+    kl_store_i32(out->buf.data + prefix_at, (int32_t)KL_MIN(size, INT32_MAX));
+    return size <= INT32_MAX;
 }

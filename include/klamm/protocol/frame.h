@@ -18,16 +18,13 @@ KL_MUST_USE bool kl_decode_response_header(struct kl_decoder *decoder,
                                            const struct kl_api_schema *api, int16_t version,
                                            int32_t *correlation_id);
 
-/* Both append a whole frame, size included. Inside an Envelope, leave off its first
+/* Appends a whole frame, size included. Inside an Envelope, leave off its first
  * KL_FRAME_PREFIX_SIZE bytes. False if the frame is past the 2 GiB that its size can state: the
  * chain must then not be sent. */
 #define KL_FRAME_PREFIX_SIZE ((size_t)4)
 
 bool kl_encode_request(struct kl_chain *out, const struct kl_api_schema *api, int16_t version,
                        int32_t correlation_id, struct kl_str client_id, const void *request);
-
-bool kl_encode_response(struct kl_chain *out, const struct kl_api_schema *api, int16_t version,
-                        int32_t correlation_id, const void *response);
 
 /* The headers alone, for a body that is already encoded. */
 void kl_encode_request_header(struct kl_buf *out, const struct kl_api_schema *api, int16_t version,

@@ -97,16 +97,16 @@ static void never_unpinned(struct kl_pin *pin)
     ck_abort_msg("the chain released the caller's reference to %d", pin->fd);
 }
 
-static bool encode_fetch_of(struct kl_pin *pin, size_t extent_size)
+static bool encode_produce_of(struct kl_pin *pin, size_t extent_size)
 {
-    struct kl_fetch_response response = kl_fetch_response_defaults;
-    struct kl_fetch_response_topic *topic =
-        kl_fetch_response_topic_push(&arena, &response.responses);
-    topic->partitions = kl_fetch_response_partition_array(&arena, 2);
-    KL_EACH(partition, topic->partitions) {
+    struct kl_produce_request request = kl_produce_request_defaults;
+    struct kl_produce_request_topic *topic =
+        kl_produce_request_topic_push(&arena, &request.topic_data);
+    topic->partition_data = kl_produce_request_partition_array(&arena, 2);
+    KL_EACH(partition, topic->partition_data) {
         partition->records.extent = (struct kl_extent){ pin, 7, extent_size };
     }
-    return kl_encode_response(&out, &kl_fetch_schema, 4, 1, &response);
+    return kl_encode_request(&out, &kl_produce_schema, 3, 1, KL_STR("test"), &request);
 }
 
 START_TEST(an_extent_is_spliced_and_counted_in_the_frame)
@@ -114,13 +114,13 @@ START_TEST(an_extent_is_spliced_and_counted_in_the_frame)
     static struct kl_pin pin = { .on_unpinned = never_unpinned };
     kl_ref_init(&pin.ref);
 
-    ck_assert(encode_fetch_of(&pin, 1000));
+    ck_assert(encode_produce_of(&pin, 1000));
     ck_assert_uint_eq(out.splices.count, 2);
     ck_assert_int_eq(kl_load_i32(out.buf.data + out.splices.items[0].at - 4), 1000);
     ck_assert_uint_eq(out.splices.items[1].at, out.buf.size);
     ck_assert_int_eq(kl_load_i32(out.buf.data), out.buf.size - 4 + 2000);
 
-    ck_assert(!encode_fetch_of(&pin, 1024 * KL_MIB));
+    ck_assert(!encode_produce_of(&pin, 1024 * KL_MIB));
 }
 END_TEST
 
