@@ -2,6 +2,7 @@ base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads'), dep
 
 base_dep = declare_dependency(
   link_with: static_library('base',
+    'address.c',
     'alloc.c',
     'arena.c',
     'buf.c',

@@ -1,5 +1,5 @@
 /* klamm cluster status and elect. */
-#include "klamm/net/address.h"
+#include "klamm/base/address.h"
 #include "klamm/protocol/messages/describe_cluster.h"
 #include "klamm/protocol/messages/describe_quorum.h"
 #include "klamm/protocol/messages/elect_leaders.h"

@@ -1,7 +1,6 @@
 #include "checks.h"
 
-#include <arpa/inet.h>
-
+#include "klamm/base/address.h"
 #include "klamm/config/address_limit.h"
 
 enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error)
@@ -38,22 +37,9 @@ bool kl_config_split_address_limit(struct kl_str entry, struct kl_str *host, int
 /* Whether a name resolves is found out when the limit is applied. */
 static bool is_host_or_range(struct kl_str host)
 {
-    struct kl_str address = KL_STR_NULL;
-    kl_str_split(&host, '/', &address);
-    const bool is_v6 = memchr(address.data, ':', address.size) != NULL;
-    if (!host.data && !is_v6) {
-        return true;
-    }
-    if (kl_str_starts_with(address, KL_STR("[")) && kl_str_ends_with(address, KL_STR("]"))) {
-        address = (struct kl_str){ address.data + 1, address.size - 2 };
-    }
-    const struct kl_str terminated = kl_str_dup(address);
-    struct in6_addr parsed;
-    const bool is_address = inet_pton(is_v6 ? AF_INET6 : AF_INET, terminated.data, &parsed) == 1;
-    kl_str_free(terminated);
-    int64_t bits = 0;
-    return is_address && (!host.data || kl_str_to_i64(host, &bits)) && bits >= 0 &&
-           bits <= (is_v6 ? 128 : 32);
+    const bool is_name = !memchr(host.data, '/', host.size) && !memchr(host.data, ':', host.size);
+    struct kl_ip_range range;
+    return is_name || kl_ip_range_parse(host, &range);
 }
 
 enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error)

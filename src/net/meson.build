@@ -3,7 +3,6 @@ net_needs = [base_dep, protocol_dep, config_dep, metrics_dep, metadata_dep, secu
 net_dep = declare_dependency(
   link_with: static_library('net',
     'acceptor.c',
-    'address.c',
     'budget.c',
     'call.c',
     'client.c',

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/address.h"
 #include "klamm/base/status.h"
-#include "klamm/net/address.h"
 
 /* How many of a name's addresses are considered. */
 #define KL_MAX_ADDRESSES 32

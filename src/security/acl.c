@@ -1,6 +1,6 @@
 #include "klamm/security/acl.h"
 
-#include <arpa/inet.h>
+#include "klamm/base/address.h"
 
 const char *kl_acl_operation_name(enum kl_acl_operation operation)
 {
@@ -45,59 +45,11 @@ static bool has_char(struct kl_str text, char wanted)
     return text.size > 0 && memchr(text.data, wanted, text.size);
 }
 
-/* The addresses of one family that begin with the same bits. */
-struct range {
-    int family;
-    uint8_t bytes[sizeof(struct in6_addr)];
-    int64_t bits;
-};
-
-static bool parse_address(struct kl_str text, struct range *range)
+/* "::/0" is every IPv6 address, though IPv4 ones are held in a form that lies within it. */
+static bool range_holds(const struct kl_ip_range *range, const struct kl_ip *ip)
 {
-    char terminated[INET6_ADDRSTRLEN] = "";
-    if (text.size == 0 || text.size >= sizeof(terminated) || has_char(text, '\0')) {
-        return false;
-    }
-    memcpy(terminated, text.data, text.size);
-    range->family = has_char(text, ':') ? AF_INET6 : AF_INET;
-    range->bits = range->family == AF_INET6 ? 128 : 32;
-    return inet_pton(range->family, terminated, range->bytes) == 1;
-}
-
-/* ::ffff:10.0.0.1 is another spelling of 10.0.0.1. */
-static void unmap(struct range *range)
-{
-    static const uint8_t prefix[12] = { [10] = 0xFF, [11] = 0xFF };
-    const int64_t prefix_bits = 8 * sizeof(prefix);
-    if (range->bits >= prefix_bits && memcmp(range->bytes, prefix, sizeof(prefix)) == 0) {
-        memcpy(range->bytes, range->bytes + sizeof(prefix), sizeof(struct in_addr));
-        range->family = AF_INET;
-        range->bits -= prefix_bits;
-    }
-}
-
-/* One address is a range too. */
-static bool parse_range(struct kl_str text, struct range *range)
-{
-    struct kl_str address;
-    if (!kl_str_split(&text, '/', &address) || !parse_address(address, range)) {
-        return false;
-    }
-    const int64_t all_bits = range->bits;
-    if (text.data &&
-        (!kl_str_to_i64(text, &range->bits) || range->bits < 0 || range->bits > all_bits)) {
-        return false;
-    }
-    unmap(range);
-    return true;
-}
-
-static bool range_holds(const struct range *range, const struct range *address)
-{
-    const size_t whole = (size_t)range->bits / 8;
-    const unsigned rest = (unsigned)range->bits % 8;
-    return range->family == address->family && memcmp(range->bytes, address->bytes, whole) == 0 &&
-           (rest == 0 || (range->bytes[whole] ^ address->bytes[whole]) >> (8 - rest) == 0);
+    const bool is_v4_range = range->prefix_bits >= 96 && kl_ip_is_v4(&range->base);
+    return is_v4_range == kl_ip_is_v4(ip) && kl_ip_range_contains(range, ip);
 }
 
 bool kl_acl_host_is_range(struct kl_str host)
@@ -108,10 +60,11 @@ bool kl_acl_host_is_range(struct kl_str host)
 /* Java spells out the zeroes of an IPv6 address, so ACLs written for Kafka do too. */
 bool kl_acl_host_covers(struct kl_str host, struct kl_str address)
 {
-    struct range range;
-    struct range peer;
+    struct kl_ip_range range;
+    struct kl_ip peer;
     return kl_str_is(host, KL_ACL_WILDCARD) || kl_str_equal(host, address) ||
-           (parse_range(host, &range) && parse_range(address, &peer) && range_holds(&range, &peer));
+           (kl_ip_range_parse(host, &range) && kl_ip_parse(address, &peer) &&
+            range_holds(&range, &peer));
 }
 
 const char *kl_acl_fault(const struct kl_acl_image *acl)
@@ -138,9 +91,9 @@ const char *kl_acl_fault(const struct kl_acl_image *acl)
     if (!has_char(acl->principal, ':')) {
         return "A principal has the form Type:name, as in User:alice.";
     }
-    struct range range;
+    struct kl_ip_range range;
     if (acl->host.size == 0 ||
-        (kl_acl_host_is_range(acl->host) && !parse_range(acl->host, &range))) {
+        (kl_acl_host_is_range(acl->host) && !kl_ip_range_parse(acl->host, &range))) {
         return "An ACL's host must be *, an IP address, or a CIDR range such as 10.0.0.0/8.";
     }
     return NULL;

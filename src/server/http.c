@@ -9,11 +9,11 @@
 
 #include "http_cluster.h"
 #include "http_connections.h"
+#include "klamm/base/address.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/cell.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/net/address.h"
 
 /* Beyond the first, connections wait in the backlog. The second keeps one address from using
  * them all up, and so failing the health checks of another. */

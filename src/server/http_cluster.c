@@ -1,11 +1,11 @@
 #include "http_cluster.h"
 
+#include "klamm/base/address.h"
 #include "klamm/base/arena.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/json.h"
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
-#include "klamm/net/address.h"
 
 /* Of each kind. The counts cover the rest. */
 #define MAX_LISTED 100

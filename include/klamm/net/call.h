@@ -15,11 +15,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/address.h"
 #include "klamm/base/arena.h"
 #include "klamm/base/chain.h"
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
-#include "klamm/net/address.h"
 
 struct kl_call;
 struct kl_principal;

@@ -12,7 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "klamm/net/address.h"
+#include "klamm/base/address.h"
 
 struct kl_conn_quota;
 struct kl_quota_listener;

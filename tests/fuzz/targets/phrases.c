@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "fuzz.h"
+#include "klamm/base/address.h"
 #include "klamm/base/json.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/client.h"
 #include "klamm/group/pattern.h"
-#include "klamm/net/address.h"
 #include "klamm/replica/throttle.h"
 #include "klamm/security/acl.h"
 #include "klamm/security/scram.h"

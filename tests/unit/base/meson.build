@@ -1,4 +1,5 @@
 test('base', executable('test_base',
+  'test_address.c',
   'test_containers.c',
   'test_file.c',
   'test_loop.c',

@@ -1,6 +1,5 @@
 test('net', executable('test_net',
   'rig.c',
-  'test_address.c',
   'test_calls.c',
   'test_client.c',
   'test_limits.c',

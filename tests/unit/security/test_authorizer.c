@@ -102,6 +102,17 @@ START_TEST(an_ipv4_host_matches_in_its_mapped_spelling)
 }
 END_TEST
 
+START_TEST(a_range_covers_only_addresses_of_its_family)
+{
+    ck_assert(kl_acl_host_covers(KL_STR("0.0.0.0/0"), KL_STR("10.0.0.7")));
+    ck_assert(kl_acl_host_covers(KL_STR("::ffff:10.0.0.0/104"), KL_STR("10.0.0.7")));
+    ck_assert(kl_acl_host_covers(KL_STR("::/0"), KL_STR("fd00::7")));
+    ck_assert(!kl_acl_host_covers(KL_STR("0.0.0.0/0"), KL_STR("fd00::7")));
+    ck_assert(!kl_acl_host_covers(KL_STR("::/0"), KL_STR("10.0.0.7")));
+    ck_assert(!kl_acl_host_covers(KL_STR("::ffff:0:0/64"), KL_STR("10.0.0.7")));
+}
+END_TEST
+
 START_TEST(any_acl_closes_a_resource_that_is_open_by_default)
 {
     configure(ACLS_ON "allow.everyone.if.no.acl.found=TRUE");
@@ -182,6 +193,7 @@ UNIT_CASE(authorizer, tc)
     tcase_add_test(tc, only_a_grant_implies_describing);
     tcase_add_test(tc, a_host_matches_in_javas_spelling);
     tcase_add_test(tc, an_ipv4_host_matches_in_its_mapped_spelling);
+    tcase_add_test(tc, a_range_covers_only_addresses_of_its_family);
     tcase_add_test(tc, any_acl_closes_a_resource_that_is_open_by_default);
     tcase_add_test(tc, a_grant_counts_for_some_topic_unless_a_denial_covers_it_whole);
     tcase_add_loop_test(tc, searching_the_tree_agrees_with_reading_every_acl, 0, 10);

@@ -1,4 +1,4 @@
-#include "klamm/net/address.h"
+#include "klamm/base/address.h"
 #include "unit.h"
 
 static bool contains(const char *range_text, const char *ip_text)

@@ -1,4 +1,4 @@
-#include "klamm/net/address.h"
+#include "klamm/base/address.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
