@@ -54,7 +54,8 @@ static const char *why_unready(void *arg)
     if (!server->node->is_broker) {
         return kl_quorum_leader_id(server->services.quorum) < 0 ? "the quorum has no leader" : NULL;
     }
-    if (!kl_events_has(server->events, KL_EVENT_LOGS_LOADED)) {
+    if (kl_events_has(server->events, KL_EVENT_CAUGHT_UP) &&
+        !kl_events_has(server->events, KL_EVENT_LOGS_LOADED)) {
         return "loading the logs";
     }
     return kl_events_has(server->events, KL_EVENT_SERVING) ? NULL : "waiting for the controller";

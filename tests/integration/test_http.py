@@ -79,8 +79,7 @@ def test_a_broker_without_its_controller_is_alive_but_not_ready(new_cluster):
     broker = cluster.brokers[0].start(wait=False)
     broker.wait_for_log("serving HTTP")
     assert broker.http("/healthz")[0] == 200
-    status, reason = broker.http("/readyz")
-    assert (status, bool(reason.strip())) == (503, True)
+    assert broker.http("/readyz") == (503, "waiting for the controller\n")
     assert broker.metrics().value("process_threads") > 1
     broker.stop()
 
