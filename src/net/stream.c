@@ -1,6 +1,8 @@
 #include "stream.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -187,16 +189,16 @@ static enum kl_status write_encrypted(struct kl_stream *stream, const struct iov
 }
 
 enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces, size_t count,
-                               bool has_more, size_t *taken, struct kl_error *error)
+                               size_t *taken, struct kl_error *error)
 {
     *taken = 0;
     if (stream->tls) {
         return write_encrypted(stream, pieces, count, taken, error);
     }
-    const int flags = MSG_NOSIGNAL | (has_more ? MSG_MORE : 0);
     const struct msghdr message = { .msg_iov = pieces, .msg_iovlen = count };
-    const ssize_t size = count == 1 ? send(stream->fd, pieces->iov_base, pieces->iov_len, flags)
-                                    : sendmsg(stream->fd, &message, flags);
+    const ssize_t size = count == 1
+                             ? send(stream->fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL)
+                             : sendmsg(stream->fd, &message, MSG_NOSIGNAL);
     if (size < 0) {
         return socket_failure(error);
     }
@@ -214,6 +216,12 @@ enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t pos
         return kl_fail(error, KL_IO, "the records of a queued reply can no longer be read");
     }
     return sent < 0 ? socket_failure(error) : KL_OK;
+}
+
+void kl_stream_cork(struct kl_stream *stream, bool is_corked)
+{
+    const int value = is_corked;
+    (void)setsockopt(stream->fd, IPPROTO_TCP, TCP_CORK, &value, sizeof(value));
 }
 
 bool kl_stream_has_input(const struct kl_stream *stream)
