@@ -72,7 +72,12 @@ void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
     kl_timer_init(&conn->timer, loop, kl_conn_on_timer);
     describe_peer(conn, arrival);
     join_lane(conn);
-    if (kl_watch_open(loop, arrival->fd, kl_conn_on_ready, conn, &conn->watch) != KL_OK) {
+    const enum kl_status status =
+        lane->rules->is_protected
+            ? kl_watch_open(loop, arrival->fd, kl_conn_on_ready, conn, &conn->watch)
+            : kl_lobby_enter(lane->processor->lobby, arrival->fd, kl_conn_on_ready, conn,
+                             &conn->watch);
+    if (status != KL_OK) {
         kl_conn_close(conn, KL_CLOSE_FAILED, "its socket cannot be polled");
         return;
     }

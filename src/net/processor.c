@@ -156,6 +156,7 @@ static void on_drain_over(struct kl_timer *timer)
         close_lane(kl_lane_of(link), "the server is stopping");
     }
     kl_timer_stop(&processor->handshakes.timer);
+    kl_lobby_close(processor->lobby);
     kl_net_end_errand(processor->net);
 }
 
@@ -194,6 +195,7 @@ struct kl_processor *kl_processor_new(struct kl_net *net, struct kl_loop *loop,
     processor->slab.budget = &net->budget;
     kl_list_init(&processor->lanes);
     kl_list_init(&processor->spare_calls);
+    processor->lobby = kl_lobby_new(loop);
     kl_handshakes_init(&processor->handshakes, loop);
     kl_timer_init(&processor->drain_timer, loop, on_drain_over);
     return processor;
@@ -204,6 +206,7 @@ void kl_processor_free(struct kl_processor *processor)
     KL_ASSERT(processor->load == 0 && kl_list_is_empty(&processor->lanes));
     kl_call_free_spares(processor);
     kl_slab_fini(&processor->slab);
+    kl_lobby_free(processor->lobby);
     kl_policy_release(processor->policy);
     free(processor);
 }

@@ -28,6 +28,7 @@ struct kl_processor {
     struct kl_list spare_calls;
     size_t spare_call_count;
 
+    struct kl_lobby *lobby;
     struct kl_handshakes handshakes;
 
     bool is_draining;

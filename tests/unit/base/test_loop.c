@@ -1,3 +1,4 @@
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
@@ -204,6 +205,95 @@ START_TEST(a_pass_counts_work_and_not_sleep)
 }
 END_TEST
 
+#define CROWD 20
+
+struct caller {
+    int fd;
+    struct kl_watch *watch;
+    int served_count;
+    unsigned events;
+};
+
+static int served_count;
+
+/* Takes longer than a lobby's slice. */
+static void serve(void *arg, unsigned events)
+{
+    struct caller *caller = arg;
+    eventfd_t value;
+    (void)eventfd_read(caller->fd, &value);
+    caller->events = events;
+    caller->served_count++;
+    served_count++;
+    usleep(1000);
+}
+
+static void enter(struct kl_lobby *lobby, struct caller *caller, int fd)
+{
+    *caller = (struct caller){ .fd = fd };
+    ck_assert_ok(kl_lobby_enter(lobby, fd, serve, caller, &caller->watch));
+}
+
+static void leave(struct caller *caller)
+{
+    kl_watch_close(caller->watch);
+    close(caller->fd);
+}
+
+START_TEST(a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it)
+{
+    struct kl_lobby *lobby = kl_lobby_new(loop);
+    struct caller regular;
+    enter(lobby, &regular, eventfd(0, EFD_NONBLOCK));
+    for (int i = 1; i <= CROWD; i++) {
+        eventfd_write(regular.fd, 1);
+        kl_loop_step(loop, 0);
+        ck_assert_int_eq(regular.served_count, i);
+    }
+    struct caller crowd[CROWD];
+    for (int i = 0; i < CROWD; i++) {
+        enter(lobby, &crowd[i], eventfd(1, EFD_NONBLOCK));
+    }
+    eventfd_write(regular.fd, 1);
+    served_count = 0;
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(regular.served_count, CROWD + 1);
+    ck_assert_int_eq(served_count, 2);
+
+    /* One that leaves while it is ready is not called, and nobody else is forgotten. */
+    leave(&crowd[CROWD - 1]);
+    for (int pass = 0; pass < CROWD; pass++) {
+        kl_loop_step(loop, 0);
+    }
+    ck_assert_int_eq(crowd[CROWD - 1].served_count, 0);
+    for (int i = 0; i < CROWD - 1; i++) {
+        ck_assert_int_eq(crowd[i].served_count, 1);
+        leave(&crowd[i]);
+    }
+    leave(&regular);
+    kl_lobby_close(lobby);
+    kl_lobby_free(lobby);
+}
+END_TEST
+
+START_TEST(a_watch_in_the_lobby_can_be_set_to_other_events)
+{
+    struct kl_lobby *lobby = kl_lobby_new(loop);
+    struct caller caller;
+    enter(lobby, &caller, eventfd(1, EFD_NONBLOCK));
+    kl_watch_set(caller.watch, 0);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(caller.served_count, 0);
+    kl_watch_set(caller.watch, KL_WRITABLE);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(caller.served_count, 1);
+    ck_assert_uint_eq(caller.events, KL_WRITABLE);
+    leave(&caller);
+    kl_lobby_close(lobby);
+    kl_lobby_free(lobby);
+}
+END_TEST
+
 UNIT_CASE(loop, tc)
 {
     tcase_add_checked_fixture(tc, open_loop, close_loop);
@@ -213,4 +303,6 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, a_peeked_value_outlives_the_callback_that_saw_it);
     tcase_add_test(tc, a_pass_counts_work_and_not_sleep);
+    tcase_add_test(tc, a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it);
+    tcase_add_test(tc, a_watch_in_the_lobby_can_be_set_to_other_events);
 }
