@@ -64,12 +64,32 @@ static int drop_log_line(void *arg, int level, const char *line)
     return SASL_OK;
 }
 
+/* The library refuses a name that is too long for it, but then leaks its copy of that name, which
+ * anyone could repeat until memory ran out. This runs first. */
+static int limit_name(sasl_conn_t *connection, void *arg, const char *name, unsigned size,
+                      unsigned flags, const char *realm, char *out, unsigned room,
+                      unsigned *out_size)
+{
+    (void)arg;
+    (void)flags;
+    (void)realm;
+    if (size >= room) {
+        sasl_seterror(connection, 0, "a user's name is too long");
+        return SASL_BUFOVER;
+    }
+    memmove(out, name, size);
+    out[size] = '\0';
+    *out_size = size;
+    return SASL_OK;
+}
+
 static void start_library(void)
 {
     static const sasl_callback_t callbacks[] = {
         { SASL_CB_GETOPT, KL_CYRUS_CALLBACK(give_option), NULL },
         { SASL_CB_VERIFYFILE, KL_CYRUS_CALLBACK(choose_file), NULL },
         { SASL_CB_LOG, KL_CYRUS_CALLBACK(drop_log_line), NULL },
+        { SASL_CB_CANON_USER, KL_CYRUS_CALLBACK(limit_name), NULL },
         { SASL_CB_LIST_END, NULL, NULL },
     };
     sasl_set_mutex(new_mutex, lock_mutex, unlock_mutex, free_mutex);
