@@ -1,8 +1,11 @@
 /* libFuzzer's entry points. KLAMM_FUZZ_TARGET names the target, and KLAMM_FUZZ_SEEDS a directory
  * that its seeds are written to. */
+#include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "fuzz.h"
+#include "klamm/base/endian.h"
 #include "shape.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
@@ -72,6 +75,39 @@ static bool change_field(struct kl_bytes *piece, struct kl_rng *rng, struct kl_a
     return true;
 }
 
+/* Puts a number from the edge of its range somewhere, as binary or in place of a run of digits. */
+static struct kl_bytes plant_edge(struct kl_bytes piece, struct kl_rng *rng, struct kl_arena *arena)
+{
+    static const int64_t edges[] = { INT64_MAX,     INT64_MAX - INT32_MAX - 3,
+                                     INT64_MIN + 1, INT32_MAX,
+                                     INT32_MIN,     0 };
+    const int64_t edge =
+        edges[kl_rng_below(rng, KL_COUNT_OF(edges))] - (int64_t)kl_rng_below(rng, 2);
+    const size_t at = kl_rng_below(rng, piece.size + 1);
+    size_t start = at;
+    size_t end = at;
+    while (end < piece.size && isdigit(piece.data[end])) {
+        end++;
+    }
+    while (end > at && start > 0 && isdigit(piece.data[start - 1])) {
+        start--;
+    }
+    struct kl_buf out = { 0 };
+    kl_buf_append(&out, piece.data, start);
+    if (end > at) {
+        kl_buf_printf(&out, "%0*" PRId64, (int)(end - start), edge);
+    } else if (edge == (int32_t)edge) {
+        kl_store_i32(kl_buf_extend(&out, sizeof(int32_t)), (int32_t)edge);
+    } else {
+        kl_store_i64(kl_buf_extend(&out, sizeof(int64_t)), edge);
+    }
+    end = end > at ? end : KL_MIN(out.size, piece.size);
+    kl_buf_append(&out, piece.data + end, piece.size - end);
+    piece = kl_arena_bytes(arena, kl_buf_bytes(&out));
+    kl_buf_fini(&out);
+    return piece;
+}
+
 static void insert(struct fuzz_input *input, struct kl_bytes piece, struct kl_rng *rng)
 {
     if (input->count < FUZZ_MAX_PIECES) {
@@ -95,7 +131,7 @@ static void mutate(struct fuzz_input *input, struct kl_rng *rng, struct kl_arena
     } else if (choice < 6 && input->count > 1) {
         memmove(piece, piece + 1, (--input->count - at) * sizeof(*piece));
     } else if (choice < 10 || !change_field(piece, rng, arena)) {
-        *piece = scramble(*piece, arena);
+        *piece = choice % 3 == 0 ? plant_edge(*piece, rng, arena) : scramble(*piece, arena);
     }
 }
 

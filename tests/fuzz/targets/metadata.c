@@ -198,6 +198,8 @@ static void seed_files(struct kl_bytes_array records)
     fuzz_seed_end();
 
     struct kl_capture capture = { .image = fuzz_topic_image(), .image_end = { 9, 1 } };
+    kl_buf_append_str(&capture.kraft_version, KL_STR("\0\0\0\1\0"));
+    kl_buf_append_str(&capture.voters, KL_STR("\0\0\1\0"));
     out = fuzz_seed_piece();
     kl_buf_printf(out, "s");
     kl_metadata_write_snapshot(out, &capture);
