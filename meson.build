@@ -69,3 +69,4 @@ klamm = executable('klamm', cli_sources,
 subdir('config')
 subdir('tests/unit')
 subdir('tests/fuzz')
+subdir('tests/bench')

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import generator, traffic
-from bench.measure import alternate, as_shipped, new_lab, percentile
+from bench.measure import alternate, as_shipped, give_way, new_lab, percentile
 from bench.report import Comparison, new_parser
 from support.records import build_batch
 
@@ -39,6 +39,7 @@ class Backlog:
 
     def _consume(self, must_stop):
         """Returns the bytes a second."""
+        give_way()
         frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
         size, began, disk_before = 0, time.perf_counter(), disk_bytes(self._node)
         with self._node.connect() as client:

@@ -11,7 +11,7 @@ import socket
 import struct
 from ctypes import c_int64
 
-from bench.native import shared_library
+from bench.measure import LIBRARIES
 from support.util import PATIENCE
 
 
@@ -26,7 +26,7 @@ class _Script(ctypes.Structure):
 
 @functools.cache
 def _library():
-    return ctypes.CDLL(shared_library("generator"))
+    return ctypes.CDLL(LIBRARIES / "generator.so")
 
 
 def _call(name, *arguments):

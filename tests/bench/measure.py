@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import resource
 import statistics
 import tempfile
@@ -9,6 +10,9 @@ import time
 from pathlib import Path
 
 from support.lab import Lab
+from support.paths import ROOT
+
+LIBRARIES = ROOT / "build" / "tests" / "bench"
 
 # Those of Kafka's own start script.
 _KAFKA_JVM_OPTS = (
@@ -89,6 +93,11 @@ def touch_pages(node, size):
     with tempfile.TemporaryFile(dir=node.directory) as file:
         for _ in range(int(size * 1.1) // len(chunk) + 1):
             file.write(chunk)
+
+
+def give_way():
+    """For a thread that stands for other machines: it runs only when nothing else would."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def percentile(figures, rank):

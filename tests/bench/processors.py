@@ -10,8 +10,7 @@ import statistics
 import sys
 
 from bench import generator, traffic
-from bench.measure import alternate, cpu_during, new_lab
-from bench.native import shared_library
+from bench.measure import LIBRARIES, alternate, cpu_during, new_lab
 from bench.report import Table, new_parser, spread
 from support.records import build_batch
 
@@ -38,7 +37,7 @@ def prepare(node):
 def busiest_shared_mutex(lab, directory):
     """How often, for each request, the busiest mutex that several threads use is taken."""
     path = directory / "lock-counts"
-    wrapper = ["env", f"LD_PRELOAD={shared_library('locks')}", f"LOCK_COUNTS={path}"]
+    wrapper = ["env", f"LD_PRELOAD={LIBRARIES}/locks.so", f"LOCK_COUNTS={path}"]
     node = lab.broker({"num.network.threads": 2}, wrapper=wrapper)
     prepare(node)()
     node.stop()

@@ -8,7 +8,6 @@ targets: the producer's p99 stays within 2x of quiet, and a peer is served withi
 import collections
 import contextlib
 import multiprocessing
-import os
 import resource
 import select
 import socket
@@ -17,7 +16,7 @@ import sys
 import time
 
 from bench import generator
-from bench.measure import alternate, as_shipped, new_lab, percentile
+from bench.measure import alternate, as_shipped, give_way, new_lab, percentile
 from bench.report import Comparison, new_parser
 from bench.traffic import API_VERSIONS, SMALL, produce_frame, stored
 from support.records import build_batch
@@ -52,7 +51,7 @@ class Storm:
         self._poller.register(client, select.EPOLLOUT)
 
     def run(self, is_full, must_stop, answered):
-        os.nice(19)  # It stands for other machines, so it gives way to the broker and producer.
+        give_way()
         while not must_stop.is_set():
             while len(self._sockets) < self._size:
                 self._dial()
