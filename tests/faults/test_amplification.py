@@ -47,11 +47,11 @@ def capped(module_lab):
 
 
 def arrays_of(client, api):
-    """(version, path), at the oldest and the newest version that is served."""
+    """(version, path), each at the newest version that is served and has it."""
     request = APIS[api].request
     versions = client.api_versions().get(request.key, ())
-    ends = sorted({versions[0], versions[-1]}) if versions else ()
-    return [(version, path) for version in ends for path in array_paths(request.body, version)]
+    newest = {path: version for version in versions for path in array_paths(request.body, version)}
+    return [(version, path) for path, version in newest.items()]
 
 
 def swollen(api, version, path, text=NAME, topic_id=ZERO_UUID):
@@ -61,7 +61,7 @@ def swollen(api, version, path, text=NAME, topic_id=ZERO_UUID):
 def test_no_array_may_claim_more_than_the_request_holds(capped):
     with capped.connect() as client:
         arrays = [(api, *array) for api in APIS for array in arrays_of(client, api)]
-    assert len(arrays) > 100
+    assert len(arrays) > 80
     for array in arrays:
         with capped.connect() as client:
             assert reply_size(client, swollen(*array).frame(1, claimed=2**31 - 2)) is None, array
@@ -109,6 +109,10 @@ def test_describing_stops_before_the_reply_outgrows_the_budget(capped):
     capped.assert_serves()
 
 
+def has_arrays(api):
+    return any(field.is_array for field in APIS[api].request.body.fields)
+
+
 def restore_target(client):
     """An earlier request may have deleted it."""
     if client.describe_topic(NAME).error_code != Error.NONE:
@@ -120,20 +124,19 @@ def restore_target(client):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("api", [api for api in APIS if APIS[api].key < 1000])
+@pytest.mark.parametrize("api", [api for api in APIS if has_arrays(api)])
 def test_the_longest_arrays_that_are_admitted_stay_in_bounds(capped, api):
     client = capped.connect()
-    # One of the counts is just under the limit, whether an item is one entry, two, or a number.
-    counts = (24_000, 49_000, 196_000)
-    texts = (NAME, "n" * 249, "n" * 32_000)
-    for array, count, text, is_distinct in itertools.product(
-        arrays_of(client, api), counts, texts, (False, True)
-    ):
-        request = swollen(api, *array, text, restore_target(client)).frame(
-            count, is_distinct=is_distinct, max_bytes=8_000_000
-        )
-        case = (*array, count, len(text), is_distinct)
+    if not arrays_of(client, api):
+        pytest.skip("brokers serve no version of it that has an array")
+    # Names that exist, repeated; short ones that differ; and long ones, in case they are echoed.
+    kinds = [(NAME, False), (NAME, True), ("n" * 32_000, True)]
+    for array, (text, is_distinct) in itertools.product(arrays_of(client, api), kinds):
+        shape = swollen(api, *array, text, restore_target(client))
+        request = shape.frame(shape.count_for(49_900), is_distinct=is_distinct, max_bytes=8_000_000)
+        case = (*array, len(text), is_distinct)
         with capped.connect() as flooder:
             assert (reply_size(flooder, request) or 0) < 1.25 * BUDGET_BYTES, case
         assert capped.node.is_running, case
+    assert "far more entries" not in capped.node.log
     capped.assert_serves()

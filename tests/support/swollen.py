@@ -59,6 +59,24 @@ class Swollen:
         }
         return encode(request.name, self.version, body)
 
+    def count_for(self, entries):
+        """How many items make that many entries. A bare number counts a quarter."""
+        layout = APIS[self.api].request.body
+        for name in self.path:
+            field = next(field for field in layout.fields if field.name == name)
+            layout = field.struct
+        if not layout:
+            return entries if field.type in ("string", "uuid") else 4 * entries
+        return entries // self._entries_in(layout)
+
+    def _entries_in(self, layout):
+        return 1 + sum(
+            self._entries_in(field.struct) if field.struct else field.type in ("string", "uuid")
+            for field in layout.fields
+            if field.is_array and field.tag is None and self.version in field.versions
+            if self.values.get(field.name, True)
+        )
+
     def frame(self, count, *, is_distinct=False, claimed=None, max_bytes=None):
         """With count items, or as many as fit in max_bytes; its length says claimed, if given."""
         none, one = self._encode(0, is_distinct), self._encode(1, is_distinct)
