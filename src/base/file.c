@@ -35,6 +35,17 @@ bool kl_file_step_fails(enum kl_file_step step, const char *path)
     return errnum != 0;
 }
 
+int kl_file_open_descriptor(const char *path, int flags)
+{
+    if (kl_file_step_fails(KL_STEP_OPEN, path)) {
+        return -1;
+    }
+    /* Otherwise the first read after a write updates the inode, which a start would do for every
+     * file of every partition. Only a file's owner may ask for this. */
+    const int fd = open(path, flags | O_CLOEXEC | O_NOATIME, 0666);
+    return fd < 0 && errno == EPERM ? open(path, flags | O_CLOEXEC, 0666) : fd;
+}
+
 enum kl_status kl_file_open(struct kl_file *file, const char *path, enum kl_file_mode mode,
                             struct kl_error *error)
 {
@@ -44,10 +55,7 @@ enum kl_status kl_file_open(struct kl_file *file, const char *path, enum kl_file
         [KL_FILE_CREATE] = O_RDWR | O_CREAT,
         [KL_FILE_REPLACE] = O_RDWR | O_CREAT | O_TRUNC,
     };
-    *file = (struct kl_file){ .fd = -1 };
-    if (!kl_file_step_fails(KL_STEP_OPEN, path)) {
-        file->fd = open(path, flags[mode] | O_CLOEXEC, 0666);
-    }
+    *file = (struct kl_file){ .fd = kl_file_open_descriptor(path, flags[mode]) };
     if (file->fd < 0) {
         return kl_fail_errno(error, errno, "cannot open %s", path);
     }

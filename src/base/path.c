@@ -225,9 +225,14 @@ enum kl_status kl_dir_list(const char *path, struct kl_arena *arena, struct kl_d
                            struct kl_error *error)
 {
     *listing = (struct kl_dir_listing){ 0 };
-    DIR *directory = kl_file_step_fails(KL_STEP_OPEN, path) ? NULL : opendir(path);
+    const int fd = kl_file_open_descriptor(path, O_RDONLY | O_DIRECTORY);
+    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory) {
-        return kl_fail_errno(error, errno, "cannot list %s", path);
+        const enum kl_status status = kl_fail_errno(error, errno, "cannot list %s", path);
+        if (fd >= 0) {
+            close(fd);
+        }
+        return status;
     }
     KL_VEC(struct kl_dir_entry) entries = { 0 };
     for (;;) {

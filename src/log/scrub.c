@@ -176,16 +176,17 @@ static void examine_suspects(struct kl_store *store)
     kl_log_list_fini(&logs);
 }
 
-/* The start of the first segment from that offset on that has been left alone since before_ms. */
-static int64_t next_due(struct kl_log *log, int64_t offset, int64_t before_ms)
+/* The start of the first segment from that offset on that has been neither written since
+ * written_ms nor verified since verified_ms. */
+static int64_t next_due(struct kl_log *log, int64_t offset, int64_t written_ms, int64_t verified_ms)
 {
     int64_t base_offset = -1;
     pthread_mutex_lock(&log->mutex);
     for (size_t i = kl_log_segment_index(log, offset); base_offset < 0 && i < log->segments.count;
          i++) {
         const struct kl_segment *segment = log->segments.items[i];
-        if (!segment->is_unsound &&
-            KL_MAX(segment->modified_ms, segment->scrubbed_ms) < before_ms) {
+        if (!segment->is_unsound && segment->modified_ms < written_ms &&
+            segment->scrubbed_ms < verified_ms) {
             base_offset = segment->base_offset;
         }
     }
@@ -198,20 +199,22 @@ static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config
     if (!scrubber->logs.items) {
         scrubber->logs = kl_store_list(scrubber->store);
         scrubber->next_log = 0;
+        scrubber->began_ms = kl_wall_ms();
     }
     const int64_t before_ms = kl_wall_ms() - config->scrub_interval_ms;
-    int64_t offset = 0;
-    for (int64_t budget = config->scrub_max_bytes_per_second; budget > 0;) {
+    int64_t budget = config->scrub_max_bytes_per_second;
+    while (budget > 0 && !atomic_load(&scrubber->store->is_stopping)) {
         if (scrubber->next_log == scrubber->logs.count) {
             kl_scrubber_fini(scrubber);
             return;
         }
         struct kl_log *log = scrubber->logs.items[scrubber->next_log];
-        offset = next_due(log, offset, before_ms);
+        const int64_t offset = scrubber->next_offset =
+            next_due(log, scrubber->next_offset, before_ms, KL_MIN(before_ms, scrubber->began_ms));
         const int64_t bytes = offset < 0 ? -1 : verify(log, offset, false, budget);
         if (bytes < 0) {
             scrubber->next_log++;
-            offset = 0;
+            scrubber->next_offset = 0;
         } else {
             budget -= KL_MAX(bytes, MIN_CHARGE_BYTES);
         }

@@ -7,9 +7,13 @@
 
 struct kl_scrubber {
     struct kl_store *store;
-    struct kl_log_list logs; /* Of the pass that is under way. */
-    size_t next_log;
     int64_t ran_ms; /* Monotonic. */
+
+    /* The pass that is under way, which verifies no segment twice. */
+    struct kl_log_list logs;
+    size_t next_log;
+    int64_t next_offset;
+    int64_t began_ms;
 };
 
 /* Does what is due, and returns the monotonic time at which more will be. */

@@ -54,7 +54,9 @@ def test_what_a_start_finds_damaged_is_kept_and_fetched_again(cluster, topic):
     assert_mended(cluster, cluster[1].start(), topic, *damage)
 
 
-@pytest.mark.parametrize(("segment", "batch"), [(0, 0), (1, 0), (1, 4)])
+@pytest.mark.parametrize(
+    ("segment", "batch"), [(0, 0), pytest.param(1, 0, marks=pytest.mark.full), (1, 4)]
+)
 def test_a_leader_that_meets_damage_gives_way_and_fetches_again(cluster, topic, segment, batch):
     damage = spoil(cluster[1], topic, segment, batch, MAGIC)
     fetched = cluster[1].connect().fetch(topic, 11 * segment + batch)
@@ -75,6 +77,19 @@ def test_scrubbing_finds_what_nobody_reads(cluster, topic):
     assert_mended(cluster, cluster[2], topic, *damage)
 
 
+@pytest.mark.full
+def test_a_slow_scrub_gets_through_the_whole_log(new_broker, topic):
+    broker = new_broker({"klamm.log.scrub.max.bytes.per.second": 30_000})
+    client = broker.connect()
+    client.create_topic(topic, config=SMALL_SEGMENTS)
+    fill(client, topic, 40)
+    complaint, _ = spoil(broker, topic, 3, 4, VALUE)
+    set_config(broker, "klamm.log.scrub.interval.ms", 1)
+    broker.wait_for_log(complaint)
+    assert broker.metrics().value("klamm_log_damaged_segments_total") == 1
+
+
+@pytest.mark.full
 def test_clients_go_on_while_a_replica_is_mended(new_cluster, topic):
     cluster = new_cluster(3, {"min.insync.replicas": 2, "klamm.log.scrub.interval.ms": 1})
     cluster.create_topic(topic, assignment=[[2, 3, 1]], config={"internal.segment.bytes": 500})
@@ -89,6 +104,7 @@ def test_clients_go_on_while_a_replica_is_mended(new_cluster, topic):
     assert_replicas_identical(cluster, topic)
 
 
+@pytest.mark.full
 def test_of_two_damaged_replicas_one_stays_whole(cluster, topic):
     complaints = [spoil(cluster[n], topic, n, 4, VALUE)[0] for n in (1, 2)]
     set_config(cluster, "klamm.log.scrub.interval.ms", 1)

@@ -138,7 +138,7 @@ def test_a_failed_sync_of_the_metadata_stops_the_node(new_broker, files):
     assert "first" in topic_names(disk.node.start())
 
 
-@pytest.mark.parametrize("step", ["write", "sync"])
+@pytest.mark.parametrize("step", [pytest.param("write", marks=pytest.mark.full), "sync"])
 def test_a_failed_directory_hands_its_leaders_over_under_load(new_cluster, topic, step):
     cluster = new_cluster(2, start=False)
     disk = FaultyDisk(cluster[2], dir_count=2)
@@ -153,7 +153,7 @@ def test_a_failed_directory_hands_its_leaders_over_under_load(new_cluster, topic
     assert_replicas_identical(cluster, topic)
 
 
-@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EMFILE])
+@pytest.mark.parametrize("code", [errno.ENOSPC, pytest.param(errno.EMFILE, marks=pytest.mark.full)])
 def test_a_replica_that_cannot_be_created_gives_way_until_it_can(new_cluster, topic, code):
     cluster = new_cluster(2, {"replica.lag.time.max.ms": 600_000}, start=False)
     disk = FaultyDisk(cluster[2])

@@ -115,6 +115,7 @@ def test_a_node_starts_and_deletes_on_a_disk_without_one_free_block(
     produce_when_possible(client, topic, b"0")
 
 
+@pytest.mark.full
 def test_a_full_follower_drops_out_and_returns(disk, new_cluster, topic):
     cluster = new_cluster(2, {"replica.lag.time.max.ms": 1000}, start=False)
     disk.hold(cluster[2])

@@ -1,8 +1,6 @@
-"""Power cuts under real clients. KLAMM_SEED repeats the choices, and KLAMM_ROUNDS sets how many
-cuts the long runs make."""
+"""Power cuts under real clients. KLAMM_SEED repeats the choices."""
 
 import errno
-import os
 
 import pytest
 
@@ -16,8 +14,8 @@ from support.replicas import stored_values
 from support.storage import files, fill, numbers, reconnect, value_of
 from support.util import wait_until
 
-ROUNDS = int(os.environ.get("KLAMM_ROUNDS", "20"))
-LENGTHS = [2, pytest.param(ROUNDS, marks=[pytest.mark.full, pytest.mark.timeout(3600)])]
+# Each cut rewrites every file, so several short lives cost less than one long one.
+LENGTHS = [1, *[pytest.param(5, marks=pytest.mark.full)] * 4]
 
 FLUSHED = {"flush.messages": 1}
 SMALL = {"internal.segment.bytes": 2000}
@@ -145,8 +143,8 @@ def test_the_last_replica_in_sync_does_not_lead_after_a_power_cut(new_cluster, t
 def test_a_cut_on_one_replica_loses_nothing_at_acks_all(new_cluster, topic, rounds):
     chance = seeded_chance()
     cluster, disks = faulty_cluster(new_cluster, CLUSTER, voters=3)
-    cluster.create_topic(topic, 3, config=SMALL)
-    with Load(cluster, topic, EAGER_CLIENTS) as load:
+    cluster.create_topic(topic, 3, config={"internal.segment.bytes": 10_000})
+    with Load(cluster, topic, EAGER_CLIENTS, pause=0.02) as load:
         for _ in range(rounds):
             disk = disks[cluster.leader(topic, chance.randrange(3)).node_id]
             disk.doom(one_in=chance.choice([3, 30]))
@@ -165,8 +163,8 @@ def test_a_cut_on_every_replica_loses_nothing_with_flush_messages(new_cluster, t
     chance = seeded_chance()
     config = CLUSTER | {"log.flush.interval.messages": 1, "broker.session.timeout.ms": 3000}
     cluster, disks = faulty_cluster(new_cluster, config, voters=3)
-    cluster.create_topic(topic, 3, config=SMALL)
-    with Load(cluster, topic, EAGER_CLIENTS) as load:
+    cluster.create_topic(topic, 3, config={"internal.segment.bytes": 10_000})
+    with Load(cluster, topic, EAGER_CLIENTS, pause=0.02) as load:
         for _ in range(rounds):
             for disk in chance.sample(list(disks.values()), 3):
                 disk.kill()

@@ -3,11 +3,15 @@ how many cuts the long run makes."""
 
 import errno
 import os
+import re
+import signal
 
 import pytest
 
 from support.disk import FaultyDisk, seeded_chance
-from support.quorum import quorum_leader
+from support.quorum import metadata_dir, quorum_leader
+from support.replicas import freeze
+from support.util import wait_until
 from support.voters import CONFIG, assert_nothing_lost, wait_for_progress, writing
 
 ROUNDS = int(os.environ.get("KLAMM_ROUNDS", "30"))
@@ -82,4 +86,48 @@ def test_a_voter_stops_when_its_disk_fails_and_the_others_go_on(cluster, step, f
         cluster.disks[victim].cut_power()
         victim.start()
         wait_for_progress(acknowledged, 5)
+    assert_nothing_lost(cluster, acknowledged)
+
+
+def users_in_log(node):
+    data = b"".join(path.read_bytes() for path in metadata_dir(node).glob("raft/open-*"))
+    return set(re.findall(rb"writer\d-\d+", data))
+
+
+def has_more_entries(leader, others):
+    return users_in_log(leader).difference(*map(users_in_log, others))
+
+
+@pytest.mark.full
+def test_a_voter_that_dies_while_dropping_uncommitted_entries_starts_again(new_cluster):
+    config = CONFIG | {"klamm.quorum.snapshot.entries": 10_000}
+    cluster = new_cluster(1, config, controllers=3, start=False)
+    disks = {node: FaultyDisk(node) for node in cluster.voters}
+    for node in cluster.start().voters:
+        node.restart()  # Each start begins a segment.
+    with writing(cluster.voters) as acknowledged:
+        wait_for_progress(acknowledged, 5)
+        leader = quorum_leader(cluster.voters)
+        others = [node for node in cluster.voters if node is not leader]
+        for node in others:
+            disks[node].hold("write", "*/raft/open-*")
+        disks[leader].doom("remove", "*/raft/0*")
+        wait_until(lambda: has_more_entries(leader, others), "entries that only the leader has")
+        freeze(leader)
+        for node in others:
+            disks[node].kill()
+            disks[node].mend()
+            node.start(wait=False)
+        wait_for_progress(acknowledged, 5)
+        leader.signal(signal.SIGCONT)
+        disks[leader].wait_for_death()
+
+        for _ in range(2):
+            leader.start()
+            wait_for_progress(acknowledged, 5)
+            others[0].kill()
+            wait_for_progress(acknowledged, 5)
+            others[0].start()
+            leader.stop()
+        leader.start()
     assert_nothing_lost(cluster, acknowledged)

@@ -39,6 +39,12 @@ static bool follows_on(const struct raft_snapshot *snapshot, raft_index start_in
                          entries[snapshot->index - start_index].term == snapshot->term);
 }
 
+static int fail_load(struct raft_io *io, const struct kl_error *error)
+{
+    (void)snprintf(io->errmsg, sizeof(io->errmsg), "%.200s", error->message);
+    return RAFT_IOERR;
+}
+
 /* libraft installs a snapshot by writing it and then removing its log. Killed in between, it
  * either refuses to start, or keeps old segments after which it would misnumber new entries. This
  * finishes the removal. */
@@ -46,16 +52,18 @@ static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_
                 raft_index *start_index, struct raft_entry *entries[], size_t *count)
 {
     const struct kl_guarded_io *guarded = guarded_of(io);
+    struct kl_error error;
+    if (kl_raft_dir_finish_truncation(guarded->path, &error) != KL_OK) {
+        return fail_load(io, &error);
+    }
     const int result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
     if (result == 0 && *snapshot && !follows_on(*snapshot, *start_index, *entries, *count)) {
         unload(*snapshot, *entries, *count);
     } else if (result != RAFT_CORRUPT || !strstr(io->errmsg, "is behind last snapshot")) {
         return result;
     }
-    struct kl_error error;
     if (kl_raft_dir_drop_entries(guarded->path, &error) != KL_OK) {
-        (void)snprintf(io->errmsg, sizeof(io->errmsg), "%.200s", error.message);
-        return RAFT_IOERR;
+        return fail_load(io, &error);
     }
     return guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
 }

@@ -160,22 +160,54 @@ enum kl_status kl_raft_dir_open(const char *path, int32_t node_id, struct kl_mem
     return status;
 }
 
-/* Segments are "<first index>-<last index>" or "open-<number>". The newest goes first, so that
- * what a crash leaves has no gap. */
+/* Segments are "<first index>-<last index>" or "open-<number>". */
+static bool is_closed_segment(const char *name)
+{
+    return name[0] >= '0' && name[0] <= '9';
+}
+
+/* The newest goes first and for good, so that what a crash leaves has no gap. */
+static enum kl_status drop_segments(const char *path, struct kl_dir_listing listing, size_t from,
+                                    struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    for (size_t i = listing.count; status == KL_OK && i > from; i--) {
+        const char *name = listing.items[i - 1].name;
+        if (is_closed_segment(name) || kl_str_starts_with(kl_str_from(name), KL_STR("open-"))) {
+            char *file = kl_format("%s/%s", path, name);
+            status = kl_path_remove(file, error);
+            status = status == KL_OK ? kl_dir_sync(path, error) : status;
+            free(file);
+        }
+    }
+    return status;
+}
+
 enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
     enum kl_status status = kl_dir_list(path, &arena, &listing, error);
-    for (size_t i = listing.count; status == KL_OK && i > 0; i--) {
-        const char *name = listing.items[i - 1].name;
-        if ((name[0] >= '0' && name[0] <= '9') ||
-            kl_str_starts_with(kl_str_from(name), KL_STR("open-"))) {
-            status = kl_path_remove(kl_arena_format(&arena, "%s/%s", path, name).data, error);
+    status = status == KL_OK ? drop_segments(path, listing, 0, error) : status;
+    kl_arena_fini(&arena);
+    return status;
+}
+
+enum kl_status kl_raft_dir_finish_truncation(const char *path, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(path, &arena, &listing, error);
+    for (size_t i = 1; status == KL_OK && i < listing.count; i++) {
+        const char *name = listing.items[i].name;
+        if (is_closed_segment(name) &&
+            strncmp(name, listing.items[i - 1].name, strcspn(name, "-") + 1) == 0) {
+            status = drop_segments(path, listing, i, error);
+            break;
         }
     }
     kl_arena_fini(&arena);
-    return status == KL_OK ? kl_dir_sync(path, error) : status;
+    return status;
 }
 
 static int skip_init(struct raft_uv_transport *transport, raft_id id, const char *address)

@@ -51,3 +51,7 @@ KL_MUST_USE enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_
 KL_MUST_USE enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
                                               struct raft_uv_transport *transport,
                                               struct raft_io *io, struct kl_error *error);
+
+/* libraft cuts a segment by writing a shorter copy, and then removing it and those that follow. If
+ * it finds both, it refuses to start. This finishes the removal. */
+KL_MUST_USE enum kl_status kl_raft_dir_finish_truncation(const char *path, struct kl_error *error);

@@ -37,12 +37,7 @@ struct inode {
 
 static struct inode *find_inode(const struct disk *disk, ino_t number)
 {
-    KL_EACH(inode, disk->inodes) {
-        if ((*inode)->number == number) {
-            return *inode;
-        }
-    }
-    return NULL;
+    return kl_map_get(&disk->by_number, KL_BYTES_OF(number));
 }
 
 /* NULL if another thread has just removed it. */
@@ -63,6 +58,7 @@ static struct inode *open_inode(struct disk *disk, int dir_fd, const char *name)
     inode = KL_ARENA_NEW(&disk->arena, struct inode);
     *inode = (struct inode){ fd, info.st_ino, S_ISDIR(info.st_mode) };
     KL_VEC_PUSH(&disk->inodes, inode);
+    kl_map_put(&disk->by_number, KL_BYTES_OF(inode->number), inode);
     return inode;
 }
 
@@ -97,7 +93,8 @@ static name_list list_names(struct disk *disk, const struct inode *dir)
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) {
             continue;
         }
-        struct inode *inode = open_inode(disk, dir->fd, entry->d_name);
+        struct inode *inode = find_inode(disk, entry->d_ino);
+        inode = inode ? inode : open_inode(disk, dir->fd, entry->d_name);
         const char *text = inode ? name_of(&dir->names, inode) : NULL;
         if (!text || strcmp(text, entry->d_name) != 0) {
             text = kl_arena_str(&disk->arena, kl_str_from(entry->d_name)).data;
@@ -283,6 +280,7 @@ void disk_finish(struct disk *disk, struct kl_rng *rng)
         KL_VEC_FINI(&inode->changes);
     }
     KL_VEC_FINI(&disk->inodes);
+    kl_map_fini(&disk->by_number);
     kl_arena_fini(&disk->arena);
     pthread_mutex_destroy(&disk->mutex);
 }

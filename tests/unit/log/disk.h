@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "klamm/base/map.h"
 #include "rig.h"
 
 struct inode;
@@ -14,6 +15,7 @@ struct disk {
     bool has_stopped;
     struct kl_arena arena;
     KL_VEC(struct inode *) inodes; /* The first is root's. */
+    struct kl_map by_number;
 };
 
 /* Takes the files under root as synced, and lets that many more steps that change files succeed. */

@@ -122,6 +122,39 @@ START_TEST(truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments)
 }
 END_TEST
 
+static int lack_room_until_a_segment_goes(void *arg, enum kl_file_step step, const char *path)
+{
+    bool *has_room = arg;
+    const struct kl_str name = kl_str_from(path);
+    *has_room |= step == KL_STEP_REMOVE && kl_str_ends_with(name, KL_STR(".log.deleted"));
+    if (step == KL_STEP_RENAME && kl_str_ends_with(name, KL_STR("01.log"))) {
+        ck_assert_int_gt(size_of(rig_segment_path(&rig, 2, ".snapshot")), 0);
+    }
+    return step == KL_STEP_WRITE && kl_str_ends_with(name, KL_STR(".snapshot")) && !*has_room
+               ? ENOSPC
+               : 0;
+}
+
+/* With a secured segment to make room, and without. */
+START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
+{
+    bool has_room = false;
+    if (_i == 0) {
+        fill_segment((struct sample){ 0 });
+        rig_settle(&rig);
+    }
+    kl_file_set_fault_hook(lack_room_until_a_segment_goes, &has_room);
+    fill_segment((struct sample){ .producer_id = PRODUCER });
+    kl_workers_drain(rig.options.workers);
+    ck_assert_ok(kl_log_delete_before(rig.log, kl_log_offsets(rig.log).end, NULL));
+    ck_assert_uint_eq(kl_log_stats(rig.log).segment_count, 1);
+    rig_inject(&rig, NULL);
+    rig_restart(&rig, false);
+    struct kl_producer_info info;
+    ck_assert(kl_log_find_producer(rig.log, PRODUCER, &info));
+}
+END_TEST
+
 START_TEST(a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them)
 {
     fill_segment((struct sample){ .producer_id = PRODUCER });
@@ -206,6 +239,7 @@ UNIT_CASE(ordering, tc)
     tcase_add_test(tc, retention_spares_a_segment_that_ended_while_it_synced);
     tcase_add_test(tc, the_next_segment_is_on_disk_before_the_only_one_goes);
     tcase_add_test(tc, truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments);
+    tcase_add_loop_test(tc, retention_on_a_full_disk_uses_the_first_room_for_the_snapshot, 0, 2);
     tcase_add_test(tc, a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them);
     tcase_add_test(tc, a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it);
     tcase_add_loop_test(tc, records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot,

@@ -224,7 +224,7 @@ static void set_up(void)
         .random = fake_random,
     };
     fsm = (struct raft_fsm){ 1, NULL, apply, take_snapshot, restore };
-    kl_guards_install(&guarded, NULL);
+    kl_guards_install(&guarded, unit_scratch_dir());
     ck_assert_int_eq(raft_init(&raft, &guarded.io, &fsm, SELF, "self"), 0);
     ck_assert_int_eq(raft_start(&raft), 0);
     append(0, "3", 1);
