@@ -96,7 +96,8 @@ def main():
         return planted.show_caught(options.plant or list(planted.BUGS), options.seed)
     began = time.monotonic()
     starts = range(0, options.rounds, ROUNDS_PER_SEED)
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["faults.chaos.planted", "faults.chaos.run"])
     with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool:
         futures = [
             pool.submit(run_seed, seed, min(options.rounds - start, ROUNDS_PER_SEED), options)

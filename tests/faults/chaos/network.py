@@ -4,9 +4,9 @@ A party is a node's id, or CLIENTS. A node is known by the client id of its firs
 
 import contextlib
 import json
-import subprocess
 import sys
 import threading
+from subprocess import PIPE
 from typing import NamedTuple
 
 from faults.chaos import proxy
@@ -41,36 +41,43 @@ class Network:
     """A context manager. Any thread may use it."""
 
     def __init__(self, host):
-        command = [sys.executable, "-I", proxy.__file__, host]
-        self._process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._host = host
+        self._proxies = {}
         self._lock = threading.Lock()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._process.communicate()
+        for process in self._proxies.values():
+            process.communicate()
 
     def plug(self, node_id, ports):
         """ports maps each port to listen on to the node's own."""
-        self._order("plug", node_id, list(ports.items()))
+        if node_id not in self._proxies:
+            command = [sys.executable, "-I", "-S", proxy.__file__, self._host, node_id]
+            self._proxies[node_id] = spawn(command, stdin=PIPE, stdout=PIPE, text=True)
+        self._order([node_id], "plug", list(ports.items()))
 
     def unplug(self, node_id):
         """Connections are refused from now on, as they are by a dead process."""
-        self._order("unplug", node_id)
+        self._order([node_id], "unplug")
 
     @contextlib.contextmanager
     def cut(self, flows, *, resets):
         """Meanwhile, what those flows carry is held back, and nobody is told. Afterwards it arrives
         late; or with resets it is lost, along with its connection."""
-        self._order("cut", list(flows))
+        callees = {flow.callee for flow in flows} - {CLIENTS}
+        self._order(callees, "cut", list(flows))
         try:
             yield
         finally:
-            self._order("mend", list(flows), resets)
+            self._order(callees, "mend", list(flows), resets)
 
-    def _order(self, *order):
+    def _order(self, node_ids, *order):
         with self._lock:
-            print(json.dumps(order), file=self._process.stdin, flush=True)
-            if not self._process.stdout.readline():
-                raise RuntimeError(f"the proxy has died, before it could {order}")
+            for node_id in node_ids:
+                print(json.dumps(order), file=self._proxies[node_id].stdin, flush=True)
+            for node_id in node_ids:
+                if not self._proxies[node_id].stdout.readline():
+                    raise RuntimeError(f"the proxy of node {node_id} has died")

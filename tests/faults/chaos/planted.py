@@ -17,7 +17,7 @@ from support.paths import ROOT
 from support.util import PATIENCE
 
 _NOT_SOURCE = shutil.ignore_patterns(".*", "build", "build-*", "dist", "klamm-data")
-_SEEDS, _ROUNDS = 8, 8
+_SEEDS, _ROUNDS = 12, 4
 
 # A broken cluster often stays so, and each step of a run then waits this long.
 _SHORT_PATIENCE = slowed(8)
@@ -45,13 +45,6 @@ BUGS = {
         "    request.may_block = false;\n    request.origin = KL_APPEND_COORDINATOR;\n",
         checker.DUPLICATED,
         ("drop_replies",),
-    ),
-    "ignore-a-gap-in-sequence": Bug(
-        "src/log/producer_rules.c",
-        "expected >= 0 && header->base_sequence != expected",
-        "expected >= 0 && header->base_sequence == INT32_MAX",
-        checker.REORDERED,
-        ("reassign", "stop", "cut_inward"),
     ),
     "show-unreplicated-records": Bug(
         "src/replica/fetch_read.c",

@@ -1,6 +1,6 @@
-"""The process behind network.Network. It takes orders as JSON lines, and echoes each when done.
+"""The proxy in front of one node. It takes orders as JSON lines, and echoes each when done.
 
-It is a process of its own, and plain epoll, because every byte in the cluster waits for it."""
+Each is a small process of its own, so that a busy machine still gives it the CPU promptly."""
 
 import json
 import re
@@ -73,17 +73,16 @@ class _End:
 
 
 class _Link:
-    def __init__(self, proxy, accepted, callee, port):
+    def __init__(self, proxy, accepted, port):
         self.proxy = proxy
         self.caller = None
-        self.callee = callee
         self.near, self.far = _End(self), _End(self)
         self._port = port
         self.near.attach(accepted)
         proxy.links.add(self)
 
     def flow(self, is_reply):
-        return self.caller, self.callee, is_reply
+        return self.caller, self.proxy.node_id, is_reply
 
     def pass_on(self):
         self.caller = self.caller or _caller_of(self.near.held)
@@ -118,14 +117,15 @@ class _Link:
 
 
 class _Proxy:
-    def __init__(self, host):
+    def __init__(self, host, node_id):
         self.host = host
+        self.node_id = node_id
         self.poller = select.epoll()
         self.links = set()
         self.cut_flows = set()
         self._cuts = []
         self._handlers = {}
-        self._listeners = {}
+        self._listeners = []
 
     def watch(self, file, on_ready):
         self._handlers[file.fileno()] = on_ready
@@ -151,17 +151,17 @@ class _Proxy:
         getattr(self, order)(*arguments)
         print(line, end="", flush=True)
 
-    def plug(self, node_id, ports):
-        self._listeners[node_id] = [self._listen(node_id, *pair) for pair in ports]
+    def plug(self, ports):
+        self._listeners = [self._listen(*pair) for pair in ports]
 
-    def _listen(self, node_id, public_port, own_port):
+    def _listen(self, public_port, own_port):
         listener = socket.create_server((self.host, public_port), backlog=1024)
-        self.watch(listener, lambda: _Link(self, listener.accept()[0], node_id, own_port))
+        self.watch(listener, lambda: _Link(self, listener.accept()[0], own_port))
         return listener
 
-    def unplug(self, node_id):
-        for listener in self._listeners.pop(node_id):
-            self.forget(listener)
+    def unplug(self):
+        while self._listeners:
+            self.forget(self._listeners.pop())
 
     def cut(self, flows):
         self._cuts.append(set(map(tuple, flows)))
@@ -177,4 +177,4 @@ class _Proxy:
 
 
 if __name__ == "__main__":
-    _Proxy(sys.argv[1]).serve()
+    _Proxy(sys.argv[1], int(sys.argv[2])).serve()

@@ -64,8 +64,8 @@ class _Run:
 
     def wait_for_recovery(self):
         progress = Progress(self.history, EVERYTHING)
+        self.wait_out(lambda: self.stage.check_processes() or progress.awaited())
         self.wait_out(self.stage.trouble)
-        self.wait_out(progress.awaited)
 
     def strike(self, blow):
         time.sleep(slowed(blow.delay))

@@ -163,7 +163,7 @@ class BumpingSession:
             except OSError:
                 self.close()
             self._routes.pop(subject, None)
-            time.sleep(slowed(0.05))
+            time.sleep(slowed(0.1))
         raise Interrupted("the run is over")
 
     def _look_up(self, subject):

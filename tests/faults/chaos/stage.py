@@ -28,14 +28,14 @@ CONFIG = {
     "num.network.threads": 2,
     "min.insync.replicas": 2,
     "auto.create.topics.enable": False,
-    "broker.heartbeat.interval.ms": 150,
+    "broker.heartbeat.interval.ms": 200,
     "broker.session.timeout.ms": 700,
-    "controller.quorum.election.timeout.ms": 300,
+    "controller.quorum.election.timeout.ms": 400,
     "controller.quorum.request.timeout.ms": 1000,
     "klamm.quorum.snapshot.entries": 32,
     "metadata.log.max.record.bytes.between.snapshots": 20000,
     "replica.lag.time.max.ms": 800,
-    "replica.fetch.wait.max.ms": 250,
+    "replica.fetch.wait.max.ms": 350,
     "replica.fetch.backoff.ms": 100,
     "replica.socket.timeout.ms": 1500,
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
@@ -46,8 +46,8 @@ CONFIG = {
     "offsets.topic.num.partitions": PARTITIONS[OFFSETS],
     "transaction.state.log.num.partitions": PARTITIONS[TRANSACTION_STATE],
     "group.consumer.assignment.interval.ms": 0,
-    "group.consumer.min.heartbeat.interval.ms": 200,
-    "group.consumer.heartbeat.interval.ms": 200,
+    "group.consumer.min.heartbeat.interval.ms": 500,
+    "group.consumer.heartbeat.interval.ms": 500,
     "group.consumer.min.session.timeout.ms": 2000,
     "group.consumer.session.timeout.ms": 2000,
 }
@@ -139,11 +139,14 @@ class Stage:
                     return node
         return None
 
-    def trouble(self):
-        """Why the cluster is not whole, or None if it is."""
+    def check_processes(self):
         for node in self.nodes:
             if not node.is_running:
                 node.check()
+
+    def trouble(self):
+        """Why the cluster is not whole, or None if it is."""
+        self.check_processes()
         try:
             return next(self._troubles(), None)
         except (OSError, AssertionError) as error:

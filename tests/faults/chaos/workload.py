@@ -32,10 +32,10 @@ CLIENT_CONFIG = {
     "socket.connection.setup.timeout.ms": 1000,
     "api.version.request.timeout.ms": 1000,
     "topic.metadata.refresh.interval.ms": 1000,
-    "retry.backoff.ms": 20,
-    "retry.backoff.max.ms": 200,
-    "reconnect.backoff.ms": 20,
-    "reconnect.backoff.max.ms": 200,
+    "retry.backoff.ms": 50,
+    "retry.backoff.max.ms": 300,
+    "reconnect.backoff.ms": 50,
+    "reconnect.backoff.max.ms": 300,
     "enable.metrics.push": False,
 }
 if os.environ.get("KLAMM_CLIENT_DEBUG"):
@@ -44,12 +44,12 @@ PRODUCER_CONFIG = {"enable.idempotence": True, "request.timeout.ms": 1000, "ling
 CONSUMER_CONFIG = {
     "enable.auto.commit": False,
     "auto.offset.reset": "earliest",
-    "fetch.wait.max.ms": 300,
-    "fetch.error.backoff.ms": 50,
-    "coordinator.query.interval.ms": 500,
+    "fetch.wait.max.ms": 500,
+    "fetch.error.backoff.ms": 150,
+    "coordinator.query.interval.ms": 1000,
 }
 GROUP_PROTOCOLS = {
-    "classic": {"session.timeout.ms": 2000, "heartbeat.interval.ms": 200},
+    "classic": {"session.timeout.ms": 2000, "heartbeat.interval.ms": 400},
     "consumer": {"group.protocol": "consumer"},
 }
 
@@ -123,7 +123,7 @@ class Writer(Actor):
     def act(self):
         producer = self.new_producer({"message.timeout.ms": 0, "batch.num.messages": 5})
         turns = itertools.cycle(places(PLAIN))
-        while self.goes_on_after(0.16):
+        while self.goes_on_after(0.25):
             place = next(turns)
             topic, index = split_place(place)
             for _ in range(self.chance.randint(1, 4) if len(producer) < 500 else 0):
@@ -159,7 +159,7 @@ class Transactor(Actor):
 
     def _use(self, session, consumer):
         session.open()
-        while self.goes_on_after(0.3):
+        while self.goes_on_after(0.45):
             self._transact(session)
             if self.chance.random() < 0.2:
                 fetch_offsets(consumer, self.name, [COUNTER_PLACE], self.history)
@@ -224,7 +224,7 @@ class Member(Reader):
 
     def _poll(self, consumer):
         """One message at a time, since a batch of them may span a rebalance."""
-        deadline = time.monotonic() + slowed(0.25)
+        deadline = time.monotonic() + slowed(0.35)
         while (left := deadline - time.monotonic()) > 0:
             self._uncommitted.update(self.read(consumer, 1, left))
 
