@@ -329,15 +329,6 @@ void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fe
     fetch->request.topics = (struct kl_fetch_request_topic_array){ &fetch->topic, 1 };
 }
 
-static struct kl_uuid metadata_directory_id(struct kl_store *store)
-{
-    size_t index = 0;
-    while (!kl_store_dir(store, index).holds_metadata) {
-        index++;
-    }
-    return kl_store_dir(store, index).id;
-}
-
 static void prepare_fetch(struct kl_follower *follower, struct kl_client_request *request)
 {
     const struct kl_cluster *cluster = follower->cluster;
@@ -347,7 +338,7 @@ static void prepare_fetch(struct kl_follower *follower, struct kl_client_request
     fetch->request.max_bytes = fetch->partition.partition_max_bytes = FETCH_BYTES;
     fetch->request.max_wait_ms =
         (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, cluster->request_timeout_ms / 4 + 1);
-    fetch->partition.replica_directory_id = metadata_directory_id(cluster->options.store);
+    fetch->partition.replica_directory_id = kl_store_metadata_dir(cluster->options.store).id;
 
     /* A leader answers at once if it knows of a higher one, which also confirms a new leader
      * without delay (KIP-1166). */

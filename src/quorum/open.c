@@ -7,28 +7,19 @@
 #include "klamm/log/store.h"
 #include "klamm/metadata/admission.h"
 
-static struct kl_store_dir metadata_dir(struct kl_store *store)
-{
-    size_t index = 0;
-    while (!kl_store_dir(store, index).holds_metadata) {
-        index++;
-    }
-    return kl_store_dir(store, index);
-}
-
 static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struct kl_error *error)
 {
     return kl_fail(error, KL_INVALID,
                    "log.dirs holds partitions, but %s has no metadata log for them. If that is a "
                    "disk that is not mounted, mount it; if this node is a broker of a larger "
                    "cluster, set process.roles=broker and name its controllers",
-                   metadata_dir(quorum->options.store).path);
+                   kl_store_metadata_dir(quorum->options.store).path);
 }
 
 /* Opening the log would create it, and a refusal should leave no trace. */
 static bool has_log_directory(struct kl_store *store)
 {
-    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, metadata_dir(store).path);
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, kl_store_metadata_dir(store).path);
     struct kl_path_info info;
     const bool exists = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND;
     free(path);
@@ -85,7 +76,7 @@ static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *err
         return kl_fail(error, KL_INVALID,
                        "%s has a metadata log but no meta.properties, so its cluster is unknown; "
                        "restore that file",
-                       metadata_dir(store).path);
+                       kl_store_metadata_dir(store).path);
     }
     const struct kl_host_port *address = &quorum->node->voters.items[0].address;
     return kl_admission_check(quorum->ledger.image, address->host, address->port, error);
@@ -98,7 +89,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
     fresh->options = *options;
     fresh->config = kl_cell_acquire(options->config);
     fresh->node = kl_config_node(fresh->config);
-    fresh->directory_id = metadata_dir(options->store).id;
+    fresh->directory_id = kl_store_metadata_dir(options->store).id;
     fresh->images = kl_image_cell_new();
     kl_list_init(&fresh->parked_fetches);
     KL_EACH(voter, fresh->node->voters) {

@@ -124,6 +124,16 @@ struct kl_store_dir {
 size_t kl_store_dir_count(const struct kl_store *store);
 struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index);
 
+/* Exactly one directory holds the metadata. */
+static inline struct kl_store_dir kl_store_metadata_dir(struct kl_store *store)
+{
+    size_t index = 0;
+    while (!kl_store_dir(store, index).holds_metadata) {
+        index++;
+    }
+    return kl_store_dir(store, index);
+}
+
 /* A cordoned directory gets a new log only if the metadata names it, or no other can take it. */
 void kl_store_cordon(struct kl_store *store, size_t dir_index, bool is_cordoned);
 
