@@ -96,7 +96,7 @@ def start(lab, kind, identity):
 
 def main():
     parser = new_parser(__doc__, rows=["memory", "cpu"], warms=True)
-    parser.add_argument("--connections", type=int, default=1500, help="in each round")
+    parser.add_argument("--connections", type=int, default=1000, help="in each round")
     parser.add_argument("--group", default="X25519", help="the key exchange, such as secp384r1")
     options = parser.parse_args()
 

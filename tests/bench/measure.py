@@ -25,6 +25,9 @@ _KAFKA_DEFAULTS = dict.fromkeys(
     ["num.network.threads", "num.io.threads", "log.cleaner.dedupe.buffer.size"]
 )
 
+# Kafka would otherwise delete no topic's files in its first half minute.
+_KAFKA_EAGER = {"log.initial.task.delay.ms": 0}
+
 # For a benchmark that deletes topics.
 PROMPT_DELETION = {"log.segment.delete.delay.ms": 0}
 
@@ -50,7 +53,8 @@ def as_shipped(kind, config=None):
     if kind == "klamm":
         return {"kind": kind, "config": config}
     environment = {"KAFKA_JVM_OPTS": _KAFKA_JVM_OPTS}
-    return {"kind": kind, "config": _KAFKA_DEFAULTS | (config or {}), "env": environment}
+    config = _KAFKA_DEFAULTS | _KAFKA_EAGER | (config or {})
+    return {"kind": kind, "config": config, "env": environment}
 
 
 def cpu_seconds(*nodes):

@@ -119,6 +119,7 @@ def prepare(node, options):
             stormy, peers = measure(node, script, options.seconds)
             rate = (answered.value - before) / options.seconds
         assert stored(producer, "steady") == stored_before + len(quiet) + len(stormy)
+        assert rate > 0, "none of the storm was served"
         time.sleep(1)  # The broker works off the backlog that the storm left.
         quiet_p99, stormy_p99 = percentile(quiet, 99), percentile(stormy, 99)
         return quiet_p99, stormy_p99, stormy_p99 / quiet_p99, max(peers), rate

@@ -126,8 +126,8 @@ def add_rows(table, results, listener, replicas, work):
 
 def main():
     parser = new_parser(__doc__, rows=ROWS, warms=True)
-    parser.add_argument("--records", type=int, default=1_000_000, help="in each round")
-    parser.set_defaults(patience=1)
+    parser.add_argument("--records", type=int, default=500_000, help="in each round")
+    parser.set_defaults(patience=2)
     options = parser.parse_args()
     table = Comparison()
     with new_lab() as (lab, directory):
