@@ -127,6 +127,14 @@ groups:
           summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} has under 14 days left"
           description: "Replace the key store, and send SIGHUP."
 
+      - alert: KlammLogDamaged
+        expr: increase(klamm_log_damaged_segments_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has found damaged records"
+          description: "The broker's log names the file. Check the disk, and remove the *.damaged files once the replica is in sync."
+
       - alert: KlammCompactionStuck
         expr: klamm_log_uncleanable_partitions > 0
         for: 15m

@@ -43,6 +43,8 @@ tests:
         values: 0+5x40
       - series: klamm_tls_certificate_expiry_timestamp_seconds{instance="a",listener="L"}
         values: 1000000x40
+      - series: klamm_log_damaged_segments_total{instance="a"}
+        values: 0x35 1x5
       - series: klamm_log_uncleanable_partitions{instance="a"}
         values: 1x40
       - series: klamm_group_lag{group="g",topic="t",partition="0"}
@@ -63,6 +65,7 @@ tests:
           - {labels: '{alertname="KlammUnderReplicated"}', value: 1}
           - {labels: '{alertname="KlammBrokerFenced"}', value: 1}
           - {labels: '{alertname="KlammUncleanElection"}', value: 1}
+          - {labels: '{alertname="KlammLogDamaged"}', value: 1}
           - {labels: '{alertname="KlammListenerBlocked"}', value: 1}
           - {labels: '{alertname="KlammConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="KlammConnectionsRefused"}', value: 1}
@@ -111,6 +114,8 @@ tests:
         values: 0+5x40
       - series: klamm_tls_certificate_expiry_timestamp_seconds{instance="a",listener="L"}
         values: 2000000x40
+      - series: klamm_log_damaged_segments_total{instance="a"}
+        values: 1x40
       - series: klamm_log_uncleanable_partitions{instance="a"}
         values: 0x40
       - series: klamm_group_lag{group="g",topic="t",partition="0"}
