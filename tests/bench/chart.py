@@ -11,8 +11,8 @@ MET, MISSED, INK, GRID = "#2a7ab0", "#d9822b", "#222", "#ddd"
 
 
 def read_rows(lines):
-    """The title, ratio and target of each row of the first table."""
-    table = itertools.dropwhile(lambda line: not line.startswith("|"), lines)
+    """The title, ratio and target of each row of the first comparison."""
+    table = itertools.dropwhile(lambda line: not line.startswith("| Work |"), lines)
     for line in list(itertools.takewhile(lambda line: line.startswith("|"), table))[2:]:
         title, _, _, ratio, target = (cell.strip() for cell in line.strip().split("|")[1:-1])
         numbers = (float(cell.partition("x")[0].replace(",", "")) for cell in (ratio, target))
@@ -59,7 +59,7 @@ def draw(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=argparse.FileType(), help="a file whose first table it is")
+    parser.add_argument("table", type=argparse.FileType(), help="a file with that table")
     options = parser.parse_args()
     try:
         rows = list(read_rows(options.table))
