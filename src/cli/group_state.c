@@ -83,7 +83,8 @@ static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_seen_
 bool kl_seen_group_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
 {
     *group = (struct kl_seen_group){ 0 };
-    if (!kl_admin_supports(cli->admin, &kl_consumer_group_describe_schema)) {
+    /* Old clients may commit under the empty name, which only the classic API accepts. */
+    if (name.size == 0 || !kl_admin_supports(cli->admin, &kl_consumer_group_describe_schema)) {
         return read_classic(cli, name, group);
     }
     struct kl_consumer_group_describe_request request = kl_consumer_group_describe_request_defaults;

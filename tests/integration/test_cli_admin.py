@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.cli import DENIED, FAILED, NOT_FOUND, UNHEALTHY, UNREACHABLE, USAGE, Cli, klamm
+from support.errors import Error
 from support.groups import RunningConsumer, wait_for_shares
 from support.logins import Login
 from support.pki import new_authority
@@ -101,6 +102,15 @@ def test_lag_and_every_kind_of_reset(cli, client, topic, group):
 
     assert cli.json("group", "delete", group) == {"deleted": [group]}
     assert "klamm group list" in cli.error(NOT_FOUND, "group", "lag", group)
+
+
+def test_a_group_with_the_empty_name_has_its_lag_shown(cli, client, topic):
+    client.create_topic(topic)
+    client.produce(topic, [b"one", b"two"])
+    wait_until(lambda: client.call("find_coordinator", 0, key="any").error_code == Error.NONE)
+    wait_until(lambda: client.commit_offset("", topic, 1) == Error.NONE)
+    rows = cli.json("group", "lag")["partitions"]
+    assert [(row["group"], row["lag"]) for row in rows if row["topic"] == topic] == [("", 1)]
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
