@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from support.admin import wait_for_partition
 from support.errors import Error
 from support.processes import kafka_tool
 from support.storage import delete_records, fill, numbers, reconnect
@@ -66,7 +67,17 @@ def test_a_replica_moves_under_writes_and_is_there_after_a_crash(new_any_broker,
     assert disks.client.list_offset(topic, -2).offset == 10
     assert numbers(disks.client, topic, offset=10) == list(range(10, 610))
     assert disks.move("/nowhere") == Error.LOG_DIR_NOT_FOUND
-    assert disks.move(disks.source, partition=1) == Error.REPLICA_NOT_AVAILABLE
+    assert disks.move(disks.source, partition=1) == Error.UNKNOWN_TOPIC_OR_PARTITION
+
+
+def test_a_replica_that_has_not_arrived_cannot_move_yet(new_cluster, topic):
+    cluster = new_cluster(2)
+    cluster.create_topic(topic, assignment=[[1]])
+    wait_for_partition(cluster[2], topic, leader=1)
+    dirs = [{"path": str(cluster[2].data_dir), "topics": [{"name": topic, "partitions": [0]}]}]
+    with cluster[2].connect() as client:
+        (result,) = client.call("alter_replica_log_dirs", 2, dirs=dirs).results
+    assert result.partitions[0].error_code == Error.REPLICA_NOT_AVAILABLE
 
 
 def test_a_slow_move_shows_and_is_cancelled_by_request_or_by_a_crash(new_broker, topic):

@@ -33,7 +33,7 @@ static enum kl_wire_error start_move(const struct kl_request *request, struct kl
         return KL_WIRE_NONE;
     }
     /* Kafka's reassignment tool asks again after this, until the replica has arrived. */
-    return error == KL_WIRE_KAFKA_STORAGE_ERROR ? error : KL_WIRE_REPLICA_NOT_AVAILABLE;
+    return error == KL_WIRE_NOT_LEADER_OR_FOLLOWER ? KL_WIRE_REPLICA_NOT_AVAILABLE : error;
 }
 
 void kl_api_alter_replica_log_dirs(struct kl_request *request)
