@@ -180,8 +180,8 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
     if (log->dir != target && kl_path_remove(copy.path.text, &error) != KL_OK) {
         kl_log_dir_report(target, KL_IO, &error);
     }
-    if (log->dir == target && store->on_log_moved) {
-        store->on_log_moved(store->arg, log);
+    if (log->dir == target && store->on_log_changed) {
+        store->on_log_changed(store->arg, log);
     }
     log->moved_bytes = 0;
     kl_log_copy_fini(&copy);

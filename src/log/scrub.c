@@ -126,8 +126,8 @@ static int64_t verify(struct kl_log *log, int64_t offset, bool from_start, int64
     if (status == KL_CORRUPT) {
         KL_ERROR(STORAGE, "%s", error.message);
         kl_metric_add(&damaged_segments, 1);
-        if (log->store->on_log_moved) {
-            log->store->on_log_moved(log->store->arg, log);
+        if (log->store->on_log_changed) {
+            log->store->on_log_changed(log->store->arg, log);
         }
     } else if (status != KL_NOT_FOUND) {
         kl_log_dir_report(log->dir, status, &error);

@@ -39,7 +39,7 @@ static struct kl_store *store_new(const struct kl_store_options *options)
     store->workers = options->workers;
     store->config = options->config;
     store->on_start_raised = options->on_start_raised;
-    store->on_log_moved = options->on_log_moved;
+    store->on_log_changed = options->on_log_changed;
     store->arg = options->arg;
     add_dirs(store, options);
     kl_file_cache_init(&store->files, options->workers, open_file_limit(&options->config));

@@ -14,7 +14,7 @@ struct kl_store {
     struct kl_workers *workers;
     void (*on_dir_failed)(void *arg, size_t dir_index);
     void (*on_start_raised)(void *arg, struct kl_log *log);
-    void (*on_log_moved)(void *arg, struct kl_log *log);
+    void (*on_log_changed)(void *arg, struct kl_log *log);
     void *arg;
 
     struct kl_log_dir *dirs;

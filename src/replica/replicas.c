@@ -168,7 +168,7 @@ static void report_placement(void *arg)
     kl_partition_release(partition);
 }
 
-void kl_replicas_on_log_moved(struct kl_replicas *replicas, struct kl_log *log)
+void kl_replicas_on_log_changed(struct kl_replicas *replicas, struct kl_log *log)
 {
     struct kl_partition *partition = hosting_partition(replicas, log);
     if (partition) {

@@ -42,10 +42,10 @@ static void on_start_raised(void *arg, struct kl_log *log)
     kl_replicas_on_start_raised(server->services.replicas, log);
 }
 
-static void on_log_moved(void *arg, struct kl_log *log)
+static void on_log_changed(void *arg, struct kl_log *log)
 {
     const struct kl_server *server = arg;
-    kl_replicas_on_log_moved(server->services.replicas, log);
+    kl_replicas_on_log_changed(server->services.replicas, log);
 }
 
 static const char *why_unready(void *arg)
@@ -94,7 +94,7 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
         .workers = server->services.workers,
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
-        .on_log_moved = on_log_moved,
+        .on_log_changed = on_log_changed,
         .arg = server,
     };
     return kl_store_open(&options, &server->services.store, error);

@@ -127,7 +127,7 @@ enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
 /* Damage. */
 
 /* Has the batches that a read at offset gives verified in the background. Damage is reported, and
- * told to the store's on_log_moved. */
+ * told to the store's on_log_changed. */
 void kl_log_suspect(struct kl_log *log, int64_t offset);
 
 /* Where the first segment that is known to be damaged starts, or -1. */

@@ -6,7 +6,7 @@
 #include "klamm/log/store.h"
 
 /* Replaces an earlier wish, so naming the log's own directory cancels a move. The store's
- * on_log_moved reports success, and a failure is logged. */
+ * on_log_changed reports success, and a failure is logged. */
 void kl_log_move(struct kl_log *log, size_t dir_index);
 
 /* False unless a move is waiting or under way. */

@@ -42,7 +42,7 @@ struct kl_store_options {
 
     /* Called, with no lock held, when a log has changed its directory or has proved damaged. May
      * be NULL. */
-    void (*on_log_moved)(void *arg, struct kl_log *log);
+    void (*on_log_changed)(void *arg, struct kl_log *log);
     void *arg;
 };
 

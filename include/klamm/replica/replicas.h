@@ -54,7 +54,7 @@ void kl_replicas_free(struct kl_replicas *replicas);
 /* For the store's callbacks of the same names. Threads: any. */
 void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index);
 void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log);
-void kl_replicas_on_log_moved(struct kl_replicas *replicas, struct kl_log *log);
+void kl_replicas_on_log_changed(struct kl_replicas *replicas, struct kl_log *log);
 
 /* Look-ups take no lock. The partition is borrowed until the calling loop's current callback
  * returns; retain it to keep it. If this broker has no such replica they return NULL and set
