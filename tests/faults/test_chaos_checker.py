@@ -54,6 +54,11 @@ SOUND = {
         h.Acknowledged(P, None, "a:0"),
         final("a:0"),
     ],
+    "a record sent again under a new epoch": [
+        *written("a:0", "a:0"),
+        h.Renumbered(P, 1, 1),
+        final("a:0", "a:0"),
+    ],
     "two producers interleaved": [*written("a:5", "b:0", "a:6"), final("a:5", "b:0", "a:6")],
     "reading again after a rebalance": [*THREE, read(0), read(1), h.Assigned("c", P), read(0)],
     "a partition handed on": [*THREE, read(0, "c", group="g"), read(1, "d", group="g")],
@@ -100,6 +105,10 @@ ANOMALOUS = {
     "a record that was shown is hidden": ([*IN_DOUBT_ABORTED, read(0)], {checker.LOST}),
     "a record is stored twice": (
         [*written("a:0", "a:1"), final("a:0", "a:1", "a:0")],
+        {checker.DUPLICATED},
+    ),
+    "a record is stored twice under one later epoch": (
+        [*sent("a:0"), h.Renumbered(P, 0, 1), h.Renumbered(P, 1, 1), final("a:0", "a:0")],
         {checker.DUPLICATED},
     ),
     "the log is out of order": ([*sent("a:9", "a:10"), final("a:10", "a:9")], {checker.REORDERED}),

@@ -83,11 +83,14 @@ def lost(facts):
 
 
 def duplicated(facts):
+    """No broker can recognise a record that its producer sends again under a new epoch."""
+    epochs = {(event.place, event.offset): event.epoch for event in facts.of[h.Renumbered]}
     for log in facts.logs.values():
-        first = {}
+        offsets = {}
         for offset, value in log.stored:
-            if first.setdefault(value, offset) != offset:
-                yield Anomaly(DUPLICATED, f"{value} is in {log.place} at {first[value]}, {offset}")
+            first = offsets.setdefault((value, epochs.get((log.place, offset))), offset)
+            if first != offset:
+                yield Anomaly(DUPLICATED, f"{value} is in {log.place} at {first} and {offset}")
 
 
 def reordered_in_log(facts):

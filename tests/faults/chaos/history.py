@@ -101,6 +101,15 @@ class FinalLog:
 
 
 @dataclass(slots=True)
+class Renumbered:
+    """The record was sent under a later epoch of its producer, which starts its sequence again."""
+
+    place: str
+    offset: int
+    epoch: int
+
+
+@dataclass(slots=True)
 class FinalReplica:
     """entries has (offset, digest) for each record in the node's files. A replica that is not
     whole may lack some, through compaction or retention."""

@@ -6,8 +6,14 @@ import zlib
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
 from faults.chaos import history as h
-from faults.chaos.stage import PARTITIONS, QUICK, places, split_place
-from faults.chaos.workload import PLACES, fetch_offsets, new_consumer, place_of_message
+from faults.chaos.stage import PARTITIONS, PLAIN, QUICK, places, split_place
+from faults.chaos.workload import (
+    PIPELINING_WRITER,
+    PLACES,
+    fetch_offsets,
+    new_consumer,
+    place_of_message,
+)
 from support.errors import Error
 from support.quorum import METADATA_TOPIC
 from support.replicas import stored_batches
@@ -96,12 +102,22 @@ def _entries(node, place):
     ]
 
 
+def _renumbered(node, place):
+    for batch in stored_batches(node, *split_place(place)):
+        for record in batch.records if batch.producer_epoch > 0 else ():
+            if record.value.startswith(PIPELINING_WRITER.encode()):
+                yield h.Renumbered(place, record.offset, batch.producer_epoch)
+
+
 def read_replicas(stage, history, partitions):
     """From the files, once the nodes have stopped. partitions is the last metadata."""
     for place in places(*PARTITIONS):
         for node_id in partitions[place].replica_nodes:
             entries = _entries(stage.cluster[node_id], place)
             history.add(h.FinalReplica(place, node_id, entries, is_whole=place in PLACES))
+    for place in places(PLAIN):
+        for event in _renumbered(stage.cluster[partitions[place].replica_nodes[0]], place):
+            history.add(event)
     for node in stage.voters:
         place = f"{METADATA_TOPIC}-0"
         history.add(h.FinalReplica(place, node.node_id, _entries(node, place), is_whole=False))

@@ -18,7 +18,10 @@ from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, spl
 from faults.chaos.tempo import slowed, slowed_config
 from support.errors import Error
 
-WRITERS = ("writer-a", "writer-b")
+# By requests in flight. When a batch is refused and the next is then out of sequence, librdkafka
+# raises its epoch and sends again all that is in doubt. With one in flight that cannot happen.
+PIPELINING_WRITER = "writer-b"
+WRITERS = {"writer-a": 1, PIPELINING_WRITER: 5}
 TRANSACTORS = {"transactor-v1": LibrarySession, "transactor-v2": BumpingSession}
 GROUP = "readers"
 PLACES = places(PLAIN, TRANSACTIONAL)
@@ -121,7 +124,9 @@ class Writer(Actor):
     """An idempotent producer that never gives up, so that any error is the cluster's fault."""
 
     def act(self):
-        producer = self.new_producer({"message.timeout.ms": 0, "batch.num.messages": 5})
+        producer = self.new_producer(
+            {"message.timeout.ms": 0, "batch.num.messages": 5, "max.in.flight": WRITERS[self.name]}
+        )
         turns = itertools.cycle(places(PLAIN))
         while self.goes_on_after(0.25):
             place = next(turns)
