@@ -1,5 +1,6 @@
 #include "archive.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <pthread.h>
 
@@ -24,10 +25,13 @@ struct kl_archive {
 bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
 {
     int64_t epoch = 0;
+    /* Only the spelling that we would write, since the path is made from the numbers. */
     if (name.size < STEM_SIZE || name.data[OFFSET_DIGITS] != '-' ||
+        !isdigit((unsigned char)name.data[0]) ||
+        !isdigit((unsigned char)name.data[OFFSET_DIGITS + 1]) ||
         !kl_str_to_i64((struct kl_str){ name.data, OFFSET_DIGITS }, &id->offset) ||
         !kl_str_to_i64((struct kl_str){ name.data + OFFSET_DIGITS + 1, EPOCH_DIGITS }, &epoch) ||
-        id->offset < 0 || epoch < 0 || epoch > INT32_MAX) {
+        epoch > INT32_MAX) {
         return false;
     }
     id->epoch = (int32_t)epoch;
