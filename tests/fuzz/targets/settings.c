@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config/environment.h"
+#include "config/key.h"
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/client.h"
@@ -11,6 +12,7 @@
 #include "klamm/config/group.h"
 #include "klamm/config/topic.h"
 #include "klamm/log/config.h"
+#include "klamm/record/batch.h"
 
 static struct kl_config *defaults;
 
@@ -100,12 +102,11 @@ static bool lay_over(const struct kl_config *base, struct kl_properties properti
                                        property->line % 2, arena, &edited, &error),
                    &error);
     }
-    if (properties.count > 0) {
-        struct kl_config *config = kl_config_with_dynamic(base, properties, properties);
-        check_node(config, arena);
-        check_secrecy(kl_config_describe_cluster(config, arena));
-        kl_config_release(config);
-    }
+    struct kl_config *config = kl_config_with_dynamic(base, properties, properties);
+    check_node(config, arena);
+    check_secrecy(kl_config_describe_cluster(config, arena));
+    kl_config_release(config);
+
     struct kl_error error = { 0 };
     is_allowed |= fuzz_is_ok(kl_topic_config_validate(base, properties, &error), &error);
     is_allowed |= fuzz_is_ok(kl_group_config_validate(base, properties, &error), &error);
@@ -120,8 +121,7 @@ static void read_elsewhere(const struct fuzz_input *input, struct kl_properties 
 {
     struct kl_config *client = NULL;
     struct kl_error error = { 0 };
-    if (properties.count > 0 &&
-        fuzz_is_ok(kl_config_for_client("client", properties, &client, &error), &error)) {
+    if (fuzz_is_ok(kl_config_for_client("client", properties, &client, &error), &error)) {
         KL_ASSERT(kl_config_node(client)->inter_broker_listener);
         kl_config_release(client);
     }
@@ -131,12 +131,27 @@ static void read_elsewhere(const struct fuzz_input *input, struct kl_properties 
     KL_ASSERT(kl_environment_properties(variables, input->arena).count <= 1);
 }
 
+/* Finding the nearest name to an unknown key is the slowest step by far, and most mutations make
+ * one, so only a few such files go further than the parser. */
+static bool is_worth_loading(struct kl_properties properties)
+{
+    KL_EACH(property, properties) {
+        const struct kl_key key = kl_key_parse(property->key);
+        if (key.id == KL_SET_NONE && kl_setting_find_topic(property->key) == KL_SET_NONE &&
+            !kl_str_starts_with(property->key, KL_STR("consumer.")) &&
+            kl_crc32c(0, kl_str_bytes(property->key)) % 32 != 0) {
+            return false;
+        }
+    }
+    return properties.count > 0;
+}
+
 static bool run(const struct fuzz_input *input)
 {
     struct kl_properties properties;
     struct kl_config *config = NULL;
     bool is_accepted = parse(input->items[0], input->arena, &properties);
-    if (is_accepted && properties.count > 0) {
+    if (is_accepted && is_worth_loading(properties)) {
         const char *path = fuzz_path(input->arena, "server.properties");
         struct kl_error error = { 0 };
         fuzz_write_file(path, input->items[0]);
@@ -145,7 +160,8 @@ static bool run(const struct fuzz_input *input)
     if (config) {
         check_node(config, input->arena);
     }
-    if (input->count > 1 && parse(input->items[1], input->arena, &properties)) {
+    if (input->count > 1 && parse(input->items[1], input->arena, &properties) &&
+        is_worth_loading(properties)) {
         is_accepted &= lay_over(config ? config : defaults, properties, input->arena);
         read_elsewhere(input, properties);
     }
