@@ -22,7 +22,25 @@ _GROUP_KEY, _TRANSACTION_KEY = 0, 1
 
 
 class Interrupted(Exception):
-    """The session cannot go on. A new one with the same transactional id can."""
+    """This client cannot go on. A new one in its place can."""
+
+
+def within(seconds, call):
+    """Makes a call to a group's coordinator, on a thread that can be left behind. When brokers drop
+    out of the metadata, librdkafka may stop looking for the coordinator and wait for ever."""
+    outcome = Future()
+
+    def work():
+        try:
+            outcome.set_result(call())
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return outcome.result(slowed(seconds))
+    except TimeoutError:
+        raise Interrupted("librdkafka is still waiting for the group's coordinator") from None
 
 
 class LibrarySession:
@@ -53,22 +71,9 @@ class LibrarySession:
         self._call(self._producer.produce, topic, value, None, index, self._on_delivery)
 
     def send_offset(self, place, offset):
-        """On a thread that can be left behind. When brokers drop out of the metadata, librdkafka
-        may forget to look for the group's coordinator, and then ignores its own timeout."""
         offsets = [TopicPartition(*split_place(place), offset)]
-        send, outcome = self._producer.send_offsets_to_transaction, Future()
-
-        def work():
-            try:
-                outcome.set_result(self._call(send, offsets, self._group, 1))
-            except Exception as failure:
-                outcome.set_exception(failure)
-
-        threading.Thread(target=work, daemon=True).start()
-        try:
-            outcome.result(slowed(TIMEOUT_MS / 1000))
-        except TimeoutError:
-            raise Interrupted("its offset was not taken in time") from None
+        send = self._producer.send_offsets_to_transaction
+        within(TIMEOUT_MS / 1000, lambda: self._call(send, offsets, self._group, 1))
 
     def end(self, is_commit):
         producer = self._producer

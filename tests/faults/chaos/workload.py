@@ -1,6 +1,7 @@
 """The clients. Each is a thread that writes what it does and sees into the history."""
 
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -13,7 +14,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 
 from faults.chaos import history as h
 from faults.chaos.checker import CLIENT_FAILED
-from faults.chaos.sessions import BumpingSession, Interrupted, LibrarySession
+from faults.chaos.sessions import BumpingSession, Interrupted, LibrarySession, within
 from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, split_place
 from faults.chaos.tempo import slowed, slowed_config
 from support.errors import Error
@@ -28,6 +29,9 @@ PLACES = places(PLAIN, TRANSACTIONAL)
 
 # Where the transactions commit their own number as an offset.
 COUNTER_PLACE = f"{PLAIN}-0"
+
+# A member that has waited this long for one answer is replaced.
+HANG_SECONDS = 10
 
 # As impatient as the brokers are.
 CLIENT_CONFIG = {
@@ -217,15 +221,24 @@ class Member(Reader):
         self._uncommitted = {}
 
     def act(self):
-        config = GROUP_PROTOCOLS[self._protocol] | {"client.id": self.name}
-        with contextlib.closing(new_consumer(self.stage, GROUP, config)) as consumer:
-            consumer.subscribe([PLAIN, TRANSACTIONAL], self._on_assign, self._on_revoke)
-            while not self.stopping.is_set():
-                self._poll(consumer)
-                if self._uncommitted:
-                    self._commit(consumer)
-                if self.chance.random() < 0.2:
-                    fetch_offsets(consumer, GROUP, PLACES, self.history)
+        own = {"client.id": self.name, "max.poll.interval.ms": HANG_SECONDS * 1000}
+        config = GROUP_PROTOCOLS[self._protocol] | own
+        while not self.stopping.is_set():
+            try:
+                self._use(new_consumer(self.stage, GROUP, config))
+            except Interrupted as cause:
+                self.history.note(f"{self.name} starts again: {cause}")
+
+    def _use(self, consumer):
+        self._uncommitted.clear()
+        consumer.subscribe([PLAIN, TRANSACTIONAL], self._on_assign, self._on_revoke)
+        while not self.stopping.is_set():
+            self._poll(consumer)
+            if self._uncommitted:
+                self._commit(consumer)
+            if self.chance.random() < 0.2:
+                fetch_offsets(consumer, GROUP, PLACES, self.history)
+        within(HANG_SECONDS, consumer.close)
 
     def _poll(self, consumer):
         """One message at a time, since a batch of them may span a rebalance."""
@@ -235,8 +248,9 @@ class Member(Reader):
 
     def _commit(self, consumer):
         offsets = [TopicPartition(*split_place(p), at) for p, at in self._uncommitted.items()]
+        commit = functools.partial(consumer.commit, offsets=offsets, asynchronous=False)
         with contextlib.suppress(KafkaException):
-            for each in consumer.commit(offsets=offsets, asynchronous=False):
+            for each in within(HANG_SECONDS, commit):
                 if not each.error:
                     self.history.add(h.OffsetCommitted(GROUP, place_of(each), each.offset))
                     self._uncommitted.pop(place_of(each), None)

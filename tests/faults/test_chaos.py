@@ -1,0 +1,69 @@
+"""A few rounds of what scripts/chaos does at length, and its network by itself."""
+
+import multiprocessing
+import os
+import random
+
+import pytest
+
+from faults.chaos import network, planted
+from faults.chaos.run import run
+from support.errors import Error
+from support.paths import ROOT
+from support.wire import ClosedError, Connection
+
+FAULTS = ("kill", "pause", "wipe_disk", "cut_inward", "reassign")
+
+
+def test_a_few_rounds_show_no_anomaly(tmp_path):
+    """In a process of its own, which takes with it any client that had to be left behind."""
+    seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
+    print(f"KLAMM_SEED={seed}")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        verdict = pool.apply(run, (tmp_path, seed, len(FAULTS)), {"fault_names": FAULTS})
+    assert not verdict.anomalies, f"{verdict.describe_anomalies()}\nSee {tmp_path}"
+    assert verdict.faults.keys() == set(FAULTS)
+
+
+@pytest.mark.parametrize("name", planted.BUGS)
+def test_a_planted_bug_still_fits_the_source(name):
+    bug = planted.BUGS[name]
+    source = (ROOT / bug.path).read_text()
+    assert planted.with_bug(source, bug) != source
+
+
+@pytest.fixture
+def proxied(broker):
+    """A network, and a function that connects to the broker through it."""
+    port = broker.spare_port()
+    with network.Network(broker.host) as proxies:
+        proxies.plug(1, {port: broker.port})
+        yield proxies, lambda client_id: Connection(broker.host, port, client_id=client_id)
+
+
+def test_a_cut_holds_back_one_party_until_it_is_mended(proxied):
+    proxies, connect = proxied
+    with connect("broker-2-fetcher") as cut_off, connect("voter-3") as other:
+        with proxies.cut(network.calls(2, 1), resets=False):
+            cut_off.send("api_versions", 0)
+            assert other.call("api_versions", 0).error_code == Error.NONE
+            assert not cut_off.is_readable(0.2)
+        assert cut_off.receive().error_code == Error.NONE
+
+
+def test_a_request_takes_effect_though_its_reply_is_lost(proxied, broker, topic):
+    proxies, connect = proxied
+    wanted = {"name": topic, "num_partitions": 1, "replication_factor": 1}
+    with connect("anyone") as client, broker.connect() as witness:
+        with proxies.cut(network.bytes_from(1, network.CLIENTS), resets=True):
+            client.send("create_topics", 7, topics=[wanted])
+            witness.wait_for_topic(topic)
+        with pytest.raises(ClosedError):
+            client.receive()
+
+
+def test_an_unplugged_node_refuses_connections(proxied):
+    proxies, connect = proxied
+    proxies.unplug(1)
+    with pytest.raises(ConnectionRefusedError):
+        connect("anyone")
