@@ -78,6 +78,8 @@ class _Run:
         self.history.note(f"ends: {blow}")
 
     def play(self, dealer, rounds):
+        for actor in self.actors:
+            actor.start()
         self.wait_for_recovery()
         for number in range(rounds):
             blows = dealer.deal(number)
@@ -120,17 +122,15 @@ def run(directory, seed, rounds, *, fault_names=None, patience=PATIENCE):
     verdict = Verdict(seed, f"{layout}, {protocol} protocol")
 
     with Network(Address.host) as network, Stage(directory, layout, network) as stage:
-        stage.open()
         this = _Run(stage, verdict, protocol, patience)
-        for actor in this.actors:
-            actor.start()
         try:
             with this.noting_failure():
+                stage.open()
                 this.play(Dealer(stage, seed, fault_names), rounds)
         finally:
             with this.noting_failure():
                 this.dismiss_actors()
-        if all(node.process for node in stage.nodes):
+        if stage.is_open and all(node.process for node in stage.nodes):
             this.take_stock()
 
     events = list(this.history.events)

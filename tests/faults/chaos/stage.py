@@ -75,6 +75,7 @@ class Stage:
 
     def __init__(self, directory, layout, network):
         self.network = network
+        self.is_open = False
         self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
         self.nodes = list(self.cluster.nodes.values())
         self.brokers = self.cluster.brokers
@@ -115,6 +116,7 @@ class Stage:
             for key_type, topic in enumerate((OFFSETS, TRANSACTION_STATE)):
                 client.find_coordinator("any", key_type)
                 alter(client, Resource.TOPIC, topic, SMALL_SEGMENTS)
+        self.is_open = True
 
     def start(self, node):
         ports = {self._public[node][name]: own for name, own in node.ports.items()}
