@@ -1,5 +1,6 @@
 """Kafka clusters whose nodes can be swapped for Klamm, and transactions to keep them busy."""
 
+import contextlib
 import threading
 from collections import defaultdict
 
@@ -10,6 +11,9 @@ from support.util import PATIENCE, unique, wait_until
 
 # What a new Kafka cluster turns on and Klamm lacks.
 WITHOUT_EXTRAS = ["--feature=share.version=0", "--feature=streams.version=0"]
+
+# See "Clients" in docs/compatibility.md.
+FINDS_A_MOVED_COORDINATOR = {"connections.max.idle.ms": 5000}
 
 
 def kafka_cluster(lab, brokers, config=None, *, controllers=1, dynamic=False, **options):
@@ -86,8 +90,10 @@ class TransactionLoad:
         with cluster.connect() as client:
             self.partitions = range(len(client.describe_topic(topic).partitions))
         self._config = {"bootstrap.servers": cluster.bootstrap, **(client_config or {})}
-        self._producer = Producer({"transactional.id": unique(), "log_level": 2, **self._config})
-        self._group = Consumer({"group.id": unique(), "log_level": 2, **self._config})
+        own = {"transactional.id": unique(), "log_level": 2, **FINDS_A_MOVED_COORDINATOR}
+        self._producer = Producer(own | self._config)
+        self._group_config = {"group.id": unique(), "log_level": 2, **self._config}
+        self._group = Consumer(self._group_config)
         self._committed = defaultdict(list)
         self._last_committed = 0
         self._fault = None
@@ -117,7 +123,9 @@ class TransactionLoad:
         assert not self._thread.is_alive()
         assert not self._fault, self._fault
         # A commit is answered before its markers are written. This waits for them.
-        (kept,) = self._group.committed([TopicPartition(self.topic, 0)], PATIENCE)
+        # The consumer is new, because an idle one goes on asking a coordinator that has moved.
+        with contextlib.closing(Consumer(self._group_config)) as asker:
+            (kept,) = asker.committed([TopicPartition(self.topic, 0)], PATIENCE)
         assert kept.offset == self._last_committed
         for partition in self.partitions:
             expected = self._committed[partition]
