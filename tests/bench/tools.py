@@ -78,7 +78,7 @@ class Tools:
 
     def consume(self, node, listener, topic, records):
         """Returns the records a second, once it has joined its group."""
-        arguments = ["--group", unique("group")]
+        arguments = ["--group", unique("group"), "--timeout", 60000]
         header, *_, row = self._run(
             "ConsumerPerformance", node, listener, topic, records, *arguments
         )
