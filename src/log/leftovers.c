@@ -115,6 +115,8 @@ enum kl_status kl_log_tidy(const char *dir, struct kl_arena *arena, struct kl_di
     if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
         return KL_OK;
     }
+    /* What is decided here must rest on names that a power cut cannot take back. */
+    KL_TRY(kl_dir_sync(dir, error));
     /* In this order, or a second crash would make an undecided swap look decided. */
     KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
     KL_TRY(finish_swaps(dir, *listing, first_undecided, error));

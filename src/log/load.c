@@ -76,7 +76,12 @@ static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned pa
         KL_VEC_PUSH(sets, parts);
         return KL_OK;
     }
-    return parts == 0 ? KL_OK : kl_log_remove_parts(log->identity.path, offset, parts, "", error);
+    if (parts == 0) {
+        return KL_OK;
+    }
+    /* A process that died may have removed the .log in a way that a power cut would undo. */
+    KL_TRY(kl_dir_sync(log->identity.path, error));
+    return kl_log_remove_parts(log->identity.path, offset, parts, "", error);
 }
 
 /* The listing is sorted, and the names are padded, so offsets come in order. */

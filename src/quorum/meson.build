@@ -29,6 +29,7 @@ if libraft.found()
     'consensus/peers.c',
     'consensus/raft_dir.c',
     'consensus/roster.c',
+    'consensus/salvage.c',
     'consensus/state.c',
     'consensus/wire.c',
   )

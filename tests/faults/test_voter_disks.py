@@ -131,3 +131,27 @@ def test_a_voter_that_dies_while_dropping_uncommitted_entries_starts_again(new_c
             leader.stop()
         leader.start()
     assert_nothing_lost(cluster, acknowledged)
+
+
+def test_damage_in_a_voters_newest_entries_is_named_kept_and_fetched_again(new_cluster):
+    cluster = new_cluster(1, CONFIG | {"klamm.quorum.snapshot.entries": 10_000}, controllers=3)
+    with writing(cluster.voters) as acknowledged:
+        wait_for_progress(acknowledged, 20)
+        leader = quorum_leader(cluster.voters)
+        victim = next(node for node in cluster.voters if node is not leader)
+        wait_until(lambda: len(users_in_log(victim)) > 10, "the voter to store them")
+        victim.kill()
+        wait_for_progress(acknowledged, 5)
+        segment = metadata_dir(victim) / "raft" / "open-1"
+        data = segment.read_bytes()
+        first, *_, last_but_one, _ = re.finditer(rb"writer\d-\d+", data)
+        segment.write_bytes(data[: first.start()] + b"!" + data[first.start() + 1 :])
+
+        victim.start().wait_for_log(r"open-1 is torn or damaged at position \d+")
+        (kept,) = segment.parent.glob("*.damaged")
+        assert last_but_one.group() in kept.read_bytes()
+        # Only a new leader sends them again. It needs this voter for its majority.
+        leader.kill()
+        wait_for_progress(acknowledged, 5)
+        leader.start()
+    assert_nothing_lost(cluster, acknowledged)

@@ -1,6 +1,7 @@
 #include "guards.h"
 
 #include "klamm/base/alloc.h"
+#include "salvage.h"
 
 static struct kl_guarded_io *guarded_of(struct raft_io *io)
 {
@@ -56,7 +57,13 @@ static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_
     if (kl_raft_dir_finish_truncation(guarded->path, &error) != KL_OK) {
         return fail_load(io, &error);
     }
+    struct kl_salvage salvage;
+    if (kl_salvage_begin(&salvage, guarded->path, &error) != KL_OK) {
+        kl_salvage_end(&salvage, NULL);
+        return fail_load(io, &error);
+    }
     const int result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
+    kl_salvage_end(&salvage, result == 0 ? guarded->path : NULL);
     if (result == 0 && *snapshot && !follows_on(*snapshot, *start_index, *entries, *count)) {
         unload(*snapshot, *entries, *count);
     } else if (result != RAFT_CORRUPT || !strstr(io->errmsg, "is behind last snapshot")) {

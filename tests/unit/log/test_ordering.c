@@ -155,6 +155,20 @@ START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
 }
 END_TEST
 
+/* Otherwise a power cut could bring the segment back without its aborted transactions. */
+START_TEST(the_indexes_of_a_removed_segment_go_only_once_that_is_durable)
+{
+    fill_segment((struct sample){ 0 });
+    rig_close(&rig);
+    ck_assert_ok(kl_path_remove(rig_segment_path(&rig, 0, ".log"), NULL));
+    struct fault failure = { .step = KL_STEP_SYNC, .ending = "/t-0", .errnum = EIO };
+    rig_inject(&rig, &failure);
+    ck_assert_status(rig_try_open(&rig, NULL), KL_IO);
+    rig_inject(&rig, NULL);
+    ck_assert_int_ge(size_of(rig_segment_path(&rig, 0, ".index")), 0);
+}
+END_TEST
+
 START_TEST(a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them)
 {
     fill_segment((struct sample){ .producer_id = PRODUCER });
@@ -240,6 +254,7 @@ UNIT_CASE(ordering, tc)
     tcase_add_test(tc, the_next_segment_is_on_disk_before_the_only_one_goes);
     tcase_add_test(tc, truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments);
     tcase_add_loop_test(tc, retention_on_a_full_disk_uses_the_first_room_for_the_snapshot, 0, 2);
+    tcase_add_test(tc, the_indexes_of_a_removed_segment_go_only_once_that_is_durable);
     tcase_add_test(tc, a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them);
     tcase_add_test(tc, a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it);
     tcase_add_loop_test(tc, records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot,
