@@ -9,7 +9,14 @@ from support.disk import FaultyDisk
 from support.errors import Error
 from support.load import Load, assert_replicas_identical
 from support.quorum import topic_names
-from support.storage import SMALL_SEGMENTS, delete_records, fill, numbers, reconnect, value_of
+from support.storage import (
+    SMALL_SEGMENTS,
+    delete_records,
+    fill,
+    numbers,
+    reconnect_synced,
+    value_of,
+)
 from support.util import wait_until
 
 FLUSHED = SMALL_SEGMENTS | {"flush.messages": 1}
@@ -54,7 +61,7 @@ def assert_only_the_second_failed(disk, topic, acknowledged=30):
 
     node.stop()
     disk.cut_power()
-    client = reconnect(node.start(), topic)
+    client = reconnect_synced(node.start(), topic)
     assert numbers(client, topic, 1 - doomed) == list(range(31))
     assert numbers(client, topic, doomed, 20)[: acknowledged - 20] == list(range(20, acknowledged))
 
@@ -100,7 +107,7 @@ def test_an_error_in_a_move_fails_the_directory_that_gave_it(disk, topic, step, 
     disk.node.wait_for_log(f"{disk.dirs[1]} is offline")
     assert is_online(disk.node, disk.dirs[0])
     disk.node.restart()
-    client = reconnect(disk.node, topic)
+    client = reconnect_synced(disk.node, topic)
     assert [numbers(client, topic, index) for index in range(2)] == [list(range(30))] * 2
 
 
@@ -162,7 +169,7 @@ def test_a_replica_that_cannot_be_created_gives_way_until_it_can(new_cluster, to
     cluster[1].connect().create_topic(topic, assignment=[[2, 1], [1, 2]])
     for partition in range(2):
         wait_for_partition(cluster, topic, partition, leader=1, isr={1})
-        fill(reconnect(cluster[1], topic), topic, 3, partition)
+        fill(cluster.leader(topic, partition).connect(), topic, 3, partition)
     disk.mend()
     assert_replicas_identical(cluster, topic)
 

@@ -1,5 +1,7 @@
 """A real file system that fills up, with records or with another program's file."""
 
+import contextlib
+
 import pytest
 
 from support.client import EARLIEST
@@ -127,12 +129,17 @@ def test_a_full_follower_drops_out_and_returns(disk, new_cluster, topic):
     assert_replicas_identical(cluster, topic)
 
 
-def test_the_quorum_goes_on_when_its_leader_has_no_room(disk, new_cluster):
+@pytest.fixture
+def disks(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(SmallDisk(tmp_path / f"disk{n}")) for n in range(3)]
+
+
+def test_the_quorum_goes_on_when_its_leader_has_no_room(disks, new_cluster):
     cluster = new_cluster(1, {"klamm.quorum.snapshot.entries": 16}, controllers=3, start=False)
-    victim = disk.hold(cluster.voters[0])
-    cluster.start()
-    while (leader := quorum_leader(cluster.voters)) is not victim:
-        leader.restart()
+    disk_of = {disk.hold(node): disk for disk, node in zip(disks, cluster.voters, strict=True)}
+    victim = quorum_leader(cluster.start().voters)
+    disk = disk_of[victim]
     disk.fill()
     client = cluster.connect()
     names = {f"t{number}" for number in range(30)}
@@ -148,6 +155,6 @@ def test_the_quorum_goes_on_when_its_leader_has_no_room(disk, new_cluster):
 
     # Once it has room again, it can take another voter's place in the majority.
     disk.free()
-    quorum_leader(cluster.voters[1:]).kill()
+    quorum_leader([node for node in cluster.voters if node is not victim]).kill()
     client.create_topic("last")
     assert topic_names(cluster[1]) == names | {"last"}

@@ -12,7 +12,7 @@ from support.disk import FaultyDisk, seeded_chance
 from support.errors import Error
 from support.quorum import metadata_dir, topic_names
 from support.records import Record, build_batch
-from support.storage import delete_records, files, produce_when_possible, reconnect, value_of
+from support.storage import delete_records, files, produce_when_possible, reconnect_synced, value_of
 from support.util import wait_until
 
 CONFIG = {
@@ -46,9 +46,9 @@ class Promises:
         assert self.topics <= names
         assert not self.deleted_topics & names
         if "plain" in self.topics:
-            self._check_plain(reconnect(node, "plain"))
+            self._check_plain(reconnect_synced(node, "plain"))
         if "compacted" in self.topics:
-            records = reconnect(node, "compacted").read_all("compacted")
+            records = reconnect_synced(node, "compacted").read_all("compacted")
             newest = {record.key: int(record.value) for record in records}
             assert all(newest.get(key, -1) >= value for key, value in self.newest.items())
         if self.committed >= 0:
@@ -126,7 +126,7 @@ class History:
 
     def restart(self, stop):
         stop()
-        self.client = reconnect(self.node.start(), "plain")
+        self.client = reconnect_synced(self.node.start(), "plain")
 
     def live(self):
         self.create("plain", PLAIN)

@@ -11,7 +11,7 @@ from support.load import Load, assert_replicas_identical, wait_for_full_isr
 from support.quorum import topic_names
 from support.records import build_batch
 from support.replicas import stored_values
-from support.storage import files, fill, numbers, reconnect, value_of
+from support.storage import files, fill, numbers, reconnect_synced, value_of
 from support.util import wait_until
 
 # Each cut rewrites every file, so several short lives cost less than one long one.
@@ -52,7 +52,7 @@ def test_a_lone_node_keeps_exactly_what_it_was_told_to_sync(disk, topic, config,
     client.create_topic(topic, config=config)
     fill(client, topic, 5)
     disk.cut_power()
-    assert numbers(reconnect(disk.node.start(), topic), topic) == list(range(kept))
+    assert numbers(reconnect_synced(disk.node.start(), topic), topic) == list(range(kept))
 
 
 @pytest.mark.parametrize("acks", [1, -1])
@@ -74,7 +74,7 @@ def test_producers_wait_for_an_fsync_and_share_the_next(disk, topic, acks):
     # The metadata log may be synced meanwhile too.
     assert disk.node.metrics().value("klamm_log_sync_seconds_count") - syncs <= 4
     disk.cut_power()
-    assert len(reconnect(disk.node.start(), topic).read_all(topic)) == 21
+    assert len(reconnect_synced(disk.node.start(), topic).read_all(topic)) == 21
 
 
 @pytest.mark.parametrize("acks", [1, -1])
@@ -88,9 +88,11 @@ def test_a_retry_of_what_a_killed_process_never_synced_is_synced(disk, topic, ac
         client.produce(topic, batch)
     disk.wait_for_death()
 
-    assert reconnect(disk.node.start(), topic).produce(topic, batch, acks=acks).base_offset == 0
+    assert (
+        reconnect_synced(disk.node.start(), topic).produce(topic, batch, acks=acks).base_offset == 0
+    )
     disk.cut_power()
-    assert numbers(reconnect(disk.node.start(), topic), topic) == [0]
+    assert numbers(reconnect_synced(disk.node.start(), topic), topic) == [0]
 
 
 def test_a_follower_syncs_what_it_has_before_it_says_so(new_cluster, topic):

@@ -33,6 +33,18 @@ def reconnect(node, topic):
     return client
 
 
+def reconnect_synced(node, topic):
+    """Also waits for the sync that flush.messages calls for after a crash, which holds back the
+    high watermark."""
+    client = reconnect(node, topic)
+    for index in range(len(client.describe_topic(topic).partitions)):
+        wait_until(
+            lambda index=index: client.list_offset(topic, partition=index).error_code == Error.NONE,
+            f"the high watermark of {topic}-{index}",
+        )
+    return client
+
+
 def produce_when_possible(client, topic, value, partition=0):
     batch = build_batch([value])
     wait_until(
