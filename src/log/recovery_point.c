@@ -156,6 +156,11 @@ static enum kl_status secure_at(struct kl_log *log, int64_t offset, struct kl_by
     }
     KL_TRY(store_segments(log, offset, sync, error));
     KL_TRY(kl_log_store_epochs(log, sync, error));
+    /* A checkpoint from before a crash may cover this snapshot as soon as it exists, so it must not
+     * outlast the name of a new index. */
+    if (sync && snapshot.size > 0) {
+        KL_TRY(kl_dir_sync(log->identity.path, error));
+    }
     if (snapshot.size > 0) {
         note_snapshot(log, offset);
         KL_TRY(kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
