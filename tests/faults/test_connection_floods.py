@@ -2,6 +2,7 @@
 beside them is served."""
 
 import contextlib
+import re
 import ssl
 import struct
 
@@ -53,6 +54,7 @@ def test_frames_of_100_mb_are_refused_at_once(lab):
     capped.assert_serves()
 
 
+@pytest.mark.full
 def test_where_such_frames_are_allowed_they_meet_back_pressure(lab):
     capped = Capped(lab, {"socket.request.max.bytes": 100 << 20})
     stalled = capped.send_on_many(200, ANNOUNCEMENT)
@@ -79,12 +81,15 @@ def test_clients_that_never_read_are_sent_no_more(lab):
     assert capped.metric("klamm_requests_total", api="Fetch") < 20 * 100
 
 
+@pytest.mark.full
 def test_large_replies_that_are_never_read_are_bounded(lab):
     capped = Capped(lab)
     keys = Swollen("find_coordinator", 4, ("coordinator_keys",), "k" * 150, b"", {})
     request = keys.frame(45_000)
     deaf = capped.send_on_many(60, b"")
-    push(deaf, request, len(request), lambda _: "twice queued.max.request.bytes" in capped.node.log)
+    closing = re.compile("did not read its replies|twice queued.max.request.bytes")
+    push(deaf, request, len(request), lambda _: closing.search(capped.node.log))
+    assert capped.buffered_bytes() < 4 * BUDGET_BYTES
     capped.assert_serves()
 
 
@@ -127,7 +132,7 @@ HUGE_HELLO = b"\x16\x03\x01\x01\x00" + b"\x01\x02\x00\x00" + bytes(252)
 @pytest.mark.parametrize(
     ("hello", "count"),
     [
-        pytest.param(client_hello(), 400, id="ordinary"),
+        pytest.param(client_hello(), 400, id="ordinary", marks=pytest.mark.full),
         pytest.param(HUGE_HELLO, 100, id="huge"),
         pytest.param(HUGE_HELLO, 1800, id="huge-and-many", marks=pytest.mark.full),
     ],

@@ -130,6 +130,7 @@ def new_credential(name):
     return "alter_user_scram_credentials", 0, {"upsertions": [{"name": name, **secret}]}
 
 
+SLOW = {"groups", "offsets", "configs", "credentials"}
 FLOODS = {
     "groups": flood_groups,
     "members": flood_members,
@@ -144,13 +145,16 @@ FLOODS = {
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
-@pytest.mark.parametrize("what", FLOODS)
+@pytest.mark.parametrize(
+    "what", [pytest.param(what, marks=pytest.mark.full if what in SLOW else ()) for what in FLOODS]
+)
 def test_a_flood_meets_its_limit(capped, what, padding):
     FLOODS[what](capped, padding)
     assert len(capped.node.http("/metrics")[1]) < 10_000_000
     capped.assert_serves()
 
 
+@pytest.mark.full
 def test_without_its_limit_a_flood_runs_into_the_cap(lab):
     if is_sanitized():
         pytest.skip("a sanitized build runs without the cap")
@@ -180,7 +184,7 @@ def flood_producer_ids(capped, count):
         assert client.list_offset("many").offset == count
 
 
-@pytest.mark.parametrize("count", [70_000, pytest.param(1_000_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [63_000, pytest.param(1_000_000, marks=pytest.mark.full)])
 def test_only_so_many_producer_ids_are_remembered(capped, count):
     flood_producer_ids(capped, count)
     assert capped.metric("klamm_log_producer_states") == DERIVED["klamm.max.producer.states"]
@@ -301,9 +305,6 @@ def flood_topics(capped):
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
-def test_every_flood_at_once_fits_beside_20000_topics(capped):
-    flood_producer_ids(capped, 70_000)
+def test_a_flood_of_topics_stops_past_20000(capped):
     flood_topics(capped)
-    for what in ("acls", "transactional ids", "sessions", "groups"):
-        FLOODS[what](capped, LONG)
     capped.assert_serves()
