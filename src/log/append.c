@@ -171,6 +171,12 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
                 append->size, log->config.segment_bytes);
         return refuse(appended, KL_WIRE_RECORD_LIST_TOO_LARGE);
     }
+    /* Only a damaged name or checkpoint puts a log there. Such a batch could never be read. */
+    if (log->end >= INT64_MAX - INT32_MAX - 1) {
+        kl_fail(error, KL_INVALID, "%s ends at offset %" PRId64 ", and has no offsets left.",
+                log->name.data, log->end);
+        return refuse(appended, KL_WIRE_KAFKA_STORAGE_ERROR);
+    }
     if (header->producer_id >= 0) {
         const struct kl_sent_batch *original =
             append->origin == KL_APPEND_CLIENT

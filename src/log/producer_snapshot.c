@@ -79,13 +79,26 @@ static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
     }
 }
 
+/* A snapshot can speak only of the records below its offset. */
+static bool has_offsets_below(struct kl_bytes snapshot, int64_t offset)
+{
+    for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {
+        const uint8_t *entry = snapshot.data + at;
+        if (kl_load_i64(entry + 14) >= offset || kl_load_i64(entry + 38) >= offset) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes snapshot,
                               int64_t offset)
 {
     if (snapshot.size < HEADER_BYTES || kl_load_i16(snapshot.data) != VERSION ||
         kl_load_i32(snapshot.data + CRC_AT) != checksum_of(snapshot) ||
         (int64_t)kl_load_i32(snapshot.data + COUNT_AT) * ENTRY_BYTES !=
-            (int64_t)snapshot.size - HEADER_BYTES) {
+            (int64_t)snapshot.size - HEADER_BYTES ||
+        !has_offsets_below(snapshot, offset)) {
         return false;
     }
     for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {

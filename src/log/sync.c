@@ -41,6 +41,8 @@ enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error)
     enum kl_status status = KL_OK;
     if (is_new) {
         status = kl_path_sync(kl_path_of("%s/" KL_TOPIC_ID_FILE, log->identity.path).text, error);
+        /* A log may have been loaded without one. */
+        status = status == KL_NOT_FOUND ? KL_OK : status;
     }
     if (status == KL_OK) {
         status = kl_dir_sync(log->identity.path, error);
@@ -78,7 +80,7 @@ enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset, struct k
 
     pthread_mutex_lock(&log->mutex);
     log->synced = reached;
-    if (reached >= kl_log_active_segment(log)->base_offset + 1) {
+    if (reached > kl_log_active_segment(log)->base_offset) {
         log->unsynced_since_ms = started_ms;
     }
     pthread_mutex_unlock(&log->mutex);
