@@ -1,6 +1,7 @@
 """Traffic from real clients that goes on while a test disturbs a cluster, and checks on what
 became of it."""
 
+import itertools
 import threading
 import time
 from collections import defaultdict
@@ -11,6 +12,18 @@ from support.replicas import stored_batches, wait_identical
 from support.util import PATIENCE, unique, wait_until
 
 _MAX_UNACKNOWLEDGED = 2000
+
+
+def first_mismatch(told, found):
+    """Where a producer's delivery reports, as (offset, value), part from those records, or None.
+
+    A report may lack its offset: when a request fails and the next succeeds, librdkafka concludes
+    from the sequence numbers that the first was stored too, and never hears where.
+    """
+    for report, record in itertools.zip_longest(told, found):
+        if not record or report not in (record, (None, record[1])):
+            return f"the producer was told {report}, for {record}"
+    return None
 
 
 class Load:
@@ -88,8 +101,9 @@ class Load:
         self._producer.join()
         self._wait_for_consumer(self._sent)
         for partition in self.partitions:
-            acknowledged = self._acknowledged[partition]
-            assert acknowledged == [(number, number) for number in range(self._sent[partition])]
+            acknowledged = [(number, number) for number in range(self._sent[partition])]
+            mismatch = first_mismatch(self._acknowledged[partition], acknowledged)
+            assert not mismatch, f"{self.topic}-{partition}: {mismatch}"
             with self.cluster.leader(self.topic, partition).connect() as client:
                 stored = client.read_all(self.topic, partition)
             assert [(record.offset, int(record.value)) for record in stored] == acknowledged

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from support.load import wait_for_full_isr
+from support.load import first_mismatch, wait_for_full_isr
 from support.util import PATIENCE, unique, wait_until
 
 # What a new Kafka cluster turns on and Klamm lacks.
@@ -128,11 +128,14 @@ class TransactionLoad:
             (kept,) = asker.committed([TopicPartition(self.topic, 0)], PATIENCE)
         assert kept.offset == self._last_committed
         for partition in self.partitions:
-            expected = self._committed[partition]
             wait_until(
-                lambda p=partition, e=expected: read_committed(self._config, self.topic, p) == e,
+                lambda p=partition: not self._mismatch(p),
                 f"exactly the committed records of {self.topic}-{partition}",
             )
+
+    def _mismatch(self, partition):
+        found = read_committed(self._config, self.topic, partition)
+        return first_mismatch(self._committed[partition], found)
 
     def _run(self):
         try:
