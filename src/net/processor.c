@@ -51,7 +51,8 @@ static void reap_idle(struct kl_timer *timer)
             wait_ms = idle_ms - silent_ms;
             break;
         }
-        if (!kl_conn_is_waiting_for_us(conn)) {
+        /* A posted task is about to send a reply, which counts as activity. */
+        if (!kl_conn_is_waiting_for_us(conn) && !conn->is_task_posted) {
             kl_conn_close(conn, KL_CLOSE_IDLE, "it was silent for connections.max.idle.ms (%lld)",
                           (long long)idle_ms);
         }

@@ -16,6 +16,7 @@ from support import configs
 from support.client import Client
 from support.errors import Error
 from support.ports import has_ipv6
+from support.replicas import frozen
 from support.util import unique, wait_until
 from support.wire import ClosedError
 
@@ -364,6 +365,20 @@ def test_a_connection_with_a_parked_request_is_not_idle(klamm):
     klamm.alter({"listener.name.one.connections.max.idle.ms": 100})
     assert consumer.receive().error_code == Error.NONE
     consumer.wait_closed()
+
+
+def test_a_reply_that_falls_due_with_the_idle_time_is_sent(klamm):
+    topic = unique()
+    klamm.admin.create_topic(topic)
+    consumer = klamm.served("ONE")
+    wanted = [{"topic": topic, "partitions": [{"partition_max_bytes": 1000}]}]
+    consumer.send("fetch", 12, max_wait_ms=500, min_bytes=1, topics=wanted)
+    klamm.alter({"listener.name.one.connections.max.idle.ms": 700})
+    time.sleep(0.1)
+    # Both timers then run in one turn of the loop.
+    with frozen(klamm.node):
+        time.sleep(0.8)
+    assert consumer.receive().error_code == Error.NONE
 
 
 def seconds_to_probe(node, client):
