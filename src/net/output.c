@@ -145,7 +145,7 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
     const struct kl_extent extent = batch->extent;
     if (batch->count > 0) {
         const enum kl_status status =
-            kl_stream_write(stream, batch->pieces, batch->count, size, error);
+            kl_stream_write(stream, batch->pieces, batch->count, extent.pin != NULL, size, error);
         if (status != KL_OK || *size < batch->size) {
             return status == KL_OK ? KL_AGAIN : status;
         }
@@ -186,25 +186,16 @@ enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream
                               struct kl_error *error)
 {
     size_t turn_bytes = 0;
-    bool is_corked = false;
     enum kl_status status = kl_stream_flush(stream, error);
     while (status == KL_OK && output->count > 0) {
         struct batch batch;
         size_t sent = 0;
         status = turn_bytes < TURN_BYTES ? gather(output, !stream->tls, &batch, error) : KL_AGAIN;
-        /* Or the few bytes that follow each extent would travel, and wake the peer, alone. */
-        if (status == KL_OK && batch.extent.pin && !is_corked) {
-            is_corked = true;
-            kl_stream_cork(stream, true);
-        }
         if (status == KL_OK) {
             status = send_batch(stream, &batch, &sent, error);
         }
         mark_sent(output, sent);
         turn_bytes += sent;
-    }
-    if (is_corked) {
-        kl_stream_cork(stream, false);
     }
     *size += turn_bytes;
     return status;

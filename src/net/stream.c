@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -189,16 +188,17 @@ static enum kl_status write_encrypted(struct kl_stream *stream, const struct iov
 }
 
 enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces, size_t count,
-                               size_t *taken, struct kl_error *error)
+                               bool is_file_next, size_t *taken, struct kl_error *error)
 {
     *taken = 0;
     if (stream->tls) {
         return write_encrypted(stream, pieces, count, taken, error);
     }
+    /* Under BBR, TCP_CORK around the whole reply costs more CPU than the packets that it saves. */
+    const int flags = MSG_NOSIGNAL | (is_file_next ? MSG_MORE : 0);
     const struct msghdr message = { .msg_iov = pieces, .msg_iovlen = count };
-    const ssize_t size = count == 1
-                             ? send(stream->fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL)
-                             : sendmsg(stream->fd, &message, MSG_NOSIGNAL);
+    const ssize_t size = count == 1 ? send(stream->fd, pieces->iov_base, pieces->iov_len, flags)
+                                    : sendmsg(stream->fd, &message, flags);
     if (size < 0) {
         return socket_failure(error);
     }
@@ -216,12 +216,6 @@ enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t pos
         return kl_fail(error, KL_IO, "the records of a queued reply can no longer be read");
     }
     return sent < 0 ? socket_failure(error) : KL_OK;
-}
-
-void kl_stream_cork(struct kl_stream *stream, bool is_corked)
-{
-    const int value = is_corked;
-    (void)setsockopt(stream->fd, IPPROTO_TCP, TCP_CORK, &value, sizeof(value));
 }
 
 bool kl_stream_has_input(const struct kl_stream *stream)

@@ -44,16 +44,14 @@ KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_re
                                           struct kl_error *error);
 
 /* Takes a prefix of the pieces, perhaps also when it gives KL_AGAIN. Nothing may be unsent, and a
- * handshake must be over. */
+ * handshake must be over. With is_file_next, they wait to share a packet with that file's bytes. */
 KL_MUST_USE enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces,
-                                           size_t count, size_t *taken, struct kl_error *error);
+                                           size_t count, bool is_file_next, size_t *taken,
+                                           struct kl_error *error);
 
 /* Plaintext only. KL_IO if the file cannot supply the bytes. */
 KL_MUST_USE enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t position,
                                                size_t size, size_t *taken, struct kl_error *error);
-
-/* While corked, the kernel sends only full packets. */
-void kl_stream_cork(struct kl_stream *stream, bool is_corked);
 
 /* Sends what is unsent; KL_AGAIN while some remains. */
 KL_MUST_USE enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error);
