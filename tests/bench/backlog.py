@@ -1,8 +1,9 @@
 """Measures what a consumer of a cold backlog costs live producers, beside Apache Kafka.
 
 Four producers take turns to send a record, so some share the consumer's thread. The consumer reads
-as fast as it can, and the backlog's pages are dropped from the cache before each pass. The target:
-the producers' p99 stays within 2x of what it is without the consumer.
+as fast as it can, and the backlog's pages are dropped from the cache before each pass. The broker
+has half of the CPUs, and the clients the other half. The target: the producers' p99 stays within 2x
+of what it is without the consumer.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import generator, traffic
-from bench.measure import alternate, as_shipped, give_way, new_lab, percentile
+from bench.measure import alternate, as_shipped, divide_cpus, give_way, new_lab, percentile
 from bench.report import Comparison, new_parser
 from support.records import build_batch
 
@@ -86,7 +87,10 @@ def prepare(node):
 def main():
     options = new_parser(__doc__).parse_args()
     with new_lab() as (lab, _):
-        contenders = {kind: prepare(lab.broker(**as_shipped(kind))) for kind in options.kinds}
+        wrapper = divide_cpus()
+        contenders = {
+            kind: prepare(lab.broker(wrapper=wrapper, **as_shipped(kind))) for kind in options.kinds
+        }
         for one_round in contenders.values():
             one_round()
         quiet, disturbed, ratios, rates = alternate(contenders, options.rounds)

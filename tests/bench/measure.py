@@ -104,6 +104,15 @@ def give_way():
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
+def divide_cpus():
+    """Confines this process to half of the CPUs. Returns the wrapper that gives a node the rest."""
+    cpus = sorted(os.sched_getaffinity(0))
+    half = len(cpus) // 2
+    assert half > 0, "this benchmark needs two CPUs"
+    os.sched_setaffinity(0, cpus[half:])
+    return ["taskset", "--cpu-list", ",".join(map(str, cpus[:half]))]
+
+
 def percentile(figures, rank):
     return statistics.quantiles(figures, n=100)[rank - 1]
 

@@ -1,8 +1,10 @@
 """Measures what a storm of connections at a limited listener costs everyone else.
 
-A producer with an established connection runs first in quiet and then in the storm, while new
-connections keep arriving on the inter-broker listener, each of which must evict a client. The
-targets: the producer's p99 stays within 2x of quiet, and a peer is served within 50 ms.
+A producer with an established connection to that listener runs first in quiet and then in the
+storm, while new connections keep arriving on the inter-broker listener, each of which must evict a
+client. The broker has half of the CPUs and the clients the other half, or the scheduler's wait for
+the storm's own process would be counted against the broker. The targets: the producer's p99 stays
+within 2x of quiet, and a peer is served within 50 ms.
 """
 
 import collections
@@ -16,12 +18,12 @@ import sys
 import time
 
 from bench import generator
-from bench.measure import alternate, as_shipped, give_way, new_lab, percentile
+from bench.measure import alternate, as_shipped, divide_cpus, give_way, new_lab, percentile
 from bench.report import Comparison, new_parser
 from bench.traffic import API_VERSIONS, SMALL, produce_frame, stored
 from support.records import build_batch
 
-LISTENERS = {"PEERS": "PLAINTEXT", "STEADY": "PLAINTEXT", "STORMED": "PLAINTEXT"}
+LISTENERS = {"PEERS": "PLAINTEXT", "CLIENTS": "PLAINTEXT"}
 MAX_P99_RATIO = 2
 MAX_PEER_MS = 50
 PRODUCE_INTERVAL = 0.001
@@ -106,7 +108,7 @@ def measure(node, script, seconds):
 
 
 def prepare(node, options):
-    producer = node.connect("STEADY")
+    producer = node.connect("CLIENTS")
     producer.create_topic("steady")
     script = producer, produce_frame("steady", 0, build_batch(SMALL))
     generator.saturate([script], 50_000)
@@ -114,7 +116,7 @@ def prepare(node, options):
     def one_round():
         stored_before = stored(producer, "steady")
         quiet, _ = measure(node, script, options.seconds)
-        with storm(node.ports["STORMED"], options.connections, options.stay) as answered:
+        with storm(node.ports["CLIENTS"], options.connections, options.stay) as answered:
             before = answered.value
             stormy, peers = measure(node, script, options.seconds)
             rate = (answered.value - before) / options.seconds
@@ -132,7 +134,7 @@ def main():
     parser.add_argument("--connections", type=int, default=10_000, help="the storm's size")
     parser.add_argument("--limit", type=int, default=1000, help="max.connections")
     parser.add_argument("--stay", type=float, default=0.5, help="seconds that a client stays")
-    parser.add_argument("--seconds", type=float, default=4, help="the length of each phase")
+    parser.add_argument("--seconds", type=float, default=6, help="the length of each phase")
     options = parser.parse_args()
 
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -140,8 +142,9 @@ def main():
         parser.error(f"the descriptor limit, {most}, is too low for that many connections")
     with new_lab() as (lab, _):
         config = {"max.connections": options.limit}
+        layout = {"listeners": LISTENERS, "wrapper": divide_cpus()}
         contenders = {
-            kind: prepare(lab.broker(listeners=LISTENERS, **as_shipped(kind, config)), options)
+            kind: prepare(lab.broker(**layout, **as_shipped(kind, config)), options)
             for kind in options.kinds
         }
         quiet, stormy, ratios, peers, rates = alternate(contenders, options.rounds)
