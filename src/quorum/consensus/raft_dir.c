@@ -248,6 +248,9 @@ enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
 
     /* It would drop every entry after a damaged one, without a word. */
     raft_uv_set_auto_recovery(io, false);
+
+    /* Even a silent tracer has its messages formatted, into buffers that all threads share. */
+    raft_uv_set_tracer(io, NULL);
     return KL_OK;
 }
 
