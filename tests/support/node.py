@@ -246,6 +246,7 @@ class Klamm(Node):
         super().__init__(*arguments, **options)
         self.http_port = self.spare_port()
         self.env.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+        self.env.setdefault("TSAN_OPTIONS", f"suppressions={ROOT}/tests/support/tsan.supp")
 
     def _own_settings(self):
         return {"klamm.http.listener": f"{self.host}:{self.http_port}"}
