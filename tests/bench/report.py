@@ -1,6 +1,7 @@
 """A benchmark's command line, and the Markdown tables that it prints row by row."""
 
 import argparse
+import math
 import statistics
 
 KINDS = ("klamm", "kafka")
@@ -73,7 +74,7 @@ class Comparison(Table):
         if len(figures) == len(KINDS):
             ours, theirs = (statistics.median(figures[kind]) for kind in KINDS)
             measured = _quotient(ours, theirs) if is_rate else _quotient(theirs, ours)
-        cells.append("" if measured is None else f"{rounded(measured)}x")
+        cells.append("" if measured in (None, math.inf) else f"{rounded(measured)}x")
         if below is not None:
             is_met = max(figures.get("klamm", [0])) * scale < below
             self.add(title, *cells, target=f"under {rounded(below)}", is_met=is_met)
@@ -88,5 +89,5 @@ class Comparison(Table):
 def _quotient(dividend, divisor):
     """Tools that count whole milliseconds report zeros."""
     if divisor == 0:
-        return 1 if dividend == 0 else float("inf")
+        return 1 if dividend == 0 else math.inf
     return dividend / divisor
