@@ -125,6 +125,11 @@ void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_part
 {
     if (now->accepts_writes) {
         catch_up(shard, now);
+    } else if (now->is_cut_off) {
+        /* A successor may have committed since, so even a read could go back in time. */
+        shard->needs_activation = true;
+        kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
+        return;
     } else if (op->may_write) {
         KL_SHARD_SAY(shard, WARN, "refusing writes: %s",
                      "too few replicas are in sync, or the disk is full");

@@ -332,6 +332,7 @@ struct kl_partition_state kl_partition_snapshot(const struct kl_partition *parti
         .max_batch_bytes = partition->assignment.max_batch_bytes,
         .accepts_writes = partition->role == KL_ROLE_LEADER && partition->isr.is_sufficient &&
                           partition->reach == KL_REACH_ENOUGH,
+        .is_cut_off = partition->reach == KL_REACH_NONE,
     };
 }
 

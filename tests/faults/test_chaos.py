@@ -1,15 +1,21 @@
 """A few rounds of what scripts/chaos does at length, and its network by itself."""
 
+import contextlib
 import multiprocessing
 import os
 import random
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from faults.chaos import network, planted
 from faults.chaos.run import run
+from faults.chaos.stage import PLAIN, Stage
+from faults.chaos.workload import new_consumer
 from support.errors import Error
+from support.node import Address
 from support.paths import ROOT
+from support.util import wait_until
 from support.wire import ClosedError, Connection
 
 FAULTS = ("kill", "pause", "wipe_disk", "cut_inward", "reassign")
@@ -23,6 +29,36 @@ def test_a_few_rounds_show_no_anomaly(tmp_path):
         verdict = pool.apply(run, (tmp_path, seed, len(FAULTS)), {"fault_names": FAULTS})
     assert not verdict.anomalies, f"{verdict.describe_anomalies()}\nSee {tmp_path}"
     assert verdict.faults.keys() == set(FAULTS)
+
+
+def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
+    """librdkafka asks for metadata only where it has a connection, which is that leader."""
+
+    def write(value, nodes):
+        def is_taken_by(node):
+            with node.connect() as client:
+                return client.produce(PLAIN, [value]).error_code == Error.NONE
+
+        return wait_until(lambda: next(filter(is_taken_by, nodes), None), "a leader")
+
+    def read(consumer, value):
+        wait_until(lambda: value in [each.value() for each in consumer.consume(9, 0.1)], value)
+
+    with (
+        network.Network(Address.host) as proxies,
+        Stage(tmp_path, "4 brokers, 1 controller", proxies) as stage,
+    ):
+        stage.open()
+        leader = write(b"before", stage.brokers)
+        others = [node for node in stage.nodes if node is not leader]
+        flows = set().union(*(network.both_ways(leader.node_id, n.node_id) for n in others))
+        config = {"bootstrap.servers": "{}:{}".format(*stage.addresses[leader.node_id])}
+        with contextlib.closing(new_consumer(stage, "group", config)) as consumer:
+            consumer.assign([TopicPartition(PLAIN, 0, 0)])
+            read(consumer, b"before")
+            with proxies.cut(flows, resets=True):
+                write(b"after", [node for node in stage.brokers if node is not leader])
+                read(consumer, b"after")
 
 
 @pytest.mark.parametrize("name", planted.BUGS)

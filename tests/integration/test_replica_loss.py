@@ -239,6 +239,42 @@ def test_a_leader_cut_off_from_everyone_sends_its_clients_away(new_cluster, topi
     acknowledged(cluster.leader(topic), topic, [b"after"])
 
 
+def test_a_coordinator_cut_off_from_everyone_gives_no_offsets(new_cluster, topic):
+    cluster = new_cluster(2, SOON_FENCED | {"offsets.topic.num.partitions": 1}, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    with cluster.connect() as client:
+        coordinator = cluster[client.find_coordinator("group")]
+    (other,) = (node for node in cluster.brokers if node is not coordinator)
+    wait_for_partition(cluster, "__consumer_offsets", isr={1, 2})
+
+    with coordinator.connect() as client:
+        client.wait_for_group_coordinator("group")
+        assert client.commit_offset("group", topic, 7) == Error.NONE
+        with frozen(cluster[101], other):
+            wait_until(lambda: coordinator.metrics().value("klamm_partitions_cut_off") == 2)
+            reply = client.call("offset_fetch", 7, group_id="group")
+            assert reply.error_code == Error.NOT_COORDINATOR
+            with pytest.raises(ConnectionError):
+                client.call("find_coordinator", 3, key="group")
+
+
+def test_a_broker_hangs_up_on_a_client_that_asks_only_about_what_is_cut_off(new_cluster, topic):
+    cluster = new_cluster(2, SOON_FENCED, controllers=1)
+    lone, elsewhere = f"{topic}-lone", f"{topic}-elsewhere"
+    for name, replicas in ((topic, [1, 2]), (lone, [1]), (elsewhere, [2])):
+        cluster.create_topic(name, assignment=[replicas])
+    acknowledged(cluster[1], topic, [b"before"])
+
+    with cluster[1].connect() as client, frozen(cluster[101], cluster[2]):
+        wait_until(lambda: cluster[1].metrics().value("klamm_partitions_cut_off") == 1)
+        assert len(client.metadata().topics) == 3
+        assert len(client.metadata(topic, lone).topics) == 2
+        assert client.describe_topic(elsewhere).partitions[0].leader_id == 2
+        with pytest.raises(ConnectionError):
+            client.metadata(topic, elsewhere)
+    assert "this broker is cut off" in cluster[1].log
+
+
 def test_a_leader_with_one_silent_follower_refuses_only_acks_all(new_cluster, topic):
     cluster = new_cluster(3, SOON_FENCED, controllers=1)
     cluster.create_topic(topic, assignment=[ALL])

@@ -48,6 +48,7 @@ struct kl_partition_state {
     int64_t epoch_start_offset; /* Where our leadership began; -1 unless we lead. */
     int32_t max_batch_bytes;    /* max.message.bytes, for writers to keep to. */
     bool accepts_writes;        /* We lead, with enough replicas in sync and within reach. */
+    bool is_cut_off; /* The controller and its other replicas are silent, so this may be stale. */
 };
 
 /* Threads: any. */

@@ -5,6 +5,7 @@
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
 #include "klamm/protocol/topic_name.h"
+#include "klamm/replica/replicas.h"
 #include "placement.h"
 
 #define FIRST_VERSION_WITH_LISTENER_ERROR 6
@@ -113,6 +114,25 @@ static void describe_brokers(struct lookup *lookup, const struct kl_image *image
     lookup->response.controller_id = kl_placement_controller(request, image);
 }
 
+/* Whether this broker hosts some of the reply's partitions, and can serve none. Its answer would
+ * send the client back to it, and librdkafka asks no other broker while it has a connection. */
+static bool is_dead_end(const struct lookup *lookup)
+{
+    bool hosts_any = false;
+    KL_EACH(topic, lookup->response.topics) {
+        KL_EACH(described, topic->partitions) {
+            struct kl_partition *hosted =
+                kl_replicas_find_by_id(lookup->request->services->replicas, topic->topic_id,
+                                       described->partition_index, NULL);
+            if (hosted && !kl_partition_state(hosted).is_cut_off) {
+                return false;
+            }
+            hosts_any = hosts_any || hosted;
+        }
+    }
+    return hosts_any;
+}
+
 static void finish(void *arg)
 {
     struct lookup *lookup = arg;
@@ -122,6 +142,10 @@ static void finish(void *arg)
     describe_brokers(lookup, image);
     KL_EACH(topic, lookup->response.topics) {
         describe_topic(request, image, topic);
+    }
+    if (body->topics.count > 0 && is_dead_end(lookup)) {
+        kl_request_hang_up(request, "this broker is cut off, so the client should ask another");
+        return;
     }
     if (body->include_cluster_authorized_operations) {
         lookup->response.cluster_authorized_operations = kl_request_cluster_operations(request);

@@ -2,6 +2,7 @@
 #include "handlers.h"
 #include "klamm/group/groups.h"
 #include "klamm/metadata/image.h"
+#include "klamm/replica/replicas.h"
 #include "klamm/txn/txns.h"
 
 enum key_type {
@@ -52,6 +53,11 @@ static void check_key(const struct search *search, int8_t key_type,
     }
 }
 
+static int32_t index_of(const struct kl_topic_image *topic, struct kl_str key)
+{
+    return kl_coordinator_hash(key, (int32_t)topic->partitions.count);
+}
+
 static void locate(const struct search *search, const struct kl_image *image,
                    struct kl_find_coordinator_response_coordinator *answer)
 {
@@ -61,8 +67,8 @@ static void locate(const struct search *search, const struct kl_image *image,
                "The coordinator's topic could not be created yet; the broker's log says why.");
         return;
     }
-    const struct kl_partition_image *partition = kl_topic_image_partition(
-        topic, kl_coordinator_hash(answer->key, (int32_t)topic->partitions.count));
+    const struct kl_partition_image *partition =
+        kl_topic_image_partition(topic, index_of(topic, answer->key));
     const struct kl_node_image *leader =
         partition ? kl_image_broker(image, partition->leader) : NULL;
     const struct kl_node_endpoint *endpoint =
@@ -77,10 +83,30 @@ static void locate(const struct search *search, const struct kl_image *image,
     answer->port = endpoint->port;
 }
 
+/* Whether a client seeks its own coordinator, and our replica of that one's log is cut off. As
+ * with Metadata, it would go on asking us for as long as we answered. */
+static bool is_dead_end(const struct search *search, const struct kl_image *image)
+{
+    if (search->answers.count != 1 || search->answers.items->error_code != KL_WIRE_NONE) {
+        return false;
+    }
+    const struct kl_topic_image *topic = kl_coordinator_topic(search->coordinator, image);
+    struct kl_partition *hosted =
+        topic ? kl_replicas_find_by_id(search->request->services->replicas, topic->id,
+                                       index_of(topic, search->answers.items->key), NULL)
+              : NULL;
+    return hosted && kl_partition_state(hosted).is_cut_off;
+}
+
 static void reply(void *arg)
 {
     const struct search *search = arg;
     const struct kl_image *image = kl_request_image(search->request);
+    if (is_dead_end(search, image)) {
+        kl_request_hang_up(search->request,
+                           "this broker is cut off, so the client should ask another");
+        return;
+    }
     KL_EACH(answer, search->answers) {
         if (answer->error_code == KL_WIRE_NONE) {
             locate(search, image, answer);

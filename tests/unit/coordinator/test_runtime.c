@@ -191,6 +191,23 @@ START_TEST(a_truncation_below_what_was_replayed_starts_over)
 }
 END_TEST
 
+START_TEST(a_shard_that_is_cut_off_refuses_even_reads)
+{
+    rig_lead();
+    ck_assert_int_eq(rig_sum(), 0);
+    rig.partition.accepts_writes = false;
+    rig.partition.is_cut_off = true;
+    struct call read = { 0 };
+    rig_submit(&read);
+    ck_assert_error(read.op.error, NOT_COORDINATOR);
+
+    rig.partition.accepts_writes = true;
+    rig.partition.is_cut_off = false;
+    ck_assert_int_eq(rig_sum(), 0);
+    ck_assert_int_eq(rig.activations, 1);
+}
+END_TEST
+
 START_TEST(without_enough_replicas_reads_go_on_and_sessions_restart_afterwards)
 {
     rig_lead();
@@ -301,6 +318,7 @@ UNIT_CASE(runtime, tc)
     tcase_add_loop_test(tc, after_a_failed_write_the_log_decides, 0, 2);
     tcase_add_test(tc, a_record_from_another_writer_is_not_overlooked);
     tcase_add_test(tc, a_truncation_below_what_was_replayed_starts_over);
+    tcase_add_test(tc, a_shard_that_is_cut_off_refuses_even_reads);
     tcase_add_test(tc, without_enough_replicas_reads_go_on_and_sessions_restart_afterwards);
     tcase_add_test(tc, a_log_that_cannot_be_replayed_is_never_served_in_part);
     tcase_add_test(tc, transactions_and_their_markers_reach_the_machine_live_and_on_replay);
