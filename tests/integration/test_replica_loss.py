@@ -275,6 +275,23 @@ def test_a_broker_hangs_up_on_a_client_that_asks_only_about_what_is_cut_off(new_
     assert "this broker is cut off" in cluster[1].log
 
 
+def test_a_broker_lists_itself_while_every_broker_is_fenced(new_cluster, topic):
+    cluster = new_cluster(1, controllers=1, start=False)
+    cluster[101].config |= {"broker.session.timeout.ms": 200, "broker.heartbeat.interval.ms": 100}
+    cluster[1].config |= {"broker.session.timeout.ms": 9000, "broker.heartbeat.interval.ms": 2000}
+    cluster.start()
+    cluster.create_topic(topic)
+
+    # It is fenced five times a second, and each time is back within a few milliseconds.
+    with cluster[1].connect() as client:
+
+        def reply_while_fenced():
+            replies = (client.metadata(topic) for _ in range(1000))
+            return next((r for r in replies if r.topics[0].partitions[0].leader_id == -1), None)
+
+        assert [broker.node_id for broker in wait_until(reply_while_fenced).brokers] == [1]
+
+
 def test_a_leader_with_one_silent_follower_refuses_only_acks_all(new_cluster, topic):
     cluster = new_cluster(3, SOON_FENCED, controllers=1)
     cluster.create_topic(topic, assignment=[ALL])

@@ -95,20 +95,33 @@ static void describe_topic(const struct kl_request *request, const struct kl_ima
     }
 }
 
+static void add_broker(struct lookup *lookup, const struct kl_node_image *broker)
+{
+    const struct kl_request *request = lookup->request;
+    const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(broker, request->listener);
+    if (endpoint) {
+        *kl_metadata_response_broker_push(request->arena, &lookup->response.brokers) =
+            (struct kl_metadata_response_broker){
+                .node_id = broker->id,
+                .host = endpoint->host,
+                .port = endpoint->port,
+                .rack = broker->rack,
+            };
+    }
+}
+
 static void describe_brokers(struct lookup *lookup, const struct kl_image *image)
 {
     const struct kl_request *request = lookup->request;
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
-        const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(broker, request->listener);
-        if (endpoint && !broker->fenced) {
-            *kl_metadata_response_broker_push(request->arena, &lookup->response.brokers) =
-                (struct kl_metadata_response_broker){
-                    .node_id = broker->id,
-                    .host = endpoint->host,
-                    .port = endpoint->port,
-                    .rack = broker->rack,
-                };
+        if (!broker->fenced) {
+            add_broker(lookup, broker);
         }
+    }
+    /* Told of no broker at all, librdkafka forgets every one that it could ask again. */
+    const struct kl_node_image *self = kl_image_broker(image, request->services->node_id);
+    if (lookup->response.brokers.count == 0 && self) {
+        add_broker(lookup, self);
     }
     lookup->response.cluster_id = kl_str_from(kl_request_cluster_id(request));
     lookup->response.controller_id = kl_placement_controller(request, image);
