@@ -207,6 +207,36 @@ def test_a_voter_that_lost_its_files_rejoins_under_a_new_id(new_quorum, lost):
     assert topic_names(cluster[1].restart()) == {"before", "settled", "after"}
 
 
+def test_a_snapshot_taken_while_replaying_changes_of_voters_holds_the_last(new_quorum):
+    def replace_disk(node):
+        node.kill()
+        shutil.rmtree(node.data_dir)
+        wait_for_vote(node.start())
+
+    def has_raft_snapshot(node):
+        return any((metadata_dir(node) / "raft").glob("snapshot-*.meta"))
+
+    def restart_voters():
+        for node in cluster.voters:
+            node.kill()
+        cluster.start()
+
+    cluster = new_quorum()
+    for number in range(20):
+        create(cluster, f"t{number}")
+    replace_disk(cluster[101])
+    create(cluster, "settled")
+    wait_for_agreement(cluster.voters)
+    for node in cluster.voters:
+        node.config["klamm.quorum.snapshot.entries"] = 20
+    restart_voters()
+    wait_until(lambda: all(map(has_raft_snapshot, cluster.voters)), "a snapshot on every voter")
+    restart_voters()
+    create(cluster, "later")
+
+    replace_disk(others(cluster, quorum_leader(cluster.voters))[0])
+
+
 @pytest.mark.full
 def test_two_emptied_voters_start_no_second_cluster_and_the_third_can_found_anew(new_quorum):
     cluster = new_quorum()

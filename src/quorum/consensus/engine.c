@@ -279,10 +279,10 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
 /* The state is on the control loop, so io.c fetches it when libraft comes to store this. */
 static int take_empty_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsigned *count)
 {
-    (void)fsm;
+    const struct kl_engine *engine = fsm->data;
     *buffers = NULL;
     *count = 0;
-    return 0;
+    return kl_guards_may_snapshot(&engine->io.guarded) ? 0 : RAFT_BUSY;
 }
 
 static int restore(struct raft_fsm *fsm, struct raft_buffer *state)

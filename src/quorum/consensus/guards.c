@@ -287,6 +287,14 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
     guarded->receive(&guarded->io, message);
 }
 
+/* libraft learns that a membership change is committed only after it has applied the entries. A
+ * snapshot taken in between would cover the change and yet hold the membership from before it. */
+bool kl_guards_may_snapshot(const struct kl_guarded_io *guarded)
+{
+    const struct raft *raft = guarded->io.data;
+    return raft->configuration_uncommitted_index == 0;
+}
+
 /* Each setting of the timeout draws a new deadline. */
 void kl_guards_stand_now(struct kl_guarded_io *guarded)
 {

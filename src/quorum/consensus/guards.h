@@ -45,3 +45,6 @@ void kl_guards_stand_now(struct kl_guarded_io *guarded);
 
 /* Frees what a received message points to. */
 void kl_raft_message_fini(struct raft_message *message);
+
+/* If not, the state machine must refuse to make one. libraft asks again at its next step. */
+bool kl_guards_may_snapshot(const struct kl_guarded_io *guarded);
