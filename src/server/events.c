@@ -2,18 +2,28 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
+#include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+
+/* What has failed may also hold up the stop: a disk that never answers, or libraft, which can wait
+ * for ever on a write that it could not make. Ending without a stop is a crash, which is safe. */
+#define FAILED_STOP_MS 30000
+#define WATCH_INTERVAL_MS 10
 
 struct kl_events {
     int signal_fd;
     int wake_fd;
+    pthread_t watchdog; /* Runs from the first failure on. */
+    bool has_watchdog;
     atomic_uint raised;
     _Atomic(char *) failure;
     void (*on_hangup)(void *);
@@ -56,6 +66,10 @@ enum kl_status kl_events_new(void (*on_hangup)(void *), void *arg, struct kl_eve
 void kl_events_free(struct kl_events *events)
 {
     if (events) {
+        if (events->has_watchdog) {
+            kl_events_raise(events, KL_EVENT_ENDED);
+            pthread_join(events->watchdog, NULL);
+        }
         close(events->signal_fd);
         close(events->wake_fd);
         free(atomic_load(&events->failure));
@@ -74,11 +88,29 @@ bool kl_events_has(const struct kl_events *events, enum kl_event event)
     return atomic_load(&events->raised) & event;
 }
 
+static void *watch_failed_stop(void *arg)
+{
+    const struct kl_events *events = arg;
+    const int64_t deadline_ms = kl_monotonic_ms() + FAILED_STOP_MS;
+    while (!kl_events_has(events, KL_EVENT_ENDED)) {
+        if (kl_monotonic_ms() >= deadline_ms) {
+            kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s; gave up stopping after %d s",
+                   kl_events_failure(events), FAILED_STOP_MS / 1000);
+            _exit(EXIT_FAILURE);
+        }
+        poll(NULL, 0, WATCH_INTERVAL_MS);
+    }
+    return NULL;
+}
+
 void kl_events_fail(struct kl_events *events, const char *message)
 {
     char *none = NULL;
     char *copy = kl_strdup(message);
-    if (!atomic_compare_exchange_strong(&events->failure, &none, copy)) {
+    if (atomic_compare_exchange_strong(&events->failure, &none, copy)) {
+        events->has_watchdog =
+            pthread_create(&events->watchdog, NULL, watch_failed_stop, events) == 0;
+    } else {
         free(copy);
     }
     kl_events_raise(events, KL_EVENT_STOP);

@@ -12,7 +12,8 @@ enum kl_event {
     KL_EVENT_UNFENCED = 1 << 2,
     KL_EVENT_SERVING = 1 << 3,
     KL_EVENT_REPLICAS_STOPPED = 1 << 4,
-    KL_EVENT_STOP = 1 << 5, /* SIGTERM, SIGINT or a failure. */
+    KL_EVENT_STOP = 1 << 5,  /* SIGTERM, SIGINT or a failure. */
+    KL_EVENT_ENDED = 1 << 6, /* Raised by kl_events_free. */
 };
 
 struct kl_events;
@@ -27,7 +28,8 @@ void kl_events_free(struct kl_events *events);
 void kl_events_raise(struct kl_events *events, enum kl_event event);
 bool kl_events_has(const struct kl_events *events, enum kl_event event);
 
-/* Raises KL_EVENT_STOP. The first message is kept. */
+/* Raises KL_EVENT_STOP. The first message is kept. If kl_events_free is not reached within half a
+ * minute, the message is logged and the process ends. */
 void kl_events_fail(struct kl_events *events, const char *message);
 
 /* The message of the first failure, or NULL. */

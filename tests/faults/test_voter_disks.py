@@ -89,6 +89,20 @@ def test_a_voter_stops_when_its_disk_fails_and_the_others_go_on(cluster, step, f
     assert_nothing_lost(cluster, acknowledged)
 
 
+@pytest.mark.full
+def test_a_voter_that_has_failed_exits_though_its_disk_holds_up_the_stop(cluster):
+    with writing(cluster.voters) as acknowledged:
+        wait_for_progress(acknowledged, 5)
+        leader = quorum_leader(cluster.voters)
+        victim = next(node for node in cluster.voters if node is not leader)
+        cluster.disks[victim].hold("sync", "*.log")
+        cluster.disks[victim].fail("sync", "*/raft/metadata?", errno.EIO)
+        leader.kill()
+        assert victim.wait_exit() == 1
+    assert "libraft cannot store its term" in victim.log
+    assert "gave up stopping" in victim.log
+
+
 def users_in_log(node):
     data = b"".join(path.read_bytes() for path in metadata_dir(node).glob("raft/open-*"))
     return set(re.findall(rb"writer\d-\d+", data))
