@@ -82,6 +82,17 @@ enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index, struct kl_sca
     return kl_path_truncate(scanner->file.path, scanner->position, true, error);
 }
 
+enum kl_status kl_log_set_file_aside(const char *path, const char *why, struct kl_error *error)
+{
+    const struct kl_path to = aside_path(path, 0);
+    struct kl_path_info info;
+    KL_TRY(kl_path_stat(path, &info, error));
+    KL_TRY(kl_path_rename(path, to.text, error));
+    KL_ERROR(STORAGE, "%s %s, and is kept in %s", path, why, to.text);
+    kl_metric_add(&aside_bytes, info.size);
+    return KL_OK;
+}
+
 enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
                                                struct kl_error *error)
 {
@@ -89,12 +100,8 @@ enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
     while (log->segments.count > index + 1) {
         const struct kl_segment *segment = kl_log_active_segment(log);
         if (segment->size > 0) {
-            const struct kl_path from = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
-            const struct kl_path to = aside_path(from.text, 0);
-            KL_TRY(kl_path_rename(from.text, to.text, error));
-            KL_ERROR(STORAGE, "%s follows records that are damaged or lost, and is kept in %s",
-                     from.text, to.text);
-            kl_metric_add(&aside_bytes, segment->size);
+            const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
+            KL_TRY(kl_log_set_file_aside(path.text, "follows records that are damaged or lost", error));
             log->identity.was_damaged = true;
         }
         KL_TRY(kl_log_remove_segment(dir, segment->base_offset, error));

@@ -4,8 +4,7 @@
  * that it replaces to *.deleted, and drops the .swap. Once no .cleaned file is left, the swap is
  * decided. */
 #include "klamm/base/logging.h"
-#include "log_state.h"
-#include "scanner.h"
+#include "recovery.h"
 
 #define DELETED ".deleted"
 #define CLEANED ".cleaned"
@@ -23,7 +22,8 @@ static bool is_staged(const struct kl_dir_entry *entry, const char *stage, int64
 static bool is_named(const struct kl_dir_entry *entry, const char *whole_suffix, int64_t *offset)
 {
     struct kl_str suffix;
-    return kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
+    return !entry->is_directory &&
+           kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
            kl_str_is(suffix, whole_suffix);
 }
 
@@ -86,29 +86,83 @@ static enum kl_status remove_replaced(const char *dir, struct kl_dir_listing lis
     return KL_OK;
 }
 
-static enum kl_status finish_swaps(const char *dir, struct kl_dir_listing listing, int64_t below,
-                                   struct kl_error *error)
+static bool has_file(struct kl_dir_listing listing, int64_t base_offset, const char *suffix)
 {
     int64_t offset;
     KL_EACH(entry, listing) {
-        if (is_named(entry, ".log" SWAP, &offset) && offset < below) {
-            KL_TRY(remove_replaced(dir, listing, offset, error));
+        if (is_named(entry, suffix, &offset) && offset == base_offset) {
+            return true;
         }
     }
-    KL_TRY(kl_dir_sync(dir, error));
+    return false;
+}
+
+/* A damaged swap does not say which segments it replaces. If any of them may be gone, the log
+ * ends where the swap begins. */
+static enum kl_status give_up_swap(struct kl_log *log, struct kl_dir_listing listing,
+                                   int64_t base_offset, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    /* Replacing begins with the first segment's index, and that comes back only without its .log. */
+    const bool are_originals_whole =
+        has_file(listing, base_offset, ".index") && has_file(listing, base_offset, ".log");
+    int64_t offset;
     KL_EACH(entry, listing) {
-        if (is_staged(entry, SWAP, &offset) && offset < below) {
-            const int final_size = (int)(strlen(entry->name) - strlen(SWAP));
-            KL_TRY(kl_path_rename(kl_path_of("%s/%s", dir, entry->name).text,
-                                  kl_path_of("%s/%.*s", dir, final_size, entry->name).text, error));
+        if (!are_originals_whole &&
+            ((is_named(entry, ".log", &offset) && offset >= base_offset) ||
+             (is_named(entry, ".log" SWAP, &offset) && offset > base_offset))) {
+            KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
+                                         "follows records that are damaged or lost", error));
+        }
+    }
+    log->identity.was_damaged |= !are_originals_whole;
+    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, SWAP, error));
+    /* Last, since it is what would bring a later attempt back here. */
+    KL_TRY(kl_dir_sync(dir, error));
+    return kl_log_set_file_aside(kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
+                                 "cannot be swapped in", error);
+}
+
+/* Clears the way for each decided swap, or gives it up. Keeps the listing current. */
+static enum kl_status prepare_swaps(struct kl_log *log, struct kl_arena *arena,
+                                    struct kl_dir_listing *listing, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    const struct kl_dir_listing at_first = *listing;
+    int64_t offset;
+    KL_EACH(entry, at_first) {
+        if (is_named(entry, ".log" SWAP, &offset) && has_file(*listing, offset, ".log" SWAP)) {
+            enum kl_status status = remove_replaced(dir, *listing, offset, error);
+            if (status == KL_CORRUPT) {
+                KL_ERROR(STORAGE, "%s", error->message);
+                status = give_up_swap(log, *listing, offset, error);
+            }
+            KL_TRY(status);
+            KL_TRY(kl_dir_list(dir, arena, listing, error));
+        }
+    }
+    return kl_dir_sync(dir, error);
+}
+
+static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing,
+                              struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
+            if (is_named(entry, kl_path_of("%s" SWAP, kl_parts[part].suffix).text, &offset)) {
+                KL_TRY(kl_path_rename(kl_segment_path(dir, offset, part, SWAP).text,
+                                      kl_segment_path(dir, offset, part, "").text, error));
+            }
         }
     }
     return KL_OK;
 }
 
-enum kl_status kl_log_tidy(const char *dir, struct kl_arena *arena, struct kl_dir_listing *listing,
-                           struct kl_error *error)
+enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
+                           struct kl_dir_listing *listing, struct kl_error *error)
 {
+    const char *dir = log->identity.path;
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
     const int64_t first_undecided = lowest_offset(*listing, CLEANED);
@@ -119,7 +173,9 @@ enum kl_status kl_log_tidy(const char *dir, struct kl_arena *arena, struct kl_di
     KL_TRY(kl_dir_sync(dir, error));
     /* In this order, or a second crash would make an undecided swap look decided. */
     KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
-    KL_TRY(finish_swaps(dir, *listing, first_undecided, error));
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    KL_TRY(prepare_swaps(log, arena, listing, error));
+    KL_TRY(swap_in(dir, *listing, error));
     KL_TRY(remove_staged(dir, *listing, CLEANED, 0, error));
     return kl_dir_list(dir, arena, listing, error);
 }

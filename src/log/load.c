@@ -212,7 +212,7 @@ static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origi
                            struct kl_arena *arena, part_sets *parts, struct kl_error *error)
 {
     struct kl_dir_listing listing;
-    KL_TRY(kl_log_tidy(log->identity.path, arena, &listing, error));
+    KL_TRY(kl_log_tidy(log, arena, &listing, error));
     KL_TRY(read_topic_id(log, error));
     KL_TRY(take_listing(log, listing, parts, error));
     if (parts->count > 0) {

@@ -257,5 +257,5 @@ KL_MUST_USE enum kl_status kl_log_write_topic_id(struct kl_log *log, struct kl_u
 /* leftovers.c */
 
 /* Finishes or undoes the renames that a crash interrupted, and lists the directory. */
-KL_MUST_USE enum kl_status kl_log_tidy(const char *dir, struct kl_arena *arena,
+KL_MUST_USE enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
                                        struct kl_dir_listing *listing, struct kl_error *error);

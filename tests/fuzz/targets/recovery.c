@@ -39,6 +39,7 @@ struct node {
     struct kl_arena *arena;
     struct kl_store *store;
     struct kl_log *log;
+    bool has_outer_files; /* Of the directory's own, which may be a reason to refuse it. */
 };
 
 static struct node empty_node(struct kl_arena *arena)
@@ -118,7 +119,7 @@ static bool is_plain_name(struct kl_str name)
 }
 
 /* Returns the batches that a leader sends. */
-static struct kl_bytes lay_out(const struct node *node, const struct fuzz_input *input)
+static struct kl_bytes lay_out(struct node *node, const struct fuzz_input *input)
 {
     struct kl_bytes fetched = KL_BYTES_EMPTY;
     for (size_t i = 0; i < input->count; i++) {
@@ -132,6 +133,7 @@ static struct kl_bytes lay_out(const struct node *node, const struct fuzz_input 
         if (kl_str_is(name, "fetched")) {
             fuzz_seal_batches(fetched = contents);
         } else if (is_plain_name(name)) {
+            node->has_outer_files |= !is_inside;
             if (is_sealed) {
                 seal(name, contents);
             }
@@ -285,6 +287,8 @@ static bool run(const struct fuzz_input *input)
     inspect(&node);
     struct kl_error error = { 0 };
     if (!fuzz_is_ok(open_node(&node, &error), &error) || !node.log) {
+        /* One partition's files must never cost the whole directory. */
+        KL_ASSERT(node.has_outer_files);
         close_node(&node, false);
         return false;
     }
