@@ -1,5 +1,7 @@
 #include "table.h"
 
+#include <pthread.h>
+
 #include "klamm/api/dispatch.h"
 #include "meter.h"
 
@@ -93,8 +95,14 @@ static void each_row(void (*visit)(const struct kl_api *))
     }
 }
 
-void kl_api_init(void)
+static void build_tables(void)
 {
     each_row(add_served);
     each_row(add_forwarded);
+}
+
+void kl_api_init(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, build_tables);
 }

@@ -11,11 +11,31 @@
 #include "security/url.h"
 
 static _Atomic uint16_t own_port;
+static uint16_t diverted_port;
+static _Thread_local bool is_diverter;
 static struct kl_bytes url_body;
 
 uint16_t fuzz_own_port(void)
 {
     return atomic_load(&own_port);
+}
+
+void fuzz_forget_own_port(void)
+{
+    atomic_store(&own_port, 0);
+}
+
+void fuzz_divert_calls(void)
+{
+    diverted_port = fuzz_own_port();
+    is_diverter = true;
+}
+
+void fuzz_reset_connection(int fd)
+{
+    const struct linger at_once = { .l_onoff = 1 };
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+    close(fd);
 }
 
 static bool is_loopback(const struct sockaddr_in *address)
@@ -35,17 +55,22 @@ int listen(int fd, int n)
 
 int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
 {
-    const struct sockaddr_in *address = addr.__sockaddr_in__;
-    KL_ASSERT(is_loopback(address) && ntohs(address->sin_port) == fuzz_own_port());
-    return (int)syscall(SYS_connect, fd, address, len);
+    struct sockaddr_in address = *addr.__sockaddr_in__;
+    KL_ASSERT(is_loopback(&address));
+    if (diverted_port > 0 && !is_diverter) {
+        address.sin_port = htons(diverted_port);
+    } else {
+        KL_ASSERT(ntohs(address.sin_port) == fuzz_own_port());
+    }
+    return (int)syscall(SYS_connect, fd, &address, len);
 }
 
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
                 struct addrinfo **pai)
 {
-    KL_ASSERT(name && strcmp(name, "127.0.0.1") == 0);
+    KL_ASSERT(diverted_port > 0 || (name && strcmp(name, "127.0.0.1") == 0));
     __typeof__(&getaddrinfo) real = (__typeof__(real))dlsym(RTLD_NEXT, "getaddrinfo");
-    return real(name, service, req, pai);
+    return real("127.0.0.1", service, req, pai);
 }
 
 void fuzz_serve_url(struct kl_bytes body)

@@ -4,6 +4,7 @@ fuzz_targets = [
   'keystores',
   'messages',
   'metadata',
+  'peers',
   'phrases',
   'recovery',
   'requests',
@@ -17,11 +18,14 @@ endif
 
 fuzz_sources = files(
   '../unit/protocol/sample.c',
+  'daemon.c',
   'fuzz.c',
+  'honest_peers.c',
   'isolation.c',
   'issuer.c',
   'node.c',
   'shape.c',
+  'switchboard.c',
   'topics.c',
   'vocabulary.c',
 )

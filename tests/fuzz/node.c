@@ -3,16 +3,14 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
+#include "daemon.h"
 #include "fuzz.h"
 #include "isolation.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
 #include "klamm/base/vec.h"
-#include "klamm/config/config.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/create_topics.h"
 #include "klamm/protocol/messages/delete_acls.h"
@@ -23,19 +21,8 @@
 #include "klamm/protocol/messages/list_offsets.h"
 #include "klamm/protocol/messages/metadata.h"
 #include "klamm/security/acl.h"
-#include "klamm/server/server.h"
 
-#define PATIENCE_MS 100000
-
-static pthread_t thread;
 static int connection = -1;
-
-static void *serve(void *config)
-{
-    struct kl_error error;
-    FUZZ_MUST(kl_server_run(config, &error), error);
-    return NULL;
-}
 
 static void pause_until(int64_t deadline_ms)
 {
@@ -46,7 +33,7 @@ static void pause_until(int64_t deadline_ms)
 void fuzz_node_start(void)
 {
     struct kl_arena arena = { 0 };
-    struct kl_config *config = kl_config_from_text(
+    fuzz_daemon_start(
         kl_arena_format(&arena,
                         "listeners=PLAINTEXT://127.0.0.1:0\nlog.dirs=%s\nnum.network.threads=1\n"
                         "authorizer.class.name="
@@ -58,18 +45,8 @@ void fuzz_node_start(void)
                         fuzz_path(&arena, "data"))
             .data);
     kl_arena_fini(&arena);
-
-    /* The node's threads leave the fuzzer's timer to this one, and get no signal by surprise. */
-    sigset_t blocked;
-    sigset_t before;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGALRM);
-    sigaddset(&blocked, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    const int result = pthread_create(&thread, NULL, serve, config);
-    KL_ASSERT(result == 0);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    for (const int64_t deadline_ms = kl_monotonic_ms() + PATIENCE_MS; fuzz_own_port() == 0;) {
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS; fuzz_own_port() == 0;) {
+        KL_ASSERT(!fuzz_daemon_has_ended());
         pause_until(deadline_ms);
     }
 }
@@ -77,18 +54,15 @@ void fuzz_node_start(void)
 void fuzz_node_stop(void)
 {
     fuzz_node_hang_up();
-    /* NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread): it reads the signal from a descriptor. */
-    pthread_kill(thread, SIGTERM);
-    pthread_join(thread, NULL);
+    fuzz_daemon_ask_to_stop();
+    struct kl_error error;
+    FUZZ_MUST(fuzz_daemon_join(&error), error);
 }
 
 void fuzz_node_hang_up(void)
 {
     if (connection >= 0) {
-        /* A reset, or thousands of closed connections would use up the machine's ports. */
-        const struct linger at_once = { .l_onoff = 1 };
-        setsockopt(connection, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
-        close(connection);
+        fuzz_reset_connection(connection);
         connection = -1;
     }
 }
@@ -116,7 +90,7 @@ void fuzz_node_send(struct kl_bytes frame)
 
 static bool receive_all(uint8_t *to, size_t size)
 {
-    const int64_t deadline_ms = kl_monotonic_ms() + PATIENCE_MS;
+    const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;
     while (size > 0) {
         const ssize_t got = recv(connection, to, size, MSG_DONTWAIT);
         if (got > 0) {
@@ -177,7 +151,7 @@ static void note_error(enum kl_wire_error error, void *has_error)
 static void call_until_served(const struct kl_api_schema *api, int16_t version, const void *request,
                               struct kl_arena *arena)
 {
-    for (const int64_t deadline_ms = kl_monotonic_ms() + PATIENCE_MS;; pause_until(deadline_ms)) {
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;; pause_until(deadline_ms)) {
         bool has_error = false;
         kl_message_each_error(&api->response, version, fuzz_node_call(api, version, request, arena),
                               note_error, &has_error);
@@ -204,9 +178,9 @@ static void delete_everything(struct kl_arena *arena)
                                                 .permission_type = KL_PERMISSION_ANY };
     call_until_served(&kl_delete_acls_schema, 3, &acls, arena);
 
-    for (const int64_t deadline_ms = kl_monotonic_ms() + PATIENCE_MS;; pause_until(deadline_ms)) {
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;; pause_until(deadline_ms)) {
         const struct kl_metadata_response *metadata = list_topics(arena);
-        struct kl_delete_topics_request request = { .timeout_ms = PATIENCE_MS };
+        struct kl_delete_topics_request request = { .timeout_ms = FUZZ_PATIENCE_MS };
         KL_EACH(topic, metadata->topics) {
             *kl_str_push(arena, &request.topic_names) = topic->name;
         }

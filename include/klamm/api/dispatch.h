@@ -6,7 +6,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/net/call.h"
 
-/* Builds the table and its metrics. Call it once, before any other thread uses this area. */
+/* Builds the table and its metrics. Call it before any other thread uses this area. */
 void kl_api_init(void);
 
 /* The handlers for a broker's and a controller's socket server. services is a struct

@@ -1,0 +1,327 @@
+/* Responses from peers, to a broker that runs from its start to its stop under a controller, and
+ * beside another broker, that lie. A piece is a byte for a kind of call, one for which such call is
+ * meant, one for a version, and the body that takes the place of the honest answer.
+ *
+ * The broker may refuse to go on, and must then say why. It must not crash, hang or leak. */
+#include "daemon.h"
+#include "fuzz.h"
+#include "honest_peers.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/file.h"
+#include "klamm/protocol/frame.h"
+#include "klamm/protocol/messages/add_partitions_to_txn.h"
+#include "klamm/protocol/messages/create_topics.h"
+#include "klamm/protocol/messages/end_txn.h"
+#include "klamm/protocol/messages/fetch.h"
+#include "klamm/protocol/messages/init_producer_id.h"
+#include "klamm/protocol/messages/metadata.h"
+#include "klamm/protocol/messages/produce.h"
+#include "klamm/record/builder.h"
+#include "node.h"
+#include "shape.h"
+#include "switchboard.h"
+
+/* For a broker that a lie has stalled, once while it runs and once more while it stops. */
+#define STALL_MS 150
+#define MAX_SEEDS_OF_A_KIND 4
+
+/* The first kind is a Fetch of the metadata log. */
+static const int16_t kinds[] = {
+    KL_API_FETCH,
+    KL_API_FETCH,
+    KL_API_API_VERSIONS,
+    KL_API_DESCRIBE_CLUSTER,
+    KL_API_FETCH_SNAPSHOT,
+    KL_API_BROKER_REGISTRATION,
+    KL_API_BROKER_HEARTBEAT,
+    KL_API_ALLOCATE_PRODUCER_IDS,
+    KL_API_ASSIGN_REPLICAS_TO_DIRS,
+    KL_API_ALTER_PARTITION,
+    KL_API_LIST_OFFSETS,
+    KL_API_CREATE_TOPICS,
+    KL_API_ENVELOPE,
+    KL_API_ADD_PARTITIONS_TO_TXN,
+    KL_API_WRITE_TXN_MARKERS,
+};
+
+#define KIND_COUNT KL_COUNT_OF(kinds)
+
+enum {
+    KIND_AT,
+    TURN_AT,
+    VERSION_AT,
+    BODY_AT
+};
+
+struct play {
+    const struct fuzz_input *input;
+    struct kl_arena *arena;
+    struct fuzz_peers *peers;
+    size_t call_counts[KIND_COUNT];
+    int64_t patience_ms;
+    int64_t deadline_ms;
+    bool is_seeding; /* Each honest answer becomes a seed. */
+};
+
+static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+{
+    (void)rng;
+    if (piece.size >= BODY_AT) {
+        const struct kl_api_schema *api = kl_api_schema_find(kinds[piece.data[KIND_AT] % KIND_COUNT]);
+        *place = (struct fuzz_place){ &api->response, piece.data[VERSION_AT], BODY_AT };
+    }
+    return piece.size >= BODY_AT;
+}
+
+static void seal(void *arg, const struct fuzz_value *value)
+{
+    (void)arg;
+    if (value->kind == FUZZ_RECORDS) {
+        fuzz_seal_batches(((struct kl_records *)value->at)->bytes);
+    }
+}
+
+/* Null if that call is to be answered honestly. */
+static struct kl_bytes find_lie(const struct play *play, size_t kind, size_t turn)
+{
+    for (size_t i = 0; i < play->input->count; i++) {
+        const struct kl_bytes piece = play->input->items[i];
+        struct fuzz_place place;
+        if (!locate(piece, NULL, &place) || piece.data[KIND_AT] % KIND_COUNT != kind ||
+            piece.data[TURN_AT] != turn) {
+            continue;
+        }
+        const struct kl_bytes body = { piece.data + BODY_AT, piece.size - BODY_AT };
+        struct kl_decoder decoder = { .rest = body, .arena = play->arena };
+        void *response = kl_message_new(place.schema, play->arena);
+        if (kl_decode(&decoder, place.schema, place.version, response)) {
+            fuzz_each_value(place.schema, place.version, response, seal, NULL);
+        }
+        return body;
+    }
+    return KL_BYTES_NULL;
+}
+
+static size_t kind_of(const struct kl_api_schema *api, const void *request)
+{
+    size_t kind = fuzz_is_metadata_fetch(api, request) ? 0 : 1;
+    while (kinds[kind] != api->key) {
+        kind++;
+        KL_ASSERT(kind < KIND_COUNT);
+    }
+    return kind;
+}
+
+/* Later metadata names one run's incarnation of the broker, which another run would refuse. */
+static bool is_worth_a_seed(size_t kind, size_t turn)
+{
+    return turn < (kind == 0 ? 2 : MAX_SEEDS_OF_A_KIND);
+}
+
+static bool respond(void *arg, struct kl_bytes frame, bool is_new, struct kl_buf *out)
+{
+    struct play *play = arg;
+    struct kl_decoder decoder = { .rest = frame, .arena = play->arena };
+    struct kl_request_header header;
+    bool is_sound = kl_decode_request_header(&decoder, &header);
+    KL_ASSERT(is_sound);
+    const struct kl_api_schema *api = kl_api_schema_find(header.request_api_key);
+    const int16_t version = header.request_api_version;
+    void *request = kl_message_new(&api->request, play->arena);
+    is_sound = kl_decode(&decoder, &api->request, version, request);
+    KL_ASSERT(is_sound && decoder.rest.size == 0);
+
+    const size_t kind = kind_of(api, request);
+    const size_t turn = is_new ? play->call_counts[kind]++ : SIZE_MAX;
+    const struct kl_bytes lie = find_lie(play, kind, turn);
+    const void *honest = fuzz_peers_answer(play->peers, api, request);
+    if (!lie.data && !honest) {
+        return false;
+    }
+    kl_encode_response_header(out, api, version, header.correlation_id);
+    if (lie.data) {
+        kl_buf_append(out, lie.data, lie.size);
+        return true;
+    }
+    kl_encode_buf(out, &api->response, version, honest);
+    if (play->is_seeding && is_worth_a_seed(kind, turn)) {
+        struct kl_buf *piece = fuzz_seed_piece();
+        kl_buf_append(piece, (uint8_t[]){ (uint8_t)kind, (uint8_t)turn, (uint8_t)version }, BODY_AT);
+        kl_encode_buf(piece, &api->response, version, honest);
+        fuzz_seed_end();
+    }
+    return true;
+}
+
+/* False once there is no point in waiting. */
+static bool goes_on(struct play *play)
+{
+    if (fuzz_daemon_has_ended() || kl_monotonic_ms() >= play->deadline_ms) {
+        return false;
+    }
+    fuzz_switchboard_turn(respond, play);
+    return true;
+}
+
+/* As a client of the broker. NULL if no response came. */
+static const void *ask(struct play *play, const struct kl_api_schema *api, int16_t version,
+                       const void *request)
+{
+    struct kl_buf frame = { 0 };
+    kl_encode_request_header(&frame, api, version, 1, KL_STR("client"));
+    kl_encode_buf(&frame, &api->request, version, request);
+    bool is_sent = false;
+    while (!is_sent && goes_on(play)) {
+        is_sent = fuzz_switchboard_send(kl_buf_bytes(&frame));
+    }
+    kl_buf_fini(&frame);
+    struct kl_bytes answer = KL_BYTES_NULL;
+    while (is_sent && fuzz_switchboard_is_waiting(&answer) && goes_on(play)) {
+    }
+    return answer.data ? fuzz_decode_response(kl_arena_bytes(play->arena, answer), api, version,
+                                              play->arena)
+                       : NULL;
+}
+
+static void commit_transaction(struct play *play)
+{
+    static const int32_t partition = 0;
+    struct kl_init_producer_id_request init = kl_init_producer_id_request_defaults;
+    init.transactional_id = KL_STR("t");
+    init.transaction_timeout_ms = 60000;
+    const struct kl_init_producer_id_response *producer;
+    do {
+        producer = ask(play, &kl_init_producer_id_schema, 4, &init);
+    } while (producer && producer->error_code != KL_WIRE_NONE);
+    if (!producer) {
+        return;
+    }
+    struct kl_add_partitions_to_txn_request_topic topic = { KL_STR("a"),
+                                                            kl_i32_array_of(&partition, 1) };
+    const struct kl_add_partitions_to_txn_request add = {
+        .v3_and_below_transactional_id = init.transactional_id,
+        .v3_and_below_producer_id = producer->producer_id,
+        .v3_and_below_producer_epoch = producer->producer_epoch,
+        .v3_and_below_topics = { &topic, 1 },
+    };
+    ask(play, &kl_add_partitions_to_txn_schema, 3, &add);
+    ask(play, &kl_end_txn_schema, 3,
+        &(struct kl_end_txn_request){ init.transactional_id, producer->producer_id,
+                                      producer->producer_epoch, true });
+}
+
+static void write_in_foreign_transaction(struct play *play)
+{
+    struct kl_batch_header header = kl_batch_header_empty();
+    header.producer_id = FUZZ_ECHO;
+    header.producer_epoch = 0;
+    header.base_sequence = 0;
+    header.is_transactional = true;
+    struct kl_buf batch = { 0 };
+    struct kl_batch_builder builder;
+    kl_batch_builder_init(&builder, &batch, &header, KL_DEFAULT_LEVEL);
+    kl_batch_builder_append(&builder, kl_wall_ms(), KL_BYTES_NULL, KL_BYTES_EMPTY);
+    kl_batch_builder_finish(&builder);
+
+    struct kl_produce_request_partition partition = { 1, .records.bytes = kl_buf_bytes(&batch) };
+    struct kl_produce_request_topic topic = { KL_STR("a"), .partition_data = { &partition, 1 } };
+    ask(play, &kl_produce_schema, 9,
+        &(struct kl_produce_request){ KL_STR("u"), 1, FUZZ_PATIENCE_MS, { &topic, 1 } });
+    kl_buf_fini(&batch);
+}
+
+static void catch_up_as_follower(struct play *play)
+{
+    struct kl_fetch_request request = kl_fetch_request_defaults;
+    request.replica_id = 2;
+    struct kl_fetch_request_topic *topic = kl_fetch_request_topic_push(play->arena, &request.topics);
+    topic->topic = KL_STR("a");
+    kl_fetch_request_partition_push(play->arena, &topic->partitions)->partition = 1;
+    ask(play, &kl_fetch_schema, 12, &request);
+}
+
+static void create_topics(struct play *play)
+{
+    struct kl_create_topics_request request = kl_create_topics_request_defaults;
+    kl_create_topics_request_topic_push(play->arena, &request.topics)->name = KL_STR("c");
+    ask(play, &kl_create_topics_schema, 7, &request);
+
+    struct kl_metadata_request metadata = kl_metadata_request_defaults;
+    metadata.topics.is_null = false;
+    metadata.allow_auto_topic_creation = true;
+    kl_metadata_request_topic_push(play->arena, &metadata.topics)->name = KL_STR("c");
+    ask(play, &kl_metadata_schema, 12, &metadata);
+}
+
+static bool has_made_every_call(const struct play *play)
+{
+    size_t kind = 0;
+    while (kind < KIND_COUNT && play->call_counts[kind] > 0) {
+        kind++;
+    }
+    return kind == KIND_COUNT;
+}
+
+static void start_broker(struct kl_arena *arena)
+{
+    const char *dir = fuzz_path(arena, "data");
+    struct kl_error error;
+    FUZZ_MUST(kl_path_remove(dir, &error), error);
+    fuzz_daemon_start(
+        kl_arena_format(arena,
+                        "process.roles=broker\nnode.id=1\nlisteners=PLAINTEXT://127.0.0.1:0\n"
+                        "controller.listener.names=CONTROLLER\n"
+                        "controller.quorum.voters=8@127.0.0.1:1,9@127.0.0.1:2\n"
+                        "log.dirs=%s/one,%s/two\nnum.network.threads=1\n"
+                        "controller.quorum.retry.backoff.ms=1\nreplica.fetch.backoff.ms=1\n"
+                        "controller.quorum.request.timeout.ms=100\n"
+                        "transaction.state.log.min.isr=1\n",
+                        dir, dir)
+            .data);
+}
+
+/* Returns whether the broker stopped cleanly. */
+static bool stop_broker(struct play *play)
+{
+    fuzz_daemon_ask_to_stop();
+    play->deadline_ms = kl_monotonic_ms() + play->patience_ms;
+    while (goes_on(play)) {
+    }
+    const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;
+    do {
+        KL_ASSERT(kl_monotonic_ms() < deadline_ms);
+        fuzz_switchboard_turn(NULL, NULL);
+    } while (!fuzz_daemon_has_ended());
+    struct kl_error error;
+    return fuzz_is_ok(fuzz_daemon_join(&error), &error);
+}
+
+static bool perform(struct play *play)
+{
+    play->peers = fuzz_peers_new(play->arena);
+    play->deadline_ms = kl_monotonic_ms() + play->patience_ms;
+    start_broker(play->arena);
+    commit_transaction(play);
+    catch_up_as_follower(play);
+    write_in_foreign_transaction(play);
+    create_topics(play);
+    while (!has_made_every_call(play) && goes_on(play)) {
+    }
+    return stop_broker(play);
+}
+
+static bool run(const struct fuzz_input *input)
+{
+    return perform(&(struct play){ input, input->arena, .patience_ms = STALL_MS });
+}
+
+static void seed(struct kl_rng *rng, struct kl_arena *arena)
+{
+    (void)rng;
+    struct play play = { &(struct fuzz_input){ 0 }, arena, .patience_ms = FUZZ_PATIENCE_MS,
+                         .is_seeding = true };
+    const bool is_clean = perform(&play);
+    KL_ASSERT(is_clean && has_made_every_call(&play));
+}
+
+const struct fuzz_target fuzz_peers = { "peers", seed, run, fuzz_switchboard_open, .locate = locate };
