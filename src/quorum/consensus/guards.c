@@ -256,6 +256,22 @@ static void cut_before_change(struct raft_append_entries *append)
     }
 }
 
+/* libraft remembers one unsettled membership change. Given a second, it forgets the first, and
+ * goes back to before both if the second is cut off. A leader appends a change only once the one
+ * before is committed, so the message is made to say just that. The leader will send it again. */
+static void settle_before_change(const struct raft *raft, struct raft_message *message)
+{
+    struct raft_append_entries *append = &message->append_entries;
+    const raft_index unsettled = raft->configuration_uncommitted_index;
+    if (append->n_entries > 0 && append->entries[0].type == RAFT_CHANGE && unsettled != 0 &&
+        unsettled <= append->prev_log_index) {
+        kl_raft_message_fini(message);
+        append->entries = NULL;
+        append->n_entries = 0;
+        append->leader_commit = KL_MAX(append->leader_commit, unsettled);
+    }
+}
+
 /* Given a commit index beyond the message's entries, libraft takes the last of those, even if
  * that moves its own commit index backwards. */
 static void clamp_commit(struct raft_append_entries *append)
@@ -282,6 +298,7 @@ void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *messa
     }
     if (message->type == RAFT_APPEND_ENTRIES) {
         cut_before_change(&message->append_entries);
+        settle_before_change(guarded->io.data, message);
         clamp_commit(&message->append_entries);
     }
     guarded->receive(&guarded->io, message);

@@ -318,7 +318,8 @@ static bool run(const struct fuzz_input *input)
 static void seed(struct kl_rng *rng, struct kl_arena *arena)
 {
     (void)rng;
-    struct play play = { &(struct fuzz_input){ 0 }, arena, .patience_ms = FUZZ_PATIENCE_MS,
+    const struct fuzz_input no_lies = { .arena = arena };
+    struct play play = { &no_lies, arena, .patience_ms = FUZZ_PATIENCE_MS,
                          .is_seeding = true };
     const bool is_clean = perform(&play);
     KL_ASSERT(is_clean && has_made_every_call(&play));

@@ -155,7 +155,7 @@ static void deliver(struct kl_quorum_message_request *request)
 {
     struct raft_message message;
     request->from_raft_id = request->from_raft_id ? request->from_raft_id : ID(1);
-    request->term = TERM + request->is_pre_vote;
+    request->term = request->term ? request->term : TERM + request->is_pre_vote;
     ck_assert(kl_wire_decode(request, &message));
     message.server_address = "leader";
     kl_guards_receive(&guarded, &message);
@@ -296,6 +296,29 @@ START_TEST(a_change_behind_other_entries_is_committed_under_its_own_index)
 }
 END_TEST
 
+START_TEST(cutting_off_a_second_change_keeps_the_first)
+{
+    /* A new leader need not know that the first is committed. Each message comes twice. */
+    const int64_t commit_index = 1 + _i;
+    append(1, "4", 1);
+    append(2, "5", commit_index);
+    append(2, "5", commit_index);
+    ck_assert_uint_eq(raft.configuration.n, 5);
+
+    struct kl_quorum_message_request_entry other = { .term = TERM + 1,
+                                                     .type = RAFT_COMMAND,
+                                                     .data = kl_str_bytes(KL_STR("8 bytes.")) };
+    deliver(&(struct kl_quorum_message_request){ .type = RAFT_APPEND_ENTRIES,
+                                                 .term = TERM + 1,
+                                                 .log_index = 2,
+                                                 .log_term = TERM,
+                                                 .other_index = 3,
+                                                 .entries = { &other, 1 } });
+    ck_assert_uint_eq(raft_commit_index(&raft), 3);
+    ck_assert_uint_eq(raft.configuration.n, 4);
+}
+END_TEST
+
 START_TEST(a_late_heartbeat_does_not_lower_the_commit_index)
 {
     append(1, "....", 4);
@@ -364,6 +387,7 @@ UNIT_CASE(guards, tc)
     tcase_add_test(tc, snapshots_that_are_never_restored_are_freed);
     tcase_add_test(tc, a_snapshot_is_sent_with_its_own_term);
     tcase_add_test(tc, a_change_behind_other_entries_is_committed_under_its_own_index);
+    tcase_add_loop_test(tc, cutting_off_a_second_change_keeps_the_first, 0, 2);
     tcase_add_test(tc, a_late_heartbeat_does_not_lower_the_commit_index);
     tcase_add_test(tc, of_two_crossing_candidates_only_the_better_is_approved);
     tcase_add_test(tc, standing_early_changes_neither_the_term_nor_the_timeout);
