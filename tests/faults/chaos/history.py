@@ -129,6 +129,14 @@ class Failure:
 
 
 @dataclass(slots=True)
+class Replaced:
+    """A consumer hung inside its library, and another took its place."""
+
+    consumer: str
+    cause: str
+
+
+@dataclass(slots=True)
 class Note:
     text: str
 

@@ -30,8 +30,11 @@ PLACES = places(PLAIN, TRANSACTIONAL)
 # Where the transactions commit their own number as an offset.
 COUNTER_PLACE = f"{PLAIN}-0"
 
-# A member that has waited this long for one answer is replaced.
+# A consumer is replaced once it has waited this long for one answer, or for its own main thread.
 HANG_SECONDS = 10
+
+# Closing one of these, or letting go of it, would never return.
+_DEADLOCKED = []
 
 # As impatient as the brokers are.
 CLIENT_CONFIG = {
@@ -195,6 +198,30 @@ class Transactor(Actor):
 class Reader(Actor):
     group = None
     wants_committed = True
+    _pulse_at = 0
+
+    def use_consumers(self, group, config, use):
+        """One after another, until it is time to stop."""
+        pulse = {"statistics.interval.ms": 2000, "stats_cb": self._on_pulse}
+        while not self.stopping.is_set():
+            self._on_pulse()
+            consumer = new_consumer(self.stage, group, config | pulse)
+            try:
+                use(consumer)
+                within(HANG_SECONDS, consumer.close)
+            except Interrupted as cause:
+                self.history.add(h.Replaced(self.name, str(cause)))
+
+    def _on_pulse(self, *_):
+        self._pulse_at = time.monotonic()
+
+    def _check_pulse(self, consumer):
+        """librdkafka can deadlock when a broker leaves the metadata while it validates an offset
+        (github.com/confluentinc/librdkafka/issues/5476). Its statistics then stop, which nothing
+        that a broker says or withholds can cause."""
+        if time.monotonic() - self._pulse_at > slowed(HANG_SECONDS):
+            _DEADLOCKED.append(consumer)
+            raise Interrupted("librdkafka's main thread has deadlocked")
 
     def read(self, consumer, count, timeout):
         """Returns {place: the next offset} for what has come."""
@@ -207,6 +234,7 @@ class Reader(Actor):
                 positions[place] = message.offset() + 1
             elif message.error().fatal():
                 raise KafkaException(message.error())
+        self._check_pulse(consumer)
         return positions
 
 
@@ -222,12 +250,7 @@ class Member(Reader):
 
     def act(self):
         own = {"client.id": self.name, "max.poll.interval.ms": HANG_SECONDS * 1000}
-        config = GROUP_PROTOCOLS[self._protocol] | own
-        while not self.stopping.is_set():
-            try:
-                self._use(new_consumer(self.stage, GROUP, config))
-            except Interrupted as cause:
-                self.history.note(f"{self.name} starts again: {cause}")
+        self.use_consumers(GROUP, GROUP_PROTOCOLS[self._protocol] | own, self._use)
 
     def _use(self, consumer):
         self._uncommitted.clear()
@@ -238,7 +261,6 @@ class Member(Reader):
                 self._commit(consumer)
             if self.chance.random() < 0.2:
                 fetch_offsets(consumer, GROUP, PLACES, self.history)
-        within(HANG_SECONDS, consumer.close)
 
     def _poll(self, consumer):
         """One message at a time, since a batch of them may span a rebalance."""
@@ -272,10 +294,14 @@ class Tailer(Reader):
     def act(self):
         rack = rack_of(self.chance.choice(list(self.stage.addresses)))
         config = {"isolation.level": "read_uncommitted", "client.rack": rack}
-        with contextlib.closing(new_consumer(self.stage, self.name, config)) as consumer:
-            consumer.assign([TopicPartition(*split_place(p), OFFSET_BEGINNING) for p in PLACES])
-            while not self.stopping.is_set():
-                self.read(consumer, 500, slowed(0.2))
+        self.use_consumers(self.name, config, self._use)
+
+    def _use(self, consumer):
+        for place in PLACES:
+            self.history.add(h.Assigned(self.name, place))
+        consumer.assign([TopicPartition(*split_place(p), OFFSET_BEGINNING) for p in PLACES])
+        while not self.stopping.is_set():
+            self.read(consumer, 500, slowed(0.2))
 
 
 class Operator(Actor):
