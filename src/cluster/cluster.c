@@ -164,7 +164,7 @@ struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *pur
 {
     const struct kl_locator *locator = &cluster->locator;
     return new_client(cluster, locator->host, locator->port,
-                      kl_locator_is_local(locator) ? cluster->controller_net : NULL, purpose);
+                      locator->is_local ? cluster->controller_net : NULL, purpose);
 }
 
 struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,

@@ -271,11 +271,14 @@ static void on_reply(void *arg, struct kl_reply *reply)
     struct kl_cluster *cluster = follower->cluster;
     kl_arena_fini(&follower->arena);
     kl_scout_recall(cluster->scout);
-    if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
-        follower->on_response(follower, reply->body);
-    } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_CANCELLED) {
+    /* A reply that had arrived when we turned to another controller says nothing of that one. */
+    const bool is_void = reply->outcome == KL_REPLY_CANCELLED ||
+                         follower->generation != cluster->locator.generation;
+    if (!cluster->is_stopped && is_void) {
         kl_download_drop(&follower->download);
         ask(follower);
+    } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
+        follower->on_response(follower, reply->body);
     } else if (!cluster->is_stopped) {
         /* Two nodes' snapshots of one offset need not have the same bytes. */
         kl_download_drop(&follower->download);

@@ -5,13 +5,15 @@
 
 static void aim(struct kl_locator *locator, int32_t id, struct kl_str host, uint16_t port)
 {
+    const bool is_local = locator->node->is_controller && id == locator->node->id;
     locator->id = id;
-    if (port == locator->port && kl_str_equal(host, kl_str_from(locator->host))) {
+    if (is_local == locator->is_local && port == locator->port && kl_str_equal(host, kl_str_from(locator->host))) {
         return;
     }
     free(locator->host);
     locator->host = host.data ? kl_format("%.*s", KL_STR_ARG(host)) : NULL;
     locator->port = port;
+    locator->is_local = is_local;
     locator->generation++;
 }
 

@@ -18,7 +18,8 @@ struct kl_locator {
     int32_t id;    /* The target's; -1 while a bootstrap server has not said. */
     char *host;    /* NULL for a sole voter without a listener. */
     uint16_t port;
-    uint64_t generation; /* Changes with the target's address. */
+    bool is_local;       /* The target is this node, whatever id an answer has named since. */
+    uint64_t generation; /* Changes with the way to the target. */
 
     bool is_confirmed;  /* The target's last answer was the leader's. */
     int64_t lost_at_ms; /* Since when it has not been. */
@@ -46,8 +47,3 @@ struct kl_leader_hint {
  * moves on. True if the hint had a new epoch with a leader, so that there is no need to pause. */
 bool kl_locator_follow(struct kl_locator *locator, const struct kl_leader_hint *hint,
                        int64_t now_ms);
-
-static inline bool kl_locator_is_local(const struct kl_locator *locator)
-{
-    return locator->node->is_controller && locator->id == locator->node->id;
-}

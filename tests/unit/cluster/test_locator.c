@@ -26,12 +26,12 @@ static bool follow(int32_t id, int32_t epoch, const char *host)
 START_TEST(a_voter_asks_itself_and_then_each_in_turn)
 {
     kl_locator_init(&locator, &voter, 0);
-    ck_assert(kl_locator_is_local(&locator));
+    ck_assert(locator.is_local);
     kl_locator_move_on(&locator, 0);
     ck_assert_str_eq(locator.host, "three");
     kl_locator_move_on(&locator, 0);
     ck_assert_str_eq(locator.host, "one");
-    ck_assert(!kl_locator_is_local(&locator));
+    ck_assert(!locator.is_local);
 }
 END_TEST
 
@@ -52,6 +52,16 @@ START_TEST(a_stale_hint_is_not_followed_and_a_repeated_one_is_no_news)
     ck_assert(!follow(3, 3, NULL));
     ck_assert_int_eq(locator.id, 2);
     ck_assert_int_eq(locator.epoch, 4);
+}
+END_TEST
+
+START_TEST(an_answer_that_names_this_node_does_not_change_the_way_to_the_target)
+{
+    kl_locator_init(&locator, &voter, 0);
+    ck_assert(follow(1, 4, NULL));
+    kl_locator_confirm(&locator, voter.id);
+    ck_assert_str_eq(locator.host, "one");
+    ck_assert(!locator.is_local);
 }
 END_TEST
 
@@ -82,6 +92,7 @@ UNIT_CASE(locator, tc)
     tcase_add_test(tc, a_voter_asks_itself_and_then_each_in_turn);
     tcase_add_test(tc, the_configured_address_of_the_leader_wins);
     tcase_add_test(tc, a_stale_hint_is_not_followed_and_a_repeated_one_is_no_news);
+    tcase_add_test(tc, an_answer_that_names_this_node_does_not_change_the_way_to_the_target);
     tcase_add_test(tc, a_bootstrap_server_leads_to_an_unlisted_leader_and_back);
     tcase_add_test(tc, the_loss_of_a_leader_is_dated_once);
 }
