@@ -101,7 +101,8 @@ enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
         const struct kl_segment *segment = kl_log_active_segment(log);
         if (segment->size > 0) {
             const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
-            KL_TRY(kl_log_set_file_aside(path.text, "follows records that are damaged or lost", error));
+            KL_TRY(kl_log_set_file_aside(path.text, "follows records that are damaged or lost",
+                                         error));
             log->identity.was_damaged = true;
         }
         KL_TRY(kl_log_remove_segment(dir, segment->base_offset, error));

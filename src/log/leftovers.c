@@ -86,68 +86,64 @@ static enum kl_status remove_replaced(const char *dir, struct kl_dir_listing lis
     return KL_OK;
 }
 
-static bool has_file(struct kl_dir_listing listing, int64_t base_offset, const char *suffix)
+static enum kl_status set_aside_from(const char *dir, struct kl_dir_listing listing,
+                                     const char *whole_suffix, int64_t from, int64_t except,
+                                     struct kl_error *error)
 {
     int64_t offset;
     KL_EACH(entry, listing) {
-        if (is_named(entry, suffix, &offset) && offset == base_offset) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* A damaged swap does not say which segments it replaces. If any of them may be gone, the log
- * ends where the swap begins. */
-static enum kl_status give_up_swap(struct kl_log *log, struct kl_dir_listing listing,
-                                   int64_t base_offset, struct kl_error *error)
-{
-    const char *dir = log->identity.path;
-    /* Replacing begins with the first segment's index, and that comes back only without its .log. */
-    const bool are_originals_whole =
-        has_file(listing, base_offset, ".index") && has_file(listing, base_offset, ".log");
-    int64_t offset;
-    KL_EACH(entry, listing) {
-        if (!are_originals_whole &&
-            ((is_named(entry, ".log", &offset) && offset >= base_offset) ||
-             (is_named(entry, ".log" SWAP, &offset) && offset > base_offset))) {
+        if (is_named(entry, whole_suffix, &offset) && offset >= from && offset != except) {
             KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
                                          "follows records that are damaged or lost", error));
-        }
-    }
-    log->identity.was_damaged |= !are_originals_whole;
-    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, SWAP, error));
-    /* Last, since it is what would bring a later attempt back here. */
-    KL_TRY(kl_dir_sync(dir, error));
-    return kl_log_set_file_aside(kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
-                                 "cannot be swapped in", error);
-}
-
-/* Clears the way for each decided swap, or gives it up. Keeps the listing current. */
-static enum kl_status prepare_swaps(struct kl_log *log, struct kl_arena *arena,
-                                    struct kl_dir_listing *listing, struct kl_error *error)
-{
-    const char *dir = log->identity.path;
-    const struct kl_dir_listing at_first = *listing;
-    int64_t offset;
-    KL_EACH(entry, at_first) {
-        if (is_named(entry, ".log" SWAP, &offset) && has_file(*listing, offset, ".log" SWAP)) {
-            enum kl_status status = remove_replaced(dir, *listing, offset, error);
-            if (status == KL_CORRUPT) {
-                KL_ERROR(STORAGE, "%s", error->message);
-                status = give_up_swap(log, *listing, offset, error);
-            }
-            KL_TRY(status);
-            KL_TRY(kl_dir_list(dir, arena, listing, error));
         }
     }
     return kl_dir_sync(dir, error);
 }
 
-static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing,
-                              struct kl_error *error)
+/* A damaged swap does not say which segments it replaces, nor how much of them is left. So the log
+ * ends before the first swap. The damaged one goes last, to bring a later attempt back here. */
+static enum kl_status give_up_swaps(const char *dir, struct kl_dir_listing listing, int64_t damaged,
+                                    struct kl_error *error)
+{
+    const int64_t from = lowest_offset(listing, ".log" SWAP);
+    KL_TRY(set_aside_from(dir, listing, ".log" DELETED, from, -1, error));
+    KL_TRY(set_aside_from(dir, listing, ".log", from, -1, error));
+    KL_TRY(set_aside_from(dir, listing, ".log" SWAP, from, damaged, error));
+    KL_TRY(kl_log_set_file_aside(kl_segment_path(dir, damaged, KL_PART_LOG, SWAP).text,
+                                 "cannot be swapped in", error));
+    return remove_staged(dir, listing, SWAP, from, error);
+}
+
+static enum kl_status verify_swaps(struct kl_log *log, struct kl_dir_listing listing,
+                                   struct kl_error *error)
 {
     int64_t offset;
+    int64_t end;
+    KL_EACH(entry, listing) {
+        const enum kl_status status =
+            is_named(entry, ".log" SWAP, &offset)
+                ? find_end_of_swap(log->identity.path, offset, &end, error)
+                : KL_OK;
+        if (status == KL_CORRUPT) {
+            KL_ERROR(STORAGE, "%s", error->message);
+            log->identity.was_damaged = true;
+            return give_up_swaps(log->identity.path, listing, offset, error);
+        }
+        KL_TRY(status);
+    }
+    return KL_OK;
+}
+
+static enum kl_status finish_swaps(const char *dir, struct kl_dir_listing listing,
+                                   struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log" SWAP, &offset)) {
+            KL_TRY(remove_replaced(dir, listing, offset, error));
+        }
+    }
+    KL_TRY(kl_dir_sync(dir, error));
     KL_EACH(entry, listing) {
         for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
             if (is_named(entry, kl_path_of("%s" SWAP, kl_parts[part].suffix).text, &offset)) {
@@ -164,18 +160,19 @@ enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
 {
     const char *dir = log->identity.path;
     KL_TRY(kl_dir_list(dir, arena, listing, error));
-    KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
     const int64_t first_undecided = lowest_offset(*listing, CLEANED);
     if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
-        return KL_OK;
+        return remove_staged(dir, *listing, DELETED, 0, error);
     }
     /* What is decided here must rest on names that a power cut cannot take back. */
     KL_TRY(kl_dir_sync(dir, error));
     /* In this order, or a second crash would make an undecided swap look decided. */
     KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
-    KL_TRY(prepare_swaps(log, arena, listing, error));
-    KL_TRY(swap_in(dir, *listing, error));
+    KL_TRY(verify_swaps(log, *listing, error));
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
+    KL_TRY(finish_swaps(dir, *listing, error));
     KL_TRY(remove_staged(dir, *listing, CLEANED, 0, error));
     return kl_dir_list(dir, arena, listing, error);
 }

@@ -321,24 +321,23 @@ static void leave_damaged_swap(int64_t base_offset)
     write_text(file(base_offset, ".timeindex.swap"), "of the swap");
 }
 
-START_TEST(a_damaged_swap_gives_way_to_segments_that_are_whole)
+START_TEST(a_damaged_swap_ends_the_log_and_all_that_follows_is_kept)
 {
-    leave_damaged_swap(10);
-    rig_open(&rig);
-    ck_assert_int_eq(bytes_kept_aside(), position_of(3));
-    ck_assert(!kl_log_identity(rig.log)->was_damaged);
-    ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".swap"), "");
-    rig_expect_filled(&rig, 0, 25);
+    const int base_offset = _i / 2 * 10;
+    leave_damaged_swap(base_offset);
+    if (_i % 2) {
+        ck_assert_ok(
+            kl_path_rename(file(base_offset, ".log"), file(base_offset, ".log.deleted"), NULL));
+    }
+    expect_recovered(base_offset, position_of(3 + 25 - base_offset));
 }
 END_TEST
 
-START_TEST(a_damaged_swap_ends_the_log_once_replacing_has_begun)
+START_TEST(no_swap_is_finished_beside_a_damaged_one)
 {
-    const int64_t base_offset = (int64_t)(_i / 2) * 10;
-    const bool has_original = _i % 2;
-    leave_damaged_swap(base_offset);
-    ck_assert_ok(kl_path_remove(file(base_offset, has_original ? ".index" : ".log"), NULL));
-    expect_recovered(base_offset, position_of(3 + 25 - (int)base_offset - (has_original ? 0 : 10)));
+    leave_damaged_swap(10);
+    overwrite(file(0, ".log.swap"), 0, rig_text_of(&rig, file(0, ".log")), position_of(2));
+    expect_recovered(0, position_of(2 + 3 + 25));
 }
 END_TEST
 
@@ -405,8 +404,8 @@ UNIT_CASE(recovery, tc)
     tcase_add_test(tc, an_interrupted_truncation_leaves_no_segment_without_its_snapshot);
     tcase_add_test(tc, deleted_and_undecided_files_are_removed);
     tcase_add_test(tc, a_decided_swap_replaces_the_segments_that_it_covers);
-    tcase_add_test(tc, a_damaged_swap_gives_way_to_segments_that_are_whole);
-    tcase_add_loop_test(tc, a_damaged_swap_ends_the_log_once_replacing_has_begun, 0, 4);
+    tcase_add_loop_test(tc, a_damaged_swap_ends_the_log_and_all_that_follows_is_kept, 0, 4);
+    tcase_add_test(tc, no_swap_is_finished_beside_a_damaged_one);
     tcase_add_test(tc, a_file_that_only_ends_like_a_swap_is_left_alone);
     tcase_add_test(tc, a_message_in_an_old_format_is_served_as_it_is);
     tcase_add_test(tc, a_full_disk_does_not_stop_recovery);
