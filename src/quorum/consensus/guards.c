@@ -263,8 +263,8 @@ static void settle_before_change(const struct raft *raft, struct raft_message *m
 {
     struct raft_append_entries *append = &message->append_entries;
     const raft_index unsettled = raft->configuration_uncommitted_index;
-    if (append->n_entries > 0 && append->entries[0].type == RAFT_CHANGE && unsettled != 0 &&
-        unsettled <= append->prev_log_index) {
+    if (append->n_entries > 0 && append->entries[0].type == RAFT_CHANGE &&
+        unsettled > raft->last_applied && unsettled <= append->prev_log_index) {
         kl_raft_message_fini(message);
         append->entries = NULL;
         append->n_entries = 0;
