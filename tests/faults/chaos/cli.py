@@ -86,7 +86,7 @@ def summarise(verdicts, seconds):
         f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
-        f"{events['Replaced']} consumers hung inside librdkafka, and were replaced\n"
+        f"{events['Deadlocked']} consumers deadlocked inside librdkafka, and were replaced\n"
         f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
     )
 

@@ -129,11 +129,10 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Replaced:
-    """A consumer hung inside its library, and another took its place."""
+class Deadlocked:
+    """A consumer's library stopped for good, and another consumer took its place."""
 
     consumer: str
-    cause: str
 
 
 @dataclass(slots=True)

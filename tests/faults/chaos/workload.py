@@ -33,9 +33,6 @@ COUNTER_PLACE = f"{PLAIN}-0"
 # A consumer is replaced once it has waited this long for one answer, or for its own main thread.
 HANG_SECONDS = 10
 
-# Closing one of these, or letting go of it, would never return.
-_DEADLOCKED = []
-
 # As impatient as the brokers are.
 CLIENT_CONFIG = {
     "socket.timeout.ms": 1200,
@@ -76,6 +73,11 @@ def place_of_message(message):
 def new_consumer(stage, group, config=None):
     own = {"bootstrap.servers": stage.bootstrap, "group.id": group, "client.id": group}
     return Consumer(slowed_config(CLIENT_CONFIG | CONSUMER_CONFIG | own | (config or {})))
+
+
+def keep_for_ever(client):
+    """Closing it would never return, nor would letting go of it, as the interpreter does at exit."""
+    threading.Thread(target=lambda _: threading.Event().wait(), args=[client], daemon=True).start()
 
 
 def fetch_offsets(consumer, group, wanted, history):
@@ -210,7 +212,7 @@ class Reader(Actor):
                 use(consumer)
                 within(HANG_SECONDS, consumer.close)
             except Interrupted as cause:
-                self.history.add(h.Replaced(self.name, str(cause)))
+                self.history.note(f"{self.name} starts again: {cause}")
 
     def _on_pulse(self, *_):
         self._pulse_at = time.monotonic()
@@ -220,7 +222,8 @@ class Reader(Actor):
         (github.com/confluentinc/librdkafka/issues/5476). Its statistics then stop, which nothing
         that a broker says or withholds can cause."""
         if time.monotonic() - self._pulse_at > slowed(HANG_SECONDS):
-            _DEADLOCKED.append(consumer)
+            self.history.add(h.Deadlocked(self.name))
+            keep_for_ever(consumer)
             raise Interrupted("librdkafka's main thread has deadlocked")
 
     def read(self, consumer, count, timeout):
