@@ -272,8 +272,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     kl_arena_fini(&follower->arena);
     kl_scout_recall(cluster->scout);
     /* A reply that had arrived when we turned to another controller says nothing of that one. */
-    const bool is_void = reply->outcome == KL_REPLY_CANCELLED ||
-                         follower->generation != cluster->locator.generation;
+    const bool is_void =
+        reply->outcome == KL_REPLY_CANCELLED || follower->generation != cluster->locator.generation;
     if (!cluster->is_stopped && is_void) {
         kl_download_drop(&follower->download);
         ask(follower);

@@ -7,7 +7,8 @@ static void aim(struct kl_locator *locator, int32_t id, struct kl_str host, uint
 {
     const bool is_local = locator->node->is_controller && id == locator->node->id;
     locator->id = id;
-    if (is_local == locator->is_local && port == locator->port && kl_str_equal(host, kl_str_from(locator->host))) {
+    if (is_local == locator->is_local && port == locator->port &&
+        kl_str_equal(host, kl_str_from(locator->host))) {
         return;
     }
     free(locator->host);

@@ -5,9 +5,6 @@
 
 #include "klamm/base/status.h"
 
-/* How long anything may take that must happen. */
-#define FUZZ_PATIENCE_MS 100000
-
 /* settings is the text of a properties file. */
 void fuzz_daemon_start(const char *settings);
 

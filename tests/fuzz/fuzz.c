@@ -77,11 +77,12 @@ struct fuzz_input fuzz_split(struct kl_bytes data)
     return input;
 }
 
-bool fuzz_run(struct kl_bytes data)
+bool fuzz_run(struct kl_bytes data, int64_t patience_ms)
 {
     struct kl_arena arena = { 0 };
     struct fuzz_input input = fuzz_split(data);
     input.arena = &arena;
+    input.patience_ms = patience_ms;
     for (size_t i = 0; i < input.count; i++) {
         uint8_t *copy = kl_memdup(input.items[i].data, input.items[i].size);
         kl_arena_on_fini(&arena, free, copy);

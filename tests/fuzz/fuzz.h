@@ -14,11 +14,15 @@
 #define FUZZ_SEPARATOR "\n~~~~\n"
 #define FUZZ_MAX_PIECES 48
 
+/* How long anything may take that must happen. */
+#define FUZZ_PATIENCE_MS 100000
+
 /* Each piece is an allocation of exactly its size, which the target may overwrite. */
 struct fuzz_input {
     struct kl_bytes items[FUZZ_MAX_PIECES];
     size_t count;           /* At least one. */
     struct kl_arena *arena; /* Lasts for this input. */
+    int64_t patience_ms;    /* How long to wait for what the input may rightly prevent. */
 };
 
 /* Where a piece holds a message, so that it can be changed field by field. */
@@ -43,7 +47,7 @@ struct fuzz_target {
 
 /* Makes the target ready, and its seeds. Exits if there is none of that name. */
 const struct fuzz_target *fuzz_start(const char *name);
-bool fuzz_run(struct kl_bytes data);
+bool fuzz_run(struct kl_bytes data, int64_t patience_ms);
 void fuzz_stop(void);
 
 /* The pieces point into data. */

@@ -57,7 +57,8 @@ static void commit(struct fuzz_peers *peers, const struct kl_schema *schema, con
     const bool fits = kl_metadata_record_encode(&encoded, schema, KL_METADATA_DEFAULT, record);
     KL_ASSERT(fits);
     const struct kl_bytes value = keep(peers, &encoded);
-    kl_metadata_write_batch(&batch, (struct kl_position){ log_end(peers), EPOCH }, WALL_MS, &value, 1);
+    kl_metadata_write_batch(&batch, (struct kl_position){ log_end(peers), EPOCH }, WALL_MS, &value,
+                            1);
     *kl_bytes_push(peers->arena, &peers->log) = keep(peers, &batch);
 }
 
@@ -160,7 +161,7 @@ static bool read_metadata(struct fuzz_peers *peers, const struct kl_fetch_reques
         kl_buf_append(&batches, peers->log.items[offset].data, peers->log.items[offset].size);
     }
     answer->records.bytes = keep(peers, &batches);
-    return answer->records.bytes.size > 0;
+    return answer->records.bytes.size > 0 || wanted->high_watermark < log_end(peers);
 }
 
 static bool read_records(struct fuzz_peers *peers, const struct kl_fetch_request_partition *wanted,
@@ -211,7 +212,8 @@ static bool fetch(struct fuzz_peers *peers, const struct kl_fetch_request *reque
 }
 
 /* In two pieces. */
-static void fetch_snapshot(struct fuzz_peers *peers, const struct kl_fetch_snapshot_request *request,
+static void fetch_snapshot(struct fuzz_peers *peers,
+                           const struct kl_fetch_snapshot_request *request,
                            struct kl_fetch_snapshot_response *response)
 {
     const struct kl_bytes whole = peers->snapshot;

@@ -2,6 +2,7 @@
  * that its seeds are written to. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <openssl/crypto.h>
 #include <stdlib.h>
 
 #include "fuzz.h"
@@ -15,6 +16,8 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
 /* How much a piece or a field may grow in one mutation. */
 #define GROWTH_BYTES 64
+
+#define SEARCH_PATIENCE_MS 150
 
 static const struct fuzz_target *target;
 
@@ -30,12 +33,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         fuzz_write_file(kl_arena_format(&arena, "%s/%zu", dir, i).data, fuzz_seeds()->items[i]);
     }
     kl_arena_fini(&arena);
+    /* OpenSSL's exit handler must run after the node's threads have ended, so it comes first here.
+     * Otherwise what they keep in it is never freed. */
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL);
     return atexit(fuzz_stop);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    fuzz_run((struct kl_bytes){ data, size });
+    fuzz_run((struct kl_bytes){ data, size }, SEARCH_PATIENCE_MS);
     return 0;
 }
 

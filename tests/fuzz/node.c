@@ -151,7 +151,8 @@ static void note_error(enum kl_wire_error error, void *has_error)
 static void call_until_served(const struct kl_api_schema *api, int16_t version, const void *request,
                               struct kl_arena *arena)
 {
-    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;; pause_until(deadline_ms)) {
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;;
+         pause_until(deadline_ms)) {
         bool has_error = false;
         kl_message_each_error(&api->response, version, fuzz_node_call(api, version, request, arena),
                               note_error, &has_error);
@@ -178,7 +179,8 @@ static void delete_everything(struct kl_arena *arena)
                                                 .permission_type = KL_PERMISSION_ANY };
     call_until_served(&kl_delete_acls_schema, 3, &acls, arena);
 
-    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;; pause_until(deadline_ms)) {
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;;
+         pause_until(deadline_ms)) {
         const struct kl_metadata_response *metadata = list_topics(arena);
         struct kl_delete_topics_request request = { .timeout_ms = FUZZ_PATIENCE_MS };
         KL_EACH(topic, metadata->topics) {

@@ -5,6 +5,8 @@
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 
+#define REPLAY_PATIENCE_MS 500
+
 static void replay(const char *path)
 {
     struct kl_arena arena = { 0 };
@@ -21,7 +23,7 @@ static void replay(const char *path)
         struct kl_buf data = { 0 };
         (void)fprintf(stderr, "== %s\n", path);
         FUZZ_MUST(kl_path_read(path, 16 * KL_MIB, &data, &error), error);
-        fuzz_run(kl_buf_bytes(&data));
+        fuzz_run(kl_buf_bytes(&data), REPLAY_PATIENCE_MS);
         kl_buf_fini(&data);
     }
     kl_arena_fini(&arena);
@@ -32,7 +34,7 @@ int main(int argc, char **argv)
     fuzz_start(argc > 1 ? argv[1] : "");
     int status = 0;
     for (size_t i = 0; i < fuzz_seeds()->count; i++) {
-        if (!fuzz_run(fuzz_seeds()->items[i])) {
+        if (!fuzz_run(fuzz_seeds()->items[i], FUZZ_PATIENCE_MS)) {
             (void)fprintf(stderr, "seed %zu is refused, so a search from it stays shallow\n", i);
             status = 1;
         }

@@ -23,6 +23,7 @@ struct line {
 static int listener;
 static struct line lines[MAX_LINES];
 static struct line *const client = &lines[0];
+static bool has_called; /* Once for each node, whose port may be another's after it has failed. */
 
 static struct sockaddr_in loopback(uint16_t port)
 {
@@ -121,6 +122,7 @@ void fuzz_switchboard_turn(fuzz_responder *respond, void *arg)
         }
     }
     pick_up();
+    has_called &= respond != NULL;
     /* Twice, since one answer may be news to a request that is held. */
     for (size_t i = 0; i < (size_t)2 * MAX_LINES; i++) {
         struct line *line = &lines[i % MAX_LINES];
@@ -137,9 +139,10 @@ bool fuzz_switchboard_send(struct kl_bytes frame)
     client->input.size = 0;
     if (client->fd == 0) {
         const struct sockaddr_in address = loopback(fuzz_own_port());
-        if (address.sin_port == 0) {
+        if (address.sin_port == 0 || has_called) {
             return false;
         }
+        has_called = true;
         client->fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (connect(client->fd, (const struct sockaddr *)&address, sizeof(address)) != 0) {
             hang_up(client);

@@ -1,5 +1,6 @@
 /* Every socket of the node's that leads to this thread: those that it opens to its peers, wherever
- * it believes them to be, and one client's. Nothing happens on them outside fuzz_switchboard_turn. */
+ * it believes them to be, and one client's. Nothing happens on them outside fuzz_switchboard_turn.
+ */
 #pragma once
 
 #include "klamm/base/buf.h"
@@ -11,10 +12,11 @@ typedef bool fuzz_responder(void *arg, struct kl_bytes frame, bool is_new, struc
 /* Once, before any node starts. */
 void fuzz_switchboard_open(void);
 
-/* Serves what has come, waiting a millisecond at most. Without a responder, it hangs up on all. */
+/* Serves what has come, waiting a millisecond at most. Without a responder, it hangs up on all, and
+ * is ready for the next node. */
 void fuzz_switchboard_turn(fuzz_responder *respond, void *arg);
 
-/* Sends the client's next request. False if the node takes no connections. */
+/* Sends the client's next request. False if the node does not listen yet, or has hung up. */
 bool fuzz_switchboard_send(struct kl_bytes frame);
 
 /* Whether that request is still under way; and if not, its response, or null. That lasts until the

@@ -21,10 +21,6 @@
 #include "shape.h"
 #include "switchboard.h"
 
-/* For a broker that a lie has stalled, once while it runs and once more while it stops. */
-#define STALL_MS 150
-#define MAX_SEEDS_OF_A_KIND 4
-
 /* The first kind is a Fetch of the metadata log. */
 static const int16_t kinds[] = {
     KL_API_FETCH,
@@ -58,7 +54,6 @@ struct play {
     struct kl_arena *arena;
     struct fuzz_peers *peers;
     size_t call_counts[KIND_COUNT];
-    int64_t patience_ms;
     int64_t deadline_ms;
     bool is_seeding; /* Each honest answer becomes a seed. */
 };
@@ -67,7 +62,8 @@ static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place 
 {
     (void)rng;
     if (piece.size >= BODY_AT) {
-        const struct kl_api_schema *api = kl_api_schema_find(kinds[piece.data[KIND_AT] % KIND_COUNT]);
+        const struct kl_api_schema *api =
+            kl_api_schema_find(kinds[piece.data[KIND_AT] % KIND_COUNT]);
         *place = (struct fuzz_place){ &api->response, piece.data[VERSION_AT], BODY_AT };
     }
     return piece.size >= BODY_AT;
@@ -102,20 +98,20 @@ static struct kl_bytes find_lie(const struct play *play, size_t kind, size_t tur
     return KL_BYTES_NULL;
 }
 
-static size_t kind_of(const struct kl_api_schema *api, const void *request)
+static size_t kind_of(int16_t key)
 {
-    size_t kind = fuzz_is_metadata_fetch(api, request) ? 0 : 1;
-    while (kinds[kind] != api->key) {
+    size_t kind = 1;
+    while (kinds[kind] != key) {
         kind++;
         KL_ASSERT(kind < KIND_COUNT);
     }
     return kind;
 }
 
-/* Later metadata names one run's incarnation of the broker, which another run would refuse. */
-static bool is_worth_a_seed(size_t kind, size_t turn)
+/* How many calls of a kind a broker makes at least, whatever the timing, if nobody lies. */
+static size_t sure_turns(size_t kind)
 {
-    return turn < (kind == 0 ? 2 : MAX_SEEDS_OF_A_KIND);
+    return kinds[kind] == KL_API_FETCH || kinds[kind] == KL_API_FETCH_SNAPSHOT ? 2 : 1;
 }
 
 static bool respond(void *arg, struct kl_bytes frame, bool is_new, struct kl_buf *out)
@@ -131,7 +127,7 @@ static bool respond(void *arg, struct kl_bytes frame, bool is_new, struct kl_buf
     is_sound = kl_decode(&decoder, &api->request, version, request);
     KL_ASSERT(is_sound && decoder.rest.size == 0);
 
-    const size_t kind = kind_of(api, request);
+    const size_t kind = fuzz_is_metadata_fetch(api, request) ? 0 : kind_of(api->key);
     const size_t turn = is_new ? play->call_counts[kind]++ : SIZE_MAX;
     const struct kl_bytes lie = find_lie(play, kind, turn);
     const void *honest = fuzz_peers_answer(play->peers, api, request);
@@ -144,9 +140,10 @@ static bool respond(void *arg, struct kl_bytes frame, bool is_new, struct kl_buf
         return true;
     }
     kl_encode_buf(out, &api->response, version, honest);
-    if (play->is_seeding && is_worth_a_seed(kind, turn)) {
+    if (play->is_seeding && turn < sure_turns(kind)) {
         struct kl_buf *piece = fuzz_seed_piece();
-        kl_buf_append(piece, (uint8_t[]){ (uint8_t)kind, (uint8_t)turn, (uint8_t)version }, BODY_AT);
+        kl_buf_append(piece, (uint8_t[]){ (uint8_t)kind, (uint8_t)turn, (uint8_t)version },
+                      BODY_AT);
         kl_encode_buf(piece, &api->response, version, honest);
         fuzz_seed_end();
     }
@@ -234,18 +231,22 @@ static void catch_up_as_follower(struct play *play)
 {
     struct kl_fetch_request request = kl_fetch_request_defaults;
     request.replica_id = 2;
-    struct kl_fetch_request_topic *topic = kl_fetch_request_topic_push(play->arena, &request.topics);
+    struct kl_fetch_request_topic *topic =
+        kl_fetch_request_topic_push(play->arena, &request.topics);
     topic->topic = KL_STR("a");
     kl_fetch_request_partition_push(play->arena, &topic->partitions)->partition = 1;
     ask(play, &kl_fetch_schema, 12, &request);
 }
 
-static void create_topics(struct play *play)
+static void create_topic(struct play *play)
 {
     struct kl_create_topics_request request = kl_create_topics_request_defaults;
     kl_create_topics_request_topic_push(play->arena, &request.topics)->name = KL_STR("c");
     ask(play, &kl_create_topics_schema, 7, &request);
+}
 
+static void ask_for_unknown_topic(struct play *play)
+{
     struct kl_metadata_request metadata = kl_metadata_request_defaults;
     metadata.topics.is_null = false;
     metadata.allow_auto_topic_creation = true;
@@ -253,10 +254,22 @@ static void create_topics(struct play *play)
     ask(play, &kl_metadata_schema, 12, &metadata);
 }
 
+/* What a client does, and the call that it makes the broker make. */
+static const struct {
+    void (*take)(struct play *play);
+    int16_t key;
+} steps[] = {
+    { commit_transaction, KL_API_WRITE_TXN_MARKERS },
+    { catch_up_as_follower, KL_API_ALTER_PARTITION },
+    { write_in_foreign_transaction, KL_API_ADD_PARTITIONS_TO_TXN },
+    { create_topic, KL_API_ENVELOPE },
+    { ask_for_unknown_topic, KL_API_CREATE_TOPICS },
+};
+
 static bool has_made_every_call(const struct play *play)
 {
     size_t kind = 0;
-    while (kind < KIND_COUNT && play->call_counts[kind] > 0) {
+    while (kind < KIND_COUNT && play->call_counts[kind] >= sure_turns(kind)) {
         kind++;
     }
     return kind == KIND_COUNT;
@@ -284,7 +297,7 @@ static void start_broker(struct kl_arena *arena)
 static bool stop_broker(struct play *play)
 {
     fuzz_daemon_ask_to_stop();
-    play->deadline_ms = kl_monotonic_ms() + play->patience_ms;
+    play->deadline_ms = kl_monotonic_ms() + play->input->patience_ms;
     while (goes_on(play)) {
     }
     const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;
@@ -299,30 +312,30 @@ static bool stop_broker(struct play *play)
 static bool perform(struct play *play)
 {
     play->peers = fuzz_peers_new(play->arena);
-    play->deadline_ms = kl_monotonic_ms() + play->patience_ms;
+    play->deadline_ms = kl_monotonic_ms() + play->input->patience_ms;
     start_broker(play->arena);
-    commit_transaction(play);
-    catch_up_as_follower(play);
-    write_in_foreign_transaction(play);
-    create_topics(play);
+    for (size_t i = 0; i < KL_COUNT_OF(steps); i++) {
+        while (goes_on(play) && play->call_counts[kind_of(steps[i].key)] == 0) {
+            steps[i].take(play);
+        }
+    }
     while (!has_made_every_call(play) && goes_on(play)) {
     }
-    return stop_broker(play);
+    return stop_broker(play) && has_made_every_call(play);
 }
 
 static bool run(const struct fuzz_input *input)
 {
-    return perform(&(struct play){ input, input->arena, .patience_ms = STALL_MS });
+    return perform(&(struct play){ input, input->arena });
 }
 
 static void seed(struct kl_rng *rng, struct kl_arena *arena)
 {
     (void)rng;
-    const struct fuzz_input no_lies = { .arena = arena };
-    struct play play = { &no_lies, arena, .patience_ms = FUZZ_PATIENCE_MS,
-                         .is_seeding = true };
-    const bool is_clean = perform(&play);
-    KL_ASSERT(is_clean && has_made_every_call(&play));
+    const struct fuzz_input no_lies = { .patience_ms = FUZZ_PATIENCE_MS };
+    const bool is_complete = perform(&(struct play){ &no_lies, arena, .is_seeding = true });
+    KL_ASSERT(is_complete);
 }
 
-const struct fuzz_target fuzz_peers = { "peers", seed, run, fuzz_switchboard_open, .locate = locate };
+const struct fuzz_target fuzz_peers = { "peers", seed, run, fuzz_switchboard_open,
+                                        .locate = locate };
