@@ -76,7 +76,7 @@ def new_consumer(stage, group, config=None):
 
 
 def keep_for_ever(client):
-    """Closing it would never return, nor would letting go of it, as the interpreter does at exit."""
+    """Closing it would never return, nor would letting go of it, as Python does at exit."""
     threading.Thread(target=lambda _: threading.Event().wait(), args=[client], daemon=True).start()
 
 
