@@ -5,6 +5,7 @@ coordinator_runtime_dep = declare_dependency(
   link_with: static_library('coordinator',
     'alarms.c',
     'coordinator.c',
+    'freshness.c',
     'loader.c',
     'machine.c',
     'marker.c',

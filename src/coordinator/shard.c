@@ -129,6 +129,11 @@ static void on_patience_over(struct kl_timer *timer)
     fail_all(&shard->waiting, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
 }
 
+static void on_unconfirmed_due(struct kl_timer *timer)
+{
+    kl_shard_review_unconfirmed(KL_CONTAINER_OF(timer, struct kl_shard, unconfirmed_timer));
+}
+
 void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
 {
     /* The partition may be ahead of the news, and clients may be too. */
@@ -140,7 +145,9 @@ void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
     } else if (shard->phase == KL_SHARD_SERVING && now.role == KL_ROLE_LEADER &&
                now.leader_epoch == shard->view.leader_epoch &&
                (!op->check || now.log_end_offset >= shard->sent_offset)) {
-        kl_shard_run(shard, op, &now);
+        if (now.is_cut_off || !kl_shard_hold_until_fresh(shard, op)) {
+            kl_shard_run(shard, op, &now);
+        }
     } else if (shard->is_patience_over) {
         kl_op_complete(op, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
     } else {
@@ -193,6 +200,7 @@ static void on_news(void *arg, const struct kl_partition_news *news)
     if (has_new_role) {
         kl_shard_retry_waiting(shard);
     }
+    kl_shard_review_unconfirmed(shard);
 }
 
 struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partition)
@@ -208,10 +216,13 @@ struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partit
     kl_list_init(&shard->held);
     kl_list_init(&shard->answered);
     kl_list_init(&shard->committing);
+    kl_list_init(&shard->unconfirmed);
     kl_timer_init(&shard->timer, lane->loop, on_timer);
     kl_timer_init(&shard->patience, lane->loop, on_patience_over);
+    kl_timer_init(&shard->unconfirmed_timer, lane->loop, on_unconfirmed_due);
     kl_partition_retain(partition);
-    shard->watch = kl_partition_watch_open(partition, KL_CHANGE_COMMITTED, on_news, shard);
+    const unsigned interest = KL_CHANGE_COMMITTED | KL_CHANGE_REPLICAS | KL_CHANGE_ROLL_CALL;
+    shard->watch = kl_partition_watch_open(partition, interest, on_news, shard);
     kl_map_put(&lane->shards, KL_BYTES_OF(shard->index), shard);
     return shard;
 }
@@ -220,7 +231,9 @@ void kl_shard_close(struct kl_shard *shard)
 {
     drop_state(shard, KL_WIRE_NOT_COORDINATOR);
     fail_all(&shard->waiting, KL_WIRE_NOT_COORDINATOR);
+    fail_all(&shard->unconfirmed, KL_WIRE_NOT_COORDINATOR);
     kl_timer_stop(&shard->patience);
+    kl_timer_stop(&shard->unconfirmed_timer);
     kl_partition_watch_close(shard->watch);
     kl_map_remove(&shard->lane->shards, KL_BYTES_OF(shard->index));
     shard->phase = KL_SHARD_CLOSED;

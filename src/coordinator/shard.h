@@ -82,6 +82,10 @@ struct kl_shard {
     struct kl_list committing; /* By rising end offset. */
     struct kl_timer patience;  /* Of the waiting ones. */
     bool is_patience_over;
+
+    /* Reads that have yet to run, and wait for the followers to confirm that we lead. */
+    struct kl_list unconfirmed;
+    struct kl_timer unconfirmed_timer;
 };
 
 /* shard.c: the life of a shard. */
@@ -117,6 +121,14 @@ void kl_op_complete(struct kl_op *op, enum kl_wire_error error);
 /* Starts the next read if there is more to replay, or else takes over if it may. */
 void kl_shard_load(struct kl_shard *shard);
 
+/* freshness.c: keeping reads from a shard that has been replaced. */
+
+/* False if op may run now. Otherwise it joins the unconfirmed ones. */
+bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op);
+
+/* Fails those whose time is up, and gives the others another try. */
+void kl_shard_review_unconfirmed(struct kl_shard *shard);
+
 /* turns.c: running the machine. */
 
 /* Rings the alarms that are due, and shows the machine the newest image. */
@@ -136,6 +148,8 @@ void kl_shard_write_marker(struct kl_shard *shard, const struct kl_marker *marke
 void kl_shard_end_turn(struct kl_shard *shard);
 
 void kl_shard_discard_batch(struct kl_shard *shard);
+
+int64_t kl_shard_write_timeout_ms(const struct kl_shard *shard);
 
 /* The most that a key and a value may hold in a batch of max_batch_bytes. */
 size_t kl_shard_max_record_bytes(int32_t max_batch_bytes);

@@ -66,16 +66,21 @@ static void on_written(void *arg, const struct kl_write_result *result)
     kl_shard_release(shard);
 }
 
-static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t transaction_version)
+int64_t kl_shard_write_timeout_ms(const struct kl_shard *shard)
 {
     const enum kl_setting timeout = shard->kind->write_timeout;
     const struct kl_config *config = kl_cell_peek(shard->lane->coordinator->host.configs);
+    return timeout == KL_SET_NONE ? DEFAULT_TIMEOUT_MS : kl_config_long(config, timeout);
+}
+
+static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t transaction_version)
+{
     const struct kl_partition_write request = {
         .batch = kl_buf_bytes(&shard->batch),
         .leader_epoch = shard->view.leader_epoch,
         .expected_offset = shard->next_offset - record_count,
         .transaction_version = transaction_version,
-        .timeout_ms = timeout == KL_SET_NONE ? DEFAULT_TIMEOUT_MS : kl_config_long(config, timeout),
+        .timeout_ms = kl_shard_write_timeout_ms(shard),
     };
     struct write *write = KL_NEW(struct write);
     *write = (struct write){ .shard = shard, .generation = shard->generation };

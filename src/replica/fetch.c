@@ -162,7 +162,8 @@ static void add_to_tally(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
     tally->bytes += result->read.extent.size;
     tally->is_opening |= result->is_opening;
     /* Batches go whole, so a response that is full may still be short of min_bytes. */
-    tally->is_decided |= is_decisive || (result->read.has_more && tally->bytes > 0);
+    tally->is_decided |=
+        is_decisive || result->is_called || (result->read.has_more && tally->bytes > 0);
     if (view->replica_id >= 0 && fetch->has_session && !result->is_opening) {
         /* DeleteRecords waits for the followers to hear of the new start. */
         tally->is_decided |= entry->seen_log_start_offset != -1 &&
@@ -400,6 +401,7 @@ struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
         return NULL;
     }
     kl_fetch_set_view(fetch->set, &view);
+    fetch->set->arrived_ns = view.replica_id >= 0 ? kl_monotonic_ns() : 0;
     kl_wakeup_init(&fetch->wakeup, replicas->wakers, on_woken);
     kl_timer_init(&fetch->timer, kl_loop_current(), on_expired);
     return run_pass(fetch) ? NULL : fetch;

@@ -17,6 +17,7 @@ struct kl_fetch_result {
     bool is_opening;   /* There is no answer yet. */
     bool is_throttled; /* Its bytes count against the leader's throttle. */
     bool is_unsettled; /* It must be read again even if the partition does not change. */
+    bool is_called;    /* A roll call waits for this follower's next fetch. */
 };
 
 /* Back to no records and no error. */

@@ -69,6 +69,7 @@ struct kl_fetch_set {
     size_t entry_count;
     size_t size_bytes;
     uint64_t pass;
+    int64_t arrived_ns;    /* When the request under way came, if it is a follower's. */
     struct kl_list active; /* In the order in which they get a share of the response. */
 
     pthread_mutex_t mutex; /* Guards the rest. */

@@ -220,6 +220,18 @@ int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset,
     return bound;
 }
 
+int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced)
+{
+    int64_t confirmed_ns = INT64_MAX;
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
+            (follower->member.in_elr && !isr->is_sufficient && may_be_fenced)) {
+            confirmed_ns = KL_MIN(confirmed_ns, follower->present_ns);
+        }
+    }
+    return confirmed_ns;
+}
+
 static void start_proposal(struct kl_isr *isr)
 {
     KL_EACH(follower, isr->followers) {

@@ -22,6 +22,7 @@ replica_dep = declare_dependency(
     'placements.c',
     'proposals.c',
     'replicas.c',
+    'roll_call.c',
     'session_cache.c',
     'survey.c',
     'table.c',

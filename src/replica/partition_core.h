@@ -85,6 +85,7 @@ struct kl_partition {
     int32_t role_epoch;     /* The leader epoch for which role was last worked out. */
     int32_t predecessor_id; /* The leader of the epoch before, if our log matched its own. */
     struct kl_isr isr;
+    int64_t roll_call_ns; /* Each follower is to show that it was ours at this time. */
 
     /* As a follower, in this epoch. */
     int64_t leader_high_watermark;
@@ -158,6 +159,12 @@ void kl_partition_advance(struct kl_partition *partition, unsigned changes, int6
 
 /* Sends the proposal that the ISR has just started on its way to the controller. */
 void kl_partition_propose(struct kl_partition *partition);
+
+/* roll_call.c */
+
+/* Notes a sound fetch that came at that time. Returns whether it must be answered at once. */
+bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower *follower,
+                       int64_t arrived_ns);
 
 /* append.c */
 

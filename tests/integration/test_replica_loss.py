@@ -24,6 +24,7 @@ from support.util import wait_until
 ALL = [1, 2, 3]
 NEVER_FENCED = {"broker.session.timeout.ms": 600_000}
 SOON_FENCED = {"broker.session.timeout.ms": 1500, "broker.heartbeat.interval.ms": 100}
+ONE_SHARD = {"offsets.topic.num.partitions": 1}
 
 
 def acknowledged(node, topic, records, index=0):
@@ -239,23 +240,73 @@ def test_a_leader_cut_off_from_everyone_sends_its_clients_away(new_cluster, topi
     acknowledged(cluster.leader(topic), topic, [b"after"])
 
 
-def test_a_coordinator_cut_off_from_everyone_gives_no_offsets(new_cluster, topic):
-    cluster = new_cluster(2, SOON_FENCED | {"offsets.topic.num.partitions": 1}, controllers=1)
+def coordinator_and_follower(cluster, topic):
+    """Of the group "group", which has committed offset 7."""
     cluster.create_topic(topic, assignment=[[1, 2]])
     with cluster.connect() as client:
         coordinator = cluster[client.find_coordinator("group")]
     (other,) = (node for node in cluster.brokers if node is not coordinator)
     wait_for_partition(cluster, "__consumer_offsets", isr={1, 2})
-
     with coordinator.connect() as client:
         client.wait_for_group_coordinator("group")
         assert client.commit_offset("group", topic, 7) == Error.NONE
-        with frozen(cluster[101], other):
-            wait_until(lambda: coordinator.metrics().value("klamm_partitions_cut_off") == 2)
+    return coordinator, other
+
+
+def offset_in(reply):
+    assert reply.error_code == Error.NONE
+    return reply.topics[0].partitions[0].committed_offset
+
+
+@pytest.mark.parametrize("sessions", [1000, 0])
+def test_an_offset_is_given_only_once_the_follower_has_vouched(new_cluster, topic, sessions):
+    """The follower could have taken over. Its fetch would wait longer than the test does."""
+    waits = ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms", "offsets.commit.timeout.ms")
+    own = dict.fromkeys(waits, 600_000) | {"max.incremental.fetch.session.cache.slots": sessions}
+    cluster = new_cluster(2, NEVER_FENCED | ONE_SHARD | own, controllers=1)
+    coordinator, other = coordinator_and_follower(cluster, topic)
+
+    with coordinator.connect() as client:
+        for _ in range(3):
+            assert offset_in(client.call("offset_fetch", 7, group_id="group", topics=None)) == 7
+        with frozen(other):
+            client.send("offset_fetch", 7, group_id="group", topics=None)
+            assert not client.is_readable(0.3)
+        assert offset_in(client.receive()) == 7
+
+
+def test_an_offset_waits_no_longer_than_a_commit_would(new_cluster, topic):
+    own = {"offsets.commit.timeout.ms": 2000, "replica.lag.time.max.ms": 600_000}
+    cluster = new_cluster(2, NEVER_FENCED | ONE_SHARD | own, controllers=1)
+    coordinator, other = coordinator_and_follower(cluster, topic)
+
+    with coordinator.connect() as client, frozen(other):
+        reply = client.call("offset_fetch", 7, group_id="group", topics=None)
+        assert reply.error_code == Error.COORDINATOR_NOT_AVAILABLE
+
+
+def test_an_offset_is_given_once_a_silent_follower_has_left_the_isr(new_cluster, topic):
+    own = {"offsets.commit.timeout.ms": 600_000, "min.insync.replicas": 2}
+    cluster = new_cluster(2, SOON_FENCED | ONE_SHARD | own, controllers=1)
+    coordinator, other = coordinator_and_follower(cluster, topic)
+
+    with coordinator.connect() as client, frozen(other):
+        assert offset_in(client.call("offset_fetch", 7, group_id="group", topics=None)) == 7
+
+
+def test_a_coordinator_cut_off_from_everyone_gives_no_offsets(new_cluster, topic):
+    own = {"offsets.commit.timeout.ms": 600_000}
+    cluster = new_cluster(2, SOON_FENCED | ONE_SHARD | own, controllers=1)
+    coordinator, other = coordinator_and_follower(cluster, topic)
+
+    with coordinator.connect() as client, frozen(cluster[101], other):
+        # The first is asked before the coordinator can know that it is cut off.
+        for _ in range(2):
             reply = client.call("offset_fetch", 7, group_id="group")
             assert reply.error_code == Error.NOT_COORDINATOR
-            with pytest.raises(ConnectionError):
-                client.call("find_coordinator", 3, key="group")
+        wait_until(lambda: coordinator.metrics().value("klamm_partitions_cut_off") == 2)
+        with pytest.raises(ConnectionError):
+            client.call("find_coordinator", 3, key="group")
 
 
 def test_a_broker_hangs_up_on_a_client_that_asks_only_about_what_is_cut_off(new_cluster, topic):

@@ -68,6 +68,9 @@ struct kl_op {
     struct kl_arena *arena;
     /* Such an operation is refused without running while the partition takes no writes. */
     bool may_write;
+    /* If not zero, a kl_monotonic_ns that has passed. The operation sees all that any leader had
+     * committed by then, at the cost of a round trip to the followers. */
+    int64_t fresh_as_of_ns;
     /* Runs just before run, with a log that holds every transactional batch and marker that the
      * shard has written (marker.h). An error refuses the operation. */
     enum kl_wire_error (*check)(struct kl_op *op, struct kl_log *log);

@@ -41,6 +41,8 @@ struct kl_follower {
     int64_t fetched_ms;
     int64_t leader_end_at_fetch;
     unsigned stuck_count; /* Fetches in a row that found it behind, and no further. */
+    int64_t called_ns;    /* When a roll call last answered its fetch. */
+    int64_t present_ns;   /* It has fetched in this epoch since then. */
 };
 
 struct kl_isr_rules {
@@ -110,6 +112,10 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
  * predecessor counts as a holder of what we inherited. It may have acknowledged those records
  * without telling us, and they would otherwise be unreadable until it came back. */
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
+
+/* The earliest present_ns among the followers that could be elected in our place, or INT64_MAX.
+ * Those outside the ISR can be only if it is too small, and we have been fenced. */
+int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced);
 
 /* Each starts a proposal and returns true if one is called for and none is under way: to admit a
  * follower that has caught up, to drop those that lag, or to report the end of recovery. */

@@ -54,6 +54,11 @@ struct kl_partition_state {
 /* Threads: any. */
 struct kl_partition_state kl_partition_state(struct kl_partition *partition);
 
+/* The latest kl_monotonic_ns by which no other broker had taken over from this one: INT64_MAX if
+ * none could, and INT64_MIN if we do not lead. If that is before wanted_ns, which must be past,
+ * the followers are asked. A watch hears of a rise as KL_CHANGE_ROLL_CALL or KL_CHANGE_REPLICAS. */
+int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns);
+
 /* Which replicas may answer a request. */
 struct kl_partition_access {
     int32_t leader_epoch; /* As the client knows it; -1 checks nothing. */
@@ -74,6 +79,7 @@ enum kl_partition_change {
     KL_CHANGE_TRUNCATED = 8,
     KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
     KL_CHANGE_REPLICAS = 32,      /* Perhaps who is in sync, unfenced or within reach. */
+    KL_CHANGE_ROLL_CALL = 64,     /* See kl_partition_confirm_lead. */
 };
 
 struct kl_partition_news {

@@ -1,12 +1,14 @@
 /* Versions before 8 ask about one group; they are served as a batch of one. */
 #include "fanout.h"
 #include "handlers.h"
+#include "klamm/base/clock.h"
 #include "klamm/base/map.h"
 #include "klamm/metadata/image.h"
 
 struct fetch {
     struct kl_offset_fetch_request_group_array groups;
     struct kl_offset_fetch_response response;
+    int64_t arrived_ns;
 };
 
 static void list_topic(const struct kl_request *request,
@@ -57,7 +59,7 @@ static int32_t prepare(struct kl_request *request, void *arg, size_t item, void 
         list_topic(request, &group->topics.items[i], &result->topics.items[i]);
     }
     *(struct kl_offset_fetch_call *)memory = (struct kl_offset_fetch_call){
-        .op = { .run = kl_group_fetch_offsets },
+        .op = { .run = kl_group_fetch_offsets, .fresh_as_of_ns = fetch->arrived_ns },
         .member_id = group->member_id,
         .member_epoch = group->member_epoch,
         .wants_all = group->topics.is_null,
@@ -201,6 +203,7 @@ void kl_api_offset_fetch(struct kl_request *request)
     const struct kl_offset_fetch_request *body = request->body;
     struct fetch *fetch = KL_ARENA_NEW(request->arena, struct fetch);
     fetch->groups = request->version >= 8 ? body->groups : batch_of_one(request);
+    fetch->arrived_ns = kl_monotonic_ns();
     name_results(request, fetch);
     kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan,
                   fetch->groups.count, fetch);

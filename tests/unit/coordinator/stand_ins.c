@@ -74,6 +74,13 @@ struct kl_partition_state kl_partition_state(struct kl_partition *partition)
     return rig.partition;
 }
 
+int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns)
+{
+    (void)partition;
+    (void)wanted_ns;
+    return INT64_MAX;
+}
+
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
                         void (*on_news)(void *arg, const struct kl_partition_news *news), void *arg)

@@ -62,6 +62,27 @@ START_TEST(the_slowest_member_bounds_the_high_watermark)
 }
 END_TEST
 
+START_TEST(the_lead_is_confirmed_by_all_who_could_take_it)
+{
+    struct fixture f;
+    lead(&f, false, 0);
+    kl_isr_follower(&f.isr, 2)->present_ns = 20;
+    kl_isr_follower(&f.isr, 3)->present_ns = 10;
+    ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, true), 20);
+
+    fetch(&f, 3, 0, 0, 1);
+    ck_assert(kl_isr_propose_expansion(&f.isr, 3, 0));
+    ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, false), 10);
+
+    f.members[1].in_isr = false;
+    f.members[1].in_elr = true;
+    assign(&f, 6, 1);
+    ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, false), INT64_MAX);
+    ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, true), 20);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
 START_TEST(nothing_commits_below_the_minimum)
 {
     struct fixture f;
@@ -354,6 +375,7 @@ END_TEST
 UNIT_CASE(isr, tc)
 {
     tcase_add_test(tc, the_slowest_member_bounds_the_high_watermark);
+    tcase_add_test(tc, the_lead_is_confirmed_by_all_who_could_take_it);
     tcase_add_test(tc, nothing_commits_below_the_minimum);
     tcase_add_test(tc, the_predecessor_counts_for_what_was_inherited_and_no_more);
     tcase_add_test(tc, the_predecessor_counts_only_once);

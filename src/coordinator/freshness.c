@@ -1,0 +1,51 @@
+/* A write proves that the shard still leads by being committed. A read that must not miss a
+ * successor's writes waits here, until the partition's followers have vouched for it. */
+#include "klamm/base/clock.h"
+#include "shard.h"
+
+static struct kl_op *op_at(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct kl_op, link);
+}
+
+static int64_t deadline_of(const struct kl_shard *shard, const struct kl_op *op)
+{
+    return kl_deadline_ms(op->fresh_as_of_ns / 1000000, kl_shard_write_timeout_ms(shard));
+}
+
+static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
+{
+    struct kl_timer *timer = &shard->unconfirmed_timer;
+    if (!kl_timer_is_active(timer) || deadline_ms < timer->deadline_ms) {
+        kl_timer_start_at(timer, deadline_ms);
+    }
+}
+
+bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op)
+{
+    if (op->fresh_as_of_ns == 0 ||
+        op->fresh_as_of_ns <= kl_partition_confirm_lead(shard->partition, op->fresh_as_of_ns)) {
+        return false;
+    }
+    kl_list_push_back(&shard->unconfirmed, &op->link);
+    wake_by(shard, deadline_of(shard, op));
+    return true;
+}
+
+void kl_shard_review_unconfirmed(struct kl_shard *shard)
+{
+    kl_timer_stop(&shard->unconfirmed_timer);
+    struct kl_list ops;
+    kl_list_init(&ops);
+    for (struct kl_list *link; (link = kl_list_pop_front(&shard->unconfirmed)) != NULL;) {
+        kl_list_push_back(&ops, link);
+    }
+    const int64_t now_ms = kl_loop_now_ms(shard->lane->loop);
+    for (struct kl_list *link; (link = kl_list_pop_front(&ops)) != NULL;) {
+        if (now_ms >= deadline_of(shard, op_at(link))) {
+            kl_op_complete(op_at(link), KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+        } else {
+            kl_shard_submit(shard, op_at(link));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+/* A leader that has been replaced may be the last to hear of it. Its successor is one of its
+ * followers, though, and no longer fetches from it. So a leader calls the roll: it answers each
+ * follower's fetch at once, and takes the next one as that follower's word. */
+#include "klamm/base/clock.h"
+#include "klamm/config/config.h"
+#include "manager.h"
+#include "partition_core.h"
+
+static bool may_be_fenced(const struct kl_replicas *replicas)
+{
+    const struct kl_config *config = kl_cell_peek(replicas->options.config);
+    return kl_cluster_silence_ms(replicas->options.cluster) >
+           kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
+}
+
+int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns)
+{
+    const bool is_in_doubt = may_be_fenced(partition->replicas);
+    int64_t confirmed_ns = INT64_MIN;
+
+    kl_partition_lock(partition);
+    if (partition->role == KL_ROLE_LEADER) {
+        confirmed_ns = kl_isr_confirmed_ns(&partition->isr, is_in_doubt);
+        if (wanted_ns > KL_MAX(confirmed_ns, partition->roll_call_ns)) {
+            partition->roll_call_ns = wanted_ns;
+            kl_partition_announce(partition, KL_CHANGE_ROLL_CALL);
+        }
+    }
+    kl_partition_unlock(partition);
+    return confirmed_ns;
+}
+
+bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower *follower,
+                       int64_t arrived_ns)
+{
+    if (follower->present_ns < follower->called_ns && follower->called_ns < arrived_ns) {
+        follower->present_ns = follower->called_ns;
+        kl_partition_announce(partition, KL_CHANGE_ROLL_CALL);
+    }
+    if (follower->present_ns >= partition->roll_call_ns) {
+        return false;
+    }
+    follower->called_ns = kl_monotonic_ns();
+    return true;
+}
