@@ -24,6 +24,9 @@
 #define LZ4_FLAGS_AT 4
 #define LZ4_FLAG_INDEPENDENT_BLOCKS 0x20
 
+#define GZIP_FLAGS_AT 3
+#define GZIP_RESERVED_FLAGS 0xe0
+
 struct kl_expander {
     enum kl_compression compression;
     struct kl_bytes input; /* What is left of it. */
@@ -112,6 +115,11 @@ static const char *step_gzip(struct kl_expander *expander)
     }
     struct inflate_state *state = expander->gzip;
     if (expander->is_between_frames) {
+        /* ISA-L ignores these, and a consumer that reads with zlib could never get past them. */
+        if (expander->input.size > GZIP_FLAGS_AT &&
+            (expander->input.data[GZIP_FLAGS_AT] & GZIP_RESERVED_FLAGS) != 0) {
+            return "the gzip header has a reserved flag set";
+        }
         isal_inflate_init(state);
         state->crc_flag = ISAL_GZIP;
     }
