@@ -114,16 +114,30 @@ static enum kl_status give_up_swaps(const char *dir, struct kl_dir_listing listi
     return remove_staged(dir, listing, SWAP, from, error);
 }
 
+/* No checksum covers a batch's offset, but compaction never reaches into the last segment. */
+static enum kl_status verify_swap(const char *dir, struct kl_dir_listing listing,
+                                  int64_t base_offset, struct kl_error *error)
+{
+    int64_t end;
+    KL_TRY(find_end_of_swap(dir, base_offset, &end, error));
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log", &offset) && offset >= end) {
+            return KL_OK;
+        }
+    }
+    return kl_fail(error, KL_CORRUPT, "%s is damaged: no segment follows its last offset",
+                   kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text);
+}
+
 static enum kl_status verify_swaps(struct kl_log *log, struct kl_dir_listing listing,
                                    struct kl_error *error)
 {
     int64_t offset;
-    int64_t end;
     KL_EACH(entry, listing) {
-        const enum kl_status status =
-            is_named(entry, ".log" SWAP, &offset)
-                ? find_end_of_swap(log->identity.path, offset, &end, error)
-                : KL_OK;
+        const enum kl_status status = is_named(entry, ".log" SWAP, &offset)
+                                          ? verify_swap(log->identity.path, listing, offset, error)
+                                          : KL_OK;
         if (status == KL_CORRUPT) {
             KL_ERROR(STORAGE, "%s", error->message);
             log->identity.was_damaged = true;

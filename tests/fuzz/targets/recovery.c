@@ -371,6 +371,7 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
         out = fuzz_seed_piece();
         kl_buf_printf(out, "%c00000000000000000000.log%s\n", i == 0 ? '.' : '/', leftovers[i]);
         fuzz_write_batch(out, rng);
+        kl_buf_printf(fuzz_seed_piece(), "/00000000000000000009.log\n");
         fuzz_seed_text("/partition.metadata\n" TOPIC_ID_FILE);
     }
 }

@@ -333,6 +333,15 @@ START_TEST(a_damaged_swap_ends_the_log_and_all_that_follows_is_kept)
 }
 END_TEST
 
+START_TEST(a_swap_whose_offsets_run_past_the_log_replaces_nothing)
+{
+    rig_kill(&rig);
+    overwrite(file(10, ".log.swap"), 0, rig_text_of(&rig, file(10, ".log")), position_of(2));
+    overwrite(file(10, ".log.swap"), position_of(1) + 6, "\1", 1);
+    expect_recovered(10, position_of(2 + 15));
+}
+END_TEST
+
 START_TEST(no_swap_is_finished_beside_a_damaged_one)
 {
     leave_damaged_swap(10);
@@ -405,6 +414,7 @@ UNIT_CASE(recovery, tc)
     tcase_add_test(tc, deleted_and_undecided_files_are_removed);
     tcase_add_test(tc, a_decided_swap_replaces_the_segments_that_it_covers);
     tcase_add_loop_test(tc, a_damaged_swap_ends_the_log_and_all_that_follows_is_kept, 0, 4);
+    tcase_add_test(tc, a_swap_whose_offsets_run_past_the_log_replaces_nothing);
     tcase_add_test(tc, no_swap_is_finished_beside_a_damaged_one);
     tcase_add_test(tc, a_file_that_only_ends_like_a_swap_is_left_alone);
     tcase_add_test(tc, a_message_in_an_old_format_is_served_as_it_is);
