@@ -247,6 +247,27 @@ const char *kl_cluster_id(const struct kl_cluster *cluster)
     return cluster->id;
 }
 
+static int64_t session_ms(const struct kl_cluster *cluster)
+{
+    return kl_config_long(kl_cell_peek(cluster->options.config), KL_SET_BROKER_SESSION_TIMEOUT_MS);
+}
+
+void kl_cluster_note_answer(struct kl_cluster *cluster)
+{
+    const int64_t now_ms = kl_monotonic_ms();
+    if (cluster->answered_at_ms != INT64_MIN &&
+        kl_cluster_silence_ms(cluster) > session_ms(cluster)) {
+        cluster->suspect_until_ms = now_ms + session_ms(cluster);
+    }
+    cluster->answered_at_ms = now_ms;
+}
+
+bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster)
+{
+    return kl_cluster_silence_ms(cluster) > session_ms(cluster) ||
+           kl_monotonic_ms() < cluster->suspect_until_ms;
+}
+
 int64_t kl_cluster_silence_ms(const struct kl_cluster *cluster)
 {
     const int64_t answered_at_ms = cluster->answered_at_ms;

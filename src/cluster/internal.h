@@ -40,7 +40,8 @@ struct kl_cluster {
 
     _Atomic(char *) id;
     _Atomic int64_t broker_epoch;
-    _Atomic int64_t answered_at_ms; /* INT64_MIN before the first heartbeat. */
+    _Atomic int64_t answered_at_ms;   /* INT64_MIN before the first heartbeat. */
+    _Atomic int64_t suspect_until_ms; /* See kl_cluster_may_be_fenced. */
     atomic_bool is_stopped;
 
     struct kl_locator locator;
@@ -63,6 +64,9 @@ int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, unsigned *failur
 
 void kl_cluster_begin_work(struct kl_cluster *cluster);
 void kl_cluster_end_work(struct kl_cluster *cluster);
+
+/* A controller has answered a heartbeat. */
+void kl_cluster_note_answer(struct kl_cluster *cluster);
 
 void kl_cluster_publish(struct kl_cluster *cluster, const struct kl_image *image);
 void kl_cluster_fail(struct kl_cluster *cluster, const char *format, ...) KL_PRINTF(2, 3);

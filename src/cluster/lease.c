@@ -256,7 +256,7 @@ static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status statu
                        response ? kl_wire_error_name(response->error_code)
                                 : kl_status_name(status));
     } else {
-        cluster->answered_at_ms = kl_monotonic_ms();
+        kl_cluster_note_answer(cluster);
         if (response->should_shut_down && lease->heartbeat.want_shut_down) {
             lease->phase = PHASE_RELEASED;
             kl_lease_on_image(lease);

@@ -3,11 +3,6 @@
 #include "klamm/base/clock.h"
 #include "shard.h"
 
-static struct kl_op *op_at(struct kl_list *link)
-{
-    return KL_CONTAINER_OF(link, struct kl_op, link);
-}
-
 static int64_t deadline_of(const struct kl_shard *shard, const struct kl_op *op)
 {
     return kl_deadline_ms(op->fresh_as_of_ns / 1000000, kl_shard_write_timeout_ms(shard));
@@ -35,17 +30,26 @@ bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op)
 void kl_shard_review_unconfirmed(struct kl_shard *shard)
 {
     kl_timer_stop(&shard->unconfirmed_timer);
-    struct kl_list ops;
-    kl_list_init(&ops);
-    for (struct kl_list *link; (link = kl_list_pop_front(&shard->unconfirmed)) != NULL;) {
-        kl_list_push_back(&ops, link);
+    if (kl_list_is_empty(&shard->unconfirmed)) {
+        return;
     }
+    const struct kl_partition_state now = kl_partition_state(shard->partition);
+    const int64_t confirmed_ns = kl_partition_confirm_lead(shard->partition, INT64_MIN);
+    const bool is_hopeless = now.role != KL_ROLE_LEADER || now.is_cut_off;
     const int64_t now_ms = kl_loop_now_ms(shard->lane->loop);
-    for (struct kl_list *link; (link = kl_list_pop_front(&ops)) != NULL;) {
-        if (now_ms >= deadline_of(shard, op_at(link))) {
-            kl_op_complete(op_at(link), KL_WIRE_COORDINATOR_NOT_AVAILABLE);
+    KL_LIST_EACH(link, &shard->unconfirmed) {
+        struct kl_op *op = KL_CONTAINER_OF(link, struct kl_op, link);
+        const int64_t deadline_ms = deadline_of(shard, op);
+        if (is_hopeless) {
+            kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
+        } else if (op->fresh_as_of_ns <= confirmed_ns) {
+            kl_list_remove(link);
+            op->fresh_as_of_ns = 0;
+            kl_shard_submit(shard, op);
+        } else if (now_ms >= deadline_ms) {
+            kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
         } else {
-            kl_shard_submit(shard, op_at(link));
+            wake_by(shard, deadline_ms);
         }
     }
 }

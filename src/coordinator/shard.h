@@ -126,7 +126,7 @@ void kl_shard_load(struct kl_shard *shard);
 /* False if op may run now. Otherwise it joins the unconfirmed ones. */
 bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op);
 
-/* Fails those whose time is up, and gives the others another try. */
+/* Runs those that are confirmed by now, and fails those that cannot be in time. */
 void kl_shard_review_unconfirmed(struct kl_shard *shard);
 
 /* turns.c: running the machine. */

@@ -98,7 +98,8 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
         kl_partition_advance(partition, changes, now_ms);
         result->read.offsets = kl_log_offsets(partition->log);
     }
-    result->is_called = kl_roll_call_hear(partition, follower, entry->topic->set->arrived_ns);
+    const struct kl_fetch_set *set = entry->topic->set;
+    result->is_called = kl_roll_call_hear(partition, follower, set->slot.id, set->arrived_ns);
     result->is_unsettled = !follower->member.in_isr || result->is_called;
     result->is_throttled = partition->assignment.is_leader_throttled;
     return !result->is_throttled || follower->member.in_isr ||

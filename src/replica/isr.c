@@ -173,6 +173,7 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
                           fetch.fetch_offset < follower->leader_end_at_fetch;
     follower->stuck_count = is_stuck ? follower->stuck_count + 1 : 0;
     follower->has_fetched = true;
+    follower->missed_ms = 0;
     follower->broker_epoch = fetch.broker_epoch;
     follower->start_offset = fetch.start_offset;
     follower->end_offset = fetch.fetch_offset;
@@ -193,6 +194,10 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
 static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower *follower,
                          int64_t leader_end_offset, int64_t now_ms)
 {
+    /* On an idle partition, only a roll call shows that a follower has stopped fetching. */
+    if (follower->missed_ms != 0 && follower->missed_ms < now_ms - isr->rules.max_lag_ms) {
+        return false;
+    }
     return follower->end_offset == leader_end_offset ||
            follower->caught_up_ms >= now_ms - isr->rules.max_lag_ms;
 }

@@ -164,7 +164,7 @@ void kl_partition_propose(struct kl_partition *partition);
 
 /* Notes a sound fetch that came at that time. Returns whether it must be answered at once. */
 bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower *follower,
-                       int64_t arrived_ns);
+                       int32_t session_id, int64_t arrived_ns);
 
 /* append.c */
 

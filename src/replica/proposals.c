@@ -64,13 +64,13 @@ static void settle_proposal(struct kl_partition *partition,
     case KL_WIRE_NONE:
         kl_isr_proposal_accepted(&partition->isr, answer->partition_epoch, answer->isr.items,
                                  answer->isr.count);
-        kl_partition_advance(partition, 0, kl_monotonic_ms());
+        kl_partition_advance(partition, KL_CHANGE_REPLICAS, kl_monotonic_ms());
         kl_appends_review(partition);
         break;
     case KL_WIRE_INELIGIBLE_REPLICA:
     case KL_WIRE_OPERATION_NOT_ATTEMPTED:
         kl_isr_proposal_refused(&partition->isr);
-        kl_partition_advance(partition, 0, kl_monotonic_ms());
+        kl_partition_advance(partition, KL_CHANGE_REPLICAS, kl_monotonic_ms());
         break;
     case KL_WIRE_FENCED_LEADER_EPOCH:
     case KL_WIRE_INVALID_UPDATE_VERSION:

@@ -285,9 +285,14 @@ def test_an_offset_waits_no_longer_than_a_commit_would(new_cluster, topic):
         assert reply.error_code == Error.COORDINATOR_NOT_AVAILABLE
 
 
-def test_an_offset_is_given_once_a_silent_follower_has_left_the_isr(new_cluster, topic):
+@pytest.mark.parametrize(
+    "way_out",
+    [SOON_FENCED, NEVER_FENCED | {"replica.lag.time.max.ms": 1500}],
+    ids=["fenced", "dropped"],
+)
+def test_an_offset_is_given_once_a_silent_follower_has_left_the_isr(new_cluster, topic, way_out):
     own = {"offsets.commit.timeout.ms": 600_000, "min.insync.replicas": 2}
-    cluster = new_cluster(2, SOON_FENCED | ONE_SHARD | own, controllers=1)
+    cluster = new_cluster(2, way_out | ONE_SHARD | own, controllers=1)
     coordinator, other = coordinator_and_follower(cluster, topic)
 
     with coordinator.connect() as client, frozen(other):

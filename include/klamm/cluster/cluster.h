@@ -50,6 +50,10 @@ const char *kl_cluster_id(const struct kl_cluster *cluster);
  * from neither the controller nor its followers should send its clients away. Threads: any. */
 int64_t kl_cluster_silence_ms(const struct kl_cluster *cluster);
 
+/* Whether that silence has outlasted a session. It stays true for another session afterwards, since
+ * a heartbeat's answer may overtake the metadata that tells what was missed. Threads: any loop. */
+bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster);
+
 /* Tells the controller, at once and in every later heartbeat, that a log directory has failed.
  * Threads: any. */
 void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id);

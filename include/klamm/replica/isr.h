@@ -42,7 +42,9 @@ struct kl_follower {
     int64_t leader_end_at_fetch;
     unsigned stuck_count; /* Fetches in a row that found it behind, and no further. */
     int64_t called_ns;    /* When a roll call last answered its fetch. */
-    int64_t present_ns;   /* It has fetched in this epoch since then. */
+    int32_t called_session_id;
+    int64_t present_ns; /* It has fetched in this epoch since then. */
+    int64_t missed_ms;  /* Since when a roll call has waited for its next fetch, or 0. */
 };
 
 struct kl_isr_rules {

@@ -100,7 +100,10 @@ static void done(struct kl_op *op)
 
 void rig_post(struct call *call)
 {
-    call->op = (struct kl_op){ .run = run, .done = done, .may_write = call->amount > 0 };
+    call->op = (struct kl_op){ .run = run,
+                               .done = done,
+                               .may_write = call->amount > 0,
+                               .fresh_as_of_ns = call->fresh_as_of_ns };
     kl_coordinator_submit(rig.coordinator, 0, &call->op);
 }
 

@@ -18,6 +18,7 @@ struct rig {
     struct kl_coordinator *coordinator;
     struct kl_partition_state partition;
     size_t batch_count;
+    int64_t confirmed_ns;              /* By when its followers have vouched for the lead. */
     bool defers_appends;               /* Until rig_finish_appends. */
     enum kl_wire_error marker_refusal; /* What the log says of any marker. */
 
@@ -69,6 +70,7 @@ struct call {
     int64_t producer_id; /* 0 for none. */
     bool waits;          /* For the machine's alarm, which rings after delay_ms. */
     int64_t delay_ms;
+    int64_t fresh_as_of_ns;
 
     bool is_done;
     int64_t sum; /* As its turn left it. */

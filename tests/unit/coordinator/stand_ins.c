@@ -78,7 +78,7 @@ int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted
 {
     (void)partition;
     (void)wanted_ns;
-    return INT64_MAX;
+    return rig.confirmed_ns;
 }
 
 struct kl_partition_watch *

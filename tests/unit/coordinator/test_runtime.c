@@ -1,3 +1,4 @@
+#include "klamm/base/clock.h"
 #include "klamm/coordinator/marker.h"
 #include "rig.h"
 
@@ -13,6 +14,28 @@ START_TEST(no_answer_shows_what_is_not_committed)
     ck_assert(write.is_done && read.is_done);
     ck_assert_error(read.op.error, NONE);
     ck_assert_int_eq(read.sum, 5);
+}
+END_TEST
+
+START_TEST(a_fresh_read_waits_for_the_followers_and_goes_with_the_lead)
+{
+    rig_lead();
+    const int64_t now_ns = kl_monotonic_ns();
+    struct call early = { .fresh_as_of_ns = now_ns - 1 };
+    struct call late = { .fresh_as_of_ns = now_ns };
+    rig_submit(&late);
+    rig_submit(&early);
+    rig_lead();
+    ck_assert(!early.is_done && !late.is_done);
+
+    rig.confirmed_ns = now_ns - 1;
+    rig_commit();
+    ck_assert(early.is_done && !late.is_done);
+    ck_assert_error(early.op.error, NONE);
+
+    rig_set_role(_i == 0 ? KL_ROLE_FOLLOWER : KL_ROLE_REMOVED);
+    ck_assert(late.is_done);
+    ck_assert_error(late.op.error, NOT_COORDINATOR);
 }
 END_TEST
 
@@ -307,6 +330,7 @@ UNIT_CASE(runtime, tc)
 {
     tcase_add_checked_fixture(tc, rig_start, rig_stop);
     tcase_add_test(tc, no_answer_shows_what_is_not_committed);
+    tcase_add_loop_test(tc, a_fresh_read_waits_for_the_followers_and_goes_with_the_lead, 0, 2);
     tcase_add_test(tc, an_empty_shard_has_no_state_until_it_is_asked);
     tcase_add_test(tc, operations_that_arrive_together_share_a_batch_and_a_large_one_is_split);
     tcase_add_test(tc, a_follower_replays_what_is_committed_and_a_takeover_reads_only_the_rest);
