@@ -1,6 +1,7 @@
 """A few rounds of what scripts/chaos does at length, and its network by itself."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import random
@@ -8,7 +9,7 @@ import random
 import pytest
 from confluent_kafka import TopicPartition
 
-from faults.chaos import network, planted
+from faults.chaos import network, planted, vitals
 from faults.chaos.run import run
 from faults.chaos.stage import PLAIN, Stage
 from faults.chaos.workload import new_consumer
@@ -59,6 +60,20 @@ def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
             with proxies.cut(flows, resets=True):
                 write(b"after", [node for node in stage.brokers if node is not leader])
                 read(consumer, b"after")
+
+
+@pytest.mark.parametrize(
+    ("brokers", "ailment"),
+    [([1, 1, 1], None), ([2, 2, 2], None), ([3, 1, 3], None), ([3, 3, 3], vitals.ASTRAY)],
+)
+def test_only_a_consumer_that_shows_its_own_fault_is_replaced(brokers, ailment):
+    """Broker 1 leads, and broker 2 is in the consumer's rack."""
+    watched = vitals.Vitals(0, patience=10, nearby_broker=2)
+    for now, broker in zip((0, 6, 12), brokers, strict=True):
+        partitions = {"0": {"fetch_state": "active", "broker": broker, "leader": 1}}
+        watched.hear(json.dumps({"topics": {PLAIN: {"partitions": partitions}}}), now)
+    assert watched.ailment(13) == ailment
+    assert watched.ailment(23) == vitals.DEADLOCKED
 
 
 @pytest.mark.parametrize("name", planted.BUGS)

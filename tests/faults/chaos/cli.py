@@ -12,7 +12,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from faults.chaos import planted
+from faults.chaos import planted, vitals
 from faults.chaos.faults import KINDS
 from faults.chaos.run import run
 from support.util import PATIENCE
@@ -86,7 +86,8 @@ def summarise(verdicts, seconds):
         f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
-        f"{events['Deadlocked']} consumers deadlocked inside librdkafka, and were replaced\n"
+        f"consumers that librdkafka left stuck, and that were replaced: "
+        f"{events[vitals.DEADLOCKED]} deadlocked, {events[vitals.ASTRAY]} astray\n"
         f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
     )
 

@@ -129,10 +129,11 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Deadlocked:
+class Stuck:
     """A consumer's library stopped for good, and another consumer took its place."""
 
     consumer: str
+    ailment: str
 
 
 @dataclass(slots=True)

@@ -136,6 +136,7 @@ def run(directory, seed, rounds, *, fault_names=None, patience=PATIENCE):
     events = list(this.history.events)
     verdict.events.update(type(event).__name__ for event in events)
     verdict.events.update(event.outcome for event in events if isinstance(event, h.Ended))
+    verdict.events.update(event.ailment for event in events if isinstance(event, h.Stuck))
     verdict.anomalies = checker.check(events)
     if verdict.anomalies:
         this.history.save(directory / "history.jsonl")

@@ -13,6 +13,7 @@ import traceback
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from faults.chaos import history as h
+from faults.chaos import vitals
 from faults.chaos.checker import CLIENT_FAILED
 from faults.chaos.sessions import BumpingSession, Interrupted, LibrarySession, within
 from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, split_place
@@ -30,7 +31,7 @@ PLACES = places(PLAIN, TRANSACTIONAL)
 # Where the transactions commit their own number as an offset.
 COUNTER_PLACE = f"{PLAIN}-0"
 
-# A consumer is replaced once it has waited this long for one answer, or for its own main thread.
+# A consumer is replaced once it has waited this long for one answer, or been stuck by itself.
 HANG_SECONDS = 10
 
 # As impatient as the brokers are.
@@ -200,31 +201,34 @@ class Transactor(Actor):
 class Reader(Actor):
     group = None
     wants_committed = True
-    _pulse_at = 0
+    nearby_broker = None
+    _vitals = None
 
     def use_consumers(self, group, config, use):
         """One after another, until it is time to stop."""
-        pulse = {"statistics.interval.ms": 2000, "stats_cb": self._on_pulse}
         while not self.stopping.is_set():
-            self._on_pulse()
-            consumer = new_consumer(self.stage, group, config | pulse)
+            self._vitals = vitals.Vitals(time.monotonic(), slowed(HANG_SECONDS), self.nearby_broker)
+            own = {"statistics.interval.ms": 2000, "stats_cb": self._on_statistics}
+            consumer = new_consumer(self.stage, group, config | own)
             try:
                 use(consumer)
                 within(HANG_SECONDS, consumer.close)
             except Interrupted as cause:
                 self.history.note(f"{self.name} starts again: {cause}")
 
-    def _on_pulse(self, *_):
-        self._pulse_at = time.monotonic()
+    def _on_statistics(self, statistics):
+        self._vitals.hear(statistics, time.monotonic())
 
-    def _check_pulse(self, consumer):
-        """librdkafka can deadlock when a broker leaves the metadata while it validates an offset
-        (github.com/confluentinc/librdkafka/issues/5476). Its statistics then stop, which nothing
-        that a broker says or withholds can cause."""
-        if time.monotonic() - self._pulse_at > slowed(HANG_SECONDS):
-            self.history.add(h.Deadlocked(self.name))
+    def _check_vitals(self, consumer):
+        ailment = self._vitals.ailment(time.monotonic())
+        if not ailment:
+            return
+        self.history.add(h.Stuck(self.name, ailment))
+        if ailment == vitals.DEADLOCKED:
             keep_for_ever(consumer)
-            raise Interrupted("librdkafka's main thread has deadlocked")
+        else:
+            within(HANG_SECONDS, consumer.close)
+        raise Interrupted(f"librdkafka is {ailment}")
 
     def read(self, consumer, count, timeout):
         """Returns {place: the next offset} for what has come."""
@@ -237,7 +241,7 @@ class Reader(Actor):
                 positions[place] = message.offset() + 1
             elif message.error().fatal():
                 raise KafkaException(message.error())
-        self._check_pulse(consumer)
+        self._check_vitals(consumer)
         return positions
 
 
@@ -295,7 +299,8 @@ class Tailer(Reader):
     wants_committed = False
 
     def act(self):
-        rack = rack_of(self.chance.choice(list(self.stage.addresses)))
+        self.nearby_broker = self.chance.choice(list(self.stage.addresses))
+        rack = rack_of(self.nearby_broker)
         config = {"isolation.level": "read_uncommitted", "client.rack": rack}
         self.use_consumers(self.name, config, self._use)
 
