@@ -30,7 +30,8 @@ def port():
 @pytest.mark.parametrize("nodes", [2, pytest.param(4, marks=pytest.mark.full)])
 def test_it_runs_a_cluster_until_it_is_interrupted(tmp_path, port, nodes):
     options = ["--nodes", nodes, "--port", port, "--dir", tmp_path / "a b", "--racks", "east,west"]
-    command = [SCRIPT, *options, "num.partitions=5"]
+    # A suite that runs in the background inherits an ignored SIGINT, which bash cannot trap.
+    command = ["env", "--default-signal=INT", SCRIPT, *options, "num.partitions=5"]
     with spawn(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as script:
         try:
             output = "".join(script.stdout.readline() for _ in range(nodes + 2))
