@@ -1,6 +1,7 @@
 """Traffic from real clients that goes on while a test disturbs a cluster, and checks on what
 became of it."""
 
+import contextlib
 import itertools
 import threading
 import time
@@ -10,6 +11,7 @@ from confluent_kafka import Consumer, Producer
 
 from support.replicas import stored_batches, wait_identical
 from support.util import PATIENCE, unique, wait_until
+from support.wire import ClosedError
 
 _MAX_UNACKNOWLEDGED = 2000
 
@@ -155,7 +157,9 @@ def wait_for_full_isr(cluster, topic):
     """As every running broker sees it."""
 
     def is_whole(node):
-        with node.connect() as client:
+        partitions = None
+        # A broker that has just thawed may take itself to be cut off, and hang up.
+        with contextlib.suppress(ClosedError), node.connect() as client:
             partitions = client.describe_topic(topic).partitions
         return partitions and all(set(p.isr_nodes) == set(p.replica_nodes) for p in partitions)
 

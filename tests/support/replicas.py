@@ -8,6 +8,7 @@ from support import admin
 from support.errors import Error
 from support.records import parse_batches
 from support.util import wait_until
+from support.wire import ClosedError
 
 
 def freeze(node):
@@ -57,10 +58,13 @@ def described(node, topic, index=0):
 
 
 def wait_for_isr(node, topic, ids, index=0):
-    wait_until(
-        lambda: sorted(described(node, topic, index).isr_nodes) == sorted(ids),
-        f"the ISR of {topic}-{index} to be {ids}",
-    )
+    def matches():
+        # A broker that has just thawed may take itself to be cut off, and hang up.
+        with contextlib.suppress(ClosedError):
+            return sorted(described(node, topic, index).isr_nodes) == sorted(ids)
+        return False
+
+    wait_until(matches, f"the ISR of {topic}-{index} to be {ids}")
 
 
 def reassign(node, topic, ids, index=0):
