@@ -102,7 +102,9 @@ START_TEST(a_leftover_mark_of_completion_is_not_copied)
     rig_inject(&rig, &writes);
     kl_log_move(rig.log, 1);
     await_move();
+    rig_close(&rig); /* The mover's last steps still go through the hook. */
     rig_inject(&rig, NULL);
+    rig_open(&rig);
     ck_assert_uint_eq(kl_log_identity(rig.log)->dir_index, 1);
     ck_assert_int_eq(writes.hits, 0);
 }
