@@ -54,7 +54,6 @@ static void append_row(struct kl_buf *out, const struct kl_setting_row *row)
     }
     kl_buf_printf(out, " |");
     append_initial(out, row->initial_without_file, " with no file, else");
-    append_initial(out, row->initial_sole_voter, " on a combined sole voter, else");
     append_initial(out, row->initial, "");
     kl_buf_printf(out, " | ");
     append_allowed(out, row);

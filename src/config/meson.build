@@ -5,6 +5,7 @@ config_dep = declare_dependency(
     'checks.c',
     'client.c',
     'config.c',
+    'derived.c',
     'describe.c',
     'document.c',
     'dynamic.c',

@@ -48,6 +48,22 @@ static enum kl_status check_address_limit(struct kl_config *config, struct kl_er
     return KL_OK;
 }
 
+/* The session is the controller's setting and the interval the broker's, so they are known to meet
+ * only on a node that is both. */
+static enum kl_status check_heartbeat_interval(struct kl_config *config, struct kl_error *error)
+{
+    const int64_t session_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
+    if (config->node.is_broker && config->node.is_controller &&
+        kl_config_is_set(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) &&
+        kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) >= session_ms) {
+        return kl_version_reject(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS, error,
+                                 "must be below broker.session.timeout.ms, which is %s, or the "
+                                 "broker is fenced between its heartbeats",
+                                 kl_config_text(config, KL_SET_BROKER_SESSION_TIMEOUT_MS));
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_version_apply_rules(struct kl_config *config, struct kl_error *error)
 {
     for (size_t i = 0; i < KL_COUNT_OF(orders); i++) {
@@ -56,5 +72,6 @@ enum kl_status kl_version_apply_rules(struct kl_config *config, struct kl_error 
             return status;
         }
     }
-    return check_address_limit(config, error);
+    const enum kl_status status = check_heartbeat_interval(config, error);
+    return status != KL_OK ? status : check_address_limit(config, error);
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "checks.h"
+#include "derived.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/map.h"
 #include "machine.h"

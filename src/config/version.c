@@ -16,9 +16,9 @@ static void set_initial(struct kl_config *config, enum kl_setting id, const char
     }
 }
 
-static const char *measure(struct kl_config *config, const struct kl_setting_row *row)
+static const char *text_within_range(struct kl_config *config, const struct kl_setting_row *row,
+                                     int64_t number)
 {
-    int64_t number = row->measure_initial();
     if (row->has_range) {
         number = KL_MAX(row->min, KL_MIN(number, row->max));
     }
@@ -36,7 +36,9 @@ struct kl_config *kl_version_new(const char *path, const struct kl_config *base)
         if (!path && row->initial_without_file) {
             set_initial(config, id, row->initial_without_file);
         } else if (row->measure_initial) {
-            set_initial(config, id, base ? base->initials[id].text : measure(config, row));
+            set_initial(config, id,
+                        base ? base->initials[id].text
+                             : text_within_range(config, row, row->measure_initial()));
         } else {
             set_initial(config, id, row->initial);
         }
@@ -118,12 +120,15 @@ static void settle_all(struct kl_config *config)
     }
 }
 
-static void use_sole_voter_initials(struct kl_config *config)
+static void derive_initials(struct kl_config *config)
 {
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
-        set_initial(config, id, kl_setting_row(id)->initial_sole_voter);
+        const struct kl_setting_row *row = kl_setting_row(id);
+        if (row->derive_initial && !kl_config_is_set(config, id)) {
+            set_initial(config, id, text_within_range(config, row, row->derive_initial(config)));
+            settle(config, id);
+        }
     }
-    settle_all(config);
 }
 
 enum kl_status kl_version_finish(struct kl_config *config, struct kl_error *error)
@@ -133,9 +138,7 @@ enum kl_status kl_version_finish(struct kl_config *config, struct kl_error *erro
     if (status != KL_OK) {
         return status;
     }
-    if (config->node.is_sole_voter && config->node.is_broker) {
-        use_sole_voter_initials(config);
-    }
+    derive_initials(config);
     return kl_version_apply_rules(config, error);
 }
 

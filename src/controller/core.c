@@ -223,8 +223,11 @@ static void take_over(struct kl_operation *op, void *arg)
         }
     }
     kl_operation_refresh(op);
-    if (is_new_cluster && host->on_bootstrap) {
-        host->on_bootstrap(host->arg, op);
+    if (is_new_cluster) {
+        kl_policy_choose_new_cluster_defaults(op);
+        if (host->on_bootstrap) {
+            host->on_bootstrap(host->arg, op);
+        }
         kl_operation_refresh(op);
     }
     const bool has_new_minimums = kl_policy_pin_minimums(op);

@@ -138,9 +138,10 @@ static struct kl_verdict assign(struct kl_operation *op,
         return KL_REFUSAL(op, INVALID_PARTITIONS,
                           "The number of partitions must be positive, or -1 for the default.");
     }
-    const int32_t factor = topic->replication_factor == -1
-                               ? kl_config_int(op->config, KL_SET_DEFAULT_REPLICATION_FACTOR)
-                               : topic->replication_factor;
+    const int32_t factor =
+        topic->replication_factor == -1
+            ? kl_config_int(kl_current_settings(op), KL_SET_DEFAULT_REPLICATION_FACTOR)
+            : topic->replication_factor;
     return kl_place_partitions(op, NULL, partition_count_of(op, topic), factor, assignments);
 }
 

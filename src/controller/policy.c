@@ -1,5 +1,7 @@
 #include "policy.h"
 
+#include <inttypes.h>
+
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 
@@ -91,17 +93,50 @@ bool kl_policy_needs_cluster_default(const struct kl_operation *op, enum kl_sett
     return id == KL_SET_MIN_INSYNC_REPLICAS || kl_config_long(op->config, id) > 1;
 }
 
+static void emit_cluster_default(struct kl_operation *op, enum kl_setting id, int64_t value)
+{
+    const struct kl_config_record record = {
+        .resource_type = KL_IMAGE_BROKER_CONFIG,
+        .resource_name = KL_STR(""),
+        .name = name_of(id),
+        .value = kl_arena_format(op->arena, "%" PRId64, value),
+    };
+    kl_operation_emit(op, &kl_config_record_schema, &record);
+}
+
+void kl_policy_choose_new_cluster_defaults(struct kl_operation *op)
+{
+    const struct kl_config *config = op->config;
+    const struct kl_node_config *node = kl_config_node(config);
+    /* Two brokers and a third voter that only breaks ties have to lower the offsets topic's factor,
+     * which tells them apart from three combined nodes. */
+    if (!node->is_broker || node->voters.count < KL_SAFE_REPLICATION_FACTOR ||
+        kl_config_int(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR) <
+            KL_SAFE_REPLICATION_FACTOR) {
+        return;
+    }
+    if (!kl_config_is_set(config, KL_SET_DEFAULT_REPLICATION_FACTOR) &&
+        !kl_config_is_set(config, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR)) {
+        emit_cluster_default(op, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR,
+                             KL_SAFE_REPLICATION_FACTOR);
+    } else if (kl_config_int(config, KL_SET_DEFAULT_REPLICATION_FACTOR) <
+               KL_SAFE_REPLICATION_FACTOR) {
+        return;
+    }
+    if (!kl_config_is_set(config, KL_SET_MIN_INSYNC_REPLICAS)) {
+        emit_cluster_default(op, KL_SET_MIN_INSYNC_REPLICAS, KL_SAFE_MIN_INSYNC_REPLICAS);
+    }
+}
+
 static void pin(struct kl_operation *op, enum kl_setting id)
 {
     struct kl_config_record record = { .resource_type = KL_IMAGE_BROKER_CONFIG,
-                                       .resource_name = KL_STR(""),
-                                       .name = name_of(id) };
+                                       .name = name_of(id),
+                                       .value = KL_STR_NULL };
     if (kl_policy_needs_cluster_default(op, id) &&
         !kl_config_image_get(kl_image_broker_config(op->image, -1), record.name).data) {
-        record.value = kl_str_from(kl_config_text(op->config, id));
-        kl_operation_emit(op, &kl_config_record_schema, &record);
+        emit_cluster_default(op, id, kl_config_long(op->config, id));
     }
-    record.value = KL_STR_NULL;
     const struct kl_config_image first = { .resource_type = KL_IMAGE_BROKER_CONFIG };
     KL_TREE_EACH_FROM(struct kl_config_image, config, &op->image->configs, &first) {
         if (config->resource_type == KL_IMAGE_BROKER_CONFIG && config->resource_name.size > 0 &&

@@ -20,6 +20,11 @@ struct kl_policy kl_policy_of(const struct kl_operation *op, const struct kl_ima
 /* Whether a topic config or a broker setting of this name goes into a policy, and which. */
 enum kl_setting kl_policy_setting(struct kl_str name);
 
+/* Emits the cluster defaults of a new cluster of three or more combined nodes: three replicas with
+ * two in sync, where this node's file leaves them open. They are stored rather than built in, so
+ * that a cluster that began under other defaults keeps those. */
+void kl_policy_choose_new_cluster_defaults(struct kl_operation *op);
+
 /* Eligible leader replicas are safe only if the controller and every leader agree on when an ISR
  * is too small. So while they are on, the minimums are the cluster's and not any one broker's;
  * this emits the records that make it so, and returns whether it took any. */

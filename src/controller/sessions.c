@@ -27,11 +27,23 @@ struct kl_session *kl_sessions_find(const struct kl_sessions *sessions, int32_t 
     return NULL;
 }
 
-static int64_t setting_for(const struct kl_node_image *broker, const struct kl_config *config,
-                           enum kl_setting id, int64_t java_default)
+static int64_t interval_for(const struct kl_node_image *broker, const struct kl_config *config)
 {
-    const int64_t value = kl_config_long(config, id);
-    return kl_node_is_klamm(broker) || kl_config_is_set(config, id) ? value : java_default;
+    const enum kl_setting id = KL_SET_BROKER_HEARTBEAT_INTERVAL_MS;
+    return kl_node_is_klamm(broker) || kl_config_is_set(config, id) ? kl_config_long(config, id)
+                                                                    : JAVA_HEARTBEAT_INTERVAL_MS;
+}
+
+/* The controller's default is shorter than Kafka's, and must not undercut what the broker has
+ * timed its heartbeats for. */
+static int64_t timeout_for(const struct kl_node_image *broker, const struct kl_config *config)
+{
+    const int64_t own_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
+    if (kl_config_is_set(config, KL_SET_BROKER_SESSION_TIMEOUT_MS)) {
+        return own_ms;
+    }
+    const int64_t claimed_s = kl_node_image_feature(broker, KL_FEATURE_SESSION_SECONDS).max_level;
+    return KL_MAX(own_ms, kl_node_is_klamm(broker) ? claimed_s * 1000 : JAVA_SESSION_TIMEOUT_MS);
 }
 
 /* The first check comes well before the timeout, so that a stall which spans it is noticed while
@@ -46,12 +58,10 @@ struct kl_session *kl_sessions_open(struct kl_sessions *sessions, const struct k
                                     const struct kl_node_image *broker, int64_t now_ms)
 {
     kl_sessions_close(sessions, broker->id);
-    const int64_t interval_ms = setting_for(broker, config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS,
-                                            JAVA_HEARTBEAT_INTERVAL_MS);
+    const int64_t interval_ms = interval_for(broker, config);
     struct kl_session session = {
         .broker_id = broker->id,
-        .timeout_ms =
-            setting_for(broker, config, KL_SET_BROKER_SESSION_TIMEOUT_MS, JAVA_SESSION_TIMEOUT_MS),
+        .timeout_ms = timeout_for(broker, config),
         .overdue_ms = interval_ms + interval_ms / 2,
         .metadata_offset = -1,
         .shutdown_offset = -1,

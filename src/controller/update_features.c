@@ -58,9 +58,8 @@ static struct kl_verdict check_support(struct kl_operation *op,
                                        const struct kl_update_features_request_update *update)
 {
     const struct kl_feature *known = kl_feature_find(update->feature);
-    const struct kl_feature feature = known && !kl_str_equal(update->feature, KL_FEATURE_KLAMM)
-                                          ? *known
-                                          : (struct kl_feature){ 0 };
+    const struct kl_feature feature =
+        known && !known->is_registration_only ? *known : (struct kl_feature){ 0 };
     if (update->max_version_level < feature.min_level ||
         update->max_version_level > feature.max_level) {
         return REFUSE_LEVEL(op, update, "the controller supports %d to %d.", feature.min_level,

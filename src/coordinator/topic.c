@@ -1,5 +1,6 @@
 /* A coordinator's topic: creating it, and which of its partitions holds a key. */
 #include "klamm/cluster/calls.h"
+#include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "shard.h"
 
@@ -90,6 +91,18 @@ static void on_created(void *arg, int16_t error)
     free(creation);
 }
 
+/* A sole voter's default is low because it is usually alone. The brokers that have registered show
+ * whether it is. */
+static int16_t replication_factor(const struct kl_coordinator *coordinator,
+                                  const struct kl_config *config)
+{
+    const enum kl_setting id = coordinator->kind->replication_factor;
+    const struct kl_image *image = kl_cell_peek(coordinator->images);
+    const int32_t by_brokers = (int32_t)KL_MIN(image->brokers.count, KL_SAFE_REPLICATION_FACTOR);
+    const int32_t factor = kl_config_int(config, id);
+    return (int16_t)(kl_config_is_set(config, id) ? factor : KL_MAX(factor, by_brokers));
+}
+
 void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_done)(void *arg),
                                  void *arg)
 {
@@ -99,13 +112,15 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
     kl_timer_init(&creation->patience, kl_loop_current(), on_patience_over);
     kl_timer_start(&creation->patience, CREATION_PATIENCE_MS);
 
+    const struct kl_config *config = kl_cell_peek(coordinator->host.configs);
     struct kl_arena arena = { 0 };
     struct kl_topic_order order = {
         .name = kl_str_from(coordinator->kind->topic),
+        .replication_factor = replication_factor(coordinator, config),
         .on_done = on_created,
         .arg = creation,
     };
-    coordinator->kind->describe_topic(kl_cell_peek(coordinator->host.configs), &arena, &order);
+    coordinator->kind->describe_topic(config, &arena, &order);
     kl_cluster_create_topic(coordinator->host.cluster, &order);
     kl_arena_fini(&arena);
 }

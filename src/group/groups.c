@@ -94,8 +94,6 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
     order->settings = settings;
     order->setting_count = 3;
     order->partition_count = kl_config_int(config, KL_SET_OFFSETS_TOPIC_NUM_PARTITIONS);
-    order->replication_factor =
-        (int16_t)kl_config_int(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR);
 }
 
 static const struct kl_coordinator_kind kind = {
@@ -103,6 +101,7 @@ static const struct kl_coordinator_kind kind = {
     .machine = &kl_group_machine,
     .logger = KL_LOGGER_GROUP,
     .write_timeout = KL_SET_OFFSETS_COMMIT_TIMEOUT_MS,
+    .replication_factor = KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };
 

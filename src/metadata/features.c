@@ -18,7 +18,7 @@ const struct kl_feature kl_features[] = {
     },
     { .name = "group.version", .max_level = 1, .initial_level = 1 },
     { .name = "transaction.version", .max_level = 2, .initial_level = 2 },
-    { .name = "klamm.version", .max_level = 1 },
+    { .name = "klamm.version", .is_registration_only = true, .max_level = 1 },
 };
 
 const size_t kl_feature_count = KL_COUNT_OF(kl_features);

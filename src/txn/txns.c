@@ -41,14 +41,13 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
     order->settings = memcpy(kl_arena_alloc(arena, sizeof(settings)), settings, sizeof(settings));
     order->setting_count = KL_COUNT_OF(settings);
     order->partition_count = kl_config_int(config, KL_SET_TRANSACTION_LOG_PARTITIONS);
-    order->replication_factor =
-        (int16_t)kl_config_int(config, KL_SET_TRANSACTION_LOG_REPLICATION_FACTOR);
 }
 
 static const struct kl_coordinator_kind kind = {
     .topic = KL_TRANSACTIONS_TOPIC,
     .machine = &kl_txn_machine,
     .logger = KL_LOGGER_TXN,
+    .replication_factor = KL_SET_TRANSACTION_LOG_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };
 

@@ -23,6 +23,11 @@ enum kl_setting {
     KL_SET_COUNT,
 };
 
+/* What a default grows to once there are brokers enough: it keeps accepting writes with one replica
+ * down, and loses none of them with that replica. */
+#define KL_SAFE_REPLICATION_FACTOR 3
+#define KL_SAFE_MIN_INSYNC_REPLICAS 2
+
 /* Numbered as in DescribeConfigs. */
 enum kl_setting_type {
     KL_TYPE_BOOLEAN = 1,
@@ -56,6 +61,8 @@ struct kl_synonym {
     int64_t scale;
 };
 
+struct kl_config;
+
 struct kl_setting_row {
     const char *name;
     const char *section;
@@ -66,9 +73,10 @@ struct kl_setting_row {
 
     /* The default is the first of these that applies; with none, the value is null. */
     const char *initial_without_file; /* When the node was started with no file. */
-    const char *initial_sole_voter;   /* On a combined node that is the only voter. */
     int64_t (*measure_initial)(void); /* From the machine; see src/config/machine.h. */
     const char *initial;
+    /* Adjusts that default to the other settings; see src/config/derived.h. */
+    int64_t (*derive_initial)(const struct kl_config *config);
 
     /* Numbers: use KL_AT_LEAST or KL_BETWEEN. */
     bool has_range;

@@ -36,7 +36,8 @@ struct kl_coordinator_kind {
     enum kl_logger logger;
     /* How long a write waits for its replicas; KL_SET_NONE for 30 seconds. */
     enum kl_setting write_timeout;
-    /* Fills in the partition count, the replication factor and the settings of a new topic. */
+    enum kl_setting replication_factor;
+    /* Fills in the partition count and the settings of a new topic. */
     void (*describe_topic)(const struct kl_config *config, struct kl_arena *arena,
                            struct kl_topic_order *order);
 };

@@ -18,6 +18,10 @@
  * the node has Klamm's extensions, such as shorter sessions; Apache Kafka ignores it. */
 #define KL_FEATURE_KLAMM KL_STR("klamm.version")
 
+/* Claimed by a Klamm broker, with its own broker.session.timeout.ms, in seconds, as the highest
+ * level. A registration has no other field that every later controller can read it from. */
+#define KL_FEATURE_SESSION_SECONDS KL_STR("klamm.session.timeout.seconds")
+
 /* The metadata.version at which each thing began. */
 enum kl_metadata_version {
     KL_METADATA_MIN = 7,
@@ -42,6 +46,7 @@ struct kl_feature {
     int16_t max_level;
     int16_t initial_level;        /* In a new cluster. */
     int16_t min_metadata_version; /* What any level above 0 needs. */
+    bool is_registration_only;    /* It cannot be turned on, so ApiVersions leaves it out. */
 };
 
 /* What a node claims in its registration and in ApiVersions; metadata.version comes first. */

@@ -74,7 +74,7 @@ static void add_features(const struct kl_request *request,
     for (const struct kl_feature *feature = kl_features; feature < kl_features + kl_feature_count;
          feature++) {
         /* Older clients throw on a minimum of 0. */
-        if (feature->max_level > 0 &&
+        if (!feature->is_registration_only &&
             (feature->min_level > 0 || request->version >= FIRST_VERSION_WITH_LEVEL_ZERO)) {
             *kl_api_versions_response_supported_feature_push(request->arena,
                                                              &response->supported_features) =

@@ -368,7 +368,8 @@ struct kl_engine *kl_engine_open(struct kl_quorum *quorum, const char *path,
     engine->membership = membership;
     engine->events = *events;
     engine->election_timeout_ms =
-        kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS);
+        KL_MAX(kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
+               kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_FETCH_TIMEOUT_MS));
     engine->told_leader_id = -1;
     engine->loop = kl_loop_new("raft");
     kl_timer_init(&engine->tick, engine->loop, on_tick);

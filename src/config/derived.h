@@ -1,0 +1,17 @@
+/* Defaults that follow from other settings, for a row's derive_initial.
+ *
+ * Wherever a default differs from Kafka's, a file that works in Kafka may set only one of two
+ * settings that have to fit together. These functions keep the other one fitting. They run in the
+ * order of the table, so each sees the derived defaults of the rows above its own.
+ * Threads: any. */
+#pragma once
+
+#include <stdint.h>
+
+struct kl_config;
+
+int64_t kl_derive_request_max_bytes(const struct kl_config *config);
+int64_t kl_derive_replication_factor(const struct kl_config *config);
+int64_t kl_derive_heartbeat_interval_ms(const struct kl_config *config);
+int64_t kl_derive_session_timeout_ms(const struct kl_config *config);
+int64_t kl_derive_internal_replication_factor(const struct kl_config *config);
