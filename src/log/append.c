@@ -4,6 +4,7 @@
 
 #include "access.h"
 #include "klamm/base/clock.h"
+#include "klamm/protocol/topic_name.h"
 
 /* A log takes its bytes off the directory's headroom in steps this large, so that appends to
  * different logs seldom write to shared memory. */
@@ -19,6 +20,7 @@ struct run {
     int64_t last_offset;
     int64_t max_timestamp;
     bool may_use_reserve;
+    bool has_only_markers; /* Set for a follower's run. */
 };
 
 static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error refusal)
@@ -300,6 +302,7 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
                                  struct kl_appended *appended, struct kl_error *error)
 {
     *run = (struct run){ .bytes = { copy->batches.data, 0 },
+                         .has_only_markers = true,
                          .last_offset = -1,
                          .max_timestamp = KL_NO_TIMESTAMP };
     struct kl_bytes rest = copy->batches;
@@ -329,6 +332,7 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
             break;
         }
         run->bytes.size += batch.size;
+        run->has_only_markers &= frame.header.is_control;
         run->last_offset = kl_frame_last_offset(&frame);
         run->max_timestamp = KL_MAX(run->max_timestamp, frame.header.max_timestamp);
     }
@@ -344,5 +348,7 @@ enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy
     if (run.bytes.size == 0) {
         return KL_OK;
     }
+    run.may_use_reserve =
+        copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
     return persist(log, append_as_follower, copy, copy->may_block, &run, appended, error);
 }

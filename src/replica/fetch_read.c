@@ -74,10 +74,12 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
     struct kl_follower *follower = kl_isr_follower(&partition->isr, view->replica_id);
     const int64_t old_start = follower->start_offset;
     const int64_t old_end = follower->end_offset;
+    const bool was_disk_full = follower->is_disk_full;
     const struct kl_follower_fetch fetch = {
         .broker_epoch = view->broker_epoch,
         .start_offset = entry->position.log_start_offset,
         .fetch_offset = entry->position.offset,
+        .is_disk_full = entry->position.is_disk_full,
     };
     if (!kl_follower_fetched(follower, fetch, result->read.offsets.end, now_ms)) {
         result->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
@@ -87,10 +89,13 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
         kl_log_suspect(partition->log, follower->end_offset);
     }
     if (kl_isr_propose_expansion(&partition->isr, view->replica_id,
-                                 result->read.offsets.high_watermark)) {
+                                 result->read.offsets.high_watermark) ||
+        (follower->is_disk_full &&
+         kl_isr_propose_dropping_full(&partition->isr, partition->is_disk_full))) {
         kl_partition_propose(partition);
     }
-    if (follower->end_offset != old_end || follower->start_offset != old_start) {
+    if (follower->end_offset != old_end || follower->start_offset != old_start ||
+        follower->is_disk_full != was_disk_full) {
         unsigned changes = follower->start_offset != old_start ? KL_CHANGE_LOW_WATERMARK : 0;
         /* This may be a fetch from a connection that the follower has given up. Its present session
          * would not state its position again unless it is woken. */
@@ -100,7 +105,7 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
     }
     const struct kl_fetch_set *set = entry->topic->set;
     result->is_called = kl_roll_call_hear(partition, follower, set->slot.id, set->arrived_ns);
-    result->is_unsettled = !follower->member.in_isr || result->is_called;
+    result->is_unsettled = !follower->member.in_isr || follower->is_disk_full || result->is_called;
     result->is_throttled = partition->assignment.is_leader_throttled;
     return !result->is_throttled || follower->member.in_isr ||
            kl_throttle_delay_ms(&partition->replicas->leader_throttle, now_ms) == 0;

@@ -62,6 +62,7 @@ static void place(struct kl_fetch_entry *entry, const struct kl_fetch_request_pa
         .leader_epoch = KL_MAX(wanted->current_leader_epoch, -1),
         .last_fetched_epoch = wanted->last_fetched_epoch,
         .max_bytes = KL_MAX(wanted->partition_max_bytes, 0),
+        .is_disk_full = wanted->klamm_is_disk_full,
     };
     kl_fetch_entry_activate(entry);
 }

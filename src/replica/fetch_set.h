@@ -34,6 +34,7 @@ struct kl_fetch_position {
     int32_t leader_epoch;
     int32_t last_fetched_epoch;
     int32_t max_bytes;
+    bool is_disk_full; /* A follower's. */
 };
 
 struct kl_fetch_topic {

@@ -97,6 +97,7 @@ static void list(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
     wanted->last_fetched_epoch = followed->sent.last_epoch;
     wanted->log_start_offset = followed->sent.start_offset;
     wanted->partition_max_bytes = max_bytes;
+    wanted->klamm_is_disk_full = followed->sent.is_disk_full;
 
     fetcher->session_size += !followed->is_in_session;
     followed->is_in_session = true;

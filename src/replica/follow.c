@@ -34,6 +34,7 @@ bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
             .end_offset = offsets.end,
             .is_throttled = partition->assignment.is_follower_throttled,
             .is_in_isr = partition->assignment.is_in_isr,
+            .is_disk_full = partition->is_disk_full,
         };
     }
     kl_partition_unlock(partition);
@@ -95,9 +96,16 @@ static enum kl_status append_batches(struct kl_log *log, const struct kl_follow_
                                      struct kl_bytes batches, bool may_block,
                                      struct kl_appended *appended, struct kl_error *error)
 {
-    const struct kl_copy copy = { batches, from->leader_epoch, may_block };
+    const struct kl_copy copy = { batches, from->leader_epoch, may_block, from->is_in_isr };
     *appended = (struct kl_appended){ 0 };
     return batches.size > 0 ? kl_log_append_copy(log, &copy, appended, error) : KL_OK;
+}
+
+/* A follower that has no room for the records still takes over the leader's log start offset, since
+ * that is how DeleteRecords frees its disk. */
+static bool takes_offsets_after(enum kl_status append_status)
+{
+    return append_status == KL_OK || append_status == KL_NO_SPACE;
 }
 
 static enum kl_status copy_blocking(struct kl_partition *partition,
@@ -114,7 +122,7 @@ static enum kl_status copy_blocking(struct kl_partition *partition,
         status = kl_log_sync(partition->log, INT64_MAX, error);
     }
     kl_partition_lock(partition);
-    if (status == KL_OK && follows_in(partition, from->leader_epoch)) {
+    if (takes_offsets_after(status) && follows_in(partition, from->leader_epoch)) {
         take_offsets(partition, update, appended.size > 0);
     }
     end_work(partition);
@@ -138,7 +146,7 @@ enum kl_status kl_follow_copy(struct kl_partition *partition, const struct kl_fo
             update->batches.size > 0 && partition->assignment.is_flushed
                 ? KL_AGAIN
                 : append_batches(partition->log, from, update->batches, false, &appended, error);
-        if (status == KL_OK) {
+        if (takes_offsets_after(status)) {
             take_offsets(partition, update, appended.size > 0);
         }
     }

@@ -13,6 +13,7 @@ struct kl_follow_position {
     int64_t end_offset;
     bool is_throttled;
     bool is_in_isr;
+    bool is_disk_full;
 };
 
 /* False if the partition does not follow in that epoch just now. */

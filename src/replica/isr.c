@@ -35,32 +35,41 @@ size_t kl_isr_size(const struct kl_isr *isr)
     return size;
 }
 
-static bool counts(const struct kl_isr_member *member, int32_t extra_id)
+/* A set of replicas to hold against the minimums: the ISR, changed as the fields say. */
+struct selection {
+    int32_t extra_id; /* One more follower, or -1. */
+    bool without_leader;
+    bool only_with_room; /* Leaves out followers that are full, or have not said yet. */
+};
+
+static bool is_selected(const struct kl_follower *follower, struct selection selection)
 {
-    return member->in_isr || member->id == extra_id;
+    if (selection.only_with_room && (!follower->has_fetched || follower->is_disk_full)) {
+        return false;
+    }
+    return follower->member.in_isr || follower->member.id == selection.extra_id;
 }
 
-static bool adds_a_rack(const struct kl_isr *isr, size_t position, int32_t extra_id)
+static bool adds_a_rack(const struct kl_isr *isr, size_t position, struct selection selection)
 {
     const uint64_t rack = isr->followers.items[position].member.broker.rack;
     for (size_t i = 0; i < position; i++) {
-        const struct kl_isr_member *earlier = &isr->followers.items[i].member;
-        if (counts(earlier, extra_id) && earlier->broker.rack == rack) {
+        const struct kl_follower *earlier = &isr->followers.items[i];
+        if (is_selected(earlier, selection) && earlier->member.broker.rack == rack) {
             return false;
         }
     }
-    return rack != isr->leader_rack;
+    return selection.without_leader || rack != isr->leader_rack;
 }
 
-/* Whether the ISR, together with the follower extra_id if there is one, meets both minimums. */
-static bool suffices_with(const struct kl_isr *isr, int32_t extra_id)
+static bool meets_minimums(const struct kl_isr *isr, struct selection selection)
 {
-    size_t size = 1;
-    int32_t racks = 1;
+    size_t size = !selection.without_leader;
+    int32_t racks = !selection.without_leader;
     for (size_t i = 0; i < isr->followers.count; i++) {
-        if (counts(&isr->followers.items[i].member, extra_id)) {
+        if (is_selected(&isr->followers.items[i], selection)) {
             size++;
-            racks += adds_a_rack(isr, i, extra_id);
+            racks += adds_a_rack(isr, i, selection);
         }
     }
     const size_t needed = KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1);
@@ -69,11 +78,12 @@ static bool suffices_with(const struct kl_isr *isr, int32_t extra_id)
 
 static void judge_sufficiency(struct kl_isr *isr)
 {
-    isr->is_sufficient = suffices_with(isr, -1);
-    isr->commits_heritage = suffices_with(isr, isr->predecessor_id);
+    const struct selection with_predecessor = { .extra_id = isr->predecessor_id };
+    isr->is_sufficient = meets_minimums(isr, (struct selection){ .extra_id = -1 });
+    isr->commits_heritage = meets_minimums(isr, with_predecessor);
     /* Whoever may be elected must have all that is committed. */
     KL_EACH(follower, isr->followers) {
-        if (follower->member.in_elr && !counts(&follower->member, isr->predecessor_id)) {
+        if (follower->member.in_elr && !is_selected(follower, with_predecessor)) {
             isr->commits_heritage = false;
         }
     }
@@ -173,6 +183,7 @@ bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch 
                           fetch.fetch_offset < follower->leader_end_at_fetch;
     follower->stuck_count = is_stuck ? follower->stuck_count + 1 : 0;
     follower->has_fetched = true;
+    follower->is_disk_full = fetch.is_disk_full;
     follower->missed_ms = 0;
     follower->broker_epoch = fetch.broker_epoch;
     follower->start_offset = fetch.start_offset;
@@ -218,7 +229,8 @@ int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset,
     KL_EACH(follower, isr->followers) {
         /* Waiting for an outsider that keeps up lets it reach the high watermark and join. */
         if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
-            (is_eligible(follower) && is_caught_up(isr, follower, leader_end_offset, now_ms))) {
+            (is_eligible(follower) && !follower->is_disk_full &&
+             is_caught_up(isr, follower, leader_end_offset, now_ms))) {
             bound = KL_MIN(bound, follower->end_offset);
         }
     }
@@ -252,7 +264,7 @@ bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t h
     /* A new leader's high watermark may trail what its predecessor committed; the start of its
      * epoch cannot. */
     if (isr->is_proposing || isr->is_recovering || !follower || follower->member.in_isr ||
-        !is_eligible(follower) ||
+        !is_eligible(follower) || (follower->is_disk_full && isr->is_sufficient) ||
         follower->end_offset < KL_MAX(high_watermark, isr->epoch_start_offset)) {
         return false;
     }
@@ -278,6 +290,37 @@ bool kl_isr_propose_shrink(struct kl_isr *isr, int64_t leader_end_offset, int64_
         }
     }
     return isr->is_proposing;
+}
+
+bool kl_isr_propose_dropping_full(struct kl_isr *isr, bool is_leader_full)
+{
+    const struct selection rest = { .extra_id = -1,
+                                    .without_leader = is_leader_full,
+                                    .only_with_room = true };
+    if (isr->is_proposing || !meets_minimums(isr, rest)) {
+        return false;
+    }
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr && follower->is_disk_full) {
+            if (!isr->is_proposing) {
+                start_proposal(isr);
+            }
+            follower->in_proposal = false;
+        }
+    }
+    return isr->is_proposing;
+}
+
+bool kl_isr_can_replace_leader(const struct kl_isr *isr, int64_t leader_end_offset)
+{
+    KL_EACH(follower, isr->followers) {
+        if (follower->member.in_isr && (follower->is_disk_full || !is_eligible(follower) ||
+                                        follower->end_offset != leader_end_offset)) {
+            return false;
+        }
+    }
+    return !isr->is_proposing &&
+           meets_minimums(isr, (struct selection){ .extra_id = -1, .without_leader = true });
 }
 
 bool kl_isr_propose_recovered(struct kl_isr *isr)

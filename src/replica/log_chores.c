@@ -2,6 +2,7 @@
 
 #include "fetchers.h"
 #include "follow.h"
+#include "full_disk.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/store.h"
@@ -194,6 +195,7 @@ static void finish_open(struct kl_log_chores *chores, struct chore *chore)
     }
     kl_partition_set_log(partition, chore->log);
     chore->log = NULL;
+    kl_full_disk_check(partition);
     kl_fetchers_update(chores->replicas->fetchers, partition);
     kl_placement_check(partition);
 

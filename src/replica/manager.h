@@ -40,6 +40,7 @@ struct kl_replicas {
     struct kl_patrol *patrol;
     struct kl_collector *collector;
 
+    bool has_full_replicas; /* Some partition has is_disk_full set. */
     bool is_started;
     atomic_bool is_stopping; /* Any thread may read it. */
     size_t stop_holds;

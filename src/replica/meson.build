@@ -14,6 +14,7 @@ replica_dep = declare_dependency(
     'fetcher_session.c',
     'fetchers.c',
     'follow.c',
+    'full_disk.c',
     'isr.c',
     'local_io.c',
     'log_chores.c',

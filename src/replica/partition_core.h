@@ -69,7 +69,8 @@ struct kl_partition {
     struct kl_fetcher_post *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
     int32_t fetcher_epoch; /* The leader epoch that they were told. */
     struct kl_wakeup proposal_wakeup;
-    bool is_mending; /* From giving up a damaged log until the leader knows its new end. */
+    bool is_mending;         /* From giving up a damaged log until the leader knows its new end. */
+    int64_t disk_full_at_ms; /* When its log directory was last seen full. */
 
     pthread_mutex_t mutex; /* Guards the rest. */
 
@@ -78,6 +79,7 @@ struct kl_partition {
     struct kl_assignment assignment;
     bool is_removed;
     bool is_offline;
+    bool is_disk_full; /* See full_disk.h. */
 
     enum kl_partition_role role;
     bool is_copying; /* A worker is making the log match a leader's. */

@@ -1,5 +1,6 @@
 #include "patrol.h"
 
+#include "full_disk.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
@@ -127,6 +128,7 @@ static void on_tick(struct kl_timer *timer)
         kl_table_visit(replicas->table, check_lag, patrol);
     }
     check_isolation(patrol, config);
+    kl_full_disk_check_all(replicas);
     if (patrol->now_ms - patrol->sessions_checked_ms >= LONE_TICK_MS) {
         patrol->sessions_checked_ms = patrol->now_ms;
         kl_session_cache_expire(replicas->sessions,

@@ -26,8 +26,25 @@ static bool is_damaged(const struct kl_partition *partition)
     return partition->log && kl_log_first_unsound(partition->log) >= 0;
 }
 
+/* Whether our replica should give up the lead, or stay out of the ISR, because its disk is full. */
+static bool steps_aside_for_room(struct kl_partition *partition)
+{
+    if (!partition->is_disk_full) {
+        return false;
+    }
+    if (is_lost(partition)) {
+        return others_in_isr(partition) >= partition->assignment.rules.min_replicas;
+    }
+    kl_partition_lock(partition);
+    const bool resigns =
+        partition->role == KL_ROLE_LEADER &&
+        kl_isr_can_replace_leader(&partition->isr, kl_log_offsets(partition->log).end);
+    kl_partition_unlock(partition);
+    return resigns;
+}
+
 /* What the metadata should say. */
-static struct kl_uuid due_directory(const struct kl_partition *partition)
+static struct kl_uuid due_directory(struct kl_partition *partition)
 {
     const struct kl_assignment *assignment = &partition->assignment;
     if (!partition->log) {
@@ -36,7 +53,7 @@ static struct kl_uuid due_directory(const struct kl_partition *partition)
         return gives_way ? KL_DIRECTORY_LOST : partition->directory;
     }
     /* Mending old records is not worth refusing new ones. */
-    if (partition->is_mending ||
+    if (partition->is_mending || steps_aside_for_room(partition) ||
         (is_damaged(partition) &&
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
         return KL_DIRECTORY_LOST;
@@ -46,7 +63,7 @@ static struct kl_uuid due_directory(const struct kl_partition *partition)
         .id;
 }
 
-static bool is_misplaced(const struct kl_partition *partition)
+static bool is_misplaced(struct kl_partition *partition)
 {
     return !partition->is_removed &&
            partition->replicas->table->image->metadata_version >= KL_METADATA_DIRECTORIES &&
@@ -64,7 +81,7 @@ void kl_placement_check(struct kl_partition *partition)
 }
 
 static void add_placement(struct kl_assign_replicas_to_dirs_request *request,
-                          const struct kl_partition *partition, struct kl_arena *arena)
+                          struct kl_partition *partition, struct kl_arena *arena)
 {
     const struct kl_uuid id = due_directory(partition);
     struct kl_assign_replicas_to_dirs_request_directory *directory = NULL;

@@ -1,10 +1,10 @@
 /* Tells the controller which log directory holds each replica (KIP-858), so that it knows which
  * leaders to move when that directory fails.
  *
- * A single replica that cannot serve, because its log is damaged or cannot be created, is reported
- * as being in the lost directory. The controller then takes it out of the ISR and elects another,
- * and counts it as empty when it turns up in a real directory again.
- * Threads: the control loop. */
+ * A single replica that cannot serve, because its log is damaged or cannot be created, or because
+ * it leads on a full disk, is reported as being in the lost directory. The controller then takes it
+ * out of the ISR and elects another, and counts it as empty when it turns up in a real directory
+ * again. Threads: the control loop. */
 #pragma once
 
 #include "courier.h"

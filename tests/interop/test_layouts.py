@@ -36,6 +36,11 @@ def is_private(module):
     return any(api.key >= 1000 for api in module.apis) or module.name.startswith("klamm_")
 
 
+def is_extension(field):
+    """Klamm's own fields are tagged, far above Kafka's tags, so that Kafka skips them."""
+    return field.name.startswith("klamm_") and (field.tag or 0) >= 100
+
+
 SHARED_WITH_KAFKA = [
     message.name
     for module in codec.MODULES.values()
@@ -113,7 +118,7 @@ def our_layout(message, struct, version):
             "inflexible": field.inflexible,
         }
         for field in struct.fields
-        if version in field.versions
+        if version in field.versions and not is_extension(field)
     ]
 
 

@@ -64,6 +64,10 @@ struct kl_copy {
      * may follow a truncation that we have yet to make. -1 checks nothing. */
     int32_t leader_epoch;
     bool may_block;
+
+    /* The leader waits for this replica. On a full disk it may then put what coordinators write,
+     * the internal topics and transaction markers, into the reserved space, as the leader did. */
+    bool is_in_isr;
 };
 
 /* Appends a leader's batches as they are, after checking their checksums. It may take only the

@@ -34,6 +34,7 @@ struct kl_follower {
     int64_t proposed_epoch; /* broker_epoch when the proposal began, so that a retry of it cannot
                              * vouch for a later incarnation. */
     bool has_fetched;       /* In this leader epoch. */
+    bool is_disk_full;      /* As its last fetch stated it. */
     int64_t broker_epoch;   /* As its fetches state it; -1 if they are too old to. */
     int64_t start_offset;   /* -1 until it fetches, like end_offset. */
     int64_t end_offset;
@@ -98,6 +99,7 @@ struct kl_follower_fetch {
     int64_t broker_epoch;
     int64_t start_offset;
     int64_t fetch_offset;
+    bool is_disk_full;
 };
 
 /* Records a follower's position. False, and nothing changes, if the fetch comes from an earlier
@@ -124,6 +126,14 @@ int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced);
 bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t high_watermark);
 bool kl_isr_propose_shrink(struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
 bool kl_isr_propose_recovered(struct kl_isr *isr);
+
+/* Likewise, to drop the followers whose disks are full, if the members with room meet both minimums
+ * by themselves. Such a follower is admitted again only to an ISR that is not sufficient. */
+bool kl_isr_propose_dropping_full(struct kl_isr *isr, bool is_leader_full);
+
+/* Whether the followers in the ISR meet both minimums without the leader, and each of them has room
+ * and holds the leader's whole log, so that any can be elected and no acks=1 write is lost. */
+bool kl_isr_can_replace_leader(const struct kl_isr *isr, int64_t leader_end_offset);
 
 /* The controller committed this set. Ignored if the metadata has overtaken it. */
 void kl_isr_proposal_accepted(struct kl_isr *isr, int32_t partition_epoch, const int32_t *ids,

@@ -50,6 +50,68 @@ static void fetch(struct fixture *f, int32_t id, int64_t offset, int64_t leader_
     ck_assert(kl_follower_fetched(kl_isr_follower(&f->isr, id), fetched, leader_end, now_ms));
 }
 
+static void fetch_when_full(struct fixture *f, int32_t id, int64_t offset, int64_t leader_end)
+{
+    const struct kl_follower_fetch fetched = { .broker_epoch = (int64_t)id * 10,
+                                               .fetch_offset = offset,
+                                               .is_disk_full = true };
+    ck_assert(kl_follower_fetched(kl_isr_follower(&f->isr, id), fetched, leader_end, 1));
+}
+
+START_TEST(a_full_follower_is_dropped_only_if_those_with_room_suffice)
+{
+    struct fixture f;
+    lead(&f, true, 0);
+    fetch_when_full(&f, 3, 10, 10);
+    ck_assert(!kl_isr_propose_dropping_full(&f.isr, false)); /* Broker 2 has yet to say. */
+    fetch(&f, 2, 10, 10, 1);
+    ck_assert(!kl_isr_propose_dropping_full(&f.isr, true));
+    f.rules.min_racks = 2;
+    assign(&f, 5, 1);
+    ck_assert(!kl_isr_propose_dropping_full(&f.isr, false));
+    f.rules.min_racks = 1;
+    assign(&f, 5, 1);
+    ck_assert(kl_isr_propose_dropping_full(&f.isr, false));
+    ck_assert(kl_isr_follower(&f.isr, 2)->in_proposal);
+    ck_assert(!kl_isr_follower(&f.isr, 3)->in_proposal);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
+START_TEST(a_full_follower_joins_only_an_isr_that_is_too_small)
+{
+    struct fixture f;
+    lead(&f, false, 0);
+    fetch_when_full(&f, 3, 10, 10);
+    ck_assert(!kl_isr_propose_expansion(&f.isr, 3, 10));
+    fetch(&f, 2, 20, 20, 2);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 20, 2), 20);
+    f.members[1].in_isr = false;
+    assign(&f, 6, 2);
+    ck_assert(kl_isr_propose_expansion(&f.isr, 3, 10));
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
+START_TEST(a_leader_is_replaced_only_by_followers_with_room_and_every_record)
+{
+    struct fixture f;
+    lead(&f, true, 0);
+    fetch(&f, 2, 10, 10, 1);
+    ck_assert(!kl_isr_can_replace_leader(&f.isr, 10));
+    fetch(&f, 3, 9, 10, 1);
+    ck_assert(!kl_isr_can_replace_leader(&f.isr, 10));
+    fetch_when_full(&f, 3, 10, 10);
+    ck_assert(!kl_isr_can_replace_leader(&f.isr, 10));
+    fetch(&f, 3, 10, 10, 1);
+    ck_assert(kl_isr_can_replace_leader(&f.isr, 10));
+    f.members[2].in_isr = false;
+    assign(&f, 6, 1);
+    ck_assert(!kl_isr_can_replace_leader(&f.isr, 10));
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
 START_TEST(the_slowest_member_bounds_the_high_watermark)
 {
     struct fixture f;
@@ -393,5 +455,8 @@ UNIT_CASE(isr, tc)
     tcase_add_loop_test(tc, fenced_and_departing_brokers_do_not_join, 0, 2);
     tcase_add_test(tc, older_metadata_does_not_undo_the_controllers_answer);
     tcase_add_test(tc, consumers_go_only_to_a_member_in_their_rack_that_has_the_offset);
+    tcase_add_test(tc, a_full_follower_is_dropped_only_if_those_with_room_suffice);
+    tcase_add_test(tc, a_full_follower_joins_only_an_isr_that_is_too_small);
+    tcase_add_test(tc, a_leader_is_replaced_only_by_followers_with_room_and_every_record);
     tcase_add_test(tc, the_low_watermark_ignores_fenced_brokers);
 }
