@@ -1,7 +1,5 @@
 #include "klamm/coordinator/marker.h"
 
-#include "klamm/log/producers.h"
-
 struct marker_call {
     struct kl_op op;
     struct kl_marker marker;
@@ -54,25 +52,22 @@ void kl_coordinator_write_marker(struct kl_coordinator *coordinator, int32_t par
     kl_coordinator_submit(coordinator, partition, &call->op);
 }
 
-enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log, struct kl_producer producer,
+enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log,
+                                                 const struct kl_verification *write,
                                                  const uint64_t *guard)
 {
-    if (producer.id < 0 || producer.epoch < 0) {
+    if (write->producer_id < 0 || write->producer_epoch < 0) {
         return KL_WIRE_INVALID_PRODUCER_EPOCH;
     }
     if (!guard) {
         struct kl_producer_info known;
-        const bool is_fenced =
-            kl_log_find_producer(log, producer.id, &known) && producer.epoch < known.producer_epoch;
+        const bool is_fenced = kl_log_find_producer(log, write->producer_id, &known) &&
+                               write->producer_epoch < known.producer_epoch;
         return is_fenced ? KL_WIRE_INVALID_PRODUCER_EPOCH : KL_WIRE_NONE;
     }
     /* The log gives the same guard again unless a marker has come in between. */
-    const struct kl_verification verification = {
-        .producer_id = producer.id,
-        .producer_epoch = producer.epoch,
-    };
     uint64_t current = 0;
-    const enum kl_wire_error error = kl_log_begin_verification(log, &verification, &current);
+    const enum kl_wire_error error = kl_log_begin_verification(log, write, &current);
     return error == KL_WIRE_NONE && current != 0 && current != *guard ? KL_WIRE_INVALID_TXN_STATE
                                                                       : error;
 }

@@ -19,6 +19,7 @@ txn_dep = declare_dependency(
     'marker.c',
     'peers.c',
     'txns.c',
+    'verification.c',
     dependencies: txn_needs,
   ),
   dependencies: txn_needs,

@@ -45,10 +45,13 @@ class Producer:
             "producer_epoch": reply.producer_epoch,
         }
 
-    def try_commit(self, offset, partition=0, **fields):
+    def request(self, offset, partition=0, **fields):
         partitions = [{"partition_index": partition, "committed_offset": offset}]
         topics = [self.topic | {"partitions": partitions}]
-        request = self.identity | {"group_id": self.group, "topics": topics} | fields
+        return self.identity | {"group_id": self.group, "topics": topics} | fields
+
+    def try_commit(self, offset, partition=0, **fields):
+        request = self.request(offset, partition, **fields)
 
         def attempt():
             reply = self.client.call("txn_offset_commit", self.version, request)
@@ -110,6 +113,32 @@ def test_an_offset_counts_once_its_transaction_commits(producer, client, group, 
     assert [one.commit(3), one.try_commit(4)] == [Error.NONE, Error.NONE]
     one.end(committed=True)
     assert stable_offset(client, group, topic) == 4
+
+
+def end_and_commit_at_once(one, offset):
+    """Sends the commit right behind the EndTxn, with the epoch that this will return."""
+    one.client.send("end_txn", 5, one.identity | {"committed": True})
+    one.identity["producer_epoch"] += 1
+    one.client.send("txn_offset_commit", 5, one.request(offset))
+    ended, committed = one.client.receive(), one.client.receive()
+    assert (ended.error_code, ended.producer_epoch) == (Error.NONE, one.identity["producer_epoch"])
+    error = committed.topics[0].partitions[0].error_code
+    return one.commit(offset) if error in RETRIABLE else error
+
+
+def test_transactions_with_only_offsets_run_back_to_back(any_broker, client, topic):
+    """Whether a commit overtakes the marker of the transaction before depends on which threads
+    have the connection and the two coordinators, so this tries many connections and ids."""
+    client.create_topic(topic)
+    for _ in range(40):
+        group = unique("group")
+        client.wait_for_group_coordinator(group)
+        with any_broker.connect() as own:
+            one = Producer(own, group, topic, 5)
+            assert one.commit(0) == Error.NONE
+            assert [end_and_commit_at_once(one, n) for n in range(1, 6)] == [Error.NONE] * 5
+            one.end(committed=False)
+        assert stable_offset(client, group, topic) == 4
 
 
 @pytest.mark.parametrize(

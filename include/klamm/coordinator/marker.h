@@ -5,6 +5,7 @@
 #pragma once
 
 #include "klamm/coordinator/coordinator.h"
+#include "klamm/log/producers.h"
 
 /* Writes a marker through the partition's shard, or refuses it as a partition would: with
  * INVALID_PRODUCER_EPOCH, TRANSACTION_COORDINATOR_FENCED, NOT_LEADER_OR_FOLLOWER, or
@@ -18,5 +19,6 @@ void kl_coordinator_write_marker(struct kl_coordinator *coordinator, int32_t par
  * partition is in the producer's transaction (klamm/log/producers.h), or NULL if there was none.
  * INVALID_PRODUCER_EPOCH for a fenced producer, and INVALID_TXN_STATE if its transaction has ended
  * since. Threads: the shard's loop. */
-enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log, struct kl_producer producer,
+enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log,
+                                                 const struct kl_verification *write,
                                                  const uint64_t *guard);

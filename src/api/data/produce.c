@@ -1,11 +1,10 @@
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
-#include "klamm/config/config.h"
-#include "klamm/log/producers.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/replica/append.h"
 #include "klamm/replica/replicas.h"
 #include "klamm/txn/txns.h"
+#include "klamm/txn/verification.h"
 #include "vetting.h"
 
 /* From here a write adds its partition to its transaction, and need not have been announced. */
@@ -261,24 +260,21 @@ static void on_enlisted(struct kl_op *op)
     carry_on(produce);
 }
 
-static enum kl_wire_error enlist(struct write *write, struct kl_producer producer)
+static enum kl_wire_error enlist(struct write *write,
+                                 const struct kl_txn_verification *verification)
 {
     struct produce *produce = write->produce;
     const struct kl_request *request = produce->request;
-    const struct kl_produce_request *body = request->body;
     if (!produce->enlistment) {
         produce->enlistment = KL_ARENA_NEW(request->arena, struct enlistment);
         produce->enlistment->produce = produce;
-        produce->enlistment->call = (struct kl_txn_call){
-            .op = { .done = on_enlisted, .arena = kl_arena_new_child(request->arena) },
-            .id = body->transactional_id,
-            .producer = producer,
-            .version = request->version >= FIRST_VERSION_THAT_ENLISTS ? KL_TXN_VERSION_BUMPS : 0,
-        };
+        produce->enlistment->call = kl_txn_verification_call(
+            verification,
+            (struct kl_op){ .done = on_enlisted, .arena = kl_arena_new_child(request->arena) });
     }
     struct enlistment *enlistment = produce->enlistment;
-    if (enlistment->call.producer.id != producer.id ||
-        enlistment->call.producer.epoch != producer.epoch) {
+    if (enlistment->call.producer.id != verification->write.producer_id ||
+        enlistment->call.producer.epoch != verification->write.producer_epoch) {
         return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
     }
     kl_partition_retain(write->partition);
@@ -300,31 +296,25 @@ static enum kl_wire_error start_transactional(struct write *write,
                         body->transactional_id)) {
         return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     }
-    const struct kl_verification verification = {
-        .producer_id = header->producer_id,
-        .producer_epoch = header->producer_epoch,
+    const struct kl_txn_write txn_write = {
+        .transactional_id = body->transactional_id,
+        .producer = { .id = header->producer_id, .epoch = header->producer_epoch },
         .first_sequence = header->base_sequence,
-        .bumps_epoch = request->version >= FIRST_VERSION_THAT_ENLISTS,
+        .is_version_2 = request->version >= FIRST_VERSION_THAT_ENLISTS,
     };
-    struct kl_append *append = &write->append.log;
-    append->verify_transaction =
-        verification.bumps_epoch ||
-        kl_config_bool(kl_request_config(request), KL_SET_TRANSACTION_VERIFICATION);
-
-    enum kl_wire_error error = KL_WIRE_NONE;
-    if (append->verify_transaction) {
-        const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
-        struct kl_log *log = kl_partition_log(write->partition, access, &error);
-        error = log ? kl_log_begin_verification(log, &verification, &append->verification_guard)
-                    : error;
+    struct kl_txn_verification verification;
+    const enum kl_wire_error error = kl_txn_begin_verification(
+        kl_request_config(request), write->partition, txn_write, &verification);
+    if (error != KL_WIRE_NONE) {
+        return error;
     }
-    if (error == KL_WIRE_NONE && append->verification_guard != 0) {
-        return enlist(write, (struct kl_producer){ header->producer_id, header->producer_epoch });
+    write->append.log.verify_transaction = verification.is_required;
+    write->append.log.verification_guard = verification.guard;
+    if (verification.guard != 0) {
+        return enlist(write, &verification);
     }
-    if (error == KL_WIRE_NONE) {
-        start_write(write);
-    }
-    return error;
+    start_write(write);
+    return KL_WIRE_NONE;
 }
 
 static void write_vetted(struct produce *produce, struct kl_partition *partition,

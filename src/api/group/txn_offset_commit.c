@@ -2,12 +2,11 @@
  * transaction to the partition waits for the word of the transaction's coordinator. */
 #include "klamm/protocol/messages/txn_offset_commit.h"
 
-#include "klamm/config/config.h"
 #include "klamm/coordinator/marker.h"
 #include "klamm/group/groups.h"
-#include "klamm/log/producers.h"
 #include "klamm/replica/replicas.h"
 #include "klamm/txn/txns.h"
+#include "klamm/txn/verification.h"
 #include "offset_changes.h"
 
 /* From here on the request also stands for AddOffsetsToTxn (KIP-890). */
@@ -18,8 +17,7 @@ struct commit {
     struct kl_request *request;
     struct kl_txn_offset_commit_response response;
 
-    bool is_guarded;
-    uint64_t guard;
+    struct kl_txn_verification verification;
     struct kl_txn_partition partition; /* Of the offsets topic. */
     struct kl_txn_call enlistment;
 };
@@ -45,8 +43,9 @@ static void on_committed(struct kl_op *op)
 static enum kl_wire_error check_producer(struct kl_op *op, struct kl_log *log)
 {
     const struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
-    return kl_coordinator_check_producer(log, commit->call.producer,
-                                         commit->is_guarded ? &commit->guard : NULL);
+    const struct kl_txn_verification *verification = &commit->verification;
+    return kl_coordinator_check_producer(log, &verification->write,
+                                         verification->is_required ? &verification->guard : NULL);
 }
 
 static void on_enlisted(struct kl_op *op)
@@ -59,48 +58,40 @@ static void on_enlisted(struct kl_op *op)
     }
 }
 
-/* Leaves the guard 0 if the transaction has written to the partition already. */
-static enum kl_wire_error take_guard(struct commit *commit)
+/* A group's client expects a coordinator's errors, not those of a partition. */
+static enum kl_wire_error as_coordinator_error(struct kl_partition *partition,
+                                               enum kl_wire_error error)
 {
-    struct kl_partition *partition =
-        kl_replicas_find(commit->request->services->replicas, commit->partition.topic,
-                         commit->partition.index, NULL);
-    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
-    enum kl_wire_error error = KL_WIRE_NONE;
-    struct kl_log *log = partition ? kl_partition_log(partition, access, &error) : NULL;
-    if (!log) {
-        const bool is_opening = partition && kl_partition_state(partition).role == KL_ROLE_OPENING;
-        return is_opening ? KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS : KL_WIRE_NOT_COORDINATOR;
+    if (error == KL_WIRE_INVALID_PRODUCER_EPOCH) {
+        return error;
     }
-    const struct kl_verification verification = {
-        .producer_id = commit->call.producer.id,
-        .producer_epoch = commit->call.producer.epoch,
-    };
-    return kl_log_begin_verification(log, &verification, &commit->guard);
+    const bool is_opening = partition && kl_partition_state(partition).role == KL_ROLE_OPENING;
+    return is_opening ? KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS : KL_WIRE_NOT_COORDINATOR;
 }
 
 static void start(struct commit *commit)
 {
     struct kl_request *request = commit->request;
     const struct kl_txn_offset_commit_request *body = request->body;
-    const bool enlists = request->version >= FIRST_VERSION_THAT_ENLISTS;
-    commit->is_guarded =
-        enlists || kl_config_bool(kl_request_config(request), KL_SET_TRANSACTION_VERIFICATION);
     commit->partition.topic = KL_STR(KL_OFFSETS_TOPIC);
     commit->partition.index = kl_api_group_partition(request, body->group_id);
-    const enum kl_wire_error error = commit->is_guarded ? take_guard(commit) : KL_WIRE_NONE;
+    struct kl_partition *partition = kl_replicas_find(
+        request->services->replicas, commit->partition.topic, commit->partition.index, NULL);
+    const struct kl_txn_write write = {
+        .transactional_id = body->transactional_id,
+        .producer = commit->call.producer,
+        .is_version_2 = request->version >= FIRST_VERSION_THAT_ENLISTS,
+    };
+    const enum kl_wire_error error = kl_txn_begin_verification(
+        kl_request_config(request), partition, write, &commit->verification);
     if (error != KL_WIRE_NONE) {
-        finish(commit, error);
-    } else if (commit->guard == 0) {
+        finish(commit, as_coordinator_error(partition, error));
+    } else if (commit->verification.guard == 0) {
         kl_api_submit_to_group(request, body->group_id, &commit->call.op);
     } else {
-        commit->enlistment = (struct kl_txn_call){
-            .op = { .done = on_enlisted, .arena = request->arena },
-            .id = body->transactional_id,
-            .producer = commit->call.producer,
-            .version = enlists ? KL_TXN_VERSION_BUMPS : 0,
-            .partitions = { &commit->partition, 1 },
-        };
+        commit->enlistment = kl_txn_verification_call(
+            &commit->verification, (struct kl_op){ .done = on_enlisted, .arena = request->arena });
+        commit->enlistment.partitions = (struct kl_txn_partitions){ &commit->partition, 1 };
         kl_txns_check(request->services->txns, &commit->enlistment);
     }
 }
