@@ -8,7 +8,9 @@ import os
 
 import pytest
 
-from support.differential import duel
+from support.differential import back_to_back, duel
+from support.differential.side import Side
+from support.util import unique
 
 pytestmark = pytest.mark.full
 
@@ -25,3 +27,14 @@ def test_both_brokers_answer_alike(kafka, broker, mix, seed):
 
     print(*sequence.history, sep="\n")
     assert not difference, difference
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
+@pytest.mark.parametrize("transaction_version", [1, 2])
+def test_transactions_run_back_to_back_alike(kafka, broker, transaction_version, seed):
+    name, results = unique("back-to-back"), []
+    for side in (Side(kafka), Side(broker)):
+        with side.client:
+            results.append(back_to_back.run(side, name, transaction_version, seed))
+            side.clean_up(name)
+    assert results[0] == results[1]
