@@ -13,6 +13,7 @@ from support.errors import Error
 from support.fetching import by_partition, wanted
 from support.records import build_batch
 from support.swollen import Swollen, array_paths
+from support.util import wait_until
 
 CONFIG = AUTHORIZER | {"super.users": "User:ANONYMOUS", "group.initial.rebalance.delay.ms": 0}
 
@@ -40,6 +41,13 @@ VALUES_BY_API = {
     "produce": {"transactional_id": None},
 }
 
+# With the longest arrays, these list more partitions than a request may, and have no error for it.
+TOO_MANY_PARTITIONS = {
+    ("alter_replica_log_dirs", ("dirs", "topics", "partitions")),
+    ("describe_log_dirs", ("topics", "partitions")),
+    ("describe_producers", ("topics", "partition_indexes")),
+}
+
 
 @pytest.fixture(scope="module")
 def capped(module_lab):
@@ -58,13 +66,19 @@ def swollen(api, version, path, text=NAME, topic_id=ZERO_UUID):
     return Swollen(api, version, path, text, topic_id, VALUES | VALUES_BY_API.get(api, {}))
 
 
+def closed(capped, reason):
+    return capped.metric("klamm_connections_closed_total", reason=reason)
+
+
 def test_no_array_may_claim_more_than_the_request_holds(capped):
     with capped.connect() as client:
         arrays = [(api, *array) for api in APIS for array in arrays_of(client, api)]
     assert len(arrays) > 80
+    before = closed(capped, "malformed")
     for array in arrays:
         with capped.connect() as client:
             assert reply_size(client, swollen(*array).frame(1, claimed=2**31 - 2)) is None, array
+    wait_until(lambda: closed(capped, "malformed") == before + len(arrays), "each to be malformed")
     capped.node.wait_for_log("the count is more than the rest of the input can hold")
     capped.assert_serves()
 
@@ -136,7 +150,14 @@ def test_the_longest_arrays_that_are_admitted_stay_in_bounds(capped, api):
         request = shape.frame(shape.count_for(49_900), is_distinct=is_distinct, max_bytes=8_000_000)
         case = (*array, len(text), is_distinct)
         with capped.connect() as flooder:
-            assert (reply_size(flooder, request) or 0) < 1.25 * BUDGET_BYTES, case
+            size = reply_size(flooder, request)
+            if (api, array[1]) in TOO_MANY_PARTITIONS:
+                assert size is None, case
+                capped.node.wait_for_log(r"a request lists \d+ partitions, and the cluster has")
+                request = shape.frame(49_900, is_distinct=is_distinct, max_bytes=8_000_000)
+                size = reply_size(capped.connect(), request)
+        assert size is not None, f"the connection closed without a reply: {case}"
+        assert size < 1.25 * BUDGET_BYTES, case
         assert capped.node.is_running, case
     assert "far more entries" not in capped.node.log
     capped.assert_serves()

@@ -1,7 +1,6 @@
 """Traffic from real clients that goes on while a test disturbs a cluster, and checks on what
 became of it."""
 
-import contextlib
 import itertools
 import threading
 import time
@@ -9,9 +8,8 @@ from collections import defaultdict
 
 from confluent_kafka import Consumer, Producer
 
-from support.replicas import stored_batches, wait_identical
+from support.replicas import partitions_unless_cut_off, stored_batches, wait_identical
 from support.util import PATIENCE, unique, wait_until
-from support.wire import ClosedError
 
 _MAX_UNACKNOWLEDGED = 2000
 
@@ -157,10 +155,7 @@ def wait_for_full_isr(cluster, topic):
     """As every running broker sees it."""
 
     def is_whole(node):
-        partitions = None
-        # A broker that has just thawed may take itself to be cut off, and hang up.
-        with contextlib.suppress(ClosedError), node.connect() as client:
-            partitions = client.describe_topic(topic).partitions
+        partitions = partitions_unless_cut_off(node, topic)
         return partitions and all(set(p.isr_nodes) == set(p.replica_nodes) for p in partitions)
 
     wait_until(

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import weakref
 
 from support import admin
 from support.errors import Error
@@ -10,9 +11,12 @@ from support.records import parse_batches
 from support.util import wait_until
 from support.wire import ClosedError
 
+_once_frozen = weakref.WeakSet()  # Of processes.
+
 
 def freeze(node):
     """Waits for every thread to stop: the others run on until one has taken the signal."""
+    _once_frozen.add(node.process)
     node.signal(signal.SIGSTOP)
     os.waitid(os.P_PID, node.pid, os.WSTOPPED | os.WNOWAIT)
 
@@ -57,12 +61,23 @@ def described(node, topic, index=0):
         return client.describe_topic(topic).partitions[index]
 
 
+def partitions_unless_cut_off(node, topic):
+    """The topic's partitions in that node's metadata. A broker that has been frozen may take itself
+    to be cut off, and hang up; that gives None. Any other closed connection is an error."""
+    try:
+        with node.connect() as client:
+            return client.describe_topic(topic).partitions
+    except ClosedError:
+        if node.process not in _once_frozen:
+            raise
+        node.wait_for_log("this broker is cut off, so the client should ask another")
+        return None
+
+
 def wait_for_isr(node, topic, ids, index=0):
     def matches():
-        # A broker that has just thawed may take itself to be cut off, and hang up.
-        with contextlib.suppress(ClosedError):
-            return sorted(described(node, topic, index).isr_nodes) == sorted(ids)
-        return False
+        partitions = partitions_unless_cut_off(node, topic)
+        return partitions is not None and sorted(partitions[index].isr_nodes) == sorted(ids)
 
     wait_until(matches, f"the ISR of {topic}-{index} to be {ids}")
 
