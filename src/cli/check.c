@@ -10,6 +10,7 @@
 #include "klamm/metadata/extensions.h"
 #include "klamm/quorum/preview.h"
 #include "klamm/record/reader.h"
+#include "klamm/server/preflight.h"
 #include "output.h"
 
 enum verdict {
@@ -24,6 +25,7 @@ struct check {
     const char *cluster_id; /* Of the first directory that has one. */
     size_t partition_count;
     size_t blocker_count;
+    bool has_usable_security;
 };
 
 /* The key types that the coordinators read, a bit for each. */
@@ -176,6 +178,9 @@ static void check_image(struct check *check, const struct kl_config *config,
     if (kl_image_check_extensions(image, config, &error) != KL_OK) {
         report(check, BLOCKER, "%s", error.message);
     }
+    if (check->has_usable_security && kl_preflight_dynamic(config, image, &error) != KL_OK) {
+        report(check, BLOCKER, "%s", error.message);
+    }
     if (image->delegation_tokens.count > 0) {
         report(check, NOTE,
                "the cluster has delegation tokens, with which no client can log in to Klamm");
@@ -209,7 +214,12 @@ static void run(struct kl_cli *cli)
     struct kl_error error;
     if (kl_cli_load_config(cli, &config, &error) == KL_OK) {
         check.node = kl_config_node(config);
-        report(&check, FINE, "the settings in %s are accepted", cli->operands.items[0].data);
+        check.has_usable_security = kl_preflight_security(config, &error) == KL_OK;
+        if (check.has_usable_security) {
+            report(&check, FINE, "the settings in %s are accepted", cli->operands.items[0].data);
+        } else {
+            report(&check, BLOCKER, "%s", error.message);
+        }
         check_dirs(&check);
         check_metadata(&check, config);
         kl_config_release(config);
@@ -228,9 +238,10 @@ const struct kl_command kl_check_commands[] = {
         .min_operands = 1,
         .max_operands = 1,
         .summary = "Says whether Klamm can take the place of a Kafka node.",
-        .details = "FILE is the node's properties file. This reads the settings, the directories "
-                   "and the node's copy of the cluster's metadata. It writes nothing, and Kafka may "
-                   "be running. The exit status is 6 if something is in the way.",
+        .details = "FILE is the node's properties file. This reads the settings, the key stores and "
+                   "JAAS files that they name, the directories and the node's copy of the cluster's "
+                   "metadata, so run it with the node's user and environment. It writes nothing, and "
+                   "Kafka may be running. The exit status is 6 if something is in the way.",
         .options = {
             { "override", "key=value", "Take this in place of the file's value.", .is_repeatable = true },
         },

@@ -1,6 +1,7 @@
 #include "klamm/config/client.h"
 
 #include "address.h"
+#include "klamm/config/placeholder.h"
 #include "version.h"
 
 #define LISTENER "CLIENT"
@@ -35,6 +36,11 @@ static enum kl_status add_renamed(struct kl_config *config, struct kl_property p
 static enum kl_status add(struct kl_config *config, struct kl_property property,
                           struct kl_error *error)
 {
+    if ((kl_str_is(property.key, "bootstrap.servers") || kl_str_is(property.key, "client.id")) &&
+        kl_placeholder_check_setting(property, error) != KL_OK) {
+        kl_error_prefix(error, "%s: line %d: %s", config->path, property.line, property.key.data);
+        return KL_INVALID;
+    }
     for (size_t i = 0; i < KL_COUNT_OF(renamed); i++) {
         if (kl_str_is(property.key, renamed[i].key)) {
             return add_renamed(config, property, renamed[i].id, error);
@@ -82,6 +88,7 @@ enum kl_status kl_config_for_client(const char *path, struct kl_properties prope
                                     struct kl_config **config, struct kl_error *error)
 {
     struct kl_config *version = kl_version_new(path, NULL);
+    version->is_client = true;
     const enum kl_status status = build(version, properties, error);
     if (status == KL_OK) {
         *config = version;
@@ -89,6 +96,11 @@ enum kl_status kl_config_for_client(const char *path, struct kl_properties prope
         kl_config_release(version);
     }
     return status;
+}
+
+bool kl_config_is_client(const struct kl_config *config)
+{
+    return config->is_client;
 }
 
 bool kl_client_address_parse(struct kl_str text, struct kl_arena *arena,

@@ -2,6 +2,7 @@
 
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
+#include "klamm/config/placeholder.h"
 #include "value.h"
 #include "version.h"
 
@@ -48,11 +49,46 @@ static enum kl_status check(enum kl_source layer, struct kl_property property,
 enum kl_status kl_config_check_dynamic(enum kl_source layer, struct kl_property property,
                                        struct kl_error *error)
 {
-    const enum kl_status status = check(layer, property, error);
+    enum kl_status status = kl_placeholder_check_setting(property, error);
+    if (status == KL_OK) {
+        status = check(layer, property, error);
+    }
     if (status != KL_OK) {
         kl_error_prefix(error, "%.*s", KL_STR_ARG(property.key));
     }
     return status;
+}
+
+/* Whether the operator has told this node to do without the stored value. */
+static bool is_skipped(const struct kl_config *config, struct kl_str key)
+{
+    KL_EACH(skipped, kl_config_value(config, KL_SET_SKIPPED_DYNAMIC_KEYS)->list) {
+        if (kl_str_equal(*skipped, key)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+enum kl_status kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
+                                      struct kl_error *error)
+{
+    KL_EACH(property, stored) {
+        if (is_skipped(base, property->key)) {
+            continue;
+        }
+        const struct kl_key key = kl_key_parse(property->key);
+        enum kl_status status = kl_placeholder_check_setting(*property, error);
+        /* Kafka too ignores a stored value for a key that is not dynamic. */
+        if (status == KL_OK && key.id == KL_SET_NONE && key.kafka && key.kafka->is_dynamic) {
+            status = kl_key_check_ignorable(&key, property->value, error);
+        }
+        if (status != KL_OK) {
+            kl_error_prefix(error, "%.*s", KL_STR_ARG(property->key));
+            return status;
+        }
+    }
+    return KL_OK;
 }
 
 /* The count is the one part of a version that may change. */
@@ -84,7 +120,7 @@ static void add_layer(struct kl_config *config, const struct recipe *recipe, enu
 {
     KL_EACH(property, properties) {
         const enum kl_setting id = kl_key_parse(property->key).id;
-        if (recipe->is_left_out[id]) {
+        if (recipe->is_left_out[id] || is_skipped(recipe->base, property->key)) {
             continue;
         }
         struct kl_error error;

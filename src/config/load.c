@@ -6,6 +6,7 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/dynamic.h"
+#include "klamm/config/system_properties.h"
 #include "value.h"
 #include "version.h"
 
@@ -116,15 +117,30 @@ static void report_keys(struct kl_config *config)
     kl_buf_fini(&idle);
 }
 
-static struct kl_properties with_environment(struct kl_properties file, struct kl_arena *arena)
+static struct kl_properties join(struct kl_properties lower, struct kl_properties upper,
+                                 struct kl_arena *arena)
 {
-    const struct kl_properties variables = kl_environment_properties(environ, arena);
-    const size_t count = file.count + variables.count;
+    const size_t count = lower.count + upper.count;
     struct kl_property *all = KL_ARENA_ARRAY(arena, struct kl_property, count);
     for (size_t i = 0; i < count; i++) {
-        all[i] = i < file.count ? file.items[i] : variables.items[i - file.count];
+        all[i] = i < lower.count ? lower.items[i] : upper.items[i - lower.count];
     }
     return (struct kl_properties){ all, count };
+}
+
+static struct kl_properties with_environment(struct kl_properties file, struct kl_arena *arena)
+{
+    return join(join(kl_environment_defaults(environ), file, arena),
+                kl_environment_properties(environ, arena), arena);
+}
+
+/* The Kerberos library is told its file through the environment. No other thread runs yet. */
+static void set_up_kerberos(struct kl_arena *arena)
+{
+    const char *path = kl_system_property("java.security.krb5.conf", arena);
+    if (path) {
+        setenv("KRB5_CONFIG", path, 1);
+    }
 }
 
 /* Before anything is checked, so that a complaint about another key has the chosen form. */
@@ -162,9 +178,13 @@ static enum kl_status load(const char *path, const char *const *overrides, size_
     }
     if (is_for_process) {
         set_up_logging(properties);
+        set_up_kerberos(&scratch);
     }
     if (status == KL_OK) {
         status = build(version, properties, error);
+    }
+    if (status == KL_OK && is_for_process) {
+        status = kl_environment_check(environ, version, error);
     }
     kl_arena_fini(&scratch);
     if (status != KL_OK) {

@@ -5,6 +5,7 @@
 
 #include "environment.h"
 #include "klamm/base/assert.h"
+#include "klamm/config/placeholder.h"
 #include "value.h"
 
 static void set_initial(struct kl_config *config, enum kl_setting id, const char *text)
@@ -54,10 +55,13 @@ enum kl_status kl_version_add(struct kl_config *config, enum kl_source source,
     given.property.value = kl_arena_str(&config->arena, property.value);
     given.key = kl_key_parse(given.property.key);
 
-    const enum kl_status status =
-        given.key.id == KL_SET_NONE
-            ? kl_key_check_ignorable(&given.key, property.value, error)
-            : kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
+    enum kl_status status = kl_placeholder_check_setting(property, error);
+    if (status == KL_OK && given.key.id == KL_SET_NONE) {
+        status = kl_key_check_ignorable(&given.key, property.value, error);
+    } else if (status == KL_OK) {
+        status =
+            kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
+    }
     if (status != KL_OK) {
         kl_error_prefix(error, "%s: %s", kl_version_place(config, source, property.line),
                         given.property.key.data);

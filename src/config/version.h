@@ -20,6 +20,7 @@ struct kl_config {
     struct kl_arena arena;
     const char *path;         /* NULL if there was no file. */
     struct kl_config *loaded; /* The version without dynamic layers; NULL if this is it. */
+    bool is_client;           /* It was made from a client's properties. */
 
     /* The top layer first; a key appears once in each. */
     KL_VEC(struct kl_given) givens;

@@ -2,8 +2,10 @@
 
 #include <stdatomic.h>
 
+#include "klamm/base/assert.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
+#include "node_tls.h"
 
 /* Counts reloads, which concern the whole process. */
 static atomic_uint generation;
@@ -44,6 +46,22 @@ static enum kl_setting mechanism_setting(bool is_for_controller)
                              : KL_SET_SASL_MECHANISM_INTER_BROKER_PROTOCOL;
 }
 
+/* A node connects with the stores that it has accepted, whatever is in the files by now. The
+ * command line runs no node, and reads the files. */
+static enum kl_status take_tls(const struct kl_config *config, const char *listener,
+                               struct kl_tls_context **context, struct kl_error *error)
+{
+    struct kl_tls_set *set = kl_node_tls_acquire();
+    if (!set) {
+        return kl_tls_context_new(config, listener, KL_TLS_CLIENT, NULL, context, error);
+    }
+    *context = kl_tls_set_context(set, listener, KL_TLS_CLIENT);
+    KL_ASSERT(*context); /* The listeners that nodes use cannot change. */
+    kl_tls_context_retain(*context);
+    kl_tls_set_release(set);
+    return KL_OK;
+}
+
 enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl_config *config,
                                    bool is_for_controller, struct kl_error *error)
 {
@@ -52,8 +70,8 @@ enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl
     const enum kl_security_protocol protocol = kl_credentials_protocol(config, is_for_controller);
     enum kl_status status = KL_OK;
     if (kl_protocol_has_tls(protocol)) {
-        status = kl_tls_context_new(config, listener_for(config, is_for_controller), KL_TLS_CLIENT,
-                                    NULL, &credentials->contexts.tls, error);
+        status = take_tls(config, listener_for(config, is_for_controller),
+                          &credentials->contexts.tls, error);
     }
     if (status == KL_OK && kl_protocol_has_sasl(protocol)) {
         status =

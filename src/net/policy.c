@@ -7,6 +7,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/address_limit.h"
 #include "klamm/config/config.h"
+#include "node_tls.h"
 
 struct builder {
     const struct kl_net_options *options;
@@ -16,6 +17,7 @@ struct builder {
     bool is_strict;
     bool is_reload;
     bool reads_security;
+    struct kl_tls_set *tls;
     struct kl_error error;
 };
 
@@ -197,18 +199,16 @@ static enum kl_status read_security(struct builder *builder,
                                     struct kl_listener_security *security,
                                     const struct kl_listener_policy *before)
 {
-    if (before && !builder->reads_security) {
+    if (before) {
         kl_listener_security_copy(security, &before->security);
-        return KL_OK;
     }
-    const enum kl_status status =
-        kl_listener_security_init(security, builder->config, config, builder->options->image,
-                                  before ? &before->security : NULL, &builder->error);
-    if (status == KL_OK || !before) {
-        return status;
+    enum kl_status status =
+        kl_listener_security_take_tls(security, config, builder->tls, &builder->error);
+    if (status == KL_OK && (!before || builder->reads_security)) {
+        status = kl_listener_security_load_sasl(security, builder->config, config,
+                                                builder->options->image, &builder->error);
     }
-    kl_listener_security_copy(security, &before->security);
-    return tolerate(builder, status);
+    return before ? tolerate(builder, status) : status;
 }
 
 static enum kl_status add_listener(struct builder *builder, const struct kl_listener_config *config)
@@ -276,6 +276,22 @@ static enum kl_status read_server_limits(struct builder *builder)
                         builder->previous ? &builder->previous->limits : NULL);
 }
 
+/* A strict request on a running server only tries the settings out. */
+static enum kl_status read_tls(struct builder *builder)
+{
+    if (!builder->is_strict) {
+        builder->tls = kl_node_tls_refresh(builder->options->image);
+    } else if (builder->previous &&
+               (builder->is_reload ||
+                kl_tls_settings_differ(builder->previous->config, builder->config))) {
+        return kl_node_tls_try(builder->config, builder->options->image, &builder->tls,
+                               &builder->error);
+    } else {
+        builder->tls = kl_node_tls_acquire();
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_policy **policy,
                              struct kl_error *error)
 {
@@ -303,8 +319,12 @@ enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_
         status = read_ip_limits(&builder);
     }
     if (status == KL_OK) {
+        status = read_tls(&builder);
+    }
+    if (status == KL_OK) {
         status = read_listeners(&builder);
     }
+    kl_tls_set_release(builder.tls);
     if (status == KL_OK && builder.reads_security && request->is_strict) {
         status = kl_credentials_check(request->config, &builder.error);
     }

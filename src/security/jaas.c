@@ -1,11 +1,6 @@
 #include "jaas.h"
 
 #include "crypto.h"
-#include "klamm/base/file.h"
-#include "setting.h"
-
-#define MAX_FILE_BYTES (16 * KL_MIB)
-#define FILE_PROPERTY "-Djava.security.auth.login.config="
 
 /* Any other token is one of "{};=". */
 enum {
@@ -170,6 +165,9 @@ static const char *take_sections(struct parser *parser, const char *wanted,
             return "'};' at the end of the section";
         }
         if (kl_str_is_nocase(kl_str_from(name), wanted)) {
+            if (*modules) {
+                return "only one section of that name";
+            }
             *modules = found;
         }
     }
@@ -192,56 +190,6 @@ enum kl_status kl_jaas_parse(struct kl_str text, const char *section, struct kl_
     }
     return missing ? kl_fail(error, KL_INVALID, "line %d: expected %s", parser.line, missing)
                    : KL_OK;
-}
-
-/* Kafka is given the file in a JVM option, which an existing service definition still sets. */
-static const char *file_path(const struct kl_config *config, struct kl_arena *arena)
-{
-    const char *path = kl_config_text(config, KL_SET_JAAS_FILE);
-    const char *options = getenv("KAFKA_OPTS");
-    const char *property = options ? strstr(options, FILE_PROPERTY) : NULL;
-    if ((path && *path) || !property) {
-        return path && *path ? path : NULL;
-    }
-    path = property + strlen(FILE_PROPERTY);
-    path += *path == '=';
-    return kl_arena_str(arena, (struct kl_str){ path, strcspn(path, " \t\n") }).data;
-}
-
-static enum kl_status load_file(const char *path, const char *listener, struct kl_arena *arena,
-                                struct kl_jaas_module **modules, struct kl_error *error)
-{
-    struct kl_buf text = { 0 };
-    enum kl_status status = kl_path_read(path, MAX_FILE_BYTES, &text, error);
-    if (status == KL_OK) {
-        const char *own_section = kl_arena_format(arena, "%s.KafkaServer", listener).data;
-        status = kl_jaas_parse(kl_buf_str(&text), own_section, arena, modules, error);
-    }
-    if (status == KL_OK && !*modules) {
-        status = kl_jaas_parse(kl_buf_str(&text), "KafkaServer", arena, modules, error);
-    }
-    if (status != KL_OK) {
-        kl_error_prefix(error, "the JAAS file %s", path);
-    }
-    kl_buf_fini_secret(&text);
-    return status;
-}
-
-enum kl_status kl_jaas_load(const struct kl_config *config, const char *listener,
-                            const char *mechanism, struct kl_arena *arena,
-                            struct kl_jaas_module **modules, struct kl_error *error)
-{
-    *modules = NULL;
-    const char *text = kl_mechanism_text(config, KL_SET_SASL_JAAS_CONFIG, listener, mechanism);
-    if (!text) {
-        const char *path = file_path(config, arena);
-        return path ? load_file(path, listener, arena, modules, error) : KL_OK;
-    }
-    const enum kl_status status = kl_jaas_parse(kl_str_from(text), NULL, arena, modules, error);
-    if (status != KL_OK) {
-        kl_error_prefix(error, "sasl.jaas.config");
-    }
-    return status;
 }
 
 const char *kl_jaas_option(const struct kl_jaas_module *module, const char *name)

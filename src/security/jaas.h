@@ -29,8 +29,9 @@ KL_MUST_USE enum kl_status kl_jaas_parse(struct kl_str text, const char *section
                                          struct kl_arena *arena, struct kl_jaas_module **modules,
                                          struct kl_error *error);
 
-/* The modules for a listener's mechanism: its sasl.jaas.config, or else the JAAS file's section
- * "<listener>.KafkaServer" or "KafkaServer". NULL if there are none. */
+/* The modules for a listener's mechanism, from the first of: the sasl.jaas.config that is prefixed
+ * with both; the JAAS file's section "<listener>.KafkaServer" or "KafkaServer"; a less specific
+ * sasl.jaas.config. NULL if there are none. A client's settings use no file. */
 KL_MUST_USE enum kl_status kl_jaas_load(const struct kl_config *config, const char *listener,
                                         const char *mechanism, struct kl_arena *arena,
                                         struct kl_jaas_module **modules, struct kl_error *error);

@@ -7,6 +7,7 @@
 #include "crypto.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/file.h"
+#include "klamm/config/system_properties.h"
 #include "setting.h"
 
 #define MAX_STORE_BYTES (16 * KL_MIB)
@@ -216,4 +217,17 @@ enum kl_status kl_keystore_load_trust_file(const char *location, const char *typ
         .passwords.store = password,
     };
     return load(&source, store, error);
+}
+
+enum kl_status kl_keystore_load_jvm_trust(struct kl_keystore *store, struct kl_error *error)
+{
+    struct kl_arena scratch = { 0 };
+    const enum kl_status status = kl_keystore_load_trust_file(
+        kl_system_property("javax.net.ssl.trustStore", &scratch), "JKS",
+        kl_system_property("javax.net.ssl.trustStorePassword", &scratch), store, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "-Djavax.net.ssl.trustStore");
+    }
+    kl_arena_fini(&scratch);
+    return status;
 }

@@ -13,7 +13,7 @@ struct kl_config;
 struct kl_keystore {
     EVP_PKEY *key;           /* NULL in a trust store. */
     STACK_OF(X509) *chain;   /* The key's own certificate first. */
-    STACK_OF(X509) *trusted; /* Every other certificate. */
+    STACK_OF(X509) *trusted; /* In a trust store, the trust anchors. */
 };
 
 struct kl_store_passwords {
@@ -36,6 +36,10 @@ KL_MUST_USE enum kl_status kl_keystore_load_trust_file(const char *location, con
                                                        const char *password,
                                                        struct kl_keystore *store,
                                                        struct kl_error *error);
+
+/* The same for -Djavax.net.ssl.trustStore, which takes the place of the system's roots. */
+KL_MUST_USE enum kl_status kl_keystore_load_jvm_trust(struct kl_keystore *store,
+                                                      struct kl_error *error);
 void kl_keystore_fini(struct kl_keystore *store);
 
 /* Consumes certificate. */

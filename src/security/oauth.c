@@ -7,10 +7,13 @@
 #include "keystore.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/config/system_properties.h"
 #include "setting.h"
 
 /* A token from an unknown key prompts a refresh, but no more often than this. */
 #define MIN_REFRESH_MS 10000
+
+#define ALLOWED_URLS "org.apache.kafka.sasl.oauthbearer.allowed.urls"
 
 struct verifier {
     struct kl_jwt_policy policy;
@@ -31,12 +34,19 @@ static void free_store(void *store)
 enum kl_status kl_oauth_endpoint(struct kl_sasl_offer *offer, const char *url,
                                  struct kl_url_request *request, struct kl_error *error)
 {
+    if (!kl_system_property_allows(ALLOWED_URLS, url) &&
+        !kl_system_property_lists(ALLOWED_URLS, "*")) {
+        return kl_fail(error, KL_DENIED, "an endpoint's URL is not among " ALLOWED_URLS);
+    }
     struct kl_keystore *store = KL_ARENA_NEW(offer->arena, struct kl_keystore);
     kl_arena_on_fini(offer->arena, free_store, store);
-    const enum kl_status status = kl_keystore_load_trust_file(
+    enum kl_status status = kl_keystore_load_trust_file(
         kl_jaas_option(offer->login, "ssl.truststore.location"),
         kl_jaas_option(offer->login, "ssl.truststore.type"),
         kl_jaas_option(offer->login, "ssl.truststore.password"), store, error);
+    if (status == KL_OK && !store->trusted && strncmp(url, "https:", 6) == 0) {
+        status = kl_keystore_load_jvm_trust(store, error);
+    }
     request->url = kl_arena_str(offer->arena, kl_str_from(url)).data;
     request->trusted = store->trusted;
     return status;

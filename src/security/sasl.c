@@ -4,6 +4,7 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/ref.h"
 #include "klamm/base/vec.h"
+#include "klamm/config/system_properties.h"
 #include "mechanism.h"
 #include "setting.h"
 
@@ -46,6 +47,14 @@ static bool is_login_class_known(const char *name)
     return false;
 }
 
+static bool is_login_class_allowed(const char *name)
+{
+    const char *allowed = "org.apache.kafka.allowed.login.modules";
+    return kl_system_property_lists(allowed, name) ||
+           (kl_system_property_allows(allowed, name) &&
+            !kl_system_property_lists("org.apache.kafka.disallowed.login.modules", name));
+}
+
 static enum kl_status find_login(struct kl_sasl_offer *offer, const struct kl_config *config,
                                  const char *listener, struct kl_error *error)
 {
@@ -57,6 +66,12 @@ static enum kl_status find_login(struct kl_sasl_offer *offer, const struct kl_co
             return kl_fail(error, KL_UNSUPPORTED,
                            "JAAS names a custom login module, which needs Java; use %s",
                            offer->mechanism->login_class);
+        }
+        if (!is_login_class_allowed(module->class_name)) {
+            return kl_fail(error, KL_DENIED,
+                           "org.apache.kafka.allowed.login.modules or "
+                           "org.apache.kafka.disallowed.login.modules forbids %s",
+                           module->class_name);
         }
         if (!offer->login && strcmp(module->class_name, offer->mechanism->login_class) == 0) {
             offer->login = module;

@@ -152,9 +152,10 @@ static enum kl_status use_identity(struct setup *setup)
 static enum client_auth client_auth_of(const struct setup *setup)
 {
     const struct kl_value *value = setting(setup, KL_SET_SSL_CLIENT_AUTH);
-    const struct kl_listener_config *listener =
-        kl_node_listener(kl_config_node(setup->config), setup->listener);
-    const bool has_sasl = listener && listener->protocol == KL_PROTOCOL_SASL_SSL;
+    const struct kl_node_config *node = kl_config_node(setup->config);
+    const struct kl_listener_config *listener = kl_node_listener(node, setup->listener);
+    const bool has_sasl =
+        (listener ? listener->protocol : node->controller_protocol) == KL_PROTOCOL_SASL_SSL;
     return has_sasl && !value->is_prefixed ? CLIENT_AUTH_NONE : (enum client_auth)value->number;
 }
 
@@ -171,28 +172,30 @@ static int verify_mode_of(const struct setup *setup)
     return modes[client_auth_of(setup)];
 }
 
-static bool trusts_own_certificate(const struct setup *setup)
+static enum kl_status load_trust(struct setup *setup, int mode)
 {
-    X509_STORE_CTX *check = X509_STORE_CTX_new();
-    STACK_OF(X509) *chain = setup->identity.chain;
-    const bool is_trusted =
-        chain && check &&
-        X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(setup->context->openssl),
-                            sk_X509_value(chain, 0), chain) &&
-        X509_verify_cert(check) == 1;
-    X509_STORE_CTX_free(check);
-    return is_trusted;
+    const enum kl_status status =
+        kl_keystore_load_trust(setup->config, setup->listener, &setup->trust, setup->error);
+    if (status != KL_OK || setup->trust.trusted || mode == SSL_VERIFY_NONE) {
+        return status;
+    }
+    if (setup->context->side == KL_TLS_CLIENT) {
+        return kl_keystore_load_jvm_trust(&setup->trust, setup->error);
+    }
+    return kl_fail(setup->error, KL_INVALID,
+                   "ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates. "
+                   "To admit every publicly issued certificate, name the system's roots there, as "
+                   "a PEM file");
 }
 
 static enum kl_status use_trust(struct setup *setup)
 {
     struct kl_tls_context *context = setup->context;
-    const enum kl_status status =
-        kl_keystore_load_trust(setup->config, setup->listener, &setup->trust, setup->error);
+    const int mode = verify_mode_of(setup);
+    const enum kl_status status = load_trust(setup, mode);
     if (status != KL_OK) {
         return status;
     }
-    const int mode = verify_mode_of(setup);
     SSL_CTX_set_verify(context->openssl, mode, NULL);
 
     /* Java trusts whatever is in the store, whether or not it is a root. */
@@ -213,7 +216,6 @@ static enum kl_status use_trust(struct setup *setup)
     }
     SHA256(rules.data, rules.size, context->trust_digest);
     kl_buf_fini(&rules);
-    context->trusts_itself = trusts_own_certificate(setup);
     return KL_OK;
 }
 
@@ -267,11 +269,6 @@ static bool keeps_alternative_names(const X509 *before, const X509 *after)
 static const char *replacement_fault(const struct setup *setup, const X509 *before,
                                      const X509 *after)
 {
-    const struct kl_listener_config *peers = kl_config_node(setup->config)->inter_broker_listener;
-    if (peers && kl_str_is_nocase(kl_str_from(peers->name), setup->listener) &&
-        setup->previous->trusts_itself && !setup->context->trusts_itself) {
-        return "the inter-broker listener's trust store would not accept its certificate";
-    }
     if (X509_cmp(before, after) == 0) {
         return NULL;
     }

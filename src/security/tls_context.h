@@ -15,7 +15,6 @@ struct kl_tls_context {
     struct kl_name_rules *subject_rules;
     struct kl_ticket_ring *tickets; /* NULL on a client. */
     bool checks_host;
-    bool trusts_itself; /* Peers with the same trust store would accept our certificate. */
     int64_t expiry_ms;
 
     /* Of the rules for trusting clients. A session resumes only under the same ones. */

@@ -3,17 +3,20 @@
 #include "klamm/base/workers.h"
 #include "klamm/log/store.h"
 #include "klamm/metadata/image.h"
+#include "klamm/net/security.h"
 #include "klamm/net/server.h"
 #include "klamm/replica/replicas.h"
 #include "parts.h"
 #include "reconfigure.h"
 
-static void apply_to_nets(const struct kl_server *server, struct kl_config *config, bool is_reload)
+static void apply_to_nets(const struct kl_server *server, struct kl_config *config,
+                          enum kl_tls_update update)
 {
+    kl_node_tls_update(config, update);
     struct kl_net *const nets[] = { server->services.broker_net, server->services.controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets); i++) {
         if (nets[i]) {
-            (is_reload ? kl_net_reload : kl_net_apply)(nets[i], config);
+            (update == KL_TLS_IF_CHANGED ? kl_net_apply : kl_net_reload)(nets[i], config);
         }
     }
 }
@@ -23,10 +26,10 @@ static bool wrote_security_key(const struct kl_image *before, const struct kl_im
                                int32_t node_id)
 {
     const struct kl_config_image *now = kl_image_broker_config(after, node_id);
-    if (!before || !now) {
+    if (!now) {
         return false;
     }
-    const struct kl_config_image *old = kl_image_broker_config(before, node_id);
+    const struct kl_config_image *old = before ? kl_image_broker_config(before, node_id) : NULL;
     KL_TREE_EACH(struct kl_config_entry_image, entry, &now->entries) {
         if (kl_net_is_security_key(entry->name) &&
             kl_config_image_get(old, entry->name).data != entry->value.data) {
@@ -34,6 +37,17 @@ static bool wrote_security_key(const struct kl_image *before, const struct kl_im
         }
     }
     return false;
+}
+
+static enum kl_tls_update tls_update_for(const struct kl_server *server,
+                                         const struct kl_image *before,
+                                         const struct kl_image *after)
+{
+    if (!wrote_security_key(before, after, server->node->id)) {
+        return KL_TLS_IF_CHANGED;
+    }
+    /* The stores in the file may be several renewals behind those that were last in use. */
+    return !before || before->offset < server->replay_end_offset ? KL_TLS_RESTORE : KL_TLS_RELOAD;
 }
 
 void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *config)
@@ -44,7 +58,7 @@ void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *con
     }
 }
 
-static void apply_config(struct kl_server *server, bool is_reload)
+static void apply_config(struct kl_server *server, enum kl_tls_update update)
 {
     const struct kl_services *services = &server->services;
     struct kl_config *config = kl_cell_peek(services->config);
@@ -52,7 +66,7 @@ static void apply_config(struct kl_server *server, bool is_reload)
     kl_store_configure(services->store, &store_config);
     kl_server_cordon_dirs(server, config);
     kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
-    apply_to_nets(server, config, is_reload);
+    apply_to_nets(server, config, update);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);
         kl_net_set_loops(server->services.broker_net, server->processors, count);
@@ -67,7 +81,7 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
         return;
     }
     if (kl_reconfigure(server->services.config, old_image, new_image)) {
-        apply_config(server, wrote_security_key(old_image, new_image, server->node->id));
+        apply_config(server, tls_update_for(server, old_image, new_image));
     }
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
         return;
@@ -85,6 +99,6 @@ void kl_server_reload(void *arg)
     const struct kl_server *server = arg;
     KL_INFO(SERVER, "rereading key stores on SIGHUP");
     struct kl_config *config = kl_cell_acquire(server->services.config);
-    apply_to_nets(server, config, true);
+    apply_to_nets(server, config, KL_TLS_RELOAD);
     kl_config_release(config);
 }

@@ -10,6 +10,7 @@
 #include "klamm/metadata/extensions.h"
 #include "klamm/net/server.h"
 #include "klamm/replica/replicas.h"
+#include "klamm/server/preflight.h"
 #include "klamm/txn/txns.h"
 #include "parts.h"
 
@@ -159,7 +160,10 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
         return KL_OK;
     }
     const struct kl_image *image = kl_cell_acquire(server->services.image);
-    const enum kl_status status = kl_image_check_extensions(image, server->initial_config, error);
+    enum kl_status status = kl_image_check_extensions(image, server->initial_config, error);
+    if (status == KL_OK) {
+        status = kl_preflight_dynamic(server->initial_config, image, error);
+    }
     kl_image_release(image);
     if (status != KL_OK) {
         return status;

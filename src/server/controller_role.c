@@ -7,6 +7,7 @@
 #include "klamm/net/server.h"
 #include "klamm/quorum/preview.h"
 #include "klamm/quorum/quorum.h"
+#include "klamm/server/preflight.h"
 #include "parts.h"
 
 #define DRAIN_MS 200
@@ -47,6 +48,20 @@ static enum kl_status refuse_unsupported(const struct kl_node_config *node, stru
     return status == KL_UNSUPPORTED ? status : KL_OK;
 }
 
+/* A broker makes this check once it has caught up. A plain controller serves before that, so it
+ * goes by its own copy of the metadata. Damage is for the quorum to judge. */
+static enum kl_status check_dynamic_settings(struct kl_server *server, struct kl_error *error)
+{
+    const struct kl_image *image = NULL;
+    enum kl_status status = KL_OK;
+    if (kl_preview_image(server->node->metadata_log_dir, &image, NULL) == KL_OK) {
+        server->replay_end_offset = image->offset;
+        status = kl_preflight_dynamic(server->initial_config, image, error);
+    }
+    kl_image_release(image);
+    return status;
+}
+
 enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
 {
     enum kl_status status = kl_scram_parse_initial(
@@ -54,6 +69,9 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         &server->first_users_arena, &server->first_users, error);
     if (status == KL_OK) {
         status = refuse_unsupported(server->node, error);
+    }
+    if (status == KL_OK && !server->node->is_broker) {
+        status = check_dynamic_settings(server, error);
     }
     if (status != KL_OK) {
         return status;

@@ -24,6 +24,7 @@ server_dep = declare_dependency(
     'http_connections.c',
     'loops.c',
     'notify.c',
+    'preflight.c',
     'reconfigure.c',
     'server.c',
     status_page,

@@ -29,6 +29,9 @@ struct kl_server {
     struct kl_http *http;
     struct kl_cluster_subscriber subscriber;
 
+    /* On a plain controller, the end of the metadata that it had on disk when it started. */
+    int64_t replay_end_offset;
+
     struct kl_scram_credentials first_users;
     struct kl_arena first_users_arena;
 };

@@ -12,6 +12,7 @@
 #include "klamm/cluster/link.h"
 #include "klamm/config/budget.h"
 #include "klamm/log/store.h"
+#include "klamm/net/security.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/replica/replicas.h"
 #include "klamm/security/authorizer.h"
@@ -118,7 +119,10 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
 static enum kl_status bring_up(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
-    enum kl_status status = open_store(server, error);
+    enum kl_status status = kl_node_tls_open(server->initial_config, error);
+    if (status == KL_OK) {
+        status = open_store(server, error);
+    }
     if (status == KL_OK && node->is_controller) {
         status = kl_controller_role_open(server, error);
     }
@@ -207,6 +211,7 @@ static void take_down(struct kl_server *server)
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
     kl_cell_free(server->services.config);
+    kl_node_tls_close();
 }
 
 /* Half the processors at most, so that bombs leave the others alone. Each may hold a large batch.

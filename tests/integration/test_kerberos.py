@@ -116,3 +116,13 @@ def test_nodes_log_in_to_each_other_with_their_keytab(new_cluster, realm, config
         member.config["controller.quorum.voters"] = f"1@localhost:{cluster[1].ports['CONTROLLER']}"
     cluster.start().create_topic(topic, config={"min.insync.replicas": 2})
     assert cluster.leader(topic).connect().produce(topic, [b"one"]).error_code == 0
+
+
+def test_the_jvms_option_names_the_kerberos_configuration(new_broker, realm, config):
+    """The default rule takes only the default realm's users, which that file alone names."""
+    env = realm.env | {
+        "KRB5_CONFIG": "/dev/null",
+        "KAFKA_OPTS": f"-Djava.security.krb5.conf={realm.config_path}",
+    }
+    node = new_broker(config, listeners=LISTENERS, env=env, start=False)
+    assert through_kcat(realm, advertise_by_name(node).start(), "ann").returncode == 0

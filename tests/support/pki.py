@@ -51,7 +51,7 @@ class Identity:
         return path
 
     def issue(self, subject="CN=broker", *, hosts=("127.0.0.1", "localhost"), **options):
-        """Takes days, which may be negative, and is_authority."""
+        """Takes days, which may be negative, is_authority, and usages, a list of OIDs."""
         return _new_identity(self.pem_path.parent, subject, self, hosts, **options)
 
     def broker_config(self):
@@ -82,7 +82,7 @@ def _alternative_name(host):
         return x509.DNSName(host)
 
 
-def _new_identity(directory, subject, issuer, hosts, *, days=30, is_authority=False):
+def _new_identity(directory, subject, issuer, hosts, *, days=30, is_authority=False, usages=None):
     key = ec.generate_private_key(ec.SECP256R1())
     signer = issuer.key if issuer else key
     name = x509.Name.from_rfc4514_string(subject, {"E": x509.NameOID.EMAIL_ADDRESS})
@@ -107,6 +107,8 @@ def _new_identity(directory, subject, issuer, hosts, *, days=30, is_authority=Fa
     elif hosts:
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
         builder = builder.add_extension(names, critical=False)
+    if usages:
+        builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
     certificate = builder.sign(signer, hashes.SHA256())
 
     # The root stays out of the chains that it signs, as is usual.

@@ -9,6 +9,9 @@
 KL_MUST_USE enum kl_status kl_config_for_client(const char *path, struct kl_properties properties,
                                                 struct kl_config **config, struct kl_error *error);
 
+/* Whether config came from kl_config_for_client. */
+bool kl_config_is_client(const struct kl_config *config);
+
 /* One entry of bootstrap.servers. */
 bool kl_client_address_parse(struct kl_str text, struct kl_arena *arena,
                              struct kl_host_port *address);

@@ -15,6 +15,12 @@ struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl
 KL_MUST_USE enum kl_status
 kl_config_check_dynamic(enum kl_source layer, struct kl_property property, struct kl_error *error);
 
+/* Fails if one of a layer's stored values is too dangerous to leave out: it holds a placeholder, or
+ * asks for security that Klamm cannot give. The message starts with the key. */
+KL_MUST_USE enum kl_status kl_config_check_stored(const struct kl_config *base,
+                                                  struct kl_properties stored,
+                                                  struct kl_error *error);
+
 /* Like kl_config_with_dynamic, but silent, and fails if the values contradict each other. */
 KL_MUST_USE enum kl_status kl_config_try_dynamic(const struct kl_config *base,
                                                  struct kl_properties cluster,

@@ -78,8 +78,8 @@ KL_MUST_USE enum kl_status kl_net_check(struct kl_net *net, struct kl_config *co
  * takes its own reference. What cannot be honoured is logged, and stays as it was. */
 void kl_net_apply(struct kl_net *net, struct kl_config *config);
 
-/* Like kl_net_apply, and reads key stores and credentials again even if no setting changed. The
- * process's outgoing clients do so too, when they next connect. */
+/* Like kl_net_apply, and reads SASL credentials again even if no setting changed. The process's
+ * outgoing clients do so too, when they next connect. For key stores, see kl_node_tls_update. */
 void kl_net_reload(struct kl_net *net, struct kl_config *config);
 
 /* Takes the connection_creation_rate quotas from image. Call it when client quotas changed. */
