@@ -1,4 +1,6 @@
 # Alert rules for Prometheus. Scrape every node of a cluster, controllers too, as the job "klamm".
+# klamm_health_problems counts what `klamm cluster status` lists. Every node reports it for the
+# whole cluster.
 groups:
   - name: klamm
     rules:
@@ -12,7 +14,7 @@ groups:
           description: "Check that it runs, and read its log."
 
       - alert: KlammNoActiveController
-        expr: sum by (job) (klamm_controller_active) == 0
+        expr: min by (job) (klamm_health_problems{kind="no_active_controller"}) > 0
         for: 1m
         labels:
           severity: critical
@@ -20,8 +22,29 @@ groups:
           summary: "No controller is active"
           description: "A majority of the voters must run and reach each other."
 
+      - alert: KlammQuorumDegraded
+        expr: max by (job) (sum by (job, instance) (klamm_health_problems{kind=~"voter_.*"})) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} voters are unreachable, behind or without a vote"
+          description: "klamm cluster status names them. Stop no other voter until it says healthy."
+
+      - alert: KlammHealthUnknown
+        expr: >-
+          klamm_health_problems{kind="not_checked"} > 0
+          or klamm_health_problems{kind="no_active_controller"} > 0
+          and on (job) klamm_health_problems{kind="no_active_controller"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot check the quorum"
+          description: "It must reach the active controller, and under Kafka's needs Describe on the cluster."
+
       - alert: KlammPartitionsOffline
-        expr: klamm_controller_offline_partitions > 0
+        expr: max by (job) (klamm_health_problems{kind="partitions_offline"}) > 0
         for: 1m
         labels:
           severity: critical
@@ -39,20 +62,20 @@ groups:
           description: "Bring their replicas back, or lower the minimum."
 
       - alert: KlammLogDirFailed
-        expr: klamm_log_dir_online == 0
+        expr: max by (job) (klamm_health_problems{kind="log_dir_failed"}) > 0
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.dir }} on {{ $labels.instance }} has failed"
-          description: "The broker's log names the error."
+          summary: "{{ $value }} log directories have failed"
+          description: "klamm cluster status lists them, and the broker's log names the error."
 
       - alert: KlammLogDirFull
-        expr: klamm_log_dir_full == 1
+        expr: max by (job) (klamm_health_problems{kind="log_dir_full"}) > 0
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.dir }} on {{ $labels.instance }} is full"
-          description: "Add space, shorten retention, or delete a topic."
+          summary: "{{ $value }} log directories are full"
+          description: "klamm cluster status lists them. Add space, shorten retention, or delete a topic."
 
       - alert: KlammLogDirFilling
         expr: predict_linear(klamm_log_dir_usable_bytes[1h], 6 * 3600) < 0
@@ -64,16 +87,16 @@ groups:
           description: "Add space, or shorten retention."
 
       - alert: KlammUnderReplicated
-        expr: klamm_partitions_under_replicated > 0
+        expr: max by (job) (klamm_health_problems{kind="partitions_under_replicated"}) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value }} partitions led by {{ $labels.instance }} lack a replica"
+          summary: "{{ $value }} partitions lack a replica"
           description: "klamm cluster status shows which broker is missing."
 
       - alert: KlammBrokerFenced
-        expr: klamm_controller_brokers{state="fenced"} > 0
+        expr: max by (job) (klamm_health_problems{kind="broker_down"}) > 0
         for: 10m
         labels:
           severity: warning

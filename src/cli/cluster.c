@@ -1,7 +1,5 @@
-/* klamm cluster status and elect. */
-#include "klamm/base/address.h"
-#include "klamm/protocol/messages/describe_cluster.h"
-#include "klamm/protocol/messages/describe_quorum.h"
+/* klamm cluster elect, and the row of cluster status. */
+#include "cluster_status.h"
 #include "klamm/protocol/messages/elect_leaders.h"
 #include "output.h"
 #include "partitions.h"
@@ -10,130 +8,6 @@ enum {
     ELECTION_PREFERRED,
     ELECTION_UNCLEAN
 };
-
-static bool has_id(struct kl_i32_array ids, int32_t id)
-{
-    KL_EACH(other, ids) {
-        if (*other == id) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static json_t *broker_row(const struct kl_describe_cluster_response_broker *broker,
-                          const struct kl_metadata_response *metadata, struct kl_arena *arena)
-{
-    size_t leaders = 0;
-    size_t replicas = 0;
-    KL_EACH(topic, metadata->topics) {
-        KL_EACH(partition, topic->partitions) {
-            leaders += partition->leader_id == broker->broker_id;
-            replicas += has_id(partition->replica_nodes, broker->broker_id);
-        }
-    }
-    char address[KL_ENDPOINT_TEXT_SIZE];
-    kl_endpoint_format(kl_arena_str(arena, broker->host).data, broker->port, address);
-    return KL_JSON_OBJECT(
-        { "broker", json_integer(broker->broker_id) },
-        { "address", kl_json_text(kl_str_from(address)) }, { "rack", kl_json_text(broker->rack) },
-        { "state", json_string(broker->is_fenced ? "fenced" : "up") },
-        { "leaders", kl_json_count(leaders) }, { "replicas", kl_json_count(replicas) });
-}
-
-/* NULL if the cluster has no quorum to describe, or this user may not. */
-static const struct kl_describe_quorum_response_partition *read_quorum(struct kl_cli *cli)
-{
-    if (!kl_admin_supports(cli->admin, &kl_describe_quorum_schema)) {
-        return NULL;
-    }
-    struct kl_describe_quorum_request request = kl_describe_quorum_request_defaults;
-    struct kl_describe_quorum_request_topic *topic =
-        kl_describe_quorum_request_topic_push(cli->arena, &request.topics);
-    topic->topic_name = KL_STR("__cluster_metadata");
-    kl_describe_quorum_request_partition_push(cli->arena, &topic->partitions);
-    const struct kl_describe_quorum_response *response =
-        kl_admin_try(cli->admin, KL_ANY_BROKER, &kl_describe_quorum_schema, &request);
-    if (!response || response->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED ||
-        !kl_cli_succeeded(cli, response->error_code, response->error_message,
-                          "the controller quorum") ||
-        response->topics.count != 1 || response->topics.items[0].partitions.count != 1) {
-        return NULL;
-    }
-    const struct kl_describe_quorum_response_partition *quorum =
-        response->topics.items[0].partitions.items;
-    return kl_cli_succeeded(cli, quorum->error_code, quorum->error_message, "the controller quorum")
-               ? quorum
-               : NULL;
-}
-
-static json_t *voter_rows(const struct kl_describe_quorum_response_partition *quorum)
-{
-    json_t *rows = json_array();
-    for (size_t i = 0; quorum && i < quorum->current_voters.count; i++) {
-        const struct kl_describe_quorum_response_replica *voter = &quorum->current_voters.items[i];
-        const int64_t lag = KL_MAX(quorum->high_watermark - voter->log_end_offset, 0);
-        KL_JSON_PUSH(
-            rows, { "controller", json_integer(voter->replica_id) },
-            { "role", json_string(voter->replica_id == quorum->leader_id ? "active" : "standby") },
-            { "lag", kl_json_known(voter->log_end_offset < 0 ? -1 : lag) });
-    }
-    return rows;
-}
-
-static json_t *unhealthy_rows(const struct kl_metadata_response *metadata, size_t *partition_count)
-{
-    json_t *rows = json_array();
-    KL_EACH(topic, metadata->topics) {
-        *partition_count += topic->partitions.count;
-        KL_EACH(partition, topic->partitions) {
-            if (partition->leader_id < 0 ||
-                partition->isr_nodes.count < partition->replica_nodes.count) {
-                KL_JSON_PUSH(
-                    rows, { "topic", kl_json_text(topic->name) },
-                    { "partition", json_integer(partition->partition_index) },
-                    { "problem",
-                      json_string(partition->leader_id < 0 ? "offline" : "under-replicated") },
-                    { "leader", kl_json_known(partition->leader_id) },
-                    { "replicas", KL_JSON_IDS(partition->replica_nodes) },
-                    { "in_sync", KL_JSON_IDS(partition->isr_nodes) });
-            }
-        }
-    }
-    return rows;
-}
-
-static void status(struct kl_cli *cli)
-{
-    struct kl_describe_cluster_request request = kl_describe_cluster_request_defaults;
-    request.include_fenced_brokers = true;
-    const struct kl_describe_cluster_response *cluster =
-        kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_describe_cluster_schema, &request);
-    if (!kl_cli_succeeded(cli, cluster->error_code, cluster->error_message,
-                          "cannot describe the cluster")) {
-        return;
-    }
-    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, NULL);
-    const struct kl_describe_quorum_response_partition *quorum = read_quorum(cli);
-    size_t partition_count = 0;
-    json_t *unhealthy = unhealthy_rows(metadata, &partition_count);
-    bool is_healthy = json_array_size(unhealthy) == 0 && cli->status == KL_EXIT_OK;
-    json_t *brokers = json_array();
-    KL_EACH(broker, cluster->brokers) {
-        json_array_append_new(brokers, broker_row(broker, metadata, cli->arena));
-        is_healthy &= !broker->is_fenced;
-    }
-    kl_output_facts(cli, KL_JSON_OBJECT({ "cluster_id", kl_json_text(cluster->cluster_id) },
-                                        { "healthy", json_boolean(is_healthy) },
-                                        { "topics", kl_json_count(metadata->topics.count) },
-                                        { "partitions", kl_json_count(partition_count) }));
-    kl_output_table(cli, "brokers", brokers, 1, NULL);
-    kl_output_table(cli, "controllers", voter_rows(quorum), 1, NULL);
-    kl_output_table(cli, "unhealthy", unhealthy, 2, NULL);
-    if (!is_healthy && cli->status == KL_EXIT_OK) {
-        cli->status = KL_EXIT_UNHEALTHY;
-    }
-}
 
 static void elect(struct kl_cli *cli)
 {
@@ -176,11 +50,12 @@ static void elect(struct kl_cli *cli)
 const struct kl_command kl_cluster_commands[] = {
     {
         .name = "cluster status",
-        .summary = "Shows brokers, controllers and unhealthy partitions.",
-        .details = "The exit status is 6 if a broker is fenced, or a partition is offline or "
-                   "under-replicated.",
+        .summary = "Says whether the cluster is healthy, and lists its problems.",
+        .details = "It checks the voters, the brokers, their log directories and the partitions. "
+                   "The exit status is 6 if any has a problem. It needs the Describe permission on "
+                   "the cluster, and checks only the topics that the user may describe.",
         .examples = { "cluster status" },
-        .run = status,
+        .run = kl_cluster_status,
     },
     {
         .name = "cluster elect",

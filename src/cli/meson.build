@@ -7,6 +7,7 @@ cli_sources = files(
   'check.c',
   'client_file.c',
   'cluster.c',
+  'cluster_status.c',
   'commands.c',
   'completion.c',
   'config.c',

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
+#include "klamm/log/space.h"
 #include "store_state.h"
 
 #define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
@@ -103,6 +104,13 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
     } else {
         KL_SAY_LIMITED(STORAGE, INFO, "accepting writes to %s again: %" PRId64 " bytes are free",
                        dir->path, usable);
+    }
+}
+
+void kl_store_measure_space(struct kl_store *store)
+{
+    for (size_t i = 0; i < store->dir_count; i++) {
+        kl_log_dir_measure(&store->dirs[i]);
     }
 }
 

@@ -1,6 +1,7 @@
 /* DescribeQuorum, and the leader's memory of its observers. */
 #include "internal.h"
 #include "klamm/base/clock.h"
+#include "klamm/config/config.h"
 #include "klamm/quorum/serve.h"
 
 /* Any caller can name a new observer, so their number is bounded. */
@@ -134,6 +135,22 @@ static enum kl_wire_error check(const struct kl_quorum *quorum,
     return kl_quorum_check_epoch(quorum, quorum->epoch);
 }
 
+void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
+                               const struct kl_describe_quorum_request *request)
+{
+    KL_ASSERT_OWNER(quorum->options.loop);
+    kl_log_dir_reports_take(&quorum->log_dir_reports, request, kl_monotonic_ms());
+}
+
+/* Voters answer several heartbeats in each election timeout. */
+static int32_t voter_timeout_ms(const struct kl_config *config)
+{
+    const int32_t election_ms =
+        KL_MAX(kl_config_int(config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
+               kl_config_int(config, KL_SET_CONTROLLER_QUORUM_FETCH_TIMEOUT_MS));
+    return KL_MAX(election_ms, kl_describe_quorum_response_defaults.klamm_voter_timeout_ms);
+}
+
 struct kl_describe_quorum_response
 kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_request *request,
                    struct kl_arena *arena)
@@ -156,6 +173,9 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
             if (error == KL_WIRE_NONE) {
                 describe_log(quorum, arena, partition);
                 describe_nodes(quorum, arena, &response.nodes);
+                response.klamm_voter_timeout_ms = voter_timeout_ms(quorum->config);
+                kl_log_dir_reports_list(&quorum->log_dir_reports, kl_monotonic_ms(), arena,
+                                        &response);
             }
         }
     }

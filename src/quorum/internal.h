@@ -14,6 +14,7 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/quorum/quorum.h"
 #include "ledger.h"
+#include "log_dir_reports.h"
 #include "snapshotter.h"
 
 /* libraft's files lie inside the metadata log's directory, where Kafka does not look. */
@@ -59,6 +60,7 @@ struct kl_quorum {
 
     struct kl_list parked_fetches;
     struct kl_map observers; /* Of struct kl_progress, by node id. */
+    struct kl_log_dir_reports log_dir_reports;
 
     bool has_failed;
     bool is_stopping;

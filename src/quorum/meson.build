@@ -7,6 +7,7 @@ quorum_sources = files(
   'fetch_snapshot.c',
   'ledger.c',
   'ledger_open.c',
+  'log_dir_reports.c',
   'open.c',
   'preview.c',
   'quorum.c',

@@ -117,6 +117,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
 
 void kl_quorum_free(struct kl_quorum *quorum)
 {
+    kl_log_dir_reports_clear(&quorum->log_dir_reports);
     if (quorum->backend) {
         quorum->backend->free(quorum->backend);
     }

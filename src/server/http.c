@@ -14,6 +14,7 @@
 #include "klamm/base/cell.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
+#include "node_health.h"
 
 /* Beyond the first, connections wait in the backlog. The second keeps one address from using
  * them all up, and so failing the health checks of another. */
@@ -58,11 +59,24 @@ static unsigned write_health(const struct kl_http *http, struct kl_buf *body)
     return MHD_HTTP_OK;
 }
 
-static unsigned write_readiness(const struct kl_http *http, struct kl_buf *body)
+static unsigned write_verdict(const char *reason, struct kl_buf *body)
 {
-    const char *reason = http->options.why_unready(http->options.arg);
     kl_buf_printf(body, "%s\n", reason ? reason : "ready");
     return reason ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+}
+
+static unsigned write_readiness(const struct kl_http *http, struct kl_buf *body)
+{
+    struct kl_arena arena = { 0 };
+    const unsigned status =
+        write_verdict(kl_node_health_why_unready(http->options.health, &arena), body);
+    kl_arena_fini(&arena);
+    return status;
+}
+
+static unsigned write_serving(const struct kl_http *http, struct kl_buf *body)
+{
+    return write_verdict(kl_node_health_why_not_serving(http->options.health), body);
 }
 
 static unsigned write_connections(const struct kl_http *http, struct kl_buf *body)
@@ -75,7 +89,7 @@ static unsigned write_cluster(const struct kl_http *http, struct kl_buf *body)
 {
     const struct kl_http_options *options = &http->options;
     const struct kl_image *image = kl_cell_acquire(options->image);
-    kl_http_describe_cluster(options->node, options->why_unready(options->arg), image, body);
+    kl_http_describe_cluster(options->node, options->health, image, body);
     kl_image_release(image);
     return MHD_HTTP_OK;
 }
@@ -112,8 +126,13 @@ static unsigned write_bad_method(const struct kl_http *http, struct kl_buf *body
     return MHD_HTTP_METHOD_NOT_ALLOWED;
 }
 
-static struct page find_page(const char *path)
+static struct page find_page(struct MHD_Connection *connection, const char *path)
 {
+    if (strcmp(path, "/readyz") == 0 &&
+        MHD_lookup_connection_value_n(connection, MHD_GET_ARGUMENT_KIND, "serving",
+                                      strlen("serving"), NULL, NULL) == MHD_YES) {
+        return (struct page){ .content_type = PLAIN_TEXT, .write = write_serving };
+    }
     for (size_t i = 0; i < KL_COUNT_OF(pages); i++) {
         if (strcmp(pages[i].path, path) == 0) {
             return pages[i];
@@ -163,7 +182,7 @@ static enum MHD_Result on_request(void *http, struct MHD_Connection *connection,
         *upload_size = 0;
         return MHD_YES;
     }
-    return respond(http, connection, find_page(path));
+    return respond(http, connection, find_page(connection, path));
 }
 
 /* Returns the socket, or -1 with errno set. */

@@ -9,6 +9,7 @@
 struct kl_cell;
 struct kl_http;
 struct kl_net;
+struct kl_node_health;
 
 struct kl_http_options {
     const struct kl_node_config *node; /* Gives the address. */
@@ -18,10 +19,7 @@ struct kl_http_options {
     struct kl_net *broker_net;
     struct kl_net *controller_net;
 
-    /* NULL when the node can serve its clients, or else a few constant words on why it cannot.
-     * Runs on the HTTP thread. */
-    const char *(*why_unready)(void *arg);
-    void *arg;
+    struct kl_node_health *health;
 };
 
 /* Binds the address and starts to serve. */

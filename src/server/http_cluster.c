@@ -15,18 +15,12 @@ struct load {
     size_t replicas;
 };
 
-struct problem {
-    const char *name;
-    size_t count;
-    json_t *rows;
-};
-
 struct census {
     struct kl_arena arena;
     struct kl_map loads; /* By broker id. */
     size_t partitions;
-    struct problem offline;
-    struct problem under_replicated;
+    json_t *offline;
+    json_t *under_replicated;
 };
 
 static struct load *load_of(struct census *census, const int32_t *broker_id)
@@ -39,15 +33,18 @@ static struct load *load_of(struct census *census, const int32_t *broker_id)
     return load;
 }
 
-static void note(struct problem *problem, struct kl_str topic,
-                 const struct kl_partition_image *partition)
+static void list_if_unhealthy(struct census *census, struct kl_str topic,
+                              const struct kl_partition_image *partition)
 {
-    if (problem->count++ < MAX_LISTED) {
+    struct kl_health health = { .arena = &census->arena };
+    const char *problem = kl_health_check_partition(
+        &health, partition->leader, partition->replicas.count, partition->isr.count);
+    json_t *rows =
+        health.counts[KL_PROBLEM_PARTITIONS_OFFLINE] ? census->offline : census->under_replicated;
+    if (problem && json_array_size(rows) < MAX_LISTED) {
         KL_JSON_PUSH(
-            problem->rows, { "topic", kl_json_text(topic) },
-            { "partition", json_integer(partition->index) },
-            { "problem", json_string(problem->name) },
-            { "leader", kl_json_known(partition->leader) },
+            rows, { "topic", kl_json_text(topic) }, { "partition", json_integer(partition->index) },
+            { "problem", json_string(problem) }, { "leader", kl_json_known(partition->leader) },
             { "replicas", kl_json_ids(partition->replicas.items, partition->replicas.count) },
             { "in_sync", kl_json_ids(partition->isr.items, partition->isr.count) });
     }
@@ -62,11 +59,7 @@ static void count_topic(struct census *census, const struct kl_topic_image *topi
             load->replicas++;
             load->leaders += *id == partition->leader;
         }
-        if (partition->leader == KL_NO_LEADER) {
-            note(&census->offline, topic->name, partition);
-        } else if (partition->isr.count < partition->replicas.count) {
-            note(&census->under_replicated, topic->name, partition);
-        }
+        list_if_unhealthy(census, topic->name, partition);
     }
 }
 
@@ -87,13 +80,13 @@ static json_t *broker_of(struct census *census, const struct kl_node_image *brok
         { "leaders", kl_json_count(load->leaders) }, { "replicas", kl_json_count(load->replicas) });
 }
 
-void kl_http_describe_cluster(const struct kl_node_config *node, const char *unready,
+void kl_http_describe_cluster(const struct kl_node_config *node, struct kl_node_health *node_health,
                               const struct kl_image *image, struct kl_buf *out)
 {
-    struct census census = {
-        .offline = { .name = "offline", .rows = json_array() },
-        .under_replicated = { .name = "under-replicated", .rows = json_array() },
-    };
+    struct census census = { .offline = json_array(), .under_replicated = json_array() };
+    struct kl_health health = { .arena = &census.arena };
+    kl_node_health_check_cluster(node_health, image, &health);
+    const char *unready = kl_node_health_why_unready(node_health, &census.arena);
     KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
         count_topic(&census, topic);
     }
@@ -101,18 +94,21 @@ void kl_http_describe_cluster(const struct kl_node_config *node, const char *unr
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
         json_array_append_new(brokers, broker_of(&census, broker));
     }
-    json_array_extend(census.offline.rows, census.under_replicated.rows);
-    json_decref(census.under_replicated.rows);
+    json_array_extend(census.offline, census.under_replicated);
+    json_decref(census.under_replicated);
     json_t *page = KL_JSON_OBJECT(
         { "time_ms", json_integer(kl_wall_ms()) }, { "node_id", json_integer(node->id) },
         { "is_broker", json_boolean(node->is_broker) },
         { "is_controller", json_boolean(node->is_controller) },
-        { "unready", kl_json_text(kl_str_from(unready)) }, { "brokers", brokers },
+        { "unready", kl_json_text(kl_str_from(unready)) },
+        { "healthy", json_boolean(kl_health_is_good(&health)) },
+        { "problems", kl_health_json(&health) }, { "brokers", brokers },
         { "topics", kl_json_count(image->topics.count) },
         { "partitions", kl_json_count(census.partitions) },
-        { "offline", kl_json_count(census.offline.count) },
-        { "under_replicated", kl_json_count(census.under_replicated.count) },
-        { "unhealthy", census.offline.rows });
+        { "offline", kl_json_count(health.counts[KL_PROBLEM_PARTITIONS_OFFLINE]) },
+        { "under_replicated",
+          kl_json_count(health.counts[KL_PROBLEM_PARTITIONS_UNDER_REPLICATED]) },
+        { "unhealthy", census.offline });
     kl_json_write(out, page, JSON_INDENT(2));
     json_decref(page);
     kl_map_fini(&census.loads);

@@ -1,11 +1,11 @@
-/* The /cluster page: the brokers and the unhealthy partitions, as this node knows them.
- * Threads: any. */
+/* The /cluster page: the cluster's health, brokers and partitions, as this node knows them.
+ * Threads: the HTTP thread. */
 #pragma once
 
 #include "klamm/base/buf.h"
 #include "klamm/config/node.h"
 #include "klamm/metadata/image.h"
+#include "node_health.h"
 
-/* unready is why the node cannot serve, or NULL. */
-void kl_http_describe_cluster(const struct kl_node_config *node, const char *unready,
+void kl_http_describe_cluster(const struct kl_node_config *node, struct kl_node_health *node_health,
                               const struct kl_image *image, struct kl_buf *out);

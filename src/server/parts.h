@@ -27,6 +27,8 @@ struct kl_server {
     size_t processor_count; /* The control loop's once it runs. It never falls. */
 
     struct kl_http *http;
+    struct kl_quorum_poll *quorum_poll;
+    struct kl_node_health *health;
     struct kl_cluster_subscriber subscriber;
 
     /* On a plain controller, the end of the metadata that it had on disk when it started. */

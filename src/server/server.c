@@ -17,6 +17,7 @@
 #include "klamm/replica/replicas.h"
 #include "klamm/security/authorizer.h"
 #include "klamm/security/client_quotas.h"
+#include "node_health.h"
 #include "notify.h"
 #include "parts.h"
 
@@ -49,7 +50,7 @@ static void on_log_changed(void *arg, struct kl_log *log)
     kl_replicas_on_log_changed(server->services.replicas, log);
 }
 
-static const char *why_unready(void *arg)
+static const char *why_starting(void *arg)
 {
     const struct kl_server *server = arg;
     if (!server->node->is_broker) {
@@ -101,16 +102,35 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
     return kl_store_open(&options, &server->services.store, error);
 }
 
+static void start_quorum_poll(void *poll)
+{
+    kl_quorum_poll_start(poll);
+}
+
+static void stop_quorum_poll(void *poll)
+{
+    kl_quorum_poll_stop(poll);
+}
+
 static enum kl_status open_http(struct kl_server *server, struct kl_error *error)
 {
+    const struct kl_services *services = &server->services;
+    struct kl_cell *image = server->node->is_broker ? services->image : services->controller_image;
+    server->quorum_poll = kl_quorum_poll_new(services, server->node, server->control);
+    server->health = kl_node_health_new(&(struct kl_node_health_options){
+        .node = server->node,
+        .image = image,
+        .store = services->store,
+        .quorum = server->quorum_poll,
+        .why_starting = why_starting,
+        .arg = server,
+    });
     const struct kl_http_options options = {
         .node = server->node,
-        .image =
-            server->node->is_broker ? server->services.image : server->services.controller_image,
-        .broker_net = server->services.broker_net,
-        .controller_net = server->services.controller_net,
-        .why_unready = why_unready,
-        .arg = server,
+        .image = image,
+        .broker_net = services->broker_net,
+        .controller_net = services->controller_net,
+        .health = server->health,
     };
     return server->node->http.host ? kl_http_open(&options, &server->http, error) : KL_OK;
 }
@@ -187,6 +207,10 @@ static void close_store(struct kl_server *server)
 static void take_down(struct kl_server *server)
 {
     kl_http_close(server->http);
+    if (server->quorum_poll) {
+        kl_node_health_free(server->health);
+        kl_loop_call_and_wait(server->control, stop_quorum_poll, server->quorum_poll);
+    }
 
     /* First, so that the broker's own hand-over is dealt with by a controller that stays. */
     if (server->services.quorum) {
@@ -200,6 +224,9 @@ static void take_down(struct kl_server *server)
     kl_loop_free(server->control);
     for (size_t i = 0; i < server->processor_count; i++) {
         kl_loop_free(server->processors[i]);
+    }
+    if (server->quorum_poll) {
+        kl_quorum_poll_free(server->quorum_poll);
     }
     kl_broker_role_free(server);
     kl_controller_role_free(server);
@@ -245,6 +272,7 @@ static void run(struct kl_server *server)
         kl_events_fail(server->events, error.message);
     }
     if (!kl_events_has(server->events, KL_EVENT_STOP)) {
+        kl_loop_call_and_wait(server->control, start_quorum_poll, server->quorum_poll);
         kl_events_raise(server->events, KL_EVENT_SERVING);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
                 (int)(kl_monotonic_ms() - started_ms));

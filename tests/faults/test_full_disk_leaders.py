@@ -9,6 +9,7 @@ from support import admin
 from support.client import EARLIEST
 from support.disk import SmallDisk
 from support.errors import Error
+from support.migration import WITHOUT_EXTRAS
 from support.records import build_batch
 from support.replicas import described, frozen, stored_values, wait_for_isr, wait_identical
 from support.storage import delete_records, fill, numbers, produce_when_possible
@@ -30,6 +31,8 @@ def on_small_disks(disks, new_cluster):
         cluster = new_cluster(3, CONFIG | (config or {}), start=False, **options)
         for node_id, disk in disks.items():
             disk.hold(cluster[node_id])
+        for voter in cluster.voters:
+            voter.format_arguments = WITHOUT_EXTRAS  # Only Kafka's nodes are formatted.
         return cluster.start()
 
     return start

@@ -7,26 +7,36 @@ tests:
     input_series:
       - series: up{job="klamm",instance="a"}
         values: 0x40
-      - series: klamm_controller_active{job="klamm",instance="a"}
+      - series: klamm_health_problems{job="klamm",instance="a",kind="no_active_controller"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="partitions_offline"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_failed"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_full"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="broker_down"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="partitions_under_replicated"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="not_checked"}
+        values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="b",kind="no_active_controller"}
+        values: 1x40
+      - series: klamm_health_problems{job="voter_unreachable",instance="a",kind="voter_unreachable"}
+        values: 1x40
+      - series: klamm_health_problems{job="voter_without_vote",instance="a",kind="voter_without_vote"}
+        values: 1x40
+      - series: klamm_health_problems{job="voter_behind",instance="a",kind="voter_behind"}
+        values: 1x40
+      - series: klamm_health_problems{job="cut_off",instance="a",kind="no_active_controller"}
+        values: 1x40
+      - series: klamm_health_problems{job="cut_off",instance="b",kind="no_active_controller"}
         values: 0x40
-      - series: klamm_controller_active{job="klamm",instance="b"}
-        values: 0x40
-      - series: klamm_controller_offline_partitions{instance="a"}
-        values: 3x40
       - series: klamm_partitions_under_min_isr{instance="a"}
         values: 3x40
-      - series: klamm_log_dir_online{instance="a",dir="/d"}
-        values: 0x40
-      - series: klamm_log_dir_full{instance="a",dir="/d"}
-        values: 1x40
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-10x40
-      - series: klamm_partitions_under_replicated{instance="a"}
-        values: 3x40
-      - series: klamm_controller_brokers{instance="a",state="fenced"}
-        values: 1x40
-      - series: klamm_controller_brokers{instance="a",state="active"}
-        values: 2x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
         values: 0x35 1x5
       - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}
@@ -57,6 +67,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="KlammDown"}', value: 1}
           - {labels: '{alertname="KlammNoActiveController"}', value: 1}
+          - {labels: '{alertname="KlammQuorumDegraded"}', value: 3}
+          - {labels: '{alertname="KlammHealthUnknown"}', value: 2}
           - {labels: '{alertname="KlammPartitionsOffline"}', value: 1}
           - {labels: '{alertname="KlammUnderMinIsr"}', value: 1}
           - {labels: '{alertname="KlammLogDirFailed"}', value: 1}
@@ -78,26 +90,30 @@ tests:
     input_series:
       - series: up{job="klamm",instance="a"}
         values: 1x40
-      - series: klamm_controller_active{job="klamm",instance="a"}
-        values: 1x40
-      - series: klamm_controller_active{job="klamm",instance="b"}
+      - series: klamm_health_problems{job="klamm",instance="a",kind="no_active_controller"}
         values: 0x40
-      - series: klamm_controller_offline_partitions{instance="a"}
+      - series: klamm_health_problems{job="klamm",instance="a",kind="partitions_offline"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_failed"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_full"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="voter_unreachable"}
+        values: 0x39 1
+      - series: klamm_health_problems{job="klamm",instance="a",kind="voter_without_vote"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="voter_behind"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="broker_down"}
+        values: 0x34 1x6
+      - series: klamm_health_problems{job="klamm",instance="a",kind="partitions_under_replicated"}
+        values: 0x34 3x6
+      - series: klamm_health_problems{job="klamm",instance="a",kind="not_checked"}
         values: 0x40
       - series: klamm_partitions_under_min_isr{instance="a"}
         values: 0 1 0x38
-      - series: klamm_log_dir_online{instance="a",dir="/d"}
-        values: 1x40
-      - series: klamm_log_dir_full{instance="a",dir="/d"}
-        values: 0x40
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-1x40
-      - series: klamm_partitions_under_replicated{instance="a"}
-        values: 0x34 3x6
-      - series: klamm_controller_brokers{instance="a",state="fenced"}
-        values: 0x40
-      - series: klamm_controller_brokers{instance="a",state="active"}
-        values: 3x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
         values: 1x40
       - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}

@@ -165,7 +165,9 @@ def test_users_and_acls_over_tls_and_sasl(new_any_broker, tmp_path):
     assert admin.json("acl", "list", "--principal", "ann")["acls"] == added
     assert admin.json("acl", "list", "--topic", "other")["acls"] == []
     ann("topic", "create", "shop.a")
-    assert ann.json("cluster", "status")["controllers"] == []
+    unchecked = ann.json("cluster", "status", status=DENIED)
+    assert (unchecked["healthy"], unchecked["controllers"]) == (False, [])
+    assert column(unchecked["problems"], "problem") == ["not_checked"]
     assert admin.json("acl", "remove", *acl)["removed"] == added
     admin.error(NOT_FOUND, "acl", "remove", *acl)
 

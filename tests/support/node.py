@@ -257,7 +257,7 @@ class Klamm(Node):
 
     def _is_ready(self):
         with contextlib.suppress(ConnectionError):
-            return self.http("/readyz")[0] == 200
+            return self.http("/readyz?serving")[0] == 200
         return False
 
     def http(self, path):

@@ -29,6 +29,10 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
                               const struct kl_fetch_snapshot_request *request,
                               kl_quorum_reply_fn *on_reply, void *arg);
 
+/* Notes the log directories that a node's request reports, for later responses to list. */
+void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
+                               const struct kl_describe_quorum_request *request);
+
 /* The response lives in arena, and points into request. */
 struct kl_describe_quorum_response
 kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_request *request,

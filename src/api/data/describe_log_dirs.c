@@ -63,6 +63,7 @@ static void describe_dirs(struct kl_describe_log_dirs_response *response, struct
         result->log_dir = kl_str_from(dir.path);
         if (dir.is_online) {
             result->is_cordoned = dir.is_cordoned;
+            result->klamm_is_full = dir.is_full;
             result->total_bytes = dir.total_bytes;
             result->usable_bytes = dir.usable_bytes;
         } else {

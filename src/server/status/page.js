@@ -25,6 +25,7 @@ const TONES = {
   offline: "bad",
   "under-replicated": "warn",
 };
+const MILD_PROBLEMS = ["broker_down", "partitions_under_replicated", "not_checked"];
 
 let samples = [];
 let previous = null;
@@ -208,9 +209,20 @@ function drawGroups(metrics) {
   );
 }
 
-// Each is [tone, headline, explanation].
-function* problems(cluster, listeners, metrics) {
-  if (cluster.unready) yield ["bad", "This node is not ready:", cluster.unready];
+// What makes the cluster unhealthy is for the node to say. Each is [tone, headline, explanation].
+function problems(cluster) {
+  return cluster.problems.map(({ problem, detail }) => [
+    MILD_PROBLEMS.includes(problem) ? "warn" : "bad",
+    `${problem[0].toUpperCase()}${problem.slice(1).replaceAll("_", " ")}:`,
+    detail,
+  ]);
+}
+
+// The same for what is worth knowing about this node, but is no part of the cluster's health.
+function* warnings(cluster, listeners, metrics) {
+  if (cluster.unready && !cluster.problems.some(({ detail }) => detail === cluster.unready)) {
+    yield ["warn", "This node is not ready:", cluster.unready];
+  }
   for (const listener of listeners.filter(({ accepting }) => !accepting)) {
     yield [
       "bad",
@@ -218,42 +230,13 @@ function* problems(cluster, listeners, metrics) {
       `Stopped by ${listener.stopped_by}, with ${plural(listener.backlog, "connection")} waiting.`,
     ];
   }
-  for (const { labels } of metrics("klamm_log_dir_online").filter(({ value }) => value === 0)) {
-    yield ["bad", "A log directory has failed:", labels.dir];
-  }
-  for (const { labels } of metrics("klamm_log_dir_full").filter(({ value }) => value > 0)) {
-    yield ["bad", "A log directory is full:", labels.dir];
-  }
-  if (
-    metrics("klamm_cluster_controller_connected").some(({ value }) => value === 0) &&
-    cluster.is_broker
-  ) {
-    yield [
-      "bad",
-      "No controller answers.",
-      "What this page says about the cluster may be out of date.",
-    ];
-  }
-  if (cluster.offline > 0)
-    yield ["bad", `${plural(cluster.offline, "partition")} offline.`, "They have no leader."];
   const refusing = sum(metrics("klamm_partitions_under_min_isr"));
-  if (refusing > 0)
+  if (refusing > 0) {
     yield [
       "bad",
       `${plural(refusing, "partition")} below the minimum ISR.`,
       "They refuse acks=all.",
     ];
-  const fenced = cluster.brokers
-    .filter(({ state }) => state === "fenced")
-    .map(({ id }) => `broker ${id}`);
-  if (cluster.under_replicated > 0) {
-    yield [
-      "warn",
-      `${plural(cluster.under_replicated, "partition")} under-replicated.`,
-      fenced.length ? `Fenced: ${fenced.join(", ")}.` : "",
-    ];
-  } else if (fenced.length > 0) {
-    yield ["warn", "Fenced:", `${fenced.join(", ")}.`];
   }
 }
 
@@ -267,11 +250,13 @@ function setVerdict(tone, text) {
 function draw(cluster, connections, metrics) {
   const servers = [connections.broker, connections.controller].filter(Boolean);
   const listeners = servers.flatMap((server) => server.listeners);
-  const found = [...problems(cluster, listeners, metrics)];
+  const warned = [...warnings(cluster, listeners, metrics)];
+  const found = [...problems(cluster), ...warned];
   const worst = found.some(([tone]) => tone === "bad") ? "bad" : "warn";
+  const verdict = cluster.healthy ? "Healthy" : "Unhealthy";
   setVerdict(
     found.length ? worst : "good",
-    found.length ? plural(found.length, "problem") : "Healthy",
+    warned.length ? `${verdict}, ${plural(warned.length, "warning")}` : verdict,
   );
   fill(
     "alerts",

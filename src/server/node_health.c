@@ -1,0 +1,136 @@
+#include "node_health.h"
+
+#include "klamm/base/cell.h"
+#include "klamm/log/store.h"
+#include "klamm/metrics/metrics.h"
+
+KL_METRIC(problems, "klamm_health_problems", KL_GAUGE, .labels = { "kind" }, .is_collected = true,
+          .help = "The whole cluster's problems as this node sees them; all 0 if it is healthy.");
+
+struct kl_node_health {
+    struct kl_node_health_options options;
+    struct kl_collector *collector;
+    bool has_started;
+    bool has_caught_up; /* Its replicas have all been in sync since it started. */
+};
+
+static void check_own_log_dirs(const struct kl_node_health_options *options,
+                               struct kl_health *health)
+{
+    for (size_t i = 0; i < kl_store_dir_count(options->store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(options->store, i);
+        kl_health_check_log_dir(health, options->node->id, kl_str_from(dir.path), dir.is_online,
+                                dir.is_full);
+    }
+}
+
+void kl_node_health_check_cluster(struct kl_node_health *node_health, const struct kl_image *image,
+                                  struct kl_health *health)
+{
+    kl_quorum_poll_check(node_health->options.quorum, health);
+    check_own_log_dirs(&node_health->options, health);
+    KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
+        kl_health_check_broker(health, broker->id, broker->fenced, true);
+    }
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
+        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+            kl_health_check_partition(health, partition->leader, partition->replicas.count,
+                                      partition->isr.count);
+        }
+    }
+}
+
+const char *kl_node_health_why_not_serving(struct kl_node_health *node_health)
+{
+    const struct kl_node_health_options *options = &node_health->options;
+    const char *reason = node_health->has_started ? NULL : options->why_starting(options->arg);
+    node_health->has_started = !reason;
+    return reason;
+}
+
+/* Leaves out replicas that have no leader to copy from, and those that a reassignment is adding. */
+static size_t count_out_of_sync(const struct kl_image *image, int32_t id)
+{
+    size_t count = 0;
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
+        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+            count += partition->leader != KL_NO_LEADER &&
+                     kl_broker_ids_contain(partition->replicas, id) &&
+                     !kl_broker_ids_contain(partition->isr, id) &&
+                     !kl_broker_ids_contain(partition->adding, id);
+        }
+    }
+    return count;
+}
+
+/* Replicas count only until they have first caught up, which is what a rolling update waits for.
+ * One that falls behind later may be a slow leader's fault. */
+static const char *why_broker_unready(struct kl_node_health *node_health,
+                                      const struct kl_image *image, struct kl_health *health)
+{
+    const int32_t id = node_health->options.node->id;
+    const struct kl_node_image *broker = kl_image_broker(image, id);
+    kl_health_check_broker(health, id, !broker || broker->fenced, true);
+    if (health->problems.count > 0) {
+        return health->problems.items[0].detail.data;
+    }
+    const size_t behind = node_health->has_caught_up ? 0 : count_out_of_sync(image, id);
+    node_health->has_caught_up = behind == 0;
+    return behind == 0
+               ? NULL
+               : kl_arena_format(health->arena, "Replicas still to catch up: %zu.", behind).data;
+}
+
+const char *kl_node_health_why_unready(struct kl_node_health *node_health, struct kl_arena *arena)
+{
+    const struct kl_node_health_options *options = &node_health->options;
+    const char *reason = kl_node_health_why_not_serving(node_health);
+    if (reason) {
+        return reason;
+    }
+    struct kl_health health = { .arena = arena };
+    check_own_log_dirs(options, &health);
+    if (health.problems.count > 0) {
+        return health.problems.items[0].detail.data;
+    }
+    if (!kl_quorum_poll_is_own_voter_ready(options->quorum)) {
+        kl_quorum_poll_check(options->quorum, &health);
+        const struct kl_problem *problem = kl_health_voter_problem(&health, options->node->id);
+        return problem ? problem->detail.data : "This voter has yet to join the quorum.";
+    }
+    if (options->node->is_broker) {
+        const struct kl_image *image = kl_cell_acquire(options->image);
+        reason = why_broker_unready(node_health, image, &health);
+        kl_image_release(image);
+    }
+    return reason;
+}
+
+static void collect(void *arg, struct kl_scrape *scrape)
+{
+    struct kl_node_health *node_health = arg;
+    struct kl_arena arena = { 0 };
+    struct kl_health health = { .arena = &arena };
+    const struct kl_image *image = kl_cell_acquire(node_health->options.image);
+    kl_node_health_check_cluster(node_health, image, &health);
+    kl_image_release(image);
+    for (enum kl_problem_kind kind = 0; kind < KL_PROBLEM_KIND_COUNT; kind++) {
+        KL_EMIT(scrape, &problems, (int64_t)health.counts[kind],
+                kl_str_from(kl_problem_name(kind)));
+    }
+    kl_arena_fini(&arena);
+}
+
+struct kl_node_health *kl_node_health_new(const struct kl_node_health_options *options)
+{
+    struct kl_node_health *node_health = KL_NEW(struct kl_node_health);
+    node_health->options = *options;
+    node_health->collector = kl_collector_new(collect, node_health);
+    return node_health;
+}
+
+void kl_node_health_free(struct kl_node_health *node_health)
+{
+    kl_collector_free(node_health->collector);
+    free(node_health);
+}

@@ -1,0 +1,272 @@
+#include "quorum_poll.h"
+
+#include <pthread.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/base/workers.h"
+#include "klamm/cluster/calls.h"
+#include "klamm/log/space.h"
+#include "klamm/log/store.h"
+#include "klamm/net/client.h"
+#include "klamm/protocol/errors.h"
+#include "klamm/quorum/quorum.h"
+
+#define INTERVAL_MS 1000
+#define RETRY_INTERVAL_MS 200
+#define DENIED_INTERVAL_MS 30000 /* Each refusal is a line in the controller's log. */
+#define REQUEST_TIMEOUT_MS 2000
+
+/* An election takes less than either of these. */
+#define ANSWER_LIFETIME_MS 4000
+#define OWN_PROBLEM_GRACE_MS 5000
+
+struct kl_quorum_poll {
+    const struct kl_services *services;
+    const struct kl_node_config *node;
+    struct kl_timer timer;
+    bool is_stopped;
+    struct kl_arena request_arena;
+    struct kl_describe_quorum_request request;
+
+    /* For a node that is only a controller, which has no broker's link and no housekeeper. */
+    struct kl_client *client;
+    int32_t client_leader_id;
+    struct kl_job measure_job;
+    bool is_measuring;
+
+    int32_t leader_epoch;               /* Of the two below; -1 before the first answer. */
+    struct kl_quorum_moment first_seen; /* The first answer of that leader. */
+    struct kl_quorum_moment sampled;    /* It is taken anew after each voter timeout. */
+
+    pthread_mutex_t mutex; /* Guards the rest, which only the control loop changes. */
+    struct kl_arena response_arena;
+    const struct kl_describe_quorum_response *response;
+    int64_t expires_at_ms;
+    struct kl_quorum_moment since; /* What the voters are held against. */
+    bool has_joined;
+    int64_t own_problem_since_ms; /* INT64_MAX while there is none. */
+};
+
+static bool is_own_voter_sound(const struct kl_quorum_poll *poll, struct kl_quorum_moment since)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_health health = { .arena = &arena };
+    kl_health_check_quorum(&health, poll->response, since);
+    const bool is_sound = !kl_health_voter_problem(&health, poll->node->id);
+    kl_arena_fini(&arena);
+    return is_sound;
+}
+
+/* A voter must have been heard within the voter timeout, and must have what was committed between
+ * one and two such timeouts ago. The mutex is held. */
+static void take_quorum(struct kl_quorum_poll *poll,
+                        const struct kl_describe_quorum_response_partition *quorum)
+{
+    const struct kl_quorum_moment now = kl_health_quorum_moment(quorum);
+    const int64_t timeout_ms = KL_MAX(poll->response->klamm_voter_timeout_ms, 0);
+    if (quorum->leader_epoch != poll->leader_epoch || now.time_ms < poll->sampled.time_ms) {
+        poll->leader_epoch = quorum->leader_epoch;
+        poll->first_seen = poll->sampled = now;
+    } else if (now.time_ms - poll->sampled.time_ms >= timeout_ms) {
+        poll->since.high_watermark = poll->sampled.high_watermark;
+        poll->sampled = now;
+    }
+    poll->since.time_ms = now.time_ms - timeout_ms;
+
+    /* Until the leader hears this process, what it knows of this voter is from the one before. */
+    poll->has_joined = poll->has_joined || is_own_voter_sound(poll, poll->first_seen);
+    poll->own_problem_since_ms = is_own_voter_sound(poll, poll->since)
+                                     ? INT64_MAX
+                                     : KL_MIN(poll->own_problem_since_ms, kl_monotonic_ms());
+}
+
+/* response is NULL if there was none. */
+static void take_response(struct kl_quorum_poll *poll,
+                          const struct kl_describe_quorum_response *response)
+{
+    if (poll->is_stopped) {
+        return;
+    }
+    const struct kl_describe_quorum_response_partition *quorum = kl_health_quorum_of(response);
+    const bool is_denied = response && response->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+    int64_t delay_ms = is_denied ? DENIED_INTERVAL_MS : RETRY_INTERVAL_MS;
+
+    pthread_mutex_lock(&poll->mutex);
+    if (quorum || is_denied) {
+        kl_arena_fini(&poll->response_arena);
+        poll->response =
+            kl_message_copy(&kl_describe_quorum_schema.response, response, &poll->response_arena);
+        poll->expires_at_ms = kl_monotonic_ms() + delay_ms + ANSWER_LIFETIME_MS;
+    }
+    if (quorum) {
+        take_quorum(poll, quorum);
+        delay_ms = poll->has_joined ? INTERVAL_MS : RETRY_INTERVAL_MS;
+    } else {
+        /* Another node's failure must not make this one unready. */
+        poll->own_problem_since_ms = INT64_MAX;
+        poll->has_joined |= is_denied;
+    }
+    pthread_mutex_unlock(&poll->mutex);
+    kl_timer_start(&poll->timer, delay_ms);
+}
+
+static void on_link_reply(void *poll, enum kl_status status, const void *response)
+{
+    (void)status;
+    take_response(poll, response);
+}
+
+static void on_client_reply(void *poll, struct kl_reply *reply)
+{
+    take_response(poll, reply->outcome == KL_REPLY_OK ? reply->body : NULL);
+}
+
+static void close_client(struct kl_quorum_poll *poll)
+{
+    if (poll->client) {
+        kl_client_close(poll->client);
+        poll->client = NULL;
+    }
+}
+
+static void connect_to_leader(struct kl_quorum_poll *poll)
+{
+    const struct kl_services *services = poll->services;
+    const int32_t leader_id = kl_quorum_leader_id(services->quorum);
+    if (leader_id != poll->client_leader_id) {
+        close_client(poll);
+    }
+    poll->client_leader_id = leader_id;
+    KL_EACH(voter, poll->node->voters) {
+        if (voter->id == leader_id && !poll->client) {
+            poll->client = kl_client_new(&(struct kl_client_options){
+                .loop = poll->timer.loop,
+                .workers = services->workers,
+                .config = services->config,
+                .target = KL_TO_CONTROLLER,
+                .host = voter->address.host,
+                .port = voter->address.port,
+                .local = leader_id == poll->node->id ? services->controller_net : NULL,
+                .client_id = "health",
+            });
+        }
+    }
+}
+
+static void send_as_controller(struct kl_quorum_poll *poll)
+{
+    if (!poll->is_measuring) {
+        poll->is_measuring = true;
+        kl_workers_submit(poll->services->workers, &poll->measure_job, poll->timer.loop);
+    }
+    connect_to_leader(poll);
+    if (!poll->client) {
+        take_response(poll, NULL);
+        return;
+    }
+    kl_client_send(poll->client, &(struct kl_client_request){
+                                     .api = &kl_describe_quorum_schema,
+                                     .versions = kl_describe_quorum_schema.versions,
+                                     .body = &poll->request,
+                                     .timeout_ms = REQUEST_TIMEOUT_MS,
+                                     .on_reply = on_client_reply,
+                                     .arg = poll,
+                                 });
+}
+
+static void build_request(struct kl_quorum_poll *poll)
+{
+    struct kl_store *store = poll->services->store;
+    kl_arena_fini(&poll->request_arena);
+    poll->request = kl_health_quorum_request(&poll->request_arena);
+    poll->request.klamm_node_id = poll->node->id;
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (dir.is_full || !dir.is_online) {
+            *kl_describe_quorum_request_log_dir_push(&poll->request_arena,
+                                                     &poll->request.klamm_bad_log_dirs) =
+                (struct kl_describe_quorum_request_log_dir){ .path = kl_str_from(dir.path),
+                                                             .is_online = dir.is_online };
+        }
+    }
+}
+
+static void on_due(struct kl_timer *timer)
+{
+    struct kl_quorum_poll *poll = KL_CONTAINER_OF(timer, struct kl_quorum_poll, timer);
+    build_request(poll);
+    if (!poll->node->is_broker) {
+        send_as_controller(poll);
+        return;
+    }
+    kl_cluster_send(poll->services->cluster, &(struct kl_cluster_call){
+                                                 .schema = &kl_describe_quorum_schema,
+                                                 .request = &poll->request,
+                                                 .timeout_ms = REQUEST_TIMEOUT_MS,
+                                                 .on_reply = on_link_reply,
+                                                 .arg = poll,
+                                             });
+}
+
+static void measure_space(struct kl_job *job)
+{
+    kl_store_measure_space(
+        KL_CONTAINER_OF(job, struct kl_quorum_poll, measure_job)->services->store);
+}
+
+static void on_space_measured(struct kl_job *job)
+{
+    KL_CONTAINER_OF(job, struct kl_quorum_poll, measure_job)->is_measuring = false;
+}
+
+struct kl_quorum_poll *kl_quorum_poll_new(const struct kl_services *services,
+                                          const struct kl_node_config *node, struct kl_loop *loop)
+{
+    struct kl_quorum_poll *poll = KL_NEW(struct kl_quorum_poll);
+    poll->services = services;
+    poll->node = node;
+    poll->measure_job = (struct kl_job){ .work = measure_space, .done = on_space_measured };
+    poll->leader_epoch = -1;
+    poll->has_joined = !node->is_controller || node->is_sole_voter;
+    poll->own_problem_since_ms = INT64_MAX;
+    kl_timer_init(&poll->timer, loop, on_due);
+    pthread_mutex_init(&poll->mutex, NULL);
+    return poll;
+}
+
+void kl_quorum_poll_start(struct kl_quorum_poll *poll)
+{
+    on_due(&poll->timer);
+}
+
+void kl_quorum_poll_stop(struct kl_quorum_poll *poll)
+{
+    poll->is_stopped = true;
+    kl_timer_stop(&poll->timer);
+    close_client(poll);
+}
+
+void kl_quorum_poll_free(struct kl_quorum_poll *poll)
+{
+    kl_arena_fini(&poll->request_arena);
+    kl_arena_fini(&poll->response_arena);
+    pthread_mutex_destroy(&poll->mutex);
+    free(poll);
+}
+
+void kl_quorum_poll_check(struct kl_quorum_poll *poll, struct kl_health *health)
+{
+    pthread_mutex_lock(&poll->mutex);
+    kl_health_check_quorum(health, kl_monotonic_ms() < poll->expires_at_ms ? poll->response : NULL,
+                           poll->since);
+    pthread_mutex_unlock(&poll->mutex);
+}
+
+bool kl_quorum_poll_is_own_voter_ready(struct kl_quorum_poll *poll)
+{
+    pthread_mutex_lock(&poll->mutex);
+    const bool is_ready =
+        poll->has_joined && poll->own_problem_since_ms > kl_monotonic_ms() - OWN_PROBLEM_GRACE_MS;
+    pthread_mutex_unlock(&poll->mutex);
+    return is_ready;
+}
