@@ -96,6 +96,11 @@ def test_a_full_follower_holds_up_no_write_and_is_not_elected(on_small_disks, to
     admin.wait_for_partition(cluster[3], topic, leader=3, isr={3})
     fill(cluster[3].connect(), topic, 5, first=5)
     assert numbers(cluster[3].connect(), topic) == list(range(10))
+
+    cluster[1].restart(kill=True)
+    (cluster[1].data_dir / "filler").unlink()
+    wait_for_isr(cluster[3], topic, [1, 3])
+    assert stored_values(cluster[1], topic) == stored_values(cluster[3], topic)
     assert described(cluster[3], topic).leader_epoch == 1
 
 
