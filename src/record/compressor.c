@@ -13,7 +13,6 @@
 
 #define BLOCK_BYTES (64 * KL_KIB)
 
-#define GZIP_WINDOW_BITS (MAX_WBITS + 16) /* The 16 asks zlib for gzip's framing. */
 #define GZIP_MEMORY_LEVEL 8
 
 /* Kafka's default level, which there selects the fast compressor. */

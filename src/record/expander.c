@@ -1,9 +1,11 @@
 #include "expander.h"
 
-#include <isa-l/igzip_lib.h>
+#include <endian.h>
+#include <isa-l/crc.h>
 #include <lz4frame.h>
 #include <pthread.h>
 #include <snappy-c.h>
+#include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -11,6 +13,8 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/endian.h"
 #include "layout.h"
+#include "strict/lz4_frame.h"
+#include "strict/zstd_frame.h"
 
 #define STEP_BYTES (128 * KL_KIB)
 
@@ -24,8 +28,7 @@
 #define LZ4_FLAGS_AT 4
 #define LZ4_FLAG_INDEPENDENT_BLOCKS 0x20
 
-#define GZIP_FLAGS_AT 3
-#define GZIP_RESERVED_FLAGS 0xe0
+#define GZIP_TRAILER_BYTES 8 /* The CRC-32 and the size of the content. */
 
 struct kl_expander {
     enum kl_compression compression;
@@ -37,8 +40,14 @@ struct kl_expander {
     struct kl_expander_limits limits;
     struct kl_buf window;
 
+    bool checks_portability;
+    bool needs_recompression;
+
+    uint32_t gzip_crc;         /* Of the current member's content so far. */
+    const uint8_t *zstd_frame; /* Where the current frame starts. */
+
     /* Each is made on first use. */
-    struct inflate_state *gzip;
+    z_stream *gzip;
     LZ4F_dctx *lz4;
     ZSTD_DCtx *zstd;
 };
@@ -50,6 +59,9 @@ static void free_expander(void *arg)
 {
     struct kl_expander *expander = arg;
     kl_buf_fini(&expander->window);
+    if (expander->gzip) {
+        inflateEnd(expander->gzip);
+    }
     free(expander->gzip);
     LZ4F_freeDecompressionContext(expander->lz4);
     ZSTD_freeDCtx(expander->zstd);
@@ -74,6 +86,8 @@ struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct 
     expander->input = input;
     expander->has_started = false;
     expander->is_over_limit = false;
+    expander->checks_portability = false;
+    expander->needs_recompression = false;
     expander->is_between_frames = true;
     expander->window.size = 0;
     return expander;
@@ -99,6 +113,17 @@ struct kl_buf *kl_expander_window(struct kl_expander *expander)
     return &expander->window;
 }
 
+void kl_expander_check_portability(struct kl_expander *expander)
+{
+    KL_ASSERT(!expander->has_started);
+    expander->checks_portability = true;
+}
+
+bool kl_expander_needs_recompression(const struct kl_expander *expander)
+{
+    return expander->needs_recompression;
+}
+
 static void advance(struct kl_expander *expander, size_t consumed, size_t produced)
 {
     expander->input.data += consumed;
@@ -108,30 +133,62 @@ static void advance(struct kl_expander *expander, size_t consumed, size_t produc
 
 /* Each step function returns a fault, or NULL. */
 
+/* zlib verifies the header. It is then told to leave the trailer to us, because ISA-L computes the
+ * CRC several times faster. */
+static bool read_gzip_header(struct kl_expander *expander)
+{
+    z_stream *stream = expander->gzip;
+    inflateReset(stream);
+    inflateValidate(stream, true);
+    const int result = inflate(stream, Z_BLOCK);
+    inflateValidate(stream, false);
+    expander->gzip_crc = 0;
+    return result == Z_OK;
+}
+
+static bool gzip_trailer_matches(const struct kl_expander *expander)
+{
+    uint32_t trailer[2];
+    memcpy(trailer, expander->gzip->next_in - GZIP_TRAILER_BYTES, GZIP_TRAILER_BYTES);
+    return le32toh(trailer[0]) == expander->gzip_crc &&
+           le32toh(trailer[1]) == (uint32_t)expander->gzip->total_out;
+}
+
+/* Both the Java client and librdkafka inflate with zlib. ISA-L and libdeflate are faster, but each
+ * accepts Huffman codes that zlib refuses. */
 static const char *step_gzip(struct kl_expander *expander)
 {
     if (!expander->gzip) {
-        expander->gzip = kl_alloc(sizeof(*expander->gzip));
+        expander->gzip = KL_NEW(z_stream);
+        const int result = inflateInit2(expander->gzip, GZIP_WINDOW_BITS);
+        KL_ASSERT(result == Z_OK);
     }
-    struct inflate_state *state = expander->gzip;
+    z_stream *stream = expander->gzip;
+    uint8_t *out = kl_buf_reserve(&expander->window, STEP_BYTES);
+    stream->next_in = (Bytef *)expander->input.data;
+    stream->avail_in = (uInt)expander->input.size;
+    stream->next_out = out;
+    stream->avail_out = STEP_BYTES;
     if (expander->is_between_frames) {
-        /* ISA-L ignores these, and a consumer that reads with zlib could never get past them. */
-        if (expander->input.size > GZIP_FLAGS_AT &&
-            (expander->input.data[GZIP_FLAGS_AT] & GZIP_RESERVED_FLAGS) != 0) {
-            return "the gzip header has a reserved flag set";
+        /* librdkafka stops after the first member. */
+        expander->needs_recompression = expander->has_started;
+        if (!read_gzip_header(expander)) {
+            return "the gzip header is damaged";
         }
-        isal_inflate_init(state);
-        state->crc_flag = ISAL_GZIP;
     }
-    state->next_in = (uint8_t *)expander->input.data;
-    state->avail_in = (uint32_t)expander->input.size;
-    state->next_out = kl_buf_reserve(&expander->window, STEP_BYTES);
-    state->avail_out = STEP_BYTES;
-    if (isal_inflate(state) != ISAL_DECOMP_OK) {
+    /* With Z_FINISH, zlib saves no history if the member ends in this call. Z_BUF_ERROR means only
+     * that it has not ended yet. */
+    const int result = inflate(stream, Z_FINISH);
+    if (result != Z_STREAM_END && result != Z_BUF_ERROR) {
         return "the gzip data is damaged";
     }
-    advance(expander, expander->input.size - state->avail_in, STEP_BYTES - state->avail_out);
-    expander->is_between_frames = state->block_state == ISAL_BLOCK_FINISH;
+    const size_t produced = STEP_BYTES - stream->avail_out;
+    expander->gzip_crc = crc32_gzip_refl(expander->gzip_crc, out, produced);
+    advance(expander, expander->input.size - stream->avail_in, produced);
+    expander->is_between_frames = result == Z_STREAM_END;
+    if (expander->is_between_frames && !gzip_trailer_matches(expander)) {
+        return "the gzip data does not match its checksum or size";
+    }
     return NULL;
 }
 
@@ -186,6 +243,8 @@ static const char *step_lz4(struct kl_expander *expander)
             !(expander->input.data[LZ4_FLAGS_AT] & LZ4_FLAG_INDEPENDENT_BLOCKS)) {
             return "the lz4 frame has linked blocks";
         }
+        expander->needs_recompression =
+            expander->checks_portability && !kl_lz4_frame_is_portable(expander->input);
         if (!expander->lz4) {
             const size_t result = LZ4F_createDecompressionContext(&expander->lz4, LZ4F_VERSION);
             KL_ASSERT(!LZ4F_isError(result));
@@ -204,6 +263,18 @@ static const char *step_lz4(struct kl_expander *expander)
     return NULL;
 }
 
+/* For a frame that libzstd has just finished. */
+static const char *check_zstd_frame(struct kl_expander *expander)
+{
+    const struct kl_bytes frame = { expander->zstd_frame,
+                                    (size_t)(expander->input.data - expander->zstd_frame) };
+    const bool is_standard = kl_zstd_frame_is_standard(frame);
+    /* Producers write one standard frame, so that is all that consumers can be relied on to read.
+     */
+    expander->needs_recompression |= !is_standard || expander->input.size > 0;
+    return is_standard ? kl_zstd_frame_check(frame) : NULL;
+}
+
 static const char *step_zstd(struct kl_expander *expander)
 {
     if (!expander->zstd) {
@@ -216,6 +287,9 @@ static const char *step_zstd(struct kl_expander *expander)
         const int limit_log = limit > 0 ? 63 - __builtin_clzll(limit) : 0;
         ZSTD_DCtx_setParameter(expander->zstd, ZSTD_d_windowLogMax, limit_log);
     }
+    if (expander->is_between_frames) {
+        expander->zstd_frame = expander->input.data;
+    }
     ZSTD_inBuffer in = { .src = expander->input.data, .size = expander->input.size };
     ZSTD_outBuffer out = { .dst = kl_buf_reserve(&expander->window, STEP_BYTES),
                            .size = STEP_BYTES };
@@ -225,12 +299,15 @@ static const char *step_zstd(struct kl_expander *expander)
         return "the zstd frame needs too large a window for queued.max.request.bytes; use a "
                "compression level of 19 or less";
     }
+    if (ZSTD_getErrorCode(wanted) == ZSTD_error_dictionary_wrong) {
+        return "the zstd frame needs a dictionary, which consumers do not have";
+    }
     if (ZSTD_isError(wanted)) {
         return "the zstd data is damaged";
     }
     advance(expander, in.pos, out.pos);
     expander->is_between_frames = wanted == 0;
-    return NULL;
+    return wanted == 0 && expander->checks_portability ? check_zstd_frame(expander) : NULL;
 }
 
 enum kl_status kl_expander_step(struct kl_expander *expander, struct kl_expander_limits limits,

@@ -13,6 +13,12 @@ struct kl_expander;
 struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct kl_bytes input);
 void kl_expander_release(struct kl_expander *expander);
 
+/* Before the first step: also find out whether the Java client and librdkafka can both read the
+ * input. If it is valid but one of them cannot, it needs recompression, which is known at the end.
+ */
+void kl_expander_check_portability(struct kl_expander *expander);
+bool kl_expander_needs_recompression(const struct kl_expander *expander);
+
 /* What has been expanded, for the caller to consume. */
 struct kl_buf *kl_expander_window(struct kl_expander *expander);
 

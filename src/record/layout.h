@@ -31,3 +31,5 @@ enum {
  * then blocks that each follow their length. */
 #define XERIAL_MAGIC "\x82SNAPPY"
 #define XERIAL_HEADER_BYTES 16
+
+#define GZIP_WINDOW_BITS (MAX_WBITS + 16) /* The 16 asks zlib for gzip's framing. */

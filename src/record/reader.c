@@ -96,7 +96,8 @@ static inline bool skip(struct kl_batch_reader *reader, size_t size)
     return true;
 }
 
-/* A length, then that many bytes. Any negative length is null, as in Kafka. */
+/* A length, then that many bytes. The Java client takes any negative length for null, and
+ * librdkafka only -1. */
 static inline bool read_field(struct kl_batch_reader *reader, struct kl_bytes *field)
 {
     int32_t size;
@@ -105,7 +106,8 @@ static inline bool read_field(struct kl_batch_reader *reader, struct kl_bytes *f
     }
     if (size < 0) {
         *field = KL_BYTES_NULL;
-        return true;
+        return size == -1 || !reader->checks_portability ||
+               fail(reader, KL_CORRUPT, "a record has a key, value or header of a length below -1");
     }
     *field = reader->depth == KL_READ_CONTENTS ? (struct kl_bytes){ reader->at, (size_t)size }
                                                : KL_BYTES_EMPTY;
@@ -184,6 +186,19 @@ void kl_batch_reader_fini(struct kl_batch_reader *reader)
         kl_expander_release(reader->expander);
         reader->expander = NULL;
     }
+}
+
+void kl_batch_reader_check_portability(struct kl_batch_reader *reader)
+{
+    reader->checks_portability = true;
+    if (reader->expander) {
+        kl_expander_check_portability(reader->expander);
+    }
+}
+
+bool kl_batch_reader_needs_recompression(const struct kl_batch_reader *reader)
+{
+    return reader->expander && kl_expander_needs_recompression(reader->expander);
 }
 
 bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record)

@@ -20,6 +20,7 @@ struct validation {
     /* What the records turned out to hold. */
     int64_t max_timestamp;
     bool has_irregular_offsets;
+    bool needs_recompression;
     size_t expanded_bytes;
 };
 
@@ -177,6 +178,7 @@ static enum kl_wire_error check_records(struct validation *validation)
     const size_t allowance = policy->work_allowance ? *policy->work_allowance : SIZE_MAX;
     reader.max_expanded_bytes = KL_MIN(expanded_limit(policy), allowance);
     reader.max_window_bytes = policy->max_window_bytes;
+    kl_batch_reader_check_portability(&reader);
 
     enum kl_wire_error error = KL_WIRE_NONE;
     const char *fault = NULL;
@@ -203,6 +205,7 @@ static enum kl_wire_error check_records(struct validation *validation)
         error = refuse_as_unreadable(validation, &reader);
     }
     validation->expanded_bytes = reader.position_of_end;
+    validation->needs_recompression = kl_batch_reader_needs_recompression(&reader);
     if (validation->result->header.compression != KL_COMPRESSION_NONE) {
         spend(policy->work_allowance, validation->expanded_bytes);
     }
@@ -247,7 +250,10 @@ static enum kl_wire_error rewrite(struct validation *validation,
     if (result->rewritten.size > policy->max_batch_bytes) {
         return refuse(
             validation, KL_WIRE_MESSAGE_TOO_LARGE,
-            "in the topic's compression.type, the batch is larger than max.message.bytes");
+            validation->needs_recompression
+                ? "compressed so that every consumer can read it, the batch is larger than "
+                  "max.message.bytes"
+                : "in the topic's compression.type, the batch is larger than max.message.bytes");
     }
     result->data = result->rewritten.data;
     result->header = builder.header;
@@ -264,7 +270,8 @@ static enum kl_wire_error conform(struct validation *validation)
     wanted.max_timestamp =
         policy->uses_log_append_time ? validation->wall_ms : validation->max_timestamp;
     wanted.compression = policy->forces_compression ? policy->compression : wanted.compression;
-    if (wanted.compression != result->header.compression || validation->has_irregular_offsets) {
+    if (wanted.compression != result->header.compression || validation->has_irregular_offsets ||
+        validation->needs_recompression) {
         return rewrite(validation, &wanted);
     }
     if (wanted.has_log_append_time || wanted.max_timestamp != result->header.max_timestamp) {

@@ -24,6 +24,7 @@ fuzz_sources = files(
   'isolation.c',
   'issuer.c',
   'node.c',
+  'reference_decoders.c',
   'shape.c',
   'switchboard.c',
   'topics.c',

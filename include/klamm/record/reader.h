@@ -37,6 +37,7 @@ struct kl_batch_reader {
     /* Private. */
     struct kl_batch_header header;
     enum kl_read_depth depth;
+    bool checks_portability;
     int32_t records_left;
     const uint8_t *at;
     const uint8_t *end;
@@ -48,6 +49,14 @@ struct kl_batch_reader {
 void kl_batch_reader_init(struct kl_batch_reader *reader, struct kl_bytes batch,
                           const struct kl_batch_header *header, enum kl_read_depth depth);
 void kl_batch_reader_fini(struct kl_batch_reader *reader);
+
+/* For a batch from a producer, before its first record: also check that the Java client and
+ * librdkafka can both read it. Batches that are already stored are read without this check. */
+void kl_batch_reader_check_portability(struct kl_batch_reader *reader);
+
+/* After that check has reached the proper end: whether the records are sound, but are compressed in
+ * a form that one of those clients cannot read. */
+bool kl_batch_reader_needs_recompression(const struct kl_batch_reader *reader);
 
 /* The record's slices last until the next call. */
 bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record);

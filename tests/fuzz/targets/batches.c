@@ -1,7 +1,5 @@
 /* Record batches as a producer sends them, in each codec's framing. The first piece is three bytes
  * of options, and the second a batch. */
-#include <zlib.h>
-
 #include "fuzz.h"
 #include "klamm/base/endian.h"
 #include "klamm/record/builder.h"
@@ -9,6 +7,7 @@
 #include "klamm/record/validate.h"
 #include "record/compressor.h"
 #include "record/layout.h"
+#include "reference_decoders.h"
 #include "shape.h"
 
 #define WALL_MS 1700000000000
@@ -77,24 +76,24 @@ static struct summary summarise(struct kl_bytes batch, const struct kl_batch_hea
     return summary;
 }
 
-/* Most consumers read gzip with zlib, which is not what the broker checks it with. */
-static void check_with_zlib(struct kl_bytes compressed)
+/* Each client must get from the stored batch the same records that the broker checked. */
+static void check_with_clients(struct kl_bytes batch, struct kl_batch_header header,
+                               struct summary stored)
 {
-    z_stream stream = { .next_in = (Bytef *)compressed.data, .avail_in = (uInt)compressed.size };
-    int result = inflateInit2(&stream, MAX_WBITS + 16);
-    while (result == Z_OK) {
-        uint8_t window[16 * KL_KIB];
-        stream.next_out = window;
-        stream.avail_out = sizeof(window);
-        result = inflate(&stream, Z_NO_FLUSH);
-        if (result == Z_STREAM_END && stream.avail_in > 0) {
-            result = inflateReset(&stream);
-        }
+    const enum kl_compression codec = header.compression;
+    const struct kl_bytes compressed = { batch.data + KL_BATCH_HEADER_BYTES,
+                                         batch.size - KL_BATCH_HEADER_BYTES };
+    header.compression = KL_COMPRESSION_NONE;
+    for (enum fuzz_client client = 0; client < FUZZ_CLIENT_COUNT; client++) {
+        struct kl_buf plain = { 0 };
+        kl_buf_append(&plain, batch.data, KL_BATCH_HEADER_BYTES);
+        fuzz_must_decompress(client, codec, compressed, &plain);
+        header.size_bytes = plain.size;
+        const struct summary read = summarise(kl_buf_bytes(&plain), &header, KL_READ_CONTENTS);
+        KL_ASSERT(read.status == KL_OK && read.count == stored.count);
+        KL_ASSERT(read.contents == stored.contents && read.max_timestamp == stored.max_timestamp);
+        kl_buf_fini(&plain);
     }
-    if (result != Z_STREAM_END) {
-        kl_panic(__FILE__, __LINE__, stream.msg ? stream.msg : "zlib wants more input");
-    }
-    inflateEnd(&stream);
 }
 
 /* What will be stored must be readable, true to its header, and hold what was sent. */
@@ -112,9 +111,8 @@ static void check_stored(const struct kl_validated_batch *result, struct summary
     KL_ASSERT(stored.has_regular_offsets && header.last_offset_delta == stored.count - 1);
     KL_ASSERT(header.max_timestamp == stored.max_timestamp);
     KL_ASSERT(stored.max_timestamp == (header.has_log_append_time ? WALL_MS : sent.max_timestamp));
-    if (header.compression == KL_COMPRESSION_GZIP) {
-        check_with_zlib((struct kl_bytes){ batch.data + KL_BATCH_HEADER_BYTES,
-                                           batch.size - KL_BATCH_HEADER_BYTES });
+    if (header.compression != KL_COMPRESSION_NONE) {
+        check_with_clients(batch, header, stored);
     }
 }
 
