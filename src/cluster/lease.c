@@ -8,11 +8,15 @@
 #include "klamm/log/store.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/features.h"
+#include "klamm/net/probe.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
+#include "predecessor.h"
 #include "registration.h"
 
 /* Between heartbeats, while the broker waits for leave to shut down. */
 #define FAREWELL_INTERVAL_MS 20
+
+#define PROBE_TIMEOUT_MS 500
 
 KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
           .help = "1 while the controller has fenced this broker.");
@@ -55,6 +59,10 @@ struct kl_lease {
     unsigned refusal_count;
     int64_t give_up_at_ms; /* Zero until the first refusal. */
 
+    struct kl_probe *probe; /* Of the last process with this node id. */
+    bool is_on_copy;        /* A log directory is an outdated copy. */
+
+    struct kl_last_registration last_registration; /* For identify_job. */
     struct kl_job identify_job;
     enum kl_status identify_status;
     struct kl_error identify_error;
@@ -125,11 +133,65 @@ static bool is_discredited(const struct kl_lease *lease)
 static void reincarnate(struct kl_lease *lease)
 {
     KL_WARN(CLUSTER, "a log has lost records; registering again, as after a crash");
-    lease->registration.incarnation_id = kl_uuid_random();
+    /* Only the last byte changes, so that the log directories still know this process. */
+    lease->registration.incarnation_id.bytes[sizeof(struct kl_uuid) - 1]++;
     lease->claims_clean_stop = false;
     lease->heartbeat.want_fence = true;
     lease->give_up_at_ms = 0;
     lease->phase = PHASE_REGISTERING;
+}
+
+/* Starts the registration timeout, if this is the first obstacle. False once it has passed. */
+static bool may_wait(struct kl_lease *lease, const char *reason)
+{
+    if (lease->give_up_at_ms == 0) {
+        lease->give_up_at_ms =
+            now_ms(lease) + kl_config_long(lease->cluster->first_config,
+                                           KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
+        KL_INFO(CLUSTER, "waiting to register: %s", reason);
+    }
+    return now_ms(lease) < lease->give_up_at_ms;
+}
+
+/* Whatever listens at the old address may be another program, and a machine that does not answer
+ * may be gone for good. So the wait is bounded, and only a known copy gives up at its end. */
+static void on_predecessor_probed(void *arg, enum kl_probe_result result)
+{
+    struct kl_lease *lease = arg;
+    struct kl_cluster *cluster = lease->cluster;
+    lease->probe = NULL;
+    const bool is_listening = result == KL_PROBE_LISTENING;
+    const char *reason = is_listening
+                             ? "another process with this node.id still listens at its address"
+                             : "the log directories are a copy, and the original does not answer";
+    if ((is_listening || (result == KL_PROBE_UNREACHABLE && lease->is_on_copy)) &&
+        may_wait(lease, reason)) {
+        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
+    } else if (is_listening && lease->is_on_copy) {
+        kl_cluster_fail(cluster, "the log directories are a copy, and %s", reason);
+    } else {
+        send_registration(lease);
+    }
+}
+
+/* Runs before each attempt, since the partitions that depend on this broker change meanwhile. */
+static void register_after_checks(struct kl_lease *lease)
+{
+    struct kl_cluster *cluster = lease->cluster;
+    struct kl_error error;
+    if (kl_predecessor_check_directories(cluster, &lease->is_on_copy, &error) != KL_OK) {
+        kl_cluster_fail(cluster, "%s", error.message);
+        return;
+    }
+    const struct kl_node_endpoint *endpoint =
+        kl_predecessor_endpoint(cluster, lease->registration.incarnation_id);
+    if (endpoint) {
+        lease->probe =
+            kl_probe_hold(cluster->options.loop, cluster->options.workers, endpoint->host.data,
+                          endpoint->port, PROBE_TIMEOUT_MS, on_predecessor_probed, lease);
+    } else {
+        send_registration(lease);
+    }
 }
 
 /* Registering again under the same incarnation id only amends the registration. */
@@ -140,8 +202,10 @@ static void send_next(struct kl_lease *lease)
     if (is_discredited(lease)) {
         reincarnate(lease);
     }
-    if (lease->phase == PHASE_REGISTERING ||
-        kl_registration_is_outdated(&lease->registration, lease->cluster)) {
+    if (lease->phase == PHASE_REGISTERING && !lease->has_caught_up) {
+        register_after_checks(lease);
+    } else if (lease->phase == PHASE_REGISTERING ||
+               kl_registration_is_outdated(&lease->registration, lease->cluster)) {
         send_registration(lease);
     } else {
         send_heartbeat(lease);
@@ -289,13 +353,7 @@ static void on_refused(struct kl_lease *lease, int16_t code)
     struct kl_cluster *cluster = lease->cluster;
     const bool may_pass = code == KL_WIRE_DUPLICATE_BROKER_REGISTRATION ||
                           code == KL_WIRE_UNKNOWN_SERVER_ERROR || kl_wire_error_is_retriable(code);
-    if (may_pass && lease->give_up_at_ms == 0) {
-        lease->give_up_at_ms =
-            now_ms(lease) +
-            kl_config_long(cluster->first_config, KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
-        KL_INFO(CLUSTER, "waiting to register: %s", kl_registration_explain(code));
-    }
-    if (may_pass && now_ms(lease) < lease->give_up_at_ms) {
+    if (may_pass && may_wait(lease, kl_registration_explain(code))) {
         kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
     } else {
         kl_cluster_fail(cluster, "the controller will not register broker %d: %s",
@@ -331,6 +389,10 @@ static void identify_store(struct kl_job *job)
     struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
     lease->identify_status = kl_store_identify(lease->cluster->options.store, lease->cluster->id,
                                                &lease->identify_error);
+    if (lease->identify_status == KL_OK) {
+        struct kl_store *store = lease->cluster->options.store;
+        kl_store_record_usage(store, lease->registration.incarnation_id, &lease->last_registration);
+    }
 }
 
 static void on_store_identified(struct kl_job *job)
@@ -359,6 +421,7 @@ void kl_lease_begin(struct kl_lease *lease)
         kl_cluster_fail(cluster, "%s", error.message);
         return;
     }
+    lease->last_registration = kl_predecessor_registration(cluster);
     lease->identify_job = (struct kl_job){ .work = identify_store, .done = on_store_identified };
     kl_cluster_begin_work(cluster);
     kl_workers_submit(cluster->options.workers, &lease->identify_job, cluster->options.loop);
@@ -454,6 +517,8 @@ struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
     lease->cluster = cluster;
     lease->is_fenced = true;
     lease->registration.incarnation_id = kl_uuid_random();
+    kl_store_lock_fingerprint(cluster->options.store, lease->registration.incarnation_id.bytes,
+                              KL_INCARNATION_LOCK_BYTES);
     lease->heartbeat = kl_broker_heartbeat_request_defaults;
     lease->heartbeat.broker_id = cluster->node->id;
     lease->heartbeat.want_fence = true;
@@ -464,6 +529,10 @@ struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
 void kl_lease_stop(struct kl_lease *lease)
 {
     kl_timer_stop(&lease->timer);
+    if (lease->probe) {
+        kl_probe_cancel(lease->probe);
+        lease->probe = NULL;
+    }
     end_farewell(lease, false);
 }
 

@@ -58,6 +58,7 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
     }
     /* Following a quorum whose voters change takes no more than its leader hints (KIP-853). */
     claim(registration, KL_FEATURE_KRAFT, 0, 1);
+    claim(registration, KL_FEATURE_DIRECTORY_CHECKS, 0, 1);
     const int64_t session_ms =
         kl_config_long(cluster->first_config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
     claim(registration, KL_FEATURE_SESSION_SECONDS, 0,

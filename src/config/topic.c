@@ -38,6 +38,8 @@ static struct kl_topic_config flatten(const struct overlay *overlay)
         .log_append_time = strcmp(value_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_TYPE)->text,
                                   "LogAppendTime") == 0,
         .preallocate = long_of(overlay, KL_SET_LOG_PREALLOCATE) != 0,
+        .unclean_leader_election_enable =
+            long_of(overlay, KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE) != 0,
 
         /* The row's choices are in the order of the enum. */
         .compression = (enum kl_topic_compression)long_of(overlay, KL_SET_COMPRESSION_TYPE),

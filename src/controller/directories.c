@@ -5,6 +5,18 @@
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
 
+/* The change that empties a replica cannot also elect it, which a topic that allows unclean
+ * elections may need. */
+static void elect_if_needed(struct kl_operation *op, struct kl_uuid topic_id, int32_t index)
+{
+    kl_operation_refresh(op);
+    const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
+    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_partition_wish wish =
+        kl_partition_wish_none(op->image, &policy, topic, kl_topic_image_partition(topic, index));
+    kl_partition_decide(op, &wish);
+}
+
 static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
                                  struct kl_uuid directory, struct kl_uuid topic_id, int32_t index)
 {
@@ -36,6 +48,9 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
         wish.fate = KL_REPLICA_EMPTIED;
     }
     kl_partition_decide(op, &wish);
+    if (wish.fate == KL_REPLICA_EMPTIED) {
+        elect_if_needed(op, topic_id, index);
+    }
     return KL_WIRE_NONE;
 }
 

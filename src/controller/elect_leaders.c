@@ -3,11 +3,44 @@
 
 #include "election.h"
 #include "klamm/controller/decisions.h"
+#include "klamm/metadata/features.h"
 
 enum election_type {
     PREFERRED,
     UNCLEAN,
 };
+
+/* The last resort of an unclean election: a running broker whose replica is in a directory that it
+ * no longer has, and which waits for that disk, is told to start the replica empty. */
+static bool elect_empty_replica(struct kl_operation *op, const struct kl_partition_wish *unclean)
+{
+    KL_EACH(id, unclean->partition->replicas) {
+        const struct kl_node_image *broker = kl_image_broker(op->image, *id);
+        const struct kl_uuid assigned = kl_partition_image_directory(unclean->partition, *id);
+        if (!kl_broker_is_active(broker) || !kl_node_checks_directories(broker) ||
+            kl_uuid_equal(assigned, KL_DIRECTORY_LOST) ||
+            kl_broker_has_online_directory(broker, assigned)) {
+            continue;
+        }
+        const struct kl_uuid topic_id = unclean->topic->id;
+        const int32_t index = unclean->partition->index;
+        const struct kl_uuid directory = kl_default_directory(broker);
+        struct kl_partition_wish wish = *unclean;
+        wish.broker_id = *id;
+        wish.fate = KL_REPLICA_EMPTIED;
+        wish.directory = &directory;
+        kl_partition_decide(op, &wish);
+        kl_operation_refresh(op);
+
+        const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
+        const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+        wish = kl_partition_wish_none(op->image, &policy, topic,
+                                      kl_topic_image_partition(topic, index));
+        wish.election = KL_ELECT_UNCLEAN;
+        return kl_partition_decide(op, &wish);
+    }
+    return false;
+}
 
 static struct kl_verdict elect(struct kl_operation *op, enum election_type type, struct kl_str name,
                                int32_t index)
@@ -25,7 +58,7 @@ static struct kl_verdict elect(struct kl_operation *op, enum election_type type,
     }
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
     wish.election = type == PREFERRED ? KL_ELECT_PREFERRED : KL_ELECT_UNCLEAN;
-    if (!kl_partition_decide(op, &wish)) {
+    if (!kl_partition_decide(op, &wish) && (type == PREFERRED || !elect_empty_replica(op, &wish))) {
         return kl_verdict_of(type == PREFERRED ? KL_WIRE_PREFERRED_LEADER_NOT_AVAILABLE
                                                : KL_WIRE_ELIGIBLE_LEADERS_NOT_AVAILABLE);
     }

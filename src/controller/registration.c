@@ -83,14 +83,14 @@ static struct kl_verdict check_features(struct kl_operation *op, const struct kl
     return verdict;
 }
 
-/* A directory is locked by the process that uses it, so a newcomer that has one of the old
- * directories proves that the old process is gone. */
-static bool is_id_taken(const struct kl_operation *op, const struct kl_node_image *old,
-                        const struct kl_node_image *broker)
+/* Without proof that the old process has ended, a new one waits for the end of its session. The
+ * old process itself passes, since its incarnation id matches. */
+static bool is_id_taken(const struct kl_operation *op,
+                        const struct kl_broker_registration_request *request)
 {
-    const struct kl_session *session = kl_sessions_find(&op->soft->sessions, broker->id);
-    return old && session && !kl_uuid_equal(old->incarnation_id, broker->incarnation_id) &&
-           !share_a_directory(old, broker);
+    const struct kl_node_image *old = kl_image_broker(op->image, request->broker_id);
+    return old && kl_sessions_find(&op->soft->sessions, old->id) &&
+           !kl_node_has_ended(old, request->incarnation_id, request->previous_broker_epoch);
 }
 
 static struct kl_verdict check(struct kl_operation *op,
@@ -104,10 +104,9 @@ static struct kl_verdict check(struct kl_operation *op,
     if (broker->id < 0) {
         return KL_REFUSAL(op, INVALID_REGISTRATION, "its id is negative");
     }
-    if (is_id_taken(op, kl_image_broker(op->image, broker->id), broker)) {
-        return KL_REFUSAL(
-            op, DUPLICATE_BROKER_REGISTRATION,
-            "another process with that id, on other directories, still has a session");
+    if (is_id_taken(op, request)) {
+        return KL_REFUSAL(op, DUPLICATE_BROKER_REGISTRATION,
+                          "another process with that id still has a session");
     }
     if (request->is_migrating_zk_broker) {
         return KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "it uses ZooKeeper");
@@ -127,14 +126,21 @@ struct arrival {
     struct kl_uuid default_directory;
 };
 
-/* A directory that is missing while others remain has failed, and may return. */
+/* A directory that is missing while others remain has failed, and may return. So may all of them,
+ * if they are not mounted: the replicas stay assigned there until the broker reports new ones. Only
+ * a broker that will not report them counts as empty at once. */
 static bool has_lost_replica(const struct arrival *arrival, struct kl_uuid directory)
 {
     if (kl_directory_ids_contain(arrival->broker->directories, directory)) {
         return false;
     }
-    return arrival->was_registered ? arrival->has_other_disks
-                                   : !kl_broker_has_online_directory(arrival->broker, directory);
+    if (!arrival->was_registered) {
+        return !kl_broker_has_online_directory(arrival->broker, directory);
+    }
+    const bool will_report = kl_node_checks_directories(arrival->broker) &&
+                             !kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) &&
+                             !kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING);
+    return arrival->has_other_disks && !will_report;
 }
 
 static bool amend_for_arrival(void *arg, struct kl_partition_wish *wish)

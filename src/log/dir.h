@@ -10,6 +10,7 @@
 #include "klamm/log/store.h"
 
 #define KL_METADATA_TOPIC "__cluster_metadata"
+#define KL_META_FILE "meta.properties"
 
 enum kl_checkpoint {
     KL_CHECKPOINT_RECOVERY_POINT,
@@ -24,6 +25,14 @@ enum kl_checkpoint {
 struct kl_trash {
     char *path;
     int64_t due_ms;
+};
+
+/* The contents of KL_DIR_USAGE_FILE, which a broker writes before it registers. */
+struct kl_dir_usage {
+    int64_t created_ns;     /* Of meta.properties. */
+    int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
+    struct kl_uuid incarnation_id;
+    struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
 };
 
 struct kl_log_dir {
@@ -41,6 +50,15 @@ struct kl_log_dir {
 
     bool was_clean;
     int64_t clean_broker_epoch;
+
+    /* As found when the directory was opened. */
+    int64_t formatted_ms; /* When meta.properties was written; INT64_MAX if there was none. */
+    bool is_copy;
+    bool has_usage;
+    struct kl_dir_usage usage;
+
+    bool has_next_usage; /* It has yet to be written. */
+    struct kl_dir_usage next_usage;
 
     atomic_size_t log_count;
 
@@ -108,6 +126,13 @@ KL_MUST_USE enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, con
 KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoch,
                                                  struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct kl_error *error);
+
+/* dir_usage.c. Both block. */
+
+KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);
+
+/* Writes next_usage, if that has not been done. */
+KL_MUST_USE enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *error);
 
 /* dir_checkpoints.c */
 

@@ -6,7 +6,6 @@
 #include "dir.h"
 #include "klamm/config/properties.h"
 
-#define META_FILE "meta.properties"
 #define LOCK_FILE ".lock"
 #define CLEAN_FILE ".kafka_cleanshutdown"
 #define MAX_CLEAN_FILE_BYTES KL_KIB
@@ -49,7 +48,7 @@ static enum kl_status take_identity(struct kl_log_dir *dir, const char *path,
 
 static enum kl_status read_identity(struct kl_log_dir *dir, int32_t node_id, struct kl_error *error)
 {
-    const struct kl_path path = kl_path_of("%s/" META_FILE, dir->path);
+    const struct kl_path path = kl_path_of("%s/" KL_META_FILE, dir->path);
     struct kl_arena arena = { 0 };
     struct kl_properties properties;
     enum kl_status status = kl_properties_read(path.text, &arena, &properties, error);
@@ -124,6 +123,12 @@ enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id, struct k
     }
     KL_TRY(status);
     KL_TRY(read_identity(dir, node_id, error));
+    struct kl_path_info identity = { .modified_ms = INT64_MAX };
+    if (!dir->is_new) {
+        KL_TRY(kl_path_stat(kl_path_of("%s/" KL_META_FILE, dir->path).text, &identity, error));
+    }
+    dir->formatted_ms = identity.modified_ms;
+    KL_TRY(kl_log_dir_read_usage(dir, error));
     return read_clean_marker(dir, error);
 }
 
@@ -134,7 +139,7 @@ enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *clu
     kl_buf_printf(&text, "version=1\ncluster.id=%s\nnode.id=%" PRId32 "\ndirectory.id=%s\n",
                   cluster_id, node_id, kl_uuid_format(dir->id).text);
     enum kl_status status =
-        kl_path_replace(kl_path_of("%s/" META_FILE, dir->path).text, kl_buf_bytes(&text), error);
+        kl_path_replace(kl_path_of("%s/" KL_META_FILE, dir->path).text, kl_buf_bytes(&text), error);
     kl_buf_fini(&text);
     /* We may have just created the directory. Its parent need not be readable, though. */
     if (status == KL_OK && dir->is_new) {
@@ -158,6 +163,7 @@ enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoc
 
 enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct kl_error *error)
 {
+    KL_TRY(kl_log_dir_write_usage(dir, error));
     if (!dir->was_clean) {
         return KL_OK;
     }

@@ -1,4 +1,4 @@
-log_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep]
+log_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep, dependency('libcrypto')]
 
 log_dep = declare_dependency(
   link_with: static_library('log',
@@ -14,6 +14,7 @@ log_dep = declare_dependency(
     'dir.c',
     'dir_checkpoints.c',
     'dir_identity.c',
+    'dir_usage.c',
     'discard.c',
     'epochs.c',
     'file_cache.c',

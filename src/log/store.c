@@ -40,6 +40,7 @@ static struct kl_store *store_new(const struct kl_store_options *options)
     store->config = options->config;
     store->on_start_raised = options->on_start_raised;
     store->on_log_changed = options->on_log_changed;
+    store->assigned_directory = options->assigned_directory;
     store->arg = options->arg;
     add_dirs(store, options);
     kl_file_cache_init(&store->files, options->workers, open_file_limit(&options->config));
@@ -310,6 +311,7 @@ struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index)
         .holds_partitions = dir->holds_partitions,
         .holds_metadata = dir->holds_metadata,
         .is_new = dir->is_new,
+        .is_copy = dir->is_copy,
         .is_online = !atomic_load(&dir->is_offline),
         .is_cordoned = atomic_load(&dir->is_cordoned),
         .is_full = atomic_load(&dir->is_full),

@@ -56,6 +56,38 @@ static void note_failure(struct dir_loading *of, enum kl_status status,
     }
 }
 
+/* A replica is created again while its disk is missing, so it exists twice once the disk is back.
+ * Returns the other directory, if that is the assigned one and has the partition too. */
+static const struct kl_log_dir *find_replacement(const struct kl_log *log)
+{
+    const struct kl_store *store = log->dir->store;
+    if (store->dir_count < 2 || !store->assigned_directory) {
+        return NULL;
+    }
+    const struct kl_uuid assigned =
+        store->assigned_directory(store->arg, log->identity.topic, log->identity.partition);
+    for (const struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {
+        struct kl_path_info info;
+        if (dir != log->dir && !atomic_load(&dir->is_offline) && kl_uuid_equal(dir->id, assigned) &&
+            kl_path_stat(kl_path_of("%s/%.*s", dir->path, KL_STR_ARG(log->name)).text, &info,
+                         NULL) == KL_OK) {
+            return dir;
+        }
+    }
+    return NULL;
+}
+
+static enum kl_status set_aside_replaced(const struct kl_log *log,
+                                         const struct kl_log_dir *replacement,
+                                         struct kl_error *error)
+{
+    const struct kl_path stray = kl_log_suffixed_path(log, log->dir, "-stray");
+    KL_TRY(kl_path_rename(log->identity.path, stray.text, error));
+    KL_WARN(STORAGE, "%s has been replaced by the replica in %s; it is kept as %s",
+            log->identity.path, replacement->path, stray.text);
+    return KL_OK;
+}
+
 static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struct kl_error *error)
 {
     static const struct kl_saved_offsets nothing_saved;
@@ -70,6 +102,12 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
         .knows_recovery_point = of->saved.has_recovery_points,
     };
     struct kl_log *log = kl_log_new(of->dir, topic, partition);
+    const struct kl_log_dir *replacement = find_replacement(log);
+    if (replacement) {
+        const enum kl_status status = set_aside_replaced(log, replacement, error);
+        kl_log_release(log);
+        return status;
+    }
     enum kl_status status = kl_log_load(log, &origin, error);
     const struct kl_log *rival = status == KL_OK ? kl_store_insert(store, log) : NULL;
     if (rival) {

@@ -189,14 +189,21 @@ static bool names_a_directory(struct kl_uuid id)
     return last >= 100 || !kl_uuid_is_zero(id);
 }
 
-static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than)
+static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than,
+                           bool prefers_oldest)
 {
     const bool is_full = atomic_load(&dir->is_full);
     const bool is_cordoned = atomic_load(&dir->is_cordoned);
     if (is_cordoned != atomic_load(&than->is_cordoned)) {
         return !is_cordoned;
     }
-    return is_full != atomic_load(&than->is_full) ? !is_full : dir->log_count < than->log_count;
+    if (is_full != atomic_load(&than->is_full)) {
+        return !is_full;
+    }
+    if (prefers_oldest && dir->formatted_ms != than->formatted_ms) {
+        return dir->formatted_ms < than->formatted_ms;
+    }
+    return dir->log_count < than->log_count;
 }
 
 static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spec *spec,
@@ -213,7 +220,7 @@ static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spe
         } else if (is_named) {
             *chosen = dir;
             return KL_OK;
-        } else if (!*chosen || is_better_home(dir, *chosen)) {
+        } else if (!*chosen || is_better_home(dir, *chosen, spec->prefers_oldest_dir)) {
             *chosen = dir;
         }
     }

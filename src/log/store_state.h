@@ -15,6 +15,7 @@ struct kl_store {
     void (*on_dir_failed)(void *arg, size_t dir_index);
     void (*on_start_raised)(void *arg, struct kl_log *log);
     void (*on_log_changed)(void *arg, struct kl_log *log);
+    struct kl_uuid (*assigned_directory)(void *arg, struct kl_str topic, int32_t partition);
     void *arg;
 
     struct kl_log_dir *dirs;

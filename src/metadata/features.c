@@ -37,3 +37,16 @@ bool kl_node_is_klamm(const struct kl_node_image *node)
 {
     return kl_node_image_feature(node, KL_FEATURE_KLAMM).max_level > 0;
 }
+
+bool kl_node_checks_directories(const struct kl_node_image *node)
+{
+    return kl_node_image_feature(node, KL_FEATURE_DIRECTORY_CHECKS).max_level > 0;
+}
+
+bool kl_node_has_ended(const struct kl_node_image *broker, struct kl_uuid new_incarnation_id,
+                       int64_t previous_broker_epoch)
+{
+    return previous_broker_epoch == broker->epoch ||
+           memcmp(broker->incarnation_id.bytes, new_incarnation_id.bytes,
+                  KL_INCARNATION_LOCK_BYTES) == 0;
+}

@@ -241,6 +241,7 @@ static void commit(struct edit *edit)
     KL_EACH(partition, edit->changed) {
         assign(edit, *partition);
     }
+    kl_log_chores_resume(replicas->chores);
     kl_fetchers_flush(replicas->fetchers);
     kl_patrol_start(replicas->patrol);
 

@@ -27,8 +27,12 @@ struct chore {
     struct kl_partition *partition; /* Counted; NULL for a stray. */
     struct kl_log *log;             /* Counted: the stray, or the one that was opened. */
 
+    bool has_awaited_disk;
+
     /* For an open, copied when its batch starts. */
     bool is_wanted;
+    bool must_await_disk;
+    bool prefers_oldest_dir;
     struct kl_uuid directory;
     struct kl_log_config config;
     enum kl_status status;
@@ -39,7 +43,8 @@ struct kl_log_chores {
     struct kl_list waiting;
     struct kl_list running; /* The worker's, while it is not empty. */
     struct kl_list failed;
-    bool is_busy; /* A batch is running, or about to start. */
+    struct kl_list awaiting_disk; /* Opens of replicas whose directory is missing. */
+    bool is_busy;                 /* A batch is running, or about to start. */
     struct kl_task start_task;
     struct kl_job job;
     struct kl_timer retry_timer;
@@ -61,15 +66,53 @@ static void free_chore(struct chore *chore)
     free(chore);
 }
 
+static bool is_online(struct kl_store *store, struct kl_uuid directory)
+{
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (dir.is_online && kl_uuid_equal(dir.id, directory)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* An empty replica, or an old one in another directory, would have no leader to copy from, and
+ * would make the controller forget that the missing directory holds the records. */
+static bool must_await_disk(const struct kl_partition *partition)
+{
+    const struct kl_replicas *replicas = partition->replicas;
+    const struct kl_uuid directory = partition->directory;
+    if (partition->is_removed || partition->assignment.leader_id != KL_NO_LEADER ||
+        kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) ||
+        kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING) ||
+        kl_uuid_equal(directory, KL_DIRECTORY_LOST) ||
+        is_online(replicas->options.store, directory)) {
+        return false;
+    }
+    return !kl_table_topic_by_id(replicas->table, partition->topic_id)
+                .hosted->config.unclean_leader_election_enable;
+}
+
 static void open_log(struct kl_store *store, struct chore *chore)
 {
     const struct kl_partition *partition = chore->partition;
+    if (chore->must_await_disk) {
+        KL_SAY_LIMITED(REPLICA, ERROR,
+                       "%s-%d is offline: it has no leader, and this broker's replica is in the "
+                       "log directory with id %s, which is missing. Mount that disk and restart; "
+                       "if it is gone for good, ask for an unclean election",
+                       partition->topic.data, partition->index,
+                       kl_uuid_format(chore->directory).text);
+        return;
+    }
     const struct kl_log_spec spec = {
         .topic = partition->topic,
         .partition = partition->index,
         .topic_id = partition->topic_id,
         .dir_id = chore->directory,
         .config = &chore->config,
+        .prefers_oldest_dir = chore->prefers_oldest_dir,
     };
     struct kl_error error;
     chore->status = kl_store_create(store, &spec, &chore->log, &error);
@@ -147,6 +190,12 @@ static void start_batch(struct kl_task *task)
         struct chore *chore = chore_at(kl_list_pop_front(&chores->waiting));
         if (chore->kind == CHORE_OPEN) {
             chore->is_wanted = !chore->partition->is_removed;
+            /* Only a new partition avoids what may be a mount point: a replacement belongs there.
+             */
+            chore->prefers_oldest_dir =
+                !chore->has_awaited_disk && !kl_list_is_empty(&chores->awaiting_disk) &&
+                kl_uuid_equal(chore->partition->directory, KL_DIRECTORY_UNASSIGNED);
+            chore->must_await_disk = must_await_disk(chore->partition);
             chore->directory = chore->partition->directory;
             chore->config = chore->partition->log_config;
         }
@@ -201,6 +250,11 @@ static void finish_open(struct kl_log_chores *chores, struct chore *chore)
 
     if (chore->status == KL_NO_SPACE || chore->status == KL_LIMIT) {
         retry_later(chores, chore);
+    } else if (chore->must_await_disk && !chores->replicas->is_stopping) {
+        chore->has_awaited_disk = true;
+        /* The metadata may have changed while the batch ran. */
+        kl_list_push_back(must_await_disk(partition) ? &chores->awaiting_disk : &chores->waiting,
+                          &chore->link);
     } else {
         free_chore(chore);
     }
@@ -247,6 +301,18 @@ static void on_retry(struct kl_timer *timer)
     }
 }
 
+void kl_log_chores_resume(struct kl_log_chores *chores)
+{
+    for (struct kl_list *link = chores->awaiting_disk.next; link != &chores->awaiting_disk;) {
+        struct chore *chore = chore_at(link);
+        link = link->next;
+        if (!must_await_disk(chore->partition)) {
+            kl_list_remove(&chore->link);
+            enqueue(chores, chore);
+        }
+    }
+}
+
 struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas)
 {
     struct kl_log_chores *chores = KL_NEW(struct kl_log_chores);
@@ -256,6 +322,7 @@ struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas)
     kl_list_init(&chores->waiting);
     kl_list_init(&chores->running);
     kl_list_init(&chores->failed);
+    kl_list_init(&chores->awaiting_disk);
     kl_timer_init(&chores->retry_timer, replicas->options.control, on_retry);
     return chores;
 }
@@ -313,6 +380,9 @@ void kl_log_chores_stop(struct kl_log_chores *chores)
 {
     kl_timer_stop(&chores->retry_timer);
     for (struct kl_list *link; (link = kl_list_pop_front(&chores->failed)) != NULL;) {
+        free_chore(chore_at(link));
+    }
+    for (struct kl_list *link; (link = kl_list_pop_front(&chores->awaiting_disk)) != NULL;) {
         free_chore(chore_at(link));
     }
 }

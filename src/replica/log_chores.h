@@ -13,6 +13,11 @@ void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *parti
 void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition);
 void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log);
 
+/* A replica whose directory is missing is not created again while its partition has no leader: the
+ * disk may only be unmounted, and hold the only complete replica. This opens those for which that
+ * has changed. Call it after new metadata or settings. */
+void kl_log_chores_resume(struct kl_log_chores *chores);
+
 /* For a replica that the metadata counts as lost: sets its damaged records aside, and reports it
  * as found once it follows its leader again. */
 void kl_log_chores_mend(struct kl_log_chores *chores, struct kl_partition *partition);

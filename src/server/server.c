@@ -50,6 +50,20 @@ static void on_log_changed(void *arg, struct kl_log *log)
     kl_replicas_on_log_changed(server->services.replicas, log);
 }
 
+static struct kl_uuid assigned_directory(void *arg, struct kl_str name, int32_t index)
+{
+    const struct kl_server *server = arg;
+    const struct kl_image *image = kl_cell_acquire(server->services.image);
+    const struct kl_topic_image *topic = kl_image_topic(image, name);
+    const struct kl_partition_image *partition =
+        topic ? kl_topic_image_partition(topic, index) : NULL;
+    const struct kl_uuid directory = partition
+                                         ? kl_partition_image_directory(partition, server->node->id)
+                                         : (struct kl_uuid){ { 0 } };
+    kl_image_release(image);
+    return directory;
+}
+
 static const char *why_starting(void *arg)
 {
     const struct kl_server *server = arg;
@@ -97,6 +111,7 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
         .on_log_changed = on_log_changed,
+        .assigned_directory = assigned_directory,
         .arg = server,
     };
     return kl_store_open(&options, &server->services.store, error);

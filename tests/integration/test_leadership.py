@@ -151,8 +151,9 @@ def test_a_broker_on_an_empty_disk_refills_its_replicas_and_leads_none_of_its_ow
     assert_replicas_identical(cluster, topic)
     assert read(cluster, topic) == [b"kept"]
     wait_for_partition(cluster, alone, leader=-1)
-    assert "lost the only complete replica" in cluster[FIRST_CONTROLLER_ID].log
+    cluster[1].wait_for_log("which is missing")
     assert elect(cluster, alone, UNCLEAN) == Error.NONE
+    assert "lost the only complete replica" in cluster[FIRST_CONTROLLER_ID].log
     write(cluster, alone, b"afresh")
 
 

@@ -25,6 +25,7 @@ struct kl_topic_config {
     bool cleanup_compact;
     bool log_append_time; /* message.timestamp.type */
     bool preallocate;
+    bool unclean_leader_election_enable;
 
     enum kl_topic_compression compression;
     int32_t gzip_level;

@@ -43,6 +43,10 @@ struct kl_store_options {
     /* Called, with no lock held, when a log has changed its directory or has proved damaged. May
      * be NULL. */
     void (*on_log_changed)(void *arg, struct kl_log *log);
+
+    /* The id of the directory to which the metadata assigns this node's replica, or zero. Called by
+     * kl_store_load, on any thread. May be NULL. */
+    struct kl_uuid (*assigned_directory)(void *arg, struct kl_str topic, int32_t partition);
     void *arg;
 };
 
@@ -69,6 +73,36 @@ bool kl_store_has_partitions(const struct kl_store *store);
  * if loading finds that records were lost. */
 int64_t kl_store_previous_broker_epoch(const struct kl_store *store);
 
+/* Records in each directory which broker process last used it. */
+#define KL_DIR_USAGE_FILE ".klamm_usage"
+
+/* The newest registration of this node id in the cluster's metadata. */
+struct kl_last_registration {
+    int64_t epoch; /* -1 if there is none. */
+    struct kl_uuid incarnation_id;
+    bool is_comparable; /* Its process wrote KL_DIR_USAGE_FILE, which Apache Kafka does not. */
+};
+
+enum kl_dir_age {
+    KL_DIR_CURRENT,
+    KL_DIR_FROM_EARLIER_RUN, /* A copy from before that registration. */
+    KL_DIR_COPIED_IN_USE,    /* A copy from after it, without a clean shutdown. */
+};
+
+/* How a directory, as it was at kl_store_open, compares with a registration that named it. */
+enum kl_dir_age kl_store_dir_age(const struct kl_store *store, size_t dir_index,
+                                 const struct kl_last_registration *last);
+
+/* Durably notes in each directory that this process is about to register. An outdated copy gets
+ * the note only from kl_store_load. A directory that cannot be written goes offline. Blocks. */
+void kl_store_record_usage(struct kl_store *store, struct kl_uuid incarnation_id,
+                           const struct kl_last_registration *last);
+
+/* Fills fingerprint, of at most 32 bytes, with a hash of the machine's boot id and of the device
+ * and inode of the metadata directory's lock file. Two running processes cannot have the same one,
+ * since only one holds that lock. Leaves it unchanged if the boot id cannot be read. */
+void kl_store_lock_fingerprint(const struct kl_store *store, uint8_t *fingerprint, size_t size);
+
 /* Opens __cluster_metadata-0, creating it if it is missing and always verifying all of it. Files
  * and directories in it that are not a log's are left alone. It is in no checkpoint, no listing
  * and no cleanup, and may use the reserved space. The caller releases *log; kl_store_close closes
@@ -80,8 +114,9 @@ KL_MUST_USE enum kl_status kl_store_open_metadata_log(struct kl_store *store,
 /* Loads every partition, in parallel, recovering those that need it and logging its progress.
  * A loaded log has kl_log_config_default until kl_log_configure, so nothing is cleaned up under
  * the wrong settings. A directory that cannot be read goes offline; it is an error only when none
- * is left, when a partition is in two directories or is not one that we can serve, or
- * KL_CANCELLED. Blocks. */
+ * is left, when a partition is not one that we can serve, or KL_CANCELLED. Of a partition in two
+ * directories, the copy in the assigned one is loaded and the other is set aside as a stray; it is
+ * an error if neither is assigned. Blocks. */
 KL_MUST_USE enum kl_status kl_store_load(struct kl_store *store, struct kl_error *error);
 
 /* Makes a running or later kl_store_load give up soon. */
@@ -113,7 +148,8 @@ struct kl_store_dir {
     struct kl_uuid id; /* Chosen at kl_store_open for a new one; zero if it could not be read. */
     bool holds_partitions; /* It is in log.dirs. */
     bool holds_metadata;
-    bool is_new; /* It had no meta.properties at kl_store_open. */
+    bool is_new;  /* It had no meta.properties at kl_store_open. */
+    bool is_copy; /* Its files were copied after a broker last started on them. */
     bool is_online;
     bool is_full;
     bool is_cordoned;
@@ -158,6 +194,9 @@ struct kl_log_spec {
      * the fewest partitions. */
     struct kl_uuid dir_id;
     const struct kl_log_config *config;
+    /* Unless dir_id names a directory, choose the one that was formatted first: a newer one may be
+     * the empty mount point of a disk that is missing. */
+    bool prefers_oldest_dir;
 };
 
 /* Finds the log and configures it, or creates it, and gives the caller a reference. A log of that

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "klamm/base/slice.h"
+#include "klamm/base/uuid.h"
 
 #define KL_FEATURE_METADATA KL_STR("metadata.version")
 #define KL_FEATURE_KRAFT KL_STR("kraft.version")
@@ -21,6 +22,13 @@
 /* Claimed by a Klamm broker, with its own broker.session.timeout.ms, in seconds, as the highest
  * level. A registration has no other field that every later controller can read it from. */
 #define KL_FEATURE_SESSION_SECONDS KL_STR("klamm.session.timeout.seconds")
+
+/* Claimed by a broker that records its registration in its log directories, and that reports each
+ * replica which it creates in place of one in a missing directory. */
+#define KL_FEATURE_DIRECTORY_CHECKS KL_STR("klamm.directory.checks")
+
+/* A Klamm broker's incarnation id starts with this many bytes of kl_store_lock_fingerprint. */
+#define KL_INCARNATION_LOCK_BYTES 8
 
 /* The metadata.version at which each thing began. */
 enum kl_metadata_version {
@@ -60,3 +68,12 @@ struct kl_node_image;
 
 /* Whether that broker or controller claims KL_FEATURE_KLAMM; if not, it is Apache Kafka's. */
 bool kl_node_is_klamm(const struct kl_node_image *node);
+
+/* Whether that broker claims KL_FEATURE_DIRECTORY_CHECKS. */
+bool kl_node_checks_directories(const struct kl_node_image *node);
+
+/* Whether a new process's incarnation id and previous broker epoch prove that the process which
+ * registered as broker has ended: the new one holds the same file lock, or has the marker of its
+ * clean shutdown. A shared directory id proves nothing, since a copy has it too. */
+bool kl_node_has_ended(const struct kl_node_image *broker, struct kl_uuid new_incarnation_id,
+                       int64_t previous_broker_epoch);

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -65,6 +66,9 @@ class FaultyDisk:
         """Replaces the files of a stopped node, all of them durable."""
         shutil.rmtree(self.root, ignore_errors=True)
         write_tree(self.root, tree)
+        # These stand for the same disks, so their new creation times must not make them copies.
+        for usage in self.root.glob("*/.klamm_usage"):
+            usage.write_bytes(re.sub(rb"(?<=created\.ns=)\d+", b"0", usage.read_bytes()))
         self._journal.write_bytes(b"")
         self._start = Model(self.root)
 

@@ -22,6 +22,8 @@ struct kl_broker_registration_request rig_registration(int32_t id, bool was_clea
         .log_dirs = { broker->directories, broker->directory_count },
         .previous_broker_epoch = was_clean ? broker->epoch : -1,
     };
+    /* Each process on the same disks holds the same lock. */
+    memcpy(request.incarnation_id.bytes, broker->directories[0].bytes, KL_INCARNATION_LOCK_BYTES);
     for (size_t i = 0; i < kl_feature_count; i++) {
         const struct kl_feature *feature = &kl_features[i];
         if (!broker->is_java || !kl_str_is(KL_FEATURE_KLAMM, feature->name)) {

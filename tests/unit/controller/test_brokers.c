@@ -72,12 +72,20 @@ START_TEST(a_registration_that_does_not_fit_the_cluster_is_refused)
 }
 END_TEST
 
-START_TEST(only_a_process_on_the_same_directories_may_cut_a_session_short)
+START_TEST(only_proof_that_the_old_process_ended_may_cut_a_session_short)
 {
     const int64_t old_epoch = rig.brokers[1].epoch;
     ck_assert_error(rig_register(1, false), NONE);
     ck_assert_int_gt(rig.brokers[1].epoch, old_epoch);
     ck_assert_str_eq(rig_state(), "leader=2 isr=2,3");
+
+    struct kl_broker_registration_request copy = rig_registration(3, false);
+    copy.incarnation_id = kl_uuid_random();
+    ck_assert_error(send_registration(copy)->error_code, DUPLICATE_BROKER_REGISTRATION);
+    copy.previous_broker_epoch = rig.brokers[3].epoch - 1;
+    ck_assert_error(send_registration(copy)->error_code, DUPLICATE_BROKER_REGISTRATION);
+    copy.previous_broker_epoch = rig.brokers[3].epoch;
+    ck_assert_error(send_registration(copy)->error_code, NONE);
 
     rig_replace_disks(2);
     ck_assert_error(rig_register(2, false), DUPLICATE_BROKER_REGISTRATION);
@@ -325,7 +333,7 @@ UNIT_CASE(brokers, tc)
     tcase_add_checked_fixture(tc, set_up, rig_close);
     tcase_add_test(tc, a_broker_is_unfenced_only_once_it_has_seen_its_registration);
     tcase_add_test(tc, a_registration_that_does_not_fit_the_cluster_is_refused);
-    tcase_add_test(tc, only_a_process_on_the_same_directories_may_cut_a_session_short);
+    tcase_add_test(tc, only_proof_that_the_old_process_ended_may_cut_a_session_short);
     tcase_add_test(tc, registering_again_from_the_same_process_keeps_its_place);
     tcase_add_test(tc, a_silent_broker_is_fenced_after_three_seconds_and_a_java_one_after_nine);
     tcase_add_test(tc, a_session_timeout_that_was_set_applies_to_java_brokers_too);

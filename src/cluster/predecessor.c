@@ -1,0 +1,124 @@
+#include "predecessor.h"
+
+#include "klamm/metadata/features.h"
+
+struct kl_last_registration kl_predecessor_registration(const struct kl_cluster *cluster)
+{
+    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    if (!last) {
+        return (struct kl_last_registration){ .epoch = -1 };
+    }
+    return (struct kl_last_registration){
+        .epoch = last->epoch,
+        .incarnation_id = last->incarnation_id,
+        .is_comparable = kl_node_checks_directories(last),
+    };
+}
+
+static bool has_other(struct kl_broker_ids ids, int32_t id)
+{
+    return ids.count > (size_t)kl_broker_ids_contain(ids, id);
+}
+
+/* Whether a record is committed only once two replicas have it. The controller stores the cluster's
+ * default while eligible leader replicas are on; while they are off, it may elect any last member
+ * of the ISR. */
+static bool commits_on_two_replicas(const struct kl_image *image, struct kl_str topic)
+{
+    const struct kl_str name = KL_STR("min.insync.replicas");
+    struct kl_str text =
+        kl_config_image_get(kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic), name);
+    if (!text.data) {
+        text = kl_config_image_get(kl_image_broker_config(image, -1), name);
+    }
+    int64_t minimum;
+    return kl_image_feature_level(image, KL_FEATURE_ELR) > 0 && text.data &&
+           kl_str_to_i64(kl_str_trim(text), &minimum) && minimum >= 2;
+}
+
+static bool depends_on_replica(const struct kl_image *image, const struct kl_topic_image *topic,
+                               const struct kl_partition_image *partition, int32_t id)
+{
+    const bool is_candidate = kl_broker_ids_contain(partition->isr, id) ||
+                              kl_broker_ids_contain(partition->elr, id) ||
+                              kl_broker_ids_contain(partition->last_known_elr, id);
+    return is_candidate && !has_other(partition->isr, id) && !has_other(partition->elr, id) &&
+           (partition->replicas.count == 1 || !commits_on_two_replicas(image, topic->name));
+}
+
+static enum kl_status check_outdated(const struct kl_cluster *cluster, struct kl_store_dir dir,
+                                     enum kl_dir_age age, struct kl_error *error)
+{
+    const int32_t id = cluster->node->id;
+    KL_TREE_EACH(struct kl_topic_image, topic, &cluster->image->topics) {
+        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+            const struct kl_uuid assigned = kl_partition_image_directory(partition, id);
+            const bool may_be_here = kl_uuid_equal(assigned, dir.id) ||
+                                     kl_uuid_equal(assigned, KL_DIRECTORY_UNASSIGNED) ||
+                                     kl_uuid_equal(assigned, KL_DIRECTORY_MIGRATING);
+            if (may_be_here && depends_on_replica(cluster->image, topic, partition, id)) {
+                return kl_fail(error, KL_INVALID,
+                               "%s is a copy %s, and no other replica of %s-%d is known to be "
+                               "complete. Start the broker on the original; or, to give up what "
+                               "was written since the copy, remove " KL_DIR_USAGE_FILE " from it",
+                               dir.path,
+                               age == KL_DIR_FROM_EARLIER_RUN
+                                   ? "from before this broker's last start"
+                                   : "that was not made after a clean shutdown",
+                               topic->name.data, partition->index);
+            }
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster, bool *is_copy,
+                                                struct kl_error *error)
+{
+    struct kl_store *store = cluster->options.store;
+    const struct kl_last_registration last = kl_predecessor_registration(cluster);
+    *is_copy = false;
+    if (!last.is_comparable) {
+        return KL_OK;
+    }
+    const struct kl_directory_ids registered =
+        kl_image_broker(cluster->image, cluster->node->id)->directories;
+    /* A sole voter that was copied with its metadata log is a restored cluster, with no original to
+     * defer to. */
+    const bool is_restored_cluster =
+        cluster->node->is_sole_voter && kl_store_metadata_dir(store).is_copy;
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        /* A directory that was missing or had failed in the last run has missed nothing. */
+        if (!dir.holds_partitions || !dir.is_online ||
+            (registered.count > 0 && !kl_directory_ids_contain(registered, dir.id))) {
+            continue;
+        }
+        const enum kl_dir_age age = kl_store_dir_age(store, i, &last);
+        if (age == KL_DIR_FROM_EARLIER_RUN ||
+            (age == KL_DIR_COPIED_IN_USE && !is_restored_cluster)) {
+            *is_copy = true;
+            const enum kl_status status = check_outdated(cluster, dir, age, error);
+            if (status != KL_OK) {
+                return status;
+            }
+        }
+    }
+    return KL_OK;
+}
+
+const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *cluster,
+                                                       struct kl_uuid own_incarnation_id)
+{
+    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    /* A sole voter's metadata log can name no running process but this one. */
+    if (!last || last->endpoints.count == 0 || cluster->node->is_sole_voter ||
+        (last->fenced && last->in_controlled_shutdown) ||
+        kl_node_has_ended(last, own_incarnation_id,
+                          kl_store_previous_broker_epoch(cluster->options.store))) {
+        return NULL;
+    }
+    const struct kl_node_endpoint *endpoint =
+        kl_node_image_endpoint(last, kl_str_from(cluster->node->inter_broker_listener->name));
+    return endpoint ? endpoint : &last->endpoints.items[0];
+}

@@ -1,0 +1,23 @@
+/* Decides whether a starting broker may replace the last process that registered under its node id.
+ *
+ * The controller refuses a second process only while the first has a session. These checks cover
+ * what it cannot see: that the log directories are an outdated copy, and that the first process is
+ * frozen or cut off rather than dead.
+ * Threads: the control loop. */
+#pragma once
+
+#include "internal.h"
+#include "klamm/log/store.h"
+
+/* The last registration of this node id, in the cluster's current image. */
+struct kl_last_registration kl_predecessor_registration(const struct kl_cluster *cluster);
+
+/* Fails if a log directory is an outdated copy, and the original may hold acknowledged records that
+ * no other replica has. Otherwise *is_copy says whether any directory is an outdated copy. */
+KL_MUST_USE enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster,
+                                                            bool *is_copy, struct kl_error *error);
+
+/* The address of the last process, if it may still be running; else NULL. Borrowed from the image.
+ */
+const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *cluster,
+                                                       struct kl_uuid own_incarnation_id);
