@@ -142,6 +142,15 @@ groups:
           summary: "{{ $labels.listener }} on {{ $labels.instance }} turns an address away"
           description: "The broker's log names the address and the limit."
 
+      - alert: KlammProducersRefused
+        expr: rate(klamm_log_producer_refusals_total[5m]) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} makes new producers wait"
+          description: "Raise klamm.max.producer.states, or lower producer.id.expiration.ms."
+
       - alert: KlammCertificateExpiring
         expr: klamm_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels:

@@ -124,5 +124,5 @@ int64_t kl_machine_partition_count(void)
 
 int64_t kl_machine_producer_count(void)
 {
-    return memory_share(4 * KL_KIB, 0, 200000);
+    return memory_share(4 * KL_KIB, 0, INT64_MAX);
 }

@@ -2,6 +2,7 @@
 
 #include "klamm/metrics/metrics.h"
 #include "repair.h"
+#include "txn_index.h"
 
 /* After this many attempts, the page cache is evidently not keeping what we fetch. Waiting under
  * the mutex is then the only way to finish. */
@@ -61,7 +62,7 @@ static enum kl_status read_directly(struct kl_access *access, const struct kl_se
 
 static bool can_rebuild(enum kl_part part)
 {
-    return part == KL_PART_OFFSETS || part == KL_PART_TIMES;
+    return part != KL_PART_LOG;
 }
 
 enum kl_status kl_access_read(struct kl_access *access, struct kl_segment *segment,
@@ -129,6 +130,9 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
 static enum kl_status reindex(struct kl_access *access)
 {
     struct kl_log *log = access->log;
+    if (access->miss.part == KL_PART_ABORTED) {
+        return kl_log_rebuild_txn_index(log, access->miss.base_offset, true, access->error);
+    }
     pthread_mutex_lock(&log->sync_mutex);
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = kl_log_find_segment(log, access->miss.base_offset);

@@ -180,11 +180,14 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
         return refuse(appended, KL_WIRE_KAFKA_STORAGE_ERROR);
     }
     if (header->producer_id >= 0) {
+        const int64_t now_ms = kl_wall_ms();
         const struct kl_sent_batch *original =
             append->origin == KL_APPEND_CLIENT
                 ? kl_producer_table_find_duplicate(log->producers, &run->first)
                 : NULL;
         if (original) {
+            /* A producer that is still retrying is not idle. */
+            kl_producer_table_touch(log->producers, header->producer_id, now_ms);
             appended->first_offset = original->last_offset - original->offset_delta;
             appended->last_offset = original->last_offset;
             appended->max_timestamp = original->timestamp;
@@ -192,8 +195,12 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
             appended->needs_sync = kl_log_must_sync(log, original->last_offset + 1);
             return KL_OK;
         }
-        const enum kl_wire_error refusal =
+        enum kl_wire_error refusal =
             kl_producer_table_check(log->producers, &run->first, append, error);
+        if (refusal == KL_WIRE_NONE && append->origin == KL_APPEND_CLIENT) {
+            refusal = kl_producer_table_admit(log->producers, header->producer_id,
+                                              header->base_sequence, now_ms, error);
+        }
         if (refusal != KL_WIRE_NONE) {
             return refuse(appended, refusal);
         }

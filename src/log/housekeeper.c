@@ -6,6 +6,7 @@
 #include "scrub.h"
 
 #define SPACE_INTERVAL_MS 1000
+#define FULL_PRODUCERS_INTERVAL_MS 5000
 #define MIN_FLUSH_INTERVAL_MS 10
 
 static void tend_space(struct kl_store *store, int64_t now_ms)
@@ -165,7 +166,11 @@ static int64_t interval_ms(struct kl_store *store, enum chore chore)
         return has_full_dir(store) ? KL_MIN(config.retention_check_interval_ms, SPACE_INTERVAL_MS)
                                    : config.retention_check_interval_ms;
     case CHORE_PRODUCERS:
-        return config.producer_id_expiration_check_interval_ms;
+        /* At the limit, new producers are waiting for others to expire. */
+        return atomic_load(&store->producer_budget.producers) >= config.max_producer_states
+                   ? KL_MIN(config.producer_id_expiration_check_interval_ms,
+                            FULL_PRODUCERS_INTERVAL_MS)
+                   : config.producer_id_expiration_check_interval_ms;
     case CHORE_CHECKPOINTS:
         return config.checkpoint_interval_ms;
     default:

@@ -47,6 +47,7 @@ void kl_log_release(struct kl_log *log)
 
     KL_VEC_FINI(&log->segments);
     KL_VEC_FINI(&log->snapshots);
+    KL_VEC_FINI(&log->unchecked);
     kl_producer_table_free(log->producers);
     kl_epochs_fini(&log->epochs);
     pthread_mutex_destroy(&log->mutex);

@@ -24,6 +24,11 @@
 /* The last_horizon_ms of a log that was compacted before it was loaded. */
 #define KL_UNKNOWN_HORIZON INT64_MIN
 
+struct kl_offset_range {
+    int64_t start;
+    int64_t end; /* Exclusive. */
+};
+
 struct kl_log {
     struct kl_ref ref;
     struct kl_log_identity identity;
@@ -55,6 +60,11 @@ struct kl_log {
     struct kl_producer_table *producers;
     struct kl_epochs epochs;
     int32_t fence_epoch; /* Appends for an older leader epoch are refused. */
+
+    /* See txn_index.h. This process has indexed the markers from txn_indexes_trusted_from on. The
+     * unchecked ranges lie below that, in ascending order. */
+    int64_t txn_indexes_trusted_from;
+    KL_VEC(struct kl_offset_range) unchecked;
 
     /* Set by the holder of layout_mutex. While rolling, appends wait. While frozen, reads wait too,
      * and that holder has the segments' contents to itself. */

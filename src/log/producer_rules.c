@@ -7,7 +7,6 @@
 static const struct kl_producer stranger = {
     .epoch = -1,
     .coordinator_epoch = -1,
-    .txn_first_offset = -1,
 };
 
 static const struct kl_producer *look_up(const struct kl_producer_table *table, int64_t id)
@@ -16,9 +15,14 @@ static const struct kl_producer *look_up(const struct kl_producer_table *table, 
     return producer ? producer : &stranger;
 }
 
+static uint64_t guard_of(const struct kl_producer *producer)
+{
+    return producer->txn ? producer->txn->verification.guard : 0;
+}
+
 static bool is_in_txn(const struct kl_producer *producer, int16_t epoch)
 {
-    return producer->txn_first_offset >= 0 && producer->epoch == epoch;
+    return kl_producer_txn_first_offset(producer) >= 0 && producer->epoch == epoch;
 }
 
 const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
@@ -71,13 +75,14 @@ static enum kl_wire_error check_marker(const struct kl_producer *producer,
 static int32_t expected_sequence(const struct kl_producer *producer,
                                  const struct kl_batch_header *header)
 {
-    if (producer->verification.guard != 0) {
-        if (producer->verification.bumps_epoch && producer->batch_count == 0) {
+    if (guard_of(producer) != 0) {
+        const struct kl_producer_txn *txn = producer->txn;
+        if (txn->verification.bumps_epoch && producer->batch_count == 0) {
             return 0;
         }
         /* An earlier batch is still waiting for its verification, or will be sent again. */
-        if (header->base_sequence > producer->verification.lowest_sequence) {
-            return producer->verification.lowest_sequence;
+        if (header->base_sequence > txn->verification.lowest_sequence) {
+            return txn->verification.lowest_sequence;
         }
     }
     if (producer->epoch < 0) {
@@ -96,8 +101,7 @@ static enum kl_wire_error check_data(const struct kl_producer *producer,
 {
     if (append->verify_transaction && header->is_transactional &&
         !is_in_txn(producer, header->producer_epoch) &&
-        (append->verification_guard == 0 ||
-         append->verification_guard != producer->verification.guard)) {
+        (append->verification_guard == 0 || append->verification_guard != guard_of(producer))) {
         kl_fail(error, KL_INVALID,
                 "This partition is not in a transaction of producer %" PRId64 ".",
                 header->producer_id);
@@ -112,7 +116,7 @@ static enum kl_wire_error check_data(const struct kl_producer *producer,
                 header->producer_id, header->base_sequence, header->producer_epoch, expected);
         return KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER;
     }
-    if (!header->is_transactional && producer->txn_first_offset >= 0) {
+    if (!header->is_transactional && kl_producer_txn_first_offset(producer) >= 0) {
         kl_fail(error, KL_INVALID,
                 "Producer %" PRId64 " has a transaction open, but the batch is not transactional.",
                 header->producer_id);
@@ -148,20 +152,25 @@ enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
     if (is_in_txn(known, verification->producer_epoch)) {
         return KL_WIRE_NONE;
     }
+    const enum kl_wire_error refusal = kl_producer_table_admit(
+        table, verification->producer_id, verification->first_sequence, now_ms, NULL);
+    if (refusal != KL_WIRE_NONE) {
+        return refusal;
+    }
 
-    struct kl_producer *producer =
-        kl_producer_table_touch(table, verification->producer_id, now_ms);
-    const bool is_new = producer->verification.guard == 0;
+    struct kl_producer_txn *txn =
+        kl_producer_ensure_txn(kl_producer_table_touch(table, verification->producer_id, now_ms));
+    const bool is_new = txn->verification.guard == 0;
     if (is_new) {
-        producer->verification.guard = atomic_fetch_add(&last_guard, 1) + 1;
-        producer->verification.bumps_epoch = verification->bumps_epoch;
+        txn->verification.guard = atomic_fetch_add(&last_guard, 1) + 1;
+        txn->verification.bumps_epoch = verification->bumps_epoch;
     }
-    if (is_new || verification->producer_epoch > producer->verification.epoch ||
-        (verification->producer_epoch == producer->verification.epoch &&
-         verification->first_sequence < producer->verification.lowest_sequence)) {
-        producer->verification.epoch = verification->producer_epoch;
-        producer->verification.lowest_sequence = verification->first_sequence;
+    if (is_new || verification->producer_epoch > txn->verification.epoch ||
+        (verification->producer_epoch == txn->verification.epoch &&
+         verification->first_sequence < txn->verification.lowest_sequence)) {
+        txn->verification.epoch = verification->producer_epoch;
+        txn->verification.lowest_sequence = verification->first_sequence;
     }
-    *guard = producer->verification.guard;
+    *guard = txn->verification.guard;
     return KL_WIRE_NONE;
 }

@@ -2,7 +2,11 @@
  *
  * An entry holds one batch. Kafka writes only each producer's last, so after a restart it cannot
  * recognise a retry of the four before. We write an entry for each remembered batch, oldest first.
- * Kafka reads such a file too, since a later entry for a producer replaces an earlier one. */
+ * Kafka reads such a file too, since a later entry for a producer replaces an earlier one.
+ *
+ * An entry's timestamp is a record's, which the client chooses. If that is older than the write
+ * itself, a restart would make the producer look idle and expire it early. Such a producer's
+ * entries are preceded by a copy of the last one, with the time of the write. */
 #include "klamm/base/endian.h"
 #include "producer_table.h"
 
@@ -12,8 +16,11 @@
 #define HEADER_BYTES 10
 #define ENTRY_BYTES 46
 
+/* Up to this far behind, a record's timestamp can stand for the time of the write. */
+#define MAX_TIMESTAMP_LAG_MS 1000
+
 static void encode_entry(const struct kl_producer *producer, const struct kl_sent_batch *batch,
-                         struct kl_buf *out)
+                         int64_t timestamp, struct kl_buf *out)
 {
     uint8_t *entry = kl_buf_extend(out, ENTRY_BYTES);
     kl_store_i64(entry, producer->id);
@@ -21,24 +28,61 @@ static void encode_entry(const struct kl_producer *producer, const struct kl_sen
     kl_store_i32(entry + 10, batch->last_sequence);
     kl_store_i64(entry + 14, batch->last_offset);
     kl_store_i32(entry + 22, batch->offset_delta);
-    /* The same in all of a producer's entries, so that Kafka expires all of them or none. */
-    kl_store_i64(entry + 26, producer->last_timestamp);
+    kl_store_i64(entry + 26, timestamp);
     kl_store_i32(entry + 34, producer->coordinator_epoch);
-    kl_store_i64(entry + 38, producer->txn_first_offset);
+    kl_store_i64(entry + 38, kl_producer_txn_first_offset(producer));
 }
 
-static void encode_list(const struct kl_list *list, struct kl_buf *out)
+static void encode_producer(const struct kl_producer *producer, struct kl_buf *out)
 {
     static const struct kl_sent_batch no_batch = { .last_offset = -1, .last_sequence = -1 };
-    KL_LIST_EACH(link, list) {
-        const struct kl_producer *producer = KL_CONTAINER_OF(link, struct kl_producer, link);
-        if (producer->epoch >= 0 && producer->batch_count == 0) {
-            encode_entry(producer, &no_batch, out);
-        }
-        for (size_t i = 0; i < producer->batch_count; i++) {
-            encode_entry(producer, &producer->batches[i], out);
+    const size_t count = producer->batch_count;
+    const struct kl_sent_batch *last = count > 0 ? &producer->batches[count - 1] : &no_batch;
+    if (producer->active_ms > MAX_TIMESTAMP_LAG_MS &&
+        producer->last_timestamp < producer->active_ms - MAX_TIMESTAMP_LAG_MS) {
+        encode_entry(producer, last, producer->active_ms, out);
+    }
+    /* These share a timestamp. Kafka skips expired entries, and must not end on an older batch. */
+    for (size_t i = 0; i + 1 < count; i++) {
+        encode_entry(producer, &producer->batches[i], producer->last_timestamp, out);
+    }
+    encode_entry(producer, last, producer->last_timestamp, out);
+}
+
+struct sort_key {
+    int64_t txn_first_offset;
+    int64_t id;
+    const struct kl_producer *producer;
+};
+
+static int compare_keys(const void *a, const void *b)
+{
+    const struct sort_key *left = a;
+    const struct sort_key *right = b;
+    if (left->txn_first_offset != right->txn_first_offset) {
+        return left->txn_first_offset < right->txn_first_offset ? -1 : 1;
+    }
+    return (left->id > right->id) - (left->id < right->id);
+}
+
+/* Sorted, because loading would take quadratic time in the order of the hash map. */
+static void encode_producers(const struct kl_producer_table *table, struct kl_buf *out)
+{
+    KL_VEC(struct sort_key) keys = { 0 };
+    KL_MAP_EACH(const struct kl_producer, producer, &table->by_id) {
+        if (producer->epoch >= 0) {
+            const struct sort_key key = { kl_producer_txn_first_offset(producer), producer->id,
+                                          producer };
+            KL_VEC_PUSH(&keys, key);
         }
     }
+    if (keys.count > 1) {
+        qsort(keys.items, keys.count, sizeof(*keys.items), compare_keys);
+    }
+    KL_EACH(key, keys) {
+        encode_producer(key->producer, out);
+    }
+    KL_VEC_FINI(&keys);
 }
 
 static int32_t checksum_of(struct kl_bytes snapshot)
@@ -51,8 +95,7 @@ void kl_producer_table_encode(const struct kl_producer_table *table, struct kl_b
 {
     KL_ASSERT(out->size == 0);
     kl_store_i16(kl_buf_extend(out, HEADER_BYTES), VERSION);
-    encode_list(&table->in_txn, out);
-    encode_list(&table->idle, out);
+    encode_producers(table, out);
     kl_store_i32(out->data + COUNT_AT, (int32_t)((out->size - HEADER_BYTES) / ENTRY_BYTES));
     kl_store_i32(out->data + CRC_AT, checksum_of(kl_buf_bytes(out)));
 }
@@ -66,13 +109,19 @@ static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
         .timestamp = kl_load_i64(entry + 26),
     };
     const int64_t txn_first_offset = kl_load_i64(entry + 38);
-    struct kl_producer *producer =
-        kl_producer_table_touch(table, kl_load_i64(entry), batch.timestamp);
+    const int64_t id = kl_load_i64(entry);
+    struct kl_producer *producer = kl_producer_table_find(table, id);
+    const int64_t active_ms = KL_MAX(batch.timestamp, producer ? producer->active_ms : INT64_MIN);
+    producer = kl_producer_table_touch(table, id, active_ms);
+    /* The entry before was the copy that carries the time of the write. */
+    if (producer->batch_count == 1 && producer->batches[0].last_offset >= batch.last_offset) {
+        producer->batch_count = 0;
+    }
     producer->epoch = kl_load_i16(entry + 8);
     producer->last_timestamp = batch.timestamp;
     producer->coordinator_epoch = kl_load_i32(entry + 34);
     if (batch.last_offset >= 0) {
-        kl_producer_add_batch(producer, batch);
+        producer = kl_producer_table_add_batch(table, producer, batch);
     }
     if (txn_first_offset >= 0) {
         kl_producer_table_open_txn(table, producer, txn_first_offset);

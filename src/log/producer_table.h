@@ -30,19 +30,10 @@ struct kl_sent_batch {
     int32_t offset_delta;
 };
 
-struct kl_producer {
-    int64_t id;
-    int16_t epoch; /* -1 while it has only a verification. */
-    int32_t coordinator_epoch;
-    int64_t last_timestamp;
-    int64_t txn_first_offset; /* -1 unless a transaction is open. */
-
-    /* What expiry goes by: our own clock, so that a producer of old records is not forgotten. */
-    int64_t active_ms;
-    struct kl_list link;
-
-    uint8_t batch_count;
-    struct kl_sent_batch batches[KL_REMEMBERED_BATCHES]; /* Oldest first, all of this epoch. */
+/* What a producer needs only while its transaction is open or being verified. */
+struct kl_producer_txn {
+    int64_t first_offset; /* -1 unless it is open. */
+    struct kl_list link;  /* In the table's in_txn while it is open. */
 
     struct {
         uint64_t guard; /* 0 unless one is under way. */
@@ -51,6 +42,28 @@ struct kl_producer {
         bool bumps_epoch;
     } verification;
 };
+
+/* A broker may hold millions of these, so each has room only for the batches that it has sent. */
+struct kl_producer {
+    int64_t id;
+    int64_t last_timestamp;
+
+    /* What expiry goes by: our own clock, so that a producer of old records is not forgotten. */
+    int64_t active_ms;
+
+    struct kl_producer_txn *txn; /* Or NULL. */
+    int32_t coordinator_epoch;
+    int16_t epoch; /* -1 while it has only a verification. */
+    uint8_t batch_count;
+    uint8_t batch_capacity;
+    struct kl_sent_batch batches[]; /* Oldest first, all of this epoch. */
+};
+
+/* -1 unless a transaction is open. */
+static inline int64_t kl_producer_txn_first_offset(const struct kl_producer *producer)
+{
+    return producer->txn ? producer->txn->first_offset : -1;
+}
 
 /* A transaction that has ended, but whose marker is not yet below the high watermark. */
 struct kl_ended_txn {
@@ -61,8 +74,8 @@ struct kl_ended_txn {
 struct kl_producer_table {
     struct kl_producer_budget *budget;
     struct kl_map by_id;
-    struct kl_list idle;   /* Longest idle first. */
-    struct kl_list in_txn; /* By the transaction's first offset. */
+    struct kl_list in_txn;                 /* The open transactions, by first offset. */
+    struct kl_producer_refusals *refusals; /* NULL until a new producer has been refused. */
 
     /* From ended_head on, both offsets rise: a transaction is left out if one that ends later
      * began earlier, since it can then never be the first unstable one. */
@@ -83,8 +96,14 @@ struct kl_producer *kl_producer_table_find(const struct kl_producer_table *table
 struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
                                             int64_t now_ms);
 
-/* Both are for a producer that was just touched. */
-void kl_producer_add_batch(struct kl_producer *producer, struct kl_sent_batch batch);
+/* Returns the producer, which may have moved in memory. */
+KL_MUST_USE struct kl_producer *kl_producer_table_add_batch(struct kl_producer_table *table,
+                                                            struct kl_producer *producer,
+                                                            struct kl_sent_batch batch);
+
+/* The producer's txn, which is created if it has none. */
+struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer *producer);
+
 void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer *producer,
                                 int64_t first_offset);
 
@@ -101,6 +120,10 @@ void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64
 /* Forgets the producers that have no open transaction and were last active before then. */
 void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms);
 
+/* Whether replaying the log from offset on, without a snapshot, would miss a batch that a producer
+ * may still retry, its epoch, or the start of its open transaction. */
+bool kl_producer_table_needs_records_below(const struct kl_producer_table *table, int64_t offset);
+
 struct kl_producer_info kl_producer_describe(const struct kl_producer *producer);
 
 /* A leader's rules, in producer_rules.c. */
@@ -114,6 +137,16 @@ enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table
 enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
                                             const struct kl_verification *verification,
                                             int64_t now_ms, uint64_t *guard);
+
+/* The limit on producers, in producer_limit.c. A follower applies whatever its leader admitted. */
+
+bool kl_producer_table_is_full(const struct kl_producer_table *table);
+
+/* Whether a leader may accept a batch that starts at that sequence. NOT_ENOUGH_REPLICAS if the
+ * producer is new to the table and has to wait. */
+enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int64_t id,
+                                           int32_t sequence, int64_t now_ms,
+                                           struct kl_error *error);
 
 /* The .snapshot format, in producer_snapshot.c. */
 

@@ -4,6 +4,7 @@
 
 #include "klamm/metrics/metrics.h"
 #include "lookup.h"
+#include "txn_index.h"
 
 KL_METRIC(cold_bytes, "klamm_log_cold_read_bytes_total", KL_COUNTER,
           .help = "Bytes that had to be brought into the page cache before they could be sent.");
@@ -12,6 +13,7 @@ struct reading {
     const struct kl_read *read;
     struct kl_read_result *result;
     struct kl_handle *handle; /* Borrowed from the result's pin. */
+    int64_t unchecked_offset; /* Where the .txnindex files must be checked first, or -1. */
 };
 
 /* Adds one segment's share. Sets *is_complete once no later marker can concern the range. */
@@ -110,6 +112,7 @@ static enum kl_status plan_read(struct kl_access *access, void *arg)
         return KL_OK;
     }
 
+    const bool lists_aborted = read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE;
     size_t index;
     struct kl_spot first;
     KL_TRY(find_first(access, read->offset, &index, &first));
@@ -123,12 +126,19 @@ static enum kl_status plan_read(struct kl_access *access, void *arg)
         return KL_OK;
     }
 
+    /* A read that lists aborted transactions ends where the indexes have yet to be checked. */
+    const int64_t unchecked =
+        lists_aborted ? kl_log_first_unchecked(access->log, first.last_offset) : INT64_MAX;
+    if (unchecked == first.last_offset) {
+        reading->unchecked_offset = unchecked;
+        return KL_OK;
+    }
     struct kl_spot stop;
-    KL_TRY(find_stop(access, index, first, bound, first.position + KL_MAX(max_bytes, first.size),
-                     &stop));
+    KL_TRY(find_stop(access, index, first, KL_MIN(bound, unchecked),
+                     first.position + KL_MAX(max_bytes, first.size), &stop));
     result->next_offset = KL_MIN(stop.first_offset, bound);
     result->has_more = stop.last_offset < bound;
-    if (read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE) {
+    if (lists_aborted) {
         KL_TRY(list_aborted(access, index, read->offset, result));
     }
     struct kl_handle *handle;
@@ -177,8 +187,13 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read *read, 
                                 struct kl_read_result *result, struct kl_error *error)
 {
     *result = (struct kl_read_result){ 0 };
-    struct reading reading = { .read = read, .result = result };
+    struct reading reading = { .read = read, .result = result, .unchecked_offset = -1 };
     KL_TRY(kl_access_run(log, read->may_block, plan_read, &reading, error));
+    if (reading.unchecked_offset >= 0) {
+        KL_TRY(read->may_block ? kl_log_check_txn_indexes(log, reading.unchecked_offset, error)
+                               : KL_OK);
+        return KL_AGAIN;
+    }
     if (!reading.handle) {
         return KL_OK;
     }

@@ -4,6 +4,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
+#include "txn_index.h"
 
 #define PROGRESS_STEP_BYTES ((int64_t)KL_MIB)
 
@@ -245,6 +246,7 @@ enum kl_status kl_log_recover(const struct kl_recovery *recovery, struct kl_erro
         KL_TRY(replay(&pass));
     }
 
+    kl_log_distrust_txn_indexes(log, pass.resume);
     KL_TRY(kl_log_remove_snapshots(log, log->end, INT64_MAX, false, error));
     kl_epochs_drop_from(&log->epochs, log->end);
     return log->identity.was_damaged ? kl_dir_sync(log->identity.path, error) : KL_OK;

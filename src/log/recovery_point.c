@@ -1,9 +1,25 @@
 /* Writes what is derived from the batches (indexes, epochs and producer snapshots) and so moves
  * the recovery point. A snapshot is written last, once all that it stands for is on disk. */
 #include "log_state.h"
+#include "txn_index.h"
 
 /* With flush.messages, a log moves its recovery point within a segment after this many bytes. */
 #define MAX_SYNCED_BYTES_TO_RESCAN ((int64_t)(32 * KL_MIB))
+
+/* If a .txnindex was removed or shortened while the broker ran, writing further entries hides that
+ * behind a hole of zeros. Returns true if so, and has reads check the log again. */
+static bool notice_lost_entries(struct kl_log *log, const char *path, int64_t stored_bytes)
+{
+    struct kl_path_info info;
+    const enum kl_status status = kl_path_stat(path, &info, NULL);
+    const bool has_lost = status == KL_NOT_FOUND || (status == KL_OK && info.size < stored_bytes);
+    if (has_lost) {
+        pthread_mutex_lock(&log->mutex);
+        kl_log_distrust_txn_indexes(log, log->end);
+        pthread_mutex_unlock(&log->mutex);
+    }
+    return has_lost;
+}
 
 static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment, enum kl_part part,
                                   const char *stage, bool sync, struct kl_error *error)
@@ -20,9 +36,13 @@ static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment
     const size_t entry_bytes = kl_parts[part].entry_bytes;
     const struct kl_path path =
         kl_segment_path(log->identity.path, segment->base_offset, part, stage);
+    const int64_t stored_bytes = index->stored * (int64_t)entry_bytes;
+    const bool may_create =
+        stored_bytes == 0 ||
+        (part == KL_PART_ABORTED && notice_lost_entries(log, path.text, stored_bytes));
     const enum kl_status status =
-        kl_path_write(path.text, index->stored > 0 ? KL_FILE_WRITE : KL_FILE_CREATE,
-                      index->stored * (int64_t)entry_bytes, kl_buf_bytes(&entries), sync, error);
+        kl_path_write(path.text, may_create ? KL_FILE_CREATE : KL_FILE_WRITE, stored_bytes,
+                      kl_buf_bytes(&entries), sync, error);
     if (status == KL_OK) {
         index->is_missing = false;
         index->is_unsynced = !sync;

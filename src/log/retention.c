@@ -107,8 +107,57 @@ static enum kl_status secure(struct kl_log *log, bool needs_roll, struct kl_erro
     return kl_log_sync_names(log, error);
 }
 
+/* Whether the first segment has expired, and its producer snapshot is still to be written. */
+static bool is_first_expired_and_unsecured(struct kl_log *log, int64_t now_ms)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool result = log->segments.count > 1 &&
+                        log->recovery_point < log->segments.items[1]->base_offset &&
+                        find_expired(log, 1, now_ms).count == 1;
+    pthread_mutex_unlock(&log->mutex);
+    return result;
+}
+
+/* Frees the blocks of the first segment's offset and time indexes. After a crash, recovery builds
+ * them again from the batches. */
+static enum kl_status drop_sparse_indexes(struct kl_log *log, struct kl_error *error)
+{
+    kl_log_freeze(log);
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *segment = log->segments.items[0];
+    /* Reads would be slow without the indexes, and the records have expired. */
+    kl_log_raise_start_locked(log, kl_log_segment_end(log, 0));
+    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
+        kl_file_cache_clear(&segment->handles[part]);
+        kl_buf_fini(&segment->indexes[part].tail);
+        segment->indexes[part] = (struct kl_index){ .is_missing = true };
+    }
+    pthread_mutex_unlock(&log->mutex);
+    const enum kl_status status =
+        kl_log_remove_parts(log->identity.path, segment->base_offset,
+                            1U << KL_PART_OFFSETS | 1U << KL_PART_TIMES, "", error);
+    kl_log_thaw(log);
+    return status;
+}
+
+/* The first segment may go before its snapshot is written only if a crash between the two would
+ * lose no producer. */
+static enum kl_status make_room_from_unsecured(struct kl_log *log, int64_t now_ms,
+                                               struct kl_error *error)
+{
+    if (!is_first_expired_and_unsecured(log, now_ms)) {
+        return KL_OK;
+    }
+    pthread_mutex_lock(&log->mutex);
+    const bool has_producers =
+        kl_producer_table_needs_records_below(log->producers, kl_log_segment_end(log, 0));
+    pthread_mutex_unlock(&log->mutex);
+    return has_producers ? drop_sparse_indexes(log, error)
+                         : delete_expired(log, true, now_ms, error);
+}
+
 /* A full disk may not allow that, and needs the deletion most. Room comes from what can go safely,
- * then from the reserve, and only then from a segment whose snapshot has to follow it. */
+ * then from the reserve, and only then from the segment whose snapshot is waiting. */
 static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
                                           struct kl_error *error)
 {
@@ -123,10 +172,17 @@ static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, i
         if (source == RESERVE) {
             kl_log_dir_spend_reserve(log->dir);
         } else {
-            KL_TRY(delete_expired(log, source == UNSECURED_SEGMENT, now_ms, error));
+            KL_TRY(source == SAFE_SEGMENTS ? delete_expired(log, false, now_ms, error)
+                                           : make_room_from_unsecured(log, now_ms, error));
             kl_log_dir_empty_trash(log->dir, INT64_MAX);
         }
         status = secure(log, needs_roll, error);
+    }
+    if (status == KL_NO_SPACE && is_first_expired_and_unsecured(log, now_ms)) {
+        KL_SAY_LIMITED(STORAGE, WARN,
+                       "keeping an expired segment of %s until there is room for the snapshot of "
+                       "its producers",
+                       log->name.data);
     }
     return status == KL_NO_SPACE ? KL_OK : status;
 }

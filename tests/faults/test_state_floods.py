@@ -181,7 +181,7 @@ def flood_producer_ids(capped, count):
             body = head + b"".join(map(written_by, range(first, first + 1000)))
             client.send_bytes(frame(encode_request("produce", 7, body)))
             client.receive_frame()
-        assert client.list_offset("many").offset == count
+        assert client.list_offset("many").offset == DERIVED["klamm.max.producer.states"]
 
 
 @pytest.mark.parametrize("count", [63_000, pytest.param(1_000_000, marks=pytest.mark.full)])

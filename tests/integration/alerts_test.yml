@@ -53,6 +53,8 @@ tests:
         values: 0+5x40
       - series: klamm_tls_certificate_expiry_timestamp_seconds{instance="a",listener="L"}
         values: 1000000x40
+      - series: klamm_log_producer_refusals_total{instance="a"}
+        values: 0+5x40
       - series: klamm_log_damaged_segments_total{instance="a"}
         values: 0x35 1x5
       - series: klamm_log_uncleanable_partitions{instance="a"}
@@ -81,6 +83,7 @@ tests:
           - {labels: '{alertname="KlammListenerBlocked"}', value: 1}
           - {labels: '{alertname="KlammConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="KlammConnectionsRefused"}', value: 1}
+          - {labels: '{alertname="KlammProducersRefused"}', value: 1}
           - {labels: '{alertname="KlammCertificateExpiring"}', value: 1}
           - {labels: '{alertname="KlammCompactionStuck"}', value: 1}
           - {labels: '{alertname="KlammGroupStalled"}', value: 1}

@@ -53,7 +53,8 @@ struct kl_appended {
 /* Assigns the next offsets. KL_INVALID, with a message fit for the client, if the batch is refused:
  * OUT_OF_ORDER_SEQUENCE_NUMBER, INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE,
  * TRANSACTION_COORDINATOR_FENCED, RECORD_LIST_TOO_LARGE (larger than a segment), INVALID_RECORD (a
- * malformed marker) or NOT_LEADER_OR_FOLLOWER (the log has seen a newer leader epoch). */
+ * malformed marker), NOT_ENOUGH_REPLICAS (a new producer must wait because of
+ * klamm.max.producer.states) or NOT_LEADER_OR_FOLLOWER (the log has seen a newer leader epoch). */
 KL_MUST_USE enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
                                          struct kl_appended *appended, struct kl_error *error);
 

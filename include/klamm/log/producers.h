@@ -22,8 +22,8 @@ struct kl_verification {
 /* Call before asking the coordinator whether this partition is in the transaction (KIP-890), and
  * pass *guard to the append. A marker that arrives in between voids the guard, so the append fails
  * instead of opening a transaction that nobody will end. *guard is 0 if the transaction is already
- * open here, and the coordinator need not be asked. INVALID_PRODUCER_EPOCH for a fenced producer.
- */
+ * open here, and the coordinator need not be asked. INVALID_PRODUCER_EPOCH for a fenced producer,
+ * and NOT_ENOUGH_REPLICAS for a new one that must wait because of klamm.max.producer.states. */
 KL_MUST_USE enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
                                                          const struct kl_verification *verification,
                                                          uint64_t *guard);

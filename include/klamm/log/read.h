@@ -60,7 +60,8 @@ struct kl_read_result {
  * the mutex. Recent batches are found without a system call.
  *
  * KL_NOT_FOUND: the offset is below the start or beyond the end.
- * KL_AGAIN: without may_block, the disk is needed; repeat the read on a worker with may_block.
+ * KL_AGAIN: without may_block, the disk is needed; repeat the read on a worker with may_block. The
+ *           first read to list aborted transactions among records from before a restart needs it.
  * KL_LIMIT: extents pin all the files that may be open; treat it as no records for now.
  * KL_CORRUPT: the segment is damaged there, which has been logged.
  *

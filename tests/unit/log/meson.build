@@ -13,6 +13,7 @@ test('log', executable('test_log',
   'test_read.c',
   'test_recovery.c',
   'test_store.c',
+  'test_txn_index.c',
   dependencies: [unit_dep, log_dep],
 ), env: log_env, timeout: 900)
 

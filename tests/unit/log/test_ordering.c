@@ -103,13 +103,40 @@ START_TEST(the_next_segment_is_on_disk_before_the_only_one_goes)
 }
 END_TEST
 
+START_TEST(a_crash_on_a_full_disk_loses_no_producer_of_an_expired_segment)
+{
+    struct fault full = { .step = KL_STEP_WRITE, .ending = ".snapshot", .errnum = ENOSPC };
+    rig_inject(&rig, &full);
+    fill_segment((struct sample){ .producer_id = PRODUCER });
+    ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
+    rig_kill(&rig);
+    rig_inject_now(NULL);
+    rig_open(&rig);
+    ck_assert_int_eq(rig_append(&rig, (struct sample){ .producer_id = PRODUCER }), 0);
+    ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
+    ck_assert_int_eq(size_of(rig_segment_path(&rig, 0, ".log")), -1);
+}
+END_TEST
+
+START_TEST(a_segment_without_producers_goes_before_its_snapshot_is_written)
+{
+    struct fault full = { .step = KL_STEP_WRITE, .ending = ".snapshot", .errnum = ENOSPC };
+    rig_inject(&rig, &full);
+    fill_segment((struct sample){ 0 });
+    ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
+    ck_assert_int_eq(size_of(rig_segment_path(&rig, 0, ".log")), -1);
+    rig_inject(&rig, NULL);
+}
+END_TEST
+
 START_TEST(truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments)
 {
     rig_append(&rig, (struct sample){ .producer_id = PRODUCER });
     struct fault full = { .step = KL_STEP_WRITE, .ending = ".snapshot", .errnum = ENOSPC };
     rig_inject(&rig, &full);
     ck_assert_ok(kl_log_roll(rig.log, NULL));
-    rig_end_txn(&rig, PRODUCER + 1, true);
+    /* In a new epoch, the producer can no longer retry the first segment's batch. */
+    rig_append(&rig, (struct sample){ .producer_id = PRODUCER, .producer_epoch = 1 });
     rig_commit(&rig);
     ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
     ck_assert_int_eq(size_of(rig_segment_path(&rig, 0, ".log")), -1);
@@ -118,15 +145,16 @@ START_TEST(truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments)
     rig_inject(&rig, NULL);
     struct kl_producer_info info;
     ck_assert(kl_log_find_producer(rig.log, PRODUCER, &info));
-    ck_assert(!kl_log_find_producer(rig.log, PRODUCER + 1, &info));
+    ck_assert_int_eq(info.producer_epoch, 0);
 }
 END_TEST
 
-static int lack_room_until_a_segment_goes(void *arg, enum kl_file_step step, const char *path)
+static int lack_room_until_a_file_goes(void *arg, enum kl_file_step step, const char *path)
 {
     bool *has_room = arg;
     const struct kl_str name = kl_str_from(path);
-    *has_room |= step == KL_STEP_REMOVE && kl_str_ends_with(name, KL_STR(".log.deleted"));
+    *has_room |= step == KL_STEP_REMOVE && (kl_str_ends_with(name, KL_STR(".log.deleted")) ||
+                                            kl_str_ends_with(name, KL_STR(".timeindex")));
     if (step == KL_STEP_RENAME && kl_str_ends_with(name, KL_STR("01.log"))) {
         ck_assert_int_gt(size_of(rig_segment_path(&rig, 2, ".snapshot")), 0);
     }
@@ -135,7 +163,7 @@ static int lack_room_until_a_segment_goes(void *arg, enum kl_file_step step, con
                : 0;
 }
 
-/* With a secured segment to make room, and without. */
+/* The room comes from a secured segment, or else from the indexes of the unsecured one. */
 START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
 {
     bool has_room = false;
@@ -143,7 +171,7 @@ START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
         fill_segment((struct sample){ 0 });
         rig_settle(&rig);
     }
-    kl_file_set_fault_hook(lack_room_until_a_segment_goes, &has_room);
+    kl_file_set_fault_hook(lack_room_until_a_file_goes, &has_room);
     fill_segment((struct sample){ .producer_id = PRODUCER });
     kl_workers_drain(rig.options.workers);
     ck_assert_ok(kl_log_delete_before(rig.log, kl_log_offsets(rig.log).end, NULL));
@@ -252,6 +280,8 @@ UNIT_CASE(ordering, tc)
     tcase_add_checked_fixture(tc, start, stop);
     tcase_add_test(tc, retention_spares_a_segment_that_ended_while_it_synced);
     tcase_add_test(tc, the_next_segment_is_on_disk_before_the_only_one_goes);
+    tcase_add_test(tc, a_crash_on_a_full_disk_loses_no_producer_of_an_expired_segment);
+    tcase_add_test(tc, a_segment_without_producers_goes_before_its_snapshot_is_written);
     tcase_add_test(tc, truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments);
     tcase_add_loop_test(tc, retention_on_a_full_disk_uses_the_first_room_for_the_snapshot, 0, 2);
     tcase_add_test(tc, the_indexes_of_a_removed_segment_go_only_once_that_is_durable);

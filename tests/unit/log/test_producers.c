@@ -138,25 +138,107 @@ START_TEST(a_producer_outlives_its_deleted_records_until_it_expires)
 }
 END_TEST
 
-START_TEST(a_flood_of_producers_displaces_only_its_own_idle_ones)
+static void set_limit(int64_t limit)
 {
-    rig.options.config.max_producer_states = 50;
+    rig.options.config.max_producer_states = limit;
     kl_store_configure(rig.store, &rig.options.config);
-    rig.config.segment_bytes = KL_MIB;
-    struct kl_log *quiet = rig.log;
-    rig_append(&rig, from(1, 0, 0));
-    rig.log = rig_create(&rig, "flooded", 0);
-    rig_append(&rig, in_txn(2, 0, 0));
-    for (int32_t i = 0; i < 1000; i++) {
-        rig_append(&rig, from(100 + i, 0, 0));
-        rig_append(&rig, from(3, 0, i));
+}
+
+/* Has new producers write until one is refused, and returns how many were not. */
+static int flood(void)
+{
+    for (int count = 0; count < 1000; count++) {
+        const enum kl_wire_error error = rig_offer(&rig, from(100 + count, 0, 0));
+        if (error != KL_WIRE_NONE) {
+            ck_assert_int_eq(error, KL_WIRE_NOT_ENOUGH_REPLICAS);
+            return count;
+        }
     }
+    ck_abort_msg("no producer was refused");
+}
+
+START_TEST(at_the_limit_new_producers_wait_and_none_is_forgotten)
+{
+    set_limit(50);
+    ck_assert_int_eq(flood(), 50);
+    set_limit(20);
+    interrupt(_i);
+    for (int i = 0; i < 50; i++) {
+        ck_assert_int_eq(rig_append(&rig, from(100 + i, 0, 0)), i);
+    }
+    ck_assert_int_eq(rig_append(&rig, from(100, 0, 1)), 50);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 0)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    uint64_t guard;
+    const struct kl_verification verification = { .producer_id = 7 };
+    ck_assert_int_eq(kl_log_begin_verification(rig.log, &verification, &guard),
+                     KL_WIRE_NOT_ENOUGH_REPLICAS);
+    rig_end_txn(&rig, 7, true);
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 50);
+
+    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 0)), KL_WIRE_NONE);
+}
+END_TEST
+
+START_TEST(a_flood_leaves_room_on_other_partitions)
+{
+    set_limit(100);
+    ck_assert_int_eq(flood(), 100);
+    struct kl_log *flooded = rig.log;
+    rig.log = rig_create(&rig, "second", 0);
+    ck_assert_int_eq(flood(), 25);
+    struct kl_log *second = rig.log;
+    rig.log = rig_create(&rig, "third", 0);
+    ck_assert_int_eq(flood(), 8);
+    kl_log_release(second);
+    kl_log_release(flooded);
+}
+END_TEST
+
+/* A producer starts at 0 if it is new, and anywhere if it has expired. */
+START_TEST(a_batch_in_flight_does_not_overtake_a_refused_one)
+{
+    const int32_t first = _i % 2 ? 40 : 0;
+    set_limit(50);
+    flood();
+    for (int i = 0; i < _i / 2 * 100; i++) {
+        ck_assert_int_eq(rig_offer(&rig, from(1000 + i, 0, 5)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    }
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    set_limit(1000);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 1)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 2)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+
+    /* Retries come in order. While other producers hold the slots, that takes more rounds. */
+    enum kl_wire_error error = KL_WIRE_NOT_ENOUGH_REPLICAS;
+    for (int round = 0; round < 10 && error != KL_WIRE_NONE; round++) {
+        for (int i = 0; i < _i / 2 * 100; i++) {
+            rig_offer(&rig, from(1000 + i, 0, 5));
+        }
+        error = rig_offer(&rig, from(7, 0, first));
+        ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 1)), error);
+    }
+    ck_assert_int_eq(error, KL_WIRE_NONE);
+}
+END_TEST
+
+START_TEST(a_restart_does_not_expire_a_producer_of_old_records)
+{
+    const int64_t expiration_ms = rig.options.config.producer_id_expiration_ms;
+    rig_append(&rig, from(7, 0, 0));
+    rig_append(&rig, from(7, 0, 1));
+    rig_commit(&rig);
+    ck_assert_ok(kl_log_delete_before(rig.log, 2, NULL));
+    interrupt(_i);
+    interrupt(_i);
+    kl_store_maintain(rig.store, kl_wall_ms() + expiration_ms / 2);
     struct kl_producer_info info;
-    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 49);
-    ck_assert(kl_log_find_producer(quiet, 1, &info) && kl_log_find_producer(rig.log, 2, &info));
-    ck_assert(kl_log_find_producer(rig.log, 3, &info) &&
-              !kl_log_find_producer(rig.log, 100, &info));
-    kl_log_release(quiet);
+    ck_assert(kl_log_find_producer(rig.log, 7, &info));
+    ck_assert_int_eq(info.last_timestamp, RIG_TIME);
+    ck_assert_int_eq(info.last_sequence, 1);
+    ck_assert_int_eq(rig_append(&rig, from(7, 0, 0)), 0);
+    kl_store_maintain(rig.store, kl_wall_ms() + 2 * expiration_ms);
+    ck_assert(!kl_log_find_producer(rig.log, 7, &info));
 }
 END_TEST
 
@@ -268,7 +350,10 @@ UNIT_CASE(producers, tc)
     tcase_add_loop_test(tc, a_new_epoch_starts_at_zero_and_fences_the_old, 0, 3);
     tcase_add_loop_test(tc, truncation_winds_the_producer_back, 0, 3);
     tcase_add_test(tc, a_producer_outlives_its_deleted_records_until_it_expires);
-    tcase_add_test(tc, a_flood_of_producers_displaces_only_its_own_idle_ones);
+    tcase_add_loop_test(tc, at_the_limit_new_producers_wait_and_none_is_forgotten, 0, 3);
+    tcase_add_test(tc, a_flood_leaves_room_on_other_partitions);
+    tcase_add_loop_test(tc, a_batch_in_flight_does_not_overtake_a_refused_one, 0, 4);
+    tcase_add_loop_test(tc, a_restart_does_not_expire_a_producer_of_old_records, 1, 3);
     tcase_add_loop_test(tc, the_last_stable_offset_waits_for_a_replicated_marker, 0, 3);
     tcase_add_loop_test(tc, aborted_transactions_are_listed_from_later_segments_by_first_offset, 0,
                         3);

@@ -448,7 +448,6 @@ START_TEST(the_defaults_are_those_of_the_settings_table)
     const struct kl_store_config plain = kl_store_config_default();
     ck_assert(table.recovery_threads_per_dir == plain.recovery_threads_per_dir &&
               table.checkpoint_interval_ms == plain.checkpoint_interval_ms &&
-              table.max_producer_states == plain.max_producer_states &&
               table.reserved_bytes == plain.reserved_bytes &&
               table.cleaner_max_bytes_per_second == plain.cleaner_max_bytes_per_second);
     kl_config_release(config);
