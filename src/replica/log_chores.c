@@ -19,6 +19,7 @@ enum chore_kind {
     CHORE_SET_ASIDE,
     CHORE_MEND,
     CHORE_SYNC,
+    CHORE_REPORT, /* Only waits, until a replica that replaces a missing one has been reported. */
 };
 
 struct chore {
@@ -66,32 +67,11 @@ static void free_chore(struct chore *chore)
     free(chore);
 }
 
-static bool is_online(struct kl_store *store, struct kl_uuid directory)
-{
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
-        if (dir.is_online && kl_uuid_equal(dir.id, directory)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* An empty replica, or an old one in another directory, would have no leader to copy from, and
- * would make the controller forget that the missing directory holds the records. */
+/* An empty replica, or an old one in another directory, would have no leader to copy from. */
 static bool must_await_disk(const struct kl_partition *partition)
 {
-    const struct kl_replicas *replicas = partition->replicas;
-    const struct kl_uuid directory = partition->directory;
-    if (partition->is_removed || partition->assignment.leader_id != KL_NO_LEADER ||
-        kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) ||
-        kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING) ||
-        kl_uuid_equal(directory, KL_DIRECTORY_LOST) ||
-        is_online(replicas->options.store, directory)) {
-        return false;
-    }
-    return !kl_table_topic_by_id(replicas->table, partition->topic_id)
-                .hosted->config.unclean_leader_election_enable;
+    return partition->assignment.leader_id == KL_NO_LEADER &&
+           kl_placement_keeps_missing_dir(partition);
 }
 
 static void open_log(struct kl_store *store, struct chore *chore)
@@ -205,7 +185,7 @@ static void start_batch(struct kl_task *task)
     kl_workers_submit(options->workers, &chores->job, options->control);
 }
 
-/* This and the next two consume chore. */
+/* This and the next three consume chore. */
 static void retry_later(struct kl_log_chores *chores, struct chore *chore)
 {
     if (chores->replicas->is_stopping) {
@@ -236,6 +216,19 @@ static void finish_mend(struct kl_log_chores *chores, struct chore *chore)
     free_chore(chore);
 }
 
+/* No event on this loop signals a follower's first fetch, so this polls. */
+static void finish_report(struct kl_log_chores *chores, struct chore *chore)
+{
+    kl_placement_check(chore->partition);
+    if (kl_placement_keeps_missing_dir(chore->partition) && !chore->partition->is_offline) {
+        chore->kind = CHORE_REPORT;
+        chore->is_wanted = false;
+        retry_later(chores, chore);
+    } else {
+        free_chore(chore);
+    }
+}
+
 static void finish_open(struct kl_log_chores *chores, struct chore *chore)
 {
     struct kl_partition *partition = chore->partition;
@@ -256,7 +249,7 @@ static void finish_open(struct kl_log_chores *chores, struct chore *chore)
         kl_list_push_back(must_await_disk(partition) ? &chores->awaiting_disk : &chores->waiting,
                           &chore->link);
     } else {
-        free_chore(chore);
+        finish_report(chores, chore);
     }
 }
 
@@ -269,6 +262,8 @@ static void on_batch_done(struct kl_job *job)
             finish_open(chores, chore);
         } else if (chore->kind == CHORE_MEND && !chore->partition->is_removed) {
             finish_mend(chores, chore);
+        } else if (chore->kind == CHORE_REPORT) {
+            finish_report(chores, chore);
         } else {
             free_chore(chore);
         }

@@ -43,6 +43,42 @@ static bool steps_aside_for_room(struct kl_partition *partition)
     return resigns;
 }
 
+static bool is_online(struct kl_store *store, struct kl_uuid directory)
+{
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (dir.is_online && kl_uuid_equal(dir.id, directory)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
+{
+    const struct kl_replicas *replicas = partition->replicas;
+    const struct kl_uuid directory = partition->directory;
+    if (partition->is_removed || is_lost(partition) ||
+        kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) ||
+        kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING) ||
+        is_online(replicas->options.store, directory)) {
+        return false;
+    }
+    const struct kl_hosted_topic *topic =
+        kl_table_topic_by_id(replicas->table, partition->topic_id).hosted;
+    return topic && !topic->config.unclean_leader_election_enable;
+}
+
+/* The leader that the metadata names may have crashed along with this broker, or have lost its own
+ * disk. Only an answer from it shows that the missing replica is no longer needed. */
+static bool has_working_leader(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const bool result = partition->matches_leader || partition->role == KL_ROLE_LEADER;
+    kl_partition_unlock(partition);
+    return result;
+}
+
 /* What the metadata should say. */
 static struct kl_uuid due_directory(struct kl_partition *partition)
 {
@@ -51,6 +87,9 @@ static struct kl_uuid due_directory(struct kl_partition *partition)
         const bool gives_way =
             partition->is_offline && assignment->is_in_isr && others_in_isr(partition) > 0;
         return gives_way ? KL_DIRECTORY_LOST : partition->directory;
+    }
+    if (kl_placement_keeps_missing_dir(partition) && !has_working_leader(partition)) {
+        return partition->directory;
     }
     /* Mending old records is not worth refusing new ones. */
     if (partition->is_mending || steps_aside_for_room(partition) ||

@@ -181,14 +181,20 @@ def test_an_old_replica_on_the_mount_point_does_not_displace_the_real_one(
 def test_a_cluster_returns_with_the_disks_that_every_broker_lacked(
     new_cluster, topic, disk_count, kill
 ):
-    cluster = new_cluster(3, controllers=1, start=False)
+    # A broker that still has its first disk need not wait for its old session to end.
+    long_session = {"broker.heartbeat.interval.ms": 20_000, "broker.session.timeout.ms": 60_000}
+    cluster = new_cluster(3, long_session if disk_count > 1 else None, controllers=1, start=False)
     last_disks = [give_disks(node, disk_count)[-1] for node in cluster.brokers]
     config = {"min.insync.replicas": 2}
     cluster.start().create_topic(topic, assignment=[[1, 2, 3]] * PARTITIONS, config=config)
     write(cluster, topic, b"before")
-    for node in cluster.brokers:
+    for node in [cluster[101], *cluster.brokers] if kill else cluster.brokers:
         node.kill() if kill else node.stop()
     with unmounted(*last_disks):
+        if kill:
+            # They return while the metadata still names a leader that is down.
+            for node_id in (101, 3, 2):
+                cluster[node_id].start()
         cluster.start()
         wait_for_partition(cluster, topic, PARTITIONS - 1, leader=-1)
         for node in cluster.brokers:
