@@ -156,6 +156,15 @@ def test_a_commit_outside_its_transaction_leaves_none_hanging(
     assert fetch(client, group, topic, require_stable=True).committed_offset == 2
 
 
+def test_at_the_limit_of_producer_states_a_commit_is_told_to_retry(new_broker, group, topic):
+    client = new_broker({"klamm.max.producer.states": 1}).connect()
+    client.create_topic(topic)
+    client.wait_for_group_coordinator(group)
+    assert Producer(client, group, topic, 5).commit(1) == Error.NONE
+    reply = client.call("txn_offset_commit", 5, Producer(client, group, topic, 5).request(2))
+    assert reply.topics[0].partitions[0].error_code == Error.COORDINATOR_NOT_AVAILABLE
+
+
 @pytest.mark.parametrize("version", [3, 5])
 def test_a_fenced_producer_disturbs_nobody(any_broker, producer, client, group, topic, version):
     old = producer(version)

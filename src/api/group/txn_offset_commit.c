@@ -25,7 +25,9 @@ struct commit {
 static void finish(struct commit *commit, enum kl_wire_error error)
 {
     const int16_t version = commit->request->version;
-    if (error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS && version < 2) {
+    /* NOT_ENOUGH_REPLICAS is how the log makes a new producer wait. */
+    if (error == KL_WIRE_NOT_ENOUGH_REPLICAS ||
+        (error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS && version < 2)) {
         error = KL_WIRE_COORDINATOR_NOT_AVAILABLE;
     } else if (error == KL_WIRE_TRANSACTION_ABORTABLE && version < 4) {
         error = KL_WIRE_INVALID_TXN_STATE;
@@ -62,7 +64,7 @@ static void on_enlisted(struct kl_op *op)
 static enum kl_wire_error as_coordinator_error(struct kl_partition *partition,
                                                enum kl_wire_error error)
 {
-    if (error == KL_WIRE_INVALID_PRODUCER_EPOCH) {
+    if (error == KL_WIRE_INVALID_PRODUCER_EPOCH || error == KL_WIRE_NOT_ENOUGH_REPLICAS) {
         return error;
     }
     const bool is_opening = partition && kl_partition_state(partition).role == KL_ROLE_OPENING;
