@@ -237,12 +237,20 @@ int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset,
     return bound;
 }
 
+/* Whether the followers outside the ISR are enough to commit records among themselves. */
+static bool others_could_commit(const struct kl_isr *isr)
+{
+    const size_t replica_count = isr->followers.count + 1;
+    return replica_count - kl_isr_size(isr) >= (size_t)isr->rules.min_replicas;
+}
+
 int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced)
 {
+    const bool awaits_elr = !isr->is_sufficient && (may_be_fenced || others_could_commit(isr));
     int64_t confirmed_ns = INT64_MAX;
     KL_EACH(follower, isr->followers) {
         if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
-            (follower->member.in_elr && !isr->is_sufficient && may_be_fenced)) {
+            (follower->member.in_elr && awaits_elr)) {
             confirmed_ns = KL_MIN(confirmed_ns, follower->present_ns);
         }
     }

@@ -1,5 +1,6 @@
 """Replicas that fall behind, stop, lose their disk or are cut off."""
 
+import contextlib
 import shutil
 import time
 
@@ -297,6 +298,38 @@ def test_an_offset_is_given_once_a_silent_follower_has_left_the_isr(new_cluster,
 
     with coordinator.connect() as client, frozen(other):
         assert offset_in(client.call("offset_fetch", 7, group_id="group", topics=None)) == 7
+
+
+def test_a_lone_coordinator_that_was_replaced_unawares_gives_no_old_offset(new_cluster, topic):
+    """The brokers' session is endless, so by its own clock it has no reason to doubt its lead."""
+    own = {"min.insync.replicas": 2, "offsets.commit.timeout.ms": 2000}
+    cluster = new_cluster(
+        3, SOON_FENCED | NEVER_FENCED | ONE_SHARD | own, controllers=1, start=False
+    )
+    cluster[101].config |= SOON_FENCED
+    cluster.start().create_topic(topic)
+
+    def commit(node, offset):
+        with node.connect() as client:
+            wait_until(lambda: client.commit_offset("group", topic, offset) == Error.NONE)
+
+    with cluster.connect() as client:
+        old = cluster[client.find_coordinator("group")]
+    wait_for_isr(old, "__consumer_offsets", ALL)
+    commit(old, 7)
+    behind, eligible = (node for node in cluster.brokers if node is not old)
+    behind.stop()
+    eligible.stop()
+    wait_for_isr(old, "__consumer_offsets", [old.node_id])
+
+    with old.connect() as client, contextlib.ExitStack() as stack:
+        with frozen(old):
+            eligible.start()
+            behind.start()
+            commit(eligible, 8)
+            stack.enter_context(frozen(cluster[101]))
+        reply = client.call("offset_fetch", 7, group_id="group", topics=None)
+        assert reply.error_code in (Error.COORDINATOR_NOT_AVAILABLE, Error.NOT_COORDINATOR), reply
 
 
 def test_a_coordinator_cut_off_from_everyone_gives_no_offsets(new_cluster, topic):

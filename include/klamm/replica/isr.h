@@ -118,7 +118,9 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
 
 /* The earliest present_ns among the followers that could be elected in our place, or INT64_MAX.
- * Those outside the ISR can be only if it is too small, and we have been fenced. */
+ * Those in the ELR count while the ISR is too small, if the replicas outside it are enough to
+ * commit without us. Otherwise they could commit only after a reassignment, and count if
+ * may_be_fenced. */
 int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced);
 
 /* Each starts a proposal and returns true if one is called for and none is under way: to admit a

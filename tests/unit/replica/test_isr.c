@@ -139,6 +139,11 @@ START_TEST(the_lead_is_confirmed_by_all_who_could_take_it)
     f.members[1].in_isr = false;
     f.members[1].in_elr = true;
     assign(&f, 6, 1);
+    ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, false), 20);
+
+    /* The two others cannot commit without the leader. */
+    f.rules.min_replicas = 3;
+    assign(&f, 7, 1);
     ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, false), INT64_MAX);
     ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, true), 20);
     kl_isr_fini(&f.isr);
