@@ -5,11 +5,14 @@ import json
 import multiprocessing
 import os
 import random
+import threading
+import types
 
 import pytest
 from confluent_kafka import TopicPartition
 
-from faults.chaos import network, planted, vitals
+from faults.chaos import coordinators, network, planted, vitals
+from faults.chaos import history as h
 from faults.chaos.run import run
 from faults.chaos.stage import PLAIN, Stage
 from faults.chaos.workload import new_consumer
@@ -20,16 +23,20 @@ from support.util import wait_until
 from support.wire import ClosedError, Connection
 
 FAULTS = ("kill", "pause", "wipe_disk", "cut_inward", "reassign")
+DISK_FAULTS = ("kill_all_and_damage", "restore_disk", "clone_disk")
 
 
-def test_a_few_rounds_show_no_anomaly(tmp_path):
+@pytest.mark.parametrize(
+    "faults", [FAULTS, pytest.param(DISK_FAULTS, marks=pytest.mark.full)], ids=["common", "disks"]
+)
+def test_a_few_rounds_show_no_anomaly(tmp_path, faults):
     """In a process of its own, which takes with it any client that had to be left behind."""
     seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
     print(f"KLAMM_SEED={seed}")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        verdict = pool.apply(run, (tmp_path, seed, len(FAULTS)), {"fault_names": FAULTS})
+        verdict = pool.apply(run, (tmp_path, seed, len(faults)), {"fault_names": faults})
     assert not verdict.anomalies, f"{verdict.describe_anomalies()}\nSee {tmp_path}"
-    assert verdict.faults.keys() == set(FAULTS)
+    assert verdict.faults.keys() == set(faults)
 
 
 def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
@@ -74,6 +81,43 @@ def test_only_a_consumer_that_shows_its_own_fault_is_replaced(brokers, ailment):
         watched.hear(json.dumps({"topics": {PLAIN: {"partitions": partitions}}}), now)
     assert watched.ailment(13) == ailment
     assert watched.ailment(23) == vitals.DEADLOCKED
+
+
+def test_a_call_that_hangs_is_given_up_only_if_its_coordinator_serves_others(monkeypatch):
+    monkeypatch.setattr(coordinators, "SERVED_SECONDS", 0)
+    actor = types.SimpleNamespace(name="actor", history=h.History())
+    answered, probes = threading.Event(), []
+
+    def is_down_until_answered():
+        probes.append(False)
+        if len(probes) == 3:
+            answered.set()
+        return False
+
+    assert coordinators.call_coordinator(actor, 0, answered.wait, is_down_until_answered)
+    assert not actor.history.events
+
+    answered.clear()
+    with pytest.raises(coordinators.Interrupted):
+        coordinators.call_coordinator(actor, 0, answered.wait, lambda: True)
+    answered.set()
+    assert actor.history.events == [h.Stuck("actor", vitals.NO_COORDINATOR)]
+
+
+def test_a_coordinator_that_cannot_write_does_not_count_as_serving(new_cluster):
+    config = {"min.insync.replicas": 2, "transaction.state.log.replication.factor": 2}
+    cluster = new_cluster(2, config, controllers=1)
+    cluster.create_topic(PLAIN)
+    addresses = {node.node_id: (node.host, node.port) for node in cluster.brokers}
+    stage = types.SimpleNamespace(addresses=addresses)
+    actor = types.SimpleNamespace(stage=stage, chance=random.Random(0))
+    wait_until(lambda: coordinators.are_serving(actor, "group", "producer"), "the coordinators")
+
+    cluster[2].stop()
+    del addresses[2]
+    with cluster[1].connect() as client:
+        client.wait_for_group_coordinator("group")
+    assert not coordinators.are_serving(actor, "group")
 
 
 @pytest.mark.parametrize("name", planted.BUGS)

@@ -13,8 +13,9 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from faults.chaos import planted, vitals
-from faults.chaos.faults import KINDS
+from faults.chaos.faults import KINDS, needs_small_disks
 from faults.chaos.run import run
+from support import processes
 from support.util import PATIENCE
 
 # A new cluster takes over after so many, which keeps a history short and a failure quick to repeat.
@@ -50,7 +51,14 @@ def parse_arguments():
     options = parser.parse_args()
     if options.rounds < 1 or options.jobs < 1:
         parser.error("--rounds and --jobs must be at least 1")
+    names = options.fault or [kind.name for kind in KINDS]
+    if options.plant is None and needs_small_disks(names) and not can_mount():
+        parser.error("fill_disk needs mount namespaces (unshare -rm); name the others with --fault")
     return options
+
+
+def can_mount():
+    return processes.run(["unshare", "-rm", "true"], check=False).returncode == 0
 
 
 def run_seed(seed, rounds, options):
@@ -86,8 +94,9 @@ def summarise(verdicts, seconds):
         f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
-        f"consumers that librdkafka left stuck, and that were replaced: "
-        f"{events[vitals.DEADLOCKED]} deadlocked, {events[vitals.ASTRAY]} astray\n"
+        f"clients that librdkafka left stuck, and that were replaced: "
+        f"{events[vitals.DEADLOCKED]} deadlocked, {events[vitals.ASTRAY]} astray, "
+        f"{events[vitals.NO_COORDINATOR]} without a coordinator\n"
         f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
     )
 

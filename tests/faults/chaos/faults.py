@@ -6,14 +6,23 @@ victim, and a source of chance of its own."""
 import contextlib
 import random
 import shutil
+import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from faults.chaos import network
+from faults.chaos import disks, network
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.stage import PARTITIONS, QUICK, REPLICAS, places, split_place
+from faults.chaos.tempo import slowed
+from support.node import Klamm
 from support.quorum import metadata_dir
 from support.replicas import frozen
+from support.util import wait_until
+
+# What a clone does not share with its original, and the time that it gets to register.
+_OWN_SETTINGS = ("log.dirs", "advertised.listeners")
+_CLONE_START_SECONDS = 1.5
 
 
 @contextlib.contextmanager
@@ -57,7 +66,7 @@ def kill_all(stage, _, chance):
 @contextlib.contextmanager
 def wipe_disk(stage, victim, chance):
     with kill(stage, victim, chance):
-        shutil.rmtree(victim.data_dir)
+        disks.wipe(victim)
         yield
 
 
@@ -73,11 +82,77 @@ def wipe_metadata(stage, victim, chance):
 def lose_tails(stage, victim, chance):
     """What a power cut does to the segments that are being written."""
     with kill(stage, victim, chance):
-        for place in places(*PARTITIONS):
-            for path in sorted(victim.data_dir.glob(f"{place}/*.log"))[-1:]:
-                with path.open("r+b") as file:
-                    file.truncate(max(path.stat().st_size - chance.randrange(3000), 0))
+        disks.shorten_logs(victim, lambda size: max(size - chance.randrange(3000), 0))
         yield
+
+
+@contextlib.contextmanager
+def kill_all_and_damage(stage, victim, chance):
+    """One broker loses half of each active segment, or all that it has. It often starts last."""
+    for node in stage.nodes:
+        node.signal(signal.SIGSTOP)  # So that none outlives another, and shrinks an ISR.
+    for node in stage.nodes:
+        stage.end(node, kill=True)
+    if chance.random() < 0.7:
+        disks.shorten_logs(victim, lambda size: size // 2)
+    else:
+        disks.wipe(victim)
+    yield
+    starts_last = chance.random() < 0.6
+    for node in chance.sample(stage.nodes, len(stage.nodes)):
+        if node is not victim or not starts_last:
+            stage.start(node)
+    if starts_last:
+        time.sleep(slowed(chance.uniform(1, 3)))
+        stage.start(victim)
+
+
+@contextlib.contextmanager
+def restore_disk(stage, victim, chance):
+    """Goes back to a backup, which was taken while the node ran or after a clean shutdown."""
+    backup = stage.cluster.directory / f"backup-{victim.node_id}"
+    with chance.choice([pause, stop])(stage, victim, chance):
+        disks.copy(victim.data_dir, backup)
+    yield
+    with kill(stage, victim, chance):
+        disks.wipe(victim)
+        disks.copy(backup, victim.data_dir)
+    shutil.rmtree(backup)
+
+
+@contextlib.contextmanager
+def clone_disk(stage, victim, _):
+    """A second process starts on a copy, with other ports. It may wait or exit, but not serve."""
+    directory = stage.cluster.directory / f"clone-{victim.node_id}"
+    config = {k: v for k, v in victim.config.items() if k not in _OWN_SETTINGS}
+    clone = Klamm(directory, config, node_id=victim.node_id, roles=",".join(victim.roles))
+    try:
+        with frozen(victim):
+            disks.copy(victim.data_dir, clone.data_dir)
+        wait_until(lambda: not stage.trouble(), "the original to recover from being copied")
+        clone.start(wait=False)
+        time.sleep(slowed(_CLONE_START_SECONDS))
+        yield
+        victim.check()
+        for node in stage.brokers:
+            with contextlib.suppress(OSError), node.connect(**QUICK) as client:
+                ports = [broker.port for broker in client.metadata().brokers]
+                assert clone.port not in ports, f"the clone has replaced {victim}"
+    finally:
+        if clone.process:
+            clone.process.kill()
+            clone.wait_exit()
+        clone.close()
+        shutil.rmtree(clone.data_dir)
+
+
+@contextlib.contextmanager
+def fill_disk(stage, victim, _):
+    """Another program takes every free block."""
+    disk = stage.small_disks[victim]
+    disk.fill()
+    yield
+    disk.free()
 
 
 def _cut(stage, chance, kind, pairs):
@@ -180,6 +255,10 @@ KINDS = (
     Kind(wipe_disk, kills=True, loses_data=True),
     Kind(wipe_metadata, "voters", kills=True, loses_data=True),
     Kind(lose_tails, "brokers", kills=True, loses_data=True),
+    Kind(kill_all_and_damage, "brokers", kills=True, loses_data=True),
+    Kind(restore_disk, kills=True, loses_data=True),
+    Kind(clone_disk, loses_data=True, spares=EVERYTHING),
+    Kind(fill_disk, "small_disks", spares=EVERYTHING),
     Kind(isolate, spares=EVERYTHING),
     Kind(split),
     Kind(cut_link, spares=PLAIN_RECORDS),
@@ -189,6 +268,10 @@ KINDS = (
     Kind(drop_replies, "brokers"),
     Kind(reassign, "brokers"),
 )
+
+
+def needs_small_disks(fault_names):
+    return not fault_names or fill_disk.__name__ in fault_names
 
 
 @dataclass
@@ -206,11 +289,13 @@ class Blow:
 
 
 def _may_join(kind, others):
-    """Klamm promises nothing about two lost disks. A disk that is lost while another replica has
-    crashed can leave a partition waiting for an operator."""
+    """Klamm promises nothing about two lost disks. A clone comes alone, because it may rightly take
+    the place of an original that another fault has cut off."""
     together = [kind, *others]
-    if any(k.fault is kill_all for k in together):
-        return all(k.fault in (kill_all, split, cut_link) for k in together) and kind not in others
+    if any(k.fault is clone_disk for k in together):
+        return False
+    if any(k.fault in (kill_all, kill_all_and_damage) for k in together):
+        return sum(k.fault not in (split, cut_link) for k in together) == 1 and kind not in others
     return not any(k.loses_data for k in together) or sum(k.kills for k in together) == 1
 
 

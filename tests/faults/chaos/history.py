@@ -130,7 +130,7 @@ class Failure:
 
 @dataclass(slots=True)
 class Stuck:
-    """A consumer's library stopped for good, and another consumer took its place."""
+    """A client's library stopped for good, and another client took its place."""
 
     consumer: str
     ailment: str

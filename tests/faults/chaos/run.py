@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from faults.chaos import checker, survey, workload
 from faults.chaos import history as h
-from faults.chaos.faults import Dealer
+from faults.chaos.faults import Dealer, needs_small_disks
 from faults.chaos.network import Network
 from faults.chaos.progress import EVERYTHING, Progress
 from faults.chaos.stage import LAYOUTS, Stage
@@ -122,6 +122,8 @@ def run(directory, seed, rounds, *, fault_names=None, patience=PATIENCE):
     verdict = Verdict(seed, f"{layout}, {protocol} protocol")
 
     with Network(Address.host) as network, Stage(directory, layout, network) as stage:
+        if needs_small_disks(fault_names):
+            stage.use_small_disks()
         this = _Run(stage, verdict, protocol, patience)
         try:
             with this.noting_failure():

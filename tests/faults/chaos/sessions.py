@@ -2,14 +2,19 @@
 
 Any method may raise Interrupted."""
 
-import threading
 import time
 from collections import Counter
-from concurrent.futures import Future
 
 from confluent_kafka import KafkaException, TopicPartition
 
 from faults.chaos import history as h
+from faults.chaos.coordinators import (
+    GROUP_KEY,
+    TRANSACTION_KEY,
+    Interrupted,
+    are_serving,
+    call_coordinator,
+)
 from faults.chaos.stage import split_place
 from faults.chaos.tempo import slowed
 from support.client import Client
@@ -17,30 +22,6 @@ from support.errors import RETRIABLE, Error
 from support.records import TRANSACTIONAL, build_batch
 
 TIMEOUT_MS = 2500
-
-_GROUP_KEY, _TRANSACTION_KEY = 0, 1
-
-
-class Interrupted(Exception):
-    """This client cannot go on. A new one in its place can."""
-
-
-def within(seconds, call):
-    """Makes a call to a group's coordinator, on a thread that can be left behind. When brokers drop
-    out of the metadata, librdkafka may stop looking for the coordinator and wait for ever."""
-    outcome = Future()
-
-    def work():
-        try:
-            outcome.set_result(call())
-        except Exception as failure:
-            outcome.set_exception(failure)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return outcome.result(slowed(seconds))
-    except TimeoutError:
-        raise Interrupted("librdkafka is still waiting for the group's coordinator") from None
 
 
 class LibrarySession:
@@ -73,7 +54,13 @@ class LibrarySession:
     def send_offset(self, place, offset):
         offsets = [TopicPartition(*split_place(place), offset)]
         send = self._producer.send_offsets_to_transaction
-        within(TIMEOUT_MS / 1000, lambda: self._call(send, offsets, self._group, 1))
+        actor = self._actor
+        call_coordinator(
+            actor,
+            TIMEOUT_MS / 1000,
+            lambda: self._call(send, offsets, self._group, 1),
+            lambda: are_serving(actor, actor.name, actor.name),
+        )
 
     def end(self, is_commit):
         producer = self._producer
@@ -111,6 +98,7 @@ class BumpingSession:
         self._id = {"transactional_id": actor.name}
         self._producer = {}
         self._sequences = Counter()
+        self._has_written = False
         self._routes = {}
         self._connections = {}
 
@@ -123,6 +111,7 @@ class BumpingSession:
 
     def begin(self):
         self._sequences.clear()
+        self._has_written = False
 
     def send(self, place, value):
         topic, index = split_place(place)
@@ -131,7 +120,7 @@ class BumpingSession:
         batch = build_batch(
             [value.encode()], flags=TRANSACTIONAL, base_sequence=sequence, **self._producer
         )
-        reply = self._ask(place, lambda client: client.produce(topic, batch, index, **self._id))
+        reply = self._write(place, lambda client: client.produce(topic, batch, index, **self._id))
         self._actor.history.add(h.Acknowledged(place, reply.base_offset, value))
 
     def send_offset(self, place, offset):
@@ -139,19 +128,27 @@ class BumpingSession:
         partitions = [{"partition_index": index, "committed_offset": offset}]
         topics = [{"name": topic, "partitions": partitions}]
         body = self._id | self._producer | {"group_id": self._actor.name, "topics": topics}
-        self._ask(
-            _GROUP_KEY,
+        self._write(
+            GROUP_KEY,
             lambda client: client.call("txn_offset_commit", 5, body).topics[0].partitions[0],
         )
 
     def end(self, is_commit):
-        self._ask_coordinator("end_txn", committed=is_commit, **self._producer)
+        """Like the Java client, it sends no commit for a transaction that has written nothing."""
+        if self._has_written or not is_commit:
+            self._ask_coordinator("end_txn", committed=is_commit, **self._producer)
+
+    def _write(self, subject, request):
+        """A write opens its own transaction, so only a fenced producer's may be refused."""
+        self._has_written = True
+        wrong = (Error.OUT_OF_ORDER_SEQUENCE_NUMBER, Error.INVALID_TXN_STATE)
+        return self._ask(subject, request, wrong)
 
     def _ask_coordinator(self, api, **fields):
-        reply = self._ask(_TRANSACTION_KEY, lambda client: client.call(api, 5, self._id | fields))
+        reply = self._ask(TRANSACTION_KEY, lambda client: client.call(api, 5, self._id | fields))
         self._producer = {key: reply[key] for key in ("producer_id", "producer_epoch")}
 
-    def _ask(self, subject, request):
+    def _ask(self, subject, request, wrong_errors=()):
         """Sends it to the broker for subject, which is a place or a coordinator's key type."""
         while not self._actor.stopping.is_set():
             try:
@@ -162,7 +159,7 @@ class BumpingSession:
                     if reply.error_code == Error.NONE:
                         return reply
                     error = Error(reply.error_code)
-                    assert error != Error.OUT_OF_ORDER_SEQUENCE_NUMBER, reply
+                    assert error not in wrong_errors, f"{error.name} for {subject}: {reply}"
                     if error not in RETRIABLE and error != Error.CONCURRENT_TRANSACTIONS:
                         raise Interrupted(f"{subject}: {error.name}")
             except OSError:
@@ -173,7 +170,7 @@ class BumpingSession:
 
     def _look_up(self, subject):
         client = self._connect(self._actor.chance.choice(list(self._actor.stage.addresses)))
-        if subject in (_GROUP_KEY, _TRANSACTION_KEY):
+        if subject in (GROUP_KEY, TRANSACTION_KEY):
             return client.call(
                 "find_coordinator", 3, key=self._actor.name, key_type=subject
             ).node_id

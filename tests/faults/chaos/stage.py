@@ -1,11 +1,13 @@
 """The cluster that a run disturbs: its nodes behind the network's proxies, and its topics."""
 
 import contextlib
+import shutil
 
 from faults.chaos.tempo import slowed, slowed_config
 from support import admin
 from support.cluster import Cluster
 from support.configs import Resource, alter
+from support.disk import SmallDisk
 from support.errors import Error
 from support.quorum import describe_quorum
 
@@ -52,6 +54,7 @@ CONFIG = {
     "group.consumer.session.timeout.ms": 2000,
 }
 SMALL_SEGMENTS = {"internal.segment.bytes": 20000}
+SMALL_DISK_MEGABYTES = 96
 
 # For requests whose failure only means asking again.
 QUICK = {"timeout": slowed(2)}
@@ -76,6 +79,8 @@ class Stage:
     def __init__(self, directory, layout, network):
         self.network = network
         self.is_open = False
+        self.small_disks = {}  # By node.
+        self._mounts = contextlib.ExitStack()
         self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
         self.nodes = list(self.cluster.nodes.values())
         self.brokers = self.cluster.brokers
@@ -103,6 +108,17 @@ class Stage:
                 node.process.wait()
                 node.process = None
             node.close()
+        with self._mounts:
+            for node, disk in self.small_disks.items():
+                node.data_dir.unlink()
+                shutil.copytree(disk.from_here, node.data_dir)
+
+    def use_small_disks(self):
+        """For a voter, and a broker that is not that voter. The others keep real syncs."""
+        for node in (self.voters[0], self.brokers[-1]):
+            disk = SmallDisk(node.directory / "mount", SMALL_DISK_MEGABYTES)
+            self.small_disks[node] = self._mounts.enter_context(disk)
+            disk.hold(node)
 
     def open(self):
         for node in self.nodes:

@@ -12,6 +12,9 @@ DEADLOCKED = "deadlocked"
 # then stays with a broker that it knows not to lead, whatever that one or the metadata says.
 ASTRAY = "astray"
 
+# A call waits for ever for a coordinator. Statistics do not show it; see coordinators.py.
+NO_COORDINATOR = "without a coordinator"
+
 
 class Vitals:
     def __init__(self, now, patience, nearby_broker=None):

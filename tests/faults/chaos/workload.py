@@ -15,7 +15,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 from faults.chaos import history as h
 from faults.chaos import vitals
 from faults.chaos.checker import CLIENT_FAILED
-from faults.chaos.sessions import BumpingSession, Interrupted, LibrarySession, within
+from faults.chaos.coordinators import Interrupted, are_serving, call_coordinator
+from faults.chaos.sessions import BumpingSession, LibrarySession
 from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, split_place
 from faults.chaos.tempo import slowed, slowed_config
 from support.errors import Error
@@ -31,7 +32,7 @@ PLACES = places(PLAIN, TRANSACTIONAL)
 # Where the transactions commit their own number as an offset.
 COUNTER_PLACE = f"{PLAIN}-0"
 
-# A consumer is replaced once it has waited this long for one answer, or been stuck by itself.
+# A consumer is suspected of being stuck once it has made no progress for this long.
 HANG_SECONDS = 10
 
 # As impatient as the brokers are.
@@ -155,8 +156,8 @@ class Writer(Actor):
 
 
 class Transactor(Actor):
-    """Writes records and an offset in each transaction. It commits most, aborts some, and leaves
-    a few open for its next session to fence."""
+    """Its transactions have records, an offset, both or neither, and half follow the one before
+    at once. It commits most, aborts some, and leaves a few open for its next session to fence."""
 
     def __init__(self, name, stage, history, seed, session_kind):
         super().__init__(name, stage, history, seed)
@@ -174,7 +175,7 @@ class Transactor(Actor):
 
     def _use(self, session, consumer):
         session.open()
-        while self.goes_on_after(0.45):
+        while self.goes_on_after(self.chance.choice([0, 0.6])):
             self._transact(session)
             if self.chance.random() < 0.2:
                 fetch_offsets(consumer, self.name, [COUNTER_PLACE], self.history)
@@ -185,10 +186,12 @@ class Transactor(Actor):
         fate = self.chance.choices(["commit", "abort", "abandon"], [75, 23, 2])[0]
         try:
             session.begin()
-            for place in self.chance.sample(places(TRANSACTIONAL) * 2, self.chance.randint(1, 4)):
+            count = self.chance.choice([0, 0, 1, 2, 3, 4])
+            for place in self.chance.sample(places(TRANSACTIONAL) * 2, count):
                 session.send(place, self.next_value(place, transaction))
-            self.history.add(h.OffsetSent(self.name, COUNTER_PLACE, number, transaction))
-            session.send_offset(COUNTER_PLACE, number)
+            if self.chance.random() < 0.75:
+                self.history.add(h.OffsetSent(self.name, COUNTER_PLACE, number, transaction))
+                session.send_offset(COUNTER_PLACE, number)
             if fate == "abandon":
                 raise Interrupted("it has left a transaction open")
             outcome = h.UNKNOWN if fate == "commit" else h.ABORTED
@@ -212,9 +215,13 @@ class Reader(Actor):
             consumer = new_consumer(self.stage, group, config | own)
             try:
                 use(consumer)
-                within(HANG_SECONDS, consumer.close)
+                self.call_coordinator(consumer.close)
             except Interrupted as cause:
                 self.history.note(f"{self.name} starts again: {cause}")
+
+    def call_coordinator(self, call):
+        group = self.group or self.name
+        return call_coordinator(self, HANG_SECONDS, call, lambda: are_serving(self, group))
 
     def _on_statistics(self, statistics):
         self._vitals.hear(statistics, time.monotonic())
@@ -227,7 +234,7 @@ class Reader(Actor):
         if ailment == vitals.DEADLOCKED:
             keep_for_ever(consumer)
         else:
-            within(HANG_SECONDS, consumer.close)
+            self.call_coordinator(consumer.close)
         raise Interrupted(f"librdkafka is {ailment}")
 
     def read(self, consumer, count, timeout):
@@ -279,7 +286,7 @@ class Member(Reader):
         offsets = [TopicPartition(*split_place(p), at) for p, at in self._uncommitted.items()]
         commit = functools.partial(consumer.commit, offsets=offsets, asynchronous=False)
         with contextlib.suppress(KafkaException):
-            for each in within(HANG_SECONDS, commit):
+            for each in self.call_coordinator(commit):
                 if not each.error:
                     self.history.add(h.OffsetCommitted(GROUP, place_of(each), each.offset))
                     self._uncommitted.pop(place_of(each), None)

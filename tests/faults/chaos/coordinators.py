@@ -1,0 +1,84 @@
+"""Tells a call that hangs in librdkafka from one that waits for a coordinator which is down."""
+
+import contextlib
+import threading
+import time
+from concurrent import futures
+
+from faults.chaos import history as h
+from faults.chaos import vitals
+from faults.chaos.stage import PLAIN
+from faults.chaos.tempo import slowed
+from support.client import Client
+from support.errors import RETRIABLE, Error
+
+GROUP_KEY, TRANSACTION_KEY = 0, 1
+
+# For so long the coordinators must serve another client, while the call still hangs.
+SERVED_SECONDS = 3
+
+
+class Interrupted(Exception):
+    """This client cannot go on. A new one in its place can."""
+
+
+def _ask_group(client, group):
+    offsets = [{"name": PLAIN, "partitions": [{"partition_index": 0, "committed_offset": 0}]}]
+    member = {"member_id": "no member", "generation_id_or_member_epoch": 1}
+    reply = client.call("offset_commit", 9, member, group_id=group, topics=offsets)
+    return reply.topics[0].partitions[0].error_code
+
+
+def _ask_transactions(client, name):
+    nobody = {"producer_id": 1 << 40, "producer_epoch": 0}
+    return client.call("add_offsets_to_txn", 3, nobody, transactional_id=name).error_code
+
+
+def are_serving(actor, group, transactional_id=None):
+    """Whether the coordinators take writes, as a client sees them. Each gets a write from an
+    unknown member or producer, which changes nothing. A retriable error means that it is down."""
+    addresses = actor.stage.addresses
+    questions = [(GROUP_KEY, group, _ask_group)]
+    if transactional_id:
+        questions.append((TRANSACTION_KEY, transactional_id, _ask_transactions))
+
+    def connect(node_id):
+        return Client(*addresses[node_id], timeout=slowed(1.2), client_id="probe")
+
+    with contextlib.suppress(OSError):
+        for key_type, key, ask in questions:
+            with connect(actor.chance.choice(list(addresses))) as client:
+                found = client.call("find_coordinator", 3, key=key, key_type=key_type)
+            if found.error_code != Error.NONE:
+                return False
+            with connect(found.node_id) as client:
+                if ask(client, key) in RETRIABLE | {Error.CONCURRENT_TRANSACTIONS}:
+                    return False
+        return True
+    return False
+
+
+def call_coordinator(actor, seconds, call, is_served):
+    """Makes a call to a coordinator, on a thread that can be left behind. When brokers drop out of
+    the metadata, librdkafka may stop looking for the coordinator and wait for ever.
+
+    A call that outlasts its seconds is given up only once is_served has held for SERVED_SECONDS
+    more. Until then the actor waits, so a coordinator that never recovers fails the run."""
+    outcome = futures.Future()
+
+    def work():
+        try:
+            outcome.set_result(call())
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=work, daemon=True).start()
+    futures.wait([outcome], slowed(seconds))
+    unserved_at = time.monotonic()
+    while not futures.wait([outcome], slowed(0.1)).done:
+        if not is_served():
+            unserved_at = time.monotonic()
+        elif time.monotonic() - unserved_at > slowed(SERVED_SECONDS) and not outcome.done():
+            actor.history.add(h.Stuck(actor.name, vitals.NO_COORDINATOR))
+            raise Interrupted("librdkafka still waits for a coordinator that serves others")
+    return outcome.result()
