@@ -160,9 +160,11 @@ def test_at_the_limit_of_producer_states_a_commit_is_told_to_retry(new_broker, g
     client = new_broker({"klamm.max.producer.states": 1}).connect()
     client.create_topic(topic)
     client.wait_for_group_coordinator(group)
-    assert Producer(client, group, topic, 5).commit(1) == Error.NONE
-    reply = client.call("txn_offset_commit", 5, Producer(client, group, topic, 5).request(2))
-    assert reply.topics[0].partitions[0].error_code == Error.COORDINATOR_NOT_AVAILABLE
+    requests = [Producer(client, group, topic, 5).request(1) for _ in range(9)]
+    replies = [client.call("txn_offset_commit", 5, request) for request in requests]
+    errors = [reply.topics[0].partitions[0].error_code for reply in replies]
+    # Every partition has room for eight, whatever the limit.
+    assert errors == [Error.NONE] * 8 + [Error.COORDINATOR_NOT_AVAILABLE]
 
 
 @pytest.mark.parametrize("version", [3, 5])
