@@ -22,10 +22,7 @@ struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budge
 static void forget(struct kl_producer_table *table, struct kl_producer *producer)
 {
     kl_map_remove(&table->by_id, KL_BYTES_OF(producer->id));
-    if (producer->txn) {
-        kl_list_remove(&producer->txn->link);
-        free(producer->txn);
-    }
+    kl_producer_discard_txn(producer);
     free(producer);
     kl_metric_add(&producer_states, -1);
     atomic_fetch_sub(&table->budget->producers, 1);
@@ -136,6 +133,15 @@ void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_produ
         before = before->prev;
     }
     kl_list_push_front(before, &txn->link);
+}
+
+void kl_producer_discard_txn(struct kl_producer *producer)
+{
+    if (producer->txn) {
+        kl_list_remove(&producer->txn->link);
+        free(producer->txn);
+        producer->txn = NULL;
+    }
 }
 
 static int64_t first_open_offset(const struct kl_producer_table *table)

@@ -107,6 +107,9 @@ struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer *producer);
 void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer *producer,
                                 int64_t first_offset);
 
+/* For a transaction whose marker is no longer in the log. */
+void kl_producer_discard_txn(struct kl_producer *producer);
+
 /* Follows a batch that is now in the log. Returns true, filling *aborted, if it aborts a
  * transaction. */
 bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_frame *frame,

@@ -4,6 +4,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
+#include "lookup.h"
 #include "txn_index.h"
 
 #define PROGRESS_STEP_BYTES ((int64_t)KL_MIB)
@@ -185,6 +186,35 @@ static bool has_lost_its_end(const struct pass *pass, int64_t next_base)
            next_base > recovery->recovery_point && !has_snapshot(pass->log, next_base);
 }
 
+/* An earlier snapshot may show a transaction as open whose marker compaction has since removed, and
+ * it would hold the last stable offset back for ever. Compaction spares open transactions, so one
+ * whose last batch is gone has ended, and has no records left. */
+static enum kl_status discard_compacted_txns(struct pass *pass)
+{
+    struct kl_log *log = pass->log;
+    struct kl_access access = { .log = log, .error = pass->error, .is_direct = true };
+    enum kl_status status = KL_OK;
+    KL_MAP_EACH(struct kl_producer, producer, &log->producers->by_id) {
+        const bool is_open = kl_producer_txn_first_offset(producer) >= 0;
+        const size_t count = producer->batch_count;
+        const int64_t offset = is_open && count > 0 ? producer->batches[count - 1].last_offset : -1;
+        /* Retention does delete the batches of open transactions. */
+        if (offset < log->segments.items[0]->base_offset || offset >= pass->resume) {
+            continue;
+        }
+        struct kl_segment *segment = log->segments.items[kl_log_segment_index(log, offset)];
+        struct kl_spot spot;
+        status = kl_segment_seek(&access, segment, offset, INT64_MAX, &spot);
+        if (status == KL_OK && spot.first_offset > offset) {
+            kl_producer_discard_txn(producer);
+        } else if (status != KL_OK && status != KL_CORRUPT) {
+            break;
+        }
+    }
+    kl_access_fini(&access);
+    return status == KL_CORRUPT ? KL_OK : status;
+}
+
 /* Secures the segment before next, so that neither memory nor a later recovery has to hold it. */
 static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
                                  struct kl_segment *next)
@@ -197,6 +227,7 @@ static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
         kl_log_read_snapshot(log, next->base_offset, &table, NULL) == KL_OK) {
         use_producers(log, table);
     } else {
+        KL_TRY(discard_compacted_txns(pass));
         kl_producer_table_encode(log->producers, &next->unwritten_snapshot);
     }
     kl_producer_table_set_high_watermark(log->producers, pass->recovery->high_watermark);

@@ -1,6 +1,7 @@
 /* Aborted transactions stay hidden when a .txnindex or a producer snapshot is lost. */
 #include <errno.h>
 
+#include "klamm/base/clock.h"
 #include "rig.h"
 
 #define CHECKED "klamm_log_txn_index_checked_bytes_total"
@@ -144,6 +145,36 @@ START_TEST(lost_snapshots_hide_no_transaction)
 }
 END_TEST
 
+/* The snapshot at 10 has producer 10's transaction open, and its marker is compacted away. */
+START_TEST(an_earlier_snapshot_does_not_reopen_a_compacted_transaction)
+{
+    roll();
+    rig_end_txn(&rig, 10, false);
+    rig_append(&rig, (struct sample){ .key = "kept" });
+    roll();
+    rig_commit(&rig);
+    rig.config.cleanup_compact = true;
+    rig.config.min_cleanable_dirty_ratio = 0;
+    rig.config.segment_bytes = 1; /* Keeps the segments from merging. */
+    kl_log_configure(rig.log, &rig.config);
+    int64_t now_ms = kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms;
+    kl_store_maintain(rig.store, now_ms);
+    for (int round = 0; round < 3; round++) {
+        kl_store_compact(rig.store, now_ms);
+        now_ms += 2 * rig.config.delete_retention_ms;
+    }
+    ck_assert_str_eq(read_batch(9), "11-11");
+
+    rig_close(&rig);
+    lose(file(12, ".snapshot"), 0);
+    for (int round = 0; round < 2; round++) {
+        rig_open(&rig);
+        ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 12);
+        rig_kill(&rig);
+    }
+}
+END_TEST
+
 START_TEST(a_snapshot_that_lacks_the_transaction_is_not_believed)
 {
     struct kl_log *log = rig.log;
@@ -226,6 +257,7 @@ UNIT_CASE(txn_index, tc)
     tcase_add_loop_test(tc, an_index_that_is_lost_while_serving_is_rebuilt, 0, 3);
     tcase_add_loop_test(tc, later_entries_do_not_hide_the_loss, 0, 6);
     tcase_add_loop_test(tc, lost_snapshots_hide_no_transaction, 1, 8);
+    tcase_add_test(tc, an_earlier_snapshot_does_not_reopen_a_compacted_transaction);
     tcase_add_test(tc, a_snapshot_that_lacks_the_transaction_is_not_believed);
     tcase_add_test(tc, an_index_is_rebuilt_on_a_full_disk);
     tcase_add_test(tc, a_transaction_whose_end_is_unreadable_is_not_served);
