@@ -16,7 +16,7 @@ static void apply_to_nets(const struct kl_server *server, struct kl_config *conf
     struct kl_net *const nets[] = { server->services.broker_net, server->services.controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets); i++) {
         if (nets[i]) {
-            (update == KL_TLS_IF_CHANGED ? kl_net_apply : kl_net_reload)(nets[i], config);
+            (update == KL_TLS_RELOAD ? kl_net_reload : kl_net_apply)(nets[i], config);
         }
     }
 }
@@ -29,7 +29,7 @@ static bool wrote_security_key(const struct kl_image *before, const struct kl_im
     if (!now) {
         return false;
     }
-    const struct kl_config_image *old = before ? kl_image_broker_config(before, node_id) : NULL;
+    const struct kl_config_image *old = kl_image_broker_config(before, node_id);
     KL_TREE_EACH(struct kl_config_entry_image, entry, &now->entries) {
         if (kl_net_is_security_key(entry->name) &&
             kl_config_image_get(old, entry->name).data != entry->value.data) {
@@ -43,11 +43,11 @@ static enum kl_tls_update tls_update_for(const struct kl_server *server,
                                          const struct kl_image *before,
                                          const struct kl_image *after)
 {
-    if (!wrote_security_key(before, after, server->node->id)) {
-        return KL_TLS_IF_CHANGED;
-    }
     /* The stores in the file may be several renewals behind those that were last in use. */
-    return !before || before->offset < server->replay_end_offset ? KL_TLS_RESTORE : KL_TLS_RELOAD;
+    if (!before) {
+        return KL_TLS_RESTORE;
+    }
+    return wrote_security_key(before, after, server->node->id) ? KL_TLS_RELOAD : KL_TLS_IF_CHANGED;
 }
 
 void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *config)
@@ -80,7 +80,8 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
     if (kl_events_has(server->events, KL_EVENT_STOP)) {
         return;
     }
-    if (kl_reconfigure(server->services.config, old_image, new_image)) {
+    if (kl_reconfigure(server->services.config, old_image, new_image,
+                       !old_image && server->has_restored_security)) {
         apply_config(server, tls_update_for(server, old_image, new_image));
     }
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
@@ -91,6 +92,14 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
     }
     if (server->services.controller_net) {
         kl_net_apply_image(server->services.controller_net, new_image);
+    }
+}
+
+void kl_server_restore_security(struct kl_server *server, const struct kl_image *image)
+{
+    server->has_restored_security = kl_reconfigure_security(server->services.config, image);
+    if (server->has_restored_security) {
+        apply_to_nets(server, kl_cell_peek(server->services.config), KL_TLS_RESTORE);
     }
 }
 

@@ -48,20 +48,6 @@ static enum kl_status refuse_unsupported(const struct kl_node_config *node, stru
     return status == KL_UNSUPPORTED ? status : KL_OK;
 }
 
-/* A broker makes this check once it has caught up. A plain controller serves before that, so it
- * goes by its own copy of the metadata. Damage is for the quorum to judge. */
-static enum kl_status check_dynamic_settings(struct kl_server *server, struct kl_error *error)
-{
-    const struct kl_image *image = NULL;
-    enum kl_status status = KL_OK;
-    if (kl_preview_image(server->node->metadata_log_dir, &image, NULL) == KL_OK) {
-        server->replay_end_offset = image->offset;
-        status = kl_preflight_dynamic(server->initial_config, image, error);
-    }
-    kl_image_release(image);
-    return status;
-}
-
 enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error *error)
 {
     enum kl_status status = kl_scram_parse_initial(
@@ -69,9 +55,6 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         &server->first_users_arena, &server->first_users, error);
     if (status == KL_OK) {
         status = refuse_unsupported(server->node, error);
-    }
-    if (status == KL_OK && !server->node->is_broker) {
-        status = check_dynamic_settings(server, error);
     }
     if (status != KL_OK) {
         return status;
@@ -114,14 +97,25 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .on_call = kl_api_on_controller_call,
         .arg = services,
     };
-    return kl_net_new(&net, &server->services.controller_net, error);
+    status = kl_net_new(&net, &server->services.controller_net, error);
+
+    /* A controller serves before it has caught up, so it goes by its own copy of the metadata. */
+    const struct kl_image *image = kl_cell_acquire(services->controller_image);
+    if (status == KL_OK) {
+        status = kl_preflight_dynamic(server->initial_config, image, error);
+    }
+    kl_image_release(image);
+    return status;
 }
 
 static void start(void *arg)
 {
     struct kl_server *server = arg;
-    if (!server->node->is_broker) {
-        kl_server_follow_image(server, NULL, kl_cell_peek(server->services.controller_image));
+    const struct kl_image *image = kl_cell_peek(server->services.controller_image);
+    if (server->node->is_broker) {
+        kl_server_restore_security(server, image);
+    } else {
+        kl_server_follow_image(server, NULL, image);
     }
     kl_controller_start(server->services.controller);
     kl_quorum_start(server->services.quorum, server->services.controller_net);

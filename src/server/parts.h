@@ -31,8 +31,7 @@ struct kl_server {
     struct kl_node_health *health;
     struct kl_cluster_subscriber subscriber;
 
-    /* On a plain controller, the end of the metadata that it had on disk when it started. */
-    int64_t replay_end_offset;
+    bool has_restored_security; /* By kl_server_restore_security. The control loop's. */
 
     struct kl_scram_credentials first_users;
     struct kl_arena first_users_arena;
@@ -62,6 +61,11 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
  * Threads: the control loop. */
 void kl_server_follow_image(struct kl_server *server, const struct kl_image *old_image,
                             const struct kl_image *new_image);
+
+/* A combined node takes its dynamic settings once its broker has caught up, and its controller
+ * listeners serve before that. This puts the security settings in image in force meanwhile.
+ * Threads: the control loop. */
+void kl_server_restore_security(struct kl_server *server, const struct kl_image *image);
 
 /* These two are callbacks, whose arg is the server. The first rereads the key stores. */
 void kl_server_reload(void *arg);

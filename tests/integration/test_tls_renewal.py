@@ -1,5 +1,6 @@
 """A renewal must not lock the nodes out, and reaches every listener or none."""
 
+import contextlib
 import signal
 import ssl
 
@@ -11,6 +12,7 @@ from support.errors import Error
 from support.pki import new_authority
 from support.startup import assert_refused
 from support.util import wait_until
+from support.wire import ClosedError
 
 SERVER_ONLY = [ExtendedKeyUsageOID.SERVER_AUTH]
 CLIENT_ONLY = [ExtendedKeyUsageOID.CLIENT_AUTH]
@@ -193,6 +195,49 @@ def test_a_restart_goes_back_to_the_stores_that_were_set_last(tls_cluster, store
     assert serves(node.restart(), new, ["PEERS"])
 
 
+def test_a_dynamic_store_that_is_gone_stops_the_start(tls_cluster, stores):
+    node = tls_cluster(1)[1]
+    narrower = stores.other_root.ca_path
+    assert try_set(node, "apps", {"ssl.truststore.location": narrower}).error_code == Error.NONE
+    node.stop()
+    narrower.unlink()
+    assert_refused(node, f"listener APPS: ssl.truststore.location={narrower}", "No such file")
+
+
 def test_a_certificate_that_can_never_work_between_nodes_stops_the_start(tls_cluster, stores):
     stores.write(stores.root.issue(usages=SERVER_ONLY))
     assert_refused(tls_cluster(start=False)[2], "listener PEERS: nodes could not", "key usage")
+
+
+def test_a_voter_enforces_its_dynamic_settings_before_it_has_a_quorum(tls_cluster, stores, topic):
+    cluster = tls_cluster(3, {"ssl.client.auth": "none"}, voters=3)
+    node = cluster[1]
+
+    def is_listening():
+        with contextlib.suppress(ConnectionRefusedError), node.connect("CONTROLLER"):
+            return True
+        return False
+
+    def wants_certificate():
+        with node.connect("CONTROLLER", tls=stores.root.client_context()) as client:
+            try:
+                client.send("api_versions", 0)
+                return not client.socket.recv(1)
+            except (ssl.SSLError, ConnectionError, ClosedError):
+                return True
+
+    assert not wants_certificate()
+    assert try_set(node, "controller", {"ssl.client.auth": "required"}).error_code == Error.NONE
+    wait_until(wants_certificate, "the change")
+    node.stop()
+    cluster[2].kill()
+    cluster[3].kill()
+
+    node.start(wait=False)
+    wait_until(is_listening, "the controller listener")
+    assert wants_certificate()
+    cluster[2].start(wait=False)
+    cluster[3].start()
+    for started in (node, cluster[2]):
+        started.wait_ready()
+    assert_replicates(cluster, topic)

@@ -10,6 +10,7 @@ from support.cli import Cli
 from support.pki import new_authority
 from support.processes import require_program, run
 from support.startup import assert_accepted, assert_refused
+from support.wire import ClosedError
 
 LISTENERS = {"INSIDE": "PLAINTEXT", "SECURE": "SSL"}
 PASSWORD = "st0re-password"
@@ -24,10 +25,9 @@ def is_admitted(node, root, identity):
     with node.connect("SECURE", tls=root.client_context(identity)) as client:
         try:
             client.send("api_versions", 0)
-            client.socket.recv(1)
-        except (ssl.SSLError, ConnectionError):
+            return bool(client.socket.recv(1))
+        except (ssl.SSLError, ConnectionError, ClosedError):
             return False
-        return True
 
 
 def one_store_for_both(path):
