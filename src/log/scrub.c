@@ -5,6 +5,7 @@
 #include "klamm/log/read.h"
 #include "klamm/metrics/metrics.h"
 #include "repair.h"
+#include "scrub_checkpoint.h"
 
 /* A turn reads one second's worth of bytes. */
 #define TURN_MS 1000
@@ -15,6 +16,9 @@
 
 /* So that many small segments cannot make a turn long. */
 #define MIN_CHARGE_BYTES ((int64_t)(16 * KL_KIB))
+
+/* Progress is saved once the scrub has read this many times as much as saving writes. */
+#define READ_BYTES_PER_SAVED_BYTE 32
 
 KL_METRIC(scrubbed_bytes, "klamm_log_scrubbed_bytes_total", KL_COUNTER,
           .help = "Bytes of stored records whose checksums were verified in the background.");
@@ -157,10 +161,18 @@ static bool reads_badly(struct kl_log *log, int64_t offset)
     return is_bad;
 }
 
-/* The suspect stays on record, so that a reader who keeps trying it wakes nobody. */
-static void examine_suspects(struct kl_store *store)
+static void save_progress(struct kl_scrubber *scrubber)
 {
-    struct kl_log_list logs = kl_store_list(store);
+    scrubber->saved_size = kl_scrub_checkpoint_save(scrubber->store, scrubber->began_ms);
+    scrubber->saved_began_ms = scrubber->began_ms;
+    scrubber->saved_ms = kl_monotonic_ms();
+    scrubber->unsaved_bytes = 0;
+}
+
+/* The suspect stays on record, so that a reader who keeps trying it wakes nobody. */
+static void examine_suspects(struct kl_scrubber *scrubber)
+{
+    struct kl_log_list logs = kl_store_list(scrubber->store);
     KL_EACH(item, logs) {
         struct kl_log *log = *item;
         int64_t offset = atomic_load(&log->suspect_offset);
@@ -168,7 +180,10 @@ static void examine_suspects(struct kl_store *store)
             continue;
         }
         if (reads_badly(log, offset)) {
-            verify(log, offset, true, INT64_MAX);
+            /* The saved progress may say that the segment was sound a short time ago. */
+            if (verify(log, offset, true, INT64_MAX) >= 0) {
+                save_progress(scrubber);
+            }
         } else {
             atomic_compare_exchange_strong(&log->suspect_offset, &offset, -1);
         }
@@ -199,13 +214,14 @@ static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config
     if (!scrubber->logs.items) {
         scrubber->logs = kl_store_list(scrubber->store);
         scrubber->next_log = 0;
-        scrubber->began_ms = kl_wall_ms();
+        scrubber->began_ms = scrubber->began_ms > 0 ? scrubber->began_ms : kl_wall_ms();
     }
     const int64_t before_ms = kl_wall_ms() - config->scrub_interval_ms;
     int64_t budget = config->scrub_max_bytes_per_second;
     while (budget > 0 && !atomic_load(&scrubber->store->is_stopping)) {
         if (scrubber->next_log == scrubber->logs.count) {
-            kl_scrubber_fini(scrubber);
+            kl_log_list_fini(&scrubber->logs);
+            scrubber->began_ms = 0;
             return;
         }
         struct kl_log *log = scrubber->logs.items[scrubber->next_log];
@@ -217,6 +233,7 @@ static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config
             scrubber->next_offset = 0;
         } else {
             budget -= KL_MAX(bytes, MIN_CHARGE_BYTES);
+            scrubber->unsaved_bytes += KL_MAX(bytes, MIN_CHARGE_BYTES);
         }
     }
 }
@@ -224,25 +241,45 @@ static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config
 static int64_t due_ms(const struct kl_scrubber *scrubber, const struct kl_store_config *config)
 {
     const int64_t pause_ms =
-        scrubber->logs.items ? 0 : KL_MIN(config->scrub_interval_ms, MAX_PAUSE_MS);
+        scrubber->began_ms > 0 ? 0 : KL_MIN(config->scrub_interval_ms, MAX_PAUSE_MS);
     return config->scrub_max_bytes_per_second > 0 ? scrubber->ran_ms + KL_MAX(pause_ms, TURN_MS)
                                                   : INT64_MAX;
 }
 
+static bool should_save(const struct kl_scrubber *scrubber, const struct kl_store_config *config)
+{
+    const bool has_pass_ended = scrubber->began_ms == 0;
+    if (has_pass_ended && scrubber->saved_began_ms > 0) {
+        return true;
+    }
+    return scrubber->unsaved_bytes > (int64_t)scrubber->saved_size * READ_BYTES_PER_SAVED_BYTE &&
+           kl_monotonic_ms() >= kl_deadline_ms(scrubber->saved_ms, config->checkpoint_interval_ms);
+}
+
 int64_t kl_scrubber_run(struct kl_scrubber *scrubber)
 {
+    if (!scrubber->is_loaded) {
+        scrubber->began_ms = scrubber->saved_began_ms = kl_scrub_checkpoint_load(scrubber->store);
+        scrubber->is_loaded = true;
+    }
     if (atomic_exchange(&scrubber->store->has_suspects, false)) {
-        examine_suspects(scrubber->store);
+        examine_suspects(scrubber);
     }
     const struct kl_store_config config = kl_store_current_config(scrubber->store);
     if (kl_monotonic_ms() >= due_ms(scrubber, &config)) {
         scrubber->ran_ms = kl_monotonic_ms();
         take_turn(scrubber, &config);
+        if (should_save(scrubber, &config)) {
+            save_progress(scrubber);
+        }
     }
     return due_ms(scrubber, &config);
 }
 
 void kl_scrubber_fini(struct kl_scrubber *scrubber)
 {
+    if (scrubber->unsaved_bytes > 0) {
+        save_progress(scrubber);
+    }
     kl_log_list_fini(&scrubber->logs);
 }

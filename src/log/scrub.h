@@ -13,9 +13,18 @@ struct kl_scrubber {
     struct kl_log_list logs;
     size_t next_log;
     int64_t next_offset;
-    int64_t began_ms;
+    int64_t began_ms; /* 0 between passes. A pass goes on after a restart. */
+
+    /* The state of the scrub-checkpoint files. */
+    bool is_loaded;
+    int64_t unsaved_bytes; /* Verified since they were written. */
+    size_t saved_size;
+    int64_t saved_ms; /* Monotonic. */
+    int64_t saved_began_ms;
 };
 
 /* Does what is due, and returns the monotonic time at which more will be. */
 int64_t kl_scrubber_run(struct kl_scrubber *scrubber);
+
+/* Saves the progress. */
 void kl_scrubber_fini(struct kl_scrubber *scrubber);

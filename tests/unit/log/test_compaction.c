@@ -443,6 +443,14 @@ static void write_history(void)
     rig_settle(&rig);
 }
 
+/* As if file.delete.delay.ms had passed before the power cut. */
+static void remove_deleted_segments(void)
+{
+    for (int64_t offset = 0; offset < 8; offset++) {
+        ck_assert_ok(kl_path_remove(rig_segment_path(&rig, offset, ".log.deleted"), NULL));
+    }
+}
+
 START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
 {
     kl_logger_set_level(KL_LOGGER_STORAGE, KL_LEVEL_FATAL);
@@ -456,9 +464,12 @@ START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
         rig_kill(&rig);
         has_stopped = disk.has_stopped;
         disk_finish(&disk, &fate);
+        if (_i == 1) {
+            remove_deleted_segments();
+        }
 
         /* The first attempt to recover is cut short as well. */
-        disk_start(&disk, rig.dirs[0], (int)kl_rng_below(&fate, 16));
+        disk_start(&disk, rig.dirs[0], (int)kl_rng_below(&fate, 32));
         rig_try_open(&rig, NULL);
         rig_kill(&rig);
         disk_finish(&disk, &fate);
@@ -501,5 +512,5 @@ UNIT_CASE(compaction, tc)
     tcase_add_test(tc, the_throttle_slows_a_round_and_closing_interrupts_it);
     tcase_add_test(tc, damage_stops_compaction_and_is_not_papered_over);
     tcase_add_test(tc, a_truncation_voids_the_round_under_way);
-    tcase_add_test(tc, a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing);
+    tcase_add_loop_test(tc, a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing, 0, 2);
 }

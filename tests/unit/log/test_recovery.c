@@ -299,11 +299,13 @@ START_TEST(deleted_and_undecided_files_are_removed)
 }
 END_TEST
 
-START_TEST(a_decided_swap_replaces_the_segments_that_it_covers)
+START_TEST(a_swap_stands_in_for_the_segments_that_are_gone)
 {
     rig_kill(&rig);
     overwrite(file(0, ".log.swap"), 0, rig_text_of(&rig, file(10, ".log")) + position_of(5),
               position_of(1));
+    ck_assert_ok(kl_path_remove(file(0, ".log"), NULL));
+    ck_assert_ok(kl_path_remove(file(10, ".log"), NULL));
     rig_open(&rig);
     ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".log"), "0.log 20.log");
     ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "15-15");
@@ -412,7 +414,7 @@ UNIT_CASE(recovery, tc)
     tcase_add_loop_test(tc, aborted_transactions_and_epochs_are_rebuilt_from_the_batches, 0, 4);
     tcase_add_test(tc, an_interrupted_truncation_leaves_no_segment_without_its_snapshot);
     tcase_add_test(tc, deleted_and_undecided_files_are_removed);
-    tcase_add_test(tc, a_decided_swap_replaces_the_segments_that_it_covers);
+    tcase_add_test(tc, a_swap_stands_in_for_the_segments_that_are_gone);
     tcase_add_loop_test(tc, a_damaged_swap_ends_the_log_and_all_that_follows_is_kept, 0, 4);
     tcase_add_test(tc, a_swap_whose_offsets_run_past_the_log_replaces_nothing);
     tcase_add_test(tc, no_swap_is_finished_beside_a_damaged_one);
