@@ -5,6 +5,7 @@
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/unregister_controller.h"
+#include "soft_state.h"
 
 static struct kl_verdict register_controller(struct kl_operation *op, const void *message,
                                              void *response)
@@ -17,6 +18,14 @@ static struct kl_verdict register_controller(struct kl_operation *op, const void
     }
     if (request->controller_id < 0) {
         return KL_REFUSAL(op, INVALID_REGISTRATION, "A controller's id cannot be negative.");
+    }
+    struct kl_journal *journal = op->soft->journal;
+    if (journal->may_register &&
+        !journal->may_register(journal, request->controller_id, request->incarnation_id)) {
+        return KL_REFUSAL(op, INVALID_REGISTRATION,
+                          "Voter %d is another process: the one that answers at its address in "
+                          "controller.quorum.voters.",
+                          request->controller_id);
     }
     struct kl_node_image controller = { .id = request->controller_id,
                                         .incarnation_id = request->incarnation_id };

@@ -299,6 +299,7 @@ struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
     core->config = kl_config_retain(config);
     core->journal = journal;
     core->host = *host;
+    core->soft.journal = journal;
     core->soft.rng.state = seed;
     core->balance_at_ms = INT64_MAX;
     kl_list_init(&core->waiting);

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "klamm/base/random.h"
+#include "klamm/quorum/journal.h"
 #include "sessions.h"
 #include "settings.h"
 
 struct kl_soft_state {
     const char *cluster_id;
+    struct kl_journal *journal;
     struct kl_sessions sessions;
     struct kl_rng rng;
     struct kl_settings_cache settings;

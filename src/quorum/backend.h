@@ -35,8 +35,9 @@ struct kl_backend {
     /* Says whether the ledger is stalled, so that another voter should lead. */
     void (*set_stalled)(struct kl_backend *backend, bool is_stalled);
 
-    /* Fills in what is known of the other voter that progress names. */
-    void (*describe)(struct kl_backend *backend, struct kl_progress *progress);
+    /* Fills in what is known of the other voter that progress names. Returns false if that node is
+     * known to have no vote at present. */
+    bool (*describe)(struct kl_backend *backend, struct kl_progress *progress);
 
     /* As kl_quorum_greet and kl_quorum_receive. */
     void (*greet)(struct kl_backend *backend, kl_quorum_reply_fn *on_reply, void *arg);

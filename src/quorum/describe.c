@@ -90,8 +90,11 @@ static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
         if (*id == quorum->node->id) {
             voter = (struct kl_progress){ *id, quorum->directory_id, quorum->next_offset, now_ms,
                                           now_ms };
-        } else {
-            quorum->backend->describe(quorum->backend, &voter);
+        } else if (!quorum->backend->describe(quorum->backend, &voter)) {
+            /* As Kafka shows a voter whose disk was replaced (KIP-853): the voter has no known
+             * progress, and the running node is an observer. */
+            add_replica(arena, &partition->observers, &voter);
+            voter = kl_progress_unknown(*id);
         }
         add_replica(arena, &partition->current_voters, &voter);
     }

@@ -92,7 +92,7 @@ void kl_enrolment_start(struct kl_enrolment *enrolment, struct kl_quorum *quorum
     enrolment->quorum = quorum;
     enrolment->request = kl_controller_registration_request_defaults;
     enrolment->request.controller_id = quorum->node->id;
-    enrolment->request.incarnation_id = kl_uuid_random();
+    enrolment->request.incarnation_id = quorum->incarnations.own;
     KL_EACH(listener, quorum->node->listeners) {
         if (listener->is_controller) {
             add_listener(enrolment, listener);

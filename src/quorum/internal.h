@@ -6,6 +6,7 @@
 
 #include "backend.h"
 #include "enrolment.h"
+#include "incarnations.h"
 #include "klamm/base/latch.h"
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
@@ -37,6 +38,8 @@ struct kl_quorum {
     struct kl_cell *images;
     struct kl_backend *backend;
     struct kl_journal journal;
+
+    struct kl_incarnations incarnations; /* Threads: any. */
 
     struct kl_ledger ledger;
     struct kl_snapshotter snapshotter;

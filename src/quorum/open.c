@@ -92,6 +92,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
     fresh->directory_id = kl_store_metadata_dir(options->store).id;
     fresh->images = kl_image_cell_new();
     kl_list_init(&fresh->parked_fetches);
+    kl_incarnations_init(&fresh->incarnations, fresh->node);
     KL_EACH(voter, fresh->node->voters) {
         KL_VEC_PUSH(&fresh->voter_ids, voter->id);
     }
@@ -127,6 +128,7 @@ void kl_quorum_free(struct kl_quorum *quorum)
     kl_image_release(quorum->published);
     kl_cell_free(quorum->images);
     KL_VEC_FINI(&quorum->voter_ids);
+    kl_incarnations_fini(&quorum->incarnations);
     kl_config_release(quorum->config);
     free(quorum);
 }

@@ -205,9 +205,17 @@ static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values
     return submit_records(quorum, values, count);
 }
 
+static bool may_register(struct kl_journal *journal, int32_t node_id, struct kl_uuid incarnation_id)
+{
+    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    return kl_incarnations_may_register(&quorum->incarnations, node_id, incarnation_id);
+}
+
 void kl_quorum_init_seat(struct kl_quorum *quorum)
 {
-    quorum->journal = (struct kl_journal){ .listen = listen_to, .propose = propose };
+    quorum->journal = (struct kl_journal){ .listen = listen_to,
+                                           .propose = propose,
+                                           .may_register = may_register };
     kl_timer_init(&quorum->report_timer, quorum->options.loop, on_report_due);
     quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->epoch_at_open;

@@ -57,12 +57,18 @@ void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_r
     }
 }
 
-enum kl_wire_error kl_quorum_receive(struct kl_quorum *quorum,
-                                     const struct kl_quorum_message_request *request)
+struct kl_quorum_message_response kl_quorum_receive(struct kl_quorum *quorum,
+                                                    const struct kl_quorum_message_request *request)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
-    const enum kl_wire_error error = check_sender(quorum);
-    return error == KL_WIRE_NONE ? quorum->backend->receive(quorum->backend, request) : error;
+    enum kl_wire_error error = check_sender(quorum);
+    if (error == KL_WIRE_NONE) {
+        error = quorum->backend->receive(quorum->backend, request);
+    }
+    return (struct kl_quorum_message_response){
+        .error_code = (int16_t)error,
+        .incarnation_id = quorum->incarnations.own,
+    };
 }
 
 void kl_quorum_note_voter(struct kl_quorum *quorum, int32_t node_id)

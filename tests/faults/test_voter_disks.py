@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from support.disk import FaultyDisk, seeded_chance
-from support.quorum import metadata_dir, quorum_leader
+from support.quorum import metadata_dir, quorum_leader, wait_for_vote
 from support.replicas import freeze
 from support.util import wait_until
 from support.voters import CONFIG, assert_nothing_lost, wait_for_progress, writing
@@ -60,6 +60,8 @@ def test_power_cuts_on_any_number_of_voters_lose_nothing(cluster, rounds):
         wait_for_progress(acknowledged, 1)
     print(f"{len(acknowledged())} changes were acknowledged")
     assert_nothing_lost(cluster, acknowledged)
+    # A voter that had to recover would have needed more than a majority.
+    assert not any("until it has recovered" in node.log_path.read_text() for node in cluster.voters)
 
 
 @pytest.mark.parametrize(
@@ -164,8 +166,8 @@ def test_damage_in_a_voters_newest_entries_is_named_kept_and_fetched_again(new_c
         victim.start().wait_for_log(r"open-1 is torn or damaged at position \d+")
         (kept,) = segment.parent.glob("*.damaged")
         assert last_but_one.group() in kept.read_bytes()
-        # Only a new leader sends them again. It needs this voter for its majority.
-        leader.kill()
+        wait_for_vote(victim.wait_ready())
+        leader.kill()  # The next majority needs this voter.
         wait_for_progress(acknowledged, 5)
         leader.start()
     assert_nothing_lost(cluster, acknowledged)

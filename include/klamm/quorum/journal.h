@@ -5,10 +5,12 @@
  * Threads: the control loop. No event is delivered inside a call. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "klamm/base/slice.h"
+#include "klamm/base/uuid.h"
 
 struct kl_image;
 
@@ -42,4 +44,9 @@ struct kl_journal {
      * after the last. Allowed only between on_elected and on_deposed; a failure is reported as
      * on_deposed. */
     int64_t (*propose)(struct kl_journal *journal, const struct kl_bytes *values, size_t count);
+
+    /* False if node_id is a voter, and the process at its address has another incarnation id. NULL
+     * allows every controller to register. */
+    bool (*may_register)(struct kl_journal *journal, int32_t node_id,
+                         struct kl_uuid incarnation_id);
 };

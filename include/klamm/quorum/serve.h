@@ -41,5 +41,5 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
 /* The two requests of Klamm's own that voters send each other. */
 void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_request *request,
                      kl_quorum_reply_fn *on_reply, void *arg);
-enum kl_wire_error kl_quorum_receive(struct kl_quorum *quorum,
-                                     const struct kl_quorum_message_request *request);
+struct kl_quorum_message_response
+kl_quorum_receive(struct kl_quorum *quorum, const struct kl_quorum_message_request *request);

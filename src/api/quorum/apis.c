@@ -70,7 +70,7 @@ static void handle_message(struct kl_request *request)
 {
     struct kl_quorum_message_response response = { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
     if (kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
-        response.error_code = (int16_t)kl_quorum_receive(request->services->quorum, request->body);
+        response = kl_quorum_receive(request->services->quorum, request->body);
     }
     kl_request_finish(request, &response);
 }

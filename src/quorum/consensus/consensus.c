@@ -8,6 +8,13 @@
 #include "state.h"
 #include "wire.h"
 
+/* What another voter last said about itself. */
+struct voter_status {
+    struct kl_progress progress;
+    int64_t raft_id; /* 0 until it is heard. */
+    bool has_vote;
+};
+
 struct consensus {
     struct kl_backend backend;
     struct kl_quorum *quorum;
@@ -18,7 +25,7 @@ struct consensus {
     _Atomic(struct kl_engine *) engine; /* Once this voter is a member. */
     uint64_t reign;
     struct kl_state_order state_order;
-    struct kl_progress voters[KL_MAX_VOTERS];
+    struct voter_status voters[KL_MAX_VOTERS];
 };
 
 static struct consensus *consensus_of(struct kl_backend *backend)
@@ -174,20 +181,25 @@ static void set_stalled(struct kl_backend *backend, bool is_stalled)
 }
 
 /* NULL for this node, and for one that is no voter. */
-static struct kl_progress *other_voter(struct consensus *consensus, int32_t node_id)
+static struct voter_status *other_voter(struct consensus *consensus, int32_t node_id)
 {
     const struct kl_quorum *quorum = consensus->quorum;
     for (size_t i = 0; i < quorum->voter_ids.count; i++) {
-        if (consensus->voters[i].node_id == node_id && node_id != quorum->node->id) {
+        if (consensus->voters[i].progress.node_id == node_id && node_id != quorum->node->id) {
             return &consensus->voters[i];
         }
     }
     return NULL;
 }
 
-static void describe(struct kl_backend *backend, struct kl_progress *progress)
+/* A node may believe that it is a voter after the leader has replaced its raft id. */
+static bool describe(struct kl_backend *backend, struct kl_progress *progress)
 {
-    *progress = *other_voter(consensus_of(backend), progress->node_id);
+    struct consensus *consensus = consensus_of(backend);
+    const struct voter_status *voter = other_voter(consensus, progress->node_id);
+    *progress = voter->progress;
+    return voter->raft_id == 0 ||
+           (voter->has_vote && kl_engine_is_voter(consensus->engine, voter->raft_id));
 }
 
 static void greet(struct kl_backend *backend, kl_quorum_reply_fn *on_reply, void *arg)
@@ -200,7 +212,9 @@ static enum kl_wire_error receive(struct kl_backend *backend,
                                   const struct kl_quorum_message_request *request)
 {
     struct consensus *consensus = consensus_of(backend);
-    struct kl_progress *voter = other_voter(consensus, kl_raft_id_node(request->from_raft_id));
+    struct kl_quorum *quorum = consensus->quorum;
+    const int32_t node_id = kl_raft_id_node(request->from_raft_id);
+    struct voter_status *voter = other_voter(consensus, node_id);
     struct raft_message message;
     if (!voter) {
         return KL_WIRE_INCONSISTENT_VOTER_SET;
@@ -211,12 +225,22 @@ static enum kl_wire_error receive(struct kl_backend *backend,
     if (!kl_uuid_equal(request->quorum_id, consensus->membership.charter.quorum_id)) {
         return KL_WIRE_INCONSISTENT_CLUSTER_ID;
     }
+    const enum kl_incarnation_status sender =
+        kl_incarnations_check(&quorum->incarnations, node_id, request->incarnation_id);
+    if (sender == KL_INCARNATION_DUPLICATE) {
+        return KL_WIRE_DUPLICATE_VOTER;
+    }
     if (!kl_wire_decode(request, &message)) {
         return KL_WIRE_INVALID_REQUEST;
     }
-    kl_quorum_note_voter(consensus->quorum, voter->node_id);
-    kl_quorum_note_progress(consensus->quorum, voter, request->directory_id, request->end_offset);
-    kl_engine_receive(consensus->engine, &message, request->to_raft_id);
+    if (sender == KL_INCARNATION_CURRENT) {
+        voter->raft_id = request->from_raft_id;
+        voter->has_vote = request->has_vote;
+        kl_quorum_note_voter(quorum, node_id);
+        kl_quorum_note_progress(quorum, &voter->progress, request->directory_id,
+                                request->end_offset);
+    }
+    kl_engine_receive(consensus->engine, &message, request);
     return KL_WIRE_NONE;
 }
 
@@ -295,7 +319,7 @@ enum kl_status kl_consensus_open(struct kl_quorum *quorum, struct kl_backend **b
     consensus->founding =
         kl_founding_new(quorum, consensus->path, &consensus->membership, start_engine, consensus);
     for (size_t i = 0; i < voter_count; i++) {
-        consensus->voters[i] = kl_progress_unknown(quorum->voter_ids.items[i]);
+        consensus->voters[i].progress = kl_progress_unknown(quorum->voter_ids.items[i]);
     }
     enum kl_status status =
         kl_raft_dir_open(consensus->path, quorum->node->id, &consensus->membership, error);

@@ -6,6 +6,8 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/record/batch.h"
+#include "peers.h"
+#include "recovery.h"
 #include "roster.h"
 #include "wire.h"
 
@@ -22,7 +24,7 @@
 #define OFFER_PATIENCE 4
 
 KL_METRIC(vote_gauge, "klamm_quorum_has_vote", KL_GAUGE,
-          .help = "1 once this node counts as a voter in a quorum of several.");
+          .help = "1 once this node has caught up and may vote, in a quorum of several.");
 
 struct kl_engine {
     struct kl_quorum *quorum;
@@ -36,6 +38,8 @@ struct kl_engine {
     struct raft_fsm fsm;
     struct kl_raft_io io;
     struct kl_peers peers;
+    struct kl_recovery recovery;
+    _Atomic int64_t voter_raft_ids[KL_MAX_VOTERS]; /* Read by any thread. 0 for a free slot. */
     struct kl_timer tick;
     bool is_initialised; /* raft needs closing. */
     bool is_running;
@@ -161,21 +165,62 @@ static void mend_roster(struct kl_engine *engine)
 static void advance(struct kl_engine *engine)
 {
     tell_changes(engine);
+
+    /* After a failure the guards refuse to send, and raft_barrier would then free its entry twice.
+     */
     if (is_leader(engine) && !engine->is_reigning && engine->barrier_term == 0 &&
-        !engine->handed_over &&
+        !engine->handed_over && !kl_guards_failure(&engine->io.guarded) &&
         raft_barrier(&engine->raft, &engine->barrier, on_barrier_passed) == 0) {
         engine->barrier_term = raft_current_term(&engine->raft);
     }
 }
 
-/* A voter that no leader speaks to may be one that the leader does not know under this id. The
- * attempt also shows whether the leader's process is still there. */
-static void say_hello(struct kl_engine *engine)
+static void send_request(struct kl_engine *engine, int32_t node_id,
+                         struct kl_quorum_message_request *request)
+{
+    if (kl_guards_failure(&engine->io.guarded)) {
+        return; /* The report could name a term that was never stored. */
+    }
+    kl_recovery_record_progress(&engine->recovery);
+    kl_recovery_add_report(&engine->recovery, node_id, request);
+    kl_peers_send(&engine->peers, node_id, request);
+}
+
+static void send_message(struct kl_raft_io *io, const struct raft_message *message)
+{
+    struct kl_engine *engine = KL_CONTAINER_OF(io, struct kl_engine, io);
+    if (engine->is_running && kl_recovery_allows(&engine->recovery, message)) {
+        struct kl_arena arena = { 0 };
+        struct kl_quorum_message_request request = kl_quorum_message_request_defaults;
+        kl_wire_encode(message, &arena, &request);
+        send_request(engine, kl_raft_id_node(request.to_raft_id), &request);
+        kl_arena_fini(&arena);
+    }
+}
+
+static void before_truncation(struct kl_raft_io *io)
+{
+    kl_recovery_record_progress(&KL_CONTAINER_OF(io, struct kl_engine, io)->recovery);
+}
+
+static void send_hello(struct kl_engine *engine, int32_t node_id)
+{
+    struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
+    hello.type = KL_WIRE_HELLO;
+    send_request(engine, node_id, &hello);
+}
+
+/* Sends a hello to each voter that was sent nothing since the last tick. That keeps the reports
+ * current between followers, tells the leader of a new raft id, and shows whether the leader's
+ * process is still there. */
+static void send_hellos(struct kl_engine *engine)
 {
     for (size_t i = 0; i < engine->peers.count; i++) {
-        struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
-        hello.type = KL_WIRE_HELLO;
-        kl_peers_send(&engine->peers, engine->peers.items[i].node_id, &hello);
+        struct kl_peer_voter *peer = &engine->peers.items[i];
+        if (!peer->was_sent_to) {
+            send_hello(engine, peer->node_id);
+        }
+        peer->was_sent_to = false;
     }
 }
 
@@ -234,6 +279,36 @@ static void stand_aside(struct kl_engine *engine)
     }
 }
 
+static void publish_voters(struct kl_engine *engine)
+{
+    const struct raft_configuration *configuration = &engine->raft.configuration;
+    for (unsigned i = 0; i < KL_MAX_VOTERS; i++) {
+        const bool is_voter = i < configuration->n && configuration->servers[i].role == RAFT_VOTER;
+        engine->voter_raft_ids[i] = is_voter ? (int64_t)configuration->servers[i].id : 0;
+    }
+    kl_series_set(kl_metric_series(&vote_gauge), kl_recovery_has_vote(&engine->recovery));
+}
+
+bool kl_engine_is_voter(struct kl_engine *engine, int64_t raft_id)
+{
+    for (size_t i = 0; i < KL_MAX_VOTERS; i++) {
+        if (engine->voter_raft_ids[i] == raft_id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void fail_as_duplicate(struct kl_engine *engine)
+{
+    char *message = kl_format(
+        "another process is running as voter %d: voter %d reaches it, and not this one, at the "
+        "address in controller.quorum.voters. Stop that process first, or correct node.id",
+        engine->quorum->node->id, engine->peers.duplicate_reported_by);
+    engine->events.on_failed(engine->events.arg, message);
+    free(message);
+}
+
 static void on_tick(struct kl_timer *timer)
 {
     struct kl_engine *engine = KL_CONTAINER_OF(timer, struct kl_engine, tick);
@@ -244,18 +319,25 @@ static void on_tick(struct kl_timer *timer)
         engine->events.on_failed(engine->events.arg, failure);
         return;
     }
+    /* A process that the others have already reached goes on. One of them may be following a name
+     * that points to a copy by mistake, and that must not stop the original. */
+    if (engine->peers.duplicate_reported_by >= 0 && !kl_recovery_has_heard_any(&engine->recovery)) {
+        fail_as_duplicate(engine);
+        return;
+    }
+    kl_recovery_tick(&engine->recovery);
+    send_hellos(engine);
     if (is_leader(engine) && atomic_load(&engine->is_stalled)) {
         stand_aside(engine);
     }
     if (!is_leader(engine) && kl_loop_now_ms(engine->loop) - engine->led_at_ms > 2 * interval_ms) {
-        say_hello(engine);
         hasten_election(engine);
     }
     advance(engine);
     if (engine->is_reigning && !engine->is_changing) {
         mend_roster(engine);
     }
-    kl_series_set(kl_metric_series(&vote_gauge), raft_role(&engine->raft) == RAFT_VOTER);
+    publish_voters(engine);
     kl_timer_start(timer, interval_ms);
 }
 
@@ -267,6 +349,9 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
     struct kl_batch_header header;
     *result = NULL;
     tell_changes(engine);
+    if (engine->is_running) {
+        kl_recovery_record_progress(&engine->recovery);
+    }
 
     /* This takes off the padding. The ledger deals with an entry that is no batch. */
     if (kl_batch_next(&rest, &batch, &header, NULL) != KL_OK) {
@@ -318,7 +403,8 @@ static void tune(struct kl_engine *engine)
 static enum kl_status start_raft(struct kl_engine *engine, struct kl_error *error)
 {
     const int64_t own_id = engine->membership->raft_id;
-    engine->io.peers = &engine->peers;
+    engine->io.send = send_message;
+    engine->io.before_truncation = before_truncation;
     engine->io.on_state_wanted = engine->events.on_state_wanted;
     engine->io.arg = engine->events.arg;
     const enum kl_status status = kl_raft_io_open(&engine->io, engine->path, engine->loop, error);
@@ -354,6 +440,12 @@ static void start(void *arg)
         engine->events.on_failed(engine->events.arg, error.message);
         return;
     }
+    int32_t peer_ids[KL_MAX_VOTERS];
+    for (size_t i = 0; i < engine->peers.count; i++) {
+        peer_ids[i] = engine->peers.items[i].node_id;
+    }
+    kl_recovery_open(&engine->recovery, &engine->raft, &engine->io.guarded, peer_ids,
+                     engine->peers.count);
     engine->is_running = true;
     on_tick(&engine->tick);
 }
@@ -387,6 +479,8 @@ struct parcel {
     struct raft_apply request;
     struct raft_message message;
     int64_t to_raft_id;
+    struct kl_uuid incarnation_id;
+    struct kl_voter_report report;
 };
 
 static void post(struct parcel parcel)
@@ -428,36 +522,65 @@ void kl_engine_propose(struct kl_engine *engine, uint64_t reign, struct kl_bytes
     post((struct parcel){ { propose }, engine, kl_raft_buffer_of(batch), reign });
 }
 
+/* Takes the sender's report, and returns whether its message should go to libraft. */
+static bool admit(struct kl_engine *engine, const struct parcel *parcel)
+{
+    const struct raft_message *message = &parcel->message;
+    const int32_t node_id = kl_raft_id_node((int64_t)message->server_id);
+    if (kl_incarnations_check(&engine->quorum->incarnations, node_id, parcel->incarnation_id) !=
+        KL_INCARNATION_CURRENT) {
+        if (kl_peers_verify(&engine->peers, node_id, parcel->incarnation_id)) {
+            send_hello(engine, node_id);
+        }
+        return false;
+    }
+    kl_peers_note_heard(&engine->peers, (int64_t)message->server_id);
+    kl_recovery_on_report(&engine->recovery, &parcel->report);
+
+    /* What was meant for this node's former raft id must not be answered under the new. */
+    return parcel->to_raft_id == engine->membership->raft_id &&
+           (int)message->type != KL_WIRE_HELLO && kl_recovery_allows(&engine->recovery, message);
+}
+
+static void deliver(struct kl_engine *engine, struct raft_message *message)
+{
+    const struct kl_raft_address address = kl_raft_address_of((int64_t)message->server_id);
+    if (message->type == RAFT_APPEND_ENTRIES &&
+        message->append_entries.term >= raft_current_term(&engine->raft)) {
+        engine->led_by = message->server_id;
+        engine->led_in_term = message->append_entries.term;
+        engine->led_at_ms = kl_loop_now_ms(engine->loop);
+        kl_recovery_on_leader_commit(&engine->recovery, message->append_entries.leader_commit);
+    }
+    message->server_address = address.text;
+    kl_guards_receive(&engine->io.guarded, message);
+    message->server_address = NULL;
+}
+
 static void receive(struct kl_task *task)
 {
     struct parcel *parcel = KL_CONTAINER_OF(task, struct parcel, task);
     struct kl_engine *engine = parcel->engine;
-    struct raft_message *message = &parcel->message;
-    if (engine->is_running) {
-        kl_peers_note_heard(&engine->peers, (int64_t)message->server_id);
-    }
-    /* What was meant for this node's former raft id must not be answered under the new. */
-    if (!engine->is_running || parcel->to_raft_id != engine->membership->raft_id ||
-        (int)message->type == KL_WIRE_HELLO) {
-        kl_raft_message_fini(message);
+    if (engine->is_running && admit(engine, parcel)) {
+        deliver(engine, &parcel->message);
     } else {
-        const struct kl_raft_address address = kl_raft_address_of((int64_t)message->server_id);
-        if (message->type == RAFT_APPEND_ENTRIES &&
-            message->append_entries.term >= raft_current_term(&engine->raft)) {
-            engine->led_by = message->server_id;
-            engine->led_in_term = message->append_entries.term;
-            engine->led_at_ms = kl_loop_now_ms(engine->loop);
-        }
-        message->server_address = address.text;
-        kl_guards_receive(&engine->io.guarded, message);
-        advance(engine);
+        kl_raft_message_fini(&parcel->message);
     }
+    advance(engine);
     free(parcel);
 }
 
-void kl_engine_receive(struct kl_engine *engine, struct raft_message *message, int64_t to_raft_id)
+void kl_engine_receive(struct kl_engine *engine, struct raft_message *message,
+                       const struct kl_quorum_message_request *request)
 {
-    post((struct parcel){ { receive }, engine, .message = *message, .to_raft_id = to_raft_id });
+    post((struct parcel){
+        .task = { receive },
+        .engine = engine,
+        .message = *message,
+        .to_raft_id = request->to_raft_id,
+        .incarnation_id = request->incarnation_id,
+        .report = kl_voter_report_of(request),
+    });
 }
 
 static void give_state(struct kl_task *task)
@@ -552,6 +675,7 @@ static void close_raft(void *arg)
     engine->closed = &order->done;
     kl_timer_stop(&engine->tick);
     kl_peers_close(&engine->peers);
+    kl_recovery_close(&engine->recovery);
     if (engine->is_initialised) {
         raft_close(&engine->raft, on_closed);
     } else {

@@ -32,8 +32,12 @@ struct kl_engine *kl_engine_open(struct kl_quorum *quorum, const char *path,
 /* Copies batch, and drops it if the reign is over. */
 void kl_engine_propose(struct kl_engine *engine, uint64_t reign, struct kl_bytes batch);
 
-/* Consumes what message points to. to_raft_id is whom the sender meant it for. */
-void kl_engine_receive(struct kl_engine *engine, struct raft_message *message, int64_t to_raft_id);
+/* Consumes what message points to. request is what it was decoded from. */
+void kl_engine_receive(struct kl_engine *engine, struct raft_message *message,
+                       const struct kl_quorum_message_request *request);
+
+/* Whether libraft's configuration had that raft id as a voter at the last tick. */
+bool kl_engine_is_voter(struct kl_engine *engine, int64_t raft_id);
 
 /* While this voter cannot store what is committed, it passes the lead on. */
 void kl_engine_set_stalled(struct kl_engine *engine, bool is_stalled);

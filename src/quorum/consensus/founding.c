@@ -14,6 +14,11 @@
 #define FIRST_COMPLAINT_MS 2000
 #define COMPLAINT_INTERVAL_MS 10000
 
+/* A quorum that is founded on an existing log skips this many epochs. The voters that were lost may
+ * have reached later epochs than the survivors know. If the new quorum used one of those again, a
+ * broker could take different records at the same offset and epoch for the ones that it has. */
+#define SKIPPED_EPOCHS 100000
+
 /* What a voter that is no member brings to a founding. */
 struct stake {
     int64_t raft_id;
@@ -198,6 +203,9 @@ static void found(struct kl_founding *founding, const char *cluster_id)
         const struct stake *stake = &founding->voters[i].stake;
         charter->founders[charter->founder_count++] = stake->raft_id;
         charter->epoch_base = KL_MAX(charter->epoch_base, stake->highest_epoch);
+    }
+    if (charter->epoch_base > 0 && charter->epoch_base < (INT32_MAX / 2) - SKIPPED_EPOCHS) {
+        charter->epoch_base += SKIPPED_EPOCHS;
     }
     const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
     KL_INFO(QUORUM, "founding a quorum of %zu voters for %s cluster %s", founding->voter_count,

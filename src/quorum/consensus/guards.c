@@ -1,6 +1,7 @@
 #include "guards.h"
 
 #include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
 #include "salvage.h"
 
 static struct kl_guarded_io *guarded_of(struct raft_io *io)
@@ -46,15 +47,32 @@ static int fail_load(struct raft_io *io, const struct kl_error *error)
     return RAFT_IOERR;
 }
 
+/* The segment that a failed load found damaged, or an empty string. Only the error text names it.
+ * libraft reports a file that ends too early as an I/O error. */
+static struct kl_str find_damaged_segment(const struct raft_io *io, int result)
+{
+    const bool is_damage = result == RAFT_CORRUPT || result == RAFT_MALFORMED ||
+                           (result == RAFT_IOERR && (strstr(io->errmsg, "short read") ||
+                                                     strstr(io->errmsg, "file has only")));
+    const struct kl_str text = kl_str_from(io->errmsg);
+    if (!is_damage || !(kl_str_starts_with(text, KL_STR("load closed segment ")) ||
+                        kl_str_starts_with(text, KL_STR("load open segment ")))) {
+        return KL_STR("");
+    }
+    const char *name = strstr(io->errmsg, "segment ") + strlen("segment ");
+    return (struct kl_str){ name, strcspn(name, ":") };
+}
+
 /* libraft installs a snapshot by writing it and then removing its log. Killed in between, it
  * either refuses to start, or keeps old segments after which it would misnumber new entries. This
  * finishes the removal. */
 static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_snapshot **snapshot,
                 raft_index *start_index, struct raft_entry *entries[], size_t *count)
 {
-    const struct kl_guarded_io *guarded = guarded_of(io);
+    struct kl_guarded_io *guarded = guarded_of(io);
     struct kl_error error;
-    if (kl_raft_dir_finish_truncation(guarded->path, &error) != KL_OK) {
+    if (kl_raft_dir_finish_truncation(guarded->path, &error) != KL_OK ||
+        kl_salvage_segments_after_gap(guarded->path, &error) != KL_OK) {
         return fail_load(io, &error);
     }
     struct kl_salvage salvage;
@@ -62,8 +80,17 @@ static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_
         kl_salvage_end(&salvage, NULL);
         return fail_load(io, &error);
     }
-    const int result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
+    int result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
     kl_salvage_end(&salvage, result == 0 ? guarded->path : NULL);
+    const struct kl_str damaged = find_damaged_segment(io, result);
+    if (damaged.size > 0) {
+        KL_ERROR(QUORUM, "%s is damaged: %s", guarded->path, io->errmsg);
+        if (kl_salvage_segments_from(guarded->path, damaged, &error) != KL_OK) {
+            return fail_load(io, &error);
+        }
+        guarded->has_dropped_damaged_segment = true;
+        result = guarded->inner.load(io, term, vote, snapshot, start_index, entries, count);
+    }
     if (result == 0 && *snapshot && !follows_on(*snapshot, *start_index, *entries, *count)) {
         unload(*snapshot, *entries, *count);
     } else if (result != RAFT_CORRUPT || !strstr(io->errmsg, "is behind last snapshot")) {

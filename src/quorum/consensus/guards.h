@@ -12,7 +12,8 @@
 #include "raft_dir.h"
 
 struct kl_guarded_io {
-    struct raft_io io; /* What libraft is given. */
+    struct raft_io io;                /* What libraft is given. */
+    bool has_dropped_damaged_segment; /* While it loaded. */
 
     /* Private. */
     const char *path;

@@ -1,7 +1,6 @@
 #include "io.h"
 
-#include "ids.h"
-#include "wire.h"
+#include "klamm/base/alloc.h"
 
 static struct kl_raft_io *owner_of(struct raft_io *inner)
 {
@@ -26,11 +25,7 @@ static int send_message(struct raft_io *inner, struct raft_io_send *send,
     if (io->is_closing) {
         return RAFT_CANCELED;
     }
-    struct kl_arena arena = { 0 };
-    struct kl_quorum_message_request request = kl_quorum_message_request_defaults;
-    kl_wire_encode(message, &arena, &request);
-    kl_peers_send(io->peers, kl_raft_id_node(request.to_raft_id), &request);
-    kl_arena_fini(&arena);
+    io->send(io, message);
 
     send->cb = on_sent;
     KL_VEC_PUSH(&io->sent, send);
@@ -38,11 +33,19 @@ static int send_message(struct raft_io *inner, struct raft_io_send *send,
     return 0;
 }
 
+static int truncate_log(struct raft_io *inner, raft_index index)
+{
+    struct kl_raft_io *io = owner_of(inner);
+    io->before_truncation(io);
+    return io->files.truncate(inner, index);
+}
+
 static int put_snapshot(struct raft_io *inner, unsigned trailing, struct raft_io_snapshot_put *put,
                         const struct raft_snapshot *snapshot, raft_io_snapshot_put_cb on_put)
 {
     struct kl_raft_io *io = owner_of(inner);
     if (snapshot->n_bufs > 0) {
+        io->before_truncation(io); /* A leader's snapshot replaces the whole log. */
         return io->files.snapshot_put(inner, trailing, put, snapshot, on_put);
     }
     io->put = put;
@@ -103,6 +106,7 @@ enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path, struct k
     kl_timer_init(&io->sent_timer, loop, report_sent);
     io->files = *inner;
     inner->send = send_message;
+    inner->truncate = truncate_log;
     inner->snapshot_put = put_snapshot;
     inner->close = close_io;
     kl_guards_install(&io->guarded, path);

@@ -3,12 +3,14 @@
 #pragma once
 
 #include "guards.h"
-#include "peers.h"
+#include "klamm/base/loop.h"
+#include "klamm/base/vec.h"
 
 struct kl_raft_io {
     /* Set before kl_raft_io_open. */
-    struct kl_peers *peers;
-    void (*on_state_wanted)(void *arg); /* libraft is taking a snapshot. */
+    void (*send)(struct kl_raft_io *io, const struct raft_message *message);
+    void (*before_truncation)(struct kl_raft_io *io); /* libraft is about to remove entries. */
+    void (*on_state_wanted)(void *arg);               /* libraft is taking a snapshot. */
     void *arg;
 
     struct kl_guarded_io guarded;

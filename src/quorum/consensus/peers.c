@@ -23,9 +23,31 @@ static struct kl_peer_voter *find(struct kl_peers *peers, int32_t node_id)
     return NULL;
 }
 
+static void note_responder(struct kl_peer_voter *peer,
+                           const struct kl_quorum_message_response *response)
+{
+    struct kl_incarnations *incarnations = &peer->peers->quorum->incarnations;
+    kl_incarnations_set_current(incarnations, peer->node_id, response->incarnation_id);
+    if (!peer->is_verifying || peer->completed_count < peer->verify_from) {
+        return;
+    }
+    peer->is_verifying = false;
+
+    /* A process that answers with an error may be stopping to make way for the other. */
+    if (response->error_code == KL_WIRE_NONE &&
+        !kl_uuid_equal(peer->unverified_id, response->incarnation_id)) {
+        KL_SAY_LIMITED(QUORUM, WARN,
+                       "ignoring a second process that claims to be voter %d, and is not the one "
+                       "at that voter's address",
+                       peer->node_id);
+        kl_incarnations_set_duplicate(incarnations, peer->node_id, peer->unverified_id);
+    }
+}
+
 static void on_acknowledged(void *arg, struct kl_reply *reply)
 {
     struct kl_peer_voter *peer = arg;
+    peer->completed_count++;
     if (reply->outcome == KL_REPLY_CANCELLED) {
         return;
     }
@@ -34,8 +56,13 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
     if (is_answered && (response->error_code == KL_WIRE_NONE ||
                         response->error_code == KL_WIRE_BROKER_NOT_AVAILABLE)) {
         peer->quiet_until_ms = 0;
+        note_responder(peer, response);
         return;
     }
+    if (is_answered && response->error_code == KL_WIRE_DUPLICATE_VOTER) {
+        peer->peers->duplicate_reported_by = peer->node_id;
+    }
+    peer->is_verifying = false;
     const int64_t now_ms = kl_loop_now_ms(peer->peers->loop);
     peer->paused_until_ms = now_ms + RECONNECT_PAUSE_MS;
     if (reply->outcome == KL_REPLY_REFUSED || reply->outcome == KL_REPLY_DISCONNECTED) {
@@ -59,6 +86,7 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
     }
     request->quorum_id = peers->membership->charter.quorum_id;
     request->from_raft_id = peers->membership->raft_id;
+    request->incarnation_id = peers->quorum->incarnations.own;
     request->directory_id = peers->quorum->directory_id;
     request->end_offset = kl_log_offsets(peers->quorum->ledger.log).high_watermark;
 
@@ -73,8 +101,22 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
         .on_reply = on_acknowledged,
         .arg = peer,
     };
+    peer->sent_count++;
+    peer->was_sent_to = true;
     kl_client_send(peer->client, &outgoing);
     kl_buf_fini(&body);
+}
+
+bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid incarnation_id)
+{
+    struct kl_peer_voter *peer = find(peers, node_id);
+    if (!peer || peer->is_verifying) {
+        return false;
+    }
+    peer->is_verifying = true;
+    peer->verify_from = peer->sent_count + 1;
+    peer->unverified_id = incarnation_id;
+    return true;
 }
 
 bool kl_peers_have(struct kl_peers *peers, int64_t raft_id)
@@ -104,6 +146,7 @@ void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
 {
     *peers = (struct kl_peers){
         .silence_ms = silence_ms,
+        .duplicate_reported_by = -1,
         .quorum = quorum,
         .membership = membership,
         .loop = loop,

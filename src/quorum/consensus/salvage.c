@@ -67,3 +67,84 @@ void kl_salvage_end(struct kl_salvage *salvage, const char *dir)
     }
     KL_VEC_FINI(&salvage->segments);
 }
+
+/* A closed segment is named "<first index>-<last index>". */
+static bool parse_closed_segment(const char *name, int64_t *first_index, int64_t *last_index)
+{
+    struct kl_str rest = kl_str_from(name);
+    struct kl_str first;
+    return kl_str_split(&rest, '-', &first) && kl_str_to_i64(first, first_index) &&
+           kl_str_to_i64(rest, last_index);
+}
+
+/* 0 unless the name is "snapshot-<term>-<index>-<time>.meta". */
+static int64_t snapshot_index_of(const char *name)
+{
+    struct kl_str rest = kl_str_from(name);
+    struct kl_str kind;
+    struct kl_str term;
+    struct kl_str index;
+    int64_t value = 0;
+    const bool is_snapshot = kl_str_split(&rest, '-', &kind) && kl_str_is(kind, "snapshot") &&
+                             kl_str_split(&rest, '-', &term) && kl_str_split(&rest, '-', &index) &&
+                             kl_str_ends_with(rest, KL_STR(".meta")) &&
+                             kl_str_to_i64(index, &value);
+    return is_snapshot ? value : 0;
+}
+
+/* Open segments follow all closed ones, and libraft closes each one that it has loaded, so every
+ * open segment is set aside. The newest goes first and durably, so that a crash leaves no gap. */
+enum kl_status kl_salvage_segments_from(const char *dir, struct kl_str name, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    const char *first_name = kl_arena_format(&arena, "%.*s", KL_STR_ARG(name)).data;
+    const int64_t now_ms = kl_wall_ms();
+    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    for (size_t i = listing.count; status == KL_OK && i > 0; i--) {
+        const char *segment = listing.items[i - 1].name;
+        int64_t first_index;
+        int64_t last_index;
+        if (kl_str_starts_with(kl_str_from(segment), KL_STR("open-")) ||
+            (parse_closed_segment(segment, &first_index, &last_index) &&
+             strcmp(segment, first_name) >= 0)) {
+            status = kl_path_rename(
+                kl_arena_format(&arena, "%s/%s", dir, segment).data,
+                kl_arena_format(&arena, "%s/cut-%s.0-%" PRId64 ".damaged", dir, segment, now_ms)
+                    .data,
+                error);
+            status = status == KL_OK ? kl_dir_sync(dir, error) : status;
+        }
+    }
+    if (status == KL_OK) {
+        KL_WARN(QUORUM, "starting without segment %s and those after it; they are in %s/*.damaged",
+                first_name, dir);
+    }
+    kl_arena_fini(&arena);
+    return status;
+}
+
+enum kl_status kl_salvage_segments_after_gap(const char *dir, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    int64_t covered_index = 0;
+    KL_EACH(entry, listing) {
+        covered_index = KL_MAX(covered_index, snapshot_index_of(entry->name));
+    }
+    KL_EACH(entry, listing) {
+        int64_t first_index;
+        int64_t last_index;
+        if (!parse_closed_segment(entry->name, &first_index, &last_index)) {
+            continue;
+        }
+        if (first_index - 1 > covered_index) {
+            status = kl_salvage_segments_from(dir, kl_str_from(entry->name), error);
+            break;
+        }
+        covered_index = KL_MAX(covered_index, last_index);
+    }
+    kl_arena_fini(&arena);
+    return status;
+}

@@ -1,7 +1,8 @@
 /* While it loads, libraft cuts a segment that was being written at the first bad entry, without a
  * word. That is right for a torn write, but it cannot tell one from damage. This reports what was
- * cut, and keeps it.
- * Threads: owner only. Both block. */
+ * cut, and keeps it. It also sets aside the segments that libraft would refuse to load. If the
+ * voter had acknowledged any of those entries, recovery.h fetches them again.
+ * Threads: owner only. Every function blocks. */
 #pragma once
 
 #include "klamm/base/file.h"
@@ -22,3 +23,11 @@ KL_MUST_USE enum kl_status kl_salvage_begin(struct kl_salvage *salvage, const ch
 
 /* dir is NULL if libraft did not load. */
 void kl_salvage_end(struct kl_salvage *salvage, const char *dir);
+
+/* Renames the named segment and all later ones to *.damaged. */
+KL_MUST_USE enum kl_status kl_salvage_segments_from(const char *dir, struct kl_str name,
+                                                    struct kl_error *error);
+
+/* Does the same from the first segment that does not continue the log or the newest snapshot.
+ * libraft truncates by removing the oldest segment first, so a crash can leave such a gap. */
+KL_MUST_USE enum kl_status kl_salvage_segments_after_gap(const char *dir, struct kl_error *error);

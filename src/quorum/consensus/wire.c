@@ -211,7 +211,8 @@ static bool has_sound_numbers(const struct kl_quorum_message_request *request)
     /* A term must fit in an epoch. */
     return kl_raft_id_is_valid(request->from_raft_id) && request->term >= 0 &&
            request->term < INT32_MAX / 2 && request->log_index >= 0 && request->log_term >= 0 &&
-           request->log_term <= request->term && request->other_index >= 0;
+           request->log_term <= request->term && request->other_index >= 0 &&
+           request->current_term < INT32_MAX / 2 && request->recipient_term < INT32_MAX / 2;
 }
 
 bool kl_wire_decode(const struct kl_quorum_message_request *request, struct raft_message *message)

@@ -64,8 +64,16 @@ class FaultyDisk:
 
     def install(self, tree):
         """Replaces the files of a stopped node, all of them durable."""
+        # A voter's progress file stays the same file, since a new one would count as a copy.
+        kept = self.node.directory / "kept-progress"
+        progress = next(self.root.glob("*/*/raft/progress"), None)
+        if progress:
+            progress.rename(kept)
         shutil.rmtree(self.root, ignore_errors=True)
         write_tree(self.root, tree)
+        if progress and progress.exists():
+            kept.write_bytes(progress.read_bytes())
+            kept.replace(progress)
         # These stand for the same disks, so their new creation times must not make them copies.
         for usage in self.root.glob("*/.klamm_usage"):
             usage.write_bytes(re.sub(rb"(?<=created\.ns=)\d+", b"0", usage.read_bytes()))

@@ -1,7 +1,8 @@
-/* libraft's real files, as a kill in the middle of installing a snapshot leaves them. */
+/* libraft's real files, as a kill during a snapshot's installation or a truncation leaves them. */
 #include "consensus/guards.h"
 #include "consensus/ids.h"
 #include "consensus/raft_dir.h"
+#include "consensus/salvage.h"
 #include "klamm/base/file.h"
 #include "unit.h"
 
@@ -113,7 +114,65 @@ START_TEST(the_log_that_a_snapshot_replaced_is_removed)
 }
 END_TEST
 
+static bool exists(const char *name)
+{
+    struct kl_path_info info;
+    return kl_path_stat(path_of(name), &info, NULL) == KL_OK;
+}
+
+/* libraft has removed the segment with entry 2, and has yet to remove those after it. A segment's
+ * contents do not name its indexes, so copies of the first stand for the others. */
+START_TEST(segments_after_a_gap_are_set_aside)
+{
+    dir = kl_arena_format(&arena, "%s/raft", unit_scratch_dir()).data;
+    struct kl_membership membership;
+    ck_assert_ok(kl_raft_dir_open(dir, 1, &membership, NULL));
+    const struct kl_charter charter = { .founders = { membership.raft_id, ID(2), ID(3) }, 3 };
+    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &charter, NULL));
+    const char *first = path_of("0000000000000001-0000000000000001");
+    ck_assert_ok(kl_path_link(first, path_of("0000000000000003-0000000000000003"), NULL));
+    ck_assert_ok(kl_path_link(first, path_of("0000000000000004-0000000000000004"), NULL));
+
+    open_files();
+
+    ck_assert_uint_eq(loaded.count, 1);
+    ck_assert(!guarded.has_dropped_damaged_segment);
+    ck_assert(!exists("0000000000000003-0000000000000003"));
+    struct kl_dir_listing listing;
+    size_t kept_count = 0;
+    ck_assert_ok(kl_dir_list(dir, &arena, &listing, NULL));
+    KL_EACH(entry, listing) {
+        kept_count += kl_str_ends_with(kl_str_from(entry->name), KL_STR(".damaged"));
+    }
+    ck_assert_uint_eq(kept_count, 2);
+    close_files();
+    kl_arena_fini(&arena);
+}
+END_TEST
+
+/* Old segments that a snapshot covers are removed one by one, and may leave a harmless gap. */
+START_TEST(a_gap_that_a_snapshot_covers_is_left_alone)
+{
+    dir = unit_scratch_dir();
+    const char *const names[] = { "0000000000000001-0000000000000009",
+                                  "0000000000000051-0000000000000060", "snapshot-2-50-77.meta" };
+    for (size_t i = 0; i < KL_COUNT_OF(names); i++) {
+        ck_assert_ok(kl_path_replace(path_of(names[i]), kl_str_bytes(KL_STR("data")), NULL));
+    }
+
+    ck_assert_ok(kl_salvage_segments_after_gap(dir, NULL));
+    ck_assert(exists(names[1]));
+
+    ck_assert_ok(kl_path_rename(path_of(names[2]), path_of("snapshot-2-49-77.meta"), NULL));
+    ck_assert_ok(kl_salvage_segments_after_gap(dir, NULL));
+    ck_assert(exists(names[0]) && !exists(names[1]));
+    kl_arena_fini(&arena);
+}
+END_TEST
+
 UNIT_CASE(restart, tc)
 {
+    tcase_add_test(tc, segments_after_a_gap_are_set_aside);
+    tcase_add_test(tc, a_gap_that_a_snapshot_covers_is_left_alone);
     tcase_add_loop_test(tc, the_log_that_a_snapshot_replaced_is_removed, 0, KL_COUNT_OF(remains));
 }
