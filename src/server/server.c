@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "http.h"
 #include "klamm/api/dispatch.h"
@@ -86,6 +87,12 @@ static void raise_descriptor_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* The files hold records that ACLs guard, SCRAM's keys, and passwords set through the admin API. */
+static void hide_files_from_other_users(void)
+{
+    umask(umask(0) | S_IRWXO);
 }
 
 /* Nothing here recurses far, and the usual 8 MiB for each thread all count towards RLIMIT_DATA. */
@@ -302,6 +309,7 @@ enum kl_status kl_server_run(struct kl_config *config, struct kl_error *error)
 {
     struct kl_server server = { .initial_config = config, .node = kl_config_node(config) };
     raise_descriptor_limit();
+    hide_files_from_other_users();
     limit_stacks();
     kl_api_init();
 

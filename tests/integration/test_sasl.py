@@ -1,6 +1,7 @@
 """PLAIN and SCRAM through real clients, the SCRAM credential APIs, and failing closed."""
 
 import hashlib
+import stat
 
 import pytest
 
@@ -214,3 +215,13 @@ def test_no_secret_is_logged_served_or_described(node):
     assert "klamm.scram.initial.credentials" in str(described)
     for text in (node.log, str(described), node.http("/metrics")[1], node.http("/connections")[1]):
         assert "pass=word" not in text
+
+
+def test_other_users_cannot_read_the_stored_credentials(new_broker, topic):
+    open_umask = ["sh", "-c", 'umask 0 && exec "$@"', "sh"]
+    node = new_broker({"klamm.scram.initial.credentials": FIRST_USERS}, wrapper=open_umask)
+    node.connect().create_topic(topic)
+    node.stop()
+    paths = [node.data_dir, *node.data_dir.rglob("*")]
+    assert any(b"ann" in path.read_bytes() for path in paths if path.is_file())
+    assert [path for path in paths if path.stat().st_mode & stat.S_IRWXO] == []
