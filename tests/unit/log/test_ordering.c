@@ -134,9 +134,12 @@ START_TEST(truncating_on_a_full_disk_keeps_the_producers_of_deleted_segments)
     rig_append(&rig, (struct sample){ .producer_id = PRODUCER });
     struct fault full = { .step = KL_STEP_WRITE, .ending = ".snapshot", .errnum = ENOSPC };
     rig_inject(&rig, &full);
+    /* Once a worker has failed to write the snapshot, appends are refused. */
+    hold_workers();
     ck_assert_ok(kl_log_roll(rig.log, NULL));
     /* In a new epoch, the producer can no longer retry the first segment's batch. */
     rig_append(&rig, (struct sample){ .producer_id = PRODUCER, .producer_epoch = 1 });
+    release_workers();
     rig_commit(&rig);
     ck_assert_ok(kl_log_delete_before(rig.log, 1, NULL));
     ck_assert_int_eq(size_of(rig_segment_path(&rig, 0, ".log")), -1);
