@@ -8,15 +8,13 @@
 #include "klamm/log/store.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/features.h"
-#include "klamm/net/probe.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
+#include "peer_check.h"
 #include "predecessor.h"
 #include "registration.h"
 
 /* Between heartbeats, while the broker waits for leave to shut down. */
 #define FAREWELL_INTERVAL_MS 20
-
-#define PROBE_TIMEOUT_MS 500
 
 KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
           .help = "1 while the controller has fenced this broker.");
@@ -59,8 +57,8 @@ struct kl_lease {
     unsigned refusal_count;
     int64_t give_up_at_ms; /* Zero until the first refusal. */
 
-    struct kl_probe *probe; /* Of the last process with this node id. */
-    bool is_on_copy;        /* A log directory is an outdated copy. */
+    struct kl_peer_check *peer_check; /* Of the last process with this node id. */
+    bool is_on_copy;                  /* A log directory is an outdated copy. */
 
     struct kl_last_registration last_registration; /* For identify_job. */
     struct kl_job identify_job;
@@ -155,16 +153,16 @@ static bool may_wait(struct kl_lease *lease, const char *reason)
 
 /* Whatever listens at the old address may be another program, and a machine that does not answer
  * may be gone for good. So the wait is bounded, and only a known copy gives up at its end. */
-static void on_predecessor_probed(void *arg, enum kl_probe_result result)
+static void on_predecessor_checked(void *arg, enum kl_peer_state state)
 {
     struct kl_lease *lease = arg;
     struct kl_cluster *cluster = lease->cluster;
-    lease->probe = NULL;
-    const bool is_listening = result == KL_PROBE_LISTENING;
+    lease->peer_check = NULL;
+    const bool is_listening = state == KL_PEER_PRESENT;
     const char *reason = is_listening
                              ? "another process with this node.id still listens at its address"
                              : "the log directories are a copy, and the original does not answer";
-    if ((is_listening || (result == KL_PROBE_UNREACHABLE && lease->is_on_copy)) &&
+    if ((is_listening || (state == KL_PEER_UNREACHABLE && lease->is_on_copy)) &&
         may_wait(lease, reason)) {
         kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
     } else if (is_listening && lease->is_on_copy) {
@@ -186,9 +184,7 @@ static void register_after_checks(struct kl_lease *lease)
     const struct kl_node_endpoint *endpoint =
         kl_predecessor_endpoint(cluster, lease->registration.incarnation_id);
     if (endpoint) {
-        lease->probe =
-            kl_probe_hold(cluster->options.loop, cluster->options.workers, endpoint->host.data,
-                          endpoint->port, PROBE_TIMEOUT_MS, on_predecessor_probed, lease);
+        lease->peer_check = kl_peer_check_start(cluster, endpoint, on_predecessor_checked, lease);
     } else {
         send_registration(lease);
     }
@@ -529,9 +525,9 @@ struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
 void kl_lease_stop(struct kl_lease *lease)
 {
     kl_timer_stop(&lease->timer);
-    if (lease->probe) {
-        kl_probe_cancel(lease->probe);
-        lease->probe = NULL;
+    if (lease->peer_check) {
+        kl_peer_check_cancel(lease->peer_check);
+        lease->peer_check = NULL;
     }
     end_farewell(lease, false);
 }

@@ -12,6 +12,7 @@ cluster_dep = declare_dependency(
     'lease.c',
     'locator.c',
     'log_fetch.c',
+    'peer_check.c',
     'predecessor.c',
     'registration.c',
     'scout.c',

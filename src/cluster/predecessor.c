@@ -112,13 +112,20 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *
 {
     const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
     /* A sole voter's metadata log can name no running process but this one. */
-    if (!last || last->endpoints.count == 0 || cluster->node->is_sole_voter ||
-        (last->fenced && last->in_controlled_shutdown) ||
+    if (!last || cluster->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
                           kl_store_previous_broker_epoch(cluster->options.store))) {
         return NULL;
     }
-    const struct kl_node_endpoint *endpoint =
-        kl_node_image_endpoint(last, kl_str_from(cluster->node->inter_broker_listener->name));
-    return endpoint ? endpoint : &last->endpoints.items[0];
+    const struct kl_str listener = kl_str_from(cluster->node->inter_broker_listener->name);
+    const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(last, listener);
+    /* The address may have passed to another broker since. */
+    KL_TREE_EACH(struct kl_node_image, other, &cluster->image->brokers) {
+        const struct kl_node_endpoint *theirs = kl_node_image_endpoint(other, listener);
+        if (endpoint && theirs && other->epoch > last->epoch && theirs->port == endpoint->port &&
+            kl_str_equal(theirs->host, endpoint->host)) {
+            return NULL;
+        }
+    }
+    return endpoint;
 }

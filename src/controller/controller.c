@@ -66,11 +66,11 @@ void kl_controller_watch_broker(struct kl_controller *controller, int32_t broker
     }
 }
 
-static void on_probed(void *arg, bool is_refused)
+static void on_probed(void *arg, enum kl_probe_result result)
 {
     struct contact *contact = arg;
     contact->probe = NULL;
-    if (is_refused && !contact->is_connected) {
+    if (result == KL_PROBE_REFUSED && !contact->is_connected) {
         kl_controller_core_on_refused(contact->controller->core, contact->broker_id,
                                       contact->probed_epoch);
     }

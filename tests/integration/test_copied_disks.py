@@ -183,6 +183,32 @@ def test_a_directory_that_was_copied_after_a_clean_stop_replaces_the_original(
     assert_refuses(cluster[1], "from before this broker's last start")
 
 
+def test_a_proxy_in_front_of_a_dead_broker_does_not_hold_up_its_successor(
+    new_cluster, topic, tmp_path
+):
+    cluster = new_cluster(2, SHORT_SESSION, controllers=1, start=False)
+    node = cluster[1]
+    with Relay((node.host, node.port)) as proxy:
+        node.config["advertised.listeners"] = f"PLAINTEXT://{node.host}:{proxy.port}"
+        cluster.start().create_topic(topic, assignment=[[2, 1]])
+        copy_files(node, tmp_path / "backup")
+        write(cluster, topic, b"later")
+        node.kill()
+        restore(node, tmp_path / "backup")
+        assert "still listens" not in node.start().log
+        wait_for_isr(cluster[2], topic, [1, 2])
+        assert stored_values(node, topic) == [b"later"]
+
+
+def test_a_copy_can_be_stopped_while_it_waits(new_cluster, clone):
+    cluster = new_cluster(1, controllers=1)
+    twin = clone(cluster[1])
+    twin.config["initial.broker.registration.timeout.ms"] = None
+    with frozen(cluster[1]):
+        twin.start(wait=False).wait_for_log("still listens")
+        twin.stop()
+
+
 def test_a_sole_node_starts_on_a_backup_that_was_made_while_it_ran(new_broker, topic, tmp_path):
     node = new_broker()
     with node.connect() as client:

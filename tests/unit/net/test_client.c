@@ -232,9 +232,9 @@ START_TEST(closing_at_any_stage_cancels_exactly_once)
 }
 END_TEST
 
-static void on_probed(void *arg, bool is_refused)
+static void on_probed(void *arg, enum kl_probe_result result)
 {
-    *(int *)arg = is_refused;
+    *(int *)arg = result == KL_PROBE_REFUSED;
 }
 
 static bool probe_is_refused(void)
