@@ -46,7 +46,11 @@ static void refuse_describe_quorum(struct kl_request *request, enum kl_wire_erro
 
 static void handle_describe_quorum(struct kl_request *request)
 {
-    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+    /* Only a node may report its log directories, and it needs no further permission to ask. */
+    const struct kl_describe_quorum_request *body = request->body;
+    if (body->klamm_node_id >= 0 && kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+        kl_quorum_report_log_dirs(request->services->quorum, body);
+    } else if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
         refuse_describe_quorum(request, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
         return;
     }
