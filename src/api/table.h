@@ -24,6 +24,9 @@ struct kl_api {
      * they have a row of their own. */
     bool is_forwarded;
 
+    /* Klamm's own, but listed in ApiVersions, because not every controller serves it. */
+    bool is_advertised_extension;
+
     void (*handle)(struct kl_request *request);
 
     /* Ends a request with one error for everything in it. A forwarded API needs this, for when
@@ -44,7 +47,7 @@ extern const struct kl_api kl_sasl_apis[];
 extern const struct kl_api kl_scram_apis[];
 extern const struct kl_api kl_txn_apis[];
 
-/* Keys from here on are Klamm's own, between its controllers, and are not advertised. */
+/* Keys from here on are Klamm's own, and are not advertised unless their row says so. */
 #define KL_FIRST_PRIVATE_API_KEY 1000
 
 /* A row as one kind of listener serves it. */

@@ -2,6 +2,7 @@
 
 #include "klamm/log/store.h"
 #include "klamm/metadata/features.h"
+#include "klamm/metadata/log_end_reports.h"
 #include "klamm/net/server.h"
 
 /* A listener on port 0 is left out until it is bound. */
@@ -63,6 +64,7 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
         kl_config_long(cluster->first_config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
     claim(registration, KL_FEATURE_SESSION_SECONDS, 0,
           (int16_t)KL_MIN((session_ms + 999) / 1000, INT16_MAX));
+    claim(registration, KL_FEATURE_LOG_END_REPORTS, 0, 1);
 
     for (size_t i = 0; i < kl_store_dir_count(store); i++) {
         const struct kl_store_dir dir = kl_store_dir(store, i);

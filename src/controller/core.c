@@ -281,6 +281,7 @@ static void on_deposed(void *arg)
     kl_image_release(core->image);
     core->image = NULL;
     kl_sessions_fini(&core->soft.sessions);
+    kl_log_ends_fini(&core->soft.log_ends);
     kl_settings_cache_fini(&core->soft.settings);
     kl_controller_measure(NULL);
     for (struct kl_list *link; (link = kl_list_pop_front(&core->waiting));) {

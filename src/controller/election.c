@@ -4,12 +4,15 @@
 #include "klamm/base/logging.h"
 #include "klamm/metadata/features.h"
 #include "metrics.h"
+#include "soft_state.h"
+#include "unclean_recovery.h"
 
 struct draft {
+    const struct kl_operation *op;
     const struct kl_partition_wish *wish;
     struct kl_arena *arena;
     struct kl_partition_image next;
-    bool is_unclean;
+    enum kl_election_kind kind;
 };
 
 struct kl_partition_wish kl_partition_wish_none(const struct kl_image *image,
@@ -149,44 +152,47 @@ static void complete_reassignment(struct draft *draft)
     }
 }
 
+/* Without eligible leader replicas, records cannot hold a last known ELR. Its members are then
+ * stored as the ISR of a partition that has no leader and is marked as recovering. */
+static bool isr_is_last_known_elr(const struct kl_partition_image *partition)
+{
+    return partition->leader == KL_NO_LEADER && partition->leader_recovery == KL_LEADER_RECOVERING;
+}
+
 /* The replicas, in or out of the ISR, that were complete before this change and still are. */
 static struct kl_broker_ids complete_replicas(const struct draft *draft)
 {
     const struct kl_partition_image *old = draft->wish->partition;
-    struct kl_broker_ids ids = kl_ids_union(draft->arena, old->isr, old->elr);
+    struct kl_broker_ids ids =
+        isr_is_last_known_elr(old) ? old->elr : kl_ids_union(draft->arena, old->isr, old->elr);
     ids = kl_ids_intersect(draft->arena, ids, draft->next.replicas);
     return without_victim(draft, ids, KL_REPLICA_CRASHED);
 }
 
+/* A replica that was complete until it crashed stays in the last known ELR for as long as nothing
+ * can be committed without it, unless it has lost its disk. */
 static void track_elr(struct draft *draft)
 {
     struct kl_partition_image *next = &draft->next;
+    const struct kl_partition_image *old = draft->wish->partition;
     next->elr = kl_ids_subtract(draft->arena, complete_replicas(draft), next->isr);
 
-    const struct kl_partition_image *old = draft->wish->partition;
-    struct kl_broker_ids last_leader = old->last_known_elr;
-    if (old->leader != KL_NO_LEADER) {
-        last_leader = kl_ids_one(draft->arena, old->leader);
-    }
-    last_leader = kl_ids_intersect(draft->arena, last_leader, next->replicas);
-    next->last_known_elr = without_victim(draft, last_leader, KL_REPLICA_EMPTIED);
+    struct kl_broker_ids ids = kl_ids_union(draft->arena, old->isr, old->elr);
+    ids = kl_ids_union(draft->arena, ids, old->last_known_elr);
+    ids = kl_ids_intersect(draft->arena, next->replicas, ids);
+    ids = kl_ids_subtract(draft->arena, ids, kl_ids_union(draft->arena, next->isr, next->elr));
+    next->last_known_elr = without_victim(draft, ids, KL_REPLICA_EMPTIED);
 }
 
 /* Without an ELR, the ISR itself has to remember who may lead, and so keeps its last members. */
-static void keep_last_isr_members(struct draft *draft)
+static void fold_elr_into_isr(struct kl_partition_image *next)
 {
-    struct kl_partition_image *next = &draft->next;
-    const struct kl_partition_image *old = draft->wish->partition;
-    const struct kl_broker_ids choices[] = {
-        next->isr,
-        without_victim(draft, old->isr, KL_REPLICA_CRASHED),
-        without_victim(draft, old->isr, KL_REPLICA_EMPTIED),
-        old->elr, /* These two are left from when the feature was on. */
-        old->last_known_elr,
-    };
-    for (size_t i = 0; i < KL_COUNT_OF(choices) && next->isr.count == 0; i++) {
-        next->isr = kl_ids_intersect(draft->arena, choices[i], next->replicas);
+    if (next->leader == KL_NO_LEADER) {
+        const bool needs_recovery = next->elr.count == 0 && next->last_known_elr.count > 0;
+        next->isr = needs_recovery ? next->last_known_elr : next->elr;
+        next->leader_recovery = needs_recovery ? KL_LEADER_RECOVERING : KL_LEADER_RECOVERED;
     }
+    next->elr = next->last_known_elr = KL_NO_IDS;
 }
 
 /* The best of candidates, or KL_NO_LEADER. The present leader gives way only to the preferred
@@ -210,35 +216,82 @@ static int32_t choose(const struct draft *draft, struct kl_broker_ids candidates
     return kl_broker_ids_contain(ranked, present) && !is_outranked ? present : best;
 }
 
+static struct kl_unclean_recovery recovery_of(const struct draft *draft)
+{
+    return (struct kl_unclean_recovery){
+        .op = draft->op,
+        .arena = draft->arena,
+        .image = draft->wish->image,
+        .policy = draft->wish->policy,
+        .topic = draft->wish->topic,
+        .partition = draft->wish->partition,
+        .replicas = draft->next.replicas,
+        .online = online(draft, draft->next.replicas),
+        .last_known_elr = draft->next.last_known_elr,
+    };
+}
+
+static bool needs_unclean_recovery(const struct kl_partition_image *partition)
+{
+    return partition->leader == KL_NO_LEADER && partition->elr.count == 0 &&
+           partition->last_known_elr.count > 0;
+}
+
+/* For a partition whose ISR and ELR have no member online. */
+static void elect_by_log_ends(struct draft *draft)
+{
+    const struct kl_partition_wish *wish = draft->wish;
+    struct kl_partition_image *next = &draft->next;
+    const struct kl_unclean_recovery recovery = recovery_of(draft);
+    const bool may_be_unclean =
+        wish->election == KL_ELECT_UNCLEAN ||
+        (wish->election == KL_ELECT_IF_NEEDED && wish->policy->allows_unclean_election &&
+         !kl_unclean_recovery_waits_for_online(&recovery));
+
+    if (needs_unclean_recovery(next)) {
+        const struct kl_broker_ids required = kl_unclean_recovery_required(&recovery);
+        const bool has_required = next->replicas.count == 1 ||
+                                  kl_unclean_recovery_missing(&recovery, required).count == 0;
+        if (has_required && (may_be_unclean || next->replicas.count == 1 ||
+                             !kl_unclean_recovery_waits_for_others(&recovery))) {
+            next->leader = choose(draft, kl_unclean_recovery_best(&recovery));
+            draft->kind = KL_RECOVERED_ELECTION;
+            return;
+        }
+        /* With min.insync.replicas=1, one replica may be all that the acknowledgements relied on.
+         * If its broker cannot report, waiting would reveal nothing. */
+        if (required.count == 1 &&
+            !kl_broker_reports_log_ends(kl_image_broker(wish->image, required.items[0]))) {
+            next->leader = choose(draft, required);
+        }
+    }
+    if (next->leader == KL_NO_LEADER && may_be_unclean) {
+        next->leader = choose(draft, kl_unclean_recovery_best(&recovery));
+    }
+    draft->kind = KL_UNCLEAN_ELECTION;
+}
+
 static void elect(struct draft *draft)
 {
     struct kl_partition_image *next = &draft->next;
-    const struct kl_partition_wish *wish = draft->wish;
     next->leader = choose(draft, next->isr.count > 0 ? next->isr : next->elr);
     if (next->leader == KL_NO_LEADER) {
-        /* With nobody known to be complete, the last leader is the one likely to have most. */
-        if (next->isr.count == 0 && next->elr.count == 0 && next->last_known_elr.count == 1) {
-            next->leader = choose(draft, next->last_known_elr);
-        }
-        const bool is_allowed =
-            wish->election == KL_ELECT_UNCLEAN ||
-            (wish->election == KL_ELECT_IF_NEEDED && wish->policy->allows_unclean_election);
-        if (next->leader == KL_NO_LEADER && is_allowed) {
-            next->leader = choose(draft, next->replicas);
-        }
-        draft->is_unclean = next->leader != KL_NO_LEADER;
+        elect_by_log_ends(draft);
     }
     if (next->leader == KL_NO_LEADER) {
+        draft->kind = KL_CLEAN_ELECTION;
         return;
     }
-    next->last_known_elr = KL_NO_IDS;
-    if (draft->is_unclean) {
-        next->leader_recovery = KL_LEADER_RECOVERING;
-        next->isr = kl_ids_one(draft->arena, next->leader);
-        next->elr = KL_NO_IDS;
-    } else if (next->isr.count == 0) {
+    if (next->isr.count == 0) {
         next->isr = kl_ids_one(draft->arena, next->leader);
         next->elr = kl_ids_without(draft->arena, next->elr, next->leader);
+        next->last_known_elr = kl_ids_without(draft->arena, next->last_known_elr, next->leader);
+    }
+    if (draft->kind == KL_UNCLEAN_ELECTION) {
+        next->leader_recovery = KL_LEADER_RECOVERING;
+        next->elr = next->last_known_elr = KL_NO_IDS;
+    } else if (draft->kind == KL_RECOVERED_ELECTION) {
+        next->leader_recovery = KL_LEADER_RECOVERED;
     }
 }
 
@@ -250,22 +303,19 @@ static void plan(struct draft *draft)
     next->adding = wish->adding;
     next->removing = wish->removing;
     next->leader_recovery = wish->leader_recovery;
-    next->isr = online(draft, wish->isr);
+    next->isr = isr_is_last_known_elr(wish->partition) ? KL_NO_IDS : online(draft, wish->isr);
 
     complete_reassignment(draft);
-    if (wish->policy->has_elr) {
-        track_elr(draft);
-    } else {
-        keep_last_isr_members(draft);
-    }
+    track_elr(draft);
     elect(draft);
     /* A leader from outside the old ISR may be all that a reassignment was waiting for. */
     if (next->leader != KL_NO_LEADER && !kl_broker_ids_contain(next->removing, next->leader)) {
         complete_reassignment(draft);
         next->elr = kl_ids_intersect(draft->arena, next->elr, next->replicas);
+        next->last_known_elr = kl_ids_intersect(draft->arena, next->last_known_elr, next->replicas);
     }
-    if (next->elr.count > 0 && is_sufficient(draft, next->leader)) {
-        next->elr = KL_NO_IDS;
+    if (next->elr.count + next->last_known_elr.count > 0 && is_sufficient(draft, next->leader)) {
+        next->elr = next->last_known_elr = KL_NO_IDS;
     }
 }
 
@@ -302,7 +352,7 @@ static bool note_directories(const struct draft *draft, struct kl_partition_chan
 static bool needs_new_epoch(const struct draft *draft)
 {
     const struct kl_partition_image *old = draft->wish->partition;
-    if (draft->next.leader != old->leader || draft->is_unclean ||
+    if (draft->next.leader != old->leader || draft->kind != KL_CLEAN_ELECTION ||
         !kl_ids_include(draft->next.replicas, old->replicas)) {
         return true;
     }
@@ -339,11 +389,16 @@ static bool describe(const struct draft *draft, struct kl_partition_change_recor
 static void report(const struct draft *draft)
 {
     const struct kl_partition_wish *wish = draft->wish;
-    if (draft->is_unclean) {
+    if (draft->kind == KL_UNCLEAN_ELECTION) {
         KL_WARN(CONTROLLER,
                 "%s-%d: elected broker %d, which is not known to hold every committed record",
                 wish->topic->name.data, wish->partition->index, draft->next.leader);
         kl_controller_count_election(KL_UNCLEAN_ELECTION);
+    } else if (draft->kind == KL_RECOVERED_ELECTION) {
+        KL_SAY_LIMITED(CONTROLLER, INFO,
+                       "%s-%d: elected broker %d, which has the most complete log after a crash",
+                       wish->topic->name.data, wish->partition->index, draft->next.leader);
+        kl_controller_count_election(KL_RECOVERED_ELECTION);
     } else if (wish->fate == KL_REPLICA_EMPTIED &&
                draft->next.isr.count + draft->next.elr.count + draft->next.last_known_elr.count ==
                    0) {
@@ -359,13 +414,41 @@ static void report(const struct draft *draft)
     }
 }
 
+/* Names a broker that is keeping the partition offline. One that is online and can report is about
+ * to, and is not worth a warning. */
+static void report_missing_log_end(const struct draft *draft)
+{
+    const struct kl_partition_wish *wish = draft->wish;
+    const struct kl_unclean_recovery recovery = recovery_of(draft);
+    const struct kl_broker_ids required = kl_unclean_recovery_required(&recovery);
+    KL_EACH(id, required) {
+        const bool is_online = kl_broker_ids_contain(recovery.online, *id);
+        if (!is_online || !kl_broker_reports_log_ends(kl_image_broker(wish->image, *id))) {
+            KL_SAY_LIMITED(CONTROLLER, WARN,
+                           "%s-%d has no leader: its replicas crashed, and the one on broker %d "
+                           "may have the most records. %s",
+                           wish->topic->name.data, wish->partition->index, *id,
+                           is_online ? "That broker cannot report its log end; restart it with "
+                                       "this version of Klamm, or ask for an unclean election"
+                                     : "Waiting for it to return, or for an unclean election");
+            return;
+        }
+    }
+}
+
 bool kl_partition_decide(struct kl_operation *op, const struct kl_partition_wish *wish)
 {
     max_align_t first_block[64];
     struct kl_arena scratch;
     kl_arena_init(&scratch, first_block, sizeof(first_block));
-    struct draft draft = { .wish = wish, .arena = &scratch };
+    struct draft draft = { .op = op, .wish = wish, .arena = &scratch };
     plan(&draft);
+    if (needs_unclean_recovery(&draft.next) && wish->fate == KL_REPLICA_UNTOUCHED) {
+        report_missing_log_end(&draft);
+    }
+    if (!wish->policy->has_elr) {
+        fold_elr_into_isr(&draft.next);
+    }
 
     struct kl_partition_change_record record;
     const bool has_changed = describe(&draft, &record);
@@ -373,6 +456,9 @@ bool kl_partition_decide(struct kl_operation *op, const struct kl_partition_wish
         kl_operation_emit(op, &kl_partition_change_record_schema, &record);
         if (kl_operation_takes_effect(op)) {
             report(&draft);
+        }
+        if (wish->partition->leader == KL_NO_LEADER && draft.next.leader != KL_NO_LEADER) {
+            kl_log_ends_forget(&op->soft->log_ends, wish->topic->id, wish->partition->index);
         }
     }
     kl_arena_fini(&scratch);

@@ -3,7 +3,8 @@
  *
  * The rule that keeps data safe: each member of the ISR and of the ELR holds every committed
  * record. A leader holds its high watermark still while its ISR is too small, so a replica that
- * leaves such an ISR stays complete, and joins the ELR.
+ * leaves such an ISR stays complete, and joins the ELR. One that crashes may have lost records, and
+ * moves to the last known ELR, which unclean_recovery.h chooses from when no other is left.
  * Threads: the control loop. */
 #pragma once
 

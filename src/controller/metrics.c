@@ -2,7 +2,7 @@
 
 #include "klamm/metrics/metrics.h"
 
-static const char *const election_kinds[] = { "clean", "unclean", NULL };
+static const char *const election_kinds[] = { "clean", "unclean", "recovered", NULL };
 static const char *const fence_causes[] = { "requested", "timed_out", "crashed", NULL };
 
 enum {
@@ -17,7 +17,9 @@ KL_METRIC(active, "klamm_controller_active", KL_GAUGE,
           .help = "1 on the active controller, else 0.");
 KL_METRIC(elections, "klamm_controller_elections_total", KL_COUNTER, .labels = { "kind" },
           .label_values = election_kinds,
-          .help = "Partition leaders elected by this node. An unclean election may lose records.");
+          .help =
+              "Partition leaders elected by this node. A recovered election compared the logs of "
+              "replicas that had crashed. An unclean one may lose records.");
 KL_METRIC(fencings, "klamm_controller_fencings_total", KL_COUNTER, .labels = { "cause" },
           .label_values = fence_causes, .help = "Brokers fenced by this node.");
 KL_METRIC(brokers, "klamm_controller_brokers", KL_GAUGE, .labels = { "state" },

@@ -7,6 +7,7 @@
 enum kl_election_kind {
     KL_CLEAN_ELECTION,
     KL_UNCLEAN_ELECTION,
+    KL_RECOVERED_ELECTION, /* By comparing the logs of replicas that crashed. */
 };
 
 enum kl_fence_cause {

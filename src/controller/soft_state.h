@@ -4,6 +4,7 @@
 
 #include "klamm/base/random.h"
 #include "klamm/quorum/journal.h"
+#include "log_ends.h"
 #include "sessions.h"
 #include "settings.h"
 
@@ -11,6 +12,7 @@ struct kl_soft_state {
     const char *cluster_id;
     struct kl_journal *journal;
     struct kl_sessions sessions;
+    struct kl_log_ends log_ends;
     struct kl_rng rng;
     struct kl_settings_cache settings;
 };

@@ -23,6 +23,7 @@ log_dep = declare_dependency(
     'frame.c',
     'housekeeper.c',
     'inspect.c',
+    'keep_truncated.c',
     'key_map.c',
     'leftovers.c',
     'load.c',

@@ -5,6 +5,7 @@
  * then the records, newest first. */
 #include <inttypes.h>
 
+#include "keep_truncated.h"
 #include "klamm/base/logging.h"
 #include "lookup.h"
 #include "repair.h"
@@ -229,7 +230,8 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     return kl_log_secure(log, KL_SECURE_SEALED, error);
 }
 
-static enum kl_status cut_back(struct kl_log *log, int64_t offset, struct kl_error *error)
+static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps_records,
+                                  struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
@@ -245,15 +247,31 @@ static enum kl_status cut_back(struct kl_log *log, int64_t offset, struct kl_err
     KL_INFO(STORAGE, "truncating %s from offset %" PRId64 " to %" PRId64, log->name.data, end,
             offset);
     if (takes_all) {
+        if (keeps_records) {
+            KL_TRY(kl_log_keep_truncated(log, 0, -1, error));
+        }
         return kl_log_restart(log, offset, error);
     }
     struct cut cut = { 0 };
     enum kl_status status = plan_cut(log, offset, &cut, error);
+    if (status == KL_OK && keeps_records) {
+        status = kl_log_keep_truncated(log, cut.index, cut.position, error);
+    }
     if (status == KL_OK) {
         status = past_return(make_cut(log, &cut, error));
     }
     kl_producer_table_free(cut.producers);
     return status;
+}
+
+static enum kl_status cut_back(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    return truncate_to(log, offset, false, error);
+}
+
+static enum kl_status truncate_and_keep(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    return truncate_to(log, offset, true, error);
 }
 
 static enum kl_status run_frozen(struct kl_log *log, int64_t offset,
@@ -282,6 +300,11 @@ static enum kl_status run_frozen(struct kl_log *log, int64_t offset,
 enum kl_status kl_log_truncate(struct kl_log *log, int64_t offset, struct kl_error *error)
 {
     return run_frozen(log, offset, cut_back, error);
+}
+
+enum kl_status kl_log_truncate_and_keep(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    return run_frozen(log, offset, truncate_and_keep, error);
 }
 
 enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct kl_error *error)

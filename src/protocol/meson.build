@@ -63,6 +63,7 @@ schema_names = [
   'produce',
   'quorum_greeting',
   'quorum_message',
+  'report_log_ends',
   'sasl_authenticate',
   'sasl_handshake',
   'sync_group',

@@ -193,10 +193,13 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
                    .max_lag_ms = kl_config_long(edit->config, KL_SET_REPLICA_LAG_TIME_MAX_MS) },
     };
     KL_EACH(id, decided->replicas) {
+        /* An unclean recovery counts on the last known ELR as an election does on the ELR. */
+        const bool in_elr = kl_broker_ids_contain(decided->elr, *id) ||
+                            kl_broker_ids_contain(decided->last_known_elr, *id);
         KL_VEC_PUSH(&assignment.members,
                     (struct kl_isr_member){ .id = *id,
                                             .in_isr = kl_broker_ids_contain(decided->isr, *id),
-                                            .in_elr = kl_broker_ids_contain(decided->elr, *id),
+                                            .in_elr = in_elr,
                                             .broker = standing_of(kl_image_broker(image, *id)) });
     }
     partition->directory = kl_partition_image_directory(decided, replicas->node_id);

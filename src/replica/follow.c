@@ -162,6 +162,21 @@ static void end_cut(struct kl_partition *partition, int64_t truncated_to)
     kl_partition_unlock(partition);
 }
 
+/* Whether the records from offset on are sure not to have been committed. Our high watermark alone
+ * does not show that: a follower hears of it late, and after a crash it is the checkpoint's. */
+static bool is_uncommitted(struct kl_partition *partition, int64_t offset)
+{
+    kl_partition_lock(partition);
+    /* An unclean election would have removed this replica from the ISR. */
+    const bool is_in_isr = partition->assignment.is_in_isr;
+    /* The leader that appended a record is the first to know that it is committed. */
+    const bool was_appended_here = partition->led_epoch >= 0 &&
+                                   kl_log_epoch_at(partition->log, offset) == partition->led_epoch;
+    kl_partition_unlock(partition);
+    return offset >= kl_log_offsets(partition->log).high_watermark &&
+           (is_in_isr || was_appended_here);
+}
+
 enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_follow_position *from,
                              struct kl_epoch_offset diverging, struct kl_error *error)
 {
@@ -180,7 +195,9 @@ enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_fol
                partition->topic.data, partition->index, (long long)from->end_offset,
                (long long)offset, offset < high_watermark ? ", which lacks committed records" : "");
     }
-    enum kl_status status = kl_log_truncate(partition->log, offset, error);
+    enum kl_status status = is_uncommitted(partition, offset)
+                                ? kl_log_truncate(partition->log, offset, error)
+                                : kl_log_truncate_and_keep(partition->log, offset, error);
     int64_t truncated_to = KL_MIN(offset, kl_log_offsets(partition->log).end);
     /* The logs parted below our start, where no cut reaches. Ours is empty now, but as long as it
      * remembered that epoch the leader would give the same answer. */

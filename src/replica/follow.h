@@ -39,7 +39,8 @@ KL_MUST_USE enum kl_status kl_follow_copy(struct kl_partition *partition,
                                           struct kl_error *error);
 
 /* Cuts the log back to where it last agrees with a leader whose epoch ends at diverging. An epoch
- * of -1 cuts at the offset itself. Blocks. */
+ * of -1 cuts at the offset itself. Records that may have been committed are kept in *.truncated
+ * files. Blocks. */
 KL_MUST_USE enum kl_status kl_follow_cut(struct kl_partition *partition,
                                          const struct kl_follow_position *from,
                                          struct kl_epoch_offset diverging, struct kl_error *error);

@@ -36,6 +36,7 @@ struct kl_replicas {
     struct kl_log_chores *chores;
     struct kl_courier *proposals;
     struct kl_courier *placements;
+    struct kl_log_end_reporter *log_end_reporter;
     struct kl_fetchers *fetchers;
     struct kl_patrol *patrol;
     struct kl_collector *collector;

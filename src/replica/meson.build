@@ -18,6 +18,7 @@ replica_dep = declare_dependency(
     'isr.c',
     'local_io.c',
     'log_chores.c',
+    'log_end_reporter.c',
     'partition.c',
     'patrol.c',
     'placements.c',

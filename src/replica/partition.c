@@ -3,6 +3,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "log_end_reporter.h"
 #include "manager.h"
 #include "partition_core.h"
 
@@ -41,6 +42,7 @@ struct kl_partition *kl_partition_new(struct kl_replicas *replicas, struct kl_st
         .role = KL_ROLE_OPENING,
         .assignment = { .leader_id = KL_NO_LEADER, .leader_epoch = -1 },
         .role_epoch = -1,
+        .led_epoch = -1,
         .predecessor_id = KL_NO_LEADER,
     };
     kl_ref_init(&partition->ref);
@@ -177,6 +179,7 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
 {
     const struct kl_assignment *assignment = &partition->assignment;
     if (is_new_epoch) {
+        partition->led_epoch = assignment->leader_epoch;
         kl_isr_start_epoch(&partition->isr, kl_log_lead(partition->log, assignment->leader_epoch),
                            partition->predecessor_id);
     }
@@ -254,6 +257,7 @@ void kl_partition_assign(struct kl_partition *partition, const struct kl_assignm
     partition->assignment = *assignment;
     kl_partition_settle(partition);
     kl_partition_unlock(partition);
+    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
 }
 
 void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log)
@@ -264,6 +268,7 @@ void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log)
     partition->is_offline = !log || kl_log_health(log) == KL_IO;
     kl_partition_settle(partition);
     kl_partition_unlock(partition);
+    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
 }
 
 void kl_partition_set_offline(struct kl_partition *partition)

@@ -85,6 +85,7 @@ struct kl_partition {
     bool is_copying; /* A worker is making the log match a leader's. */
     enum kl_reach reach;
     int32_t role_epoch;     /* The leader epoch for which role was last worked out. */
+    int32_t led_epoch;      /* The last leader epoch that this process led in, or -1. */
     int32_t predecessor_id; /* The leader of the epoch before, if our log matched its own. */
     struct kl_isr isr;
     int64_t roll_call_ns; /* Each follower is to show that it was ours at this time. */

@@ -6,6 +6,7 @@
 #include "klamm/config/config.h"
 #include "klamm/log/store.h"
 #include "log_chores.h"
+#include "log_end_reporter.h"
 #include "manager.h"
 #include "patrol.h"
 #include "placements.h"
@@ -44,6 +45,7 @@ struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options)
     replicas->chores = kl_log_chores_new(replicas);
     replicas->proposals = kl_courier_new(replicas, &kl_proposal_errand);
     replicas->placements = kl_courier_new(replicas, &kl_placement_errand);
+    replicas->log_end_reporter = kl_log_end_reporter_new(replicas);
     replicas->fetchers = kl_fetchers_new(replicas);
     replicas->patrol = kl_patrol_new(replicas);
     replicas->collector = kl_survey_collector_new(replicas);
@@ -227,6 +229,7 @@ void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg
     kl_patrol_stop(replicas->patrol);
     kl_courier_stop(replicas->proposals);
     kl_courier_stop(replicas->placements);
+    kl_log_end_reporter_stop(replicas->log_end_reporter);
     kl_log_chores_stop(replicas->chores);
     kl_replicas_release_stop(replicas);
 }
@@ -236,6 +239,7 @@ void kl_replicas_free(struct kl_replicas *replicas)
     kl_collector_free(replicas->collector);
     kl_patrol_free(replicas->patrol);
     kl_fetchers_free(replicas->fetchers);
+    kl_log_end_reporter_free(replicas->log_end_reporter);
     kl_courier_free(replicas->placements);
     kl_courier_free(replicas->proposals);
     kl_log_chores_free(replicas->chores);

@@ -14,6 +14,7 @@ extern const struct kl_decision kl_decide_controller_registration;
 extern const struct kl_decision kl_decide_allocate_producer_ids;
 extern const struct kl_decision kl_decide_alter_partition;
 extern const struct kl_decision kl_decide_assign_replicas_to_dirs;
+extern const struct kl_decision kl_decide_report_log_ends;
 
 /* From clients. */
 extern const struct kl_decision kl_decide_create_topics;

@@ -148,6 +148,11 @@ KL_MUST_USE enum kl_status kl_log_roll(struct kl_log *log, struct kl_error *erro
 KL_MUST_USE enum kl_status kl_log_truncate(struct kl_log *log, int64_t offset,
                                            struct kl_error *error);
 
+/* Like kl_log_truncate, but first keeps the records durably in *.truncated files. If that fails,
+ * nothing is removed. */
+KL_MUST_USE enum kl_status kl_log_truncate_and_keep(struct kl_log *log, int64_t offset,
+                                                    struct kl_error *error);
+
 /* Durably removes everything, producers and epochs too, and starts again at offset. */
 KL_MUST_USE enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset,
                                                  struct kl_error *error);

@@ -16,6 +16,7 @@
 #include "klamm/protocol/messages/elect_leaders.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
+#include "klamm/protocol/messages/report_log_ends.h"
 #include "klamm/protocol/messages/unregister_broker.h"
 #include "klamm/protocol/messages/unregister_controller.h"
 #include "klamm/protocol/messages/update_features.h"
@@ -35,6 +36,7 @@ KL_DECIDED_HANDLERS(controller_registration, NULL)
 KL_DECIDED_HANDLERS(allocate_producer_ids, NULL)
 KL_DECIDED_HANDLERS(alter_partition, NULL)
 KL_DECIDED_HANDLERS(assign_replicas_to_dirs, NULL)
+KL_DECIDED_HANDLERS(report_log_ends, NULL)
 KL_DECIDED_HANDLERS(create_topics, NULL)
 KL_DECIDED_HANDLERS(delete_topics, NULL)
 KL_DECIDED_HANDLERS(create_partitions, NULL)
@@ -54,6 +56,7 @@ const struct kl_api kl_admin_apis[] = {
     { KL_DECIDED_API(allocate_producer_ids, 0, 0) },
     { KL_DECIDED_API(alter_partition, 2, 3) },
     { KL_DECIDED_API(assign_replicas_to_dirs, 0, 0) },
+    { KL_DECIDED_API(report_log_ends, 0, 0), .is_advertised_extension = true },
 
     { KL_DECIDED_API(create_topics, 2, 7), .is_forwarded = true },
     { KL_DECIDED_API(delete_topics, 1, 6), .is_forwarded = true },

@@ -54,8 +54,8 @@ static void add_apis(const struct kl_request *request, struct kl_api_versions_re
     response->api_keys.count = 0;
     KL_EACH(route, routes) {
         const int16_t key = route->api->schema->key;
-        if (key >= KL_FIRST_PRIVATE_API_KEY) {
-            break;
+        if (key >= KL_FIRST_PRIVATE_API_KEY && !route->api->is_advertised_extension) {
+            continue;
         }
         response->api_keys.items[response->api_keys.count++] =
             (struct kl_api_versions_response_api_key){

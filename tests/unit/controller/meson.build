@@ -1,4 +1,5 @@
 test('controller', executable('test_controller',
+  'log_reports.c',
   'requests.c',
   'rig.c',
   'test_admin.c',
@@ -6,6 +7,7 @@ test('controller', executable('test_controller',
   'test_commits.c',
   'test_elections.c',
   'test_simulation.c',
+  'test_unclean_recovery.c',
   'test_with_leaders.c',
   dependencies: [unit_dep, controller_core_dep, replica_dep],
 ), timeout: 600)

@@ -33,6 +33,10 @@ struct kl_broker_registration_request rig_registration(int32_t id, bool was_clea
                                                                  feature->max_level };
         }
     }
+    if (broker->reports_log_ends) {
+        *kl_broker_registration_request_feature_push(&rig.arena, &request.features) =
+            (struct kl_broker_registration_request_feature){ KL_FEATURE_LOG_END_REPORTS, 0, 1 };
+    }
     return request;
 }
 

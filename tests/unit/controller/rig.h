@@ -5,10 +5,12 @@
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/builder.h"
 #include "klamm/metadata/features.h"
+#include "klamm/metadata/log_end_reports.h"
 #include "klamm/protocol/messages/alter_partition.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 #include "klamm/protocol/messages/broker_registration.h"
 #include "klamm/protocol/messages/create_topics.h"
+#include "klamm/protocol/messages/report_log_ends.h"
 #include "unit.h"
 
 #define RIG_MAX_BROKERS 10
@@ -28,6 +30,7 @@ struct rig_batch {
 struct rig_broker {
     const char *rack;
     bool is_java;
+    bool reports_log_ends;
     struct kl_uuid directories[2];
     size_t directory_count;
     int64_t epoch;
@@ -121,3 +124,12 @@ int16_t rig_elect_leader(bool is_unclean);
 const char *rig_state(void);
 
 int16_t rig_set_feature(const char *name, int16_t level, bool is_downgrade);
+
+/* Restarts every broker as one that sends ReportLogEnds. */
+void rig_enable_reports(void);
+
+/* What the broker would report of t-0, given the leader epoch of each record in its log, and the
+ * outcome of sending it. */
+struct kl_report_log_ends_request rig_log_end_report(int32_t id, const int32_t *record_epochs,
+                                                     size_t record_count);
+int16_t rig_send_report(const struct kl_report_log_ends_request *request);

@@ -324,7 +324,7 @@ START_TEST(a_failed_directory_takes_only_its_own_replicas_offline)
     ck_assert_str_eq(rig_state(), "leader=2 isr=2");
     report_failed(2, 0, 2);
     ck_assert(is_fenced(2));
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=2 last=2");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=2");
 }
 END_TEST
 

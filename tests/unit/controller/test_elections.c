@@ -66,9 +66,9 @@ START_TEST(replicas_that_leave_an_isr_below_its_minimum_may_still_lead)
     rig_fence(2);
     ck_assert_str_eq(rig_state(), "leader=1 isr=1 elr=2");
     rig_fence(1);
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2 last=1");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2");
     rig_restart(3, true);
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2 last=1");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2");
     rig_restart(2, true);
     ck_assert_str_eq(rig_state(), "leader=2 isr=2 elr=1");
     ck_assert_error(rig_set_isr(IDS(2, 3)), NONE);
@@ -76,13 +76,15 @@ START_TEST(replicas_that_leave_an_isr_below_its_minimum_may_still_lead)
 }
 END_TEST
 
-START_TEST(a_replica_that_crashed_leads_only_as_a_last_resort)
+START_TEST(a_replica_that_crashed_is_no_longer_eligible)
 {
     rig_create_on(IDS(1, 2), "min.insync.replicas=2");
     rig_fence(2);
     rig_restart(1, false);
     ck_assert_str_eq(rig_state(), "leader=-1 elr=2 last=1");
     rig_restart(2, false);
+    ck_assert_str_eq(rig_state(), "leader=-1 last=1,2");
+    ck_assert_error(rig_elect_leader(true), NONE);
     ck_assert_str_eq(rig_state(), "leader=1 isr=1 recovering");
     ck_assert_error(rig_set_isr(IDS(1)), NONE);
     ck_assert_str_eq(rig_state(), "leader=1 isr=1");
@@ -108,11 +110,11 @@ START_TEST(without_eligible_leader_replicas_the_last_member_stays_in_the_isr)
     rig_create_on(IDS(1, 2), "");
     rig_fence(2);
     rig_fence(1);
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=1 last=1");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=1");
     ck_assert_error(rig_set_feature(ELR, 0, true), NONE);
     ck_assert_str_eq(rig_state(), "leader=-1 isr=1");
     rig_restart(2, true);
-    rig_restart(1, false);
+    rig_restart(1, true);
     ck_assert_str_eq(rig_state(), "leader=1 isr=1");
     rig_fence(1);
     ck_assert_str_eq(rig_state(), "leader=-1 isr=1");
@@ -132,7 +134,7 @@ START_TEST(changing_a_minimum_clears_the_elr_only_if_the_isr_then_suffices)
     ck_assert_str_eq(rig_state(), "leader=1 isr=1 elr=2");
     rig_fence(1);
     ck_assert_error(configure_topic("min.insync.replicas", "1"), NONE);
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2 last=1");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=1,2");
 }
 END_TEST
 
@@ -205,7 +207,7 @@ START_TEST(an_unclean_election_follows_at_once_when_it_is_allowed)
     ck_assert_error(rig_elect_leader(true), ELECTION_NOT_NEEDED);
     ck_assert_error(rig_set_isr(IDS(1)), NONE);
     rig_fence(1);
-    ck_assert_str_eq(rig_state(), "leader=-1 elr=1 last=1");
+    ck_assert_str_eq(rig_state(), "leader=-1 elr=1");
     ck_assert_error(rig_elect_leader(false), PREFERRED_LEADER_NOT_AVAILABLE);
     ck_assert_error(
         rig_configure(KL_IMAGE_BROKER_CONFIG, "", "unclean.leader.election.enable", "TRUE"), NONE);
@@ -354,7 +356,7 @@ UNIT_CASE(elections, tc)
     tcase_add_test(tc, the_next_leader_is_the_first_in_assignment_order_and_not_in_isr_order);
     tcase_add_test(tc, an_isr_request_is_checked_against_every_epoch);
     tcase_add_test(tc, replicas_that_leave_an_isr_below_its_minimum_may_still_lead);
-    tcase_add_test(tc, a_replica_that_crashed_leads_only_as_a_last_resort);
+    tcase_add_test(tc, a_replica_that_crashed_is_no_longer_eligible);
     tcase_add_loop_test(tc, a_replica_on_a_new_disk_is_never_taken_to_have_the_data, 0, 4);
     tcase_add_test(tc, without_eligible_leader_replicas_the_last_member_stays_in_the_isr);
     tcase_add_test(tc, changing_a_minimum_clears_the_elr_only_if_the_isr_then_suffices);

@@ -58,7 +58,10 @@ static bool is_sound(const struct kl_image *image, const struct kl_partition_ima
         if (in_isr && (in_elr || (partition->leader != KL_NO_LEADER && !is_active))) {
             return false;
         }
-        has_candidate = has_candidate || (is_active && (in_isr || in_elr));
+        /* Without an ELR, the ISR of a recovering partition stands for the last known ELR. */
+        const bool is_complete =
+            in_elr || (in_isr && partition->leader_recovery == KL_LEADER_RECOVERED);
+        has_candidate = has_candidate || (is_active && is_complete);
     }
     const struct kl_broker_ids lists[] = { partition->isr, partition->elr,
                                            partition->last_known_elr, partition->adding,
@@ -223,10 +226,29 @@ static struct rig_call *submit_for_broker(void)
     return rig_submit(&kl_decide_broker_heartbeat, &request);
 }
 
+static struct rig_call *submit_log_end(const struct kl_topic_image *topic,
+                                       const struct kl_partition_image *partition)
+{
+    const int32_t id = partition->replicas.items[below(partition->replicas.count)];
+    struct kl_report_log_ends_request_partition report = {
+        .topic_id = topic->id,
+        .partition_index = partition->index,
+        .leader_epoch = partition->leader_epoch,
+        .directory = rig.brokers[id].directories[0],
+        .end_offset = (int64_t)below(3),
+    };
+    return rig_submit(&kl_decide_report_log_ends,
+                      &(struct kl_report_log_ends_request){
+                          id, kl_image_broker(rig_live(), id)->epoch, { &report, 1 } });
+}
+
 static struct rig_call *submit_for_partition(const struct kl_topic_image *topic)
 {
     const struct kl_partition_image *partition =
         kl_topic_image_partition(topic, (int32_t)below(topic->partitions.count));
+    if (partition->leader == KL_NO_LEADER && below(3) > 0) {
+        return submit_log_end(topic, partition);
+    }
     if (partition->leader != KL_NO_LEADER && below(3) > 0) {
         const struct kl_alter_partition_request request =
             rig_isr_request(topic, partition, some_of(partition->replicas, partition->leader));
@@ -345,6 +367,7 @@ static void refuse_server_errors(enum kl_wire_error code, void *arg)
 START_TEST(replayed_state_equals_live_state_however_the_quorum_delays_and_fails)
 {
     open_cluster(_i);
+    rig_enable_reports();
     KL_VEC(struct rig_call *) calls = { 0 };
     for (int step = 0; step < STEPS; step++) {
         const uint64_t choice = below(100);

@@ -1,16 +1,18 @@
 /* The real controller, and brokers that lead by the real ISR rules. They hear of the metadata late,
- * so several may take themselves for the leader of t-0 at once. */
+ * so several may take themselves for the leader of t-0 at once. Their crashes cut their logs, and
+ * their reports of log ends arrive late too. */
 #include "klamm/replica/isr.h"
 #include "rig.h"
 
 #define BROKER_COUNT 4
-#define HISTORIES 12
+#define HISTORIES 24
 #define STEPS 20000
 #define LAG_MS 100
 
 /* Each record is a number that no other has. */
 struct log {
     int32_t records[STEPS];
+    int32_t epochs[STEPS]; /* The leader epoch of each. */
     size_t end;
 };
 
@@ -22,18 +24,27 @@ struct broker {
     bool matches_leader;
     struct kl_isr isr;
     int64_t high_watermark;
+    bool has_lost_records;                    /* In a crash, and has not been in the ISR since. */
+    struct kl_report_log_ends_request report; /* On its way, unless it has no partitions. */
 };
 
 static struct world {
     struct kl_rng rng;
     int64_t now_ms;
-    bool has_elr;
+
+    /* If not 0, min.insync.replicas stays at this, and fewer replicas than that have lost records
+     * at any time. No election may then lose a record. */
+    int32_t fixed_minimum;
     struct broker brokers[BROKER_COUNT + 1];
     int32_t record_count;
     struct log visible;    /* All that any leader has let consumers read. */
     int32_t unclean_epoch; /* What earlier epochs commit may be lost. */
     int32_t checked_epoch; /* The newest whose election has been looked at. */
     int inherited_commits; /* Made while the ISR was not sufficient. */
+
+    bool needed_recovery; /* At the last check, no replica was known to be complete. */
+    int hard_recoveries;  /* Those in which a replica of the last known ELR was incomplete. */
+    bool had_incomplete_candidate;
 } world;
 
 static size_t below(size_t bound)
@@ -56,6 +67,7 @@ static void extend(struct log *to, const struct log *from, size_t end)
 {
     for (; to->end < end; to->end++) {
         to->records[to->end] = from->records[to->end];
+        to->epochs[to->end] = from->epochs[to->end];
     }
 }
 
@@ -93,7 +105,8 @@ static void assign(struct broker *leader, const struct kl_partition_image *parti
         members[count++] = (struct kl_isr_member){
             .id = *id,
             .in_isr = kl_broker_ids_contain(partition->isr, *id),
-            .in_elr = kl_broker_ids_contain(partition->elr, *id),
+            .in_elr = kl_broker_ids_contain(partition->elr, *id) ||
+                      kl_broker_ids_contain(partition->last_known_elr, *id),
             .broker = { node->epoch, (uint64_t)node->rack.data[0], !node->fenced },
         };
     }
@@ -135,6 +148,7 @@ static void append(struct broker *broker)
 {
     if (leads(broker)) {
         kl_isr_appended(&broker->isr, (int64_t)broker->log.end, world.now_ms);
+        broker->log.epochs[broker->log.end] = broker->leader_epoch;
         broker->log.records[broker->log.end++] = ++world.record_count;
     }
 }
@@ -209,12 +223,39 @@ static void beat(struct broker *broker)
     rig_beat(broker->id);
 }
 
-/* Without an ELR, nothing protects the records of an ISR's last member from its crash. */
+static void prepare_report(struct broker *broker)
+{
+    if (broker->leader_id == KL_NO_LEADER) {
+        broker->report = rig_log_end_report(broker->id, broker->log.epochs, broker->log.end);
+        broker->report.partitions.items[0].leader_epoch = broker->leader_epoch;
+    }
+}
+
+/* It may be from an earlier process, or about an earlier epoch. Half are delivered again later. */
+static void deliver_report(struct broker *broker)
+{
+    if (broker->report.partitions.count > 0) {
+        const int16_t error = rig_send_report(&broker->report);
+        ck_assert(error == KL_WIRE_NONE || error == KL_WIRE_STALE_BROKER_EPOCH);
+        broker->report.partitions.count = below(2);
+    }
+}
+
+static bool may_lose_records(const struct broker *broker)
+{
+    int32_t others = 0;
+    for (int32_t id = 1; id <= BROKER_COUNT; id++) {
+        others += id != broker->id && world.brokers[id].has_lost_records;
+    }
+    return world.fixed_minimum == 0 || others + 1 < world.fixed_minimum;
+}
+
 static void restart(struct broker *broker, bool is_clean)
 {
-    if (!is_clean && world.has_elr) {
-        const size_t lost = below(5);
+    if (!is_clean && may_lose_records(broker)) {
+        const size_t lost = below(4) == 0 ? below(broker->log.end + 1) : below(20);
         broker->log.end -= KL_MIN(lost, broker->log.end);
+        broker->has_lost_records |= lost > 0;
     }
     ck_assert_error(rig_register(broker->id, is_clean), NONE);
     broker->leader_epoch = -1;
@@ -226,7 +267,7 @@ static void disturb(struct broker *broker)
 {
     static const char *const numbers[] = { "1", "2", "3" };
     const int32_t leader_id = rig_partition()->leader;
-    const size_t choice = below(22);
+    const size_t choice = below(26);
     if (choice < 8) {
         rig_fence(choice < 6 && leader_id != KL_NO_LEADER ? leader_id : broker->id);
     } else if (choice < 12) {
@@ -234,7 +275,8 @@ static void disturb(struct broker *broker)
     } else if (choice < 14) {
         rig_elect_leader(false);
     } else if (choice < 17) {
-        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas", numbers[below(3)]);
+        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas",
+                      numbers[world.fixed_minimum ? (size_t)world.fixed_minimum - 1 : below(3)]);
     } else if (choice < 18) {
         rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.min.insync.racks", numbers[below(2)]);
     } else if (choice < 19) {
@@ -242,44 +284,99 @@ static void disturb(struct broker *broker)
                       below(2) ? "b" : NULL);
     } else if (choice < 20) {
         rig_reassign((struct kl_i32_array){ .is_null = true });
-    } else {
+    } else if (choice < 22) {
         rig_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
+    } else if (choice < 23) {
+        rig_depose();
+        rig_elect();
+        rig_commit();
+    } else if (choice < 25) {
+        rig_pass(500, "");
+    } else {
+        for (int32_t i = 0; i < BROKER_COUNT; i++) {
+            restart(&world.brokers[1 + ((broker->id + i) % BROKER_COUNT)], false);
+        }
     }
+}
+
+static bool is_complete(int32_t id)
+{
+    return shared_length(&world.brokers[id].log, &world.visible) == world.visible.end;
+}
+
+/* Only losses on too many replicas excuse an election that loses records. */
+static void check_election(const struct kl_partition_image *partition)
+{
+    if (partition->leader_epoch == world.checked_epoch || partition->leader == KL_NO_LEADER) {
+        return;
+    }
+    ck_assert_int_eq(partition->leader_recovery, KL_LEADER_RECOVERED);
+    if (world.needed_recovery && world.fixed_minimum == 0) {
+        world.unclean_epoch = partition->leader_epoch;
+        world.visible.end = shared_length(&world.visible, &world.brokers[partition->leader].log);
+    }
+    world.hard_recoveries += world.fixed_minimum > 0 && world.had_incomplete_candidate;
 }
 
 static void check_electable_replicas(void)
 {
     const struct kl_partition_image *partition = rig_partition();
-    if (partition->leader_epoch != world.checked_epoch && partition->leader != KL_NO_LEADER &&
-        partition->leader_recovery == KL_LEADER_RECOVERING) {
-        world.unclean_epoch = partition->leader_epoch;
-        world.visible.end = shared_length(&world.visible, &world.brokers[partition->leader].log);
-    }
+    check_election(partition);
     world.checked_epoch = partition->leader_epoch;
+
+    /* Without an ELR, the ISR of a recovering partition stands for the last known ELR. */
+    const bool is_isr_unverified =
+        partition->leader == KL_NO_LEADER && partition->leader_recovery == KL_LEADER_RECOVERING;
+    const struct kl_broker_ids isr =
+        is_isr_unverified ? (struct kl_broker_ids){ 0 } : partition->isr;
+    const struct kl_broker_ids candidates =
+        is_isr_unverified ? partition->isr : partition->last_known_elr;
+    world.needed_recovery = isr.count + partition->elr.count == 0;
+    world.had_incomplete_candidate = false;
     KL_EACH(id, partition->replicas) {
-        if ((kl_broker_ids_contain(partition->isr, *id) ||
-             kl_broker_ids_contain(partition->elr, *id)) &&
-            shared_length(&world.brokers[*id].log, &world.visible) < world.visible.end) {
+        const bool in_isr = kl_broker_ids_contain(isr, *id);
+        if ((in_isr || kl_broker_ids_contain(partition->elr, *id)) && !is_complete(*id)) {
             ck_abort_msg("%d lacks visible records in %s", *id, rig_state());
         }
+        world.brokers[*id].has_lost_records &= !in_isr;
+        world.had_incomplete_candidate |=
+            world.needed_recovery && kl_broker_ids_contain(candidates, *id) && !is_complete(*id);
     }
 }
 
-/* Returns how many commits counted on a predecessor. */
-static int run_history(uint64_t number)
+/* However the history went, a partition whose brokers have all returned gets a leader. */
+static void check_recovers(void)
+{
+    for (int32_t id = 1; id <= BROKER_COUNT; id++) {
+        struct broker *broker = &world.brokers[id];
+        beat(broker);
+        check_electable_replicas();
+        hear_metadata(broker);
+        prepare_report(broker);
+        deliver_report(broker);
+        check_electable_replicas();
+    }
+    ck_assert_msg(rig_partition()->leader != KL_NO_LEADER, "%s", rig_state());
+}
+
+static void run_history(uint64_t number)
 {
     static void (*const events[])(struct broker *) = {
-        append,        append,        fetch,   fetch,   fetch, fetch,     fetch,
-        hear_metadata, hear_metadata, propose, propose, beat,  check_lag,
+        append,  append, fetch,         fetch,          fetch,
+        fetch,   fetch,  hear_metadata, hear_metadata,  propose,
+        propose, beat,   check_lag,     prepare_report, deliver_report,
     };
     memset(&world, 0, sizeof(world));
     world.rng = unit_rng();
     world.rng.state += number << 32;
-    world.has_elr = number % 4 > 0;
-    rig_open_cluster("", "aabc");
-    ck_assert_error(
-        rig_set_feature("eligible.leader.replicas.version", world.has_elr, !world.has_elr), NONE);
-    rig_create_on(IDS(1, 2, 3), "min.insync.replicas=2 klamm.min.insync.racks=1");
+    const bool has_elr = number % 4 > 0;
+    world.fixed_minimum = number % 3 == 0 ? 0 : 1 + (int32_t)(number % 3);
+    rig_open_cluster("klamm.unclean.recovery.wait.ms=500", "aabc");
+    rig_enable_reports();
+    ck_assert_error(rig_set_feature("eligible.leader.replicas.version", has_elr, !has_elr), NONE);
+    rig_create_on(IDS(1, 2, 3), world.fixed_minimum == 3
+                                    ? "min.insync.replicas=3 klamm.min.insync.racks=1"
+                                    : "min.insync.replicas=2 klamm.min.insync.racks=1");
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         world.brokers[id].id = id;
         world.brokers[id].leader_id = world.brokers[id].leader_epoch = -1;
@@ -293,24 +390,28 @@ static int run_history(uint64_t number)
         }
         check_electable_replicas();
     }
+    check_recovers();
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         kl_isr_fini(&world.brokers[id].isr);
     }
     rig_close();
-    return world.inherited_commits;
 }
 
-START_TEST(no_clean_election_can_lose_a_record_that_was_visible)
+START_TEST(no_election_loses_a_visible_record_unless_too_many_replicas_lost_it)
 {
     int inherited_commits = 0;
+    int hard_recoveries = 0;
     for (uint64_t number = 0; number < HISTORIES; number++) {
-        inherited_commits += run_history(number);
+        run_history(number);
+        inherited_commits += world.inherited_commits;
+        hard_recoveries += world.hard_recoveries;
     }
+    ck_assert_int_gt(hard_recoveries, HISTORIES);
     ck_assert_int_gt(inherited_commits, HISTORIES);
 }
 END_TEST
 
 UNIT_CASE(with_leaders, tc)
 {
-    tcase_add_test(tc, no_clean_election_can_lose_a_record_that_was_visible);
+    tcase_add_test(tc, no_election_loses_a_visible_record_unless_too_many_replicas_lost_it);
 }

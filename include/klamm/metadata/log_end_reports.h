@@ -1,0 +1,17 @@
+/* What brokers and the controller agree on for ReportLogEnds.
+ * Threads: any. */
+#pragma once
+
+#include "klamm/metadata/image.h"
+
+/* Claimed in the registration of a broker that sends ReportLogEnds, and never turned on. */
+#define KL_FEATURE_LOG_END_REPORTS KL_STR("klamm.log.end.reports")
+
+/* The most leader epochs that one partition's report lists. */
+#define KL_MAX_REPORTED_EPOCHS 16
+
+/* broker may be NULL. */
+static inline bool kl_broker_reports_log_ends(const struct kl_node_image *broker)
+{
+    return broker && kl_node_image_feature(broker, KL_FEATURE_LOG_END_REPORTS).max_level > 0;
+}
