@@ -1,14 +1,12 @@
 #include "expander.h"
 
-#include <endian.h>
-#include <isa-l/crc.h>
 #include <lz4frame.h>
 #include <pthread.h>
 #include <snappy-c.h>
-#include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "gzip_member.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/endian.h"
@@ -28,8 +26,6 @@
 #define LZ4_FLAGS_AT 4
 #define LZ4_FLAG_INDEPENDENT_BLOCKS 0x20
 
-#define GZIP_TRAILER_BYTES 8 /* The CRC-32 and the size of the content. */
-
 struct kl_expander {
     enum kl_compression compression;
     struct kl_bytes input; /* What is left of it. */
@@ -43,11 +39,10 @@ struct kl_expander {
     bool checks_portability;
     bool needs_recompression;
 
-    uint32_t gzip_crc;         /* Of the current member's content so far. */
     const uint8_t *zstd_frame; /* Where the current frame starts. */
 
     /* Each is made on first use. */
-    z_stream *gzip;
+    struct kl_gzip_member *gzip;
     LZ4F_dctx *lz4;
     ZSTD_DCtx *zstd;
 };
@@ -59,10 +54,7 @@ static void free_expander(void *arg)
 {
     struct kl_expander *expander = arg;
     kl_buf_fini(&expander->window);
-    if (expander->gzip) {
-        inflateEnd(expander->gzip);
-    }
-    free(expander->gzip);
+    kl_gzip_member_free(expander->gzip);
     LZ4F_freeDecompressionContext(expander->lz4);
     ZSTD_freeDCtx(expander->zstd);
     free(expander);
@@ -133,63 +125,18 @@ static void advance(struct kl_expander *expander, size_t consumed, size_t produc
 
 /* Each step function returns a fault, or NULL. */
 
-/* zlib verifies the header. It is then told to leave the trailer to us, because ISA-L computes the
- * CRC several times faster. */
-static bool read_gzip_header(struct kl_expander *expander)
-{
-    z_stream *stream = expander->gzip;
-    inflateReset(stream);
-    inflateValidate(stream, true);
-    const int result = inflate(stream, Z_BLOCK);
-    inflateValidate(stream, false);
-    expander->gzip_crc = 0;
-    return result == Z_OK;
-}
-
-static bool gzip_trailer_matches(const struct kl_expander *expander)
-{
-    uint32_t trailer[2];
-    memcpy(trailer, expander->gzip->next_in - GZIP_TRAILER_BYTES, GZIP_TRAILER_BYTES);
-    return le32toh(trailer[0]) == expander->gzip_crc &&
-           le32toh(trailer[1]) == (uint32_t)expander->gzip->total_out;
-}
-
-/* Both the Java client and librdkafka inflate with zlib. ISA-L and libdeflate are faster, but each
- * accepts Huffman codes that zlib refuses. */
 static const char *step_gzip(struct kl_expander *expander)
 {
     if (!expander->gzip) {
-        expander->gzip = KL_NEW(z_stream);
-        const int result = inflateInit2(expander->gzip, GZIP_WINDOW_BITS);
-        KL_ASSERT(result == Z_OK);
+        expander->gzip = kl_gzip_member_new();
     }
-    z_stream *stream = expander->gzip;
-    uint8_t *out = kl_buf_reserve(&expander->window, STEP_BYTES);
-    stream->next_in = (Bytef *)expander->input.data;
-    stream->avail_in = (uInt)expander->input.size;
-    stream->next_out = out;
-    stream->avail_out = STEP_BYTES;
     if (expander->is_between_frames) {
         /* librdkafka stops after the first member. */
         expander->needs_recompression = expander->has_started;
-        if (!read_gzip_header(expander)) {
-            return "the gzip header is damaged";
-        }
+        kl_gzip_member_reset(expander->gzip);
     }
-    /* With Z_FINISH, zlib saves no history if the member ends in this call. Z_BUF_ERROR means only
-     * that it has not ended yet. */
-    const int result = inflate(stream, Z_FINISH);
-    if (result != Z_STREAM_END && result != Z_BUF_ERROR) {
-        return "the gzip data is damaged";
-    }
-    const size_t produced = STEP_BYTES - stream->avail_out;
-    expander->gzip_crc = crc32_gzip_refl(expander->gzip_crc, out, produced);
-    advance(expander, expander->input.size - stream->avail_in, produced);
-    expander->is_between_frames = result == Z_STREAM_END;
-    if (expander->is_between_frames && !gzip_trailer_matches(expander)) {
-        return "the gzip data does not match its checksum or size";
-    }
-    return NULL;
+    return kl_gzip_member_inflate(expander->gzip, &expander->input, &expander->window, STEP_BYTES,
+                                  &expander->is_between_frames);
 }
 
 static const char *step_snappy(struct kl_expander *expander)

@@ -15,6 +15,7 @@ record_dep = declare_dependency(
     'compressor.c',
     'control.c',
     'expander.c',
+    'gzip_member.c',
     'reader.c',
     'strict/lz4_frame.c',
     'strict/zstd_frame.c',

@@ -21,6 +21,7 @@ RECORD = Record(VALUE, b"key", headers=(("n", b"0"),))
 CONTENT = encode_record(RECORD)
 HALVES = CONTENT[:100], CONTENT[100:]
 
+EMPTY_DEFLATE_BLOCK = b"\0\0\0\xff\xff"
 LZ4_END = bytes(4)
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 RAW, RLE, COMPRESSED = range(3)
@@ -122,6 +123,7 @@ STORED_AS_SENT = {
     "gzip with a name, a comment and an extra field": gzip_member(None, 28, b"\1\0xname\0text\0"),
     "gzip with a header checksum": gzip_with_header_checksum(0),
     "gzip with a complete Huffman code": gzip_member(deflate_literals(9)),
+    "gzip in two blocks": gzip_member(EMPTY_DEFLATE_BLOCK + deflate_literals(9)),
     "snappy with an empty block": xerial(*(compress("snappy", b) for b in (b"", *HALVES, b""))),
     "lz4 with every checksum": lz4_frame(block_checksum=True, content_checksum=True),
     "lz4 with uncompressed blocks": lz4_with_block_between_halves(b""),
@@ -145,6 +147,10 @@ RECOMPRESSED = {
 # With a part of the error message.
 REFUSED = {
     "gzip with an incomplete Huffman code": (gzip_member(deflate_literals(10)), "gzip data"),
+    "gzip with an incomplete code in its second block": (
+        gzip_member(EMPTY_DEFLATE_BLOCK + deflate_literals(10)),
+        "gzip data",
+    ),
     "gzip with a reserved flag": (gzip_member(flags=0x20), "gzip header"),
     "gzip with a wrong header checksum": (gzip_with_header_checksum(1), "gzip header"),
     "gzip with a wrong checksum": (flipped(gzip_member(), -8), "checksum or size"),

@@ -1,5 +1,8 @@
 /* Record batches as a producer sends them, in each codec's framing. The first piece is three bytes
  * of options, and the second a batch. */
+#include <endian.h>
+#include <isa-l/igzip_lib.h>
+
 #include "fuzz.h"
 #include "klamm/base/endian.h"
 #include "klamm/record/builder.h"
@@ -21,6 +24,28 @@ enum option {
     HAS_TIGHT_LIMITS = 16,
 };
 
+/* Puts the trailer right for whatever ISA-L, which is more lenient than zlib, makes of the data. */
+static void seal_gzip(uint8_t *data, size_t size)
+{
+    static struct inflate_state state;
+    static uint8_t content[256 * KL_KIB];
+    isal_inflate_init(&state);
+    struct isal_gzip_header header;
+    isal_gzip_header_init(&header);
+    state.next_in = data;
+    state.avail_in = (uint32_t)size;
+    if (isal_read_gzip_header(&state, &header) != ISAL_DECOMP_OK) {
+        return;
+    }
+    state.next_out = content;
+    state.avail_out = sizeof(content);
+    state.crc_flag = ISAL_GZIP_NO_HDR;
+    if (isal_inflate_stateless(&state) == ISAL_DECOMP_OK && state.avail_in >= 8) {
+        const uint32_t trailer[] = { htole32(state.crc), htole32(state.total_out) };
+        memcpy(state.next_in, trailer, sizeof(trailer));
+    }
+}
+
 /* Compressing here lets damaged records through a codec whose own checksum would stop them. */
 static struct kl_buf assemble(struct kl_bytes batch, enum kl_compression packing, bool seals)
 {
@@ -37,6 +62,8 @@ static struct kl_buf assemble(struct kl_bytes batch, enum kl_compression packing
         kl_compressor_write(compressor, (struct kl_bytes){ batch.data + KL_BATCH_HEADER_BYTES,
                                                            batch.size - KL_BATCH_HEADER_BYTES });
         kl_compressor_finish(compressor);
+    } else if ((out.data[AT_ATTRIBUTES + 1] & ATTRIBUTE_COMPRESSION) == KL_COMPRESSION_GZIP) {
+        seal_gzip(out.data + KL_BATCH_HEADER_BYTES, out.size - KL_BATCH_HEADER_BYTES);
     }
     kl_store_i32(out.data + AT_LENGTH, (int32_t)(out.size - AT_LEADER_EPOCH));
     fuzz_seal_batches(kl_buf_bytes(&out));
