@@ -250,8 +250,9 @@ static void elect_by_log_ends(struct draft *draft)
 
     if (needs_unclean_recovery(next)) {
         const struct kl_broker_ids required = kl_unclean_recovery_required(&recovery);
-        const bool has_required = next->replicas.count == 1 ||
-                                  kl_unclean_recovery_missing(&recovery, required).count == 0;
+        const struct kl_broker_ids needed = kl_unclean_recovery_indispensable(&recovery);
+        const bool has_required =
+            next->replicas.count == 1 || kl_unclean_recovery_missing(&recovery, needed).count == 0;
         if (has_required && (may_be_unclean || next->replicas.count == 1 ||
                              !kl_unclean_recovery_waits_for_others(&recovery))) {
             next->leader = choose(draft, kl_unclean_recovery_best(&recovery));

@@ -31,6 +31,25 @@ struct kl_broker_ids kl_unclean_recovery_required(const struct kl_unclean_recove
                                                      : recovery->replicas;
 }
 
+struct kl_broker_ids kl_unclean_recovery_indispensable(const struct kl_unclean_recovery *recovery)
+{
+    const struct kl_broker_ids required = kl_unclean_recovery_required(recovery);
+    struct kl_broker_ids with_disk = required;
+    KL_EACH(id, required) {
+        const struct kl_node_image *broker = kl_image_broker(recovery->image, *id);
+        const struct kl_uuid directory = kl_partition_image_directory(recovery->partition, *id);
+        if (kl_broker_is_active(broker) && can_report(recovery, *id) &&
+            !kl_broker_has_online_directory(broker, directory)) {
+            with_disk = kl_ids_without(recovery->arena, with_disk, *id);
+        }
+    }
+    /* A last known ELR that is too small may have lost a member's disk already. */
+    const size_t minimum = (size_t)recovery->policy->min_insync_replicas;
+    const bool is_covered =
+        recovery->last_known_elr.count >= minimum && required.count - with_disk.count < minimum;
+    return is_covered ? with_disk : required;
+}
+
 struct kl_broker_ids kl_unclean_recovery_missing(const struct kl_unclean_recovery *recovery,
                                                  struct kl_broker_ids ids)
 {
@@ -53,7 +72,7 @@ bool kl_unclean_recovery_waits_for_others(const struct kl_unclean_recovery *reco
     }
     /* The wait starts when the last of the required replicas has reported. */
     int64_t since_ms = 0;
-    const struct kl_broker_ids required = kl_unclean_recovery_required(recovery);
+    const struct kl_broker_ids required = kl_unclean_recovery_indispensable(recovery);
     KL_EACH(id, required) {
         const struct kl_log_end *end = log_end_of(recovery, *id);
         since_ms = KL_MAX(since_ms, end ? end->first_reported_ms : recovery->op->now_ms);

@@ -183,7 +183,8 @@ def test_a_cluster_returns_with_the_disks_that_every_broker_lacked(
 ):
     # A broker that still has its first disk need not wait for its old session to end.
     long_session = {"broker.heartbeat.interval.ms": 20_000, "broker.session.timeout.ms": 60_000}
-    cluster = new_cluster(3, long_session if disk_count > 1 else None, controllers=1, start=False)
+    config = {"klamm.unclean.recovery.wait.ms": 0} | (long_session if disk_count > 1 else {})
+    cluster = new_cluster(3, config, controllers=1, start=False)
     last_disks = [give_disks(node, disk_count)[-1] for node in cluster.brokers]
     config = {"min.insync.replicas": 2}
     cluster.start().create_topic(topic, assignment=[[1, 2, 3]] * PARTITIONS, config=config)
@@ -202,3 +203,17 @@ def test_a_cluster_returns_with_the_disks_that_every_broker_lacked(
 
     assert_serves(cluster.start(), topic, [b"before"])
     assert cluster[101].metrics().value("klamm_controller_offline_partitions") == 0
+
+
+@pytest.mark.parametrize("victim", [1, 3])
+def test_one_lost_disk_does_not_keep_a_crashed_cluster_offline(new_cluster, topic, victim):
+    cluster = new_cluster(3, {"klamm.unclean.recovery.wait.ms": 500}, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2, 3]], config={"min.insync.replicas": 2})
+    write(cluster, topic, b"before", [0])
+    for node_id in (101, 1, 2, 3):
+        cluster[node_id].kill()
+    shutil.rmtree(cluster[victim].data_dir)
+
+    assert_serves(cluster.start(), topic, [b"before"], [0])
+    wait_for_isr(cluster[2], topic, [1, 2, 3])
+    assert stored_values(cluster[victim], topic) == [b"before"]
