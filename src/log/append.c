@@ -21,6 +21,7 @@ struct run {
     int64_t max_timestamp;
     bool may_use_reserve;
     bool has_only_markers; /* Set for a follower's run. */
+    bool is_catching_up;   /* A follower outside the ISR, so the batches may be old. */
 };
 
 static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error refusal)
@@ -102,14 +103,17 @@ static enum kl_status write_run(struct kl_segment *segment, const struct run *ru
     return status;
 }
 
-static void account_for_batch(struct kl_log *log, struct kl_segment *segment,
+static void account_for_batch(struct kl_log *log, struct kl_segment *segment, const struct run *run,
                               const struct kl_frame *frame, int64_t now_ms)
 {
     kl_segment_add_batch(segment, frame, log->config.index_interval_bytes);
     kl_segment_remember_batch(segment, frame);
     kl_epochs_add_batch(&log->epochs, frame->header.leader_epoch, frame->header.base_offset);
     struct kl_entry aborted;
-    if (kl_producer_table_apply(log->producers, frame, now_ms, &aborted)) {
+    const bool aborts = run->is_catching_up
+                            ? kl_producer_table_replay(log->producers, frame, now_ms, &aborted)
+                            : kl_producer_table_apply(log->producers, frame, now_ms, &aborted);
+    if (aborts) {
         kl_segment_add_aborted(segment, &aborted);
     }
 }
@@ -121,13 +125,13 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
         segment->started_ms = now_ms;
     }
     segment->modified_ms = now_ms;
-    account_for_batch(log, segment, &run->first, now_ms);
+    account_for_batch(log, segment, run, &run->first, now_ms);
     const size_t first_size = run->first.header.size_bytes;
     struct kl_bytes rest = { run->bytes.data + first_size, run->bytes.size - first_size };
     struct kl_bytes batch;
     struct kl_frame frame;
     while (rest.size > 0 && kl_frame_next(&rest, &batch, &frame) == KL_OK) {
-        account_for_batch(log, segment, &frame, now_ms);
+        account_for_batch(log, segment, run, &frame, now_ms);
     }
 
     if (log->synced >= log->end) {
@@ -357,5 +361,6 @@ enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy
     }
     run.may_use_reserve =
         copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
+    run.is_catching_up = !copy->is_in_isr;
     return persist(log, append_as_follower, copy, copy->may_block, &run, appended, error);
 }

@@ -6,7 +6,10 @@
  *
  * An entry's timestamp is a record's, which the client chooses. If that is older than the write
  * itself, a restart would make the producer look idle and expire it early. Such a producer's
- * entries are preceded by a copy of the last one, with the time of the write. */
+ * entries are preceded by a copy of the last one, with the time of the write.
+ *
+ * The first entry is no producer's: it holds the table's no_txns_from. Its timestamp is -1, so
+ * Kafka drops it as expired, and does not carry it into snapshots where it would be stale. */
 #include "klamm/base/endian.h"
 #include "producer_table.h"
 
@@ -15,6 +18,7 @@
 #define COUNT_AT 6
 #define HEADER_BYTES 10
 #define ENTRY_BYTES 46
+#define NO_PRODUCER_ID (-1)
 
 /* Up to this far behind, a record's timestamp can stand for the time of the write. */
 #define MAX_TIMESTAMP_LAG_MS 1000
@@ -47,6 +51,25 @@ static void encode_producer(const struct kl_producer *producer, struct kl_buf *o
         encode_entry(producer, &producer->batches[i], producer->last_timestamp, out);
     }
     encode_entry(producer, last, producer->last_timestamp, out);
+}
+
+/* The offset takes the two 32-bit fields that mean nothing in an entry without a batch. */
+static void encode_no_txns_from(int64_t offset, struct kl_buf *out)
+{
+    const struct kl_producer nobody = { .id = NO_PRODUCER_ID,
+                                        .epoch = -1,
+                                        .coordinator_epoch = -1 };
+    const struct kl_sent_batch halves = {
+        .last_offset = -1,
+        .last_sequence = (int32_t)(offset >> 32),
+        .offset_delta = (int32_t)(uint32_t)offset,
+    };
+    encode_entry(&nobody, &halves, KL_NO_TIMESTAMP, out);
+}
+
+static uint64_t decode_no_txns_from(const uint8_t *entry)
+{
+    return (uint64_t)(uint32_t)kl_load_i32(entry + 10) << 32 | (uint32_t)kl_load_i32(entry + 22);
 }
 
 struct sort_key {
@@ -95,6 +118,7 @@ void kl_producer_table_encode(const struct kl_producer_table *table, struct kl_b
 {
     KL_ASSERT(out->size == 0);
     kl_store_i16(kl_buf_extend(out, HEADER_BYTES), VERSION);
+    encode_no_txns_from(table->no_txns_from, out);
     encode_producers(table, out);
     kl_store_i32(out->data + COUNT_AT, (int32_t)((out->size - HEADER_BYTES) / ENTRY_BYTES));
     kl_store_i32(out->data + CRC_AT, checksum_of(kl_buf_bytes(out)));
@@ -150,8 +174,15 @@ bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes s
         !has_offsets_below(snapshot, offset)) {
         return false;
     }
+    /* Kafka's snapshots do not say, so any record below may be transactional. */
+    table->no_txns_from = offset;
     for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {
-        decode_entry(table, snapshot.data + at);
+        const uint8_t *entry = snapshot.data + at;
+        if (kl_load_i64(entry) == NO_PRODUCER_ID) {
+            table->no_txns_from = (int64_t)KL_MIN(decode_no_txns_from(entry), (uint64_t)offset);
+            continue;
+        }
+        decode_entry(table, entry);
         /* A marker's offset is not recorded, so it may be anywhere below the snapshot. */
         table->last_offset = offset - 1;
     }

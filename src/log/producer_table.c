@@ -81,6 +81,7 @@ struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int
         producer = add(table, id);
     }
     producer->active_ms = now_ms;
+    producer->replayed_timestamp = INT64_MAX;
     return producer;
 }
 
@@ -196,6 +197,10 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_fr
                              int64_t now_ms, struct kl_entry *aborted)
 {
     const struct kl_batch_header *header = &frame->header;
+    table->max_timestamp = KL_MAX(table->max_timestamp, KL_MIN(header->max_timestamp, now_ms));
+    if (header->is_transactional) {
+        table->no_txns_from = kl_batch_last_offset(header) + 1;
+    }
     if (header->producer_id < 0 || (header->is_control && !frame->is_marker)) {
         return false;
     }
@@ -234,6 +239,22 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_fr
     return false;
 }
 
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_frame *frame,
+                              int64_t latest_ms, struct kl_entry *aborted)
+{
+    const bool aborts = kl_producer_table_apply(table, frame, latest_ms, aborted);
+    struct kl_producer *producer = kl_producer_table_find(table, frame->header.producer_id);
+    if (producer) {
+        producer->replayed_timestamp = table->max_timestamp;
+    }
+    /* A log may hold many times more producers than were ever live at once. */
+    if (table->by_id.count >= table->next_expiry_count && kl_producer_table_is_full(table)) {
+        kl_producer_table_expire(table, INT64_MIN);
+        table->next_expiry_count = 2 * table->by_id.count;
+    }
+    return aborts;
+}
+
 int64_t kl_producer_table_first_unstable(const struct kl_producer_table *table)
 {
     const int64_t open = first_open_offset(table);
@@ -259,8 +280,15 @@ void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64
 
 void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms)
 {
+    /* Clients choose the timestamps, so they are used only at the limit. */
+    const int64_t replayed_before =
+        kl_producer_table_is_full(table)
+            ? table->max_timestamp - atomic_load(&table->budget->expiration_ms)
+            : INT64_MIN;
     KL_MAP_EACH(struct kl_producer, producer, &table->by_id) {
-        if (producer->active_ms < before_ms && kl_producer_txn_first_offset(producer) < 0) {
+        const bool has_expired =
+            producer->active_ms < before_ms || producer->replayed_timestamp < replayed_before;
+        if (has_expired && kl_producer_txn_first_offset(producer) < 0) {
             forget(table, producer);
         }
     }

@@ -19,6 +19,7 @@
 /* Shared by all tables. Threads: any. */
 struct kl_producer_budget {
     _Atomic int64_t limit;
+    _Atomic int64_t expiration_ms;
     _Atomic int64_t producers;
     _Atomic int64_t tables; /* Those that are not empty. */
 };
@@ -50,6 +51,10 @@ struct kl_producer {
 
     /* What expiry goes by: our own clock, so that a producer of old records is not forgotten. */
     int64_t active_ms;
+
+    /* If its last batch was replayed, active_ms may be far too late. This is then the table's
+     * max_timestamp as of that batch, and otherwise INT64_MAX. */
+    int64_t replayed_timestamp;
 
     struct kl_producer_txn *txn; /* Or NULL. */
     int32_t coordinator_epoch;
@@ -83,6 +88,12 @@ struct kl_producer_table {
     size_t ended_head;
 
     int64_t last_offset; /* No batch of a producer lies beyond this. */
+
+    /* No transactional batch lies at or after this offset. Outlives the producers themselves. */
+    int64_t no_txns_from;
+
+    int64_t max_timestamp;    /* Of the batches applied, none counted as later than the clock. */
+    size_t next_expiry_count; /* A replay looks for expired producers again at this many. */
 };
 
 struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budget);
@@ -115,12 +126,18 @@ void kl_producer_discard_txn(struct kl_producer *producer);
 bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_frame *frame,
                              int64_t now_ms, struct kl_entry *aborted);
 
+/* kl_producer_table_apply for a batch that may have been written long before latest_ms: in
+ * recovery, after a truncation, or on a follower that is catching up. */
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_frame *frame,
+                              int64_t latest_ms, struct kl_entry *aborted);
+
 /* The first offset of the earliest transaction that is open or whose end is not yet replicated,
  * or INT64_MAX. */
 int64_t kl_producer_table_first_unstable(const struct kl_producer_table *table);
 void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64_t offset);
 
-/* Forgets the producers that have no open transaction and were last active before then. */
+/* Forgets the producers that have no open transaction and were last active before then. At the
+ * limit, also forgets the replayed ones that the log's timestamps show to have expired. */
 void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms);
 
 /* Whether replaying the log from offset on, without a snapshot, would miss a batch that a producer

@@ -126,10 +126,11 @@ static enum kl_status plan_read(struct kl_access *access, void *arg)
         return KL_OK;
     }
 
-    /* A read that lists aborted transactions ends where the indexes have yet to be checked. */
-    const int64_t unchecked =
-        lists_aborted ? kl_log_first_unchecked(access->log, first.last_offset) : INT64_MAX;
-    if (unchecked == first.last_offset) {
+    /* A read that lists aborted transactions ends where the indexes have yet to be checked. A
+     * check starts with the whole first batch, so that it joins up with the check before. */
+    const int64_t from = KL_MAX(KL_MIN(read->offset, first.first_offset), result->offsets.start);
+    const int64_t unchecked = lists_aborted ? kl_log_first_unchecked(access->log, from) : INT64_MAX;
+    if (unchecked <= first.last_offset) {
         reading->unchecked_offset = unchecked;
         return KL_OK;
     }

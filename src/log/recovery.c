@@ -110,7 +110,7 @@ static void replay_batch(struct pass *pass, struct kl_segment *segment,
     }
     struct kl_entry aborted;
     if (header->base_offset >= pass->resume &&
-        kl_producer_table_apply(log->producers, frame, segment->modified_ms, &aborted)) {
+        kl_producer_table_replay(log->producers, frame, segment->modified_ms, &aborted)) {
         kl_segment_add_aborted(segment, &aborted);
     }
 }

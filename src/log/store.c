@@ -45,6 +45,7 @@ static struct kl_store *store_new(const struct kl_store_options *options)
     add_dirs(store, options);
     kl_file_cache_init(&store->files, options->workers, open_file_limit(&options->config));
     atomic_init(&store->producer_budget.limit, options->config.max_producer_states);
+    atomic_init(&store->producer_budget.expiration_ms, options->config.producer_id_expiration_ms);
     atomic_init(&store->shortest_flush_ms, INT64_MAX);
     pthread_mutex_init(&store->topology_mutex, NULL);
     pthread_mutex_init(&store->mutex, NULL);
@@ -288,6 +289,7 @@ void kl_store_configure(struct kl_store *store, const struct kl_store_config *co
     pthread_mutex_unlock(&store->mutex);
     atomic_store(&store->files.limit, open_file_limit(config));
     atomic_store(&store->producer_budget.limit, config->max_producer_states);
+    atomic_store(&store->producer_budget.expiration_ms, config->producer_id_expiration_ms);
     kl_store_wake(store);
 }
 

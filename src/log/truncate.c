@@ -142,7 +142,7 @@ static enum kl_status replay_segment(struct kl_log *log, size_t index, const str
     struct kl_frame frame;
     struct kl_entry already_indexed;
     while ((status = kl_scanner_next(&scanner, &frame, error)) == KL_OK) {
-        kl_producer_table_apply(cut->producers, &frame, segment->modified_ms, &already_indexed);
+        kl_producer_table_replay(cut->producers, &frame, segment->modified_ms, &already_indexed);
     }
     kl_scanner_close(&scanner);
     return status == KL_NOT_FOUND ? KL_OK : status;

@@ -5,7 +5,8 @@
  * that recovery did not replay start out unchecked. Before a read lists aborted transactions there,
  * the log is read ahead to each transaction's marker, and every abort is looked up in the index.
  *
- * Nothing about this is stored, so it works whoever wrote the directory.
+ * Records after the last transactional batch need no check, and our producer snapshots say where
+ * that is. Nothing else is stored, so the check works whoever wrote the directory.
  * Threads: any, with the locks that each function names. */
 #pragma once
 
@@ -13,7 +14,8 @@
 
 /* txn_index_check.c */
 
-/* Marks everything below offset as unchecked. Hold the mutex, or have the log to yourself. */
+/* Marks the records below offset as unchecked, up to the last that may be transactional. Hold the
+ * mutex, or have the log to yourself. */
 void kl_log_distrust_txn_indexes(struct kl_log *log, int64_t offset);
 
 /* The first unchecked offset at or after offset, or INT64_MAX. Hold the mutex. */

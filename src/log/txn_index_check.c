@@ -19,8 +19,9 @@ void kl_log_distrust_txn_indexes(struct kl_log *log, int64_t offset)
 {
     log->txn_indexes_trusted_from = offset;
     log->unchecked.count = 0;
-    if (offset > log->segments.items[0]->base_offset) {
-        KL_VEC_PUSH(&log->unchecked, (struct kl_offset_range){ 0, offset });
+    const int64_t end = KL_MIN(offset, log->producers->no_txns_from);
+    if (end > log->segments.items[0]->base_offset) {
+        KL_VEC_PUSH(&log->unchecked, (struct kl_offset_range){ 0, end });
     }
 }
 

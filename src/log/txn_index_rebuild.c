@@ -26,7 +26,7 @@ static enum kl_status replay(struct rebuild *rebuild, const struct kl_segment *s
     while ((status = kl_scanner_next(&scanner, &frame, rebuild->error)) == KL_OK) {
         const int64_t offset = frame.header.base_offset;
         struct kl_entry aborted;
-        if (offset >= rebuild->replay_from &&
+        if (offset >= rebuild->replay_from && frame.header.is_transactional &&
             kl_producer_table_apply(rebuild->producers, &frame, 0, &aborted) &&
             offset >= rebuild->fresh->base_offset) {
             kl_segment_add_aborted(rebuild->fresh, &aborted);
@@ -66,6 +66,8 @@ static enum kl_status replay_through(struct rebuild *rebuild, const struct kl_se
         segment = log->segments.items[i];
         *size = segment->size;
         pthread_mutex_unlock(&log->mutex);
+        /* Only open transactions matter here, and the rest would count against the limit. */
+        kl_producer_table_expire(rebuild->producers, INT64_MAX);
         KL_TRY(replay(rebuild, segment, 0, *size));
     }
     return KL_OK;

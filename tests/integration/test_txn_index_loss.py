@@ -95,6 +95,44 @@ def test_an_index_that_kafka_wrote_is_rebuilt(lab, topic):
     assert {path: path.read_bytes() for path in contents} == contents
 
 
+@pytest.mark.full
+def test_transactions_that_kafka_adds_to_a_partition_without_any_are_checked(lab, topic):
+    broker = kafka_cluster(lab, 1, controllers=0)[1]
+    client = broker.swap().connect()
+    client.create_topic(topic)
+    client.produce(topic, [b"plain"])
+    broker.swap()
+    config = {"bootstrap.servers": broker.bootstrap, "transactional.id": unique("id")}
+    producer = confluent_kafka.Producer(config | {"log_level": 0})
+    producer.init_transactions(PATIENCE)
+    begin(producer, topic, b"aborted", b"key")
+    producer.abort_transaction(PATIENCE)
+    client = broker.connect()
+    wait_until(lambda: last_stable(client, topic) == 3, "the marker")
+    client.produce(topic, [COMMITTED[-1]])
+    broker.stop()
+    (index,) = files(broker, topic, ".txnindex")
+    index.unlink()
+    reconnect(broker.swap(), topic)
+    assert read_committed(broker, topic) == [b"plain", COMMITTED[-1]]
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_partition_without_transactions_is_not_checked(new_broker, topic, kill):
+    broker = new_broker()
+    client = broker.connect()
+    client.create_topic(topic, config={"segment.bytes": 1 << 20})
+    values = [bytes(600_000)] * 4 + COMMITTED[-1:]
+    for value in values:
+        client.produce(topic, [value])
+    broker.restart()
+    if kill:
+        broker.restart(kill=True)
+    reconnect(broker, topic)
+    assert read_committed(broker, topic) == values
+    assert broker.metrics().total("klamm_log_txn_index_checked_bytes_total") == 0
+
+
 def test_compaction_does_not_take_an_aborted_value_for_the_newest(new_broker, topic):
     broker = new_broker({"log.cleaner.backoff.ms": 20})
     write_transactions(broker, topic)

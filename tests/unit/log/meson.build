@@ -14,6 +14,7 @@ test('log', executable('test_log',
   'test_recovery.c',
   'test_store.c',
   'test_txn_index.c',
+  include_directories: include_directories('../../../src/log'),
   dependencies: [unit_dep, log_dep],
 ), env: log_env, timeout: 900)
 

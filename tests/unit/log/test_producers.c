@@ -222,6 +222,60 @@ START_TEST(a_batch_in_flight_does_not_overtake_a_refused_one)
 }
 END_TEST
 
+#define HOUR_MS ((int64_t)3600000)
+
+/* Producer 100 + n wrote at offset n, an hour after the one before, and the last one just now.
+ * Producer 7 then wrote a very old record. The log learns of them all at once: from its leader in
+ * round 0, and from its own batches after a crash in round 1. */
+static void learn_history(int round, int hours, int64_t limit)
+{
+    rig.config.segment_bytes = KL_MIB;
+    rig.config.segment_ms = INT64_MAX;
+    rig.config.retention_ms = -1;
+    kl_log_configure(rig.log, &rig.config);
+    set_limit(round == 0 ? limit : INT32_MAX);
+    for (int n = 0; n <= hours; n++) {
+        struct sample sample = from(n < hours ? 100 + n : 7, 0, 0);
+        sample.timestamp = n < hours ? kl_wall_ms() - (hours - 1 - n) * HOUR_MS : 1;
+        struct kl_buf batch = { 0 };
+        sample_write(&batch, sample);
+        kl_batch_assign(batch.data, n, 0);
+        const struct kl_copy copy = { kl_buf_bytes(&batch), -1, true, .is_in_isr = round == 1 };
+        struct kl_appended appended;
+        ck_assert_ok(kl_log_append_copy(rig.log, &copy, &appended, NULL));
+        kl_buf_fini(&batch);
+    }
+    if (round == 1) {
+        rig.options.config.max_producer_states = limit;
+        rig_restart(&rig, false);
+    }
+}
+
+START_TEST(replayed_producers_that_expired_long_ago_do_not_fill_the_limit)
+{
+    learn_history(_i, 1000, 50);
+    ck_assert_uint_le(kl_log_stats(rig.log).producer_count, 100);
+    kl_store_maintain(rig.store, kl_wall_ms());
+    ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
+    for (int n = 1000 - 23; n < 1000; n++) {
+        ck_assert_int_eq(rig_append(&rig, from(100 + n, 0, 0)), n);
+    }
+    ck_assert_int_eq(rig_append(&rig, from(7, 0, 0)), 1000);
+}
+END_TEST
+
+START_TEST(below_the_limit_all_replayed_producers_are_kept)
+{
+    learn_history(_i, 100, 200);
+    kl_store_maintain(rig.store, kl_wall_ms());
+    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 101);
+
+    set_limit(50);
+    kl_store_maintain(rig.store, kl_wall_ms());
+    ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
+}
+END_TEST
+
 START_TEST(a_restart_does_not_expire_a_producer_of_old_records)
 {
     const int64_t expiration_ms = rig.options.config.producer_id_expiration_ms;
@@ -353,6 +407,8 @@ UNIT_CASE(producers, tc)
     tcase_add_loop_test(tc, at_the_limit_new_producers_wait_and_none_is_forgotten, 0, 3);
     tcase_add_test(tc, a_flood_leaves_room_on_other_partitions);
     tcase_add_loop_test(tc, a_batch_in_flight_does_not_overtake_a_refused_one, 0, 4);
+    tcase_add_loop_test(tc, replayed_producers_that_expired_long_ago_do_not_fill_the_limit, 0, 2);
+    tcase_add_loop_test(tc, below_the_limit_all_replayed_producers_are_kept, 0, 2);
     tcase_add_loop_test(tc, a_restart_does_not_expire_a_producer_of_old_records, 1, 3);
     tcase_add_loop_test(tc, the_last_stable_offset_waits_for_a_replicated_marker, 0, 3);
     tcase_add_loop_test(tc, aborted_transactions_are_listed_from_later_segments_by_first_offset, 0,

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "klamm/base/clock.h"
+#include "log_state.h"
 #include "rig.h"
 
 #define CHECKED "klamm_log_txn_index_checked_bytes_total"
@@ -221,14 +222,54 @@ START_TEST(a_transaction_whose_end_is_unreadable_is_not_served)
 }
 END_TEST
 
-START_TEST(only_what_is_read_committed_is_checked_and_only_once)
+/* About 20 MiB, in batches of 1,000 records. */
+static void write_without_txns(void)
 {
-    rig_end_txn(&rig, 10, true);
     rig.config.segment_bytes = 4 * KL_MIB;
     kl_log_configure(rig.log, &rig.config);
     for (int i = 0; i < 200; i++) {
         rig_append(&rig, (struct sample){ .count = 1000 });
     }
+    rig_commit(&rig);
+}
+
+static void read_batches_from(int64_t first)
+{
+    for (int64_t offset = first; offset < kl_log_offsets(rig.log).end; offset += 1000) {
+        read_batch(offset);
+    }
+}
+
+START_TEST(records_after_the_last_transaction_are_not_checked)
+{
+    rig_end_txn(&rig, 10, true);
+    write_without_txns();
+    rig_settle(&rig);
+    /* The snapshots must carry this on after the producers have expired. */
+    rig.config.retention_ms = -1;
+    kl_log_configure(rig.log, &rig.config);
+    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    for (int round = 0; round < 2; round++) {
+        rig_append(&rig, (struct sample){ .count = 1000 });
+        rig_commit(&rig);
+        rig_restart(&rig, _i == 0);
+        rig_commit(&rig);
+        read_batches_from(11);
+    }
+    ck_assert_int_eq(metric_value(CHECKED), 0);
+
+    rig_close(&rig);
+    lose(file(4, ".txnindex"), 0);
+    rig_open(&rig);
+    expect_aborted();
+}
+END_TEST
+
+START_TEST(only_what_is_read_committed_is_checked_and_only_once)
+{
+    rig_end_txn(&rig, 10, true);
+    write_without_txns();
+    rig_end_txn(&rig, 10, true);
     rig_commit(&rig);
     rig_restart(&rig, true);
     const int64_t size = kl_log_stats(rig.log).size_bytes;
@@ -241,11 +282,11 @@ START_TEST(only_what_is_read_committed_is_checked_and_only_once)
     ck_assert_int_lt(metric_value(CHECKED), size / 4);
 
     for (int round = 0; round < 2; round++) {
-        for (int64_t offset = 11; offset < end; offset += 1000) {
-            read_batch(offset);
-        }
+        read_batches_from(11);
         ck_assert_int_eq(metric_value(CHECKED), size + RIG_BATCH_BYTES);
     }
+    /* Every later read would have to search through what is left over. */
+    ck_assert_uint_eq(rig.log->unchecked.count, 0);
     ck_assert_int_eq(metric_value(REBUILDS), 0);
 }
 END_TEST
@@ -261,5 +302,6 @@ UNIT_CASE(txn_index, tc)
     tcase_add_test(tc, a_snapshot_that_lacks_the_transaction_is_not_believed);
     tcase_add_test(tc, an_index_is_rebuilt_on_a_full_disk);
     tcase_add_test(tc, a_transaction_whose_end_is_unreadable_is_not_served);
+    tcase_add_loop_test(tc, records_after_the_last_transaction_are_not_checked, 0, 2);
     tcase_add_test(tc, only_what_is_read_committed_is_checked_and_only_once);
 }
