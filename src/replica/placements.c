@@ -33,7 +33,13 @@ static bool steps_aside_for_room(struct kl_partition *partition)
         return false;
     }
     if (is_lost(partition)) {
-        return others_in_isr(partition) >= partition->assignment.rules.min_replicas;
+        /* A Klamm leader hears from our fetches that we are full. Kafka's would admit us again. */
+        const struct kl_assignment *assignment = &partition->assignment;
+        const struct kl_node_image *leader =
+            kl_image_broker(partition->replicas->table->image, assignment->leader_id);
+        const bool has_klamm_successor =
+            leader && leader->id != partition->replicas->node_id && kl_node_is_klamm(leader);
+        return !has_klamm_successor && others_in_isr(partition) >= assignment->rules.min_replicas;
     }
     kl_partition_lock(partition);
     const bool resigns =

@@ -158,3 +158,22 @@ def test_deleting_records_frees_a_full_follower_that_is_behind(on_small_disks, t
     delete_records(client, topic, 25)
     wait_for_isr(cluster[1], topic, [1, 2, 3])
     assert stored_values(cluster[3], topic)[-1] == b"last"
+
+
+@pytest.mark.full
+def test_a_full_leader_hands_over_to_a_kafka_broker(disks, new_cluster, topic):
+    config = {"replica.lag.time.max.ms": 3000}
+    cluster = new_cluster(
+        2, config, kind=lambda node_id: "klamm" if node_id == 2 else "kafka", start=False
+    )
+    cluster[1].format_arguments = WITHOUT_EXTRAS
+    disks[2].hold(cluster[2])
+    cluster.start().create_topic(topic, assignment=[[2, 1]])
+    fill(cluster[2].connect(), topic, 5)
+    disks[2].fill()
+    admin.wait_for_partition(cluster[1], topic, leader=1, isr={1})
+    assert admin.elect(cluster[1], topic, admin.PREFERRED) == Error.PREFERRED_LEADER_NOT_AVAILABLE
+    fill(cluster.leader(topic).connect(), topic, 5, first=5)
+    disks[2].free()
+    wait_for_isr(cluster[1], topic, [1, 2])
+    wait_identical(cluster.brokers, topic)
