@@ -25,7 +25,7 @@ struct kl_sasl {
     bool is_over;
     void *state; /* The mechanism's own. */
 
-    /* A server's last step sets these. */
+    /* A server has set these by its last step. */
     const char *user;
     int64_t expiry_ms;
 };

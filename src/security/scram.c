@@ -10,6 +10,8 @@
 #include <pthread.h>
 
 #include "crypto.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
 #include "klamm/base/random.h"
 #include "klamm/base/uuid.h"
 #include "klamm/base/vec.h"
@@ -24,6 +26,16 @@
  * and some 200 bytes. */
 #define MAX_MESSAGE_BYTES 4096
 
+/* A session that rests on an initial credential ends this soon. The client then logs in again, and
+ * meets the stored credentials if the metadata has arrived. */
+#define INITIAL_SESSION_MS 5000
+
+/* The users that a node accepts while it has no metadata. */
+struct initial_users {
+    struct kl_scram_credentials credentials;
+    bool is_outdated; /* They give this node's own user another password than it logs in with. */
+};
+
 struct exchange {
     struct kl_scram_credential credential;
     bool is_decoy; /* The user is unknown, which the client learns only as a wrong password. */
@@ -32,9 +44,14 @@ struct exchange {
     struct kl_str transcript; /* The messages that the signatures cover, so far. */
 };
 
+static enum kl_scram_hash hash_of_offer(const struct kl_sasl_offer *offer)
+{
+    return offer->mechanism == &kl_sasl_scram_sha_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512;
+}
+
 static enum kl_scram_hash hash_of(const struct kl_sasl *sasl)
 {
-    return sasl->offer->mechanism == &kl_sasl_scram_sha_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512;
+    return hash_of_offer(sasl->offer);
 }
 
 static bool take_attribute(struct kl_str *message, char name, struct kl_str *value)
@@ -99,13 +116,34 @@ static bool is_same(struct kl_bytes a, struct kl_bytes b)
     return a.size == b.size && a.size > 0 && CRYPTO_memcmp(a.data, b.data, a.size) == 0;
 }
 
+static bool contradicts_own_login(const struct kl_sasl_offer *offer,
+                                  const struct kl_scram_credential *initial)
+{
+    const char *user = kl_jaas_option(offer->login, "username");
+    const char *password = kl_jaas_option(offer->login, "password");
+    if (!user || !password || initial->hash != hash_of_offer(offer) ||
+        !kl_str_is(initial->user, user)) {
+        return false;
+    }
+    struct kl_scram_credential own = *initial;
+    kl_scram_derive_keys(&own, kl_scram_salt_password(&own, kl_str_from(password), offer->arena),
+                         offer->arena);
+    return !is_same(own.stored_key, initial->stored_key);
+}
+
 static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
                                      const char *listener, struct kl_error *error)
 {
     (void)listener;
-    offer->shared = KL_ARENA_NEW(offer->arena, struct kl_scram_credentials);
-    return kl_scram_parse_initial(kl_config_text(config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
-                                  offer->arena, offer->shared, error);
+    struct initial_users *initial = offer->shared =
+        KL_ARENA_NEW(offer->arena, struct initial_users);
+    const enum kl_status status =
+        kl_scram_parse_initial(kl_config_text(config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
+                               offer->arena, &initial->credentials, error);
+    KL_EACH(credential, initial->credentials) {
+        initial->is_outdated = initial->is_outdated || contradicts_own_login(offer, credential);
+    }
+    return status;
 }
 
 static bool find_stored(struct kl_sasl *sasl, const struct kl_image *image,
@@ -122,12 +160,19 @@ static bool find_stored(struct kl_sasl *sasl, const struct kl_image *image,
     return found != NULL;
 }
 
-static bool find_initial(const struct kl_sasl *sasl, struct kl_scram_credential *credential)
+static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
-    const struct kl_scram_credentials *initial = sasl->offer->shared;
-    KL_EACH(found, *initial) {
+    const struct initial_users *initial = sasl->offer->shared;
+    if (initial->is_outdated) {
+        KL_SAY_LIMITED(SECURITY, WARN,
+                       "klamm.scram.initial.credentials admits nobody, because it gives this "
+                       "node's own user another password than the one that the node logs in with");
+        return false;
+    }
+    KL_EACH(found, initial->credentials) {
         if (found->hash == credential->hash && kl_str_equal(found->user, credential->user)) {
             *credential = *found;
+            sasl->expiry_ms = kl_wall_ms() + INITIAL_SESSION_MS;
             return true;
         }
     }
