@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/x509v3.h>
 
 #include "crypto.h"
 #include "klamm/base/assert.h"
@@ -80,6 +81,18 @@ static int give_password(char *out, int room, int is_writing, void *password)
     return (int)size;
 }
 
+/* Whether text is a key store whose first certificate, the key's own, is followed by its issuer. */
+static bool has_key_issuer(struct kl_bytes text, STACK_OF(X509) *certificates)
+{
+    const struct kl_str key_label = KL_STR("PRIVATE KEY-----");
+    bool has_issuer = false;
+    for (int i = 1; i < sk_X509_num(certificates); i++) {
+        has_issuer = has_issuer || X509_check_issued(sk_X509_value(certificates, i),
+                                                     sk_X509_value(certificates, 0)) == X509_V_OK;
+    }
+    return has_issuer && memmem(text.data, text.size, key_label.data, key_label.size);
+}
+
 static enum kl_status parse_pem(struct kl_bytes text, const struct kl_store_passwords *passwords,
                                 struct kl_keystore *store, struct kl_error *error)
 {
@@ -98,6 +111,8 @@ static enum kl_status parse_pem(struct kl_bytes text, const struct kl_store_pass
                              "there is no private key, or its password "
                              "(ssl.key.password) is missing or wrong");
         }
+    } else {
+        store->has_key_issuer = has_key_issuer(text, store->trusted);
     }
     ERR_clear_error();
     BIO_free(input);

@@ -14,6 +14,7 @@ struct kl_keystore {
     EVP_PKEY *key;           /* NULL in a trust store. */
     STACK_OF(X509) *chain;   /* The key's own certificate first. */
     STACK_OF(X509) *trusted; /* In a trust store, the trust anchors. */
+    bool has_key_issuer;     /* A PEM trust store has a private key, and trusts its issuer. */
 };
 
 struct kl_store_passwords {

@@ -176,11 +176,23 @@ static enum kl_status load_trust(struct setup *setup, int mode)
 {
     const enum kl_status status =
         kl_keystore_load_trust(setup->config, setup->listener, &setup->trust, setup->error);
-    if (status != KL_OK || setup->trust.trusted || mode == SSL_VERIFY_NONE) {
+    if (status != KL_OK || mode == SSL_VERIFY_NONE) {
         return status;
     }
     if (setup->context->side == KL_TLS_CLIENT) {
-        return kl_keystore_load_jvm_trust(&setup->trust, setup->error);
+        return setup->trust.trusted ? KL_OK
+                                    : kl_keystore_load_jvm_trust(&setup->trust, setup->error);
+    }
+    /* PEM cannot say whether a certificate is there to be trusted, or only to complete a chain. */
+    if (setup->trust.has_key_issuer) {
+        return kl_fail(
+            setup->error, KL_INVALID,
+            "the PEM trust store holds a private key with its issuer, so ssl.client.auth "
+            "would admit every certificate from that issuer. Put the certificates to "
+            "trust in a file without the key");
+    }
+    if (setup->trust.trusted) {
+        return KL_OK;
     }
     return kl_fail(setup->error, KL_INVALID,
                    "ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates. "

@@ -241,3 +241,20 @@ def test_a_voter_enforces_its_dynamic_settings_before_it_has_a_quorum(tls_cluste
     for started in (node, cluster[2]):
         started.wait_ready()
     assert_replicates(cluster, topic)
+
+
+def test_a_plain_broker_never_serves_clients_with_the_files_settings(tls_cluster, stores):
+    """It keeps no metadata, and learns its dynamic settings from a controller at each start."""
+    node = tls_cluster(2, {"listener.name.apps.ssl.client.auth": "none"})[2]
+    assert try_set(node, "apps", {"ssl.client.auth": "required"}).error_code == Error.NONE
+    node.stop()
+    node.start(wait=False)
+
+    def first_connection():
+        with contextlib.suppress(ConnectionRefusedError):
+            return node.connect("APPS", tls=stores.root.client_context())
+        return None
+
+    client = wait_until(first_connection, "the listener")
+    with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
+        client.socket.recv(1)

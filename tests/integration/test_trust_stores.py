@@ -72,6 +72,26 @@ def test_a_pkcs12_trusted_certificate_entry_counts_beside_a_key(new_broker, root
     assert not is_admitted(node, root, root.issue("CN=ann"))
 
 
+def test_a_pem_key_store_does_not_admit_clients_by_its_issuer(new_broker, root):
+    server = root.issue("CN=intermediate", is_authority=True).issue()
+    config = server.broker_config() | {
+        "ssl.truststore.location": server.pem_path,
+        "ssl.client.auth": "required",
+    }
+    node = new_broker(config, listeners=LISTENERS, start=False)
+    assert_refused(node, "listener SECURE: the PEM trust store holds a private key with its issuer")
+    node.config["ssl.client.auth"] = "none"
+    assert is_admitted(assert_accepted(node), root, None)
+
+
+def test_a_pem_trust_store_may_hold_an_authoritys_own_key(new_broker, root):
+    config = root.issue().broker_config() | {
+        "ssl.truststore.location": root.pem_path,
+        "ssl.client.auth": "required",
+    }
+    assert is_admitted(new_broker(config, listeners=LISTENERS), root, root.issue("CN=ann"))
+
+
 def without_trust_store(root):
     return root.issue().broker_config() | {"ssl.truststore.location": None}
 
