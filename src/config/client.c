@@ -37,7 +37,7 @@ static enum kl_status add(struct kl_config *config, struct kl_property property,
                           struct kl_error *error)
 {
     if ((kl_str_is(property.key, "bootstrap.servers") || kl_str_is(property.key, "client.id")) &&
-        kl_placeholder_check_setting(property, error) != KL_OK) {
+        kl_placeholder_check_text(property.value, error) != KL_OK) {
         kl_error_prefix(error, "%s: line %d: %s", config->path, property.line, property.key.data);
         return KL_INVALID;
     }

@@ -13,8 +13,8 @@ static const char *const security_words[] = {
     "SSL",      "TLS",       "USER",   "TRUSTSTORE",
 };
 
-/* Names with one of these concern something else: ZooKeeper, JMX, the account that runs Bitnami's
- * image, or the address of a Kubernetes service whose name starts with "kafka". */
+/* Names with one of these concern something else: ZooKeeper, JMX, the account that runs the
+ * broker, or the address of a Kubernetes service whose name starts with "kafka". */
 static const char *const unrelated_parts[] = {
     "KAFKA_ZOOKEEPER_", "KAFKA_CFG_ZOOKEEPER_", "KAFKA_JMX_", "KAFKA_DAEMON_",
     "_SERVICE_HOST",    "_SERVICE_PORT",        "_PORT_",
@@ -58,7 +58,7 @@ static bool is_unrelated(struct kl_str name)
             return true;
         }
     }
-    return kl_str_ends_with(name, KL_STR("_PORT"));
+    return kl_str_ends_with(name, KL_STR("_PORT")) || kl_str_is(name, "KAFKA_USER");
 }
 
 static bool means_off(struct kl_str value)

@@ -29,10 +29,12 @@ static const struct {
 /* The first row whose prefix fits an option decides. An option that fits none is ignored. */
 static const struct {
     const char *prefix;
-    const char *advice; /* NULL if Klamm is at least as strict already. */
+    const char *advice; /* NULL if ignoring the option lets no one more in. */
 } security_options[] = {
     { "-Djdk.tls.ephemeralDHKeySize=" },
     { "-Djdk.tls.rejectClientInitiatedRenegotiation=" },
+    { "-Djdk.tls.acknowledgeCloseNotify=" },
+    { "-Djdk.tls.maxHandshakeMessageSize=" },
     { "-Djdk.tls.", "use ssl.enabled.protocols and ssl.cipher.suites" },
     { "-Dhttps.protocols=", "Klamm speaks TLS 1.2 and 1.3" },
     { "-Dhttps.cipherSuites=", "Klamm uses OpenSSL's defaults" },

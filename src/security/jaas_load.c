@@ -11,11 +11,17 @@
 #define MAX_FILE_BYTES (16 * KL_MIB)
 #define FILE_PROPERTY "java.security.auth.login.config"
 
-static enum kl_status append_property(struct kl_str name, struct kl_buf *out,
+/* is_whole_value says that nothing stands around the reference. */
+static enum kl_status append_property(struct kl_str name, bool is_whole_value, struct kl_buf *out,
                                       struct kl_arena *arena, struct kl_error *error)
 {
     const char *value = kl_system_property(
         kl_str_is(name, "/") ? "file.separator" : kl_arena_str(arena, name).data, arena);
+    if (!value && !is_whole_value) {
+        /* The name could be part of a real password. */
+        return kl_fail(error, KL_INVALID,
+                       "a ${...} in it is unresolved: KAFKA_OPTS has no -D option of that name");
+    }
     if (!value) {
         /* What follows a colon may be a default password. */
         const int size = (int)strcspn(name.data, ":}");
@@ -24,7 +30,8 @@ static enum kl_status append_property(struct kl_str name, struct kl_buf *out,
                        name.data, (size_t)size < name.size ? ":..." : "");
     }
     kl_buf_append_str(out, kl_str_from(value));
-    return KL_OK;
+    /* The property's own value may be a placeholder that no shell has replaced. */
+    return kl_placeholder_check_password(kl_str_from(value), error);
 }
 
 /* As in Java, ${name} is a system property and ${/} a slash, while ${{text}} and a "${" that is
@@ -43,8 +50,8 @@ static enum kl_status expand(const char **text, struct kl_arena *arena, struct k
         kl_buf_append(&out, rest, (size_t)((is_literal ? end + 1 : start) - rest));
         rest = end + 1;
         if (!is_literal) {
-            status = append_property((struct kl_str){ start + 2, (size_t)(end - start - 2) }, &out,
-                                     arena, error);
+            const struct kl_str name = { start + 2, (size_t)(end - start - 2) };
+            status = append_property(name, start == *text && !*rest, &out, arena, error);
         }
     }
     kl_buf_append_str(&out, kl_str_from(rest));
@@ -53,8 +60,7 @@ static enum kl_status expand(const char **text, struct kl_arena *arena, struct k
     }
     *text = kl_arena_str(arena, kl_buf_str(&out)).data;
     kl_buf_fini_secret(&out);
-    /* A property's own value may be a placeholder that no shell has replaced. */
-    return status == KL_OK ? kl_placeholder_check_secret(kl_str_from(*text), error) : status;
+    return status == KL_OK ? kl_placeholder_check_password(kl_str_from(*text), error) : status;
 }
 
 static enum kl_status expand_options(struct kl_jaas_module *module, struct kl_arena *arena,
@@ -62,7 +68,7 @@ static enum kl_status expand_options(struct kl_jaas_module *module, struct kl_ar
 {
     for (; module; module = module->next) {
         for (struct kl_jaas_option *option = module->options; option; option = option->next) {
-            enum kl_status status = kl_placeholder_check_secret(kl_str_from(option->name), error);
+            enum kl_status status = kl_placeholder_check_text(kl_str_from(option->name), error);
             if (status == KL_OK) {
                 status = expand(&option->value, arena, error);
             }

@@ -74,6 +74,8 @@ def test_a_jaas_file_takes_system_properties_as_in_java(plain_node):
         ("${ADMIN_PASSWORD:-s3cret}", "", "${ADMIN_PASSWORD:...} is unresolved"),
         ("${env:ADMIN_PASSWORD}", "", "${env:...} is unresolved"),
         ("$(ADMIN_PASSWORD)", "", "placeholder $(ADMIN_PASSWORD)"),
+        ("x${s3cret}y", "", "a ${...} in it is unresolved"),
+        ("x${ADMIN_PASSWORD}", "-DADMIN_PASSWORD=$(FROM_POD)", "placeholder $(FROM_POD)"),
     ],
 )
 def test_an_unresolved_reference_in_a_jaas_file_stops_the_start(plain_node, value, options, cause):
@@ -92,6 +94,8 @@ PLACEHOLDERS = [
     ("super.users", "User:${env:ADMIN}", "${env:...}"),
     ("ssl.keystore.password", "${KEYSTORE_PASSWORD}", "${KEYSTORE_PASSWORD}"),
     ("broker.rack", "zone-${ZONE}", "${ZONE}"),
+    ("super.users", "User:$(ADMIN)", "$(ADMIN)"),
+    ("klamm.scram.initial.credentials", "SCRAM-SHA-256=[name=a,password=$(PW)]", "$(PW)"),
 ]
 
 
@@ -120,6 +124,40 @@ def test_text_that_only_resembles_a_placeholder_stays_text(new_broker, tmp_path)
     node = new_broker(config, listeners=LISTENERS | {"SECURE": "SSL"})
     assert logs_in(node, "$a${b$(c)d{e}")
     assert logs_in(node, "${f}", "escaped")
+
+
+ODD_PASSWORDS = ["x=$(y)", "$(y);x", "a $(b) c", "[$(y)]x"]
+
+
+def test_passwords_in_settings_stay_text(new_broker, tmp_path):
+    users = {f"user_{i}": password for i, password in enumerate([*ODD_PASSWORDS, "a${1}b"])}
+    store_password = "a=${b},${c:d}"
+    config = {
+        "sasl.enabled.mechanisms": "PLAIN",
+        OWN_KEY: jaas("PLAIN", **users),
+        "ssl.keystore.location": new_authority(tmp_path).issue().pkcs12(store_password),
+        "ssl.keystore.password": store_password,
+    }
+    node = new_broker(config, listeners=LISTENERS | {"SECURE": "SSL"})
+    for option, password in users.items():
+        assert logs_in(node, password, option.removeprefix("user_"))
+
+
+def test_passwords_in_a_jaas_file_and_its_properties_stay_text(plain_node):
+    users = {f"user_{i}": password for i, password in enumerate(ODD_PASSWORDS)}
+    node = plain_node(users=users | {"user_admin": "${PW}"}, options="-DPW=a${b}c").start()
+    for option, password in users.items():
+        assert logs_in(node, password, option.removeprefix("user_"))
+    assert logs_in(node, "a${b}c")
+
+
+def test_a_placeholder_that_is_never_used_does_not_stop_the_start(new_broker):
+    config = {"broker.rack": "${ZONE}", "plugin.token": "${file:/run/secrets:token}"}
+    env = {"KAFKA_BROKER_RACK": "east", "KAFKA_LOG4J_LOGGERS": "kafka=${LEVEL}"}
+    node = assert_accepted(new_broker(config, env=env, start=False))
+    node.stop()
+    store_broker_setting(node, "plugin.secret", "${file:/run/secrets:plugin}")
+    assert_accepted(node)
 
 
 @pytest.mark.parametrize("value", ["${file:/run/secrets:admin}", "${ADMIN_PASSWORD}"])

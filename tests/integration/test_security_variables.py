@@ -94,6 +94,12 @@ def test_variables_that_ask_for_no_security_are_passed_over(new_broker):
         "KAFKA_SERVICE_PORT_TLS": "9093",
         "KAFKA_SASL_PORT_9094_TCP_PROTO": "tcp",
         "KAFKA_DAEMON_USER": "kafka",
+        "KAFKA_USER": "kafka",
+        "KAFKA_PORT": "tcp://127.0.0.1:9092",
+        "KAFKA_SSL_PORT": "tcp://127.0.0.1:9093",
+        "KAFKA_SSL_SERVICE_HOST": "127.0.0.1",
+        "JAVA_TOOL_OPTIONS": "-Djdk.tls.acknowledgeCloseNotify=true "
+        "-Djdk.tls.maxHandshakeMessageSize=65536",
         "KAFKA_CERTIFICATE_PASSWORD": "",
         "KAFKA_CFG_AUTO_CREATE_TOPICS_ENABLE": "true",
         "KAFKA_AUTO_CREATE_TOPICS_ENABLE": "true",
