@@ -35,6 +35,7 @@ CONFIG = {
     "controller.quorum.election.timeout.ms": 400,
     "controller.quorum.request.timeout.ms": 1000,
     "klamm.quorum.snapshot.entries": 32,
+    "klamm.unclean.recovery.wait.ms": 1000,
     "metadata.log.max.record.bytes.between.snapshots": 20000,
     "replica.lag.time.max.ms": 800,
     "replica.fetch.wait.max.ms": 350,
