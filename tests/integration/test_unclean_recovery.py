@@ -113,9 +113,8 @@ def test_the_last_member_of_the_isr_does_not_lead_with_a_cut_log(three, topic, m
     assert (elections(three, "recovered"), elections(three, "unclean")) == (1, 0)
 
 
-def test_an_empty_disk_is_no_answer_and_an_unclean_election_takes_the_longest(new_cluster, topic):
-    """The disk may only be unmounted, and hold records that the others lost."""
-    cluster = new_cluster(3, controllers=1)
+def test_an_operator_ends_the_wait_for_a_missing_disk_and_gets_the_longest_log(new_cluster, topic):
+    cluster = new_cluster(3, {"klamm.unclean.recovery.wait.ms": 600_000}, controllers=1)
     cluster.create_topic(topic, assignment=[ALL], config=TWO_IN_SYNC)
     sent = write(cluster, topic, 20)
     cluster[1].stop()

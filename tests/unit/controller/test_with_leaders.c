@@ -371,7 +371,9 @@ static void run_history(uint64_t number)
     world.rng.state += number << 32;
     const bool has_elr = number % 4 > 0;
     world.fixed_minimum = number % 3 == 0 ? 0 : 1 + (int32_t)(number % 3);
-    rig_open_cluster("klamm.unclean.recovery.wait.ms=500", "aabc");
+    rig_open_cluster(number < HISTORIES / 2 ? "klamm.unclean.recovery.wait.ms=0"
+                                            : "klamm.unclean.recovery.wait.ms=500",
+                     "aabc");
     rig_enable_reports();
     ck_assert_error(rig_set_feature("eligible.leader.replicas.version", has_elr, !has_elr), NONE);
     rig_create_on(IDS(1, 2, 3), world.fixed_minimum == 3
