@@ -1,4 +1,5 @@
 /* A clean shutdown. */
+#include "klamm/base/logging.h"
 #include "log_state.h"
 
 static bool has_unsecured(struct kl_log *log)
@@ -10,15 +11,31 @@ static bool has_unsecured(struct kl_log *log)
     return has_any;
 }
 
-/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. */
+/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. KL_NO_SPACE
+ * means that an index or a snapshot did not fit. The records are synced even then. */
 static enum kl_status secure(struct kl_log *log, enum kl_secure extent, struct kl_error *error)
 {
-    enum kl_status status = kl_log_secure(log, extent, error);
-    if (status == KL_OK && extent == KL_SECURE_ALL) {
-        /* An empty log has no recovery point to move, but its directory may be new. */
-        status = kl_log_sync_segments(log, INT64_MAX, error);
+    const enum kl_status status = kl_log_secure(log, extent, error);
+    if (extent != KL_SECURE_ALL || (status != KL_OK && status != KL_NO_SPACE)) {
+        return status;
     }
-    return status;
+    /* An empty log has no recovery point to move, but its directory may be new. */
+    const enum kl_status sync_status = kl_log_sync_segments(log, INT64_MAX, error);
+    if (sync_status == KL_OK) {
+        return status;
+    }
+    return sync_status == KL_NO_SPACE ? KL_IO : sync_status;
+}
+
+/* Recovery rebuilds whatever a shutdown had no room for, so that is not a failure. */
+static enum kl_status tolerate_full_disk(enum kl_status status, const struct kl_error *error)
+{
+    if (status != KL_NO_SPACE) {
+        return status;
+    }
+    KL_WARN(STORAGE, "%s; the records are on disk, and the next start will check them",
+            error->message);
+    return KL_OK;
 }
 
 static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs,
@@ -31,11 +48,15 @@ static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs
     const bool in_bulk = unsecured_count > KL_BULK_SYNC_LOGS;
     enum kl_status status = KL_OK;
     KL_EACH(log, logs) {
-        /* A full disk that refuses one log's snapshot must not cost the others their sync. */
-        struct kl_error later_error;
-        const enum kl_status one = secure(*log, in_bulk ? KL_SECURE_ALL_UNSYNCED : KL_SECURE_ALL,
-                                          status == KL_OK ? error : &later_error);
-        status = status == KL_OK ? one : status;
+        /* A full disk that refuses one log's snapshot must not cost the others their sync, nor hide
+         * a failure of theirs. */
+        struct kl_error log_error;
+        const enum kl_status one =
+            secure(*log, in_bulk ? KL_SECURE_ALL_UNSYNCED : KL_SECURE_ALL, &log_error);
+        if (one != KL_OK && (status == KL_OK || status == KL_NO_SPACE)) {
+            status = one;
+            *error = log_error;
+        }
     }
     if (in_bulk && kl_dir_sync_filesystem(dir->path, error) != KL_OK) {
         return KL_IO;
@@ -64,7 +85,7 @@ static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
         kl_log_close_files(*log);
     }
     kl_log_list_fini(&logs);
-    return status;
+    return tolerate_full_disk(status, error);
 }
 
 static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *error)
@@ -73,7 +94,7 @@ static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *er
     const enum kl_status status =
         atomic_load(&log->dir->is_offline) ? KL_OK : secure(log, KL_SECURE_ALL, error);
     kl_log_close_files(log);
-    return status;
+    return tolerate_full_disk(status, error);
 }
 
 enum kl_status kl_store_close(struct kl_store *store, int64_t broker_epoch, struct kl_error *error)

@@ -117,6 +117,25 @@ def test_a_node_starts_and_deletes_on_a_disk_without_one_free_block(
     produce_when_possible(client, topic, b"0")
 
 
+@pytest.mark.parametrize("has_reserve", [False, True])
+def test_a_node_stops_on_a_disk_without_one_free_block(disk, broker, topic, has_reserve):
+    client = broker.connect()
+    client.create_topic(topic, config=SMALL_SEGMENTS)
+    fill(client, topic, 40)
+    reserve = broker.data_dir / ".reserve"
+    wait_until(lambda: reserve.exists() and reserve.stat().st_size > 0, "the reserve")
+    if not has_reserve:
+        reserve.unlink()
+    disk.fill()
+    broker.stop()
+    assert "the next start will check" in broker.log
+    assert not (broker.data_dir / ".kafka_cleanshutdown").exists()
+
+    if not has_reserve:
+        disk.free()
+    assert numbers(reconnect(broker.start(), topic), topic) == list(range(40))
+
+
 @pytest.mark.full
 def test_a_full_follower_drops_out_and_returns(disk, new_cluster, topic):
     cluster = new_cluster(2, {"replica.lag.time.max.ms": 1000}, start=False)

@@ -240,6 +240,34 @@ START_TEST(a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_foll
 }
 END_TEST
 
+static bool has_synced_last_segment;
+
+static int refuse_snapshots(void *arg, enum kl_file_step step, const char *path)
+{
+    (void)arg;
+    const struct kl_str name = kl_str_from(path);
+    has_synced_last_segment |=
+        step == KL_STEP_SYNC && kl_str_ends_with(name, KL_STR("/t-0/00000000000000000001.log"));
+    return step == KL_STEP_WRITE && kl_str_ends_with(name, KL_STR(".snapshot")) ? ENOSPC : 0;
+}
+
+START_TEST(a_shutdown_without_room_for_a_snapshot_syncs_the_records_after_it)
+{
+    hold_workers();
+    fill_segment((struct sample){ 0 });
+    rig_append(&rig, (struct sample){ 0 });
+    kl_file_set_fault_hook(refuse_snapshots, NULL);
+    const enum kl_status status = kl_store_close(rig.store, 1, NULL);
+    release_workers();
+    rig_inject(&rig, NULL);
+    ck_assert(has_synced_last_segment);
+    ck_assert_ok(status);
+    rig_restart(&rig, false);
+    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_offsets(rig.log).end, 2);
+}
+END_TEST
+
 /* Otherwise the controller would take this replica for complete, and might let it lead. */
 START_TEST(records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot)
 {
@@ -290,6 +318,7 @@ UNIT_CASE(ordering, tc)
     tcase_add_test(tc, the_indexes_of_a_removed_segment_go_only_once_that_is_durable);
     tcase_add_test(tc, a_truncation_that_dies_among_the_snapshots_leaves_no_hole_in_them);
     tcase_add_test(tc, a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_follows_it);
+    tcase_add_test(tc, a_shutdown_without_room_for_a_snapshot_syncs_the_records_after_it);
     tcase_add_loop_test(tc, records_lost_after_a_clean_shutdown_are_noticed_without_their_snapshot,
                         0, 2);
     tcase_add_test(tc, a_new_leader_drops_the_restart_that_it_wanted_as_a_follower);
