@@ -115,6 +115,14 @@ def test_a_dead_broker_is_noticed_before_it_is_fenced(new_cluster):
     assert_all_agree(cluster, {("broker_down", 2)})
 
 
+def test_a_retired_broker_is_a_problem_until_it_is_unregistered(new_cluster):
+    cluster = new_cluster(2)
+    cluster[2].stop()
+    assert_all_agree(cluster, {("broker_down", 2)})
+    assert cluster[1].connect().call("unregister_broker", 0, broker_id=2).error_code == Error.NONE
+    assert_all_agree(cluster, set())
+
+
 def test_without_a_quorum_the_cluster_is_unhealthy_and_its_broker_ready(new_cluster):
     cluster = new_cluster(1, controllers=1)
     assert_all_agree(cluster, set())
