@@ -60,7 +60,7 @@ struct kl_lease {
     struct kl_peer_check *peer_check; /* Of the last process with this node id. */
     bool is_on_copy;                  /* A log directory is an outdated copy. */
 
-    struct kl_last_registration last_registration; /* For identify_job. */
+    int64_t replaced_epoch; /* Of the last registration, for identify_job. */
     struct kl_job identify_job;
     enum kl_status identify_status;
     struct kl_error identify_error;
@@ -166,7 +166,10 @@ static void on_predecessor_checked(void *arg, enum kl_peer_state state)
         may_wait(lease, reason)) {
         kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
     } else if (is_listening && lease->is_on_copy) {
-        kl_cluster_fail(cluster, "the log directories are a copy, and %s", reason);
+        kl_cluster_fail(cluster,
+                        "the log directories are a copy, and %s. Stop that process, or start this "
+                        "one on empty directories with an unused node.id",
+                        reason);
     } else {
         send_registration(lease);
     }
@@ -387,7 +390,7 @@ static void identify_store(struct kl_job *job)
                                                &lease->identify_error);
     if (lease->identify_status == KL_OK) {
         struct kl_store *store = lease->cluster->options.store;
-        kl_store_record_usage(store, lease->registration.incarnation_id, &lease->last_registration);
+        kl_store_record_usage(store, lease->registration.incarnation_id, lease->replaced_epoch);
     }
 }
 
@@ -417,7 +420,7 @@ void kl_lease_begin(struct kl_lease *lease)
         kl_cluster_fail(cluster, "%s", error.message);
         return;
     }
-    lease->last_registration = kl_predecessor_registration(cluster);
+    lease->replaced_epoch = kl_predecessor_mark_directories(cluster);
     lease->identify_job = (struct kl_job){ .work = identify_store, .done = on_store_identified };
     kl_cluster_begin_work(cluster);
     kl_workers_submit(cluster->options.workers, &lease->identify_job, cluster->options.loop);

@@ -2,19 +2,6 @@
 
 #include "klamm/metadata/features.h"
 
-struct kl_last_registration kl_predecessor_registration(const struct kl_cluster *cluster)
-{
-    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
-    if (!last) {
-        return (struct kl_last_registration){ .epoch = -1 };
-    }
-    return (struct kl_last_registration){
-        .epoch = last->epoch,
-        .incarnation_id = last->incarnation_id,
-        .is_comparable = kl_node_checks_directories(last),
-    };
-}
-
 static bool has_other(struct kl_broker_ids ids, int32_t id)
 {
     return ids.count > (size_t)kl_broker_ids_contain(ids, id);
@@ -57,54 +44,102 @@ static enum kl_status check_outdated(const struct kl_cluster *cluster, struct kl
                                      kl_uuid_equal(assigned, KL_DIRECTORY_UNASSIGNED) ||
                                      kl_uuid_equal(assigned, KL_DIRECTORY_MIGRATING);
             if (may_be_here && depends_on_replica(cluster->image, topic, partition, id)) {
-                return kl_fail(error, KL_INVALID,
-                               "%s is a copy %s, and no other replica of %s-%d is known to be "
-                               "complete. Start the broker on the original; or, to give up what "
-                               "was written since the copy, remove " KL_DIR_USAGE_FILE " from it",
-                               dir.path,
-                               age == KL_DIR_FROM_EARLIER_RUN
-                                   ? "from before this broker's last start"
-                                   : "that was not made after a clean shutdown",
-                               topic->name.data, partition->index);
+                return kl_fail(
+                    error, KL_INVALID,
+                    "%s is a copy %s, and no other replica of %s-%d is known to be "
+                    "complete. Start the broker on the original; or, to give up anything that "
+                    "was written since the copy, remove %s/" KL_DIR_USAGE_FILE,
+                    dir.path,
+                    age == KL_DIR_FROM_EARLIER_RUN ? "from before this broker's last start"
+                                                   : "that was not made after a clean shutdown",
+                    topic->name.data, partition->index, dir.path);
             }
         }
     }
     return KL_OK;
 }
 
-enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster, bool *is_copy,
-                                                struct kl_error *error)
+/* KL_DIR_CURRENT, unless a more recent original of that directory may exist. */
+static enum kl_dir_age age_of(const struct kl_cluster *cluster, size_t dir_index)
 {
     struct kl_store *store = cluster->options.store;
-    const struct kl_last_registration last = kl_predecessor_registration(cluster);
-    *is_copy = false;
-    if (!last.is_comparable) {
-        return KL_OK;
+    const struct kl_store_dir dir = kl_store_dir(store, dir_index);
+    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    /* Apache Kafka does not write KL_DIR_USAGE_FILE. And a directory that was missing or had failed
+     * in the last run has missed nothing. */
+    if (!last || !kl_node_checks_directories(last) || !dir.holds_partitions || !dir.is_online ||
+        (last->directories.count > 0 && !kl_directory_ids_contain(last->directories, dir.id))) {
+        return KL_DIR_CURRENT;
     }
-    const struct kl_directory_ids registered =
-        kl_image_broker(cluster->image, cluster->node->id)->directories;
+    const enum kl_dir_age age =
+        kl_store_dir_age(store, dir_index, last->epoch, last->incarnation_id);
     /* A sole voter that was copied with its metadata log is a restored cluster, with no original to
      * defer to. */
     const bool is_restored_cluster =
         cluster->node->is_sole_voter && kl_store_metadata_dir(store).is_copy;
+    return age == KL_DIR_COPIED_IN_USE && is_restored_cluster ? KL_DIR_CURRENT : age;
+}
+
+enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster, bool *is_copy,
+                                                struct kl_error *error)
+{
+    struct kl_store *store = cluster->options.store;
+    *is_copy = false;
     for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
-        /* A directory that was missing or had failed in the last run has missed nothing. */
-        if (!dir.holds_partitions || !dir.is_online ||
-            (registered.count > 0 && !kl_directory_ids_contain(registered, dir.id))) {
-            continue;
-        }
-        const enum kl_dir_age age = kl_store_dir_age(store, i, &last);
-        if (age == KL_DIR_FROM_EARLIER_RUN ||
-            (age == KL_DIR_COPIED_IN_USE && !is_restored_cluster)) {
+        const enum kl_dir_age age = age_of(cluster, i);
+        if (age != KL_DIR_CURRENT) {
             *is_copy = true;
-            const enum kl_status status = check_outdated(cluster, dir, age, error);
+            const enum kl_status status =
+                check_outdated(cluster, kl_store_dir(store, i), age, error);
             if (status != KL_OK) {
                 return status;
             }
         }
     }
     return KL_OK;
+}
+
+/* Whether a directory of the last registration is gone, or one that a replica is assigned to. */
+static bool is_any_directory_missing(const struct kl_cluster *cluster,
+                                     const struct kl_node_image *last)
+{
+    struct kl_store *store = cluster->options.store;
+    KL_EACH(id, last->directories) {
+        if (!kl_store_has_online_dir(store, *id)) {
+            return true;
+        }
+    }
+    KL_TREE_EACH(struct kl_topic_image, topic, &cluster->image->topics) {
+        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+            if (!kl_broker_ids_contain(partition->replicas, last->id)) {
+                continue;
+            }
+            const struct kl_uuid id = kl_partition_image_directory(partition, last->id);
+            if (kl_uuid_names_directory(id) && !kl_store_has_online_dir(store, id)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+int64_t kl_predecessor_mark_directories(const struct kl_cluster *cluster)
+{
+    struct kl_store *store = cluster->options.store;
+    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    if (!last) {
+        return -1;
+    }
+    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+        const struct kl_store_dir dir = kl_store_dir(store, i);
+        if (age_of(cluster, i) != KL_DIR_CURRENT) {
+            kl_store_defer_usage(store, i);
+        } else if (dir.holds_partitions && !kl_directory_ids_contain(last->directories, dir.id) &&
+                   is_any_directory_missing(cluster, last)) {
+            kl_store_note_replacement(store, i);
+        }
+    }
+    return last->epoch;
 }
 
 const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *cluster,

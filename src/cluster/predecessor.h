@@ -9,8 +9,9 @@
 #include "internal.h"
 #include "klamm/log/store.h"
 
-/* The last registration of this node id, in the cluster's current image. */
-struct kl_last_registration kl_predecessor_registration(const struct kl_cluster *cluster);
+/* Tells the store which directories are outdated copies, and which replace missing ones. Returns
+ * the epoch of this node id's last registration, or -1, for kl_store_record_usage. */
+int64_t kl_predecessor_mark_directories(const struct kl_cluster *cluster);
 
 /* Fails if a log directory is an outdated copy, and the original may hold acknowledged records that
  * no other replica has. Otherwise *is_copy says whether any directory is an outdated copy. */

@@ -156,11 +156,13 @@ struct kl_controller *kl_controller_new(const struct kl_controller_options *opti
 void kl_controller_start(struct kl_controller *controller)
 {
     KL_ASSERT_OWNER(controller->options.loop);
+    const struct kl_node_config *node = kl_config_node(controller->options.config);
     const struct kl_controller_host host = {
         .now_ms = now_ms,
         .wake_at = wake_at,
         .on_overdue = on_overdue,
         .predecessor_silence_ms = predecessor_silence_ms,
+        .is_sole_voter_and_broker = node->is_sole_voter && node->is_broker,
         .cluster_id = cluster_id,
         .on_bootstrap = on_bootstrap,
         .arg = controller,

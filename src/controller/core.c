@@ -235,7 +235,9 @@ static void take_over(struct kl_operation *op, void *arg)
     /* The last controller may have been cut short, or have had other settings. */
     kl_sweep(op, -1, has_new_minimums ? kl_amend_for_higher_minimum : NULL, NULL);
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
-        if (!broker->fenced) {
+        const bool has_ended =
+            host->is_sole_voter_and_broker && broker->id == kl_config_node(op->config)->id;
+        if (!broker->fenced && !has_ended) {
             struct kl_session *session =
                 kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
             session->shutdown_offset = op->image->offset;

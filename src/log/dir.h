@@ -33,6 +33,7 @@ struct kl_dir_usage {
     int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
     struct kl_uuid incarnation_id;
     struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
+    bool may_be_mount_point;    /* See kl_store_note_replacement. */
 };
 
 struct kl_log_dir {
@@ -52,11 +53,12 @@ struct kl_log_dir {
     int64_t clean_broker_epoch;
 
     /* As found when the directory was opened. */
-    int64_t formatted_ms; /* When meta.properties was written; INT64_MAX if there was none. */
     bool is_copy;
     bool has_usage;
     struct kl_dir_usage usage;
 
+    bool is_replacement; /* See kl_store_note_replacement. */
+    bool defers_usage;   /* See kl_store_defer_usage. */
     bool has_next_usage; /* It has yet to be written. */
     struct kl_dir_usage next_usage;
 

@@ -123,11 +123,6 @@ enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id, struct k
     }
     KL_TRY(status);
     KL_TRY(read_identity(dir, node_id, error));
-    struct kl_path_info identity = { .modified_ms = INT64_MAX };
-    if (!dir->is_new) {
-        KL_TRY(kl_path_stat(kl_path_of("%s/" KL_META_FILE, dir->path).text, &identity, error));
-    }
-    dir->formatted_ms = identity.modified_ms;
     KL_TRY(kl_log_dir_read_usage(dir, error));
     return read_clean_marker(dir, error);
 }

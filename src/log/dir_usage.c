@@ -30,6 +30,7 @@ static struct kl_str value_of(struct kl_properties properties, const char *key)
 
 static bool parse_usage(struct kl_properties properties, struct kl_dir_usage *usage)
 {
+    usage->may_be_mount_point = kl_str_is(value_of(properties, "may.be.mount.point"), "true");
     return kl_str_to_i64(value_of(properties, "identity.created.ns"), &usage->created_ns) &&
            kl_str_to_i64(value_of(properties, "replaced.broker.epoch"), &usage->replaced_epoch) &&
            kl_uuid_parse(value_of(properties, "incarnation.id"), &usage->incarnation_id) &&
@@ -64,12 +65,12 @@ enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *e
     dir->has_next_usage = false;
     const struct kl_dir_usage *usage = &dir->next_usage;
     struct kl_buf text = { 0 };
-    kl_buf_printf(&text,
-                  "identity.created.ns=%" PRId64 "\nreplaced.broker.epoch=%" PRId64
-                  "\nincarnation.id=%s\nprevious.incarnation.id=%s\n",
-                  identity_created_ns(dir), usage->replaced_epoch,
-                  kl_uuid_format(usage->incarnation_id).text,
-                  kl_uuid_format(usage->previous_id).text);
+    kl_buf_printf(
+        &text,
+        "identity.created.ns=%" PRId64 "\nreplaced.broker.epoch=%" PRId64
+        "\nincarnation.id=%s\nprevious.incarnation.id=%s\nmay.be.mount.point=%s\n",
+        identity_created_ns(dir), usage->replaced_epoch, kl_uuid_format(usage->incarnation_id).text,
+        kl_uuid_format(usage->previous_id).text, usage->may_be_mount_point ? "true" : "false");
     const struct kl_path path = kl_path_of("%s/" KL_DIR_USAGE_FILE, dir->path);
     const enum kl_status status = kl_path_replace(path.text, kl_buf_bytes(&text), error);
     kl_buf_fini(&text);
@@ -88,22 +89,71 @@ static bool is_same_process(struct kl_uuid a, struct kl_uuid b)
 }
 
 enum kl_dir_age kl_store_dir_age(const struct kl_store *store, size_t dir_index,
-                                 const struct kl_last_registration *last)
+                                 int64_t broker_epoch, struct kl_uuid incarnation_id)
 {
     const struct kl_log_dir *dir = &store->dirs[dir_index];
-    if (!dir->has_usage || dir->clean_broker_epoch == last->epoch) {
+    if (!dir->has_usage || dir->clean_broker_epoch == broker_epoch) {
         return KL_DIR_CURRENT;
     }
-    if (last->epoch > dir->usage.replaced_epoch &&
-        !is_same_process(last->incarnation_id, dir->usage.incarnation_id) &&
-        !is_same_process(last->incarnation_id, dir->usage.previous_id)) {
+    if (broker_epoch > dir->usage.replaced_epoch &&
+        !is_same_process(incarnation_id, dir->usage.incarnation_id) &&
+        !is_same_process(incarnation_id, dir->usage.previous_id)) {
         return KL_DIR_FROM_EARLIER_RUN;
     }
     return dir->is_copy ? KL_DIR_COPIED_IN_USE : KL_DIR_CURRENT;
 }
 
+void kl_store_defer_usage(struct kl_store *store, size_t dir_index)
+{
+    KL_ASSERT(dir_index < store->dir_count);
+    store->dirs[dir_index].defers_usage = true;
+}
+
+void kl_store_note_replacement(struct kl_store *store, size_t dir_index)
+{
+    KL_ASSERT(dir_index < store->dir_count);
+    store->dirs[dir_index].is_replacement = true;
+}
+
+/* Whether dir is on the file system of the deepest directory that contains both it and other. */
+static bool is_on_common_file_system(const struct kl_log_dir *dir, const struct kl_log_dir *other)
+{
+    int common_size = 1;
+    for (int i = 0; dir->path[i] != '\0' && dir->path[i] == other->path[i]; i++) {
+        common_size = dir->path[i] == '/' ? i + 1 : common_size;
+    }
+    struct stat own;
+    struct stat common;
+    return stat(dir->path, &own) == 0 &&
+           stat(kl_path_of("%.*s", common_size, dir->path).text, &common) == 0 &&
+           own.st_dev == common.st_dev;
+}
+
+/* An empty mount point is on the file system above it, whereas a new disk brings its own. */
+static bool may_be_mount_point(const struct kl_log_dir *dir)
+{
+    const bool is_unused_replacement = dir->is_replacement && !dir->has_usage && !dir->was_clean;
+    if (!is_unused_replacement && !dir->usage.may_be_mount_point) {
+        return false;
+    }
+    const struct kl_store *store = dir->store;
+    for (const struct kl_log_dir *other = store->dirs; other < store->dirs + store->dir_count;
+         other++) {
+        if (other != dir && other->holds_partitions && !other->is_new &&
+            is_on_common_file_system(dir, other)) {
+            KL_WARN(STORAGE,
+                    "%s took the place of a missing log directory, and has no file system of its "
+                    "own, so new partitions avoid it. Mount its disk; or, if it needs none, stop "
+                    "the broker and remove " KL_DIR_USAGE_FILE " from it",
+                    dir->path);
+            return true;
+        }
+    }
+    return false;
+}
+
 void kl_store_record_usage(struct kl_store *store, struct kl_uuid incarnation_id,
-                           const struct kl_last_registration *last)
+                           int64_t replaced_epoch)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         struct kl_log_dir *dir = &store->dirs[i];
@@ -112,15 +162,13 @@ void kl_store_record_usage(struct kl_store *store, struct kl_uuid incarnation_id
         }
         dir->has_next_usage = true;
         dir->next_usage = (struct kl_dir_usage){
-            .replaced_epoch = last->epoch,
+            .replaced_epoch = replaced_epoch,
             .incarnation_id = incarnation_id,
             .previous_id = dir->usage.incarnation_id,
+            .may_be_mount_point = may_be_mount_point(dir),
         };
-        /* An outdated copy must still look like one if its registration is refused. */
-        const bool is_deferred = dir->holds_partitions && last->is_comparable &&
-                                 kl_store_dir_age(store, i, last) != KL_DIR_CURRENT;
         struct kl_error error;
-        if (!is_deferred && kl_log_dir_write_usage(dir, &error) != KL_OK) {
+        if (!dir->defers_usage && kl_log_dir_write_usage(dir, &error) != KL_OK) {
             kl_log_dir_report(dir, KL_IO, &error);
         }
     }

@@ -322,6 +322,16 @@ struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index)
     };
 }
 
+bool kl_store_has_online_dir(const struct kl_store *store, struct kl_uuid id)
+{
+    for (size_t i = 0; i < store->dir_count; i++) {
+        if (!atomic_load(&store->dirs[i].is_offline) && kl_uuid_equal(store->dirs[i].id, id)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void kl_store_free(struct kl_store *store)
 {
     if (!store) {

@@ -181,8 +181,7 @@ enum kl_status kl_store_set_aside(struct kl_store *store, struct kl_log *log,
     return lock_and_retire(store, log, true, error);
 }
 
-/* Kafka's ids below 100 stand for "unassigned", "lost" and the like. */
-static bool names_a_directory(struct kl_uuid id)
+bool kl_uuid_names_directory(struct kl_uuid id)
 {
     const uint8_t last = id.bytes[sizeof(id.bytes) - 1];
     id.bytes[sizeof(id.bytes) - 1] = 0;
@@ -190,7 +189,7 @@ static bool names_a_directory(struct kl_uuid id)
 }
 
 static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than,
-                           bool prefers_oldest)
+                           bool is_new_partition)
 {
     const bool is_full = atomic_load(&dir->is_full);
     const bool is_cordoned = atomic_load(&dir->is_cordoned);
@@ -200,8 +199,9 @@ static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir
     if (is_full != atomic_load(&than->is_full)) {
         return !is_full;
     }
-    if (prefers_oldest && dir->formatted_ms != than->formatted_ms) {
-        return dir->formatted_ms < than->formatted_ms;
+    const bool may_be_mount_point = dir->next_usage.may_be_mount_point;
+    if (is_new_partition && may_be_mount_point != than->next_usage.may_be_mount_point) {
+        return !may_be_mount_point;
     }
     return dir->log_count < than->log_count;
 }
@@ -209,7 +209,7 @@ static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir
 static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spec *spec,
                                  struct kl_log_dir **chosen, struct kl_error *error)
 {
-    const bool is_placed = names_a_directory(spec->dir_id);
+    const bool is_placed = kl_uuid_names_directory(spec->dir_id);
     const struct kl_log_dir *suspect = NULL;
     *chosen = NULL;
     for (size_t i = 0; i < store->dir_count && store->dirs[i].holds_partitions; i++) {
@@ -220,7 +220,7 @@ static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spe
         } else if (is_named) {
             *chosen = dir;
             return KL_OK;
-        } else if (!*chosen || is_better_home(dir, *chosen, spec->prefers_oldest_dir)) {
+        } else if (!*chosen || is_better_home(dir, *chosen, spec->is_new_partition)) {
             *chosen = dir;
         }
     }

@@ -33,7 +33,7 @@ struct chore {
     /* For an open, copied when its batch starts. */
     bool is_wanted;
     bool must_await_disk;
-    bool prefers_oldest_dir;
+    bool is_new_partition;
     struct kl_uuid directory;
     struct kl_log_config config;
     enum kl_status status;
@@ -81,7 +81,7 @@ static void open_log(struct kl_store *store, struct chore *chore)
         KL_SAY_LIMITED(REPLICA, ERROR,
                        "%s-%d is offline: it has no leader, and this broker's replica is in the "
                        "log directory with id %s, which is missing. Mount that disk and restart; "
-                       "if it is gone for good, ask for an unclean election",
+                       "if it is gone for good, run kafka-leader-election --election-type unclean",
                        partition->topic.data, partition->index,
                        kl_uuid_format(chore->directory).text);
         return;
@@ -92,7 +92,7 @@ static void open_log(struct kl_store *store, struct chore *chore)
         .topic_id = partition->topic_id,
         .dir_id = chore->directory,
         .config = &chore->config,
-        .prefers_oldest_dir = chore->prefers_oldest_dir,
+        .is_new_partition = chore->is_new_partition,
     };
     struct kl_error error;
     chore->status = kl_store_create(store, &spec, &chore->log, &error);
@@ -170,10 +170,8 @@ static void start_batch(struct kl_task *task)
         struct chore *chore = chore_at(kl_list_pop_front(&chores->waiting));
         if (chore->kind == CHORE_OPEN) {
             chore->is_wanted = !chore->partition->is_removed;
-            /* Only a new partition avoids what may be a mount point: a replacement belongs there.
-             */
-            chore->prefers_oldest_dir =
-                !chore->has_awaited_disk && !kl_list_is_empty(&chores->awaiting_disk) &&
+            chore->is_new_partition =
+                !chore->has_awaited_disk &&
                 kl_uuid_equal(chore->partition->directory, KL_DIRECTORY_UNASSIGNED);
             chore->must_await_disk = must_await_disk(chore->partition);
             chore->directory = chore->partition->directory;

@@ -49,25 +49,12 @@ static bool steps_aside_for_room(struct kl_partition *partition)
     return resigns;
 }
 
-static bool is_online(struct kl_store *store, struct kl_uuid directory)
-{
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
-        if (dir.is_online && kl_uuid_equal(dir.id, directory)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
 {
     const struct kl_replicas *replicas = partition->replicas;
     const struct kl_uuid directory = partition->directory;
-    if (partition->is_removed || is_lost(partition) ||
-        kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) ||
-        kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING) ||
-        is_online(replicas->options.store, directory)) {
+    if (partition->is_removed || !kl_uuid_names_directory(directory) ||
+        kl_store_has_online_dir(replicas->options.store, directory)) {
         return false;
     }
     const struct kl_hosted_topic *topic =

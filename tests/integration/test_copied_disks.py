@@ -15,6 +15,7 @@ from support.util import wait_until
 
 SHORT_WAIT = {"initial.broker.registration.timeout.ms": 1500}
 SHORT_SESSION = {"broker.session.timeout.ms": 1000, "broker.heartbeat.interval.ms": 100}
+NEVER_OVERDUE = {"broker.session.timeout.ms": 3_600_000, "broker.heartbeat.interval.ms": 600_000}
 USAGE_FILE = ".klamm_usage"
 
 
@@ -136,7 +137,7 @@ def test_an_old_backup_serves_once_the_operator_accepts_the_loss(new_cluster, to
     write(cluster, topic, b"lost")
     node.kill()
     restore(node, tmp_path / "backup")
-    assert_refuses(node, f"remove {USAGE_FILE}")
+    assert_refuses(node, f"remove {node.data_dir / USAGE_FILE}")
 
     (node.data_dir / USAGE_FILE).unlink()
     node.start()
@@ -224,12 +225,22 @@ def test_a_sole_node_starts_on_a_backup_that_was_made_while_it_ran(new_broker, t
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_a_restart_on_the_same_disk_does_not_wait_for_the_old_session(new_cluster, topic, kill):
-    never_overdue = {
-        "broker.session.timeout.ms": 3_600_000,
-        "broker.heartbeat.interval.ms": 600_000,
-    }
-    cluster = new_cluster(1, never_overdue, controllers=1)
+    cluster = new_cluster(1, NEVER_OVERDUE, controllers=1)
     cluster.create_topic(topic)
     write(cluster, topic, b"kept")
     assert "waiting to register" not in cluster[1].restart(kill=kill).log
     assert read(cluster, topic) == [b"kept"]
+
+
+def test_a_sole_node_does_not_wait_for_its_own_old_session_after_a_reboot(new_broker, topic):
+    node = new_broker(NEVER_OVERDUE | SHORT_WAIT)
+    with node.connect() as client:
+        client.create_topic(topic)
+        client.produce(topic, [b"kept"])
+    node.kill()
+    # A reboot changes the identity of the file lock, and so does a new lock file.
+    (node.data_dir / ".lock").rename(node.directory / "old-lock")
+    assert "waiting to register" not in node.start().log
+    with node.connect() as client:
+        client.wait_for_topic(topic)
+        assert [record.value for record in client.read_all(topic)] == [b"kept"]

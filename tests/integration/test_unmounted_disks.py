@@ -3,6 +3,7 @@ or has been replaced."""
 
 import contextlib
 import shutil
+import tempfile
 
 import pytest
 
@@ -217,3 +218,76 @@ def test_one_lost_disk_does_not_keep_a_crashed_cluster_offline(new_cluster, topi
     assert_serves(cluster.start(), topic, [b"before"], [0])
     wait_for_isr(cluster[2], topic, [1, 2, 3])
     assert stored_values(cluster[victim], topic) == [b"before"]
+
+
+def interrupt_a_start(node, disks):
+    """The node registers, and then exits before it has loaded its logs."""
+    for disk in disks:
+        (disk / "duplicate-0").mkdir()
+    assert_refuses(node, "remove the stale one")
+    assert "registered as broker" in node.log
+    for disk in disks:
+        shutil.rmtree(disk / "duplicate-0")
+
+
+def test_a_returning_disk_is_not_taken_for_a_copy_after_an_interrupted_start(new_cluster, topic):
+    cluster, disks = one_broker(new_cluster, topic, 2, controllers=0)
+    with unmounted(disks[1]):
+        cluster[1].start().stop()
+    interrupt_a_start(cluster[1], disks)
+    assert_serves(cluster.start(), topic, [b"before"])
+
+
+def test_a_restored_sole_node_is_not_taken_for_a_copy_after_an_interrupted_start(
+    new_cluster, topic, tmp_path
+):
+    cluster, disks = one_broker(new_cluster, topic, 2, controllers=0)
+    cluster[1].start().kill()
+    for disk in disks:
+        shutil.copytree(disk.rename(tmp_path / f"old-{disk.name}"), disk)
+    interrupt_a_start(cluster[1], disks)
+    assert_serves(cluster.start(), topic, [b"before"])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_new_partitions_avoid_a_mount_point_that_no_partition_waits_for(
+    new_cluster, topic, restart
+):
+    cluster = new_cluster(1, controllers=0, start=False)
+    node = cluster[1]
+    disks = give_disks(node, 2)
+    node.start().stop()
+    with unmounted(disks[1]):
+        node.start()
+        if restart:
+            node.restart(kill=True)
+        cluster.create_topic(topic, PARTITIONS)
+        write(cluster, topic, b"meanwhile")
+        assert partitions_in(disks[1], topic) == []
+        node.stop()
+
+    assert_serves(cluster.start(), topic, [b"meanwhile"])
+    cluster.create_topic("afterwards", PARTITIONS)
+    write(cluster, "afterwards", b"new")
+    assert partitions_in(disks[1], "afterwards") == list(range(PARTITIONS))
+
+
+@pytest.mark.parametrize("how", ["added", "confirmed", "on its own file system"])
+def test_new_partitions_use_a_directory_that_is_no_mount_point(new_cluster, topic, how):
+    cluster, disks = one_broker(new_cluster, topic, 2, controllers=0)
+    node = cluster[1]
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other_file_system:
+        if how == "added":
+            disks = give_disks(node, 3)
+        else:
+            shutil.rmtree(disks[1])
+        if how == "confirmed":
+            node.start().wait_for_log("new partitions avoid it")
+            node.stop()
+            (disks[1] / ".klamm_usage").unlink()
+        elif how == "on its own file system":
+            disks[1].symlink_to(other_file_system)
+        cluster.start().create_topic("new", 2)
+        write(cluster, "new", b"new", [0, 1])
+        assert partitions_in(disks[-1], "new") == [0, 1]
+        node.stop()

@@ -35,6 +35,10 @@ struct kl_controller_host {
     /* May be NULL. Emits further first records of a new cluster. */
     void (*on_bootstrap)(void *arg, struct kl_operation *op);
 
+    /* This node is a broker and the only voter. So the process that last registered under its id
+     * has ended, or had another copy of the metadata log, and needs no session. */
+    bool is_sole_voter_and_broker;
+
     void *arg;
 };
 

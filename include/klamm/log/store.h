@@ -76,13 +76,6 @@ int64_t kl_store_previous_broker_epoch(const struct kl_store *store);
 /* Records in each directory which broker process last used it. */
 #define KL_DIR_USAGE_FILE ".klamm_usage"
 
-/* The newest registration of this node id in the cluster's metadata. */
-struct kl_last_registration {
-    int64_t epoch; /* -1 if there is none. */
-    struct kl_uuid incarnation_id;
-    bool is_comparable; /* Its process wrote KL_DIR_USAGE_FILE, which Apache Kafka does not. */
-};
-
 enum kl_dir_age {
     KL_DIR_CURRENT,
     KL_DIR_FROM_EARLIER_RUN, /* A copy from before that registration. */
@@ -91,12 +84,21 @@ enum kl_dir_age {
 
 /* How a directory, as it was at kl_store_open, compares with a registration that named it. */
 enum kl_dir_age kl_store_dir_age(const struct kl_store *store, size_t dir_index,
-                                 const struct kl_last_registration *last);
+                                 int64_t broker_epoch, struct kl_uuid incarnation_id);
 
-/* Durably notes in each directory that this process is about to register. An outdated copy gets
- * the note only from kl_store_load. A directory that cannot be written goes offline. Blocks. */
+/* Keeps KL_DIR_USAGE_FILE as it is until kl_store_load has succeeded, so that an outdated copy
+ * still looks like one if its registration is refused. Call it before kl_store_record_usage. */
+void kl_store_defer_usage(struct kl_store *store, size_t dir_index);
+
+/* Says that a directory has appeared while another has gone missing. If it has never been used and
+ * has no file system of its own, it may be the mount point of the missing disk, and new partitions
+ * avoid it from now on. Call it before kl_store_record_usage. */
+void kl_store_note_replacement(struct kl_store *store, size_t dir_index);
+
+/* Durably notes in each directory that this process is about to replace the registration with that
+ * epoch. A directory that cannot be written goes offline. Blocks. */
 void kl_store_record_usage(struct kl_store *store, struct kl_uuid incarnation_id,
-                           const struct kl_last_registration *last);
+                           int64_t replaced_epoch);
 
 /* Fills fingerprint, of at most 32 bytes, with a hash of the machine's boot id and of the device
  * and inode of the metadata directory's lock file. Two running processes cannot have the same one,
@@ -159,6 +161,10 @@ struct kl_store_dir {
 
 size_t kl_store_dir_count(const struct kl_store *store);
 struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index);
+bool kl_store_has_online_dir(const struct kl_store *store, struct kl_uuid id);
+
+/* False for the ids below 100, which Kafka reserves for "unassigned", "lost" and the like. */
+bool kl_uuid_names_directory(struct kl_uuid id);
 
 /* Exactly one directory holds the metadata. */
 static inline struct kl_store_dir kl_store_metadata_dir(struct kl_store *store)
@@ -194,9 +200,9 @@ struct kl_log_spec {
      * the fewest partitions. */
     struct kl_uuid dir_id;
     const struct kl_log_config *config;
-    /* Unless dir_id names a directory, choose the one that was formatted first: a newer one may be
-     * the empty mount point of a disk that is missing. */
-    bool prefers_oldest_dir;
+    /* It is a new partition, and not a replacement for a replica on a missing disk. So it avoids a
+     * directory that may be that disk's mount point. */
+    bool is_new_partition;
 };
 
 /* Finds the log and configures it, or creates it, and gives the caller a reference. A log of that
