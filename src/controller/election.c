@@ -152,9 +152,7 @@ static void complete_reassignment(struct draft *draft)
     }
 }
 
-/* Without eligible leader replicas, records cannot hold a last known ELR. Its members are then
- * stored as the ISR of a partition that has no leader and is marked as recovering. */
-static bool isr_is_last_known_elr(const struct kl_partition_image *partition)
+bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition)
 {
     return partition->leader == KL_NO_LEADER && partition->leader_recovery == KL_LEADER_RECOVERING;
 }
@@ -164,7 +162,7 @@ static struct kl_broker_ids complete_replicas(const struct draft *draft)
 {
     const struct kl_partition_image *old = draft->wish->partition;
     struct kl_broker_ids ids =
-        isr_is_last_known_elr(old) ? old->elr : kl_ids_union(draft->arena, old->isr, old->elr);
+        kl_isr_is_last_known_elr(old) ? old->elr : kl_ids_union(draft->arena, old->isr, old->elr);
     ids = kl_ids_intersect(draft->arena, ids, draft->next.replicas);
     return without_victim(draft, ids, KL_REPLICA_CRASHED);
 }
@@ -304,7 +302,7 @@ static void plan(struct draft *draft)
     next->adding = wish->adding;
     next->removing = wish->removing;
     next->leader_recovery = wish->leader_recovery;
-    next->isr = isr_is_last_known_elr(wish->partition) ? KL_NO_IDS : online(draft, wish->isr);
+    next->isr = kl_isr_is_last_known_elr(wish->partition) ? KL_NO_IDS : online(draft, wish->isr);
 
     complete_reassignment(draft);
     track_elr(draft);

@@ -57,6 +57,10 @@ struct kl_partition_wish kl_partition_wish_none(const struct kl_image *image,
 /* Emits the record that the wish leads to. False if nothing changes. */
 bool kl_partition_decide(struct kl_operation *op, const struct kl_partition_wish *wish);
 
+/* Without eligible leader replicas, records cannot hold a last known ELR. Its members are then
+ * stored as the ISR of a partition that has no leader and is marked as recovering. */
+bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition);
+
 /* The first replica in the preferred rack, or else the first of all. */
 int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_policy *policy,
                             struct kl_broker_ids replicas);

@@ -42,7 +42,7 @@ static struct kl_verdict wish_to_cancel(struct kl_operation *op, struct kl_parti
     wish->isr = kl_ids_subtract(op->arena, partition->isr, partition->adding);
     wish->adding = wish->removing = KL_NO_IDS;
     const bool keeps_the_data =
-        wish->isr.count > 0 ||
+        (wish->isr.count > 0 && !kl_isr_is_last_known_elr(partition)) ||
         kl_ids_intersect(op->arena, partition->elr, wish->replicas).count > 0;
     if (wish->replicas.count == 0 || (!keeps_the_data && !wish->policy->allows_unclean_election)) {
         return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,

@@ -124,6 +124,11 @@ static bool continues(const struct kl_log_end *log, const struct kl_log_end *pre
     if (log->end_offset < prefix->end_offset) {
         return false;
     }
+    /* A log without records has no epoch to compare. It ends at its start offset, which differs
+     * between replicas, and below which it has deleted everything. */
+    if (prefix->epoch_count == 0) {
+        return true;
+    }
     for (size_t i = 0; i < log->epoch_count; i++) {
         if (log->epochs[i].start_offset < prefix->end_offset) {
             return log->epochs[i].epoch == last_epoch(prefix);

@@ -215,6 +215,38 @@ START_TEST(without_eligible_leader_replicas_every_replica_must_report)
 }
 END_TEST
 
+START_TEST(a_log_that_lost_everything_since_its_start_offset_does_not_lead)
+{
+    ck_assert_error(rig_set_feature(ELR, 0, true), NONE);
+    crash_all("min.insync.replicas=2");
+    struct kl_report_log_ends_request emptied = report_of(3, "");
+    emptied.partitions.items[0].end_offset = 2;
+    ck_assert_error(rig_send_report(&emptied), NONE);
+    report(1, "000");
+    report(2, "0000");
+    ck_assert_str_eq(rig_state(), "leader=2 isr=2");
+}
+END_TEST
+
+START_TEST(a_cancelled_reassignment_cannot_drop_a_replica_that_must_be_compared)
+{
+    if (_i == 1) {
+        ck_assert_error(rig_set_feature(ELR, 0, true), NONE);
+    }
+    rig_create_on(IDS(1, 2), "min.insync.replicas=2");
+    ck_assert_error(rig_reassign(IDS(1, 2, 3)), NONE);
+    ck_assert_error(rig_set_isr(IDS(1, 3)), NONE);
+    rig_restart(3, false);
+    rig_restart(1, false);
+    ck_assert_error(rig_reassign((struct kl_i32_array){ .is_null = true }),
+                    INVALID_REPLICA_ASSIGNMENT);
+    report(1, "0");
+    report(2, "00");
+    report(3, "0000");
+    ck_assert_int_eq(rig_partition()->leader, 3);
+}
+END_TEST
+
 START_TEST(a_broker_that_cannot_report_is_not_guessed_at)
 {
     rig.brokers[3].reports_log_ends = false;
@@ -273,6 +305,9 @@ UNIT_CASE(unclean_recovery, tc)
     tcase_add_test(tc, a_new_leader_that_crashes_alone_is_compared_again);
     tcase_add_test(tc, after_a_lost_disk_every_replica_must_report);
     tcase_add_test(tc, without_eligible_leader_replicas_every_replica_must_report);
+    tcase_add_test(tc, a_log_that_lost_everything_since_its_start_offset_does_not_lead);
+    tcase_add_loop_test(tc, a_cancelled_reassignment_cannot_drop_a_replica_that_must_be_compared, 0,
+                        2);
     tcase_add_test(tc, a_broker_that_cannot_report_is_not_guessed_at);
     tcase_add_test(tc, a_broker_that_cannot_report_leads_if_acknowledgements_relied_on_it_alone);
     tcase_add_loop_test(tc, a_configured_unclean_election_takes_the_most_complete_replica, 0, 2);
