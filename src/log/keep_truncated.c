@@ -7,6 +7,10 @@
 #include "klamm/metrics/metrics.h"
 
 #define COPY_CHUNK_BYTES KL_MIB
+#define SUFFIX ".truncated"
+
+/* For topics that are only compacted, where retention.ms has no meaning. */
+#define COMPACTED_RETENTION_MS ((int64_t)7 * 24 * 60 * 60 * 1000)
 
 KL_METRIC(kept_bytes, "klamm_log_truncated_kept_bytes_total", KL_COUNTER,
           .help = "Bytes that a follower truncated and kept in *.truncated files, because they may "
@@ -15,7 +19,20 @@ KL_METRIC(kept_bytes, "klamm_log_truncated_kept_bytes_total", KL_COUNTER,
 /* Kafka ignores a file with this name, as we do. The time keeps an earlier one safe. */
 static struct kl_path kept_path(const char *segment_path, int64_t position)
 {
-    return kl_path_of("%s.%" PRId64 "-%" PRId64 ".truncated", segment_path, position, kl_wall_ms());
+    return kl_path_of("%s.%" PRId64 "-%" PRId64 SUFFIX, segment_path, position, kl_wall_ms());
+}
+
+/* Whether kept_path named this file, and at what time. */
+static bool parse_kept_name(const struct kl_dir_entry *entry, int64_t *kept_at_ms)
+{
+    struct kl_str rest = kl_str_from(entry->name);
+    if (entry->is_directory || !kl_str_ends_with(rest, KL_STR(SUFFIX))) {
+        return false;
+    }
+    rest.size -= strlen(SUFFIX);
+    struct kl_str segment_and_position;
+    return kl_str_split(&rest, '-', &segment_and_position) && kl_str_to_i64(rest, kept_at_ms) &&
+           *kept_at_ms >= 0;
 }
 
 static enum kl_status copy_range(const struct kl_file *from, int64_t start, int64_t end,
@@ -65,6 +82,7 @@ enum kl_status kl_log_keep_truncated(struct kl_log *log, size_t index, int64_t p
         const bool is_shortened = i == index && position >= 0;
         const int64_t size = segment->size - (is_shortened ? position : 0);
         if (size > 0) {
+            log->has_truncated_files = true;
             KL_TRY(is_shortened ? copy_tail(path.text, position, segment->size, error)
                                 : kl_path_link(path.text, kept_path(path.text, 0).text, error));
         }
@@ -78,4 +96,50 @@ enum kl_status kl_log_keep_truncated(struct kl_log *log, size_t index, int64_t p
             total, log->name.data, dir);
     kl_metric_add(&kept_bytes, total);
     return KL_OK;
+}
+
+void kl_log_find_truncated(struct kl_log *log, struct kl_dir_listing listing)
+{
+    int64_t kept_at_ms;
+    KL_EACH(entry, listing) {
+        log->has_truncated_files |= parse_kept_name(entry, &kept_at_ms);
+    }
+}
+
+static enum kl_status remove_kept_before(struct kl_log *log, int64_t before_ms,
+                                         struct kl_arena *arena, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    struct kl_dir_listing listing;
+    KL_TRY(kl_dir_list(dir, arena, &listing, error));
+    bool has_more = false;
+    KL_EACH(entry, listing) {
+        int64_t kept_at_ms;
+        if (!parse_kept_name(entry, &kept_at_ms)) {
+            continue;
+        }
+        if (kept_at_ms >= before_ms) {
+            has_more = true;
+            continue;
+        }
+        KL_TRY(kl_path_remove(kl_path_of("%s/%s", dir, entry->name).text, error));
+        KL_INFO(STORAGE, "deleted %s/%s, whose retention has ended", dir, entry->name);
+    }
+    log->has_truncated_files = has_more;
+    return KL_OK;
+}
+
+enum kl_status kl_log_expire_truncated(struct kl_log *log, int64_t now_ms, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int64_t retention_ms =
+        log->config.cleanup_delete ? log->config.retention_ms : COMPACTED_RETENTION_MS;
+    pthread_mutex_unlock(&log->mutex);
+    if (!log->has_truncated_files || retention_ms < 0) {
+        return KL_OK;
+    }
+    struct kl_arena arena = { 0 };
+    const enum kl_status status = remove_kept_before(log, now_ms - retention_ms, &arena, error);
+    kl_arena_fini(&arena);
+    return status;
 }

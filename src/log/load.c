@@ -1,6 +1,7 @@
 /* Creating a partition's directory, and making a log of one that exists. */
 #include <inttypes.h>
 
+#include "keep_truncated.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "recovery.h"
@@ -213,6 +214,7 @@ static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origi
 {
     struct kl_dir_listing listing;
     KL_TRY(kl_log_tidy(log, arena, &listing, error));
+    kl_log_find_truncated(log, listing);
     KL_TRY(read_topic_id(log, error));
     KL_TRY(take_listing(log, listing, parts, error));
     if (parts->count > 0) {

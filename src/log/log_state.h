@@ -45,6 +45,7 @@ struct kl_log {
     pthread_mutex_t sync_mutex;
     KL_VEC(int64_t) snapshots; /* The offsets of the .snapshot files, ascending. */
     bool is_loading;
+    bool has_truncated_files; /* See keep_truncated.h. */
 
     pthread_mutex_t layout_mutex;
 

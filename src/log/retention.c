@@ -1,6 +1,7 @@
 /* Removing segments from the start of a log. */
 #include <inttypes.h>
 
+#include "keep_truncated.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
@@ -190,6 +191,7 @@ static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, i
 static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error *error)
 {
     KL_TRY(kl_log_check_usable(log, error));
+    KL_TRY(kl_log_expire_truncated(log, now_ms, error));
     pthread_mutex_lock(&log->mutex);
     const size_t segment_count = log->segments.count;
     const size_t expired_count = find_expired(log, segment_count, now_ms).count;

@@ -239,3 +239,24 @@ def test_a_deposed_leader_keeps_nothing_of_what_it_never_committed(new_cluster, 
     wait_for_isr(cluster[2], topic, [1, 2])
     assert stored_values(cluster[1], topic) == sent
     assert not files(cluster[1], topic, ".truncated")
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+def test_what_a_crashed_leader_kept_expires_with_the_topics_retention(new_cluster, topic, restarts):
+    cluster = new_cluster(2, {"log.retention.check.interval.ms": 100}, controllers=1)
+    cluster.create_topic(topic, assignment=[[1, 2]], config=TWO_IN_SYNC)
+    write(cluster, topic, 1)
+    cluster[2].stop()
+    with cluster[1].connect() as client:
+        assert client.produce(topic, [b"uncommitted"], acks=1).error_code == Error.NONE
+    cluster[1].kill()
+    cluster[2].start()
+    wait_for_partition(cluster[2], topic, leader=2)
+    cluster[1].start()
+    wait_for_isr(cluster[2], topic, [1, 2])
+    if restarts:
+        cluster[1].restart()
+    assert kept_values(cluster[1], topic) == [b"uncommitted"]
+
+    set_config(cluster, "retention.ms", 1, topic=topic)
+    wait_until(lambda: not files(cluster[1], topic, ".truncated"), "the kept records to expire")
