@@ -1,5 +1,6 @@
 """Voters that come back with less than they had, and second processes on a copy of a voter."""
 
+import contextlib
 import os
 import shutil
 import struct
@@ -10,6 +11,7 @@ import pytest
 from support.errors import Error
 from support.node import Klamm
 from support.quorum import describe_quorum, metadata_dir, quorum_leader, wait_for_vote
+from support.relay import Relay
 from support.replicas import frozen
 from support.util import wait_until
 from support.voters import CONFIG, Writer
@@ -118,6 +120,14 @@ def cut_the_end(node):
     os.truncate(segment, segment.read_bytes().index(b"user-5"))
 
 
+def damage_the_first_entry(node):
+    """That entry lists the voters."""
+    segment = min((metadata_dir(node) / "raft").glob("0*"))
+    data = bytearray(segment.read_bytes())
+    data[-16] ^= 1
+    segment.write_bytes(data)
+
+
 def remove_a_segment(node):
     newest_segment(node).unlink()
 
@@ -129,13 +139,24 @@ def remembered_index(node, peer):
     return max((index for _, node_id, _, index in rows if node_id == peer.node_id), default=0)
 
 
+def last_index(progress):
+    return struct.unpack_from(">q", progress.read_bytes(), 24)[0]
+
+
 def last_index_in_backup(node):
     (progress,) = node.directory.glob("backup/*/raft/progress")
-    return struct.unpack_from(">q", progress.read_bytes(), 24)[0]
+    return last_index(progress)
 
 
 def has_vote(node):
     return node.metrics().value("klamm_quorum_has_vote")
+
+
+def misdirect(node, voters, ports):
+    """At its next start, the node looks for some of the voters at other ports."""
+    node.config["controller.quorum.voters"] = ",".join(
+        f"{voter.node_id}@{voter.host}:{ports.get(voter, voter.port)}" for voter in voters
+    )
 
 
 def assert_no_leader_is_elected(candidate, voter):
@@ -156,6 +177,7 @@ def assert_no_leader_is_elected(candidate, voter):
         ("stop", change_a_byte, WITHOUT_SNAPSHOTS),
         ("stop", cut_the_end, WITHOUT_SNAPSHOTS),
         ("kill", remove_a_segment, WITHOUT_SNAPSHOTS),
+        ("kill", damage_the_first_entry, WITHOUT_SNAPSHOTS),
     ],
 )
 def test_a_voter_that_lost_entries_catches_up_unaided(new_quorum, ending, lose, config):
@@ -250,6 +272,39 @@ def test_one_of_five_voters_recovers_while_another_is_down(new_quorum):
     quorum.assert_nothing_lost()
 
 
+def test_a_recovery_stops_waiting_for_an_uncommitted_entry_that_no_voter_has_any_more(new_quorum):
+    """The leader reports a log with an uncommitted entry at its end, and then loses its disk."""
+    quorum = new_quorum(config=WITHOUT_SNAPSHOTS | {"controller.quorum.election.timeout.ms": 500})
+    quorum.write()
+    quorum.wait_until_level()
+    leader, victim, other = quorum.roles()
+
+    def leaders_last_index():
+        return last_index(metadata_dir(leader) / "raft" / "progress")
+
+    committed_index = leaders_last_index()
+    with leader.connect("CONTROLLER", timeout=0.2) as client:
+        victim.kill()
+        other.kill()
+        with contextlib.suppress(OSError):
+            quorum.writer.write(client)
+    wait_until(lambda: leaders_last_index() > committed_index, "the leader to store the entry")
+    shutil.copytree(victim.data_dir, victim.directory / "backup")
+    restore_copy(victim)
+    victim.start(wait=False)
+    victim.wait_for_log(f"waiting to hear from these voters: {other.node_id}\n")
+    leader.kill()
+    other.start(wait=False)
+    victim.wait_for_log(f"waiting for a leader that has entry {leaders_last_index()}")
+
+    shutil.rmtree(leader.data_dir)
+    leader.start(wait=False)
+
+    quorum.write()
+    quorum.wait_until_level()
+    quorum.assert_nothing_lost()
+
+
 def test_a_recovering_voter_is_described_as_an_observer(new_quorum):
     quorum = new_quorum()
     leader, victim, *others = quorum.roles()
@@ -258,11 +313,7 @@ def test_a_recovering_voter_is_described_as_an_observer(new_quorum):
     victim.kill()
     restore_copy(victim)
     # With wrong addresses for the other followers, it accepts only the leader's report.
-    unused = {node: victim.spare_port() for node in others}
-    addresses = [
-        f"{node.node_id}@{node.host}:{unused.get(node, node.port)}" for node in quorum.voters
-    ]
-    victim.config["controller.quorum.voters"] = ",".join(addresses)
+    misdirect(victim, quorum.voters, {node: victim.spare_port() for node in others})
 
     victim.start(wait=False)
 
@@ -367,6 +418,49 @@ def test_a_second_process_on_a_copy_of_a_voter_is_refused(new_quorum, role, name
     assert registered_ports(quorum.roles()[0]) == expected
     next(node for node in quorum.voters if node is not original).kill()
     quorum.write()
+
+
+def test_a_voter_whose_address_led_to_another_voter_is_not_taken_for_a_second_process(new_quorum):
+    """As when a pod is given the IP address that another had, and a name is resolved too early.
+    The moved voter starts on a copy, so it has to hear from both of the others."""
+    quorum = new_quorum()
+    leader, misled, moved = quorum.roles()
+    with Relay((leader.host, leader.port)) as relay:
+        back_up(moved)
+        moved.kill()
+        restore_copy(moved)
+        misled.kill()
+        misdirect(misled, quorum.voters, {moved: relay.port})
+        wait_for_vote(misled.start())
+        quorum.write()
+
+        relay.target = (moved.host, moved.port)
+        wait_for_vote(moved.start())
+
+        assert "second process" not in misled.log
+        quorum.write()
+
+
+def test_founding_goes_on_once_a_voters_address_no_longer_leads_to_another_voter(new_quorum):
+    quorum = new_quorum()
+    quorum.write()
+    quorum.wait_until_level()
+    founder, moved, other = quorum.voters
+    for node in quorum.voters:
+        node.kill()
+        shutil.rmtree(metadata_dir(node) / "raft")
+    with Relay((other.host, other.port)) as relay:
+        misdirect(founder, quorum.voters, {moved: relay.port})
+        other.start(wait=False)
+        other.wait_for_log("is missing")
+        founder.start(wait=False)
+        founder.wait_for_log(f"node {other.node_id} answers at its address")
+
+        relay.target = (moved.host, moved.port)
+        moved.start(wait=False)
+
+        quorum.write()
+        quorum.assert_nothing_lost()
 
 
 def test_only_the_process_at_a_voters_address_can_register_as_it(new_quorum):

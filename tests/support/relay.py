@@ -6,10 +6,11 @@ import threading
 
 
 class Relay:
-    """Passes connections on to target, a (host, port), until it is cut. A context manager."""
+    """Passes connections on to target, a (host, port), until it is cut. A new target applies to
+    new connections only. A context manager."""
 
     def __init__(self, target):
-        self._target = target
+        self.target = target
         self._is_cut = False
         self._server = socket.create_server((target[0], 0))
         self._sockets = [self._server]
@@ -40,7 +41,7 @@ class Relay:
                 near, _ = self._server.accept()
                 far = socket.socket(near.family)
                 self._sockets += [near, far]
-                far.connect_ex(self._target)
+                far.connect_ex(self.target)
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 

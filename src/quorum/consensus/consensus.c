@@ -216,6 +216,9 @@ static enum kl_wire_error receive(struct kl_backend *backend,
     const int32_t node_id = kl_raft_id_node(request->from_raft_id);
     struct voter_status *voter = other_voter(consensus, node_id);
     struct raft_message message;
+    if (request->to_node_id >= 0 && request->to_node_id != quorum->node->id) {
+        return KL_WIRE_INVALID_VOTER_KEY;
+    }
     if (!voter) {
         return KL_WIRE_INCONSISTENT_VOTER_SET;
     }

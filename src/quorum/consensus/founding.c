@@ -332,6 +332,10 @@ static void on_greeted(void *arg, struct kl_reply *reply)
         } else {
             kl_fail(&voter->trouble, KL_IO, "%s", reply->cause);
         }
+        /* The address may have passed to another node. A new connection looks the name up again. */
+        if (!founding->is_decided && !voter->has_stake) {
+            kl_client_reset(voter->client);
+        }
     }
     kl_quorum_end_work(founding->quorum);
 }

@@ -74,6 +74,10 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
                 is_answered ? "refuses this node" : "is out of reach",
                 is_answered ? kl_wire_error_name(response->error_code) : reply->cause);
     }
+    /* The address may have passed to another node. A new connection looks the name up again. */
+    if (is_answered) {
+        kl_client_reset(peer->client);
+    }
 }
 
 void kl_peers_send(struct kl_peers *peers, int32_t node_id,
@@ -86,6 +90,7 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
     }
     request->quorum_id = peers->membership->charter.quorum_id;
     request->from_raft_id = peers->membership->raft_id;
+    request->to_node_id = node_id;
     request->incarnation_id = peers->quorum->incarnations.own;
     request->directory_id = peers->quorum->directory_id;
     request->end_offset = kl_log_offsets(peers->quorum->ledger.log).high_watermark;

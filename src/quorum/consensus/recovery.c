@@ -98,7 +98,7 @@ static void begin(struct kl_recovery *recovery, const char *cause)
     KL_WARN(QUORUM, "this voter has no vote until it has recovered from the others, because %s",
             cause);
     recovery->state = KL_RECOVERY_COLLECTING;
-    recovery->collecting_ticks = 0;
+    recovery->ticks_in_state = 0;
     recovery->catch_up_index = -1;
     recovery->has_caught_up = false;
     for (size_t i = 0; i < recovery->peer_count; i++) {
@@ -295,6 +295,7 @@ static void try_to_finish_collecting(struct kl_recovery *recovery, int64_t from_
     recovery->best_log_end = best;
     raise_term(recovery, recovery->raised_term, from_raft_id);
     recovery->state = KL_RECOVERY_CATCHING_UP;
+    recovery->ticks_in_state = 0;
     KL_INFO(QUORUM, "forcing an election, in order to catch up to entry %" PRId64, best.index);
 }
 
@@ -318,6 +319,13 @@ void kl_recovery_on_report(struct kl_recovery *recovery, const struct kl_voter_r
         return;
     }
     peer->report = *report;
+
+    /* The voter that had the best log has lost it too, so no candidate could match it. */
+    if (recovery->state == KL_RECOVERY_CATCHING_UP &&
+        is_behind(best_reported_log_end(recovery), recovery->best_log_end)) {
+        recovery->state = KL_RECOVERY_COLLECTING;
+        recovery->ticks_in_state = 0;
+    }
     if (recovery->state == KL_RECOVERY_COLLECTING) {
         try_to_finish_collecting(recovery, report->raft_id);
     } else if (raft_state(recovery->raft) == RAFT_CANDIDATE &&
@@ -389,18 +397,23 @@ static void log_why_still_collecting(const struct kl_recovery *recovery)
 void kl_recovery_tick(struct kl_recovery *recovery)
 {
     kl_recovery_record_progress(recovery);
-    if (recovery->state == KL_RECOVERY_COLLECTING) {
-        if (++recovery->collecting_ticks % WARNING_INTERVAL_TICKS == FIRST_WARNING_TICK) {
-            log_why_still_collecting(recovery);
-        }
-    } else if (recovery->state == KL_RECOVERY_CATCHING_UP &&
-               has_stored_entry_of_new_leader(recovery)) {
+    if (recovery->state == KL_RECOVERY_CATCHING_UP && has_stored_entry_of_new_leader(recovery)) {
         KL_INFO(QUORUM, "this voter has recovered");
         recovery->state = KL_RECOVERY_NORMAL;
         recovery->initial_term = current_term(recovery);
         recovery->initial_last_index = own_log_end(recovery).index;
         recovery->progress.is_recovering = false;
         write_progress(recovery, true);
+    }
+    const bool is_warning_due =
+        ++recovery->ticks_in_state % WARNING_INTERVAL_TICKS == FIRST_WARNING_TICK;
+    if (is_warning_due && recovery->state == KL_RECOVERY_COLLECTING) {
+        log_why_still_collecting(recovery);
+    } else if (is_warning_due && recovery->state == KL_RECOVERY_CATCHING_UP) {
+        KL_WARN(QUORUM,
+                "recovery is waiting for a leader that has entry %" PRId64
+                ". Start every voter that is down",
+                recovery->best_log_end.index);
     }
     if (recovery->has_unwritten_progress) {
         write_progress(recovery, false);

@@ -15,7 +15,8 @@
  *                The new leader finds out afresh where this voter's log ends.
  *   CATCHING_UP  It votes only in later terms, and only for a candidate, itself included, whose
  *                log is as up to date as the best that was reported. It is NORMAL again once it
- *                has stored an entry from the new leader.
+ *                has stored an entry from the new leader, and COLLECTING again if later reports
+ *                show that no voter has that log any more.
  *
  * A crash or a power cut loses nothing that was acknowledged, and so starts no recovery.
  * Threads: libraft's loop. */
@@ -60,7 +61,7 @@ struct kl_recovery {
     struct raft *raft;
     struct kl_guarded_io *guarded;
     enum kl_recovery_state state;
-    uint64_t collecting_ticks;
+    uint64_t ticks_in_state;
     struct kl_recovery_peer peers[KL_MAX_VOTERS];
     size_t peer_count;
 
