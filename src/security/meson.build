@@ -5,6 +5,7 @@ security_needs = [
   dependency('jansson'),
   dependency('krb5-gssapi'),
   dependency('krb5'),
+  dependency('libcurl', version: '>=7.77'),
   dependency('libpcre2-8'),
   dependency('libsasl2'),
   dependency('openssl', version: '>=3.0'),

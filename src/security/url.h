@@ -1,4 +1,4 @@
-/* Fetches what an identity provider serves, with OpenSSL's HTTP client.
+/* Fetches what an identity provider serves, over HTTP or from a file.
  * Threads: any that may block. */
 #pragma once
 
@@ -14,7 +14,7 @@ struct kl_url_request {
     const char *authorization; /* May be NULL. */
 };
 
-/* Appends the body, which may be up to a MiB. Gives up after ten seconds. */
+/* Fills an empty buffer with the body, which may be up to a MiB. Gives up after ten seconds. */
 KL_MUST_USE enum kl_status kl_url_fetch(const struct kl_url_request *request, struct kl_buf *body,
                                         struct kl_error *error);
 

@@ -118,7 +118,7 @@ def test_keys_follow_the_provider_over_https_and_outlast_its_outage(new_broker, 
         config = provider.broker_config() | {"sasl.oauthbearer.jwks.endpoint.refresh.ms": 0}
         node = new_broker(config, listeners=LISTENERS, start=False)
         assert node.start(wait=False).wait_exit() == 1
-        assert "certificate verify failed" in node.log
+        assert "unable to get local issuer certificate" in node.log
 
         trust = {"ssl.truststore.location": root.ca_path, "ssl.truststore.type": "PEM"}
         node.config["sasl.jaas.config"] = jaas("OAUTHBEARER", **trust)
