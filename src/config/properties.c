@@ -1,79 +1,47 @@
+/* Parses Java properties files. */
 #include "klamm/config/properties.h"
 
+#include <iconv.h>
+
+#include "klamm/base/endian.h"
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 
 #define MAX_FILE_BYTES (16 * KL_MIB)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static void append_byte(struct kl_buf *out, uint32_t byte)
 {
     *kl_buf_extend(out, 1) = (uint8_t)byte;
 }
 
-static void append_code_point(struct kl_buf *out, uint32_t point)
+/* Appends text as UTF-8. False if it is not valid in that encoding; what came before the fault has
+ * then been appended. */
+static bool convert(const char *encoding, struct kl_str text, struct kl_buf *out)
 {
-    if (point < 0x80) {
-        append_byte(out, point);
-        return;
-    }
-    const unsigned trailing = 1U + (point >= 0x800) + (point >= 0x10000);
-    append_byte(out, (0xff80U >> trailing) | (point >> (6 * trailing)));
-    for (unsigned i = trailing; i-- > 0;) {
-        append_byte(out, 0x80U | ((point >> (6 * i)) & 0x3fU));
-    }
-}
-
-/* Turns UTF-16 code units, from a file or from \u escapes, into UTF-8. */
-struct utf16_decoder {
-    uint32_t high; /* A surrogate that waits for its other half. */
-};
-
-static bool append_code_unit(struct utf16_decoder *decoder, uint32_t unit, struct kl_buf *out)
-{
-    const bool is_low = unit >= 0xdc00 && unit <= 0xdfff;
-    if (is_low != (decoder->high != 0)) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) {
         return false;
     }
-    if (is_low) {
-        append_code_point(out, 0x10000 + ((decoder->high - 0xd800) << 10) + (unit - 0xdc00));
-        decoder->high = 0;
-    } else if (unit >= 0xd800 && unit <= 0xdbff) {
-        decoder->high = unit;
-    } else {
-        append_code_point(out, unit);
-    }
-    return true;
+    char *from = (char *)text.data;
+    size_t room = 2 * text.size; /* Latin-1 grows the most. */
+    char *const start = (char *)kl_buf_reserve(out, room + 1);
+    char *to = start;
+    const bool is_valid = iconv(converter, &from, &text.size, &to, &room) != (size_t)-1;
+    out->size += (size_t)(to - start);
+    iconv_close(converter);
+    return is_valid;
 }
 
-static bool decode_utf16(struct kl_bytes text, struct kl_buf *out)
+/* Java reads every properties file as Latin-1, but today's editors save UTF-8. */
+static const char *encoding_of(struct kl_str text)
 {
-    const size_t high_byte = text.data[0] == 0xfe ? 0 : 1;
-    struct utf16_decoder decoder = { 0 };
-    for (size_t at = 2; at + 1 < text.size; at += 2) {
-        const uint32_t unit =
-            (uint32_t)text.data[at + high_byte] << 8 | text.data[at + 1 - high_byte];
-        if (!append_code_unit(&decoder, unit, out)) {
-            return false;
-        }
+    if (kl_str_starts_with(text, KL_STR("\xff\xfe")) ||
+        kl_str_starts_with(text, KL_STR("\xfe\xff"))) {
+        return "UTF-16";
     }
-    return text.size % 2 == 0 && decoder.high == 0;
-}
-
-/* Each line is judged alone, since a file that several editors have touched may mix the two. */
-static void decode_utf8_or_latin1(struct kl_str text, struct kl_buf *out)
-{
-    for (struct kl_str line; kl_str_split(&text, '\n', &line); append_byte(out, '\n')) {
-        if (kl_str_starts_with(line, KL_STR("\xef\xbb\xbf"))) {
-            line = (struct kl_str){ line.data + 3, line.size - 3 };
-        }
-        if (kl_str_is_utf8(line)) {
-            kl_buf_append_str(out, line);
-            continue;
-        }
-        for (size_t i = 0; i < line.size; i++) {
-            append_code_point(out, (uint8_t)line.data[i]);
-        }
-    }
+    return kl_str_starts_with(text, KL_STR(BYTE_ORDER_MARK)) || kl_str_is_utf8(text) ? "UTF-8"
+                                                                                     : "ISO-8859-1";
 }
 
 static struct kl_str skip(struct kl_str text, size_t size)
@@ -81,8 +49,9 @@ static struct kl_str skip(struct kl_str text, size_t size)
     return (struct kl_str){ text.data + size, text.size - size };
 }
 
-/* No-break spaces come from pasting, and Ctrl-Z from old Windows tools. */
-static const char *const blanks[] = { " ", "\t", "\f", "\xc2\xa0", "\x1a" };
+/* No-break spaces come from pasting, Ctrl-Z from old Windows tools, and a byte order mark may start
+ * each of several files that were joined. */
+static const char *const blanks[] = { " ", "\t", "\f", "\xc2\xa0", "\x1a", BYTE_ORDER_MARK };
 
 static size_t blank_size(struct kl_str text, bool (*has)(struct kl_str, struct kl_str))
 {
@@ -141,12 +110,21 @@ static void join_lines(struct reader *reader, struct kl_str line, struct kl_buf 
     kl_buf_append_str(entry, line);
 }
 
-static bool parse_code_unit(struct kl_str text, uint32_t *unit)
+/* Takes a whole run of \u escapes off *text, since one character may need two of them. */
+static bool take_unicode_escapes(struct kl_str *text, struct kl_buf *out)
 {
-    char digits[5] = "";
-    memcpy(digits, text.data, KL_MIN(text.size, 4));
-    *unit = (uint32_t)strtoul(digits, NULL, 16);
-    return strspn(digits, "0123456789abcdefABCDEF") == 4;
+    struct kl_buf units = { 0 };
+    bool is_valid = true;
+    while (is_valid && kl_str_starts_with(*text, KL_STR("\\u"))) {
+        char digits[5] = "";
+        memcpy(digits, text->data + 2, KL_MIN(text->size - 2, 4));
+        is_valid = strspn(digits, "0123456789abcdefABCDEF") == 4;
+        kl_store_i16(kl_buf_extend(&units, 2), (int16_t)strtoul(digits, NULL, 16));
+        *text = skip(*text, KL_MIN(text->size, 6));
+    }
+    is_valid = is_valid && convert("UTF-16BE", kl_buf_str(&units), out);
+    kl_buf_fini(&units);
+    return is_valid;
 }
 
 static char escaped_char(char letter)
@@ -167,16 +145,11 @@ static char escaped_char(char letter)
 
 static bool unescape(struct kl_str text, struct kl_buf *out)
 {
-    struct utf16_decoder decoder = { 0 };
     while (text.size > 0) {
         if (kl_str_starts_with(text, KL_STR("\\u"))) {
-            uint32_t unit;
-            if (!parse_code_unit(skip(text, 2), &unit) || !append_code_unit(&decoder, unit, out)) {
+            if (!take_unicode_escapes(&text, out)) {
                 return false;
             }
-            text = skip(text, 6);
-        } else if (decoder.high != 0) {
-            return false;
         } else if (text.data[0] == '\\' && text.size > 1) {
             append_byte(out, (uint8_t)escaped_char(text.data[1]));
             text = skip(text, 2);
@@ -185,7 +158,7 @@ static bool unescape(struct kl_str text, struct kl_buf *out)
             text = skip(text, 1);
         }
     }
-    return decoder.high == 0;
+    return true;
 }
 
 static enum kl_status store(struct kl_str text, struct kl_arena *arena, struct kl_str *stored,
@@ -265,19 +238,18 @@ static enum kl_status parse_entries(struct kl_str text, struct kl_arena *arena,
 enum kl_status kl_properties_parse(struct kl_bytes text, struct kl_arena *arena,
                                    struct kl_properties *properties, struct kl_error *error)
 {
-    const struct kl_str raw = kl_bytes_str(text);
+    const char *encoding = encoding_of(kl_bytes_str(text));
     struct kl_buf utf8 = { 0 };
-    bool is_decoded = true;
-    if (kl_str_starts_with(raw, KL_STR("\xff\xfe")) ||
-        kl_str_starts_with(raw, KL_STR("\xfe\xff"))) {
-        is_decoded = decode_utf16(text, &utf8);
+    enum kl_status status;
+    if (convert(encoding, kl_bytes_str(text), &utf8)) {
+        status = parse_entries(kl_buf_str(&utf8), arena, properties, error);
     } else {
-        decode_utf8_or_latin1(raw, &utf8);
+        int line = 1;
+        for (size_t i = 0; i < utf8.size; i++) {
+            line += utf8.data[i] == '\n';
+        }
+        status = kl_fail(error, KL_INVALID, "line %d: cannot be read as %s", line, encoding);
     }
-    const enum kl_status status =
-        is_decoded
-            ? parse_entries(kl_buf_str(&utf8), arena, properties, error)
-            : kl_fail(error, KL_INVALID, "line 1: marked as UTF-16, but is not valid as such");
     kl_buf_fini(&utf8);
     return status;
 }

@@ -19,7 +19,8 @@ static const struct {
     { SAVED("a\\ b\\=c\\:d=\\q\\tx\\ny"), "[a b=c:d|q\tx\ny|1]" },
     { SAVED("a=\\u00e9\\u20AC\\ud83d\\ude00"), "[a|\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80|1]" },
     { SAVED("\xef\xbb\xbf# c\nx=1\n\xef\xbb\xbfy=2"), "[x|1|2][y|2|3]" },
-    { SAVED("x=Z\xfcrich\ny=Z\xc3\xbcrich"), "[x|Z\xc3\xbcrich|1][y|Z\xc3\xbcrich|2]" },
+    { SAVED("x=Z\xfcrich"), "[x|Z\xc3\xbcrich|1]" },
+    { SAVED("x=Z\xc3\xbcrich"), "[x|Z\xc3\xbcrich|1]" },
     { SAVED("x\xc2\xa0=\xc2\xa0y\xc2\xa0\nz=voil\xc3\xa0\n\x1a"), "[x|y|1][z|voil\xc3\xa0|2]" },
     { SAVED("\xff\xfex\0=\0\xe9\0\r\0\n\0"), "[x|\xc3\xa9|1]" },
     { SAVED("\xfe\xff\0x\0=\0\xe9"), "[x|\xc3\xa9|1]" },
@@ -52,6 +53,7 @@ static const struct {
     { SAVED("a=\\ude00"), "line 1: \\u" },
     { SAVED("a\0=\0001\0"), "line 1: holds a NUL" },
     { SAVED("\xff\xfex\0="), "UTF-16" },
+    { SAVED("\xef\xbb\xbfx=1\ny=Z\xfcrich"), "line 2: cannot be read as UTF-8" },
 };
 
 START_TEST(an_unreadable_file_is_refused_with_its_line)
