@@ -1,42 +1,75 @@
 /* Reads the words of a command line against a command's row. */
+#include <getopt.h>
 #include <inttypes.h>
 
 #include "command.h"
+#include "klamm/base/buf.h"
 
-static const struct kl_option *find_option(const struct kl_command *command, struct kl_str word)
+/* What getopt_long returns for an operand, and for the command's option number 0. */
+#define OPERAND 1
+#define FIRST_OPTION_CODE 256
+
+/* A command's options in the form that getopt_long takes. */
+struct getopt_table {
+    KL_VEC(struct option) long_options;
+    struct kl_buf letters;
+};
+
+static struct getopt_table getopt_table_of(const struct kl_command *command)
 {
+    struct getopt_table table = { 0 };
+    kl_buf_printf(&table.letters, "-:"); /* Operands in their order, and no messages. */
     KL_OPTION_EACH(option, command) {
-        const struct kl_str name = { word.data + 2, word.size - KL_MIN(word.size, 2) };
-        if (word.data[1] == '-' ? kl_str_is(name, option->name)
-                                : word.size == 2 && word.data[1] == option->letter) {
+        const int code = FIRST_OPTION_CODE + (int)table.long_options.count;
+        KL_VEC_PUSH(&table.long_options,
+                    (struct option){ option->name, option->value != NULL, NULL, code });
+        if (option->letter) {
+            kl_buf_printf(&table.letters, "%c%s", option->letter, option->value ? ":" : "");
+        }
+    }
+    KL_VEC_PUSH(&table.long_options, (struct option){ 0 });
+    kl_buf_append(&table.letters, "", 1);
+    return table;
+}
+
+/* NULL if the code is no option's. getopt_long takes an abbreviation too, which we refuse: a script
+ * that used one would break when an option is added. */
+static const struct kl_option *find_option(const struct kl_command *command, int code,
+                                           struct kl_str word)
+{
+    if (code >= FIRST_OPTION_CODE) {
+        const struct kl_option *option =
+            kl_command_option(command, (size_t)code - FIRST_OPTION_CODE);
+        return word.size == strlen("--") + strlen(option->name) ? option : NULL;
+    }
+    KL_OPTION_EACH(option, command) {
+        if (option->letter && option->letter == code) {
             return option;
         }
     }
     return NULL;
 }
 
-/* Returns how many words it took. */
-static size_t take_option(struct kl_cli *cli, char **words)
+/* code is what getopt_long returned for this argument. */
+static void take_option(struct kl_cli *cli, int code, const char *argument)
 {
-    const struct kl_str word = { words[0], strcspn(words[0], "=") };
-    const struct kl_option *option = find_option(cli->command, word);
+    const struct kl_str word = { argument, strcspn(argument, "=") };
+    const bool is_refused = code == '?' || code == ':';
+    const struct kl_option *option = find_option(cli->command, is_refused ? optopt : code, word);
     if (!option) {
         kl_cli_die(cli, KL_EXIT_USAGE, "there is no option '%.*s'", KL_STR_ARG(word));
     }
     if (!option->is_repeatable && kl_cli_has(cli, option->name)) {
         kl_cli_die(cli, KL_EXIT_USAGE, "--%s can be given only once", option->name);
     }
-    const char *joined = word.data[word.size] == '=' ? word.data + word.size + 1 : NULL;
-    if (!option->value && joined) {
+    if (code == '?') {
         kl_cli_die(cli, KL_EXIT_USAGE, "--%s takes no value", option->name);
     }
-    const bool takes_next = option->value && !joined;
-    if (takes_next && (!words[1] || strncmp(words[1], "--", 2) == 0)) {
+    const bool took_next_option = optarg && !argument[word.size] && strncmp(optarg, "--", 2) == 0;
+    if (code == ':' || took_next_option) {
         kl_cli_die(cli, KL_EXIT_USAGE, "%s must follow --%s", option->value, option->name);
     }
-    const char *value = takes_next ? words[1] : joined;
-    KL_VEC_PUSH(&cli->options, (struct kl_given_option){ option, value ? value : "" });
-    return takes_next ? 2 : 1;
+    KL_VEC_PUSH(&cli->options, (struct kl_given_option){ option, optarg ? optarg : "" });
 }
 
 static void check_completeness(struct kl_cli *cli)
@@ -62,16 +95,31 @@ static void check_completeness(struct kl_cli *cli)
 
 void kl_cli_parse(struct kl_cli *cli, char **words)
 {
-    for (bool has_options = true; *words;) {
-        if (has_options && strcmp(*words, "--") == 0) {
-            has_options = false;
-            words++;
-        } else if (has_options && (*words)[0] == '-' && (*words)[1] != '\0') {
-            words += take_option(cli, words);
+    /* getopt_long skips the word before ours, which is the program's or the command's name. */
+    char **argv = words - 1;
+    int argc = 1;
+    while (argv[argc]) {
+        argc++;
+    }
+    struct getopt_table table = getopt_table_of(cli->command);
+    for (;;) {
+        const char *argument = argv[optind];
+        const int code = getopt_long(argc, argv, (const char *)table.letters.data,
+                                     table.long_options.items, NULL);
+        if (code == -1) {
+            break;
+        }
+        if (code == OPERAND) {
+            *kl_str_push(cli->arena, &cli->operands) = kl_str_from(optarg);
         } else {
-            *kl_str_push(cli->arena, &cli->operands) = kl_str_from(*words++);
+            take_option(cli, code, argument);
         }
     }
+    for (char **after_dashes = argv + optind; *after_dashes; after_dashes++) {
+        *kl_str_push(cli->arena, &cli->operands) = kl_str_from(*after_dashes);
+    }
+    KL_VEC_FINI(&table.long_options);
+    kl_buf_fini(&table.letters);
     if (!kl_cli_has(cli, "help")) {
         check_completeness(cli);
     }

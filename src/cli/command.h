@@ -91,7 +91,7 @@ struct kl_cli {
     enum kl_exit status; /* That of the first problem. */
 };
 
-/* Fills in the options and operands of cli->command from words, which end with NULL. */
+/* Fills in the options and operands of cli->command from words, which is a tail of main's argv. */
 void kl_cli_parse(struct kl_cli *cli, char **words);
 
 /* The value of an option of this command, or NULL if it was not given. */

@@ -90,10 +90,13 @@ static void occupy_closed_streams(void)
 
 int main(int argc, char **argv)
 {
+    if (argc == 0) {
+        return KL_EXIT_USAGE;
+    }
     occupy_closed_streams();
     struct kl_arena arena = { 0 };
     struct kl_cli cli = { .command = kl_broker_commands, .arena = &arena };
-    run(&cli, argv + (argc > 0));
+    run(&cli, argv + 1);
     kl_output_finish(&cli);
     KL_VEC_FINI(&cli.options);
     kl_arena_fini(&arena);

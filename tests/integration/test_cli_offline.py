@@ -55,6 +55,8 @@ def test_the_examples_in_the_help_parse(nowhere, tmp_path):
         ("topic list extra", "did not expect 'extra'"),
         ("topic list --bogus", "no option '--bogus'"),
         ("topic list --all=no", "takes no value"),
+        ("topic create t --part 3", "there is no option '--part'"),
+        ("topic create t --partitions", "N must follow --partitions"),
         ("topic list -b nohost", "must be HOST:PORT"),
         ("topic grow t", "--partitions is required"),
         ("topic create t --partitions --replicas 1", "N must follow --partitions"),
