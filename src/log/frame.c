@@ -1,5 +1,7 @@
 #include "frame.h"
 
+#include <zlib.h>
+
 #include "klamm/base/endian.h"
 #include "klamm/record/builder.h"
 
@@ -47,30 +49,11 @@ enum kl_status kl_frame_parse(struct kl_bytes bytes, struct kl_frame *frame)
     return status == KL_OK || status == KL_AGAIN ? status : KL_CORRUPT;
 }
 
-/* The CRC-32 of zlib, half a byte at a time: old messages are too rare to deserve more. */
-static uint32_t legacy_checksum(const uint8_t *data, size_t size)
-{
-    uint32_t table[16];
-    for (uint32_t i = 0; i < KL_COUNT_OF(table); i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 4; bit++) {
-            table[i] = (table[i] >> 1) ^ (table[i] & 1 ? 0xEDB88320 : 0);
-        }
-    }
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < size; i++) {
-        crc ^= data[i];
-        crc = (crc >> 4) ^ table[crc & 15];
-        crc = (crc >> 4) ^ table[crc & 15];
-    }
-    return ~crc;
-}
-
 bool kl_frame_checksum_matches(const struct kl_frame *frame, const uint8_t *batch)
 {
     const size_t size = frame->header.size_bytes;
     if (frame->is_legacy) {
-        return legacy_checksum(batch + MAGIC_AT, size - MAGIC_AT) ==
+        return crc32_z(0, batch + MAGIC_AT, size - MAGIC_AT) ==
                (uint32_t)kl_load_i32(batch + LEGACY_CRC_AT);
     }
     return kl_batch_crc_matches((struct kl_bytes){ batch, size });
