@@ -141,7 +141,7 @@ void kl_loop_free(struct kl_loop *loop)
     while (atomic_load(&loop->senders) > 0) {
         sched_yield();
     }
-    KL_ASSERT(loop->timers.count == 0);
+    kl_deadline_heap_fini(&loop->timers);
 
     uv_close((uv_handle_t *)&loop->wake, NULL);
     uv_close((uv_handle_t *)&loop->before_sleep, NULL);
@@ -153,7 +153,6 @@ void kl_loop_free(struct kl_loop *loop)
     current = outer;
 
     atomic_store(&index_is_taken[loop->index], false);
-    KL_VEC_FINI(&loop->timers);
     free(loop);
 }
 

@@ -27,7 +27,7 @@ struct kl_loop {
     uint64_t pass_began_ns; /* Zero between passes. */
 
     /* A binary heap by deadline, behind one libuv timer. */
-    KL_VEC(struct kl_timer *) timers;
+    struct kl_deadline_heap timers;
     uv_timer_t alarm;
     int64_t alarm_at_ms; /* INT64_MAX while unset. */
 

@@ -65,8 +65,7 @@ static void retry(struct kl_errand *errand, const struct kl_reply *reply)
     }
     KL_DEBUG(CLUSTER, "%s goes again: %s", errand->api->name,
              reply->cause ? reply->cause : "that node is not the active controller");
-    kl_timer_start(&channel->pause,
-                   kl_cluster_backoff_ms(channel->cluster, &channel->failure_count));
+    kl_timer_start(&channel->pause, kl_cluster_backoff_ms(channel->cluster, &channel->backoff_ms));
 }
 
 static void on_reply(void *arg, struct kl_reply *reply)
@@ -81,7 +80,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
     } else if (needs_retry(errand, reply)) {
         retry(errand, reply);
     } else if (reply->outcome == KL_REPLY_OK) {
-        channel->failure_count = 0;
+        channel->backoff_ms = 0;
         errand->on_done(errand, KL_OK, reply);
     } else {
         errand->on_done(errand, KL_UNSUPPORTED, NULL);
@@ -179,7 +178,7 @@ void kl_channel_resume(struct kl_channel *channel)
         channel->generation = channel->cluster->locator.generation;
         close_lanes(channel);
     }
-    channel->failure_count = 0;
+    channel->backoff_ms = 0;
     kl_timer_stop(&channel->pause);
     pump(channel);
 }

@@ -46,7 +46,7 @@ struct kl_channel {
     struct kl_list queue;
     size_t queued_count;
     struct kl_timer pause;
-    unsigned failure_count;
+    int64_t backoff_ms;
 };
 
 /* The first four fields are set. Threads: any. */

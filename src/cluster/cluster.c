@@ -1,6 +1,7 @@
 /* The link as a whole: its life, its image and its subscribers. */
 
 #include "internal.h"
+#include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
 
 /* How long one attempt may take when the controller has real work to do for it. */
@@ -173,16 +174,11 @@ struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,
     return new_client(cluster, address->host, address->port, NULL, purpose);
 }
 
-int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, unsigned *failure_count)
+int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, int64_t *backoff_ms)
 {
     const int64_t base_ms =
         kl_config_long(cluster->first_config, KL_SET_CONTROLLER_QUORUM_RETRY_BACKOFF_MS);
-    const int64_t factor = (int64_t)1 << *failure_count;
-    if (factor >= MAX_BACKOFF_FACTOR) {
-        return base_ms * MAX_BACKOFF_FACTOR;
-    }
-    ++*failure_count;
-    return base_ms * factor;
+    return kl_backoff_next_ms(backoff_ms, base_ms, base_ms * MAX_BACKOFF_FACTOR);
 }
 
 static void tell_subscribers(struct kl_cluster *cluster, const struct kl_image *old_image,

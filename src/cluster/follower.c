@@ -28,7 +28,7 @@ struct kl_follower {
     struct kl_client *client;
     uint64_t generation; /* The locator's, when client was made. */
     struct kl_timer pause;
-    unsigned failure_count;
+    int64_t backoff_ms;
     int64_t quiet_until_ms;
 
     struct kl_backlog backlog;
@@ -59,7 +59,7 @@ static void pause_after(struct kl_follower *follower, const char *cause, bool is
         KL_WARN(CLUSTER, "waiting for an active controller: %s", cause);
     }
     kl_series_set(kl_metric_series(&connected_gauge), 0);
-    kl_timer_start(&follower->pause, kl_cluster_backoff_ms(cluster, &follower->failure_count));
+    kl_timer_start(&follower->pause, kl_cluster_backoff_ms(cluster, &follower->backoff_ms));
 }
 
 static void try_another(struct kl_follower *follower, const char *cause, bool is_plainly_wrong)
@@ -109,7 +109,7 @@ static void on_redirected(struct kl_follower *follower, const struct kl_leader_h
                           int16_t code)
 {
     if (kl_locator_follow(&follower->cluster->locator, hint, now_ms(follower))) {
-        follower->failure_count = 0;
+        follower->backoff_ms = 0;
         ask(follower);
     } else {
         pause_after(follower, explain_redirect(hint, code), false);
@@ -119,7 +119,7 @@ static void on_redirected(struct kl_follower *follower, const struct kl_leader_h
 static void on_leader_heard(struct kl_follower *follower, int32_t leader_id)
 {
     struct kl_cluster *cluster = follower->cluster;
-    follower->failure_count = 0;
+    follower->backoff_ms = 0;
     if (cluster->locator.is_confirmed) {
         return;
     }
@@ -402,7 +402,7 @@ void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hi
         return;
     }
     kl_locator_follow(locator, hint, now_ms(follower));
-    follower->failure_count = 0;
+    follower->backoff_ms = 0;
     if (is_paused) {
         kl_timer_start(&follower->pause, 0);
     } else if (follower->client) {

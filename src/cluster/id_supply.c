@@ -36,7 +36,7 @@ struct kl_id_supply {
     struct kl_errand errand;
     bool is_asking;
     struct kl_timer pause;
-    unsigned failure_count;
+    int64_t backoff_ms;
 };
 
 static void refill_on_control(void *supply)
@@ -98,11 +98,10 @@ static void on_answered(struct kl_errand *errand, enum kl_status status, struct 
         KL_SAY_LIMITED(CLUSTER, WARN, "the controller granted no producer ids: %s",
                        response ? kl_wire_error_name(response->error_code)
                                 : kl_status_name(status));
-        kl_timer_start(&supply->pause,
-                       kl_cluster_backoff_ms(supply->cluster, &supply->failure_count));
+        kl_timer_start(&supply->pause, kl_cluster_backoff_ms(supply->cluster, &supply->backoff_ms));
         return;
     }
-    supply->failure_count = 0;
+    supply->backoff_ms = 0;
     pthread_mutex_lock(&supply->mutex);
     supply->spare = (struct block){
         .next = response->producer_id_start,

@@ -60,7 +60,7 @@ struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,
                                         const struct kl_host_port *address, const char *purpose);
 
 /* The pause after one more failure, which it counts. */
-int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, unsigned *failure_count);
+int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, int64_t *backoff_ms);
 
 void kl_cluster_begin_work(struct kl_cluster *cluster);
 void kl_cluster_end_work(struct kl_cluster *cluster);

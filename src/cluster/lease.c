@@ -54,7 +54,7 @@ struct kl_lease {
     struct kl_registration registration;
     struct kl_broker_heartbeat_request heartbeat;
 
-    unsigned refusal_count;
+    int64_t backoff_ms;
     int64_t give_up_at_ms; /* Zero until the first refusal. */
 
     struct kl_peer_check *peer_check; /* Of the last process with this node id. */
@@ -164,7 +164,7 @@ static void on_predecessor_checked(void *arg, enum kl_peer_state state)
                              : "the log directories are a copy, and the original does not answer";
     if ((is_listening || (state == KL_PEER_UNREACHABLE && lease->is_on_copy)) &&
         may_wait(lease, reason)) {
-        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
+        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->backoff_ms));
     } else if (is_listening && lease->is_on_copy) {
         kl_cluster_fail(cluster,
                         "the log directories are a copy, and %s. Stop that process, or start this "
@@ -353,7 +353,7 @@ static void on_refused(struct kl_lease *lease, int16_t code)
     const bool may_pass = code == KL_WIRE_DUPLICATE_BROKER_REGISTRATION ||
                           code == KL_WIRE_UNKNOWN_SERVER_ERROR || kl_wire_error_is_retriable(code);
     if (may_pass && may_wait(lease, kl_registration_explain(code))) {
-        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->refusal_count));
+        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->backoff_ms));
     } else {
         kl_cluster_fail(cluster, "the controller will not register broker %d: %s",
                         cluster->node->id, kl_registration_explain(code));

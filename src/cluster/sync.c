@@ -13,7 +13,7 @@ struct kl_sync {
     struct kl_log_fetch fetch;
     bool is_probing;
     struct kl_timer pause;
-    unsigned failure_count;
+    int64_t backoff_ms;
 };
 
 static void finish(struct kl_sync_wait *wait)
@@ -67,10 +67,10 @@ static void on_probe_answered(struct kl_errand *errand, enum kl_status status,
     const struct kl_fetch_response_partition *result =
         reply ? kl_log_fetch_result(reply->body) : NULL;
     if (!result || result->error_code != KL_WIRE_NONE || result->high_watermark < 0) {
-        kl_timer_start(&sync->pause, kl_cluster_backoff_ms(sync->cluster, &sync->failure_count));
+        kl_timer_start(&sync->pause, kl_cluster_backoff_ms(sync->cluster, &sync->backoff_ms));
         return;
     }
-    sync->failure_count = 0;
+    sync->backoff_ms = 0;
     move_all(&sync->asked, &sync->answered, result->high_watermark);
     kl_sync_on_image(sync);
     probe(sync);

@@ -2,8 +2,8 @@
 #include "klamm/protocol/messages/alter_configs.h"
 
 #include "config_edit.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/controller/decisions.h"
-#include "mentions.h"
 #include "sweep.h"
 
 static struct kl_bytes key_of(struct kl_arena *arena,
@@ -29,15 +29,16 @@ static void edit_all(struct kl_operation *op,
                      struct kl_incremental_alter_configs_response *reply)
 {
     op->is_dry_run = request->validate_only;
-    struct kl_mentions *resources = kl_mentions_new(op->arena);
+    struct kl_name_counts *resources = kl_name_counts_new(op->arena);
     KL_EACH(edit, request->resources) {
-        kl_mentions_add(resources, key_of(op->arena, edit));
+        kl_name_counts_add(resources, kl_bytes_str(key_of(op->arena, edit)));
     }
     KL_EACH(edit, request->resources) {
-        const size_t mentions = kl_mentions_take(resources, key_of(op->arena, edit));
-        if (mentions > 0) {
+        const size_t occurrences =
+            kl_name_counts_take(resources, kl_bytes_str(key_of(op->arena, edit)));
+        if (occurrences > 0) {
             answer(reply, op->arena, edit,
-                   mentions > 1 ? KL_NAMED_TWICE : kl_edit_config(op, edit, replaces_all));
+                   occurrences > 1 ? KL_NAMED_TWICE : kl_edit_config(op, edit, replaces_all));
         }
     }
     const struct kl_image *before = kl_image_retain(op->image);

@@ -3,9 +3,9 @@
 
 #include "capacity.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/protocol/topic_name.h"
-#include "mentions.h"
 #include "placement.h"
 
 static struct kl_verdict assign(struct kl_operation *op,
@@ -94,16 +94,16 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
 {
     const struct kl_create_partitions_request *request = message;
     op->is_dry_run = request->validate_only;
-    struct kl_mentions *names = kl_mentions_new(op->arena);
+    struct kl_name_counts *names = kl_name_counts_new(op->arena);
     KL_EACH(topic, request->topics) {
-        kl_mentions_add(names, kl_str_bytes(topic->name));
+        kl_name_counts_add(names, topic->name);
     }
     size_t allowance = KL_MAX_NEW_PARTITIONS;
     KL_EACH(topic, request->topics) {
-        const size_t mentions = kl_mentions_take(names, kl_str_bytes(topic->name));
-        if (mentions > 0) {
+        const size_t occurrences = kl_name_counts_take(names, topic->name);
+        if (occurrences > 0) {
             answer(response, op->arena, topic->name,
-                   mentions > 1 ? KL_NAMED_TWICE : extend(op, topic, &allowance));
+                   occurrences > 1 ? KL_NAMED_TWICE : extend(op, topic, &allowance));
         }
     }
     return KL_SUCCESS;

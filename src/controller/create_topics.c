@@ -3,6 +3,7 @@
 
 #include "capacity.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/config/budget.h"
 #include "klamm/config/describe.h"
 #include "klamm/config/topic.h"
@@ -10,7 +11,6 @@
 #include "klamm/metadata/loader.h"
 #include "klamm/metadata/names.h"
 #include "klamm/protocol/topic_name.h"
-#include "mentions.h"
 #include "placement.h"
 #include "settings.h"
 
@@ -74,18 +74,18 @@ static struct kl_verdict read_configs(struct kl_operation *op,
         return KL_SUCCESS;
     }
     struct kl_property *items = KL_ARENA_ARRAY(op->arena, struct kl_property, topic->configs.count);
-    struct kl_mentions *keys = kl_mentions_new(op->arena);
+    struct kl_name_counts *keys = kl_name_counts_new(op->arena);
     KL_EACH(config, topic->configs) {
         if (!config->value.data) {
             return KL_REFUSAL(op, INVALID_CONFIG, "The value of %.*s is null.",
                               KL_STR_ARG(config->name));
         }
-        kl_mentions_add(keys, kl_str_bytes(config->name));
+        kl_name_counts_add(keys, config->name);
     }
     configs->items = items;
     for (size_t i = topic->configs.count; i-- > 0;) {
         const struct kl_create_topics_request_config *config = &topic->configs.items[i];
-        if (kl_mentions_take(keys, kl_str_bytes(config->name)) > 0) {
+        if (kl_name_counts_take(keys, config->name) > 0) {
             items[configs->count++] =
                 (struct kl_property){ .key = config->name, .value = config->value };
         }
@@ -232,10 +232,10 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     struct kl_create_topics_response *reply = response;
     op->is_dry_run = request->validate_only;
 
-    struct kl_mentions *names = kl_mentions_new(op->arena);
+    struct kl_name_counts *names = kl_name_counts_new(op->arena);
     size_t partition_count = 0;
     KL_EACH(topic, request->topics) {
-        kl_mentions_add(names, kl_str_bytes(topic->name));
+        kl_name_counts_add(names, topic->name);
         partition_count += partition_count_of(op, topic);
     }
     if (partition_count > KL_MAX_NEW_PARTITIONS) {
@@ -251,12 +251,12 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
             kl_operation_may_quietly(op, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
     };
     KL_EACH(topic, request->topics) {
-        const size_t mentions = kl_mentions_take(names, kl_str_bytes(topic->name));
-        if (mentions > 0) {
+        const size_t occurrences = kl_name_counts_take(names, topic->name);
+        if (occurrences > 0) {
             struct kl_create_topics_response_topic *result =
                 kl_create_topics_response_topic_push(op->arena, &reply->topics);
             result->name = topic->name;
-            KL_ANSWER(result, mentions > 1 ? KL_NAMED_TWICE : create(&creation, topic, result));
+            KL_ANSWER(result, occurrences > 1 ? KL_NAMED_TWICE : create(&creation, topic, result));
         }
     }
     return KL_SUCCESS;

@@ -3,9 +3,9 @@
 #include "klamm/protocol/messages/delete_topics.h"
 
 #include "klamm/base/logging.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
-#include "mentions.h"
 
 /* The first version that has TOPIC_DELETION_DISABLED. */
 #define DISABLED_ERROR_VERSION 3
@@ -13,9 +13,9 @@
 struct deletion {
     struct kl_operation *op;
     bool may_delete_any;
-    struct kl_mentions *names;
-    struct kl_mentions *ids;
-    struct kl_mentions *doomed; /* By id: how many entries lead to the topic. */
+    struct kl_name_counts *names;
+    struct kl_name_counts *ids;
+    struct kl_name_counts *doomed; /* By id: how many entries lead to the topic. */
 };
 
 static bool may(const struct deletion *deletion, enum kl_acl_operation operation,
@@ -102,17 +102,18 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
                   KL_REFUSAL(op, INVALID_REQUEST, "Give either the topic's name or its id."));
         return;
     }
-    const size_t mentions = is_by_name(target)
-                                ? kl_mentions_take(deletion->names, kl_str_bytes(target->name))
-                                : kl_mentions_take(deletion->ids, KL_BYTES_OF(target->topic_id));
-    if (mentions == 0) {
+    const size_t occurrences =
+        is_by_name(target)
+            ? kl_name_counts_take(deletion->names, target->name)
+            : kl_name_counts_take(deletion->ids, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
+    if (occurrences == 0) {
         return;
     }
     struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
-    if (mentions > 1) {
+    if (occurrences > 1) {
         KL_ANSWER(result, KL_NAMED_TWICE);
         /* As in Kafka, a repeated id also keeps the topic from being deleted by its name. */
-        kl_mentions_add(deletion->doomed, KL_BYTES_OF(target->topic_id));
+        kl_name_counts_add(deletion->doomed, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
     } else {
         KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)
                                              : find_by_id(deletion, result));
@@ -123,14 +124,15 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
 {
     KL_EACH(result, reply->responses) {
         if (!result->error_code) {
-            kl_mentions_add(deletion->doomed, KL_BYTES_OF(result->topic_id));
+            kl_name_counts_add(deletion->doomed, kl_bytes_str(KL_BYTES_OF(result->topic_id)));
         }
     }
     KL_EACH(result, reply->responses) {
         if (result->error_code) {
             continue;
         }
-        if (kl_mentions_take(deletion->doomed, KL_BYTES_OF(result->topic_id)) != 1) {
+        if (kl_name_counts_take(deletion->doomed, kl_bytes_str(KL_BYTES_OF(result->topic_id))) !=
+            1) {
             KL_ANSWER(result, KL_NAMED_TWICE);
             continue;
         }
@@ -160,16 +162,16 @@ static struct kl_verdict decide(struct kl_operation *op, const void *request, vo
         .op = op,
         .may_delete_any =
             kl_operation_may_quietly(op, KL_ACL_DELETE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
-        .names = kl_mentions_new(op->arena),
-        .ids = kl_mentions_new(op->arena),
-        .doomed = kl_mentions_new(op->arena),
+        .names = kl_name_counts_new(op->arena),
+        .ids = kl_name_counts_new(op->arena),
+        .doomed = kl_name_counts_new(op->arena),
     };
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, op->arena);
     KL_EACH(target, targets) {
         if (is_by_name(target)) {
-            kl_mentions_add(deletion.names, kl_str_bytes(target->name));
+            kl_name_counts_add(deletion.names, target->name);
         } else if (is_by_id(target)) {
-            kl_mentions_add(deletion.ids, KL_BYTES_OF(target->topic_id));
+            kl_name_counts_add(deletion.ids, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
         }
     }
     KL_EACH(target, targets) {

@@ -20,7 +20,6 @@ controller_core_dep = declare_dependency(
     'heartbeat.c',
     'ids.c',
     'log_ends.c',
-    'mentions.c',
     'metrics.c',
     'operation.c',
     'placement.c',

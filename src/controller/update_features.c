@@ -2,10 +2,10 @@
 #include "klamm/protocol/messages/update_features.h"
 
 #include "klamm/base/logging.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
-#include "mentions.h"
 #include "sweep.h"
 
 enum upgrade_type {
@@ -111,12 +111,12 @@ static struct kl_verdict check_dependencies(struct kl_operation *op)
 static struct kl_verdict emit_levels(struct kl_operation *op,
                                      const struct kl_update_features_request *request)
 {
-    struct kl_mentions *names = kl_mentions_new(op->arena);
+    struct kl_name_counts *names = kl_name_counts_new(op->arena);
     KL_EACH(update, request->feature_updates) {
-        kl_mentions_add(names, kl_str_bytes(update->feature));
+        kl_name_counts_add(names, update->feature);
     }
     KL_EACH(update, request->feature_updates) {
-        struct kl_verdict verdict = kl_mentions_take(names, kl_str_bytes(update->feature)) > 1
+        struct kl_verdict verdict = kl_name_counts_take(names, update->feature) > 1
                                         ? KL_NAMED_TWICE
                                         : check_support(op, update);
         verdict = verdict.error ? verdict : check_direction(op, update);

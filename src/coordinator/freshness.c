@@ -8,14 +8,6 @@ static int64_t deadline_of(const struct kl_shard *shard, const struct kl_op *op)
     return kl_deadline_ms(op->fresh_as_of_ns / 1000000, kl_shard_write_timeout_ms(shard));
 }
 
-static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
-{
-    struct kl_timer *timer = &shard->unconfirmed_timer;
-    if (!kl_timer_is_active(timer) || deadline_ms < timer->deadline_ms) {
-        kl_timer_start_at(timer, deadline_ms);
-    }
-}
-
 bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op)
 {
     if (op->fresh_as_of_ns == 0 ||
@@ -23,7 +15,7 @@ bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op)
         return false;
     }
     kl_list_push_back(&shard->unconfirmed, &op->link);
-    wake_by(shard, deadline_of(shard, op));
+    kl_timer_start_no_later_than(&shard->unconfirmed_timer, deadline_of(shard, op));
     return true;
 }
 
@@ -49,7 +41,7 @@ void kl_shard_review_unconfirmed(struct kl_shard *shard)
         } else if (now_ms >= deadline_ms) {
             kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
         } else {
-            wake_by(shard, deadline_ms);
+            kl_timer_start_no_later_than(&shard->unconfirmed_timer, deadline_ms);
         }
     }
 }

@@ -44,7 +44,7 @@ static void drop_state(struct kl_shard *shard, enum kl_wire_error error)
         shard->kind->machine->destroy(shard->state);
         shard->state = NULL;
     }
-    kl_alarms_fini(&shard->alarms);
+    kl_deadline_heap_fini(&shard->alarms);
     kl_timer_stop(&shard->timer);
     kl_shard_discard_batch(shard);
     kl_image_release(shard->image);

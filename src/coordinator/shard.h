@@ -59,7 +59,7 @@ struct kl_shard {
     struct kl_timer timer;
 
     void *state; /* NULL until a record or an operation needs it. */
-    struct kl_alarms alarms;
+    struct kl_deadline_heap alarms;
     int64_t next_offset; /* The state holds every record below this. */
     bool is_reading;
 

@@ -62,9 +62,8 @@ static void end_turn(struct kl_shard *shard)
 /* Leaves a timer that is set too early alone: most deadlines only ever move back. */
 static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
 {
-    if (deadline_ms != INT64_MAX &&
-        (!kl_timer_is_active(&shard->timer) || deadline_ms < shard->timer.deadline_ms)) {
-        kl_timer_start_at(&shard->timer, deadline_ms);
+    if (deadline_ms != INT64_MAX) {
+        kl_timer_start_no_later_than(&shard->timer, deadline_ms);
     }
 }
 
@@ -107,7 +106,7 @@ void kl_shard_tend(struct kl_shard *shard)
         alarm->ring(alarm, begin_turn(shard, &now));
         end_turn(shard);
     }
-    wake_by(shard, kl_alarms_next_ms(&shard->alarms));
+    wake_by(shard, kl_deadline_heap_next_ms(&shard->alarms));
 }
 
 static enum kl_wire_error check(const struct kl_shard *shard, struct kl_op *op)
@@ -145,5 +144,5 @@ void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_part
     } else {
         kl_op_complete(op, refusal);
     }
-    wake_by(shard, kl_alarms_next_ms(&shard->alarms));
+    wake_by(shard, kl_deadline_heap_next_ms(&shard->alarms));
 }

@@ -72,7 +72,7 @@ static void charge(struct kl_classic_member *member)
                   member->client_id.size + member->client_host.size + member->assignment.size +
                   kl_protocols_size(member->protocols);
     KL_EACH(protocol, member->protocols) {
-        size += sizeof(struct kl_tally_entry) + protocol->name.size;
+        size += sizeof(struct kl_name_count) + protocol->name.size;
     }
     kl_group_charge(member->group->shard, &member->charged_bytes, size);
 }

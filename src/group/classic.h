@@ -56,12 +56,12 @@ struct kl_classic {
     struct kl_str protocol;           /* Null until a generation has members. */
     struct kl_classic_member *leader; /* NULL only without members. */
 
-    struct kl_list by_age;   /* The members, oldest first. */
-    struct kl_map members;   /* By id. */
-    struct kl_map instances; /* The static ones, by instance id. */
-    struct kl_tally offers;  /* How many offer each protocol. */
-    size_t joining_count;    /* Members with a waiting join. */
-    size_t owing_count;      /* Members that owe a sync. */
+    struct kl_list by_age;        /* The members, oldest first. */
+    struct kl_map members;        /* By id. */
+    struct kl_map instances;      /* The static ones, by instance id. */
+    struct kl_name_counts offers; /* How many offer each protocol. */
+    size_t joining_count;         /* Members with a waiting join. */
+    size_t owing_count;           /* Members that owe a sync. */
 
     struct kl_list pending_by_age;
     struct kl_map pending_ids;

@@ -85,8 +85,8 @@ struct kl_str kl_consumer_elect_assignor(const struct kl_consumer_group *consume
     const struct kl_str_list names = kl_config_list(config, KL_SET_GROUP_CONSUMER_ASSIGNORS);
     struct kl_str winner = names.items[0];
     KL_EACH(name, names) {
-        if (kl_tally_count(&consumer->assignors, *name) >
-            kl_tally_count(&consumer->assignors, winner)) {
+        if (kl_name_counts_get(&consumer->assignors, *name) >
+            kl_name_counts_get(&consumer->assignors, winner)) {
             winner = *name;
         }
     }
@@ -271,10 +271,11 @@ void kl_consumer_set_profile(struct kl_consumer_member *member,
     }
 
     const struct kl_str old_assignor = own->assignor;
-    own->assignor = profile->assignor.data ? kl_tally_add(&consumer->assignors, profile->assignor)
-                                           : KL_STR_NULL;
+    own->assignor = profile->assignor.data
+                        ? kl_name_counts_add(&consumer->assignors, profile->assignor)
+                        : KL_STR_NULL;
     if (old_assignor.data) {
-        kl_tally_remove(&consumer->assignors, old_assignor);
+        kl_name_counts_remove(&consumer->assignors, old_assignor);
     }
 
     consumer->classic_count -= kl_consumer_is_classic(own);

@@ -86,13 +86,13 @@ struct kl_consumer_group {
     int32_t assignment_epoch;
     int64_t assigned_wall_ms; /* 0 if unknown. */
 
-    struct kl_map members;   /* By id. */
-    struct kl_map instances; /* The static ones, by instance id. */
-    struct kl_map owners;    /* Who has been given each partition and not yet let go of it. */
-    struct kl_map patterns;  /* By text. */
-    struct kl_tally topics;  /* Subscribed to by name or by pattern. */
-    struct kl_tally assignors;
-    struct kl_tally offers; /* Of the classic members. */
+    struct kl_map members;        /* By id. */
+    struct kl_map instances;      /* The static ones, by instance id. */
+    struct kl_map owners;         /* Who has been given each partition and not yet let go of it. */
+    struct kl_map patterns;       /* By text. */
+    struct kl_name_counts topics; /* Subscribed to by name or by pattern. */
+    struct kl_name_counts assignors;
+    struct kl_name_counts offers; /* Of the classic members. */
     size_t classic_count;
     size_t charged_bytes;
 };

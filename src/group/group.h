@@ -6,7 +6,7 @@
 #include "klamm/group/shard.h"
 
 struct kl_group_shard {
-    struct kl_alarms *alarms;
+    struct kl_deadline_heap *alarms;
     struct kl_group_memory *memory;
     size_t charged_bytes;
     struct kl_map groups;       /* By id. */

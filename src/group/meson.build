@@ -28,7 +28,6 @@ group_machine_dep = declare_dependency(
     'sets.c',
     'shard.c',
     'subscriptions.c',
-    'tally.c',
     'target.c',
     dependencies: group_needs,
   ),

@@ -41,14 +41,15 @@ static struct kl_protocols copy_of(struct kl_protocols value)
     return copy;
 }
 
-void kl_protocols_set(struct kl_protocols *field, struct kl_protocols value, struct kl_tally *tally)
+void kl_protocols_set(struct kl_protocols *field, struct kl_protocols value,
+                      struct kl_name_counts *tally)
 {
     const struct kl_protocols copy = copy_of(value);
     KL_EACH(protocol, copy) {
-        kl_tally_add(tally, protocol->name);
+        kl_name_counts_add(tally, protocol->name);
     }
     KL_EACH(protocol, *field) {
-        kl_tally_remove(tally, protocol->name);
+        kl_name_counts_remove(tally, protocol->name);
     }
     free(field->items);
     *field = copy;
@@ -65,11 +66,11 @@ const struct kl_protocol *kl_protocols_find(struct kl_protocols protocols, struc
 }
 
 const struct kl_protocol *kl_protocols_first_common(struct kl_protocols protocols,
-                                                    const struct kl_tally *tally,
+                                                    const struct kl_name_counts *tally,
                                                     size_t member_count)
 {
     KL_EACH(protocol, protocols) {
-        if (kl_tally_count(tally, protocol->name) == member_count) {
+        if (kl_name_counts_get(tally, protocol->name) == member_count) {
             return protocol;
         }
     }

@@ -1,6 +1,6 @@
 #include "sets.h"
 
-#include "tally.h"
+#include "klamm/base/name_counts.h"
 
 /* Sorts items and drops the repeats. Returns how many are left. */
 static size_t sort_distinct(void *items, size_t count, size_t size,
@@ -162,15 +162,16 @@ size_t kl_names_size(struct kl_str_array names)
     return size;
 }
 
-void kl_names_set(struct kl_str_array *field, struct kl_str_array value, struct kl_tally *tally)
+void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
+                  struct kl_name_counts *tally)
 {
     /* The members of a group mostly name the same topics, so they share the tally's text. */
     struct kl_str *items = value.count > 0 ? KL_NEW_ARRAY(struct kl_str, value.count) : NULL;
     for (size_t i = 0; i < value.count; i++) {
-        items[i] = kl_tally_add(tally, value.items[i]);
+        items[i] = kl_name_counts_add(tally, value.items[i]);
     }
     KL_EACH(name, *field) {
-        kl_tally_remove(tally, *name);
+        kl_name_counts_remove(tally, *name);
     }
     free(field->items);
     *field = (struct kl_str_array){ .items = items, .count = value.count };

@@ -60,5 +60,6 @@ bool kl_names_equal(struct kl_str_array a, struct kl_str_array b);
 size_t kl_names_size(struct kl_str_array names);
 
 /* Replaces the heap copy in *field, and its names in tally. An empty value frees it. */
-struct kl_tally;
-void kl_names_set(struct kl_str_array *field, struct kl_str_array value, struct kl_tally *tally);
+struct kl_name_counts;
+void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
+                  struct kl_name_counts *tally);

@@ -7,7 +7,7 @@
 #include "rebalance.h"
 #include "records.h"
 
-static void *create(void *arg, struct kl_alarms *alarms)
+static void *create(void *arg, struct kl_deadline_heap *alarms)
 {
     struct kl_group_shard *shard = KL_NEW(struct kl_group_shard);
     shard->alarms = alarms;

@@ -17,7 +17,7 @@ int16_t kl_consumer_protocol_decode(const struct kl_schema *schema, int16_t max_
 struct kl_subscriptions {
     bool are_unknown; /* The members' metadata is not ours to read: any topic may be in use. */
     struct kl_map topics;
-    const struct kl_tally *tally; /* A consumer group's, in place of the map. */
+    const struct kl_name_counts *tally; /* A consumer group's, in place of the map. */
 };
 
 void kl_subscriptions_init(struct kl_subscriptions *subscriptions, struct kl_group *group);

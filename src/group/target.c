@@ -22,7 +22,7 @@ static uint64_t mix(uint64_t hash, int64_t value)
 int64_t kl_target_hash_topics(const struct kl_turn *turn, const struct kl_consumer_group *consumer)
 {
     uint64_t sum = 0;
-    KL_MAP_EACH(struct kl_tally_entry, entry, &consumer->topics.entries) {
+    KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
         const struct kl_topic_image *topic = kl_image_topic(turn->image, entry->name);
         if (topic) {
             const uint64_t id =
@@ -78,7 +78,7 @@ static void list_topics(struct kl_turn *turn, const struct kl_consumer_group *co
     size_t count = 0;
     plan->images =
         KL_ARENA_ARRAY(scratch, const struct kl_topic_image *, consumer->topics.entries.count);
-    KL_MAP_EACH(struct kl_tally_entry, entry, &consumer->topics.entries) {
+    KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
         const struct kl_topic_image *topic = kl_image_topic(turn->image, entry->name);
         if (topic) {
             plan->images[count++] = topic;

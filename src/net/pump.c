@@ -294,9 +294,8 @@ static void await_events(struct kl_conn *conn)
     if (conn->trusted_by_ms > 0) {
         deadline_ms = KL_MIN(deadline_ms, conn->trusted_by_ms);
     }
-    if (deadline_ms != INT64_MAX &&
-        (!kl_timer_is_active(&conn->timer) || deadline_ms < conn->timer.deadline_ms)) {
-        kl_timer_start_at(&conn->timer, deadline_ms);
+    if (deadline_ms != INT64_MAX) {
+        kl_timer_start_no_later_than(&conn->timer, deadline_ms);
     }
 }
 

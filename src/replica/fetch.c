@@ -217,7 +217,7 @@ static bool conclude_pass(struct kl_fetch *fetch)
         return true;
     }
     if (!is_due &&
-        (!kl_timer_is_active(&fetch->timer) || fetch->timer.deadline_ms != fetch->deadline_ms)) {
+        (!kl_timer_is_active(&fetch->timer) || fetch->timer.deadline.at_ms != fetch->deadline_ms)) {
         kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
     }
     return false;

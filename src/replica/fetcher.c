@@ -1,5 +1,6 @@
 #include "fetcher_core.h"
 #include "klamm/base/alloc.h"
+#include "klamm/base/backoff.h"
 #include "klamm/base/logging.h"
 #include "klamm/replica/fetch.h"
 #include "table_edit.h"
@@ -26,8 +27,7 @@ static const struct kl_config *config_of(const struct kl_fetcher *fetcher)
 int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t previous_ms)
 {
     const int64_t limit_ms = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_BACKOFF_MS);
-    const int64_t next_ms = KL_MAX(previous_ms * 2, FIRST_BACKOFF_MS);
-    return KL_MIN(next_ms, limit_ms);
+    return kl_backoff_next_ms(&previous_ms, FIRST_BACKOFF_MS, limit_ms);
 }
 
 static void on_gone(void *arg)

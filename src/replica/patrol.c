@@ -149,9 +149,7 @@ void kl_patrol_start(struct kl_patrol *patrol)
 {
     const bool is_alone = patrol->replicas->table->peers.count <= 1 && patrol->cut_off_count == 0;
     const int64_t due_ms = kl_loop_now_ms(patrol->timer.loop) + (is_alone ? LONE_TICK_MS : TICK_MS);
-    if (!kl_timer_is_active(&patrol->timer) || due_ms < patrol->timer.deadline_ms) {
-        kl_timer_start_at(&patrol->timer, due_ms);
-    }
+    kl_timer_start_no_later_than(&patrol->timer, due_ms);
 }
 
 void kl_patrol_stop(struct kl_patrol *patrol)

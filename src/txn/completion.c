@@ -6,6 +6,7 @@
  * on its shard's loop: a second could deliver a marker late, into the producer's next transaction.
  * A completion gives up only on the shard's word that it is not the coordinator. Whichever shard
  * serves the id next, even this one in a new epoch, reports it as prepared again. */
+#include "klamm/base/backoff.h"
 #include "klamm/base/logging.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 #include "service.h"
@@ -65,8 +66,8 @@ static void retry(struct completion *completion, void (*step)(struct completion 
         return;
     }
     completion->resume = step;
-    kl_timer_start(&completion->timer, completion->backoff_ms);
-    completion->backoff_ms = KL_MIN(completion->backoff_ms * 2, MAX_BACKOFF_MS);
+    kl_timer_start(&completion->timer,
+                   kl_backoff_next_ms(&completion->backoff_ms, FIRST_BACKOFF_MS, MAX_BACKOFF_MS));
 }
 
 static void submit(struct completion *completion, void (*run)(struct kl_op *, struct kl_turn *),
@@ -85,7 +86,7 @@ static void on_completed(struct kl_op *op)
 {
     struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
     if (op->error == KL_WIRE_NONE) {
-        completion->backoff_ms = FIRST_BACKOFF_MS;
+        completion->backoff_ms = 0;
         end(completion);
     } else {
         /* Whether it took effect is unknown, so the state must be looked at afresh. */
@@ -295,7 +296,6 @@ void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id)
     completion = KL_NEW(struct completion);
     completion->lane = lane;
     completion->call.id = kl_str_dup(id);
-    completion->backoff_ms = FIRST_BACKOFF_MS;
     kl_timer_init(&completion->timer, lane->loop, on_backoff_over);
     kl_map_put(&lane->completions, kl_str_bytes(completion->call.id), completion);
     kl_loop_call(lane->loop, describe_first,

@@ -218,7 +218,7 @@ void kl_txn_resume_waiters(struct kl_turn *turn, struct kl_txn *txn)
     }
 }
 
-static void *create(void *host, struct kl_alarms *alarms)
+static void *create(void *host, struct kl_deadline_heap *alarms)
 {
     struct kl_txn_shard *shard = KL_NEW(struct kl_txn_shard);
     shard->host = host;

@@ -24,7 +24,7 @@ struct kl_txn_waiter {
 
 struct kl_txn_shard {
     struct kl_txn_host *host;
-    struct kl_alarms *alarms;
+    struct kl_deadline_heap *alarms;
     struct kl_map txns; /* By id. */
 };
 

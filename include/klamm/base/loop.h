@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "klamm/base/assert.h"
+#include "klamm/base/deadline_heap.h"
 #include "klamm/base/status.h"
 
 /* How many loops a process may have at once. */
@@ -84,8 +85,7 @@ void kl_loop_call_and_wait(struct kl_loop *loop, void (*run)(void *), void *arg)
 struct kl_timer {
     struct kl_loop *loop;
     void (*on_expired)(struct kl_timer *timer);
-    int64_t deadline_ms;
-    size_t heap_position; /* Counted from one; zero while inactive. */
+    struct kl_deadline deadline;
 };
 
 /* Threads: any. */
@@ -96,12 +96,15 @@ void kl_timer_init(struct kl_timer *timer, struct kl_loop *loop,
 void kl_timer_start(struct kl_timer *timer, int64_t delay_ms);
 void kl_timer_start_at(struct kl_timer *timer, int64_t deadline_ms);
 
+/* Starts the timer, unless it is already due by then. */
+void kl_timer_start_no_later_than(struct kl_timer *timer, int64_t deadline_ms);
+
 /* Harmless on an inactive timer. */
 void kl_timer_stop(struct kl_timer *timer);
 
 static inline bool kl_timer_is_active(const struct kl_timer *timer)
 {
-    return timer->heap_position != 0;
+    return kl_deadline_is_set(&timer->deadline);
 }
 
 enum kl_ready {

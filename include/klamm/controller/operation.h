@@ -24,6 +24,9 @@ struct kl_verdict {
 };
 
 #define KL_SUCCESS ((struct kl_verdict){ KL_WIRE_NONE })
+#define KL_NAMED_TWICE                             \
+    ((struct kl_verdict){ KL_WIRE_INVALID_REQUEST, \
+                          KL_STR("The request names this more than once.") })
 
 /* What the client may do. A NULL function allows everything. */
 struct kl_permissions {

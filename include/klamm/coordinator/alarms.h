@@ -1,44 +1,40 @@
-/* Deadlines for a state machine. Unlike a loop's timers they know no clock: whoever drives the
- * machine asks for those that are due.
+/* Timeouts for a coordinator's state machine. Unlike a loop's timers they read no clock: whoever
+ * drives the machine asks for those that are due.
  * Threads: owner only. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "klamm/base/vec.h"
+#include "klamm/base/deadline_heap.h"
+#include "klamm/base/macros.h"
 
 struct kl_turn;
 
 /* Embedded in what it concerns, and cancelled before that is freed. Zeroed, it is not set. */
 struct kl_alarm {
     void (*ring)(struct kl_alarm *alarm, struct kl_turn *turn);
-    int64_t deadline_ms;
-    size_t position; /* In the heap, counted from one; zero while not set. */
+    struct kl_deadline deadline;
 };
-
-/* Zeroed is empty. */
-struct kl_alarms {
-    KL_VEC(struct kl_alarm *) heap;
-};
-
-/* No alarm may still be set. */
-void kl_alarms_fini(struct kl_alarms *alarms);
 
 /* Replaces an earlier deadline. */
-void kl_alarms_set(struct kl_alarms *alarms, struct kl_alarm *alarm, int64_t deadline_ms);
+static inline void kl_alarms_set(struct kl_deadline_heap *alarms, struct kl_alarm *alarm,
+                                 int64_t deadline_ms)
+{
+    kl_deadline_heap_set(alarms, &alarm->deadline, deadline_ms);
+}
 
 /* Harmless on an alarm that is not set. */
-void kl_alarms_cancel(struct kl_alarms *alarms, struct kl_alarm *alarm);
-
-/* The earliest deadline, or INT64_MAX. */
-int64_t kl_alarms_next_ms(const struct kl_alarms *alarms);
+static inline void kl_alarms_cancel(struct kl_deadline_heap *alarms, struct kl_alarm *alarm)
+{
+    kl_deadline_heap_remove(alarms, &alarm->deadline);
+}
 
 /* Unsets and returns the earliest alarm if it is due, or else NULL. */
-struct kl_alarm *kl_alarms_take_due(struct kl_alarms *alarms, int64_t now_ms);
+static inline struct kl_alarm *kl_alarms_take_due(struct kl_deadline_heap *alarms, int64_t now_ms)
+{
+    struct kl_deadline *due = kl_deadline_heap_take_due(alarms, now_ms);
+    return due ? KL_CONTAINER_OF(due, struct kl_alarm, deadline) : NULL;
+}
 
 static inline bool kl_alarm_is_set(const struct kl_alarm *alarm)
 {
-    return alarm->position != 0;
+    return kl_deadline_is_set(&alarm->deadline);
 }

@@ -35,7 +35,7 @@ struct kl_machine_record {
 
 struct kl_machine {
     /* An empty state. Retains alarms, which outlives it. Threads: any shard's loop. */
-    void *(*create)(void *arg, struct kl_alarms *alarms);
+    void *(*create)(void *arg, struct kl_deadline_heap *alarms);
 
     /* Cancels its alarms, and forgets the operations that it holds without touching them. */
     void (*destroy)(void *state);

@@ -82,7 +82,7 @@ static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place 
 
 struct shard {
     struct kl_turn turn;
-    struct kl_alarms alarms;
+    struct kl_deadline_heap alarms;
     struct kl_arena *arena;
 };
 
@@ -125,9 +125,10 @@ static void open_shard(struct shard *shard, const struct kl_machine *machine, vo
 static void close_shard(struct shard *shard)
 {
     struct kl_turn *turn = &shard->turn;
-    for (int i = 0; i < MAX_ALARMS && kl_alarms_next_ms(&shard->alarms) < INT32_MAX * 1000LL; i++) {
+    for (int i = 0; i < MAX_ALARMS && kl_deadline_heap_next_ms(&shard->alarms) < INT32_MAX * 1000LL;
+         i++) {
         const int64_t wait_ms =
-            KL_MAX(kl_alarms_next_ms(&shard->alarms), turn->now_ms) - turn->now_ms;
+            KL_MAX(kl_deadline_heap_next_ms(&shard->alarms), turn->now_ms) - turn->now_ms;
         turn->now_ms += wait_ms;
         turn->wall_ms += wait_ms;
         struct kl_alarm *alarm = kl_alarms_take_due(&shard->alarms, turn->now_ms);
@@ -136,7 +137,7 @@ static void close_shard(struct shard *shard)
     }
     turn->machine->destroy(turn->state);
     kl_arena_fini(&turn->scratch);
-    kl_alarms_fini(&shard->alarms);
+    kl_deadline_heap_fini(&shard->alarms);
 }
 
 /* For the calls that never wait. */

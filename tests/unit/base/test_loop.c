@@ -26,9 +26,9 @@ static int expired;
 
 static void on_expired(struct kl_timer *timer)
 {
-    ck_assert_int_ge(timer->deadline_ms, last_deadline_ms);
-    ck_assert_int_le(timer->deadline_ms, kl_loop_now_ms(loop));
-    last_deadline_ms = timer->deadline_ms;
+    ck_assert_int_ge(timer->deadline.at_ms, last_deadline_ms);
+    ck_assert_int_le(timer->deadline.at_ms, kl_loop_now_ms(loop));
+    last_deadline_ms = timer->deadline.at_ms;
     expired++;
 }
 

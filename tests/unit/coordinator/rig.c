@@ -10,12 +10,12 @@ struct backstage hidden;
 struct sum {
     int64_t total;
     int64_t pending; /* In a transaction. */
-    struct kl_alarms *alarms;
+    struct kl_deadline_heap *alarms;
     struct kl_alarm alarm;
     struct call *waiting;
 };
 
-static void *create(void *arg, struct kl_alarms *alarms)
+static void *create(void *arg, struct kl_deadline_heap *alarms)
 {
     (void)arg;
     struct sum *sum = KL_NEW(struct sum);

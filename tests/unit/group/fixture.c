@@ -76,7 +76,7 @@ void pass_ms(int64_t duration_ms)
 {
     const int64_t end_ms = world.now_ms + duration_ms;
     for (struct kl_alarm *alarm; (alarm = kl_alarms_take_due(&world.leader->alarms, end_ms));) {
-        world.now_ms = KL_MAX(world.now_ms, alarm->deadline_ms);
+        world.now_ms = KL_MAX(world.now_ms, alarm->deadline.at_ms);
         struct kl_turn turn = turn_of(world.leader);
         alarm->ring(alarm, &turn);
         kl_arena_fini(&turn.scratch);
@@ -122,14 +122,14 @@ struct replica *replica_load(bool is_compacted)
         }
     }
     free(survives);
-    ck_assert_int_eq(kl_alarms_next_ms(&replica->alarms), INT64_MAX);
+    ck_assert_int_eq(kl_deadline_heap_next_ms(&replica->alarms), INT64_MAX);
     return replica;
 }
 
 void replica_free(struct replica *replica)
 {
     kl_group_machine.destroy(replica->state);
-    kl_alarms_fini(&replica->alarms);
+    kl_deadline_heap_fini(&replica->alarms);
     ck_assert_int_eq(replica->memory.used_bytes, 0);
     free(replica);
 }

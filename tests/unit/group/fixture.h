@@ -18,7 +18,7 @@ struct entry {
 
 struct replica {
     void *state;
-    struct kl_alarms alarms;
+    struct kl_deadline_heap alarms;
     struct kl_group_memory memory;
 };
 

@@ -199,7 +199,7 @@ START_TEST(replayed_state_equals_live_state_and_no_call_is_left_waiting)
     }
     KL_VEC_FINI(&run.waiting);
     ck_assert_int_eq(world.leader->memory.used_bytes, 0);
-    ck_assert_int_eq(kl_alarms_next_ms(&world.leader->alarms), INT64_MAX);
+    ck_assert_int_eq(kl_deadline_heap_next_ms(&world.leader->alarms), INT64_MAX);
     fail_over();
     ck_assert_int_eq(world.leader->memory.used_bytes, 0);
 }

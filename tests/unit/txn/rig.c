@@ -69,7 +69,7 @@ void pass_ms(int64_t duration_ms)
 
 void load(struct shard *shard)
 {
-    shard->alarms = (struct kl_alarms){ 0 };
+    shard->alarms = (struct kl_deadline_heap){ 0 };
     shard->state = kl_txn_machine.create(&world.host, &shard->alarms);
     KL_EACH(record, world.log) {
         const enum kl_status status = kl_txn_machine.replay(shard->state, record, NULL);
@@ -82,7 +82,7 @@ void load(struct shard *shard)
 void unload(struct shard *shard)
 {
     kl_txn_machine.destroy(shard->state);
-    kl_alarms_fini(&shard->alarms);
+    kl_deadline_heap_fini(&shard->alarms);
 }
 
 void set_up(void)

@@ -12,7 +12,7 @@
 
 struct shard {
     void *state;
-    struct kl_alarms alarms;
+    struct kl_deadline_heap alarms;
 };
 
 struct world {
