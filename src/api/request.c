@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "exchange.h"
-#include "klamm/base/cell.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/rcu.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/envelope.h"
 #include "meter.h"

@@ -8,7 +8,7 @@
 #include "klamm/log/inspect.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/extensions.h"
-#include "klamm/quorum/preview.h"
+#include "klamm/quorum/inspect.h"
 #include "klamm/record/reader.h"
 #include "klamm/server/preflight.h"
 #include "output.h"

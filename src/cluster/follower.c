@@ -6,7 +6,7 @@
 #include "download.h"
 #include "internal.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/protocol/messages/describe_cluster.h"
 
 #define FETCH_BYTES ((int32_t)KL_MIB)

@@ -7,7 +7,7 @@
 #include "channel.h"
 #include "klamm/base/latch.h"
 #include "klamm/base/vec.h"
-#include "klamm/cluster/link.h"
+#include "klamm/cluster/lifecycle.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"

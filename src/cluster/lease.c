@@ -5,7 +5,7 @@
 #include "internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "internal.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 /* Tells the store which directories are outdated copies, and which replace missing ones. Returns
  * the epoch of this node id's last registration, or -1, for kl_store_record_usage. */

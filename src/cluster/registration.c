@@ -1,9 +1,9 @@
 #include "registration.h"
 
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/log_end_reports.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 /* A listener on port 0 is left out until it is bound. */
 static struct kl_broker_registration_request_listener_array

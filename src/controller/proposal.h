@@ -4,7 +4,7 @@
 
 #include "klamm/controller/operation.h"
 #include "klamm/metadata/builder.h"
-#include "klamm/quorum/journal.h"
+#include "klamm/quorum/raft_client.h"
 
 struct kl_proposal {
     struct kl_image_builder *builder;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klamm/base/random.h"
-#include "klamm/quorum/journal.h"
+#include "klamm/quorum/raft_client.h"
 #include "log_ends.h"
 #include "sessions.h"
 #include "settings.h"

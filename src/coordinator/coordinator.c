@@ -1,7 +1,7 @@
 #include "klamm/coordinator/coordinator.h"
 
 #include "klamm/metadata/image.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 #include "shard.h"
 
 static struct kl_lane *lane_of(const struct kl_coordinator *coordinator, int32_t partition)

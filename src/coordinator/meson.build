@@ -3,10 +3,10 @@ coordinator_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep
 # The unit tests link this alone, with stand-ins for the partitions and the cluster.
 coordinator_runtime_dep = declare_dependency(
   link_with: static_library('coordinator',
+    'context.c',
     'coordinator.c',
     'freshness.c',
     'loader.c',
-    'machine.c',
     'marker.c',
     'shard.c',
     'topic.c',

@@ -14,7 +14,7 @@ group_machine_dep = declare_dependency(
     'embedded.c',
     'expiry.c',
     'group.c',
-    'groups.c',
+    'group_coordinator.c',
     'member_calls.c',
     'migration.c',
     'mixed_calls.c',

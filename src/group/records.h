@@ -2,7 +2,7 @@
  * is its version and its fields. */
 #pragma once
 
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 #include "klamm/protocol/messages/group_records.h"
 
 /* A decoded record, whose key and value are the structs of its type. */

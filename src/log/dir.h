@@ -7,7 +7,7 @@
 
 #include "files.h"
 #include "klamm/base/map.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 #define KL_METADATA_TOPIC "__cluster_metadata"
 #define KL_META_FILE "meta.properties"

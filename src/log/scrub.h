@@ -3,7 +3,7 @@
  * Threads: the compaction thread, so that no segment is rewritten meanwhile. Everything blocks. */
 #pragma once
 
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 struct kl_scrubber {
     struct kl_store *store;

@@ -8,7 +8,7 @@
  * Threads: the compaction thread. Both functions block, and report their own failures. */
 #pragma once
 
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 /* Gives the segments their progress back, and returns when the unfinished pass began, or 0. Entries
  * are ignored if the segment has changed since, as it may have under Kafka or before a crash. */

@@ -5,7 +5,7 @@
 
 #include "entries.h"
 #include "klamm/base/alloc.h"
-#include "klamm/base/cell.h"
+#include "klamm/base/rcu.h"
 #include "klamm/base/vec.h"
 
 static int compare_ids(const struct kl_uuid *a, const struct kl_uuid *b)

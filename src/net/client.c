@@ -6,7 +6,7 @@
 #include "greeting.h"
 #include "klamm/base/endian.h"
 #include "klamm/config/config.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 #include "klamm/protocol/frame.h"
 
 /* A peer that has not yet answered as a Kafka node gets little memory. */

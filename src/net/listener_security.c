@@ -4,7 +4,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/net/security.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 enum kl_status kl_listener_security_take_tls(struct kl_listener_security *security,
                                              const struct kl_listener_config *listener,

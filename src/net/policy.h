@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klamm/base/vec.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 #include "listener.h"
 #include "listener_security.h"
 

@@ -5,7 +5,7 @@
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 #include "klamm/net/client.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 /* After any answer: the image needs a moment to show a success, too. */
 #define PAUSE_MS 1000

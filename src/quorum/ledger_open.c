@@ -4,8 +4,8 @@
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/log/read.h"
-#include "klamm/log/store.h"
 #include "ledger.h"
 
 #define REPLAY_CHUNK_BYTES KL_MIB

@@ -4,7 +4,7 @@
 #include "internal.h"
 #include "klamm/base/file.h"
 #include "klamm/config/config.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/admission.h"
 
 static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struct kl_error *error)

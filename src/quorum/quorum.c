@@ -4,7 +4,7 @@
 #include "internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
 #include "klamm/metadata/snapshot.h"

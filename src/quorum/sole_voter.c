@@ -3,7 +3,7 @@
 #include "internal.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 struct sole_voter {
     struct kl_backend backend;

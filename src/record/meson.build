@@ -14,7 +14,7 @@ record_dep = declare_dependency(
     'builder.c',
     'compressor.c',
     'control.c',
-    'expander.c',
+    'decompressor.c',
     'gzip_member.c',
     'reader.c',
     'strict/lz4_frame.c',

@@ -1,7 +1,7 @@
 #include "full_disk.h"
 
 #include "fetchers.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "manager.h"
 #include "placements.h"
 

@@ -5,7 +5,7 @@
 #include "full_disk.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "partition_core.h"
 #include "placements.h"
 

@@ -4,7 +4,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/log_end_reports.h"
 #include "klamm/protocol/messages/report_log_ends.h"
 #include "partition_core.h"

@@ -5,11 +5,11 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "klamm/base/cell.h"
+#include "klamm/base/rcu.h"
 #include "klamm/base/vec.h"
 #include "klamm/cluster/cluster.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 #include "klamm/replica/table.h"
 #include "klamm/replica/throttle.h"
 #include "klamm/replica/wakeup.h"

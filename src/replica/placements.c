@@ -1,7 +1,7 @@
 #include "placements.h"
 
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
 #include "log_chores.h"

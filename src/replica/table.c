@@ -1,7 +1,7 @@
 #include "klamm/base/alloc.h"
-#include "klamm/base/cell.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
+#include "klamm/base/rcu.h"
 #include "klamm/metadata/features.h"
 #include "manager.h"
 #include "table_edit.h"

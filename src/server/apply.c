@@ -1,11 +1,11 @@
 /* Moves the running parts to new settings. */
 #include "klamm/base/logging.h"
 #include "klamm/base/workers.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/image.h"
 #include "klamm/net/security.h"
-#include "klamm/net/server.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/net/socket_server.h"
+#include "klamm/replica/replica_manager.h"
 #include "parts.h"
 #include "reconfigure.h"
 

@@ -4,14 +4,14 @@
 
 #include "klamm/api/dispatch.h"
 #include "klamm/base/logging.h"
-#include "klamm/cluster/link.h"
-#include "klamm/group/groups.h"
-#include "klamm/log/store.h"
+#include "klamm/cluster/lifecycle.h"
+#include "klamm/group/group_coordinator.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/extensions.h"
-#include "klamm/net/server.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/net/socket_server.h"
+#include "klamm/replica/replica_manager.h"
 #include "klamm/server/preflight.h"
-#include "klamm/txn/txns.h"
+#include "klamm/txn/txn_coordinator.h"
 #include "parts.h"
 
 /* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */

@@ -11,8 +11,8 @@
 #include "http_connections.h"
 #include "klamm/base/address.h"
 #include "klamm/base/alloc.h"
-#include "klamm/base/cell.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/rcu.h"
 #include "klamm/metrics/metrics.h"
 #include "node_health.h"
 

@@ -1,7 +1,7 @@
 #include "node_health.h"
 
-#include "klamm/base/cell.h"
-#include "klamm/log/store.h"
+#include "klamm/base/rcu.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metrics/metrics.h"
 
 KL_METRIC(problems, "klamm_health_problems", KL_GAUGE, .labels = { "kind" }, .is_collected = true,

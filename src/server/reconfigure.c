@@ -4,7 +4,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/metadata/properties.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 #define CLUSTER_DEFAULT (-1)
 

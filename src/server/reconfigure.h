@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "klamm/base/cell.h"
+#include "klamm/base/rcu.h"
 
 struct kl_image;
 

@@ -1,7 +1,7 @@
 /* Writes one marker to a partition that this broker leads. */
 #include "klamm/coordinator/marker.h"
 #include "klamm/base/clock.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 #include "service.h"
 
 static void finish(void *arg, enum kl_wire_error error)

@@ -18,7 +18,7 @@ txn_dep = declare_dependency(
     'completion.c',
     'marker.c',
     'peers.c',
-    'txns.c',
+    'txn_coordinator.c',
     'verification.c',
     dependencies: txn_needs,
   ),

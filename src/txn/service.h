@@ -8,7 +8,7 @@
 #include "klamm/cluster/cluster.h"
 #include "klamm/metadata/image.h"
 #include "klamm/net/client.h"
-#include "klamm/txn/txns.h"
+#include "klamm/txn/txn_coordinator.h"
 
 /* How long another broker, or a partition's replicas, get to answer. */
 #define KL_TXN_PEER_TIMEOUT_MS 10000

@@ -1,14 +1,14 @@
 /* The broker's link to the active controller, which may be Klamm's or Apache Kafka's: the link
  * follows the metadata log into an image, registers the broker and keeps its lease.
- * klamm/cluster/calls.h sends requests over the link, and klamm/cluster/link.h runs it.
+ * klamm/cluster/calls.h sends requests over the link, and klamm/cluster/lifecycle.h runs it.
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "klamm/base/cell.h"
 #include "klamm/base/list.h"
+#include "klamm/base/rcu.h"
 #include "klamm/base/uuid.h"
 
 struct kl_cluster;

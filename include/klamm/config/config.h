@@ -4,7 +4,7 @@
  * Threads: immutable. Everything returned lives as long as the version. */
 #pragma once
 
-#include "klamm/base/cell.h"
+#include "klamm/base/rcu.h"
 #include "klamm/config/node.h"
 #include "klamm/config/properties.h"
 #include "klamm/config/settings.h"

@@ -10,7 +10,7 @@
 
 #include "klamm/base/list.h"
 #include "klamm/controller/operation.h"
-#include "klamm/quorum/journal.h"
+#include "klamm/quorum/raft_client.h"
 
 struct kl_controller_core;
 

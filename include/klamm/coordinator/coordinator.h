@@ -8,10 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "klamm/base/cell.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/rcu.h"
 #include "klamm/config/settings.h"
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 
 struct kl_cluster;
 struct kl_coordinator;

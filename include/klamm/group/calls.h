@@ -5,7 +5,7 @@
  * Threads: the shard's loop. */
 #pragma once
 
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 #include "klamm/protocol/messages/consumer_group_describe.h"
 #include "klamm/protocol/messages/consumer_group_heartbeat.h"
 #include "klamm/protocol/messages/delete_groups.h"

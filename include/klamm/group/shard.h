@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 
 /* Ids handed out with MEMBER_ID_REQUIRED and not yet used, in one group. The oldest gives way. */
 #define KL_GROUP_MAX_PENDING_IDS 4096

@@ -3,7 +3,7 @@
  * Threads: any. Nothing here blocks. */
 #pragma once
 
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 
 /* Replaces an earlier wish, so naming the log's own directory cancels a move. The store's
  * on_log_changed reports success, and a failure is logged. */

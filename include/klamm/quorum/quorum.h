@@ -10,11 +10,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "klamm/base/cell.h"
 #include "klamm/base/loop.h"
+#include "klamm/base/rcu.h"
 #include "klamm/base/status.h"
 #include "klamm/base/workers.h"
-#include "klamm/quorum/journal.h"
+#include "klamm/quorum/raft_client.h"
 
 struct kl_net;
 struct kl_quorum;

@@ -15,7 +15,7 @@
 
 #include <stdatomic.h>
 
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 
 /* The values are those stored in __transaction_state. */
 enum kl_txn_state {

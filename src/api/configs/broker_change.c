@@ -4,7 +4,7 @@
 #include "klamm/config/topic.h"
 #include "klamm/metadata/extensions.h"
 #include "klamm/metadata/properties.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 /* For one broker, or for the cluster. */
 #define MAX_DYNAMIC_KEYS 1000

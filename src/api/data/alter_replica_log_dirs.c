@@ -2,7 +2,7 @@
 
 #include "data.h"
 #include "klamm/log/move.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 static enum kl_wire_error find_dir(const struct kl_request *request, struct kl_str path,
                                    size_t *index)

@@ -1,6 +1,6 @@
 #include "data.h"
 
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 /* A client may know of partitions that have since been deleted, but a list far longer than the
  * cluster's can only be meant to take memory. */

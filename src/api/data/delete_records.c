@@ -2,7 +2,7 @@
 
 #include "data.h"
 #include "klamm/protocol/topic_name.h"
-#include "klamm/replica/trim.h"
+#include "klamm/replica/delete_records.h"
 
 struct deletion {
     struct kl_request *request;

@@ -2,7 +2,7 @@
 
 #include "data.h"
 #include "klamm/log/move.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 static struct kl_describe_log_dirs_response_partition *
 add_entry(struct kl_describe_log_dirs_response *response, const struct kl_partition *partition,

@@ -1,6 +1,7 @@
 api_sources += files(
   'alter_replica_log_dirs.c',
   'apis.c',
+  'batch_validation.c',
   'data.c',
   'delete_records.c',
   'describe_log_dirs.c',
@@ -9,5 +10,4 @@ api_sources += files(
   'list_offsets.c',
   'offset_for_leader_epoch.c',
   'produce.c',
-  'vetting.c',
 )

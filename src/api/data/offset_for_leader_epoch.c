@@ -2,7 +2,7 @@
 
 #include "data.h"
 #include "klamm/log/log.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 static void answer(const struct kl_found_topic *topic,
                    const struct kl_offset_for_leader_epoch_request_partition *query,

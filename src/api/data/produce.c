@@ -1,11 +1,11 @@
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
+#include "data/batch_validation.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/replica/append.h"
-#include "klamm/replica/replicas.h"
-#include "klamm/txn/txns.h"
+#include "klamm/replica/replica_manager.h"
+#include "klamm/txn/txn_coordinator.h"
 #include "klamm/txn/verification.h"
-#include "vetting.h"
 
 /* From here a write adds its partition to its transaction, and need not have been announced. */
 #define FIRST_VERSION_THAT_ENLISTS 12

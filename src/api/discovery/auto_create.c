@@ -2,9 +2,9 @@
 
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/protocol/topic_name.h"
-#include "klamm/txn/txns.h"
+#include "klamm/txn/txn_coordinator.h"
 #include "throttle.h"
 
 /* The connection's later requests wait too, so this is short. */

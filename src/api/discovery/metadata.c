@@ -5,7 +5,7 @@
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
 #include "klamm/protocol/topic_name.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 #include "placement.h"
 
 #define FIRST_VERSION_WITH_LISTENER_ERROR 6

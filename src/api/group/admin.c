@@ -1,7 +1,7 @@
 /* DescribeGroups, DeleteGroups and ListGroups. */
 #include "fanout.h"
 #include "handlers.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/metadata/image.h"
 
 static int32_t prepare_describe(struct kl_request *request, void *arg, size_t item, void *memory)

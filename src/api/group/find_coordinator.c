@@ -1,9 +1,9 @@
 #include "klamm/protocol/messages/find_coordinator.h"
 #include "handlers.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/metadata/image.h"
-#include "klamm/replica/replicas.h"
-#include "klamm/txn/txns.h"
+#include "klamm/replica/replica_manager.h"
+#include "klamm/txn/txn_coordinator.h"
 
 enum key_type {
     KEY_GROUP,

@@ -1,7 +1,7 @@
 #include "handlers.h"
 
 #include "klamm/base/map.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/image.h"
 

@@ -3,7 +3,7 @@
 
 #include "klamm/api/request.h"
 #include "klamm/group/calls.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 
 void kl_api_find_coordinator(struct kl_request *request);
 void kl_api_join_group(struct kl_request *request);

@@ -3,9 +3,9 @@
 #include "klamm/protocol/messages/txn_offset_commit.h"
 
 #include "klamm/coordinator/marker.h"
-#include "klamm/group/groups.h"
-#include "klamm/replica/replicas.h"
-#include "klamm/txn/txns.h"
+#include "klamm/group/group_coordinator.h"
+#include "klamm/replica/replica_manager.h"
+#include "klamm/txn/txn_coordinator.h"
 #include "klamm/txn/verification.h"
 #include "offset_changes.h"
 

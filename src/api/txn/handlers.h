@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klamm/api/request.h"
-#include "klamm/txn/txns.h"
+#include "klamm/txn/txn_coordinator.h"
 
 void kl_api_init_producer_id(struct kl_request *request);
 void kl_api_add_partitions_to_txn(struct kl_request *request);

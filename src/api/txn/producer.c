@@ -1,7 +1,7 @@
 /* InitProducerId, AddOffsetsToTxn and EndTxn: each is one call to a shard, with one outcome. */
 #include "handlers.h"
 #include "klamm/cluster/calls.h"
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/protocol/messages/add_offsets_to_txn.h"
 #include "klamm/protocol/messages/end_txn.h"
 #include "klamm/protocol/messages/init_producer_id.h"

@@ -2,7 +2,7 @@
 
 #include "ids.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/net/client.h"
 #include "state.h"
 

@@ -11,9 +11,9 @@
 #include "klamm/base/workers.h"
 #include "klamm/log/append.h"
 #include "klamm/log/inspect.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/log/producers.h"
 #include "klamm/log/read.h"
-#include "klamm/log/store.h"
 #include "klamm/record/builder.h"
 #include "shape.h"
 

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
-#include "klamm/base/cell.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/loop.h"
+#include "klamm/base/rcu.h"
 #include "klamm/base/workers.h"
 #include "unit.h"
 

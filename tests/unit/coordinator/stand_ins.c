@@ -1,6 +1,6 @@
 /* The functions of other areas that the runtime calls, linked in place of the real ones. */
 #include "backstage.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 struct kl_cell *kl_cluster_images(const struct kl_cluster *cluster)
 {

@@ -1,5 +1,5 @@
 #include "klamm/base/macros.h"
-#include "klamm/coordinator/alarms.h"
+#include "klamm/coordinator/timer.h"
 #include "unit.h"
 
 #define COUNT 50

@@ -5,9 +5,9 @@
 
 #include "klamm/base/file.h"
 #include "klamm/log/append.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/log/producers.h"
 #include "klamm/log/read.h"
-#include "klamm/log/store.h"
 #include "klamm/record/control.h"
 #include "unit.h"
 

@@ -4,7 +4,7 @@
 
 #include "klamm/base/workers.h"
 #include "klamm/config/config.h"
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 #include "klamm/net/status.h"
 #include "unit.h"
 

@@ -6,7 +6,7 @@
 
 #include "klamm/base/file.h"
 #include "klamm/config/config.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/quorum/quorum.h"
 #include "metadata/sample_log.h"
 

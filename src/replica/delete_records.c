@@ -1,4 +1,4 @@
-#include "klamm/replica/trim.h"
+#include "klamm/replica/delete_records.h"
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"

@@ -1,4 +1,4 @@
-#include "klamm/base/cell.h"
+#include "klamm/base/rcu.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-#include "vetting.h"
+#include "data/batch_validation.h"
 
 #include "klamm/base/clock.h"
 #include "klamm/config/budget.h"

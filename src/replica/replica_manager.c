@@ -4,7 +4,7 @@
 #include "fetchers.h"
 #include "klamm/base/alloc.h"
 #include "klamm/config/config.h"
-#include "klamm/log/store.h"
+#include "klamm/log/log_manager.h"
 #include "log_chores.h"
 #include "log_end_reporter.h"
 #include "manager.h"

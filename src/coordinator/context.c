@@ -1,4 +1,4 @@
-#include "klamm/coordinator/machine.h"
+#include "klamm/coordinator/state_machine.h"
 
 #include "klamm/base/assert.h"
 

@@ -1,4 +1,4 @@
-#include "klamm/quorum/preview.h"
+#include "klamm/quorum/inspect.h"
 
 #include "archive.h"
 #include "klamm/base/file.h"

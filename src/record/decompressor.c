@@ -1,4 +1,4 @@
-#include "expander.h"
+#include "decompressor.h"
 
 #include <lz4frame.h>
 #include <pthread.h>

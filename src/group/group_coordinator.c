@@ -1,4 +1,4 @@
-#include "klamm/group/groups.h"
+#include "klamm/group/group_coordinator.h"
 
 #include <stdio.h>
 
@@ -6,7 +6,7 @@
 #include "klamm/config/config.h"
 #include "klamm/group/shard.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/replica/replicas.h"
+#include "klamm/replica/replica_manager.h"
 
 #define MAX_SERIES 10000
 

@@ -18,7 +18,7 @@
 #include "klamm/base/loop.h"
 #include "klamm/base/slice.h"
 #include "klamm/base/status.h"
-#include "klamm/coordinator/alarms.h"
+#include "klamm/coordinator/timer.h"
 #include "klamm/protocol/errors.h"
 #include "klamm/record/control.h"
 

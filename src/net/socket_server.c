@@ -1,4 +1,4 @@
-#include "klamm/net/server.h"
+#include "klamm/net/socket_server.h"
 
 #include <errno.h>
 #include <signal.h>
