@@ -12,19 +12,22 @@
 KL_METRIC(denials, "klamm_authorization_denials_total", KL_COUNTER,
           .help = "Operations that a client asked for and was not allowed.");
 
-static struct kl_access access_of(const struct kl_request *request, enum kl_acl_operation operation,
-                                  enum kl_resource_type type, struct kl_str name)
+static struct kl_acl_action access_of(const struct kl_request *request,
+                                      enum kl_acl_operation operation, enum kl_resource_type type,
+                                      struct kl_str name)
 {
-    return (struct kl_access){ request->principal, request->client_host, operation, type, name };
+    return (struct kl_acl_action){ request->principal, request->client_host, operation, type,
+                                   name };
 }
 
-static enum kl_ruling rule(const struct kl_request *request, enum kl_acl_operation operation,
-                           enum kl_resource_type type, struct kl_str name)
+static enum kl_authorization_result rule(const struct kl_request *request,
+                                         enum kl_acl_operation operation,
+                                         enum kl_resource_type type, struct kl_str name)
 {
     if (!request->services->authorizer) {
         return KL_ALLOWED;
     }
-    const struct kl_access access = access_of(request, operation, type, name);
+    const struct kl_acl_action access = access_of(request, operation, type, name);
     return kl_authorizer_rule(request->services->authorizer, kl_request_image(request), &access);
 }
 
@@ -42,12 +45,12 @@ bool kl_request_may(const struct kl_request *request, enum kl_acl_operation oper
         [KL_DENIED_BY_DEFAULT] = "no ACL allows it",
         [KL_DENIED_UNTIL_LOADED] = "only super.users are let in until the ACLs are loaded",
     };
-    const enum kl_ruling ruling = rule(request, operation, type, name);
+    const enum kl_authorization_result ruling = rule(request, operation, type, name);
     if (ruling == KL_ALLOWED) {
         return true;
     }
     kl_metric_add(&denials, 1);
-    KL_SAY_LIMITED(SECURITY, INFO, "denied %s on %s %.*s to %.*s:%.*s from %.*s in %s: %s",
+    KL_LOG_LIMITED(SECURITY, INFO, "denied %s on %s %.*s to %.*s:%.*s from %.*s in %s: %s",
                    kl_acl_operation_name(operation), kl_resource_type_name(type), KL_STR_ARG(name),
                    KL_STR_ARG(request->principal.type), KL_STR_ARG(request->principal.name),
                    KL_STR_ARG(request->client_host),
@@ -64,7 +67,7 @@ bool kl_request_may_on_any(const struct kl_request *request, enum kl_acl_operati
                            enum kl_resource_type type)
 {
     const struct kl_authorizer *authorizer = request->services->authorizer;
-    const struct kl_access access = access_of(request, operation, type, KL_STR_NULL);
+    const struct kl_acl_action access = access_of(request, operation, type, KL_STR_NULL);
     return !authorizer || kl_authorizer_allows_any(authorizer, kl_request_image(request), &access);
 }
 

@@ -60,7 +60,7 @@ static enum kl_wire_error unwrap(struct kl_request *envelope, struct kl_exchange
     struct kl_error error;
     const enum kl_status status = kl_exchange_decode(inner, &error);
     if (status != KL_OK) {
-        KL_SAY_LIMITED(API, WARN, "refused an Envelope from %.*s: %s",
+        KL_LOG_LIMITED(API, WARN, "refused an Envelope from %.*s: %s",
                        KL_STR_ARG(envelope->client_host), error.message);
         return status == KL_UNSUPPORTED ? KL_WIRE_UNSUPPORTED_VERSION : KL_WIRE_INVALID_REQUEST;
     }

@@ -25,20 +25,20 @@ struct slot {
     struct kl_arena arena;
     size_t charged_bytes;
     size_t item;
-    void (*run)(struct kl_op *op, struct kl_turn *turn);
+    void (*run)(struct kl_coordinator_op *op, struct kl_coordinator_context *turn);
     max_align_t call[];
 };
 
-static void on_done(struct kl_op *op);
+static void on_done(struct kl_coordinator_op *op);
 
 /* On the shard's loop. Many requests may each copy all of a shard before the first is done, so
  * this is the only place early enough to count. */
-static void run_and_charge(struct kl_op *op, struct kl_turn *turn)
+static void run_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
     struct fanout *fanout = slot->fanout;
     if (fanout->is_dropped) {
-        kl_turn_answer(turn, op);
+        kl_context_answer(turn, op);
         return;
     }
     slot->run(op, turn);
@@ -58,7 +58,7 @@ static bool start_next(struct slot *slot)
         const int32_t partition =
             fanout->plan->prepare(request, fanout->response, slot->item, slot->call);
         if (partition != KL_FANOUT_SKIP) {
-            struct kl_op *op = (void *)slot->call;
+            struct kl_coordinator_op *op = (void *)slot->call;
             slot->run = op->run;
             op->run = op->may_write ? op->run : run_and_charge;
             op->done = on_done;
@@ -70,7 +70,7 @@ static bool start_next(struct slot *slot)
     return false;
 }
 
-static void on_done(struct kl_op *op)
+static void on_done(struct kl_coordinator_op *op)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
     struct fanout *fanout = slot->fanout;

@@ -10,7 +10,7 @@
 #define KL_FANOUT_SKIP INT32_MIN
 
 struct kl_fanout_plan {
-    size_t call_size; /* Of a struct that begins with its kl_op. */
+    size_t call_size; /* Of a struct that begins with its kl_coordinator_op. */
 
     /* Fills in the zeroed call for an item, but for the op's done and arena, and returns the
      * partition to run it on; or settles the item itself and returns KL_FANOUT_SKIP. */

@@ -13,13 +13,13 @@
 
 const struct kl_config *kl_request_config(const struct kl_request *request)
 {
-    return kl_cell_peek(request->services->config);
+    return kl_rcu_read(request->services->config);
 }
 
 const struct kl_image *kl_request_image(const struct kl_request *request)
 {
     const struct kl_services *services = request->services;
-    return kl_cell_peek(request->is_on_controller ? services->controller_image : services->image);
+    return kl_rcu_read(request->is_on_controller ? services->controller_image : services->image);
 }
 
 static void count_request(const struct kl_exchange *exchange)

@@ -160,7 +160,7 @@ static void report(const struct kl_exchange *exchange)
     kl_series_add(kl_metric_series_at(&throttled, exchange->throttled_by), 1);
     kl_series_add(kl_metric_series_at(&throttled_time, exchange->throttled_by),
                   exchange->throttle_ms);
-    KL_SAY_LIMITED(SECURITY, DEBUG, "user %.*s with client id %.*s waits %d ms for its %s",
+    KL_LOG_LIMITED(SECURITY, DEBUG, "user %.*s with client id %.*s waits %d ms for its %s",
                    KL_STR_ARG(request->principal.name), KL_STR_ARG(request->client_id),
                    exchange->throttle_ms, kl_quota_kind_key(exchange->throttled_by));
 }

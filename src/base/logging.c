@@ -74,7 +74,7 @@ bool kl_level_parse(struct kl_str name, enum kl_level *level)
 }
 
 /* A token bucket, kept as the time at which it will be full again. */
-static bool take_turn(struct kl_say_limit *limit)
+static bool take_turn(struct kl_logger_rate_limit *limit)
 {
     const int64_t now_ms = kl_monotonic_ms();
     int64_t refilled_at_ms = atomic_load(&limit->refilled_at_ms);
@@ -127,8 +127,8 @@ static size_t append_escaped(char *line, size_t size, struct kl_str text, bool i
     return size;
 }
 
-void kl_say(enum kl_logger logger, enum kl_level level, struct kl_say_limit *limit,
-            const char *format, ...)
+void kl_logger_write(enum kl_logger logger, enum kl_level level, struct kl_logger_rate_limit *limit,
+                     const char *format, ...)
 {
     if (level < kl_logger_level(logger) || (limit && !take_turn(limit))) {
         return;
@@ -157,6 +157,6 @@ void kl_say(enum kl_logger logger, enum kl_level level, struct kl_say_limit *lim
 
 void kl_panic(const char *file, int line, const char *what)
 {
-    kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "bug at %s:%d: %s", file, line, what);
+    kl_logger_write(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "bug at %s:%d: %s", file, line, what);
     abort();
 }

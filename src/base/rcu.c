@@ -6,7 +6,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/loop.h"
 
-struct kl_cell {
+struct kl_rcu_pointer {
     void (*retain)(void *);
     void (*release)(void *);
 
@@ -18,10 +18,10 @@ struct kl_cell {
     void *seen[KL_MAX_LOOPS];
 };
 
-struct kl_cell *kl_cell_new(void *initial, void (*retain)(void *), void (*release)(void *))
+struct kl_rcu_pointer *kl_rcu_new(void *initial, void (*retain)(void *), void (*release)(void *))
 {
     KL_ASSERT(initial);
-    struct kl_cell *cell = KL_NEW(struct kl_cell);
+    struct kl_rcu_pointer *cell = KL_NEW(struct kl_rcu_pointer);
     cell->retain = retain;
     cell->release = release;
     pthread_mutex_init(&cell->mutex, NULL);
@@ -29,7 +29,7 @@ struct kl_cell *kl_cell_new(void *initial, void (*retain)(void *), void (*releas
     return cell;
 }
 
-void kl_cell_free(struct kl_cell *cell)
+void kl_rcu_free(struct kl_rcu_pointer *cell)
 {
     if (!cell) {
         return;
@@ -44,7 +44,7 @@ void kl_cell_free(struct kl_cell *cell)
     free(cell);
 }
 
-void kl_cell_set(struct kl_cell *cell, void *value)
+void kl_rcu_publish(struct kl_rcu_pointer *cell, void *value)
 {
     KL_ASSERT(value);
     pthread_mutex_lock(&cell->mutex);
@@ -53,7 +53,7 @@ void kl_cell_set(struct kl_cell *cell, void *value)
     cell->release(replaced);
 }
 
-void *kl_cell_acquire(struct kl_cell *cell)
+void *kl_rcu_acquire(struct kl_rcu_pointer *cell)
 {
     pthread_mutex_lock(&cell->mutex);
     void *value = atomic_load(&cell->value);
@@ -62,7 +62,7 @@ void *kl_cell_acquire(struct kl_cell *cell)
     return value;
 }
 
-void *kl_cell_peek(struct kl_cell *cell)
+void *kl_rcu_read(struct kl_rcu_pointer *cell)
 {
     struct kl_loop *loop = kl_loop_current();
     KL_ASSERT(loop);
@@ -72,7 +72,7 @@ void *kl_cell_peek(struct kl_cell *cell)
         if (*seen) {
             kl_loop_call(loop, cell->release, *seen);
         }
-        *seen = kl_cell_acquire(cell);
+        *seen = kl_rcu_acquire(cell);
     }
     return *seen;
 }

@@ -20,7 +20,7 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
 #define MIN_SLICE_NS 20000
 #define MAX_SLICE_NS 10000000
 
-struct kl_lobby {
+struct kl_new_conn_queue {
     struct kl_loop *loop;
     int fd;                 /* -1 if there was none to be had; newcomers then walk through. */
     struct kl_watch *watch; /* Of fd, from the first entry on. */
@@ -31,7 +31,7 @@ struct kl_watch {
     uv_poll_t poll; /* Unused while in a lobby. */
     void (*on_ready)(void *arg, unsigned events);
     void *arg;
-    struct kl_lobby *lobby;
+    struct kl_new_conn_queue *lobby;
     int fd;
     uint8_t events;
     uint8_t lobby_events;
@@ -107,7 +107,7 @@ void kl_watch_close(struct kl_watch *watch)
 }
 
 /* Events are taken one at a time, since any callback may close any watch. */
-static bool serve_one(struct kl_lobby *lobby)
+static bool serve_one(struct kl_new_conn_queue *lobby)
 {
     struct epoll_event event;
     if (epoll_wait(lobby->fd, &event, 1, 0) != 1) {
@@ -128,7 +128,7 @@ static bool serve_one(struct kl_lobby *lobby)
 static void serve_lobby(void *arg, unsigned events)
 {
     (void)events;
-    struct kl_lobby *lobby = arg;
+    struct kl_new_conn_queue *lobby = arg;
     const int64_t began_ns = kl_monotonic_ns();
     const int64_t waited_ns = lobby->cut_short_ns > 0 ? began_ns - lobby->cut_short_ns : 0;
     const int64_t ends_ns = began_ns + KL_MIN(KL_MAX(waited_ns, MIN_SLICE_NS), MAX_SLICE_NS);
@@ -143,20 +143,20 @@ static void serve_lobby(void *arg, unsigned events)
     }
 }
 
-struct kl_lobby *kl_lobby_new(struct kl_loop *loop)
+struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop)
 {
-    struct kl_lobby *lobby = kl_alloc(sizeof(*lobby));
-    *lobby = (struct kl_lobby){ .loop = loop, .fd = epoll_create1(EPOLL_CLOEXEC) };
+    struct kl_new_conn_queue *lobby = kl_alloc(sizeof(*lobby));
+    *lobby = (struct kl_new_conn_queue){ .loop = loop, .fd = epoll_create1(EPOLL_CLOEXEC) };
     return lobby;
 }
 
-void kl_lobby_close(struct kl_lobby *lobby)
+void kl_new_conn_queue_close(struct kl_new_conn_queue *lobby)
 {
     kl_watch_close(lobby->watch);
     lobby->watch = NULL;
 }
 
-void kl_lobby_free(struct kl_lobby *lobby)
+void kl_new_conn_queue_free(struct kl_new_conn_queue *lobby)
 {
     KL_ASSERT(!lobby->watch);
     if (lobby->fd >= 0) {
@@ -176,8 +176,9 @@ static enum kl_status open_readable(struct kl_loop *loop, int fd,
     return status;
 }
 
-enum kl_status kl_lobby_enter(struct kl_lobby *lobby, int fd, void (*on_ready)(void *, unsigned),
-                              void *arg, struct kl_watch **watch)
+enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *lobby, int fd,
+                                     void (*on_ready)(void *, unsigned), void *arg,
+                                     struct kl_watch **watch)
 {
     if (!lobby->watch && (lobby->fd < 0 || open_readable(lobby->loop, lobby->fd, serve_lobby, lobby,
                                                          &lobby->watch) != KL_OK)) {

@@ -33,7 +33,7 @@ struct kl_admin {
     struct kl_cli *cli;
     struct kl_arena arena;
     struct kl_client_file file;
-    struct kl_cell *config;
+    struct kl_rcu_pointer *config;
     struct kl_loop *loop;
     struct kl_workers *workers;
     int64_t timeout_ms;
@@ -82,7 +82,7 @@ struct kl_admin *kl_admin_new(struct kl_cli *cli)
     admin->cli = cli;
     admin->timeout_ms = 1000 * kl_cli_number_option(cli, "timeout", 1, 86400, DEFAULT_TIMEOUT_S);
     admin->file = kl_client_file_load(cli);
-    admin->config = kl_config_cell_new(admin->file.config);
+    admin->config = kl_config_rcu_new(admin->file.config);
     admin->loop = kl_loop_new("klamm");
     admin->workers = kl_workers_new(2);
     kl_loop_step(admin->loop, 0);
@@ -106,7 +106,7 @@ void kl_admin_free(struct kl_admin *admin)
     kl_loop_step(admin->loop, 0);
     kl_workers_free(admin->workers);
     kl_loop_free(admin->loop);
-    kl_cell_free(admin->config);
+    kl_rcu_free(admin->config);
     KL_VEC_FINI(&admin->peers);
     kl_arena_fini(&admin->arena);
     free(admin);

@@ -53,7 +53,7 @@ static void serve(struct kl_cli *cli)
     struct kl_config *config = NULL;
     if (kl_cli_load_config(cli, &config, &error) != KL_OK ||
         kl_server_run(config, &error) != KL_OK) {
-        kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s", error.message);
+        kl_logger_write(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s", error.message);
         cli->status = KL_EXIT_FAILED;
     }
 }

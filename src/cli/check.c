@@ -192,7 +192,7 @@ static void check_metadata(struct check *check, const struct kl_config *config)
     const struct kl_node_config *node = check->node;
     const struct kl_image *image = NULL;
     struct kl_error error;
-    if (kl_preview_image(node->metadata_log_dir, &image, &error) != KL_OK) {
+    if (kl_inspect_metadata_image(node->metadata_log_dir, &image, &error) != KL_OK) {
         report(check, BLOCKER, "%s", error.message);
     } else if (image->metadata_version > 0) {
         check_image(check, config, image);

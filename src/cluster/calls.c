@@ -42,13 +42,13 @@ void kl_trip_start(struct kl_trip *trip)
 
 struct plain_call {
     struct kl_trip trip;
-    struct kl_errand errand;
+    struct kl_controller_request errand;
     struct kl_cluster_call call;
     enum kl_status status;
     struct kl_reply *reply;
 };
 
-static void on_plain_answered(struct kl_errand *errand, enum kl_status status,
+static void on_plain_answered(struct kl_controller_request *errand, enum kl_status status,
                               struct kl_reply *reply)
 {
     struct plain_call *plain = KL_CONTAINER_OF(errand, struct plain_call, errand);
@@ -83,7 +83,7 @@ void kl_cluster_send(struct kl_cluster *cluster, const struct kl_cluster_call *c
 {
     struct plain_call *plain = KL_NEW(struct plain_call);
     plain->trip = (struct kl_trip){ cluster, .on_control = send_plain, .on_home = complete_plain };
-    plain->errand = (struct kl_errand){
+    plain->errand = (struct kl_controller_request){
         .api = call->schema,
         .versions = call->schema->versions,
         .request = call->request,
@@ -97,7 +97,7 @@ void kl_cluster_send(struct kl_cluster *cluster, const struct kl_cluster_call *c
 
 struct forwarded_call {
     struct kl_trip trip;
-    struct kl_errand errand;
+    struct kl_controller_request errand;
     struct kl_sync_wait wait;
     struct kl_envelope_request envelope;
     struct kl_arena arena;
@@ -127,7 +127,7 @@ static void on_synced(struct kl_sync_wait *wait)
     kl_trip_return(&KL_CONTAINER_OF(wait, struct forwarded_call, wait)->trip);
 }
 
-static void on_envelope_answered(struct kl_errand *errand, enum kl_status status,
+static void on_envelope_answered(struct kl_controller_request *errand, enum kl_status status,
                                  struct kl_reply *reply)
 {
     struct forwarded_call *call = KL_CONTAINER_OF(errand, struct forwarded_call, errand);
@@ -141,7 +141,7 @@ static void on_envelope_answered(struct kl_errand *errand, enum kl_status status
         return;
     }
     if (response) {
-        KL_SAY_LIMITED(CLUSTER, WARN, "the controller refused a forwarded request: %s",
+        KL_LOG_LIMITED(CLUSTER, WARN, "the controller refused a forwarded request: %s",
                        kl_wire_error_name(response->error_code));
     }
     kl_trip_return(&call->trip);
@@ -187,7 +187,7 @@ void kl_cluster_forward(struct kl_cluster *cluster, const struct kl_cluster_forw
         .request_principal = encode_principal(forward, &call->arena),
         .client_host_address = kl_arena_bytes(&call->arena, forward->client_address),
     };
-    call->errand = (struct kl_errand){
+    call->errand = (struct kl_controller_request){
         .api = &kl_envelope_schema,
         .versions = kl_envelope_schema.versions,
         .request = &call->envelope,

@@ -11,7 +11,7 @@ KL_METRIC(retries, "klamm_cluster_controller_retries_total", KL_COUNTER,
 
 static void pump(struct kl_channel *channel);
 
-static void dequeue(struct kl_errand *errand)
+static void dequeue(struct kl_controller_request *errand)
 {
     if (kl_list_is_linked(&errand->link)) {
         kl_list_remove(&errand->link);
@@ -22,12 +22,14 @@ static void dequeue(struct kl_errand *errand)
 
 static void on_errand_expired(struct kl_timer *timer)
 {
-    struct kl_errand *errand = KL_CONTAINER_OF(timer, struct kl_errand, timer);
+    struct kl_controller_request *errand =
+        KL_CONTAINER_OF(timer, struct kl_controller_request, timer);
     dequeue(errand);
     errand->on_done(errand, errand->failure, NULL);
 }
 
-static void enqueue(struct kl_errand *errand, void (*push)(struct kl_list *, struct kl_list *))
+static void enqueue(struct kl_controller_request *errand,
+                    void (*push)(struct kl_list *, struct kl_list *))
 {
     struct kl_channel *channel = errand->channel;
     push(&channel->queue, &errand->link);
@@ -44,7 +46,7 @@ static void note_error(enum kl_wire_error code, void *arg)
     *(bool *)arg |= code == KL_WIRE_NOT_CONTROLLER;
 }
 
-static bool needs_retry(const struct kl_errand *errand, const struct kl_reply *reply)
+static bool needs_retry(const struct kl_controller_request *errand, const struct kl_reply *reply)
 {
     if (reply->outcome != KL_REPLY_OK) {
         return reply->outcome != KL_REPLY_UNSUPPORTED;
@@ -55,7 +57,7 @@ static bool needs_retry(const struct kl_errand *errand, const struct kl_reply *r
     return is_misdirected;
 }
 
-static void retry(struct kl_errand *errand, const struct kl_reply *reply)
+static void retry(struct kl_controller_request *errand, const struct kl_reply *reply)
 {
     struct kl_channel *channel = errand->channel;
     kl_metric_add(&retries, 1);
@@ -70,9 +72,9 @@ static void retry(struct kl_errand *errand, const struct kl_reply *reply)
 
 static void on_reply(void *arg, struct kl_reply *reply)
 {
-    struct kl_lane *lane = arg;
+    struct kl_channel_connection *lane = arg;
     struct kl_channel *channel = lane->channel;
-    struct kl_errand *errand = lane->errand;
+    struct kl_controller_request *errand = lane->errand;
     lane->errand = NULL;
 
     if (channel->cluster->is_stopped) {
@@ -89,7 +91,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     kl_cluster_end_work(channel->cluster);
 }
 
-static void dispatch(struct kl_lane *lane, struct kl_errand *errand, int64_t now_ms)
+static void dispatch(struct kl_channel_connection *lane, struct kl_controller_request *errand,
+                     int64_t now_ms)
 {
     struct kl_channel *channel = lane->channel;
     if (!lane->client) {
@@ -110,10 +113,11 @@ static void dispatch(struct kl_lane *lane, struct kl_errand *errand, int64_t now
 }
 
 /* An errand whose time is up is left for its timer. */
-static struct kl_errand *next_errand(struct kl_channel *channel, int64_t now_ms)
+static struct kl_controller_request *next_errand(struct kl_channel *channel, int64_t now_ms)
 {
     KL_LIST_EACH(link, &channel->queue) {
-        struct kl_errand *errand = KL_CONTAINER_OF(link, struct kl_errand, link);
+        struct kl_controller_request *errand =
+            KL_CONTAINER_OF(link, struct kl_controller_request, link);
         if (errand->deadline_ms > now_ms && errand->failure != KL_LIMIT) {
             return errand;
         }
@@ -130,7 +134,8 @@ static void pump(struct kl_channel *channel)
     }
     const int64_t now_ms = kl_loop_now_ms(cluster->options.loop);
     for (size_t i = 0; i < channel->lane_count; i++) {
-        struct kl_errand *errand = channel->lanes[i].errand ? NULL : next_errand(channel, now_ms);
+        struct kl_controller_request *errand =
+            channel->lanes[i].errand ? NULL : next_errand(channel, now_ms);
         if (errand) {
             dispatch(&channel->lanes[i], errand, now_ms);
         }
@@ -152,7 +157,7 @@ void kl_channel_init(struct kl_channel *channel)
     }
 }
 
-void kl_channel_send(struct kl_channel *channel, struct kl_errand *errand)
+void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *errand)
 {
     KL_ASSERT(!channel->cluster->is_stopped);
     errand->channel = channel;
@@ -188,7 +193,8 @@ void kl_channel_close(struct kl_channel *channel)
     kl_timer_stop(&channel->pause);
     close_lanes(channel);
     while (!kl_list_is_empty(&channel->queue)) {
-        struct kl_errand *errand = KL_CONTAINER_OF(channel->queue.next, struct kl_errand, link);
+        struct kl_controller_request *errand =
+            KL_CONTAINER_OF(channel->queue.next, struct kl_controller_request, link);
         dequeue(errand);
         errand->on_done(errand, KL_CLOSED, NULL);
     }

@@ -12,14 +12,15 @@
 struct kl_cluster;
 
 /* Embedded in whoever sends it, and idle again once on_done runs. */
-struct kl_errand {
+struct kl_controller_request {
     const struct kl_api_schema *api;
     struct kl_versions versions;
     const void *request; /* Encoded at each attempt, so changes in between take effect. */
     int64_t deadline_ms;
 
     /* status is as for kl_cluster_reply_fn, and reply is NULL unless it is KL_OK. */
-    void (*on_done)(struct kl_errand *errand, enum kl_status status, struct kl_reply *reply);
+    void (*on_done)(struct kl_controller_request *errand, enum kl_status status,
+                    struct kl_reply *reply);
 
     /* Private. */
     struct kl_channel *channel;
@@ -28,10 +29,10 @@ struct kl_errand {
     enum kl_status failure;
 };
 
-struct kl_lane {
+struct kl_channel_connection {
     struct kl_channel *channel;
     struct kl_client *client;
-    struct kl_errand *errand;
+    struct kl_controller_request *errand;
 };
 
 struct kl_channel {
@@ -41,7 +42,7 @@ struct kl_channel {
     size_t lane_count;
 
     /* Private. */
-    struct kl_lane lanes[KL_CHANNEL_MAX_LANES];
+    struct kl_channel_connection lanes[KL_CHANNEL_MAX_LANES];
     uint64_t generation; /* The locator's, when the lanes were last aimed. */
     struct kl_list queue;
     size_t queued_count;
@@ -53,7 +54,7 @@ struct kl_channel {
 void kl_channel_init(struct kl_channel *channel);
 
 /* on_done never runs inside this call. The cluster must not have stopped. */
-void kl_channel_send(struct kl_channel *channel, struct kl_errand *errand);
+void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *errand);
 
 /* The locator has confirmed a leader. */
 void kl_channel_resume(struct kl_channel *channel);

@@ -30,12 +30,12 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
 {
     struct kl_cluster *cluster = KL_NEW(struct kl_cluster);
     cluster->options = *options;
-    cluster->first_config = kl_cell_acquire(options->config);
+    cluster->first_config = kl_rcu_acquire(options->config);
     cluster->node = kl_config_node(cluster->first_config);
     cluster->request_timeout_ms =
         kl_config_long(cluster->first_config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS);
-    cluster->images = kl_image_cell_new();
-    cluster->image = kl_cell_acquire(cluster->images);
+    cluster->images = kl_image_rcu_new();
+    cluster->image = kl_rcu_acquire(cluster->images);
     cluster->broker_epoch = -1;
     cluster->answered_at_ms = INT64_MIN;
     kl_list_init(&cluster->subscribers);
@@ -47,7 +47,7 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
     init_channel(cluster, KL_CHANNEL_ADMIN, "forwarding", KL_CHANNEL_MAX_LANES,
                  SLOW_ATTEMPT_TIMEOUT_MS);
 
-    cluster->follower = kl_follower_new(cluster);
+    cluster->follower = kl_metadata_fetcher_new(cluster);
     cluster->scout = kl_scout_new(cluster);
     cluster->lease = kl_lease_new(cluster);
     cluster->sync = kl_sync_new(cluster);
@@ -56,13 +56,13 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
     return cluster;
 }
 
-void kl_cluster_start(struct kl_cluster *cluster, struct kl_net *broker_net,
-                      struct kl_net *controller_net)
+void kl_cluster_start(struct kl_cluster *cluster, struct kl_socket_server *broker_net,
+                      struct kl_socket_server *controller_net)
 {
     KL_ASSERT_OWNER(cluster->options.loop);
     cluster->broker_net = broker_net;
     cluster->controller_net = controller_net;
-    kl_follower_start(cluster->follower);
+    kl_metadata_fetcher_start(cluster->follower);
 }
 
 struct stop_order {
@@ -77,7 +77,7 @@ static void stop_parts(void *arg)
     cluster->is_stopped = true;
     cluster->idle = &order->idle;
     kl_cluster_begin_work(cluster);
-    kl_follower_stop(cluster->follower);
+    kl_metadata_fetcher_stop(cluster->follower);
     kl_scout_stop(cluster->scout);
     kl_lease_stop(cluster->lease);
     kl_sync_stop(cluster->sync);
@@ -104,10 +104,10 @@ void kl_cluster_free(struct kl_cluster *cluster)
     kl_sync_free(cluster->sync);
     kl_lease_free(cluster->lease);
     kl_scout_free(cluster->scout);
-    kl_follower_free(cluster->follower);
+    kl_metadata_fetcher_free(cluster->follower);
     kl_locator_fini(&cluster->locator);
     kl_image_release(cluster->image);
-    kl_cell_free(cluster->images);
+    kl_rcu_free(cluster->images);
     kl_config_release(cluster->first_config);
     free(cluster->id);
     free(cluster);
@@ -143,7 +143,7 @@ void kl_cluster_fail(struct kl_cluster *cluster, const char *format, ...)
 }
 
 static struct kl_client *new_client(struct kl_cluster *cluster, const char *host, uint16_t port,
-                                    struct kl_net *local, const char *purpose)
+                                    struct kl_socket_server *local, const char *purpose)
 {
     char *client_id = kl_format("broker-%d-%s", cluster->node->id, purpose);
     const struct kl_client_options options = {
@@ -202,7 +202,7 @@ void kl_cluster_publish(struct kl_cluster *cluster, const struct kl_image *image
     const int64_t started_ns = kl_monotonic_ns();
     tell_subscribers(cluster, old_image, image, true);
     cluster->image = kl_image_retain(image);
-    kl_cell_set(cluster->images, (void *)kl_image_retain(image));
+    kl_rcu_publish(cluster->images, (void *)kl_image_retain(image));
     tell_subscribers(cluster, old_image, image, false);
     kl_image_release(old_image);
     kl_series_set(kl_metric_series(&offset_gauge), image->offset);
@@ -228,7 +228,7 @@ void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
     }
 }
 
-struct kl_cell *kl_cluster_images(const struct kl_cluster *cluster)
+struct kl_rcu_pointer *kl_cluster_images(const struct kl_cluster *cluster)
 {
     return cluster->images;
 }
@@ -245,7 +245,7 @@ const char *kl_cluster_id(const struct kl_cluster *cluster)
 
 static int64_t session_ms(const struct kl_cluster *cluster)
 {
-    return kl_config_long(kl_cell_peek(cluster->options.config), KL_SET_BROKER_SESSION_TIMEOUT_MS);
+    return kl_config_long(kl_rcu_read(cluster->options.config), KL_SET_BROKER_SESSION_TIMEOUT_MS);
 }
 
 void kl_cluster_note_answer(struct kl_cluster *cluster)

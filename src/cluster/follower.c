@@ -23,7 +23,7 @@ KL_METRIC(connected_gauge, "klamm_cluster_controller_connected", KL_GAUGE,
 KL_METRIC(snapshots_loaded, "klamm_cluster_snapshots_loaded_total", KL_COUNTER,
           .help = "Metadata snapshots that this broker has fetched.");
 
-struct kl_follower {
+struct kl_metadata_fetcher {
     struct kl_cluster *cluster;
     struct kl_client *client;
     uint64_t generation; /* The locator's, when client was made. */
@@ -38,18 +38,19 @@ struct kl_follower {
 
     /* The request that is on its way. */
     struct kl_arena arena;
-    void (*on_response)(struct kl_follower *follower, const void *response);
+    void (*on_response)(struct kl_metadata_fetcher *follower, const void *response);
 };
 
-static void ask(struct kl_follower *follower);
+static void ask(struct kl_metadata_fetcher *follower);
 
-static int64_t now_ms(const struct kl_follower *follower)
+static int64_t now_ms(const struct kl_metadata_fetcher *follower)
 {
     return kl_loop_now_ms(follower->cluster->options.loop);
 }
 
 /* The locator has been told already. */
-static void pause_after(struct kl_follower *follower, const char *cause, bool is_plainly_wrong)
+static void pause_after(struct kl_metadata_fetcher *follower, const char *cause,
+                        bool is_plainly_wrong)
 {
     struct kl_cluster *cluster = follower->cluster;
     const int64_t now = now_ms(follower);
@@ -62,14 +63,15 @@ static void pause_after(struct kl_follower *follower, const char *cause, bool is
     kl_timer_start(&follower->pause, kl_cluster_backoff_ms(cluster, &follower->backoff_ms));
 }
 
-static void try_another(struct kl_follower *follower, const char *cause, bool is_plainly_wrong)
+static void try_another(struct kl_metadata_fetcher *follower, const char *cause,
+                        bool is_plainly_wrong)
 {
     kl_locator_move_on(&follower->cluster->locator, now_ms(follower));
     pause_after(follower, cause, is_plainly_wrong);
 }
 
 /* For an error that concerns the whole request. A broker that already serves goes on doing so. */
-static void on_refused(struct kl_follower *follower, const char *api, int16_t code)
+static void on_refused(struct kl_metadata_fetcher *follower, const char *api, int16_t code)
 {
     struct kl_cluster *cluster = follower->cluster;
     const struct kl_locator *locator = &cluster->locator;
@@ -94,7 +96,7 @@ static void on_refused(struct kl_follower *follower, const char *api, int16_t co
                     code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
 }
 
-static const char *explain_redirect(const struct kl_leader_hint *hint, int16_t code)
+static const char *explain_redirect(const struct kl_controller_hint *hint, int16_t code)
 {
     if (hint->id < 0) {
         return "the quorum has no leader";
@@ -105,8 +107,8 @@ static const char *explain_redirect(const struct kl_leader_hint *hint, int16_t c
                : kl_wire_error_name(code);
 }
 
-static void on_redirected(struct kl_follower *follower, const struct kl_leader_hint *hint,
-                          int16_t code)
+static void on_redirected(struct kl_metadata_fetcher *follower,
+                          const struct kl_controller_hint *hint, int16_t code)
 {
     if (kl_locator_follow(&follower->cluster->locator, hint, now_ms(follower))) {
         follower->backoff_ms = 0;
@@ -116,7 +118,7 @@ static void on_redirected(struct kl_follower *follower, const struct kl_leader_h
     }
 }
 
-static void on_leader_heard(struct kl_follower *follower, int32_t leader_id)
+static void on_leader_heard(struct kl_metadata_fetcher *follower, int32_t leader_id)
 {
     struct kl_cluster *cluster = follower->cluster;
     follower->backoff_ms = 0;
@@ -135,7 +137,7 @@ static void on_leader_heard(struct kl_follower *follower, int32_t leader_id)
     }
 }
 
-static void on_described(struct kl_follower *follower, const void *body)
+static void on_described(struct kl_metadata_fetcher *follower, const void *body)
 {
     const struct kl_describe_cluster_response *response = body;
     if (response->error_code != KL_WIRE_NONE || response->cluster_id.size == 0) {
@@ -146,7 +148,7 @@ static void on_described(struct kl_follower *follower, const void *body)
     ask(follower);
 }
 
-static void take_records(struct kl_follower *follower,
+static void take_records(struct kl_metadata_fetcher *follower,
                          const struct kl_fetch_response_partition *partition)
 {
     struct kl_cluster *cluster = follower->cluster;
@@ -169,7 +171,7 @@ static void take_records(struct kl_follower *follower,
     ask(follower);
 }
 
-static void fail_for_lost_metadata(struct kl_follower *follower, int64_t offset)
+static void fail_for_lost_metadata(struct kl_metadata_fetcher *follower, int64_t offset)
 {
     kl_cluster_fail(follower->cluster,
                     "the controller has lost metadata that it had committed: its log parts from "
@@ -177,7 +179,7 @@ static void fail_for_lost_metadata(struct kl_follower *follower, int64_t offset)
                     offset);
 }
 
-static void take_result(struct kl_follower *follower,
+static void take_result(struct kl_metadata_fetcher *follower,
                         const struct kl_fetch_response_partition *partition)
 {
     const struct kl_position snapshot = { partition->snapshot_id.end_offset,
@@ -199,7 +201,7 @@ static void take_result(struct kl_follower *follower,
     }
 }
 
-static void on_fetched(struct kl_follower *follower, const void *body)
+static void on_fetched(struct kl_metadata_fetcher *follower, const void *body)
 {
     const struct kl_fetch_response *response = body;
     const struct kl_fetch_response_partition *partition = kl_log_fetch_result(response);
@@ -209,17 +211,17 @@ static void on_fetched(struct kl_follower *follower, const void *body)
         on_leader_heard(follower, partition->current_leader.leader_id);
         take_result(follower, partition);
     } else {
-        const struct kl_leader_hint hint = kl_log_fetch_hint(response);
+        const struct kl_controller_hint hint = kl_log_fetch_hint(response);
         on_redirected(follower, &hint, partition->error_code);
     }
 }
 
 static void load_snapshot(struct kl_job *job)
 {
-    kl_download_load(&KL_CONTAINER_OF(job, struct kl_follower, load_job)->download);
+    kl_download_load(&KL_CONTAINER_OF(job, struct kl_metadata_fetcher, load_job)->download);
 }
 
-static void adopt_snapshot(struct kl_follower *follower)
+static void adopt_snapshot(struct kl_metadata_fetcher *follower)
 {
     struct kl_download *download = &follower->download;
     if (download->status == KL_CORRUPT) {
@@ -240,7 +242,8 @@ static void adopt_snapshot(struct kl_follower *follower)
 
 static void on_snapshot_loaded(struct kl_job *job)
 {
-    struct kl_follower *follower = KL_CONTAINER_OF(job, struct kl_follower, load_job);
+    struct kl_metadata_fetcher *follower =
+        KL_CONTAINER_OF(job, struct kl_metadata_fetcher, load_job);
     if (!follower->cluster->is_stopped) {
         adopt_snapshot(follower);
     }
@@ -249,7 +252,7 @@ static void on_snapshot_loaded(struct kl_job *job)
 }
 
 /* After any refusal the next Fetch finds out who leads, and which snapshot it has. */
-static void on_piece_fetched(struct kl_follower *follower, const void *body)
+static void on_piece_fetched(struct kl_metadata_fetcher *follower, const void *body)
 {
     struct kl_cluster *cluster = follower->cluster;
     int16_t code;
@@ -267,7 +270,7 @@ static void on_piece_fetched(struct kl_follower *follower, const void *body)
 
 static void on_reply(void *arg, struct kl_reply *reply)
 {
-    struct kl_follower *follower = arg;
+    struct kl_metadata_fetcher *follower = arg;
     struct kl_cluster *cluster = follower->cluster;
     kl_arena_fini(&follower->arena);
     kl_scout_recall(cluster->scout);
@@ -289,7 +292,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     kl_cluster_end_work(cluster);
 }
 
-static void prepare_describe(struct kl_follower *follower, struct kl_client_request *request)
+static void prepare_describe(struct kl_metadata_fetcher *follower,
+                             struct kl_client_request *request)
 {
     struct kl_describe_cluster_request *body =
         kl_message_new(&kl_describe_cluster_schema.request, &follower->arena);
@@ -300,7 +304,7 @@ static void prepare_describe(struct kl_follower *follower, struct kl_client_requ
     follower->on_response = on_described;
 }
 
-static void prepare_piece(struct kl_follower *follower, struct kl_client_request *request)
+static void prepare_piece(struct kl_metadata_fetcher *follower, struct kl_client_request *request)
 {
     const struct kl_cluster *cluster = follower->cluster;
     struct kl_arena *arena = &follower->arena;
@@ -317,7 +321,8 @@ static void prepare_piece(struct kl_follower *follower, struct kl_client_request
     follower->on_response = on_piece_fetched;
 }
 
-void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fetch *fetch)
+void kl_metadata_fetcher_fill_fetch(const struct kl_metadata_fetcher *follower,
+                                    struct kl_log_fetch *fetch)
 {
     fetch->partition = kl_fetch_request_partition_defaults;
     fetch->partition.current_leader_epoch = follower->cluster->locator.epoch;
@@ -332,16 +337,16 @@ void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fe
     fetch->request.topics = (struct kl_fetch_request_topic_array){ &fetch->topic, 1 };
 }
 
-static void prepare_fetch(struct kl_follower *follower, struct kl_client_request *request)
+static void prepare_fetch(struct kl_metadata_fetcher *follower, struct kl_client_request *request)
 {
     const struct kl_cluster *cluster = follower->cluster;
     struct kl_log_fetch *fetch = KL_ARENA_NEW(&follower->arena, struct kl_log_fetch);
-    kl_follower_fill_fetch(follower, fetch);
+    kl_metadata_fetcher_fill_fetch(follower, fetch);
     fetch->request.replica_id = fetch->request.replica_state.replica_id = cluster->node->id;
     fetch->request.max_bytes = fetch->partition.partition_max_bytes = FETCH_BYTES;
     fetch->request.max_wait_ms =
         (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, cluster->request_timeout_ms / 4 + 1);
-    fetch->partition.replica_directory_id = kl_store_metadata_dir(cluster->options.store).id;
+    fetch->partition.replica_directory_id = kl_log_manager_metadata_dir(cluster->options.store).id;
 
     /* A leader answers at once if it knows of a higher one, which also confirms a new leader
      * without delay (KIP-1166). */
@@ -353,7 +358,7 @@ static void prepare_fetch(struct kl_follower *follower, struct kl_client_request
     follower->on_response = on_fetched;
 }
 
-static void ask(struct kl_follower *follower)
+static void ask(struct kl_metadata_fetcher *follower)
 {
     struct kl_cluster *cluster = follower->cluster;
     if (cluster->has_failed) {
@@ -368,7 +373,7 @@ static void ask(struct kl_follower *follower)
         follower->generation = cluster->locator.generation;
     }
     if (!cluster->id) {
-        cluster->id = kl_strdup(kl_store_cluster_id(cluster->options.store));
+        cluster->id = kl_strdup(kl_log_manager_cluster_id(cluster->options.store));
     }
 
     struct kl_client_request request = {
@@ -390,10 +395,11 @@ static void ask(struct kl_follower *follower)
 
 static void on_pause_over(struct kl_timer *timer)
 {
-    ask(KL_CONTAINER_OF(timer, struct kl_follower, pause));
+    ask(KL_CONTAINER_OF(timer, struct kl_metadata_fetcher, pause));
 }
 
-void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hint *hint)
+void kl_metadata_fetcher_turn_to(struct kl_metadata_fetcher *follower,
+                                 const struct kl_controller_hint *hint)
 {
     struct kl_locator *locator = &follower->cluster->locator;
     const bool is_paused = kl_timer_is_active(&follower->pause);
@@ -413,13 +419,13 @@ void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hi
 void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
 {
     KL_ASSERT_OWNER(cluster->options.loop);
-    kl_follower_turn_to(cluster->follower,
-                        &(struct kl_leader_hint){ .id = leader_id, .epoch = epoch });
+    kl_metadata_fetcher_turn_to(cluster->follower,
+                                &(struct kl_controller_hint){ .id = leader_id, .epoch = epoch });
 }
 
-struct kl_follower *kl_follower_new(struct kl_cluster *cluster)
+struct kl_metadata_fetcher *kl_metadata_fetcher_new(struct kl_cluster *cluster)
 {
-    struct kl_follower *follower = KL_NEW(struct kl_follower);
+    struct kl_metadata_fetcher *follower = KL_NEW(struct kl_metadata_fetcher);
     follower->cluster = cluster;
     follower->high_watermark = -1;
     kl_backlog_init(&follower->backlog, kl_loader_new());
@@ -427,13 +433,13 @@ struct kl_follower *kl_follower_new(struct kl_cluster *cluster)
     return follower;
 }
 
-void kl_follower_start(struct kl_follower *follower)
+void kl_metadata_fetcher_start(struct kl_metadata_fetcher *follower)
 {
     follower->cluster->locator.lost_at_ms = now_ms(follower);
     ask(follower);
 }
 
-void kl_follower_stop(struct kl_follower *follower)
+void kl_metadata_fetcher_stop(struct kl_metadata_fetcher *follower)
 {
     kl_timer_stop(&follower->pause);
     if (follower->client) {
@@ -442,7 +448,7 @@ void kl_follower_stop(struct kl_follower *follower)
     }
 }
 
-void kl_follower_free(struct kl_follower *follower)
+void kl_metadata_fetcher_free(struct kl_metadata_fetcher *follower)
 {
     kl_download_drop(&follower->download);
     kl_backlog_fini(&follower->backlog);

@@ -33,7 +33,7 @@ struct kl_id_supply {
     /* The control loop's. */
     struct kl_list waits;
     struct kl_allocate_producer_ids_request request;
-    struct kl_errand errand;
+    struct kl_controller_request errand;
     bool is_asking;
     struct kl_timer pause;
     int64_t backoff_ms;
@@ -84,7 +84,8 @@ static void serve_waits(struct kl_id_supply *supply)
     }
 }
 
-static void on_answered(struct kl_errand *errand, enum kl_status status, struct kl_reply *reply)
+static void on_answered(struct kl_controller_request *errand, enum kl_status status,
+                        struct kl_reply *reply)
 {
     struct kl_id_supply *supply = KL_CONTAINER_OF(errand, struct kl_id_supply, errand);
     const struct kl_allocate_producer_ids_response *response = reply ? reply->body : NULL;
@@ -95,7 +96,7 @@ static void on_answered(struct kl_errand *errand, enum kl_status status, struct 
     if (!response || response->error_code != KL_WIRE_NONE || response->producer_id_len <= 0 ||
         response->producer_id_start < 0 ||
         response->producer_id_start > INT64_MAX - response->producer_id_len) {
-        KL_SAY_LIMITED(CLUSTER, WARN, "the controller granted no producer ids: %s",
+        KL_LOG_LIMITED(CLUSTER, WARN, "the controller granted no producer ids: %s",
                        response ? kl_wire_error_name(response->error_code)
                                 : kl_status_name(status));
         kl_timer_start(&supply->pause, kl_cluster_backoff_ms(supply->cluster, &supply->backoff_ms));
@@ -176,7 +177,7 @@ struct kl_id_supply *kl_id_supply_new(struct kl_cluster *cluster)
     pthread_mutex_init(&supply->mutex, NULL);
     kl_list_init(&supply->waits);
     kl_timer_init(&supply->pause, cluster->options.loop, on_pause_over);
-    supply->errand = (struct kl_errand){
+    supply->errand = (struct kl_controller_request){
         .api = &kl_allocate_producer_ids_schema,
         .versions = kl_allocate_producer_ids_schema.versions,
         .request = &supply->request,

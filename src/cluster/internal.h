@@ -28,10 +28,10 @@ struct kl_cluster {
     struct kl_config *first_config; /* For the settings that are static. */
     const struct kl_node_config *node;
     int64_t request_timeout_ms;
-    struct kl_net *broker_net;
-    struct kl_net *controller_net;
-    struct kl_cell *images;
-    struct kl_follower *follower;
+    struct kl_socket_server *broker_net;
+    struct kl_socket_server *controller_net;
+    struct kl_rcu_pointer *images;
+    struct kl_metadata_fetcher *follower;
     struct kl_scout *scout;
     struct kl_lease *lease;
     struct kl_sync *sync;
@@ -89,16 +89,18 @@ void kl_trip_return(struct kl_trip *trip);
 /* The parts. Each new and free may run on any thread, and each stop follows is_stopped. */
 
 /* follower.c: follows the metadata log, and with it the leader. */
-struct kl_follower *kl_follower_new(struct kl_cluster *cluster);
-void kl_follower_start(struct kl_follower *follower);
-void kl_follower_stop(struct kl_follower *follower);
-void kl_follower_free(struct kl_follower *follower);
+struct kl_metadata_fetcher *kl_metadata_fetcher_new(struct kl_cluster *cluster);
+void kl_metadata_fetcher_start(struct kl_metadata_fetcher *follower);
+void kl_metadata_fetcher_stop(struct kl_metadata_fetcher *follower);
+void kl_metadata_fetcher_free(struct kl_metadata_fetcher *follower);
 
 /* Makes fetch ask, anonymously and without waiting, for what follows the follower's log. */
-void kl_follower_fill_fetch(const struct kl_follower *follower, struct kl_log_fetch *fetch);
+void kl_metadata_fetcher_fill_fetch(const struct kl_metadata_fetcher *follower,
+                                    struct kl_log_fetch *fetch);
 
 /* Abandons the request that is on its way, if the hint shows that another node leads. */
-void kl_follower_turn_to(struct kl_follower *follower, const struct kl_leader_hint *hint);
+void kl_metadata_fetcher_turn_to(struct kl_metadata_fetcher *follower,
+                                 const struct kl_controller_hint *hint);
 
 /* scout.c: while it is out, it tells the follower whom the controllers name as their leader. */
 struct kl_scout *kl_scout_new(struct kl_cluster *cluster);

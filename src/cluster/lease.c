@@ -46,7 +46,7 @@ struct kl_lease {
     bool is_fenced;
     struct farewell *farewell;
 
-    struct kl_errand errand;
+    struct kl_controller_request errand;
     bool is_sending;
     bool has_news; /* The heartbeat changed after it left. */
     struct kl_timer timer;
@@ -71,9 +71,9 @@ static int64_t now_ms(const struct kl_lease *lease)
     return kl_loop_now_ms(lease->cluster->options.loop);
 }
 
-static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status status,
+static void on_heartbeat_answered(struct kl_controller_request *errand, enum kl_status status,
                                   struct kl_reply *reply);
-static void on_registration_answered(struct kl_errand *errand, enum kl_status status,
+static void on_registration_answered(struct kl_controller_request *errand, enum kl_status status,
                                      struct kl_reply *reply);
 
 static void send_registration(struct kl_lease *lease)
@@ -82,7 +82,7 @@ static void send_registration(struct kl_lease *lease)
     if (lease->phase == PHASE_REGISTERING) {
         lease->claims_clean_stop |= lease->registration.request.previous_broker_epoch != -1;
     }
-    lease->errand = (struct kl_errand){
+    lease->errand = (struct kl_controller_request){
         .api = &kl_broker_registration_schema,
         .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
         .request = &lease->registration.request,
@@ -94,12 +94,12 @@ static void send_registration(struct kl_lease *lease)
 
 static void list_cordons(struct kl_lease *lease)
 {
-    struct kl_store *store = lease->cluster->options.store;
+    struct kl_log_manager *store = lease->cluster->options.store;
     struct kl_uuid_array *cordoned = &lease->heartbeat.cordoned_log_dirs;
     cordoned->count = 0;
     cordoned->is_null = lease->cluster->image->metadata_version < KL_METADATA_CORDONS;
-    for (size_t i = 0; !cordoned->is_null && i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
+    for (size_t i = 0; !cordoned->is_null && i < kl_log_manager_dir_count(store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
         if (dir.is_cordoned && dir.is_online) {
             *kl_uuid_push(&lease->arena, cordoned) = dir.id;
         }
@@ -110,7 +110,7 @@ static void send_heartbeat(struct kl_lease *lease)
 {
     list_cordons(lease);
     lease->has_news = false;
-    lease->errand = (struct kl_errand){
+    lease->errand = (struct kl_controller_request){
         .api = &kl_broker_heartbeat_schema,
         .versions = { 0, 2 },
         .request = &lease->heartbeat,
@@ -125,7 +125,7 @@ static void send_heartbeat(struct kl_lease *lease)
 static bool is_discredited(const struct kl_lease *lease)
 {
     return lease->claims_clean_stop &&
-           kl_store_previous_broker_epoch(lease->cluster->options.store) == -1;
+           kl_log_manager_previous_broker_epoch(lease->cluster->options.store) == -1;
 }
 
 static void reincarnate(struct kl_lease *lease)
@@ -304,7 +304,7 @@ void kl_lease_on_image(struct kl_lease *lease)
     }
 }
 
-static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status status,
+static void on_heartbeat_answered(struct kl_controller_request *errand, enum kl_status status,
                                   struct kl_reply *reply)
 {
     struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
@@ -315,7 +315,7 @@ static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status statu
     }
     const struct kl_broker_heartbeat_response *response = reply ? reply->body : NULL;
     if (!response || response->error_code != KL_WIRE_NONE) {
-        KL_SAY_LIMITED(CLUSTER, WARN, "the controller refused a heartbeat: %s",
+        KL_LOG_LIMITED(CLUSTER, WARN, "the controller refused a heartbeat: %s",
                        response ? kl_wire_error_name(response->error_code)
                                 : kl_status_name(status));
     } else {
@@ -326,7 +326,7 @@ static void on_heartbeat_answered(struct kl_errand *errand, enum kl_status statu
             return;
         }
     }
-    const struct kl_config *config = kl_cell_peek(cluster->options.config);
+    const struct kl_config *config = kl_rcu_read(cluster->options.config);
     const int64_t interval_ms = lease->heartbeat.want_shut_down
                                     ? FAREWELL_INTERVAL_MS
                                     : kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS);
@@ -360,7 +360,7 @@ static void on_refused(struct kl_lease *lease, int16_t code)
     }
 }
 
-static void on_registration_answered(struct kl_errand *errand, enum kl_status status,
+static void on_registration_answered(struct kl_controller_request *errand, enum kl_status status,
                                      struct kl_reply *reply)
 {
     struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
@@ -386,11 +386,12 @@ static void on_registration_answered(struct kl_errand *errand, enum kl_status st
 static void identify_store(struct kl_job *job)
 {
     struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
-    lease->identify_status = kl_store_identify(lease->cluster->options.store, lease->cluster->id,
-                                               &lease->identify_error);
+    lease->identify_status = kl_log_manager_identify(lease->cluster->options.store,
+                                                     lease->cluster->id, &lease->identify_error);
     if (lease->identify_status == KL_OK) {
-        struct kl_store *store = lease->cluster->options.store;
-        kl_store_record_usage(store, lease->registration.incarnation_id, lease->replaced_epoch);
+        struct kl_log_manager *store = lease->cluster->options.store;
+        kl_log_manager_record_usage(store, lease->registration.incarnation_id,
+                                    lease->replaced_epoch);
     }
 }
 
@@ -516,8 +517,9 @@ struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
     lease->cluster = cluster;
     lease->is_fenced = true;
     lease->registration.incarnation_id = kl_uuid_random();
-    kl_store_lock_fingerprint(cluster->options.store, lease->registration.incarnation_id.bytes,
-                              KL_INCARNATION_LOCK_BYTES);
+    kl_log_manager_lock_fingerprint(cluster->options.store,
+                                    lease->registration.incarnation_id.bytes,
+                                    KL_INCARNATION_LOCK_BYTES);
     lease->heartbeat = kl_broker_heartbeat_request_defaults;
     lease->heartbeat.broker_id = cluster->node->id;
     lease->heartbeat.want_fence = true;

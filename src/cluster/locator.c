@@ -70,7 +70,7 @@ void kl_locator_move_on(struct kl_locator *locator, int64_t now_ms)
     aim_at_voter(locator, &locator->node->voters.items[next]);
 }
 
-bool kl_locator_follow(struct kl_locator *locator, const struct kl_leader_hint *hint,
+bool kl_locator_follow(struct kl_locator *locator, const struct kl_controller_hint *hint,
                        int64_t now_ms)
 {
     const bool is_stale = hint->epoch < locator->epoch;

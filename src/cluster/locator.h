@@ -36,7 +36,7 @@ void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id);
 void kl_locator_move_on(struct kl_locator *locator, int64_t now_ms);
 
 /* What a refusal says about the leader. The host is null if it gave no address. */
-struct kl_leader_hint {
+struct kl_controller_hint {
     int32_t id;
     int32_t epoch;
     struct kl_str host;
@@ -45,5 +45,5 @@ struct kl_leader_hint {
 
 /* Turns to the leader that the hint names, if it is neither stale nor unknown, and otherwise
  * moves on. True if the hint had a new epoch with a leader, so that there is no need to pause. */
-bool kl_locator_follow(struct kl_locator *locator, const struct kl_leader_hint *hint,
+bool kl_locator_follow(struct kl_locator *locator, const struct kl_controller_hint *hint,
                        int64_t now_ms);

@@ -13,12 +13,12 @@ kl_log_fetch_result(const struct kl_fetch_response *response)
     return response->responses.items[0].partitions.items;
 }
 
-struct kl_leader_hint kl_log_fetch_hint(const struct kl_fetch_response *response)
+struct kl_controller_hint kl_log_fetch_hint(const struct kl_fetch_response *response)
 {
     const struct kl_fetch_response_partition *result =
         response->responses.items[0].partitions.items;
-    struct kl_leader_hint hint = { .id = result->current_leader.leader_id,
-                                   .epoch = result->current_leader.leader_epoch };
+    struct kl_controller_hint hint = { .id = result->current_leader.leader_id,
+                                       .epoch = result->current_leader.leader_epoch };
     KL_EACH(endpoint, response->node_endpoints) {
         if (endpoint->node_id == hint.id) {
             hint.host = endpoint->host;

@@ -18,4 +18,4 @@ const struct kl_fetch_response_partition *
 kl_log_fetch_result(const struct kl_fetch_response *response);
 
 /* Points into response, which must have a result. */
-struct kl_leader_hint kl_log_fetch_hint(const struct kl_fetch_response *response);
+struct kl_controller_hint kl_log_fetch_hint(const struct kl_fetch_response *response);

@@ -33,8 +33,9 @@ static bool depends_on_replica(const struct kl_image *image, const struct kl_top
            (partition->replicas.count == 1 || !commits_on_two_replicas(image, topic->name));
 }
 
-static enum kl_status check_outdated(const struct kl_cluster *cluster, struct kl_store_dir dir,
-                                     enum kl_dir_age age, struct kl_error *error)
+static enum kl_status check_outdated(const struct kl_cluster *cluster,
+                                     struct kl_log_manager_dir dir, enum kl_dir_age age,
+                                     struct kl_error *error)
 {
     const int32_t id = cluster->node->id;
     KL_TREE_EACH(struct kl_topic_image, topic, &cluster->image->topics) {
@@ -62,8 +63,8 @@ static enum kl_status check_outdated(const struct kl_cluster *cluster, struct kl
 /* KL_DIR_CURRENT, unless a more recent original of that directory may exist. */
 static enum kl_dir_age age_of(const struct kl_cluster *cluster, size_t dir_index)
 {
-    struct kl_store *store = cluster->options.store;
-    const struct kl_store_dir dir = kl_store_dir(store, dir_index);
+    struct kl_log_manager *store = cluster->options.store;
+    const struct kl_log_manager_dir dir = kl_log_manager_dir(store, dir_index);
     const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
     /* Apache Kafka does not write KL_DIR_USAGE_FILE. And a directory that was missing or had failed
      * in the last run has missed nothing. */
@@ -72,25 +73,25 @@ static enum kl_dir_age age_of(const struct kl_cluster *cluster, size_t dir_index
         return KL_DIR_CURRENT;
     }
     const enum kl_dir_age age =
-        kl_store_dir_age(store, dir_index, last->epoch, last->incarnation_id);
+        kl_log_manager_dir_age(store, dir_index, last->epoch, last->incarnation_id);
     /* A sole voter that was copied with its metadata log is a restored cluster, with no original to
      * defer to. */
     const bool is_restored_cluster =
-        cluster->node->is_sole_voter && kl_store_metadata_dir(store).is_copy;
+        cluster->node->is_sole_voter && kl_log_manager_metadata_dir(store).is_copy;
     return age == KL_DIR_COPIED_IN_USE && is_restored_cluster ? KL_DIR_CURRENT : age;
 }
 
 enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster, bool *is_copy,
                                                 struct kl_error *error)
 {
-    struct kl_store *store = cluster->options.store;
+    struct kl_log_manager *store = cluster->options.store;
     *is_copy = false;
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
         const enum kl_dir_age age = age_of(cluster, i);
         if (age != KL_DIR_CURRENT) {
             *is_copy = true;
             const enum kl_status status =
-                check_outdated(cluster, kl_store_dir(store, i), age, error);
+                check_outdated(cluster, kl_log_manager_dir(store, i), age, error);
             if (status != KL_OK) {
                 return status;
             }
@@ -103,9 +104,9 @@ enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster
 static bool is_any_directory_missing(const struct kl_cluster *cluster,
                                      const struct kl_node_image *last)
 {
-    struct kl_store *store = cluster->options.store;
+    struct kl_log_manager *store = cluster->options.store;
     KL_EACH(id, last->directories) {
-        if (!kl_store_has_online_dir(store, *id)) {
+        if (!kl_log_manager_has_online_dir(store, *id)) {
             return true;
         }
     }
@@ -115,7 +116,7 @@ static bool is_any_directory_missing(const struct kl_cluster *cluster,
                 continue;
             }
             const struct kl_uuid id = kl_partition_image_directory(partition, last->id);
-            if (kl_uuid_names_directory(id) && !kl_store_has_online_dir(store, id)) {
+            if (kl_uuid_names_directory(id) && !kl_log_manager_has_online_dir(store, id)) {
                 return true;
             }
         }
@@ -125,18 +126,18 @@ static bool is_any_directory_missing(const struct kl_cluster *cluster,
 
 int64_t kl_predecessor_mark_directories(const struct kl_cluster *cluster)
 {
-    struct kl_store *store = cluster->options.store;
+    struct kl_log_manager *store = cluster->options.store;
     const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
     if (!last) {
         return -1;
     }
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
         if (age_of(cluster, i) != KL_DIR_CURRENT) {
-            kl_store_defer_usage(store, i);
+            kl_log_manager_defer_usage(store, i);
         } else if (dir.holds_partitions && !kl_directory_ids_contain(last->directories, dir.id) &&
                    is_any_directory_missing(cluster, last)) {
-            kl_store_note_replacement(store, i);
+            kl_log_manager_note_replacement(store, i);
         }
     }
     return last->epoch;
@@ -149,7 +150,7 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *
     /* A sole voter's metadata log can name no running process but this one. */
     if (!last || cluster->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
-                          kl_store_previous_broker_epoch(cluster->options.store))) {
+                          kl_log_manager_previous_broker_epoch(cluster->options.store))) {
         return NULL;
     }
     const struct kl_str listener = kl_str_from(cluster->node->inter_broker_listener->name);

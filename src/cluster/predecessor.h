@@ -10,7 +10,7 @@
 #include "klamm/log/log_manager.h"
 
 /* Tells the store which directories are outdated copies, and which replace missing ones. Returns
- * the epoch of this node id's last registration, or -1, for kl_store_record_usage. */
+ * the epoch of this node id's last registration, or -1, for kl_log_manager_record_usage. */
 int64_t kl_predecessor_mark_directories(const struct kl_cluster *cluster);
 
 /* Fails if a log directory is an outdated copy, and the original may hold acknowledged records that

@@ -9,14 +9,14 @@
 static struct kl_broker_registration_request_listener_array
 advertised_listeners(const struct kl_cluster *cluster, struct kl_arena *arena)
 {
-    const struct kl_node_config *node = kl_config_node(kl_cell_peek(cluster->options.config));
+    const struct kl_node_config *node = kl_config_node(kl_rcu_read(cluster->options.config));
     struct kl_broker_registration_request_listener_array listeners = { 0 };
     KL_EACH(listener, node->listeners) {
         if (listener->is_controller || !listener->is_advertised) {
             continue;
         }
         const int port = listener->advertised.port == 0 && cluster->broker_net
-                             ? kl_net_port(cluster->broker_net, listener->name)
+                             ? kl_socket_server_port(cluster->broker_net, listener->name)
                              : listener->advertised.port;
         if (port >= 0) {
             *kl_broker_registration_request_listener_push(arena, &listeners) =
@@ -41,7 +41,7 @@ static void claim(struct kl_registration *registration, struct kl_str feature, i
 
 void kl_registration_refresh(struct kl_registration *registration, const struct kl_cluster *cluster)
 {
-    struct kl_store *store = cluster->options.store;
+    struct kl_log_manager *store = cluster->options.store;
     struct kl_broker_registration_request *request = &registration->request;
     kl_arena_fini(&registration->arena);
     registration->metadata_version = cluster->image->metadata_version;
@@ -50,7 +50,7 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
     request->cluster_id = kl_str_from(cluster->id);
     request->incarnation_id = registration->incarnation_id;
     request->rack = kl_str_from(cluster->node->rack);
-    request->previous_broker_epoch = kl_store_previous_broker_epoch(store);
+    request->previous_broker_epoch = kl_log_manager_previous_broker_epoch(store);
     request->listeners = advertised_listeners(cluster, &registration->arena);
 
     for (size_t i = 0; i < kl_feature_count; i++) {
@@ -66,8 +66,8 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
           (int16_t)KL_MIN((session_ms + 999) / 1000, INT16_MAX));
     claim(registration, KL_FEATURE_LOG_END_REPORTS, 0, 1);
 
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
         if (dir.holds_partitions && dir.is_online) {
             *kl_uuid_push(&registration->arena, &request->log_dirs) = dir.id;
         }
@@ -102,8 +102,8 @@ enum kl_status kl_registration_check_directories(const struct kl_cluster *cluste
     if (cluster->image->metadata_version >= KL_METADATA_DIRECTORIES) {
         return KL_OK;
     }
-    for (size_t i = 0; i < kl_store_dir_count(cluster->options.store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(cluster->options.store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(cluster->options.store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(cluster->options.store, i);
         if (!dir.is_online) {
             return kl_fail(error, KL_IO,
                            "the log directory %s has failed, and below metadata.version %d the "

@@ -27,8 +27,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     lookout->is_asking = false;
     lookout->is_down = reply->outcome == KL_REPLY_REFUSED;
     if (reply->outcome == KL_REPLY_OK && kl_log_fetch_result(reply->body)) {
-        const struct kl_leader_hint hint = kl_log_fetch_hint(reply->body);
-        kl_follower_turn_to(cluster->follower, &hint);
+        const struct kl_controller_hint hint = kl_log_fetch_hint(reply->body);
+        kl_metadata_fetcher_turn_to(cluster->follower, &hint);
     }
     kl_cluster_end_work(cluster);
 }
@@ -39,7 +39,7 @@ static void ask(struct lookout *lookout)
     if (!lookout->client) {
         lookout->client = kl_cluster_connect_to(cluster, &lookout->controller->address, "scout");
     }
-    kl_follower_fill_fetch(cluster->follower, &lookout->fetch);
+    kl_metadata_fetcher_fill_fetch(cluster->follower, &lookout->fetch);
     const struct kl_client_request request = {
         .api = &kl_fetch_schema,
         .versions = KL_LOG_FETCH_VERSIONS,

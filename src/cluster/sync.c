@@ -9,7 +9,7 @@ struct kl_sync {
     struct kl_list asked;
     struct kl_list answered; /* By rising end_offset. */
 
-    struct kl_errand probe;
+    struct kl_controller_request probe;
     struct kl_log_fetch fetch;
     bool is_probing;
     struct kl_timer pause;
@@ -46,7 +46,7 @@ static void probe(struct kl_sync *sync)
     move_all(&sync->unasked, &sync->asked, -1);
     if (!kl_list_is_empty(&sync->asked)) {
         sync->is_probing = true;
-        kl_follower_fill_fetch(sync->cluster->follower, &sync->fetch);
+        kl_metadata_fetcher_fill_fetch(sync->cluster->follower, &sync->fetch);
         kl_channel_send(&sync->cluster->channels[KL_CHANNEL_PROBE], &sync->probe);
     }
 }
@@ -56,7 +56,7 @@ static void on_pause_over(struct kl_timer *timer)
     probe(KL_CONTAINER_OF(timer, struct kl_sync, pause));
 }
 
-static void on_probe_answered(struct kl_errand *errand, enum kl_status status,
+static void on_probe_answered(struct kl_controller_request *errand, enum kl_status status,
                               struct kl_reply *reply)
 {
     struct kl_sync *sync = KL_CONTAINER_OF(errand, struct kl_sync, probe);
@@ -106,7 +106,7 @@ struct kl_sync *kl_sync_new(struct kl_cluster *cluster)
     kl_list_init(&sync->asked);
     kl_list_init(&sync->answered);
     kl_timer_init(&sync->pause, cluster->options.loop, on_pause_over);
-    sync->probe = (struct kl_errand){
+    sync->probe = (struct kl_controller_request){
         .api = &kl_fetch_schema,
         .versions = KL_LOG_FETCH_VERSIONS,
         .request = &sync->fetch.request,

@@ -33,7 +33,7 @@ struct kl_topic_maker {
     size_t round_limit;
     struct kl_arena arena;
     struct kl_create_topics_request request;
-    struct kl_errand errand;
+    struct kl_controller_request errand;
     struct kl_sync_wait wait;
 };
 
@@ -87,7 +87,7 @@ static void note_result(struct kl_topic_maker *maker,
         return;
     }
     order->error = result->error_code;
-    KL_SAY_LIMITED(CLUSTER, WARN, "cannot create the topic %.*s: %s: %.*s",
+    KL_LOG_LIMITED(CLUSTER, WARN, "cannot create the topic %.*s: %s: %.*s",
                    KL_STR_ARG(result->name), kl_wire_error_name(result->error_code),
                    KL_STR_ARG(result->error_message));
 }
@@ -113,7 +113,8 @@ static void retry_in_halves(struct kl_topic_maker *maker)
     end_round(maker);
 }
 
-static void on_answered(struct kl_errand *errand, enum kl_status status, struct kl_reply *reply)
+static void on_answered(struct kl_controller_request *errand, enum kl_status status,
+                        struct kl_reply *reply)
 {
     struct kl_topic_maker *maker = KL_CONTAINER_OF(errand, struct kl_topic_maker, errand);
     if (status != KL_OK) {
@@ -144,7 +145,7 @@ static void begin_round(struct kl_timer *timer)
         kl_list_push_back(&maker->round, &order->link);
         *kl_create_topics_request_topic_push(&maker->arena, &maker->request.topics) = order->topic;
     }
-    maker->errand = (struct kl_errand){
+    maker->errand = (struct kl_controller_request){
         .api = &kl_create_topics_schema,
         .versions = { 4, 7 }, /* From the first in which -1 asks for the defaults. */
         .request = &maker->request,
@@ -167,7 +168,7 @@ static void place(struct kl_trip *trip)
     } else if (first && !order->on_done) {
         kl_trip_return(trip);
     } else if (maker->order_count == MAX_ORDERS) {
-        KL_SAY_LIMITED(CLUSTER, WARN, "cannot create the topic %.*s: %d orders wait already",
+        KL_LOG_LIMITED(CLUSTER, WARN, "cannot create the topic %.*s: %d orders wait already",
                        KL_STR_ARG(order->topic.name), MAX_ORDERS);
         kl_trip_return(trip);
     } else if (first) {
@@ -193,7 +194,7 @@ static void complete(struct kl_trip *trip)
     free(order);
 }
 
-void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_order *order)
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order)
 {
     struct order *copy = KL_NEW(struct order);
     copy->trip = (struct kl_trip){ cluster, .on_control = place, .on_home = complete };

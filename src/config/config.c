@@ -30,9 +30,9 @@ static void release(void *config)
     kl_config_release(config);
 }
 
-struct kl_cell *kl_config_cell_new(struct kl_config *config)
+struct kl_rcu_pointer *kl_config_rcu_new(struct kl_config *config)
 {
-    return kl_cell_new(config, retain, release);
+    return kl_rcu_new(config, retain, release);
 }
 
 const struct kl_value *kl_config_value(const struct kl_config *config, enum kl_setting id)

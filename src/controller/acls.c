@@ -28,8 +28,8 @@ static bool is_stored(const struct kl_image *image, const struct kl_acl_image *w
     return false;
 }
 
-static struct kl_verdict create_one(struct kl_operation *op,
-                                    const struct kl_create_acls_request_creation *creation)
+static struct kl_api_error create_one(struct kl_operation *op,
+                                      const struct kl_create_acls_request_creation *creation)
 {
     const struct kl_acl_image acl = {
         .resource_type = creation->resource_type,
@@ -66,7 +66,7 @@ static struct kl_verdict create_one(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict create(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error create(struct kl_operation *op, const void *body, void *answer)
 {
     const struct kl_create_acls_request *request = body;
     struct kl_create_acls_response *response = answer;
@@ -82,7 +82,7 @@ static struct kl_verdict create(struct kl_operation *op, const void *body, void 
     return KL_SUCCESS;
 }
 
-static void refuse_creations(const void *body, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse_creations(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
                              void *answer)
 {
     const struct kl_create_acls_request *request = body;
@@ -126,9 +126,9 @@ static void remove_acl(struct deletion *deletion, const struct kl_acl_image *acl
     }
 }
 
-static struct kl_verdict apply_filter(struct deletion *deletion,
-                                      const struct kl_delete_acls_request_filter *given,
-                                      struct kl_delete_acls_response_filter_result *result)
+static struct kl_api_error apply_filter(struct deletion *deletion,
+                                        const struct kl_delete_acls_request_filter *given,
+                                        struct kl_delete_acls_response_filter_result *result)
 {
     const struct kl_acl_filter filter = {
         .resource_type = given->resource_type_filter,
@@ -153,7 +153,7 @@ static struct kl_verdict apply_filter(struct deletion *deletion,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict delete_matches(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error delete_matches(struct kl_operation *op, const void *body, void *answer)
 {
     const struct kl_delete_acls_request *request = body;
     struct kl_delete_acls_response *response = answer;
@@ -171,7 +171,7 @@ static struct kl_verdict delete_matches(struct kl_operation *op, const void *bod
     return KL_SUCCESS;
 }
 
-static void refuse_deletions(const void *body, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse_deletions(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
                              void *answer)
 {
     const struct kl_delete_acls_request *request = body;

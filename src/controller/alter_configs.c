@@ -15,7 +15,7 @@ static struct kl_bytes key_of(struct kl_arena *arena,
 
 static void answer(struct kl_incremental_alter_configs_response *reply, struct kl_arena *arena,
                    const struct kl_incremental_alter_configs_request_resource *edit,
-                   struct kl_verdict verdict)
+                   struct kl_api_error verdict)
 {
     struct kl_incremental_alter_configs_response_result *result =
         kl_incremental_alter_configs_response_result_push(arena, &reply->responses);
@@ -46,14 +46,14 @@ static void edit_all(struct kl_operation *op,
     kl_image_release(before);
 }
 
-static struct kl_verdict decide_incremental(struct kl_operation *op, const void *request,
-                                            void *response)
+static struct kl_api_error decide_incremental(struct kl_operation *op, const void *request,
+                                              void *response)
 {
     edit_all(op, request, false, response);
     return KL_SUCCESS;
 }
 
-static void refuse_incremental(const void *request, struct kl_verdict verdict,
+static void refuse_incremental(const void *request, struct kl_api_error verdict,
                                struct kl_arena *arena, void *response)
 {
     KL_EACH(edit, ((const struct kl_incremental_alter_configs_request *)request)->resources) {
@@ -100,7 +100,8 @@ static void to_legacy(const struct kl_incremental_alter_configs_response *reply,
     }
 }
 
-static struct kl_verdict decide_legacy(struct kl_operation *op, const void *legacy, void *response)
+static struct kl_api_error decide_legacy(struct kl_operation *op, const void *legacy,
+                                         void *response)
 {
     const struct kl_incremental_alter_configs_request request = from_legacy(legacy, op->arena);
     struct kl_incremental_alter_configs_response reply = { 0 };
@@ -109,7 +110,7 @@ static struct kl_verdict decide_legacy(struct kl_operation *op, const void *lega
     return KL_SUCCESS;
 }
 
-static void refuse_legacy(const void *legacy, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse_legacy(const void *legacy, struct kl_api_error verdict, struct kl_arena *arena,
                           void *response)
 {
     const struct kl_incremental_alter_configs_request request = from_legacy(legacy, arena);

@@ -93,7 +93,7 @@ static enum kl_wire_error alter(struct kl_operation *op, int32_t sender, struct 
         return KL_WIRE_INELIGIBLE_REPLICA;
     }
 
-    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
     wish.isr = isr;
     wish.leader_recovery = (enum kl_leader_recovery)ask->leader_recovery_state;
@@ -114,12 +114,12 @@ static enum kl_wire_error alter(struct kl_operation *op, int32_t sender, struct 
     return KL_WIRE_NONE;
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_alter_partition_request *request = message;
     struct kl_alter_partition_response *reply = response;
     if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
-        return kl_verdict_of(KL_WIRE_STALE_BROKER_EPOCH);
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     KL_EACH(topic, request->topics) {
         struct kl_alter_partition_response_topic *results =

@@ -4,8 +4,8 @@
 #include "klamm/protocol/topic_name.h"
 #include "settings.h"
 
-struct kl_verdict kl_capacity_check_partitions(struct kl_operation *op, struct kl_str topic,
-                                               size_t count)
+struct kl_api_error kl_capacity_check_partitions(struct kl_operation *op, struct kl_str topic,
+                                                 size_t count)
 {
     const int32_t limit = kl_config_int(kl_current_settings(op), KL_SET_KLAMM_MAX_PARTITIONS);
     const size_t total = op->image->partition_counts.total;
@@ -25,8 +25,9 @@ static bool sets_the_limit(const struct kl_schema *schema, const struct kl_confi
            kl_str_is(record->name, kl_setting_row(KL_SET_KLAMM_MAX_METADATA_BYTES)->name);
 }
 
-struct kl_verdict kl_capacity_check_stored(struct kl_operation *op, const struct kl_schema *schema,
-                                           const void *record, size_t stored_bytes)
+struct kl_api_error kl_capacity_check_stored(struct kl_operation *op,
+                                             const struct kl_schema *schema, const void *record,
+                                             size_t stored_bytes)
 {
     const int64_t limit = kl_config_long(kl_current_settings(op), KL_SET_KLAMM_MAX_METADATA_BYTES);
     if (stored_bytes <= (size_t)limit || sets_the_limit(schema, record)) {

@@ -19,9 +19,9 @@ static const struct quota_key {
     { "connection_creation_rate", .is_for_addresses = true, .largest_whole = INT32_MAX },
 };
 
-static struct kl_verdict parse_entity(struct kl_operation *op,
-                                      struct kl_alter_client_quotas_request_entity_array parts,
-                                      struct kl_quota_entity *entity)
+static struct kl_api_error parse_entity(struct kl_operation *op,
+                                        struct kl_alter_client_quotas_request_entity_array parts,
+                                        struct kl_quota_entity *entity)
 {
     KL_EACH(part, parts) {
         enum kl_quota_dimension dimension;
@@ -67,8 +67,9 @@ static bool is_ip_address(struct kl_str text, struct kl_arena *arena)
     return inet_pton(strchr(terminated, ':') ? AF_INET6 : AF_INET, terminated, &parsed) == 1;
 }
 
-static struct kl_verdict check_value(struct kl_operation *op, const struct kl_quota_entity *entity,
-                                     const struct kl_alter_client_quotas_request_op *change)
+static struct kl_api_error check_value(struct kl_operation *op,
+                                       const struct kl_quota_entity *entity,
+                                       const struct kl_alter_client_quotas_request_op *change)
 {
     const bool is_address = entity->parts[KL_QUOTA_IP].present;
     const struct kl_str address = entity->parts[KL_QUOTA_IP].name;
@@ -94,12 +95,12 @@ static struct kl_verdict check_value(struct kl_operation *op, const struct kl_qu
 }
 
 /* Whatever is stored can be removed, even if we would not have stored it. */
-static struct kl_verdict check_changes(struct kl_operation *op,
-                                       const struct kl_quota_entity *entity,
-                                       struct kl_alter_client_quotas_request_op_array changes)
+static struct kl_api_error check_changes(struct kl_operation *op,
+                                         const struct kl_quota_entity *entity,
+                                         struct kl_alter_client_quotas_request_op_array changes)
 {
     struct kl_map seen = { 0 };
-    struct kl_verdict verdict = KL_SUCCESS;
+    struct kl_api_error verdict = KL_SUCCESS;
     for (size_t i = 0; i < changes.count && verdict.error == KL_WIRE_NONE; i++) {
         struct kl_alter_client_quotas_request_op *change = &changes.items[i];
         if (kl_map_put(&seen, kl_str_bytes(change->key), change)) {
@@ -146,12 +147,12 @@ static struct kl_bytes key_of(const struct kl_quota_entity *entity, struct kl_ar
     return kept;
 }
 
-static struct kl_verdict alter_one(struct kl_operation *op,
-                                   const struct kl_alter_client_quotas_request_entry *entry,
-                                   struct kl_map *seen)
+static struct kl_api_error alter_one(struct kl_operation *op,
+                                     const struct kl_alter_client_quotas_request_entry *entry,
+                                     struct kl_map *seen)
 {
     struct kl_quota_entity entity = { 0 };
-    struct kl_verdict verdict = parse_entity(op, entry->entity, &entity);
+    struct kl_api_error verdict = parse_entity(op, entry->entity, &entity);
     if (verdict.error != KL_WIRE_NONE) {
         return verdict;
     }
@@ -165,7 +166,7 @@ static struct kl_verdict alter_one(struct kl_operation *op,
     return verdict;
 }
 
-static void refuse(const void *body, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
                    void *answer)
 {
     const struct kl_alter_client_quotas_request *request = body;
@@ -182,7 +183,7 @@ static void refuse(const void *body, struct kl_verdict verdict, struct kl_arena 
     }
 }
 
-static struct kl_verdict alter(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error alter(struct kl_operation *op, const void *body, void *answer)
 {
     const struct kl_alter_client_quotas_request *request = body;
     struct kl_alter_client_quotas_response *response = answer;

@@ -26,10 +26,10 @@ struct editor {
     KL_VEC(struct kl_property) result;
 };
 
-static struct kl_verdict check_broker(struct kl_operation *op, struct kl_str name)
+static struct kl_api_error check_broker(struct kl_operation *op, struct kl_str name)
 {
     if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
-        return kl_verdict_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
     }
     int64_t id;
     if (name.size == 0) {
@@ -50,10 +50,10 @@ static struct kl_verdict check_broker(struct kl_operation *op, struct kl_str nam
                   : KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "There is no node %" PRId64 ".", id);
 }
 
-static struct kl_verdict check_group(struct kl_operation *op, struct kl_str name)
+static struct kl_api_error check_group(struct kl_operation *op, struct kl_str name)
 {
     if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_GROUP, name)) {
-        return kl_verdict_of(KL_WIRE_GROUP_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_GROUP_AUTHORIZATION_FAILED);
     }
     return name.size > 0
                ? KL_SUCCESS
@@ -62,10 +62,10 @@ static struct kl_verdict check_group(struct kl_operation *op, struct kl_str name
                      "The group's id is empty. Defaults for all groups are broker settings.");
 }
 
-static struct kl_verdict check_topic(struct kl_operation *op, struct kl_str name)
+static struct kl_api_error check_topic(struct kl_operation *op, struct kl_str name)
 {
     if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_TOPIC, name)) {
-        return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     if (name.size == 0) {
         return KL_REFUSAL(
@@ -74,13 +74,13 @@ static struct kl_verdict check_topic(struct kl_operation *op, struct kl_str name
     }
     const char *fault = kl_topic_name_fault(name);
     if (fault) {
-        return (struct kl_verdict){ KL_WIRE_INVALID_TOPIC_EXCEPTION, kl_str_from(fault) };
+        return (struct kl_api_error){ KL_WIRE_INVALID_TOPIC_EXCEPTION, kl_str_from(fault) };
     }
     return kl_image_topic(op->image, name) ? KL_SUCCESS
-                                           : kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+                                           : kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
 }
 
-static struct kl_verdict check_resource(struct kl_operation *op, int8_t type, struct kl_str name)
+static struct kl_api_error check_resource(struct kl_operation *op, int8_t type, struct kl_str name)
 {
     switch (type) {
     case KL_IMAGE_TOPIC_CONFIG:
@@ -96,9 +96,9 @@ static struct kl_verdict check_resource(struct kl_operation *op, int8_t type, st
     }
 }
 
-static struct kl_verdict new_value(const struct editor *editor,
-                                   const struct kl_incremental_alter_configs_request_config *change,
-                                   struct kl_str *value)
+static struct kl_api_error
+new_value(const struct editor *editor,
+          const struct kl_incremental_alter_configs_request_config *change, struct kl_str *value)
 {
     struct kl_operation *op = editor->op;
     if (change->config_operation < KL_CONFIG_SET || change->config_operation > KL_CONFIG_SUBTRACT) {
@@ -126,12 +126,12 @@ static struct kl_verdict new_value(const struct editor *editor,
 }
 
 /* Works out the changes, and the whole set that they leave. */
-static struct kl_verdict plan(struct editor *editor,
-                              const struct kl_incremental_alter_configs_request_resource *edit,
-                              bool replaces_all)
+static struct kl_api_error plan(struct editor *editor,
+                                const struct kl_incremental_alter_configs_request_resource *edit,
+                                bool replaces_all)
 {
     struct kl_map named = { 0 };
-    struct kl_verdict verdict = KL_SUCCESS;
+    struct kl_api_error verdict = KL_SUCCESS;
     for (size_t i = 0; i < edit->configs.count && !verdict.error; i++) {
         struct kl_incremental_alter_configs_request_config *change = &edit->configs.items[i];
         struct kl_property property = { .key = change->name };
@@ -161,7 +161,8 @@ static struct kl_verdict plan(struct editor *editor,
     return verdict;
 }
 
-static struct kl_verdict check_broker_change(const struct editor *editor, struct kl_property change)
+static struct kl_api_error check_broker_change(const struct editor *editor,
+                                               struct kl_property change)
 {
     struct kl_operation *op = editor->op;
     if (kl_setting_find(change.key) == KL_SET_CORDONED_LOG_DIRS && change.value.size > 0 &&
@@ -204,7 +205,7 @@ static struct kl_verdict check_broker_change(const struct editor *editor, struct
     return KL_SUCCESS;
 }
 
-static struct kl_verdict check_values(const struct editor *editor)
+static struct kl_api_error check_values(const struct editor *editor)
 {
     struct kl_operation *op = editor->op;
     if (editor->type != KL_IMAGE_BROKER_CONFIG) {
@@ -221,7 +222,7 @@ static struct kl_verdict check_values(const struct editor *editor)
                           MAX_KEYS);
     }
     KL_EACH(change, editor->changes) {
-        const struct kl_verdict verdict = check_broker_change(editor, *change);
+        const struct kl_api_error verdict = check_broker_change(editor, *change);
         if (verdict.error) {
             return verdict;
         }
@@ -253,9 +254,9 @@ static void emit_changes(const struct editor *editor)
     }
 }
 
-struct kl_verdict kl_edit_config(struct kl_operation *op,
-                                 const struct kl_incremental_alter_configs_request_resource *edit,
-                                 bool replaces_all)
+struct kl_api_error kl_edit_config(struct kl_operation *op,
+                                   const struct kl_incremental_alter_configs_request_resource *edit,
+                                   bool replaces_all)
 {
     struct editor editor = {
         .op = op,
@@ -263,7 +264,7 @@ struct kl_verdict kl_edit_config(struct kl_operation *op,
         .name = edit->resource_name,
         .old = kl_image_config(op->image, edit->resource_type, edit->resource_name),
     };
-    struct kl_verdict verdict = check_resource(op, editor.type, editor.name);
+    struct kl_api_error verdict = check_resource(op, editor.type, editor.name);
     verdict = verdict.error ? verdict : plan(&editor, edit, replaces_all);
     verdict = verdict.error ? verdict : check_values(&editor);
     if (!verdict.error) {

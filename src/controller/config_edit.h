@@ -6,7 +6,7 @@
 #include "klamm/controller/operation.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 
-enum kl_config_operation {
+enum kl_config_edit_operation {
     KL_CONFIG_SET,
     KL_CONFIG_DELETE,
     KL_CONFIG_APPEND,
@@ -15,6 +15,6 @@ enum kl_config_operation {
 
 /* Authorises and checks the whole edit, and only then emits its records. With replaces_all, keys
  * that it does not name are deleted. */
-struct kl_verdict kl_edit_config(struct kl_operation *op,
-                                 const struct kl_incremental_alter_configs_request_resource *edit,
-                                 bool replaces_all);
+struct kl_api_error kl_edit_config(struct kl_operation *op,
+                                   const struct kl_incremental_alter_configs_request_resource *edit,
+                                   bool replaces_all);

@@ -168,8 +168,8 @@ void kl_controller_start(struct kl_controller *controller)
         .arg = controller,
     };
     controller->core = kl_controller_core_new(controller->options.config,
-                                              kl_quorum_journal(controller->options.quorum), &host,
-                                              kl_random_u64());
+                                              kl_quorum_raft_client(controller->options.quorum),
+                                              &host, kl_random_u64());
 }
 
 void kl_controller_stop(struct kl_controller *controller)
@@ -204,7 +204,7 @@ static void turn_away(void *arg)
 {
     struct kl_controller_call *call = arg;
     call->on_done(call, kl_decision_refusal(call->decision, call->request,
-                                            kl_verdict_of(KL_WIRE_NOT_CONTROLLER), call->arena));
+                                            kl_api_error_of(KL_WIRE_NOT_CONTROLLER), call->arena));
 }
 
 void kl_controller_submit(struct kl_controller *controller, struct kl_controller_call *call)

@@ -7,8 +7,8 @@
 #include "klamm/protocol/messages/unregister_controller.h"
 #include "soft_state.h"
 
-static struct kl_verdict register_controller(struct kl_operation *op, const void *message,
-                                             void *response)
+static struct kl_api_error register_controller(struct kl_operation *op, const void *message,
+                                               void *response)
 {
     const struct kl_controller_registration_request *request = message;
     if (op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
@@ -19,7 +19,7 @@ static struct kl_verdict register_controller(struct kl_operation *op, const void
     if (request->controller_id < 0) {
         return KL_REFUSAL(op, INVALID_REGISTRATION, "A controller's id cannot be negative.");
     }
-    struct kl_journal *journal = op->soft->journal;
+    struct kl_raft_client *journal = op->soft->journal;
     if (journal->may_register &&
         !journal->may_register(journal, request->controller_id, request->incarnation_id)) {
         return KL_REFUSAL(op, INVALID_REGISTRATION,
@@ -46,8 +46,8 @@ const struct kl_decision kl_decide_controller_registration = {
     .refuse = refuse_controller,
 };
 
-static struct kl_verdict unregister_controller(struct kl_operation *op, const void *request,
-                                               void *response)
+static struct kl_api_error unregister_controller(struct kl_operation *op, const void *request,
+                                                 void *response)
 {
     const int32_t id = ((const struct kl_unregister_controller_request *)request)->controller_id;
     if (id == kl_config_node(op->config)->id) {

@@ -12,7 +12,7 @@
 
 struct kl_controller_core {
     struct kl_config *config;
-    struct kl_journal *journal;
+    struct kl_raft_client *journal;
     struct kl_controller_host host;
     struct kl_list waiting; /* For a commit, in order of their offsets. */
     struct kl_list ready;
@@ -26,7 +26,7 @@ struct kl_controller_core {
 };
 
 void *kl_decision_refusal(const struct kl_decision *decision, const void *request,
-                          struct kl_verdict verdict, struct kl_arena *arena)
+                          struct kl_api_error verdict, struct kl_arena *arena)
 {
     void *response = kl_message_new(&decision->api->response, arena);
     decision->refuse(request, verdict, arena, response);
@@ -48,8 +48,8 @@ static void begin(struct kl_controller_core *core, struct kl_operation *op,
 }
 
 /* Proposes the operation's records, unless it failed, and returns its verdict. */
-static struct kl_verdict conclude(struct kl_controller_core *core, struct kl_operation *op,
-                                  struct kl_verdict verdict)
+static struct kl_api_error conclude(struct kl_controller_core *core, struct kl_operation *op,
+                                    struct kl_api_error verdict)
 {
     verdict = verdict.error ? verdict : op->proposal->failure;
     if (!verdict.error && !op->is_dry_run && op->proposal->sizes.count > 0) {
@@ -114,7 +114,7 @@ static void complete_ready_calls(struct kl_controller_core *core)
 static void turn_away(struct kl_controller_core *core, struct kl_controller_call *call)
 {
     call->response = kl_decision_refusal(call->decision, call->request,
-                                         kl_verdict_of(KL_WIRE_NOT_CONTROLLER), call->arena);
+                                         kl_api_error_of(KL_WIRE_NOT_CONTROLLER), call->arena);
     kl_list_push_back(&core->ready, &call->link);
 }
 
@@ -133,7 +133,7 @@ void kl_controller_core_submit(struct kl_controller_core *core, struct kl_contro
     begin(core, &op, &proposal, decision->is_divisible);
     proposal.is_for_client = true;
     call->response = kl_message_new(&decision->api->response, call->arena);
-    const struct kl_verdict verdict =
+    const struct kl_api_error verdict =
         conclude(core, &op, decision->decide(&op, call->request, call->response));
     if (verdict.error) {
         call->response = kl_decision_refusal(decision, call->request, verdict, call->arena);
@@ -294,7 +294,7 @@ static void on_deposed(void *arg)
 }
 
 struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
-                                                  struct kl_journal *journal,
+                                                  struct kl_raft_client *journal,
                                                   const struct kl_controller_host *host,
                                                   uint64_t seed)
 {
@@ -307,8 +307,8 @@ struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
     core->balance_at_ms = INT64_MAX;
     kl_list_init(&core->waiting);
     kl_list_init(&core->ready);
-    journal->listen(journal,
-                    &(struct kl_journal_listener){ on_elected, on_committed, on_deposed, core });
+    journal->listen(
+        journal, &(struct kl_raft_client_listener){ on_elected, on_committed, on_deposed, core });
     return core;
 }
 

@@ -8,10 +8,10 @@
 #include "klamm/protocol/topic_name.h"
 #include "placement.h"
 
-static struct kl_verdict assign(struct kl_operation *op,
-                                const struct kl_create_partitions_request_topic *wanted,
-                                const struct kl_topic_image *topic,
-                                struct kl_assignments *assignments)
+static struct kl_api_error assign(struct kl_operation *op,
+                                  const struct kl_create_partitions_request_topic *wanted,
+                                  const struct kl_topic_image *topic,
+                                  struct kl_assignments *assignments)
 {
     const size_t count = (size_t)wanted->count - topic->partitions.count;
     const struct kl_partition_image *first = kl_topic_image_partition(topic, 0);
@@ -38,16 +38,16 @@ static struct kl_verdict assign(struct kl_operation *op,
     return kl_check_assignments(op, *assignments, factor);
 }
 
-static struct kl_verdict extend(struct kl_operation *op,
-                                const struct kl_create_partitions_request_topic *wanted,
-                                size_t *allowance)
+static struct kl_api_error extend(struct kl_operation *op,
+                                  const struct kl_create_partitions_request_topic *wanted,
+                                  size_t *allowance)
 {
     if (!kl_operation_may(op, KL_ACL_ALTER, KL_RESOURCE_TOPIC, wanted->name)) {
-        return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     const struct kl_topic_image *topic = kl_image_topic(op->image, wanted->name);
     if (!topic) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
     const int64_t added = wanted->count - (int64_t)topic->partitions.count;
     if (added <= 0) {
@@ -65,7 +65,7 @@ static struct kl_verdict extend(struct kl_operation *op,
                           KL_MAX_NEW_PARTITIONS);
     }
     struct kl_assignments assignments = { 0 };
-    struct kl_verdict verdict = assign(op, wanted, topic, &assignments);
+    struct kl_api_error verdict = assign(op, wanted, topic, &assignments);
     verdict =
         verdict.error ? verdict : kl_capacity_check_partitions(op, topic->name, assignments.count);
     verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
@@ -82,7 +82,7 @@ static struct kl_verdict extend(struct kl_operation *op,
 }
 
 static void answer(struct kl_create_partitions_response *reply, struct kl_arena *arena,
-                   struct kl_str name, struct kl_verdict verdict)
+                   struct kl_str name, struct kl_api_error verdict)
 {
     struct kl_create_partitions_response_result *result =
         kl_create_partitions_response_result_push(arena, &reply->results);
@@ -90,7 +90,7 @@ static void answer(struct kl_create_partitions_response *reply, struct kl_arena 
     KL_ANSWER(result, verdict);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_create_partitions_request *request = message;
     op->is_dry_run = request->validate_only;
@@ -109,7 +109,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response)
 {
     KL_EACH(topic, ((const struct kl_create_partitions_request *)request)->topics) {

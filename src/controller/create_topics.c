@@ -35,7 +35,7 @@ static size_t partition_count_of(const struct kl_operation *op,
                                                 : KL_MAX(topic->num_partitions, 0));
 }
 
-static struct kl_verdict check_name(const struct creation *creation, struct kl_str name)
+static struct kl_api_error check_name(const struct creation *creation, struct kl_str name)
 {
     struct kl_operation *op = creation->op;
     if (kl_str_equal(name, KL_METADATA_TOPIC)) {
@@ -43,7 +43,7 @@ static struct kl_verdict check_name(const struct creation *creation, struct kl_s
     }
     if (!creation->may_create_any &&
         !kl_operation_may(op, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name)) {
-        return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     /* Tools and frameworks look for these words. */
     if (kl_image_topic(op->image, name)) {
@@ -52,7 +52,7 @@ static struct kl_verdict check_name(const struct creation *creation, struct kl_s
     }
     const char *fault = kl_topic_name_fault(name);
     if (fault) {
-        return (struct kl_verdict){ KL_WIRE_INVALID_TOPIC_EXCEPTION, kl_str_from(fault) };
+        return (struct kl_api_error){ KL_WIRE_INVALID_TOPIC_EXCEPTION, kl_str_from(fault) };
     }
     const struct kl_topic_image *twin = kl_image_colliding_topic(op->image, name);
     if (twin) {
@@ -65,9 +65,9 @@ static struct kl_verdict check_name(const struct creation *creation, struct kl_s
 }
 
 /* Of a key that is given twice, the last value counts. */
-static struct kl_verdict read_configs(struct kl_operation *op,
-                                      const struct kl_create_topics_request_topic *topic,
-                                      struct kl_properties *configs)
+static struct kl_api_error read_configs(struct kl_operation *op,
+                                        const struct kl_create_topics_request_topic *topic,
+                                        struct kl_properties *configs)
 {
     *configs = (struct kl_properties){ 0 };
     if (topic->configs.count == 0) {
@@ -97,9 +97,9 @@ static struct kl_verdict read_configs(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict read_assignments(struct kl_operation *op,
-                                          const struct kl_create_topics_request_topic *topic,
-                                          struct kl_assignments *assignments)
+static struct kl_api_error read_assignments(struct kl_operation *op,
+                                            const struct kl_create_topics_request_topic *topic,
+                                            struct kl_assignments *assignments)
 {
     if (topic->num_partitions != -1 || topic->replication_factor != -1) {
         return KL_REFUSAL(op, INVALID_REQUEST,
@@ -123,9 +123,9 @@ static struct kl_verdict read_assignments(struct kl_operation *op,
     return kl_check_assignments(op, *assignments, assignments->items[0].count);
 }
 
-static struct kl_verdict assign(struct kl_operation *op,
-                                const struct kl_create_topics_request_topic *topic,
-                                struct kl_assignments *assignments)
+static struct kl_api_error assign(struct kl_operation *op,
+                                  const struct kl_create_topics_request_topic *topic,
+                                  struct kl_assignments *assignments)
 {
     if (topic->assignments.count > 0) {
         return read_assignments(op, topic, assignments);
@@ -188,14 +188,14 @@ static void emit_topic(struct kl_operation *op, const struct kl_topic_record *re
     kl_operation_refresh(op);
 }
 
-static struct kl_verdict create(struct creation *creation,
-                                const struct kl_create_topics_request_topic *topic,
-                                struct kl_create_topics_response_topic *result)
+static struct kl_api_error create(struct creation *creation,
+                                  const struct kl_create_topics_request_topic *topic,
+                                  struct kl_create_topics_response_topic *result)
 {
     struct kl_operation *op = creation->op;
     struct kl_properties configs = { 0 };
     struct kl_assignments assignments = { 0 };
-    struct kl_verdict verdict = check_name(creation, topic->name);
+    struct kl_api_error verdict = check_name(creation, topic->name);
     verdict = verdict.error ? verdict : read_configs(op, topic, &configs);
     verdict = verdict.error ? verdict : assign(op, topic, &assignments);
     verdict =
@@ -226,7 +226,7 @@ static struct kl_verdict create(struct creation *creation,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_create_topics_request *request = message;
     struct kl_create_topics_response *reply = response;
@@ -262,7 +262,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response)
 {
     struct kl_create_topics_response *reply = response;

@@ -41,34 +41,34 @@ targets_of(const struct kl_delete_topics_request *request, struct kl_arena *aren
 }
 
 /* These two complete the result's name and id, if the topic may be deleted. */
-static struct kl_verdict find_by_name(const struct deletion *deletion,
-                                      struct kl_delete_topics_response_topic *result)
+static struct kl_api_error find_by_name(const struct deletion *deletion,
+                                        struct kl_delete_topics_response_topic *result)
 {
     const struct kl_topic_image *topic = kl_image_topic(deletion->op->image, result->name);
     if (!may(deletion, KL_ACL_DESCRIBE, result->name) ||
         (topic && !may(deletion, KL_ACL_DELETE, result->name))) {
-        return kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     if (!topic) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
     result->topic_id = topic->id;
     return KL_SUCCESS;
 }
 
-static struct kl_verdict find_by_id(const struct deletion *deletion,
-                                    struct kl_delete_topics_response_topic *result)
+static struct kl_api_error find_by_id(const struct deletion *deletion,
+                                      struct kl_delete_topics_response_topic *result)
 {
     const struct kl_topic_image *topic =
         kl_image_topic_by_id(deletion->op->image, result->topic_id);
     if (!topic) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_ID);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_ID);
     }
     const bool may_delete = may(deletion, KL_ACL_DELETE, topic->name);
     if (may_delete || may(deletion, KL_ACL_DESCRIBE, topic->name)) {
         result->name = kl_arena_str(deletion->op->arena, topic->name);
     }
-    return may_delete ? KL_SUCCESS : kl_verdict_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
+    return may_delete ? KL_SUCCESS : kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
 }
 
 static struct kl_delete_topics_response_topic *
@@ -149,10 +149,10 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
     }
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *request, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
 {
     if (!kl_config_bool(op->config, KL_SET_DELETE_TOPIC_ENABLE)) {
-        return (struct kl_verdict){
+        return (struct kl_api_error){
             op->version < DISABLED_ERROR_VERSION ? KL_WIRE_INVALID_REQUEST
                                                  : KL_WIRE_TOPIC_DELETION_DISABLED,
             KL_STR("The controller has delete.topic.enable=false."),
@@ -181,7 +181,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *request, vo
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response)
 {
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, arena);

@@ -11,7 +11,7 @@ static void elect_if_needed(struct kl_operation *op, struct kl_uuid topic_id, in
 {
     kl_operation_refresh(op);
     const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
-    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
     const struct kl_partition_wish wish =
         kl_partition_wish_none(op->image, &policy, topic, kl_topic_image_partition(topic, index));
     kl_partition_decide(op, &wish);
@@ -35,7 +35,7 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
         partition->isr.count <= (size_t)kl_broker_ids_contain(partition->isr, broker_id)) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
     }
-    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
     wish.broker_id = broker_id;
     wish.directory = &directory;
@@ -73,15 +73,15 @@ static void assign_directory(struct kl_operation *op, int32_t broker_id,
     }
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_assign_replicas_to_dirs_request *request = message;
     struct kl_assign_replicas_to_dirs_response *reply = response;
     if (op->image->metadata_version < KL_METADATA_DIRECTORIES) {
-        return kl_verdict_of(KL_WIRE_UNSUPPORTED_VERSION);
+        return kl_api_error_of(KL_WIRE_UNSUPPORTED_VERSION);
     }
     if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
-        return kl_verdict_of(KL_WIRE_STALE_BROKER_EPOCH);
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     KL_EACH(directory, request->directories) {
         assign_directory(

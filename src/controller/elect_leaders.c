@@ -33,7 +33,7 @@ static bool elect_empty_replica(struct kl_operation *op, const struct kl_partiti
         kl_operation_refresh(op);
 
         const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
-        const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+        const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
         wish = kl_partition_wish_none(op->image, &policy, topic,
                                       kl_topic_image_partition(topic, index));
         wish.election = KL_ELECT_UNCLEAN;
@@ -42,25 +42,25 @@ static bool elect_empty_replica(struct kl_operation *op, const struct kl_partiti
     return false;
 }
 
-static struct kl_verdict elect(struct kl_operation *op, enum election_type type, struct kl_str name,
-                               int32_t index)
+static struct kl_api_error elect(struct kl_operation *op, enum election_type type,
+                                 struct kl_str name, int32_t index)
 {
     const struct kl_topic_image *topic = kl_image_topic(op->image, name);
     const struct kl_partition_image *partition =
         topic ? kl_topic_image_partition(topic, index) : NULL;
     if (!partition) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
-    const struct kl_policy policy = kl_policy_of(op, op->image, name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, name);
     const int32_t preferred = kl_preferred_leader(op->image, &policy, partition->replicas);
     if (type == PREFERRED ? partition->leader == preferred : partition->leader != KL_NO_LEADER) {
-        return kl_verdict_of(KL_WIRE_ELECTION_NOT_NEEDED);
+        return kl_api_error_of(KL_WIRE_ELECTION_NOT_NEEDED);
     }
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
     wish.election = type == PREFERRED ? KL_ELECT_PREFERRED : KL_ELECT_UNCLEAN;
     if (!kl_partition_decide(op, &wish) && (type == PREFERRED || !elect_empty_replica(op, &wish))) {
-        return kl_verdict_of(type == PREFERRED ? KL_WIRE_PREFERRED_LEADER_NOT_AVAILABLE
-                                               : KL_WIRE_ELIGIBLE_LEADERS_NOT_AVAILABLE);
+        return kl_api_error_of(type == PREFERRED ? KL_WIRE_PREFERRED_LEADER_NOT_AVAILABLE
+                                                 : KL_WIRE_ELIGIBLE_LEADERS_NOT_AVAILABLE);
     }
     kl_operation_refresh(op);
     return KL_SUCCESS;
@@ -76,7 +76,7 @@ static struct kl_elect_leaders_response_topic *add_topic(struct kl_elect_leaders
 }
 
 static void answer(struct kl_elect_leaders_response_topic *results, struct kl_arena *arena,
-                   int32_t index, struct kl_verdict verdict)
+                   int32_t index, struct kl_api_error verdict)
 {
     struct kl_elect_leaders_response_partition *result =
         kl_elect_leaders_response_partition_push(arena, &results->partition_result);
@@ -93,7 +93,7 @@ static void elect_everywhere(struct kl_operation *op, enum election_type type,
         struct kl_elect_leaders_response_topic *results =
             add_topic(reply, op->arena, kl_arena_str(op->arena, topic->name));
         KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-            const struct kl_verdict verdict = elect(op, type, topic->name, partition->index);
+            const struct kl_api_error verdict = elect(op, type, topic->name, partition->index);
             if (verdict.error != KL_WIRE_ELECTION_NOT_NEEDED) {
                 answer(results, op->arena, partition->index, verdict);
             }
@@ -102,7 +102,7 @@ static void elect_everywhere(struct kl_operation *op, enum election_type type,
     kl_image_release(image);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_elect_leaders_request *request = message;
     if (request->election_type != PREFERRED && request->election_type != UNCLEAN) {
@@ -123,7 +123,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *message, vo
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response)
 {
     struct kl_elect_leaders_response *reply = response;

@@ -16,7 +16,7 @@ struct draft {
 };
 
 struct kl_partition_wish kl_partition_wish_none(const struct kl_image *image,
-                                                const struct kl_policy *policy,
+                                                const struct kl_election_policy *policy,
                                                 const struct kl_topic_image *topic,
                                                 const struct kl_partition_image *partition)
 {
@@ -49,14 +49,14 @@ static struct kl_str rack_of(const struct kl_image *image, int32_t broker_id)
     return broker ? broker->rack : KL_STR_NULL;
 }
 
-static bool is_in_preferred_rack(const struct kl_image *image, const struct kl_policy *policy,
-                                 int32_t broker_id)
+static bool is_in_preferred_rack(const struct kl_image *image,
+                                 const struct kl_election_policy *policy, int32_t broker_id)
 {
     return policy->preferred_rack.size > 0 &&
            kl_str_equal(rack_of(image, broker_id), policy->preferred_rack);
 }
 
-int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_policy *policy,
+int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_election_policy *policy,
                             struct kl_broker_ids replicas)
 {
     KL_EACH(id, replicas) {
@@ -394,14 +394,14 @@ static void report(const struct draft *draft)
                 wish->topic->name.data, wish->partition->index, draft->next.leader);
         kl_controller_count_election(KL_UNCLEAN_ELECTION);
     } else if (draft->kind == KL_RECOVERED_ELECTION) {
-        KL_SAY_LIMITED(CONTROLLER, INFO,
+        KL_LOG_LIMITED(CONTROLLER, INFO,
                        "%s-%d: elected broker %d, which has the most complete log after a crash",
                        wish->topic->name.data, wish->partition->index, draft->next.leader);
         kl_controller_count_election(KL_RECOVERED_ELECTION);
     } else if (wish->fate == KL_REPLICA_EMPTIED &&
                draft->next.isr.count + draft->next.elr.count + draft->next.last_known_elr.count ==
                    0) {
-        KL_SAY_LIMITED(CONTROLLER, ERROR,
+        KL_LOG_LIMITED(CONTROLLER, ERROR,
                        "%s-%d: broker %d has lost the only complete replica; the partition stays "
                        "offline until an unclean election",
                        wish->topic->name.data, wish->partition->index, wish->broker_id);
@@ -423,7 +423,7 @@ static void report_missing_log_end(const struct draft *draft)
     KL_EACH(id, required) {
         const bool is_online = kl_broker_ids_contain(recovery.online, *id);
         if (!is_online || !kl_broker_reports_log_ends(kl_image_broker(wish->image, *id))) {
-            KL_SAY_LIMITED(CONTROLLER, WARN,
+            KL_LOG_LIMITED(CONTROLLER, WARN,
                            "%s-%d has no leader: its replicas crashed, and the one on broker %d "
                            "may have the most records. %s",
                            wish->topic->name.data, wish->partition->index, *id,

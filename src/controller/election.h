@@ -27,7 +27,7 @@ enum kl_replica_fate {
 /* A partition, and what is asked of it. */
 struct kl_partition_wish {
     const struct kl_image *image;
-    const struct kl_policy *policy;
+    const struct kl_election_policy *policy;
     const struct kl_topic_image *topic;
     const struct kl_partition_image *partition;
 
@@ -50,7 +50,7 @@ struct kl_partition_wish {
 
 /* Asks for nothing. Deciding it still drops replicas that are offline, and finds a leader. */
 struct kl_partition_wish kl_partition_wish_none(const struct kl_image *image,
-                                                const struct kl_policy *policy,
+                                                const struct kl_election_policy *policy,
                                                 const struct kl_topic_image *topic,
                                                 const struct kl_partition_image *partition);
 
@@ -62,7 +62,7 @@ bool kl_partition_decide(struct kl_operation *op, const struct kl_partition_wish
 bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition);
 
 /* The first replica in the preferred rack, or else the first of all. */
-int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_policy *policy,
+int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_election_policy *policy,
                             struct kl_broker_ids replicas);
 
 /* Where a new replica on that broker is taken to be until the broker says otherwise. */

@@ -48,8 +48,9 @@ void kl_fence_broker(struct kl_operation *op, int32_t broker_id, enum kl_fence_c
     struct kl_broker_registration_change_record record = no_change(broker);
     record.fenced = KL_FLAG_SET;
     const size_t changed = change(op, &record);
-    kl_say(KL_LOGGER_CONTROLLER, cause == KL_FENCE_REQUESTED ? KL_LEVEL_INFO : KL_LEVEL_WARN, NULL,
-           "fenced broker %d %s; %zu partitions changed", broker_id, causes[cause], changed);
+    kl_logger_write(
+        KL_LOGGER_CONTROLLER, cause == KL_FENCE_REQUESTED ? KL_LEVEL_INFO : KL_LEVEL_WARN, NULL,
+        "fenced broker %d %s; %zu partitions changed", broker_id, causes[cause], changed);
     kl_controller_count_fencing(cause);
 }
 
@@ -134,14 +135,14 @@ static bool shut_down(struct kl_operation *op, const struct kl_node_image *broke
     return others_have_seen(op, session->shutdown_offset);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *request, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
 {
     const struct kl_broker_heartbeat_request *beat = request;
     struct kl_broker_heartbeat_response *reply = response;
     const int32_t id = beat->broker_id;
     const struct kl_node_image *broker = kl_current_broker(op, id, beat->broker_epoch);
     if (!broker) {
-        return kl_verdict_of(KL_WIRE_STALE_BROKER_EPOCH);
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     struct kl_session *session = kl_sessions_find(&op->soft->sessions, id);
     if (!session) {

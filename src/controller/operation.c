@@ -8,7 +8,7 @@ void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
 {
     *proposal = (struct kl_proposal){
         .first_offset = first_offset,
-        .size_limit = is_divisible ? SIZE_MAX : KL_JOURNAL_MAX_PROPOSAL_BYTES,
+        .size_limit = is_divisible ? SIZE_MAX : KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES,
     };
     op->proposal = proposal;
     op->image = kl_image_retain(image);
@@ -38,13 +38,13 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     const struct kl_bytes encoded = { proposal->records.data + start,
                                       proposal->records.size - start };
     const size_t total =
-        proposal->records.size + (proposal->sizes.count + 1) * KL_JOURNAL_RECORD_OVERHEAD;
+        proposal->records.size + (proposal->sizes.count + 1) * KL_RAFT_CLIENT_RECORD_OVERHEAD;
     if (total > proposal->size_limit ||
-        encoded.size + KL_JOURNAL_RECORD_OVERHEAD > KL_JOURNAL_MAX_PROPOSAL_BYTES) {
+        encoded.size + KL_RAFT_CLIENT_RECORD_OVERHEAD > KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES) {
         proposal->failure =
             KL_REFUSAL(op, POLICY_VIOLATION,
                        "The request would write more than %zu bytes of metadata at once. Split it.",
-                       KL_JOURNAL_MAX_PROPOSAL_BYTES);
+                       KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES);
         return;
     }
 
@@ -55,9 +55,9 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     const size_t stored_before = kl_image_builder_stored_bytes(proposal->builder);
     struct kl_error error;
     if (kl_image_builder_apply(proposal->builder, encoded, &error) != KL_OK) {
-        KL_SAY_LIMITED(CONTROLLER, ERROR, "dropped a decision that does not fit the metadata: %s",
+        KL_LOG_LIMITED(CONTROLLER, ERROR, "dropped a decision that does not fit the metadata: %s",
                        error.message);
-        proposal->failure = kl_verdict_of(KL_WIRE_UNKNOWN_SERVER_ERROR);
+        proposal->failure = kl_api_error_of(KL_WIRE_UNKNOWN_SERVER_ERROR);
         return;
     }
     KL_VEC_PUSH(&proposal->sizes, encoded.size);
@@ -88,7 +88,7 @@ int64_t kl_operation_next_offset(const struct kl_operation *op)
     return op->proposal->first_offset + (int64_t)op->proposal->sizes.count;
 }
 
-void kl_operation_propose(struct kl_operation *op, struct kl_journal *journal)
+void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *journal)
 {
     const struct kl_proposal *proposal = op->proposal;
     if (proposal->sizes.count == 0) {
@@ -99,12 +99,13 @@ void kl_operation_propose(struct kl_operation *op, struct kl_journal *journal)
     size_t batch_size = 0;
     const uint8_t *next = proposal->records.data;
     KL_EACH(size, proposal->sizes) {
-        if (batch_size + *size + KL_JOURNAL_RECORD_OVERHEAD > KL_JOURNAL_MAX_PROPOSAL_BYTES) {
+        if (batch_size + *size + KL_RAFT_CLIENT_RECORD_OVERHEAD >
+            KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES) {
             journal->propose(journal, batch, count);
             count = batch_size = 0;
         }
         batch[count++] = (struct kl_bytes){ next, *size };
-        batch_size += *size + KL_JOURNAL_RECORD_OVERHEAD;
+        batch_size += *size + KL_RAFT_CLIENT_RECORD_OVERHEAD;
         next += *size;
     }
     const int64_t end_offset = journal->propose(journal, batch, count);
@@ -127,12 +128,12 @@ bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operati
            op->permissions.may(op->permissions.arg, operation, type, name, false);
 }
 
-struct kl_verdict kl_operation_charge_partitions(const struct kl_operation *op, size_t count)
+struct kl_api_error kl_operation_charge_partitions(const struct kl_operation *op, size_t count)
 {
     const struct kl_permissions *permissions = &op->permissions;
     if (permissions->may_change_partitions &&
         !permissions->may_change_partitions(permissions->arg, (int32_t)KL_MIN(count, INT32_MAX))) {
-        return kl_verdict_of(KL_WIRE_THROTTLING_QUOTA_EXCEEDED);
+        return kl_api_error_of(KL_WIRE_THROTTLING_QUOTA_EXCEEDED);
     }
     return KL_SUCCESS;
 }

@@ -159,9 +159,9 @@ static struct kl_broker_ids pick_the_rest(struct candidates all, size_t *places,
     return (struct kl_broker_ids){ replicas, factor };
 }
 
-struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
-                                      size_t count, int32_t replication_factor,
-                                      struct kl_assignments *assignments)
+struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
+                                        size_t count, int32_t replication_factor,
+                                        struct kl_assignments *assignments)
 {
     const size_t factor = (size_t)replication_factor;
     if (factor > op->image->brokers.count) {
@@ -201,8 +201,8 @@ struct kl_verdict kl_place_partitions(struct kl_operation *op, const struct kl_t
                                     "Every broker is fenced or shutting down.");
 }
 
-struct kl_verdict kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
-                                    struct kl_broker_ids present)
+struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
+                                      struct kl_broker_ids present)
 {
     if (replicas.count == 0) {
         return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT, "A partition is assigned no replicas.");
@@ -239,11 +239,11 @@ static struct kl_broker_ids active_among(struct kl_operation *op, struct kl_brok
     return (struct kl_broker_ids){ items, count };
 }
 
-struct kl_verdict kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,
-                                       size_t replication_factor)
+struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,
+                                         size_t replication_factor)
 {
     KL_EACH(replicas, assignments) {
-        const struct kl_verdict verdict =
+        const struct kl_api_error verdict =
             kl_check_replicas(op, *replicas, (struct kl_broker_ids){ 0 });
         if (verdict.error) {
             return verdict;
@@ -266,7 +266,7 @@ struct kl_verdict kl_check_assignments(struct kl_operation *op, struct kl_assign
 void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
                         struct kl_assignments assignments)
 {
-    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
     struct kl_partition_image partition = { .index = (int32_t)topic->partitions.count };
     KL_EACH(replicas, assignments) {
         struct kl_uuid *directories = KL_ARENA_ARRAY(op->arena, struct kl_uuid, replicas->count);

@@ -66,8 +66,8 @@ static struct kl_str resolve_text(const struct layers *layers, enum kl_setting i
     return kl_str_from(kl_config_text(layers->config, id));
 }
 
-struct kl_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
-                              struct kl_str topic)
+struct kl_election_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
+                                       struct kl_str topic)
 {
     const struct layers layers = {
         .items = {
@@ -77,7 +77,7 @@ struct kl_policy kl_policy_of(const struct kl_operation *op, const struct kl_ima
         },
         .config = op->config,
     };
-    return (struct kl_policy){
+    return (struct kl_election_policy){
         .has_elr = kl_image_feature_level(image, KL_FEATURE_ELR) > 0,
         .allows_unclean_election =
             resolve_number(&layers, KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE) != 0,

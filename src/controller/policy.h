@@ -6,7 +6,7 @@
 #include "klamm/config/settings.h"
 #include "klamm/controller/operation.h"
 
-struct kl_policy {
+struct kl_election_policy {
     bool has_elr;
     bool allows_unclean_election;
     int32_t min_insync_replicas;
@@ -14,8 +14,8 @@ struct kl_policy {
     struct kl_str preferred_rack; /* Empty for none. Borrowed from the image or the settings. */
 };
 
-struct kl_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
-                              struct kl_str topic);
+struct kl_election_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
+                                       struct kl_str topic);
 
 /* Whether a topic config or a broker setting of this name goes into a policy, and which. */
 enum kl_setting kl_policy_setting(struct kl_str name);

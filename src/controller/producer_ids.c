@@ -5,15 +5,15 @@
 
 #define BLOCK_SIZE 1000
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_allocate_producer_ids_request *request = message;
     struct kl_allocate_producer_ids_response *reply = response;
     if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
-        return kl_verdict_of(KL_WIRE_STALE_BROKER_EPOCH);
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     if (op->image->next_producer_id > INT64_MAX - BLOCK_SIZE) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_SERVER_ERROR);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_SERVER_ERROR);
     }
     reply->producer_id_start = op->image->next_producer_id;
     reply->producer_id_len = BLOCK_SIZE;

@@ -14,7 +14,7 @@ struct kl_proposal {
     size_t size_limit;      /* Counted as the journal counts. */
     bool is_for_client;     /* So it is held to the cluster's capacity. */
     bool is_ahead_of_image; /* Of op->image. */
-    struct kl_verdict failure;
+    struct kl_api_error failure;
 };
 
 /* Starts op, whose other fields the caller has set, from image. */
@@ -22,6 +22,6 @@ void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
                         const struct kl_image *image, int64_t first_offset, bool is_divisible);
 
 /* Sends the records to the journal, and refreshes op->image. */
-void kl_operation_propose(struct kl_operation *op, struct kl_journal *journal);
+void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *journal);
 
 void kl_operation_end(struct kl_operation *op);

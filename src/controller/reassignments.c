@@ -10,11 +10,11 @@
 #include "klamm/protocol/messages/list_partition_reassignments.h"
 #include "placement.h"
 
-static struct kl_verdict wish_to_move(struct kl_operation *op, struct kl_partition_wish *wish,
-                                      struct kl_broker_ids target, bool may_change_factor)
+static struct kl_api_error wish_to_move(struct kl_operation *op, struct kl_partition_wish *wish,
+                                        struct kl_broker_ids target, bool may_change_factor)
 {
     const struct kl_partition_image *partition = wish->partition;
-    const struct kl_verdict verdict = kl_check_replicas(op, target, partition->replicas);
+    const struct kl_api_error verdict = kl_check_replicas(op, target, partition->replicas);
     if (verdict.error) {
         return verdict;
     }
@@ -32,11 +32,11 @@ static struct kl_verdict wish_to_move(struct kl_operation *op, struct kl_partiti
     return KL_SUCCESS;
 }
 
-static struct kl_verdict wish_to_cancel(struct kl_operation *op, struct kl_partition_wish *wish)
+static struct kl_api_error wish_to_cancel(struct kl_operation *op, struct kl_partition_wish *wish)
 {
     const struct kl_partition_image *partition = wish->partition;
     if (!kl_partition_image_is_reassigning(partition)) {
-        return kl_verdict_of(KL_WIRE_NO_REASSIGNMENT_IN_PROGRESS);
+        return kl_api_error_of(KL_WIRE_NO_REASSIGNMENT_IN_PROGRESS);
     }
     wish->replicas = kl_ids_subtract(op->arena, partition->replicas, partition->adding);
     wish->isr = kl_ids_subtract(op->arena, partition->isr, partition->adding);
@@ -52,7 +52,7 @@ static struct kl_verdict wish_to_cancel(struct kl_operation *op, struct kl_parti
     return KL_SUCCESS;
 }
 
-static struct kl_verdict
+static struct kl_api_error
 reassign(struct kl_operation *op, struct kl_str name,
          const struct kl_alter_partition_reassignments_request_partition *ask,
          bool may_change_factor)
@@ -62,11 +62,11 @@ reassign(struct kl_operation *op, struct kl_str name,
     const struct kl_partition_image *partition =
         topic ? kl_topic_image_partition(topic, ask->partition_index) : NULL;
     if (!partition) {
-        return kl_verdict_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
-    const struct kl_policy policy = kl_policy_of(op, op->image, name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, name);
     struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
-    const struct kl_verdict verdict =
+    const struct kl_api_error verdict =
         ask->replicas.is_null
             ? wish_to_cancel(op, &wish)
             : wish_to_move(op, &wish, kl_broker_ids_of(ask->replicas), may_change_factor);
@@ -77,7 +77,7 @@ reassign(struct kl_operation *op, struct kl_str name,
 }
 
 /* Lays out a result for each partition of the request, holding verdict. */
-static void answer_all(const void *message, struct kl_verdict verdict, struct kl_arena *arena,
+static void answer_all(const void *message, struct kl_api_error verdict, struct kl_arena *arena,
                        void *response)
 {
     const struct kl_alter_partition_reassignments_request *request = message;
@@ -98,7 +98,7 @@ static void answer_all(const void *message, struct kl_verdict verdict, struct kl
     }
 }
 
-static struct kl_verdict alter(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error alter(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_alter_partition_reassignments_request *request = message;
     struct kl_alter_partition_reassignments_response *reply = response;
@@ -156,7 +156,7 @@ static void list_everything(struct kl_operation *op,
     }
 }
 
-static struct kl_verdict list(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error list(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_list_partition_reassignments_request *request = message;
     struct kl_list_partition_reassignments_response *reply = response;

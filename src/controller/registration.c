@@ -30,8 +30,8 @@ static bool share_a_directory(const struct kl_node_image *a, const struct kl_nod
     return false;
 }
 
-static struct kl_verdict check_directories(struct kl_operation *op,
-                                           const struct kl_node_image *broker)
+static struct kl_api_error check_directories(struct kl_operation *op,
+                                             const struct kl_node_image *broker)
 {
     const struct kl_directory_ids all = broker->directories;
     if (all.count == 0 || all.count > MAX_DIRECTORIES) {
@@ -55,8 +55,8 @@ static struct kl_verdict check_directories(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict check_level(struct kl_operation *op, const struct kl_node_image *broker,
-                                     struct kl_str feature)
+static struct kl_api_error check_level(struct kl_operation *op, const struct kl_node_image *broker,
+                                       struct kl_str feature)
 {
     const struct kl_node_feature range = kl_node_image_feature(broker, feature);
     const int16_t level = kl_image_feature_level(op->image, feature);
@@ -68,9 +68,10 @@ static struct kl_verdict check_level(struct kl_operation *op, const struct kl_no
     return KL_SUCCESS;
 }
 
-static struct kl_verdict check_features(struct kl_operation *op, const struct kl_node_image *broker)
+static struct kl_api_error check_features(struct kl_operation *op,
+                                          const struct kl_node_image *broker)
 {
-    struct kl_verdict verdict = KL_SUCCESS;
+    struct kl_api_error verdict = KL_SUCCESS;
     if (kl_node_image_feature(broker, KL_FEATURE_METADATA).max_level == 0) {
         return KL_REFUSAL(op, INVALID_REGISTRATION, "it names no range for metadata.version");
     }
@@ -93,9 +94,9 @@ static bool is_id_taken(const struct kl_operation *op,
            !kl_node_has_ended(old, request->incarnation_id, request->previous_broker_epoch);
 }
 
-static struct kl_verdict check(struct kl_operation *op,
-                               const struct kl_broker_registration_request *request,
-                               const struct kl_node_image *broker)
+static struct kl_api_error check(struct kl_operation *op,
+                                 const struct kl_broker_registration_request *request,
+                                 const struct kl_node_image *broker)
 {
     if (!kl_str_is(request->cluster_id, op->soft->cluster_id)) {
         return KL_REFUSAL(op, INCONSISTENT_CLUSTER_ID, "it belongs to cluster %.*s, and this is %s",
@@ -111,7 +112,7 @@ static struct kl_verdict check(struct kl_operation *op,
     if (request->is_migrating_zk_broker) {
         return KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "it uses ZooKeeper");
     }
-    const struct kl_verdict verdict = check_features(op, broker);
+    const struct kl_api_error verdict = check_features(op, broker);
     if (verdict.error || op->image->metadata_version < KL_METADATA_DIRECTORIES) {
         return verdict;
     }
@@ -177,8 +178,8 @@ static const char *retire(struct kl_operation *op, const struct kl_node_image *b
     return arrival.stopped_cleanly ? "after a clean shutdown" : "after an unclean shutdown";
 }
 
-static struct kl_verdict register_broker(struct kl_operation *op, const void *message,
-                                         void *response)
+static struct kl_api_error register_broker(struct kl_operation *op, const void *message,
+                                           void *response)
 {
     const struct kl_broker_registration_request *request = message;
     struct kl_node_image broker = {
@@ -189,9 +190,9 @@ static struct kl_verdict register_broker(struct kl_operation *op, const void *me
         .directories = kl_directory_ids_of(request->log_dirs),
     };
     KL_NODE_IMAGE_DESCRIBE(&broker, op->arena, request->listeners, request->features);
-    const struct kl_verdict verdict = check(op, request, &broker);
+    const struct kl_api_error verdict = check(op, request, &broker);
     if (verdict.error) {
-        KL_SAY_LIMITED(CONTROLLER, WARN, "refused to register broker %d: %s", broker.id,
+        KL_LOG_LIMITED(CONTROLLER, WARN, "refused to register broker %d: %s", broker.id,
                        verdict.message.data);
         return verdict;
     }
@@ -239,8 +240,8 @@ const struct kl_decision kl_decide_broker_registration = {
     .refuse = refuse_broker,
 };
 
-static struct kl_verdict unregister_broker(struct kl_operation *op, const void *request,
-                                           void *response)
+static struct kl_api_error unregister_broker(struct kl_operation *op, const void *request,
+                                             void *response)
 {
     const int32_t id = ((const struct kl_unregister_broker_request *)request)->broker_id;
     const struct kl_node_image *broker = kl_image_broker(op->image, id);

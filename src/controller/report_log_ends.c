@@ -52,23 +52,23 @@ static void take_report(struct kl_operation *op, const struct kl_report_log_ends
     }
     kl_log_ends_put(&op->soft->log_ends, topic->id, partition->index, &end);
 
-    const struct kl_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
     const struct kl_partition_wish wish =
         kl_partition_wish_none(op->image, &policy, topic, partition);
     kl_partition_decide(op, &wish);
     kl_operation_refresh(op);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     (void)response;
     const struct kl_report_log_ends_request *request = message;
     if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
-        return kl_verdict_of(KL_WIRE_STALE_BROKER_EPOCH);
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     KL_EACH(report, request->partitions) {
         if (!is_well_formed(report)) {
-            return kl_verdict_of(KL_WIRE_INVALID_REQUEST);
+            return kl_api_error_of(KL_WIRE_INVALID_REQUEST);
         }
     }
     kl_log_ends_prune(&op->soft->log_ends, op->image, op->now_ms);

@@ -51,7 +51,7 @@ static struct changes list_changes(const struct kl_alter_user_scram_credentials_
     return changes;
 }
 
-static struct kl_verdict check(const struct kl_operation *op, const struct change *change)
+static struct kl_api_error check(const struct kl_operation *op, const struct change *change)
 {
     if (change->is_repeated) {
         return KL_REFUSAL(op, DUPLICATE_RESOURCE, "A request can alter a user only once.");
@@ -112,7 +112,7 @@ static void emit(struct kl_operation *op, const struct change *change)
 }
 
 static void answer(struct kl_alter_user_scram_credentials_response *response, struct kl_str user,
-                   struct kl_verdict verdict, struct kl_arena *arena)
+                   struct kl_api_error verdict, struct kl_arena *arena)
 {
     struct kl_alter_user_scram_credentials_response_result *result =
         kl_alter_user_scram_credentials_response_result_push(arena, &response->results);
@@ -120,11 +120,11 @@ static void answer(struct kl_alter_user_scram_credentials_response *response, st
     KL_ANSWER(result, verdict);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *request, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
 {
     const struct changes changes = list_changes(request, op->arena);
     KL_EACH(change, changes) {
-        const struct kl_verdict verdict = check(op, change);
+        const struct kl_api_error verdict = check(op, change);
         if (verdict.error == KL_WIRE_NONE) {
             emit(op, change);
         }
@@ -133,7 +133,7 @@ static struct kl_verdict decide(struct kl_operation *op, const void *request, vo
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response)
 {
     const struct changes changes = list_changes(request, arena);

@@ -10,7 +10,7 @@
 
 struct kl_soft_state {
     const char *cluster_id;
-    struct kl_journal *journal;
+    struct kl_raft_client *journal;
     struct kl_sessions sessions;
     struct kl_log_ends log_ends;
     struct kl_rng rng;

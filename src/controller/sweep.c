@@ -11,7 +11,7 @@ struct sweep {
 static void sweep_topic(struct sweep *sweep, const struct kl_topic_image *topic)
 {
     const struct kl_image *image = sweep->op->image;
-    const struct kl_policy policy = kl_policy_of(sweep->op, image, topic->name);
+    const struct kl_election_policy policy = kl_policy_of(sweep->op, image, topic->name);
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
         if (sweep->broker_id >= 0 &&
             !kl_broker_ids_contain(partition->replicas, sweep->broker_id)) {
@@ -47,8 +47,8 @@ bool kl_amend_for_higher_minimum(void *arg, struct kl_partition_wish *wish)
 static void follow_policy(struct kl_operation *op, const struct kl_image *before,
                           const struct kl_topic_image *topic)
 {
-    const struct kl_policy old = kl_policy_of(op, before, topic->name);
-    const struct kl_policy now = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy old = kl_policy_of(op, before, topic->name);
+    const struct kl_election_policy now = kl_policy_of(op, op->image, topic->name);
     struct sweep sweep = { .op = op, .broker_id = -1 };
     /* Without an ELR, nothing made a leader agree with us on any minimum. */
     if (now.has_elr && (now.min_insync_replicas > (old.has_elr ? old.min_insync_replicas : 1) ||

@@ -14,7 +14,7 @@ struct kl_unclean_recovery {
     const struct kl_operation *op;
     struct kl_arena *arena; /* For the results. */
     const struct kl_image *image;
-    const struct kl_policy *policy;
+    const struct kl_election_policy *policy;
     const struct kl_topic_image *topic;
     const struct kl_partition_image *partition;
 

@@ -21,9 +21,9 @@ static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23, 30, 32, 33 
     KL_REFUSAL((op), INVALID_UPDATE_VERSION, "%.*s cannot be set to %d: " format, \
                KL_STR_ARG((update)->feature), (update)->max_version_level, __VA_ARGS__)
 
-static struct kl_verdict check_node(struct kl_operation *op,
-                                    const struct kl_update_features_request_update *update,
-                                    const struct kl_node_image *node, const char *role)
+static struct kl_api_error check_node(struct kl_operation *op,
+                                      const struct kl_update_features_request_update *update,
+                                      const struct kl_node_image *node, const char *role)
 {
     const struct kl_node_feature range = kl_node_image_feature(node, update->feature);
     if (update->max_version_level < range.min_level ||
@@ -36,11 +36,11 @@ static struct kl_verdict check_node(struct kl_operation *op,
 
 /* Registrations outlast their controllers, so only those of the voters count. One that has not
  * registered is unknown, and might be older. */
-static struct kl_verdict check_voters(struct kl_operation *op,
-                                      const struct kl_update_features_request_update *update)
+static struct kl_api_error check_voters(struct kl_operation *op,
+                                        const struct kl_update_features_request_update *update)
 {
     const struct kl_node_config *self = kl_config_node(op->config);
-    struct kl_verdict verdict = KL_SUCCESS;
+    struct kl_api_error verdict = KL_SUCCESS;
     KL_EACH(voter, self->voters) {
         if (verdict.error || voter->id < 0 || voter->id == self->id ||
             op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
@@ -54,8 +54,8 @@ static struct kl_verdict check_voters(struct kl_operation *op,
     return verdict;
 }
 
-static struct kl_verdict check_support(struct kl_operation *op,
-                                       const struct kl_update_features_request_update *update)
+static struct kl_api_error check_support(struct kl_operation *op,
+                                         const struct kl_update_features_request_update *update)
 {
     const struct kl_feature *known = kl_feature_find(update->feature);
     const struct kl_feature feature =
@@ -65,15 +65,15 @@ static struct kl_verdict check_support(struct kl_operation *op,
         return REFUSE_LEVEL(op, update, "the controller supports %d to %d.", feature.min_level,
                             feature.max_level);
     }
-    struct kl_verdict verdict = check_voters(op, update);
+    struct kl_api_error verdict = check_voters(op, update);
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
         verdict = verdict.error ? verdict : check_node(op, update, broker, "broker");
     }
     return verdict;
 }
 
-static struct kl_verdict check_direction(struct kl_operation *op,
-                                         const struct kl_update_features_request_update *update)
+static struct kl_api_error check_direction(struct kl_operation *op,
+                                           const struct kl_update_features_request_update *update)
 {
     const int16_t level = update->max_version_level;
     const int16_t present = kl_image_feature_level(op->image, update->feature);
@@ -96,7 +96,7 @@ static struct kl_verdict check_direction(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static struct kl_verdict check_dependencies(struct kl_operation *op)
+static struct kl_api_error check_dependencies(struct kl_operation *op)
 {
     KL_TREE_EACH(struct kl_feature_image, enabled, &op->image->features) {
         const struct kl_feature *feature = kl_feature_find(enabled->name);
@@ -108,17 +108,17 @@ static struct kl_verdict check_dependencies(struct kl_operation *op)
     return KL_SUCCESS;
 }
 
-static struct kl_verdict emit_levels(struct kl_operation *op,
-                                     const struct kl_update_features_request *request)
+static struct kl_api_error emit_levels(struct kl_operation *op,
+                                       const struct kl_update_features_request *request)
 {
     struct kl_name_counts *names = kl_name_counts_new(op->arena);
     KL_EACH(update, request->feature_updates) {
         kl_name_counts_add(names, update->feature);
     }
     KL_EACH(update, request->feature_updates) {
-        struct kl_verdict verdict = kl_name_counts_take(names, update->feature) > 1
-                                        ? KL_NAMED_TWICE
-                                        : check_support(op, update);
+        struct kl_api_error verdict = kl_name_counts_take(names, update->feature) > 1
+                                          ? KL_NAMED_TWICE
+                                          : check_support(op, update);
         verdict = verdict.error ? verdict : check_direction(op, update);
         if (verdict.error) {
             return verdict;
@@ -133,13 +133,13 @@ static struct kl_verdict emit_levels(struct kl_operation *op,
     return check_dependencies(op);
 }
 
-static struct kl_verdict decide(struct kl_operation *op, const void *message, void *response)
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
 {
     const struct kl_update_features_request *request = message;
     struct kl_update_features_response *reply = response;
     op->is_dry_run = request->validate_only;
     const struct kl_image *before = kl_image_retain(op->image);
-    const struct kl_verdict verdict = emit_levels(op, request);
+    const struct kl_api_error verdict = emit_levels(op, request);
     if (!verdict.error) {
         kl_policy_pin_minimums(op);
         kl_sweep_changed_policies(op, before);

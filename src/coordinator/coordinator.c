@@ -4,13 +4,14 @@
 #include "klamm/replica/replica_manager.h"
 #include "shard.h"
 
-static struct kl_lane *lane_of(const struct kl_coordinator *coordinator, int32_t partition)
+static struct kl_coordinator_loop *lane_of(const struct kl_coordinator *coordinator,
+                                           int32_t partition)
 {
     return &coordinator->lanes[(size_t)KL_MAX(partition, 0) % coordinator->host.processor_count];
 }
 
 /* The shard of the partition that this broker hosts under index now, or NULL. */
-static struct kl_shard *find_shard(struct kl_lane *lane, int32_t index)
+static struct kl_shard *find_shard(struct kl_coordinator_loop *lane, int32_t index)
 {
     struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
     if (shard || lane->is_stopped || index < 0) {
@@ -18,20 +19,20 @@ static struct kl_shard *find_shard(struct kl_lane *lane, int32_t index)
     }
     /* An operation can overtake the word that its partition is here. */
     const struct kl_coordinator *coordinator = lane->coordinator;
-    struct kl_partition *partition = kl_replicas_find(
+    struct kl_partition *partition = kl_replica_manager_find(
         coordinator->host.replicas, kl_str_from(coordinator->kind->topic), index, NULL);
     return partition ? kl_shard_open(lane, partition) : NULL;
 }
 
 struct arrival {
-    struct kl_lane *lane;
+    struct kl_coordinator_loop *lane;
     struct kl_partition *partition;
 };
 
 static void adopt(void *arg)
 {
     struct arrival *arrival = arg;
-    struct kl_lane *lane = arrival->lane;
+    struct kl_coordinator_loop *lane = arrival->lane;
     const int32_t index = kl_partition_index(arrival->partition);
     struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
     if (!lane->is_stopped && (!shard || shard->partition != arrival->partition) &&
@@ -56,7 +57,8 @@ static void on_hosted(void *arg, struct kl_partition *partition)
 
 static void on_lane_image(struct kl_task *task)
 {
-    struct kl_lane *lane = KL_CONTAINER_OF(task, struct kl_lane, image_task);
+    struct kl_coordinator_loop *lane =
+        KL_CONTAINER_OF(task, struct kl_coordinator_loop, image_task);
     atomic_store(&lane->is_image_posted, false);
     KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
         if (shard->phase != KL_SHARD_FOLLOWING) {
@@ -75,7 +77,7 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
         return;
     }
     for (size_t i = 0; i < coordinator->host.processor_count; i++) {
-        struct kl_lane *lane = &coordinator->lanes[i];
+        struct kl_coordinator_loop *lane = &coordinator->lanes[i];
         if (!atomic_exchange(&lane->is_image_posted, true)) {
             kl_loop_post(lane->loop, &lane->image_task);
         }
@@ -91,13 +93,13 @@ struct kl_coordinator *kl_coordinator_new(const struct kl_coordinator_host *host
     coordinator->kind = kind;
     coordinator->machine_arg = machine_arg;
     coordinator->images = kl_cluster_images(host->cluster);
-    coordinator->lanes = KL_NEW_ARRAY(struct kl_lane, host->processor_count);
+    coordinator->lanes = KL_NEW_ARRAY(struct kl_coordinator_loop, host->processor_count);
     for (size_t i = 0; i < host->processor_count; i++) {
         coordinator->lanes[i].coordinator = coordinator;
         coordinator->lanes[i].loop = host->processors[i];
         coordinator->lanes[i].image_task.run = on_lane_image;
     }
-    kl_replicas_subscribe(host->replicas, kl_str_from(kind->topic), on_hosted, coordinator);
+    kl_replica_manager_subscribe(host->replicas, kl_str_from(kind->topic), on_hosted, coordinator);
     return coordinator;
 }
 
@@ -115,7 +117,7 @@ static void unsubscribe(void *arg)
 
 static void stop_lane(void *arg)
 {
-    struct kl_lane *lane = arg;
+    struct kl_coordinator_loop *lane = arg;
     lane->is_stopped = true;
     KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
         kl_shard_close(shard);
@@ -141,7 +143,7 @@ void kl_coordinator_free(struct kl_coordinator *coordinator)
 
 static void on_op_arrived(struct kl_task *task)
 {
-    struct kl_op *op = KL_CONTAINER_OF(task, struct kl_op, task);
+    struct kl_coordinator_op *op = KL_CONTAINER_OF(task, struct kl_coordinator_op, task);
     struct kl_shard *shard = find_shard(op->lane, op->partition);
     if (shard) {
         kl_shard_submit(shard, op);
@@ -150,7 +152,8 @@ static void on_op_arrived(struct kl_task *task)
     }
 }
 
-void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition, struct kl_op *op)
+void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition,
+                           struct kl_coordinator_op *op)
 {
     kl_list_init(&op->link);
     op->caller = kl_loop_current();
@@ -161,7 +164,7 @@ void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition
 }
 
 struct visit {
-    struct kl_lane *lane;
+    struct kl_coordinator_loop *lane;
     int32_t index;
     void (*visit)(void *arg, const void *state);
     void *arg;
@@ -179,7 +182,7 @@ static void visit_shard(void *arg)
 void kl_coordinator_visit(struct kl_coordinator *coordinator,
                           void (*visit)(void *arg, const void *state), void *arg)
 {
-    const struct kl_image *image = kl_cell_acquire(coordinator->images);
+    const struct kl_image *image = kl_rcu_acquire(coordinator->images);
     const struct kl_topic_image *topic = kl_coordinator_topic(coordinator, image);
     const int32_t count = topic ? (int32_t)topic->partitions.count : 0;
     kl_image_release(image);

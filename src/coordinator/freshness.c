@@ -3,15 +3,16 @@
 #include "klamm/base/clock.h"
 #include "shard.h"
 
-static int64_t deadline_of(const struct kl_shard *shard, const struct kl_op *op)
+static int64_t deadline_of(const struct kl_shard *shard, const struct kl_coordinator_op *op)
 {
     return kl_deadline_ms(op->fresh_as_of_ns / 1000000, kl_shard_write_timeout_ms(shard));
 }
 
-bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op)
+bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_coordinator_op *op)
 {
     if (op->fresh_as_of_ns == 0 ||
-        op->fresh_as_of_ns <= kl_partition_confirm_lead(shard->partition, op->fresh_as_of_ns)) {
+        op->fresh_as_of_ns <=
+            kl_partition_confirm_leadership(shard->partition, op->fresh_as_of_ns)) {
         return false;
     }
     kl_list_push_back(&shard->unconfirmed, &op->link);
@@ -26,11 +27,11 @@ void kl_shard_review_unconfirmed(struct kl_shard *shard)
         return;
     }
     const struct kl_partition_state now = kl_partition_state(shard->partition);
-    const int64_t confirmed_ns = kl_partition_confirm_lead(shard->partition, INT64_MIN);
+    const int64_t confirmed_ns = kl_partition_confirm_leadership(shard->partition, INT64_MIN);
     const bool is_hopeless = now.role != KL_ROLE_LEADER || now.is_cut_off;
     const int64_t now_ms = kl_loop_now_ms(shard->lane->loop);
     KL_LIST_EACH(link, &shard->unconfirmed) {
-        struct kl_op *op = KL_CONTAINER_OF(link, struct kl_op, link);
+        struct kl_coordinator_op *op = KL_CONTAINER_OF(link, struct kl_coordinator_op, link);
         const int64_t deadline_ms = deadline_of(shard, op);
         if (is_hopeless) {
             kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);

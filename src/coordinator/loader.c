@@ -42,7 +42,7 @@ static enum kl_status replay_records(struct kl_shard *shard, struct kl_bytes bat
     enum kl_status status = KL_OK;
     struct kl_record record;
     while (status == KL_OK && kl_batch_reader_next(&reader, &record)) {
-        const struct kl_machine_record replayed = {
+        const struct kl_coordinator_record replayed = {
             .key = record.key,
             .value = record.value,
             .producer_id = header->is_transactional ? header->producer_id : -1,
@@ -171,7 +171,7 @@ void kl_shard_load(struct kl_shard *shard)
         read_up_to(shard, end_offset);
         return;
     }
-    const struct kl_image *image = kl_cell_peek(shard->lane->coordinator->images);
+    const struct kl_image *image = kl_rcu_read(shard->lane->coordinator->images);
     if (now.role == KL_ROLE_LEADER && now.high_watermark >= shard->next_offset &&
         shows_our_epoch(shard, image)) {
         kl_shard_take_over(shard, image);

@@ -1,27 +1,27 @@
 #include "klamm/coordinator/marker.h"
 
 struct marker_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_marker marker;
     int8_t transaction_version;
     void (*on_done)(void *arg, enum kl_wire_error error);
     void *arg;
 };
 
-static enum kl_wire_error check_marker(struct kl_op *op, struct kl_log *log)
+static enum kl_wire_error check_marker(struct kl_coordinator_op *op, struct kl_log *log)
 {
     const struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
     return kl_log_check_marker(log, &call->marker, call->transaction_version);
 }
 
-static void write_marker(struct kl_op *op, struct kl_turn *turn)
+static void write_marker(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     const struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
-    kl_turn_write_marker(turn, &call->marker, call->transaction_version);
-    kl_turn_answer(turn, op);
+    kl_context_write_marker(context, &call->marker, call->transaction_version);
+    kl_context_answer(context, op);
 }
 
-static void on_marker_done(struct kl_op *op)
+static void on_marker_done(struct kl_coordinator_op *op)
 {
     struct marker_call *call = KL_CONTAINER_OF(op, struct marker_call, op);
     enum kl_wire_error error = op->error;

@@ -10,11 +10,11 @@
 
 static void deliver(struct kl_task *task)
 {
-    struct kl_op *op = KL_CONTAINER_OF(task, struct kl_op, task);
+    struct kl_coordinator_op *op = KL_CONTAINER_OF(task, struct kl_coordinator_op, task);
     op->done(op);
 }
 
-void kl_op_complete(struct kl_op *op, enum kl_wire_error error)
+void kl_op_complete(struct kl_coordinator_op *op, enum kl_wire_error error)
 {
     kl_list_remove(&op->link);
     op->error = error;
@@ -25,7 +25,7 @@ void kl_op_complete(struct kl_op *op, enum kl_wire_error error)
 static void fail_all(struct kl_list *ops, enum kl_wire_error error)
 {
     KL_LIST_EACH(link, ops) {
-        kl_op_complete(KL_CONTAINER_OF(link, struct kl_op, link), error);
+        kl_op_complete(KL_CONTAINER_OF(link, struct kl_coordinator_op, link), error);
     }
 }
 
@@ -77,7 +77,7 @@ void kl_shard_retry_waiting(struct kl_shard *shard)
         kl_list_push_back(&ops, link);
     }
     for (struct kl_list *link; (link = kl_list_pop_front(&ops)) != NULL;) {
-        kl_shard_submit(shard, KL_CONTAINER_OF(link, struct kl_op, link));
+        kl_shard_submit(shard, KL_CONTAINER_OF(link, struct kl_coordinator_op, link));
     }
     if (kl_list_is_empty(&shard->waiting)) {
         kl_timer_stop(&shard->patience);
@@ -134,7 +134,7 @@ static void on_unconfirmed_due(struct kl_timer *timer)
     kl_shard_review_unconfirmed(KL_CONTAINER_OF(timer, struct kl_shard, unconfirmed_timer));
 }
 
-void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
+void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op)
 {
     /* The partition may be ahead of the news, and clients may be too. */
     const struct kl_partition_state now = kl_partition_state(shard->partition);
@@ -159,7 +159,7 @@ void kl_shard_submit(struct kl_shard *shard, struct kl_op *op)
 }
 
 /* Whether the state may hold something that the log does not, or lack something in its midst. */
-static bool is_void(const struct kl_shard *shard, const struct kl_partition_news *news)
+static bool is_void(const struct kl_shard *shard, const struct kl_partition_event *news)
 {
     if (news->truncated_to < shard->next_offset || news->state.role == KL_ROLE_OFFLINE) {
         return true;
@@ -170,7 +170,7 @@ static bool is_void(const struct kl_shard *shard, const struct kl_partition_news
             news->state.log_end_offset > shard->next_offset);
 }
 
-static void on_news(void *arg, const struct kl_partition_news *news)
+static void on_news(void *arg, const struct kl_partition_event *news)
 {
     struct kl_shard *shard = arg;
     const bool has_new_role = news->changes & KL_CHANGE_ROLE;
@@ -203,7 +203,7 @@ static void on_news(void *arg, const struct kl_partition_news *news)
     kl_shard_review_unconfirmed(shard);
 }
 
-struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partition)
+struct kl_shard *kl_shard_open(struct kl_coordinator_loop *lane, struct kl_partition *partition)
 {
     struct kl_shard *shard = KL_NEW(struct kl_shard);
     shard->lane = lane;
@@ -221,7 +221,7 @@ struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partit
     kl_timer_init(&shard->patience, lane->loop, on_patience_over);
     kl_timer_init(&shard->unconfirmed_timer, lane->loop, on_unconfirmed_due);
     kl_partition_retain(partition);
-    const unsigned interest = KL_CHANGE_COMMITTED | KL_CHANGE_REPLICAS | KL_CHANGE_ROLL_CALL;
+    const unsigned interest = KL_CHANGE_COMMITTED | KL_CHANGE_REPLICAS | KL_CHANGE_READ_INDEX;
     shard->watch = kl_partition_watch_open(partition, interest, on_news, shard);
     kl_map_put(&lane->shards, KL_BYTES_OF(shard->index), shard);
     return shard;

@@ -18,7 +18,7 @@
 #include "klamm/replica/partition.h"
 
 /* The part of a coordinator that one loop owns. */
-struct kl_lane {
+struct kl_coordinator_loop {
     struct kl_coordinator *coordinator;
     struct kl_loop *loop;
     struct kl_map shards; /* By partition index. */
@@ -33,9 +33,9 @@ struct kl_coordinator {
     struct kl_coordinator_host host;
     const struct kl_coordinator_kind *kind;
     void *machine_arg;
-    struct kl_cell *images;
+    struct kl_rcu_pointer *images;
     struct kl_cluster_subscriber subscriber;
-    struct kl_lane *lanes; /* One for each processor. */
+    struct kl_coordinator_loop *lanes; /* One for each processor. */
 };
 
 enum kl_shard_phase {
@@ -47,7 +47,7 @@ enum kl_shard_phase {
 };
 
 struct kl_shard {
-    struct kl_lane *lane;
+    struct kl_coordinator_loop *lane;
     const struct kl_coordinator_kind *kind;
     struct kl_partition *partition;
     int32_t index;
@@ -66,7 +66,7 @@ struct kl_shard {
     /* While serving. */
     const struct kl_image *image; /* The machine has seen this one's topics. */
     bool needs_activation;        /* See the machine's activate. */
-    struct kl_turn turn;
+    struct kl_coordinator_context context;
     int64_t sent_offset; /* The end of what has gone to the partition. */
     int64_t committed_offset;
     size_t writes_under_way;
@@ -91,14 +91,14 @@ struct kl_shard {
 /* shard.c: the life of a shard. */
 
 /* Retains partition, and enters the shard in the lane. */
-struct kl_shard *kl_shard_open(struct kl_lane *lane, struct kl_partition *partition);
+struct kl_shard *kl_shard_open(struct kl_coordinator_loop *lane, struct kl_partition *partition);
 void kl_shard_close(struct kl_shard *shard);
 void kl_shard_release(struct kl_shard *shard);
 
 /* Does whatever is due in the shard's phase. */
 void kl_shard_advance(struct kl_shard *shard);
 
-void kl_shard_submit(struct kl_shard *shard, struct kl_op *op);
+void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op);
 
 /* Gives each waiting operation another try, in order. */
 void kl_shard_retry_waiting(struct kl_shard *shard);
@@ -114,7 +114,7 @@ void kl_shard_give_up(struct kl_shard *shard, const struct kl_error *error);
 void *kl_shard_state(struct kl_shard *shard);
 
 /* Sends op back to its caller. */
-void kl_op_complete(struct kl_op *op, enum kl_wire_error error);
+void kl_op_complete(struct kl_coordinator_op *op, enum kl_wire_error error);
 
 /* loader.c: replaying the log. */
 
@@ -124,7 +124,7 @@ void kl_shard_load(struct kl_shard *shard);
 /* freshness.c: keeping reads from a shard that has been replaced. */
 
 /* False if op may run now. Otherwise it joins the unconfirmed ones. */
-bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_op *op);
+bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_coordinator_op *op);
 
 /* Runs those that are confirmed by now, and fails those that cannot be in time. */
 void kl_shard_review_unconfirmed(struct kl_shard *shard);
@@ -135,12 +135,13 @@ void kl_shard_review_unconfirmed(struct kl_shard *shard);
 void kl_shard_tend(struct kl_shard *shard);
 
 /* now is the partition's state, in the epoch that the shard knows. */
-void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_partition_state *now);
+void kl_shard_run(struct kl_shard *shard, struct kl_coordinator_op *op,
+                  const struct kl_partition_state *now);
 
 /* writer.c: appending what the machine wrote. */
 
-void kl_shard_write_record(struct kl_shard *shard, struct kl_producer producer, struct kl_bytes key,
-                           struct kl_bytes value);
+void kl_shard_write_record(struct kl_shard *shard, struct kl_producer_id_and_epoch producer,
+                           struct kl_bytes key, struct kl_bytes value);
 void kl_shard_write_marker(struct kl_shard *shard, const struct kl_marker *marker,
                            int8_t transaction_version);
 
@@ -155,9 +156,9 @@ int64_t kl_shard_write_timeout_ms(const struct kl_shard *shard);
 size_t kl_shard_max_record_bytes(int32_t max_batch_bytes);
 
 /* KL_SHARD_SAY(shard, WARN, "cannot read: %s", cause). */
-#define KL_SHARD_SAY(shard, level, format, ...)                                        \
-    do {                                                                               \
-        static struct kl_say_limit site_limit;                                         \
-        kl_say((shard)->kind->logger, KL_LEVEL_##level, &site_limit, "%s-%d: " format, \
-               (shard)->kind->topic, (shard)->index, __VA_ARGS__);                     \
+#define KL_SHARD_SAY(shard, level, format, ...)                                                 \
+    do {                                                                                        \
+        static struct kl_logger_rate_limit site_limit;                                          \
+        kl_logger_write((shard)->kind->logger, KL_LEVEL_##level, &site_limit, "%s-%d: " format, \
+                        (shard)->kind->topic, (shard)->index, __VA_ARGS__);                     \
     } while (0)

@@ -63,7 +63,7 @@ const struct kl_topic_image *kl_coordinator_topic(const struct kl_coordinator *c
 int32_t kl_coordinator_partition(const struct kl_coordinator *coordinator, struct kl_str key)
 {
     const struct kl_topic_image *topic =
-        kl_coordinator_topic(coordinator, kl_cell_peek(coordinator->images));
+        kl_coordinator_topic(coordinator, kl_rcu_read(coordinator->images));
     return topic ? kl_coordinator_hash(key, (int32_t)topic->partitions.count) : -1;
 }
 
@@ -97,7 +97,7 @@ static int16_t replication_factor(const struct kl_coordinator *coordinator,
                                   const struct kl_config *config)
 {
     const enum kl_setting id = coordinator->kind->replication_factor;
-    const struct kl_image *image = kl_cell_peek(coordinator->images);
+    const struct kl_image *image = kl_rcu_read(coordinator->images);
     const int32_t by_brokers = (int32_t)KL_MIN(image->brokers.count, KL_SAFE_REPLICATION_FACTOR);
     const int32_t factor = kl_config_int(config, id);
     return (int16_t)(kl_config_is_set(config, id) ? factor : KL_MAX(factor, by_brokers));
@@ -112,9 +112,9 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
     kl_timer_init(&creation->patience, kl_loop_current(), on_patience_over);
     kl_timer_start(&creation->patience, CREATION_PATIENCE_MS);
 
-    const struct kl_config *config = kl_cell_peek(coordinator->host.configs);
+    const struct kl_config *config = kl_rcu_read(coordinator->host.configs);
     struct kl_arena arena = { 0 };
-    struct kl_topic_order order = {
+    struct kl_topic_creation order = {
         .name = kl_str_from(coordinator->kind->topic),
         .replication_factor = replication_factor(coordinator, config),
         .on_done = on_created,

@@ -8,54 +8,56 @@
 /* No news says that a partition takes writes again, so a shard with work to do looks. */
 #define WRITABLE_POLL_MS 250
 
-static struct kl_shard *shard_of(struct kl_turn *turn)
+static struct kl_shard *shard_of(struct kl_coordinator_context *context)
 {
-    return KL_CONTAINER_OF(turn, struct kl_shard, turn);
+    return KL_CONTAINER_OF(context, struct kl_shard, context);
 }
 
-static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
+static void on_record(struct kl_coordinator_context *context,
+                      struct kl_producer_id_and_epoch producer, struct kl_bytes key,
                       struct kl_bytes value)
 {
-    kl_shard_write_record(shard_of(turn), producer, key, value);
+    kl_shard_write_record(shard_of(context), producer, key, value);
 }
 
-static void on_marker(struct kl_turn *turn, const struct kl_marker *marker,
+static void on_marker(struct kl_coordinator_context *context, const struct kl_marker *marker,
                       int8_t transaction_version)
 {
-    kl_shard_write_marker(shard_of(turn), marker, transaction_version);
+    kl_shard_write_marker(shard_of(context), marker, transaction_version);
 }
 
-static void on_answer(struct kl_turn *turn, struct kl_op *op)
+static void on_answer(struct kl_coordinator_context *context, struct kl_coordinator_op *op)
 {
     kl_list_remove(&op->link);
-    kl_list_push_back(&shard_of(turn)->answered, &op->link);
+    kl_list_push_back(&shard_of(context)->answered, &op->link);
 }
 
-static struct kl_turn *begin_turn(struct kl_shard *shard, const struct kl_partition_state *now)
+static struct kl_coordinator_context *begin_turn(struct kl_shard *shard,
+                                                 const struct kl_partition_state *now)
 {
-    static const struct kl_turn_sink sink = {
+    static const struct kl_coordinator_sink sink = {
         .record = on_record,
         .marker = on_marker,
         .answer = on_answer,
     };
     const struct kl_coordinator *coordinator = shard->lane->coordinator;
-    shard->turn = (struct kl_turn){
+    shard->context = (struct kl_coordinator_context){
         .machine = shard->kind->machine,
         .state = kl_shard_state(shard),
         .now_ms = kl_loop_now_ms(shard->lane->loop),
         .wall_ms = kl_wall_ms(),
         .image = shard->image,
-        .config = kl_cell_peek(coordinator->host.configs),
+        .config = kl_rcu_read(coordinator->host.configs),
         .leader_epoch = shard->view.leader_epoch,
         .max_record_bytes = kl_shard_max_record_bytes(now->max_batch_bytes),
         .sink = &sink,
     };
-    return &shard->turn;
+    return &shard->context;
 }
 
 static void end_turn(struct kl_shard *shard)
 {
-    kl_arena_fini(&shard->turn.scratch);
+    kl_arena_fini(&shard->context.scratch);
     kl_shard_end_turn(shard);
 }
 
@@ -70,8 +72,8 @@ static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
 /* Gives the machine the turns that must come before any other that writes. */
 static void catch_up(struct kl_shard *shard, const struct kl_partition_state *now)
 {
-    const struct kl_machine *machine = shard->kind->machine;
-    const struct kl_image *image = kl_cell_peek(shard->lane->coordinator->images);
+    const struct kl_state_machine *machine = shard->kind->machine;
+    const struct kl_image *image = kl_rcu_read(shard->lane->coordinator->images);
     if (image != shard->image) {
         const struct kl_image *old_image = shard->image;
         shard->image = kl_image_retain(image);
@@ -99,7 +101,7 @@ void kl_shard_tend(struct kl_shard *shard)
     }
     catch_up(shard, &now);
     for (int i = 0; i < MAX_ALARMS_PER_PASS; i++) {
-        struct kl_alarm *alarm = kl_alarms_take_due(&shard->alarms, now_ms);
+        struct kl_coordinator_timer *alarm = kl_coordinator_timer_take_due(&shard->alarms, now_ms);
         if (!alarm) {
             break;
         }
@@ -109,7 +111,7 @@ void kl_shard_tend(struct kl_shard *shard)
     wake_by(shard, kl_deadline_heap_next_ms(&shard->alarms));
 }
 
-static enum kl_wire_error check(const struct kl_shard *shard, struct kl_op *op)
+static enum kl_wire_error check(const struct kl_shard *shard, struct kl_coordinator_op *op)
 {
     const struct kl_partition_access access = {
         .leader_epoch = shard->view.leader_epoch,
@@ -120,7 +122,8 @@ static enum kl_wire_error check(const struct kl_shard *shard, struct kl_op *op)
     return log ? op->check(op, log) : KL_WIRE_NOT_COORDINATOR;
 }
 
-void kl_shard_run(struct kl_shard *shard, struct kl_op *op, const struct kl_partition_state *now)
+void kl_shard_run(struct kl_shard *shard, struct kl_coordinator_op *op,
+                  const struct kl_partition_state *now)
 {
     if (now->accepts_writes) {
         catch_up(shard, now);

@@ -28,7 +28,7 @@ size_t kl_shard_max_record_bytes(int32_t max_batch_bytes)
 static void release_committed(struct kl_shard *shard)
 {
     KL_LIST_EACH(link, &shard->committing) {
-        struct kl_op *op = KL_CONTAINER_OF(link, struct kl_op, link);
+        struct kl_coordinator_op *op = KL_CONTAINER_OF(link, struct kl_coordinator_op, link);
         if (op->end_offset > shard->committed_offset) {
             break;
         }
@@ -69,7 +69,7 @@ static void on_written(void *arg, const struct kl_write_result *result)
 int64_t kl_shard_write_timeout_ms(const struct kl_shard *shard)
 {
     const enum kl_setting timeout = shard->kind->write_timeout;
-    const struct kl_config *config = kl_cell_peek(shard->lane->coordinator->host.configs);
+    const struct kl_config *config = kl_rcu_read(shard->lane->coordinator->host.configs);
     return timeout == KL_SET_NONE ? DEFAULT_TIMEOUT_MS : kl_config_long(config, timeout);
 }
 
@@ -107,7 +107,7 @@ void kl_shard_discard_batch(struct kl_shard *shard)
     }
 }
 
-static void start_batch(struct kl_shard *shard, struct kl_producer producer)
+static void start_batch(struct kl_shard *shard, struct kl_producer_id_and_epoch producer)
 {
     struct kl_batch_header header = kl_batch_header_empty();
     if (producer.id >= 0) {
@@ -119,19 +119,19 @@ static void start_batch(struct kl_shard *shard, struct kl_producer producer)
     kl_batch_builder_init(&shard->builder, &shard->batch, &header, KL_DEFAULT_LEVEL);
 }
 
-void kl_shard_write_record(struct kl_shard *shard, struct kl_producer producer, struct kl_bytes key,
-                           struct kl_bytes value)
+void kl_shard_write_record(struct kl_shard *shard, struct kl_producer_id_and_epoch producer,
+                           struct kl_bytes key, struct kl_bytes value)
 {
     const struct kl_batch_header *header = &shard->builder.header;
     if (header->producer_id != producer.id || header->producer_epoch != producer.epoch ||
         shard->batch.size + key.size + value.size >
-            shard->turn.max_record_bytes + KL_BATCH_HEADER_BYTES) {
+            shard->context.max_record_bytes + KL_BATCH_HEADER_BYTES) {
         flush(shard);
     }
     if (shard->batch.size == 0) {
         start_batch(shard, producer);
     }
-    kl_batch_builder_append(&shard->builder, shard->turn.wall_ms, key, value);
+    kl_batch_builder_append(&shard->builder, shard->context.wall_ms, key, value);
     shard->next_offset++;
 }
 
@@ -139,7 +139,7 @@ void kl_shard_write_marker(struct kl_shard *shard, const struct kl_marker *marke
                            int8_t transaction_version)
 {
     flush(shard);
-    kl_marker_write(&shard->batch, marker, shard->turn.wall_ms);
+    kl_marker_write(&shard->batch, marker, shard->context.wall_ms);
     shard->next_offset++;
     send_batch(shard, 1, transaction_version);
 }
@@ -155,7 +155,7 @@ static void on_flush_due(struct kl_task *task)
 void kl_shard_end_turn(struct kl_shard *shard)
 {
     for (struct kl_list *link; (link = kl_list_pop_front(&shard->answered)) != NULL;) {
-        KL_CONTAINER_OF(link, struct kl_op, link)->end_offset = shard->next_offset;
+        KL_CONTAINER_OF(link, struct kl_coordinator_op, link)->end_offset = shard->next_offset;
         kl_list_push_back(&shard->committing, link);
     }
     release_committed(shard);

@@ -28,11 +28,11 @@ static void describe_classic(const struct kl_classic *classic, struct kl_arena *
     }
 }
 
-void kl_group_describe(struct kl_op *op, struct kl_turn *turn)
+void kl_group_describe(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     const struct kl_describe_call *call = KL_CONTAINER_OF(op, struct kl_describe_call, op);
     struct kl_describe_groups_response_group *result = call->result;
-    const struct kl_group *group = kl_group_find(turn->state, result->group_id);
+    const struct kl_group *group = kl_group_find(context->state, result->group_id);
     if (group && !group->consumer) {
         describe_classic(&group->classic, op->arena, result);
     } else {
@@ -44,7 +44,7 @@ void kl_group_describe(struct kl_op *op, struct kl_turn *turn)
                                 group ? "is not a classic group" : "not found");
         }
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }
 
 static struct kl_consumer_group_describe_response_assignment
@@ -66,25 +66,27 @@ describe_slots(const struct kl_image *image, struct kl_arena *arena, struct kl_s
 }
 
 /* A partition is the member's until it has let go. */
-static struct kl_slots held_by(struct kl_turn *turn, const struct kl_consumer_member *member)
+static struct kl_slots held_by(struct kl_coordinator_context *context,
+                               const struct kl_consumer_member *member)
 {
-    struct kl_slots held = kl_slots_copy(&turn->scratch, member->progress.assigned);
+    struct kl_slots held = kl_slots_copy(&context->scratch, member->progress.assigned);
     KL_EACH(slot, member->progress.revoking) {
-        kl_slots_add(&turn->scratch, &held, *slot);
+        kl_slots_add(&context->scratch, &held, *slot);
     }
     kl_slots_sort(&held);
     return held;
 }
 
-static void describe_consumer(struct kl_turn *turn, const struct kl_consumer_group *consumer,
-                              struct kl_arena *arena,
+static void describe_consumer(struct kl_coordinator_context *context,
+                              const struct kl_consumer_group *consumer, struct kl_arena *arena,
                               struct kl_consumer_group_describe_response_group *result)
 {
     result->group_state = kl_str_from(kl_group_state_name(kl_consumer_state(consumer)));
     result->group_epoch = consumer->epoch;
     result->assignment_epoch = consumer->assignment_epoch;
-    result->assignor_name = kl_arena_str(arena, kl_consumer_elect_assignor(consumer, turn->config));
-    const struct kl_consumer_roster roster = kl_consumer_roster(consumer, &turn->scratch);
+    result->assignor_name =
+        kl_arena_str(arena, kl_consumer_elect_assignor(consumer, context->config));
+    const struct kl_consumer_roster roster = kl_consumer_roster(consumer, &context->scratch);
     result->members = kl_consumer_group_describe_response_member_array(arena, roster.count);
     for (size_t i = 0; i < roster.count; i++) {
         const struct kl_consumer_member *member = roster.items[i];
@@ -99,43 +101,44 @@ static void describe_consumer(struct kl_turn *turn, const struct kl_consumer_gro
             .subscribed_topic_names = kl_names_copy(arena, profile->topics),
             .subscribed_topic_regex =
                 profile->pattern.size > 0 ? kl_arena_str(arena, profile->pattern) : KL_STR(""),
-            .assignment = describe_slots(turn->image, arena, held_by(turn, member)),
-            .target_assignment = describe_slots(turn->image, arena, member->target),
+            .assignment = describe_slots(context->image, arena, held_by(context, member)),
+            .target_assignment = describe_slots(context->image, arena, member->target),
             .member_type = (int8_t)!kl_consumer_is_classic(profile),
         };
     }
 }
 
-void kl_group_consumer_describe(struct kl_op *op, struct kl_turn *turn)
+void kl_group_consumer_describe(struct kl_coordinator_op *op,
+                                struct kl_coordinator_context *context)
 {
     const struct kl_consumer_describe_call *call =
         KL_CONTAINER_OF(op, struct kl_consumer_describe_call, op);
     struct kl_consumer_group_describe_response_group *result = call->result;
-    const struct kl_group *group = kl_group_find(turn->state, result->group_id);
+    const struct kl_group *group = kl_group_find(context->state, result->group_id);
     if (group && group->consumer) {
-        describe_consumer(turn, group->consumer, op->arena, result);
+        describe_consumer(context, group->consumer, op->arena, result);
     } else {
         result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
         result->error_message =
             kl_arena_format(op->arena, "Group %.*s %s.", KL_STR_ARG(result->group_id),
                             group ? "is not a consumer group" : "not found");
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }
 
-void kl_group_delete(struct kl_op *op, struct kl_turn *turn)
+void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     const struct kl_delete_call *call = KL_CONTAINER_OF(op, struct kl_delete_call, op);
-    struct kl_group *group = kl_group_find(turn->state, call->result->group_id);
+    struct kl_group *group = kl_group_find(context->state, call->result->group_id);
     if (!group) {
         call->result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
     } else if (!kl_group_is_empty(group)) {
         call->result->error_code = KL_WIRE_NON_EMPTY_GROUP;
     } else {
-        KL_SAY_LIMITED(GROUP, INFO, "deleting group %.*s", KL_STR_ARG(group->id));
-        kl_group_erase(turn, group);
+        KL_LOG_LIMITED(GROUP, INFO, "deleting group %.*s", KL_STR_ARG(group->id));
+        kl_group_erase(context, group);
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }
 
 /* An empty list names everything. */
@@ -163,10 +166,10 @@ struct kl_group_filter kl_group_filter_parse(const struct kl_list_groups_request
     return filter;
 }
 
-void kl_group_list(struct kl_op *op, struct kl_turn *turn)
+void kl_group_list(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_list_call *call = KL_CONTAINER_OF(op, struct kl_list_call, op);
-    const struct kl_group_shard *shard = turn->state;
+    const struct kl_group_shard *shard = context->state;
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         const struct kl_group_summary summary = kl_group_summarise(group);
         const bool has_type = group->consumer ? call->filter.consumer : call->filter.classic;
@@ -182,5 +185,5 @@ void kl_group_list(struct kl_op *op, struct kl_turn *turn)
         listed->group_state = kl_str_from(kl_group_state_name(summary.state));
         listed->group_type = kl_str_from(summary.type);
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }

@@ -26,7 +26,7 @@ void kl_classic_clear(struct kl_group *group)
     KL_MAP_EACH(struct kl_pending_id, pending, &classic->pending_ids) {
         kl_classic_remove_pending(pending);
     }
-    kl_alarms_cancel(group->shard->alarms, &classic->phase_end);
+    kl_coordinator_timer_cancel(group->shard->alarms, &classic->phase_end);
     kl_classic_set_protocol(group, KL_STR_NULL, KL_STR_NULL);
     kl_map_fini(&classic->members);
     kl_map_fini(&classic->instances);
@@ -134,7 +134,7 @@ void kl_classic_remove(struct kl_classic_member *member)
     classic->joining_count -= member->join != NULL;
     classic->owing_count -= member->owes_sync;
     kl_protocols_set(&member->protocols, (struct kl_protocols){ 0 }, &classic->offers);
-    kl_alarms_cancel(group->shard->alarms, &member->session);
+    kl_coordinator_timer_cancel(group->shard->alarms, &member->session);
     kl_group_charge(group->shard, &member->charged_bytes, 0);
     kl_str_free(member->id);
     kl_str_free(member->instance_id);
@@ -198,13 +198,13 @@ void kl_classic_remove_pending(struct kl_pending_id *pending)
     struct kl_group *group = pending->group;
     kl_list_remove(&pending->link);
     kl_map_remove(&group->classic.pending_ids, kl_str_bytes(pending->id));
-    kl_alarms_cancel(group->shard->alarms, &pending->expiry);
+    kl_coordinator_timer_cancel(group->shard->alarms, &pending->expiry);
     kl_group_charge(group->shard, &pending->charged_bytes, 0);
     kl_str_free(pending->id);
     free(pending);
 }
 
-struct kl_group_metadata_value kl_classic_snapshot(struct kl_turn *turn,
+struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context *context,
                                                    const struct kl_group *group)
 {
     const struct kl_classic *classic = &group->classic;
@@ -213,8 +213,8 @@ struct kl_group_metadata_value kl_classic_snapshot(struct kl_turn *turn,
         .generation = classic->generation,
         .protocol = classic->leader ? classic->protocol : KL_STR_NULL,
         .leader = classic->leader ? classic->leader->id : KL_STR_NULL,
-        .current_state_timestamp = turn->wall_ms,
-        .members = kl_group_metadata_value_member_array(&turn->scratch, classic->members.count),
+        .current_state_timestamp = context->wall_ms,
+        .members = kl_group_metadata_value_member_array(&context->scratch, classic->members.count),
     };
     struct kl_group_metadata_value_member *stored = value.members.items;
     KL_CLASSIC_EACH(member, classic) {
@@ -232,17 +232,18 @@ struct kl_group_metadata_value kl_classic_snapshot(struct kl_turn *turn,
     return value;
 }
 
-bool kl_classic_write(struct kl_turn *turn, const struct kl_group *group,
+bool kl_classic_write(struct kl_coordinator_context *context, const struct kl_group *group,
                       const struct kl_group_metadata_value *value)
 {
     const struct kl_group_metadata_key key = { .group = group->id };
-    return kl_group_write(turn, KL_GROUP_METADATA_KEY, &key, value);
+    return kl_group_write(context, KL_GROUP_METADATA_KEY, &key, value);
 }
 
-void kl_classic_write_tombstone(struct kl_turn *turn, const struct kl_group *group)
+void kl_classic_write_tombstone(struct kl_coordinator_context *context,
+                                const struct kl_group *group)
 {
     const struct kl_group_metadata_key key = { .group = group->id };
-    kl_group_write_tombstone(turn, KL_GROUP_METADATA_KEY, &key);
+    kl_group_write_tombstone(context, KL_GROUP_METADATA_KEY, &key);
 }
 
 /* Leaves the member at the young end of the list. */

@@ -35,7 +35,7 @@ struct kl_classic_member {
     struct kl_sync_call *sync; /* Waiting for the leader. */
     bool is_new;               /* It has not yet been part of a generation. */
     bool owes_sync;            /* In this generation. */
-    struct kl_alarm session;
+    struct kl_coordinator_timer session;
     size_t charged_bytes;
 };
 
@@ -44,7 +44,7 @@ struct kl_pending_id {
     struct kl_group *group;
     struct kl_list link;
     struct kl_str id;
-    struct kl_alarm expiry;
+    struct kl_coordinator_timer expiry;
     size_t charged_bytes;
 };
 
@@ -67,7 +67,7 @@ struct kl_classic {
     struct kl_map pending_ids;
 
     /* Ends the wait for joins, or for syncs. */
-    struct kl_alarm phase_end;
+    struct kl_coordinator_timer phase_end;
     /* The rebalance that leaves Empty goes on gathering members while new ones keep coming. */
     bool is_gathering;
     bool has_gathered_more;
@@ -130,13 +130,15 @@ struct kl_pending_id *kl_classic_find_pending(const struct kl_group *group, stru
 void kl_classic_remove_pending(struct kl_pending_id *pending);
 
 /* The group's record as things stand, in the turn's scratch, with its members oldest first. */
-struct kl_group_metadata_value kl_classic_snapshot(struct kl_turn *turn,
+struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context *context,
                                                    const struct kl_group *group);
-KL_MUST_USE bool kl_classic_write(struct kl_turn *turn, const struct kl_group *group,
+KL_MUST_USE bool kl_classic_write(struct kl_coordinator_context *context,
+                                  const struct kl_group *group,
                                   const struct kl_group_metadata_value *value);
 
 /* May free the group. */
-void kl_classic_write_tombstone(struct kl_turn *turn, const struct kl_group *group);
+void kl_classic_write_tombstone(struct kl_coordinator_context *context,
+                                const struct kl_group *group);
 
 /* Members that the record confirms keep what it does not hold: their sessions, their waiting
  * calls and their other protocols. value is NULL for a tombstone. */

@@ -5,12 +5,13 @@
 
 #define MAX_ID_PREFIX_BYTES 512
 
-void kl_join_refuse(struct kl_turn *turn, struct kl_join_call *call, enum kl_wire_error error)
+void kl_join_refuse(struct kl_coordinator_context *context, struct kl_join_call *call,
+                    enum kl_wire_error error)
 {
     call->response.error_code = (int16_t)error;
     call->response.member_id =
         error == KL_WIRE_GROUP_MAX_SIZE_REACHED ? KL_STR("") : call->request->member_id;
-    kl_turn_answer(turn, &call->op);
+    kl_context_answer(context, &call->op);
 }
 
 struct kl_str kl_join_new_member_id(const struct kl_join_call *call)
@@ -37,10 +38,10 @@ bool kl_join_needs_member_id(const struct kl_join_call *call)
 }
 
 /* member is the one that the join speaks for or replaces, or NULL. */
-static bool has_room(const struct kl_turn *turn, const struct kl_classic *classic,
+static bool has_room(const struct kl_coordinator_context *context, const struct kl_classic *classic,
                      const struct kl_classic_member *member)
 {
-    const size_t max_size = (size_t)kl_config_int(turn->config, KL_SET_GROUP_MAX_SIZE);
+    const size_t max_size = (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
     if (classic->state == KL_GROUP_PREPARING_REBALANCE) {
         /* Places go to those who ask first, so a group that is over its limit shrinks. */
         return (member && member->join) || classic->joining_count < max_size;
@@ -48,15 +49,16 @@ static bool has_room(const struct kl_turn *turn, const struct kl_classic *classi
     return member || classic->members.count < max_size;
 }
 
-static bool has_memory(const struct kl_turn *turn, const struct kl_classic_member *member,
+static bool has_memory(const struct kl_coordinator_context *context,
+                       const struct kl_classic_member *member,
                        const struct kl_classic_profile *profile)
 {
     const size_t size = kl_protocols_size(profile->protocols) + profile->client.id.size;
     if (!member) {
-        return kl_group_may_grow(turn, KL_CLAIM_NEW, sizeof(*member) + size);
+        return kl_group_may_grow(context, KL_CLAIM_NEW, sizeof(*member) + size);
     }
     const size_t old_size = kl_protocols_size(member->protocols) + member->client_id.size;
-    return size <= old_size || kl_group_may_grow(turn, KL_CLAIM_GROWTH, size - old_size);
+    return size <= old_size || kl_group_may_grow(context, KL_CLAIM_GROWTH, size - old_size);
 }
 
 static bool is_compatible(const struct kl_classic *classic, struct kl_str protocol_type,
@@ -69,8 +71,9 @@ static bool is_compatible(const struct kl_classic *classic, struct kl_str protoc
            kl_protocols_first_common(protocols, &classic->offers, classic->members.count);
 }
 
-static void admit(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                  const struct kl_classic_profile *profile, struct kl_str member_id)
+static void admit(struct kl_coordinator_context *context, struct kl_group *group,
+                  struct kl_join_call *call, const struct kl_classic_profile *profile,
+                  struct kl_str member_id)
 {
     struct kl_classic *classic = &group->classic;
     kl_classic_set_protocol(group, call->request->protocol_type, classic->protocol);
@@ -79,12 +82,12 @@ static void admit(struct kl_turn *turn, struct kl_group *group, struct kl_join_c
     kl_classic_update(member, profile);
     member->is_new = true;
     classic->has_gathered_more = true;
-    kl_rebalance_renew(turn, member);
-    kl_rebalance_park_join(turn, member, call);
-    kl_rebalance_start(turn, group, member_id, "joined");
+    kl_rebalance_renew(context, member);
+    kl_rebalance_park_join(context, member, call);
+    kl_rebalance_start(context, group, member_id, "joined");
 }
 
-static void rejoin(struct kl_turn *turn, struct kl_classic_member *member,
+static void rejoin(struct kl_coordinator_context *context, struct kl_classic_member *member,
                    struct kl_join_call *call, const struct kl_classic_profile *profile)
 {
     const struct kl_classic *classic = &member->group->classic;
@@ -94,18 +97,18 @@ static void rejoin(struct kl_turn *turn, struct kl_classic_member *member,
     if (is_same && (classic->state == KL_GROUP_COMPLETING_REBALANCE ||
                     (classic->state == KL_GROUP_STABLE && member != classic->leader))) {
         kl_rebalance_describe_generation(member, call);
-        kl_rebalance_renew(turn, member);
-        kl_turn_answer(turn, &call->op);
+        kl_rebalance_renew(context, member);
+        kl_context_answer(context, &call->op);
         return;
     }
     kl_classic_update(member, profile);
-    kl_rebalance_park_join(turn, member, call);
-    kl_rebalance_start(turn, member->group, call->request->member_id,
+    kl_rebalance_park_join(context, member, call);
+    kl_rebalance_start(context, member->group, call->request->member_id,
                        is_same ? "asked for it" : "changed its metadata");
 }
 
 /* Gives a restarted static member its assignment back with no rebalance (KIP-345). */
-static bool resume(struct kl_turn *turn, struct kl_classic_member *member,
+static bool resume(struct kl_coordinator_context *context, struct kl_classic_member *member,
                    struct kl_join_call *call, struct kl_str old_id)
 {
     struct kl_group *group = member->group;
@@ -113,8 +116,8 @@ static bool resume(struct kl_turn *turn, struct kl_classic_member *member,
         !kl_str_equal(kl_classic_elect_protocol(group), group->classic.protocol)) {
         return false;
     }
-    const struct kl_group_metadata_value value = kl_classic_snapshot(turn, group);
-    if (!kl_classic_write(turn, group, &value)) {
+    const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    if (!kl_classic_write(context, group, &value)) {
         return false;
     }
     kl_rebalance_describe_generation(member, call);
@@ -125,78 +128,79 @@ static bool resume(struct kl_turn *turn, struct kl_classic_member *member,
         call->response.leader = old_id;
         call->response.members.count = 0;
     }
-    kl_turn_answer(turn, &call->op);
+    kl_context_answer(context, &call->op);
     return true;
 }
 
-static void replace(struct kl_turn *turn, struct kl_classic_member *member,
+static void replace(struct kl_coordinator_context *context, struct kl_classic_member *member,
                     struct kl_join_call *call, const struct kl_classic_profile *profile)
 {
     const struct kl_str old_id = kl_arena_str(call->op.arena, member->id);
     const struct kl_str new_id = kl_join_new_member_id(call);
-    kl_rebalance_dismiss(turn, member, KL_WIRE_FENCED_INSTANCE_ID);
+    kl_rebalance_dismiss(context, member, KL_WIRE_FENCED_INSTANCE_ID);
     kl_classic_rename(member, new_id);
     kl_classic_update(member, profile);
-    kl_rebalance_renew(turn, member);
-    if (!resume(turn, member, call, old_id)) {
+    kl_rebalance_renew(context, member);
+    if (!resume(context, member, call, old_id)) {
         /* In CompletingRebalance too, since the leader's plan names the old id. */
-        kl_rebalance_park_join(turn, member, call);
-        kl_rebalance_start(turn, member->group, new_id, "took over a static instance");
+        kl_rebalance_park_join(context, member, call);
+        kl_rebalance_start(context, member->group, new_id, "took over a static instance");
     }
 }
 
-static void join_without_id(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                            const struct kl_classic_profile *profile)
+static void join_without_id(struct kl_coordinator_context *context, struct kl_group *group,
+                            struct kl_join_call *call, const struct kl_classic_profile *profile)
 {
     const struct kl_str member_id = kl_join_new_member_id(call);
     if (!kl_join_needs_member_id(call)) {
-        admit(turn, group, call, profile, member_id);
+        admit(context, group, call, profile, member_id);
         return;
     }
-    kl_rebalance_expect(turn, group, member_id, profile->session_timeout_ms);
+    kl_rebalance_expect(context, group, member_id, profile->session_timeout_ms);
     call->response.error_code = KL_WIRE_MEMBER_ID_REQUIRED;
     call->response.member_id = member_id;
-    kl_turn_answer(turn, &call->op);
+    kl_context_answer(context, &call->op);
 }
 
-static void join_with_id(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                         const struct kl_classic_profile *profile)
+static void join_with_id(struct kl_coordinator_context *context, struct kl_group *group,
+                         struct kl_join_call *call, const struct kl_classic_profile *profile)
 {
     const struct kl_join_group_request *request = call->request;
     struct kl_pending_id *pending = kl_classic_find_pending(group, request->member_id);
     if (pending && !request->group_instance_id.data) {
         kl_classic_remove_pending(pending);
-        admit(turn, group, call, profile, request->member_id);
+        admit(context, group, call, profile, request->member_id);
         return;
     }
     struct kl_classic_member *member = NULL;
     const enum kl_wire_error error =
         kl_classic_identify(group, request->member_id, request->group_instance_id, &member);
     if (error == KL_WIRE_NONE) {
-        rejoin(turn, member, call, profile);
+        rejoin(context, member, call, profile);
     } else {
-        kl_join_refuse(turn, call, error);
+        kl_join_refuse(context, call, error);
     }
 }
 
 /* So that the rebalance does not wait for a client that has been told to go. */
-static void turn_away(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call)
+static void turn_away(struct kl_coordinator_context *context, struct kl_group *group,
+                      struct kl_join_call *call)
 {
     const struct kl_str member_id = call->request->member_id;
     struct kl_pending_id *pending = kl_classic_find_pending(group, member_id);
     struct kl_classic_member *member = kl_classic_find(group, member_id);
     if (member) {
-        kl_rebalance_evict(turn, member);
-        kl_rebalance_start(turn, group, member_id, "no longer fits");
+        kl_rebalance_evict(context, member);
+        kl_rebalance_start(context, group, member_id, "no longer fits");
     } else if (pending) {
         kl_classic_remove_pending(pending);
-        kl_rebalance_check_joins(turn, group);
+        kl_rebalance_check_joins(context, group);
     }
-    kl_join_refuse(turn, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
+    kl_join_refuse(context, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
 }
 
-void kl_classic_join(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                     struct kl_protocols protocols)
+void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
+                     struct kl_join_call *call, struct kl_protocols protocols)
 {
     const struct kl_join_group_request *request = call->request;
     const struct kl_classic_profile profile = {
@@ -209,16 +213,16 @@ void kl_classic_join(struct kl_turn *turn, struct kl_group *group, struct kl_joi
     struct kl_classic_member *member =
         has_id ? kl_classic_find(group, request->member_id)
                : kl_classic_find_static(group, request->group_instance_id);
-    if (!has_room(turn, &group->classic, member) || !has_memory(turn, member, &profile)) {
-        turn_away(turn, group, call);
+    if (!has_room(context, &group->classic, member) || !has_memory(context, member, &profile)) {
+        turn_away(context, group, call);
     } else if (!is_compatible(&group->classic, request->protocol_type, protocols)) {
-        kl_join_refuse(turn, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
+        kl_join_refuse(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
     } else if (has_id) {
-        join_with_id(turn, group, call, &profile);
+        join_with_id(context, group, call, &profile);
     } else if (member) {
-        replace(turn, member, call, &profile);
+        replace(context, member, call, &profile);
     } else {
-        join_without_id(turn, group, call, &profile);
+        join_without_id(context, group, call, &profile);
     }
 }
 
@@ -239,7 +243,7 @@ static bool contradicts(struct kl_str claimed, struct kl_str actual)
     return claimed.data && actual.data && !kl_str_equal(claimed, actual);
 }
 
-enum kl_wire_error kl_classic_sync(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_sync(struct kl_coordinator_context *context, struct kl_group *group,
                                    struct kl_sync_call *call)
 {
     const struct kl_sync_group_request *request = call->request;
@@ -257,11 +261,12 @@ enum kl_wire_error kl_classic_sync(struct kl_turn *turn, struct kl_group *group,
     if (classic->state == KL_GROUP_PREPARING_REBALANCE) {
         return KL_WIRE_REBALANCE_IN_PROGRESS;
     }
-    kl_rebalance_sync(turn, member, call);
+    kl_rebalance_sync(context, member, call);
     return KL_WIRE_NONE;
 }
 
-enum kl_wire_error kl_classic_heartbeat(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_heartbeat(struct kl_coordinator_context *context,
+                                        struct kl_group *group,
                                         const struct kl_heartbeat_request *request)
 {
     struct kl_classic_member *member = NULL;
@@ -270,12 +275,13 @@ enum kl_wire_error kl_classic_heartbeat(struct kl_turn *turn, struct kl_group *g
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    kl_rebalance_renew(turn, member);
+    kl_rebalance_renew(context, member);
     return group->classic.state == KL_GROUP_PREPARING_REBALANCE ? KL_WIRE_REBALANCE_IN_PROGRESS
                                                                 : KL_WIRE_NONE;
 }
 
-void kl_classic_leave(struct kl_turn *turn, struct kl_group *group, struct kl_leave_call *call)
+void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *group,
+                      struct kl_leave_call *call)
 {
     struct kl_str leaver = KL_STR_NULL;
     KL_EACH(entry, call->members) {
@@ -289,20 +295,21 @@ void kl_classic_leave(struct kl_turn *turn, struct kl_group *group, struct kl_le
             kl_classic_identify(group, entry->member_id, entry->group_instance_id, &member);
         /* An administrator names a static member by its instance id alone. */
         if (error == KL_WIRE_NONE || (member && entry->member_id.size == 0)) {
-            leaver = kl_arena_str(&turn->scratch, member->id);
-            kl_rebalance_evict(turn, member);
+            leaver = kl_arena_str(&context->scratch, member->id);
+            kl_rebalance_evict(context, member);
         } else {
             entry->error_code = (int16_t)error;
         }
     }
     if (leaver.data) {
-        kl_rebalance_start(turn, group, leaver, "left");
+        kl_rebalance_start(context, group, leaver, "left");
     } else {
-        kl_rebalance_check_joins(turn, group);
+        kl_rebalance_check_joins(context, group);
     }
 }
 
-enum kl_wire_error kl_classic_admit_commit(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *context,
+                                           struct kl_group *group,
                                            const struct kl_commit_call *call)
 {
     const enum kl_group_state state = group->classic.state;
@@ -323,6 +330,6 @@ enum kl_wire_error kl_classic_admit_commit(struct kl_turn *turn, struct kl_group
     if (state == KL_GROUP_COMPLETING_REBALANCE) {
         return KL_WIRE_REBALANCE_IN_PROGRESS;
     }
-    kl_rebalance_renew(turn, member);
+    kl_rebalance_renew(context, member);
     return KL_WIRE_NONE;
 }

@@ -4,24 +4,28 @@
 #include "group.h"
 
 /* Answers the call, now or later. protocols are the request's. */
-void kl_classic_join(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                     struct kl_protocols protocols);
+void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
+                     struct kl_join_call *call, struct kl_protocols protocols);
 
 /* Takes the call over, unless it returns an error. */
-enum kl_wire_error kl_classic_sync(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_sync(struct kl_coordinator_context *context, struct kl_group *group,
                                    struct kl_sync_call *call);
 
-enum kl_wire_error kl_classic_heartbeat(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_heartbeat(struct kl_coordinator_context *context,
+                                        struct kl_group *group,
                                         const struct kl_heartbeat_request *request);
 
-void kl_classic_leave(struct kl_turn *turn, struct kl_group *group, struct kl_leave_call *call);
+void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *group,
+                      struct kl_leave_call *call);
 
 /* Whether the caller may commit. A member's commit counts as a heartbeat. */
-enum kl_wire_error kl_classic_admit_commit(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *context,
+                                           struct kl_group *group,
                                            const struct kl_commit_call *call);
 
 /* Answers a join that goes no further. */
-void kl_join_refuse(struct kl_turn *turn, struct kl_join_call *call, enum kl_wire_error error);
+void kl_join_refuse(struct kl_coordinator_context *context, struct kl_join_call *call,
+                    enum kl_wire_error error);
 
 /* A new member id, in the call's arena. */
 struct kl_str kl_join_new_member_id(const struct kl_join_call *call);

@@ -329,8 +329,8 @@ void kl_consumer_remove(struct kl_consumer_member *member)
     kl_consumer_set_progress(member, &(struct kl_consumer_progress){ 0 });
     kl_consumer_set_target(member, (struct kl_slots){ 0 });
     kl_consumer_set_profile(member, &(struct kl_consumer_profile){ 0 });
-    kl_alarms_cancel(group->shard->alarms, &member->session);
-    kl_alarms_cancel(group->shard->alarms, &member->deadline);
+    kl_coordinator_timer_cancel(group->shard->alarms, &member->session);
+    kl_coordinator_timer_cancel(group->shard->alarms, &member->deadline);
     kl_map_remove(&group->consumer->members, kl_str_bytes(member->id));
     kl_group_charge(group->shard, &member->charged_bytes, 0);
     kl_str_free(member->id);

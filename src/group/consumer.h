@@ -60,8 +60,9 @@ struct kl_consumer_member {
     struct kl_slots target;
     struct kl_consumer_progress progress;
 
-    struct kl_alarm session;
-    struct kl_alarm deadline; /* For revoking, or for a classic member's next join or sync. */
+    struct kl_coordinator_timer session;
+    struct kl_coordinator_timer
+        deadline; /* For revoking, or for a classic member's next join or sync. */
     size_t charged_bytes;
 };
 

@@ -8,7 +8,7 @@
 #define MATCHING_PAUSE_MS 1000
 
 struct heartbeat {
-    struct kl_turn *turn;
+    struct kl_coordinator_context *context;
     struct kl_consumer_heartbeat_call *call;
     const struct kl_consumer_group_heartbeat_request *request;
     struct kl_group *group;            /* NULL until it exists. */
@@ -48,11 +48,11 @@ static enum kl_wire_error leave(struct heartbeat *heartbeat)
         struct kl_consumer_progress progress = member->progress;
         progress.epoch = KL_EPOCH_AWAY;
         progress.revoking.count = 0;
-        kl_consumer_write_progress(heartbeat->turn, member, &progress);
+        kl_consumer_write_progress(heartbeat->context, member, &progress);
         kl_consumer_stop_deadline(member);
     } else {
-        kl_consumer_evict(heartbeat->turn, member, "left");
-        kl_consumer_after_removals(heartbeat->turn, heartbeat->group);
+        kl_consumer_evict(heartbeat->context, member, "left");
+        kl_consumer_after_removals(heartbeat->context, heartbeat->group);
     }
     heartbeat->call->response.member_id = heartbeat->request->member_id;
     heartbeat->call->response.member_epoch = heartbeat->request->member_epoch;
@@ -112,7 +112,7 @@ static struct kl_consumer_profile profile_after(const struct heartbeat *heartbea
     }
     if (!request->subscribed_topic_names.is_null) {
         profile.topics =
-            kl_names_sorted(&heartbeat->turn->scratch, request->subscribed_topic_names);
+            kl_names_sorted(&heartbeat->context->scratch, request->subscribed_topic_names);
     }
     if (request->rebalance_timeout_ms >= 0) {
         profile.rebalance_timeout_ms = request->rebalance_timeout_ms;
@@ -123,7 +123,7 @@ static struct kl_consumer_profile profile_after(const struct heartbeat *heartbea
 /* Topics come and go, and so do the rights to see them. */
 static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
 {
-    const struct kl_turn *turn = heartbeat->turn;
+    const struct kl_coordinator_context *context = heartbeat->context;
     if (text.size == 0 || heartbeat->call->matches) {
         return false;
     }
@@ -132,13 +132,13 @@ static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
         return true;
     }
     const int64_t refresh_ms =
-        kl_config_long(turn->config, KL_SET_GROUP_CONSUMER_REGEX_REFRESH_INTERVAL_MS);
+        kl_config_long(context->config, KL_SET_GROUP_CONSUMER_REGEX_REFRESH_INTERVAL_MS);
     const bool is_stale = pattern->image_offset < heartbeat->group->shard->topics_offset ||
-                          pattern->matched_wall_ms <= turn->wall_ms - refresh_ms;
-    if (!is_stale || turn->now_ms < pattern->next_request_ms) {
+                          pattern->matched_wall_ms <= context->wall_ms - refresh_ms;
+    if (!is_stale || context->now_ms < pattern->next_request_ms) {
         return false;
     }
-    pattern->next_request_ms = turn->now_ms + MATCHING_PAUSE_MS;
+    pattern->next_request_ms = context->now_ms + MATCHING_PAUSE_MS;
     return true;
 }
 
@@ -156,7 +156,7 @@ static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_s
     const size_t size = kl_names_size(matches->topics) -
                         (matches->topics.count * (sizeof(struct kl_str) - 2)) + text.size +
                         heartbeat->request->group_id.size + 64;
-    if (size > heartbeat->turn->max_record_bytes) {
+    if (size > heartbeat->context->max_record_bytes) {
         return refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION,
                       "It matches more topics than max.message.bytes of the offsets topic holds.");
     }
@@ -166,7 +166,7 @@ static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_s
 static enum kl_wire_error open_group(struct heartbeat *heartbeat)
 {
     if (!heartbeat->group) {
-        heartbeat->group = kl_group_create(heartbeat->turn, heartbeat->request->group_id);
+        heartbeat->group = kl_group_create(heartbeat->context, heartbeat->request->group_id);
         return heartbeat->group ? KL_WIRE_NONE
                                 : refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED,
                                          "The broker's groups hold all of "
@@ -174,7 +174,7 @@ static enum kl_wire_error open_group(struct heartbeat *heartbeat)
     }
     const char *obstacle = heartbeat->group->consumer
                                ? NULL
-                               : kl_migrate_to_consumer(heartbeat->turn, heartbeat->group);
+                               : kl_migrate_to_consumer(heartbeat->context, heartbeat->group);
     return obstacle ? refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, obstacle) : KL_WIRE_NONE;
 }
 
@@ -199,17 +199,17 @@ static bool is_full(const struct kl_consumer_group_heartbeat_request *request)
 
 static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_consumer_change *change)
 {
-    struct kl_turn *turn = heartbeat->turn;
+    struct kl_coordinator_context *context = heartbeat->context;
     struct kl_group *group = heartbeat->group;
-    struct kl_consumer_member *member = kl_consumer_apply(turn, group, change);
+    struct kl_consumer_member *member = kl_consumer_apply(context, group, change);
     const bool is_settled = member && member->progress.state == KL_PROGRESS_STABLE &&
                             member->progress.epoch == group->consumer->epoch;
     const struct kl_slots before = member && !is_settled
-                                       ? kl_slots_copy(&turn->scratch, member->progress.assigned)
+                                       ? kl_slots_copy(&context->scratch, member->progress.assigned)
                                        : (struct kl_slots){ 0 };
-    if (!member ||
-        !kl_consumer_advance(turn, member, heartbeat->owned,
-                             kl_consumer_setting(turn, group, KL_GROUP_ASSIGNMENT_INTERVAL_MS))) {
+    if (!member || !kl_consumer_advance(
+                       context, member, heartbeat->owned,
+                       kl_consumer_setting(context, group, KL_GROUP_ASSIGNMENT_INTERVAL_MS))) {
         return refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR,
                       "The assignment is too large for klamm.group.max.memory.bytes, or for "
                       "max.message.bytes of the offsets topic.");
@@ -218,7 +218,7 @@ static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_cons
     call->response.member_id = change->member_id;
     call->response.member_epoch = member->progress.epoch;
     call->response.heartbeat_interval_ms =
-        kl_consumer_setting(turn, group, KL_GROUP_HEARTBEAT_INTERVAL_MS);
+        kl_consumer_setting(context, group, KL_GROUP_HEARTBEAT_INTERVAL_MS);
     if (is_full(heartbeat->request) ||
         (!is_settled && !kl_slots_equal(before, member->progress.assigned))) {
         describe_assignment(call, member->progress.assigned);
@@ -259,7 +259,7 @@ static enum kl_wire_error join_or_stay(struct heartbeat *heartbeat)
     if (error == KL_WIRE_NONE &&
         !(heartbeat->member &&
           kl_consumer_profile_equal(&heartbeat->member->profile, &change.profile))) {
-        error = kl_consumer_check_room(heartbeat->turn, heartbeat->group, heartbeat->member,
+        error = kl_consumer_check_room(heartbeat->context, heartbeat->group, heartbeat->member,
                                        heartbeat->request->group_id.size + change.member_id.size,
                                        &change.profile, &heartbeat->message);
     }
@@ -276,19 +276,20 @@ static enum kl_wire_error join_or_stay(struct heartbeat *heartbeat)
     return stay(heartbeat, &change);
 }
 
-void kl_group_consumer_heartbeat(struct kl_op *op, struct kl_turn *turn)
+void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
+                                 struct kl_coordinator_context *context)
 {
     struct kl_consumer_heartbeat_call *call =
         KL_CONTAINER_OF(op, struct kl_consumer_heartbeat_call, op);
     struct heartbeat heartbeat = {
-        .turn = turn,
+        .context = context,
         .call = call,
         .request = call->request,
-        .group = kl_group_find(turn->state, call->request->group_id),
+        .group = kl_group_find(context->state, call->request->group_id),
     };
     if (!call->request->topic_partitions.is_null) {
         KL_EACH(topic, call->request->topic_partitions) {
-            kl_slots_add_topic(&turn->scratch, &heartbeat.owned_slots, topic->topic_id,
+            kl_slots_add_topic(&context->scratch, &heartbeat.owned_slots, topic->topic_id,
                                topic->partitions, 0);
         }
         kl_slots_sort(&heartbeat.owned_slots);
@@ -300,5 +301,5 @@ void kl_group_consumer_heartbeat(struct kl_op *op, struct kl_turn *turn)
     call->response.error_code = (int16_t)error;
     call->response.error_message =
         kl_str_from(heartbeat.message ? heartbeat.message : kl_wire_error_message(error));
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }

@@ -23,12 +23,12 @@ static struct kl_consumer_member *member_of(const struct kl_group_record *record
                          : kl_consumer_find(group, member_id);
 }
 
-bool kl_consumer_write_epoch(struct kl_turn *turn, const struct kl_group *group, int32_t epoch,
-                             int64_t metadata_hash)
+bool kl_consumer_write_epoch(struct kl_coordinator_context *context, const struct kl_group *group,
+                             int32_t epoch, int64_t metadata_hash)
 {
     const struct kl_consumer_group_metadata_key key = { group->id };
     const struct kl_consumer_group_metadata_value value = { epoch, metadata_hash };
-    return kl_group_write(turn, KL_CONSUMER_GROUP_METADATA_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_METADATA_KEY, &key, &value);
 }
 
 void kl_consumer_replay_epoch(const struct kl_group_record *record)
@@ -45,12 +45,12 @@ void kl_consumer_replay_epoch(const struct kl_group_record *record)
     }
 }
 
-bool kl_consumer_write_profile(struct kl_turn *turn, const struct kl_group *group,
+bool kl_consumer_write_profile(struct kl_coordinator_context *context, const struct kl_group *group,
                                struct kl_str member_id, const struct kl_consumer_profile *profile)
 {
     stored_classic classic = { .session_timeout_ms = profile->session_timeout_ms };
     KL_EACH(protocol, profile->protocols) {
-        *kl_consumer_group_member_metadata_value_protocol_push(&turn->scratch,
+        *kl_consumer_group_member_metadata_value_protocol_push(&context->scratch,
                                                                &classic.supported_protocols) =
             (struct kl_consumer_group_member_metadata_value_protocol){ protocol->name,
                                                                        protocol->metadata };
@@ -67,7 +67,7 @@ bool kl_consumer_write_profile(struct kl_turn *turn, const struct kl_group *grou
         .server_assignor = profile->assignor,
         .classic_member_metadata = kl_consumer_is_classic(profile) ? &classic : NULL,
     };
-    return kl_group_write(turn, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &key, &value);
 }
 
 static void read_classic(const stored_classic *classic, struct kl_arena *arena,
@@ -111,12 +111,13 @@ void kl_consumer_replay_profile(const struct kl_group_record *record)
     kl_consumer_set_profile(member, &profile);
 }
 
-bool kl_consumer_write_assignment_epoch(struct kl_turn *turn, const struct kl_group *group,
-                                        int32_t epoch, int64_t wall_ms)
+bool kl_consumer_write_assignment_epoch(struct kl_coordinator_context *context,
+                                        const struct kl_group *group, int32_t epoch,
+                                        int64_t wall_ms)
 {
     const struct kl_consumer_group_target_assignment_metadata_key key = { group->id };
     const struct kl_consumer_group_target_assignment_metadata_value value = { epoch, wall_ms };
-    return kl_group_write(turn, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY, &key, &value);
 }
 
 void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record)
@@ -130,19 +131,19 @@ void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record)
     }
 }
 
-bool kl_consumer_write_target(struct kl_turn *turn, const struct kl_consumer_member *member,
-                              struct kl_slots target)
+bool kl_consumer_write_target(struct kl_coordinator_context *context,
+                              const struct kl_consumer_member *member, struct kl_slots target)
 {
     const struct kl_consumer_group_target_assignment_member_key key = { member->group->id,
                                                                         member->id };
     struct kl_consumer_group_target_assignment_member_value value = { 0 };
-    for (struct kl_slot_run run; kl_slots_next_run(&target, &turn->scratch, &run);) {
-        *kl_consumer_group_target_assignment_member_value_topic_push(&turn->scratch,
+    for (struct kl_slot_run run; kl_slots_next_run(&target, &context->scratch, &run);) {
+        *kl_consumer_group_target_assignment_member_value_topic_push(&context->scratch,
                                                                      &value.topic_partitions) =
             (struct kl_consumer_group_target_assignment_member_value_topic){ run.topic_id,
                                                                              run.partitions };
     }
-    return kl_group_write(turn, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &key, &value);
 }
 
 void kl_consumer_replay_target(const struct kl_group_record *record)
@@ -192,7 +193,8 @@ static struct kl_slots read_slots(struct kl_arena *arena, stored_runs runs, int3
     return slots;
 }
 
-bool kl_consumer_write_progress(struct kl_turn *turn, const struct kl_consumer_member *member,
+bool kl_consumer_write_progress(struct kl_coordinator_context *context,
+                                const struct kl_consumer_member *member,
                                 const struct kl_consumer_progress *progress)
 {
     const struct kl_consumer_group_current_member_assignment_key key = { member->group->id,
@@ -201,10 +203,10 @@ bool kl_consumer_write_progress(struct kl_turn *turn, const struct kl_consumer_m
         .member_epoch = progress->epoch,
         .previous_member_epoch = progress->previous_epoch,
         .state = (int8_t)progress->state,
-        .assigned_partitions = store_slots(&turn->scratch, progress->assigned),
-        .partitions_pending_revocation = store_slots(&turn->scratch, progress->revoking),
+        .assigned_partitions = store_slots(&context->scratch, progress->assigned),
+        .partitions_pending_revocation = store_slots(&context->scratch, progress->revoking),
     };
-    return kl_group_write(turn, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &key, &value);
 }
 
 void kl_consumer_replay_progress(const struct kl_group_record *record)
@@ -230,16 +232,16 @@ void kl_consumer_replay_progress(const struct kl_group_record *record)
     }
 }
 
-bool kl_consumer_write_matches(struct kl_turn *turn, const struct kl_group *group,
+bool kl_consumer_write_matches(struct kl_coordinator_context *context, const struct kl_group *group,
                                const struct kl_pattern_matches *matches)
 {
     const struct kl_consumer_group_regular_expression_key key = { group->id, matches->pattern };
     const struct kl_consumer_group_regular_expression_value value = {
         .topics = matches->topics,
         .version = matches->image_offset,
-        .timestamp = turn->wall_ms,
+        .timestamp = context->wall_ms,
     };
-    return kl_group_write(turn, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key, &value);
+    return kl_group_write(context, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key, &value);
 }
 
 void kl_consumer_replay_pattern(const struct kl_group_record *record)
@@ -258,40 +260,42 @@ void kl_consumer_replay_pattern(const struct kl_group_record *record)
     }
 }
 
-bool kl_consumer_write_removal(struct kl_turn *turn, struct kl_consumer_member *member)
+bool kl_consumer_write_removal(struct kl_coordinator_context *context,
+                               struct kl_consumer_member *member)
 {
     const struct kl_str group_id = member->group->id;
     const struct kl_consumer_group_current_member_assignment_key progress = { group_id,
                                                                               member->id };
     const struct kl_consumer_group_target_assignment_member_key target = { group_id, member->id };
     const struct kl_consumer_group_member_metadata_key profile = { group_id, member->id };
-    kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &progress);
-    kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &target);
-    return kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &profile);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &progress);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &target);
+    return kl_group_write_tombstone(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &profile);
 }
 
-void kl_consumer_write_pattern_removal(struct kl_turn *turn, const struct kl_group *group,
-                                       struct kl_str text)
+void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,
+                                       const struct kl_group *group, struct kl_str text)
 {
     const struct kl_consumer_pattern *pattern = kl_consumer_find_pattern(group, text);
     if (pattern && pattern->member_count == 0) {
         const struct kl_consumer_group_regular_expression_key key = { group->id, text };
-        kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key);
+        kl_group_write_tombstone(context, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key);
     }
 }
 
-void kl_consumer_write_tombstones(struct kl_turn *turn, struct kl_group *group)
+void kl_consumer_write_tombstones(struct kl_coordinator_context *context, struct kl_group *group)
 {
     KL_MAP_EACH(struct kl_consumer_member, member, &group->consumer->members) {
-        kl_consumer_write_removal(turn, member);
+        kl_consumer_write_removal(context, member);
     }
     KL_MAP_EACH(struct kl_consumer_pattern, pattern, &group->consumer->patterns) {
-        kl_consumer_write_pattern_removal(turn, group, pattern->text);
+        kl_consumer_write_pattern_removal(context, group, pattern->text);
     }
     const struct kl_consumer_group_target_assignment_metadata_key assignment = { group->id };
     const struct kl_consumer_group_partition_metadata_key topics = { group->id };
     const struct kl_consumer_group_metadata_key epoch = { group->id };
-    kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY, &assignment);
-    kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_PARTITION_METADATA_KEY, &topics);
-    kl_group_write_tombstone(turn, KL_CONSUMER_GROUP_METADATA_KEY, &epoch);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY,
+                             &assignment);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_PARTITION_METADATA_KEY, &topics);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_METADATA_KEY, &epoch);
 }

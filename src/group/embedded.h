@@ -6,13 +6,14 @@
 
 /* Fills in the topics and the rack of a profile from a subscription, and what it says the member
  * owns. All of it points into metadata and the turn's scratch. False if it is malformed. */
-bool kl_embedded_read_subscription(struct kl_turn *turn, struct kl_bytes metadata,
+bool kl_embedded_read_subscription(struct kl_coordinator_context *context, struct kl_bytes metadata,
                                    struct kl_consumer_profile *profile, struct kl_slots *owned);
 
 /* False if it is malformed, or holds data of a custom assignor that slots cannot carry. */
-bool kl_embedded_read_assignment(struct kl_turn *turn, struct kl_bytes assignment, int32_t epoch,
-                                 struct kl_slots *slots);
+bool kl_embedded_read_assignment(struct kl_coordinator_context *context, struct kl_bytes assignment,
+                                 int32_t epoch, struct kl_slots *slots);
 
 /* In arena, and at the version of the member's subscription. */
-struct kl_bytes kl_embedded_write_assignment(struct kl_turn *turn, struct kl_arena *arena,
+struct kl_bytes kl_embedded_write_assignment(struct kl_coordinator_context *context,
+                                             struct kl_arena *arena,
                                              const struct kl_consumer_member *member);

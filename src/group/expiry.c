@@ -46,46 +46,47 @@ static int64_t unused_since_ms(const struct kl_group *group)
     return group->consumer ? group->consumer->assigned_wall_ms : group->classic.state_since_ms;
 }
 
-static void expire_offsets(struct kl_turn *turn, struct kl_group *group)
+static void expire_offsets(struct kl_coordinator_context *context, struct kl_group *group)
 {
     const enum kl_group_state state = group->classic.state;
     if (state == KL_GROUP_PREPARING_REBALANCE || state == KL_GROUP_COMPLETING_REBALANCE) {
         return;
     }
     struct retention retention = {
-        .now_ms = turn->wall_ms,
-        .retention_ms = kl_config_long(turn->config, KL_SET_OFFSETS_RETENTION_MINUTES) * 60000,
+        .now_ms = context->wall_ms,
+        .retention_ms = kl_config_long(context->config, KL_SET_OFFSETS_RETENTION_MINUTES) * 60000,
         .unused_since_ms = unused_since_ms(group),
     };
     kl_subscriptions_init(&retention.subscriptions, group);
-    const size_t count = kl_offsets_erase_if(turn, group, has_expired, &retention);
+    const size_t count = kl_offsets_erase_if(context, group, has_expired, &retention);
     kl_subscriptions_fini(&retention.subscriptions);
     if (count > 0) {
         kl_metric_add(&expired_offsets, (int64_t)count);
-        KL_SAY_LIMITED(GROUP, INFO, "group %.*s: %zu offsets expired", KL_STR_ARG(group->id),
+        KL_LOG_LIMITED(GROUP, INFO, "group %.*s: %zu offsets expired", KL_STR_ARG(group->id),
                        count);
     }
 }
 
-static void on_check_due(struct kl_alarm *alarm, struct kl_turn *turn)
+static void on_check_due(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
 {
     struct kl_group *group = KL_CONTAINER_OF(alarm, struct kl_group, expiry);
-    kl_expiry_schedule(turn, group);
+    kl_expiry_schedule(context, group);
     if (group->topics.count > 0) {
-        expire_offsets(turn, group);
+        expire_offsets(context, group);
     }
     if (group->topics.count == 0 && kl_group_is_empty(group) &&
         group->classic.pending_ids.count == 0) {
-        kl_group_erase(turn, group);
+        kl_group_erase(context, group);
     }
 }
 
-void kl_expiry_schedule(struct kl_turn *turn, struct kl_group *group)
+void kl_expiry_schedule(struct kl_coordinator_context *context, struct kl_group *group)
 {
     const int64_t interval_ms =
-        kl_config_long(turn->config, KL_SET_OFFSETS_RETENTION_CHECK_INTERVAL_MS);
+        kl_config_long(context->config, KL_SET_OFFSETS_RETENTION_CHECK_INTERVAL_MS);
     group->expiry.ring = on_check_due;
-    kl_alarms_set(group->shard->alarms, &group->expiry, kl_deadline_ms(turn->now_ms, interval_ms));
+    kl_coordinator_timer_set(group->shard->alarms, &group->expiry,
+                             kl_deadline_ms(context->now_ms, interval_ms));
 }
 
 struct deletion {
@@ -116,11 +117,12 @@ static bool is_orphaned(void *arg, const struct kl_partition_offsets *partition)
     return !kl_uuid_is_zero(id) && !kl_uuid_equal(id, deletion->topic->id);
 }
 
-void kl_expiry_erase_deleted_topics(struct kl_turn *turn, const struct kl_image *old_image)
+void kl_expiry_erase_deleted_topics(struct kl_coordinator_context *context,
+                                    const struct kl_image *old_image)
 {
-    const struct kl_group_shard *shard = turn->state;
+    const struct kl_group_shard *shard = context->state;
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
-        struct deletion deletion = { .image = turn->image, .old_image = old_image };
-        kl_offsets_erase_if(turn, group, is_orphaned, &deletion);
+        struct deletion deletion = { .image = context->image, .old_image = old_image };
+        kl_offsets_erase_if(context, group, is_orphaned, &deletion);
     }
 }

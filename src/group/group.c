@@ -48,13 +48,13 @@ struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id
     return group;
 }
 
-struct kl_group *kl_group_create(struct kl_turn *turn, struct kl_str id)
+struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id)
 {
-    if (!kl_group_may_grow(turn, KL_CLAIM_NEW, group_size(id))) {
+    if (!kl_group_may_grow(context, KL_CLAIM_NEW, group_size(id))) {
         return NULL;
     }
-    struct kl_group *group = kl_group_restore(turn->state, id);
-    kl_expiry_schedule(turn, group);
+    struct kl_group *group = kl_group_restore(context->state, id);
+    kl_expiry_schedule(context, group);
     return group;
 }
 
@@ -64,7 +64,7 @@ void kl_group_free(struct kl_group *group)
     kl_classic_clear(group);
     kl_consumer_clear(group);
     kl_offsets_clear(group);
-    kl_alarms_cancel(shard->alarms, &group->expiry);
+    kl_coordinator_timer_cancel(shard->alarms, &group->expiry);
     kl_map_remove(&shard->groups, kl_str_bytes(group->id));
     kl_group_charge(shard, &group->charged_bytes, 0);
     kl_str_free(group->id);
@@ -78,13 +78,13 @@ void kl_group_forget(struct kl_group *group)
     }
 }
 
-void kl_group_erase(struct kl_turn *turn, struct kl_group *group)
+void kl_group_erase(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    kl_offsets_erase_if(turn, group, NULL, NULL);
+    kl_offsets_erase_if(context, group, NULL, NULL);
     if (group->consumer) {
-        kl_consumer_write_tombstones(turn, group);
+        kl_consumer_write_tombstones(context, group);
     } else {
-        kl_classic_write_tombstone(turn, group);
+        kl_classic_write_tombstone(context, group);
     }
 }
 
@@ -124,16 +124,17 @@ void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t
     *charged_bytes = charge;
 }
 
-bool kl_group_may_grow(const struct kl_turn *turn, enum kl_group_claim claim, size_t size_bytes)
+bool kl_group_may_grow(const struct kl_coordinator_context *context, enum kl_group_claim claim,
+                       size_t size_bytes)
 {
-    const struct kl_group_shard *shard = turn->state;
-    const int64_t limit = kl_config_long(turn->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES);
+    const struct kl_group_shard *shard = context->state;
+    const int64_t limit = kl_config_long(context->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES);
     const int64_t used = atomic_load_explicit(&shard->memory->used_bytes, memory_order_relaxed);
     const int64_t allowance = claim == KL_CLAIM_GROWTH ? limit / 4 : 0;
     if (used + (int64_t)size_bytes - allowance <= limit) {
         return true;
     }
-    KL_SAY_LIMITED(GROUP, WARN,
+    KL_LOG_LIMITED(GROUP, WARN,
                    "refusing new groups, members and offsets: groups hold %lld bytes, and "
                    "klamm.group.max.memory.bytes is %lld",
                    (long long)used, (long long)limit);

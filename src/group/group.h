@@ -24,7 +24,7 @@ struct kl_group {
     struct kl_classic classic;
     struct kl_consumer_group *consumer; /* NULL unless it follows KIP-848. */
     bool is_converting; /* It outlives its tombstone, since it is about to change protocol. */
-    struct kl_alarm expiry;
+    struct kl_coordinator_timer expiry;
     size_t charged_bytes;
 };
 
@@ -35,7 +35,7 @@ struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str
 struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id);
 
 /* Makes a group for a client. NULL if memory is short. */
-struct kl_group *kl_group_create(struct kl_turn *turn, struct kl_str id);
+struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id);
 
 void kl_group_free(struct kl_group *group);
 
@@ -43,7 +43,7 @@ void kl_group_free(struct kl_group *group);
 void kl_group_forget(struct kl_group *group);
 
 /* Writes the tombstones of an empty group and of its offsets, which frees it. */
-void kl_group_erase(struct kl_turn *turn, struct kl_group *group);
+void kl_group_erase(struct kl_coordinator_context *context, struct kl_group *group);
 
 struct kl_group_summary kl_group_summarise(const struct kl_group *group);
 
@@ -59,7 +59,8 @@ enum kl_group_claim {
 
 /* Whether a client may make the shards hold that much more. A refusal is logged. Replay never
  * asks: what is in the log must be held. */
-bool kl_group_may_grow(const struct kl_turn *turn, enum kl_group_claim claim, size_t size_bytes);
+bool kl_group_may_grow(const struct kl_coordinator_context *context, enum kl_group_claim claim,
+                       size_t size_bytes);
 
 /* Replaces the heap copy in *field. value may point into it. */
 void kl_group_set_str(struct kl_str *field, struct kl_str value);

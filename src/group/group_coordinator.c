@@ -25,15 +25,15 @@ KL_METRIC(lag, "klamm_group_lag", KL_GAUGE, .labels = { "group", "topic", "parti
 KL_METRIC(memory_bytes, "klamm_group_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What groups and offsets count against klamm.group.max.memory.bytes.");
 
-struct kl_groups {
+struct kl_group_coordinator {
     struct kl_coordinator *coordinator;
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_collector *collector;
     struct kl_group_memory memory;
 };
 
 struct collection {
-    struct kl_groups *groups;
+    struct kl_group_coordinator *groups;
     struct kl_scrape *scrape;
 };
 
@@ -57,7 +57,7 @@ static void emit_offset(void *arg, struct kl_str group_id, struct kl_str topic, 
     KL_EMIT(collection->scrape, &committed_offset, offset, group_id, topic, label);
 
     struct kl_partition *partition =
-        kl_replicas_find(collection->groups->replicas, topic, index, NULL);
+        kl_replica_manager_find(collection->groups->replicas, topic, index, NULL);
     const int64_t high_watermark = partition ? kl_partition_state(partition).high_watermark : -1;
     if (high_watermark >= 0) {
         KL_EMIT(collection->scrape, &lag, KL_MAX(high_watermark - offset, 0), group_id, topic,
@@ -83,7 +83,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
 }
 
 static void describe_topic(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_order *order)
+                           struct kl_topic_creation *order)
 {
     const int32_t segment_bytes = kl_config_int(config, KL_SET_OFFSETS_TOPIC_SEGMENT_BYTES);
     struct kl_topic_setting *settings = KL_ARENA_ARRAY(arena, struct kl_topic_setting, 3);
@@ -98,42 +98,42 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
 
 static const struct kl_coordinator_kind kind = {
     .topic = KL_OFFSETS_TOPIC,
-    .machine = &kl_group_machine,
+    .machine = &kl_group_state_machine,
     .logger = KL_LOGGER_GROUP,
     .write_timeout = KL_SET_OFFSETS_COMMIT_TIMEOUT_MS,
     .replication_factor = KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };
 
-struct kl_groups *kl_groups_new(const struct kl_coordinator_host *host)
+struct kl_group_coordinator *kl_group_coordinator_new(const struct kl_coordinator_host *host)
 {
-    struct kl_groups *groups = KL_NEW(struct kl_groups);
+    struct kl_group_coordinator *groups = KL_NEW(struct kl_group_coordinator);
     groups->replicas = host->replicas;
     groups->coordinator = kl_coordinator_new(host, &kind, &groups->memory);
     groups->collector = kl_collector_new(collect, groups);
     return groups;
 }
 
-void kl_groups_start(struct kl_groups *groups)
+void kl_group_coordinator_start(struct kl_group_coordinator *groups)
 {
     kl_coordinator_start(groups->coordinator);
 }
 
-void kl_groups_stop(struct kl_groups *groups)
+void kl_group_coordinator_stop(struct kl_group_coordinator *groups)
 {
     kl_collector_free(groups->collector);
     groups->collector = NULL;
     kl_coordinator_stop(groups->coordinator);
 }
 
-void kl_groups_free(struct kl_groups *groups)
+void kl_group_coordinator_free(struct kl_group_coordinator *groups)
 {
     kl_collector_free(groups->collector);
     kl_coordinator_free(groups->coordinator);
     free(groups);
 }
 
-struct kl_coordinator *kl_groups_coordinator(const struct kl_groups *groups)
+struct kl_coordinator *kl_group_coordinator_runtime(const struct kl_group_coordinator *groups)
 {
     return groups->coordinator;
 }

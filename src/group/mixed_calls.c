@@ -9,7 +9,8 @@
 #include "target.h"
 
 /* Completes the change from the subscription, which also says what the member owns. */
-static enum kl_wire_error check_join(struct kl_turn *turn, const struct kl_group *group,
+static enum kl_wire_error check_join(struct kl_coordinator_context *context,
+                                     const struct kl_group *group,
                                      const struct kl_join_group_request *request,
                                      struct kl_consumer_change *change, struct kl_slots *owned)
 {
@@ -17,7 +18,7 @@ static enum kl_wire_error check_join(struct kl_turn *turn, const struct kl_group
     const struct kl_protocols protocols = change->profile.protocols;
     if (!kl_str_equal(request->protocol_type, KL_CONSUMER_PROTOCOL_TYPE) ||
         !kl_protocols_first_common(protocols, &consumer->offers, consumer->classic_count) ||
-        !kl_embedded_read_subscription(turn, protocols.items[0].metadata, &change->profile,
+        !kl_embedded_read_subscription(context, protocols.items[0].metadata, &change->profile,
                                        owned)) {
         return KL_WIRE_INCONSISTENT_GROUP_PROTOCOL;
     }
@@ -30,33 +31,33 @@ static enum kl_wire_error check_join(struct kl_turn *turn, const struct kl_group
         return error;
     }
     const char *message = NULL;
-    return kl_consumer_check_room(turn, group, known, group->id.size + change->member_id.size,
+    return kl_consumer_check_room(context, group, known, group->id.size + change->member_id.size,
                                   &change->profile, &message);
 }
 
-static enum kl_wire_error admit(struct kl_turn *turn, struct kl_group *group,
+static enum kl_wire_error admit(struct kl_coordinator_context *context, struct kl_group *group,
                                 struct kl_join_call *call, const struct kl_consumer_change *change,
                                 const struct kl_slots *owned)
 {
     /* A classic member cannot be told to wait for the assignor: it would only ask again. */
-    struct kl_consumer_member *member = kl_consumer_apply(turn, group, change);
-    if (!member || !kl_consumer_advance(turn, member, owned, 0)) {
+    struct kl_consumer_member *member = kl_consumer_apply(context, group, change);
+    if (!member || !kl_consumer_advance(context, member, owned, 0)) {
         return KL_WIRE_UNKNOWN_SERVER_ERROR;
     }
     call->response.generation_id = member->progress.epoch;
     call->response.protocol_type = KL_CONSUMER_PROTOCOL_TYPE;
     call->response.protocol_name = change->profile.protocols.items[0].name;
     kl_consumer_stop_deadline(member);
-    kl_consumer_start_deadline(turn, member);
-    if (kl_migration_should_downgrade(turn, group)) {
-        kl_migrate_to_classic(turn, group, false);
+    kl_consumer_start_deadline(context, member);
+    if (kl_migration_should_downgrade(context, group)) {
+        kl_migrate_to_classic(context, group, false);
         call->response.protocol_name = kl_arena_str(call->op.arena, group->classic.protocol);
     }
     return KL_WIRE_NONE;
 }
 
-void kl_mixed_join(struct kl_turn *turn, struct kl_group *group, struct kl_join_call *call,
-                   struct kl_protocols protocols)
+void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *group,
+                   struct kl_join_call *call, struct kl_protocols protocols)
 {
     const struct kl_join_group_request *request = call->request;
     struct kl_consumer_change change = {
@@ -72,19 +73,19 @@ void kl_mixed_join(struct kl_turn *turn, struct kl_group *group, struct kl_join_
         },
     };
     struct kl_slots owned;
-    enum kl_wire_error error = check_join(turn, group, request, &change, &owned);
+    enum kl_wire_error error = check_join(context, group, request, &change, &owned);
     if (error == KL_WIRE_NONE) {
         /* Any id may join a consumer group, so this one need not be remembered. */
         error = kl_join_needs_member_id(call) ? KL_WIRE_MEMBER_ID_REQUIRED
-                                              : admit(turn, group, call, &change, &owned);
+                                              : admit(context, group, call, &change, &owned);
     }
     if (error != KL_WIRE_NONE && error != KL_WIRE_MEMBER_ID_REQUIRED) {
-        kl_join_refuse(turn, call, error);
+        kl_join_refuse(context, call, error);
         return;
     }
     call->response.error_code = (int16_t)error;
     call->response.member_id = change.member_id;
-    kl_turn_answer(turn, &call->op);
+    kl_context_answer(context, &call->op);
 }
 
 static enum kl_wire_error identify_in_generation(const struct kl_group *group,
@@ -102,7 +103,7 @@ static enum kl_wire_error identify_in_generation(const struct kl_group *group,
     return generation == (*member)->progress.epoch ? KL_WIRE_NONE : KL_WIRE_ILLEGAL_GENERATION;
 }
 
-enum kl_wire_error kl_mixed_sync(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_mixed_sync(struct kl_coordinator_context *context, struct kl_group *group,
                                  struct kl_sync_call *call)
 {
     const struct kl_sync_group_request *request = call->request;
@@ -118,22 +119,23 @@ enum kl_wire_error kl_mixed_sync(struct kl_turn *turn, struct kl_group *group,
          !kl_protocols_find(member->profile.protocols, request->protocol_name))) {
         return KL_WIRE_INCONSISTENT_GROUP_PROTOCOL;
     }
-    kl_consumer_renew(turn, member);
+    kl_consumer_renew(context, member);
     /* One that is revoking is behind on purpose, and needs this reply to know what to give up. */
     if (member->progress.epoch != group->consumer->epoch &&
         member->progress.state != KL_PROGRESS_REVOKING) {
-        kl_consumer_start_deadline(turn, member);
+        kl_consumer_start_deadline(context, member);
         return KL_WIRE_REBALANCE_IN_PROGRESS;
     }
     kl_consumer_stop_deadline(member);
     call->response.protocol_type = request->protocol_type;
     call->response.protocol_name = request->protocol_name;
-    call->response.assignment = kl_embedded_write_assignment(turn, call->op.arena, member);
-    kl_turn_answer(turn, &call->op);
+    call->response.assignment = kl_embedded_write_assignment(context, call->op.arena, member);
+    kl_context_answer(context, &call->op);
     return KL_WIRE_NONE;
 }
 
-enum kl_wire_error kl_mixed_heartbeat(struct kl_turn *turn, struct kl_group *group,
+enum kl_wire_error kl_mixed_heartbeat(struct kl_coordinator_context *context,
+                                      struct kl_group *group,
                                       const struct kl_heartbeat_request *request)
 {
     struct kl_consumer_member *member = NULL;
@@ -142,19 +144,20 @@ enum kl_wire_error kl_mixed_heartbeat(struct kl_turn *turn, struct kl_group *gro
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    kl_consumer_renew(turn, member);
+    kl_consumer_renew(context, member);
     /* With no leader to watch the topics, the members must be told of a change in them too. */
     const struct kl_consumer_group *consumer = group->consumer;
     if (member->progress.epoch != consumer->epoch ||
         member->progress.state == KL_PROGRESS_REVOKING || kl_reconcile_can_finish(member) ||
-        kl_target_have_topics_changed(turn, group)) {
-        kl_consumer_start_deadline(turn, member);
+        kl_target_have_topics_changed(context, group)) {
+        kl_consumer_start_deadline(context, member);
         return KL_WIRE_REBALANCE_IN_PROGRESS;
     }
     return KL_WIRE_NONE;
 }
 
-void kl_mixed_leave(struct kl_turn *turn, struct kl_group *group, struct kl_leave_call *call)
+void kl_mixed_leave(struct kl_coordinator_context *context, struct kl_group *group,
+                    struct kl_leave_call *call)
 {
     bool has_any_left = false;
     KL_EACH(entry, call->members) {
@@ -163,13 +166,13 @@ void kl_mixed_leave(struct kl_turn *turn, struct kl_group *group, struct kl_leav
             kl_consumer_identify(group, entry->member_id, entry->group_instance_id, &member);
         /* An administrator names a static member by its instance id alone. */
         if (error == KL_WIRE_NONE || (member && entry->member_id.size == 0)) {
-            kl_consumer_evict(turn, member, "left");
+            kl_consumer_evict(context, member, "left");
             has_any_left = true;
         } else {
             entry->error_code = (int16_t)error;
         }
     }
     if (has_any_left) {
-        kl_consumer_after_removals(turn, group);
+        kl_consumer_after_removals(context, group);
     }
 }

@@ -26,34 +26,36 @@ static size_t java_length(struct kl_str text)
     return length;
 }
 
-static enum kl_wire_error check_change(const struct kl_turn *turn,
+static enum kl_wire_error check_change(const struct kl_coordinator_context *context,
                                        const struct kl_offset_change *change)
 {
-    const size_t limit = (size_t)kl_config_int(turn->config, KL_SET_OFFSET_METADATA_MAX_BYTES);
+    const size_t limit = (size_t)kl_config_int(context->config, KL_SET_OFFSET_METADATA_MAX_BYTES);
     if (change->metadata.size > limit &&
         (change->metadata.size / 3 > limit || java_length(change->metadata) > limit)) {
         return KL_WIRE_OFFSET_METADATA_TOO_LARGE;
     }
     /* The topic may have gone, and its offsets with it, since the caller looked. */
-    return kl_image_topic_by_id(turn->image, change->topic_id) ? KL_WIRE_NONE
-                                                               : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
+    return kl_image_topic_by_id(context->image, change->topic_id)
+               ? KL_WIRE_NONE
+               : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
-static bool has_memory(const struct kl_turn *turn, const struct kl_group *group,
+static bool has_memory(const struct kl_coordinator_context *context, const struct kl_group *group,
                        const struct kl_commit_call *call, const struct kl_offset_change *change)
 {
     const struct kl_partition_offsets *partition =
         kl_offsets_find(group, change->topic, change->partition);
     const size_t size = sizeof(*partition) + change->metadata.size;
     if (!partition) {
-        return kl_group_may_grow(turn, call->generation < 0 ? KL_CLAIM_NEW : KL_CLAIM_GROWTH, size);
+        return kl_group_may_grow(context, call->generation < 0 ? KL_CLAIM_NEW : KL_CLAIM_GROWTH,
+                                 size);
     }
     return (call->producer.id < 0 &&
             change->metadata.size <= partition->committed.value.metadata.size) ||
-           kl_group_may_grow(turn, KL_CLAIM_GROWTH, size);
+           kl_group_may_grow(context, KL_CLAIM_GROWTH, size);
 }
 
-static bool write_change(struct kl_turn *turn, const struct kl_commit_call *call,
+static bool write_change(struct kl_coordinator_context *context, const struct kl_commit_call *call,
                          const struct kl_offset_change *change)
 {
     const struct kl_offset_commit_key key = {
@@ -65,43 +67,46 @@ static bool write_change(struct kl_turn *turn, const struct kl_commit_call *call
         .offset = change->offset,
         .leader_epoch = change->leader_epoch,
         .metadata = change->metadata,
-        .commit_timestamp = turn->wall_ms,
+        .commit_timestamp = context->wall_ms,
         .expire_timestamp = call->retention_ms == -1
                                 ? -1
-                                : kl_deadline_ms(turn->wall_ms, KL_MAX(call->retention_ms, 0)),
+                                : kl_deadline_ms(context->wall_ms, KL_MAX(call->retention_ms, 0)),
         .topic_id = change->topic_id,
     };
-    return kl_group_write_offset(turn, call->producer, &key, &value);
+    return kl_group_write_offset(context, call->producer, &key, &value);
 }
 
 /* Every record repeats the group's id, so a small request could ask for a huge write. */
-static bool is_oversized(const struct kl_turn *turn, const struct kl_commit_call *call)
+static bool is_oversized(const struct kl_coordinator_context *context,
+                         const struct kl_commit_call *call)
 {
     return call->changes.count * (call->group_id.size + OFFSET_RECORD_BYTES) >
-           KL_MAX(turn->max_record_bytes, 16 * KL_MIB);
+           KL_MAX(context->max_record_bytes, 16 * KL_MIB);
 }
 
-static enum kl_wire_error commit(struct kl_turn *turn, struct kl_commit_call *call)
+static enum kl_wire_error commit(struct kl_coordinator_context *context,
+                                 struct kl_commit_call *call)
 {
-    struct kl_group *group = kl_group_find(turn->state, call->group_id);
+    struct kl_group *group = kl_group_find(context->state, call->group_id);
     if (!group && call->generation >= 0) {
         const bool knows_new_error = call->version >= (call->producer.id < 0 ? 9 : 6);
         return knows_new_error ? KL_WIRE_GROUP_ID_NOT_FOUND : KL_WIRE_ILLEGAL_GENERATION;
     }
-    group = group ? group : kl_group_create(turn, call->group_id);
-    if (!group || is_oversized(turn, call)) {
+    group = group ? group : kl_group_create(context, call->group_id);
+    if (!group || is_oversized(context, call)) {
         return KL_WIRE_INVALID_COMMIT_OFFSET_SIZE;
     }
-    const enum kl_wire_error refusal = group->consumer ? kl_consumer_admit_commit(group, call)
-                                                       : kl_classic_admit_commit(turn, group, call);
+    const enum kl_wire_error refusal = group->consumer
+                                           ? kl_consumer_admit_commit(group, call)
+                                           : kl_classic_admit_commit(context, group, call);
     if (refusal != KL_WIRE_NONE) {
         return refusal;
     }
     int64_t committed_count = 0;
     KL_EACH(change, call->changes) {
-        enum kl_wire_error error = check_change(turn, change);
+        enum kl_wire_error error = check_change(context, change);
         if (error == KL_WIRE_NONE &&
-            !(has_memory(turn, group, call, change) && write_change(turn, call, change))) {
+            !(has_memory(context, group, call, change) && write_change(context, call, change))) {
             error = KL_WIRE_INVALID_COMMIT_OFFSET_SIZE;
         }
         *change->error_code = (int16_t)error;
@@ -111,16 +116,17 @@ static enum kl_wire_error commit(struct kl_turn *turn, struct kl_commit_call *ca
     return KL_WIRE_NONE;
 }
 
-void kl_group_commit(struct kl_op *op, struct kl_turn *turn)
+void kl_group_commit(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_commit_call *call = KL_CONTAINER_OF(op, struct kl_commit_call, op);
-    call->error = commit(turn, call);
-    kl_turn_answer(turn, op);
+    call->error = commit(context, call);
+    kl_context_answer(context, op);
 }
 
-static enum kl_wire_error delete_offsets(struct kl_turn *turn, struct kl_offset_delete_call *call)
+static enum kl_wire_error delete_offsets(struct kl_coordinator_context *context,
+                                         struct kl_offset_delete_call *call)
 {
-    struct kl_group *group = kl_group_find(turn->state, call->group_id);
+    struct kl_group *group = kl_group_find(context->state, call->group_id);
     if (!group) {
         return KL_WIRE_GROUP_ID_NOT_FOUND;
     }
@@ -139,7 +145,7 @@ static enum kl_wire_error delete_offsets(struct kl_turn *turn, struct kl_offset_
         if (kl_subscriptions_have(&subscriptions, change->topic)) {
             *change->error_code = KL_WIRE_GROUP_SUBSCRIBED_TO_TOPIC;
         } else if (kl_offsets_find(group, change->topic, change->partition) &&
-                   !kl_group_write_tombstone(turn, KL_OFFSET_COMMIT_KEY, &key)) {
+                   !kl_group_write_tombstone(context, KL_OFFSET_COMMIT_KEY, &key)) {
             *change->error_code = KL_WIRE_UNKNOWN_SERVER_ERROR;
         }
     }
@@ -147,11 +153,11 @@ static enum kl_wire_error delete_offsets(struct kl_turn *turn, struct kl_offset_
     return KL_WIRE_NONE;
 }
 
-void kl_group_delete_offsets(struct kl_op *op, struct kl_turn *turn)
+void kl_group_delete_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_offset_delete_call *call = KL_CONTAINER_OF(op, struct kl_offset_delete_call, op);
-    call->error = delete_offsets(turn, call);
-    kl_turn_answer(turn, op);
+    call->error = delete_offsets(context, call);
+    kl_context_answer(context, op);
 }
 
 static int compare_topics(const void *a, const void *b)
@@ -223,10 +229,10 @@ static void fetch_partition(const struct kl_partition_offsets *partition, struct
     }
 }
 
-static enum kl_wire_error fetch_offsets(const struct kl_turn *turn,
+static enum kl_wire_error fetch_offsets(const struct kl_coordinator_context *context,
                                         struct kl_offset_fetch_call *call)
 {
-    const struct kl_group_shard *shard = turn->state;
+    const struct kl_group_shard *shard = context->state;
     const struct kl_group *group = kl_group_find(shard, call->result->group_id);
     if (group && group->consumer) {
         const enum kl_wire_error error = kl_consumer_admit_fetch(group, call);
@@ -239,7 +245,7 @@ static enum kl_wire_error fetch_offsets(const struct kl_turn *turn,
     }
     size_t metadata_bytes = 0;
     KL_EACH(topic, call->result->topics) {
-        const struct kl_topic_image *image = kl_image_topic(turn->image, topic->name);
+        const struct kl_topic_image *image = kl_image_topic(context->image, topic->name);
         if (image && kl_uuid_is_zero(topic->topic_id)) {
             topic->topic_id = image->id;
         }
@@ -258,9 +264,9 @@ static enum kl_wire_error fetch_offsets(const struct kl_turn *turn,
     return KL_WIRE_NONE;
 }
 
-void kl_group_fetch_offsets(struct kl_op *op, struct kl_turn *turn)
+void kl_group_fetch_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_offset_fetch_call *call = KL_CONTAINER_OF(op, struct kl_offset_fetch_call, op);
-    call->result->error_code = (int16_t)fetch_offsets(turn, call);
-    kl_turn_answer(turn, op);
+    call->result->error_code = (int16_t)fetch_offsets(context, call);
+    kl_context_answer(context, op);
 }

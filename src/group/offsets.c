@@ -189,7 +189,7 @@ void kl_offsets_replay_marker(void *state, int64_t producer_id, bool is_commit)
     }
 }
 
-size_t kl_offsets_erase_if(struct kl_turn *turn, struct kl_group *group,
+size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_group *group,
                            bool (*is_doomed)(void *arg, const struct kl_partition_offsets *),
                            void *arg)
 {
@@ -207,7 +207,7 @@ size_t kl_offsets_erase_if(struct kl_turn *turn, struct kl_group *group,
     }
     size_t erased = 0;
     KL_EACH(key, keys) {
-        erased += kl_group_write_tombstone(turn, KL_OFFSET_COMMIT_KEY, key);
+        erased += kl_group_write_tombstone(context, KL_OFFSET_COMMIT_KEY, key);
     }
     KL_VEC_FINI(&keys);
     return erased;

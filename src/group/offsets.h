@@ -46,7 +46,7 @@ void kl_offsets_replay_marker(void *state, int64_t producer_id, bool is_commit);
 
 /* Writes a tombstone for each partition that is_doomed picks, or for all if that is NULL. Returns
  * how many. */
-size_t kl_offsets_erase_if(struct kl_turn *turn, struct kl_group *group,
+size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_group *group,
                            bool (*is_doomed)(void *arg, const struct kl_partition_offsets *),
                            void *arg);
 

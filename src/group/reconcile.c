@@ -3,7 +3,7 @@
 #include "klamm/metadata/image.h"
 
 /* A target can be older than the member's subscription, or than a topic's deletion. */
-static struct kl_slots keep_subscribed(struct kl_turn *turn,
+static struct kl_slots keep_subscribed(struct kl_coordinator_context *context,
                                        const struct kl_consumer_member *member,
                                        struct kl_slots slots)
 {
@@ -13,12 +13,12 @@ static struct kl_slots keep_subscribed(struct kl_turn *turn,
     for (size_t i = 0; i < slots.count; i++) {
         if (i == 0 || !kl_uuid_equal(slots.items[i].topic_id, slots.items[i - 1].topic_id)) {
             const struct kl_topic_image *topic =
-                kl_image_topic_by_id(turn->image, slots.items[i].topic_id);
+                kl_image_topic_by_id(context->image, slots.items[i].topic_id);
             is_subscribed = topic && (kl_names_have(member->profile.topics, topic->name) ||
                                       kl_names_have(matched, topic->name));
         }
         if (is_subscribed) {
-            kl_slots_add(&turn->scratch, &kept, slots.items[i]);
+            kl_slots_add(&context->scratch, &kept, slots.items[i]);
         }
     }
     return kept;
@@ -36,18 +36,19 @@ static bool is_held_by_another(const struct kl_consumer_member *member, const st
 }
 
 /* Leaves the member what is wanted of its assignment, and adds the rest to next->revoking. */
-static void split(struct kl_turn *turn, const struct kl_consumer_member *member,
+static void split(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
                   struct kl_slots wanted, struct kl_consumer_progress *next)
 {
     KL_EACH(slot, member->progress.assigned) {
-        kl_slots_add(&turn->scratch,
+        kl_slots_add(&context->scratch,
                      kl_slots_find(wanted, slot) ? &next->assigned : &next->revoking, *slot);
     }
     kl_slots_sort(&next->revoking);
 }
 
-static void enter_epoch(struct kl_turn *turn, const struct kl_consumer_member *member,
-                        struct kl_slots wanted, struct kl_consumer_progress *next)
+static void enter_epoch(struct kl_coordinator_context *context,
+                        const struct kl_consumer_member *member, struct kl_slots wanted,
+                        struct kl_consumer_progress *next)
 {
     const int32_t epoch = member->group->consumer->assignment_epoch;
     *next = (struct kl_consumer_progress){
@@ -59,7 +60,7 @@ static void enter_epoch(struct kl_turn *turn, const struct kl_consumer_member *m
         const struct kl_slot *kept = kl_slots_find(member->progress.assigned, slot);
         if (kept || !is_held_by_another(member, slot)) {
             kl_slots_add(
-                &turn->scratch, &next->assigned,
+                &context->scratch, &next->assigned,
                 (struct kl_slot){ slot->topic_id, slot->partition, kept ? kept->epoch : epoch });
         } else {
             next->state = KL_PROGRESS_WAITING;
@@ -67,7 +68,7 @@ static void enter_epoch(struct kl_turn *turn, const struct kl_consumer_member *m
     }
 }
 
-bool kl_reconcile(struct kl_turn *turn, const struct kl_consumer_member *member,
+bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
                   const struct kl_slots *owned, struct kl_consumer_progress *next)
 {
     const struct kl_consumer_progress *now = &member->progress;
@@ -78,13 +79,13 @@ bool kl_reconcile(struct kl_turn *turn, const struct kl_consumer_member *member,
     };
     if (may_hold_any(owned, now->revoking)) {
         /* Newer targets wait until it has finished, but what it has unsubscribed from goes. */
-        next->revoking = kl_slots_copy(&turn->scratch, now->revoking);
-        split(turn, member, keep_subscribed(turn, member, now->assigned), next);
+        next->revoking = kl_slots_copy(&context->scratch, now->revoking);
+        split(context, member, keep_subscribed(context, member, now->assigned), next);
     } else {
-        const struct kl_slots wanted = keep_subscribed(turn, member, member->target);
-        split(turn, member, wanted, next);
+        const struct kl_slots wanted = keep_subscribed(context, member, member->target);
+        split(context, member, wanted, next);
         if (!may_hold_any(owned, next->revoking)) {
-            enter_epoch(turn, member, wanted, next);
+            enter_epoch(context, member, wanted, next);
         } else if (next->epoch <= 0) {
             /* It has taken another's place, and would be taken for joining again in epoch 0. */
             next->epoch = member->group->consumer->assignment_epoch;

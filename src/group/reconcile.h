@@ -7,7 +7,7 @@
 
 /* The member's next progress, in the turn's scratch. owned is what it says that it has now, or
  * NULL if it has not said. False if it stays as it is. */
-bool kl_reconcile(struct kl_turn *turn, const struct kl_consumer_member *member,
+bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
                   const struct kl_slots *owned, struct kl_consumer_progress *next);
 
 /* Whether the member waits for partitions, none of which anybody else has any more. */

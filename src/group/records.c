@@ -56,9 +56,9 @@ static const struct record_type types[] = {
                                                    .replay = kl_consumer_replay_pattern },
 };
 
-static bool write_record(struct kl_turn *turn, struct kl_producer producer,
-                         enum kl_group_records_key type, const void *key, const void *value,
-                         int16_t version)
+static bool write_record(struct kl_coordinator_context *context,
+                         struct kl_producer_id_and_epoch producer, enum kl_group_records_key type,
+                         const void *key, const void *value, int16_t version)
 {
     struct kl_buf buf = { 0 };
     kl_encode_i16(&buf, (int16_t)type);
@@ -71,36 +71,38 @@ static bool write_record(struct kl_turn *turn, struct kl_producer producer,
     const struct kl_bytes encoded_key = { buf.data, key_size };
     const struct kl_bytes encoded_value = { value ? buf.data + key_size : NULL,
                                             buf.size - key_size };
-    fits = fits && kl_turn_write_as(turn, producer, encoded_key, encoded_value);
+    fits = fits && kl_context_write_transactional(context, producer, encoded_key, encoded_value);
     if (!fits) {
-        KL_SAY_LIMITED(GROUP, WARN,
+        KL_LOG_LIMITED(GROUP, WARN,
                        "cannot store a %s of %zu bytes: max.message.bytes of the offsets topic "
                        "allows %zu",
-                       types[type].value->name, buf.size, turn->max_record_bytes);
+                       types[type].value->name, buf.size, context->max_record_bytes);
     }
     kl_buf_fini(&buf);
     return fits;
 }
 
-bool kl_group_write(struct kl_turn *turn, enum kl_group_records_key type, const void *key,
-                    const void *value)
+bool kl_group_write(struct kl_coordinator_context *context, enum kl_group_records_key type,
+                    const void *key, const void *value)
 {
-    return write_record(turn, KL_NO_PRODUCER, type, key, value, types[type].written_version);
+    return write_record(context, KL_NO_PRODUCER, type, key, value, types[type].written_version);
 }
 
-bool kl_group_write_offset(struct kl_turn *turn, struct kl_producer producer,
+bool kl_group_write_offset(struct kl_coordinator_context *context,
+                           struct kl_producer_id_and_epoch producer,
                            const struct kl_offset_commit_key *key,
                            const struct kl_offset_commit_value *value)
 {
     /* Only version 1 has room for an expiry time of the client's choosing. */
     const int16_t version =
         (int16_t)(value->expire_timestamp != -1 ? 1 : types[KL_OFFSET_COMMIT_KEY].written_version);
-    return write_record(turn, producer, KL_OFFSET_COMMIT_KEY, key, value, version);
+    return write_record(context, producer, KL_OFFSET_COMMIT_KEY, key, value, version);
 }
 
-bool kl_group_write_tombstone(struct kl_turn *turn, enum kl_group_records_key type, const void *key)
+bool kl_group_write_tombstone(struct kl_coordinator_context *context,
+                              enum kl_group_records_key type, const void *key)
 {
-    return kl_group_write(turn, type, key, NULL);
+    return kl_group_write(context, type, key, NULL);
 }
 
 static enum kl_status decode_value(const struct kl_schema *schema, struct kl_bytes bytes,
@@ -125,7 +127,7 @@ static enum kl_status decode_value(const struct kl_schema *schema, struct kl_byt
 }
 
 static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *shard,
-                                const struct kl_machine_record *record, struct kl_error *error)
+                                const struct kl_coordinator_record *record, struct kl_error *error)
 {
     struct kl_decoder decoder = { .rest = record->key, .arena = arena };
     int16_t number = 0;
@@ -154,7 +156,7 @@ static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *s
     return KL_OK;
 }
 
-enum kl_status kl_group_replay(void *state, const struct kl_machine_record *record,
+enum kl_status kl_group_replay(void *state, const struct kl_coordinator_record *record,
                                struct kl_error *error)
 {
     max_align_t first_block[32];

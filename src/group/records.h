@@ -16,18 +16,19 @@ struct kl_group_record {
 
 /* key and value are the structs of that type; value is NULL for a tombstone. False if the record
  * is too large for the topic, which is logged. */
-KL_MUST_USE bool kl_group_write(struct kl_turn *turn, enum kl_group_records_key type,
-                                const void *key, const void *value);
+KL_MUST_USE bool kl_group_write(struct kl_coordinator_context *context,
+                                enum kl_group_records_key type, const void *key, const void *value);
 
 /* For an offset, which may be part of a transaction. */
-KL_MUST_USE bool kl_group_write_offset(struct kl_turn *turn, struct kl_producer producer,
+KL_MUST_USE bool kl_group_write_offset(struct kl_coordinator_context *context,
+                                       struct kl_producer_id_and_epoch producer,
                                        const struct kl_offset_commit_key *key,
                                        const struct kl_offset_commit_value *value);
 
 /* False only if max.message.bytes was lowered below the size of a key that is in the log. */
-bool kl_group_write_tombstone(struct kl_turn *turn, enum kl_group_records_key type,
-                              const void *key);
+bool kl_group_write_tombstone(struct kl_coordinator_context *context,
+                              enum kl_group_records_key type, const void *key);
 
 /* The machine's replay. */
-enum kl_status kl_group_replay(void *state, const struct kl_machine_record *record,
+enum kl_status kl_group_replay(void *state, const struct kl_coordinator_record *record,
                                struct kl_error *error);

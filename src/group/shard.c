@@ -27,16 +27,16 @@ static void destroy(void *state)
     free(shard);
 }
 
-static void activate(struct kl_turn *turn)
+static void activate(struct kl_coordinator_context *context)
 {
-    struct kl_group_shard *shard = turn->state;
-    shard->topics_offset = turn->image->offset;
+    struct kl_group_shard *shard = context->state;
+    shard->topics_offset = context->image->offset;
     /* The previous leader may have gone before it heard of a deletion. */
-    kl_expiry_erase_deleted_topics(turn, NULL);
+    kl_expiry_erase_deleted_topics(context, NULL);
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
-        kl_expiry_schedule(turn, group);
-        kl_rebalance_activate(turn, group);
-        kl_consumer_activate(turn, group);
+        kl_expiry_schedule(context, group);
+        kl_rebalance_activate(context, group);
+        kl_consumer_activate(context, group);
     }
 }
 
@@ -58,25 +58,26 @@ static void note_change(void *arg, const void *before, const void *after)
     }
 }
 
-static void on_topics_changed(struct kl_turn *turn, const struct kl_image *old_image)
+static void on_topics_changed(struct kl_coordinator_context *context,
+                              const struct kl_image *old_image)
 {
-    struct kl_group_shard *shard = turn->state;
+    struct kl_group_shard *shard = context->state;
     if (shard->groups.count == 0) {
         /* The first group's pattern may be on its way back from an older image. */
-        shard->topics_offset = turn->image->offset;
+        shard->topics_offset = context->image->offset;
         return;
     }
     struct topic_changes changes = { 0 };
-    kl_tree_diff(&old_image->topics_by_id, &turn->image->topics_by_id, note_change, &changes);
+    kl_tree_diff(&old_image->topics_by_id, &context->image->topics_by_id, note_change, &changes);
     if (changes.any_resized) {
-        shard->topics_offset = turn->image->offset;
+        shard->topics_offset = context->image->offset;
     }
     if (changes.any_deleted) {
-        kl_expiry_erase_deleted_topics(turn, old_image);
+        kl_expiry_erase_deleted_topics(context, old_image);
     }
 }
 
-const struct kl_machine kl_group_machine = {
+const struct kl_state_machine kl_group_state_machine = {
     .create = create,
     .destroy = destroy,
     .replay = kl_group_replay,

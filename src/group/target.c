@@ -19,11 +19,12 @@ static uint64_t mix(uint64_t hash, int64_t value)
     return kl_rng_next(&rng);
 }
 
-int64_t kl_target_hash_topics(const struct kl_turn *turn, const struct kl_consumer_group *consumer)
+int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
+                              const struct kl_consumer_group *consumer)
 {
     uint64_t sum = 0;
     KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
-        const struct kl_topic_image *topic = kl_image_topic(turn->image, entry->name);
+        const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
         if (topic) {
             const uint64_t id =
                 mix(mix(0, kl_load_i64(topic->id.bytes)), kl_load_i64(topic->id.bytes + 8));
@@ -33,24 +34,26 @@ int64_t kl_target_hash_topics(const struct kl_turn *turn, const struct kl_consum
     return (int64_t)sum;
 }
 
-bool kl_target_have_topics_changed(const struct kl_turn *turn, struct kl_group *group)
+bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
+                                   struct kl_group *group)
 {
     struct kl_consumer_group *consumer = group->consumer;
     if (consumer->hashed_offset != group->shard->topics_offset &&
-        kl_target_hash_topics(turn, consumer) != consumer->metadata_hash) {
+        kl_target_hash_topics(context, consumer) != consumer->metadata_hash) {
         return true;
     }
     consumer->hashed_offset = group->shard->topics_offset;
     return false;
 }
 
-void kl_target_check_epoch(struct kl_turn *turn, struct kl_group *group, bool has_changed)
+void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_group *group,
+                           bool has_changed)
 {
     const struct kl_consumer_group *consumer = group->consumer;
-    if (has_changed || consumer->epoch <= 0 || kl_target_have_topics_changed(turn, group)) {
+    if (has_changed || consumer->epoch <= 0 || kl_target_have_topics_changed(context, group)) {
         const bool is_in_range = consumer->epoch > 0 && consumer->epoch < INT32_MAX;
-        kl_consumer_write_epoch(turn, group, is_in_range ? consumer->epoch + 1 : 1,
-                                kl_target_hash_topics(turn, consumer));
+        kl_consumer_write_epoch(context, group, is_in_range ? consumer->epoch + 1 : 1,
+                                kl_target_hash_topics(context, consumer));
     }
 }
 
@@ -71,15 +74,15 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* In the order of slots, so that the targets come out sorted. */
-static void list_topics(struct kl_turn *turn, const struct kl_consumer_group *consumer,
-                        struct plan *plan)
+static void list_topics(struct kl_coordinator_context *context,
+                        const struct kl_consumer_group *consumer, struct plan *plan)
 {
-    struct kl_arena *scratch = &turn->scratch;
+    struct kl_arena *scratch = &context->scratch;
     size_t count = 0;
     plan->images =
         KL_ARENA_ARRAY(scratch, const struct kl_topic_image *, consumer->topics.entries.count);
     KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
-        const struct kl_topic_image *topic = kl_image_topic(turn->image, entry->name);
+        const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
         if (topic) {
             plan->images[count++] = topic;
         }
@@ -140,20 +143,21 @@ static void drop_unwanted_topics(struct plan *plan)
     plan->problem.count = kept;
 }
 
-static bool write_targets(struct kl_turn *turn, const struct plan *plan)
+static bool write_targets(struct kl_coordinator_context *context, const struct plan *plan)
 {
-    struct kl_slots *targets = KL_ARENA_ARRAY(&turn->scratch, struct kl_slots, plan->roster.count);
+    struct kl_slots *targets =
+        KL_ARENA_ARRAY(&context->scratch, struct kl_slots, plan->roster.count);
     for (size_t i = 0; i < plan->problem.count; i++) {
         const struct kl_assigned_topic *topic = &plan->problem.items[i];
         for (size_t partition = 0; partition < topic->partition_count; partition++) {
-            kl_slots_add(&turn->scratch, &targets[topic->owners[partition]],
+            kl_slots_add(&context->scratch, &targets[topic->owners[partition]],
                          (struct kl_slot){ plan->images[i]->id, (int32_t)partition, 0 });
         }
     }
     for (size_t i = 0; i < plan->roster.count; i++) {
         const struct kl_consumer_member *member = plan->roster.items[i];
         if (!kl_slots_equal(member->target, targets[i]) &&
-            !kl_consumer_write_target(turn, member, targets[i])) {
+            !kl_consumer_write_target(context, member, targets[i])) {
             return false;
         }
     }
@@ -161,7 +165,7 @@ static bool write_targets(struct kl_turn *turn, const struct plan *plan)
 }
 
 /* One small request can subscribe to any number of partitions. */
-static bool has_memory(const struct kl_turn *turn, const struct plan *plan)
+static bool has_memory(const struct kl_coordinator_context *context, const struct plan *plan)
 {
     int64_t added = 0;
     KL_EACH(topic, plan->problem) {
@@ -171,44 +175,45 @@ static bool has_memory(const struct kl_turn *turn, const struct plan *plan)
         added -= (int64_t)(*member)->target.count;
     }
     return added <= 0 ||
-           kl_group_may_grow(turn, KL_CLAIM_GROWTH,
+           kl_group_may_grow(context, KL_CLAIM_GROWTH,
                              (size_t)added * (sizeof(struct kl_slot) + KL_OWNED_SLOT_BYTES));
 }
 
-static bool assign(struct kl_turn *turn, const struct kl_consumer_group *consumer)
+static bool assign(struct kl_coordinator_context *context, const struct kl_consumer_group *consumer)
 {
-    struct plan plan = { .roster = kl_consumer_roster(consumer, &turn->scratch) };
-    list_topics(turn, consumer, &plan);
+    struct plan plan = { .roster = kl_consumer_roster(consumer, &context->scratch) };
+    list_topics(context, consumer, &plan);
     list_members(&plan);
     kl_map_fini(&plan.by_name);
     kl_map_fini(&plan.by_id);
     drop_unwanted_topics(&plan);
-    if (kl_str_is_nocase(kl_consumer_elect_assignor(consumer, turn->config), "range")) {
+    if (kl_str_is_nocase(kl_consumer_elect_assignor(consumer, context->config), "range")) {
         kl_assign_range(&plan.problem);
     } else {
         kl_assign_uniform(&plan.problem);
     }
-    const bool is_written = has_memory(turn, &plan) && write_targets(turn, &plan);
+    const bool is_written = has_memory(context, &plan) && write_targets(context, &plan);
     KL_EACH(topic, plan.problem) {
         KL_VEC_FINI(&topic->subscribers);
     }
     return is_written;
 }
 
-bool kl_target_update(struct kl_turn *turn, struct kl_group *group, int64_t interval_ms)
+bool kl_target_update(struct kl_coordinator_context *context, struct kl_group *group,
+                      int64_t interval_ms)
 {
     const struct kl_consumer_group *consumer = group->consumer;
     const bool is_too_soon = consumer->assignment_epoch > 0 && consumer->members.count > 1 &&
-                             consumer->assigned_wall_ms <= turn->wall_ms &&
-                             consumer->assigned_wall_ms > turn->wall_ms - interval_ms;
+                             consumer->assigned_wall_ms <= context->wall_ms &&
+                             consumer->assigned_wall_ms > context->wall_ms - interval_ms;
     if (consumer->assignment_epoch == consumer->epoch || is_too_soon) {
         return true;
     }
-    if (!assign(turn, consumer)) {
+    if (!assign(context, consumer)) {
         return false;
     }
     kl_metric_add(&assignments, 1);
-    KL_SAY_LIMITED(GROUP, INFO, "group %.*s has a target for epoch %d, with %zu members",
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s has a target for epoch %d, with %zu members",
                    KL_STR_ARG(group->id), consumer->epoch, consumer->members.count);
-    return kl_consumer_write_assignment_epoch(turn, group, consumer->epoch, turn->wall_ms);
+    return kl_consumer_write_assignment_epoch(context, group, consumer->epoch, context->wall_ms);
 }

@@ -14,7 +14,7 @@
 KL_METRIC(misses, "klamm_log_lookup_misses_total", KL_COUNTER,
           .help = "Times that a look-up had to wait for a file to be opened or read from disk.");
 
-static enum kl_status miss(struct kl_access *access, enum kl_need need,
+static enum kl_status miss(struct kl_log_access *access, enum kl_need need,
                            const struct kl_segment *segment, enum kl_part part)
 {
     access->miss.need = need;
@@ -25,8 +25,8 @@ static enum kl_status miss(struct kl_access *access, enum kl_need need,
     return KL_AGAIN;
 }
 
-enum kl_status kl_access_distrust_index(struct kl_access *access, const struct kl_segment *segment,
-                                        enum kl_part part)
+enum kl_status kl_access_distrust_index(struct kl_log_access *access,
+                                        const struct kl_segment *segment, enum kl_part part)
 {
     if (access->is_direct || segment->is_damaged || access->miss_count > MAX_PATIENT_MISSES) {
         const struct kl_path path =
@@ -36,7 +36,7 @@ enum kl_status kl_access_distrust_index(struct kl_access *access, const struct k
     return miss(access, KL_NEED_REINDEX, segment, part);
 }
 
-enum kl_status kl_access_handle(struct kl_access *access, struct kl_segment *segment,
+enum kl_status kl_access_handle(struct kl_log_access *access, struct kl_segment *segment,
                                 enum kl_part part, struct kl_handle **handle)
 {
     *handle = segment->handles[part];
@@ -47,7 +47,7 @@ enum kl_status kl_access_handle(struct kl_access *access, struct kl_segment *seg
     return KL_OK;
 }
 
-static enum kl_status read_directly(struct kl_access *access, const struct kl_segment *segment,
+static enum kl_status read_directly(struct kl_log_access *access, const struct kl_segment *segment,
                                     enum kl_part part, int64_t position, void *data, size_t size)
 {
     struct kl_file *file = &access->direct_file;
@@ -65,7 +65,7 @@ static bool can_rebuild(enum kl_part part)
     return part != KL_PART_LOG;
 }
 
-enum kl_status kl_access_read(struct kl_access *access, struct kl_segment *segment,
+enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
                               enum kl_part part, int64_t position, void *data, size_t size)
 {
     if (access->is_direct) {
@@ -127,7 +127,7 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
     return KL_OK;
 }
 
-static enum kl_status reindex(struct kl_access *access)
+static enum kl_status reindex(struct kl_log_access *access)
 {
     struct kl_log *log = access->log;
     if (access->miss.part == KL_PART_ABORTED) {
@@ -146,7 +146,7 @@ static enum kl_status reindex(struct kl_access *access)
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
-static enum kl_status fetch(struct kl_access *access)
+static enum kl_status fetch(struct kl_log_access *access)
 {
     struct kl_log *log = access->log;
     if (access->miss.need == KL_NEED_REINDEX) {
@@ -177,7 +177,7 @@ static enum kl_status fetch(struct kl_access *access)
     return status == KL_CORRUPT ? KL_OK : status;
 }
 
-void kl_access_fini(struct kl_access *access)
+void kl_access_fini(struct kl_log_access *access)
 {
     KL_EACH(handle, access->held) {
         kl_handle_release(*handle);
@@ -187,11 +187,11 @@ void kl_access_fini(struct kl_access *access)
 }
 
 enum kl_status kl_access_run(struct kl_log *log, bool may_block,
-                             enum kl_status (*step)(struct kl_access *, void *), void *arg,
+                             enum kl_status (*step)(struct kl_log_access *, void *), void *arg,
                              struct kl_error *error)
 {
     struct kl_error own_error;
-    struct kl_access access = { .log = log, .error = error ? error : &own_error };
+    struct kl_log_access access = { .log = log, .error = error ? error : &own_error };
     enum kl_status status;
     for (;;) {
         pthread_mutex_lock(&log->mutex);

@@ -15,7 +15,7 @@ enum kl_need {
     KL_NEED_REINDEX,
 };
 
-struct kl_access {
+struct kl_log_access {
     struct kl_log *log;
     struct kl_error *error;
 
@@ -38,22 +38,23 @@ struct kl_access {
 /* Runs step under the log's mutex, and reports a failure of the disk. KL_NOT_FOUND is the step's
  * own to give. error may be NULL. */
 KL_MUST_USE enum kl_status kl_access_run(struct kl_log *log, bool may_block,
-                                         enum kl_status (*step)(struct kl_access *, void *),
+                                         enum kl_status (*step)(struct kl_log_access *, void *),
                                          void *arg, struct kl_error *error);
 
 /* For a direct access. */
-void kl_access_fini(struct kl_access *access);
+void kl_access_fini(struct kl_log_access *access);
 
 /* The open file, borrowed for the step. Not for a direct access. */
-KL_MUST_USE enum kl_status kl_access_handle(struct kl_access *access, struct kl_segment *segment,
-                                            enum kl_part part, struct kl_handle **handle);
+KL_MUST_USE enum kl_status kl_access_handle(struct kl_log_access *access,
+                                            struct kl_segment *segment, enum kl_part part,
+                                            struct kl_handle **handle);
 
-KL_MUST_USE enum kl_status kl_access_read(struct kl_access *access, struct kl_segment *segment,
+KL_MUST_USE enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
                                           enum kl_part part, int64_t position, void *data,
                                           size_t size);
 
 /* What a step returns on finding that an offset or time index contradicts the batches. */
-KL_MUST_USE enum kl_status kl_access_distrust_index(struct kl_access *access,
+KL_MUST_USE enum kl_status kl_access_distrust_index(struct kl_log_access *access,
                                                     const struct kl_segment *segment,
                                                     enum kl_part part);
 

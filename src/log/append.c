@@ -16,7 +16,7 @@
 /* Whole batches that go into a segment with one write. */
 struct run {
     struct kl_bytes bytes;
-    struct kl_frame first;
+    struct kl_stored_batch first;
     int64_t last_offset;
     int64_t max_timestamp;
     bool may_use_reserve;
@@ -104,7 +104,7 @@ static enum kl_status write_run(struct kl_segment *segment, const struct run *ru
 }
 
 static void account_for_batch(struct kl_log *log, struct kl_segment *segment, const struct run *run,
-                              const struct kl_frame *frame, int64_t now_ms)
+                              const struct kl_stored_batch *frame, int64_t now_ms)
 {
     kl_segment_add_batch(segment, frame, log->config.index_interval_bytes);
     kl_segment_remember_batch(segment, frame);
@@ -129,8 +129,8 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
     const size_t first_size = run->first.header.size_bytes;
     struct kl_bytes rest = { run->bytes.data + first_size, run->bytes.size - first_size };
     struct kl_bytes batch;
-    struct kl_frame frame;
-    while (rest.size > 0 && kl_frame_next(&rest, &batch, &frame) == KL_OK) {
+    struct kl_stored_batch frame;
+    while (rest.size > 0 && kl_stored_batch_next(&rest, &batch, &frame) == KL_OK) {
         account_for_batch(log, segment, run, &frame, now_ms);
     }
 
@@ -230,7 +230,7 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
         return append_run(log, run, appended, error);
     }
     /* DeleteRecords can put a leader's start, and so ours, in the middle of a batch. */
-    if (log->start == log->end && kl_frame_last_offset(&run->first) >= log->end) {
+    if (log->start == log->end && kl_stored_batch_last_offset(&run->first) >= log->end) {
         log->wanted_restart_offset = first_offset;
         return KL_AGAIN;
     }
@@ -299,7 +299,7 @@ enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
     *appended = nothing_appended;
     struct run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR };
     struct kl_bytes rest = { append->batch, append->size };
-    if (kl_frame_next(&rest, &run.bytes, &run.first) != KL_OK || rest.size > 0 ||
+    if (kl_stored_batch_next(&rest, &run.bytes, &run.first) != KL_OK || rest.size > 0 ||
         run.first.is_legacy) {
         kl_fail(error, KL_INVALID, "The records are not one well-formed batch.");
         return refuse(appended, KL_WIRE_INVALID_RECORD);
@@ -319,12 +319,12 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
     struct kl_bytes rest = copy->batches;
     while (rest.size > 0) {
         struct kl_bytes batch;
-        struct kl_frame frame;
-        const enum kl_status status = kl_frame_next(&rest, &batch, &frame);
+        struct kl_stored_batch frame;
+        const enum kl_status status = kl_stored_batch_next(&rest, &batch, &frame);
         if (status == KL_AGAIN) {
             break;
         }
-        if (status != KL_OK || !kl_frame_checksum_matches(&frame, batch.data)) {
+        if (status != KL_OK || !kl_stored_batch_checksum_matches(&frame, batch.data)) {
             kl_fail(error, KL_INVALID, "the batch at byte %zu of the fetch is damaged",
                     run->bytes.size);
             return refuse(appended, KL_WIRE_CORRUPT_MESSAGE);
@@ -338,13 +338,13 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
             run->first = frame;
         }
         if ((copy->leader_epoch >= 0 && frame.header.leader_epoch > copy->leader_epoch) ||
-            kl_frame_last_offset(&frame) - run->first.header.base_offset > INT32_MAX ||
+            kl_stored_batch_last_offset(&frame) - run->first.header.base_offset > INT32_MAX ||
             run->bytes.size + batch.size > INT32_MAX) {
             break;
         }
         run->bytes.size += batch.size;
         run->has_only_markers &= frame.header.is_control;
-        run->last_offset = kl_frame_last_offset(&frame);
+        run->last_offset = kl_stored_batch_last_offset(&frame);
         run->max_timestamp = KL_MAX(run->max_timestamp, frame.header.max_timestamp);
     }
     return KL_OK;

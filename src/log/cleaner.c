@@ -10,21 +10,21 @@
 
 enum kl_status kl_cleaning_throttle(struct kl_cleaning *cleaning, size_t size)
 {
-    struct kl_store *store = cleaning->log->store;
+    struct kl_log_manager *store = cleaning->log->store;
     uint64_t wakeups = 0;
     for (;;) {
         if (atomic_load(&store->is_stopping)) {
             return KL_CANCELLED;
         }
         /* Worked out anew after each wake-up, so that raising the limit takes effect at once. */
-        const double rate = kl_store_current_config(store).cleaner_max_bytes_per_second;
+        const double rate = kl_log_manager_current_config(store).cleaner_max_bytes_per_second;
         const int64_t due_ns = cleaning->paid_until_ns + (int64_t)((double)size / rate * 1e9);
         const int64_t now_ns = kl_monotonic_ns();
         if (due_ns <= now_ns) {
             cleaning->paid_until_ns = now_ns;
             return KL_OK;
         }
-        kl_store_sleep(store, due_ns / NS_PER_MS + 1, &wakeups);
+        kl_log_manager_sleep(store, due_ns / NS_PER_MS + 1, &wakeups);
     }
 }
 
@@ -54,10 +54,10 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
     while (rest.size > 0) {
         struct kl_met_batch batch;
         /* Rewriting a damaged batch would give it a sound checksum. */
-        if (kl_frame_next(&rest, &batch.bytes, &batch.frame) != KL_OK ||
-            !kl_frame_checksum_matches(&batch.frame, batch.bytes.data) ||
-            kl_frame_last_offset(&batch.frame) < offset) {
-            kl_log_suspect(walk->cleaning->log, offset);
+        if (kl_stored_batch_next(&rest, &batch.bytes, &batch.frame) != KL_OK ||
+            !kl_stored_batch_checksum_matches(&batch.frame, batch.bytes.data) ||
+            kl_stored_batch_last_offset(&batch.frame) < offset) {
+            kl_log_request_scrub(walk->cleaning->log, offset);
             return kl_fail(walk->cleaning->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
                            walk->cleaning->log->identity.path, offset);
@@ -67,7 +67,7 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
         }
         batch.aborted = find_aborted(result, &batch.frame.header);
         KL_TRY(walk->visit(walk->arg, &batch));
-        offset = kl_frame_last_offset(&batch.frame) + 1;
+        offset = kl_stored_batch_last_offset(&batch.frame) + 1;
     }
     return result->has_more ? KL_OK : KL_AGAIN;
 }
@@ -78,11 +78,11 @@ enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int6
 {
     const struct walk walk = { cleaning, until, visit, arg };
     const int64_t start = kl_log_offsets(cleaning->log).start;
-    struct kl_read read = { .offset = KL_MAX(from, start),
-                            .max_bytes = CHUNK_BYTES,
-                            .at_least_one = true,
-                            .list_aborted = true,
-                            .may_block = true };
+    struct kl_read_request read = { .offset = KL_MAX(from, start),
+                                    .max_bytes = CHUNK_BYTES,
+                                    .at_least_one = true,
+                                    .list_aborted = true,
+                                    .may_block = true };
     struct kl_buf chunk = { 0 };
     enum kl_status status = KL_OK;
     while (status == KL_OK && read.offset < until) {
@@ -170,7 +170,7 @@ enum kl_status kl_cleaning_run(struct kl_cleaning *cleaning)
     cleaning->lowest_held_offset = INT64_MAX;
     cleaning->paid_until_ns = kl_monotonic_ns();
     kl_key_map_init(&cleaning->keys,
-                    kl_store_current_config(cleaning->log->store).cleaner_dedupe_buffer_bytes,
+                    kl_log_manager_current_config(cleaning->log->store).cleaner_dedupe_buffer_bytes,
                     cleaning->end_offset - cleaning->dirty_offset);
     const enum kl_status status = run(cleaning);
     kl_key_map_fini(&cleaning->keys);

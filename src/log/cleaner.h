@@ -42,7 +42,7 @@ struct kl_cleaning {
 
 /* A verified batch, as the cleaner meets it. */
 struct kl_met_batch {
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     struct kl_bytes bytes;
     const struct kl_aborted_txn *aborted; /* The transaction that it belongs to, or ends. */
 };

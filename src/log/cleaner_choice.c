@@ -136,9 +136,9 @@ static int compare_urgency(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
-bool kl_store_compact(struct kl_store *store, int64_t now_ms)
+bool kl_log_manager_compact(struct kl_log_manager *store, int64_t now_ms)
 {
-    struct kl_log_list logs = kl_store_list(store);
+    struct kl_log_list logs = kl_log_manager_list(store);
     KL_VEC(struct candidate) candidates = { 0 };
     KL_EACH(item, logs) {
         struct kl_log *log = *item;

@@ -112,7 +112,7 @@ static bool is_producers_last(struct kl_log *log, const struct kl_batch_header *
         return false;
     }
     pthread_mutex_lock(&log->mutex);
-    const struct kl_producer *producer =
+    const struct kl_producer_state *producer =
         kl_producer_table_find(log->producers, header->producer_id);
     bool is_last = false;
     if (producer && producer->batch_count > 0) {

@@ -52,8 +52,8 @@ static enum kl_status take_batch(void *arg, const struct kl_met_batch *batch)
     if (kept.size == 0) {
         return KL_OK;
     }
-    struct kl_frame frame;
-    if (kl_frame_parse(kept, &frame) != KL_OK ||
+    struct kl_stored_batch frame;
+    if (kl_stored_batch_parse(kept, &frame) != KL_OK ||
         rewrite->segment->size + (int64_t)kept.size > INT32_MAX) {
         return kl_fail(cleaning->error, KL_CORRUPT, "%s would grow beyond what a segment can hold",
                        rewrite->file.path);

@@ -48,9 +48,9 @@ struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic)
     };
 }
 
-struct kl_store_config kl_store_config_default(void)
+struct kl_log_manager_config kl_log_manager_config_default(void)
 {
-    return (struct kl_store_config){
+    return (struct kl_log_manager_config){
         .recovery_threads_per_dir = 4,
         .checkpoint_interval_ms = 5000,
         .retention_check_interval_ms = 5 * MINUTE_MS,
@@ -68,9 +68,9 @@ struct kl_store_config kl_store_config_default(void)
     };
 }
 
-struct kl_store_config kl_store_config_of(const struct kl_config *config)
+struct kl_log_manager_config kl_log_manager_config_of(const struct kl_config *config)
 {
-    return (struct kl_store_config){
+    return (struct kl_log_manager_config){
         .recovery_threads_per_dir = kl_config_int(config, KL_SET_NUM_RECOVERY_THREADS_PER_DATA_DIR),
         .checkpoint_interval_ms =
             kl_config_long(config, KL_SET_REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),

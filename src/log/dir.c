@@ -8,7 +8,8 @@
 #define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
 #define DEFAULT_RESERVE_DIVISOR 20
 
-void kl_log_dir_init(struct kl_log_dir *dir, struct kl_store *store, size_t index, const char *path)
+void kl_log_dir_init(struct kl_log_dir *dir, struct kl_log_manager *store, size_t index,
+                     const char *path)
 {
     dir->store = store;
     dir->index = index;
@@ -57,14 +58,14 @@ enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
         return status;
     case KL_NO_SPACE:
         if (!atomic_exchange(&dir->is_full, true)) {
-            KL_SAY_LIMITED(STORAGE, ERROR, "refusing writes to %s: %s", dir->path, error->message);
+            KL_LOG_LIMITED(STORAGE, ERROR, "refusing writes to %s: %s", dir->path, error->message);
         }
         return status;
     case KL_LIMIT:
-        KL_SAY_LIMITED(STORAGE, WARN, "%s", error->message);
+        KL_LOG_LIMITED(STORAGE, WARN, "%s", error->message);
         return status;
     case KL_CORRUPT:
-        KL_SAY_LIMITED(STORAGE, ERROR, "%s", error->message);
+        KL_LOG_LIMITED(STORAGE, ERROR, "%s", error->message);
         return status;
     default:
         take_offline(dir, error->message);
@@ -81,7 +82,7 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
         kl_log_dir_report(dir, kl_dir_space(dir->path, &total, &usable, &error), &error) != KL_OK) {
         return;
     }
-    int64_t reserved = kl_store_current_config(dir->store).reserved_bytes;
+    int64_t reserved = kl_log_manager_current_config(dir->store).reserved_bytes;
     if (reserved < 0) {
         reserved = KL_MIN(total / DEFAULT_RESERVE_DIVISOR, MAX_DEFAULT_RESERVE_BYTES);
     }
@@ -102,12 +103,12 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
                  " are reserved (klamm.log.dir.reserved.bytes)",
                  dir->path, usable, reserved);
     } else {
-        KL_SAY_LIMITED(STORAGE, INFO, "accepting writes to %s again: %" PRId64 " bytes are free",
+        KL_LOG_LIMITED(STORAGE, INFO, "accepting writes to %s again: %" PRId64 " bytes are free",
                        dir->path, usable);
     }
 }
 
-void kl_store_measure_space(struct kl_store *store)
+void kl_log_manager_measure_space(struct kl_log_manager *store)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         kl_log_dir_measure(&store->dirs[i]);
@@ -146,7 +147,7 @@ void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
         if (status == KL_IO) {
             kl_log_dir_report(dir, status, &error);
         } else if (status != KL_OK) {
-            KL_SAY_LIMITED(STORAGE, WARN, "%s", error.message);
+            KL_LOG_LIMITED(STORAGE, WARN, "%s", error.message);
         }
         free(*path);
     }

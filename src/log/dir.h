@@ -33,11 +33,11 @@ struct kl_dir_usage {
     int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
     struct kl_uuid incarnation_id;
     struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
-    bool may_be_mount_point;    /* See kl_store_note_replacement. */
+    bool may_be_mount_point;    /* See kl_log_manager_note_replacement. */
 };
 
 struct kl_log_dir {
-    struct kl_store *store;
+    struct kl_log_manager *store;
     size_t index;
     char *path;
     struct kl_uuid id;
@@ -57,8 +57,8 @@ struct kl_log_dir {
     bool has_usage;
     struct kl_dir_usage usage;
 
-    bool is_replacement; /* See kl_store_note_replacement. */
-    bool defers_usage;   /* See kl_store_defer_usage. */
+    bool is_replacement; /* See kl_log_manager_note_replacement. */
+    bool defers_usage;   /* See kl_log_manager_defer_usage. */
     bool has_next_usage; /* It has yet to be written. */
     struct kl_dir_usage next_usage;
 
@@ -86,7 +86,7 @@ struct kl_log_dir {
 
 /* dir.c */
 
-void kl_log_dir_init(struct kl_log_dir *dir, struct kl_store *store, size_t index,
+void kl_log_dir_init(struct kl_log_dir *dir, struct kl_log_manager *store, size_t index,
                      const char *path);
 void kl_log_dir_fini(struct kl_log_dir *dir);
 

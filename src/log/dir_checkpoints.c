@@ -89,7 +89,7 @@ int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoi
 static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint checkpoint,
                                  struct kl_error *error)
 {
-    struct kl_log_list logs = kl_store_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
     struct kl_buf lines = { 0 };
     size_t count = 0;
     KL_EACH(log, logs) {

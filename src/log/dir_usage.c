@@ -88,8 +88,8 @@ static bool is_same_process(struct kl_uuid a, struct kl_uuid b)
     return memcmp(a.bytes, b.bytes, sizeof(a.bytes) - 1) == 0;
 }
 
-enum kl_dir_age kl_store_dir_age(const struct kl_store *store, size_t dir_index,
-                                 int64_t broker_epoch, struct kl_uuid incarnation_id)
+enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_t dir_index,
+                                       int64_t broker_epoch, struct kl_uuid incarnation_id)
 {
     const struct kl_log_dir *dir = &store->dirs[dir_index];
     if (!dir->has_usage || dir->clean_broker_epoch == broker_epoch) {
@@ -103,13 +103,13 @@ enum kl_dir_age kl_store_dir_age(const struct kl_store *store, size_t dir_index,
     return dir->is_copy ? KL_DIR_COPIED_IN_USE : KL_DIR_CURRENT;
 }
 
-void kl_store_defer_usage(struct kl_store *store, size_t dir_index)
+void kl_log_manager_defer_usage(struct kl_log_manager *store, size_t dir_index)
 {
     KL_ASSERT(dir_index < store->dir_count);
     store->dirs[dir_index].defers_usage = true;
 }
 
-void kl_store_note_replacement(struct kl_store *store, size_t dir_index)
+void kl_log_manager_note_replacement(struct kl_log_manager *store, size_t dir_index)
 {
     KL_ASSERT(dir_index < store->dir_count);
     store->dirs[dir_index].is_replacement = true;
@@ -136,7 +136,7 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
     if (!is_unused_replacement && !dir->usage.may_be_mount_point) {
         return false;
     }
-    const struct kl_store *store = dir->store;
+    const struct kl_log_manager *store = dir->store;
     for (const struct kl_log_dir *other = store->dirs; other < store->dirs + store->dir_count;
          other++) {
         if (other != dir && other->holds_partitions && !other->is_new &&
@@ -152,8 +152,8 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
     return false;
 }
 
-void kl_store_record_usage(struct kl_store *store, struct kl_uuid incarnation_id,
-                           int64_t replaced_epoch)
+void kl_log_manager_record_usage(struct kl_log_manager *store, struct kl_uuid incarnation_id,
+                                 int64_t replaced_epoch)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         struct kl_log_dir *dir = &store->dirs[i];
@@ -179,7 +179,8 @@ static bool read_boot_id(struct kl_buf *text)
     return kl_path_read(BOOT_ID_FILE, KL_KIB, text, NULL) == KL_OK && text->size > 0;
 }
 
-void kl_store_lock_fingerprint(const struct kl_store *store, uint8_t *fingerprint, size_t size)
+void kl_log_manager_lock_fingerprint(const struct kl_log_manager *store, uint8_t *fingerprint,
+                                     size_t size)
 {
     KL_ASSERT(size <= SHA256_DIGEST_LENGTH);
     const struct kl_log_dir *dir = store->dirs;

@@ -30,7 +30,8 @@ struct search {
 };
 
 static enum kl_status consider_batch(struct search *search, struct kl_bytes batch,
-                                     const struct kl_frame *frame, struct kl_timed_offset *best)
+                                     const struct kl_stored_batch *frame,
+                                     struct kl_timed_offset *best)
 {
     const struct kl_batch_header *header = &frame->header;
     if (frame->is_legacy) {
@@ -56,8 +57,8 @@ static enum kl_status consider_chunk(struct search *search, struct kl_bytes rest
 {
     while (rest.size > 0 && (search->wants_max || best->offset < 0)) {
         struct kl_bytes batch;
-        struct kl_frame frame;
-        KL_TRY(kl_frame_next(&rest, &batch, &frame));
+        struct kl_stored_batch frame;
+        KL_TRY(kl_stored_batch_next(&rest, &batch, &frame));
         if (frame.header.base_offset >= search->until) {
             break;
         }
@@ -73,11 +74,11 @@ static enum kl_status consider_chunk(struct search *search, struct kl_bytes rest
 static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
                            struct kl_error *error)
 {
-    struct kl_read read = { .offset = search->from,
-                            .max_bytes = CHUNK_BYTES,
-                            .bound = search->bound,
-                            .at_least_one = true,
-                            .may_block = true };
+    struct kl_read_request read = { .offset = search->from,
+                                    .max_bytes = CHUNK_BYTES,
+                                    .bound = search->bound,
+                                    .at_least_one = true,
+                                    .may_block = true };
     struct kl_buf chunk = { 0 };
     enum kl_status status = KL_OK;
     *best = NOT_FOUND;
@@ -103,7 +104,7 @@ static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
 }
 
 /* Starts the scan at the last time entry within limit, once the batch has confirmed that entry. */
-static enum kl_status skip_to_entry(struct kl_access *access, struct search *search,
+static enum kl_status skip_to_entry(struct kl_log_access *access, struct search *search,
                                     struct kl_segment *segment, struct kl_entry limit)
 {
     struct kl_cursor cursor;
@@ -145,7 +146,7 @@ static void narrow_to_log(struct search *search)
     search->high = KL_MIN(search->high, bound);
 }
 
-static enum kl_status plan_oldest(struct kl_access *access, void *arg)
+static enum kl_status plan_oldest(struct kl_log_access *access, void *arg)
 {
     struct search *search = arg;
     const struct kl_log *log = search->log;
@@ -161,7 +162,7 @@ static enum kl_status plan_oldest(struct kl_access *access, void *arg)
 }
 
 /* Newest first, since the newest segment usually has the answer and rules out all the others. */
-static enum kl_status plan_newest(struct kl_access *access, void *arg)
+static enum kl_status plan_newest(struct kl_log_access *access, void *arg)
 {
     struct search *search = arg;
     const struct kl_log *log = search->log;

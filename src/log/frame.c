@@ -15,7 +15,7 @@
 #define FORMAT_0_MIN_BYTES 26
 #define FORMAT_1_MIN_BYTES 34
 
-static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_frame *frame)
+static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_stored_batch *frame)
 {
     if (bytes.size < FORMAT_0_MIN_BYTES) {
         return KL_AGAIN;
@@ -39,9 +39,9 @@ static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_frame *frame
     return KL_OK;
 }
 
-enum kl_status kl_frame_parse(struct kl_bytes bytes, struct kl_frame *frame)
+enum kl_status kl_stored_batch_parse(struct kl_bytes bytes, struct kl_stored_batch *frame)
 {
-    *frame = (struct kl_frame){ 0 };
+    *frame = (struct kl_stored_batch){ 0 };
     if (bytes.size > MAGIC_AT && bytes.data[MAGIC_AT] < 2) {
         return parse_legacy(bytes, frame);
     }
@@ -49,7 +49,7 @@ enum kl_status kl_frame_parse(struct kl_bytes bytes, struct kl_frame *frame)
     return status == KL_OK || status == KL_AGAIN ? status : KL_CORRUPT;
 }
 
-bool kl_frame_checksum_matches(const struct kl_frame *frame, const uint8_t *batch)
+bool kl_stored_batch_checksum_matches(const struct kl_stored_batch *frame, const uint8_t *batch)
 {
     const size_t size = frame->header.size_bytes;
     if (frame->is_legacy) {
@@ -59,7 +59,7 @@ bool kl_frame_checksum_matches(const struct kl_frame *frame, const uint8_t *batc
     return kl_batch_crc_matches((struct kl_bytes){ batch, size });
 }
 
-bool kl_frame_read_marker(struct kl_frame *frame, const uint8_t *batch)
+bool kl_stored_batch_read_marker(struct kl_stored_batch *frame, const uint8_t *batch)
 {
     if (!frame->header.is_control || frame->header.producer_id < 0) {
         return true;
@@ -70,9 +70,10 @@ bool kl_frame_read_marker(struct kl_frame *frame, const uint8_t *batch)
     return status == KL_OK || status == KL_NOT_FOUND;
 }
 
-enum kl_status kl_frame_next(struct kl_bytes *rest, struct kl_bytes *batch, struct kl_frame *frame)
+enum kl_status kl_stored_batch_next(struct kl_bytes *rest, struct kl_bytes *batch,
+                                    struct kl_stored_batch *frame)
 {
-    const enum kl_status status = kl_frame_parse(*rest, frame);
+    const enum kl_status status = kl_stored_batch_parse(*rest, frame);
     if (status != KL_OK) {
         return status;
     }
@@ -80,7 +81,7 @@ enum kl_status kl_frame_next(struct kl_bytes *rest, struct kl_bytes *batch, stru
     if (size > rest->size) {
         return KL_AGAIN;
     }
-    if (!kl_frame_read_marker(frame, rest->data)) {
+    if (!kl_stored_batch_read_marker(frame, rest->data)) {
         return KL_CORRUPT;
     }
     *batch = (struct kl_bytes){ rest->data, size };

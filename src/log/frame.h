@@ -8,29 +8,30 @@
 #include "klamm/record/batch.h"
 #include "klamm/record/control.h"
 
-struct kl_frame {
+struct kl_stored_batch {
     struct kl_batch_header header;
     bool is_legacy;
 
-    /* Set by kl_frame_read_marker. */
+    /* Set by kl_stored_batch_read_marker. */
     bool is_marker;
     struct kl_marker marker;
 };
 
-static inline int64_t kl_frame_last_offset(const struct kl_frame *frame)
+static inline int64_t kl_stored_batch_last_offset(const struct kl_stored_batch *frame)
 {
     return kl_batch_last_offset(&frame->header);
 }
 
 /* Reads the header at the start of bytes. KL_AGAIN if bytes is too short for it, else KL_OK or
  * KL_CORRUPT. KL_BATCH_HEADER_BYTES are always enough. */
-KL_MUST_USE enum kl_status kl_frame_parse(struct kl_bytes bytes, struct kl_frame *frame);
+KL_MUST_USE enum kl_status kl_stored_batch_parse(struct kl_bytes bytes,
+                                                 struct kl_stored_batch *frame);
 
 /* Both take the whole batch. Reading fails only for a malformed control record. */
-bool kl_frame_checksum_matches(const struct kl_frame *frame, const uint8_t *batch);
-bool kl_frame_read_marker(struct kl_frame *frame, const uint8_t *batch);
+bool kl_stored_batch_checksum_matches(const struct kl_stored_batch *frame, const uint8_t *batch);
+bool kl_stored_batch_read_marker(struct kl_stored_batch *frame, const uint8_t *batch);
 
 /* Moves the first whole batch from *rest to *batch, checking its header and reading its marker but
  * not its checksum. KL_AGAIN, changing nothing, when *rest is empty or ends inside a batch. */
-KL_MUST_USE enum kl_status kl_frame_next(struct kl_bytes *rest, struct kl_bytes *batch,
-                                         struct kl_frame *frame);
+KL_MUST_USE enum kl_status kl_stored_batch_next(struct kl_bytes *rest, struct kl_bytes *batch,
+                                                struct kl_stored_batch *frame);

@@ -9,7 +9,7 @@
 #define FULL_PRODUCERS_INTERVAL_MS 5000
 #define MIN_FLUSH_INTERVAL_MS 10
 
-static void tend_space(struct kl_store *store, int64_t now_ms)
+static void tend_space(struct kl_log_manager *store, int64_t now_ms)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         kl_log_dir_measure(&store->dirs[i]);
@@ -18,10 +18,10 @@ static void tend_space(struct kl_store *store, int64_t now_ms)
     }
 }
 
-static void for_each_log(struct kl_store *store, void (*visit)(struct kl_log *, int64_t),
+static void for_each_log(struct kl_log_manager *store, void (*visit)(struct kl_log *, int64_t),
                          int64_t argument)
 {
-    struct kl_log_list logs = kl_store_list(store);
+    struct kl_log_list logs = kl_log_manager_list(store);
     for (size_t i = 0; i < logs.count && !atomic_load(&store->is_stopping); i++) {
         visit(logs.items[i], argument);
     }
@@ -39,14 +39,14 @@ static void flush_if_due(struct kl_log *log, int64_t monotonic_ms)
     }
 }
 
-static void flush_logs(struct kl_store *store, int64_t now_ms)
+static void flush_logs(struct kl_log_manager *store, int64_t now_ms)
 {
     for_each_log(store, flush_if_due, kl_monotonic_ms() + (now_ms - kl_wall_ms()));
 }
 
 static void retain(struct kl_log *log, int64_t now_ms)
 {
-    struct kl_store *store = log->store;
+    struct kl_log_manager *store = log->store;
     const int64_t start = kl_log_offsets(log).start;
     struct kl_error error;
     kl_log_apply_retention(log, now_ms, &error);
@@ -55,7 +55,7 @@ static void retain(struct kl_log *log, int64_t now_ms)
     }
 }
 
-static void apply_retention(struct kl_store *store, int64_t now_ms)
+static void apply_retention(struct kl_log_manager *store, int64_t now_ms)
 {
     for_each_log(store, retain, now_ms);
 }
@@ -67,10 +67,10 @@ static void expire_producers_of(struct kl_log *log, int64_t before_ms)
     pthread_mutex_unlock(&log->mutex);
 }
 
-static void expire_producers(struct kl_store *store, int64_t now_ms)
+static void expire_producers(struct kl_log_manager *store, int64_t now_ms)
 {
     for_each_log(store, expire_producers_of,
-                 now_ms - kl_store_current_config(store).producer_id_expiration_ms);
+                 now_ms - kl_log_manager_current_config(store).producer_id_expiration_ms);
 }
 
 static bool is_new(struct kl_log *log)
@@ -84,7 +84,7 @@ static bool is_new(struct kl_log *log)
 /* Kafka refuses a directory with a torn partition.metadata, so none stays unsynced for long. */
 static void sync_new_logs(struct kl_log_dir *dir)
 {
-    struct kl_log_list logs = kl_store_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
     KL_VEC(struct kl_log *) fresh = { 0 };
     KL_EACH(log, logs) {
         if (is_new(*log)) {
@@ -108,7 +108,7 @@ static void sync_new_logs(struct kl_log_dir *dir)
     kl_log_list_fini(&logs);
 }
 
-static void write_checkpoints(struct kl_store *store, int64_t now_ms)
+static void write_checkpoints(struct kl_log_manager *store, int64_t now_ms)
 {
     (void)now_ms;
     const bool has_new_logs = atomic_exchange(&store->has_new_logs, false);
@@ -130,7 +130,7 @@ enum chore {
     CHORE_COUNT,
 };
 
-static void (*const chores[CHORE_COUNT])(struct kl_store *, int64_t now_ms) = {
+static void (*const chores[CHORE_COUNT])(struct kl_log_manager *, int64_t now_ms) = {
     [CHORE_FLUSH] = flush_logs,
     [CHORE_RETENTION] = apply_retention,
     [CHORE_PRODUCERS] = expire_producers,
@@ -138,14 +138,14 @@ static void (*const chores[CHORE_COUNT])(struct kl_store *, int64_t now_ms) = {
     [CHORE_CHECKPOINTS] = write_checkpoints,
 };
 
-void kl_store_maintain(struct kl_store *store, int64_t now_ms)
+void kl_log_manager_maintain(struct kl_log_manager *store, int64_t now_ms)
 {
     for (size_t chore = 0; chore < CHORE_COUNT; chore++) {
         chores[chore](store, now_ms);
     }
 }
 
-static bool has_full_dir(const struct kl_store *store)
+static bool has_full_dir(const struct kl_log_manager *store)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         if (atomic_load(&store->dirs[i].is_full)) {
@@ -155,9 +155,9 @@ static bool has_full_dir(const struct kl_store *store)
     return false;
 }
 
-static int64_t interval_ms(struct kl_store *store, enum chore chore)
+static int64_t interval_ms(struct kl_log_manager *store, enum chore chore)
 {
-    const struct kl_store_config config = kl_store_current_config(store);
+    const struct kl_log_manager_config config = kl_log_manager_current_config(store);
     const int64_t flush_ms = atomic_load(&store->shortest_flush_ms);
     switch (chore) {
     case CHORE_FLUSH:
@@ -180,7 +180,7 @@ static int64_t interval_ms(struct kl_store *store, enum chore chore)
 
 static void *keep_house(void *arg)
 {
-    struct kl_store *store = arg;
+    struct kl_log_manager *store = arg;
     pthread_setname_np(pthread_self(), "housekeeper");
     int64_t last_run_ms[CHORE_COUNT];
     for (size_t chore = 0; chore < CHORE_COUNT; chore++) {
@@ -198,33 +198,33 @@ static void *keep_house(void *arg)
             }
             next_ms = KL_MIN(next_ms, kl_deadline_ms(last_run_ms[chore], every_ms));
         }
-    } while (kl_store_sleep(store, next_ms, &wakeups));
+    } while (kl_log_manager_sleep(store, next_ms, &wakeups));
     return NULL;
 }
 
 static void *keep_compacting(void *arg)
 {
-    struct kl_store *store = arg;
+    struct kl_log_manager *store = arg;
     pthread_setname_np(pthread_self(), "cleaner");
     struct kl_scrubber scrubber = { .store = store, .ran_ms = kl_monotonic_ms() };
     int64_t next_ms;
     uint64_t wakeups = 0;
     do {
-        kl_store_run_moves(store);
-        const struct kl_store_config config = kl_store_current_config(store);
+        kl_log_manager_run_moves(store);
+        const struct kl_log_manager_config config = kl_log_manager_current_config(store);
         const bool found_work = config.cleaner_enabled && atomic_load(&store->has_compacted_logs) &&
-                                kl_store_compact(store, kl_wall_ms());
+                                kl_log_manager_compact(store, kl_wall_ms());
         next_ms = found_work
                       ? 0
                       : kl_deadline_ms(kl_monotonic_ms(), KL_MAX(config.cleaner_backoff_ms, 1));
         const int64_t scrub_ms = kl_scrubber_run(&scrubber);
         next_ms = KL_MIN(next_ms, scrub_ms);
-    } while (kl_store_sleep(store, next_ms, &wakeups));
+    } while (kl_log_manager_sleep(store, next_ms, &wakeups));
     kl_scrubber_fini(&scrubber);
     return NULL;
 }
 
-void kl_store_start(struct kl_store *store)
+void kl_log_manager_start(struct kl_log_manager *store)
 {
     KL_ASSERT(!store->is_started);
     store->is_started = true;
@@ -233,7 +233,7 @@ void kl_store_start(struct kl_store *store)
     KL_ASSERT(has_threads);
 }
 
-void kl_store_wake(struct kl_store *store)
+void kl_log_manager_wake(struct kl_log_manager *store)
 {
     pthread_mutex_lock(&store->wakeup_mutex);
     store->wakeup_count++;
@@ -241,7 +241,7 @@ void kl_store_wake(struct kl_store *store)
     pthread_mutex_unlock(&store->wakeup_mutex);
 }
 
-bool kl_store_sleep(struct kl_store *store, int64_t deadline_ms, uint64_t *wakeups)
+bool kl_log_manager_sleep(struct kl_log_manager *store, int64_t deadline_ms, uint64_t *wakeups)
 {
     const struct timespec deadline = { deadline_ms / 1000, deadline_ms % 1000 * 1000000 };
     pthread_mutex_lock(&store->wakeup_mutex);
@@ -254,10 +254,10 @@ bool kl_store_sleep(struct kl_store *store, int64_t deadline_ms, uint64_t *wakeu
     return !atomic_load(&store->is_stopping);
 }
 
-void kl_store_stop_threads(struct kl_store *store)
+void kl_log_manager_stop_threads(struct kl_log_manager *store)
 {
     atomic_store(&store->is_stopping, true);
-    kl_store_wake(store);
+    kl_log_manager_wake(store);
     if (store->is_started) {
         pthread_join(store->housekeeper, NULL);
         pthread_join(store->cleaner, NULL);

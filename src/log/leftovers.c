@@ -69,7 +69,7 @@ static enum kl_status find_end_of_swap(const char *dir, int64_t base_offset, int
     struct kl_scanner scanner;
     KL_TRY(kl_scanner_open(&scanner, kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
                            base_offset, 0, error));
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status = KL_OK;
     while (status == KL_OK) {
         status = kl_scanner_next(&scanner, &frame, error);

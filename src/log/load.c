@@ -128,7 +128,7 @@ static enum kl_status read_epochs(struct kl_log *log, bool *has_epochs, struct k
 static enum kl_status recover(struct kl_log *log, const struct kl_log_origin *origin,
                               const unsigned *parts, struct kl_arena *arena, struct kl_error *error)
 {
-    enum kl_verdict *verdicts = KL_ARENA_ARRAY(arena, enum kl_verdict, log->segments.count);
+    enum kl_index_check *verdicts = KL_ARENA_ARRAY(arena, enum kl_index_check, log->segments.count);
     log->end = INT64_MAX;
     for (size_t i = 0; i < log->segments.count; i++) {
         KL_TRY(kl_segment_inspect(log, log->segments.items[i], kl_log_segment_end(log, i), parts[i],

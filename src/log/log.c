@@ -183,14 +183,14 @@ void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
     log->is_uncleanable = false;
     pthread_mutex_unlock(&log->mutex);
 
-    struct kl_store *store = log->store;
+    struct kl_log_manager *store = log->store;
     if (config->cleanup_compact) {
         atomic_store(&store->has_compacted_logs, true);
     }
     int64_t shortest = atomic_load(&store->shortest_flush_ms);
     while (config->flush_ms < shortest) {
         if (atomic_compare_exchange_weak(&store->shortest_flush_ms, &shortest, config->flush_ms)) {
-            kl_store_wake(store);
+            kl_log_manager_wake(store);
             break;
         }
     }
@@ -284,7 +284,7 @@ void kl_log_hold_tombstones(struct kl_log *log, int64_t offset)
     pthread_mutex_unlock(&log->mutex);
 }
 
-int64_t kl_log_lead(struct kl_log *log, int32_t epoch)
+int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
     log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
@@ -299,7 +299,7 @@ int64_t kl_log_lead(struct kl_log *log, int32_t epoch)
     return start;
 }
 
-void kl_log_follow(struct kl_log *log, int32_t epoch)
+void kl_log_become_follower(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
     log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
@@ -348,7 +348,7 @@ enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
 enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
                                        int8_t transaction_version)
 {
-    const struct kl_frame frame = {
+    const struct kl_stored_batch frame = {
         .header = { .producer_id = marker->producer_id, .producer_epoch = marker->producer_epoch },
         .is_marker = true,
         .marker = *marker,
@@ -364,7 +364,7 @@ enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marke
 bool kl_log_find_producer(struct kl_log *log, int64_t producer_id, struct kl_producer_info *info)
 {
     pthread_mutex_lock(&log->mutex);
-    const struct kl_producer *producer = kl_producer_table_find(log->producers, producer_id);
+    const struct kl_producer_state *producer = kl_producer_table_find(log->producers, producer_id);
     const bool is_known = producer && producer->epoch >= 0;
     if (is_known) {
         *info = kl_producer_describe(producer);
@@ -386,7 +386,7 @@ struct kl_producer_infos kl_log_describe_producers(struct kl_log *log, struct kl
     struct kl_producer_infos infos = {
         .items = KL_ARENA_ARRAY(arena, struct kl_producer_info, log->producers->by_id.count),
     };
-    KL_MAP_EACH(const struct kl_producer, producer, &log->producers->by_id) {
+    KL_MAP_EACH(const struct kl_producer_state, producer, &log->producers->by_id) {
         if (producer->epoch >= 0) {
             infos.items[infos.count++] = kl_producer_describe(producer);
         }

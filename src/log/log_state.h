@@ -33,7 +33,7 @@ struct kl_log {
     struct kl_ref ref;
     struct kl_log_identity identity;
     struct kl_str name; /* Of its directory: "<topic>-<partition>". */
-    struct kl_store *store;
+    struct kl_log_manager *store;
     _Atomic(struct kl_log_dir *) dir;         /* A move changes it, with all three locks held. */
     _Atomic(struct kl_log_dir *) move_target; /* Or NULL. */
     _Atomic int64_t moved_bytes;
@@ -188,10 +188,11 @@ enum kl_secure {
 };
 
 /* Advances the recovery point. */
-KL_MUST_USE enum kl_status kl_log_secure(struct kl_log *log, enum kl_secure extent,
-                                         struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure extent,
+                                                         struct kl_error *error);
 
-/* kl_log_secure up to the last segment, for one who holds no lock. Reports failures. */
+/* kl_log_advance_recovery_point up to the last segment, for one who holds no lock. Reports
+ * failures. */
 enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error);
 
 /* Writes the index entries that wait in memory, to the files of that stage. */

@@ -5,8 +5,8 @@
 /* Covers the default index interval, so that a walk from an entry is usually one read. */
 #define WALK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
 
-void kl_cursor_init(struct kl_cursor *cursor, struct kl_access *access, struct kl_segment *segment,
-                    enum kl_part part)
+void kl_cursor_init(struct kl_cursor *cursor, struct kl_log_access *access,
+                    struct kl_segment *segment, enum kl_part part)
 {
     cursor->access = access;
     cursor->segment = segment;
@@ -113,13 +113,14 @@ static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_
     return true;
 }
 
-static enum kl_status parse_at(struct kl_access *access, const struct kl_segment *segment,
-                               int64_t position, struct kl_bytes bytes, struct kl_frame *frame)
+static enum kl_status parse_at(struct kl_log_access *access, const struct kl_segment *segment,
+                               int64_t position, struct kl_bytes bytes,
+                               struct kl_stored_batch *frame)
 {
-    if (kl_frame_parse(bytes, frame) == KL_OK &&
+    if (kl_stored_batch_parse(bytes, frame) == KL_OK &&
         (int64_t)frame->header.size_bytes <= segment->size - position &&
         frame->header.base_offset >= segment->base_offset &&
-        kl_frame_last_offset(frame) - segment->base_offset <= INT32_MAX) {
+        kl_stored_batch_last_offset(frame) - segment->base_offset <= INT32_MAX) {
         return KL_OK;
     }
     const struct kl_path path =
@@ -129,8 +130,8 @@ static enum kl_status parse_at(struct kl_access *access, const struct kl_segment
                    position);
 }
 
-enum kl_status kl_segment_read_frame(struct kl_access *access, struct kl_segment *segment,
-                                     int64_t position, struct kl_frame *frame)
+enum kl_status kl_segment_read_frame(struct kl_log_access *access, struct kl_segment *segment,
+                                     int64_t position, struct kl_stored_batch *frame)
 {
     uint8_t header[KL_BATCH_HEADER_BYTES];
     const bool is_inside = position >= 0 && position < segment->size;
@@ -143,7 +144,7 @@ enum kl_status kl_segment_read_frame(struct kl_access *access, struct kl_segment
 
 /* Walks the headers from an index entry, or from the start if from is NULL. Sets *misled if the
  * entry names no batch. */
-static enum kl_status walk(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status walk(struct kl_log_access *access, struct kl_segment *segment,
                            const struct kl_entry *from, struct kl_entry limit, struct kl_spot *spot,
                            bool *misled)
 {
@@ -161,16 +162,16 @@ static enum kl_status walk(struct kl_access *access, struct kl_segment *segment,
         }
         const struct kl_bytes bytes = { window + (position - window_position),
                                         (size_t)(window_end - position) };
-        struct kl_frame frame;
+        struct kl_stored_batch frame;
         const enum kl_status status = parse_at(access, segment, position, bytes, &frame);
         if (from && position == from->position &&
-            (status != KL_OK || kl_frame_last_offset(&frame) != from->offset)) {
+            (status != KL_OK || kl_stored_batch_last_offset(&frame) != from->offset)) {
             *misled = true;
             break;
         }
         KL_TRY(status);
         *spot = (struct kl_spot){ position, (int64_t)frame.header.size_bytes,
-                                  frame.header.base_offset, kl_frame_last_offset(&frame) };
+                                  frame.header.base_offset, kl_stored_batch_last_offset(&frame) };
         if (stops_at(*spot, limit.offset, limit.position)) {
             return KL_OK;
         }
@@ -180,8 +181,8 @@ static enum kl_status walk(struct kl_access *access, struct kl_segment *segment,
     return KL_OK;
 }
 
-enum kl_status kl_segment_seek(struct kl_access *access, struct kl_segment *segment, int64_t offset,
-                               int64_t max_position, struct kl_spot *spot)
+enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
+                               int64_t offset, int64_t max_position, struct kl_spot *spot)
 {
     if (seek_recent(segment, offset, max_position, spot)) {
         return KL_OK;
@@ -203,11 +204,11 @@ enum kl_status kl_segment_seek(struct kl_access *access, struct kl_segment *segm
     return misled ? kl_access_distrust_index(access, segment, KL_PART_OFFSETS) : KL_OK;
 }
 
-enum kl_status kl_segment_confirm(struct kl_access *access, struct kl_segment *segment,
+enum kl_status kl_segment_confirm(struct kl_log_access *access, struct kl_segment *segment,
                                   enum kl_part part, const struct kl_entry *entry, bool *is_true)
 {
     struct kl_spot spot = { .position = entry->position };
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status = KL_OK;
     if (part != KL_PART_OFFSETS) {
         status = kl_segment_seek(access, segment, entry->offset, INT64_MAX, &spot);
@@ -221,7 +222,7 @@ enum kl_status kl_segment_confirm(struct kl_access *access, struct kl_segment *s
     }
     const struct kl_batch_header *header = &frame.header;
     if (part == KL_PART_OFFSETS) {
-        *is_true = entry->position > 0 && kl_frame_last_offset(&frame) == entry->offset;
+        *is_true = entry->position > 0 && kl_stored_batch_last_offset(&frame) == entry->offset;
     } else if (part == KL_PART_TIMES) {
         *is_true = header->max_timestamp == entry->timestamp;
     } else {

@@ -8,7 +8,7 @@
 
 /* Reads one index, whose entries are partly in its file and partly in memory. */
 struct kl_cursor {
-    struct kl_access *access;
+    struct kl_log_access *access;
     struct kl_segment *segment;
     enum kl_part part;
     int64_t count;
@@ -18,8 +18,8 @@ struct kl_cursor {
     uint8_t window[KL_CURSOR_WINDOW_BYTES];
 };
 
-void kl_cursor_init(struct kl_cursor *cursor, struct kl_access *access, struct kl_segment *segment,
-                    enum kl_part part);
+void kl_cursor_init(struct kl_cursor *cursor, struct kl_log_access *access,
+                    struct kl_segment *segment, enum kl_part part);
 
 KL_MUST_USE enum kl_status kl_cursor_get(struct kl_cursor *cursor, int64_t index,
                                          struct kl_entry *entry);
@@ -44,16 +44,16 @@ struct kl_spot {
 };
 
 /* Finds the first batch that reaches offset or extends beyond max_position. */
-KL_MUST_USE enum kl_status kl_segment_seek(struct kl_access *access, struct kl_segment *segment,
+KL_MUST_USE enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
                                            int64_t offset, int64_t max_position,
                                            struct kl_spot *spot);
 
 /* Reads the header of the batch at position. KL_CORRUPT if it is malformed or overruns. */
-KL_MUST_USE enum kl_status kl_segment_read_frame(struct kl_access *access,
+KL_MUST_USE enum kl_status kl_segment_read_frame(struct kl_log_access *access,
                                                  struct kl_segment *segment, int64_t position,
-                                                 struct kl_frame *frame);
+                                                 struct kl_stored_batch *frame);
 
 /* Sets whether the batch that an entry of that index names is what the entry says it is. */
-KL_MUST_USE enum kl_status kl_segment_confirm(struct kl_access *access, struct kl_segment *segment,
-                                              enum kl_part part, const struct kl_entry *entry,
-                                              bool *is_true);
+KL_MUST_USE enum kl_status kl_segment_confirm(struct kl_log_access *access,
+                                              struct kl_segment *segment, enum kl_part part,
+                                              const struct kl_entry *entry, bool *is_true);

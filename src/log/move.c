@@ -20,11 +20,11 @@
 
 void kl_log_move(struct kl_log *log, size_t dir_index)
 {
-    struct kl_store *store = log->store;
+    struct kl_log_manager *store = log->store;
     KL_ASSERT(dir_index < store->dir_count && store->dirs[dir_index].holds_partitions);
     log->move_target = &store->dirs[dir_index];
     atomic_store(&store->has_moves, true);
-    kl_store_wake(store);
+    kl_log_manager_wake(store);
 }
 
 bool kl_log_move_progress(const struct kl_log *log, size_t *dir_index, int64_t *copied_bytes)
@@ -145,7 +145,7 @@ static enum kl_status copy_and_finish(struct kl_log_copy *copy, struct kl_error 
     }
     kl_log_dir_measure(copy->target);
     const int64_t needed_bytes = kl_log_stats(copy->log).size_bytes +
-                                 kl_store_current_config(copy->log->store).reserved_bytes;
+                                 kl_log_manager_current_config(copy->log->store).reserved_bytes;
     if (copy->target->is_offline ||
         (copy->target->total_bytes > 0 && copy->target->usable_bytes < needed_bytes)) {
         return kl_fail(error, KL_NO_SPACE, "it is offline, or has too little room");
@@ -163,7 +163,7 @@ static enum kl_status copy_and_finish(struct kl_log_copy *copy, struct kl_error 
 
 static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
 {
-    struct kl_store *store = log->store;
+    struct kl_log_manager *store = log->store;
     struct kl_log_copy copy = {
         .log = log,
         .target = target,
@@ -188,12 +188,12 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
     return status;
 }
 
-void kl_store_run_moves(struct kl_store *store)
+void kl_log_manager_run_moves(struct kl_log_manager *store)
 {
     if (!atomic_exchange(&store->has_moves, false)) {
         return;
     }
-    struct kl_log_list logs = kl_store_list(store);
+    struct kl_log_list logs = kl_log_manager_list(store);
     KL_EACH(log, logs) {
         struct kl_log_dir *target = (*log)->move_target;
         const bool is_due = target && target != (*log)->dir && !atomic_load(&store->is_stopping);
@@ -206,7 +206,7 @@ void kl_store_run_moves(struct kl_store *store)
 }
 
 /* KL_OK if some directory has the partition, KL_NOT_FOUND if none does, and KL_IO if unknown. */
-static enum kl_status look_for(const struct kl_store *store, const char *name)
+static enum kl_status look_for(const struct kl_log_manager *store, const char *name)
 {
     enum kl_status found = KL_NOT_FOUND;
     for (size_t i = 0; i < store->dir_count && store->dirs[i].holds_partitions; i++) {

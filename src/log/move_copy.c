@@ -32,10 +32,10 @@ static enum kl_status pace(const struct pass *pass, size_t bytes)
     /* Sleeps are whole milliseconds, so what one oversleeps is carried to the next. */
     const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
     for (uint64_t wakeups = 0;;) {
-        const int64_t rate = kl_store_current_config(log->store).move_max_bytes_per_second;
+        const int64_t rate = kl_log_manager_current_config(log->store).move_max_bytes_per_second;
         copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
-        if (!kl_store_sleep(log->store, copy->due_ns / NS_PER_MS, &wakeups) || log->is_closed ||
-            log->move_target != copy->target) {
+        if (!kl_log_manager_sleep(log->store, copy->due_ns / NS_PER_MS, &wakeups) ||
+            log->is_closed || log->move_target != copy->target) {
             return kl_fail(pass->error, KL_CANCELLED, "the move is no longer wanted");
         }
         if (copy->target->is_full) {

@@ -99,7 +99,7 @@ enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int6
         return KL_WIRE_NONE;
     }
     if (kl_producer_table_is_full(table)) {
-        KL_SAY_LIMITED(STORAGE, WARN,
+        KL_LOG_LIMITED(STORAGE, WARN,
                        "new producers have to wait: this broker remembers %" PRId64
                        ", and the partition %zu; raise klamm.max.producer.states (%" PRId64
                        "), or lower producer.id.expiration.ms",

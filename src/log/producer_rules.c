@@ -4,32 +4,32 @@
 #include "producer_table.h"
 
 /* How the rules see a producer that the log does not know. */
-static const struct kl_producer stranger = {
+static const struct kl_producer_state stranger = {
     .epoch = -1,
     .coordinator_epoch = -1,
 };
 
-static const struct kl_producer *look_up(const struct kl_producer_table *table, int64_t id)
+static const struct kl_producer_state *look_up(const struct kl_producer_table *table, int64_t id)
 {
-    const struct kl_producer *producer = kl_producer_table_find(table, id);
+    const struct kl_producer_state *producer = kl_producer_table_find(table, id);
     return producer ? producer : &stranger;
 }
 
-static uint64_t guard_of(const struct kl_producer *producer)
+static uint64_t guard_of(const struct kl_producer_state *producer)
 {
     return producer->txn ? producer->txn->verification.guard : 0;
 }
 
-static bool is_in_txn(const struct kl_producer *producer, int16_t epoch)
+static bool is_in_txn(const struct kl_producer_state *producer, int16_t epoch)
 {
     return kl_producer_txn_first_offset(producer) >= 0 && producer->epoch == epoch;
 }
 
 const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
-                                                             const struct kl_frame *frame)
+                                                             const struct kl_stored_batch *frame)
 {
     const struct kl_batch_header *header = &frame->header;
-    const struct kl_producer *producer = look_up(table, header->producer_id);
+    const struct kl_producer_state *producer = look_up(table, header->producer_id);
     if (producer->epoch != header->producer_epoch || header->base_sequence < 0) {
         return NULL;
     }
@@ -43,7 +43,7 @@ const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_pro
     return NULL;
 }
 
-static enum kl_wire_error refuse_epoch(const struct kl_producer *producer,
+static enum kl_wire_error refuse_epoch(const struct kl_producer_state *producer,
                                        const struct kl_batch_header *header, struct kl_error *error)
 {
     kl_fail(error, KL_INVALID,
@@ -52,9 +52,9 @@ static enum kl_wire_error refuse_epoch(const struct kl_producer *producer,
     return KL_WIRE_INVALID_PRODUCER_EPOCH;
 }
 
-static enum kl_wire_error check_marker(const struct kl_producer *producer,
-                                       const struct kl_frame *frame, int16_t transaction_version,
-                                       struct kl_error *error)
+static enum kl_wire_error check_marker(const struct kl_producer_state *producer,
+                                       const struct kl_stored_batch *frame,
+                                       int16_t transaction_version, struct kl_error *error)
 {
     /* From version 2, ending a transaction bumps the epoch (KIP-890). A marker with the epoch of
      * the open transaction is then a late copy of the previous one's, and would end it early. */
@@ -72,7 +72,7 @@ static enum kl_wire_error check_marker(const struct kl_producer *producer,
 }
 
 /* The sequence that the batch must start at, or -1 for any. */
-static int32_t expected_sequence(const struct kl_producer *producer,
+static int32_t expected_sequence(const struct kl_producer_state *producer,
                                  const struct kl_batch_header *header)
 {
     if (guard_of(producer) != 0) {
@@ -95,7 +95,7 @@ static int32_t expected_sequence(const struct kl_producer *producer,
     return last == INT32_MAX ? 0 : last + 1;
 }
 
-static enum kl_wire_error check_data(const struct kl_producer *producer,
+static enum kl_wire_error check_data(const struct kl_producer_state *producer,
                                      const struct kl_batch_header *header,
                                      const struct kl_append *append, struct kl_error *error)
 {
@@ -126,10 +126,10 @@ static enum kl_wire_error check_data(const struct kl_producer *producer,
 }
 
 enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table,
-                                           const struct kl_frame *frame,
+                                           const struct kl_stored_batch *frame,
                                            const struct kl_append *append, struct kl_error *error)
 {
-    const struct kl_producer *producer = look_up(table, frame->header.producer_id);
+    const struct kl_producer_state *producer = look_up(table, frame->header.producer_id);
     if (frame->header.producer_epoch < producer->epoch) {
         return refuse_epoch(producer, &frame->header, error);
     }
@@ -145,7 +145,7 @@ enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
     static _Atomic uint64_t last_guard;
 
     *guard = 0;
-    const struct kl_producer *known = look_up(table, verification->producer_id);
+    const struct kl_producer_state *known = look_up(table, verification->producer_id);
     if (verification->producer_epoch < known->epoch) {
         return KL_WIRE_INVALID_PRODUCER_EPOCH;
     }

@@ -23,8 +23,8 @@
 /* Up to this far behind, a record's timestamp can stand for the time of the write. */
 #define MAX_TIMESTAMP_LAG_MS 1000
 
-static void encode_entry(const struct kl_producer *producer, const struct kl_sent_batch *batch,
-                         int64_t timestamp, struct kl_buf *out)
+static void encode_entry(const struct kl_producer_state *producer,
+                         const struct kl_sent_batch *batch, int64_t timestamp, struct kl_buf *out)
 {
     uint8_t *entry = kl_buf_extend(out, ENTRY_BYTES);
     kl_store_i64(entry, producer->id);
@@ -37,7 +37,7 @@ static void encode_entry(const struct kl_producer *producer, const struct kl_sen
     kl_store_i64(entry + 38, kl_producer_txn_first_offset(producer));
 }
 
-static void encode_producer(const struct kl_producer *producer, struct kl_buf *out)
+static void encode_producer(const struct kl_producer_state *producer, struct kl_buf *out)
 {
     static const struct kl_sent_batch no_batch = { .last_offset = -1, .last_sequence = -1 };
     const size_t count = producer->batch_count;
@@ -56,9 +56,9 @@ static void encode_producer(const struct kl_producer *producer, struct kl_buf *o
 /* The offset takes the two 32-bit fields that mean nothing in an entry without a batch. */
 static void encode_no_txns_from(int64_t offset, struct kl_buf *out)
 {
-    const struct kl_producer nobody = { .id = NO_PRODUCER_ID,
-                                        .epoch = -1,
-                                        .coordinator_epoch = -1 };
+    const struct kl_producer_state nobody = { .id = NO_PRODUCER_ID,
+                                              .epoch = -1,
+                                              .coordinator_epoch = -1 };
     const struct kl_sent_batch halves = {
         .last_offset = -1,
         .last_sequence = (int32_t)(offset >> 32),
@@ -75,7 +75,7 @@ static uint64_t decode_no_txns_from(const uint8_t *entry)
 struct sort_key {
     int64_t txn_first_offset;
     int64_t id;
-    const struct kl_producer *producer;
+    const struct kl_producer_state *producer;
 };
 
 static int compare_keys(const void *a, const void *b)
@@ -92,7 +92,7 @@ static int compare_keys(const void *a, const void *b)
 static void encode_producers(const struct kl_producer_table *table, struct kl_buf *out)
 {
     KL_VEC(struct sort_key) keys = { 0 };
-    KL_MAP_EACH(const struct kl_producer, producer, &table->by_id) {
+    KL_MAP_EACH(const struct kl_producer_state, producer, &table->by_id) {
         if (producer->epoch >= 0) {
             const struct sort_key key = { kl_producer_txn_first_offset(producer), producer->id,
                                           producer };
@@ -134,7 +134,7 @@ static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
     };
     const int64_t txn_first_offset = kl_load_i64(entry + 38);
     const int64_t id = kl_load_i64(entry);
-    struct kl_producer *producer = kl_producer_table_find(table, id);
+    struct kl_producer_state *producer = kl_producer_table_find(table, id);
     const int64_t active_ms = KL_MAX(batch.timestamp, producer ? producer->active_ms : INT64_MIN);
     producer = kl_producer_table_touch(table, id, active_ms);
     /* The entry before was the copy that carries the time of the write. */

@@ -19,7 +19,7 @@ struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budge
     return table;
 }
 
-static void forget(struct kl_producer_table *table, struct kl_producer *producer)
+static void forget(struct kl_producer_table *table, struct kl_producer_state *producer)
 {
     kl_map_remove(&table->by_id, KL_BYTES_OF(producer->id));
     kl_producer_discard_txn(producer);
@@ -36,7 +36,7 @@ void kl_producer_table_free(struct kl_producer_table *table)
     if (!table) {
         return;
     }
-    KL_MAP_EACH(struct kl_producer, producer, &table->by_id) {
+    KL_MAP_EACH(struct kl_producer_state, producer, &table->by_id) {
         forget(table, producer);
     }
     kl_map_fini(&table->by_id);
@@ -45,17 +45,17 @@ void kl_producer_table_free(struct kl_producer_table *table)
     free(table);
 }
 
-struct kl_producer *kl_producer_table_find(const struct kl_producer_table *table, int64_t id)
+struct kl_producer_state *kl_producer_table_find(const struct kl_producer_table *table, int64_t id)
 {
     return kl_map_get(&table->by_id, KL_BYTES_OF(id));
 }
 
 static size_t size_with(size_t batch_capacity)
 {
-    return sizeof(struct kl_producer) + batch_capacity * sizeof(struct kl_sent_batch);
+    return sizeof(struct kl_producer_state) + batch_capacity * sizeof(struct kl_sent_batch);
 }
 
-static struct kl_producer *add(struct kl_producer_table *table, int64_t id)
+static struct kl_producer_state *add(struct kl_producer_table *table, int64_t id)
 {
     if (table->by_id.count == 0) {
         atomic_fetch_add(&table->budget->tables, 1);
@@ -63,7 +63,7 @@ static struct kl_producer *add(struct kl_producer_table *table, int64_t id)
     atomic_fetch_add(&table->budget->producers, 1);
     kl_metric_add(&producer_states, 1);
 
-    struct kl_producer *producer = kl_calloc(1, size_with(1));
+    struct kl_producer_state *producer = kl_calloc(1, size_with(1));
     producer->batch_capacity = 1;
     producer->id = id;
     producer->epoch = -1;
@@ -73,10 +73,10 @@ static struct kl_producer *add(struct kl_producer_table *table, int64_t id)
     return producer;
 }
 
-struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
-                                            int64_t now_ms)
+struct kl_producer_state *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
+                                                  int64_t now_ms)
 {
-    struct kl_producer *producer = kl_producer_table_find(table, id);
+    struct kl_producer_state *producer = kl_producer_table_find(table, id);
     if (!producer) {
         producer = add(table, id);
     }
@@ -85,9 +85,9 @@ struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int
     return producer;
 }
 
-struct kl_producer *kl_producer_table_add_batch(struct kl_producer_table *table,
-                                                struct kl_producer *producer,
-                                                struct kl_sent_batch batch)
+struct kl_producer_state *kl_producer_table_add_batch(struct kl_producer_table *table,
+                                                      struct kl_producer_state *producer,
+                                                      struct kl_sent_batch batch)
 {
     if (producer->batch_count == KL_REMEMBERED_BATCHES) {
         producer->batch_count--;
@@ -103,7 +103,7 @@ struct kl_producer *kl_producer_table_add_batch(struct kl_producer_table *table,
     return producer;
 }
 
-struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer *producer)
+struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer_state *producer)
 {
     if (!producer->txn) {
         producer->txn = KL_NEW(struct kl_producer_txn);
@@ -113,7 +113,7 @@ struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer *producer)
     return producer->txn;
 }
 
-static void free_txn_if_unused(struct kl_producer *producer)
+static void free_txn_if_unused(struct kl_producer_state *producer)
 {
     struct kl_producer_txn *txn = producer->txn;
     if (txn && txn->first_offset < 0 && txn->verification.guard == 0) {
@@ -122,7 +122,7 @@ static void free_txn_if_unused(struct kl_producer *producer)
     }
 }
 
-void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer *producer,
+void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer_state *producer,
                                 int64_t first_offset)
 {
     struct kl_producer_txn *txn = kl_producer_ensure_txn(producer);
@@ -136,7 +136,7 @@ void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_produ
     kl_list_push_front(before, &txn->link);
 }
 
-void kl_producer_discard_txn(struct kl_producer *producer)
+void kl_producer_discard_txn(struct kl_producer_state *producer)
 {
     if (producer->txn) {
         kl_list_remove(&producer->txn->link);
@@ -163,8 +163,8 @@ static void end_txn(struct kl_producer_table *table, struct kl_producer_txn *txn
     kl_list_remove(&txn->link);
 }
 
-static bool apply_marker(struct kl_producer_table *table, struct kl_producer *producer,
-                         const struct kl_frame *frame, struct kl_entry *aborted)
+static bool apply_marker(struct kl_producer_table *table, struct kl_producer_state *producer,
+                         const struct kl_stored_batch *frame, struct kl_entry *aborted)
 {
     const int64_t first_offset = kl_producer_txn_first_offset(producer);
     const int64_t marker_offset = frame->header.base_offset;
@@ -193,7 +193,7 @@ static void settle_verification(struct kl_producer_txn *txn, const struct kl_bat
     }
 }
 
-bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_frame *frame,
+bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *frame,
                              int64_t now_ms, struct kl_entry *aborted)
 {
     const struct kl_batch_header *header = &frame->header;
@@ -210,7 +210,8 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_fr
         kl_producer_table_is_full(table)) {
         return false;
     }
-    struct kl_producer *producer = kl_producer_table_touch(table, header->producer_id, now_ms);
+    struct kl_producer_state *producer =
+        kl_producer_table_touch(table, header->producer_id, now_ms);
     if (producer->epoch != header->producer_epoch) {
         producer->epoch = header->producer_epoch;
         producer->batch_count = 0;
@@ -239,11 +240,11 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_fr
     return false;
 }
 
-bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_frame *frame,
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *frame,
                               int64_t latest_ms, struct kl_entry *aborted)
 {
     const bool aborts = kl_producer_table_apply(table, frame, latest_ms, aborted);
-    struct kl_producer *producer = kl_producer_table_find(table, frame->header.producer_id);
+    struct kl_producer_state *producer = kl_producer_table_find(table, frame->header.producer_id);
     if (producer) {
         producer->replayed_timestamp = table->max_timestamp;
     }
@@ -285,7 +286,7 @@ void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms
         kl_producer_table_is_full(table)
             ? table->max_timestamp - atomic_load(&table->budget->expiration_ms)
             : INT64_MIN;
-    KL_MAP_EACH(struct kl_producer, producer, &table->by_id) {
+    KL_MAP_EACH(struct kl_producer_state, producer, &table->by_id) {
         const bool has_expired =
             producer->active_ms < before_ms || producer->replayed_timestamp < replayed_before;
         if (has_expired && kl_producer_txn_first_offset(producer) < 0) {
@@ -299,7 +300,7 @@ void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms
 
 bool kl_producer_table_needs_records_below(const struct kl_producer_table *table, int64_t offset)
 {
-    KL_MAP_EACH(const struct kl_producer, producer, &table->by_id) {
+    KL_MAP_EACH(const struct kl_producer_state, producer, &table->by_id) {
         /* Without a batch, the epoch came from a marker, whose offset is not recorded. */
         if (producer->batch_count > 0 ? producer->batches[0].last_offset < offset
                                       : producer->epoch >= 0) {
@@ -309,7 +310,7 @@ bool kl_producer_table_needs_records_below(const struct kl_producer_table *table
     return first_open_offset(table) < offset;
 }
 
-struct kl_producer_info kl_producer_describe(const struct kl_producer *producer)
+struct kl_producer_info kl_producer_describe(const struct kl_producer_state *producer)
 {
     const uint8_t count = producer->batch_count;
     return (struct kl_producer_info){

@@ -45,7 +45,7 @@ struct kl_producer_txn {
 };
 
 /* A broker may hold millions of these, so each has room only for the batches that it has sent. */
-struct kl_producer {
+struct kl_producer_state {
     int64_t id;
     int64_t last_timestamp;
 
@@ -65,7 +65,7 @@ struct kl_producer {
 };
 
 /* -1 unless a transaction is open. */
-static inline int64_t kl_producer_txn_first_offset(const struct kl_producer *producer)
+static inline int64_t kl_producer_txn_first_offset(const struct kl_producer_state *producer)
 {
     return producer->txn ? producer->txn->first_offset : -1;
 }
@@ -101,34 +101,34 @@ struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budge
 /* Harmless on NULL. */
 void kl_producer_table_free(struct kl_producer_table *table);
 
-struct kl_producer *kl_producer_table_find(const struct kl_producer_table *table, int64_t id);
+struct kl_producer_state *kl_producer_table_find(const struct kl_producer_table *table, int64_t id);
 
 /* Finds or adds the producer, and counts it as active at now_ms. */
-struct kl_producer *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
-                                            int64_t now_ms);
+struct kl_producer_state *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
+                                                  int64_t now_ms);
 
 /* Returns the producer, which may have moved in memory. */
-KL_MUST_USE struct kl_producer *kl_producer_table_add_batch(struct kl_producer_table *table,
-                                                            struct kl_producer *producer,
-                                                            struct kl_sent_batch batch);
+KL_MUST_USE struct kl_producer_state *
+kl_producer_table_add_batch(struct kl_producer_table *table, struct kl_producer_state *producer,
+                            struct kl_sent_batch batch);
 
 /* The producer's txn, which is created if it has none. */
-struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer *producer);
+struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer_state *producer);
 
-void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer *producer,
+void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer_state *producer,
                                 int64_t first_offset);
 
 /* For a transaction whose marker is no longer in the log. */
-void kl_producer_discard_txn(struct kl_producer *producer);
+void kl_producer_discard_txn(struct kl_producer_state *producer);
 
 /* Follows a batch that is now in the log. Returns true, filling *aborted, if it aborts a
  * transaction. */
-bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_frame *frame,
+bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *frame,
                              int64_t now_ms, struct kl_entry *aborted);
 
 /* kl_producer_table_apply for a batch that may have been written long before latest_ms: in
  * recovery, after a truncation, or on a follower that is catching up. */
-bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_frame *frame,
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *frame,
                               int64_t latest_ms, struct kl_entry *aborted);
 
 /* The first offset of the earliest transaction that is open or whose end is not yet replicated,
@@ -144,15 +144,15 @@ void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms
  * may still retry, its epoch, or the start of its open transaction. */
 bool kl_producer_table_needs_records_below(const struct kl_producer_table *table, int64_t offset);
 
-struct kl_producer_info kl_producer_describe(const struct kl_producer *producer);
+struct kl_producer_info kl_producer_describe(const struct kl_producer_state *producer);
 
 /* A leader's rules, in producer_rules.c. */
 
 /* The batch that frame repeats, or NULL. */
 const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
-                                                             const struct kl_frame *frame);
+                                                             const struct kl_stored_batch *frame);
 enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table,
-                                           const struct kl_frame *frame,
+                                           const struct kl_stored_batch *frame,
                                            const struct kl_append *append, struct kl_error *error);
 enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
                                             const struct kl_verification *verification,

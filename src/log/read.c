@@ -10,14 +10,14 @@ KL_METRIC(cold_bytes, "klamm_log_cold_read_bytes_total", KL_COUNTER,
           .help = "Bytes that had to be brought into the page cache before they could be sent.");
 
 struct reading {
-    const struct kl_read *read;
+    const struct kl_read_request *read;
     struct kl_read_result *result;
     struct kl_handle *handle; /* Borrowed from the result's pin. */
     int64_t unchecked_offset; /* Where the .txnindex files must be checked first, or -1. */
 };
 
 /* Adds one segment's share. Sets *is_complete once no later marker can concern the range. */
-static enum kl_status list_aborted_in(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status list_aborted_in(struct kl_log_access *access, struct kl_segment *segment,
                                       int64_t from, struct kl_read_result *result,
                                       bool *is_complete)
 {
@@ -38,7 +38,7 @@ static enum kl_status list_aborted_in(struct kl_access *access, struct kl_segmen
     return KL_OK;
 }
 
-static enum kl_status list_aborted(struct kl_access *access, size_t index, int64_t from,
+static enum kl_status list_aborted(struct kl_log_access *access, size_t index, int64_t from,
                                    struct kl_read_result *result)
 {
     const struct kl_log *log = access->log;
@@ -52,7 +52,7 @@ static enum kl_status list_aborted(struct kl_access *access, size_t index, int64
 }
 
 /* Finds the first batch that reaches offset. Compaction may have emptied whole segments. */
-static enum kl_status find_first(struct kl_access *access, int64_t offset, size_t *index,
+static enum kl_status find_first(struct kl_log_access *access, int64_t offset, size_t *index,
                                  struct kl_spot *first)
 {
     const struct kl_log *log = access->log;
@@ -65,7 +65,7 @@ static enum kl_status find_first(struct kl_access *access, int64_t offset, size_
 }
 
 /* Finds the first batch after first that is not to be given. */
-static enum kl_status find_stop(struct kl_access *access, size_t index, struct kl_spot first,
+static enum kl_status find_stop(struct kl_log_access *access, size_t index, struct kl_spot first,
                                 int64_t bound, int64_t max_position, struct kl_spot *stop)
 {
     struct kl_segment *segment = access->log->segments.items[index];
@@ -88,10 +88,10 @@ static enum kl_status find_stop(struct kl_access *access, size_t index, struct k
     return status;
 }
 
-static enum kl_status plan_read(struct kl_access *access, void *arg)
+static enum kl_status plan_read(struct kl_log_access *access, void *arg)
 {
     struct reading *reading = arg;
-    const struct kl_read *read = reading->read;
+    const struct kl_read_request *read = reading->read;
     struct kl_read_result *result = reading->result;
     result->aborted.count = 0;
     result->has_more = false;
@@ -184,8 +184,9 @@ static bool is_intact(struct kl_extent extent)
     return extent.position + (int64_t)extent.size <= atomic_load(&extent.pin->intact_size);
 }
 
-static enum kl_status read_once(struct kl_log *log, const struct kl_read *read, struct kl_buf *out,
-                                struct kl_read_result *result, struct kl_error *error)
+static enum kl_status read_once(struct kl_log *log, const struct kl_read_request *read,
+                                struct kl_buf *out, struct kl_read_result *result,
+                                struct kl_error *error)
 {
     *result = (struct kl_read_result){ 0 };
     struct reading reading = { .read = read, .result = result, .unchecked_offset = -1 };
@@ -215,8 +216,9 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read *read, 
     return KL_OK;
 }
 
-enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read *read, struct kl_buf *out,
-                                struct kl_read_result *result, struct kl_error *error)
+enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read_request *read,
+                                struct kl_buf *out, struct kl_read_result *result,
+                                struct kl_error *error)
 {
     struct kl_error own_error;
     enum kl_status status;
@@ -227,12 +229,12 @@ enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read *read, 
         }
     } while (status == KL_AGAIN && read->may_block);
     if (status == KL_CORRUPT) {
-        kl_log_suspect(log, read->offset);
+        kl_log_request_scrub(log, read->offset);
     }
     return status;
 }
 
-enum kl_status kl_log_read(struct kl_log *log, const struct kl_read *read,
+enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
                            struct kl_read_result *result, struct kl_error *error)
 {
     return kl_log_read_into(log, read, NULL, result, error);

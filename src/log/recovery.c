@@ -44,7 +44,7 @@ static enum kl_status repair_indexes(struct pass *pass, int64_t *limit)
     for (size_t i = 0; i < log->segments.count && log->segments.items[i]->base_offset < *limit;
          i++) {
         struct kl_segment *segment = log->segments.items[i];
-        const enum kl_verdict verdict = pass->recovery->verdicts[i];
+        const enum kl_index_check verdict = pass->recovery->verdicts[i];
         if (verdict == KL_INDEXES_SOUND) {
             continue;
         }
@@ -100,7 +100,7 @@ static enum kl_status mark_as_rebuilding(struct kl_log *log, struct kl_segment *
 }
 
 static void replay_batch(struct pass *pass, struct kl_segment *segment,
-                         const struct kl_frame *frame)
+                         const struct kl_stored_batch *frame)
 {
     struct kl_log *log = pass->log;
     const struct kl_batch_header *header = &frame->header;
@@ -132,7 +132,7 @@ static enum kl_status replay_batches(struct pass *pass, size_t index)
     if (index + 1 < log->segments.count) {
         scanner.max_offset = KL_MIN(scanner.max_offset, kl_log_segment_end(log, index) - 1);
     }
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status;
     while ((status = kl_scanner_next(&scanner, &frame, pass->error)) == KL_OK) {
         replay_batch(pass, segment, &frame);
@@ -192,9 +192,9 @@ static bool has_lost_its_end(const struct pass *pass, int64_t next_base)
 static enum kl_status discard_compacted_txns(struct pass *pass)
 {
     struct kl_log *log = pass->log;
-    struct kl_access access = { .log = log, .error = pass->error, .is_direct = true };
+    struct kl_log_access access = { .log = log, .error = pass->error, .is_direct = true };
     enum kl_status status = KL_OK;
-    KL_MAP_EACH(struct kl_producer, producer, &log->producers->by_id) {
+    KL_MAP_EACH(struct kl_producer_state, producer, &log->producers->by_id) {
         const bool is_open = kl_producer_txn_first_offset(producer) >= 0;
         const size_t count = producer->batch_count;
         const int64_t offset = is_open && count > 0 ? producer->batches[count - 1].last_offset : -1;
@@ -233,7 +233,7 @@ static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
     kl_producer_table_set_high_watermark(log->producers, pass->recovery->high_watermark);
     kl_segment_index_max_timestamp(sealed);
     log->end = next->base_offset;
-    const enum kl_status status = kl_log_secure(log, KL_SECURE_SEALED, pass->error);
+    const enum kl_status status = kl_log_advance_recovery_point(log, KL_SECURE_SEALED, pass->error);
     /* On a full disk, what could not be written waits in memory. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }

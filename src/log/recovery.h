@@ -6,8 +6,8 @@
 
 struct kl_recovery {
     struct kl_log *log;
-    const enum kl_verdict *verdicts; /* One for each segment. */
-    int64_t recovery_point;          /* As checkpointed; INT64_MAX after a clean shutdown. */
+    const enum kl_index_check *verdicts; /* One for each segment. */
+    int64_t recovery_point;              /* As checkpointed; INT64_MAX after a clean shutdown. */
     int64_t high_watermark;
     bool has_epochs;
     bool gaps_mean_loss;

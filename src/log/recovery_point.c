@@ -212,7 +212,8 @@ static struct kl_segment *next_boundary(struct kl_log *log, int64_t end)
     return segment && segment->base_offset <= end ? segment : NULL;
 }
 
-enum kl_status kl_log_secure(struct kl_log *log, enum kl_secure extent, struct kl_error *error)
+enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure extent,
+                                             struct kl_error *error)
 {
     const bool sync = extent != KL_SECURE_ALL_UNSYNCED;
     struct kl_buf snapshot = { 0 };
@@ -252,7 +253,8 @@ enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error)
     pthread_mutex_lock(&log->sync_mutex);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK) {
-        status = kl_log_dir_report(log->dir, kl_log_secure(log, KL_SECURE_SEALED, error), error);
+        status = kl_log_dir_report(
+            log->dir, kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error), error);
     }
     pthread_mutex_unlock(&log->sync_mutex);
     return status;
@@ -289,7 +291,7 @@ static void run_upkeep(struct kl_job *job)
     log->is_upkeep_queued = false;
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
-        status = kl_log_secure(log, extent, &error);
+        status = kl_log_advance_recovery_point(log, extent, &error);
     }
     kl_log_dir_report(log->dir, status, &error);
     pthread_mutex_unlock(&log->sync_mutex);

@@ -12,7 +12,7 @@ KL_METRIC(rebuilds, "klamm_log_index_rebuilds_total", KL_COUNTER,
           .help = "Segments whose offset and time indexes were found damaged and built again.");
 
 /* Reads an index's size and last entry. *is_plausible is false if either cannot be right. */
-static enum kl_status inspect_index(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segment *segment,
                                     enum kl_part part, int64_t end_offset, struct kl_entry *last,
                                     bool *is_plausible)
 {
@@ -40,7 +40,7 @@ static enum kl_status inspect_index(struct kl_access *access, struct kl_segment 
 }
 
 /* KL_CORRUPT unless the last entries of the offset and time indexes agree with the batches. */
-static enum kl_status confirm_sparse(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status confirm_sparse(struct kl_log_access *access, struct kl_segment *segment,
                                      const struct kl_entry *last_offset_entry, bool is_sealed)
 {
     if (segment->size == 0) {
@@ -49,12 +49,12 @@ static enum kl_status confirm_sparse(struct kl_access *access, struct kl_segment
                    ? KL_OK
                    : KL_CORRUPT;
     }
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     KL_TRY(kl_segment_read_frame(access, segment, 0, &frame));
     segment->first_timestamp = frame.header.max_timestamp;
     if (segment->indexes[KL_PART_OFFSETS].stored > 0) {
         KL_TRY(kl_segment_read_frame(access, segment, last_offset_entry->position, &frame));
-        if (kl_frame_last_offset(&frame) != last_offset_entry->offset) {
+        if (kl_stored_batch_last_offset(&frame) != last_offset_entry->offset) {
             return KL_CORRUPT;
         }
     } else if (!is_sealed) {
@@ -74,8 +74,8 @@ static void adopt_last_entries(struct kl_segment *segment, const struct kl_entry
 
 static const struct kl_entry no_entry = { .offset = -1, .timestamp = KL_NO_TIMESTAMP };
 
-static enum kl_status inspect(struct kl_access *access, struct kl_segment *segment,
-                              int64_t end_offset, unsigned parts, enum kl_verdict *verdict)
+static enum kl_status inspect(struct kl_log_access *access, struct kl_segment *segment,
+                              int64_t end_offset, unsigned parts, enum kl_index_check *verdict)
 {
     struct kl_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
     bool is_plausible[KL_INDEX_COUNT] = { [KL_PART_ABORTED] = true };
@@ -101,7 +101,7 @@ static enum kl_status inspect(struct kl_access *access, struct kl_segment *segme
 }
 
 enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment,
-                                  int64_t end_offset, unsigned parts, enum kl_verdict *verdict,
+                                  int64_t end_offset, unsigned parts, enum kl_index_check *verdict,
                                   struct kl_error *error)
 {
     const struct kl_path path =
@@ -114,7 +114,7 @@ enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment
     segment->size = info.size;
     segment->started_ms = segment->modified_ms = info.modified_ms;
 
-    struct kl_access access = { .log = log, .error = error, .is_direct = true };
+    struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
     const enum kl_status status = inspect(&access, segment, end_offset, parts, verdict);
     kl_access_fini(&access);
     return status;
@@ -138,7 +138,7 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
 
 /* Counts an index's entries below offset, and gives the last of them. A power cut can leave zeros
  * and half-written entries behind those that were synced, and they too seem to lie below. */
-static enum kl_status find_cut(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status find_cut(struct kl_log_access *access, struct kl_segment *segment,
                                enum kl_part part, int64_t offset, int64_t *count,
                                struct kl_entry *last, bool *is_true)
 {
@@ -158,7 +158,7 @@ static enum kl_status find_cut(struct kl_access *access, struct kl_segment *segm
     return KL_OK;
 }
 
-static enum kl_status find_cuts(struct kl_access *access, struct kl_segment *segment,
+static enum kl_status find_cuts(struct kl_log_access *access, struct kl_segment *segment,
                                 int64_t offset, int64_t *counts, struct kl_entry *last)
 {
     bool is_true[KL_INDEX_COUNT];
@@ -178,7 +178,7 @@ enum kl_status kl_segment_rewind(struct kl_log *log, struct kl_segment *segment,
     int64_t counts[KL_INDEX_COUNT] = { 0 };
     struct kl_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
     if (offset > segment->base_offset) {
-        struct kl_access access = { .log = log, .error = error, .is_direct = true };
+        struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
         const enum kl_status status = find_cuts(&access, segment, offset, counts, last);
         kl_access_fini(&access);
         KL_TRY(status);
@@ -213,7 +213,7 @@ enum kl_status kl_segment_add_from_file(struct kl_log *log, struct kl_segment *s
     struct kl_scanner scanner;
     KL_TRY(kl_segment_scan(log, segment, segment->size, &scanner, error));
     scanner.size = KL_MIN(scanner.size, size);
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status;
     while ((status = kl_scanner_next(&scanner, &frame, error)) == KL_OK) {
         kl_segment_add_batch(segment, &frame, interval_bytes);

@@ -5,7 +5,7 @@
 #include "log_state.h"
 #include "scanner.h"
 
-enum kl_verdict {
+enum kl_index_check {
     KL_INDEXES_SOUND,
     KL_INDEXES_SPARSE_DAMAGED, /* The offset or the time index, which the segment alone can give. */
     KL_INDEXES_ALL_SUSPECT,    /* The aborted transactions too, which need the producers' state. */
@@ -15,7 +15,7 @@ enum kl_verdict {
  * below end_offset. parts has a bit for each enum kl_part whose file exists. */
 KL_MUST_USE enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment,
                                               int64_t end_offset, unsigned parts,
-                                              enum kl_verdict *verdict, struct kl_error *error);
+                                              enum kl_index_check *verdict, struct kl_error *error);
 
 /* Drops what the indexes say from offset on, and lowers the size to a batch at or before offset.
  * The caller then adds the batches from there again. */

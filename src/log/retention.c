@@ -103,7 +103,7 @@ static enum kl_status delete_expired(struct kl_log *log, bool takes_unsecured, i
 static enum kl_status secure(struct kl_log *log, bool needs_roll, struct kl_error *error)
 {
     KL_TRY(needs_roll ? kl_log_roll(log, error) : KL_OK);
-    KL_TRY(kl_log_secure(log, KL_SECURE_SEALED, error));
+    KL_TRY(kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error));
     /* A segment that starts at the recovery point had nothing to secure but its name. */
     return kl_log_sync_names(log, error);
 }
@@ -180,7 +180,7 @@ static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, i
         status = secure(log, needs_roll, error);
     }
     if (status == KL_NO_SPACE && is_first_expired_and_unsecured(log, now_ms)) {
-        KL_SAY_LIMITED(STORAGE, WARN,
+        KL_LOG_LIMITED(STORAGE, WARN,
                        "keeping an expired segment of %s until there is room for the snapshot of "
                        "its producers",
                        log->name.data);

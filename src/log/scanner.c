@@ -58,24 +58,26 @@ static enum kl_status view(struct kl_scanner *scanner, int64_t position, size_t 
 }
 
 /* What is wrong with a header, judged before its length is believed, or NULL. */
-static const char *fault_of_header(const struct kl_scanner *scanner, const struct kl_frame *frame)
+static const char *fault_of_header(const struct kl_scanner *scanner,
+                                   const struct kl_stored_batch *frame)
 {
     if (frame->header.base_offset < scanner->next_offset) {
         return "a batch's offset is too low";
     }
-    if (kl_frame_last_offset(frame) > scanner->max_offset) {
+    if (kl_stored_batch_last_offset(frame) > scanner->max_offset) {
         return "a batch's offset is too high";
     }
     return NULL;
 }
 
 /* Sets *fault to what is wrong with the batch at position, or to NULL. */
-static enum kl_status examine(struct kl_scanner *scanner, int64_t position, struct kl_frame *frame,
-                              const char **fault, struct kl_error *error)
+static enum kl_status examine(struct kl_scanner *scanner, int64_t position,
+                              struct kl_stored_batch *frame, const char **fault,
+                              struct kl_error *error)
 {
     struct kl_bytes bytes;
     KL_TRY(view(scanner, position, KL_BATCH_HEADER_BYTES, &bytes, error));
-    const enum kl_status status = kl_frame_parse(bytes, frame);
+    const enum kl_status status = kl_stored_batch_parse(bytes, frame);
     if (status != KL_OK) {
         scanner->is_cut_short = status == KL_AGAIN;
         *fault = status == KL_AGAIN ? "the file ends inside a header" : "a header is malformed";
@@ -92,15 +94,15 @@ static enum kl_status examine(struct kl_scanner *scanner, int64_t position, stru
         return KL_OK;
     }
     KL_TRY(view(scanner, position, frame->header.size_bytes, &bytes, error));
-    if (!kl_frame_checksum_matches(frame, bytes.data)) {
+    if (!kl_stored_batch_checksum_matches(frame, bytes.data)) {
         *fault = "a batch's checksum is wrong";
-    } else if (!kl_frame_read_marker(frame, bytes.data)) {
+    } else if (!kl_stored_batch_read_marker(frame, bytes.data)) {
         *fault = "a transaction marker is malformed";
     }
     return KL_OK;
 }
 
-enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_frame *frame,
+enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_stored_batch *frame,
                                struct kl_error *error)
 {
     if (scanner->position >= scanner->size) {
@@ -112,7 +114,7 @@ enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_frame *fram
                        scanner->file.path, scanner->position, scanner->fault);
     }
     scanner->position += (int64_t)frame->header.size_bytes;
-    scanner->next_offset = kl_frame_last_offset(frame) + 1;
+    scanner->next_offset = kl_stored_batch_last_offset(frame) + 1;
     return KL_OK;
 }
 
@@ -137,9 +139,9 @@ enum kl_status kl_scanner_survey(struct kl_scanner *scanner, enum kl_remainder *
     int candidates = 0;
     for (int64_t at = scanner->position + 1; !zeroed && at < scanner->size; at++) {
         struct kl_bytes bytes;
-        struct kl_frame frame;
+        struct kl_stored_batch frame;
         KL_TRY(view(scanner, at, KL_BATCH_HEADER_BYTES, &bytes, error));
-        if (kl_frame_parse(bytes, &frame) != KL_OK || fault_of_header(scanner, &frame) ||
+        if (kl_stored_batch_parse(bytes, &frame) != KL_OK || fault_of_header(scanner, &frame) ||
             (int64_t)frame.header.size_bytes > scanner->size - at) {
             continue;
         }

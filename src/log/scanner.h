@@ -28,8 +28,8 @@ KL_MUST_USE enum kl_status kl_scanner_open(struct kl_scanner *scanner, const cha
 void kl_scanner_close(struct kl_scanner *scanner);
 
 /* KL_NOT_FOUND at the end. After KL_CORRUPT, error names the file and the position. */
-KL_MUST_USE enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_frame *frame,
-                                           struct kl_error *error);
+KL_MUST_USE enum kl_status kl_scanner_next(struct kl_scanner *scanner,
+                                           struct kl_stored_batch *frame, struct kl_error *error);
 
 enum kl_remainder {
     KL_REMAINDER_TORN,    /* Zeros, or the start of one batch: a write that never finished. */

@@ -25,15 +25,15 @@ KL_METRIC(scrubbed_bytes, "klamm_log_scrubbed_bytes_total", KL_COUNTER,
 KL_METRIC(damaged_segments, "klamm_log_damaged_segments_total", KL_COUNTER,
           .help = "Segments that were found damaged while the broker ran.");
 
-void kl_log_suspect(struct kl_log *log, int64_t offset)
+void kl_log_request_scrub(struct kl_log *log, int64_t offset)
 {
     if (!log->is_metadata && atomic_exchange(&log->suspect_offset, offset) != offset) {
         atomic_store(&log->store->has_suspects, true);
-        kl_store_wake(log->store);
+        kl_log_manager_wake(log->store);
     }
 }
 
-int64_t kl_log_first_unsound(struct kl_log *log)
+int64_t kl_log_first_damaged_offset(struct kl_log *log)
 {
     int64_t base_offset = -1;
     pthread_mutex_lock(&log->mutex);
@@ -80,7 +80,7 @@ static enum kl_status scan(struct stretch *stretch, int64_t max_bytes, struct kl
     struct kl_scanner *scanner = &stretch->scanner;
     const int64_t from = scanner->position;
     scanner->size = KL_MIN(scanner->size, stretch->size);
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status = KL_OK;
     while (status == KL_OK && scanner->position - from < max_bytes &&
            !atomic_load(&stretch->log->store->is_stopping)) {
@@ -142,7 +142,7 @@ static int64_t verify(struct kl_log *log, int64_t offset, bool from_start, int64
 /* Most suspicions are groundless, and need no scan of a whole segment. */
 static bool reads_badly(struct kl_log *log, int64_t offset)
 {
-    const struct kl_read read = {
+    const struct kl_read_request read = {
         .offset = offset, .max_bytes = SUSPECT_BYTES, .at_least_one = true, .may_block = true
     };
     struct kl_buf bytes = { 0 };
@@ -150,11 +150,11 @@ static bool reads_badly(struct kl_log *log, int64_t offset)
     const enum kl_status status = kl_log_read_into(log, &read, &bytes, &result, NULL);
     struct kl_bytes rest = kl_buf_bytes(&bytes);
     struct kl_bytes batch;
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     bool is_bad = status == KL_CORRUPT;
     while (!is_bad && rest.size > 0) {
-        is_bad = kl_frame_next(&rest, &batch, &frame) != KL_OK ||
-                 !kl_frame_checksum_matches(&frame, batch.data);
+        is_bad = kl_stored_batch_next(&rest, &batch, &frame) != KL_OK ||
+                 !kl_stored_batch_checksum_matches(&frame, batch.data);
     }
     kl_read_result_fini(&result);
     kl_buf_fini(&bytes);
@@ -172,7 +172,7 @@ static void save_progress(struct kl_scrubber *scrubber)
 /* The suspect stays on record, so that a reader who keeps trying it wakes nobody. */
 static void examine_suspects(struct kl_scrubber *scrubber)
 {
-    struct kl_log_list logs = kl_store_list(scrubber->store);
+    struct kl_log_list logs = kl_log_manager_list(scrubber->store);
     KL_EACH(item, logs) {
         struct kl_log *log = *item;
         int64_t offset = atomic_load(&log->suspect_offset);
@@ -209,10 +209,10 @@ static int64_t next_due(struct kl_log *log, int64_t offset, int64_t written_ms, 
     return base_offset;
 }
 
-static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config *config)
+static void take_turn(struct kl_scrubber *scrubber, const struct kl_log_manager_config *config)
 {
     if (!scrubber->logs.items) {
-        scrubber->logs = kl_store_list(scrubber->store);
+        scrubber->logs = kl_log_manager_list(scrubber->store);
         scrubber->next_log = 0;
         scrubber->began_ms = scrubber->began_ms > 0 ? scrubber->began_ms : kl_wall_ms();
     }
@@ -238,7 +238,8 @@ static void take_turn(struct kl_scrubber *scrubber, const struct kl_store_config
     }
 }
 
-static int64_t due_ms(const struct kl_scrubber *scrubber, const struct kl_store_config *config)
+static int64_t due_ms(const struct kl_scrubber *scrubber,
+                      const struct kl_log_manager_config *config)
 {
     const int64_t pause_ms =
         scrubber->began_ms > 0 ? 0 : KL_MIN(config->scrub_interval_ms, MAX_PAUSE_MS);
@@ -246,7 +247,8 @@ static int64_t due_ms(const struct kl_scrubber *scrubber, const struct kl_store_
                                                   : INT64_MAX;
 }
 
-static bool should_save(const struct kl_scrubber *scrubber, const struct kl_store_config *config)
+static bool should_save(const struct kl_scrubber *scrubber,
+                        const struct kl_log_manager_config *config)
 {
     const bool has_pass_ended = scrubber->began_ms == 0;
     if (has_pass_ended && scrubber->saved_began_ms > 0) {
@@ -265,7 +267,7 @@ int64_t kl_scrubber_run(struct kl_scrubber *scrubber)
     if (atomic_exchange(&scrubber->store->has_suspects, false)) {
         examine_suspects(scrubber);
     }
-    const struct kl_store_config config = kl_store_current_config(scrubber->store);
+    const struct kl_log_manager_config config = kl_log_manager_current_config(scrubber->store);
     if (kl_monotonic_ms() >= due_ms(scrubber, &config)) {
         scrubber->ran_ms = kl_monotonic_ms();
         take_turn(scrubber, &config);

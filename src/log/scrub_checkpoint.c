@@ -38,7 +38,7 @@ static bool is_batch_boundary(struct kl_log *log, const struct kl_segment *segme
                               int64_t position)
 {
     struct kl_scanner scanner;
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     struct kl_error error;
     if (kl_segment_scan(log, segment, position, &scanner, &error) != KL_OK) {
         return false;
@@ -94,10 +94,10 @@ static bool take_line(void *arg, struct kl_str line)
     return true;
 }
 
-int64_t kl_scrub_checkpoint_load(struct kl_store *store)
+int64_t kl_scrub_checkpoint_load(struct kl_log_manager *store)
 {
     struct loading loading = { .now_ms = kl_wall_ms() };
-    struct kl_log_list logs = kl_store_list(store);
+    struct kl_log_list logs = kl_log_manager_list(store);
     KL_EACH(log, logs) {
         kl_map_put(&loading.logs, kl_str_bytes((*log)->name), *log);
     }
@@ -139,7 +139,7 @@ static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
     struct kl_buf lines = { 0 };
     kl_buf_printf(&lines, "%" PRId64 "\n", pass_began_ms);
     size_t count = 1;
-    struct kl_log_list logs = kl_store_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
     KL_EACH(log, logs) {
         count += add_entries(*log, &lines);
     }
@@ -155,7 +155,7 @@ static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
     return size;
 }
 
-size_t kl_scrub_checkpoint_save(struct kl_store *store, int64_t pass_began_ms)
+size_t kl_scrub_checkpoint_save(struct kl_log_manager *store, int64_t pass_began_ms)
 {
     size_t size = 0;
     for (struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {

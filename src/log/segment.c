@@ -121,11 +121,11 @@ void kl_segment_index_max_timestamp(struct kl_segment *segment)
     }
 }
 
-void kl_segment_add_batch(struct kl_segment *segment, const struct kl_frame *frame,
+void kl_segment_add_batch(struct kl_segment *segment, const struct kl_stored_batch *frame,
                           int32_t index_interval_bytes)
 {
     const int64_t position = segment->size;
-    const int64_t last_offset = kl_frame_last_offset(frame);
+    const int64_t last_offset = kl_stored_batch_last_offset(frame);
     if (position == 0) {
         segment->first_timestamp = frame->header.max_timestamp;
     }
@@ -146,7 +146,7 @@ void kl_segment_add_batch(struct kl_segment *segment, const struct kl_frame *fra
     segment->size += (int64_t)frame->header.size_bytes;
 }
 
-void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_frame *frame)
+void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_stored_batch *frame)
 {
     if (segment->recent.count == MAX_RECENT_BATCHES) {
         segment->recent.count /= 2;
@@ -155,7 +155,7 @@ void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_frame
     }
     const struct kl_recent_batch batch = {
         .first_offset = (int32_t)(frame->header.base_offset - segment->base_offset),
-        .last_offset = (int32_t)(kl_frame_last_offset(frame) - segment->base_offset),
+        .last_offset = (int32_t)(kl_stored_batch_last_offset(frame) - segment->base_offset),
         .position = (int32_t)(segment->size - (int64_t)frame->header.size_bytes),
     };
     KL_VEC_PUSH(&segment->recent, batch);

@@ -107,11 +107,11 @@ struct kl_entry kl_segment_decode(const struct kl_segment *segment, enum kl_part
                                   const uint8_t *entry);
 
 /* Accounts for a batch that was written at the segment's end. */
-void kl_segment_add_batch(struct kl_segment *segment, const struct kl_frame *frame,
+void kl_segment_add_batch(struct kl_segment *segment, const struct kl_stored_batch *frame,
                           int32_t index_interval_bytes);
 
 /* Remembers where the batch that was just added is, for reads at the tail. */
-void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_frame *frame);
+void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_stored_batch *frame);
 
 void kl_segment_add_aborted(struct kl_segment *segment, const struct kl_entry *aborted);
 

@@ -9,7 +9,7 @@
 
 static const struct kl_uuid metadata_topic_id = { .bytes = { [15] = 1 } };
 
-static size_t open_file_limit(const struct kl_store_config *config)
+static size_t open_file_limit(const struct kl_log_manager_config *config)
 {
     struct rlimit limit;
     if (config->max_open_files > 0) {
@@ -22,7 +22,7 @@ static size_t open_file_limit(const struct kl_store_config *config)
     return KL_MAX(share, MIN_OPEN_FILES);
 }
 
-static void add_dirs(struct kl_store *store, const struct kl_store_options *options)
+static void add_dirs(struct kl_log_manager *store, const struct kl_log_manager_options *options)
 {
     store->dirs = KL_NEW_ARRAY(struct kl_log_dir, options->dir_count + 1);
     for (size_t i = 0; i < options->dir_count; i++) {
@@ -32,9 +32,9 @@ static void add_dirs(struct kl_store *store, const struct kl_store_options *opti
     store->dir_count = options->dir_count;
 }
 
-static struct kl_store *store_new(const struct kl_store_options *options)
+static struct kl_log_manager *store_new(const struct kl_log_manager_options *options)
 {
-    struct kl_store *store = KL_NEW(struct kl_store);
+    struct kl_log_manager *store = KL_NEW(struct kl_log_manager);
     store->node_id = options->node_id;
     store->workers = options->workers;
     store->config = options->config;
@@ -74,8 +74,8 @@ static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_erro
     return status;
 }
 
-static enum kl_status check_against_earlier(struct kl_store *store, const struct kl_log_dir *dir,
-                                            struct kl_error *error)
+static enum kl_status check_against_earlier(struct kl_log_manager *store,
+                                            const struct kl_log_dir *dir, struct kl_error *error)
 {
     for (const struct kl_log_dir *other = store->dirs; other < dir; other++) {
         if (dir->cluster_id && other->cluster_id &&
@@ -94,7 +94,7 @@ static enum kl_status check_against_earlier(struct kl_store *store, const struct
     return KL_OK;
 }
 
-static enum kl_status open_dir(struct kl_store *store, struct kl_log_dir *dir,
+static enum kl_status open_dir(struct kl_log_manager *store, struct kl_log_dir *dir,
                                struct kl_error *error)
 {
     KL_TRY(kl_log_dir_open(dir, store->node_id, error));
@@ -106,7 +106,7 @@ static enum kl_status open_dir(struct kl_store *store, struct kl_log_dir *dir,
 }
 
 /* The index of the directory that path names, or the count if it is none of the store's. */
-static size_t find_dir(const struct kl_store *store, const char *path)
+static size_t find_dir(const struct kl_log_manager *store, const char *path)
 {
     char *absolute = realpath(path, NULL);
     size_t index = 0;
@@ -118,7 +118,7 @@ static size_t find_dir(const struct kl_store *store, const char *path)
     return index;
 }
 
-static enum kl_status open_metadata_dir(struct kl_store *store, const char *path,
+static enum kl_status open_metadata_dir(struct kl_log_manager *store, const char *path,
                                         struct kl_error *error)
 {
     const size_t index = path ? find_dir(store, path) : 0;
@@ -134,7 +134,7 @@ static enum kl_status open_metadata_dir(struct kl_store *store, const char *path
     return open_dir(store, dir, error);
 }
 
-static enum kl_status open_dirs(struct kl_store *store, const char *metadata_dir,
+static enum kl_status open_dirs(struct kl_log_manager *store, const char *metadata_dir,
                                 struct kl_error *error)
 {
     size_t online_count = store->dir_count;
@@ -155,8 +155,8 @@ static enum kl_status open_dirs(struct kl_store *store, const char *metadata_dir
     return open_metadata_dir(store, metadata_dir, error);
 }
 
-enum kl_status kl_store_open(const struct kl_store_options *options, struct kl_store **store,
-                             struct kl_error *error)
+enum kl_status kl_log_manager_open(const struct kl_log_manager_options *options,
+                                   struct kl_log_manager **store, struct kl_error *error)
 {
     KL_ASSERT(options->dir_count > 0 || options->metadata_dir);
     struct kl_error own_error;
@@ -164,16 +164,16 @@ enum kl_status kl_store_open(const struct kl_store_options *options, struct kl_s
     const enum kl_status status =
         open_dirs(*store, options->metadata_dir, error ? error : &own_error);
     if (status != KL_OK) {
-        kl_store_free(*store);
+        kl_log_manager_free(*store);
         *store = NULL;
         return status;
     }
     (*store)->on_dir_failed = options->on_dir_failed;
-    (*store)->collector = kl_store_collector_new(*store);
+    (*store)->collector = kl_log_manager_collector_new(*store);
     return KL_OK;
 }
 
-const char *kl_store_cluster_id(struct kl_store *store)
+const char *kl_log_manager_cluster_id(struct kl_log_manager *store)
 {
     pthread_mutex_lock(&store->mutex);
     const char *cluster_id = store->cluster_id;
@@ -181,7 +181,7 @@ const char *kl_store_cluster_id(struct kl_store *store)
     return cluster_id;
 }
 
-static enum kl_status identify(struct kl_store *store, const char *cluster_id,
+static enum kl_status identify(struct kl_log_manager *store, const char *cluster_id,
                                struct kl_error *error)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
@@ -209,8 +209,8 @@ static enum kl_status identify(struct kl_store *store, const char *cluster_id,
     return KL_OK;
 }
 
-enum kl_status kl_store_identify(struct kl_store *store, const char *cluster_id,
-                                 struct kl_error *error)
+enum kl_status kl_log_manager_identify(struct kl_log_manager *store, const char *cluster_id,
+                                       struct kl_error *error)
 {
     if (cluster_id[0] == '\0' || strpbrk(cluster_id, "\\\r\n")) {
         return kl_fail(error, KL_INVALID, "\"%s\" cannot be a cluster id", cluster_id);
@@ -221,12 +221,12 @@ enum kl_status kl_store_identify(struct kl_store *store, const char *cluster_id,
     return status;
 }
 
-bool kl_store_has_partitions(const struct kl_store *store)
+bool kl_log_manager_has_partitions(const struct kl_log_manager *store)
 {
     return store->has_partitions;
 }
 
-int64_t kl_store_previous_broker_epoch(const struct kl_store *store)
+int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *store)
 {
     const int64_t epoch = store->dirs[0].clean_broker_epoch;
     for (size_t i = 0; i < store->dir_count; i++) {
@@ -248,9 +248,9 @@ static enum kl_status load_metadata_log(struct kl_log *log, struct kl_error *err
                : KL_OK;
 }
 
-enum kl_status kl_store_open_metadata_log(struct kl_store *store,
-                                          const struct kl_log_config *config, struct kl_log **log,
-                                          struct kl_error *error)
+enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *store,
+                                                const struct kl_log_config *config,
+                                                struct kl_log **log, struct kl_error *error)
 {
     struct kl_error own_error;
     struct kl_log_dir *dir = store->dirs;
@@ -274,15 +274,16 @@ enum kl_status kl_store_open_metadata_log(struct kl_store *store,
     return KL_OK;
 }
 
-struct kl_store_config kl_store_current_config(struct kl_store *store)
+struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *store)
 {
     pthread_mutex_lock(&store->mutex);
-    const struct kl_store_config config = store->config;
+    const struct kl_log_manager_config config = store->config;
     pthread_mutex_unlock(&store->mutex);
     return config;
 }
 
-void kl_store_configure(struct kl_store *store, const struct kl_store_config *config)
+void kl_log_manager_configure(struct kl_log_manager *store,
+                              const struct kl_log_manager_config *config)
 {
     pthread_mutex_lock(&store->mutex);
     store->config = *config;
@@ -290,24 +291,24 @@ void kl_store_configure(struct kl_store *store, const struct kl_store_config *co
     atomic_store(&store->files.limit, open_file_limit(config));
     atomic_store(&store->producer_budget.limit, config->max_producer_states);
     atomic_store(&store->producer_budget.expiration_ms, config->producer_id_expiration_ms);
-    kl_store_wake(store);
+    kl_log_manager_wake(store);
 }
 
-size_t kl_store_max_open_files(const struct kl_store *store)
+size_t kl_log_manager_max_open_files(const struct kl_log_manager *store)
 {
     return atomic_load(&store->files.limit);
 }
 
-size_t kl_store_dir_count(const struct kl_store *store)
+size_t kl_log_manager_dir_count(const struct kl_log_manager *store)
 {
     return store->dir_count;
 }
 
-struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index)
+struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *store, size_t dir_index)
 {
     KL_ASSERT(dir_index < store->dir_count);
     const struct kl_log_dir *dir = &store->dirs[dir_index];
-    return (struct kl_store_dir){
+    return (struct kl_log_manager_dir){
         .path = dir->path,
         .id = dir->id,
         .holds_partitions = dir->holds_partitions,
@@ -322,7 +323,7 @@ struct kl_store_dir kl_store_dir(struct kl_store *store, size_t dir_index)
     };
 }
 
-bool kl_store_has_online_dir(const struct kl_store *store, struct kl_uuid id)
+bool kl_log_manager_has_online_dir(const struct kl_log_manager *store, struct kl_uuid id)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
         if (!atomic_load(&store->dirs[i].is_offline) && kl_uuid_equal(store->dirs[i].id, id)) {
@@ -332,13 +333,13 @@ bool kl_store_has_online_dir(const struct kl_store *store, struct kl_uuid id)
     return false;
 }
 
-void kl_store_free(struct kl_store *store)
+void kl_log_manager_free(struct kl_log_manager *store)
 {
     if (!store) {
         return;
     }
     kl_collector_free(store->collector);
-    kl_store_stop_threads(store);
+    kl_log_manager_stop_threads(store);
     kl_workers_drain(store->workers);
     KL_MAP_EACH(struct kl_log, log, &store->logs) {
         kl_log_release(log);
@@ -358,7 +359,7 @@ void kl_store_free(struct kl_store *store)
     free(store);
 }
 
-void kl_store_cordon(struct kl_store *store, size_t dir_index, bool is_cordoned)
+void kl_log_manager_cordon(struct kl_log_manager *store, size_t dir_index, bool is_cordoned)
 {
     KL_ASSERT(dir_index < store->dir_count);
     atomic_store(&store->dirs[dir_index].is_cordoned, is_cordoned);

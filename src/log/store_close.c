@@ -15,7 +15,7 @@ static bool has_unsecured(struct kl_log *log)
  * means that an index or a snapshot did not fit. The records are synced even then. */
 static enum kl_status secure(struct kl_log *log, enum kl_secure extent, struct kl_error *error)
 {
-    const enum kl_status status = kl_log_secure(log, extent, error);
+    const enum kl_status status = kl_log_advance_recovery_point(log, extent, error);
     if (extent != KL_SECURE_ALL || (status != KL_OK && status != KL_NO_SPACE)) {
         return status;
     }
@@ -67,7 +67,7 @@ static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs
 static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
                                 struct kl_error *error)
 {
-    struct kl_log_list logs = kl_store_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
     KL_EACH(log, logs) {
         kl_log_shut(*log);
     }
@@ -97,11 +97,12 @@ static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *er
     return tolerate_full_disk(status, error);
 }
 
-enum kl_status kl_store_close(struct kl_store *store, int64_t broker_epoch, struct kl_error *error)
+enum kl_status kl_log_manager_close(struct kl_log_manager *store, int64_t broker_epoch,
+                                    struct kl_error *error)
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
-    kl_store_stop_threads(store);
+    kl_log_manager_stop_threads(store);
     pthread_mutex_lock(&store->topology_mutex);
     const bool was_closed = store->is_closed;
     store->is_closed = true;
@@ -110,7 +111,7 @@ enum kl_status kl_store_close(struct kl_store *store, int64_t broker_epoch, stru
         return KL_OK;
     }
     if (broker_epoch < 0) {
-        broker_epoch = kl_store_previous_broker_epoch(store);
+        broker_epoch = kl_log_manager_previous_broker_epoch(store);
     }
 
     enum kl_status status =

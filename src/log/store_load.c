@@ -12,7 +12,7 @@
 #define PROGRESS_INTERVAL_SECONDS 5
 
 struct loading {
-    struct kl_store *store;
+    struct kl_log_manager *store;
     sem_t loader_ended;
 
     pthread_mutex_t mutex;
@@ -46,7 +46,7 @@ static void note_failure(struct dir_loading *of, enum kl_status status,
     if (is_fatal && loading->fatal_status == KL_OK) {
         loading->fatal_status = status;
         loading->fatal_error = *error;
-        kl_store_cancel_load(loading->store);
+        kl_log_manager_cancel_load(loading->store);
     } else if (!is_fatal) {
         loading->dir_error = *error;
     }
@@ -60,7 +60,7 @@ static void note_failure(struct dir_loading *of, enum kl_status status,
  * Returns the other directory, if that is the assigned one and has the partition too. */
 static const struct kl_log_dir *find_replacement(const struct kl_log *log)
 {
-    const struct kl_store *store = log->dir->store;
+    const struct kl_log_manager *store = log->dir->store;
     if (store->dir_count < 2 || !store->assigned_directory) {
         return NULL;
     }
@@ -91,7 +91,7 @@ static enum kl_status set_aside_replaced(const struct kl_log *log,
 static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struct kl_error *error)
 {
     static const struct kl_saved_offsets nothing_saved;
-    struct kl_store *store = of->loading->store;
+    struct kl_log_manager *store = of->loading->store;
     struct kl_str topic;
     int32_t partition;
     kl_partition_name_parse(name, &topic, &partition);
@@ -109,7 +109,7 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
         return status;
     }
     enum kl_status status = kl_log_load(log, &origin, error);
-    const struct kl_log *rival = status == KL_OK ? kl_store_insert(store, log) : NULL;
+    const struct kl_log *rival = status == KL_OK ? kl_log_manager_insert(store, log) : NULL;
     if (rival) {
         status = kl_fail(error, KL_INVALID, "%s is in both %s and %s; remove the stale one",
                          name.data, rival->dir->path, of->dir->path);
@@ -184,7 +184,7 @@ static enum kl_status survey(struct dir_loading *of, struct kl_error *error)
 /* By the clock, since one large partition or one slow disk can take most of the time. */
 static void report_progress(struct loading *loading, size_t loader_count)
 {
-    const struct kl_store *store = loading->store;
+    const struct kl_log_manager *store = loading->store;
     struct timespec due;
     clock_gettime(CLOCK_REALTIME, &due);
     due.tv_sec += FIRST_PROGRESS_SECONDS;
@@ -247,7 +247,7 @@ static enum kl_status put_to_use(struct dir_loading *of, struct kl_error *error)
 static enum kl_status finish(struct loading *loading, struct dir_loading *dirs, size_t dir_count,
                              struct kl_error *error)
 {
-    struct kl_store *store = loading->store;
+    struct kl_log_manager *store = loading->store;
     if (loading->fatal_status != KL_OK) {
         return kl_fail(error, loading->fatal_status, "%s", loading->fatal_error.message);
     }
@@ -271,7 +271,7 @@ static enum kl_status finish(struct loading *loading, struct dir_loading *dirs, 
     return KL_OK;
 }
 
-enum kl_status kl_store_load(struct kl_store *store, struct kl_error *error)
+enum kl_status kl_log_manager_load(struct kl_log_manager *store, struct kl_error *error)
 {
     const int64_t started_ms = kl_monotonic_ms();
     struct loading loading = { .store = store };
@@ -291,7 +291,7 @@ enum kl_status kl_store_load(struct kl_store *store, struct kl_error *error)
     }
     if (dir_count > 0) {
         load_in_parallel(dirs, dir_count,
-                         (size_t)kl_store_current_config(store).recovery_threads_per_dir);
+                         (size_t)kl_log_manager_current_config(store).recovery_threads_per_dir);
     }
     const enum kl_status status = finish(&loading, dirs, dir_count, error);
     if (status == KL_OK && atomic_load(&store->load_total) > 0) {
@@ -307,12 +307,12 @@ enum kl_status kl_store_load(struct kl_store *store, struct kl_error *error)
     return status;
 }
 
-void kl_store_cancel_load(struct kl_store *store)
+void kl_log_manager_cancel_load(struct kl_log_manager *store)
 {
     atomic_store(&store->is_load_cancelled, true);
 }
 
-void kl_store_load_progress(const struct kl_store *store, size_t *loaded, size_t *total)
+void kl_log_manager_load_progress(const struct kl_log_manager *store, size_t *loaded, size_t *total)
 {
     *loaded = atomic_load(&store->loaded_count);
     *total = atomic_load(&store->load_total);

@@ -30,7 +30,7 @@ bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *
     return true;
 }
 
-struct kl_log *kl_store_insert(struct kl_store *store, struct kl_log *log)
+struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log)
 {
     pthread_mutex_lock(&store->mutex);
     struct kl_log *rival = kl_map_get(&store->logs, kl_str_bytes(log->name));
@@ -45,7 +45,7 @@ struct kl_log *kl_store_insert(struct kl_store *store, struct kl_log *log)
     return rival;
 }
 
-bool kl_store_remove(struct kl_store *store, struct kl_log *log)
+bool kl_log_manager_remove(struct kl_log_manager *store, struct kl_log *log)
 {
     pthread_mutex_lock(&store->mutex);
     const bool is_present = kl_map_get(&store->logs, kl_str_bytes(log->name)) == log;
@@ -60,7 +60,8 @@ bool kl_store_remove(struct kl_store *store, struct kl_log *log)
     return is_present;
 }
 
-struct kl_log *kl_store_find(struct kl_store *store, struct kl_str topic, int32_t partition)
+struct kl_log *kl_log_manager_find(struct kl_log_manager *store, struct kl_str topic,
+                                   int32_t partition)
 {
     const struct kl_path name = kl_path_of("%.*s-%" PRId32, KL_STR_ARG(topic), partition);
     pthread_mutex_lock(&store->mutex);
@@ -72,7 +73,8 @@ struct kl_log *kl_store_find(struct kl_store *store, struct kl_str topic, int32_
     return log;
 }
 
-struct kl_log_list kl_store_list_dir(struct kl_store *store, const struct kl_log_dir *dir)
+struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
+                                           const struct kl_log_dir *dir)
 {
     pthread_mutex_lock(&store->mutex);
     struct kl_log_list list = { .items = KL_NEW_ARRAY(struct kl_log *, store->logs.count) };
@@ -86,9 +88,9 @@ struct kl_log_list kl_store_list_dir(struct kl_store *store, const struct kl_log
     return list;
 }
 
-struct kl_log_list kl_store_list(struct kl_store *store)
+struct kl_log_list kl_log_manager_list(struct kl_log_manager *store)
 {
-    return kl_store_list_dir(store, NULL);
+    return kl_log_manager_list_dir(store, NULL);
 }
 
 void kl_log_list_fini(struct kl_log_list *list)
@@ -136,7 +138,7 @@ static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct 
 }
 
 /* Hold the topology mutex, and a reference to log. */
-static enum kl_status retire(struct kl_store *store, struct kl_log *log, bool keeps_files,
+static enum kl_status retire(struct kl_log_manager *store, struct kl_log *log, bool keeps_files,
                              struct kl_error *error)
 {
     KL_ASSERT(!log->is_metadata);
@@ -150,18 +152,18 @@ static enum kl_status retire(struct kl_store *store, struct kl_log *log, bool ke
     kl_log_close_files(log);
     if (atomic_load(&log->dir->is_offline)) {
         /* The files stay, and are found to be a stray once the directory is back. */
-        log->is_retired = kl_store_remove(store, log);
+        log->is_retired = kl_log_manager_remove(store, log);
         return KL_OK;
     }
     /* It leaves the table last, so that a failure cannot let a new log into the old directory. */
     KL_TRY(kl_log_dir_report(log->dir, retire_files(log, keeps_files, error), error));
-    log->is_retired = kl_store_remove(store, log);
+    log->is_retired = kl_log_manager_remove(store, log);
     kl_log_dir_bury_name(log->dir, log->name);
     return KL_OK;
 }
 
-static enum kl_status lock_and_retire(struct kl_store *store, struct kl_log *log, bool keeps_files,
-                                      struct kl_error *error)
+static enum kl_status lock_and_retire(struct kl_log_manager *store, struct kl_log *log,
+                                      bool keeps_files, struct kl_error *error)
 {
     struct kl_error own_error;
     pthread_mutex_lock(&store->topology_mutex);
@@ -170,13 +172,14 @@ static enum kl_status lock_and_retire(struct kl_store *store, struct kl_log *log
     return status;
 }
 
-enum kl_status kl_store_delete(struct kl_store *store, struct kl_log *log, struct kl_error *error)
+enum kl_status kl_log_manager_delete(struct kl_log_manager *store, struct kl_log *log,
+                                     struct kl_error *error)
 {
     return lock_and_retire(store, log, false, error);
 }
 
-enum kl_status kl_store_set_aside(struct kl_store *store, struct kl_log *log,
-                                  struct kl_error *error)
+enum kl_status kl_log_manager_set_aside(struct kl_log_manager *store, struct kl_log *log,
+                                        struct kl_error *error)
 {
     return lock_and_retire(store, log, true, error);
 }
@@ -206,7 +209,7 @@ static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir
     return dir->log_count < than->log_count;
 }
 
-static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spec *spec,
+static enum kl_status choose_dir(struct kl_log_manager *store, const struct kl_log_spec *spec,
                                  struct kl_log_dir **chosen, struct kl_error *error)
 {
     const bool is_placed = kl_uuid_names_directory(spec->dir_id);
@@ -231,7 +234,7 @@ static enum kl_status choose_dir(struct kl_store *store, const struct kl_log_spe
     return *chosen ? KL_OK : kl_fail(error, KL_INVALID, "this node has no log.dirs");
 }
 
-static enum kl_status create(struct kl_store *store, const struct kl_log_spec *spec,
+static enum kl_status create(struct kl_log_manager *store, const struct kl_log_spec *spec,
                              struct kl_log **created, struct kl_error *error)
 {
     struct kl_log_dir *dir;
@@ -258,12 +261,12 @@ static enum kl_status create(struct kl_store *store, const struct kl_log_spec *s
         return goes_elsewhere ? create(store, spec, created, error) : status;
     }
     kl_log_retain(log);
-    kl_store_insert(store, log);
+    kl_log_manager_insert(store, log);
     *created = log;
     return KL_OK;
 }
 
-static enum kl_status find_or_create(struct kl_store *store, const struct kl_log_spec *spec,
+static enum kl_status find_or_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
                                      struct kl_log **found, struct kl_error *error)
 {
     if (store->is_closed || !atomic_load(&store->is_loaded)) {
@@ -275,7 +278,7 @@ static enum kl_status find_or_create(struct kl_store *store, const struct kl_log
         return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",
                        KL_STR_ARG(spec->topic), spec->partition);
     }
-    struct kl_log *log = kl_store_find(store, spec->topic, spec->partition);
+    struct kl_log *log = kl_log_manager_find(store, spec->topic, spec->partition);
     if (!log) {
         return create(store, spec, found, error);
     }
@@ -290,8 +293,8 @@ static enum kl_status find_or_create(struct kl_store *store, const struct kl_log
     return status == KL_OK ? create(store, spec, found, error) : status;
 }
 
-enum kl_status kl_store_create(struct kl_store *store, const struct kl_log_spec *spec,
-                               struct kl_log **log, struct kl_error *error)
+enum kl_status kl_log_manager_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+                                     struct kl_log **log, struct kl_error *error)
 {
     struct kl_error own_error;
     *log = NULL;

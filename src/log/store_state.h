@@ -9,7 +9,7 @@
  * for each. */
 #define KL_BULK_SYNC_LOGS 32
 
-struct kl_store {
+struct kl_log_manager {
     int32_t node_id;
     struct kl_workers *workers;
     void (*on_dir_failed)(void *arg, size_t dir_index);
@@ -33,7 +33,7 @@ struct kl_store {
 
     pthread_mutex_t mutex; /* Guards the next three. Taken before a log's mutex. */
     struct kl_map logs;    /* By directory name. */
-    struct kl_store_config config;
+    struct kl_log_manager_config config;
     char *cluster_id;
 
     atomic_bool is_loaded;
@@ -59,17 +59,18 @@ struct kl_store {
     pthread_t cleaner;
 };
 
-struct kl_store_config kl_store_current_config(struct kl_store *store);
+struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *store);
 
 /* Consumes a reference to log and returns NULL, or changes nothing and returns the log that already
  * has its name. */
-struct kl_log *kl_store_insert(struct kl_store *store, struct kl_log *log);
+struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log);
 
 /* Gives up the store's reference. False if the log is not in the store. */
-bool kl_store_remove(struct kl_store *store, struct kl_log *log);
+bool kl_log_manager_remove(struct kl_log_manager *store, struct kl_log *log);
 
 /* The logs of one directory, or of all for NULL, each with a reference. */
-struct kl_log_list kl_store_list_dir(struct kl_store *store, const struct kl_log_dir *dir);
+struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
+                                           const struct kl_log_dir *dir);
 
 /* Splits "<topic>-<partition>". False for any other directory, the metadata log's included. */
 bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition);
@@ -77,23 +78,23 @@ bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *
 /* housekeeper.c */
 
 /* Makes the background threads look at the settings again. */
-void kl_store_wake(struct kl_store *store);
+void kl_log_manager_wake(struct kl_log_manager *store);
 
 /* Waits until that monotonic time, or for a wake-up that *wakeups has not counted. False once the
  * store is stopping. */
-bool kl_store_sleep(struct kl_store *store, int64_t deadline_ms, uint64_t *wakeups);
+bool kl_log_manager_sleep(struct kl_log_manager *store, int64_t deadline_ms, uint64_t *wakeups);
 
 /* Harmless if they are not running. */
-void kl_store_stop_threads(struct kl_store *store);
+void kl_log_manager_stop_threads(struct kl_log_manager *store);
 
 /* move.c. Both block. */
 
 /* Carries out the moves that have been asked for. */
-void kl_store_run_moves(struct kl_store *store);
+void kl_log_manager_run_moves(struct kl_log_manager *store);
 
 /* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
 KL_MUST_USE enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error);
 
 /* store_metrics.c */
 
-struct kl_collector *kl_store_collector_new(struct kl_store *store);
+struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *store);

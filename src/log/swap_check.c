@@ -11,7 +11,7 @@ struct original {
     int64_t base_offset; /* Or -1 if no segment starts that low. */
     int64_t next_base_offset;
     struct kl_scanner scanner;
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status;    /* Of the last read: KL_OK while frame is valid. */
     int64_t lost_base_offset; /* After its last batch: where a segment that is gone started. */
 };
@@ -86,7 +86,7 @@ static enum kl_status open_original(struct comparison *comparison, int64_t offse
 }
 
 /* Of the batch that the scanner has just read, which is still in its window. */
-static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_frame *frame)
+static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stored_batch *frame)
 {
     const uint8_t *end = scanner->window.data + (scanner->position - scanner->window_position);
     return kl_load_i32(end - frame->header.size_bytes + BATCH_CRC_AT);
@@ -94,9 +94,10 @@ static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_fram
 
 /* Compaction copies a batch, removes records from it, or gives it a delete horizon. It keeps the
  * offsets and the producer, except in the old message formats, whose sets Kafka repacks. */
-static bool matches_original(const struct comparison *comparison, const struct kl_frame *copy)
+static bool matches_original(const struct comparison *comparison,
+                             const struct kl_stored_batch *copy)
 {
-    const struct kl_frame *original = &comparison->original.frame;
+    const struct kl_stored_batch *original = &comparison->original.frame;
     const struct kl_batch_header *after = &copy->header;
     const struct kl_batch_header *before = &original->header;
     if (copy->is_legacy || original->is_legacy) {
@@ -112,7 +113,8 @@ static bool matches_original(const struct comparison *comparison, const struct k
                                  stored_crc(&comparison->original.scanner, original));
 }
 
-static enum kl_status compare_batch(struct comparison *comparison, const struct kl_frame *frame,
+static enum kl_status compare_batch(struct comparison *comparison,
+                                    const struct kl_stored_batch *frame,
                                     struct kl_swap_check *check)
 {
     struct original *original = &comparison->original;
@@ -120,13 +122,13 @@ static enum kl_status compare_batch(struct comparison *comparison, const struct 
     if (offset >= original->next_base_offset) {
         KL_TRY(open_original(comparison, offset));
     }
-    while (original->status == KL_OK && kl_frame_last_offset(&original->frame) < offset) {
+    while (original->status == KL_OK && kl_stored_batch_last_offset(&original->frame) < offset) {
         KL_TRY(read_original(comparison));
     }
     if (original->status == KL_CORRUPT ||
         (original->status == KL_NOT_FOUND && offset >= original->lost_base_offset)) {
         check->needed_bytes = comparison->swap.position;
-        check->needed_end_offset = kl_frame_last_offset(frame) + 1;
+        check->needed_end_offset = kl_stored_batch_last_offset(frame) + 1;
     } else if (original->status != KL_OK || !matches_original(comparison, frame)) {
         check->fault = "has a batch that the original segments do not have at that offset";
     }
@@ -159,11 +161,11 @@ static enum kl_status compare(struct comparison *comparison, struct kl_swap_chec
     int64_t indexed_offset;
     KL_TRY(read_last_indexed_offset(comparison, &indexed_offset));
     bool matches_index = indexed_offset < 0;
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status;
     while ((status = kl_scanner_next(swap, &frame, comparison->error)) == KL_OK) {
         KL_TRY(compare_batch(comparison, &frame, check));
-        matches_index |= indexed_offset <= kl_frame_last_offset(&frame) &&
+        matches_index |= indexed_offset <= kl_stored_batch_last_offset(&frame) &&
                          (indexed_offset >= frame.header.base_offset || frame.is_legacy);
     }
     check->end_offset = swap->next_offset;

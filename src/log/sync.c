@@ -102,7 +102,7 @@ enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *
     return kl_log_dir_report(log->dir, status, error);
 }
 
-bool kl_log_owes_sync(struct kl_log *log)
+bool kl_log_needs_sync(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
     const bool owes = kl_log_must_sync(log, log->end);

@@ -129,7 +129,7 @@ static enum kl_status replay_segment(struct kl_log *log, size_t index, const str
         kl_buf_fini(&segment->unwritten_snapshot);
         kl_producer_table_encode(cut->producers, &segment->unwritten_snapshot);
     }
-    struct kl_access access = { .log = log, .error = error, .is_direct = true };
+    struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
     struct kl_spot spot;
     enum kl_status status =
         kl_segment_seek(&access, segment, cut->snapshot_offset, INT64_MAX, &spot);
@@ -139,7 +139,7 @@ static enum kl_status replay_segment(struct kl_log *log, size_t index, const str
     struct kl_scanner scanner;
     KL_TRY(kl_segment_scan(log, segment, spot.position, &scanner, error));
     scanner.size = KL_MIN(scanner.size, index == cut->index ? cut->position : segment->size);
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     struct kl_entry already_indexed;
     while ((status = kl_scanner_next(&scanner, &frame, error)) == KL_OK) {
         kl_producer_table_replay(cut->producers, &frame, segment->modified_ms, &already_indexed);
@@ -163,7 +163,7 @@ static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *
         cut->offset = offset;
         return KL_OK;
     }
-    struct kl_access access = { .log = log, .error = error, .is_direct = true };
+    struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
     struct kl_spot spot;
     const enum kl_status status =
         kl_segment_seek(&access, log->segments.items[cut->index], offset, INT64_MAX, &spot);
@@ -227,7 +227,7 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     }
     /* The cut is in a gap that compaction left. Only a new segment can record such an end. */
     KL_TRY(kl_log_add_segment(log, cut->offset, error));
-    return kl_log_secure(log, KL_SECURE_SEALED, error);
+    return kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error);
 }
 
 static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps_records,
@@ -316,15 +316,15 @@ enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct 
 static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl_error *error)
 {
     /* Retention may have got there first. */
-    if (kl_log_first_unsound(log) != offset) {
+    if (kl_log_first_damaged_offset(log) != offset) {
         return KL_CANCELLED;
     }
     KL_TRY(kl_log_keep_segments(log, kl_log_segment_index(log, offset), error));
     return cut_back(log, offset, error);
 }
 
-enum kl_status kl_log_set_unsound_aside(struct kl_log *log, struct kl_error *error)
+enum kl_status kl_log_set_damaged_aside(struct kl_log *log, struct kl_error *error)
 {
-    const int64_t offset = kl_log_first_unsound(log);
+    const int64_t offset = kl_log_first_damaged_offset(log);
     return offset < 0 ? KL_OK : run_frozen(log, offset, keep_and_cut, error);
 }

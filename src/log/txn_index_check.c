@@ -84,7 +84,7 @@ struct check {
     size_t indexed_count;                  /* How many of them have been found in an index. */
 };
 
-static void take_batch(struct check *check, const struct kl_frame *frame)
+static void take_batch(struct check *check, const struct kl_stored_batch *frame)
 {
     const struct kl_batch_header *header = &frame->header;
     if (frame->is_marker) {
@@ -103,7 +103,7 @@ static void take_batch(struct check *check, const struct kl_frame *frame)
             (struct open_txn){ header->producer_id, { header->base_offset, check->scanned.bytes } };
         kl_map_put(&check->open_txns, KL_BYTES_OF(txn->producer_id), txn);
     }
-    check->scanned.offset = kl_frame_last_offset(frame) + 1;
+    check->scanned.offset = kl_stored_batch_last_offset(frame) + 1;
     check->scanned.bytes += (int64_t)header->size_bytes;
 }
 
@@ -112,11 +112,11 @@ static enum kl_status take_chunk(struct check *check, struct kl_bytes rest, int6
     kl_metric_add(&checked_bytes, (int64_t)rest.size);
     while (rest.size > 0) {
         struct kl_bytes batch;
-        struct kl_frame frame;
-        if (kl_frame_next(&rest, &batch, &frame) != KL_OK ||
-            kl_frame_last_offset(&frame) < check->scanned.offset ||
-            kl_frame_last_offset(&frame) >= next_offset) {
-            kl_log_suspect(check->log, check->scanned.offset);
+        struct kl_stored_batch frame;
+        if (kl_stored_batch_next(&rest, &batch, &frame) != KL_OK ||
+            kl_stored_batch_last_offset(&frame) < check->scanned.offset ||
+            kl_stored_batch_last_offset(&frame) >= next_offset) {
+            kl_log_request_scrub(check->log, check->scanned.offset);
             return kl_fail(check->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
                            check->log->identity.path, check->scanned.offset);
@@ -128,7 +128,7 @@ static enum kl_status take_chunk(struct check *check, struct kl_bytes rest, int6
 }
 
 /* A step of an access. Advances indexed_count to the first transaction that its index lacks. */
-static enum kl_status look_up_aborted(struct kl_access *access, void *arg)
+static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
 {
     struct check *check = arg;
     const struct kl_log *log = access->log;
@@ -194,7 +194,7 @@ static struct progress before_open_txns(const struct check *check)
 
 static enum kl_status check_chunk(struct check *check, struct kl_buf *chunk, int64_t trusted_from)
 {
-    const struct kl_read read = {
+    const struct kl_read_request read = {
         .offset = check->scanned.offset,
         .max_bytes = CHUNK_BYTES,
         .bound = KL_READ_TO_END,

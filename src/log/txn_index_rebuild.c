@@ -21,7 +21,7 @@ static enum kl_status replay(struct rebuild *rebuild, const struct kl_segment *s
     struct kl_scanner scanner;
     KL_TRY(kl_segment_scan(rebuild->log, segment, position, &scanner, rebuild->error));
     scanner.size = KL_MIN(scanner.size, size);
-    struct kl_frame frame;
+    struct kl_stored_batch frame;
     enum kl_status status;
     while ((status = kl_scanner_next(&scanner, &frame, rebuild->error)) == KL_OK) {
         const int64_t offset = frame.header.base_offset;
@@ -146,7 +146,7 @@ static enum kl_status rebuild_at(struct kl_log *log, int64_t offset, bool uses_s
         pthread_mutex_lock(&log->mutex);
         segment->is_damaged = true;
         pthread_mutex_unlock(&log->mutex);
-        kl_log_suspect(log, offset);
+        kl_log_request_scrub(log, offset);
     }
     return status;
 }

@@ -178,9 +178,9 @@ static void release_for_cell(void *image)
     kl_image_release(image);
 }
 
-struct kl_cell *kl_image_cell_new(void)
+struct kl_rcu_pointer *kl_image_rcu_new(void)
 {
-    return kl_cell_new((void *)kl_image_new_empty(), retain_for_cell, release_for_cell);
+    return kl_rcu_new((void *)kl_image_new_empty(), retain_for_cell, release_for_cell);
 }
 
 int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name)

@@ -19,7 +19,7 @@
 
 /* A socket that waits, unread, to be closed. The wait slows a client that reconnects at once. */
 struct held_socket {
-    struct kl_net *net;
+    struct kl_socket_server *net;
     struct kl_list link;
     struct kl_timer timer;
     int fd;
@@ -35,7 +35,7 @@ static void close_held(struct kl_timer *timer)
     free(held);
 }
 
-static void hold(struct kl_net *net, int fd, int64_t hold_ms)
+static void hold(struct kl_socket_server *net, int fd, int64_t hold_ms)
 {
     if (net->held_count >= net->policy->max_held) {
         close(fd);
@@ -49,7 +49,7 @@ static void hold(struct kl_net *net, int fd, int64_t hold_ms)
     kl_timer_start(&held->timer, hold_ms);
 }
 
-static void refuse(struct kl_net *net, const struct kl_arrival *arrival,
+static void refuse(struct kl_socket_server *net, const struct kl_arrival *arrival,
                    const struct kl_admission *admission)
 {
     const struct kl_listener *listener = arrival->listener;
@@ -57,7 +57,7 @@ static void refuse(struct kl_net *net, const struct kl_arrival *arrival,
     kl_ip_format(&arrival->ip, host);
     if (admission->verdict == KL_REFUSED_IP_RATE) {
         kl_series_add(listener->meters.closed[KL_CLOSE_RATE], 1);
-        KL_SAY_LIMITED(NET, WARN,
+        KL_LOG_LIMITED(NET, WARN,
                        "refused a connection from %s on %s: the address is over its "
                        "connection_creation_rate quota (%d a second)",
                        host, listener->name, admission->limit);
@@ -65,7 +65,7 @@ static void refuse(struct kl_net *net, const struct kl_arrival *arrival,
         return;
     }
     kl_series_add(listener->meters.closed[KL_CLOSE_PER_IP], 1);
-    KL_SAY_LIMITED(NET, WARN,
+    KL_LOG_LIMITED(NET, WARN,
                    "refused a connection from %s on %s: the address is at "
                    "max.connections.per.ip%s (%d)",
                    host, listener->name, admission->is_override ? ".overrides" : "",
@@ -73,7 +73,7 @@ static void refuse(struct kl_net *net, const struct kl_arrival *arrival,
     close(arrival->fd);
 }
 
-static struct kl_processor *choose_processor(const struct kl_net *net)
+static struct kl_processor *choose_processor(const struct kl_socket_server *net)
 {
     struct kl_processor *chosen = net->processors[0];
     size_t to_beat = chosen->load;
@@ -106,7 +106,7 @@ static bool is_resting(const struct kl_listener *listener, int64_t now_ms)
     return listener->lacks_resources && now_ms < listener->gate.opens_at_ms;
 }
 
-static void on_accept_failed(struct kl_net *net, struct kl_listener *listener, int errnum)
+static void on_accept_failed(struct kl_socket_server *net, struct kl_listener *listener, int errnum)
 {
     if (errnum == EAGAIN) {
         listener->may_have_backlog = false;
@@ -117,14 +117,14 @@ static void on_accept_failed(struct kl_net *net, struct kl_listener *listener, i
     }
     struct kl_error error;
     kl_fail_errno(&error, errnum, "listener %s cannot accept", listener->name);
-    KL_SAY_LIMITED(NET, ERROR, "%s", error.message);
+    KL_LOG_LIMITED(NET, ERROR, "%s", error.message);
     const struct kl_gate rest = { .opens_at_ms = kl_loop_now_ms(net->home) + RESOURCE_RETRY_MS };
     pthread_mutex_lock(&net->mutex);
     set_gate(listener, rest, true);
     pthread_mutex_unlock(&net->mutex);
 }
 
-static bool accept_one(struct kl_net *net, struct kl_listener *listener)
+static bool accept_one(struct kl_socket_server *net, struct kl_listener *listener)
 {
     const int64_t now_ms = kl_loop_now_ms(net->home);
     if (!listener->watch || !listener->may_have_backlog || is_resting(listener, now_ms)) {
@@ -165,7 +165,7 @@ static bool accept_one(struct kl_net *net, struct kl_listener *listener)
 
 /* Offers each listener one socket. Whoever was served last goes last, so listeners that wait for
  * the same slots share them evenly. */
-static bool accept_round(struct kl_net *net)
+static bool accept_round(struct kl_socket_server *net)
 {
     const size_t count = net->policy->listeners.count;
     const size_t first = net->next_turn;
@@ -180,7 +180,8 @@ static bool accept_round(struct kl_net *net)
     return any;
 }
 
-static void report_blocked(const struct kl_net *net, const struct kl_listener_policy *rules)
+static void report_blocked(const struct kl_socket_server *net,
+                           const struct kl_listener_policy *rules)
 {
     const struct kl_listener *listener = rules->listener;
     const enum kl_gate_cause cause = listener->gate.cause;
@@ -188,15 +189,15 @@ static void report_blocked(const struct kl_net *net, const struct kl_listener_po
     const bool is_rate = cause == KL_GATE_BROKER_RATE || cause == KL_GATE_LISTENER_RATE;
     const struct kl_conn_limits *limits = is_own ? &rules->limits : &net->policy->limits;
     struct kl_arena arena = { 0 };
-    const struct kl_str setting = kl_net_blame(net->policy, listener, &arena);
-    KL_SAY_LIMITED(NET, WARN, "new connections to listener %s wait: it is at %.*s (%d)",
+    const struct kl_str setting = kl_socket_server_blame(net->policy, listener, &arena);
+    KL_LOG_LIMITED(NET, WARN, "new connections to listener %s wait: it is at %.*s (%d)",
                    listener->name, KL_STR_ARG(setting),
                    is_rate ? limits->max_rate : limits->max_connections);
     kl_arena_fini(&arena);
 }
 
 /* Returns when the gate opens by itself, or INT64_MAX. */
-static int64_t update_gate(struct kl_net *net, const struct kl_listener_policy *rules)
+static int64_t update_gate(struct kl_socket_server *net, const struct kl_listener_policy *rules)
 {
     struct kl_listener *listener = rules->listener;
     const int64_t now_ms = kl_loop_now_ms(net->home);
@@ -224,7 +225,7 @@ static void on_readable(void *arg, unsigned events)
 }
 
 /* Returns when to try again, or INT64_MAX. */
-static int64_t tend(struct kl_net *net, const struct kl_listener_policy *rules)
+static int64_t tend(struct kl_socket_server *net, const struct kl_listener_policy *rules)
 {
     struct kl_listener *listener = rules->listener;
     if (!listener->is_listening || net->is_held_back) {
@@ -234,14 +235,14 @@ static int64_t tend(struct kl_net *net, const struct kl_listener_policy *rules)
         listener->net = net;
         if (kl_watch_open(net->home, listener->fd, on_readable, listener, &listener->watch) !=
             KL_OK) {
-            KL_SAY_LIMITED(NET, ERROR, "listener %s cannot be polled", listener->name);
+            KL_LOG_LIMITED(NET, ERROR, "listener %s cannot be polled", listener->name);
             return kl_loop_now_ms(net->home) + RESOURCE_RETRY_MS;
         }
     }
     return update_gate(net, rules);
 }
 
-void kl_acceptor_run(struct kl_net *net)
+void kl_acceptor_run(struct kl_socket_server *net)
 {
     KL_ASSERT_OWNER(net->home);
     if (net->is_unbound) {
@@ -259,32 +260,32 @@ void kl_acceptor_run(struct kl_net *net)
     } else {
         kl_timer_start_at(&net->gate_timer, next_ms);
     }
-    kl_net_evict(net);
+    kl_socket_server_evict(net);
 }
 
 static void on_gate_timer(struct kl_timer *timer)
 {
-    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_net, gate_timer));
+    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_socket_server, gate_timer));
 }
 
 static void on_wake(struct kl_task *task)
 {
-    struct kl_net *net = KL_CONTAINER_OF(task, struct kl_net, wake);
+    struct kl_socket_server *net = KL_CONTAINER_OF(task, struct kl_socket_server, wake);
     pthread_mutex_lock(&net->mutex);
     net->is_wake_posted = false;
     pthread_mutex_unlock(&net->mutex);
     kl_acceptor_run(net);
 }
 
-void kl_acceptor_init(struct kl_net *net)
+void kl_acceptor_init(struct kl_socket_server *net)
 {
     net->wake.run = on_wake;
     kl_timer_init(&net->gate_timer, net->home, on_gate_timer);
     kl_list_init(&net->held);
 }
 
-enum kl_status kl_acceptor_listen(struct kl_net *net, const struct kl_listener_policy *rules,
-                                  struct kl_error *error)
+enum kl_status kl_acceptor_listen(struct kl_socket_server *net,
+                                  const struct kl_listener_policy *rules, struct kl_error *error)
 {
     struct kl_listener *listener = rules->listener;
     kl_socket_configure(listener->fd, &rules->socket);
@@ -311,7 +312,7 @@ void kl_acceptor_unlisten(struct kl_listener *listener)
     kl_listener_unbind(listener);
 }
 
-void kl_acceptor_stop(struct kl_net *net)
+void kl_acceptor_stop(struct kl_socket_server *net)
 {
     pthread_mutex_lock(&net->mutex);
     net->is_unbound = true;
@@ -326,7 +327,7 @@ void kl_acceptor_stop(struct kl_net *net)
 }
 
 /* The mutex is held. */
-static bool a_gate_has_changed(const struct kl_net *net, int64_t now_ms)
+static bool a_gate_has_changed(const struct kl_socket_server *net, int64_t now_ms)
 {
     KL_EACH(rules, net->policy->listeners) {
         const struct kl_listener *listener = rules->listener;
@@ -338,7 +339,8 @@ static bool a_gate_has_changed(const struct kl_net *net, int64_t now_ms)
     return false;
 }
 
-bool kl_acceptor_release(struct kl_net *net, struct kl_conn_slot slot, bool only_if_excess)
+bool kl_acceptor_release(struct kl_socket_server *net, struct kl_conn_slot slot,
+                         bool only_if_excess)
 {
     bool is_released = true;
     pthread_mutex_lock(&net->mutex);

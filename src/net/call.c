@@ -108,7 +108,7 @@ static struct kl_call *take_spare(struct kl_processor *processor)
 
 void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
 {
-    struct kl_net *net = conn->processor->net;
+    struct kl_socket_server *net = conn->processor->net;
     struct kl_call *call = take_spare(conn->processor);
     call->conn = conn;
     call->state = CALL_HOLDING;

@@ -240,11 +240,11 @@ static void connect_to_peer(struct kl_client *client)
     if (options->local) {
         struct kl_dial_result result = { .fd = -1 };
         result.is_refused =
-            kl_net_connect_local(options->local, &result.fd, &result.error) == KL_CLOSED;
+            kl_socket_server_connect_local(options->local, &result.fd, &result.error) == KL_CLOSED;
         on_dialed(client, &result);
         return;
     }
-    const struct kl_config *config = kl_cell_peek(options->config);
+    const struct kl_config *config = kl_rcu_read(options->config);
     client->dialer = kl_dialer_start(&(struct kl_dial_options){
         .loop = options->loop,
         .workers = options->workers,

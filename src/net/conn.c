@@ -49,7 +49,7 @@ static void demand_proof(struct kl_conn *conn)
     }
 }
 
-void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
+void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival)
 {
     struct kl_loop *loop = lane->processor->loop;
     struct kl_conn *conn = kl_alloc(sizeof(*conn));
@@ -75,8 +75,8 @@ void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival)
     const enum kl_status status =
         lane->rules->is_protected
             ? kl_watch_open(loop, arrival->fd, kl_conn_on_ready, conn, &conn->watch)
-            : kl_lobby_enter(lane->processor->lobby, arrival->fd, kl_conn_on_ready, conn,
-                             &conn->watch);
+            : kl_new_conn_queue_add(lane->processor->lobby, arrival->fd, kl_conn_on_ready, conn,
+                                    &conn->watch);
     if (status != KL_OK) {
         kl_conn_close(conn, KL_CLOSE_FAILED, "its socket cannot be polled");
         return;
@@ -118,15 +118,15 @@ static enum kl_level level_of(enum kl_close_reason reason)
 /* Each reason has its own limit, so a flood of one cannot hide another. */
 static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
 {
-    static struct kl_say_limit limits[KL_CLOSE_REASON_COUNT];
+    static struct kl_logger_rate_limit limits[KL_CLOSE_REASON_COUNT];
     const enum kl_level level = level_of(reason);
     char endpoint[KL_ENDPOINT_TEXT_SIZE];
     const bool has_id = conn->client_id.size > 0;
-    kl_say(KL_LOGGER_NET, level, level == KL_LEVEL_DEBUG ? NULL : &limits[reason],
-           "closed the connection from %s on %s%s%.*s%s: %s",
-           kl_endpoint_format(conn->peer.host, conn->peer.port, endpoint), conn->peer.listener,
-           has_id ? " (client id '" : "", conn->client_id.size, conn->client_id.text,
-           has_id ? "')" : "", cause);
+    kl_logger_write(KL_LOGGER_NET, level, level == KL_LEVEL_DEBUG ? NULL : &limits[reason],
+                    "closed the connection from %s on %s%s%.*s%s: %s",
+                    kl_endpoint_format(conn->peer.host, conn->peer.port, endpoint),
+                    conn->peer.listener, has_id ? " (client id '" : "", conn->client_id.size,
+                    conn->client_id.text, has_id ? "')" : "", cause);
 }
 
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
@@ -140,7 +140,7 @@ void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, cons
 
 static void release_resources(struct kl_conn *conn)
 {
-    struct kl_net *net = conn->processor->net;
+    struct kl_socket_server *net = conn->processor->net;
     if (conn->slot.listener) {
         kl_acceptor_release(net, conn->slot, false);
     }
@@ -191,7 +191,7 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
 
 bool kl_conn_evict(struct kl_conn *conn)
 {
-    const struct kl_policy *policy = conn->processor->policy;
+    const struct kl_socket_policy *policy = conn->processor->policy;
     if (!kl_acceptor_release(conn->processor->net, conn->slot, true)) {
         return false;
     }

@@ -23,7 +23,7 @@ struct kl_note {
 
 struct kl_conn {
     struct kl_processor *processor;
-    struct kl_lane *lane;
+    struct kl_processor_listener *lane;
     struct kl_list link;
     int64_t active_ns;
     int64_t read_ns;
@@ -87,7 +87,7 @@ static inline bool kl_conn_has_reserve(const struct kl_conn *conn)
 }
 
 /* Consumes the arrival's socket and slot. */
-void kl_conn_open(struct kl_lane *lane, const struct kl_arrival *arrival);
+void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival);
 
 /* Closes at once, and abandons the open calls. Closing closes no other connection. */
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)

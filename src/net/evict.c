@@ -29,7 +29,7 @@ struct trip {
 
 struct round {
     struct kl_task task;
-    struct kl_net *net;
+    struct kl_socket_server *net;
     size_t excess;
     atomic_size_t away;
     size_t trip_count;
@@ -59,7 +59,7 @@ static void on_survey(struct kl_task *task)
 {
     struct trip *trip = KL_CONTAINER_OF(task, struct trip, task);
     KL_LIST_EACH(lane_link, &trip->processor->lanes) {
-        struct kl_lane *lane = kl_lane_of(lane_link);
+        struct kl_processor_listener *lane = kl_lane_of(lane_link);
         size_t wanted = lane->rules->is_protected ? 0 : trip->round->excess;
         KL_LIST_EACH(link, &lane->conns) {
             if (wanted-- == 0) {
@@ -75,7 +75,7 @@ static struct kl_conn *least_recently_used(struct kl_processor *processor)
 {
     struct kl_conn *oldest = NULL;
     KL_LIST_EACH(link, &processor->lanes) {
-        const struct kl_lane *lane = kl_lane_of(link);
+        const struct kl_processor_listener *lane = kl_lane_of(link);
         if (!lane->rules->is_protected && !kl_list_is_empty(&lane->conns)) {
             struct kl_conn *conn = kl_conn_of(lane->conns.next);
             oldest = !oldest || conn->active_ns < oldest->active_ns ? conn : oldest;
@@ -99,11 +99,11 @@ static void on_evict(struct kl_task *task)
 static void on_evicted(struct kl_task *task)
 {
     struct round *round = KL_CONTAINER_OF(task, struct round, task);
-    struct kl_net *net = round->net;
+    struct kl_socket_server *net = round->net;
     free(round);
     net->is_evicting = false;
-    kl_net_evict(net);
-    kl_net_end_errand(net);
+    kl_socket_server_evict(net);
+    kl_socket_server_end_errand(net);
 }
 
 static int by_age(const void *left, const void *right)
@@ -133,12 +133,12 @@ static void on_surveyed(struct kl_task *task)
     send_out(round, on_evict, on_evicted);
 }
 
-void kl_net_evict(struct kl_net *net)
+void kl_socket_server_evict(struct kl_socket_server *net)
 {
     pthread_mutex_lock(&net->mutex);
     const size_t excess = kl_conn_quota_excess(net->quota);
     pthread_mutex_unlock(&net->mutex);
-    if (excess == 0 || net->is_evicting || !kl_net_begin_errand(net)) {
+    if (excess == 0 || net->is_evicting || !kl_socket_server_begin_errand(net)) {
         return;
     }
     net->is_evicting = true;

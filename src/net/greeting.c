@@ -186,7 +186,7 @@ static void on_credentials(struct kl_job *job)
         *greeting->credentials = greeting->loaded;
         greeting->loaded = (struct kl_credentials){ 0 };
     } else if (greeting->credentials->config) {
-        KL_SAY_LIMITED(NET, ERROR, "the earlier credentials stay in use: %s",
+        KL_LOG_LIMITED(NET, ERROR, "the earlier credentials stay in use: %s",
                        greeting->error.message);
     }
     report(greeting, greeting->credentials->config ? use_credentials(greeting) : KL_DENIED);
@@ -203,7 +203,7 @@ static void on_fresh_credentials(struct kl_task *task)
 static void fetch_credentials(struct kl_greeting *greeting)
 {
     kl_config_release(greeting->config);
-    greeting->config = kl_cell_acquire(greeting->options->config);
+    greeting->config = kl_rcu_acquire(greeting->options->config);
     if (kl_credentials_are_fresh(greeting->credentials, greeting->config)) {
         greeting->is_working = true;
         greeting->task.run = on_fresh_credentials;
@@ -326,7 +326,7 @@ kl_greeting_start(const struct kl_client_options *options, struct kl_wire *wire,
     greeting->renew_at_ms = INT64_MAX;
     greeting->is_for_controller = options->target == KL_TO_CONTROLLER;
     if (options->local ||
-        kl_credentials_protocol(kl_cell_peek(options->config), greeting->is_for_controller) ==
+        kl_credentials_protocol(kl_rcu_read(options->config), greeting->is_for_controller) ==
             KL_PROTOCOL_PLAINTEXT) {
         ask_versions(greeting);
     } else {

@@ -101,7 +101,7 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struc
 {
     KL_ASSERT(!input->source);
     slab_make_room(slab);
-    struct kl_read read = {
+    struct kl_stream_read_result read = {
         .spill = slab->block->data + slab->pinned_bytes,
         .spill_size = SLAB_BYTES - slab->pinned_bytes - KL_TLS_RECORD_BYTES,
     };

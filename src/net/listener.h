@@ -30,7 +30,7 @@ struct kl_listener {
     int64_t blocked_since_ms;
 
     /* The accepting loop's alone. */
-    struct kl_net *net;
+    struct kl_socket_server *net;
     struct kl_watch *watch;
     bool may_have_backlog;
 };

@@ -27,7 +27,7 @@ enum kl_status kl_listener_security_take_tls(struct kl_listener_security *securi
 enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *security,
                                               const struct kl_config *config,
                                               const struct kl_listener_config *listener,
-                                              struct kl_cell *image, struct kl_error *error)
+                                              struct kl_rcu_pointer *image, struct kl_error *error)
 {
     const char *name = listener->name;
     struct kl_sasl_context *context = NULL;
@@ -46,8 +46,9 @@ enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *secur
     return KL_OK;
 }
 
-enum kl_status kl_net_check_security(struct kl_config *config, const struct kl_config *checked,
-                                     struct kl_error *error)
+enum kl_status kl_socket_server_check_security(struct kl_config *config,
+                                               const struct kl_config *checked,
+                                               struct kl_error *error)
 {
     if (checked && !kl_security_settings_differ(checked, config)) {
         return KL_OK;
@@ -88,7 +89,7 @@ void kl_listener_security_fini(struct kl_listener_security *security)
     *security = (struct kl_listener_security){ 0 };
 }
 
-bool kl_net_is_security_key(struct kl_str key)
+bool kl_socket_server_is_security_key(struct kl_str key)
 {
     /* The listener's own name may well be "ssl". */
     if (kl_str_starts_with(key, KL_STR("listener.name."))) {
@@ -108,7 +109,7 @@ bool kl_net_is_security_key(struct kl_str key)
 bool kl_security_settings_differ(const struct kl_config *a, const struct kl_config *b)
 {
     for (enum kl_setting id = KL_SET_NONE + 1; a != b && id < KL_SET_COUNT; id++) {
-        if (kl_net_is_security_key(kl_str_from(kl_setting_row(id)->name)) &&
+        if (kl_socket_server_is_security_key(kl_str_from(kl_setting_row(id)->name)) &&
             kl_config_differs(a, b, id)) {
             return true;
         }

@@ -34,7 +34,7 @@ KL_MUST_USE enum kl_status kl_listener_security_take_tls(struct kl_listener_secu
 KL_MUST_USE enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *security,
                                                           const struct kl_config *config,
                                                           const struct kl_listener_config *listener,
-                                                          struct kl_cell *image,
+                                                          struct kl_rcu_pointer *image,
                                                           struct kl_error *error);
 
 void kl_listener_security_copy(struct kl_listener_security *to,

@@ -207,9 +207,9 @@ static void on_stepped(struct turn *turn)
 static void on_stepped_by_worker(struct kl_job *job)
 {
     struct turn *turn = KL_CONTAINER_OF(job, struct turn, job);
-    struct kl_net *net = turn->login->conn->processor->net;
+    struct kl_socket_server *net = turn->login->conn->processor->net;
     on_stepped(turn);
-    kl_net_end_errand(net);
+    kl_socket_server_end_errand(net);
 }
 
 static void free_answer(void *answer)
@@ -226,7 +226,7 @@ static void take_token(struct turn *turn, struct kl_bytes token)
     if (!kl_sasl_step_blocks(turn->login->sasl)) {
         step(&turn->job);
         on_stepped(turn);
-    } else if (kl_net_begin_errand(processor->net)) {
+    } else if (kl_socket_server_begin_errand(processor->net)) {
         kl_workers_submit(processor->net->options.workers, &turn->job, processor->loop);
     } else {
         kl_call_close(turn->call, KL_CLOSE_SHUTDOWN, "the server is stopping");
@@ -237,7 +237,7 @@ static void begin_exchange(struct turn *turn, struct kl_str mechanism)
 {
     struct kl_login *login = turn->login;
     struct kl_conn *conn = login->conn;
-    const struct kl_policy *policy = conn->processor->policy;
+    const struct kl_socket_policy *policy = conn->processor->policy;
     if (!login->mechanism) {
         login->mechanism = kl_format("%.*s", KL_STR_ARG(mechanism));
     }

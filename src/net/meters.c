@@ -77,10 +77,10 @@ void kl_meters_fini(struct kl_meters *meters)
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
-    struct kl_net *net = arg;
+    struct kl_socket_server *net = arg;
     struct kl_arena arena = { 0 };
-    struct kl_net_status status;
-    kl_net_summarise(net, &arena, &status);
+    struct kl_socket_server_status status;
+    kl_socket_server_summarise(net, &arena, &status);
     KL_EACH(listener, status.listeners) {
         const struct kl_str name = kl_str_from(listener->name);
         KL_EMIT(scrape, &connections, (int64_t)listener->connections, name);
@@ -93,7 +93,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
             KL_EMIT(scrape, &expiry, listener->certificate_expiry_ms, name);
         }
     }
-    const struct kl_str server = kl_str_from(kl_net_role_name(net->options.role));
+    const struct kl_str server = kl_str_from(kl_socket_server_role_name(net->options.role));
     KL_EMIT(scrape, &server_limit, status.max_connections, server);
     KL_EMIT(scrape, &server_rate, status.max_creation_rate, server);
     KL_EMIT(scrape, &ip_limit, status.max_connections_per_ip, server);
@@ -102,7 +102,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
     kl_arena_fini(&arena);
 }
 
-struct kl_collector *kl_meters_collect(struct kl_net *net)
+struct kl_collector *kl_meters_collect(struct kl_socket_server *net)
 {
     return kl_collector_new(collect, net);
 }

@@ -5,7 +5,7 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/net/call.h"
 
-struct kl_net;
+struct kl_socket_server;
 
 struct kl_meters {
     struct kl_series *accepted;
@@ -19,4 +19,4 @@ void kl_meters_init(struct kl_meters *meters, const char *listener);
 void kl_meters_fini(struct kl_meters *meters);
 
 /* Adds the server's counts and limits to every scrape. */
-struct kl_collector *kl_meters_collect(struct kl_net *net);
+struct kl_collector *kl_meters_collect(struct kl_socket_server *net);

@@ -67,9 +67,9 @@ struct kl_tls_set *kl_node_tls_acquire(void)
     return set;
 }
 
-static bool is_alone(const struct kl_node_config *node, struct kl_cell *images)
+static bool is_alone(const struct kl_node_config *node, struct kl_rcu_pointer *images)
 {
-    const struct kl_image *image = images ? kl_cell_acquire(images) : NULL;
+    const struct kl_image *image = images ? kl_rcu_acquire(images) : NULL;
     if (!image) {
         return false;
     }
@@ -81,7 +81,7 @@ static bool is_alone(const struct kl_node_config *node, struct kl_cell *images)
     return !has_peer;
 }
 
-enum kl_status kl_node_tls_try(const struct kl_config *config, struct kl_cell *image,
+enum kl_status kl_node_tls_try(const struct kl_config *config, struct kl_rcu_pointer *image,
                                struct kl_tls_set **set, struct kl_error *error)
 {
     struct kl_tls_set *current = kl_node_tls_acquire();
@@ -91,7 +91,8 @@ enum kl_status kl_node_tls_try(const struct kl_config *config, struct kl_cell *i
     return status;
 }
 
-static void load(const struct kl_config *config, enum kl_tls_update update, struct kl_cell *image)
+static void load(const struct kl_config *config, enum kl_tls_update update,
+                 struct kl_rcu_pointer *image)
 {
     struct kl_tls_set *set = NULL;
     struct kl_error error;
@@ -105,7 +106,7 @@ static void load(const struct kl_config *config, enum kl_tls_update update, stru
     }
 }
 
-struct kl_tls_set *kl_node_tls_refresh(struct kl_cell *image)
+struct kl_tls_set *kl_node_tls_refresh(struct kl_rcu_pointer *image)
 {
     pthread_mutex_lock(&node_tls.load_mutex);
     pthread_mutex_lock(&node_tls.mutex);

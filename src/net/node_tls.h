@@ -5,14 +5,15 @@
 
 #include "tls_set.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 
 /* NULL in a process that runs no node. */
 struct kl_tls_set *kl_node_tls_acquire(void);
 
 /* First carries out the pending update, if there is one. A refused update is logged. */
-struct kl_tls_set *kl_node_tls_refresh(struct kl_cell *image);
+struct kl_tls_set *kl_node_tls_refresh(struct kl_rcu_pointer *image);
 
 /* What a renewal with config would give. Changes nothing. */
-KL_MUST_USE enum kl_status kl_node_tls_try(const struct kl_config *config, struct kl_cell *image,
-                                           struct kl_tls_set **set, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_node_tls_try(const struct kl_config *config,
+                                           struct kl_rcu_pointer *image, struct kl_tls_set **set,
+                                           struct kl_error *error);

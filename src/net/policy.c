@@ -10,10 +10,10 @@
 #include "node_tls.h"
 
 struct builder {
-    const struct kl_net_options *options;
+    const struct kl_socket_server_options *options;
     const struct kl_config *config;
-    const struct kl_policy *previous;
-    struct kl_policy *policy;
+    const struct kl_socket_policy *previous;
+    struct kl_socket_policy *policy;
     bool is_strict;
     bool is_reload;
     bool reads_security;
@@ -49,7 +49,7 @@ static size_t reserved_descriptors(void)
     return 64 + KL_MIN(share, 1024);
 }
 
-static int32_t affordable_connections(const struct kl_net_options *options)
+static int32_t affordable_connections(const struct kl_socket_server_options *options)
 {
     const size_t limit = descriptor_limit();
     const size_t taken = options->storage_descriptors + reserved_descriptors();
@@ -98,8 +98,8 @@ static enum kl_status resolve_overrides(struct builder *builder)
 
 static enum kl_status read_ip_limits(struct builder *builder)
 {
-    struct kl_policy *policy = builder->policy;
-    const struct kl_policy *previous = builder->previous;
+    struct kl_socket_policy *policy = builder->policy;
+    const struct kl_socket_policy *previous = builder->previous;
     policy->max_per_ip = kl_config_int(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP);
     if (!previous || kl_config_differs(previous->config, builder->config,
                                        KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES)) {
@@ -234,8 +234,8 @@ static enum kl_status add_listener(struct builder *builder, const struct kl_list
 
 static enum kl_status read_listeners(struct builder *builder)
 {
-    struct kl_policy *policy = builder->policy;
-    const bool is_controller = builder->options->role == KL_NET_CONTROLLER;
+    struct kl_socket_policy *policy = builder->policy;
+    const bool is_controller = builder->options->role == KL_SOCKET_SERVER_CONTROLLER;
     KL_EACH(config, kl_config_node(builder->config)->listeners) {
         const enum kl_status status =
             config->is_controller == is_controller ? add_listener(builder, config) : KL_OK;
@@ -257,7 +257,7 @@ static enum kl_status read_listeners(struct builder *builder)
 
 static enum kl_status read_server_limits(struct builder *builder)
 {
-    struct kl_policy *policy = builder->policy;
+    struct kl_socket_policy *policy = builder->policy;
     const struct kl_config *config = builder->config;
     policy->limits.max_connections = kl_config_int(config, KL_SET_MAX_CONNECTIONS);
     policy->limits.max_rate = kl_config_int(config, KL_SET_MAX_CONNECTION_CREATION_RATE);
@@ -292,14 +292,14 @@ static enum kl_status read_tls(struct builder *builder)
     return KL_OK;
 }
 
-enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_policy **policy,
-                             struct kl_error *error)
+enum kl_status kl_policy_new(const struct kl_policy_request *request,
+                             struct kl_socket_policy **policy, struct kl_error *error)
 {
-    const struct kl_policy *previous = request->previous;
+    const struct kl_socket_policy *previous = request->previous;
     struct builder builder = { .options = request->options,
                                .config = request->config,
                                .previous = previous,
-                               .policy = KL_NEW(struct kl_policy),
+                               .policy = KL_NEW(struct kl_socket_policy),
                                .is_strict = request->is_strict,
                                .is_reload = request->is_reload };
     builder.reads_security = request->is_reload || !previous ||
@@ -336,13 +336,13 @@ enum kl_status kl_policy_new(const struct kl_policy_request *request, struct kl_
     return KL_OK;
 }
 
-struct kl_policy *kl_policy_retain(struct kl_policy *policy)
+struct kl_socket_policy *kl_policy_retain(struct kl_socket_policy *policy)
 {
     kl_ref_acquire(&policy->ref);
     return policy;
 }
 
-void kl_policy_release(struct kl_policy *policy)
+void kl_policy_release(struct kl_socket_policy *policy)
 {
     if (!kl_ref_release(&policy->ref)) {
         return;
@@ -357,7 +357,7 @@ void kl_policy_release(struct kl_policy *policy)
     free(policy);
 }
 
-const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
+const struct kl_listener_policy *kl_policy_find(const struct kl_socket_policy *policy,
                                                 const struct kl_listener *listener)
 {
     KL_EACH(rules, policy->listeners) {
@@ -368,7 +368,7 @@ const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
     return policy->local.listener == listener ? &policy->local : NULL;
 }
 
-static bool limits_connections(const struct kl_policy *policy)
+static bool limits_connections(const struct kl_socket_policy *policy)
 {
     const struct kl_conn_limits *own = &policy->listeners.items[0].limits;
     return !policy->is_max_derived || policy->limits.max_rate != KL_CONN_UNLIMITED ||
@@ -376,10 +376,11 @@ static bool limits_connections(const struct kl_policy *policy)
            policy->max_per_ip != KL_CONN_UNLIMITED;
 }
 
-void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_options *options,
+void kl_policy_advise(const struct kl_socket_policy *policy,
+                      const struct kl_socket_server_options *options,
                       const struct kl_config *config)
 {
-    if (options->role != KL_NET_BROKER || policy->listeners.count == 0) {
+    if (options->role != KL_SOCKET_SERVER_BROKER || policy->listeners.count == 0) {
         return;
     }
     if (policy->listeners.count == 1 && !kl_config_node(config)->is_sole_voter &&

@@ -18,7 +18,7 @@ struct kl_listener_policy {
     struct kl_listener_security security;
 };
 
-struct kl_policy {
+struct kl_socket_policy {
     struct kl_ref ref;
     struct kl_config *config;
     KL_VEC(struct kl_listener_policy) listeners;
@@ -38,9 +38,10 @@ struct kl_policy {
 };
 
 struct kl_policy_request {
-    const struct kl_net_options *options;
+    const struct kl_socket_server_options *options;
     struct kl_config *config;
-    const struct kl_policy *previous; /* May be NULL. Its listeners are shared, if they stay. */
+    const struct kl_socket_policy
+        *previous; /* May be NULL. Its listeners are shared, if they stay. */
     bool is_strict;
     bool is_reload; /* Key stores and host names are read even if no setting changed. */
 };
@@ -49,15 +50,16 @@ struct kl_policy_request {
  * as it was or is left out. Settings that did not change are never a failure, so an operator stays
  * in control while a name server or an identity provider is down. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_policy_new(const struct kl_policy_request *request,
-                                         struct kl_policy **policy, struct kl_error *error);
+                                         struct kl_socket_policy **policy, struct kl_error *error);
 
-struct kl_policy *kl_policy_retain(struct kl_policy *policy);
-void kl_policy_release(struct kl_policy *policy);
+struct kl_socket_policy *kl_policy_retain(struct kl_socket_policy *policy);
+void kl_policy_release(struct kl_socket_policy *policy);
 
 /* NULL if the listener is not one of the policy's. */
-const struct kl_listener_policy *kl_policy_find(const struct kl_policy *policy,
+const struct kl_listener_policy *kl_policy_find(const struct kl_socket_policy *policy,
                                                 const struct kl_listener *listener);
 
 /* Logs the combinations of settings that are allowed but will disappoint. */
-void kl_policy_advise(const struct kl_policy *policy, const struct kl_net_options *options,
+void kl_policy_advise(const struct kl_socket_policy *policy,
+                      const struct kl_socket_server_options *options,
                       const struct kl_config *config);

@@ -13,7 +13,7 @@ struct message {
     struct kl_processor *processor;
     union {
         struct kl_arrival arrival;
-        struct kl_policy *policy;
+        struct kl_socket_policy *policy;
         int64_t drain_ms;
     };
 };
@@ -40,7 +40,8 @@ static struct message receive_message(struct kl_task *task)
  * and finds out then who still is. */
 static void reap_idle(struct kl_timer *timer)
 {
-    struct kl_lane *lane = KL_CONTAINER_OF(timer, struct kl_lane, idle_timer);
+    struct kl_processor_listener *lane =
+        KL_CONTAINER_OF(timer, struct kl_processor_listener, idle_timer);
     const int64_t idle_ms = lane->rules->idle_ms;
     const int64_t now_ms = kl_monotonic_ms();
     int64_t wait_ms = idle_ms;
@@ -63,21 +64,22 @@ static void reap_idle(struct kl_timer *timer)
     }
 }
 
-static void watch_for_idle(struct kl_lane *lane)
+static void watch_for_idle(struct kl_processor_listener *lane)
 {
     if (lane->rules->idle_ms >= 0 && !kl_timer_is_active(&lane->idle_timer)) {
         kl_timer_start(&lane->idle_timer, 0);
     }
 }
 
-static struct kl_lane *lane_for(struct kl_processor *processor, const struct kl_listener *listener)
+static struct kl_processor_listener *lane_for(struct kl_processor *processor,
+                                              const struct kl_listener *listener)
 {
     KL_LIST_EACH(link, &processor->lanes) {
         if (kl_lane_of(link)->rules->listener == listener) {
             return kl_lane_of(link);
         }
     }
-    struct kl_lane *lane = KL_NEW(struct kl_lane);
+    struct kl_processor_listener *lane = KL_NEW(struct kl_processor_listener);
     lane->processor = processor;
     lane->rules = kl_policy_find(processor->policy, listener);
     KL_ASSERT(lane->rules);
@@ -87,7 +89,7 @@ static struct kl_lane *lane_for(struct kl_processor *processor, const struct kl_
     return lane;
 }
 
-static void close_lane(struct kl_lane *lane, const char *cause)
+static void close_lane(struct kl_processor_listener *lane, const char *cause)
 {
     KL_LIST_EACH(link, &lane->conns) {
         kl_conn_close(kl_conn_of(link), KL_CLOSE_SHUTDOWN, "%s", cause);
@@ -101,7 +103,7 @@ static void on_arrival(struct kl_task *task)
 {
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
-    struct kl_lane *lane = lane_for(processor, message.arrival.listener);
+    struct kl_processor_listener *lane = lane_for(processor, message.arrival.listener);
     kl_conn_open(lane, &message.arrival);
     watch_for_idle(lane);
 }
@@ -113,7 +115,7 @@ void kl_processor_give(struct kl_processor *processor, struct kl_arrival *arriva
     send_message((struct message){ { on_arrival }, processor, .arrival = *arrival });
 }
 
-static void change_rules(struct kl_lane *lane, const struct kl_listener_policy *rules)
+static void change_rules(struct kl_processor_listener *lane, const struct kl_listener_policy *rules)
 {
     const struct kl_keepalive *keepalive = &rules->socket.keepalive;
     if (memcmp(keepalive, &lane->rules->socket.keepalive, sizeof(*keepalive)) != 0) {
@@ -131,7 +133,7 @@ static void on_policy(struct kl_task *task)
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
     KL_LIST_EACH(link, &processor->lanes) {
-        struct kl_lane *lane = kl_lane_of(link);
+        struct kl_processor_listener *lane = kl_lane_of(link);
         const struct kl_listener_policy *rules =
             kl_policy_find(message.policy, lane->rules->listener);
         if (rules) {
@@ -144,7 +146,7 @@ static void on_policy(struct kl_task *task)
     processor->policy = message.policy;
 }
 
-void kl_processor_send_policy(struct kl_processor *processor, struct kl_policy *policy)
+void kl_processor_send_policy(struct kl_processor *processor, struct kl_socket_policy *policy)
 {
     send_message((struct message){ { on_policy }, processor, .policy = kl_policy_retain(policy) });
 }
@@ -157,8 +159,8 @@ static void on_drain_over(struct kl_timer *timer)
         close_lane(kl_lane_of(link), "the server is stopping");
     }
     kl_timer_stop(&processor->handshakes.timer);
-    kl_lobby_close(processor->lobby);
-    kl_net_end_errand(processor->net);
+    kl_new_conn_queue_close(processor->lobby);
+    kl_socket_server_end_errand(processor->net);
 }
 
 static void on_drain(struct kl_task *task)
@@ -186,8 +188,8 @@ void kl_processor_forget(struct kl_processor *processor)
     }
 }
 
-struct kl_processor *kl_processor_new(struct kl_net *net, struct kl_loop *loop,
-                                      struct kl_policy *policy)
+struct kl_processor *kl_processor_new(struct kl_socket_server *net, struct kl_loop *loop,
+                                      struct kl_socket_policy *policy)
 {
     struct kl_processor *processor = KL_NEW(struct kl_processor);
     processor->net = net;
@@ -196,7 +198,7 @@ struct kl_processor *kl_processor_new(struct kl_net *net, struct kl_loop *loop,
     processor->slab.budget = &net->budget;
     kl_list_init(&processor->lanes);
     kl_list_init(&processor->spare_calls);
-    processor->lobby = kl_lobby_new(loop);
+    processor->lobby = kl_new_conn_queue_new(loop);
     kl_handshakes_init(&processor->handshakes, loop);
     kl_timer_init(&processor->drain_timer, loop, on_drain_over);
     return processor;
@@ -207,7 +209,7 @@ void kl_processor_free(struct kl_processor *processor)
     KL_ASSERT(processor->load == 0 && kl_list_is_empty(&processor->lanes));
     kl_call_free_spares(processor);
     kl_slab_fini(&processor->slab);
-    kl_lobby_free(processor->lobby);
+    kl_new_conn_queue_free(processor->lobby);
     kl_policy_release(processor->policy);
     free(processor);
 }

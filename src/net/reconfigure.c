@@ -12,21 +12,21 @@
 
 struct change {
     struct kl_job job;
-    struct kl_net *net;
-    struct kl_policy *policy;
+    struct kl_socket_server *net;
+    struct kl_socket_policy *policy;
 };
 
-static struct kl_policy *acquire_policy(struct kl_net *net)
+static struct kl_socket_policy *acquire_policy(struct kl_socket_server *net)
 {
     pthread_mutex_lock(&net->mutex);
-    struct kl_policy *policy = kl_policy_retain(net->policy);
+    struct kl_socket_policy *policy = kl_policy_retain(net->policy);
     pthread_mutex_unlock(&net->mutex);
     return policy;
 }
 
-void kl_net_load_quota(struct kl_net *net)
+void kl_socket_server_load_quota(struct kl_socket_server *net)
 {
-    const struct kl_policy *policy = net->policy;
+    const struct kl_socket_policy *policy = net->policy;
     kl_conn_quota_set_broker(net->quota, policy->limits);
     kl_conn_quota_set_ip_counts(net->quota, (struct kl_ip_limits){ policy->max_per_ip,
                                                                    policy->ip_overrides.items,
@@ -39,7 +39,7 @@ void kl_net_load_quota(struct kl_net *net)
 }
 
 /* The mutex is held. A listener that fails is tried again at the next change. */
-static void open_listener(struct kl_net *net, const struct kl_listener_policy *rules)
+static void open_listener(struct kl_socket_server *net, const struct kl_listener_policy *rules)
 {
     struct kl_listener *listener = rules->listener;
     if (listener->is_listening) {
@@ -58,9 +58,9 @@ static void open_listener(struct kl_net *net, const struct kl_listener_policy *r
 }
 
 /* Consumes policy. Listeners are closed before any is opened, so a port can change hands. */
-static void install(struct kl_net *net, struct kl_policy *policy)
+static void install(struct kl_socket_server *net, struct kl_socket_policy *policy)
 {
-    struct kl_policy *previous = net->policy;
+    struct kl_socket_policy *previous = net->policy;
     pthread_mutex_lock(&net->mutex);
     net->policy = policy;
     KL_EACH(rules, previous->listeners) {
@@ -70,7 +70,7 @@ static void install(struct kl_net *net, struct kl_policy *policy)
             kl_quota_listener_retire(rules->listener->quota);
         }
     }
-    kl_net_load_quota(net);
+    kl_socket_server_load_quota(net);
     KL_EACH(rules, policy->listeners) {
         open_listener(net, rules);
     }
@@ -84,7 +84,7 @@ static void install(struct kl_net *net, struct kl_policy *policy)
 static void prepare(struct kl_job *job)
 {
     struct change *change = KL_CONTAINER_OF(job, struct change, job);
-    struct kl_net *net = change->net;
+    struct kl_socket_server *net = change->net;
     pthread_mutex_lock(&net->mutex);
     struct kl_config *config = net->next_config;
     const bool is_reload = net->must_reload;
@@ -92,7 +92,7 @@ static void prepare(struct kl_job *job)
     net->must_reload = false;
     pthread_mutex_unlock(&net->mutex);
 
-    struct kl_policy *previous = acquire_policy(net);
+    struct kl_socket_policy *previous = acquire_policy(net);
     const struct kl_policy_request request = { &net->options, config, previous,
                                                .is_reload = is_reload };
     const enum kl_status status = kl_policy_new(&request, &change->policy, NULL);
@@ -104,7 +104,7 @@ static void prepare(struct kl_job *job)
 static void on_prepared(struct kl_job *job)
 {
     struct change *change = KL_CONTAINER_OF(job, struct change, job);
-    struct kl_net *net = change->net;
+    struct kl_socket_server *net = change->net;
     if (net->is_unbound) {
         kl_policy_release(change->policy);
     } else {
@@ -120,11 +120,11 @@ static void on_prepared(struct kl_job *job)
         kl_workers_submit(net->options.workers, job, net->home);
     } else {
         free(change);
-        kl_net_end_errand(net);
+        kl_socket_server_end_errand(net);
     }
 }
 
-static void request_change(struct kl_net *net, struct kl_config *config, bool is_reload)
+static void request_change(struct kl_socket_server *net, struct kl_config *config, bool is_reload)
 {
     pthread_mutex_lock(&net->mutex);
     struct kl_config *superseded = net->next_config;
@@ -144,18 +144,19 @@ static void request_change(struct kl_net *net, struct kl_config *config, bool is
     }
 }
 
-void kl_net_apply(struct kl_net *net, struct kl_config *config)
+void kl_socket_server_apply(struct kl_socket_server *net, struct kl_config *config)
 {
     request_change(net, config, false);
 }
 
-void kl_net_reload(struct kl_net *net, struct kl_config *config)
+void kl_socket_server_reload(struct kl_socket_server *net, struct kl_config *config)
 {
     kl_credentials_expire_all();
     request_change(net, config, true);
 }
 
-static bool frees_port(const struct kl_policy *current, const struct kl_policy *next, uint16_t port)
+static bool frees_port(const struct kl_socket_policy *current, const struct kl_socket_policy *next,
+                       uint16_t port)
 {
     KL_EACH(rules, current->listeners) {
         if (rules->listener->configured_port == port && !kl_policy_find(next, rules->listener)) {
@@ -165,11 +166,11 @@ static bool frees_port(const struct kl_policy *current, const struct kl_policy *
     return false;
 }
 
-enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config, bool is_reload,
-                            struct kl_error *error)
+enum kl_status kl_socket_server_check(struct kl_socket_server *net, struct kl_config *config,
+                                      bool is_reload, struct kl_error *error)
 {
-    struct kl_policy *current = acquire_policy(net);
-    struct kl_policy *next = NULL;
+    struct kl_socket_policy *current = acquire_policy(net);
+    struct kl_socket_policy *next = NULL;
     const struct kl_policy_request request = { &net->options, config, current, .is_strict = true,
                                                .is_reload = is_reload };
     enum kl_status status = kl_policy_new(&request, &next, error);
@@ -186,7 +187,7 @@ enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config, bool i
     return status;
 }
 
-void kl_net_apply_image(struct kl_net *net, const struct kl_image *image)
+void kl_socket_server_apply_image(struct kl_socket_server *net, const struct kl_image *image)
 {
     KL_VEC(struct kl_ip_limit) named = { 0 };
     int32_t fallback = KL_CONN_UNLIMITED;
@@ -204,7 +205,7 @@ void kl_net_apply_image(struct kl_net *net, const struct kl_image *image)
         } else if (kl_ip_range_parse(name, &limit.range)) {
             KL_VEC_PUSH(&named, limit);
         } else {
-            KL_SAY_LIMITED(NET, WARN, "the quota for '%.*s' has no effect: it is not an address",
+            KL_LOG_LIMITED(NET, WARN, "the quota for '%.*s' has no effect: it is not an address",
                            KL_STR_ARG(name));
         }
     }

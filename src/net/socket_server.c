@@ -10,12 +10,12 @@
 #include "klamm/config/config.h"
 #include "processor.h"
 
-const char *kl_net_role_name(enum kl_net_role role)
+const char *kl_socket_server_role_name(enum kl_socket_server_role role)
 {
-    return role == KL_NET_BROKER ? "broker" : "controller";
+    return role == KL_SOCKET_SERVER_BROKER ? "broker" : "controller";
 }
 
-bool kl_net_begin_errand(struct kl_net *net)
+bool kl_socket_server_begin_errand(struct kl_socket_server *net)
 {
     pthread_mutex_lock(&net->mutex);
     const bool may_begin = !net->is_stopping;
@@ -24,7 +24,7 @@ bool kl_net_begin_errand(struct kl_net *net)
     return may_begin;
 }
 
-void kl_net_end_errand(struct kl_net *net)
+void kl_socket_server_end_errand(struct kl_socket_server *net)
 {
     pthread_mutex_lock(&net->mutex);
     if (--net->errands == 0) {
@@ -34,7 +34,7 @@ void kl_net_end_errand(struct kl_net *net)
 }
 
 /* The mutex is held, or the server is not shared yet. */
-static void take_loops(struct kl_net *net, struct kl_loop *const *loops, size_t count)
+static void take_loops(struct kl_socket_server *net, struct kl_loop *const *loops, size_t count)
 {
     KL_ASSERT(count > 0 && count <= KL_MAX_LOOPS);
     for (size_t i = 0; i < count; i++) {
@@ -46,11 +46,11 @@ static void take_loops(struct kl_net *net, struct kl_loop *const *loops, size_t 
     net->taking_count = count;
 }
 
-enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **net,
-                          struct kl_error *error)
+enum kl_status kl_socket_server_new(const struct kl_socket_server_options *options,
+                                    struct kl_socket_server **net, struct kl_error *error)
 {
     const struct kl_config *config = options->config;
-    struct kl_policy *policy = NULL;
+    struct kl_socket_policy *policy = NULL;
     const struct kl_policy_request request = { options, options->config, .is_strict = true };
     enum kl_status status = kl_policy_new(&request, &policy, error);
     if (status != KL_OK) {
@@ -67,7 +67,7 @@ enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **
     /* sendfile has no way to ask for EPIPE instead. */
     (void)signal(SIGPIPE, SIG_IGN);
 
-    struct kl_net *created = KL_NEW(struct kl_net);
+    struct kl_socket_server *created = KL_NEW(struct kl_socket_server);
     created->options = *options;
     created->options.config = NULL;
     created->options.loops = NULL;
@@ -81,14 +81,14 @@ enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **
     pthread_cond_init(&created->settled, NULL);
     kl_budget_init(&created->budget, kl_config_budget_bytes(config));
     kl_acceptor_init(created);
-    kl_net_load_quota(created);
+    kl_socket_server_load_quota(created);
     take_loops(created, options->loops, options->loop_count);
     created->collector = kl_meters_collect(created);
     *net = created;
     return KL_OK;
 }
 
-int kl_net_port(struct kl_net *net, const char *listener)
+int kl_socket_server_port(struct kl_socket_server *net, const char *listener)
 {
     int port = -1;
     pthread_mutex_lock(&net->mutex);
@@ -106,7 +106,7 @@ static void on_start(void *arg)
     kl_acceptor_run(arg);
 }
 
-enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error)
+enum kl_status kl_socket_server_start(struct kl_socket_server *net, struct kl_error *error)
 {
     enum kl_status status = KL_OK;
     pthread_mutex_lock(&net->mutex);
@@ -125,14 +125,14 @@ enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error)
 }
 
 struct local_link {
-    struct kl_net *net;
+    struct kl_socket_server *net;
     int fd;
 };
 
 static void on_local_link(void *arg)
 {
     struct local_link *link = arg;
-    struct kl_net *net = link->net;
+    struct kl_socket_server *net = link->net;
     struct kl_arrival arrival = { .fd = link->fd, .listener = net->policy->local.listener };
     free(link);
     if (net->processors[0]->is_draining) {
@@ -141,19 +141,20 @@ static void on_local_link(void *arg)
         kl_ip_parse(KL_STR("127.0.0.1"), &arrival.ip);
         kl_processor_give(net->processors[0], &arrival);
     }
-    kl_net_end_errand(net);
+    kl_socket_server_end_errand(net);
 }
 
-enum kl_status kl_net_connect_local(struct kl_net *net, int *fd, struct kl_error *error)
+enum kl_status kl_socket_server_connect_local(struct kl_socket_server *net, int *fd,
+                                              struct kl_error *error)
 {
-    if (!kl_net_begin_errand(net)) {
+    if (!kl_socket_server_begin_errand(net)) {
         return kl_fail(error, KL_CLOSED, "this node's %s is stopping",
-                       kl_net_role_name(net->options.role));
+                       kl_socket_server_role_name(net->options.role));
     }
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
         const enum kl_status status = kl_fail_errno(error, errno, "cannot make an in-process link");
-        kl_net_end_errand(net);
+        kl_socket_server_end_errand(net);
         return status;
     }
     struct local_link *link = KL_NEW(struct local_link);
@@ -164,7 +165,7 @@ enum kl_status kl_net_connect_local(struct kl_net *net, int *fd, struct kl_error
 }
 
 struct loop_change {
-    struct kl_net *net;
+    struct kl_socket_server *net;
     size_t count;
     struct kl_loop *loops[KL_MAX_LOOPS];
 };
@@ -172,7 +173,7 @@ struct loop_change {
 static void on_loop_change(void *arg)
 {
     struct loop_change *change = arg;
-    struct kl_net *net = change->net;
+    struct kl_socket_server *net = change->net;
     pthread_mutex_lock(&net->mutex);
     if (!net->is_stopping) {
         take_loops(net, change->loops, change->count);
@@ -181,7 +182,8 @@ static void on_loop_change(void *arg)
     free(change);
 }
 
-void kl_net_set_loops(struct kl_net *net, struct kl_loop *const *loops, size_t count)
+void kl_socket_server_set_loops(struct kl_socket_server *net, struct kl_loop *const *loops,
+                                size_t count)
 {
     KL_ASSERT(count <= KL_MAX_LOOPS);
     struct loop_change *change = KL_NEW(struct loop_change);
@@ -197,12 +199,12 @@ static void on_stop_accepting(void *arg)
     kl_acceptor_stop(arg);
 }
 
-void kl_net_stop_accepting(struct kl_net *net)
+void kl_socket_server_stop_accepting(struct kl_socket_server *net)
 {
     kl_loop_call(net->home, on_stop_accepting, net);
 }
 
-void kl_net_stop(struct kl_net *net, int64_t drain_ms)
+void kl_socket_server_stop(struct kl_socket_server *net, int64_t drain_ms)
 {
     pthread_mutex_lock(&net->mutex);
     const size_t count = net->is_stopping ? 0 : net->processor_count;
@@ -222,7 +224,7 @@ void kl_net_stop(struct kl_net *net, int64_t drain_ms)
     pthread_mutex_unlock(&net->mutex);
 }
 
-void kl_net_free(struct kl_net *net)
+void kl_socket_server_free(struct kl_socket_server *net)
 {
     if (!net) {
         return;

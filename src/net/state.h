@@ -20,9 +20,9 @@
 
 struct kl_processor;
 
-struct kl_net {
+struct kl_socket_server {
     /* Immutable. The options' config and loops are not kept. */
-    struct kl_net_options options;
+    struct kl_socket_server_options options;
     struct kl_loop *home;
     struct kl_collector *collector;
 
@@ -33,7 +33,7 @@ struct kl_net {
     pthread_mutex_t mutex;
     pthread_cond_t settled;
     struct kl_conn_quota *quota;
-    struct kl_policy *policy;
+    struct kl_socket_policy *policy;
     struct kl_processor *processors[KL_MAX_LOOPS];
     size_t processor_count;
     size_t taking_count;           /* The first so many processors take new connections. */
@@ -56,21 +56,22 @@ struct kl_net {
     bool is_evicting;
 };
 
-const char *kl_net_role_name(enum kl_net_role role);
+const char *kl_socket_server_role_name(enum kl_socket_server_role role);
 
 /* False, and nothing began, once the server is stopping. Threads: any. */
-bool kl_net_begin_errand(struct kl_net *net);
-void kl_net_end_errand(struct kl_net *net);
+bool kl_socket_server_begin_errand(struct kl_socket_server *net);
+void kl_socket_server_end_errand(struct kl_socket_server *net);
 
 /* Gives the quota the policy's limits. The caller holds the mutex. */
-void kl_net_load_quota(struct kl_net *net);
+void kl_socket_server_load_quota(struct kl_socket_server *net);
 
 /* Evicts, soon after returning, until the quota has no excess. Threads: the home loop. */
-void kl_net_evict(struct kl_net *net);
+void kl_socket_server_evict(struct kl_socket_server *net);
 
 /* The status without its tallies, which takes no loop's time. Threads: any. */
-void kl_net_summarise(struct kl_net *net, struct kl_arena *arena, struct kl_net_status *status);
+void kl_socket_server_summarise(struct kl_socket_server *net, struct kl_arena *arena,
+                                struct kl_socket_server_status *status);
 
 /* The setting that shuts a listener's gate. */
-struct kl_str kl_net_blame(const struct kl_policy *policy, const struct kl_listener *listener,
-                           struct kl_arena *arena);
+struct kl_str kl_socket_server_blame(const struct kl_socket_policy *policy,
+                                     const struct kl_listener *listener, struct kl_arena *arena);

@@ -6,8 +6,8 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
 
-struct kl_str kl_net_blame(const struct kl_policy *policy, const struct kl_listener *listener,
-                           struct kl_arena *arena)
+struct kl_str kl_socket_server_blame(const struct kl_socket_policy *policy,
+                                     const struct kl_listener *listener, struct kl_arena *arena)
 {
     const enum kl_gate_cause cause = listener->gate.cause;
     if (listener->lacks_resources) {
@@ -30,8 +30,8 @@ struct kl_str kl_net_blame(const struct kl_policy *policy, const struct kl_liste
                                                           : "max.connection.creation.rate");
 }
 
-static const char *stopped_by(const struct kl_net *net, const struct kl_listener *listener,
-                              struct kl_arena *arena)
+static const char *stopped_by(const struct kl_socket_server *net,
+                              const struct kl_listener *listener, struct kl_arena *arena)
 {
     if (net->is_unbound) {
         return "the node is stopping";
@@ -39,11 +39,12 @@ static const char *stopped_by(const struct kl_net *net, const struct kl_listener
     if (!listener->is_listening) {
         return net->is_started ? "its address could not be bound" : "the node is starting";
     }
-    return kl_listener_is_blocked(listener) ? kl_net_blame(net->policy, listener, arena).data
-                                            : NULL;
+    return kl_listener_is_blocked(listener)
+               ? kl_socket_server_blame(net->policy, listener, arena).data
+               : NULL;
 }
 
-static struct kl_listener_status summarise_listener(const struct kl_net *net,
+static struct kl_listener_status summarise_listener(const struct kl_socket_server *net,
                                                     const struct kl_listener_policy *rules,
                                                     struct kl_arena *arena)
 {
@@ -71,11 +72,12 @@ static struct kl_listener_status summarise_listener(const struct kl_net *net,
     };
 }
 
-void kl_net_summarise(struct kl_net *net, struct kl_arena *arena, struct kl_net_status *status)
+void kl_socket_server_summarise(struct kl_socket_server *net, struct kl_arena *arena,
+                                struct kl_socket_server_status *status)
 {
     pthread_mutex_lock(&net->mutex);
-    const struct kl_policy *policy = net->policy;
-    *status = (struct kl_net_status){
+    const struct kl_socket_policy *policy = net->policy;
+    *status = (struct kl_socket_server_status){
         .connections = kl_conn_quota_total(net->quota),
         .max_connections = policy->limits.max_connections,
         .is_max_derived = policy->is_max_derived,
@@ -101,12 +103,12 @@ struct sighting {
 };
 
 struct census {
-    const struct kl_net_status *status;
+    const struct kl_socket_server_status *status;
     struct kl_processor *processor;
     KL_VEC(struct sighting) sightings;
 };
 
-static void sight_lane(struct census *census, struct kl_lane *lane, size_t listener)
+static void sight_lane(struct census *census, struct kl_processor_listener *lane, size_t listener)
 {
     KL_LIST_EACH(link, &lane->conns) {
         const struct kl_conn *conn = kl_conn_of(link);
@@ -121,7 +123,7 @@ static void sight_connections(void *arg)
 {
     struct census *census = arg;
     KL_LIST_EACH(link, &census->processor->lanes) {
-        struct kl_lane *lane = kl_lane_of(link);
+        struct kl_processor_listener *lane = kl_lane_of(link);
         for (size_t i = 0; i < census->status->listeners.count; i++) {
             if (lane->rules != &census->processor->policy->local &&
                 strcmp(census->status->listeners.items[i].name, lane->rules->listener->name) == 0) {
@@ -148,26 +150,27 @@ static struct kl_str software_of(const struct sighting *sighting)
 
 static int by_connections(const void *left, const void *right)
 {
-    const struct kl_net_tally *a = left;
-    const struct kl_net_tally *b = right;
+    const struct kl_socket_server_count *a = left;
+    const struct kl_socket_server_count *b = right;
     if (a->connections != b->connections) {
         return a->connections > b->connections ? -1 : 1;
     }
     return kl_str_compare(a->name, b->name);
 }
 
-static struct kl_net_top find_top(const struct census *census, size_t listener,
-                                  struct kl_str (*name_of)(const struct sighting *),
-                                  struct kl_arena *arena)
+static struct kl_socket_server_top find_top(const struct census *census, size_t listener,
+                                            struct kl_str (*name_of)(const struct sighting *),
+                                            struct kl_arena *arena)
 {
-    struct kl_net_tally *tallies = KL_NEW_ARRAY(struct kl_net_tally, census->sightings.count + 1);
+    struct kl_socket_server_count *tallies =
+        KL_NEW_ARRAY(struct kl_socket_server_count, census->sightings.count + 1);
     struct kl_map by_name = { 0 };
     KL_EACH(sighting, census->sightings) {
         const struct kl_str name = name_of(sighting);
         if (sighting->listener != listener || name.size == 0) {
             continue;
         }
-        struct kl_net_tally *tally = kl_map_get(&by_name, kl_str_bytes(name));
+        struct kl_socket_server_count *tally = kl_map_get(&by_name, kl_str_bytes(name));
         if (!tally) {
             tally = &tallies[by_name.count];
             tally->name = name;
@@ -176,21 +179,23 @@ static struct kl_net_top find_top(const struct census *census, size_t listener,
         tally->connections++;
     }
     qsort(tallies, by_name.count, sizeof(*tallies), by_connections);
-    struct kl_net_top top = { KL_ARENA_ARRAY(arena, struct kl_net_tally, KL_NET_TOP_COUNT),
-                              KL_MIN(by_name.count, KL_NET_TOP_COUNT) };
+    struct kl_socket_server_top top = { KL_ARENA_ARRAY(arena, struct kl_socket_server_count,
+                                                       KL_SOCKET_SERVER_TOP_COUNT),
+                                        KL_MIN(by_name.count, KL_SOCKET_SERVER_TOP_COUNT) };
     for (size_t i = 0; i < top.count; i++) {
-        top.items[i] =
-            (struct kl_net_tally){ kl_arena_str(arena, tallies[i].name), tallies[i].connections };
+        top.items[i] = (struct kl_socket_server_count){ kl_arena_str(arena, tallies[i].name),
+                                                        tallies[i].connections };
     }
     kl_map_fini(&by_name);
     free(tallies);
     return top;
 }
 
-void kl_net_describe(struct kl_net *net, struct kl_arena *arena, struct kl_net_status *status)
+void kl_socket_server_describe(struct kl_socket_server *net, struct kl_arena *arena,
+                               struct kl_socket_server_status *status)
 {
-    kl_net_summarise(net, arena, status);
-    if (!kl_net_begin_errand(net)) {
+    kl_socket_server_summarise(net, arena, status);
+    if (!kl_socket_server_begin_errand(net)) {
         return;
     }
     pthread_mutex_lock(&net->mutex);
@@ -201,7 +206,7 @@ void kl_net_describe(struct kl_net *net, struct kl_arena *arena, struct kl_net_s
         census.processor = net->processors[i];
         kl_loop_call_and_wait(census.processor->loop, sight_connections, &census);
     }
-    kl_net_end_errand(net);
+    kl_socket_server_end_errand(net);
 
     for (size_t i = 0; i < status->listeners.count; i++) {
         struct kl_listener_status *listener = &status->listeners.items[i];

@@ -85,7 +85,7 @@ static enum kl_status read_result(struct kl_stream *stream, ssize_t size, struct
     return status;
 }
 
-static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_read *read,
+static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_read_result *read,
                                      struct kl_error *error)
 {
     if (stream->has_ended) {
@@ -113,7 +113,7 @@ static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_read *r
     return KL_OK;
 }
 
-enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_read *read,
+enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_result *read,
                               struct kl_error *error)
 {
     if (stream->tls) {

@@ -84,7 +84,7 @@ static enum kl_status check_first(const struct kl_node_config *node, const struc
     if (status != KL_OK) {
         kl_error_prefix(error, "nodes could not connect to each other");
     } else if (host && ((found.server | found.client) & KL_TLS_UNTRUSTED)) {
-        KL_SAY_LIMITED(SECURITY, WARN,
+        KL_LOG_LIMITED(SECURITY, WARN,
                        "listener %s: a node with this trust store would refuse this node's "
                        "certificate",
                        entry->listener);

@@ -125,8 +125,9 @@ enum kl_status kl_wire_receive(struct kl_wire *wire,
 {
     /* Most of a large plaintext response goes straight to its frame. */
     uint8_t spill[ENCRYPTED_SPILL_BYTES + KL_TLS_RECORD_BYTES];
-    struct kl_read read = { .spill = spill,
-                            .spill_size = wire->stream.tls ? ENCRYPTED_SPILL_BYTES : SPILL_BYTES };
+    struct kl_stream_read_result read = { .spill = spill,
+                                          .spill_size = wire->stream.tls ? ENCRYPTED_SPILL_BYTES
+                                                                         : SPILL_BYTES };
     if (wire->partial) {
         read.direct = wire->partial->data + wire->partial_size;
         read.direct_size = wire->partial->size - wire->partial_size;

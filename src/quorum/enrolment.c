@@ -24,7 +24,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
     const struct kl_controller_registration_response *response = reply->body;
     if (reply->outcome == KL_REPLY_OK && response->error_code != KL_WIRE_NONE &&
         response->error_code != KL_WIRE_NOT_CONTROLLER) {
-        KL_SAY_LIMITED(QUORUM, WARN, "the active controller will not register this one: %s",
+        KL_LOG_LIMITED(QUORUM, WARN, "the active controller will not register this one: %s",
                        kl_wire_error_name(response->error_code));
     }
     hang_up(enrolment);
@@ -74,9 +74,9 @@ static void on_pause_over(struct kl_timer *timer)
 
 static void add_listener(struct kl_enrolment *enrolment, const struct kl_listener_config *listener)
 {
-    struct kl_net *net = enrolment->quorum->net;
+    struct kl_socket_server *net = enrolment->quorum->net;
     const int port = listener->advertised.port != 0 ? listener->advertised.port
-                                                    : kl_net_port(net, listener->name);
+                                                    : kl_socket_server_port(net, listener->name);
     *kl_controller_registration_request_listener_push(&enrolment->arena,
                                                       &enrolment->request.listeners) =
         (struct kl_controller_registration_request_listener){

@@ -75,7 +75,7 @@ static void refuse(struct kl_quorum_fetch *fetch, enum kl_wire_error error)
 
 static void read_records(struct kl_quorum_fetch *fetch, bool may_block)
 {
-    const struct kl_read read = {
+    const struct kl_read_request read = {
         .offset = wanted(fetch)->fetch_offset,
         .max_bytes = KL_MIN((size_t)KL_MAX(fetch->request->max_bytes, 0), MAX_RESPONSE_BYTES),
         .bound = KL_READ_TO_HIGH_WATERMARK,

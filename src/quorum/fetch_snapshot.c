@@ -99,7 +99,7 @@ static void read_piece(struct kl_job *job)
     if (status == KL_NOT_FOUND) {
         fetch->partition_error = KL_WIRE_SNAPSHOT_NOT_FOUND;
     } else if (status != KL_OK) {
-        KL_SAY_LIMITED(QUORUM, ERROR, "cannot serve a snapshot: %s", error.message);
+        KL_LOG_LIMITED(QUORUM, ERROR, "cannot serve a snapshot: %s", error.message);
         fetch->partition_error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }
 }

@@ -5,7 +5,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/log/inspect.h"
 
-bool kl_preview_was_kafkas(const char *metadata_dir)
+bool kl_inspect_metadata_is_kafkas(const char *metadata_dir)
 {
     char *path = kl_format("%s/" KL_METADATA_LOG_NAME "/" KL_QUORUM_STATE_NAME, metadata_dir);
     struct kl_path_info info;
@@ -45,8 +45,8 @@ static enum kl_status apply(void *loader, struct kl_bytes batch,
     return kl_loader_apply(loader, &batch, kl_batch_last_offset(header) + 1, error);
 }
 
-enum kl_status kl_preview_image(const char *metadata_dir, const struct kl_image **image,
-                                struct kl_error *error)
+enum kl_status kl_inspect_metadata_image(const char *metadata_dir, const struct kl_image **image,
+                                         struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     const char *dir = kl_arena_format(&arena, "%s/" KL_METADATA_LOG_NAME, metadata_dir).data;

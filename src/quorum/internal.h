@@ -35,16 +35,16 @@ struct kl_quorum {
     KL_VEC(int32_t) voter_ids;
     struct kl_uuid directory_id;
     int32_t epoch_at_open; /* The highest that this directory has seen, under Kafka too. */
-    struct kl_cell *images;
+    struct kl_rcu_pointer *images;
     struct kl_backend *backend;
-    struct kl_journal journal;
+    struct kl_raft_client journal;
 
     struct kl_incarnations incarnations; /* Threads: any. */
 
     struct kl_ledger ledger;
     struct kl_snapshotter snapshotter;
     struct kl_enrolment enrolment;
-    struct kl_net *net;
+    struct kl_socket_server *net;
     const struct kl_image *published;
 
     enum kl_seat seat;
@@ -56,7 +56,7 @@ struct kl_quorum {
     int32_t other_leader_id;
     int64_t other_leader_heard_at_ms;
 
-    struct kl_journal_listener listener; /* Zeroed while nobody listens. */
+    struct kl_raft_client_listener listener; /* Zeroed while nobody listens. */
     bool is_listener_elected;
     int64_t reported_offset;
     struct kl_timer report_timer;

@@ -174,7 +174,7 @@ static void on_work_done(struct kl_job *job)
     } else if (is_published) {
         start_round(ledger);
     } else if (ledger->status == KL_NO_SPACE || ledger->status == KL_LIMIT) {
-        KL_SAY_LIMITED(QUORUM, ERROR, "metadata changes wait until they can be stored: %s",
+        KL_LOG_LIMITED(QUORUM, ERROR, "metadata changes wait until they can be stored: %s",
                        ledger->error.message);
         kl_timer_init(&ledger->retry_timer, ledger->options.loop, on_retry_due);
         kl_timer_start(&ledger->retry_timer, RETRY_DELAY_MS);

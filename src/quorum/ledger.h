@@ -14,7 +14,7 @@
 #include "sync_mark.h"
 
 struct kl_config;
-struct kl_store;
+struct kl_log_manager;
 
 struct kl_ledger_options {
     struct kl_loop *loop;
@@ -58,8 +58,8 @@ struct kl_ledger {
  * failure. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_ledger_open(struct kl_ledger *ledger,
                                           const struct kl_ledger_options *options,
-                                          struct kl_store *store, const struct kl_config *config,
-                                          struct kl_error *error);
+                                          struct kl_log_manager *store,
+                                          const struct kl_config *config, struct kl_error *error);
 
 /* Whether its rounds fail for want of space or descriptors. */
 static inline bool kl_ledger_is_stalled(const struct kl_ledger *ledger)

@@ -52,13 +52,14 @@ static enum kl_status vouch_for_log(struct kl_ledger *ledger, struct kl_error *e
                : status;
 }
 
-static enum kl_status open_log(struct kl_ledger *ledger, struct kl_store *store,
+static enum kl_status open_log(struct kl_ledger *ledger, struct kl_log_manager *store,
                                const struct kl_config *config, struct kl_error *error)
 {
     struct kl_log_config log_config = kl_log_config_default();
     log_config.segment_bytes = kl_config_int(config, KL_SET_METADATA_LOG_SEGMENT_BYTES);
     log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
-    enum kl_status status = kl_store_open_metadata_log(store, &log_config, &ledger->log, error);
+    enum kl_status status =
+        kl_log_manager_open_metadata_log(store, &log_config, &ledger->log, error);
     if (status == KL_OK && ledger->options.is_only_copy) {
         status = judge_damage(ledger->log, error);
     }
@@ -131,7 +132,7 @@ static enum kl_status align_log(struct kl_ledger *ledger, struct kl_error *error
 
 static enum kl_status replay_chunk(struct kl_ledger *ledger, struct kl_error *error)
 {
-    const struct kl_read read = {
+    const struct kl_read_request read = {
         .offset = kl_loader_position(ledger->loader).offset,
         .max_bytes = REPLAY_CHUNK_BYTES,
         .bound = KL_READ_TO_END,
@@ -171,7 +172,7 @@ static enum kl_status replay(struct kl_ledger *ledger, struct kl_error *error)
 }
 
 enum kl_status kl_ledger_open(struct kl_ledger *ledger, const struct kl_ledger_options *options,
-                              struct kl_store *store, const struct kl_config *config,
+                              struct kl_log_manager *store, const struct kl_config *config,
                               struct kl_error *error)
 {
     *ledger = (struct kl_ledger){ .options = *options };

@@ -13,13 +13,13 @@ static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struc
                    "log.dirs holds partitions, but %s has no metadata log for them. If that is a "
                    "disk that is not mounted, mount it; if this node is a broker of a larger "
                    "cluster, set process.roles=broker and name its controllers",
-                   kl_store_metadata_dir(quorum->options.store).path);
+                   kl_log_manager_metadata_dir(quorum->options.store).path);
 }
 
 /* Opening the log would create it, and a refusal should leave no trace. */
-static bool has_log_directory(struct kl_store *store)
+static bool has_log_directory(struct kl_log_manager *store)
 {
-    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, kl_store_metadata_dir(store).path);
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, kl_log_manager_metadata_dir(store).path);
     struct kl_path_info info;
     const bool exists = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND;
     free(path);
@@ -50,8 +50,8 @@ static void on_ledger_failed(void *arg, const char *message)
 
 static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *error)
 {
-    struct kl_store *store = quorum->options.store;
-    const bool needs_metadata = quorum->node->is_sole_voter && kl_store_has_partitions(store);
+    struct kl_log_manager *store = quorum->options.store;
+    const bool needs_metadata = quorum->node->is_sole_voter && kl_log_manager_has_partitions(store);
     if (needs_metadata && !has_log_directory(store)) {
         return refuse_orphaned_partitions(quorum, error);
     }
@@ -72,11 +72,11 @@ static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *err
     if (needs_metadata && is_empty) {
         return refuse_orphaned_partitions(quorum, error);
     }
-    if (!is_empty && !kl_store_cluster_id(store)) {
+    if (!is_empty && !kl_log_manager_cluster_id(store)) {
         return kl_fail(error, KL_INVALID,
                        "%s has a metadata log but no meta.properties, so its cluster is unknown; "
                        "restore that file",
-                       kl_store_metadata_dir(store).path);
+                       kl_log_manager_metadata_dir(store).path);
     }
     const struct kl_host_port *address = &quorum->node->voters.items[0].address;
     return kl_admission_check(quorum->ledger.image, address->host, address->port, error);
@@ -87,10 +87,10 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
 {
     struct kl_quorum *fresh = KL_NEW(struct kl_quorum);
     fresh->options = *options;
-    fresh->config = kl_cell_acquire(options->config);
+    fresh->config = kl_rcu_acquire(options->config);
     fresh->node = kl_config_node(fresh->config);
-    fresh->directory_id = kl_store_metadata_dir(options->store).id;
-    fresh->images = kl_image_cell_new();
+    fresh->directory_id = kl_log_manager_metadata_dir(options->store).id;
+    fresh->images = kl_image_rcu_new();
     kl_list_init(&fresh->parked_fetches);
     kl_incarnations_init(&fresh->incarnations, fresh->node);
     KL_EACH(voter, fresh->node->voters) {
@@ -102,7 +102,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
         const int32_t left_epoch = epoch_left_by_kafka(kl_log_identity(fresh->ledger.log)->path);
         fresh->epoch_at_open = KL_MAX(fresh->ledger.committed.epoch, left_epoch);
         fresh->published = kl_image_retain(fresh->ledger.image);
-        kl_cell_set(fresh->images, (void *)kl_image_retain(fresh->published));
+        kl_rcu_publish(fresh->images, (void *)kl_image_retain(fresh->published));
         kl_snapshotter_init(&fresh->snapshotter, &fresh->ledger, fresh->config);
         kl_quorum_init_seat(fresh);
         status = fresh->node->is_sole_voter ? kl_sole_voter_open(fresh, &fresh->backend, error)
@@ -126,7 +126,7 @@ void kl_quorum_free(struct kl_quorum *quorum)
     kl_enrolment_fini(&quorum->enrolment);
     kl_ledger_fini(&quorum->ledger);
     kl_image_release(quorum->published);
-    kl_cell_free(quorum->images);
+    kl_rcu_free(quorum->images);
     KL_VEC_FINI(&quorum->voter_ids);
     kl_incarnations_fini(&quorum->incarnations);
     kl_config_release(quorum->config);

@@ -52,7 +52,7 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
  * reaches the offset that it starts at. */
 static void report(struct kl_quorum *quorum)
 {
-    const struct kl_journal_listener *listener = &quorum->listener;
+    const struct kl_raft_client_listener *listener = &quorum->listener;
     const int64_t committed = quorum->ledger.committed.offset;
     if (quorum->seat != KL_SEAT_LEADING || !listener->on_elected) {
         return;
@@ -80,7 +80,7 @@ static void publish_image(struct kl_quorum *quorum)
         return;
     }
     quorum->published = kl_image_retain(new_image);
-    kl_cell_set(quorum->images, (void *)kl_image_retain(new_image));
+    kl_rcu_publish(quorum->images, (void *)kl_image_retain(new_image));
     kl_series_set(kl_metric_series(&offset_gauge), quorum->ledger.committed.offset);
     if (quorum->options.on_image) {
         quorum->options.on_image(quorum->options.arg, old_image, new_image);
@@ -186,18 +186,19 @@ void kl_quorum_fail(struct kl_quorum *quorum, const char *message)
     }
 }
 
-static void listen_to(struct kl_journal *journal, const struct kl_journal_listener *listener)
+static void listen_to(struct kl_raft_client *journal,
+                      const struct kl_raft_client_listener *listener)
 {
     struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
     KL_ASSERT_OWNER(quorum->options.loop);
-    quorum->listener = listener ? *listener : (struct kl_journal_listener){ 0 };
+    quorum->listener = listener ? *listener : (struct kl_raft_client_listener){ 0 };
     quorum->is_listener_elected = false;
     if (listener && quorum->seat == KL_SEAT_LEADING) {
         kl_timer_start(&quorum->report_timer, 0);
     }
 }
 
-static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values, size_t count)
+static int64_t propose(struct kl_raft_client *journal, const struct kl_bytes *values, size_t count)
 {
     struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
     KL_ASSERT_OWNER(quorum->options.loop);
@@ -205,7 +206,8 @@ static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values
     return submit_records(quorum, values, count);
 }
 
-static bool may_register(struct kl_journal *journal, int32_t node_id, struct kl_uuid incarnation_id)
+static bool may_register(struct kl_raft_client *journal, int32_t node_id,
+                         struct kl_uuid incarnation_id)
 {
     struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
     return kl_incarnations_may_register(&quorum->incarnations, node_id, incarnation_id);
@@ -213,15 +215,15 @@ static bool may_register(struct kl_journal *journal, int32_t node_id, struct kl_
 
 void kl_quorum_init_seat(struct kl_quorum *quorum)
 {
-    quorum->journal = (struct kl_journal){ .listen = listen_to,
-                                           .propose = propose,
-                                           .may_register = may_register };
+    quorum->journal = (struct kl_raft_client){ .listen = listen_to,
+                                               .propose = propose,
+                                               .may_register = may_register };
     kl_timer_init(&quorum->report_timer, quorum->options.loop, on_report_due);
     quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->epoch_at_open;
 }
 
-void kl_quorum_start(struct kl_quorum *quorum, struct kl_net *net)
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
     quorum->net = net;
@@ -284,19 +286,19 @@ void kl_quorum_stop(struct kl_quorum *quorum)
     kl_latch_wait(&order.idle);
 }
 
-struct kl_journal *kl_quorum_journal(struct kl_quorum *quorum)
+struct kl_raft_client *kl_quorum_raft_client(struct kl_quorum *quorum)
 {
     return &quorum->journal;
 }
 
-struct kl_cell *kl_quorum_images(const struct kl_quorum *quorum)
+struct kl_rcu_pointer *kl_quorum_images(const struct kl_quorum *quorum)
 {
     return quorum->images;
 }
 
 const char *kl_quorum_cluster_id(const struct kl_quorum *quorum)
 {
-    return kl_store_cluster_id(quorum->options.store);
+    return kl_log_manager_cluster_id(quorum->options.store);
 }
 
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum)

@@ -56,14 +56,14 @@ static enum kl_status check_log_is_ours(struct kl_quorum *quorum, struct kl_erro
     return status;
 }
 
-static enum kl_status identify(struct kl_store *store, struct kl_error *error)
+static enum kl_status identify(struct kl_log_manager *store, struct kl_error *error)
 {
-    const char *cluster_id = kl_store_cluster_id(store);
+    const char *cluster_id = kl_log_manager_cluster_id(store);
     if (cluster_id) {
-        return kl_store_identify(store, cluster_id, error);
+        return kl_log_manager_identify(store, cluster_id, error);
     }
     const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
-    const enum kl_status status = kl_store_identify(store, new_id.text, error);
+    const enum kl_status status = kl_log_manager_identify(store, new_id.text, error);
     if (status == KL_OK) {
         KL_INFO(QUORUM, "the data directory is empty: starting the new cluster %s", new_id.text);
     }

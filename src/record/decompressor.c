@@ -26,14 +26,14 @@
 #define LZ4_FLAGS_AT 4
 #define LZ4_FLAG_INDEPENDENT_BLOCKS 0x20
 
-struct kl_expander {
+struct kl_decompressor {
     enum kl_compression compression;
     struct kl_bytes input; /* What is left of it. */
     bool has_started;
     bool is_between_frames;
     bool is_xerial;
     bool is_over_limit;
-    struct kl_expander_limits limits;
+    struct kl_decompressor_limits limits;
     struct kl_buf window;
 
     bool checks_portability;
@@ -52,7 +52,7 @@ static pthread_once_t spare_key_once = PTHREAD_ONCE_INIT;
 
 static void free_expander(void *arg)
 {
-    struct kl_expander *expander = arg;
+    struct kl_decompressor *expander = arg;
     kl_buf_fini(&expander->window);
     kl_gzip_member_free(expander->gzip);
     LZ4F_freeDecompressionContext(expander->lz4);
@@ -66,13 +66,14 @@ static void make_spare_key(void)
     KL_ASSERT(result == 0);
 }
 
-struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct kl_bytes input)
+struct kl_decompressor *kl_decompressor_acquire(enum kl_compression compression,
+                                                struct kl_bytes input)
 {
     pthread_once(&spare_key_once, make_spare_key);
-    struct kl_expander *expander = pthread_getspecific(spare_key);
+    struct kl_decompressor *expander = pthread_getspecific(spare_key);
     pthread_setspecific(spare_key, NULL);
     if (!expander) {
-        expander = KL_NEW(struct kl_expander);
+        expander = KL_NEW(struct kl_decompressor);
     }
     expander->compression = compression;
     expander->input = input;
@@ -85,7 +86,7 @@ struct kl_expander *kl_expander_acquire(enum kl_compression compression, struct 
     return expander;
 }
 
-void kl_expander_release(struct kl_expander *expander)
+void kl_decompressor_release(struct kl_decompressor *expander)
 {
     /* Resetting lz4 in the middle of a frame leaves that frame's declared size behind. */
     if (expander->compression == KL_COMPRESSION_LZ4 && !expander->is_between_frames) {
@@ -100,23 +101,23 @@ void kl_expander_release(struct kl_expander *expander)
     }
 }
 
-struct kl_buf *kl_expander_window(struct kl_expander *expander)
+struct kl_buf *kl_decompressor_window(struct kl_decompressor *expander)
 {
     return &expander->window;
 }
 
-void kl_expander_check_portability(struct kl_expander *expander)
+void kl_decompressor_check_portability(struct kl_decompressor *expander)
 {
     KL_ASSERT(!expander->has_started);
     expander->checks_portability = true;
 }
 
-bool kl_expander_needs_recompression(const struct kl_expander *expander)
+bool kl_decompressor_needs_recompression(const struct kl_decompressor *expander)
 {
     return expander->needs_recompression;
 }
 
-static void advance(struct kl_expander *expander, size_t consumed, size_t produced)
+static void advance(struct kl_decompressor *expander, size_t consumed, size_t produced)
 {
     expander->input.data += consumed;
     expander->input.size -= consumed;
@@ -125,7 +126,7 @@ static void advance(struct kl_expander *expander, size_t consumed, size_t produc
 
 /* Each step function returns a fault, or NULL. */
 
-static const char *step_gzip(struct kl_expander *expander)
+static const char *step_gzip(struct kl_decompressor *expander)
 {
     if (!expander->gzip) {
         expander->gzip = kl_gzip_member_new();
@@ -139,7 +140,7 @@ static const char *step_gzip(struct kl_expander *expander)
                                   &expander->is_between_frames);
 }
 
-static const char *step_snappy(struct kl_expander *expander)
+static const char *step_snappy(struct kl_decompressor *expander)
 {
     static const char *const damaged = "the snappy data is damaged";
     if (!expander->has_started) {
@@ -179,7 +180,7 @@ static const char *step_snappy(struct kl_expander *expander)
     return NULL;
 }
 
-static const char *step_lz4(struct kl_expander *expander)
+static const char *step_lz4(struct kl_decompressor *expander)
 {
     if (expander->is_between_frames) {
         /* The Java client can read neither of these, so storing them would stop its consumers. */
@@ -211,7 +212,7 @@ static const char *step_lz4(struct kl_expander *expander)
 }
 
 /* For a frame that libzstd has just finished. */
-static const char *check_zstd_frame(struct kl_expander *expander)
+static const char *check_zstd_frame(struct kl_decompressor *expander)
 {
     const struct kl_bytes frame = { expander->zstd_frame,
                                     (size_t)(expander->input.data - expander->zstd_frame) };
@@ -222,7 +223,7 @@ static const char *check_zstd_frame(struct kl_expander *expander)
     return is_standard ? kl_zstd_frame_check(frame) : NULL;
 }
 
-static const char *step_zstd(struct kl_expander *expander)
+static const char *step_zstd(struct kl_decompressor *expander)
 {
     if (!expander->zstd) {
         expander->zstd = ZSTD_createDCtx();
@@ -257,10 +258,10 @@ static const char *step_zstd(struct kl_expander *expander)
     return wanted == 0 && expander->checks_portability ? check_zstd_frame(expander) : NULL;
 }
 
-enum kl_status kl_expander_step(struct kl_expander *expander, struct kl_expander_limits limits,
-                                const char **fault)
+enum kl_status kl_decompressor_step(struct kl_decompressor *expander,
+                                    struct kl_decompressor_limits limits, const char **fault)
 {
-    static const char *(*const steps[KL_COMPRESSION_COUNT])(struct kl_expander *) = {
+    static const char *(*const steps[KL_COMPRESSION_COUNT])(struct kl_decompressor *) = {
         [KL_COMPRESSION_GZIP] = step_gzip,
         [KL_COMPRESSION_SNAPPY] = step_snappy,
         [KL_COMPRESSION_LZ4] = step_lz4,

@@ -31,18 +31,18 @@ static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, siz
     if (!reader->expander || reader->status != KL_OK) {
         return false;
     }
-    struct kl_buf *window = kl_expander_window(reader->expander);
+    struct kl_buf *window = kl_decompressor_window(reader->expander);
     kl_buf_consume(window, window->size - available(reader));
     const size_t start = position(reader);
 
     enum kl_status status = KL_OK;
     const char *fault = NULL;
     while (status == KL_OK && window->size < size) {
-        const struct kl_expander_limits limits = {
+        const struct kl_decompressor_limits limits = {
             .step_bytes = reader->max_expanded_bytes - (start + window->size),
             .window_bytes = reader->max_window_bytes,
         };
-        status = kl_expander_step(reader->expander, limits, &fault);
+        status = kl_decompressor_step(reader->expander, limits, &fault);
         if (start + window->size > reader->max_expanded_bytes) {
             status = KL_LIMIT;
             fault = KL_EXPANDS_TOO_FAR;
@@ -176,14 +176,14 @@ void kl_batch_reader_init(struct kl_batch_reader *reader, struct kl_bytes batch,
         reader->end += records.size;
         reader->position_of_end = records.size;
     } else {
-        reader->expander = kl_expander_acquire(header->compression, records);
+        reader->expander = kl_decompressor_acquire(header->compression, records);
     }
 }
 
 void kl_batch_reader_fini(struct kl_batch_reader *reader)
 {
     if (reader->expander) {
-        kl_expander_release(reader->expander);
+        kl_decompressor_release(reader->expander);
         reader->expander = NULL;
     }
 }
@@ -192,13 +192,13 @@ void kl_batch_reader_check_portability(struct kl_batch_reader *reader)
 {
     reader->checks_portability = true;
     if (reader->expander) {
-        kl_expander_check_portability(reader->expander);
+        kl_decompressor_check_portability(reader->expander);
     }
 }
 
 bool kl_batch_reader_needs_recompression(const struct kl_batch_reader *reader)
 {
-    return reader->expander && kl_expander_needs_recompression(reader->expander);
+    return reader->expander && kl_decompressor_needs_recompression(reader->expander);
 }
 
 bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record)

@@ -152,7 +152,7 @@ static void fail(struct kl_leader_append *append, enum kl_status status,
                  const struct kl_error *error)
 {
     if (status != KL_CLOSED) {
-        KL_SAY_LIMITED(REPLICA, WARN, "refused a write to %s-%d: %s", append->partition->topic.data,
+        KL_LOG_LIMITED(REPLICA, WARN, "refused a write to %s-%d: %s", append->partition->topic.data,
                        append->partition->index, error->message);
     }
     conclude(append, storage_error(status));

@@ -13,7 +13,7 @@
 /* The next table is published before any partition changes its role, so that a request which is
  * refused finds the new leader to point its client to. */
 struct edit {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     const struct kl_config *config;
     struct kl_replica_table *table;
     KL_VEC(struct kl_partition *) added;
@@ -145,12 +145,12 @@ static void on_config_changed(void *arg, const void *before, const void *after)
     }
 }
 
-static struct kl_broker_standing standing_of(const struct kl_node_image *broker)
+static struct kl_broker_state standing_of(const struct kl_node_image *broker)
 {
     if (!broker) {
-        return (struct kl_broker_standing){ .epoch = -1 };
+        return (struct kl_broker_state){ .epoch = -1 };
     }
-    return (struct kl_broker_standing){
+    return (struct kl_broker_state){
         .epoch = broker->epoch,
         .rack = kl_rack_key(broker->rack),
         .is_unfenced = !broker->fenced,
@@ -169,7 +169,7 @@ static bool is_throttled(const struct edit *edit, const struct kl_partition *par
 
 static void assign(const struct edit *edit, struct kl_partition *partition)
 {
-    struct kl_replicas *replicas = edit->replicas;
+    struct kl_replica_manager *replicas = edit->replicas;
     const struct kl_image *image = edit->table->image;
     const struct kl_partition_image *decided = kl_topic_image_partition(
         kl_image_topic_by_id(image, partition->topic_id), partition->index);
@@ -212,7 +212,8 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
     kl_placement_check(partition);
 }
 
-static void announce_hosted(const struct kl_replicas *replicas, struct kl_partition *partition)
+static void announce_hosted(const struct kl_replica_manager *replicas,
+                            struct kl_partition *partition)
 {
     KL_EACH(subscription, replicas->subscriptions) {
         if (kl_str_equal(subscription->topic, partition->topic)) {
@@ -223,12 +224,12 @@ static void announce_hosted(const struct kl_replicas *replicas, struct kl_partit
 
 static void commit(struct edit *edit)
 {
-    struct kl_replicas *replicas = edit->replicas;
+    struct kl_replica_manager *replicas = edit->replicas;
     KL_EACH(partition, edit->added) {
         announce_hosted(replicas, *partition);
     }
     replicas->table = edit->table;
-    kl_cell_set(replicas->tables, edit->table);
+    kl_rcu_publish(replicas->tables, edit->table);
 
     /* Deletions go first, to free the names of topics that were created again. */
     KL_EACH(partition, edit->removed) {
@@ -253,11 +254,11 @@ static void commit(struct edit *edit)
     KL_VEC_FINI(&edit->removed);
 }
 
-static struct edit begin_edit(struct kl_replicas *replicas, const struct kl_image *image)
+static struct edit begin_edit(struct kl_replica_manager *replicas, const struct kl_image *image)
 {
     return (struct edit){
         .replicas = replicas,
-        .config = kl_cell_peek(replicas->options.config),
+        .config = kl_rcu_read(replicas->options.config),
         .table = kl_table_successor(replicas->table, image),
     };
 }
@@ -267,7 +268,7 @@ static void mark_changed(void *arg, struct kl_partition *partition)
     KL_VEC_PUSH(&((struct edit *)arg)->changed, partition);
 }
 
-void kl_apply_image(struct kl_replicas *replicas, const struct kl_image *image)
+void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *image)
 {
     const struct kl_image *before = replicas->table->image;
     const bool has_same_brokers = kl_tree_same(&before->brokers, &image->brokers) &&
@@ -287,7 +288,7 @@ void kl_apply_image(struct kl_replicas *replicas, const struct kl_image *image)
     commit(&edit);
 }
 
-void kl_apply_settings(struct kl_replicas *replicas)
+void kl_apply_settings(struct kl_replica_manager *replicas)
 {
     struct edit edit = begin_edit(replicas, replicas->table->image);
     KL_TREE_EACH(struct kl_hosted_topic, topic, &replicas->table->topics) {

@@ -5,7 +5,7 @@
 #include "manager.h"
 
 /* Costs in proportion to what changed, except that a change to a broker touches every partition. */
-void kl_apply_image(struct kl_replicas *replicas, const struct kl_image *image);
+void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *image);
 
 /* The broker's settings have changed. */
-void kl_apply_settings(struct kl_replicas *replicas);
+void kl_apply_settings(struct kl_replica_manager *replicas);

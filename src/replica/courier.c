@@ -11,8 +11,8 @@
 #define PAUSE_AFTER_FAILURE_MS 100
 
 struct kl_courier {
-    struct kl_replicas *replicas;
-    const struct kl_errand *errand;
+    struct kl_replica_manager *replicas;
+    const struct kl_request_batch_kind *errand;
     struct kl_map waiting; /* Counted partitions, by address. */
     struct kl_timer timer;
     struct kl_arena arena;
@@ -82,7 +82,8 @@ static void send_batch(struct kl_timer *timer)
     kl_cluster_send(courier->replicas->options.cluster, &call);
 }
 
-struct kl_courier *kl_courier_new(struct kl_replicas *replicas, const struct kl_errand *errand)
+struct kl_courier *kl_courier_new(struct kl_replica_manager *replicas,
+                                  const struct kl_request_batch_kind *errand)
 {
     struct kl_courier *courier = KL_NEW(struct kl_courier);
     courier->replicas = replicas;

@@ -9,21 +9,23 @@
 
 struct kl_courier;
 
-struct kl_errand {
+struct kl_request_batch_kind {
     const struct kl_api_schema *schema;
 
     /* Returns the request, built in arena, or NULL if these partitions have nothing to say any
      * more. They are sorted by topic id, then index. */
-    const void *(*build)(struct kl_replicas *replicas, struct kl_partition *const *partitions,
-                         size_t count, struct kl_arena *arena);
+    const void *(*build)(struct kl_replica_manager *replicas,
+                         struct kl_partition *const *partitions, size_t count,
+                         struct kl_arena *arena);
 
     /* response is NULL if none came. It may add partitions again. Returns false if anything
      * failed, which makes the next request wait a little. */
-    bool (*digest)(struct kl_replicas *replicas, const void *request, const void *response);
+    bool (*digest)(struct kl_replica_manager *replicas, const void *request, const void *response);
 };
 
 /* Retains errand. Threads: any. */
-struct kl_courier *kl_courier_new(struct kl_replicas *replicas, const struct kl_errand *errand);
+struct kl_courier *kl_courier_new(struct kl_replica_manager *replicas,
+                                  const struct kl_request_batch_kind *errand);
 
 /* Retains partition. Harmless if it is waiting already. */
 void kl_courier_add(struct kl_courier *courier, struct kl_partition *partition);

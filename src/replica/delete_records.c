@@ -47,7 +47,7 @@ static bool is_settled(struct trim *trim)
     return trim->error != KL_WIRE_NONE || trim->low_watermark >= trim->offset;
 }
 
-static void on_news(void *arg, const struct kl_partition_news *news)
+static void on_news(void *arg, const struct kl_partition_event *news)
 {
     (void)news;
     if (is_settled(arg)) {
@@ -83,7 +83,7 @@ static void delete_locally(struct kl_job *job)
     } else if (status == KL_CLOSED) {
         trim->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     } else if (status != KL_OK) {
-        KL_SAY_LIMITED(REPLICA, WARN, "cannot delete records of %s-%d: %s", partition->topic.data,
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot delete records of %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
         trim->error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }
@@ -104,9 +104,10 @@ static void on_deleted(struct kl_job *job)
     kl_timer_start_at(&trim->timer, trim->deadline_ms);
 }
 
-void kl_partition_trim(struct kl_partition *partition, int64_t offset, int64_t timeout_ms,
-                       void (*on_done)(void *arg, enum kl_wire_error error, int64_t low_watermark),
-                       void *arg)
+void kl_partition_delete_records(struct kl_partition *partition, int64_t offset, int64_t timeout_ms,
+                                 void (*on_done)(void *arg, enum kl_wire_error error,
+                                                 int64_t low_watermark),
+                                 void *arg)
 {
     struct kl_loop *loop = kl_loop_current();
     struct trim *trim = kl_alloc(sizeof(*trim));

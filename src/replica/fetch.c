@@ -24,7 +24,7 @@ struct tally {
 };
 
 struct kl_fetch {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_fetch_options options;
     struct kl_fetch_set *set;
     bool has_session;
@@ -57,7 +57,8 @@ static void count_bytes(const struct kl_fetch *fetch, int64_t now_ms)
 {
     const int32_t replica_id = fetch->set->view.replica_id;
     const struct kl_peer_broker *peer =
-        replica_id >= 0 ? kl_table_peer(kl_replicas_table(fetch->replicas), replica_id) : NULL;
+        replica_id >= 0 ? kl_table_peer(kl_replica_manager_table(fetch->replicas), replica_id)
+                        : NULL;
 
     for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
         const size_t size = result->read.extent.size;
@@ -115,7 +116,7 @@ static void finish(struct kl_fetch *fetch)
 
 static void look_up(struct kl_fetch *fetch, struct kl_fetch_topic *topic)
 {
-    const struct kl_replica_table *table = kl_replicas_table(fetch->replicas);
+    const struct kl_replica_table *table = kl_replica_manager_table(fetch->replicas);
     topic->pass = fetch->set->pass;
     topic->found = fetch->options.version >= 13 ? kl_table_topic_by_id(table, topic->id)
                                                 : kl_table_topic(table, topic->name);
@@ -369,12 +370,12 @@ static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
     };
 }
 
-struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
+struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
                                 const struct kl_fetch_options *options)
 {
     const struct kl_fetch_request *request = options->request;
-    const struct kl_config *config = kl_cell_peek(replicas->options.config);
-    const struct kl_fetch_view view = view_of(options, config, kl_replicas_table(replicas));
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
+    const struct kl_fetch_view view = view_of(options, config, kl_replica_manager_table(replicas));
     const int64_t now_ms = kl_loop_now_ms(kl_loop_current());
     const int32_t max_bytes =
         KL_MIN(request->max_bytes, kl_config_int(config, KL_SET_FETCH_MAX_BYTES));
@@ -391,7 +392,8 @@ struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
         .job = { .work = read_on_worker, .done = on_worker_done },
     };
     if (options->is_trusted_follower) {
-        kl_table_note_peer(kl_replicas_table(replicas), view.replica_id, KL_PEER_FETCHED, now_ms);
+        kl_table_note_peer(kl_replica_manager_table(replicas), view.replica_id, KL_PEER_FETCHED,
+                           now_ms);
     }
     const enum kl_wire_error error = choose_set(fetch, now_ms);
     if (error != KL_WIRE_NONE) {

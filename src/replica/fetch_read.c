@@ -71,7 +71,7 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
 {
     const struct kl_fetch_view *view = &entry->topic->set->view;
     struct kl_fetch_result *result = entry->result;
-    struct kl_follower *follower = kl_isr_follower(&partition->isr, view->replica_id);
+    struct kl_follower_state *follower = kl_isr_follower(&partition->isr, view->replica_id);
     const int64_t old_start = follower->start_offset;
     const int64_t old_end = follower->end_offset;
     const bool was_disk_full = follower->is_disk_full;
@@ -86,7 +86,7 @@ static bool note_follower(struct kl_partition *partition, struct kl_fetch_entry 
         return false;
     }
     if (follower->stuck_count == SUSPICIOUS_FETCH_COUNT) {
-        kl_log_suspect(partition->log, follower->end_offset);
+        kl_log_request_scrub(partition->log, follower->end_offset);
     }
     if (kl_isr_propose_expansion(&partition->isr, view->replica_id,
                                  result->read.offsets.high_watermark) ||
@@ -150,7 +150,7 @@ static bool examine(struct kl_partition *partition, struct kl_fetch_entry *entry
 }
 
 /* Reads without the mutex, and discards what a change of role may have made false. */
-static enum kl_status read_cold(struct kl_partition *partition, const struct kl_read *query,
+static enum kl_status read_cold(struct kl_partition *partition, const struct kl_read_request *query,
                                 struct kl_read_result *read, struct kl_error *error)
 {
     const enum kl_partition_role role = partition->role;
@@ -171,7 +171,7 @@ static enum kl_status read_records(struct kl_partition *partition, struct kl_fet
                                    const struct kl_fetch_allowance *allowance)
 {
     struct kl_fetch_result *result = entry->result;
-    const struct kl_read query = {
+    const struct kl_read_request query = {
         .offset = entry->position.offset,
         .max_bytes = KL_MIN(allowance->max_bytes, (size_t)entry->position.max_bytes),
         .bound = bound_of(&entry->topic->set->view),
@@ -197,7 +197,7 @@ static enum kl_status read_records(struct kl_partition *partition, struct kl_fet
     } else if (status == KL_CORRUPT) {
         result->error = KL_WIRE_CORRUPT_MESSAGE;
     } else if (status != KL_AGAIN && status != KL_LIMIT) {
-        KL_SAY_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", partition->topic.data,
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
         result->error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }

@@ -6,7 +6,8 @@
 #define ENTRY_COST_BYTES (sizeof(struct kl_fetch_entry) + 64)
 #define TOPIC_COST_BYTES (sizeof(struct kl_fetch_topic) + 320)
 
-static bool on_change(struct kl_listener *listener, unsigned changes, int64_t truncated_to)
+static bool on_change(struct kl_partition_listener *listener, unsigned changes,
+                      int64_t truncated_to)
 {
     (void)truncated_to;
     struct kl_fetch_entry *entry = KL_CONTAINER_OF(listener, struct kl_fetch_entry, listener);

@@ -58,7 +58,7 @@ struct kl_fetch_entry {
 
     struct kl_partition *partition; /* Counted; NULL if it is not here. */
     struct kl_fetch_result *result; /* Of the request under way, once it has been read. */
-    struct kl_listener listener;
+    struct kl_partition_listener listener;
     struct kl_list fired_link;
     struct kl_list active_link;
 };

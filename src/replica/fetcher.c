@@ -21,7 +21,7 @@ static void start_round(struct kl_fetcher *fetcher);
 
 static const struct kl_config *config_of(const struct kl_fetcher *fetcher)
 {
-    return kl_cell_peek(fetcher->replicas->options.config);
+    return kl_rcu_read(fetcher->replicas->options.config);
 }
 
 int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t previous_ms)
@@ -32,12 +32,12 @@ int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t pre
 
 static void on_gone(void *arg)
 {
-    kl_replicas_release_stop(arg);
+    kl_replica_manager_release_stop(arg);
 }
 
 static void destroy(struct kl_fetcher *fetcher)
 {
-    struct kl_replicas *replicas = fetcher->replicas;
+    struct kl_replica_manager *replicas = fetcher->replicas;
     kl_timer_stop(&fetcher->timer);
     kl_client_close(fetcher->client);
     kl_fetcher_session_fini(fetcher);
@@ -68,7 +68,7 @@ static void take_response(struct kl_fetcher *fetcher, const struct kl_fetch_resp
     }
     kl_fetcher_session_advance(fetcher, response->session_id);
 
-    const struct kl_replica_table *table = kl_replicas_table(fetcher->replicas);
+    const struct kl_replica_table *table = kl_replica_manager_table(fetcher->replicas);
     const struct kl_peer_broker *peer = kl_table_peer(table, fetcher->leader_id);
     kl_table_note_peer(table, fetcher->leader_id, KL_PEER_ANSWERED, kl_loop_now_ms(fetcher->loop));
     if (peer) {
@@ -97,7 +97,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
     const int64_t previous_ms = fetcher->backoff_ms;
     fetcher->backoff_ms = kl_fetcher_next_backoff_ms(fetcher, previous_ms);
     if (fetcher->backoff_ms == previous_ms || previous_ms == 0) {
-        KL_SAY_LIMITED(REPLICA, WARN, "cannot fetch from broker %d: %s", fetcher->leader_id,
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot fetch from broker %d: %s", fetcher->leader_id,
                        reply->outcome == KL_REPLY_OK ? kl_wire_error_name(response->error_code)
                                                      : reply->cause);
     }
@@ -210,7 +210,7 @@ void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *or
     kl_loop_call(fetcher->loop, on_delivery, kl_memdup(&delivery, sizeof(delivery)));
 }
 
-struct kl_fetcher *kl_fetcher_new(struct kl_replicas *replicas, struct kl_loop *loop,
+struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl_loop *loop,
                                   enum kl_fetcher_kind kind, int32_t leader_id,
                                   const struct kl_node_endpoint *endpoint)
 {
@@ -238,6 +238,6 @@ struct kl_fetcher *kl_fetcher_new(struct kl_replicas *replicas, struct kl_loop *
     };
     fetcher->client = kl_client_new(&options);
     free(client_id);
-    kl_replicas_hold_stop(replicas);
+    kl_replica_manager_hold_stop(replicas);
     return fetcher;
 }

@@ -21,7 +21,7 @@ struct kl_fetcher_orders {
 };
 
 /* The fetcher holds the manager's stop back until it is gone. */
-struct kl_fetcher *kl_fetcher_new(struct kl_replicas *replicas, struct kl_loop *loop,
+struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl_loop *loop,
                                   enum kl_fetcher_kind kind, int32_t leader_id,
                                   const struct kl_node_endpoint *endpoint);
 

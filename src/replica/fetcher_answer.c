@@ -31,7 +31,7 @@ struct repair {
 static void back_off(struct kl_fetcher *fetcher, struct kl_followed *followed, const char *cause)
 {
     if (followed->backoff_ms >= QUIET_BACKOFF_MS) {
-        KL_SAY_LIMITED(REPLICA, WARN, "cannot replicate %s-%d from broker %d: %s",
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot replicate %s-%d from broker %d: %s",
                        followed->partition->topic.data, followed->key.index, fetcher->leader_id,
                        cause);
     }
@@ -161,7 +161,7 @@ static void on_offset(void *arg, struct kl_reply *reply)
 
 static void ask_offset(struct repair *repair, int64_t which)
 {
-    struct kl_replicas *replicas = repair->fetcher->replicas;
+    struct kl_replica_manager *replicas = repair->fetcher->replicas;
     repair->question_partition = (struct kl_list_offsets_request_partition){
         .partition_index = repair->partition->index,
         .current_leader_epoch = repair->from.leader_epoch,
@@ -179,8 +179,8 @@ static void ask_offset(struct repair *repair, int64_t which)
         .api = &kl_list_offsets_schema,
         .versions = { 4, kl_list_offsets_schema.versions.max },
         .body = &repair->question,
-        .timeout_ms = kl_config_long(kl_cell_peek(replicas->options.config),
-                                     KL_SET_REPLICA_SOCKET_TIMEOUT_MS),
+        .timeout_ms =
+            kl_config_long(kl_rcu_read(replicas->options.config), KL_SET_REPLICA_SOCKET_TIMEOUT_MS),
         .on_reply = on_offset,
         .arg = repair,
     };

@@ -29,7 +29,7 @@ struct kl_followed {
 };
 
 struct kl_fetcher {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_loop *loop;
     enum kl_fetcher_kind kind;
     int32_t leader_id;

@@ -21,11 +21,11 @@ struct kl_fetcher_post {
 };
 
 struct kl_fetchers {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     KL_VEC(struct kl_fetcher_post *) posts;
 };
 
-struct kl_fetchers *kl_fetchers_new(struct kl_replicas *replicas)
+struct kl_fetchers *kl_fetchers_new(struct kl_replica_manager *replicas)
 {
     struct kl_fetchers *fetchers = KL_NEW(struct kl_fetchers);
     fetchers->replicas = replicas;
@@ -49,7 +49,7 @@ static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, enum kl_f
             return *known;
         }
     }
-    const struct kl_replicas_options *options = &fetchers->replicas->options;
+    const struct kl_replica_manager_options *options = &fetchers->replicas->options;
     struct kl_loop *loop =
         options->processors[((size_t)leader_id + slot) % options->processor_count];
     struct kl_fetcher_post *post = kl_alloc(sizeof(*post));
@@ -69,19 +69,19 @@ static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
                                         const struct kl_partition *partition,
                                         enum kl_fetcher_kind kind)
 {
-    struct kl_replicas *replicas = fetchers->replicas;
+    struct kl_replica_manager *replicas = fetchers->replicas;
     const int32_t leader_id = partition->assignment.leader_id;
     const struct kl_node_image *leader = kl_image_broker(replicas->table->image, leader_id);
     if (!partition->log || partition->is_removed || partition->is_offline || !leader ||
         leader_id == replicas->node_id ||
-        (partition->is_mending && kl_log_first_unsound(partition->log) >= 0)) {
+        (partition->is_mending && kl_log_first_damaged_offset(partition->log) >= 0)) {
         return NULL;
     }
-    const struct kl_config *config = kl_cell_peek(replicas->options.config);
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
     const char *listener = kl_config_node(config)->inter_broker_listener->name;
     const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(leader, kl_str_from(listener));
     if (!endpoint) {
-        KL_SAY_LIMITED(REPLICA, ERROR, "cannot replicate from broker %d: it has no listener %s",
+        KL_LOG_LIMITED(REPLICA, ERROR, "cannot replicate from broker %d: it has no listener %s",
                        leader_id, listener);
         return NULL;
     }

@@ -7,7 +7,7 @@
 #include "manager.h"
 
 /* Threads: any. */
-struct kl_fetchers *kl_fetchers_new(struct kl_replicas *replicas);
+struct kl_fetchers *kl_fetchers_new(struct kl_replica_manager *replicas);
 void kl_fetchers_free(struct kl_fetchers *fetchers);
 
 /* To be called whenever the partition's assignment, log or health has changed. */

@@ -21,7 +21,7 @@ bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
     kl_partition_lock(partition);
     bool is_ready = follows_in(partition, leader_epoch) && !partition->is_copying;
     /* A fetch acknowledges all that comes before it. */
-    if (is_ready && partition->assignment.is_flushed && kl_log_owes_sync(partition->log)) {
+    if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
         kl_log_sync_soon(partition->log);
         is_ready = false;
     }
@@ -190,10 +190,11 @@ enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_fol
         ours.epoch < 0 ? diverging.offset : KL_MIN(ours.offset, diverging.offset);
     const int64_t high_watermark = kl_log_offsets(partition->log).high_watermark;
     if (offset < from->end_offset) {
-        kl_say(KL_LOGGER_REPLICA, offset < high_watermark ? KL_LEVEL_WARN : KL_LEVEL_INFO, NULL,
-               "%s-%d: cutting back from offset %lld to %lld to match the leader%s",
-               partition->topic.data, partition->index, (long long)from->end_offset,
-               (long long)offset, offset < high_watermark ? ", which lacks committed records" : "");
+        kl_logger_write(KL_LOGGER_REPLICA, offset < high_watermark ? KL_LEVEL_WARN : KL_LEVEL_INFO,
+                        NULL, "%s-%d: cutting back from offset %lld to %lld to match the leader%s",
+                        partition->topic.data, partition->index, (long long)from->end_offset,
+                        (long long)offset,
+                        offset < high_watermark ? ", which lacks committed records" : "");
     }
     enum kl_status status = is_uncommitted(partition, offset)
                                 ? kl_log_truncate(partition->log, offset, error)
@@ -217,7 +218,7 @@ enum kl_status kl_follow_restart(struct kl_partition *partition,
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
     }
-    KL_SAY_LIMITED(REPLICA, INFO,
+    KL_LOG_LIMITED(REPLICA, INFO,
                    "%s-%d: starting again at offset %lld, where the leader's log does",
                    partition->topic.data, partition->index, (long long)offset);
     const enum kl_status status = kl_log_truncate_fully(partition->log, offset, error);
@@ -239,7 +240,7 @@ enum kl_status kl_follow_drop_damage(struct kl_partition *partition, struct kl_e
     if (!may_work) {
         return KL_CANCELLED;
     }
-    const enum kl_status status = kl_log_set_unsound_aside(partition->log, error);
+    const enum kl_status status = kl_log_set_damaged_aside(partition->log, error);
     end_cut(partition, kl_log_offsets(partition->log).end);
     return status;
 }

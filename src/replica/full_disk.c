@@ -11,7 +11,7 @@
 
 void kl_full_disk_check(struct kl_partition *partition)
 {
-    struct kl_replicas *replicas = partition->replicas;
+    struct kl_replica_manager *replicas = partition->replicas;
     const int64_t now_ms = kl_loop_now_ms(replicas->options.control);
     const bool is_full_now = partition->log && kl_log_health(partition->log) == KL_NO_SPACE;
     if (!is_full_now && !partition->is_disk_full) {
@@ -41,10 +41,10 @@ void kl_full_disk_check(struct kl_partition *partition)
     kl_placement_check(partition);
 }
 
-static bool has_full_dir(struct kl_store *store)
+static bool has_full_dir(struct kl_log_manager *store)
 {
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        if (kl_store_dir(store, i).is_full) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        if (kl_log_manager_dir(store, i).is_full) {
             return true;
         }
     }
@@ -57,7 +57,7 @@ static void check_partition(void *arg, struct kl_partition *partition)
     kl_full_disk_check(partition);
 }
 
-void kl_full_disk_check_all(struct kl_replicas *replicas)
+void kl_full_disk_check_all(struct kl_replica_manager *replicas)
 {
     if (replicas->has_full_replicas || has_full_dir(replicas->options.store)) {
         replicas->has_full_replicas = false;

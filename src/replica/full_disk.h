@@ -17,4 +17,4 @@
 void kl_full_disk_check(struct kl_partition *partition);
 
 /* Does that for every partition. It costs nothing while no disk is full or lately was. */
-void kl_full_disk_check_all(struct kl_replicas *replicas);
+void kl_full_disk_check_all(struct kl_replica_manager *replicas);

@@ -16,7 +16,7 @@ void kl_isr_start_epoch(struct kl_isr *isr, int64_t log_end_offset, int32_t pred
     isr->partition_epoch = -1;
 }
 
-struct kl_follower *kl_isr_follower(const struct kl_isr *isr, int32_t id)
+struct kl_follower_state *kl_isr_follower(const struct kl_isr *isr, int32_t id)
 {
     KL_EACH(follower, isr->followers) {
         if (follower->member.id == id) {
@@ -42,7 +42,7 @@ struct selection {
     bool only_with_room; /* Leaves out followers that are full, or have not said yet. */
 };
 
-static bool is_selected(const struct kl_follower *follower, struct selection selection)
+static bool is_selected(const struct kl_follower_state *follower, struct selection selection)
 {
     if (selection.only_with_room && (!follower->has_fetched || follower->is_disk_full)) {
         return false;
@@ -54,7 +54,7 @@ static bool adds_a_rack(const struct kl_isr *isr, size_t position, struct select
 {
     const uint64_t rack = isr->followers.items[position].member.broker.rack;
     for (size_t i = 0; i < position; i++) {
-        const struct kl_follower *earlier = &isr->followers.items[i];
+        const struct kl_follower_state *earlier = &isr->followers.items[i];
         if (is_selected(earlier, selection) && earlier->member.broker.rack == rack) {
             return false;
         }
@@ -89,10 +89,10 @@ static void judge_sufficiency(struct kl_isr *isr)
     }
 }
 
-static struct kl_follower new_follower(const struct kl_isr_member *member, int64_t now_ms)
+static struct kl_follower_state new_follower(const struct kl_isr_member *member, int64_t now_ms)
 {
     /* A member of the ISR gets one full lag period to show itself. */
-    return (struct kl_follower){
+    return (struct kl_follower_state){
         .member = *member,
         .broker_epoch = -1,
         .start_offset = -1,
@@ -105,13 +105,13 @@ static struct kl_follower new_follower(const struct kl_isr_member *member, int64
 
 /* Having been caught up a moment ago says nothing of a follower that has since been dropped or
  * restarted. The high watermark would wait for it through the whole of its backlog. */
-static void forget_pace(struct kl_follower *follower)
+static void forget_pace(struct kl_follower_state *follower)
 {
     follower->caught_up_ms = INT64_MIN;
     follower->leader_end_at_fetch = INT64_MAX;
 }
 
-static void set_membership(struct kl_follower *follower, bool in_isr)
+static void set_membership(struct kl_follower_state *follower, bool in_isr)
 {
     if (follower->member.in_isr && !in_isr) {
         forget_pace(follower);
@@ -120,14 +120,15 @@ static void set_membership(struct kl_follower *follower, bool in_isr)
     follower->member.in_isr = in_isr;
 }
 
-static struct kl_follower reassigned(const struct kl_isr *isr, const struct kl_isr_member *member,
-                                     bool takes_isr, int64_t now_ms)
+static struct kl_follower_state reassigned(const struct kl_isr *isr,
+                                           const struct kl_isr_member *member, bool takes_isr,
+                                           int64_t now_ms)
 {
-    const struct kl_follower *known = kl_isr_follower(isr, member->id);
+    const struct kl_follower_state *known = kl_isr_follower(isr, member->id);
     if (!known) {
         return new_follower(member, now_ms);
     }
-    struct kl_follower follower = *known;
+    struct kl_follower_state follower = *known;
     follower.member.broker = member->broker;
     if (takes_isr) {
         set_membership(&follower, member->in_isr);
@@ -162,7 +163,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
     judge_sufficiency(isr);
 }
 
-bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch fetch,
+bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_fetch fetch,
                          int64_t leader_end_offset, int64_t now_ms)
 {
     if (fetch.broker_epoch != -1 && fetch.broker_epoch < follower->member.broker.epoch) {
@@ -202,7 +203,7 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
     }
 }
 
-static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower *follower,
+static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower_state *follower,
                          int64_t leader_end_offset, int64_t now_ms)
 {
     /* On an idle partition, only a roll call shows that a follower has stopped fetching. */
@@ -213,9 +214,9 @@ static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower *fol
            follower->caught_up_ms >= now_ms - isr->rules.max_lag_ms;
 }
 
-static bool is_eligible(const struct kl_follower *follower)
+static bool is_eligible(const struct kl_follower_state *follower)
 {
-    const struct kl_broker_standing *broker = &follower->member.broker;
+    const struct kl_broker_state *broker = &follower->member.broker;
     return follower->has_fetched && broker->is_unfenced && !broker->is_shutting_down &&
            (follower->broker_epoch == -1 || follower->broker_epoch == broker->epoch);
 }
@@ -268,7 +269,7 @@ static void start_proposal(struct kl_isr *isr)
 
 bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t high_watermark)
 {
-    struct kl_follower *follower = kl_isr_follower(isr, follower_id);
+    struct kl_follower_state *follower = kl_isr_follower(isr, follower_id);
     /* A new leader's high watermark may trail what its predecessor committed; the start of its
      * epoch cannot. */
     if (isr->is_proposing || isr->is_recovering || !follower || follower->member.in_isr ||
@@ -375,7 +376,7 @@ int64_t kl_isr_low_watermark(const struct kl_isr *isr, int64_t leader_start_offs
     return lowest;
 }
 
-static bool is_better_source(const struct kl_follower *a, const struct kl_follower *b)
+static bool is_better_source(const struct kl_follower_state *a, const struct kl_follower_state *b)
 {
     if (a->end_offset != b->end_offset) {
         return a->end_offset > b->end_offset;
@@ -391,7 +392,7 @@ int32_t kl_isr_nearest_follower(const struct kl_isr *isr, uint64_t rack, int64_t
     if (rack == 0 || rack == isr->leader_rack) {
         return -1;
     }
-    const struct kl_follower *best = NULL;
+    const struct kl_follower_state *best = NULL;
     KL_EACH(follower, isr->followers) {
         if (follower->member.in_isr && follower->member.broker.rack == rack &&
             is_eligible(follower) && follower->start_offset <= fetch_offset &&

@@ -88,7 +88,7 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
 struct read {
     struct kl_partition *partition;
     int64_t end_offset;
-    struct kl_read query;
+    struct kl_read_request query;
     struct kl_buf bytes;
     struct kl_partition_batches result;
     struct kl_job job;
@@ -138,7 +138,7 @@ static bool try_read(struct read *read)
     } else if (status == KL_CLOSED) {
         read->result.error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     } else if (status != KL_OK && status != KL_AGAIN) {
-        KL_SAY_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", read->partition->topic.data,
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", read->partition->topic.data,
                        read->partition->index, error.message);
         read->result.error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }

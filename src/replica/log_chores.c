@@ -40,7 +40,7 @@ struct chore {
 };
 
 struct kl_log_chores {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_list waiting;
     struct kl_list running; /* The worker's, while it is not empty. */
     struct kl_list failed;
@@ -74,11 +74,11 @@ static bool must_await_disk(const struct kl_partition *partition)
            kl_placement_keeps_missing_dir(partition);
 }
 
-static void open_log(struct kl_store *store, struct chore *chore)
+static void open_log(struct kl_log_manager *store, struct chore *chore)
 {
     const struct kl_partition *partition = chore->partition;
     if (chore->must_await_disk) {
-        KL_SAY_LIMITED(REPLICA, ERROR,
+        KL_LOG_LIMITED(REPLICA, ERROR,
                        "%s-%d is offline: it has no leader, and this broker's replica is in the "
                        "log directory with id %s, which is missing. Mount that disk and restart; "
                        "if it is gone for good, run kafka-leader-election --election-type unclean",
@@ -95,35 +95,35 @@ static void open_log(struct kl_store *store, struct chore *chore)
         .is_new_partition = chore->is_new_partition,
     };
     struct kl_error error;
-    chore->status = kl_store_create(store, &spec, &chore->log, &error);
+    chore->status = kl_log_manager_create(store, &spec, &chore->log, &error);
     if (chore->status != KL_OK) {
         chore->log = NULL;
-        KL_SAY_LIMITED(REPLICA, ERROR, "%s-%d is offline: %s", partition->topic.data,
+        KL_LOG_LIMITED(REPLICA, ERROR, "%s-%d is offline: %s", partition->topic.data,
                        partition->index, error.message);
     }
 }
 
 /* Goes by the name, since the partition may have been removed before it got its log. */
-static void delete_log(struct kl_store *store, const struct kl_partition *partition)
+static void delete_log(struct kl_log_manager *store, const struct kl_partition *partition)
 {
-    struct kl_log *log = kl_store_find(store, partition->topic, partition->index);
+    struct kl_log *log = kl_log_manager_find(store, partition->topic, partition->index);
     if (!log) {
         return;
     }
     struct kl_error error;
     if (kl_uuid_equal(kl_log_identity(log)->topic_id, partition->topic_id) &&
-        kl_store_delete(store, log, &error) != KL_OK) {
-        KL_SAY_LIMITED(REPLICA, ERROR, "cannot delete %s-%d: %s", partition->topic.data,
+        kl_log_manager_delete(store, log, &error) != KL_OK) {
+        KL_LOG_LIMITED(REPLICA, ERROR, "cannot delete %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
     }
     kl_log_release(log);
 }
 
-static void set_aside(struct kl_store *store, struct kl_log *log)
+static void set_aside(struct kl_log_manager *store, struct kl_log *log)
 {
     const char *path = kl_log_identity(log)->path;
     struct kl_error error;
-    if (kl_store_set_aside(store, log, &error) != KL_OK) {
+    if (kl_log_manager_set_aside(store, log, &error) != KL_OK) {
         KL_ERROR(REPLICA, "cannot set aside %s, which is not assigned to this broker: %s", path,
                  error.message);
     }
@@ -132,8 +132,9 @@ static void set_aside(struct kl_store *store, struct kl_log *log)
 static enum kl_status mend(struct kl_partition *partition)
 {
     struct kl_error error;
-    return kl_log_first_unsound(partition->log) < 0 ? KL_OK
-                                                    : kl_follow_drop_damage(partition, &error);
+    return kl_log_first_damaged_offset(partition->log) < 0
+               ? KL_OK
+               : kl_follow_drop_damage(partition, &error);
 }
 
 static void restart_sync(struct kl_partition *partition)
@@ -146,7 +147,7 @@ static void restart_sync(struct kl_partition *partition)
 static void run_batch(struct kl_job *job)
 {
     struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
-    struct kl_store *store = chores->replicas->options.store;
+    struct kl_log_manager *store = chores->replicas->options.store;
     KL_LIST_EACH(link, &chores->running) {
         struct chore *chore = chore_at(link);
         if (chore->kind == CHORE_DELETE) {
@@ -179,7 +180,7 @@ static void start_batch(struct kl_task *task)
         }
         kl_list_push_back(&chores->running, &chore->link);
     }
-    const struct kl_replicas_options *options = &chores->replicas->options;
+    const struct kl_replica_manager_options *options = &chores->replicas->options;
     kl_workers_submit(options->workers, &chores->job, options->control);
 }
 
@@ -270,7 +271,7 @@ static void on_batch_done(struct kl_job *job)
 
     if (kl_list_is_empty(&chores->waiting)) {
         chores->is_busy = false;
-        kl_replicas_release_stop(chores->replicas);
+        kl_replica_manager_release_stop(chores->replicas);
     } else {
         start_batch(&chores->start_task);
     }
@@ -281,7 +282,7 @@ static void enqueue(struct kl_log_chores *chores, struct chore *chore)
     kl_list_push_back(&chores->waiting, &chore->link);
     if (!chores->is_busy) {
         chores->is_busy = true;
-        kl_replicas_hold_stop(chores->replicas);
+        kl_replica_manager_hold_stop(chores->replicas);
         kl_loop_post(chores->replicas->options.control, &chores->start_task);
     }
 }
@@ -306,7 +307,7 @@ void kl_log_chores_resume(struct kl_log_chores *chores)
     }
 }
 
-struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas)
+struct kl_log_chores *kl_log_chores_new(struct kl_replica_manager *replicas)
 {
     struct kl_log_chores *chores = KL_NEW(struct kl_log_chores);
     chores->replicas = replicas;

@@ -5,7 +5,7 @@
 
 #include "manager.h"
 
-struct kl_log_chores *kl_log_chores_new(struct kl_replicas *replicas);
+struct kl_log_chores *kl_log_chores_new(struct kl_replica_manager *replicas);
 
 /* Each retains its second argument. An open that fails for want of space or descriptors is tried
  * again; meanwhile the partition is offline. */

@@ -55,8 +55,8 @@ static void add_report(struct kl_report_log_ends_request *request, struct kl_par
         report->topic_id = partition->topic_id;
         report->partition_index = partition->index;
         report->leader_epoch = partition->assignment.leader_epoch;
-        report->directory = kl_store_dir(partition->replicas->options.store,
-                                         kl_log_identity(partition->log)->dir_index)
+        report->directory = kl_log_manager_dir(partition->replicas->options.store,
+                                               kl_log_identity(partition->log)->dir_index)
                                 .id;
         report->end_offset = offsets.end;
         list_epochs(partition->log, offsets, report, arena);
@@ -64,7 +64,7 @@ static void add_report(struct kl_report_log_ends_request *request, struct kl_par
     kl_partition_unlock(partition);
 }
 
-static const void *build_request(struct kl_replicas *replicas,
+static const void *build_request(struct kl_replica_manager *replicas,
                                  struct kl_partition *const *partitions, size_t count,
                                  struct kl_arena *arena)
 {
@@ -80,20 +80,21 @@ static const void *build_request(struct kl_replicas *replicas,
 
 /* Apache Kafka's controller does not have this API, so getting no response is not worth a warning.
  * Whatever failed is sent again with the next repeat. */
-static bool handle_response(struct kl_replicas *replicas, const void *request, const void *received)
+static bool handle_response(struct kl_replica_manager *replicas, const void *request,
+                            const void *received)
 {
     (void)replicas;
     (void)request;
     const struct kl_report_log_ends_response *response = received;
     if (response && response->error_code != KL_WIRE_NONE) {
-        KL_SAY_LIMITED(REPLICA, WARN,
+        KL_LOG_LIMITED(REPLICA, WARN,
                        "the controller refused the log ends of partitions without a leader: %s",
                        kl_wire_error_name(response->error_code));
     }
     return response && response->error_code == KL_WIRE_NONE;
 }
 
-static const struct kl_errand report_log_ends = {
+static const struct kl_request_batch_kind report_log_ends = {
     .schema = &kl_report_log_ends_schema,
     .build = build_request,
     .digest = handle_response,
@@ -116,7 +117,7 @@ static void on_repeat(struct kl_timer *timer)
     }
 }
 
-struct kl_log_end_reporter *kl_log_end_reporter_new(struct kl_replicas *replicas)
+struct kl_log_end_reporter *kl_log_end_reporter_new(struct kl_replica_manager *replicas)
 {
     struct kl_log_end_reporter *reporter = KL_NEW(struct kl_log_end_reporter);
     reporter->sender = kl_courier_new(replicas, &report_log_ends);

@@ -6,10 +6,10 @@
 
 struct kl_log_end_reporter;
 struct kl_partition;
-struct kl_replicas;
+struct kl_replica_manager;
 
 /* Threads: any. */
-struct kl_log_end_reporter *kl_log_end_reporter_new(struct kl_replicas *replicas);
+struct kl_log_end_reporter *kl_log_end_reporter_new(struct kl_replica_manager *replicas);
 
 /* Call when the partition's assignment has changed, or its log has been opened. */
 void kl_log_end_reporter_update(struct kl_log_end_reporter *reporter,

@@ -20,11 +20,11 @@ struct kl_subscription {
     void *arg;
 };
 
-struct kl_replicas {
+struct kl_replica_manager {
     /* Fixed at construction, and for any thread. */
-    struct kl_replicas_options options;
+    struct kl_replica_manager_options options;
     int32_t node_id;
-    struct kl_cell *tables;
+    struct kl_rcu_pointer *tables;
     struct kl_wakers *wakers;
     struct kl_session_cache *sessions;
     struct kl_throttle leader_throttle;
@@ -49,9 +49,9 @@ struct kl_replicas {
     void *stopped_arg;
 };
 
-/* Work that kl_replicas_stop must wait for holds it back. */
-void kl_replicas_hold_stop(struct kl_replicas *replicas);
-void kl_replicas_release_stop(struct kl_replicas *replicas);
+/* Work that kl_replica_manager_stop must wait for holds it back. */
+void kl_replica_manager_hold_stop(struct kl_replica_manager *replicas);
+void kl_replica_manager_release_stop(struct kl_replica_manager *replicas);
 
 /* Calls visit for every partition in table. */
 void kl_table_visit(const struct kl_replica_table *table,

@@ -26,7 +26,7 @@ static void on_proposal(struct kl_wakeup *wakeup)
     kl_courier_add(partition->replicas->proposals, partition);
 }
 
-struct kl_partition *kl_partition_new(struct kl_replicas *replicas, struct kl_str topic,
+struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struct kl_str topic,
                                       struct kl_uuid topic_id, int32_t index)
 {
     struct kl_partition *partition = kl_alloc(sizeof(*partition));
@@ -94,7 +94,7 @@ int32_t kl_partition_index(const struct kl_partition *partition)
     return partition->index;
 }
 
-void kl_partition_listen(struct kl_partition *partition, struct kl_listener *listener,
+void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
                          bool hear_end)
 {
     kl_list_remove(&listener->link);
@@ -105,7 +105,8 @@ void kl_partition_listen(struct kl_partition *partition, struct kl_listener *lis
 static void tell(struct kl_list *listeners, unsigned changes, int64_t truncated_to)
 {
     KL_LIST_EACH(link, listeners) {
-        struct kl_listener *listener = KL_CONTAINER_OF(link, struct kl_listener, link);
+        struct kl_partition_listener *listener =
+            KL_CONTAINER_OF(link, struct kl_partition_listener, link);
         if (!listener->on_change(listener, changes, truncated_to)) {
             kl_list_remove(link);
         }
@@ -148,7 +149,7 @@ void kl_partition_propose(struct kl_partition *partition)
     KL_EACH(follower, partition->isr.followers) {
         if (follower->in_proposal != follower->member.in_isr) {
             kl_metric_add(follower->in_proposal ? &expansions : &shrinks, 1);
-            KL_SAY_LIMITED(REPLICA, INFO, "%s-%d: asking to %s broker %d, which is at offset %lld",
+            KL_LOG_LIMITED(REPLICA, INFO, "%s-%d: asking to %s broker %d, which is at offset %lld",
                            partition->topic.data, partition->index,
                            follower->in_proposal ? "admit to the ISR" : "drop from the ISR",
                            follower->member.id, (long long)follower->end_offset);
@@ -180,10 +181,11 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
     const struct kl_assignment *assignment = &partition->assignment;
     if (is_new_epoch) {
         partition->led_epoch = assignment->leader_epoch;
-        kl_isr_start_epoch(&partition->isr, kl_log_lead(partition->log, assignment->leader_epoch),
+        kl_isr_start_epoch(&partition->isr,
+                           kl_log_become_leader(partition->log, assignment->leader_epoch),
                            partition->predecessor_id);
     }
-    if (assignment->is_flushed && kl_log_owes_sync(partition->log)) {
+    if (assignment->is_flushed && kl_log_needs_sync(partition->log)) {
         partition->sync_target = kl_log_offsets(partition->log).end;
     }
     const struct kl_isr_assignment decided = {
@@ -237,7 +239,7 @@ void kl_partition_settle(struct kl_partition *partition)
         kl_isr_fini(&partition->isr);
         partition->sync_target = 0;
         if (role == KL_ROLE_FOLLOWER && is_new) {
-            kl_log_follow(partition->log, epoch);
+            kl_log_become_follower(partition->log, epoch);
         }
         kl_partition_announce(partition, changes);
     }

@@ -15,7 +15,7 @@
 #include "klamm/replica/partition.h"
 #include "klamm/replica/wakeup.h"
 
-struct kl_replicas;
+struct kl_replica_manager;
 
 /* What the metadata and the settings say of our replica. */
 struct kl_assignment {
@@ -46,16 +46,17 @@ enum kl_fetcher_kind {
 };
 
 /* Hears of a partition's changes on the thread that makes them, under the partition's mutex. */
-struct kl_listener {
+struct kl_partition_listener {
     struct kl_list link;
     /* changes is a set of enum kl_partition_change. Returns whether to go on listening. */
-    bool (*on_change)(struct kl_listener *listener, unsigned changes, int64_t truncated_to);
+    bool (*on_change)(struct kl_partition_listener *listener, unsigned changes,
+                      int64_t truncated_to);
 };
 
 struct kl_partition {
     struct kl_ref ref;
     uintptr_t self; /* Its own address, as a key for maps. */
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_str topic;
     struct kl_uuid topic_id;
     int32_t index;
@@ -113,7 +114,7 @@ struct kl_partition {
 /* partition.c */
 
 /* Opening, with one reference. Threads: the control loop. */
-struct kl_partition *kl_partition_new(struct kl_replicas *replicas, struct kl_str topic,
+struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struct kl_str topic,
                                       struct kl_uuid topic_id, int32_t index);
 
 static inline void kl_partition_lock(struct kl_partition *partition)
@@ -150,7 +151,7 @@ struct kl_partition_state kl_partition_snapshot(const struct kl_partition *parti
 
 /* Harmless on a listener that already listens. One that does not hear_end is told only of other
  * changes. */
-void kl_partition_listen(struct kl_partition *partition, struct kl_listener *listener,
+void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
                          bool hear_end);
 
 void kl_partition_announce(struct kl_partition *partition, unsigned changes);
@@ -166,7 +167,7 @@ void kl_partition_propose(struct kl_partition *partition);
 /* roll_call.c */
 
 /* Notes a sound fetch that came at that time. Returns whether it must be answered at once. */
-bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower *follower,
+bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower_state *follower,
                        int32_t session_id, int64_t arrived_ns);
 
 /* append.c */

@@ -15,7 +15,7 @@
 #define SESSION_LIFETIME_FACTOR 5
 
 struct kl_patrol {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     struct kl_timer timer;
     int64_t now_ms;
     int64_t lag_checked_ms;
@@ -92,7 +92,7 @@ static void check_reach(void *arg, struct kl_partition *partition)
  * that we do; if they have stopped too, clients are better off asking another broker. */
 static void check_isolation(struct kl_patrol *patrol, const struct kl_config *config)
 {
-    struct kl_replicas *replicas = patrol->replicas;
+    struct kl_replica_manager *replicas = patrol->replicas;
     const int64_t session_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
     const int64_t two_polls_ms = 2 * kl_config_long(config, KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
     const size_t old_count = patrol->cut_off_count;
@@ -117,8 +117,8 @@ static void check_isolation(struct kl_patrol *patrol, const struct kl_config *co
 static void on_tick(struct kl_timer *timer)
 {
     struct kl_patrol *patrol = KL_CONTAINER_OF(timer, struct kl_patrol, timer);
-    struct kl_replicas *replicas = patrol->replicas;
-    const struct kl_config *config = kl_cell_peek(replicas->options.config);
+    struct kl_replica_manager *replicas = patrol->replicas;
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
     const int64_t lag_ms = kl_config_long(config, KL_SET_REPLICA_LAG_TIME_MAX_MS);
     const int64_t idle_ms = kl_config_long(config, KL_SET_KLAMM_FETCH_SESSION_IDLE_MS);
     patrol->now_ms = kl_loop_now_ms(timer->loop);
@@ -137,7 +137,7 @@ static void on_tick(struct kl_timer *timer)
     kl_patrol_start(patrol);
 }
 
-struct kl_patrol *kl_patrol_new(struct kl_replicas *replicas)
+struct kl_patrol *kl_patrol_new(struct kl_replica_manager *replicas)
 {
     struct kl_patrol *patrol = KL_NEW(struct kl_patrol);
     patrol->replicas = replicas;

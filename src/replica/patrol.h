@@ -6,7 +6,7 @@
 #include "manager.h"
 
 /* Threads: any. */
-struct kl_patrol *kl_patrol_new(struct kl_replicas *replicas);
+struct kl_patrol *kl_patrol_new(struct kl_replica_manager *replicas);
 void kl_patrol_free(struct kl_patrol *patrol);
 
 /* To be repeated when the brokers or the settings change, which set its pace. */

@@ -23,7 +23,7 @@ static bool is_lost(const struct kl_partition *partition)
 
 static bool is_damaged(const struct kl_partition *partition)
 {
-    return partition->log && kl_log_first_unsound(partition->log) >= 0;
+    return partition->log && kl_log_first_damaged_offset(partition->log) >= 0;
 }
 
 /* Whether our replica should give up the lead, or stay out of the ISR, because its disk is full. */
@@ -51,10 +51,10 @@ static bool steps_aside_for_room(struct kl_partition *partition)
 
 bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
 {
-    const struct kl_replicas *replicas = partition->replicas;
+    const struct kl_replica_manager *replicas = partition->replicas;
     const struct kl_uuid directory = partition->directory;
     if (partition->is_removed || !kl_uuid_names_directory(directory) ||
-        kl_store_has_online_dir(replicas->options.store, directory)) {
+        kl_log_manager_has_online_dir(replicas->options.store, directory)) {
         return false;
     }
     const struct kl_hosted_topic *topic =
@@ -90,8 +90,8 @@ static struct kl_uuid due_directory(struct kl_partition *partition)
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
         return KL_DIRECTORY_LOST;
     }
-    return kl_store_dir(partition->replicas->options.store,
-                        kl_log_identity(partition->log)->dir_index)
+    return kl_log_manager_dir(partition->replicas->options.store,
+                              kl_log_identity(partition->log)->dir_index)
         .id;
 }
 
@@ -135,8 +135,9 @@ static void add_placement(struct kl_assign_replicas_to_dirs_request *request,
         ->partition_index = partition->index;
 }
 
-static const void *build(struct kl_replicas *replicas, struct kl_partition *const *partitions,
-                         size_t count, struct kl_arena *arena)
+static const void *build(struct kl_replica_manager *replicas,
+                         struct kl_partition *const *partitions, size_t count,
+                         struct kl_arena *arena)
 {
     struct kl_assign_replicas_to_dirs_request *request =
         kl_message_new(&kl_assign_replicas_to_dirs_schema.request, arena);
@@ -152,19 +153,19 @@ static const void *build(struct kl_replicas *replicas, struct kl_partition *cons
 
 /* A single partition is refused only because it has moved or gone, or is the last in its ISR, as
  * the metadata will show. */
-static bool digest(struct kl_replicas *replicas, const void *sent, const void *received)
+static bool digest(struct kl_replica_manager *replicas, const void *sent, const void *received)
 {
     const struct kl_assign_replicas_to_dirs_request *request = sent;
     const struct kl_assign_replicas_to_dirs_response *response = received;
     if (response && response->error_code == KL_WIRE_NONE) {
         return true;
     }
-    KL_SAY_LIMITED(REPLICA, WARN, "cannot tell the controller where replicas are stored: %s",
+    KL_LOG_LIMITED(REPLICA, WARN, "cannot tell the controller where replicas are stored: %s",
                    response ? kl_wire_error_name(response->error_code) : "no answer");
     KL_EACH(directory, request->directories) {
         KL_EACH(topic, directory->topics) {
             KL_EACH(listed, topic->partitions) {
-                struct kl_partition *partition = kl_replicas_find_by_id(
+                struct kl_partition *partition = kl_replica_manager_find_by_id(
                     replicas, topic->topic_id, listed->partition_index, NULL);
                 if (partition) {
                     kl_placement_check(partition);
@@ -175,7 +176,7 @@ static bool digest(struct kl_replicas *replicas, const void *sent, const void *r
     return false;
 }
 
-const struct kl_errand kl_placement_errand = {
+const struct kl_request_batch_kind kl_placement_errand = {
     .schema = &kl_assign_replicas_to_dirs_schema,
     .build = build,
     .digest = digest,

@@ -9,7 +9,7 @@
 
 #include "courier.h"
 
-extern const struct kl_errand kl_placement_errand;
+extern const struct kl_request_batch_kind kl_placement_errand;
 
 /* Whether the metadata assigns the replica to a directory that this broker lacks, and the topic
  * allows no unclean election. That disk may only be unmounted, so the assignment stays until a new

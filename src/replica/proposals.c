@@ -39,8 +39,9 @@ static void add_proposal(struct kl_alter_partition_request *request,
     }
 }
 
-static const void *build(struct kl_replicas *replicas, struct kl_partition *const *partitions,
-                         size_t count, struct kl_arena *arena)
+static const void *build(struct kl_replica_manager *replicas,
+                         struct kl_partition *const *partitions, size_t count,
+                         struct kl_arena *arena)
 {
     struct kl_alter_partition_request *request =
         kl_message_new(&kl_alter_partition_schema.request, arena);
@@ -133,12 +134,12 @@ static bool digest_partition(struct kl_partition *partition,
     return went_well;
 }
 
-static bool digest(struct kl_replicas *replicas, const void *sent, const void *received)
+static bool digest(struct kl_replica_manager *replicas, const void *sent, const void *received)
 {
     const struct kl_alter_partition_request *request = sent;
     const struct kl_alter_partition_response *response = received;
     if (response && response->error_code != KL_WIRE_NONE) {
-        KL_SAY_LIMITED(REPLICA, WARN, "the controller refused to change any ISR: %s",
+        KL_LOG_LIMITED(REPLICA, WARN, "the controller refused to change any ISR: %s",
                        kl_wire_error_name(response->error_code));
         response = NULL;
     }
@@ -149,8 +150,8 @@ static bool digest(struct kl_replicas *replicas, const void *sent, const void *r
             find_topic(response, t, topic->topic_id);
         for (size_t p = 0; p < topic->partitions.count; p++) {
             const struct kl_alter_partition_request_partition *wish = &topic->partitions.items[p];
-            struct kl_partition *partition =
-                kl_replicas_find_by_id(replicas, topic->topic_id, wish->partition_index, NULL);
+            struct kl_partition *partition = kl_replica_manager_find_by_id(
+                replicas, topic->topic_id, wish->partition_index, NULL);
             if (partition) {
                 went_well &= digest_partition(partition, wish,
                                               find_answer(answers, p, wish->partition_index));
@@ -160,7 +161,7 @@ static bool digest(struct kl_replicas *replicas, const void *sent, const void *r
     return went_well;
 }
 
-const struct kl_errand kl_proposal_errand = {
+const struct kl_request_batch_kind kl_proposal_errand = {
     .schema = &kl_alter_partition_schema,
     .build = build,
     .digest = digest,

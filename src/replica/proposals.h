@@ -3,4 +3,4 @@
 
 #include "courier.h"
 
-extern const struct kl_errand kl_proposal_errand;
+extern const struct kl_request_batch_kind kl_proposal_errand;

@@ -18,7 +18,7 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
                      const struct kl_image *new_image)
 {
     (void)old_image;
-    kl_apply_image(KL_CONTAINER_OF(subscriber, struct kl_replicas, subscriber), new_image);
+    kl_apply_image(KL_CONTAINER_OF(subscriber, struct kl_replica_manager, subscriber), new_image);
 }
 
 static struct kl_session_limits session_limits(const struct kl_config *config)
@@ -31,14 +31,14 @@ static struct kl_session_limits session_limits(const struct kl_config *config)
     };
 }
 
-struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options)
+struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manager_options *options)
 {
-    struct kl_config *config = kl_cell_acquire(options->config);
-    struct kl_replicas *replicas = KL_NEW(struct kl_replicas);
+    struct kl_config *config = kl_rcu_acquire(options->config);
+    struct kl_replica_manager *replicas = KL_NEW(struct kl_replica_manager);
     replicas->options = *options;
     replicas->node_id = kl_config_node(config)->id;
     replicas->table = kl_table_new();
-    replicas->tables = kl_cell_new(replicas->table, kl_table_retain, kl_table_release);
+    replicas->tables = kl_rcu_new(replicas->table, kl_table_retain, kl_table_release);
     replicas->wakers = kl_wakers_new();
     replicas->sessions = kl_session_cache_new(session_limits(config), kl_fetch_session_destroy);
     replicas->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
@@ -53,24 +53,26 @@ struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options)
     return replicas;
 }
 
-void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
-                           void (*on_hosted)(void *arg, struct kl_partition *partition), void *arg)
+void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,
+                                  void (*on_hosted)(void *arg, struct kl_partition *partition),
+                                  void *arg)
 {
     KL_ASSERT(!replicas->is_started);
     KL_VEC_PUSH(&replicas->subscriptions,
                 (struct kl_subscription){ kl_str_dup(topic), on_hosted, arg });
 }
 
-static void set_throttles(struct kl_replicas *replicas)
+static void set_throttles(struct kl_replica_manager *replicas)
 {
-    const struct kl_config *config = kl_cell_peek(replicas->options.config);
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
     kl_throttle_set_rate(&replicas->leader_throttle,
                          kl_config_long(config, KL_SET_LEADER_REPLICATION_THROTTLED_RATE));
     kl_throttle_set_rate(&replicas->follower_throttle,
                          kl_config_long(config, KL_SET_FOLLOWER_REPLICATION_THROTTLED_RATE));
 }
 
-static struct kl_partition *partition_of(struct kl_replicas *replicas, const struct kl_log *log)
+static struct kl_partition *partition_of(struct kl_replica_manager *replicas,
+                                         const struct kl_log *log)
 {
     const struct kl_log_identity *identity = kl_log_identity(log);
     const struct kl_found_topic topic = kl_table_topic(replicas->table, identity->topic);
@@ -78,9 +80,9 @@ static struct kl_partition *partition_of(struct kl_replicas *replicas, const str
 }
 
 /* The store itself sets aside a log whose name is ours but whose topic id is not. */
-static void review_loaded_logs(struct kl_replicas *replicas)
+static void review_loaded_logs(struct kl_replica_manager *replicas)
 {
-    struct kl_log_list logs = kl_store_list(replicas->options.store);
+    struct kl_log_list logs = kl_log_manager_list(replicas->options.store);
     KL_EACH(log, logs) {
         /* Compaction may begin once the log is opened, before its partition has taken it. */
         kl_log_hold_tombstones(*log, 0);
@@ -91,7 +93,7 @@ static void review_loaded_logs(struct kl_replicas *replicas)
     kl_log_list_fini(&logs);
 }
 
-void kl_replicas_start(struct kl_replicas *replicas)
+void kl_replica_manager_start(struct kl_replica_manager *replicas)
 {
     KL_ASSERT_OWNER(replicas->options.control);
     replicas->is_started = true;
@@ -101,7 +103,7 @@ void kl_replicas_start(struct kl_replicas *replicas)
     kl_patrol_start(replicas->patrol);
 }
 
-void kl_replicas_configure(struct kl_replicas *replicas)
+void kl_replica_manager_configure(struct kl_replica_manager *replicas)
 {
     KL_ASSERT_OWNER(replicas->options.control);
     if (replicas->is_started && !replicas->is_stopping) {
@@ -111,7 +113,7 @@ void kl_replicas_configure(struct kl_replicas *replicas)
 }
 
 struct dir_failure {
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
     size_t dir_index;
 };
 
@@ -127,17 +129,18 @@ static void take_offline(void *arg, struct kl_partition *partition)
 static void on_dir_failed(void *arg)
 {
     struct dir_failure *failure = arg;
-    struct kl_replicas *replicas = failure->replicas;
+    struct kl_replica_manager *replicas = failure->replicas;
     if (!replicas->is_stopping) {
         kl_table_visit(replicas->table, take_offline, failure);
         kl_fetchers_flush(replicas->fetchers);
-        kl_cluster_report_failed_dir(replicas->options.cluster,
-                                     kl_store_dir(replicas->options.store, failure->dir_index).id);
+        kl_cluster_report_failed_dir(
+            replicas->options.cluster,
+            kl_log_manager_dir(replicas->options.store, failure->dir_index).id);
     }
     free(failure);
 }
 
-void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index)
+void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_t dir_index)
 {
     const struct dir_failure failure = { .replicas = replicas, .dir_index = dir_index };
     if (!atomic_load(&replicas->is_stopping)) {
@@ -147,11 +150,11 @@ void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index)
 }
 
 /* With a reference, or NULL. Threads: any. */
-static struct kl_partition *hosting_partition(struct kl_replicas *replicas,
+static struct kl_partition *hosting_partition(struct kl_replica_manager *replicas,
                                               const struct kl_log *log)
 {
     const struct kl_log_identity *identity = kl_log_identity(log);
-    struct kl_replica_table *table = kl_cell_acquire(replicas->tables);
+    struct kl_replica_table *table = kl_rcu_acquire(replicas->tables);
     const struct kl_found_topic topic = kl_table_topic(table, identity->topic);
     struct kl_partition *partition = kl_found_partition(&topic, identity->partition, NULL);
     if (partition) {
@@ -170,7 +173,7 @@ static void report_placement(void *arg)
     kl_partition_release(partition);
 }
 
-void kl_replicas_on_log_changed(struct kl_replicas *replicas, struct kl_log *log)
+void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, struct kl_log *log)
 {
     struct kl_partition *partition = hosting_partition(replicas, log);
     if (partition) {
@@ -178,7 +181,7 @@ void kl_replicas_on_log_changed(struct kl_replicas *replicas, struct kl_log *log
     }
 }
 
-void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log)
+void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, struct kl_log *log)
 {
     struct kl_partition *partition = hosting_partition(replicas, log);
     if (partition) {
@@ -191,16 +194,16 @@ void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *lo
 
 static void report_stopped(void *arg)
 {
-    struct kl_replicas *replicas = arg;
+    struct kl_replica_manager *replicas = arg;
     replicas->on_stopped(replicas->stopped_arg);
 }
 
-void kl_replicas_hold_stop(struct kl_replicas *replicas)
+void kl_replica_manager_hold_stop(struct kl_replica_manager *replicas)
 {
     replicas->stop_holds++;
 }
 
-void kl_replicas_release_stop(struct kl_replicas *replicas)
+void kl_replica_manager_release_stop(struct kl_replica_manager *replicas)
 {
     if (--replicas->stop_holds == 0 && replicas->is_stopping) {
         kl_loop_call(replicas->options.control, report_stopped, replicas);
@@ -209,12 +212,13 @@ void kl_replicas_release_stop(struct kl_replicas *replicas)
 
 static void give_up(void *arg, struct kl_partition *partition)
 {
-    struct kl_replicas *replicas = arg;
+    struct kl_replica_manager *replicas = arg;
     kl_partition_remove(partition);
     kl_fetchers_update(replicas->fetchers, partition);
 }
 
-void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg), void *arg)
+void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stopped)(void *arg),
+                             void *arg)
 {
     KL_ASSERT_OWNER(replicas->options.control);
     KL_ASSERT(!replicas->is_stopping);
@@ -222,7 +226,7 @@ void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg
     replicas->on_stopped = on_stopped;
     replicas->stopped_arg = arg;
 
-    kl_replicas_hold_stop(replicas);
+    kl_replica_manager_hold_stop(replicas);
     kl_cluster_unsubscribe(&replicas->subscriber);
     kl_table_visit(replicas->table, give_up, replicas);
     kl_fetchers_flush(replicas->fetchers);
@@ -231,10 +235,10 @@ void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg
     kl_courier_stop(replicas->placements);
     kl_log_end_reporter_stop(replicas->log_end_reporter);
     kl_log_chores_stop(replicas->chores);
-    kl_replicas_release_stop(replicas);
+    kl_replica_manager_release_stop(replicas);
 }
 
-void kl_replicas_free(struct kl_replicas *replicas)
+void kl_replica_manager_free(struct kl_replica_manager *replicas)
 {
     kl_collector_free(replicas->collector);
     kl_patrol_free(replicas->patrol);
@@ -244,7 +248,7 @@ void kl_replicas_free(struct kl_replicas *replicas)
     kl_courier_free(replicas->proposals);
     kl_log_chores_free(replicas->chores);
     kl_session_cache_free(replicas->sessions);
-    kl_cell_free(replicas->tables);
+    kl_rcu_free(replicas->tables);
     kl_wakers_free(replicas->wakers);
     KL_EACH(subscription, replicas->subscriptions) {
         kl_str_free(subscription->topic);

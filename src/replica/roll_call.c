@@ -13,10 +13,10 @@ static void call_roll(struct kl_partition *partition, int64_t wanted_ns)
             follower->missed_ms = kl_monotonic_ms();
         }
     }
-    kl_partition_announce(partition, KL_CHANGE_ROLL_CALL);
+    kl_partition_announce(partition, KL_CHANGE_READ_INDEX);
 }
 
-int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns)
+int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t wanted_ns)
 {
     const bool is_in_doubt = kl_cluster_may_be_fenced(partition->replicas->options.cluster);
     int64_t confirmed_ns = INT64_MIN;
@@ -32,14 +32,14 @@ int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted
     return confirmed_ns;
 }
 
-bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower *follower,
+bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower_state *follower,
                        int32_t session_id, int64_t arrived_ns)
 {
     /* A fetch in another session may have been sent long ago. */
     if (follower->present_ns < follower->called_ns && follower->called_ns < arrived_ns &&
         follower->called_session_id == session_id) {
         follower->present_ns = follower->called_ns;
-        kl_partition_announce(partition, KL_CHANGE_ROLL_CALL);
+        kl_partition_announce(partition, KL_CHANGE_READ_INDEX);
     }
     if (follower->present_ns >= partition->roll_call_ns) {
         return false;

@@ -66,9 +66,9 @@ static void survey_partition(void *arg, struct kl_partition *partition)
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
-    struct kl_replicas *replicas = arg;
+    struct kl_replica_manager *replicas = arg;
     struct survey survey = { .scrape = scrape };
-    struct kl_replica_table *table = kl_cell_acquire(replicas->tables);
+    struct kl_replica_table *table = kl_rcu_acquire(replicas->tables);
     kl_table_visit(table, survey_partition, &survey);
     kl_table_release(table);
 
@@ -85,7 +85,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
     kl_scrape_emit(scrape, &evictions, counts.evictions, NULL);
 }
 
-struct kl_collector *kl_survey_collector_new(struct kl_replicas *replicas)
+struct kl_collector *kl_survey_collector_new(struct kl_replica_manager *replicas)
 {
     return kl_collector_new(collect, replicas);
 }

@@ -4,4 +4,4 @@
 
 #include "manager.h"
 
-struct kl_collector *kl_survey_collector_new(struct kl_replicas *replicas);
+struct kl_collector *kl_survey_collector_new(struct kl_replica_manager *replicas);

@@ -183,9 +183,9 @@ void kl_table_visit(const struct kl_replica_table *table,
     }
 }
 
-const struct kl_replica_table *kl_replicas_table(struct kl_replicas *replicas)
+const struct kl_replica_table *kl_replica_manager_table(struct kl_replica_manager *replicas)
 {
-    return kl_cell_peek(replicas->tables);
+    return kl_rcu_read(replicas->tables);
 }
 
 static struct kl_found_topic found_here(const struct kl_hosted_topic *hosted)
@@ -246,16 +246,19 @@ struct kl_partition *kl_found_partition(const struct kl_found_topic *topic, int3
     return partition;
 }
 
-struct kl_partition *kl_replicas_find(struct kl_replicas *replicas, struct kl_str topic,
-                                      int32_t index, enum kl_wire_error *error)
+struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas,
+                                             struct kl_str topic, int32_t index,
+                                             enum kl_wire_error *error)
 {
-    const struct kl_found_topic found = kl_table_topic(kl_replicas_table(replicas), topic);
+    const struct kl_found_topic found = kl_table_topic(kl_replica_manager_table(replicas), topic);
     return kl_found_partition(&found, index, error);
 }
 
-struct kl_partition *kl_replicas_find_by_id(struct kl_replicas *replicas, struct kl_uuid topic_id,
-                                            int32_t index, enum kl_wire_error *error)
+struct kl_partition *kl_replica_manager_find_by_id(struct kl_replica_manager *replicas,
+                                                   struct kl_uuid topic_id, int32_t index,
+                                                   enum kl_wire_error *error)
 {
-    const struct kl_found_topic found = kl_table_topic_by_id(kl_replicas_table(replicas), topic_id);
+    const struct kl_found_topic found =
+        kl_table_topic_by_id(kl_replica_manager_table(replicas), topic_id);
     return kl_found_partition(&found, index, error);
 }

@@ -41,7 +41,7 @@ struct kl_replica_table *kl_table_new(void);
 struct kl_replica_table *kl_table_successor(const struct kl_replica_table *table,
                                             const struct kl_image *image);
 
-/* Untyped, to suit a kl_cell. Threads: any. */
+/* Untyped, to suit a kl_rcu_pointer. Threads: any. */
 void kl_table_retain(void *table);
 void kl_table_release(void *table);
 

@@ -6,17 +6,18 @@
 struct kl_partition_watch {
     struct kl_partition *partition;
     unsigned interest;
-    void (*on_news)(void *arg, const struct kl_partition_news *news);
+    void (*on_news)(void *arg, const struct kl_partition_event *news);
     void *arg;
     struct kl_wakeup wakeup;
 
     /* Under the partition's mutex. */
-    struct kl_listener listener;
+    struct kl_partition_listener listener;
     unsigned changes;
     int64_t truncated_to;
 };
 
-static bool on_change(struct kl_listener *listener, unsigned changes, int64_t truncated_to)
+static bool on_change(struct kl_partition_listener *listener, unsigned changes,
+                      int64_t truncated_to)
 {
     struct kl_partition_watch *watch =
         KL_CONTAINER_OF(listener, struct kl_partition_watch, listener);
@@ -34,7 +35,7 @@ static void on_woken(struct kl_wakeup *wakeup)
     struct kl_partition_watch *watch = KL_CONTAINER_OF(wakeup, struct kl_partition_watch, wakeup);
 
     kl_partition_lock(watch->partition);
-    const struct kl_partition_news news = {
+    const struct kl_partition_event news = {
         .changes = watch->changes,
         .truncated_to = watch->truncated_to,
         .state = kl_partition_snapshot(watch->partition),
@@ -48,7 +49,8 @@ static void on_woken(struct kl_wakeup *wakeup)
 
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_news *news), void *arg)
+                        void (*on_news)(void *arg, const struct kl_partition_event *news),
+                        void *arg)
 {
     struct kl_partition_watch *watch = kl_alloc(sizeof(*watch));
     *watch = (struct kl_partition_watch){

@@ -72,7 +72,7 @@ static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operati
 }
 
 /* Leaves the resource aside. */
-static bool applies(const struct kl_acl_image *acl, const struct kl_access *access)
+static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *access)
 {
     return covers_operation(acl, access->operation) &&
            (names(acl->principal, &access->principal) ||
@@ -82,7 +82,7 @@ static bool applies(const struct kl_acl_image *acl, const struct kl_access *acce
 
 struct search {
     const struct kl_tree *acls;
-    const struct kl_access *access;
+    const struct kl_acl_action *access;
     bool has_acls; /* For the resource, whomever they concern. */
     bool is_allowed;
     bool is_denied;
@@ -143,8 +143,9 @@ static void weigh_prefixes(struct search *search, struct kl_str name)
     }
 }
 
-enum kl_ruling kl_authorizer_rule(const struct kl_authorizer *authorizer,
-                                  const struct kl_image *image, const struct kl_access *access)
+enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
+                                                const struct kl_image *image,
+                                                const struct kl_acl_action *access)
 {
     if (is_super_user(authorizer, &access->principal)) {
         return KL_ALLOWED;
@@ -165,7 +166,7 @@ enum kl_ruling kl_authorizer_rule(const struct kl_authorizer *authorizer,
 
 /* Whether some name that the ACL allows escapes every denial. */
 static bool grants_something(const struct kl_image *image, const struct kl_acl_image *acl,
-                             const struct kl_access *access)
+                             const struct kl_acl_action *access)
 {
     if (acl->permission_type != KL_PERMISSION_ALLOW || !applies(acl, access)) {
         return false;
@@ -180,12 +181,12 @@ static bool grants_something(const struct kl_image *image, const struct kl_acl_i
 }
 
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_access *access)
+                              const struct kl_acl_action *access)
 {
     /* No ACL has the empty name, so this stands for a resource that has none of its own. */
-    struct kl_access unnamed = *access;
+    struct kl_acl_action unnamed = *access;
     unnamed.name = KL_STR("");
-    const enum kl_ruling ruling = kl_authorizer_rule(authorizer, image, &unnamed);
+    const enum kl_authorization_result ruling = kl_authorizer_rule(authorizer, image, &unnamed);
     if (ruling != KL_DENIED_BY_DEFAULT) {
         return ruling == KL_ALLOWED;
     }

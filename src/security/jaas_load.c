@@ -146,7 +146,7 @@ enum kl_status kl_jaas_load(const struct kl_config *config, const char *listener
         return status;
     }
     if (*modules) {
-        KL_SAY_LIMITED(SECURITY, WARN,
+        KL_LOG_LIMITED(SECURITY, WARN,
                        "listener %s: %s takes its login modules from %s, and ignores a "
                        "sasl.jaas.config that is not prefixed with the listener and the mechanism",
                        listener, mechanism, path);

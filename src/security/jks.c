@@ -128,7 +128,7 @@ static EVP_PKEY *open_key(struct kl_bytes der, const char *password)
 }
 
 static enum kl_status take_key_entry(struct input *input,
-                                     const struct kl_store_passwords *passwords,
+                                     const struct kl_log_manager_passwords *passwords,
                                      struct kl_keystore *store, struct kl_error *error)
 {
     const struct kl_bytes sealed = take_sized(input, sizeof(uint32_t));
@@ -153,7 +153,7 @@ bool kl_jks_is_recognised(struct kl_bytes file)
            (uint32_t)kl_load_i32(file.data) == MAGIC;
 }
 
-enum kl_status kl_jks_parse(struct kl_bytes file, const struct kl_store_passwords *passwords,
+enum kl_status kl_jks_parse(struct kl_bytes file, const struct kl_log_manager_passwords *passwords,
                             struct kl_keystore *store, struct kl_error *error)
 {
     struct input input = { .rest = { file.data, file.size - DIGEST_BYTES } };

@@ -19,7 +19,7 @@ struct source {
     const char *prefix;
     const char *type;
     const char *location;
-    struct kl_store_passwords passwords;
+    struct kl_log_manager_passwords passwords;
     const char *inline_key;
     const char *inline_certificates;
 };
@@ -93,7 +93,8 @@ static bool has_key_issuer(struct kl_bytes text, STACK_OF(X509) *certificates)
     return has_issuer && memmem(text.data, text.size, key_label.data, key_label.size);
 }
 
-static enum kl_status parse_pem(struct kl_bytes text, const struct kl_store_passwords *passwords,
+static enum kl_status parse_pem(struct kl_bytes text,
+                                const struct kl_log_manager_passwords *passwords,
                                 struct kl_keystore *store, struct kl_error *error)
 {
     BIO *input = BIO_new_mem_buf(text.data, (int)text.size);
@@ -123,7 +124,7 @@ static enum kl_status parse_pem(struct kl_bytes text, const struct kl_store_pass
 static enum kl_status parse(const struct source *source, struct kl_bytes contents,
                             struct kl_keystore *store, struct kl_error *error)
 {
-    struct kl_store_passwords passwords = source->passwords;
+    struct kl_log_manager_passwords passwords = source->passwords;
     if (kl_str_is_nocase(kl_str_from(source->type), "PEM")) {
         return parse_pem(contents, &passwords, store, error);
     }

@@ -10,7 +10,7 @@
 struct kl_sasl_offer {
     const struct kl_sasl_mechanism *mechanism;
     bool is_server;
-    struct kl_cell *image;
+    struct kl_rcu_pointer *image;
     struct kl_arena *arena;             /* Lasts as long as the offer. For prepare alone. */
     const struct kl_jaas_module *login; /* NULL if the configuration has none for the mechanism. */
     void *shared;                       /* The mechanism's own. */

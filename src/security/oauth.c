@@ -80,7 +80,7 @@ static struct kl_jwks *current_keys(struct verifier *verifier, int64_t max_age_m
         struct kl_jwks *fresh = NULL;
         struct kl_error error;
         if (fetch_keys(verifier, &fresh, &error) != KL_OK) {
-            KL_SAY_LIMITED(SECURITY, WARN, "keeping the signing keys at hand: %s", error.message);
+            KL_LOG_LIMITED(SECURITY, WARN, "keeping the signing keys at hand: %s", error.message);
         }
         pthread_mutex_lock(&verifier->mutex);
         if (fresh) {

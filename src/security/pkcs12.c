@@ -99,7 +99,7 @@ static void keep_trust_anchors(bag_list bags, struct kl_keystore *store)
 }
 
 static enum kl_status read_bag(const PKCS12_SAFEBAG *bag,
-                               const struct kl_store_passwords *passwords,
+                               const struct kl_log_manager_passwords *passwords,
                                struct kl_keystore *store, struct kl_error *error)
 {
     const int kind = PKCS12_SAFEBAG_get_nid(bag);
@@ -157,7 +157,8 @@ static void pick_out_chain(struct kl_keystore *store)
     }
 }
 
-enum kl_status kl_pkcs12_parse(struct kl_bytes file, const struct kl_store_passwords *passwords,
+enum kl_status kl_pkcs12_parse(struct kl_bytes file,
+                               const struct kl_log_manager_passwords *passwords,
                                struct kl_keystore *store, struct kl_error *error)
 {
     PKCS12 *archive = d2i_PKCS12(NULL, &file.data, (long)file.size);

@@ -129,8 +129,8 @@ static enum kl_status new_context(struct kl_sasl_offer offer, struct kl_str_list
 }
 
 enum kl_status kl_sasl_server_context_new(const struct kl_config *config, const char *listener,
-                                          struct kl_cell *image, struct kl_sasl_context **context,
-                                          struct kl_error *error)
+                                          struct kl_rcu_pointer *image,
+                                          struct kl_sasl_context **context, struct kl_error *error)
 {
     const struct kl_str_list names =
         kl_config_for_listener(config, KL_SET_SASL_ENABLED_MECHANISMS, listener)->list;

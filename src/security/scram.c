@@ -164,7 +164,7 @@ static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *crede
 {
     const struct initial_users *initial = sasl->offer->shared;
     if (initial->is_outdated) {
-        KL_SAY_LIMITED(SECURITY, WARN,
+        KL_LOG_LIMITED(SECURITY, WARN,
                        "klamm.scram.initial.credentials admits nobody, because it gives this "
                        "node's own user another password than the one that the node logs in with");
         return false;
@@ -182,7 +182,7 @@ static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *crede
 /* Voters must log in to each other before there is a metadata log to hold their credentials. */
 static bool find_credential(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
-    const struct kl_image *image = sasl->offer->image ? kl_cell_acquire(sasl->offer->image) : NULL;
+    const struct kl_image *image = sasl->offer->image ? kl_rcu_acquire(sasl->offer->image) : NULL;
     const bool is_found = image && image->metadata_version > 0
                               ? find_stored(sasl, image, credential)
                               : find_initial(sasl, credential);

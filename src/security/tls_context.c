@@ -311,7 +311,7 @@ static enum kl_status check_certificate(struct setup *setup)
         return kl_fail(setup->error, KL_INVALID, "%s", fault);
     }
     if (after && setup->context->expiry_ms <= kl_wall_ms()) {
-        KL_SAY_LIMITED(SECURITY, WARN, "listener %s: a certificate in the key store has expired",
+        KL_LOG_LIMITED(SECURITY, WARN, "listener %s: a certificate in the key store has expired",
                        setup->listener);
     }
     return KL_OK;

@@ -13,10 +13,12 @@ static void apply_to_nets(const struct kl_server *server, struct kl_config *conf
                           enum kl_tls_update update)
 {
     kl_node_tls_update(config, update);
-    struct kl_net *const nets[] = { server->services.broker_net, server->services.controller_net };
+    struct kl_socket_server *const nets[] = { server->services.broker_net,
+                                              server->services.controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets); i++) {
         if (nets[i]) {
-            (update == KL_TLS_RELOAD ? kl_net_reload : kl_net_apply)(nets[i], config);
+            (update == KL_TLS_RELOAD ? kl_socket_server_reload : kl_socket_server_apply)(nets[i],
+                                                                                         config);
         }
     }
 }
@@ -31,7 +33,7 @@ static bool wrote_security_key(const struct kl_image *before, const struct kl_im
     }
     const struct kl_config_image *old = kl_image_broker_config(before, node_id);
     KL_TREE_EACH(struct kl_config_entry_image, entry, &now->entries) {
-        if (kl_net_is_security_key(entry->name) &&
+        if (kl_socket_server_is_security_key(entry->name) &&
             kl_config_image_get(old, entry->name).data != entry->value.data) {
             return true;
         }
@@ -54,23 +56,23 @@ void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *con
 {
     const struct kl_node_config *node = kl_config_node(config);
     for (size_t i = 0; node->is_broker && i < node->log_dirs.count; i++) {
-        kl_store_cordon(server->services.store, i, node->is_cordoned[i]);
+        kl_log_manager_cordon(server->services.store, i, node->is_cordoned[i]);
     }
 }
 
 static void apply_config(struct kl_server *server, enum kl_tls_update update)
 {
     const struct kl_services *services = &server->services;
-    struct kl_config *config = kl_cell_peek(services->config);
-    const struct kl_store_config store_config = kl_store_config_of(config);
-    kl_store_configure(services->store, &store_config);
+    struct kl_config *config = kl_rcu_read(services->config);
+    const struct kl_log_manager_config store_config = kl_log_manager_config_of(config);
+    kl_log_manager_configure(services->store, &store_config);
     kl_server_cordon_dirs(server, config);
     kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
     apply_to_nets(server, config, update);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);
-        kl_net_set_loops(server->services.broker_net, server->processors, count);
-        kl_replicas_configure(services->replicas);
+        kl_socket_server_set_loops(server->services.broker_net, server->processors, count);
+        kl_replica_manager_configure(services->replicas);
     }
 }
 
@@ -88,10 +90,10 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
         return;
     }
     if (server->services.broker_net) {
-        kl_net_apply_image(server->services.broker_net, new_image);
+        kl_socket_server_apply_image(server->services.broker_net, new_image);
     }
     if (server->services.controller_net) {
-        kl_net_apply_image(server->services.controller_net, new_image);
+        kl_socket_server_apply_image(server->services.controller_net, new_image);
     }
 }
 
@@ -99,7 +101,7 @@ void kl_server_restore_security(struct kl_server *server, const struct kl_image 
 {
     server->has_restored_security = kl_reconfigure_security(server->services.config, image);
     if (server->has_restored_security) {
-        apply_to_nets(server, kl_cell_peek(server->services.config), KL_TLS_RESTORE);
+        apply_to_nets(server, kl_rcu_read(server->services.config), KL_TLS_RESTORE);
     }
 }
 
@@ -107,7 +109,7 @@ void kl_server_reload(void *arg)
 {
     const struct kl_server *server = arg;
     KL_INFO(SERVER, "rereading key stores on SIGHUP");
-    struct kl_config *config = kl_cell_acquire(server->services.config);
+    struct kl_config *config = kl_rcu_acquire(server->services.config);
     apply_to_nets(server, config, KL_TLS_RELOAD);
     kl_config_release(config);
 }

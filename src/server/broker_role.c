@@ -47,7 +47,7 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
 static void make_services(struct kl_server *server)
 {
     struct kl_services *services = &server->services;
-    const struct kl_replicas_options replicas = {
+    const struct kl_replica_manager_options replicas = {
         .control = server->control,
         .processors = server->processors,
         .processor_count = server->processor_count,
@@ -56,7 +56,7 @@ static void make_services(struct kl_server *server)
         .store = services->store,
         .cluster = services->cluster,
     };
-    services->replicas = kl_replicas_new(&replicas);
+    services->replicas = kl_replica_manager_new(&replicas);
 
     const struct kl_coordinator_host host = {
         .control = server->control,
@@ -66,14 +66,14 @@ static void make_services(struct kl_server *server)
         .cluster = services->cluster,
         .replicas = services->replicas,
     };
-    services->groups = kl_groups_new(&host);
+    services->groups = kl_group_coordinator_new(&host);
 
-    const struct kl_txns_options txns = {
+    const struct kl_txn_coordinator_options txns = {
         .host = host,
         .workers = services->workers,
-        .offsets = kl_groups_coordinator(services->groups),
+        .offsets = kl_group_coordinator_runtime(services->groups),
     };
-    services->txns = kl_txns_new(&txns);
+    services->txns = kl_txn_coordinator_new(&txns);
 }
 
 enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *error)
@@ -92,18 +92,18 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     services->cluster = kl_cluster_new(&cluster);
     services->image = kl_cluster_images(services->cluster);
 
-    const struct kl_net_options net = {
-        .role = KL_NET_BROKER,
+    const struct kl_socket_server_options net = {
+        .role = KL_SOCKET_SERVER_BROKER,
         .config = server->initial_config,
         .loops = server->processors,
         .loop_count = server->processor_count,
         .workers = services->workers,
         .image = services->image,
-        .storage_descriptors = kl_store_max_open_files(services->store),
+        .storage_descriptors = kl_log_manager_max_open_files(services->store),
         .on_call = kl_api_on_broker_call,
         .arg = services,
     };
-    const enum kl_status status = kl_net_new(&net, &server->services.broker_net, error);
+    const enum kl_status status = kl_socket_server_new(&net, &server->services.broker_net, error);
     if (status == KL_OK) {
         make_services(server);
     }
@@ -115,7 +115,7 @@ static void *load_logs(void *arg)
 {
     const struct kl_server *server = arg;
     struct kl_error error;
-    const enum kl_status status = kl_store_load(server->services.store, &error);
+    const enum kl_status status = kl_log_manager_load(server->services.store, &error);
     if (status == KL_OK) {
         kl_events_raise(server->events, KL_EVENT_LOGS_LOADED);
     } else if (status != KL_CANCELLED) {
@@ -137,9 +137,9 @@ static void take_up_partitions(void *arg)
     struct kl_server *server = arg;
     server->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
     kl_cluster_subscribe(server->services.cluster, &server->subscriber);
-    kl_replicas_start(server->services.replicas);
-    kl_groups_start(server->services.groups);
-    kl_txns_start(server->services.txns);
+    kl_replica_manager_start(server->services.replicas);
+    kl_group_coordinator_start(server->services.groups);
+    kl_txn_coordinator_start(server->services.txns);
     kl_cluster_unfence(server->services.cluster);
 }
 
@@ -159,7 +159,7 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     if (!await(server, KL_EVENT_CAUGHT_UP)) {
         return KL_OK;
     }
-    const struct kl_image *image = kl_cell_acquire(server->services.image);
+    const struct kl_image *image = kl_rcu_acquire(server->services.image);
     enum kl_status status = kl_image_check_extensions(image, server->initial_config, error);
     if (status == KL_OK) {
         status = kl_preflight_dynamic(server->initial_config, image, error);
@@ -175,23 +175,24 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     }
     const bool is_loaded = await(server, KL_EVENT_LOGS_LOADED);
     if (!is_loaded) {
-        kl_store_cancel_load(server->services.store);
+        kl_log_manager_cancel_load(server->services.store);
     }
     pthread_join(loader, NULL);
     if (!is_loaded) {
         return KL_OK;
     }
     kl_loop_call_and_wait(server->control, take_up_partitions, server);
-    kl_store_start(server->services.store);
-    return await(server, KL_EVENT_UNFENCED) ? kl_net_start(server->services.broker_net, error)
-                                            : KL_OK;
+    kl_log_manager_start(server->services.store);
+    return await(server, KL_EVENT_UNFENCED)
+               ? kl_socket_server_start(server->services.broker_net, error)
+               : KL_OK;
 }
 
 static void stop_replicas(void *arg)
 {
     struct kl_server *server = arg;
     kl_cluster_unsubscribe(&server->subscriber);
-    kl_replicas_stop(server->services.replicas, on_replicas_stopped, server);
+    kl_replica_manager_stop(server->services.replicas, on_replicas_stopped, server);
 }
 
 void kl_broker_role_stop(struct kl_server *server)
@@ -205,26 +206,26 @@ void kl_broker_role_stop(struct kl_server *server)
         !kl_cluster_shut_down(services->cluster, HAND_OVER_MS)) {
         KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
     }
-    kl_net_stop_accepting(server->services.broker_net);
+    kl_socket_server_stop_accepting(server->services.broker_net);
 
     /* Each of these answers the requests that wait on it. */
-    kl_txns_stop(services->txns);
-    kl_groups_stop(services->groups);
+    kl_txn_coordinator_stop(services->txns);
+    kl_group_coordinator_stop(services->groups);
     kl_loop_call_and_wait(server->control, stop_replicas, server);
     kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
     kl_cluster_stop(services->cluster);
 
-    kl_net_stop(server->services.broker_net, DRAIN_MS);
+    kl_socket_server_stop(server->services.broker_net, DRAIN_MS);
 }
 
 void kl_broker_role_free(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
     if (server->services.broker_net) {
-        kl_txns_free(services->txns);
-        kl_groups_free(services->groups);
-        kl_replicas_free(services->replicas);
-        kl_net_free(server->services.broker_net);
+        kl_txn_coordinator_free(services->txns);
+        kl_group_coordinator_free(services->groups);
+        kl_replica_manager_free(services->replicas);
+        kl_socket_server_free(server->services.broker_net);
     }
     if (services->cluster) {
         kl_cluster_free(services->cluster);

@@ -35,12 +35,12 @@ static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
  * is for the quorum to judge. */
 static enum kl_status refuse_unsupported(const struct kl_node_config *node, struct kl_error *error)
 {
-    if (!kl_preview_was_kafkas(node->metadata_log_dir)) {
+    if (!kl_inspect_metadata_is_kafkas(node->metadata_log_dir)) {
         return KL_OK;
     }
     const struct kl_host_port *address = &node->voters.items[0].address;
     const struct kl_image *image = NULL;
-    enum kl_status status = kl_preview_image(node->metadata_log_dir, &image, error);
+    enum kl_status status = kl_inspect_metadata_image(node->metadata_log_dir, &image, error);
     if (status == KL_OK) {
         status = kl_admission_check(image, address->host, address->port, error);
     }
@@ -87,8 +87,8 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     };
     services->controller = kl_controller_new(&controller);
 
-    const struct kl_net_options net = {
-        .role = KL_NET_CONTROLLER,
+    const struct kl_socket_server_options net = {
+        .role = KL_SOCKET_SERVER_CONTROLLER,
         .config = server->initial_config,
         .loops = &server->control,
         .loop_count = 1,
@@ -97,10 +97,10 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .on_call = kl_api_on_controller_call,
         .arg = services,
     };
-    status = kl_net_new(&net, &server->services.controller_net, error);
+    status = kl_socket_server_new(&net, &server->services.controller_net, error);
 
     /* A controller serves before it has caught up, so it goes by its own copy of the metadata. */
-    const struct kl_image *image = kl_cell_acquire(services->controller_image);
+    const struct kl_image *image = kl_rcu_acquire(services->controller_image);
     if (status == KL_OK) {
         status = kl_preflight_dynamic(server->initial_config, image, error);
     }
@@ -111,7 +111,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
 static void start(void *arg)
 {
     struct kl_server *server = arg;
-    const struct kl_image *image = kl_cell_peek(server->services.controller_image);
+    const struct kl_image *image = kl_rcu_read(server->services.controller_image);
     if (server->node->is_broker) {
         kl_server_restore_security(server, image);
     } else {
@@ -124,7 +124,7 @@ static void start(void *arg)
 enum kl_status kl_controller_role_start(struct kl_server *server, struct kl_error *error)
 {
     kl_loop_call_and_wait(server->control, start, server);
-    return kl_net_start(server->services.controller_net, error);
+    return kl_socket_server_start(server->services.controller_net, error);
 }
 
 static void stop_controller(void *controller)
@@ -139,14 +139,14 @@ void kl_controller_role_stop(struct kl_server *server)
         kl_loop_call_and_wait(server->control, stop_controller, server->services.controller);
     }
     if (server->services.controller_net) {
-        kl_net_stop(server->services.controller_net, DRAIN_MS);
+        kl_socket_server_stop(server->services.controller_net, DRAIN_MS);
     }
 }
 
 void kl_controller_role_free(struct kl_server *server)
 {
     if (server->services.controller_net) {
-        kl_net_free(server->services.controller_net);
+        kl_socket_server_free(server->services.controller_net);
     }
     if (server->services.quorum) {
         kl_controller_free(server->services.controller);

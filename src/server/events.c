@@ -94,8 +94,9 @@ static void *watch_failed_stop(void *arg)
     const int64_t deadline_ms = kl_monotonic_ms() + FAILED_STOP_MS;
     while (!kl_events_has(events, KL_EVENT_ENDED)) {
         if (kl_monotonic_ms() >= deadline_ms) {
-            kl_say(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL, "%s; gave up stopping after %d s",
-                   kl_events_failure(events), FAILED_STOP_MS / 1000);
+            kl_logger_write(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL,
+                            "%s; gave up stopping after %d s", kl_events_failure(events),
+                            FAILED_STOP_MS / 1000);
             _exit(EXIT_FAILURE);
         }
         poll(NULL, 0, WATCH_INTERVAL_MS);

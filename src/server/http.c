@@ -88,7 +88,7 @@ static unsigned write_connections(const struct kl_http *http, struct kl_buf *bod
 static unsigned write_cluster(const struct kl_http *http, struct kl_buf *body)
 {
     const struct kl_http_options *options = &http->options;
-    const struct kl_image *image = kl_cell_acquire(options->image);
+    const struct kl_image *image = kl_rcu_acquire(options->image);
     kl_http_describe_cluster(options->node, options->health, image, body);
     kl_image_release(image);
     return MHD_HTTP_OK;

@@ -6,18 +6,18 @@
 #include "klamm/base/status.h"
 #include "klamm/config/node.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 struct kl_http;
-struct kl_net;
+struct kl_socket_server;
 struct kl_node_health;
 
 struct kl_http_options {
     const struct kl_node_config *node; /* Gives the address. */
-    struct kl_cell *image;
+    struct kl_rcu_pointer *image;
 
     /* Either may be NULL. */
-    struct kl_net *broker_net;
-    struct kl_net *controller_net;
+    struct kl_socket_server *broker_net;
+    struct kl_socket_server *controller_net;
 
     struct kl_node_health *health;
 };

@@ -6,10 +6,10 @@
 
 static json_t *limit_of(int32_t limit)
 {
-    return limit == KL_NET_UNLIMITED ? json_null() : json_integer(limit);
+    return limit == KL_SOCKET_SERVER_UNLIMITED ? json_null() : json_integer(limit);
 }
 
-static json_t *top_of(struct kl_net_top top)
+static json_t *top_of(struct kl_socket_server_top top)
 {
     json_t *array = json_array();
     KL_EACH(tally, top) {
@@ -44,14 +44,14 @@ static json_t *listener_of(const struct kl_listener_status *listener)
     return object;
 }
 
-static json_t *server_of(struct kl_net *net)
+static json_t *server_of(struct kl_socket_server *net)
 {
     if (!net) {
         return json_null();
     }
     struct kl_arena arena = { 0 };
-    struct kl_net_status status;
-    kl_net_describe(net, &arena, &status);
+    struct kl_socket_server_status status;
+    kl_socket_server_describe(net, &arena, &status);
 
     json_t *listeners = json_array();
     KL_EACH(listener, status.listeners) {
@@ -70,8 +70,8 @@ static json_t *server_of(struct kl_net *net)
     return object;
 }
 
-void kl_http_describe_connections(struct kl_net *broker_net, struct kl_net *controller_net,
-                                  struct kl_buf *out)
+void kl_http_describe_connections(struct kl_socket_server *broker_net,
+                                  struct kl_socket_server *controller_net, struct kl_buf *out)
 {
     json_t *page = json_object();
     json_object_set_new(page, "broker", server_of(broker_net));

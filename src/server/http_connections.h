@@ -4,8 +4,8 @@
 
 #include "klamm/base/buf.h"
 
-struct kl_net;
+struct kl_socket_server;
 
 /* Either server may be NULL. */
-void kl_http_describe_connections(struct kl_net *broker_net, struct kl_net *controller_net,
-                                  struct kl_buf *out);
+void kl_http_describe_connections(struct kl_socket_server *broker_net,
+                                  struct kl_socket_server *controller_net, struct kl_buf *out);

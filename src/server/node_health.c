@@ -17,8 +17,8 @@ struct kl_node_health {
 static void check_own_log_dirs(const struct kl_node_health_options *options,
                                struct kl_health *health)
 {
-    for (size_t i = 0; i < kl_store_dir_count(options->store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(options->store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(options->store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(options->store, i);
         kl_health_check_log_dir(health, options->node->id, kl_str_from(dir.path), dir.is_online,
                                 dir.is_full);
     }
@@ -99,7 +99,7 @@ const char *kl_node_health_why_unready(struct kl_node_health *node_health, struc
         return problem ? problem->detail.data : "This voter has yet to join the quorum.";
     }
     if (options->node->is_broker) {
-        const struct kl_image *image = kl_cell_acquire(options->image);
+        const struct kl_image *image = kl_rcu_acquire(options->image);
         reason = why_broker_unready(node_health, image, &health);
         kl_image_release(image);
     }
@@ -111,7 +111,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
     struct kl_node_health *node_health = arg;
     struct kl_arena arena = { 0 };
     struct kl_health health = { .arena = &arena };
-    const struct kl_image *image = kl_cell_acquire(node_health->options.image);
+    const struct kl_image *image = kl_rcu_acquire(node_health->options.image);
     kl_node_health_check_cluster(node_health, image, &health);
     kl_image_release(image);
     for (enum kl_problem_kind kind = 0; kind < KL_PROBLEM_KIND_COUNT; kind++) {

@@ -15,7 +15,7 @@ enum kl_status kl_preflight_security(struct kl_config *config, struct kl_error *
                                         &scratch, &users, error);
         kl_arena_fini(&scratch);
     }
-    return status == KL_OK ? kl_net_check_security(config, NULL, error) : status;
+    return status == KL_OK ? kl_socket_server_check_security(config, NULL, error) : status;
 }
 
 enum kl_status kl_preflight_dynamic(const struct kl_config *config, const struct kl_image *image,
@@ -37,7 +37,7 @@ enum kl_status kl_preflight_dynamic(const struct kl_config *config, const struct
         if (kl_config_try_dynamic(config, cluster, own, &merged, NULL) != KL_OK) {
             merged = kl_config_with_dynamic(config, cluster, own);
         }
-        status = kl_net_check_security(merged, config, &cause);
+        status = kl_socket_server_check_security(merged, config, &cause);
         kl_config_release(merged);
     }
     kl_arena_fini(&scratch);

@@ -176,12 +176,12 @@ static void send_as_controller(struct kl_quorum_poll *poll)
 
 static void build_request(struct kl_quorum_poll *poll)
 {
-    struct kl_store *store = poll->services->store;
+    struct kl_log_manager *store = poll->services->store;
     kl_arena_fini(&poll->request_arena);
     poll->request = kl_health_quorum_request(&poll->request_arena);
     poll->request.klamm_node_id = poll->node->id;
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
         if (dir.is_full || !dir.is_online) {
             *kl_describe_quorum_request_log_dir_push(&poll->request_arena,
                                                      &poll->request.klamm_bad_log_dirs) =
@@ -210,7 +210,7 @@ static void on_due(struct kl_timer *timer)
 
 static void measure_space(struct kl_job *job)
 {
-    kl_store_measure_space(
+    kl_log_manager_measure_space(
         KL_CONTAINER_OF(job, struct kl_quorum_poll, measure_job)->services->store);
 }
 

@@ -43,10 +43,10 @@ static void report_changes(const struct layer *layer, struct kl_arena *arena)
     }
 }
 
-bool kl_reconfigure(struct kl_cell *settings, const struct kl_image *before,
+bool kl_reconfigure(struct kl_rcu_pointer *settings, const struct kl_image *before,
                     const struct kl_image *after, bool is_forced)
 {
-    const struct kl_config *current = kl_cell_peek(settings);
+    const struct kl_config *current = kl_rcu_read(settings);
     const struct layer cluster = compare(before, after, CLUSTER_DEFAULT);
     const struct layer own = compare(before, after, kl_config_node(current)->id);
     if (!is_forced && cluster.before == cluster.after && own.before == own.after) {
@@ -58,29 +58,29 @@ bool kl_reconfigure(struct kl_cell *settings, const struct kl_image *before,
     struct kl_arena arena = { 0 };
     report_changes(&cluster, &arena);
     report_changes(&own, &arena);
-    kl_cell_set(settings,
-                kl_config_with_dynamic(current, kl_config_image_properties(cluster.after, &arena),
-                                       kl_config_image_properties(own.after, &arena)));
+    kl_rcu_publish(
+        settings, kl_config_with_dynamic(current, kl_config_image_properties(cluster.after, &arena),
+                                         kl_config_image_properties(own.after, &arena)));
     kl_arena_fini(&arena);
     return true;
 }
 
-bool kl_reconfigure_security(struct kl_cell *settings, const struct kl_image *image)
+bool kl_reconfigure_security(struct kl_rcu_pointer *settings, const struct kl_image *image)
 {
-    const struct kl_config *current = kl_cell_peek(settings);
+    const struct kl_config *current = kl_rcu_read(settings);
     struct kl_arena arena = { 0 };
     const struct kl_properties own = kl_config_image_properties(
         kl_image_broker_config(image, kl_config_node(current)->id), &arena);
     struct kl_property *items = KL_ARENA_ARRAY(&arena, struct kl_property, own.count);
     size_t count = 0;
     KL_EACH(property, own) {
-        if (kl_net_is_security_key(property->key)) {
+        if (kl_socket_server_is_security_key(property->key)) {
             items[count++] = *property;
         }
     }
     if (count > 0) {
-        kl_cell_set(settings, kl_config_with_dynamic(current, (struct kl_properties){ 0 },
-                                                     (struct kl_properties){ items, count }));
+        kl_rcu_publish(settings, kl_config_with_dynamic(current, (struct kl_properties){ 0 },
+                                                        (struct kl_properties){ items, count }));
     }
     kl_arena_fini(&arena);
     return count > 0;

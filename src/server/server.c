@@ -31,30 +31,30 @@ void kl_server_on_failed(void *arg, const char *message)
 static void on_dir_failed(void *arg, size_t dir_index)
 {
     const struct kl_server *server = arg;
-    if (kl_store_dir(server->services.store, dir_index).holds_metadata) {
+    if (kl_log_manager_dir(server->services.store, dir_index).holds_metadata) {
         kl_events_fail(server->events, "the directory that holds the metadata log has failed");
     }
     if (server->services.replicas) {
-        kl_replicas_on_dir_failed(server->services.replicas, dir_index);
+        kl_replica_manager_on_dir_failed(server->services.replicas, dir_index);
     }
 }
 
 static void on_start_raised(void *arg, struct kl_log *log)
 {
     const struct kl_server *server = arg;
-    kl_replicas_on_start_raised(server->services.replicas, log);
+    kl_replica_manager_on_start_raised(server->services.replicas, log);
 }
 
 static void on_log_changed(void *arg, struct kl_log *log)
 {
     const struct kl_server *server = arg;
-    kl_replicas_on_log_changed(server->services.replicas, log);
+    kl_replica_manager_on_log_changed(server->services.replicas, log);
 }
 
 static struct kl_uuid assigned_directory(void *arg, struct kl_str name, int32_t index)
 {
     const struct kl_server *server = arg;
-    const struct kl_image *image = kl_cell_acquire(server->services.image);
+    const struct kl_image *image = kl_rcu_acquire(server->services.image);
     const struct kl_topic_image *topic = kl_image_topic(image, name);
     const struct kl_partition_image *partition =
         topic ? kl_topic_image_partition(topic, index) : NULL;
@@ -108,12 +108,12 @@ static void limit_stacks(void)
 static enum kl_status open_store(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
-    const struct kl_store_options options = {
+    const struct kl_log_manager_options options = {
         .node_id = node->id,
         .dirs = node->log_dirs.items,
         .dir_count = node->is_broker ? node->log_dirs.count : 0,
         .metadata_dir = node->metadata_log_dir,
-        .config = kl_store_config_of(server->initial_config),
+        .config = kl_log_manager_config_of(server->initial_config),
         .workers = server->services.workers,
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
@@ -121,7 +121,7 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
         .assigned_directory = assigned_directory,
         .arg = server,
     };
-    return kl_store_open(&options, &server->services.store, error);
+    return kl_log_manager_open(&options, &server->services.store, error);
 }
 
 static void start_quorum_poll(void *poll)
@@ -137,7 +137,8 @@ static void stop_quorum_poll(void *poll)
 static enum kl_status open_http(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_services *services = &server->services;
-    struct kl_cell *image = server->node->is_broker ? services->image : services->controller_image;
+    struct kl_rcu_pointer *image =
+        server->node->is_broker ? services->image : services->controller_image;
     server->quorum_poll = kl_quorum_poll_new(services, server->node, server->control);
     server->health = kl_node_health_new(&(struct kl_node_health_options){
         .node = server->node,
@@ -212,15 +213,15 @@ static int64_t clean_stop_epoch(const struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
     const bool may_vouch = kl_events_has(server->events, KL_EVENT_UNFENCED) ||
-                           kl_store_previous_broker_epoch(services->store) != -1;
+                           kl_log_manager_previous_broker_epoch(services->store) != -1;
     return services->cluster && may_vouch ? kl_cluster_broker_epoch(services->cluster) : -1;
 }
 
 static void close_store(struct kl_server *server)
 {
-    struct kl_store *store = server->services.store;
+    struct kl_log_manager *store = server->services.store;
     struct kl_error error;
-    if (store && kl_store_close(store, clean_stop_epoch(server), &error) != KL_OK) {
+    if (store && kl_log_manager_close(store, clean_stop_epoch(server), &error) != KL_OK) {
         kl_events_fail(server->events, error.message);
     }
     settle(server);
@@ -253,13 +254,13 @@ static void take_down(struct kl_server *server)
     kl_broker_role_free(server);
     kl_controller_role_free(server);
     if (server->services.store) {
-        kl_store_free(server->services.store);
+        kl_log_manager_free(server->services.store);
     }
     kl_workers_free(server->services.expanders);
     kl_workers_free(server->services.workers);
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
-    kl_cell_free(server->services.config);
+    kl_rcu_free(server->services.config);
     kl_node_tls_close();
 }
 
@@ -278,7 +279,7 @@ static void run(struct kl_server *server)
     struct kl_config *config = server->initial_config;
     server->services = (struct kl_services){
         .node_id = server->node->id,
-        .config = kl_config_cell_new(kl_config_retain(config)),
+        .config = kl_config_rcu_new(kl_config_retain(config)),
         .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
         .expanders = kl_workers_new(expander_count(config)),
         .authorizer = kl_authorizer_new(config),

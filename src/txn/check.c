@@ -43,7 +43,7 @@ static void finish(void *arg)
     call->op.done(&call->op);
 }
 
-static void on_local_answer(struct kl_op *op)
+static void on_local_answer(struct kl_coordinator_op *op)
 {
     const struct check *check = KL_CONTAINER_OF(op, struct check, local.op);
     if (op->error != KL_WIRE_NONE) {
@@ -82,7 +82,7 @@ static void on_remote_answer(void *arg, struct kl_reply *reply)
     struct kl_txn_call *call = arg;
     const struct kl_add_partitions_to_txn_response *response = reply->body;
     if (reply->outcome != KL_REPLY_OK) {
-        KL_SAY_LIMITED(TXN, INFO, "cannot ask a transaction's coordinator: %s", reply->cause);
+        KL_LOG_LIMITED(TXN, INFO, "cannot ask a transaction's coordinator: %s", reply->cause);
     } else if (response->error_code != KL_WIRE_NONE) {
         set_all(call, response->error_code);
     } else if (response->results_by_transaction.count == 1) {
@@ -124,7 +124,7 @@ static void ask(struct kl_client *client, struct check *check)
     kl_client_send(client, &request);
 }
 
-void kl_txns_check(struct kl_txns *txns, struct kl_txn_call *call)
+void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call)
 {
     struct check *check = KL_ARENA_NEW(call->op.arena, struct check);
     check->call = call;
@@ -134,7 +134,7 @@ void kl_txns_check(struct kl_txns *txns, struct kl_txn_call *call)
     if (home && home->leader == txns->node_id) {
         const bool adds = call->version >= KL_TXN_VERSION_BUMPS;
         check->local = *call;
-        check->local.op = (struct kl_op){
+        check->local.op = (struct kl_coordinator_op){
             .run = adds ? kl_txn_add : kl_txn_verify,
             .done = on_local_answer,
             .arena = call->op.arena,

@@ -70,19 +70,20 @@ static void retry(struct completion *completion, void (*step)(struct completion 
                    kl_backoff_next_ms(&completion->backoff_ms, FIRST_BACKOFF_MS, MAX_BACKOFF_MS));
 }
 
-static void submit(struct completion *completion, void (*run)(struct kl_op *, struct kl_turn *),
-                   void (*done)(struct kl_op *))
+static void submit(struct completion *completion,
+                   void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *),
+                   void (*done)(struct kl_coordinator_op *))
 {
-    completion->call.op = (struct kl_op){
+    completion->call.op = (struct kl_coordinator_op){
         .run = run,
         .done = done,
         .arena = &completion->arena,
         .may_write = run == kl_txn_complete,
     };
-    kl_txns_submit(completion->lane->txns, completion->call.id, &completion->call.op);
+    kl_txn_coordinator_submit(completion->lane->txns, completion->call.id, &completion->call.op);
 }
 
-static void on_completed(struct kl_op *op)
+static void on_completed(struct kl_coordinator_op *op)
 {
     struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
     if (op->error == KL_WIRE_NONE) {
@@ -116,7 +117,7 @@ static void end_round(struct completion *completion)
     }
     if (completion->backoff_ms == MAX_BACKOFF_MS) {
         const struct kl_txn_partition *first = partitions->items;
-        KL_SAY_LIMITED(TXN, WARN, "the transaction of %s waits for its marker in %.*s-%d: %s",
+        KL_LOG_LIMITED(TXN, WARN, "the transaction of %s waits for its marker in %.*s-%d: %s",
                        completion->call.id.data, KL_STR_ARG(first->topic), first->index,
                        first->error == UNWRITTEN ? "no leader answers"
                                                  : kl_wire_error_name(first->error));
@@ -233,7 +234,7 @@ static void address(struct completion *completion, struct kl_map *deliveries, in
 
 static void start_round(struct completion *completion)
 {
-    struct kl_txns *txns = completion->lane->txns;
+    struct kl_txn_coordinator *txns = completion->lane->txns;
     const struct kl_image *image = kl_txn_image(txns);
     struct kl_marker_write write = marker_of(completion);
     struct kl_map deliveries = { 0 };
@@ -247,7 +248,7 @@ static void start_round(struct completion *completion)
         if (placed && placed->leader == txns->node_id) {
             completion->outstanding++;
             write.partition = partition;
-            kl_txns_write_marker(txns, &write);
+            kl_txn_coordinator_write_marker(txns, &write);
         } else if (placed) {
             address(completion, &deliveries, placed->leader, partition);
         }
@@ -259,7 +260,7 @@ static void start_round(struct completion *completion)
     on_part_done(completion);
 }
 
-static void on_described(struct kl_op *op)
+static void on_described(struct kl_coordinator_op *op)
 {
     struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
     const enum kl_txn_state state = completion->call.status.state;
@@ -287,7 +288,7 @@ static void describe_first(void *completion)
 
 void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id)
 {
-    struct kl_txn_lane *lane = kl_txn_lane(KL_CONTAINER_OF(host, struct kl_txns, host));
+    struct kl_txn_lane *lane = kl_txn_lane(KL_CONTAINER_OF(host, struct kl_txn_coordinator, host));
     struct completion *completion = kl_map_get(&lane->completions, kl_str_bytes(id));
     if (completion) {
         completion->is_wanted_again = true;

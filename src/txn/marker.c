@@ -38,12 +38,13 @@ static void write_to_log(struct kl_partition *partition, struct kl_marker_write 
     kl_buf_fini(&batch);
 }
 
-void kl_txns_write_marker(struct kl_txns *txns, const struct kl_marker_write *write)
+void kl_txn_coordinator_write_marker(struct kl_txn_coordinator *txns,
+                                     const struct kl_marker_write *write)
 {
     struct kl_marker_write *kept = kl_memdup(write, sizeof(*write));
     struct kl_txn_partition *target = write->partition;
-    struct kl_partition *partition =
-        kl_replicas_find(txns->options.host.replicas, target->topic, target->index, &target->error);
+    struct kl_partition *partition = kl_replica_manager_find(
+        txns->options.host.replicas, target->topic, target->index, &target->error);
     const struct kl_topic_image *offsets =
         kl_coordinator_topic(txns->options.offsets, kl_txn_image(txns));
     if (!partition) {

@@ -50,7 +50,7 @@ struct kl_client *kl_txn_peer(struct kl_txn_lane *lane, int32_t broker_id,
                               enum kl_txn_channel channel)
 {
     const struct kl_node_config *node =
-        kl_config_node(kl_cell_peek(lane->txns->options.host.configs));
+        kl_config_node(kl_rcu_read(lane->txns->options.host.configs));
     const struct kl_node_image *broker = kl_image_broker(kl_txn_image(lane->txns), broker_id);
     const struct kl_node_endpoint *endpoint =
         broker ? kl_node_image_endpoint(broker, kl_str_from(node->inter_broker_listener->name))
@@ -89,7 +89,8 @@ static void reset_fenced_peers(void *arg)
 void kl_txn_on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
                      const struct kl_image *new_image)
 {
-    struct kl_txns *txns = KL_CONTAINER_OF(subscriber, struct kl_txns, subscriber);
+    struct kl_txn_coordinator *txns =
+        KL_CONTAINER_OF(subscriber, struct kl_txn_coordinator, subscriber);
     if (kl_tree_same(&old_image->brokers, &new_image->brokers)) {
         return;
     }

@@ -12,22 +12,23 @@
 /* What the partitions of open transactions may take on top of the memory limit. */
 #define SPARE_PARTITION_BYTES ((int64_t)KL_MIB)
 
-typedef enum kl_wire_error decision_fn(struct kl_txn_call *call, struct kl_turn *turn,
-                                       struct kl_txn *txn);
+typedef enum kl_wire_error decision_fn(struct kl_txn_call *call,
+                                       struct kl_coordinator_context *context, struct kl_txn *txn);
 
-static void run(decision_fn *decide, struct kl_op *op, struct kl_turn *turn)
+static void run(decision_fn *decide, struct kl_coordinator_op *op,
+                struct kl_coordinator_context *context)
 {
     struct kl_txn_call *call = KL_CONTAINER_OF(op, struct kl_txn_call, op);
-    const enum kl_wire_error error = decide(call, turn, kl_txn_find(turn, call->id));
+    const enum kl_wire_error error = decide(call, context, kl_txn_find(context, call->id));
     if (error != WAITS) {
         call->error = error;
-        kl_turn_answer(turn, op);
+        kl_context_answer(context, op);
     }
 }
 
 static enum kl_wire_error wait_for_markers(struct kl_txn_call *call, struct kl_txn *txn)
 {
-    if (!kl_alarm_is_set(&txn->alarm) || !kl_txn_is_prepared(txn)) {
+    if (!kl_coordinator_timer_is_set(&txn->alarm) || !kl_txn_is_prepared(txn)) {
         return KL_WIRE_CONCURRENT_TRANSACTIONS;
     }
     struct kl_txn_waiter *waiter = KL_NEW(struct kl_txn_waiter);
@@ -36,33 +37,36 @@ static enum kl_wire_error wait_for_markers(struct kl_txn_call *call, struct kl_t
     return WAITS;
 }
 
-static bool is_memory_full(const struct kl_turn *turn, int64_t used_bytes, const char *refused)
+static bool is_memory_full(const struct kl_coordinator_context *context, int64_t used_bytes,
+                           const char *refused)
 {
-    if (used_bytes < kl_config_long(turn->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
+    if (used_bytes < kl_config_long(context->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
         return false;
     }
-    KL_SAY_LIMITED(TXN, WARN, "refusing %s at klamm.transaction.max.memory.bytes", refused);
+    KL_LOG_LIMITED(TXN, WARN, "refusing %s at klamm.transaction.max.memory.bytes", refused);
     return true;
 }
 
-static bool has_room_for_id(const struct kl_turn *turn)
+static bool has_room_for_id(const struct kl_coordinator_context *context)
 {
-    const struct kl_txn_shard *shard = turn->state;
-    return !is_memory_full(turn, atomic_load(&shard->host->used_bytes), "new transactional ids");
+    const struct kl_txn_shard *shard = context->state;
+    return !is_memory_full(context, atomic_load(&shard->host->used_bytes), "new transactional ids");
 }
 
 /* Only other partitions count here, so that a flood of ids stops no working producer. */
-static bool has_room_for_partitions(const struct kl_turn *turn)
+static bool has_room_for_partitions(const struct kl_coordinator_context *context)
 {
-    const struct kl_txn_shard *shard = turn->state;
-    return !is_memory_full(turn, atomic_load(&shard->host->partition_bytes) - SPARE_PARTITION_BYTES,
+    const struct kl_txn_shard *shard = context->state;
+    return !is_memory_full(context,
+                           atomic_load(&shard->host->partition_bytes) - SPARE_PARTITION_BYTES,
                            "more partitions in transactions");
 }
 
-static enum kl_wire_error start_epoch(struct kl_txn_call *call, struct kl_turn *turn,
-                                      struct kl_producer producer, int16_t last_epoch)
+static enum kl_wire_error start_epoch(struct kl_txn_call *call,
+                                      struct kl_coordinator_context *context,
+                                      struct kl_producer_id_and_epoch producer, int16_t last_epoch)
 {
-    const struct kl_txn *before = kl_txn_find(turn, call->id);
+    const struct kl_txn *before = kl_txn_find(context, call->id);
     const struct kl_txn_status status = {
         .id = call->id,
         .state = KL_TXN_EMPTY,
@@ -72,7 +76,7 @@ static enum kl_wire_error start_epoch(struct kl_txn_call *call, struct kl_turn *
         .timeout_ms = call->timeout_ms,
         .started_ms = -1,
     };
-    struct kl_txn *txn = kl_txn_store(turn, status);
+    struct kl_txn *txn = kl_txn_store(context, status);
     if (!txn) {
         return KL_WIRE_UNKNOWN_SERVER_ERROR;
     }
@@ -82,7 +86,7 @@ static enum kl_wire_error start_epoch(struct kl_txn_call *call, struct kl_turn *
 }
 
 /* A producer that gives its id and epoch asks for its own epoch to be raised (KIP-360). */
-static bool may_bump(struct kl_producer asker, const struct kl_txn *txn)
+static bool may_bump(struct kl_producer_id_and_epoch asker, const struct kl_txn *txn)
 {
     const struct kl_txn_status *status = &txn->status;
     const bool is_same =
@@ -91,18 +95,18 @@ static bool may_bump(struct kl_producer asker, const struct kl_txn *txn)
     return is_same && (asker.epoch == status->producer.epoch || asker.epoch == txn->last_epoch);
 }
 
-static enum kl_wire_error decide_init(struct kl_txn_call *call, struct kl_turn *turn,
-                                      struct kl_txn *txn)
+static enum kl_wire_error decide_init(struct kl_txn_call *call,
+                                      struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    const struct kl_producer asker = call->producer;
-    const struct kl_producer fresh = { call->spare_producer_id, 0 };
+    const struct kl_producer_id_and_epoch asker = call->producer;
+    const struct kl_producer_id_and_epoch fresh = { call->spare_producer_id, 0 };
     if (call->timeout_ms <= 0 ||
-        call->timeout_ms > kl_config_int(turn->config, KL_SET_TRANSACTION_MAX_TIMEOUT_MS)) {
+        call->timeout_ms > kl_config_int(context->config, KL_SET_TRANSACTION_MAX_TIMEOUT_MS)) {
         return KL_WIRE_INVALID_TRANSACTION_TIMEOUT;
     }
     if (!txn) {
-        return has_room_for_id(turn) ? start_epoch(call, turn, fresh, -1)
-                                     : KL_WIRE_COORDINATOR_NOT_AVAILABLE;
+        return has_room_for_id(context) ? start_epoch(call, context, fresh, -1)
+                                        : KL_WIRE_COORDINATOR_NOT_AVAILABLE;
     }
     if (kl_txn_is_prepared(txn)) {
         return wait_for_markers(call, txn);
@@ -112,23 +116,24 @@ static enum kl_wire_error decide_init(struct kl_txn_call *call, struct kl_turn *
         return KL_WIRE_PRODUCER_FENCED;
     }
     if (txn->status.state == KL_TXN_ONGOING) {
-        kl_txn_fence(turn, txn);
+        kl_txn_fence(context, txn);
         return wait_for_markers(call, txn);
     }
-    const struct kl_producer current = txn->status.producer;
+    const struct kl_producer_id_and_epoch current = txn->status.producer;
     const bool is_retry = asker.id >= 0 && asker.epoch != current.epoch;
     if (is_retry ? current.epoch > KL_LAST_PRODUCER_EPOCH
                  : current.epoch >= KL_LAST_PRODUCER_EPOCH) {
-        return start_epoch(call, turn, fresh, asker.epoch);
+        return start_epoch(call, context, fresh, asker.epoch);
     }
-    return start_epoch(call, turn,
-                       (struct kl_producer){ current.id, (int16_t)(current.epoch + !is_retry) },
-                       asker.epoch);
+    return start_epoch(
+        call, context,
+        (struct kl_producer_id_and_epoch){ current.id, (int16_t)(current.epoch + !is_retry) },
+        asker.epoch);
 }
 
-void kl_txn_init(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
-    run(decide_init, op, turn);
+    run(decide_init, op, context);
 }
 
 /* Whether the producer may work on a transaction now. */
@@ -165,35 +170,35 @@ static struct kl_txn_partitions unite(struct kl_txn_partitions a, struct kl_txn_
     return (struct kl_txn_partitions){ all, count };
 }
 
-static enum kl_wire_error add_partitions(struct kl_txn_call *call, struct kl_turn *turn,
-                                         struct kl_txn *txn)
+static enum kl_wire_error add_partitions(struct kl_txn_call *call,
+                                         struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     struct kl_txn_status status = txn->status;
-    status.partitions = unite(status.partitions, call->partitions, &turn->scratch);
+    status.partitions = unite(status.partitions, call->partitions, &context->scratch);
     if (status.state != KL_TXN_ONGOING) {
         status.state = KL_TXN_ONGOING;
-        status.started_ms = turn->wall_ms;
+        status.started_ms = context->wall_ms;
     } else if (status.partitions.count == txn->status.partitions.count) {
         return KL_WIRE_NONE;
     }
-    if (!has_room_for_partitions(turn)) {
+    if (!has_room_for_partitions(context)) {
         return KL_WIRE_COORDINATOR_NOT_AVAILABLE;
     }
     status.version = call->version;
 
-    const size_t max_record_bytes = turn->max_record_bytes;
-    turn->max_record_bytes -= KL_MIN(max_record_bytes, RECORD_MARGIN_BYTES);
-    const bool is_stored = kl_txn_store(turn, status);
-    turn->max_record_bytes = max_record_bytes;
+    const size_t max_record_bytes = context->max_record_bytes;
+    context->max_record_bytes -= KL_MIN(max_record_bytes, RECORD_MARGIN_BYTES);
+    const bool is_stored = kl_txn_store(context, status);
+    context->max_record_bytes = max_record_bytes;
     return is_stored ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_SERVER_ERROR;
 }
 
-static enum kl_wire_error decide_add(struct kl_txn_call *call, struct kl_turn *turn,
-                                     struct kl_txn *txn)
+static enum kl_wire_error decide_add(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     enum kl_wire_error error = admit(call, txn);
     if (error == KL_WIRE_NONE) {
-        error = add_partitions(call, turn, txn);
+        error = add_partitions(call, context, txn);
     }
     KL_EACH(partition, call->partitions) {
         partition->error = error;
@@ -201,15 +206,15 @@ static enum kl_wire_error decide_add(struct kl_txn_call *call, struct kl_turn *t
     return error;
 }
 
-void kl_txn_add(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_add(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
-    run(decide_add, op, turn);
+    run(decide_add, op, context);
 }
 
-static enum kl_wire_error decide_verify(struct kl_txn_call *call, struct kl_turn *turn,
-                                        struct kl_txn *txn)
+static enum kl_wire_error decide_verify(struct kl_txn_call *call,
+                                        struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    (void)turn;
+    (void)context;
     const enum kl_wire_error error = admit(call, txn);
     KL_EACH(partition, call->partitions) {
         partition->error =
@@ -220,31 +225,32 @@ static enum kl_wire_error decide_verify(struct kl_txn_call *call, struct kl_turn
     return error;
 }
 
-void kl_txn_verify(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_verify(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
-    run(decide_verify, op, turn);
+    run(decide_verify, op, context);
 }
 
 /* Who the producer is once the prepared transaction has completed. */
-static struct kl_producer successor_of(const struct kl_txn_status *status)
+static struct kl_producer_id_and_epoch successor_of(const struct kl_txn_status *status)
 {
-    return status->next_producer_id >= 0 ? (struct kl_producer){ status->next_producer_id, 0 }
-                                         : status->producer;
+    return status->next_producer_id >= 0
+               ? (struct kl_producer_id_and_epoch){ status->next_producer_id, 0 }
+               : status->producer;
 }
 
-static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_turn *turn,
+static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_coordinator_context *context,
                                   struct kl_txn *txn)
 {
     const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
     struct kl_txn_status status = txn->status;
     const int16_t epoch = status.producer.epoch;
-    status.started_ms = status.state == KL_TXN_ONGOING ? status.started_ms : turn->wall_ms;
+    status.started_ms = status.state == KL_TXN_ONGOING ? status.started_ms : context->wall_ms;
     status.state = call->is_commit ? KL_TXN_PREPARE_COMMIT : KL_TXN_PREPARE_ABORT;
     status.version = call->version;
     status.producer.epoch = (int16_t)(epoch + bumps);
     status.next_producer_id =
         bumps && epoch == KL_LAST_PRODUCER_EPOCH ? call->spare_producer_id : -1;
-    if (!kl_txn_store(turn, status)) {
+    if (!kl_txn_store(context, status)) {
         return KL_WIRE_UNKNOWN_SERVER_ERROR;
     }
     if (bumps) {
@@ -255,8 +261,8 @@ static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_turn *turn
 }
 
 /* The request repeats the one that ended the last transaction, or contradicts it. */
-static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_turn *turn,
-                                     struct kl_txn *txn)
+static enum kl_wire_error repeat_end(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     const enum kl_txn_state state = txn->status.state;
     const bool was_commit = state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_COMPLETE_COMMIT;
@@ -269,8 +275,8 @@ static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_turn *t
     /* A timeout has taken the epoch that is kept for fencing, in which nobody can work. */
     if (txn->status.producer.epoch == INT16_MAX && call->producer.epoch == KL_LAST_PRODUCER_EPOCH) {
         struct kl_txn_status status = txn->status;
-        status.producer = (struct kl_producer){ call->spare_producer_id, 0 };
-        if (!kl_txn_store(turn, status)) {
+        status.producer = (struct kl_producer_id_and_epoch){ call->spare_producer_id, 0 };
+        if (!kl_txn_store(context, status)) {
             return KL_WIRE_UNKNOWN_SERVER_ERROR;
         }
     }
@@ -278,14 +284,14 @@ static enum kl_wire_error repeat_end(struct kl_txn_call *call, struct kl_turn *t
     return KL_WIRE_NONE;
 }
 
-static enum kl_wire_error decide_end(struct kl_txn_call *call, struct kl_turn *turn,
-                                     struct kl_txn *txn)
+static enum kl_wire_error decide_end(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     if (!txn) {
         return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
     }
     const struct kl_txn_status *status = &txn->status;
-    const struct kl_producer asker = call->producer;
+    const struct kl_producer_id_and_epoch asker = call->producer;
     const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
     const bool has_ended = status->state != KL_TXN_EMPTY && status->state != KL_TXN_ONGOING;
 
@@ -300,7 +306,7 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call, struct kl_turn *t
     /* An end that raised no epoch was a successor's, and must not hand that epoch over. */
     const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
     if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
-        return repeat_end(call, turn, txn);
+        return repeat_end(call, context, txn);
     }
     const enum kl_wire_error error = admit(call, txn);
     if (error != KL_WIRE_NONE) {
@@ -311,27 +317,27 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call, struct kl_turn *t
     if (status->state != KL_TXN_ONGOING && (!bumps || call->is_commit)) {
         return KL_WIRE_INVALID_TXN_STATE;
     }
-    return prepare(call, turn, txn);
+    return prepare(call, context, txn);
 }
 
-void kl_txn_end(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_end(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
-    run(decide_end, op, turn);
+    run(decide_end, op, context);
 }
 
-void kl_txn_complete(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_complete(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     const struct kl_txn_describe_call *call = KL_CONTAINER_OF(op, struct kl_txn_describe_call, op);
-    struct kl_txn *txn = kl_txn_find(turn, call->id);
-    if (txn && kl_txn_is_prepared(txn) && turn->leader_epoch == call->coordinator_epoch) {
+    struct kl_txn *txn = kl_txn_find(context, call->id);
+    if (txn && kl_txn_is_prepared(txn) && context->leader_epoch == call->coordinator_epoch) {
         struct kl_txn_status status = txn->status;
         status.state =
             status.state == KL_TXN_PREPARE_COMMIT ? KL_TXN_COMPLETE_COMMIT : KL_TXN_COMPLETE_ABORT;
         status.producer = successor_of(&status);
         status.next_producer_id = -1;
         status.partitions.count = 0;
-        kl_txn_store(turn, status);
-        kl_txn_resume_waiters(turn, txn);
+        kl_txn_store(context, status);
+        kl_txn_resume_waiters(context, txn);
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }

@@ -23,27 +23,27 @@ static struct kl_txn_partitions copy_partitions(struct kl_txn_partitions from,
     return (struct kl_txn_partitions){ items, from.count };
 }
 
-void kl_txn_describe(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_describe(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_txn_describe_call *call = KL_CONTAINER_OF(op, struct kl_txn_describe_call, op);
-    const struct kl_txn *txn = kl_txn_find(turn, call->id);
+    const struct kl_txn *txn = kl_txn_find(context, call->id);
     call->is_found = txn != NULL;
-    call->coordinator_epoch = turn->leader_epoch;
+    call->coordinator_epoch = context->leader_epoch;
     if (txn) {
         call->status = copy_without_partitions(txn, op->arena);
         call->status.partitions = copy_partitions(txn->status.partitions, op->arena);
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }
 
-void kl_txn_list(struct kl_op *op, struct kl_turn *turn)
+void kl_txn_list(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct kl_txn_list_call *call = KL_CONTAINER_OF(op, struct kl_txn_list_call, op);
-    const struct kl_txn_shard *shard = turn->state;
+    const struct kl_txn_shard *shard = context->state;
     call->statuses.items = KL_ARENA_ARRAY(op->arena, struct kl_txn_status, shard->txns.count);
     call->statuses.count = 0;
     KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
         call->statuses.items[call->statuses.count++] = copy_without_partitions(txn, op->arena);
     }
-    kl_turn_answer(turn, op);
+    kl_context_answer(context, op);
 }

@@ -22,15 +22,15 @@ enum kl_txn_channel {
 
 /* What one loop has under way. */
 struct kl_txn_lane {
-    struct kl_txns *txns;
+    struct kl_txn_coordinator *txns;
     struct kl_loop *loop;
     bool is_stopped;
     struct kl_map peers;       /* By broker id. */
     struct kl_map completions; /* By transactional id. */
 };
 
-struct kl_txns {
-    struct kl_txns_options options; /* Immutable, as are the next three. */
+struct kl_txn_coordinator {
+    struct kl_txn_coordinator_options options; /* Immutable, as are the next three. */
     int32_t node_id;
     struct kl_coordinator *coordinator;
     struct kl_collector *collector;
@@ -43,12 +43,13 @@ struct kl_txns {
 };
 
 /* The calling loop's. */
-struct kl_txn_lane *kl_txn_lane(struct kl_txns *txns);
+struct kl_txn_lane *kl_txn_lane(struct kl_txn_coordinator *txns);
 
-const struct kl_image *kl_txn_image(const struct kl_txns *txns);
+const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns);
 
 /* The partition of __transaction_state that holds the id, or NULL. */
-const struct kl_partition_image *kl_txn_home(const struct kl_txns *txns, struct kl_str id);
+const struct kl_partition_image *kl_txn_home(const struct kl_txn_coordinator *txns,
+                                             struct kl_str id);
 
 /* NULL if the broker cannot be addressed, or the lane is stopped. */
 struct kl_client *kl_txn_peer(struct kl_txn_lane *lane, int32_t broker_id,

@@ -29,9 +29,9 @@ const char *kl_txn_state_name(enum kl_txn_state state)
     return names[state];
 }
 
-struct kl_txn *kl_txn_find(const struct kl_turn *turn, struct kl_str id)
+struct kl_txn *kl_txn_find(const struct kl_coordinator_context *context, struct kl_str id)
 {
-    const struct kl_txn_shard *shard = turn->state;
+    const struct kl_txn_shard *shard = context->state;
     return kl_map_get(&shard->txns, kl_str_bytes(id));
 }
 
@@ -56,40 +56,40 @@ static void forget(struct kl_txn_shard *shard, struct kl_txn *txn)
         free(KL_CONTAINER_OF(link, struct kl_txn_waiter, link));
     }
     kl_map_remove(&shard->txns, kl_str_bytes(txn->status.id));
-    kl_alarms_cancel(shard->alarms, &txn->alarm);
+    kl_coordinator_timer_cancel(shard->alarms, &txn->alarm);
     replace_arena(shard, txn, (struct kl_arena){ 0 });
     atomic_fetch_sub(&shard->host->used_bytes, id_bytes(txn));
     kl_str_free(txn->status.id);
     free(txn);
 }
 
-static void expire(struct kl_turn *turn, const struct kl_txn *txn)
+static void expire(struct kl_coordinator_context *context, const struct kl_txn *txn)
 {
     struct kl_buf key = { 0 };
     kl_txn_encode_key(&key, txn->status.id);
-    if (!kl_turn_write(turn, kl_buf_bytes(&key), KL_BYTES_NULL)) {
-        KL_SAY_LIMITED(TXN, WARN,
+    if (!kl_context_write(context, kl_buf_bytes(&key), KL_BYTES_NULL)) {
+        KL_LOG_LIMITED(TXN, WARN,
                        "a transactional id is too long for its topic's max.message.bytes");
     }
     kl_buf_fini(&key);
 }
 
-static void on_due(struct kl_alarm *alarm, struct kl_turn *turn)
+static void on_due(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
 {
     struct kl_txn *txn = KL_CONTAINER_OF(alarm, struct kl_txn, alarm);
     if (kl_txn_is_prepared(txn)) {
-        kl_txn_resume_waiters(turn, txn);
+        kl_txn_resume_waiters(context, txn);
         return;
     }
     /* This stands only if the record cannot be written. */
-    const struct kl_txn_shard *shard = turn->state;
-    kl_alarms_set(shard->alarms, alarm, turn->now_ms + RETRY_MS);
+    const struct kl_txn_shard *shard = context->state;
+    kl_coordinator_timer_set(shard->alarms, alarm, context->now_ms + RETRY_MS);
     if (txn->status.state == KL_TXN_ONGOING) {
-        KL_SAY_LIMITED(TXN, INFO, "aborting the transaction of %.*s after its timeout of %d ms",
+        KL_LOG_LIMITED(TXN, INFO, "aborting the transaction of %.*s after its timeout of %d ms",
                        KL_STR_ARG(txn->status.id), txn->status.timeout_ms);
-        kl_txn_fence(turn, txn);
+        kl_txn_fence(context, txn);
     } else {
-        expire(turn, txn);
+        expire(context, txn);
     }
 }
 
@@ -105,7 +105,7 @@ static struct kl_txn *new_txn(struct kl_txn_shard *shard, struct kl_str id)
     return txn;
 }
 
-static enum kl_status replay(void *state, const struct kl_machine_record *record,
+static enum kl_status replay(void *state, const struct kl_coordinator_record *record,
                              struct kl_error *error)
 {
     struct kl_txn_shard *shard = state;
@@ -135,16 +135,17 @@ static enum kl_status replay(void *state, const struct kl_machine_record *record
 }
 
 /* Stored times may be from another broker's clock, so none counts as later than now. */
-static int64_t time_left_ms(const struct kl_turn *turn, int64_t since_ms, int64_t allowed_ms)
+static int64_t time_left_ms(const struct kl_coordinator_context *context, int64_t since_ms,
+                            int64_t allowed_ms)
 {
-    const int64_t passed_ms = turn->wall_ms - KL_MIN(KL_MAX(since_ms, 0), turn->wall_ms);
+    const int64_t passed_ms = context->wall_ms - KL_MIN(KL_MAX(since_ms, 0), context->wall_ms);
     return KL_MAX(allowed_ms - passed_ms, 0);
 }
 
 /* Sets in motion what the state calls for. */
-static void attend(struct kl_turn *turn, struct kl_txn *txn)
+static void attend(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    struct kl_txn_shard *shard = turn->state;
+    struct kl_txn_shard *shard = context->state;
     const struct kl_txn_status *status = &txn->status;
     int64_t delay_ms;
     if (kl_txn_is_prepared(txn)) {
@@ -152,57 +153,57 @@ static void attend(struct kl_turn *turn, struct kl_txn *txn)
         shard->host->on_prepared(shard->host, status->id);
     } else if (status->state != KL_TXN_ONGOING) {
         delay_ms =
-            time_left_ms(turn, status->updated_ms,
-                         kl_config_long(turn->config, KL_SET_TRANSACTIONAL_ID_EXPIRATION_MS));
+            time_left_ms(context, status->updated_ms,
+                         kl_config_long(context->config, KL_SET_TRANSACTIONAL_ID_EXPIRATION_MS));
     } else if (status->timeout_ms == INT32_MAX) {
         /* Kafka's mark of a two-phase transaction (KIP-939), which only its owner may end. */
         delay_ms = INT64_MAX;
     } else {
-        delay_ms = time_left_ms(turn, status->started_ms, status->timeout_ms);
+        delay_ms = time_left_ms(context, status->started_ms, status->timeout_ms);
     }
-    kl_alarms_set(shard->alarms, &txn->alarm, kl_deadline_ms(turn->now_ms, delay_ms));
+    kl_coordinator_timer_set(shard->alarms, &txn->alarm, kl_deadline_ms(context->now_ms, delay_ms));
 }
 
-struct kl_txn *kl_txn_store(struct kl_turn *turn, struct kl_txn_status status)
+struct kl_txn *kl_txn_store(struct kl_coordinator_context *context, struct kl_txn_status status)
 {
-    const struct kl_txn *before = kl_txn_find(turn, status.id);
+    const struct kl_txn *before = kl_txn_find(context, status.id);
     status.previous_producer_id = before ? before->status.producer.id : status.producer.id;
-    status.updated_ms = turn->wall_ms;
+    status.updated_ms = context->wall_ms;
 
     struct kl_buf key = { 0 };
     struct kl_buf value = { 0 };
     kl_txn_encode_key(&key, status.id);
-    kl_txn_encode_value(&value, &status, turn->image, &turn->scratch);
-    const bool is_written = kl_turn_write(turn, kl_buf_bytes(&key), kl_buf_bytes(&value));
+    kl_txn_encode_value(&value, &status, context->image, &context->scratch);
+    const bool is_written = kl_context_write(context, kl_buf_bytes(&key), kl_buf_bytes(&value));
     kl_buf_fini(&key);
     kl_buf_fini(&value);
     if (!is_written) {
-        KL_SAY_LIMITED(TXN, WARN,
+        KL_LOG_LIMITED(TXN, WARN,
                        "the state of %.*s is too large for its topic's max.message.bytes",
                        KL_STR_ARG(status.id));
         return NULL;
     }
-    struct kl_txn *txn = kl_txn_find(turn, status.id);
-    attend(turn, txn);
+    struct kl_txn *txn = kl_txn_find(context, status.id);
+    attend(context, txn);
     return txn;
 }
 
-void kl_txn_fence(struct kl_turn *turn, struct kl_txn *txn)
+void kl_txn_fence(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     const bool bumps =
-        kl_image_feature_level(turn->image, KL_FEATURE_TRANSACTION) >= KL_TXN_VERSION_BUMPS;
+        kl_image_feature_level(context->image, KL_FEATURE_TRANSACTION) >= KL_TXN_VERSION_BUMPS;
     struct kl_txn_status status = txn->status;
     const int16_t epoch = status.producer.epoch;
     status.state = KL_TXN_PREPARE_ABORT;
     status.producer.epoch = (int16_t)KL_MIN(epoch + 1, INT16_MAX);
     status.next_producer_id = -1;
     status.version = bumps ? KL_TXN_VERSION_BUMPS : 0;
-    if (kl_txn_store(turn, status)) {
+    if (kl_txn_store(context, status)) {
         txn->last_epoch = bumps ? epoch : -1;
     }
 }
 
-void kl_txn_resume_waiters(struct kl_turn *turn, struct kl_txn *txn)
+void kl_txn_resume_waiters(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     /* A call that prepares the transaction anew makes those behind it wait again. */
     size_t count = 0;
@@ -212,9 +213,9 @@ void kl_txn_resume_waiters(struct kl_turn *turn, struct kl_txn *txn)
     for (; count > 0; count--) {
         struct kl_txn_waiter *waiter =
             KL_CONTAINER_OF(kl_list_pop_front(&txn->waiting), struct kl_txn_waiter, link);
-        struct kl_op *op = &waiter->call->op;
+        struct kl_coordinator_op *op = &waiter->call->op;
         free(waiter);
-        op->run(op, turn);
+        op->run(op, context);
     }
 }
 
@@ -236,15 +237,15 @@ static void destroy(void *state)
     free(shard);
 }
 
-static void activate(struct kl_turn *turn)
+static void activate(struct kl_coordinator_context *context)
 {
-    const struct kl_txn_shard *shard = turn->state;
+    const struct kl_txn_shard *shard = context->state;
     KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
-        attend(turn, txn);
+        attend(context, txn);
     }
 }
 
-void kl_txn_tally(const void *state, int64_t counts[static KL_TXN_STATE_COUNT])
+void kl_txn_counts(const void *state, int64_t counts[static KL_TXN_STATE_COUNT])
 {
     const struct kl_txn_shard *shard = state;
     KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
@@ -252,7 +253,7 @@ void kl_txn_tally(const void *state, int64_t counts[static KL_TXN_STATE_COUNT])
     }
 }
 
-const struct kl_machine kl_txn_machine = {
+const struct kl_state_machine kl_txn_state_machine = {
     .create = create,
     .destroy = destroy,
     .replay = replay,

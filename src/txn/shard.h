@@ -13,7 +13,7 @@ struct kl_txn {
     int16_t last_epoch;
 
     /* What is due next: the timeout, the id's expiry, or the end of patience for waiting calls. */
-    struct kl_alarm alarm;
+    struct kl_coordinator_timer alarm;
     struct kl_list waiting; /* Of struct kl_txn_waiter. */
 };
 
@@ -34,17 +34,17 @@ static inline bool kl_txn_is_prepared(const struct kl_txn *txn)
 }
 
 /* NULL if the id is unknown. */
-struct kl_txn *kl_txn_find(const struct kl_turn *turn, struct kl_str id);
+struct kl_txn *kl_txn_find(const struct kl_coordinator_context *context, struct kl_str id);
 
 /* Writes status, stamped with the time, and so makes it the id's. Returns the id's entry, or NULL
  * with nothing changed if the record would be too large. */
-struct kl_txn *kl_txn_store(struct kl_turn *turn, struct kl_txn_status status);
+struct kl_txn *kl_txn_store(struct kl_coordinator_context *context, struct kl_txn_status status);
 
 /* Aborts an ongoing transaction on the coordinator's own authority, under a higher epoch. */
-void kl_txn_fence(struct kl_turn *turn, struct kl_txn *txn);
+void kl_txn_fence(struct kl_coordinator_context *context, struct kl_txn *txn);
 
 /* Runs the calls that waited for txn's markers again. */
-void kl_txn_resume_waiters(struct kl_turn *turn, struct kl_txn *txn);
+void kl_txn_resume_waiters(struct kl_coordinator_context *context, struct kl_txn *txn);
 
 /* The stored forms. A null value is a tombstone. */
 void kl_txn_encode_key(struct kl_buf *out, struct kl_str id);

@@ -10,12 +10,12 @@ KL_METRIC(memory_bytes, "klamm_transaction_memory_bytes", KL_GAUGE, .is_collecte
 
 static void tally_shard(void *counts, const void *state)
 {
-    kl_txn_tally(state, counts);
+    kl_txn_counts(state, counts);
 }
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
-    struct kl_txns *txns = arg;
+    struct kl_txn_coordinator *txns = arg;
     int64_t counts[KL_TXN_STATE_COUNT] = { 0 };
     kl_coordinator_visit(txns->coordinator, tally_shard, counts);
     for (enum kl_txn_state state = KL_TXN_EMPTY; state < KL_TXN_DEAD; state++) {
@@ -25,7 +25,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
 }
 
 static void describe_topic(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_order *order)
+                           struct kl_topic_creation *order)
 {
     const struct kl_topic_setting settings[] = {
         { "cleanup.policy", "compact" },
@@ -45,16 +45,16 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
 
 static const struct kl_coordinator_kind kind = {
     .topic = KL_TRANSACTIONS_TOPIC,
-    .machine = &kl_txn_machine,
+    .machine = &kl_txn_state_machine,
     .logger = KL_LOGGER_TXN,
     .replication_factor = KL_SET_TRANSACTION_LOG_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };
 
-struct kl_txns *kl_txns_new(const struct kl_txns_options *options)
+struct kl_txn_coordinator *kl_txn_coordinator_new(const struct kl_txn_coordinator_options *options)
 {
-    struct kl_txns *txns = KL_NEW(struct kl_txns);
-    struct kl_config *config = kl_cell_acquire(options->host.configs);
+    struct kl_txn_coordinator *txns = KL_NEW(struct kl_txn_coordinator);
+    struct kl_config *config = kl_rcu_acquire(options->host.configs);
     txns->node_id = kl_config_node(config)->id;
     kl_config_release(config);
 
@@ -66,7 +66,7 @@ struct kl_txns *kl_txns_new(const struct kl_txns_options *options)
     return txns;
 }
 
-void kl_txns_start(struct kl_txns *txns)
+void kl_txn_coordinator_start(struct kl_txn_coordinator *txns)
 {
     kl_coordinator_start(txns->coordinator);
     txns->subscriber.on_image = kl_txn_on_image;
@@ -81,7 +81,7 @@ static void stop_lane(void *arg)
     kl_txn_close_peers(lane);
 }
 
-void kl_txns_stop(struct kl_txns *txns)
+void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
 {
     kl_collector_free(txns->collector);
     txns->collector = NULL;
@@ -100,7 +100,7 @@ void kl_txns_stop(struct kl_txns *txns)
     }
 }
 
-void kl_txns_free(struct kl_txns *txns)
+void kl_txn_coordinator_free(struct kl_txn_coordinator *txns)
 {
     for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
         if (txns->lanes[i]) {
@@ -115,17 +115,18 @@ void kl_txns_free(struct kl_txns *txns)
     free(txns);
 }
 
-struct kl_coordinator *kl_txns_coordinator(const struct kl_txns *txns)
+struct kl_coordinator *kl_txn_coordinator_runtime(const struct kl_txn_coordinator *txns)
 {
     return txns->coordinator;
 }
 
-void kl_txns_submit(struct kl_txns *txns, struct kl_str id, struct kl_op *op)
+void kl_txn_coordinator_submit(struct kl_txn_coordinator *txns, struct kl_str id,
+                               struct kl_coordinator_op *op)
 {
     kl_coordinator_submit(txns->coordinator, kl_coordinator_partition(txns->coordinator, id), op);
 }
 
-struct kl_txn_lane *kl_txn_lane(struct kl_txns *txns)
+struct kl_txn_lane *kl_txn_lane(struct kl_txn_coordinator *txns)
 {
     struct kl_loop *loop = kl_loop_current();
     struct kl_txn_lane **lane = &txns->lanes[kl_loop_index(loop)];
@@ -138,12 +139,13 @@ struct kl_txn_lane *kl_txn_lane(struct kl_txns *txns)
     return *lane;
 }
 
-const struct kl_image *kl_txn_image(const struct kl_txns *txns)
+const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns)
 {
-    return kl_cell_peek(kl_cluster_images(txns->options.host.cluster));
+    return kl_rcu_read(kl_cluster_images(txns->options.host.cluster));
 }
 
-const struct kl_partition_image *kl_txn_home(const struct kl_txns *txns, struct kl_str id)
+const struct kl_partition_image *kl_txn_home(const struct kl_txn_coordinator *txns,
+                                             struct kl_str id)
 {
     const struct kl_topic_image *topic =
         kl_coordinator_topic(txns->coordinator, kl_txn_image(txns));

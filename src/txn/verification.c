@@ -27,7 +27,7 @@ enum kl_wire_error kl_txn_begin_verification(const struct kl_config *config,
 }
 
 struct kl_txn_call kl_txn_verification_call(const struct kl_txn_verification *verification,
-                                            struct kl_op op)
+                                            struct kl_coordinator_op op)
 {
     const struct kl_verification *write = &verification->write;
     return (struct kl_txn_call){

@@ -48,25 +48,25 @@ const char *kl_level_name(enum kl_level level);
 bool kl_level_parse(struct kl_str name, enum kl_level *level);
 
 /* Lets a burst through, then about one line a second. Zeroed is ready. */
-struct kl_say_limit {
+struct kl_logger_rate_limit {
     _Atomic int64_t refilled_at_ms;
     atomic_uint suppressed;
 };
 
 /* limit may be NULL. A line says how many before it were suppressed. */
-void kl_say(enum kl_logger logger, enum kl_level level, struct kl_say_limit *limit,
-            const char *format, ...) KL_PRINTF(4, 5);
+void kl_logger_write(enum kl_logger logger, enum kl_level level, struct kl_logger_rate_limit *limit,
+                     const char *format, ...) KL_PRINTF(4, 5);
 
 /* logger is the last word of an enum kl_logger: KL_INFO(NET, "listening on %s", address). */
-#define KL_DEBUG(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_DEBUG, NULL, __VA_ARGS__)
-#define KL_INFO(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_INFO, NULL, __VA_ARGS__)
-#define KL_WARN(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_WARN, NULL, __VA_ARGS__)
-#define KL_ERROR(logger, ...) kl_say(KL_LOGGER_##logger, KL_LEVEL_ERROR, NULL, __VA_ARGS__)
+#define KL_DEBUG(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_DEBUG, NULL, __VA_ARGS__)
+#define KL_INFO(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_INFO, NULL, __VA_ARGS__)
+#define KL_WARN(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_WARN, NULL, __VA_ARGS__)
+#define KL_ERROR(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_ERROR, NULL, __VA_ARGS__)
 
 /* For lines that a client can cause at will; each call site has its own limit.
- * KL_SAY_LIMITED(NET, WARN, "closed %s: %s", peer, cause). */
-#define KL_SAY_LIMITED(logger, level, ...)                                      \
-    do {                                                                        \
-        static struct kl_say_limit site_limit;                                  \
-        kl_say(KL_LOGGER_##logger, KL_LEVEL_##level, &site_limit, __VA_ARGS__); \
+ * KL_LOG_LIMITED(NET, WARN, "closed %s: %s", peer, cause). */
+#define KL_LOG_LIMITED(logger, level, ...)                                               \
+    do {                                                                                 \
+        static struct kl_logger_rate_limit site_limit;                                   \
+        kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_##level, &site_limit, __VA_ARGS__); \
     } while (0)

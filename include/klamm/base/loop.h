@@ -13,7 +13,7 @@
 /* How many loops a process may have at once. */
 #define KL_MAX_LOOPS 128
 
-struct kl_lobby;
+struct kl_new_conn_queue;
 struct kl_loop;
 struct kl_watch;
 
@@ -128,14 +128,14 @@ void kl_watch_close(struct kl_watch *watch);
 /* Where newcomers are watched, so that a crowd of them cannot delay the loop's other watches. In
  * each pass they get a short slice between them, or as long as the rest of the last pass took.
  * Threads: any, for both; a lobby that was entered must have been closed. */
-struct kl_lobby *kl_lobby_new(struct kl_loop *loop);
-void kl_lobby_free(struct kl_lobby *lobby);
+struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop);
+void kl_new_conn_queue_free(struct kl_new_conn_queue *lobby);
 
 /* Every watch that entered must have been closed. */
-void kl_lobby_close(struct kl_lobby *lobby);
+void kl_new_conn_queue_close(struct kl_new_conn_queue *lobby);
 
 /* kl_watch_open, followed by kl_watch_set for KL_READABLE. The watch leaves the lobby after its
  * first few events, or when it is set to others. */
-KL_MUST_USE enum kl_status kl_lobby_enter(struct kl_lobby *lobby, int fd,
-                                          void (*on_ready)(void *arg, unsigned events), void *arg,
-                                          struct kl_watch **watch);
+KL_MUST_USE enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *lobby, int fd,
+                                                 void (*on_ready)(void *arg, unsigned events),
+                                                 void *arg, struct kl_watch **watch);

@@ -4,20 +4,20 @@
  * Threads: any. */
 #pragma once
 
-struct kl_cell;
+struct kl_rcu_pointer;
 
 /* Consumes a reference to initial. retain and release count references to a value. */
-struct kl_cell *kl_cell_new(void *initial, void (*retain)(void *), void (*release)(void *));
+struct kl_rcu_pointer *kl_rcu_new(void *initial, void (*retain)(void *), void (*release)(void *));
 
 /* No loop may still be running. */
-void kl_cell_free(struct kl_cell *cell);
+void kl_rcu_free(struct kl_rcu_pointer *cell);
 
 /* Consumes a reference to value. */
-void kl_cell_set(struct kl_cell *cell, void *value);
+void kl_rcu_publish(struct kl_rcu_pointer *cell, void *value);
 
 /* The newest value, borrowed until the calling loop's current callback returns, even if a later
  * call gives a newer one. Threads: any loop. */
-void *kl_cell_peek(struct kl_cell *cell);
+void *kl_rcu_read(struct kl_rcu_pointer *cell);
 
 /* The newest value, with a reference that the caller releases. */
-void *kl_cell_acquire(struct kl_cell *cell);
+void *kl_rcu_acquire(struct kl_rcu_pointer *cell);

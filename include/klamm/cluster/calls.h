@@ -60,7 +60,7 @@ struct kl_topic_setting {
 
 /* A topic that the broker creates in its own name: an internal one, or one that a client asked
  * about and may create. */
-struct kl_topic_order {
+struct kl_topic_creation {
     struct kl_str name;
     int32_t partition_count;    /* -1 for the controller's default. */
     int16_t replication_factor; /* Likewise. */
@@ -75,7 +75,7 @@ struct kl_topic_order {
 
 /* Copies order. Orders for one name share one request, and orders made together share one too.
  * A refusal is logged, at a limited rate. While 10,000 orders wait, more time out at once. */
-void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_order *order);
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order);
 
 /* Takes an id from the block at hand, and fetches the next block before that runs out. False if
  * there is none just now: use kl_cluster_await_producer_id. Threads: any. */

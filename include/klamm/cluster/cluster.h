@@ -16,7 +16,7 @@ struct kl_image;
 
 /* Publishes a struct kl_image, which is empty until the first records arrive. The cell lasts as
  * long as the cluster. Threads: any. */
-struct kl_cell *kl_cluster_images(const struct kl_cluster *cluster);
+struct kl_rcu_pointer *kl_cluster_images(const struct kl_cluster *cluster);
 
 /* Embedded in whoever acts on changes of metadata. */
 struct kl_cluster_subscriber {

@@ -14,16 +14,16 @@
 #include "klamm/base/workers.h"
 #include "klamm/cluster/cluster.h"
 
-struct kl_net;
-struct kl_store;
+struct kl_socket_server;
+struct kl_log_manager;
 
 struct kl_cluster_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
     struct kl_workers *workers;
-    struct kl_cell *config;
+    struct kl_rcu_pointer *config;
 
     /* Open. The link gives new directories the cluster's id, and registers the directories. */
-    struct kl_store *store;
+    struct kl_log_manager *store;
 
     /* The broker is registered, and the published image holds that registration. */
     void (*on_caught_up)(void *arg);
@@ -42,8 +42,8 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options);
 /* broker_net, which may be NULL, tells which ports were bound for listeners on port 0.
  * controller_net is this node's controller, to be reached by the in-process link; NULL on a node
  * that is only a broker. Both must outlive kl_cluster_stop. Threads: the control loop. */
-void kl_cluster_start(struct kl_cluster *cluster, struct kl_net *broker_net,
-                      struct kl_net *controller_net);
+void kl_cluster_start(struct kl_cluster *cluster, struct kl_socket_server *broker_net,
+                      struct kl_socket_server *controller_net);
 
 /* For a node that is also a voter, and so hears of an election before the link would find
  * out by asking. Threads: the control loop. */

@@ -1,6 +1,6 @@
 /* One version of a node's settings, parsed and cross-checked. Its layers, from the top: this
  * broker's dynamic values, the cluster's dynamic defaults, the file with the overrides, and the
- * built-in defaults. The server publishes each version in a kl_cell.
+ * built-in defaults. The server publishes each version in a kl_rcu_pointer.
  * Threads: immutable. Everything returned lives as long as the version. */
 #pragma once
 
@@ -33,7 +33,7 @@ struct kl_config *kl_config_retain(struct kl_config *config);
 void kl_config_release(struct kl_config *config);
 
 /* A cell of versions. Consumes config. */
-struct kl_cell *kl_config_cell_new(struct kl_config *config);
+struct kl_rcu_pointer *kl_config_rcu_new(struct kl_config *config);
 
 /* The value in force, synonyms applied, in constant time. Never NULL. */
 const struct kl_value *kl_config_value(const struct kl_config *config, enum kl_setting id);

@@ -63,7 +63,7 @@ struct kl_controller_call {
 /* Copies host, retains journal, and takes a reference to config, which has no dynamic layers.
  * seed drives replica placement. */
 struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
-                                                  struct kl_journal *journal,
+                                                  struct kl_raft_client *journal,
                                                   const struct kl_controller_host *host,
                                                   uint64_t seed);
 
@@ -85,4 +85,4 @@ const struct kl_image *kl_controller_core_image(const struct kl_controller_core 
 
 /* The decision's response for a request that fails as a whole. Threads: any. */
 void *kl_decision_refusal(const struct kl_decision *decision, const void *request,
-                          struct kl_verdict verdict, struct kl_arena *arena);
+                          struct kl_api_error verdict, struct kl_arena *arena);

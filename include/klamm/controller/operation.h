@@ -18,15 +18,15 @@
 struct kl_config;
 
 /* An answer with its explanation. Zeroed, it is success. */
-struct kl_verdict {
+struct kl_api_error {
     enum kl_wire_error error;
     struct kl_str message;
 };
 
-#define KL_SUCCESS ((struct kl_verdict){ KL_WIRE_NONE })
-#define KL_NAMED_TWICE                             \
-    ((struct kl_verdict){ KL_WIRE_INVALID_REQUEST, \
-                          KL_STR("The request names this more than once.") })
+#define KL_SUCCESS ((struct kl_api_error){ KL_WIRE_NONE })
+#define KL_NAMED_TWICE                               \
+    ((struct kl_api_error){ KL_WIRE_INVALID_REQUEST, \
+                            KL_STR("The request names this more than once.") })
 
 /* What the client may do. A NULL function allows everything. */
 struct kl_permissions {
@@ -71,11 +71,11 @@ struct kl_decision {
 
     /* response starts with its defaults. Anything but success drops the records and the
      * response, and goes to refuse. */
-    struct kl_verdict (*decide)(struct kl_operation *op, const void *request, void *response);
+    struct kl_api_error (*decide)(struct kl_operation *op, const void *request, void *response);
 
     /* Gives everything in the request the same error; response starts with its defaults.
      * Threads: any. */
-    void (*refuse)(const void *request, struct kl_verdict verdict, struct kl_arena *arena,
+    void (*refuse)(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
                    void *response);
 };
 
@@ -99,42 +99,42 @@ bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operati
                               enum kl_resource_type type, struct kl_str name);
 
 /* Success, or THROTTLING_QUOTA_EXCEEDED (KIP-599). */
-struct kl_verdict kl_operation_charge_partitions(const struct kl_operation *op, size_t count);
+struct kl_api_error kl_operation_charge_partitions(const struct kl_operation *op, size_t count);
 
 /* The error with its usual sentence. */
-static inline struct kl_verdict kl_verdict_of(enum kl_wire_error error)
+static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
 {
-    return (struct kl_verdict){ error, kl_str_from(kl_wire_error_message(error)) };
+    return (struct kl_api_error){ error, kl_str_from(kl_wire_error_message(error)) };
 }
 
 /* KL_REFUSAL(op, INVALID_REQUEST, "Topic %s is named twice.", name) */
 #define KL_REFUSAL(op, name, ...) \
-    ((struct kl_verdict){ KL_WIRE_##name, kl_arena_format((op)->arena, __VA_ARGS__) })
+    ((struct kl_api_error){ KL_WIRE_##name, kl_arena_format((op)->arena, __VA_ARGS__) })
 
 /* Stores a verdict in a part of a response that has error_code and error_message. */
 #define KL_ANSWER(result, verdict)                     \
     do {                                               \
-        const struct kl_verdict answer_ = (verdict);   \
+        const struct kl_api_error answer_ = (verdict); \
         (result)->error_code = (int16_t)answer_.error; \
         (result)->error_message = answer_.message;     \
     } while (0)
 
 /* Defines the refuse function of a response that has nothing to fill in but error_code. */
-#define KL_DEFINE_PLAIN_REFUSAL(name, type)                                                  \
-    static void name(const void *request, struct kl_verdict verdict, struct kl_arena *arena, \
-                     void *response)                                                         \
-    {                                                                                        \
-        (void)request;                                                                       \
-        (void)arena;                                                                         \
-        ((type *)response)->error_code = (int16_t)verdict.error;                             \
+#define KL_DEFINE_PLAIN_REFUSAL(name, type)                                                    \
+    static void name(const void *request, struct kl_api_error verdict, struct kl_arena *arena, \
+                     void *response)                                                           \
+    {                                                                                          \
+        (void)request;                                                                         \
+        (void)arena;                                                                           \
+        ((type *)response)->error_code = (int16_t)verdict.error;                               \
     }
 
 /* The same, with error_message too. */
-#define KL_DEFINE_WORDED_REFUSAL(name, type)                                                 \
-    static void name(const void *request, struct kl_verdict verdict, struct kl_arena *arena, \
-                     void *response)                                                         \
-    {                                                                                        \
-        (void)request;                                                                       \
-        (void)arena;                                                                         \
-        KL_ANSWER((type *)response, verdict);                                                \
+#define KL_DEFINE_WORDED_REFUSAL(name, type)                                                   \
+    static void name(const void *request, struct kl_api_error verdict, struct kl_arena *arena, \
+                     void *response)                                                           \
+    {                                                                                          \
+        (void)request;                                                                         \
+        (void)arena;                                                                           \
+        KL_ANSWER((type *)response, verdict);                                                  \
     }

@@ -15,31 +15,31 @@
 
 struct kl_cluster;
 struct kl_coordinator;
-struct kl_replicas;
+struct kl_replica_manager;
 struct kl_topic_image;
-struct kl_topic_order;
+struct kl_topic_creation;
 
 /* What every coordinator depends on. All of it is retained. */
 struct kl_coordinator_host {
     struct kl_loop *control;
     struct kl_loop *const *processors; /* The array is copied. */
     size_t processor_count;
-    struct kl_cell *configs;
+    struct kl_rcu_pointer *configs;
     struct kl_cluster *cluster;
-    struct kl_replicas *replicas;
+    struct kl_replica_manager *replicas;
 };
 
 /* What sets one coordinator apart from another. */
 struct kl_coordinator_kind {
     const char *topic;
-    const struct kl_machine *machine;
+    const struct kl_state_machine *machine;
     enum kl_logger logger;
     /* How long a write waits for its replicas; KL_SET_NONE for 30 seconds. */
     enum kl_setting write_timeout;
     enum kl_setting replication_factor;
     /* Fills in the partition count and the settings of a new topic. */
     void (*describe_topic)(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_order *order);
+                           struct kl_topic_creation *order);
 };
 
 /* Retains kind, and machine_arg for the machine's create.
@@ -79,7 +79,8 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
  * its shard loading waits briefly for it. Operations from one loop run in order, except that one
  * with a check may be overtaken while it waits for the log. Retains op until its done, which never
  * runs inside this call. */
-void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition, struct kl_op *op);
+void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition,
+                           struct kl_coordinator_op *op);
 
 /* Calls visit, on its own loop, with the state of each shard that is being served, one at a time.
  * It must change nothing. Threads: any that is neither a loop's nor a worker. */

@@ -25,15 +25,15 @@
 struct kl_config;
 struct kl_image;
 struct kl_log;
-struct kl_turn;
+struct kl_coordinator_context;
 
-struct kl_machine_record {
+struct kl_coordinator_record {
     struct kl_bytes key;
     struct kl_bytes value; /* Null for a tombstone. */
     int64_t producer_id;   /* Of the transaction that it is part of, or -1. */
 };
 
-struct kl_machine {
+struct kl_state_machine {
     /* An empty state. Retains alarms, which outlives it. Threads: any shard's loop. */
     void *(*create)(void *arg, struct kl_deadline_heap *alarms);
 
@@ -42,7 +42,7 @@ struct kl_machine {
 
     /* Applies a record, which is borrowed. Compaction may have removed any record before it. A
      * failure means that the record cannot be understood, and puts the shard out of service. */
-    enum kl_status (*replay)(void *state, const struct kl_machine_record *record,
+    enum kl_status (*replay)(void *state, const struct kl_coordinator_record *record,
                              struct kl_error *error);
 
     /* Applies a transaction marker. May be NULL. */
@@ -51,19 +51,20 @@ struct kl_machine {
     /* The state is about to be served: for the first time, in a new leader epoch, or after a spell
      * in which clients were refused. Time to start sessions afresh, and to take up again whatever
      * was tied to the old epoch. No alarm rings before this. */
-    void (*activate)(struct kl_turn *turn);
+    void (*activate)(struct kl_coordinator_context *context);
 
     /* The topics differ between old_image and the turn's image. May be NULL. */
-    void (*on_topics_changed)(struct kl_turn *turn, const struct kl_image *old_image);
+    void (*on_topics_changed)(struct kl_coordinator_context *context,
+                              const struct kl_image *old_image);
 };
 
 /* A request to a shard, embedded in a struct that holds its arguments and its results. The caller
  * zeroes it and fills in what it needs of the members above error. */
-struct kl_op {
+struct kl_coordinator_op {
     /* Must answer the operation, in this turn or a later one. */
-    void (*run)(struct kl_op *op, struct kl_turn *turn);
+    void (*run)(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
     /* On the caller's loop, exactly once. */
-    void (*done)(struct kl_op *op);
+    void (*done)(struct kl_coordinator_op *op);
     /* For the results. The shard has it to itself until done. */
     struct kl_arena *arena;
     /* Such an operation is refused without running while the partition takes no writes. */
@@ -73,7 +74,7 @@ struct kl_op {
     int64_t fresh_as_of_ns;
     /* Runs just before run, with a log that holds every transactional batch and marker that the
      * shard has written (marker.h). An error refuses the operation. */
-    enum kl_wire_error (*check)(struct kl_op *op, struct kl_log *log);
+    enum kl_wire_error (*check)(struct kl_coordinator_op *op, struct kl_log *log);
 
     /* Set for done. The check's error, NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS or
      * COORDINATOR_NOT_AVAILABLE voids the results; what the operation wrote may or may not survive.
@@ -84,30 +85,30 @@ struct kl_op {
     struct kl_list link;
     struct kl_task task;
     struct kl_loop *caller;
-    struct kl_lane *lane;
+    struct kl_coordinator_loop *lane;
     int32_t partition;
     int64_t end_offset; /* Its answer waits until the log is committed up to here. */
 };
 
-struct kl_producer {
+struct kl_producer_id_and_epoch {
     int64_t id;
     int16_t epoch;
 };
 
-#define KL_NO_PRODUCER ((struct kl_producer){ .id = -1, .epoch = -1 })
+#define KL_NO_PRODUCER ((struct kl_producer_id_and_epoch){ .id = -1, .epoch = -1 })
 
 /* Where a turn's output goes: the runtime, or a test. */
-struct kl_turn_sink {
-    void (*record)(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
-                   struct kl_bytes value);
-    void (*marker)(struct kl_turn *turn, const struct kl_marker *marker,
+struct kl_coordinator_sink {
+    void (*record)(struct kl_coordinator_context *context, struct kl_producer_id_and_epoch producer,
+                   struct kl_bytes key, struct kl_bytes value);
+    void (*marker)(struct kl_coordinator_context *context, const struct kl_marker *marker,
                    int8_t transaction_version);
-    void (*answer)(struct kl_turn *turn, struct kl_op *op);
+    void (*answer)(struct kl_coordinator_context *context, struct kl_coordinator_op *op);
 };
 
 /* Everything in it is borrowed until the turn ends. */
-struct kl_turn {
-    const struct kl_machine *machine;
+struct kl_coordinator_context {
+    const struct kl_state_machine *machine;
     void *state;
     int64_t now_ms;  /* Monotonic, for alarms. */
     int64_t wall_ms; /* For what is stored. */
@@ -116,21 +117,23 @@ struct kl_turn {
     int32_t leader_epoch;
     size_t max_record_bytes; /* Of a key and its value together. */
     struct kl_arena scratch; /* Emptied after the turn. */
-    const struct kl_turn_sink *sink;
+    const struct kl_coordinator_sink *sink;
 };
 
 /* Writes a record and replays it. A turn's records share a batch, and so survive together, unless
  * they are too many for one. False if the record is larger than max_record_bytes; nothing has
  * happened then. */
-KL_MUST_USE bool kl_turn_write(struct kl_turn *turn, struct kl_bytes key, struct kl_bytes value);
+KL_MUST_USE bool kl_context_write(struct kl_coordinator_context *context, struct kl_bytes key,
+                                  struct kl_bytes value);
 
 /* The same, as part of a producer's transaction. */
-KL_MUST_USE bool kl_turn_write_as(struct kl_turn *turn, struct kl_producer producer,
-                                  struct kl_bytes key, struct kl_bytes value);
+KL_MUST_USE bool kl_context_write_transactional(struct kl_coordinator_context *context,
+                                                struct kl_producer_id_and_epoch producer,
+                                                struct kl_bytes key, struct kl_bytes value);
 
 /* Ends a producer's transaction in this partition. */
-void kl_turn_write_marker(struct kl_turn *turn, const struct kl_marker *marker,
-                          int8_t transaction_version);
+void kl_context_write_marker(struct kl_coordinator_context *context, const struct kl_marker *marker,
+                             int8_t transaction_version);
 
 /* The operation's results are in place. The machine must not touch it after this turn. */
-void kl_turn_answer(struct kl_turn *turn, struct kl_op *op);
+void kl_context_answer(struct kl_coordinator_context *context, struct kl_coordinator_op *op);

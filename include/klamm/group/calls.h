@@ -1,5 +1,5 @@
-/* The operations of the group state machine. Each function is the run of the kl_op in the struct
- * above it. Arguments are borrowed until the operation is done; results start from their
+/* The operations of the group state machine. Each function is the run of the kl_coordinator_op in
+ * the struct above it. Arguments are borrowed until the operation is done; results start from their
  * defaults, and point into the arguments or the operation's arena. The caller has authorised the
  * request already.
  * Threads: the shard's loop. */
@@ -24,35 +24,35 @@ struct kl_group_client {
 
 /* Answered when the other members have joined too. */
 struct kl_join_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     int16_t version;
     struct kl_group_client client;
     const struct kl_join_group_request *request;
     struct kl_join_group_response response;
 };
-void kl_group_join(struct kl_op *op, struct kl_turn *turn);
+void kl_group_join(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* Answered when the leader has brought the assignment. */
 struct kl_sync_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     const struct kl_sync_group_request *request;
     struct kl_sync_group_response response;
 };
-void kl_group_sync(struct kl_op *op, struct kl_turn *turn);
+void kl_group_sync(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_heartbeat_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     const struct kl_heartbeat_request *request;
     enum kl_wire_error error;
 };
-void kl_group_heartbeat(struct kl_op *op, struct kl_turn *turn);
+void kl_group_heartbeat(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_leave_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_str group_id;
     struct kl_leave_group_response_member_array members; /* Who leaves; each gets its error. */
 };
-void kl_group_leave(struct kl_op *op, struct kl_turn *turn);
+void kl_group_leave(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* The topics that a regular expression matches and that the client may see. */
 struct kl_pattern_matches {
@@ -66,14 +66,15 @@ struct kl_pattern_matches {
  * too slow for a shard and depends on the client's rights, so the call may come back with nothing
  * done but wanted_pattern set. The caller then submits it again with the matches. */
 struct kl_consumer_heartbeat_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_group_client client;
     const struct kl_consumer_group_heartbeat_request *request;
     const struct kl_pattern_matches *matches;
     struct kl_str wanted_pattern;
     struct kl_consumer_group_heartbeat_response response;
 };
-void kl_group_consumer_heartbeat(struct kl_op *op, struct kl_turn *turn);
+void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
+                                 struct kl_coordinator_context *context);
 
 /* A partition whose offset is to be committed or deleted. */
 struct kl_offset_change {
@@ -92,58 +93,59 @@ struct kl_offset_changes {
 };
 
 struct kl_commit_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     int16_t version;
     struct kl_str group_id;
     struct kl_str member_id;
     struct kl_str instance_id;
-    int32_t generation;          /* Or the member's epoch. */
-    int64_t retention_ms;        /* -1 for the broker's. */
-    struct kl_producer producer; /* KL_NO_PRODUCER outside a transaction. */
+    int32_t generation;                       /* Or the member's epoch. */
+    int64_t retention_ms;                     /* -1 for the broker's. */
+    struct kl_producer_id_and_epoch producer; /* KL_NO_PRODUCER outside a transaction. */
     struct kl_offset_changes changes;
     enum kl_wire_error error; /* Refuses them all. */
 };
-void kl_group_commit(struct kl_op *op, struct kl_turn *turn);
+void kl_group_commit(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_offset_delete_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_str group_id;
     struct kl_offset_changes changes;
     enum kl_wire_error error;
 };
-void kl_group_delete_offsets(struct kl_op *op, struct kl_turn *turn);
+void kl_group_delete_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* The caller lists the topics and partitions in result, by name, and those without an error are
  * filled in. With wants_all it lists none, and gets every offset in order. */
 struct kl_offset_fetch_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_str member_id;
     int32_t member_epoch;
     bool wants_all;
     bool require_stable;
     struct kl_offset_fetch_response_group *result;
 };
-void kl_group_fetch_offsets(struct kl_op *op, struct kl_turn *turn);
+void kl_group_fetch_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* In these three, result holds the group's id. */
 struct kl_describe_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     int16_t version;
     struct kl_describe_groups_response_group *result;
 };
-void kl_group_describe(struct kl_op *op, struct kl_turn *turn);
+void kl_group_describe(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_consumer_describe_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_consumer_group_describe_response_group *result;
 };
-void kl_group_consumer_describe(struct kl_op *op, struct kl_turn *turn);
+void kl_group_consumer_describe(struct kl_coordinator_op *op,
+                                struct kl_coordinator_context *context);
 
 struct kl_delete_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_delete_groups_response_result *result;
 };
-void kl_group_delete(struct kl_op *op, struct kl_turn *turn);
+void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* The groups that a ListGroups request asks for. */
 struct kl_group_filter {
@@ -156,8 +158,8 @@ struct kl_group_filter {
 struct kl_group_filter kl_group_filter_parse(const struct kl_list_groups_request *request);
 
 struct kl_list_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_group_filter filter;
     struct kl_list_groups_response_group_array groups;
 };
-void kl_group_list(struct kl_op *op, struct kl_turn *turn);
+void kl_group_list(struct kl_coordinator_op *op, struct kl_coordinator_context *context);

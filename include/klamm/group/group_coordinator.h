@@ -8,12 +8,12 @@
 
 #define KL_OFFSETS_TOPIC "__consumer_offsets"
 
-struct kl_groups;
+struct kl_group_coordinator;
 
-struct kl_groups *kl_groups_new(const struct kl_coordinator_host *host);
-void kl_groups_start(struct kl_groups *groups);
-void kl_groups_stop(struct kl_groups *groups);
-void kl_groups_free(struct kl_groups *groups);
+struct kl_group_coordinator *kl_group_coordinator_new(const struct kl_coordinator_host *host);
+void kl_group_coordinator_start(struct kl_group_coordinator *groups);
+void kl_group_coordinator_stop(struct kl_group_coordinator *groups);
+void kl_group_coordinator_free(struct kl_group_coordinator *groups);
 
 /* Threads: any. */
-struct kl_coordinator *kl_groups_coordinator(const struct kl_groups *groups);
+struct kl_coordinator *kl_group_coordinator_runtime(const struct kl_group_coordinator *groups);

@@ -21,7 +21,7 @@ struct kl_group_memory {
     _Atomic int64_t used_bytes;
 };
 
-extern const struct kl_machine kl_group_machine;
+extern const struct kl_state_machine kl_group_state_machine;
 
 /* The first four are a classic group's; Empty and Stable are a consumer group's too. */
 enum kl_group_state {

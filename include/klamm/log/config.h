@@ -38,7 +38,7 @@ struct kl_log_config kl_log_config_default(void);
 struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic);
 
 /* The settings that all logs share. */
-struct kl_store_config {
+struct kl_log_manager_config {
     int32_t recovery_threads_per_dir;
     int64_t checkpoint_interval_ms;
     int64_t retention_check_interval_ms;
@@ -67,6 +67,6 @@ struct kl_store_config {
     int64_t move_max_bytes_per_second;
 };
 
-struct kl_store_config kl_store_config_default(void);
+struct kl_log_manager_config kl_log_manager_config_default(void);
 
-struct kl_store_config kl_store_config_of(const struct kl_config *config);
+struct kl_log_manager_config kl_log_manager_config_of(const struct kl_config *config);

@@ -22,7 +22,7 @@ struct kl_inspected_dir {
     } partitions;
 };
 
-/* Fails as kl_store_open would for a directory of ZooKeeper's or of another node, and with
+/* Fails as kl_log_manager_open would for a directory of ZooKeeper's or of another node, and with
  * KL_NOT_FOUND if there is none. The result lives in arena. */
 KL_MUST_USE enum kl_status kl_inspect_dir(const char *path, int32_t node_id, struct kl_arena *arena,
                                           struct kl_inspected_dir *dir, struct kl_error *error);

@@ -91,10 +91,10 @@ struct kl_epoch_offset {
 };
 
 /* Both refuse, from now on, appends made for an older epoch, even those already on a worker.
- * kl_log_lead also records that epoch starts at the log's end, unless it is already the latest,
- * and returns where it starts. */
-int64_t kl_log_lead(struct kl_log *log, int32_t epoch);
-void kl_log_follow(struct kl_log *log, int32_t epoch);
+ * kl_log_become_leader also records that epoch starts at the log's end, unless it is already the
+ * latest, and returns where it starts. */
+int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch);
+void kl_log_become_follower(struct kl_log *log, int32_t epoch);
 
 /* The newest epoch that was led or appended, or -1. */
 int32_t kl_log_latest_epoch(struct kl_log *log);
@@ -114,7 +114,7 @@ KL_MUST_USE enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struc
 
 /* Whether more is unsynced than flush.messages or flush.ms allows a replica to vouch for. That is
  * so after a sync has failed, and when a process died before its own. */
-bool kl_log_owes_sync(struct kl_log *log);
+bool kl_log_needs_sync(struct kl_log *log);
 
 /* Has a worker sync the log, unless one is at it. */
 void kl_log_sync_soon(struct kl_log *log);
@@ -128,13 +128,13 @@ enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
 
 /* Has the batches that a read at offset gives verified in the background. Damage is reported, and
  * told to the store's on_log_changed. */
-void kl_log_suspect(struct kl_log *log, int64_t offset);
+void kl_log_request_scrub(struct kl_log *log, int64_t offset);
 
 /* Where the first segment that is known to be damaged starts, or -1. */
-int64_t kl_log_first_unsound(struct kl_log *log);
+int64_t kl_log_first_damaged_offset(struct kl_log *log);
 
 /* Truncates the log to there, if anywhere, and keeps what is cut off in *.damaged files. Blocks. */
-KL_MUST_USE enum kl_status kl_log_set_unsound_aside(struct kl_log *log, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_set_damaged_aside(struct kl_log *log, struct kl_error *error);
 
 /* Changing the shape of the log. All of these block. */
 

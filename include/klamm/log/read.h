@@ -27,7 +27,7 @@ static inline int64_t kl_read_bound_offset(struct kl_log_offsets offsets, enum k
     return bound == KL_READ_TO_HIGH_WATERMARK ? offsets.high_watermark : offsets.last_stable;
 }
 
-struct kl_read {
+struct kl_read_request {
     int64_t offset;
     size_t max_bytes;
     enum kl_read_bound bound;
@@ -66,7 +66,7 @@ struct kl_read_result {
  * KL_CORRUPT: the segment is damaged there, which has been logged.
  *
  * result needs kl_read_result_fini only after KL_OK, and it is harmless otherwise. */
-KL_MUST_USE enum kl_status kl_log_read(struct kl_log *log, const struct kl_read *read,
+KL_MUST_USE enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
                                        struct kl_read_result *result, struct kl_error *error);
 
 /* Releases the pin and the list. */
@@ -74,7 +74,7 @@ void kl_read_result_fini(struct kl_read_result *result);
 
 /* kl_log_read for those who parse the batches: appends their bytes to out, and leaves the extent
  * with a size but no pin. */
-KL_MUST_USE enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read *read,
+KL_MUST_USE enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read_request *read,
                                             struct kl_buf *out, struct kl_read_result *result,
                                             struct kl_error *error);
 

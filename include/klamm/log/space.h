@@ -2,7 +2,8 @@
  * Threads: any that may block. */
 #pragma once
 
-struct kl_store;
+struct kl_log_manager;
 
-/* Refreshes what kl_store_dir says of each directory's space. A started store does so by itself. */
-void kl_store_measure_space(struct kl_store *store);
+/* Refreshes what kl_log_manager_dir says of each directory's space. A started store does so by
+ * itself. */
+void kl_log_manager_measure_space(struct kl_log_manager *store);

@@ -27,7 +27,8 @@
  * replica which it creates in place of one in a missing directory. */
 #define KL_FEATURE_DIRECTORY_CHECKS KL_STR("klamm.directory.checks")
 
-/* A Klamm broker's incarnation id starts with this many bytes of kl_store_lock_fingerprint. */
+/* A Klamm broker's incarnation id starts with this many bytes of kl_log_manager_lock_fingerprint.
+ */
 #define KL_INCARNATION_LOCK_BYTES 8
 
 /* The metadata.version at which each thing began. */

@@ -276,8 +276,8 @@ const struct kl_image *kl_image_retain(const struct kl_image *image);
 /* Accepts NULL. */
 void kl_image_release(const struct kl_image *image);
 
-/* A kl_cell that holds the empty image at first. */
-struct kl_cell *kl_image_cell_new(void);
+/* A kl_rcu_pointer that holds the empty image at first. */
+struct kl_rcu_pointer *kl_image_rcu_new(void);
 
 /* 0 for a feature that is off. features.h has the names. */
 int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name);

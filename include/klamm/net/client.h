@@ -16,9 +16,9 @@
 #include "klamm/base/status.h"
 #include "klamm/protocol/schema.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 struct kl_client;
-struct kl_net;
+struct kl_socket_server;
 struct kl_workers;
 
 /* Whose security settings a client uses. */
@@ -30,12 +30,13 @@ enum kl_client_target {
 /* The text is copied. */
 struct kl_client_options {
     struct kl_loop *loop;
-    struct kl_workers *workers; /* For name look-ups and credentials. */
-    struct kl_cell *config;     /* Read at each connect. */
+    struct kl_workers *workers;    /* For name look-ups and credentials. */
+    struct kl_rcu_pointer *config; /* Read at each connect. */
     enum kl_client_target target;
     const char *host;
     uint16_t port;
-    struct kl_net *local; /* If not NULL, the in-process link to this server replaces all that. */
+    struct kl_socket_server
+        *local; /* If not NULL, the in-process link to this server replaces all that. */
     const char *client_id;
     int32_t receive_buffer_bytes; /* SO_RCVBUF; zero or less leaves it to the kernel. */
     size_t max_response_bytes;    /* Zero for no limit but the protocol's. */

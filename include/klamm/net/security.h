@@ -21,13 +21,13 @@ enum kl_tls_update {
     KL_TLS_RESTORE,    /* These are the settings of before the restart, and no renewal. */
 };
 
-/* Notes new settings. The stores are read during the kl_net_apply or kl_net_reload that must follow
- * on each socket server. Threads: any. */
+/* Notes new settings. The stores are read during the kl_socket_server_apply or
+ * kl_socket_server_reload that must follow on each socket server. Threads: any. */
 void kl_node_tls_update(struct kl_config *config, enum kl_tls_update update);
 
 /* Whether a node could start with config's TLS and SASL settings. Reads all that a start reads for
  * them, and changes nothing. If they are the same as in checked, which may be NULL, it reads
  * nothing. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_net_check_security(struct kl_config *config,
-                                                 const struct kl_config *checked,
-                                                 struct kl_error *error);
+KL_MUST_USE enum kl_status kl_socket_server_check_security(struct kl_config *config,
+                                                           const struct kl_config *checked,
+                                                           struct kl_error *error);

@@ -5,7 +5,8 @@
  * The first loop accepts for every listener, and hands a connection over when another loop has
  * clearly fewer. From then on a connection never leaves its loop.
  *
- *   kl_net_new -> kl_net_start -> [kl_net_stop_accepting] -> kl_net_stop -> kl_net_free
+ *   kl_socket_server_new -> kl_socket_server_start -> [kl_socket_server_stop_accepting] ->
+ * kl_socket_server_stop -> kl_socket_server_free
  *
  * Threads: any, except where a function says otherwise. */
 #pragma once
@@ -17,27 +18,27 @@
 #include "klamm/base/status.h"
 #include "klamm/net/call.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 struct kl_config;
 struct kl_image;
-struct kl_net;
+struct kl_socket_server;
 struct kl_workers;
 
 /* Which of the configured listeners a server takes. */
-enum kl_net_role {
-    KL_NET_BROKER,
-    KL_NET_CONTROLLER, /* Those in controller.listener.names; there may be none. */
+enum kl_socket_server_role {
+    KL_SOCKET_SERVER_BROKER,
+    KL_SOCKET_SERVER_CONTROLLER, /* Those in controller.listener.names; there may be none. */
 };
 
-struct kl_net_options {
-    enum kl_net_role role;
+struct kl_socket_server_options {
+    enum kl_socket_server_role role;
     struct kl_config *config;     /* The server takes a reference of its own. */
     struct kl_loop *const *loops; /* Copied. At least one; they need not be running yet. */
     size_t loop_count;
     struct kl_workers *workers;
 
     /* Holds the newest kl_image, for SCRAM credentials. May be NULL. */
-    struct kl_cell *image;
+    struct kl_rcu_pointer *image;
 
     /* The most descriptors that storage keeps open. Without max.connections, connections may use
      * what the process's limit leaves after this and a reserve for peers. */
@@ -48,56 +49,61 @@ struct kl_net_options {
     void *arg;
 };
 
-/* Binds the listeners, which refuse connections until kl_net_start, and takes in-process links.
- * Threads: any that may block, since it looks up names and reads key stores. */
-KL_MUST_USE enum kl_status kl_net_new(const struct kl_net_options *options, struct kl_net **net,
-                                      struct kl_error *error);
+/* Binds the listeners, which refuse connections until kl_socket_server_start, and takes in-process
+ * links. Threads: any that may block, since it looks up names and reads key stores. */
+KL_MUST_USE enum kl_status kl_socket_server_new(const struct kl_socket_server_options *options,
+                                                struct kl_socket_server **net,
+                                                struct kl_error *error);
 
 /* The port that the named listener is bound to, or -1. */
-int kl_net_port(struct kl_net *net, const char *listener);
+int kl_socket_server_port(struct kl_socket_server *net, const char *listener);
 
 /* Starts to listen, and to accept once the settings given so far are in force. It can fail only
  * if another process took a port meanwhile. */
-KL_MUST_USE enum kl_status kl_net_start(struct kl_net *net, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_socket_server_start(struct kl_socket_server *net,
+                                                  struct kl_error *error);
 
 /* Gives the caller a non-blocking socket whose other end this server serves as the node itself,
  * outside quotas, idle expiry and security. kl_client_options.local uses it. */
-KL_MUST_USE enum kl_status kl_net_connect_local(struct kl_net *net, int *fd,
-                                                struct kl_error *error);
+KL_MUST_USE enum kl_status kl_socket_server_connect_local(struct kl_socket_server *net, int *fd,
+                                                          struct kl_error *error);
 
-/* Whether writing this key, even with the value that it has, calls for kl_net_reload. */
-bool kl_net_is_security_key(struct kl_str key);
+/* Whether writing this key, even with the value that it has, calls for kl_socket_server_reload. */
+bool kl_socket_server_is_security_key(struct kl_str key);
 
-/* Whether kl_net_apply, or else kl_net_reload, could honour config: new names resolve, new
- * listeners can listen, and the key stores that would be read load. Changes nothing.
+/* Whether kl_socket_server_apply, or else kl_socket_server_reload, could honour config: new names
+ * resolve, new listeners can listen, and the key stores that would be read load. Changes nothing.
  * Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_net_check(struct kl_net *net, struct kl_config *config,
-                                        bool is_reload, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_socket_server_check(struct kl_socket_server *net,
+                                                  struct kl_config *config, bool is_reload,
+                                                  struct kl_error *error);
 
 /* Moves to config's limits, idle times, listeners and security settings, soon after returning;
  * takes its own reference. What cannot be honoured is logged, and stays as it was. */
-void kl_net_apply(struct kl_net *net, struct kl_config *config);
+void kl_socket_server_apply(struct kl_socket_server *net, struct kl_config *config);
 
-/* Like kl_net_apply, and reads SASL credentials again even if no setting changed. The process's
- * outgoing clients do so too, when they next connect. For key stores, see kl_node_tls_update. */
-void kl_net_reload(struct kl_net *net, struct kl_config *config);
+/* Like kl_socket_server_apply, and reads SASL credentials again even if no setting changed. The
+ * process's outgoing clients do so too, when they next connect. For key stores, see
+ * kl_node_tls_update. */
+void kl_socket_server_reload(struct kl_socket_server *net, struct kl_config *config);
 
 /* Takes the connection_creation_rate quotas from image. Call it when client quotas changed. */
-void kl_net_apply_image(struct kl_net *net, const struct kl_image *image);
+void kl_socket_server_apply_image(struct kl_socket_server *net, const struct kl_image *image);
 
 /* Changes which loops take new connections. The list may grow or shrink at its end only. A loop
- * that was dropped keeps its connections, and must run until kl_net_stop returns. */
-void kl_net_set_loops(struct kl_net *net, struct kl_loop *const *loops, size_t count);
+ * that was dropped keeps its connections, and must run until kl_socket_server_stop returns. */
+void kl_socket_server_set_loops(struct kl_socket_server *net, struct kl_loop *const *loops,
+                                size_t count);
 
 /* Closes the listening sockets. Established connections go on. */
-void kl_net_stop_accepting(struct kl_net *net);
+void kl_socket_server_stop_accepting(struct kl_socket_server *net);
 
 /* Stops accepting, and closes each connection as soon as it has no request in hand and no reply
  * to send; after drain_ms it closes the rest and abandons their calls. Returns when all are
  * closed. The handler never runs again, but calls that are still open must yet be ended.
  * Threads: any that is neither a loop's nor a worker, while the loops run. */
-void kl_net_stop(struct kl_net *net, int64_t drain_ms);
+void kl_socket_server_stop(struct kl_socket_server *net, int64_t drain_ms);
 
-/* Every call must have ended, and no loop may still be running. kl_net_stop must have been
- * called, unless the loops never ran. */
-void kl_net_free(struct kl_net *net);
+/* Every call must have ended, and no loop may still be running. kl_socket_server_stop must have
+ * been called, unless the loops never ran. */
+void kl_socket_server_free(struct kl_socket_server *net);

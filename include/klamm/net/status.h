@@ -9,22 +9,22 @@
 #include "klamm/base/arena.h"
 #include "klamm/base/slice.h"
 
-struct kl_net;
+struct kl_socket_server;
 
 /* How many addresses, client ids and kinds of software a listener lists. */
-#define KL_NET_TOP_COUNT 10
+#define KL_SOCKET_SERVER_TOP_COUNT 10
 
 /* A limit that is not set. */
-#define KL_NET_UNLIMITED INT32_MAX
+#define KL_SOCKET_SERVER_UNLIMITED INT32_MAX
 
-struct kl_net_tally {
+struct kl_socket_server_count {
     struct kl_str name; /* A client may have chosen it, so it can hold any bytes. */
     size_t connections;
 };
 
 /* Most connections first. */
-struct kl_net_top {
-    struct kl_net_tally *items;
+struct kl_socket_server_top {
+    struct kl_socket_server_count *items;
     size_t count;
 };
 
@@ -43,12 +43,12 @@ struct kl_listener_status {
     int64_t max_idle_ms; /* Negative when connections never expire. */
     double blocked_seconds;
     int64_t certificate_expiry_ms; /* On the wall clock; -1 without TLS. */
-    struct kl_net_top addresses;
-    struct kl_net_top client_ids;
-    struct kl_net_top software;
+    struct kl_socket_server_top addresses;
+    struct kl_socket_server_top client_ids;
+    struct kl_socket_server_top software;
 };
 
-struct kl_net_status {
+struct kl_socket_server_status {
     size_t connections;
     int32_t max_connections;
     bool is_max_derived; /* From the descriptor limit, since max.connections is not set. */
@@ -64,4 +64,5 @@ struct kl_net_status {
 
 /* Asks every loop, and waits for them. The result lives in arena.
  * Threads: any that is neither a loop's nor a worker, while the loops run. */
-void kl_net_describe(struct kl_net *net, struct kl_arena *arena, struct kl_net_status *status);
+void kl_socket_server_describe(struct kl_socket_server *net, struct kl_arena *arena,
+                               struct kl_socket_server_status *status);

@@ -16,15 +16,15 @@
 #include "klamm/base/workers.h"
 #include "klamm/quorum/raft_client.h"
 
-struct kl_net;
+struct kl_socket_server;
 struct kl_quorum;
-struct kl_store;
+struct kl_log_manager;
 
 struct kl_quorum_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
     struct kl_workers *workers;
-    struct kl_cell *config;
-    struct kl_store *store; /* Open, and to be closed only after kl_quorum_stop. */
+    struct kl_rcu_pointer *config;
+    struct kl_log_manager *store; /* Open, and to be closed only after kl_quorum_stop. */
 
     /* A new committed image was published; both are borrowed. May be NULL. */
     void (*on_image)(void *arg, const struct kl_image *old_image, const struct kl_image *new_image);
@@ -45,7 +45,7 @@ KL_MUST_USE enum kl_status kl_quorum_open(const struct kl_quorum_options *option
 
 /* Starts to seek the lead. net serves the controller listeners, and must outlive kl_quorum_stop;
  * it may be NULL if there are none. */
-void kl_quorum_start(struct kl_quorum *quorum, struct kl_net *net);
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net);
 
 /* Passes the lead, if this node has it, to another voter. Returns when that is done or has
  * failed; at once for a sole voter. The node goes on voting.
@@ -62,8 +62,8 @@ void kl_quorum_free(struct kl_quorum *quorum);
 
 /* Both last as long as the quorum. The cell publishes the committed struct kl_image, on the
  * leader and the other voters alike. Threads: any. */
-struct kl_journal *kl_quorum_journal(struct kl_quorum *quorum);
-struct kl_cell *kl_quorum_images(const struct kl_quorum *quorum);
+struct kl_raft_client *kl_quorum_raft_client(struct kl_quorum *quorum);
+struct kl_rcu_pointer *kl_quorum_images(const struct kl_quorum *quorum);
 
 /* NULL until the voters have agreed on it; then it never changes. Threads: any. */
 const char *kl_quorum_cluster_id(const struct kl_quorum *quorum);

@@ -14,12 +14,12 @@
 
 struct kl_image;
 
-/* Bounds the values of one proposal, counting KL_JOURNAL_RECORD_OVERHEAD more for each. Kafka's
+/* Bounds the values of one proposal, counting KL_RAFT_CLIENT_RECORD_OVERHEAD more for each. Kafka's
  * brokers and controllers read no metadata batch above 8 MiB. */
-#define KL_JOURNAL_MAX_PROPOSAL_BYTES ((size_t)8 * 1024 * 1024 - 1024)
-#define KL_JOURNAL_RECORD_OVERHEAD ((size_t)20)
+#define KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES ((size_t)8 * 1024 * 1024 - 1024)
+#define KL_RAFT_CLIENT_RECORD_OVERHEAD ((size_t)20)
 
-struct kl_journal_listener {
+struct kl_raft_client_listener {
     /* This node is now the active controller. committed, borrowed for the call, holds every
      * record of earlier epochs, and the first record proposed will get next_offset. */
     void (*on_elected)(void *arg, int32_t epoch, const struct kl_image *committed,
@@ -35,18 +35,18 @@ struct kl_journal_listener {
     void *arg;
 };
 
-struct kl_journal {
+struct kl_raft_client {
     /* Copies listener; NULL ends the events. If this node leads already, on_elected follows. */
-    void (*listen)(struct kl_journal *journal, const struct kl_journal_listener *listener);
+    void (*listen)(struct kl_raft_client *journal, const struct kl_raft_client_listener *listener);
 
     /* Copies count record values, at least one, into one batch that commits whole or not at
      * all. Each value is a framed metadata record and takes the next offset. Returns the offset
      * after the last. Allowed only between on_elected and on_deposed; a failure is reported as
      * on_deposed. */
-    int64_t (*propose)(struct kl_journal *journal, const struct kl_bytes *values, size_t count);
+    int64_t (*propose)(struct kl_raft_client *journal, const struct kl_bytes *values, size_t count);
 
     /* False if node_id is a voter, and the process at its address has another incarnation id. NULL
      * allows every controller to register. */
-    bool (*may_register)(struct kl_journal *journal, int32_t node_id,
+    bool (*may_register)(struct kl_raft_client *journal, int32_t node_id,
                          struct kl_uuid incarnation_id);
 };

@@ -14,7 +14,7 @@
 #include "klamm/protocol/messages/fetch.h"
 
 struct kl_fetch;
-struct kl_replicas;
+struct kl_replica_manager;
 
 /* As the max_bytes of a Klamm follower's request: it wants no records and states no position, and
  * is answered as soon as a high watermark moves. Answering its ordinary fetch for that would leave
@@ -44,7 +44,7 @@ static inline int32_t kl_fetch_replica_id(const struct kl_fetch_request *request
 
 /* Returns NULL if on_done has already run, inside this call. Otherwise the fetch is waiting, and
  * valid until on_done. */
-struct kl_fetch *kl_fetch_start(struct kl_replicas *replicas,
+struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
                                 const struct kl_fetch_options *options);
 
 /* Nobody will read the response. Ends the fetch soon, perhaps inside this call, without noting in

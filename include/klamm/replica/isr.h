@@ -14,7 +14,7 @@
 #include "klamm/base/vec.h"
 
 /* What the metadata says of a replica's broker. */
-struct kl_broker_standing {
+struct kl_broker_state {
     int64_t epoch; /* -1 if it is not registered. */
     uint64_t rack; /* Equal for equal racks. Zero is no rack. */
     bool is_unfenced;
@@ -25,10 +25,10 @@ struct kl_isr_member {
     int32_t id;
     bool in_isr;
     bool in_elr; /* Out of the ISR, yet electable as having all that is committed (KIP-966). */
-    struct kl_broker_standing broker;
+    struct kl_broker_state broker;
 };
 
-struct kl_follower {
+struct kl_follower_state {
     struct kl_isr_member member;
     bool in_proposal;
     int64_t proposed_epoch; /* broker_epoch when the proposal began, so that a retry of it cannot
@@ -66,7 +66,7 @@ struct kl_isr_assignment {
 /* Zeroed is a partition that we do not lead. */
 struct kl_isr {
     struct kl_isr_rules rules;
-    KL_VEC(struct kl_follower) followers;
+    KL_VEC(struct kl_follower_state) followers;
     uint64_t leader_rack;
     int64_t epoch_start_offset;
     int32_t predecessor_id;
@@ -90,7 +90,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
                    struct kl_isr_rules rules, int64_t now_ms);
 
 /* NULL if that broker is not a follower. Valid until the next kl_isr_assign. */
-struct kl_follower *kl_isr_follower(const struct kl_isr *isr, int32_t id);
+struct kl_follower_state *kl_isr_follower(const struct kl_isr *isr, int32_t id);
 
 /* The size of the committed ISR, with the leader. */
 size_t kl_isr_size(const struct kl_isr *isr);
@@ -104,7 +104,7 @@ struct kl_follower_fetch {
 
 /* Records a follower's position. False, and nothing changes, if the fetch comes from an earlier
  * incarnation of the broker, whose disk may be gone. */
-bool kl_follower_fetched(struct kl_follower *follower, struct kl_follower_fetch fetch,
+bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_fetch fetch,
                          int64_t leader_end_offset, int64_t now_ms);
 
 /* To be called when the leader's log grows past old_end_offset. Followers that had everything

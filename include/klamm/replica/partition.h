@@ -56,8 +56,9 @@ struct kl_partition_state kl_partition_state(struct kl_partition *partition);
 
 /* The latest kl_monotonic_ns by which no other broker had taken over from this one: INT64_MAX if
  * none could, and INT64_MIN if we do not lead. If that is before wanted_ns, which must be past,
- * the followers are asked. A watch hears of a rise as KL_CHANGE_ROLL_CALL or KL_CHANGE_REPLICAS. */
-int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns);
+ * the followers are asked. A watch hears of a rise as KL_CHANGE_READ_INDEX or KL_CHANGE_REPLICAS.
+ */
+int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t wanted_ns);
 
 /* Which replicas may answer a request. */
 struct kl_partition_access {
@@ -79,10 +80,10 @@ enum kl_partition_change {
     KL_CHANGE_TRUNCATED = 8,
     KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
     KL_CHANGE_REPLICAS = 32,      /* Perhaps who is in sync, unfenced or within reach. */
-    KL_CHANGE_ROLL_CALL = 64,     /* See kl_partition_confirm_lead. */
+    KL_CHANGE_READ_INDEX = 64,    /* See kl_partition_confirm_leadership. */
 };
 
-struct kl_partition_news {
+struct kl_partition_event {
     unsigned changes; /* A set of enum kl_partition_change, since the previous call. */
     /* The lowest offset from which records were cut since the previous call, or INT64_MAX.
      * Whatever was read at or above it is void. */
@@ -96,7 +97,7 @@ struct kl_partition_news {
  * was lost and regained between two calls shows as a new epoch. Retains partition. */
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_news *news),
+                        void (*on_news)(void *arg, const struct kl_partition_event *news),
                         void *arg);
 
 /* Consumes watch; no callback follows. May be called from on_news. Threads: the watch's loop. */

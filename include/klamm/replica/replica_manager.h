@@ -13,61 +13,65 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/replica/partition.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 struct kl_cluster;
 struct kl_log;
-struct kl_replicas;
-struct kl_store;
+struct kl_replica_manager;
+struct kl_log_manager;
 struct kl_workers;
 
-/* Everything is retained until kl_replicas_free. */
-struct kl_replicas_options {
+/* Everything is retained until kl_replica_manager_free. */
+struct kl_replica_manager_options {
     struct kl_loop *control;
     struct kl_loop *const *processors; /* They run the replication fetchers. */
     size_t processor_count;
     struct kl_workers *workers;
-    struct kl_cell *config;
-    struct kl_store *store;
+    struct kl_rcu_pointer *config;
+    struct kl_log_manager *store;
     struct kl_cluster *cluster;
 };
 
 /* Hosts nothing until it is started. Threads: any. */
-struct kl_replicas *kl_replicas_new(const struct kl_replicas_options *options);
+struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manager_options *options);
 
 /* Subscribes to the metadata. The store must be loaded, the metadata caught up, and the settings
  * must already reflect its dynamic values: logs are cleaned up by them, and a log that the metadata
  * does not assign to us is set aside. */
-void kl_replicas_start(struct kl_replicas *replicas);
+void kl_replica_manager_start(struct kl_replica_manager *replicas);
 
 /* To be called when a new version of the settings has been published. */
-void kl_replicas_configure(struct kl_replicas *replicas);
+void kl_replica_manager_configure(struct kl_replica_manager *replicas);
 
 /* Gives up every partition, which answers the requests that wait on one, and stops replicating.
- * No file is deleted. Harmless without kl_replicas_start. on_stopped runs on the control loop,
- * never inside this call, once no fetcher is left and no log is being opened or deleted. */
-void kl_replicas_stop(struct kl_replicas *replicas, void (*on_stopped)(void *arg), void *arg);
+ * No file is deleted. Harmless without kl_replica_manager_start. on_stopped runs on the control
+ * loop, never inside this call, once no fetcher is left and no log is being opened or deleted. */
+void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stopped)(void *arg),
+                             void *arg);
 
-/* After the workers are drained and the loops have ended, and before kl_store_free.
+/* After the workers are drained and the loops have ended, and before kl_log_manager_free.
  * Threads: any. */
-void kl_replicas_free(struct kl_replicas *replicas);
+void kl_replica_manager_free(struct kl_replica_manager *replicas);
 
 /* For the store's callbacks of the same names. Threads: any. */
-void kl_replicas_on_dir_failed(struct kl_replicas *replicas, size_t dir_index);
-void kl_replicas_on_start_raised(struct kl_replicas *replicas, struct kl_log *log);
-void kl_replicas_on_log_changed(struct kl_replicas *replicas, struct kl_log *log);
+void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_t dir_index);
+void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, struct kl_log *log);
+void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, struct kl_log *log);
 
 /* Look-ups take no lock. The partition is borrowed until the calling loop's current callback
  * returns; retain it to keep it. If this broker has no such replica they return NULL and set
  * *error, which may be NULL, to UNKNOWN_TOPIC_OR_PARTITION, UNKNOWN_TOPIC_ID or
  * NOT_LEADER_OR_FOLLOWER. Threads: any loop. */
-struct kl_partition *kl_replicas_find(struct kl_replicas *replicas, struct kl_str topic,
-                                      int32_t index, enum kl_wire_error *error);
-struct kl_partition *kl_replicas_find_by_id(struct kl_replicas *replicas, struct kl_uuid topic_id,
-                                            int32_t index, enum kl_wire_error *error);
+struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas,
+                                             struct kl_str topic, int32_t index,
+                                             enum kl_wire_error *error);
+struct kl_partition *kl_replica_manager_find_by_id(struct kl_replica_manager *replicas,
+                                                   struct kl_uuid topic_id, int32_t index,
+                                                   enum kl_wire_error *error);
 
 /* Calls on_hosted, on the control loop, for each partition of the named topic that this broker
  * comes to host, as leader or follower, before any request can find it. The partition is borrowed
  * for the call; retain it and watch it from any loop to learn of its role and its removal.
  * Copies topic. Threads: any, before the first image is applied. */
-void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
-                           void (*on_hosted)(void *arg, struct kl_partition *partition), void *arg);
+void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,
+                                  void (*on_hosted)(void *arg, struct kl_partition *partition),
+                                  void *arg);

@@ -12,7 +12,7 @@
 #include "klamm/protocol/errors.h"
 
 struct kl_partition;
-struct kl_replicas;
+struct kl_replica_manager;
 
 /* A topic of which we have, or had, at least one replica. */
 struct kl_hosted_topic {
@@ -33,7 +33,7 @@ struct kl_replica_table {
 };
 
 /* Borrowed until the calling loop's current callback returns. Threads: any loop. */
-const struct kl_replica_table *kl_replicas_table(struct kl_replicas *replicas);
+const struct kl_replica_table *kl_replica_manager_table(struct kl_replica_manager *replicas);
 
 /* A topic as a request named it. */
 struct kl_found_topic {
@@ -46,6 +46,6 @@ struct kl_found_topic {
 struct kl_found_topic kl_table_topic(const struct kl_replica_table *table, struct kl_str name);
 struct kl_found_topic kl_table_topic_by_id(const struct kl_replica_table *table, struct kl_uuid id);
 
-/* NULL if it is not here, with *error set as by kl_replicas_find. */
+/* NULL if it is not here, with *error set as by kl_replica_manager_find. */
 struct kl_partition *kl_found_partition(const struct kl_found_topic *topic, int32_t index,
                                         enum kl_wire_error *error);

@@ -9,7 +9,7 @@ struct kl_authorizer;
 struct kl_config;
 struct kl_image;
 
-struct kl_access {
+struct kl_acl_action {
     struct kl_principal principal;
     struct kl_str host; /* The client's address as text. */
     enum kl_acl_operation operation;
@@ -17,7 +17,7 @@ struct kl_access {
     struct kl_str name;
 };
 
-enum kl_ruling {
+enum kl_authorization_result {
     KL_ALLOWED,
     KL_DENIED_BY_ACL,
     KL_DENIED_BY_DEFAULT,
@@ -31,10 +31,11 @@ struct kl_authorizer *kl_authorizer_new(const struct kl_config *config);
 void kl_authorizer_free(struct kl_authorizer *authorizer);
 
 /* Costs a few look-ups, and a step for each ACL whose pattern covers the name. */
-enum kl_ruling kl_authorizer_rule(const struct kl_authorizer *authorizer,
-                                  const struct kl_image *image, const struct kl_access *access);
+enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
+                                                const struct kl_image *image,
+                                                const struct kl_acl_action *access);
 
 /* Whether the operation is allowed on at least one resource of the type; the name is ignored. It
  * may read every ACL of that type. */
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_access *access);
+                              const struct kl_acl_action *access);

@@ -11,7 +11,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 
-struct kl_cell;
+struct kl_rcu_pointer;
 struct kl_config;
 struct kl_sasl;
 struct kl_sasl_context;
@@ -19,7 +19,8 @@ struct kl_sasl_context;
 /* The named listener's enabled mechanisms, with their users, keytab and keys. image holds the
  * newest kl_image, for SCRAM credentials, and may be NULL. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_sasl_server_context_new(const struct kl_config *config,
-                                                      const char *listener, struct kl_cell *image,
+                                                      const char *listener,
+                                                      struct kl_rcu_pointer *image,
                                                       struct kl_sasl_context **context,
                                                       struct kl_error *error);
 

@@ -1,6 +1,6 @@
 /* The transaction coordinator's state machine, and the operations on it. Each is a struct that
- * begins with its kl_op: fill in the arguments, point op.run at the matching function, and submit
- * it to the shard of the transactional id. Arguments are borrowed until op.done.
+ * begins with its kl_coordinator_op: fill in the arguments, point op.run at the matching function,
+ * and submit it to the shard of the transactional id. Arguments are borrowed until op.done.
  *
  *                 add             end                       markers written
  *     Empty ----> Ongoing ----> PrepareCommit or Abort ----> CompleteCommit or Abort
@@ -60,7 +60,7 @@ struct kl_txn_partition *kl_txn_partition_find(struct kl_txn_partitions sorted,
 struct kl_txn_status {
     struct kl_str id;
     enum kl_txn_state state;
-    struct kl_producer producer;
+    struct kl_producer_id_and_epoch producer;
     int64_t previous_producer_id;
     int64_t next_producer_id; /* Takes over when a prepared transaction completes, unless -1. */
     int16_t version;          /* The transaction version that the client spoke. */
@@ -70,7 +70,7 @@ struct kl_txn_status {
     struct kl_txn_partitions partitions; /* Sorted by topic, then index. */
 };
 
-/* The argument of kl_txn_machine's create, which all shards share. */
+/* The argument of kl_txn_state_machine's create, which all shards share. */
 struct kl_txn_host {
     /* The transaction's markers must be written: find it with kl_txn_describe, which answers once
      * that state is committed, write them, and report with kl_txn_complete. May be repeated. */
@@ -79,15 +79,16 @@ struct kl_txn_host {
     _Atomic int64_t partition_bytes; /* The part of that which lists partitions. */
 };
 
-extern const struct kl_machine kl_txn_machine;
+extern const struct kl_state_machine kl_txn_state_machine;
 
 /* What the calls that a producer makes have in common. One that meets a transaction whose markers
  * are being written waits a moment for them, where Kafka sends the client away to retry. */
 struct kl_txn_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_str id;
-    struct kl_producer producer; /* Replaced by init and end with what to use from now on. */
-    int16_t version;             /* The transaction version that the request implies. */
+    struct kl_producer_id_and_epoch
+        producer;    /* Replaced by init and end with what to use from now on. */
+    int16_t version; /* The transaction version that the request implies. */
 
     /* An unused id. Init needs one, and so does an end at KL_LAST_PRODUCER_EPOCH. */
     int64_t spare_producer_id;
@@ -100,13 +101,13 @@ struct kl_txn_call {
     enum kl_wire_error error;
 };
 
-void kl_txn_init(struct kl_op *op, struct kl_turn *turn);
-void kl_txn_add(struct kl_op *op, struct kl_turn *turn);
-void kl_txn_verify(struct kl_op *op, struct kl_turn *turn);
-void kl_txn_end(struct kl_op *op, struct kl_turn *turn);
+void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
+void kl_txn_add(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
+void kl_txn_verify(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
+void kl_txn_end(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_txn_describe_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct kl_str id;
 
     bool is_found;
@@ -114,20 +115,20 @@ struct kl_txn_describe_call {
     int32_t coordinator_epoch;
 };
 
-void kl_txn_describe(struct kl_op *op, struct kl_turn *turn);
+void kl_txn_describe(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* Takes a describe call that has been answered. Does nothing under another coordinator epoch. */
-void kl_txn_complete(struct kl_op *op, struct kl_turn *turn);
+void kl_txn_complete(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 struct kl_txn_list_call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     struct {
         struct kl_txn_status *items; /* In the op's arena, without their partitions. */
         size_t count;
     } statuses;
 };
 
-void kl_txn_list(struct kl_op *op, struct kl_turn *turn);
+void kl_txn_list(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
 /* Adds the shard's ids to the count of their state. */
-void kl_txn_tally(const void *state, int64_t counts[static KL_TXN_STATE_COUNT]);
+void kl_txn_counts(const void *state, int64_t counts[static KL_TXN_STATE_COUNT]);

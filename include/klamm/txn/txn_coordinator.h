@@ -10,26 +10,27 @@
 #define KL_TRANSACTIONS_TOPIC "__transaction_state"
 
 struct kl_partition;
-struct kl_txns;
+struct kl_txn_coordinator;
 struct kl_workers;
 
-struct kl_txns_options {
+struct kl_txn_coordinator_options {
     struct kl_coordinator_host host;
     struct kl_workers *workers;
     struct kl_coordinator
         *offsets; /* The group coordinator, whose shards write their own markers. */
 };
 
-struct kl_txns *kl_txns_new(const struct kl_txns_options *options);
-void kl_txns_start(struct kl_txns *txns);
-void kl_txns_stop(struct kl_txns *txns);
-void kl_txns_free(struct kl_txns *txns);
+struct kl_txn_coordinator *kl_txn_coordinator_new(const struct kl_txn_coordinator_options *options);
+void kl_txn_coordinator_start(struct kl_txn_coordinator *txns);
+void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns);
+void kl_txn_coordinator_free(struct kl_txn_coordinator *txns);
 
 /* Threads: any. */
-struct kl_coordinator *kl_txns_coordinator(const struct kl_txns *txns);
+struct kl_coordinator *kl_txn_coordinator_runtime(const struct kl_txn_coordinator *txns);
 
 /* Runs op on the shard of the transactional id. */
-void kl_txns_submit(struct kl_txns *txns, struct kl_str id, struct kl_op *op);
+void kl_txn_coordinator_submit(struct kl_txn_coordinator *txns, struct kl_str id,
+                               struct kl_coordinator_op *op);
 
 /* Before a transaction's first write to a partition, its leader asks the coordinator, wherever
  * that is, whether the partition is in the transaction. Otherwise a late write could open a
@@ -39,7 +40,7 @@ void kl_txns_submit(struct kl_txns *txns, struct kl_str id, struct kl_op *op);
  * partition's error: INVALID_PRODUCER_EPOCH for a fenced producer, TRANSACTION_ABORTABLE for one
  * that is not in the transaction, CONCURRENT_TRANSACTIONS, INVALID_PRODUCER_ID_MAPPING, or
  * COORDINATOR_NOT_AVAILABLE for anything that is worth a retry. */
-void kl_txns_check(struct kl_txns *txns, struct kl_txn_call *call);
+void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call);
 
 /* Ends a transaction in a partition that this broker leads, as with acks=all. */
 struct kl_marker_write {
@@ -51,4 +52,5 @@ struct kl_marker_write {
 };
 
 /* Copies write. */
-void kl_txns_write_marker(struct kl_txns *txns, const struct kl_marker_write *write);
+void kl_txn_coordinator_write_marker(struct kl_txn_coordinator *txns,
+                                     const struct kl_marker_write *write);

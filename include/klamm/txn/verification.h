@@ -1,7 +1,7 @@
 /* The partition leader's side of transaction verification (KIP-890), for Produce and for
  * TxnOffsetCommit. A transactional write begins a verification. If that yields a guard, the caller
- * sends kl_txn_verification_call to kl_txns_check, and then passes the guard on with the write.
- * Threads: any. */
+ * sends kl_txn_verification_call to kl_txn_coordinator_check, and then passes the guard on with the
+ * write. Threads: any. */
 #pragma once
 
 #include "klamm/log/producers.h"
@@ -12,7 +12,7 @@ struct kl_partition;
 
 struct kl_txn_write {
     struct kl_str transactional_id;
-    struct kl_producer producer;
+    struct kl_producer_id_and_epoch producer;
     int32_t first_sequence; /* 0 for offsets, which have no sequence numbers. */
     bool is_version_2;      /* The write adds its partition, and each EndTxn bumps the epoch. */
 };
@@ -33,4 +33,4 @@ KL_MUST_USE enum kl_wire_error kl_txn_begin_verification(const struct kl_config 
 
 /* The request to the coordinator. The caller adds the partitions. */
 struct kl_txn_call kl_txn_verification_call(const struct kl_txn_verification *verification,
-                                            struct kl_op op);
+                                            struct kl_coordinator_op op);

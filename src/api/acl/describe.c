@@ -4,17 +4,19 @@
 #include "klamm/protocol/messages/describe_acls.h"
 #include "klamm/security/acl.h"
 
-static struct kl_verdict check(const struct kl_request *request, const struct kl_acl_filter *filter)
+static struct kl_api_error check(const struct kl_request *request,
+                                 const struct kl_acl_filter *filter)
 {
     if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
-        return kl_verdict_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+        return kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
     }
     if (!request->services->authorizer) {
-        return (struct kl_verdict){ KL_WIRE_SECURITY_DISABLED,
-                                    KL_STR("ACLs are off: authorizer.class.name is not set.") };
+        return (struct kl_api_error){ KL_WIRE_SECURITY_DISABLED,
+                                      KL_STR("ACLs are off: authorizer.class.name is not set.") };
     }
     const char *fault = kl_acl_filter_fault(filter);
-    return fault ? (struct kl_verdict){ KL_WIRE_INVALID_REQUEST, kl_str_from(fault) } : KL_SUCCESS;
+    return fault ? (struct kl_api_error){ KL_WIRE_INVALID_REQUEST, kl_str_from(fault) }
+                 : KL_SUCCESS;
 }
 
 static void list(const struct kl_request *request, const struct kl_acl_filter *filter,

@@ -12,7 +12,7 @@ struct pending {
 void kl_api_refuse(struct kl_request *request, const struct kl_decision *decision,
                    enum kl_wire_error error)
 {
-    kl_request_finish(request, kl_decision_refusal(decision, request->body, kl_verdict_of(error),
+    kl_request_finish(request, kl_decision_refusal(decision, request->body, kl_api_error_of(error),
                                                    request->arena));
 }
 

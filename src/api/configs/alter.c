@@ -245,7 +245,7 @@ static void start(struct kl_request *request,
         ask_controller(alteration);
         return;
     }
-    alteration->config = kl_cell_acquire(request->services->config);
+    alteration->config = kl_rcu_acquire(request->services->config);
     alteration->image = kl_image_retain(kl_request_image(request));
     kl_workers_submit(request->services->workers, &alteration->job, request->loop);
 }

@@ -89,9 +89,9 @@ static enum kl_status try_layers(const struct kl_services *services, const struc
     struct kl_config *candidate = NULL;
     enum kl_status status = kl_config_try_dynamic(config, cluster, own, &candidate, error);
     status = status == KL_OK ? kl_image_check_extensions(image, candidate, error) : status;
-    struct kl_net *const nets[] = { services->broker_net, services->controller_net };
+    struct kl_socket_server *const nets[] = { services->broker_net, services->controller_net };
     for (size_t i = 0; i < KL_COUNT_OF(nets) && status == KL_OK; i++) {
-        status = nets[i] ? kl_net_check(nets[i], candidate, is_reload, error) : KL_OK;
+        status = nets[i] ? kl_socket_server_check(nets[i], candidate, is_reload, error) : KL_OK;
     }
     kl_config_release(candidate);
     return status;
@@ -114,7 +114,7 @@ struct kl_config_verdict kl_broker_change_check(const struct kl_services *servic
             : edit_all(&cluster, KL_SOURCE_CLUSTER, change, arena);
     bool is_reload = false;
     KL_EACH(edited, change.resource->configs) {
-        is_reload = is_reload || kl_net_is_security_key(edited->name);
+        is_reload = is_reload || kl_socket_server_is_security_key(edited->name);
     }
     struct kl_error error;
     if (verdict.error == KL_WIRE_NONE &&

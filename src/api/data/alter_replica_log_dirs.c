@@ -7,9 +7,9 @@
 static enum kl_wire_error find_dir(const struct kl_request *request, struct kl_str path,
                                    size_t *index)
 {
-    struct kl_store *store = request->services->store;
-    for (*index = 0; *index < kl_store_dir_count(store); ++*index) {
-        const struct kl_store_dir dir = kl_store_dir(store, *index);
+    struct kl_log_manager *store = request->services->store;
+    for (*index = 0; *index < kl_log_manager_dir_count(store); ++*index) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, *index);
         if (dir.holds_partitions && kl_str_is(path, dir.path)) {
             if (!dir.is_online) {
                 return KL_WIRE_KAFKA_STORAGE_ERROR;
@@ -25,7 +25,7 @@ static enum kl_wire_error start_move(const struct kl_request *request, struct kl
 {
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_partition *partition =
-        kl_replicas_find(request->services->replicas, topic, index, &error);
+        kl_replica_manager_find(request->services->replicas, topic, index, &error);
     const struct kl_partition_access access = { .leader_epoch = -1 };
     struct kl_log *log = partition ? kl_partition_log(partition, access, &error) : NULL;
     if (log) {

@@ -27,7 +27,7 @@ static int compression_level(const struct kl_topic_config *config)
 
 static void list_faulty_record(void *arg, int32_t index, const char *fault)
 {
-    struct kl_vetting *vetting = arg;
+    struct kl_batch_validation *vetting = arg;
     if (vetting->faulty_record_count++ < MAX_LISTED_RECORDS) {
         struct kl_produce_response_record_error *detail = kl_produce_response_record_error_push(
             vetting->fault_arena, &vetting->reply->record_errors);
@@ -42,7 +42,7 @@ static size_t expanded_limit(const struct kl_request *request)
     return KL_MIN(KL_MAX(share, MIN_EXPANDED_LIMIT_BYTES), KL_MAX_EXPANDED_BYTES);
 }
 
-static struct kl_batch_policy policy_of(struct kl_vetting *vetting,
+static struct kl_batch_policy policy_of(struct kl_batch_validation *vetting,
                                         const struct kl_topic_config *config)
 {
     const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
@@ -68,13 +68,13 @@ static struct kl_batch_policy policy_of(struct kl_vetting *vetting,
     };
 }
 
-static void put_off(struct kl_vetting *vetting, const char *fault)
+static void put_off(struct kl_batch_validation *vetting, const char *fault)
 {
     vetting->error = KL_WIRE_REQUEST_TIMED_OUT;
     vetting->batch.fault = fault;
 }
 
-static void validate(struct kl_vetting *vetting)
+static void validate(struct kl_batch_validation *vetting)
 {
     vetting->error = kl_batch_validate((uint8_t *)vetting->records.data, vetting->records.size,
                                        &vetting->policy, kl_wall_ms(), &vetting->batch);
@@ -88,7 +88,7 @@ static void validate(struct kl_vetting *vetting)
 
 static void validate_aside(struct kl_job *job)
 {
-    struct kl_vetting *vetting = KL_CONTAINER_OF(job, struct kl_vetting, job);
+    struct kl_batch_validation *vetting = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
     if (kl_monotonic_ms() <= vetting->deadline_ms) {
         validate(vetting);
     } else {
@@ -96,7 +96,7 @@ static void validate_aside(struct kl_job *job)
     }
 }
 
-static void renew_allowance(struct kl_vetting *vetting)
+static void renew_allowance(struct kl_batch_validation *vetting)
 {
     const size_t paid_bytes = KL_ORDINARY_RATIO * kl_call_frame_size(vetting->request->call);
     vetting->loop_allowance = KL_MIN(FREE_LOOP_BYTES + paid_bytes, MAX_LOOP_BYTES);
@@ -104,14 +104,14 @@ static void renew_allowance(struct kl_vetting *vetting)
 
 static void on_validated(struct kl_job *job)
 {
-    struct kl_vetting *vetting = KL_CONTAINER_OF(job, struct kl_vetting, job);
+    struct kl_batch_validation *vetting = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
     vetting->fault_arena = vetting->request->arena;
     renew_allowance(vetting);
     vetting->on_vetted(vetting);
 }
 
-void kl_vetting_init(struct kl_vetting *vetting, struct kl_request *request,
-                     void (*on_vetted)(struct kl_vetting *))
+void kl_batch_validation_init(struct kl_batch_validation *vetting, struct kl_request *request,
+                              void (*on_vetted)(struct kl_batch_validation *))
 {
     vetting->request = request;
     vetting->on_vetted = on_vetted;
@@ -121,8 +121,9 @@ void kl_vetting_init(struct kl_vetting *vetting, struct kl_request *request,
     renew_allowance(vetting);
 }
 
-bool kl_vetting_run(struct kl_vetting *vetting, const struct kl_topic_config *config,
-                    struct kl_bytes records, struct kl_produce_response_partition *reply)
+bool kl_batch_validation_run(struct kl_batch_validation *vetting,
+                             const struct kl_topic_config *config, struct kl_bytes records,
+                             struct kl_produce_response_partition *reply)
 {
     const struct kl_request *request = vetting->request;
     const size_t earlier_faults = vetting->faulty_record_count;

@@ -10,14 +10,14 @@
 #include "klamm/protocol/messages/produce.h"
 #include "klamm/record/validate.h"
 
-struct kl_vetting {
+struct kl_batch_validation {
     /* The outcome for the latest batch. The caller takes over batch.rewritten. */
     enum kl_wire_error error;
     struct kl_validated_batch batch;
 
     /* Private. */
     struct kl_request *request;
-    void (*on_vetted)(struct kl_vetting *vetting);
+    void (*on_vetted)(struct kl_batch_validation *vetting);
     size_t loop_allowance;
     size_t expansion_credit;
     size_t faulty_record_count;
@@ -29,10 +29,11 @@ struct kl_vetting {
     struct kl_job job;
 };
 
-void kl_vetting_init(struct kl_vetting *vetting, struct kl_request *request,
-                     void (*on_vetted)(struct kl_vetting *vetting));
+void kl_batch_validation_init(struct kl_batch_validation *vetting, struct kl_request *request,
+                              void (*on_vetted)(struct kl_batch_validation *vetting));
 
 /* Lists the batch's faulty records in reply. True if the outcome is there already; otherwise
  * on_vetted runs when it is. */
-bool kl_vetting_run(struct kl_vetting *vetting, const struct kl_topic_config *config,
-                    struct kl_bytes records, struct kl_produce_response_partition *reply);
+bool kl_batch_validation_run(struct kl_batch_validation *vetting,
+                             const struct kl_topic_config *config, struct kl_bytes records,
+                             struct kl_produce_response_partition *reply);

@@ -28,7 +28,7 @@ struct kl_found_topic kl_data_topic(const struct kl_request *request, struct kl_
     if (!kl_request_may(request, operation, KL_RESOURCE_TOPIC, name)) {
         return (struct kl_found_topic){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED, .name = name };
     }
-    return kl_table_topic(kl_replicas_table(request->services->replicas), name);
+    return kl_table_topic(kl_replica_manager_table(request->services->replicas), name);
 }
 
 struct wait {
@@ -37,7 +37,7 @@ struct wait {
     struct kl_partition_watch *watch;
 };
 
-static void on_news(void *arg, const struct kl_partition_news *news)
+static void on_news(void *arg, const struct kl_partition_event *news)
 {
     struct wait *wait = arg;
     if (news->state.role != KL_ROLE_OPENING) {
@@ -50,7 +50,7 @@ bool kl_data_waits_for(struct kl_request *request, struct kl_str topic, int32_t 
                        void (*handle)(struct kl_request *request))
 {
     struct kl_partition *partition =
-        kl_replicas_find(request->services->replicas, topic, index, NULL);
+        kl_replica_manager_find(request->services->replicas, topic, index, NULL);
     if (!partition || kl_partition_state(partition).role != KL_ROLE_OPENING) {
         return false;
     }
@@ -66,7 +66,7 @@ struct kl_leader_hint kl_data_leader_hint(const struct kl_request *request, stru
                                           enum kl_wire_error error)
 {
     /* The table's image is never older than the change that caused the refusal. */
-    const struct kl_image *image = kl_replicas_table(request->services->replicas)->image;
+    const struct kl_image *image = kl_replica_manager_table(request->services->replicas)->image;
     const struct kl_topic_image *topic =
         name.size > 0 ? kl_image_topic(image, name) : kl_image_topic_by_id(image, id);
     const struct kl_partition_image *partition =

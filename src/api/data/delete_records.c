@@ -45,8 +45,8 @@ static void delete_from(struct deletion *deletion, const struct kl_found_topic *
         struct pending *pending = KL_ARENA_NEW(deletion->request->arena, struct pending);
         *pending = (struct pending){ deletion, reply };
         deletion->unfinished_count++;
-        kl_partition_trim(partition, wanted->offset, KL_MAX(body->timeout_ms, 0), on_trimmed,
-                          pending);
+        kl_partition_delete_records(partition, wanted->offset, KL_MAX(body->timeout_ms, 0),
+                                    on_trimmed, pending);
     }
 }
 

@@ -50,11 +50,11 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
 }
 
 /* The directories that hold partitions come first in the store, so their numbers carry over. */
-static void describe_dirs(struct kl_describe_log_dirs_response *response, struct kl_store *store,
-                          struct kl_arena *arena)
+static void describe_dirs(struct kl_describe_log_dirs_response *response,
+                          struct kl_log_manager *store, struct kl_arena *arena)
 {
-    for (size_t i = 0; i < kl_store_dir_count(store); i++) {
-        const struct kl_store_dir dir = kl_store_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
         if (!dir.holds_partitions) {
             break;
         }
@@ -78,7 +78,7 @@ void kl_api_describe_log_dirs(struct kl_request *request)
     if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
         return;
     }
-    const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
+    const struct kl_replica_table *table = kl_replica_manager_table(request->services->replicas);
     struct kl_describe_log_dirs_response response = kl_describe_log_dirs_response_defaults;
     if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;

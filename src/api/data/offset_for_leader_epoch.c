@@ -37,7 +37,7 @@ void kl_api_offset_for_leader_epoch(struct kl_request *request)
     }
     const bool is_broker = kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION,
                                                   KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
-    const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
+    const struct kl_replica_table *table = kl_replica_manager_table(request->services->replicas);
     struct kl_offset_for_leader_epoch_response response =
         kl_offset_for_leader_epoch_response_defaults;
 

@@ -20,7 +20,7 @@ struct produce {
     /* The batch whose turn it is. */
     size_t topic_index;
     size_t partition_index;
-    struct kl_vetting vetting;
+    struct kl_batch_validation vetting;
     struct kl_partition *vetted_partition; /* Counted, while its batch is on another thread. */
 
     struct kl_timer timer;
@@ -235,7 +235,7 @@ static enum kl_wire_error coordinator_error(enum kl_wire_error error, int16_t ve
                                                                   : error;
 }
 
-static void on_enlisted(struct kl_op *op)
+static void on_enlisted(struct kl_coordinator_op *op)
 {
     struct enlistment *enlistment = KL_CONTAINER_OF(op, struct enlistment, call.op);
     struct produce *produce = enlistment->produce;
@@ -269,8 +269,8 @@ static enum kl_wire_error enlist(struct write *write,
         produce->enlistment = KL_ARENA_NEW(request->arena, struct enlistment);
         produce->enlistment->produce = produce;
         produce->enlistment->call = kl_txn_verification_call(
-            verification,
-            (struct kl_op){ .done = on_enlisted, .arena = kl_arena_new_child(request->arena) });
+            verification, (struct kl_coordinator_op){
+                              .done = on_enlisted, .arena = kl_arena_new_child(request->arena) });
     }
     struct enlistment *enlistment = produce->enlistment;
     if (enlistment->call.producer.id != verification->write.producer_id ||
@@ -348,7 +348,8 @@ static bool produce_to(struct produce *produce, const struct kl_found_topic *top
     if (!partition) {
         return true;
     }
-    if (kl_vetting_run(&produce->vetting, &topic->hosted->config, data->records.bytes, reply)) {
+    if (kl_batch_validation_run(&produce->vetting, &topic->hosted->config, data->records.bytes,
+                                reply)) {
         write_vetted(produce, partition, reply);
         return true;
     }
@@ -363,7 +364,7 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
                                         const struct kl_produce_request_topic *data)
 {
     const struct kl_produce_request *body = request->body;
-    const struct kl_replica_table *table = kl_replicas_table(request->services->replicas);
+    const struct kl_replica_table *table = kl_replica_manager_table(request->services->replicas);
     struct kl_found_topic topic = request->version >= 13
                                       ? kl_table_topic_by_id(table, data->topic_id)
                                       : kl_table_topic(table, data->name);
@@ -408,12 +409,12 @@ static void start_writes(struct produce *produce)
         produce->unfinished_count++;
         enlistment->call.partitions = (struct kl_txn_partitions){ enlistment->partitions.items,
                                                                   enlistment->partitions.count };
-        kl_txns_check(request->services->txns, &enlistment->call);
+        kl_txn_coordinator_check(request->services->txns, &enlistment->call);
     }
     carry_on(produce);
 }
 
-static void on_vetted(struct kl_vetting *vetting)
+static void on_vetted(struct kl_batch_validation *vetting)
 {
     struct produce *produce = KL_CONTAINER_OF(vetting, struct produce, vetting);
     const struct kl_produce_response_topic *topic =
@@ -434,7 +435,7 @@ void kl_api_produce(struct kl_request *request)
     }
     struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
     *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
-    kl_vetting_init(&produce->vetting, request, on_vetted);
+    kl_batch_validation_init(&produce->vetting, request, on_vetted);
     kl_timer_init(&produce->timer, request->loop, on_expired);
     produce->response.responses =
         kl_produce_response_topic_array(request->arena, body->topic_data.count);

@@ -65,9 +65,10 @@ static struct kl_coordinator *coordinator_of(const struct kl_services *services,
                                              struct kl_str topic)
 {
     if (kl_str_is(topic, KL_TRANSACTIONS_TOPIC)) {
-        return kl_txns_coordinator(services->txns);
+        return kl_txn_coordinator_runtime(services->txns);
     }
-    return kl_str_is(topic, KL_OFFSETS_TOPIC) ? kl_groups_coordinator(services->groups) : NULL;
+    return kl_str_is(topic, KL_OFFSETS_TOPIC) ? kl_group_coordinator_runtime(services->groups)
+                                              : NULL;
 }
 
 /* An internal topic needs its coordinator's settings, and is left alone if we have none. */
@@ -93,7 +94,7 @@ static void place(const struct kl_request *request, struct order *order)
         kl_coordinator_create_topic(coordinator, on_internal_settled, order);
         return;
     }
-    const struct kl_topic_order wanted = {
+    const struct kl_topic_creation wanted = {
         .name = order->topic->name,
         .partition_count = own_or_default(config, KL_SET_NUM_PARTITIONS),
         .replication_factor = (int16_t)own_or_default(config, KL_SET_DEFAULT_REPLICATION_FACTOR),

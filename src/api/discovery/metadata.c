@@ -135,8 +135,8 @@ static bool is_dead_end(const struct lookup *lookup)
     KL_EACH(topic, lookup->response.topics) {
         KL_EACH(described, topic->partitions) {
             struct kl_partition *hosted =
-                kl_replicas_find_by_id(lookup->request->services->replicas, topic->topic_id,
-                                       described->partition_index, NULL);
+                kl_replica_manager_find_by_id(lookup->request->services->replicas, topic->topic_id,
+                                              described->partition_index, NULL);
             if (hosted && !kl_partition_state(hosted).is_cut_off) {
                 return false;
             }

@@ -54,8 +54,8 @@ void kl_api_describe_groups(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->groups.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan, ids.count,
-                  response);
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+                  ids.count, response);
 }
 
 static int32_t prepare_delete(struct kl_request *request, void *arg, size_t item, void *memory)
@@ -109,8 +109,8 @@ void kl_api_delete_groups(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->results.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan, ids.count,
-                  response);
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+                  ids.count, response);
 }
 
 struct listing {
@@ -172,7 +172,7 @@ void kl_api_list_groups(struct kl_request *request)
     listing->may_see_all =
         kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
     const struct kl_topic_image *topic = kl_coordinator_topic(
-        kl_groups_coordinator(request->services->groups), kl_request_image(request));
-    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan,
+        kl_group_coordinator_runtime(request->services->groups), kl_request_image(request));
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
                   topic ? topic->partitions.count : 0, listing);
 }

@@ -83,6 +83,6 @@ void kl_api_consumer_group_describe(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->groups.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan, ids.count,
-                  response);
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+                  ids.count, response);
 }

@@ -56,7 +56,7 @@ static void on_matched(struct kl_job *job)
                            &heartbeat->call.op);
 }
 
-static void on_done(struct kl_op *op)
+static void on_done(struct kl_coordinator_op *op)
 {
     struct heartbeat *heartbeat = KL_CONTAINER_OF(op, struct heartbeat, call.op);
     struct kl_request *request = heartbeat->request;

@@ -21,9 +21,9 @@ struct search {
 static struct kl_coordinator *coordinator_for(const struct kl_request *request, int8_t key_type)
 {
     if (key_type == KEY_TRANSACTION) {
-        return kl_txns_coordinator(request->services->txns);
+        return kl_txn_coordinator_runtime(request->services->txns);
     }
-    return key_type == KEY_GROUP ? kl_groups_coordinator(request->services->groups) : NULL;
+    return key_type == KEY_GROUP ? kl_group_coordinator_runtime(request->services->groups) : NULL;
 }
 
 static void refuse(struct kl_find_coordinator_response_coordinator *answer,
@@ -92,8 +92,8 @@ static bool is_dead_end(const struct search *search, const struct kl_image *imag
     }
     const struct kl_topic_image *topic = kl_coordinator_topic(search->coordinator, image);
     struct kl_partition *hosted =
-        topic ? kl_replicas_find_by_id(search->request->services->replicas, topic->id,
-                                       index_of(topic, search->answers.items->key), NULL)
+        topic ? kl_replica_manager_find_by_id(search->request->services->replicas, topic->id,
+                                              index_of(topic, search->answers.items->key), NULL)
               : NULL;
     return hosted && kl_partition_state(hosted).is_cut_off;
 }

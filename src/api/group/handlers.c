@@ -29,12 +29,14 @@ struct kl_group_client kl_api_group_client(const struct kl_request *request)
 
 int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str group_id)
 {
-    return kl_coordinator_partition(kl_groups_coordinator(request->services->groups), group_id);
+    return kl_coordinator_partition(kl_group_coordinator_runtime(request->services->groups),
+                                    group_id);
 }
 
-void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, struct kl_op *op)
+void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id,
+                            struct kl_coordinator_op *op)
 {
     op->arena = request->arena;
-    kl_coordinator_submit(kl_groups_coordinator(request->services->groups),
+    kl_coordinator_submit(kl_group_coordinator_runtime(request->services->groups),
                           kl_api_group_partition(request, group_id), op);
 }

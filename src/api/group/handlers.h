@@ -34,4 +34,5 @@ struct kl_group_client kl_api_group_client(const struct kl_request *request);
 int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str group_id);
 
 /* Runs op on the group's shard, lending it the request's arena. */
-void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id, struct kl_op *op);
+void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id,
+                            struct kl_coordinator_op *op);

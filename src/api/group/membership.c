@@ -20,7 +20,7 @@ static void refuse_join(struct kl_request *request, enum kl_wire_error error)
 }
 
 /* A leader that asks again is told of every member again, on any number of connections. */
-static void join_and_charge(struct kl_op *op, struct kl_turn *turn)
+static void join_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
     size_t charged_bytes = 0;
@@ -30,7 +30,7 @@ static void join_and_charge(struct kl_op *op, struct kl_turn *turn)
                        !kl_cost_keep_results(join->request, op->arena, &charged_bytes);
 }
 
-static void on_joined(struct kl_op *op)
+static void on_joined(struct kl_coordinator_op *op)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
     if (join->is_dropped) {
@@ -85,7 +85,7 @@ static void refuse_sync(struct kl_request *request, enum kl_wire_error error)
     kl_request_finish(request, &response);
 }
 
-static void on_synced(struct kl_op *op)
+static void on_synced(struct kl_coordinator_op *op)
 {
     struct sync *sync = KL_CONTAINER_OF(op, struct sync, call.op);
     if (op->error == KL_WIRE_NONE) {
@@ -131,7 +131,7 @@ static void answer_heartbeat(struct kl_request *request, enum kl_wire_error erro
     kl_request_finish(request, &response);
 }
 
-static void on_heartbeat_done(struct kl_op *op)
+static void on_heartbeat_done(struct kl_coordinator_op *op)
 {
     const struct heartbeat *heartbeat = KL_CONTAINER_OF(op, struct heartbeat, call.op);
     enum kl_wire_error error = op->error == KL_WIRE_NONE ? heartbeat->call.error : op->error;
@@ -163,7 +163,7 @@ struct leave {
     struct kl_request *request;
 };
 
-static void on_left(struct kl_op *op)
+static void on_left(struct kl_coordinator_op *op)
 {
     const struct leave *leave = KL_CONTAINER_OF(op, struct leave, call.op);
     struct kl_leave_group_response response = { .error_code = (int16_t)op->error };

@@ -8,7 +8,7 @@ struct commit {
     struct kl_offset_commit_response response;
 };
 
-static void on_committed(struct kl_op *op)
+static void on_committed(struct kl_coordinator_op *op)
 {
     struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
     kl_offset_changes_refuse(commit->call.changes,

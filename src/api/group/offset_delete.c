@@ -14,7 +14,7 @@ static void refuse(struct kl_request *request, enum kl_wire_error error)
     kl_request_finish(request, &response);
 }
 
-static void on_deleted(struct kl_op *op)
+static void on_deleted(struct kl_coordinator_op *op)
 {
     struct deletion *deletion = KL_CONTAINER_OF(op, struct deletion, call.op);
     const enum kl_wire_error error = op->error != KL_WIRE_NONE ? op->error : deletion->call.error;

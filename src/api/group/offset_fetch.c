@@ -205,6 +205,6 @@ void kl_api_offset_fetch(struct kl_request *request)
     fetch->groups = request->version >= 8 ? body->groups : batch_of_one(request);
     fetch->arrived_ns = kl_monotonic_ns();
     name_results(request, fetch);
-    kl_fanout_run(request, kl_groups_coordinator(request->services->groups), &plan,
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
                   fetch->groups.count, fetch);
 }

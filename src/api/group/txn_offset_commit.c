@@ -36,13 +36,13 @@ static void finish(struct commit *commit, enum kl_wire_error error)
     kl_request_finish(commit->request, &commit->response);
 }
 
-static void on_committed(struct kl_op *op)
+static void on_committed(struct kl_coordinator_op *op)
 {
     struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
     finish(commit, op->error != KL_WIRE_NONE ? op->error : commit->call.error);
 }
 
-static enum kl_wire_error check_producer(struct kl_op *op, struct kl_log *log)
+static enum kl_wire_error check_producer(struct kl_coordinator_op *op, struct kl_log *log)
 {
     const struct commit *commit = KL_CONTAINER_OF(op, struct commit, call.op);
     const struct kl_txn_verification *verification = &commit->verification;
@@ -50,7 +50,7 @@ static enum kl_wire_error check_producer(struct kl_op *op, struct kl_log *log)
                                          verification->is_required ? &verification->guard : NULL);
 }
 
-static void on_enlisted(struct kl_op *op)
+static void on_enlisted(struct kl_coordinator_op *op)
 {
     struct commit *commit = KL_CONTAINER_OF(op, struct commit, enlistment.op);
     if (commit->partition.error == KL_WIRE_NONE) {
@@ -77,7 +77,7 @@ static void start(struct commit *commit)
     const struct kl_txn_offset_commit_request *body = request->body;
     commit->partition.topic = KL_STR(KL_OFFSETS_TOPIC);
     commit->partition.index = kl_api_group_partition(request, body->group_id);
-    struct kl_partition *partition = kl_replicas_find(
+    struct kl_partition *partition = kl_replica_manager_find(
         request->services->replicas, commit->partition.topic, commit->partition.index, NULL);
     const struct kl_txn_write write = {
         .transactional_id = body->transactional_id,
@@ -92,9 +92,10 @@ static void start(struct commit *commit)
         kl_api_submit_to_group(request, body->group_id, &commit->call.op);
     } else {
         commit->enlistment = kl_txn_verification_call(
-            &commit->verification, (struct kl_op){ .done = on_enlisted, .arena = request->arena });
+            &commit->verification,
+            (struct kl_coordinator_op){ .done = on_enlisted, .arena = request->arena });
         commit->enlistment.partitions = (struct kl_txn_partitions){ &commit->partition, 1 };
-        kl_txns_check(request->services->txns, &commit->enlistment);
+        kl_txn_coordinator_check(request->services->txns, &commit->enlistment);
     }
 }
 

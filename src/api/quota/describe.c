@@ -15,18 +15,18 @@ struct filter {
     bool is_strict; /* An entity may have no part that the filter lacks. */
 };
 
-static struct kl_verdict invalid(const char *message)
+static struct kl_api_error invalid(const char *message)
 {
-    return (struct kl_verdict){ KL_WIRE_INVALID_REQUEST, kl_str_from(message) };
+    return (struct kl_api_error){ KL_WIRE_INVALID_REQUEST, kl_str_from(message) };
 }
 
-static struct kl_verdict parse_filter(const struct kl_describe_client_quotas_request *body,
-                                      struct filter *filter)
+static struct kl_api_error parse_filter(const struct kl_describe_client_quotas_request *body,
+                                        struct filter *filter)
 {
     KL_EACH(part, body->components) {
         enum kl_quota_dimension dimension;
         if (!kl_quota_dimension_parse(part->entity_type, &dimension)) {
-            return (struct kl_verdict){
+            return (struct kl_api_error){
                 part->entity_type.size > 0 ? KL_WIRE_UNSUPPORTED_VERSION : KL_WIRE_INVALID_REQUEST,
                 KL_STR("The entity type must be user, client-id or ip."),
             };
@@ -90,7 +90,7 @@ void kl_api_describe_client_quotas(struct kl_request *request)
     struct filter filter = { .is_strict = body->strict };
     KL_ANSWER(&response, kl_request_may_on_cluster(request, KL_ACL_DESCRIBE_CONFIGS)
                              ? parse_filter(body, &filter)
-                             : kl_verdict_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED));
+                             : kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED));
     response.entries.is_null = response.error_code != KL_WIRE_NONE;
     if (response.error_code == KL_WIRE_NONE) {
         KL_TREE_EACH(struct kl_quota_image, quota, &kl_request_image(request)->quotas) {

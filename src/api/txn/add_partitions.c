@@ -102,7 +102,8 @@ static int32_t prepare(struct kl_request *request, void *response, size_t item, 
     call->op.run = transaction.verify_only ? kl_txn_verify : kl_txn_add;
     call->op.may_write = !transaction.verify_only;
     call->id = transaction.transactional_id;
-    call->producer = (struct kl_producer){ transaction.producer_id, transaction.producer_epoch };
+    call->producer =
+        (struct kl_producer_id_and_epoch){ transaction.producer_id, transaction.producer_epoch };
     call->version = is_from_broker ? KL_TXN_VERSION_BUMPS : 0;
     call->partitions = list_partitions(request, &transaction);
 
@@ -115,7 +116,7 @@ static int32_t prepare(struct kl_request *request, void *response, size_t item, 
         collect(request, response, item, call);
         return KL_FANOUT_SKIP;
     }
-    return kl_coordinator_partition(kl_txns_coordinator(request->services->txns), call->id);
+    return kl_coordinator_partition(kl_txn_coordinator_runtime(request->services->txns), call->id);
 }
 
 static void finish(struct kl_request *request, void *arg)
@@ -149,5 +150,6 @@ void kl_api_add_partitions_to_txn(struct kl_request *request)
     }
     response->results_by_transaction =
         kl_add_partitions_to_txn_response_transaction_array(request->arena, count);
-    kl_fanout_run(request, kl_txns_coordinator(request->services->txns), &plan, count, response);
+    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &plan, count,
+                  response);
 }

@@ -22,7 +22,7 @@ static int32_t prepare_describe(struct kl_request *request, void *arg, size_t it
     *(struct kl_txn_describe_call *)memory =
         (struct kl_txn_describe_call){ .op.run = kl_txn_describe, .id = id };
     return answer->error_code == KL_WIRE_NONE
-               ? kl_coordinator_partition(kl_txns_coordinator(request->services->txns), id)
+               ? kl_coordinator_partition(kl_txn_coordinator_runtime(request->services->txns), id)
                : KL_FANOUT_SKIP;
 }
 
@@ -75,7 +75,7 @@ void kl_api_describe_transactions(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->transaction_states.items[i].transactional_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_txns_coordinator(request->services->txns), &plan, ids.count,
+    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &plan, ids.count,
                   response);
 }
 
@@ -206,7 +206,7 @@ void kl_api_list_transactions(struct kl_request *request)
         qsort(body->producer_id_filters.items, body->producer_id_filters.count, sizeof(int64_t),
               compare_ids);
     }
-    struct kl_coordinator *coordinator = kl_txns_coordinator(request->services->txns);
+    struct kl_coordinator *coordinator = kl_txn_coordinator_runtime(request->services->txns);
     const struct kl_topic_image *topic =
         kl_coordinator_topic(coordinator, kl_request_image(request));
     kl_fanout_run(request, coordinator, &plan, topic ? topic->partitions.count : 0, listing);

@@ -12,7 +12,7 @@ struct pending {
     struct kl_txn_call call;
     struct kl_request *request;
     void (*reply)(struct kl_request *request, enum kl_wire_error error,
-                  struct kl_producer producer);
+                  struct kl_producer_id_and_epoch producer);
 };
 
 static void finish(const struct pending *pending, enum kl_wire_error error)
@@ -21,15 +21,15 @@ static void finish(const struct pending *pending, enum kl_wire_error error)
                    error == KL_WIRE_NONE ? pending->call.producer : KL_NO_PRODUCER);
 }
 
-static void on_answered(struct kl_op *op)
+static void on_answered(struct kl_coordinator_op *op)
 {
     const struct pending *pending = KL_CONTAINER_OF(op, struct pending, call.op);
     finish(pending, op->error != KL_WIRE_NONE ? op->error : pending->call.error);
 }
 
-static struct pending *new_pending(struct kl_request *request, struct kl_str id,
-                                   struct kl_producer producer,
-                                   void (*run)(struct kl_op *, struct kl_turn *))
+static struct pending *
+new_pending(struct kl_request *request, struct kl_str id, struct kl_producer_id_and_epoch producer,
+            void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *))
 {
     struct pending *pending = KL_ARENA_NEW(request->arena, struct pending);
     pending->request = request;
@@ -44,7 +44,8 @@ static struct pending *new_pending(struct kl_request *request, struct kl_str id,
 
 static void submit(struct pending *pending)
 {
-    kl_txns_submit(pending->request->services->txns, pending->call.id, &pending->call.op);
+    kl_txn_coordinator_submit(pending->request->services->txns, pending->call.id,
+                              &pending->call.op);
 }
 
 static void on_spare_id(void *arg, int64_t producer_id)
@@ -57,7 +58,7 @@ static void on_spare_id(void *arg, int64_t producer_id)
         submit(pending);
     } else {
         /* A producer that is only idempotent needs no coordinator. */
-        pending->call.producer = (struct kl_producer){ producer_id, 0 };
+        pending->call.producer = (struct kl_producer_id_and_epoch){ producer_id, 0 };
         finish(pending, KL_WIRE_NONE);
     }
 }
@@ -74,7 +75,7 @@ static void submit_with_spare_id(struct pending *pending)
 }
 
 static void reply_to_init(struct kl_request *request, enum kl_wire_error error,
-                          struct kl_producer producer)
+                          struct kl_producer_id_and_epoch producer)
 {
     struct kl_init_producer_id_response response = kl_init_producer_id_response_defaults;
     response.error_code = kl_api_fencing_error(request, 4, error);
@@ -106,7 +107,7 @@ void kl_api_init_producer_id(struct kl_request *request)
         reply_to_init(request, error, KL_NO_PRODUCER);
         return;
     }
-    const struct kl_producer producer = { body->producer_id, body->producer_epoch };
+    const struct kl_producer_id_and_epoch producer = { body->producer_id, body->producer_epoch };
     struct pending *pending = new_pending(request, body->transactional_id, producer, kl_txn_init);
     pending->reply = reply_to_init;
     pending->call.timeout_ms = body->transaction_timeout_ms;
@@ -114,7 +115,7 @@ void kl_api_init_producer_id(struct kl_request *request)
 }
 
 static void reply_to_add_offsets(struct kl_request *request, enum kl_wire_error error,
-                                 struct kl_producer producer)
+                                 struct kl_producer_id_and_epoch producer)
 {
     (void)producer;
     struct kl_add_offsets_to_txn_response response = kl_add_offsets_to_txn_response_defaults;
@@ -129,8 +130,8 @@ static void add_offsets_partition(void *arg)
     const struct kl_add_offsets_to_txn_request *body = request->body;
     struct kl_txn_partition *partition = KL_ARENA_NEW(request->arena, struct kl_txn_partition);
     partition->topic = KL_STR(KL_OFFSETS_TOPIC);
-    partition->index =
-        kl_coordinator_partition(kl_groups_coordinator(request->services->groups), body->group_id);
+    partition->index = kl_coordinator_partition(
+        kl_group_coordinator_runtime(request->services->groups), body->group_id);
     pending->call.partitions = (struct kl_txn_partitions){ partition, 1 };
     if (partition->index < 0) {
         finish(pending, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
@@ -151,12 +152,12 @@ void kl_api_add_offsets_to_txn(struct kl_request *request)
         reply_to_add_offsets(request, error, KL_NO_PRODUCER);
         return;
     }
-    const struct kl_producer producer = { body->producer_id, body->producer_epoch };
+    const struct kl_producer_id_and_epoch producer = { body->producer_id, body->producer_epoch };
     struct pending *pending = new_pending(request, body->transactional_id, producer, kl_txn_add);
     pending->reply = reply_to_add_offsets;
 
     /* This comes before the producer has looked for its group's coordinator. */
-    struct kl_coordinator *groups = kl_groups_coordinator(request->services->groups);
+    struct kl_coordinator *groups = kl_group_coordinator_runtime(request->services->groups);
     if (kl_coordinator_partition(groups, body->group_id) < 0) {
         kl_coordinator_create_topic(groups, add_offsets_partition, pending);
     } else {
@@ -165,7 +166,7 @@ void kl_api_add_offsets_to_txn(struct kl_request *request)
 }
 
 static void reply_to_end(struct kl_request *request, enum kl_wire_error error,
-                         struct kl_producer producer)
+                         struct kl_producer_id_and_epoch producer)
 {
     struct kl_end_txn_response response = kl_end_txn_response_defaults;
     response.error_code = kl_api_fencing_error(request, 2, error);
@@ -182,7 +183,7 @@ void kl_api_end_txn(struct kl_request *request)
         reply_to_end(request, error, KL_NO_PRODUCER);
         return;
     }
-    const struct kl_producer producer = { body->producer_id, body->producer_epoch };
+    const struct kl_producer_id_and_epoch producer = { body->producer_id, body->producer_epoch };
     struct pending *pending = new_pending(request, body->transactional_id, producer, kl_txn_end);
     pending->reply = reply_to_end;
     pending->call.is_commit = body->committed;

@@ -83,7 +83,7 @@ void kl_api_write_txn_markers(struct kl_request *request)
                                                           : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
                 if (is_allowed && is_sound) {
                     markers->outstanding++;
-                    kl_txns_write_marker(request->services->txns, &write);
+                    kl_txn_coordinator_write_marker(request->services->txns, &write);
                 }
             }
         }

@@ -38,7 +38,7 @@ struct kl_engine {
     struct raft_fsm fsm;
     struct kl_raft_io io;
     struct kl_peers peers;
-    struct kl_recovery recovery;
+    struct kl_voter_recovery recovery;
     _Atomic int64_t voter_raft_ids[KL_MAX_VOTERS]; /* Read by any thread. 0 for a free slot. */
     struct kl_timer tick;
     bool is_initialised; /* raft needs closing. */
@@ -181,15 +181,15 @@ static void send_request(struct kl_engine *engine, int32_t node_id,
     if (kl_guards_failure(&engine->io.guarded)) {
         return; /* The report could name a term that was never stored. */
     }
-    kl_recovery_record_progress(&engine->recovery);
-    kl_recovery_add_report(&engine->recovery, node_id, request);
+    kl_voter_recovery_record_progress(&engine->recovery);
+    kl_voter_recovery_add_report(&engine->recovery, node_id, request);
     kl_peers_send(&engine->peers, node_id, request);
 }
 
 static void send_message(struct kl_raft_io *io, const struct raft_message *message)
 {
     struct kl_engine *engine = KL_CONTAINER_OF(io, struct kl_engine, io);
-    if (engine->is_running && kl_recovery_allows(&engine->recovery, message)) {
+    if (engine->is_running && kl_voter_recovery_allows(&engine->recovery, message)) {
         struct kl_arena arena = { 0 };
         struct kl_quorum_message_request request = kl_quorum_message_request_defaults;
         kl_wire_encode(message, &arena, &request);
@@ -200,7 +200,7 @@ static void send_message(struct kl_raft_io *io, const struct raft_message *messa
 
 static void before_truncation(struct kl_raft_io *io)
 {
-    kl_recovery_record_progress(&KL_CONTAINER_OF(io, struct kl_engine, io)->recovery);
+    kl_voter_recovery_record_progress(&KL_CONTAINER_OF(io, struct kl_engine, io)->recovery);
 }
 
 static void send_hello(struct kl_engine *engine, int32_t node_id)
@@ -238,7 +238,7 @@ static void hasten_election(struct kl_engine *engine)
     if (raft_state(raft) == RAFT_CANDIDATE) {
         kl_guards_stand_now(&engine->io.guarded);
     } else if (kl_peers_is_down(&engine->peers, leader_id)) {
-        KL_SAY_LIMITED(QUORUM, INFO, "standing for election, since node %d is down", leader_id);
+        KL_LOG_LIMITED(QUORUM, INFO, "standing for election, since node %d is down", leader_id);
         kl_guards_stand_now(&engine->io.guarded);
     }
 }
@@ -286,7 +286,7 @@ static void publish_voters(struct kl_engine *engine)
         const bool is_voter = i < configuration->n && configuration->servers[i].role == RAFT_VOTER;
         engine->voter_raft_ids[i] = is_voter ? (int64_t)configuration->servers[i].id : 0;
     }
-    kl_series_set(kl_metric_series(&vote_gauge), kl_recovery_has_vote(&engine->recovery));
+    kl_series_set(kl_metric_series(&vote_gauge), kl_voter_recovery_has_vote(&engine->recovery));
 }
 
 bool kl_engine_is_voter(struct kl_engine *engine, int64_t raft_id)
@@ -321,11 +321,12 @@ static void on_tick(struct kl_timer *timer)
     }
     /* A process that the others have already reached goes on. One of them may be following a name
      * that points to a copy by mistake, and that must not stop the original. */
-    if (engine->peers.duplicate_reported_by >= 0 && !kl_recovery_has_heard_any(&engine->recovery)) {
+    if (engine->peers.duplicate_reported_by >= 0 &&
+        !kl_voter_recovery_has_heard_any(&engine->recovery)) {
         fail_as_duplicate(engine);
         return;
     }
-    kl_recovery_tick(&engine->recovery);
+    kl_voter_recovery_tick(&engine->recovery);
     send_hellos(engine);
     if (is_leader(engine) && atomic_load(&engine->is_stalled)) {
         stand_aside(engine);
@@ -350,7 +351,7 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
     *result = NULL;
     tell_changes(engine);
     if (engine->is_running) {
-        kl_recovery_record_progress(&engine->recovery);
+        kl_voter_recovery_record_progress(&engine->recovery);
     }
 
     /* This takes off the padding. The ledger deals with an entry that is no batch. */
@@ -444,8 +445,8 @@ static void start(void *arg)
     for (size_t i = 0; i < engine->peers.count; i++) {
         peer_ids[i] = engine->peers.items[i].node_id;
     }
-    kl_recovery_open(&engine->recovery, &engine->raft, &engine->io.guarded, peer_ids,
-                     engine->peers.count);
+    kl_voter_recovery_open(&engine->recovery, &engine->raft, &engine->io.guarded, peer_ids,
+                           engine->peers.count);
     engine->is_running = true;
     on_tick(&engine->tick);
 }
@@ -535,11 +536,12 @@ static bool admit(struct kl_engine *engine, const struct parcel *parcel)
         return false;
     }
     kl_peers_note_heard(&engine->peers, (int64_t)message->server_id);
-    kl_recovery_on_report(&engine->recovery, &parcel->report);
+    kl_voter_recovery_on_report(&engine->recovery, &parcel->report);
 
     /* What was meant for this node's former raft id must not be answered under the new. */
     return parcel->to_raft_id == engine->membership->raft_id &&
-           (int)message->type != KL_WIRE_HELLO && kl_recovery_allows(&engine->recovery, message);
+           (int)message->type != KL_WIRE_HELLO &&
+           kl_voter_recovery_allows(&engine->recovery, message);
 }
 
 static void deliver(struct kl_engine *engine, struct raft_message *message)
@@ -550,7 +552,8 @@ static void deliver(struct kl_engine *engine, struct raft_message *message)
         engine->led_by = message->server_id;
         engine->led_in_term = message->append_entries.term;
         engine->led_at_ms = kl_loop_now_ms(engine->loop);
-        kl_recovery_on_leader_commit(&engine->recovery, message->append_entries.leader_commit);
+        kl_voter_recovery_on_leader_commit(&engine->recovery,
+                                           message->append_entries.leader_commit);
     }
     message->server_address = address.text;
     kl_guards_receive(&engine->io.guarded, message);
@@ -675,7 +678,7 @@ static void close_raft(void *arg)
     engine->closed = &order->done;
     kl_timer_stop(&engine->tick);
     kl_peers_close(&engine->peers);
-    kl_recovery_close(&engine->recovery);
+    kl_voter_recovery_close(&engine->recovery);
     if (engine->is_initialised) {
         raft_close(&engine->raft, on_closed);
     } else {

@@ -71,7 +71,7 @@ static void describe_self(struct kl_quorum *quorum, int64_t raft_id,
     response->end_offset = quorum->ledger.committed.offset;
     response->last_epoch = quorum->ledger.committed.epoch;
     response->highest_epoch = quorum->epoch_at_open;
-    response->has_partitions = kl_store_has_partitions(quorum->options.store);
+    response->has_partitions = kl_log_manager_has_partitions(quorum->options.store);
 }
 
 struct answer {
@@ -158,8 +158,8 @@ static void on_ledger_ready(struct kl_capture_order *order, struct kl_capture *c
 static void identify(struct kl_job *job)
 {
     struct kl_founding *founding = KL_CONTAINER_OF(job, struct kl_founding, job);
-    founding->status =
-        kl_store_identify(founding->quorum->options.store, founding->cluster_id, &founding->error);
+    founding->status = kl_log_manager_identify(founding->quorum->options.store,
+                                               founding->cluster_id, &founding->error);
 }
 
 /* The cluster id went first, since a log without one is refused at the next start. */

@@ -36,7 +36,7 @@ static void note_responder(struct kl_peer_voter *peer,
     /* A process that answers with an error may be stopping to make way for the other. */
     if (response->error_code == KL_WIRE_NONE &&
         !kl_uuid_equal(peer->unverified_id, response->incarnation_id)) {
-        KL_SAY_LIMITED(QUORUM, WARN,
+        KL_LOG_LIMITED(QUORUM, WARN,
                        "ignoring a second process that claims to be voter %d, and is not the one "
                        "at that voter's address",
                        peer->node_id);

@@ -128,7 +128,7 @@ void kl_progress_file_write(const struct kl_progress_file *file,
     if (file->file.path &&
         (kl_file_write(&file->file, 0, &layout, sizeof(layout), &error) != KL_OK ||
          (needs_sync && kl_file_sync(&file->file, &error) != KL_OK))) {
-        KL_SAY_LIMITED(QUORUM, WARN, "%s", error.message);
+        KL_LOG_LIMITED(QUORUM, WARN, "%s", error.message);
     }
 }
 

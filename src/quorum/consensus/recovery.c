@@ -8,34 +8,34 @@
 #define FIRST_WARNING_TICK 30
 #define WARNING_INTERVAL_TICKS 200
 
-static int64_t current_term(const struct kl_recovery *recovery)
+static int64_t current_term(const struct kl_voter_recovery *recovery)
 {
     return (int64_t)raft_current_term(recovery->raft);
 }
 
 /* libraft has no function for the last entry's term. Its trail is a ring of the terms in the log,
  * and is empty when the log ends at a snapshot. */
-static struct kl_log_end own_log_end(const struct kl_recovery *recovery)
+static struct kl_raft_log_end own_log_end(const struct kl_voter_recovery *recovery)
 {
     const struct raft_trail *trail = &recovery->raft->trail;
     const raft_term term = trail->front == trail->back
                                ? trail->snapshot.term
                                : trail->records[(trail->back + trail->size - 1) % trail->size].term;
-    return (struct kl_log_end){ (int64_t)term, (int64_t)raft_last_index(recovery->raft) };
+    return (struct kl_raft_log_end){ (int64_t)term, (int64_t)raft_last_index(recovery->raft) };
 }
 
-static int64_t stored_committed_index(const struct kl_recovery *recovery)
+static int64_t stored_committed_index(const struct kl_voter_recovery *recovery)
 {
     return (int64_t)KL_MIN(recovery->raft->last_stored, raft_commit_index(recovery->raft));
 }
 
 /* Raft's order of logs: by the last entry's term, and then by length. */
-static bool is_behind(struct kl_log_end a, struct kl_log_end b)
+static bool is_behind(struct kl_raft_log_end a, struct kl_raft_log_end b)
 {
     return a.term != b.term ? a.term < b.term : a.index < b.index;
 }
 
-static struct kl_recovery_peer *find_peer(struct kl_recovery *recovery, int32_t node_id)
+static struct kl_voter_recovery_peer *find_peer(struct kl_voter_recovery *recovery, int32_t node_id)
 {
     for (size_t i = 0; i < recovery->peer_count; i++) {
         if (recovery->peers[i].node_id == node_id) {
@@ -46,7 +46,7 @@ static struct kl_recovery_peer *find_peer(struct kl_recovery *recovery, int32_t 
 }
 
 /* The node's slot in the progress file, or a free one. NULL if there is neither. */
-static struct kl_stored_peer *find_stored_peer(struct kl_recovery *recovery, int32_t node_id)
+static struct kl_stored_peer *find_stored_peer(struct kl_voter_recovery *recovery, int32_t node_id)
 {
     for (size_t i = 0; i < KL_MAX_VOTERS; i++) {
         struct kl_stored_peer *stored = &recovery->progress.peers[i];
@@ -57,13 +57,13 @@ static struct kl_stored_peer *find_stored_peer(struct kl_recovery *recovery, int
     return NULL;
 }
 
-static void write_progress(struct kl_recovery *recovery, bool needs_sync)
+static void write_progress(struct kl_voter_recovery *recovery, bool needs_sync)
 {
     kl_progress_file_write(&recovery->file, &recovery->progress, needs_sync);
     recovery->has_unwritten_progress = false;
 }
 
-static void raise_to(struct kl_recovery *recovery, int64_t *stored, int64_t value)
+static void raise_to(struct kl_voter_recovery *recovery, int64_t *stored, int64_t value)
 {
     if (value > *stored) {
         *stored = value;
@@ -71,7 +71,7 @@ static void raise_to(struct kl_recovery *recovery, int64_t *stored, int64_t valu
     }
 }
 
-void kl_recovery_record_progress(struct kl_recovery *recovery)
+void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery)
 {
     struct kl_stored_progress *progress = &recovery->progress;
     const int64_t last_index = (int64_t)recovery->raft->last_stored;
@@ -93,7 +93,7 @@ void kl_recovery_record_progress(struct kl_recovery *recovery)
     }
 }
 
-static void begin(struct kl_recovery *recovery, const char *cause)
+static void begin(struct kl_voter_recovery *recovery, const char *cause)
 {
     KL_WARN(QUORUM, "this voter has no vote until it has recovered from the others, because %s",
             cause);
@@ -109,7 +109,7 @@ static void begin(struct kl_recovery *recovery, const char *cause)
 }
 
 /* NULL if the files give no reason to recover. */
-static const char *find_local_cause(const struct kl_recovery *recovery,
+static const char *find_local_cause(const struct kl_voter_recovery *recovery,
                                     enum kl_progress_file_state file_state)
 {
     if (file_state == KL_PROGRESS_FILE_COPIED) {
@@ -128,10 +128,11 @@ static const char *find_local_cause(const struct kl_recovery *recovery,
     return recovery->progress.is_recovering ? "it was stopped during a recovery" : NULL;
 }
 
-void kl_recovery_open(struct kl_recovery *recovery, struct raft *raft,
-                      struct kl_guarded_io *guarded, const int32_t *peer_ids, size_t peer_count)
+void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
+                            struct kl_guarded_io *guarded, const int32_t *peer_ids,
+                            size_t peer_count)
 {
-    *recovery = (struct kl_recovery){
+    *recovery = (struct kl_voter_recovery){
         .raft = raft,
         .guarded = guarded,
         .peer_count = peer_count,
@@ -150,10 +151,10 @@ void kl_recovery_open(struct kl_recovery *recovery, struct raft *raft,
         /* The first write allocates the file's block, and a power cut must not tear that. */
         write_progress(recovery, true);
     }
-    kl_recovery_record_progress(recovery);
+    kl_voter_recovery_record_progress(recovery);
 }
 
-void kl_recovery_close(struct kl_recovery *recovery)
+void kl_voter_recovery_close(struct kl_voter_recovery *recovery)
 {
     if (recovery->has_unwritten_progress) {
         write_progress(recovery, false);
@@ -176,18 +177,18 @@ struct kl_voter_report kl_voter_report_of(const struct kl_quorum_message_request
     };
 }
 
-static bool is_intact_voter(const struct kl_recovery *recovery)
+static bool is_intact_voter(const struct kl_voter_recovery *recovery)
 {
     return recovery->state == KL_RECOVERY_NORMAL && raft_role(recovery->raft) == RAFT_VOTER;
 }
 
-void kl_recovery_add_report(struct kl_recovery *recovery, int32_t node_id,
-                            struct kl_quorum_message_request *request)
+void kl_voter_recovery_add_report(struct kl_voter_recovery *recovery, int32_t node_id,
+                                  struct kl_quorum_message_request *request)
 {
-    const struct kl_recovery_peer *peer = find_peer(recovery, node_id);
+    const struct kl_voter_recovery_peer *peer = find_peer(recovery, node_id);
     const struct kl_stored_peer *stored = find_stored_peer(recovery, node_id);
-    const struct kl_log_end log_end = own_log_end(recovery);
-    request->has_vote = kl_recovery_has_vote(recovery);
+    const struct kl_raft_log_end log_end = own_log_end(recovery);
+    request->has_vote = kl_voter_recovery_has_vote(recovery);
     request->is_intact_voter = is_intact_voter(recovery);
     request->current_term = current_term(recovery);
     request->last_log_term = log_end.term;
@@ -210,7 +211,7 @@ void kl_recovery_add_report(struct kl_recovery *recovery, int32_t node_id,
     }
 }
 
-static void remember(struct kl_recovery *recovery, const struct kl_voter_report *report)
+static void remember(struct kl_voter_recovery *recovery, const struct kl_voter_report *report)
 {
     struct kl_stored_peer *stored = find_stored_peer(recovery, kl_raft_id_node(report->raft_id));
     raise_to(recovery, &recovery->progress.highest_committed_index,
@@ -227,8 +228,8 @@ static void remember(struct kl_recovery *recovery, const struct kl_voter_report 
 
 /* Whether the sender knows that this voter once had more than term and last_index. A leader's
  * match index may cover uncommitted entries, which a leader of a later term may have removed. */
-static bool shows_loss(const struct kl_recovery *recovery, const struct kl_voter_report *report,
-                       int64_t term, int64_t last_index)
+static bool shows_loss(const struct kl_voter_recovery *recovery,
+                       const struct kl_voter_report *report, int64_t term, int64_t last_index)
 {
     return report->recipient.raft_id == (int64_t)recovery->raft->id &&
            (report->recipient.term > term || report->recipient.committed_index > last_index ||
@@ -237,7 +238,7 @@ static bool shows_loss(const struct kl_recovery *recovery, const struct kl_voter
 
 /* libraft has no function that raises the term. A request for a vote does so, and one from a
  * candidate with an empty log is never granted. */
-static void raise_term(struct kl_recovery *recovery, int64_t term, int64_t from_raft_id)
+static void raise_term(struct kl_voter_recovery *recovery, int64_t term, int64_t from_raft_id)
 {
     const struct kl_raft_address address = kl_raft_address_of(from_raft_id);
     struct raft_message message = {
@@ -254,7 +255,7 @@ static void raise_term(struct kl_recovery *recovery, int64_t term, int64_t from_
 /* A committed entry is on a majority. That leaves at most half of the other voters without it,
  * even if this voter was part of the majority. Voters that are recovering too cannot be counted
  * on, but once every voter has reported there is nothing more to wait for. */
-static bool has_enough_reports(const struct kl_recovery *recovery)
+static bool has_enough_reports(const struct kl_voter_recovery *recovery)
 {
     size_t reported = 0;
     size_t intact = 0;
@@ -266,9 +267,9 @@ static bool has_enough_reports(const struct kl_recovery *recovery)
     return reported == recovery->peer_count || intact > recovery->peer_count / 2;
 }
 
-static struct kl_log_end best_reported_log_end(const struct kl_recovery *recovery)
+static struct kl_raft_log_end best_reported_log_end(const struct kl_voter_recovery *recovery)
 {
-    struct kl_log_end best = own_log_end(recovery);
+    struct kl_raft_log_end best = own_log_end(recovery);
     for (size_t i = 0; i < recovery->peer_count; i++) {
         const struct kl_voter_report *report = &recovery->peers[i].report;
         if (report->raft_id != 0 && is_behind(best, report->log_end)) {
@@ -278,9 +279,9 @@ static struct kl_log_end best_reported_log_end(const struct kl_recovery *recover
     return best;
 }
 
-static void try_to_finish_collecting(struct kl_recovery *recovery, int64_t from_raft_id)
+static void try_to_finish_collecting(struct kl_voter_recovery *recovery, int64_t from_raft_id)
 {
-    const struct kl_log_end best = best_reported_log_end(recovery);
+    const struct kl_raft_log_end best = best_reported_log_end(recovery);
     if (!has_enough_reports(recovery) || best.index < recovery->progress.highest_committed_index) {
         return;
     }
@@ -299,9 +300,10 @@ static void try_to_finish_collecting(struct kl_recovery *recovery, int64_t from_
     KL_INFO(QUORUM, "forcing an election, in order to catch up to entry %" PRId64, best.index);
 }
 
-void kl_recovery_on_report(struct kl_recovery *recovery, const struct kl_voter_report *report)
+void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
+                                 const struct kl_voter_report *report)
 {
-    struct kl_recovery_peer *peer = find_peer(recovery, kl_raft_id_node(report->raft_id));
+    struct kl_voter_recovery_peer *peer = find_peer(recovery, kl_raft_id_node(report->raft_id));
     KL_ASSERT(peer != NULL);
     remember(recovery, report);
     if (recovery->state == KL_RECOVERY_NORMAL &&
@@ -336,7 +338,8 @@ void kl_recovery_on_report(struct kl_recovery *recovery, const struct kl_voter_r
     }
 }
 
-bool kl_recovery_allows(const struct kl_recovery *recovery, const struct raft_message *message)
+bool kl_voter_recovery_allows(const struct kl_voter_recovery *recovery,
+                              const struct raft_message *message)
 {
     if (recovery->state != KL_RECOVERY_CATCHING_UP) {
         return recovery->state == KL_RECOVERY_NORMAL;
@@ -345,13 +348,13 @@ bool kl_recovery_allows(const struct kl_recovery *recovery, const struct raft_me
         return true;
     }
     const struct raft_request_vote *request = &message->request_vote;
-    const struct kl_log_end candidate = { (int64_t)request->last_log_term,
-                                          (int64_t)request->last_log_index };
+    const struct kl_raft_log_end candidate = { (int64_t)request->last_log_term,
+                                               (int64_t)request->last_log_index };
     return !is_behind(candidate, recovery->best_log_end) &&
            (request->pre_vote || (int64_t)request->term > recovery->raised_term);
 }
 
-void kl_recovery_on_leader_commit(struct kl_recovery *recovery, raft_index commit_index)
+void kl_voter_recovery_on_leader_commit(struct kl_voter_recovery *recovery, raft_index commit_index)
 {
     if (recovery->catch_up_index < 0) {
         recovery->catch_up_index = (int64_t)commit_index;
@@ -359,7 +362,7 @@ void kl_recovery_on_leader_commit(struct kl_recovery *recovery, raft_index commi
 }
 
 /* A log that holds an entry of raised_term or later holds all that was committed before it. */
-static bool has_stored_entry_of_new_leader(const struct kl_recovery *recovery)
+static bool has_stored_entry_of_new_leader(const struct kl_voter_recovery *recovery)
 {
     const struct raft_trail *trail = &recovery->raft->trail;
     raft_index last_older_index = trail->offset;
@@ -373,7 +376,7 @@ static bool has_stored_entry_of_new_leader(const struct kl_recovery *recovery)
             recovery->raft->last_stored == raft_last_index(recovery->raft));
 }
 
-static void log_why_still_collecting(const struct kl_recovery *recovery)
+static void log_why_still_collecting(const struct kl_voter_recovery *recovery)
 {
     struct kl_buf ids = { 0 };
     for (size_t i = 0; i < recovery->peer_count; i++) {
@@ -394,9 +397,9 @@ static void log_why_still_collecting(const struct kl_recovery *recovery)
     kl_buf_fini(&ids);
 }
 
-void kl_recovery_tick(struct kl_recovery *recovery)
+void kl_voter_recovery_tick(struct kl_voter_recovery *recovery)
 {
-    kl_recovery_record_progress(recovery);
+    kl_voter_recovery_record_progress(recovery);
     if (recovery->state == KL_RECOVERY_CATCHING_UP && has_stored_entry_of_new_leader(recovery)) {
         KL_INFO(QUORUM, "this voter has recovered");
         recovery->state = KL_RECOVERY_NORMAL;
@@ -420,12 +423,12 @@ void kl_recovery_tick(struct kl_recovery *recovery)
     }
 }
 
-bool kl_recovery_has_vote(const struct kl_recovery *recovery)
+bool kl_voter_recovery_has_vote(const struct kl_voter_recovery *recovery)
 {
     return is_intact_voter(recovery) && recovery->has_caught_up;
 }
 
-bool kl_recovery_has_heard_any(const struct kl_recovery *recovery)
+bool kl_voter_recovery_has_heard_any(const struct kl_voter_recovery *recovery)
 {
     for (size_t i = 0; i < recovery->peer_count; i++) {
         if (recovery->peers[i].is_checked) {

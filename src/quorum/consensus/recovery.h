@@ -26,14 +26,14 @@
 #include "klamm/protocol/messages/quorum_message.h"
 #include "progress_file.h"
 
-enum kl_recovery_state {
+enum kl_voter_recovery_state {
     KL_RECOVERY_NORMAL,
     KL_RECOVERY_COLLECTING,
     KL_RECOVERY_CATCHING_UP,
 };
 
 /* The last entry of a log. */
-struct kl_log_end {
+struct kl_raft_log_end {
     int64_t term;
     int64_t index;
 };
@@ -42,7 +42,7 @@ struct kl_log_end {
 struct kl_voter_report {
     int64_t raft_id;
     int64_t term; /* -1 from a release that sends no reports. */
-    struct kl_log_end log_end;
+    struct kl_raft_log_end log_end;
     bool is_intact_voter;
     int64_t committed_index;
     int64_t highest_committed_index;
@@ -50,19 +50,19 @@ struct kl_voter_report {
     int64_t recipient_match_index;
 };
 
-struct kl_recovery_peer {
+struct kl_voter_recovery_peer {
     int32_t node_id;
     bool is_checked;               /* Its first report was compared with what libraft loaded. */
     struct kl_voter_report report; /* The newest since recovery began; raft_id is 0 if none. */
 };
 
 /* All fields are private. */
-struct kl_recovery {
+struct kl_voter_recovery {
     struct raft *raft;
     struct kl_guarded_io *guarded;
-    enum kl_recovery_state state;
+    enum kl_voter_recovery_state state;
     uint64_t ticks_in_state;
-    struct kl_recovery_peer peers[KL_MAX_VOTERS];
+    struct kl_voter_recovery_peer peers[KL_MAX_VOTERS];
     size_t peer_count;
 
     struct kl_progress_file file;
@@ -75,7 +75,7 @@ struct kl_recovery {
 
     /* While CATCHING_UP. */
     int64_t raised_term;
-    struct kl_log_end best_log_end;
+    struct kl_raft_log_end best_log_end;
 
     /* The commit index of the first leader heard since the start or the last recovery, or -1. */
     int64_t catch_up_index;
@@ -84,36 +84,40 @@ struct kl_recovery {
 
 /* libraft has started on guarded, and has been given no message. Retains both. peer_ids are the
  * node ids of the other voters. */
-void kl_recovery_open(struct kl_recovery *recovery, struct raft *raft,
-                      struct kl_guarded_io *guarded, const int32_t *peer_ids, size_t peer_count);
+void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
+                            struct kl_guarded_io *guarded, const int32_t *peer_ids,
+                            size_t peer_count);
 
 /* Harmless on a zeroed one. */
-void kl_recovery_close(struct kl_recovery *recovery);
+void kl_voter_recovery_close(struct kl_voter_recovery *recovery);
 
 struct kl_voter_report kl_voter_report_of(const struct kl_quorum_message_request *request);
 
 /* Fills in this voter's report for that node. Safe inside libraft's callbacks. */
-void kl_recovery_add_report(struct kl_recovery *recovery, int32_t node_id,
-                            struct kl_quorum_message_request *request);
+void kl_voter_recovery_add_report(struct kl_voter_recovery *recovery, int32_t node_id,
+                                  struct kl_quorum_message_request *request);
 
 /* Call before the message that carried the report goes to libraft. May step libraft. */
-void kl_recovery_on_report(struct kl_recovery *recovery, const struct kl_voter_report *report);
+void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
+                                 const struct kl_voter_report *report);
 
 /* Whether a message, incoming or outgoing, may pass. */
-bool kl_recovery_allows(const struct kl_recovery *recovery, const struct raft_message *message);
+bool kl_voter_recovery_allows(const struct kl_voter_recovery *recovery,
+                              const struct raft_message *message);
 
 /* A leader of the current term or a later one has sent its commit index. */
-void kl_recovery_on_leader_commit(struct kl_recovery *recovery, raft_index commit_index);
+void kl_voter_recovery_on_leader_commit(struct kl_voter_recovery *recovery,
+                                        raft_index commit_index);
 
 /* Records libraft's term and last synced entry. Call it before anything is acknowledged, applied
  * or truncated. Safe inside libraft's callbacks. */
-void kl_recovery_record_progress(struct kl_recovery *recovery);
+void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery);
 
 /* Ends a recovery that is complete, and writes what the other voters have reported. */
-void kl_recovery_tick(struct kl_recovery *recovery);
+void kl_voter_recovery_tick(struct kl_voter_recovery *recovery);
 
 /* Whether this node is a voter, is not recovering, and has caught up with a leader. */
-bool kl_recovery_has_vote(const struct kl_recovery *recovery);
+bool kl_voter_recovery_has_vote(const struct kl_voter_recovery *recovery);
 
 /* Whether any other voter has sent this process a message. */
-bool kl_recovery_has_heard_any(const struct kl_recovery *recovery);
+bool kl_voter_recovery_has_heard_any(const struct kl_voter_recovery *recovery);

@@ -81,20 +81,20 @@ static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place 
 }
 
 struct shard {
-    struct kl_turn turn;
+    struct kl_coordinator_context turn;
     struct kl_deadline_heap alarms;
     struct kl_arena *arena;
 };
 
 /* The turn has replayed each record already, and aborts if it cannot. */
-static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
-                      struct kl_bytes value)
+static void on_record(struct kl_coordinator_context *turn, struct kl_producer_id_and_epoch producer,
+                      struct kl_bytes key, struct kl_bytes value)
 {
     (void)producer;
     KL_ASSERT(key.size >= 2 && key.size + value.size <= turn->max_record_bytes);
 }
 
-static void on_answer(struct kl_turn *turn, struct kl_op *op)
+static void on_answer(struct kl_coordinator_context *turn, struct kl_coordinator_op *op)
 {
     (void)turn;
     KL_ASSERT(op->end_offset == 0);
@@ -107,10 +107,10 @@ static void on_prepared(struct kl_txn_host *host, struct kl_str id)
     KL_ASSERT(id.data);
 }
 
-static void open_shard(struct shard *shard, const struct kl_machine *machine, void *arg)
+static void open_shard(struct shard *shard, const struct kl_state_machine *machine, void *arg)
 {
-    static const struct kl_turn_sink sink = { .record = on_record, .answer = on_answer };
-    shard->turn = (struct kl_turn){
+    static const struct kl_coordinator_sink sink = { .record = on_record, .answer = on_answer };
+    shard->turn = (struct kl_coordinator_context){
         .machine = machine,
         .state = machine->create(arg, &shard->alarms),
         .now_ms = 1000,
@@ -124,14 +124,15 @@ static void open_shard(struct shard *shard, const struct kl_machine *machine, vo
 
 static void close_shard(struct shard *shard)
 {
-    struct kl_turn *turn = &shard->turn;
+    struct kl_coordinator_context *turn = &shard->turn;
     for (int i = 0; i < MAX_ALARMS && kl_deadline_heap_next_ms(&shard->alarms) < INT32_MAX * 1000LL;
          i++) {
         const int64_t wait_ms =
             KL_MAX(kl_deadline_heap_next_ms(&shard->alarms), turn->now_ms) - turn->now_ms;
         turn->now_ms += wait_ms;
         turn->wall_ms += wait_ms;
-        struct kl_alarm *alarm = kl_alarms_take_due(&shard->alarms, turn->now_ms);
+        struct kl_coordinator_timer *alarm =
+            kl_coordinator_timer_take_due(&shard->alarms, turn->now_ms);
         alarm->ring(alarm, turn);
         kl_arena_fini(&turn->scratch);
     }
@@ -141,10 +142,10 @@ static void close_shard(struct shard *shard)
 }
 
 /* For the calls that never wait. */
-static void call(struct shard *shard, struct kl_op *op,
-                 void (*run)(struct kl_op *, struct kl_turn *))
+static void call(struct shard *shard, struct kl_coordinator_op *op,
+                 void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *))
 {
-    *op = (struct kl_op){ .run = run, .arena = shard->arena, .may_write = true };
+    *op = (struct kl_coordinator_op){ .run = run, .arena = shard->arena, .may_write = true };
     run(op, &shard->turn);
     kl_arena_fini(&shard->turn.scratch);
     KL_ASSERT(op->end_offset == 1);
@@ -197,7 +198,7 @@ static void serve_group(struct shard *shard, struct kl_str id)
 
 static void serve_groups(struct shard *shard)
 {
-    kl_group_machine.activate(&shard->turn);
+    kl_group_state_machine.activate(&shard->turn);
     struct kl_list_call list = { .filter =
                                      kl_group_filter_parse(&kl_list_groups_request_defaults) };
     call(shard, &list.op, kl_group_list);
@@ -208,7 +209,7 @@ static void serve_groups(struct shard *shard)
 
 static void serve_transactions(struct shard *shard)
 {
-    kl_txn_machine.activate(&shard->turn);
+    kl_txn_state_machine.activate(&shard->turn);
     struct kl_txn_list_call list = { 0 };
     call(shard, &list.op, kl_txn_list);
     KL_EACH(status, list.statuses) {
@@ -238,15 +239,15 @@ static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes pie
     }
     const uint8_t letter = fuzz_take_byte(&piece);
     if (letter == 'c' || letter == 'a') {
-        kl_group_machine.replay_marker(groups->turn.state, PRODUCER_ID, letter == 'c');
+        kl_group_state_machine.replay_marker(groups->turn.state, PRODUCER_ID, letter == 'c');
         return true;
     }
-    const struct kl_machine_record record = {
+    const struct kl_coordinator_record record = {
         .key = { piece.data, piece.size - value.size },
         .value = value,
         .producer_id = letter == 'p' ? PRODUCER_ID : -1,
     };
-    const struct kl_turn *turn = letter == 't' ? &txns->turn : &groups->turn;
+    const struct kl_coordinator_context *turn = letter == 't' ? &txns->turn : &groups->turn;
     struct kl_error error = { 0 };
     return fuzz_is_ok(turn->machine->replay(turn->state, &record, &error), &error);
 }
@@ -257,8 +258,8 @@ static bool run(const struct fuzz_input *input)
     struct kl_txn_host host = { .on_prepared = on_prepared };
     struct shard groups = { .arena = input->arena };
     struct shard txns = { .arena = input->arena };
-    open_shard(&groups, &kl_group_machine, &memory);
-    open_shard(&txns, &kl_txn_machine, &host);
+    open_shard(&groups, &kl_group_state_machine, &memory);
+    open_shard(&txns, &kl_txn_state_machine, &host);
 
     bool is_loaded = true;
     for (size_t i = 0; is_loaded && i < input->count; i++) {

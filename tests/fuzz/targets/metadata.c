@@ -160,11 +160,11 @@ static void use(const struct kl_image *image, struct kl_arena *arena)
         const struct kl_properties properties = kl_config_image_properties(stored, arena);
         KL_ASSERT(kl_topic_config_resolve(config, properties).segment_bytes > 0);
     }
-    const struct kl_access access = { { KL_STR("User"), KL_STR("ann") },
-                                      KL_STR("127.0.0.1"),
-                                      KL_ACL_READ,
-                                      KL_RESOURCE_TOPIC,
-                                      KL_STR("a") };
+    const struct kl_acl_action access = { { KL_STR("User"), KL_STR("ann") },
+                                          KL_STR("127.0.0.1"),
+                                          KL_ACL_READ,
+                                          KL_RESOURCE_TOPIC,
+                                          KL_STR("a") };
     KL_ASSERT(kl_authorizer_rule(authorizer, image, &access) != KL_ALLOWED ||
               image->acls.count > 0);
     struct kl_error error = { 0 };

@@ -37,7 +37,7 @@ static void stop(void)
 struct node {
     const char *dir;
     struct kl_arena *arena;
-    struct kl_store *store;
+    struct kl_log_manager *store;
     struct kl_log *log;
     bool has_outer_files; /* Of the directory's own, which may be a reason to refuse it. */
 };
@@ -53,21 +53,21 @@ static struct node empty_node(struct kl_arena *arena)
 
 static enum kl_status open_node(struct node *node, struct kl_error *error)
 {
-    struct kl_store_options options = {
+    struct kl_log_manager_options options = {
         .node_id = 1,
         .dirs = &node->dir,
         .dir_count = 1,
-        .config = kl_store_config_default(),
+        .config = kl_log_manager_config_default(),
         .workers = workers,
     };
     options.config.recovery_threads_per_dir = 1;
     options.config.cleaner_dedupe_buffer_bytes = 64 * KL_KIB;
     options.config.reserved_bytes = 0;
-    enum kl_status status = kl_store_open(&options, &node->store, error);
+    enum kl_status status = kl_log_manager_open(&options, &node->store, error);
     if (status == KL_OK) {
-        status = kl_store_load(node->store, error);
+        status = kl_log_manager_load(node->store, error);
     }
-    node->log = status == KL_OK ? kl_store_find(node->store, KL_STR("t"), 0) : NULL;
+    node->log = status == KL_OK ? kl_log_manager_find(node->store, KL_STR("t"), 0) : NULL;
     return status;
 }
 
@@ -75,13 +75,13 @@ static void close_node(struct node *node, bool is_clean)
 {
     struct kl_error error;
     if (is_clean) {
-        FUZZ_MUST(kl_store_close(node->store, 5, &error), error);
+        FUZZ_MUST(kl_log_manager_close(node->store, 5, &error), error);
     }
     if (node->log) {
         kl_log_release(node->log);
     }
     if (node->store) {
-        kl_store_free(node->store);
+        kl_log_manager_free(node->store);
     }
     node->log = NULL;
     node->store = NULL;
@@ -159,11 +159,11 @@ static struct kl_log_offsets checked_offsets(struct kl_log *log)
 static bool read_all(struct kl_log *log, enum kl_read_bound bound)
 {
     const struct kl_log_offsets offsets = checked_offsets(log);
-    struct kl_read read = { .offset = offsets.start,
-                            .max_bytes = 150,
-                            .bound = bound,
-                            .at_least_one = true,
-                            .may_block = true };
+    struct kl_read_request read = { .offset = offsets.start,
+                                    .max_bytes = 150,
+                                    .bound = bound,
+                                    .at_least_one = true,
+                                    .may_block = true };
     bool is_readable = true;
     for (int i = 0;
          is_readable && i < MAX_READS && read.offset < kl_read_bound_offset(offsets, bound); i++) {
@@ -253,8 +253,8 @@ static void work(const struct node *node, struct kl_bytes fetched)
     produce(log, 3, 1, WALL_MS);
     abort_transaction(log, 3);
     kl_log_raise_high_watermark(log, INT64_MAX);
-    kl_store_compact(node->store, WALL_MS + 10);
-    kl_store_maintain(node->store, WALL_MS + 10);
+    kl_log_manager_compact(node->store, WALL_MS + 10);
+    kl_log_manager_maintain(node->store, WALL_MS + 10);
     const struct kl_log_offsets offsets = checked_offsets(log);
     fuzz_is_ok(kl_log_truncate(log, offsets.end - ((offsets.end - offsets.start) / 2), &error),
                &error);
@@ -331,18 +331,18 @@ static void seed_from_node(bool is_clean, struct kl_rng *rng, struct kl_arena *a
     fuzz_write_file(fuzz_path(arena, "logs/t-0/partition.metadata"),
                     kl_str_bytes(KL_STR(TOPIC_ID_FILE)));
     FUZZ_MUST(open_node(&node, &error), error);
-    FUZZ_MUST(kl_store_identify(node.store, "cluster", &error), error);
+    FUZZ_MUST(kl_log_manager_identify(node.store, "cluster", &error), error);
     configure(node.log);
     bool is_filled = produce(node.log, 2, 0, WALL_MS) && produce(node.log, 1, 0, WALL_MS + 1) &&
                      abort_transaction(node.log, 1);
     FUZZ_MUST(kl_log_roll(node.log, &error), error);
-    kl_log_lead(node.log, 1);
+    kl_log_become_leader(node.log, 1);
     is_filled &= produce(node.log, 2, 1, WALL_MS + 2) && produce(node.log, 3, 0, WALL_MS + 3);
     KL_ASSERT(is_filled);
     kl_log_raise_high_watermark(node.log, 4);
     kl_log_raise_start(node.log, 1);
     kl_workers_drain(workers);
-    kl_store_maintain(node.store, WALL_MS);
+    kl_log_manager_maintain(node.store, WALL_MS);
     close_node(&node, is_clean);
 
     seed_files(node.dir, "", arena);

@@ -85,7 +85,7 @@ static void check_node(const struct kl_config *config, struct kl_arena *arena)
         KL_ASSERT(kl_node_listener(node, listener->name) == listener);
         KL_ASSERT(listener->advertised.host[0] != '\0');
     }
-    KL_ASSERT(kl_store_config_of(config).recovery_threads_per_dir > 0);
+    KL_ASSERT(kl_log_manager_config_of(config).recovery_threads_per_dir > 0);
     check_secrecy(kl_config_describe_broker(config, arena));
 }
 

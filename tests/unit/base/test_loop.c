@@ -157,14 +157,14 @@ START_TEST(a_peeked_value_outlives_the_callback_that_saw_it)
 {
     int first = 1;
     int second = 1;
-    struct kl_cell *cell = kl_cell_new(&first, retain, release);
-    ck_assert_ptr_eq(kl_cell_peek(cell), &first);
-    kl_cell_set(cell, &second);
-    ck_assert_ptr_eq(kl_cell_peek(cell), &second);
+    struct kl_rcu_pointer *cell = kl_rcu_new(&first, retain, release);
+    ck_assert_ptr_eq(kl_rcu_read(cell), &first);
+    kl_rcu_publish(cell, &second);
+    ck_assert_ptr_eq(kl_rcu_read(cell), &second);
     ck_assert_int_eq(first, 1);
     kl_loop_step(loop, 0);
     ck_assert_int_eq(first, 0);
-    kl_cell_free(cell);
+    kl_rcu_free(cell);
     ck_assert_int_eq(second, 0);
 }
 END_TEST
@@ -228,10 +228,10 @@ static void serve(void *arg, unsigned events)
     usleep(1000);
 }
 
-static void enter(struct kl_lobby *lobby, struct caller *caller, int fd)
+static void enter(struct kl_new_conn_queue *lobby, struct caller *caller, int fd)
 {
     *caller = (struct caller){ .fd = fd };
-    ck_assert_ok(kl_lobby_enter(lobby, fd, serve, caller, &caller->watch));
+    ck_assert_ok(kl_new_conn_queue_add(lobby, fd, serve, caller, &caller->watch));
 }
 
 static void leave(struct caller *caller)
@@ -242,7 +242,7 @@ static void leave(struct caller *caller)
 
 START_TEST(a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it)
 {
-    struct kl_lobby *lobby = kl_lobby_new(loop);
+    struct kl_new_conn_queue *lobby = kl_new_conn_queue_new(loop);
     struct caller regular;
     enter(lobby, &regular, eventfd(0, EFD_NONBLOCK));
     for (int i = 1; i <= CROWD; i++) {
@@ -271,14 +271,14 @@ START_TEST(a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it)
         leave(&crowd[i]);
     }
     leave(&regular);
-    kl_lobby_close(lobby);
-    kl_lobby_free(lobby);
+    kl_new_conn_queue_close(lobby);
+    kl_new_conn_queue_free(lobby);
 }
 END_TEST
 
 START_TEST(a_watch_in_the_lobby_can_be_set_to_other_events)
 {
-    struct kl_lobby *lobby = kl_lobby_new(loop);
+    struct kl_new_conn_queue *lobby = kl_new_conn_queue_new(loop);
     struct caller caller;
     enter(lobby, &caller, eventfd(1, EFD_NONBLOCK));
     kl_watch_set(caller.watch, 0);
@@ -289,8 +289,8 @@ START_TEST(a_watch_in_the_lobby_can_be_set_to_other_events)
     ck_assert_int_eq(caller.served_count, 1);
     ck_assert_uint_eq(caller.events, KL_WRITABLE);
     leave(&caller);
-    kl_lobby_close(lobby);
-    kl_lobby_free(lobby);
+    kl_new_conn_queue_close(lobby);
+    kl_new_conn_queue_free(lobby);
 }
 END_TEST
 

@@ -114,11 +114,11 @@ END_TEST
 
 static void say_after_a_flood(void)
 {
-    struct kl_say_limit limit = { .refilled_at_ms = INT64_MAX / 2 };
-    kl_say(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "first");
-    kl_say(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "second");
+    struct kl_logger_rate_limit limit = { .refilled_at_ms = INT64_MAX / 2 };
+    kl_logger_write(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "first");
+    kl_logger_write(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "second");
     limit.refilled_at_ms = 0;
-    kl_say(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "third");
+    kl_logger_write(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "third");
 }
 
 START_TEST(a_limited_line_counts_those_that_it_replaced)

@@ -19,7 +19,7 @@ static void tear_down(void)
 
 static bool follow(int32_t id, int32_t epoch, const char *host)
 {
-    const struct kl_leader_hint hint = { id, epoch, kl_str_from(host), 7 };
+    const struct kl_controller_hint hint = { id, epoch, kl_str_from(host), 7 };
     return kl_locator_follow(&locator, &hint, 0);
 }
 

@@ -6,13 +6,14 @@
 
 struct rig rig;
 
-static void listen_to(struct kl_journal *journal, const struct kl_journal_listener *listener)
+static void listen_to(struct kl_raft_client *journal,
+                      const struct kl_raft_client_listener *listener)
 {
     (void)journal;
-    rig.listener = listener ? *listener : (struct kl_journal_listener){ 0 };
+    rig.listener = listener ? *listener : (struct kl_raft_client_listener){ 0 };
 }
 
-static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values, size_t count)
+static int64_t propose(struct kl_raft_client *journal, const struct kl_bytes *values, size_t count)
 {
     (void)journal;
     struct rig_batch batch = { 0 };
@@ -21,8 +22,8 @@ static int64_t propose(struct kl_journal *journal, const struct kl_bytes *values
         KL_VEC_PUSH(&batch.sizes, values[i].size);
     }
     ck_assert(count > 0);
-    ck_assert_uint_le(batch.records.size + count * KL_JOURNAL_RECORD_OVERHEAD,
-                      KL_JOURNAL_MAX_PROPOSAL_BYTES);
+    ck_assert_uint_le(batch.records.size + count * KL_RAFT_CLIENT_RECORD_OVERHEAD,
+                      KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES);
     KL_VEC_PUSH(&rig.uncommitted, batch);
     return rig.end_offset += (int64_t)count;
 }

@@ -46,8 +46,8 @@ struct rig {
     bool was_overdue[RIG_MAX_BROKERS];
     struct rig_broker brokers[RIG_MAX_BROKERS];
 
-    struct kl_journal journal;
-    struct kl_journal_listener listener;
+    struct kl_raft_client journal;
+    struct kl_raft_client_listener listener;
     struct kl_image_builder *replayed; /* Sees committed batches only, as bytes. */
     KL_VEC(struct rig_batch) uncommitted;
     int64_t end_offset;

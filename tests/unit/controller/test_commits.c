@@ -107,7 +107,7 @@ START_TEST(producer_ids_are_never_granted_twice)
 }
 END_TEST
 
-static struct kl_verdict emit_filler(struct kl_operation *op, const void *request, void *response)
+static struct kl_api_error emit_filler(struct kl_operation *op, const void *request, void *response)
 {
     (void)request;
     (void)response;
@@ -120,7 +120,7 @@ static struct kl_verdict emit_filler(struct kl_operation *op, const void *reques
     return KL_SUCCESS;
 }
 
-static struct kl_verdict emit_misfit(struct kl_operation *op, const void *request, void *response)
+static struct kl_api_error emit_misfit(struct kl_operation *op, const void *request, void *response)
 {
     (void)request;
     (void)response;

@@ -159,7 +159,7 @@ static void fetch(struct broker *broker)
         return;
     }
     struct broker *leader = &world.brokers[broker->leader_id];
-    struct kl_follower *follower = kl_isr_follower(&leader->isr, broker->id);
+    struct kl_follower_state *follower = kl_isr_follower(&leader->isr, broker->id);
     if (!follower || leader->leader_epoch != broker->leader_epoch) {
         return;
     }

@@ -17,13 +17,13 @@ struct write {
 
 struct backstage {
     struct kl_loop *loop;
-    struct kl_cell *configs;
-    struct kl_cell *images;
+    struct kl_rcu_pointer *configs;
+    struct kl_rcu_pointer *images;
     struct kl_image_builder *metadata;
     struct kl_cluster_subscriber *subscriber;
     void (*on_hosted)(void *arg, struct kl_partition *partition);
     void *hosted_arg;
-    void (*on_news)(void *arg, const struct kl_partition_news *news);
+    void (*on_news)(void *arg, const struct kl_partition_event *news);
     void *news_arg;
     int references;
     struct kl_buf batches[MAX_BATCHES];

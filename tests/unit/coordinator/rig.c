@@ -11,7 +11,7 @@ struct sum {
     int64_t total;
     int64_t pending; /* In a transaction. */
     struct kl_deadline_heap *alarms;
-    struct kl_alarm alarm;
+    struct kl_coordinator_timer alarm;
     struct call *waiting;
 };
 
@@ -27,11 +27,11 @@ static void *create(void *arg, struct kl_deadline_heap *alarms)
 static void destroy(void *state)
 {
     struct sum *sum = state;
-    kl_alarms_cancel(sum->alarms, &sum->alarm);
+    kl_coordinator_timer_cancel(sum->alarms, &sum->alarm);
     free(sum);
 }
 
-static enum kl_status replay(void *state, const struct kl_machine_record *record,
+static enum kl_status replay(void *state, const struct kl_coordinator_record *record,
                              struct kl_error *error)
 {
     struct sum *sum = state;
@@ -50,48 +50,50 @@ static void replay_marker(void *state, int64_t producer_id, bool is_commit)
     sum->pending = 0;
 }
 
-static void activate(struct kl_turn *turn)
+static void activate(struct kl_coordinator_context *turn)
 {
     (void)turn;
     rig.activations++;
 }
 
-static void on_topics_changed(struct kl_turn *turn, const struct kl_image *old_image)
+static void on_topics_changed(struct kl_coordinator_context *turn, const struct kl_image *old_image)
 {
     ck_assert_int_gt(turn->image->offset, old_image->offset);
     rig.topic_changes++;
 }
 
-static void finish(struct call *call, struct kl_turn *turn)
+static void finish(struct call *call, struct kl_coordinator_context *turn)
 {
-    const struct kl_producer producer =
-        call->producer_id ? (struct kl_producer){ call->producer_id, 0 } : KL_NO_PRODUCER;
+    const struct kl_producer_id_and_epoch producer =
+        call->producer_id ? (struct kl_producer_id_and_epoch){ call->producer_id, 0 }
+                          : KL_NO_PRODUCER;
     for (int i = 0; call->amount > 0 && i < KL_MAX(call->record_count, 1); i++) {
-        ck_assert(kl_turn_write_as(turn, producer, KL_BYTES_EMPTY, KL_BYTES_OF(call->amount)));
+        ck_assert(kl_context_write_transactional(turn, producer, KL_BYTES_EMPTY,
+                                                 KL_BYTES_OF(call->amount)));
     }
     call->sum = ((struct sum *)turn->state)->total;
-    kl_turn_answer(turn, &call->op);
+    kl_context_answer(turn, &call->op);
 }
 
-static void ring(struct kl_alarm *alarm, struct kl_turn *turn)
+static void ring(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *turn)
 {
     finish(KL_CONTAINER_OF(alarm, struct sum, alarm)->waiting, turn);
 }
 
-static void run(struct kl_op *op, struct kl_turn *turn)
+static void run(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
 {
     struct call *call = KL_CONTAINER_OF(op, struct call, op);
     struct sum *sum = turn->state;
     if (call->waits) {
         sum->waiting = call;
         sum->alarm.ring = ring;
-        kl_alarms_set(sum->alarms, &sum->alarm, turn->now_ms + call->delay_ms);
+        kl_coordinator_timer_set(sum->alarms, &sum->alarm, turn->now_ms + call->delay_ms);
     } else {
         finish(call, turn);
     }
 }
 
-static void done(struct kl_op *op)
+static void done(struct kl_coordinator_op *op)
 {
     struct call *call = KL_CONTAINER_OF(op, struct call, op);
     ck_assert(!call->is_done);
@@ -100,10 +102,10 @@ static void done(struct kl_op *op)
 
 void rig_post(struct call *call)
 {
-    call->op = (struct kl_op){ .run = run,
-                               .done = done,
-                               .may_write = call->amount > 0,
-                               .fresh_as_of_ns = call->fresh_as_of_ns };
+    call->op = (struct kl_coordinator_op){ .run = run,
+                                           .done = done,
+                                           .may_write = call->amount > 0,
+                                           .fresh_as_of_ns = call->fresh_as_of_ns };
     kl_coordinator_submit(rig.coordinator, 0, &call->op);
 }
 
@@ -136,7 +138,7 @@ void rig_settle(void)
 
 static void tell(unsigned changes, int64_t truncated_to)
 {
-    const struct kl_partition_news news = { changes, truncated_to, rig.partition };
+    const struct kl_partition_event news = { changes, truncated_to, rig.partition };
     if (hidden.on_news) {
         hidden.on_news(hidden.news_arg, &news);
     }
@@ -162,10 +164,10 @@ static void publish_on_loop(void *arg)
     partition.leader_epoch = rig.partition.leader_epoch;
     apply(&kl_partition_record_schema, &partition);
 
-    const struct kl_image *old_image = kl_cell_acquire(hidden.images);
+    const struct kl_image *old_image = kl_rcu_acquire(hidden.images);
     kl_image_builder_end_batch(hidden.metadata, old_image->offset + 1, 1, 0);
     const struct kl_image *image = kl_image_builder_image(hidden.metadata);
-    kl_cell_set(hidden.images, (void *)kl_image_retain(image));
+    kl_rcu_publish(hidden.images, (void *)kl_image_retain(image));
     hidden.subscriber->on_image(hidden.subscriber, old_image, image);
     kl_image_release(old_image);
 }
@@ -255,7 +257,7 @@ void rig_commit(void)
 
 void rig_start(void)
 {
-    static const struct kl_machine machine = {
+    static const struct kl_state_machine machine = {
         create, destroy, replay, replay_marker, activate, on_topics_changed,
     };
     static const struct kl_coordinator_kind kind = {
@@ -269,8 +271,8 @@ void rig_start(void)
         .partition = { .role = KL_ROLE_FOLLOWER, .max_batch_bytes = 1000 },
     };
     hidden.loop = kl_loop_new("test");
-    hidden.configs = kl_config_cell_new(kl_config_from_text(""));
-    hidden.images = kl_image_cell_new();
+    hidden.configs = kl_config_rcu_new(kl_config_from_text(""));
+    hidden.images = kl_image_rcu_new();
     hidden.metadata = kl_image_builder_new(NULL);
     apply(&kl_topic_record_schema, &(struct kl_topic_record){ KL_STR(TOPIC), TOPIC_ID });
     kl_loop_step(hidden.loop, 0);
@@ -295,8 +297,8 @@ void rig_stop(void)
     ck_assert_int_eq(hidden.references, 0);
     kl_loop_free(hidden.loop);
     kl_coordinator_free(rig.coordinator);
-    kl_cell_free(hidden.configs);
-    kl_cell_free(hidden.images);
+    kl_rcu_free(hidden.configs);
+    kl_rcu_free(hidden.images);
     kl_image_builder_free(hidden.metadata);
     KL_VEC_FINI(&hidden.writes);
     for (size_t i = 0; i < MAX_BATCHES; i++) {

@@ -64,7 +64,7 @@ void rig_commit(void);
 void rig_fail_writes(enum kl_wire_error error);
 
 struct call {
-    struct kl_op op;
+    struct kl_coordinator_op op;
     uint8_t amount;      /* What each of its records adds. */
     int record_count;    /* 1 by default, if there is an amount. */
     int64_t producer_id; /* 0 for none. */

@@ -2,7 +2,7 @@
 #include "backstage.h"
 #include "klamm/replica/replica_manager.h"
 
-struct kl_cell *kl_cluster_images(const struct kl_cluster *cluster)
+struct kl_rcu_pointer *kl_cluster_images(const struct kl_cluster *cluster)
 {
     (void)cluster;
     return hidden.images;
@@ -20,14 +20,15 @@ void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
     hidden.subscriber = NULL;
 }
 
-void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_order *order)
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order)
 {
     (void)cluster;
     ck_abort_msg("%s exists already", order->name.data);
 }
 
-void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
-                           void (*on_hosted)(void *arg, struct kl_partition *partition), void *arg)
+void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,
+                                  void (*on_hosted)(void *arg, struct kl_partition *partition),
+                                  void *arg)
 {
     (void)replicas;
     ck_assert_text(topic, TOPIC);
@@ -35,8 +36,9 @@ void kl_replicas_subscribe(struct kl_replicas *replicas, struct kl_str topic,
     hidden.hosted_arg = arg;
 }
 
-struct kl_partition *kl_replicas_find(struct kl_replicas *replicas, struct kl_str topic,
-                                      int32_t index, enum kl_wire_error *error)
+struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas,
+                                             struct kl_str topic, int32_t index,
+                                             enum kl_wire_error *error)
 {
     (void)replicas;
     (void)error;
@@ -74,7 +76,7 @@ struct kl_partition_state kl_partition_state(struct kl_partition *partition)
     return rig.partition;
 }
 
-int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted_ns)
+int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t wanted_ns)
 {
     (void)partition;
     (void)wanted_ns;
@@ -83,7 +85,8 @@ int64_t kl_partition_confirm_lead(struct kl_partition *partition, int64_t wanted
 
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_news *news), void *arg)
+                        void (*on_news)(void *arg, const struct kl_partition_event *news),
+                        void *arg)
 {
     (void)partition;
     ck_assert(interest & KL_CHANGE_COMMITTED);

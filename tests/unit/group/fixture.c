@@ -10,8 +10,8 @@
 
 struct world world;
 
-static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
-                      struct kl_bytes value)
+static void on_record(struct kl_coordinator_context *turn, struct kl_producer_id_and_epoch producer,
+                      struct kl_bytes key, struct kl_bytes value)
 {
     ck_assert_ptr_eq(turn->state, world.leader->state);
     KL_VEC_PUSH(&world.log, (struct entry){ .record = {
@@ -21,7 +21,8 @@ static void on_record(struct kl_turn *turn, struct kl_producer producer, struct 
                                             } });
 }
 
-static void on_marker(struct kl_turn *turn, const struct kl_marker *marker, int8_t version)
+static void on_marker(struct kl_coordinator_context *turn, const struct kl_marker *marker,
+                      int8_t version)
 {
     (void)turn;
     (void)version;
@@ -29,23 +30,23 @@ static void on_marker(struct kl_turn *turn, const struct kl_marker *marker, int8
                                             .is_commit = marker->is_commit });
 }
 
-static void on_answer(struct kl_turn *turn, struct kl_op *op)
+static void on_answer(struct kl_coordinator_context *turn, struct kl_coordinator_op *op)
 {
     (void)turn;
     ck_assert_msg(!is_answered(op), "an operation was answered twice");
     op->end_offset = (int64_t)world.log.count;
 }
 
-bool is_answered(const struct kl_op *op)
+bool is_answered(const struct kl_coordinator_op *op)
 {
     return op->end_offset >= 0;
 }
 
-static struct kl_turn turn_of(const struct replica *replica)
+static struct kl_coordinator_context turn_of(const struct replica *replica)
 {
-    static const struct kl_turn_sink sink = { on_record, on_marker, on_answer };
-    return (struct kl_turn){
-        .machine = &kl_group_machine,
+    static const struct kl_coordinator_sink sink = { on_record, on_marker, on_answer };
+    return (struct kl_coordinator_context){
+        .machine = &kl_group_state_machine,
         .state = replica->state,
         .now_ms = world.now_ms,
         .wall_ms = WALL_AT_START_MS + world.now_ms,
@@ -56,9 +57,9 @@ static struct kl_turn turn_of(const struct replica *replica)
     };
 }
 
-void run_on(struct replica *replica, struct kl_op *op)
+void run_on(struct replica *replica, struct kl_coordinator_op *op)
 {
-    struct kl_turn turn = turn_of(replica);
+    struct kl_coordinator_context turn = turn_of(replica);
     op->arena = &world.arena;
     op->end_offset = -1;
     const size_t record_count = world.log.count;
@@ -67,7 +68,7 @@ void run_on(struct replica *replica, struct kl_op *op)
     ck_assert(op->may_write || world.log.count == record_count);
 }
 
-void run(struct kl_op *op)
+void run(struct kl_coordinator_op *op)
 {
     run_on(world.leader, op);
 }
@@ -75,9 +76,10 @@ void run(struct kl_op *op)
 void pass_ms(int64_t duration_ms)
 {
     const int64_t end_ms = world.now_ms + duration_ms;
-    for (struct kl_alarm *alarm; (alarm = kl_alarms_take_due(&world.leader->alarms, end_ms));) {
+    for (struct kl_coordinator_timer *alarm;
+         (alarm = kl_coordinator_timer_take_due(&world.leader->alarms, end_ms));) {
         world.now_ms = KL_MAX(world.now_ms, alarm->deadline.at_ms);
-        struct kl_turn turn = turn_of(world.leader);
+        struct kl_coordinator_context turn = turn_of(world.leader);
         alarm->ring(alarm, &turn);
         kl_arena_fini(&turn.scratch);
     }
@@ -97,7 +99,7 @@ static bool *survivors_of_compaction(void)
         }
     }
     for (size_t i = world.log.count; i-- > 0;) {
-        struct kl_machine_record *record = &world.log.items[i].record;
+        struct kl_coordinator_record *record = &world.log.items[i].record;
         survives[i] = !record->key.data || kl_map_get(&in_transactions, record->key) ||
                       (!kl_map_put(&later, record->key, record) && record->value.data);
     }
@@ -109,15 +111,15 @@ static bool *survivors_of_compaction(void)
 struct replica *replica_load(bool is_compacted)
 {
     struct replica *replica = KL_NEW(struct replica);
-    replica->state = kl_group_machine.create(&replica->memory, &replica->alarms);
+    replica->state = kl_group_state_machine.create(&replica->memory, &replica->alarms);
     bool *survives = is_compacted ? survivors_of_compaction() : NULL;
     for (size_t i = 0; i < world.log.count; i++) {
         const struct entry *entry = &world.log.items[i];
         if (!entry->record.key.data) {
-            kl_group_machine.replay_marker(replica->state, entry->record.producer_id,
-                                           entry->is_commit);
+            kl_group_state_machine.replay_marker(replica->state, entry->record.producer_id,
+                                                 entry->is_commit);
         } else if ((!survives || survives[i]) &&
-                   kl_group_machine.replay(replica->state, &entry->record, NULL) != KL_OK) {
+                   kl_group_state_machine.replay(replica->state, &entry->record, NULL) != KL_OK) {
             ck_abort_msg("record %zu cannot be replayed", i);
         }
     }
@@ -128,7 +130,7 @@ struct replica *replica_load(bool is_compacted)
 
 void replica_free(struct replica *replica)
 {
-    kl_group_machine.destroy(replica->state);
+    kl_group_state_machine.destroy(replica->state);
     kl_deadline_heap_fini(&replica->alarms);
     ck_assert_int_eq(replica->memory.used_bytes, 0);
     free(replica);
@@ -140,17 +142,17 @@ void fail_over(void)
         replica_free(world.leader);
     }
     world.leader = replica_load(false);
-    struct kl_turn turn = turn_of(world.leader);
-    kl_group_machine.activate(&turn);
+    struct kl_coordinator_context turn = turn_of(world.leader);
+    kl_group_state_machine.activate(&turn);
     kl_arena_fini(&turn.scratch);
 }
 
 enum kl_status inject(struct kl_bytes key, struct kl_bytes value)
 {
-    const struct kl_machine_record record = { .key = key, .value = value, .producer_id = -1 };
-    const enum kl_status status = kl_group_machine.replay(world.leader->state, &record, NULL);
+    const struct kl_coordinator_record record = { .key = key, .value = value, .producer_id = -1 };
+    const enum kl_status status = kl_group_state_machine.replay(world.leader->state, &record, NULL);
     if (status == KL_OK) {
-        struct kl_turn turn = turn_of(world.leader);
+        struct kl_coordinator_context turn = turn_of(world.leader);
         on_record(&turn, KL_NO_PRODUCER, key, value);
     }
     return status;
@@ -169,8 +171,8 @@ static void publish(void)
     const struct kl_image *old_image = kl_image_retain(kl_image_builder_image(world.metadata));
     kl_image_builder_end_batch(world.metadata, ++world.metadata_offset, 1, 0);
     if (world.leader) {
-        struct kl_turn turn = turn_of(world.leader);
-        kl_group_machine.on_topics_changed(&turn, old_image);
+        struct kl_coordinator_context turn = turn_of(world.leader);
+        kl_group_state_machine.on_topics_changed(&turn, old_image);
         kl_arena_fini(&turn.scratch);
     }
     kl_image_release(old_image);
@@ -286,8 +288,9 @@ enum kl_wire_error commit_with(struct commit commit)
         .instance_id = kl_str_from(commit.instance),
         .generation = commit.member ? commit.generation : -1,
         .retention_ms = commit.retention_ms ? commit.retention_ms : -1,
-        .producer =
-            commit.producer_id ? (struct kl_producer){ .id = commit.producer_id } : KL_NO_PRODUCER,
+        .producer = commit.producer_id
+                        ? (struct kl_producer_id_and_epoch){ .id = commit.producer_id }
+                        : KL_NO_PRODUCER,
         .changes = { &change, 1 },
     };
     run(&call.op);
@@ -297,9 +300,9 @@ enum kl_wire_error commit_with(struct commit commit)
 
 void end_transaction(int64_t producer_id, bool is_commit)
 {
-    struct kl_turn turn = turn_of(world.leader);
+    struct kl_coordinator_context turn = turn_of(world.leader);
     const struct kl_marker marker = { .producer_id = producer_id, .is_commit = is_commit };
-    kl_turn_write_marker(&turn, &marker, 0);
+    kl_context_write_marker(&turn, &marker, 0);
 }
 
 struct kl_offset_fetch_response_group_partition fetch(const char *group, const char *topic,

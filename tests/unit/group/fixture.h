@@ -12,7 +12,7 @@
 
 /* A record, or a marker if it has no key. */
 struct entry {
-    struct kl_machine_record record;
+    struct kl_coordinator_record record;
     bool is_commit;
 };
 
@@ -43,9 +43,9 @@ void configure(const char *settings);
 /* Moves the clock, ringing each alarm at its time. */
 void pass_ms(int64_t duration_ms);
 
-void run_on(struct replica *replica, struct kl_op *op);
-void run(struct kl_op *op);
-bool is_answered(const struct kl_op *op);
+void run_on(struct replica *replica, struct kl_coordinator_op *op);
+void run(struct kl_coordinator_op *op);
+bool is_answered(const struct kl_coordinator_op *op);
 
 /* A state made of the log alone, or of what compaction would leave of it. */
 struct replica *replica_load(bool is_compacted);

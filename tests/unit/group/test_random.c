@@ -10,7 +10,8 @@ static const char *const topics[] = { "a", "b" };
 struct run {
     struct kl_rng rng;
     struct client clients[CLIENT_COUNT];
-    KL_VEC(const struct kl_op *) waiting; /* Every join and sync since the last failover. */
+    KL_VEC(const struct kl_coordinator_op *)
+        waiting; /* Every join and sync since the last failover. */
     size_t stable_comparisons;
 };
 

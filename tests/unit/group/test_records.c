@@ -11,7 +11,7 @@
 START_TEST(an_offset_is_written_as_kafka_writes_it)
 {
     COMMIT(.partition = 2, .offset = 7, .metadata = "m");
-    const struct kl_machine_record *record = &world.log.items[0].record;
+    const struct kl_coordinator_record *record = &world.log.items[0].record;
     ck_assert(kl_bytes_equal(record->key, BYTES("\0\1" OFFSET_KEY)));
 
     const struct kl_bytes head = BYTES("\0\4"
@@ -93,7 +93,7 @@ START_TEST(a_record_that_is_cut_short_is_corrupt)
     settle(&client, 1);
     COMMIT(.member = client.id, .generation = 1);
     for (size_t i = 0; i < 2; i++) {
-        const struct kl_machine_record whole = world.log.items[i].record;
+        const struct kl_coordinator_record whole = world.log.items[i].record;
         for (size_t size = 0; size < whole.key.size; size++) {
             ck_assert_int_eq(inject((struct kl_bytes){ whole.key.data, size }, whole.value),
                              KL_CORRUPT);

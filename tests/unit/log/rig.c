@@ -23,11 +23,11 @@ void rig_init(struct rig *rig)
     for (int i = 0; i < RIG_MAX_DIRS; i++) {
         rig->dirs[i] = kl_arena_format(&rig->arena, "%s/%d", root, i).data;
     }
-    rig->options = (struct kl_store_options){
+    rig->options = (struct kl_log_manager_options){
         .node_id = 1,
         .dirs = rig->dirs,
         .dir_count = 1,
-        .config = kl_store_config_default(),
+        .config = kl_log_manager_config_default(),
         .workers = kl_workers_new(RIG_WORKERS),
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
@@ -50,10 +50,10 @@ enum kl_status rig_try_open(struct rig *rig, struct kl_error *error)
     const struct kl_log_spec spec = { .topic = KL_STR("t"),
                                       .topic_id = RIG_TOPIC_ID,
                                       .config = &rig->config };
-    enum kl_status status = kl_store_open(&rig->options, &rig->store, error);
-    status = status == KL_OK ? kl_store_identify(rig->store, RIG_CLUSTER, error) : status;
-    status = status == KL_OK ? kl_store_load(rig->store, error) : status;
-    status = status == KL_OK ? kl_store_create(rig->store, &spec, &rig->log, error) : status;
+    enum kl_status status = kl_log_manager_open(&rig->options, &rig->store, error);
+    status = status == KL_OK ? kl_log_manager_identify(rig->store, RIG_CLUSTER, error) : status;
+    status = status == KL_OK ? kl_log_manager_load(rig->store, error) : status;
+    status = status == KL_OK ? kl_log_manager_create(rig->store, &spec, &rig->log, error) : status;
     if (status != KL_OK) {
         rig_kill(rig);
     }
@@ -77,14 +77,14 @@ void rig_start(struct rig *rig, int segment_batches)
 
 void rig_close(struct rig *rig)
 {
-    ck_assert_ok(kl_store_close(rig->store, 42, NULL));
+    ck_assert_ok(kl_log_manager_close(rig->store, 42, NULL));
     rig_kill(rig);
 }
 
 void rig_kill(struct rig *rig)
 {
     kl_log_release(rig->log);
-    kl_store_free(rig->store);
+    kl_log_manager_free(rig->store);
     rig->log = NULL;
     rig->store = NULL;
 }
@@ -98,7 +98,7 @@ void rig_restart(struct rig *rig, bool cleanly)
 void rig_settle(struct rig *rig)
 {
     kl_workers_drain(rig->options.workers);
-    kl_store_maintain(rig->store, RIG_TIME);
+    kl_log_manager_maintain(rig->store, RIG_TIME);
 }
 
 struct kl_log *rig_create(struct rig *rig, const char *topic, int32_t partition)
@@ -108,7 +108,7 @@ struct kl_log *rig_create(struct rig *rig, const char *topic, int32_t partition)
                                       .topic_id = RIG_TOPIC_ID,
                                       .config = &rig->config };
     struct kl_log *log;
-    ck_assert_ok(kl_store_create(rig->store, &spec, &log, NULL));
+    ck_assert_ok(kl_log_manager_create(rig->store, &spec, &log, NULL));
     return log;
 }
 
@@ -201,7 +201,7 @@ void rig_commit(struct rig *rig)
     kl_log_raise_high_watermark(rig->log, INT64_MAX);
 }
 
-const char *rig_read(struct rig *rig, struct kl_read read)
+const char *rig_read(struct rig *rig, struct kl_read_request read)
 {
     read.may_block = true;
     read.max_bytes = read.max_bytes ? read.max_bytes : KL_MIB;
@@ -233,9 +233,9 @@ void rig_expect_filled(struct rig *rig, int64_t from, int64_t to)
     ck_assert_int_eq(kl_log_offsets(rig->log).start, from);
     ck_assert_int_eq(kl_log_offsets(rig->log).end, to);
     for (int64_t offset = from; offset < to; offset++) {
-        ck_assert_str_eq(
-            rig_read(rig, (struct kl_read){ .offset = offset, .max_bytes = RIG_BATCH_BYTES }),
-            kl_arena_format(&rig->arena, "%" PRId64 "-%" PRId64, offset, offset).data);
+        ck_assert_str_eq(rig_read(rig, (struct kl_read_request){ .offset = offset,
+                                                                 .max_bytes = RIG_BATCH_BYTES }),
+                         kl_arena_format(&rig->arena, "%" PRId64 "-%" PRId64, offset, offset).data);
         struct kl_timed_offset found;
         ck_assert_ok(kl_log_find_time(rig->log, RIG_TIME + offset, KL_READ_TO_END, &found, NULL));
         ck_assert_int_eq(found.offset, offset);

@@ -23,9 +23,9 @@
 struct rig {
     struct kl_arena arena;
     const char *dirs[RIG_MAX_DIRS];
-    struct kl_store_options options;
+    struct kl_log_manager_options options;
     struct kl_log_config config;
-    struct kl_store *store;
+    struct kl_log_manager *store;
     struct kl_log *log; /* Partition 0 of "t". */
     int32_t leader_epoch;
     atomic_uint failed_dirs; /* A bit for each. */
@@ -87,7 +87,7 @@ void rig_fill(struct rig *rig, int batch_count);
 void rig_commit(struct rig *rig);
 
 /* The batches that a blocking read gives, as "0-1 2-3", and " aborted 7@0" for each such. */
-const char *rig_read(struct rig *rig, struct kl_read read);
+const char *rig_read(struct rig *rig, struct kl_read_request read);
 
 /* Checks that each offset from..to reads as its own single-record batch, and that to is the end. */
 void rig_expect_filled(struct rig *rig, int64_t from, int64_t to);

@@ -42,7 +42,7 @@ START_TEST(a_leader_assigns_offsets_and_its_epoch)
     ck_assert_int_eq(rig_append(&rig, (struct sample){ .count = 3 }), 0);
     rig.leader_epoch = 4;
     ck_assert_int_eq(rig_append(&rig, (struct sample){ .count = 2 }), 3);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "0-2 3-4");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "0-2 3-4");
     ck_assert_int_eq(kl_log_epoch_at(rig.log, 2), 0);
     ck_assert_int_eq(kl_log_epoch_at(rig.log, 3), 4);
     ck_assert_int_eq(kl_log_stats(rig.log).size_bytes, size_of(rig_segment_path(&rig, 0, ".log")));
@@ -118,10 +118,10 @@ START_TEST(appends_for_an_ended_epoch_are_refused)
 {
     rig_start(&rig, 100);
     rig.leader_epoch = 3;
-    ck_assert_int_eq(kl_log_lead(rig.log, 3), 0);
+    ck_assert_int_eq(kl_log_become_leader(rig.log, 3), 0);
     rig_fill(&rig, 2);
-    ck_assert_int_eq(kl_log_lead(rig.log, 3), 0);
-    kl_log_follow(rig.log, 4);
+    ck_assert_int_eq(kl_log_become_leader(rig.log, 3), 0);
+    kl_log_become_follower(rig.log, 4);
     ck_assert_int_eq(rig_offer(&rig, (struct sample){ 0 }), KL_WIRE_NOT_LEADER_OR_FOLLOWER);
     struct kl_buf batches = { 0 };
     add_copy(&batches, 2, 1, 3);
@@ -142,7 +142,7 @@ START_TEST(a_follower_copies_whole_batches_up_to_its_epoch)
     add_copy(&batches, 6, 1, 2);
     add_copy(&batches, 7, 1, 3);
     ck_assert_int_eq(copy(&batches, 2).last_offset, 6);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "0-1 5-5 6-6");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "0-1 5-5 6-6");
     ck_assert_int_eq(kl_log_epoch_end(rig.log, 1).offset, 5);
 }
 END_TEST
@@ -173,7 +173,7 @@ START_TEST(an_empty_follower_takes_the_batch_that_spans_its_start)
     add_copy(&batches, 10, 5, 0);
     ck_assert_int_eq(copy(&batches, 0).last_offset, 14);
     rig_restart(&rig, false);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 12 }), "10-14");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 12 }), "10-14");
 }
 END_TEST
 
@@ -187,7 +187,8 @@ START_TEST(offsets_may_leap_further_than_an_index_can_count)
     ck_assert_int_eq(copy(&batches, 0).last_offset, 5000000000);
     rig_restart(&rig, false);
     ck_assert_str_eq(segments(), "0.log 5000000000.log");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 1 }), "5000000000-5000000000");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 1 }),
+                     "5000000000-5000000000");
 }
 END_TEST
 
@@ -217,7 +218,7 @@ START_TEST(flush_ms_syncs_once_a_record_has_waited)
     kl_log_configure(rig.log, &rig.config);
     rig_fill(&rig, 1);
     for (int64_t waited_ms = 0; waited_ms <= 7200000; waited_ms += 7200000) {
-        kl_store_maintain(rig.store, kl_wall_ms() + waited_ms);
+        kl_log_manager_maintain(rig.store, kl_wall_ms() + waited_ms);
         kl_workers_drain(rig.options.workers);
         ck_assert_int_eq(kl_log_offsets(rig.log).synced, waited_ms > 0);
     }

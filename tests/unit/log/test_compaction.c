@@ -49,7 +49,7 @@ static void seal(void)
 
 static bool compact_at(int64_t elapsed_ms)
 {
-    return kl_store_compact(rig.store, RIG_TIME + elapsed_ms);
+    return kl_log_manager_compact(rig.store, RIG_TIME + elapsed_ms);
 }
 
 static void describe_batch(struct kl_buf *text, struct kl_bytes batch,
@@ -82,9 +82,9 @@ static void describe_batch(struct kl_buf *text, struct kl_bytes batch,
 static const char *contents(void)
 {
     struct kl_buf bytes = { 0 };
-    struct kl_read read = { .offset = kl_log_offsets(rig.log).start,
-                            .max_bytes = KL_MIB,
-                            .may_block = true };
+    struct kl_read_request read = { .offset = kl_log_offsets(rig.log).start,
+                                    .max_bytes = KL_MIB,
+                                    .may_block = true };
     for (bool has_more = true; has_more;) {
         struct kl_read_result result;
         ck_assert_ok(kl_log_read_into(rig.log, &read, &bytes, &result, NULL));
@@ -141,7 +141,7 @@ START_TEST(a_batch_keeps_its_extent_codec_and_sequences)
     seal();
     ck_assert(compact_at(0));
     ck_assert_str_eq(contents(), "2:a=1");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "0-2");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "0-2");
     ck_assert_int_eq(rig_text_of(&rig, rig_segment_path(&rig, 0, ".log"))[22], _i);
 
     put("a", "2");
@@ -166,7 +166,7 @@ START_TEST(a_read_in_a_gap_runs_on_into_later_segments)
     ck_assert(compact_at(0));
     rig_restart(&rig, false);
     ck_assert_int_eq(size_of(rig_segment_path(&rig, 1, ".log")), 0);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "2-2");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "2-2");
 
     ck_assert_ok(kl_log_truncate(rig.log, 2, NULL));
     rig_restart(&rig, false);
@@ -250,7 +250,7 @@ START_TEST(aborted_records_go_and_displace_nothing)
     seal();
     ck_assert(compact_at(0));
     ck_assert_str_eq(contents(), "0:a=committed 1:commit 3:abort 4:b=committed 5:commit");
-    const struct kl_read read = { .bound = KL_READ_TO_LAST_STABLE };
+    const struct kl_read_request read = { .bound = KL_READ_TO_LAST_STABLE };
     ck_assert_str_eq(rig_read(&rig, read), "0-0 1-1 3-3 4-4 5-5 aborted 7@2");
     ck_assert(compact_at(RETENTION_MS));
     rig_restart(&rig, true);
@@ -323,7 +323,7 @@ START_TEST(the_dirty_ratio_and_the_lags_decide_when)
     ck_assert(!compact_at(500));
     ck_assert(compact_at(501));
     ck_assert_str_eq(contents(), "1:b=1 2:c=1 3:a=2 4:b=2");
-    ck_assert(kl_store_compact(rig.store, kl_wall_ms() + 501));
+    ck_assert(kl_log_manager_compact(rig.store, kl_wall_ms() + 501));
     ck_assert_str_eq(contents(), "2:c=1 3:a=2 4:b=2");
 }
 END_TEST
@@ -336,7 +336,7 @@ static const char *key_of(int number)
 START_TEST(a_small_key_map_gets_there_in_several_rounds)
 {
     rig.options.config.cleaner_dedupe_buffer_bytes = 256;
-    kl_store_configure(rig.store, &rig.options.config);
+    kl_log_manager_configure(rig.store, &rig.options.config);
     for (int pass = 0; pass < 2; pass++) {
         struct kl_buf batch = { 0 };
         struct kl_batch_builder builder;
@@ -373,7 +373,7 @@ START_TEST(the_throttle_slows_a_round_and_closing_interrupts_it)
     put("a", "2");
     seal();
     rig.options.config.cleaner_max_bytes_per_second = 2000;
-    kl_store_configure(rig.store, &rig.options.config);
+    kl_log_manager_configure(rig.store, &rig.options.config);
     const int64_t size = kl_log_stats(rig.log).size_bytes;
     const int64_t started_ms = kl_monotonic_ms();
     ck_assert(compact_at(0));
@@ -382,8 +382,8 @@ START_TEST(the_throttle_slows_a_round_and_closing_interrupts_it)
     put("a", "3");
     seal();
     rig.options.config.cleaner_max_bytes_per_second = 0.001;
-    kl_store_configure(rig.store, &rig.options.config);
-    kl_store_start(rig.store);
+    kl_log_manager_configure(rig.store, &rig.options.config);
+    kl_log_manager_start(rig.store);
     rig_restart(&rig, true);
     ck_assert_str_eq(contents(), "1:a=2 2:a=3");
 }
@@ -478,8 +478,8 @@ START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
         ck_assert(!kl_log_identity(rig.log)->was_damaged);
         ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 8);
         if (strstr(contents(), "1:b=aborted")) {
-            ck_assert(
-                strstr(rig_read(&rig, (struct kl_read){ .list_aborted = true }), "aborted 7@1"));
+            ck_assert(strstr(rig_read(&rig, (struct kl_read_request){ .list_aborted = true }),
+                             "aborted 7@1"));
         }
         compact_at(0);
         ck_assert_str_eq(contents(), "0:a=1 2:b=1 3:abort 5:empty 6:c=2 7:abort");

@@ -151,8 +151,9 @@ static enum kl_status delete_some(struct model *model)
 static enum kl_status restart_cleanly(struct model *model)
 {
     /* Closing passes over a directory that failed before. */
-    const bool is_online = kl_store_dir(model->rig.store, 0).is_online;
-    const enum kl_status status = is_online ? kl_store_close(model->rig.store, 1, NULL) : KL_IO;
+    const bool is_online = kl_log_manager_dir(model->rig.store, 0).is_online;
+    const enum kl_status status =
+        is_online ? kl_log_manager_close(model->rig.store, 1, NULL) : KL_IO;
     model->promised_end = status == KL_OK ? end_of(model) : model->promised_end;
     rig_kill(&model->rig);
     return status == KL_OK ? rig_try_open(&model->rig, NULL) : status;
@@ -177,7 +178,7 @@ static enum kl_status do_something(struct model *model)
         rig_settle(&model->rig);
         return kl_log_health(model->rig.log);
     case 8:
-        kl_log_lead(model->rig.log, ++model->rig.leader_epoch);
+        kl_log_become_leader(model->rig.log, ++model->rig.leader_epoch);
         return KL_OK;
     default:
         return append_something(model);
@@ -214,11 +215,11 @@ static void audit_aborted(const struct model *model, const struct entry *at,
 static void audit_entry(struct model *model, const struct entry *entry, int64_t start)
 {
     struct kl_log *log = model->rig.log;
-    const struct kl_read read = { .offset = entry->last,
-                                  .max_bytes = 1,
-                                  .at_least_one = true,
-                                  .list_aborted = true,
-                                  .may_block = true };
+    const struct kl_read_request read = { .offset = entry->last,
+                                          .max_bytes = 1,
+                                          .at_least_one = true,
+                                          .list_aborted = true,
+                                          .may_block = true };
     struct kl_buf bytes = { 0 };
     struct kl_read_result result;
     struct kl_batch_header header;

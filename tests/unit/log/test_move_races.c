@@ -17,8 +17,8 @@ static void start(void)
     rig.options.dir_count = 2;
     rig_open(&rig);
     rig_fill(&rig, 10);
-    kl_store_maintain(rig.store, RIG_TIME);
-    kl_store_start(rig.store);
+    kl_log_manager_maintain(rig.store, RIG_TIME);
+    kl_log_manager_start(rig.store);
     sem_init(&has_copied, 0, 0);
     sem_init(&may_go_on, 0, 0);
     has_paused = false;
@@ -65,7 +65,8 @@ START_TEST(a_copy_begun_during_a_truncation_keeps_nothing_that_was_cut)
     sem_post(&may_go_on);
     await_move();
     ck_assert_uint_eq(kl_log_identity(rig.log)->dir_index, 1);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 7 }), "7-7 8-9 10-11 12-13");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 7 }),
+                     "7-7 8-9 10-11 12-13");
 }
 END_TEST
 

@@ -232,7 +232,7 @@ START_TEST(a_shutdown_of_many_logs_syncs_a_segment_before_the_snapshot_that_foll
                              .ending = "/t-0/00000000000000000000.log",
                              .errnum = EIO };
     rig_inject_now(&failure);
-    const enum kl_status status = kl_store_close(rig.store, 1, NULL);
+    const enum kl_status status = kl_log_manager_close(rig.store, 1, NULL);
     release_workers();
     rig_inject(&rig, NULL);
     ck_assert_int_eq(size_of(rig_segment_path(&rig, 1, ".snapshot")), -1);
@@ -257,13 +257,13 @@ START_TEST(a_shutdown_without_room_for_a_snapshot_syncs_the_records_after_it)
     fill_segment((struct sample){ 0 });
     rig_append(&rig, (struct sample){ 0 });
     kl_file_set_fault_hook(refuse_snapshots, NULL);
-    const enum kl_status status = kl_store_close(rig.store, 1, NULL);
+    const enum kl_status status = kl_log_manager_close(rig.store, 1, NULL);
     release_workers();
     rig_inject(&rig, NULL);
     ck_assert(has_synced_last_segment);
     ck_assert_ok(status);
     rig_restart(&rig, false);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
     ck_assert_int_eq(kl_log_offsets(rig.log).end, 2);
 }
 END_TEST
@@ -285,7 +285,7 @@ START_TEST(records_lost_after_a_clean_shutdown_are_noticed_without_their_snapsho
     }
     rig_open(&rig);
     ck_assert(kl_log_identity(rig.log)->was_damaged);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
 }
 END_TEST
 
@@ -300,7 +300,7 @@ START_TEST(a_new_leader_drops_the_restart_that_it_wanted_as_a_follower)
     kl_buf_fini(&batch);
 
     rig.leader_epoch = 1;
-    ck_assert_int_eq(kl_log_lead(rig.log, rig.leader_epoch), 2);
+    ck_assert_int_eq(kl_log_become_leader(rig.log, rig.leader_epoch), 2);
     ck_assert_ok(kl_log_prepare_append(rig.log, NULL));
     ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 2);
 }

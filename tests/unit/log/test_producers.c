@@ -111,7 +111,8 @@ START_TEST(truncation_winds_the_producer_back)
     ck_assert_ok(kl_log_truncate(rig.log, 8, NULL));
     rig_commit(&rig);
     ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 0);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 7, .list_aborted = true }), "7-7");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 7, .list_aborted = true }),
+                     "7-7");
     ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 4)), 4);
     ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 8)), 8);
     ck_assert_int_eq(kl_log_offsets(rig.log).end, 9);
@@ -130,9 +131,10 @@ START_TEST(a_producer_outlives_its_deleted_records_until_it_expires)
 
     /* Its records are years old, but it wrote just now. */
     rig_append(&rig, from(7, 0, 1));
-    kl_store_maintain(rig.store, kl_wall_ms());
+    kl_log_manager_maintain(rig.store, kl_wall_ms());
     ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 2);
-    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    kl_log_manager_maintain(rig.store,
+                            kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
     ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 1);
     ck_assert_int_eq(rig_offer(&rig, from(7, 0, 5)), KL_WIRE_NONE);
 }
@@ -141,7 +143,7 @@ END_TEST
 static void set_limit(int64_t limit)
 {
     rig.options.config.max_producer_states = limit;
-    kl_store_configure(rig.store, &rig.options.config);
+    kl_log_manager_configure(rig.store, &rig.options.config);
 }
 
 /* Has new producers write until one is refused, and returns how many were not. */
@@ -175,7 +177,8 @@ START_TEST(at_the_limit_new_producers_wait_and_none_is_forgotten)
     rig_end_txn(&rig, 7, true);
     ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 50);
 
-    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    kl_log_manager_maintain(rig.store,
+                            kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
     ck_assert_int_eq(rig_offer(&rig, from(7, 0, 0)), KL_WIRE_NONE);
 }
 END_TEST
@@ -255,7 +258,7 @@ START_TEST(replayed_producers_that_expired_long_ago_do_not_fill_the_limit)
 {
     learn_history(_i, 1000, 50);
     ck_assert_uint_le(kl_log_stats(rig.log).producer_count, 100);
-    kl_store_maintain(rig.store, kl_wall_ms());
+    kl_log_manager_maintain(rig.store, kl_wall_ms());
     ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
     for (int n = 1000 - 23; n < 1000; n++) {
         ck_assert_int_eq(rig_append(&rig, from(100 + n, 0, 0)), n);
@@ -267,11 +270,11 @@ END_TEST
 START_TEST(below_the_limit_all_replayed_producers_are_kept)
 {
     learn_history(_i, 100, 200);
-    kl_store_maintain(rig.store, kl_wall_ms());
+    kl_log_manager_maintain(rig.store, kl_wall_ms());
     ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 101);
 
     set_limit(50);
-    kl_store_maintain(rig.store, kl_wall_ms());
+    kl_log_manager_maintain(rig.store, kl_wall_ms());
     ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
 }
 END_TEST
@@ -285,13 +288,13 @@ START_TEST(a_restart_does_not_expire_a_producer_of_old_records)
     ck_assert_ok(kl_log_delete_before(rig.log, 2, NULL));
     interrupt(_i);
     interrupt(_i);
-    kl_store_maintain(rig.store, kl_wall_ms() + expiration_ms / 2);
+    kl_log_manager_maintain(rig.store, kl_wall_ms() + expiration_ms / 2);
     struct kl_producer_info info;
     ck_assert(kl_log_find_producer(rig.log, 7, &info));
     ck_assert_int_eq(info.last_timestamp, RIG_TIME);
     ck_assert_int_eq(info.last_sequence, 1);
     ck_assert_int_eq(rig_append(&rig, from(7, 0, 0)), 0);
-    kl_store_maintain(rig.store, kl_wall_ms() + 2 * expiration_ms);
+    kl_log_manager_maintain(rig.store, kl_wall_ms() + 2 * expiration_ms);
     ck_assert(!kl_log_find_producer(rig.log, 7, &info));
 }
 END_TEST
@@ -304,7 +307,8 @@ START_TEST(the_last_stable_offset_waits_for_a_replicated_marker)
     rig_append(&rig, in_txn(9, 0, 0));
     rig_commit(&rig);
     interrupt(_i);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .bound = KL_READ_TO_LAST_STABLE }), "0-0");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .bound = KL_READ_TO_LAST_STABLE }),
+                     "0-0");
     rig_end_txn(&rig, 8, true);
     rig_end_txn(&rig, 7, true);
     rig_end_txn(&rig, 9, true);
@@ -328,7 +332,9 @@ START_TEST(aborted_transactions_are_listed_from_later_segments_by_first_offset)
     rig_end_txn(&rig, 7, false);
     rig_commit(&rig);
     interrupt(_i);
-    struct kl_read read = { .max_bytes = 1, .at_least_one = true, .bound = KL_READ_TO_LAST_STABLE };
+    struct kl_read_request read = { .max_bytes = 1,
+                                    .at_least_one = true,
+                                    .bound = KL_READ_TO_LAST_STABLE };
     ck_assert_str_eq(rig_read(&rig, read), "0-0 aborted 7@0");
     read.offset = 1;
     ck_assert_str_eq(rig_read(&rig, read), "1-1 aborted 7@0 aborted 8@1");

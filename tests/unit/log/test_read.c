@@ -30,9 +30,9 @@ START_TEST(a_read_starts_with_the_whole_batch_that_holds_the_offset)
     rig_start(&rig, 100);
     append_pairs(3);
     forget_on_odd(_i);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 1 }), "0-1 2-3 4-5");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 3 }), "2-3 4-5");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 6 }), "");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 1 }), "0-1 2-3 4-5");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 3 }), "2-3 4-5");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 6 }), "");
 }
 END_TEST
 
@@ -41,7 +41,7 @@ START_TEST(the_byte_limit_cuts_between_batches)
     rig_start(&rig, 100);
     rig_fill(&rig, 20);
     forget_on_odd(_i);
-    struct kl_read read = { .offset = 7, .max_bytes = (size_t)3 * RIG_BATCH_BYTES };
+    struct kl_read_request read = { .offset = 7, .max_bytes = (size_t)3 * RIG_BATCH_BYTES };
     ck_assert_str_eq(rig_read(&rig, read), "7-7 8-8 9-9");
     read.max_bytes--;
     ck_assert_str_eq(rig_read(&rig, read), "7-7 8-8");
@@ -61,8 +61,8 @@ START_TEST(only_offsets_outside_the_log_are_out_of_range)
     forget_on_odd(_i);
     const char *expected[] = { NULL, NULL, "2-3", "2-3", "", "", "", "", "", NULL };
     for (size_t offset = 0; offset < KL_COUNT_OF(expected); offset++) {
-        const struct kl_read read = { .offset = (int64_t)offset,
-                                      .bound = KL_READ_TO_HIGH_WATERMARK };
+        const struct kl_read_request read = { .offset = (int64_t)offset,
+                                              .bound = KL_READ_TO_HIGH_WATERMARK };
         struct kl_read_result result;
         if (expected[offset]) {
             ck_assert_str_eq(rig_read(&rig, read), expected[offset]);
@@ -79,7 +79,7 @@ START_TEST(following_next_offset_gives_each_batch_once)
     rig_start(&rig, 700);
     rig_fill(&rig, 2000);
     forget_on_odd(_i);
-    struct kl_read read = { .max_bytes = 10000, .may_block = true };
+    struct kl_read_request read = { .max_bytes = 10000, .may_block = true };
     int64_t size = 0;
     for (bool has_more = true; has_more;) {
         struct kl_read_result result;
@@ -101,7 +101,7 @@ START_TEST(a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker)
     rig_fill(&rig, 1000);
     struct fault cold = { KL_STEP_READ, "", EAGAIN };
     rig_inject(&rig, &cold);
-    struct kl_read read = { .offset = 900, .max_bytes = 1000 };
+    struct kl_read_request read = { .offset = 900, .max_bytes = 1000 };
     struct kl_read_result result;
     ck_assert_ok(kl_log_read(rig.log, &read, &result, NULL));
     ck_assert_uint_eq(result.extent.size, (size_t)5 * RIG_BATCH_BYTES);
@@ -112,7 +112,7 @@ START_TEST(a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker)
     ck_assert_status(kl_log_read(rig.log, &read, &result, NULL), KL_AGAIN);
     ck_assert_uint_eq(rig.failed_dirs, 0);
     rig_inject(&rig, NULL);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ .offset = 100, .max_bytes = 200 }),
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 100, .max_bytes = 200 }),
                      "100-100");
 }
 END_TEST
@@ -189,7 +189,7 @@ START_TEST(an_epoch_ends_where_the_next_begins)
     expect_epoch_end(7, 5, 10);
     expect_epoch_end(8, 8, 15);
     expect_epoch_end(9, -1, -1);
-    ck_assert_int_eq(kl_log_lead(rig.log, 9), 15);
+    ck_assert_int_eq(kl_log_become_leader(rig.log, 9), 15);
     expect_epoch_end(9, 9, 15);
 
     ck_assert_ok(kl_log_delete_before(rig.log, 7, NULL));
@@ -243,7 +243,9 @@ END_TEST
 
 static struct kl_read_result pin(int64_t offset)
 {
-    const struct kl_read read = { .offset = offset, .max_bytes = KL_MIB, .may_block = true };
+    const struct kl_read_request read = { .offset = offset,
+                                          .max_bytes = KL_MIB,
+                                          .may_block = true };
     struct kl_read_result result;
     ck_assert_ok(kl_log_read(rig.log, &read, &result, NULL));
     KL_ASSERT(result.extent.pin);
@@ -302,10 +304,10 @@ static void read_until_stopped(struct kl_job *job)
     struct reader *reader = KL_CONTAINER_OF(job, struct reader, job);
     for (int64_t turn = 0; !atomic_load(&reader->should_stop); turn++) {
         const struct kl_log_offsets offsets = kl_log_offsets(rig.log);
-        const struct kl_read read = { .offset =
-                                          offsets.start + turn % (offsets.end - offsets.start + 1),
-                                      .max_bytes = RIG_BATCH_BYTES,
-                                      .may_block = turn % 2 };
+        const struct kl_read_request read = { .offset = offsets.start +
+                                                        turn % (offsets.end - offsets.start + 1),
+                                              .max_bytes = RIG_BATCH_BYTES,
+                                              .may_block = turn % 2 };
         struct kl_buf bytes = { 0 };
         struct kl_read_result result;
         struct kl_batch_header header;

@@ -119,7 +119,7 @@ START_TEST(damage_in_an_earlier_segment_sets_the_later_ones_aside)
     ck_assert_ok(kl_path_remove(file(0, ".index"), NULL));
     rig_open(&rig);
     ck_assert(kl_log_identity(rig.log)->was_damaged);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
     ck_assert_int_eq(kl_log_offsets(rig.log).high_watermark, 7);
     rig_expect_filled(&rig, 0, 7);
     ck_assert_int_eq(bytes_kept_aside(), position_of(18));
@@ -231,7 +231,9 @@ START_TEST(damage_that_a_read_meets_is_named_and_spares_the_rest)
 {
     rig_restart(&rig, true);
     overwrite(file(10, ".log"), position_of(4) + 16, "\x7f", 1);
-    struct kl_read read = { .offset = 14, .max_bytes = 1, .at_least_one = true, .may_block = true };
+    struct kl_read_request read = {
+        .offset = 14, .max_bytes = 1, .at_least_one = true, .may_block = true
+    };
     struct kl_read_result result;
     struct kl_error error;
     ck_assert_status(kl_log_read(rig.log, &read, &result, &error), KL_CORRUPT);
@@ -261,9 +263,9 @@ START_TEST(aborted_transactions_and_epochs_are_rebuilt_from_the_batches)
     }
     for (int round = 0; round < 2; round++) {
         rig_open(&rig);
-        const struct kl_read read = { .offset = 25,
-                                      .max_bytes = RIG_BATCH_BYTES,
-                                      .list_aborted = true };
+        const struct kl_read_request read = { .offset = 25,
+                                              .max_bytes = RIG_BATCH_BYTES,
+                                              .list_aborted = true };
         ck_assert_str_eq(rig_read(&rig, read), "25-25 aborted 7@25");
         ck_assert_int_eq(kl_log_epoch_end(rig.log, 0).offset, 25);
         rig_kill(&rig);
@@ -308,7 +310,7 @@ START_TEST(a_swap_stands_in_for_the_segments_that_are_gone)
     ck_assert_ok(kl_path_remove(file(10, ".log"), NULL));
     rig_open(&rig);
     ck_assert_str_eq(rig_names(&rig, rig_path(&rig, "t-0"), ".log"), "0.log 20.log");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read){ 0 }), "15-15");
+    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "15-15");
     ck_assert_int_eq(kl_log_offsets(rig.log).end, 25);
 }
 END_TEST
@@ -372,7 +374,7 @@ START_TEST(a_message_in_an_old_format_is_served_as_it_is)
     rig_open(&rig);
     ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 26);
     rig_restart(&rig, true);
-    const struct kl_read read = { .offset = 25, .max_bytes = 100, .may_block = true };
+    const struct kl_read_request read = { .offset = 25, .max_bytes = 100, .may_block = true };
     struct kl_read_result result;
     ck_assert_ok(kl_log_read(rig.log, &read, &result, NULL));
     ck_assert_uint_eq(result.extent.size, sizeof(message));

@@ -31,18 +31,18 @@ static const char *files(const char *ending)
 
 START_TEST(a_directory_gets_its_identity_once_the_cluster_is_known)
 {
-    ck_assert_ok(kl_store_open(&rig.options, &rig.store, NULL));
-    ck_assert(!kl_store_cluster_id(rig.store) && !kl_store_has_partitions(rig.store));
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    ck_assert(!kl_log_manager_cluster_id(rig.store) && !kl_log_manager_has_partitions(rig.store));
     ck_assert_int_eq(size_of(rig_path(&rig, "meta.properties")), -1);
-    const struct kl_store_dir dir = kl_store_dir(rig.store, 0);
+    const struct kl_log_manager_dir dir = kl_log_manager_dir(rig.store, 0);
     ck_assert(dir.is_new && dir.holds_metadata && dir.usable_bytes > 0);
-    ck_assert_ok(kl_store_identify(rig.store, RIG_CLUSTER, NULL));
-    ck_assert_status(kl_store_identify(rig.store, "another", NULL), KL_INVALID);
+    ck_assert_ok(kl_log_manager_identify(rig.store, RIG_CLUSTER, NULL));
+    ck_assert_status(kl_log_manager_identify(rig.store, "another", NULL), KL_INVALID);
     rig_restart(&rig, false);
     rig_restart(&rig, false);
-    ck_assert(kl_store_has_partitions(rig.store) && !kl_store_dir(rig.store, 0).is_new);
-    ck_assert(kl_uuid_equal(kl_store_dir(rig.store, 0).id, dir.id));
-    ck_assert_str_eq(kl_store_cluster_id(rig.store), RIG_CLUSTER);
+    ck_assert(kl_log_manager_has_partitions(rig.store) && !kl_log_manager_dir(rig.store, 0).is_new);
+    ck_assert(kl_uuid_equal(kl_log_manager_dir(rig.store, 0).id, dir.id));
+    ck_assert_str_eq(kl_log_manager_cluster_id(rig.store), RIG_CLUSTER);
 }
 END_TEST
 
@@ -73,29 +73,29 @@ END_TEST
 START_TEST(a_directory_has_one_user_at_a_time)
 {
     rig_open(&rig);
-    struct kl_store *second;
-    ck_assert_status(kl_store_open(&rig.options, &second, NULL), KL_BUSY);
+    struct kl_log_manager *second;
+    ck_assert_status(kl_log_manager_open(&rig.options, &second, NULL), KL_BUSY);
 }
 END_TEST
 
 START_TEST(only_a_clean_shutdown_hands_on_the_broker_epoch)
 {
     rig_open(&rig);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
-    ck_assert_ok(kl_store_close(rig.store, 42, NULL));
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
+    ck_assert_ok(kl_log_manager_close(rig.store, 42, NULL));
     ck_assert_status(kl_log_health(rig.log), KL_CLOSED);
     ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, ".kafka_cleanshutdown")),
                      "{\"version\":0,\"brokerEpoch\":42}");
     rig_restart(&rig, false);
-    ck_assert_ok(kl_store_close(rig.store, -1, NULL));
+    ck_assert_ok(kl_log_manager_close(rig.store, -1, NULL));
     rig_restart(&rig, false);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), 42);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), 42);
     rig_restart(&rig, false);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
 
     rig.options.dir_count = 2;
     rig_restart(&rig, true);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), -1);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
 }
 END_TEST
 
@@ -104,12 +104,12 @@ START_TEST(a_cancelled_load_leaves_the_directory_clean)
     rig_open(&rig);
     rig_fill(&rig, 3);
     rig_close(&rig);
-    ck_assert_ok(kl_store_open(&rig.options, &rig.store, NULL));
-    kl_store_cancel_load(rig.store);
-    ck_assert_status(kl_store_load(rig.store, NULL), KL_CANCELLED);
-    ck_assert_ok(kl_store_close(rig.store, 43, NULL));
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    kl_log_manager_cancel_load(rig.store);
+    ck_assert_status(kl_log_manager_load(rig.store, NULL), KL_CANCELLED);
+    ck_assert_ok(kl_log_manager_close(rig.store, 43, NULL));
     rig_restart(&rig, false);
-    ck_assert_int_eq(kl_store_previous_broker_epoch(rig.store), 42);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), 42);
     ck_assert_int_eq(kl_log_offsets(rig.log).high_watermark, 3);
 }
 END_TEST
@@ -137,7 +137,7 @@ START_TEST(many_logs_share_few_descriptors_and_few_syncs)
     ck_assert_int_le(syncs.hits, 15);
     ck_assert_int_eq(metric_value("klamm_log_open_files"), 0);
 
-    struct kl_log_list logs = kl_store_list(rig.store);
+    struct kl_log_list logs = kl_log_manager_list(rig.store);
     ck_assert_uint_eq(logs.count, 201);
     KL_EACH(log, logs) {
         ck_assert_int_eq(kl_log_offsets(*log).high_watermark, *log == rig.log ? 0 : 2);
@@ -154,7 +154,7 @@ START_TEST(idle_logs_cost_a_restart_no_syncs_of_their_own)
     for (int32_t partition = 0; partition < 100; partition++) {
         rig.log = rig_create(&rig, "idle", partition);
         rig_fill(&rig, _i);
-        kl_log_lead(rig.log, 1);
+        kl_log_become_leader(rig.log, 1);
         kl_log_release(rig.log);
     }
     rig.log = first;
@@ -176,7 +176,7 @@ START_TEST(replies_cannot_pin_more_files_than_the_limit)
     rig_fill(&rig, 30);
     rig_restart(&rig, true);
     struct kl_read_result results[3];
-    struct kl_read read = { .max_bytes = KL_MIB, .may_block = true };
+    struct kl_read_request read = { .max_bytes = KL_MIB, .may_block = true };
     for (int64_t i = 0; i < 3; i++) {
         read.offset = 10 * i;
         ck_assert_status(kl_log_read(rig.log, &read, &results[i], NULL), i < 2 ? KL_OK : KL_LIMIT);
@@ -194,10 +194,10 @@ START_TEST(a_new_log_inherits_nothing_from_a_deleted_one)
     rig_open(&rig);
     rig_fill(&rig, 5);
     ck_assert_ok(kl_log_delete_before(rig.log, 4, NULL));
-    ck_assert_ok(kl_store_delete(rig.store, rig.log, NULL));
-    ck_assert_ok(kl_store_delete(rig.store, rig.log, NULL));
+    ck_assert_ok(kl_log_manager_delete(rig.store, rig.log, NULL));
+    ck_assert_ok(kl_log_manager_delete(rig.store, rig.log, NULL));
     ck_assert_status(kl_log_roll(rig.log, NULL), KL_CLOSED);
-    ck_assert_ptr_null(kl_store_find(rig.store, KL_STR("t"), 0));
+    ck_assert_ptr_null(kl_log_manager_find(rig.store, KL_STR("t"), 0));
     ck_assert_uint_eq(strlen(rig_names(&rig, rig.dirs[0], "-delete")), strlen("t-0.-delete") + 32);
     if (_i) {
         rig_restart(&rig, false);
@@ -219,12 +219,12 @@ START_TEST(the_longest_topic_name_can_be_deleted)
     char topic[250] = { 0 };
     memset(topic, 'x', sizeof(topic) - 1);
     struct kl_log *log = rig_create(&rig, topic, 12345);
-    ck_assert_ok(kl_store_delete(rig.store, log, NULL));
+    ck_assert_ok(kl_log_manager_delete(rig.store, log, NULL));
     kl_log_release(log);
     const struct kl_log_spec too_long = { kl_str_from(topic), 100000, .config = &rig.config };
-    ck_assert_status(kl_store_create(rig.store, &too_long, &log, NULL), KL_INVALID);
+    ck_assert_status(kl_log_manager_create(rig.store, &too_long, &log, NULL), KL_INVALID);
     const struct kl_log_spec escape = { .topic = KL_STR("../up"), .config = &rig.config };
-    ck_assert_status(kl_store_create(rig.store, &escape, &log, NULL), KL_INVALID);
+    ck_assert_status(kl_log_manager_create(rig.store, &escape, &log, NULL), KL_INVALID);
 }
 END_TEST
 
@@ -249,7 +249,7 @@ static enum kl_status create_in(struct kl_uuid dir_id, int32_t partition, size_t
     const struct kl_log_spec spec = { KL_STR("spread"), partition, RIG_TOPIC_ID, dir_id,
                                       &rig.config };
     struct kl_log *log;
-    const enum kl_status status = kl_store_create(rig.store, &spec, &log, NULL);
+    const enum kl_status status = kl_log_manager_create(rig.store, &spec, &log, NULL);
     *dir_index = log ? kl_log_identity(log)->dir_index : SIZE_MAX;
     kl_log_release(log);
     return status;
@@ -263,7 +263,7 @@ START_TEST(a_failed_directory_goes_offline_alone)
     rig_fill(&rig, 1);
     size_t index;
     ck_assert(create_in(anywhere, 0, &index) == KL_OK && index == 1);
-    ck_assert(create_in(kl_store_dir(rig.store, 1).id, 1, &index) == KL_OK && index == 1);
+    ck_assert(create_in(kl_log_manager_dir(rig.store, 1).id, 1, &index) == KL_OK && index == 1);
 
     struct fault fault = { _i ? KL_STEP_SYNC : KL_STEP_WRITE, ".log", _i ? ENOSPC : EIO };
     rig_inject(&rig, &fault);
@@ -274,7 +274,7 @@ START_TEST(a_failed_directory_goes_offline_alone)
     ck_assert_uint_eq(rig.failed_dirs, 1);
     ck_assert_status(kl_log_sync(rig.log, INT64_MAX, NULL), KL_IO);
     ck_assert(create_in(anywhere, 2, &index) == KL_OK && index == 1);
-    ck_assert_status(create_in(kl_store_dir(rig.store, 0).id, 3, &index), KL_IO);
+    ck_assert_status(create_in(kl_log_manager_dir(rig.store, 0).id, 3, &index), KL_IO);
 
     rig_close(&rig);
     ck_assert_str_eq(rig_names(&rig, rig.dirs[0], "shutdown"), "");
@@ -288,7 +288,7 @@ START_TEST(an_unusable_directory_starts_offline_unless_it_holds_the_metadata)
     struct fault fault = { KL_STEP_OPEN, "/1/.lock", EROFS };
     rig_inject(&rig, &fault);
     rig_open(&rig);
-    ck_assert(!kl_store_dir(rig.store, 1).is_online);
+    ck_assert(!kl_log_manager_dir(rig.store, 1).is_online);
     rig_kill(&rig);
     fault.ending = "/0/.lock";
     expect_refusal(KL_DENIED, "Read-only file system");
@@ -321,7 +321,7 @@ START_TEST(the_reserve_refuses_producers_but_not_markers_reads_or_deletes)
     ck_assert_str_eq(files(".log"), "10.log");
 
     rig.options.config.reserved_bytes = 0;
-    kl_store_configure(rig.store, &rig.options.config);
+    kl_log_manager_configure(rig.store, &rig.options.config);
     rig_settle(&rig);
     ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 16);
 }
@@ -368,18 +368,18 @@ START_TEST(retention_by_time_goes_by_the_newest_record_and_the_high_watermark)
     rig.config.file_delete_delay_ms = 5;
     rig_open(&rig);
     rig_fill(&rig, 25);
-    kl_store_maintain(rig.store, RIG_TIME + 109);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 109);
     ck_assert_int_eq(rig.start_raises, 0);
-    kl_store_maintain(rig.store, RIG_TIME + 110);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 110);
     ck_assert_int_eq(rig.start_raises, 1);
     rig_expect_filled(&rig, 10, 25);
     ck_assert_str_eq(files(".log.deleted"), "0.log.deleted");
 
     kl_log_set_high_watermark(rig.log, 24);
-    kl_store_maintain(rig.store, RIG_TIME + 1000);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 1000);
     ck_assert_str_eq(files(".log.deleted"), "10.log.deleted");
     rig_commit(&rig);
-    kl_store_maintain(rig.store, RIG_TIME + 1000);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 1000);
     rig_restart(&rig, false);
     rig_expect_filled(&rig, 25, 25);
     ck_assert_str_eq(files(".snapshot"), "25.snapshot");
@@ -393,7 +393,8 @@ START_TEST(retention_by_size_keeps_at_least_that_much_and_spares_a_reply)
     rig_open(&rig);
     rig_fill(&rig, 34);
     struct kl_read_result reply;
-    ck_assert_ok(kl_log_read(rig.log, &(struct kl_read){ .max_bytes = KL_MIB }, &reply, NULL));
+    ck_assert_ok(
+        kl_log_read(rig.log, &(struct kl_read_request){ .max_bytes = KL_MIB }, &reply, NULL));
     rig_settle(&rig);
     rig_expect_filled(&rig, 10, 34);
     const struct kl_file pinned = { reply.extent.pin->fd, "pinned" };
@@ -409,9 +410,9 @@ START_TEST(a_log_is_not_cleaned_up_before_it_is_configured)
     rig_open(&rig);
     rig_fill(&rig, 25);
     rig_close(&rig);
-    ck_assert_ok(kl_store_open(&rig.options, &rig.store, NULL));
-    ck_assert_ok(kl_store_load(rig.store, NULL));
-    kl_store_maintain(rig.store, 2 * RIG_TIME);
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    ck_assert_ok(kl_log_manager_load(rig.store, NULL));
+    kl_log_manager_maintain(rig.store, 2 * RIG_TIME);
     ck_assert_str_eq(files(".log"), "0.log 10.log 20.log");
 }
 END_TEST
@@ -421,11 +422,11 @@ START_TEST(the_metadata_log_shares_its_directory_and_is_in_no_checkpoint)
     rig.options.metadata_dir = rig.dirs[0];
     rig.options.dir_count = (size_t)_i;
     for (int64_t round = 0; round < 2; round++) {
-        ck_assert_ok(kl_store_open(&rig.options, &rig.store, NULL));
-        ck_assert_uint_eq(kl_store_dir_count(rig.store), 1);
-        ck_assert_ok(kl_store_open_metadata_log(rig.store, &rig.config, &rig.log, NULL));
-        ck_assert_ok(kl_store_load(rig.store, NULL));
-        ck_assert(!kl_store_has_partitions(rig.store));
+        ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+        ck_assert_uint_eq(kl_log_manager_dir_count(rig.store), 1);
+        ck_assert_ok(kl_log_manager_open_metadata_log(rig.store, &rig.config, &rig.log, NULL));
+        ck_assert_ok(kl_log_manager_load(rig.store, NULL));
+        ck_assert(!kl_log_manager_has_partitions(rig.store));
         rig_expect_filled(&rig, 10 * round, 15 * round);
         rig_fill(&rig, 15);
         ck_assert_ok(kl_log_delete_before(rig.log, 12, NULL));
@@ -444,8 +445,8 @@ END_TEST
 START_TEST(the_defaults_are_those_of_the_settings_table)
 {
     struct kl_config *config = kl_config_from_text("");
-    const struct kl_store_config table = kl_store_config_of(config);
-    const struct kl_store_config plain = kl_store_config_default();
+    const struct kl_log_manager_config table = kl_log_manager_config_of(config);
+    const struct kl_log_manager_config plain = kl_log_manager_config_default();
     ck_assert(table.recovery_threads_per_dir == plain.recovery_threads_per_dir &&
               table.checkpoint_interval_ms == plain.checkpoint_interval_ms &&
               table.reserved_bytes == plain.reserved_bytes &&

@@ -56,7 +56,7 @@ static const char *file(int64_t offset, const char *suffix)
 
 static const char *read_batch(int64_t offset)
 {
-    const struct kl_read read = {
+    const struct kl_read_request read = {
         .offset = offset, .max_bytes = 1, .at_least_one = true, .bound = KL_READ_TO_LAST_STABLE
     };
     return rig_read(&rig, read);
@@ -159,9 +159,9 @@ START_TEST(an_earlier_snapshot_does_not_reopen_a_compacted_transaction)
     rig.config.segment_bytes = 1; /* Keeps the segments from merging. */
     kl_log_configure(rig.log, &rig.config);
     int64_t now_ms = kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms;
-    kl_store_maintain(rig.store, now_ms);
+    kl_log_manager_maintain(rig.store, now_ms);
     for (int round = 0; round < 3; round++) {
-        kl_store_compact(rig.store, now_ms);
+        kl_log_manager_compact(rig.store, now_ms);
         now_ms += 2 * rig.config.delete_retention_ms;
     }
     ck_assert_str_eq(read_batch(9), "11-11");
@@ -213,9 +213,9 @@ START_TEST(a_transaction_whose_end_is_unreadable_is_not_served)
     lose(file(4, ".txnindex"), 0);
     overwrite(file(4, ".log"), 30, "!", 1);
     rig_open(&rig);
-    const struct kl_read read = { .max_bytes = KL_MIB,
-                                  .bound = KL_READ_TO_LAST_STABLE,
-                                  .may_block = true };
+    const struct kl_read_request read = { .max_bytes = KL_MIB,
+                                          .bound = KL_READ_TO_LAST_STABLE,
+                                          .may_block = true };
     struct kl_read_result result;
     ck_assert_status(kl_log_read(rig.log, &read, &result, NULL), KL_CORRUPT);
     ck_assert_str_eq(read_batch(7), "7-7 aborted 9@7");
@@ -248,7 +248,8 @@ START_TEST(records_after_the_last_transaction_are_not_checked)
     /* The snapshots must carry this on after the producers have expired. */
     rig.config.retention_ms = -1;
     kl_log_configure(rig.log, &rig.config);
-    kl_store_maintain(rig.store, kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
+    kl_log_manager_maintain(rig.store,
+                            kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
     for (int round = 0; round < 2; round++) {
         rig_append(&rig, (struct sample){ .count = 1000 });
         rig_commit(&rig);
@@ -276,7 +277,7 @@ START_TEST(only_what_is_read_committed_is_checked_and_only_once)
     const int64_t end = kl_log_offsets(rig.log).end;
     rig_fill(&rig, 1);
     read_batch(end);
-    rig_read(&rig, (struct kl_read){ .bound = KL_READ_TO_HIGH_WATERMARK });
+    rig_read(&rig, (struct kl_read_request){ .bound = KL_READ_TO_HIGH_WATERMARK });
     ck_assert_int_eq(metric_value(CHECKED), 0);
     read_batch(0);
     ck_assert_int_lt(metric_value(CHECKED), size / 4);

@@ -78,14 +78,14 @@ void rig_open(const char *settings)
         kl_loop_start(rig.loops[i]);
     }
     rig.workers = kl_workers_new(2);
-    const struct kl_net_options options = { .config = rig_config(settings),
-                                            .loops = rig.loops,
-                                            .loop_count = RIG_LOOPS,
-                                            .workers = rig.workers,
-                                            .on_call = on_call };
+    const struct kl_socket_server_options options = { .config = rig_config(settings),
+                                                      .loops = rig.loops,
+                                                      .loop_count = RIG_LOOPS,
+                                                      .workers = rig.workers,
+                                                      .on_call = on_call };
     struct kl_error error = { "" };
-    ck_assert_msg(kl_net_new(&options, &rig.net, &error) == KL_OK, "%s", error.message);
-    ck_assert_ok(kl_net_start(rig.net, NULL));
+    ck_assert_msg(kl_socket_server_new(&options, &rig.net, &error) == KL_OK, "%s", error.message);
+    ck_assert_ok(kl_socket_server_start(rig.net, NULL));
     kl_config_release(options.config);
 }
 
@@ -95,7 +95,7 @@ void rig_close(void)
         return;
     }
     if (!rig.is_stopped) {
-        kl_net_stop(rig.net, 0);
+        kl_socket_server_stop(rig.net, 0);
     }
     for (int32_t id = 0; id < MAX_PARKED; id++) {
         if (parked[id]) {
@@ -107,7 +107,7 @@ void rig_close(void)
         kl_loop_stop(rig.loops[i]);
         kl_loop_free(rig.loops[i]);
     }
-    kl_net_free(rig.net);
+    kl_socket_server_free(rig.net);
     kl_arena_fini(&status_arena);
     kl_buf_fini(&received);
     rig = (struct rig){ 0 };
@@ -129,7 +129,7 @@ void rig_settle(void)
 void rig_apply(const char *settings)
 {
     struct kl_config *config = rig_config(settings);
-    kl_net_apply(rig.net, config);
+    kl_socket_server_apply(rig.net, config);
     kl_config_release(config);
     kl_workers_drain(rig.workers);
     rig_settle();
@@ -153,17 +153,18 @@ void rig_unpark(int32_t id)
     kl_loop_call_and_wait(kl_call_loop(call), echo_later, call);
 }
 
-const struct kl_net_status *rig_status(void)
+const struct kl_socket_server_status *rig_status(void)
 {
     kl_arena_fini(&status_arena);
-    struct kl_net_status *status = KL_ARENA_NEW(&status_arena, struct kl_net_status);
-    kl_net_describe(rig.net, &status_arena, status);
+    struct kl_socket_server_status *status =
+        KL_ARENA_NEW(&status_arena, struct kl_socket_server_status);
+    kl_socket_server_describe(rig.net, &status_arena, status);
     return status;
 }
 
 const struct kl_listener_status *rig_listener(const char *name)
 {
-    const struct kl_net_status *status = rig_status();
+    const struct kl_socket_server_status *status = rig_status();
     KL_EACH(listener, status->listeners) {
         if (strcmp(listener->name, name) == 0) {
             return listener;
@@ -190,7 +191,7 @@ int rig_connect_from(const char *listener, const char *source)
         ck_assert_int_eq(bind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
     }
     address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    address.sin_port = htons((uint16_t)kl_net_port(rig.net, listener));
+    address.sin_port = htons((uint16_t)kl_socket_server_port(rig.net, listener));
     ck_assert_int_eq(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
     return fd;
 }

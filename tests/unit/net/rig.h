@@ -34,7 +34,7 @@ enum rig_op {
 struct rig {
     struct kl_loop *loops[RIG_LOOPS];
     struct kl_workers *workers;
-    struct kl_net *net;
+    struct kl_socket_server *net;
     bool is_stopped;
     void (*handler)(struct kl_call *call); /* Replaces the ops, if set before rig_open. */
     atomic_int started;
@@ -59,7 +59,7 @@ struct kl_call *rig_parked(int32_t id);
 void rig_unpark(int32_t id);
 
 /* These last until the next of them. */
-const struct kl_net_status *rig_status(void);
+const struct kl_socket_server_status *rig_status(void);
 const struct kl_listener_status *rig_listener(const char *name);
 
 void rig_nap(void);

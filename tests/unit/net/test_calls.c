@@ -288,7 +288,7 @@ START_TEST(a_pipeline_of_slow_requests_lets_other_connections_in)
 {
     rig.handler = take_long_unless_other;
     rig_open("");
-    kl_net_set_loops(rig.net, rig.loops, 1);
+    kl_socket_server_set_loops(rig.net, rig.loops, 1);
     const int busy = rig_connect("MAIN");
     const int other = rig_connect("MAIN");
     RIG_AWAIT(rig_status()->connections == 2);

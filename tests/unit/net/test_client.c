@@ -13,7 +13,7 @@
 #define MAX_REPLIES 64
 
 static struct kl_loop *loop;
-static struct kl_cell *config;
+static struct kl_rcu_pointer *config;
 static struct kl_client *client;
 static struct kl_reply *replies[MAX_REPLIES];
 static size_t reply_count;
@@ -74,7 +74,7 @@ static void open_client(const char *host, bool is_local)
         .workers = rig.workers,
         .config = config,
         .host = host,
-        .port = (uint16_t)kl_net_port(rig.net, "MAIN"),
+        .port = (uint16_t)kl_socket_server_port(rig.net, "MAIN"),
         .local = is_local ? rig.net : NULL,
         .client_id = "test",
         .max_response_bytes = 8 * KL_MIB,
@@ -87,7 +87,7 @@ static void open_both(void)
     rig_open("");
     loop = kl_loop_new("client");
     kl_loop_step(loop, 0);
-    config = kl_config_cell_new(rig_config(""));
+    config = kl_config_rcu_new(rig_config(""));
 }
 
 static void close_both(void)
@@ -97,7 +97,7 @@ static void close_both(void)
     }
     kl_workers_drain(rig.workers);
     kl_loop_free(loop);
-    kl_cell_free(config);
+    kl_rcu_free(config);
     for (size_t i = 0; i < reply_count; i++) {
         kl_reply_release(replies[i]);
     }
@@ -240,7 +240,7 @@ static void on_probed(void *arg, enum kl_probe_result result)
 static bool probe_is_refused(void)
 {
     int answer = -1;
-    kl_probe_start(loop, rig.workers, "127.0.0.1", (uint16_t)kl_net_port(rig.net, "MAIN"),
+    kl_probe_start(loop, rig.workers, "127.0.0.1", (uint16_t)kl_socket_server_port(rig.net, "MAIN"),
                    RIG_PATIENCE_MS, on_probed, &answer);
     while (answer < 0) {
         kl_loop_step(loop, 10);
@@ -252,7 +252,7 @@ START_TEST(a_refusal_is_told_from_other_failures)
 {
     open_client("127.0.0.1", false);
     ck_assert(!probe_is_refused());
-    kl_net_stop_accepting(rig.net);
+    kl_socket_server_stop_accepting(rig.net);
     rig_settle();
     ck_assert(probe_is_refused());
     send_heartbeat(0, 4);

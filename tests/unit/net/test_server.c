@@ -9,14 +9,14 @@
 START_TEST(a_taken_port_is_a_one_line_error)
 {
     rig_open("");
-    const int port = kl_net_port(rig.net, "main");
+    const int port = kl_socket_server_port(rig.net, "main");
     char *settings = kl_format("listeners=MAIN://127.0.0.1:%d\n", port);
-    const struct kl_net_options options = { .config = rig_config(settings),
-                                            .loops = rig.loops,
-                                            .loop_count = 1 };
-    struct kl_net *second = NULL;
+    const struct kl_socket_server_options options = { .config = rig_config(settings),
+                                                      .loops = rig.loops,
+                                                      .loop_count = 1 };
+    struct kl_socket_server *second = NULL;
     struct kl_error error;
-    ck_assert_int_eq(kl_net_new(&options, &second, &error), KL_BUSY);
+    ck_assert_int_eq(kl_socket_server_new(&options, &second, &error), KL_BUSY);
     char *expected =
         kl_format("listener MAIN cannot listen on 127.0.0.1:%d: Address already in use", port);
     ck_assert_str_eq(error.message, expected);
@@ -40,7 +40,7 @@ START_TEST(listeners_come_and_go_without_touching_the_others)
     rig_expect_closed(added);
     ck_assert_int_eq(rig.abandoned, 1);
     ck_assert_str_eq(kl_call_peer(call)->listener, "PEERS");
-    ck_assert_int_eq(kl_net_port(rig.net, "PEERS"), -1);
+    ck_assert_int_eq(kl_socket_server_port(rig.net, "PEERS"), -1);
     rig_ping(kept);
 }
 END_TEST
@@ -52,7 +52,7 @@ static void assert_refused(const char *settings, const char *cause)
 {
     struct kl_config *config = rig_config(settings);
     struct kl_error error;
-    ck_assert_int_ne(kl_net_check(rig.net, config, false, &error), KL_OK);
+    ck_assert_int_ne(kl_socket_server_check(rig.net, config, false, &error), KL_OK);
     ck_assert_msg(strstr(error.message, cause), "the cause was: %s", error.message);
     kl_config_release(config);
 }
@@ -61,7 +61,7 @@ START_TEST(a_change_that_cannot_work_is_refused_and_does_not_hold_up_the_rest)
 {
     rig_open("");
     char *clash = kl_format(RIG_TWO_LISTENERS "listeners=MAIN://127.0.0.1:0,PEERS://127.0.0.1:%d\n",
-                            kl_net_port(rig.net, "MAIN"));
+                            kl_socket_server_port(rig.net, "MAIN"));
     assert_refused(clash, "listener PEERS cannot listen");
     assert_refused("listener.name.main.max.connections=0\n", "max.connections cannot be lowered");
     assert_refused("max.connection.creation.rate=0\n", "creation.rate cannot be lowered");
@@ -84,8 +84,8 @@ START_TEST(a_name_that_does_not_resolve_blocks_no_later_change)
     struct kl_config *config =
         rig_config("max.connections.per.ip.overrides=" NO_SUCH_HOST ":1,localhost:0\n"
                    "max.connections=5\n");
-    ck_assert_ok(kl_net_check(rig.net, config, true, NULL));
-    kl_net_reload(rig.net, config);
+    ck_assert_ok(kl_socket_server_check(rig.net, config, true, NULL));
+    kl_socket_server_reload(rig.net, config);
     kl_config_release(config);
     RIG_AWAIT(rig_status()->max_connections == 5);
     rig_expect_closed(rig_connect("MAIN"));
@@ -127,10 +127,10 @@ START_TEST(connections_spread_over_the_loops_that_take_them)
 {
     rig_open("");
     ck_assert_int_eq(count_on_second_loop(0, 11), 5);
-    kl_net_set_loops(rig.net, rig.loops, 1);
+    kl_socket_server_set_loops(rig.net, rig.loops, 1);
     rig_settle();
     ck_assert_int_eq(count_on_second_loop(11, 6), 0);
-    kl_net_set_loops(rig.net, rig.loops, 2);
+    kl_socket_server_set_loops(rig.net, rig.loops, 2);
     rig_settle();
     ck_assert_int_eq(count_on_second_loop(17, 6), 6);
 }
@@ -140,7 +140,7 @@ START_TEST(the_local_link_is_outside_every_limit)
 {
     rig_open("max.connections=0\nconnections.max.idle.ms=200\nsocket.request.max.bytes=100\n");
     int fd = -1;
-    ck_assert_ok(kl_net_connect_local(rig.net, &fd, NULL));
+    ck_assert_ok(kl_socket_server_connect_local(rig.net, &fd, NULL));
     ck_assert_int_eq(fcntl(fd, F_SETFL, 0), 0);
     usleep(400000);
     rig_send(fd, RIG_ECHO, 1, 1000);
@@ -151,7 +151,7 @@ END_TEST
 
 static void *stop_patiently(void *arg)
 {
-    kl_net_stop(rig.net, 10 * (int64_t)RIG_PATIENCE_MS);
+    kl_socket_server_stop(rig.net, 10 * (int64_t)RIG_PATIENCE_MS);
     return arg;
 }
 
@@ -172,7 +172,7 @@ START_TEST(stopping_lets_requests_in_hand_finish)
     rig.is_stopped = true;
     ck_assert_int_eq(rig.abandoned, 0);
     int fd = -1;
-    ck_assert_int_eq(kl_net_connect_local(rig.net, &fd, NULL), KL_CLOSED);
+    ck_assert_int_eq(kl_socket_server_connect_local(rig.net, &fd, NULL), KL_CLOSED);
 }
 END_TEST
 
@@ -182,7 +182,7 @@ START_TEST(stopping_abandons_what_outlasts_the_drain)
     const int fd = rig_connect("MAIN");
     rig_send(fd, RIG_PARK, 1, 50000);
     rig_parked(1);
-    kl_net_stop(rig.net, 20);
+    kl_socket_server_stop(rig.net, 20);
     rig.is_stopped = true;
     ck_assert_int_eq(rig.abandoned, 1);
     rig_expect_closed(fd);

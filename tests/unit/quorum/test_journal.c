@@ -19,8 +19,8 @@
 static struct {
     struct kl_loop *loop;
     struct kl_workers *workers;
-    struct kl_cell *config;
-    struct kl_store *store;
+    struct kl_rcu_pointer *config;
+    struct kl_log_manager *store;
     struct kl_quorum *quorum;
 
     atomic_int epoch; /* 0 unless elected. */
@@ -88,8 +88,8 @@ static void on_failed(void *arg, const char *message)
 static void start(void *arg)
 {
     (void)arg;
-    const struct kl_journal_listener listener = { on_elected, on_committed, on_deposed };
-    struct kl_journal *journal = kl_quorum_journal(node.quorum);
+    const struct kl_raft_client_listener listener = { on_elected, on_committed, on_deposed };
+    struct kl_raft_client *journal = kl_quorum_raft_client(node.quorum);
     journal->listen(journal, &listener);
     kl_quorum_start(node.quorum, NULL);
 }
@@ -99,12 +99,12 @@ static void open_node(void)
     const char *const dirs[] = { dir };
     node.loop = kl_loop_new("control");
     node.workers = kl_workers_new(2);
-    node.config = kl_config_cell_new(kl_config_from_text(""));
+    node.config = kl_config_rcu_new(kl_config_from_text(""));
     node.has_failed = false;
-    const struct kl_store_options store = {
-        1, dirs, 1, .config = kl_store_config_default(), .workers = node.workers,
+    const struct kl_log_manager_options store = {
+        1, dirs, 1, .config = kl_log_manager_config_default(), .workers = node.workers,
     };
-    ck_assert_ok(kl_store_open(&store, &node.store, NULL));
+    ck_assert_ok(kl_log_manager_open(&store, &node.store, NULL));
     const struct kl_quorum_options quorum = {
         node.loop, node.workers, node.config, node.store, .on_failed = on_failed,
     };
@@ -122,15 +122,15 @@ static void close_node(void)
     kl_loop_stop(node.loop);
     kl_loop_free(node.loop);
     kl_quorum_free(node.quorum);
-    kl_store_free(node.store);
+    kl_log_manager_free(node.store);
     kl_workers_free(node.workers);
-    kl_cell_free(node.config);
+    kl_rcu_free(node.config);
 }
 
 static void propose_on_loop(void *arg)
 {
     const struct kl_bytes value = kl_buf_bytes(arg);
-    struct kl_journal *journal = kl_quorum_journal(node.quorum);
+    struct kl_raft_client *journal = kl_quorum_raft_client(node.quorum);
     node.proposed = journal->propose(journal, &value, 1);
 }
 
@@ -148,7 +148,7 @@ static void commit(struct kl_buf value)
 
 static bool shows(const char *topic)
 {
-    const struct kl_image *image = kl_cell_acquire(kl_quorum_images(node.quorum));
+    const struct kl_image *image = kl_rcu_acquire(kl_quorum_images(node.quorum));
     const bool is_there = has_topic(image, topic);
     kl_image_release(image);
     return is_there;

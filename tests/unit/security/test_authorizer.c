@@ -41,24 +41,25 @@ static void add_acl(int permission, const char *principal, const char *host, int
     image_apply(&kl_access_control_entry_record_schema, &record);
 }
 
-static struct kl_access ask(const char *user, enum kl_acl_operation operation, const char *topic)
+static struct kl_acl_action ask(const char *user, enum kl_acl_operation operation,
+                                const char *topic)
 {
-    return (struct kl_access){ { KL_STR("User"), kl_str_from(user) },
-                               KL_STR("::1"),
-                               operation,
-                               KL_RESOURCE_TOPIC,
-                               kl_str_from(topic) };
+    return (struct kl_acl_action){ { KL_STR("User"), kl_str_from(user) },
+                                   KL_STR("::1"),
+                                   operation,
+                                   KL_RESOURCE_TOPIC,
+                                   kl_str_from(topic) };
 }
 
 static bool may(const char *user, enum kl_acl_operation operation, const char *topic)
 {
-    const struct kl_access access = ask(user, operation, topic);
+    const struct kl_acl_action access = ask(user, operation, topic);
     return kl_authorizer_rule(authorizer, image_now(), &access) == KL_ALLOWED;
 }
 
 static bool may_write_any(const char *user)
 {
-    const struct kl_access access = ask(user, KL_ACL_WRITE, NULL);
+    const struct kl_acl_action access = ask(user, KL_ACL_WRITE, NULL);
     return kl_authorizer_allows_any(authorizer, image_now(), &access);
 }
 
@@ -120,7 +121,7 @@ START_TEST(any_acl_closes_a_resource_that_is_open_by_default)
     ck_assert(may("ann", KL_ACL_READ, "a") && !may("ann", KL_ACL_READ, "bb"));
 
     const struct kl_image *empty = kl_image_new_empty();
-    const struct kl_access access = ask("ann", KL_ACL_READ, "a");
+    const struct kl_acl_action access = ask("ann", KL_ACL_READ, "a");
     ck_assert_int_eq(kl_authorizer_rule(authorizer, empty, &access), KL_DENIED_UNTIL_LOADED);
     kl_image_release(empty);
 }

@@ -6,16 +6,16 @@
 
 struct world world;
 
-static void on_record(struct kl_turn *turn, struct kl_producer producer, struct kl_bytes key,
-                      struct kl_bytes value)
+static void on_record(struct kl_coordinator_context *turn, struct kl_producer_id_and_epoch producer,
+                      struct kl_bytes key, struct kl_bytes value)
 {
     (void)turn;
     KL_VEC_PUSH(&world.log,
-                (struct kl_machine_record){ kl_arena_bytes(&world.arena, key),
-                                            kl_arena_bytes(&world.arena, value), producer.id });
+                (struct kl_coordinator_record){ kl_arena_bytes(&world.arena, key),
+                                                kl_arena_bytes(&world.arena, value), producer.id });
 }
 
-static void on_answer(struct kl_turn *turn, struct kl_op *op)
+static void on_answer(struct kl_coordinator_context *turn, struct kl_coordinator_op *op)
 {
     (void)turn;
     KL_ASSERT(op->end_offset == UNANSWERED);
@@ -32,11 +32,11 @@ static void on_prepared(struct kl_txn_host *host, struct kl_str id)
     world.prepared_count++;
 }
 
-static struct kl_turn turn_of(const struct shard *shard)
+static struct kl_coordinator_context turn_of(const struct shard *shard)
 {
-    static const struct kl_turn_sink sink = { .record = on_record, .answer = on_answer };
-    return (struct kl_turn){
-        .machine = &kl_txn_machine,
+    static const struct kl_coordinator_sink sink = { .record = on_record, .answer = on_answer };
+    return (struct kl_coordinator_context){
+        .machine = &kl_txn_state_machine,
         .state = shard->state,
         .now_ms = world.now_ms,
         .wall_ms = 1700000000000 + world.now_ms,
@@ -48,11 +48,12 @@ static struct kl_turn turn_of(const struct shard *shard)
     };
 }
 
-void run(const struct shard *shard, struct kl_op *op,
-         void (*what)(struct kl_op *, struct kl_turn *))
+void run(const struct shard *shard, struct kl_coordinator_op *op,
+         void (*what)(struct kl_coordinator_op *, struct kl_coordinator_context *))
 {
-    struct kl_turn turn = turn_of(shard);
-    *op = (struct kl_op){ .run = what, .arena = &world.arena, .end_offset = UNANSWERED };
+    struct kl_coordinator_context turn = turn_of(shard);
+    *op =
+        (struct kl_coordinator_op){ .run = what, .arena = &world.arena, .end_offset = UNANSWERED };
     what(op, &turn);
     kl_arena_fini(&turn.scratch);
 }
@@ -60,8 +61,9 @@ void run(const struct shard *shard, struct kl_op *op,
 void pass_ms(int64_t duration_ms)
 {
     world.now_ms += duration_ms;
-    for (struct kl_alarm *alarm; (alarm = kl_alarms_take_due(&world.live.alarms, world.now_ms));) {
-        struct kl_turn turn = turn_of(&world.live);
+    for (struct kl_coordinator_timer *alarm;
+         (alarm = kl_coordinator_timer_take_due(&world.live.alarms, world.now_ms));) {
+        struct kl_coordinator_context turn = turn_of(&world.live);
         alarm->ring(alarm, &turn);
         kl_arena_fini(&turn.scratch);
     }
@@ -70,18 +72,18 @@ void pass_ms(int64_t duration_ms)
 void load(struct shard *shard)
 {
     shard->alarms = (struct kl_deadline_heap){ 0 };
-    shard->state = kl_txn_machine.create(&world.host, &shard->alarms);
+    shard->state = kl_txn_state_machine.create(&world.host, &shard->alarms);
     KL_EACH(record, world.log) {
-        const enum kl_status status = kl_txn_machine.replay(shard->state, record, NULL);
+        const enum kl_status status = kl_txn_state_machine.replay(shard->state, record, NULL);
         KL_ASSERT(status == KL_OK);
     }
-    struct kl_turn turn = turn_of(shard);
-    kl_txn_machine.activate(&turn);
+    struct kl_coordinator_context turn = turn_of(shard);
+    kl_txn_state_machine.activate(&turn);
 }
 
 void unload(struct shard *shard)
 {
-    kl_txn_machine.destroy(shard->state);
+    kl_txn_state_machine.destroy(shard->state);
     kl_deadline_heap_fini(&shard->alarms);
 }
 
@@ -116,7 +118,8 @@ void tear_down(void)
     world = (struct world){ 0 };
 }
 
-struct kl_txn_call *new_call(struct kl_str id, struct kl_producer producer, int16_t version)
+struct kl_txn_call *new_call(struct kl_str id, struct kl_producer_id_and_epoch producer,
+                             int16_t version)
 {
     struct kl_txn_call *call = KL_ARENA_NEW(&world.arena, struct kl_txn_call);
     *call = (struct kl_txn_call){ .id = id,
@@ -126,7 +129,7 @@ struct kl_txn_call *new_call(struct kl_str id, struct kl_producer producer, int1
     return call;
 }
 
-struct kl_txn_call *init(struct kl_str id, struct kl_producer producer)
+struct kl_txn_call *init(struct kl_str id, struct kl_producer_id_and_epoch producer)
 {
     struct kl_txn_call *call = new_call(id, producer, 0);
     call->timeout_ms = TIMEOUT_MS;
@@ -134,7 +137,7 @@ struct kl_txn_call *init(struct kl_str id, struct kl_producer producer)
     return call;
 }
 
-struct kl_txn_call *add(struct kl_str id, struct kl_producer producer, int32_t index)
+struct kl_txn_call *add(struct kl_str id, struct kl_producer_id_and_epoch producer, int32_t index)
 {
     struct kl_txn_call *call = new_call(id, producer, 2);
     call->partitions =
@@ -145,7 +148,7 @@ struct kl_txn_call *add(struct kl_str id, struct kl_producer producer, int32_t i
     return call;
 }
 
-struct kl_txn_call *end(struct kl_str id, struct kl_producer producer, int16_t version,
+struct kl_txn_call *end(struct kl_str id, struct kl_producer_id_and_epoch producer, int16_t version,
                         bool is_commit)
 {
     struct kl_txn_call *call = new_call(id, producer, version);

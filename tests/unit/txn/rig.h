@@ -21,13 +21,13 @@ struct world {
     struct kl_image_builder *metadata;
     struct kl_txn_host host;
     struct shard live;
-    KL_VEC(struct kl_machine_record) log;
+    KL_VEC(struct kl_coordinator_record) log;
     int64_t now_ms;
     int64_t next_producer_id;
     int32_t leader_epoch;
     size_t prepared_count;
     size_t max_record_bytes;
-    void (*on_answer)(struct kl_op *op); /* May be NULL. */
+    void (*on_answer)(struct kl_coordinator_op *op); /* May be NULL. */
 };
 
 extern struct world world;
@@ -41,14 +41,15 @@ void load(struct shard *shard);
 void unload(struct shard *shard);
 
 void pass_ms(int64_t duration_ms);
-void run(const struct shard *shard, struct kl_op *op,
-         void (*what)(struct kl_op *, struct kl_turn *));
+void run(const struct shard *shard, struct kl_coordinator_op *op,
+         void (*what)(struct kl_coordinator_op *, struct kl_coordinator_context *));
 
 /* Calls live until tear_down. All but the first of these run theirs on the live shard. */
-struct kl_txn_call *new_call(struct kl_str id, struct kl_producer producer, int16_t version);
-struct kl_txn_call *init(struct kl_str id, struct kl_producer producer);
-struct kl_txn_call *add(struct kl_str id, struct kl_producer producer, int32_t index);
-struct kl_txn_call *end(struct kl_str id, struct kl_producer producer, int16_t version,
+struct kl_txn_call *new_call(struct kl_str id, struct kl_producer_id_and_epoch producer,
+                             int16_t version);
+struct kl_txn_call *init(struct kl_str id, struct kl_producer_id_and_epoch producer);
+struct kl_txn_call *add(struct kl_str id, struct kl_producer_id_and_epoch producer, int32_t index);
+struct kl_txn_call *end(struct kl_str id, struct kl_producer_id_and_epoch producer, int16_t version,
                         bool is_commit);
 
 struct kl_txn_describe_call describe(const struct shard *shard, struct kl_str id);

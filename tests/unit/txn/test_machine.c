@@ -4,7 +4,7 @@
 
 START_TEST(a_call_waits_for_the_markers_but_not_for_long)
 {
-    struct kl_producer producer = init(ID, KL_NO_PRODUCER)->producer;
+    struct kl_producer_id_and_epoch producer = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, producer, 0);
     producer = end(ID, producer, 2, true)->producer;
     const struct kl_txn_call *next = add(ID, producer, 1);
@@ -22,7 +22,7 @@ END_TEST
 
 START_TEST(a_new_coordinator_resumes_and_the_old_one_cannot_complete)
 {
-    const struct kl_producer producer = init(ID, KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch producer = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, producer, 0);
     end(ID, producer, 0, true);
     struct kl_txn_describe_call stale = describe(&world.live, ID);
@@ -39,7 +39,7 @@ END_TEST
 
 START_TEST(a_fenced_producer_cannot_abort_its_successors_transaction)
 {
-    const struct kl_producer old = init(ID, KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch old = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, init(ID, KL_NO_PRODUCER)->producer, 0);
     ck_assert_int_eq(init(ID, old)->error, KL_WIRE_PRODUCER_FENCED);
     ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_ONGOING);
@@ -48,8 +48,8 @@ END_TEST
 
 START_TEST(a_fenced_producer_is_not_given_the_epoch_of_an_older_client)
 {
-    const struct kl_producer old = init(ID, KL_NO_PRODUCER)->producer;
-    const struct kl_producer successor = init(ID, KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch old = init(ID, KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch successor = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, successor, 0);
     end(ID, successor, 0, false);
     complete(ID);
@@ -69,7 +69,8 @@ START_TEST(a_timeout_that_cannot_be_stored_is_tried_again)
 }
 END_TEST
 
-static enum kl_wire_error add_many(struct kl_str id, struct kl_producer producer, size_t count)
+static enum kl_wire_error add_many(struct kl_str id, struct kl_producer_id_and_epoch producer,
+                                   size_t count)
 {
     struct kl_txn_call *call = new_call(id, producer, 2);
     call->partitions.items = KL_ARENA_ARRAY(&world.arena, struct kl_txn_partition, count);
@@ -83,8 +84,8 @@ static enum kl_wire_error add_many(struct kl_str id, struct kl_producer producer
 
 START_TEST(the_partitions_of_open_transactions_are_bounded_too)
 {
-    const struct kl_producer hog = init(KL_STR("hog"), KL_NO_PRODUCER)->producer;
-    const struct kl_producer other = init(ID, KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch hog = init(KL_STR("hog"), KL_NO_PRODUCER)->producer;
+    const struct kl_producer_id_and_epoch other = init(ID, KL_NO_PRODUCER)->producer;
     kl_config_release(world.config);
     world.config = kl_config_from_text("klamm.transaction.max.memory.bytes=1\n");
     ck_assert_int_eq(add_many(KL_STR("hog"), hog, 50000), KL_WIRE_NONE);
@@ -100,11 +101,11 @@ END_TEST
 /* By a commit, by an init, or by a timeout that an init or an abort follows. */
 START_TEST(a_producer_that_runs_out_of_epochs_gets_a_new_id)
 {
-    struct kl_producer last = KL_NO_PRODUCER;
+    struct kl_producer_id_and_epoch last = KL_NO_PRODUCER;
     while (last.epoch < KL_LAST_PRODUCER_EPOCH) {
         last = init(ID, KL_NO_PRODUCER)->producer;
     }
-    struct kl_producer next;
+    struct kl_producer_id_and_epoch next;
     if (_i == 0) {
         add(ID, last, 0);
         next = end(ID, last, 2, true)->producer;

@@ -26,7 +26,7 @@ struct attempt {
 struct client {
     size_t id;
     int16_t version;
-    struct kl_producer producer;
+    struct kl_producer_id_and_epoch producer;
     struct attempt *attempt;
     enum verb verb; /* What it asks, again and again until it has an answer. */
     int32_t partition;
@@ -64,7 +64,7 @@ static bool one_in(uint64_t count)
     return kl_rng_below(&sim.rng, count) == 0;
 }
 
-static void on_answer(struct kl_op *op)
+static void on_answer(struct kl_coordinator_op *op)
 {
     for (size_t i = 0; i < sim.unanswered.count; i++) {
         if (&sim.unanswered.items[i]->call.op == op) {
@@ -112,7 +112,7 @@ static void plan_next(struct client *client)
     client->attempt->wants_commit = client->verb == COMMIT;
 }
 
-static void begin(struct client *client, struct kl_producer producer)
+static void begin(struct client *client, struct kl_producer_id_and_epoch producer)
 {
     client->producer = producer;
     client->attempt = KL_ARENA_NEW(&world.arena, struct attempt);
@@ -201,7 +201,7 @@ static void compact_log(void)
 {
     size_t kept = 0;
     for (size_t i = 0; i < world.log.count; i++) {
-        const struct kl_machine_record record = world.log.items[i];
+        const struct kl_coordinator_record record = world.log.items[i];
         bool stays = record.value.data != NULL;
         for (size_t later = i + 1; stays && later < world.log.count; later++) {
             stays = !kl_bytes_equal(world.log.items[later].key, record.key);
