@@ -1,6 +1,6 @@
 # For promtool: each alert fires on a sick cluster, and none on one that comes close.
 rule_files:
-  - ../../config/monitoring/alerts.yml
+  - ../../../config/monitoring/alerts.yml
 tests:
   - name: sick
     interval: 1m
