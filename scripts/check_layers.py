@@ -1,4 +1,5 @@
-"""Checks that the C files named include only their own area and areas on lower rows."""
+"""Checks that the C files named include only their own area and areas on lower rows, and
+that a folder's internal headers are included only from that folder."""
 
 import re
 import sys
@@ -43,6 +44,8 @@ def faults(path: Path) -> Iterator[str]:
         # A table's rows stay with its source, though a public header makes an enum of them.
         if ".." in parts and not include[1].endswith(f"src/{area}/settings/all.def"):
             yield f"{path}:{number}: {include[1]} is another directory's private header"
+        if parts[-1].endswith("internal.h") and Path("src", area, *parts[:-1]) != path.parent:
+            yield f"{path}:{number}: {include[1]} is internal to another folder"
         other = parts[1] if parts[0] == "klamm" else area
         if other != area and ROW_OF.get(other, len(ROWS)) >= ROW_OF[area]:
             yield f"{path}:{number}: {area} may not include {other}, which is not below it"
