@@ -4,15 +4,15 @@
 
 #include <stdatomic.h>
 
-#include "channel.h"
+#include "controller/channel.h"
+#include "controller/locator.h"
+#include "controller/log_fetch.h"
 #include "klamm/base/latch.h"
 #include "klamm/base/vec.h"
 #include "klamm/cluster/lifecycle.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "locator.h"
-#include "log_fetch.h"
 
 enum kl_channel_use {
     KL_CHANNEL_LEASE,

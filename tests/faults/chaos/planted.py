@@ -33,28 +33,28 @@ class Bug(NamedTuple):
 
 BUGS = {
     "acknowledge-before-replication": Bug(
-        "src/replica/append.c",
+        "src/replica/partition/append.c",
         "append->acks == KL_ACKS_ALL && offsets.high_watermark < append->end_offset",
         "append->acks == KL_ACKS_ALL && offsets.end < append->end_offset",
         checker.LOST,
         ("isolate", "cut_inward"),
     ),
     "append-a-retry-again": Bug(
-        "src/replica/append.c",
+        "src/replica/partition/append.c",
         "    request.may_block = false;\n",
         "    request.may_block = false;\n    request.origin = KL_APPEND_COORDINATOR;\n",
         checker.DUPLICATED,
         ("drop_replies",),
     ),
     "show-unreplicated-records": Bug(
-        "src/replica/fetch_read.c",
+        "src/replica/fetch/read.c",
         "KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK",
         "KL_READ_TO_LAST_STABLE : KL_READ_TO_END",
         checker.TWO_VALUES,
         ("isolate", "cut_inward"),
     ),
     "show-open-transactions": Bug(
-        "src/replica/fetch_read.c",
+        "src/replica/fetch/read.c",
         "? KL_READ_TO_LAST_STABLE :",
         "? KL_READ_TO_HIGH_WATERMARK :",
         checker.ABORTED_READ,
@@ -68,7 +68,7 @@ BUGS = {
         ("isolate", "cut_inward"),
     ),
     "keep-a-deposed-leaders-tail": Bug(
-        "src/replica/fetch_read.c",
+        "src/replica/fetch/read.c",
         "position->last_fetched_epoch >= 0 && position->offset >= result->read.offsets.start",
         "position->last_fetched_epoch >= 0 && position->offset > result->read.offsets.end",
         checker.DIVERGED,

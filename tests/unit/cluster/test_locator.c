@@ -1,4 +1,4 @@
-#include "locator.h"
+#include "controller/locator.h"
 #include "unit.h"
 
 static const struct kl_voter_config voters[] = {

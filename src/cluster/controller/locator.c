@@ -1,0 +1,95 @@
+#include "controller/locator.h"
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/vec.h"
+
+static void aim(struct kl_locator *locator, int32_t id, struct kl_str host, uint16_t port)
+{
+    const bool is_local = locator->node->is_controller && id == locator->node->id;
+    locator->id = id;
+    if (is_local == locator->is_local && port == locator->port &&
+        kl_str_equal(host, kl_str_from(locator->host))) {
+        return;
+    }
+    free(locator->host);
+    locator->host = host.data ? kl_format("%.*s", KL_STR_ARG(host)) : NULL;
+    locator->port = port;
+    locator->is_local = is_local;
+    locator->generation++;
+}
+
+static void aim_at_voter(struct kl_locator *locator, const struct kl_voter_config *voter)
+{
+    locator->cursor = (size_t)(voter - locator->node->voters.items);
+    aim(locator, voter->id, kl_str_from(voter->address.host), voter->address.port);
+}
+
+static const struct kl_voter_config *find_voter(const struct kl_locator *locator, int32_t id)
+{
+    for (size_t i = 0; i < locator->node->voters.count; i++) {
+        if (locator->node->voters.items[i].id == id) {
+            return &locator->node->voters.items[i];
+        }
+    }
+    return NULL;
+}
+
+void kl_locator_init(struct kl_locator *locator, const struct kl_node_config *node, int64_t now_ms)
+{
+    *locator = (struct kl_locator){ .node = node, .lost_at_ms = now_ms };
+    const struct kl_voter_config *own = find_voter(locator, node->id);
+    aim_at_voter(locator, own ? own : &node->voters.items[0]);
+}
+
+void kl_locator_fini(struct kl_locator *locator)
+{
+    free(locator->host);
+    locator->host = NULL;
+}
+
+void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id)
+{
+    locator->is_confirmed = true;
+    if (leader_id >= 0) {
+        locator->id = leader_id;
+    }
+}
+
+static void doubt(struct kl_locator *locator, int64_t now_ms)
+{
+    if (locator->is_confirmed) {
+        locator->is_confirmed = false;
+        locator->lost_at_ms = now_ms;
+    }
+}
+
+void kl_locator_move_on(struct kl_locator *locator, int64_t now_ms)
+{
+    const size_t next = (locator->cursor + 1) % locator->node->voters.count;
+    doubt(locator, now_ms);
+    aim_at_voter(locator, &locator->node->voters.items[next]);
+}
+
+bool kl_locator_follow(struct kl_locator *locator, const struct kl_controller_hint *hint,
+                       int64_t now_ms)
+{
+    const bool is_stale = hint->epoch < locator->epoch;
+    const bool is_news = hint->epoch > locator->epoch;
+    locator->epoch = KL_MAX(locator->epoch, hint->epoch);
+    if (hint->id < 0 || is_stale) {
+        kl_locator_move_on(locator, now_ms);
+        return false;
+    }
+    doubt(locator, now_ms);
+
+    /* The operator's address wins: the controllers' own may be on another network. */
+    const struct kl_voter_config *voter = find_voter(locator, hint->id);
+    if (voter) {
+        aim_at_voter(locator, voter);
+    } else if (hint->host.size > 0 && hint->port > 0 && hint->port <= UINT16_MAX) {
+        aim(locator, hint->id, hint->host, (uint16_t)hint->port);
+    } else if (!is_news) {
+        kl_locator_move_on(locator, now_ms);
+    }
+    return is_news;
+}

@@ -1,0 +1,183 @@
+#include "controller/directory_assignment.h"
+
+#include "klamm/base/logging.h"
+#include "klamm/log/log_manager.h"
+#include "klamm/metadata/features.h"
+#include "klamm/protocol/messages/assign_replicas_to_dirs.h"
+#include "manager/log_lifecycle.h"
+#include "partition/partition.h"
+
+static int32_t others_in_isr(const struct kl_partition *partition)
+{
+    int32_t count = 0;
+    KL_EACH(member, partition->assignment.members) {
+        count += member->in_isr && member->id != partition->replicas->node_id;
+    }
+    return count;
+}
+
+static bool is_lost(const struct kl_partition *partition)
+{
+    return kl_uuid_equal(partition->directory, KL_DIRECTORY_LOST);
+}
+
+static bool is_damaged(const struct kl_partition *partition)
+{
+    return partition->log && kl_log_first_damaged_offset(partition->log) >= 0;
+}
+
+/* Whether our replica should give up the lead, or stay out of the ISR, because its disk is full. */
+static bool steps_aside_for_room(struct kl_partition *partition)
+{
+    if (!partition->is_disk_full) {
+        return false;
+    }
+    if (is_lost(partition)) {
+        /* A Klamm leader hears from our fetches that we are full. Kafka's would admit us again. */
+        const struct kl_assignment *assignment = &partition->assignment;
+        const struct kl_node_image *leader =
+            kl_image_broker(partition->replicas->table->image, assignment->leader_id);
+        const bool has_klamm_successor =
+            leader && leader->id != partition->replicas->node_id && kl_node_is_klamm(leader);
+        return !has_klamm_successor && others_in_isr(partition) >= assignment->rules.min_replicas;
+    }
+    kl_partition_lock(partition);
+    const bool resigns =
+        partition->role == KL_ROLE_LEADER &&
+        kl_isr_can_replace_leader(&partition->isr, kl_log_offsets(partition->log).end);
+    kl_partition_unlock(partition);
+    return resigns;
+}
+
+bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
+{
+    const struct kl_replica_manager *replicas = partition->replicas;
+    const struct kl_uuid directory = partition->directory;
+    if (partition->is_removed || !kl_uuid_names_directory(directory) ||
+        kl_log_manager_has_online_dir(replicas->options.store, directory)) {
+        return false;
+    }
+    const struct kl_hosted_topic *topic =
+        kl_table_topic_by_id(replicas->table, partition->topic_id).hosted;
+    return topic && !topic->config.unclean_leader_election_enable;
+}
+
+/* The leader that the metadata names may have crashed along with this broker, or have lost its own
+ * disk. Only an answer from it shows that the missing replica is no longer needed. */
+static bool has_working_leader(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const bool result = partition->matches_leader || partition->role == KL_ROLE_LEADER;
+    kl_partition_unlock(partition);
+    return result;
+}
+
+/* What the metadata should say. */
+static struct kl_uuid due_directory(struct kl_partition *partition)
+{
+    const struct kl_assignment *assignment = &partition->assignment;
+    if (!partition->log) {
+        const bool gives_way =
+            partition->is_offline && assignment->is_in_isr && others_in_isr(partition) > 0;
+        return gives_way ? KL_DIRECTORY_LOST : partition->directory;
+    }
+    if (kl_placement_keeps_missing_dir(partition) && !has_working_leader(partition)) {
+        return partition->directory;
+    }
+    /* Mending old records is not worth refusing new ones. */
+    if (partition->is_mending || steps_aside_for_room(partition) ||
+        (is_damaged(partition) &&
+         (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
+        return KL_DIRECTORY_LOST;
+    }
+    return kl_log_manager_dir(partition->replicas->options.store,
+                              kl_log_identity(partition->log)->dir_index)
+        .id;
+}
+
+static bool is_misplaced(struct kl_partition *partition)
+{
+    return !partition->is_removed &&
+           partition->replicas->table->image->metadata_version >= KL_METADATA_DIRECTORIES &&
+           !kl_uuid_equal(partition->directory, due_directory(partition));
+}
+
+void kl_placement_check(struct kl_partition *partition)
+{
+    if (is_misplaced(partition)) {
+        kl_courier_add(partition->replicas->placements, partition);
+    } else if (is_lost(partition) && !partition->is_mending && !partition->is_removed &&
+               is_damaged(partition)) {
+        kl_log_chores_mend(partition->replicas->chores, partition);
+    }
+}
+
+static void add_placement(struct kl_assign_replicas_to_dirs_request *request,
+                          struct kl_partition *partition, struct kl_arena *arena)
+{
+    const struct kl_uuid id = due_directory(partition);
+    struct kl_assign_replicas_to_dirs_request_directory *directory = NULL;
+    KL_EACH(listed, request->directories) {
+        directory = kl_uuid_equal(listed->id, id) ? listed : directory;
+    }
+    if (!directory) {
+        directory = kl_assign_replicas_to_dirs_request_directory_push(arena, &request->directories);
+        directory->id = id;
+    }
+    struct kl_assign_replicas_to_dirs_request_topic_array *topics = &directory->topics;
+    if (topics->count == 0 ||
+        !kl_uuid_equal(topics->items[topics->count - 1].topic_id, partition->topic_id)) {
+        kl_assign_replicas_to_dirs_request_topic_push(arena, topics)->topic_id =
+            partition->topic_id;
+    }
+    kl_assign_replicas_to_dirs_request_partition_push(arena,
+                                                      &topics->items[topics->count - 1].partitions)
+        ->partition_index = partition->index;
+}
+
+static const void *build(struct kl_replica_manager *replicas,
+                         struct kl_partition *const *partitions, size_t count,
+                         struct kl_arena *arena)
+{
+    struct kl_assign_replicas_to_dirs_request *request =
+        kl_message_new(&kl_assign_replicas_to_dirs_schema.request, arena);
+    request->broker_id = replicas->node_id;
+    request->broker_epoch = kl_cluster_broker_epoch(replicas->options.cluster);
+    for (size_t i = 0; i < count; i++) {
+        if (is_misplaced(partitions[i])) {
+            add_placement(request, partitions[i], arena);
+        }
+    }
+    return request->directories.count > 0 ? request : NULL;
+}
+
+/* A single partition is refused only because it has moved or gone, or is the last in its ISR, as
+ * the metadata will show. */
+static bool digest(struct kl_replica_manager *replicas, const void *sent, const void *received)
+{
+    const struct kl_assign_replicas_to_dirs_request *request = sent;
+    const struct kl_assign_replicas_to_dirs_response *response = received;
+    if (response && response->error_code == KL_WIRE_NONE) {
+        return true;
+    }
+    KL_LOG_LIMITED(REPLICA, WARN, "cannot tell the controller where replicas are stored: %s",
+                   response ? kl_wire_error_name(response->error_code) : "no answer");
+    KL_EACH(directory, request->directories) {
+        KL_EACH(topic, directory->topics) {
+            KL_EACH(listed, topic->partitions) {
+                struct kl_partition *partition = kl_replica_manager_find_by_id(
+                    replicas, topic->topic_id, listed->partition_index, NULL);
+                if (partition) {
+                    kl_placement_check(partition);
+                }
+            }
+        }
+    }
+    return false;
+}
+
+const struct kl_request_batch_kind kl_placement_errand = {
+    .schema = &kl_assign_replicas_to_dirs_schema,
+    .build = build,
+    .digest = digest,
+};

@@ -1,0 +1,410 @@
+#include "klamm/replica/fetch.h"
+
+#include "fetch/response.h"
+#include "klamm/base/clock.h"
+#include "klamm/config/config.h"
+#include "manager/replica_manager.h"
+#include "manager/table.h"
+
+#define INITIAL_EPOCH 0
+#define FINAL_EPOCH (-1)
+
+/* Apache Kafka's followers hear of a new high watermark only through their one fetch. It waits
+ * this long for records to travel with, since a producer that was just acknowledged is about to
+ * send more. */
+#define HIGH_WATERMARK_LINGER_MS 2
+
+/* What one pass over the active entries has found so far. */
+struct tally {
+    struct kl_list *cursor;
+    size_t bytes;
+    bool is_decided;
+    bool is_opening;
+    bool has_new_high_watermark;
+};
+
+struct kl_fetch {
+    struct kl_replica_manager *replicas;
+    struct kl_fetch_options options;
+    struct kl_fetch_set *set;
+    bool has_session;
+    bool is_incremental;
+    size_t min_bytes;
+    size_t max_bytes;
+    int64_t deadline_ms;
+
+    /* One for each entry that has been read, in that order. */
+    struct kl_fetch_result *results;
+    struct kl_fetch_result **results_end;
+    struct tally tally;
+
+    struct kl_wakeup wakeup;
+    struct kl_timer timer;
+    struct kl_job job;
+    bool is_on_worker; /* The worker then has the set, the results and the tally. */
+    bool is_stale;     /* A wake-up came meanwhile. */
+    bool is_abandoned;
+};
+
+static void release_results(void *arg)
+{
+    for (struct kl_fetch_result *result = arg; result; result = result->next) {
+        kl_read_result_fini(&result->read);
+    }
+}
+
+static void count_bytes(const struct kl_fetch *fetch, int64_t now_ms)
+{
+    const int32_t replica_id = fetch->set->view.replica_id;
+    const struct kl_peer_broker *peer =
+        replica_id >= 0 ? kl_table_peer(kl_replica_manager_table(fetch->replicas), replica_id)
+                        : NULL;
+
+    for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
+        const size_t size = result->read.extent.size;
+        if (size > 0 && (peer || replica_id < 0)) {
+            kl_series_add(peer ? peer->sent_bytes : result->entry->partition->bytes_out,
+                          (int64_t)size);
+        }
+        if (size > 0 && result->is_throttled) {
+            kl_throttle_record(&fetch->replicas->leader_throttle, size, now_ms);
+        }
+    }
+}
+
+static void leave_session(struct kl_fetch *fetch, int64_t now_ms)
+{
+    for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
+        struct kl_fetch_entry *entry = result->entry;
+        entry->result = NULL;
+        /* Those that had their share go behind those that were left short. */
+        if (result->read.extent.size > 0) {
+            kl_list_remove(&entry->active_link);
+        }
+        if (result->read.extent.size > 0 || fetch->is_abandoned) {
+            kl_fetch_entry_activate(entry);
+        }
+    }
+    kl_session_cache_check_in(fetch->replicas->sessions, &fetch->set->slot, now_ms);
+}
+
+static void finish(struct kl_fetch *fetch)
+{
+    struct kl_arena *arena = fetch->options.arena;
+    struct kl_fetch_response response = kl_fetch_response_defaults;
+    const int64_t now_ms = kl_loop_now_ms(fetch->timer.loop);
+
+    kl_fetch_set_collect(fetch->set, NULL);
+    kl_wakeup_cancel(&fetch->wakeup);
+    kl_timer_stop(&fetch->timer);
+    if (!fetch->is_abandoned) {
+        kl_fetch_reply_fill(&response, fetch->results, fetch->is_incremental, arena);
+        count_bytes(fetch, now_ms);
+    }
+    kl_arena_on_fini(arena, release_results, fetch->results);
+
+    if (fetch->has_session) {
+        response.session_id = fetch->set->slot.id;
+        leave_session(fetch, now_ms);
+    } else {
+        for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
+            kl_fetch_entry_bind(result->entry, NULL);
+        }
+    }
+    fetch->options.on_done(fetch->options.arg, &response);
+}
+
+static void look_up(struct kl_fetch *fetch, struct kl_fetch_topic *topic)
+{
+    const struct kl_replica_table *table = kl_replica_manager_table(fetch->replicas);
+    topic->pass = fetch->set->pass;
+    topic->found = fetch->options.version >= 13 ? kl_table_topic_by_id(table, topic->id)
+                                                : kl_table_topic(table, topic->name);
+    /* Whether a topic of some name exists is not for everyone to know. */
+    if (topic->found.error != KL_WIRE_UNKNOWN_TOPIC_ID &&
+        !fetch->options.may_read(fetch->options.arg, topic->found.name)) {
+        topic->found.error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
+    }
+}
+
+/* The part of a pass that needs the loop: gives each active entry its partition and a result. */
+static void prepare_entries(struct kl_fetch *fetch)
+{
+    fetch->set->pass++;
+    KL_LIST_EACH(link, &fetch->set->active) {
+        struct kl_fetch_entry *entry = KL_CONTAINER_OF(link, struct kl_fetch_entry, active_link);
+        if (!entry->result) {
+            entry->result = KL_ARENA_NEW(fetch->options.arena, struct kl_fetch_result);
+            entry->result->entry = entry;
+            *fetch->results_end = entry->result;
+            fetch->results_end = &entry->result->next;
+        }
+        if (entry->topic->pass != fetch->set->pass) {
+            look_up(fetch, entry->topic);
+        }
+        kl_fetch_result_clear(entry->result);
+        kl_fetch_entry_bind(
+            entry, kl_found_partition(&entry->topic->found, entry->index, &entry->result->error));
+    }
+}
+
+static bool has_enough(const struct kl_fetch *fetch)
+{
+    return fetch->tally.is_decided || fetch->tally.bytes >= fetch->min_bytes;
+}
+
+static void add_to_tally(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
+{
+    const struct kl_fetch_result *result = entry->result;
+    const struct kl_fetch_view *view = &fetch->set->view;
+    struct tally *tally = &fetch->tally;
+    const bool is_decisive = kl_fetch_result_is_decisive(result);
+
+    tally->bytes += result->read.extent.size;
+    tally->is_opening |= result->is_opening;
+    /* Batches go whole, so a response that is full may still be short of min_bytes. */
+    tally->is_decided |=
+        is_decisive || result->is_called || (result->read.has_more && tally->bytes > 0);
+    if (view->replica_id >= 0 && fetch->has_session && !result->is_opening) {
+        /* DeleteRecords waits for the followers to hear of the new start. */
+        tally->is_decided |= entry->seen_log_start_offset != -1 &&
+                             entry->seen_log_start_offset != result->read.offsets.start;
+        tally->has_new_high_watermark |=
+            entry->seen_high_watermark != result->read.offsets.high_watermark;
+    }
+    if (!is_decisive && !result->is_unsettled && !result->is_opening) {
+        kl_list_remove(&entry->active_link);
+    }
+}
+
+/* Goes on from the tally's cursor. False if it stopped at an entry that needs the disk. */
+static bool read_entries(struct kl_fetch *fetch, bool may_block, int64_t now_ms)
+{
+    struct tally *tally = &fetch->tally;
+    while (tally->cursor != &fetch->set->active) {
+        struct kl_fetch_entry *entry =
+            KL_CONTAINER_OF(tally->cursor, struct kl_fetch_entry, active_link);
+        const struct kl_fetch_allowance allowance = {
+            .max_bytes = fetch->max_bytes - KL_MIN(tally->bytes, fetch->max_bytes),
+            .at_least_one = tally->bytes == 0,
+            .may_block = may_block,
+            .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
+            .now_ms = now_ms,
+        };
+        if (entry->partition && !kl_fetch_entry_read(entry, &allowance)) {
+            kl_fetch_result_clear(entry->result);
+            return false;
+        }
+        tally->cursor = tally->cursor->next;
+        add_to_tally(fetch, entry);
+    }
+    return true;
+}
+
+/* Finishes the fetch and returns true, or leaves it parked. */
+static bool conclude_pass(struct kl_fetch *fetch)
+{
+    const int64_t now_ms = kl_loop_now_ms(fetch->timer.loop);
+    if (fetch->tally.has_new_high_watermark && fetch->set->view.wants_high_watermark) {
+        const int64_t linger_ms = fetch->set->view.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
+        fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
+    }
+    const bool is_due =
+        has_enough(fetch) || now_ms >= fetch->deadline_ms || fetch->set->entry_count == 0;
+
+    /* A full response has to say something of every partition. Opening ends with a wake-up. */
+    if (is_due && (fetch->is_incremental || !fetch->tally.is_opening)) {
+        finish(fetch);
+        return true;
+    }
+    if (!is_due &&
+        (!kl_timer_is_active(&fetch->timer) || fetch->timer.deadline.at_ms != fetch->deadline_ms)) {
+        kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
+    }
+    return false;
+}
+
+/* True if the fetch has finished. */
+static bool run_pass(struct kl_fetch *fetch)
+{
+    if (fetch->is_on_worker) {
+        fetch->is_stale = true;
+        return false;
+    }
+    kl_fetch_set_collect(fetch->set, &fetch->wakeup);
+    prepare_entries(fetch);
+    fetch->tally = (struct tally){ .cursor = fetch->set->active.next };
+    if (read_entries(fetch, false, kl_loop_now_ms(fetch->timer.loop))) {
+        return conclude_pass(fetch);
+    }
+    /* The rest of the pass moves too, so that cold partitions keep their turn at the budget. */
+    fetch->is_on_worker = true;
+    kl_workers_submit(fetch->replicas->options.workers, &fetch->job, fetch->timer.loop);
+    return false;
+}
+
+static void read_on_worker(struct kl_job *job)
+{
+    read_entries(KL_CONTAINER_OF(job, struct kl_fetch, job), true, kl_monotonic_ms());
+}
+
+static void on_worker_done(struct kl_job *job)
+{
+    struct kl_fetch *fetch = KL_CONTAINER_OF(job, struct kl_fetch, job);
+    const bool is_stale = fetch->is_stale;
+    fetch->is_on_worker = false;
+    fetch->is_stale = false;
+    if (fetch->is_abandoned) {
+        finish(fetch);
+    } else if (!conclude_pass(fetch) && is_stale) {
+        run_pass(fetch);
+    }
+}
+
+static void on_woken(struct kl_wakeup *wakeup)
+{
+    run_pass(KL_CONTAINER_OF(wakeup, struct kl_fetch, wakeup));
+}
+
+static void on_expired(struct kl_timer *timer)
+{
+    run_pass(KL_CONTAINER_OF(timer, struct kl_fetch, timer));
+}
+
+void kl_fetch_abandon(struct kl_fetch *fetch)
+{
+    fetch->is_abandoned = true;
+    if (!fetch->is_on_worker) {
+        finish(fetch);
+    }
+}
+
+static void open_session(struct kl_fetch *fetch, int64_t now_ms)
+{
+    const struct kl_fetch_request *request = fetch->options.request;
+    struct kl_fetch_set *set = kl_fetch_session_new();
+    set->slot.is_follower = fetch->options.is_trusted_follower;
+    set->slot.uses_topic_ids = fetch->options.version >= 13;
+    if (!kl_session_cache_admit(fetch->replicas->sessions, &set->slot,
+                                kl_fetch_session_estimate(request), now_ms)) {
+        kl_fetch_session_destroy(&set->slot);
+        return;
+    }
+    kl_fetch_session_update(set, request);
+    fetch->set = set;
+    fetch->has_session = true;
+}
+
+static enum kl_wire_error resume_session(struct kl_fetch *fetch, int64_t now_ms)
+{
+    const struct kl_fetch_request *request = fetch->options.request;
+    struct kl_session_cache *cache = fetch->replicas->sessions;
+    struct kl_session_slot *slot = NULL;
+    const enum kl_wire_error error =
+        kl_session_cache_check_out(cache, request->session_id, request->session_epoch,
+                                   fetch->options.version >= 13, now_ms, &slot);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    struct kl_fetch_set *set = KL_CONTAINER_OF(slot, struct kl_fetch_set, slot);
+    kl_fetch_session_update(set, request);
+    kl_fetch_session_forget(set, request);
+    const bool is_empty = set->entry_count == 0;
+    if (is_empty || set->entry_count > fetch->options.max_partitions ||
+        !kl_session_cache_resize(cache, slot, set->size_bytes, now_ms)) {
+        kl_session_cache_close(cache, slot->id);
+        kl_session_cache_check_in(cache, slot, now_ms);
+        return is_empty ? KL_WIRE_NONE : KL_WIRE_FETCH_SESSION_ID_NOT_FOUND;
+    }
+    fetch->set = set;
+    fetch->has_session = true;
+    fetch->is_incremental = true;
+    return KL_WIRE_NONE;
+}
+
+/* A request that gets no session, or empties its own, is served as one without. */
+static enum kl_wire_error choose_set(struct kl_fetch *fetch, int64_t now_ms)
+{
+    const struct kl_fetch_request *request = fetch->options.request;
+    if (request->session_epoch != INITIAL_EPOCH && request->session_epoch != FINAL_EPOCH) {
+        const enum kl_wire_error error = resume_session(fetch, now_ms);
+        if (error != KL_WIRE_NONE) {
+            return error;
+        }
+    } else if (request->session_id != 0) {
+        kl_session_cache_close(fetch->replicas->sessions, request->session_id);
+    }
+    if (request->session_epoch == INITIAL_EPOCH) {
+        open_session(fetch, now_ms);
+    }
+    if (!fetch->set) {
+        fetch->set = kl_fetch_set_transient(request, fetch->options.arena);
+    }
+    return KL_WIRE_NONE;
+}
+
+static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
+                                    const struct kl_config *config,
+                                    const struct kl_replica_table *table)
+{
+    const struct kl_fetch_request *request = options->request;
+    const int32_t replica_id = kl_fetch_replica_id(request, options->version);
+    const bool selects_replicas = kl_config_text(config, KL_SET_REPLICA_SELECTOR_CLASS) != NULL;
+    if (replica_id >= 0) {
+        const struct kl_peer_broker *peer = kl_table_peer(table, replica_id);
+        const bool wants_no_records = request->max_bytes == KL_FETCH_WATERMARKS_ONLY;
+        return (struct kl_fetch_view){
+            .replica_id = replica_id,
+            .broker_epoch = request->replica_state.replica_epoch,
+            .needs_leader = true,
+            .wants_high_watermark =
+                wants_no_records || (selects_replicas && peer && !peer->is_klamm),
+            .wants_no_records = wants_no_records,
+        };
+    }
+    return (struct kl_fetch_view){
+        .replica_id = -1,
+        .is_read_committed = request->isolation_level == 1,
+        .needs_leader = options->version < 11,
+        .rack = selects_replicas ? kl_rack_key(request->rack_id) : 0,
+    };
+}
+
+struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
+                                const struct kl_fetch_options *options)
+{
+    const struct kl_fetch_request *request = options->request;
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
+    const struct kl_fetch_view view = view_of(options, config, kl_replica_manager_table(replicas));
+    const int64_t now_ms = kl_loop_now_ms(kl_loop_current());
+    const int32_t max_bytes =
+        KL_MIN(request->max_bytes, kl_config_int(config, KL_SET_FETCH_MAX_BYTES));
+    const int32_t min_bytes = view.wants_no_records ? 1 : KL_MIN(request->min_bytes, max_bytes);
+
+    struct kl_fetch *fetch = kl_arena_alloc(options->arena, sizeof(*fetch));
+    *fetch = (struct kl_fetch){
+        .replicas = replicas,
+        .options = *options,
+        .min_bytes = (size_t)KL_MAX(min_bytes, 0),
+        .max_bytes = (size_t)KL_MAX(max_bytes, 0),
+        .deadline_ms = now_ms + request->max_wait_ms,
+        .results_end = &fetch->results,
+        .job = { .work = read_on_worker, .done = on_worker_done },
+    };
+    if (options->is_trusted_follower) {
+        kl_table_note_peer(kl_replica_manager_table(replicas), view.replica_id, KL_PEER_FETCHED,
+                           now_ms);
+    }
+    const enum kl_wire_error error = choose_set(fetch, now_ms);
+    if (error != KL_WIRE_NONE) {
+        struct kl_fetch_response response = kl_fetch_response_defaults;
+        response.error_code = error;
+        options->on_done(options->arg, &response);
+        return NULL;
+    }
+    kl_fetch_set_view(fetch->set, &view);
+    fetch->set->arrived_ns = view.replica_id >= 0 ? kl_monotonic_ns() : 0;
+    kl_wakeup_init(&fetch->wakeup, replicas->wakers, on_woken);
+    kl_timer_init(&fetch->timer, kl_loop_current(), on_expired);
+    return run_pass(fetch) ? NULL : fetch;
+}

@@ -1,0 +1,70 @@
+#include "fetch/response.h"
+
+bool kl_fetch_result_is_decisive(const struct kl_fetch_result *result)
+{
+    return result->error != KL_WIRE_NONE || result->preferred_replica != -1 ||
+           result->diverging.epoch != -1;
+}
+
+static bool is_news(const struct kl_fetch_result *result)
+{
+    return !result->is_opening &&
+           (kl_fetch_result_is_decisive(result) || result->read.extent.size > 0 ||
+            result->read.offsets.high_watermark != result->entry->seen_high_watermark ||
+            result->read.offsets.start != result->entry->seen_log_start_offset);
+}
+
+static void fill_partition(struct kl_fetch_response_partition *reply,
+                           const struct kl_fetch_result *result, struct kl_arena *arena)
+{
+    struct kl_fetch_entry *entry = result->entry;
+    const struct kl_read_result *read = &result->read;
+
+    reply->partition_index = entry->index;
+    reply->error_code = result->error;
+    reply->high_watermark = entry->seen_high_watermark = read->offsets.high_watermark;
+    reply->log_start_offset = entry->seen_log_start_offset = read->offsets.start;
+    reply->last_stable_offset = read->offsets.last_stable;
+    reply->diverging_epoch.epoch = result->diverging.epoch;
+    reply->diverging_epoch.end_offset = result->diverging.offset;
+    reply->preferred_read_replica = result->preferred_replica;
+    reply->records.extent = read->extent;
+
+    reply->aborted_transactions.is_null =
+        !entry->topic->set->view.is_read_committed && result->error == KL_WIRE_NONE;
+    KL_EACH(txn, read->aborted) {
+        *kl_fetch_response_aborted_transaction_push(arena, &reply->aborted_transactions) =
+            (struct kl_fetch_response_aborted_transaction){ .producer_id = txn->producer_id,
+                                                            .first_offset = txn->first_offset };
+    }
+}
+
+void kl_fetch_reply_fill(struct kl_fetch_response *response, struct kl_fetch_result *results,
+                         bool is_incremental, struct kl_arena *arena)
+{
+    size_t count = 0;
+    for (const struct kl_fetch_result *result = results; result; result = result->next) {
+        count += !is_incremental || is_news(result);
+    }
+    /* One array serves all the topics. As in Kafka, a topic may appear more than once. */
+    struct kl_fetch_response_partition *next =
+        kl_fetch_response_partition_array(arena, count).items;
+    const struct kl_fetch_topic *last_topic = NULL;
+    struct kl_fetch_response_topic *reply = NULL;
+
+    for (const struct kl_fetch_result *result = results; result; result = result->next) {
+        if (is_incremental && !is_news(result)) {
+            continue;
+        }
+        if (!reply || result->entry->topic != last_topic) {
+            last_topic = result->entry->topic;
+            reply = kl_fetch_response_topic_push(arena, &response->responses);
+            /* A session may be evicted, with its names, before the response is encoded. */
+            reply->topic = kl_arena_str(arena, last_topic->name);
+            reply->topic_id = last_topic->id;
+            reply->partitions.items = next;
+        }
+        fill_partition(next++, result, arena);
+        reply->partitions.count++;
+    }
+}

@@ -1,0 +1,243 @@
+#include "fetcher/internal.h"
+#include "klamm/base/alloc.h"
+#include "klamm/base/backoff.h"
+#include "klamm/base/logging.h"
+#include "klamm/replica/fetch.h"
+#include "manager/table.h"
+
+/* The first with topic ids; every Kafka that has KRaft serves it. */
+#define MIN_FETCH_VERSION 13
+
+#define FIRST_BACKOFF_MS 5
+
+/* A new partition must not wait for a long poll that does not include it. If the poll is not
+ * answered within the grace, its connection is dropped. Orders come in bursts, and a new
+ * connection means a full fetch, so for a while after each the polls are short instead. */
+#define INTERRUPT_GRACE_MS 5
+#define RESTLESS_MS 1000
+#define RESTLESS_WAIT_MS 25
+
+static void start_round(struct kl_fetcher *fetcher);
+
+static const struct kl_config *config_of(const struct kl_fetcher *fetcher)
+{
+    return kl_rcu_read(fetcher->replicas->options.config);
+}
+
+int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t previous_ms)
+{
+    const int64_t limit_ms = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_BACKOFF_MS);
+    return kl_backoff_next_ms(&previous_ms, FIRST_BACKOFF_MS, limit_ms);
+}
+
+static void on_gone(void *arg)
+{
+    kl_replica_manager_release_stop(arg);
+}
+
+static void destroy(struct kl_fetcher *fetcher)
+{
+    struct kl_replica_manager *replicas = fetcher->replicas;
+    kl_timer_stop(&fetcher->timer);
+    kl_client_close(fetcher->client);
+    kl_fetcher_session_fini(fetcher);
+    kl_arena_fini(&fetcher->arena);
+    free(fetcher);
+    kl_loop_call(replicas->options.control, on_gone, replicas);
+}
+
+void kl_fetcher_side_work_done(struct kl_fetcher *fetcher)
+{
+    fetcher->side_work--;
+    start_round(fetcher);
+}
+
+static void take_response(struct kl_fetcher *fetcher, const struct kl_fetch_response *response)
+{
+    size_t bytes = 0;
+    KL_EACH(topic, response->responses) {
+        KL_EACH(answer, topic->partitions) {
+            struct kl_followed *followed =
+                kl_followed_find(fetcher, topic->topic_id, answer->partition_index);
+            bytes += answer->records.bytes.size;
+            if (followed && followed->is_in_session &&
+                followed->sent.leader_epoch == followed->leader_epoch) {
+                kl_followed_take_answer(fetcher, followed, answer);
+            }
+        }
+    }
+    kl_fetcher_session_advance(fetcher, response->session_id);
+
+    const struct kl_replica_table *table = kl_replica_manager_table(fetcher->replicas);
+    const struct kl_peer_broker *peer = kl_table_peer(table, fetcher->leader_id);
+    kl_table_note_peer(table, fetcher->leader_id, KL_PEER_ANSWERED, kl_loop_now_ms(fetcher->loop));
+    if (peer) {
+        kl_series_add(peer->received_bytes, (int64_t)bytes);
+    }
+}
+
+static void on_reply(void *arg, struct kl_reply *reply)
+{
+    struct kl_fetcher *fetcher = arg;
+    const struct kl_fetch_response *response = reply->body;
+    fetcher->is_fetching = false;
+    kl_timer_stop(&fetcher->timer);
+
+    if (reply->outcome == KL_REPLY_OK && response->error_code == KL_WIRE_NONE) {
+        fetcher->backoff_ms = 0;
+        take_response(fetcher, response);
+        start_round(fetcher);
+        return;
+    }
+    kl_fetcher_session_reset(fetcher);
+    if (reply->outcome == KL_REPLY_CANCELLED || fetcher->is_closing) {
+        start_round(fetcher);
+        return;
+    }
+    const int64_t previous_ms = fetcher->backoff_ms;
+    fetcher->backoff_ms = kl_fetcher_next_backoff_ms(fetcher, previous_ms);
+    if (fetcher->backoff_ms == previous_ms || previous_ms == 0) {
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot fetch from broker %d: %s", fetcher->leader_id,
+                       reply->outcome == KL_REPLY_OK ? kl_wire_error_name(response->error_code)
+                                                     : reply->cause);
+    }
+    kl_timer_start(&fetcher->timer, fetcher->backoff_ms);
+}
+
+static int32_t wait_ms(const struct kl_fetcher *fetcher, int64_t now_ms)
+{
+    int64_t wait = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
+    if (now_ms < fetcher->restless_until_ms) {
+        wait = KL_MIN(wait, RESTLESS_WAIT_MS);
+    }
+    return (int32_t)KL_MIN(wait, fetcher->first_rested_ms - now_ms);
+}
+
+static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *request)
+{
+    const struct kl_config *config = config_of(fetcher);
+    const int64_t now_ms = kl_loop_now_ms(fetcher->loop);
+    request->replica_id = fetcher->replicas->node_id;
+    request->replica_state.replica_id = fetcher->replicas->node_id;
+    request->replica_state.replica_epoch =
+        kl_cluster_broker_epoch(fetcher->replicas->options.cluster);
+    request->max_wait_ms = wait_ms(fetcher, now_ms);
+    request->min_bytes = kl_config_int(config, KL_SET_REPLICA_FETCH_MIN_BYTES);
+    request->max_bytes = fetcher->kind == KL_FETCHER_OF_WATERMARKS
+                             ? KL_FETCH_WATERMARKS_ONLY
+                             : kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
+
+    fetcher->is_fetching = true;
+    fetcher->answer_due_ms = now_ms + request->max_wait_ms;
+    const struct kl_client_request call = {
+        .api = &kl_fetch_schema,
+        .versions = { MIN_FETCH_VERSION, kl_fetch_schema.versions.max },
+        .body = request,
+        .timeout_ms =
+            request->max_wait_ms + kl_config_long(config, KL_SET_REPLICA_SOCKET_TIMEOUT_MS),
+        .on_reply = on_reply,
+        .arg = fetcher,
+    };
+    kl_client_send(fetcher->client, &call);
+}
+
+/* Harmless while a round is under way. May free the fetcher. */
+static void start_round(struct kl_fetcher *fetcher)
+{
+    if (fetcher->is_fetching || fetcher->side_work > 0) {
+        return;
+    }
+    if (fetcher->is_closing) {
+        destroy(fetcher);
+        return;
+    }
+    kl_timer_stop(&fetcher->timer);
+    kl_arena_fini(&fetcher->arena);
+    struct kl_fetch_request *request = kl_message_new(&kl_fetch_schema.request, &fetcher->arena);
+    if (kl_fetcher_session_fill(
+            fetcher, request, kl_config_int(config_of(fetcher), KL_SET_REPLICA_FETCH_MAX_BYTES))) {
+        send_fetch(fetcher, request);
+    } else if (fetcher->first_rested_ms != INT64_MAX) {
+        kl_timer_start_at(&fetcher->timer, fetcher->first_rested_ms);
+    }
+}
+
+static void on_timer(struct kl_timer *timer)
+{
+    struct kl_fetcher *fetcher = KL_CONTAINER_OF(timer, struct kl_fetcher, timer);
+    if (fetcher->is_fetching) {
+        kl_client_reset(fetcher->client);
+    } else {
+        start_round(fetcher);
+    }
+}
+
+struct delivery {
+    struct kl_fetcher *fetcher;
+    struct kl_fetcher_orders orders;
+};
+
+static void on_delivery(void *arg)
+{
+    struct delivery *delivery = arg;
+    struct kl_fetcher *fetcher = delivery->fetcher;
+    const int64_t now_ms = kl_loop_now_ms(fetcher->loop);
+    bool has_new_work = false;
+    KL_EACH(order, delivery->orders.items) {
+        has_new_work |= order->leader_epoch != KL_FETCHER_DROP;
+        kl_followed_obey(fetcher, order);
+    }
+    fetcher->is_closing = delivery->orders.is_last;
+    KL_VEC_FINI(&delivery->orders.items);
+    free(delivery);
+
+    if (fetcher->is_closing) {
+        kl_client_reset(fetcher->client);
+    } else if (has_new_work) {
+        fetcher->restless_until_ms = now_ms + RESTLESS_MS;
+        if (fetcher->is_fetching && fetcher->answer_due_ms > now_ms + RESTLESS_WAIT_MS &&
+            !kl_timer_is_active(&fetcher->timer)) {
+            kl_timer_start(&fetcher->timer, INTERRUPT_GRACE_MS);
+        }
+    }
+    start_round(fetcher);
+}
+
+void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *orders)
+{
+    const struct delivery delivery = { fetcher, *orders };
+    *orders = (struct kl_fetcher_orders){ 0 };
+    kl_loop_call(fetcher->loop, on_delivery, kl_memdup(&delivery, sizeof(delivery)));
+}
+
+struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl_loop *loop,
+                                  enum kl_fetcher_kind kind, int32_t leader_id,
+                                  const struct kl_node_endpoint *endpoint)
+{
+    struct kl_fetcher *fetcher = KL_NEW(struct kl_fetcher);
+    fetcher->replicas = replicas;
+    fetcher->loop = loop;
+    fetcher->kind = kind;
+    fetcher->leader_id = leader_id;
+    fetcher->first_rested_ms = INT64_MAX;
+    kl_list_init(&fetcher->changed);
+    kl_list_init(&fetcher->resting);
+    kl_timer_init(&fetcher->timer, loop, on_timer);
+
+    char *client_id = kl_format("broker-%d-fetcher", replicas->node_id);
+    const struct kl_client_options options = {
+        .loop = loop,
+        .workers = replicas->options.workers,
+        .config = replicas->options.config,
+        .target = KL_TO_BROKER,
+        .host = endpoint->host.data,
+        .port = endpoint->port,
+        .client_id = client_id,
+        .receive_buffer_bytes =
+            kl_config_int(config_of(fetcher), KL_SET_REPLICA_SOCKET_RECEIVE_BUFFER_BYTES),
+    };
+    fetcher->client = kl_client_new(&options);
+    free(client_id);
+    kl_replica_manager_hold_stop(replicas);
+    return fetcher;
+}

@@ -1,0 +1,298 @@
+#include "manager/apply_metadata.h"
+
+#include "controller/directory_assignment.h"
+#include "fetcher/fetcher_manager.h"
+#include "klamm/base/arena.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/properties.h"
+#include "manager/log_lifecycle.h"
+#include "manager/periodic_checks.h"
+#include "manager/table.h"
+#include "partition/partition.h"
+
+/* The next table is published before any partition changes its role, so that a request which is
+ * refused finds the new leader to point its client to. */
+struct edit {
+    struct kl_replica_manager *replicas;
+    const struct kl_config *config;
+    struct kl_replica_table *table;
+    KL_VEC(struct kl_partition *) added;
+    KL_VEC(struct kl_partition *) changed;
+    KL_VEC(struct kl_partition *) removed; /* Each with a reference. */
+};
+
+struct topic_edit {
+    struct edit *edit;
+    const struct kl_topic_image *topic;
+    const struct kl_hosted_topic *hosted; /* As it was; may be NULL. */
+    struct kl_hosted_topic *draft;        /* Its replacement, once one is needed. */
+};
+
+static const struct kl_config_image *topic_settings(const struct kl_image *image,
+                                                    struct kl_str topic)
+{
+    return kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic);
+}
+
+static struct kl_topic_config resolve_config(const struct edit *edit, struct kl_str topic)
+{
+    struct kl_arena arena = { 0 };
+    const struct kl_topic_config config = kl_topic_config_resolve(
+        edit->config,
+        kl_config_image_properties(topic_settings(edit->table->image, topic), &arena));
+    kl_arena_fini(&arena);
+    return config;
+}
+
+static struct kl_hosted_topic *need_draft(struct topic_edit *change)
+{
+    if (!change->draft) {
+        change->draft = kl_hosted_topic_new(change->topic, change->hosted);
+        change->draft->config = resolve_config(change->edit, change->topic->name);
+    }
+    return change->draft;
+}
+
+static void on_partition_changed(void *arg, const void *before, const void *after)
+{
+    (void)before;
+    struct topic_edit *change = arg;
+    struct edit *edit = change->edit;
+    const struct kl_partition_image *image = after;
+    if (!image || (size_t)image->index >= change->topic->partitions.count) {
+        return;
+    }
+    const size_t index = (size_t)image->index;
+    const bool is_ours = kl_broker_ids_contain(image->replicas, edit->replicas->node_id);
+    struct kl_partition *partition = change->hosted && index < change->hosted->partition_count
+                                         ? change->hosted->partitions[index]
+                                         : NULL;
+    if (is_ours && !partition) {
+        partition =
+            kl_partition_new(edit->replicas, change->topic->name, change->topic->id, image->index);
+        need_draft(change)->partitions[index] = partition;
+        KL_VEC_PUSH(&edit->added, partition);
+    } else if (is_ours) {
+        KL_VEC_PUSH(&edit->changed, partition);
+    } else if (partition) {
+        need_draft(change)->partitions[index] = NULL;
+        KL_VEC_PUSH(&edit->removed, partition);
+    }
+}
+
+static void on_topic_changed(void *arg, const void *before, const void *after)
+{
+    if (!after) {
+        return;
+    }
+    const struct kl_topic_image *old_topic = before;
+    struct topic_edit change = { .edit = arg, .topic = after };
+    const struct kl_tree none = { .compare = change.topic->partitions.compare };
+    change.hosted = kl_table_topic_by_id(change.edit->table, change.topic->id).hosted;
+
+    kl_tree_diff(old_topic ? &old_topic->partitions : &none, &change.topic->partitions,
+                 on_partition_changed, &change);
+    if (change.hosted && change.hosted->partition_count != change.topic->partitions.count) {
+        need_draft(&change);
+    }
+    if (change.draft) {
+        kl_table_put(change.edit->table, change.draft);
+    }
+}
+
+static void on_topic_deleted(void *arg, const void *before, const void *after)
+{
+    struct edit *edit = arg;
+    const struct kl_topic_image *topic = before;
+    const struct kl_hosted_topic *hosted =
+        after ? NULL : kl_table_topic_by_id(edit->table, topic->id).hosted;
+    if (!hosted) {
+        return;
+    }
+    for (size_t i = 0; i < hosted->partition_count; i++) {
+        if (hosted->partitions[i]) {
+            kl_partition_retain(hosted->partitions[i]);
+            KL_VEC_PUSH(&edit->removed, hosted->partitions[i]);
+        }
+    }
+    kl_table_remove(edit->table, hosted);
+}
+
+static void reconfigure_topic(struct edit *edit, struct kl_str name)
+{
+    struct topic_edit change = {
+        .edit = edit,
+        .topic = kl_image_topic(edit->table->image, name),
+        .hosted = kl_table_topic(edit->table, name).hosted,
+    };
+    if (!change.hosted) {
+        return;
+    }
+    struct kl_hosted_topic *draft = need_draft(&change);
+    for (size_t i = 0; i < draft->partition_count; i++) {
+        if (draft->partitions[i]) {
+            KL_VEC_PUSH(&edit->changed, draft->partitions[i]);
+        }
+    }
+    kl_table_put(edit->table, draft);
+}
+
+static void on_config_changed(void *arg, const void *before, const void *after)
+{
+    const struct kl_config_image *config = after ? after : before;
+    if (config->resource_type == KL_IMAGE_TOPIC_CONFIG) {
+        reconfigure_topic(arg, config->resource_name);
+    }
+}
+
+static struct kl_broker_state standing_of(const struct kl_node_image *broker)
+{
+    if (!broker) {
+        return (struct kl_broker_state){ .epoch = -1 };
+    }
+    return (struct kl_broker_state){
+        .epoch = broker->epoch,
+        .rack = kl_rack_key(broker->rack),
+        .is_unfenced = !broker->fenced,
+        .is_shutting_down = broker->in_controlled_shutdown,
+    };
+}
+
+static bool is_throttled(const struct edit *edit, const struct kl_partition *partition,
+                         enum kl_setting list)
+{
+    const struct kl_str replicas =
+        kl_config_image_get(topic_settings(edit->table->image, partition->topic),
+                            kl_str_from(kl_setting_row(list)->name));
+    return kl_throttle_names_replica(replicas, partition->index, edit->replicas->node_id);
+}
+
+static void assign(const struct edit *edit, struct kl_partition *partition)
+{
+    struct kl_replica_manager *replicas = edit->replicas;
+    const struct kl_image *image = edit->table->image;
+    const struct kl_partition_image *decided = kl_topic_image_partition(
+        kl_image_topic_by_id(image, partition->topic_id), partition->index);
+    const struct kl_topic_config *config =
+        &kl_table_topic_by_id(edit->table, partition->topic_id).hosted->config;
+
+    struct kl_assignment assignment = {
+        .leader_id = decided->leader,
+        .leader_epoch = decided->leader_epoch,
+        .partition_epoch = decided->partition_epoch,
+        .is_recovering = decided->leader_recovery == KL_LEADER_RECOVERING,
+        .is_in_isr = kl_broker_ids_contain(decided->isr, replicas->node_id),
+        .is_leader_throttled =
+            is_throttled(edit, partition, KL_SET_TOPIC_LEADER_REPLICATION_THROTTLED_REPLICAS),
+        .is_follower_throttled =
+            is_throttled(edit, partition, KL_SET_TOPIC_FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
+        .is_flushed = config->flush_messages != INT64_MAX || config->flush_ms != INT64_MAX,
+        .max_batch_bytes = config->max_message_bytes,
+        .rules = { .min_replicas = config->min_insync_replicas,
+                   .min_racks = config->min_insync_racks,
+                   .max_lag_ms = kl_config_long(edit->config, KL_SET_REPLICA_LAG_TIME_MAX_MS) },
+    };
+    KL_EACH(id, decided->replicas) {
+        /* An unclean recovery counts on the last known ELR as an election does on the ELR. */
+        const bool in_elr = kl_broker_ids_contain(decided->elr, *id) ||
+                            kl_broker_ids_contain(decided->last_known_elr, *id);
+        KL_VEC_PUSH(&assignment.members,
+                    (struct kl_isr_member){ .id = *id,
+                                            .in_isr = kl_broker_ids_contain(decided->isr, *id),
+                                            .in_elr = in_elr,
+                                            .broker = standing_of(kl_image_broker(image, *id)) });
+    }
+    partition->directory = kl_partition_image_directory(decided, replicas->node_id);
+    partition->log_config = kl_log_config_of_topic(config);
+    if (partition->log) {
+        kl_log_configure(partition->log, &partition->log_config);
+    }
+    kl_partition_assign(partition, &assignment);
+    kl_fetchers_update(replicas->fetchers, partition);
+    kl_placement_check(partition);
+}
+
+static void announce_hosted(const struct kl_replica_manager *replicas,
+                            struct kl_partition *partition)
+{
+    KL_EACH(subscription, replicas->subscriptions) {
+        if (kl_str_equal(subscription->topic, partition->topic)) {
+            subscription->on_hosted(subscription->arg, partition);
+        }
+    }
+}
+
+static void commit(struct edit *edit)
+{
+    struct kl_replica_manager *replicas = edit->replicas;
+    KL_EACH(partition, edit->added) {
+        announce_hosted(replicas, *partition);
+    }
+    replicas->table = edit->table;
+    kl_rcu_publish(replicas->tables, edit->table);
+
+    /* Deletions go first, to free the names of topics that were created again. */
+    KL_EACH(partition, edit->removed) {
+        kl_partition_remove(*partition);
+        kl_fetchers_update(replicas->fetchers, *partition);
+        kl_log_chores_delete(replicas->chores, *partition);
+        kl_partition_release(*partition);
+    }
+    KL_EACH(partition, edit->added) {
+        assign(edit, *partition);
+        kl_log_chores_open(replicas->chores, *partition);
+    }
+    KL_EACH(partition, edit->changed) {
+        assign(edit, *partition);
+    }
+    kl_log_chores_resume(replicas->chores);
+    kl_fetchers_flush(replicas->fetchers);
+    kl_patrol_start(replicas->patrol);
+
+    KL_VEC_FINI(&edit->added);
+    KL_VEC_FINI(&edit->changed);
+    KL_VEC_FINI(&edit->removed);
+}
+
+static struct edit begin_edit(struct kl_replica_manager *replicas, const struct kl_image *image)
+{
+    return (struct edit){
+        .replicas = replicas,
+        .config = kl_rcu_read(replicas->options.config),
+        .table = kl_table_successor(replicas->table, image),
+    };
+}
+
+static void mark_changed(void *arg, struct kl_partition *partition)
+{
+    KL_VEC_PUSH(&((struct edit *)arg)->changed, partition);
+}
+
+void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *image)
+{
+    const struct kl_image *before = replicas->table->image;
+    const bool has_same_brokers = kl_tree_same(&before->brokers, &image->brokers) &&
+                                  before->metadata_version == image->metadata_version;
+    if (has_same_brokers && kl_tree_same(&before->topics_by_id, &image->topics_by_id) &&
+        kl_tree_same(&before->configs, &image->configs)) {
+        return;
+    }
+    struct edit edit = begin_edit(replicas, image);
+    kl_tree_diff(&before->topics_by_id, &image->topics_by_id, on_topic_deleted, &edit);
+    kl_tree_diff(&before->topics_by_id, &image->topics_by_id, on_topic_changed, &edit);
+    kl_tree_diff(&before->configs, &image->configs, on_config_changed, &edit);
+    if (!has_same_brokers) {
+        edit.changed.count = 0;
+        kl_table_visit(edit.table, mark_changed, &edit);
+    }
+    commit(&edit);
+}
+
+void kl_apply_settings(struct kl_replica_manager *replicas)
+{
+    struct edit edit = begin_edit(replicas, replicas->table->image);
+    KL_TREE_EACH(struct kl_hosted_topic, topic, &replicas->table->topics) {
+        reconfigure_topic(&edit, topic->name);
+    }
+    commit(&edit);
+}

@@ -1,0 +1,67 @@
+#include "manager/full_disk.h"
+
+#include "controller/directory_assignment.h"
+#include "fetcher/fetcher_manager.h"
+#include "klamm/log/log_manager.h"
+#include "manager/replica_manager.h"
+
+/* A replica that is out of the ISR must have had room for this long before it may return. On a disk
+ * that hovers at its limit, it would otherwise join and leave several times a second. */
+#define REJOIN_DELAY_MS 5000
+
+void kl_full_disk_check(struct kl_partition *partition)
+{
+    struct kl_replica_manager *replicas = partition->replicas;
+    const int64_t now_ms = kl_loop_now_ms(replicas->options.control);
+    const bool is_full_now = partition->log && kl_log_health(partition->log) == KL_NO_SPACE;
+    if (!is_full_now && !partition->is_disk_full) {
+        return;
+    }
+    if (is_full_now) {
+        partition->disk_full_at_ms = now_ms;
+    }
+    const bool is_full = is_full_now || (!partition->assignment.is_in_isr &&
+                                         now_ms - partition->disk_full_at_ms < REJOIN_DELAY_MS);
+    const bool has_changed = is_full != partition->is_disk_full;
+    replicas->has_full_replicas |= is_full;
+
+    kl_partition_lock(partition);
+    partition->is_disk_full = is_full;
+    if (partition->role == KL_ROLE_LEADER &&
+        kl_isr_propose_dropping_full(&partition->isr, is_full)) {
+        kl_partition_propose(partition);
+    }
+    kl_partition_unlock(partition);
+
+    if (has_changed) {
+        /* A fetch session lists only what changed, so make the fetcher list this partition. */
+        partition->fetcher_epoch = -1;
+        kl_fetchers_update(replicas->fetchers, partition);
+    }
+    kl_placement_check(partition);
+}
+
+static bool has_full_dir(struct kl_log_manager *store)
+{
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        if (kl_log_manager_dir(store, i).is_full) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void check_partition(void *arg, struct kl_partition *partition)
+{
+    (void)arg;
+    kl_full_disk_check(partition);
+}
+
+void kl_full_disk_check_all(struct kl_replica_manager *replicas)
+{
+    if (replicas->has_full_replicas || has_full_dir(replicas->options.store)) {
+        replicas->has_full_replicas = false;
+        kl_table_visit(replicas->table, check_partition, NULL);
+        kl_fetchers_flush(replicas->fetchers);
+    }
+}

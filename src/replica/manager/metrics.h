@@ -1,0 +1,7 @@
+/* The metrics that are computed from the partitions and the session cache at each scrape.
+ * Threads: any. */
+#pragma once
+
+#include "manager/replica_manager.h"
+
+struct kl_collector *kl_survey_collector_new(struct kl_replica_manager *replicas);

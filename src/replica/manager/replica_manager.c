@@ -1,0 +1,258 @@
+/* Builds the replica manager, and starts and stops its parts. */
+#include "manager/replica_manager.h"
+#include "controller/alter_partition.h"
+#include "controller/directory_assignment.h"
+#include "controller/log_end_reporter.h"
+#include "fetch/partition_set.h"
+#include "fetcher/fetcher_manager.h"
+#include "klamm/base/alloc.h"
+#include "klamm/config/config.h"
+#include "klamm/log/log_manager.h"
+#include "manager/apply_metadata.h"
+#include "manager/log_lifecycle.h"
+#include "manager/metrics.h"
+#include "manager/periodic_checks.h"
+#include "manager/table.h"
+
+static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
+                     const struct kl_image *new_image)
+{
+    (void)old_image;
+    kl_apply_image(KL_CONTAINER_OF(subscriber, struct kl_replica_manager, subscriber), new_image);
+}
+
+static struct kl_session_limits session_limits(const struct kl_config *config)
+{
+    return (struct kl_session_limits){
+        .max_sessions =
+            (size_t)kl_config_long(config, KL_SET_MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+        .max_bytes = (size_t)kl_config_long(config, KL_SET_KLAMM_FETCH_SESSION_CACHE_BYTES),
+        .min_idle_ms = kl_config_long(config, KL_SET_KLAMM_FETCH_SESSION_IDLE_MS),
+    };
+}
+
+struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manager_options *options)
+{
+    struct kl_config *config = kl_rcu_acquire(options->config);
+    struct kl_replica_manager *replicas = KL_NEW(struct kl_replica_manager);
+    replicas->options = *options;
+    replicas->node_id = kl_config_node(config)->id;
+    replicas->table = kl_table_new();
+    replicas->tables = kl_rcu_new(replicas->table, kl_table_retain, kl_table_release);
+    replicas->wakers = kl_wakers_new();
+    replicas->sessions = kl_session_cache_new(session_limits(config), kl_fetch_session_destroy);
+    replicas->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
+    replicas->chores = kl_log_chores_new(replicas);
+    replicas->proposals = kl_courier_new(replicas, &kl_proposal_errand);
+    replicas->placements = kl_courier_new(replicas, &kl_placement_errand);
+    replicas->log_end_reporter = kl_log_end_reporter_new(replicas);
+    replicas->fetchers = kl_fetchers_new(replicas);
+    replicas->patrol = kl_patrol_new(replicas);
+    replicas->collector = kl_survey_collector_new(replicas);
+    kl_config_release(config);
+    return replicas;
+}
+
+void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,
+                                  void (*on_hosted)(void *arg, struct kl_partition *partition),
+                                  void *arg)
+{
+    KL_ASSERT(!replicas->is_started);
+    KL_VEC_PUSH(&replicas->subscriptions,
+                (struct kl_subscription){ kl_str_dup(topic), on_hosted, arg });
+}
+
+static void set_throttles(struct kl_replica_manager *replicas)
+{
+    const struct kl_config *config = kl_rcu_read(replicas->options.config);
+    kl_throttle_set_rate(&replicas->leader_throttle,
+                         kl_config_long(config, KL_SET_LEADER_REPLICATION_THROTTLED_RATE));
+    kl_throttle_set_rate(&replicas->follower_throttle,
+                         kl_config_long(config, KL_SET_FOLLOWER_REPLICATION_THROTTLED_RATE));
+}
+
+static struct kl_partition *partition_of(struct kl_replica_manager *replicas,
+                                         const struct kl_log *log)
+{
+    const struct kl_log_identity *identity = kl_log_identity(log);
+    const struct kl_found_topic topic = kl_table_topic(replicas->table, identity->topic);
+    return kl_found_partition(&topic, identity->partition, NULL);
+}
+
+/* The store itself sets aside a log whose name is ours but whose topic id is not. */
+static void review_loaded_logs(struct kl_replica_manager *replicas)
+{
+    struct kl_log_list logs = kl_log_manager_list(replicas->options.store);
+    KL_EACH(log, logs) {
+        /* Compaction may begin once the log is opened, before its partition has taken it. */
+        kl_log_hold_tombstones(*log, 0);
+        if (!partition_of(replicas, *log)) {
+            kl_log_chores_set_aside(replicas->chores, *log);
+        }
+    }
+    kl_log_list_fini(&logs);
+}
+
+void kl_replica_manager_start(struct kl_replica_manager *replicas)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    replicas->is_started = true;
+    set_throttles(replicas);
+    kl_cluster_subscribe(replicas->options.cluster, &replicas->subscriber);
+    review_loaded_logs(replicas);
+    kl_patrol_start(replicas->patrol);
+}
+
+void kl_replica_manager_configure(struct kl_replica_manager *replicas)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    if (replicas->is_started && !replicas->is_stopping) {
+        set_throttles(replicas);
+        kl_apply_settings(replicas);
+    }
+}
+
+struct dir_failure {
+    struct kl_replica_manager *replicas;
+    size_t dir_index;
+};
+
+static void take_offline(void *arg, struct kl_partition *partition)
+{
+    const struct dir_failure *failure = arg;
+    if (partition->log && kl_log_identity(partition->log)->dir_index == failure->dir_index) {
+        kl_partition_set_offline(partition);
+        kl_fetchers_update(failure->replicas->fetchers, partition);
+    }
+}
+
+static void on_dir_failed(void *arg)
+{
+    struct dir_failure *failure = arg;
+    struct kl_replica_manager *replicas = failure->replicas;
+    if (!replicas->is_stopping) {
+        kl_table_visit(replicas->table, take_offline, failure);
+        kl_fetchers_flush(replicas->fetchers);
+        kl_cluster_report_failed_dir(
+            replicas->options.cluster,
+            kl_log_manager_dir(replicas->options.store, failure->dir_index).id);
+    }
+    free(failure);
+}
+
+void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_t dir_index)
+{
+    const struct dir_failure failure = { .replicas = replicas, .dir_index = dir_index };
+    if (!atomic_load(&replicas->is_stopping)) {
+        kl_loop_call(replicas->options.control, on_dir_failed,
+                     kl_memdup(&failure, sizeof(failure)));
+    }
+}
+
+/* With a reference, or NULL. Threads: any. */
+static struct kl_partition *hosting_partition(struct kl_replica_manager *replicas,
+                                              const struct kl_log *log)
+{
+    const struct kl_log_identity *identity = kl_log_identity(log);
+    struct kl_replica_table *table = kl_rcu_acquire(replicas->tables);
+    const struct kl_found_topic topic = kl_table_topic(table, identity->topic);
+    struct kl_partition *partition = kl_found_partition(&topic, identity->partition, NULL);
+    if (partition) {
+        kl_partition_retain(partition);
+    }
+    kl_table_release(table);
+    return partition;
+}
+
+static void report_placement(void *arg)
+{
+    struct kl_partition *partition = arg;
+    if (!partition->replicas->is_stopping) {
+        kl_placement_check(partition);
+    }
+    kl_partition_release(partition);
+}
+
+void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, struct kl_log *log)
+{
+    struct kl_partition *partition = hosting_partition(replicas, log);
+    if (partition) {
+        kl_loop_call(replicas->options.control, report_placement, partition);
+    }
+}
+
+void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, struct kl_log *log)
+{
+    struct kl_partition *partition = hosting_partition(replicas, log);
+    if (partition) {
+        kl_partition_lock(partition);
+        kl_partition_announce(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
+        kl_partition_unlock(partition);
+        kl_partition_release(partition);
+    }
+}
+
+static void report_stopped(void *arg)
+{
+    struct kl_replica_manager *replicas = arg;
+    replicas->on_stopped(replicas->stopped_arg);
+}
+
+void kl_replica_manager_hold_stop(struct kl_replica_manager *replicas)
+{
+    replicas->stop_holds++;
+}
+
+void kl_replica_manager_release_stop(struct kl_replica_manager *replicas)
+{
+    if (--replicas->stop_holds == 0 && replicas->is_stopping) {
+        kl_loop_call(replicas->options.control, report_stopped, replicas);
+    }
+}
+
+static void give_up(void *arg, struct kl_partition *partition)
+{
+    struct kl_replica_manager *replicas = arg;
+    kl_partition_remove(partition);
+    kl_fetchers_update(replicas->fetchers, partition);
+}
+
+void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stopped)(void *arg),
+                             void *arg)
+{
+    KL_ASSERT_OWNER(replicas->options.control);
+    KL_ASSERT(!replicas->is_stopping);
+    replicas->is_stopping = true;
+    replicas->on_stopped = on_stopped;
+    replicas->stopped_arg = arg;
+
+    kl_replica_manager_hold_stop(replicas);
+    kl_cluster_unsubscribe(&replicas->subscriber);
+    kl_table_visit(replicas->table, give_up, replicas);
+    kl_fetchers_flush(replicas->fetchers);
+    kl_patrol_stop(replicas->patrol);
+    kl_courier_stop(replicas->proposals);
+    kl_courier_stop(replicas->placements);
+    kl_log_end_reporter_stop(replicas->log_end_reporter);
+    kl_log_chores_stop(replicas->chores);
+    kl_replica_manager_release_stop(replicas);
+}
+
+void kl_replica_manager_free(struct kl_replica_manager *replicas)
+{
+    kl_collector_free(replicas->collector);
+    kl_patrol_free(replicas->patrol);
+    kl_fetchers_free(replicas->fetchers);
+    kl_log_end_reporter_free(replicas->log_end_reporter);
+    kl_courier_free(replicas->placements);
+    kl_courier_free(replicas->proposals);
+    kl_log_chores_free(replicas->chores);
+    kl_session_cache_free(replicas->sessions);
+    kl_rcu_free(replicas->tables);
+    kl_wakers_free(replicas->wakers);
+    KL_EACH(subscription, replicas->subscriptions) {
+        kl_str_free(subscription->topic);
+    }
+    KL_VEC_FINI(&replicas->subscriptions);
+    free(replicas);
+}

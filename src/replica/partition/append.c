@@ -1,0 +1,300 @@
+#include "klamm/replica/append.h"
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "manager/log_lifecycle.h"
+#include "manager/replica_manager.h"
+#include "partition/partition.h"
+
+static struct kl_leader_append *append_at(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct kl_leader_append, link);
+}
+
+static void conclude(struct kl_leader_append *append, enum kl_wire_error error)
+{
+    kl_list_remove(&append->link);
+    append->error = error;
+    append->shared_stage = KL_APPEND_DONE;
+}
+
+/* Concludes the appends in list that end at or below offset. */
+static void conclude_up_to(struct kl_list *list, int64_t offset, enum kl_wire_error error)
+{
+    while (!kl_list_is_empty(list) && append_at(list->next)->end_offset <= offset) {
+        struct kl_leader_append *append = append_at(list->next);
+        conclude(append, error);
+        kl_wakeup_signal(&append->wakeup);
+    }
+}
+
+void kl_appends_commit(struct kl_partition *partition, int64_t high_watermark)
+{
+    conclude_up_to(&partition->awaiting_commit, high_watermark, KL_WIRE_NONE);
+}
+
+static void wait_in(struct kl_list *list, struct kl_leader_append *append)
+{
+    /* Only a duplicate can belong anywhere but last. */
+    struct kl_list *behind = list;
+    while (behind->prev != list && append_at(behind->prev)->end_offset > append->end_offset) {
+        behind = behind->prev;
+    }
+    kl_list_remove(&append->link);
+    kl_list_push_back(behind, &append->link);
+    append->shared_stage = KL_APPEND_WAITING;
+}
+
+static enum kl_wire_error storage_error(enum kl_status status)
+{
+    return status == KL_CLOSED ? KL_WIRE_NOT_LEADER_OR_FOLLOWER : KL_WIRE_KAFKA_STORAGE_ERROR;
+}
+
+/* One fsync serves every append that came before it. */
+static void sync_log(struct kl_job *job)
+{
+    struct kl_partition *partition = KL_CONTAINER_OF(job, struct kl_partition, sync_job);
+    const enum kl_status status = kl_log_sync(partition->log, INT64_MAX, NULL);
+
+    kl_partition_lock(partition);
+    const int64_t synced = kl_log_offsets(partition->log).synced;
+    if (status != KL_OK) {
+        conclude_up_to(&partition->awaiting_sync, INT64_MAX, storage_error(status));
+        conclude_up_to(&partition->awaiting_commit, INT64_MAX, storage_error(status));
+    } else if (partition->role == KL_ROLE_LEADER) {
+        conclude_up_to(&partition->awaiting_sync, synced, KL_WIRE_NONE);
+        kl_partition_advance(partition, 0, kl_monotonic_ms());
+    }
+    const bool goes_on = status == KL_OK && synced < partition->sync_target;
+    partition->is_syncing = goes_on;
+    kl_partition_unlock(partition);
+
+    if (goes_on) {
+        kl_workers_submit(partition->replicas->options.workers, job, NULL);
+        return;
+    }
+    /* The high watermark waits for this sync, and no further append may come to start it. */
+    if (status == KL_LIMIT || status == KL_NO_SPACE) {
+        kl_log_chores_retry_sync(partition);
+    }
+    kl_partition_release(partition);
+}
+
+static void start_job(struct kl_partition *partition, struct kl_job *job, bool *is_running,
+                      void (*work)(struct kl_job *))
+{
+    if (!*is_running) {
+        *is_running = true;
+        *job = (struct kl_job){ .work = work };
+        kl_partition_retain(partition);
+        kl_workers_submit(partition->replicas->options.workers, job, NULL);
+    }
+}
+
+static enum kl_wire_error admit(const struct kl_partition *partition,
+                                const struct kl_leader_append *append)
+{
+    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
+    const enum kl_wire_error error = kl_partition_check(partition, access);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    if ((append->log.leader_epoch != -1 && append->log.leader_epoch != partition->role_epoch) ||
+        (append->acks == KL_ACKS_ALL && partition->reach != KL_REACH_ENOUGH)) {
+        return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    }
+    if (append->acks == KL_ACKS_ALL && !partition->isr.is_sufficient) {
+        return KL_WIRE_NOT_ENOUGH_REPLICAS;
+    }
+    if (append->expected_offset != -1 &&
+        append->expected_offset != kl_log_offsets(partition->log).end) {
+        return KL_WIRE_OFFSET_OUT_OF_RANGE;
+    }
+    return KL_WIRE_NONE;
+}
+
+static void publish(struct kl_partition *partition, const struct kl_appended *appended)
+{
+    const int64_t end_offset = appended->last_offset + 1;
+    /* Only followers' lag is measured in time. */
+    const int64_t now_ms = partition->isr.followers.count > 0 ? kl_monotonic_ms() : 0;
+
+    kl_series_add(partition->bytes_in, (int64_t)appended->size);
+    kl_series_add(partition->records_in, end_offset - appended->first_offset);
+    kl_isr_appended(&partition->isr, appended->first_offset, now_ms);
+    if (appended->needs_sync) {
+        partition->sync_target = end_offset;
+    }
+    kl_partition_advance(partition, KL_CHANGE_LOG_END, now_ms);
+}
+
+static void await_acknowledgement(struct kl_partition *partition, struct kl_leader_append *append)
+{
+    const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
+    const bool owes_sync = offsets.synced < partition->sync_target;
+    append->log_start_offset = offsets.start;
+
+    if (owes_sync) {
+        start_job(partition, &partition->sync_job, &partition->is_syncing, sync_log);
+    }
+    if (append->acks == KL_ACKS_ALL && offsets.high_watermark < append->end_offset) {
+        wait_in(&partition->awaiting_commit, append);
+    } else if (append->acks == KL_ACKS_LEADER && owes_sync && offsets.synced < append->end_offset &&
+               append->end_offset <= partition->sync_target) {
+        wait_in(&partition->awaiting_sync, append);
+    } else {
+        conclude(append, KL_WIRE_NONE);
+    }
+}
+
+static void fail(struct kl_leader_append *append, enum kl_status status,
+                 const struct kl_error *error)
+{
+    if (status != KL_CLOSED) {
+        KL_LOG_LIMITED(REPLICA, WARN, "refused a write to %s-%d: %s", append->partition->topic.data,
+                       append->partition->index, error->message);
+    }
+    conclude(append, storage_error(status));
+}
+
+/* False, with nothing changed, if the log needs a worker first. */
+static bool try_append(struct kl_partition *partition, struct kl_leader_append *append)
+{
+    const enum kl_wire_error refusal = admit(partition, append);
+    if (refusal != KL_WIRE_NONE) {
+        conclude(append, refusal);
+        return true;
+    }
+    struct kl_append request = append->log;
+    request.leader_epoch = partition->role_epoch;
+    request.may_block = false;
+    struct kl_appended appended;
+    struct kl_error error;
+    const enum kl_status status = kl_log_append(partition->log, &request, &appended, &error);
+
+    if (status == KL_OK) {
+        append->base_offset = appended.first_offset;
+        append->end_offset = appended.last_offset + 1;
+        append->max_timestamp = appended.max_timestamp;
+        if (!appended.is_duplicate) {
+            publish(partition, &appended);
+        }
+        await_acknowledgement(partition, append);
+    } else if (status == KL_INVALID) {
+        append->message = kl_strdup(error.message);
+        append->log_start_offset = kl_log_offsets(partition->log).start;
+        conclude(append, appended.refusal);
+    } else if (status != KL_AGAIN) {
+        fail(append, status, &error);
+    }
+    return status != KL_AGAIN;
+}
+
+/* Only this job takes appends off the queue, so the first stays put while it is unlocked. */
+static void drain_queue(struct kl_job *job)
+{
+    struct kl_partition *partition = KL_CONTAINER_OF(job, struct kl_partition, drain_job);
+
+    kl_partition_lock(partition);
+    while (partition->role != KL_ROLE_OPENING && !kl_list_is_empty(&partition->queued)) {
+        struct kl_leader_append *append = append_at(partition->queued.next);
+        if (!try_append(partition, append)) {
+            struct kl_error error;
+            kl_partition_unlock(partition);
+            const enum kl_status status = kl_log_prepare_append(partition->log, &error);
+            kl_partition_lock(partition);
+            if (status == KL_OK) {
+                continue;
+            }
+            fail(append, status, &error);
+        }
+        kl_wakeup_signal(&append->wakeup);
+    }
+    partition->is_draining = false;
+    kl_partition_unlock(partition);
+    kl_partition_release(partition);
+}
+
+static void start_draining(struct kl_partition *partition)
+{
+    if (partition->role != KL_ROLE_OPENING && !kl_list_is_empty(&partition->queued)) {
+        start_job(partition, &partition->drain_job, &partition->is_draining, drain_queue);
+    }
+}
+
+void kl_appends_review(struct kl_partition *partition)
+{
+    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
+    const enum kl_wire_error error = kl_partition_check(partition, access);
+    if (error != KL_WIRE_NONE) {
+        conclude_up_to(&partition->awaiting_sync, INT64_MAX, error);
+        conclude_up_to(&partition->awaiting_commit, INT64_MAX, error);
+    } else if (partition->reach != KL_REACH_ENOUGH) {
+        conclude_up_to(&partition->awaiting_commit, INT64_MAX, KL_WIRE_NOT_LEADER_OR_FOLLOWER);
+    } else if (!partition->isr.is_sufficient) {
+        /* The high watermark is frozen, so they could only time out. */
+        conclude_up_to(&partition->awaiting_commit, INT64_MAX,
+                       KL_WIRE_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
+    }
+    if (partition->sync_target > 0 &&
+        kl_log_offsets(partition->log).synced < partition->sync_target) {
+        start_job(partition, &partition->sync_job, &partition->is_syncing, sync_log);
+    }
+    start_draining(partition);
+}
+
+static void let_go(struct kl_leader_append *append)
+{
+    kl_wakeup_cancel(&append->wakeup);
+    kl_partition_release(append->partition);
+}
+
+static void on_woken(struct kl_wakeup *wakeup)
+{
+    struct kl_leader_append *append = KL_CONTAINER_OF(wakeup, struct kl_leader_append, wakeup);
+    kl_partition_lock(append->partition);
+    append->stage = append->shared_stage;
+    kl_partition_unlock(append->partition);
+
+    if (append->stage == KL_APPEND_DONE) {
+        let_go(append);
+    }
+    append->on_progress(append);
+}
+
+void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append)
+{
+    append->message = NULL;
+    append->base_offset = append->end_offset = -1;
+    append->log_start_offset = append->max_timestamp = -1;
+    append->partition = partition;
+    append->shared_stage = KL_APPEND_QUEUED;
+    kl_list_init(&append->link);
+    kl_wakeup_init(&append->wakeup, partition->replicas->wakers, on_woken);
+
+    kl_partition_lock(partition);
+    if (partition->role == KL_ROLE_OPENING || !kl_list_is_empty(&partition->queued) ||
+        !try_append(partition, append)) {
+        kl_list_push_back(&partition->queued, &append->link);
+        start_draining(partition);
+    }
+    append->stage = append->shared_stage;
+    kl_partition_unlock(partition);
+
+    if (append->stage != KL_APPEND_DONE) {
+        kl_partition_retain(partition);
+    }
+}
+
+void kl_leader_append_expire(struct kl_leader_append *append)
+{
+    KL_ASSERT(append->stage == KL_APPEND_WAITING);
+    kl_partition_lock(append->partition);
+    if (append->shared_stage != KL_APPEND_DONE) {
+        conclude(append, KL_WIRE_REQUEST_TIMED_OUT);
+    }
+    kl_partition_unlock(append->partition);
+    append->stage = KL_APPEND_DONE;
+    let_go(append);
+}

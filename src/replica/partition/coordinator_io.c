@@ -1,0 +1,193 @@
+/* Writes and reads that the broker makes for itself, on behalf of a coordinator. */
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+#include "klamm/log/read.h"
+#include "klamm/record/batch.h"
+#include "klamm/replica/append.h"
+#include "manager/replica_manager.h"
+#include "partition/partition.h"
+
+struct write {
+    struct kl_leader_append append;
+    int64_t timeout_ms;
+    struct kl_timer timer;
+    struct kl_wakeup done_at_once;
+    void (*on_done)(void *arg, const struct kl_write_result *result);
+    void *arg;
+    uint8_t batch[];
+};
+
+static void finish_write(struct write *write)
+{
+    const struct kl_write_result result = {
+        .error = write->append.error,
+        .base_offset = write->append.base_offset,
+        .end_offset = write->append.end_offset,
+    };
+    kl_timer_stop(&write->timer);
+    write->on_done(write->arg, &result);
+    free(write->append.message);
+    free(write);
+}
+
+static void on_write_expired(struct kl_timer *timer)
+{
+    struct write *write = KL_CONTAINER_OF(timer, struct write, timer);
+    kl_leader_append_expire(&write->append);
+    finish_write(write);
+}
+
+static void on_write_progress(struct kl_leader_append *append)
+{
+    struct write *write = KL_CONTAINER_OF(append, struct write, append);
+    if (append->stage == KL_APPEND_DONE) {
+        finish_write(write);
+    } else if (append->stage == KL_APPEND_WAITING) {
+        kl_timer_start(&write->timer, write->timeout_ms);
+    }
+}
+
+static void on_done_at_once(struct kl_wakeup *wakeup)
+{
+    finish_write(KL_CONTAINER_OF(wakeup, struct write, done_at_once));
+}
+
+void kl_partition_write(struct kl_partition *partition, const struct kl_partition_write *write,
+                        void (*on_done)(void *arg, const struct kl_write_result *result), void *arg)
+{
+    struct write *self = kl_alloc(sizeof(*self) + write->batch.size);
+    *self = (struct write){
+        .append = {
+            .log = { .batch = self->batch,
+                     .size = write->batch.size,
+                     .origin = KL_APPEND_COORDINATOR,
+                     .leader_epoch = write->leader_epoch,
+                     .transaction_version = write->transaction_version },
+            .acks = KL_ACKS_ALL,
+            .expected_offset = write->expected_offset,
+            .on_progress = on_write_progress,
+        },
+        .timeout_ms = write->timeout_ms,
+        .on_done = on_done,
+        .arg = arg,
+    };
+    memcpy(self->batch, write->batch.data, write->batch.size);
+    kl_timer_init(&self->timer, kl_loop_current(), on_write_expired);
+
+    kl_partition_append(partition, &self->append);
+    if (self->append.stage == KL_APPEND_DONE) {
+        /* A wake-up rather than a task, to stay behind the writes that were just committed. */
+        kl_wakeup_init(&self->done_at_once, partition->replicas->wakers, on_done_at_once);
+        kl_wakeup_signal(&self->done_at_once);
+        kl_wakeups_flush();
+    } else {
+        on_write_progress(&self->append);
+    }
+}
+
+struct read {
+    struct kl_partition *partition;
+    int64_t end_offset;
+    struct kl_read_request query;
+    struct kl_buf bytes;
+    struct kl_partition_batches result;
+    struct kl_job job;
+    void (*on_read)(void *arg, const struct kl_partition_batches *result);
+    void *arg;
+};
+
+/* Keeps the batches that start below the end offset. */
+static enum kl_status trim(struct read *read, int64_t next_offset, struct kl_error *error)
+{
+    struct kl_bytes rest = kl_buf_bytes(&read->bytes);
+    read->result.batches = (struct kl_bytes){ rest.data, 0 };
+    read->result.next_offset = next_offset;
+    while (rest.size > 0) {
+        struct kl_bytes batch;
+        struct kl_batch_header header;
+        if (kl_batch_next(&rest, &batch, &header, error) != KL_OK) {
+            return KL_CORRUPT;
+        }
+        if (header.base_offset >= read->end_offset) {
+            read->result.next_offset = KL_MAX(read->end_offset, read->query.offset);
+            break;
+        }
+        read->result.batches.size += batch.size;
+    }
+    return KL_OK;
+}
+
+/* False if it has to be done on a worker. */
+static bool try_read(struct read *read)
+{
+    const struct kl_partition_access access = { .leader_epoch = -1 };
+    struct kl_log *log = kl_partition_log(read->partition, access, &read->result.error);
+    if (!log) {
+        return true;
+    }
+    struct kl_read_result found;
+    struct kl_error error;
+    read->bytes.size = 0;
+    enum kl_status status = kl_log_read_into(log, &read->query, &read->bytes, &found, &error);
+    if (status == KL_OK) {
+        status = trim(read, found.next_offset, &error);
+        kl_read_result_fini(&found);
+    }
+    if (status == KL_NOT_FOUND) {
+        read->result.error = KL_WIRE_OFFSET_OUT_OF_RANGE;
+    } else if (status == KL_CLOSED) {
+        read->result.error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    } else if (status != KL_OK && status != KL_AGAIN) {
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", read->partition->topic.data,
+                       read->partition->index, error.message);
+        read->result.error = KL_WIRE_KAFKA_STORAGE_ERROR;
+    }
+    return status != KL_AGAIN;
+}
+
+static void read_on_worker(struct kl_job *job)
+{
+    struct read *read = KL_CONTAINER_OF(job, struct read, job);
+    read->query.may_block = true;
+    try_read(read);
+}
+
+static void finish_read(void *arg)
+{
+    struct read *read = arg;
+    read->on_read(read->arg, &read->result);
+    kl_buf_fini(&read->bytes);
+    kl_partition_release(read->partition);
+    free(read);
+}
+
+static void on_worker_done(struct kl_job *job)
+{
+    finish_read(KL_CONTAINER_OF(job, struct read, job));
+}
+
+void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
+                       size_t max_bytes,
+                       void (*on_read)(void *arg, const struct kl_partition_batches *result),
+                       void *arg)
+{
+    struct read *read = kl_alloc(sizeof(*read));
+    *read = (struct read){
+        .partition = partition,
+        .end_offset = end_offset,
+        .query = { .offset = offset,
+                   .max_bytes = max_bytes,
+                   .bound = KL_READ_TO_END,
+                   .at_least_one = true },
+        .result = { .batches = KL_BYTES_EMPTY, .next_offset = offset },
+        .job = { .work = read_on_worker, .done = on_worker_done },
+        .on_read = on_read,
+        .arg = arg,
+    };
+    kl_partition_retain(partition);
+    if (try_read(read)) {
+        kl_loop_call(kl_loop_current(), finish_read, read);
+    } else {
+        kl_workers_submit(partition->replicas->options.workers, &read->job, kl_loop_current());
+    }
+}

@@ -1,0 +1,246 @@
+#include "partition/follower_log.h"
+
+#include "klamm/base/logging.h"
+#include "klamm/log/append.h"
+#include "klamm/metadata/image.h"
+
+static bool follows_in(const struct kl_partition *partition, int32_t leader_epoch)
+{
+    return partition->role == KL_ROLE_FOLLOWER && partition->role_epoch == leader_epoch;
+}
+
+static bool is_still_at(const struct kl_partition *partition, const struct kl_follow_position *from)
+{
+    return follows_in(partition, from->leader_epoch) && !partition->is_copying &&
+           kl_log_offsets(partition->log).end == from->end_offset;
+}
+
+bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
+                        struct kl_follow_position *position)
+{
+    kl_partition_lock(partition);
+    bool is_ready = follows_in(partition, leader_epoch) && !partition->is_copying;
+    /* A fetch acknowledges all that comes before it. */
+    if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
+        kl_log_sync_soon(partition->log);
+        is_ready = false;
+    }
+    if (is_ready) {
+        const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
+        *position = (struct kl_follow_position){
+            .leader_epoch = leader_epoch,
+            .last_epoch = kl_log_latest_epoch(partition->log),
+            .start_offset = offsets.start,
+            .end_offset = offsets.end,
+            .is_throttled = partition->assignment.is_follower_throttled,
+            .is_in_isr = partition->assignment.is_in_isr,
+            .is_disk_full = partition->is_disk_full,
+        };
+    }
+    kl_partition_unlock(partition);
+    return is_ready;
+}
+
+/* Between these two, the log is a worker's to change without the mutex. */
+static bool begin_work(struct kl_partition *partition, const struct kl_follow_position *from)
+{
+    kl_partition_lock(partition);
+    const bool may_work = is_still_at(partition, from);
+    partition->is_copying |= may_work;
+    kl_partition_unlock(partition);
+    return may_work;
+}
+
+/* The partition is locked. */
+static void end_work(struct kl_partition *partition)
+{
+    partition->is_copying = false;
+    if (partition->role == KL_ROLE_OPENING) {
+        kl_partition_settle(partition);
+    }
+}
+
+/* The high watermark never goes down: a new leader's may trail its predecessor's for a while, and
+ * what was committed stays so. */
+static bool take_high_watermark(struct kl_partition *partition, int64_t offset)
+{
+    partition->leader_high_watermark = KL_MAX(partition->leader_high_watermark, offset);
+    return partition->matches_leader &&
+           kl_log_raise_high_watermark(partition->log, partition->leader_high_watermark);
+}
+
+void kl_follow_hear(struct kl_partition *partition, int32_t leader_epoch, int64_t high_watermark)
+{
+    kl_partition_lock(partition);
+    if (follows_in(partition, leader_epoch) && take_high_watermark(partition, high_watermark)) {
+        kl_partition_announce(partition, KL_CHANGE_COMMITTED);
+    }
+    kl_partition_unlock(partition);
+}
+
+static void take_offsets(struct kl_partition *partition, const struct kl_follow_update *update,
+                         bool has_grown)
+{
+    unsigned changes = has_grown ? KL_CHANGE_LOG_END : 0;
+    partition->matches_leader = true;
+    if (take_high_watermark(partition, update->high_watermark)) {
+        changes |= KL_CHANGE_COMMITTED;
+    }
+    if (kl_log_raise_start(partition->log, update->start_offset)) {
+        changes |= KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK;
+    }
+    kl_partition_announce(partition, changes);
+}
+
+static enum kl_status append_batches(struct kl_log *log, const struct kl_follow_position *from,
+                                     struct kl_bytes batches, bool may_block,
+                                     struct kl_appended *appended, struct kl_error *error)
+{
+    const struct kl_copy copy = { batches, from->leader_epoch, may_block, from->is_in_isr };
+    *appended = (struct kl_appended){ 0 };
+    return batches.size > 0 ? kl_log_append_copy(log, &copy, appended, error) : KL_OK;
+}
+
+/* A follower that has no room for the records still takes over the leader's log start offset, since
+ * that is how DeleteRecords frees its disk. */
+static bool takes_offsets_after(enum kl_status append_status)
+{
+    return append_status == KL_OK || append_status == KL_NO_SPACE;
+}
+
+static enum kl_status copy_blocking(struct kl_partition *partition,
+                                    const struct kl_follow_position *from,
+                                    const struct kl_follow_update *update, struct kl_error *error)
+{
+    if (!begin_work(partition, from)) {
+        return KL_CANCELLED;
+    }
+    struct kl_appended appended;
+    enum kl_status status =
+        append_batches(partition->log, from, update->batches, true, &appended, error);
+    if (status == KL_OK && appended.needs_sync) {
+        status = kl_log_sync(partition->log, INT64_MAX, error);
+    }
+    kl_partition_lock(partition);
+    if (takes_offsets_after(status) && follows_in(partition, from->leader_epoch)) {
+        take_offsets(partition, update, appended.size > 0);
+    }
+    end_work(partition);
+    kl_partition_unlock(partition);
+    return status;
+}
+
+enum kl_status kl_follow_copy(struct kl_partition *partition, const struct kl_follow_position *from,
+                              const struct kl_follow_update *update, bool may_block,
+                              struct kl_error *error)
+{
+    if (may_block) {
+        return copy_blocking(partition, from, update, error);
+    }
+    kl_partition_lock(partition);
+    enum kl_status status = KL_CANCELLED;
+    if (is_still_at(partition, from)) {
+        /* The next fetch acknowledges these batches, so a sync that they need comes before it. */
+        struct kl_appended appended = { 0 };
+        status =
+            update->batches.size > 0 && partition->assignment.is_flushed
+                ? KL_AGAIN
+                : append_batches(partition->log, from, update->batches, false, &appended, error);
+        if (takes_offsets_after(status)) {
+            take_offsets(partition, update, appended.size > 0);
+        }
+    }
+    kl_partition_unlock(partition);
+    return status;
+}
+
+static void end_cut(struct kl_partition *partition, int64_t truncated_to)
+{
+    kl_partition_lock(partition);
+    kl_partition_announce_cut(partition, truncated_to);
+    end_work(partition);
+    kl_partition_unlock(partition);
+}
+
+/* Whether the records from offset on are sure not to have been committed. Our high watermark alone
+ * does not show that: a follower hears of it late, and after a crash it is the checkpoint's. */
+static bool is_uncommitted(struct kl_partition *partition, int64_t offset)
+{
+    kl_partition_lock(partition);
+    /* An unclean election would have removed this replica from the ISR. */
+    const bool is_in_isr = partition->assignment.is_in_isr;
+    /* The leader that appended a record is the first to know that it is committed. */
+    const bool was_appended_here = partition->led_epoch >= 0 &&
+                                   kl_log_epoch_at(partition->log, offset) == partition->led_epoch;
+    kl_partition_unlock(partition);
+    return offset >= kl_log_offsets(partition->log).high_watermark &&
+           (is_in_isr || was_appended_here);
+}
+
+enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_follow_position *from,
+                             struct kl_epoch_offset diverging, struct kl_error *error)
+{
+    if (!begin_work(partition, from)) {
+        return KL_CANCELLED;
+    }
+    /* If we never saw the leader's epoch, our own before it may have run on for longer. The next
+     * fetch then finds the logs diverging further back, until they agree. */
+    const struct kl_epoch_offset ours = kl_log_epoch_end(partition->log, diverging.epoch);
+    const int64_t offset =
+        ours.epoch < 0 ? diverging.offset : KL_MIN(ours.offset, diverging.offset);
+    const int64_t high_watermark = kl_log_offsets(partition->log).high_watermark;
+    if (offset < from->end_offset) {
+        kl_logger_write(KL_LOGGER_REPLICA, offset < high_watermark ? KL_LEVEL_WARN : KL_LEVEL_INFO,
+                        NULL, "%s-%d: cutting back from offset %lld to %lld to match the leader%s",
+                        partition->topic.data, partition->index, (long long)from->end_offset,
+                        (long long)offset,
+                        offset < high_watermark ? ", which lacks committed records" : "");
+    }
+    enum kl_status status = is_uncommitted(partition, offset)
+                                ? kl_log_truncate(partition->log, offset, error)
+                                : kl_log_truncate_and_keep(partition->log, offset, error);
+    int64_t truncated_to = KL_MIN(offset, kl_log_offsets(partition->log).end);
+    /* The logs parted below our start, where no cut reaches. Ours is empty now, but as long as it
+     * remembered that epoch the leader would give the same answer. */
+    if (status == KL_OK && diverging.epoch >= 0 &&
+        kl_log_latest_epoch(partition->log) > diverging.epoch) {
+        status = kl_log_truncate_fully(partition->log, truncated_to, error);
+        truncated_to = 0;
+    }
+    end_cut(partition, truncated_to);
+    return status;
+}
+
+enum kl_status kl_follow_restart(struct kl_partition *partition,
+                                 const struct kl_follow_position *from, int64_t offset,
+                                 struct kl_error *error)
+{
+    if (!begin_work(partition, from)) {
+        return KL_CANCELLED;
+    }
+    KL_LOG_LIMITED(REPLICA, INFO,
+                   "%s-%d: starting again at offset %lld, where the leader's log does",
+                   partition->topic.data, partition->index, (long long)offset);
+    const enum kl_status status = kl_log_truncate_fully(partition->log, offset, error);
+    end_cut(partition, 0);
+    return status;
+}
+
+enum kl_status kl_follow_drop_damage(struct kl_partition *partition, struct kl_error *error)
+{
+    kl_partition_lock(partition);
+    const struct kl_assignment *assignment = &partition->assignment;
+    const bool may_work = partition->role == KL_ROLE_FOLLOWER && !partition->is_copying &&
+                          !assignment->is_in_isr && assignment->leader_id != KL_NO_LEADER;
+    if (may_work) {
+        partition->is_copying = true;
+        partition->matches_leader = false;
+    }
+    kl_partition_unlock(partition);
+    if (!may_work) {
+        return KL_CANCELLED;
+    }
+    const enum kl_status status = kl_log_set_damaged_aside(partition->log, error);
+    end_cut(partition, kl_log_offsets(partition->log).end);
+    return status;
+}

@@ -1,0 +1,352 @@
+/* A partition's life and role, its listeners, and its high watermark. */
+#include "partition/partition.h"
+#include "controller/log_end_reporter.h"
+#include "controller/request_batcher.h"
+#include "klamm/base/alloc.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "manager/replica_manager.h"
+
+#define MAX_TOPIC_SERIES 10000
+
+KL_METRIC(bytes_in, "klamm_topic_bytes_in_total", KL_COUNTER, .labels = { "topic" },
+          .max_series = MAX_TOPIC_SERIES, .help = "Record bytes appended as the leader.");
+KL_METRIC(records_in, "klamm_topic_records_in_total", KL_COUNTER, .labels = { "topic" },
+          .max_series = MAX_TOPIC_SERIES, .help = "Records appended as the leader.");
+KL_METRIC(bytes_out, "klamm_topic_bytes_out_total", KL_COUNTER, .labels = { "topic" },
+          .max_series = MAX_TOPIC_SERIES, .help = "Record bytes sent to consumers.");
+KL_METRIC(shrinks, "klamm_isr_shrinks_total", KL_COUNTER,
+          .help = "Lagging followers that this broker, as a leader, asked to drop from an ISR.");
+KL_METRIC(expansions, "klamm_isr_expansions_total", KL_COUNTER,
+          .help = "Followers that this broker, as a leader, asked to admit to an ISR.");
+
+static void on_proposal(struct kl_wakeup *wakeup)
+{
+    struct kl_partition *partition = KL_CONTAINER_OF(wakeup, struct kl_partition, proposal_wakeup);
+    kl_courier_add(partition->replicas->proposals, partition);
+}
+
+struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struct kl_str topic,
+                                      struct kl_uuid topic_id, int32_t index)
+{
+    struct kl_partition *partition = kl_alloc(sizeof(*partition));
+    *partition = (struct kl_partition){
+        .self = (uintptr_t)partition,
+        .replicas = replicas,
+        .topic = kl_str_dup(topic),
+        .topic_id = topic_id,
+        .index = index,
+        .bytes_in = KL_SERIES(&bytes_in, topic),
+        .records_in = KL_SERIES(&records_in, topic),
+        .bytes_out = KL_SERIES(&bytes_out, topic),
+        .role = KL_ROLE_OPENING,
+        .assignment = { .leader_id = KL_NO_LEADER, .leader_epoch = -1 },
+        .role_epoch = -1,
+        .led_epoch = -1,
+        .predecessor_id = KL_NO_LEADER,
+    };
+    kl_ref_init(&partition->ref);
+    kl_wakeup_init(&partition->proposal_wakeup, replicas->wakers, on_proposal);
+    pthread_mutex_init(&partition->mutex, NULL);
+    kl_list_init(&partition->end_listeners);
+    kl_list_init(&partition->commit_listeners);
+    kl_list_init(&partition->queued);
+    kl_list_init(&partition->awaiting_sync);
+    kl_list_init(&partition->awaiting_commit);
+    return partition;
+}
+
+void kl_partition_retain(struct kl_partition *partition)
+{
+    kl_ref_acquire(&partition->ref);
+}
+
+void kl_partition_release(struct kl_partition *partition)
+{
+    if (!kl_ref_release(&partition->ref)) {
+        return;
+    }
+    if (partition->log) {
+        kl_log_release(partition->log);
+    }
+    kl_series_release(partition->bytes_in);
+    kl_series_release(partition->records_in);
+    kl_series_release(partition->bytes_out);
+    kl_isr_fini(&partition->isr);
+    KL_VEC_FINI(&partition->assignment.members);
+    kl_str_free(partition->topic);
+    pthread_mutex_destroy(&partition->mutex);
+    free(partition);
+}
+
+struct kl_str kl_partition_topic(const struct kl_partition *partition)
+{
+    return partition->topic;
+}
+
+struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition)
+{
+    return partition->topic_id;
+}
+
+int32_t kl_partition_index(const struct kl_partition *partition)
+{
+    return partition->index;
+}
+
+void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
+                         bool hear_end)
+{
+    kl_list_remove(&listener->link);
+    kl_list_push_back(hear_end ? &partition->end_listeners : &partition->commit_listeners,
+                      &listener->link);
+}
+
+static void tell(struct kl_list *listeners, unsigned changes, int64_t truncated_to)
+{
+    KL_LIST_EACH(link, listeners) {
+        struct kl_partition_listener *listener =
+            KL_CONTAINER_OF(link, struct kl_partition_listener, link);
+        if (!listener->on_change(listener, changes, truncated_to)) {
+            kl_list_remove(link);
+        }
+    }
+}
+
+void kl_partition_announce(struct kl_partition *partition, unsigned changes)
+{
+    if (changes != 0) {
+        tell(&partition->end_listeners, changes, INT64_MAX);
+    }
+    if ((changes & ~(unsigned)KL_CHANGE_LOG_END) != 0) {
+        tell(&partition->commit_listeners, changes, INT64_MAX);
+    }
+}
+
+void kl_partition_announce_cut(struct kl_partition *partition, int64_t truncated_to)
+{
+    const unsigned changes = KL_CHANGE_TRUNCATED | KL_CHANGE_LOG_END | KL_CHANGE_COMMITTED;
+    tell(&partition->end_listeners, changes, truncated_to);
+    tell(&partition->commit_listeners, changes, truncated_to);
+}
+
+void kl_partition_advance(struct kl_partition *partition, unsigned changes, int64_t now_ms)
+{
+    const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
+    int64_t bound = kl_isr_commit_bound(&partition->isr, offsets.end, now_ms);
+    if (offsets.synced < partition->sync_target) {
+        bound = KL_MIN(bound, offsets.synced);
+    }
+    if (bound > offsets.high_watermark && kl_log_raise_high_watermark(partition->log, bound)) {
+        changes |= KL_CHANGE_COMMITTED;
+        kl_appends_commit(partition, bound);
+    }
+    kl_partition_announce(partition, changes);
+}
+
+void kl_partition_propose(struct kl_partition *partition)
+{
+    KL_EACH(follower, partition->isr.followers) {
+        if (follower->in_proposal != follower->member.in_isr) {
+            kl_metric_add(follower->in_proposal ? &expansions : &shrinks, 1);
+            KL_LOG_LIMITED(REPLICA, INFO, "%s-%d: asking to %s broker %d, which is at offset %lld",
+                           partition->topic.data, partition->index,
+                           follower->in_proposal ? "admit to the ISR" : "drop from the ISR",
+                           follower->member.id, (long long)follower->end_offset);
+        }
+    }
+    kl_wakeup_signal(&partition->proposal_wakeup);
+}
+
+static enum kl_partition_role due_role(const struct kl_partition *partition)
+{
+    if (partition->is_removed) {
+        return KL_ROLE_REMOVED;
+    }
+    if (partition->is_offline) {
+        return KL_ROLE_OFFLINE;
+    }
+    if (!partition->log) {
+        return KL_ROLE_OPENING;
+    }
+    if (partition->assignment.leader_id != partition->replicas->node_id) {
+        return KL_ROLE_FOLLOWER;
+    }
+    /* Where our epoch starts is not known until the work for the last leader is done. */
+    return partition->is_copying ? KL_ROLE_OPENING : KL_ROLE_LEADER;
+}
+
+static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_ms)
+{
+    const struct kl_assignment *assignment = &partition->assignment;
+    if (is_new_epoch) {
+        partition->led_epoch = assignment->leader_epoch;
+        kl_isr_start_epoch(&partition->isr,
+                           kl_log_become_leader(partition->log, assignment->leader_epoch),
+                           partition->predecessor_id);
+    }
+    if (assignment->is_flushed && kl_log_needs_sync(partition->log)) {
+        partition->sync_target = kl_log_offsets(partition->log).end;
+    }
+    const struct kl_isr_assignment decided = {
+        .leader_id = assignment->leader_id,
+        .partition_epoch = assignment->partition_epoch,
+        .is_recovering = assignment->is_recovering,
+        .members = assignment->members.items,
+        .member_count = assignment->members.count,
+    };
+    kl_isr_assign(&partition->isr, &decided, assignment->rules, now_ms);
+    if (kl_isr_propose_recovered(&partition->isr)) {
+        kl_partition_propose(partition);
+    }
+}
+
+/* A replica that is away would never learn of a tombstone or marker that the others compacted
+ * out meanwhile, and would serve the deleted data when it next led. */
+static void hold_tombstones(struct kl_partition *partition)
+{
+    bool is_anyone_out = false;
+    KL_EACH(member, partition->assignment.members) {
+        is_anyone_out |= !member->in_isr;
+    }
+    kl_log_hold_tombstones(partition->log, is_anyone_out ? 0 : INT64_MAX);
+}
+
+void kl_partition_settle(struct kl_partition *partition)
+{
+    const enum kl_partition_role role = due_role(partition);
+    const int32_t epoch = partition->assignment.leader_epoch;
+    const bool is_new = role != partition->role || epoch != partition->role_epoch;
+    const int64_t now_ms = kl_monotonic_ms();
+    partition->role = role;
+    partition->role_epoch = epoch;
+
+    if (is_new) {
+        partition->reach = KL_REACH_ENOUGH;
+        partition->leader_high_watermark = -1;
+        partition->matches_leader = false;
+        KL_DEBUG(REPLICA, "%s-%d: broker %d leads in epoch %d", partition->topic.data,
+                 partition->index, partition->assignment.leader_id, epoch);
+    }
+    if (partition->log) {
+        hold_tombstones(partition);
+    }
+    const unsigned changes = KL_CHANGE_REPLICAS | (is_new ? KL_CHANGE_ROLE : 0);
+    if (role == KL_ROLE_LEADER) {
+        lead(partition, is_new, now_ms);
+        kl_partition_advance(partition, changes, now_ms);
+    } else {
+        kl_isr_fini(&partition->isr);
+        partition->sync_target = 0;
+        if (role == KL_ROLE_FOLLOWER && is_new) {
+            kl_log_become_follower(partition->log, epoch);
+        }
+        kl_partition_announce(partition, changes);
+    }
+    kl_appends_review(partition);
+}
+
+void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment)
+{
+    kl_partition_lock(partition);
+    const struct kl_assignment *old = &partition->assignment;
+    if (assignment->leader_epoch != old->leader_epoch) {
+        const bool is_direct =
+            partition->matches_leader && assignment->leader_epoch - 1 == old->leader_epoch;
+        partition->predecessor_id = is_direct ? old->leader_id : KL_NO_LEADER;
+    }
+    KL_VEC_FINI(&partition->assignment.members);
+    partition->assignment = *assignment;
+    kl_partition_settle(partition);
+    kl_partition_unlock(partition);
+    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+}
+
+void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log)
+{
+    kl_partition_lock(partition);
+    KL_ASSERT(!partition->log);
+    partition->log = log;
+    partition->is_offline = !log || kl_log_health(log) == KL_IO;
+    kl_partition_settle(partition);
+    kl_partition_unlock(partition);
+    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+}
+
+void kl_partition_set_offline(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    partition->is_offline = true;
+    kl_partition_settle(partition);
+    kl_partition_unlock(partition);
+}
+
+void kl_partition_remove(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    partition->is_removed = true;
+    kl_partition_settle(partition);
+    kl_partition_unlock(partition);
+    kl_wakeup_cancel(&partition->proposal_wakeup);
+}
+
+enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
+                                      struct kl_partition_access access)
+{
+    if (partition->role == KL_ROLE_OFFLINE) {
+        return KL_WIRE_KAFKA_STORAGE_ERROR;
+    }
+    if (partition->role != KL_ROLE_LEADER && partition->role != KL_ROLE_FOLLOWER) {
+        return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    }
+    if (access.leader_epoch != -1 && access.leader_epoch != partition->role_epoch) {
+        return access.leader_epoch < partition->role_epoch ? KL_WIRE_FENCED_LEADER_EPOCH
+                                                           : KL_WIRE_UNKNOWN_LEADER_EPOCH;
+    }
+    if (access.needs_leader &&
+        (partition->role != KL_ROLE_LEADER || partition->reach == KL_REACH_NONE)) {
+        return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    }
+    return KL_WIRE_NONE;
+}
+
+struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partition_access access,
+                                enum kl_wire_error *error)
+{
+    kl_partition_lock(partition);
+    *error = kl_partition_check(partition, access);
+    struct kl_log *log = *error == KL_WIRE_NONE ? partition->log : NULL;
+    kl_partition_unlock(partition);
+    return log;
+}
+
+struct kl_partition_state kl_partition_snapshot(const struct kl_partition *partition)
+{
+    struct kl_log_offsets offsets = { -1, -1, -1, -1, -1 };
+    if (partition->role == KL_ROLE_LEADER || partition->role == KL_ROLE_FOLLOWER) {
+        offsets = kl_log_offsets(partition->log);
+    }
+    return (struct kl_partition_state){
+        .role = partition->role,
+        .leader_id = partition->assignment.leader_id,
+        .leader_epoch = partition->assignment.leader_epoch,
+        .log_start_offset = offsets.start,
+        .last_stable_offset = offsets.last_stable,
+        .high_watermark = offsets.high_watermark,
+        .log_end_offset = offsets.end,
+        .epoch_start_offset =
+            partition->role == KL_ROLE_LEADER ? partition->isr.epoch_start_offset : -1,
+        .max_batch_bytes = partition->assignment.max_batch_bytes,
+        .accepts_writes = partition->role == KL_ROLE_LEADER && partition->isr.is_sufficient &&
+                          partition->reach == KL_REACH_ENOUGH,
+        .is_cut_off = partition->reach == KL_REACH_NONE,
+    };
+}
+
+struct kl_partition_state kl_partition_state(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const struct kl_partition_state state = kl_partition_snapshot(partition);
+    kl_partition_unlock(partition);
+    return state;
+}

@@ -1,6 +1,0 @@
-/* Asks the controller for the ISR changes that leaders propose, with AlterPartition. */
-#pragma once
-
-#include "courier.h"
-
-extern const struct kl_request_batch_kind kl_proposal_errand;
