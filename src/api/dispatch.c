@@ -1,9 +1,9 @@
 #include "klamm/api/dispatch.h"
 
-#include "cost.h"
 #include "discovery/discovery.h"
-#include "exchange.h"
 #include "klamm/protocol/frame.h"
+#include "request_internal.h"
+#include "request_memory.h"
 #include "throttle.h"
 
 static enum kl_status decode_body(struct kl_exchange *exchange, struct kl_decoder *decoder,

@@ -3,9 +3,9 @@
 
 #include <arpa/inet.h>
 
-#include "exchange.h"
 #include "klamm/base/logging.h"
 #include "klamm/protocol/messages/principal.h"
+#include "request_internal.h"
 
 static void refuse(struct kl_request *request, enum kl_wire_error error)
 {

@@ -2,8 +2,8 @@
 
 #include <stdatomic.h>
 
-#include "cost.h"
 #include "klamm/base/map.h"
+#include "request_memory.h"
 
 /* Enough for every shard of a default offsets topic at once. */
 #define MAX_SLOTS 64

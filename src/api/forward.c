@@ -1,7 +1,7 @@
 /* The broker's half of forwarding: a client's request goes to the controller in an Envelope. */
-#include "exchange.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/protocol/frame.h"
+#include "request_internal.h"
 
 /* Within the 30 seconds after which clients give up by default, so that they hear why. */
 #define TIMEOUT_MS 25000

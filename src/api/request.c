@@ -3,12 +3,12 @@
 
 #include <stdio.h>
 
-#include "exchange.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/rcu.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/envelope.h"
-#include "meter.h"
+#include "request_internal.h"
+#include "request_metrics.h"
 #include "throttle.h"
 
 const struct kl_config *kl_request_config(const struct kl_request *request)

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "klamm/api/dispatch.h"
-#include "meter.h"
+#include "request_metrics.h"
 
 #define MAX_ROUTES 128
 

@@ -1,12 +1,12 @@
 #include "throttle.h"
 
-#include "exchange.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/security/client_quotas.h"
+#include "request_internal.h"
 
 #define BY_QUOTA .labels = { "quota" }, .label_values = quota_labels
 

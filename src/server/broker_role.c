@@ -12,7 +12,7 @@
 #include "klamm/replica/replica_manager.h"
 #include "klamm/server/preflight.h"
 #include "klamm/txn/txn_coordinator.h"
-#include "parts.h"
+#include "server_internal.h"
 
 /* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */
 #define HAND_OVER_MS 15000

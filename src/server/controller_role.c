@@ -8,7 +8,7 @@
 #include "klamm/quorum/inspect.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/server/preflight.h"
-#include "parts.h"
+#include "server_internal.h"
 
 #define DRAIN_MS 200
 

@@ -4,7 +4,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
-#include "parts.h"
+#include "server_internal.h"
 
 /* A loop holds about four descriptors, so all of them together get a sixteenth of the limit. */
 #define DESCRIPTORS_FOR_EACH_LOOP 64

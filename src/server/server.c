@@ -5,7 +5,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "http.h"
+#include "health/node_health.h"
+#include "http/endpoint.h"
 #include "klamm/api/dispatch.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
@@ -18,9 +19,8 @@
 #include "klamm/replica/replica_manager.h"
 #include "klamm/security/authorizer.h"
 #include "klamm/security/client_quotas.h"
-#include "node_health.h"
-#include "notify.h"
-#include "parts.h"
+#include "server_internal.h"
+#include "systemd_notify.h"
 
 void kl_server_on_failed(void *arg, const char *message)
 {

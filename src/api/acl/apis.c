@@ -1,4 +1,4 @@
-#include "admin/decide.h"
+#include "admin/controller_handler.h"
 #include "describe.h"
 #include "klamm/protocol/messages/create_acls.h"
 #include "klamm/protocol/messages/delete_acls.h"

@@ -1,6 +1,6 @@
 /* The APIs that the controller decides. */
+#include "admin/controller_handler.h"
 #include "configs/configs.h"
-#include "decide.h"
 #include "klamm/controller/controller.h"
 #include "klamm/protocol/messages/allocate_producer_ids.h"
 #include "klamm/protocol/messages/alter_configs.h"

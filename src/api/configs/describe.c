@@ -1,11 +1,11 @@
 /* DescribeConfigs. */
 #include "configs.h"
-#include "cost.h"
 #include "klamm/base/map.h"
 #include "klamm/config/group.h"
 #include "klamm/metadata/properties.h"
 #include "klamm/protocol/messages/describe_configs.h"
 #include "klamm/protocol/topic_name.h"
+#include "request_memory.h"
 
 /* A few bytes of request bring kilobytes of reply, so one resource is described only so often. */
 #define MAX_REPEATS 8

@@ -1,9 +1,9 @@
 #include "klamm/protocol/messages/describe_producers.h"
 
-#include "cost.h"
 #include "data.h"
 #include "klamm/log/producers.h"
 #include "klamm/protocol/topic_name.h"
+#include "request_memory.h"
 
 static void describe(const struct kl_found_topic *topic, int32_t index,
                      struct kl_describe_producers_response_partition *reply, struct kl_arena *arena)

@@ -1,10 +1,10 @@
 #include "klamm/protocol/messages/describe_cluster.h"
 
 #include "discovery.h"
+#include "discovery/broker_endpoints.h"
 #include "klamm/cluster/cluster.h"
 #include "klamm/config/config.h"
 #include "klamm/quorum/quorum.h"
-#include "placement.h"
 
 enum {
     ENDPOINT_BROKERS = 1,

@@ -2,9 +2,9 @@
 #include "klamm/protocol/messages/describe_topic_partitions.h"
 
 #include "discovery.h"
+#include "discovery/broker_endpoints.h"
 #include "klamm/config/config.h"
 #include "klamm/protocol/topic_name.h"
-#include "placement.h"
 
 struct page {
     struct kl_request *request;

@@ -1,12 +1,12 @@
 #include "klamm/protocol/messages/metadata.h"
 
-#include "auto_create.h"
 #include "discovery.h"
+#include "discovery/auto_topic_creation.h"
+#include "discovery/broker_endpoints.h"
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/replica/replica_manager.h"
-#include "placement.h"
 
 #define FIRST_VERSION_WITH_LISTENER_ERROR 6
 #define FIRST_VERSION_WITH_LOOKUP_BY_ID 12

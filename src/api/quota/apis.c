@@ -1,4 +1,4 @@
-#include "admin/decide.h"
+#include "admin/controller_handler.h"
 #include "describe.h"
 #include "klamm/protocol/messages/alter_client_quotas.h"
 #include "klamm/protocol/messages/describe_client_quotas.h"

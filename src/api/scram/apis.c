@@ -1,5 +1,5 @@
 /* The SCRAM credential APIs. The controller decides changes; describing needs only the image. */
-#include "admin/decide.h"
+#include "admin/controller_handler.h"
 #include "klamm/base/map.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/alter_user_scram_credentials.h"

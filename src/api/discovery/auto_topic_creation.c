@@ -1,4 +1,4 @@
-#include "auto_create.h"
+#include "discovery/auto_topic_creation.h"
 
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"

@@ -1,8 +1,8 @@
-#include "cost.h"
+#include "request_memory.h"
 
-#include "exchange.h"
 #include "klamm/config/budget.h"
 #include "klamm/metadata/image.h"
+#include "request_internal.h"
 
 /* Decoded arrays take several times the bytes that they arrived in. This is enough for a Fetch
  * of some 300,000 partitions. */

@@ -1,4 +1,4 @@
-#include "placement.h"
+#include "discovery/broker_endpoints.h"
 
 const struct kl_node_endpoint *kl_placement_endpoint(const struct kl_image *image,
                                                      struct kl_str listener, int32_t broker_id)

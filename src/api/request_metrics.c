@@ -1,4 +1,4 @@
-#include "meter.h"
+#include "request_metrics.h"
 
 #include <stdatomic.h>
 

@@ -1,4 +1,4 @@
-#include "decide.h"
+#include "admin/controller_handler.h"
 
 #include "klamm/controller/controller.h"
 #include "throttle.h"

@@ -2,8 +2,8 @@
  * Threads: the HTTP thread. */
 #pragma once
 
+#include "health/quorum_poll.h"
 #include "klamm/metadata/image.h"
-#include "quorum_poll.h"
 
 struct kl_node_health_options {
     const struct kl_node_config *node;

@@ -1,4 +1,4 @@
-#include "notify.h"
+#include "systemd_notify.h"
 
 #include <errno.h>
 #include <stdlib.h>

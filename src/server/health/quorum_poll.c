@@ -1,4 +1,4 @@
-#include "quorum_poll.h"
+#include "health/quorum_poll.h"
 
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-#include "http_connections.h"
+#include "http/connections_page.h"
 
 #include "klamm/base/json.h"
 #include "klamm/base/vec.h"

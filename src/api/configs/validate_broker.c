@@ -1,5 +1,5 @@
 /* Tries a change of broker settings before it is stored. The controller takes them on trust. */
-#include "configs.h"
+#include "configs/configs.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/config/topic.h"
 #include "klamm/metadata/extensions.h"

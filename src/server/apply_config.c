@@ -6,8 +6,8 @@
 #include "klamm/net/security.h"
 #include "klamm/net/socket_server.h"
 #include "klamm/replica/replica_manager.h"
-#include "parts.h"
 #include "reconfigure.h"
+#include "server_internal.h"
 
 static void apply_to_nets(const struct kl_server *server, struct kl_config *config,
                           enum kl_tls_update update)

@@ -1,4 +1,4 @@
-#include "http.h"
+#include "http/endpoint.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -7,14 +7,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "http_cluster.h"
-#include "http_connections.h"
+#include "health/node_health.h"
+#include "http/cluster_page.h"
+#include "http/connections_page.h"
 #include "klamm/base/address.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/rcu.h"
 #include "klamm/metrics/metrics.h"
-#include "node_health.h"
 
 /* Beyond the first, connections wait in the backlog. The second keeps one address from using
  * them all up, and so failing the health checks of another. */

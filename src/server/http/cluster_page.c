@@ -1,4 +1,4 @@
-#include "http_cluster.h"
+#include "http/cluster_page.h"
 
 #include "klamm/base/address.h"
 #include "klamm/base/arena.h"

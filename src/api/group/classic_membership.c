@@ -1,7 +1,7 @@
 /* JoinGroup, SyncGroup, Heartbeat and LeaveGroup. */
-#include "cost.h"
-#include "handlers.h"
+#include "group/handlers.h"
 #include "klamm/config/config.h"
+#include "request_memory.h"
 
 struct join {
     struct kl_join_call call;

@@ -1,11 +1,11 @@
 /* What a request may do. Without an authorizer, everything is allowed. */
 #include "klamm/api/request.h"
 
-#include "exchange.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/security/acl.h"
 #include "klamm/security/authorizer.h"
+#include "request_internal.h"
 
 #define BIT(operation) (1 << KL_ACL_##operation)
 

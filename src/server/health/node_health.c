@@ -1,4 +1,4 @@
-#include "node_health.h"
+#include "health/node_health.h"
 
 #include "klamm/base/rcu.h"
 #include "klamm/log/log_manager.h"

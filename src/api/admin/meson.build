@@ -1,1 +1,0 @@
-api_sources += files('apis.c', 'decide.c')

@@ -1,7 +1,0 @@
-api_sources += files(
-  'add_partitions.c',
-  'admin.c',
-  'apis.c',
-  'producer.c',
-  'write_markers.c',
-)
