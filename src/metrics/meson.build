@@ -1,10 +1,10 @@
 metrics_dep = declare_dependency(
   link_with: static_library('metrics',
-    'cells.c',
     'document.c',
     'process.c',
     'registry.c',
     'scrape.c',
+    'thread_counters.c',
     dependencies: base_dep,
   ),
   dependencies: base_dep,

@@ -4,10 +4,10 @@
 
 #include <pthread.h>
 
-#include "cells.h"
 #include "klamm/base/list.h"
 #include "klamm/base/map.h"
 #include "klamm/metrics/metrics.h"
+#include "thread_counters.h"
 
 struct kl_series {
     struct kl_family *family;

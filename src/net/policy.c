@@ -2,12 +2,12 @@
 
 #include <sys/resource.h>
 
-#include "credentials.h"
+#include "client/credentials.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/address_limit.h"
 #include "klamm/config/config.h"
-#include "node_tls.h"
+#include "security/node_tls.h"
 
 struct builder {
     const struct kl_socket_server_options *options;

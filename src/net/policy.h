@@ -2,10 +2,10 @@
  * Threads: immutable and counted. */
 #pragma once
 
+#include "accept/listener.h"
 #include "klamm/base/vec.h"
 #include "klamm/net/socket_server.h"
-#include "listener.h"
-#include "listener_security.h"
+#include "security/listener_security.h"
 
 struct kl_listener_policy {
     struct kl_listener *listener;

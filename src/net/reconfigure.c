@@ -2,13 +2,13 @@
  * may block, and the home loop puts it in force. Changes that arrive meanwhile collapse into the
  * newest. */
 
-#include "acceptor.h"
-#include "credentials.h"
+#include "accept/acceptor.h"
+#include "client/credentials.h"
+#include "connection/processor.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
-#include "processor.h"
 
 struct change {
     struct kl_job job;

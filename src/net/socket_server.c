@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "acceptor.h"
+#include "accept/acceptor.h"
+#include "connection/processor.h"
 #include "klamm/base/alloc.h"
 #include "klamm/config/budget.h"
 #include "klamm/config/config.h"
-#include "processor.h"
 
 const char *kl_socket_server_role_name(enum kl_socket_server_role role)
 {

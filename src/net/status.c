@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "conn.h"
+#include "connection/conn_internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
 

@@ -1,0 +1,237 @@
+/* The half of the file layer that works on open files. */
+#include "klamm/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "file/internal.h"
+
+/* cachestat(2) came with Linux 6.5, and has this number on every architecture that we run on. */
+#define SYSCALL_CACHESTAT 451
+
+#define WARM_CHUNK_BYTES (128 * KL_KIB)
+
+static int (*fault_hook)(void *, enum kl_file_step, const char *);
+static void *fault_hook_arg;
+
+void kl_file_set_fault_hook(int (*hook)(void *, enum kl_file_step, const char *), void *arg)
+{
+    fault_hook = hook;
+    fault_hook_arg = arg;
+}
+
+bool kl_file_step_fails(enum kl_file_step step, const char *path)
+{
+    const int errnum = KL_UNLIKELY(fault_hook) ? fault_hook(fault_hook_arg, step, path) : 0;
+    if (errnum != 0) {
+        errno = errnum;
+    }
+    return errnum != 0;
+}
+
+int kl_file_open_descriptor(const char *path, int flags)
+{
+    if (kl_file_step_fails(KL_STEP_OPEN, path)) {
+        return -1;
+    }
+    /* Otherwise the first read after a write updates the inode, which a start would do for every
+     * file of every partition. Only a file's owner may ask for this. */
+    const int fd = open(path, flags | O_CLOEXEC | O_NOATIME, 0666);
+    return fd < 0 && errno == EPERM ? open(path, flags | O_CLOEXEC, 0666) : fd;
+}
+
+enum kl_status kl_file_open(struct kl_file *file, const char *path, enum kl_file_mode mode,
+                            struct kl_error *error)
+{
+    static const int flags[] = {
+        [KL_FILE_READ] = O_RDONLY,
+        [KL_FILE_WRITE] = O_RDWR,
+        [KL_FILE_CREATE] = O_RDWR | O_CREAT,
+        [KL_FILE_REPLACE] = O_RDWR | O_CREAT | O_TRUNC,
+    };
+    *file = (struct kl_file){ .fd = kl_file_open_descriptor(path, flags[mode]) };
+    if (file->fd < 0) {
+        return kl_fail_errno(error, errno, "cannot open %s", path);
+    }
+    file->path = kl_strdup(path);
+    return KL_OK;
+}
+
+void kl_file_close(struct kl_file *file)
+{
+    if (file->path) {
+        close(file->fd);
+        free(file->path);
+    }
+    *file = (struct kl_file){ .fd = -1 };
+}
+
+static enum kl_status read_exactly(const struct kl_file *file, int64_t position, void *data,
+                                   size_t size, int flags, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_READ, file->path)) {
+        return kl_fail_errno(error, errno, "cannot read %s", file->path);
+    }
+    for (size_t done = 0; done < size;) {
+        const struct iovec rest = { (char *)data + done, size - done };
+        const ssize_t count = preadv2(file->fd, &rest, 1, position + (int64_t)done, flags);
+        if (count > 0) {
+            done += (size_t)count;
+        } else if (count == 0) {
+            return kl_fail(error, KL_CORRUPT, "%s ends before position %" PRId64, file->path,
+                           position + (int64_t)size);
+        } else if (errno == EOPNOTSUPP && flags != 0) {
+            /* tmpfs and overlayfs may lack RWF_NOWAIT. */
+            if (!kl_file_is_cached(file, position, size)) {
+                return KL_AGAIN;
+            }
+            flags = 0;
+        } else if (errno != EINTR) {
+            return kl_fail_errno(error, errno, "cannot read %s", file->path);
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_file_read(const struct kl_file *file, int64_t position, void *data, size_t size,
+                            struct kl_error *error)
+{
+    return read_exactly(file, position, data, size, 0, error);
+}
+
+enum kl_status kl_file_read_cached(const struct kl_file *file, int64_t position, void *data,
+                                   size_t size, struct kl_error *error)
+{
+    return read_exactly(file, position, data, size, RWF_NOWAIT, error);
+}
+
+static bool is_resident(int fd, int64_t first_page, size_t page_count, size_t page_bytes)
+{
+    const size_t size = page_count * page_bytes;
+    char *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, first_page * (int64_t)page_bytes);
+    if (mapping == MAP_FAILED) {
+        return false;
+    }
+    bool resident = true;
+    unsigned char pages[512];
+    for (size_t done = 0; resident && done < page_count; done += sizeof(pages)) {
+        const size_t count = KL_MIN(page_count - done, sizeof(pages));
+        resident = mincore(mapping + done * page_bytes, count * page_bytes, pages) == 0;
+        for (size_t i = 0; resident && i < count; i++) {
+            resident = pages[i] & 1;
+        }
+    }
+    munmap(mapping, size);
+    return resident;
+}
+
+bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size)
+{
+    static atomic_bool lacks_cachestat;
+    if (size == 0) {
+        return true;
+    }
+    const int64_t page_bytes = getpagesize();
+    const int64_t first_page = position / page_bytes;
+    const int64_t page_count = (position + (int64_t)size - 1) / page_bytes - first_page + 1;
+
+    if (!atomic_load_explicit(&lacks_cachestat, memory_order_relaxed)) {
+        const struct {
+            uint64_t offset, length;
+        } range = { (uint64_t)position, size };
+        struct {
+            uint64_t cached, dirty, writeback, evicted, recently_evicted;
+        } pages = { 0 };
+        const bool answered = syscall(SYSCALL_CACHESTAT, file->fd, &range, &pages, 0) == 0;
+        if (answered && pages.cached > 0) {
+            return pages.cached >= (uint64_t)page_count;
+        }
+        /* No pages at all is also what overlayfs says of a cached file, so ask mincore. */
+        if (!answered && errno == ENOSYS) {
+            atomic_store_explicit(&lacks_cachestat, true, memory_order_relaxed);
+        }
+    }
+    return is_resident(file->fd, first_page, (size_t)page_count, (size_t)page_bytes);
+}
+
+enum kl_status kl_file_warm(const struct kl_file *file, int64_t position, size_t size,
+                            struct kl_error *error)
+{
+    /* Advice starts all the reads at once, but only reading waits for them and sees errors. */
+    (void)posix_fadvise(file->fd, position, (off_t)size, POSIX_FADV_WILLNEED);
+    void *chunk = kl_alloc(KL_MIN(size, WARM_CHUNK_BYTES));
+    enum kl_status status = KL_OK;
+    for (size_t done = 0; status == KL_OK && done < size; done += WARM_CHUNK_BYTES) {
+        status = kl_file_read(file, position + (int64_t)done, chunk,
+                              KL_MIN(size - done, WARM_CHUNK_BYTES), error);
+    }
+    free(chunk);
+    return status;
+}
+
+enum kl_status kl_file_write(const struct kl_file *file, int64_t position, const void *data,
+                             size_t size, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_WRITE, file->path)) {
+        return kl_fail_errno(error, errno, "cannot write %s", file->path);
+    }
+    for (size_t done = 0; done < size;) {
+        const ssize_t count =
+            pwrite(file->fd, (const char *)data + done, size - done, position + (int64_t)done);
+        if (count >= 0) {
+            done += (size_t)count;
+        } else if (errno != EINTR) {
+            return kl_fail_errno(error, errno, "cannot write %s", file->path);
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_file_sync(const struct kl_file *file, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_SYNC, file->path) || fdatasync(file->fd) != 0) {
+        const int errnum = errno;
+        /* Linux marks the pages that it failed to write as clean. Left in the cache, they would
+         * pass the next start's recovery, and its sync, without ever reaching the disk. */
+        (void)posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+        return kl_fail_errno(error, errnum, "cannot sync %s", file->path);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_file_truncate(const struct kl_file *file, int64_t size, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_TRUNCATE, file->path) || ftruncate(file->fd, size) != 0) {
+        return kl_fail_errno(error, errno, "cannot truncate %s", file->path);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_file_size(const struct kl_file *file, int64_t *size, struct kl_error *error)
+{
+    struct stat info;
+    if (fstat(file->fd, &info) != 0) {
+        return kl_fail_errno(error, errno, "cannot examine %s", file->path);
+    }
+    *size = info.st_size;
+    return KL_OK;
+}
+
+enum kl_status kl_file_lock(const struct kl_file *file, struct kl_error *error)
+{
+    /* An open-file lock conflicts with Java's process lock, and also with a second one of ours. */
+    struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
+    if (fcntl(file->fd, F_OFD_SETLK, &lock) == 0) {
+        return KL_OK;
+    }
+    if (errno == EAGAIN || errno == EACCES) {
+        return kl_fail(error, KL_BUSY, "%s is locked by another process", file->path);
+    }
+    return kl_fail_errno(error, errno, "cannot lock %s", file->path);
+}

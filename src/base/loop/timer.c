@@ -1,0 +1,68 @@
+/* A loop's timers. They share one libuv timer and sit in a heap of our own, because a libuv timer
+ * cannot be embedded in a request: it is large, and closing it is asynchronous. */
+#include "klamm/base/clock.h"
+#include "klamm/base/loop.h"
+#include "loop/internal.h"
+
+void kl_timer_init(struct kl_timer *timer, struct kl_loop *loop,
+                   void (*on_expired)(struct kl_timer *))
+{
+    *timer = (struct kl_timer){ .loop = loop, .on_expired = on_expired };
+}
+
+void kl_timer_start_at(struct kl_timer *timer, int64_t deadline_ms)
+{
+    KL_ASSERT_OWNER(timer->loop);
+    kl_deadline_heap_set(&timer->loop->timers, &timer->deadline, deadline_ms);
+}
+
+void kl_timer_start(struct kl_timer *timer, int64_t delay_ms)
+{
+    kl_timer_start_at(timer, kl_deadline_ms(kl_loop_now_ms(timer->loop), KL_MAX(delay_ms, 0)));
+}
+
+void kl_timer_start_no_later_than(struct kl_timer *timer, int64_t deadline_ms)
+{
+    if (!kl_timer_is_active(timer) || deadline_ms < timer->deadline.at_ms) {
+        kl_timer_start_at(timer, deadline_ms);
+    }
+}
+
+void kl_timer_stop(struct kl_timer *timer)
+{
+    if (kl_timer_is_active(timer)) {
+        KL_ASSERT_OWNER(timer->loop);
+        kl_deadline_heap_remove(&timer->loop->timers, &timer->deadline);
+    }
+}
+
+static void on_alarm(uv_timer_t *alarm)
+{
+    struct kl_loop *loop = alarm->data;
+    kl_loop_note_work(loop);
+    loop->alarm_at_ms = INT64_MAX;
+    const int64_t now_ms = kl_loop_now_ms(loop);
+
+    /* The count keeps a timer that restarts itself without delay from holding the loop. */
+    for (size_t left = loop->timers.entries.count; left > 0; left--) {
+        struct kl_deadline *due = kl_deadline_heap_take_due(&loop->timers, now_ms);
+        if (!due) {
+            break;
+        }
+        struct kl_timer *timer = KL_CONTAINER_OF(due, struct kl_timer, deadline);
+        timer->on_expired(timer);
+    }
+}
+
+void kl_loop_set_alarm(struct kl_loop *loop)
+{
+    /* A libuv timer that is set too early is left alone: one needless wake-up costs less than
+     * moving it for every request that parks and then completes. */
+    const int64_t next_ms = kl_deadline_heap_next_ms(&loop->timers);
+    if (next_ms >= loop->alarm_at_ms) {
+        return;
+    }
+    const int64_t now_ms = kl_loop_now_ms(loop);
+    loop->alarm_at_ms = KL_MAX(next_ms, now_ms);
+    uv_timer_start(&loop->alarm, on_alarm, (uint64_t)(loop->alarm_at_ms - now_ms), 0);
+}

@@ -1,0 +1,94 @@
+#include "accept/listener.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "klamm/base/alloc.h"
+
+static struct kl_listener *create(const struct kl_listener_config *config)
+{
+    struct kl_listener *listener = KL_NEW(struct kl_listener);
+    kl_ref_init(&listener->ref);
+    listener->name = kl_strdup(config->name);
+    listener->protocol = config->protocol;
+    listener->host = kl_strdup(config->bind.host);
+    listener->configured_port = config->bind.port;
+    listener->fd = listener->port = -1;
+    kl_meters_init(&listener->meters, config->name);
+    return listener;
+}
+
+enum kl_status kl_listener_new(const struct kl_listener_config *config,
+                               struct kl_listener **listener, struct kl_error *error)
+{
+    struct kl_sockaddrs addresses;
+    if (config->bind.host[0] == '\0') {
+        addresses.items[0] = kl_sockaddr_wildcard(config->bind.port);
+    } else {
+        const enum kl_status status =
+            kl_resolve(config->bind.host, config->bind.port, &addresses, error);
+        if (status != KL_OK) {
+            kl_error_prefix(error, "listener %s", config->name);
+            return status;
+        }
+    }
+    *listener = create(config);
+    (*listener)->address = addresses.items[0];
+    return KL_OK;
+}
+
+struct kl_listener *kl_listener_new_local(void)
+{
+    return create(&(struct kl_listener_config){ .name = "LOCAL", .bind.host = "" });
+}
+
+struct kl_listener *kl_listener_retain(struct kl_listener *listener)
+{
+    kl_ref_acquire(&listener->ref);
+    return listener;
+}
+
+void kl_listener_release(struct kl_listener *listener)
+{
+    if (kl_ref_release(&listener->ref)) {
+        kl_listener_unbind(listener);
+        kl_meters_fini(&listener->meters);
+        free(listener->name);
+        free(listener->host);
+        free(listener);
+    }
+}
+
+bool kl_listener_matches(const struct kl_listener *listener,
+                         const struct kl_listener_config *config)
+{
+    return strcmp(listener->name, config->name) == 0 && listener->protocol == config->protocol &&
+           strcmp(listener->host, config->bind.host) == 0 &&
+           listener->configured_port == config->bind.port;
+}
+
+enum kl_status kl_listener_fail(const struct kl_listener *listener, int errnum,
+                                struct kl_error *error)
+{
+    char endpoint[KL_ENDPOINT_TEXT_SIZE];
+    return kl_fail_errno(error, errnum, "listener %s cannot listen on %s", listener->name,
+                         kl_endpoint_format(listener->host, listener->configured_port, endpoint));
+}
+
+enum kl_status kl_listener_bind(struct kl_listener *listener, struct kl_error *error)
+{
+    listener->fd = kl_socket_bind(&listener->address);
+    if (listener->fd < 0) {
+        return kl_listener_fail(listener, errno, error);
+    }
+    listener->port = kl_socket_port(listener->fd);
+    return KL_OK;
+}
+
+void kl_listener_unbind(struct kl_listener *listener)
+{
+    if (listener->fd >= 0) {
+        close(listener->fd);
+        listener->fd = -1;
+    }
+}

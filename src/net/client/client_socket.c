@@ -1,0 +1,159 @@
+#include "client/client_socket.h"
+
+#include "klamm/base/endian.h"
+#include "klamm/protocol/frame.h"
+
+#define SPILL_BYTES (16 * KL_KIB)
+#define ENCRYPTED_SPILL_BYTES (96 * KL_KIB)
+
+/* What a response may decode to: enough for the densest honest one, and no more. */
+#define ARENA_BYTES_PER_BYTE 64
+#define ARENA_BASE_BYTES (64 * KL_KIB)
+
+struct kl_response *kl_response_new(size_t size)
+{
+    struct kl_response *response = kl_alloc(sizeof(*response) + size);
+    *response = (struct kl_response){ .reply.arena = &response->arena, .size = size };
+    kl_ref_init(&response->ref);
+    return response;
+}
+
+void kl_reply_keep(struct kl_reply *reply)
+{
+    kl_ref_acquire(&KL_CONTAINER_OF(reply, struct kl_response, reply)->ref);
+}
+
+void kl_reply_release(struct kl_reply *reply)
+{
+    struct kl_response *response = KL_CONTAINER_OF(reply, struct kl_response, reply);
+    if (kl_ref_release(&response->ref)) {
+        kl_arena_fini(&response->arena);
+        free(response);
+    }
+}
+
+enum kl_status kl_response_decode(struct kl_response *response, const struct kl_api_schema *api,
+                                  int16_t version, int32_t correlation_id, struct kl_error *error)
+{
+    struct kl_decoder decoder = {
+        .rest = { response->data, response->size },
+        .arena = &response->arena,
+        .arena_limit = ARENA_BASE_BYTES + ARENA_BYTES_PER_BYTE * response->size,
+    };
+    int32_t answered = 0;
+    if (!kl_decode_response_header(&decoder, api, version, &answered)) {
+        return kl_fail(error, KL_INVALID, "%s", decoder.error);
+    }
+    if (answered != correlation_id) {
+        return kl_fail(error, KL_INVALID, "it answered request %d in place of %d (%s)", answered,
+                       correlation_id, api->name);
+    }
+    struct kl_reply *reply = &response->reply;
+    reply->raw = decoder.rest;
+    reply->body = kl_arena_alloc(&response->arena, api->response.size);
+    if (!kl_decode(&decoder, &api->response, version, reply->body)) {
+        return kl_fail(error, KL_INVALID, "%s", decoder.error);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_wire_open(struct kl_wire *wire, struct kl_loop *loop, int fd,
+                            void (*on_ready)(void *, unsigned), void *arg, struct kl_error *error)
+{
+    *wire = (struct kl_wire){ .stream.fd = fd, .max_frame_bytes = INT32_MAX };
+    kl_output_init(&wire->output);
+    const enum kl_status status = kl_watch_open(loop, fd, on_ready, arg, &wire->watch);
+    if (status != KL_OK) {
+        kl_stream_close(&wire->stream);
+        return kl_fail(error, status, "its socket cannot be polled");
+    }
+    return KL_OK;
+}
+
+void kl_wire_close(struct kl_wire *wire)
+{
+    if (!wire->watch) {
+        return;
+    }
+    kl_watch_close(wire->watch);
+    kl_stream_close(&wire->stream);
+    kl_output_drop_all(&wire->output);
+    if (wire->partial) {
+        kl_reply_release(&wire->partial->reply);
+    }
+    *wire = (struct kl_wire){ 0 };
+}
+
+enum kl_status kl_wire_send(struct kl_wire *wire, struct kl_error *error)
+{
+    size_t size = 0;
+    const enum kl_status status = kl_stream_is_handshaking(&wire->stream)
+                                      ? kl_stream_flush(&wire->stream, error)
+                                      : kl_output_send(&wire->output, &wire->stream, &size, error);
+    kl_watch_set(wire->watch, KL_READABLE | (status == KL_AGAIN ? KL_WRITABLE : 0));
+    return status == KL_AGAIN ? KL_OK : status;
+}
+
+static void move_bytes(struct kl_bytes *from, uint8_t *to, size_t *size, size_t wanted)
+{
+    const size_t part = KL_MIN(wanted - *size, from->size);
+    memcpy(to + *size, from->data, part);
+    *size += part;
+    *from = (struct kl_bytes){ from->data + part, from->size - part };
+}
+
+static enum kl_status begin_frame(struct kl_wire *wire, struct kl_error *error)
+{
+    const int32_t size = kl_load_i32(wire->prefix);
+    if (wire->prefix[0] == 0x15 && wire->prefix[1] == 0x03) {
+        return kl_fail(error, KL_INVALID, "it expects TLS");
+    }
+    if (size < 0 || (size_t)size > wire->max_frame_bytes) {
+        return kl_fail(error, KL_INVALID,
+                       "it announced a response of %d bytes, past the %zu allowed", size,
+                       wire->max_frame_bytes);
+    }
+    wire->partial = kl_response_new((size_t)size);
+    wire->partial_size = wire->prefix_size = 0;
+    return KL_OK;
+}
+
+enum kl_status kl_wire_receive(struct kl_wire *wire,
+                               enum kl_status (*on_frame)(void *, struct kl_response *,
+                                                          struct kl_error *),
+                               void *arg, struct kl_error *error)
+{
+    /* Most of a large plaintext response goes straight to its frame. */
+    uint8_t spill[ENCRYPTED_SPILL_BYTES + KL_TLS_RECORD_BYTES];
+    struct kl_stream_read_result read = { .spill = spill,
+                                          .spill_size = wire->stream.tls ? ENCRYPTED_SPILL_BYTES
+                                                                         : SPILL_BYTES };
+    if (wire->partial) {
+        read.direct = wire->partial->data + wire->partial_size;
+        read.direct_size = wire->partial->size - wire->partial_size;
+    }
+    enum kl_status status = kl_stream_read(&wire->stream, &read, error);
+    if (status != KL_OK) {
+        return status == KL_AGAIN ? KL_OK : status;
+    }
+    wire->partial_size += read.direct_size;
+    struct kl_bytes rest = { spill, read.spill_size };
+    while (status == KL_OK) {
+        struct kl_response *response = wire->partial;
+        if (!response) {
+            move_bytes(&rest, wire->prefix, &wire->prefix_size, sizeof(wire->prefix));
+            if (wire->prefix_size < sizeof(wire->prefix)) {
+                break;
+            }
+            status = begin_frame(wire, error);
+            continue;
+        }
+        move_bytes(&rest, response->data, &wire->partial_size, response->size);
+        if (wire->partial_size < response->size) {
+            break;
+        }
+        wire->partial = NULL;
+        status = on_frame(arg, response, error);
+    }
+    return status;
+}

@@ -1,0 +1,141 @@
+#include "client/credentials.h"
+
+#include <stdatomic.h>
+
+#include "klamm/base/assert.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/config.h"
+#include "security/node_tls.h"
+
+/* Counts reloads, which concern the whole process. */
+static atomic_uint generation;
+
+void kl_credentials_expire_all(void)
+{
+    generation++;
+}
+
+bool kl_credentials_are_fresh(const struct kl_credentials *credentials,
+                              const struct kl_config *config)
+{
+    return credentials->config && !credentials->is_doubted &&
+           credentials->generation == generation &&
+           !kl_security_settings_differ(credentials->config, config);
+}
+
+enum kl_security_protocol kl_credentials_protocol(const struct kl_config *config,
+                                                  bool is_for_controller)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    if (is_for_controller) {
+        return node->controller_protocol;
+    }
+    return node->inter_broker_listener ? node->inter_broker_listener->protocol
+                                       : KL_PROTOCOL_PLAINTEXT;
+}
+
+static const char *listener_for(const struct kl_config *config, bool is_for_controller)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    return is_for_controller ? node->controller_listener_name : node->inter_broker_listener->name;
+}
+
+static enum kl_setting mechanism_setting(bool is_for_controller)
+{
+    return is_for_controller ? KL_SET_SASL_MECHANISM_CONTROLLER_PROTOCOL
+                             : KL_SET_SASL_MECHANISM_INTER_BROKER_PROTOCOL;
+}
+
+/* A node connects with the stores that it has accepted, whatever is in the files by now. The
+ * command line runs no node, and reads the files. */
+static enum kl_status take_tls(const struct kl_config *config, const char *listener,
+                               struct kl_tls_context **context, struct kl_error *error)
+{
+    struct kl_tls_set *set = kl_node_tls_acquire();
+    if (!set) {
+        return kl_tls_context_new(config, listener, KL_TLS_CLIENT, NULL, context, error);
+    }
+    *context = kl_tls_set_context(set, listener, KL_TLS_CLIENT);
+    KL_ASSERT(*context); /* The listeners that nodes use cannot change. */
+    kl_tls_context_retain(*context);
+    kl_tls_set_release(set);
+    return KL_OK;
+}
+
+enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl_config *config,
+                                   bool is_for_controller, struct kl_error *error)
+{
+    *credentials =
+        (struct kl_credentials){ .config = kl_config_retain(config), .generation = generation };
+    const enum kl_security_protocol protocol = kl_credentials_protocol(config, is_for_controller);
+    enum kl_status status = KL_OK;
+    if (kl_protocol_has_tls(protocol)) {
+        status = take_tls(config, listener_for(config, is_for_controller),
+                          &credentials->contexts.tls, error);
+    }
+    if (status == KL_OK && kl_protocol_has_sasl(protocol)) {
+        status =
+            kl_sasl_client_context_new(config, listener_for(config, is_for_controller),
+                                       kl_config_text(config, mechanism_setting(is_for_controller)),
+                                       &credentials->contexts.sasl, error);
+    }
+    if (status != KL_OK) {
+        kl_credentials_fini(credentials);
+        kl_error_prefix(error, "connecting to %s on listener %s",
+                        is_for_controller ? "controllers" : "other brokers",
+                        listener_for(config, is_for_controller));
+    }
+    return status;
+}
+
+void kl_credentials_fini(struct kl_credentials *credentials)
+{
+    kl_listener_security_fini(&credentials->contexts);
+    kl_config_release(credentials->config);
+    *credentials = (struct kl_credentials){ 0 };
+}
+
+static enum kl_status check_mechanism(const struct kl_config *config, bool is_for_controller,
+                                      struct kl_error *error)
+{
+    const char *listener = listener_for(config, is_for_controller);
+    const enum kl_setting id = mechanism_setting(is_for_controller);
+    if (!kl_node_listener(kl_config_node(config), listener)) {
+        return KL_OK;
+    }
+    const struct kl_value *enabled =
+        kl_config_for_listener(config, KL_SET_SASL_ENABLED_MECHANISMS, listener);
+    KL_EACH(mechanism, enabled->list) {
+        if (kl_str_is(*mechanism, kl_config_text(config, id))) {
+            return KL_OK;
+        }
+    }
+    return kl_fail(error, KL_INVALID,
+                   "%s is %s, which is not among the sasl.enabled.mechanisms of listener %s",
+                   kl_setting_row(id)->name, kl_config_text(config, id), listener);
+}
+
+static enum kl_status check_target(struct kl_config *config, bool is_for_controller,
+                                   struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    if (kl_protocol_has_sasl(kl_credentials_protocol(config, is_for_controller))) {
+        status = check_mechanism(config, is_for_controller, error);
+    }
+    struct kl_credentials credentials = { 0 };
+    if (status == KL_OK) {
+        status = kl_credentials_init(&credentials, config, is_for_controller, error);
+    }
+    kl_credentials_fini(&credentials);
+    return status;
+}
+
+enum kl_status kl_credentials_check(struct kl_config *config, struct kl_error *error)
+{
+    /* A sole voter may well stay alone, and then never calls anyone. */
+    if (kl_config_node(config)->is_sole_voter) {
+        return KL_OK;
+    }
+    const enum kl_status status = check_target(config, true, error);
+    return status == KL_OK ? check_target(config, false, error) : status;
+}

@@ -1,0 +1,386 @@
+#include "klamm/net/call.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+
+#include "connection/conn_internal.h"
+#include "connection/sasl_authenticator.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/endian.h"
+#include "klamm/protocol/frame.h"
+
+#define FIRST_BLOCK_BYTES 3584
+
+/* What a processor keeps of finished calls, so that the next ones allocate nothing. */
+#define MAX_SPARE_CALLS 64
+#define MAX_SPARE_REPLY_BYTES (16 * KL_KIB)
+
+enum call_state {
+    CALL_HOLDING,     /* Open, and the next request waits for it. */
+    CALL_OVERLAPPING, /* Open. */
+    CALL_REPLIED,
+    CALL_SKIPPED,
+};
+
+struct kl_call {
+    struct kl_outgoing outgoing; /* Its link is in the connection's calls until it is output. */
+    struct kl_processor *processor;
+    struct kl_conn *conn;
+    enum call_state state;
+    bool is_silenced; /* An earlier call closed the connection. */
+    int16_t api_key;
+    struct kl_frame frame;
+    size_t decoded_bytes;
+    atomic_size_t reserved_bytes;
+    bool has_reserve; /* As its connection had when it started. */
+    int64_t received_ns;
+    struct kl_principal principal;
+    void (*on_abandoned)(void *);
+    void *abandoned_arg;
+    struct kl_arena arena;
+    alignas(max_align_t) char first_block[FIRST_BLOCK_BYTES];
+};
+
+static struct kl_call *call_of(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct kl_call, outgoing.link);
+}
+
+static bool is_open(const struct kl_call *call)
+{
+    return call->state == CALL_HOLDING || call->state == CALL_OVERLAPPING;
+}
+
+static void empty_chain(struct kl_chain *chain)
+{
+    KL_EACH(splice, chain->splices) {
+        kl_pin_release(splice->extent.pin);
+    }
+    chain->splices.count = chain->spliced_bytes = chain->buf.size = 0;
+}
+
+static void free_call(struct kl_call *call)
+{
+    kl_chain_fini(&call->outgoing.chain);
+    free(call);
+}
+
+static void recycle(struct kl_call *call)
+{
+    struct kl_processor *processor = call->processor;
+    if (processor->spare_call_count == MAX_SPARE_CALLS) {
+        free_call(call);
+        return;
+    }
+    struct kl_chain *chain = &call->outgoing.chain;
+    if (chain->buf.capacity > MAX_SPARE_REPLY_BYTES) {
+        kl_chain_fini(chain);
+    }
+    empty_chain(chain);
+    kl_list_push_front(&processor->spare_calls, &call->outgoing.link);
+    processor->spare_call_count++;
+}
+
+static void on_sent(struct kl_outgoing *outgoing)
+{
+    recycle(KL_CONTAINER_OF(outgoing, struct kl_call, outgoing));
+}
+
+void kl_call_free_spares(struct kl_processor *processor)
+{
+    KL_LIST_EACH(link, &processor->spare_calls) {
+        free_call(call_of(link));
+    }
+}
+
+static struct kl_call *take_spare(struct kl_processor *processor)
+{
+    struct kl_list *link = kl_list_pop_front(&processor->spare_calls);
+    if (link) {
+        processor->spare_call_count--;
+        return call_of(link);
+    }
+    struct kl_call *call = kl_alloc(sizeof(*call));
+    call->outgoing = (struct kl_outgoing){ .on_done = on_sent };
+    call->processor = processor;
+    return call;
+}
+
+void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
+{
+    struct kl_socket_server *net = conn->processor->net;
+    struct kl_call *call = take_spare(conn->processor);
+    call->conn = conn;
+    call->state = CALL_HOLDING;
+    call->is_silenced = false;
+    call->api_key = frame.size >= sizeof(int16_t) ? kl_load_i16(frame.data) : -1;
+    call->frame = frame;
+    call->decoded_bytes = 0;
+    atomic_init(&call->reserved_bytes, 0);
+    call->has_reserve = kl_conn_has_reserve(conn);
+    call->received_ns = conn->read_ns;
+    call->principal = conn->principal;
+    call->on_abandoned = NULL;
+    kl_arena_init(&call->arena, call->first_block, sizeof(call->first_block));
+    /* Only a Produce is both large and short-lived enough to stay where it was read. */
+    kl_input_take(&conn->input, &net->budget, call->api_key == KL_API_PRODUCE, &call->arena,
+                  &call->frame);
+
+    kl_list_push_back(&conn->calls, &call->outgoing.link);
+    conn->references++;
+    conn->call_count++;
+    conn->open_count++;
+    conn->holding_count++;
+    if (!conn->login || !kl_login_intercept(conn->login, call)) {
+        net->options.on_call(net->options.arg, call);
+    }
+}
+
+/* Passes on the ended calls that no open one is ahead of. */
+static void pass_on_replies(struct kl_conn *conn)
+{
+    while (conn->call_count > 0 && !is_open(call_of(conn->calls.next))) {
+        struct kl_call *call = call_of(kl_list_pop_front(&conn->calls));
+        conn->call_count--;
+        if (call->state == CALL_REPLIED && !call->is_silenced && !conn->is_deaf) {
+            kl_output_push(&conn->output, &call->outgoing);
+        } else {
+            recycle(call);
+        }
+    }
+}
+
+static void end(struct kl_call *call, enum call_state state)
+{
+    struct kl_conn *conn = call->conn;
+    KL_ASSERT_OWNER(call->processor->loop);
+    KL_ASSERT(is_open(call));
+    /* The cleanups may end other calls, so this one must still look open to them. */
+    kl_arena_fini(&call->arena);
+    kl_block_release(call->frame.block);
+    if (call->reserved_bytes > 0) {
+        kl_budget_refund(&call->processor->net->budget, call->reserved_bytes);
+    }
+    conn->decoded_bytes -= call->decoded_bytes;
+    conn->holding_count -= call->state == CALL_HOLDING;
+    conn->open_count--;
+    call->state = state;
+    pass_on_replies(conn);
+    if (conn->lane) {
+        kl_conn_resume_soon(conn);
+    }
+    kl_conn_release(conn);
+}
+
+struct kl_chain *kl_call_begin_reply(struct kl_call *call)
+{
+    struct kl_chain *chain = &call->outgoing.chain;
+    empty_chain(chain);
+    kl_buf_extend(&chain->buf, KL_FRAME_PREFIX_SIZE);
+    return chain;
+}
+
+void kl_call_reply(struct kl_call *call)
+{
+    struct kl_chain *chain = &call->outgoing.chain;
+    KL_ASSERT(chain->buf.size >= KL_FRAME_PREFIX_SIZE);
+    const size_t size = kl_chain_size(chain) - KL_FRAME_PREFIX_SIZE;
+    if (size > INT32_MAX) {
+        kl_call_close(call, KL_CLOSE_FAILED, "a reply of %zu bytes does not fit a frame", size);
+        return;
+    }
+    kl_store_i32(chain->buf.data, (int32_t)size);
+    if (call->conn->login && call->api_key == KL_API_API_VERSIONS) {
+        kl_login_note_versions(call->conn->login, kl_buf_bytes(&chain->buf));
+    }
+    end(call, CALL_REPLIED);
+}
+
+void kl_call_skip_reply(struct kl_call *call)
+{
+    end(call, CALL_SKIPPED);
+}
+
+void kl_call_close(struct kl_call *call, enum kl_close_reason reason, const char *format, ...)
+{
+    struct kl_error cause;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(cause.message, sizeof(cause.message), format, args);
+    va_end(args);
+    kl_conn_close_later(call->conn, reason, cause.message);
+    for (struct kl_list *link = call->outgoing.link.next; link != &call->conn->calls;
+         link = link->next) {
+        call_of(link)->is_silenced = true;
+    }
+    end(call, CALL_SKIPPED);
+}
+
+void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *), void *arg)
+{
+    call->on_abandoned = on_abandoned;
+    call->abandoned_arg = arg;
+    if (on_abandoned && call->conn->is_deaf) {
+        kl_conn_resume_soon(call->conn);
+    }
+}
+
+static struct kl_call *next_to_abandon(struct kl_conn *conn)
+{
+    KL_LIST_EACH(link, &conn->calls) {
+        if (is_open(call_of(link)) && call_of(link)->on_abandoned) {
+            return call_of(link);
+        }
+    }
+    return NULL;
+}
+
+void kl_call_abandon_all(struct kl_conn *conn)
+{
+    /* A callback may end any call, so each search starts over. */
+    for (struct kl_call *call; (call = next_to_abandon(conn)) != NULL;) {
+        void (*on_abandoned)(void *) = call->on_abandoned;
+        call->on_abandoned = NULL;
+        on_abandoned(call->abandoned_arg);
+    }
+}
+
+static bool is_large(const struct kl_call *call)
+{
+    return call->frame.size + call->decoded_bytes + call->reserved_bytes > KL_SMALL_FRAME_BYTES;
+}
+
+bool kl_call_is_in_the_way(const struct kl_call *call)
+{
+    return is_large(call) && !call->has_reserve &&
+           kl_budget_is_tight(&call->processor->net->budget);
+}
+
+bool kl_call_any_is_large(const struct kl_conn *conn)
+{
+    KL_LIST_EACH(link, &conn->calls) {
+        const struct kl_call *call = call_of(link);
+        if (is_open(call) && is_large(call)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void kl_call_allow_overlap(struct kl_call *call)
+{
+    if (call->state == CALL_HOLDING) {
+        call->state = CALL_OVERLAPPING;
+        call->conn->holding_count--;
+        call->conn->overlap_key = call->api_key;
+        kl_conn_resume_soon(call->conn);
+    }
+}
+
+void kl_call_mute(struct kl_call *call, int64_t delay_ms)
+{
+    struct kl_conn *conn = call->conn;
+    if (delay_ms > 0) {
+        const int64_t until_ms = kl_deadline_ms(kl_loop_now_ms(call->processor->loop), delay_ms);
+        conn->muted_until_ms = KL_MAX(conn->muted_until_ms, until_ms);
+        kl_conn_resume_soon(conn);
+    }
+}
+
+bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch)
+{
+    kl_conn_watch_cancel(watch);
+    if (call->conn->lane) {
+        kl_list_push_back(&call->conn->watches, &watch->link);
+    }
+    return call->conn->lane != NULL;
+}
+
+void kl_conn_watch_cancel(struct kl_conn_watch *watch)
+{
+    if (watch->link.next) {
+        kl_list_remove(&watch->link);
+    }
+}
+
+static void append_note(struct kl_note *note, struct kl_str text)
+{
+    const size_t size = KL_MIN(text.size, sizeof(note->text) - note->size);
+    if (size > 0) {
+        memcpy(note->text + note->size, text.data, size);
+        note->size += (uint8_t)size;
+    }
+}
+
+void kl_call_note_client_id(struct kl_call *call, struct kl_str client_id)
+{
+    call->conn->client_id.size = 0;
+    append_note(&call->conn->client_id, client_id);
+}
+
+void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_str version)
+{
+    struct kl_note *note = &call->conn->software;
+    note->size = 0;
+    append_note(note, name);
+    if (version.size > 0) {
+        append_note(note, KL_STR(" "));
+        append_note(note, version);
+    }
+}
+
+uint8_t *kl_call_frame(struct kl_call *call)
+{
+    return call->frame.data;
+}
+
+size_t kl_call_frame_size(const struct kl_call *call)
+{
+    return call->frame.size;
+}
+
+struct kl_arena *kl_call_arena(struct kl_call *call)
+{
+    return &call->arena;
+}
+
+void kl_call_charge(struct kl_call *call, size_t size)
+{
+    call->decoded_bytes += size;
+    call->conn->decoded_bytes += size;
+    kl_conn_resume_soon(call->conn);
+}
+
+bool kl_call_reserve(struct kl_call *call, size_t size)
+{
+    struct kl_budget *budget = &call->processor->net->budget;
+    kl_budget_charge(budget, size);
+    const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
+    return own_bytes <= KL_CALL_HEAVY_BYTES || call->has_reserve ||
+           !kl_budget_is_overrun(budget, own_bytes);
+}
+
+struct kl_loop *kl_call_loop(const struct kl_call *call)
+{
+    return call->processor->loop;
+}
+
+const struct kl_peer *kl_call_peer(const struct kl_call *call)
+{
+    return &call->conn->peer;
+}
+
+const struct kl_principal *kl_call_principal(const struct kl_call *call)
+{
+    return &call->principal;
+}
+
+bool kl_call_is_past_login(const struct kl_call *call)
+{
+    return call->conn->trusted_by_ms == 0;
+}
+
+int64_t kl_call_received_ns(const struct kl_call *call)
+{
+    return call->received_ns;
+}

@@ -1,0 +1,219 @@
+/* How a connection begins and ends. pump.c has what happens in between. */
+#include "connection/conn_internal.h"
+
+#include <stdio.h>
+
+#include "accept/acceptor.h"
+#include "connection/sasl_authenticator.h"
+#include "klamm/base/alloc.h"
+#include "klamm/base/logging.h"
+
+static_assert(sizeof(struct kl_conn) <= 1024, "an idle connection must stay well under 2 KB");
+
+static void describe_peer(struct kl_conn *conn, const struct kl_arrival *arrival)
+{
+    conn->peer = (struct kl_peer){
+        .listener = conn->listener->name,
+        .protocol = kl_security_protocol_name(conn->listener->protocol),
+        .is_local = !arrival->slot.listener,
+        .ip = arrival->ip,
+        .port = arrival->port,
+    };
+    kl_ip_format(&arrival->ip, conn->peer.host);
+    conn->principal = KL_ANONYMOUS;
+    conn->principal.is_this_node = conn->peer.is_local;
+}
+
+/* Its age counts from the accept, which the handover may have put behind newer activity. */
+static void join_lane(struct kl_conn *conn)
+{
+    struct kl_list *newer = &conn->lane->conns;
+    while (newer->prev != &conn->lane->conns &&
+           kl_conn_of(newer->prev)->active_ns > conn->active_ns) {
+        newer = newer->prev;
+    }
+    kl_list_push_back(newer, &conn->link);
+}
+
+/* The TLS session is made only when its first bytes come, so a silent peer costs no more here
+ * than on any listener. */
+static void demand_proof(struct kl_conn *conn)
+{
+    const struct kl_listener_security *security = &conn->lane->rules->security;
+    conn->is_handshaking = security->tls != NULL;
+    conn->login = security->sasl ? kl_login_new(conn) : NULL;
+    if (conn->is_handshaking || conn->login) {
+        conn->trusted_by_ms = kl_loop_now_ms(conn->processor->loop) +
+                              conn->processor->policy->authentication_timeout_ms;
+        kl_timer_start_at(&conn->timer, conn->trusted_by_ms);
+    }
+}
+
+void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival)
+{
+    struct kl_loop *loop = lane->processor->loop;
+    struct kl_conn *conn = kl_alloc(sizeof(*conn));
+    *conn = (struct kl_conn){
+        .processor = lane->processor,
+        .lane = lane,
+        .active_ns = arrival->at_ns,
+        .references = 1,
+        .stream.fd = arrival->fd,
+        .task.run = kl_conn_on_task,
+        .waiter = { .loop = loop, .task.run = kl_conn_on_budget },
+        .listener = kl_listener_retain(arrival->listener),
+        .slot = arrival->slot,
+    };
+    kl_output_init(&conn->output);
+    kl_list_init(&conn->calls);
+    kl_list_init(&conn->watches);
+    kl_list_init(&conn->handshake.waiting_link);
+    kl_list_init(&conn->handshake.begun_link);
+    kl_timer_init(&conn->timer, loop, kl_conn_on_timer);
+    describe_peer(conn, arrival);
+    join_lane(conn);
+    const enum kl_status status =
+        lane->rules->is_protected
+            ? kl_watch_open(loop, arrival->fd, kl_conn_on_ready, conn, &conn->watch)
+            : kl_new_conn_queue_add(lane->processor->lobby, arrival->fd, kl_conn_on_ready, conn,
+                                    &conn->watch);
+    if (status != KL_OK) {
+        kl_conn_close(conn, KL_CLOSE_FAILED, "its socket cannot be polled");
+        return;
+    }
+    kl_watch_set(conn->watch, KL_READABLE);
+    demand_proof(conn);
+}
+
+void kl_conn_set_user(struct kl_conn *conn, const char *name)
+{
+    KL_ASSERT(!conn->user);
+    conn->user = kl_strdup(name);
+    conn->principal.name = kl_str_from(conn->user);
+}
+
+void kl_conn_release(struct kl_conn *conn)
+{
+    if (--conn->references == 0) {
+        kl_listener_release(conn->listener);
+        kl_login_free(conn->login);
+        free(conn->user);
+        free(conn);
+    }
+}
+
+static enum kl_level level_of(enum kl_close_reason reason)
+{
+    switch (reason) {
+    case KL_CLOSE_PEER:
+    case KL_CLOSE_SHUTDOWN:
+        return KL_LEVEL_DEBUG;
+    case KL_CLOSE_IDLE:
+        return KL_LEVEL_INFO;
+    default:
+        return KL_LEVEL_WARN;
+    }
+}
+
+/* Each reason has its own limit, so a flood of one cannot hide another. */
+static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
+{
+    static struct kl_logger_rate_limit limits[KL_CLOSE_REASON_COUNT];
+    const enum kl_level level = level_of(reason);
+    char endpoint[KL_ENDPOINT_TEXT_SIZE];
+    const bool has_id = conn->client_id.size > 0;
+    kl_logger_write(KL_LOGGER_NET, level, level == KL_LEVEL_DEBUG ? NULL : &limits[reason],
+                    "closed the connection from %s on %s%s%.*s%s: %s",
+                    kl_endpoint_format(conn->peer.host, conn->peer.port, endpoint),
+                    conn->peer.listener, has_id ? " (client id '" : "", conn->client_id.size,
+                    conn->client_id.text, has_id ? "')" : "", cause);
+}
+
+void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
+{
+    if (conn->lane && !conn->is_closing) {
+        conn->is_closing = true;
+        conn->closing_reason = reason;
+        log_close(conn, reason, cause);
+    }
+}
+
+static void release_resources(struct kl_conn *conn)
+{
+    struct kl_socket_server *net = conn->processor->net;
+    if (conn->slot.listener) {
+        kl_acceptor_release(net, conn->slot, false);
+    }
+    if (conn->is_paused && kl_budget_cancel(&net->budget, &conn->waiter)) {
+        conn->references--;
+    }
+    kl_timer_stop(&conn->timer);
+    kl_handshake_forget(conn);
+    kl_input_fini(&conn->input);
+    kl_output_drop_all(&conn->output);
+    if (conn->charged_bytes > 0) {
+        kl_budget_refund(&net->budget, conn->charged_bytes);
+    }
+    /* Last, so that a peer that sees the end finds all that it held given back. */
+    kl_watch_close(conn->watch);
+    kl_stream_close(&conn->stream);
+}
+
+void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
+{
+    if (!conn->lane) {
+        return;
+    }
+    if (conn->is_closing) {
+        reason = conn->closing_reason;
+    } else if (level_of(reason) >= kl_logger_level(KL_LOGGER_NET)) {
+        struct kl_error cause;
+        va_list args;
+        va_start(args, format);
+        (void)vsnprintf(cause.message, sizeof(cause.message), format, args);
+        va_end(args);
+        log_close(conn, reason, cause.message);
+    }
+    kl_series_add(conn->listener->meters.closed[reason], 1);
+    conn->lane = NULL;
+    conn->is_deaf = true;
+    kl_list_remove(&conn->link);
+    release_resources(conn);
+    kl_processor_forget(conn->processor);
+
+    kl_call_abandon_all(conn);
+    for (struct kl_list *link; (link = kl_list_pop_front(&conn->watches)) != NULL;) {
+        struct kl_conn_watch *watch = KL_CONTAINER_OF(link, struct kl_conn_watch, link);
+        watch->on_closed(watch);
+    }
+    kl_conn_release(conn);
+}
+
+bool kl_conn_evict(struct kl_conn *conn)
+{
+    const struct kl_socket_policy *policy = conn->processor->policy;
+    if (!kl_acceptor_release(conn->processor->net, conn->slot, true)) {
+        return false;
+    }
+    conn->slot.listener = NULL;
+    kl_conn_close(conn, KL_CLOSE_EVICTED,
+                  "it was the least recently used, and the server is over %smax.connections (%d)",
+                  policy->is_max_derived ? "the descriptor limit's share for " : "",
+                  policy->limits.max_connections);
+    return true;
+}
+
+void kl_conn_resume_soon(struct kl_conn *conn)
+{
+    if (!conn->is_running && !conn->is_task_posted) {
+        conn->is_task_posted = true;
+        conn->references++;
+        kl_loop_post(conn->processor->loop, &conn->task);
+    }
+}
+
+bool kl_conn_is_waiting_for_us(const struct kl_conn *conn)
+{
+    return conn->open_count > 0 || conn->is_paused || conn->muted_until_ms > 0 ||
+           kl_list_is_linked(&conn->handshake.waiting_link);
+}

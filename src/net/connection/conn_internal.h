@@ -1,0 +1,130 @@
+/* An accepted connection and its calls.
+ *
+ *   socket -> input -> calls, in request order -> output -> socket
+ *
+ * Everything that moves it along happens in one function, reached from the socket, the timer or a
+ * posted task. So a handler that ends a call only changes state, and is never re-entered.
+ *
+ * A closed connection has no lane, and lasts until its open calls have ended.
+ * Threads: its processor's loop. */
+#pragma once
+
+#include "connection/processor.h"
+#include "klamm/security/access.h"
+#include "transport/output.h"
+
+#define KL_NOTE_BYTES 63
+
+/* The start of some text that the client chose. */
+struct kl_note {
+    uint8_t size;
+    char text[KL_NOTE_BYTES];
+};
+
+struct kl_conn {
+    struct kl_processor *processor;
+    struct kl_processor_listener *lane;
+    struct kl_list link;
+    int64_t active_ns;
+    int64_t read_ns;
+    unsigned references; /* One while open, and one for each call and each task. */
+
+    struct kl_stream stream;
+    struct kl_watch *watch;
+    struct kl_input input;
+    struct kl_output output;
+    size_t decoded_bytes; /* What the open calls hold beside their frames. */
+    size_t charged_bytes; /* For those and the output, when the connection last came to rest. */
+
+    struct kl_list calls; /* Open, or ended behind one that is. */
+    unsigned call_count;  /* Of that list. */
+    unsigned open_count;
+    unsigned holding_count; /* Open calls that have not allowed the overlap. */
+    int16_t overlap_key;
+
+    bool is_running; /* Its function is on the stack, and will see any change. */
+    bool is_task_posted;
+    bool is_socket_full;
+    bool has_next_frame; /* Whole, but it cannot start yet. */
+    bool is_input_due;   /* The socket was readable when we could not read. */
+    bool is_paused;      /* It waits for the budget. */
+    bool has_hung_up;    /* The peer will send no more than it has. */
+    bool is_deaf;        /* Nobody listens for replies. */
+    bool is_closing;     /* It starts no more calls, and closes after the replies so far. */
+    enum kl_close_reason closing_reason;
+
+    struct kl_task task;
+    struct kl_timer timer;
+    struct kl_budget_waiter waiter;
+    int64_t muted_until_ms;
+    int64_t progress_ms; /* When what holds memory last made progress; 0 if nothing does. */
+    size_t bytes_since_progress;
+
+    struct kl_listener *listener;
+    struct kl_conn_slot slot;
+    struct kl_peer peer;
+    struct kl_principal principal;
+    struct kl_note client_id;
+    struct kl_note software;
+    struct kl_list watches;
+
+    struct kl_login *login; /* NULL unless the listener uses SASL. */
+    int64_t trusted_by_ms;  /* The deadline of TLS and SASL; 0 once both are through. */
+    bool is_handshaking;
+    char *user; /* The principal's name, unless that is ANONYMOUS. */
+    struct kl_handshake handshake;
+};
+
+static inline struct kl_conn *kl_conn_of(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct kl_conn, link);
+}
+
+/* Whether it is a peer's, which may use more of the budget. The connection is open. */
+static inline bool kl_conn_has_reserve(const struct kl_conn *conn)
+{
+    return conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
+}
+
+/* Consumes the arrival's socket and slot. */
+void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival);
+
+/* Closes at once, and abandons the open calls. Closing closes no other connection. */
+void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
+    KL_PRINTF(3, 4);
+
+/* Logs the cause now, and closes after the replies so far. */
+void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause);
+
+/* Closes the connection if the quota still needs that. */
+bool kl_conn_evict(struct kl_conn *conn);
+
+void kl_conn_release(struct kl_conn *conn);
+
+/* Has the connection look at its state again before the loop sleeps. */
+void kl_conn_resume_soon(struct kl_conn *conn);
+
+/* Whether its silence is our doing, so that it is not idle. */
+bool kl_conn_is_waiting_for_us(const struct kl_conn *conn);
+
+/* Copies name. */
+void kl_conn_set_user(struct kl_conn *conn, const char *name);
+
+/* For conn.c, from pump.c. */
+void kl_conn_on_ready(void *arg, unsigned events);
+void kl_conn_on_task(struct kl_task *task);
+void kl_conn_on_timer(struct kl_timer *timer);
+void kl_conn_on_budget(struct kl_task *task);
+
+/* The rest is call.c's. */
+
+/* Takes the frame that was peeked, and runs the handler. */
+void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
+
+/* Tells each open call that asked for it that nobody listens. */
+void kl_call_abandon_all(struct kl_conn *conn);
+
+/* Whether an open call holds more than a small frame's memory. */
+bool kl_call_any_is_large(const struct kl_conn *conn);
+
+void kl_call_free_spares(struct kl_processor *processor);

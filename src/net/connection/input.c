@@ -1,0 +1,270 @@
+#include "connection/input.h"
+
+#include "klamm/base/endian.h"
+
+#define SLAB_BYTES (144 * KL_KIB)
+#define SLAB_MIN_ROOM (48 * KL_KIB)
+
+/* Twice what a producer sends at most, unless it is told otherwise. */
+#define ORDINARY_FRAME_BYTES (2 * KL_MIB)
+
+/* Below this, copying a frame costs less than keeping the slab for it. */
+#define COPY_BELOW_BYTES (4 * KL_KIB)
+
+static struct kl_block *block_resize(struct kl_block *block, struct kl_budget *budget,
+                                     size_t capacity)
+{
+    const struct kl_block before = block ? *block : (struct kl_block){ budget, .references = 1 };
+    block = kl_realloc(block, 1, sizeof(*block) + capacity);
+    *block = before;
+    block->capacity = capacity;
+    if (block->has_pass) {
+        kl_budget_set_pass_size(budget, capacity);
+    } else if (budget) {
+        kl_budget_charge(budget, capacity - before.capacity);
+    }
+    return block;
+}
+
+static struct kl_block *block_copy(struct kl_budget *budget, const uint8_t *data, size_t size)
+{
+    struct kl_block *block = block_resize(NULL, budget, size);
+    memcpy(block->data, data, size);
+    return block;
+}
+
+void kl_block_release(struct kl_block *block)
+{
+    if (!block || --block->references > 0) {
+        return;
+    }
+    if (block->has_pass) {
+        kl_budget_return_pass(block->budget);
+    } else if (block->budget) {
+        kl_budget_refund(block->budget, block->capacity);
+    }
+    free(block);
+}
+
+/* Leaves the block to the calls that still point into it, and at their expense. */
+void kl_slab_fini(struct kl_slab *slab)
+{
+    if (slab->block) {
+        slab->block->budget = slab->budget;
+        kl_budget_charge(slab->budget, slab->block->capacity);
+        kl_block_release(slab->block);
+        slab->block = NULL;
+    }
+}
+
+static void slab_make_room(struct kl_slab *slab)
+{
+    if (slab->block && slab->block->references > 1) {
+        if (SLAB_BYTES - slab->pinned_bytes >= SLAB_MIN_ROOM) {
+            return;
+        }
+        kl_slab_fini(slab);
+    }
+    if (!slab->block) {
+        slab->block = block_resize(NULL, NULL, SLAB_BYTES);
+    }
+    slab->pinned_bytes = 0;
+}
+
+void kl_input_fini(struct kl_input *input)
+{
+    kl_block_release(input->source);
+    kl_block_release(input->partial);
+    *input = (struct kl_input){ 0 };
+}
+
+static size_t announced_size(const struct kl_input *input)
+{
+    return (uint32_t)kl_load_i32(input->prefix);
+}
+
+/* Room follows what has arrived, not what was announced. It grows eightfold at first, so that a
+ * usual batch is allocated once, and then doubles, but never by much of the budget unless it is
+ * counted apart. */
+static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_t arrived)
+{
+    const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
+    const size_t share = KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES);
+    const bool has_pass = input->partial && input->partial->has_pass;
+    const size_t headroom = has_pass ? wanted : KL_MIN(wanted, share);
+    input->partial =
+        block_resize(input->partial, budget, KL_MIN(arrived + headroom, announced_size(input)));
+}
+
+enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struct kl_stream *stream,
+                             size_t *size, struct kl_error *error)
+{
+    KL_ASSERT(!input->source);
+    slab_make_room(slab);
+    struct kl_stream_read_result read = {
+        .spill = slab->block->data + slab->pinned_bytes,
+        .spill_size = SLAB_BYTES - slab->pinned_bytes - KL_TLS_RECORD_BYTES,
+    };
+    if (input->partial) {
+        if (input->partial_size == input->partial->capacity) {
+            grow_partial(input, slab->budget, input->partial_size);
+        }
+        read.direct = input->partial->data + input->partial_size;
+        read.direct_size = input->partial->capacity - input->partial_size;
+    }
+    /* What spills past the frame may have to be kept, and nobody asked the budget for it. */
+    if (kl_budget_is_tight(slab->budget)) {
+        const size_t allowed = COPY_BELOW_BYTES + (stream->tls ? read.direct_size : 0);
+        read.spill_size = KL_MIN(read.spill_size, allowed);
+    }
+    const enum kl_status status = kl_stream_read(stream, &read, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    input->partial_size += read.direct_size;
+    if (read.spill_size > 0) {
+        input->source = slab->block;
+        input->source->references++;
+        input->unread = read.spill;
+        input->unread_size = read.spill_size;
+        slab->pinned_bytes += read.spill_size;
+    }
+    *size += read.direct_size + read.spill_size;
+    return KL_OK;
+}
+
+static void skip(struct kl_input *input, size_t size)
+{
+    input->unread += size;
+    input->unread_size -= size;
+    if (input->unread_size == 0) {
+        kl_block_release(input->source);
+        input->source = NULL;
+    }
+}
+
+/* A foreign protocol's first bytes read as a huge size. */
+static const char *foreign_protocol(const uint8_t prefix[static 4])
+{
+    static const char http_methods[][4] = { "GET ", "POST", "HEAD", "PUT ", "DELE",
+                                            "OPTI", "PATC", "CONN", "PRI " };
+    if (prefix[0] == 0x16 && prefix[1] == 0x03) {
+        return "a TLS handshake to a listener that does not use TLS";
+    }
+    for (size_t i = 0; i < KL_COUNT_OF(http_methods); i++) {
+        if (memcmp(prefix, http_methods[i], sizeof(http_methods[i])) == 0) {
+            return "an HTTP request to a port that speaks Kafka's protocol";
+        }
+    }
+    if (memcmp(prefix, "PROX", 4) == 0 || memcmp(prefix, "\r\n\r\n", 4) == 0) {
+        return "a PROXY protocol header, which is not supported";
+    }
+    return NULL;
+}
+
+static void explain_size(const struct kl_input *input, const struct kl_frame_limits *limits,
+                         struct kl_error *error)
+{
+    const int32_t size = kl_load_i32(input->prefix);
+    const char *foreign = foreign_protocol(input->prefix);
+    if (foreign) {
+        kl_fail(error, KL_INVALID, "it sent %s", foreign);
+    } else if (size < (int32_t)limits->min_bytes) {
+        kl_fail(error, KL_INVALID, "a frame of %d bytes cannot hold a request", size);
+    } else {
+        kl_fail(error, KL_INVALID, "a request of %d bytes exceeds %s (%zu)", size, limits->max_name,
+                limits->max_bytes);
+    }
+}
+
+enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budget,
+                                  const struct kl_frame_limits *limits, struct kl_frame *frame,
+                                  struct kl_error *error)
+{
+    const size_t prefix_part =
+        KL_MIN(sizeof(input->prefix) - input->prefix_size, input->unread_size);
+    if (prefix_part > 0) {
+        memcpy(input->prefix + input->prefix_size, input->unread, prefix_part);
+        input->prefix_size += (uint8_t)prefix_part;
+        skip(input, prefix_part);
+    }
+    if (input->prefix_size < sizeof(input->prefix)) {
+        return KL_FRAME_INCOMPLETE;
+    }
+    const size_t size = announced_size(input);
+    if (size < limits->min_bytes || size > limits->max_bytes) {
+        explain_size(input, limits, error);
+        return KL_FRAME_INVALID;
+    }
+    if (!input->partial && input->unread_size >= size) {
+        *frame = (struct kl_frame){ input->unread, size, input->source };
+        return KL_FRAME_READY;
+    }
+
+    const size_t part = KL_MIN(size - input->partial_size, input->unread_size);
+    if (!input->partial && kl_budget_is_tight(budget)) {
+        input->partial = block_resize(NULL, budget, part); /* It has not asked for more. */
+    } else if (!input->partial || input->partial->capacity < input->partial_size + part) {
+        grow_partial(input, budget, input->partial_size + part);
+    }
+    if (part > 0) {
+        memcpy(input->partial->data + input->partial_size, input->unread, part);
+        input->partial_size += part;
+        skip(input, part);
+    }
+    *frame = (struct kl_frame){ input->partial->data, size, input->partial };
+    return input->partial_size == size ? KL_FRAME_READY : KL_FRAME_INCOMPLETE;
+}
+
+void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_brief,
+                   struct kl_arena *arena, struct kl_frame *frame)
+{
+    input->prefix_size = 0;
+    if (input->partial) {
+        input->partial = NULL;
+        input->partial_size = 0;
+        return;
+    }
+    if (frame->size == 0) {
+        *frame = (struct kl_frame){ .data = kl_arena_alloc(arena, 1) };
+        return;
+    }
+    if (frame->size < COPY_BELOW_BYTES) {
+        frame->data = memcpy(kl_arena_alloc(arena, frame->size), frame->data, frame->size);
+        frame->block = NULL;
+    } else if (is_brief) {
+        frame->block->references++;
+    } else {
+        frame->block = block_copy(budget, frame->data, frame->size);
+        frame->data = frame->block->data;
+    }
+    skip(input, frame->size);
+}
+
+void kl_input_leave_slab(struct kl_input *input, struct kl_slab *slab)
+{
+    if (input->source && input->source == slab->block) {
+        input->source = block_copy(slab->budget, input->unread, input->unread_size);
+        input->unread = input->source->data;
+        kl_block_release(slab->block);
+    }
+}
+
+bool kl_input_needs_budget(const struct kl_input *input)
+{
+    return input->partial && !input->partial->has_pass &&
+           announced_size(input) > KL_SMALL_FRAME_BYTES;
+}
+
+enum kl_budget_tier kl_input_tier(const struct kl_input *input)
+{
+    return announced_size(input) > ORDINARY_FRAME_BYTES ? KL_BUDGET_HUGE : KL_BUDGET_ORDINARY;
+}
+
+void kl_input_take_pass(struct kl_input *input)
+{
+    struct kl_block *block = input->partial;
+    block->has_pass = true;
+    kl_budget_set_pass_size(block->budget, block->capacity);
+    kl_budget_refund(block->budget, block->capacity);
+}

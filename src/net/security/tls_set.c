@@ -1,0 +1,208 @@
+#include "security/tls_set.h"
+
+#include <limits.h>
+
+#include "klamm/base/logging.h"
+#include "klamm/base/ref.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/config.h"
+#include "klamm/security/tls_trial.h"
+#include "security/listener_security.h"
+
+struct entry {
+    char *listener;
+    struct kl_tls_context *server;
+    struct kl_tls_context *client; /* NULL unless nodes use the listener. */
+};
+
+struct kl_tls_set {
+    struct kl_ref ref;
+    KL_VEC(struct entry) entries;
+};
+
+static const struct kl_tls_problems every_problem = { UINT_MAX, UINT_MAX, true };
+
+static const struct entry *find(const struct kl_tls_set *set, const char *listener)
+{
+    for (size_t i = 0; set && i < set->entries.count; i++) {
+        if (strcmp(set->entries.items[i].listener, listener) == 0) {
+            return &set->entries.items[i];
+        }
+    }
+    return NULL;
+}
+
+struct kl_tls_context *kl_tls_set_context(const struct kl_tls_set *set, const char *listener,
+                                          enum kl_tls_side side)
+{
+    const struct entry *entry = find(set, listener);
+    if (!entry) {
+        return NULL;
+    }
+    return side == KL_TLS_SERVER ? entry->server : entry->client;
+}
+
+static bool is_called_by_nodes(const struct kl_node_config *node, const char *listener)
+{
+    const char *controller = node->controller_listener_name;
+    return (controller && strcmp(listener, controller) == 0) ||
+           (node->inter_broker_listener &&
+            strcmp(listener, node->inter_broker_listener->name) == 0);
+}
+
+/* The name by which other nodes reach this one. NULL if the listener is not this node's. */
+static const char *host_of(const struct kl_node_config *node, const char *name)
+{
+    const struct kl_listener_config *listener = kl_node_listener(node, name);
+    if (!listener) {
+        return NULL;
+    }
+    KL_EACH(voter, node->voters) {
+        if (listener->is_controller && voter->id == node->id && voter->address.host) {
+            return voter->address.host;
+        }
+    }
+    return listener->advertised.host;
+}
+
+/* A start has nothing to compare with, and other nodes may have other trust stores. But no trust
+ * store makes up for a certificate that may not be used on one side of a connection. */
+static enum kl_status check_first(const struct kl_node_config *node, const struct entry *entry,
+                                  struct kl_error *error)
+{
+    /* A sole voter may well stay alone. */
+    if (node->is_sole_voter || !is_called_by_nodes(node, entry->listener)) {
+        return KL_OK;
+    }
+    const char *host = host_of(node, entry->listener);
+    struct kl_tls_problems tolerated = every_problem;
+    tolerated.client &= ~(unsigned)KL_TLS_WRONG_PURPOSE;
+    tolerated.server = host ? tolerated.client : tolerated.server;
+    struct kl_tls_problems found;
+    const enum kl_status status =
+        kl_tls_try_handshake(entry->client, entry->server, host, tolerated, &found, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "nodes could not connect to each other");
+    } else if (host && ((found.server | found.client) & KL_TLS_UNTRUSTED)) {
+        KL_LOG_LIMITED(SECURITY, WARN,
+                       "listener %s: a node with this trust store would refuse this node's "
+                       "certificate",
+                       entry->listener);
+    }
+    return status;
+}
+
+/* A problem that the old stores have with each other is no reason to refuse the new ones: the old
+ * certificate may have expired, and other nodes may trust what this one does not. */
+static enum kl_status check_renewal(const struct entry *old, const struct entry *new,
+                                    const char *host, bool is_alone, struct kl_error *error)
+{
+    struct kl_tls_problems tolerated;
+    enum kl_status status =
+        kl_tls_try_handshake(old->client, old->server, host, every_problem, &tolerated, error);
+    if (is_alone && ((tolerated.server | tolerated.client) & KL_TLS_UNTRUSTED)) {
+        return status; /* These stores were never meant for connections between nodes. */
+    }
+    const struct {
+        const struct entry *calling;
+        const struct entry *called;
+        const char *failure;
+    } trials[] = {
+        { new, new, "nodes with the new stores could not connect to each other" },
+        { old, new, "a node with the old stores could not connect to this one" },
+        { new, old, "this node could not connect to one with the old stores" },
+    };
+    for (size_t i = 0; status == KL_OK && i < (is_alone ? 1 : KL_COUNT_OF(trials)); i++) {
+        struct kl_tls_problems found;
+        status = kl_tls_try_handshake(trials[i].calling->client, trials[i].called->server, host,
+                                      tolerated, &found, error);
+        if (status != KL_OK) {
+            kl_error_prefix(error, "%s", trials[i].failure);
+        }
+    }
+    return status;
+}
+
+static enum kl_status load_entry(struct entry *entry, const struct kl_config *config,
+                                 const struct kl_tls_set *previous, struct kl_error *error)
+{
+    const char *name = entry->listener;
+    const struct kl_node_config *node = kl_config_node(config);
+    const struct kl_listener_config *own = kl_node_listener(node, name);
+    enum kl_status status = kl_tls_context_new(config, name, KL_TLS_SERVER,
+                                               kl_tls_set_context(previous, name, KL_TLS_SERVER),
+                                               &entry->server, error);
+    /* A plain broker has no controller listener. The server's side stands for the controllers in
+     * the trial handshakes, if the broker's settings are enough to make one. */
+    if (!own || (status == KL_OK && (own->is_controller || own == node->inter_broker_listener))) {
+        status = kl_tls_context_new(config, name, KL_TLS_CLIENT,
+                                    kl_tls_set_context(previous, name, KL_TLS_CLIENT),
+                                    &entry->client, error);
+    }
+    return status;
+}
+
+static enum kl_status add(struct kl_tls_set *set, const struct kl_config *config, const char *name,
+                          const struct kl_tls_set *previous, bool is_alone, struct kl_error *error)
+{
+    KL_VEC_PUSH(&set->entries, (struct entry){ .listener = kl_strdup(name) });
+    struct entry *entry = &set->entries.items[set->entries.count - 1];
+    const struct entry *old = find(previous, name);
+    const struct kl_node_config *node = kl_config_node(config);
+
+    enum kl_status status = load_entry(entry, config, previous, error);
+    if (status == KL_OK && entry->client && entry->server) {
+        status = old && old->client && old->server
+                     ? check_renewal(old, entry, host_of(node, name), is_alone, error)
+                     : check_first(node, entry, error);
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "listener %s", name);
+    }
+    return status;
+}
+
+enum kl_status kl_tls_set_new(const struct kl_config *config, const struct kl_tls_set *previous,
+                              bool is_alone, struct kl_tls_set **set, struct kl_error *error)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    struct kl_tls_set *made = KL_NEW(struct kl_tls_set);
+    kl_ref_init(&made->ref);
+    enum kl_status status = KL_OK;
+    KL_EACH(listener, node->listeners) {
+        if (status == KL_OK && kl_protocol_has_tls(listener->protocol)) {
+            status = add(made, config, listener->name, previous, is_alone, error);
+        }
+    }
+    if (status == KL_OK && !node->is_controller && kl_protocol_has_tls(node->controller_protocol)) {
+        status = add(made, config, node->controller_listener_name, previous, is_alone, error);
+    }
+    if (status != KL_OK) {
+        kl_tls_set_release(made);
+        return status;
+    }
+    *set = made;
+    return KL_OK;
+}
+
+struct kl_tls_set *kl_tls_set_retain(struct kl_tls_set *set)
+{
+    if (set) {
+        kl_ref_acquire(&set->ref);
+    }
+    return set;
+}
+
+void kl_tls_set_release(struct kl_tls_set *set)
+{
+    if (!set || !kl_ref_release(&set->ref)) {
+        return;
+    }
+    KL_EACH(entry, set->entries) {
+        kl_tls_context_release(entry->server);
+        kl_tls_context_release(entry->client);
+        free(entry->listener);
+    }
+    KL_VEC_FINI(&set->entries);
+    free(set);
+}

@@ -1,0 +1,225 @@
+#include "transport/stream.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* The most ciphertext in one system call. */
+#define CIPHER_BYTES (96 * KL_KIB)
+
+/* The size of a close_notify under an AEAD cipher; a record that holds a request is larger. */
+#define CLOSE_NOTIFY_BYTES 31
+
+static enum kl_status socket_failure(struct kl_error *error)
+{
+    if (errno == EAGAIN || errno == EINTR) {
+        return KL_AGAIN;
+    }
+    kl_fail_errno(error, errno, "the connection failed");
+    return KL_CLOSED;
+}
+
+enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error)
+{
+    if (stream->unsent.size > 0) {
+        const ssize_t size =
+            send(stream->fd, stream->unsent.data, stream->unsent.size, MSG_NOSIGNAL);
+        if (size < 0) {
+            return socket_failure(error);
+        }
+        kl_buf_consume(&stream->unsent, (size_t)size);
+    }
+    if (stream->unsent.size > 0) {
+        return KL_AGAIN;
+    }
+    if (stream->unsent.data) {
+        kl_buf_fini(&stream->unsent);
+    }
+    return KL_OK;
+}
+
+/* For last words, which the peer may or may not get. */
+static void try_to_flush(struct kl_stream *stream)
+{
+    const enum kl_status status = kl_stream_flush(stream, NULL);
+    (void)status;
+}
+
+enum kl_status kl_stream_begin_tls(struct kl_stream *stream, struct kl_tls *tls,
+                                   struct kl_error *error)
+{
+    stream->tls = tls;
+    uint8_t plain[KL_TLS_RECORD_BYTES];
+    size_t size = 0;
+    return kl_tls_receive(tls, KL_BYTES_EMPTY, plain, &size, &stream->unsent, error) == KL_OK
+               ? KL_OK
+               : KL_DENIED;
+}
+
+void kl_stream_close(struct kl_stream *stream)
+{
+    if (stream->tls) {
+        if (!stream->has_ended) {
+            kl_tls_shutdown(stream->tls, &stream->unsent);
+            try_to_flush(stream);
+        }
+        kl_tls_free(stream->tls);
+    }
+    kl_buf_fini(&stream->unsent);
+    close(stream->fd);
+    *stream = (struct kl_stream){ .fd = -1 };
+}
+
+static enum kl_status read_result(struct kl_stream *stream, ssize_t size, struct kl_error *error)
+{
+    if (size > 0) {
+        return KL_OK;
+    }
+    const enum kl_status status = size < 0
+                                      ? socket_failure(error)
+                                      : kl_fail(error, KL_CLOSED, "the peer closed the connection");
+    stream->has_ended = stream->has_ended || status == KL_CLOSED;
+    return status;
+}
+
+static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_read_result *read,
+                                     struct kl_error *error)
+{
+    if (stream->has_ended) {
+        return read_result(stream, 0, error);
+    }
+    uint8_t received[CIPHER_BYTES];
+    const ssize_t size = recv(stream->fd, received, KL_MIN(sizeof(received), read->spill_size), 0);
+    enum kl_status status = read_result(stream, size, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    read->direct_size = 0;
+    status = kl_tls_receive(stream->tls, (struct kl_bytes){ received, (size_t)size }, read->spill,
+                            &read->spill_size, &stream->unsent, error);
+    if (status == KL_CLOSED) {
+        /* What came before the close_notify is good. This makes the socket report the end next,
+         * even if the peer keeps it open. */
+        stream->has_ended = true;
+        shutdown(stream->fd, SHUT_RD);
+    } else if (status != KL_OK) {
+        try_to_flush(stream);
+        stream->has_ended = true;
+        return KL_DENIED;
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_result *read,
+                              struct kl_error *error)
+{
+    if (stream->tls) {
+        return read_encrypted(stream, read, error);
+    }
+    struct iovec pieces[] = { { read->direct, read->direct_size },
+                              { read->spill, read->spill_size } };
+    struct msghdr message = { .msg_iov = pieces, .msg_iovlen = KL_COUNT_OF(pieces) };
+    const ssize_t size = read->direct_size == 0 ? recv(stream->fd, read->spill, read->spill_size, 0)
+                                                : recvmsg(stream->fd, &message, 0);
+    if (size > 0) {
+        read->direct_size = KL_MIN(read->direct_size, (size_t)size);
+        read->spill_size = (size_t)size - read->direct_size;
+    }
+    return read_result(stream, size, error);
+}
+
+/* Walks over pieces a record at a time. Small ones share a record; a large one is not copied. */
+struct recorder {
+    const struct iovec *piece;
+    const struct iovec *end;
+    size_t offset;
+    uint8_t gathered[KL_TLS_RECORD_BYTES];
+};
+
+static struct kl_bytes next_record(struct recorder *recorder)
+{
+    struct kl_bytes record = { recorder->gathered, 0 };
+    while (recorder->piece < recorder->end && record.size < KL_TLS_RECORD_BYTES) {
+        const uint8_t *data = (const uint8_t *)recorder->piece->iov_base + recorder->offset;
+        const size_t size =
+            KL_MIN(recorder->piece->iov_len - recorder->offset, KL_TLS_RECORD_BYTES - record.size);
+        if (size == KL_TLS_RECORD_BYTES) {
+            record.data = data;
+        } else {
+            memcpy(recorder->gathered + record.size, data, size);
+        }
+        record.size += size;
+        recorder->offset += size;
+        if (recorder->offset == recorder->piece->iov_len) {
+            recorder->piece++;
+            recorder->offset = 0;
+        }
+    }
+    return record;
+}
+
+/* Encrypts only a little ahead of the kernel, so a client that does not read holds little. */
+static enum kl_status write_encrypted(struct kl_stream *stream, const struct iovec *pieces,
+                                      size_t count, size_t *taken, struct kl_error *error)
+{
+    struct recorder recorder;
+    recorder.piece = pieces;
+    recorder.end = pieces + count;
+    recorder.offset = 0;
+    enum kl_status status = KL_OK;
+    while (status == KL_OK && recorder.piece < recorder.end) {
+        const struct kl_bytes record = next_record(&recorder);
+        if (record.size == KL_TLS_RECORD_BYTES && stream->unsent.size == 0) {
+            kl_buf_reserve(&stream->unsent, CIPHER_BYTES);
+        }
+        if (kl_tls_send(stream->tls, record, &stream->unsent, error) != KL_OK) {
+            return KL_DENIED;
+        }
+        *taken += record.size;
+        if (recorder.piece == recorder.end ||
+            stream->unsent.size > CIPHER_BYTES - 2 * KL_TLS_RECORD_BYTES) {
+            status = kl_stream_flush(stream, error);
+        }
+    }
+    return status;
+}
+
+enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces, size_t count,
+                               bool is_file_next, size_t *taken, struct kl_error *error)
+{
+    *taken = 0;
+    if (stream->tls) {
+        return write_encrypted(stream, pieces, count, taken, error);
+    }
+    /* Under BBR, TCP_CORK around the whole reply costs more CPU than the packets that it saves. */
+    const int flags = MSG_NOSIGNAL | (is_file_next ? MSG_MORE : 0);
+    const struct msghdr message = { .msg_iov = pieces, .msg_iovlen = count };
+    const ssize_t size = count == 1 ? send(stream->fd, pieces->iov_base, pieces->iov_len, flags)
+                                    : sendmsg(stream->fd, &message, flags);
+    if (size < 0) {
+        return socket_failure(error);
+    }
+    *taken = (size_t)size;
+    return KL_OK;
+}
+
+enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t position, size_t size,
+                                   size_t *taken, struct kl_error *error)
+{
+    off_t offset = position;
+    const ssize_t sent = sendfile(stream->fd, fd, &offset, size);
+    *taken = sent < 0 ? 0 : (size_t)sent;
+    if (sent == 0 || (sent < 0 && errno == EIO)) {
+        return kl_fail(error, KL_IO, "the records of a queued reply can no longer be read");
+    }
+    return sent < 0 ? socket_failure(error) : KL_OK;
+}
+
+bool kl_stream_has_input(const struct kl_stream *stream)
+{
+    int size = 0;
+    return ioctl(stream->fd, FIONREAD, &size) == 0 && size > (stream->tls ? CLOSE_NOTIFY_BYTES : 0);
+}
