@@ -1,7 +1,7 @@
 #include "klamm/log/inspect.h"
 
-#include "frame.h"
-#include "log_state.h"
+#include "partition/internal.h"
+#include "segment/stored_batch.h"
 
 static bool is_segment(const struct kl_dir_entry *entry)
 {

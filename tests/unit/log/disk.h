@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
+#include "fixture.h"
 #include "klamm/base/map.h"
-#include "rig.h"
 
 struct inode;
 

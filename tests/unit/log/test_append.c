@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "fixture.h"
 #include "klamm/base/clock.h"
-#include "rig.h"
 
 static struct rig rig;
 

@@ -3,8 +3,8 @@
 #include <sched.h>
 #include <semaphore.h>
 
+#include "fixture.h"
 #include "klamm/log/move.h"
-#include "rig.h"
 
 static struct rig rig;
 static sem_t has_copied;

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <semaphore.h>
 
-#include "rig.h"
+#include "fixture.h"
 
 #define PRODUCER 7
 

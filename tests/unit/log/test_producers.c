@@ -1,6 +1,6 @@
 /* Idempotence and transactions, as one partition sees them. */
+#include "fixture.h"
 #include "klamm/base/clock.h"
-#include "rig.h"
 
 static struct rig rig;
 

@@ -1,7 +1,7 @@
 /* Reading by offset and by time, leader epochs, and truncation. */
 #include <errno.h>
 
-#include "rig.h"
+#include "fixture.h"
 
 static struct rig rig;
 

@@ -1,8 +1,8 @@
 /* Loading a log after a crash, after damage, and after Kafka. */
 #include <errno.h>
 
+#include "fixture.h"
 #include "klamm/base/endian.h"
-#include "rig.h"
 
 #define SCANNED "klamm_log_recovery_bytes_total"
 

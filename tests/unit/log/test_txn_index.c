@@ -1,9 +1,9 @@
 /* Aborted transactions stay hidden when a .txnindex or a producer snapshot is lost. */
 #include <errno.h>
 
+#include "fixture.h"
 #include "klamm/base/clock.h"
-#include "log_state.h"
-#include "rig.h"
+#include "partition/internal.h"
 
 #define CHECKED "klamm_log_txn_index_checked_bytes_total"
 #define REBUILDS "klamm_log_txn_index_rebuilds_total"

@@ -1,0 +1,182 @@
+/* The course of a round of compaction. */
+#include "cleaner/internal.h"
+
+#include <inttypes.h>
+
+#include "klamm/base/clock.h"
+
+#define CHUNK_BYTES (256 * KL_KIB)
+#define NS_PER_MS 1000000
+
+enum kl_status kl_cleaning_throttle(struct kl_cleaning *cleaning, size_t size)
+{
+    struct kl_log_manager *store = cleaning->log->store;
+    uint64_t wakeups = 0;
+    for (;;) {
+        if (atomic_load(&store->is_stopping)) {
+            return KL_CANCELLED;
+        }
+        /* Worked out anew after each wake-up, so that raising the limit takes effect at once. */
+        const double rate = kl_log_manager_current_config(store).cleaner_max_bytes_per_second;
+        const int64_t due_ns = cleaning->paid_until_ns + (int64_t)((double)size / rate * 1e9);
+        const int64_t now_ns = kl_monotonic_ns();
+        if (due_ns <= now_ns) {
+            cleaning->paid_until_ns = now_ns;
+            return KL_OK;
+        }
+        kl_log_manager_sleep(store, due_ns / NS_PER_MS + 1, &wakeups);
+    }
+}
+
+static const struct kl_aborted_txn *find_aborted(const struct kl_read_result *result,
+                                                 const struct kl_batch_header *header)
+{
+    for (size_t i = 0; header->is_transactional && i < result->aborted.count; i++) {
+        const struct kl_aborted_txn *txn = &result->aborted.items[i];
+        if (txn->producer_id == header->producer_id && txn->first_offset <= header->base_offset &&
+            header->base_offset <= txn->last_offset) {
+            return txn;
+        }
+    }
+    return NULL;
+}
+
+struct walk {
+    struct kl_cleaning *cleaning;
+    int64_t until;
+    enum kl_status (*visit)(void *, const struct kl_met_batch *);
+    void *arg;
+};
+
+static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, int64_t offset,
+                                 const struct kl_read_result *result)
+{
+    while (rest.size > 0) {
+        struct kl_met_batch batch;
+        /* Rewriting a damaged batch would give it a sound checksum. */
+        if (kl_stored_batch_next(&rest, &batch.bytes, &batch.frame) != KL_OK ||
+            !kl_stored_batch_checksum_matches(&batch.frame, batch.bytes.data) ||
+            kl_stored_batch_last_offset(&batch.frame) < offset) {
+            kl_log_request_scrub(walk->cleaning->log, offset);
+            return kl_fail(walk->cleaning->error, KL_CORRUPT,
+                           "%s is damaged in the batch at or after offset %" PRId64,
+                           walk->cleaning->log->identity.path, offset);
+        }
+        if (batch.frame.header.base_offset >= walk->until) {
+            return KL_AGAIN;
+        }
+        batch.aborted = find_aborted(result, &batch.frame.header);
+        KL_TRY(walk->visit(walk->arg, &batch));
+        offset = kl_stored_batch_last_offset(&batch.frame) + 1;
+    }
+    return result->has_more ? KL_OK : KL_AGAIN;
+}
+
+enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int64_t until,
+                                enum kl_status (*visit)(void *, const struct kl_met_batch *),
+                                void *arg)
+{
+    const struct walk walk = { cleaning, until, visit, arg };
+    const int64_t start = kl_log_offsets(cleaning->log).start;
+    struct kl_read_request read = { .offset = KL_MAX(from, start),
+                                    .max_bytes = CHUNK_BYTES,
+                                    .at_least_one = true,
+                                    .list_aborted = true,
+                                    .may_block = true };
+    struct kl_buf chunk = { 0 };
+    enum kl_status status = KL_OK;
+    while (status == KL_OK && read.offset < until) {
+        struct kl_read_result result;
+        chunk.size = 0;
+        status = kl_log_read_into(cleaning->log, &read, &chunk, &result, cleaning->error);
+        if (status == KL_NOT_FOUND) {
+            status = KL_CANCELLED;
+        } else if (status == KL_OK) {
+            cleaning->read_bytes += (int64_t)chunk.size;
+            status = kl_cleaning_throttle(cleaning, chunk.size);
+        }
+        if (status == KL_OK) {
+            status = walk_chunk(&walk, kl_buf_bytes(&chunk), read.offset, &result);
+        }
+        read.offset = result.next_offset;
+        kl_read_result_fini(&result);
+    }
+    kl_buf_fini(&chunk);
+    return status == KL_AGAIN ? KL_OK : status;
+}
+
+/* Takes the segments from *base_offset on that would fit into one even if nothing were removed.
+ * False if there are none left that the map has anything to say about. */
+static bool next_group(const struct kl_cleaning *cleaning, int64_t *base_offset,
+                       int64_t *end_offset)
+{
+    struct kl_log *log = cleaning->log;
+    const int64_t max_entries =
+        cleaning->config.segment_index_bytes / (int64_t)kl_parts[KL_PART_TIMES].entry_bytes;
+    pthread_mutex_lock(&log->sync_mutex);
+    pthread_mutex_lock(&log->mutex);
+    const size_t first = kl_log_segment_index(log, *base_offset);
+    *end_offset = *base_offset = KL_MAX(*base_offset, log->segments.items[first]->base_offset);
+    int64_t size = 0;
+    int64_t entries = 0;
+    for (size_t i = first; i + 1 < log->segments.count && *end_offset < cleaning->mapped_offset;
+         i++) {
+        const struct kl_segment *segment = log->segments.items[i];
+        size += segment->size;
+        entries += kl_segment_entry_count(segment, KL_PART_OFFSETS) + 1;
+        if (i > first && (size > cleaning->config.segment_bytes || entries > max_entries ||
+                          kl_log_segment_end(log, i) - 1 - *base_offset > INT32_MAX)) {
+            break;
+        }
+        *end_offset = kl_log_segment_end(log, i);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    pthread_mutex_unlock(&log->sync_mutex);
+    return *end_offset > *base_offset;
+}
+
+static enum kl_status record_progress(const struct kl_cleaning *cleaning)
+{
+    struct kl_log *log = cleaning->log;
+    pthread_mutex_lock(&log->mutex);
+    const bool is_void = log->truncation_count != cleaning->truncation_count;
+    if (!is_void) {
+        log->first_dirty_offset = cleaning->mapped_offset;
+        log->last_horizon_ms =
+            cleaning->last_horizon_ms < 0 ? INT64_MAX : cleaning->last_horizon_ms;
+        log->lowest_held_offset = cleaning->lowest_held_offset;
+        kl_log_dir_touch(log->dir, KL_CHECKPOINT_CLEANER);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return is_void ? KL_CANCELLED : KL_OK;
+}
+
+static enum kl_status run(struct kl_cleaning *cleaning)
+{
+    KL_TRY(kl_cleaning_walk(cleaning, cleaning->dirty_offset, cleaning->end_offset,
+                            kl_cleaning_map_batch, cleaning));
+    int64_t end_offset;
+    for (int64_t base_offset = 0; next_group(cleaning, &base_offset, &end_offset);
+         base_offset = end_offset) {
+        KL_TRY(kl_cleaning_rewrite(cleaning, base_offset, end_offset));
+    }
+    return record_progress(cleaning);
+}
+
+enum kl_status kl_cleaning_run(struct kl_cleaning *cleaning)
+{
+    cleaning->mapped_offset = cleaning->end_offset;
+    cleaning->last_horizon_ms = -1;
+    cleaning->lowest_held_offset = INT64_MAX;
+    cleaning->paid_until_ns = kl_monotonic_ns();
+    kl_key_map_init(&cleaning->keys,
+                    kl_log_manager_current_config(cleaning->log->store).cleaner_dedupe_buffer_bytes,
+                    cleaning->end_offset - cleaning->dirty_offset);
+    const enum kl_status status = run(cleaning);
+    kl_key_map_fini(&cleaning->keys);
+    KL_MAP_EACH(int64_t, producer_id, &cleaning->open_txns) {
+        free(producer_id);
+    }
+    kl_map_fini(&cleaning->open_txns);
+    return status;
+}

@@ -1,0 +1,66 @@
+#include "cleaner/offset_map.h"
+
+#include "klamm/base/alloc.h"
+#include "klamm/base/map.h"
+#include "klamm/record/batch.h"
+
+#define MIN_SLOTS 8
+
+struct kl_key_slot {
+    uint64_t hash;
+    uint32_t checksum;
+    uint32_t distance; /* From just below the base offset; 0 marks a free slot. */
+};
+
+void kl_key_map_init(struct kl_key_map *map, int64_t max_bytes, int64_t max_keys)
+{
+    const int64_t affordable = max_bytes / (int64_t)sizeof(struct kl_key_slot);
+    const int64_t slots = max_keys < affordable / 2 ? 2 * max_keys : affordable;
+    *map = (struct kl_key_map){ .capacity = (size_t)KL_MAX(slots, MIN_SLOTS) };
+    map->slots = KL_NEW_ARRAY(struct kl_key_slot, map->capacity);
+}
+
+void kl_key_map_fini(struct kl_key_map *map)
+{
+    free(map->slots);
+}
+
+/* The key's slot, or the free one where it belongs, with *identity set for that. */
+static struct kl_key_slot *probe(const struct kl_key_map *map, struct kl_bytes key,
+                                 struct kl_key_slot *identity)
+{
+    *identity = (struct kl_key_slot){ .hash = kl_hash(key), .checksum = kl_crc32c(0, key) };
+    for (size_t i = identity->hash % map->capacity;; i = i + 1 == map->capacity ? 0 : i + 1) {
+        struct kl_key_slot *slot = &map->slots[i];
+        if (slot->distance == 0 ||
+            (slot->hash == identity->hash && slot->checksum == identity->checksum)) {
+            return slot;
+        }
+    }
+}
+
+bool kl_key_map_put(struct kl_key_map *map, struct kl_bytes key, int64_t offset)
+{
+    if (map->count == 0) {
+        map->base_offset = offset;
+    }
+    struct kl_key_slot identity;
+    struct kl_key_slot *slot = probe(map, key, &identity);
+    const bool is_new = slot->distance == 0;
+    /* Linear probing slows sharply beyond three quarters. */
+    if (offset - map->base_offset >= UINT32_MAX ||
+        (is_new && map->count >= map->capacity / 4 * 3)) {
+        return false;
+    }
+    identity.distance = (uint32_t)(offset - map->base_offset + 1);
+    *slot = identity;
+    map->count += is_new;
+    return true;
+}
+
+int64_t kl_key_map_get(const struct kl_key_map *map, struct kl_bytes key)
+{
+    struct kl_key_slot identity;
+    const struct kl_key_slot *slot = probe(map, key, &identity);
+    return slot->distance == 0 ? -1 : map->base_offset + slot->distance - 1;
+}

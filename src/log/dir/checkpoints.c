@@ -1,0 +1,180 @@
+/* The four files in which a log directory keeps an offset for each of its partitions. */
+#include <inttypes.h>
+
+#include "checkpoint_file.h"
+#include "klamm/base/logging.h"
+#include "partition/internal.h"
+
+static const char *const file_names[KL_CHECKPOINT_COUNT] = {
+    [KL_CHECKPOINT_RECOVERY_POINT] = "recovery-point-offset-checkpoint",
+    [KL_CHECKPOINT_HIGH_WATERMARK] = "replication-offset-checkpoint",
+    [KL_CHECKPOINT_START] = "log-start-offset-checkpoint",
+    [KL_CHECKPOINT_CLEANER] = "cleaner-offset-checkpoint",
+};
+
+struct reading {
+    struct kl_saved_dir *saved;
+    enum kl_checkpoint checkpoint;
+};
+
+static bool take_entry(void *arg, struct kl_str line)
+{
+    const struct reading *reading = arg;
+    struct kl_saved_dir *saved = reading->saved;
+    struct kl_str topic;
+    int64_t partition;
+    int64_t offset;
+    if (!kl_str_split(&line, ' ', &topic) ||
+        !kl_checkpoint_take_number(&line, INT32_MAX, &partition) || !kl_str_to_i64(line, &offset)) {
+        return false;
+    }
+    const struct kl_str name =
+        kl_arena_format(&saved->arena, "%.*s-%" PRId64, KL_STR_ARG(topic), partition);
+    struct kl_saved_offsets *entry = kl_map_get(&saved->by_name, kl_str_bytes(name));
+    if (!entry) {
+        entry = KL_ARENA_NEW(&saved->arena, struct kl_saved_offsets);
+        entry->name = name;
+        kl_map_put(&saved->by_name, kl_str_bytes(name), entry);
+    }
+    entry->offsets[reading->checkpoint] = KL_MAX(offset, 0);
+    return true;
+}
+
+enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir, struct kl_saved_dir *saved,
+                                           struct kl_error *error)
+{
+    for (enum kl_checkpoint checkpoint = 0; checkpoint < KL_CHECKPOINT_COUNT; checkpoint++) {
+        struct reading reading = { saved, checkpoint };
+        const struct kl_path path = kl_path_of("%s/%s", dir->path, file_names[checkpoint]);
+        const enum kl_status status = kl_checkpoint_read(path.text, take_entry, &reading, error);
+        if (status == KL_OK) {
+            saved->has_recovery_points |= checkpoint == KL_CHECKPOINT_RECOVERY_POINT;
+        } else if (status == KL_CORRUPT && checkpoint == KL_CHECKPOINT_START) {
+            return kl_fail(
+                error, KL_CORRUPT,
+                "%s is malformed; repair it, or remove it and let deleted records reappear",
+                path.text);
+        } else if (status == KL_CORRUPT) {
+            KL_WARN(STORAGE, "%s; going on without it", error->message);
+            KL_MAP_EACH(struct kl_saved_offsets, entry, &saved->by_name) {
+                entry->offsets[checkpoint] = 0;
+            }
+            kl_log_dir_touch(dir, checkpoint);
+        } else if (status != KL_NOT_FOUND) {
+            return status;
+        }
+    }
+    return KL_OK;
+}
+
+void kl_saved_dir_fini(struct kl_saved_dir *saved)
+{
+    kl_map_fini(&saved->by_name);
+    kl_arena_fini(&saved->arena);
+}
+
+int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int64_t offsets[KL_CHECKPOINT_COUNT] = {
+        [KL_CHECKPOINT_RECOVERY_POINT] = log->recovery_point,
+        [KL_CHECKPOINT_HIGH_WATERMARK] = log->high_watermark,
+        [KL_CHECKPOINT_START] = log->start,
+        [KL_CHECKPOINT_CLEANER] = log->first_dirty_offset,
+    };
+    pthread_mutex_unlock(&log->mutex);
+    return offsets[checkpoint];
+}
+
+static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint checkpoint,
+                                 struct kl_error *error)
+{
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
+    struct kl_buf lines = { 0 };
+    size_t count = 0;
+    KL_EACH(log, logs) {
+        /* To every reader, no entry means 0. */
+        const int64_t offset = kl_log_checkpoint_offset(*log, checkpoint);
+        if (offset > 0) {
+            kl_buf_printf(&lines, "%s %" PRId32 " %" PRId64 "\n", (*log)->identity.topic.data,
+                          (*log)->identity.partition, offset);
+            count++;
+        }
+    }
+    kl_log_list_fini(&logs);
+
+    struct kl_buf text = { 0 };
+    kl_checkpoint_format(&text, count, kl_buf_str(&lines));
+    const enum kl_status status = kl_path_replace(
+        kl_path_of("%s/%s", dir->path, file_names[checkpoint]).text, kl_buf_bytes(&text), error);
+    kl_buf_fini(&text);
+    kl_buf_fini(&lines);
+    return status;
+}
+
+static enum kl_status write_stale(struct kl_log_dir *dir, unsigned checkpoints,
+                                  struct kl_error *error)
+{
+    if (atomic_load(&dir->is_offline)) {
+        return kl_fail(error, KL_IO, "the log directory %s is offline", dir->path);
+    }
+    for (enum kl_checkpoint checkpoint = 0; checkpoint < KL_CHECKPOINT_COUNT; checkpoint++) {
+        const unsigned bit = 1U << checkpoint;
+        if (!(checkpoints & bit) || !(atomic_fetch_and(&dir->stale_checkpoints, ~bit) & bit)) {
+            continue;
+        }
+        const enum kl_status status = write_file(dir, checkpoint, error);
+        if (status != KL_OK) {
+            atomic_fetch_or(&dir->stale_checkpoints, bit);
+            return status;
+        }
+    }
+    if (checkpoints == KL_ALL_CHECKPOINTS) {
+        KL_MAP_EACH(char, name, &dir->dead_names) {
+            free(name);
+        }
+        kl_map_fini(&dir->dead_names);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned checkpoints,
+                                            struct kl_error *error)
+{
+    /* Until then, a file would lose the entries of the logs that are still to be loaded. */
+    if (!dir->holds_partitions || !atomic_load(&dir->store->is_loaded)) {
+        return KL_OK;
+    }
+    pthread_mutex_lock(&dir->checkpoint_mutex);
+    const enum kl_status status = write_stale(dir, checkpoints, error);
+    pthread_mutex_unlock(&dir->checkpoint_mutex);
+    return kl_log_dir_report(dir, status, error);
+}
+
+enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir, struct kl_error *error)
+{
+    atomic_fetch_or(&dir->stale_checkpoints, KL_ALL_CHECKPOINTS);
+    return write_stale(dir, KL_ALL_CHECKPOINTS, error);
+}
+
+void kl_log_dir_bury_name(struct kl_log_dir *dir, struct kl_str name)
+{
+    pthread_mutex_lock(&dir->checkpoint_mutex);
+    if (!kl_map_get(&dir->dead_names, kl_str_bytes(name))) {
+        char *copy = kl_format("%.*s", KL_STR_ARG(name));
+        kl_map_put(&dir->dead_names, kl_str_bytes(kl_str_from(copy)), copy);
+    }
+    atomic_fetch_or(&dir->stale_checkpoints, KL_ALL_CHECKPOINTS);
+    pthread_mutex_unlock(&dir->checkpoint_mutex);
+}
+
+enum kl_status kl_log_dir_clear_name(struct kl_log_dir *dir, struct kl_str name,
+                                     struct kl_error *error)
+{
+    pthread_mutex_lock(&dir->checkpoint_mutex);
+    const enum kl_status status = kl_map_get(&dir->dead_names, kl_str_bytes(name))
+                                      ? write_stale(dir, KL_ALL_CHECKPOINTS, error)
+                                      : KL_OK;
+    pthread_mutex_unlock(&dir->checkpoint_mutex);
+    return status;
+}

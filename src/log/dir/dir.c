@@ -1,0 +1,158 @@
+/* A log directory's health, space and trash. */
+#include <inttypes.h>
+
+#include "klamm/base/logging.h"
+#include "klamm/log/space.h"
+#include "manager/internal.h"
+
+#define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
+#define DEFAULT_RESERVE_DIVISOR 20
+
+void kl_log_dir_init(struct kl_log_dir *dir, struct kl_log_manager *store, size_t index,
+                     const char *path)
+{
+    dir->store = store;
+    dir->index = index;
+    dir->path = kl_strdup(path);
+    dir->clean_broker_epoch = -1;
+    pthread_mutex_init(&dir->checkpoint_mutex, NULL);
+    pthread_mutex_init(&dir->trash_mutex, NULL);
+}
+
+void kl_log_dir_fini(struct kl_log_dir *dir)
+{
+    KL_EACH(trash, dir->trash) {
+        free(trash->path);
+    }
+    KL_VEC_FINI(&dir->trash);
+    KL_MAP_EACH(char, name, &dir->dead_names) {
+        free(name);
+    }
+    kl_map_fini(&dir->dead_names);
+    pthread_mutex_destroy(&dir->trash_mutex);
+    pthread_mutex_destroy(&dir->checkpoint_mutex);
+    kl_file_close(&dir->lock);
+    free(dir->cluster_id);
+    free(dir->path);
+}
+
+static void take_offline(struct kl_log_dir *dir, const char *cause)
+{
+    if (atomic_exchange(&dir->is_offline, true)) {
+        return;
+    }
+    KL_ERROR(STORAGE, "the log directory %s is offline until the next start: %s", dir->path, cause);
+    if (dir->store->on_dir_failed) {
+        dir->store->on_dir_failed(dir->store->arg, dir->index);
+    }
+}
+
+enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
+                                 const struct kl_error *error)
+{
+    switch (status) {
+    case KL_OK:
+    case KL_AGAIN:
+    case KL_CLOSED:
+    case KL_CANCELLED:
+        return status;
+    case KL_NO_SPACE:
+        if (!atomic_exchange(&dir->is_full, true)) {
+            KL_LOG_LIMITED(STORAGE, ERROR, "refusing writes to %s: %s", dir->path, error->message);
+        }
+        return status;
+    case KL_LIMIT:
+        KL_LOG_LIMITED(STORAGE, WARN, "%s", error->message);
+        return status;
+    case KL_CORRUPT:
+        KL_LOG_LIMITED(STORAGE, ERROR, "%s", error->message);
+        return status;
+    default:
+        take_offline(dir, error->message);
+        return KL_IO;
+    }
+}
+
+void kl_log_dir_measure(struct kl_log_dir *dir)
+{
+    struct kl_error error;
+    int64_t total;
+    int64_t usable;
+    if (atomic_load(&dir->is_offline) ||
+        kl_log_dir_report(dir, kl_dir_space(dir->path, &total, &usable, &error), &error) != KL_OK) {
+        return;
+    }
+    int64_t reserved = kl_log_manager_current_config(dir->store).reserved_bytes;
+    if (reserved < 0) {
+        reserved = KL_MIN(total / DEFAULT_RESERVE_DIVISOR, MAX_DEFAULT_RESERVE_BYTES);
+    }
+    /* Some network file systems report no size at all. */
+    const int64_t headroom = total > 0 ? usable - reserved : INT64_MAX;
+    atomic_store(&dir->total_bytes, total);
+    atomic_store(&dir->usable_bytes, usable);
+    atomic_store(&dir->reserved_bytes, reserved);
+    atomic_store(&dir->headroom_bytes, headroom);
+
+    const bool is_full = headroom <= 0;
+    if (atomic_exchange(&dir->is_full, is_full) == is_full) {
+        return;
+    }
+    if (is_full) {
+        KL_ERROR(STORAGE,
+                 "refusing writes to %s: %" PRId64 " bytes are free, and %" PRId64
+                 " are reserved (klamm.log.dir.reserved.bytes)",
+                 dir->path, usable, reserved);
+    } else {
+        KL_LOG_LIMITED(STORAGE, INFO, "accepting writes to %s again: %" PRId64 " bytes are free",
+                       dir->path, usable);
+    }
+}
+
+void kl_log_manager_measure_space(struct kl_log_manager *store)
+{
+    for (size_t i = 0; i < store->dir_count; i++) {
+        kl_log_dir_measure(&store->dirs[i]);
+    }
+}
+
+void kl_log_dir_discard(struct kl_log_dir *dir, const char *path, int64_t due_ms)
+{
+    pthread_mutex_lock(&dir->trash_mutex);
+    KL_VEC_PUSH(&dir->trash, (struct kl_trash){ kl_strdup(path), due_ms });
+    pthread_mutex_unlock(&dir->trash_mutex);
+}
+
+void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
+{
+    const bool is_full = atomic_load(&dir->is_full);
+    KL_VEC(char *) due = { 0 };
+    size_t kept = 0;
+    pthread_mutex_lock(&dir->trash_mutex);
+    KL_EACH(trash, dir->trash) {
+        if (is_full || trash->due_ms <= now_ms) {
+            KL_VEC_PUSH(&due, trash->path);
+        } else {
+            dir->trash.items[kept++] = *trash;
+        }
+    }
+    dir->trash.count = kept;
+    pthread_mutex_unlock(&dir->trash_mutex);
+
+    KL_EACH(path, due) {
+        /* What is left here, the next start removes. */
+        struct kl_error error;
+        const bool is_wanted =
+            !atomic_load(&dir->is_offline) && !atomic_load(&dir->store->is_stopping);
+        const enum kl_status status = is_wanted ? kl_path_remove(*path, &error) : KL_OK;
+        if (status == KL_IO) {
+            kl_log_dir_report(dir, status, &error);
+        } else if (status != KL_OK) {
+            KL_LOG_LIMITED(STORAGE, WARN, "%s", error.message);
+        }
+        free(*path);
+    }
+    if (is_full && due.count > 0) {
+        kl_log_dir_measure(dir);
+    }
+    KL_VEC_FINI(&due);
+}

@@ -1,0 +1,319 @@
+/* Loading every partition at start-up, on threads that last only that long. */
+#include <errno.h>
+#include <inttypes.h>
+#include <semaphore.h>
+#include <time.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "partition/internal.h"
+
+#define FIRST_PROGRESS_SECONDS 1
+#define PROGRESS_INTERVAL_SECONDS 5
+
+struct loading {
+    struct kl_log_manager *store;
+    sem_t loader_ended;
+
+    pthread_mutex_t mutex;
+    enum kl_status fatal_status;
+    struct kl_error fatal_error;
+    struct kl_error dir_error; /* Why a directory went offline. */
+};
+
+struct dir_loading {
+    struct loading *loading;
+    struct kl_log_dir *dir;
+    struct kl_saved_dir saved;
+    KL_VEC(const char *) names;
+    atomic_size_t next_name;
+};
+
+/* One of the threads that share a directory's partitions. */
+struct loader {
+    struct kl_job job;
+    struct dir_loading *of;
+};
+
+static void note_failure(struct dir_loading *of, enum kl_status status,
+                         const struct kl_error *error)
+{
+    struct loading *loading = of->loading;
+    /* These say nothing about the disk, and would be the same at the next start. */
+    const bool is_fatal = status == KL_CANCELLED || status == KL_UNSUPPORTED ||
+                          status == KL_INVALID || status == KL_LIMIT;
+    pthread_mutex_lock(&loading->mutex);
+    if (is_fatal && loading->fatal_status == KL_OK) {
+        loading->fatal_status = status;
+        loading->fatal_error = *error;
+        kl_log_manager_cancel_load(loading->store);
+    } else if (!is_fatal) {
+        loading->dir_error = *error;
+    }
+    pthread_mutex_unlock(&loading->mutex);
+    if (!is_fatal) {
+        kl_log_dir_report(of->dir, KL_IO, error);
+    }
+}
+
+/* A replica is created again while its disk is missing, so it exists twice once the disk is back.
+ * Returns the other directory, if that is the assigned one and has the partition too. */
+static const struct kl_log_dir *find_replacement(const struct kl_log *log)
+{
+    const struct kl_log_manager *store = log->dir->store;
+    if (store->dir_count < 2 || !store->assigned_directory) {
+        return NULL;
+    }
+    const struct kl_uuid assigned =
+        store->assigned_directory(store->arg, log->identity.topic, log->identity.partition);
+    for (const struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {
+        struct kl_path_info info;
+        if (dir != log->dir && !atomic_load(&dir->is_offline) && kl_uuid_equal(dir->id, assigned) &&
+            kl_path_stat(kl_path_of("%s/%.*s", dir->path, KL_STR_ARG(log->name)).text, &info,
+                         NULL) == KL_OK) {
+            return dir;
+        }
+    }
+    return NULL;
+}
+
+static enum kl_status set_aside_replaced(const struct kl_log *log,
+                                         const struct kl_log_dir *replacement,
+                                         struct kl_error *error)
+{
+    const struct kl_path stray = kl_log_suffixed_path(log, log->dir, "-stray");
+    KL_TRY(kl_path_rename(log->identity.path, stray.text, error));
+    KL_WARN(STORAGE, "%s has been replaced by the replica in %s; it is kept as %s",
+            log->identity.path, replacement->path, stray.text);
+    return KL_OK;
+}
+
+static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struct kl_error *error)
+{
+    static const struct kl_saved_offsets nothing_saved;
+    struct kl_log_manager *store = of->loading->store;
+    struct kl_str topic;
+    int32_t partition;
+    kl_partition_name_parse(name, &topic, &partition);
+    const struct kl_saved_offsets *saved = kl_map_get(&of->saved.by_name, kl_str_bytes(name));
+    const struct kl_log_origin origin = {
+        .saved = (saved ? saved : &nothing_saved)->offsets,
+        .was_clean = of->dir->was_clean,
+        .knows_recovery_point = of->saved.has_recovery_points,
+    };
+    struct kl_log *log = kl_log_new(of->dir, topic, partition);
+    const struct kl_log_dir *replacement = find_replacement(log);
+    if (replacement) {
+        const enum kl_status status = set_aside_replaced(log, replacement, error);
+        kl_log_release(log);
+        return status;
+    }
+    enum kl_status status = kl_log_load(log, &origin, error);
+    const struct kl_log *rival = status == KL_OK ? kl_log_manager_insert(store, log) : NULL;
+    if (rival) {
+        status = kl_fail(error, KL_INVALID, "%s is in both %s and %s; remove the stale one",
+                         name.data, rival->dir->path, of->dir->path);
+    }
+    if (status != KL_OK) {
+        kl_log_release(log);
+        return status;
+    }
+    for (enum kl_checkpoint checkpoint = 0; checkpoint < KL_CHECKPOINT_COUNT; checkpoint++) {
+        if (kl_log_checkpoint_offset(log, checkpoint) != origin.saved[checkpoint]) {
+            kl_log_dir_touch(of->dir, checkpoint);
+        }
+    }
+    if (log->identity.was_damaged) {
+        atomic_store(&store->found_damage, true);
+    }
+    return KL_OK;
+}
+
+static void run_loader(struct kl_job *job)
+{
+    struct dir_loading *of = KL_CONTAINER_OF(job, struct loader, job)->of;
+    free(job);
+    while (!atomic_load(&of->dir->is_offline) && !atomic_load(&of->dir->store->is_load_cancelled)) {
+        const size_t index = atomic_fetch_add(&of->next_name, 1);
+        if (index >= of->names.count) {
+            break;
+        }
+        struct kl_error error;
+        const enum kl_status status = load_one(of, kl_str_from(of->names.items[index]), &error);
+        if (status != KL_OK) {
+            note_failure(of, status, &error);
+        }
+        atomic_fetch_add(&of->dir->store->loaded_count, 1);
+    }
+    sem_post(&of->loading->loader_ended);
+}
+
+static void take_subdirectory(struct dir_loading *of, const char *name)
+{
+    const struct kl_str text = kl_str_from(name);
+    struct kl_str topic;
+    int32_t partition;
+    if (kl_partition_name_parse(text, &topic, &partition)) {
+        KL_VEC_PUSH(&of->names, name);
+    } else if (kl_str_ends_with(text, KL_STR("-delete")) && strchr(name, '.')) {
+        kl_log_dir_discard(of->dir, kl_path_of("%s/%s", of->dir->path, name).text, 0);
+    } else if (!kl_str_is(text, KL_METADATA_TOPIC "-0") && !kl_str_is(text, "lost+found")) {
+        KL_WARN(STORAGE, "%s/%s is not a live partition, and is left alone", of->dir->path, name);
+    }
+}
+
+static enum kl_status survey(struct dir_loading *of, struct kl_error *error)
+{
+    struct kl_dir_listing listing;
+    KL_TRY(kl_log_dir_settle_moves(of->dir, error));
+    KL_TRY(kl_log_dir_read_checkpoints(of->dir, &of->saved, error));
+    KL_TRY(kl_dir_list(of->dir->path, &of->saved.arena, &listing, error));
+    KL_EACH(entry, listing) {
+        if (entry->is_directory) {
+            take_subdirectory(of, entry->name);
+        }
+    }
+    atomic_fetch_add(&of->dir->store->load_total, of->names.count);
+    if (!of->dir->was_clean && of->names.count > 0) {
+        KL_INFO(STORAGE, "%s was not shut down cleanly; recovering its %zu partitions",
+                of->dir->path, of->names.count);
+    }
+    return KL_OK;
+}
+
+/* By the clock, since one large partition or one slow disk can take most of the time. */
+static void report_progress(struct loading *loading, size_t loader_count)
+{
+    const struct kl_log_manager *store = loading->store;
+    struct timespec due;
+    clock_gettime(CLOCK_REALTIME, &due);
+    due.tv_sec += FIRST_PROGRESS_SECONDS;
+    while (loader_count > 0) {
+        if (sem_timedwait(&loading->loader_ended, &due) == 0) {
+            loader_count--;
+        } else if (errno == ETIMEDOUT) {
+            KL_INFO(STORAGE, "loaded %zu of %zu partitions, and verified %" PRId64 " MiB",
+                    atomic_load(&store->loaded_count), atomic_load(&store->load_total),
+                    atomic_load(&store->verified_bytes) / (int64_t)KL_MIB);
+            clock_gettime(CLOCK_REALTIME, &due);
+            due.tv_sec += PROGRESS_INTERVAL_SECONDS;
+        }
+    }
+}
+
+static void load_in_parallel(struct dir_loading *dirs, size_t dir_count, size_t threads_per_dir)
+{
+    struct loading *loading = dirs->loading;
+    size_t loader_count = 0;
+    sem_init(&loading->loader_ended, 0, 0);
+    struct kl_workers *threads = kl_workers_new(dir_count * threads_per_dir);
+    for (size_t i = 0; i < dir_count; i++) {
+        for (size_t n = 0; n < KL_MIN(threads_per_dir, dirs[i].names.count); n++) {
+            struct loader *loader = KL_NEW(struct loader);
+            *loader = (struct loader){ .job.work = run_loader, .of = &dirs[i] };
+            kl_workers_submit(threads, &loader->job, NULL);
+            loader_count++;
+        }
+    }
+    report_progress(loading, loader_count);
+    kl_workers_free(threads);
+    sem_destroy(&loading->loader_ended);
+}
+
+/* The checkpoints must be true, and the marker gone, before anything is appended. */
+static enum kl_status put_to_use(struct dir_loading *of, struct kl_error *error)
+{
+    struct kl_log_dir *dir = of->dir;
+    KL_MAP_EACH(const struct kl_saved_offsets, saved, &of->saved.by_name) {
+        const struct kl_log *log = kl_map_get(&dir->store->logs, kl_str_bytes(saved->name));
+        if (!log || log->dir != dir) {
+            kl_log_dir_bury_name(dir, saved->name);
+        }
+        /* A clean shutdown checkpoints only the logs that exist. */
+        if (!log && dir->was_clean && saved->offsets[KL_CHECKPOINT_RECOVERY_POINT] > 0) {
+            KL_ERROR(STORAGE, "%s/%.*s held records at the last shutdown, and is gone", dir->path,
+                     KL_STR_ARG(saved->name));
+            atomic_store(&dir->store->found_damage, true);
+        }
+    }
+    if (!of->saved.has_recovery_points) {
+        kl_log_dir_touch(dir, KL_CHECKPOINT_RECOVERY_POINT);
+    }
+    KL_TRY(kl_log_dir_mark_in_use(dir, error));
+    const enum kl_status status = kl_log_dir_write_checkpoints(dir, KL_ALL_CHECKPOINTS, error);
+    return status == KL_NO_SPACE ? KL_OK : status;
+}
+
+static enum kl_status finish(struct loading *loading, struct dir_loading *dirs, size_t dir_count,
+                             struct kl_error *error)
+{
+    struct kl_log_manager *store = loading->store;
+    if (loading->fatal_status != KL_OK) {
+        return kl_fail(error, loading->fatal_status, "%s", loading->fatal_error.message);
+    }
+    if (atomic_load(&store->is_load_cancelled)) {
+        return kl_fail(error, KL_CANCELLED, "loading was cancelled");
+    }
+    size_t online_count = 0;
+    pthread_mutex_lock(&store->topology_mutex);
+    atomic_store(&store->is_loaded, true);
+    for (size_t i = 0; i < dir_count; i++) {
+        if (!atomic_load(&dirs[i].dir->is_offline) &&
+            put_to_use(&dirs[i], &loading->dir_error) != KL_OK) {
+            kl_log_dir_report(dirs[i].dir, KL_IO, &loading->dir_error);
+        }
+        online_count += !atomic_load(&dirs[i].dir->is_offline);
+    }
+    pthread_mutex_unlock(&store->topology_mutex);
+    if (online_count == 0 && dir_count > 0) {
+        return kl_fail(error, KL_IO, "no log directory is usable: %s", loading->dir_error.message);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_manager_load(struct kl_log_manager *store, struct kl_error *error)
+{
+    const int64_t started_ms = kl_monotonic_ms();
+    struct loading loading = { .store = store };
+    pthread_mutex_init(&loading.mutex, NULL);
+    struct dir_loading *dirs = KL_NEW_ARRAY(struct dir_loading, store->dir_count);
+    size_t dir_count = 0;
+    for (; dir_count < store->dir_count && store->dirs[dir_count].holds_partitions; dir_count++) {
+        struct dir_loading *of = &dirs[dir_count];
+        of->loading = &loading;
+        of->dir = &store->dirs[dir_count];
+        struct kl_error dir_error;
+        const enum kl_status status =
+            atomic_load(&of->dir->is_offline) ? KL_OK : survey(of, &dir_error);
+        if (status != KL_OK) {
+            note_failure(of, status, &dir_error);
+        }
+    }
+    if (dir_count > 0) {
+        load_in_parallel(dirs, dir_count,
+                         (size_t)kl_log_manager_current_config(store).recovery_threads_per_dir);
+    }
+    const enum kl_status status = finish(&loading, dirs, dir_count, error);
+    if (status == KL_OK && atomic_load(&store->load_total) > 0) {
+        KL_INFO(STORAGE, "loaded %zu partitions in %" PRId64 " ms",
+                atomic_load(&store->loaded_count), kl_monotonic_ms() - started_ms);
+    }
+    for (size_t i = 0; i < dir_count; i++) {
+        KL_VEC_FINI(&dirs[i].names);
+        kl_saved_dir_fini(&dirs[i].saved);
+    }
+    free(dirs);
+    pthread_mutex_destroy(&loading.mutex);
+    return status;
+}
+
+void kl_log_manager_cancel_load(struct kl_log_manager *store)
+{
+    atomic_store(&store->is_load_cancelled, true);
+}
+
+void kl_log_manager_load_progress(const struct kl_log_manager *store, size_t *loaded, size_t *total)
+{
+    *loaded = atomic_load(&store->loaded_count);
+    *total = atomic_load(&store->load_total);
+}

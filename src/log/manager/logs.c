@@ -1,0 +1,305 @@
+/* The store's table of logs: finding, creating and deleting them. */
+#include <inttypes.h>
+
+#include "klamm/base/logging.h"
+#include "klamm/protocol/topic_name.h"
+#include "partition/internal.h"
+
+#define MAX_NAME_BYTES 255
+
+static bool is_topic_name(struct kl_str topic)
+{
+    return !kl_topic_name_fault(topic) && !kl_str_is(topic, KL_METADATA_TOPIC);
+}
+
+bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition)
+{
+    const char *dash = memrchr(name.data, '-', name.size);
+    if (!dash) {
+        return false;
+    }
+    *topic = (struct kl_str){ name.data, (size_t)(dash - name.data) };
+    const struct kl_str digits = { dash + 1, name.size - topic->size - 1 };
+    int64_t number;
+    /* Only the spelling that we would write, since the path is made from the parts. */
+    if (!is_topic_name(*topic) || !kl_str_to_i64(digits, &number) || number > INT32_MAX ||
+        digits.data[0] == '+' || (digits.data[0] == '0' && digits.size > 1)) {
+        return false;
+    }
+    *partition = (int32_t)number;
+    return true;
+}
+
+struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log)
+{
+    pthread_mutex_lock(&store->mutex);
+    struct kl_log *rival = kl_map_get(&store->logs, kl_str_bytes(log->name));
+    if (!rival) {
+        kl_map_put(&store->logs, kl_str_bytes(log->name), log);
+        log->dir->log_count++;
+    }
+    pthread_mutex_unlock(&store->mutex);
+    if (!rival && log->is_new) {
+        atomic_store(&store->has_new_logs, true);
+    }
+    return rival;
+}
+
+bool kl_log_manager_remove(struct kl_log_manager *store, struct kl_log *log)
+{
+    pthread_mutex_lock(&store->mutex);
+    const bool is_present = kl_map_get(&store->logs, kl_str_bytes(log->name)) == log;
+    if (is_present) {
+        kl_map_remove(&store->logs, kl_str_bytes(log->name));
+        log->dir->log_count--;
+    }
+    pthread_mutex_unlock(&store->mutex);
+    if (is_present) {
+        kl_log_release(log);
+    }
+    return is_present;
+}
+
+struct kl_log *kl_log_manager_find(struct kl_log_manager *store, struct kl_str topic,
+                                   int32_t partition)
+{
+    const struct kl_path name = kl_path_of("%.*s-%" PRId32, KL_STR_ARG(topic), partition);
+    pthread_mutex_lock(&store->mutex);
+    struct kl_log *log = kl_map_get(&store->logs, kl_str_bytes(kl_str_from(name.text)));
+    if (log) {
+        kl_log_retain(log);
+    }
+    pthread_mutex_unlock(&store->mutex);
+    return log;
+}
+
+struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
+                                           const struct kl_log_dir *dir)
+{
+    pthread_mutex_lock(&store->mutex);
+    struct kl_log_list list = { .items = KL_NEW_ARRAY(struct kl_log *, store->logs.count) };
+    KL_MAP_EACH(struct kl_log, log, &store->logs) {
+        if (!dir || log->dir == dir) {
+            kl_log_retain(log);
+            list.items[list.count++] = log;
+        }
+    }
+    pthread_mutex_unlock(&store->mutex);
+    return list;
+}
+
+struct kl_log_list kl_log_manager_list(struct kl_log_manager *store)
+{
+    return kl_log_manager_list_dir(store, NULL);
+}
+
+void kl_log_list_fini(struct kl_log_list *list)
+{
+    KL_EACH(log, *list) {
+        kl_log_release(*log);
+    }
+    free(list->items);
+    *list = (struct kl_log_list){ 0 };
+}
+
+struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
+                                    const char *ending)
+{
+    struct kl_buf suffix = { 0 };
+    kl_buf_printf(&suffix, "-%" PRId32 ".", log->identity.partition);
+    const struct kl_uuid unique = kl_uuid_random();
+    for (size_t i = 0; i < sizeof(unique.bytes); i++) {
+        kl_buf_printf(&suffix, "%02x", unique.bytes[i]);
+    }
+    kl_buf_printf(&suffix, "%s", ending);
+    const struct kl_str topic = { log->identity.topic.data,
+                                  KL_MIN(log->identity.topic.size, MAX_NAME_BYTES - suffix.size) };
+    const struct kl_path path =
+        kl_path_of("%s/%.*s%.*s", dir->path, KL_STR_ARG(topic), KL_STR_ARG(kl_buf_str(&suffix)));
+    kl_buf_fini(&suffix);
+    return path;
+}
+
+static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct kl_error *error)
+{
+    const struct kl_path path =
+        kl_log_suffixed_path(log, log->dir, keeps_files ? "-stray" : "-delete");
+    const enum kl_status status = kl_path_rename(log->identity.path, path.text, error);
+    if (status == KL_NO_SPACE && !keeps_files) {
+        return kl_path_remove(log->identity.path, error);
+    }
+    if (status == KL_OK && keeps_files) {
+        KL_WARN(STORAGE, "%s is not a replica that this broker should have; it is kept as %s",
+                log->identity.path, path.text);
+    } else if (status == KL_OK) {
+        kl_log_dir_discard(log->dir, path.text, 0);
+    }
+    return status;
+}
+
+/* Hold the topology mutex, and a reference to log. */
+static enum kl_status retire(struct kl_log_manager *store, struct kl_log *log, bool keeps_files,
+                             struct kl_error *error)
+{
+    KL_ASSERT(!log->is_metadata);
+    if (store->is_closed) {
+        return kl_fail(error, KL_CLOSED, "the store is closed");
+    }
+    if (log->is_retired) {
+        return KL_OK;
+    }
+    kl_log_shut(log);
+    kl_log_close_files(log);
+    if (atomic_load(&log->dir->is_offline)) {
+        /* The files stay, and are found to be a stray once the directory is back. */
+        log->is_retired = kl_log_manager_remove(store, log);
+        return KL_OK;
+    }
+    /* It leaves the table last, so that a failure cannot let a new log into the old directory. */
+    KL_TRY(kl_log_dir_report(log->dir, retire_files(log, keeps_files, error), error));
+    log->is_retired = kl_log_manager_remove(store, log);
+    kl_log_dir_bury_name(log->dir, log->name);
+    return KL_OK;
+}
+
+static enum kl_status lock_and_retire(struct kl_log_manager *store, struct kl_log *log,
+                                      bool keeps_files, struct kl_error *error)
+{
+    struct kl_error own_error;
+    pthread_mutex_lock(&store->topology_mutex);
+    const enum kl_status status = retire(store, log, keeps_files, error ? error : &own_error);
+    pthread_mutex_unlock(&store->topology_mutex);
+    return status;
+}
+
+enum kl_status kl_log_manager_delete(struct kl_log_manager *store, struct kl_log *log,
+                                     struct kl_error *error)
+{
+    return lock_and_retire(store, log, false, error);
+}
+
+enum kl_status kl_log_manager_set_aside(struct kl_log_manager *store, struct kl_log *log,
+                                        struct kl_error *error)
+{
+    return lock_and_retire(store, log, true, error);
+}
+
+bool kl_uuid_names_directory(struct kl_uuid id)
+{
+    const uint8_t last = id.bytes[sizeof(id.bytes) - 1];
+    id.bytes[sizeof(id.bytes) - 1] = 0;
+    return last >= 100 || !kl_uuid_is_zero(id);
+}
+
+static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than,
+                           bool is_new_partition)
+{
+    const bool is_full = atomic_load(&dir->is_full);
+    const bool is_cordoned = atomic_load(&dir->is_cordoned);
+    if (is_cordoned != atomic_load(&than->is_cordoned)) {
+        return !is_cordoned;
+    }
+    if (is_full != atomic_load(&than->is_full)) {
+        return !is_full;
+    }
+    const bool may_be_mount_point = dir->next_usage.may_be_mount_point;
+    if (is_new_partition && may_be_mount_point != than->next_usage.may_be_mount_point) {
+        return !may_be_mount_point;
+    }
+    return dir->log_count < than->log_count;
+}
+
+static enum kl_status choose_dir(struct kl_log_manager *store, const struct kl_log_spec *spec,
+                                 struct kl_log_dir **chosen, struct kl_error *error)
+{
+    const bool is_placed = kl_uuid_names_directory(spec->dir_id);
+    const struct kl_log_dir *suspect = NULL;
+    *chosen = NULL;
+    for (size_t i = 0; i < store->dir_count && store->dirs[i].holds_partitions; i++) {
+        struct kl_log_dir *dir = &store->dirs[i];
+        const bool is_named = is_placed && kl_uuid_equal(dir->id, spec->dir_id);
+        if (atomic_load(&dir->is_offline)) {
+            suspect = is_named || !suspect ? dir : suspect;
+        } else if (is_named) {
+            *chosen = dir;
+            return KL_OK;
+        } else if (!*chosen || is_better_home(dir, *chosen, spec->is_new_partition)) {
+            *chosen = dir;
+        }
+    }
+    if (suspect && (is_placed || !*chosen)) {
+        return kl_fail(error, KL_IO, "%.*s-%" PRId32 " may be in %s, which is offline",
+                       KL_STR_ARG(spec->topic), spec->partition, suspect->path);
+    }
+    return *chosen ? KL_OK : kl_fail(error, KL_INVALID, "this node has no log.dirs");
+}
+
+static enum kl_status create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+                             struct kl_log **created, struct kl_error *error)
+{
+    struct kl_log_dir *dir;
+    KL_TRY(choose_dir(store, spec, &dir, error));
+    struct kl_log *log = kl_log_new(dir, spec->topic, spec->partition);
+    kl_log_configure(log, spec->config);
+    enum kl_status status = kl_log_dir_clear_name(dir, log->name, error);
+    struct kl_path_info info;
+    if (status == KL_OK && kl_path_stat(log->identity.path, &info, NULL) == KL_OK) {
+        /* Somebody put it there while we ran. */
+        status = retire_files(log, true, error);
+    }
+    if (status == KL_OK) {
+        status = kl_log_create(log, spec->topic_id, error);
+        if (status != KL_OK && kl_path_remove(log->identity.path, NULL) != KL_OK) {
+            status = KL_IO;
+        }
+    }
+    if (status != KL_OK) {
+        kl_log_release(log);
+        status = kl_log_dir_report(dir, status, error);
+        /* The controller moves only the replicas that it knows to be in the failed directory. */
+        const bool goes_elsewhere = status == KL_IO && !kl_uuid_equal(spec->dir_id, dir->id);
+        return goes_elsewhere ? create(store, spec, created, error) : status;
+    }
+    kl_log_retain(log);
+    kl_log_manager_insert(store, log);
+    *created = log;
+    return KL_OK;
+}
+
+static enum kl_status find_or_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+                                     struct kl_log **found, struct kl_error *error)
+{
+    if (store->is_closed || !atomic_load(&store->is_loaded)) {
+        return kl_fail(error, KL_CLOSED, "the store is not open for new logs");
+    }
+    /* A name that the file system refuses would otherwise look like a failing disk. */
+    if (!is_topic_name(spec->topic) || spec->partition < 0 ||
+        spec->topic.size + strlen(kl_path_of("-%" PRId32, spec->partition).text) > MAX_NAME_BYTES) {
+        return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",
+                       KL_STR_ARG(spec->topic), spec->partition);
+    }
+    struct kl_log *log = kl_log_manager_find(store, spec->topic, spec->partition);
+    if (!log) {
+        return create(store, spec, found, error);
+    }
+    const bool is_same = kl_uuid_equal(log->identity.topic_id, spec->topic_id);
+    if (is_same && !atomic_load(&log->is_closed)) {
+        kl_log_configure(log, spec->config);
+        *found = log;
+        return KL_OK;
+    }
+    const enum kl_status status = retire(store, log, kl_log_stats(log).size_bytes > 0, error);
+    kl_log_release(log);
+    return status == KL_OK ? create(store, spec, found, error) : status;
+}
+
+enum kl_status kl_log_manager_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+                                     struct kl_log **log, struct kl_error *error)
+{
+    struct kl_error own_error;
+    *log = NULL;
+    pthread_mutex_lock(&store->topology_mutex);
+    const enum kl_status status = find_or_create(store, spec, log, error ? error : &own_error);
+    pthread_mutex_unlock(&store->topology_mutex);
+    return status;
+}

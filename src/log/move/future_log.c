@@ -1,0 +1,216 @@
+#include "move/future_log.h"
+
+#include "klamm/base/clock.h"
+
+#define CHUNK_BYTES (256 * KL_KIB)
+#define NS_PER_MS INT64_C(1000000)
+
+/* File times are coarse, so a file that changed this recently could change again unnoticed. */
+#define SETTLED_MS 2000
+
+struct copied {
+    struct kl_str name;
+    int64_t size;
+    int64_t modified_ms; /* The original's, or -1 if that proves nothing. */
+    bool is_seen;        /* In this pass. */
+};
+
+struct pass {
+    struct kl_log_copy *copy;
+    bool is_frozen;
+    uint8_t *chunk;
+    struct kl_error *error;
+};
+
+static enum kl_status pace(const struct pass *pass, size_t bytes)
+{
+    struct kl_log_copy *copy = pass->copy;
+    const struct kl_log *log = copy->log;
+    if (pass->is_frozen) {
+        return KL_OK;
+    }
+    /* Sleeps are whole milliseconds, so what one oversleeps is carried to the next. */
+    const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
+    for (uint64_t wakeups = 0;;) {
+        const int64_t rate = kl_log_manager_current_config(log->store).move_max_bytes_per_second;
+        copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
+        if (!kl_log_manager_sleep(log->store, copy->due_ns / NS_PER_MS, &wakeups) ||
+            log->is_closed || log->move_target != copy->target) {
+            return kl_fail(pass->error, KL_CANCELLED, "the move is no longer wanted");
+        }
+        if (copy->target->is_full) {
+            return kl_fail(pass->error, KL_NO_SPACE, "it has filled up");
+        }
+        if (kl_monotonic_ms() >= copy->due_ns / NS_PER_MS) {
+            return KL_OK;
+        }
+    }
+}
+
+/* Other failures only end the move. */
+static enum kl_status blame(const struct pass *pass, struct kl_log_dir *dir, enum kl_status status)
+{
+    return status == KL_IO ? kl_log_dir_report(dir, status, pass->error) : status;
+}
+
+static enum kl_status copy_range(const struct pass *pass, const struct kl_file *from,
+                                 const struct kl_file *to, struct copied *file, int64_t size)
+{
+    struct kl_log_dir *source = pass->copy->log->dir;
+    struct kl_log_dir *target = pass->copy->target;
+    while (file->size < size) {
+        const size_t count = (size_t)KL_MIN(size - file->size, (int64_t)CHUNK_BYTES);
+        KL_TRY(
+            blame(pass, source, kl_file_read(from, file->size, pass->chunk, count, pass->error)));
+        KL_TRY(blame(pass, target, kl_file_write(to, file->size, pass->chunk, count, pass->error)));
+        file->size += (int64_t)count;
+        pass->copy->log->moved_bytes += (int64_t)count;
+        KL_TRY(pace(pass, count));
+    }
+    return blame(pass, target, kl_file_sync(to, pass->error));
+}
+
+/* Goes on from file->size. */
+static enum kl_status copy_file(const struct pass *pass, const char *original, struct copied *file,
+                                const struct kl_path_info *info)
+{
+    const struct kl_path path = kl_path_of("%s/%s", pass->copy->path.text, file->name.data);
+    struct kl_file from;
+    struct kl_file to = { 0 };
+    enum kl_status status = kl_file_open(&from, original, KL_FILE_READ, pass->error);
+    if (status == KL_OK) {
+        status = kl_file_open(&to, path.text, file->size > 0 ? KL_FILE_WRITE : KL_FILE_REPLACE,
+                              pass->error);
+    }
+    if (status == KL_OK) {
+        status = copy_range(pass, &from, &to, file, info->size);
+    }
+    kl_file_close(&to);
+    kl_file_close(&from);
+    return status == KL_OK ? kl_path_set_modified(path.text, info->modified_ms, pass->error)
+                           : status;
+}
+
+/* The bytes of a segment that no failed append can take back, or -1 for any other file. */
+static int64_t committed_size(const struct pass *pass, const struct copied *file)
+{
+    struct kl_log *log = pass->copy->log;
+    const struct kl_str name = file->name;
+    int64_t base_offset;
+    struct kl_str suffix;
+    if (!kl_name_parse_offset(name, &base_offset, &suffix) || !kl_str_is(suffix, ".log")) {
+        return -1;
+    }
+    pthread_mutex_lock(&log->mutex);
+    const struct kl_segment *segment = kl_log_find_segment(log, base_offset);
+    int64_t size = -1;
+    if (segment) {
+        /* Whoever else has frozen the log changes sizes without the mutex. */
+        size = log->is_frozen && !pass->is_frozen ? file->size : segment->size;
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return size;
+}
+
+static struct copied *entry_for(struct kl_log_copy *copy, struct kl_str name)
+{
+    struct copied *file = kl_map_get(&copy->files, kl_str_bytes(name));
+    if (!file) {
+        file = KL_ARENA_NEW(&copy->arena, struct copied);
+        *file = (struct copied){ .name = kl_arena_str(&copy->arena, name), .modified_ms = -1 };
+        kl_map_put(&copy->files, kl_str_bytes(file->name), file);
+    }
+    return file;
+}
+
+/* A segment only grows, short of a truncation. Any other file is copied afresh if it changed. */
+static enum kl_status update_file(const struct pass *pass, struct kl_str name)
+{
+    struct kl_log *log = pass->copy->log;
+    const struct kl_path original = kl_path_of("%s/%s", log->identity.path, name.data);
+    struct copied *file = entry_for(pass->copy, name);
+    const int64_t segment_size = committed_size(pass, file);
+    struct kl_path_info info;
+    KL_TRY(kl_path_stat(original.text, &info, pass->error));
+    info.size = segment_size >= 0 ? segment_size : info.size;
+
+    file->is_seen = true;
+    pass->copy->segment_bytes += KL_MAX(segment_size, 0);
+    if (file->size == info.size && file->modified_ms == info.modified_ms) {
+        return KL_OK;
+    }
+    if (segment_size < file->size) {
+        log->moved_bytes -= file->size;
+        file->size = 0;
+    }
+    const bool is_settled = info.modified_ms < kl_wall_ms() - SETTLED_MS;
+    file->modified_ms = -1;
+    KL_TRY(copy_file(pass, original.text, file, &info));
+    file->modified_ms = is_settled ? info.modified_ms : -1;
+    return KL_OK;
+}
+
+static enum kl_status drop_unseen(const struct pass *pass)
+{
+    struct kl_log_copy *copy = pass->copy;
+    KL_MAP_EACH(struct copied, file, &copy->files) {
+        if (!file->is_seen) {
+            KL_TRY(kl_path_remove(kl_path_of("%s/%s", copy->path.text, file->name.data).text,
+                                  pass->error));
+            copy->log->moved_bytes -= file->size;
+            kl_map_remove(&copy->files, kl_str_bytes(file->name));
+        }
+        file->is_seen = false;
+    }
+    return KL_OK;
+}
+
+static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
+{
+    struct kl_log_copy *copy = pass->copy;
+    struct kl_log *log = copy->log;
+    pthread_mutex_lock(&log->mutex);
+    /* A truncation counts before it cuts, so what is copied meanwhile must not be built upon. */
+    const bool may_be_cutting = log->is_frozen && !pass->is_frozen;
+    const uint64_t truncation_count = may_be_cutting ? UINT64_MAX : log->truncation_count;
+    pthread_mutex_unlock(&log->mutex);
+    if (truncation_count != copy->truncation_count) {
+        if (pass->is_frozen) {
+            return KL_AGAIN;
+        }
+        copy->truncation_count = truncation_count;
+        KL_TRY(drop_unseen(pass));
+    }
+    struct kl_dir_listing listing;
+    KL_TRY(kl_dir_list(log->identity.path, arena, &listing, pass->error));
+    KL_EACH(entry, listing) {
+        const struct kl_str name = kl_str_from(entry->name);
+        if (entry->is_directory || kl_str_is(name, KL_MOVE_COMPLETE_FILE) ||
+            kl_str_ends_with(name, KL_STR(".deleted"))) {
+            continue;
+        }
+        /* While the log serves, a file may go or shrink under us, and a later pass sees to it. */
+        const enum kl_status status = update_file(pass, name);
+        if (pass->is_frozen || (status != KL_NOT_FOUND && status != KL_CORRUPT)) {
+            KL_TRY(status);
+        }
+    }
+    KL_TRY(drop_unseen(pass));
+    return blame(pass, copy->target, kl_dir_sync(copy->path.text, pass->error));
+}
+
+enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    const struct pass pass = { copy, is_frozen, kl_arena_alloc(&arena, CHUNK_BYTES), error };
+    copy->segment_bytes = 0;
+    const enum kl_status status = run_pass(&pass, &arena);
+    kl_arena_fini(&arena);
+    return status;
+}
+
+void kl_log_copy_fini(struct kl_log_copy *copy)
+{
+    kl_map_fini(&copy->files);
+    kl_arena_fini(&copy->arena);
+}

@@ -1,0 +1,218 @@
+#include "partition/access.h"
+
+#include "klamm/metrics/metrics.h"
+#include "partition/index_repair.h"
+#include "partition/txn_index.h"
+
+/* After this many attempts, the page cache is evidently not keeping what we fetch. Waiting under
+ * the mutex is then the only way to finish. */
+#define MAX_PATIENT_MISSES 64
+
+/* A miss in a .log fetches this much, since the look-up goes on from there. */
+#define MIN_FETCH_BYTES (64 * KL_KIB)
+
+KL_METRIC(misses, "klamm_log_lookup_misses_total", KL_COUNTER,
+          .help = "Times that a look-up had to wait for a file to be opened or read from disk.");
+
+static enum kl_status miss(struct kl_log_access *access, enum kl_need need,
+                           const struct kl_segment *segment, enum kl_part part)
+{
+    access->miss.need = need;
+    access->miss.base_offset = segment->base_offset;
+    access->miss.part = part;
+    access->miss.position = 0;
+    access->miss.size = 0;
+    return KL_AGAIN;
+}
+
+enum kl_status kl_access_distrust_index(struct kl_log_access *access,
+                                        const struct kl_segment *segment, enum kl_part part)
+{
+    if (access->is_direct || segment->is_damaged || access->miss_count > MAX_PATIENT_MISSES) {
+        const struct kl_path path =
+            kl_segment_path(access->log->identity.path, segment->base_offset, part, "");
+        return kl_fail(access->error, KL_CORRUPT, "%s does not match its segment", path.text);
+    }
+    return miss(access, KL_NEED_REINDEX, segment, part);
+}
+
+enum kl_status kl_access_handle(struct kl_log_access *access, struct kl_segment *segment,
+                                enum kl_part part, struct kl_handle **handle)
+{
+    *handle = segment->handles[part];
+    if (!*handle) {
+        return miss(access, KL_NEED_BYTES, segment, part);
+    }
+    (*handle)->was_used = true;
+    return KL_OK;
+}
+
+static enum kl_status read_directly(struct kl_log_access *access, const struct kl_segment *segment,
+                                    enum kl_part part, int64_t position, void *data, size_t size)
+{
+    struct kl_file *file = &access->direct_file;
+    const struct kl_path path =
+        kl_segment_path(access->log->identity.path, segment->base_offset, part, "");
+    if (!file->path || strcmp(file->path, path.text) != 0) {
+        kl_file_close(file);
+        KL_TRY(kl_file_open(file, path.text, KL_FILE_READ, access->error));
+    }
+    return kl_file_read(file, position, data, size, access->error);
+}
+
+static bool can_rebuild(enum kl_part part)
+{
+    return part != KL_PART_LOG;
+}
+
+enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
+                              enum kl_part part, int64_t position, void *data, size_t size)
+{
+    if (access->is_direct) {
+        return read_directly(access, segment, part, position, data, size);
+    }
+    struct kl_handle *handle;
+    enum kl_status status = kl_access_handle(access, segment, part, &handle);
+    if (status == KL_OK) {
+        status = access->miss_count < MAX_PATIENT_MISSES
+                     ? kl_file_read_cached(&handle->file, position, data, size, access->error)
+                     : kl_file_read(&handle->file, position, data, size, access->error);
+    }
+    if (status == KL_CORRUPT && can_rebuild(part)) {
+        return kl_access_distrust_index(access, segment, part);
+    }
+    if (status != KL_AGAIN) {
+        return status;
+    }
+    miss(access, KL_NEED_BYTES, segment, part);
+    if (part == KL_PART_LOG) {
+        access->miss.position = position;
+        access->miss.size =
+            KL_MIN(KL_MAX(size, MIN_FETCH_BYTES), (size_t)(segment->size - position));
+    } else {
+        /* A search would otherwise miss once for each of its steps. */
+        access->miss.size = (size_t)segment->indexes[part].stored * kl_parts[part].entry_bytes;
+    }
+    return KL_AGAIN;
+}
+
+enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl_part part,
+                                bool may_overflow, struct kl_handle **handle,
+                                struct kl_error *error)
+{
+    *handle = NULL;
+    KL_TRY(kl_log_check_usable(log, error));
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *segment = kl_log_find_segment(log, base_offset);
+    if (segment && segment->handles[part]) {
+        *handle = kl_handle_retain(segment->handles[part]);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    if (!segment || *handle) {
+        return KL_OK;
+    }
+
+    const struct kl_path path = kl_segment_path(log->identity.path, base_offset, part, "");
+    if (!kl_file_cache_make_room(&log->store->files) && !may_overflow) {
+        return kl_fail(error, KL_LIMIT,
+                       "cannot open %s yet: replies are using all of klamm.log.max.open.files",
+                       path.text);
+    }
+    struct kl_file file;
+    KL_TRY(kl_file_open(&file, path.text, KL_FILE_WRITE, error));
+    pthread_mutex_lock(&log->mutex);
+    kl_file_cache_fill(&log->store->files, &segment->handles[part], &log->mutex, file);
+    *handle = kl_handle_retain(segment->handles[part]);
+    pthread_mutex_unlock(&log->mutex);
+    return KL_OK;
+}
+
+static enum kl_status reindex(struct kl_log_access *access)
+{
+    struct kl_log *log = access->log;
+    if (access->miss.part == KL_PART_ABORTED) {
+        return kl_log_rebuild_txn_index(log, access->miss.base_offset, true, access->error);
+    }
+    pthread_mutex_lock(&log->sync_mutex);
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *segment = kl_log_find_segment(log, access->miss.base_offset);
+    pthread_mutex_unlock(&log->mutex);
+    enum kl_status status = kl_log_check_usable(log, access->error);
+    if (status == KL_OK && segment && !segment->is_damaged) {
+        status = kl_log_reindex(log, segment, access->error);
+    }
+    pthread_mutex_unlock(&log->sync_mutex);
+    /* Without room for its file, the new index serves from memory. */
+    return status == KL_NO_SPACE ? KL_OK : status;
+}
+
+static enum kl_status fetch(struct kl_log_access *access)
+{
+    struct kl_log *log = access->log;
+    if (access->miss.need == KL_NEED_REINDEX) {
+        return reindex(access);
+    }
+    enum kl_status status = KL_OK;
+    struct kl_handle *handle = NULL;
+    const enum kl_part part = access->miss.part;
+    pthread_mutex_lock(&log->layout_mutex);
+    if (access->miss.need == KL_NEED_BYTES) {
+        /* Replies pin only the .log, so only that needs refusing to keep the bound. */
+        status = kl_log_open_part(log, access->miss.base_offset, part, part != KL_PART_LOG, &handle,
+                                  access->error);
+    }
+    pthread_mutex_unlock(&log->layout_mutex);
+    if (status == KL_NOT_FOUND && can_rebuild(part)) {
+        return reindex(access);
+    }
+    if (!handle) {
+        return status;
+    }
+    KL_VEC_PUSH(&access->held, handle);
+    if (access->miss.size > 0) {
+        status =
+            kl_file_warm(&handle->file, access->miss.position, access->miss.size, access->error);
+    }
+    /* The file may have been truncated meanwhile. The next attempt will tell. */
+    return status == KL_CORRUPT ? KL_OK : status;
+}
+
+void kl_access_fini(struct kl_log_access *access)
+{
+    KL_EACH(handle, access->held) {
+        kl_handle_release(*handle);
+    }
+    KL_VEC_FINI(&access->held);
+    kl_file_close(&access->direct_file);
+}
+
+enum kl_status kl_access_run(struct kl_log *log, bool may_block,
+                             enum kl_status (*step)(struct kl_log_access *, void *), void *arg,
+                             struct kl_error *error)
+{
+    struct kl_error own_error;
+    struct kl_log_access access = { .log = log, .error = error ? error : &own_error };
+    enum kl_status status;
+    for (;;) {
+        pthread_mutex_lock(&log->mutex);
+        status = kl_log_check_usable(log, access.error);
+        if (status == KL_OK) {
+            access.miss.need = KL_NEED_THAW;
+            status = log->is_frozen ? KL_AGAIN : step(&access, arg);
+        }
+        pthread_mutex_unlock(&log->mutex);
+        if (status != KL_AGAIN || !may_block) {
+            status =
+                status == KL_NOT_FOUND ? status : kl_log_dir_report(log->dir, status, access.error);
+            break;
+        }
+        kl_metric_add(&misses, 1);
+        access.miss_count++;
+        status = kl_log_dir_report(log->dir, fetch(&access), access.error);
+        if (status != KL_OK) {
+            break;
+        }
+    }
+    kl_access_fini(&access);
+    return status;
+}

@@ -1,0 +1,366 @@
+#include "klamm/log/append.h"
+
+#include <inttypes.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/protocol/topic_name.h"
+#include "partition/access.h"
+
+/* A log takes its bytes off the directory's headroom in steps this large, so that appends to
+ * different logs seldom write to shared memory. */
+#define CHARGE_STEP_BYTES ((int64_t)(64 * KL_KIB))
+
+/* Once this many bytes of one index wait in memory, a worker stores them. */
+#define MAX_INDEX_TAIL_BYTES (4 * KL_KIB)
+
+/* Whole batches that go into a segment with one write. */
+struct run {
+    struct kl_bytes bytes;
+    struct kl_stored_batch first;
+    int64_t last_offset;
+    int64_t max_timestamp;
+    bool may_use_reserve;
+    bool has_only_markers; /* Set for a follower's run. */
+    bool is_catching_up;   /* A follower outside the ISR, so the batches may be old. */
+};
+
+static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error refusal)
+{
+    appended->refusal = refusal;
+    return KL_INVALID;
+}
+
+static bool is_too_old(const struct kl_log_config *config, const struct kl_segment *segment,
+                       const struct run *run, int64_t now_ms)
+{
+    int64_t max_age_ms = config->segment_ms;
+    if (config->cleanup_compact) {
+        max_age_ms = KL_MIN(max_age_ms, config->max_compaction_lag_ms);
+    }
+    const int64_t max_jitter_ms = KL_MIN(config->segment_jitter_ms, max_age_ms);
+    if (max_jitter_ms > 0) {
+        max_age_ms -= (int64_t)(segment->jitter_seed % (uint64_t)max_jitter_ms);
+    }
+    if (segment->first_timestamp < 0) {
+        return now_ms - segment->started_ms > max_age_ms;
+    }
+    return run->max_timestamp > segment->first_timestamp &&
+           run->max_timestamp - segment->first_timestamp > max_age_ms;
+}
+
+static bool is_index_full(const struct kl_log_config *config, const struct kl_segment *segment,
+                          enum kl_part part, int64_t spare_entries)
+{
+    return kl_segment_entry_count(segment, part) + spare_entries >=
+           config->segment_index_bytes / (int64_t)kl_parts[part].entry_bytes;
+}
+
+static bool needs_roll(const struct kl_log *log, const struct run *run, int64_t now_ms)
+{
+    const struct kl_log_config *config = &log->config;
+    const struct kl_segment *segment = kl_log_active_segment(log);
+    if (run->last_offset - segment->base_offset > INT32_MAX) {
+        return true;
+    }
+    return segment->size > 0 && (segment->size + (int64_t)run->bytes.size > config->segment_bytes ||
+                                 is_too_old(config, segment, run, now_ms) ||
+                                 is_index_full(config, segment, KL_PART_OFFSETS, 0) ||
+                                 is_index_full(config, segment, KL_PART_TIMES, 1));
+}
+
+static enum kl_status check_ready(struct kl_log *log, const struct run *run, int64_t now_ms,
+                                  struct kl_error *error)
+{
+    const struct kl_log_dir *dir = log->dir;
+    if (!run->may_use_reserve && !log->is_metadata) {
+        if (atomic_load_explicit(&dir->is_full, memory_order_relaxed)) {
+            return kl_fail(error, KL_NO_SPACE, "the log directory %s is full", dir->path);
+        }
+        if (atomic_load_explicit(&dir->headroom_bytes, memory_order_relaxed) <= 0) {
+            return KL_AGAIN;
+        }
+    }
+    if (needs_roll(log, run, now_ms)) {
+        /* A segment spans at most 2^31 offsets, so a leap in a compacted log moves its base. */
+        const bool leaps = run->last_offset - log->end > INT32_MAX;
+        log->wanted_roll_offset = leaps ? run->first.header.base_offset : log->end;
+        return KL_AGAIN;
+    }
+    return kl_log_active_segment(log)->handles[KL_PART_LOG] ? KL_OK : KL_AGAIN;
+}
+
+static enum kl_status write_run(struct kl_segment *segment, const struct run *run,
+                                struct kl_error *error)
+{
+    struct kl_handle *handle = segment->handles[KL_PART_LOG];
+    handle->was_used = true;
+    const enum kl_status status =
+        kl_file_write(&handle->file, segment->size, run->bytes.data, run->bytes.size, error);
+    /* What was refused must not turn up after a restart, nor lie behind a shorter append. */
+    if (status != KL_OK && kl_file_truncate(&handle->file, segment->size, NULL) != KL_OK) {
+        return KL_IO;
+    }
+    return status;
+}
+
+static void account_for_batch(struct kl_log *log, struct kl_segment *segment, const struct run *run,
+                              const struct kl_stored_batch *frame, int64_t now_ms)
+{
+    kl_segment_add_batch(segment, frame, log->config.index_interval_bytes);
+    kl_segment_remember_batch(segment, frame);
+    kl_epochs_add_batch(&log->epochs, frame->header.leader_epoch, frame->header.base_offset);
+    struct kl_entry aborted;
+    const bool aborts = run->is_catching_up
+                            ? kl_producer_table_replay(log->producers, frame, now_ms, &aborted)
+                            : kl_producer_table_apply(log->producers, frame, now_ms, &aborted);
+    if (aborts) {
+        kl_segment_add_aborted(segment, &aborted);
+    }
+}
+
+static void account_for_run(struct kl_log *log, struct kl_segment *segment, const struct run *run,
+                            int64_t now_ms)
+{
+    if (segment->size == 0) {
+        segment->started_ms = now_ms;
+    }
+    segment->modified_ms = now_ms;
+    account_for_batch(log, segment, run, &run->first, now_ms);
+    const size_t first_size = run->first.header.size_bytes;
+    struct kl_bytes rest = { run->bytes.data + first_size, run->bytes.size - first_size };
+    struct kl_bytes batch;
+    struct kl_stored_batch frame;
+    while (rest.size > 0 && kl_stored_batch_next(&rest, &batch, &frame) == KL_OK) {
+        account_for_batch(log, segment, run, &frame, now_ms);
+    }
+
+    if (log->synced >= log->end) {
+        log->unsynced_since_ms = kl_monotonic_ms();
+    }
+    log->end = run->last_offset + 1;
+    log->size_bytes += (int64_t)run->bytes.size;
+    log->uncharged_bytes += (int64_t)run->bytes.size;
+    if (log->uncharged_bytes >= CHARGE_STEP_BYTES) {
+        atomic_fetch_sub(&log->dir->headroom_bytes, log->uncharged_bytes);
+        log->uncharged_bytes = 0;
+    }
+}
+
+static enum kl_status append_run(struct kl_log *log, const struct run *run,
+                                 struct kl_appended *appended, struct kl_error *error)
+{
+    const int64_t now_ms = kl_wall_ms();
+    KL_TRY(check_ready(log, run, now_ms, error));
+    struct kl_segment *segment = kl_log_active_segment(log);
+    KL_TRY(write_run(segment, run, error));
+    account_for_run(log, segment, run, now_ms);
+    appended->first_offset = run->first.header.base_offset;
+    appended->last_offset = run->last_offset;
+    appended->max_timestamp = run->max_timestamp;
+    appended->size = run->bytes.size;
+    appended->needs_sync = kl_log_must_sync(log, run->last_offset + 1);
+    return KL_OK;
+}
+
+static enum kl_status append_as_leader(struct kl_log *log, const void *request, struct run *run,
+                                       struct kl_appended *appended, struct kl_error *error)
+{
+    const struct kl_append *append = request;
+    struct kl_batch_header *header = &run->first.header;
+    if (append->leader_epoch < log->fence_epoch) {
+        kl_fail(error, KL_INVALID, "Leader epoch %" PRId32 " of %s has ended.",
+                append->leader_epoch, log->name.data);
+        return refuse(appended, KL_WIRE_NOT_LEADER_OR_FOLLOWER);
+    }
+    if (append->size > (size_t)log->config.segment_bytes) {
+        kl_fail(error, KL_INVALID, "The batch has %zu bytes, but segment.bytes is %" PRId32 ".",
+                append->size, log->config.segment_bytes);
+        return refuse(appended, KL_WIRE_RECORD_LIST_TOO_LARGE);
+    }
+    /* Only a damaged name or checkpoint puts a log there. Such a batch could never be read. */
+    if (log->end >= INT64_MAX - INT32_MAX - 1) {
+        kl_fail(error, KL_INVALID, "%s ends at offset %" PRId64 ", and has no offsets left.",
+                log->name.data, log->end);
+        return refuse(appended, KL_WIRE_KAFKA_STORAGE_ERROR);
+    }
+    if (header->producer_id >= 0) {
+        const int64_t now_ms = kl_wall_ms();
+        const struct kl_sent_batch *original =
+            append->origin == KL_APPEND_CLIENT
+                ? kl_producer_table_find_duplicate(log->producers, &run->first)
+                : NULL;
+        if (original) {
+            /* A producer that is still retrying is not idle. */
+            kl_producer_table_touch(log->producers, header->producer_id, now_ms);
+            appended->first_offset = original->last_offset - original->offset_delta;
+            appended->last_offset = original->last_offset;
+            appended->max_timestamp = original->timestamp;
+            appended->is_duplicate = true;
+            appended->needs_sync = kl_log_must_sync(log, original->last_offset + 1);
+            return KL_OK;
+        }
+        enum kl_wire_error refusal =
+            kl_producer_table_check(log->producers, &run->first, append, error);
+        if (refusal == KL_WIRE_NONE && append->origin == KL_APPEND_CLIENT) {
+            refusal = kl_producer_table_admit(log->producers, header->producer_id,
+                                              header->base_sequence, now_ms, error);
+        }
+        if (refusal != KL_WIRE_NONE) {
+            return refuse(appended, refusal);
+        }
+    }
+    header->base_offset = log->end;
+    header->leader_epoch = append->leader_epoch;
+    run->last_offset = kl_batch_last_offset(header);
+    kl_batch_assign(append->batch, log->end, append->leader_epoch);
+    return append_run(log, run, appended, error);
+}
+
+static enum kl_status append_as_follower(struct kl_log *log, const void *request, struct run *run,
+                                         struct kl_appended *appended, struct kl_error *error)
+{
+    const struct kl_copy *copy = request;
+    const int64_t first_offset = run->first.header.base_offset;
+    if (copy->leader_epoch >= 0 && copy->leader_epoch < log->fence_epoch) {
+        kl_fail(error, KL_INVALID, "leader epoch %" PRId32 " of %s has ended", copy->leader_epoch,
+                log->name.data);
+        return refuse(appended, KL_WIRE_FENCED_LEADER_EPOCH);
+    }
+    if (first_offset >= log->end) {
+        return append_run(log, run, appended, error);
+    }
+    /* DeleteRecords can put a leader's start, and so ours, in the middle of a batch. */
+    if (log->start == log->end && kl_stored_batch_last_offset(&run->first) >= log->end) {
+        log->wanted_restart_offset = first_offset;
+        return KL_AGAIN;
+    }
+    kl_fail(error, KL_INVALID, "a batch starts at offset %" PRId64 ", but %s ends at %" PRId64,
+            first_offset, log->name.data, log->end);
+    return refuse(appended, KL_WIRE_OFFSET_OUT_OF_RANGE);
+}
+
+static bool has_long_index_tail(const struct kl_segment *segment)
+{
+    for (size_t part = 0; part < KL_INDEX_COUNT; part++) {
+        if (segment->indexes[part].tail.size >= MAX_INDEX_TAIL_BYTES) {
+            return true;
+        }
+    }
+    return false;
+}
+
+typedef enum kl_status append_step(struct kl_log *log, const void *request, struct run *run,
+                                   struct kl_appended *appended, struct kl_error *error);
+
+static enum kl_status attempt(struct kl_log *log, append_step *step, const void *request,
+                              struct run *run, struct kl_appended *appended, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    enum kl_status status = kl_log_check_usable(log, error);
+    if (status == KL_OK) {
+        status =
+            log->is_frozen || log->is_rolling ? KL_AGAIN : step(log, request, run, appended, error);
+    }
+    const bool needs_upkeep = status == KL_OK && !log->is_upkeep_queued &&
+                              has_long_index_tail(kl_log_active_segment(log));
+    pthread_mutex_unlock(&log->mutex);
+    if (needs_upkeep) {
+        kl_log_schedule_upkeep(log);
+    }
+    return appended->refusal != KL_WIRE_NONE ? status : kl_log_dir_report(log->dir, status, error);
+}
+
+static enum kl_status persist(struct kl_log *log, append_step *step, const void *request,
+                              bool may_block, struct run *run, struct kl_appended *appended,
+                              struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    for (;;) {
+        const enum kl_status status = attempt(log, step, request, run, appended, error);
+        const bool has_made_room = status == KL_NO_SPACE && may_block && log->is_metadata &&
+                                   kl_log_dir_spend_reserve(log->dir);
+        if (!has_made_room && (status != KL_AGAIN || !may_block)) {
+            return status;
+        }
+        KL_TRY(kl_log_prepare_append(log, error));
+    }
+}
+
+static const struct kl_appended nothing_appended = {
+    .first_offset = -1,
+    .last_offset = -1,
+    .max_timestamp = KL_NO_TIMESTAMP,
+};
+
+enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
+                             struct kl_appended *appended, struct kl_error *error)
+{
+    *appended = nothing_appended;
+    struct run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR };
+    struct kl_bytes rest = { append->batch, append->size };
+    if (kl_stored_batch_next(&rest, &run.bytes, &run.first) != KL_OK || rest.size > 0 ||
+        run.first.is_legacy) {
+        kl_fail(error, KL_INVALID, "The records are not one well-formed batch.");
+        return refuse(appended, KL_WIRE_INVALID_RECORD);
+    }
+    run.max_timestamp = run.first.header.max_timestamp;
+    return persist(log, append_as_leader, append, append->may_block, &run, appended, error);
+}
+
+/* Verifies as many of the fetched batches as can go into one segment. */
+static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
+                                 struct kl_appended *appended, struct kl_error *error)
+{
+    *run = (struct run){ .bytes = { copy->batches.data, 0 },
+                         .has_only_markers = true,
+                         .last_offset = -1,
+                         .max_timestamp = KL_NO_TIMESTAMP };
+    struct kl_bytes rest = copy->batches;
+    while (rest.size > 0) {
+        struct kl_bytes batch;
+        struct kl_stored_batch frame;
+        const enum kl_status status = kl_stored_batch_next(&rest, &batch, &frame);
+        if (status == KL_AGAIN) {
+            break;
+        }
+        if (status != KL_OK || !kl_stored_batch_checksum_matches(&frame, batch.data)) {
+            kl_fail(error, KL_INVALID, "the batch at byte %zu of the fetch is damaged",
+                    run->bytes.size);
+            return refuse(appended, KL_WIRE_CORRUPT_MESSAGE);
+        }
+        if (frame.header.base_offset <= run->last_offset) {
+            kl_fail(error, KL_INVALID, "offset %" PRId64 " follows offset %" PRId64 " in the fetch",
+                    frame.header.base_offset, run->last_offset);
+            return refuse(appended, KL_WIRE_OFFSET_OUT_OF_RANGE);
+        }
+        if (run->bytes.size == 0) {
+            run->first = frame;
+        }
+        if ((copy->leader_epoch >= 0 && frame.header.leader_epoch > copy->leader_epoch) ||
+            kl_stored_batch_last_offset(&frame) - run->first.header.base_offset > INT32_MAX ||
+            run->bytes.size + batch.size > INT32_MAX) {
+            break;
+        }
+        run->bytes.size += batch.size;
+        run->has_only_markers &= frame.header.is_control;
+        run->last_offset = kl_stored_batch_last_offset(&frame);
+        run->max_timestamp = KL_MAX(run->max_timestamp, frame.header.max_timestamp);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy,
+                                  struct kl_appended *appended, struct kl_error *error)
+{
+    *appended = nothing_appended;
+    struct run run;
+    KL_TRY(gather_run(copy, &run, appended, error));
+    if (run.bytes.size == 0) {
+        return KL_OK;
+    }
+    run.may_use_reserve =
+        copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
+    run.is_catching_up = !copy->is_in_isr;
+    return persist(log, append_as_follower, copy, copy->may_block, &run, appended, error);
+}

@@ -1,0 +1,45 @@
+/* Getting rid of a segment's files. */
+#include "partition/internal.h"
+
+enum kl_status kl_log_remove_parts(const char *dir, int64_t base_offset, unsigned parts,
+                                   const char *stage, struct kl_error *error)
+{
+    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
+        if (parts & 1U << part) {
+            KL_TRY(kl_path_remove(kl_segment_path(dir, base_offset, part, stage).text, error));
+        }
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_remove_segment(const char *dir, int64_t base_offset, struct kl_error *error)
+{
+    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_LOG_PART, "", error));
+    KL_TRY(kl_dir_sync(dir, error));
+    return kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, "", error);
+}
+
+static enum kl_status discard(struct kl_log *log, int64_t base_offset, enum kl_part part,
+                              int64_t due_ms, struct kl_error *error)
+{
+    const struct kl_path from = kl_segment_path(log->identity.path, base_offset, part, "");
+    const struct kl_path to = kl_segment_path(log->identity.path, base_offset, part, ".deleted");
+    const enum kl_status status = kl_path_rename(from.text, to.text, error);
+    if (status == KL_OK) {
+        kl_log_dir_discard(log->dir, to.text, due_ms);
+    } else if (status == KL_NO_SPACE) {
+        return kl_path_remove(from.text, error);
+    }
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+enum kl_status kl_log_discard_parts(struct kl_log *log, int64_t base_offset, unsigned parts,
+                                    int64_t due_ms, struct kl_error *error)
+{
+    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
+        if (parts & 1U << part) {
+            KL_TRY(discard(log, base_offset, part, due_ms, error));
+        }
+    }
+    return KL_OK;
+}

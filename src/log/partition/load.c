@@ -1,0 +1,243 @@
+/* Creating a partition's directory, and making a log of one that exists. */
+#include <inttypes.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "partition/keep_truncated.h"
+#include "partition/recovery.h"
+
+#define MAX_TOPIC_ID_FILE_BYTES KL_KIB
+#define TOPIC_ID_PREFIX "version: 0\ntopic_id: "
+
+enum kl_status kl_log_write_topic_id(struct kl_log *log, struct kl_uuid topic_id,
+                                     struct kl_error *error)
+{
+    char *text = kl_format(TOPIC_ID_PREFIX "%s", kl_uuid_format(topic_id).text);
+    const enum kl_status status =
+        kl_path_replace_unsynced(kl_path_of("%s/" KL_TOPIC_ID_FILE, log->identity.path).text,
+                                 kl_str_bytes(kl_str_from(text)), error);
+    free(text);
+    log->identity.topic_id = topic_id;
+    log->is_new = true;
+    return status;
+}
+
+static bool parse_topic_id(struct kl_str text, struct kl_uuid *topic_id)
+{
+    const struct kl_str key = KL_STR("topic_id:");
+    struct kl_str version;
+    if (!kl_str_split(&text, '\n', &version) || !kl_str_is(kl_str_trim(version), "version: 0") ||
+        !kl_str_starts_with(text, key)) {
+        return false;
+    }
+    return kl_uuid_parse(kl_str_trim((struct kl_str){ text.data + key.size, text.size - key.size }),
+                         topic_id);
+}
+
+static enum kl_status read_topic_id(struct kl_log *log, struct kl_error *error)
+{
+    const struct kl_path path = kl_path_of("%s/" KL_TOPIC_ID_FILE, log->identity.path);
+    struct kl_buf text = { 0 };
+    const enum kl_status status = kl_path_read(path.text, MAX_TOPIC_ID_FILE_BYTES, &text, error);
+    struct kl_uuid topic_id;
+    if (status == KL_OK && parse_topic_id(kl_buf_str(&text), &topic_id)) {
+        log->identity.topic_id = topic_id;
+    } else if (status == KL_OK) {
+        KL_WARN(STORAGE, "%s is damaged", path.text);
+    }
+    kl_buf_fini(&text);
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id, struct kl_error *error)
+{
+    KL_TRY(kl_dir_create(log->identity.path, error));
+    KL_TRY(kl_log_write_topic_id(log, topic_id, error));
+    return kl_log_add_segment(log, 0, error);
+}
+
+typedef KL_VEC(unsigned) part_sets;
+
+static bool parse_part(struct kl_str suffix, enum kl_part *part)
+{
+    for (*part = 0; *part < KL_PART_COUNT; ++*part) {
+        if (kl_str_is(suffix, kl_parts[*part].suffix)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Takes the files that share an offset: a segment, or the orphaned indexes of one. */
+static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned parts,
+                                 part_sets *sets, struct kl_error *error)
+{
+    if (parts & 1U << KL_PART_LOG) {
+        KL_VEC_PUSH(&log->segments, kl_segment_new(offset));
+        KL_VEC_PUSH(sets, parts);
+        return KL_OK;
+    }
+    if (parts == 0) {
+        return KL_OK;
+    }
+    /* A process that died may have removed the .log in a way that a power cut would undo. */
+    KL_TRY(kl_dir_sync(log->identity.path, error));
+    return kl_log_remove_parts(log->identity.path, offset, parts, "", error);
+}
+
+/* The listing is sorted, and the names are padded, so offsets come in order. */
+static enum kl_status take_listing(struct kl_log *log, struct kl_dir_listing listing,
+                                   part_sets *sets, struct kl_error *error)
+{
+    int64_t current = 0;
+    unsigned parts = 0;
+    KL_EACH(entry, listing) {
+        int64_t offset;
+        struct kl_str suffix;
+        enum kl_part part;
+        if (!kl_name_parse_offset(kl_str_from(entry->name), &offset, &suffix)) {
+            continue;
+        }
+        if (offset != current) {
+            KL_TRY(take_files(log, current, parts, sets, error));
+            current = offset;
+            parts = 0;
+        }
+        if (kl_str_is(suffix, KL_SNAPSHOT_SUFFIX)) {
+            KL_VEC_PUSH(&log->snapshots, offset);
+        } else if (parse_part(suffix, &part)) {
+            parts |= 1U << part;
+        }
+    }
+    return take_files(log, current, parts, sets, error);
+}
+
+static enum kl_status read_epochs(struct kl_log *log, bool *has_epochs, struct kl_error *error)
+{
+    const struct kl_path path = kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path);
+    const enum kl_status status = kl_epochs_read(&log->epochs, path.text, error);
+    *has_epochs = status == KL_OK;
+    if (status == KL_CORRUPT) {
+        KL_WARN(STORAGE, "%s; rebuilding it", error->message);
+        log->epochs.is_dirty = true;
+        return KL_OK;
+    }
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+static enum kl_status recover(struct kl_log *log, const struct kl_log_origin *origin,
+                              const unsigned *parts, struct kl_arena *arena, struct kl_error *error)
+{
+    enum kl_index_check *verdicts = KL_ARENA_ARRAY(arena, enum kl_index_check, log->segments.count);
+    log->end = INT64_MAX;
+    for (size_t i = 0; i < log->segments.count; i++) {
+        KL_TRY(kl_segment_inspect(log, log->segments.items[i], kl_log_segment_end(log, i), parts[i],
+                                  &verdicts[i], error));
+    }
+    struct kl_recovery recovery = {
+        .log = log,
+        .verdicts = verdicts,
+        .recovery_point =
+            origin->was_clean ? INT64_MAX : origin->saved[KL_CHECKPOINT_RECOVERY_POINT],
+        .high_watermark = origin->saved[KL_CHECKPOINT_HIGH_WATERMARK],
+        .gaps_mean_loss = origin->knows_recovery_point,
+    };
+    KL_TRY(read_epochs(log, &recovery.has_epochs, error));
+    /* After a crash of the process alone, the files are there but may not be on disk. */
+    log->has_unsynced_names = !origin->was_clean;
+    log->is_new = !origin->was_clean && log->snapshots.count == 0;
+    log->is_loading = true;
+    KL_TRY(kl_log_recover(&recovery, error));
+    log->is_loading = false;
+    return KL_OK;
+}
+
+/* Writes what recovery left in memory and the next one would miss. */
+static enum kl_status store_repairs(struct kl_log *log, const struct kl_log_origin *origin,
+                                    struct kl_error *error)
+{
+    struct kl_segment *active = kl_log_active_segment(log);
+    enum kl_status status = KL_OK;
+    if (log->recovery_point > origin->saved[KL_CHECKPOINT_RECOVERY_POINT]) {
+        status = kl_log_store_epochs(log, true, error);
+    }
+    if (status == KL_OK && (active->indexes[KL_PART_OFFSETS].is_missing ||
+                            active->indexes[KL_PART_TIMES].is_missing)) {
+        status = kl_log_store_indexes(log, active, "", false, error);
+    }
+    return status == KL_NO_SPACE ? KL_OK : status;
+}
+
+/* A clean shutdown checkpoints the log's end. That outlasts what recovery goes by: the files of a
+ * whole segment, and a snapshot that an interrupted start has removed. */
+static void check_clean_end(struct kl_log *log, const struct kl_log_origin *origin)
+{
+    const int64_t clean_end = origin->saved[KL_CHECKPOINT_RECOVERY_POINT];
+    if (origin->was_clean && log->end < clean_end && !log->identity.was_damaged) {
+        KL_ERROR(STORAGE,
+                 "%s has lost records: it ends at offset %" PRId64 ", but ended at %" PRId64
+                 " when it was shut down",
+                 log->identity.path, log->end, clean_end);
+        log->identity.was_damaged = true;
+    }
+}
+
+static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
+                                     struct kl_error *error)
+{
+    log->size_bytes = 0;
+    KL_EACH(segment, log->segments) {
+        log->size_bytes += (*segment)->size;
+    }
+    log->start = KL_MAX(saved[KL_CHECKPOINT_START], log->segments.items[0]->base_offset);
+    if (log->start > log->end) {
+        KL_WARN(STORAGE,
+                "%s ends at offset %" PRId64 ", below its start, and goes on from %" PRId64,
+                log->identity.path, log->end, log->start);
+        KL_TRY(kl_log_restart(log, log->start, error));
+    }
+    const int64_t high_watermark = KL_MIN(saved[KL_CHECKPOINT_HIGH_WATERMARK], log->end);
+    log->high_watermark = KL_MAX(high_watermark, log->start);
+    log->first_dirty_offset =
+        saved[KL_CHECKPOINT_CLEANER] <= log->end ? saved[KL_CHECKPOINT_CLEANER] : 0;
+    if (log->first_dirty_offset > log->start) {
+        log->last_horizon_ms = KL_UNKNOWN_HORIZON;
+    }
+    log->unsynced_since_ms = kl_monotonic_ms();
+    kl_producer_table_set_high_watermark(log->producers, log->high_watermark);
+    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
+    return kl_log_remove_snapshots(log, -1, log->segments.items[0]->base_offset - 1, false, error);
+}
+
+static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origin,
+                           struct kl_arena *arena, part_sets *parts, struct kl_error *error)
+{
+    struct kl_dir_listing listing;
+    KL_TRY(kl_log_tidy(log, arena, &listing, error));
+    kl_log_find_truncated(log, listing);
+    KL_TRY(read_topic_id(log, error));
+    KL_TRY(take_listing(log, listing, parts, error));
+    if (parts->count > 0) {
+        KL_TRY(recover(log, origin, parts->items, arena, error));
+        KL_TRY(store_repairs(log, origin, error));
+    } else {
+        log->is_new = true;
+        log->synced = log->recovery_point = origin->saved[KL_CHECKPOINT_START];
+        KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, false, error));
+        KL_TRY(kl_path_remove(kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path).text, error));
+        KL_TRY(kl_log_add_segment(log, log->recovery_point, error));
+    }
+    check_clean_end(log, origin);
+    return settle_offsets(log, origin->saved, error);
+}
+
+enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origin,
+                           struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    part_sets parts = { 0 };
+    const enum kl_status status = load(log, origin, &arena, &parts, error);
+    KL_VEC_FINI(&parts);
+    kl_arena_fini(&arena);
+    return status;
+}

@@ -1,0 +1,397 @@
+/* A log's life, and the questions that it answers from memory. */
+#include "klamm/base/clock.h"
+#include "partition/internal.h"
+
+struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition)
+{
+    struct kl_log *log = KL_NEW(struct kl_log);
+    kl_ref_init(&log->ref);
+    log->name = kl_str_from(kl_format("%.*s-%d", KL_STR_ARG(topic), partition));
+    log->identity = (struct kl_log_identity){
+        .topic = kl_str_dup(topic),
+        .partition = partition,
+        .dir_index = dir->index,
+        .path = kl_format("%s/%s", dir->path, log->name.data),
+    };
+    log->store = dir->store;
+    log->dir = dir;
+    pthread_mutex_init(&log->sync_mutex, NULL);
+    pthread_mutex_init(&log->layout_mutex, NULL);
+    pthread_mutex_init(&log->mutex, NULL);
+    log->config = kl_log_config_default();
+    log->producers = kl_producer_table_new(&dir->store->producer_budget);
+    log->fence_epoch = -1;
+    log->suspect_offset = -1;
+    log->wanted_roll_offset = -1;
+    log->wanted_restart_offset = -1;
+    log->tombstone_hold_offset = INT64_MAX;
+    log->last_horizon_ms = INT64_MAX;
+    log->lowest_held_offset = INT64_MAX;
+    return log;
+}
+
+void kl_log_retain(struct kl_log *log)
+{
+    kl_ref_acquire(&log->ref);
+}
+
+void kl_log_release(struct kl_log *log)
+{
+    if (!log || !kl_ref_release(&log->ref)) {
+        return;
+    }
+    /* The file cache may be looking at our handles until they are cleared. */
+    pthread_mutex_lock(&log->mutex);
+    kl_log_replace_segments(log, 0, log->segments.count, NULL);
+    pthread_mutex_unlock(&log->mutex);
+
+    KL_VEC_FINI(&log->segments);
+    KL_VEC_FINI(&log->snapshots);
+    KL_VEC_FINI(&log->unchecked);
+    kl_producer_table_free(log->producers);
+    kl_epochs_fini(&log->epochs);
+    pthread_mutex_destroy(&log->mutex);
+    pthread_mutex_destroy(&log->layout_mutex);
+    pthread_mutex_destroy(&log->sync_mutex);
+    kl_str_free(kl_str_from(log->identity.path));
+    KL_EACH(path, log->old_paths) {
+        free(*path);
+    }
+    KL_VEC_FINI(&log->old_paths);
+    kl_str_free(log->identity.topic);
+    kl_str_free(log->name);
+    free(log);
+}
+
+void kl_log_shut(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->sync_mutex);
+    kl_log_freeze(log);
+    pthread_mutex_lock(&log->mutex);
+    atomic_store(&log->is_closed, true);
+    pthread_mutex_unlock(&log->mutex);
+    kl_log_thaw(log);
+    pthread_mutex_unlock(&log->sync_mutex);
+}
+
+void kl_log_close_files(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    KL_EACH(segment, log->segments) {
+        kl_segment_close_files(*segment);
+    }
+    pthread_mutex_unlock(&log->mutex);
+}
+
+enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *error)
+{
+    if (KL_UNLIKELY(atomic_load_explicit(&log->is_closed, memory_order_relaxed))) {
+        return kl_fail(error, KL_CLOSED, "the log of %s is closed", log->name.data);
+    }
+    if (KL_UNLIKELY(atomic_load_explicit(&log->dir->is_offline, memory_order_relaxed))) {
+        return kl_fail(error, KL_IO, "the log directory %s is offline", log->dir->path);
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_health(const struct kl_log *log)
+{
+    KL_TRY(kl_log_check_usable(log, NULL));
+    return atomic_load_explicit(&log->dir->is_full, memory_order_relaxed) ? KL_NO_SPACE : KL_OK;
+}
+
+enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
+                             const struct kl_error *error)
+{
+    return kl_log_dir_report(log->dir, status, error);
+}
+
+static void set_frozen(struct kl_log *log, bool is_frozen)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->is_frozen = is_frozen;
+    pthread_mutex_unlock(&log->mutex);
+}
+
+void kl_log_freeze(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->layout_mutex);
+    set_frozen(log, true);
+}
+
+void kl_log_thaw(struct kl_log *log)
+{
+    set_frozen(log, false);
+    pthread_mutex_unlock(&log->layout_mutex);
+}
+
+size_t kl_log_segment_index(const struct kl_log *log, int64_t offset)
+{
+    size_t low = 0;
+    size_t high = log->segments.count - 1;
+    if (log->segments.items[high]->base_offset <= offset) {
+        return high;
+    }
+    while (high - low > 1) {
+        const size_t middle = low + (high - low) / 2;
+        if (log->segments.items[middle]->base_offset <= offset) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+struct kl_segment *kl_log_find_segment(const struct kl_log *log, int64_t base_offset)
+{
+    struct kl_segment *segment = log->segments.items[kl_log_segment_index(log, base_offset)];
+    return segment->base_offset == base_offset ? segment : NULL;
+}
+
+void kl_log_replace_segments(struct kl_log *log, size_t index, size_t count,
+                             struct kl_segment *replacement)
+{
+    if (count == 0) {
+        return;
+    }
+    struct kl_segment **items = log->segments.items;
+    for (size_t i = index; i < index + count; i++) {
+        log->size_bytes -= items[i]->size;
+        kl_segment_free(items[i]);
+    }
+    size_t to = index;
+    if (replacement) {
+        log->size_bytes += replacement->size;
+        items[to++] = replacement;
+    }
+    for (size_t from = index + count; from < log->segments.count; from++) {
+        items[to++] = items[from];
+    }
+    log->segments.count = to;
+}
+
+const struct kl_log_identity *kl_log_identity(const struct kl_log *log)
+{
+    return &log->identity;
+}
+
+void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->config = *config;
+    log->is_uncleanable = false;
+    pthread_mutex_unlock(&log->mutex);
+
+    struct kl_log_manager *store = log->store;
+    if (config->cleanup_compact) {
+        atomic_store(&store->has_compacted_logs, true);
+    }
+    int64_t shortest = atomic_load(&store->shortest_flush_ms);
+    while (config->flush_ms < shortest) {
+        if (atomic_compare_exchange_weak(&store->shortest_flush_ms, &shortest, config->flush_ms)) {
+            kl_log_manager_wake(store);
+            break;
+        }
+    }
+}
+
+struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log)
+{
+    const int64_t unstable = kl_producer_table_first_unstable(log->producers);
+    const int64_t last_stable = KL_MIN(unstable, log->high_watermark);
+    return (struct kl_log_offsets){
+        .start = log->start,
+        .last_stable = KL_MAX(last_stable, log->start),
+        .high_watermark = log->high_watermark,
+        .end = log->end,
+        .synced = log->synced,
+    };
+}
+
+struct kl_log_offsets kl_log_offsets(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const struct kl_log_offsets offsets = kl_log_offsets_locked(log);
+    pthread_mutex_unlock(&log->mutex);
+    return offsets;
+}
+
+struct kl_log_stats kl_log_stats(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const struct kl_log_stats stats = {
+        .size_bytes = log->size_bytes,
+        .segment_count = log->segments.count,
+        .producer_count = log->producers->by_id.count,
+    };
+    pthread_mutex_unlock(&log->mutex);
+    return stats;
+}
+
+static bool move_high_watermark(struct kl_log *log, int64_t offset, bool may_lower)
+{
+    pthread_mutex_lock(&log->mutex);
+    offset = KL_MIN(offset, log->end);
+    offset = KL_MAX(offset, may_lower ? log->start : log->high_watermark);
+    const bool moved = offset != log->high_watermark;
+    if (moved) {
+        log->high_watermark = offset;
+        kl_producer_table_set_high_watermark(log->producers, offset);
+        if (!log->is_metadata) {
+            kl_log_dir_touch(log->dir, KL_CHECKPOINT_HIGH_WATERMARK);
+        }
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return moved;
+}
+
+bool kl_log_raise_high_watermark(struct kl_log *log, int64_t offset)
+{
+    return move_high_watermark(log, offset, false);
+}
+
+void kl_log_set_high_watermark(struct kl_log *log, int64_t offset)
+{
+    move_high_watermark(log, offset, true);
+}
+
+bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset)
+{
+    offset = KL_MIN(offset, log->high_watermark);
+    if (offset <= log->start) {
+        return false;
+    }
+    log->start = offset;
+    if (!log->is_metadata) {
+        kl_log_dir_touch(log->dir, KL_CHECKPOINT_START);
+    }
+    return true;
+}
+
+bool kl_log_raise_start(struct kl_log *log, int64_t offset)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool moved = kl_log_raise_start_locked(log, offset);
+    pthread_mutex_unlock(&log->mutex);
+    return moved;
+}
+
+void kl_log_hold_tombstones(struct kl_log *log, int64_t offset)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->tombstone_hold_offset = offset;
+    pthread_mutex_unlock(&log->mutex);
+}
+
+int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
+    log->wanted_restart_offset = -1;
+    if (epoch > kl_epochs_latest(&log->epochs).epoch) {
+        kl_epochs_assign(&log->epochs, epoch, log->end);
+    }
+    const struct kl_epoch_offset latest = kl_epochs_latest(&log->epochs);
+    const int64_t start =
+        latest.epoch == epoch && epoch >= 0 ? KL_MAX(latest.offset, log->start) : log->end;
+    pthread_mutex_unlock(&log->mutex);
+    return start;
+}
+
+void kl_log_become_follower(struct kl_log *log, int32_t epoch)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
+    pthread_mutex_unlock(&log->mutex);
+}
+
+int32_t kl_log_latest_epoch(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int32_t epoch = kl_epochs_latest(&log->epochs).epoch;
+    pthread_mutex_unlock(&log->mutex);
+    return epoch;
+}
+
+int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int32_t epoch = offset >= log->start ? kl_epochs_at(&log->epochs, offset) : -1;
+    pthread_mutex_unlock(&log->mutex);
+    return epoch;
+}
+
+struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch)
+{
+    pthread_mutex_lock(&log->mutex);
+    struct kl_epoch_offset end = kl_epochs_end_of(&log->epochs, epoch, log->end);
+    /* The list reaches back to the first segment, since a crash may undo a raise of the start. */
+    if (end.offset >= 0 && end.offset <= log->start) {
+        end = (struct kl_epoch_offset){ epoch, log->start };
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return end;
+}
+
+enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
+                                             const struct kl_verification *verification,
+                                             uint64_t *guard)
+{
+    pthread_mutex_lock(&log->mutex);
+    const enum kl_wire_error refusal =
+        kl_producer_table_verify(log->producers, verification, kl_wall_ms(), guard);
+    pthread_mutex_unlock(&log->mutex);
+    return refusal;
+}
+
+enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
+                                       int8_t transaction_version)
+{
+    const struct kl_stored_batch frame = {
+        .header = { .producer_id = marker->producer_id, .producer_epoch = marker->producer_epoch },
+        .is_marker = true,
+        .marker = *marker,
+    };
+    const struct kl_append append = { .transaction_version = transaction_version };
+    pthread_mutex_lock(&log->mutex);
+    const enum kl_wire_error refusal =
+        kl_producer_table_check(log->producers, &frame, &append, NULL);
+    pthread_mutex_unlock(&log->mutex);
+    return refusal;
+}
+
+bool kl_log_find_producer(struct kl_log *log, int64_t producer_id, struct kl_producer_info *info)
+{
+    pthread_mutex_lock(&log->mutex);
+    const struct kl_producer_state *producer = kl_producer_table_find(log->producers, producer_id);
+    const bool is_known = producer && producer->epoch >= 0;
+    if (is_known) {
+        *info = kl_producer_describe(producer);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return is_known;
+}
+
+static int compare_producers(const void *a, const void *b)
+{
+    const int64_t left = ((const struct kl_producer_info *)a)->producer_id;
+    const int64_t right = ((const struct kl_producer_info *)b)->producer_id;
+    return (left > right) - (left < right);
+}
+
+struct kl_producer_infos kl_log_describe_producers(struct kl_log *log, struct kl_arena *arena)
+{
+    pthread_mutex_lock(&log->mutex);
+    struct kl_producer_infos infos = {
+        .items = KL_ARENA_ARRAY(arena, struct kl_producer_info, log->producers->by_id.count),
+    };
+    KL_MAP_EACH(const struct kl_producer_state, producer, &log->producers->by_id) {
+        if (producer->epoch >= 0) {
+            infos.items[infos.count++] = kl_producer_describe(producer);
+        }
+    }
+    pthread_mutex_unlock(&log->mutex);
+    qsort(infos.items, infos.count, sizeof(*infos.items), compare_producers);
+    return infos;
+}

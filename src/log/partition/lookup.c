@@ -1,0 +1,233 @@
+#include "partition/lookup.h"
+
+#include <inttypes.h>
+
+/* Covers the default index interval, so that a walk from an entry is usually one read. */
+#define WALK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
+
+void kl_cursor_init(struct kl_cursor *cursor, struct kl_log_access *access,
+                    struct kl_segment *segment, enum kl_part part)
+{
+    cursor->access = access;
+    cursor->segment = segment;
+    cursor->part = part;
+    cursor->count = kl_segment_entry_count(segment, part);
+    cursor->window_first = 0;
+    cursor->window_count = 0;
+}
+
+enum kl_status kl_cursor_get(struct kl_cursor *cursor, int64_t index, struct kl_entry *entry)
+{
+    const struct kl_index *table = &cursor->segment->indexes[cursor->part];
+    const int64_t entry_bytes = (int64_t)kl_parts[cursor->part].entry_bytes;
+    const uint8_t *bytes;
+    if (index >= table->stored) {
+        bytes = table->tail.data + (index - table->stored) * entry_bytes;
+    } else {
+        if (index < cursor->window_first || index >= cursor->window_first + cursor->window_count) {
+            const int64_t capacity = KL_CURSOR_WINDOW_BYTES / entry_bytes;
+            const int64_t first = index - index % capacity;
+            const int64_t count = KL_MIN(capacity, table->stored - first);
+            cursor->window_count = 0;
+            KL_TRY(kl_access_read(cursor->access, cursor->segment, cursor->part,
+                                  first * entry_bytes, cursor->window,
+                                  (size_t)(count * entry_bytes)));
+            cursor->window_first = first;
+            cursor->window_count = count;
+        }
+        bytes = cursor->window + (index - cursor->window_first) * entry_bytes;
+    }
+    *entry = kl_segment_decode(cursor->segment, cursor->part, bytes);
+    return KL_OK;
+}
+
+enum kl_status kl_cursor_search(struct kl_cursor *cursor, struct kl_entry limit, int64_t *count,
+                                struct kl_entry *last)
+{
+    const int64_t stored = cursor->segment->indexes[cursor->part].stored;
+    int64_t low = 0;
+    int64_t high = cursor->count;
+    /* Probing the first entry in memory first spares most searches the file. */
+    int64_t probe = stored < high ? stored : high / 2;
+    while (low < high) {
+        struct kl_entry entry;
+        KL_TRY(kl_cursor_get(cursor, probe, &entry));
+        if (entry.offset <= limit.offset && entry.position <= limit.position &&
+            entry.timestamp <= limit.timestamp) {
+            *last = entry;
+            low = probe + 1;
+        } else {
+            high = probe;
+        }
+        probe = low + (high - low) / 2;
+    }
+    *count = low;
+    return KL_OK;
+}
+
+static struct kl_spot end_of(const struct kl_segment *segment)
+{
+    return (struct kl_spot){ segment->size, 0, INT64_MAX, INT64_MAX };
+}
+
+static bool stops_at(struct kl_spot spot, int64_t offset, int64_t max_position)
+{
+    return spot.last_offset >= offset || spot.position + spot.size > max_position;
+}
+
+static struct kl_spot recent_spot(const struct kl_segment *segment, size_t index)
+{
+    if (index == segment->recent.count) {
+        return end_of(segment);
+    }
+    const struct kl_recent_batch *batch = &segment->recent.items[index];
+    const int64_t end = index + 1 < segment->recent.count ? batch[1].position : segment->size;
+    return (struct kl_spot){
+        .position = batch->position,
+        .size = end - batch->position,
+        .first_offset = segment->base_offset + batch->first_offset,
+        .last_offset = segment->base_offset + batch->last_offset,
+    };
+}
+
+/* kl_segment_seek from memory alone. False if the recent batches do not tell. */
+static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
+                        struct kl_spot *spot)
+{
+    const struct kl_spot oldest = recent_spot(segment, 0);
+    if (oldest.position > 0 && (segment->recent.count == 0 || oldest.first_offset > offset ||
+                                oldest.position > max_position)) {
+        return false;
+    }
+    size_t low = 0;
+    size_t high = segment->recent.count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (stops_at(recent_spot(segment, middle), offset, max_position)) {
+            high = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    *spot = recent_spot(segment, low);
+    return true;
+}
+
+static enum kl_status parse_at(struct kl_log_access *access, const struct kl_segment *segment,
+                               int64_t position, struct kl_bytes bytes,
+                               struct kl_stored_batch *frame)
+{
+    if (kl_stored_batch_parse(bytes, frame) == KL_OK &&
+        (int64_t)frame->header.size_bytes <= segment->size - position &&
+        frame->header.base_offset >= segment->base_offset &&
+        kl_stored_batch_last_offset(frame) - segment->base_offset <= INT32_MAX) {
+        return KL_OK;
+    }
+    const struct kl_path path =
+        kl_segment_path(access->log->identity.path, segment->base_offset, KL_PART_LOG, "");
+    return kl_fail(access->error, KL_CORRUPT,
+                   "%s is damaged at position %" PRId64 ": a header is malformed", path.text,
+                   position);
+}
+
+enum kl_status kl_segment_read_frame(struct kl_log_access *access, struct kl_segment *segment,
+                                     int64_t position, struct kl_stored_batch *frame)
+{
+    uint8_t header[KL_BATCH_HEADER_BYTES];
+    const bool is_inside = position >= 0 && position < segment->size;
+    const size_t size = is_inside ? KL_MIN(sizeof(header), (size_t)(segment->size - position)) : 0;
+    if (is_inside) {
+        KL_TRY(kl_access_read(access, segment, KL_PART_LOG, position, header, size));
+    }
+    return parse_at(access, segment, position, (struct kl_bytes){ header, size }, frame);
+}
+
+/* Walks the headers from an index entry, or from the start if from is NULL. Sets *misled if the
+ * entry names no batch. */
+static enum kl_status walk(struct kl_log_access *access, struct kl_segment *segment,
+                           const struct kl_entry *from, struct kl_entry limit, struct kl_spot *spot,
+                           bool *misled)
+{
+    uint8_t window[WALK_WINDOW_BYTES];
+    int64_t position = from ? from->position : 0;
+    int64_t window_position = position;
+    int64_t window_end = position;
+    *misled = from && (position < 0 || position >= segment->size);
+    while (!*misled && position < segment->size) {
+        if (KL_MIN(position + KL_BATCH_HEADER_BYTES, segment->size) > window_end) {
+            window_position = position;
+            window_end = KL_MIN(position + (int64_t)sizeof(window), segment->size);
+            KL_TRY(kl_access_read(access, segment, KL_PART_LOG, position, window,
+                                  (size_t)(window_end - position)));
+        }
+        const struct kl_bytes bytes = { window + (position - window_position),
+                                        (size_t)(window_end - position) };
+        struct kl_stored_batch frame;
+        const enum kl_status status = parse_at(access, segment, position, bytes, &frame);
+        if (from && position == from->position &&
+            (status != KL_OK || kl_stored_batch_last_offset(&frame) != from->offset)) {
+            *misled = true;
+            break;
+        }
+        KL_TRY(status);
+        *spot = (struct kl_spot){ position, (int64_t)frame.header.size_bytes,
+                                  frame.header.base_offset, kl_stored_batch_last_offset(&frame) };
+        if (stops_at(*spot, limit.offset, limit.position)) {
+            return KL_OK;
+        }
+        position += spot->size;
+    }
+    *spot = end_of(segment);
+    return KL_OK;
+}
+
+enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
+                               int64_t offset, int64_t max_position, struct kl_spot *spot)
+{
+    if (seek_recent(segment, offset, max_position, spot)) {
+        return KL_OK;
+    }
+    struct kl_entry limit = kl_entries_up_to(offset);
+    limit.position = max_position;
+    struct kl_cursor cursor;
+    kl_cursor_init(&cursor, access, segment, KL_PART_OFFSETS);
+    int64_t count;
+    struct kl_entry entry;
+    KL_TRY(kl_cursor_search(&cursor, limit, &count, &entry));
+
+    /* Whatever else is wrong with an index, an entry that matches its batch is safe to start at. */
+    bool misled;
+    KL_TRY(walk(access, segment, count > 0 ? &entry : NULL, limit, spot, &misled));
+    if (misled && access->is_direct) {
+        return walk(access, segment, NULL, limit, spot, &misled);
+    }
+    return misled ? kl_access_distrust_index(access, segment, KL_PART_OFFSETS) : KL_OK;
+}
+
+enum kl_status kl_segment_confirm(struct kl_log_access *access, struct kl_segment *segment,
+                                  enum kl_part part, const struct kl_entry *entry, bool *is_true)
+{
+    struct kl_spot spot = { .position = entry->position };
+    struct kl_stored_batch frame;
+    enum kl_status status = KL_OK;
+    if (part != KL_PART_OFFSETS) {
+        status = kl_segment_seek(access, segment, entry->offset, INT64_MAX, &spot);
+    }
+    if (status == KL_OK) {
+        status = kl_segment_read_frame(access, segment, spot.position, &frame);
+    }
+    *is_true = false;
+    if (status != KL_OK) {
+        return status == KL_CORRUPT ? KL_OK : status;
+    }
+    const struct kl_batch_header *header = &frame.header;
+    if (part == KL_PART_OFFSETS) {
+        *is_true = entry->position > 0 && kl_stored_batch_last_offset(&frame) == entry->offset;
+    } else if (part == KL_PART_TIMES) {
+        *is_true = header->max_timestamp == entry->timestamp;
+    } else {
+        *is_true = header->is_control && header->base_offset == entry->offset &&
+                   header->producer_id == entry->producer_id;
+    }
+    return KL_OK;
+}

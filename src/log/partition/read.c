@@ -1,0 +1,250 @@
+#include "klamm/log/read.h"
+
+#include <inttypes.h>
+
+#include "klamm/metrics/metrics.h"
+#include "partition/lookup.h"
+#include "partition/txn_index.h"
+
+KL_METRIC(cold_bytes, "klamm_log_cold_read_bytes_total", KL_COUNTER,
+          .help = "Bytes that had to be brought into the page cache before they could be sent.");
+
+struct reading {
+    const struct kl_read_request *read;
+    struct kl_read_result *result;
+    struct kl_handle *handle; /* Borrowed from the result's pin. */
+    int64_t unchecked_offset; /* Where the .txnindex files must be checked first, or -1. */
+};
+
+/* Adds one segment's share. Sets *is_complete once no later marker can concern the range. */
+static enum kl_status list_aborted_in(struct kl_log_access *access, struct kl_segment *segment,
+                                      int64_t from, struct kl_read_result *result,
+                                      bool *is_complete)
+{
+    struct kl_cursor cursor;
+    kl_cursor_init(&cursor, access, segment, KL_PART_ABORTED);
+    int64_t index;
+    struct kl_entry entry;
+    KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(from - 1), &index, &entry));
+    for (; index < cursor.count && !*is_complete; index++) {
+        KL_TRY(kl_cursor_get(&cursor, index, &entry));
+        if (entry.first_offset < result->next_offset) {
+            const struct kl_aborted_txn txn = { entry.producer_id, entry.first_offset, entry.offset,
+                                                entry.last_stable };
+            KL_VEC_PUSH(&result->aborted, txn);
+        }
+        *is_complete = entry.last_stable >= result->next_offset;
+    }
+    return KL_OK;
+}
+
+static enum kl_status list_aborted(struct kl_log_access *access, size_t index, int64_t from,
+                                   struct kl_read_result *result)
+{
+    const struct kl_log *log = access->log;
+    bool is_complete = false;
+    for (; index < log->segments.count && !is_complete; index++) {
+        if (log->segments.items[index]->last_aborted_offset >= from) {
+            KL_TRY(list_aborted_in(access, log->segments.items[index], from, result, &is_complete));
+        }
+    }
+    return KL_OK;
+}
+
+/* Finds the first batch that reaches offset. Compaction may have emptied whole segments. */
+static enum kl_status find_first(struct kl_log_access *access, int64_t offset, size_t *index,
+                                 struct kl_spot *first)
+{
+    const struct kl_log *log = access->log;
+    for (*index = kl_log_segment_index(log, offset);; ++*index) {
+        KL_TRY(kl_segment_seek(access, log->segments.items[*index], offset, INT64_MAX, first));
+        if (first->size > 0 || *index + 1 == log->segments.count) {
+            return KL_OK;
+        }
+    }
+}
+
+/* Finds the first batch after first that is not to be given. */
+static enum kl_status find_stop(struct kl_log_access *access, size_t index, struct kl_spot first,
+                                int64_t bound, int64_t max_position, struct kl_spot *stop)
+{
+    struct kl_segment *segment = access->log->segments.items[index];
+    const int64_t segment_end = kl_log_segment_end(access->log, index);
+    enum kl_status status = KL_OK;
+    if (bound >= segment_end && max_position >= segment->size) {
+        *stop = (struct kl_spot){ .position = segment->size };
+    } else {
+        status = kl_segment_seek(access, segment, bound, max_position, stop);
+    }
+    if (status == KL_CORRUPT || (status == KL_OK && stop->position <= first.position)) {
+        /* Damage further on must not keep a reader from what comes before it. */
+        *stop = (struct kl_spot){ first.position + first.size, 0, first.last_offset + 1,
+                                  first.last_offset + 1 };
+        return KL_OK;
+    }
+    if (status == KL_OK && stop->size == 0) {
+        stop->first_offset = stop->last_offset = segment_end;
+    }
+    return status;
+}
+
+static enum kl_status plan_read(struct kl_log_access *access, void *arg)
+{
+    struct reading *reading = arg;
+    const struct kl_read_request *read = reading->read;
+    struct kl_read_result *result = reading->result;
+    result->aborted.count = 0;
+    result->has_more = false;
+    result->next_offset = read->offset;
+    result->offsets = kl_log_offsets_locked(access->log);
+    if (read->offset < result->offsets.start || read->offset > result->offsets.end) {
+        return kl_fail(access->error, KL_NOT_FOUND,
+                       "offset %" PRId64 " is outside %s, which spans %" PRId64 " to %" PRId64,
+                       read->offset, access->log->name.data, result->offsets.start,
+                       result->offsets.end);
+    }
+    const int64_t bound = kl_read_bound_offset(result->offsets, read->bound);
+    if (read->offset >= bound) {
+        return KL_OK;
+    }
+    if (read->max_bytes == 0 && !read->at_least_one) {
+        result->has_more = true;
+        return KL_OK;
+    }
+
+    const bool lists_aborted = read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE;
+    size_t index;
+    struct kl_spot first;
+    KL_TRY(find_first(access, read->offset, &index, &first));
+    if (first.last_offset >= bound) {
+        result->next_offset = KL_MAX(read->offset, KL_MIN(first.first_offset, bound));
+        return KL_OK;
+    }
+    const int64_t max_bytes = (int64_t)KL_MIN(read->max_bytes, INT32_MAX);
+    if (first.size > max_bytes && !read->at_least_one) {
+        result->has_more = true;
+        return KL_OK;
+    }
+
+    /* A read that lists aborted transactions ends where the indexes have yet to be checked. A
+     * check starts with the whole first batch, so that it joins up with the check before. */
+    const int64_t from = KL_MAX(KL_MIN(read->offset, first.first_offset), result->offsets.start);
+    const int64_t unchecked = lists_aborted ? kl_log_first_unchecked(access->log, from) : INT64_MAX;
+    if (unchecked <= first.last_offset) {
+        reading->unchecked_offset = unchecked;
+        return KL_OK;
+    }
+    struct kl_spot stop;
+    KL_TRY(find_stop(access, index, first, KL_MIN(bound, unchecked),
+                     first.position + KL_MAX(max_bytes, first.size), &stop));
+    result->next_offset = KL_MIN(stop.first_offset, bound);
+    result->has_more = stop.last_offset < bound;
+    if (lists_aborted) {
+        KL_TRY(list_aborted(access, index, read->offset, result));
+    }
+    struct kl_handle *handle;
+    KL_TRY(kl_access_handle(access, access->log->segments.items[index], KL_PART_LOG, &handle));
+    reading->handle = kl_handle_retain(handle);
+    result->extent = (struct kl_extent){ &handle->pin, first.position,
+                                         (size_t)(stop.position - first.position) };
+    return KL_OK;
+}
+
+static int compare_aborted(const void *a, const void *b)
+{
+    const int64_t left = ((const struct kl_aborted_txn *)a)->first_offset;
+    const int64_t right = ((const struct kl_aborted_txn *)b)->first_offset;
+    return (left > right) - (left < right);
+}
+
+/* Copies the extent behind out's bytes, or, without out, sees that it is in the page cache. */
+static enum kl_status load_extent(const struct reading *reading, struct kl_buf *out,
+                                  struct kl_error *error)
+{
+    const struct kl_file *file = &reading->handle->file;
+    const struct kl_extent extent = reading->result->extent;
+    if (out) {
+        uint8_t *data = kl_buf_reserve(out, extent.size);
+        return reading->read->may_block
+                   ? kl_file_read(file, extent.position, data, extent.size, error)
+                   : kl_file_read_cached(file, extent.position, data, extent.size, error);
+    }
+    if (kl_file_is_cached(file, extent.position, extent.size)) {
+        return KL_OK;
+    }
+    if (!reading->read->may_block) {
+        return KL_AGAIN;
+    }
+    kl_metric_add(&cold_bytes, (int64_t)extent.size);
+    return kl_file_warm(file, extent.position, extent.size, error);
+}
+
+static bool is_intact(struct kl_extent extent)
+{
+    return extent.position + (int64_t)extent.size <= atomic_load(&extent.pin->intact_size);
+}
+
+static enum kl_status read_once(struct kl_log *log, const struct kl_read_request *read,
+                                struct kl_buf *out, struct kl_read_result *result,
+                                struct kl_error *error)
+{
+    *result = (struct kl_read_result){ 0 };
+    struct reading reading = { .read = read, .result = result, .unchecked_offset = -1 };
+    KL_TRY(kl_access_run(log, read->may_block, plan_read, &reading, error));
+    if (reading.unchecked_offset >= 0) {
+        KL_TRY(read->may_block ? kl_log_check_txn_indexes(log, reading.unchecked_offset, error)
+                               : KL_OK);
+        return KL_AGAIN;
+    }
+    if (!reading.handle) {
+        return KL_OK;
+    }
+    const enum kl_status status = load_extent(&reading, out, error);
+    if (!is_intact(result->extent)) {
+        return KL_AGAIN;
+    }
+    KL_TRY(kl_log_dir_report(log->dir, status, error));
+    if (result->aborted.count > 1) {
+        qsort(result->aborted.items, result->aborted.count, sizeof(*result->aborted.items),
+              compare_aborted);
+    }
+    if (out) {
+        out->size += result->extent.size;
+        kl_pin_release(result->extent.pin);
+        result->extent.pin = NULL;
+    }
+    return KL_OK;
+}
+
+enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read_request *read,
+                                struct kl_buf *out, struct kl_read_result *result,
+                                struct kl_error *error)
+{
+    struct kl_error own_error;
+    enum kl_status status;
+    do {
+        status = read_once(log, read, out, result, error ? error : &own_error);
+        if (status != KL_OK) {
+            kl_read_result_fini(result);
+        }
+    } while (status == KL_AGAIN && read->may_block);
+    if (status == KL_CORRUPT) {
+        kl_log_request_scrub(log, read->offset);
+    }
+    return status;
+}
+
+enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
+                           struct kl_read_result *result, struct kl_error *error)
+{
+    return kl_log_read_into(log, read, NULL, result, error);
+}
+
+void kl_read_result_fini(struct kl_read_result *result)
+{
+    if (result->extent.pin) {
+        kl_pin_release(result->extent.pin);
+    }
+    result->extent = (struct kl_extent){ 0 };
+    KL_VEC_FINI(&result->aborted);
+}

@@ -1,0 +1,312 @@
+/* Writes what is derived from the batches (indexes, epochs and producer snapshots) and so moves
+ * the recovery point. A snapshot is written last, once all that it stands for is on disk. */
+#include "partition/internal.h"
+#include "partition/txn_index.h"
+
+/* With flush.messages, a log moves its recovery point within a segment after this many bytes. */
+#define MAX_SYNCED_BYTES_TO_RESCAN ((int64_t)(32 * KL_MIB))
+
+/* If a .txnindex was removed or shortened while the broker ran, writing further entries hides that
+ * behind a hole of zeros. Returns true if so, and has reads check the log again. */
+static bool notice_lost_entries(struct kl_log *log, const char *path, int64_t stored_bytes)
+{
+    struct kl_path_info info;
+    const enum kl_status status = kl_path_stat(path, &info, NULL);
+    const bool has_lost = status == KL_NOT_FOUND || (status == KL_OK && info.size < stored_bytes);
+    if (has_lost) {
+        pthread_mutex_lock(&log->mutex);
+        kl_log_distrust_txn_indexes(log, log->end);
+        pthread_mutex_unlock(&log->mutex);
+    }
+    return has_lost;
+}
+
+static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment, enum kl_part part,
+                                  const char *stage, bool sync, struct kl_error *error)
+{
+    struct kl_index *index = &segment->indexes[part];
+    struct kl_buf entries = { 0 };
+    pthread_mutex_lock(&log->mutex);
+    kl_buf_append(&entries, index->tail.data, index->tail.size);
+    pthread_mutex_unlock(&log->mutex);
+    if (entries.size == 0 && !index->is_missing && !(sync && index->is_unsynced)) {
+        return KL_OK;
+    }
+
+    const size_t entry_bytes = kl_parts[part].entry_bytes;
+    const struct kl_path path =
+        kl_segment_path(log->identity.path, segment->base_offset, part, stage);
+    const int64_t stored_bytes = index->stored * (int64_t)entry_bytes;
+    const bool may_create =
+        stored_bytes == 0 ||
+        (part == KL_PART_ABORTED && notice_lost_entries(log, path.text, stored_bytes));
+    const enum kl_status status =
+        kl_path_write(path.text, may_create ? KL_FILE_CREATE : KL_FILE_WRITE, stored_bytes,
+                      kl_buf_bytes(&entries), sync, error);
+    if (status == KL_OK) {
+        index->is_missing = false;
+        index->is_unsynced = !sync;
+        pthread_mutex_lock(&log->mutex);
+        index->stored += (int64_t)(entries.size / entry_bytes);
+        if (index->tail.size == entries.size) {
+            kl_buf_fini(&index->tail);
+        } else {
+            kl_buf_consume(&index->tail, entries.size);
+        }
+        pthread_mutex_unlock(&log->mutex);
+    }
+    kl_buf_fini(&entries);
+    return status;
+}
+
+enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_segment *segment,
+                                    const char *stage, bool sync, struct kl_error *error)
+{
+    /* The .index comes last: to us and to Kafka, its absence says that the others are suspect. */
+    KL_TRY(store_index(log, segment, KL_PART_ABORTED, stage, sync, error));
+    KL_TRY(store_index(log, segment, KL_PART_TIMES, stage, sync, error));
+    if (sync && stage[0] == '\0' && segment->indexes[KL_PART_OFFSETS].is_missing) {
+        KL_TRY(kl_dir_sync(log->identity.path, error));
+    }
+    return store_index(log, segment, KL_PART_OFFSETS, stage, sync, error);
+}
+
+enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync, struct kl_error *error)
+{
+    struct kl_buf text = { 0 };
+    pthread_mutex_lock(&log->mutex);
+    /* While loading, the list is incomplete, and must not replace a file that may be complete. */
+    if (log->epochs.is_dirty && !log->is_loading) {
+        kl_epochs_format(&log->epochs, &text);
+        log->epochs.is_dirty = false;
+    }
+    pthread_mutex_unlock(&log->mutex);
+    if (text.size == 0) {
+        return KL_OK;
+    }
+    const struct kl_path path = kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path);
+    const enum kl_status status =
+        sync ? kl_path_replace(path.text, kl_buf_bytes(&text), error)
+             : kl_path_replace_unsynced(path.text, kl_buf_bytes(&text), error);
+    kl_buf_fini(&text);
+    if (status != KL_OK) {
+        pthread_mutex_lock(&log->mutex);
+        log->epochs.is_dirty = true;
+        pthread_mutex_unlock(&log->mutex);
+    }
+    return status;
+}
+
+static bool is_boundary(struct kl_log *log, int64_t offset)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool starts_segment = kl_log_find_segment(log, offset) != NULL;
+    pthread_mutex_unlock(&log->mutex);
+    return starts_segment;
+}
+
+enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
+                                       bool spare_boundaries, struct kl_error *error)
+{
+    /* Newest first. A crash must not leave a later snapshot, which recovery would go on from,
+     * without an earlier one, which retention may one day make the only record of its producers. */
+    int64_t *offsets = log->snapshots.items;
+    for (size_t i = log->snapshots.count; i-- > 0 && offsets[i] > above;) {
+        if (offsets[i] > up_to || (spare_boundaries && is_boundary(log, offsets[i]))) {
+            continue;
+        }
+        KL_TRY(kl_path_remove(
+            kl_path_at_offset(log->identity.path, offsets[i], KL_SNAPSHOT_SUFFIX).text, error));
+        log->snapshots.count--;
+        memmove(offsets + i, offsets + i + 1, (log->snapshots.count - i) * sizeof(*offsets));
+        if (up_to == INT64_MAX && !spare_boundaries) {
+            KL_TRY(kl_dir_sync(log->identity.path, error));
+        }
+    }
+    return KL_OK;
+}
+
+static void note_snapshot(struct kl_log *log, int64_t offset)
+{
+    size_t at = log->snapshots.count;
+    while (at > 0 && log->snapshots.items[at - 1] > offset) {
+        at--;
+    }
+    if (at == 0 || log->snapshots.items[at - 1] != offset) {
+        KL_VEC_PUSH(&log->snapshots, offset);
+        int64_t *items = log->snapshots.items;
+        memmove(items + at + 1, items + at, (log->snapshots.count - 1 - at) * sizeof(*items));
+        items[at] = offset;
+    }
+}
+
+/* The segment at that index if it starts below offset. Sets *is_sealed. */
+static struct kl_segment *segment_below(struct kl_log *log, size_t index, int64_t offset,
+                                        bool *is_sealed)
+{
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *segment = index < log->segments.count ? log->segments.items[index] : NULL;
+    *is_sealed = index + 1 < log->segments.count;
+    pthread_mutex_unlock(&log->mutex);
+    return segment && segment->base_offset < offset ? segment : NULL;
+}
+
+static enum kl_status store_segments(struct kl_log *log, int64_t offset, bool sync,
+                                     struct kl_error *error)
+{
+    bool is_sealed;
+    struct kl_segment *segment;
+    for (size_t i = 0; (segment = segment_below(log, i, offset, &is_sealed)) != NULL; i++) {
+        if (is_sealed && segment->is_preallocated) {
+            const struct kl_path path =
+                kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "");
+            KL_TRY(kl_path_truncate(path.text, segment->size, false, error));
+            segment->is_preallocated = false;
+        }
+        KL_TRY(kl_log_store_indexes(log, segment, "", sync, error));
+    }
+    return KL_OK;
+}
+
+static enum kl_status secure_at(struct kl_log *log, int64_t offset, struct kl_bytes snapshot,
+                                bool sync, struct kl_error *error)
+{
+    if (sync) {
+        KL_TRY(kl_log_sync_segments(log, offset, error));
+    }
+    KL_TRY(store_segments(log, offset, sync, error));
+    KL_TRY(kl_log_store_epochs(log, sync, error));
+    /* A checkpoint from before a crash may cover this snapshot as soon as it exists, so it must not
+     * outlast the name of a new index. */
+    if (sync && snapshot.size > 0) {
+        KL_TRY(kl_dir_sync(log->identity.path, error));
+    }
+    if (snapshot.size > 0) {
+        note_snapshot(log, offset);
+        KL_TRY(kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
+                             KL_FILE_REPLACE, 0, snapshot, sync, error));
+    }
+    if (sync) {
+        KL_TRY(kl_dir_sync(log->identity.path, error));
+    }
+
+    pthread_mutex_lock(&log->mutex);
+    const int64_t previous = log->recovery_point;
+    log->recovery_point = offset;
+    if (!log->is_metadata) {
+        kl_log_dir_touch(log->dir, KL_CHECKPOINT_RECOVERY_POINT);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    /* The previous snapshot stays, since the checkpoint still points at it. */
+    return kl_log_remove_snapshots(log, -1, previous - 1, true, error);
+}
+
+/* The first segment that starts beyond the recovery point and at or below end, or NULL. */
+static struct kl_segment *next_boundary(struct kl_log *log, int64_t end)
+{
+    pthread_mutex_lock(&log->mutex);
+    size_t index = kl_log_segment_index(log, log->recovery_point);
+    index += log->segments.items[index]->base_offset <= log->recovery_point;
+    struct kl_segment *segment = index < log->segments.count ? log->segments.items[index] : NULL;
+    pthread_mutex_unlock(&log->mutex);
+    return segment && segment->base_offset <= end ? segment : NULL;
+}
+
+enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure extent,
+                                             struct kl_error *error)
+{
+    const bool sync = extent != KL_SECURE_ALL_UNSYNCED;
+    struct kl_buf snapshot = { 0 };
+    pthread_mutex_lock(&log->mutex);
+    const int64_t end = log->end;
+    if (extent != KL_SECURE_SEALED && end > log->recovery_point) {
+        kl_segment_index_max_timestamp(kl_log_active_segment(log));
+        kl_producer_table_encode(log->producers, &snapshot);
+    }
+    pthread_mutex_unlock(&log->mutex);
+
+    enum kl_status status = KL_OK;
+    struct kl_segment *segment;
+    while (status == KL_OK && (segment = next_boundary(log, end)) != NULL) {
+        /* Always synced: recovery believes that the segment before such a snapshot is whole. */
+        status = secure_at(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
+                           true, error);
+        if (status == KL_OK) {
+            kl_buf_fini(&segment->unwritten_snapshot);
+        }
+    }
+    /* Only holders of sync_mutex change the recovery point. */
+    if (status == KL_OK && snapshot.size > 0 && end > log->recovery_point) {
+        status = secure_at(log, end, kl_buf_bytes(&snapshot), sync, error);
+    }
+    kl_buf_fini(&snapshot);
+    if (status == KL_OK && extent != KL_SECURE_SEALED) {
+        /* Loading and repairs may have left entries in memory below the recovery point. */
+        KL_TRY(store_segments(log, INT64_MAX, sync, error));
+        KL_TRY(kl_log_store_epochs(log, sync, error));
+    }
+    return status;
+}
+
+enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->sync_mutex);
+    enum kl_status status = kl_log_check_usable(log, error);
+    if (status == KL_OK) {
+        status = kl_log_dir_report(
+            log->dir, kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error), error);
+    }
+    pthread_mutex_unlock(&log->sync_mutex);
+    return status;
+}
+
+/* A log that is synced anyway can cheaply spare recovery most of its last segment. */
+static bool has_much_synced(struct kl_log *log)
+{
+    const struct kl_segment *segment = kl_log_active_segment(log);
+    const int64_t from = KL_MAX(log->recovery_point, segment->base_offset);
+    if (log->is_metadata || log->synced <= from) {
+        return false;
+    }
+    const double share = (double)(log->synced - from) / (double)(log->end - segment->base_offset);
+    return share * (double)segment->size >= (double)MAX_SYNCED_BYTES_TO_RESCAN;
+}
+
+static void run_upkeep(struct kl_job *job)
+{
+    struct kl_log *log = KL_CONTAINER_OF(job, struct kl_log, upkeep_job);
+    pthread_mutex_lock(&log->sync_mutex);
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *active = kl_log_active_segment(log);
+    const enum kl_secure extent = has_much_synced(log) ? KL_SECURE_ALL : KL_SECURE_SEALED;
+    pthread_mutex_unlock(&log->mutex);
+
+    struct kl_error error;
+    enum kl_status status = kl_log_check_usable(log, &error);
+    if (status == KL_OK) {
+        status = kl_log_store_indexes(log, active, "", false, &error);
+    }
+    /* From here on, a roll or a new tail needs another run. The job itself is no longer used. */
+    pthread_mutex_lock(&log->mutex);
+    log->is_upkeep_queued = false;
+    pthread_mutex_unlock(&log->mutex);
+    if (status == KL_OK) {
+        status = kl_log_advance_recovery_point(log, extent, &error);
+    }
+    kl_log_dir_report(log->dir, status, &error);
+    pthread_mutex_unlock(&log->sync_mutex);
+    kl_log_release(log);
+}
+
+void kl_log_schedule_upkeep(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool starts = !log->is_upkeep_queued;
+    log->is_upkeep_queued = true;
+    pthread_mutex_unlock(&log->mutex);
+    if (starts) {
+        kl_log_retain(log);
+        log->upkeep_job.work = run_upkeep;
+        kl_workers_submit(log->store->workers, &log->upkeep_job, NULL);
+    }
+}

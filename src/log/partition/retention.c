@@ -1,0 +1,249 @@
+/* Removing segments from the start of a log. */
+#include <inttypes.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/metrics/metrics.h"
+#include "partition/internal.h"
+#include "partition/keep_truncated.h"
+
+KL_METRIC(deleted_bytes, "klamm_log_deleted_bytes_total", KL_COUNTER,
+          .help = "Bytes of segments that retention or DeleteRecords removed.");
+
+struct expiry {
+    size_t count; /* Of segments, from the oldest. */
+    const char *reason;
+};
+
+static const char *reason_to_delete(const struct kl_log *log, size_t index, int64_t kept_bytes,
+                                    int64_t now_ms)
+{
+    const struct kl_log_config *config = &log->config;
+    const struct kl_segment *segment = log->segments.items[index];
+    const int64_t end = kl_log_segment_end(log, index);
+    /* The start never passes the high watermark, or replicas could lose committed records. */
+    if (end > log->high_watermark || end == segment->base_offset) {
+        return NULL;
+    }
+    if (end <= log->start) {
+        return "the log's start";
+    }
+    if (!config->cleanup_delete || log->is_metadata) {
+        return NULL;
+    }
+    if (config->retention_bytes >= 0 && kept_bytes - segment->size >= config->retention_bytes) {
+        return "retention.bytes";
+    }
+    if (config->retention_ms >= 0 &&
+        now_ms - kl_segment_newest_ms(segment) > config->retention_ms) {
+        return "retention.ms";
+    }
+    return NULL;
+}
+
+/* Hold the mutex and sync_mutex, which keeps the log from being frozen. */
+static struct expiry find_expired(const struct kl_log *log, size_t max_count, int64_t now_ms)
+{
+    struct expiry expiry = { 0 };
+    int64_t kept_bytes = log->size_bytes;
+    for (; expiry.count < max_count; expiry.count++) {
+        const char *reason = reason_to_delete(log, expiry.count, kept_bytes, now_ms);
+        if (!reason) {
+            break;
+        }
+        expiry.reason = reason;
+        kept_bytes -= log->segments.items[expiry.count]->size;
+    }
+    return expiry;
+}
+
+/* The .log goes first and for good, so that a crash leaves no gap, and no segment that has lost its
+ * aborted transactions. */
+static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->layout_mutex);
+    pthread_mutex_lock(&log->mutex);
+    const int64_t base_offset = log->segments.items[0]->base_offset;
+    kl_metric_add(&deleted_bytes, log->segments.items[0]->size);
+    kl_log_replace_segments(log, 0, 1, NULL);
+    kl_log_raise_start_locked(log, log->segments.items[0]->base_offset);
+    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
+    const int64_t due_ms = kl_deadline_ms(now_ms, log->config.file_delete_delay_ms);
+    pthread_mutex_unlock(&log->mutex);
+    pthread_mutex_unlock(&log->layout_mutex);
+
+    KL_TRY(kl_log_discard_parts(log, base_offset, KL_LOG_PART, due_ms, error));
+    KL_TRY(kl_dir_sync(log->identity.path, error));
+    return kl_log_discard_parts(log, base_offset, KL_INDEX_PARTS, due_ms, error);
+}
+
+/* It stops at the recovery point: a segment may have ended since that was moved, and its batches
+ * are then the only record of their producers. With takes_unsecured, one such segment goes too. */
+static enum kl_status delete_expired(struct kl_log *log, bool takes_unsecured, int64_t now_ms,
+                                     struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const size_t max_count = kl_log_segment_index(log, log->recovery_point) + takes_unsecured;
+    const struct expiry expiry =
+        find_expired(log, KL_MIN(max_count, log->segments.count - 1), now_ms);
+    const int64_t first_offset = log->segments.items[expiry.count]->base_offset;
+    pthread_mutex_unlock(&log->mutex);
+    if (expiry.count == 0) {
+        return KL_OK;
+    }
+    for (size_t i = 0; i < expiry.count; i++) {
+        KL_TRY(delete_oldest(log, now_ms, error));
+    }
+    KL_INFO(STORAGE, "deleted %zu segments of %s below offset %" PRId64 ", because of %s",
+            expiry.count, log->name.data, first_offset, expiry.reason);
+    return kl_log_remove_snapshots(log, -1, first_offset - 1, false, error);
+}
+
+/* The next segment, and its snapshot, must be on disk before the old ones go. */
+static enum kl_status secure(struct kl_log *log, bool needs_roll, struct kl_error *error)
+{
+    KL_TRY(needs_roll ? kl_log_roll(log, error) : KL_OK);
+    KL_TRY(kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error));
+    /* A segment that starts at the recovery point had nothing to secure but its name. */
+    return kl_log_sync_names(log, error);
+}
+
+/* Whether the first segment has expired, and its producer snapshot is still to be written. */
+static bool is_first_expired_and_unsecured(struct kl_log *log, int64_t now_ms)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool result = log->segments.count > 1 &&
+                        log->recovery_point < log->segments.items[1]->base_offset &&
+                        find_expired(log, 1, now_ms).count == 1;
+    pthread_mutex_unlock(&log->mutex);
+    return result;
+}
+
+/* Frees the blocks of the first segment's offset and time indexes. After a crash, recovery builds
+ * them again from the batches. */
+static enum kl_status drop_sparse_indexes(struct kl_log *log, struct kl_error *error)
+{
+    kl_log_freeze(log);
+    pthread_mutex_lock(&log->mutex);
+    struct kl_segment *segment = log->segments.items[0];
+    /* Reads would be slow without the indexes, and the records have expired. */
+    kl_log_raise_start_locked(log, kl_log_segment_end(log, 0));
+    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
+        kl_file_cache_clear(&segment->handles[part]);
+        kl_buf_fini(&segment->indexes[part].tail);
+        segment->indexes[part] = (struct kl_index){ .is_missing = true };
+    }
+    pthread_mutex_unlock(&log->mutex);
+    const enum kl_status status =
+        kl_log_remove_parts(log->identity.path, segment->base_offset,
+                            1U << KL_PART_OFFSETS | 1U << KL_PART_TIMES, "", error);
+    kl_log_thaw(log);
+    return status;
+}
+
+/* The first segment may go before its snapshot is written only if a crash between the two would
+ * lose no producer. */
+static enum kl_status make_room_from_unsecured(struct kl_log *log, int64_t now_ms,
+                                               struct kl_error *error)
+{
+    if (!is_first_expired_and_unsecured(log, now_ms)) {
+        return KL_OK;
+    }
+    pthread_mutex_lock(&log->mutex);
+    const bool has_producers =
+        kl_producer_table_needs_records_below(log->producers, kl_log_segment_end(log, 0));
+    pthread_mutex_unlock(&log->mutex);
+    return has_producers ? drop_sparse_indexes(log, error)
+                         : delete_expired(log, true, now_ms, error);
+}
+
+/* A full disk may not allow that, and needs the deletion most. Room comes from what can go safely,
+ * then from the reserve, and only then from the segment whose snapshot is waiting. */
+static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
+                                          struct kl_error *error)
+{
+    enum {
+        SAFE_SEGMENTS,
+        RESERVE,
+        UNSECURED_SEGMENT
+    };
+    enum kl_status status = kl_log_dir_report(log->dir, KL_NO_SPACE, error);
+    for (int source = SAFE_SEGMENTS; status == KL_NO_SPACE && source <= UNSECURED_SEGMENT;
+         source++) {
+        if (source == RESERVE) {
+            kl_log_dir_spend_reserve(log->dir);
+        } else {
+            KL_TRY(source == SAFE_SEGMENTS ? delete_expired(log, false, now_ms, error)
+                                           : make_room_from_unsecured(log, now_ms, error));
+            kl_log_dir_empty_trash(log->dir, INT64_MAX);
+        }
+        status = secure(log, needs_roll, error);
+    }
+    if (status == KL_NO_SPACE && is_first_expired_and_unsecured(log, now_ms)) {
+        KL_LOG_LIMITED(STORAGE, WARN,
+                       "keeping an expired segment of %s until there is room for the snapshot of "
+                       "its producers",
+                       log->name.data);
+    }
+    return status == KL_NO_SPACE ? KL_OK : status;
+}
+
+static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error *error)
+{
+    KL_TRY(kl_log_check_usable(log, error));
+    KL_TRY(kl_log_expire_truncated(log, now_ms, error));
+    pthread_mutex_lock(&log->mutex);
+    const size_t segment_count = log->segments.count;
+    const size_t expired_count = find_expired(log, segment_count, now_ms).count;
+    const bool has_unsecured = log->recovery_point < kl_log_active_segment(log)->base_offset;
+    pthread_mutex_unlock(&log->mutex);
+    /* That is normally under way, but may have failed for lack of space or descriptors. */
+    if (expired_count == 0 && !has_unsecured) {
+        return KL_OK;
+    }
+    const bool needs_roll = expired_count == segment_count;
+    enum kl_status status = secure(log, needs_roll, error);
+    if (status == KL_NO_SPACE) {
+        status = expired_count > 0 ? secure_on_full_disk(log, needs_roll, now_ms, error) : KL_OK;
+    }
+    return status == KL_OK ? delete_expired(log, false, now_ms, error) : status;
+}
+
+enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->sync_mutex);
+    const enum kl_status status = apply(log, now_ms, error);
+    pthread_mutex_unlock(&log->sync_mutex);
+    return kl_log_dir_report(log->dir, status, error);
+}
+
+enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    KL_TRY(kl_log_check_usable(log, error));
+    pthread_mutex_lock(&log->mutex);
+    const int64_t high_watermark = log->high_watermark;
+    if (offset <= high_watermark) {
+        kl_log_raise_start_locked(log, offset);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    if (offset > high_watermark) {
+        return kl_fail(error, KL_INVALID,
+                       "offset %" PRId64 " is above the high watermark of %s, which is %" PRId64,
+                       offset, log->name.data, high_watermark);
+    }
+
+    /* Deleting comes first, since on a full disk it makes the room for the checkpoint. */
+    const int64_t now_ms = kl_wall_ms();
+    KL_TRY(kl_log_apply_retention(log, now_ms, error));
+    kl_log_dir_empty_trash(log->dir, now_ms);
+    if (log->is_metadata) {
+        return KL_OK;
+    }
+    const unsigned start = 1U << KL_CHECKPOINT_START;
+    const enum kl_status status = kl_log_dir_write_checkpoints(log->dir, start, error);
+    return status == KL_NO_SPACE && kl_log_dir_spend_reserve(log->dir)
+               ? kl_log_dir_write_checkpoints(log->dir, start, error)
+               : status;
+}

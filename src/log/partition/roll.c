@@ -1,0 +1,151 @@
+/* The blocking work that an append may need first: new segments, and open files. */
+#include <fcntl.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/metrics/metrics.h"
+#include "partition/access.h"
+
+KL_METRIC(rolls, "klamm_log_segments_created_total", KL_COUNTER,
+          .help = "Segments that were started.");
+
+/* The .log comes last, since that is what makes the segment exist. */
+static enum kl_status create_files(const char *dir, int64_t base_offset, struct kl_file *file,
+                                   struct kl_error *error)
+{
+    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
+        KL_TRY(kl_path_write(kl_segment_path(dir, base_offset, part, "").text, KL_FILE_REPLACE, 0,
+                             KL_BYTES_EMPTY, false, error));
+    }
+    return kl_file_open(file, kl_segment_path(dir, base_offset, KL_PART_LOG, "").text,
+                        KL_FILE_REPLACE, error);
+}
+
+enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struct kl_error *error)
+{
+    kl_file_cache_make_room(&log->store->files);
+    struct kl_file file;
+    KL_TRY(create_files(log->identity.path, base_offset, &file, error));
+    struct kl_segment *segment = kl_segment_new(base_offset);
+    segment->modified_ms = kl_wall_ms();
+    kl_metric_add(&rolls, 1);
+
+    pthread_mutex_lock(&log->mutex);
+    const struct kl_log_config config = log->config;
+    pthread_mutex_unlock(&log->mutex);
+    /* The blocks are reserved but the size stays true, so a crash leaves no padding to scan. It is
+     * only an optimisation, and not every file system offers it. */
+    segment->is_preallocated =
+        config.preallocate && fallocate(file.fd, FALLOC_FL_KEEP_SIZE, 0, config.segment_bytes) == 0;
+
+    pthread_mutex_lock(&log->mutex);
+    if (log->segments.count > 0) {
+        struct kl_segment *sealed = kl_log_active_segment(log);
+        kl_segment_index_max_timestamp(sealed);
+        KL_VEC_FINI(&sealed->recent);
+        kl_producer_table_encode(log->producers, &segment->unwritten_snapshot);
+    }
+    KL_VEC_PUSH(&log->segments, segment);
+    kl_file_cache_fill(&log->store->files, &segment->handles[KL_PART_LOG], &log->mutex, file);
+    log->end = base_offset;
+    log->has_unsynced_names = true;
+    log->wanted_roll_offset = -1;
+    pthread_mutex_unlock(&log->mutex);
+    return KL_OK;
+}
+
+/* Rolls if an append asked for it, or regardless. Sets *leapt if that skipped offsets. Hold
+ * layout_mutex. */
+static enum kl_status roll(struct kl_log *log, bool regardless, bool *leapt, struct kl_error *error)
+{
+    KL_TRY(kl_log_check_usable(log, error));
+    pthread_mutex_lock(&log->mutex);
+    const int64_t base_offset = regardless ? log->end : KL_MAX(log->end, log->wanted_roll_offset);
+    const bool is_due = (regardless || log->wanted_roll_offset >= 0) &&
+                        base_offset > kl_log_active_segment(log)->base_offset;
+    *leapt = base_offset > log->end;
+    log->wanted_roll_offset = -1;
+    log->is_rolling = is_due;
+    pthread_mutex_unlock(&log->mutex);
+    if (!is_due) {
+        return KL_OK;
+    }
+
+    const enum kl_status status = kl_log_add_segment(log, base_offset, error);
+    pthread_mutex_lock(&log->mutex);
+    log->is_rolling = false;
+    pthread_mutex_unlock(&log->mutex);
+    if (status == KL_OK) {
+        kl_log_schedule_upkeep(log);
+    }
+    return status;
+}
+
+enum kl_status kl_log_roll(struct kl_log *log, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    bool leapt;
+    pthread_mutex_lock(&log->layout_mutex);
+    const enum kl_status status = roll(log, true, &leapt, error);
+    pthread_mutex_unlock(&log->layout_mutex);
+    return kl_log_dir_report(log->dir, status, error);
+}
+
+static enum kl_status open_active_segment(struct kl_log *log, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int64_t base_offset = kl_log_active_segment(log)->base_offset;
+    pthread_mutex_unlock(&log->mutex);
+    struct kl_handle *handle;
+    KL_TRY(kl_log_open_part(log, base_offset, KL_PART_LOG, true, &handle, error));
+    kl_handle_release(handle);
+    return KL_OK;
+}
+
+static enum kl_status restart_if_wanted(struct kl_log *log, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool is_wanted = log->wanted_restart_offset >= 0;
+    pthread_mutex_unlock(&log->mutex);
+    if (!is_wanted) {
+        return KL_OK;
+    }
+    pthread_mutex_lock(&log->sync_mutex);
+    kl_log_freeze(log);
+    pthread_mutex_lock(&log->mutex);
+    const int64_t offset = log->start == log->end ? log->wanted_restart_offset : -1;
+    log->wanted_restart_offset = -1;
+    pthread_mutex_unlock(&log->mutex);
+    enum kl_status status = kl_log_check_usable(log, error);
+    if (status == KL_OK && offset >= 0) {
+        status = kl_log_restart(log, offset, error);
+    }
+    kl_log_thaw(log);
+    pthread_mutex_unlock(&log->sync_mutex);
+    return status;
+}
+
+static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
+{
+    if (atomic_load(&log->dir->headroom_bytes) <= 0) {
+        kl_log_dir_measure(log->dir);
+    }
+    KL_TRY(restart_if_wanted(log, error));
+
+    bool leapt = false;
+    pthread_mutex_lock(&log->layout_mutex);
+    enum kl_status status = roll(log, false, &leapt, error);
+    if (status == KL_OK) {
+        status = open_active_segment(log, error);
+    }
+    pthread_mutex_unlock(&log->layout_mutex);
+    /* Recovery would take a gap between segments that are not yet secure for lost records. */
+    return status == KL_OK && leapt ? kl_log_secure_sealed(log, error) : status;
+}
+
+enum kl_status kl_log_prepare_append(struct kl_log *log, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    return kl_log_dir_report(log->dir, prepare(log, error), error);
+}

@@ -1,0 +1,124 @@
+/* Enforces klamm.max.producer.states. A producer is never forgotten to make room, because its next
+ * retry would be stored twice. Instead the leader refuses producers that are new to the partition.
+ *
+ * A refusal must not reorder a producer's batches. A client has several in flight, and an unknown
+ * producer may start at any sequence, so its second batch could be accepted just after the first
+ * was refused. For a while after any refusal, a new producer is therefore accepted only at sequence
+ * 0, or when it retries the lowest sequence that was refused. */
+#include <inttypes.h>
+
+#include "klamm/base/logging.h"
+#include "klamm/metrics/metrics.h"
+#include "producer/state_table.h"
+
+/* A partition may always have this many producers, whatever the others have. */
+#define MIN_PER_PARTITION 8
+
+/* Keeps a snapshot below the size that loading accepts. */
+#define MAX_PER_PARTITION 2000000
+
+/* Batches that were in flight behind a refused one have arrived by then. */
+#define ORDERING_WINDOW_MS 300000
+
+/* A refused producer has this long to retry before another may take its slot. Losing the slot only
+ * costs it one more retry. */
+#define SLOT_HOLD_MS 5000
+#define SLOT_COUNT 32
+
+KL_METRIC(refusals, "klamm_log_producer_refusals_total", KL_COUNTER,
+          .help = "Batches of new producers that were refused because of "
+                  "klamm.max.producer.states.");
+
+struct refused_producer {
+    int64_t id;
+    int64_t held_until_ms;
+    int32_t lowest_sequence;
+};
+
+struct kl_producer_refusals {
+    int64_t latest_ms;
+    struct refused_producer slots[SLOT_COUNT];
+};
+
+bool kl_producer_table_is_full(const struct kl_producer_table *table)
+{
+    const int64_t count = (int64_t)table->by_id.count;
+    const int64_t limit = atomic_load(&table->budget->limit);
+    const int64_t excess = atomic_load(&table->budget->producers) - limit;
+    if (count >= MAX_PER_PARTITION) {
+        return true;
+    }
+    if (excess < 0 || count < MIN_PER_PARTITION) {
+        return false;
+    }
+    /* A flood on a few partitions must not keep new producers off all the others. */
+    const int64_t equal_share = limit / KL_MAX(atomic_load(&table->budget->tables), 1);
+    return count >= equal_share || excess >= limit / 4;
+}
+
+static struct refused_producer *slot_of(struct kl_producer_refusals *refused, int64_t id)
+{
+    return &refused->slots[(uint64_t)id % SLOT_COUNT];
+}
+
+static bool is_in_order(struct kl_producer_refusals *refused, int64_t id, int32_t sequence,
+                        int64_t now_ms)
+{
+    if (!refused || sequence == 0 || now_ms - refused->latest_ms > ORDERING_WINDOW_MS) {
+        return true;
+    }
+    struct refused_producer *slot = slot_of(refused, id);
+    if (slot->id != id || sequence > slot->lowest_sequence) {
+        return false;
+    }
+    slot->held_until_ms = 0;
+    return true;
+}
+
+static void record_refusal(struct kl_producer_table *table, int64_t id, int32_t sequence,
+                           int64_t now_ms)
+{
+    if (!table->refusals) {
+        table->refusals = KL_NEW(struct kl_producer_refusals);
+    }
+    table->refusals->latest_ms = now_ms;
+    struct refused_producer *slot = slot_of(table->refusals, id);
+    if (now_ms >= slot->held_until_ms || (slot->id == id && sequence <= slot->lowest_sequence)) {
+        *slot = (struct refused_producer){
+            .id = id,
+            .held_until_ms = now_ms + SLOT_HOLD_MS,
+            .lowest_sequence = sequence,
+        };
+    }
+}
+
+enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int64_t id,
+                                           int32_t sequence, int64_t now_ms, struct kl_error *error)
+{
+    if (kl_producer_table_find(table, id)) {
+        return KL_WIRE_NONE;
+    }
+    if (kl_producer_table_is_full(table)) {
+        KL_LOG_LIMITED(STORAGE, WARN,
+                       "new producers have to wait: this broker remembers %" PRId64
+                       ", and the partition %zu; raise klamm.max.producer.states (%" PRId64
+                       "), or lower producer.id.expiration.ms",
+                       atomic_load(&table->budget->producers), table->by_id.count,
+                       atomic_load(&table->budget->limit));
+        kl_fail(error, KL_LIMIT,
+                "Producer %" PRId64 " is new to this partition, and the broker already remembers "
+                "as many producers as klamm.max.producer.states allows.",
+                id);
+    } else if (is_in_order(table->refusals, id, sequence, now_ms)) {
+        return KL_WIRE_NONE;
+    } else {
+        kl_fail(error, KL_LIMIT,
+                "An earlier batch of producer %" PRId64 " may have been refused because of "
+                "klamm.max.producer.states. Retry in order.",
+                id);
+    }
+    record_refusal(table, id, sequence, now_ms);
+    kl_metric_add(&refusals, 1);
+    /* Every client retries this error, and knows from it that nothing was written. */
+    return KL_WIRE_NOT_ENOUGH_REPLICAS;
+}

@@ -1,0 +1,192 @@
+#include "swap/check.h"
+
+#include "klamm/base/endian.h"
+#include "partition/internal.h"
+#include "segment/scanner.h"
+
+#define BATCH_CRC_AT 17
+
+/* The original segment in which the swap's current batch should be. */
+struct original {
+    int64_t base_offset; /* Or -1 if no segment starts that low. */
+    int64_t next_base_offset;
+    struct kl_scanner scanner;
+    struct kl_stored_batch frame;
+    enum kl_status status;    /* Of the last read: KL_OK while frame is valid. */
+    int64_t lost_base_offset; /* After its last batch: where a segment that is gone started. */
+};
+
+struct comparison {
+    const char *dir;
+    struct kl_dir_listing listing;
+    int64_t base_offset;
+    struct kl_scanner swap;
+    struct original original;
+    struct kl_error *error;
+};
+
+/* Segments leave a producer snapshot at their base offset until the swap has finished. */
+static int64_t first_lost_base_offset(const struct comparison *comparison, int64_t from)
+{
+    if (comparison->base_offset >= from) {
+        return comparison->base_offset;
+    }
+    KL_EACH(entry, comparison->listing) {
+        int64_t offset;
+        struct kl_str suffix;
+        if (kl_name_parse_offset(kl_str_from(entry->name), &offset, &suffix) && offset >= from &&
+            (kl_str_is(suffix, KL_SNAPSHOT_SUFFIX) || kl_str_is(suffix, ".log.deleted"))) {
+            return offset;
+        }
+    }
+    return INT64_MAX;
+}
+
+static enum kl_status read_original(struct comparison *comparison)
+{
+    struct original *original = &comparison->original;
+    original->status = kl_scanner_next(&original->scanner, &original->frame, comparison->error);
+    if (original->status == KL_NOT_FOUND) {
+        const int64_t end = KL_MAX(original->scanner.next_offset, original->base_offset + 1);
+        original->lost_base_offset = first_lost_base_offset(comparison, end);
+    }
+    const bool has_ended = original->status == KL_NOT_FOUND || original->status == KL_CORRUPT;
+    return has_ended ? KL_OK : original->status;
+}
+
+static enum kl_status open_original(struct comparison *comparison, int64_t offset)
+{
+    struct original *original = &comparison->original;
+    kl_scanner_close(&original->scanner);
+    *original = (struct original){ .base_offset = -1,
+                                   .next_base_offset = INT64_MAX,
+                                   .status = KL_NOT_FOUND };
+    KL_EACH(entry, comparison->listing) {
+        int64_t base_offset;
+        struct kl_str suffix;
+        if (entry->is_directory ||
+            !kl_name_parse_offset(kl_str_from(entry->name), &base_offset, &suffix) ||
+            !kl_str_is(suffix, ".log")) {
+            continue;
+        }
+        if (base_offset > offset) {
+            original->next_base_offset = base_offset;
+            break;
+        }
+        original->base_offset = base_offset;
+    }
+    if (original->base_offset < 0) {
+        return KL_OK;
+    }
+    const struct kl_path path =
+        kl_segment_path(comparison->dir, original->base_offset, KL_PART_LOG, "");
+    KL_TRY(kl_scanner_open(&original->scanner, path.text, original->base_offset, 0,
+                           comparison->error));
+    return read_original(comparison);
+}
+
+/* Of the batch that the scanner has just read, which is still in its window. */
+static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stored_batch *frame)
+{
+    const uint8_t *end = scanner->window.data + (scanner->position - scanner->window_position);
+    return kl_load_i32(end - frame->header.size_bytes + BATCH_CRC_AT);
+}
+
+/* Compaction copies a batch, removes records from it, or gives it a delete horizon. It keeps the
+ * offsets and the producer, except in the old message formats, whose sets Kafka repacks. */
+static bool matches_original(const struct comparison *comparison,
+                             const struct kl_stored_batch *copy)
+{
+    const struct kl_stored_batch *original = &comparison->original.frame;
+    const struct kl_batch_header *after = &copy->header;
+    const struct kl_batch_header *before = &original->header;
+    if (copy->is_legacy || original->is_legacy) {
+        return copy->is_legacy == original->is_legacy;
+    }
+    const bool was_rewritten = after->record_count < before->record_count ||
+                               after->has_delete_horizon || after->record_count == 0;
+    return after->base_offset == before->base_offset &&
+           after->last_offset_delta == before->last_offset_delta &&
+           after->producer_id == before->producer_id &&
+           after->base_sequence == before->base_sequence &&
+           (was_rewritten || stored_crc(&comparison->swap, copy) ==
+                                 stored_crc(&comparison->original.scanner, original));
+}
+
+static enum kl_status compare_batch(struct comparison *comparison,
+                                    const struct kl_stored_batch *frame,
+                                    struct kl_swap_check *check)
+{
+    struct original *original = &comparison->original;
+    const int64_t offset = frame->header.base_offset;
+    if (offset >= original->next_base_offset) {
+        KL_TRY(open_original(comparison, offset));
+    }
+    while (original->status == KL_OK && kl_stored_batch_last_offset(&original->frame) < offset) {
+        KL_TRY(read_original(comparison));
+    }
+    if (original->status == KL_CORRUPT ||
+        (original->status == KL_NOT_FOUND && offset >= original->lost_base_offset)) {
+        check->needed_bytes = comparison->swap.position;
+        check->needed_end_offset = kl_stored_batch_last_offset(frame) + 1;
+    } else if (original->status != KL_OK || !matches_original(comparison, frame)) {
+        check->fault = "has a batch that the original segments do not have at that offset";
+    }
+    return KL_OK;
+}
+
+/* The offset in the last entry of the swap's time index, or -1. Both Kafka and Klamm end that index
+ * with the segment's largest timestamp, which is usually in its last batch. */
+static enum kl_status read_last_indexed_offset(const struct comparison *comparison, int64_t *offset)
+{
+    const size_t entry_bytes = kl_parts[KL_PART_TIMES].entry_bytes;
+    const struct kl_path path =
+        kl_segment_path(comparison->dir, comparison->base_offset, KL_PART_TIMES, ".swap");
+    struct kl_buf index = { 0 };
+    const enum kl_status status = kl_path_read(path.text, INT32_MAX, &index, comparison->error);
+    *offset = -1;
+    if (status == KL_OK && index.size > 0 && index.size % entry_bytes == 0) {
+        const struct kl_segment segment = { .base_offset = comparison->base_offset };
+        const struct kl_entry last =
+            kl_segment_decode(&segment, KL_PART_TIMES, index.data + index.size - entry_bytes);
+        *offset = last.timestamp > 0 ? last.offset : -1;
+    }
+    kl_buf_fini(&index);
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+static enum kl_status compare(struct comparison *comparison, struct kl_swap_check *check)
+{
+    struct kl_scanner *swap = &comparison->swap;
+    int64_t indexed_offset;
+    KL_TRY(read_last_indexed_offset(comparison, &indexed_offset));
+    bool matches_index = indexed_offset < 0;
+    struct kl_stored_batch frame;
+    enum kl_status status;
+    while ((status = kl_scanner_next(swap, &frame, comparison->error)) == KL_OK) {
+        KL_TRY(compare_batch(comparison, &frame, check));
+        matches_index |= indexed_offset <= kl_stored_batch_last_offset(&frame) &&
+                         (indexed_offset >= frame.header.base_offset || frame.is_legacy);
+    }
+    check->end_offset = swap->next_offset;
+    if (!matches_index) {
+        check->fault = "lacks a batch that its time index lists";
+    }
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+enum kl_status kl_swap_check(const char *dir, struct kl_dir_listing listing, int64_t base_offset,
+                             struct kl_swap_check *check, struct kl_error *error)
+{
+    *check = (struct kl_swap_check){ .needed_end_offset = base_offset };
+    struct comparison comparison = {
+        .dir = dir, .listing = listing, .base_offset = base_offset, .error = error
+    };
+    KL_TRY(kl_scanner_open(&comparison.swap,
+                           kl_segment_path(dir, base_offset, KL_PART_LOG, ".swap").text,
+                           base_offset, 0, error));
+    const enum kl_status status = compare(&comparison, check);
+    kl_scanner_close(&comparison.original.scanner);
+    kl_scanner_close(&comparison.swap);
+    return status;
+}

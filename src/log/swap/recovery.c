@@ -1,0 +1,294 @@
+/* What a crash leaves of deletion and compaction, ours or Kafka's.
+ *
+ * Compaction writes a segment as *.cleaned, renames all its files to *.swap, renames the segments
+ * that it replaces to *.deleted, and drops the .swap. A swap is complete once no .cleaned file is
+ * left. Loading still prefers the original segments, for the reason that swap_check.h gives: it
+ * puts them back, and leaves the cleaner to compact them again. */
+#include "partition/recovery.h"
+#include "klamm/base/logging.h"
+#include "swap/check.h"
+
+#define DELETED ".deleted"
+#define CLEANED ".cleaned"
+#define SWAP ".swap"
+
+/* Whether the entry is a file named after an offset, with that ending. */
+static bool is_staged(const struct kl_dir_entry *entry, const char *stage, int64_t *offset)
+{
+    struct kl_str suffix;
+    return !entry->is_directory &&
+           kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
+           kl_str_ends_with(suffix, kl_str_from(stage));
+}
+
+static bool is_named(const struct kl_dir_entry *entry, const char *whole_suffix, int64_t *offset)
+{
+    struct kl_str suffix;
+    return !entry->is_directory &&
+           kl_name_parse_offset(kl_str_from(entry->name), offset, &suffix) &&
+           kl_str_is(suffix, whole_suffix);
+}
+
+static int64_t first_swap_offset(struct kl_dir_listing listing)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log" SWAP, &offset)) {
+            return offset;
+        }
+    }
+    return INT64_MAX;
+}
+
+static int64_t lowest_offset(struct kl_dir_listing listing, const char *stage)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_staged(entry, stage, &offset)) {
+            return offset;
+        }
+    }
+    return INT64_MAX;
+}
+
+static enum kl_status remove_staged(const char *dir, struct kl_dir_listing listing,
+                                    const char *stage, int64_t from, struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_staged(entry, stage, &offset) && offset >= from) {
+            KL_TRY(kl_path_remove(kl_path_of("%s/%s", dir, entry->name).text, error));
+        }
+    }
+    return KL_OK;
+}
+
+static enum kl_status find_end_of_swap(const char *dir, int64_t base_offset, int64_t *end,
+                                       struct kl_error *error)
+{
+    struct kl_scanner scanner;
+    KL_TRY(kl_scanner_open(&scanner, kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
+                           base_offset, 0, error));
+    struct kl_stored_batch frame;
+    enum kl_status status = KL_OK;
+    while (status == KL_OK) {
+        status = kl_scanner_next(&scanner, &frame, error);
+    }
+    *end = scanner.next_offset;
+    kl_scanner_close(&scanner);
+    return status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+static enum kl_status set_aside_from(const char *dir, struct kl_dir_listing listing,
+                                     const char *whole_suffix, int64_t from, int64_t except,
+                                     struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, whole_suffix, &offset) && offset >= from && offset != except) {
+            KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
+                                         "follows records that are damaged or lost", error));
+        }
+    }
+    return kl_dir_sync(dir, error);
+}
+
+/* A damaged swap does not say which segments it replaces, nor how much of them is left. So the log
+ * ends before the first swap. The damaged one goes last, to bring a later attempt back here. */
+static enum kl_status give_up_swaps(const char *dir, struct kl_dir_listing listing, int64_t damaged,
+                                    struct kl_error *error)
+{
+    const int64_t from = first_swap_offset(listing);
+    KL_TRY(set_aside_from(dir, listing, ".log" DELETED, from, -1, error));
+    KL_TRY(set_aside_from(dir, listing, ".log", from, -1, error));
+    KL_TRY(set_aside_from(dir, listing, ".log" SWAP, from, damaged, error));
+    KL_TRY(kl_log_set_file_aside(kl_segment_path(dir, damaged, KL_PART_LOG, SWAP).text,
+                                 "cannot be swapped in", error));
+    return remove_staged(dir, listing, SWAP, from, error);
+}
+
+/* No checksum covers a batch's offset, but compaction never reaches into the last segment. */
+static enum kl_status verify_swap(const char *dir, struct kl_dir_listing listing,
+                                  int64_t base_offset, struct kl_error *error)
+{
+    int64_t end;
+    KL_TRY(find_end_of_swap(dir, base_offset, &end, error));
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log", &offset) && offset >= end) {
+            return KL_OK;
+        }
+    }
+    return kl_fail(error, KL_CORRUPT, "%s is damaged: no segment follows its last offset",
+                   kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text);
+}
+
+static enum kl_status verify_swaps(struct kl_log *log, struct kl_dir_listing listing,
+                                   struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        const enum kl_status status = is_named(entry, ".log" SWAP, &offset)
+                                          ? verify_swap(log->identity.path, listing, offset, error)
+                                          : KL_OK;
+        if (status == KL_CORRUPT) {
+            KL_ERROR(STORAGE, "%s", error->message);
+            log->identity.was_damaged = true;
+            return give_up_swaps(log->identity.path, listing, offset, error);
+        }
+        KL_TRY(status);
+    }
+    return KL_OK;
+}
+
+static bool has_file(struct kl_dir_listing listing, const char *whole_suffix, int64_t from,
+                     int64_t up_to)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, whole_suffix, &offset) && offset >= from && offset <= up_to) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Other *.deleted segments may be left from an earlier swap, and must not come back. That swap has
+ * removed their producer snapshots. */
+static enum kl_status restore_originals(const char *dir, struct kl_dir_listing listing,
+                                        struct kl_error *error)
+{
+    const int64_t from = first_swap_offset(listing);
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log" DELETED, &offset) && offset >= from &&
+            !has_file(listing, ".log", offset, offset) &&
+            (offset == from || has_file(listing, KL_SNAPSHOT_SUFFIX, offset, offset))) {
+            /* Indexes under this name may already be the swap's. */
+            KL_TRY(kl_log_remove_parts(dir, offset, KL_INDEX_PARTS, "", error));
+            KL_TRY(kl_dir_sync(dir, error));
+            KL_TRY(kl_path_rename(kl_segment_path(dir, offset, KL_PART_LOG, DELETED).text,
+                                  kl_segment_path(dir, offset, KL_PART_LOG, "").text, error));
+        }
+    }
+    return kl_dir_sync(dir, error);
+}
+
+/* The swap's indexes and those of the segments that it covers may be incomplete by now. Without
+ * any, recovery rebuilds them. */
+static enum kl_status remove_indexes(const char *dir, struct kl_dir_listing listing,
+                                     int64_t base_offset, int64_t end_offset,
+                                     struct kl_error *error)
+{
+    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, SWAP, error));
+    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, "", error));
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log", &offset) && offset > base_offset && offset < end_offset) {
+            KL_TRY(kl_log_remove_parts(dir, offset, KL_INDEX_PARTS, "", error));
+        }
+    }
+    return kl_dir_sync(dir, error);
+}
+
+/* Makes a segment of the part of the swap that is needed. An original overlaps that part only if it
+ * is damaged, or if a later original is lost. */
+static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, int64_t base_offset,
+                              const struct kl_swap_check *check, struct kl_error *error)
+{
+    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP);
+    const struct kl_path live = kl_segment_path(dir, base_offset, KL_PART_LOG, "");
+    KL_INFO(STORAGE, "finishing the compaction of %s", live.text);
+    if (check->needed_end_offset < check->end_offset) {
+        KL_TRY(kl_path_truncate(swap.text, check->needed_bytes, true, error));
+    }
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        if (is_named(entry, ".log", &offset) && offset >= base_offset &&
+            offset < check->needed_end_offset) {
+            KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
+                                         "is replaced by a compacted segment", error));
+        }
+    }
+    KL_TRY(kl_dir_sync(dir, error));
+    return kl_path_rename(swap.text, live.text, error);
+}
+
+static enum kl_status resolve_swap(struct kl_log *log, struct kl_dir_listing listing,
+                                   int64_t base_offset, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP);
+    struct kl_swap_check check;
+    KL_TRY(kl_swap_check(dir, listing, base_offset, &check, error));
+    const bool is_needed = check.needed_bytes > 0;
+    if (check.fault && (is_needed || !has_file(listing, ".log", base_offset, base_offset))) {
+        KL_ERROR(STORAGE, "%s is damaged: it %s", swap.text, check.fault);
+        log->identity.was_damaged = true;
+        return give_up_swaps(dir, listing, base_offset, error);
+    }
+    KL_TRY(remove_indexes(dir, listing, base_offset, check.end_offset, error));
+    /* Even an empty first segment is needed, because the log starts at its base offset. */
+    if (is_needed || !has_file(listing, ".log", 0, base_offset)) {
+        return swap_in(dir, listing, base_offset, &check, error);
+    }
+    KL_INFO(STORAGE, "undoing the unfinished compaction in %s", swap.text);
+    return check.fault ? kl_log_set_file_aside(swap.text, check.fault, error)
+                       : kl_path_remove(swap.text, error);
+}
+
+/* Kafka renames a segment's .log before its indexes. */
+static enum kl_status rename_swapped_indexes(const char *dir, struct kl_dir_listing listing,
+                                             struct kl_error *error)
+{
+    int64_t offset;
+    KL_EACH(entry, listing) {
+        for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
+            if (is_named(entry, kl_path_of("%s" SWAP, kl_parts[part].suffix).text, &offset)) {
+                KL_TRY(kl_path_rename(kl_segment_path(dir, offset, part, SWAP).text,
+                                      kl_segment_path(dir, offset, part, "").text, error));
+            }
+        }
+    }
+    return KL_OK;
+}
+
+static enum kl_status resolve_swaps(struct kl_log *log, struct kl_arena *arena,
+                                    struct kl_dir_listing *listing, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    KL_TRY(restore_originals(dir, *listing, error));
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    const struct kl_dir_listing swaps = *listing;
+    int64_t offset;
+    KL_EACH(entry, swaps) {
+        if (is_named(entry, ".log" SWAP, &offset) && !log->identity.was_damaged) {
+            KL_TRY(resolve_swap(log, *listing, offset, error));
+            KL_TRY(kl_dir_sync(dir, error));
+            KL_TRY(kl_dir_list(dir, arena, listing, error));
+        }
+    }
+    return rename_swapped_indexes(dir, *listing, error);
+}
+
+enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
+                           struct kl_dir_listing *listing, struct kl_error *error)
+{
+    const char *dir = log->identity.path;
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    const int64_t first_undecided = lowest_offset(*listing, CLEANED);
+    if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
+        return remove_staged(dir, *listing, DELETED, 0, error);
+    }
+    /* What is decided here must rest on names that a power cut cannot take back. */
+    KL_TRY(kl_dir_sync(dir, error));
+    /* In this order, or a second crash would make an undecided swap look decided. */
+    KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    KL_TRY(verify_swaps(log, *listing, error));
+    KL_TRY(kl_dir_list(dir, arena, listing, error));
+    KL_TRY(resolve_swaps(log, arena, listing, error));
+    KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
+    KL_TRY(remove_staged(dir, *listing, CLEANED, 0, error));
+    return kl_dir_list(dir, arena, listing, error);
+}

@@ -1,0 +1,483 @@
+/* Log directories, the logs in them, and retention. */
+#include <errno.h>
+
+#include "fixture.h"
+#include "klamm/config/config.h"
+
+static struct rig rig;
+
+static void start(void)
+{
+    rig_init(&rig);
+    rig.config.segment_bytes = 10 * RIG_BATCH_BYTES;
+}
+
+static void stop(void)
+{
+    rig_fini(&rig);
+}
+
+static void expect_refusal(enum kl_status status, const char *cause)
+{
+    struct kl_error error;
+    ck_assert_status(rig_try_open(&rig, &error), status);
+    ck_assert_msg(strstr(error.message, cause), "%s", error.message);
+}
+
+static const char *files(const char *ending)
+{
+    return rig_names(&rig, rig_path(&rig, "t-0"), ending);
+}
+
+START_TEST(a_directory_gets_its_identity_once_the_cluster_is_known)
+{
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    ck_assert(!kl_log_manager_cluster_id(rig.store) && !kl_log_manager_has_partitions(rig.store));
+    ck_assert_int_eq(size_of(rig_path(&rig, "meta.properties")), -1);
+    const struct kl_log_manager_dir dir = kl_log_manager_dir(rig.store, 0);
+    ck_assert(dir.is_new && dir.holds_metadata && dir.usable_bytes > 0);
+    ck_assert_ok(kl_log_manager_identify(rig.store, RIG_CLUSTER, NULL));
+    ck_assert_status(kl_log_manager_identify(rig.store, "another", NULL), KL_INVALID);
+    rig_restart(&rig, false);
+    rig_restart(&rig, false);
+    ck_assert(kl_log_manager_has_partitions(rig.store) && !kl_log_manager_dir(rig.store, 0).is_new);
+    ck_assert(kl_uuid_equal(kl_log_manager_dir(rig.store, 0).id, dir.id));
+    ck_assert_str_eq(kl_log_manager_cluster_id(rig.store), RIG_CLUSTER);
+}
+END_TEST
+
+START_TEST(a_foreign_directory_is_refused_and_left_as_it_is)
+{
+    static const struct {
+        const char *properties;
+        enum kl_status status;
+        const char *cause;
+    } cases[] = {
+        { "version=1\nnode.id=2\ncluster.id=" RIG_CLUSTER, KL_INVALID, "belongs to node 2" },
+        { "version=1\nnode.id=1\ncluster.id=other", KL_INVALID, "belongs to cluster other" },
+        { "version=0\nbroker.id=1\n", KL_UNSUPPORTED, "ZooKeeper" },
+        { "", KL_INVALID, "meta.properties is damaged" },
+    };
+    rig_open(&rig);
+    rig_close(&rig);
+    write_text(rig_path(&rig, "meta.properties"), cases[_i].properties);
+    const char *names = rig_names(&rig, rig.dirs[0], "");
+    struct fault writes = { KL_STEP_WRITE, "" };
+    rig_inject(&rig, &writes);
+    expect_refusal(cases[_i].status, cases[_i].cause);
+    ck_assert_int_eq(writes.hits, 0);
+    ck_assert_str_eq(rig_names(&rig, rig.dirs[0], ""), names);
+}
+END_TEST
+
+START_TEST(a_directory_has_one_user_at_a_time)
+{
+    rig_open(&rig);
+    struct kl_log_manager *second;
+    ck_assert_status(kl_log_manager_open(&rig.options, &second, NULL), KL_BUSY);
+}
+END_TEST
+
+START_TEST(only_a_clean_shutdown_hands_on_the_broker_epoch)
+{
+    rig_open(&rig);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
+    ck_assert_ok(kl_log_manager_close(rig.store, 42, NULL));
+    ck_assert_status(kl_log_health(rig.log), KL_CLOSED);
+    ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, ".kafka_cleanshutdown")),
+                     "{\"version\":0,\"brokerEpoch\":42}");
+    rig_restart(&rig, false);
+    ck_assert_ok(kl_log_manager_close(rig.store, -1, NULL));
+    rig_restart(&rig, false);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), 42);
+    rig_restart(&rig, false);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
+
+    rig.options.dir_count = 2;
+    rig_restart(&rig, true);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), -1);
+}
+END_TEST
+
+START_TEST(a_cancelled_load_leaves_the_directory_clean)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 3);
+    rig_close(&rig);
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    kl_log_manager_cancel_load(rig.store);
+    ck_assert_status(kl_log_manager_load(rig.store, NULL), KL_CANCELLED);
+    ck_assert_ok(kl_log_manager_close(rig.store, 43, NULL));
+    rig_restart(&rig, false);
+    ck_assert_int_eq(kl_log_manager_previous_broker_epoch(rig.store), 42);
+    ck_assert_int_eq(kl_log_offsets(rig.log).high_watermark, 3);
+}
+END_TEST
+
+START_TEST(many_logs_share_few_descriptors_and_few_syncs)
+{
+    rig.options.config.max_open_files = 20;
+    rig_open(&rig);
+    struct kl_log *first = rig.log;
+    struct fault syncs = { KL_STEP_SYNC, "" };
+    rig_inject(&rig, &syncs);
+    for (int round = 0; round < 2; round++) {
+        for (int32_t partition = 0; partition < 200; partition++) {
+            rig.log = rig_create(&rig, "many", partition);
+            rig_fill(&rig, 1);
+            rig_expect_filled(&rig, 0, round + 1);
+            kl_log_release(rig.log);
+        }
+    }
+    rig.log = first;
+    ck_assert_int_le(metric_value("klamm_log_open_files"), 20);
+    ck_assert_int_eq(syncs.hits, 0);
+    rig_settle(&rig);
+    rig_restart(&rig, true);
+    ck_assert_int_le(syncs.hits, 15);
+    ck_assert_int_eq(metric_value("klamm_log_open_files"), 0);
+
+    struct kl_log_list logs = kl_log_manager_list(rig.store);
+    ck_assert_uint_eq(logs.count, 201);
+    KL_EACH(log, logs) {
+        ck_assert_int_eq(kl_log_offsets(*log).high_watermark, *log == rig.log ? 0 : 2);
+    }
+    kl_log_list_fini(&logs);
+    rig_inject(&rig, NULL);
+}
+END_TEST
+
+START_TEST(idle_logs_cost_a_restart_no_syncs_of_their_own)
+{
+    rig_open(&rig);
+    struct kl_log *first = rig.log;
+    for (int32_t partition = 0; partition < 100; partition++) {
+        rig.log = rig_create(&rig, "idle", partition);
+        rig_fill(&rig, _i);
+        kl_log_become_leader(rig.log, 1);
+        kl_log_release(rig.log);
+    }
+    rig.log = first;
+    rig_settle(&rig);
+    struct fault syncs = { KL_STEP_SYNC, "" };
+    rig_inject(&rig, &syncs);
+    rig_restart(&rig, true);
+    rig_restart(&rig, false);
+    rig_restart(&rig, true);
+    ck_assert_int_le(syncs.hits, 20);
+    rig_inject(&rig, NULL);
+}
+END_TEST
+
+START_TEST(replies_cannot_pin_more_files_than_the_limit)
+{
+    rig.options.config.max_open_files = 2;
+    rig_open(&rig);
+    rig_fill(&rig, 30);
+    rig_restart(&rig, true);
+    struct kl_read_result results[3];
+    struct kl_read_request read = { .max_bytes = KL_MIB, .may_block = true };
+    for (int64_t i = 0; i < 3; i++) {
+        read.offset = 10 * i;
+        ck_assert_status(kl_log_read(rig.log, &read, &results[i], NULL), i < 2 ? KL_OK : KL_LIMIT);
+    }
+    kl_read_result_fini(&results[0]);
+    ck_assert_ok(kl_log_read(rig.log, &read, &results[2], NULL));
+    rig_fill(&rig, 1);
+    kl_read_result_fini(&results[1]);
+    kl_read_result_fini(&results[2]);
+}
+END_TEST
+
+START_TEST(a_new_log_inherits_nothing_from_a_deleted_one)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 5);
+    ck_assert_ok(kl_log_delete_before(rig.log, 4, NULL));
+    ck_assert_ok(kl_log_manager_delete(rig.store, rig.log, NULL));
+    ck_assert_ok(kl_log_manager_delete(rig.store, rig.log, NULL));
+    ck_assert_status(kl_log_roll(rig.log, NULL), KL_CLOSED);
+    ck_assert_ptr_null(kl_log_manager_find(rig.store, KL_STR("t"), 0));
+    ck_assert_uint_eq(strlen(rig_names(&rig, rig.dirs[0], "-delete")), strlen("t-0.-delete") + 32);
+    if (_i) {
+        rig_restart(&rig, false);
+    } else {
+        kl_log_release(rig.log);
+        rig.log = rig_create(&rig, "t", 0);
+    }
+    rig_fill(&rig, 2);
+    rig_restart(&rig, false);
+    rig_expect_filled(&rig, 0, 2);
+    rig_settle(&rig);
+    ck_assert_str_eq(rig_names(&rig, rig.dirs[0], "-delete"), "");
+}
+END_TEST
+
+START_TEST(the_longest_topic_name_can_be_deleted)
+{
+    rig_open(&rig);
+    char topic[250] = { 0 };
+    memset(topic, 'x', sizeof(topic) - 1);
+    struct kl_log *log = rig_create(&rig, topic, 12345);
+    ck_assert_ok(kl_log_manager_delete(rig.store, log, NULL));
+    kl_log_release(log);
+    const struct kl_log_spec too_long = { kl_str_from(topic), 100000, .config = &rig.config };
+    ck_assert_status(kl_log_manager_create(rig.store, &too_long, &log, NULL), KL_INVALID);
+    const struct kl_log_spec escape = { .topic = KL_STR("../up"), .config = &rig.config };
+    ck_assert_status(kl_log_manager_create(rig.store, &escape, &log, NULL), KL_INVALID);
+}
+END_TEST
+
+START_TEST(records_of_another_topic_id_are_kept_as_a_stray)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 3);
+    rig_close(&rig);
+    write_text(rig_path(&rig, "t-0/partition.metadata"),
+               _i ? "" : "version: 0\ntopic_id: " RIG_CLUSTER);
+    rig_open(&rig);
+    rig_restart(&rig, false);
+    rig_settle(&rig);
+    rig_expect_filled(&rig, 0, 0);
+    const char *stray = rig_path(&rig, rig_names(&rig, rig.dirs[0], "-stray"));
+    ck_assert_str_eq(rig_names(&rig, stray, ".log"), "0.log");
+}
+END_TEST
+
+static enum kl_status create_in(struct kl_uuid dir_id, int32_t partition, size_t *dir_index)
+{
+    const struct kl_log_spec spec = { KL_STR("spread"), partition, RIG_TOPIC_ID, dir_id,
+                                      &rig.config };
+    struct kl_log *log;
+    const enum kl_status status = kl_log_manager_create(rig.store, &spec, &log, NULL);
+    *dir_index = log ? kl_log_identity(log)->dir_index : SIZE_MAX;
+    kl_log_release(log);
+    return status;
+}
+
+START_TEST(a_failed_directory_goes_offline_alone)
+{
+    const struct kl_uuid anywhere = { 0 };
+    rig.options.dir_count = 2;
+    rig_open(&rig);
+    rig_fill(&rig, 1);
+    size_t index;
+    ck_assert(create_in(anywhere, 0, &index) == KL_OK && index == 1);
+    ck_assert(create_in(kl_log_manager_dir(rig.store, 1).id, 1, &index) == KL_OK && index == 1);
+
+    struct fault fault = { _i ? KL_STEP_SYNC : KL_STEP_WRITE, ".log", _i ? ENOSPC : EIO };
+    rig_inject(&rig, &fault);
+    struct kl_appended appended;
+    rig_try_append(&rig, (struct sample){ 0 }, (struct kl_append){ 0 }, &appended);
+    ck_assert_status(kl_log_sync(rig.log, INT64_MAX, NULL), KL_IO);
+    rig_inject(&rig, NULL);
+    ck_assert_uint_eq(rig.failed_dirs, 1);
+    ck_assert_status(kl_log_sync(rig.log, INT64_MAX, NULL), KL_IO);
+    ck_assert(create_in(anywhere, 2, &index) == KL_OK && index == 1);
+    ck_assert_status(create_in(kl_log_manager_dir(rig.store, 0).id, 3, &index), KL_IO);
+
+    rig_close(&rig);
+    ck_assert_str_eq(rig_names(&rig, rig.dirs[0], "shutdown"), "");
+    ck_assert_str_eq(rig_names(&rig, rig.dirs[1], "shutdown"), ".kafka_cleanshutdown");
+}
+END_TEST
+
+START_TEST(an_unusable_directory_starts_offline_unless_it_holds_the_metadata)
+{
+    rig.options.dir_count = 2;
+    struct fault fault = { KL_STEP_OPEN, "/1/.lock", EROFS };
+    rig_inject(&rig, &fault);
+    rig_open(&rig);
+    ck_assert(!kl_log_manager_dir(rig.store, 1).is_online);
+    rig_kill(&rig);
+    fault.ending = "/0/.lock";
+    expect_refusal(KL_DENIED, "Read-only file system");
+}
+END_TEST
+
+START_TEST(a_partition_in_two_directories_is_refused)
+{
+    rig.options.dir_count = 2;
+    rig_open(&rig);
+    rig_close(&rig);
+    ck_assert_ok(kl_dir_create(rig_path(&rig, "../1/t-0"), NULL));
+    expect_refusal(KL_INVALID, "t-0 is in both");
+}
+END_TEST
+
+START_TEST(the_reserve_refuses_producers_but_not_markers_reads_or_deletes)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 15);
+    rig.options.config.reserved_bytes = INT64_MAX / 2;
+    rig_restart(&rig, false);
+    struct kl_appended appended;
+    ck_assert_status(rig_try_append(&rig, (struct sample){ 0 }, (struct kl_append){ 0 }, &appended),
+                     KL_NO_SPACE);
+    rig_expect_filled(&rig, 0, 15);
+    rig_end_txn(&rig, 7, true);
+    rig_commit(&rig);
+    ck_assert_ok(kl_log_delete_before(rig.log, 12, NULL));
+    ck_assert_str_eq(files(".log"), "10.log");
+
+    rig.options.config.reserved_bytes = 0;
+    kl_log_manager_configure(rig.store, &rig.options.config);
+    rig_settle(&rig);
+    ck_assert_int_eq(rig_append(&rig, (struct sample){ 0 }), 16);
+}
+END_TEST
+
+START_TEST(checkpoints_are_written_only_when_they_change)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 12);
+    rig_settle(&rig);
+    ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, "recovery-point-offset-checkpoint")),
+                     "0\n1\nt 0 10\n");
+    struct fault writes = { KL_STEP_WRITE, "checkpoint.tmp" };
+    rig_inject(&rig, &writes);
+    rig_settle(&rig);
+    ck_assert_int_eq(writes.hits, 0);
+    rig_fill(&rig, 1);
+    rig_settle(&rig);
+    ck_assert_int_eq(writes.hits, 1);
+    ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, "replication-offset-checkpoint")),
+                     "0\n1\nt 0 13\n");
+    rig_inject(&rig, NULL);
+}
+END_TEST
+
+START_TEST(deleted_records_stay_deleted)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 25);
+    ck_assert_status(kl_log_delete_before(rig.log, 26, NULL), KL_INVALID);
+    ck_assert_ok(kl_log_delete_before(rig.log, 13, NULL));
+    rig_restart(&rig, false);
+    rig_expect_filled(&rig, 13, 25);
+    rig_kill(&rig);
+    write_text(rig_path(&rig, "log-start-offset-checkpoint"), "0\n1\n");
+    expect_refusal(KL_IO, "log-start-offset-checkpoint is malformed");
+}
+END_TEST
+
+START_TEST(retention_by_time_goes_by_the_newest_record_and_the_high_watermark)
+{
+    rig.config.cleanup_delete = true;
+    rig.config.retention_ms = 100;
+    rig.config.file_delete_delay_ms = 5;
+    rig_open(&rig);
+    rig_fill(&rig, 25);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 109);
+    ck_assert_int_eq(rig.start_raises, 0);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 110);
+    ck_assert_int_eq(rig.start_raises, 1);
+    rig_expect_filled(&rig, 10, 25);
+    ck_assert_str_eq(files(".log.deleted"), "0.log.deleted");
+
+    kl_log_set_high_watermark(rig.log, 24);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 1000);
+    ck_assert_str_eq(files(".log.deleted"), "10.log.deleted");
+    rig_commit(&rig);
+    kl_log_manager_maintain(rig.store, RIG_TIME + 1000);
+    rig_restart(&rig, false);
+    rig_expect_filled(&rig, 25, 25);
+    ck_assert_str_eq(files(".snapshot"), "25.snapshot");
+}
+END_TEST
+
+START_TEST(retention_by_size_keeps_at_least_that_much_and_spares_a_reply)
+{
+    rig.config.cleanup_delete = true;
+    rig.config.retention_bytes = (int64_t)15 * RIG_BATCH_BYTES;
+    rig_open(&rig);
+    rig_fill(&rig, 34);
+    struct kl_read_result reply;
+    ck_assert_ok(
+        kl_log_read(rig.log, &(struct kl_read_request){ .max_bytes = KL_MIB }, &reply, NULL));
+    rig_settle(&rig);
+    rig_expect_filled(&rig, 10, 34);
+    const struct kl_file pinned = { reply.extent.pin->fd, "pinned" };
+    uint8_t batch[RIG_BATCH_BYTES];
+    ck_assert_ok(kl_file_read(&pinned, 0, batch, sizeof(batch), NULL));
+    ck_assert(kl_batch_crc_matches(KL_BYTES_OF(batch)));
+    kl_read_result_fini(&reply);
+}
+END_TEST
+
+START_TEST(a_log_is_not_cleaned_up_before_it_is_configured)
+{
+    rig_open(&rig);
+    rig_fill(&rig, 25);
+    rig_close(&rig);
+    ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+    ck_assert_ok(kl_log_manager_load(rig.store, NULL));
+    kl_log_manager_maintain(rig.store, 2 * RIG_TIME);
+    ck_assert_str_eq(files(".log"), "0.log 10.log 20.log");
+}
+END_TEST
+
+START_TEST(the_metadata_log_shares_its_directory_and_is_in_no_checkpoint)
+{
+    rig.options.metadata_dir = rig.dirs[0];
+    rig.options.dir_count = (size_t)_i;
+    for (int64_t round = 0; round < 2; round++) {
+        ck_assert_ok(kl_log_manager_open(&rig.options, &rig.store, NULL));
+        ck_assert_uint_eq(kl_log_manager_dir_count(rig.store), 1);
+        ck_assert_ok(kl_log_manager_open_metadata_log(rig.store, &rig.config, &rig.log, NULL));
+        ck_assert_ok(kl_log_manager_load(rig.store, NULL));
+        ck_assert(!kl_log_manager_has_partitions(rig.store));
+        rig_expect_filled(&rig, 10 * round, 15 * round);
+        rig_fill(&rig, 15);
+        ck_assert_ok(kl_log_delete_before(rig.log, 12, NULL));
+        ck_assert_ok(kl_dir_create(rig_path(&rig, "__cluster_metadata-0/raft"), NULL));
+        write_text(
+            rig_path(&rig, "__cluster_metadata-0/00000000000000000012-0000000001.checkpoint"), "");
+        rig_close(&rig);
+    }
+    ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, "__cluster_metadata-0/partition.metadata")),
+                     "version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAAAQ");
+    ck_assert_str_eq(rig_names(&rig, rig.dirs[0], "-checkpoint"),
+                     _i ? "recovery-point-offset-checkpoint" : "");
+}
+END_TEST
+
+START_TEST(the_defaults_are_those_of_the_settings_table)
+{
+    struct kl_config *config = kl_config_from_text("");
+    const struct kl_log_manager_config table = kl_log_manager_config_of(config);
+    const struct kl_log_manager_config plain = kl_log_manager_config_default();
+    ck_assert(table.recovery_threads_per_dir == plain.recovery_threads_per_dir &&
+              table.checkpoint_interval_ms == plain.checkpoint_interval_ms &&
+              table.reserved_bytes == plain.reserved_bytes &&
+              table.cleaner_max_bytes_per_second == plain.cleaner_max_bytes_per_second);
+    kl_config_release(config);
+}
+END_TEST
+
+UNIT_CASE(store, tc)
+{
+    tcase_add_checked_fixture(tc, start, stop);
+    tcase_add_test(tc, a_directory_gets_its_identity_once_the_cluster_is_known);
+    tcase_add_loop_test(tc, a_foreign_directory_is_refused_and_left_as_it_is, 0, 4);
+    tcase_add_test(tc, a_directory_has_one_user_at_a_time);
+    tcase_add_test(tc, only_a_clean_shutdown_hands_on_the_broker_epoch);
+    tcase_add_test(tc, a_cancelled_load_leaves_the_directory_clean);
+    tcase_add_test(tc, many_logs_share_few_descriptors_and_few_syncs);
+    tcase_add_loop_test(tc, idle_logs_cost_a_restart_no_syncs_of_their_own, 0, 2);
+    tcase_add_test(tc, replies_cannot_pin_more_files_than_the_limit);
+    tcase_add_loop_test(tc, a_new_log_inherits_nothing_from_a_deleted_one, 0, 2);
+    tcase_add_test(tc, the_longest_topic_name_can_be_deleted);
+    tcase_add_loop_test(tc, records_of_another_topic_id_are_kept_as_a_stray, 0, 2);
+    tcase_add_loop_test(tc, a_failed_directory_goes_offline_alone, 0, 2);
+    tcase_add_test(tc, an_unusable_directory_starts_offline_unless_it_holds_the_metadata);
+    tcase_add_test(tc, a_partition_in_two_directories_is_refused);
+    tcase_add_test(tc, the_reserve_refuses_producers_but_not_markers_reads_or_deletes);
+    tcase_add_test(tc, checkpoints_are_written_only_when_they_change);
+    tcase_add_test(tc, deleted_records_stay_deleted);
+    tcase_add_test(tc, retention_by_time_goes_by_the_newest_record_and_the_high_watermark);
+    tcase_add_test(tc, retention_by_size_keeps_at_least_that_much_and_spares_a_reply);
+    tcase_add_test(tc, a_log_is_not_cleaned_up_before_it_is_configured);
+    tcase_add_loop_test(tc, the_metadata_log_shares_its_directory_and_is_in_no_checkpoint, 0, 2);
+    tcase_add_test(tc, the_defaults_are_those_of_the_settings_table);
+}
