@@ -1,6 +1,6 @@
 #include "klamm/record/builder.h"
 
-#include "compressor.h"
+#include "compression/compressor.h"
 #include "klamm/base/assert.h"
 
 #define MAX_VARINT_BYTES 10

@@ -1,6 +1,6 @@
 #include "klamm/record/reader.h"
 
-#include "decompressor.h"
+#include "compression/decompressor.h"
 #include "klamm/base/assert.h"
 
 /* Keeps the first fault, and always returns false. */

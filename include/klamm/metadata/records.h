@@ -7,6 +7,8 @@
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/metadata_records.h"
 
+#define KL_METADATA_FRAME_VERSION 1
+
 /* Values of a BrokerRegistrationChange record's fenced and in_controlled_shutdown. */
 enum kl_flag_change {
     KL_FLAG_CLEAR = -1,

@@ -8,7 +8,7 @@
 #include "klamm/record/builder.h"
 #include "klamm/record/control.h"
 #include "klamm/record/validate.h"
-#include "record/compressor.h"
+#include "record/compression/compressor.h"
 #include "record/layout.h"
 #include "reference_decoders.h"
 #include "shape.h"

@@ -1,5 +1,5 @@
 /* The log ends that the rig's brokers report. */
-#include "rig.h"
+#include "fixture.h"
 
 void rig_enable_reports(void)
 {

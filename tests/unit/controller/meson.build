@@ -1,7 +1,7 @@
 test('controller', executable('test_controller',
+  'fixture.c',
   'log_reports.c',
   'requests.c',
-  'rig.c',
   'test_admin.c',
   'test_brokers.c',
   'test_commits.c',

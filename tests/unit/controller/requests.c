@@ -1,9 +1,9 @@
 /* The requests that the rig's brokers and clients make. */
+#include "fixture.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/elect_leaders.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "klamm/protocol/messages/update_features.h"
-#include "rig.h"
 
 void rig_replace_disks(int32_t id)
 {

@@ -1,10 +1,10 @@
 /* Placement, authorisation, configs and features. Clients check the rest over the wire. */
+#include "fixture.h"
 #include "klamm/config/group.h"
 #include "klamm/protocol/messages/alter_configs.h"
 #include "klamm/protocol/messages/controller_registration.h"
 #include "klamm/protocol/messages/create_partitions.h"
 #include "klamm/protocol/messages/delete_topics.h"
-#include "rig.h"
 
 static void set_up(void)
 {

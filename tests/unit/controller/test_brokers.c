@@ -1,7 +1,7 @@
 /* Registration, sessions, controlled shutdown and directories. */
+#include "fixture.h"
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
 #include "klamm/protocol/messages/unregister_broker.h"
-#include "rig.h"
 
 static void set_up(void)
 {

@@ -1,7 +1,7 @@
 /* When the controller answers, and what it keeps when it loses the lead. */
+#include "fixture.h"
 #include "klamm/protocol/messages/allocate_producer_ids.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
-#include "rig.h"
 
 static void set_up(void)
 {

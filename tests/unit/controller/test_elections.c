@@ -1,6 +1,6 @@
 /* Who leads a partition, and who may. Brokers 1 and 2 are in rack a, 3 and 4 in rack b. */
+#include "fixture.h"
 #include "klamm/metadata/records.h"
-#include "rig.h"
 
 #define ELR "eligible.leader.replicas.version"
 #define CANCEL ((struct kl_i32_array){ .is_null = true })

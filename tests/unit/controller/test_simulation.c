@@ -1,10 +1,10 @@
 /* Random histories. One checks the controller against a model of where a partition's records
  * are; the other that what it holds is what a replay of its log gives, whatever the quorum does. */
+#include "fixture.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/create_partitions.h"
 #include "klamm/protocol/messages/delete_topics.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
-#include "rig.h"
 
 #define BROKER_COUNT 5
 #define STEPS 1500

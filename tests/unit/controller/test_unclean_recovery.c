@@ -1,6 +1,6 @@
 /* Who leads after the replicas that were known to be complete have crashed. A log is written as one
  * digit for each record, which is its leader epoch. */
-#include "rig.h"
+#include "fixture.h"
 
 #define ELR "eligible.leader.replicas.version"
 

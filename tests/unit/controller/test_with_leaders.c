@@ -1,8 +1,8 @@
 /* The real controller, and brokers that lead by the real ISR rules. They hear of the metadata late,
  * so several may take themselves for the leader of t-0 at once. Their crashes cut their logs, and
  * their reports of log ends arrive late too. */
+#include "fixture.h"
 #include "klamm/replica/isr.h"
-#include "rig.h"
 
 #define BROKER_COUNT 4
 #define HISTORIES 24

@@ -1,0 +1,186 @@
+/* BrokerHeartbeat: fencing, unfencing, controlled shutdown, and failed and cordoned directories.
+ *
+ * Each step records the broker's new state and then sweeps its partitions. If only the first part
+ * commits, the next controller's opening sweep does the rest. */
+#include "brokers/broker_heartbeat.h"
+#include "core/soft_state.h"
+#include "klamm/base/logging.h"
+#include "klamm/controller/decisions.h"
+#include "klamm/metadata/features.h"
+#include "klamm/protocol/messages/broker_heartbeat.h"
+#include "partitions/bulk_update.h"
+
+const struct kl_node_image *kl_current_broker(const struct kl_operation *op, int32_t id,
+                                              int64_t epoch)
+{
+    const struct kl_node_image *broker = kl_image_broker(op->image, id);
+    return broker && broker->epoch == epoch ? broker : NULL;
+}
+
+static struct kl_broker_registration_change_record no_change(const struct kl_node_image *broker)
+{
+    struct kl_broker_registration_change_record record =
+        kl_broker_registration_change_record_defaults;
+    record.broker_id = broker->id;
+    record.broker_epoch = broker->epoch;
+    return record;
+}
+
+/* Returns how many partitions changed. */
+static size_t change(struct kl_operation *op,
+                     const struct kl_broker_registration_change_record *record)
+{
+    kl_operation_emit(op, &kl_broker_registration_change_record_schema, record);
+    return kl_sweep(op, record->broker_id, NULL, NULL);
+}
+
+void kl_fence_broker(struct kl_operation *op, int32_t broker_id, enum kl_fence_cause cause)
+{
+    static const char *const causes[] = {
+        [KL_FENCE_REQUESTED] = "at its own request",
+        [KL_FENCE_TIMED_OUT] = "because its session timed out",
+        [KL_FENCE_CRASHED] = "because its connection is gone and its listener refuses connections",
+    };
+    const struct kl_node_image *broker = kl_image_broker(op->image, broker_id);
+    if (!broker || broker->fenced) {
+        return;
+    }
+    struct kl_broker_registration_change_record record = no_change(broker);
+    record.fenced = KL_FLAG_SET;
+    const size_t changed = change(op, &record);
+    kl_logger_write(
+        KL_LOGGER_CONTROLLER, cause == KL_FENCE_REQUESTED ? KL_LEVEL_INFO : KL_LEVEL_WARN, NULL,
+        "fenced broker %d %s; %zu partitions changed", broker_id, causes[cause], changed);
+    kl_controller_count_fencing(cause);
+}
+
+static void unfence(struct kl_operation *op, const struct kl_node_image *broker)
+{
+    struct kl_broker_registration_change_record record = no_change(broker);
+    record.fenced = KL_FLAG_CLEAR;
+    const size_t changed = change(op, &record);
+    KL_INFO(CONTROLLER, "unfenced broker %d; %zu partitions changed", record.broker_id, changed);
+}
+
+/* Returns whether the broker has no working directory left. No record can say that, since an
+ * empty list means "no change", so the caller fences it instead. */
+static bool note_failed_directories(struct kl_operation *op, const struct kl_node_image *broker,
+                                    struct kl_directory_ids failed)
+{
+    if (failed.count == 0 || broker->directories.count == 0) {
+        return false;
+    }
+    struct kl_broker_registration_change_record record = no_change(broker);
+    KL_EACH(directory, broker->directories) {
+        if (!kl_directory_ids_contain(failed, *directory)) {
+            *kl_uuid_push(op->arena, &record.log_dirs) = *directory;
+        }
+    }
+    if (record.log_dirs.count > 0 && record.log_dirs.count < broker->directories.count) {
+        const size_t changed = change(op, &record);
+        KL_WARN(CONTROLLER, "a log directory of broker %d has failed; %zu partitions changed",
+                record.broker_id, changed);
+    }
+    return record.log_dirs.count == 0;
+}
+
+/* Only the broker's own directories are recorded, which also bounds the list. */
+static void note_cordons(struct kl_operation *op, const struct kl_node_image *broker,
+                         struct kl_uuid_array cordoned)
+{
+    if (cordoned.is_null || op->image->metadata_version < KL_METADATA_CORDONS) {
+        return;
+    }
+    struct kl_broker_registration_change_record record = no_change(broker);
+    record.cordoned_log_dirs = (struct kl_uuid_array){ 0 };
+    bool has_changed = !broker->has_reported_cordons;
+    KL_EACH(directory, broker->directories) {
+        const bool is_cordoned =
+            kl_directory_ids_contain(kl_directory_ids_of(cordoned), *directory);
+        has_changed |= is_cordoned != kl_directory_ids_contain(broker->cordoned, *directory);
+        if (is_cordoned) {
+            *kl_uuid_push(op->arena, &record.cordoned_log_dirs) = *directory;
+        }
+    }
+    if (has_changed) {
+        kl_operation_emit(op, &kl_broker_registration_change_record_schema, &record);
+        kl_operation_refresh(op);
+    }
+}
+
+/* Whether every broker that carries on has learned where the leaderships went. */
+static bool others_have_seen(const struct kl_operation *op, int64_t offset)
+{
+    KL_EACH(session, op->soft->sessions.all) {
+        if (session->metadata_offset < offset &&
+            kl_broker_is_active(kl_image_broker(op->image, session->broker_id))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Returns whether the broker may stop now. */
+static bool shut_down(struct kl_operation *op, const struct kl_node_image *broker,
+                      struct kl_session *session)
+{
+    if (!broker->in_controlled_shutdown) {
+        struct kl_broker_registration_change_record record = no_change(broker);
+        record.in_controlled_shutdown = KL_FLAG_SET;
+        const size_t changed = change(op, &record);
+        KL_INFO(CONTROLLER, "broker %d is shutting down; %zu partitions changed", record.broker_id,
+                changed);
+        session->shutdown_offset = changed > 0 ? kl_operation_next_offset(op) - 1 : -1;
+    }
+    return others_have_seen(op, session->shutdown_offset);
+}
+
+static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
+{
+    const struct kl_broker_heartbeat_request *beat = request;
+    struct kl_broker_heartbeat_response *reply = response;
+    const int32_t id = beat->broker_id;
+    const struct kl_node_image *broker = kl_current_broker(op, id, beat->broker_epoch);
+    if (!broker) {
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
+    }
+    struct kl_session *session = kl_sessions_find(&op->soft->sessions, id);
+    if (!session) {
+        session = kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
+    }
+    session->metadata_offset = beat->current_metadata_offset;
+    /* A broker's epoch is the offset of its registration. */
+    reply->is_caught_up = beat->current_metadata_offset >= broker->epoch;
+
+    const bool has_no_disk =
+        note_failed_directories(op, broker, kl_directory_ids_of(beat->offline_log_dirs));
+    const bool wants_fence = beat->want_fence || has_no_disk;
+    note_cordons(op, kl_image_broker(op->image, id), beat->cordoned_log_dirs);
+    broker = kl_image_broker(op->image, id);
+    if (beat->want_shut_down || broker->in_controlled_shutdown) {
+        reply->should_shut_down = broker->fenced || wants_fence || shut_down(op, broker, session);
+    } else if (broker->fenced && !wants_fence && reply->is_caught_up) {
+        unfence(op, broker);
+    }
+    if (wants_fence || reply->should_shut_down) {
+        kl_fence_broker(op, id, KL_FENCE_REQUESTED);
+    }
+    reply->is_fenced = kl_image_broker(op->image, id)->fenced;
+
+    if (reply->should_shut_down) {
+        kl_sessions_close(&op->soft->sessions, id);
+    } else {
+        kl_session_renew(session, kl_operation_next_offset(op), op->now_ms);
+    }
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_broker_heartbeat_response)
+
+const struct kl_decision kl_decide_broker_heartbeat = {
+    .api = &kl_broker_heartbeat_schema,
+    .cluster_operation = KL_ACL_CLUSTER_ACTION,
+    .is_divisible = true,
+    .decide = decide,
+    .refuse = refuse,
+};

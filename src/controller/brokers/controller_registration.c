@@ -1,0 +1,78 @@
+/* Registering and unregistering controllers (KIP-919). */
+#include "klamm/protocol/messages/controller_registration.h"
+#include "core/soft_state.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/controller/decisions.h"
+#include "klamm/metadata/features.h"
+#include "klamm/protocol/messages/unregister_controller.h"
+
+static struct kl_api_error register_controller(struct kl_operation *op, const void *message,
+                                               void *response)
+{
+    const struct kl_controller_registration_request *request = message;
+    if (op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
+        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
+                          "Controllers register only from metadata.version %d.",
+                          KL_METADATA_CONTROLLER_REGISTRATION);
+    }
+    if (request->controller_id < 0) {
+        return KL_REFUSAL(op, INVALID_REGISTRATION, "A controller's id cannot be negative.");
+    }
+    struct kl_raft_client *journal = op->soft->journal;
+    if (journal->may_register &&
+        !journal->may_register(journal, request->controller_id, request->incarnation_id)) {
+        return KL_REFUSAL(op, INVALID_REGISTRATION,
+                          "Voter %d is another process: the one that answers at its address in "
+                          "controller.quorum.voters.",
+                          request->controller_id);
+    }
+    struct kl_node_image controller = { .id = request->controller_id,
+                                        .incarnation_id = request->incarnation_id };
+    KL_NODE_IMAGE_DESCRIBE(&controller, op->arena, request->listeners, request->features);
+    const struct kl_register_controller_record record =
+        kl_controller_image_record(&controller, op->arena);
+    kl_operation_emit(op, &kl_register_controller_record_schema, &record);
+    KL_ANSWER((struct kl_controller_registration_response *)response, KL_SUCCESS);
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_WORDED_REFUSAL(refuse_controller, struct kl_controller_registration_response)
+
+const struct kl_decision kl_decide_controller_registration = {
+    .api = &kl_controller_registration_schema,
+    .cluster_operation = KL_ACL_CLUSTER_ACTION,
+    .decide = register_controller,
+    .refuse = refuse_controller,
+};
+
+static struct kl_api_error unregister_controller(struct kl_operation *op, const void *request,
+                                                 void *response)
+{
+    const int32_t id = ((const struct kl_unregister_controller_request *)request)->controller_id;
+    if (id == kl_config_node(op->config)->id) {
+        return KL_REFUSAL(op, INVALID_REQUEST, "The active controller cannot be unregistered.");
+    }
+    if (op->image->metadata_version < KL_METADATA_CONTROLLER_UNREGISTRATION) {
+        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
+                          "Controllers can be unregistered only from metadata.version %d.",
+                          KL_METADATA_CONTROLLER_UNREGISTRATION);
+    }
+    if (!kl_image_controller(op->image, id)) {
+        return KL_REFUSAL(op, CONTROLLER_ID_NOT_REGISTERED, "Controller %d is not registered.", id);
+    }
+    kl_operation_emit(op, &kl_unregister_controller_record_schema,
+                      &(struct kl_unregister_controller_record){ id });
+    KL_INFO(CONTROLLER, "unregistered controller %d", id);
+    KL_ANSWER((struct kl_unregister_controller_response *)response, KL_SUCCESS);
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_WORDED_REFUSAL(refuse_controller_unregistration, struct kl_unregister_controller_response)
+
+const struct kl_decision kl_decide_unregister_controller = {
+    .api = &kl_unregister_controller_schema,
+    .cluster_operation = KL_ACL_ALTER,
+    .decide = unregister_controller,
+    .refuse = refuse_controller_unregistration,
+};

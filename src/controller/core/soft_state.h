@@ -1,0 +1,18 @@
+/* What decisions may use and change besides the image. It lasts for one epoch of leadership.
+ * Threads: the control loop. */
+#pragma once
+
+#include "brokers/sessions.h"
+#include "configs/effective_config.h"
+#include "klamm/base/random.h"
+#include "klamm/quorum/raft_client.h"
+#include "partitions/log_ends.h"
+
+struct kl_soft_state {
+    const char *cluster_id;
+    struct kl_raft_client *journal;
+    struct kl_sessions sessions;
+    struct kl_log_ends log_ends;
+    struct kl_rng rng;
+    struct kl_settings_cache settings;
+};

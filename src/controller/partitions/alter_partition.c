@@ -1,0 +1,147 @@
+/* AlterPartition: a leader asks for a new ISR. */
+#include "klamm/protocol/messages/alter_partition.h"
+
+#include "brokers/broker_heartbeat.h"
+#include "klamm/controller/decisions.h"
+#include "partitions/broker_ids.h"
+#include "partitions/leader_election.h"
+
+static struct kl_broker_ids proposed_isr(struct kl_arena *arena,
+                                         const struct kl_alter_partition_request_partition *ask)
+{
+    if (ask->new_isr_with_epochs.count == 0) {
+        return kl_broker_ids_of(ask->new_isr);
+    }
+    const struct kl_i32_array ids = kl_i32_array(arena, ask->new_isr_with_epochs.count);
+    for (size_t i = 0; i < ids.count; i++) {
+        ids.items[i] = ask->new_isr_with_epochs.items[i].broker_id;
+    }
+    return kl_broker_ids_of(ids);
+}
+
+static enum kl_wire_error check_epochs(int32_t sender, const struct kl_partition_image *partition,
+                                       const struct kl_alter_partition_request_partition *ask)
+{
+    /* A leader that knows more than we do has heard from a newer controller. */
+    if (ask->leader_epoch > partition->leader_epoch ||
+        ask->partition_epoch > partition->partition_epoch) {
+        return KL_WIRE_NOT_CONTROLLER;
+    }
+    if (ask->leader_epoch < partition->leader_epoch) {
+        return KL_WIRE_FENCED_LEADER_EPOCH;
+    }
+    if (sender != partition->leader) {
+        return KL_WIRE_INVALID_REQUEST;
+    }
+    return ask->partition_epoch < partition->partition_epoch ? KL_WIRE_INVALID_UPDATE_VERSION
+                                                             : KL_WIRE_NONE;
+}
+
+static bool makes_sense(struct kl_arena *arena, const struct kl_partition_image *partition,
+                        struct kl_broker_ids isr, int8_t recovery)
+{
+    /* The counts agree only if every member is a replica and none is repeated. */
+    if (kl_ids_intersect(arena, partition->replicas, isr).count != isr.count ||
+        !kl_broker_ids_contain(isr, partition->leader)) {
+        return false;
+    }
+    if (recovery == KL_LEADER_RECOVERING) {
+        return isr.count == 1 && partition->leader_recovery == KL_LEADER_RECOVERING;
+    }
+    return recovery == KL_LEADER_RECOVERED;
+}
+
+/* A member's epoch shows that the leader judged this process, and not one that has since been
+ * replaced by another with an empty disk (KIP-903). */
+static bool is_eligible(const struct kl_image *image, const struct kl_partition_image *partition,
+                        struct kl_broker_ids isr,
+                        const struct kl_alter_partition_request_partition *ask)
+{
+    for (size_t i = 0; i < isr.count; i++) {
+        const struct kl_node_image *broker = kl_image_broker(image, isr.items[i]);
+        const int64_t epoch = ask->new_isr_with_epochs.count > 0
+                                  ? ask->new_isr_with_epochs.items[i].broker_epoch
+                                  : -1;
+        if (!kl_broker_is_active(broker) || (epoch != -1 && epoch != broker->epoch) ||
+            !kl_broker_has_online_directory(broker,
+                                            kl_partition_image_directory(partition, broker->id))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static enum kl_wire_error alter(struct kl_operation *op, int32_t sender, struct kl_uuid topic_id,
+                                const struct kl_alter_partition_request_partition *ask,
+                                struct kl_alter_partition_response_partition *result)
+{
+    const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
+    const struct kl_partition_image *partition =
+        topic ? kl_topic_image_partition(topic, ask->partition_index) : NULL;
+    if (!partition) {
+        return topic ? KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION : KL_WIRE_UNKNOWN_TOPIC_ID;
+    }
+    const enum kl_wire_error error = check_epochs(sender, partition, ask);
+    if (error) {
+        return error;
+    }
+    const struct kl_broker_ids isr = proposed_isr(op->arena, ask);
+    if (!makes_sense(op->arena, partition, isr, ask->leader_recovery_state)) {
+        return KL_WIRE_INVALID_REQUEST;
+    }
+    if (!is_eligible(op->image, partition, isr, ask)) {
+        return KL_WIRE_INELIGIBLE_REPLICA;
+    }
+
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
+    struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
+    wish.isr = isr;
+    wish.leader_recovery = (enum kl_leader_recovery)ask->leader_recovery_state;
+    kl_partition_decide(op, &wish);
+    kl_operation_refresh(op);
+
+    /* The new ISR may have completed a reassignment, or brought back the preferred rack. */
+    partition =
+        kl_topic_image_partition(kl_image_topic_by_id(op->image, topic_id), ask->partition_index);
+    if (partition->leader != sender) {
+        return KL_WIRE_NEW_LEADER_ELECTED;
+    }
+    result->leader_id = partition->leader;
+    result->leader_epoch = partition->leader_epoch;
+    result->partition_epoch = partition->partition_epoch;
+    result->leader_recovery_state = (int8_t)partition->leader_recovery;
+    result->isr = kl_broker_ids_array(kl_ids_copy(op->arena, partition->isr));
+    return KL_WIRE_NONE;
+}
+
+static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
+{
+    const struct kl_alter_partition_request *request = message;
+    struct kl_alter_partition_response *reply = response;
+    if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
+        return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
+    }
+    KL_EACH(topic, request->topics) {
+        struct kl_alter_partition_response_topic *results =
+            kl_alter_partition_response_topic_push(op->arena, &reply->topics);
+        results->topic_id = topic->topic_id;
+        KL_EACH(ask, topic->partitions) {
+            struct kl_alter_partition_response_partition *result =
+                kl_alter_partition_response_partition_push(op->arena, &results->partitions);
+            result->partition_index = ask->partition_index;
+            result->error_code =
+                (int16_t)alter(op, request->broker_id, topic->topic_id, ask, result);
+        }
+    }
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_alter_partition_response)
+
+const struct kl_decision kl_decide_alter_partition = {
+    .api = &kl_alter_partition_schema,
+    .cluster_operation = KL_ACL_CLUSTER_ACTION,
+    .is_divisible = true,
+    .decide = decide,
+    .refuse = refuse,
+};

@@ -1,0 +1,160 @@
+#include "partitions/election_policy.h"
+
+#include <inttypes.h>
+
+#include "klamm/config/config.h"
+#include "klamm/metadata/features.h"
+
+/* Each has the same name as a topic config and as a broker setting. */
+static const enum kl_setting policy_settings[] = {
+    KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE,
+    KL_SET_MIN_INSYNC_REPLICAS,
+    KL_SET_KLAMM_MIN_INSYNC_RACKS,
+    KL_SET_KLAMM_PREFERRED_LEADER_RACK,
+};
+
+static struct kl_str name_of(enum kl_setting id)
+{
+    return kl_str_from(kl_setting_row(id)->name);
+}
+
+enum kl_setting kl_policy_setting(struct kl_str name)
+{
+    for (size_t i = 0; i < KL_COUNT_OF(policy_settings); i++) {
+        if (kl_str_equal(name, name_of(policy_settings[i]))) {
+            return policy_settings[i];
+        }
+    }
+    return KL_SET_NONE;
+}
+
+/* From the top: the topic's, this node's and the cluster's. Any may be NULL. */
+struct layers {
+    const struct kl_config_image *items[3];
+    const struct kl_config *config;
+};
+
+/* A stored value that is invalid is skipped, as brokers skip it. */
+static int64_t resolve_number(const struct layers *layers, enum kl_setting id)
+{
+    for (size_t i = 0; i < KL_COUNT_OF(layers->items); i++) {
+        const struct kl_str text = kl_config_image_get(layers->items[i], name_of(id));
+        if (!text.data) {
+            continue;
+        }
+        max_align_t first_block[8];
+        struct kl_arena scratch;
+        kl_arena_init(&scratch, first_block, sizeof(first_block));
+        struct kl_value value = { 0 };
+        const enum kl_status status = kl_setting_parse(id, text, &scratch, &value, NULL);
+        kl_arena_fini(&scratch);
+        if (status == KL_OK) {
+            return value.number;
+        }
+    }
+    return kl_config_value(layers->config, id)->number;
+}
+
+static struct kl_str resolve_text(const struct layers *layers, enum kl_setting id)
+{
+    for (size_t i = 0; i < KL_COUNT_OF(layers->items); i++) {
+        const struct kl_str text = kl_config_image_get(layers->items[i], name_of(id));
+        if (text.data) {
+            return kl_str_trim(text);
+        }
+    }
+    return kl_str_from(kl_config_text(layers->config, id));
+}
+
+struct kl_election_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
+                                       struct kl_str topic)
+{
+    const struct layers layers = {
+        .items = {
+            kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic),
+            kl_image_broker_config(image, kl_config_node(op->config)->id),
+            kl_image_broker_config(image, -1),
+        },
+        .config = op->config,
+    };
+    return (struct kl_election_policy){
+        .has_elr = kl_image_feature_level(image, KL_FEATURE_ELR) > 0,
+        .allows_unclean_election =
+            resolve_number(&layers, KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE) != 0,
+        .min_insync_replicas = (int32_t)resolve_number(&layers, KL_SET_MIN_INSYNC_REPLICAS),
+        .min_insync_racks = (int32_t)resolve_number(&layers, KL_SET_KLAMM_MIN_INSYNC_RACKS),
+        .preferred_rack = resolve_text(&layers, KL_SET_KLAMM_PREFERRED_LEADER_RACK),
+    };
+}
+
+bool kl_policy_needs_cluster_default(const struct kl_operation *op, enum kl_setting id)
+{
+    /* A controller that asks for one rack never asks for more than a leader does. */
+    return id == KL_SET_MIN_INSYNC_REPLICAS || kl_config_long(op->config, id) > 1;
+}
+
+static void emit_cluster_default(struct kl_operation *op, enum kl_setting id, int64_t value)
+{
+    const struct kl_config_record record = {
+        .resource_type = KL_IMAGE_BROKER_CONFIG,
+        .resource_name = KL_STR(""),
+        .name = name_of(id),
+        .value = kl_arena_format(op->arena, "%" PRId64, value),
+    };
+    kl_operation_emit(op, &kl_config_record_schema, &record);
+}
+
+void kl_policy_choose_new_cluster_defaults(struct kl_operation *op)
+{
+    const struct kl_config *config = op->config;
+    const struct kl_node_config *node = kl_config_node(config);
+    /* Two brokers and a third voter that only breaks ties have to lower the offsets topic's factor,
+     * which tells them apart from three combined nodes. */
+    if (!node->is_broker || node->voters.count < KL_SAFE_REPLICATION_FACTOR ||
+        kl_config_int(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR) <
+            KL_SAFE_REPLICATION_FACTOR) {
+        return;
+    }
+    if (!kl_config_is_set(config, KL_SET_DEFAULT_REPLICATION_FACTOR) &&
+        !kl_config_is_set(config, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR)) {
+        emit_cluster_default(op, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR,
+                             KL_SAFE_REPLICATION_FACTOR);
+    } else if (kl_config_int(config, KL_SET_DEFAULT_REPLICATION_FACTOR) <
+               KL_SAFE_REPLICATION_FACTOR) {
+        return;
+    }
+    if (!kl_config_is_set(config, KL_SET_MIN_INSYNC_REPLICAS)) {
+        emit_cluster_default(op, KL_SET_MIN_INSYNC_REPLICAS, KL_SAFE_MIN_INSYNC_REPLICAS);
+    }
+}
+
+static void pin(struct kl_operation *op, enum kl_setting id)
+{
+    struct kl_config_record record = { .resource_type = KL_IMAGE_BROKER_CONFIG,
+                                       .name = name_of(id),
+                                       .value = KL_STR_NULL };
+    if (kl_policy_needs_cluster_default(op, id) &&
+        !kl_config_image_get(kl_image_broker_config(op->image, -1), record.name).data) {
+        emit_cluster_default(op, id, kl_config_long(op->config, id));
+    }
+    const struct kl_config_image first = { .resource_type = KL_IMAGE_BROKER_CONFIG };
+    KL_TREE_EACH_FROM(struct kl_config_image, config, &op->image->configs, &first) {
+        if (config->resource_type == KL_IMAGE_BROKER_CONFIG && config->resource_name.size > 0 &&
+            kl_config_image_get(config, record.name).data) {
+            record.resource_name = config->resource_name;
+            kl_operation_emit(op, &kl_config_record_schema, &record);
+        }
+    }
+}
+
+bool kl_policy_pin_minimums(struct kl_operation *op)
+{
+    if (kl_image_feature_level(op->image, KL_FEATURE_ELR) == 0) {
+        return false;
+    }
+    const int64_t first_offset = kl_operation_next_offset(op);
+    pin(op, KL_SET_MIN_INSYNC_REPLICAS);
+    pin(op, KL_SET_KLAMM_MIN_INSYNC_RACKS);
+    kl_operation_refresh(op);
+    return kl_operation_next_offset(op) > first_offset;
+}

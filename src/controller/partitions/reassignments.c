@@ -1,0 +1,184 @@
+/* AlterPartitionReassignments and ListPartitionReassignments.
+ *
+ * A partition under reassignment has the target replicas followed by those being removed. Taking
+ * away the ones being removed gives the target; taking away the ones being added gives the
+ * original, to which a cancellation returns. */
+#include "klamm/controller/decisions.h"
+#include "klamm/protocol/messages/alter_partition_reassignments.h"
+#include "klamm/protocol/messages/list_partition_reassignments.h"
+#include "partitions/broker_ids.h"
+#include "partitions/leader_election.h"
+#include "topics/replica_placement.h"
+
+static struct kl_api_error wish_to_move(struct kl_operation *op, struct kl_partition_wish *wish,
+                                        struct kl_broker_ids target, bool may_change_factor)
+{
+    const struct kl_partition_image *partition = wish->partition;
+    const struct kl_api_error verdict = kl_check_replicas(op, target, partition->replicas);
+    if (verdict.error) {
+        return verdict;
+    }
+    const size_t factor = partition->replicas.count - partition->removing.count;
+    if (!may_change_factor && target.count != factor) {
+        return KL_REFUSAL(
+            op, INVALID_REPLICATION_FACTOR,
+            "The replication factor would change from %zu to %zu, which the request forbids.",
+            factor, target.count);
+    }
+    wish->removing = kl_ids_subtract(op->arena, partition->replicas, target);
+    wish->adding = kl_ids_union(op->arena, partition->adding,
+                                kl_ids_subtract(op->arena, target, partition->replicas));
+    wish->replicas = kl_ids_union(op->arena, target, wish->removing);
+    return KL_SUCCESS;
+}
+
+static struct kl_api_error wish_to_cancel(struct kl_operation *op, struct kl_partition_wish *wish)
+{
+    const struct kl_partition_image *partition = wish->partition;
+    if (!kl_partition_image_is_reassigning(partition)) {
+        return kl_api_error_of(KL_WIRE_NO_REASSIGNMENT_IN_PROGRESS);
+    }
+    wish->replicas = kl_ids_subtract(op->arena, partition->replicas, partition->adding);
+    wish->isr = kl_ids_subtract(op->arena, partition->isr, partition->adding);
+    wish->adding = wish->removing = KL_NO_IDS;
+    const bool keeps_the_data =
+        (wish->isr.count > 0 && !kl_isr_is_last_known_elr(partition)) ||
+        kl_ids_intersect(op->arena, partition->elr, wish->replicas).count > 0;
+    if (wish->replicas.count == 0 || (!keeps_the_data && !wish->policy->allows_unclean_election)) {
+        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
+                          "None of the original replicas is in sync, so cancelling would take an "
+                          "unclean election.");
+    }
+    return KL_SUCCESS;
+}
+
+static struct kl_api_error
+reassign(struct kl_operation *op, struct kl_str name,
+         const struct kl_alter_partition_reassignments_request_partition *ask,
+         bool may_change_factor)
+{
+    kl_operation_refresh(op);
+    const struct kl_topic_image *topic = kl_image_topic(op->image, name);
+    const struct kl_partition_image *partition =
+        topic ? kl_topic_image_partition(topic, ask->partition_index) : NULL;
+    if (!partition) {
+        return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
+    }
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, name);
+    struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
+    const struct kl_api_error verdict =
+        ask->replicas.is_null
+            ? wish_to_cancel(op, &wish)
+            : wish_to_move(op, &wish, kl_broker_ids_of(ask->replicas), may_change_factor);
+    if (!verdict.error) {
+        kl_partition_decide(op, &wish);
+    }
+    return verdict;
+}
+
+/* Lays out a result for each partition of the request, holding verdict. */
+static void answer_all(const void *message, struct kl_api_error verdict, struct kl_arena *arena,
+                       void *response)
+{
+    const struct kl_alter_partition_reassignments_request *request = message;
+    struct kl_alter_partition_reassignments_response *reply = response;
+    KL_ANSWER(reply, verdict);
+    reply->allow_replication_factor_change = request->allow_replication_factor_change;
+    KL_EACH(topic, request->topics) {
+        struct kl_alter_partition_reassignments_response_topic *results =
+            kl_alter_partition_reassignments_response_topic_push(arena, &reply->responses);
+        results->name = topic->name;
+        KL_EACH(ask, topic->partitions) {
+            struct kl_alter_partition_reassignments_response_partition *result =
+                kl_alter_partition_reassignments_response_partition_push(arena,
+                                                                         &results->partitions);
+            result->partition_index = ask->partition_index;
+            KL_ANSWER(result, verdict);
+        }
+    }
+}
+
+static struct kl_api_error alter(struct kl_operation *op, const void *message, void *response)
+{
+    const struct kl_alter_partition_reassignments_request *request = message;
+    struct kl_alter_partition_reassignments_response *reply = response;
+    answer_all(request, KL_SUCCESS, op->arena, reply);
+    for (size_t t = 0; t < request->topics.count; t++) {
+        const struct kl_alter_partition_reassignments_request_topic *topic =
+            &request->topics.items[t];
+        for (size_t p = 0; p < topic->partitions.count; p++) {
+            KL_ANSWER(&reply->responses.items[t].partitions.items[p],
+                      reassign(op, topic->name, &topic->partitions.items[p],
+                               request->allow_replication_factor_change));
+        }
+    }
+    return KL_SUCCESS;
+}
+
+const struct kl_decision kl_decide_alter_partition_reassignments = {
+    .api = &kl_alter_partition_reassignments_schema,
+    .cluster_operation = KL_ACL_ALTER,
+    .is_divisible = true,
+    .decide = alter,
+    .refuse = answer_all,
+};
+
+/* partition may be NULL. A topic appears in the response only once it has a partition there. */
+static void list_partition(struct kl_arena *arena,
+                           struct kl_list_partition_reassignments_response *reply,
+                           const struct kl_topic_image *topic,
+                           const struct kl_partition_image *partition)
+{
+    if (!partition || !kl_partition_image_is_reassigning(partition)) {
+        return;
+    }
+    if (reply->topics.count == 0 ||
+        !kl_str_equal(reply->topics.items[reply->topics.count - 1].name, topic->name)) {
+        kl_list_partition_reassignments_response_topic_push(arena, &reply->topics)->name =
+            kl_arena_str(arena, topic->name);
+    }
+    struct kl_list_partition_reassignments_response_partition *result =
+        kl_list_partition_reassignments_response_partition_push(
+            arena, &reply->topics.items[reply->topics.count - 1].partitions);
+    result->partition_index = partition->index;
+    result->replicas = kl_broker_ids_array(kl_ids_copy(arena, partition->replicas));
+    result->adding_replicas = kl_broker_ids_array(kl_ids_copy(arena, partition->adding));
+    result->removing_replicas = kl_broker_ids_array(kl_ids_copy(arena, partition->removing));
+}
+
+static void list_everything(struct kl_operation *op,
+                            struct kl_list_partition_reassignments_response *reply)
+{
+    KL_TREE_EACH(struct kl_topic_image, topic, &op->image->topics) {
+        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+            list_partition(op->arena, reply, topic, partition);
+        }
+    }
+}
+
+static struct kl_api_error list(struct kl_operation *op, const void *message, void *response)
+{
+    const struct kl_list_partition_reassignments_request *request = message;
+    struct kl_list_partition_reassignments_response *reply = response;
+    KL_ANSWER(reply, KL_SUCCESS);
+    if (request->topics.is_null && op->image->partition_counts.reassigning > 0) {
+        list_everything(op, reply);
+    }
+    KL_EACH(ask, request->topics) {
+        const struct kl_topic_image *topic = kl_image_topic(op->image, ask->name);
+        for (size_t i = 0; topic && i < ask->partition_indexes.count; i++) {
+            list_partition(op->arena, reply, topic,
+                           kl_topic_image_partition(topic, ask->partition_indexes.items[i]));
+        }
+    }
+    return KL_SUCCESS;
+}
+
+KL_DEFINE_WORDED_REFUSAL(refuse_list, struct kl_list_partition_reassignments_response)
+
+const struct kl_decision kl_decide_list_partition_reassignments = {
+    .api = &kl_list_partition_reassignments_schema,
+    .cluster_operation = KL_ACL_DESCRIBE,
+    .decide = list,
+    .refuse = refuse_list,
+};

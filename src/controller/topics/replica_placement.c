@@ -1,0 +1,284 @@
+#include "topics/replica_placement.h"
+
+#include "core/soft_state.h"
+#include "partitions/leader_election.h"
+
+struct candidate {
+    const struct kl_node_image *broker;
+    size_t rack;      /* The position of the first candidate in the same rack. */
+    size_t turn;      /* Its position within the rack. */
+    size_t next_heir; /* Where to start looking for the second replica of its next partition. */
+    size_t leader_count;
+    size_t replica_count;
+    size_t rack_use; /* On a rack's first candidate: its replicas of the partition in hand. */
+    bool is_taken;
+};
+
+struct candidates {
+    struct candidate *items;
+    size_t count;
+};
+
+static int compare_turns(const void *left, const void *right)
+{
+    const struct candidate *a = left;
+    const struct candidate *b = right;
+    if (a->turn != b->turn) {
+        return a->turn < b->turn ? -1 : 1;
+    }
+    return (a->rack > b->rack) - (a->rack < b->rack);
+}
+
+static void find_racks(struct candidates all)
+{
+    KL_EACH(candidate, all) {
+        candidate->rack = 0;
+        while (!kl_str_equal(all.items[candidate->rack].broker->rack, candidate->broker->rack)) {
+            candidate->rack++;
+        }
+    }
+}
+
+/* A ring in which the racks take turns. It is shuffled, so that small topics do not all start on
+ * the same broker. */
+static struct candidates list_candidates(struct kl_operation *op, struct kl_arena *scratch)
+{
+    struct candidates all = { KL_ARENA_ARRAY(scratch, struct candidate, op->image->brokers.count),
+                              0 };
+    KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
+        if (kl_broker_is_cordoned(broker)) {
+            continue;
+        }
+        const size_t place = kl_rng_below(&op->soft->rng, all.count + 1);
+        all.items[all.count++] = all.items[place];
+        all.items[place].broker = broker;
+    }
+    find_racks(all);
+    KL_EACH(candidate, all) {
+        candidate->turn = all.items[candidate->rack].rack_use++;
+    }
+    qsort(all.items, all.count, sizeof(*all.items), compare_turns);
+    find_racks(all);
+    for (size_t i = 0; i < all.count; i++) {
+        all.items[i].next_heir = i + 1;
+    }
+    return all;
+}
+
+static void count_existing(struct candidates all, const struct kl_topic_image *topic)
+{
+    KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
+        KL_EACH(candidate, all) {
+            const int32_t position = kl_broker_ids_find(partition->replicas, candidate->broker->id);
+            candidate->leader_count += position == 0;
+            candidate->replica_count += position >= 0;
+        }
+    }
+}
+
+/* NULL if no broker is up. */
+static struct candidate *pick_leader(struct candidates all)
+{
+    struct candidate *best = NULL;
+    KL_EACH(candidate, all) {
+        if (kl_broker_is_active(candidate->broker) &&
+            (!best || candidate->leader_count < best->leader_count)) {
+            best = candidate;
+        }
+    }
+    if (best) {
+        best->leader_count++;
+        best->replica_count++;
+    }
+    return best;
+}
+
+static bool is_better_follower(struct candidates all, const struct candidate *a,
+                               const struct candidate *b, bool weighs_load)
+{
+    if (all.items[a->rack].rack_use != all.items[b->rack].rack_use) {
+        return all.items[a->rack].rack_use < all.items[b->rack].rack_use;
+    }
+    if (kl_broker_is_active(a->broker) != kl_broker_is_active(b->broker)) {
+        return kl_broker_is_active(a->broker);
+    }
+    return weighs_load && a->replica_count < b->replica_count;
+}
+
+/* Fills in places[count], given the earlier places of the same partition. Each is a position in
+ * the ring. Ties go to the first from start. */
+static void pick_follower(struct candidates all, size_t *places, size_t count, size_t start,
+                          bool weighs_load)
+{
+    KL_EACH(candidate, all) {
+        candidate->is_taken = false;
+        candidate->rack_use = 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        all.items[places[i]].is_taken = true;
+        all.items[all.items[places[i]].rack].rack_use++;
+    }
+    struct candidate *best = &all.items[places[0]];
+    for (size_t i = 0; i < all.count; i++) {
+        struct candidate *candidate = &all.items[(start + i) % all.count];
+        if (!candidate->is_taken &&
+            (best->is_taken || is_better_follower(all, candidate, best, weighs_load))) {
+            best = candidate;
+        }
+    }
+    best->replica_count++;
+    places[count] = (size_t)(best - all.items);
+}
+
+/* The second replica takes over when the leader fails, so each leader passes that place round the
+ * ring, and its partitions scatter. False if no broker is up. */
+static bool pick_leader_and_heir(struct candidates all, size_t *places, size_t factor)
+{
+    struct candidate *leader = pick_leader(all);
+    if (!leader) {
+        return false;
+    }
+    places[0] = (size_t)(leader - all.items);
+    if (factor > 1) {
+        pick_follower(all, places, 1, leader->next_heir, false);
+        leader->next_heir = places[1] + 1;
+    }
+    return true;
+}
+
+static struct kl_broker_ids pick_the_rest(struct candidates all, size_t *places, size_t factor,
+                                          struct kl_arena *arena)
+{
+    int32_t *replicas = KL_ARENA_ARRAY(arena, int32_t, factor);
+    for (size_t i = 0; i < factor; i++) {
+        if (i > 1) {
+            pick_follower(all, places, i, places[i - 1] + 1, true);
+        }
+        replicas[i] = all.items[places[i]].broker->id;
+    }
+    return (struct kl_broker_ids){ replicas, factor };
+}
+
+struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
+                                        size_t count, int32_t replication_factor,
+                                        struct kl_assignments *assignments)
+{
+    const size_t factor = (size_t)replication_factor;
+    if (factor > op->image->brokers.count) {
+        return KL_REFUSAL(
+            op, INVALID_REPLICATION_FACTOR,
+            "A replication factor of %zu needs that many brokers, and only %zu are registered.",
+            factor, op->image->brokers.count);
+    }
+    struct kl_arena scratch = { 0 };
+    const struct candidates all = list_candidates(op, &scratch);
+    if (factor > all.count) {
+        kl_arena_fini(&scratch);
+        return KL_REFUSAL(
+            op, INVALID_REPLICATION_FACTOR,
+            "A replication factor of %zu needs that many brokers, and only %zu have a "
+            "log directory that is not cordoned.",
+            factor, all.count);
+    }
+    if (topic) {
+        count_existing(all, topic);
+    }
+
+    /* The later replicas are picked last, so that they can even out the load. */
+    size_t *places = KL_ARENA_ARRAY(&scratch, size_t, count * factor);
+    bool has_leaders = true;
+    for (size_t i = 0; i < count && has_leaders; i++) {
+        has_leaders = pick_leader_and_heir(all, &places[i * factor], factor);
+    }
+    *assignments =
+        (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
+    for (size_t i = 0; i < count && has_leaders; i++) {
+        assignments->items[i] = pick_the_rest(all, &places[i * factor], factor, op->arena);
+    }
+    kl_arena_fini(&scratch);
+    return has_leaders ? KL_SUCCESS
+                       : KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
+                                    "Every broker is fenced or shutting down.");
+}
+
+struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
+                                      struct kl_broker_ids present)
+{
+    if (replicas.count == 0) {
+        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT, "A partition is assigned no replicas.");
+    }
+    for (size_t i = 0; i < replicas.count; i++) {
+        const int32_t id = replicas.items[i];
+        if (!kl_image_broker(op->image, id)) {
+            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
+                              "The assignment names broker %d, which is not registered.", id);
+        }
+        if (kl_broker_is_cordoned(kl_image_broker(op->image, id)) &&
+            !kl_broker_ids_contain(present, id)) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "The assignment names broker %d, whose log directories are all cordoned.", id);
+        }
+        if (kl_broker_ids_contain((struct kl_broker_ids){ replicas.items, i }, id)) {
+            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
+                              "The assignment names broker %d twice for one partition.", id);
+        }
+    }
+    return KL_SUCCESS;
+}
+
+static struct kl_broker_ids active_among(struct kl_operation *op, struct kl_broker_ids replicas)
+{
+    int32_t *items = KL_ARENA_ARRAY(op->arena, int32_t, replicas.count);
+    size_t count = 0;
+    KL_EACH(id, replicas) {
+        if (kl_broker_is_active(kl_image_broker(op->image, *id))) {
+            items[count++] = *id;
+        }
+    }
+    return (struct kl_broker_ids){ items, count };
+}
+
+struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,
+                                         size_t replication_factor)
+{
+    KL_EACH(replicas, assignments) {
+        const struct kl_api_error verdict =
+            kl_check_replicas(op, *replicas, (struct kl_broker_ids){ 0 });
+        if (verdict.error) {
+            return verdict;
+        }
+        if (replicas->count != replication_factor) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "A partition is assigned %zu replicas, and the topic's others have %zu.",
+                replicas->count, replication_factor);
+        }
+        if (active_among(op, *replicas).count == 0) {
+            return KL_REFUSAL(
+                op, INVALID_REPLICA_ASSIGNMENT,
+                "A partition is assigned only to brokers that are fenced or shutting down.");
+        }
+    }
+    return KL_SUCCESS;
+}
+
+void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
+                        struct kl_assignments assignments)
+{
+    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
+    struct kl_partition_image partition = { .index = (int32_t)topic->partitions.count };
+    KL_EACH(replicas, assignments) {
+        struct kl_uuid *directories = KL_ARENA_ARRAY(op->arena, struct kl_uuid, replicas->count);
+        for (size_t i = 0; i < replicas->count; i++) {
+            directories[i] = kl_default_directory(kl_image_broker(op->image, replicas->items[i]));
+        }
+        partition.replicas = *replicas;
+        partition.directories = (struct kl_directory_ids){ directories, replicas->count };
+        partition.isr = active_among(op, *replicas);
+        partition.leader = kl_preferred_leader(op->image, &policy, partition.isr);
+        const struct kl_partition_record record = kl_partition_image_record(&partition, topic->id);
+        kl_operation_emit(op, &kl_partition_record_schema, &record);
+        partition.index++;
+    }
+}

@@ -1,0 +1,94 @@
+/* zstd's backward bitstreams and its FSE decoding tables (RFC 8878, section 4.1).
+ * Threads: any. */
+#pragma once
+
+#include <endian.h>
+#include <string.h>
+
+#include "portability/cursor.h"
+
+/* Is read from its last bit to its first. Words are loaded whole, so the 8 bytes before the stream
+ * must be readable too. In a frame they always are, because headers come first. */
+struct kl_bitstream {
+    const uint8_t *data;
+    int64_t bits_left; /* Negative once more has been read than there was. */
+    uint64_t word;     /* The next bits, from the top down. */
+};
+
+static inline unsigned kl_highest_bit(uint32_t value)
+{
+    return 31 - (unsigned)__builtin_clz(value);
+}
+
+/* The highest set bit of the last byte marks the end. */
+static inline bool kl_bitstream_init(struct kl_bitstream *stream, struct kl_bytes bytes)
+{
+    if (bytes.size == 0 || bytes.data[bytes.size - 1] == 0) {
+        return false;
+    }
+    *stream = (struct kl_bitstream){
+        .data = bytes.data,
+        .bits_left = (int64_t)((8 * (bytes.size - 1)) + kl_highest_bit(bytes.data[bytes.size - 1])),
+    };
+    return true;
+}
+
+/* Makes the next 57 bits readable. False if the stream has been overrun. */
+static inline bool kl_bitstream_refill(struct kl_bitstream *stream)
+{
+    if (KL_UNLIKELY(stream->bits_left < 0)) {
+        return false;
+    }
+    uint64_t word;
+    memcpy(&word, stream->data + ((stream->bits_left + 7) >> 3) - sizeof(word), sizeof(word));
+    stream->word = le64toh(word) << (-stream->bits_left & 7);
+    return true;
+}
+
+static inline void kl_bitstream_skip(struct kl_bitstream *stream, unsigned count)
+{
+    stream->word <<= count;
+    stream->bits_left -= count;
+}
+
+/* count is from 0 to 32. */
+static inline uint32_t kl_bitstream_read(struct kl_bitstream *stream, unsigned count)
+{
+    const uint32_t value = (uint32_t)(stream->word >> 1 >> (63 - count));
+    kl_bitstream_skip(stream, count);
+    return value;
+}
+
+#define KL_FSE_MAX_ACCURACY_LOG 9
+
+struct kl_fse_state {
+    uint16_t baseline; /* The next state is this plus the next bit_count bits. */
+    uint8_t bit_count;
+    uint8_t symbol;
+};
+
+struct kl_fse_table {
+    unsigned accuracy_log;
+    struct kl_fse_state states[1 << KL_FSE_MAX_ACCURACY_LOG];
+};
+
+/* The probabilities add up to 1 << accuracy_log, with -1 counted as 1. */
+void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
+                        const int16_t *probabilities, size_t symbol_count);
+
+/* Builds the table from the description at the front of rest. False if that is malformed. */
+bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsigned max_accuracy_log,
+                       size_t max_symbol_count);
+
+static inline struct kl_fse_state kl_fse_first_state(const struct kl_fse_table *table,
+                                                     struct kl_bitstream *stream)
+{
+    return table->states[kl_bitstream_read(stream, table->accuracy_log)];
+}
+
+static inline struct kl_fse_state kl_fse_next_state(const struct kl_fse_table *table,
+                                                    struct kl_fse_state state,
+                                                    struct kl_bitstream *stream)
+{
+    return table->states[state.baseline + kl_bitstream_read(stream, state.bit_count)];
+}
