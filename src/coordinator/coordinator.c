@@ -2,7 +2,7 @@
 
 #include "klamm/metadata/image.h"
 #include "klamm/replica/replica_manager.h"
-#include "shard.h"
+#include "shard_internal.h"
 
 static struct kl_coordinator_loop *lane_of(const struct kl_coordinator *coordinator,
                                            int32_t partition)

@@ -1,6 +1,6 @@
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "shard.h"
+#include "shard_internal.h"
 
 /* Replay shares its loop with clients, so it goes in pieces of about a millisecond. */
 #define READ_BYTES (128 * KL_KIB)

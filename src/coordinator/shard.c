@@ -1,4 +1,4 @@
-#include "shard.h"
+#include "shard_internal.h"
 
 #include "klamm/metadata/image.h"
 

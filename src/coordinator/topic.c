@@ -2,7 +2,7 @@
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
-#include "shard.h"
+#include "shard_internal.h"
 
 /* Well inside any client's request timeout. */
 #define CREATION_PATIENCE_MS 3000

@@ -1,7 +1,7 @@
 /* The turns of one loop pass share a batch, and any number of batches may await their commit. */
 #include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
-#include "shard.h"
+#include "shard_internal.h"
 
 /* A record's lengths, deltas and header count, at their longest. */
 #define RECORD_OVERHEAD_BYTES 32

@@ -1,10 +1,10 @@
 #include "group.h"
 
-#include "consumer_records.h"
-#include "expiry.h"
+#include "consumer/consumer_records.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
-#include "offsets.h"
+#include "offsets/expiration.h"
+#include "offsets/offsets.h"
 
 /* What the allocator and a hash table's slot add to each object, roughly. */
 #define OBJECT_OVERHEAD_BYTES 96

@@ -1,7 +1,7 @@
 /* A shard's groups, and the memory that they are charged for. */
 #pragma once
 
-#include "classic.h"
+#include "classic/classic_group.h"
 #include "klamm/base/map.h"
 #include "klamm/group/shard.h"
 

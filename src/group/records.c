@@ -1,8 +1,8 @@
 #include "records.h"
 
-#include "consumer_records.h"
+#include "consumer/consumer_records.h"
 #include "klamm/base/logging.h"
-#include "offsets.h"
+#include "offsets/offsets.h"
 
 static void replay_offset(const struct kl_group_record *record)
 {

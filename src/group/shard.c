@@ -1,10 +1,10 @@
 #include "klamm/group/shard.h"
 
-#include "consumer_members.h"
-#include "expiry.h"
+#include "classic/rebalance.h"
+#include "consumer/membership.h"
 #include "klamm/metadata/image.h"
-#include "offsets.h"
-#include "rebalance.h"
+#include "offsets/expiration.h"
+#include "offsets/offsets.h"
 #include "records.h"
 
 static void *create(void *arg, struct kl_deadline_heap *alarms)

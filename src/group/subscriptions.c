@@ -1,6 +1,6 @@
 #include "subscriptions.h"
 
-#include "consumer.h"
+#include "consumer/consumer_group.h"
 
 int16_t kl_consumer_protocol_decode(const struct kl_schema *schema, int16_t max_version,
                                     struct kl_bytes bytes, struct kl_arena *arena, void *message)

@@ -1,10 +1,10 @@
 # The state machine, which needs no partitions or sockets.
 txn_machine_dep = declare_dependency(
   link_with: static_library('txn_machine',
-    'producer_calls.c',
-    'queries.c',
-    'records.c',
-    'shard.c',
+    'state/producer_requests.c',
+    'state/queries.c',
+    'state/records.c',
+    'state/shard.c',
     dependencies: coordinator_runtime_dep,
   ),
   dependencies: coordinator_runtime_dep,
@@ -14,10 +14,10 @@ txn_needs = [txn_machine_dep, coordinator_dep, net_dep]
 
 txn_dep = declare_dependency(
   link_with: static_library('txn',
-    'check.c',
-    'completion.c',
-    'marker.c',
-    'peers.c',
+    'add_partitions_client.c',
+    'broker_clients.c',
+    'marker_sender.c',
+    'marker_writer.c',
     'txn_coordinator.c',
     'verification.c',
     dependencies: txn_needs,

@@ -1,7 +1,7 @@
+#include "coordinator_internal.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
-#include "service.h"
 
 KL_METRIC(id_count, "klamm_transactional_ids", KL_GAUGE, .labels = { "state" },
           .is_collected = true, .help = "Transactional ids that this broker coordinates.");

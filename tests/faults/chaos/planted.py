@@ -75,7 +75,7 @@ BUGS = {
         ("isolate",),
     ),
     "forget-open-transactions-on-takeover": Bug(
-        "src/txn/shard.c",
+        "src/txn/state/shard.c",
         "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n        attend(turn, txn);\n",
         "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n",
         checker.NOT_RECOVERED,

@@ -1,8 +1,8 @@
 test('coordinator', executable('test_coordinator',
-  'rig.c',
-  'stand_ins.c',
-  'test_alarms.c',
+  'fakes.c',
+  'fixture.c',
   'test_hash.c',
   'test_runtime.c',
+  'test_timers.c',
   dependencies: [unit_dep, coordinator_runtime_dep],
 ), timeout: 600)

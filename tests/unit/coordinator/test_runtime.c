@@ -1,6 +1,6 @@
+#include "fixture.h"
 #include "klamm/base/clock.h"
 #include "klamm/coordinator/marker.h"
-#include "rig.h"
 
 START_TEST(no_answer_shows_what_is_not_committed)
 {

@@ -1,4 +1,4 @@
 test('txn', executable('test_txn',
-  'rig.c', 'test_machine.c', 'test_simulation.c',
+  'fixture.c', 'test_state_machine.c', 'test_simulation.c',
   dependencies: [unit_dep, txn_machine_dep],
 ), timeout: 600)

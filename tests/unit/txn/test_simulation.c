@@ -1,8 +1,8 @@
 /* Seeded runs of producers that compete for a few ids, in both protocols. Answers get lost,
  * requests arrive late, and the coordinator changes, losing what it had not committed. A model of
  * the partitions shows what became of each transaction. */
+#include "fixture.h"
 #include "klamm/base/macros.h"
-#include "rig.h"
 
 #define IDS 2
 #define CLIENTS 4

@@ -1,0 +1,375 @@
+#include "classic/rebalance.h"
+
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/metrics/metrics.h"
+
+/* A new member that has waited this long for its first generation has most likely given up and
+ * asked again under another id. */
+#define NEW_MEMBER_TIMEOUT_MS 300000
+
+KL_METRIC(rebalances, "klamm_group_classic_rebalances_total", KL_COUNTER,
+          .help = "Rebalances that classic groups have completed.");
+
+static void set_phase_end(struct kl_group *group, int64_t deadline_ms,
+                          void (*ring)(struct kl_coordinator_timer *,
+                                       struct kl_coordinator_context *))
+{
+    group->classic.phase_end.ring = ring;
+    kl_coordinator_timer_set(group->shard->alarms, &group->classic.phase_end, deadline_ms);
+}
+
+static struct kl_group *group_of_phase(struct kl_coordinator_timer *alarm)
+{
+    return KL_CONTAINER_OF(alarm, struct kl_group, classic.phase_end);
+}
+
+static int64_t phase_deadline_ms(const struct kl_coordinator_context *context,
+                                 const struct kl_group *group)
+{
+    int32_t longest_ms = 0;
+    KL_CLASSIC_EACH(member, &group->classic) {
+        longest_ms = KL_MAX(longest_ms, member->rebalance_timeout_ms);
+    }
+    return context->now_ms + longest_ms;
+}
+
+static void answer_join(struct kl_coordinator_context *context, struct kl_classic_member *member)
+{
+    kl_context_answer(context, &member->join->op);
+    member->join = NULL;
+    member->group->classic.joining_count--;
+}
+
+static void fail_join(struct kl_coordinator_context *context, struct kl_classic_member *member,
+                      enum kl_wire_error error)
+{
+    if (!member->join) {
+        return;
+    }
+    member->join->response.error_code = (int16_t)error;
+    if (error != KL_WIRE_UNKNOWN_MEMBER_ID) {
+        member->join->response.member_id = kl_arena_str(member->join->op.arena, member->id);
+    }
+    answer_join(context, member);
+}
+
+static void answer_sync(struct kl_coordinator_context *context, struct kl_classic_member *member,
+                        enum kl_wire_error error)
+{
+    struct kl_sync_call *call = member->sync;
+    if (!call) {
+        return;
+    }
+    call->response.error_code = (int16_t)error;
+    if (error == KL_WIRE_NONE) {
+        const struct kl_classic *classic = &member->group->classic;
+        call->response.protocol_type = kl_arena_str(call->op.arena, classic->protocol_type);
+        call->response.protocol_name = kl_arena_str(call->op.arena, classic->protocol);
+        call->response.assignment = kl_arena_bytes(call->op.arena, member->assignment);
+    }
+    member->sync = NULL;
+    kl_context_answer(context, &call->op);
+    kl_rebalance_renew(context, member);
+}
+
+void kl_rebalance_dismiss(struct kl_coordinator_context *context, struct kl_classic_member *member,
+                          enum kl_wire_error error)
+{
+    fail_join(context, member, error);
+    answer_sync(context, member, error);
+}
+
+void kl_rebalance_evict(struct kl_coordinator_context *context, struct kl_classic_member *member)
+{
+    kl_rebalance_dismiss(context, member, KL_WIRE_UNKNOWN_MEMBER_ID);
+    kl_classic_remove(member);
+}
+
+static void on_session_end(struct kl_coordinator_timer *alarm,
+                           struct kl_coordinator_context *context)
+{
+    struct kl_classic_member *member = KL_CONTAINER_OF(alarm, struct kl_classic_member, session);
+    if (!member->is_new && (member->join || member->sync)) {
+        return; /* It cannot speak while it waits, and the answer renews its session. */
+    }
+    struct kl_group *group = member->group;
+    const struct kl_str id = kl_arena_str(&context->scratch, member->id);
+    kl_rebalance_evict(context, member);
+    kl_rebalance_start(context, group, id, "let its session expire");
+}
+
+void kl_rebalance_renew(struct kl_coordinator_context *context, struct kl_classic_member *member)
+{
+    const int64_t timeout_ms = member->is_new ? NEW_MEMBER_TIMEOUT_MS : member->session_timeout_ms;
+    member->session.ring = on_session_end;
+    kl_coordinator_timer_set(member->group->shard->alarms, &member->session,
+                             context->now_ms + timeout_ms);
+}
+
+static void on_pending_id_end(struct kl_coordinator_timer *alarm,
+                              struct kl_coordinator_context *context)
+{
+    struct kl_pending_id *pending = KL_CONTAINER_OF(alarm, struct kl_pending_id, expiry);
+    struct kl_group *group = pending->group;
+    kl_classic_remove_pending(pending);
+    kl_rebalance_check_joins(context, group);
+}
+
+void kl_rebalance_expect(struct kl_coordinator_context *context, struct kl_group *group,
+                         struct kl_str member_id, int32_t timeout_ms)
+{
+    struct kl_pending_id *pending = kl_classic_add_pending(group, member_id);
+    pending->expiry.ring = on_pending_id_end;
+    kl_coordinator_timer_set(group->shard->alarms, &pending->expiry, context->now_ms + timeout_ms);
+}
+
+void kl_rebalance_park_join(struct kl_coordinator_context *context,
+                            struct kl_classic_member *member, struct kl_join_call *call)
+{
+    /* An earlier call comes from a connection that the client has given up on. */
+    fail_join(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
+    member->join = call;
+    member->group->classic.joining_count++;
+}
+
+void kl_rebalance_describe_generation(const struct kl_classic_member *member,
+                                      struct kl_join_call *call)
+{
+    const struct kl_classic *classic = &member->group->classic;
+    struct kl_arena *arena = call->op.arena;
+    struct kl_join_group_response *response = &call->response;
+    response->generation_id = classic->generation;
+    response->protocol_type = kl_arena_str(arena, classic->protocol_type);
+    response->protocol_name = kl_arena_str(arena, classic->protocol);
+    response->leader = kl_arena_str(arena, classic->leader->id);
+    response->member_id = kl_arena_str(arena, member->id);
+    if (member != classic->leader) {
+        return;
+    }
+    response->members = kl_join_group_response_member_array(arena, classic->members.count);
+    struct kl_join_group_response_member *listed = response->members.items;
+    KL_CLASSIC_EACH(other, classic) {
+        listed->member_id = kl_arena_str(arena, other->id);
+        listed->group_instance_id = kl_arena_str(arena, other->instance_id);
+        listed->metadata = kl_arena_bytes(arena, kl_classic_metadata(other));
+        listed++;
+    }
+}
+
+static void on_syncs_overdue(struct kl_coordinator_timer *alarm,
+                             struct kl_coordinator_context *context)
+{
+    struct kl_group *group = group_of_phase(alarm);
+    struct kl_str culprit = KL_STR_NULL;
+    KL_CLASSIC_EACH(member, &group->classic) {
+        if (member->owes_sync) {
+            culprit = kl_arena_str(&context->scratch, member->id);
+            kl_rebalance_evict(context, member);
+        }
+    }
+    kl_rebalance_start(context, group, culprit, "joined but never asked for its assignment");
+}
+
+static void start_generation(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    struct kl_classic *classic = &group->classic;
+    kl_classic_set_protocol(group, classic->protocol_type, kl_classic_elect_protocol(group));
+    classic->state = KL_GROUP_COMPLETING_REBALANCE;
+    classic->owing_count = classic->members.count;
+    KL_CLASSIC_EACH(member, classic) {
+        member->is_new = false;
+        member->owes_sync = true;
+        if (member->join) {
+            kl_rebalance_describe_generation(member, member->join);
+            answer_join(context, member);
+            kl_rebalance_renew(context, member);
+        }
+    }
+    set_phase_end(group, phase_deadline_ms(context, group), on_syncs_overdue);
+}
+
+static void store_empty(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    if (!kl_classic_write(context, group, &value)) {
+        /* After a restart, the members in the older record will time out again. */
+        group->classic.state = KL_GROUP_EMPTY;
+        group->classic.state_since_ms = context->wall_ms;
+    }
+}
+
+static void on_joins_overdue(struct kl_coordinator_timer *alarm,
+                             struct kl_coordinator_context *context);
+
+static void end_joins(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    struct kl_classic *classic = &group->classic;
+    kl_coordinator_timer_cancel(group->shard->alarms, &classic->phase_end);
+    classic->is_gathering = false;
+    /* A static member keeps its place until its session ends, but cannot lead while it is away. */
+    KL_CLASSIC_EACH(member, classic) {
+        if (!member->join && !member->instance_id.data) {
+            KL_LOG_LIMITED(GROUP, INFO, "group %.*s: member %.*s did not rejoin in time",
+                           KL_STR_ARG(group->id), KL_STR_ARG(member->id));
+            kl_rebalance_evict(context, member);
+        } else if (member->join && !classic->leader->join) {
+            classic->leader = member;
+        }
+    }
+    if (classic->leader && !classic->leader->join) {
+        set_phase_end(group, KL_MAX(phase_deadline_ms(context, group), context->now_ms + 1000),
+                      on_joins_overdue);
+        return;
+    }
+    classic->generation = classic->generation == INT32_MAX ? 1 : classic->generation + 1;
+    if (classic->leader) {
+        start_generation(context, group);
+    } else {
+        store_empty(context, group);
+    }
+}
+
+static void on_joins_overdue(struct kl_coordinator_timer *alarm,
+                             struct kl_coordinator_context *context)
+{
+    end_joins(context, group_of_phase(alarm));
+}
+
+void kl_rebalance_check_joins(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    const struct kl_classic *classic = &group->classic;
+    if (classic->state == KL_GROUP_PREPARING_REBALANCE && !classic->is_gathering &&
+        classic->joining_count == classic->members.count && classic->pending_ids.count == 0) {
+        end_joins(context, group);
+    }
+}
+
+static int64_t initial_delay_ms(const struct kl_coordinator_context *context)
+{
+    return kl_config_long(context->config, KL_SET_GROUP_INITIAL_REBALANCE_DELAY_MS);
+}
+
+static void on_gathering_lull(struct kl_coordinator_timer *alarm,
+                              struct kl_coordinator_context *context)
+{
+    struct kl_group *group = group_of_phase(alarm);
+    struct kl_classic *classic = &group->classic;
+    if (classic->has_gathered_more && context->now_ms < classic->gather_until_ms) {
+        classic->has_gathered_more = false;
+        set_phase_end(group,
+                      KL_MIN(context->now_ms + initial_delay_ms(context), classic->gather_until_ms),
+                      on_gathering_lull);
+    } else {
+        end_joins(context, group);
+    }
+}
+
+static void prepare(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    struct kl_classic *classic = &group->classic;
+    KL_CLASSIC_EACH(member, classic) {
+        member->owes_sync = false;
+        answer_sync(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
+    }
+    classic->owing_count = 0;
+    classic->is_gathering = classic->state == KL_GROUP_EMPTY;
+    classic->state = KL_GROUP_PREPARING_REBALANCE;
+    if (classic->is_gathering) {
+        classic->has_gathered_more = false;
+        classic->gather_until_ms = phase_deadline_ms(context, group);
+        set_phase_end(group, context->now_ms + initial_delay_ms(context), on_gathering_lull);
+    } else {
+        set_phase_end(group, phase_deadline_ms(context, group), on_joins_overdue);
+    }
+}
+
+void kl_rebalance_start(struct kl_coordinator_context *context, struct kl_group *group,
+                        struct kl_str member_id, const char *cause)
+{
+    if (group->classic.state != KL_GROUP_PREPARING_REBALANCE) {
+        KL_LOG_LIMITED(GROUP, INFO, "group %.*s rebalances after generation %d: member %.*s %s",
+                       KL_STR_ARG(group->id), group->classic.generation, KL_STR_ARG(member_id),
+                       cause);
+        prepare(context, group);
+    }
+    kl_rebalance_check_joins(context, group);
+}
+
+/* Makes the group Stable. A member that the leader left out gets an empty assignment. */
+static bool store_assignment(struct kl_coordinator_context *context, struct kl_group *group,
+                             const struct kl_sync_group_request *request)
+{
+    struct kl_map shares = { 0 };
+    size_t size_bytes = 0;
+    KL_EACH(share, request->assignments) {
+        if (kl_classic_find(group, share->member_id)) {
+            kl_map_put(&shares, kl_str_bytes(share->member_id), share);
+            size_bytes += share->assignment.size;
+        }
+    }
+    struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    size_t old_bytes = 0;
+    KL_EACH(member, value.members) {
+        const struct kl_sync_group_request_assignment *share =
+            kl_map_get(&shares, kl_str_bytes(member->member_id));
+        old_bytes += member->assignment.size;
+        member->assignment = share ? share->assignment : KL_BYTES_EMPTY;
+    }
+    kl_map_fini(&shares);
+    return (size_bytes <= old_bytes ||
+            kl_group_may_grow(context, KL_CLAIM_GROWTH, size_bytes - old_bytes)) &&
+           kl_classic_write(context, group, &value);
+}
+
+static void finish(struct kl_coordinator_context *context, struct kl_group *group,
+                   const struct kl_sync_group_request *request)
+{
+    struct kl_classic *classic = &group->classic;
+    const bool is_stored = store_assignment(context, group, request);
+    KL_CLASSIC_EACH(member, classic) {
+        answer_sync(context, member, is_stored ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_SERVER_ERROR);
+    }
+    if (!is_stored) {
+        kl_rebalance_start(context, group, request->member_id, "sent too large an assignment");
+        return;
+    }
+    kl_metric_add(&rebalances, 1);
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s is stable in generation %d, with %zu members",
+                   KL_STR_ARG(group->id), classic->generation, classic->members.count);
+}
+
+void kl_rebalance_sync(struct kl_coordinator_context *context, struct kl_classic_member *member,
+                       struct kl_sync_call *call)
+{
+    struct kl_group *group = member->group;
+    struct kl_classic *classic = &group->classic;
+    if (member->owes_sync) {
+        member->owes_sync = false;
+        classic->owing_count--;
+    }
+    if (classic->owing_count == 0) {
+        kl_coordinator_timer_cancel(group->shard->alarms, &classic->phase_end);
+    }
+    answer_sync(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
+    member->sync = call;
+    if (classic->state == KL_GROUP_STABLE) {
+        answer_sync(context, member, KL_WIRE_NONE);
+    } else if (member == classic->leader) {
+        finish(context, group, call->request);
+    }
+}
+
+void kl_rebalance_activate(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    struct kl_classic *classic = &group->classic;
+    KL_CLASSIC_EACH(member, classic) {
+        kl_rebalance_renew(context, member);
+    }
+    if (kl_coordinator_timer_is_set(&classic->phase_end) && !classic->is_gathering) {
+        set_phase_end(group, phase_deadline_ms(context, group), classic->phase_end.ring);
+    }
+    if (classic->members.count > (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE)) {
+        kl_rebalance_start(context, group, classic->leader->id, "leads more than group.max.size");
+    }
+}

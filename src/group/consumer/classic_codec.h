@@ -1,0 +1,19 @@
+/* Translates between slots and the consumer protocol that classic members embed in their
+ * metadata and assignments, which names topics. Topics that do not exist are left out. */
+#pragma once
+
+#include "consumer/consumer_group.h"
+
+/* Fills in the topics and the rack of a profile from a subscription, and what it says the member
+ * owns. All of it points into metadata and the turn's scratch. False if it is malformed. */
+bool kl_embedded_read_subscription(struct kl_coordinator_context *context, struct kl_bytes metadata,
+                                   struct kl_consumer_profile *profile, struct kl_slots *owned);
+
+/* False if it is malformed, or holds data of a custom assignor that slots cannot carry. */
+bool kl_embedded_read_assignment(struct kl_coordinator_context *context, struct kl_bytes assignment,
+                                 int32_t epoch, struct kl_slots *slots);
+
+/* In arena, and at the version of the member's subscription. */
+struct kl_bytes kl_embedded_write_assignment(struct kl_coordinator_context *context,
+                                             struct kl_arena *arena,
+                                             const struct kl_consumer_member *member);

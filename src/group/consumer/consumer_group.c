@@ -1,0 +1,359 @@
+#include "consumer/consumer_group.h"
+
+#include "klamm/config/config.h"
+
+struct kl_consumer_member *kl_consumer_find(const struct kl_group *group, struct kl_str member_id)
+{
+    return group && group->consumer ? kl_map_get(&group->consumer->members, kl_str_bytes(member_id))
+                                    : NULL;
+}
+
+struct kl_consumer_member *kl_consumer_find_static(const struct kl_group *group,
+                                                   struct kl_str instance_id)
+{
+    return group && group->consumer && instance_id.data
+               ? kl_map_get(&group->consumer->instances, kl_str_bytes(instance_id))
+               : NULL;
+}
+
+struct kl_consumer_pattern *kl_consumer_find_pattern(const struct kl_group *group,
+                                                     struct kl_str text)
+{
+    return group && group->consumer && text.size > 0
+               ? kl_map_get(&group->consumer->patterns, kl_str_bytes(text))
+               : NULL;
+}
+
+enum kl_wire_error kl_consumer_identify(const struct kl_group *group, struct kl_str member_id,
+                                        struct kl_str instance_id,
+                                        struct kl_consumer_member **member)
+{
+    *member = instance_id.data ? kl_consumer_find_static(group, instance_id)
+                               : kl_consumer_find(group, member_id);
+    if (!*member) {
+        return KL_WIRE_UNKNOWN_MEMBER_ID;
+    }
+    return kl_str_equal((*member)->id, member_id) ? KL_WIRE_NONE : KL_WIRE_FENCED_INSTANCE_ID;
+}
+
+enum kl_group_state kl_consumer_state(const struct kl_consumer_group *consumer)
+{
+    if (consumer->members.count == 0) {
+        return KL_GROUP_EMPTY;
+    }
+    if (consumer->epoch != consumer->assignment_epoch) {
+        return KL_GROUP_ASSIGNING;
+    }
+    KL_MAP_EACH(struct kl_consumer_member, member, &consumer->members) {
+        if (member->progress.state != KL_PROGRESS_STABLE ||
+            member->progress.epoch != consumer->assignment_epoch) {
+            return KL_GROUP_RECONCILING;
+        }
+    }
+    return KL_GROUP_STABLE;
+}
+
+static int compare_members(const void *a, const void *b)
+{
+    const struct kl_consumer_member *left = *(struct kl_consumer_member *const *)a;
+    const struct kl_consumer_member *right = *(struct kl_consumer_member *const *)b;
+    const struct kl_str left_instance = left->profile.instance_id;
+    const struct kl_str right_instance = right->profile.instance_id;
+    if (!left_instance.data != !right_instance.data) {
+        return left_instance.data ? -1 : 1;
+    }
+    const int order = kl_str_compare(left_instance, right_instance);
+    return order != 0 ? order : kl_str_compare(left->id, right->id);
+}
+
+struct kl_consumer_roster kl_consumer_roster(const struct kl_consumer_group *consumer,
+                                             struct kl_arena *arena)
+{
+    struct kl_consumer_roster roster = {
+        .items = KL_ARENA_ARRAY(arena, struct kl_consumer_member *, consumer->members.count),
+    };
+    KL_MAP_EACH(struct kl_consumer_member, member, &consumer->members) {
+        roster.items[roster.count++] = member;
+    }
+    qsort(roster.items, roster.count, sizeof(*roster.items), compare_members);
+    return roster;
+}
+
+struct kl_str kl_consumer_elect_assignor(const struct kl_consumer_group *consumer,
+                                         const struct kl_config *config)
+{
+    const struct kl_str_list names = kl_config_list(config, KL_SET_GROUP_CONSUMER_ASSIGNORS);
+    struct kl_str winner = names.items[0];
+    KL_EACH(name, names) {
+        if (kl_name_counts_get(&consumer->assignors, *name) >
+            kl_name_counts_get(&consumer->assignors, winner)) {
+            winner = *name;
+        }
+    }
+    return winner;
+}
+
+struct kl_str_array kl_consumer_matched_topics(const struct kl_consumer_member *member)
+{
+    const struct kl_consumer_pattern *pattern =
+        kl_consumer_find_pattern(member->group, member->profile.pattern);
+    return pattern ? pattern->topics : (struct kl_str_array){ 0 };
+}
+
+bool kl_consumer_profile_equal(const struct kl_consumer_profile *a,
+                               const struct kl_consumer_profile *b)
+{
+    return kl_str_equal(a->instance_id, b->instance_id) && kl_str_equal(a->rack_id, b->rack_id) &&
+           kl_str_equal(a->client.id, b->client.id) &&
+           kl_str_equal(a->client.host, b->client.host) && kl_names_equal(a->topics, b->topics) &&
+           kl_str_equal(a->pattern, b->pattern) && kl_str_equal(a->assignor, b->assignor) &&
+           a->rebalance_timeout_ms == b->rebalance_timeout_ms &&
+           kl_protocols_equal(a->protocols, b->protocols) &&
+           a->session_timeout_ms == b->session_timeout_ms;
+}
+
+size_t kl_consumer_profile_size(const struct kl_consumer_profile *profile)
+{
+    return sizeof(struct kl_consumer_member) + profile->instance_id.size + profile->rack_id.size +
+           profile->client.id.size + profile->client.host.size + kl_names_size(profile->topics) +
+           profile->pattern.size + profile->assignor.size + kl_protocols_size(profile->protocols);
+}
+
+struct kl_consumer_profile kl_consumer_profile_copy(struct kl_arena *arena,
+                                                    const struct kl_consumer_profile *profile)
+{
+    struct kl_consumer_profile copy = *profile;
+    copy.instance_id = kl_arena_str(arena, profile->instance_id);
+    copy.rack_id = kl_arena_str(arena, profile->rack_id);
+    copy.client.id = kl_arena_str(arena, profile->client.id);
+    copy.client.host = kl_arena_str(arena, profile->client.host);
+    copy.topics = kl_names_copy(arena, profile->topics);
+    copy.pattern = kl_arena_str(arena, profile->pattern);
+    copy.assignor = kl_arena_str(arena, profile->assignor);
+    copy.protocols.items = KL_ARENA_ARRAY(arena, struct kl_protocol, profile->protocols.count);
+    for (size_t i = 0; i < profile->protocols.count; i++) {
+        copy.protocols.items[i] = (struct kl_protocol){
+            .name = kl_arena_str(arena, profile->protocols.items[i].name),
+            .metadata = kl_arena_bytes(arena, profile->protocols.items[i].metadata),
+        };
+    }
+    return copy;
+}
+
+static void charge_group(struct kl_group *group)
+{
+    struct kl_consumer_group *consumer = group->consumer;
+    kl_group_charge(group->shard, &consumer->charged_bytes,
+                    sizeof(*consumer) + KL_KIB + consumer->topics.size_bytes +
+                        consumer->assignors.size_bytes + consumer->offers.size_bytes);
+}
+
+static void charge_member(struct kl_consumer_member *member)
+{
+    const size_t owned_count = member->progress.assigned.count + member->progress.revoking.count;
+    kl_group_charge(member->group->shard, &member->charged_bytes,
+                    member->id.size + kl_consumer_profile_size(&member->profile) +
+                        (member->target.count * sizeof(struct kl_slot)) +
+                        (owned_count * KL_OWNED_SLOT_BYTES));
+}
+
+struct kl_group *kl_consumer_restore(struct kl_group_shard *shard, struct kl_str group_id)
+{
+    struct kl_group *group = kl_group_restore(shard, group_id);
+    if (!group->consumer) {
+        kl_classic_clear(group);
+        group->consumer = KL_NEW(struct kl_consumer_group);
+        /* A member's epoch of 0 means that it is joining, so no assignment may have that one. */
+        group->consumer->epoch = 1;
+        group->consumer->assignment_epoch = 1;
+        group->consumer->hashed_offset = -1;
+        charge_group(group);
+    }
+    return group;
+}
+
+struct kl_consumer_member *kl_consumer_restore_member(struct kl_group *group,
+                                                      struct kl_str member_id)
+{
+    struct kl_consumer_member *member = kl_consumer_find(group, member_id);
+    if (!member) {
+        member = KL_NEW(struct kl_consumer_member);
+        member->group = group;
+        member->id = kl_str_dup(member_id);
+        member->progress.previous_epoch = -1;
+        kl_map_put(&group->consumer->members, kl_str_bytes(member->id), member);
+    }
+    return member;
+}
+
+static struct kl_consumer_pattern *pattern_open(struct kl_group *group, struct kl_str text)
+{
+    struct kl_consumer_pattern *pattern =
+        kl_map_get(&group->consumer->patterns, kl_str_bytes(text));
+    if (!pattern) {
+        pattern = KL_NEW(struct kl_consumer_pattern);
+        pattern->text = kl_str_dup(text);
+        kl_map_put(&group->consumer->patterns, kl_str_bytes(pattern->text), pattern);
+    }
+    return pattern;
+}
+
+/* Charges for the pattern, or frees it and returns NULL if nothing needs it. */
+static struct kl_consumer_pattern *pattern_settle(struct kl_group *group,
+                                                  struct kl_consumer_pattern *pattern)
+{
+    if (pattern->member_count > 0 || pattern->is_resolved) {
+        kl_group_charge(group->shard, &pattern->charged_bytes,
+                        sizeof(*pattern) + pattern->text.size +
+                            (pattern->topics.count * sizeof(struct kl_str)));
+        return pattern;
+    }
+    kl_group_charge(group->shard, &pattern->charged_bytes, 0);
+    kl_map_remove(&group->consumer->patterns, kl_str_bytes(pattern->text));
+    kl_str_free(pattern->text);
+    free(pattern);
+    return NULL;
+}
+
+struct kl_consumer_pattern *kl_consumer_set_matches(struct kl_group *group, struct kl_str text,
+                                                    const struct kl_str_array *topics)
+{
+    struct kl_consumer_pattern *pattern = pattern_open(group, text);
+    pattern->is_resolved = topics != NULL;
+    kl_names_set(&pattern->topics, topics ? *topics : (struct kl_str_array){ 0 },
+                 &group->consumer->topics);
+    charge_group(group);
+    return pattern_settle(group, pattern);
+}
+
+/* Compaction can make two members claim one key for a while during replay. The later claim is the
+ * true one, so a member withdraws only a claim that is still its own. */
+static void claim(struct kl_map *map, struct kl_bytes key, struct kl_consumer_member *member)
+{
+    kl_map_remove(map, key);
+    kl_map_put(map, key, member);
+}
+
+static void withdraw(struct kl_map *map, struct kl_bytes key, struct kl_consumer_member *member)
+{
+    if (kl_map_get(map, key) == member) {
+        kl_map_remove(map, key);
+    }
+}
+
+static void set_pattern(struct kl_consumer_member *member, struct kl_str text)
+{
+    if (text.size > 0) {
+        struct kl_consumer_pattern *pattern = pattern_open(member->group, text);
+        pattern->member_count++;
+        pattern_settle(member->group, pattern);
+    }
+    struct kl_consumer_pattern *old =
+        kl_consumer_find_pattern(member->group, member->profile.pattern);
+    if (old) {
+        old->member_count--;
+        pattern_settle(member->group, old);
+    }
+    kl_group_set_str(&member->profile.pattern, text);
+}
+
+void kl_consumer_set_profile(struct kl_consumer_member *member,
+                             const struct kl_consumer_profile *profile)
+{
+    struct kl_consumer_group *consumer = member->group->consumer;
+    struct kl_consumer_profile *own = &member->profile;
+    if (own->instance_id.data) {
+        withdraw(&consumer->instances, kl_str_bytes(own->instance_id), member);
+    }
+    kl_group_set_str(&own->instance_id, profile->instance_id);
+    if (own->instance_id.data) {
+        claim(&consumer->instances, kl_str_bytes(own->instance_id), member);
+    }
+
+    const struct kl_str old_assignor = own->assignor;
+    own->assignor = profile->assignor.data
+                        ? kl_name_counts_add(&consumer->assignors, profile->assignor)
+                        : KL_STR_NULL;
+    if (old_assignor.data) {
+        kl_name_counts_remove(&consumer->assignors, old_assignor);
+    }
+
+    consumer->classic_count -= kl_consumer_is_classic(own);
+    consumer->classic_count += kl_consumer_is_classic(profile);
+    kl_protocols_set(&own->protocols, profile->protocols, &consumer->offers);
+    kl_names_set(&own->topics, profile->topics, &consumer->topics);
+    set_pattern(member, profile->pattern);
+    kl_group_set_str(&own->rack_id, profile->rack_id);
+    kl_group_set_str(&own->client.id, profile->client.id);
+    kl_group_set_str(&own->client.host, profile->client.host);
+    own->rebalance_timeout_ms = profile->rebalance_timeout_ms;
+    own->session_timeout_ms = profile->session_timeout_ms;
+    charge_member(member);
+    charge_group(member->group);
+}
+
+void kl_consumer_set_target(struct kl_consumer_member *member, struct kl_slots target)
+{
+    kl_slots_set(&member->target, target);
+    charge_member(member);
+}
+
+static void each_owned(struct kl_consumer_member *member,
+                       void (*act)(struct kl_map *, struct kl_bytes, struct kl_consumer_member *))
+{
+    struct kl_map *owners = &member->group->consumer->owners;
+    KL_EACH(slot, member->progress.assigned) {
+        act(owners, kl_slot_key(slot), member);
+    }
+    KL_EACH(slot, member->progress.revoking) {
+        act(owners, kl_slot_key(slot), member);
+    }
+}
+
+void kl_consumer_set_progress(struct kl_consumer_member *member,
+                              const struct kl_consumer_progress *progress)
+{
+    each_owned(member, withdraw);
+    member->progress.epoch = progress->epoch;
+    member->progress.previous_epoch = progress->previous_epoch;
+    member->progress.state = progress->state;
+    kl_slots_set(&member->progress.assigned, progress->assigned);
+    kl_slots_set(&member->progress.revoking, progress->revoking);
+    each_owned(member, claim);
+    charge_member(member);
+}
+
+void kl_consumer_remove(struct kl_consumer_member *member)
+{
+    struct kl_group *group = member->group;
+    kl_consumer_set_progress(member, &(struct kl_consumer_progress){ 0 });
+    kl_consumer_set_target(member, (struct kl_slots){ 0 });
+    kl_consumer_set_profile(member, &(struct kl_consumer_profile){ 0 });
+    kl_coordinator_timer_cancel(group->shard->alarms, &member->session);
+    kl_coordinator_timer_cancel(group->shard->alarms, &member->deadline);
+    kl_map_remove(&group->consumer->members, kl_str_bytes(member->id));
+    kl_group_charge(group->shard, &member->charged_bytes, 0);
+    kl_str_free(member->id);
+    free(member);
+}
+
+void kl_consumer_clear(struct kl_group *group)
+{
+    struct kl_consumer_group *consumer = group->consumer;
+    if (!consumer) {
+        return;
+    }
+    KL_MAP_EACH(struct kl_consumer_member, member, &consumer->members) {
+        kl_consumer_remove(member);
+    }
+    KL_MAP_EACH(struct kl_consumer_pattern, pattern, &consumer->patterns) {
+        kl_consumer_set_matches(group, pattern->text, NULL);
+    }
+    kl_map_fini(&consumer->members);
+    kl_map_fini(&consumer->instances);
+    kl_map_fini(&consumer->owners);
+    kl_map_fini(&consumer->patterns);
+    kl_group_charge(group->shard, &consumer->charged_bytes, 0);
+    free(consumer);
+    group->consumer = NULL;
+}

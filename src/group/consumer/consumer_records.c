@@ -1,0 +1,301 @@
+#include "consumer/consumer_records.h"
+
+/* The generated names are too long to read. */
+typedef struct kl_consumer_group_member_metadata_value_classic stored_classic;
+typedef struct kl_consumer_group_current_member_assignment_value_topic stored_run;
+typedef struct kl_consumer_group_current_member_assignment_value_topic_array stored_runs;
+
+/* The group that a record is about. Only a value makes one; a tombstone may find NULL. */
+static struct kl_group *group_of(const struct kl_group_record *record, struct kl_str group_id)
+{
+    if (record->value) {
+        return kl_consumer_restore(record->shard, group_id);
+    }
+    struct kl_group *group = kl_group_find(record->shard, group_id);
+    return group && group->consumer ? group : NULL;
+}
+
+static struct kl_consumer_member *member_of(const struct kl_group_record *record,
+                                            struct kl_str group_id, struct kl_str member_id)
+{
+    struct kl_group *group = group_of(record, group_id);
+    return record->value ? kl_consumer_restore_member(group, member_id)
+                         : kl_consumer_find(group, member_id);
+}
+
+bool kl_consumer_write_epoch(struct kl_coordinator_context *context, const struct kl_group *group,
+                             int32_t epoch, int64_t metadata_hash)
+{
+    const struct kl_consumer_group_metadata_key key = { group->id };
+    const struct kl_consumer_group_metadata_value value = { epoch, metadata_hash };
+    return kl_group_write(context, KL_CONSUMER_GROUP_METADATA_KEY, &key, &value);
+}
+
+void kl_consumer_replay_epoch(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_metadata_key *key = record->key;
+    const struct kl_consumer_group_metadata_value *value = record->value;
+    struct kl_group *group = group_of(record, key->group_id);
+    if (value) {
+        group->consumer->epoch = value->epoch;
+        group->consumer->metadata_hash = value->metadata_hash;
+    } else if (group) {
+        kl_consumer_clear(group);
+        kl_group_forget(group);
+    }
+}
+
+bool kl_consumer_write_profile(struct kl_coordinator_context *context, const struct kl_group *group,
+                               struct kl_str member_id, const struct kl_consumer_profile *profile)
+{
+    stored_classic classic = { .session_timeout_ms = profile->session_timeout_ms };
+    KL_EACH(protocol, profile->protocols) {
+        *kl_consumer_group_member_metadata_value_protocol_push(&context->scratch,
+                                                               &classic.supported_protocols) =
+            (struct kl_consumer_group_member_metadata_value_protocol){ protocol->name,
+                                                                       protocol->metadata };
+    }
+    const struct kl_consumer_group_member_metadata_key key = { group->id, member_id };
+    const struct kl_consumer_group_member_metadata_value value = {
+        .instance_id = profile->instance_id,
+        .rack_id = profile->rack_id,
+        .client_id = profile->client.id,
+        .client_host = profile->client.host,
+        .subscribed_topic_names = profile->topics,
+        .subscribed_topic_regex = profile->pattern.size > 0 ? profile->pattern : KL_STR(""),
+        .rebalance_timeout_ms = profile->rebalance_timeout_ms,
+        .server_assignor = profile->assignor,
+        .classic_member_metadata = kl_consumer_is_classic(profile) ? &classic : NULL,
+    };
+    return kl_group_write(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &key, &value);
+}
+
+static void read_classic(const stored_classic *classic, struct kl_arena *arena,
+                         struct kl_consumer_profile *profile)
+{
+    struct kl_protocols *protocols = &profile->protocols;
+    protocols->items =
+        KL_ARENA_ARRAY(arena, struct kl_protocol, classic->supported_protocols.count);
+    KL_EACH(stored, classic->supported_protocols) {
+        if (!kl_protocols_find(*protocols, stored->name)) {
+            protocols->items[protocols->count++] =
+                (struct kl_protocol){ stored->name, stored->metadata };
+        }
+    }
+    profile->session_timeout_ms = classic->session_timeout_ms;
+}
+
+void kl_consumer_replay_profile(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_member_metadata_key *key = record->key;
+    const struct kl_consumer_group_member_metadata_value *value = record->value;
+    struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
+    if (!value) {
+        if (member) {
+            kl_consumer_remove(member);
+        }
+        return;
+    }
+    struct kl_consumer_profile profile = {
+        .instance_id = value->instance_id,
+        .rack_id = value->rack_id,
+        .client = { .id = value->client_id, .host = value->client_host },
+        .topics = kl_names_sorted(record->arena, value->subscribed_topic_names),
+        .pattern = value->subscribed_topic_regex,
+        .assignor = value->server_assignor,
+        .rebalance_timeout_ms = value->rebalance_timeout_ms,
+    };
+    if (value->classic_member_metadata) {
+        read_classic(value->classic_member_metadata, record->arena, &profile);
+    }
+    kl_consumer_set_profile(member, &profile);
+}
+
+bool kl_consumer_write_assignment_epoch(struct kl_coordinator_context *context,
+                                        const struct kl_group *group, int32_t epoch,
+                                        int64_t wall_ms)
+{
+    const struct kl_consumer_group_target_assignment_metadata_key key = { group->id };
+    const struct kl_consumer_group_target_assignment_metadata_value value = { epoch, wall_ms };
+    return kl_group_write(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY, &key, &value);
+}
+
+void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_target_assignment_metadata_key *key = record->key;
+    const struct kl_consumer_group_target_assignment_metadata_value *value = record->value;
+    const struct kl_group *group = group_of(record, key->group_id);
+    if (group) {
+        group->consumer->assignment_epoch = value ? value->assignment_epoch : -1;
+        group->consumer->assigned_wall_ms = value ? value->assignment_timestamp : 0;
+    }
+}
+
+bool kl_consumer_write_target(struct kl_coordinator_context *context,
+                              const struct kl_consumer_member *member, struct kl_slots target)
+{
+    const struct kl_consumer_group_target_assignment_member_key key = { member->group->id,
+                                                                        member->id };
+    struct kl_consumer_group_target_assignment_member_value value = { 0 };
+    for (struct kl_slot_run run; kl_slots_next_run(&target, &context->scratch, &run);) {
+        *kl_consumer_group_target_assignment_member_value_topic_push(&context->scratch,
+                                                                     &value.topic_partitions) =
+            (struct kl_consumer_group_target_assignment_member_value_topic){ run.topic_id,
+                                                                             run.partitions };
+    }
+    return kl_group_write(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &key, &value);
+}
+
+void kl_consumer_replay_target(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_target_assignment_member_key *key = record->key;
+    const struct kl_consumer_group_target_assignment_member_value *value = record->value;
+    struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
+    struct kl_slots target = { 0 };
+    if (value) {
+        KL_EACH(topic, value->topic_partitions) {
+            kl_slots_add_topic(record->arena, &target, topic->topic_id, topic->partitions, 0);
+        }
+        kl_slots_sort(&target);
+    }
+    if (member) {
+        kl_consumer_set_target(member, target);
+    }
+}
+
+static stored_runs store_slots(struct kl_arena *arena, struct kl_slots rest)
+{
+    stored_runs runs = { 0 };
+    for (struct kl_slot_run run; kl_slots_next_run(&rest, arena, &run);) {
+        *kl_consumer_group_current_member_assignment_value_topic_push(arena, &runs) =
+            (stored_run){ run.topic_id, run.partitions, run.epochs };
+    }
+    return runs;
+}
+
+/* Kafka has stored each partition's epoch only since KIP-1251. */
+static struct kl_slots read_slots(struct kl_arena *arena, stored_runs runs, int32_t member_epoch)
+{
+    struct kl_slots slots = { 0 };
+    KL_EACH(run, runs) {
+        const bool has_epochs = run->assignment_epochs.count == run->partitions.count;
+        for (size_t i = 0; i < run->partitions.count; i++) {
+            kl_slots_add(
+                arena, &slots,
+                (struct kl_slot){
+                    .topic_id = run->topic_id,
+                    .partition = run->partitions.items[i],
+                    .epoch = has_epochs ? run->assignment_epochs.items[i] : KL_MAX(member_epoch, 0),
+                });
+        }
+    }
+    kl_slots_sort(&slots);
+    return slots;
+}
+
+bool kl_consumer_write_progress(struct kl_coordinator_context *context,
+                                const struct kl_consumer_member *member,
+                                const struct kl_consumer_progress *progress)
+{
+    const struct kl_consumer_group_current_member_assignment_key key = { member->group->id,
+                                                                         member->id };
+    const struct kl_consumer_group_current_member_assignment_value value = {
+        .member_epoch = progress->epoch,
+        .previous_member_epoch = progress->previous_epoch,
+        .state = (int8_t)progress->state,
+        .assigned_partitions = store_slots(&context->scratch, progress->assigned),
+        .partitions_pending_revocation = store_slots(&context->scratch, progress->revoking),
+    };
+    return kl_group_write(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &key, &value);
+}
+
+void kl_consumer_replay_progress(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_current_member_assignment_key *key = record->key;
+    const struct kl_consumer_group_current_member_assignment_value *value = record->value;
+    struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
+    struct kl_consumer_progress progress = { KL_EPOCH_LEFT, KL_EPOCH_LEFT };
+    if (value) {
+        /* A state that we do not know is safest taken for the one that releases nothing. */
+        const bool is_known = value->state >= 0 && value->state <= KL_PROGRESS_WAITING;
+        progress = (struct kl_consumer_progress){
+            .epoch = value->member_epoch,
+            .previous_epoch = value->previous_member_epoch,
+            .state = is_known ? (enum kl_progress_state)value->state : KL_PROGRESS_REVOKING,
+            .assigned = read_slots(record->arena, value->assigned_partitions, value->member_epoch),
+            .revoking = read_slots(record->arena, value->partitions_pending_revocation,
+                                   value->member_epoch),
+        };
+    }
+    if (member) {
+        kl_consumer_set_progress(member, &progress);
+    }
+}
+
+bool kl_consumer_write_matches(struct kl_coordinator_context *context, const struct kl_group *group,
+                               const struct kl_pattern_matches *matches)
+{
+    const struct kl_consumer_group_regular_expression_key key = { group->id, matches->pattern };
+    const struct kl_consumer_group_regular_expression_value value = {
+        .topics = matches->topics,
+        .version = matches->image_offset,
+        .timestamp = context->wall_ms,
+    };
+    return kl_group_write(context, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key, &value);
+}
+
+void kl_consumer_replay_pattern(const struct kl_group_record *record)
+{
+    const struct kl_consumer_group_regular_expression_key *key = record->key;
+    const struct kl_consumer_group_regular_expression_value *value = record->value;
+    struct kl_group *group = group_of(record, key->group_id);
+    if (value) {
+        const struct kl_str_array topics = kl_names_sorted(record->arena, value->topics);
+        struct kl_consumer_pattern *pattern =
+            kl_consumer_set_matches(group, key->regular_expression, &topics);
+        pattern->image_offset = value->version;
+        pattern->matched_wall_ms = value->timestamp;
+    } else if (group) {
+        kl_consumer_set_matches(group, key->regular_expression, NULL);
+    }
+}
+
+bool kl_consumer_write_removal(struct kl_coordinator_context *context,
+                               struct kl_consumer_member *member)
+{
+    const struct kl_str group_id = member->group->id;
+    const struct kl_consumer_group_current_member_assignment_key progress = { group_id,
+                                                                              member->id };
+    const struct kl_consumer_group_target_assignment_member_key target = { group_id, member->id };
+    const struct kl_consumer_group_member_metadata_key profile = { group_id, member->id };
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &progress);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &target);
+    return kl_group_write_tombstone(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &profile);
+}
+
+void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,
+                                       const struct kl_group *group, struct kl_str text)
+{
+    const struct kl_consumer_pattern *pattern = kl_consumer_find_pattern(group, text);
+    if (pattern && pattern->member_count == 0) {
+        const struct kl_consumer_group_regular_expression_key key = { group->id, text };
+        kl_group_write_tombstone(context, KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY, &key);
+    }
+}
+
+void kl_consumer_write_tombstones(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    KL_MAP_EACH(struct kl_consumer_member, member, &group->consumer->members) {
+        kl_consumer_write_removal(context, member);
+    }
+    KL_MAP_EACH(struct kl_consumer_pattern, pattern, &group->consumer->patterns) {
+        kl_consumer_write_pattern_removal(context, group, pattern->text);
+    }
+    const struct kl_consumer_group_target_assignment_metadata_key assignment = { group->id };
+    const struct kl_consumer_group_partition_metadata_key topics = { group->id };
+    const struct kl_consumer_group_metadata_key epoch = { group->id };
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY,
+                             &assignment);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_PARTITION_METADATA_KEY, &topics);
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_METADATA_KEY, &epoch);
+}

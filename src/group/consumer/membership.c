@@ -1,0 +1,286 @@
+#include "consumer/membership.h"
+
+#include "consumer/consumer_records.h"
+#include "consumer/migration.h"
+#include "consumer/reconciliation.h"
+#include "consumer/target_assignment.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/image.h"
+
+int32_t kl_consumer_setting(const struct kl_coordinator_context *context,
+                            const struct kl_group *group, enum kl_group_setting setting)
+{
+    const struct kl_config_image *own = kl_image_config(context->image, KL_GROUP_CONFIG, group->id);
+    return kl_group_config_value(
+        context->config, setting,
+        kl_config_image_get(own, kl_str_from(kl_group_setting_name(setting))));
+}
+
+enum kl_wire_error kl_consumer_check_room(const struct kl_coordinator_context *context,
+                                          const struct kl_group *group,
+                                          const struct kl_consumer_member *member, size_t id_bytes,
+                                          const struct kl_consumer_profile *profile,
+                                          const char **message)
+{
+    const size_t size = kl_consumer_profile_size(profile);
+    const size_t old_size = member ? kl_consumer_profile_size(&member->profile) : 0;
+    if (id_bytes + size > context->max_record_bytes) {
+        *message = "The subscription is too large for max.message.bytes of the offsets topic.";
+        return KL_WIRE_INVALID_REQUEST;
+    }
+    const size_t count = group && group->consumer ? group->consumer->members.count : 0;
+    if (!member &&
+        count >= (size_t)kl_config_int(context->config, KL_SET_GROUP_CONSUMER_MAX_SIZE)) {
+        *message = "The group has as many members as group.consumer.max.size allows.";
+        return KL_WIRE_GROUP_MAX_SIZE_REACHED;
+    }
+    if (size > old_size &&
+        !kl_group_may_grow(context, member ? KL_CLAIM_GROWTH : KL_CLAIM_NEW, size - old_size)) {
+        *message = "The broker's groups hold all of klamm.group.max.memory.bytes.";
+        return KL_WIRE_GROUP_MAX_SIZE_REACHED;
+    }
+    return KL_WIRE_NONE;
+}
+
+static void expel(struct kl_coordinator_context *context, struct kl_consumer_member *member,
+                  const char *cause)
+{
+    struct kl_group *group = member->group;
+    kl_consumer_evict(context, member, cause);
+    kl_consumer_after_removals(context, group);
+}
+
+static void on_session_end(struct kl_coordinator_timer *alarm,
+                           struct kl_coordinator_context *context)
+{
+    expel(context, KL_CONTAINER_OF(alarm, struct kl_consumer_member, session),
+          "let its session expire");
+}
+
+static void on_deadline(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
+{
+    expel(context, KL_CONTAINER_OF(alarm, struct kl_consumer_member, deadline),
+          "overran its rebalance timeout");
+}
+
+void kl_consumer_renew(struct kl_coordinator_context *context, struct kl_consumer_member *member)
+{
+    const int32_t timeout_ms =
+        kl_consumer_is_classic(&member->profile)
+            ? member->profile.session_timeout_ms
+            : kl_consumer_setting(context, member->group, KL_GROUP_SESSION_TIMEOUT_MS);
+    member->session.ring = on_session_end;
+    kl_coordinator_timer_set(member->group->shard->alarms, &member->session,
+                             context->now_ms + timeout_ms);
+}
+
+void kl_consumer_start_deadline(struct kl_coordinator_context *context,
+                                struct kl_consumer_member *member)
+{
+    if (!kl_coordinator_timer_is_set(&member->deadline)) {
+        member->deadline.ring = on_deadline;
+        kl_coordinator_timer_set(member->group->shard->alarms, &member->deadline,
+                                 context->now_ms + member->profile.rebalance_timeout_ms);
+    }
+}
+
+void kl_consumer_stop_deadline(struct kl_consumer_member *member)
+{
+    kl_coordinator_timer_cancel(member->group->shard->alarms, &member->deadline);
+}
+
+/* Starts the deadline afresh for a member that has partitions to give up. A classic member's runs
+ * from when it is told to rejoin. */
+static void time_revocation(struct kl_coordinator_context *context,
+                            struct kl_consumer_member *member)
+{
+    kl_consumer_stop_deadline(member);
+    if (member->progress.revoking.count > 0 && !kl_consumer_is_classic(&member->profile)) {
+        kl_consumer_start_deadline(context, member);
+    }
+}
+
+void kl_consumer_activate(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    if (!group->consumer) {
+        return;
+    }
+    KL_MAP_EACH(struct kl_consumer_member, member, &group->consumer->members) {
+        kl_consumer_renew(context, member);
+        time_revocation(context, member);
+    }
+}
+
+void kl_consumer_evict(struct kl_coordinator_context *context, struct kl_consumer_member *member,
+                       const char *cause)
+{
+    const struct kl_group *group = member->group;
+    const struct kl_str pattern = kl_arena_str(&context->scratch, member->profile.pattern);
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s: member %.*s %s", KL_STR_ARG(group->id),
+                   KL_STR_ARG(member->id), cause);
+    kl_consumer_write_removal(context, member);
+    kl_consumer_write_pattern_removal(context, group, pattern);
+}
+
+void kl_consumer_after_removals(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    if (kl_migration_should_downgrade(context, group)) {
+        kl_migrate_to_classic(context, group, true);
+        return;
+    }
+    kl_target_check_epoch(context, group, true);
+    if (kl_group_is_empty(group)) {
+        /* The offsets age from this record's time. */
+        kl_consumer_write_assignment_epoch(context, group, group->consumer->epoch,
+                                           context->wall_ms);
+    }
+}
+
+/* The successor starts in epoch 0, with everything that its predecessor had. */
+static bool succeed(struct kl_coordinator_context *context, struct kl_group *group,
+                    const struct kl_consumer_change *change)
+{
+    struct kl_consumer_member *old = change->predecessor;
+    const struct kl_slots target = kl_slots_copy(&context->scratch, old->target);
+    const struct kl_consumer_progress progress = {
+        .state = old->progress.state,
+        .assigned = kl_slots_copy(&context->scratch, old->progress.assigned),
+        .revoking = kl_slots_copy(&context->scratch, old->progress.revoking),
+    };
+    const struct kl_consumer_profile profile =
+        kl_consumer_profile_copy(&context->scratch, &change->profile);
+    if (!kl_consumer_write_removal(context, old) ||
+        !kl_consumer_write_profile(context, group, change->member_id, &profile)) {
+        return false;
+    }
+    struct kl_consumer_member *member = kl_consumer_find(group, change->member_id);
+    kl_consumer_renew(context, member);
+    return kl_consumer_write_target(context, member, target) &&
+           kl_consumer_write_progress(context, member, &progress);
+}
+
+/* Returns whether the topics changed. */
+static bool store_matches(struct kl_coordinator_context *context,
+                          const struct kl_consumer_member *member,
+                          const struct kl_pattern_matches *matches)
+{
+    struct kl_consumer_pattern *pattern =
+        kl_consumer_find_pattern(member->group, member->profile.pattern);
+    if (!pattern || !matches || !kl_str_equal(matches->pattern, pattern->text) ||
+        (pattern->is_resolved && matches->image_offset < pattern->image_offset)) {
+        return false;
+    }
+    pattern->image_offset = matches->image_offset;
+    pattern->matched_wall_ms = context->wall_ms;
+    const bool has_changed = !kl_names_equal(pattern->topics, matches->topics);
+    return !matches->fault && (has_changed || !pattern->is_resolved) &&
+           kl_consumer_write_matches(context, member->group, matches) && has_changed;
+}
+
+struct kl_consumer_member *kl_consumer_apply(struct kl_coordinator_context *context,
+                                             struct kl_group *group,
+                                             const struct kl_consumer_change *change)
+{
+    static const struct kl_consumer_profile nobody;
+    const struct kl_consumer_member *before =
+        change->predecessor ? change->predecessor : kl_consumer_find(group, change->member_id);
+    const struct kl_consumer_profile *old = before ? &before->profile : &nobody;
+    const struct kl_consumer_profile *new = &change->profile;
+    bool has_changed = !group->consumer;
+    if (change->predecessor || !before || !kl_consumer_profile_equal(old, new)) {
+        has_changed = has_changed || !kl_names_equal(old->topics, new->topics) ||
+                      !kl_str_equal(old->pattern, new->pattern) ||
+                      !kl_str_equal(old->assignor, new->assignor);
+        const struct kl_str old_pattern = kl_arena_str(&context->scratch, old->pattern);
+        if (change->predecessor
+                ? !succeed(context, group, change)
+                : !kl_consumer_write_profile(context, group, change->member_id, new)) {
+            return NULL;
+        }
+        kl_consumer_write_pattern_removal(context, group, old_pattern);
+    }
+    struct kl_consumer_member *member = kl_consumer_find(group, change->member_id);
+    kl_consumer_renew(context, member);
+    has_changed = store_matches(context, member, change->matches) || has_changed;
+    kl_target_check_epoch(context, group, has_changed);
+    return member;
+}
+
+bool kl_consumer_advance(struct kl_coordinator_context *context, struct kl_consumer_member *member,
+                         const struct kl_slots *owned, int64_t interval_ms)
+{
+    if (!kl_target_update(context, member->group, interval_ms)) {
+        return false;
+    }
+    /* While the assignor has yet to run, the member may have unsubscribed from something. */
+    const bool has_arrived = member->progress.state == KL_PROGRESS_STABLE &&
+                             member->progress.epoch == member->group->consumer->epoch;
+    struct kl_consumer_progress next;
+    if (has_arrived || !kl_reconcile(context, member, owned, &next)) {
+        return true;
+    }
+    if (!kl_consumer_write_progress(context, member, &next)) {
+        return false;
+    }
+    time_revocation(context, member);
+    return true;
+}
+
+static enum kl_wire_error stale_epoch_error(const struct kl_consumer_member *member)
+{
+    return kl_consumer_is_classic(&member->profile) ? KL_WIRE_ILLEGAL_GENERATION
+                                                    : KL_WIRE_STALE_MEMBER_EPOCH;
+}
+
+/* A commit that crossed a change of epoch is good for partitions that the member has had without
+ * a break since the epoch that it names (KIP-1251). */
+static bool has_held_since(const struct kl_consumer_member *member, int32_t epoch,
+                           struct kl_offset_changes changes)
+{
+    KL_EACH(change, changes) {
+        const struct kl_slot probe = { change->topic_id, change->partition, 0 };
+        const struct kl_slot *slot = kl_slots_find(member->progress.assigned, &probe);
+        slot = slot ? slot : kl_slots_find(member->progress.revoking, &probe);
+        if (!slot || slot->epoch > epoch) {
+            return false;
+        }
+    }
+    return epoch < member->progress.epoch;
+}
+
+enum kl_wire_error kl_consumer_admit_commit(const struct kl_group *group,
+                                            const struct kl_commit_call *call)
+{
+    const bool is_transactional = call->producer.id >= 0;
+    const bool is_anonymous = call->member_id.size == 0 && !call->instance_id.data;
+    if (call->generation < 0 && (kl_group_is_empty(group) || (is_transactional && is_anonymous))) {
+        return KL_WIRE_NONE;
+    }
+    const struct kl_consumer_member *member = kl_consumer_find(group, call->member_id);
+    if (!member) {
+        return KL_WIRE_UNKNOWN_MEMBER_ID;
+    }
+    if (!is_transactional && call->version < 9 && !kl_consumer_is_classic(&member->profile)) {
+        return KL_WIRE_UNSUPPORTED_VERSION;
+    }
+    if (call->generation == member->progress.epoch ||
+        has_held_since(member, call->generation, call->changes)) {
+        return KL_WIRE_NONE;
+    }
+    return is_transactional && call->version < 6 ? KL_WIRE_ILLEGAL_GENERATION
+                                                 : stale_epoch_error(member);
+}
+
+enum kl_wire_error kl_consumer_admit_fetch(const struct kl_group *group,
+                                           const struct kl_offset_fetch_call *call)
+{
+    if (!call->member_id.data && call->member_epoch < 0) {
+        return KL_WIRE_NONE;
+    }
+    const struct kl_consumer_member *member = kl_consumer_find(group, call->member_id);
+    if (!member) {
+        return KL_WIRE_UNKNOWN_MEMBER_ID;
+    }
+    return call->member_epoch == member->progress.epoch ? KL_WIRE_NONE : stale_epoch_error(member);
+}

@@ -1,0 +1,190 @@
+#include "consumer/migration.h"
+
+#include "classic/rebalance.h"
+#include "consumer/classic_codec.h"
+#include "consumer/consumer_records.h"
+#include "consumer/membership.h"
+#include "consumer/target_assignment.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "subscriptions.h"
+
+/* A member on its way, with copies of all that the tombstones will free. */
+struct migrant {
+    struct kl_str id;
+    struct kl_consumer_profile profile;
+    struct kl_slots assigned;   /* On the way up. */
+    struct kl_bytes assignment; /* On the way down. */
+};
+
+static bool is_allowed(const struct kl_coordinator_context *context, const char *direction)
+{
+    const struct kl_str policy =
+        kl_str_from(kl_config_text(context->config, KL_SET_GROUP_CONSUMER_MIGRATION_POLICY));
+    return kl_str_is_nocase(policy, "bidirectional") || kl_str_is_nocase(policy, direction);
+}
+
+static const char *pack_classic(struct kl_coordinator_context *context,
+                                const struct kl_classic_member *member, int32_t epoch,
+                                struct migrant *migrant)
+{
+    struct kl_consumer_profile profile = {
+        .instance_id = member->instance_id,
+        .client = { .id = member->client_id, .host = member->client_host },
+        .rebalance_timeout_ms = member->rebalance_timeout_ms,
+        .protocols = member->protocols,
+        .session_timeout_ms = member->session_timeout_ms,
+    };
+    struct kl_slots owned;
+    if (!kl_embedded_read_subscription(context, member->protocols.items[0].metadata, &profile,
+                                       &owned)) {
+        return "The classic group cannot be upgraded: a member's subscription is malformed.";
+    }
+    if (!kl_embedded_read_assignment(context, member->assignment, epoch, &migrant->assigned)) {
+        return "The classic group cannot be upgraded: its assignments are malformed, or hold a "
+               "custom assignor's data.";
+    }
+    const size_t size = KL_MAX(kl_consumer_profile_size(&profile),
+                               migrant->assigned.count * sizeof(struct kl_slot));
+    if (member->group->id.size + member->id.size + size + 64 > context->max_record_bytes) {
+        return "The classic group cannot be upgraded: a member is too large to store.";
+    }
+    migrant->id = kl_arena_str(&context->scratch, member->id);
+    migrant->profile = kl_consumer_profile_copy(&context->scratch, &profile);
+    return NULL;
+}
+
+static const char *check_upgrade(const struct kl_coordinator_context *context,
+                                 const struct kl_classic *classic)
+{
+    if (!is_allowed(context, "upgrade")) {
+        return "The group is a classic one, and group.consumer.migration.policy forbids upgrades.";
+    }
+    if (!kl_str_equal(classic->protocol_type, KL_CONSUMER_PROTOCOL_TYPE)) {
+        return "The classic group cannot be upgraded: its members are not consumers.";
+    }
+    if (classic->members.count >=
+        (size_t)kl_config_int(context->config, KL_SET_GROUP_CONSUMER_MAX_SIZE)) {
+        return "The classic group cannot be upgraded: it would exceed group.consumer.max.size.";
+    }
+    return NULL;
+}
+
+static void settle_consumer(struct kl_coordinator_context *context, struct kl_group *group,
+                            int32_t epoch, const struct migrant *migrant)
+{
+    if (!kl_consumer_write_profile(context, group, migrant->id, &migrant->profile)) {
+        return;
+    }
+    struct kl_consumer_member *member = kl_consumer_find(group, migrant->id);
+    const struct kl_consumer_progress progress = {
+        .epoch = epoch,
+        .previous_epoch = epoch,
+        .state = KL_PROGRESS_STABLE,
+        .assigned = migrant->assigned,
+    };
+    kl_consumer_write_target(context, member, migrant->assigned);
+    kl_consumer_write_progress(context, member, &progress);
+    kl_consumer_renew(context, member);
+}
+
+const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    const struct kl_classic *classic = &group->classic;
+    const size_t count = classic->members.count;
+    const int32_t epoch = KL_MAX(classic->generation, 1);
+    const bool is_stable = classic->state == KL_GROUP_STABLE;
+    struct migrant *migrants = KL_ARENA_ARRAY(&context->scratch, struct migrant, count);
+    const char *obstacle = count > 0 ? check_upgrade(context, classic) : NULL;
+    struct migrant *next = migrants;
+    KL_CLASSIC_EACH(member, classic) {
+        obstacle = obstacle ? obstacle : pack_classic(context, member, epoch, next++);
+    }
+    if (obstacle) {
+        return obstacle;
+    }
+
+    KL_CLASSIC_EACH(member, classic) {
+        kl_rebalance_dismiss(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
+    }
+    group->is_converting = true;
+    kl_classic_write_tombstone(context, group);
+    group->is_converting = false;
+    for (size_t i = 0; i < count; i++) {
+        settle_consumer(context, group, epoch, &migrants[i]);
+    }
+    if (group->consumer) {
+        KL_LOG_LIMITED(GROUP, INFO, "group %.*s moves to the consumer protocol, with %zu members",
+                       KL_STR_ARG(group->id), count);
+        kl_consumer_write_epoch(context, group, epoch,
+                                kl_target_hash_topics(context, group->consumer));
+        kl_consumer_write_assignment_epoch(context, group, epoch, 0);
+        /* The reason for a rebalance that was under way still stands. */
+        kl_target_check_epoch(context, group, !is_stable);
+    }
+    return NULL;
+}
+
+bool kl_migration_should_downgrade(const struct kl_coordinator_context *context,
+                                   const struct kl_group *group)
+{
+    const size_t count = group->consumer->members.count;
+    return count > 0 && group->consumer->classic_count == count &&
+           is_allowed(context, "downgrade") &&
+           count <= (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
+}
+
+static void settle_classic(struct kl_coordinator_context *context, struct kl_group *group,
+                           const struct migrant *migrant)
+{
+    const struct kl_classic_profile profile = {
+        .client = migrant->profile.client,
+        .rebalance_timeout_ms = migrant->profile.rebalance_timeout_ms,
+        .session_timeout_ms = migrant->profile.session_timeout_ms,
+        .protocols = migrant->profile.protocols,
+    };
+    if (kl_classic_find_static(group, migrant->profile.instance_id)) {
+        return;
+    }
+    struct kl_classic_member *member =
+        kl_classic_add(group, migrant->id, migrant->profile.instance_id);
+    member->assignment = kl_bytes_dup(migrant->assignment);
+    kl_classic_update(member, &profile);
+    kl_rebalance_renew(context, member);
+}
+
+void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_group *group,
+                           bool needs_rebalance)
+{
+    struct kl_arena *scratch = &context->scratch;
+    const int32_t generation = group->consumer->epoch;
+    const bool is_stable = kl_consumer_state(group->consumer) == KL_GROUP_STABLE;
+    const struct kl_consumer_roster roster = kl_consumer_roster(group->consumer, scratch);
+    struct migrant *migrants = KL_ARENA_ARRAY(scratch, struct migrant, roster.count);
+    for (size_t i = 0; i < roster.count; i++) {
+        migrants[i] = (struct migrant){
+            .id = kl_arena_str(scratch, roster.items[i]->id),
+            .profile = kl_consumer_profile_copy(scratch, &roster.items[i]->profile),
+            .assignment = kl_embedded_write_assignment(context, scratch, roster.items[i]),
+        };
+    }
+    group->is_converting = true;
+    kl_consumer_write_tombstones(context, group);
+    group->is_converting = false;
+    if (roster.count == 0 || group->consumer) {
+        return;
+    }
+
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s moves to the classic protocol, with %zu members",
+                   KL_STR_ARG(group->id), roster.count);
+    for (size_t i = 0; i < roster.count; i++) {
+        settle_classic(context, group, &migrants[i]);
+    }
+    group->classic.generation = generation;
+    group->classic.state = KL_GROUP_COMPLETING_REBALANCE;
+    kl_classic_set_protocol(group, KL_CONSUMER_PROTOCOL_TYPE, kl_classic_elect_protocol(group));
+    const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    if (!kl_classic_write(context, group, &value) || needs_rebalance || !is_stable) {
+        kl_rebalance_start(context, group, migrants[0].id, "is back in a classic group");
+    }
+}

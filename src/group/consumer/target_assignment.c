@@ -1,0 +1,219 @@
+#include "consumer/target_assignment.h"
+
+#include "consumer/consumer_records.h"
+#include "klamm/base/endian.h"
+#include "klamm/base/logging.h"
+#include "klamm/base/random.h"
+#include "klamm/group/assignors.h"
+#include "klamm/metadata/image.h"
+#include "klamm/metrics/metrics.h"
+
+KL_METRIC(assignments, "klamm_group_consumer_assignments_total", KL_COUNTER,
+          .help = "Target assignments computed for consumer groups.");
+
+/* Stored, so it must not depend on this process. It is not Kafka's: a group that moves between
+ * the two gets one more epoch, in which the assignor has no reason to move anything. */
+static uint64_t mix(uint64_t hash, int64_t value)
+{
+    struct kl_rng rng = { hash ^ (uint64_t)value };
+    return kl_rng_next(&rng);
+}
+
+int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
+                              const struct kl_consumer_group *consumer)
+{
+    uint64_t sum = 0;
+    KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
+        const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
+        if (topic) {
+            const uint64_t id =
+                mix(mix(0, kl_load_i64(topic->id.bytes)), kl_load_i64(topic->id.bytes + 8));
+            sum += mix(id, (int64_t)topic->partitions.count);
+        }
+    }
+    return (int64_t)sum;
+}
+
+bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
+                                   struct kl_group *group)
+{
+    struct kl_consumer_group *consumer = group->consumer;
+    if (consumer->hashed_offset != group->shard->topics_offset &&
+        kl_target_hash_topics(context, consumer) != consumer->metadata_hash) {
+        return true;
+    }
+    consumer->hashed_offset = group->shard->topics_offset;
+    return false;
+}
+
+void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_group *group,
+                           bool has_changed)
+{
+    const struct kl_consumer_group *consumer = group->consumer;
+    if (has_changed || consumer->epoch <= 0 || kl_target_have_topics_changed(context, group)) {
+        const bool is_in_range = consumer->epoch > 0 && consumer->epoch < INT32_MAX;
+        kl_consumer_write_epoch(context, group, is_in_range ? consumer->epoch + 1 : 1,
+                                kl_target_hash_topics(context, consumer));
+    }
+}
+
+/* The assignor's view of a group, in the turn's scratch but for the two maps. */
+struct plan {
+    struct kl_consumer_roster roster;
+    struct kl_assignment_problem problem;
+    const struct kl_topic_image **images; /* One for each of the problem's topics. */
+    struct kl_map by_name;
+    struct kl_map by_id;
+};
+
+static int compare_ids(const void *a, const void *b)
+{
+    const struct kl_topic_image *left = *(const struct kl_topic_image *const *)a;
+    const struct kl_topic_image *right = *(const struct kl_topic_image *const *)b;
+    return memcmp(left->id.bytes, right->id.bytes, sizeof(left->id.bytes));
+}
+
+/* In the order of slots, so that the targets come out sorted. */
+static void list_topics(struct kl_coordinator_context *context,
+                        const struct kl_consumer_group *consumer, struct plan *plan)
+{
+    struct kl_arena *scratch = &context->scratch;
+    size_t count = 0;
+    plan->images =
+        KL_ARENA_ARRAY(scratch, const struct kl_topic_image *, consumer->topics.entries.count);
+    KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
+        const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
+        if (topic) {
+            plan->images[count++] = topic;
+        }
+    }
+    qsort(plan->images, count, sizeof(*plan->images), compare_ids);
+    plan->problem.items = KL_ARENA_ARRAY(scratch, struct kl_assigned_topic, count);
+    plan->problem.count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct kl_assigned_topic *topic = &plan->problem.items[i];
+        topic->partition_count = plan->images[i]->partitions.count;
+        topic->owners = KL_ARENA_ARRAY(scratch, uint32_t, topic->partition_count);
+        for (size_t partition = 0; partition < topic->partition_count; partition++) {
+            topic->owners[partition] = KL_NO_OWNER;
+        }
+        kl_map_put(&plan->by_name, kl_str_bytes(plan->images[i]->name), topic);
+        kl_map_put(&plan->by_id, KL_BYTES_OF(plan->images[i]->id), topic);
+    }
+}
+
+static void subscribe(const struct plan *plan, uint32_t number, struct kl_str_array names)
+{
+    KL_EACH(name, names) {
+        struct kl_assigned_topic *topic = kl_map_get(&plan->by_name, kl_str_bytes(*name));
+        if (topic && (topic->subscribers.count == 0 ||
+                      topic->subscribers.items[topic->subscribers.count - 1] != number)) {
+            KL_VEC_PUSH(&topic->subscribers, number);
+        }
+    }
+}
+
+static void list_members(struct plan *plan)
+{
+    plan->problem.member_count = plan->roster.count;
+    for (uint32_t number = 0; number < plan->roster.count; number++) {
+        const struct kl_consumer_member *member = plan->roster.items[number];
+        subscribe(plan, number, member->profile.topics);
+        subscribe(plan, number, kl_consumer_matched_topics(member));
+        KL_EACH(slot, member->target) {
+            const struct kl_assigned_topic *topic =
+                kl_map_get(&plan->by_id, KL_BYTES_OF(slot->topic_id));
+            if (topic && slot->partition >= 0 && (size_t)slot->partition < topic->partition_count) {
+                topic->owners[slot->partition] = number;
+            }
+        }
+    }
+}
+
+/* A pattern's matches can be left in the log without any member that subscribes to it. */
+static void drop_unwanted_topics(struct plan *plan)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < plan->problem.count; i++) {
+        if (plan->problem.items[i].subscribers.count > 0) {
+            plan->images[kept] = plan->images[i];
+            plan->problem.items[kept++] = plan->problem.items[i];
+        }
+    }
+    plan->problem.count = kept;
+}
+
+static bool write_targets(struct kl_coordinator_context *context, const struct plan *plan)
+{
+    struct kl_slots *targets =
+        KL_ARENA_ARRAY(&context->scratch, struct kl_slots, plan->roster.count);
+    for (size_t i = 0; i < plan->problem.count; i++) {
+        const struct kl_assigned_topic *topic = &plan->problem.items[i];
+        for (size_t partition = 0; partition < topic->partition_count; partition++) {
+            kl_slots_add(&context->scratch, &targets[topic->owners[partition]],
+                         (struct kl_slot){ plan->images[i]->id, (int32_t)partition, 0 });
+        }
+    }
+    for (size_t i = 0; i < plan->roster.count; i++) {
+        const struct kl_consumer_member *member = plan->roster.items[i];
+        if (!kl_slots_equal(member->target, targets[i]) &&
+            !kl_consumer_write_target(context, member, targets[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* One small request can subscribe to any number of partitions. */
+static bool has_memory(const struct kl_coordinator_context *context, const struct plan *plan)
+{
+    int64_t added = 0;
+    KL_EACH(topic, plan->problem) {
+        added += (int64_t)topic->partition_count;
+    }
+    KL_EACH(member, plan->roster) {
+        added -= (int64_t)(*member)->target.count;
+    }
+    return added <= 0 ||
+           kl_group_may_grow(context, KL_CLAIM_GROWTH,
+                             (size_t)added * (sizeof(struct kl_slot) + KL_OWNED_SLOT_BYTES));
+}
+
+static bool assign(struct kl_coordinator_context *context, const struct kl_consumer_group *consumer)
+{
+    struct plan plan = { .roster = kl_consumer_roster(consumer, &context->scratch) };
+    list_topics(context, consumer, &plan);
+    list_members(&plan);
+    kl_map_fini(&plan.by_name);
+    kl_map_fini(&plan.by_id);
+    drop_unwanted_topics(&plan);
+    if (kl_str_is_nocase(kl_consumer_elect_assignor(consumer, context->config), "range")) {
+        kl_assign_range(&plan.problem);
+    } else {
+        kl_assign_uniform(&plan.problem);
+    }
+    const bool is_written = has_memory(context, &plan) && write_targets(context, &plan);
+    KL_EACH(topic, plan.problem) {
+        KL_VEC_FINI(&topic->subscribers);
+    }
+    return is_written;
+}
+
+bool kl_target_update(struct kl_coordinator_context *context, struct kl_group *group,
+                      int64_t interval_ms)
+{
+    const struct kl_consumer_group *consumer = group->consumer;
+    const bool is_too_soon = consumer->assignment_epoch > 0 && consumer->members.count > 1 &&
+                             consumer->assigned_wall_ms <= context->wall_ms &&
+                             consumer->assigned_wall_ms > context->wall_ms - interval_ms;
+    if (consumer->assignment_epoch == consumer->epoch || is_too_soon) {
+        return true;
+    }
+    if (!assign(context, consumer)) {
+        return false;
+    }
+    kl_metric_add(&assignments, 1);
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s has a target for epoch %d, with %zu members",
+                   KL_STR_ARG(group->id), consumer->epoch, consumer->members.count);
+    return kl_consumer_write_assignment_epoch(context, group, consumer->epoch, context->wall_ms);
+}

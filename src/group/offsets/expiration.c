@@ -1,0 +1,128 @@
+#include "offsets/expiration.h"
+
+#include "consumer/consumer_group.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/image.h"
+#include "klamm/metrics/metrics.h"
+#include "offsets/offsets.h"
+#include "subscriptions.h"
+
+KL_METRIC(expired_offsets, "klamm_group_offsets_expired_total", KL_COUNTER,
+          .help = "Committed offsets removed for their age.");
+
+struct retention {
+    struct kl_subscriptions subscriptions;
+    int64_t now_ms;
+    int64_t retention_ms;
+    int64_t unused_since_ms; /* -1 where each offset ages from its own commit. */
+};
+
+static bool has_expired(void *arg, const struct kl_partition_offsets *partition)
+{
+    const struct retention *retention = arg;
+    if (kl_offsets_are_pending(partition) ||
+        kl_subscriptions_have(&retention->subscriptions, partition->topic->name)) {
+        return false;
+    }
+    const struct kl_offset_commit_value *value = &partition->committed.value;
+    if (value->expire_timestamp != -1) {
+        return retention->now_ms >= value->expire_timestamp;
+    }
+    /* Kafka ignores the commit's own time in an empty group, and so drops an offset that was just
+     * reset in one that has long been idle. */
+    const int64_t since_ms = KL_MAX(retention->unused_since_ms, value->commit_timestamp);
+    return retention->now_ms - retention->retention_ms >= since_ms;
+}
+
+/* Kafka ages a consumer group's offsets from their commits alone, so those of a quiet topic vanish
+ * if the members restart together. Its last assignment dates from when it emptied. */
+static int64_t unused_since_ms(const struct kl_group *group)
+{
+    if (!kl_group_is_empty(group)) {
+        return -1;
+    }
+    return group->consumer ? group->consumer->assigned_wall_ms : group->classic.state_since_ms;
+}
+
+static void expire_offsets(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    const enum kl_group_state state = group->classic.state;
+    if (state == KL_GROUP_PREPARING_REBALANCE || state == KL_GROUP_COMPLETING_REBALANCE) {
+        return;
+    }
+    struct retention retention = {
+        .now_ms = context->wall_ms,
+        .retention_ms = kl_config_long(context->config, KL_SET_OFFSETS_RETENTION_MINUTES) * 60000,
+        .unused_since_ms = unused_since_ms(group),
+    };
+    kl_subscriptions_init(&retention.subscriptions, group);
+    const size_t count = kl_offsets_erase_if(context, group, has_expired, &retention);
+    kl_subscriptions_fini(&retention.subscriptions);
+    if (count > 0) {
+        kl_metric_add(&expired_offsets, (int64_t)count);
+        KL_LOG_LIMITED(GROUP, INFO, "group %.*s: %zu offsets expired", KL_STR_ARG(group->id),
+                       count);
+    }
+}
+
+static void on_check_due(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
+{
+    struct kl_group *group = KL_CONTAINER_OF(alarm, struct kl_group, expiry);
+    kl_expiry_schedule(context, group);
+    if (group->topics.count > 0) {
+        expire_offsets(context, group);
+    }
+    if (group->topics.count == 0 && kl_group_is_empty(group) &&
+        group->classic.pending_ids.count == 0) {
+        kl_group_erase(context, group);
+    }
+}
+
+void kl_expiry_schedule(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    const int64_t interval_ms =
+        kl_config_long(context->config, KL_SET_OFFSETS_RETENTION_CHECK_INTERVAL_MS);
+    group->expiry.ring = on_check_due;
+    kl_coordinator_timer_set(group->shard->alarms, &group->expiry,
+                             kl_deadline_ms(context->now_ms, interval_ms));
+}
+
+struct deletion {
+    const struct kl_image *image;
+    const struct kl_image *old_image;
+    /* The verdict on the topic that was looked at last. */
+    const struct kl_topic_offsets *offsets;
+    const struct kl_topic_image *topic;
+    bool was_replaced;
+};
+
+static bool is_orphaned(void *arg, const struct kl_partition_offsets *partition)
+{
+    struct deletion *deletion = arg;
+    if (deletion->offsets != partition->topic) {
+        const struct kl_str name = partition->topic->name;
+        const struct kl_topic_image *old =
+            deletion->old_image ? kl_image_topic(deletion->old_image, name) : NULL;
+        deletion->offsets = partition->topic;
+        deletion->topic = kl_image_topic(deletion->image, name);
+        deletion->was_replaced =
+            old && deletion->topic && !kl_uuid_equal(old->id, deletion->topic->id);
+    }
+    if (!deletion->topic || deletion->was_replaced) {
+        return true;
+    }
+    const struct kl_uuid id = partition->committed.value.topic_id;
+    return !kl_uuid_is_zero(id) && !kl_uuid_equal(id, deletion->topic->id);
+}
+
+void kl_expiry_erase_deleted_topics(struct kl_coordinator_context *context,
+                                    const struct kl_image *old_image)
+{
+    const struct kl_group_shard *shard = context->state;
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        struct deletion deletion = { .image = context->image, .old_image = old_image };
+        kl_offsets_erase_if(context, group, is_orphaned, &deletion);
+    }
+}

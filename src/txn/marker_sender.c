@@ -1,0 +1,314 @@
+/* Sees a prepared transaction through:
+ *
+ *     describe it -> write its markers, in rounds until all are in -> complete it
+ *
+ * Describing answers only once the prepared state is committed. An id has at most one completion,
+ * on its shard's loop: a second could deliver a marker late, into the producer's next transaction.
+ * A completion gives up only on the shard's word that it is not the coordinator. Whichever shard
+ * serves the id next, even this one in a new epoch, reports it as prepared again. */
+#include "coordinator_internal.h"
+#include "klamm/base/backoff.h"
+#include "klamm/base/logging.h"
+#include "klamm/protocol/messages/write_txn_markers.h"
+
+#define FIRST_BACKOFF_MS 10
+#define MAX_BACKOFF_MS 200
+
+/* Marks a partition whose marker has yet to be confirmed. */
+#define UNWRITTEN KL_WIRE_OPERATION_NOT_ATTEMPTED
+
+struct completion {
+    struct kl_txn_lane *lane;
+    struct kl_txn_describe_call call;
+    struct kl_arena arena;
+    bool is_wanted_again; /* The id was reported prepared after it was described. */
+    size_t outstanding;   /* Writes and requests of this round. */
+    int64_t backoff_ms;
+    struct kl_timer timer;
+    void (*resume)(struct completion *completion);
+};
+
+/* The markers of one round for one other broker. */
+struct delivery {
+    struct completion *completion;
+    int32_t broker_id;
+    struct kl_arena arena;
+    struct kl_write_txn_markers_request request;
+    struct kl_write_txn_markers_request_marker marker;
+};
+
+static void describe(struct completion *completion);
+static void start_round(struct completion *completion);
+
+static void end(struct completion *completion)
+{
+    if (completion->is_wanted_again && !completion->lane->is_stopped) {
+        describe(completion);
+        return;
+    }
+    kl_map_remove(&completion->lane->completions, kl_str_bytes(completion->call.id));
+    kl_timer_stop(&completion->timer);
+    kl_arena_fini(&completion->arena);
+    kl_str_free(completion->call.id);
+    free(completion);
+}
+
+static void on_backoff_over(struct kl_timer *timer)
+{
+    struct completion *completion = KL_CONTAINER_OF(timer, struct completion, timer);
+    completion->resume(completion);
+}
+
+static void retry(struct completion *completion, void (*step)(struct completion *))
+{
+    if (completion->lane->is_stopped) {
+        end(completion);
+        return;
+    }
+    completion->resume = step;
+    kl_timer_start(&completion->timer,
+                   kl_backoff_next_ms(&completion->backoff_ms, FIRST_BACKOFF_MS, MAX_BACKOFF_MS));
+}
+
+static void submit(struct completion *completion,
+                   void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *),
+                   void (*done)(struct kl_coordinator_op *))
+{
+    completion->call.op = (struct kl_coordinator_op){
+        .run = run,
+        .done = done,
+        .arena = &completion->arena,
+        .may_write = run == kl_txn_complete,
+    };
+    kl_txn_coordinator_submit(completion->lane->txns, completion->call.id, &completion->call.op);
+}
+
+static void on_completed(struct kl_coordinator_op *op)
+{
+    struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
+    if (op->error == KL_WIRE_NONE) {
+        completion->backoff_ms = 0;
+        end(completion);
+    } else {
+        /* Whether it took effect is unknown, so the state must be looked at afresh. */
+        retry(completion, describe);
+    }
+}
+
+/* A higher producer epoch in the partition means that the transaction is over there. */
+static bool is_settled(enum kl_wire_error error)
+{
+    return error == KL_WIRE_NONE || error == KL_WIRE_INVALID_PRODUCER_EPOCH;
+}
+
+static void end_round(struct completion *completion)
+{
+    struct kl_txn_partitions *partitions = &completion->call.status.partitions;
+    size_t left = 0;
+    KL_EACH(partition, *partitions) {
+        if (!is_settled(partition->error)) {
+            partitions->items[left++] = *partition;
+        }
+    }
+    partitions->count = left;
+    if (left == 0) {
+        submit(completion, kl_txn_complete, on_completed);
+        return;
+    }
+    if (completion->backoff_ms == MAX_BACKOFF_MS) {
+        const struct kl_txn_partition *first = partitions->items;
+        KL_LOG_LIMITED(TXN, WARN, "the transaction of %s waits for its marker in %.*s-%d: %s",
+                       completion->call.id.data, KL_STR_ARG(first->topic), first->index,
+                       first->error == UNWRITTEN ? "no leader answers"
+                                                 : kl_wire_error_name(first->error));
+    }
+    /* The image can be behind the shard as well as ahead of it, so it only prompts a question. */
+    const struct kl_partition_image *home =
+        kl_txn_home(completion->lane->txns, completion->call.id);
+    const bool is_current = home && home->leader_epoch == completion->call.coordinator_epoch;
+    retry(completion, is_current ? start_round : describe);
+}
+
+static void on_part_done(void *arg)
+{
+    struct completion *completion = arg;
+    if (--completion->outstanding == 0) {
+        end_round(completion);
+    }
+}
+
+static void take_results(const struct kl_txn_partitions *partitions,
+                         const struct kl_write_txn_markers_response_marker *results)
+{
+    KL_EACH(topic, results->topics) {
+        KL_EACH(result, topic->partitions) {
+            const struct kl_txn_partition key = { topic->name, result->partition_index };
+            struct kl_txn_partition *partition = kl_txn_partition_find(*partitions, &key);
+            if (partition) {
+                partition->error = result->error_code;
+            }
+        }
+    }
+}
+
+static void on_delivered(void *arg, struct kl_reply *reply)
+{
+    struct delivery *delivery = arg;
+    struct completion *completion = delivery->completion;
+    const struct kl_write_txn_markers_response *response = reply ? reply->body : NULL;
+    if (reply && reply->outcome == KL_REPLY_OK && response->markers.count == 1) {
+        take_results(&completion->call.status.partitions, response->markers.items);
+    }
+    kl_arena_fini(&delivery->arena);
+    free(delivery);
+    on_part_done(completion);
+}
+
+static void deliver(struct delivery *delivery)
+{
+    const struct kl_client_request request = {
+        .api = &kl_write_txn_markers_schema,
+        .versions = { 1, 2 },
+        .body = &delivery->request,
+        .timeout_ms = KL_TXN_PEER_TIMEOUT_MS,
+        .on_reply = on_delivered,
+        .arg = delivery,
+    };
+    struct kl_client *client =
+        kl_txn_peer(delivery->completion->lane, delivery->broker_id, KL_CHANNEL_MARKERS);
+    delivery->completion->outstanding++;
+    if (client) {
+        kl_client_send(client, &request);
+    } else {
+        on_delivered(delivery, NULL);
+    }
+}
+
+static struct kl_marker_write marker_of(struct completion *completion)
+{
+    const struct kl_txn_status *status = &completion->call.status;
+    return (struct kl_marker_write){
+        .marker = { .producer_id = status->producer.id,
+                    .producer_epoch = status->producer.epoch,
+                    .coordinator_epoch = completion->call.coordinator_epoch,
+                    .is_commit = status->state == KL_TXN_PREPARE_COMMIT },
+        .version = (int8_t)status->version,
+        .on_done = on_part_done,
+        .arg = completion,
+    };
+}
+
+static struct delivery *new_delivery(struct completion *completion, int32_t broker_id)
+{
+    const struct kl_marker_write write = marker_of(completion);
+    struct delivery *delivery = KL_NEW(struct delivery);
+    *delivery = (struct delivery){
+        .completion = completion,
+        .broker_id = broker_id,
+        .request.markers = { .items = &delivery->marker, .count = 1 },
+        .marker = { .producer_id = write.marker.producer_id,
+                    .producer_epoch = write.marker.producer_epoch,
+                    .transaction_result = write.marker.is_commit,
+                    .coordinator_epoch = write.marker.coordinator_epoch,
+                    .transaction_version = write.version },
+    };
+    return delivery;
+}
+
+static void address(struct completion *completion, struct kl_map *deliveries, int32_t broker_id,
+                    const struct kl_txn_partition *partition)
+{
+    struct delivery *delivery = kl_map_get(deliveries, KL_BYTES_OF(broker_id));
+    if (!delivery) {
+        delivery = new_delivery(completion, broker_id);
+        kl_map_put(deliveries, KL_BYTES_OF(delivery->broker_id), delivery);
+    }
+    struct kl_write_txn_markers_request_topic_array *topics = &delivery->marker.topics;
+    if (topics->count == 0 ||
+        !kl_str_equal(topics->items[topics->count - 1].name, partition->topic)) {
+        kl_write_txn_markers_request_topic_push(&delivery->arena, topics)->name = partition->topic;
+    }
+    *kl_i32_push(&delivery->arena, &topics->items[topics->count - 1].partition_indexes) =
+        partition->index;
+}
+
+static void start_round(struct completion *completion)
+{
+    struct kl_txn_coordinator *txns = completion->lane->txns;
+    const struct kl_image *image = kl_txn_image(txns);
+    struct kl_marker_write write = marker_of(completion);
+    struct kl_map deliveries = { 0 };
+    completion->outstanding = 1;
+
+    KL_EACH(partition, completion->call.status.partitions) {
+        const struct kl_topic_image *topic = kl_image_topic(image, partition->topic);
+        const struct kl_partition_image *placed =
+            topic ? kl_topic_image_partition(topic, partition->index) : NULL;
+        partition->error = placed ? UNWRITTEN : KL_WIRE_NONE; /* A deleted one needs no marker. */
+        if (placed && placed->leader == txns->node_id) {
+            completion->outstanding++;
+            write.partition = partition;
+            kl_txn_coordinator_write_marker(txns, &write);
+        } else if (placed) {
+            address(completion, &deliveries, placed->leader, partition);
+        }
+    }
+    KL_MAP_EACH(struct delivery, delivery, &deliveries) {
+        deliver(delivery);
+    }
+    kl_map_fini(&deliveries);
+    on_part_done(completion);
+}
+
+static void on_described(struct kl_coordinator_op *op)
+{
+    struct completion *completion = KL_CONTAINER_OF(op, struct completion, call.op);
+    const enum kl_txn_state state = completion->call.status.state;
+    if (op->error == KL_WIRE_NONE && completion->call.is_found &&
+        (state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_PREPARE_ABORT)) {
+        start_round(completion);
+    } else if (op->error == KL_WIRE_NONE || op->error == KL_WIRE_NOT_COORDINATOR) {
+        end(completion);
+    } else {
+        retry(completion, describe);
+    }
+}
+
+static void describe(struct completion *completion)
+{
+    completion->is_wanted_again = false;
+    kl_arena_fini(&completion->arena);
+    submit(completion, kl_txn_describe, on_described);
+}
+
+static void describe_first(void *completion)
+{
+    describe(completion);
+}
+
+void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id)
+{
+    struct kl_txn_lane *lane = kl_txn_lane(KL_CONTAINER_OF(host, struct kl_txn_coordinator, host));
+    struct completion *completion = kl_map_get(&lane->completions, kl_str_bytes(id));
+    if (completion) {
+        completion->is_wanted_again = true;
+        return;
+    }
+    completion = KL_NEW(struct completion);
+    completion->lane = lane;
+    completion->call.id = kl_str_dup(id);
+    kl_timer_init(&completion->timer, lane->loop, on_backoff_over);
+    kl_map_put(&lane->completions, kl_str_bytes(completion->call.id), completion);
+    kl_loop_call(lane->loop, describe_first,
+                 completion); /* The shard is in the middle of a turn. */
+}
+
+/* Those that wait for anything but their timer end when that answers. */
+void kl_txn_stop_completions(struct kl_txn_lane *lane)
+{
+    KL_MAP_EACH(struct completion, completion, &lane->completions) {
+        if (kl_timer_is_active(&completion->timer)) {
+            end(completion);
+        }
+    }
+}

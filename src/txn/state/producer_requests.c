@@ -1,0 +1,343 @@
+/* The operations that a producer asks for. */
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "state/shard_internal.h"
+
+/* What a decision returns when its call has been put aside, to be run again. */
+#define WAITS KL_WIRE_OPERATION_NOT_ATTEMPTED
+
+/* Adding stops this far short of the largest record, so that the transaction can always end. */
+#define RECORD_MARGIN_BYTES 64
+
+/* What the partitions of open transactions may take on top of the memory limit. */
+#define SPARE_PARTITION_BYTES ((int64_t)KL_MIB)
+
+typedef enum kl_wire_error decision_fn(struct kl_txn_call *call,
+                                       struct kl_coordinator_context *context, struct kl_txn *txn);
+
+static void run(decision_fn *decide, struct kl_coordinator_op *op,
+                struct kl_coordinator_context *context)
+{
+    struct kl_txn_call *call = KL_CONTAINER_OF(op, struct kl_txn_call, op);
+    const enum kl_wire_error error = decide(call, context, kl_txn_find(context, call->id));
+    if (error != WAITS) {
+        call->error = error;
+        kl_context_answer(context, op);
+    }
+}
+
+static enum kl_wire_error wait_for_markers(struct kl_txn_call *call, struct kl_txn *txn)
+{
+    if (!kl_coordinator_timer_is_set(&txn->alarm) || !kl_txn_is_prepared(txn)) {
+        return KL_WIRE_CONCURRENT_TRANSACTIONS;
+    }
+    struct kl_txn_waiter *waiter = KL_NEW(struct kl_txn_waiter);
+    waiter->call = call;
+    kl_list_push_back(&txn->waiting, &waiter->link);
+    return WAITS;
+}
+
+static bool is_memory_full(const struct kl_coordinator_context *context, int64_t used_bytes,
+                           const char *refused)
+{
+    if (used_bytes < kl_config_long(context->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
+        return false;
+    }
+    KL_LOG_LIMITED(TXN, WARN, "refusing %s at klamm.transaction.max.memory.bytes", refused);
+    return true;
+}
+
+static bool has_room_for_id(const struct kl_coordinator_context *context)
+{
+    const struct kl_txn_shard *shard = context->state;
+    return !is_memory_full(context, atomic_load(&shard->host->used_bytes), "new transactional ids");
+}
+
+/* Only other partitions count here, so that a flood of ids stops no working producer. */
+static bool has_room_for_partitions(const struct kl_coordinator_context *context)
+{
+    const struct kl_txn_shard *shard = context->state;
+    return !is_memory_full(context,
+                           atomic_load(&shard->host->partition_bytes) - SPARE_PARTITION_BYTES,
+                           "more partitions in transactions");
+}
+
+static enum kl_wire_error start_epoch(struct kl_txn_call *call,
+                                      struct kl_coordinator_context *context,
+                                      struct kl_producer_id_and_epoch producer, int16_t last_epoch)
+{
+    const struct kl_txn *before = kl_txn_find(context, call->id);
+    const struct kl_txn_status status = {
+        .id = call->id,
+        .state = KL_TXN_EMPTY,
+        .producer = producer,
+        .next_producer_id = -1,
+        .version = before ? before->status.version : 0,
+        .timeout_ms = call->timeout_ms,
+        .started_ms = -1,
+    };
+    struct kl_txn *txn = kl_txn_store(context, status);
+    if (!txn) {
+        return KL_WIRE_UNKNOWN_SERVER_ERROR;
+    }
+    txn->last_epoch = last_epoch;
+    call->producer = producer;
+    return KL_WIRE_NONE;
+}
+
+/* A producer that gives its id and epoch asks for its own epoch to be raised (KIP-360). */
+static bool may_bump(struct kl_producer_id_and_epoch asker, const struct kl_txn *txn)
+{
+    const struct kl_txn_status *status = &txn->status;
+    const bool is_same =
+        asker.id == status->producer.id ||
+        (asker.id == status->previous_producer_id && asker.epoch >= KL_LAST_PRODUCER_EPOCH);
+    return is_same && (asker.epoch == status->producer.epoch || asker.epoch == txn->last_epoch);
+}
+
+static enum kl_wire_error decide_init(struct kl_txn_call *call,
+                                      struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    const struct kl_producer_id_and_epoch asker = call->producer;
+    const struct kl_producer_id_and_epoch fresh = { call->spare_producer_id, 0 };
+    if (call->timeout_ms <= 0 ||
+        call->timeout_ms > kl_config_int(context->config, KL_SET_TRANSACTION_MAX_TIMEOUT_MS)) {
+        return KL_WIRE_INVALID_TRANSACTION_TIMEOUT;
+    }
+    if (!txn) {
+        return has_room_for_id(context) ? start_epoch(call, context, fresh, -1)
+                                        : KL_WIRE_COORDINATOR_NOT_AVAILABLE;
+    }
+    if (kl_txn_is_prepared(txn)) {
+        return wait_for_markers(call, txn);
+    }
+    /* Unlike in Kafka, a fenced producer cannot abort its successor's transaction this way. */
+    if (asker.id >= 0 && !may_bump(asker, txn)) {
+        return KL_WIRE_PRODUCER_FENCED;
+    }
+    if (txn->status.state == KL_TXN_ONGOING) {
+        kl_txn_fence(context, txn);
+        return wait_for_markers(call, txn);
+    }
+    const struct kl_producer_id_and_epoch current = txn->status.producer;
+    const bool is_retry = asker.id >= 0 && asker.epoch != current.epoch;
+    if (is_retry ? current.epoch > KL_LAST_PRODUCER_EPOCH
+                 : current.epoch >= KL_LAST_PRODUCER_EPOCH) {
+        return start_epoch(call, context, fresh, asker.epoch);
+    }
+    return start_epoch(
+        call, context,
+        (struct kl_producer_id_and_epoch){ current.id, (int16_t)(current.epoch + !is_retry) },
+        asker.epoch);
+}
+
+void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
+{
+    run(decide_init, op, context);
+}
+
+/* Whether the producer may work on a transaction now. */
+static enum kl_wire_error admit(struct kl_txn_call *call, struct kl_txn *txn)
+{
+    /* A producer whose id has run out of epochs hears of the next before the markers are in. */
+    if (txn && kl_txn_is_prepared(txn) && call->producer.id == txn->status.next_producer_id) {
+        return wait_for_markers(call, txn);
+    }
+    if (!txn || txn->status.producer.id != call->producer.id) {
+        return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
+    }
+    if (txn->status.producer.epoch != call->producer.epoch || call->producer.epoch == INT16_MAX) {
+        return KL_WIRE_PRODUCER_FENCED;
+    }
+    return kl_txn_is_prepared(txn) ? wait_for_markers(call, txn) : KL_WIRE_NONE;
+}
+
+static struct kl_txn_partitions unite(struct kl_txn_partitions a, struct kl_txn_partitions b,
+                                      struct kl_arena *arena)
+{
+    struct kl_txn_partition *all =
+        KL_ARENA_ARRAY(arena, struct kl_txn_partition, a.count + b.count);
+    for (size_t i = 0; i < a.count + b.count; i++) {
+        all[i] = i < a.count ? a.items[i] : b.items[i - a.count];
+    }
+    qsort(all, a.count + b.count, sizeof(*all), kl_txn_partition_compare);
+    size_t count = 0;
+    for (size_t i = 0; i < a.count + b.count; i++) {
+        if (count == 0 || kl_txn_partition_compare(&all[count - 1], &all[i]) != 0) {
+            all[count++] = all[i];
+        }
+    }
+    return (struct kl_txn_partitions){ all, count };
+}
+
+static enum kl_wire_error add_partitions(struct kl_txn_call *call,
+                                         struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    struct kl_txn_status status = txn->status;
+    status.partitions = unite(status.partitions, call->partitions, &context->scratch);
+    if (status.state != KL_TXN_ONGOING) {
+        status.state = KL_TXN_ONGOING;
+        status.started_ms = context->wall_ms;
+    } else if (status.partitions.count == txn->status.partitions.count) {
+        return KL_WIRE_NONE;
+    }
+    if (!has_room_for_partitions(context)) {
+        return KL_WIRE_COORDINATOR_NOT_AVAILABLE;
+    }
+    status.version = call->version;
+
+    const size_t max_record_bytes = context->max_record_bytes;
+    context->max_record_bytes -= KL_MIN(max_record_bytes, RECORD_MARGIN_BYTES);
+    const bool is_stored = kl_txn_store(context, status);
+    context->max_record_bytes = max_record_bytes;
+    return is_stored ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_SERVER_ERROR;
+}
+
+static enum kl_wire_error decide_add(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    enum kl_wire_error error = admit(call, txn);
+    if (error == KL_WIRE_NONE) {
+        error = add_partitions(call, context, txn);
+    }
+    KL_EACH(partition, call->partitions) {
+        partition->error = error;
+    }
+    return error;
+}
+
+void kl_txn_add(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
+{
+    run(decide_add, op, context);
+}
+
+static enum kl_wire_error decide_verify(struct kl_txn_call *call,
+                                        struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    (void)context;
+    const enum kl_wire_error error = admit(call, txn);
+    KL_EACH(partition, call->partitions) {
+        partition->error =
+            error != KL_WIRE_NONE || kl_txn_partition_find(txn->status.partitions, partition)
+                ? error
+                : KL_WIRE_TRANSACTION_ABORTABLE;
+    }
+    return error;
+}
+
+void kl_txn_verify(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
+{
+    run(decide_verify, op, context);
+}
+
+/* Who the producer is once the prepared transaction has completed. */
+static struct kl_producer_id_and_epoch successor_of(const struct kl_txn_status *status)
+{
+    return status->next_producer_id >= 0
+               ? (struct kl_producer_id_and_epoch){ status->next_producer_id, 0 }
+               : status->producer;
+}
+
+static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_coordinator_context *context,
+                                  struct kl_txn *txn)
+{
+    const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
+    struct kl_txn_status status = txn->status;
+    const int16_t epoch = status.producer.epoch;
+    status.started_ms = status.state == KL_TXN_ONGOING ? status.started_ms : context->wall_ms;
+    status.state = call->is_commit ? KL_TXN_PREPARE_COMMIT : KL_TXN_PREPARE_ABORT;
+    status.version = call->version;
+    status.producer.epoch = (int16_t)(epoch + bumps);
+    status.next_producer_id =
+        bumps && epoch == KL_LAST_PRODUCER_EPOCH ? call->spare_producer_id : -1;
+    if (!kl_txn_store(context, status)) {
+        return KL_WIRE_UNKNOWN_SERVER_ERROR;
+    }
+    if (bumps) {
+        txn->last_epoch = epoch;
+    }
+    call->producer = successor_of(&txn->status);
+    return KL_WIRE_NONE;
+}
+
+/* The request repeats the one that ended the last transaction, or contradicts it. */
+static enum kl_wire_error repeat_end(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    const enum kl_txn_state state = txn->status.state;
+    const bool was_commit = state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_COMPLETE_COMMIT;
+    if (call->is_commit != was_commit) {
+        return KL_WIRE_INVALID_TXN_STATE;
+    }
+    if (kl_txn_is_prepared(txn)) {
+        return wait_for_markers(call, txn);
+    }
+    /* A timeout has taken the epoch that is kept for fencing, in which nobody can work. */
+    if (txn->status.producer.epoch == INT16_MAX && call->producer.epoch == KL_LAST_PRODUCER_EPOCH) {
+        struct kl_txn_status status = txn->status;
+        status.producer = (struct kl_producer_id_and_epoch){ call->spare_producer_id, 0 };
+        if (!kl_txn_store(context, status)) {
+            return KL_WIRE_UNKNOWN_SERVER_ERROR;
+        }
+    }
+    call->producer = txn->status.producer;
+    return KL_WIRE_NONE;
+}
+
+static enum kl_wire_error decide_end(struct kl_txn_call *call,
+                                     struct kl_coordinator_context *context, struct kl_txn *txn)
+{
+    if (!txn) {
+        return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
+    }
+    const struct kl_txn_status *status = &txn->status;
+    const struct kl_producer_id_and_epoch asker = call->producer;
+    const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
+    const bool has_ended = status->state != KL_TXN_EMPTY && status->state != KL_TXN_ONGOING;
+
+    /* With bumps, a repeat is known by its epoch, which is the one before the current. */
+    const bool is_one_behind = asker.id == status->producer.id
+                                   ? asker.epoch + 1 == status->producer.epoch
+                                   : asker.id == status->previous_producer_id &&
+                                         asker.epoch == KL_LAST_PRODUCER_EPOCH &&
+                                         status->producer.epoch == 0;
+    const bool is_current =
+        asker.id == status->producer.id && asker.epoch == status->producer.epoch;
+    /* An end that raised no epoch was a successor's, and must not hand that epoch over. */
+    const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
+    if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
+        return repeat_end(call, context, txn);
+    }
+    const enum kl_wire_error error = admit(call, txn);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    /* With bumps the producer cannot know whether a write began a transaction, so it may always
+     * abort. */
+    if (status->state != KL_TXN_ONGOING && (!bumps || call->is_commit)) {
+        return KL_WIRE_INVALID_TXN_STATE;
+    }
+    return prepare(call, context, txn);
+}
+
+void kl_txn_end(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
+{
+    run(decide_end, op, context);
+}
+
+void kl_txn_complete(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
+{
+    const struct kl_txn_describe_call *call = KL_CONTAINER_OF(op, struct kl_txn_describe_call, op);
+    struct kl_txn *txn = kl_txn_find(context, call->id);
+    if (txn && kl_txn_is_prepared(txn) && context->leader_epoch == call->coordinator_epoch) {
+        struct kl_txn_status status = txn->status;
+        status.state =
+            status.state == KL_TXN_PREPARE_COMMIT ? KL_TXN_COMPLETE_COMMIT : KL_TXN_COMPLETE_ABORT;
+        status.producer = successor_of(&status);
+        status.next_producer_id = -1;
+        status.partitions.count = 0;
+        kl_txn_store(context, status);
+        kl_txn_resume_waiters(context, txn);
+    }
+    kl_context_answer(context, op);
+}

@@ -1,0 +1,40 @@
+/* What the rig shares with its stand-ins for the replica manager, the log and the cluster. */
+#pragma once
+
+#include "fixture.h"
+#include "klamm/cluster/calls.h"
+#include "klamm/metadata/builder.h"
+
+#define TOPIC "sums"
+#define TOPIC_ID ((struct kl_uuid){ { 7 } })
+#define MAX_BATCHES 64
+
+struct write {
+    void (*on_done)(void *arg, const struct kl_write_result *result);
+    void *arg;
+    struct kl_write_result result;
+};
+
+struct backstage {
+    struct kl_loop *loop;
+    struct kl_rcu_pointer *configs;
+    struct kl_rcu_pointer *images;
+    struct kl_image_builder *metadata;
+    struct kl_cluster_subscriber *subscriber;
+    void (*on_hosted)(void *arg, struct kl_partition *partition);
+    void *hosted_arg;
+    void (*on_news)(void *arg, const struct kl_partition_event *news);
+    void *news_arg;
+    int references;
+    struct kl_buf batches[MAX_BATCHES];
+    int64_t offsets[MAX_BATCHES + 1]; /* Where each starts, and the last ends. */
+    KL_VEC(struct write) writes;
+};
+
+extern struct backstage hidden;
+
+/* Stands for the partition, its log and its watch, none of which the runtime looks into. */
+#define HANDLE ((void *)&hidden)
+
+/* Adds a batch at the end of the log. */
+void backstage_append(struct kl_bytes batch);
