@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "backend.h"
-#include "enrolment.h"
+#include "controller_registration.h"
 #include "incarnations.h"
 #include "klamm/base/latch.h"
 #include "klamm/base/map.h"
@@ -14,9 +14,9 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/protocol/errors.h"
 #include "klamm/quorum/quorum.h"
-#include "ledger.h"
-#include "log_dir_reports.h"
-#include "snapshotter.h"
+#include "metadata_log/metadata_log.h"
+#include "metadata_log/snapshot_generator.h"
+#include "observers/log_dir_reports.h"
 
 /* libraft's files lie inside the metadata log's directory, where Kafka does not look. */
 #define KL_RAFT_DIR_NAME "raft"

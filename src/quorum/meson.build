@@ -1,20 +1,20 @@
 quorum_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
 quorum_sources = files(
-  'archive.c',
-  'describe.c',
-  'enrolment.c',
-  'fetch.c',
-  'fetch_snapshot.c',
+  'controller_registration.c',
   'incarnations.c',
-  'inspect.c',
-  'ledger.c',
-  'ledger_open.c',
-  'log_dir_reports.c',
+  'metadata_log/inspect.c',
+  'metadata_log/metadata_log.c',
+  'metadata_log/open.c',
+  'metadata_log/snapshot_generator.c',
+  'metadata_log/snapshot_store.c',
+  'metadata_log/synced_offset.c',
+  'observers/describe_quorum.c',
+  'observers/fetch.c',
+  'observers/fetch_snapshot.c',
+  'observers/log_dir_reports.c',
   'open.c',
   'quorum.c',
-  'snapshotter.c',
   'sole_voter.c',
-  'sync_mark.c',
   'voters.c',
 )
 
@@ -23,26 +23,26 @@ libraft = dependency('raft', version: '>=0.22.1', required: get_option('libraft'
 if libraft.found()
   quorum_needs += libraft
   quorum_sources += files(
-    'consensus/consensus.c',
-    'consensus/engine.c',
-    'consensus/founding.c',
-    'consensus/guards.c',
-    'consensus/io.c',
-    'consensus/peers.c',
-    'consensus/progress_file.c',
-    'consensus/raft_dir.c',
-    'consensus/recovery.c',
-    'consensus/roster.c',
-    'consensus/salvage.c',
-    'consensus/state.c',
-    'consensus/wire.c',
+    'libraft/backend.c',
+    'libraft/bootstrap.c',
+    'libraft/io.c',
+    'libraft/membership_change.c',
+    'libraft/message_codec.c',
+    'libraft/peers.c',
+    'libraft/progress_file.c',
+    'libraft/raft_dir.c',
+    'libraft/raft_thread.c',
+    'libraft/segment_recovery.c',
+    'libraft/state_transfer.c',
+    'libraft/voter_recovery.c',
+    'libraft/workarounds.c',
   )
 else
-  quorum_sources += files('no_consensus.c')
+  quorum_sources += files('no_libraft.c')
 endif
 
 # Keeps the stand-in compiling, and known to the linter, in a build that has libraft.
-static_library('no_consensus', 'no_consensus.c', dependencies: quorum_needs)
+static_library('no_libraft', 'no_libraft.c', dependencies: quorum_needs)
 
 quorum_dep = declare_dependency(
   link_with: static_library('quorum', quorum_sources,

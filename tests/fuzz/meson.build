@@ -36,7 +36,10 @@ foreach name : fuzz_targets
   fuzz_list += ' X(@0@)'.format(name)
 endforeach
 
-fuzz_includes = [include_directories('.', '../unit', '../../src'), protocol_private_headers]
+fuzz_includes = [
+  include_directories('.', '../unit', '../../src', '../../src/quorum'),
+  protocol_private_headers,
+]
 fuzz_dep = declare_dependency(
   link_whole: static_library('fuzz', fuzz_sources,
     c_args: '-DFUZZ_TARGETS=' + fuzz_list,

@@ -4,9 +4,9 @@
 
 #include "fuzz.h"
 #include "protocol/sample.h"
-#include "quorum/archive.h"
-#include "quorum/consensus/guards.h"
-#include "quorum/consensus/wire.h"
+#include "quorum/libraft/message_codec.h"
+#include "quorum/libraft/workarounds.h"
+#include "quorum/metadata_log/snapshot_store.h"
 
 #define RAFT_ID(node) ((1LL << 32) + (node))
 

@@ -12,8 +12,8 @@
 #include "issuer.h"
 #include "klamm/base/endian.h"
 #include "klamm/config/config.h"
-#include "security/keystore.h"
-#include "security/subject.h"
+#include "security/tls/distinguished_name.h"
+#include "security/tls/keystore.h"
 
 #define PASSWORD "pw"
 #define PASSWORD_UTF16 "\0p\0w"

@@ -12,8 +12,8 @@
 #include "klamm/security/acl.h"
 #include "klamm/security/scram.h"
 #include "security/crypto.h"
-#include "security/jaas.h"
-#include "security/name_rules.h"
+#include "security/principal_mapping.h"
+#include "security/sasl/jaas.h"
 
 static struct kl_str slice(const struct fuzz_input *input, size_t index)
 {

@@ -8,7 +8,7 @@
 #include "issuer.h"
 #include "klamm/config/config.h"
 #include "security/crypto.h"
-#include "security/scram_keys.h"
+#include "security/sasl/scram_keys.h"
 
 #define SALTED_PASSWORD "\0\0\0" /* "AAAA" below. */
 #define MODULE(name) "sasl.jaas.config=org.apache.kafka.common.security." name " required "

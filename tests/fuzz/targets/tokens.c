@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "issuer.h"
 #include "security/crypto.h"
-#include "security/jwt.h"
+#include "security/sasl/jwt.h"
 
 #define WALL_MS 1700000000000
 

@@ -1,6 +1,11 @@
-quorum_tests = files('test_journal.c')
+quorum_tests = files('test_raft_client.c')
 if libraft.found()
-  quorum_tests += files('test_guards.c', 'test_membership.c', 'test_restart.c', 'test_wire.c')
+  quorum_tests += files(
+    'test_membership.c',
+    'test_message_codec.c',
+    'test_restart.c',
+    'test_workarounds.c',
+  )
 endif
 
 test('quorum', executable('test_quorum', quorum_tests,

@@ -1,10 +1,10 @@
 /* How a voter comes to be one: its directory, and its place in libraft's configuration. */
 #include <errno.h>
 
-#include "consensus/ids.h"
-#include "consensus/raft_dir.h"
-#include "consensus/roster.h"
 #include "klamm/base/file.h"
+#include "libraft/membership_change.h"
+#include "libraft/raft_dir.h"
+#include "libraft/raft_id.h"
 #include "unit.h"
 
 #define OLD(node) (((int64_t)7 << 32) | (node))

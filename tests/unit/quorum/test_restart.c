@@ -1,9 +1,9 @@
 /* libraft's real files, as a kill during a snapshot's installation or a truncation leaves them. */
-#include "consensus/guards.h"
-#include "consensus/ids.h"
-#include "consensus/raft_dir.h"
-#include "consensus/salvage.h"
 #include "klamm/base/file.h"
+#include "libraft/raft_dir.h"
+#include "libraft/raft_id.h"
+#include "libraft/segment_recovery.h"
+#include "libraft/workarounds.h"
 #include "unit.h"
 
 #define ID(node) (((int64_t)7 << 32) | (node))

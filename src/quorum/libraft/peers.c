@@ -1,0 +1,177 @@
+#include "libraft/peers.h"
+
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/log/log.h"
+#include "klamm/net/client.h"
+#include "libraft/raft_id.h"
+
+#define MAX_OUTSTANDING 256
+#define RECONNECT_PAUSE_MS 20
+#define COMPLAINT_INTERVAL_MS 60000
+
+/* A message gets one more millisecond for each of these. */
+#define SLOWEST_BYTES_PER_MS 1000
+
+static struct kl_peer_voter *find(struct kl_peers *peers, int32_t node_id)
+{
+    for (size_t i = 0; i < peers->count; i++) {
+        if (peers->items[i].node_id == node_id) {
+            return &peers->items[i];
+        }
+    }
+    return NULL;
+}
+
+static void note_responder(struct kl_peer_voter *peer,
+                           const struct kl_quorum_message_response *response)
+{
+    struct kl_incarnations *incarnations = &peer->peers->quorum->incarnations;
+    kl_incarnations_set_current(incarnations, peer->node_id, response->incarnation_id);
+    if (!peer->is_verifying || peer->completed_count < peer->verify_from) {
+        return;
+    }
+    peer->is_verifying = false;
+
+    /* A process that answers with an error may be stopping to make way for the other. */
+    if (response->error_code == KL_WIRE_NONE &&
+        !kl_uuid_equal(peer->unverified_id, response->incarnation_id)) {
+        KL_LOG_LIMITED(QUORUM, WARN,
+                       "ignoring a second process that claims to be voter %d, and is not the one "
+                       "at that voter's address",
+                       peer->node_id);
+        kl_incarnations_set_duplicate(incarnations, peer->node_id, peer->unverified_id);
+    }
+}
+
+static void on_acknowledged(void *arg, struct kl_reply *reply)
+{
+    struct kl_peer_voter *peer = arg;
+    peer->completed_count++;
+    if (reply->outcome == KL_REPLY_CANCELLED) {
+        return;
+    }
+    const struct kl_quorum_message_response *response = reply->body;
+    const bool is_answered = reply->outcome == KL_REPLY_OK;
+    if (is_answered && (response->error_code == KL_WIRE_NONE ||
+                        response->error_code == KL_WIRE_BROKER_NOT_AVAILABLE)) {
+        peer->quiet_until_ms = 0;
+        note_responder(peer, response);
+        return;
+    }
+    if (is_answered && response->error_code == KL_WIRE_DUPLICATE_VOTER) {
+        peer->peers->duplicate_reported_by = peer->node_id;
+    }
+    peer->is_verifying = false;
+    const int64_t now_ms = kl_loop_now_ms(peer->peers->loop);
+    peer->paused_until_ms = now_ms + RECONNECT_PAUSE_MS;
+    if (reply->outcome == KL_REPLY_REFUSED || reply->outcome == KL_REPLY_DISCONNECTED) {
+        peer->raft_id = 0;
+    }
+    if (now_ms >= peer->quiet_until_ms) {
+        peer->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
+        KL_WARN(QUORUM, "voter %d %s: %s", peer->node_id,
+                is_answered ? "refuses this node" : "is out of reach",
+                is_answered ? kl_wire_error_name(response->error_code) : reply->cause);
+    }
+    /* The address may have passed to another node. A new connection looks the name up again. */
+    if (is_answered) {
+        kl_client_reset(peer->client);
+    }
+}
+
+void kl_peers_send(struct kl_peers *peers, int32_t node_id,
+                   struct kl_quorum_message_request *request)
+{
+    struct kl_peer_voter *peer = find(peers, node_id);
+    if (!peer || !peer->client || kl_loop_now_ms(peers->loop) < peer->paused_until_ms ||
+        kl_client_outstanding(peer->client) >= MAX_OUTSTANDING) {
+        return;
+    }
+    request->quorum_id = peers->membership->charter.quorum_id;
+    request->from_raft_id = peers->membership->raft_id;
+    request->to_node_id = node_id;
+    request->incarnation_id = peers->quorum->incarnations.own;
+    request->directory_id = peers->quorum->directory_id;
+    request->end_offset = kl_log_offsets(peers->quorum->ledger.log).high_watermark;
+
+    struct kl_buf body = { 0 };
+    kl_encode_buf(&body, &kl_quorum_message_schema.request, 0, request);
+    const struct kl_client_request outgoing = {
+        .api = &kl_quorum_message_schema,
+        .versions = { 0, 0 },
+        .raw_body = kl_buf_bytes(&body),
+        .is_unadvertised = true,
+        .timeout_ms = peers->timeout_ms + (int64_t)(body.size / SLOWEST_BYTES_PER_MS),
+        .on_reply = on_acknowledged,
+        .arg = peer,
+    };
+    peer->sent_count++;
+    peer->was_sent_to = true;
+    kl_client_send(peer->client, &outgoing);
+    kl_buf_fini(&body);
+}
+
+bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid incarnation_id)
+{
+    struct kl_peer_voter *peer = find(peers, node_id);
+    if (!peer || peer->is_verifying) {
+        return false;
+    }
+    peer->is_verifying = true;
+    peer->verify_from = peer->sent_count + 1;
+    peer->unverified_id = incarnation_id;
+    return true;
+}
+
+bool kl_peers_have(struct kl_peers *peers, int64_t raft_id)
+{
+    const struct kl_peer_voter *peer = find(peers, kl_raft_id_node(raft_id));
+    return peer && raft_id != 0 && peer->raft_id == raft_id &&
+           kl_loop_now_ms(peers->loop) - peer->heard_at_ms < peers->silence_ms;
+}
+
+bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id)
+{
+    const struct kl_peer_voter *peer = find(peers, node_id);
+    return peer && peer->raft_id == 0;
+}
+
+void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id)
+{
+    struct kl_peer_voter *peer = find(peers, kl_raft_id_node(raft_id));
+    if (peer && (peer->raft_id == raft_id || !kl_peers_have(peers, peer->raft_id))) {
+        peer->raft_id = raft_id;
+        peer->heard_at_ms = kl_loop_now_ms(peers->loop);
+    }
+}
+
+void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
+                   const struct kl_membership *membership, struct kl_loop *loop, int64_t silence_ms)
+{
+    *peers = (struct kl_peers){
+        .silence_ms = silence_ms,
+        .duplicate_reported_by = -1,
+        .quorum = quorum,
+        .membership = membership,
+        .loop = loop,
+        .timeout_ms = kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS),
+    };
+    KL_EACH(voter, quorum->node->voters) {
+        if (voter->id != quorum->node->id) {
+            peers->items[peers->count++] = (struct kl_peer_voter){
+                .node_id = voter->id,
+                .peers = peers,
+                .client = kl_quorum_connect(quorum, loop, voter),
+            };
+        }
+    }
+}
+
+void kl_peers_close(struct kl_peers *peers)
+{
+    for (size_t i = 0; i < peers->count; i++) {
+        kl_client_close(peers->items[i].client);
+        peers->items[i].client = NULL;
+    }
+}

@@ -1,0 +1,322 @@
+#include "libraft/raft_dir.h"
+
+#include "klamm/base/file.h"
+#include "klamm/config/properties.h"
+#include "libraft/raft_id.h"
+
+/* libraft keeps three in reserve. An entry may be larger. */
+#define SEGMENT_BYTES KL_MIB
+
+#define MAX_FILE_BYTES (4 * KL_KIB)
+
+void kl_charter_format(const struct kl_charter *charter, struct kl_buf *out)
+{
+    kl_buf_printf(out,
+                  "quorum.id=%s\nepoch.base=%d\nfounders=", kl_uuid_format(charter->quorum_id).text,
+                  charter->epoch_base);
+    for (size_t i = 0; i < charter->founder_count; i++) {
+        kl_buf_printf(out, "%s%" PRId64, i > 0 ? "," : "", charter->founders[i]);
+    }
+    kl_buf_printf(out, "\n");
+}
+
+static struct kl_str value_of(struct kl_properties properties, const char *key)
+{
+    const struct kl_property *property = kl_properties_find(properties, kl_str_from(key));
+    return property ? property->value : KL_STR("");
+}
+
+static bool parse_founders(struct kl_str list, struct kl_charter *charter)
+{
+    struct kl_str item;
+    while (kl_str_split(&list, ',', &item)) {
+        int64_t raft_id = 0;
+        if (charter->founder_count == KL_MAX_VOTERS || !kl_str_to_i64(item, &raft_id) ||
+            !kl_raft_id_is_valid(raft_id)) {
+            return false;
+        }
+        charter->founders[charter->founder_count++] = raft_id;
+    }
+    return charter->founder_count >= 3;
+}
+
+enum kl_status kl_charter_parse(struct kl_bytes text, struct kl_charter *charter,
+                                struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_properties properties;
+    int64_t epoch_base = 0;
+    *charter = (struct kl_charter){ 0 };
+    const bool is_sound = kl_properties_parse(text, &arena, &properties, NULL) == KL_OK &&
+                          kl_uuid_parse(value_of(properties, "quorum.id"), &charter->quorum_id) &&
+                          kl_str_to_i64(value_of(properties, "epoch.base"), &epoch_base) &&
+                          epoch_base >= 0 && epoch_base < INT32_MAX &&
+                          parse_founders(value_of(properties, "founders"), charter);
+    kl_arena_fini(&arena);
+    charter->epoch_base = (int32_t)epoch_base;
+    return is_sound ? KL_OK : kl_fail(error, KL_CORRUPT, "the quorum's charter is malformed");
+}
+
+static enum kl_status read_file(const char *dir, const char *name, struct kl_buf *out,
+                                struct kl_error *error)
+{
+    char *path = kl_format("%s/%s", dir, name);
+    const enum kl_status status = kl_path_read(path, MAX_FILE_BYTES, out, error);
+    free(path);
+    return status;
+}
+
+static enum kl_status write_file(const char *dir, const char *name, struct kl_buf *text,
+                                 struct kl_error *error)
+{
+    char *path = kl_format("%s/%s", dir, name);
+    const enum kl_status status = kl_path_replace(path, kl_buf_bytes(text), error);
+    free(path);
+    kl_buf_fini(text);
+    return status;
+}
+
+static enum kl_status read_id(const char *dir, int32_t node_id, int64_t *raft_id,
+                              struct kl_error *error)
+{
+    struct kl_buf text = { 0 };
+    enum kl_status status = read_file(dir, "id", &text, error);
+    if (status == KL_OK &&
+        !(kl_str_to_i64(kl_str_trim(kl_buf_str(&text)), raft_id) && kl_raft_id_is_valid(*raft_id) &&
+          kl_raft_id_node(*raft_id) == node_id)) {
+        status = kl_fail(error, KL_CORRUPT, "%s/id is not an id of node %d", dir, node_id);
+    }
+    kl_buf_fini(&text);
+    return status;
+}
+
+static enum kl_status sync_parent(const char *path, struct kl_error *error)
+{
+    char *parent = kl_format("%s/..", path);
+    const enum kl_status status = kl_dir_sync(parent, error);
+    free(parent);
+    return status;
+}
+
+static enum kl_status read_member(const char *path, int32_t node_id,
+                                  struct kl_membership *membership, struct kl_error *error)
+{
+    struct kl_buf text = { 0 };
+    enum kl_status status = read_id(path, node_id, &membership->raft_id, error);
+    if (status == KL_OK) {
+        status = read_file(path, "charter", &text, error);
+    }
+    if (status == KL_OK) {
+        status = kl_charter_parse(kl_buf_bytes(&text), &membership->charter, error);
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "%s is damaged; remove it, and this voter joins the others anew",
+                        path);
+    }
+    kl_buf_fini(&text);
+    return status;
+}
+
+/* Leaves the draft with nothing but an id. Founders may have been told that one already. */
+static enum kl_status open_draft(const char *draft, int32_t node_id, int64_t *raft_id,
+                                 struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_create(draft, error);
+    if (status == KL_OK) {
+        status = kl_dir_list(draft, &arena, &listing, error);
+    }
+    for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
+        if (strcmp(listing.items[i].name, "id") != 0) {
+            status = kl_path_remove(
+                kl_arena_format(&arena, "%s/%s", draft, listing.items[i].name).data, error);
+        }
+    }
+    kl_arena_fini(&arena);
+    if (status != KL_OK || read_id(draft, node_id, raft_id, NULL) == KL_OK) {
+        return status;
+    }
+    *raft_id = kl_raft_id_new(node_id);
+    struct kl_buf text = { 0 };
+    kl_buf_printf(&text, "%" PRId64 "\n", *raft_id);
+    status = write_file(draft, "id", &text, error);
+    return status == KL_OK ? sync_parent(draft, error) : status;
+}
+
+enum kl_status kl_raft_dir_open(const char *path, int32_t node_id, struct kl_membership *membership,
+                                struct kl_error *error)
+{
+    struct kl_path_info info;
+    *membership = (struct kl_membership){
+        .is_member = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND,
+    };
+    if (membership->is_member) {
+        return read_member(path, node_id, membership, error);
+    }
+    char *draft = kl_format("%s.new", path);
+    const enum kl_status status = open_draft(draft, node_id, &membership->raft_id, error);
+    free(draft);
+    return status;
+}
+
+/* Segments are "<first index>-<last index>" or "open-<number>". */
+static bool is_closed_segment(const char *name)
+{
+    return name[0] >= '0' && name[0] <= '9';
+}
+
+/* The newest goes first and for good, so that what a crash leaves has no gap. */
+static enum kl_status drop_segments(const char *path, struct kl_dir_listing listing, size_t from,
+                                    struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    for (size_t i = listing.count; status == KL_OK && i > from; i--) {
+        const char *name = listing.items[i - 1].name;
+        if (is_closed_segment(name) || kl_str_starts_with(kl_str_from(name), KL_STR("open-"))) {
+            char *file = kl_format("%s/%s", path, name);
+            status = kl_path_remove(file, error);
+            status = status == KL_OK ? kl_dir_sync(path, error) : status;
+            free(file);
+        }
+    }
+    return status;
+}
+
+enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(path, &arena, &listing, error);
+    status = status == KL_OK ? drop_segments(path, listing, 0, error) : status;
+    kl_arena_fini(&arena);
+    return status;
+}
+
+enum kl_status kl_raft_dir_finish_truncation(const char *path, struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(path, &arena, &listing, error);
+    for (size_t i = 1; status == KL_OK && i < listing.count; i++) {
+        const char *name = listing.items[i].name;
+        if (is_closed_segment(name) &&
+            strncmp(name, listing.items[i - 1].name, strcspn(name, "-") + 1) == 0) {
+            status = drop_segments(path, listing, i, error);
+            break;
+        }
+    }
+    kl_arena_fini(&arena);
+    return status;
+}
+
+static int skip_init(struct raft_uv_transport *transport, raft_id id, const char *address)
+{
+    (void)transport;
+    (void)id;
+    (void)address;
+    return 0;
+}
+
+static int skip_listen(struct raft_uv_transport *transport, raft_uv_accept_cb on_accepted)
+{
+    (void)transport;
+    (void)on_accepted;
+    return 0;
+}
+
+static void skip_close(struct raft_uv_transport *transport, raft_uv_transport_close_cb on_closed)
+{
+    on_closed(transport);
+}
+
+enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
+                                  struct raft_uv_transport *transport, struct raft_io *io,
+                                  struct kl_error *error)
+{
+    *transport = (struct raft_uv_transport){
+        .version = 1,
+        .init = skip_init,
+        .listen = skip_listen,
+        .close = skip_close,
+    };
+    *io = (struct raft_io){ 0 };
+    if (raft_uv_init(io, loop, path, transport) != 0) {
+        return kl_fail(error, KL_IO, "libraft cannot use %s: %s", path, io->errmsg);
+    }
+    raft_uv_set_segment_size(io, SEGMENT_BYTES);
+
+    /* It would drop every entry after a damaged one, without a word. */
+    raft_uv_set_auto_recovery(io, false);
+
+    /* Even a silent tracer has its messages formatted, into buffers that all threads share. */
+    raft_uv_set_tracer(io, NULL);
+    return KL_OK;
+}
+
+static int bootstrap(struct raft_io *io, const struct kl_charter *charter)
+{
+    struct raft_configuration voters;
+    raft_configuration_init(&voters);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < charter->founder_count; i++) {
+        const int64_t id = charter->founders[i];
+        result =
+            raft_configuration_add(&voters, (raft_id)id, kl_raft_address_of(id).text, RAFT_VOTER);
+    }
+    if (result == 0) {
+        result = io->bootstrap(io, &voters);
+    }
+    raft_configuration_close(&voters);
+    return result;
+}
+
+static enum kl_status write_first_entry(const char *draft, int64_t own_id,
+                                        const struct kl_charter *charter, struct kl_error *error)
+{
+    struct uv_loop_s loop;
+    const int loop_result = uv_loop_init(&loop);
+    if (loop_result != 0) {
+        return kl_fail_errno(error, -loop_result, "cannot set up %s", draft);
+    }
+    struct raft_uv_transport transport;
+    struct raft_io io;
+    enum kl_status status = kl_raft_dir_attach(draft, &loop, &transport, &io, error);
+    if (status == KL_OK) {
+        int result = io.init(&io, (raft_id)own_id, kl_raft_address_of(own_id).text);
+        if (result == 0) {
+            result = bootstrap(&io, charter);
+            io.close(&io, NULL);
+            uv_run(&loop, UV_RUN_DEFAULT);
+        }
+        if (result != 0) {
+            status = kl_fail(error, KL_IO, "libraft cannot set up %s: %s", draft,
+                             io.errmsg[0] ? io.errmsg : raft_strerror(result));
+        }
+        raft_uv_close(&io);
+    }
+    uv_loop_close(&loop);
+    return status;
+}
+
+enum kl_status kl_raft_dir_create(const char *path, int64_t raft_id,
+                                  const struct kl_charter *charter, struct kl_error *error)
+{
+    char *draft = kl_format("%s.new", path);
+    enum kl_status status = KL_OK;
+    for (size_t i = 0; status == KL_OK && i < charter->founder_count; i++) {
+        if (charter->founders[i] == raft_id) {
+            status = write_first_entry(draft, raft_id, charter, error);
+        }
+    }
+    if (status == KL_OK) {
+        struct kl_buf text = { 0 };
+        kl_charter_format(charter, &text);
+        status = write_file(draft, "charter", &text, error);
+    }
+    if (status == KL_OK) {
+        status = kl_path_rename(draft, path, error);
+    }
+    free(draft);
+    return status == KL_OK ? sync_parent(path, error) : status;
+}

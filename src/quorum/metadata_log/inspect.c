@@ -1,0 +1,71 @@
+#include "klamm/quorum/inspect.h"
+
+#include "klamm/base/file.h"
+#include "klamm/base/vec.h"
+#include "klamm/log/inspect.h"
+#include "metadata_log/snapshot_store.h"
+
+bool kl_inspect_metadata_is_kafkas(const char *metadata_dir)
+{
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME "/" KL_QUORUM_STATE_NAME, metadata_dir);
+    struct kl_path_info info;
+    const bool exists = kl_path_stat(path, &info, NULL) == KL_OK;
+    free(path);
+    return exists;
+}
+
+/* The names sort by offset. */
+static enum kl_status load_newest_snapshot(const char *dir, struct kl_dir_listing listing,
+                                           struct kl_loader **loader, struct kl_error *error)
+{
+    for (size_t i = listing.count; i-- > 0;) {
+        struct kl_position id;
+        struct kl_str suffix;
+        if (!kl_archive_parse_name(kl_str_from(listing.items[i].name), &id, &suffix) ||
+            !kl_str_is(suffix, ".checkpoint")) {
+            continue;
+        }
+        char *path = kl_format("%s/%s", dir, listing.items[i].name);
+        struct kl_buf contents = { 0 };
+        enum kl_status status = kl_path_read(path, INT32_MAX, &contents, error);
+        if (status == KL_OK) {
+            status = kl_loader_from_snapshot(kl_buf_bytes(&contents), id, loader, error);
+        }
+        kl_buf_fini(&contents);
+        free(path);
+        return status;
+    }
+    *loader = kl_loader_new();
+    return KL_OK;
+}
+
+static enum kl_status apply(void *loader, struct kl_bytes batch,
+                            const struct kl_batch_header *header, struct kl_error *error)
+{
+    return kl_loader_apply(loader, &batch, kl_batch_last_offset(header) + 1, error);
+}
+
+enum kl_status kl_inspect_metadata_image(const char *metadata_dir, const struct kl_image **image,
+                                         struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    const char *dir = kl_arena_format(&arena, "%s/" KL_METADATA_LOG_NAME, metadata_dir).data;
+    struct kl_dir_listing listing = { 0 };
+    struct kl_loader *loader = NULL;
+    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    const bool has_log = status != KL_NOT_FOUND;
+    if (status == KL_OK || !has_log) {
+        status = load_newest_snapshot(dir, listing, &loader, error);
+    }
+    if (status == KL_OK && has_log) {
+        status = kl_inspect_batches(dir, apply, loader, error);
+    }
+    if (status == KL_OK) {
+        *image = kl_image_retain(kl_loader_image(loader));
+    } else {
+        kl_error_prefix(error, "cannot read %s", dir);
+    }
+    kl_loader_free(loader);
+    kl_arena_fini(&arena);
+    return status;
+}

@@ -1,0 +1,200 @@
+/* Brings the ledger back from its directory, after a clean stop or a crash. */
+#include <inttypes.h>
+
+#include "klamm/base/file.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/log/log_manager.h"
+#include "klamm/log/read.h"
+#include "metadata_log/metadata_log.h"
+
+#define REPLAY_CHUNK_BYTES KL_MIB
+
+#define DAMAGED ".damaged"
+
+/* Recovery has cut the log at the damage. The file that it kept makes the refusal outlast a
+ * supervisor's restart, unless the log still has all that was known to be synced. */
+static enum kl_status judge_damage(struct kl_log *log, struct kl_error *error)
+{
+    const char *dir = kl_log_identity(log)->path;
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    KL_EACH(entry, listing) {
+        if (status != KL_OK || !kl_str_ends_with(kl_str_from(entry->name), KL_STR(DAMAGED))) {
+            continue;
+        }
+        if (kl_log_offsets(log).end < kl_sync_mark_read(dir)) {
+            status = kl_fail(error, KL_CORRUPT,
+                             "the metadata log has lost committed records. Restore %s from a "
+                             "backup or, to go on without them, move its *" DAMAGED " files away",
+                             dir);
+            continue;
+        }
+        const struct kl_str from = kl_arena_format(&arena, "%s/%s", dir, entry->name);
+        const struct kl_str to =
+            kl_arena_format(&arena, "%.*s.torn", (int)(from.size - strlen(DAMAGED)), from.data);
+        KL_WARN(QUORUM, "a crash tore the last writes to the metadata log; they are kept in %s",
+                to.data);
+        status = kl_path_rename(from.data, to.data, error);
+    }
+    kl_arena_fini(&arena);
+    return status;
+}
+
+/* What a killed process wrote and never synced counts as committed from here on. */
+static enum kl_status vouch_for_log(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const enum kl_status status = kl_log_sync(ledger->log, INT64_MAX, error);
+    return status == KL_OK
+               ? kl_sync_mark_open(&ledger->sync_mark, kl_log_identity(ledger->log)->path,
+                                   kl_log_offsets(ledger->log).synced, error)
+               : status;
+}
+
+static enum kl_status open_log(struct kl_ledger *ledger, struct kl_log_manager *store,
+                               const struct kl_config *config, struct kl_error *error)
+{
+    struct kl_log_config log_config = kl_log_config_default();
+    log_config.segment_bytes = kl_config_int(config, KL_SET_METADATA_LOG_SEGMENT_BYTES);
+    log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
+    enum kl_status status =
+        kl_log_manager_open_metadata_log(store, &log_config, &ledger->log, error);
+    if (status == KL_OK && ledger->options.is_only_copy) {
+        status = judge_damage(ledger->log, error);
+    }
+    return status == KL_OK ? kl_archive_open(ledger->log, &ledger->archive, error) : status;
+}
+
+static enum kl_status load_snapshot(struct kl_ledger *ledger, const struct kl_snapshot_file *file,
+                                    struct kl_error *error)
+{
+    struct kl_buf contents = { 0 };
+    enum kl_status status =
+        kl_archive_read(ledger->archive, file->id, 0, (size_t)file->size_bytes, &contents, error);
+    if (status == KL_OK) {
+        status = kl_loader_from_snapshot(kl_buf_bytes(&contents), file->id, &ledger->loader, error);
+    }
+    if (status != KL_OK) {
+        char *path = kl_archive_path(ledger->archive, file->id);
+        kl_error_prefix(error, "cannot load the snapshot %s", path);
+        free(path);
+    }
+    kl_buf_fini(&contents);
+    return status;
+}
+
+/* A damaged snapshot is passed over if an older one, or none, and the log can stand in for it. */
+static enum kl_status load_newest_snapshot(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const struct kl_log_offsets log = kl_log_offsets(ledger->log);
+    struct kl_snapshot_file file;
+    bool has_file = kl_archive_newest(ledger->archive, INT64_MAX, &file);
+    while (has_file) {
+        const enum kl_status status = load_snapshot(ledger, &file, error);
+        if (status != KL_CORRUPT) {
+            return status;
+        }
+        const struct kl_position damaged = file.id;
+        has_file = kl_archive_newest(ledger->archive, damaged.offset, &file);
+        if (log.start > (has_file ? file.id.offset : 0) || log.end < damaged.offset) {
+            return status;
+        }
+        KL_WARN(QUORUM, "%s; replaying the log in its place", error->message);
+    }
+    ledger->loader = kl_loader_new();
+    return KL_OK;
+}
+
+/* Sees that the log goes on from where the loader stands. */
+static enum kl_status align_log(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const struct kl_position at = kl_loader_position(ledger->loader);
+    const struct kl_log_offsets log = kl_log_offsets(ledger->log);
+    const char *path = kl_log_identity(ledger->log)->path;
+    if (log.start > at.offset) {
+        return kl_fail(error, KL_CORRUPT,
+                       "%s starts at offset %" PRId64 ", and has no snapshot of what came before",
+                       path, log.start);
+    }
+    if (log.start == at.offset ||
+        (log.end >= at.offset && kl_log_epoch_at(ledger->log, at.offset - 1) == at.epoch)) {
+        return KL_OK;
+    }
+    if (ledger->options.is_only_copy) {
+        return kl_fail(error, KL_CORRUPT,
+                       "%s lacks the log that follows its snapshot at offset %" PRId64
+                       "; restore it from a backup",
+                       path, at.offset);
+    }
+    return kl_log_truncate_fully(ledger->log, at.offset, error);
+}
+
+static enum kl_status replay_chunk(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const struct kl_read_request read = {
+        .offset = kl_loader_position(ledger->loader).offset,
+        .max_bytes = REPLAY_CHUNK_BYTES,
+        .bound = KL_READ_TO_END,
+        .at_least_one = true,
+        .may_block = true,
+    };
+    struct kl_buf chunk = { 0 };
+    struct kl_read_result result = { 0 };
+    enum kl_status status = kl_log_read_into(ledger->log, &read, &chunk, &result, error);
+    struct kl_bytes batches = kl_buf_bytes(&chunk);
+    if (status == KL_OK) {
+        status = kl_loader_apply(ledger->loader, &batches, INT64_MAX, error);
+    }
+    if (status == KL_OK && kl_loader_position(ledger->loader).offset == read.offset) {
+        status = kl_fail(error, KL_CORRUPT, "offset %" PRId64 " is missing", read.offset);
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "cannot replay %s", kl_log_identity(ledger->log)->path);
+    }
+    ledger->appended_bytes += (int64_t)chunk.size;
+    kl_read_result_fini(&result);
+    kl_buf_fini(&chunk);
+    return status;
+}
+
+static enum kl_status replay(struct kl_ledger *ledger, struct kl_error *error)
+{
+    const int64_t snapshot_end = kl_loader_position(ledger->loader).offset;
+    enum kl_status status = align_log(ledger, error);
+    const int64_t log_end = kl_log_offsets(ledger->log).end;
+    while (status == KL_OK && kl_loader_position(ledger->loader).offset < log_end) {
+        status = replay_chunk(ledger, error);
+    }
+
+    /* Any newer snapshot is damaged, and the replay has made up for it. */
+    return status == KL_OK ? kl_archive_remove_above(ledger->archive, snapshot_end, error) : status;
+}
+
+enum kl_status kl_ledger_open(struct kl_ledger *ledger, const struct kl_ledger_options *options,
+                              struct kl_log_manager *store, const struct kl_config *config,
+                              struct kl_error *error)
+{
+    *ledger = (struct kl_ledger){ .options = *options };
+    kl_list_init(&ledger->queue);
+    kl_list_init(&ledger->round);
+    kl_timer_init(&ledger->retry_timer, options->loop, NULL);
+
+    enum kl_status status = open_log(ledger, store, config, &ledger->error);
+    if (status == KL_OK) {
+        status = load_newest_snapshot(ledger, &ledger->error);
+    }
+    if (status == KL_OK) {
+        status = replay(ledger, &ledger->error);
+    }
+    if (status == KL_OK && options->is_only_copy) {
+        status = vouch_for_log(ledger, &ledger->error);
+    }
+    if (status != KL_OK) {
+        return kl_fail(error, status, "%s", ledger->error.message);
+    }
+    ledger->accepted = ledger->committed = kl_loader_position(ledger->loader);
+    ledger->image = kl_image_retain(kl_loader_image(ledger->loader));
+    kl_log_set_high_watermark(ledger->log, ledger->committed.offset);
+    return KL_OK;
+}

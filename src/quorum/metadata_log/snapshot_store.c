@@ -1,0 +1,246 @@
+#include "metadata_log/snapshot_store.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "klamm/base/clock.h"
+#include "klamm/base/file.h"
+#include "klamm/base/vec.h"
+#include "klamm/log/log.h"
+
+/* A name is "<offset>-<epoch>.checkpoint". */
+#define OFFSET_DIGITS 20
+#define EPOCH_DIGITS 10
+#define STEM_SIZE (OFFSET_DIGITS + 1 + EPOCH_DIGITS)
+
+struct kl_archive {
+    struct kl_log *log;
+    const char *dir;
+
+    pthread_mutex_t mutex;
+    KL_VEC(struct kl_snapshot_file) files; /* Oldest first. */
+};
+
+bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
+{
+    int64_t epoch = 0;
+    /* Only the spelling that we would write, since the path is made from the numbers. */
+    if (name.size < STEM_SIZE || name.data[OFFSET_DIGITS] != '-' ||
+        !isdigit((unsigned char)name.data[0]) ||
+        !isdigit((unsigned char)name.data[OFFSET_DIGITS + 1]) ||
+        !kl_str_to_i64((struct kl_str){ name.data, OFFSET_DIGITS }, &id->offset) ||
+        !kl_str_to_i64((struct kl_str){ name.data + OFFSET_DIGITS + 1, EPOCH_DIGITS }, &epoch) ||
+        epoch > INT32_MAX) {
+        return false;
+    }
+    id->epoch = (int32_t)epoch;
+    *suffix = (struct kl_str){ name.data + STEM_SIZE, name.size - STEM_SIZE };
+    return true;
+}
+
+static enum kl_status take_in(struct kl_archive *archive, const char *name, struct kl_error *error)
+{
+    struct kl_position id;
+    struct kl_str suffix;
+    if (!kl_archive_parse_name(kl_str_from(name), &id, &suffix)) {
+        return KL_OK;
+    }
+    enum kl_status status = KL_OK;
+    char *path = kl_format("%s/%s", archive->dir, name);
+    if (kl_str_is(suffix, ".checkpoint")) {
+        struct kl_path_info info;
+        status = kl_path_stat(path, &info, error);
+        if (status == KL_OK) {
+            KL_VEC_PUSH(&archive->files,
+                        (struct kl_snapshot_file){ id, info.size, info.modified_ms });
+        }
+    } else if (kl_str_ends_with(suffix, KL_STR(".tmp")) ||
+               kl_str_ends_with(suffix, KL_STR(".part")) ||
+               kl_str_ends_with(suffix, KL_STR(".deleted"))) {
+        status = kl_path_remove(path, error);
+    }
+    free(path);
+    return status;
+}
+
+enum kl_status kl_archive_open(struct kl_log *log, struct kl_archive **archive,
+                               struct kl_error *error)
+{
+    struct kl_archive *fresh = KL_NEW(struct kl_archive);
+    kl_log_retain(log);
+    fresh->log = log;
+    fresh->dir = kl_log_identity(log)->path;
+    pthread_mutex_init(&fresh->mutex, NULL);
+
+    struct kl_arena arena = { 0 };
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_dir_list(fresh->dir, &arena, &listing, error);
+    for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
+        status = take_in(fresh, listing.items[i].name, error);
+    }
+    kl_arena_fini(&arena);
+    if (status != KL_OK) {
+        kl_archive_free(fresh);
+        return status;
+    }
+    *archive = fresh;
+    return KL_OK;
+}
+
+void kl_archive_free(struct kl_archive *archive)
+{
+    if (!archive) {
+        return;
+    }
+    kl_log_release(archive->log);
+    pthread_mutex_destroy(&archive->mutex);
+    KL_VEC_FINI(&archive->files);
+    free(archive);
+}
+
+bool kl_archive_newest(struct kl_archive *archive, int64_t end_offset,
+                       struct kl_snapshot_file *file)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&archive->mutex);
+    KL_EACH(candidate, archive->files) {
+        if (candidate->id.offset < end_offset) {
+            *file = *candidate;
+            is_found = true;
+        }
+    }
+    pthread_mutex_unlock(&archive->mutex);
+    return is_found;
+}
+
+bool kl_archive_find(struct kl_archive *archive, struct kl_position id,
+                     struct kl_snapshot_file *file)
+{
+    return id.offset < INT64_MAX && kl_archive_newest(archive, id.offset + 1, file) &&
+           kl_position_equal(file->id, id);
+}
+
+char *kl_archive_path(const struct kl_archive *archive, struct kl_position id)
+{
+    return kl_format("%s/%0*" PRId64 "-%0*d.checkpoint", archive->dir, OFFSET_DIGITS, id.offset,
+                     EPOCH_DIGITS, id.epoch);
+}
+
+enum kl_status kl_archive_read(const struct kl_archive *archive, struct kl_position id,
+                               int64_t position, size_t size, struct kl_buf *out,
+                               struct kl_error *error)
+{
+    char *path = kl_archive_path(archive, id);
+    struct kl_file file = { 0 };
+    enum kl_status status = kl_file_open(&file, path, KL_FILE_READ, error);
+    if (status == KL_OK) {
+        status = kl_file_read(&file, position, kl_buf_reserve(out, size), size, error);
+    }
+    if (status == KL_OK) {
+        out->size += size;
+    }
+    kl_file_close(&file);
+    free(path);
+    return status;
+}
+
+/* The caller holds the mutex. */
+static void unlist(struct kl_archive *archive, struct kl_position id)
+{
+    size_t kept = 0;
+    KL_EACH(file, archive->files) {
+        if (!kl_position_equal(file->id, id)) {
+            archive->files.items[kept++] = *file;
+        }
+    }
+    archive->files.count = kept;
+}
+
+enum kl_status kl_archive_add(struct kl_archive *archive, struct kl_position id,
+                              struct kl_bytes contents, struct kl_error *error)
+{
+    char *path = kl_archive_path(archive, id);
+    const enum kl_status status = kl_path_replace(path, contents, error);
+    free(path);
+    if (status != KL_OK) {
+        return kl_log_report(archive->log, status, error);
+    }
+    const struct kl_snapshot_file file = { id, (int64_t)contents.size, kl_wall_ms() };
+    pthread_mutex_lock(&archive->mutex);
+    unlist(archive, id);
+    KL_VEC_PUSH(&archive->files, file);
+    struct kl_snapshot_file *files = archive->files.items;
+    for (size_t i = archive->files.count - 1; i > 0 && files[i - 1].id.offset > id.offset; i--) {
+        files[i] = files[i - 1];
+        files[i - 1] = file;
+    }
+    pthread_mutex_unlock(&archive->mutex);
+    return KL_OK;
+}
+
+static enum kl_status remove_snapshot(struct kl_archive *archive, struct kl_position id,
+                                      struct kl_error *error)
+{
+    pthread_mutex_lock(&archive->mutex);
+    unlist(archive, id);
+    pthread_mutex_unlock(&archive->mutex);
+
+    char *path = kl_archive_path(archive, id);
+    const enum kl_status status = kl_path_remove(path, error);
+    free(path);
+    return kl_log_report(archive->log, status, error);
+}
+
+enum kl_status kl_archive_remove_above(struct kl_archive *archive, int64_t offset,
+                                       struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    struct kl_snapshot_file file;
+    while (status == KL_OK && kl_archive_newest(archive, INT64_MAX, &file) &&
+           file.id.offset > offset) {
+        status = remove_snapshot(archive, file.id, error);
+    }
+    return status;
+}
+
+/* Whether the oldest snapshot should go; if so, gives it and the one after it. */
+static bool find_surplus(struct kl_archive *archive, struct kl_archive_limits limits,
+                         int64_t wall_ms, struct kl_position *oldest, struct kl_position *next)
+{
+    const int64_t log_start = kl_log_offsets(archive->log).start;
+    int64_t total_bytes = kl_log_stats(archive->log).size_bytes;
+    bool is_surplus = false;
+
+    pthread_mutex_lock(&archive->mutex);
+    if (archive->files.count > 1) {
+        const struct kl_snapshot_file *files = archive->files.items;
+        KL_EACH(file, archive->files) {
+            total_bytes += file->size_bytes;
+        }
+        *oldest = files[0].id;
+        *next = files[1].id;
+        is_surplus =
+            oldest->offset < log_start ||
+            (limits.retention_bytes >= 0 && total_bytes > limits.retention_bytes) ||
+            (limits.retention_ms >= 0 && wall_ms - files[0].written_ms > limits.retention_ms);
+    }
+    pthread_mutex_unlock(&archive->mutex);
+    return is_surplus;
+}
+
+enum kl_status kl_archive_prune(struct kl_archive *archive, struct kl_archive_limits limits,
+                                int64_t wall_ms, struct kl_error *error)
+{
+    enum kl_status status = KL_OK;
+    struct kl_position oldest;
+    struct kl_position next;
+    while (status == KL_OK && find_surplus(archive, limits, wall_ms, &oldest, &next)) {
+        status = remove_snapshot(archive, oldest, error);
+        if (status == KL_OK) {
+            const int64_t committed = kl_log_offsets(archive->log).high_watermark;
+            status = kl_log_delete_before(archive->log, KL_MIN(next.offset, committed), error);
+        }
+    }
+    return status;
+}

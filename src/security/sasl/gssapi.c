@@ -1,0 +1,230 @@
+/* GSSAPI (RFC 4752): Kerberos, with the keytab and principal that JAAS names. Credentials are
+ * handed to cyrus-sasl for each exchange, so listeners can differ, a replaced keytab is seen at
+ * once, and no environment variable or ticket file is involved. */
+#include <gssapi/gssapi_ext.h>
+#include <gssapi/gssapi_krb5.h>
+#include <krb5.h>
+
+#include "listener_setting.h"
+#include "principal_mapping.h"
+#include "sasl/cyrus.h"
+
+struct kerberos {
+    const char *principal;
+    const char *keytab;  /* NULL for the system's. */
+    const char *cache;   /* A client's tickets. NULL for the user's own cache. */
+    const char *service; /* The first component of the principals of the nodes that we call. */
+    const char *default_realm;
+    struct kl_name_rules *rules;
+};
+
+static enum kl_status fail_gss(struct kl_error *error, const struct kerberos *kerberos,
+                               OM_uint32 major, OM_uint32 minor)
+{
+    OM_uint32 ignored;
+    OM_uint32 more = 0;
+    gss_buffer_desc text = GSS_C_EMPTY_BUFFER;
+    gss_display_status(&ignored, minor ? minor : major, minor ? GSS_C_MECH_CODE : GSS_C_GSS_CODE,
+                       GSS_C_NO_OID, &more, &text);
+    kl_fail(error, KL_DENIED, "there are no Kerberos credentials for %s: %.*s", kerberos->principal,
+            (int)text.length, (const char *)text.value);
+    gss_release_buffer(&ignored, &text);
+    return KL_DENIED;
+}
+
+static void release_credential(void *credential)
+{
+    OM_uint32 ignored;
+    gss_release_cred(&ignored, (gss_cred_id_t *)&credential);
+}
+
+/* The credential lasts as long as arena. For a client, MIT Kerberos gets a ticket from the keytab
+ * whenever the cached one is missing or past half its life. */
+static enum kl_status acquire(const struct kl_sasl_offer *offer, struct kl_arena *arena,
+                              gss_cred_id_t *credential, struct kl_error *error)
+{
+    const struct kerberos *kerberos = offer->shared;
+    gss_key_value_element_desc places[2];
+    gss_key_value_set_desc store = { .elements = places };
+    if (kerberos->keytab) {
+        places[store.count++] =
+            (gss_key_value_element_desc){ offer->is_server ? "keytab" : "client_keytab",
+                                          kerberos->keytab };
+    }
+    if (kerberos->cache) {
+        places[store.count++] = (gss_key_value_element_desc){ "ccache", kerberos->cache };
+    }
+
+    OM_uint32 minor = 0;
+    gss_name_t name = GSS_C_NO_NAME;
+    gss_buffer_desc text = { strlen(kerberos->principal), (char *)kerberos->principal };
+    OM_uint32 major = gss_import_name(&minor, &text, GSS_KRB5_NT_PRINCIPAL_NAME, &name);
+    if (!GSS_ERROR(major)) {
+        major = gss_acquire_cred_from(&minor, name, GSS_C_INDEFINITE, gss_mech_set_krb5,
+                                      offer->is_server ? GSS_C_ACCEPT : GSS_C_INITIATE,
+                                      store.count > 0 ? &store : GSS_C_NO_CRED_STORE, credential,
+                                      NULL, NULL);
+    }
+    const enum kl_status status =
+        GSS_ERROR(major) ? fail_gss(error, kerberos, major, minor) : KL_OK;
+    gss_release_name(&minor, &name);
+    if (status == KL_OK) {
+        kl_arena_on_fini(arena, release_credential, *credential);
+    }
+    return status;
+}
+
+static enum kl_status read_login(struct kl_sasl_offer *offer, struct kl_error *error)
+{
+    struct kerberos *kerberos = offer->shared = KL_ARENA_NEW(offer->arena, struct kerberos);
+    kerberos->principal = kl_jaas_option(offer->login, "principal");
+    kerberos->keytab = kl_jaas_option(offer->login, "keyTab");
+    if (!kerberos->principal) {
+        return kl_fail(error, KL_INVALID,
+                       "sasl.jaas.config, or a JAAS file, must give %s a principal and a keyTab; "
+                       "or take GSSAPI out of sasl.enabled.mechanisms",
+                       offer->mechanism->login_class);
+    }
+    return kl_cyrus_need(offer, error);
+}
+
+static const char *find_default_realm(struct kl_arena *arena)
+{
+    krb5_context library = NULL;
+    char *realm = NULL;
+    if (krb5_init_context(&library) != 0) {
+        return NULL;
+    }
+    const char *copy = krb5_get_default_realm(library, &realm) == 0
+                           ? kl_arena_str(arena, kl_str_from(realm)).data
+                           : NULL;
+    krb5_free_default_realm(library, realm);
+    krb5_free_context(library);
+    return copy;
+}
+
+static void free_rules(void *rules)
+{
+    kl_name_rules_free(rules);
+}
+
+static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
+                                     const char *listener, struct kl_error *error)
+{
+    enum kl_status status = read_login(offer, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    struct kerberos *kerberos = offer->shared;
+    kerberos->default_realm = find_default_realm(offer->arena);
+    status = kl_kerberos_rules_parse(
+        kl_listener_text(config, KL_SET_SASL_KERBEROS_PRINCIPAL_TO_LOCAL_RULES, listener),
+        &kerberos->rules, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "sasl.kerberos.principal.to.local.rules");
+        return status;
+    }
+    kl_arena_on_fini(offer->arena, free_rules, kerberos->rules);
+
+    /* A keytab that lacks the principal should stop the start, not the first client. */
+    gss_cred_id_t trial = GSS_C_NO_CREDENTIAL;
+    return acquire(offer, offer->arena, &trial, error);
+}
+
+static enum kl_status prepare_client(struct kl_sasl_offer *offer, const struct kl_config *config,
+                                     const char *listener, struct kl_error *error)
+{
+    const enum kl_status status = read_login(offer, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    struct kerberos *kerberos = offer->shared;
+    kerberos->cache =
+        kerberos->keytab
+            ? kl_arena_format(offer->arena, "MEMORY:klamm-%s", kerberos->principal).data
+            : kl_jaas_option(offer->login, "ticketCache");
+    const char *service = kl_listener_text(config, KL_SET_SASL_KERBEROS_SERVICE_NAME, listener);
+    kerberos->service = service ? kl_arena_str(offer->arena, kl_str_from(service)).data
+                                : kl_jaas_option(offer->login, "serviceName");
+    return kerberos->service ? KL_OK
+                             : kl_fail(error, KL_INVALID,
+                                       "sasl.kerberos.service.name is needed to reach other nodes");
+}
+
+/* Java sends its principal as the identity to act as. Like Kafka, we go by the ticket alone. */
+static int ignore_requested_identity(void)
+{
+    return SASL_OK;
+}
+
+static int give_no_identity(void *arg, int id, const char **name, unsigned *size)
+{
+    (void)arg;
+    (void)id;
+    *name = "";
+    if (size) {
+        *size = 0;
+    }
+    return SASL_OK;
+}
+
+static enum kl_status step(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
+                           struct kl_error *error)
+{
+    static const sasl_callback_t callbacks[] = {
+        { SASL_CB_PROXY_POLICY, ignore_requested_identity, NULL },
+        { SASL_CB_USER, KL_CYRUS_CALLBACK(give_no_identity), NULL },
+        { SASL_CB_LIST_END, NULL, NULL },
+    };
+    if (sasl->step == 0) {
+        const struct kerberos *kerberos = sasl->offer->shared;
+        gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
+        enum kl_status status = acquire(sasl->offer, &sasl->arena, &credential, error);
+        if (status == KL_OK) {
+            status = kl_cyrus_open(sasl, kerberos->service ? kerberos->service : "kafka", callbacks,
+                                   error);
+        }
+        if (status != KL_OK) {
+            return status;
+        }
+        sasl_setprop(sasl->state, SASL_GSS_CREDS, credential);
+    }
+    return kl_cyrus_step(sasl, token, reply, error);
+}
+
+static enum kl_status name_user(struct kl_sasl *sasl, struct kl_error *error)
+{
+    const struct kerberos *kerberos = sasl->offer->shared;
+    const void *property = NULL;
+    if (sasl_getprop(sasl->state, SASL_AUTHUSER, &property) != SASL_OK || !property) {
+        return kl_fail(error, KL_DENIED, "the client's Kerberos principal cannot be read");
+    }
+    /* cyrus-sasl drops the realm if it is the default one, and the rules need it back. */
+    struct kl_str principal = kl_str_from(property);
+    if (!strchr(principal.data, '@') && kerberos->default_realm) {
+        principal = kl_arena_format(&sasl->arena, "%s@%s", principal.data, kerberos->default_realm);
+    }
+    char *user = kl_kerberos_rules_apply(kerberos->rules, principal, kerberos->default_realm);
+    if (!user) {
+        return kl_fail(error, KL_DENIED, "sasl.kerberos.principal.to.local.rules gives %s no name",
+                       principal.data);
+    }
+    kl_arena_on_fini(&sasl->arena, free, user);
+    sasl->user = user;
+    return KL_OK;
+}
+
+static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
+                                  struct kl_error *error)
+{
+    const enum kl_status status = step(sasl, token, reply, error);
+    return status == KL_OK ? name_user(sasl, error) : status;
+}
+
+const struct kl_sasl_mechanism kl_sasl_gssapi = {
+    .name = "GSSAPI",
+    .login_class = "com.sun.security.auth.module.Krb5LoginModule",
+    .refusal = "Authentication failed: the Kerberos credentials were refused",
+    .server = { .prepare = prepare_server, .step = step_server, .blocks = true },
+    .client = { .prepare = prepare_client, .step = step, .blocks = true },
+};

@@ -1,0 +1,379 @@
+/* SCRAM (RFC 5802), on OpenSSL. cyrus-sasl's plug-in cannot serve here: it finds credentials only
+ * through its own database plug-ins, and it refuses librdkafka before 2.6.1, which repeats its own
+ * nonce in front of the server's.
+ *
+ *   client  n,,n=ann,r=<nonce>
+ *   server  r=<nonce><more>,s=<salt>,i=<iterations>
+ *   client  c=biws,r=<nonce><more>,p=<proof>
+ *   server  v=<signature> */
+#include <openssl/crypto.h>
+#include <pthread.h>
+
+#include "crypto.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/logging.h"
+#include "klamm/base/random.h"
+#include "klamm/base/uuid.h"
+#include "klamm/base/vec.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/image.h"
+#include "sasl/internal.h"
+#include "sasl/scram_keys.h"
+
+#define DECOY_SALT_BYTES 24
+
+/* The exchange keeps several copies of what a stranger sends. An honest message is a user's name
+ * and some 200 bytes. */
+#define MAX_MESSAGE_BYTES 4096
+
+/* A session that rests on an initial credential ends this soon. The client then logs in again, and
+ * meets the stored credentials if the metadata has arrived. */
+#define INITIAL_SESSION_MS 5000
+
+/* The users that a node accepts while it has no metadata. */
+struct initial_users {
+    struct kl_scram_credentials credentials;
+    bool is_outdated; /* They give this node's own user another password than it logs in with. */
+};
+
+struct exchange {
+    struct kl_scram_credential credential;
+    bool is_decoy; /* The user is unknown, which the client learns only as a wrong password. */
+    struct kl_str gs2_header;
+    struct kl_str nonce;
+    struct kl_str transcript; /* The messages that the signatures cover, so far. */
+};
+
+static enum kl_scram_hash hash_of_offer(const struct kl_sasl_offer *offer)
+{
+    return offer->mechanism == &kl_sasl_scram_sha_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512;
+}
+
+static enum kl_scram_hash hash_of(const struct kl_sasl *sasl)
+{
+    return hash_of_offer(sasl->offer);
+}
+
+static bool take_attribute(struct kl_str *message, char name, struct kl_str *value)
+{
+    if (!kl_str_split(message, ',', value) || value->size < 3 || value->data[0] != name ||
+        value->data[1] != '=') {
+        return false;
+    }
+    *value = (struct kl_str){ value->data + 2, value->size - 2 };
+    return true;
+}
+
+static bool take_encoded(struct kl_sasl *sasl, struct kl_str *message, char name,
+                         struct kl_bytes *value)
+{
+    struct kl_str text;
+    return take_attribute(message, name, &text) && kl_base64_decode(text, &sasl->arena, value);
+}
+
+/* A zero byte would cut a message short when it joins the transcript. */
+static bool is_text(struct kl_bytes token)
+{
+    return !memchr(token.data, '\0', token.size);
+}
+
+static void record(struct kl_sasl *sasl, struct kl_str message)
+{
+    struct exchange *exchange = sasl->state;
+    exchange->transcript =
+        kl_arena_format(&sasl->arena, "%.*s%s%.*s", KL_STR_ARG(exchange->transcript),
+                        exchange->transcript.data ? "," : "", KL_STR_ARG(message));
+}
+
+static struct kl_str added_since(const struct kl_buf *reply, size_t start)
+{
+    return (struct kl_str){ (const char *)reply->data + start, reply->size - start };
+}
+
+static struct kl_bytes sign(struct kl_sasl *sasl, struct kl_bytes key)
+{
+    const struct exchange *exchange = sasl->state;
+    return kl_scram_hmac(hash_of(sasl), key, exchange->transcript, &sasl->arena);
+}
+
+/* Turns the client's key into its proof, and back. Null if value has the wrong size. */
+static struct kl_bytes mask(struct kl_sasl *sasl, struct kl_bytes value)
+{
+    const struct exchange *exchange = sasl->state;
+    const struct kl_bytes signature = sign(sasl, exchange->credential.stored_key);
+    if (value.size != signature.size) {
+        return KL_BYTES_NULL;
+    }
+    uint8_t *masked = kl_arena_alloc(&sasl->arena, value.size);
+    for (size_t i = 0; i < value.size; i++) {
+        masked[i] = value.data[i] ^ signature.data[i];
+    }
+    return (struct kl_bytes){ masked, value.size };
+}
+
+static bool is_same(struct kl_bytes a, struct kl_bytes b)
+{
+    return a.size == b.size && a.size > 0 && CRYPTO_memcmp(a.data, b.data, a.size) == 0;
+}
+
+static bool contradicts_own_login(const struct kl_sasl_offer *offer,
+                                  const struct kl_scram_credential *initial)
+{
+    const char *user = kl_jaas_option(offer->login, "username");
+    const char *password = kl_jaas_option(offer->login, "password");
+    if (!user || !password || initial->hash != hash_of_offer(offer) ||
+        !kl_str_is(initial->user, user)) {
+        return false;
+    }
+    struct kl_scram_credential own = *initial;
+    kl_scram_derive_keys(&own, kl_scram_salt_password(&own, kl_str_from(password), offer->arena),
+                         offer->arena);
+    return !is_same(own.stored_key, initial->stored_key);
+}
+
+static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
+                                     const char *listener, struct kl_error *error)
+{
+    (void)listener;
+    struct initial_users *initial = offer->shared =
+        KL_ARENA_NEW(offer->arena, struct initial_users);
+    const enum kl_status status =
+        kl_scram_parse_initial(kl_config_text(config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
+                               offer->arena, &initial->credentials, error);
+    KL_EACH(credential, initial->credentials) {
+        initial->is_outdated = initial->is_outdated || contradicts_own_login(offer, credential);
+    }
+    return status;
+}
+
+static bool find_stored(struct kl_sasl *sasl, const struct kl_image *image,
+                        struct kl_scram_credential *credential)
+{
+    const struct kl_scram_image *found =
+        kl_image_scram(image, credential->user, (int8_t)credential->hash);
+    if (found) {
+        credential->iterations = found->iterations;
+        credential->salt = kl_arena_bytes(&sasl->arena, found->salt);
+        credential->stored_key = kl_arena_bytes(&sasl->arena, found->stored_key);
+        credential->server_key = kl_arena_bytes(&sasl->arena, found->server_key);
+    }
+    return found != NULL;
+}
+
+static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *credential)
+{
+    const struct initial_users *initial = sasl->offer->shared;
+    if (initial->is_outdated) {
+        KL_LOG_LIMITED(SECURITY, WARN,
+                       "klamm.scram.initial.credentials admits nobody, because it gives this "
+                       "node's own user another password than the one that the node logs in with");
+        return false;
+    }
+    KL_EACH(found, initial->credentials) {
+        if (found->hash == credential->hash && kl_str_equal(found->user, credential->user)) {
+            *credential = *found;
+            sasl->expiry_ms = kl_wall_ms() + INITIAL_SESSION_MS;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Voters must log in to each other before there is a metadata log to hold their credentials. */
+static bool find_credential(struct kl_sasl *sasl, struct kl_scram_credential *credential)
+{
+    const struct kl_image *image = sasl->offer->image ? kl_rcu_acquire(sasl->offer->image) : NULL;
+    const bool is_found = image && image->metadata_version > 0
+                              ? find_stored(sasl, image, credential)
+                              : find_initial(sasl, credential);
+    kl_image_release(image);
+    return is_found;
+}
+
+static uint8_t decoy_key[32];
+static pthread_once_t decoy_key_once = PTHREAD_ONCE_INIT;
+
+static void choose_decoy_key(void)
+{
+    kl_random_fill(decoy_key, sizeof(decoy_key));
+}
+
+static void make_decoy(struct kl_sasl *sasl, struct kl_scram_credential *credential)
+{
+    pthread_once(&decoy_key_once, choose_decoy_key);
+    credential->iterations = KL_SCRAM_MIN_ITERATIONS;
+    credential->stored_key = KL_BYTES_OF(decoy_key);
+    credential->salt =
+        kl_scram_hmac(credential->hash, KL_BYTES_OF(decoy_key), credential->user, &sasl->arena);
+    credential->salt.size = DECOY_SALT_BYTES;
+}
+
+static enum kl_status answer_first(struct kl_sasl *sasl, struct kl_str message,
+                                   struct kl_buf *reply, struct kl_error *error)
+{
+    struct exchange *exchange = sasl->state = KL_ARENA_NEW(&sasl->arena, struct exchange);
+    struct kl_scram_credential *credential = &exchange->credential;
+    struct kl_str bare = message;
+    struct kl_str acts_as;
+    const bool has_header = kl_gs2_take_header(&bare, &sasl->arena, &acts_as);
+    struct kl_str rest = bare;
+    struct kl_str name;
+    struct kl_str nonce;
+    if (!has_header || !take_attribute(&rest, 'n', &name) || !take_attribute(&rest, 'r', &nonce) ||
+        !(credential->user = kl_gs2_unescape(name, &sasl->arena)).data) {
+        return kl_fail(error, KL_DENIED, "the first SCRAM message is malformed");
+    }
+    if (acts_as.data && !kl_str_equal(acts_as, credential->user)) {
+        return kl_fail(error, KL_DENIED, "user %s asked to act as another", credential->user.data);
+    }
+    for (struct kl_str extension; kl_str_split(&rest, ',', &extension);) {
+        if (kl_str_is_nocase(extension, "tokenauth=true")) {
+            return kl_fail(error, KL_DENIED, "delegation tokens are not supported");
+        }
+    }
+    credential->hash = hash_of(sasl);
+    exchange->is_decoy = !find_credential(sasl, credential);
+    if (exchange->is_decoy) {
+        make_decoy(sasl, credential);
+    }
+    exchange->gs2_header =
+        kl_arena_str(&sasl->arena, (struct kl_str){ message.data, message.size - bare.size });
+    const struct kl_uuid_text own_nonce = kl_uuid_format(kl_uuid_random());
+    exchange->nonce = kl_arena_format(&sasl->arena, "%.*s%s", KL_STR_ARG(nonce), own_nonce.text);
+
+    const size_t start = reply->size;
+    kl_buf_printf(reply, "r=%s,s=", exchange->nonce.data);
+    kl_base64_encode(reply, credential->salt);
+    kl_buf_printf(reply, ",i=%d", credential->iterations);
+    record(sasl, bare);
+    record(sasl, added_since(reply, start));
+    return KL_AGAIN;
+}
+
+static enum kl_status answer_final(struct kl_sasl *sasl, struct kl_str message,
+                                   struct kl_buf *reply, struct kl_error *error)
+{
+    const struct exchange *exchange = sasl->state;
+    const struct kl_scram_credential *credential = &exchange->credential;
+    const char *last_comma = memrchr(message.data, ',', message.size);
+    const struct kl_str signed_part = { message.data,
+                                        last_comma ? (size_t)(last_comma - message.data) : 0 };
+    struct kl_str rest = signed_part;
+    struct kl_str last =
+        last_comma ? (struct kl_str){ last_comma + 1, message.size - signed_part.size - 1 }
+                   : KL_STR_NULL;
+    struct kl_bytes binding;
+    struct kl_str nonce;
+    struct kl_bytes proof;
+    if (!take_encoded(sasl, &rest, 'c', &binding) || !take_attribute(&rest, 'r', &nonce) ||
+        !take_encoded(sasl, &last, 'p', &proof) ||
+        !kl_str_equal(kl_bytes_str(binding), exchange->gs2_header) ||
+        !kl_str_ends_with(nonce, exchange->nonce)) {
+        return kl_fail(error, KL_DENIED, "the last SCRAM message does not follow from the first");
+    }
+    record(sasl, signed_part);
+    const struct kl_bytes client_key = mask(sasl, proof);
+    if (!client_key.data ||
+        !is_same(kl_scram_digest(credential->hash, client_key, &sasl->arena),
+                 credential->stored_key) ||
+        exchange->is_decoy) {
+        return kl_fail(error, KL_DENIED, "user %s %s", credential->user.data,
+                       exchange->is_decoy ? "has no such credential" : "gave the wrong password");
+    }
+    kl_buf_printf(reply, "v=");
+    kl_base64_encode(reply, sign(sasl, credential->server_key));
+    sasl->user = credential->user.data;
+    return KL_OK;
+}
+
+static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
+                                  struct kl_error *error)
+{
+    if (token.size > MAX_MESSAGE_BYTES) {
+        return kl_fail(error, KL_DENIED, "a SCRAM message of %zu bytes is past the %d allowed",
+                       token.size, MAX_MESSAGE_BYTES);
+    }
+    if (!is_text(token)) {
+        return kl_fail(error, KL_DENIED, "a SCRAM message is not text");
+    }
+    return (sasl->step == 0 ? answer_first : answer_final)(sasl, kl_bytes_str(token), reply, error);
+}
+
+static void send_first(struct kl_sasl *sasl, struct kl_buf *reply)
+{
+    struct exchange *exchange = sasl->state = KL_ARENA_NEW(&sasl->arena, struct exchange);
+    const struct kl_uuid_text nonce = kl_uuid_format(kl_uuid_random());
+    exchange->nonce = kl_arena_str(&sasl->arena, kl_str_from(nonce.text));
+
+    kl_buf_printf(reply, "n,,");
+    const size_t start = reply->size;
+    kl_buf_printf(reply, "n=");
+    for (const char *at = kl_jaas_option(sasl->offer->login, "username"); *at; at++) {
+        kl_buf_printf(reply, *at == ',' || *at == '=' ? "=%02X" : "%c", *at);
+    }
+    kl_buf_printf(reply, ",r=%s", nonce.text);
+    record(sasl, added_since(reply, start));
+}
+
+static enum kl_status send_final(struct kl_sasl *sasl, struct kl_str message, struct kl_buf *reply,
+                                 struct kl_error *error)
+{
+    struct exchange *exchange = sasl->state;
+    struct kl_scram_credential *credential = &exchange->credential;
+    struct kl_str rest = message;
+    struct kl_str nonce;
+    struct kl_str count;
+    int64_t iterations;
+    if (!take_attribute(&rest, 'r', &nonce) || !take_encoded(sasl, &rest, 's', &credential->salt) ||
+        !take_attribute(&rest, 'i', &count) || !kl_str_to_i64(count, &iterations) ||
+        !kl_str_starts_with(nonce, exchange->nonce) || iterations < KL_SCRAM_MIN_ITERATIONS ||
+        iterations > KL_SCRAM_MAX_ITERATIONS) {
+        return kl_fail(error, KL_DENIED, "the server's first SCRAM message is not acceptable");
+    }
+    credential->hash = hash_of(sasl);
+    credential->iterations = (int32_t)iterations;
+    const struct kl_bytes salted = kl_scram_salt_password(
+        credential, kl_str_from(kl_jaas_option(sasl->offer->login, "password")), &sasl->arena);
+    kl_scram_derive_keys(credential, salted, &sasl->arena);
+
+    const size_t start = reply->size;
+    kl_buf_printf(reply, "c=biws,r=%.*s", KL_STR_ARG(nonce)); /* "biws" encodes "n,,". */
+    record(sasl, message);
+    record(sasl, added_since(reply, start));
+    kl_buf_printf(reply, ",p=");
+    kl_base64_encode(reply, mask(sasl, kl_scram_hmac(credential->hash, salted, KL_STR("Client Key"),
+                                                     &sasl->arena)));
+    return KL_AGAIN;
+}
+
+static enum kl_status step_client(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
+                                  struct kl_error *error)
+{
+    struct kl_str message = kl_bytes_str(token);
+    if (sasl->step == 0) {
+        send_first(sasl, reply);
+        return KL_AGAIN;
+    }
+    if (sasl->step == 1) {
+        return send_final(sasl, message, reply, error);
+    }
+    const struct exchange *exchange = sasl->state;
+    struct kl_bytes signature;
+    if (!take_encoded(sasl, &message, 'v', &signature) ||
+        !is_same(signature, sign(sasl, exchange->credential.server_key))) {
+        return kl_fail(error, KL_DENIED, "the server did not prove that it knows the password");
+    }
+    return KL_OK;
+}
+
+#define SCRAM_MECHANISM(mechanism_name)                                                      \
+    {                                                                                        \
+        .name = (mechanism_name),                                                            \
+        .login_class = "org.apache.kafka.common.security.scram.ScramLoginModule",            \
+        .refusal = "Authentication failed: Invalid user credentials",                        \
+        .server = { .prepare = prepare_server, .step = step_server },                        \
+        .client = { .prepare = kl_sasl_need_password, .step = step_client, .blocks = true }, \
+    }
+
+const struct kl_sasl_mechanism kl_sasl_scram_sha_256 = SCRAM_MECHANISM("SCRAM-SHA-256");
+const struct kl_sasl_mechanism kl_sasl_scram_sha_512 = SCRAM_MECHANISM("SCRAM-SHA-512");
