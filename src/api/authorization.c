@@ -12,7 +12,7 @@
 KL_METRIC(denials, "klamm_authorization_denials_total", KL_COUNTER,
           .help = "Operations that a client asked for and was not allowed.");
 
-static struct kl_acl_action access_of(const struct kl_request *request,
+static struct kl_acl_action action_of(const struct kl_request *request,
                                       enum kl_acl_operation operation, enum kl_resource_type type,
                                       struct kl_str name)
 {
@@ -20,33 +20,34 @@ static struct kl_acl_action access_of(const struct kl_request *request,
                                    name };
 }
 
-static enum kl_authorization_result rule(const struct kl_request *request,
-                                         enum kl_acl_operation operation,
-                                         enum kl_resource_type type, struct kl_str name)
+static enum kl_authorization_result authorize(const struct kl_request *request,
+                                              enum kl_acl_operation operation,
+                                              enum kl_resource_type type, struct kl_str name)
 {
     if (!request->services->authorizer) {
         return KL_ALLOWED;
     }
-    const struct kl_acl_action access = access_of(request, operation, type, name);
-    return kl_authorizer_rule(request->services->authorizer, kl_request_image(request), &access);
+    const struct kl_acl_action action = action_of(request, operation, type, name);
+    return kl_authorizer_rule(request->services->authorizer, kl_request_image(request), &action);
 }
 
-bool kl_request_may_quietly(const struct kl_request *request, enum kl_acl_operation operation,
-                            enum kl_resource_type type, struct kl_str name)
+bool kl_request_authorize_unlogged(const struct kl_request *request,
+                                   enum kl_acl_operation operation, enum kl_resource_type type,
+                                   struct kl_str name)
 {
-    return rule(request, operation, type, name) == KL_ALLOWED;
+    return authorize(request, operation, type, name) == KL_ALLOWED;
 }
 
-bool kl_request_may(const struct kl_request *request, enum kl_acl_operation operation,
-                    enum kl_resource_type type, struct kl_str name)
+bool kl_request_authorize(const struct kl_request *request, enum kl_acl_operation operation,
+                          enum kl_resource_type type, struct kl_str name)
 {
     static const char *const reasons[] = {
         [KL_DENIED_BY_ACL] = "an ACL denies it",
         [KL_DENIED_BY_DEFAULT] = "no ACL allows it",
         [KL_DENIED_UNTIL_LOADED] = "only super.users are let in until the ACLs are loaded",
     };
-    const enum kl_authorization_result ruling = rule(request, operation, type, name);
-    if (ruling == KL_ALLOWED) {
+    const enum kl_authorization_result result = authorize(request, operation, type, name);
+    if (result == KL_ALLOWED) {
         return true;
     }
     kl_metric_add(&denials, 1);
@@ -54,21 +55,22 @@ bool kl_request_may(const struct kl_request *request, enum kl_acl_operation oper
                    kl_acl_operation_name(operation), kl_resource_type_name(type), KL_STR_ARG(name),
                    KL_STR_ARG(request->principal.type), KL_STR_ARG(request->principal.name),
                    KL_STR_ARG(request->client_host),
-                   kl_exchange_of(request)->route->api->schema->name, reasons[ruling]);
+                   kl_request_context_of(request)->route->api->schema->name, reasons[result]);
     return false;
 }
 
-bool kl_request_may_on_cluster(const struct kl_request *request, enum kl_acl_operation operation)
+bool kl_request_authorize_cluster(const struct kl_request *request, enum kl_acl_operation operation)
 {
-    return kl_request_may(request, operation, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
+    return kl_request_authorize(request, operation, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
 }
 
-bool kl_request_may_on_any(const struct kl_request *request, enum kl_acl_operation operation,
-                           enum kl_resource_type type)
+bool kl_request_authorize_by_resource_type(const struct kl_request *request,
+                                           enum kl_acl_operation operation,
+                                           enum kl_resource_type type)
 {
     const struct kl_authorizer *authorizer = request->services->authorizer;
-    const struct kl_acl_action access = access_of(request, operation, type, KL_STR_NULL);
-    return !authorizer || kl_authorizer_allows_any(authorizer, kl_request_image(request), &access);
+    const struct kl_acl_action action = action_of(request, operation, type, KL_STR_NULL);
+    return !authorizer || kl_authorizer_allows_any(authorizer, kl_request_image(request), &action);
 }
 
 int32_t kl_request_authorized_operations(const struct kl_request *request,
@@ -85,7 +87,7 @@ int32_t kl_request_authorized_operations(const struct kl_request *request,
     int32_t allowed = 0;
     for (int operation = 0; operation < KL_ACL_OPERATION_COUNT; operation++) {
         if ((applicable[type] & 1 << operation) &&
-            kl_request_may_quietly(request, operation, type, name)) {
+            kl_request_authorize_unlogged(request, operation, type, name)) {
             allowed |= 1 << operation;
         }
     }

@@ -39,13 +39,13 @@ static bool read_host(struct kl_bytes address, struct kl_arena *arena, struct kl
     return true;
 }
 
-static enum kl_wire_error unwrap(struct kl_request *envelope, struct kl_exchange *inner)
+static enum kl_wire_error unwrap(struct kl_request *envelope, struct kl_request_context *inner)
 {
     const struct kl_envelope_request *body = envelope->body;
-    if (!kl_request_may_on_cluster(envelope, KL_ACL_CLUSTER_ACTION)) {
+    if (!kl_request_authorize_cluster(envelope, KL_ACL_CLUSTER_ACTION)) {
         return KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     }
-    *inner = (struct kl_exchange){
+    *inner = (struct kl_request_context){
         .request = *envelope,
         .frame = body->request_data,
         .envelope = envelope,
@@ -58,7 +58,7 @@ static enum kl_wire_error unwrap(struct kl_request *envelope, struct kl_exchange
         return KL_WIRE_INVALID_REQUEST;
     }
     struct kl_error error;
-    const enum kl_status status = kl_exchange_decode(inner, &error);
+    const enum kl_status status = kl_request_decode(inner, &error);
     if (status != KL_OK) {
         KL_LOG_LIMITED(API, WARN, "refused an Envelope from %.*s: %s",
                        KL_STR_ARG(envelope->client_host), error.message);
@@ -69,7 +69,7 @@ static enum kl_wire_error unwrap(struct kl_request *envelope, struct kl_exchange
 
 static void handle(struct kl_request *request)
 {
-    struct kl_exchange *inner = KL_ARENA_NEW(request->arena, struct kl_exchange);
+    struct kl_request_context *inner = KL_ARENA_NEW(request->arena, struct kl_request_context);
     const enum kl_wire_error error = unwrap(request, inner);
     if (error == KL_WIRE_NONE) {
         inner->route->handle(&inner->request);

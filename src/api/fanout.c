@@ -11,12 +11,12 @@
 struct fanout {
     struct kl_request *request;
     struct kl_coordinator *coordinator;
-    const struct kl_fanout_plan *plan;
+    const struct kl_fanout_callbacks *callbacks;
     void *response;
     size_t item_count;
     size_t next_item;
     size_t busy_slots;
-    atomic_bool is_dropped; /* Some results have been freed, for want of memory. */
+    atomic_bool is_over_budget; /* Some results have been freed, for want of memory. */
 };
 
 /* Carries one item after another. */
@@ -25,7 +25,7 @@ struct slot {
     struct kl_arena arena;
     size_t charged_bytes;
     size_t item;
-    void (*run)(struct kl_coordinator_op *op, struct kl_coordinator_context *turn);
+    void (*run)(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
     max_align_t call[];
 };
 
@@ -33,17 +33,17 @@ static void on_done(struct kl_coordinator_op *op);
 
 /* On the shard's loop. Many requests may each copy all of a shard before the first is done, so
  * this is the only place early enough to count. */
-static void run_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
+static void run_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
     struct fanout *fanout = slot->fanout;
-    if (fanout->is_dropped) {
-        kl_context_answer(turn, op);
+    if (fanout->is_over_budget) {
+        kl_context_answer(context, op);
         return;
     }
-    slot->run(op, turn);
-    if (!kl_cost_keep_results(fanout->request, &slot->arena, &slot->charged_bytes)) {
-        fanout->is_dropped = true;
+    slot->run(op, context);
+    if (!kl_request_reserve_results(fanout->request, &slot->arena, &slot->charged_bytes)) {
+        fanout->is_over_budget = true;
     }
 }
 
@@ -52,11 +52,11 @@ static bool start_next(struct slot *slot)
 {
     struct fanout *fanout = slot->fanout;
     struct kl_request *request = fanout->request;
-    while (fanout->next_item < fanout->item_count && !fanout->is_dropped) {
+    while (fanout->next_item < fanout->item_count && !fanout->is_over_budget) {
         slot->item = fanout->next_item++;
-        memset(slot->call, 0, fanout->plan->call_size);
+        memset(slot->call, 0, fanout->callbacks->call_size);
         const int32_t partition =
-            fanout->plan->prepare(request, fanout->response, slot->item, slot->call);
+            fanout->callbacks->prepare(request, fanout->response, slot->item, slot->call);
         if (partition != KL_FANOUT_SKIP) {
             struct kl_coordinator_op *op = (void *)slot->call;
             slot->run = op->run;
@@ -74,16 +74,16 @@ static void on_done(struct kl_coordinator_op *op)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
     struct fanout *fanout = slot->fanout;
-    if (!fanout->is_dropped) {
-        fanout->plan->collect(fanout->request, fanout->response, slot->item, slot->call);
+    if (!fanout->is_over_budget) {
+        fanout->callbacks->collect(fanout->request, fanout->response, slot->item, slot->call);
     }
     if (start_next(slot) || --fanout->busy_slots > 0) {
         return;
     }
-    if (fanout->is_dropped) {
-        kl_cost_drop(fanout->request);
+    if (fanout->is_over_budget) {
+        kl_request_close_over_budget(fanout->request);
     } else {
-        fanout->plan->finish(fanout->request, fanout->response);
+        fanout->callbacks->finish(fanout->request, fanout->response);
     }
 }
 
@@ -93,24 +93,25 @@ static void release_arena(void *arena)
 }
 
 void kl_fanout_run(struct kl_request *request, struct kl_coordinator *coordinator,
-                   const struct kl_fanout_plan *plan, size_t item_count, void *response)
+                   const struct kl_fanout_callbacks *callbacks, size_t item_count, void *response)
 {
     struct fanout *fanout = KL_ARENA_NEW(request->arena, struct fanout);
     *fanout = (struct fanout){
         .request = request,
         .coordinator = coordinator,
-        .plan = plan,
+        .callbacks = callbacks,
         .response = response,
         .item_count = item_count,
     };
     while (fanout->busy_slots < MAX_SLOTS && fanout->next_item < item_count) {
-        struct slot *slot = kl_arena_calloc(request->arena, 1, sizeof(*slot) + plan->call_size);
+        struct slot *slot =
+            kl_arena_calloc(request->arena, 1, sizeof(*slot) + callbacks->call_size);
         slot->fanout = fanout;
         kl_arena_on_fini(request->arena, release_arena, &slot->arena);
         fanout->busy_slots += start_next(slot);
     }
     if (fanout->busy_slots == 0) {
-        plan->finish(request, response);
+        callbacks->finish(request, response);
     }
 }
 

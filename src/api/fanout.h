@@ -9,7 +9,7 @@
 
 #define KL_FANOUT_SKIP INT32_MIN
 
-struct kl_fanout_plan {
+struct kl_fanout_callbacks {
     size_t call_size; /* Of a struct that begins with its kl_coordinator_op. */
 
     /* Fills in the zeroed call for an item, but for the op's done and arena, and returns the
@@ -25,7 +25,7 @@ struct kl_fanout_plan {
 
 /* Retains plan and response. */
 void kl_fanout_run(struct kl_request *request, struct kl_coordinator *coordinator,
-                   const struct kl_fanout_plan *plan, size_t item_count, void *response);
+                   const struct kl_fanout_callbacks *callbacks, size_t item_count, void *response);
 
 /* The ids without repeats, in the request's arena. An id is answered once however often it is
  * named, so a reply cannot outgrow the state that it describes. */

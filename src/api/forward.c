@@ -15,17 +15,17 @@ struct forwarding {
 /* Decoding the answer, rather than relaying its bytes, lets it be counted and throttled. */
 static void *decode_answer(struct kl_request *request, struct kl_bytes answer)
 {
-    const struct kl_api_schema *schema = kl_exchange_of(request)->route->api->schema;
+    const struct kl_api_schema *schema = kl_request_context_of(request)->route->api->schema;
     struct kl_decoder decoder = {
         .rest = kl_arena_bytes(request->arena, answer),
         .arena = request->arena,
     };
     void *response = kl_arena_alloc(request->arena, schema->response.size);
     int32_t correlation_id;
-    const bool is_sound =
+    const bool is_valid =
         kl_decode_response_header(&decoder, schema, request->version, &correlation_id) &&
         kl_decode(&decoder, &schema->response, request->version, response);
-    return is_sound ? response : NULL;
+    return is_valid ? response : NULL;
 }
 
 static void on_reply(void *arg, enum kl_status status, struct kl_bytes answer)
@@ -71,12 +71,12 @@ static void send_frame(struct kl_bytes frame, struct forwarding how)
 static void relay(struct kl_request *request, void *arg, void *response, enum kl_wire_error error)
 {
     (void)arg;
-    const struct kl_api *api = kl_exchange_of(request)->route->api;
+    const struct kl_api *api = kl_request_context_of(request)->route->api;
     if (response) {
         kl_request_finish(request, response);
     } else if (error == KL_WIRE_UNSUPPORTED_VERSION) {
-        kl_request_hang_up(request, "the controller does not serve %s version %d",
-                           api->schema->name, request->version);
+        kl_request_close_connection(request, "the controller does not serve %s version %d",
+                                    api->schema->name, request->version);
     } else {
         kl_route_find(KL_ON_CONTROLLER, api->schema->key)->api->refuse(request, error);
     }
@@ -84,18 +84,18 @@ static void relay(struct kl_request *request, void *arg, void *response, enum kl
 
 void kl_request_forward(struct kl_request *request)
 {
-    send_frame(kl_exchange_of(request)->frame, (struct forwarding){ request, relay, NULL });
+    send_frame(kl_request_context_of(request)->frame, (struct forwarding){ request, relay, NULL });
 }
 
-void kl_request_ask_controller(struct kl_request *request, const void *body,
-                               void (*on_answered)(struct kl_request *, void *, void *,
-                                                   enum kl_wire_error),
-                               void *arg)
+void kl_request_forward_body(struct kl_request *request, const void *body,
+                             void (*on_answered)(struct kl_request *, void *, void *,
+                                                 enum kl_wire_error),
+                             void *arg)
 {
-    const struct kl_exchange *exchange = kl_exchange_of(request);
-    const struct kl_api_schema *schema = exchange->route->api->schema;
+    const struct kl_request_context *context = kl_request_context_of(request);
+    const struct kl_api_schema *schema = context->route->api->schema;
     struct kl_buf frame = { 0 };
-    kl_encode_request_header(&frame, schema, request->version, exchange->correlation_id,
+    kl_encode_request_header(&frame, schema, request->version, context->correlation_id,
                              request->client_id);
     kl_encode_buf(&frame, &schema->request, request->version, body);
     send_frame(kl_buf_bytes(&frame), (struct forwarding){ request, on_answered, arg });

@@ -22,44 +22,44 @@ const struct kl_image *kl_request_image(const struct kl_request *request)
     return kl_rcu_read(request->is_on_controller ? services->controller_image : services->image);
 }
 
-static void count_request(const struct kl_exchange *exchange)
+static void count_request(const struct kl_request_context *context)
 {
-    kl_api_meter_count_request(exchange->route->meter,
-                               kl_monotonic_ns() - kl_call_received_ns(exchange->request.call));
+    kl_request_metrics_count_request(
+        context->route->metrics, kl_monotonic_ns() - kl_call_received_ns(context->request.call));
 }
 
-struct tally {
-    struct kl_api_meter *meter;
+struct error_counter {
+    struct kl_request_metrics *metrics;
     bool saw_not_controller;
 };
 
 static void count_error(enum kl_wire_error code, void *arg)
 {
-    struct tally *tally = arg;
-    kl_api_meter_count_error(tally->meter, code);
-    tally->saw_not_controller |= code == KL_WIRE_NOT_CONTROLLER;
+    struct error_counter *error_counter = arg;
+    kl_request_metrics_count_error(error_counter->metrics, code);
+    error_counter->saw_not_controller |= code == KL_WIRE_NOT_CONTROLLER;
 }
 
-static void reply_in_envelope(struct kl_exchange *exchange, const void *response)
+static void reply_in_envelope(struct kl_request_context *context, const void *response)
 {
-    struct kl_request *request = &exchange->request;
-    const struct kl_api_schema *schema = exchange->route->api->schema;
+    struct kl_request *request = &context->request;
+    const struct kl_api_schema *schema = context->route->api->schema;
     struct kl_buf inner = { 0 };
-    kl_encode_response_header(&inner, schema, request->version, exchange->correlation_id);
+    kl_encode_response_header(&inner, schema, request->version, context->correlation_id);
     kl_encode_buf(&inner, &schema->response, request->version, response);
 
     struct kl_envelope_response outer = kl_envelope_response_defaults;
     outer.response_data = kl_buf_bytes(&inner);
-    kl_request_finish(exchange->envelope, &outer);
+    kl_request_finish(context->envelope, &outer);
     kl_buf_fini(&inner);
 }
 
-static void reply_on_connection(struct kl_exchange *exchange, const void *response)
+static void reply_on_connection(struct kl_request_context *context, const void *response)
 {
-    struct kl_request *request = &exchange->request;
-    const struct kl_api_schema *schema = exchange->route->api->schema;
+    struct kl_request *request = &context->request;
+    const struct kl_api_schema *schema = context->route->api->schema;
     struct kl_chain *chain = kl_call_begin_reply(request->call);
-    kl_encode_response_header(&chain->buf, schema, request->version, exchange->correlation_id);
+    kl_encode_response_header(&chain->buf, schema, request->version, context->correlation_id);
     kl_encode(chain, &schema->response, request->version, response);
     if (kl_chain_size(chain) > INT32_MAX) {
         kl_call_close(request->call, KL_CLOSE_FAILED, "the reply to %s is past 2 GiB",
@@ -72,41 +72,41 @@ static void reply_on_connection(struct kl_exchange *exchange, const void *respon
 void kl_request_finish(struct kl_request *request, void *response)
 {
     KL_ASSERT_OWNER(request->loop);
-    struct kl_exchange *exchange = kl_exchange_of(request);
-    struct tally tally = { .meter = exchange->route->meter };
-    kl_message_each_error(&exchange->route->api->schema->response, request->version, response,
-                          count_error, &tally);
-    count_request(exchange);
+    struct kl_request_context *context = kl_request_context_of(request);
+    struct error_counter error_counter = { .metrics = context->route->metrics };
+    kl_message_each_error(&context->route->api->schema->response, request->version, response,
+                          count_error, &error_counter);
+    count_request(context);
     kl_throttle_finish(request, response);
 
-    if (!exchange->envelope) {
-        reply_on_connection(exchange, response);
-    } else if (tally.saw_not_controller) {
+    if (!context->envelope) {
+        reply_on_connection(context, response);
+    } else if (error_counter.saw_not_controller) {
         /* This one is for the broker, which tries again elsewhere, not for its client. */
         struct kl_envelope_response outer = kl_envelope_response_defaults;
         outer.error_code = KL_WIRE_NOT_CONTROLLER;
-        kl_request_finish(exchange->envelope, &outer);
+        kl_request_finish(context->envelope, &outer);
     } else {
-        reply_in_envelope(exchange, response);
+        reply_in_envelope(context, response);
     }
 }
 
-void kl_request_finish_silently(struct kl_request *request)
+void kl_request_finish_without_response(struct kl_request *request)
 {
     KL_ASSERT(!request->is_forwarded);
-    count_request(kl_exchange_of(request));
+    count_request(kl_request_context_of(request));
     kl_throttle_finish(request, NULL);
     kl_call_skip_reply(request->call);
 }
 
-void kl_request_hang_up(struct kl_request *request, const char *format, ...)
+void kl_request_close_connection(struct kl_request *request, const char *format, ...)
 {
     char cause[256];
     va_list args;
     va_start(args, format);
     (void)vsnprintf(cause, sizeof(cause), format, args);
     va_end(args);
-    count_request(kl_exchange_of(request));
+    count_request(kl_request_context_of(request));
     kl_throttle_finish(request, NULL);
     kl_call_close(request->call, KL_CLOSE_FAILED, "%s", cause);
 }
@@ -116,7 +116,7 @@ void kl_request_on_abandoned(struct kl_request *request, void (*on_abandoned)(vo
     kl_call_on_abandoned(request->call, on_abandoned, arg);
 }
 
-void kl_request_let_next_start(struct kl_request *request)
+void kl_request_allow_pipelining(struct kl_request *request)
 {
     kl_call_allow_overlap(request->call);
 }

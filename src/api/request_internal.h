@@ -7,7 +7,7 @@
 #include "klamm/security/client_quotas.h"
 #include "table.h"
 
-struct kl_exchange {
+struct kl_request_context {
     struct kl_request request;
     const struct kl_route *route;
     int32_t correlation_id;
@@ -20,12 +20,13 @@ struct kl_exchange {
     enum kl_quota_kind throttled_by;
 };
 
-static inline struct kl_exchange *kl_exchange_of(const struct kl_request *request)
+static inline struct kl_request_context *kl_request_context_of(const struct kl_request *request)
 {
-    return KL_CONTAINER_OF(request, struct kl_exchange, request);
+    return KL_CONTAINER_OF(request, struct kl_request_context, request);
 }
 
 /* Finds the route for exchange->frame and decodes it. KL_UNSUPPORTED for an API or version that
  * is not served, KL_INVALID for a malformed frame, and KL_LIMIT for one that lists too much. The
  * correlation id and the route, if any, are set even then. */
-KL_MUST_USE enum kl_status kl_exchange_decode(struct kl_exchange *exchange, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_request_decode(struct kl_request_context *context,
+                                             struct kl_error *error);

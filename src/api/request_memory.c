@@ -30,7 +30,7 @@ static size_t budget_bytes(const struct kl_request *request)
     return kl_config_budget_bytes(kl_request_config(request));
 }
 
-void kl_cost_prepare(const struct kl_request *request, struct kl_decoder *decoder)
+void kl_request_set_decode_limits(const struct kl_request *request, struct kl_decoder *decoder)
 {
     const size_t per_partition =
         request->is_on_controller ? CONTROLLER_ENTRIES_PER_PARTITION : ENTRIES_PER_PARTITION;
@@ -40,16 +40,16 @@ void kl_cost_prepare(const struct kl_request *request, struct kl_decoder *decode
                            (per_partition * kl_request_image(request)->partition_counts.total);
 }
 
-enum kl_status kl_cost_admit(const struct kl_request *request, const struct kl_decoder *decoder,
-                             struct kl_error *error)
+enum kl_status kl_request_reserve_memory(const struct kl_request *request,
+                                         const struct kl_decoder *decoder, struct kl_error *error)
 {
-    const struct kl_exchange *exchange = kl_exchange_of(request);
-    const struct kl_api_schema *schema = exchange->route->api->schema;
+    const struct kl_request_context *context = kl_request_context_of(request);
+    const struct kl_api_schema *schema = context->route->api->schema;
     size_t size = decoder->arena_used + (decoder->entry_count * ENTRY_BYTES);
 
     /* Records stay where they arrived. Names and values are echoed, stored or forwarded. */
     if (schema->key != KL_API_PRODUCE && !request->is_on_controller) {
-        const size_t frame_bytes = exchange->frame.size;
+        const size_t frame_bytes = context->frame.size;
         if (frame_bytes > MIN_FRAME_LIMIT_BYTES && frame_bytes > budget_bytes(request) / 4) {
             return kl_fail(error, KL_LIMIT,
                            "its %s has %zu bytes, and only a Produce may have over a quarter of "
@@ -68,14 +68,14 @@ enum kl_status kl_cost_admit(const struct kl_request *request, const struct kl_d
     return KL_OK;
 }
 
-bool kl_cost_reply_is_full(const struct kl_request *request)
+bool kl_request_response_is_full(const struct kl_request *request)
 {
     const size_t used_bytes = request->arena->used_bytes;
     return used_bytes > MIN_REPLY_LIMIT_BYTES && used_bytes > budget_bytes(request);
 }
 
-bool kl_cost_keep_results(const struct kl_request *request, struct kl_arena *arena,
-                          size_t *charged_bytes)
+bool kl_request_reserve_results(const struct kl_request *request, struct kl_arena *arena,
+                                size_t *charged_bytes)
 {
     const size_t growth = arena->used_bytes - *charged_bytes;
     if (growth < RESULT_STEP_BYTES) {
@@ -90,9 +90,9 @@ bool kl_cost_keep_results(const struct kl_request *request, struct kl_arena *are
     return is_kept;
 }
 
-void kl_cost_drop(struct kl_request *request)
+void kl_request_close_over_budget(struct kl_request *request)
 {
-    kl_request_hang_up(request,
-                       "the reply to its %s is large, and twice queued.max.request.bytes is in use",
-                       kl_exchange_of(request)->route->api->schema->name);
+    kl_request_close_connection(
+        request, "the reply to its %s is large, and twice queued.max.request.bytes is in use",
+        kl_request_context_of(request)->route->api->schema->name);
 }

@@ -16,7 +16,7 @@ KL_METRIC(errors, "klamm_request_errors_total", KL_COUNTER, .labels = { "role", 
           .help = "Error codes in replies; one reply may hold several.");
 
 /* A series appears when it is first needed, so that a scrape lists only the APIs in use. */
-struct kl_api_meter {
+struct kl_request_metrics {
     struct kl_str role;
     struct kl_str api;
     _Atomic(struct kl_series *) requests;
@@ -24,39 +24,40 @@ struct kl_api_meter {
     _Atomic(struct kl_series *) errors[ERROR_SLOTS];
 };
 
-struct kl_api_meter *kl_api_meter_new(const struct kl_api_schema *schema,
-                                      enum kl_api_listener listener)
+struct kl_request_metrics *kl_request_metrics_new(const struct kl_api_schema *schema,
+                                                  enum kl_api_listener listener)
 {
-    struct kl_api_meter *meter = KL_NEW(struct kl_api_meter);
-    meter->role = listener == KL_ON_BROKER ? KL_STR("broker") : KL_STR("controller");
-    meter->api = kl_str_from(schema->name);
-    return meter;
+    struct kl_request_metrics *metrics = KL_NEW(struct kl_request_metrics);
+    metrics->role = listener == KL_ON_BROKER ? KL_STR("broker") : KL_STR("controller");
+    metrics->api = kl_str_from(schema->name);
+    return metrics;
 }
 
 /* Two threads that race here get the same series, and the spare reference does no harm. */
 static struct kl_series *series_in(_Atomic(struct kl_series *) *slot,
-                                   const struct kl_metric *metric, const struct kl_api_meter *meter,
-                                   const char *error)
+                                   const struct kl_metric *metric,
+                                   const struct kl_request_metrics *metrics, const char *error)
 {
     struct kl_series *series = atomic_load_explicit(slot, memory_order_acquire);
     if (KL_UNLIKELY(!series)) {
-        series = KL_SERIES(metric, meter->role, meter->api, kl_str_from(error));
+        series = KL_SERIES(metric, metrics->role, metrics->api, kl_str_from(error));
         atomic_store_explicit(slot, series, memory_order_release);
     }
     return series;
 }
 
-void kl_api_meter_count_request(struct kl_api_meter *meter, int64_t duration_ns)
+void kl_request_metrics_count_request(struct kl_request_metrics *metrics, int64_t duration_ns)
 {
-    kl_series_add(series_in(&meter->requests, &requests, meter, NULL), 1);
-    kl_series_observe(series_in(&meter->durations, &durations, meter, NULL), duration_ns);
+    kl_series_add(series_in(&metrics->requests, &requests, metrics, NULL), 1);
+    kl_series_observe(series_in(&metrics->durations, &durations, metrics, NULL), duration_ns);
 }
 
-void kl_api_meter_count_error(struct kl_api_meter *meter, int16_t code)
+void kl_request_metrics_count_error(struct kl_request_metrics *metrics, int16_t code)
 {
     if (code <= 0 || code >= ERROR_SLOTS) {
         code = KL_WIRE_UNKNOWN_SERVER_ERROR;
     }
     kl_series_add(
-        series_in(&meter->errors[KL_MAX(code, 0)], &errors, meter, kl_wire_error_name(code)), 1);
+        series_in(&metrics->errors[KL_MAX(code, 0)], &errors, metrics, kl_wire_error_name(code)),
+        1);
 }

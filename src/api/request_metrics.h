@@ -7,8 +7,8 @@
 #include "table.h"
 
 /* Lasts as long as the process. */
-struct kl_api_meter *kl_api_meter_new(const struct kl_api_schema *schema,
-                                      enum kl_api_listener listener);
+struct kl_request_metrics *kl_request_metrics_new(const struct kl_api_schema *schema,
+                                                  enum kl_api_listener listener);
 
-void kl_api_meter_count_request(struct kl_api_meter *meter, int64_t duration_ns);
-void kl_api_meter_count_error(struct kl_api_meter *meter, int16_t code);
+void kl_request_metrics_count_request(struct kl_request_metrics *metrics, int64_t duration_ns);
+void kl_request_metrics_count_error(struct kl_request_metrics *metrics, int16_t code);

@@ -65,7 +65,7 @@ static void add_route(enum kl_api_listener listener, const struct kl_api *api,
     const size_t position = position_of(table, api->schema->key);
     struct kl_route *route = &table->routes[position];
     memmove(route + 1, route, (table->count++ - position) * sizeof(*route));
-    *route = (struct kl_route){ api, handle, kl_api_meter_new(api->schema, listener) };
+    *route = (struct kl_route){ api, handle, kl_request_metrics_new(api->schema, listener) };
 }
 
 static void add_served(const struct kl_api *api)

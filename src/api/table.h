@@ -54,7 +54,7 @@ extern const struct kl_api kl_txn_apis[];
 struct kl_route {
     const struct kl_api *api;
     void (*handle)(struct kl_request *request);
-    struct kl_api_meter *meter;
+    struct kl_request_metrics *metrics;
 };
 
 struct kl_routes {

@@ -25,7 +25,7 @@ KL_METRIC(throttled_time, "klamm_throttle_seconds_total", KL_COUNTER, BY_QUOTA,
 /* The request whose handler is running, until it ends. A request that parks is charged for the
  * time up to there. */
 static _Thread_local struct {
-    struct kl_exchange *exchange;
+    struct kl_request_context *context;
     int64_t since_ns;
 } running;
 
@@ -46,10 +46,10 @@ static struct kl_quota_client client_of(const struct kl_request *request)
 
 static int16_t key_of(const struct kl_request *request)
 {
-    return kl_exchange_of(request)->route->api->schema->key;
+    return kl_request_context_of(request)->route->api->schema->key;
 }
 
-static bool speaks_as_broker(const struct kl_request *request)
+static bool is_inter_broker_request(const struct kl_request *request)
 {
     switch (key_of(request)) {
     case KL_API_FETCH: {
@@ -69,9 +69,9 @@ static bool speaks_as_broker(const struct kl_request *request)
 static bool is_exempt(const struct kl_request *request)
 {
     return request->is_on_controller || !kl_call_is_past_login(request->call) ||
-           (speaks_as_broker(request) &&
-            kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
-                                   KL_CLUSTER_NAME));
+           (is_inter_broker_request(request) &&
+            kl_request_authorize_unlogged(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
+                                          KL_CLUSTER_NAME));
 }
 
 /* One huge reply would be followed by minutes of silence. */
@@ -89,34 +89,35 @@ static void limit_fetch(struct kl_request *request)
 
 static void stop_clock(void)
 {
-    running.exchange->busy_ns = kl_monotonic_ns() - running.since_ns;
-    running.exchange = NULL;
+    running.context->busy_ns = kl_monotonic_ns() - running.since_ns;
+    running.context = NULL;
 }
 
 void kl_throttle_handle(struct kl_request *request)
 {
-    struct kl_exchange *exchange = kl_exchange_of(request);
+    struct kl_request_context *context = kl_request_context_of(request);
     if (has_quotas(request) && !is_exempt(request)) {
         if (key_of(request) == KL_API_FETCH) {
             limit_fetch(request);
         }
-        running.exchange = exchange;
+        running.context = context;
         running.since_ns = kl_monotonic_ns();
     }
-    exchange->route->handle(request);
-    if (running.exchange) {
+    context->route->handle(request);
+    if (running.context) {
         stop_clock();
     }
 }
 
-static void note_wait(struct kl_request *request, enum kl_quota_kind kind, int32_t wait_ms)
+static void raise_throttle_time(struct kl_request *request, enum kl_quota_kind kind,
+                                int32_t wait_ms)
 {
-    struct kl_exchange *exchange = kl_exchange_of(request);
-    if (wait_ms <= exchange->throttle_ms) {
+    struct kl_request_context *context = kl_request_context_of(request);
+    if (wait_ms <= context->throttle_ms) {
         return;
     }
-    exchange->throttle_ms = wait_ms;
-    exchange->throttled_by = kind;
+    context->throttle_ms = wait_ms;
+    context->throttled_by = kind;
 }
 
 static int32_t charge(struct kl_request *request, enum kl_quota_kind kind, int64_t amount)
@@ -124,7 +125,7 @@ static int32_t charge(struct kl_request *request, enum kl_quota_kind kind, int64
     const struct kl_quota_client client = client_of(request);
     const int32_t wait_ms =
         kl_client_quotas_charge(request->services->quotas, &client, kind, amount);
-    note_wait(request, kind, wait_ms);
+    raise_throttle_time(request, kind, wait_ms);
     return wait_ms;
 }
 
@@ -142,31 +143,31 @@ static int64_t record_bytes(const struct kl_fetch_response *response)
 
 static void charge_use(struct kl_request *request, const void *response)
 {
-    const struct kl_exchange *exchange = kl_exchange_of(request);
+    const struct kl_request_context *context = kl_request_context_of(request);
     if (key_of(request) == KL_API_PRODUCE) {
-        charge(request, KL_QUOTA_PRODUCED_BYTES, (int64_t)exchange->frame.size);
+        charge(request, KL_QUOTA_PRODUCED_BYTES, (int64_t)context->frame.size);
     } else if (key_of(request) == KL_API_FETCH && response) {
         charge(request, KL_QUOTA_FETCHED_BYTES, record_bytes(response));
     }
     /* As in Kafka, a producer that reads no replies is held only to its byte rate. */
     if (response) {
-        charge(request, KL_QUOTA_BUSY_NS, exchange->busy_ns);
+        charge(request, KL_QUOTA_BUSY_NS, context->busy_ns);
     }
 }
 
-static void report(const struct kl_exchange *exchange)
+static void record_throttle(const struct kl_request_context *context)
 {
-    const struct kl_request *request = &exchange->request;
-    kl_series_add(kl_metric_series_at(&throttled, exchange->throttled_by), 1);
-    kl_series_add(kl_metric_series_at(&throttled_time, exchange->throttled_by),
-                  exchange->throttle_ms);
+    const struct kl_request *request = &context->request;
+    kl_series_add(kl_metric_series_at(&throttled, context->throttled_by), 1);
+    kl_series_add(kl_metric_series_at(&throttled_time, context->throttled_by),
+                  context->throttle_ms);
     KL_LOG_LIMITED(SECURITY, DEBUG, "user %.*s with client id %.*s waits %d ms for its %s",
                    KL_STR_ARG(request->principal.name), KL_STR_ARG(request->client_id),
-                   exchange->throttle_ms, kl_quota_kind_key(exchange->throttled_by));
+                   context->throttle_ms, kl_quota_kind_key(context->throttled_by));
 }
 
 /* Raises the response's throttle time, and returns it: the controller may have set a longer one. */
-static int32_t stamp(const struct kl_schema *schema, void *response, int32_t wait_ms)
+static int32_t set_throttle_time(const struct kl_schema *schema, void *response, int32_t wait_ms)
 {
     if (response && schema->throttle_offset >= 0) {
         kl_message_throttle(schema, response, wait_ms);
@@ -177,8 +178,8 @@ static int32_t stamp(const struct kl_schema *schema, void *response, int32_t wai
 
 void kl_throttle_finish(struct kl_request *request, void *response)
 {
-    struct kl_exchange *exchange = kl_exchange_of(request);
-    if (running.exchange == exchange) {
+    struct kl_request_context *context = kl_request_context_of(request);
+    if (running.context == context) {
         stop_clock();
     }
     if (!has_quotas(request)) {
@@ -187,17 +188,17 @@ void kl_throttle_finish(struct kl_request *request, void *response)
     if (!is_exempt(request)) {
         charge_use(request, response);
     }
-    if (exchange->throttle_ms > 0) {
-        report(exchange);
+    if (context->throttle_ms > 0) {
+        record_throttle(context);
     }
     const int32_t wait_ms =
-        stamp(&exchange->route->api->schema->response, response, exchange->throttle_ms);
+        set_throttle_time(&context->route->api->schema->response, response, context->throttle_ms);
     if (wait_ms > 0 && !request->is_on_controller) {
         kl_call_mute(request->call, wait_ms);
     }
 }
 
-static bool knows_refusal(const struct kl_request *request)
+static bool supports_quota_exceeded_error(const struct kl_request *request)
 {
     switch (key_of(request)) {
     case KL_API_CREATE_TOPICS:
@@ -209,20 +210,20 @@ static bool knows_refusal(const struct kl_request *request)
     }
 }
 
-bool kl_throttle_partitions(struct kl_request *request, int32_t count)
+bool kl_throttle_controller_mutation(struct kl_request *request, int32_t count)
 {
     if (!has_quotas(request) || request->principal.is_this_node) {
         return true;
     }
-    if (!knows_refusal(request)) {
+    if (!supports_quota_exceeded_error(request)) {
         charge(request, KL_QUOTA_CHANGED_PARTITIONS, count);
         return true;
     }
     return charge(request, KL_QUOTA_CHANGED_PARTITIONS, 0) == 0 &&
-           kl_throttle_partitions_quietly(request, count);
+           kl_throttle_auto_creation(request, count);
 }
 
-bool kl_throttle_partitions_quietly(struct kl_request *request, int32_t count)
+bool kl_throttle_auto_creation(struct kl_request *request, int32_t count)
 {
     if (!has_quotas(request)) {
         return true;

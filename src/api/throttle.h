@@ -14,8 +14,8 @@ void kl_throttle_finish(struct kl_request *request, void *response);
 
 /* Charges partitions that the controller is about to create or delete. False if the client is
  * already over its quota and knows THROTTLING_QUOTA_EXCEEDED; an older one is only muted. */
-bool kl_throttle_partitions(struct kl_request *request, int32_t count);
+bool kl_throttle_controller_mutation(struct kl_request *request, int32_t count);
 
 /* Likewise for a topic that is created on demand. Its client is neither told nor muted, since the
  * rest of its Metadata is still wanted. */
-bool kl_throttle_partitions_quietly(struct kl_request *request, int32_t count);
+bool kl_throttle_auto_creation(struct kl_request *request, int32_t count);

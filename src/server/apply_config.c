@@ -9,16 +9,16 @@
 #include "reconfigure.h"
 #include "server_internal.h"
 
-static void apply_to_nets(const struct kl_server *server, struct kl_config *config,
-                          enum kl_tls_update update)
+static void apply_to_socket_servers(const struct kl_server *server, struct kl_config *config,
+                                    enum kl_tls_update update)
 {
     kl_node_tls_update(config, update);
-    struct kl_socket_server *const nets[] = { server->services.broker_net,
-                                              server->services.controller_net };
-    for (size_t i = 0; i < KL_COUNT_OF(nets); i++) {
-        if (nets[i]) {
-            (update == KL_TLS_RELOAD ? kl_socket_server_reload : kl_socket_server_apply)(nets[i],
-                                                                                         config);
+    struct kl_socket_server *const socket_servers[] = { server->services.broker_socket_server,
+                                                        server->services.controller_socket_server };
+    for (size_t i = 0; i < KL_COUNT_OF(socket_servers); i++) {
+        if (socket_servers[i]) {
+            (update == KL_TLS_RELOAD ? kl_socket_server_reload
+                                     : kl_socket_server_apply)(socket_servers[i], config);
         }
     }
 }
@@ -56,7 +56,7 @@ void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *con
 {
     const struct kl_node_config *node = kl_config_node(config);
     for (size_t i = 0; node->is_broker && i < node->log_dirs.count; i++) {
-        kl_log_manager_cordon(server->services.store, i, node->is_cordoned[i]);
+        kl_log_manager_cordon(server->services.log_manager, i, node->is_cordoned[i]);
     }
 }
 
@@ -64,20 +64,21 @@ static void apply_config(struct kl_server *server, enum kl_tls_update update)
 {
     const struct kl_services *services = &server->services;
     struct kl_config *config = kl_rcu_read(services->config);
-    const struct kl_log_manager_config store_config = kl_log_manager_config_of(config);
-    kl_log_manager_configure(services->store, &store_config);
+    const struct kl_log_manager_config log_manager_config = kl_log_manager_config_of(config);
+    kl_log_manager_configure(services->log_manager, &log_manager_config);
     kl_server_cordon_dirs(server, config);
     kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
-    apply_to_nets(server, config, update);
+    apply_to_socket_servers(server, config, update);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);
-        kl_socket_server_set_loops(server->services.broker_net, server->processors, count);
+        kl_socket_server_set_loops(server->services.broker_socket_server, server->processors,
+                                   count);
         kl_replica_manager_configure(services->replicas);
     }
 }
 
-void kl_server_follow_image(struct kl_server *server, const struct kl_image *old_image,
-                            const struct kl_image *new_image)
+void kl_server_apply_image(struct kl_server *server, const struct kl_image *old_image,
+                           const struct kl_image *new_image)
 {
     if (kl_events_has(server->events, KL_EVENT_STOP)) {
         return;
@@ -89,11 +90,11 @@ void kl_server_follow_image(struct kl_server *server, const struct kl_image *old
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
         return;
     }
-    if (server->services.broker_net) {
-        kl_socket_server_apply_image(server->services.broker_net, new_image);
+    if (server->services.broker_socket_server) {
+        kl_socket_server_apply_image(server->services.broker_socket_server, new_image);
     }
-    if (server->services.controller_net) {
-        kl_socket_server_apply_image(server->services.controller_net, new_image);
+    if (server->services.controller_socket_server) {
+        kl_socket_server_apply_image(server->services.controller_socket_server, new_image);
     }
 }
 
@@ -101,7 +102,7 @@ void kl_server_restore_security(struct kl_server *server, const struct kl_image 
 {
     server->has_restored_security = kl_reconfigure_security(server->services.config, image);
     if (server->has_restored_security) {
-        apply_to_nets(server, kl_rcu_read(server->services.config), KL_TLS_RESTORE);
+        apply_to_socket_servers(server, kl_rcu_read(server->services.config), KL_TLS_RESTORE);
     }
 }
 
@@ -110,6 +111,6 @@ void kl_server_reload(void *arg)
     const struct kl_server *server = arg;
     KL_INFO(SERVER, "rereading key stores on SIGHUP");
     struct kl_config *config = kl_rcu_acquire(server->services.config);
-    apply_to_nets(server, config, KL_TLS_RELOAD);
+    apply_to_socket_servers(server, config, KL_TLS_RELOAD);
     kl_config_release(config);
 }

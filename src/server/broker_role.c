@@ -15,7 +15,7 @@
 #include "server_internal.h"
 
 /* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */
-#define HAND_OVER_MS 15000
+#define CONTROLLED_SHUTDOWN_TIMEOUT_MS 15000
 
 #define DRAIN_MS 500
 
@@ -40,11 +40,11 @@ static void on_replicas_stopped(void *arg)
 static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
                      const struct kl_image *new_image)
 {
-    kl_server_follow_image(KL_CONTAINER_OF(subscriber, struct kl_server, subscriber), old_image,
-                           new_image);
+    kl_server_apply_image(KL_CONTAINER_OF(subscriber, struct kl_server, subscriber), old_image,
+                          new_image);
 }
 
-static void make_services(struct kl_server *server)
+static void create_replica_manager_and_coordinators(struct kl_server *server)
 {
     struct kl_services *services = &server->services;
     const struct kl_replica_manager_options replicas = {
@@ -53,7 +53,7 @@ static void make_services(struct kl_server *server)
         .processor_count = server->processor_count,
         .workers = services->workers,
         .config = services->config,
-        .store = services->store,
+        .store = services->log_manager,
         .cluster = services->cluster,
     };
     services->replicas = kl_replica_manager_new(&replicas);
@@ -83,7 +83,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         .loop = server->control,
         .workers = services->workers,
         .config = services->config,
-        .store = services->store,
+        .store = services->log_manager,
         .on_caught_up = on_caught_up,
         .on_unfenced = on_unfenced,
         .on_failed = kl_server_on_failed,
@@ -92,20 +92,21 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     services->cluster = kl_cluster_new(&cluster);
     services->image = kl_cluster_images(services->cluster);
 
-    const struct kl_socket_server_options net = {
+    const struct kl_socket_server_options socket_server = {
         .role = KL_SOCKET_SERVER_BROKER,
         .config = server->initial_config,
         .loops = server->processors,
         .loop_count = server->processor_count,
         .workers = services->workers,
         .image = services->image,
-        .storage_descriptors = kl_log_manager_max_open_files(services->store),
+        .storage_descriptors = kl_log_manager_max_open_files(services->log_manager),
         .on_call = kl_api_on_broker_call,
         .arg = services,
     };
-    const enum kl_status status = kl_socket_server_new(&net, &server->services.broker_net, error);
+    const enum kl_status status =
+        kl_socket_server_new(&socket_server, &server->services.broker_socket_server, error);
     if (status == KL_OK) {
-        make_services(server);
+        create_replica_manager_and_coordinators(server);
     }
     return status;
 }
@@ -115,7 +116,7 @@ static void *load_logs(void *arg)
 {
     const struct kl_server *server = arg;
     struct kl_error error;
-    const enum kl_status status = kl_log_manager_load(server->services.store, &error);
+    const enum kl_status status = kl_log_manager_load(server->services.log_manager, &error);
     if (status == KL_OK) {
         kl_events_raise(server->events, KL_EVENT_LOGS_LOADED);
     } else if (status != KL_CANCELLED) {
@@ -127,12 +128,12 @@ static void *load_logs(void *arg)
 static void join_cluster(void *arg)
 {
     const struct kl_server *server = arg;
-    kl_cluster_start(server->services.cluster, server->services.broker_net,
-                     server->services.controller_net);
+    kl_cluster_start(server->services.cluster, server->services.broker_socket_server,
+                     server->services.controller_socket_server);
 }
 
 /* The settings come first, since logs are cleaned up by them. */
-static void take_up_partitions(void *arg)
+static void start_replicas_and_coordinators(void *arg)
 {
     struct kl_server *server = arg;
     server->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
@@ -175,16 +176,16 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     }
     const bool is_loaded = await(server, KL_EVENT_LOGS_LOADED);
     if (!is_loaded) {
-        kl_log_manager_cancel_load(server->services.store);
+        kl_log_manager_cancel_load(server->services.log_manager);
     }
     pthread_join(loader, NULL);
     if (!is_loaded) {
         return KL_OK;
     }
-    kl_loop_call_and_wait(server->control, take_up_partitions, server);
-    kl_log_manager_start(server->services.store);
+    kl_loop_call_and_wait(server->control, start_replicas_and_coordinators, server);
+    kl_log_manager_start(server->services.log_manager);
     return await(server, KL_EVENT_UNFENCED)
-               ? kl_socket_server_start(server->services.broker_net, error)
+               ? kl_socket_server_start(server->services.broker_socket_server, error)
                : KL_OK;
 }
 
@@ -198,15 +199,15 @@ static void stop_replicas(void *arg)
 void kl_broker_role_stop(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    if (!server->services.broker_net) {
+    if (!server->services.broker_socket_server) {
         return;
     }
     /* Clients are served until the metadata that they will be sent names other leaders. */
     if (kl_events_has(server->events, KL_EVENT_UNFENCED) && !kl_events_failure(server->events) &&
-        !kl_cluster_shut_down(services->cluster, HAND_OVER_MS)) {
+        !kl_cluster_shut_down(services->cluster, CONTROLLED_SHUTDOWN_TIMEOUT_MS)) {
         KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
     }
-    kl_socket_server_stop_accepting(server->services.broker_net);
+    kl_socket_server_stop_accepting(server->services.broker_socket_server);
 
     /* Each of these answers the requests that wait on it. */
     kl_txn_coordinator_stop(services->txns);
@@ -215,17 +216,17 @@ void kl_broker_role_stop(struct kl_server *server)
     kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
     kl_cluster_stop(services->cluster);
 
-    kl_socket_server_stop(server->services.broker_net, DRAIN_MS);
+    kl_socket_server_stop(server->services.broker_socket_server, DRAIN_MS);
 }
 
 void kl_broker_role_free(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    if (server->services.broker_net) {
+    if (server->services.broker_socket_server) {
         kl_txn_coordinator_free(services->txns);
         kl_group_coordinator_free(services->groups);
         kl_replica_manager_free(services->replicas);
-        kl_socket_server_free(server->services.broker_net);
+        kl_socket_server_free(server->services.broker_socket_server);
     }
     if (services->cluster) {
         kl_cluster_free(services->cluster);

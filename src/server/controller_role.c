@@ -14,13 +14,13 @@
 
 static void on_image(void *arg, const struct kl_image *old_image, const struct kl_image *new_image)
 {
-    kl_server_follow_image(arg, old_image, new_image);
+    kl_server_apply_image(arg, old_image, new_image);
 }
 
 static void on_bootstrap(void *arg, struct kl_operation *op)
 {
     const struct kl_server *server = arg;
-    KL_EACH(credential, server->first_users) {
+    KL_EACH(credential, server->initial_credentials) {
         kl_operation_emit_scram(op, credential);
     }
 }
@@ -52,7 +52,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
 {
     enum kl_status status = kl_scram_parse_initial(
         kl_config_text(server->initial_config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
-        &server->first_users_arena, &server->first_users, error);
+        &server->initial_credentials_arena, &server->initial_credentials, error);
     if (status == KL_OK) {
         status = refuse_unsupported(server->node, error);
     }
@@ -64,7 +64,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .loop = server->control,
         .workers = services->workers,
         .config = services->config,
-        .store = services->store,
+        .store = services->log_manager,
         /* A node with both roles takes its settings from the broker's image. */
         .on_image = server->node->is_broker ? NULL : on_image,
         .on_leader = server->node->is_broker ? on_leader : NULL,
@@ -87,7 +87,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     };
     services->controller = kl_controller_new(&controller);
 
-    const struct kl_socket_server_options net = {
+    const struct kl_socket_server_options socket_server = {
         .role = KL_SOCKET_SERVER_CONTROLLER,
         .config = server->initial_config,
         .loops = &server->control,
@@ -97,7 +97,8 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .on_call = kl_api_on_controller_call,
         .arg = services,
     };
-    status = kl_socket_server_new(&net, &server->services.controller_net, error);
+    status =
+        kl_socket_server_new(&socket_server, &server->services.controller_socket_server, error);
 
     /* A controller serves before it has caught up, so it goes by its own copy of the metadata. */
     const struct kl_image *image = kl_rcu_acquire(services->controller_image);
@@ -115,16 +116,16 @@ static void start(void *arg)
     if (server->node->is_broker) {
         kl_server_restore_security(server, image);
     } else {
-        kl_server_follow_image(server, NULL, image);
+        kl_server_apply_image(server, NULL, image);
     }
     kl_controller_start(server->services.controller);
-    kl_quorum_start(server->services.quorum, server->services.controller_net);
+    kl_quorum_start(server->services.quorum, server->services.controller_socket_server);
 }
 
 enum kl_status kl_controller_role_start(struct kl_server *server, struct kl_error *error)
 {
     kl_loop_call_and_wait(server->control, start, server);
-    return kl_socket_server_start(server->services.controller_net, error);
+    return kl_socket_server_start(server->services.controller_socket_server, error);
 }
 
 static void stop_controller(void *controller)
@@ -138,19 +139,19 @@ void kl_controller_role_stop(struct kl_server *server)
         kl_quorum_stop(server->services.quorum);
         kl_loop_call_and_wait(server->control, stop_controller, server->services.controller);
     }
-    if (server->services.controller_net) {
-        kl_socket_server_stop(server->services.controller_net, DRAIN_MS);
+    if (server->services.controller_socket_server) {
+        kl_socket_server_stop(server->services.controller_socket_server, DRAIN_MS);
     }
 }
 
 void kl_controller_role_free(struct kl_server *server)
 {
-    if (server->services.controller_net) {
-        kl_socket_server_free(server->services.controller_net);
+    if (server->services.controller_socket_server) {
+        kl_socket_server_free(server->services.controller_socket_server);
     }
     if (server->services.quorum) {
         kl_controller_free(server->services.controller);
         kl_quorum_free(server->services.quorum);
     }
-    kl_arena_fini(&server->first_users_arena);
+    kl_arena_fini(&server->initial_credentials_arena);
 }

@@ -16,7 +16,7 @@
 
 /* What has failed may also hold up the stop: a disk that never answers, or libraft, which can wait
  * for ever on a write that it could not make. Ending without a stop is a crash, which is safe. */
-#define FAILED_STOP_MS 30000
+#define SHUTDOWN_AFTER_FAILURE_TIMEOUT_MS 30000
 #define WATCH_INTERVAL_MS 10
 
 struct kl_events {
@@ -26,11 +26,11 @@ struct kl_events {
     bool has_watchdog;
     atomic_uint raised;
     _Atomic(char *) failure;
-    void (*on_hangup)(void *);
+    void (*on_sighup)(void *);
     void *arg;
 };
 
-enum kl_status kl_events_new(void (*on_hangup)(void *), void *arg, struct kl_events **events,
+enum kl_status kl_events_new(void (*on_sighup)(void *), void *arg, struct kl_events **events,
                              struct kl_error *error)
 {
     /* Both become errors from the write that caused them. */
@@ -57,7 +57,7 @@ enum kl_status kl_events_new(void (*on_hangup)(void *), void *arg, struct kl_eve
     **events = (struct kl_events){
         .signal_fd = signal_fd,
         .wake_fd = wake_fd,
-        .on_hangup = on_hangup,
+        .on_sighup = on_sighup,
         .arg = arg,
     };
     return KL_OK;
@@ -67,7 +67,7 @@ void kl_events_free(struct kl_events *events)
 {
     if (events) {
         if (events->has_watchdog) {
-            kl_events_raise(events, KL_EVENT_ENDED);
+            kl_events_raise(events, KL_EVENT_SHUTDOWN_COMPLETE);
             pthread_join(events->watchdog, NULL);
         }
         close(events->signal_fd);
@@ -88,15 +88,15 @@ bool kl_events_has(const struct kl_events *events, enum kl_event event)
     return atomic_load(&events->raised) & event;
 }
 
-static void *watch_failed_stop(void *arg)
+static void *run_watchdog(void *arg)
 {
     const struct kl_events *events = arg;
-    const int64_t deadline_ms = kl_monotonic_ms() + FAILED_STOP_MS;
-    while (!kl_events_has(events, KL_EVENT_ENDED)) {
+    const int64_t deadline_ms = kl_monotonic_ms() + SHUTDOWN_AFTER_FAILURE_TIMEOUT_MS;
+    while (!kl_events_has(events, KL_EVENT_SHUTDOWN_COMPLETE)) {
         if (kl_monotonic_ms() >= deadline_ms) {
             kl_logger_write(KL_LOGGER_SERVER, KL_LEVEL_FATAL, NULL,
                             "%s; gave up stopping after %d s", kl_events_failure(events),
-                            FAILED_STOP_MS / 1000);
+                            SHUTDOWN_AFTER_FAILURE_TIMEOUT_MS / 1000);
             _exit(EXIT_FAILURE);
         }
         poll(NULL, 0, WATCH_INTERVAL_MS);
@@ -109,8 +109,7 @@ void kl_events_fail(struct kl_events *events, const char *message)
     char *none = NULL;
     char *copy = kl_strdup(message);
     if (atomic_compare_exchange_strong(&events->failure, &none, copy)) {
-        events->has_watchdog =
-            pthread_create(&events->watchdog, NULL, watch_failed_stop, events) == 0;
+        events->has_watchdog = pthread_create(&events->watchdog, NULL, run_watchdog, events) == 0;
     } else {
         free(copy);
     }
@@ -130,7 +129,7 @@ static void read_signals(struct kl_events *events)
             continue;
         }
         if (info.ssi_signo == SIGHUP) {
-            events->on_hangup(events->arg);
+            events->on_sighup(events->arg);
         } else {
             KL_INFO(SERVER, "stopping on %s", info.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
             kl_events_raise(events, KL_EVENT_STOP);

@@ -12,15 +12,15 @@ enum kl_event {
     KL_EVENT_UNFENCED = 1 << 2,
     KL_EVENT_SERVING = 1 << 3,
     KL_EVENT_REPLICAS_STOPPED = 1 << 4,
-    KL_EVENT_STOP = 1 << 5,  /* SIGTERM, SIGINT or a failure. */
-    KL_EVENT_ENDED = 1 << 6, /* Raised by kl_events_free. */
+    KL_EVENT_STOP = 1 << 5,              /* SIGTERM, SIGINT or a failure. */
+    KL_EVENT_SHUTDOWN_COMPLETE = 1 << 6, /* Raised by kl_events_free. */
 };
 
 struct kl_events;
 
-/* Takes over the process's signals, so no other thread may exist yet. on_hangup runs inside a
+/* Takes over the process's signals, so no other thread may exist yet. on_sighup runs inside a
  * wait, for each SIGHUP. Threads: the main thread. */
-KL_MUST_USE enum kl_status kl_events_new(void (*on_hangup)(void *), void *arg,
+KL_MUST_USE enum kl_status kl_events_new(void (*on_sighup)(void *), void *arg,
                                          struct kl_events **events, struct kl_error *error);
 void kl_events_free(struct kl_events *events);
 

@@ -8,7 +8,7 @@
 
 /* A loop holds about four descriptors, so all of them together get a sixteenth of the limit. */
 #define DESCRIPTORS_FOR_EACH_LOOP 64
-#define ALWAYS_AFFORDABLE_LOOPS 4
+#define MIN_PROCESSOR_LIMIT 4
 
 enum loop_kind {
     PROCESSOR,
@@ -40,12 +40,12 @@ void kl_server_start_control(struct kl_server *server)
 }
 
 /* A stored setting that used up the descriptors would stop the node again at every start. */
-static size_t affordable_processors(const struct kl_config *config)
+static size_t processor_count_for(const struct kl_config *config)
 {
     const size_t asked = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);
     struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
     (void)getrlimit(RLIMIT_NOFILE, &limit);
-    const size_t most = KL_MAX(limit.rlim_cur / DESCRIPTORS_FOR_EACH_LOOP, ALWAYS_AFFORDABLE_LOOPS);
+    const size_t most = KL_MAX(limit.rlim_cur / DESCRIPTORS_FOR_EACH_LOOP, MIN_PROCESSOR_LIMIT);
     if (asked > most) {
         KL_WARN(
             SERVER,
@@ -57,7 +57,7 @@ static size_t affordable_processors(const struct kl_config *config)
 
 size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config)
 {
-    const size_t wanted = affordable_processors(config);
+    const size_t wanted = processor_count_for(config);
     KL_ASSERT(wanted <= KL_COUNT_OF(server->processors));
     while (server->processor_count < wanted) {
         char name[32];

@@ -31,7 +31,7 @@ void kl_server_on_failed(void *arg, const char *message)
 static void on_dir_failed(void *arg, size_t dir_index)
 {
     const struct kl_server *server = arg;
-    if (kl_log_manager_dir(server->services.store, dir_index).holds_metadata) {
+    if (kl_log_manager_dir(server->services.log_manager, dir_index).holds_metadata) {
         kl_events_fail(server->events, "the directory that holds the metadata log has failed");
     }
     if (server->services.replicas) {
@@ -105,7 +105,7 @@ static void limit_stacks(void)
     pthread_attr_destroy(&attributes);
 }
 
-static enum kl_status open_store(struct kl_server *server, struct kl_error *error)
+static enum kl_status open_log_manager(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
     const struct kl_log_manager_options options = {
@@ -121,7 +121,7 @@ static enum kl_status open_store(struct kl_server *server, struct kl_error *erro
         .assigned_directory = assigned_directory,
         .arg = server,
     };
-    return kl_log_manager_open(&options, &server->services.store, error);
+    return kl_log_manager_open(&options, &server->services.log_manager, error);
 }
 
 static void start_quorum_poll(void *poll)
@@ -143,7 +143,7 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
     server->health = kl_node_health_new(&(struct kl_node_health_options){
         .node = server->node,
         .image = image,
-        .store = services->store,
+        .log_manager = services->log_manager,
         .quorum = server->quorum_poll,
         .why_starting = why_starting,
         .arg = server,
@@ -151,20 +151,20 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
     const struct kl_http_options options = {
         .node = server->node,
         .image = image,
-        .broker_net = services->broker_net,
-        .controller_net = services->controller_net,
+        .broker_socket_server = services->broker_socket_server,
+        .controller_socket_server = services->controller_socket_server,
         .health = server->health,
     };
     return server->node->http.host ? kl_http_open(&options, &server->http, error) : KL_OK;
 }
 
 /* Returns when the node serves, has failed, or has been told to stop. */
-static enum kl_status bring_up(struct kl_server *server, struct kl_error *error)
+static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
     enum kl_status status = kl_node_tls_open(server->initial_config, error);
     if (status == KL_OK) {
-        status = open_store(server, error);
+        status = open_log_manager(server, error);
     }
     if (status == KL_OK && node->is_controller) {
         status = kl_controller_role_open(server, error);
@@ -185,10 +185,10 @@ static enum kl_status bring_up(struct kl_server *server, struct kl_error *error)
 }
 
 /* The last completions hop between loops and workers, so none can go until all are quiet. */
-static void settle(struct kl_server *server)
+static void drain_completions(struct kl_server *server)
 {
     for (bool has_run = true; has_run;) {
-        kl_workers_drain(server->services.expanders);
+        kl_workers_drain(server->services.decompressors);
         kl_workers_drain(server->services.workers);
         has_run = kl_loop_flush(server->control);
         for (size_t i = 0; i < server->processor_count; i++) {
@@ -205,29 +205,32 @@ static void stop_loops(struct kl_server *server)
         kl_loop_stop(server->processors[i]);
         kl_loop_join(server->processors[i]);
     }
-    settle(server);
+    drain_completions(server);
 }
 
 /* A clean stop must not hide a loss of records that the controller has yet to hear of. */
-static int64_t clean_stop_epoch(const struct kl_server *server)
+static int64_t clean_shutdown_epoch(const struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
-    const bool may_vouch = kl_events_has(server->events, KL_EVENT_UNFENCED) ||
-                           kl_log_manager_previous_broker_epoch(services->store) != -1;
-    return services->cluster && may_vouch ? kl_cluster_broker_epoch(services->cluster) : -1;
+    const bool has_no_unreported_loss =
+        kl_events_has(server->events, KL_EVENT_UNFENCED) ||
+        kl_log_manager_previous_broker_epoch(services->log_manager) != -1;
+    return services->cluster && has_no_unreported_loss ? kl_cluster_broker_epoch(services->cluster)
+                                                       : -1;
 }
 
-static void close_store(struct kl_server *server)
+static void close_log_manager(struct kl_server *server)
 {
-    struct kl_log_manager *store = server->services.store;
+    struct kl_log_manager *log_manager = server->services.log_manager;
     struct kl_error error;
-    if (store && kl_log_manager_close(store, clean_stop_epoch(server), &error) != KL_OK) {
+    if (log_manager &&
+        kl_log_manager_close(log_manager, clean_shutdown_epoch(server), &error) != KL_OK) {
         kl_events_fail(server->events, error.message);
     }
-    settle(server);
+    drain_completions(server);
 }
 
-static void take_down(struct kl_server *server)
+static void shut_down(struct kl_server *server)
 {
     kl_http_close(server->http);
     if (server->quorum_poll) {
@@ -242,7 +245,7 @@ static void take_down(struct kl_server *server)
     kl_broker_role_stop(server);
     kl_controller_role_stop(server);
     stop_loops(server);
-    close_store(server);
+    close_log_manager(server);
 
     kl_loop_free(server->control);
     for (size_t i = 0; i < server->processor_count; i++) {
@@ -253,10 +256,10 @@ static void take_down(struct kl_server *server)
     }
     kl_broker_role_free(server);
     kl_controller_role_free(server);
-    if (server->services.store) {
-        kl_log_manager_free(server->services.store);
+    if (server->services.log_manager) {
+        kl_log_manager_free(server->services.log_manager);
     }
-    kl_workers_free(server->services.expanders);
+    kl_workers_free(server->services.decompressors);
     kl_workers_free(server->services.workers);
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
@@ -266,7 +269,7 @@ static void take_down(struct kl_server *server)
 
 /* Half the processors at most, so that bombs leave the others alone. Each may hold a large batch.
  */
-static size_t expander_count(const struct kl_config *config)
+static size_t decompressor_count(const struct kl_config *config)
 {
     const size_t half = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS) / 2;
     const size_t affordable = kl_config_budget_bytes(config) / (128 * KL_MIB);
@@ -281,7 +284,7 @@ static void run(struct kl_server *server)
         .node_id = server->node->id,
         .config = kl_config_rcu_new(kl_config_retain(config)),
         .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
-        .expanders = kl_workers_new(expander_count(config)),
+        .decompressors = kl_workers_new(decompressor_count(config)),
         .authorizer = kl_authorizer_new(config),
         .quotas = kl_client_quotas_new(config),
     };
@@ -291,7 +294,7 @@ static void run(struct kl_server *server)
     kl_server_start_control(server);
 
     struct kl_error error;
-    if (bring_up(server, &error) != KL_OK) {
+    if (start_up(server, &error) != KL_OK) {
         kl_events_fail(server->events, error.message);
     }
     if (!kl_events_has(server->events, KL_EVENT_STOP)) {
@@ -299,11 +302,11 @@ static void run(struct kl_server *server)
         kl_events_raise(server->events, KL_EVENT_SERVING);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
                 (int)(kl_monotonic_ms() - started_ms));
-        kl_notify_supervisor("READY=1");
+        kl_systemd_notify("READY=1");
     }
     kl_events_wait(server->events, KL_EVENT_STOP);
-    kl_notify_supervisor("STOPPING=1");
-    take_down(server);
+    kl_systemd_notify("STOPPING=1");
+    shut_down(server);
 }
 
 enum kl_status kl_server_run(struct kl_config *config, struct kl_error *error)

@@ -33,8 +33,8 @@ struct kl_server {
 
     bool has_restored_security; /* By kl_server_restore_security. The control loop's. */
 
-    struct kl_scram_credentials first_users;
-    struct kl_arena first_users_arena;
+    struct kl_scram_credentials initial_credentials;
+    struct kl_arena initial_credentials_arena;
 };
 
 /* The steps of each role, in the order in which they are taken. The last two cope with whatever
@@ -59,8 +59,8 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
 
 /* Acts on what changed in the metadata that concerns the node as a whole.
  * Threads: the control loop. */
-void kl_server_follow_image(struct kl_server *server, const struct kl_image *old_image,
-                            const struct kl_image *new_image);
+void kl_server_apply_image(struct kl_server *server, const struct kl_image *old_image,
+                           const struct kl_image *new_image);
 
 /* A combined node takes its dynamic settings once its broker has caught up, and its controller
  * listeners serve before that. This puts the security settings in image in force meanwhile.

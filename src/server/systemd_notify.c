@@ -8,7 +8,7 @@
 
 #include "klamm/base/logging.h"
 
-void kl_notify_supervisor(const char *state)
+void kl_systemd_notify(const char *state)
 {
     const struct kl_str path = kl_str_from(getenv("NOTIFY_SOCKET"));
     struct sockaddr_un address = { .sun_family = AF_UNIX };

@@ -3,4 +3,4 @@
 #pragma once
 
 /* Sends state, such as "READY=1", to $NOTIFY_SOCKET. Does nothing if that is unset. */
-void kl_notify_supervisor(const char *state);
+void kl_systemd_notify(const char *state);

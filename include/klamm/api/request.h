@@ -42,17 +42,21 @@ const struct kl_config *kl_request_config(const struct kl_request *request);
 const struct kl_image *kl_request_image(const struct kl_request *request);
 
 /* Whether the client may do this. A denial is logged. */
-bool kl_request_may(const struct kl_request *request, enum kl_acl_operation operation,
-                    enum kl_resource_type type, struct kl_str name);
-bool kl_request_may_on_cluster(const struct kl_request *request, enum kl_acl_operation operation);
+bool kl_request_authorize(const struct kl_request *request, enum kl_acl_operation operation,
+                          enum kl_resource_type type, struct kl_str name);
+bool kl_request_authorize_cluster(const struct kl_request *request,
+                                  enum kl_acl_operation operation);
 
-/* Like kl_request_may without the log line: for filtering a listing, or a first of two ways. */
-bool kl_request_may_quietly(const struct kl_request *request, enum kl_acl_operation operation,
-                            enum kl_resource_type type, struct kl_str name);
+/* Like kl_request_authorize without the log line: for filtering a listing, or a first of two ways.
+ */
+bool kl_request_authorize_unlogged(const struct kl_request *request,
+                                   enum kl_acl_operation operation, enum kl_resource_type type,
+                                   struct kl_str name);
 
 /* Whether the client may do this to at least one resource of that type. */
-bool kl_request_may_on_any(const struct kl_request *request, enum kl_acl_operation operation,
-                           enum kl_resource_type type);
+bool kl_request_authorize_by_resource_type(const struct kl_request *request,
+                                           enum kl_acl_operation operation,
+                                           enum kl_resource_type type);
 
 /* The bit field for a response's authorised operations. */
 int32_t kl_request_authorized_operations(const struct kl_request *request,
@@ -63,10 +67,11 @@ int32_t kl_request_authorized_operations(const struct kl_request *request,
 void kl_request_finish(struct kl_request *request, void *response);
 
 /* Sends nothing, as for acks=0. Consumes request. */
-void kl_request_finish_silently(struct kl_request *request);
+void kl_request_finish_without_response(struct kl_request *request);
 
 /* Closes the connection and logs the cause, rate-limited. Consumes request. */
-void kl_request_hang_up(struct kl_request *request, const char *format, ...) KL_PRINTF(2, 3);
+void kl_request_close_connection(struct kl_request *request, const char *format, ...)
+    KL_PRINTF(2, 3);
 
 /* Sends the request to the active controller and relays its answer, once this broker's image
  * shows the change. Consumes request. */
@@ -75,14 +80,14 @@ void kl_request_forward(struct kl_request *request);
 /* Like kl_request_forward for a broker that answers a part itself: sends body in place of the
  * request's own, and passes the controller's decoded response to on_answered, which ends the
  * request. If there is no answer, response is NULL and error says why. */
-void kl_request_ask_controller(struct kl_request *request, const void *body,
-                               void (*on_answered)(struct kl_request *request, void *arg,
-                                                   void *response, enum kl_wire_error error),
-                               void *arg);
+void kl_request_forward_body(struct kl_request *request, const void *body,
+                             void (*on_answered)(struct kl_request *request, void *arg,
+                                                 void *response, enum kl_wire_error error),
+                             void *arg);
 
 /* For a request that parks: on_abandoned runs if its connection closes first. It is a hint to
  * stop waiting, and the request must still be ended. */
 void kl_request_on_abandoned(struct kl_request *request, void (*on_abandoned)(void *), void *arg);
 
 /* For a Produce that has taken effect and only waits: lets the connection's next Produce start. */
-void kl_request_let_next_start(struct kl_request *request);
+void kl_request_allow_pipelining(struct kl_request *request);

@@ -4,10 +4,10 @@
 #include "klamm/protocol/messages/delete_acls.h"
 #include "klamm/protocol/messages/describe_acls.h"
 
-static void decide(struct kl_request *request, const struct kl_decision *decision)
+static void submit(struct kl_request *request, const struct kl_decision *decision)
 {
     if (request->services->authorizer) {
-        kl_api_decide(request, decision, NULL);
+        kl_api_submit_to_controller(request, decision, NULL);
     } else {
         kl_api_refuse(request, decision, KL_WIRE_SECURITY_DISABLED);
     }
@@ -15,7 +15,7 @@ static void decide(struct kl_request *request, const struct kl_decision *decisio
 
 static void handle_create_acls(struct kl_request *request)
 {
-    decide(request, &kl_decide_create_acls);
+    submit(request, &kl_decide_create_acls);
 }
 
 static void refuse_create_acls(struct kl_request *request, enum kl_wire_error error)
@@ -25,7 +25,7 @@ static void refuse_create_acls(struct kl_request *request, enum kl_wire_error er
 
 static void handle_delete_acls(struct kl_request *request)
 {
-    decide(request, &kl_decide_delete_acls);
+    submit(request, &kl_decide_delete_acls);
 }
 
 static void refuse_delete_acls(struct kl_request *request, enum kl_wire_error error)
@@ -34,8 +34,8 @@ static void refuse_delete_acls(struct kl_request *request, enum kl_wire_error er
 }
 
 const struct kl_api kl_acl_apis[] = {
-    { KL_DECIDED_API(create_acls, 1, 3), .is_forwarded = true },
-    { KL_DECIDED_API(delete_acls, 1, 3), .is_forwarded = true },
+    { KL_CONTROLLER_API(create_acls, 1, 3), .is_forwarded = true },
+    { KL_CONTROLLER_API(delete_acls, 1, 3), .is_forwarded = true },
     {
         .schema = &kl_describe_acls_schema,
         .versions = { 1, 3 },

@@ -7,7 +7,7 @@
 static struct kl_api_error check(const struct kl_request *request,
                                  const struct kl_acl_filter *filter)
 {
-    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_DESCRIBE)) {
         return kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
     }
     if (!request->services->authorizer) {

@@ -8,11 +8,11 @@
 
 struct item {
     const struct kl_incremental_alter_configs_request_resource *resource;
-    bool is_settled;
-    struct kl_config_verdict verdict;
+    bool has_result;
+    struct kl_api_error result;
 };
 
-struct alteration {
+struct alter {
     struct kl_request *request;
     bool is_legacy;
     bool validate_only;
@@ -26,228 +26,227 @@ struct alteration {
     const struct kl_image *image;
 };
 
-static void settle(struct item *item, struct kl_config_verdict verdict)
+static void set_result(struct item *item, struct kl_api_error result)
 {
-    item->is_settled = true;
-    item->verdict = verdict;
+    item->has_result = true;
+    item->result = result;
 }
 
-static void settle_if_refused(struct item *item, struct kl_config_verdict verdict)
+static void set_result_if_error(struct item *item, struct kl_api_error result)
 {
-    if (verdict.error != KL_WIRE_NONE) {
-        settle(item, verdict);
+    if (result.error != KL_WIRE_NONE) {
+        set_result(item, result);
     }
 }
 
 /* The two APIs have responses of the same shape under different types. */
-#define FINISH_AS(api, alteration)                                                               \
-    do {                                                                                         \
-        struct kl_##api##_response response = kl_##api##_response_defaults;                      \
-        response.responses =                                                                     \
-            kl_##api##_response_result_array((alteration)->request->arena, (alteration)->count); \
-        for (size_t i = 0; i < (alteration)->count; i++) {                                       \
-            const struct item *item = &(alteration)->items[i];                                   \
-            response.responses.items[i] = (struct kl_##api##_response_result){                   \
-                .error_code = item->verdict.error,                                               \
-                .error_message = item->verdict.message,                                          \
-                .resource_type = item->resource->resource_type,                                  \
-                .resource_name = item->resource->resource_name,                                  \
-            };                                                                                   \
-        }                                                                                        \
-        kl_request_finish((alteration)->request, &response);                                     \
+#define FINISH_AS(api, alter)                                                          \
+    do {                                                                               \
+        struct kl_##api##_response response = kl_##api##_response_defaults;            \
+        response.responses =                                                           \
+            kl_##api##_response_result_array((alter)->request->arena, (alter)->count); \
+        for (size_t i = 0; i < (alter)->count; i++) {                                  \
+            const struct item *item = &(alter)->items[i];                              \
+            response.responses.items[i] = (struct kl_##api##_response_result){         \
+                .error_code = item->result.error,                                      \
+                .error_message = item->result.message,                                 \
+                .resource_type = item->resource->resource_type,                        \
+                .resource_name = item->resource->resource_name,                        \
+            };                                                                         \
+        }                                                                              \
+        kl_request_finish((alter)->request, &response);                                \
     } while (0)
 
-static void finish(struct alteration *alteration)
+static void finish(struct alter *alter)
 {
-    kl_map_fini(&alteration->by_resource);
-    if (alteration->is_legacy) {
-        FINISH_AS(alter_configs, alteration);
+    kl_map_fini(&alter->by_resource);
+    if (alter->is_legacy) {
+        FINISH_AS(alter_configs, alter);
     } else {
-        FINISH_AS(incremental_alter_configs, alteration);
+        FINISH_AS(incremental_alter_configs, alter);
     }
 }
 
-static void take_answer(struct alteration *alteration, int8_t type, struct kl_str name,
-                        struct kl_config_verdict verdict)
+static void set_controller_result(struct alter *alter, int8_t type, struct kl_str name,
+                                  struct kl_api_error result)
 {
-    struct item *item = kl_map_get(&alteration->by_resource,
-                                   kl_config_resource_key(alteration->request->arena, type, name));
-    if (item && !item->is_settled) {
-        settle(item, verdict);
+    struct item *item =
+        kl_map_get(&alter->by_resource, kl_config_resource_key(alter->request->arena, type, name));
+    if (item && !item->has_result) {
+        set_result(item, result);
     }
 }
 
-static void on_answered(struct kl_request *request, void *arg, void *response,
-                        enum kl_wire_error error)
+static void on_controller_response(struct kl_request *request, void *arg, void *response,
+                                   enum kl_wire_error error)
 {
     (void)request;
-    struct alteration *alteration = arg;
-    if (response && alteration->is_legacy) {
-        KL_EACH(result, ((struct kl_alter_configs_response *)response)->responses) {
-            take_answer(alteration, result->resource_type, result->resource_name,
-                        (struct kl_config_verdict){ result->error_code, result->error_message });
+    struct alter *alter = arg;
+    if (response && alter->is_legacy) {
+        KL_EACH(entry, ((struct kl_alter_configs_response *)response)->responses) {
+            set_controller_result(alter, entry->resource_type, entry->resource_name,
+                                  (struct kl_api_error){ entry->error_code, entry->error_message });
         }
     } else if (response) {
-        KL_EACH(result, ((struct kl_incremental_alter_configs_response *)response)->responses) {
-            take_answer(alteration, result->resource_type, result->resource_name,
-                        (struct kl_config_verdict){ result->error_code, result->error_message });
+        KL_EACH(entry, ((struct kl_incremental_alter_configs_response *)response)->responses) {
+            set_controller_result(alter, entry->resource_type, entry->resource_name,
+                                  (struct kl_api_error){ entry->error_code, entry->error_message });
         }
     }
-    const struct kl_config_verdict unanswered = {
+    const struct kl_api_error unanswered = {
         .error = response ? KL_WIRE_UNKNOWN_SERVER_ERROR : error,
         .message = KL_STR("The controller gave no answer; the change may still take effect"),
     };
-    KL_EACH(item, *alteration) {
-        if (!item->is_settled) {
-            settle(item, unanswered);
+    KL_EACH(item, *alter) {
+        if (!item->has_result) {
+            set_result(item, unanswered);
         }
     }
-    finish(alteration);
+    finish(alter);
 }
 
-static void ask_controller(struct alteration *alteration)
+static void forward_to_controller(struct alter *alter)
 {
-    struct kl_request *request = alteration->request;
-    struct kl_alter_configs_request legacy = { .validate_only = alteration->validate_only };
+    struct kl_request *request = alter->request;
+    struct kl_alter_configs_request legacy = { .validate_only = alter->validate_only };
     struct kl_incremental_alter_configs_request incremental = {
-        .validate_only = alteration->validate_only,
+        .validate_only = alter->validate_only,
     };
-    for (size_t i = 0; i < alteration->count; i++) {
-        if (alteration->items[i].is_settled) {
+    for (size_t i = 0; i < alter->count; i++) {
+        if (alter->items[i].has_result) {
             continue;
         }
-        if (alteration->is_legacy) {
+        if (alter->is_legacy) {
             const struct kl_alter_configs_request *body = request->body;
             *kl_alter_configs_request_resource_push(request->arena, &legacy.resources) =
                 body->resources.items[i];
         } else {
             *kl_incremental_alter_configs_request_resource_push(
-                request->arena, &incremental.resources) = *alteration->items[i].resource;
+                request->arena, &incremental.resources) = *alter->items[i].resource;
         }
     }
     if (legacy.resources.count > 0) {
-        kl_request_ask_controller(request, &legacy, on_answered, alteration);
+        kl_request_forward_body(request, &legacy, on_controller_response, alter);
     } else if (incremental.resources.count > 0) {
-        kl_request_ask_controller(request, &incremental, on_answered, alteration);
+        kl_request_forward_body(request, &incremental, on_controller_response, alter);
     } else {
-        finish(alteration);
+        finish(alter);
     }
 }
 
-static bool needs_trial(const struct item *item)
+static bool needs_validation(const struct item *item)
 {
-    return !item->is_settled && item->resource->resource_type == KL_CONFIGS_OF_BROKER;
+    return !item->has_result && item->resource->resource_type == KL_CONFIGS_OF_BROKER;
 }
 
-static void try_broker_settings(struct kl_job *job)
+static void validate_broker_configs(struct kl_job *job)
 {
-    struct alteration *alteration = KL_CONTAINER_OF(job, struct alteration, job);
-    const struct kl_request *request = alteration->request;
-    KL_EACH(item, *alteration) {
-        if (needs_trial(item)) {
-            const struct kl_config_change change = { item->resource, alteration->is_legacy };
-            settle_if_refused(item,
-                              kl_broker_change_check(request->services, alteration->config,
-                                                     alteration->image, change, request->arena));
+    struct alter *alter = KL_CONTAINER_OF(job, struct alter, job);
+    const struct kl_request *request = alter->request;
+    KL_EACH(item, *alter) {
+        if (needs_validation(item)) {
+            const struct kl_config_change change = { item->resource, alter->is_legacy };
+            set_result_if_error(item, kl_validate_broker_config_change(request->services,
+                                                                       alter->config, alter->image,
+                                                                       change, request->arena));
         }
     }
 }
 
-static void on_tried(struct kl_job *job)
+static void on_validated(struct kl_job *job)
 {
-    struct alteration *alteration = KL_CONTAINER_OF(job, struct alteration, job);
-    kl_config_release(alteration->config);
-    kl_image_release(alteration->image);
-    ask_controller(alteration);
+    struct alter *alter = KL_CONTAINER_OF(job, struct alter, job);
+    kl_config_release(alter->config);
+    kl_image_release(alter->image);
+    forward_to_controller(alter);
 }
 
-static struct kl_config_verdict
+static struct kl_api_error
 check_keys(const struct kl_incremental_alter_configs_request_resource *resource,
            struct kl_arena *arena)
 {
-    struct kl_config_verdict verdict = { 0 };
+    struct kl_api_error result = { 0 };
     struct kl_map seen = { 0 };
-    for (size_t i = 0; i < resource->configs.count && verdict.error == KL_WIRE_NONE; i++) {
+    for (size_t i = 0; i < resource->configs.count && result.error == KL_WIRE_NONE; i++) {
         struct kl_incremental_alter_configs_request_config *config = &resource->configs.items[i];
         if (kl_map_put(&seen, kl_str_bytes(config->name), config)) {
-            verdict = kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%.*s is given twice",
-                                        KL_STR_ARG(config->name));
+            result = kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST, "%.*s is given twice",
+                                         KL_STR_ARG(config->name));
         } else if (!config->value.data && config->config_operation != KL_CONFIG_DELETE) {
-            verdict = kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%.*s must not be null",
-                                        KL_STR_ARG(config->name));
+            result = kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST, "%.*s must not be null",
+                                         KL_STR_ARG(config->name));
         }
     }
     kl_map_fini(&seen);
-    return verdict;
+    return result;
 }
 
-static void index_items(struct alteration *alteration)
+static void index_items(struct alter *alter)
 {
-    const struct kl_config_verdict repeated = { KL_WIRE_INVALID_REQUEST,
-                                                KL_STR("A resource may appear only once") };
-    KL_EACH(item, *alteration) {
-        const struct kl_bytes key =
-            kl_config_resource_key(alteration->request->arena, item->resource->resource_type,
-                                   item->resource->resource_name);
-        struct item *earlier = kl_map_put(&alteration->by_resource, key, item);
+    const struct kl_api_error repeated = { KL_WIRE_INVALID_REQUEST,
+                                           KL_STR("A resource may appear only once") };
+    KL_EACH(item, *alter) {
+        const struct kl_bytes key = kl_config_resource_key(
+            alter->request->arena, item->resource->resource_type, item->resource->resource_name);
+        struct item *earlier = kl_map_put(&alter->by_resource, key, item);
         if (earlier) {
-            settle(earlier, repeated);
-            settle(item, repeated);
+            set_result(earlier, repeated);
+            set_result(item, repeated);
         }
     }
 }
 
-static void screen(const struct alteration *alteration, struct item *item)
+static void preprocess(const struct alter *alter, struct item *item)
 {
-    struct kl_request *request = alteration->request;
+    struct kl_request *request = alter->request;
     const struct kl_incremental_alter_configs_request_resource *resource = item->resource;
-    settle_if_refused(item, check_keys(resource, request->arena));
-    if (!item->is_settled) {
-        settle_if_refused(item, kl_config_resource_admit(request, KL_ACL_ALTER_CONFIGS,
-                                                         resource->resource_type,
-                                                         resource->resource_name));
+    set_result_if_error(item, check_keys(resource, request->arena));
+    if (!item->has_result) {
+        set_result_if_error(item, kl_config_resource_check(request, KL_ACL_ALTER_CONFIGS,
+                                                           resource->resource_type,
+                                                           resource->resource_name));
     }
-    if (item->is_settled || resource->resource_type != KL_CONFIGS_OF_LOGGERS) {
+    if (item->has_result || resource->resource_type != KL_CONFIGS_OF_LOGGERS) {
         return;
     }
-    settle(item,
-           alteration->is_legacy
-               ? kl_config_refusal(request->arena, KL_WIRE_INVALID_REQUEST,
-                                   "Log levels change only through IncrementalAlterConfigs")
-               : kl_loggers_alter(resource->configs, alteration->validate_only, request->arena));
+    set_result(item,
+               alter->is_legacy
+                   ? kl_config_api_error(request->arena, KL_WIRE_INVALID_REQUEST,
+                                         "Log levels change only through IncrementalAlterConfigs")
+                   : kl_loggers_alter(resource->configs, alter->validate_only, request->arena));
 }
 
 static void start(struct kl_request *request,
                   const struct kl_incremental_alter_configs_request *body, bool is_legacy)
 {
-    struct alteration *alteration = KL_ARENA_NEW(request->arena, struct alteration);
-    *alteration = (struct alteration){
+    struct alter *alter = KL_ARENA_NEW(request->arena, struct alter);
+    *alter = (struct alter){
         .request = request,
         .is_legacy = is_legacy,
         .validate_only = body->validate_only,
         .items = KL_ARENA_ARRAY(request->arena, struct item, body->resources.count),
         .count = body->resources.count,
-        .job = { .work = try_broker_settings, .done = on_tried },
+        .job = { .work = validate_broker_configs, .done = on_validated },
     };
-    for (size_t i = 0; i < alteration->count; i++) {
-        alteration->items[i].resource = &body->resources.items[i];
+    for (size_t i = 0; i < alter->count; i++) {
+        alter->items[i].resource = &body->resources.items[i];
     }
-    index_items(alteration);
+    index_items(alter);
 
-    bool has_trial = false;
-    KL_EACH(item, *alteration) {
-        if (!item->is_settled) {
-            screen(alteration, item);
+    bool has_broker_configs = false;
+    KL_EACH(item, *alter) {
+        if (!item->has_result) {
+            preprocess(alter, item);
         }
-        has_trial |= needs_trial(item);
+        has_broker_configs |= needs_validation(item);
     }
-    if (!has_trial) {
-        ask_controller(alteration);
+    if (!has_broker_configs) {
+        forward_to_controller(alter);
         return;
     }
-    alteration->config = kl_rcu_acquire(request->services->config);
-    alteration->image = kl_image_retain(kl_request_image(request));
-    kl_workers_submit(request->services->workers, &alteration->job, request->loop);
+    alter->config = kl_rcu_acquire(request->services->config);
+    alter->image = kl_image_retain(kl_request_image(request));
+    kl_workers_submit(request->services->workers, &alter->job, request->loop);
 }
 
 void kl_api_incremental_alter_configs(struct kl_request *request)
@@ -280,17 +279,16 @@ void kl_api_alter_controller_loggers(struct kl_request *request, void *response)
 {
     const struct kl_incremental_alter_configs_request *body = request->body;
     const struct kl_incremental_alter_configs_response *answer = response;
-    const struct alteration alteration = { .request = request,
-                                           .validate_only = body->validate_only };
+    const struct alter alter = { .request = request, .validate_only = body->validate_only };
     if (request->is_forwarded || answer->responses.count != body->resources.count) {
         return;
     }
     for (size_t i = 0; i < body->resources.count; i++) {
         struct item item = { .resource = &body->resources.items[i] };
         if (item.resource->resource_type == KL_CONFIGS_OF_LOGGERS) {
-            screen(&alteration, &item);
-            answer->responses.items[i].error_code = item.verdict.error;
-            answer->responses.items[i].error_message = item.verdict.message;
+            preprocess(&alter, &item);
+            answer->responses.items[i].error_code = item.result.error;
+            answer->responses.items[i].error_message = item.result.message;
         }
     }
 }

@@ -4,6 +4,7 @@
 
 #include "klamm/api/request.h"
 #include "klamm/config/describe.h"
+#include "klamm/controller/operation.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 
 /* The values are Kafka's. */
@@ -22,20 +23,14 @@ enum kl_config_operation {
     KL_CONFIG_SUBTRACT,
 };
 
-/* The outcome for one resource. Zeroed, it is success. */
-struct kl_config_verdict {
-    enum kl_wire_error error;
-    struct kl_str message;
-};
-
-struct kl_config_verdict kl_config_refusal(struct kl_arena *arena, enum kl_wire_error error,
-                                           const char *format, ...) KL_PRINTF(3, 4);
+struct kl_api_error kl_config_api_error(struct kl_arena *arena, enum kl_wire_error error,
+                                        const char *format, ...) KL_PRINTF(3, 4);
 
 /* Refuses a resource of an unknown type, one on which the client may not perform operation, and
  * the settings or loggers of another node. */
-struct kl_config_verdict kl_config_resource_admit(const struct kl_request *request,
-                                                  enum kl_acl_operation operation, int8_t type,
-                                                  struct kl_str name);
+struct kl_api_error kl_config_resource_check(const struct kl_request *request,
+                                             enum kl_acl_operation operation, int8_t type,
+                                             struct kl_str name);
 
 /* A key for a map of resources, in arena. */
 struct kl_bytes kl_config_resource_key(struct kl_arena *arena, int8_t type, struct kl_str name);
@@ -48,16 +43,16 @@ struct kl_config_change {
 
 /* Whether this broker could run with the change on top of config and image.
  * Threads: any that may block. */
-struct kl_config_verdict kl_broker_change_check(const struct kl_services *services,
-                                                const struct kl_config *config,
-                                                const struct kl_image *image,
-                                                struct kl_config_change change,
-                                                struct kl_arena *arena);
+struct kl_api_error kl_validate_broker_config_change(const struct kl_services *services,
+                                                     const struct kl_config *config,
+                                                     const struct kl_image *image,
+                                                     struct kl_config_change change,
+                                                     struct kl_arena *arena);
 
 struct kl_config_entries kl_loggers_describe(struct kl_arena *arena);
 
 /* Makes all the changes or none. */
-struct kl_config_verdict
+struct kl_api_error
 kl_loggers_alter(struct kl_incremental_alter_configs_request_config_array changes,
                  bool validate_only, struct kl_arena *arena);
 

@@ -36,27 +36,27 @@ static struct kl_config_entries describe_stored(struct kl_properties stored, int
     return (struct kl_config_entries){ entries, stored.count };
 }
 
-static struct kl_config_verdict check_name(const struct describer *describer, int8_t type,
-                                           struct kl_str name)
+static struct kl_api_error check_name(const struct describer *describer, int8_t type,
+                                      struct kl_str name)
 {
     struct kl_arena *arena = describer->request->arena;
     if (type == KL_CONFIGS_OF_TOPIC && kl_topic_name_fault(name)) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_TOPIC_EXCEPTION, "%s",
-                                 kl_topic_name_fault(name));
+        return kl_config_api_error(arena, KL_WIRE_INVALID_TOPIC_EXCEPTION, "%s",
+                                   kl_topic_name_fault(name));
     }
     if (type == KL_CONFIGS_OF_TOPIC && !kl_image_topic(describer->image, name)) {
-        return (struct kl_config_verdict){ KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION,
-                                           KL_STR("There is no such topic") };
+        return (struct kl_api_error){ KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION,
+                                      KL_STR("There is no such topic") };
     }
     if (type != KL_CONFIGS_OF_BROKER && name.size == 0) {
-        return (struct kl_config_verdict){ KL_WIRE_INVALID_REQUEST,
-                                           KL_STR("The resource's name must not be empty") };
+        return (struct kl_api_error){ KL_WIRE_INVALID_REQUEST,
+                                      KL_STR("The resource's name must not be empty") };
     }
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }
 
-static struct kl_config_verdict count_repeat(struct describer *describer, int8_t type,
-                                             struct kl_str name)
+static struct kl_api_error count_repeat(struct describer *describer, int8_t type,
+                                        struct kl_str name)
 {
     struct kl_arena *arena = describer->request->arena;
     const struct kl_bytes key = kl_config_resource_key(arena, type, name);
@@ -66,10 +66,10 @@ static struct kl_config_verdict count_repeat(struct describer *describer, int8_t
         kl_map_put(&describer->repeats, key, count);
     }
     if (++*count > MAX_REPEATS) {
-        return (struct kl_config_verdict){ KL_WIRE_INVALID_REQUEST,
-                                           KL_STR("The request names this resource too often") };
+        return (struct kl_api_error){ KL_WIRE_INVALID_REQUEST,
+                                      KL_STR("The request names this resource too often") };
     }
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }
 
 static struct kl_config_entries find_entries(struct describer *describer, int8_t type,
@@ -139,25 +139,25 @@ static void describe(struct describer *describer,
     const int8_t type = resource->resource_type;
     const struct kl_str name = resource->resource_name;
 
-    struct kl_config_verdict verdict =
-        kl_config_resource_admit(request, KL_ACL_DESCRIBE_CONFIGS, type, name);
-    if (verdict.error == KL_WIRE_NONE) {
-        verdict = check_name(describer, type, name);
+    struct kl_api_error outcome =
+        kl_config_resource_check(request, KL_ACL_DESCRIBE_CONFIGS, type, name);
+    if (outcome.error == KL_WIRE_NONE) {
+        outcome = check_name(describer, type, name);
     }
-    if (verdict.error == KL_WIRE_NONE) {
-        verdict = count_repeat(describer, type, name);
+    if (outcome.error == KL_WIRE_NONE) {
+        outcome = count_repeat(describer, type, name);
     }
-    if (verdict.error == KL_WIRE_NONE && kl_cost_reply_is_full(request)) {
-        verdict = (struct kl_config_verdict){
+    if (outcome.error == KL_WIRE_NONE && kl_request_response_is_full(request)) {
+        outcome = (struct kl_api_error){
             KL_WIRE_INVALID_REQUEST,
             KL_STR("The reply would outgrow queued.max.request.bytes; ask for fewer resources")
         };
     }
     result->resource_type = type;
     result->resource_name = name;
-    result->error_code = verdict.error;
-    result->error_message = verdict.message;
-    if (verdict.error != KL_WIRE_NONE) {
+    result->error_code = outcome.error;
+    result->error_message = outcome.message;
+    if (outcome.error != KL_WIRE_NONE) {
         return;
     }
 

@@ -32,7 +32,7 @@ static unsigned wanted_types(const struct kl_request *request)
     return wanted;
 }
 
-static void offer(struct listing *listing, int8_t type, struct kl_str name)
+static void add_if_wanted(struct listing *listing, int8_t type, struct kl_str name)
 {
     if (listing->wanted_types & (uint8_t)type) {
         *kl_list_config_resources_response_resource_push(listing->arena,
@@ -47,17 +47,17 @@ static void list(struct listing *listing, const struct kl_image *image, struct k
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
         if (!broker->fenced && kl_node_image_endpoint(broker, listener)) {
             const struct kl_str id = kl_arena_format(listing->arena, "%d", broker->id);
-            offer(listing, KL_CONFIGS_OF_BROKER, id);
-            offer(listing, KL_CONFIGS_OF_LOGGERS, id);
+            add_if_wanted(listing, KL_CONFIGS_OF_BROKER, id);
+            add_if_wanted(listing, KL_CONFIGS_OF_LOGGERS, id);
         }
     }
     KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
-        offer(listing, KL_CONFIGS_OF_TOPIC, topic->name);
+        add_if_wanted(listing, KL_CONFIGS_OF_TOPIC, topic->name);
     }
     KL_TREE_EACH(struct kl_config_image, config, &image->configs) {
         if (config->resource_type == KL_CONFIGS_OF_GROUP ||
             config->resource_type == KL_CONFIGS_OF_CLIENT_METRICS) {
-            offer(listing, config->resource_type, config->resource_name);
+            add_if_wanted(listing, config->resource_type, config->resource_name);
         }
     }
 }
@@ -69,7 +69,7 @@ void kl_api_list_config_resources(struct kl_request *request)
         .wanted_types = wanted_types(request),
         .response = kl_list_config_resources_response_defaults,
     };
-    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE_CONFIGS)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_DESCRIBE_CONFIGS)) {
         listing.response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     } else if (listing.wanted_types == 0) {
         listing.response.error_code = KL_WIRE_UNSUPPORTED_VERSION;

@@ -10,7 +10,7 @@
 
 static struct {
     pthread_mutex_t mutex;
-    bool is_known; /* Whether the rest has been filled in. */
+    bool is_initialized; /* Whether the rest has been filled in. */
     enum kl_level root_level;
     bool has_own_level[KL_LOGGER_COUNT];
 } loggers = { .mutex = PTHREAD_MUTEX_INITIALIZER };
@@ -18,8 +18,8 @@ static struct {
 static void lock_loggers(void)
 {
     pthread_mutex_lock(&loggers.mutex);
-    if (!loggers.is_known) {
-        loggers.is_known = true;
+    if (!loggers.is_initialized) {
+        loggers.is_initialized = true;
         loggers.root_level = kl_logger_level(KL_LOGGER_SERVER);
         for (enum kl_logger logger = 0; logger < KL_LOGGER_COUNT; logger++) {
             loggers.has_own_level[logger] = kl_logger_level(logger) != loggers.root_level;
@@ -58,71 +58,71 @@ struct kl_config_entries kl_loggers_describe(struct kl_arena *arena)
     return (struct kl_config_entries){ entries, ROOT + 1 };
 }
 
-struct order {
+struct level_change {
     enum kl_logger logger;
     bool has_level;
     enum kl_level level;
 };
 
-static struct kl_config_verdict
-parse(const struct kl_incremental_alter_configs_request_config *change, struct order *order,
-      struct kl_arena *arena)
+static struct kl_api_error parse(const struct kl_incremental_alter_configs_request_config *change,
+                                 struct level_change *level_change, struct kl_arena *arena)
 {
-    order->has_level = change->config_operation == KL_CONFIG_SET;
-    if (!order->has_level && change->config_operation != KL_CONFIG_DELETE) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST,
-                                 "A log level can only be set or deleted");
+    level_change->has_level = change->config_operation == KL_CONFIG_SET;
+    if (!level_change->has_level && change->config_operation != KL_CONFIG_DELETE) {
+        return kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST,
+                                   "A log level can only be set or deleted");
     }
-    if (!find_logger(change->name, &order->logger)) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_CONFIG, "There is no logger named %.*s",
-                                 KL_STR_ARG(change->name));
+    if (!find_logger(change->name, &level_change->logger)) {
+        return kl_config_api_error(arena, KL_WIRE_INVALID_CONFIG, "There is no logger named %.*s",
+                                   KL_STR_ARG(change->name));
     }
-    if (order->has_level && !kl_level_parse(change->value, &order->level)) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_CONFIG,
-                                 "The level of %s must be one of TRACE, DEBUG, INFO, WARN, ERROR, "
-                                 "FATAL, not \"%.*s\"",
-                                 name_of(order->logger), KL_STR_ARG(change->value));
+    if (level_change->has_level && !kl_level_parse(change->value, &level_change->level)) {
+        return kl_config_api_error(
+            arena, KL_WIRE_INVALID_CONFIG,
+            "The level of %s must be one of TRACE, DEBUG, INFO, WARN, ERROR, "
+            "FATAL, not \"%.*s\"",
+            name_of(level_change->logger), KL_STR_ARG(change->value));
     }
-    if (!order->has_level && order->logger == ROOT) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST,
-                                 "The root logger's level cannot be deleted");
+    if (!level_change->has_level && level_change->logger == ROOT) {
+        return kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST,
+                                   "The root logger's level cannot be deleted");
     }
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }
 
-static void apply(struct order order)
+static void apply(struct level_change level_change)
 {
-    KL_WARN(CONFIG, "the log level of %s is now %s", name_of(order.logger),
-            order.has_level ? kl_level_name(order.level) : "the root's");
+    KL_WARN(CONFIG, "the log level of %s is now %s", name_of(level_change.logger),
+            level_change.has_level ? kl_level_name(level_change.level) : "the root's");
     lock_loggers();
-    if (order.logger == ROOT) {
-        loggers.root_level = order.level;
+    if (level_change.logger == ROOT) {
+        loggers.root_level = level_change.level;
     } else {
-        loggers.has_own_level[order.logger] = order.has_level;
+        loggers.has_own_level[level_change.logger] = level_change.has_level;
     }
     for (enum kl_logger logger = 0; logger < KL_LOGGER_COUNT; logger++) {
         if (!loggers.has_own_level[logger]) {
             kl_logger_set_level(logger, loggers.root_level);
-        } else if (logger == order.logger) {
-            kl_logger_set_level(logger, order.level);
+        } else if (logger == level_change.logger) {
+            kl_logger_set_level(logger, level_change.level);
         }
     }
     pthread_mutex_unlock(&loggers.mutex);
 }
 
-struct kl_config_verdict
+struct kl_api_error
 kl_loggers_alter(struct kl_incremental_alter_configs_request_config_array changes,
                  bool validate_only, struct kl_arena *arena)
 {
-    struct order *orders = KL_ARENA_ARRAY(arena, struct order, changes.count);
+    struct level_change *parsed = KL_ARENA_ARRAY(arena, struct level_change, changes.count);
     for (size_t i = 0; i < changes.count; i++) {
-        const struct kl_config_verdict verdict = parse(&changes.items[i], &orders[i], arena);
-        if (verdict.error != KL_WIRE_NONE) {
-            return verdict;
+        const struct kl_api_error result = parse(&changes.items[i], &parsed[i], arena);
+        if (result.error != KL_WIRE_NONE) {
+            return result;
         }
     }
     for (size_t i = 0; i < changes.count && !validate_only; i++) {
-        apply(orders[i]);
+        apply(parsed[i]);
     }
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }

@@ -3,35 +3,36 @@
 
 #include "configs.h"
 
-struct kl_config_verdict kl_config_refusal(struct kl_arena *arena, enum kl_wire_error error,
-                                           const char *format, ...)
+struct kl_api_error kl_config_api_error(struct kl_arena *arena, enum kl_wire_error error,
+                                        const char *format, ...)
 {
     struct kl_error cause;
     va_list args;
     va_start(args, format);
     (void)vsnprintf(cause.message, sizeof(cause.message), format, args);
     va_end(args);
-    return (struct kl_config_verdict){ error, kl_arena_str(arena, kl_str_from(cause.message)) };
+    return (struct kl_api_error){ error, kl_arena_str(arena, kl_str_from(cause.message)) };
 }
 
-static enum kl_wire_error authorise(const struct kl_request *request,
+static enum kl_wire_error authorize(const struct kl_request *request,
                                     enum kl_acl_operation operation, int8_t type,
                                     struct kl_str name)
 {
     switch (type) {
     case KL_CONFIGS_OF_TOPIC:
-        return kl_request_may(request, operation, KL_RESOURCE_TOPIC, name)
+        return kl_request_authorize(request, operation, KL_RESOURCE_TOPIC, name)
                    ? KL_WIRE_NONE
                    : KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     case KL_CONFIGS_OF_GROUP:
-        return kl_request_may(request, operation, KL_RESOURCE_GROUP, name)
+        return kl_request_authorize(request, operation, KL_RESOURCE_GROUP, name)
                    ? KL_WIRE_NONE
                    : KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     case KL_CONFIGS_OF_BROKER:
     case KL_CONFIGS_OF_LOGGERS:
     case KL_CONFIGS_OF_CLIENT_METRICS:
-        return kl_request_may_on_cluster(request, operation) ? KL_WIRE_NONE
-                                                             : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
+        return kl_request_authorize_cluster(request, operation)
+                   ? KL_WIRE_NONE
+                   : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     default:
         return KL_WIRE_INVALID_REQUEST;
     }
@@ -45,25 +46,25 @@ static bool names_this_node(const struct kl_request *request, struct kl_str name
     return kl_str_is(name, id);
 }
 
-struct kl_config_verdict kl_config_resource_admit(const struct kl_request *request,
-                                                  enum kl_acl_operation operation, int8_t type,
-                                                  struct kl_str name)
+struct kl_api_error kl_config_resource_check(const struct kl_request *request,
+                                             enum kl_acl_operation operation, int8_t type,
+                                             struct kl_str name)
 {
-    const enum kl_wire_error error = authorise(request, operation, type, name);
+    const enum kl_wire_error error = authorize(request, operation, type, name);
     if (error == KL_WIRE_INVALID_REQUEST) {
-        return kl_config_refusal(request->arena, error, "Unknown resource type %d", type);
+        return kl_config_api_error(request->arena, error, "Unknown resource type %d", type);
     }
     if (error != KL_WIRE_NONE) {
-        return (struct kl_config_verdict){ error, kl_str_from(kl_wire_error_message(error)) };
+        return (struct kl_api_error){ error, kl_str_from(kl_wire_error_message(error)) };
     }
     const bool is_of_one_node =
         type == KL_CONFIGS_OF_LOGGERS || (type == KL_CONFIGS_OF_BROKER && name.size > 0);
     if (is_of_one_node && !names_this_node(request, name)) {
-        return kl_config_refusal(request->arena, KL_WIRE_INVALID_REQUEST,
-                                 "This is node %d; the request must go to node \"%.*s\" itself",
-                                 request->services->node_id, KL_STR_ARG(name));
+        return kl_config_api_error(request->arena, KL_WIRE_INVALID_REQUEST,
+                                   "This is node %d; the request must go to node \"%.*s\" itself",
+                                   request->services->node_id, KL_STR_ARG(name));
     }
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }
 
 struct kl_bytes kl_config_resource_key(struct kl_arena *arena, int8_t type, struct kl_str name)

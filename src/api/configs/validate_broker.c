@@ -16,7 +16,7 @@ struct layer {
 };
 
 /* Removes key, and returns the value that it had, or null. */
-static struct kl_str take(struct layer *layer, struct kl_str key)
+static struct kl_str remove_key(struct layer *layer, struct kl_str key)
 {
     for (size_t i = 0; i < layer->count; i++) {
         if (kl_str_equal(layer->items[i].key, key)) {
@@ -28,37 +28,38 @@ static struct kl_str take(struct layer *layer, struct kl_str key)
     return KL_STR_NULL;
 }
 
-static struct kl_config_verdict
-edit(struct layer *layer, const struct kl_incremental_alter_configs_request_config *change,
-     struct kl_arena *arena)
+static struct kl_api_error edit(struct layer *layer,
+                                const struct kl_incremental_alter_configs_request_config *change,
+                                struct kl_arena *arena)
 {
     const int8_t operation = change->config_operation;
-    const struct kl_str old_value = take(layer, change->name);
+    const struct kl_str old_value = remove_key(layer, change->name);
     struct kl_property property = { .key = change->name, .value = change->value };
     struct kl_error error;
 
     if (operation == KL_CONFIG_DELETE) {
-        return (struct kl_config_verdict){ 0 };
+        return KL_SUCCESS;
     }
     if (operation == KL_CONFIG_APPEND || operation == KL_CONFIG_SUBTRACT) {
         if (kl_config_edit_list(false, change->name, old_value, change->value,
                                 operation == KL_CONFIG_APPEND, arena, &property.value,
                                 &error) != KL_OK) {
-            return kl_config_refusal(arena, KL_WIRE_INVALID_CONFIG, "%s", error.message);
+            return kl_config_api_error(arena, KL_WIRE_INVALID_CONFIG, "%s", error.message);
         }
     } else if (operation != KL_CONFIG_SET) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "Unknown operation %d", operation);
+        return kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST, "Unknown operation %d",
+                                   operation);
     }
     if (kl_config_check_dynamic(layer->source, property, &error) != KL_OK) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
+        return kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
     }
     layer->items[layer->count++] = property;
-    return (struct kl_config_verdict){ 0 };
+    return KL_SUCCESS;
 }
 
 /* Replaces *properties with what the change makes of them. */
-static struct kl_config_verdict edit_all(struct kl_properties *properties, enum kl_source source,
-                                         struct kl_config_change change, struct kl_arena *arena)
+static struct kl_api_error edit_all(struct kl_properties *properties, enum kl_source source,
+                                    struct kl_config_change change, struct kl_arena *arena)
 {
     const size_t kept_count = change.replaces_all ? 0 : properties->count;
     const size_t change_count = change.resource->configs.count;
@@ -69,57 +70,60 @@ static struct kl_config_verdict edit_all(struct kl_properties *properties, enum 
     for (; layer.count < kept_count; layer.count++) {
         layer.items[layer.count] = properties->items[layer.count];
     }
-    struct kl_config_verdict verdict = { 0 };
-    for (size_t i = 0; i < change_count && verdict.error == KL_WIRE_NONE; i++) {
-        verdict = edit(&layer, &change.resource->configs.items[i], arena);
+    struct kl_api_error result = { 0 };
+    for (size_t i = 0; i < change_count && result.error == KL_WIRE_NONE; i++) {
+        result = edit(&layer, &change.resource->configs.items[i], arena);
         if (layer.count > KL_MAX(kept_count, MAX_DYNAMIC_KEYS)) {
-            verdict =
-                kl_config_refusal(arena, KL_WIRE_POLICY_VIOLATION,
-                                  "At most %d dynamic settings can be stored", MAX_DYNAMIC_KEYS);
+            result =
+                kl_config_api_error(arena, KL_WIRE_POLICY_VIOLATION,
+                                    "At most %d dynamic settings can be stored", MAX_DYNAMIC_KEYS);
         }
     }
     *properties = (struct kl_properties){ layer.items, layer.count };
-    return verdict;
+    return result;
 }
 
-static enum kl_status try_layers(const struct kl_services *services, const struct kl_config *config,
-                                 const struct kl_image *image, struct kl_properties cluster,
-                                 struct kl_properties own, bool is_reload, struct kl_error *error)
+static enum kl_status validate_layers(const struct kl_services *services,
+                                      const struct kl_config *config, const struct kl_image *image,
+                                      struct kl_properties cluster, struct kl_properties own,
+                                      bool is_reload, struct kl_error *error)
 {
     struct kl_config *candidate = NULL;
     enum kl_status status = kl_config_try_dynamic(config, cluster, own, &candidate, error);
     status = status == KL_OK ? kl_image_check_extensions(image, candidate, error) : status;
-    struct kl_socket_server *const nets[] = { services->broker_net, services->controller_net };
-    for (size_t i = 0; i < KL_COUNT_OF(nets) && status == KL_OK; i++) {
-        status = nets[i] ? kl_socket_server_check(nets[i], candidate, is_reload, error) : KL_OK;
+    struct kl_socket_server *const socket_servers[] = { services->broker_socket_server,
+                                                        services->controller_socket_server };
+    for (size_t i = 0; i < KL_COUNT_OF(socket_servers) && status == KL_OK; i++) {
+        status = socket_servers[i]
+                     ? kl_socket_server_check(socket_servers[i], candidate, is_reload, error)
+                     : KL_OK;
     }
     kl_config_release(candidate);
     return status;
 }
 
-struct kl_config_verdict kl_broker_change_check(const struct kl_services *services,
-                                                const struct kl_config *config,
-                                                const struct kl_image *image,
-                                                struct kl_config_change change,
-                                                struct kl_arena *arena)
+struct kl_api_error kl_validate_broker_config_change(const struct kl_services *services,
+                                                     const struct kl_config *config,
+                                                     const struct kl_image *image,
+                                                     struct kl_config_change change,
+                                                     struct kl_arena *arena)
 {
     struct kl_properties cluster =
         kl_config_image_properties(kl_image_broker_config(image, -1), arena);
     struct kl_properties own =
         kl_config_image_properties(kl_image_broker_config(image, services->node_id), arena);
 
-    const struct kl_config_verdict verdict =
-        change.resource->resource_name.size > 0
-            ? edit_all(&own, KL_SOURCE_BROKER, change, arena)
-            : edit_all(&cluster, KL_SOURCE_CLUSTER, change, arena);
+    const struct kl_api_error result = change.resource->resource_name.size > 0
+                                           ? edit_all(&own, KL_SOURCE_BROKER, change, arena)
+                                           : edit_all(&cluster, KL_SOURCE_CLUSTER, change, arena);
     bool is_reload = false;
     KL_EACH(edited, change.resource->configs) {
         is_reload = is_reload || kl_socket_server_is_security_key(edited->name);
     }
     struct kl_error error;
-    if (verdict.error == KL_WIRE_NONE &&
-        try_layers(services, config, image, cluster, own, is_reload, &error) != KL_OK) {
-        return kl_config_refusal(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
+    if (result.error == KL_WIRE_NONE &&
+        validate_layers(services, config, image, cluster, own, is_reload, &error) != KL_OK) {
+        return kl_config_api_error(arena, KL_WIRE_INVALID_REQUEST, "%s", error.message);
     }
-    return verdict;
+    return result;
 }

@@ -7,9 +7,9 @@
 static enum kl_wire_error find_dir(const struct kl_request *request, struct kl_str path,
                                    size_t *index)
 {
-    struct kl_log_manager *store = request->services->store;
-    for (*index = 0; *index < kl_log_manager_dir_count(store); ++*index) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, *index);
+    struct kl_log_manager *log_manager = request->services->log_manager;
+    for (*index = 0; *index < kl_log_manager_dir_count(log_manager); ++*index) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, *index);
         if (dir.holds_partitions && kl_str_is(path, dir.path)) {
             if (!dir.is_online) {
                 return KL_WIRE_KAFKA_STORAGE_ERROR;
@@ -39,14 +39,14 @@ static enum kl_wire_error start_move(const struct kl_request *request, struct kl
 void kl_api_alter_replica_log_dirs(struct kl_request *request)
 {
     const struct kl_alter_replica_log_dirs_request *body = request->body;
-    size_t mentions = 0;
+    size_t partition_count = 0;
     KL_EACH(dir, body->dirs) {
-        mentions += KL_DATA_MENTIONS(dir->topics, partitions);
+        partition_count += KL_DATA_PARTITION_COUNT(dir->topics, partitions);
     }
-    if (kl_data_hangs_up_on(request, mentions)) {
+    if (kl_data_close_if_too_many_partitions(request, partition_count)) {
         return;
     }
-    const bool is_allowed = kl_request_may_on_cluster(request, KL_ACL_ALTER);
+    const bool is_allowed = kl_request_authorize_cluster(request, KL_ACL_ALTER);
     struct kl_alter_replica_log_dirs_response response =
         kl_alter_replica_log_dirs_response_defaults;
     KL_EACH(dir, body->dirs) {

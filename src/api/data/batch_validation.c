@@ -8,13 +8,13 @@
 #define MAX_LISTED_RECORDS 1000
 
 /* What the loop expands for a request in one go: little, unless the client has paid in bytes. */
-#define FREE_LOOP_BYTES (2 * KL_MIB)
+#define BASE_LOOP_BYTES (2 * KL_MIB)
 #define MAX_LOOP_BYTES (16 * KL_MIB)
 
 /* A batch that has not had its turn by then is sent back, which keeps the queue short. */
 #define MAX_WAIT_MS 5000
 
-#define MIN_EXPANDED_LIMIT_BYTES (16 * KL_MIB)
+#define MIN_DECOMPRESSED_LIMIT_BYTES (16 * KL_MIB)
 #define MIN_WINDOW_LIMIT_BYTES (8 * KL_MIB) /* Enough for zstd up to level 19. */
 
 static int compression_level(const struct kl_topic_config *config)
@@ -27,31 +27,31 @@ static int compression_level(const struct kl_topic_config *config)
 
 static void list_faulty_record(void *arg, int32_t index, const char *fault)
 {
-    struct kl_batch_validation *vetting = arg;
-    if (vetting->faulty_record_count++ < MAX_LISTED_RECORDS) {
+    struct kl_batch_validation *validation = arg;
+    if (validation->faulty_record_count++ < MAX_LISTED_RECORDS) {
         struct kl_produce_response_record_error *detail = kl_produce_response_record_error_push(
-            vetting->fault_arena, &vetting->reply->record_errors);
+            validation->fault_arena, &validation->reply->record_errors);
         detail->batch_index = index;
         detail->batch_index_error_message = kl_str_from(fault);
     }
 }
 
-static size_t expanded_limit(const struct kl_request *request)
+static size_t decompressed_limit(const struct kl_request *request)
 {
     const size_t share = kl_config_budget_bytes(kl_request_config(request)) / 2;
-    return KL_MIN(KL_MAX(share, MIN_EXPANDED_LIMIT_BYTES), KL_MAX_EXPANDED_BYTES);
+    return KL_MIN(KL_MAX(share, MIN_DECOMPRESSED_LIMIT_BYTES), KL_MAX_EXPANDED_BYTES);
 }
 
-static struct kl_batch_policy policy_of(struct kl_batch_validation *vetting,
+static struct kl_batch_policy policy_of(struct kl_batch_validation *validation,
                                         const struct kl_topic_config *config)
 {
     const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
-    const size_t max_expanded_bytes = expanded_limit(vetting->request);
+    const size_t max_expanded_bytes = decompressed_limit(validation->request);
     return (struct kl_batch_policy){
         .max_batch_bytes = (size_t)config->max_message_bytes,
         .max_compressed_record_bytes = (size_t)config->max_decompressed_message_bytes,
         .requires_keys = config->cleanup_compact,
-        .allows_zstd = vetting->request->version >= 7,
+        .allows_zstd = validation->request->version >= 7,
         .uses_log_append_time = config->log_append_time,
         .timestamp_before_max_ms = config->timestamp_before_max_ms,
         .timestamp_after_max_ms = config->timestamp_after_max_ms,
@@ -61,86 +61,90 @@ static struct kl_batch_policy policy_of(struct kl_batch_validation *vetting,
         .compression_level = compression_level(config),
         .max_expanded_bytes = max_expanded_bytes,
         .max_window_bytes = KL_MAX(max_expanded_bytes / 2, MIN_WINDOW_LIMIT_BYTES),
-        .expansion_credit = &vetting->expansion_credit,
-        .work_allowance = &vetting->loop_allowance,
+        .expansion_credit = &validation->expansion_credit,
+        .work_allowance = &validation->loop_allowance,
         .on_faulty_record = list_faulty_record,
-        .arg = vetting,
+        .arg = validation,
     };
 }
 
-static void put_off(struct kl_batch_validation *vetting, const char *fault)
+static void fail_retriably(struct kl_batch_validation *validation, const char *fault)
 {
-    vetting->error = KL_WIRE_REQUEST_TIMED_OUT;
-    vetting->batch.fault = fault;
+    validation->error = KL_WIRE_REQUEST_TIMED_OUT;
+    validation->batch.fault = fault;
 }
 
-static void validate(struct kl_batch_validation *vetting)
+static void validate(struct kl_batch_validation *validation)
 {
-    vetting->error = kl_batch_validate((uint8_t *)vetting->records.data, vetting->records.size,
-                                       &vetting->policy, kl_wall_ms(), &vetting->batch);
+    validation->error =
+        kl_batch_validate((uint8_t *)validation->records.data, validation->records.size,
+                          &validation->policy, kl_wall_ms(), &validation->batch);
     /* A batch that was rewritten is held until its replicas have it. */
-    const size_t size = vetting->batch.rewritten.size;
-    if (vetting->error == KL_WIRE_NONE && size > 0 &&
-        !kl_call_reserve(vetting->request->call, size)) {
-        put_off(vetting, "twice queued.max.request.bytes is in use; send the batch again");
+    const size_t size = validation->batch.rewritten.size;
+    if (validation->error == KL_WIRE_NONE && size > 0 &&
+        !kl_call_reserve(validation->request->call, size)) {
+        fail_retriably(validation,
+                       "twice queued.max.request.bytes is in use; send the batch again");
     }
 }
 
-static void validate_aside(struct kl_job *job)
+static void validate_on_decompressor(struct kl_job *job)
 {
-    struct kl_batch_validation *vetting = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
-    if (kl_monotonic_ms() <= vetting->deadline_ms) {
-        validate(vetting);
+    struct kl_batch_validation *validation = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
+    if (kl_monotonic_ms() <= validation->deadline_ms) {
+        validate(validation);
     } else {
-        put_off(vetting, "too many batches that expand far are waiting; send this one again");
+        fail_retriably(validation,
+                       "too many batches that expand far are waiting; send this one again");
     }
 }
 
-static void renew_allowance(struct kl_batch_validation *vetting)
+static void renew_allowance(struct kl_batch_validation *validation)
 {
-    const size_t paid_bytes = KL_ORDINARY_RATIO * kl_call_frame_size(vetting->request->call);
-    vetting->loop_allowance = KL_MIN(FREE_LOOP_BYTES + paid_bytes, MAX_LOOP_BYTES);
+    const size_t proportional_bytes =
+        KL_ORDINARY_RATIO * kl_call_frame_size(validation->request->call);
+    validation->loop_allowance = KL_MIN(BASE_LOOP_BYTES + proportional_bytes, MAX_LOOP_BYTES);
 }
 
-static void on_validated(struct kl_job *job)
+static void on_job_done(struct kl_job *job)
 {
-    struct kl_batch_validation *vetting = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
-    vetting->fault_arena = vetting->request->arena;
-    renew_allowance(vetting);
-    vetting->on_vetted(vetting);
+    struct kl_batch_validation *validation = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
+    validation->fault_arena = validation->request->arena;
+    renew_allowance(validation);
+    validation->on_validated(validation);
 }
 
-void kl_batch_validation_init(struct kl_batch_validation *vetting, struct kl_request *request,
-                              void (*on_vetted)(struct kl_batch_validation *))
+void kl_batch_validation_init(struct kl_batch_validation *validation, struct kl_request *request,
+                              void (*on_validated)(struct kl_batch_validation *))
 {
-    vetting->request = request;
-    vetting->on_vetted = on_vetted;
-    vetting->expansion_credit = expanded_limit(request);
-    vetting->faulty_record_count = 0;
-    vetting->fault_arena = request->arena;
-    renew_allowance(vetting);
+    validation->request = request;
+    validation->on_validated = on_validated;
+    validation->expansion_credit = decompressed_limit(request);
+    validation->faulty_record_count = 0;
+    validation->fault_arena = request->arena;
+    renew_allowance(validation);
 }
 
-bool kl_batch_validation_run(struct kl_batch_validation *vetting,
+bool kl_batch_validation_run(struct kl_batch_validation *validation,
                              const struct kl_topic_config *config, struct kl_bytes records,
                              struct kl_produce_response_partition *reply)
 {
-    const struct kl_request *request = vetting->request;
-    const size_t earlier_faults = vetting->faulty_record_count;
-    vetting->policy = policy_of(vetting, config);
-    vetting->records = records;
-    vetting->reply = reply;
-    validate(vetting);
-    if (!vetting->batch.is_postponed) {
+    const struct kl_request *request = validation->request;
+    const size_t earlier_faults = validation->faulty_record_count;
+    validation->policy = policy_of(validation, config);
+    validation->records = records;
+    validation->reply = reply;
+    validate(validation);
+    if (!validation->batch.is_postponed) {
         return true;
     }
     reply->record_errors.count = 0;
-    vetting->faulty_record_count = earlier_faults;
+    validation->faulty_record_count = earlier_faults;
     /* The loop goes on using the request's arena, for the writes that it has started. */
-    vetting->fault_arena = kl_arena_new_child(request->arena);
-    vetting->policy.work_allowance = NULL;
-    vetting->deadline_ms = kl_loop_now_ms(request->loop) + MAX_WAIT_MS;
-    vetting->job = (struct kl_job){ .work = validate_aside, .done = on_validated };
-    kl_workers_submit(request->services->expanders, &vetting->job, request->loop);
+    validation->fault_arena = kl_arena_new_child(request->arena);
+    validation->policy.work_allowance = NULL;
+    validation->deadline_ms = kl_loop_now_ms(request->loop) + MAX_WAIT_MS;
+    validation->job = (struct kl_job){ .work = validate_on_decompressor, .done = on_job_done };
+    kl_workers_submit(request->services->decompressors, &validation->job, request->loop);
     return false;
 }

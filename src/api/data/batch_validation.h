@@ -17,7 +17,7 @@ struct kl_batch_validation {
 
     /* Private. */
     struct kl_request *request;
-    void (*on_vetted)(struct kl_batch_validation *vetting);
+    void (*on_validated)(struct kl_batch_validation *validation);
     size_t loop_allowance;
     size_t expansion_credit;
     size_t faulty_record_count;
@@ -29,11 +29,11 @@ struct kl_batch_validation {
     struct kl_job job;
 };
 
-void kl_batch_validation_init(struct kl_batch_validation *vetting, struct kl_request *request,
-                              void (*on_vetted)(struct kl_batch_validation *vetting));
+void kl_batch_validation_init(struct kl_batch_validation *validation, struct kl_request *request,
+                              void (*on_validated)(struct kl_batch_validation *validation));
 
 /* Lists the batch's faulty records in reply. True if the outcome is there already; otherwise
- * on_vetted runs when it is. */
-bool kl_batch_validation_run(struct kl_batch_validation *vetting,
+ * on_validated runs when it is. */
+bool kl_batch_validation_run(struct kl_batch_validation *validation,
                              const struct kl_topic_config *config, struct kl_bytes records,
                              struct kl_produce_response_partition *reply);

@@ -11,53 +11,56 @@ size_t kl_data_partition_limit(const struct kl_request *request)
     return kl_request_image(request)->partition_counts.total + MAX_SURPLUS_PARTITIONS;
 }
 
-bool kl_data_hangs_up_on(struct kl_request *request, size_t partition_count)
+bool kl_data_close_if_too_many_partitions(struct kl_request *request, size_t partition_count)
 {
     const size_t limit = kl_data_partition_limit(request);
     if (partition_count <= limit) {
         return false;
     }
-    kl_request_hang_up(request, "a request lists %zu partitions, and the cluster has only %zu",
-                       partition_count, limit - MAX_SURPLUS_PARTITIONS);
+    kl_request_close_connection(request,
+                                "a request lists %zu partitions, and the cluster has only %zu",
+                                partition_count, limit - MAX_SURPLUS_PARTITIONS);
     return true;
 }
 
 struct kl_found_topic kl_data_topic(const struct kl_request *request, struct kl_str name,
                                     enum kl_acl_operation operation)
 {
-    if (!kl_request_may(request, operation, KL_RESOURCE_TOPIC, name)) {
+    if (!kl_request_authorize(request, operation, KL_RESOURCE_TOPIC, name)) {
         return (struct kl_found_topic){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED, .name = name };
     }
     return kl_table_topic(kl_replica_manager_table(request->services->replicas), name);
 }
 
-struct wait {
+struct deferred_request {
     struct kl_request *request;
     void (*handle)(struct kl_request *request);
     struct kl_partition_watch *watch;
 };
 
-static void on_news(void *arg, const struct kl_partition_event *news)
+static void on_partition_event(void *arg, const struct kl_partition_event *event)
 {
-    struct wait *wait = arg;
-    if (news->state.role != KL_ROLE_OPENING) {
-        kl_partition_watch_close(wait->watch);
-        wait->handle(wait->request);
+    struct deferred_request *deferred_request = arg;
+    if (event->state.role != KL_ROLE_OPENING) {
+        kl_partition_watch_close(deferred_request->watch);
+        deferred_request->handle(deferred_request->request);
     }
 }
 
-bool kl_data_waits_for(struct kl_request *request, struct kl_str topic, int32_t index,
-                       void (*handle)(struct kl_request *request))
+bool kl_data_defer_until_log_open(struct kl_request *request, struct kl_str topic, int32_t index,
+                                  void (*handle)(struct kl_request *request))
 {
     struct kl_partition *partition =
         kl_replica_manager_find(request->services->replicas, topic, index, NULL);
     if (!partition || kl_partition_state(partition).role != KL_ROLE_OPENING) {
         return false;
     }
-    struct wait *wait = KL_ARENA_NEW(request->arena, struct wait);
-    wait->request = request;
-    wait->handle = handle;
-    wait->watch = kl_partition_watch_open(partition, 0, on_news, wait);
+    struct deferred_request *deferred_request =
+        KL_ARENA_NEW(request->arena, struct deferred_request);
+    deferred_request->request = request;
+    deferred_request->handle = handle;
+    deferred_request->watch =
+        kl_partition_watch_open(partition, 0, on_partition_event, deferred_request);
     return true;
 }
 

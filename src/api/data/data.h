@@ -20,16 +20,16 @@ void kl_api_describe_producers(struct kl_request *request);
 size_t kl_data_partition_limit(const struct kl_request *request);
 
 /* If the request lists more, ends it and returns true. */
-bool kl_data_hangs_up_on(struct kl_request *request, size_t partition_count);
+bool kl_data_close_if_too_many_partitions(struct kl_request *request, size_t partition_count);
 
 /* For that count: the total length of one array field over the items of topics. */
-#define KL_DATA_MENTIONS(topics, field)       \
-    __extension__({                           \
-        size_t mentions_ = 0;                 \
-        KL_EACH(topic_, topics) {             \
-            mentions_ += topic_->field.count; \
-        }                                     \
-        mentions_;                            \
+#define KL_DATA_PARTITION_COUNT(topics, field) \
+    __extension__({                            \
+        size_t count_ = 0;                     \
+        KL_EACH(topic_, topics) {              \
+            count_ += topic_->field.count;     \
+        }                                      \
+        count_;                                \
     })
 
 /* Finds the topic, unless the client may not do that to it. Good until the loop's current callback
@@ -38,8 +38,8 @@ struct kl_found_topic kl_data_topic(const struct kl_request *request, struct kl_
                                     enum kl_acl_operation operation);
 
 /* If the partition's log is still opening, returns true and runs handle again once it is open. */
-bool kl_data_waits_for(struct kl_request *request, struct kl_str topic, int32_t index,
-                       void (*handle)(struct kl_request *request));
+bool kl_data_defer_until_log_open(struct kl_request *request, struct kl_str topic, int32_t index,
+                                  void (*handle)(struct kl_request *request));
 
 /* Where a client that was refused should go instead (KIP-951). */
 struct kl_leader_hint {

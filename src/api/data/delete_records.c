@@ -15,7 +15,7 @@ struct pending {
     struct kl_delete_records_response_partition *reply;
 };
 
-static void on_trimmed(void *arg, enum kl_wire_error error, int64_t low_watermark)
+static void on_deleted(void *arg, enum kl_wire_error error, int64_t low_watermark)
 {
     const struct pending *pending = arg;
     struct deletion *deletion = pending->deletion;
@@ -46,20 +46,21 @@ static void delete_from(struct deletion *deletion, const struct kl_found_topic *
         *pending = (struct pending){ deletion, reply };
         deletion->unfinished_count++;
         kl_partition_delete_records(partition, wanted->offset, KL_MAX(body->timeout_ms, 0),
-                                    on_trimmed, pending);
+                                    on_deleted, pending);
     }
 }
 
 void kl_api_delete_records(struct kl_request *request)
 {
     const struct kl_delete_records_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+    if (kl_data_close_if_too_many_partitions(request,
+                                             KL_DATA_PARTITION_COUNT(body->topics, partitions))) {
         return;
     }
     KL_EACH(wanted, body->topics) {
         KL_EACH(partition, wanted->partitions) {
-            if (kl_data_waits_for(request, wanted->name, partition->partition_index,
-                                  kl_api_delete_records)) {
+            if (kl_data_defer_until_log_open(request, wanted->name, partition->partition_index,
+                                             kl_api_delete_records)) {
                 return;
             }
         }

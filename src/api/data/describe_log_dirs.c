@@ -34,9 +34,9 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
     size_t target;
     int64_t copied_bytes;
     const bool is_moving = kl_log_move_progress(log, &target, &copied_bytes);
-    const size_t home = kl_log_identity(log)->dir_index;
-    add_entry(response, partition, home, arena)->partition_size = size_bytes;
-    if (is_moving && target != home) {
+    const size_t current_dir = kl_log_identity(log)->dir_index;
+    add_entry(response, partition, current_dir, arena)->partition_size = size_bytes;
+    if (is_moving && target != current_dir) {
         struct kl_describe_log_dirs_response_partition *copy =
             add_entry(response, partition, target, arena);
         copy->is_future_key = true;
@@ -51,10 +51,10 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
 
 /* The directories that hold partitions come first in the store, so their numbers carry over. */
 static void describe_dirs(struct kl_describe_log_dirs_response *response,
-                          struct kl_log_manager *store, struct kl_arena *arena)
+                          struct kl_log_manager *log_manager, struct kl_arena *arena)
 {
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
         if (!dir.holds_partitions) {
             break;
         }
@@ -75,17 +75,18 @@ static void describe_dirs(struct kl_describe_log_dirs_response *response,
 void kl_api_describe_log_dirs(struct kl_request *request)
 {
     const struct kl_describe_log_dirs_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+    if (kl_data_close_if_too_many_partitions(request,
+                                             KL_DATA_PARTITION_COUNT(body->topics, partitions))) {
         return;
     }
     const struct kl_replica_table *table = kl_replica_manager_table(request->services->replicas);
     struct kl_describe_log_dirs_response response = kl_describe_log_dirs_response_defaults;
-    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_DESCRIBE)) {
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         kl_request_finish(request, &response);
         return;
     }
-    describe_dirs(&response, request->services->store, request->arena);
+    describe_dirs(&response, request->services->log_manager, request->arena);
     if (body->topics.is_null) {
         KL_TREE_EACH(struct kl_hosted_topic, topic, &table->topics) {
             for (size_t i = 0; i < topic->partition_count; i++) {

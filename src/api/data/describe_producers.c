@@ -43,12 +43,14 @@ static struct kl_found_topic find_topic(const struct kl_request *request, struct
 void kl_api_describe_producers(struct kl_request *request)
 {
     const struct kl_describe_producers_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partition_indexes))) {
+    if (kl_data_close_if_too_many_partitions(
+            request, KL_DATA_PARTITION_COUNT(body->topics, partition_indexes))) {
         return;
     }
     KL_EACH(wanted, body->topics) {
         KL_EACH(index, wanted->partition_indexes) {
-            if (kl_data_waits_for(request, wanted->name, *index, kl_api_describe_producers)) {
+            if (kl_data_defer_until_log_open(request, wanted->name, *index,
+                                             kl_api_describe_producers)) {
                 return;
             }
         }
@@ -63,7 +65,7 @@ void kl_api_describe_producers(struct kl_request *request)
             struct kl_describe_producers_response_partition *partition =
                 kl_describe_producers_response_partition_push(request->arena, &reply->partitions);
             /* Each mention of a partition lists all its producers. */
-            if (!kl_cost_reply_is_full(request)) {
+            if (!kl_request_response_is_full(request)) {
                 describe(&topic, *index, partition, request->arena);
             } else {
                 partition->partition_index = *index;

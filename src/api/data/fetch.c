@@ -5,7 +5,7 @@
 #include "klamm/net/call.h"
 
 /* The longest that a large fetch parks while others may be waiting for its memory. */
-#define HURRIED_WAIT_MS 100
+#define LOW_MEMORY_MAX_WAIT_MS 100
 
 struct fetch {
     struct kl_request *request;
@@ -18,11 +18,11 @@ static bool may_read(void *arg, struct kl_str topic)
     const struct fetch *fetch = arg;
     return fetch->is_follower
                ? fetch->is_trusted_follower
-               : kl_request_may(fetch->request, KL_ACL_READ, KL_RESOURCE_TOPIC, topic);
+               : kl_request_authorize(fetch->request, KL_ACL_READ, KL_RESOURCE_TOPIC, topic);
 }
 
-static void add_hint(struct kl_request *request, struct kl_fetch_response *response,
-                     struct kl_uuid topic_id, struct kl_fetch_response_partition *reply)
+static void add_leader_hint(struct kl_request *request, struct kl_fetch_response *response,
+                            struct kl_uuid topic_id, struct kl_fetch_response_partition *reply)
 {
     const struct kl_leader_hint hint = kl_data_leader_hint(
         request, KL_STR_NULL, topic_id, reply->partition_index, reply->error_code);
@@ -51,7 +51,7 @@ static void on_done(void *arg, struct kl_fetch_response *response)
             } else if (request->version >= 16 &&
                        (reply->error_code == KL_WIRE_NOT_LEADER_OR_FOLLOWER ||
                         reply->error_code == KL_WIRE_FENCED_LEADER_EPOCH)) {
-                add_hint(request, response, topic->topic_id, reply);
+                add_leader_hint(request, response, topic->topic_id, reply);
             }
         }
     }
@@ -85,7 +85,7 @@ static void drop_seen(struct kl_fetch_request_partition_array *wanted, uint8_t *
 }
 
 /* As in Kafka, a partition is answered once. Each mention would read the log, and wait on it. */
-static void drop_repeats(const struct kl_request *request)
+static void drop_duplicate_partitions(const struct kl_request *request)
 {
     struct kl_fetch_request *body = request->body;
     const struct kl_image *image = kl_request_image(request);
@@ -111,22 +111,22 @@ static void drop_repeats(const struct kl_request *request)
 void kl_api_fetch(struct kl_request *request)
 {
     struct kl_fetch_request *body = request->body;
-    const size_t mentions = KL_DATA_MENTIONS(body->topics, partitions);
-    if (kl_data_hangs_up_on(request, mentions)) {
+    const size_t partition_count = KL_DATA_PARTITION_COUNT(body->topics, partitions);
+    if (kl_data_close_if_too_many_partitions(request, partition_count)) {
         return;
     }
-    if (mentions > 1) {
-        drop_repeats(request);
+    if (partition_count > 1) {
+        drop_duplicate_partitions(request);
     }
     if (kl_call_is_in_the_way(request->call)) {
-        body->max_wait_ms = KL_MIN(body->max_wait_ms, HURRIED_WAIT_MS);
+        body->max_wait_ms = KL_MIN(body->max_wait_ms, LOW_MEMORY_MAX_WAIT_MS);
     }
 
     struct fetch *fetch = KL_ARENA_NEW(request->arena, struct fetch);
     fetch->request = request;
     fetch->is_follower = kl_fetch_replica_id(body, request->version) >= 0;
     fetch->is_trusted_follower =
-        fetch->is_follower && kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION);
+        fetch->is_follower && kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION);
 
     const struct kl_fetch_options options = {
         .request = body,

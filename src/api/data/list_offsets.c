@@ -20,8 +20,8 @@ static const int16_t first_version_of[] = {
     [-EARLIEST_LOCAL] = 8, [-LATEST_TIERED] = 9, [-EARLIEST_PENDING_UPLOAD] = 11,
 };
 
-#define CONSUMER_ID (-1)
-#define DEBUGGER_ID (-2)
+#define CONSUMER_REPLICA_ID (-1)
+#define DEBUGGING_REPLICA_ID (-2)
 
 /* A query by time, which reads the disk and so is left to a worker. */
 struct search {
@@ -34,14 +34,14 @@ struct search {
 struct listing {
     struct kl_request *request;
     struct kl_list_offsets_response response;
-    struct kl_map mentions; /* The first reply for each partition, by its address. */
+    struct kl_map first_replies; /* The first reply for each partition, by its address. */
     struct search *searches;
     struct kl_job job;
 };
 
 static enum kl_read_bound bound_of(const struct kl_list_offsets_request *body)
 {
-    if (body->replica_id != CONSUMER_ID) {
+    if (body->replica_id != CONSUMER_REPLICA_ID) {
         return KL_READ_TO_END;
     }
     return body->isolation_level == 1 ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK;
@@ -76,7 +76,7 @@ static void answer(const struct kl_request *request, struct kl_partition *partit
 {
     const struct kl_list_offsets_request *body = request->body;
     const struct kl_partition_access access = { query->current_leader_epoch,
-                                                body->replica_id != DEBUGGER_ID };
+                                                body->replica_id != DEBUGGING_REPLICA_ID };
     struct kl_timed_offset found = { -1, -1, -1 };
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_log *log = kl_partition_log(partition, access, &error);
@@ -88,11 +88,11 @@ static void answer(const struct kl_request *request, struct kl_partition *partit
         error = find_offset(log, query->timestamp, bound_of(body), state.leader_epoch, &found);
     }
     /* A new leader's high watermark may be behind what its predecessor has shown (KIP-207). */
-    const bool may_go_back = body->replica_id == CONSUMER_ID &&
+    const bool may_regress = body->replica_id == CONSUMER_REPLICA_ID &&
                              state.high_watermark < state.epoch_start_offset &&
                              (query->timestamp == LATEST || query->timestamp == MAX_TIMESTAMP ||
                               (query->timestamp >= 0 && found.offset == -1));
-    if (error == KL_WIRE_NONE && may_go_back) {
+    if (error == KL_WIRE_NONE && may_regress) {
         error = request->version >= 5 ? KL_WIRE_OFFSET_NOT_AVAILABLE : KL_WIRE_LEADER_NOT_AVAILABLE;
     }
     reply->error_code = error;
@@ -126,19 +126,19 @@ static bool is_repeated(struct listing *listing, struct kl_partition *partition,
 {
     const uintptr_t key = (uintptr_t)partition;
     struct kl_list_offsets_response_partition *first =
-        kl_map_get(&listing->mentions, KL_BYTES_OF(key));
+        kl_map_get(&listing->first_replies, KL_BYTES_OF(key));
     if (first) {
         *first = kl_list_offsets_response_partition_defaults;
         first->partition_index = reply->partition_index;
         first->error_code = reply->error_code = KL_WIRE_INVALID_REQUEST;
         return true;
     }
-    kl_map_put(&listing->mentions, kl_arena_bytes(listing->request->arena, KL_BYTES_OF(key)),
+    kl_map_put(&listing->first_replies, kl_arena_bytes(listing->request->arena, KL_BYTES_OF(key)),
                reply);
     return false;
 }
 
-static bool is_understood(int64_t timestamp, int16_t version)
+static bool is_supported(int64_t timestamp, int16_t version)
 {
     return timestamp >= 0 ||
            (timestamp >= EARLIEST_PENDING_UPLOAD && version >= first_version_of[-timestamp]);
@@ -155,7 +155,7 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
     if (!partition || is_repeated(listing, partition, reply)) {
         return;
     }
-    if (!is_understood(query->timestamp, listing->request->version)) {
+    if (!is_supported(query->timestamp, listing->request->version)) {
         reply->error_code = KL_WIRE_UNSUPPORTED_VERSION;
     } else if (query->timestamp >= 0 || query->timestamp == MAX_TIMESTAMP) {
         struct search *search = KL_ARENA_NEW(listing->request->arena, struct search);
@@ -170,13 +170,14 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
 void kl_api_list_offsets(struct kl_request *request)
 {
     const struct kl_list_offsets_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+    if (kl_data_close_if_too_many_partitions(request,
+                                             KL_DATA_PARTITION_COUNT(body->topics, partitions))) {
         return;
     }
     KL_EACH(wanted, body->topics) {
         KL_EACH(query, wanted->partitions) {
-            if (kl_data_waits_for(request, wanted->name, query->partition_index,
-                                  kl_api_list_offsets)) {
+            if (kl_data_defer_until_log_open(request, wanted->name, query->partition_index,
+                                             kl_api_list_offsets)) {
                 return;
             }
         }
@@ -196,7 +197,7 @@ void kl_api_list_offsets(struct kl_request *request)
                            &reply->partitions.items[i]);
         }
     }
-    kl_map_fini(&listing->mentions);
+    kl_map_fini(&listing->first_replies);
 
     if (listing->searches) {
         listing->job = (struct kl_job){ .work = run_searches, .done = on_searched };

@@ -24,19 +24,20 @@ static void answer(const struct kl_found_topic *topic,
 void kl_api_offset_for_leader_epoch(struct kl_request *request)
 {
     const struct kl_offset_for_leader_epoch_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topics, partitions))) {
+    if (kl_data_close_if_too_many_partitions(request,
+                                             KL_DATA_PARTITION_COUNT(body->topics, partitions))) {
         return;
     }
     KL_EACH(wanted, body->topics) {
         KL_EACH(query, wanted->partitions) {
-            if (kl_data_waits_for(request, wanted->topic, query->partition,
-                                  kl_api_offset_for_leader_epoch)) {
+            if (kl_data_defer_until_log_open(request, wanted->topic, query->partition,
+                                             kl_api_offset_for_leader_epoch)) {
                 return;
             }
         }
     }
-    const bool is_broker = kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION,
-                                                  KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
+    const bool is_broker = kl_request_authorize_unlogged(request, KL_ACL_CLUSTER_ACTION,
+                                                         KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
     const struct kl_replica_table *table = kl_replica_manager_table(request->services->replicas);
     struct kl_offset_for_leader_epoch_response response =
         kl_offset_for_leader_epoch_response_defaults;

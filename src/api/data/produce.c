@@ -8,27 +8,27 @@
 #include "klamm/txn/verification.h"
 
 /* From here a write adds its partition to its transaction, and need not have been announced. */
-#define FIRST_VERSION_THAT_ENLISTS 12
+#define FIRST_TXN_V2_VERSION 12
 
 struct produce {
     struct kl_request *request;
     struct kl_produce_response response;
     struct write *writes;
     size_t queued_count;
-    size_t unfinished_count;
+    size_t pending_count;
 
     /* The batch whose turn it is. */
     size_t topic_index;
     size_t partition_index;
-    struct kl_batch_validation vetting;
-    struct kl_partition *vetted_partition; /* Counted, while its batch is on another thread. */
+    struct kl_batch_validation validation;
+    struct kl_partition *validating_partition; /* Counted, while its batch is on another thread. */
 
     struct kl_timer timer;
-    struct enlistment *enlistment; /* NULL unless a write would open a transaction. */
+    struct txn_check *txn_check; /* NULL unless a write would open a transaction. */
 };
 
 /* The writes that wait for their coordinator's word that they are part of the transaction. */
-struct enlistment {
+struct txn_check {
     struct kl_txn_call call;
     struct produce *produce;
     KL_VEC(struct kl_txn_partition) partitions;
@@ -74,14 +74,14 @@ static void finish_unacknowledged(struct produce *produce)
     KL_EACH(topic, produce->response.responses) {
         KL_EACH(reply, topic->partition_responses) {
             if (reply->error_code != KL_WIRE_NONE) {
-                kl_request_hang_up(produce->request, "a write with acks=0 to %.*s-%d failed: %s",
-                                   KL_STR_ARG(topic->name), reply->index,
-                                   kl_wire_error_name(reply->error_code));
+                kl_request_close_connection(
+                    produce->request, "a write with acks=0 to %.*s-%d failed: %s",
+                    KL_STR_ARG(topic->name), reply->index, kl_wire_error_name(reply->error_code));
                 return;
             }
         }
     }
-    kl_request_finish_silently(produce->request);
+    kl_request_finish_without_response(produce->request);
 }
 
 static void finish(struct produce *produce)
@@ -104,7 +104,7 @@ static void finish(struct produce *produce)
     kl_request_finish(request, &produce->response);
 }
 
-static void take_outcome(struct write *write)
+static void complete_write(struct write *write)
 {
     const struct kl_leader_append *append = &write->append;
     struct kl_produce_response_partition *reply = write->reply;
@@ -118,17 +118,17 @@ static void take_outcome(struct write *write)
     }
     free(append->message);
     kl_buf_fini(&write->rewritten);
-    write->produce->unfinished_count--;
+    write->produce->pending_count--;
 }
 
 /* No write may be queued. */
-static void stop_waiting(void *arg)
+static void expire_waiting_writes(void *arg)
 {
     struct produce *produce = arg;
     for (struct write *write = produce->writes; write; write = write->next) {
         if (write->append.stage == KL_APPEND_WAITING) {
             kl_leader_append_expire(&write->append);
-            take_outcome(write);
+            complete_write(write);
         }
     }
     finish(produce);
@@ -136,19 +136,19 @@ static void stop_waiting(void *arg)
 
 static void on_expired(struct kl_timer *timer)
 {
-    stop_waiting(KL_CONTAINER_OF(timer, struct produce, timer));
+    expire_waiting_writes(KL_CONTAINER_OF(timer, struct produce, timer));
 }
 
 /* Every batch is in its log, and only acknowledgements are missing. */
-static void start_waiting(struct produce *produce)
+static void await_acks(struct produce *produce)
 {
     const struct kl_produce_request *body = produce->request->body;
     /* The timeout is for replicas. As in Kafka, a sync takes as long as it takes. */
     if (body->acks == KL_ACKS_ALL) {
         kl_timer_start(&produce->timer, KL_MAX(body->timeout_ms, 0));
     }
-    kl_request_on_abandoned(produce->request, stop_waiting, produce);
-    kl_request_let_next_start(produce->request);
+    kl_request_on_abandoned(produce->request, expire_waiting_writes, produce);
+    kl_request_allow_pipelining(produce->request);
 }
 
 static void on_progress(struct kl_leader_append *append)
@@ -159,12 +159,12 @@ static void on_progress(struct kl_leader_append *append)
     write->is_queued = false;
     produce->queued_count -= was_queued;
     if (append->stage == KL_APPEND_DONE) {
-        take_outcome(write);
+        complete_write(write);
     }
-    if (produce->unfinished_count == 0) {
+    if (produce->pending_count == 0) {
         finish(produce);
     } else if (was_queued && produce->queued_count == 0) {
-        start_waiting(produce);
+        await_acks(produce);
     }
 }
 
@@ -198,13 +198,13 @@ static void start_write(struct write *write)
     struct produce *produce = write->produce;
     write->next = produce->writes;
     produce->writes = write;
-    produce->unfinished_count++;
+    produce->pending_count++;
 
     kl_partition_append(write->partition, &write->append);
     write->is_queued = write->append.stage == KL_APPEND_QUEUED;
     produce->queued_count += write->is_queued;
     if (write->append.stage == KL_APPEND_DONE) {
-        take_outcome(write);
+        complete_write(write);
     }
 }
 
@@ -217,10 +217,10 @@ static void refuse_write(struct write *write, enum kl_wire_error error)
 /* No more writes will be started. */
 static void carry_on(struct produce *produce)
 {
-    if (produce->unfinished_count == 0) {
+    if (produce->pending_count == 0) {
         finish(produce);
     } else if (produce->queued_count == 0) {
-        start_waiting(produce);
+        await_acks(produce);
     }
 }
 
@@ -228,20 +228,20 @@ static void carry_on(struct produce *produce)
 static enum kl_wire_error coordinator_error(enum kl_wire_error error, int16_t version)
 {
     if (error == KL_WIRE_COORDINATOR_NOT_AVAILABLE ||
-        (error == KL_WIRE_CONCURRENT_TRANSACTIONS && version < FIRST_VERSION_THAT_ENLISTS)) {
+        (error == KL_WIRE_CONCURRENT_TRANSACTIONS && version < FIRST_TXN_V2_VERSION)) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
     }
     return error == KL_WIRE_TRANSACTION_ABORTABLE && version < 11 ? KL_WIRE_INVALID_TXN_STATE
                                                                   : error;
 }
 
-static void on_enlisted(struct kl_coordinator_op *op)
+static void on_txn_checked(struct kl_coordinator_op *op)
 {
-    struct enlistment *enlistment = KL_CONTAINER_OF(op, struct enlistment, call.op);
-    struct produce *produce = enlistment->produce;
-    for (size_t i = 0; i < enlistment->writes.count; i++) {
-        struct write *write = enlistment->writes.items[i];
-        const enum kl_wire_error error = enlistment->partitions.items[i].error;
+    struct txn_check *txn_check = KL_CONTAINER_OF(op, struct txn_check, call.op);
+    struct produce *produce = txn_check->produce;
+    for (size_t i = 0; i < txn_check->writes.count; i++) {
+        struct write *write = txn_check->writes.items[i];
+        const enum kl_wire_error error = txn_check->partitions.items[i].error;
         if (error == KL_WIRE_NONE) {
             start_write(write);
         } else {
@@ -253,34 +253,35 @@ static void on_enlisted(struct kl_coordinator_op *op)
         }
         kl_partition_release(write->partition);
     }
-    KL_VEC_FINI(&enlistment->partitions);
-    KL_VEC_FINI(&enlistment->writes);
+    KL_VEC_FINI(&txn_check->partitions);
+    KL_VEC_FINI(&txn_check->writes);
     produce->queued_count--;
-    produce->unfinished_count--;
+    produce->pending_count--;
     carry_on(produce);
 }
 
-static enum kl_wire_error enlist(struct write *write,
-                                 const struct kl_txn_verification *verification)
+static enum kl_wire_error add_to_txn_check(struct write *write,
+                                           const struct kl_txn_verification *verification)
 {
     struct produce *produce = write->produce;
     const struct kl_request *request = produce->request;
-    if (!produce->enlistment) {
-        produce->enlistment = KL_ARENA_NEW(request->arena, struct enlistment);
-        produce->enlistment->produce = produce;
-        produce->enlistment->call = kl_txn_verification_call(
-            verification, (struct kl_coordinator_op){
-                              .done = on_enlisted, .arena = kl_arena_new_child(request->arena) });
+    if (!produce->txn_check) {
+        produce->txn_check = KL_ARENA_NEW(request->arena, struct txn_check);
+        produce->txn_check->produce = produce;
+        produce->txn_check->call = kl_txn_verification_call(
+            verification,
+            (struct kl_coordinator_op){ .done = on_txn_checked,
+                                        .arena = kl_arena_new_child(request->arena) });
     }
-    struct enlistment *enlistment = produce->enlistment;
-    if (enlistment->call.producer.id != verification->write.producer_id ||
-        enlistment->call.producer.epoch != verification->write.producer_epoch) {
+    struct txn_check *txn_check = produce->txn_check;
+    if (txn_check->call.producer.id != verification->write.producer_id ||
+        txn_check->call.producer.epoch != verification->write.producer_epoch) {
         return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
     }
     kl_partition_retain(write->partition);
-    KL_VEC_PUSH(&enlistment->writes, write);
+    KL_VEC_PUSH(&txn_check->writes, write);
     KL_VEC_PUSH(
-        &enlistment->partitions,
+        &txn_check->partitions,
         (struct kl_txn_partition){ kl_partition_topic(write->partition), write->reply->index });
     return KL_WIRE_NONE;
 }
@@ -292,15 +293,15 @@ static enum kl_wire_error start_transactional(struct write *write,
     const struct kl_request *request = write->produce->request;
     const struct kl_produce_request *body = request->body;
     if (!body->transactional_id.data ||
-        !kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
-                        body->transactional_id)) {
+        !kl_request_authorize(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
+                              body->transactional_id)) {
         return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     }
     const struct kl_txn_write txn_write = {
         .transactional_id = body->transactional_id,
         .producer = { .id = header->producer_id, .epoch = header->producer_epoch },
         .first_sequence = header->base_sequence,
-        .is_version_2 = request->version >= FIRST_VERSION_THAT_ENLISTS,
+        .is_version_2 = request->version >= FIRST_TXN_V2_VERSION,
     };
     struct kl_txn_verification verification;
     const enum kl_wire_error error = kl_txn_begin_verification(
@@ -311,18 +312,18 @@ static enum kl_wire_error start_transactional(struct write *write,
     write->append.log.verify_transaction = verification.is_required;
     write->append.log.verification_guard = verification.guard;
     if (verification.guard != 0) {
-        return enlist(write, &verification);
+        return add_to_txn_check(write, &verification);
     }
     start_write(write);
     return KL_WIRE_NONE;
 }
 
-static void write_vetted(struct produce *produce, struct kl_partition *partition,
-                         struct kl_produce_response_partition *reply)
+static void append_validated(struct produce *produce, struct kl_partition *partition,
+                             struct kl_produce_response_partition *reply)
 {
-    struct kl_validated_batch *batch = &produce->vetting.batch;
-    if (produce->vetting.error != KL_WIRE_NONE) {
-        reply->error_code = produce->vetting.error;
+    struct kl_validated_batch *batch = &produce->validation.batch;
+    if (produce->validation.error != KL_WIRE_NONE) {
+        reply->error_code = produce->validation.error;
         reply->error_message = kl_str_from(batch->fault);
         kl_buf_fini(&batch->rewritten);
         return;
@@ -337,9 +338,9 @@ static void write_vetted(struct produce *produce, struct kl_partition *partition
 }
 
 /* False if the batch has gone to another thread. It counts as a queued write until it is back. */
-static bool produce_to(struct produce *produce, const struct kl_found_topic *topic,
-                       const struct kl_produce_request_partition *data,
-                       struct kl_produce_response_partition *reply)
+static bool validate_batch(struct produce *produce, const struct kl_found_topic *topic,
+                           const struct kl_produce_request_partition *data,
+                           struct kl_produce_response_partition *reply)
 {
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_partition *partition = kl_found_partition(topic, data->index, &error);
@@ -348,15 +349,15 @@ static bool produce_to(struct produce *produce, const struct kl_found_topic *top
     if (!partition) {
         return true;
     }
-    if (kl_batch_validation_run(&produce->vetting, &topic->hosted->config, data->records.bytes,
+    if (kl_batch_validation_run(&produce->validation, &topic->hosted->config, data->records.bytes,
                                 reply)) {
-        write_vetted(produce, partition, reply);
+        append_validated(produce, partition, reply);
         return true;
     }
     kl_partition_retain(partition);
-    produce->vetted_partition = partition;
+    produce->validating_partition = partition;
     produce->queued_count++;
-    produce->unfinished_count++;
+    produce->pending_count++;
     return false;
 }
 
@@ -371,7 +372,7 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
     if (topic.error == KL_WIRE_UNKNOWN_TOPIC_ID) {
         return topic;
     }
-    if (!kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC, topic.name)) {
+    if (!kl_request_authorize(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC, topic.name)) {
         topic.error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     } else if (topic.error != KL_WIRE_NONE) {
         return topic;
@@ -385,7 +386,7 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
 }
 
 /* Goes on from the batch whose turn it is. */
-static void start_writes(struct produce *produce)
+static void validate_batches(struct produce *produce)
 {
     struct kl_request *request = produce->request;
     const struct kl_produce_request *body = request->body;
@@ -396,46 +397,47 @@ static void start_writes(struct produce *produce)
             produce->response.responses.items[produce->topic_index].partition_responses.items;
         for (; produce->partition_index < data->partition_data.count; produce->partition_index++) {
             const size_t at = produce->partition_index;
-            if (!produce_to(produce, &topic, &data->partition_data.items[at], &replies[at])) {
+            if (!validate_batch(produce, &topic, &data->partition_data.items[at], &replies[at])) {
                 return;
             }
         }
         produce->partition_index = 0;
     }
-    struct enlistment *enlistment = produce->enlistment;
-    if (enlistment) {
+    struct txn_check *txn_check = produce->txn_check;
+    if (txn_check) {
         /* Until it is answered it counts as one queued write, which holds the next request back. */
         produce->queued_count++;
-        produce->unfinished_count++;
-        enlistment->call.partitions = (struct kl_txn_partitions){ enlistment->partitions.items,
-                                                                  enlistment->partitions.count };
-        kl_txn_coordinator_check(request->services->txns, &enlistment->call);
+        produce->pending_count++;
+        txn_check->call.partitions =
+            (struct kl_txn_partitions){ txn_check->partitions.items, txn_check->partitions.count };
+        kl_txn_coordinator_check(request->services->txns, &txn_check->call);
     }
     carry_on(produce);
 }
 
-static void on_vetted(struct kl_batch_validation *vetting)
+static void on_validated(struct kl_batch_validation *validation)
 {
-    struct produce *produce = KL_CONTAINER_OF(vetting, struct produce, vetting);
+    struct produce *produce = KL_CONTAINER_OF(validation, struct produce, validation);
     const struct kl_produce_response_topic *topic =
         &produce->response.responses.items[produce->topic_index];
-    write_vetted(produce, produce->vetted_partition,
-                 &topic->partition_responses.items[produce->partition_index++]);
-    kl_partition_release(produce->vetted_partition);
+    append_validated(produce, produce->validating_partition,
+                     &topic->partition_responses.items[produce->partition_index++]);
+    kl_partition_release(produce->validating_partition);
     produce->queued_count--;
-    produce->unfinished_count--;
-    start_writes(produce);
+    produce->pending_count--;
+    validate_batches(produce);
 }
 
 void kl_api_produce(struct kl_request *request)
 {
     const struct kl_produce_request *body = request->body;
-    if (kl_data_hangs_up_on(request, KL_DATA_MENTIONS(body->topic_data, partition_data))) {
+    if (kl_data_close_if_too_many_partitions(
+            request, KL_DATA_PARTITION_COUNT(body->topic_data, partition_data))) {
         return;
     }
     struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
     *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
-    kl_batch_validation_init(&produce->vetting, request, on_vetted);
+    kl_batch_validation_init(&produce->validation, request, on_validated);
     kl_timer_init(&produce->timer, request->loop, on_expired);
     produce->response.responses =
         kl_produce_response_topic_array(request->arena, body->topic_data.count);
@@ -447,5 +449,5 @@ void kl_api_produce(struct kl_request *request)
         reply->partition_responses =
             kl_produce_response_partition_array(request->arena, data->partition_data.count);
     }
-    start_writes(produce);
+    validate_batches(produce);
 }

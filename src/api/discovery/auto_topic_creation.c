@@ -13,7 +13,7 @@
 /* The rest are reported as unknown, and ordered when the client asks again. */
 #define MAX_TOPICS 1000
 
-struct order {
+struct pending_topic {
     struct creation *creation;
     struct kl_metadata_response_topic *topic;
 };
@@ -24,11 +24,11 @@ struct creation {
     void (*on_done)(void *arg);
     void *arg;
     struct kl_timer timer;
-    size_t pending;
-    struct order orders[];
+    size_t pending_count;
+    struct pending_topic topics[];
 };
 
-static void let_request_go(void *arg)
+static void stop_waiting(void *arg)
 {
     struct creation *creation = arg;
     if (creation->request) {
@@ -40,25 +40,25 @@ static void let_request_go(void *arg)
 
 static void on_timeout(struct kl_timer *timer)
 {
-    let_request_go(KL_CONTAINER_OF(timer, struct creation, timer));
+    stop_waiting(KL_CONTAINER_OF(timer, struct creation, timer));
 }
 
-static void on_settled(void *arg, int16_t error)
+static void on_topic_done(void *arg, int16_t error)
 {
-    const struct order *order = arg;
-    struct creation *creation = order->creation;
+    const struct pending_topic *pending_topic = arg;
+    struct creation *creation = pending_topic->creation;
     if (creation->request && error != KL_WIRE_NONE && error != KL_WIRE_REQUEST_TIMED_OUT) {
-        order->topic->error_code = error;
+        pending_topic->topic->error_code = error;
     }
-    if (--creation->pending == 0) {
-        let_request_go(creation);
+    if (--creation->pending_count == 0) {
+        stop_waiting(creation);
         free(creation);
     }
 }
 
-static void on_internal_settled(void *arg)
+static void on_internal_topic_done(void *arg)
 {
-    on_settled(arg, KL_WIRE_NONE);
+    on_topic_done(arg, KL_WIRE_NONE);
 }
 
 static struct kl_coordinator *coordinator_of(const struct kl_services *services,
@@ -72,8 +72,8 @@ static struct kl_coordinator *coordinator_of(const struct kl_services *services,
 }
 
 /* An internal topic needs its coordinator's settings, and is left alone if we have none. */
-static bool can_order(const struct kl_request *request,
-                      const struct kl_metadata_response_topic *topic)
+static bool can_create(const struct kl_request *request,
+                       const struct kl_metadata_response_topic *topic)
 {
     return topic->error_code == KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION &&
            (!kl_topic_is_internal(topic->name) || coordinator_of(request->services, topic->name));
@@ -85,48 +85,49 @@ static int32_t own_or_default(const struct kl_config *config, enum kl_setting id
     return kl_config_is_set(config, id) ? kl_config_int(config, id) : -1;
 }
 
-static void place(const struct kl_request *request, struct order *order)
+static void create_topic(const struct kl_request *request, struct pending_topic *pending_topic)
 {
     const struct kl_services *services = request->services;
     const struct kl_config *config = kl_request_config(request);
-    struct kl_coordinator *coordinator = coordinator_of(services, order->topic->name);
+    struct kl_coordinator *coordinator = coordinator_of(services, pending_topic->topic->name);
     if (coordinator) {
-        kl_coordinator_create_topic(coordinator, on_internal_settled, order);
+        kl_coordinator_create_topic(coordinator, on_internal_topic_done, pending_topic);
         return;
     }
     const struct kl_topic_creation wanted = {
-        .name = order->topic->name,
+        .name = pending_topic->topic->name,
         .partition_count = own_or_default(config, KL_SET_NUM_PARTITIONS),
         .replication_factor = (int16_t)own_or_default(config, KL_SET_DEFAULT_REPLICATION_FACTOR),
-        .on_done = on_settled,
-        .arg = order,
+        .on_done = on_topic_done,
+        .arg = pending_topic,
     };
     kl_cluster_create_topic(services->cluster, &wanted);
 }
 
-bool kl_auto_create(struct kl_request *request, struct kl_metadata_response_topic_array topics,
-                    void (*on_done)(void *arg), void *arg)
+bool kl_api_auto_create_topics(struct kl_request *request,
+                               struct kl_metadata_response_topic_array topics,
+                               void (*on_done)(void *arg), void *arg)
 {
     const int32_t partitions = kl_config_int(kl_request_config(request), KL_SET_NUM_PARTITIONS);
     size_t count = 0;
     KL_EACH(topic, topics) {
-        count += count < MAX_TOPICS && can_order(request, topic) &&
-                 kl_throttle_partitions_quietly(request, partitions);
+        count += count < MAX_TOPICS && can_create(request, topic) &&
+                 kl_throttle_auto_creation(request, partitions);
     }
     if (count == 0) {
         return false;
     }
-    struct creation *creation = kl_alloc(sizeof(*creation) + count * sizeof(struct order));
+    struct creation *creation = kl_alloc(sizeof(*creation) + count * sizeof(struct pending_topic));
     *creation = (struct creation){ .request = request, .on_done = on_done, .arg = arg };
     kl_timer_init(&creation->timer, request->loop, on_timeout);
     kl_timer_start(&creation->timer, MAX_WAIT_MS);
-    kl_request_on_abandoned(request, let_request_go, creation);
+    kl_request_on_abandoned(request, stop_waiting, creation);
 
     KL_EACH(topic, topics) {
-        if (creation->pending < count && can_order(request, topic)) {
-            struct order *order = &creation->orders[creation->pending++];
-            *order = (struct order){ creation, topic };
-            place(request, order);
+        if (creation->pending_count < count && can_create(request, topic)) {
+            struct pending_topic *pending_topic = &creation->topics[creation->pending_count++];
+            *pending_topic = (struct pending_topic){ creation, topic };
+            create_topic(request, pending_topic);
         }
     }
     return true;

@@ -9,5 +9,6 @@
 /* Orders each of topics whose error is UNKNOWN_TOPIC_OR_PARTITION, and returns false if there is
  * none. Otherwise on_done runs later, once: when all exist or were refused, which replaces their
  * errors, or when the client should be kept waiting no longer. */
-bool kl_auto_create(struct kl_request *request, struct kl_metadata_response_topic_array topics,
-                    void (*on_done)(void *arg), void *arg);
+bool kl_api_auto_create_topics(struct kl_request *request,
+                               struct kl_metadata_response_topic_array topics,
+                               void (*on_done)(void *arg), void *arg);

@@ -1,7 +1,7 @@
 #include "discovery/broker_endpoints.h"
 
-const struct kl_node_endpoint *kl_placement_endpoint(const struct kl_image *image,
-                                                     struct kl_str listener, int32_t broker_id)
+const struct kl_node_endpoint *kl_api_broker_endpoint(const struct kl_image *image,
+                                                      struct kl_str listener, int32_t broker_id)
 {
     const struct kl_node_image *broker = kl_image_broker(image, broker_id);
     return broker ? kl_node_image_endpoint(broker, listener) : NULL;
@@ -12,25 +12,25 @@ static bool is_reachable(const struct kl_node_image *broker, struct kl_str liste
     return broker && !broker->fenced && kl_node_image_endpoint(broker, listener);
 }
 
-int32_t kl_placement_controller(const struct kl_request *request, const struct kl_image *image)
+int32_t kl_api_advertised_controller(const struct kl_request *request, const struct kl_image *image)
 {
     /* The client has just reached this broker, so that is the best choice unless it is leaving. */
     int32_t chosen = -1;
-    int chosen_merit = 0;
+    int chosen_rank = 0;
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
-        const int merit =
+        const int rank =
             1 + (broker->id == request->services->node_id) + 2 * kl_broker_is_active(broker);
-        if (merit > chosen_merit && is_reachable(broker, request->listener)) {
+        if (rank > chosen_rank && is_reachable(broker, request->listener)) {
             chosen = broker->id;
-            chosen_merit = merit;
+            chosen_rank = rank;
         }
     }
     return chosen;
 }
 
-struct kl_i32_array kl_placement_offline_replicas(const struct kl_request *request,
-                                                  const struct kl_image *image,
-                                                  const struct kl_partition_image *partition)
+struct kl_i32_array kl_api_offline_replicas(const struct kl_request *request,
+                                            const struct kl_image *image,
+                                            const struct kl_partition_image *partition)
 {
     struct kl_i32_array offline = { 0 };
     KL_EACH(id, partition->replicas) {

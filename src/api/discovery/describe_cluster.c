@@ -19,7 +19,7 @@ const char *kl_request_cluster_id(const struct kl_request *request)
 
 int32_t kl_request_cluster_operations(const struct kl_request *request)
 {
-    return kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)
+    return kl_request_authorize_cluster(request, KL_ACL_DESCRIBE)
                ? kl_request_authorized_operations(request, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)
                : 0;
 }
@@ -42,7 +42,7 @@ static void add_brokers(const struct kl_request *request,
                 };
         }
     }
-    response->controller_id = kl_placement_controller(request, image);
+    response->controller_id = kl_api_advertised_controller(request, image);
 }
 
 static void add_controllers(const struct kl_request *request,
@@ -67,9 +67,9 @@ static enum kl_wire_error check(const struct kl_request *request, struct kl_str 
     /* Kafka's controllers ask for Alter. A broker with an empty disk learns the cluster id here,
      * so what brokers have is enough as well. */
     if (request->is_on_controller &&
-        !kl_request_may_quietly(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
-                                KL_CLUSTER_NAME) &&
-        !kl_request_may_on_cluster(request, KL_ACL_ALTER)) {
+        !kl_request_authorize_unlogged(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
+                                       KL_CLUSTER_NAME) &&
+        !kl_request_authorize_cluster(request, KL_ACL_ALTER)) {
         return KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     }
     if (body->endpoint_type != ENDPOINT_BROKERS && body->endpoint_type != ENDPOINT_CONTROLLERS) {

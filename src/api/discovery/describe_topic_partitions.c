@@ -9,7 +9,7 @@
 struct page {
     struct kl_request *request;
     const struct kl_image *image;
-    int32_t room; /* For partitions. */
+    int32_t remaining_partitions; /* For partitions. */
     struct kl_describe_topic_partitions_response response;
     struct kl_describe_topic_partitions_response_cursor next;
 };
@@ -35,23 +35,23 @@ static void end_page(struct page *page, struct kl_str topic, int32_t partition)
 static void describe_partition(const struct page *page, const struct kl_partition_image *partition,
                                struct kl_describe_topic_partitions_response_partition *out)
 {
-    const bool is_led =
-        kl_placement_endpoint(page->image, page->request->listener, partition->leader);
+    const bool has_leader_endpoint =
+        kl_api_broker_endpoint(page->image, page->request->listener, partition->leader);
     out->partition_index = partition->index;
-    out->leader_id = is_led ? partition->leader : KL_NO_LEADER;
+    out->leader_id = has_leader_endpoint ? partition->leader : KL_NO_LEADER;
     out->leader_epoch = partition->leader_epoch;
-    out->replica_nodes = kl_placement_ids(partition->replicas);
-    out->isr_nodes = kl_placement_ids(partition->isr);
-    out->eligible_leader_replicas = kl_placement_ids(partition->elr);
-    out->last_known_elr = kl_placement_ids(partition->last_known_elr);
-    out->offline_replicas = kl_placement_offline_replicas(page->request, page->image, partition);
+    out->replica_nodes = kl_api_broker_ids(partition->replicas);
+    out->isr_nodes = kl_api_broker_ids(partition->isr);
+    out->eligible_leader_replicas = kl_api_broker_ids(partition->elr);
+    out->last_known_elr = kl_api_broker_ids(partition->last_known_elr);
+    out->offline_replicas = kl_api_offline_replicas(page->request, page->image, partition);
 }
 
 static void describe_topic(struct page *page, const struct kl_topic_image *topic)
 {
     const struct kl_request *request = page->request;
     const struct kl_describe_topic_partitions_request *body = request->body;
-    if (page->room == 0) {
+    if (page->remaining_partitions == 0) {
         end_page(page, topic->name, 0);
         return;
     }
@@ -66,11 +66,11 @@ static void describe_topic(struct page *page, const struct kl_topic_image *topic
     const struct kl_partition_image first = { .index =
                                                   resumes ? body->cursor->partition_index : 0 };
     KL_TREE_EACH_FROM(struct kl_partition_image, partition, &topic->partitions, &first) {
-        if (page->room == 0) {
+        if (page->remaining_partitions == 0) {
             end_page(page, topic->name, partition->index);
             return;
         }
-        page->room--;
+        page->remaining_partitions--;
         describe_partition(
             page, partition,
             kl_describe_topic_partitions_response_partition_push(request->arena, &out->partitions));
@@ -81,8 +81,8 @@ static void describe_all(struct page *page, struct kl_str first_name)
 {
     const struct kl_topic_image first = { .name = first_name };
     KL_TREE_EACH_FROM(struct kl_topic_image, topic, &page->image->topics, &first) {
-        if (kl_request_may_quietly(page->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
-                                   topic->name)) {
+        if (kl_request_authorize_unlogged(page->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
+                                          topic->name)) {
             describe_topic(page, topic);
         }
         if (page->response.next_cursor) {
@@ -107,7 +107,7 @@ static void describe_listed(struct page *page, struct kl_str first_name)
             continue;
         }
         const struct kl_topic_image *topic = kl_image_topic(page->image, asked->name);
-        if (!kl_request_may(page->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, asked->name)) {
+        if (!kl_request_authorize(page->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, asked->name)) {
             add_topic(page, asked->name, KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
         } else if (!topic) {
             add_topic(page, asked->name,
@@ -144,7 +144,7 @@ void kl_api_describe_topic_partitions(struct kl_request *request)
     struct page page = {
         .request = request,
         .image = kl_request_image(request),
-        .room = KL_MAX(KL_MIN(body->response_partition_limit, limit), 1),
+        .remaining_partitions = KL_MAX(KL_MIN(body->response_partition_limit, limit), 1),
         .response = kl_describe_topic_partitions_response_defaults,
     };
     const struct kl_str first_name = body->cursor ? body->cursor->topic_name : KL_STR("");

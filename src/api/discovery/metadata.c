@@ -35,7 +35,7 @@ static bool drop_unreachable(const struct kl_request *request, const struct kl_i
     const struct kl_i32_array all = *ids;
     *ids = (struct kl_i32_array){ 0 };
     KL_EACH(id, all) {
-        if (kl_placement_endpoint(image, request->listener, *id) &&
+        if (kl_api_broker_endpoint(image, request->listener, *id) &&
             !kl_image_broker(image, *id)->fenced) {
             *kl_i32_push(request->arena, ids) = *id;
         }
@@ -50,15 +50,15 @@ static void describe_partition(const struct kl_request *request, const struct kl
     out->partition_index = partition->index;
     out->leader_id = partition->leader;
     out->leader_epoch = partition->leader_epoch;
-    out->replica_nodes = kl_placement_ids(partition->replicas);
-    out->isr_nodes = kl_placement_ids(partition->isr);
-    out->offline_replicas = kl_placement_offline_replicas(request, image, partition);
+    out->replica_nodes = kl_api_broker_ids(partition->replicas);
+    out->isr_nodes = kl_api_broker_ids(partition->isr);
+    out->offline_replicas = kl_api_offline_replicas(request, image, partition);
 
     if (request->version == 0 && drop_unreachable(request, image, &out->replica_nodes)) {
         drop_unreachable(request, image, &out->isr_nodes);
         out->error_code = KL_WIRE_REPLICA_NOT_AVAILABLE;
     }
-    if (!kl_placement_endpoint(image, request->listener, partition->leader)) {
+    if (!kl_api_broker_endpoint(image, request->listener, partition->leader)) {
         const bool lacks_listener = kl_image_broker(image, partition->leader) &&
                                     request->version >= FIRST_VERSION_WITH_LISTENER_ERROR;
         out->leader_id = KL_NO_LEADER;
@@ -124,12 +124,12 @@ static void describe_brokers(struct lookup *lookup, const struct kl_image *image
         add_broker(lookup, self);
     }
     lookup->response.cluster_id = kl_str_from(kl_request_cluster_id(request));
-    lookup->response.controller_id = kl_placement_controller(request, image);
+    lookup->response.controller_id = kl_api_advertised_controller(request, image);
 }
 
 /* Whether this broker hosts some of the reply's partitions, and can serve none. Its answer would
  * send the client back to it, and librdkafka asks no other broker while it has a connection. */
-static bool is_dead_end(const struct lookup *lookup)
+static bool should_redirect_by_closing(const struct lookup *lookup)
 {
     bool hosts_any = false;
     KL_EACH(topic, lookup->response.topics) {
@@ -156,8 +156,9 @@ static void finish(void *arg)
     KL_EACH(topic, lookup->response.topics) {
         describe_topic(request, image, topic);
     }
-    if (body->topics.count > 0 && is_dead_end(lookup)) {
-        kl_request_hang_up(request, "this broker is cut off, so the client should ask another");
+    if (body->topics.count > 0 && should_redirect_by_closing(lookup)) {
+        kl_request_close_connection(request,
+                                    "this broker is cut off, so the client should ask another");
         return;
     }
     if (body->include_cluster_authorized_operations) {
@@ -166,23 +167,24 @@ static void finish(void *arg)
     kl_request_finish(request, &lookup->response);
 }
 
-static void name_all_topics(struct lookup *lookup)
+static void add_all_topics(struct lookup *lookup)
 {
     const struct kl_request *request = lookup->request;
     KL_TREE_EACH(struct kl_topic_image, topic, &kl_request_image(request)->topics) {
-        if (kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
+        if (kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
+                                          topic->name)) {
             add_topic(lookup, topic->name, topic->id, KL_WIRE_NONE);
         }
     }
 }
 
-static void name_topic_by_id(struct lookup *lookup, struct kl_uuid id)
+static void add_topic_by_id(struct lookup *lookup, struct kl_uuid id)
 {
     const struct kl_request *request = lookup->request;
     const struct kl_topic_image *topic = kl_image_topic_by_id(kl_request_image(request), id);
     if (!topic) {
         add_topic(lookup, KL_STR_NULL, id, KL_WIRE_UNKNOWN_TOPIC_ID);
-    } else if (kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
+    } else if (kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
         add_topic(lookup, topic->name, id, KL_WIRE_NONE);
     } else {
         add_topic(lookup, KL_STR_NULL, id, KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
@@ -198,14 +200,15 @@ static bool wants_creation(const struct kl_request *request)
 
 static bool may_create(const struct kl_request *request, struct kl_str name)
 {
-    return kl_request_may_quietly(request, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME) ||
-           kl_request_may(request, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name);
+    return kl_request_authorize_unlogged(request, KL_ACL_CREATE, KL_RESOURCE_CLUSTER,
+                                         KL_CLUSTER_NAME) ||
+           kl_request_authorize(request, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name);
 }
 
 /* UNKNOWN_TOPIC_OR_PARTITION for a topic that is missing, and that could be created if wanted. */
 static enum kl_wire_error check_name(const struct kl_request *request, struct kl_str name)
 {
-    if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, name)) {
+    if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, name)) {
         return KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
     if (kl_image_topic(kl_request_image(request), name)) {
@@ -219,7 +222,7 @@ static enum kl_wire_error check_name(const struct kl_request *request, struct kl
 }
 
 /* As in Kafka, one id in a request makes its names count for nothing. */
-static void name_listed_topics(struct lookup *lookup, bool by_id)
+static void add_listed_topics(struct lookup *lookup, bool by_id)
 {
     const struct kl_metadata_request *body = lookup->request->body;
     struct kl_map seen = { 0 };
@@ -233,7 +236,7 @@ static void name_listed_topics(struct lookup *lookup, bool by_id)
             add_topic(lookup, asked->name, asked->topic_id,
                       check_name(lookup->request, asked->name));
         } else if (!kl_uuid_is_zero(asked->topic_id)) {
-            name_topic_by_id(lookup, asked->topic_id);
+            add_topic_by_id(lookup, asked->topic_id);
         }
     }
     kl_map_fini(&seen);
@@ -257,7 +260,7 @@ void kl_api_metadata(struct kl_request *request)
     *lookup = (struct lookup){ .request = request, .response = kl_metadata_response_defaults };
 
     if (body->topics.is_null || (request->version == 0 && body->topics.count == 0)) {
-        name_all_topics(lookup);
+        add_all_topics(lookup);
         finish(lookup);
         return;
     }
@@ -271,9 +274,9 @@ void kl_api_metadata(struct kl_request *request)
         refuse_as_invalid(lookup);
         return;
     }
-    name_listed_topics(lookup, has_id);
+    add_listed_topics(lookup, has_id);
     if (!wants_creation(request) ||
-        !kl_auto_create(request, lookup->response.topics, finish, lookup)) {
+        !kl_api_auto_create_topics(request, lookup->response.topics, finish, lookup)) {
         finish(lookup);
     }
 }

@@ -8,7 +8,7 @@ static int32_t prepare_describe(struct kl_request *request, void *arg, size_t it
 {
     const struct kl_describe_groups_response *response = arg;
     struct kl_describe_groups_response_group *result = &response->groups.items[item];
-    if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, result->group_id)) {
+    if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, result->group_id)) {
         result->error_code = KL_WIRE_GROUP_AUTHORIZATION_FAILED;
         return KL_FANOUT_SKIP;
     }
@@ -40,7 +40,7 @@ static void collect_describe(struct kl_request *request, void *arg, size_t item,
 
 void kl_api_describe_groups(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_describe_call),
         .prepare = prepare_describe,
         .collect = collect_describe,
@@ -54,7 +54,7 @@ void kl_api_describe_groups(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->groups.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
                   ids.count, response);
 }
 
@@ -62,7 +62,7 @@ static int32_t prepare_delete(struct kl_request *request, void *arg, size_t item
 {
     const struct kl_delete_groups_response *response = arg;
     struct kl_delete_groups_response_result *result = &response->results.items[item];
-    if (!kl_request_may(request, KL_ACL_DELETE, KL_RESOURCE_GROUP, result->group_id)) {
+    if (!kl_request_authorize(request, KL_ACL_DELETE, KL_RESOURCE_GROUP, result->group_id)) {
         result->error_code = KL_WIRE_GROUP_AUTHORIZATION_FAILED;
         return KL_FANOUT_SKIP;
     }
@@ -95,7 +95,7 @@ static void finish_delete(struct kl_request *request, void *arg)
 
 void kl_api_delete_groups(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_delete_call),
         .prepare = prepare_delete,
         .collect = collect_delete,
@@ -109,7 +109,7 @@ void kl_api_delete_groups(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->results.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
                   ids.count, response);
 }
 
@@ -144,7 +144,8 @@ static void collect_list(struct kl_request *request, void *arg, size_t item, voi
     }
     KL_EACH(group, call->groups) {
         if (listing->may_see_all ||
-            kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, group->group_id)) {
+            kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP,
+                                          group->group_id)) {
             *kl_list_groups_response_group_push(request->arena, &listing->response.groups) = *group;
         }
     }
@@ -161,7 +162,7 @@ static void finish_list(struct kl_request *request, void *arg)
 
 void kl_api_list_groups(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_list_call),
         .prepare = prepare_list,
         .collect = collect_list,
@@ -169,10 +170,10 @@ void kl_api_list_groups(struct kl_request *request)
     };
     struct listing *listing = KL_ARENA_NEW(request->arena, struct listing);
     listing->filter = kl_group_filter_parse(request->body);
-    listing->may_see_all =
-        kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
+    listing->may_see_all = kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE,
+                                                         KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
     const struct kl_topic_image *topic = kl_coordinator_topic(
         kl_group_coordinator_runtime(request->services->groups), kl_request_image(request));
-    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
                   topic ? topic->partitions.count : 0, listing);
 }

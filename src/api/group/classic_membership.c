@@ -6,7 +6,7 @@
 struct join {
     struct kl_join_call call;
     struct kl_request *request;
-    bool is_dropped;
+    bool is_over_budget;
 };
 
 static void refuse_join(struct kl_request *request, enum kl_wire_error error)
@@ -20,21 +20,21 @@ static void refuse_join(struct kl_request *request, enum kl_wire_error error)
 }
 
 /* A leader that asks again is told of every member again, on any number of connections. */
-static void join_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
+static void join_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
     size_t charged_bytes = 0;
     op->arena = kl_arena_new_child(op->arena);
-    kl_group_join(op, turn);
-    join->is_dropped = join->call.response.members.count > 0 &&
-                       !kl_cost_keep_results(join->request, op->arena, &charged_bytes);
+    kl_group_join(op, context);
+    join->is_over_budget = join->call.response.members.count > 0 &&
+                           !kl_request_reserve_results(join->request, op->arena, &charged_bytes);
 }
 
 static void on_joined(struct kl_coordinator_op *op)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
-    if (join->is_dropped) {
-        kl_cost_drop(join->request);
+    if (join->is_over_budget) {
+        kl_request_close_over_budget(join->request);
     } else if (op->error == KL_WIRE_NONE) {
         kl_request_finish(join->request, &join->call.response);
     } else {
@@ -175,7 +175,8 @@ static void on_left(struct kl_coordinator_op *op)
     kl_request_finish(leave->request, &response);
 }
 
-static struct kl_leave_group_response_member_array list_leavers(const struct kl_request *request)
+static struct kl_leave_group_response_member_array
+list_leaving_members(const struct kl_request *request)
 {
     const struct kl_leave_group_request *body = request->body;
     const bool is_batched = request->version >= 3;
@@ -204,7 +205,7 @@ void kl_api_leave_group(struct kl_request *request)
     leave->call = (struct kl_leave_call){
         .op = { .run = kl_group_leave, .done = on_left, .may_write = true },
         .group_id = body->group_id,
-        .members = list_leavers(request),
+        .members = list_leaving_members(request),
     };
     kl_api_submit_to_group(request, body->group_id, &leave->call.op);
 }

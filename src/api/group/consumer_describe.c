@@ -35,7 +35,7 @@ static bool may_see(const struct kl_request *request,
                     const struct kl_consumer_group_describe_response_assignment *assignment)
 {
     KL_EACH(topic, assignment->topic_partitions) {
-        if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->topic_name)) {
+        if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->topic_name)) {
             return false;
         }
     }
@@ -69,7 +69,7 @@ static void collect(struct kl_request *request, void *arg, size_t item, void *me
 
 void kl_api_consumer_group_describe(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_consumer_describe_call),
         .prepare = prepare,
         .collect = collect,
@@ -83,6 +83,6 @@ void kl_api_consumer_group_describe(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->groups.items[i].group_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
                   ids.count, response);
 }

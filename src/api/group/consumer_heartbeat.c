@@ -45,8 +45,8 @@ static void on_matched(struct kl_job *job)
     struct kl_str_array *topics = &heartbeat->matches.topics;
     size_t kept = 0;
     KL_EACH(topic, *topics) {
-        if (kl_request_may_quietly(heartbeat->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
-                                   *topic)) {
+        if (kl_request_authorize_unlogged(heartbeat->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
+                                          *topic)) {
             topics->items[kept++] = *topic;
         }
     }
@@ -109,7 +109,7 @@ static const char *find_fault(const struct kl_request *request)
 static bool may_describe_topics(const struct kl_request *request, struct kl_str_array topics)
 {
     KL_EACH(topic, topics) {
-        if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, *topic)) {
+        if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, *topic)) {
             return false;
         }
     }
@@ -135,7 +135,7 @@ static enum kl_wire_error check(const struct kl_request *request, const char **m
         *message = KL_CONSUMER_GROUPS_ARE_OFF;
         return KL_WIRE_UNSUPPORTED_VERSION;
     }
-    if (!kl_request_may(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)) {
+    if (!kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)) {
         return KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     }
     if (!may_describe_topics(request, body->subscribed_topic_names)) {

@@ -38,14 +38,14 @@ static void check_key(const struct search *search, int8_t key_type,
 {
     const struct kl_request *request = search->request;
     if (key_type == KEY_GROUP &&
-        !kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, answer->key)) {
+        !kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, answer->key)) {
         refuse(answer, KL_WIRE_GROUP_AUTHORIZATION_FAILED, NULL);
     } else if (key_type == KEY_TRANSACTION &&
-               !kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TRANSACTIONAL_ID,
-                               answer->key)) {
+               !kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TRANSACTIONAL_ID,
+                                     answer->key)) {
         refuse(answer, KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, NULL);
     } else if (key_type == KEY_SHARE && request->version >= 6 &&
-               !kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+               !kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         refuse(answer, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED, NULL);
     } else if (!search->coordinator) {
         refuse(answer, KL_WIRE_INVALID_REQUEST,
@@ -85,7 +85,7 @@ static void locate(const struct search *search, const struct kl_image *image,
 
 /* Whether a client seeks its own coordinator, and our replica of that one's log is cut off. As
  * with Metadata, it would go on asking us for as long as we answered. */
-static bool is_dead_end(const struct search *search, const struct kl_image *image)
+static bool should_redirect_by_closing(const struct search *search, const struct kl_image *image)
 {
     if (search->answers.count != 1 || search->answers.items->error_code != KL_WIRE_NONE) {
         return false;
@@ -102,9 +102,9 @@ static void reply(void *arg)
 {
     const struct search *search = arg;
     const struct kl_image *image = kl_request_image(search->request);
-    if (is_dead_end(search, image)) {
-        kl_request_hang_up(search->request,
-                           "this broker is cut off, so the client should ask another");
+    if (should_redirect_by_closing(search, image)) {
+        kl_request_close_connection(search->request,
+                                    "this broker is cut off, so the client should ask another");
         return;
     }
     KL_EACH(answer, search->answers) {

@@ -13,7 +13,7 @@ bool kl_api_has_consumer_groups(const struct kl_request *request)
 enum kl_wire_error kl_api_check_group(const struct kl_request *request,
                                       enum kl_acl_operation operation, struct kl_str group_id)
 {
-    if (!kl_request_may(request, operation, KL_RESOURCE_GROUP, group_id)) {
+    if (!kl_request_authorize(request, operation, KL_RESOURCE_GROUP, group_id)) {
         return KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     }
     return group_id.size > 0 ? KL_WIRE_NONE : KL_WIRE_INVALID_GROUP_ID;

@@ -2,26 +2,27 @@
 
 #include "klamm/metadata/image.h"
 
-struct kl_topic_verdict kl_offset_changes_check_topic(const struct kl_request *request,
-                                                      enum kl_wire_error refusal,
-                                                      struct kl_str name, const struct kl_uuid *id)
+struct kl_offset_topic kl_offset_changes_check_topic(const struct kl_request *request,
+                                                     enum kl_wire_error refusal, struct kl_str name,
+                                                     const struct kl_uuid *id)
 {
     if (refusal != KL_WIRE_NONE) {
-        return (struct kl_topic_verdict){ .error = refusal };
+        return (struct kl_offset_topic){ .error = refusal };
     }
     const struct kl_image *image = kl_request_image(request);
     const struct kl_topic_image *topic =
         id ? kl_image_topic_by_id(image, *id) : kl_image_topic(image, name);
     if (id && !topic) {
-        return (struct kl_topic_verdict){ .error = KL_WIRE_UNKNOWN_TOPIC_ID };
+        return (struct kl_offset_topic){ .error = KL_WIRE_UNKNOWN_TOPIC_ID };
     }
-    if (!kl_request_may(request, KL_ACL_READ, KL_RESOURCE_TOPIC, topic ? topic->name : name)) {
-        return (struct kl_topic_verdict){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED };
+    if (!kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_TOPIC,
+                              topic ? topic->name : name)) {
+        return (struct kl_offset_topic){ .error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED };
     }
     if (!topic) {
-        return (struct kl_topic_verdict){ .error = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION };
+        return (struct kl_offset_topic){ .error = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION };
     }
-    return (struct kl_topic_verdict){ .image = topic };
+    return (struct kl_offset_topic){ .image = topic };
 }
 
 struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
@@ -33,7 +34,7 @@ struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
 }
 
 void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_changes *changes,
-                           struct kl_topic_verdict topic, struct kl_offset_change change)
+                           struct kl_offset_topic topic, struct kl_offset_change change)
 {
     if (!topic.image) {
         *change.error_code = (int16_t)topic.error;

@@ -7,16 +7,16 @@
 struct kl_topic_image;
 
 /* What holds for every partition of one topic in the request. */
-struct kl_topic_verdict {
+struct kl_offset_topic {
     enum kl_wire_error error;
     const struct kl_topic_image *image; /* Unless there is an error. */
 };
 
 /* Finds a topic, by id if id is not NULL, and authorises reading it. A refusal other than
  * KL_WIRE_NONE, such as one of the group, overrules that. */
-struct kl_topic_verdict kl_offset_changes_check_topic(const struct kl_request *request,
-                                                      enum kl_wire_error refusal,
-                                                      struct kl_str name, const struct kl_uuid *id);
+struct kl_offset_topic kl_offset_changes_check_topic(const struct kl_request *request,
+                                                     enum kl_wire_error refusal, struct kl_str name,
+                                                     const struct kl_uuid *id);
 
 /* With room for partition_count changes. */
 struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
@@ -35,7 +35,7 @@ struct kl_offset_changes kl_offset_changes_new(const struct kl_request *request,
 
 /* Adds the change, given its partition, its error_code and any offset; or else sets its error. */
 void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_changes *changes,
-                           struct kl_topic_verdict topic, struct kl_offset_change change);
+                           struct kl_offset_topic topic, struct kl_offset_change change);
 
 /* Gives every change the error, unless that is KL_WIRE_NONE. */
 void kl_offset_changes_refuse(struct kl_offset_changes changes, enum kl_wire_error error);

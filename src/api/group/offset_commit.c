@@ -21,7 +21,7 @@ static void add_topic(struct commit *commit, enum kl_wire_error refusal,
                       struct kl_offset_commit_response_topic *result)
 {
     const struct kl_request *request = commit->request;
-    const struct kl_topic_verdict verdict = kl_offset_changes_check_topic(
+    const struct kl_offset_topic found = kl_offset_changes_check_topic(
         request, refusal, topic->name, request->version >= 10 ? &topic->topic_id : NULL);
     result->name = topic->name;
     result->topic_id = topic->topic_id;
@@ -30,7 +30,7 @@ static void add_topic(struct commit *commit, enum kl_wire_error refusal,
     for (size_t i = 0; i < topic->partitions.count; i++) {
         const struct kl_offset_commit_request_partition *partition = &topic->partitions.items[i];
         result->partitions.items[i].partition_index = partition->partition_index;
-        kl_offset_changes_add(request, &commit->call.changes, verdict,
+        kl_offset_changes_add(request, &commit->call.changes, found,
                               KL_OFFSET_CHANGE(partition, &result->partitions.items[i]));
     }
 }
@@ -58,7 +58,7 @@ void kl_api_offset_commit(struct kl_request *request)
 
     /* Old clients keep offsets under the empty group id, so that is allowed here. */
     const enum kl_wire_error refusal =
-        kl_request_may(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)
+        kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)
             ? KL_WIRE_NONE
             : KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     commit->response.topics =

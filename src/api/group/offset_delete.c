@@ -29,7 +29,7 @@ static void add_topic(struct deletion *deletion, const struct kl_offset_delete_r
                       struct kl_offset_delete_response_topic *result)
 {
     const struct kl_request *request = deletion->request;
-    const struct kl_topic_verdict verdict =
+    const struct kl_offset_topic found =
         kl_offset_changes_check_topic(request, KL_WIRE_NONE, topic->name, NULL);
     result->name = topic->name;
     result->partitions =
@@ -37,7 +37,7 @@ static void add_topic(struct deletion *deletion, const struct kl_offset_delete_r
     for (size_t i = 0; i < topic->partitions.count; i++) {
         const int32_t index = topic->partitions.items[i].partition_index;
         result->partitions.items[i].partition_index = index;
-        kl_offset_changes_add(request, &deletion->call.changes, verdict,
+        kl_offset_changes_add(request, &deletion->call.changes, found,
                               (struct kl_offset_change){
                                   .partition = index,
                                   .error_code = &result->partitions.items[i].error_code,

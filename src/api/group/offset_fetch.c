@@ -28,7 +28,7 @@ static void list_topic(const struct kl_request *request,
         }
     }
     if (error == KL_WIRE_NONE &&
-        !kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, result->name)) {
+        !kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, result->name)) {
         error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
     result->partitions = kl_offset_fetch_response_group_partition_array(
@@ -47,7 +47,7 @@ static int32_t prepare(struct kl_request *request, void *arg, size_t item, void 
     const struct kl_offset_fetch_request_group *group = &fetch->groups.items[item];
     struct kl_offset_fetch_response_group *result = &fetch->response.groups.items[item];
     if (result->error_code == KL_WIRE_NONE &&
-        !kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, group->group_id)) {
+        !kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, group->group_id)) {
         result->error_code = KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     }
     if (result->error_code != KL_WIRE_NONE) {
@@ -74,7 +74,8 @@ static void keep_visible_topics(const struct kl_request *request,
 {
     size_t kept = 0;
     KL_EACH(topic, *topics) {
-        if (kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name) &&
+        if (kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
+                                          topic->name) &&
             (request->version < 10 || !kl_uuid_is_zero(topic->topic_id))) {
             topics->items[kept++] = *topic;
         }
@@ -170,31 +171,31 @@ static struct kl_offset_fetch_request_group_array batch_of_one(const struct kl_r
 }
 
 /* Each mention of a group can ask for all its offsets, so only a few are answered. */
-#define MAX_MENTIONS 4
+#define MAX_GROUP_REPEATS 4
 
-static void name_results(const struct kl_request *request, struct fetch *fetch)
+static void init_results(const struct kl_request *request, struct fetch *fetch)
 {
     fetch->response.groups =
         kl_offset_fetch_response_group_array(request->arena, fetch->groups.count);
-    struct kl_map mentions = { 0 };
+    struct kl_map repeats = { 0 };
     for (size_t i = 0; i < fetch->groups.count; i++) {
         struct kl_offset_fetch_response_group *result = &fetch->response.groups.items[i];
         result->group_id = fetch->groups.items[i].group_id;
-        size_t *count = kl_map_get(&mentions, kl_str_bytes(result->group_id));
+        size_t *count = kl_map_get(&repeats, kl_str_bytes(result->group_id));
         if (!count) {
             count = KL_ARENA_NEW(request->arena, size_t);
-            kl_map_put(&mentions, kl_str_bytes(result->group_id), count);
+            kl_map_put(&repeats, kl_str_bytes(result->group_id), count);
         }
-        if (++*count > MAX_MENTIONS) {
+        if (++*count > MAX_GROUP_REPEATS) {
             result->error_code = KL_WIRE_INVALID_REQUEST;
         }
     }
-    kl_map_fini(&mentions);
+    kl_map_fini(&repeats);
 }
 
 void kl_api_offset_fetch(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_offset_fetch_call),
         .prepare = prepare,
         .collect = collect,
@@ -204,7 +205,7 @@ void kl_api_offset_fetch(struct kl_request *request)
     struct fetch *fetch = KL_ARENA_NEW(request->arena, struct fetch);
     fetch->groups = request->version >= 8 ? body->groups : batch_of_one(request);
     fetch->arrived_ns = kl_monotonic_ns();
-    name_results(request, fetch);
-    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &plan,
+    init_results(request, fetch);
+    kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
                   fetch->groups.count, fetch);
 }

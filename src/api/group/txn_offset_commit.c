@@ -10,7 +10,7 @@
 #include "offset_changes.h"
 
 /* From here on the request also stands for AddOffsetsToTxn (KIP-890). */
-#define FIRST_VERSION_THAT_ENLISTS 5
+#define FIRST_TXN_V2_VERSION 5
 
 struct commit {
     struct kl_commit_call call;
@@ -19,7 +19,7 @@ struct commit {
 
     struct kl_txn_verification verification;
     struct kl_txn_partition partition; /* Of the offsets topic. */
-    struct kl_txn_call enlistment;
+    struct kl_txn_call txn_check;
 };
 
 static void finish(struct commit *commit, enum kl_wire_error error)
@@ -50,9 +50,9 @@ static enum kl_wire_error check_producer(struct kl_coordinator_op *op, struct kl
                                          verification->is_required ? &verification->guard : NULL);
 }
 
-static void on_enlisted(struct kl_coordinator_op *op)
+static void on_txn_checked(struct kl_coordinator_op *op)
 {
-    struct commit *commit = KL_CONTAINER_OF(op, struct commit, enlistment.op);
+    struct commit *commit = KL_CONTAINER_OF(op, struct commit, txn_check.op);
     if (commit->partition.error == KL_WIRE_NONE) {
         kl_api_submit_to_group(commit->request, commit->call.group_id, &commit->call.op);
     } else {
@@ -82,7 +82,7 @@ static void start(struct commit *commit)
     const struct kl_txn_write write = {
         .transactional_id = body->transactional_id,
         .producer = commit->call.producer,
-        .is_version_2 = request->version >= FIRST_VERSION_THAT_ENLISTS,
+        .is_version_2 = request->version >= FIRST_TXN_V2_VERSION,
     };
     const enum kl_wire_error error = kl_txn_begin_verification(
         kl_request_config(request), partition, write, &commit->verification);
@@ -91,11 +91,11 @@ static void start(struct commit *commit)
     } else if (commit->verification.guard == 0) {
         kl_api_submit_to_group(request, body->group_id, &commit->call.op);
     } else {
-        commit->enlistment = kl_txn_verification_call(
+        commit->txn_check = kl_txn_verification_call(
             &commit->verification,
-            (struct kl_coordinator_op){ .done = on_enlisted, .arena = request->arena });
-        commit->enlistment.partitions = (struct kl_txn_partitions){ &commit->partition, 1 };
-        kl_txn_coordinator_check(request->services->txns, &commit->enlistment);
+            (struct kl_coordinator_op){ .done = on_txn_checked, .arena = request->arena });
+        commit->txn_check.partitions = (struct kl_txn_partitions){ &commit->partition, 1 };
+        kl_txn_coordinator_check(request->services->txns, &commit->txn_check);
     }
 }
 
@@ -104,7 +104,7 @@ static void add_topic(struct commit *commit, enum kl_wire_error refusal,
                       struct kl_txn_offset_commit_response_topic *result)
 {
     const struct kl_request *request = commit->request;
-    const struct kl_topic_verdict verdict = kl_offset_changes_check_topic(
+    const struct kl_offset_topic found = kl_offset_changes_check_topic(
         request, refusal, topic->name, request->version >= 6 ? &topic->topic_id : NULL);
     result->name = topic->name;
     result->topic_id = topic->topic_id;
@@ -114,16 +114,16 @@ static void add_topic(struct commit *commit, enum kl_wire_error refusal,
         const struct kl_txn_offset_commit_request_partition *partition =
             &topic->partitions.items[i];
         result->partitions.items[i].partition_index = partition->partition_index;
-        kl_offset_changes_add(request, &commit->call.changes, verdict,
+        kl_offset_changes_add(request, &commit->call.changes, found,
                               KL_OFFSET_CHANGE(partition, &result->partitions.items[i]));
     }
 }
 
-static enum kl_wire_error authorise(const struct kl_request *request)
+static enum kl_wire_error authorize(const struct kl_request *request)
 {
     const struct kl_txn_offset_commit_request *body = request->body;
-    if (!kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
-                        body->transactional_id)) {
+    if (!kl_request_authorize(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID,
+                              body->transactional_id)) {
         return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     }
     return kl_api_check_group(request, KL_ACL_READ, body->group_id);
@@ -152,7 +152,7 @@ void kl_api_txn_offset_commit(struct kl_request *request)
         .producer = { .id = body->producer_id, .epoch = body->producer_epoch },
         .changes = kl_offset_changes_new(request, partition_count),
     };
-    const enum kl_wire_error refusal = authorise(request);
+    const enum kl_wire_error refusal = authorize(request);
     commit->response.topics =
         kl_txn_offset_commit_response_topic_array(request->arena, body->topics.count);
     for (size_t i = 0; i < body->topics.count; i++) {

@@ -14,7 +14,7 @@ static void on_fetch_abandoned(void *fetch)
 
 static void handle_fetch(struct kl_request *request)
 {
-    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         struct kl_fetch_response response = kl_fetch_response_defaults;
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         kl_request_finish(request, &response);
@@ -27,7 +27,7 @@ static void handle_fetch(struct kl_request *request)
 
 static void handle_fetch_snapshot(struct kl_request *request)
 {
-    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         struct kl_fetch_snapshot_response response = kl_fetch_snapshot_response_defaults;
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         kl_request_finish(request, &response);
@@ -48,9 +48,9 @@ static void handle_describe_quorum(struct kl_request *request)
 {
     /* Only a node may report its log directories, and it needs no further permission to ask. */
     const struct kl_describe_quorum_request *body = request->body;
-    if (body->klamm_node_id >= 0 && kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+    if (body->klamm_node_id >= 0 && kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         kl_quorum_report_log_dirs(request->services->quorum, body);
-    } else if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+    } else if (!kl_request_authorize_cluster(request, KL_ACL_DESCRIBE)) {
         refuse_describe_quorum(request, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
         return;
     }
@@ -61,7 +61,7 @@ static void handle_describe_quorum(struct kl_request *request)
 
 static void handle_greeting(struct kl_request *request)
 {
-    if (!kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         struct kl_quorum_greeting_response response = kl_quorum_greeting_response_defaults;
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         kl_request_finish(request, &response);
@@ -73,7 +73,7 @@ static void handle_greeting(struct kl_request *request)
 static void handle_message(struct kl_request *request)
 {
     struct kl_quorum_message_response response = { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
-    if (kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION)) {
+    if (kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         response = kl_quorum_receive(request->services->quorum, request->body);
     }
     kl_request_finish(request, &response);

@@ -3,10 +3,10 @@
 #include "klamm/protocol/messages/alter_client_quotas.h"
 #include "klamm/protocol/messages/describe_client_quotas.h"
 
-KL_DECIDED_HANDLERS(alter_client_quotas, NULL)
+KL_CONTROLLER_HANDLERS(alter_client_quotas, NULL)
 
 const struct kl_api kl_quota_apis[] = {
-    { KL_DECIDED_API(alter_client_quotas, 0, 1), .is_forwarded = true },
+    { KL_CONTROLLER_API(alter_client_quotas, 0, 1), .is_forwarded = true },
     {
         .schema = &kl_describe_client_quotas_schema,
         .versions = { 0, 1 },

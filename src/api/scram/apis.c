@@ -81,7 +81,7 @@ static void describe(struct kl_request *request)
     const struct kl_describe_user_scram_credentials_request *body = request->body;
     struct kl_describe_user_scram_credentials_response response =
         kl_describe_user_scram_credentials_response_defaults;
-    if (!kl_request_may_on_cluster(request, KL_ACL_DESCRIBE)) {
+    if (!kl_request_authorize_cluster(request, KL_ACL_DESCRIBE)) {
         response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     } else if (body->users.count == 0) {
         describe_all(request, &response);
@@ -92,10 +92,10 @@ static void describe(struct kl_request *request)
     kl_request_finish(request, &response);
 }
 
-KL_DECIDED_HANDLERS(alter_user_scram_credentials, NULL)
+KL_CONTROLLER_HANDLERS(alter_user_scram_credentials, NULL)
 
 const struct kl_api kl_scram_apis[] = {
-    { KL_DECIDED_API(alter_user_scram_credentials, 0, 0), .is_forwarded = true },
+    { KL_CONTROLLER_API(alter_user_scram_credentials, 0, 0), .is_forwarded = true },
     {
         .schema = &kl_describe_user_scram_credentials_schema,
         .versions = { 0, 0 },

@@ -38,7 +38,7 @@ static struct kl_txn_partitions list_partitions(const struct kl_request *request
         const bool is_allowed =
             request->version >= FIRST_BROKER_VERSION ||
             (!kl_topic_is_internal(topic->name) &&
-             kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC, topic->name));
+             kl_request_authorize(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC, topic->name));
         KL_EACH(index, topic->partitions) {
             const bool exists = known && kl_topic_image_partition(known, *index);
             partitions.items[partitions.count++] = (struct kl_txn_partition){
@@ -131,7 +131,7 @@ static void finish(struct kl_request *request, void *arg)
 
 void kl_api_add_partitions_to_txn(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_txn_call),
         .prepare = prepare,
         .collect = collect,
@@ -142,14 +142,14 @@ void kl_api_add_partitions_to_txn(struct kl_request *request)
         kl_message_new(&kl_add_partitions_to_txn_schema.response, request->arena);
     size_t count = 1;
     if (request->version >= FIRST_BROKER_VERSION) {
-        const bool is_allowed = kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION);
+        const bool is_allowed = kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION);
         response->error_code = is_allowed ? KL_WIRE_NONE : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         count = is_allowed ? body->transactions.count : 0;
         /* A broker's requests are for different producers, and need not wait for each other. */
-        kl_request_let_next_start(request);
+        kl_request_allow_pipelining(request);
     }
     response->results_by_transaction =
         kl_add_partitions_to_txn_response_transaction_array(request->arena, count);
-    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &plan, count,
+    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &callbacks, count,
                   response);
 }

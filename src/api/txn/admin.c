@@ -14,7 +14,7 @@ static int32_t prepare_describe(struct kl_request *request, void *arg, size_t it
     struct kl_describe_transactions_response_transaction *answer =
         &response->transaction_states.items[item];
     const struct kl_str id = answer->transactional_id;
-    if (!kl_request_may(request, KL_ACL_DESCRIBE, KL_RESOURCE_TRANSACTIONAL_ID, id)) {
+    if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TRANSACTIONAL_ID, id)) {
         answer->error_code = KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     } else if (id.size == 0) {
         answer->error_code = KL_WIRE_INVALID_REQUEST;
@@ -47,8 +47,8 @@ static void collect_describe(struct kl_request *request, void *arg, size_t item,
     struct kl_describe_transactions_response_topic *topic = NULL;
     KL_EACH(partition, status->partitions) {
         if (!topic || !kl_str_equal(topic->topic, partition->topic)) {
-            if (!kl_request_may_quietly(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
-                                        partition->topic)) {
+            if (!kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
+                                               partition->topic)) {
                 continue;
             }
             topic = kl_describe_transactions_response_topic_push(request->arena, &answer->topics);
@@ -60,7 +60,7 @@ static void collect_describe(struct kl_request *request, void *arg, size_t item,
 
 void kl_api_describe_transactions(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_txn_describe_call),
         .prepare = prepare_describe,
         .collect = collect_describe,
@@ -75,8 +75,8 @@ void kl_api_describe_transactions(struct kl_request *request)
     for (size_t i = 0; i < ids.count; i++) {
         response->transaction_states.items[i].transactional_id = ids.items[i];
     }
-    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &plan, ids.count,
-                  response);
+    kl_fanout_run(request, kl_txn_coordinator_runtime(request->services->txns), &callbacks,
+                  ids.count, response);
 }
 
 struct listing {
@@ -102,8 +102,8 @@ static bool is_wanted(const struct listing *listing, const struct kl_txn_status 
             bsearch(&status->producer.id, ids.items, ids.count, sizeof(int64_t), compare_ids)) &&
            (body->duration_filter < 0 ||
             status->started_ms < kl_wall_ms() - body->duration_filter) &&
-           kl_request_may_quietly(listing->request, KL_ACL_DESCRIBE, KL_RESOURCE_TRANSACTIONAL_ID,
-                                  status->id);
+           kl_request_authorize_unlogged(listing->request, KL_ACL_DESCRIBE,
+                                         KL_RESOURCE_TRANSACTIONAL_ID, status->id);
 }
 
 static int32_t prepare_list(struct kl_request *request, void *listing, size_t item, void *memory)
@@ -181,7 +181,7 @@ static void finish_list(struct kl_request *request, void *arg)
 
 void kl_api_list_transactions(struct kl_request *request)
 {
-    static const struct kl_fanout_plan plan = {
+    static const struct kl_fanout_callbacks callbacks = {
         .call_size = sizeof(struct kl_txn_list_call),
         .prepare = prepare_list,
         .collect = collect_list,
@@ -209,5 +209,5 @@ void kl_api_list_transactions(struct kl_request *request)
     struct kl_coordinator *coordinator = kl_txn_coordinator_runtime(request->services->txns);
     const struct kl_topic_image *topic =
         kl_coordinator_topic(coordinator, kl_request_image(request));
-    kl_fanout_run(request, coordinator, &plan, topic ? topic->partitions.count : 0, listing);
+    kl_fanout_run(request, coordinator, &callbacks, topic ? topic->partitions.count : 0, listing);
 }

@@ -17,7 +17,7 @@ void kl_api_list_transactions(struct kl_request *request);
 static inline enum kl_wire_error kl_api_check_txn_id(const struct kl_request *request,
                                                      struct kl_str id)
 {
-    if (!kl_request_may(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID, id)) {
+    if (!kl_request_authorize(request, KL_ACL_WRITE, KL_RESOURCE_TRANSACTIONAL_ID, id)) {
         return KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     }
     return id.size == 0 ? KL_WIRE_INVALID_REQUEST : KL_WIRE_NONE;

@@ -90,9 +90,9 @@ static enum kl_wire_error check_init(const struct kl_request *request)
     enum kl_wire_error error = KL_WIRE_NONE;
     if (body->transactional_id.data) {
         error = kl_api_check_txn_id(request, body->transactional_id);
-    } else if (!kl_request_may_quietly(request, KL_ACL_IDEMPOTENT_WRITE, KL_RESOURCE_CLUSTER,
-                                       KL_CLUSTER_NAME) &&
-               !kl_request_may_on_any(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC)) {
+    } else if (!kl_request_authorize_unlogged(request, KL_ACL_IDEMPOTENT_WRITE, KL_RESOURCE_CLUSTER,
+                                              KL_CLUSTER_NAME) &&
+               !kl_request_authorize_by_resource_type(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC)) {
         error = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     }
     const bool is_half_given = (body->producer_id == -1) != (body->producer_epoch == -1);
@@ -145,7 +145,7 @@ void kl_api_add_offsets_to_txn(struct kl_request *request)
     const struct kl_add_offsets_to_txn_request *body = request->body;
     enum kl_wire_error error = kl_api_check_txn_id(request, body->transactional_id);
     if (error == KL_WIRE_NONE &&
-        !kl_request_may(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)) {
+        !kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)) {
         error = KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     }
     if (error != KL_WIRE_NONE) {

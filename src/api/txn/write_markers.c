@@ -5,7 +5,7 @@
 struct markers {
     struct kl_request *request;
     struct kl_txn_partition *targets; /* In the order of the request. */
-    size_t outstanding;
+    size_t pending_count;
 };
 
 static void reply(const struct markers *markers)
@@ -36,7 +36,7 @@ static void reply(const struct markers *markers)
 static void on_written(void *arg)
 {
     struct markers *markers = arg;
-    if (--markers->outstanding == 0) {
+    if (--markers->pending_count == 0) {
         reply(markers);
     }
 }
@@ -55,14 +55,14 @@ static size_t count_partitions(const struct kl_write_txn_markers_request *body)
 void kl_api_write_txn_markers(struct kl_request *request)
 {
     const struct kl_write_txn_markers_request *body = request->body;
-    const bool is_allowed =
-        kl_request_may_quietly(request, KL_ACL_ALTER, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME) ||
-        kl_request_may_on_cluster(request, KL_ACL_CLUSTER_ACTION);
+    const bool is_allowed = kl_request_authorize_unlogged(request, KL_ACL_ALTER,
+                                                          KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME) ||
+                            kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION);
     struct markers *markers = KL_ARENA_NEW(request->arena, struct markers);
     *markers = (struct markers){
         .request = request,
         .targets = KL_ARENA_ARRAY(request->arena, struct kl_txn_partition, count_partitions(body)),
-        .outstanding = 1,
+        .pending_count = 1,
     };
     struct kl_txn_partition *target = markers->targets;
     KL_EACH(marker, body->markers) {
@@ -73,7 +73,7 @@ void kl_api_write_txn_markers(struct kl_request *request)
             .on_done = on_written,
             .arg = markers,
         };
-        const bool is_sound = marker->producer_id >= 0 && marker->producer_epoch >= 0;
+        const bool is_valid = marker->producer_id >= 0 && marker->producer_epoch >= 0;
         KL_EACH(topic, marker->topics) {
             KL_EACH(index, topic->partition_indexes) {
                 write.partition = target++;
@@ -81,13 +81,13 @@ void kl_api_write_txn_markers(struct kl_request *request)
                     (struct kl_txn_partition){ topic->name, *index,
                                                is_allowed ? KL_WIRE_INVALID_REQUEST
                                                           : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
-                if (is_allowed && is_sound) {
-                    markers->outstanding++;
+                if (is_allowed && is_valid) {
+                    markers->pending_count++;
                     kl_txn_coordinator_write_marker(request->services->txns, &write);
                 }
             }
         }
     }
-    kl_request_let_next_start(request);
+    kl_request_allow_pipelining(request);
     on_written(markers);
 }

@@ -157,11 +157,11 @@ static void check_voter(struct kl_health *health,
                         struct kl_quorum_moment since)
 {
     const int32_t id = voter->replica_id;
-    const bool is_heard = voter->last_fetch_timestamp > since.time_ms;
-    if (!is_heard && runs_as_observer(quorum, id, since.time_ms)) {
+    const bool has_fetched = voter->last_fetch_timestamp > since.time_ms;
+    if (!has_fetched && runs_as_observer(quorum, id, since.time_ms)) {
         kl_health_add(health, KL_PROBLEM_VOTER_WITHOUT_VOTE, id,
                       kl_arena_format(health->arena, "Voter %d runs, but has no vote yet.", id));
-    } else if (!is_heard) {
+    } else if (!has_fetched) {
         kl_health_add(health, KL_PROBLEM_VOTER_UNREACHABLE, id,
                       kl_arena_format(health->arena,
                                       "The active controller does not hear from voter %d.", id));
@@ -199,10 +199,10 @@ void kl_health_check_quorum(struct kl_health *health,
 const struct kl_problem *kl_health_voter_problem(const struct kl_health *health, int32_t node_id)
 {
     KL_EACH(problem, health->problems) {
-        const bool is_a_voters = problem->kind == KL_PROBLEM_VOTER_UNREACHABLE ||
-                                 problem->kind == KL_PROBLEM_VOTER_WITHOUT_VOTE ||
-                                 problem->kind == KL_PROBLEM_VOTER_BEHIND;
-        if (is_a_voters && (node_id == KL_NO_NODE || problem->node_id == node_id)) {
+        const bool is_voter_problem = problem->kind == KL_PROBLEM_VOTER_UNREACHABLE ||
+                                      problem->kind == KL_PROBLEM_VOTER_WITHOUT_VOTE ||
+                                      problem->kind == KL_PROBLEM_VOTER_BEHIND;
+        if (is_voter_problem && (node_id == KL_NO_NODE || problem->node_id == node_id)) {
             return problem;
         }
     }

@@ -17,8 +17,8 @@ struct kl_node_health {
 static void check_own_log_dirs(const struct kl_node_health_options *options,
                                struct kl_health *health)
 {
-    for (size_t i = 0; i < kl_log_manager_dir_count(options->store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(options->store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(options->log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(options->log_manager, i);
         kl_health_check_log_dir(health, options->node->id, kl_str_from(dir.path), dir.is_online,
                                 dir.is_full);
     }

@@ -8,7 +8,7 @@
 struct kl_node_health_options {
     const struct kl_node_config *node;
     struct kl_rcu_pointer *image;
-    struct kl_log_manager *store;
+    struct kl_log_manager *log_manager;
     struct kl_quorum_poll *quorum;
 
     /* NULL once the node has started, or else a few constant words on what it waits for. */

@@ -17,7 +17,7 @@
 #define REQUEST_TIMEOUT_MS 2000
 
 /* An election takes less than either of these. */
-#define ANSWER_LIFETIME_MS 4000
+#define RESPONSE_LIFETIME_MS 4000
 #define OWN_PROBLEM_GRACE_MS 5000
 
 struct kl_quorum_poll {
@@ -47,20 +47,20 @@ struct kl_quorum_poll {
     int64_t own_problem_since_ms; /* INT64_MAX while there is none. */
 };
 
-static bool is_own_voter_sound(const struct kl_quorum_poll *poll, struct kl_quorum_moment since)
+static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_quorum_moment since)
 {
     struct kl_arena arena = { 0 };
     struct kl_health health = { .arena = &arena };
     kl_health_check_quorum(&health, poll->response, since);
-    const bool is_sound = !kl_health_voter_problem(&health, poll->node->id);
+    const bool is_healthy = !kl_health_voter_problem(&health, poll->node->id);
     kl_arena_fini(&arena);
-    return is_sound;
+    return is_healthy;
 }
 
 /* A voter must have been heard within the voter timeout, and must have what was committed between
  * one and two such timeouts ago. The mutex is held. */
-static void take_quorum(struct kl_quorum_poll *poll,
-                        const struct kl_describe_quorum_response_partition *quorum)
+static void update_voter_health(struct kl_quorum_poll *poll,
+                                const struct kl_describe_quorum_response_partition *quorum)
 {
     const struct kl_quorum_moment now = kl_health_quorum_moment(quorum);
     const int64_t timeout_ms = KL_MAX(poll->response->klamm_voter_timeout_ms, 0);
@@ -74,15 +74,15 @@ static void take_quorum(struct kl_quorum_poll *poll,
     poll->since.time_ms = now.time_ms - timeout_ms;
 
     /* Until the leader hears this process, what it knows of this voter is from the one before. */
-    poll->has_joined = poll->has_joined || is_own_voter_sound(poll, poll->first_seen);
-    poll->own_problem_since_ms = is_own_voter_sound(poll, poll->since)
+    poll->has_joined = poll->has_joined || is_own_voter_healthy(poll, poll->first_seen);
+    poll->own_problem_since_ms = is_own_voter_healthy(poll, poll->since)
                                      ? INT64_MAX
                                      : KL_MIN(poll->own_problem_since_ms, kl_monotonic_ms());
 }
 
 /* response is NULL if there was none. */
-static void take_response(struct kl_quorum_poll *poll,
-                          const struct kl_describe_quorum_response *response)
+static void handle_response(struct kl_quorum_poll *poll,
+                            const struct kl_describe_quorum_response *response)
 {
     if (poll->is_stopped) {
         return;
@@ -96,10 +96,10 @@ static void take_response(struct kl_quorum_poll *poll,
         kl_arena_fini(&poll->response_arena);
         poll->response =
             kl_message_copy(&kl_describe_quorum_schema.response, response, &poll->response_arena);
-        poll->expires_at_ms = kl_monotonic_ms() + delay_ms + ANSWER_LIFETIME_MS;
+        poll->expires_at_ms = kl_monotonic_ms() + delay_ms + RESPONSE_LIFETIME_MS;
     }
     if (quorum) {
-        take_quorum(poll, quorum);
+        update_voter_health(poll, quorum);
         delay_ms = poll->has_joined ? INTERVAL_MS : RETRY_INTERVAL_MS;
     } else {
         /* Another node's failure must not make this one unready. */
@@ -110,15 +110,15 @@ static void take_response(struct kl_quorum_poll *poll,
     kl_timer_start(&poll->timer, delay_ms);
 }
 
-static void on_link_reply(void *poll, enum kl_status status, const void *response)
+static void on_cluster_reply(void *poll, enum kl_status status, const void *response)
 {
     (void)status;
-    take_response(poll, response);
+    handle_response(poll, response);
 }
 
 static void on_client_reply(void *poll, struct kl_reply *reply)
 {
-    take_response(poll, reply->outcome == KL_REPLY_OK ? reply->body : NULL);
+    handle_response(poll, reply->outcome == KL_REPLY_OK ? reply->body : NULL);
 }
 
 static void close_client(struct kl_quorum_poll *poll)
@@ -146,7 +146,7 @@ static void connect_to_leader(struct kl_quorum_poll *poll)
                 .target = KL_TO_CONTROLLER,
                 .host = voter->address.host,
                 .port = voter->address.port,
-                .local = leader_id == poll->node->id ? services->controller_net : NULL,
+                .local = leader_id == poll->node->id ? services->controller_socket_server : NULL,
                 .client_id = "health",
             });
         }
@@ -161,7 +161,7 @@ static void send_as_controller(struct kl_quorum_poll *poll)
     }
     connect_to_leader(poll);
     if (!poll->client) {
-        take_response(poll, NULL);
+        handle_response(poll, NULL);
         return;
     }
     kl_client_send(poll->client, &(struct kl_client_request){
@@ -176,12 +176,12 @@ static void send_as_controller(struct kl_quorum_poll *poll)
 
 static void build_request(struct kl_quorum_poll *poll)
 {
-    struct kl_log_manager *store = poll->services->store;
+    struct kl_log_manager *log_manager = poll->services->log_manager;
     kl_arena_fini(&poll->request_arena);
     poll->request = kl_health_quorum_request(&poll->request_arena);
     poll->request.klamm_node_id = poll->node->id;
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
         if (dir.is_full || !dir.is_online) {
             *kl_describe_quorum_request_log_dir_push(&poll->request_arena,
                                                      &poll->request.klamm_bad_log_dirs) =
@@ -191,7 +191,7 @@ static void build_request(struct kl_quorum_poll *poll)
     }
 }
 
-static void on_due(struct kl_timer *timer)
+static void send_request(struct kl_timer *timer)
 {
     struct kl_quorum_poll *poll = KL_CONTAINER_OF(timer, struct kl_quorum_poll, timer);
     build_request(poll);
@@ -203,7 +203,7 @@ static void on_due(struct kl_timer *timer)
                                                  .schema = &kl_describe_quorum_schema,
                                                  .request = &poll->request,
                                                  .timeout_ms = REQUEST_TIMEOUT_MS,
-                                                 .on_reply = on_link_reply,
+                                                 .on_reply = on_cluster_reply,
                                                  .arg = poll,
                                              });
 }
@@ -211,7 +211,7 @@ static void on_due(struct kl_timer *timer)
 static void measure_space(struct kl_job *job)
 {
     kl_log_manager_measure_space(
-        KL_CONTAINER_OF(job, struct kl_quorum_poll, measure_job)->services->store);
+        KL_CONTAINER_OF(job, struct kl_quorum_poll, measure_job)->services->log_manager);
 }
 
 static void on_space_measured(struct kl_job *job)
@@ -229,14 +229,14 @@ struct kl_quorum_poll *kl_quorum_poll_new(const struct kl_services *services,
     poll->leader_epoch = -1;
     poll->has_joined = !node->is_controller || node->is_sole_voter;
     poll->own_problem_since_ms = INT64_MAX;
-    kl_timer_init(&poll->timer, loop, on_due);
+    kl_timer_init(&poll->timer, loop, send_request);
     pthread_mutex_init(&poll->mutex, NULL);
     return poll;
 }
 
 void kl_quorum_poll_start(struct kl_quorum_poll *poll)
 {
-    on_due(&poll->timer);
+    send_request(&poll->timer);
 }
 
 void kl_quorum_poll_stop(struct kl_quorum_poll *poll)

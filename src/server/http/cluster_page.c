@@ -15,7 +15,7 @@ struct load {
     size_t replicas;
 };
 
-struct census {
+struct cluster_summary {
     struct kl_arena arena;
     struct kl_map loads; /* By broker id. */
     size_t partitions;
@@ -23,24 +23,24 @@ struct census {
     json_t *under_replicated;
 };
 
-static struct load *load_of(struct census *census, const int32_t *broker_id)
+static struct load *load_of(struct cluster_summary *cluster_summary, const int32_t *broker_id)
 {
-    struct load *load = kl_map_get(&census->loads, KL_BYTES_OF(*broker_id));
+    struct load *load = kl_map_get(&cluster_summary->loads, KL_BYTES_OF(*broker_id));
     if (!load) {
-        load = KL_ARENA_NEW(&census->arena, struct load);
-        kl_map_put(&census->loads, KL_BYTES_OF(*broker_id), load);
+        load = KL_ARENA_NEW(&cluster_summary->arena, struct load);
+        kl_map_put(&cluster_summary->loads, KL_BYTES_OF(*broker_id), load);
     }
     return load;
 }
 
-static void list_if_unhealthy(struct census *census, struct kl_str topic,
+static void list_if_unhealthy(struct cluster_summary *cluster_summary, struct kl_str topic,
                               const struct kl_partition_image *partition)
 {
-    struct kl_health health = { .arena = &census->arena };
+    struct kl_health health = { .arena = &cluster_summary->arena };
     const char *problem = kl_health_check_partition(
         &health, partition->leader, partition->replicas.count, partition->isr.count);
-    json_t *rows =
-        health.counts[KL_PROBLEM_PARTITIONS_OFFLINE] ? census->offline : census->under_replicated;
+    json_t *rows = health.counts[KL_PROBLEM_PARTITIONS_OFFLINE] ? cluster_summary->offline
+                                                                : cluster_summary->under_replicated;
     if (problem && json_array_size(rows) < MAX_LISTED) {
         KL_JSON_PUSH(
             rows, { "topic", kl_json_text(topic) }, { "partition", json_integer(partition->index) },
@@ -50,29 +50,31 @@ static void list_if_unhealthy(struct census *census, struct kl_str topic,
     }
 }
 
-static void count_topic(struct census *census, const struct kl_topic_image *topic)
+static void count_topic(struct cluster_summary *cluster_summary, const struct kl_topic_image *topic)
 {
-    census->partitions += topic->partitions.count;
+    cluster_summary->partitions += topic->partitions.count;
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
         KL_EACH(id, partition->replicas) {
-            struct load *load = load_of(census, id);
+            struct load *load = load_of(cluster_summary, id);
             load->replicas++;
             load->leaders += *id == partition->leader;
         }
-        list_if_unhealthy(census, topic->name, partition);
+        list_if_unhealthy(cluster_summary, topic->name, partition);
     }
 }
 
-static json_t *broker_of(struct census *census, const struct kl_node_image *broker)
+static json_t *broker_of(struct cluster_summary *cluster_summary,
+                         const struct kl_node_image *broker)
 {
     const struct kl_node_endpoint *first = broker->endpoints.items;
     char text[KL_ENDPOINT_TEXT_SIZE];
     const char *address =
         broker->endpoints.count > 0
-            ? kl_endpoint_format(kl_arena_str(&census->arena, first->host).data, first->port, text)
+            ? kl_endpoint_format(kl_arena_str(&cluster_summary->arena, first->host).data,
+                                 first->port, text)
             : NULL;
     const char *state = broker->in_controlled_shutdown ? "stopping" : "up";
-    const struct load *load = load_of(census, &broker->id);
+    const struct load *load = load_of(cluster_summary, &broker->id);
     return KL_JSON_OBJECT(
         { "id", json_integer(broker->id) }, { "address", kl_json_text(kl_str_from(address)) },
         { "rack", kl_json_text(broker->rack) },
@@ -83,19 +85,20 @@ static json_t *broker_of(struct census *census, const struct kl_node_image *brok
 void kl_http_describe_cluster(const struct kl_node_config *node, struct kl_node_health *node_health,
                               const struct kl_image *image, struct kl_buf *out)
 {
-    struct census census = { .offline = json_array(), .under_replicated = json_array() };
-    struct kl_health health = { .arena = &census.arena };
+    struct cluster_summary cluster_summary = { .offline = json_array(),
+                                               .under_replicated = json_array() };
+    struct kl_health health = { .arena = &cluster_summary.arena };
     kl_node_health_check_cluster(node_health, image, &health);
-    const char *unready = kl_node_health_why_unready(node_health, &census.arena);
+    const char *unready = kl_node_health_why_unready(node_health, &cluster_summary.arena);
     KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
-        count_topic(&census, topic);
+        count_topic(&cluster_summary, topic);
     }
     json_t *brokers = json_array();
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
-        json_array_append_new(brokers, broker_of(&census, broker));
+        json_array_append_new(brokers, broker_of(&cluster_summary, broker));
     }
-    json_array_extend(census.offline, census.under_replicated);
-    json_decref(census.under_replicated);
+    json_array_extend(cluster_summary.offline, cluster_summary.under_replicated);
+    json_decref(cluster_summary.under_replicated);
     json_t *page = KL_JSON_OBJECT(
         { "time_ms", json_integer(kl_wall_ms()) }, { "node_id", json_integer(node->id) },
         { "is_broker", json_boolean(node->is_broker) },
@@ -104,13 +107,13 @@ void kl_http_describe_cluster(const struct kl_node_config *node, struct kl_node_
         { "healthy", json_boolean(kl_health_is_good(&health)) },
         { "problems", kl_health_json(&health) }, { "brokers", brokers },
         { "topics", kl_json_count(image->topics.count) },
-        { "partitions", kl_json_count(census.partitions) },
+        { "partitions", kl_json_count(cluster_summary.partitions) },
         { "offline", kl_json_count(health.counts[KL_PROBLEM_PARTITIONS_OFFLINE]) },
         { "under_replicated",
           kl_json_count(health.counts[KL_PROBLEM_PARTITIONS_UNDER_REPLICATED]) },
-        { "unhealthy", census.offline });
+        { "unhealthy", cluster_summary.offline });
     kl_json_write(out, page, JSON_INDENT(2));
     json_decref(page);
-    kl_map_fini(&census.loads);
-    kl_arena_fini(&census.arena);
+    kl_map_fini(&cluster_summary.loads);
+    kl_arena_fini(&cluster_summary.arena);
 }

@@ -12,9 +12,9 @@ static json_t *limit_of(int32_t limit)
 static json_t *top_of(struct kl_socket_server_top top)
 {
     json_t *array = json_array();
-    KL_EACH(tally, top) {
-        json_array_append_new(array, json_pack("{s:o, s:o}", "name", kl_json_text(tally->name),
-                                               "connections", kl_json_count(tally->connections)));
+    KL_EACH(entry, top) {
+        json_array_append_new(array, json_pack("{s:o, s:o}", "name", kl_json_text(entry->name),
+                                               "connections", kl_json_count(entry->connections)));
     }
     return array;
 }
@@ -44,14 +44,14 @@ static json_t *listener_of(const struct kl_listener_status *listener)
     return object;
 }
 
-static json_t *server_of(struct kl_socket_server *net)
+static json_t *server_of(struct kl_socket_server *socket_server)
 {
-    if (!net) {
+    if (!socket_server) {
         return json_null();
     }
     struct kl_arena arena = { 0 };
     struct kl_socket_server_status status;
-    kl_socket_server_describe(net, &arena, &status);
+    kl_socket_server_describe(socket_server, &arena, &status);
 
     json_t *listeners = json_array();
     KL_EACH(listener, status.listeners) {
@@ -70,12 +70,13 @@ static json_t *server_of(struct kl_socket_server *net)
     return object;
 }
 
-void kl_http_describe_connections(struct kl_socket_server *broker_net,
-                                  struct kl_socket_server *controller_net, struct kl_buf *out)
+void kl_http_describe_connections(struct kl_socket_server *broker_socket_server,
+                                  struct kl_socket_server *controller_socket_server,
+                                  struct kl_buf *out)
 {
     json_t *page = json_object();
-    json_object_set_new(page, "broker", server_of(broker_net));
-    json_object_set_new(page, "controller", server_of(controller_net));
+    json_object_set_new(page, "broker", server_of(broker_socket_server));
+    json_object_set_new(page, "controller", server_of(controller_socket_server));
     kl_json_write(out, page, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(page);
 }

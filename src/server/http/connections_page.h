@@ -7,5 +7,6 @@
 struct kl_socket_server;
 
 /* Either server may be NULL. */
-void kl_http_describe_connections(struct kl_socket_server *broker_net,
-                                  struct kl_socket_server *controller_net, struct kl_buf *out);
+void kl_http_describe_connections(struct kl_socket_server *broker_socket_server,
+                                  struct kl_socket_server *controller_socket_server,
+                                  struct kl_buf *out);

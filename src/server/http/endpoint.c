@@ -59,7 +59,7 @@ static unsigned write_health(const struct kl_http *http, struct kl_buf *body)
     return MHD_HTTP_OK;
 }
 
-static unsigned write_verdict(const char *reason, struct kl_buf *body)
+static unsigned write_ready_or_reason(const char *reason, struct kl_buf *body)
 {
     kl_buf_printf(body, "%s\n", reason ? reason : "ready");
     return reason ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
@@ -69,19 +69,20 @@ static unsigned write_readiness(const struct kl_http *http, struct kl_buf *body)
 {
     struct kl_arena arena = { 0 };
     const unsigned status =
-        write_verdict(kl_node_health_why_unready(http->options.health, &arena), body);
+        write_ready_or_reason(kl_node_health_why_unready(http->options.health, &arena), body);
     kl_arena_fini(&arena);
     return status;
 }
 
 static unsigned write_serving(const struct kl_http *http, struct kl_buf *body)
 {
-    return write_verdict(kl_node_health_why_not_serving(http->options.health), body);
+    return write_ready_or_reason(kl_node_health_why_not_serving(http->options.health), body);
 }
 
 static unsigned write_connections(const struct kl_http *http, struct kl_buf *body)
 {
-    kl_http_describe_connections(http->options.broker_net, http->options.controller_net, body);
+    kl_http_describe_connections(http->options.broker_socket_server,
+                                 http->options.controller_socket_server, body);
     return MHD_HTTP_OK;
 }
 
@@ -231,7 +232,7 @@ static enum kl_status open_socket(const char *host, uint16_t port, int *fd, stru
                                     kl_endpoint_format(host, port, endpoint));
 }
 
-static void announce(int fd)
+static void log_bound_address(int fd)
 {
     struct sockaddr_storage bound;
     socklen_t size = sizeof(bound);
@@ -270,7 +271,7 @@ enum kl_status kl_http_open(const struct kl_http_options *options, struct kl_htt
         free(opened);
         return kl_fail(error, KL_IO, "klamm.http.listener: cannot start the HTTP thread");
     }
-    announce(fd);
+    log_bound_address(fd);
     *http = opened;
     return KL_OK;
 }

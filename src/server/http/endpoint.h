@@ -16,8 +16,8 @@ struct kl_http_options {
     struct kl_rcu_pointer *image;
 
     /* Either may be NULL. */
-    struct kl_socket_server *broker_net;
-    struct kl_socket_server *controller_net;
+    struct kl_socket_server *broker_socket_server;
+    struct kl_socket_server *controller_socket_server;
 
     struct kl_node_health *health;
 };
