@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Lowest first, as in docs/architecture.md.
+# Lowest first, as in docs/internals/architecture.md.
 ROWS = [
     ["base"],
     ["protocol", "config", "metrics"],

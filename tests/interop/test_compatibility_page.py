@@ -1,4 +1,4 @@
-"""The table of APIs in docs/compatibility.md is what a running broker advertises.
+"""The table of APIs in docs/reference/compatibility.md is what a running broker advertises.
 
 KLAMM_UPDATE_DOCS=1 rewrites it.
 """
@@ -9,7 +9,7 @@ import re
 from support import codec
 from support.paths import ROOT
 
-PAGE = ROOT / "docs" / "compatibility.md"
+PAGE = ROOT / "docs/reference/compatibility.md"
 HEADING = "| Key | API | Broker listener | Controller listener | Kafka 4.4 defines |\n"
 
 

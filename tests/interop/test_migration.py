@@ -119,7 +119,7 @@ def test_the_same_over_sasl_ssl(lab, tmp_path):
 
 @pytest.mark.full
 def test_the_last_jvm_leaves_while_brokers_serve(lab):
-    """The procedure of docs/migration.md."""
+    """The procedure of docs/guides/migrate-from-kafka.md."""
     cluster = kafka_cluster(lab, 3, CONFIG, controllers=3)
     with traffic(cluster) as wait_for_progress:
         swap_brokers(cluster, THERE_AND_BACK[:3], wait_for_progress)

@@ -12,7 +12,7 @@ from support.util import PATIENCE, unique, wait_until
 # What a new Kafka cluster turns on and Klamm lacks.
 WITHOUT_EXTRAS = ["--feature=share.version=0", "--feature=streams.version=0"]
 
-# See "Clients" in docs/compatibility.md.
+# See "Clients" in docs/reference/compatibility.md.
 FINDS_A_MOVED_COORDINATOR = {"connections.max.idle.ms": 5000}
 
 

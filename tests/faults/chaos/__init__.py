@@ -1,1 +1,1 @@
-"""Faults injected into a cluster under real clients. docs/reliability.md is the guide."""
+"""Faults injected into a cluster under real clients. docs/internals/testing.md is the guide."""

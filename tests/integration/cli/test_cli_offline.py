@@ -24,7 +24,7 @@ def commands():
 
 
 def test_every_command_is_documented():
-    manual = (ROOT / "docs" / "command-line.md").read_text()
+    manual = (ROOT / "docs/reference/command-line.md").read_text()
     man_page = klamm("--reference", "man").stdout
     assert len(commands()) > 20
     for command in commands():

@@ -47,7 +47,7 @@ def test_one_setting_moves_leadership_to_a_site_and_keeps_it_there(cluster, topi
 
 
 def test_losing_the_leading_site_loses_nothing_that_was_acknowledged(cluster, topic):
-    """The procedure of docs/cluster.md."""
+    """The procedure of docs/guides/span-sites.md."""
     for key, value in (BOTH_SITES | {"klamm.preferred.leader.rack": "east"}).items():
         set_config(cluster, key, value)
     cluster.create_topic(topic, 4, 4)

@@ -1,5 +1,5 @@
-"""Each rule of docs/connections.md, over real sockets. Tests that take `gate` state what Kafka
-does too; those that take `klamm` state where Klamm goes further."""
+"""Each rule of docs/reference/connections.md, over real sockets. Tests that take `gate` state
+what Kafka does too; those that take `klamm` state where Klamm goes further."""
 
 import ctypes
 import itertools

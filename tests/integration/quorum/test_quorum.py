@@ -305,7 +305,7 @@ def test_a_batch_larger_than_a_raft_segment_is_committed(new_quorum):
 
 
 def test_one_node_grows_into_three(new_cluster):
-    """The procedure of docs/quorum.md."""
+    """The procedure of docs/guides/grow-the-quorum.md."""
     cluster = new_cluster(1, QUICK)
     cluster.create_topic("data")
     with cluster.connect() as client:

@@ -74,7 +74,7 @@ def test_every_kind_of_problem_has_an_alert_and_a_line_in_the_manual(broker):
     assert kinds
     for kind in kinds:
         assert any(re.fullmatch(pattern, kind) for pattern in patterns), kind
-        assert f"`{kind}`" in (ROOT / "docs/monitoring.md").read_text()
+        assert f"`{kind}`" in (ROOT / "docs/reference/monitoring.md").read_text()
 
 
 @pytest.mark.parametrize("role", ["standby", "active"])

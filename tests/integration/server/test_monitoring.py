@@ -17,7 +17,7 @@ from support.util import file_lock, wait_until
 
 RULES = ROOT / "config" / "monitoring" / "alerts.yml"
 DASHBOARD = ROOT / "config" / "monitoring" / "dashboard.json"
-MANUAL = ROOT / "docs" / "monitoring.md"
+MANUAL = ROOT / "docs/reference/monitoring.md"
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 
 
@@ -38,7 +38,8 @@ def test_each_alert_fires_when_it_should_and_only_then():
     "path", [RULES, DASHBOARD, MANUAL, ROOT / "src/server/status"], ids=lambda p: p.name
 )
 def test_every_metric_that_is_named_exists(path):
-    known = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE))
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    known = set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
     text = "".join(file.read_text() for file in (path.glob("*.js") if path.is_dir() else [path]))
     named = {name.removesuffix("_bucket") for name in re.findall(r"\b(?:klamm|process)_\w+", text)}
     assert named

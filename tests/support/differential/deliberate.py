@@ -1,4 +1,4 @@
-"""Where Klamm's replies are meant to differ from Kafka's; docs/compatibility.md lists each.
+"""Where Klamm's replies are meant to differ from Kafka's (docs/reference/compatibility.md).
 
 Differences in what the brokers accept would part their states, so the sequences leave those
 requests out.
