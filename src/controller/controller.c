@@ -11,10 +11,10 @@
 #define PROBE_TIMEOUT_MS 1000
 
 /* What the sockets say of one broker. It exists while a connection or a probe does. */
-struct contact {
+struct broker_watch {
     struct kl_controller *controller;
     int32_t broker_id;
-    struct kl_conn_watch watch;
+    struct kl_conn_watch connection;
     bool is_connected;
     struct kl_probe *probe;
     int64_t probed_epoch;
@@ -24,34 +24,34 @@ struct kl_controller {
     struct kl_controller_options options;
     struct kl_controller_core *core; /* NULL unless started. */
     struct kl_timer timer;
-    struct kl_map contacts;
+    struct kl_map broker_watches;
 };
 
-static struct contact *contact_of(struct kl_controller *controller, int32_t broker_id)
+static struct broker_watch *broker_watch_of(struct kl_controller *controller, int32_t broker_id)
 {
-    struct contact *contact = kl_map_get(&controller->contacts, KL_BYTES_OF(broker_id));
-    if (!contact) {
-        contact = KL_NEW(struct contact);
-        contact->controller = controller;
-        contact->broker_id = broker_id;
-        kl_map_put(&controller->contacts, KL_BYTES_OF(contact->broker_id), contact);
+    struct broker_watch *watch = kl_map_get(&controller->broker_watches, KL_BYTES_OF(broker_id));
+    if (!watch) {
+        watch = KL_NEW(struct broker_watch);
+        watch->controller = controller;
+        watch->broker_id = broker_id;
+        kl_map_put(&controller->broker_watches, KL_BYTES_OF(watch->broker_id), watch);
     }
-    return contact;
+    return watch;
 }
 
-static void forget_if_idle(struct contact *contact)
+static void free_if_unused(struct broker_watch *watch)
 {
-    if (!contact->is_connected && !contact->probe) {
-        kl_map_remove(&contact->controller->contacts, KL_BYTES_OF(contact->broker_id));
-        free(contact);
+    if (!watch->is_connected && !watch->probe) {
+        kl_map_remove(&watch->controller->broker_watches, KL_BYTES_OF(watch->broker_id));
+        free(watch);
     }
 }
 
-static void on_connection_closed(struct kl_conn_watch *watch)
+static void on_connection_closed(struct kl_conn_watch *connection)
 {
-    struct contact *contact = KL_CONTAINER_OF(watch, struct contact, watch);
-    contact->is_connected = false;
-    forget_if_idle(contact);
+    struct broker_watch *watch = KL_CONTAINER_OF(connection, struct broker_watch, connection);
+    watch->is_connected = false;
+    free_if_unused(watch);
 }
 
 void kl_controller_watch_broker(struct kl_controller *controller, int32_t broker_id,
@@ -59,22 +59,22 @@ void kl_controller_watch_broker(struct kl_controller *controller, int32_t broker
 {
     KL_ASSERT_OWNER(controller->options.loop);
     if (controller->core) {
-        struct contact *contact = contact_of(controller, broker_id);
-        contact->watch.on_closed = on_connection_closed;
-        contact->is_connected = kl_call_watch_connection(call, &contact->watch);
-        forget_if_idle(contact);
+        struct broker_watch *watch = broker_watch_of(controller, broker_id);
+        watch->connection.on_closed = on_connection_closed;
+        watch->is_connected = kl_call_watch_connection(call, &watch->connection);
+        free_if_unused(watch);
     }
 }
 
 static void on_probed(void *arg, enum kl_probe_result result)
 {
-    struct contact *contact = arg;
-    contact->probe = NULL;
-    if (result == KL_PROBE_REFUSED && !contact->is_connected) {
-        kl_controller_core_on_refused(contact->controller->core, contact->broker_id,
-                                      contact->probed_epoch);
+    struct broker_watch *watch = arg;
+    watch->probe = NULL;
+    if (result == KL_PROBE_REFUSED && !watch->is_connected) {
+        kl_controller_core_on_connection_refused(watch->controller->core, watch->broker_id,
+                                                 watch->probed_epoch);
     }
-    forget_if_idle(contact);
+    free_if_unused(watch);
 }
 
 /* The inter-broker listener is the one that this node is surest to have a route to. */
@@ -95,12 +95,12 @@ static void on_overdue(void *arg, const struct kl_node_image *broker)
     if (!endpoint) {
         return;
     }
-    struct contact *contact = contact_of(controller, broker->id);
-    if (!contact->is_connected && !contact->probe) {
-        contact->probed_epoch = broker->epoch;
-        contact->probe = kl_probe_start(controller->options.loop, controller->options.workers,
-                                        endpoint->host.data, endpoint->port, PROBE_TIMEOUT_MS,
-                                        on_probed, contact);
+    struct broker_watch *watch = broker_watch_of(controller, broker->id);
+    if (!watch->is_connected && !watch->probe) {
+        watch->probed_epoch = broker->epoch;
+        watch->probe =
+            kl_probe_start(controller->options.loop, controller->options.workers,
+                           endpoint->host.data, endpoint->port, PROBE_TIMEOUT_MS, on_probed, watch);
     }
 }
 
@@ -126,7 +126,7 @@ static void on_timer(struct kl_timer *timer)
     kl_controller_core_run(KL_CONTAINER_OF(timer, struct kl_controller, timer)->core);
 }
 
-static int64_t predecessor_silence_ms(void *arg, int32_t node_id)
+static int64_t previous_controller_silence_ms(void *arg, int32_t node_id)
 {
     return kl_quorum_leader_silence_ms(((struct kl_controller *)arg)->options.quorum, node_id);
 }
@@ -161,7 +161,7 @@ void kl_controller_start(struct kl_controller *controller)
         .now_ms = now_ms,
         .wake_at = wake_at,
         .on_overdue = on_overdue,
-        .predecessor_silence_ms = predecessor_silence_ms,
+        .previous_controller_silence_ms = previous_controller_silence_ms,
         .is_sole_voter_and_broker = node->is_sole_voter && node->is_broker,
         .cluster_id = cluster_id,
         .on_bootstrap = on_bootstrap,
@@ -181,14 +181,14 @@ void kl_controller_stop(struct kl_controller *controller)
         kl_controller_core_free(core);
     }
     kl_timer_stop(&controller->timer);
-    KL_MAP_EACH(struct contact, contact, &controller->contacts) {
-        kl_conn_watch_cancel(&contact->watch);
-        if (contact->probe) {
-            kl_probe_cancel(contact->probe);
+    KL_MAP_EACH(struct broker_watch, watch, &controller->broker_watches) {
+        kl_conn_watch_cancel(&watch->connection);
+        if (watch->probe) {
+            kl_probe_cancel(watch->probe);
         }
-        free(contact);
+        free(watch);
     }
-    kl_map_fini(&controller->contacts);
+    kl_map_fini(&controller->broker_watches);
 }
 
 void kl_controller_free(struct kl_controller *controller)
@@ -200,7 +200,7 @@ void kl_controller_free(struct kl_controller *controller)
     }
 }
 
-static void turn_away(void *arg)
+static void fail_not_controller(void *arg)
 {
     struct kl_controller_call *call = arg;
     call->on_done(call, kl_decision_refusal(call->decision, call->request,
@@ -213,6 +213,6 @@ void kl_controller_submit(struct kl_controller *controller, struct kl_controller
     if (controller->core) {
         kl_controller_core_submit(controller->core, call);
     } else {
-        kl_loop_call(controller->options.loop, turn_away, call);
+        kl_loop_call(controller->options.loop, fail_not_controller, call);
     }
 }

@@ -70,11 +70,11 @@ static inline bool read_length(struct reader *reader, const struct kl_field *fie
                                bool nullable, int64_t *length)
 {
     if (reader->flexible && !field->inflexible) {
-        uint32_t successor;
-        if (!read_uvarint(reader, &successor)) {
+        uint32_t length_plus_one;
+        if (!read_uvarint(reader, &length_plus_one)) {
             return false;
         }
-        *length = (int64_t)successor - 1;
+        *length = (int64_t)length_plus_one - 1;
     } else if (have(reader, width)) {
         *length = width == sizeof(int16_t) ? kl_load_i16(reader->at) : kl_load_i32(reader->at);
         reader->at += width;

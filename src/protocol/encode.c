@@ -8,7 +8,7 @@ struct writer {
     struct kl_chain *chain; /* Owns buf, or NULL. */
     int16_t version;
     bool flexible;
-    bool intact; /* No string was cut. */
+    bool is_untruncated; /* No string was cut. */
 };
 
 static void write_struct(struct writer *writer, const struct kl_layout *layout,
@@ -50,7 +50,7 @@ static void write_length(struct writer *writer, const struct kl_field *field, si
 }
 
 /* The size of the longest prefix of an over-long string that fits and splits no character. */
-static size_t cut_size(struct kl_bytes text)
+static size_t truncated_size(struct kl_bytes text)
 {
     size_t size = KL_STRING_MAX;
     while (size > KL_STRING_MAX - 3 && (text.data[size] & 0xc0) == 0x80) {
@@ -69,8 +69,8 @@ static void write_slice(struct writer *writer, const struct kl_field *field, boo
         return;
     }
     if (KL_UNLIKELY(is_string && slice.size > KL_STRING_MAX)) {
-        slice.size = cut_size(slice);
-        writer->intact = false;
+        slice.size = truncated_size(slice);
+        writer->is_untruncated = false;
     }
     write_length(writer, field, width, (int64_t)slice.size);
     kl_buf_append(writer->buf, slice.data, slice.size);
@@ -150,21 +150,22 @@ static bool is_set(const struct kl_layout *layout, const struct kl_field *field,
         return false;
     }
     const uint8_t *value = base + field->offset;
-    const uint8_t *preset = (const uint8_t *)layout->defaults + field->offset;
+    const uint8_t *default_value = (const uint8_t *)layout->defaults + field->offset;
     const bool nullable = kl_versions_have(field->nullable, version);
     if (field->is_array) {
         const struct kl_array array = kl_load_array(value);
-        return array.count > 0 || (nullable && array.is_null != kl_load_array(preset).is_null);
+        return array.count > 0 ||
+               (nullable && array.is_null != kl_load_array(default_value).is_null);
     }
     if (field->is_pointer) {
         return true; /* Kafka may read an absent struct as an empty one, so null is spelled out. */
     }
     if (kl_field_is_fixed(field)) {
-        return memcmp(value, preset, kl_field_item_size(field)) != 0;
+        return memcmp(value, default_value, kl_field_item_size(field)) != 0;
     }
     if (field->type != KL_TYPE_STRUCT) {
         const struct kl_bytes slice = kl_load_slice(value);
-        return slice.size > 0 || (nullable && !slice.data != !kl_load_slice(preset).data);
+        return slice.size > 0 || (nullable && !slice.data != !kl_load_slice(default_value).data);
     }
     for (size_t i = 0; i < field->layout->field_count; i++) {
         if (is_set(field->layout, &field->layout->fields[i], version, value)) {
@@ -228,10 +229,10 @@ static bool encode(struct kl_buf *buf, struct kl_chain *chain, const struct kl_s
         .chain = chain,
         .version = version,
         .flexible = version >= schema->first_flexible,
-        .intact = true,
+        .is_untruncated = true,
     };
     write_struct(&writer, schema->layout, message);
-    return writer.intact;
+    return writer.is_untruncated;
 }
 
 bool kl_encode(struct kl_chain *out, const struct kl_schema *schema, int16_t version,

@@ -37,13 +37,13 @@ void *kl_message_new(const struct kl_schema *schema, struct kl_arena *arena)
     return kl_items_new(arena, 1, schema->size, schema->layout->defaults);
 }
 
-static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena);
+static void deep_copy_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena);
 
 /* Replaces all that the value points to with copies. */
-static void detach_item(const struct kl_field *field, uint8_t *value, struct kl_arena *arena)
+static void deep_copy_item(const struct kl_field *field, uint8_t *value, struct kl_arena *arena)
 {
     if (field->type == KL_TYPE_STRUCT) {
-        detach_struct(field->layout, value, arena);
+        deep_copy_struct(field->layout, value, arena);
     } else if (!kl_field_is_fixed(field)) {
         const struct kl_bytes copy = kl_arena_bytes(arena, kl_load_slice(value));
         memcpy(value, &copy, sizeof(copy));
@@ -59,12 +59,12 @@ static uint8_t *copy_items(const struct kl_field *field, const uint8_t *items, s
     const size_t size = kl_field_item_size(field);
     uint8_t *copy = memcpy(kl_arena_alloc(arena, count * size), items, count * size);
     for (size_t i = 0; i < count; i++) {
-        detach_item(field, copy + (i * size), arena);
+        deep_copy_item(field, copy + (i * size), arena);
     }
     return copy;
 }
 
-static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena)
+static void deep_copy_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena)
 {
     for (size_t i = 0; i < layout->field_count; i++) {
         const struct kl_field *field = &layout->fields[i];
@@ -78,7 +78,7 @@ static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct 
             const uint8_t *copy = copy_items(field, kl_load_pointer(value), 1, arena);
             memcpy(value, (const void *)&copy, sizeof(copy));
         } else {
-            detach_item(field, value, arena);
+            deep_copy_item(field, value, arena);
         }
     }
 }
@@ -86,7 +86,7 @@ static void detach_struct(const struct kl_layout *layout, uint8_t *base, struct 
 void *kl_message_copy(const struct kl_schema *schema, const void *message, struct kl_arena *arena)
 {
     uint8_t *copy = kl_items_new(arena, 1, schema->size, message);
-    detach_struct(schema->layout, copy, arena);
+    deep_copy_struct(schema->layout, copy, arena);
     return copy;
 }
 

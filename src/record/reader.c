@@ -28,10 +28,10 @@ static size_t position(const struct kl_batch_reader *reader)
  * window grows with what really arrives, whatever size a record claims. */
 static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, size_t size)
 {
-    if (!reader->expander || reader->status != KL_OK) {
+    if (!reader->decompressor || reader->status != KL_OK) {
         return false;
     }
-    struct kl_buf *window = kl_decompressor_window(reader->expander);
+    struct kl_buf *window = kl_decompressor_window(reader->decompressor);
     kl_buf_consume(window, window->size - available(reader));
     const size_t start = position(reader);
 
@@ -42,10 +42,10 @@ static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, siz
             .step_bytes = reader->max_expanded_bytes - (start + window->size),
             .window_bytes = reader->max_window_bytes,
         };
-        status = kl_decompressor_step(reader->expander, limits, &fault);
+        status = kl_decompressor_step(reader->decompressor, limits, &fault);
         if (start + window->size > reader->max_expanded_bytes) {
             status = KL_LIMIT;
-            fault = KL_EXPANDS_TOO_FAR;
+            fault = KL_DECOMPRESSION_LIMIT_MESSAGE;
         }
     }
     reader->at = kl_buf_bytes(window).data;
@@ -176,29 +176,29 @@ void kl_batch_reader_init(struct kl_batch_reader *reader, struct kl_bytes batch,
         reader->end += records.size;
         reader->position_of_end = records.size;
     } else {
-        reader->expander = kl_decompressor_acquire(header->compression, records);
+        reader->decompressor = kl_decompressor_acquire(header->compression, records);
     }
 }
 
 void kl_batch_reader_fini(struct kl_batch_reader *reader)
 {
-    if (reader->expander) {
-        kl_decompressor_release(reader->expander);
-        reader->expander = NULL;
+    if (reader->decompressor) {
+        kl_decompressor_release(reader->decompressor);
+        reader->decompressor = NULL;
     }
 }
 
 void kl_batch_reader_check_portability(struct kl_batch_reader *reader)
 {
     reader->checks_portability = true;
-    if (reader->expander) {
-        kl_decompressor_check_portability(reader->expander);
+    if (reader->decompressor) {
+        kl_decompressor_check_portability(reader->decompressor);
     }
 }
 
 bool kl_batch_reader_needs_recompression(const struct kl_batch_reader *reader)
 {
-    return reader->expander && kl_decompressor_needs_recompression(reader->expander);
+    return reader->decompressor && kl_decompressor_needs_recompression(reader->decompressor);
 }
 
 bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record)

@@ -136,21 +136,21 @@ static enum kl_wire_error check_record(struct validation *validation,
     return KL_WIRE_NONE;
 }
 
-static void spend(size_t *account, size_t amount)
+static void deduct(size_t *budget, size_t amount)
 {
-    if (account) {
-        *account -= KL_MIN(*account, amount);
+    if (budget) {
+        *budget -= KL_MIN(*budget, amount);
     }
 }
 
 /* A rewritten batch stays in memory, so all that it has grown by counts. */
-static void spend_credit(const struct validation *validation)
+static void deduct_expansion_credit(const struct validation *validation)
 {
     const size_t size = validation->batch.size;
     const size_t expanded = KL_MAX(validation->expanded_bytes, size * KL_ORDINARY_RATIO);
     const size_t rewritten = KL_MAX(validation->result->rewritten.size, size);
-    spend(validation->policy->expansion_credit,
-          KL_MAX(expanded - (size * KL_ORDINARY_RATIO), rewritten - size));
+    deduct(validation->policy->expansion_credit,
+           KL_MAX(expanded - (size * KL_ORDINARY_RATIO), rewritten - size));
 }
 
 static enum kl_wire_error postpone(struct validation *validation)
@@ -184,14 +184,14 @@ static enum kl_wire_error check_records(struct validation *validation)
     const char *fault = NULL;
     struct kl_record record;
     for (int32_t index = 0; kl_batch_reader_next(&reader, &record); index++) {
-        const enum kl_wire_error verdict = check_record(validation, &record);
-        if (KL_UNLIKELY(verdict != KL_WIRE_NONE)) {
+        const enum kl_wire_error record_error = check_record(validation, &record);
+        if (KL_UNLIKELY(record_error != KL_WIRE_NONE)) {
             if (policy->on_faulty_record) {
                 policy->on_faulty_record(policy->arg, index, validation->result->fault);
             }
             /* As in Kafka, a bad timestamp anywhere decides the error of the batch. */
             if (error != KL_WIRE_INVALID_TIMESTAMP) {
-                error = verdict;
+                error = record_error;
                 fault = validation->result->fault;
             }
             validation->result->fault = fault;
@@ -207,7 +207,7 @@ static enum kl_wire_error check_records(struct validation *validation)
     validation->expanded_bytes = reader.position_of_end;
     validation->needs_recompression = kl_batch_reader_needs_recompression(&reader);
     if (validation->result->header.compression != KL_COMPRESSION_NONE) {
-        spend(policy->work_allowance, validation->expanded_bytes);
+        deduct(policy->work_allowance, validation->expanded_bytes);
     }
     kl_batch_reader_fini(&reader);
     return error;
@@ -223,7 +223,7 @@ static enum kl_wire_error rewrite(struct validation *validation,
     if (policy->work_allowance && *policy->work_allowance < work) {
         return postpone(validation);
     }
-    spend(policy->work_allowance, work);
+    deduct(policy->work_allowance, work);
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, validation->batch, &result->header, KL_READ_CONTENTS);
     reader.max_expanded_bytes = KL_MAX(MAX_REWRITTEN_BYTES, policy->max_batch_bytes);
@@ -261,7 +261,7 @@ static enum kl_wire_error rewrite(struct validation *validation,
 }
 
 /* Brings a sound batch into the form in which it is stored. */
-static enum kl_wire_error conform(struct validation *validation)
+static enum kl_wire_error convert_for_storage(struct validation *validation)
 {
     const struct kl_batch_policy *policy = validation->policy;
     struct kl_validated_batch *result = validation->result;
@@ -301,10 +301,10 @@ enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
         error = check_records(&validation);
     }
     if (error == KL_WIRE_NONE) {
-        error = conform(&validation);
+        error = convert_for_storage(&validation);
     }
     if (!result->is_postponed) {
-        spend_credit(&validation);
+        deduct_expansion_credit(&validation);
     }
     return error;
 }

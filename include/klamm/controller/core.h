@@ -23,11 +23,11 @@ struct kl_controller_host {
     void (*wake_at)(void *arg, int64_t at_ms);
 
     /* The broker's heartbeat is overdue. If its connection is gone too, and its listener turns
-     * out to refuse connections, call kl_controller_core_on_refused. */
+     * out to refuse connections, call kl_controller_core_on_connection_refused. */
     void (*on_overdue)(void *arg, const struct kl_node_image *broker);
 
     /* If that node was the last active controller, how long it has been silent; else 0. */
-    int64_t (*predecessor_silence_ms)(void *arg, int32_t node_id);
+    int64_t (*previous_controller_silence_ms)(void *arg, int32_t node_id);
 
     /* Terminated. Asked for only while leading. */
     const char *(*cluster_id)(void *arg);
@@ -63,7 +63,7 @@ struct kl_controller_call {
 /* Copies host, retains journal, and takes a reference to config, which has no dynamic layers.
  * seed drives replica placement. */
 struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
-                                                  struct kl_raft_client *journal,
+                                                  struct kl_raft_client *raft_client,
                                                   const struct kl_controller_host *host,
                                                   uint64_t seed);
 
@@ -77,12 +77,12 @@ void kl_controller_core_submit(struct kl_controller_core *core, struct kl_contro
 void kl_controller_core_run(struct kl_controller_core *core);
 
 /* Fences the broker if it still has that epoch and its heartbeat is still overdue. */
-void kl_controller_core_on_refused(struct kl_controller_core *core, int32_t broker_id,
-                                   int64_t broker_epoch);
+void kl_controller_core_on_connection_refused(struct kl_controller_core *core, int32_t broker_id,
+                                              int64_t broker_epoch);
 
 /* The state with every proposal applied; NULL unless leading. Borrowed until the next call. */
 const struct kl_image *kl_controller_core_image(const struct kl_controller_core *core);
 
 /* The decision's response for a request that fails as a whole. Threads: any. */
 void *kl_decision_refusal(const struct kl_decision *decision, const void *request,
-                          struct kl_api_error verdict, struct kl_arena *arena);
+                          struct kl_api_error outcome, struct kl_arena *arena);

@@ -24,7 +24,7 @@ struct kl_api_error {
 };
 
 #define KL_SUCCESS ((struct kl_api_error){ KL_WIRE_NONE })
-#define KL_NAMED_TWICE                               \
+#define KL_DUPLICATE_ENTRY                           \
     ((struct kl_api_error){ KL_WIRE_INVALID_REQUEST, \
                             KL_STR("The request names this more than once.") })
 
@@ -67,7 +67,7 @@ struct kl_decision {
 
     /* Whether the state is sound after any first part of the records. They may then fill several
      * batches; otherwise they must fit one, or the request gets POLICY_VIOLATION. */
-    bool is_divisible;
+    bool may_span_batches;
 
     /* response starts with its defaults. Anything but success drops the records and the
      * response, and goes to refuse. */
@@ -75,7 +75,7 @@ struct kl_decision {
 
     /* Gives everything in the request the same error; response starts with its defaults.
      * Threads: any. */
-    void (*refuse)(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+    void (*refuse)(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response);
 };
 
@@ -93,10 +93,10 @@ bool kl_operation_takes_effect(const struct kl_operation *op);
 int64_t kl_operation_next_offset(const struct kl_operation *op);
 
 /* A denial is logged, except by the second. */
-bool kl_operation_may(const struct kl_operation *op, enum kl_acl_operation operation,
-                      enum kl_resource_type type, struct kl_str name);
-bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operation operation,
-                              enum kl_resource_type type, struct kl_str name);
+bool kl_operation_authorize(const struct kl_operation *op, enum kl_acl_operation operation,
+                            enum kl_resource_type type, struct kl_str name);
+bool kl_operation_authorize_unlogged(const struct kl_operation *op, enum kl_acl_operation operation,
+                                     enum kl_resource_type type, struct kl_str name);
 
 /* Success, or THROTTLING_QUOTA_EXCEEDED (KIP-599). */
 struct kl_api_error kl_operation_charge_partitions(const struct kl_operation *op, size_t count);
@@ -107,34 +107,34 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
     return (struct kl_api_error){ error, kl_str_from(kl_wire_error_message(error)) };
 }
 
-/* KL_REFUSAL(op, INVALID_REQUEST, "Topic %s is named twice.", name) */
-#define KL_REFUSAL(op, name, ...) \
+/* KL_API_ERRORF(op, INVALID_REQUEST, "Topic %s is named twice.", name) */
+#define KL_API_ERRORF(op, name, ...) \
     ((struct kl_api_error){ KL_WIRE_##name, kl_arena_format((op)->arena, __VA_ARGS__) })
 
 /* Stores a verdict in a part of a response that has error_code and error_message. */
-#define KL_ANSWER(result, verdict)                     \
-    do {                                               \
-        const struct kl_api_error answer_ = (verdict); \
-        (result)->error_code = (int16_t)answer_.error; \
-        (result)->error_message = answer_.message;     \
+#define KL_ANSWER(result, outcome)                    \
+    do {                                              \
+        const struct kl_api_error error_ = (outcome); \
+        (result)->error_code = (int16_t)error_.error; \
+        (result)->error_message = error_.message;     \
     } while (0)
 
 /* Defines the refuse function of a response that has nothing to fill in but error_code. */
-#define KL_DEFINE_PLAIN_REFUSAL(name, type)                                                    \
-    static void name(const void *request, struct kl_api_error verdict, struct kl_arena *arena, \
+#define KL_DEFINE_REFUSE(name, type)                                                           \
+    static void name(const void *request, struct kl_api_error outcome, struct kl_arena *arena, \
                      void *response)                                                           \
     {                                                                                          \
         (void)request;                                                                         \
         (void)arena;                                                                           \
-        ((type *)response)->error_code = (int16_t)verdict.error;                               \
+        ((type *)response)->error_code = (int16_t)outcome.error;                               \
     }
 
 /* The same, with error_message too. */
-#define KL_DEFINE_WORDED_REFUSAL(name, type)                                                   \
-    static void name(const void *request, struct kl_api_error verdict, struct kl_arena *arena, \
+#define KL_DEFINE_REFUSE_WITH_MESSAGE(name, type)                                              \
+    static void name(const void *request, struct kl_api_error outcome, struct kl_arena *arena, \
                      void *response)                                                           \
     {                                                                                          \
         (void)request;                                                                         \
         (void)arena;                                                                           \
-        KL_ANSWER((type *)response, verdict);                                                  \
+        KL_ANSWER((type *)response, outcome);                                                  \
     }

@@ -36,7 +36,7 @@ enum kl_metadata_version {
     KL_METADATA_MIN = 7,
     KL_METADATA_ZK_MIGRATION = 8,
     KL_METADATA_SCRAM = 11,
-    KL_METADATA_QUIET_ISR_SHRINK = 12, /* A shrinking ISR no longer bumps the leader epoch. */
+    KL_METADATA_ISR_SHRINK_KEEPS_EPOCH = 12, /* A shrinking ISR no longer bumps the leader epoch. */
     KL_METADATA_TRANSACTIONS = 13,
     KL_METADATA_CONTROLLER_REGISTRATION = 15,
     KL_METADATA_DIRECTORIES = 17,

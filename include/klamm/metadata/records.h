@@ -56,7 +56,7 @@ kl_controller_image_record(const struct kl_node_image *controller, struct kl_are
 
 /* Fills in the endpoints and features of a kl_node_image from the two arrays of a record or a
  * registration request. Each message has array types of its own, with the same fields. */
-#define KL_NODE_IMAGE_DESCRIBE(node, arena, listeners, ranges)                                  \
+#define KL_NODE_IMAGE_SET_ENDPOINTS(node, arena, listeners, ranges)                             \
     do {                                                                                        \
         struct kl_node_endpoint *endpoints_ =                                                   \
             KL_ARENA_ARRAY((arena), struct kl_node_endpoint, (listeners).count);                \

@@ -42,7 +42,7 @@ struct kl_batch_reader {
     const uint8_t *at;
     const uint8_t *end;
     size_t position_of_end;
-    struct kl_decompressor *expander;
+    struct kl_decompressor *decompressor;
 };
 
 /* Retains batch, the whole batch that header was parsed from, until kl_batch_reader_fini. */

@@ -9,7 +9,7 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
 {
     const struct kl_allocate_producer_ids_request *request = message;
     struct kl_allocate_producer_ids_response *reply = response;
-    if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
+    if (!kl_find_broker_with_epoch(op, request->broker_id, request->broker_epoch)) {
         return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     if (op->image->next_producer_id > INT64_MAX - BLOCK_SIZE) {
@@ -26,7 +26,7 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     return KL_SUCCESS;
 }
 
-KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_allocate_producer_ids_response)
+KL_DEFINE_REFUSE(refuse, struct kl_allocate_producer_ids_response)
 
 const struct kl_decision kl_decide_allocate_producer_ids = {
     .api = &kl_allocate_producer_ids_schema,

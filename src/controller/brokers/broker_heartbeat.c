@@ -10,14 +10,15 @@
 #include "klamm/protocol/messages/broker_heartbeat.h"
 #include "partitions/bulk_update.h"
 
-const struct kl_node_image *kl_current_broker(const struct kl_operation *op, int32_t id,
-                                              int64_t epoch)
+const struct kl_node_image *kl_find_broker_with_epoch(const struct kl_operation *op, int32_t id,
+                                                      int64_t epoch)
 {
     const struct kl_node_image *broker = kl_image_broker(op->image, id);
     return broker && broker->epoch == epoch ? broker : NULL;
 }
 
-static struct kl_broker_registration_change_record no_change(const struct kl_node_image *broker)
+static struct kl_broker_registration_change_record
+empty_change_record(const struct kl_node_image *broker)
 {
     struct kl_broker_registration_change_record record =
         kl_broker_registration_change_record_defaults;
@@ -27,11 +28,11 @@ static struct kl_broker_registration_change_record no_change(const struct kl_nod
 }
 
 /* Returns how many partitions changed. */
-static size_t change(struct kl_operation *op,
-                     const struct kl_broker_registration_change_record *record)
+static size_t emit_change(struct kl_operation *op,
+                          const struct kl_broker_registration_change_record *record)
 {
     kl_operation_emit(op, &kl_broker_registration_change_record_schema, record);
-    return kl_sweep(op, record->broker_id, NULL, NULL);
+    return kl_update_partitions(op, record->broker_id, NULL, NULL);
 }
 
 void kl_fence_broker(struct kl_operation *op, int32_t broker_id, enum kl_fence_cause cause)
@@ -45,9 +46,9 @@ void kl_fence_broker(struct kl_operation *op, int32_t broker_id, enum kl_fence_c
     if (!broker || broker->fenced) {
         return;
     }
-    struct kl_broker_registration_change_record record = no_change(broker);
+    struct kl_broker_registration_change_record record = empty_change_record(broker);
     record.fenced = KL_FLAG_SET;
-    const size_t changed = change(op, &record);
+    const size_t changed = emit_change(op, &record);
     kl_logger_write(
         KL_LOGGER_CONTROLLER, cause == KL_FENCE_REQUESTED ? KL_LEVEL_INFO : KL_LEVEL_WARN, NULL,
         "fenced broker %d %s; %zu partitions changed", broker_id, causes[cause], changed);
@@ -56,28 +57,28 @@ void kl_fence_broker(struct kl_operation *op, int32_t broker_id, enum kl_fence_c
 
 static void unfence(struct kl_operation *op, const struct kl_node_image *broker)
 {
-    struct kl_broker_registration_change_record record = no_change(broker);
+    struct kl_broker_registration_change_record record = empty_change_record(broker);
     record.fenced = KL_FLAG_CLEAR;
-    const size_t changed = change(op, &record);
+    const size_t changed = emit_change(op, &record);
     KL_INFO(CONTROLLER, "unfenced broker %d; %zu partitions changed", record.broker_id, changed);
 }
 
 /* Returns whether the broker has no working directory left. No record can say that, since an
  * empty list means "no change", so the caller fences it instead. */
-static bool note_failed_directories(struct kl_operation *op, const struct kl_node_image *broker,
-                                    struct kl_directory_ids failed)
+static bool handle_failed_directories(struct kl_operation *op, const struct kl_node_image *broker,
+                                      struct kl_directory_ids failed)
 {
     if (failed.count == 0 || broker->directories.count == 0) {
         return false;
     }
-    struct kl_broker_registration_change_record record = no_change(broker);
+    struct kl_broker_registration_change_record record = empty_change_record(broker);
     KL_EACH(directory, broker->directories) {
         if (!kl_directory_ids_contain(failed, *directory)) {
             *kl_uuid_push(op->arena, &record.log_dirs) = *directory;
         }
     }
     if (record.log_dirs.count > 0 && record.log_dirs.count < broker->directories.count) {
-        const size_t changed = change(op, &record);
+        const size_t changed = emit_change(op, &record);
         KL_WARN(CONTROLLER, "a log directory of broker %d has failed; %zu partitions changed",
                 record.broker_id, changed);
     }
@@ -85,13 +86,13 @@ static bool note_failed_directories(struct kl_operation *op, const struct kl_nod
 }
 
 /* Only the broker's own directories are recorded, which also bounds the list. */
-static void note_cordons(struct kl_operation *op, const struct kl_node_image *broker,
-                         struct kl_uuid_array cordoned)
+static void handle_cordoned_directories(struct kl_operation *op, const struct kl_node_image *broker,
+                                        struct kl_uuid_array cordoned)
 {
     if (cordoned.is_null || op->image->metadata_version < KL_METADATA_CORDONS) {
         return;
     }
-    struct kl_broker_registration_change_record record = no_change(broker);
+    struct kl_broker_registration_change_record record = empty_change_record(broker);
     record.cordoned_log_dirs = (struct kl_uuid_array){ 0 };
     bool has_changed = !broker->has_reported_cordons;
     KL_EACH(directory, broker->directories) {
@@ -109,7 +110,7 @@ static void note_cordons(struct kl_operation *op, const struct kl_node_image *br
 }
 
 /* Whether every broker that carries on has learned where the leaderships went. */
-static bool others_have_seen(const struct kl_operation *op, int64_t offset)
+static bool active_brokers_have_applied(const struct kl_operation *op, int64_t offset)
 {
     KL_EACH(session, op->soft->sessions.all) {
         if (session->metadata_offset < offset &&
@@ -121,26 +122,26 @@ static bool others_have_seen(const struct kl_operation *op, int64_t offset)
 }
 
 /* Returns whether the broker may stop now. */
-static bool shut_down(struct kl_operation *op, const struct kl_node_image *broker,
-                      struct kl_session *session)
+static bool controlled_shutdown(struct kl_operation *op, const struct kl_node_image *broker,
+                                struct kl_session *session)
 {
     if (!broker->in_controlled_shutdown) {
-        struct kl_broker_registration_change_record record = no_change(broker);
+        struct kl_broker_registration_change_record record = empty_change_record(broker);
         record.in_controlled_shutdown = KL_FLAG_SET;
-        const size_t changed = change(op, &record);
+        const size_t changed = emit_change(op, &record);
         KL_INFO(CONTROLLER, "broker %d is shutting down; %zu partitions changed", record.broker_id,
                 changed);
         session->shutdown_offset = changed > 0 ? kl_operation_next_offset(op) - 1 : -1;
     }
-    return others_have_seen(op, session->shutdown_offset);
+    return active_brokers_have_applied(op, session->shutdown_offset);
 }
 
 static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
 {
-    const struct kl_broker_heartbeat_request *beat = request;
+    const struct kl_broker_heartbeat_request *heartbeat = request;
     struct kl_broker_heartbeat_response *reply = response;
-    const int32_t id = beat->broker_id;
-    const struct kl_node_image *broker = kl_current_broker(op, id, beat->broker_epoch);
+    const int32_t id = heartbeat->broker_id;
+    const struct kl_node_image *broker = kl_find_broker_with_epoch(op, id, heartbeat->broker_epoch);
     if (!broker) {
         return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
@@ -148,17 +149,18 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
     if (!session) {
         session = kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
     }
-    session->metadata_offset = beat->current_metadata_offset;
+    session->metadata_offset = heartbeat->current_metadata_offset;
     /* A broker's epoch is the offset of its registration. */
-    reply->is_caught_up = beat->current_metadata_offset >= broker->epoch;
+    reply->is_caught_up = heartbeat->current_metadata_offset >= broker->epoch;
 
     const bool has_no_disk =
-        note_failed_directories(op, broker, kl_directory_ids_of(beat->offline_log_dirs));
-    const bool wants_fence = beat->want_fence || has_no_disk;
-    note_cordons(op, kl_image_broker(op->image, id), beat->cordoned_log_dirs);
+        handle_failed_directories(op, broker, kl_directory_ids_of(heartbeat->offline_log_dirs));
+    const bool wants_fence = heartbeat->want_fence || has_no_disk;
+    handle_cordoned_directories(op, kl_image_broker(op->image, id), heartbeat->cordoned_log_dirs);
     broker = kl_image_broker(op->image, id);
-    if (beat->want_shut_down || broker->in_controlled_shutdown) {
-        reply->should_shut_down = broker->fenced || wants_fence || shut_down(op, broker, session);
+    if (heartbeat->want_shut_down || broker->in_controlled_shutdown) {
+        reply->should_shut_down =
+            broker->fenced || wants_fence || controlled_shutdown(op, broker, session);
     } else if (broker->fenced && !wants_fence && reply->is_caught_up) {
         unfence(op, broker);
     }
@@ -175,12 +177,12 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
     return KL_SUCCESS;
 }
 
-KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_broker_heartbeat_response)
+KL_DEFINE_REFUSE(refuse, struct kl_broker_heartbeat_response)
 
 const struct kl_decision kl_decide_broker_heartbeat = {
     .api = &kl_broker_heartbeat_schema,
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

@@ -35,21 +35,22 @@ static struct kl_api_error check_directories(struct kl_operation *op,
 {
     const struct kl_directory_ids all = broker->directories;
     if (all.count == 0 || all.count > MAX_DIRECTORIES) {
-        return KL_REFUSAL(op, INVALID_REGISTRATION, "it must name 1 to %d log directories",
-                          MAX_DIRECTORIES);
+        return KL_API_ERRORF(op, INVALID_REGISTRATION, "it must name 1 to %d log directories",
+                             MAX_DIRECTORIES);
     }
     for (size_t i = 0; i < all.count; i++) {
         if (is_reserved(all.items[i]) ||
             kl_directory_ids_contain((struct kl_directory_ids){ all.items, i }, all.items[i])) {
-            return KL_REFUSAL(op, INVALID_REGISTRATION,
-                              "the directory id %s is reserved or repeated",
-                              kl_uuid_format(all.items[i]).text);
+            return KL_API_ERRORF(op, INVALID_REGISTRATION,
+                                 "the directory id %s is reserved or repeated",
+                                 kl_uuid_format(all.items[i]).text);
         }
     }
     KL_TREE_EACH(struct kl_node_image, other, &op->image->brokers) {
         if (other->id != broker->id && share_a_directory(broker, other)) {
-            return KL_REFUSAL(op, INVALID_REGISTRATION,
-                              "broker %d is registered with one of its directory ids", other->id);
+            return KL_API_ERRORF(op, INVALID_REGISTRATION,
+                                 "broker %d is registered with one of its directory ids",
+                                 other->id);
         }
     }
     return KL_SUCCESS;
@@ -61,9 +62,9 @@ static struct kl_api_error check_level(struct kl_operation *op, const struct kl_
     const struct kl_node_feature range = kl_node_image_feature(broker, feature);
     const int16_t level = kl_image_feature_level(op->image, feature);
     if (level < range.min_level || level > range.max_level) {
-        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
-                          "the cluster has %.*s at %d, and it supports %d to %d",
-                          KL_STR_ARG(feature), level, range.min_level, range.max_level);
+        return KL_API_ERRORF(op, UNSUPPORTED_VERSION,
+                             "the cluster has %.*s at %d, and it supports %d to %d",
+                             KL_STR_ARG(feature), level, range.min_level, range.max_level);
     }
     return KL_SUCCESS;
 }
@@ -71,17 +72,17 @@ static struct kl_api_error check_level(struct kl_operation *op, const struct kl_
 static struct kl_api_error check_features(struct kl_operation *op,
                                           const struct kl_node_image *broker)
 {
-    struct kl_api_error verdict = KL_SUCCESS;
+    struct kl_api_error outcome = KL_SUCCESS;
     if (kl_node_image_feature(broker, KL_FEATURE_METADATA).max_level == 0) {
-        return KL_REFUSAL(op, INVALID_REGISTRATION, "it names no range for metadata.version");
+        return KL_API_ERRORF(op, INVALID_REGISTRATION, "it names no range for metadata.version");
     }
     KL_EACH(claimed, broker->features) {
-        verdict = verdict.error ? verdict : check_level(op, broker, claimed->name);
+        outcome = outcome.error ? outcome : check_level(op, broker, claimed->name);
     }
     KL_TREE_EACH(struct kl_feature_image, enabled, &op->image->features) {
-        verdict = verdict.error ? verdict : check_level(op, broker, enabled->name);
+        outcome = outcome.error ? outcome : check_level(op, broker, enabled->name);
     }
-    return verdict;
+    return outcome;
 }
 
 /* Without proof that the old process has ended, a new one waits for the end of its session. The
@@ -99,27 +100,28 @@ static struct kl_api_error check(struct kl_operation *op,
                                  const struct kl_node_image *broker)
 {
     if (!kl_str_is(request->cluster_id, op->soft->cluster_id)) {
-        return KL_REFUSAL(op, INCONSISTENT_CLUSTER_ID, "it belongs to cluster %.*s, and this is %s",
-                          KL_STR_ARG(request->cluster_id), op->soft->cluster_id);
+        return KL_API_ERRORF(op, INCONSISTENT_CLUSTER_ID,
+                             "it belongs to cluster %.*s, and this is %s",
+                             KL_STR_ARG(request->cluster_id), op->soft->cluster_id);
     }
     if (broker->id < 0) {
-        return KL_REFUSAL(op, INVALID_REGISTRATION, "its id is negative");
+        return KL_API_ERRORF(op, INVALID_REGISTRATION, "its id is negative");
     }
     if (is_id_taken(op, request)) {
-        return KL_REFUSAL(op, DUPLICATE_BROKER_REGISTRATION,
-                          "another process with that id still has a session");
+        return KL_API_ERRORF(op, DUPLICATE_BROKER_REGISTRATION,
+                             "another process with that id still has a session");
     }
     if (request->is_migrating_zk_broker) {
-        return KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "it uses ZooKeeper");
+        return KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "it uses ZooKeeper");
     }
-    const struct kl_api_error verdict = check_features(op, broker);
-    if (verdict.error || op->image->metadata_version < KL_METADATA_DIRECTORIES) {
-        return verdict;
+    const struct kl_api_error outcome = check_features(op, broker);
+    if (outcome.error || op->image->metadata_version < KL_METADATA_DIRECTORIES) {
+        return outcome;
     }
     return check_directories(op, broker);
 }
 
-struct arrival {
+struct restart {
     const struct kl_node_image *broker;
     bool was_registered;
     bool has_other_disks; /* None of those that it had. */
@@ -130,52 +132,54 @@ struct arrival {
 /* A directory that is missing while others remain has failed, and may return. So may all of them,
  * if they are not mounted: the replicas stay assigned there until the broker reports new ones. Only
  * a broker that will not report them counts as empty at once. */
-static bool has_lost_replica(const struct arrival *arrival, struct kl_uuid directory)
+static bool has_lost_replica(const struct restart *restart, struct kl_uuid directory)
 {
-    if (kl_directory_ids_contain(arrival->broker->directories, directory)) {
+    if (kl_directory_ids_contain(restart->broker->directories, directory)) {
         return false;
     }
-    if (!arrival->was_registered) {
-        return !kl_broker_has_online_directory(arrival->broker, directory);
+    if (!restart->was_registered) {
+        return !kl_broker_has_online_directory(restart->broker, directory);
     }
-    const bool will_report = kl_node_checks_directories(arrival->broker) &&
+    const bool will_report = kl_node_checks_directories(restart->broker) &&
                              !kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) &&
                              !kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING);
-    return arrival->has_other_disks && !will_report;
+    return restart->has_other_disks && !will_report;
 }
 
-static bool amend_for_arrival(void *arg, struct kl_partition_wish *wish)
+static bool set_replica_condition(void *arg, struct kl_partition_update *update)
 {
-    const struct arrival *arrival = arg;
-    wish->fate = arrival->stopped_cleanly ? KL_REPLICA_RESTARTED : KL_REPLICA_CRASHED;
-    if (has_lost_replica(arrival, kl_partition_image_directory(wish->partition, wish->broker_id))) {
-        wish->fate = KL_REPLICA_EMPTIED;
-        wish->directory = &arrival->default_directory;
+    const struct restart *restart = arg;
+    update->condition = restart->stopped_cleanly ? KL_REPLICA_RESTARTED : KL_REPLICA_CRASHED;
+    if (has_lost_replica(restart,
+                         kl_partition_image_directory(update->partition, update->broker_id))) {
+        update->condition = KL_REPLICA_DATA_LOST;
+        update->directory = &restart->default_directory;
     }
     return true;
 }
 
 /* Settles what the broker's earlier process left, and says how that ended. The records precede the
  * new registration, so if they are cut short, the broker registers again and this runs again. */
-static const char *retire(struct kl_operation *op, const struct kl_node_image *broker,
-                          int64_t previous_epoch)
+static const char *handle_new_incarnation(struct kl_operation *op,
+                                          const struct kl_node_image *broker,
+                                          int64_t previous_epoch)
 {
     const struct kl_node_image *old = kl_image_broker(op->image, broker->id);
-    struct arrival arrival = {
+    struct restart restart = {
         .broker = broker,
         .was_registered = old != NULL,
         .has_other_disks = old && old->directories.count > 0 && !share_a_directory(old, broker),
         .stopped_cleanly = old && old->epoch == previous_epoch,
         .default_directory = kl_default_directory(broker),
     };
-    kl_sweep(op, broker->id, amend_for_arrival, &arrival);
-    if (!arrival.was_registered) {
+    kl_update_partitions(op, broker->id, set_replica_condition, &restart);
+    if (!restart.was_registered) {
         return "as a new broker";
     }
-    if (arrival.has_other_disks) {
+    if (restart.has_other_disks) {
         return "on other directories";
     }
-    return arrival.stopped_cleanly ? "after a clean shutdown" : "after an unclean shutdown";
+    return restart.stopped_cleanly ? "after a clean shutdown" : "after an unclean shutdown";
 }
 
 static struct kl_api_error register_broker(struct kl_operation *op, const void *message,
@@ -189,12 +193,12 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
         .fenced = true,
         .directories = kl_directory_ids_of(request->log_dirs),
     };
-    KL_NODE_IMAGE_DESCRIBE(&broker, op->arena, request->listeners, request->features);
-    const struct kl_api_error verdict = check(op, request, &broker);
-    if (verdict.error) {
+    KL_NODE_IMAGE_SET_ENDPOINTS(&broker, op->arena, request->listeners, request->features);
+    const struct kl_api_error outcome = check(op, request, &broker);
+    if (outcome.error) {
         KL_LOG_LIMITED(CONTROLLER, WARN, "refused to register broker %d: %s", broker.id,
-                       verdict.message.data);
-        return verdict;
+                       outcome.message.data);
+        return outcome;
     }
 
     const struct kl_node_image *old = kl_image_broker(op->image, broker.id);
@@ -209,16 +213,17 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
         /* A directory that has failed stays so for the life of the process. */
         broker.directories = old->directories.count > 0 ? old->directories : broker.directories;
     } else {
-        const char *history = retire(op, &broker, request->previous_broker_epoch);
+        const char *description =
+            handle_new_incarnation(op, &broker, request->previous_broker_epoch);
         broker.epoch = kl_operation_next_offset(op);
         KL_INFO(CONTROLLER, "registered broker %d with epoch %" PRId64 ", %s", broker.id,
-                broker.epoch, history);
+                broker.epoch, description);
     }
     const struct kl_register_broker_record record = kl_broker_image_record(&broker, op->arena);
     kl_operation_emit(op, &kl_register_broker_record_schema, &record);
     if (is_same_process) {
         /* Its rack may have changed. */
-        kl_sweep(op, broker.id, NULL, NULL);
+        kl_update_partitions(op, broker.id, NULL, NULL);
     }
 
     struct kl_session *session = kl_sessions_find(&op->soft->sessions, broker.id);
@@ -230,12 +235,12 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
     return KL_SUCCESS;
 }
 
-KL_DEFINE_PLAIN_REFUSAL(refuse_broker, struct kl_broker_registration_response)
+KL_DEFINE_REFUSE(refuse_broker, struct kl_broker_registration_response)
 
 const struct kl_decision kl_decide_broker_registration = {
     .api = &kl_broker_registration_schema,
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = register_broker,
     .refuse = refuse_broker,
 };
@@ -246,23 +251,23 @@ static struct kl_api_error unregister_broker(struct kl_operation *op, const void
     const int32_t id = ((const struct kl_unregister_broker_request *)request)->broker_id;
     const struct kl_node_image *broker = kl_image_broker(op->image, id);
     if (!broker) {
-        return KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "Broker %d is not registered.", id);
+        return KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "Broker %d is not registered.", id);
     }
     kl_operation_emit(op, &kl_unregister_broker_record_schema,
                       &(struct kl_unregister_broker_record){ id, broker->epoch });
-    const size_t changed = kl_sweep(op, id, NULL, NULL);
+    const size_t changed = kl_update_partitions(op, id, NULL, NULL);
     kl_sessions_close(&op->soft->sessions, id);
     KL_INFO(CONTROLLER, "unregistered broker %d; %zu partitions changed", id, changed);
     KL_ANSWER((struct kl_unregister_broker_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }
 
-KL_DEFINE_WORDED_REFUSAL(refuse_unregistration, struct kl_unregister_broker_response)
+KL_DEFINE_REFUSE_WITH_MESSAGE(refuse_unregistration, struct kl_unregister_broker_response)
 
 const struct kl_decision kl_decide_unregister_broker = {
     .api = &kl_unregister_broker_schema,
     .cluster_operation = KL_ACL_ALTER,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = unregister_broker,
     .refuse = refuse_unregistration,
 };

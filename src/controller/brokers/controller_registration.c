@@ -12,24 +12,24 @@ static struct kl_api_error register_controller(struct kl_operation *op, const vo
 {
     const struct kl_controller_registration_request *request = message;
     if (op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
-        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
-                          "Controllers register only from metadata.version %d.",
-                          KL_METADATA_CONTROLLER_REGISTRATION);
+        return KL_API_ERRORF(op, UNSUPPORTED_VERSION,
+                             "Controllers register only from metadata.version %d.",
+                             KL_METADATA_CONTROLLER_REGISTRATION);
     }
     if (request->controller_id < 0) {
-        return KL_REFUSAL(op, INVALID_REGISTRATION, "A controller's id cannot be negative.");
+        return KL_API_ERRORF(op, INVALID_REGISTRATION, "A controller's id cannot be negative.");
     }
-    struct kl_raft_client *journal = op->soft->journal;
-    if (journal->may_register &&
-        !journal->may_register(journal, request->controller_id, request->incarnation_id)) {
-        return KL_REFUSAL(op, INVALID_REGISTRATION,
-                          "Voter %d is another process: the one that answers at its address in "
-                          "controller.quorum.voters.",
-                          request->controller_id);
+    struct kl_raft_client *raft_client = op->soft->raft_client;
+    if (raft_client->may_register &&
+        !raft_client->may_register(raft_client, request->controller_id, request->incarnation_id)) {
+        return KL_API_ERRORF(op, INVALID_REGISTRATION,
+                             "Voter %d is another process: the one that answers at its address in "
+                             "controller.quorum.voters.",
+                             request->controller_id);
     }
     struct kl_node_image controller = { .id = request->controller_id,
                                         .incarnation_id = request->incarnation_id };
-    KL_NODE_IMAGE_DESCRIBE(&controller, op->arena, request->listeners, request->features);
+    KL_NODE_IMAGE_SET_ENDPOINTS(&controller, op->arena, request->listeners, request->features);
     const struct kl_register_controller_record record =
         kl_controller_image_record(&controller, op->arena);
     kl_operation_emit(op, &kl_register_controller_record_schema, &record);
@@ -37,7 +37,7 @@ static struct kl_api_error register_controller(struct kl_operation *op, const vo
     return KL_SUCCESS;
 }
 
-KL_DEFINE_WORDED_REFUSAL(refuse_controller, struct kl_controller_registration_response)
+KL_DEFINE_REFUSE_WITH_MESSAGE(refuse_controller, struct kl_controller_registration_response)
 
 const struct kl_decision kl_decide_controller_registration = {
     .api = &kl_controller_registration_schema,
@@ -51,15 +51,16 @@ static struct kl_api_error unregister_controller(struct kl_operation *op, const 
 {
     const int32_t id = ((const struct kl_unregister_controller_request *)request)->controller_id;
     if (id == kl_config_node(op->config)->id) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "The active controller cannot be unregistered.");
+        return KL_API_ERRORF(op, INVALID_REQUEST, "The active controller cannot be unregistered.");
     }
     if (op->image->metadata_version < KL_METADATA_CONTROLLER_UNREGISTRATION) {
-        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
-                          "Controllers can be unregistered only from metadata.version %d.",
-                          KL_METADATA_CONTROLLER_UNREGISTRATION);
+        return KL_API_ERRORF(op, UNSUPPORTED_VERSION,
+                             "Controllers can be unregistered only from metadata.version %d.",
+                             KL_METADATA_CONTROLLER_UNREGISTRATION);
     }
     if (!kl_image_controller(op->image, id)) {
-        return KL_REFUSAL(op, CONTROLLER_ID_NOT_REGISTERED, "Controller %d is not registered.", id);
+        return KL_API_ERRORF(op, CONTROLLER_ID_NOT_REGISTERED, "Controller %d is not registered.",
+                             id);
     }
     kl_operation_emit(op, &kl_unregister_controller_record_schema,
                       &(struct kl_unregister_controller_record){ id });
@@ -68,7 +69,8 @@ static struct kl_api_error unregister_controller(struct kl_operation *op, const 
     return KL_SUCCESS;
 }
 
-KL_DEFINE_WORDED_REFUSAL(refuse_controller_unregistration, struct kl_unregister_controller_response)
+KL_DEFINE_REFUSE_WITH_MESSAGE(refuse_controller_unregistration,
+                              struct kl_unregister_controller_response)
 
 const struct kl_decision kl_decide_unregister_controller = {
     .api = &kl_unregister_controller_schema,

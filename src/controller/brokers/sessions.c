@@ -48,9 +48,9 @@ static int64_t timeout_for(const struct kl_node_image *broker, const struct kl_c
 
 /* The first check comes well before the timeout, so that a stall which spans it is noticed while
  * the broker still has time left. */
-static void hear(struct kl_session *session, int64_t now_ms)
+static void record_contact(struct kl_session *session, int64_t now_ms)
 {
-    session->heard_ms = now_ms;
+    session->last_contact_ms = now_ms;
     session->check_at_ms = now_ms + KL_MIN(session->overdue_ms, (session->timeout_ms + 1) / 2);
 }
 
@@ -67,15 +67,15 @@ struct kl_session *kl_sessions_open(struct kl_sessions *sessions, const struct k
         .shutdown_offset = -1,
         .reply_offset = -1,
     };
-    hear(&session, now_ms);
+    record_contact(&session, now_ms);
     KL_VEC_PUSH(&sessions->all, session);
     return &sessions->all.items[sessions->all.count - 1];
 }
 
 void kl_session_backdate(struct kl_session *session, int64_t silence_ms)
 {
-    const int64_t opened_ms = session->heard_ms;
-    hear(session, opened_ms - KL_MIN(silence_ms, session->timeout_ms / 2));
+    const int64_t opened_ms = session->last_contact_ms;
+    record_contact(session, opened_ms - KL_MIN(silence_ms, session->timeout_ms / 2));
     session->check_at_ms = KL_MAX(session->check_at_ms, opened_ms);
 }
 
@@ -89,7 +89,7 @@ void kl_sessions_close(struct kl_sessions *sessions, int32_t broker_id)
 
 void kl_session_renew(struct kl_session *session, int64_t reply_offset, int64_t now_ms)
 {
-    hear(session, now_ms);
+    record_contact(session, now_ms);
     session->reply_offset = reply_offset;
 }
 
@@ -111,25 +111,26 @@ int64_t kl_sessions_next_check_ms(const struct kl_sessions *sessions)
     return next_ms;
 }
 
-enum kl_session_health kl_session_health(const struct kl_session *session, int64_t now_ms)
+enum kl_session_state kl_session_state(const struct kl_session *session, int64_t now_ms)
 {
-    const int64_t silence_ms = session->reply_offset >= 0 ? 0 : now_ms - session->heard_ms;
+    const int64_t silence_ms = session->reply_offset >= 0 ? 0 : now_ms - session->last_contact_ms;
     if (silence_ms >= session->timeout_ms) {
         return KL_SESSION_EXPIRED;
     }
     return silence_ms >= session->overdue_ms ? KL_SESSION_OVERDUE : KL_SESSION_LIVE;
 }
 
-enum kl_session_health kl_session_check(struct kl_session *session, int64_t now_ms)
+enum kl_session_state kl_session_check(struct kl_session *session, int64_t now_ms)
 {
     if (session->reply_offset >= 0) {
-        hear(session, now_ms);
+        record_contact(session, now_ms);
         return KL_SESSION_LIVE;
     }
     const int64_t late_ms = now_ms - session->check_at_ms;
     if (late_ms > STALL_MS) {
-        session->heard_ms += late_ms;
+        session->last_contact_ms += late_ms;
     }
-    session->check_at_ms = KL_MIN(now_ms + RECHECK_MS, session->heard_ms + session->timeout_ms);
-    return kl_session_health(session, now_ms);
+    session->check_at_ms =
+        KL_MIN(now_ms + RECHECK_MS, session->last_contact_ms + session->timeout_ms);
+    return kl_session_state(session, now_ms);
 }

@@ -15,7 +15,7 @@ struct kl_session {
     int32_t broker_id;
     int64_t timeout_ms;
     int64_t overdue_ms; /* The silence after which a crash is suspected. */
-    int64_t heard_ms;
+    int64_t last_contact_ms;
     int64_t check_at_ms;
 
     int64_t metadata_offset; /* The last that the broker has applied. */
@@ -50,13 +50,13 @@ void kl_sessions_on_committed(struct kl_sessions *sessions, int64_t end_offset, 
 /* The earliest check_at_ms, or INT64_MAX. */
 int64_t kl_sessions_next_check_ms(const struct kl_sessions *sessions);
 
-enum kl_session_health {
+enum kl_session_state {
     KL_SESSION_LIVE,
     KL_SESSION_OVERDUE,
     KL_SESSION_EXPIRED,
 };
 
-enum kl_session_health kl_session_health(const struct kl_session *session, int64_t now_ms);
+enum kl_session_state kl_session_state(const struct kl_session *session, int64_t now_ms);
 
-/* Like kl_session_health, once check_at_ms has come. Sets the next check. */
-enum kl_session_health kl_session_check(struct kl_session *session, int64_t now_ms);
+/* Like kl_session_state, once check_at_ms has come. Sets the next check. */
+enum kl_session_state kl_session_check(struct kl_session *session, int64_t now_ms);

@@ -13,15 +13,15 @@ static struct kl_bytes key_of(struct kl_arena *arena,
         kl_arena_format(arena, "%d %.*s", edit->resource_type, KL_STR_ARG(edit->resource_name)));
 }
 
-static void answer(struct kl_incremental_alter_configs_response *reply, struct kl_arena *arena,
-                   const struct kl_incremental_alter_configs_request_resource *edit,
-                   struct kl_api_error verdict)
+static void add_result(struct kl_incremental_alter_configs_response *reply, struct kl_arena *arena,
+                       const struct kl_incremental_alter_configs_request_resource *edit,
+                       struct kl_api_error outcome)
 {
     struct kl_incremental_alter_configs_response_result *result =
         kl_incremental_alter_configs_response_result_push(arena, &reply->responses);
     result->resource_type = edit->resource_type;
     result->resource_name = edit->resource_name;
-    KL_ANSWER(result, verdict);
+    KL_ANSWER(result, outcome);
 }
 
 static void edit_all(struct kl_operation *op,
@@ -37,12 +37,13 @@ static void edit_all(struct kl_operation *op,
         const size_t occurrences =
             kl_name_counts_take(resources, kl_bytes_str(key_of(op->arena, edit)));
         if (occurrences > 0) {
-            answer(reply, op->arena, edit,
-                   occurrences > 1 ? KL_NAMED_TWICE : kl_edit_config(op, edit, replaces_all));
+            add_result(reply, op->arena, edit,
+                       occurrences > 1 ? KL_DUPLICATE_ENTRY
+                                       : kl_edit_config(op, edit, replaces_all));
         }
     }
     const struct kl_image *before = kl_image_retain(op->image);
-    kl_sweep_changed_policies(op, before);
+    kl_update_partitions_for_config_change(op, before);
     kl_image_release(before);
 }
 
@@ -53,11 +54,11 @@ static struct kl_api_error decide_incremental(struct kl_operation *op, const voi
     return KL_SUCCESS;
 }
 
-static void refuse_incremental(const void *request, struct kl_api_error verdict,
+static void refuse_incremental(const void *request, struct kl_api_error outcome,
                                struct kl_arena *arena, void *response)
 {
     KL_EACH(edit, ((const struct kl_incremental_alter_configs_request *)request)->resources) {
-        answer(response, arena, edit, verdict);
+        add_result(response, arena, edit, outcome);
     }
 }
 
@@ -110,12 +111,12 @@ static struct kl_api_error decide_legacy(struct kl_operation *op, const void *le
     return KL_SUCCESS;
 }
 
-static void refuse_legacy(const void *legacy, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse_legacy(const void *legacy, struct kl_api_error outcome, struct kl_arena *arena,
                           void *response)
 {
     const struct kl_incremental_alter_configs_request request = from_legacy(legacy, arena);
     struct kl_incremental_alter_configs_response reply = { 0 };
-    refuse_incremental(&request, verdict, arena, &reply);
+    refuse_incremental(&request, outcome, arena, &reply);
     to_legacy(&reply, arena, response);
 }
 

@@ -9,14 +9,14 @@
 
 static const struct quota_key {
     const char *name;
-    bool is_for_addresses;
-    double largest_whole; /* Zero if the value may have a fraction. */
+    bool is_ip_quota;
+    double max_integer; /* Zero if the value may have a fraction. */
 } quota_keys[] = {
-    { "producer_byte_rate", .largest_whole = (double)INT64_MAX },
-    { "consumer_byte_rate", .largest_whole = (double)INT64_MAX },
+    { "producer_byte_rate", .max_integer = (double)INT64_MAX },
+    { "consumer_byte_rate", .max_integer = (double)INT64_MAX },
     { "request_percentage" },
     { "controller_mutation_rate" },
-    { "connection_creation_rate", .is_for_addresses = true, .largest_whole = INT32_MAX },
+    { "connection_creation_rate", .is_ip_quota = true, .max_integer = INT32_MAX },
 };
 
 static struct kl_api_error parse_entity(struct kl_operation *op,
@@ -26,33 +26,32 @@ static struct kl_api_error parse_entity(struct kl_operation *op,
     KL_EACH(part, parts) {
         enum kl_quota_dimension dimension;
         if (!kl_quota_dimension_parse(part->entity_type, &dimension)) {
-            return KL_REFUSAL(op, INVALID_REQUEST,
-                              "The entity type must be user, client-id or ip, not %.*s.",
-                              KL_STR_ARG(part->entity_type));
+            return KL_API_ERRORF(op, INVALID_REQUEST,
+                                 "The entity type must be user, client-id or ip, not %.*s.",
+                                 KL_STR_ARG(part->entity_type));
         }
         if (entity->parts[dimension].present) {
-            return KL_REFUSAL(op, INVALID_REQUEST, "The entity names a %s twice.",
-                              kl_quota_dimension_name(dimension));
+            return KL_API_ERRORF(op, INVALID_REQUEST, "The entity names a %s twice.",
+                                 kl_quota_dimension_name(dimension));
         }
         if (part->entity_name.data && part->entity_name.size == 0) {
-            return KL_REFUSAL(op, INVALID_REQUEST, "The name of a %s cannot be empty.",
-                              kl_quota_dimension_name(dimension));
+            return KL_API_ERRORF(op, INVALID_REQUEST, "The name of a %s cannot be empty.",
+                                 kl_quota_dimension_name(dimension));
         }
         entity->parts[dimension].present = true;
         entity->parts[dimension].name = part->entity_name;
     }
     if (parts.count == 0 || (entity->parts[KL_QUOTA_IP].present && parts.count > 1)) {
-        return KL_REFUSAL(op, INVALID_REQUEST,
-                          "An entity is a user, a client-id, both of them, or an ip.");
+        return KL_API_ERRORF(op, INVALID_REQUEST,
+                             "An entity is a user, a client-id, both of them, or an ip.");
     }
     return KL_SUCCESS;
 }
 
-static const struct quota_key *find_key(struct kl_str name, bool is_for_addresses)
+static const struct quota_key *find_key(struct kl_str name, bool is_ip_quota)
 {
     for (size_t i = 0; i < KL_COUNT_OF(quota_keys); i++) {
-        if (kl_str_is(name, quota_keys[i].name) &&
-            quota_keys[i].is_for_addresses == is_for_addresses) {
+        if (kl_str_is(name, quota_keys[i].name) && quota_keys[i].is_ip_quota == is_ip_quota) {
             return &quota_keys[i];
         }
     }
@@ -74,22 +73,23 @@ static struct kl_api_error check_value(struct kl_operation *op,
     const bool is_address = entity->parts[KL_QUOTA_IP].present;
     const struct kl_str address = entity->parts[KL_QUOTA_IP].name;
     if (address.data && !is_ip_address(address, op->arena)) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "%.*s is not an IP address.", KL_STR_ARG(address));
+        return KL_API_ERRORF(op, INVALID_REQUEST, "%.*s is not an IP address.",
+                             KL_STR_ARG(address));
     }
     const struct quota_key *key = find_key(change->key, is_address);
     if (!key) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "There is no quota %.*s for %s.",
-                          KL_STR_ARG(change->key), is_address ? "an ip" : "a user or client-id");
+        return KL_API_ERRORF(op, INVALID_REQUEST, "There is no quota %.*s for %s.",
+                             KL_STR_ARG(change->key), is_address ? "an ip" : "a user or client-id");
     }
     if (!isfinite(change->value) || change->value <= 0) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "%s must be above 0.", key->name);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "%s must be above 0.", key->name);
     }
     /* Doubles from 2^53 up are all whole, and too large to convert safely. */
-    const bool is_whole =
+    const bool is_integer =
         change->value >= 0x1p53 || change->value == (double)(int64_t)change->value;
-    if (key->largest_whole > 0 && (!is_whole || change->value > key->largest_whole)) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "%s must be a whole number up to %.0f.", key->name,
-                          key->largest_whole);
+    if (key->max_integer > 0 && (!is_integer || change->value > key->max_integer)) {
+        return KL_API_ERRORF(op, INVALID_REQUEST, "%s must be a whole number up to %.0f.",
+                             key->name, key->max_integer);
     }
     return KL_SUCCESS;
 }
@@ -100,18 +100,18 @@ static struct kl_api_error check_changes(struct kl_operation *op,
                                          struct kl_alter_client_quotas_request_op_array changes)
 {
     struct kl_map seen = { 0 };
-    struct kl_api_error verdict = KL_SUCCESS;
-    for (size_t i = 0; i < changes.count && verdict.error == KL_WIRE_NONE; i++) {
+    struct kl_api_error outcome = KL_SUCCESS;
+    for (size_t i = 0; i < changes.count && outcome.error == KL_WIRE_NONE; i++) {
         struct kl_alter_client_quotas_request_op *change = &changes.items[i];
         if (kl_map_put(&seen, kl_str_bytes(change->key), change)) {
-            verdict =
-                KL_REFUSAL(op, INVALID_REQUEST, "%.*s is given twice.", KL_STR_ARG(change->key));
+            outcome =
+                KL_API_ERRORF(op, INVALID_REQUEST, "%.*s is given twice.", KL_STR_ARG(change->key));
         } else if (!change->remove) {
-            verdict = check_value(op, entity, change);
+            outcome = check_value(op, entity, change);
         }
     }
     kl_map_fini(&seen);
-    return verdict;
+    return outcome;
 }
 
 static void emit_changes(struct kl_operation *op, const struct kl_quota_entity *entity,
@@ -152,29 +152,29 @@ static struct kl_api_error alter_one(struct kl_operation *op,
                                      struct kl_map *seen)
 {
     struct kl_quota_entity entity = { 0 };
-    struct kl_api_error verdict = parse_entity(op, entry->entity, &entity);
-    if (verdict.error != KL_WIRE_NONE) {
-        return verdict;
+    struct kl_api_error outcome = parse_entity(op, entry->entity, &entity);
+    if (outcome.error != KL_WIRE_NONE) {
+        return outcome;
     }
     if (kl_map_put(seen, key_of(&entity, op->arena), op)) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "The entity is given twice.");
+        return KL_API_ERRORF(op, INVALID_REQUEST, "The entity is given twice.");
     }
-    verdict = check_changes(op, &entity, entry->ops);
-    if (verdict.error == KL_WIRE_NONE) {
+    outcome = check_changes(op, &entity, entry->ops);
+    if (outcome.error == KL_WIRE_NONE) {
         emit_changes(op, &entity, entry);
     }
-    return verdict;
+    return outcome;
 }
 
-static void refuse(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
-                   void *answer)
+static void refuse(const void *body, struct kl_api_error outcome, struct kl_arena *arena,
+                   void *response_arg)
 {
     const struct kl_alter_client_quotas_request *request = body;
-    struct kl_alter_client_quotas_response *response = answer;
+    struct kl_alter_client_quotas_response *response = response_arg;
     KL_EACH(entry, request->entries) {
         struct kl_alter_client_quotas_response_entry *result =
             kl_alter_client_quotas_response_entry_push(arena, &response->entries);
-        KL_ANSWER(result, verdict);
+        KL_ANSWER(result, outcome);
         KL_EACH(part, entry->entity) {
             *kl_alter_client_quotas_response_entity_push(arena, &result->entity) =
                 (struct kl_alter_client_quotas_response_entity){ part->entity_type,
@@ -183,10 +183,10 @@ static void refuse(const void *body, struct kl_api_error verdict, struct kl_aren
     }
 }
 
-static struct kl_api_error alter(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error alter(struct kl_operation *op, const void *body, void *response_arg)
 {
     const struct kl_alter_client_quotas_request *request = body;
-    struct kl_alter_client_quotas_response *response = answer;
+    struct kl_alter_client_quotas_response *response = response_arg;
     op->is_dry_run = request->validate_only;
     refuse(request, KL_SUCCESS, op->arena, response); /* Lays the response out. */
 

@@ -28,7 +28,7 @@ struct editor {
 
 static struct kl_api_error check_broker(struct kl_operation *op, struct kl_str name)
 {
-    if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
+    if (!kl_operation_authorize(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
         return kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
     }
     int64_t id;
@@ -37,7 +37,7 @@ static struct kl_api_error check_broker(struct kl_operation *op, struct kl_str n
     }
     if (!kl_str_to_i64(name, &id) || id < 0 || id > INT32_MAX ||
         !kl_str_equal(name, kl_arena_format(op->arena, "%" PRId64, id))) {
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REQUEST,
             "A broker is named by its id, and the cluster's default by an empty name.");
     }
@@ -46,29 +46,30 @@ static struct kl_api_error check_broker(struct kl_operation *op, struct kl_str n
     KL_EACH(voter, kl_config_node(op->config)->voters) {
         exists = exists || voter->id == id;
     }
-    return exists ? KL_SUCCESS
-                  : KL_REFUSAL(op, BROKER_ID_NOT_REGISTERED, "There is no node %" PRId64 ".", id);
+    return exists
+               ? KL_SUCCESS
+               : KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "There is no node %" PRId64 ".", id);
 }
 
 static struct kl_api_error check_group(struct kl_operation *op, struct kl_str name)
 {
-    if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_GROUP, name)) {
+    if (!kl_operation_authorize(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_GROUP, name)) {
         return kl_api_error_of(KL_WIRE_GROUP_AUTHORIZATION_FAILED);
     }
     return name.size > 0
                ? KL_SUCCESS
-               : KL_REFUSAL(
+               : KL_API_ERRORF(
                      op, INVALID_REQUEST,
                      "The group's id is empty. Defaults for all groups are broker settings.");
 }
 
 static struct kl_api_error check_topic(struct kl_operation *op, struct kl_str name)
 {
-    if (!kl_operation_may(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_TOPIC, name)) {
+    if (!kl_operation_authorize(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_TOPIC, name)) {
         return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     if (name.size == 0) {
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REQUEST,
             "The topic's name is empty. Defaults for all topics are broker settings.");
     }
@@ -90,7 +91,7 @@ static struct kl_api_error check_resource(struct kl_operation *op, int8_t type, 
     case KL_GROUP_CONFIG:
         return check_group(op, name);
     default:
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REQUEST,
             "Only topics, brokers and groups have stored configs, not resources of type %d.", type);
     }
@@ -102,13 +103,13 @@ new_value(const struct editor *editor,
 {
     struct kl_operation *op = editor->op;
     if (change->config_operation < KL_CONFIG_SET || change->config_operation > KL_CONFIG_SUBTRACT) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "The operation %d is unknown.",
-                          change->config_operation);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "The operation %d is unknown.",
+                             change->config_operation);
     }
     *value = change->config_operation == KL_CONFIG_DELETE ? KL_STR_NULL : change->value;
     if (change->config_operation != KL_CONFIG_DELETE && !value->data) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "The value of %.*s is null.",
-                          KL_STR_ARG(change->name));
+        return KL_API_ERRORF(op, INVALID_REQUEST, "The value of %.*s is null.",
+                             KL_STR_ARG(change->name));
     }
     struct kl_error error;
     if (change->config_operation >= KL_CONFIG_APPEND &&
@@ -116,11 +117,12 @@ new_value(const struct editor *editor,
                             kl_config_image_get(editor->old, change->name), change->value,
                             change->config_operation == KL_CONFIG_APPEND, op->arena, value,
                             &error) != KL_OK) {
-        return KL_REFUSAL(op, INVALID_CONFIG, "%s", error.message);
+        return KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
     }
     if (value->size > KL_STRING_MAX) {
-        return KL_REFUSAL(op, INVALID_CONFIG, "The value of %.*s would be longer than %zu bytes.",
-                          KL_STR_ARG(change->name), KL_STRING_MAX);
+        return KL_API_ERRORF(op, INVALID_CONFIG,
+                             "The value of %.*s would be longer than %zu bytes.",
+                             KL_STR_ARG(change->name), KL_STRING_MAX);
     }
     return KL_SUCCESS;
 }
@@ -131,15 +133,15 @@ static struct kl_api_error plan(struct editor *editor,
                                 bool replaces_all)
 {
     struct kl_map named = { 0 };
-    struct kl_api_error verdict = KL_SUCCESS;
-    for (size_t i = 0; i < edit->configs.count && !verdict.error; i++) {
+    struct kl_api_error outcome = KL_SUCCESS;
+    for (size_t i = 0; i < edit->configs.count && !outcome.error; i++) {
         struct kl_incremental_alter_configs_request_config *change = &edit->configs.items[i];
         struct kl_property property = { .key = change->name };
         if (kl_map_put(&named, kl_str_bytes(change->name), change)) {
-            verdict = KL_REFUSAL(editor->op, INVALID_REQUEST, "%.*s is named twice.",
-                                 KL_STR_ARG(change->name));
+            outcome = KL_API_ERRORF(editor->op, INVALID_REQUEST, "%.*s is named twice.",
+                                    KL_STR_ARG(change->name));
         } else {
-            verdict = new_value(editor, change, &property.value);
+            outcome = new_value(editor, change, &property.value);
         }
         KL_VEC_PUSH(&editor->changes, property);
         if (property.value.data) {
@@ -158,7 +160,7 @@ static struct kl_api_error plan(struct editor *editor,
         }
     }
     kl_map_fini(&named);
-    return verdict;
+    return outcome;
 }
 
 static struct kl_api_error check_broker_change(const struct editor *editor,
@@ -167,10 +169,10 @@ static struct kl_api_error check_broker_change(const struct editor *editor,
     struct kl_operation *op = editor->op;
     if (kl_setting_find(change.key) == KL_SET_CORDONED_LOG_DIRS && change.value.size > 0 &&
         op->image->metadata_version < KL_METADATA_CORDONS) {
-        return KL_REFUSAL(op, INVALID_CONFIG, "cordoned.log.dirs needs metadata.version %d.",
-                          KL_METADATA_CORDONS);
+        return KL_API_ERRORF(op, INVALID_CONFIG, "cordoned.log.dirs needs metadata.version %d.",
+                             KL_METADATA_CORDONS);
     }
-    const enum kl_setting id = kl_policy_setting(change.key);
+    const enum kl_setting id = kl_election_policy_setting(change.key);
     if (id == KL_SET_NONE) {
         return KL_SUCCESS;
     }
@@ -178,29 +180,29 @@ static struct kl_api_error check_broker_change(const struct editor *editor,
     struct kl_error error;
     if (change.value.data &&
         kl_setting_parse(id, change.value, op->arena, &value, &error) != KL_OK) {
-        return KL_REFUSAL(op, INVALID_CONFIG, "%.*s: %s", KL_STR_ARG(change.key), error.message);
+        return KL_API_ERRORF(op, INVALID_CONFIG, "%.*s: %s", KL_STR_ARG(change.key), error.message);
     }
     const bool is_for_one_broker = editor->name.size > 0;
     if (id == KL_SET_KLAMM_PREFERRED_LEADER_RACK && is_for_one_broker && change.value.data) {
-        return KL_REFUSAL(op, INVALID_CONFIG,
-                          "Set %.*s on a topic or as the cluster's default, not on one broker.",
-                          KL_STR_ARG(change.key));
+        return KL_API_ERRORF(op, INVALID_CONFIG,
+                             "Set %.*s on a topic or as the cluster's default, not on one broker.",
+                             KL_STR_ARG(change.key));
     }
     const bool is_minimum = id == KL_SET_MIN_INSYNC_REPLICAS || id == KL_SET_KLAMM_MIN_INSYNC_RACKS;
     if (!is_minimum || kl_image_feature_level(op->image, KL_FEATURE_ELR) == 0) {
         return KL_SUCCESS;
     }
     if (is_for_one_broker) {
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_CONFIG,
             "While eligible leader replicas are on, %.*s cannot be changed for one broker.",
             KL_STR_ARG(change.key));
     }
-    if (!change.value.data && kl_policy_needs_cluster_default(op, id)) {
-        return KL_REFUSAL(op, INVALID_CONFIG,
-                          "While eligible leader replicas are on, the cluster's %.*s can be "
-                          "changed but not deleted.",
-                          KL_STR_ARG(change.key));
+    if (!change.value.data && kl_min_isr_needs_cluster_default(op, id)) {
+        return KL_API_ERRORF(op, INVALID_CONFIG,
+                             "While eligible leader replicas are on, the cluster's %.*s can be "
+                             "changed but not deleted.",
+                             KL_STR_ARG(change.key));
     }
     return KL_SUCCESS;
 }
@@ -213,18 +215,19 @@ static struct kl_api_error check_values(const struct editor *editor)
         const struct kl_properties result = { editor->result.items, editor->result.count };
         const enum kl_status status =
             editor->type == KL_GROUP_CONFIG
-                ? kl_group_config_validate(kl_current_settings(op), result, &error)
-                : kl_topic_config_validate(kl_current_settings(op), result, &error);
-        return status == KL_OK ? KL_SUCCESS : KL_REFUSAL(op, INVALID_CONFIG, "%s", error.message);
+                ? kl_group_config_validate(kl_effective_config(op), result, &error)
+                : kl_topic_config_validate(kl_effective_config(op), result, &error);
+        return status == KL_OK ? KL_SUCCESS
+                               : KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
     }
     if (editor->result.count > MAX_KEYS) {
-        return KL_REFUSAL(op, POLICY_VIOLATION, "A broker may have at most %d dynamic settings.",
-                          MAX_KEYS);
+        return KL_API_ERRORF(op, POLICY_VIOLATION, "A broker may have at most %d dynamic settings.",
+                             MAX_KEYS);
     }
     KL_EACH(change, editor->changes) {
-        const struct kl_api_error verdict = check_broker_change(editor, *change);
-        if (verdict.error) {
-            return verdict;
+        const struct kl_api_error outcome = check_broker_change(editor, *change);
+        if (outcome.error) {
+            return outcome;
         }
     }
     return KL_SUCCESS;
@@ -264,13 +267,13 @@ struct kl_api_error kl_edit_config(struct kl_operation *op,
         .name = edit->resource_name,
         .old = kl_image_config(op->image, edit->resource_type, edit->resource_name),
     };
-    struct kl_api_error verdict = check_resource(op, editor.type, editor.name);
-    verdict = verdict.error ? verdict : plan(&editor, edit, replaces_all);
-    verdict = verdict.error ? verdict : check_values(&editor);
-    if (!verdict.error) {
+    struct kl_api_error outcome = check_resource(op, editor.type, editor.name);
+    outcome = outcome.error ? outcome : plan(&editor, edit, replaces_all);
+    outcome = outcome.error ? outcome : check_values(&editor);
+    if (!outcome.error) {
         emit_changes(&editor);
     }
     KL_VEC_FINI(&editor.changes);
     KL_VEC_FINI(&editor.result);
-    return verdict;
+    return outcome;
 }

@@ -6,13 +6,13 @@
 #include "klamm/controller/operation.h"
 
 /* Zeroed, it is empty. */
-struct kl_settings_cache {
+struct kl_effective_config_cache {
     struct kl_config *config;
     const struct kl_config_image *cluster; /* What config was made from; both are retained. */
     const struct kl_config_image *node;
 };
 
-void kl_settings_cache_fini(struct kl_settings_cache *cache);
+void kl_effective_config_cache_fini(struct kl_effective_config_cache *cache);
 
 /* Borrowed until the next call. */
-const struct kl_config *kl_current_settings(struct kl_operation *op);
+const struct kl_config *kl_effective_config(struct kl_operation *op);

@@ -17,9 +17,9 @@ enum upgrade_type {
 /* The levels of metadata.version at which the records changed, and below which it cannot return. */
 static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23, 30, 32, 33 };
 
-#define REFUSE_LEVEL(op, update, format, ...)                                     \
-    KL_REFUSAL((op), INVALID_UPDATE_VERSION, "%.*s cannot be set to %d: " format, \
-               KL_STR_ARG((update)->feature), (update)->max_version_level, __VA_ARGS__)
+#define REFUSE_LEVEL(op, update, format, ...)                                        \
+    KL_API_ERRORF((op), INVALID_UPDATE_VERSION, "%.*s cannot be set to %d: " format, \
+                  KL_STR_ARG((update)->feature), (update)->max_version_level, __VA_ARGS__)
 
 static struct kl_api_error check_node(struct kl_operation *op,
                                       const struct kl_update_features_request_update *update,
@@ -40,18 +40,18 @@ static struct kl_api_error check_voters(struct kl_operation *op,
                                         const struct kl_update_features_request_update *update)
 {
     const struct kl_node_config *self = kl_config_node(op->config);
-    struct kl_api_error verdict = KL_SUCCESS;
+    struct kl_api_error outcome = KL_SUCCESS;
     KL_EACH(voter, self->voters) {
-        if (verdict.error || voter->id < 0 || voter->id == self->id ||
+        if (outcome.error || voter->id < 0 || voter->id == self->id ||
             op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
             continue;
         }
         const struct kl_node_image *controller = kl_image_controller(op->image, voter->id);
-        verdict = controller
+        outcome = controller
                       ? check_node(op, update, controller, "controller")
                       : REFUSE_LEVEL(op, update, "controller %d has not registered.", voter->id);
     }
-    return verdict;
+    return outcome;
 }
 
 static struct kl_api_error check_support(struct kl_operation *op,
@@ -65,11 +65,11 @@ static struct kl_api_error check_support(struct kl_operation *op,
         return REFUSE_LEVEL(op, update, "the controller supports %d to %d.", feature.min_level,
                             feature.max_level);
     }
-    struct kl_api_error verdict = check_voters(op, update);
+    struct kl_api_error outcome = check_voters(op, update);
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
-        verdict = verdict.error ? verdict : check_node(op, update, broker, "broker");
+        outcome = outcome.error ? outcome : check_node(op, update, broker, "broker");
     }
-    return verdict;
+    return outcome;
 }
 
 static struct kl_api_error check_direction(struct kl_operation *op,
@@ -101,8 +101,8 @@ static struct kl_api_error check_dependencies(struct kl_operation *op)
     KL_TREE_EACH(struct kl_feature_image, enabled, &op->image->features) {
         const struct kl_feature *feature = kl_feature_find(enabled->name);
         if (feature && feature->min_metadata_version > op->image->metadata_version) {
-            return KL_REFUSAL(op, INVALID_UPDATE_VERSION, "%s needs metadata.version %d.",
-                              feature->name, feature->min_metadata_version);
+            return KL_API_ERRORF(op, INVALID_UPDATE_VERSION, "%s needs metadata.version %d.",
+                                 feature->name, feature->min_metadata_version);
         }
     }
     return KL_SUCCESS;
@@ -116,12 +116,12 @@ static struct kl_api_error emit_levels(struct kl_operation *op,
         kl_name_counts_add(names, update->feature);
     }
     KL_EACH(update, request->feature_updates) {
-        struct kl_api_error verdict = kl_name_counts_take(names, update->feature) > 1
-                                          ? KL_NAMED_TWICE
+        struct kl_api_error outcome = kl_name_counts_take(names, update->feature) > 1
+                                          ? KL_DUPLICATE_ENTRY
                                           : check_support(op, update);
-        verdict = verdict.error ? verdict : check_direction(op, update);
-        if (verdict.error) {
-            return verdict;
+        outcome = outcome.error ? outcome : check_direction(op, update);
+        if (outcome.error) {
+            return outcome;
         }
         if (update->max_version_level != kl_image_feature_level(op->image, update->feature)) {
             kl_operation_emit(
@@ -139,33 +139,33 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     struct kl_update_features_response *reply = response;
     op->is_dry_run = request->validate_only;
     const struct kl_image *before = kl_image_retain(op->image);
-    const struct kl_api_error verdict = emit_levels(op, request);
-    if (!verdict.error) {
-        kl_policy_pin_minimums(op);
-        kl_sweep_changed_policies(op, before);
+    const struct kl_api_error outcome = emit_levels(op, request);
+    if (!outcome.error) {
+        kl_make_min_isr_cluster_wide(op);
+        kl_update_partitions_for_config_change(op, before);
     }
     kl_image_release(before);
 
-    KL_ANSWER(reply, verdict);
+    KL_ANSWER(reply, outcome);
     KL_EACH(update, request->feature_updates) {
         struct kl_update_features_response_result *result =
             kl_update_features_response_result_push(op->arena, &reply->results);
         result->feature = update->feature;
-        KL_ANSWER(result, verdict);
-        if (!verdict.error && kl_operation_takes_effect(op)) {
+        KL_ANSWER(result, outcome);
+        if (!outcome.error && kl_operation_takes_effect(op)) {
             KL_INFO(CONTROLLER, "%.*s is now %d", KL_STR_ARG(update->feature),
                     update->max_version_level);
         }
     }
-    return verdict;
+    return outcome;
 }
 
-KL_DEFINE_WORDED_REFUSAL(refuse, struct kl_update_features_response)
+KL_DEFINE_REFUSE_WITH_MESSAGE(refuse, struct kl_update_features_response)
 
 const struct kl_decision kl_decide_update_features = {
     .api = &kl_update_features_schema,
     .cluster_operation = KL_ACL_ALTER,
-    .is_divisible = true, /* The levels come first, and so share a batch. */
+    .may_span_batches = true, /* The levels come first, and so share a batch. */
     .decide = decide,
     .refuse = refuse,
 };

@@ -19,9 +19,9 @@ struct kl_proposal {
 
 /* Starts op, whose other fields the caller has set, from image. */
 void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
-                        const struct kl_image *image, int64_t first_offset, bool is_divisible);
+                        const struct kl_image *image, int64_t first_offset, bool may_span_batches);
 
 /* Sends the records to the journal, and refreshes op->image. */
-void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *journal);
+void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *raft_client);
 
 void kl_operation_end(struct kl_operation *op);

@@ -4,18 +4,18 @@
 #include "klamm/config/config.h"
 #include "klamm/protocol/topic_name.h"
 
-struct kl_api_error kl_capacity_check_partitions(struct kl_operation *op, struct kl_str topic,
-                                                 size_t count)
+struct kl_api_error kl_check_partition_limit(struct kl_operation *op, struct kl_str topic,
+                                             size_t count)
 {
-    const int32_t limit = kl_config_int(kl_current_settings(op), KL_SET_KLAMM_MAX_PARTITIONS);
+    const int32_t limit = kl_config_int(kl_effective_config(op), KL_SET_KLAMM_MAX_PARTITIONS);
     const size_t total = op->image->partition_counts.total;
     /* A flood of topics must not leave the coordinators without theirs. */
     if (total + count <= (size_t)limit || kl_topic_is_internal(topic)) {
         return KL_SUCCESS;
     }
-    return KL_REFUSAL(op, POLICY_VIOLATION,
-                      "The cluster has %zu partitions, and klamm.max.partitions is %d.", total,
-                      limit);
+    return KL_API_ERRORF(op, POLICY_VIOLATION,
+                         "The cluster has %zu partitions, and klamm.max.partitions is %d.", total,
+                         limit);
 }
 
 static bool sets_the_limit(const struct kl_schema *schema, const struct kl_config_record *record)
@@ -25,16 +25,16 @@ static bool sets_the_limit(const struct kl_schema *schema, const struct kl_confi
            kl_str_is(record->name, kl_setting_row(KL_SET_KLAMM_MAX_METADATA_BYTES)->name);
 }
 
-struct kl_api_error kl_capacity_check_stored(struct kl_operation *op,
-                                             const struct kl_schema *schema, const void *record,
-                                             size_t stored_bytes)
+struct kl_api_error kl_check_metadata_size_limit(struct kl_operation *op,
+                                                 const struct kl_schema *schema, const void *record,
+                                                 size_t stored_bytes)
 {
-    const int64_t limit = kl_config_long(kl_current_settings(op), KL_SET_KLAMM_MAX_METADATA_BYTES);
+    const int64_t limit = kl_config_long(kl_effective_config(op), KL_SET_KLAMM_MAX_METADATA_BYTES);
     if (stored_bytes <= (size_t)limit || sets_the_limit(schema, record)) {
         return KL_SUCCESS;
     }
-    return KL_REFUSAL(op, POLICY_VIOLATION,
-                      "Configs, ACLs, quotas and credentials would take more than "
-                      "klamm.max.metadata.bytes (%lld).",
-                      (long long)limit);
+    return KL_API_ERRORF(op, POLICY_VIOLATION,
+                         "Configs, ACLs, quotas and credentials would take more than "
+                         "klamm.max.metadata.bytes (%lld).",
+                         (long long)limit);
 }

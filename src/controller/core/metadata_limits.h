@@ -5,10 +5,10 @@
 #include "klamm/controller/operation.h"
 
 /* Whether the topic may get that many more partitions. op->image must be up to date. */
-struct kl_api_error kl_capacity_check_partitions(struct kl_operation *op, struct kl_str topic,
-                                                 size_t count);
+struct kl_api_error kl_check_partition_limit(struct kl_operation *op, struct kl_str topic,
+                                             size_t count);
 
 /* Whether a record may stand that has raised the image's stored_bytes to that. */
-struct kl_api_error kl_capacity_check_stored(struct kl_operation *op,
-                                             const struct kl_schema *schema, const void *record,
-                                             size_t stored_bytes);
+struct kl_api_error kl_check_metadata_size_limit(struct kl_operation *op,
+                                                 const struct kl_schema *schema, const void *record,
+                                                 size_t stored_bytes);

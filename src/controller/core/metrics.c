@@ -53,7 +53,7 @@ static void set(const struct kl_metric *gauge, size_t value)
     kl_series_set(kl_metric_series(gauge), (int64_t)value);
 }
 
-void kl_controller_measure(const struct kl_image *image)
+void kl_controller_update_gauges(const struct kl_image *image)
 {
     static const struct kl_image nothing;
     set(&active, image != NULL);

@@ -20,4 +20,4 @@ void kl_controller_count_election(enum kl_election_kind kind);
 void kl_controller_count_fencing(enum kl_fence_cause cause);
 
 /* Sets the gauges from the active controller's image. NULL says that this node does not lead. */
-void kl_controller_measure(const struct kl_image *image);
+void kl_controller_update_gauges(const struct kl_image *image);

@@ -4,11 +4,11 @@
 #include "klamm/base/logging.h"
 
 void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
-                        const struct kl_image *image, int64_t first_offset, bool is_divisible)
+                        const struct kl_image *image, int64_t first_offset, bool may_span_batches)
 {
     *proposal = (struct kl_proposal){
         .first_offset = first_offset,
-        .size_limit = is_divisible ? SIZE_MAX : KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES,
+        .size_limit = may_span_batches ? SIZE_MAX : KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES,
     };
     op->proposal = proposal;
     op->image = kl_image_retain(image);
@@ -31,7 +31,7 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     const size_t start = proposal->records.size;
     if (!kl_metadata_record_encode(&proposal->records, schema, op->image->metadata_version,
                                    record)) {
-        proposal->failure = KL_REFUSAL(
+        proposal->failure = KL_API_ERRORF(
             op, INVALID_REQUEST, "A name or a value is longer than %zu bytes.", KL_STRING_MAX);
         return;
     }
@@ -41,10 +41,10 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
         proposal->records.size + (proposal->sizes.count + 1) * KL_RAFT_CLIENT_RECORD_OVERHEAD;
     if (total > proposal->size_limit ||
         encoded.size + KL_RAFT_CLIENT_RECORD_OVERHEAD > KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES) {
-        proposal->failure =
-            KL_REFUSAL(op, POLICY_VIOLATION,
-                       "The request would write more than %zu bytes of metadata at once. Split it.",
-                       KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES);
+        proposal->failure = KL_API_ERRORF(
+            op, POLICY_VIOLATION,
+            "The request would write more than %zu bytes of metadata at once. Split it.",
+            KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES);
         return;
     }
 
@@ -55,7 +55,8 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
     const size_t stored_before = kl_image_builder_stored_bytes(proposal->builder);
     struct kl_error error;
     if (kl_image_builder_apply(proposal->builder, encoded, &error) != KL_OK) {
-        KL_LOG_LIMITED(CONTROLLER, ERROR, "dropped a decision that does not fit the metadata: %s",
+        KL_LOG_LIMITED(CONTROLLER, ERROR,
+                       "dropped an operation with a record that cannot be applied: %s",
                        error.message);
         proposal->failure = kl_api_error_of(KL_WIRE_UNKNOWN_SERVER_ERROR);
         return;
@@ -65,7 +66,7 @@ void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, 
 
     const size_t stored_bytes = kl_image_builder_stored_bytes(proposal->builder);
     if (proposal->is_for_client && stored_bytes > stored_before) {
-        proposal->failure = kl_capacity_check_stored(op, schema, record, stored_bytes);
+        proposal->failure = kl_check_metadata_size_limit(op, schema, record, stored_bytes);
     }
 }
 
@@ -88,7 +89,7 @@ int64_t kl_operation_next_offset(const struct kl_operation *op)
     return op->proposal->first_offset + (int64_t)op->proposal->sizes.count;
 }
 
-void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *journal)
+void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *raft_client)
 {
     const struct kl_proposal *proposal = op->proposal;
     if (proposal->sizes.count == 0) {
@@ -101,28 +102,28 @@ void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *journa
     KL_EACH(size, proposal->sizes) {
         if (batch_size + *size + KL_RAFT_CLIENT_RECORD_OVERHEAD >
             KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES) {
-            journal->propose(journal, batch, count);
+            raft_client->propose(raft_client, batch, count);
             count = batch_size = 0;
         }
         batch[count++] = (struct kl_bytes){ next, *size };
         batch_size += *size + KL_RAFT_CLIENT_RECORD_OVERHEAD;
         next += *size;
     }
-    const int64_t end_offset = journal->propose(journal, batch, count);
+    const int64_t end_offset = raft_client->propose(raft_client, batch, count);
     KL_ASSERT(end_offset == kl_operation_next_offset(op));
     free(batch);
     kl_operation_refresh(op);
 }
 
-bool kl_operation_may(const struct kl_operation *op, enum kl_acl_operation operation,
-                      enum kl_resource_type type, struct kl_str name)
+bool kl_operation_authorize(const struct kl_operation *op, enum kl_acl_operation operation,
+                            enum kl_resource_type type, struct kl_str name)
 {
     return !op->permissions.may ||
            op->permissions.may(op->permissions.arg, operation, type, name, true);
 }
 
-bool kl_operation_may_quietly(const struct kl_operation *op, enum kl_acl_operation operation,
-                              enum kl_resource_type type, struct kl_str name)
+bool kl_operation_authorize_unlogged(const struct kl_operation *op, enum kl_acl_operation operation,
+                                     enum kl_resource_type type, struct kl_str name)
 {
     return !op->permissions.may ||
            op->permissions.may(op->permissions.arg, operation, type, name, false);

@@ -10,9 +10,9 @@
 
 struct kl_soft_state {
     const char *cluster_id;
-    struct kl_raft_client *journal;
+    struct kl_raft_client *raft_client;
     struct kl_sessions sessions;
     struct kl_log_ends log_ends;
     struct kl_rng rng;
-    struct kl_settings_cache settings;
+    struct kl_effective_config_cache settings;
 };

@@ -11,10 +11,10 @@ static void elect_if_needed(struct kl_operation *op, struct kl_uuid topic_id, in
 {
     kl_operation_refresh(op);
     const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
-    const struct kl_partition_wish wish =
-        kl_partition_wish_none(op->image, &policy, topic, kl_topic_image_partition(topic, index));
-    kl_partition_decide(op, &wish);
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, topic->name);
+    const struct kl_partition_update update = kl_partition_update_empty(
+        op->image, &policy, topic, kl_topic_image_partition(topic, index));
+    kl_partition_update_emit(op, &update);
 }
 
 static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
@@ -35,20 +35,21 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
         partition->isr.count <= (size_t)kl_broker_ids_contain(partition->isr, broker_id)) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
     }
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
-    struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
-    wish.broker_id = broker_id;
-    wish.directory = &directory;
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, topic->name);
+    struct kl_partition_update update =
+        kl_partition_update_empty(op->image, &policy, topic, partition);
+    update.broker_id = broker_id;
+    update.directory = &directory;
 
     /* Nothing can be copied from a disk that is gone, so such a replica has started afresh. */
     const struct kl_node_image *broker = kl_image_broker(op->image, broker_id);
     if (!kl_broker_has_online_directory(broker,
                                         kl_partition_image_directory(partition, broker_id)) &&
         kl_broker_has_online_directory(broker, directory)) {
-        wish.fate = KL_REPLICA_EMPTIED;
+        update.condition = KL_REPLICA_DATA_LOST;
     }
-    kl_partition_decide(op, &wish);
-    if (wish.fate == KL_REPLICA_EMPTIED) {
+    kl_partition_update_emit(op, &update);
+    if (update.condition == KL_REPLICA_DATA_LOST) {
         elect_if_needed(op, topic_id, index);
     }
     return KL_WIRE_NONE;
@@ -80,7 +81,7 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     if (op->image->metadata_version < KL_METADATA_DIRECTORIES) {
         return kl_api_error_of(KL_WIRE_UNSUPPORTED_VERSION);
     }
-    if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
+    if (!kl_find_broker_with_epoch(op, request->broker_id, request->broker_epoch)) {
         return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     KL_EACH(directory, request->directories) {
@@ -91,12 +92,12 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     return KL_SUCCESS;
 }
 
-KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_assign_replicas_to_dirs_response)
+KL_DEFINE_REFUSE(refuse, struct kl_assign_replicas_to_dirs_response)
 
 const struct kl_decision kl_decide_assign_replicas_to_dirs = {
     .api = &kl_assign_replicas_to_dirs_schema,
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

@@ -51,7 +51,7 @@ struct kl_broker_ids kl_ids_without(struct kl_arena *arena, struct kl_broker_ids
     return kl_ids_subtract(arena, ids, (struct kl_broker_ids){ &id, 1 });
 }
 
-bool kl_ids_include(struct kl_broker_ids whole, struct kl_broker_ids part)
+bool kl_ids_contain_all(struct kl_broker_ids whole, struct kl_broker_ids part)
 {
     KL_EACH(id, part) {
         if (!kl_broker_ids_contain(whole, *id)) {

@@ -17,4 +17,4 @@ struct kl_broker_ids kl_ids_subtract(struct kl_arena *arena, struct kl_broker_id
                                      struct kl_broker_ids b);
 struct kl_broker_ids kl_ids_without(struct kl_arena *arena, struct kl_broker_ids ids, int32_t id);
 
-bool kl_ids_include(struct kl_broker_ids whole, struct kl_broker_ids part);
+bool kl_ids_contain_all(struct kl_broker_ids whole, struct kl_broker_ids part);

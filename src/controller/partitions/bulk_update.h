@@ -7,14 +7,15 @@
 
 /* Calls amend for each partition that has a replica on broker_id, or for all if that is negative,
  * and decides the wishes for which it returns true. amend may be NULL. Returns how many changed. */
-size_t kl_sweep(struct kl_operation *op, int32_t broker_id,
-                bool (*amend)(void *arg, struct kl_partition_wish *wish), void *arg);
+size_t kl_update_partitions(struct kl_operation *op, int32_t broker_id,
+                            bool (*adjust)(void *arg, struct kl_partition_update *update),
+                            void *arg);
 
-/* An amend for kl_sweep that sets has_higher_minimum in every wish. */
-bool kl_amend_for_higher_minimum(void *arg, struct kl_partition_wish *wish);
+/* An amend for kl_update_partitions that sets is_min_isr_raised in every wish. */
+bool kl_mark_min_isr_raised(void *arg, struct kl_partition_update *update);
 
 /* Brings the partitions in line with configs that differ from those in before. */
-void kl_sweep_changed_policies(struct kl_operation *op, const struct kl_image *before);
+void kl_update_partitions_for_config_change(struct kl_operation *op, const struct kl_image *before);
 
 /* Gives each partition back to its preferred leader, where that is in sync. */
-size_t kl_sweep_to_preferred_leaders(struct kl_operation *op);
+size_t kl_elect_preferred_leaders(struct kl_operation *op);

@@ -12,7 +12,7 @@ enum election_type {
 
 /* The last resort of an unclean election: a running broker whose replica is in a directory that it
  * no longer has, and which waits for that disk, is told to start the replica empty. */
-static bool elect_empty_replica(struct kl_operation *op, const struct kl_partition_wish *unclean)
+static bool elect_empty_replica(struct kl_operation *op, const struct kl_partition_update *unclean)
 {
     KL_EACH(id, unclean->partition->replicas) {
         const struct kl_node_image *broker = kl_image_broker(op->image, *id);
@@ -25,19 +25,19 @@ static bool elect_empty_replica(struct kl_operation *op, const struct kl_partiti
         const struct kl_uuid topic_id = unclean->topic->id;
         const int32_t index = unclean->partition->index;
         const struct kl_uuid directory = kl_default_directory(broker);
-        struct kl_partition_wish wish = *unclean;
-        wish.broker_id = *id;
-        wish.fate = KL_REPLICA_EMPTIED;
-        wish.directory = &directory;
-        kl_partition_decide(op, &wish);
+        struct kl_partition_update update = *unclean;
+        update.broker_id = *id;
+        update.condition = KL_REPLICA_DATA_LOST;
+        update.directory = &directory;
+        kl_partition_update_emit(op, &update);
         kl_operation_refresh(op);
 
         const struct kl_topic_image *topic = kl_image_topic_by_id(op->image, topic_id);
-        const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
-        wish = kl_partition_wish_none(op->image, &policy, topic,
-                                      kl_topic_image_partition(topic, index));
-        wish.election = KL_ELECT_UNCLEAN;
-        return kl_partition_decide(op, &wish);
+        const struct kl_election_policy policy = kl_election_policy_of(op, op->image, topic->name);
+        update = kl_partition_update_empty(op->image, &policy, topic,
+                                           kl_topic_image_partition(topic, index));
+        update.election = KL_ELECT_UNCLEAN;
+        return kl_partition_update_emit(op, &update);
     }
     return false;
 }
@@ -51,14 +51,16 @@ static struct kl_api_error elect(struct kl_operation *op, enum election_type typ
     if (!partition) {
         return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, name);
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, name);
     const int32_t preferred = kl_preferred_leader(op->image, &policy, partition->replicas);
     if (type == PREFERRED ? partition->leader == preferred : partition->leader != KL_NO_LEADER) {
         return kl_api_error_of(KL_WIRE_ELECTION_NOT_NEEDED);
     }
-    struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
-    wish.election = type == PREFERRED ? KL_ELECT_PREFERRED : KL_ELECT_UNCLEAN;
-    if (!kl_partition_decide(op, &wish) && (type == PREFERRED || !elect_empty_replica(op, &wish))) {
+    struct kl_partition_update update =
+        kl_partition_update_empty(op->image, &policy, topic, partition);
+    update.election = type == PREFERRED ? KL_ELECT_PREFERRED : KL_ELECT_UNCLEAN;
+    if (!kl_partition_update_emit(op, &update) &&
+        (type == PREFERRED || !elect_empty_replica(op, &update))) {
         return kl_api_error_of(type == PREFERRED ? KL_WIRE_PREFERRED_LEADER_NOT_AVAILABLE
                                                  : KL_WIRE_ELIGIBLE_LEADERS_NOT_AVAILABLE);
     }
@@ -75,13 +77,13 @@ static struct kl_elect_leaders_response_topic *add_topic(struct kl_elect_leaders
     return results;
 }
 
-static void answer(struct kl_elect_leaders_response_topic *results, struct kl_arena *arena,
-                   int32_t index, struct kl_api_error verdict)
+static void add_result(struct kl_elect_leaders_response_topic *results, struct kl_arena *arena,
+                       int32_t index, struct kl_api_error outcome)
 {
     struct kl_elect_leaders_response_partition *result =
         kl_elect_leaders_response_partition_push(arena, &results->partition_result);
     result->partition_id = index;
-    KL_ANSWER(result, verdict);
+    KL_ANSWER(result, outcome);
 }
 
 /* Partitions that needed no election are left out of the response. */
@@ -93,9 +95,9 @@ static void elect_everywhere(struct kl_operation *op, enum election_type type,
         struct kl_elect_leaders_response_topic *results =
             add_topic(reply, op->arena, kl_arena_str(op->arena, topic->name));
         KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-            const struct kl_api_error verdict = elect(op, type, topic->name, partition->index);
-            if (verdict.error != KL_WIRE_ELECTION_NOT_NEEDED) {
-                answer(results, op->arena, partition->index, verdict);
+            const struct kl_api_error outcome = elect(op, type, topic->name, partition->index);
+            if (outcome.error != KL_WIRE_ELECTION_NOT_NEEDED) {
+                add_result(results, op->arena, partition->index, outcome);
             }
         }
     }
@@ -106,8 +108,8 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
 {
     const struct kl_elect_leaders_request *request = message;
     if (request->election_type != PREFERRED && request->election_type != UNCLEAN) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "The election type %d is unknown.",
-                          request->election_type);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "The election type %d is unknown.",
+                             request->election_type);
     }
     const enum election_type type = (enum election_type)request->election_type;
     if (request->topic_partitions.is_null) {
@@ -117,21 +119,21 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
         struct kl_elect_leaders_response_topic *results =
             add_topic(response, op->arena, topic->topic);
         KL_EACH(index, topic->partitions) {
-            answer(results, op->arena, *index, elect(op, type, topic->topic, *index));
+            add_result(results, op->arena, *index, elect(op, type, topic->topic, *index));
         }
     }
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response)
 {
     struct kl_elect_leaders_response *reply = response;
-    reply->error_code = (int16_t)verdict.error;
+    reply->error_code = (int16_t)outcome.error;
     KL_EACH(topic, ((const struct kl_elect_leaders_request *)request)->topic_partitions) {
         struct kl_elect_leaders_response_topic *results = add_topic(reply, arena, topic->topic);
         KL_EACH(index, topic->partitions) {
-            answer(results, arena, *index, verdict);
+            add_result(results, arena, *index, outcome);
         }
     }
 }
@@ -139,7 +141,7 @@ static void refuse(const void *request, struct kl_api_error verdict, struct kl_a
 const struct kl_decision kl_decide_elect_leaders = {
     .api = &kl_elect_leaders_schema,
     .cluster_operation = KL_ACL_ALTER,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

@@ -18,7 +18,7 @@ static struct kl_str name_of(enum kl_setting id)
     return kl_str_from(kl_setting_row(id)->name);
 }
 
-enum kl_setting kl_policy_setting(struct kl_str name)
+enum kl_setting kl_election_policy_setting(struct kl_str name)
 {
     for (size_t i = 0; i < KL_COUNT_OF(policy_settings); i++) {
         if (kl_str_equal(name, name_of(policy_settings[i]))) {
@@ -66,8 +66,8 @@ static struct kl_str resolve_text(const struct layers *layers, enum kl_setting i
     return kl_str_from(kl_config_text(layers->config, id));
 }
 
-struct kl_election_policy kl_policy_of(const struct kl_operation *op, const struct kl_image *image,
-                                       struct kl_str topic)
+struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
+                                                const struct kl_image *image, struct kl_str topic)
 {
     const struct layers layers = {
         .items = {
@@ -87,7 +87,7 @@ struct kl_election_policy kl_policy_of(const struct kl_operation *op, const stru
     };
 }
 
-bool kl_policy_needs_cluster_default(const struct kl_operation *op, enum kl_setting id)
+bool kl_min_isr_needs_cluster_default(const struct kl_operation *op, enum kl_setting id)
 {
     /* A controller that asks for one rack never asks for more than a leader does. */
     return id == KL_SET_MIN_INSYNC_REPLICAS || kl_config_long(op->config, id) > 1;
@@ -104,7 +104,7 @@ static void emit_cluster_default(struct kl_operation *op, enum kl_setting id, in
     kl_operation_emit(op, &kl_config_record_schema, &record);
 }
 
-void kl_policy_choose_new_cluster_defaults(struct kl_operation *op)
+void kl_emit_new_cluster_defaults(struct kl_operation *op)
 {
     const struct kl_config *config = op->config;
     const struct kl_node_config *node = kl_config_node(config);
@@ -128,12 +128,12 @@ void kl_policy_choose_new_cluster_defaults(struct kl_operation *op)
     }
 }
 
-static void pin(struct kl_operation *op, enum kl_setting id)
+static void make_cluster_wide(struct kl_operation *op, enum kl_setting id)
 {
     struct kl_config_record record = { .resource_type = KL_IMAGE_BROKER_CONFIG,
                                        .name = name_of(id),
                                        .value = KL_STR_NULL };
-    if (kl_policy_needs_cluster_default(op, id) &&
+    if (kl_min_isr_needs_cluster_default(op, id) &&
         !kl_config_image_get(kl_image_broker_config(op->image, -1), record.name).data) {
         emit_cluster_default(op, id, kl_config_long(op->config, id));
     }
@@ -147,14 +147,14 @@ static void pin(struct kl_operation *op, enum kl_setting id)
     }
 }
 
-bool kl_policy_pin_minimums(struct kl_operation *op)
+bool kl_make_min_isr_cluster_wide(struct kl_operation *op)
 {
     if (kl_image_feature_level(op->image, KL_FEATURE_ELR) == 0) {
         return false;
     }
     const int64_t first_offset = kl_operation_next_offset(op);
-    pin(op, KL_SET_MIN_INSYNC_REPLICAS);
-    pin(op, KL_SET_KLAMM_MIN_INSYNC_RACKS);
+    make_cluster_wide(op, KL_SET_MIN_INSYNC_REPLICAS);
+    make_cluster_wide(op, KL_SET_KLAMM_MIN_INSYNC_RACKS);
     kl_operation_refresh(op);
     return kl_operation_next_offset(op) > first_offset;
 }

@@ -10,28 +10,28 @@
 
 #include "partitions/election_policy.h"
 
-enum kl_election {
+enum kl_election_type {
     KL_ELECT_IF_NEEDED, /* Uncleanly too, if the topic allows it. */
     KL_ELECT_PREFERRED,
     KL_ELECT_UNCLEAN,
 };
 
 /* What a restart or a disk did to one broker's replica. */
-enum kl_replica_fate {
-    KL_REPLICA_UNTOUCHED,
+enum kl_replica_condition {
+    KL_REPLICA_UNAFFECTED,
     KL_REPLICA_RESTARTED, /* Cleanly: it leaves the ISR, and still holds what it held. */
     KL_REPLICA_CRASHED,   /* It may have lost what was not synced. */
-    KL_REPLICA_EMPTIED,   /* Its data is gone. */
+    KL_REPLICA_DATA_LOST, /* Its data is gone. */
 };
 
 /* A partition, and what is asked of it. */
-struct kl_partition_wish {
+struct kl_partition_update {
     const struct kl_image *image;
     const struct kl_election_policy *policy;
     const struct kl_topic_image *topic;
     const struct kl_partition_image *partition;
 
-    enum kl_election election;
+    enum kl_election_type election;
     struct kl_broker_ids replicas;
     struct kl_broker_ids adding;
     struct kl_broker_ids removing;
@@ -40,22 +40,22 @@ struct kl_partition_wish {
 
     /* A minimum has risen. A leader that changed its ISR before it knew could go on committing
      * without replicas that we then take for eligible, so the partition epoch must rise too. */
-    bool has_higher_minimum;
+    bool is_min_isr_raised;
 
     /* These concern the replica on broker_id. */
     int32_t broker_id;
-    enum kl_replica_fate fate;
+    enum kl_replica_condition condition;
     const struct kl_uuid *directory; /* Where it now is; NULL if it has not moved. */
 };
 
 /* Asks for nothing. Deciding it still drops replicas that are offline, and finds a leader. */
-struct kl_partition_wish kl_partition_wish_none(const struct kl_image *image,
-                                                const struct kl_election_policy *policy,
-                                                const struct kl_topic_image *topic,
-                                                const struct kl_partition_image *partition);
+struct kl_partition_update kl_partition_update_empty(const struct kl_image *image,
+                                                     const struct kl_election_policy *policy,
+                                                     const struct kl_topic_image *topic,
+                                                     const struct kl_partition_image *partition);
 
 /* Emits the record that the wish leads to. False if nothing changes. */
-bool kl_partition_decide(struct kl_operation *op, const struct kl_partition_wish *wish);
+bool kl_partition_update_emit(struct kl_operation *op, const struct kl_partition_update *update);
 
 /* Without eligible leader replicas, records cannot hold a last known ELR. Its members are then
  * stored as the ISR of a partition that has no leader and is marked as recovering. */

@@ -10,90 +10,96 @@
 #include "partitions/leader_election.h"
 #include "topics/replica_placement.h"
 
-static struct kl_api_error wish_to_move(struct kl_operation *op, struct kl_partition_wish *wish,
-                                        struct kl_broker_ids target, bool may_change_factor)
+static struct kl_api_error start_reassignment(struct kl_operation *op,
+                                              struct kl_partition_update *update,
+                                              struct kl_broker_ids target, bool may_change_factor)
 {
-    const struct kl_partition_image *partition = wish->partition;
-    const struct kl_api_error verdict = kl_check_replicas(op, target, partition->replicas);
-    if (verdict.error) {
-        return verdict;
+    const struct kl_partition_image *partition = update->partition;
+    const struct kl_api_error outcome = kl_check_replicas(op, target, partition->replicas);
+    if (outcome.error) {
+        return outcome;
     }
     const size_t factor = partition->replicas.count - partition->removing.count;
     if (!may_change_factor && target.count != factor) {
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REPLICATION_FACTOR,
             "The replication factor would change from %zu to %zu, which the request forbids.",
             factor, target.count);
     }
-    wish->removing = kl_ids_subtract(op->arena, partition->replicas, target);
-    wish->adding = kl_ids_union(op->arena, partition->adding,
-                                kl_ids_subtract(op->arena, target, partition->replicas));
-    wish->replicas = kl_ids_union(op->arena, target, wish->removing);
+    update->removing = kl_ids_subtract(op->arena, partition->replicas, target);
+    update->adding = kl_ids_union(op->arena, partition->adding,
+                                  kl_ids_subtract(op->arena, target, partition->replicas));
+    update->replicas = kl_ids_union(op->arena, target, update->removing);
     return KL_SUCCESS;
 }
 
-static struct kl_api_error wish_to_cancel(struct kl_operation *op, struct kl_partition_wish *wish)
+static struct kl_api_error cancel_reassignment(struct kl_operation *op,
+                                               struct kl_partition_update *update)
 {
-    const struct kl_partition_image *partition = wish->partition;
+    const struct kl_partition_image *partition = update->partition;
     if (!kl_partition_image_is_reassigning(partition)) {
         return kl_api_error_of(KL_WIRE_NO_REASSIGNMENT_IN_PROGRESS);
     }
-    wish->replicas = kl_ids_subtract(op->arena, partition->replicas, partition->adding);
-    wish->isr = kl_ids_subtract(op->arena, partition->isr, partition->adding);
-    wish->adding = wish->removing = KL_NO_IDS;
+    update->replicas = kl_ids_subtract(op->arena, partition->replicas, partition->adding);
+    update->isr = kl_ids_subtract(op->arena, partition->isr, partition->adding);
+    update->adding = update->removing = KL_NO_IDS;
     const bool keeps_the_data =
-        (wish->isr.count > 0 && !kl_isr_is_last_known_elr(partition)) ||
-        kl_ids_intersect(op->arena, partition->elr, wish->replicas).count > 0;
-    if (wish->replicas.count == 0 || (!keeps_the_data && !wish->policy->allows_unclean_election)) {
-        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
-                          "None of the original replicas is in sync, so cancelling would take an "
-                          "unclean election.");
+        (update->isr.count > 0 && !kl_isr_is_last_known_elr(partition)) ||
+        kl_ids_intersect(op->arena, partition->elr, update->replicas).count > 0;
+    if (update->replicas.count == 0 ||
+        (!keeps_the_data && !update->policy->allows_unclean_election)) {
+        return KL_API_ERRORF(
+            op, INVALID_REPLICA_ASSIGNMENT,
+            "None of the original replicas is in sync, so cancelling would take an "
+            "unclean election.");
     }
     return KL_SUCCESS;
 }
 
 static struct kl_api_error
 reassign(struct kl_operation *op, struct kl_str name,
-         const struct kl_alter_partition_reassignments_request_partition *ask,
+         const struct kl_alter_partition_reassignments_request_partition *requested,
          bool may_change_factor)
 {
     kl_operation_refresh(op);
     const struct kl_topic_image *topic = kl_image_topic(op->image, name);
     const struct kl_partition_image *partition =
-        topic ? kl_topic_image_partition(topic, ask->partition_index) : NULL;
+        topic ? kl_topic_image_partition(topic, requested->partition_index) : NULL;
     if (!partition) {
         return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION);
     }
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, name);
-    struct kl_partition_wish wish = kl_partition_wish_none(op->image, &policy, topic, partition);
-    const struct kl_api_error verdict =
-        ask->replicas.is_null
-            ? wish_to_cancel(op, &wish)
-            : wish_to_move(op, &wish, kl_broker_ids_of(ask->replicas), may_change_factor);
-    if (!verdict.error) {
-        kl_partition_decide(op, &wish);
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, name);
+    struct kl_partition_update update =
+        kl_partition_update_empty(op->image, &policy, topic, partition);
+    const struct kl_api_error outcome =
+        requested->replicas.is_null
+            ? cancel_reassignment(op, &update)
+            : start_reassignment(op, &update, kl_broker_ids_of(requested->replicas),
+                                 may_change_factor);
+    if (!outcome.error) {
+        kl_partition_update_emit(op, &update);
     }
-    return verdict;
+    return outcome;
 }
 
 /* Lays out a result for each partition of the request, holding verdict. */
-static void answer_all(const void *message, struct kl_api_error verdict, struct kl_arena *arena,
-                       void *response)
+static void fill_results(const void *message, struct kl_api_error outcome, struct kl_arena *arena,
+                         void *response)
 {
     const struct kl_alter_partition_reassignments_request *request = message;
     struct kl_alter_partition_reassignments_response *reply = response;
-    KL_ANSWER(reply, verdict);
+    KL_ANSWER(reply, outcome);
     reply->allow_replication_factor_change = request->allow_replication_factor_change;
     KL_EACH(topic, request->topics) {
         struct kl_alter_partition_reassignments_response_topic *results =
             kl_alter_partition_reassignments_response_topic_push(arena, &reply->responses);
         results->name = topic->name;
-        KL_EACH(ask, topic->partitions) {
+        KL_EACH(requested, topic->partitions) {
             struct kl_alter_partition_reassignments_response_partition *result =
                 kl_alter_partition_reassignments_response_partition_push(arena,
                                                                          &results->partitions);
-            result->partition_index = ask->partition_index;
-            KL_ANSWER(result, verdict);
+            result->partition_index = requested->partition_index;
+            KL_ANSWER(result, outcome);
         }
     }
 }
@@ -102,7 +108,7 @@ static struct kl_api_error alter(struct kl_operation *op, const void *message, v
 {
     const struct kl_alter_partition_reassignments_request *request = message;
     struct kl_alter_partition_reassignments_response *reply = response;
-    answer_all(request, KL_SUCCESS, op->arena, reply);
+    fill_results(request, KL_SUCCESS, op->arena, reply);
     for (size_t t = 0; t < request->topics.count; t++) {
         const struct kl_alter_partition_reassignments_request_topic *topic =
             &request->topics.items[t];
@@ -118,9 +124,9 @@ static struct kl_api_error alter(struct kl_operation *op, const void *message, v
 const struct kl_decision kl_decide_alter_partition_reassignments = {
     .api = &kl_alter_partition_reassignments_schema,
     .cluster_operation = KL_ACL_ALTER,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = alter,
-    .refuse = answer_all,
+    .refuse = fill_results,
 };
 
 /* partition may be NULL. A topic appears in the response only once it has a partition there. */
@@ -164,17 +170,17 @@ static struct kl_api_error list(struct kl_operation *op, const void *message, vo
     if (request->topics.is_null && op->image->partition_counts.reassigning > 0) {
         list_everything(op, reply);
     }
-    KL_EACH(ask, request->topics) {
-        const struct kl_topic_image *topic = kl_image_topic(op->image, ask->name);
-        for (size_t i = 0; topic && i < ask->partition_indexes.count; i++) {
+    KL_EACH(requested, request->topics) {
+        const struct kl_topic_image *topic = kl_image_topic(op->image, requested->name);
+        for (size_t i = 0; topic && i < requested->partition_indexes.count; i++) {
             list_partition(op->arena, reply, topic,
-                           kl_topic_image_partition(topic, ask->partition_indexes.items[i]));
+                           kl_topic_image_partition(topic, requested->partition_indexes.items[i]));
         }
     }
     return KL_SUCCESS;
 }
 
-KL_DEFINE_WORDED_REFUSAL(refuse_list, struct kl_list_partition_reassignments_response)
+KL_DEFINE_REFUSE_WITH_MESSAGE(refuse_list, struct kl_list_partition_reassignments_response)
 
 const struct kl_decision kl_decide_list_partition_reassignments = {
     .api = &kl_list_partition_reassignments_schema,

@@ -52,10 +52,10 @@ static void take_report(struct kl_operation *op, const struct kl_report_log_ends
     }
     kl_log_ends_put(&op->soft->log_ends, topic->id, partition->index, &end);
 
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
-    const struct kl_partition_wish wish =
-        kl_partition_wish_none(op->image, &policy, topic, partition);
-    kl_partition_decide(op, &wish);
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, topic->name);
+    const struct kl_partition_update update =
+        kl_partition_update_empty(op->image, &policy, topic, partition);
+    kl_partition_update_emit(op, &update);
     kl_operation_refresh(op);
 }
 
@@ -63,7 +63,7 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
 {
     (void)response;
     const struct kl_report_log_ends_request *request = message;
-    if (!kl_current_broker(op, request->broker_id, request->broker_epoch)) {
+    if (!kl_find_broker_with_epoch(op, request->broker_id, request->broker_epoch)) {
         return kl_api_error_of(KL_WIRE_STALE_BROKER_EPOCH);
     }
     KL_EACH(report, request->partitions) {
@@ -78,12 +78,12 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     return KL_SUCCESS;
 }
 
-KL_DEFINE_PLAIN_REFUSAL(refuse, struct kl_report_log_ends_response)
+KL_DEFINE_REFUSE(refuse, struct kl_report_log_ends_response)
 
 const struct kl_decision kl_decide_report_log_ends = {
     .api = &kl_report_log_ends_schema,
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

@@ -31,7 +31,8 @@ struct kl_broker_ids kl_unclean_recovery_required(const struct kl_unclean_recove
                                                      : recovery->replicas;
 }
 
-struct kl_broker_ids kl_unclean_recovery_indispensable(const struct kl_unclean_recovery *recovery)
+struct kl_broker_ids
+kl_unclean_recovery_required_with_disk(const struct kl_unclean_recovery *recovery)
 {
     const struct kl_broker_ids required = kl_unclean_recovery_required(recovery);
     struct kl_broker_ids with_disk = required;
@@ -72,7 +73,7 @@ bool kl_unclean_recovery_waits_for_others(const struct kl_unclean_recovery *reco
     }
     /* The wait starts when the last of the required replicas has reported. */
     int64_t since_ms = 0;
-    const struct kl_broker_ids required = kl_unclean_recovery_indispensable(recovery);
+    const struct kl_broker_ids required = kl_unclean_recovery_required_with_disk(recovery);
     KL_EACH(id, required) {
         const struct kl_log_end *end = log_end_of(recovery, *id);
         since_ms = KL_MAX(since_ms, end ? end->first_reported_ms : recovery->op->now_ms);
@@ -119,7 +120,7 @@ static bool is_newer(const struct kl_log_end *a, const struct kl_log_end *b)
 
 /* Whether log holds all of prefix. Two logs that have the same leader epoch at one offset are
  * identical up to there. */
-static bool continues(const struct kl_log_end *log, const struct kl_log_end *prefix)
+static bool has_prefix(const struct kl_log_end *log, const struct kl_log_end *prefix)
 {
     if (log->end_offset < prefix->end_offset) {
         return false;
@@ -159,7 +160,7 @@ static const struct kl_log_end *most_complete(const struct kl_unclean_recovery *
     const struct kl_log_end *best = longest;
     KL_EACH(id, recovery->online) {
         const struct kl_log_end *end = log_end_of(recovery, *id);
-        if (end && (!longest || continues(end, longest)) && (!best || is_newer(end, best))) {
+        if (end && (!longest || has_prefix(end, longest)) && (!best || is_newer(end, best))) {
             best = end;
         }
     }

@@ -31,7 +31,8 @@ struct kl_broker_ids kl_unclean_recovery_required(const struct kl_unclean_recove
 /* The required replicas, less those whose broker has returned without their disk, if the promise
  * covers losing that many. Such a disk is waited for only as long as a replica that is not
  * required. */
-struct kl_broker_ids kl_unclean_recovery_indispensable(const struct kl_unclean_recovery *recovery);
+struct kl_broker_ids
+kl_unclean_recovery_required_with_disk(const struct kl_unclean_recovery *recovery);
 
 /* Those of ids that are offline, or have not reported their log end. */
 struct kl_broker_ids kl_unclean_recovery_missing(const struct kl_unclean_recovery *recovery,

@@ -42,12 +42,12 @@ static struct kl_api_error create_one(struct kl_operation *op,
     };
     const char *fault = kl_acl_fault(&acl);
     if (fault) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "%s", fault);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "%s", fault);
     }
     if (kl_acl_host_is_range(acl.host) && op->image->metadata_version < KL_METADATA_CIDR_ACLS) {
-        return KL_REFUSAL(op, UNSUPPORTED_VERSION,
-                          "A CIDR range as an ACL's host needs metadata.version %d.",
-                          KL_METADATA_CIDR_ACLS);
+        return KL_API_ERRORF(op, UNSUPPORTED_VERSION,
+                             "A CIDR range as an ACL's host needs metadata.version %d.",
+                             KL_METADATA_CIDR_ACLS);
     }
     if (!is_stored(op->image, &acl)) {
         const struct kl_access_control_entry_record record = {
@@ -66,13 +66,13 @@ static struct kl_api_error create_one(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static struct kl_api_error create(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error create(struct kl_operation *op, const void *body, void *response_arg)
 {
     const struct kl_create_acls_request *request = body;
-    struct kl_create_acls_response *response = answer;
+    struct kl_create_acls_response *response = response_arg;
     if (request->creations.count > MAX_ACLS_PER_REQUEST) {
-        return KL_REFUSAL(op, POLICY_VIOLATION, "One request can create at most %d ACLs.",
-                          MAX_ACLS_PER_REQUEST);
+        return KL_API_ERRORF(op, POLICY_VIOLATION, "One request can create at most %d ACLs.",
+                             MAX_ACLS_PER_REQUEST);
     }
     KL_EACH(creation, request->creations) {
         struct kl_create_acls_response_result *result =
@@ -82,14 +82,14 @@ static struct kl_api_error create(struct kl_operation *op, const void *body, voi
     return KL_SUCCESS;
 }
 
-static void refuse_creations(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
-                             void *answer)
+static void refuse_creations(const void *body, struct kl_api_error outcome, struct kl_arena *arena,
+                             void *response_arg)
 {
     const struct kl_create_acls_request *request = body;
-    struct kl_create_acls_response *response = answer;
+    struct kl_create_acls_response *response = response_arg;
     response->results = kl_create_acls_response_result_array(arena, request->creations.count);
     KL_EACH(result, response->results) {
-        KL_ANSWER(result, verdict);
+        KL_ANSWER(result, outcome);
     }
 }
 
@@ -141,7 +141,7 @@ static struct kl_api_error apply_filter(struct deletion *deletion,
     };
     const char *fault = kl_acl_filter_fault(&filter);
     if (fault) {
-        return KL_REFUSAL(deletion->op, INVALID_REQUEST, "%s", fault);
+        return KL_API_ERRORF(deletion->op, INVALID_REQUEST, "%s", fault);
     }
     struct kl_tree_cursor cursor;
     for (const struct kl_acl_image *acl =
@@ -153,10 +153,11 @@ static struct kl_api_error apply_filter(struct deletion *deletion,
     return KL_SUCCESS;
 }
 
-static struct kl_api_error delete_matches(struct kl_operation *op, const void *body, void *answer)
+static struct kl_api_error delete_matches(struct kl_operation *op, const void *body,
+                                          void *response_arg)
 {
     const struct kl_delete_acls_request *request = body;
-    struct kl_delete_acls_response *response = answer;
+    struct kl_delete_acls_response *response = response_arg;
     struct deletion deletion = { .op = op };
     KL_EACH(filter, request->filters) {
         struct kl_delete_acls_response_filter_result *result =
@@ -165,21 +166,21 @@ static struct kl_api_error delete_matches(struct kl_operation *op, const void *b
     }
     kl_map_fini(&deletion.removed);
     if (deletion.match_count > MAX_ACLS_PER_REQUEST) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "One request can delete at most %d ACLs.",
-                          MAX_ACLS_PER_REQUEST);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "One request can delete at most %d ACLs.",
+                             MAX_ACLS_PER_REQUEST);
     }
     return KL_SUCCESS;
 }
 
-static void refuse_deletions(const void *body, struct kl_api_error verdict, struct kl_arena *arena,
-                             void *answer)
+static void refuse_deletions(const void *body, struct kl_api_error outcome, struct kl_arena *arena,
+                             void *response_arg)
 {
     const struct kl_delete_acls_request *request = body;
-    struct kl_delete_acls_response *response = answer;
+    struct kl_delete_acls_response *response = response_arg;
     response->filter_results =
         kl_delete_acls_response_filter_result_array(arena, request->filters.count);
     KL_EACH(result, response->filter_results) {
-        KL_ANSWER(result, verdict);
+        KL_ANSWER(result, outcome);
     }
 }
 

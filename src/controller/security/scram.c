@@ -54,26 +54,26 @@ static struct changes list_changes(const struct kl_alter_user_scram_credentials_
 static struct kl_api_error check(const struct kl_operation *op, const struct change *change)
 {
     if (change->is_repeated) {
-        return KL_REFUSAL(op, DUPLICATE_RESOURCE, "A request can alter a user only once.");
+        return KL_API_ERRORF(op, DUPLICATE_RESOURCE, "A request can alter a user only once.");
     }
     if (op->image->metadata_version < KL_METADATA_SCRAM) {
-        return KL_REFUSAL(op, UNSUPPORTED_VERSION, "SCRAM needs a higher metadata.version.");
+        return KL_API_ERRORF(op, UNSUPPORTED_VERSION, "SCRAM needs a higher metadata.version.");
     }
     if (change->user.size == 0) {
-        return KL_REFUSAL(op, UNACCEPTABLE_CREDENTIAL, "The user's name is empty.");
+        return KL_API_ERRORF(op, UNACCEPTABLE_CREDENTIAL, "The user's name is empty.");
     }
     if (change->mechanism != KL_SCRAM_SHA_256 && change->mechanism != KL_SCRAM_SHA_512) {
-        return KL_REFUSAL(op, UNSUPPORTED_SASL_MECHANISM, "The SCRAM mechanism is unknown.");
+        return KL_API_ERRORF(op, UNSUPPORTED_SASL_MECHANISM, "The SCRAM mechanism is unknown.");
     }
     if (!change->upsertion) {
         return kl_image_scram(op->image, change->user, change->mechanism)
                    ? KL_SUCCESS
-                   : KL_REFUSAL(op, RESOURCE_NOT_FOUND, "The user has no such credential.");
+                   : KL_API_ERRORF(op, RESOURCE_NOT_FOUND, "The user has no such credential.");
     }
     if (change->upsertion->iterations < KL_SCRAM_MIN_ITERATIONS ||
         change->upsertion->iterations > KL_SCRAM_MAX_ITERATIONS) {
-        return KL_REFUSAL(op, UNACCEPTABLE_CREDENTIAL, "Iterations must be from %d to %d.",
-                          KL_SCRAM_MIN_ITERATIONS, KL_SCRAM_MAX_ITERATIONS);
+        return KL_API_ERRORF(op, UNACCEPTABLE_CREDENTIAL, "Iterations must be from %d to %d.",
+                             KL_SCRAM_MIN_ITERATIONS, KL_SCRAM_MAX_ITERATIONS);
     }
     return KL_SUCCESS;
 }
@@ -111,34 +111,34 @@ static void emit(struct kl_operation *op, const struct change *change)
     kl_operation_emit_scram(op, &credential);
 }
 
-static void answer(struct kl_alter_user_scram_credentials_response *response, struct kl_str user,
-                   struct kl_api_error verdict, struct kl_arena *arena)
+static void add_result(struct kl_alter_user_scram_credentials_response *response,
+                       struct kl_str user, struct kl_api_error outcome, struct kl_arena *arena)
 {
     struct kl_alter_user_scram_credentials_response_result *result =
         kl_alter_user_scram_credentials_response_result_push(arena, &response->results);
     result->user = user;
-    KL_ANSWER(result, verdict);
+    KL_ANSWER(result, outcome);
 }
 
 static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)
 {
     const struct changes changes = list_changes(request, op->arena);
     KL_EACH(change, changes) {
-        const struct kl_api_error verdict = check(op, change);
-        if (verdict.error == KL_WIRE_NONE) {
+        const struct kl_api_error outcome = check(op, change);
+        if (outcome.error == KL_WIRE_NONE) {
             emit(op, change);
         }
-        answer(response, change->user, verdict, op->arena);
+        add_result(response, change->user, outcome, op->arena);
     }
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response)
 {
     const struct changes changes = list_changes(request, arena);
     KL_EACH(change, changes) {
-        answer(response, change->user, verdict, arena);
+        add_result(response, change->user, outcome, arena);
     }
 }
 

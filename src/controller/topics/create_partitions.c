@@ -16,8 +16,8 @@ static struct kl_api_error assign(struct kl_operation *op,
     const size_t count = (size_t)wanted->count - topic->partitions.count;
     const struct kl_partition_image *first = kl_topic_image_partition(topic, 0);
     if (!first) {
-        return KL_REFUSAL(op, INVALID_PARTITIONS,
-                          "The topic has no partition to take its replication factor from.");
+        return KL_API_ERRORF(op, INVALID_PARTITIONS,
+                             "The topic has no partition to take its replication factor from.");
     }
     /* During a reassignment, the replicas that are on their way out do not count. */
     const size_t factor =
@@ -26,9 +26,9 @@ static struct kl_api_error assign(struct kl_operation *op,
         return kl_place_partitions(op, topic, count, (int32_t)factor, assignments);
     }
     if (wanted->assignments.count != count) {
-        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
-                          "%zu partitions would be added, and the assignment covers %zu.", count,
-                          wanted->assignments.count);
+        return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                             "%zu partitions would be added, and the assignment covers %zu.", count,
+                             wanted->assignments.count);
     }
     *assignments =
         (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
@@ -40,9 +40,9 @@ static struct kl_api_error assign(struct kl_operation *op,
 
 static struct kl_api_error extend(struct kl_operation *op,
                                   const struct kl_create_partitions_request_topic *wanted,
-                                  size_t *allowance)
+                                  size_t *partitions_left)
 {
-    if (!kl_operation_may(op, KL_ACL_ALTER, KL_RESOURCE_TOPIC, wanted->name)) {
+    if (!kl_operation_authorize(op, KL_ACL_ALTER, KL_RESOURCE_TOPIC, wanted->name)) {
         return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     const struct kl_topic_image *topic = kl_image_topic(op->image, wanted->name);
@@ -51,28 +51,29 @@ static struct kl_api_error extend(struct kl_operation *op,
     }
     const int64_t added = wanted->count - (int64_t)topic->partitions.count;
     if (added <= 0) {
-        return KL_REFUSAL(op, INVALID_PARTITIONS,
-                          "The topic already has %zu partitions, and the number can only grow.",
-                          topic->partitions.count);
+        return KL_API_ERRORF(op, INVALID_PARTITIONS,
+                             "The topic already has %zu partitions, and the number can only grow.",
+                             topic->partitions.count);
     }
     if (kl_topic_is_internal(topic->name)) {
-        return KL_REFUSAL(op, INVALID_PARTITIONS,
-                          "A coordinator finds its state by this topic's partition count, so with "
-                          "more it would lose offsets or transactions.");
+        return KL_API_ERRORF(
+            op, INVALID_PARTITIONS,
+            "A coordinator finds its state by this topic's partition count, so with "
+            "more it would lose offsets or transactions.");
     }
-    if ((size_t)added > *allowance) {
-        return KL_REFUSAL(op, POLICY_VIOLATION, "One request may create at most %d partitions.",
-                          KL_MAX_NEW_PARTITIONS);
+    if ((size_t)added > *partitions_left) {
+        return KL_API_ERRORF(op, POLICY_VIOLATION, "One request may create at most %d partitions.",
+                             KL_MAX_NEW_PARTITIONS);
     }
     struct kl_assignments assignments = { 0 };
-    struct kl_api_error verdict = assign(op, wanted, topic, &assignments);
-    verdict =
-        verdict.error ? verdict : kl_capacity_check_partitions(op, topic->name, assignments.count);
-    verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
-    if (verdict.error) {
-        return verdict;
+    struct kl_api_error outcome = assign(op, wanted, topic, &assignments);
+    outcome =
+        outcome.error ? outcome : kl_check_partition_limit(op, topic->name, assignments.count);
+    outcome = outcome.error ? outcome : kl_operation_charge_partitions(op, assignments.count);
+    if (outcome.error) {
+        return outcome;
     }
-    *allowance -= assignments.count;
+    *partitions_left -= assignments.count;
     kl_emit_partitions(op, topic, assignments);
     if (kl_operation_takes_effect(op)) {
         KL_INFO(CONTROLLER, "topic %s now has %d partitions", topic->name.data, wanted->count);
@@ -81,13 +82,13 @@ static struct kl_api_error extend(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-static void answer(struct kl_create_partitions_response *reply, struct kl_arena *arena,
-                   struct kl_str name, struct kl_api_error verdict)
+static void add_result(struct kl_create_partitions_response *reply, struct kl_arena *arena,
+                       struct kl_str name, struct kl_api_error outcome)
 {
     struct kl_create_partitions_response_result *result =
         kl_create_partitions_response_result_push(arena, &reply->results);
     result->name = name;
-    KL_ANSWER(result, verdict);
+    KL_ANSWER(result, outcome);
 }
 
 static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)
@@ -98,22 +99,22 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     KL_EACH(topic, request->topics) {
         kl_name_counts_add(names, topic->name);
     }
-    size_t allowance = KL_MAX_NEW_PARTITIONS;
+    size_t partitions_left = KL_MAX_NEW_PARTITIONS;
     KL_EACH(topic, request->topics) {
         const size_t occurrences = kl_name_counts_take(names, topic->name);
         if (occurrences > 0) {
-            answer(response, op->arena, topic->name,
-                   occurrences > 1 ? KL_NAMED_TWICE : extend(op, topic, &allowance));
+            add_result(response, op->arena, topic->name,
+                       occurrences > 1 ? KL_DUPLICATE_ENTRY : extend(op, topic, &partitions_left));
         }
     }
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response)
 {
     KL_EACH(topic, ((const struct kl_create_partitions_request *)request)->topics) {
-        answer(response, arena, topic->name, verdict);
+        add_result(response, arena, topic->name, outcome);
     }
 }
 

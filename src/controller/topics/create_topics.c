@@ -39,27 +39,27 @@ static struct kl_api_error check_name(const struct creation *creation, struct kl
 {
     struct kl_operation *op = creation->op;
     if (kl_str_equal(name, KL_METADATA_TOPIC)) {
-        return KL_REFUSAL(op, INVALID_REQUEST, "That name is reserved for the metadata log.");
+        return KL_API_ERRORF(op, INVALID_REQUEST, "That name is reserved for the metadata log.");
     }
     if (!creation->may_create_any &&
-        !kl_operation_may(op, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name)) {
+        !kl_operation_authorize(op, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name)) {
         return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     /* Tools and frameworks look for these words. */
     if (kl_image_topic(op->image, name)) {
-        return KL_REFUSAL(op, TOPIC_ALREADY_EXISTS, "Topic '%.*s' already exists.",
-                          KL_STR_ARG(name));
+        return KL_API_ERRORF(op, TOPIC_ALREADY_EXISTS, "Topic '%.*s' already exists.",
+                             KL_STR_ARG(name));
     }
     const char *fault = kl_topic_name_fault(name);
     if (fault) {
         return (struct kl_api_error){ KL_WIRE_INVALID_TOPIC_EXCEPTION, kl_str_from(fault) };
     }
-    const struct kl_topic_image *twin = kl_image_colliding_topic(op->image, name);
-    if (twin) {
-        return KL_REFUSAL(
+    const struct kl_topic_image *colliding = kl_image_colliding_topic(op->image, name);
+    if (colliding) {
+        return KL_API_ERRORF(
             op, INVALID_TOPIC_EXCEPTION,
             "The name collides with that of topic %s, as '.' and '_' count as the same.",
-            twin->name.data);
+            colliding->name.data);
     }
     return KL_SUCCESS;
 }
@@ -77,8 +77,8 @@ static struct kl_api_error read_configs(struct kl_operation *op,
     struct kl_name_counts *keys = kl_name_counts_new(op->arena);
     KL_EACH(config, topic->configs) {
         if (!config->value.data) {
-            return KL_REFUSAL(op, INVALID_CONFIG, "The value of %.*s is null.",
-                              KL_STR_ARG(config->name));
+            return KL_API_ERRORF(op, INVALID_CONFIG, "The value of %.*s is null.",
+                                 KL_STR_ARG(config->name));
         }
         kl_name_counts_add(keys, config->name);
     }
@@ -91,8 +91,8 @@ static struct kl_api_error read_configs(struct kl_operation *op,
         }
     }
     struct kl_error error;
-    if (kl_topic_config_validate(kl_current_settings(op), *configs, &error) != KL_OK) {
-        return KL_REFUSAL(op, INVALID_CONFIG, "%s", error.message);
+    if (kl_topic_config_validate(kl_effective_config(op), *configs, &error) != KL_OK) {
+        return KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
     }
     return KL_SUCCESS;
 }
@@ -102,9 +102,9 @@ static struct kl_api_error read_assignments(struct kl_operation *op,
                                             struct kl_assignments *assignments)
 {
     if (topic->num_partitions != -1 || topic->replication_factor != -1) {
-        return KL_REFUSAL(op, INVALID_REQUEST,
-                          "With an explicit assignment, the partition count and the replication "
-                          "factor must be -1.");
+        return KL_API_ERRORF(op, INVALID_REQUEST,
+                             "With an explicit assignment, the partition count and the replication "
+                             "factor must be -1.");
     }
     const size_t count = topic->assignments.count;
     bool *is_given = KL_ARENA_ARRAY(op->arena, bool, count);
@@ -113,9 +113,9 @@ static struct kl_api_error read_assignments(struct kl_operation *op,
     KL_EACH(assignment, topic->assignments) {
         const int32_t index = assignment->partition_index;
         if (index < 0 || (size_t)index >= count || is_given[index]) {
-            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
-                              "The assignment must name each partition from 0 to %zu once.",
-                              count - 1);
+            return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                                 "The assignment must name each partition from 0 to %zu once.",
+                                 count - 1);
         }
         is_given[index] = true;
         assignments->items[index] = kl_broker_ids_of(assignment->broker_ids);
@@ -131,16 +131,16 @@ static struct kl_api_error assign(struct kl_operation *op,
         return read_assignments(op, topic, assignments);
     }
     if (topic->replication_factor < -1 || topic->replication_factor == 0) {
-        return KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
-                          "The replication factor must be positive, or -1 for the default.");
+        return KL_API_ERRORF(op, INVALID_REPLICATION_FACTOR,
+                             "The replication factor must be positive, or -1 for the default.");
     }
     if (topic->num_partitions < -1 || topic->num_partitions == 0) {
-        return KL_REFUSAL(op, INVALID_PARTITIONS,
-                          "The number of partitions must be positive, or -1 for the default.");
+        return KL_API_ERRORF(op, INVALID_PARTITIONS,
+                             "The number of partitions must be positive, or -1 for the default.");
     }
     const int32_t factor =
         topic->replication_factor == -1
-            ? kl_config_int(kl_current_settings(op), KL_SET_DEFAULT_REPLICATION_FACTOR)
+            ? kl_config_int(kl_effective_config(op), KL_SET_DEFAULT_REPLICATION_FACTOR)
             : topic->replication_factor;
     return kl_place_partitions(op, NULL, partition_count_of(op, topic), factor, assignments);
 }
@@ -154,7 +154,7 @@ static struct kl_create_topics_response_config_array describe(struct creation *c
     struct kl_operation *op = creation->op;
     struct kl_arena scratch = { 0 };
     const struct kl_config_entries entries =
-        kl_config_describe_topic(kl_current_settings(op), configs, &scratch);
+        kl_config_describe_topic(kl_effective_config(op), configs, &scratch);
     const struct kl_create_topics_response_config_array described =
         kl_create_topics_response_config_array(op->arena, entries.count);
     for (size_t i = 0; i < entries.count; i++) {
@@ -195,20 +195,21 @@ static struct kl_api_error create(struct creation *creation,
     struct kl_operation *op = creation->op;
     struct kl_properties configs = { 0 };
     struct kl_assignments assignments = { 0 };
-    struct kl_api_error verdict = check_name(creation, topic->name);
-    verdict = verdict.error ? verdict : read_configs(op, topic, &configs);
-    verdict = verdict.error ? verdict : assign(op, topic, &assignments);
-    verdict =
-        verdict.error ? verdict : kl_capacity_check_partitions(op, topic->name, assignments.count);
-    verdict = verdict.error ? verdict : kl_operation_charge_partitions(op, assignments.count);
-    if (verdict.error || assignments.count == 0) {
-        return verdict;
+    struct kl_api_error outcome = check_name(creation, topic->name);
+    outcome = outcome.error ? outcome : read_configs(op, topic, &configs);
+    outcome = outcome.error ? outcome : assign(op, topic, &assignments);
+    outcome =
+        outcome.error ? outcome : kl_check_partition_limit(op, topic->name, assignments.count);
+    outcome = outcome.error ? outcome : kl_operation_charge_partitions(op, assignments.count);
+    if (outcome.error || assignments.count == 0) {
+        return outcome;
     }
 
     result->topic_id = kl_uuid_random();
     emit_topic(op, &(struct kl_topic_record){ topic->name, result->topic_id }, configs,
                assignments);
-    if (!kl_operation_may_quietly(op, KL_ACL_DESCRIBE_CONFIGS, KL_RESOURCE_TOPIC, topic->name)) {
+    if (!kl_operation_authorize_unlogged(op, KL_ACL_DESCRIBE_CONFIGS, KL_RESOURCE_TOPIC,
+                                         topic->name)) {
         result->topic_config_error_code = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     } else if (creation->descriptions_left == 0) {
         result->topic_config_error_code = KL_WIRE_POLICY_VIOLATION;
@@ -239,16 +240,16 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
         partition_count += partition_count_of(op, topic);
     }
     if (partition_count > KL_MAX_NEW_PARTITIONS) {
-        return KL_REFUSAL(op, POLICY_VIOLATION, "One request may create at most %d partitions.",
-                          KL_MAX_NEW_PARTITIONS);
+        return KL_API_ERRORF(op, POLICY_VIOLATION, "One request may create at most %d partitions.",
+                             KL_MAX_NEW_PARTITIONS);
     }
 
     struct creation creation = {
         .op = op,
         .descriptions_left =
             KL_MAX(kl_config_budget_bytes(op->config) / DESCRIPTION_BYTES, MIN_DESCRIPTIONS),
-        .may_create_any =
-            kl_operation_may_quietly(op, KL_ACL_CREATE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
+        .may_create_any = kl_operation_authorize_unlogged(op, KL_ACL_CREATE, KL_RESOURCE_CLUSTER,
+                                                          KL_CLUSTER_NAME),
     };
     KL_EACH(topic, request->topics) {
         const size_t occurrences = kl_name_counts_take(names, topic->name);
@@ -256,13 +257,14 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
             struct kl_create_topics_response_topic *result =
                 kl_create_topics_response_topic_push(op->arena, &reply->topics);
             result->name = topic->name;
-            KL_ANSWER(result, occurrences > 1 ? KL_NAMED_TWICE : create(&creation, topic, result));
+            KL_ANSWER(result,
+                      occurrences > 1 ? KL_DUPLICATE_ENTRY : create(&creation, topic, result));
         }
     }
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response)
 {
     struct kl_create_topics_response *reply = response;
@@ -270,7 +272,7 @@ static void refuse(const void *request, struct kl_api_error verdict, struct kl_a
         struct kl_create_topics_response_topic *result =
             kl_create_topics_response_topic_push(arena, &reply->topics);
         result->name = topic->name;
-        KL_ANSWER(result, verdict);
+        KL_ANSWER(result, outcome);
     }
 }
 

@@ -15,14 +15,14 @@ struct deletion {
     bool may_delete_any;
     struct kl_name_counts *names;
     struct kl_name_counts *ids;
-    struct kl_name_counts *doomed; /* By id: how many entries lead to the topic. */
+    struct kl_name_counts *matches_by_id; /* By id: how many entries lead to the topic. */
 };
 
-static bool may(const struct deletion *deletion, enum kl_acl_operation operation,
-                struct kl_str name)
+static bool is_authorized(const struct deletion *deletion, enum kl_acl_operation operation,
+                          struct kl_str name)
 {
     return deletion->may_delete_any ||
-           kl_operation_may(deletion->op, operation, KL_RESOURCE_TOPIC, name);
+           kl_operation_authorize(deletion->op, operation, KL_RESOURCE_TOPIC, name);
 }
 
 /* Both versions of the request as one list. */
@@ -45,8 +45,8 @@ static struct kl_api_error find_by_name(const struct deletion *deletion,
                                         struct kl_delete_topics_response_topic *result)
 {
     const struct kl_topic_image *topic = kl_image_topic(deletion->op->image, result->name);
-    if (!may(deletion, KL_ACL_DESCRIBE, result->name) ||
-        (topic && !may(deletion, KL_ACL_DELETE, result->name))) {
+    if (!is_authorized(deletion, KL_ACL_DESCRIBE, result->name) ||
+        (topic && !is_authorized(deletion, KL_ACL_DELETE, result->name))) {
         return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
     if (!topic) {
@@ -64,8 +64,8 @@ static struct kl_api_error find_by_id(const struct deletion *deletion,
     if (!topic) {
         return kl_api_error_of(KL_WIRE_UNKNOWN_TOPIC_ID);
     }
-    const bool may_delete = may(deletion, KL_ACL_DELETE, topic->name);
-    if (may_delete || may(deletion, KL_ACL_DESCRIBE, topic->name)) {
+    const bool may_delete = is_authorized(deletion, KL_ACL_DELETE, topic->name);
+    if (may_delete || is_authorized(deletion, KL_ACL_DESCRIBE, topic->name)) {
         result->name = kl_arena_str(deletion->op->arena, topic->name);
     }
     return may_delete ? KL_SUCCESS : kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
@@ -99,7 +99,7 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     if (!is_by_name(target) && !is_by_id(target)) {
         struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
         KL_ANSWER(result,
-                  KL_REFUSAL(op, INVALID_REQUEST, "Give either the topic's name or its id."));
+                  KL_API_ERRORF(op, INVALID_REQUEST, "Give either the topic's name or its id."));
         return;
     }
     const size_t occurrences =
@@ -111,9 +111,9 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     }
     struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
     if (occurrences > 1) {
-        KL_ANSWER(result, KL_NAMED_TWICE);
+        KL_ANSWER(result, KL_DUPLICATE_ENTRY);
         /* As in Kafka, a repeated id also keeps the topic from being deleted by its name. */
-        kl_name_counts_add(deletion->doomed, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
+        kl_name_counts_add(deletion->matches_by_id, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
     } else {
         KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)
                                              : find_by_id(deletion, result));
@@ -124,16 +124,17 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
 {
     KL_EACH(result, reply->responses) {
         if (!result->error_code) {
-            kl_name_counts_add(deletion->doomed, kl_bytes_str(KL_BYTES_OF(result->topic_id)));
+            kl_name_counts_add(deletion->matches_by_id,
+                               kl_bytes_str(KL_BYTES_OF(result->topic_id)));
         }
     }
     KL_EACH(result, reply->responses) {
         if (result->error_code) {
             continue;
         }
-        if (kl_name_counts_take(deletion->doomed, kl_bytes_str(KL_BYTES_OF(result->topic_id))) !=
-            1) {
-            KL_ANSWER(result, KL_NAMED_TWICE);
+        if (kl_name_counts_take(deletion->matches_by_id,
+                                kl_bytes_str(KL_BYTES_OF(result->topic_id))) != 1) {
+            KL_ANSWER(result, KL_DUPLICATE_ENTRY);
             continue;
         }
         const struct kl_topic_image *topic =
@@ -160,11 +161,11 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
     }
     struct deletion deletion = {
         .op = op,
-        .may_delete_any =
-            kl_operation_may_quietly(op, KL_ACL_DELETE, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME),
+        .may_delete_any = kl_operation_authorize_unlogged(op, KL_ACL_DELETE, KL_RESOURCE_CLUSTER,
+                                                          KL_CLUSTER_NAME),
         .names = kl_name_counts_new(op->arena),
         .ids = kl_name_counts_new(op->arena),
-        .doomed = kl_name_counts_new(op->arena),
+        .matches_by_id = kl_name_counts_new(op->arena),
     };
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, op->arena);
     KL_EACH(target, targets) {
@@ -181,19 +182,19 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
     return KL_SUCCESS;
 }
 
-static void refuse(const void *request, struct kl_api_error verdict, struct kl_arena *arena,
+static void refuse(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response)
 {
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, arena);
     KL_EACH(target, targets) {
         struct kl_delete_topics_response_topic *result = add_result(response, arena, target);
-        KL_ANSWER(result, verdict);
+        KL_ANSWER(result, outcome);
     }
 }
 
 const struct kl_decision kl_decide_delete_topics = {
     .api = &kl_delete_topics_schema,
-    .is_divisible = true,
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

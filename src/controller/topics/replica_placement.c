@@ -5,12 +5,14 @@
 
 struct candidate {
     const struct kl_node_image *broker;
-    size_t rack;      /* The position of the first candidate in the same rack. */
-    size_t turn;      /* Its position within the rack. */
-    size_t next_heir; /* Where to start looking for the second replica of its next partition. */
+    size_t rack;                /* The position of the first candidate in the same rack. */
+    size_t index_in_rack;       /* Its position within the rack. */
+    size_t next_second_replica; /* Where to start looking for the second replica of its next
+                                   partition. */
     size_t leader_count;
     size_t replica_count;
-    size_t rack_use; /* On a rack's first candidate: its replicas of the partition in hand. */
+    size_t rack_replica_count; /* On a rack's first candidate: its replicas of the partition in
+                                  hand. */
     bool is_taken;
 };
 
@@ -19,12 +21,12 @@ struct candidates {
     size_t count;
 };
 
-static int compare_turns(const void *left, const void *right)
+static int compare_ring_order(const void *left, const void *right)
 {
     const struct candidate *a = left;
     const struct candidate *b = right;
-    if (a->turn != b->turn) {
-        return a->turn < b->turn ? -1 : 1;
+    if (a->index_in_rack != b->index_in_rack) {
+        return a->index_in_rack < b->index_in_rack ? -1 : 1;
     }
     return (a->rack > b->rack) - (a->rack < b->rack);
 }
@@ -55,12 +57,12 @@ static struct candidates list_candidates(struct kl_operation *op, struct kl_aren
     }
     find_racks(all);
     KL_EACH(candidate, all) {
-        candidate->turn = all.items[candidate->rack].rack_use++;
+        candidate->index_in_rack = all.items[candidate->rack].rack_replica_count++;
     }
-    qsort(all.items, all.count, sizeof(*all.items), compare_turns);
+    qsort(all.items, all.count, sizeof(*all.items), compare_ring_order);
     find_racks(all);
     for (size_t i = 0; i < all.count; i++) {
-        all.items[i].next_heir = i + 1;
+        all.items[i].next_second_replica = i + 1;
     }
     return all;
 }
@@ -96,8 +98,8 @@ static struct candidate *pick_leader(struct candidates all)
 static bool is_better_follower(struct candidates all, const struct candidate *a,
                                const struct candidate *b, bool weighs_load)
 {
-    if (all.items[a->rack].rack_use != all.items[b->rack].rack_use) {
-        return all.items[a->rack].rack_use < all.items[b->rack].rack_use;
+    if (all.items[a->rack].rack_replica_count != all.items[b->rack].rack_replica_count) {
+        return all.items[a->rack].rack_replica_count < all.items[b->rack].rack_replica_count;
     }
     if (kl_broker_is_active(a->broker) != kl_broker_is_active(b->broker)) {
         return kl_broker_is_active(a->broker);
@@ -107,18 +109,18 @@ static bool is_better_follower(struct candidates all, const struct candidate *a,
 
 /* Fills in places[count], given the earlier places of the same partition. Each is a position in
  * the ring. Ties go to the first from start. */
-static void pick_follower(struct candidates all, size_t *places, size_t count, size_t start,
+static void pick_follower(struct candidates all, size_t *positions, size_t count, size_t start,
                           bool weighs_load)
 {
     KL_EACH(candidate, all) {
         candidate->is_taken = false;
-        candidate->rack_use = 0;
+        candidate->rack_replica_count = 0;
     }
     for (size_t i = 0; i < count; i++) {
-        all.items[places[i]].is_taken = true;
-        all.items[all.items[places[i]].rack].rack_use++;
+        all.items[positions[i]].is_taken = true;
+        all.items[all.items[positions[i]].rack].rack_replica_count++;
     }
-    struct candidate *best = &all.items[places[0]];
+    struct candidate *best = &all.items[positions[0]];
     for (size_t i = 0; i < all.count; i++) {
         struct candidate *candidate = &all.items[(start + i) % all.count];
         if (!candidate->is_taken &&
@@ -127,34 +129,34 @@ static void pick_follower(struct candidates all, size_t *places, size_t count, s
         }
     }
     best->replica_count++;
-    places[count] = (size_t)(best - all.items);
+    positions[count] = (size_t)(best - all.items);
 }
 
 /* The second replica takes over when the leader fails, so each leader passes that place round the
  * ring, and its partitions scatter. False if no broker is up. */
-static bool pick_leader_and_heir(struct candidates all, size_t *places, size_t factor)
+static bool pick_first_two_replicas(struct candidates all, size_t *positions, size_t factor)
 {
     struct candidate *leader = pick_leader(all);
     if (!leader) {
         return false;
     }
-    places[0] = (size_t)(leader - all.items);
+    positions[0] = (size_t)(leader - all.items);
     if (factor > 1) {
-        pick_follower(all, places, 1, leader->next_heir, false);
-        leader->next_heir = places[1] + 1;
+        pick_follower(all, positions, 1, leader->next_second_replica, false);
+        leader->next_second_replica = positions[1] + 1;
     }
     return true;
 }
 
-static struct kl_broker_ids pick_the_rest(struct candidates all, size_t *places, size_t factor,
-                                          struct kl_arena *arena)
+static struct kl_broker_ids pick_remaining_replicas(struct candidates all, size_t *positions,
+                                                    size_t factor, struct kl_arena *arena)
 {
     int32_t *replicas = KL_ARENA_ARRAY(arena, int32_t, factor);
     for (size_t i = 0; i < factor; i++) {
         if (i > 1) {
-            pick_follower(all, places, i, places[i - 1] + 1, true);
+            pick_follower(all, positions, i, positions[i - 1] + 1, true);
         }
-        replicas[i] = all.items[places[i]].broker->id;
+        replicas[i] = all.items[positions[i]].broker->id;
     }
     return (struct kl_broker_ids){ replicas, factor };
 }
@@ -165,7 +167,7 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
 {
     const size_t factor = (size_t)replication_factor;
     if (factor > op->image->brokers.count) {
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REPLICATION_FACTOR,
             "A replication factor of %zu needs that many brokers, and only %zu are registered.",
             factor, op->image->brokers.count);
@@ -174,7 +176,7 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
     const struct candidates all = list_candidates(op, &scratch);
     if (factor > all.count) {
         kl_arena_fini(&scratch);
-        return KL_REFUSAL(
+        return KL_API_ERRORF(
             op, INVALID_REPLICATION_FACTOR,
             "A replication factor of %zu needs that many brokers, and only %zu have a "
             "log directory that is not cordoned.",
@@ -185,43 +187,45 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
     }
 
     /* The later replicas are picked last, so that they can even out the load. */
-    size_t *places = KL_ARENA_ARRAY(&scratch, size_t, count * factor);
+    size_t *positions = KL_ARENA_ARRAY(&scratch, size_t, count * factor);
     bool has_leaders = true;
     for (size_t i = 0; i < count && has_leaders; i++) {
-        has_leaders = pick_leader_and_heir(all, &places[i * factor], factor);
+        has_leaders = pick_first_two_replicas(all, &positions[i * factor], factor);
     }
     *assignments =
         (struct kl_assignments){ KL_ARENA_ARRAY(op->arena, struct kl_broker_ids, count), count };
     for (size_t i = 0; i < count && has_leaders; i++) {
-        assignments->items[i] = pick_the_rest(all, &places[i * factor], factor, op->arena);
+        assignments->items[i] =
+            pick_remaining_replicas(all, &positions[i * factor], factor, op->arena);
     }
     kl_arena_fini(&scratch);
     return has_leaders ? KL_SUCCESS
-                       : KL_REFUSAL(op, INVALID_REPLICATION_FACTOR,
-                                    "Every broker is fenced or shutting down.");
+                       : KL_API_ERRORF(op, INVALID_REPLICATION_FACTOR,
+                                       "Every broker is fenced or shutting down.");
 }
 
 struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
-                                      struct kl_broker_ids present)
+                                      struct kl_broker_ids current)
 {
     if (replicas.count == 0) {
-        return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT, "A partition is assigned no replicas.");
+        return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                             "A partition is assigned no replicas.");
     }
     for (size_t i = 0; i < replicas.count; i++) {
         const int32_t id = replicas.items[i];
         if (!kl_image_broker(op->image, id)) {
-            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
-                              "The assignment names broker %d, which is not registered.", id);
+            return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                                 "The assignment names broker %d, which is not registered.", id);
         }
         if (kl_broker_is_cordoned(kl_image_broker(op->image, id)) &&
-            !kl_broker_ids_contain(present, id)) {
-            return KL_REFUSAL(
+            !kl_broker_ids_contain(current, id)) {
+            return KL_API_ERRORF(
                 op, INVALID_REPLICA_ASSIGNMENT,
                 "The assignment names broker %d, whose log directories are all cordoned.", id);
         }
         if (kl_broker_ids_contain((struct kl_broker_ids){ replicas.items, i }, id)) {
-            return KL_REFUSAL(op, INVALID_REPLICA_ASSIGNMENT,
-                              "The assignment names broker %d twice for one partition.", id);
+            return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                                 "The assignment names broker %d twice for one partition.", id);
         }
     }
     return KL_SUCCESS;
@@ -243,19 +247,19 @@ struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assi
                                          size_t replication_factor)
 {
     KL_EACH(replicas, assignments) {
-        const struct kl_api_error verdict =
+        const struct kl_api_error outcome =
             kl_check_replicas(op, *replicas, (struct kl_broker_ids){ 0 });
-        if (verdict.error) {
-            return verdict;
+        if (outcome.error) {
+            return outcome;
         }
         if (replicas->count != replication_factor) {
-            return KL_REFUSAL(
+            return KL_API_ERRORF(
                 op, INVALID_REPLICA_ASSIGNMENT,
                 "A partition is assigned %zu replicas, and the topic's others have %zu.",
                 replicas->count, replication_factor);
         }
         if (active_among(op, *replicas).count == 0) {
-            return KL_REFUSAL(
+            return KL_API_ERRORF(
                 op, INVALID_REPLICA_ASSIGNMENT,
                 "A partition is assigned only to brokers that are fenced or shutting down.");
         }
@@ -266,7 +270,7 @@ struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assi
 void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
                         struct kl_assignments assignments)
 {
-    const struct kl_election_policy policy = kl_policy_of(op, op->image, topic->name);
+    const struct kl_election_policy policy = kl_election_policy_of(op, op->image, topic->name);
     struct kl_partition_image partition = { .index = (int32_t)topic->partitions.count };
     KL_EACH(replicas, assignments) {
         struct kl_uuid *directories = KL_ARENA_ARRAY(op->arena, struct kl_uuid, replicas->count);

@@ -20,7 +20,7 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
 /* Checks replicas that a client chose: registered brokers, each once, and none that is cordoned
  * unless it is among the partition's present replicas. */
 struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
-                                      struct kl_broker_ids present);
+                                      struct kl_broker_ids current);
 
 /* The same for new partitions, which also need that many replicas and one of them up. */
 struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,

@@ -66,8 +66,8 @@ struct kl_partition_record kl_partition_image_record(const struct kl_partition_i
     return record;
 }
 
-/* The reverse of KL_NODE_IMAGE_DESCRIBE, for a record whose type is struct prefix. */
-#define DESCRIBE_NODE(prefix, record, node, arena)                                         \
+/* The reverse of KL_NODE_IMAGE_SET_ENDPOINTS, for a record whose type is struct prefix. */
+#define SET_RECORD_ENDPOINTS(prefix, record, node, arena)                                  \
     do {                                                                                   \
         KL_EACH(from, (node)->endpoints) {                                                 \
             *prefix##_endpoint_push((arena), &(record).end_points) =                       \
@@ -95,7 +95,7 @@ struct kl_register_broker_record kl_broker_image_record(const struct kl_node_ima
     if (broker->has_reported_cordons) {
         record.cordoned_log_dirs = kl_directory_ids_array(broker->cordoned);
     }
-    DESCRIBE_NODE(kl_register_broker_record, record, broker, arena);
+    SET_RECORD_ENDPOINTS(kl_register_broker_record, record, broker, arena);
     return record;
 }
 
@@ -106,6 +106,6 @@ kl_controller_image_record(const struct kl_node_image *controller, struct kl_are
     record.controller_id = controller->id;
     record.incarnation_id = controller->incarnation_id;
     record.zk_migration_ready = controller->zk_migration;
-    DESCRIBE_NODE(kl_register_controller_record, record, controller, arena);
+    SET_RECORD_ENDPOINTS(kl_register_controller_record, record, controller, arena);
     return record;
 }

@@ -2,7 +2,7 @@
 
 #include "klamm/metadata/features.h"
 
-static bool is_under_kafka(const struct kl_image *image)
+static bool has_only_kafka_controllers(const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_node_image, controller, &image->controllers) {
         if (kl_node_is_klamm(controller)) {
@@ -17,7 +17,7 @@ enum kl_status kl_image_check_extensions(const struct kl_image *image,
 {
     static const enum kl_setting extensions[] = { KL_SET_KLAMM_MIN_INSYNC_RACKS,
                                                   KL_SET_KLAMM_PREFERRED_LEADER_RACK };
-    if (kl_config_node(config)->is_controller || !is_under_kafka(image)) {
+    if (kl_config_node(config)->is_controller || !has_only_kafka_controllers(image)) {
         return KL_OK;
     }
     for (size_t i = 0; i < KL_COUNT_OF(extensions); i++) {

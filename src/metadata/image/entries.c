@@ -14,98 +14,102 @@ void *kl_entry_copy_fields(void *to, const void *from, size_t size)
 
 /* An entry is followed in memory by all that it points to. Its size is the sum of room() over
  * those pieces, and keep() moves each of them to the tail. */
-static size_t room(size_t size)
+static size_t padded_size(size_t size)
 {
     return (size + alignof(void *)) / alignof(void *) * alignof(void *);
 }
 
-static void *start(const void *model, size_t model_size, size_t tail_size, void (*fini)(void *),
-                   char **tail)
+static void *allocate_entry(const void *source, size_t source_size, size_t tail_size,
+                            void (*fini)(void *), char **tail)
 {
-    char *entry = kl_tree_entry_new(model_size + tail_size, fini);
-    *tail = entry + model_size;
-    return kl_entry_copy_fields(entry, model, model_size);
+    char *entry = kl_tree_entry_new(source_size + tail_size, fini);
+    *tail = entry + source_size;
+    return kl_entry_copy_fields(entry, source, source_size);
 }
 
 /* The result is never NULL, and a zero byte follows it. */
-static void *keep(char **tail, const void *data, size_t size)
+static void *copy_to_tail(char **tail, const void *data, size_t size)
 {
-    void *kept = *tail;
+    void *copy = *tail;
     if (size > 0) {
-        memcpy(kept, data, size);
+        memcpy(copy, data, size);
     }
-    *tail += room(size);
-    return kept;
+    *tail += padded_size(size);
+    return copy;
 }
 
-static void keep_str(char **tail, struct kl_str *str)
+static void copy_str_to_tail(char **tail, struct kl_str *str)
 {
     if (str->data) {
-        str->data = keep(tail, str->data, str->size);
+        str->data = copy_to_tail(tail, str->data, str->size);
     }
 }
 
-static void keep_bytes(char **tail, struct kl_bytes *bytes)
+static void copy_bytes_to_tail(char **tail, struct kl_bytes *bytes)
 {
-    bytes->data = keep(tail, bytes->data, bytes->size);
+    bytes->data = copy_to_tail(tail, bytes->data, bytes->size);
 }
 
 #define SIZE_OF_ITEMS(array) ((array).count * sizeof(*(array).items))
 
-struct kl_feature_image *kl_feature_image_new(const struct kl_feature_image *model)
+struct kl_feature_image *kl_feature_image_new(const struct kl_feature_image *source)
 {
     char *tail;
     struct kl_feature_image *feature =
-        start(model, sizeof(*model), room(model->name.size), NULL, &tail);
-    keep_str(&tail, &feature->name);
+        allocate_entry(source, sizeof(*source), padded_size(source->name.size), NULL, &tail);
+    copy_str_to_tail(&tail, &feature->name);
     return feature;
 }
 
-struct kl_node_image *kl_node_image_new(const struct kl_node_image *model)
+struct kl_node_image *kl_node_image_new(const struct kl_node_image *source)
 {
-    size_t size = room(SIZE_OF_ITEMS(model->endpoints)) + room(SIZE_OF_ITEMS(model->features)) +
-                  room(SIZE_OF_ITEMS(model->directories)) + room(SIZE_OF_ITEMS(model->cordoned)) +
-                  room(model->rack.size);
-    KL_EACH(endpoint, model->endpoints) {
-        size += room(endpoint->listener.size) + room(endpoint->host.size);
+    size_t size = padded_size(SIZE_OF_ITEMS(source->endpoints)) +
+                  padded_size(SIZE_OF_ITEMS(source->features)) +
+                  padded_size(SIZE_OF_ITEMS(source->directories)) +
+                  padded_size(SIZE_OF_ITEMS(source->cordoned)) + padded_size(source->rack.size);
+    KL_EACH(endpoint, source->endpoints) {
+        size += padded_size(endpoint->listener.size) + padded_size(endpoint->host.size);
     }
-    KL_EACH(feature, model->features) {
-        size += room(feature->name.size);
+    KL_EACH(feature, source->features) {
+        size += padded_size(feature->name.size);
     }
 
     char *tail;
-    struct kl_node_image *node = start(model, sizeof(*model), size, NULL, &tail);
+    struct kl_node_image *node = allocate_entry(source, sizeof(*source), size, NULL, &tail);
     struct kl_node_endpoint *endpoints =
-        keep(&tail, model->endpoints.items, SIZE_OF_ITEMS(model->endpoints));
-    for (size_t i = 0; i < model->endpoints.count; i++) {
-        keep_str(&tail, &endpoints[i].listener);
-        keep_str(&tail, &endpoints[i].host);
+        copy_to_tail(&tail, source->endpoints.items, SIZE_OF_ITEMS(source->endpoints));
+    for (size_t i = 0; i < source->endpoints.count; i++) {
+        copy_str_to_tail(&tail, &endpoints[i].listener);
+        copy_str_to_tail(&tail, &endpoints[i].host);
     }
     struct kl_node_feature *features =
-        keep(&tail, model->features.items, SIZE_OF_ITEMS(model->features));
-    for (size_t i = 0; i < model->features.count; i++) {
-        keep_str(&tail, &features[i].name);
+        copy_to_tail(&tail, source->features.items, SIZE_OF_ITEMS(source->features));
+    for (size_t i = 0; i < source->features.count; i++) {
+        copy_str_to_tail(&tail, &features[i].name);
     }
     node->endpoints.items = endpoints;
     node->features.items = features;
     node->directories.items =
-        keep(&tail, model->directories.items, SIZE_OF_ITEMS(model->directories));
-    node->cordoned.items = keep(&tail, model->cordoned.items, SIZE_OF_ITEMS(model->cordoned));
-    keep_str(&tail, &node->rack);
+        copy_to_tail(&tail, source->directories.items, SIZE_OF_ITEMS(source->directories));
+    node->cordoned.items =
+        copy_to_tail(&tail, source->cordoned.items, SIZE_OF_ITEMS(source->cordoned));
+    copy_str_to_tail(&tail, &node->rack);
     return node;
 }
 
-struct kl_partition_image *kl_partition_image_new(const struct kl_partition_image *model)
+struct kl_partition_image *kl_partition_image_new(const struct kl_partition_image *source)
 {
     /* There can be very many of these, so their lists are packed without padding. */
-    const size_t id_count = model->replicas.count + model->isr.count + model->elr.count +
-                            model->last_known_elr.count + model->adding.count +
-                            model->removing.count;
-    const size_t size = id_count * sizeof(int32_t) + room(SIZE_OF_ITEMS(model->directories));
+    const size_t id_count = source->replicas.count + source->isr.count + source->elr.count +
+                            source->last_known_elr.count + source->adding.count +
+                            source->removing.count;
+    const size_t size =
+        id_count * sizeof(int32_t) + padded_size(SIZE_OF_ITEMS(source->directories));
     char *tail;
-    struct kl_partition_image *partition = start(model, sizeof(*model), size, NULL, &tail);
+    struct kl_partition_image *partition =
+        allocate_entry(source, sizeof(*source), size, NULL, &tail);
     partition->directories.items =
-        keep(&tail, model->directories.items, SIZE_OF_ITEMS(model->directories));
+        copy_to_tail(&tail, source->directories.items, SIZE_OF_ITEMS(source->directories));
 
     struct kl_broker_ids *lists[] = {
         &partition->replicas,       &partition->isr,    &partition->elr,
@@ -124,8 +128,8 @@ struct kl_partition_image *kl_partition_image_new(const struct kl_partition_imag
 
 static int compare_partitions(const void *a, const void *b)
 {
-    return kl_order(((const struct kl_partition_image *)a)->index,
-                    ((const struct kl_partition_image *)b)->index);
+    return kl_compare_i64(((const struct kl_partition_image *)a)->index,
+                          ((const struct kl_partition_image *)b)->index);
 }
 
 static void topic_fini(void *entry)
@@ -133,24 +137,25 @@ static void topic_fini(void *entry)
     kl_tree_fini(&((struct kl_topic_image *)entry)->partitions);
 }
 
-struct kl_topic_image *kl_topic_image_new(const struct kl_topic_image *model)
+struct kl_topic_image *kl_topic_image_new(const struct kl_topic_image *source)
 {
     char *tail;
     struct kl_topic_image *topic =
-        start(model, sizeof(*model), room(model->name.size), topic_fini, &tail);
-    keep_str(&tail, &topic->name);
-    topic->partitions = kl_tree_share(&model->partitions);
+        allocate_entry(source, sizeof(*source), padded_size(source->name.size), topic_fini, &tail);
+    copy_str_to_tail(&tail, &topic->name);
+    topic->partitions = kl_tree_share(&source->partitions);
     topic->partitions.compare = compare_partitions;
     return topic;
 }
 
-struct kl_config_entry_image *kl_config_entry_image_new(const struct kl_config_entry_image *model)
+struct kl_config_entry_image *kl_config_entry_image_new(const struct kl_config_entry_image *source)
 {
     char *tail;
-    const size_t size = room(model->name.size) + room(model->value.size);
-    struct kl_config_entry_image *entry = start(model, sizeof(*model), size, NULL, &tail);
-    keep_str(&tail, &entry->name);
-    keep_str(&tail, &entry->value);
+    const size_t size = padded_size(source->name.size) + padded_size(source->value.size);
+    struct kl_config_entry_image *entry =
+        allocate_entry(source, sizeof(*source), size, NULL, &tail);
+    copy_str_to_tail(&tail, &entry->name);
+    copy_str_to_tail(&tail, &entry->value);
     return entry;
 }
 
@@ -165,23 +170,23 @@ static void config_fini(void *entry)
     kl_tree_fini(&((struct kl_config_image *)entry)->entries);
 }
 
-struct kl_config_image *kl_config_image_new(const struct kl_config_image *model)
+struct kl_config_image *kl_config_image_new(const struct kl_config_image *source)
 {
     char *tail;
-    struct kl_config_image *config =
-        start(model, sizeof(*model), room(model->resource_name.size), config_fini, &tail);
-    keep_str(&tail, &config->resource_name);
-    config->entries = kl_tree_share(&model->entries);
+    struct kl_config_image *config = allocate_entry(
+        source, sizeof(*source), padded_size(source->resource_name.size), config_fini, &tail);
+    copy_str_to_tail(&tail, &config->resource_name);
+    config->entries = kl_tree_share(&source->entries);
     config->entries.compare = compare_config_entries;
     return config;
 }
 
-struct kl_quota_value_image *kl_quota_value_image_new(const struct kl_quota_value_image *model)
+struct kl_quota_value_image *kl_quota_value_image_new(const struct kl_quota_value_image *source)
 {
     char *tail;
     struct kl_quota_value_image *value =
-        start(model, sizeof(*model), room(model->key.size), NULL, &tail);
-    keep_str(&tail, &value->key);
+        allocate_entry(source, sizeof(*source), padded_size(source->key.size), NULL, &tail);
+    copy_str_to_tail(&tail, &value->key);
     return value;
 }
 
@@ -196,53 +201,53 @@ static void quota_fini(void *entry)
     kl_tree_fini(&((struct kl_quota_image *)entry)->values);
 }
 
-struct kl_quota_image *kl_quota_image_new(const struct kl_quota_image *model)
+struct kl_quota_image *kl_quota_image_new(const struct kl_quota_image *source)
 {
     size_t size = 0;
     for (size_t i = 0; i < KL_QUOTA_DIMENSION_COUNT; i++) {
-        size += room(model->entity.parts[i].name.size);
+        size += padded_size(source->entity.parts[i].name.size);
     }
     char *tail;
-    struct kl_quota_image *quota = start(model, sizeof(*model), size, quota_fini, &tail);
+    struct kl_quota_image *quota = allocate_entry(source, sizeof(*source), size, quota_fini, &tail);
     for (size_t i = 0; i < KL_QUOTA_DIMENSION_COUNT; i++) {
-        keep_str(&tail, &quota->entity.parts[i].name);
+        copy_str_to_tail(&tail, &quota->entity.parts[i].name);
     }
-    quota->values = kl_tree_share(&model->values);
+    quota->values = kl_tree_share(&source->values);
     quota->values.compare = compare_quota_values;
     return quota;
 }
 
-struct kl_acl_image *kl_acl_image_new(const struct kl_acl_image *model)
+struct kl_acl_image *kl_acl_image_new(const struct kl_acl_image *source)
 {
     char *tail;
-    const size_t size =
-        room(model->resource_name.size) + room(model->principal.size) + room(model->host.size);
-    struct kl_acl_image *acl = start(model, sizeof(*model), size, NULL, &tail);
-    keep_str(&tail, &acl->resource_name);
-    keep_str(&tail, &acl->principal);
-    keep_str(&tail, &acl->host);
+    const size_t size = padded_size(source->resource_name.size) +
+                        padded_size(source->principal.size) + padded_size(source->host.size);
+    struct kl_acl_image *acl = allocate_entry(source, sizeof(*source), size, NULL, &tail);
+    copy_str_to_tail(&tail, &acl->resource_name);
+    copy_str_to_tail(&tail, &acl->principal);
+    copy_str_to_tail(&tail, &acl->host);
     return acl;
 }
 
-struct kl_scram_image *kl_scram_image_new(const struct kl_scram_image *model)
+struct kl_scram_image *kl_scram_image_new(const struct kl_scram_image *source)
 {
     char *tail;
-    const size_t size = room(model->user.size) + room(model->salt.size) +
-                        room(model->stored_key.size) + room(model->server_key.size);
-    struct kl_scram_image *scram = start(model, sizeof(*model), size, NULL, &tail);
-    keep_str(&tail, &scram->user);
-    keep_bytes(&tail, &scram->salt);
-    keep_bytes(&tail, &scram->stored_key);
-    keep_bytes(&tail, &scram->server_key);
+    const size_t size = padded_size(source->user.size) + padded_size(source->salt.size) +
+                        padded_size(source->stored_key.size) + padded_size(source->server_key.size);
+    struct kl_scram_image *scram = allocate_entry(source, sizeof(*source), size, NULL, &tail);
+    copy_str_to_tail(&tail, &scram->user);
+    copy_bytes_to_tail(&tail, &scram->salt);
+    copy_bytes_to_tail(&tail, &scram->stored_key);
+    copy_bytes_to_tail(&tail, &scram->server_key);
     return scram;
 }
 
-struct kl_token_image *kl_token_image_new(const struct kl_token_image *model)
+struct kl_token_image *kl_token_image_new(const struct kl_token_image *source)
 {
     char *tail;
-    const size_t size = room(model->id.size) + room(model->record.size);
-    struct kl_token_image *token = start(model, sizeof(*model), size, NULL, &tail);
-    keep_str(&tail, &token->id);
-    keep_bytes(&tail, &token->record);
+    const size_t size = padded_size(source->id.size) + padded_size(source->record.size);
+    struct kl_token_image *token = allocate_entry(source, sizeof(*source), size, NULL, &tail);
+    copy_str_to_tail(&tail, &token->id);
+    copy_bytes_to_tail(&tail, &token->record);
     return token;
 }

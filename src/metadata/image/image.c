@@ -24,7 +24,7 @@ static int compare_nodes(const void *left, const void *right)
 {
     const struct kl_node_image *a = left;
     const struct kl_node_image *b = right;
-    return kl_order(a->id, b->id);
+    return kl_compare_i64(a->id, b->id);
 }
 
 static int compare_topic_names(const void *left, const void *right)
@@ -45,7 +45,7 @@ static int compare_configs(const void *left, const void *right)
 {
     const struct kl_config_image *a = left;
     const struct kl_config_image *b = right;
-    const int order = kl_order(a->resource_type, b->resource_type);
+    const int order = kl_compare_i64(a->resource_type, b->resource_type);
     return order ? order : kl_str_compare(a->resource_name, b->resource_name);
 }
 
@@ -56,9 +56,9 @@ static int compare_quotas(const void *left, const void *right)
     const struct kl_quota_entity *b = &((const struct kl_quota_image *)right)->entity;
     int order = 0;
     for (size_t i = 0; i < KL_QUOTA_DIMENSION_COUNT && order == 0; i++) {
-        order = kl_order(a->parts[i].present, b->parts[i].present);
+        order = kl_compare_i64(a->parts[i].present, b->parts[i].present);
         if (order == 0 && a->parts[i].present) {
-            order = kl_order(a->parts[i].name.data != NULL, b->parts[i].name.data != NULL);
+            order = kl_compare_i64(a->parts[i].name.data != NULL, b->parts[i].name.data != NULL);
             order = order ? order : kl_str_compare(a->parts[i].name, b->parts[i].name);
         }
     }
@@ -76,8 +76,8 @@ static int compare_acl_resources(const void *left, const void *right)
 {
     const struct kl_acl_image *a = left;
     const struct kl_acl_image *b = right;
-    int order = kl_order(a->resource_type, b->resource_type);
-    order = order ? order : kl_order(a->pattern_type, b->pattern_type);
+    int order = kl_compare_i64(a->resource_type, b->resource_type);
+    order = order ? order : kl_compare_i64(a->pattern_type, b->pattern_type);
     order = order ? order : kl_str_compare(a->resource_name, b->resource_name);
     return order ? order : compare_acl_ids(a, b);
 }
@@ -87,7 +87,7 @@ static int compare_scram_credentials(const void *left, const void *right)
     const struct kl_scram_image *a = left;
     const struct kl_scram_image *b = right;
     const int order = kl_str_compare(a->user, b->user);
-    return order ? order : kl_order(a->mechanism, b->mechanism);
+    return order ? order : kl_compare_i64(a->mechanism, b->mechanism);
 }
 
 static int compare_tokens(const void *left, const void *right)
@@ -168,19 +168,19 @@ void kl_image_release(const struct kl_image *image)
     free(owned);
 }
 
-static void retain_for_cell(void *image)
+static void retain_for_rcu(void *image)
 {
     kl_image_retain(image);
 }
 
-static void release_for_cell(void *image)
+static void release_for_rcu(void *image)
 {
     kl_image_release(image);
 }
 
 struct kl_rcu_pointer *kl_image_rcu_new(void)
 {
-    return kl_rcu_new((void *)kl_image_new_empty(), retain_for_cell, release_for_cell);
+    return kl_rcu_new((void *)kl_image_new_empty(), retain_for_rcu, release_for_rcu);
 }
 
 int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name)

@@ -71,13 +71,13 @@ static int height(const struct kl_tree_node *node)
     return node ? node->height : 0;
 }
 
-static void measure(struct kl_tree_node *node)
+static void update_height(struct kl_tree_node *node)
 {
     node->height = 1 + KL_MAX(height(node->children[LEFT]), height(node->children[RIGHT]));
 }
 
 /* Makes the node at *link safe to alter. Whatever holds link must be so already. */
-static struct kl_tree_node *own(struct kl_tree_node **link)
+static struct kl_tree_node *make_exclusive(struct kl_tree_node **link)
 {
     struct kl_tree_node *shared = *link;
     if (atomic_load_explicit(&shared->ref.count, memory_order_acquire) == 1) {
@@ -98,25 +98,25 @@ static struct kl_tree_node *own(struct kl_tree_node **link)
 /* Raises the child on that side into its parent's place. */
 static void rotate(struct kl_tree_node **link, enum side side)
 {
-    struct kl_tree_node *parent = own(link);
-    struct kl_tree_node *child = own(&parent->children[side]);
+    struct kl_tree_node *parent = make_exclusive(link);
+    struct kl_tree_node *child = make_exclusive(&parent->children[side]);
     parent->children[side] = child->children[!side];
     child->children[!side] = parent;
-    measure(parent);
-    measure(child);
+    update_height(parent);
+    update_height(child);
     *link = child;
 }
 
 static void rebalance(struct kl_tree_node **link)
 {
     struct kl_tree_node *node = *link;
-    const int lean = height(node->children[RIGHT]) - height(node->children[LEFT]);
-    if (lean >= -1 && lean <= 1) {
-        measure(node);
+    const int balance = height(node->children[RIGHT]) - height(node->children[LEFT]);
+    if (balance >= -1 && balance <= 1) {
+        update_height(node);
         return;
     }
-    const enum side side = lean > 0 ? RIGHT : LEFT;
-    const enum side other = lean > 0 ? LEFT : RIGHT;
+    const enum side side = balance > 0 ? RIGHT : LEFT;
+    const enum side other = balance > 0 ? LEFT : RIGHT;
     const struct kl_tree_node *child = node->children[side];
     if (height(child->children[other]) > height(child->children[side])) {
         rotate(&node->children[side], other);
@@ -125,46 +125,48 @@ static void rebalance(struct kl_tree_node **link)
 }
 
 /* The links that lead from the root to a node, each to a node that may be altered. */
-struct trail {
+struct link_path {
     size_t depth;
     struct kl_tree_node **links[KL_TREE_MAX_HEIGHT];
 };
 
-static struct kl_tree_node **step(struct trail *trail, struct kl_tree_node **link, enum side side)
+static struct kl_tree_node **step(struct link_path *link_path, struct kl_tree_node **link,
+                                  enum side side)
 {
-    KL_ASSERT(trail->depth < KL_TREE_MAX_HEIGHT);
-    trail->links[trail->depth++] = link;
-    return &own(link)->children[side];
+    KL_ASSERT(link_path->depth < KL_TREE_MAX_HEIGHT);
+    link_path->links[link_path->depth++] = link;
+    return &make_exclusive(link)->children[side];
 }
 
 /* The link at which probe's entry is or would be. */
-static struct kl_tree_node **descend(struct kl_tree *tree, const void *probe, struct trail *trail)
+static struct kl_tree_node **descend(struct kl_tree *tree, const void *probe,
+                                     struct link_path *link_path)
 {
     struct kl_tree_node **link = &tree->root;
-    trail->depth = 0;
+    link_path->depth = 0;
     while (*link) {
         const int order = tree->compare(probe, (*link)->entry);
         if (order == 0) {
             break;
         }
-        link = step(trail, link, order > 0 ? RIGHT : LEFT);
+        link = step(link_path, link, order > 0 ? RIGHT : LEFT);
     }
     return link;
 }
 
-static void ascend(struct trail *trail)
+static void rebalance_path(struct link_path *link_path)
 {
-    while (trail->depth > 0) {
-        rebalance(trail->links[--trail->depth]);
+    while (link_path->depth > 0) {
+        rebalance(link_path->links[--link_path->depth]);
     }
 }
 
 void kl_tree_put(struct kl_tree *tree, const void *entry)
 {
-    struct trail trail;
-    struct kl_tree_node **link = descend(tree, entry, &trail);
+    struct link_path link_path;
+    struct kl_tree_node **link = descend(tree, entry, &link_path);
     if (*link) {
-        struct kl_tree_node *node = own(link);
+        struct kl_tree_node *node = make_exclusive(link);
         kl_tree_entry_release(node->entry);
         node->entry = entry;
         return;
@@ -175,7 +177,7 @@ void kl_tree_put(struct kl_tree *tree, const void *entry)
     leaf->entry = entry;
     *link = leaf;
     tree->count++;
-    ascend(&trail);
+    rebalance_path(&link_path);
 }
 
 bool kl_tree_remove(struct kl_tree *tree, const void *probe)
@@ -184,24 +186,24 @@ bool kl_tree_remove(struct kl_tree *tree, const void *probe)
     if (!kl_tree_get(tree, probe)) {
         return false;
     }
-    struct trail trail;
-    struct kl_tree_node **link = descend(tree, probe, &trail);
+    struct link_path link_path;
+    struct kl_tree_node **link = descend(tree, probe, &link_path);
     KL_ASSERT(*link);
-    struct kl_tree_node *found = own(link);
+    struct kl_tree_node *found = make_exclusive(link);
     const void *removed = found->entry;
     if (found->children[LEFT] && found->children[RIGHT]) {
         /* The successor's entry moves up, and the successor's node goes instead. */
-        link = step(&trail, link, RIGHT);
+        link = step(&link_path, link, RIGHT);
         while ((*link)->children[LEFT]) {
-            link = step(&trail, link, LEFT);
+            link = step(&link_path, link, LEFT);
         }
-        found->entry = own(link)->entry;
+        found->entry = make_exclusive(link)->entry;
     }
-    struct kl_tree_node *spare = *link;
-    *link = spare->children[spare->children[LEFT] ? LEFT : RIGHT];
-    free(spare);
+    struct kl_tree_node *unlinked = *link;
+    *link = unlinked->children[unlinked->children[LEFT] ? LEFT : RIGHT];
+    free(unlinked);
     tree->count--;
-    ascend(&trail);
+    rebalance_path(&link_path);
     kl_tree_entry_release(removed);
     return true;
 }
@@ -265,19 +267,19 @@ const void *kl_tree_next(struct kl_tree_cursor *cursor)
 }
 
 /* What is left of one side of a diff: a whole subtree, and then what a cursor would yield. */
-struct remainder {
+struct diff_side {
     const struct kl_tree_node *subtree;
     struct kl_tree_cursor after;
 };
 
-static void open_subtree(struct remainder *rest)
+static void open_subtree(struct diff_side *rest)
 {
     KL_ASSERT(rest->subtree);
     rest->after.path[rest->after.depth++] = rest->subtree;
     rest->subtree = rest->subtree->children[LEFT];
 }
 
-static const void *take_entry(struct remainder *rest)
+static const void *take_entry(struct diff_side *rest)
 {
     const struct kl_tree_node *node = rest->after.path[--rest->after.depth];
     KL_ASSERT(node);
@@ -288,8 +290,8 @@ static const void *take_entry(struct remainder *rest)
 void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
                   void (*on_change)(void *arg, const void *before, const void *after), void *arg)
 {
-    struct remainder old = { .subtree = before->root };
-    struct remainder new = { .subtree = after->root };
+    struct diff_side old = { .subtree = before->root };
+    struct diff_side new = { .subtree = after->root };
     for (;;) {
         /* Opening the taller subtree brings both sides down to one that they share, if any. */
         while (old.subtree != new.subtree) {

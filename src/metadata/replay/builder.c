@@ -10,9 +10,9 @@ struct kl_image_builder {
     struct kl_image *before_transaction; /* NULL unless one is open. */
 };
 
-static enum kl_status apply_nothing(const struct kl_application *app, const void *message)
+static enum kl_status apply_nothing(const struct kl_replay_context *context, const void *message)
 {
-    (void)app;
+    (void)context;
     (void)message;
     return KL_OK;
 }
@@ -50,7 +50,8 @@ static enum kl_status abort_transaction(struct kl_image_builder *builder, struct
 static const struct record_type {
     const struct kl_schema *schema;
     kl_apply_fn *apply;
-    enum kl_status (*steer)(struct kl_image_builder *builder, struct kl_error *error);
+    enum kl_status (*apply_transaction_marker)(struct kl_image_builder *builder,
+                                               struct kl_error *error);
 } record_types[] = {
     { &kl_partition_change_record_schema, .apply = kl_apply_partition_change },
     { &kl_partition_record_schema, .apply = kl_apply_partition },
@@ -77,9 +78,9 @@ static const struct record_type {
     { &kl_remove_delegation_token_record_schema, .apply = kl_apply_remove_token },
     /* Kafka 4 ignores this one too. */
     { &kl_zk_migration_state_record_schema, .apply = apply_nothing },
-    { &kl_begin_transaction_record_schema, .steer = begin_transaction },
-    { &kl_end_transaction_record_schema, .steer = end_transaction },
-    { &kl_abort_transaction_record_schema, .steer = abort_transaction },
+    { &kl_begin_transaction_record_schema, .apply_transaction_marker = begin_transaction },
+    { &kl_end_transaction_record_schema, .apply_transaction_marker = end_transaction },
+    { &kl_abort_transaction_record_schema, .apply_transaction_marker = abort_transaction },
 };
 
 static const struct record_type *find_type(uint32_t key, uint32_t version)
@@ -94,37 +95,38 @@ static const struct record_type *find_type(uint32_t key, uint32_t version)
 }
 
 static enum kl_status decode_and_apply(struct kl_image_builder *builder,
-                                       const struct kl_application *app)
+                                       const struct kl_replay_context *context)
 {
-    struct kl_decoder decoder = { .rest = app->encoded, .arena = app->scratch };
+    struct kl_decoder decoder = { .rest = context->encoded, .arena = context->scratch };
     uint32_t frame_version;
     uint32_t key;
     uint32_t version;
     if (!kl_decode_uvarint(&decoder, &frame_version) || !kl_decode_uvarint(&decoder, &key) ||
         !kl_decode_uvarint(&decoder, &version)) {
-        return kl_fail(app->error, KL_CORRUPT, "a metadata record ends inside its frame");
+        return kl_fail(context->error, KL_CORRUPT, "a metadata record ends inside its frame");
     }
     if (frame_version != KL_METADATA_FRAME_VERSION) {
-        return kl_fail(app->error, KL_UNSUPPORTED, "metadata frame version %u is unknown",
+        return kl_fail(context->error, KL_UNSUPPORTED, "metadata frame version %u is unknown",
                        frame_version);
     }
     const struct record_type *type = find_type(key, version);
     if (!type) {
-        return kl_fail(app->error, KL_UNSUPPORTED,
+        return kl_fail(context->error, KL_UNSUPPORTED,
                        "metadata record type %u, version %u, is unknown", key, version);
     }
-    void *message = kl_arena_alloc(app->scratch, type->schema->size);
+    void *message = kl_arena_alloc(context->scratch, type->schema->size);
     if (!kl_decode(&decoder, type->schema, (int32_t)version, message)) {
-        return kl_fail(app->error, KL_CORRUPT, "%s", decoder.error);
+        return kl_fail(context->error, KL_CORRUPT, "%s", decoder.error);
     }
     if (decoder.rest.size > 0) {
-        return kl_fail(app->error, KL_CORRUPT, "%s: %zu bytes follow its end", type->schema->name,
-                       decoder.rest.size);
+        return kl_fail(context->error, KL_CORRUPT, "%s: %zu bytes follow its end",
+                       type->schema->name, decoder.rest.size);
     }
-    const enum kl_status status =
-        type->apply ? type->apply(app, message) : type->steer(builder, app->error);
+    const enum kl_status status = type->apply
+                                      ? type->apply(context, message)
+                                      : type->apply_transaction_marker(builder, context->error);
     if (status != KL_OK) {
-        kl_error_prefix(app->error, "%s", type->schema->name);
+        kl_error_prefix(context->error, "%s", type->schema->name);
     }
     return status;
 }
@@ -135,10 +137,10 @@ enum kl_status kl_image_builder_apply(struct kl_image_builder *builder, struct k
     max_align_t first_block[64];
     struct kl_arena scratch;
     kl_arena_init(&scratch, first_block, sizeof(first_block));
-    const struct kl_application app = {
+    const struct kl_replay_context context = {
         .image = builder->working, .encoded = record, .scratch = &scratch, .error = error
     };
-    const enum kl_status status = decode_and_apply(builder, &app);
+    const enum kl_status status = decode_and_apply(builder, &context);
     kl_arena_fini(&scratch);
     return status;
 }

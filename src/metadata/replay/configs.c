@@ -14,51 +14,53 @@ static void put_unless_empty(struct kl_tree *tree, const void *entry, size_t val
     }
 }
 
-enum kl_status kl_apply_config(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_config(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_config_record *record = message;
     const struct kl_config_image fresh = { .resource_type = record->resource_type,
                                            .resource_name = record->resource_name };
-    const struct kl_config_image *old = kl_tree_get(&app->image->configs, &fresh);
+    const struct kl_config_image *old = kl_tree_get(&context->image->configs, &fresh);
     struct kl_config_image *config = kl_config_image_new(old ? old : &fresh);
 
     /* A value that is set again still makes a new entry: that is how key stores get reloaded. */
     const struct kl_config_entry_image entry = { .name = record->name, .value = record->value };
-    app->image->stored_bytes -= kl_config_weight(config, kl_tree_get(&config->entries, &entry));
+    context->image->stored_bytes -=
+        kl_config_stored_size(config, kl_tree_get(&config->entries, &entry));
     if (record->value.data) {
-        app->image->stored_bytes += kl_config_weight(config, &entry);
+        context->image->stored_bytes += kl_config_stored_size(config, &entry);
         kl_tree_put(&config->entries, kl_config_entry_image_new(&entry));
     } else {
         kl_tree_remove(&config->entries, &entry);
     }
-    put_unless_empty(&app->image->configs, config, config->entries.count);
+    put_unless_empty(&context->image->configs, config, config->entries.count);
     return KL_OK;
 }
 
-enum kl_status kl_apply_client_quota(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_client_quota(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_client_quota_record *record = message;
     struct kl_quota_image fresh = { 0 };
     KL_EACH(part, record->entity) {
         enum kl_quota_dimension dimension;
         if (!kl_quota_dimension_parse(part->entity_type, &dimension)) {
-            return kl_fail(app->error, KL_UNSUPPORTED, "the entity type \"%.*s\" is unknown",
+            return kl_fail(context->error, KL_UNSUPPORTED, "the entity type \"%.*s\" is unknown",
                            KL_STR_ARG(part->entity_type));
         }
         fresh.entity.parts[dimension].present = true;
         fresh.entity.parts[dimension].name = part->entity_name;
     }
-    const struct kl_quota_image *old = kl_tree_get(&app->image->quotas, &fresh);
+    const struct kl_quota_image *old = kl_tree_get(&context->image->quotas, &fresh);
     struct kl_quota_image *quota = kl_quota_image_new(old ? old : &fresh);
 
     const struct kl_quota_value_image value = { .key = record->key, .value = record->value };
-    app->image->stored_bytes -= kl_quota_weight(quota, kl_tree_get(&quota->values, &value));
+    context->image->stored_bytes -=
+        kl_quota_stored_size(quota, kl_tree_get(&quota->values, &value));
     if (record->remove) {
         kl_tree_remove(&quota->values, &value);
     } else {
-        app->image->stored_bytes += kl_quota_weight(quota, &value);
+        context->image->stored_bytes += kl_quota_stored_size(quota, &value);
         kl_tree_put(&quota->values, kl_quota_value_image_new(&value));
     }
-    put_unless_empty(&app->image->quotas, quota, quota->values.count);
+    put_unless_empty(&context->image->quotas, quota, quota->values.count);
     return KL_OK;
 }

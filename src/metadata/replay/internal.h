@@ -5,7 +5,7 @@
 #include "klamm/base/status.h"
 #include "klamm/metadata/records.h"
 
-struct kl_application {
+struct kl_replay_context {
     struct kl_image *image;
     struct kl_bytes encoded; /* The whole record. */
     struct kl_arena *scratch;
@@ -13,7 +13,7 @@ struct kl_application {
 };
 
 /* message is the decoded record. A function that fails leaves the image as it was. */
-typedef enum kl_status kl_apply_fn(const struct kl_application *app, const void *message);
+typedef enum kl_status kl_apply_fn(const struct kl_replay_context *context, const void *message);
 
 /* apply_nodes.c */
 kl_apply_fn kl_apply_register_broker;

@@ -4,11 +4,11 @@
 #include "replay/internal.h"
 #include "replay/stored_size.h"
 
-enum kl_status kl_apply_acl(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_acl(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_access_control_entry_record *record = message;
-    if (kl_image_acl(app->image, record->id)) {
-        return kl_fail(app->error, KL_INVALID, "there is already an ACL with id %s",
+    if (kl_image_acl(context->image, record->id)) {
+        return kl_fail(context->error, KL_INVALID, "there is already an ACL with id %s",
                        kl_uuid_format(record->id).text);
     }
     const struct kl_acl_image *acl = kl_acl_image_new(&(struct kl_acl_image){
@@ -21,26 +21,26 @@ enum kl_status kl_apply_acl(const struct kl_application *app, const void *messag
         .operation = record->operation,
         .permission_type = record->permission_type,
     });
-    app->image->stored_bytes += kl_acl_weight(acl);
+    context->image->stored_bytes += kl_acl_stored_size(acl);
     kl_tree_entry_retain(acl);
-    kl_tree_put(&app->image->acls, acl);
-    kl_tree_put(&app->image->acls_by_id, acl);
+    kl_tree_put(&context->image->acls, acl);
+    kl_tree_put(&context->image->acls_by_id, acl);
     return KL_OK;
 }
 
-enum kl_status kl_apply_remove_acl(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_remove_acl(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_remove_access_control_entry_record *record = message;
-    const struct kl_acl_image *acl = kl_image_acl(app->image, record->id);
+    const struct kl_acl_image *acl = kl_image_acl(context->image, record->id);
     if (acl) {
-        app->image->stored_bytes -= kl_acl_weight(acl);
-        kl_tree_remove(&app->image->acls, acl);
-        kl_tree_remove(&app->image->acls_by_id, &(struct kl_acl_image){ .id = record->id });
+        context->image->stored_bytes -= kl_acl_stored_size(acl);
+        kl_tree_remove(&context->image->acls, acl);
+        kl_tree_remove(&context->image->acls_by_id, &(struct kl_acl_image){ .id = record->id });
     }
     return KL_OK;
 }
 
-enum kl_status kl_apply_scram(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_scram(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_user_scram_credential_record *record = message;
     const struct kl_scram_image credential = {
@@ -51,35 +51,35 @@ enum kl_status kl_apply_scram(const struct kl_application *app, const void *mess
         .stored_key = record->stored_key,
         .server_key = record->server_key,
     };
-    app->image->stored_bytes -=
-        kl_scram_weight(kl_image_scram(app->image, record->name, record->mechanism));
-    app->image->stored_bytes += kl_scram_weight(&credential);
-    kl_tree_put(&app->image->scram_credentials, kl_scram_image_new(&credential));
+    context->image->stored_bytes -=
+        kl_scram_stored_size(kl_image_scram(context->image, record->name, record->mechanism));
+    context->image->stored_bytes += kl_scram_stored_size(&credential);
+    kl_tree_put(&context->image->scram_credentials, kl_scram_image_new(&credential));
     return KL_OK;
 }
 
-enum kl_status kl_apply_remove_scram(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_remove_scram(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_remove_user_scram_credential_record *record = message;
     const struct kl_scram_image probe = { .user = record->name, .mechanism = record->mechanism };
-    app->image->stored_bytes -=
-        kl_scram_weight(kl_image_scram(app->image, record->name, record->mechanism));
-    kl_tree_remove(&app->image->scram_credentials, &probe);
+    context->image->stored_bytes -=
+        kl_scram_stored_size(kl_image_scram(context->image, record->name, record->mechanism));
+    kl_tree_remove(&context->image->scram_credentials, &probe);
     return KL_OK;
 }
 
-enum kl_status kl_apply_token(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_token(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_delegation_token_record *record = message;
-    const struct kl_token_image token = { .id = record->token_id, .record = app->encoded };
-    kl_tree_put(&app->image->delegation_tokens, kl_token_image_new(&token));
+    const struct kl_token_image token = { .id = record->token_id, .record = context->encoded };
+    kl_tree_put(&context->image->delegation_tokens, kl_token_image_new(&token));
     return KL_OK;
 }
 
-enum kl_status kl_apply_remove_token(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_remove_token(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_remove_delegation_token_record *record = message;
-    kl_tree_remove(&app->image->delegation_tokens,
+    kl_tree_remove(&context->image->delegation_tokens,
                    &(struct kl_token_image){ .id = record->token_id });
     return KL_OK;
 }

@@ -8,16 +8,16 @@
 #define KL_STORED_ENTRY_BYTES 256
 
 /* Each value bears the name of its resource or entity, as its record in a snapshot does. */
-static inline size_t kl_config_weight(const struct kl_config_image *config,
-                                      const struct kl_config_entry_image *entry)
+static inline size_t kl_config_stored_size(const struct kl_config_image *config,
+                                           const struct kl_config_entry_image *entry)
 {
     return entry ? KL_STORED_ENTRY_BYTES + config->resource_name.size + entry->name.size +
                        entry->value.size
                  : 0;
 }
 
-static inline size_t kl_quota_weight(const struct kl_quota_image *quota,
-                                     const struct kl_quota_value_image *value)
+static inline size_t kl_quota_stored_size(const struct kl_quota_image *quota,
+                                          const struct kl_quota_value_image *value)
 {
     size_t name_bytes = 0;
     for (size_t i = 0; i < KL_QUOTA_DIMENSION_COUNT; i++) {
@@ -26,14 +26,14 @@ static inline size_t kl_quota_weight(const struct kl_quota_image *quota,
     return value ? KL_STORED_ENTRY_BYTES + name_bytes + value->key.size : 0;
 }
 
-static inline size_t kl_acl_weight(const struct kl_acl_image *acl)
+static inline size_t kl_acl_stored_size(const struct kl_acl_image *acl)
 {
     return acl ? KL_STORED_ENTRY_BYTES + acl->resource_name.size + acl->principal.size +
                      acl->host.size
                : 0;
 }
 
-static inline size_t kl_scram_weight(const struct kl_scram_image *scram)
+static inline size_t kl_scram_stored_size(const struct kl_scram_image *scram)
 {
     return scram ? KL_STORED_ENTRY_BYTES + scram->user.size + scram->salt.size +
                        scram->stored_key.size + scram->server_key.size

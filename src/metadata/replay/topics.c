@@ -11,7 +11,7 @@ static void put_topic(struct kl_image *image, const struct kl_topic_image *topic
     kl_tree_put(&image->topics_by_id, topic);
 }
 
-static void tally(size_t *count, bool applies, bool is_added)
+static void adjust_count(size_t *count, bool applies, bool is_added)
 {
     if (applies) {
         *count = is_added ? *count + 1 : *count - 1;
@@ -21,17 +21,19 @@ static void tally(size_t *count, bool applies, bool is_added)
 static void count_partition(struct kl_partition_counts *counts,
                             const struct kl_partition_image *partition, bool is_added)
 {
-    tally(&counts->total, true, is_added);
-    tally(&counts->offline, partition->leader == KL_NO_LEADER, is_added);
-    tally(&counts->imbalanced, partition->leader != partition->replicas.items[0], is_added);
-    tally(&counts->reassigning, kl_partition_image_is_reassigning(partition), is_added);
+    adjust_count(&counts->total, true, is_added);
+    adjust_count(&counts->offline, partition->leader == KL_NO_LEADER, is_added);
+    adjust_count(&counts->imbalanced, partition->leader != partition->replicas.items[0], is_added);
+    adjust_count(&counts->reassigning, kl_partition_image_is_reassigning(partition), is_added);
 }
 
-static const struct kl_topic_image *find_topic(const struct kl_application *app, struct kl_uuid id)
+static const struct kl_topic_image *find_topic(const struct kl_replay_context *context,
+                                               struct kl_uuid id)
 {
-    const struct kl_topic_image *topic = kl_image_topic_by_id(app->image, id);
+    const struct kl_topic_image *topic = kl_image_topic_by_id(context->image, id);
     if (!topic) {
-        kl_fail(app->error, KL_INVALID, "there is no topic with id %s", kl_uuid_format(id).text);
+        kl_fail(context->error, KL_INVALID, "there is no topic with id %s",
+                kl_uuid_format(id).text);
     }
     return topic;
 }
@@ -42,20 +44,21 @@ static bool is_safe_name(struct kl_str name)
     return name.size > 0 && !memchr(name.data, '/', name.size) && !memchr(name.data, 0, name.size);
 }
 
-enum kl_status kl_apply_topic(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_topic(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_topic_record *record = message;
     if (!is_safe_name(record->name)) {
-        return kl_fail(app->error, KL_INVALID, "\"%.*s\" is not a topic name",
+        return kl_fail(context->error, KL_INVALID, "\"%.*s\" is not a topic name",
                        KL_STR_ARG(record->name));
     }
-    if (kl_image_topic(app->image, record->name) ||
-        kl_image_topic_by_id(app->image, record->topic_id)) {
-        return kl_fail(app->error, KL_INVALID, "the name %.*s or the id %s is already a topic's",
-                       KL_STR_ARG(record->name), kl_uuid_format(record->topic_id).text);
+    if (kl_image_topic(context->image, record->name) ||
+        kl_image_topic_by_id(context->image, record->topic_id)) {
+        return kl_fail(context->error, KL_INVALID,
+                       "the name %.*s or the id %s is already a topic's", KL_STR_ARG(record->name),
+                       kl_uuid_format(record->topic_id).text);
     }
     const struct kl_topic_image topic = { .name = record->name, .id = record->topic_id };
-    put_topic(app->image, kl_topic_image_new(&topic));
+    put_topic(context->image, kl_topic_image_new(&topic));
     return KL_OK;
 }
 
@@ -64,29 +67,30 @@ static void remove_configs(struct kl_image *image, struct kl_str topic)
     const struct kl_config_image *config = kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic);
     if (config) {
         KL_TREE_EACH(struct kl_config_entry_image, entry, &config->entries) {
-            image->stored_bytes -= kl_config_weight(config, entry);
+            image->stored_bytes -= kl_config_stored_size(config, entry);
         }
         kl_tree_remove(&image->configs, config);
     }
 }
 
-enum kl_status kl_apply_remove_topic(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_remove_topic(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_remove_topic_record *record = message;
-    const struct kl_topic_image *topic = find_topic(app, record->topic_id);
+    const struct kl_topic_image *topic = find_topic(context, record->topic_id);
     if (!topic) {
         return KL_INVALID;
     }
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-        count_partition(&app->image->partition_counts, partition, false);
+        count_partition(&context->image->partition_counts, partition, false);
     }
-    remove_configs(app->image, topic->name);
-    kl_tree_remove(&app->image->topics, topic);
-    kl_tree_remove(&app->image->topics_by_id, &(struct kl_topic_image){ .id = record->topic_id });
+    remove_configs(context->image, topic->name);
+    kl_tree_remove(&context->image->topics, topic);
+    kl_tree_remove(&context->image->topics_by_id,
+                   &(struct kl_topic_image){ .id = record->topic_id });
     return KL_OK;
 }
 
-static const char *find_fault(const struct kl_partition_image *partition)
+static const char *validate_partition(const struct kl_partition_image *partition)
 {
     if (partition->index < 0) {
         return "a negative index";
@@ -110,40 +114,41 @@ static const char *find_fault(const struct kl_partition_image *partition)
 
 /* topic is one that may still be altered. */
 static void put_partition(struct kl_image *image, struct kl_topic_image *topic,
-                          const struct kl_partition_image *model)
+                          const struct kl_partition_image *source)
 {
-    const struct kl_partition_image *old = kl_topic_image_partition(topic, model->index);
+    const struct kl_partition_image *old = kl_topic_image_partition(topic, source->index);
     if (old) {
         count_partition(&image->partition_counts, old, false);
     }
-    count_partition(&image->partition_counts, model, true);
-    kl_tree_put(&topic->partitions, kl_partition_image_new(model));
+    count_partition(&image->partition_counts, source, true);
+    kl_tree_put(&topic->partitions, kl_partition_image_new(source));
 }
 
-static enum kl_status store(const struct kl_application *app, const struct kl_topic_image *old,
-                            struct kl_partition_image *partition)
+static enum kl_status validate_and_put_partition(const struct kl_replay_context *context,
+                                                 const struct kl_topic_image *old,
+                                                 struct kl_partition_image *partition)
 {
     /* Records from before metadata.version 17 name no directories. Zeroes mean "migrating". */
     if (partition->directories.count == 0) {
         partition->directories.count = partition->replicas.count;
         partition->directories.items =
-            KL_ARENA_ARRAY(app->scratch, struct kl_uuid, partition->replicas.count);
+            KL_ARENA_ARRAY(context->scratch, struct kl_uuid, partition->replicas.count);
     }
-    const char *fault = find_fault(partition);
+    const char *fault = validate_partition(partition);
     if (fault) {
-        return kl_fail(app->error, KL_INVALID, "%s-%d would have %s", old->name.data,
+        return kl_fail(context->error, KL_INVALID, "%s-%d would have %s", old->name.data,
                        partition->index, fault);
     }
     struct kl_topic_image *topic = kl_topic_image_new(old);
-    put_partition(app->image, topic, partition);
-    put_topic(app->image, topic);
+    put_partition(context->image, topic, partition);
+    put_topic(context->image, topic);
     return KL_OK;
 }
 
-enum kl_status kl_apply_partition(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_partition(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_partition_record *record = message;
-    const struct kl_topic_image *topic = find_topic(app, record->topic_id);
+    const struct kl_topic_image *topic = find_topic(context, record->topic_id);
     if (!topic) {
         return KL_INVALID;
     }
@@ -161,7 +166,7 @@ enum kl_status kl_apply_partition(const struct kl_application *app, const void *
         .removing = kl_broker_ids_of(record->removing_replicas),
         .directories = kl_directory_ids_of(record->directories),
     };
-    return store(app, topic, &partition);
+    return validate_and_put_partition(context, topic, &partition);
 }
 
 static void replace_unless_null(struct kl_broker_ids *ids, struct kl_i32_array change)
@@ -177,19 +182,20 @@ static int32_t next_epoch(int32_t epoch)
     return epoch == INT32_MAX ? INT32_MIN : epoch + 1;
 }
 
-enum kl_status kl_apply_partition_change(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_partition_change(const struct kl_replay_context *context,
+                                         const void *message)
 {
     const struct kl_partition_change_record *record = message;
-    const struct kl_topic_image *topic = find_topic(app, record->topic_id);
+    const struct kl_topic_image *topic = find_topic(context, record->topic_id);
     if (!topic) {
         return KL_INVALID;
     }
     const struct kl_partition_image *old = kl_topic_image_partition(topic, record->partition_id);
     if (!old) {
-        return kl_fail(app->error, KL_INVALID, "there is no partition %s-%d", topic->name.data,
+        return kl_fail(context->error, KL_INVALID, "there is no partition %s-%d", topic->name.data,
                        record->partition_id);
     }
-    struct kl_partition_image partition = KL_MODEL_OF(struct kl_partition_image, old);
+    struct kl_partition_image partition = KL_ENTRY_COPY(struct kl_partition_image, old);
     partition.partition_epoch = next_epoch(old->partition_epoch);
     if (record->leader != KL_KEEP_LEADER) {
         partition.leader = record->leader;
@@ -209,7 +215,7 @@ enum kl_status kl_apply_partition_change(const struct kl_application *app, const
     } else if (partition.replicas.count != old->replicas.count) {
         partition.directories.count = 0;
     }
-    return store(app, topic, &partition);
+    return validate_and_put_partition(context, topic, &partition);
 }
 
 static void clear_elr(struct kl_image *image, const struct kl_topic_image *old)
@@ -217,7 +223,7 @@ static void clear_elr(struct kl_image *image, const struct kl_topic_image *old)
     struct kl_topic_image *topic = NULL;
     KL_TREE_EACH(struct kl_partition_image, before, &old->partitions) {
         if (before->elr.count > 0 || before->last_known_elr.count > 0) {
-            struct kl_partition_image partition = KL_MODEL_OF(struct kl_partition_image, before);
+            struct kl_partition_image partition = KL_ENTRY_COPY(struct kl_partition_image, before);
             partition.elr.count = 0;
             partition.last_known_elr.count = 0;
             partition.partition_epoch = next_epoch(before->partition_epoch);
@@ -230,21 +236,21 @@ static void clear_elr(struct kl_image *image, const struct kl_topic_image *old)
     }
 }
 
-enum kl_status kl_apply_clear_elr(const struct kl_application *app, const void *message)
+enum kl_status kl_apply_clear_elr(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_clear_elr_record *record = message;
     if (record->topic_name.size > 0) {
-        const struct kl_topic_image *topic = kl_image_topic(app->image, record->topic_name);
+        const struct kl_topic_image *topic = kl_image_topic(context->image, record->topic_name);
         if (!topic) {
-            return kl_fail(app->error, KL_INVALID, "there is no topic %.*s",
+            return kl_fail(context->error, KL_INVALID, "there is no topic %.*s",
                            KL_STR_ARG(record->topic_name));
         }
-        clear_elr(app->image, topic);
+        clear_elr(context->image, topic);
         return KL_OK;
     }
-    struct kl_tree topics = kl_tree_share(&app->image->topics);
+    struct kl_tree topics = kl_tree_share(&context->image->topics);
     KL_TREE_EACH(struct kl_topic_image, topic, &topics) {
-        clear_elr(app->image, topic);
+        clear_elr(context->image, topic);
     }
     kl_tree_fini(&topics);
     return KL_OK;

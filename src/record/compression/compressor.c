@@ -19,7 +19,7 @@
 #define KAFKA_LZ4_FAST_LEVEL 9
 
 /* Above this level, zstd's tables are held to this size. */
-#define LAST_FRUGAL_ZSTD_LEVEL 6
+#define MAX_UNCAPPED_ZSTD_LEVEL 6
 #define ZSTD_TABLE_LOG 19
 
 struct kl_compressor {
@@ -132,7 +132,7 @@ static void start_zstd(struct kl_compressor *compressor, int level)
     ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel,
                            level == KL_DEFAULT_LEVEL ? ZSTD_CLEVEL_DEFAULT : level);
     /* Not knowing the batch's size, level 22 would allocate more than 600 MB. */
-    if (level != KL_DEFAULT_LEVEL && level > LAST_FRUGAL_ZSTD_LEVEL) {
+    if (level != KL_DEFAULT_LEVEL && level > MAX_UNCAPPED_ZSTD_LEVEL) {
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, ZSTD_TABLE_LOG + 1);
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_hashLog, ZSTD_TABLE_LOG);
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_chainLog, ZSTD_TABLE_LOG);

@@ -47,203 +47,204 @@ struct kl_decompressor {
     ZSTD_DCtx *zstd;
 };
 
-static pthread_key_t spare_key;
-static pthread_once_t spare_key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t cache_key;
+static pthread_once_t cache_key_once = PTHREAD_ONCE_INIT;
 
-static void free_expander(void *arg)
+static void free_decompressor(void *arg)
 {
-    struct kl_decompressor *expander = arg;
-    kl_buf_fini(&expander->window);
-    kl_gzip_member_free(expander->gzip);
-    LZ4F_freeDecompressionContext(expander->lz4);
-    ZSTD_freeDCtx(expander->zstd);
-    free(expander);
+    struct kl_decompressor *decompressor = arg;
+    kl_buf_fini(&decompressor->window);
+    kl_gzip_member_free(decompressor->gzip);
+    LZ4F_freeDecompressionContext(decompressor->lz4);
+    ZSTD_freeDCtx(decompressor->zstd);
+    free(decompressor);
 }
 
-static void make_spare_key(void)
+static void create_cache_key(void)
 {
-    const int result = pthread_key_create(&spare_key, free_expander);
+    const int result = pthread_key_create(&cache_key, free_decompressor);
     KL_ASSERT(result == 0);
 }
 
 struct kl_decompressor *kl_decompressor_acquire(enum kl_compression compression,
                                                 struct kl_bytes input)
 {
-    pthread_once(&spare_key_once, make_spare_key);
-    struct kl_decompressor *expander = pthread_getspecific(spare_key);
-    pthread_setspecific(spare_key, NULL);
-    if (!expander) {
-        expander = KL_NEW(struct kl_decompressor);
+    pthread_once(&cache_key_once, create_cache_key);
+    struct kl_decompressor *decompressor = pthread_getspecific(cache_key);
+    pthread_setspecific(cache_key, NULL);
+    if (!decompressor) {
+        decompressor = KL_NEW(struct kl_decompressor);
     }
-    expander->compression = compression;
-    expander->input = input;
-    expander->has_started = false;
-    expander->is_over_limit = false;
-    expander->checks_portability = false;
-    expander->needs_recompression = false;
-    expander->is_between_frames = true;
-    expander->window.size = 0;
-    return expander;
+    decompressor->compression = compression;
+    decompressor->input = input;
+    decompressor->has_started = false;
+    decompressor->is_over_limit = false;
+    decompressor->checks_portability = false;
+    decompressor->needs_recompression = false;
+    decompressor->is_between_frames = true;
+    decompressor->window.size = 0;
+    return decompressor;
 }
 
-void kl_decompressor_release(struct kl_decompressor *expander)
+void kl_decompressor_release(struct kl_decompressor *decompressor)
 {
     /* Resetting lz4 in the middle of a frame leaves that frame's declared size behind. */
-    if (expander->compression == KL_COMPRESSION_LZ4 && !expander->is_between_frames) {
-        LZ4F_freeDecompressionContext(expander->lz4);
-        expander->lz4 = NULL;
+    if (decompressor->compression == KL_COMPRESSION_LZ4 && !decompressor->is_between_frames) {
+        LZ4F_freeDecompressionContext(decompressor->lz4);
+        decompressor->lz4 = NULL;
     }
-    const bool is_large = expander->window.capacity > MAX_KEPT_WINDOW_BYTES ||
-                          ZSTD_sizeof_DCtx(expander->zstd) > MAX_KEPT_ZSTD_BYTES;
-    if (is_large || pthread_getspecific(spare_key) ||
-        pthread_setspecific(spare_key, expander) != 0) {
-        free_expander(expander);
+    const bool is_large = decompressor->window.capacity > MAX_KEPT_WINDOW_BYTES ||
+                          ZSTD_sizeof_DCtx(decompressor->zstd) > MAX_KEPT_ZSTD_BYTES;
+    if (is_large || pthread_getspecific(cache_key) ||
+        pthread_setspecific(cache_key, decompressor) != 0) {
+        free_decompressor(decompressor);
     }
 }
 
-struct kl_buf *kl_decompressor_window(struct kl_decompressor *expander)
+struct kl_buf *kl_decompressor_window(struct kl_decompressor *decompressor)
 {
-    return &expander->window;
+    return &decompressor->window;
 }
 
-void kl_decompressor_check_portability(struct kl_decompressor *expander)
+void kl_decompressor_check_portability(struct kl_decompressor *decompressor)
 {
-    KL_ASSERT(!expander->has_started);
-    expander->checks_portability = true;
+    KL_ASSERT(!decompressor->has_started);
+    decompressor->checks_portability = true;
 }
 
-bool kl_decompressor_needs_recompression(const struct kl_decompressor *expander)
+bool kl_decompressor_needs_recompression(const struct kl_decompressor *decompressor)
 {
-    return expander->needs_recompression;
+    return decompressor->needs_recompression;
 }
 
-static void advance(struct kl_decompressor *expander, size_t consumed, size_t produced)
+static void advance(struct kl_decompressor *decompressor, size_t consumed, size_t produced)
 {
-    expander->input.data += consumed;
-    expander->input.size -= consumed;
-    expander->window.size += produced;
+    decompressor->input.data += consumed;
+    decompressor->input.size -= consumed;
+    decompressor->window.size += produced;
 }
 
 /* Each step function returns a fault, or NULL. */
 
-static const char *step_gzip(struct kl_decompressor *expander)
+static const char *step_gzip(struct kl_decompressor *decompressor)
 {
-    if (!expander->gzip) {
-        expander->gzip = kl_gzip_member_new();
+    if (!decompressor->gzip) {
+        decompressor->gzip = kl_gzip_member_new();
     }
-    if (expander->is_between_frames) {
+    if (decompressor->is_between_frames) {
         /* librdkafka stops after the first member. */
-        expander->needs_recompression = expander->has_started;
-        kl_gzip_member_reset(expander->gzip);
+        decompressor->needs_recompression = decompressor->has_started;
+        kl_gzip_member_reset(decompressor->gzip);
     }
-    return kl_gzip_member_inflate(expander->gzip, &expander->input, &expander->window, STEP_BYTES,
-                                  &expander->is_between_frames);
+    return kl_gzip_member_inflate(decompressor->gzip, &decompressor->input, &decompressor->window,
+                                  STEP_BYTES, &decompressor->is_between_frames);
 }
 
-static const char *step_snappy(struct kl_decompressor *expander)
+static const char *step_snappy(struct kl_decompressor *decompressor)
 {
     static const char *const damaged = "the snappy data is damaged";
-    if (!expander->has_started) {
-        expander->is_xerial = expander->input.size >= XERIAL_HEADER_BYTES &&
-                              memcmp(expander->input.data, XERIAL_MAGIC, sizeof(XERIAL_MAGIC)) == 0;
-        if (expander->is_xerial) {
+    if (!decompressor->has_started) {
+        decompressor->is_xerial =
+            decompressor->input.size >= XERIAL_HEADER_BYTES &&
+            memcmp(decompressor->input.data, XERIAL_MAGIC, sizeof(XERIAL_MAGIC)) == 0;
+        if (decompressor->is_xerial) {
             /* The Java client refuses a version below 1. */
-            const int32_t version = kl_load_i32(expander->input.data + sizeof(XERIAL_MAGIC));
-            advance(expander, XERIAL_HEADER_BYTES, 0);
+            const int32_t version = kl_load_i32(decompressor->input.data + sizeof(XERIAL_MAGIC));
+            advance(decompressor, XERIAL_HEADER_BYTES, 0);
             return version >= 1 ? NULL : damaged;
         }
     }
-    size_t block_bytes = expander->input.size;
-    if (expander->is_xerial) {
+    size_t block_bytes = decompressor->input.size;
+    if (decompressor->is_xerial) {
         if (block_bytes < sizeof(int32_t)) {
             return damaged;
         }
-        block_bytes = (uint32_t)kl_load_i32(expander->input.data);
-        advance(expander, sizeof(int32_t), 0);
+        block_bytes = (uint32_t)kl_load_i32(decompressor->input.data);
+        advance(decompressor, sizeof(int32_t), 0);
     }
-    const char *block = (const char *)expander->input.data;
+    const char *block = (const char *)decompressor->input.data;
     size_t size = 0;
-    if (block_bytes > expander->input.size ||
+    if (block_bytes > decompressor->input.size ||
         snappy_uncompressed_length(block, block_bytes, &size) != SNAPPY_OK ||
         size > block_bytes * MAX_SNAPPY_RATIO) {
         return damaged;
     }
-    if (size > KL_MIN(expander->limits.step_bytes, KL_MAX_EXPANDED_BYTES)) {
-        expander->is_over_limit = true;
-        return KL_EXPANDS_TOO_FAR;
+    if (size > KL_MIN(decompressor->limits.step_bytes, KL_MAX_EXPANDED_BYTES)) {
+        decompressor->is_over_limit = true;
+        return KL_DECOMPRESSION_LIMIT_MESSAGE;
     }
-    char *out = (char *)kl_buf_reserve(&expander->window, size);
+    char *out = (char *)kl_buf_reserve(&decompressor->window, size);
     if (snappy_uncompress(block, block_bytes, out, &size) != SNAPPY_OK) {
         return damaged;
     }
-    advance(expander, block_bytes, size);
+    advance(decompressor, block_bytes, size);
     return NULL;
 }
 
-static const char *step_lz4(struct kl_decompressor *expander)
+static const char *step_lz4(struct kl_decompressor *decompressor)
 {
-    if (expander->is_between_frames) {
+    if (decompressor->is_between_frames) {
         /* The Java client can read neither of these, so storing them would stop its consumers. */
-        if (expander->has_started) {
+        if (decompressor->has_started) {
             return "data follows the lz4 frame";
         }
-        if (expander->input.size > LZ4_FLAGS_AT &&
-            !(expander->input.data[LZ4_FLAGS_AT] & LZ4_FLAG_INDEPENDENT_BLOCKS)) {
+        if (decompressor->input.size > LZ4_FLAGS_AT &&
+            !(decompressor->input.data[LZ4_FLAGS_AT] & LZ4_FLAG_INDEPENDENT_BLOCKS)) {
             return "the lz4 frame has linked blocks";
         }
-        expander->needs_recompression =
-            expander->checks_portability && !kl_lz4_frame_is_portable(expander->input);
-        if (!expander->lz4) {
-            const size_t result = LZ4F_createDecompressionContext(&expander->lz4, LZ4F_VERSION);
+        decompressor->needs_recompression =
+            decompressor->checks_portability && !kl_lz4_frame_is_portable(decompressor->input);
+        if (!decompressor->lz4) {
+            const size_t result = LZ4F_createDecompressionContext(&decompressor->lz4, LZ4F_VERSION);
             KL_ASSERT(!LZ4F_isError(result));
         }
     }
-    size_t consumed = expander->input.size;
+    size_t consumed = decompressor->input.size;
     size_t produced = STEP_BYTES;
-    uint8_t *out = kl_buf_reserve(&expander->window, STEP_BYTES);
-    const size_t wanted =
-        LZ4F_decompress(expander->lz4, out, &produced, expander->input.data, &consumed, NULL);
-    expander->is_between_frames = wanted == 0;
+    uint8_t *out = kl_buf_reserve(&decompressor->window, STEP_BYTES);
+    const size_t wanted = LZ4F_decompress(decompressor->lz4, out, &produced,
+                                          decompressor->input.data, &consumed, NULL);
+    decompressor->is_between_frames = wanted == 0;
     if (LZ4F_isError(wanted)) {
         return "the lz4 data is damaged";
     }
-    advance(expander, consumed, produced);
+    advance(decompressor, consumed, produced);
     return NULL;
 }
 
 /* For a frame that libzstd has just finished. */
-static const char *check_zstd_frame(struct kl_decompressor *expander)
+static const char *check_zstd_frame(struct kl_decompressor *decompressor)
 {
-    const struct kl_bytes frame = { expander->zstd_frame,
-                                    (size_t)(expander->input.data - expander->zstd_frame) };
+    const struct kl_bytes frame = { decompressor->zstd_frame,
+                                    (size_t)(decompressor->input.data - decompressor->zstd_frame) };
     const bool is_standard = kl_zstd_frame_is_standard(frame);
     /* Producers write one standard frame, so that is all that consumers can be relied on to read.
      */
-    expander->needs_recompression |= !is_standard || expander->input.size > 0;
+    decompressor->needs_recompression |= !is_standard || decompressor->input.size > 0;
     return is_standard ? kl_zstd_frame_check(frame) : NULL;
 }
 
-static const char *step_zstd(struct kl_decompressor *expander)
+static const char *step_zstd(struct kl_decompressor *decompressor)
 {
-    if (!expander->zstd) {
-        expander->zstd = ZSTD_createDCtx();
-        KL_ASSERT(expander->zstd);
+    if (!decompressor->zstd) {
+        decompressor->zstd = ZSTD_createDCtx();
+        KL_ASSERT(decompressor->zstd);
     }
-    if (!expander->has_started) {
-        ZSTD_DCtx_reset(expander->zstd, ZSTD_reset_session_only);
-        const size_t limit = expander->limits.window_bytes;
+    if (!decompressor->has_started) {
+        ZSTD_DCtx_reset(decompressor->zstd, ZSTD_reset_session_only);
+        const size_t limit = decompressor->limits.window_bytes;
         const int limit_log = limit > 0 ? 63 - __builtin_clzll(limit) : 0;
-        ZSTD_DCtx_setParameter(expander->zstd, ZSTD_d_windowLogMax, limit_log);
+        ZSTD_DCtx_setParameter(decompressor->zstd, ZSTD_d_windowLogMax, limit_log);
     }
-    if (expander->is_between_frames) {
-        expander->zstd_frame = expander->input.data;
+    if (decompressor->is_between_frames) {
+        decompressor->zstd_frame = decompressor->input.data;
     }
-    ZSTD_inBuffer in = { .src = expander->input.data, .size = expander->input.size };
-    ZSTD_outBuffer out = { .dst = kl_buf_reserve(&expander->window, STEP_BYTES),
+    ZSTD_inBuffer in = { .src = decompressor->input.data, .size = decompressor->input.size };
+    ZSTD_outBuffer out = { .dst = kl_buf_reserve(&decompressor->window, STEP_BYTES),
                            .size = STEP_BYTES };
-    const size_t wanted = ZSTD_decompressStream(expander->zstd, &out, &in);
+    const size_t wanted = ZSTD_decompressStream(decompressor->zstd, &out, &in);
     if (ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge) {
-        expander->is_over_limit = true;
+        decompressor->is_over_limit = true;
         return "the zstd frame needs too large a window for queued.max.request.bytes; use a "
                "compression level of 19 or less";
     }
@@ -253,12 +254,12 @@ static const char *step_zstd(struct kl_decompressor *expander)
     if (ZSTD_isError(wanted)) {
         return "the zstd data is damaged";
     }
-    advance(expander, in.pos, out.pos);
-    expander->is_between_frames = wanted == 0;
-    return wanted == 0 && expander->checks_portability ? check_zstd_frame(expander) : NULL;
+    advance(decompressor, in.pos, out.pos);
+    decompressor->is_between_frames = wanted == 0;
+    return wanted == 0 && decompressor->checks_portability ? check_zstd_frame(decompressor) : NULL;
 }
 
-enum kl_status kl_decompressor_step(struct kl_decompressor *expander,
+enum kl_status kl_decompressor_step(struct kl_decompressor *decompressor,
                                     struct kl_decompressor_limits limits, const char **fault)
 {
     static const char *(*const steps[KL_COMPRESSION_COUNT])(struct kl_decompressor *) = {
@@ -267,20 +268,20 @@ enum kl_status kl_decompressor_step(struct kl_decompressor *expander,
         [KL_COMPRESSION_LZ4] = step_lz4,
         [KL_COMPRESSION_ZSTD] = step_zstd,
     };
-    if (expander->input.size == 0 && expander->is_between_frames) {
+    if (decompressor->input.size == 0 && decompressor->is_between_frames) {
         return KL_CLOSED;
     }
-    const size_t input_before = expander->input.size;
-    const size_t window_before = expander->window.size;
-    expander->limits = limits;
-    *fault = steps[expander->compression](expander);
-    expander->has_started = true;
-    if (!*fault && !expander->is_between_frames && expander->input.size == input_before &&
-        expander->window.size == window_before) {
+    const size_t input_before = decompressor->input.size;
+    const size_t window_before = decompressor->window.size;
+    decompressor->limits = limits;
+    *fault = steps[decompressor->compression](decompressor);
+    decompressor->has_started = true;
+    if (!*fault && !decompressor->is_between_frames && decompressor->input.size == input_before &&
+        decompressor->window.size == window_before) {
         *fault = "the compressed data ends early";
     }
     if (!*fault) {
         return KL_OK;
     }
-    return expander->is_over_limit ? KL_LIMIT : KL_CORRUPT;
+    return decompressor->is_over_limit ? KL_LIMIT : KL_CORRUPT;
 }

@@ -12,18 +12,18 @@ struct kl_decompressor;
  * more to set up than a typical batch costs to read. */
 struct kl_decompressor *kl_decompressor_acquire(enum kl_compression compression,
                                                 struct kl_bytes input);
-void kl_decompressor_release(struct kl_decompressor *expander);
+void kl_decompressor_release(struct kl_decompressor *decompressor);
 
 /* Before the first step: also find out whether the Java client and librdkafka can both read the
  * input. If it is valid but one of them cannot, it needs recompression, which is known at the end.
  */
-void kl_decompressor_check_portability(struct kl_decompressor *expander);
-bool kl_decompressor_needs_recompression(const struct kl_decompressor *expander);
+void kl_decompressor_check_portability(struct kl_decompressor *decompressor);
+bool kl_decompressor_needs_recompression(const struct kl_decompressor *decompressor);
 
 /* What has been expanded, for the caller to consume. */
-struct kl_buf *kl_decompressor_window(struct kl_decompressor *expander);
+struct kl_buf *kl_decompressor_window(struct kl_decompressor *decompressor);
 
-#define KL_EXPANDS_TOO_FAR \
+#define KL_DECOMPRESSION_LIMIT_MESSAGE \
     "the batch expands past the limit, which follows from queued.max.request.bytes"
 
 /* For the codecs that allocate as much as their input says. */
@@ -34,6 +34,6 @@ struct kl_decompressor_limits {
 
 /* Adds to the window. KL_CLOSED at the proper end of the input; KL_CORRUPT or KL_LIMIT with a
  * fault. */
-KL_MUST_USE enum kl_status kl_decompressor_step(struct kl_decompressor *expander,
+KL_MUST_USE enum kl_status kl_decompressor_step(struct kl_decompressor *decompressor,
                                                 struct kl_decompressor_limits limits,
                                                 const char **fault);

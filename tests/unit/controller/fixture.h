@@ -13,7 +13,7 @@
 #include "klamm/protocol/messages/report_log_ends.h"
 #include "unit.h"
 
-#define RIG_MAX_BROKERS 10
+#define FIXTURE_MAX_BROKERS 10
 
 #define IDS(...)                                      \
     kl_i32_array_of((const int32_t[]){ __VA_ARGS__ }, \
@@ -21,13 +21,13 @@
 
 #define ck_assert_error(code, name) ck_assert_str_eq(kl_wire_error_name(code), #name)
 
-struct rig_batch {
+struct fixture_batch {
     struct kl_buf records;
     KL_VEC(size_t) sizes;
 };
 
 /* What a broker's process would know. Ids run from 1. */
-struct rig_broker {
+struct fixture_broker {
     const char *rack;
     bool is_java;
     bool reports_log_ends;
@@ -37,99 +37,99 @@ struct rig_broker {
     int64_t silence_as_controller_ms;
 };
 
-struct rig {
+struct fixture {
     struct kl_controller_core *core;
     struct kl_arena arena;
     struct kl_permissions permissions;
     int64_t now_ms;
     int64_t wake_at_ms;
-    bool was_overdue[RIG_MAX_BROKERS];
-    struct rig_broker brokers[RIG_MAX_BROKERS];
+    bool was_overdue[FIXTURE_MAX_BROKERS];
+    struct fixture_broker brokers[FIXTURE_MAX_BROKERS];
 
-    struct kl_raft_client journal;
+    struct kl_raft_client raft_client;
     struct kl_raft_client_listener listener;
     struct kl_image_builder *replayed; /* Sees committed batches only, as bytes. */
-    KL_VEC(struct rig_batch) uncommitted;
+    KL_VEC(struct fixture_batch) uncommitted;
     int64_t end_offset;
     int64_t committed_offset;
     int32_t epoch;
 };
 
-struct rig_call {
+struct fixture_call {
     struct kl_controller_call call;
     void *response; /* NULL until it is answered. */
 };
 
-extern struct rig rig;
+extern struct fixture fixture;
 
 /* Elects a controller with these settings, and commits its first records. */
-void rig_open(const char *settings);
-void rig_close(void);
+void fixture_open(const char *settings);
+void fixture_close(void);
 
-/* rig_open, and then a running broker for each letter, in the rack of that name. */
-void rig_open_cluster(const char *settings, const char *racks);
+/* fixture_open, and then a running broker for each letter, in the rack of that name. */
+void fixture_open_cluster(const char *settings, const char *racks);
 
 /* The journal's side. Deposing loses the batches that were not committed. */
-void rig_commit_some(size_t batch_count);
-void rig_commit(void);
-void rig_depose(void);
-void rig_elect(void);
+void fixture_commit_some(size_t batch_count);
+void fixture_commit(void);
+void fixture_lose_leadership(void);
+void fixture_elect(void);
 
 /* Moves the clock, waking the controller on time and committing what it proposes. The brokers in
  * beating, such as "13", send a heartbeat every 500 ms. */
-void rig_pass(int64_t duration_ms, const char *beating);
+void fixture_advance_clock(int64_t duration_ms, const char *heartbeating);
 
 /* Copies request. The second also commits, and returns the response. */
-struct rig_call *rig_submit(const struct kl_decision *decision, const void *request);
-void *rig_ask(const struct kl_decision *decision, const void *request);
+struct fixture_call *fixture_submit(const struct kl_decision *decision, const void *request);
+void *fixture_submit_and_commit(const struct kl_decision *decision, const void *request);
 
-const struct kl_image *rig_live(void);
-const struct kl_image *rig_committed(void);
+const struct kl_image *fixture_live_image(void);
+const struct kl_image *fixture_committed_image(void);
 
 /* A new process for the broker, which is fenced until its first heartbeat. */
-struct kl_broker_registration_request rig_registration(int32_t id, bool was_clean);
-int16_t rig_register(int32_t id, bool was_clean);
-void rig_replace_disks(int32_t id);
+struct kl_broker_registration_request fixture_registration(int32_t id, bool was_clean);
+int16_t fixture_register(int32_t id, bool was_clean);
+void fixture_replace_disks(int32_t id);
 
 /* From a broker that has applied everything committed, and wants nothing. */
-struct kl_broker_heartbeat_request rig_heartbeat(int32_t id);
-struct kl_broker_heartbeat_response *rig_beat(int32_t id);
-void rig_fence(int32_t id);
-void rig_restart(int32_t id, bool was_clean);
+struct kl_broker_heartbeat_request fixture_heartbeat_request(int32_t id);
+struct kl_broker_heartbeat_response *fixture_send_heartbeat(int32_t id);
+void fixture_fence(int32_t id);
+void fixture_restart(int32_t id, bool was_clean);
 
 /* configs is "a=b c=d". */
-struct kl_create_topics_request_topic rig_topic(const char *name, int32_t partition_count,
-                                                int16_t factor, const char *configs);
-struct kl_create_topics_response_topic *rig_create(struct kl_create_topics_request_topic topic);
+struct kl_create_topics_request_topic fixture_topic(const char *name, int32_t partition_count,
+                                                    int16_t factor, const char *configs);
+struct kl_create_topics_response_topic *fixture_create(struct kl_create_topics_request_topic topic);
 
 /* Creates the topic "t", with one partition. */
-void rig_create_on(struct kl_i32_array replicas, const char *configs);
+void fixture_create_on(struct kl_i32_array replicas, const char *configs);
 
 /* A NULL value deletes. */
-int16_t rig_configure(int8_t resource_type, const char *resource, const char *key,
-                      const char *value);
+int16_t fixture_configure(int8_t resource_type, const char *resource, const char *key,
+                          const char *value);
 
 /* What the partition's leader would send for that ISR, and the outcome of sending it. */
-struct kl_alter_partition_request rig_isr_request(const struct kl_topic_image *topic,
-                                                  const struct kl_partition_image *partition,
-                                                  struct kl_i32_array isr);
-int16_t rig_send_isr(const struct kl_alter_partition_request *request);
+struct kl_alter_partition_request fixture_isr_request(const struct kl_topic_image *topic,
+                                                      const struct kl_partition_image *partition,
+                                                      struct kl_i32_array isr);
+int16_t fixture_send_isr(const struct kl_alter_partition_request *request);
 
 /* These concern t-0. A null replicas cancels. The state reads "leader=1 isr=1,2 elr=3", with the
  * lists that are not empty, and the replicas only during a reassignment. */
-const struct kl_partition_image *rig_partition(void);
-int16_t rig_set_isr(struct kl_i32_array isr);
-int16_t rig_reassign(struct kl_i32_array replicas);
-int16_t rig_elect_leader(bool is_unclean);
-const char *rig_state(void);
+const struct kl_partition_image *fixture_partition(void);
+int16_t fixture_set_isr(struct kl_i32_array isr);
+int16_t fixture_reassign(struct kl_i32_array replicas);
+int16_t fixture_elect_leader(bool is_unclean);
+const char *fixture_state(void);
 
-int16_t rig_set_feature(const char *name, int16_t level, bool is_downgrade);
+int16_t fixture_set_feature(const char *name, int16_t level, bool is_downgrade);
 
 /* Restarts every broker as one that sends ReportLogEnds. */
-void rig_enable_reports(void);
+void fixture_enable_reports(void);
 
 /* What the broker would report of t-0, given the leader epoch of each record in its log, and the
  * outcome of sending it. */
-struct kl_report_log_ends_request rig_log_end_report(int32_t id, const int32_t *record_epochs,
-                                                     size_t record_count);
-int16_t rig_send_report(const struct kl_report_log_ends_request *request);
+struct kl_report_log_ends_request fixture_log_end_report(int32_t id, const int32_t *record_epochs,
+                                                         size_t record_count);
+int16_t fixture_send_report(const struct kl_report_log_ends_request *request);

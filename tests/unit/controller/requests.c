@@ -5,15 +5,15 @@
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "klamm/protocol/messages/update_features.h"
 
-void rig_replace_disks(int32_t id)
+void fixture_replace_disks(int32_t id)
 {
-    rig.brokers[id].directories[0] = kl_uuid_random();
-    rig.brokers[id].directories[1] = kl_uuid_random();
+    fixture.brokers[id].directories[0] = kl_uuid_random();
+    fixture.brokers[id].directories[1] = kl_uuid_random();
 }
 
-struct kl_broker_registration_request rig_registration(int32_t id, bool was_clean)
+struct kl_broker_registration_request fixture_registration(int32_t id, bool was_clean)
 {
-    struct rig_broker *broker = &rig.brokers[id];
+    struct fixture_broker *broker = &fixture.brokers[id];
     struct kl_broker_registration_request request = {
         .broker_id = id,
         .cluster_id = KL_STR("cluster"),
@@ -27,142 +27,144 @@ struct kl_broker_registration_request rig_registration(int32_t id, bool was_clea
     for (size_t i = 0; i < kl_feature_count; i++) {
         const struct kl_feature *feature = &kl_features[i];
         if (!broker->is_java || !kl_str_is(KL_FEATURE_KLAMM, feature->name)) {
-            *kl_broker_registration_request_feature_push(&rig.arena, &request.features) =
+            *kl_broker_registration_request_feature_push(&fixture.arena, &request.features) =
                 (struct kl_broker_registration_request_feature){ kl_str_from(feature->name),
                                                                  feature->min_level,
                                                                  feature->max_level };
         }
     }
     if (broker->reports_log_ends) {
-        *kl_broker_registration_request_feature_push(&rig.arena, &request.features) =
+        *kl_broker_registration_request_feature_push(&fixture.arena, &request.features) =
             (struct kl_broker_registration_request_feature){ KL_FEATURE_LOG_END_REPORTS, 0, 1 };
     }
     return request;
 }
 
-int16_t rig_register(int32_t id, bool was_clean)
+int16_t fixture_register(int32_t id, bool was_clean)
 {
-    const struct kl_broker_registration_request request = rig_registration(id, was_clean);
+    const struct kl_broker_registration_request request = fixture_registration(id, was_clean);
     const struct kl_broker_registration_response *reply =
-        rig_ask(&kl_decide_broker_registration, &request);
+        fixture_submit_and_commit(&kl_decide_broker_registration, &request);
     if (!reply->error_code) {
-        rig.brokers[id].epoch = reply->broker_epoch;
+        fixture.brokers[id].epoch = reply->broker_epoch;
     }
     return reply->error_code;
 }
 
-struct kl_broker_heartbeat_request rig_heartbeat(int32_t id)
+struct kl_broker_heartbeat_request fixture_heartbeat_request(int32_t id)
 {
     return (struct kl_broker_heartbeat_request){ .broker_id = id,
-                                                 .broker_epoch = rig.brokers[id].epoch,
+                                                 .broker_epoch = fixture.brokers[id].epoch,
                                                  .current_metadata_offset =
-                                                     rig.committed_offset - 1 };
+                                                     fixture.committed_offset - 1 };
 }
 
-struct kl_broker_heartbeat_response *rig_beat(int32_t id)
+struct kl_broker_heartbeat_response *fixture_send_heartbeat(int32_t id)
 {
-    const struct kl_broker_heartbeat_request request = rig_heartbeat(id);
-    return rig_ask(&kl_decide_broker_heartbeat, &request);
+    const struct kl_broker_heartbeat_request request = fixture_heartbeat_request(id);
+    return fixture_submit_and_commit(&kl_decide_broker_heartbeat, &request);
 }
 
-void rig_fence(int32_t id)
+void fixture_fence(int32_t id)
 {
-    struct kl_broker_heartbeat_request request = rig_heartbeat(id);
+    struct kl_broker_heartbeat_request request = fixture_heartbeat_request(id);
     request.want_fence = true;
     const struct kl_broker_heartbeat_response *reply =
-        rig_ask(&kl_decide_broker_heartbeat, &request);
+        fixture_submit_and_commit(&kl_decide_broker_heartbeat, &request);
     ck_assert(!reply->error_code && reply->is_fenced);
 }
 
-void rig_restart(int32_t id, bool was_clean)
+void fixture_restart(int32_t id, bool was_clean)
 {
-    ck_assert_error(rig_register(id, was_clean), NONE);
-    ck_assert(!rig_beat(id)->is_fenced);
+    ck_assert_error(fixture_register(id, was_clean), NONE);
+    ck_assert(!fixture_send_heartbeat(id)->is_fenced);
 }
 
-struct kl_create_topics_request_topic rig_topic(const char *name, int32_t partition_count,
-                                                int16_t factor, const char *configs)
+struct kl_create_topics_request_topic fixture_topic(const char *name, int32_t partition_count,
+                                                    int16_t factor, const char *configs)
 {
     struct kl_create_topics_request_topic topic = { kl_str_from(name), partition_count, factor };
     struct kl_str rest = *configs ? kl_str_from(configs) : KL_STR_NULL;
     for (struct kl_str pair; kl_str_split(&rest, ' ', &pair);) {
         struct kl_create_topics_request_config *config =
-            kl_create_topics_request_config_push(&rig.arena, &topic.configs);
+            kl_create_topics_request_config_push(&fixture.arena, &topic.configs);
         kl_str_split(&pair, '=', &config->name);
         config->value = pair;
     }
     return topic;
 }
 
-struct kl_create_topics_response_topic *rig_create(struct kl_create_topics_request_topic topic)
+struct kl_create_topics_response_topic *fixture_create(struct kl_create_topics_request_topic topic)
 {
-    const struct kl_create_topics_response *reply = rig_ask(
+    const struct kl_create_topics_response *reply = fixture_submit_and_commit(
         &kl_decide_create_topics, &(struct kl_create_topics_request){ .topics = { &topic, 1 } });
     return reply->topics.items;
 }
 
-void rig_create_on(struct kl_i32_array replicas, const char *configs)
+void fixture_create_on(struct kl_i32_array replicas, const char *configs)
 {
-    struct kl_create_topics_request_topic topic = rig_topic("t", -1, -1, configs);
-    kl_create_topics_request_assignment_push(&rig.arena, &topic.assignments)->broker_ids = replicas;
-    ck_assert_error(rig_create(topic)->error_code, NONE);
+    struct kl_create_topics_request_topic topic = fixture_topic("t", -1, -1, configs);
+    kl_create_topics_request_assignment_push(&fixture.arena, &topic.assignments)->broker_ids =
+        replicas;
+    ck_assert_error(fixture_create(topic)->error_code, NONE);
 }
 
-int16_t rig_configure(int8_t resource_type, const char *resource, const char *key,
-                      const char *value)
+int16_t fixture_configure(int8_t resource_type, const char *resource, const char *key,
+                          const char *value)
 {
     struct kl_incremental_alter_configs_request_config change = { kl_str_from(key), value ? 0 : 1,
                                                                   kl_str_from(value) };
     struct kl_incremental_alter_configs_request_resource edit = { resource_type,
                                                                   kl_str_from(resource),
                                                                   { &change, 1 } };
-    const struct kl_incremental_alter_configs_response *reply =
-        rig_ask(&kl_decide_incremental_alter_configs,
-                &(struct kl_incremental_alter_configs_request){ .resources = { &edit, 1 } });
+    const struct kl_incremental_alter_configs_response *reply = fixture_submit_and_commit(
+        &kl_decide_incremental_alter_configs,
+        &(struct kl_incremental_alter_configs_request){ .resources = { &edit, 1 } });
     return reply->responses.items[0].error_code;
 }
 
-struct kl_alter_partition_request rig_isr_request(const struct kl_topic_image *topic,
-                                                  const struct kl_partition_image *partition,
-                                                  struct kl_i32_array isr)
+struct kl_alter_partition_request fixture_isr_request(const struct kl_topic_image *topic,
+                                                      const struct kl_partition_image *partition,
+                                                      struct kl_i32_array isr)
 {
     struct kl_alter_partition_request request = { partition->leader,
-                                                  rig.brokers[partition->leader].epoch };
+                                                  fixture.brokers[partition->leader].epoch };
     struct kl_alter_partition_request_topic *entry =
-        kl_alter_partition_request_topic_push(&rig.arena, &request.topics);
+        kl_alter_partition_request_topic_push(&fixture.arena, &request.topics);
     entry->topic_id = topic->id;
     struct kl_alter_partition_request_partition *ask =
-        kl_alter_partition_request_partition_push(&rig.arena, &entry->partitions);
+        kl_alter_partition_request_partition_push(&fixture.arena, &entry->partitions);
     ask->partition_index = partition->index;
     ask->leader_epoch = partition->leader_epoch;
     ask->partition_epoch = partition->partition_epoch;
     KL_EACH(id, isr) {
-        *kl_alter_partition_request_broker_push(&rig.arena, &ask->new_isr_with_epochs) =
-            (struct kl_alter_partition_request_broker){ *id, rig.brokers[*id].epoch };
+        *kl_alter_partition_request_broker_push(&fixture.arena, &ask->new_isr_with_epochs) =
+            (struct kl_alter_partition_request_broker){ *id, fixture.brokers[*id].epoch };
     }
     return request;
 }
 
-int16_t rig_send_isr(const struct kl_alter_partition_request *request)
+int16_t fixture_send_isr(const struct kl_alter_partition_request *request)
 {
-    const struct kl_alter_partition_response *reply = rig_ask(&kl_decide_alter_partition, request);
+    const struct kl_alter_partition_response *reply =
+        fixture_submit_and_commit(&kl_decide_alter_partition, request);
     return reply->error_code ? reply->error_code
                              : reply->topics.items[0].partitions.items[0].error_code;
 }
 
-const struct kl_partition_image *rig_partition(void)
+const struct kl_partition_image *fixture_partition(void)
 {
-    return kl_topic_image_partition(kl_image_topic(rig_committed(), KL_STR("t")), 0);
+    return kl_topic_image_partition(kl_image_topic(fixture_committed_image(), KL_STR("t")), 0);
 }
 
-int16_t rig_set_isr(struct kl_i32_array isr)
+int16_t fixture_set_isr(struct kl_i32_array isr)
 {
-    const struct kl_alter_partition_request request =
-        rig_isr_request(kl_image_topic(rig_committed(), KL_STR("t")), rig_partition(), isr);
-    return rig_send_isr(&request);
+    const struct kl_alter_partition_request request = fixture_isr_request(
+        kl_image_topic(fixture_committed_image(), KL_STR("t")), fixture_partition(), isr);
+    return fixture_send_isr(&request);
 }
 
-int16_t rig_reassign(struct kl_i32_array replicas)
+int16_t fixture_reassign(struct kl_i32_array replicas)
 {
     struct kl_alter_partition_reassignments_request_partition ask = { 0, replicas };
     struct kl_alter_partition_reassignments_request_topic topic = { KL_STR("t"), { &ask, 1 } };
@@ -170,26 +172,26 @@ int16_t rig_reassign(struct kl_i32_array replicas)
         .allow_replication_factor_change = true, .topics = { &topic, 1 }
     };
     const struct kl_alter_partition_reassignments_response *reply =
-        rig_ask(&kl_decide_alter_partition_reassignments, &request);
+        fixture_submit_and_commit(&kl_decide_alter_partition_reassignments, &request);
     return reply->responses.items[0].partitions.items[0].error_code;
 }
 
-int16_t rig_elect_leader(bool is_unclean)
+int16_t fixture_elect_leader(bool is_unclean)
 {
     struct kl_elect_leaders_request_topic topic = { KL_STR("t"), IDS(0) };
-    const struct kl_elect_leaders_response *reply =
-        rig_ask(&kl_decide_elect_leaders,
-                &(struct kl_elect_leaders_request){ (int8_t)is_unclean, { &topic, 1 } });
+    const struct kl_elect_leaders_response *reply = fixture_submit_and_commit(
+        &kl_decide_elect_leaders,
+        &(struct kl_elect_leaders_request){ (int8_t)is_unclean, { &topic, 1 } });
     return reply->replica_election_results.items[0].partition_result.items[0].error_code;
 }
 
-int16_t rig_set_feature(const char *name, int16_t level, bool is_downgrade)
+int16_t fixture_set_feature(const char *name, int16_t level, bool is_downgrade)
 {
     struct kl_update_features_request_update update = { kl_str_from(name), level,
                                                         .upgrade_type = is_downgrade ? 2 : 1 };
-    const struct kl_update_features_response *reply =
-        rig_ask(&kl_decide_update_features,
-                &(struct kl_update_features_request){ .feature_updates = { &update, 1 } });
+    const struct kl_update_features_response *reply = fixture_submit_and_commit(
+        &kl_decide_update_features,
+        &(struct kl_update_features_request){ .feature_updates = { &update, 1 } });
     return reply->error_code;
 }
 
@@ -200,9 +202,9 @@ static void print_ids(struct kl_buf *out, const char *label, struct kl_broker_id
     }
 }
 
-const char *rig_state(void)
+const char *fixture_state(void)
 {
-    const struct kl_partition_image *partition = rig_partition();
+    const struct kl_partition_image *partition = fixture_partition();
     struct kl_buf text = { 0 };
     kl_buf_printf(&text, "leader=%d", partition->leader);
     print_ids(&text, " isr=", partition->isr);
@@ -215,7 +217,7 @@ const char *rig_state(void)
     }
     kl_buf_printf(&text, "%s",
                   partition->leader_recovery == KL_LEADER_RECOVERING ? " recovering" : "");
-    const char *state = kl_arena_str(&rig.arena, kl_buf_str(&text)).data;
+    const char *state = kl_arena_str(&fixture.arena, kl_buf_str(&text)).data;
     kl_buf_fini(&text);
     return state;
 }

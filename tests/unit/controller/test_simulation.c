@@ -29,7 +29,7 @@ static struct kl_i32_array some_of(struct kl_broker_ids ids, int32_t keep)
     for (size_t i = 0; i < ids.count; i++) {
         const int32_t id = ids.items[(start + i) % ids.count];
         if (id == keep || below(3) > 0) {
-            *kl_i32_push(&rig.arena, &chosen) = id;
+            *kl_i32_push(&fixture.arena, &chosen) = id;
         }
     }
     return chosen;
@@ -45,7 +45,7 @@ static void open_cluster(int run)
 {
     rng = unit_rng();
     rng.state += (uint64_t)run << 32;
-    rig_open_cluster("leader.imbalance.check.interval.seconds=5", "aabbc");
+    fixture_open_cluster("leader.imbalance.check.interval.seconds=5", "aabbc");
 }
 
 static bool is_sound(const struct kl_image *image, const struct kl_partition_image *partition)
@@ -90,10 +90,10 @@ static struct model {
 
 static void produce(void)
 {
-    const struct kl_partition_image *partition = rig_partition();
+    const struct kl_partition_image *partition = fixture_partition();
     unsigned racks = 0;
     KL_EACH(id, partition->isr) {
-        racks |= 1U << (rig.brokers[*id].rack[0] - 'a');
+        racks |= 1U << (fixture.brokers[*id].rack[0] - 'a');
     }
     if (partition->leader == KL_NO_LEADER || __builtin_popcount(racks) < model.min_racks ||
         partition->isr.count < KL_MIN((size_t)model.min_replicas, partition->replicas.count)) {
@@ -107,20 +107,20 @@ static void produce(void)
 
 static void change_isr(void)
 {
-    const struct kl_partition_image *partition = rig_partition();
+    const struct kl_partition_image *partition = fixture_partition();
     if (partition->leader == KL_NO_LEADER) {
-        rig_elect_leader(below(8) == 0);
+        fixture_elect_leader(below(8) == 0);
         return;
     }
     struct kl_i32_array isr = { 0 };
     const struct kl_i32_array caught_up = some_of(partition->replicas, partition->leader);
     KL_EACH(id, caught_up) {
-        if (kl_broker_is_active(kl_image_broker(rig_committed(), *id))) {
-            *kl_i32_push(&rig.arena, &isr) = *id;
+        if (kl_broker_is_active(kl_image_broker(fixture_committed_image(), *id))) {
+            *kl_i32_push(&fixture.arena, &isr) = *id;
             model.held[*id] = model.held[partition->leader];
         }
     }
-    const int16_t error = rig_set_isr(isr);
+    const int16_t error = fixture_set_isr(isr);
     ck_assert(error == KL_WIRE_NONE || error == KL_WIRE_NEW_LEADER_ELECTED);
 }
 
@@ -128,56 +128,56 @@ static void change_isr(void)
 static void crash(int32_t id, bool loses_disk)
 {
     if (loses_disk) {
-        rig_depose();
-        rig_elect();
-        rig_pass(3000, id == 1 ? "23" : id == 2 ? "13" : "12");
-        rig_replace_disks(id);
+        fixture_lose_leadership();
+        fixture_elect();
+        fixture_advance_clock(3000, id == 1 ? "23" : id == 2 ? "13" : "12");
+        fixture_replace_disks(id);
     }
-    if (loses_disk || rig_partition()->replicas.count > 1) {
+    if (loses_disk || fixture_partition()->replicas.count > 1) {
         model.held[id] = loses_disk ? 0 : model.held[id] / 2;
     }
-    ck_assert_error(rig_register(id, false), NONE);
+    ck_assert_error(fixture_register(id, false), NONE);
 }
 
 static void change_setting(const char *key, int32_t *value, int32_t most)
 {
     *value = 1 + (int32_t)below((uint64_t)most);
-    ck_assert_error(rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", key,
-                                  kl_arena_format(&rig.arena, "%d", *value).data),
+    ck_assert_error(fixture_configure(KL_IMAGE_TOPIC_CONFIG, "t", key,
+                                      kl_arena_format(&fixture.arena, "%d", *value).data),
                     NONE);
 }
 
-static void disturb(void)
+static void inject_fault(void)
 {
     const uint64_t choice = below(100);
     if (choice < 25) {
-        rig_beat(any_broker());
+        fixture_send_heartbeat(any_broker());
     } else if (choice < 55) {
         change_isr();
     } else if (choice < 67) {
-        rig_fence(any_broker());
+        fixture_fence(any_broker());
     } else if (choice < 75) {
-        ck_assert_error(rig_register(any_broker(), true), NONE);
+        ck_assert_error(fixture_register(any_broker(), true), NONE);
     } else if (choice < 82) {
         crash(any_broker(), choice == 81);
     } else if (choice < 88) {
-        rig_reassign(any_target());
+        fixture_reassign(any_target());
     } else if (choice < 91) {
         change_setting("min.insync.replicas", &model.min_replicas, 3);
     } else if (choice < 94) {
         change_setting("klamm.min.insync.racks", &model.min_racks, 2);
     } else if (choice < 97) {
-        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.preferred.leader.rack",
-                      below(2) ? "b" : NULL);
+        fixture_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.preferred.leader.rack",
+                          below(2) ? "b" : NULL);
     } else {
-        rig_elect_leader(false);
+        fixture_elect_leader(false);
     }
 }
 
 static void check_against_model(void)
 {
-    const struct kl_partition_image *partition = rig_partition();
-    ck_assert_msg(is_sound(rig_committed(), partition), "%s", rig_state());
+    const struct kl_partition_image *partition = fixture_partition();
+    ck_assert_msg(is_sound(fixture_committed_image(), partition), "%s", fixture_state());
     if (partition->leader != KL_NO_LEADER && partition->leader_epoch != model.leader_epoch) {
         /* An unclean election may lose records, and must say so. */
         const bool is_unclean = partition->leader_recovery == KL_LEADER_RECOVERING;
@@ -192,7 +192,7 @@ static void check_against_model(void)
         } else if (kl_broker_ids_contain(partition->isr, id) ||
                    kl_broker_ids_contain(partition->elr, id)) {
             ck_assert_msg(model.held[id] >= model.acknowledged, "%d is behind in %s", id,
-                          rig_state());
+                          fixture_state());
         }
     }
 }
@@ -201,48 +201,49 @@ START_TEST(every_replica_that_may_lead_cleanly_holds_all_that_was_acknowledged)
 {
     open_cluster(_i);
     model = (struct model){ .min_replicas = 2, .min_racks = 1 };
-    rig_create_on(IDS(1, 3, 5), "min.insync.replicas=2");
+    fixture_create_on(IDS(1, 3, 5), "min.insync.replicas=2");
     for (int step = 0; step < STEPS; step++) {
         produce();
-        disturb();
+        inject_fault();
         check_against_model();
     }
     ck_assert_int_gt(model.clean_elections, 10);
-    rig_close();
+    fixture_close();
 }
 END_TEST
 
-static struct rig_call *submit_for_broker(void)
+static struct fixture_call *submit_for_broker(void)
 {
     const int32_t id = any_broker();
-    const struct kl_node_image *broker = kl_image_broker(rig_live(), id);
-    rig.brokers[id].epoch = broker->epoch;
+    const struct kl_node_image *broker = kl_image_broker(fixture_live_image(), id);
+    fixture.brokers[id].epoch = broker->epoch;
     if (below(5) == 0) {
-        const struct kl_broker_registration_request request = rig_registration(id, below(2));
-        return rig_submit(&kl_decide_broker_registration, &request);
+        const struct kl_broker_registration_request request = fixture_registration(id, below(2));
+        return fixture_submit(&kl_decide_broker_registration, &request);
     }
-    struct kl_broker_heartbeat_request request = rig_heartbeat(id);
+    struct kl_broker_heartbeat_request request = fixture_heartbeat_request(id);
     request.want_shut_down = below(20) == 0;
-    return rig_submit(&kl_decide_broker_heartbeat, &request);
+    return fixture_submit(&kl_decide_broker_heartbeat, &request);
 }
 
-static struct rig_call *submit_log_end(const struct kl_topic_image *topic,
-                                       const struct kl_partition_image *partition)
+static struct fixture_call *submit_log_end(const struct kl_topic_image *topic,
+                                           const struct kl_partition_image *partition)
 {
     const int32_t id = partition->replicas.items[below(partition->replicas.count)];
     struct kl_report_log_ends_request_partition report = {
         .topic_id = topic->id,
         .partition_index = partition->index,
         .leader_epoch = partition->leader_epoch,
-        .directory = rig.brokers[id].directories[0],
+        .directory = fixture.brokers[id].directories[0],
         .end_offset = (int64_t)below(3),
     };
-    return rig_submit(&kl_decide_report_log_ends,
-                      &(struct kl_report_log_ends_request){
-                          id, kl_image_broker(rig_live(), id)->epoch, { &report, 1 } });
+    return fixture_submit(
+        &kl_decide_report_log_ends,
+        &(struct kl_report_log_ends_request){
+            id, kl_image_broker(fixture_live_image(), id)->epoch, { &report, 1 } });
 }
 
-static struct rig_call *submit_for_partition(const struct kl_topic_image *topic)
+static struct fixture_call *submit_for_partition(const struct kl_topic_image *topic)
 {
     const struct kl_partition_image *partition =
         kl_topic_image_partition(topic, (int32_t)below(topic->partitions.count));
@@ -251,17 +252,18 @@ static struct rig_call *submit_for_partition(const struct kl_topic_image *topic)
     }
     if (partition->leader != KL_NO_LEADER && below(3) > 0) {
         const struct kl_alter_partition_request request =
-            rig_isr_request(topic, partition, some_of(partition->replicas, partition->leader));
-        return rig_submit(&kl_decide_alter_partition, &request);
+            fixture_isr_request(topic, partition, some_of(partition->replicas, partition->leader));
+        return fixture_submit(&kl_decide_alter_partition, &request);
     }
     struct kl_alter_partition_reassignments_request_partition ask = { partition->index,
                                                                       any_target() };
     struct kl_alter_partition_reassignments_request_topic entry = { topic->name, { &ask, 1 } };
-    return rig_submit(&kl_decide_alter_partition_reassignments,
-                      &(struct kl_alter_partition_reassignments_request){ 0, true, { &entry, 1 } });
+    return fixture_submit(
+        &kl_decide_alter_partition_reassignments,
+        &(struct kl_alter_partition_reassignments_request){ 0, true, { &entry, 1 } });
 }
 
-static struct rig_call *submit_config_change(struct kl_str topic)
+static struct fixture_call *submit_config_change(struct kl_str topic)
 {
     static const char *const settings[][2] = {
         { "min.insync.replicas", "2" },
@@ -280,36 +282,36 @@ static struct rig_call *submit_config_change(struct kl_str topic)
         edit.resource_type = KL_IMAGE_BROKER_CONFIG;
         edit.resource_name = KL_STR("");
     }
-    return rig_submit(
+    return fixture_submit(
         &kl_decide_incremental_alter_configs,
         &(struct kl_incremental_alter_configs_request){ { &edit, 1 }, below(10) == 0 });
 }
 
-static struct rig_call *submit_anything(void)
+static struct fixture_call *submit_anything(void)
 {
-    struct kl_str name = kl_arena_format(&rig.arena, "t%d", (int)below(6));
-    const struct kl_topic_image *topic = kl_image_topic(rig_live(), name);
+    struct kl_str name = kl_arena_format(&fixture.arena, "t%d", (int)below(6));
+    const struct kl_topic_image *topic = kl_image_topic(fixture_live_image(), name);
     const uint64_t choice = below(100);
     if (choice < 45) {
         return submit_for_broker();
     }
     if (!topic || choice < 48) {
-        struct kl_create_topics_request_topic wanted =
-            rig_topic(name.data, 1 + (int32_t)below(4), (int16_t)(1 + below(4)), "retention.ms=1");
-        return rig_submit(&kl_decide_create_topics,
-                          &(struct kl_create_topics_request){ .topics = { &wanted, 1 },
-                                                              .validate_only = below(5) == 0 });
+        struct kl_create_topics_request_topic wanted = fixture_topic(
+            name.data, 1 + (int32_t)below(4), (int16_t)(1 + below(4)), "retention.ms=1");
+        return fixture_submit(&kl_decide_create_topics,
+                              &(struct kl_create_topics_request){ .topics = { &wanted, 1 },
+                                                                  .validate_only = below(5) == 0 });
     }
     if (choice < 51) {
-        return rig_submit(&kl_decide_delete_topics,
-                          &(struct kl_delete_topics_request){ .topic_names = { &name, 1 } });
+        return fixture_submit(&kl_decide_delete_topics,
+                              &(struct kl_delete_topics_request){ .topic_names = { &name, 1 } });
     }
     if (choice < 54) {
         struct kl_create_partitions_request_topic wanted = { name,
                                                              (int32_t)below(8),
                                                              { .is_null = true } };
-        return rig_submit(&kl_decide_create_partitions,
-                          &(struct kl_create_partitions_request){ .topics = { &wanted, 1 } });
+        return fixture_submit(&kl_decide_create_partitions,
+                              &(struct kl_create_partitions_request){ .topics = { &wanted, 1 } });
     }
     return choice < 64 ? submit_config_change(name) : submit_for_partition(topic);
 }
@@ -340,19 +342,19 @@ static void assert_same(const struct kl_image *a, const struct kl_image *b)
 /* Also goes on from a snapshot, as a restarted voter would. */
 static void check_replay(void)
 {
-    rig_commit();
-    assert_same(rig_live(), rig_committed());
+    fixture_commit();
+    assert_same(fixture_live_image(), fixture_committed_image());
     struct kl_image_builder *reloaded = kl_image_builder_new(NULL);
-    ck_assert_ok(kl_image_write(rig_committed(), apply_record, reloaded));
-    kl_image_builder_end_batch(reloaded, rig_committed()->offset, rig.epoch, 0);
-    kl_image_builder_free(rig.replayed);
-    rig.replayed = reloaded;
-    assert_same(rig_live(), rig_committed());
+    ck_assert_ok(kl_image_write(fixture_committed_image(), apply_record, reloaded));
+    kl_image_builder_end_batch(reloaded, fixture_committed_image()->offset, fixture.epoch, 0);
+    kl_image_builder_free(fixture.replayed);
+    fixture.replayed = reloaded;
+    assert_same(fixture_live_image(), fixture_committed_image());
 
     bool is_all_sound = true;
-    KL_TREE_EACH(struct kl_topic_image, topic, &rig_committed()->topics) {
+    KL_TREE_EACH(struct kl_topic_image, topic, &fixture_committed_image()->topics) {
         KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-            is_all_sound = is_all_sound && is_sound(rig_committed(), partition);
+            is_all_sound = is_all_sound && is_sound(fixture_committed_image(), partition);
         }
     }
     ck_assert(is_all_sound);
@@ -367,23 +369,24 @@ static void refuse_server_errors(enum kl_wire_error code, void *arg)
 START_TEST(replayed_state_equals_live_state_however_the_quorum_delays_and_fails)
 {
     open_cluster(_i);
-    rig_enable_reports();
-    KL_VEC(struct rig_call *) calls = { 0 };
+    fixture_enable_reports();
+    KL_VEC(struct fixture_call *) calls = { 0 };
     for (int step = 0; step < STEPS; step++) {
         const uint64_t choice = below(100);
         if (choice < 75) {
             KL_VEC_PUSH(&calls, submit_anything());
         } else if (choice < 87) {
-            rig_commit_some(below(rig.uncommitted.count + 1));
+            fixture_commit_some(below(fixture.uncommitted.count + 1));
         } else if (choice < 93) {
-            rig_pass((int64_t)below(1500), "");
+            fixture_advance_clock((int64_t)below(1500), "");
         } else if (choice < 96) {
-            rig_depose();
-            rig_elect();
+            fixture_lose_leadership();
+            fixture_elect();
         } else if (choice < 97) {
             const bool turns_off = below(2);
             ck_assert_error(
-                rig_set_feature("eligible.leader.replicas.version", !turns_off, turns_off), NONE);
+                fixture_set_feature("eligible.leader.replicas.version", !turns_off, turns_off),
+                NONE);
         } else {
             check_replay();
         }
@@ -396,7 +399,7 @@ START_TEST(replayed_state_equals_live_state_however_the_quorum_delays_and_fails)
                               refuse_server_errors, NULL);
     }
     KL_VEC_FINI(&calls);
-    rig_close();
+    fixture_close();
 }
 END_TEST
 

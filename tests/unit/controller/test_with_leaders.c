@@ -82,7 +82,7 @@ static void advance(struct broker *leader)
     leader->high_watermark = KL_MAX(leader->high_watermark, bound);
     if (leader->leader_epoch >= world.unclean_epoch && bound > (int64_t)world.visible.end) {
         if (shared_length(&leader->log, &world.visible) < world.visible.end) {
-            ck_abort_msg("%d commits other records in %s", leader->id, rig_state());
+            ck_abort_msg("%d commits other records in %s", leader->id, fixture_state());
         }
         extend(&world.visible, &leader->log, (size_t)bound);
         world.inherited_commits += !leader->isr.is_sufficient;
@@ -92,7 +92,7 @@ static void advance(struct broker *leader)
 static int32_t topic_setting(const char *name)
 {
     const struct kl_config_image *config =
-        kl_image_config(rig_committed(), KL_IMAGE_TOPIC_CONFIG, KL_STR("t"));
+        kl_image_config(fixture_committed_image(), KL_IMAGE_TOPIC_CONFIG, KL_STR("t"));
     return kl_config_image_get(config, kl_str_from(name)).data[0] - '0';
 }
 
@@ -101,7 +101,7 @@ static void assign(struct broker *leader, const struct kl_partition_image *parti
     struct kl_isr_member members[BROKER_COUNT];
     size_t count = 0;
     KL_EACH(id, partition->replicas) {
-        const struct kl_node_image *node = kl_image_broker(rig_committed(), *id);
+        const struct kl_node_image *node = kl_image_broker(fixture_committed_image(), *id);
         members[count++] = (struct kl_isr_member){
             .id = *id,
             .in_isr = kl_broker_ids_contain(partition->isr, *id),
@@ -124,9 +124,9 @@ static void assign(struct broker *leader, const struct kl_partition_image *parti
 }
 
 /* Names a predecessor when kl_partition_assign does. */
-static void hear_metadata(struct broker *broker)
+static void apply_metadata(struct broker *broker)
 {
-    const struct kl_partition_image *partition = rig_partition();
+    const struct kl_partition_image *partition = fixture_partition();
     if (partition->leader_epoch != broker->leader_epoch) {
         const bool is_direct =
             broker->matches_leader && partition->leader_epoch - 1 == broker->leader_epoch;
@@ -164,7 +164,8 @@ static void fetch(struct broker *broker)
         return;
     }
     const size_t shared = shared_length(&broker->log, &leader->log);
-    const struct kl_follower_fetch position = { rig.brokers[broker->id].epoch, 0, (int64_t)shared };
+    const struct kl_follower_fetch position = { fixture.brokers[broker->id].epoch, 0,
+                                                (int64_t)shared };
     if (shared < broker->log.end) {
         broker->log.end = shared;
     } else if (kl_follower_fetched(follower, position, (int64_t)leader->log.end, world.now_ms)) {
@@ -192,22 +193,22 @@ static void propose(struct broker *leader)
         .leader_epoch = leader->leader_epoch,
         .partition_epoch = leader->isr.partition_epoch,
     };
-    const int64_t epoch = rig.brokers[leader->id].epoch;
-    *kl_alter_partition_request_broker_push(&rig.arena, &ask.new_isr_with_epochs) =
+    const int64_t epoch = fixture.brokers[leader->id].epoch;
+    *kl_alter_partition_request_broker_push(&fixture.arena, &ask.new_isr_with_epochs) =
         (struct kl_alter_partition_request_broker){ leader->id, epoch };
     KL_EACH(follower, leader->isr.followers) {
         if (follower->in_proposal) {
-            *kl_alter_partition_request_broker_push(&rig.arena, &ask.new_isr_with_epochs) =
+            *kl_alter_partition_request_broker_push(&fixture.arena, &ask.new_isr_with_epochs) =
                 (struct kl_alter_partition_request_broker){ follower->member.id,
                                                             follower->proposed_epoch };
         }
     }
     struct kl_alter_partition_request_topic topic = {
-        kl_image_topic(rig_committed(), KL_STR("t"))->id, { &ask, 1 }
+        kl_image_topic(fixture_committed_image(), KL_STR("t"))->id, { &ask, 1 }
     };
-    const struct kl_alter_partition_response *reply =
-        rig_ask(&kl_decide_alter_partition,
-                &(struct kl_alter_partition_request){ leader->id, epoch, { &topic, 1 } });
+    const struct kl_alter_partition_response *reply = fixture_submit_and_commit(
+        &kl_decide_alter_partition,
+        &(struct kl_alter_partition_request){ leader->id, epoch, { &topic, 1 } });
     const struct kl_alter_partition_response_partition *answer =
         reply->topics.items[0].partitions.items;
     if (answer->error_code == KL_WIRE_NONE && below(2)) {
@@ -218,15 +219,15 @@ static void propose(struct broker *leader)
     }
 }
 
-static void beat(struct broker *broker)
+static void send_heartbeat(struct broker *broker)
 {
-    rig_beat(broker->id);
+    fixture_send_heartbeat(broker->id);
 }
 
 static void prepare_report(struct broker *broker)
 {
     if (broker->leader_id == KL_NO_LEADER) {
-        broker->report = rig_log_end_report(broker->id, broker->log.epochs, broker->log.end);
+        broker->report = fixture_log_end_report(broker->id, broker->log.epochs, broker->log.end);
         broker->report.partitions.items[0].leader_epoch = broker->leader_epoch;
     }
 }
@@ -235,7 +236,7 @@ static void prepare_report(struct broker *broker)
 static void deliver_report(struct broker *broker)
 {
     if (broker->report.partitions.count > 0) {
-        const int16_t error = rig_send_report(&broker->report);
+        const int16_t error = fixture_send_report(&broker->report);
         ck_assert(error == KL_WIRE_NONE || error == KL_WIRE_STALE_BROKER_EPOCH);
         broker->report.partitions.count = below(2);
     }
@@ -257,41 +258,42 @@ static void restart(struct broker *broker, bool is_clean)
         broker->log.end -= KL_MIN(lost, broker->log.end);
         broker->has_lost_records |= lost > 0;
     }
-    ck_assert_error(rig_register(broker->id, is_clean), NONE);
+    ck_assert_error(fixture_register(broker->id, is_clean), NONE);
     broker->leader_epoch = -1;
     broker->matches_leader = false;
-    hear_metadata(broker);
+    apply_metadata(broker);
 }
 
-static void disturb(struct broker *broker)
+static void inject_fault(struct broker *broker)
 {
     static const char *const numbers[] = { "1", "2", "3" };
-    const int32_t leader_id = rig_partition()->leader;
+    const int32_t leader_id = fixture_partition()->leader;
     const size_t choice = below(26);
     if (choice < 8) {
-        rig_fence(choice < 6 && leader_id != KL_NO_LEADER ? leader_id : broker->id);
+        fixture_fence(choice < 6 && leader_id != KL_NO_LEADER ? leader_id : broker->id);
     } else if (choice < 12) {
         restart(broker, choice < 10);
     } else if (choice < 14) {
-        rig_elect_leader(false);
+        fixture_elect_leader(false);
     } else if (choice < 17) {
-        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas",
-                      numbers[world.fixed_minimum ? (size_t)world.fixed_minimum - 1 : below(3)]);
+        fixture_configure(
+            KL_IMAGE_TOPIC_CONFIG, "t", "min.insync.replicas",
+            numbers[world.fixed_minimum ? (size_t)world.fixed_minimum - 1 : below(3)]);
     } else if (choice < 18) {
-        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.min.insync.racks", numbers[below(2)]);
+        fixture_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.min.insync.racks", numbers[below(2)]);
     } else if (choice < 19) {
-        rig_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.preferred.leader.rack",
-                      below(2) ? "b" : NULL);
+        fixture_configure(KL_IMAGE_TOPIC_CONFIG, "t", "klamm.preferred.leader.rack",
+                          below(2) ? "b" : NULL);
     } else if (choice < 20) {
-        rig_reassign((struct kl_i32_array){ .is_null = true });
+        fixture_reassign((struct kl_i32_array){ .is_null = true });
     } else if (choice < 22) {
-        rig_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
+        fixture_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
     } else if (choice < 23) {
-        rig_depose();
-        rig_elect();
-        rig_commit();
+        fixture_lose_leadership();
+        fixture_elect();
+        fixture_commit();
     } else if (choice < 25) {
-        rig_pass(500, "");
+        fixture_advance_clock(500, "");
     } else {
         for (int32_t i = 0; i < BROKER_COUNT; i++) {
             restart(&world.brokers[1 + ((broker->id + i) % BROKER_COUNT)], false);
@@ -320,7 +322,7 @@ static void check_election(const struct kl_partition_image *partition)
 
 static void check_electable_replicas(void)
 {
-    const struct kl_partition_image *partition = rig_partition();
+    const struct kl_partition_image *partition = fixture_partition();
     check_election(partition);
     world.checked_epoch = partition->leader_epoch;
 
@@ -336,7 +338,7 @@ static void check_electable_replicas(void)
     KL_EACH(id, partition->replicas) {
         const bool in_isr = kl_broker_ids_contain(isr, *id);
         if ((in_isr || kl_broker_ids_contain(partition->elr, *id)) && !is_complete(*id)) {
-            ck_abort_msg("%d lacks visible records in %s", *id, rig_state());
+            ck_abort_msg("%d lacks visible records in %s", *id, fixture_state());
         }
         world.brokers[*id].has_lost_records &= !in_isr;
         world.had_incomplete_candidate |=
@@ -349,36 +351,37 @@ static void check_recovers(void)
 {
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         struct broker *broker = &world.brokers[id];
-        beat(broker);
+        send_heartbeat(broker);
         check_electable_replicas();
-        hear_metadata(broker);
+        apply_metadata(broker);
         prepare_report(broker);
         deliver_report(broker);
         check_electable_replicas();
     }
-    ck_assert_msg(rig_partition()->leader != KL_NO_LEADER, "%s", rig_state());
+    ck_assert_msg(fixture_partition()->leader != KL_NO_LEADER, "%s", fixture_state());
 }
 
 static void run_history(uint64_t number)
 {
     static void (*const events[])(struct broker *) = {
-        append,  append, fetch,         fetch,          fetch,
-        fetch,   fetch,  hear_metadata, hear_metadata,  propose,
-        propose, beat,   check_lag,     prepare_report, deliver_report,
+        append,  append,         fetch,          fetch,          fetch,
+        fetch,   fetch,          apply_metadata, apply_metadata, propose,
+        propose, send_heartbeat, check_lag,      prepare_report, deliver_report,
     };
     memset(&world, 0, sizeof(world));
     world.rng = unit_rng();
     world.rng.state += number << 32;
     const bool has_elr = number % 4 > 0;
     world.fixed_minimum = number % 3 == 0 ? 0 : 1 + (int32_t)(number % 3);
-    rig_open_cluster(number < HISTORIES / 2 ? "klamm.unclean.recovery.wait.ms=0"
-                                            : "klamm.unclean.recovery.wait.ms=500",
-                     "aabc");
-    rig_enable_reports();
-    ck_assert_error(rig_set_feature("eligible.leader.replicas.version", has_elr, !has_elr), NONE);
-    rig_create_on(IDS(1, 2, 3), world.fixed_minimum == 3
-                                    ? "min.insync.replicas=3 klamm.min.insync.racks=1"
-                                    : "min.insync.replicas=2 klamm.min.insync.racks=1");
+    fixture_open_cluster(number < HISTORIES / 2 ? "klamm.unclean.recovery.wait.ms=0"
+                                                : "klamm.unclean.recovery.wait.ms=500",
+                         "aabc");
+    fixture_enable_reports();
+    ck_assert_error(fixture_set_feature("eligible.leader.replicas.version", has_elr, !has_elr),
+                    NONE);
+    fixture_create_on(IDS(1, 2, 3), world.fixed_minimum == 3
+                                        ? "min.insync.replicas=3 klamm.min.insync.racks=1"
+                                        : "min.insync.replicas=2 klamm.min.insync.racks=1");
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         world.brokers[id].id = id;
         world.brokers[id].leader_id = world.brokers[id].leader_epoch = -1;
@@ -386,7 +389,7 @@ static void run_history(uint64_t number)
 
     for (int step = 0; step < STEPS; step++) {
         struct broker *broker = &world.brokers[1 + below(BROKER_COUNT)];
-        (below(25) == 0 ? disturb : events[below(KL_COUNT_OF(events))])(broker);
+        (below(25) == 0 ? inject_fault : events[below(KL_COUNT_OF(events))])(broker);
         if (leads(broker)) {
             advance(broker);
         }
@@ -396,7 +399,7 @@ static void run_history(uint64_t number)
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         kl_isr_fini(&world.brokers[id].isr);
     }
-    rig_close();
+    fixture_close();
 }
 
 START_TEST(no_election_loses_a_visible_record_unless_too_many_replicas_lost_it)

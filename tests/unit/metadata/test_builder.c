@@ -168,7 +168,7 @@ START_TEST(successive_images_differ_only_in_what_changed)
 }
 END_TEST
 
-START_TEST(a_transaction_shows_whole_or_not_at_all)
+START_TEST(a_transaction_becomes_visible_atomically)
 {
     const int64_t start = image()->offset;
     APPLY(begin_transaction, KL_STR_NULL);
@@ -383,7 +383,7 @@ UNIT_CASE(builder, tc)
     tcase_add_test(tc, a_change_raises_the_leader_epoch_only_if_it_names_a_leader);
     tcase_add_test(tc, removing_a_topic_takes_its_configs_and_its_counts_along);
     tcase_add_test(tc, successive_images_differ_only_in_what_changed);
-    tcase_add_test(tc, a_transaction_shows_whole_or_not_at_all);
+    tcase_add_test(tc, a_transaction_becomes_visible_atomically);
     tcase_add_test(tc, a_record_that_does_not_fit_is_refused_and_changes_nothing);
     tcase_add_test(tc, records_are_written_at_the_version_that_the_cluster_has_reached);
     tcase_add_test(tc, a_snapshot_holds_everything);

@@ -46,7 +46,7 @@ START_TEST(only_batches_below_the_end_are_applied_and_only_once)
 }
 END_TEST
 
-START_TEST(a_gap_an_older_epoch_or_a_flipped_bit_is_damage)
+START_TEST(a_gap_an_older_epoch_or_a_flipped_bit_is_corruption)
 {
     sample_batch(&batches, _i == 0 ? 2 : 1, _i == 1 ? 0 : 1, sample_topic("a"));
     batches.data[batches.size - 3] ^= _i == 2;
@@ -138,7 +138,7 @@ UNIT_CASE(loader, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, only_batches_below_the_end_are_applied_and_only_once);
-    tcase_add_loop_test(tc, a_gap_an_older_epoch_or_a_flipped_bit_is_damage, 0, 3);
+    tcase_add_loop_test(tc, a_gap_an_older_epoch_or_a_flipped_bit_is_corruption, 0, 3);
     tcase_add_test(tc, a_large_snapshot_comes_back_whole);
     tcase_add_test(tc, a_snapshot_cut_anywhere_is_damaged);
     tcase_add_test(tc, an_open_transaction_is_captured_as_a_tail);

@@ -19,7 +19,7 @@ static int compare(const void *a, const void *b)
     return ((const struct item *)a)->key - ((const struct item *)b)->key;
 }
 
-static void count_death(void *entry)
+static void count_free(void *entry)
 {
     (void)entry;
     live_items--;
@@ -27,7 +27,7 @@ static void count_death(void *entry)
 
 static const struct item *put(struct kl_tree *tree, int key)
 {
-    struct item *item = kl_tree_entry_new(sizeof(*item), count_death);
+    struct item *item = kl_tree_entry_new(sizeof(*item), count_free);
     item->key = key;
     live_items++;
     kl_tree_put(tree, item);

@@ -68,7 +68,7 @@ START_TEST(a_tagged_field_is_written_unless_it_holds_its_default)
 }
 END_TEST
 
-START_TEST(a_null_tagged_struct_is_spelled_out)
+START_TEST(a_null_tagged_struct_is_written_explicitly)
 {
     kl_encode(&out, &kl_consumer_group_member_metadata_value_schema, 0,
               &kl_consumer_group_member_metadata_value_defaults);
@@ -162,7 +162,7 @@ UNIT_CASE(encode, tc)
     tcase_add_test(tc, a_request_is_framed);
     tcase_add_test(tc, only_the_api_versions_reply_has_no_tags_in_its_header);
     tcase_add_test(tc, a_tagged_field_is_written_unless_it_holds_its_default);
-    tcase_add_test(tc, a_null_tagged_struct_is_spelled_out);
+    tcase_add_test(tc, a_null_tagged_struct_is_written_explicitly);
     tcase_add_loop_test(tc, a_long_string_is_cut_between_characters, 3, 5);
     tcase_add_test(tc, an_extent_is_spliced_and_counted_in_the_frame);
     tcase_add_test(tc, throttling_never_shortens_a_delay);

@@ -77,7 +77,7 @@ START_TEST(records_survive_each_codec)
 }
 END_TEST
 
-START_TEST(an_emptied_batch_keeps_its_extent)
+START_TEST(an_emptied_batch_keeps_its_offset_range)
 {
     struct kl_batch_header header = kl_batch_header_empty();
     header.last_offset_delta = 9;
@@ -127,7 +127,7 @@ UNIT_CASE(batch, tc)
 {
     tcase_add_test(tc, the_crc_is_castagnolis);
     tcase_add_loop_test(tc, records_survive_each_codec, 0, KL_COMPRESSION_COUNT);
-    tcase_add_test(tc, an_emptied_batch_keeps_its_extent);
+    tcase_add_test(tc, an_emptied_batch_keeps_its_offset_range);
     tcase_add_loop_test(tc, a_marker_reads_back_but_not_when_cut_short, 0, 2);
     tcase_add_test(tc, sequences_wrap_to_zero);
 }
