@@ -13,6 +13,7 @@ controller_core_dep = declare_dependency(
     'configs/config_edit.c',
     'configs/effective_config.c',
     'configs/update_features.c',
+    'core/activation.c',
     'core/core.c',
     'core/metadata_limits.c',
     'core/metrics.c',

@@ -3,6 +3,7 @@
  * Each step records the broker's new state and then sweeps its partitions. If only the first part
  * commits, the next controller's opening sweep does the rest. */
 #include "brokers/broker_heartbeat.h"
+#include "brokers/internal.h"
 #include "core/soft_state.h"
 #include "klamm/base/logging.h"
 #include "klamm/controller/decisions.h"

@@ -1,6 +1,7 @@
 /* Registering and unregistering brokers. */
 #include <inttypes.h>
 
+#include "brokers/internal.h"
 #include "core/soft_state.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"

@@ -1,5 +1,6 @@
 #include "brokers/sessions.h"
 
+#include "brokers/internal.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 
@@ -72,11 +73,15 @@ struct kl_session *kl_sessions_open(struct kl_sessions *sessions, const struct k
     return &sessions->all.items[sessions->all.count - 1];
 }
 
-void kl_session_backdate(struct kl_session *session, int64_t silence_ms)
+void kl_sessions_open_after_failover(struct kl_sessions *sessions, const struct kl_config *config,
+                                     const struct kl_image *image,
+                                     const struct kl_node_image *broker, int64_t silence_ms,
+                                     int64_t now_ms)
 {
-    const int64_t opened_ms = session->last_contact_ms;
-    record_contact(session, opened_ms - KL_MIN(silence_ms, session->timeout_ms / 2));
-    session->check_at_ms = KL_MAX(session->check_at_ms, opened_ms);
+    struct kl_session *session = kl_sessions_open(sessions, config, broker, now_ms);
+    session->shutdown_offset = image->offset;
+    record_contact(session, now_ms - KL_MIN(silence_ms, session->timeout_ms / 2));
+    session->check_at_ms = KL_MAX(session->check_at_ms, now_ms);
 }
 
 void kl_sessions_close(struct kl_sessions *sessions, int32_t broker_id)
@@ -102,6 +107,13 @@ void kl_sessions_on_committed(struct kl_sessions *sessions, int64_t end_offset, 
     }
 }
 
+void kl_sessions_limit_reply_offsets(struct kl_sessions *sessions, int64_t next_offset)
+{
+    KL_EACH(session, sessions->all) {
+        session->reply_offset = KL_MIN(session->reply_offset, next_offset);
+    }
+}
+
 int64_t kl_sessions_next_check_ms(const struct kl_sessions *sessions)
 {
     int64_t next_ms = INT64_MAX;
@@ -111,7 +123,7 @@ int64_t kl_sessions_next_check_ms(const struct kl_sessions *sessions)
     return next_ms;
 }
 
-enum kl_session_state kl_session_state(const struct kl_session *session, int64_t now_ms)
+static enum kl_session_state state_of(const struct kl_session *session, int64_t now_ms)
 {
     const int64_t silence_ms = session->reply_offset >= 0 ? 0 : now_ms - session->last_contact_ms;
     if (silence_ms >= session->timeout_ms) {
@@ -120,7 +132,15 @@ enum kl_session_state kl_session_state(const struct kl_session *session, int64_t
     return silence_ms >= session->overdue_ms ? KL_SESSION_OVERDUE : KL_SESSION_LIVE;
 }
 
-enum kl_session_state kl_session_check(struct kl_session *session, int64_t now_ms)
+enum kl_session_state kl_sessions_state_of(const struct kl_sessions *sessions, int32_t broker_id,
+                                           int64_t now_ms)
+{
+    const struct kl_session *session = kl_sessions_find(sessions, broker_id);
+    return session ? state_of(session, now_ms) : KL_SESSION_NONE;
+}
+
+/* Returns the state of a session whose check is due, and schedules its next check. */
+static enum kl_session_state check(struct kl_session *session, int64_t now_ms)
 {
     if (session->reply_offset >= 0) {
         record_contact(session, now_ms);
@@ -132,5 +152,19 @@ enum kl_session_state kl_session_check(struct kl_session *session, int64_t now_m
     }
     session->check_at_ms =
         KL_MIN(now_ms + RECHECK_MS, session->last_contact_ms + session->timeout_ms);
-    return kl_session_state(session, now_ms);
+    return state_of(session, now_ms);
+}
+
+void kl_sessions_check(struct kl_sessions *sessions, int64_t now_ms,
+                       void (*on_checked)(void *arg, int32_t broker_id,
+                                          enum kl_session_state state),
+                       void *arg)
+{
+    /* Iterate backwards, because closing a session moves the last session into its slot. */
+    for (size_t i = sessions->all.count; i-- > 0;) {
+        struct kl_session *session = &sessions->all.items[i];
+        if (session->check_at_ms <= now_ms) {
+            on_checked(arg, session->broker_id, check(session, now_ms));
+        }
+    }
 }

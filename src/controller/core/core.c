@@ -7,7 +7,6 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
-#include "klamm/metadata/features.h"
 #include "partitions/bulk_update.h"
 
 struct kl_controller_core {
@@ -59,10 +58,7 @@ static struct kl_api_error finish_operation(struct kl_controller_core *core,
         core->image = kl_image_retain(op->image);
         kl_controller_update_gauges(core->image);
     } else {
-        /* A reply waits for no offset that was never proposed. */
-        KL_EACH(session, core->soft.sessions.all) {
-            session->reply_offset = KL_MIN(session->reply_offset, core->next_offset);
-        }
+        kl_sessions_limit_reply_offsets(&core->soft.sessions, core->next_offset);
         kl_sessions_on_committed(&core->soft.sessions, core->committed_offset, op->now_ms);
     }
     kl_operation_end(op);
@@ -158,30 +154,24 @@ static void fence_and_close_session(struct kl_operation *op, void *arg)
     kl_fence_broker(op, fencing->broker_id, fencing->cause);
 }
 
-static void check_sessions(struct kl_controller_core *core, int64_t at_ms)
+static void on_session_checked(void *arg, int32_t broker_id, enum kl_session_state state)
 {
-    /* Backwards, because closing a session moves the last one into its place. */
-    for (size_t i = core->soft.sessions.all.count; i-- > 0;) {
-        struct kl_session *session = &core->soft.sessions.all.items[i];
-        if (session->check_at_ms > at_ms) {
-            continue;
-        }
-        const enum kl_session_state health = kl_session_check(session, at_ms);
-        const struct kl_node_image *broker = kl_image_broker(core->image, session->broker_id);
-        if (health == KL_SESSION_EXPIRED) {
-            run_internal_operation(core, fence_and_close_session,
-                                   &(struct fencing){ session->broker_id, KL_FENCE_TIMED_OUT });
-        } else if (health == KL_SESSION_OVERDUE && broker && !broker->fenced) {
-            core->host.on_overdue(core->host.arg, broker);
-        }
+    struct kl_controller_core *core = arg;
+    const struct kl_node_image *broker = kl_image_broker(core->image, broker_id);
+    if (state == KL_SESSION_EXPIRED) {
+        run_internal_operation(core, fence_and_close_session,
+                               &(struct fencing){ broker_id, KL_FENCE_TIMED_OUT });
+    } else if (state == KL_SESSION_OVERDUE && broker && !broker->fenced) {
+        core->host.on_overdue(core->host.arg, broker);
     }
 }
 
 void kl_controller_core_on_connection_refused(struct kl_controller_core *core, int32_t broker_id,
                                               int64_t broker_epoch)
 {
-    const struct kl_session *session = kl_sessions_find(&core->soft.sessions, broker_id);
-    if (!session || kl_session_state(session, now_ms(core)) == KL_SESSION_LIVE) {
+    const enum kl_session_state state =
+        kl_sessions_state_of(&core->soft.sessions, broker_id, now_ms(core));
+    if (state == KL_SESSION_NONE || state == KL_SESSION_LIVE) {
         return;
     }
     const struct kl_node_image *broker = kl_image_broker(core->image, broker_id);
@@ -205,7 +195,7 @@ void kl_controller_core_run(struct kl_controller_core *core)
 {
     complete_ready_calls(core);
     const int64_t at_ms = now_ms(core);
-    check_sessions(core, at_ms);
+    kl_sessions_check(&core->soft.sessions, at_ms, on_session_checked, core);
     if (core->image && core->rebalance_at_ms <= at_ms) {
         core->rebalance_at_ms = INT64_MAX;
         run_internal_operation(core, rebalance_leaders, NULL);
@@ -213,40 +203,9 @@ void kl_controller_core_run(struct kl_controller_core *core)
     schedule_wakeup(core);
 }
 
-static void take_over(struct kl_operation *op, void *arg)
+static void activate(struct kl_operation *op, void *host)
 {
-    const struct kl_controller_host *host = arg;
-    const bool is_new_cluster = op->image->metadata_version == 0;
-    for (size_t i = 0; is_new_cluster && i < kl_feature_count; i++) {
-        const struct kl_feature_level_record record = { kl_str_from(kl_features[i].name),
-                                                        kl_features[i].initial_level };
-        if (record.feature_level > 0) {
-            kl_operation_emit(op, &kl_feature_level_record_schema, &record);
-        }
-    }
-    kl_operation_refresh(op);
-    if (is_new_cluster) {
-        kl_emit_new_cluster_defaults(op);
-        if (host->on_bootstrap) {
-            host->on_bootstrap(host->arg, op);
-        }
-        kl_operation_refresh(op);
-    }
-    const bool has_new_minimums = kl_make_min_isr_cluster_wide(op);
-
-    /* The last controller may have been cut short, or have had other settings. */
-    kl_update_partitions(op, -1, has_new_minimums ? kl_mark_min_isr_raised : NULL, NULL);
-    KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
-        const bool has_ended =
-            host->is_sole_voter_and_broker && broker->id == kl_config_node(op->config)->id;
-        if (!broker->fenced && !has_ended) {
-            struct kl_session *session =
-                kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
-            session->shutdown_offset = op->image->offset;
-            const int64_t silence_ms = host->previous_controller_silence_ms(host->arg, broker->id);
-            kl_session_backdate(session, silence_ms);
-        }
-    }
+    kl_controller_activate(op, host);
 }
 
 static void on_elected(void *arg, int32_t epoch, const struct kl_image *committed,
@@ -258,7 +217,7 @@ static void on_elected(void *arg, int32_t epoch, const struct kl_image *committe
     core->image = kl_image_retain(committed);
     core->next_offset = core->committed_offset = next_offset;
     core->soft.cluster_id = core->host.cluster_id(core->host.arg);
-    run_internal_operation(core, take_over, &core->host);
+    run_internal_operation(core, activate, &core->host);
     kl_controller_update_gauges(core->image);
     schedule_wakeup(core);
 }

@@ -2,6 +2,7 @@
  * Threads: the control loop. */
 #pragma once
 
+#include "klamm/controller/core.h"
 #include "klamm/controller/operation.h"
 #include "klamm/metadata/builder.h"
 #include "klamm/quorum/raft_client.h"
@@ -25,3 +26,6 @@ void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
 void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *raft_client);
 
 void kl_operation_end(struct kl_operation *op);
+
+/* Runs as the first operation of a controller that has become active. */
+void kl_controller_activate(struct kl_operation *op, const struct kl_controller_host *host);
