@@ -60,9 +60,9 @@ foreach area : [
   subdir('src' / area)
 endforeach
 
-klamm = executable('klamm', cli_sources,
+klamm = executable('klamm',
   c_args: '-DKL_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: server_dep,
+  dependencies: cli_dep,
   install: true,
 )
 

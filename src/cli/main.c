@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "admin.h"
-#include "help.h"
+#include "client/admin_client.h"
+#include "help/help.h"
 #include "output.h"
 
 /* How many of the words spell the command's name; zero if they do not. */

@@ -1,7 +1,7 @@
 #include "klamm/config/config.h"
 
 #include "klamm/base/assert.h"
-#include "version.h"
+#include "snapshot.h"
 
 struct kl_config *kl_config_retain(struct kl_config *config)
 {

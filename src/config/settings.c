@@ -2,11 +2,11 @@
 
 #include <pthread.h>
 
-#include "checks.h"
-#include "derived.h"
+#include "defaults/derived.h"
+#include "defaults/machine.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/map.h"
-#include "machine.h"
+#include "validation/value_checks.h"
 
 static const struct kl_setting_row rows[KL_SET_COUNT] = {
 #define KL_SETTING(id, key, value_type, ...) \

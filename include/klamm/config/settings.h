@@ -73,9 +73,9 @@ struct kl_setting_row {
 
     /* The default is the first of these that applies; with none, the value is null. */
     const char *initial_without_file; /* When the node was started with no file. */
-    int64_t (*measure_initial)(void); /* From the machine; see src/config/machine.h. */
+    int64_t (*measure_initial)(void); /* From the machine; see src/config/defaults/machine.h. */
     const char *initial;
-    /* Adjusts that default to the other settings; see src/config/derived.h. */
+    /* Adjusts that default to the other settings; see src/config/defaults/derived.h. */
     int64_t (*derive_initial)(const struct kl_config *config);
 
     /* Numbers: use KL_AT_LEAST or KL_BETWEEN. */
@@ -83,7 +83,8 @@ struct kl_setting_row {
     int64_t min, max;
     /* Text and the items of a list: the values allowed, with commas between. Case is ignored. */
     const char *choices;
-    /* Any further rule, from src/config/checks.h. Its message says what is allowed. */
+    /* Any further rule, from src/config/validation/value_checks.h. Its message says what is
+     * allowed. */
     enum kl_status (*check)(struct kl_str text, struct kl_error *error);
     /* If not NULL, only the default is accepted, and this says why. */
     const char *only_initial;

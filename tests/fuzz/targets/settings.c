@@ -2,8 +2,8 @@
  * over it as dynamic, topic and group settings, and read as a client's file and an environment. */
 #include <stdlib.h>
 
-#include "config/environment.h"
-#include "config/key.h"
+#include "config/sources/environment.h"
+#include "config/validation/key.h"
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/client.h"

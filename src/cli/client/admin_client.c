@@ -1,0 +1,354 @@
+#include "client/admin_client.h"
+
+#include "client/client_file.h"
+#include "klamm/base/clock.h"
+#include "klamm/base/workers.h"
+#include "klamm/net/client.h"
+#include "klamm/protocol/messages/delete_topics.h"
+#include "klamm/protocol/messages/find_coordinator.h"
+#include "klamm/protocol/messages/offset_commit.h"
+#include "klamm/protocol/messages/offset_fetch.h"
+
+#define DEFAULT_TIMEOUT_S 15
+#define RETRY_DELAY_MS 100
+
+/* Requests of which only some versions have the fields that the commands use. */
+static const struct {
+    const struct kl_api_schema *api;
+    struct kl_versions versions;
+} version_limits[] = {
+    { &kl_metadata_schema, { 4, INT16_MAX } }, { &kl_find_coordinator_schema, { 1, 3 } },
+    { &kl_offset_fetch_schema, { 2, 7 } },     { &kl_offset_commit_schema, { 2, 9 } },
+    { &kl_delete_topics_schema, { 1, 5 } },
+};
+
+struct peer {
+    int32_t id;
+    struct kl_host_port address;
+    struct kl_client *client; /* NULL until it is used. */
+    bool has_failed;
+};
+
+struct kl_admin {
+    struct kl_cli *cli;
+    struct kl_arena arena;
+    struct kl_client_file file;
+    struct kl_rcu_pointer *config;
+    struct kl_loop *loop;
+    struct kl_workers *workers;
+    int64_t timeout_ms;
+    KL_VEC(struct peer *) peers;
+    struct peer *bootstrap; /* The one that answered. */
+};
+
+struct answer {
+    struct kl_arena *arena;
+    const struct kl_api_schema *api;
+    bool is_done;
+    enum kl_reply_outcome outcome;
+    const char *cause;
+    int16_t version;
+    void *body;
+};
+
+static void add_peer(struct kl_admin *admin, int32_t id, struct kl_str host, int32_t port)
+{
+    struct peer *peer = KL_ARENA_NEW(&admin->arena, struct peer);
+    peer->id = id;
+    peer->address = (struct kl_host_port){ kl_arena_str(&admin->arena, host).data, (uint16_t)port };
+    KL_VEC_PUSH(&admin->peers, peer);
+}
+
+static struct peer *find_peer(const struct kl_admin *admin, int32_t id)
+{
+    KL_EACH(peer, admin->peers) {
+        if ((*peer)->id == id) {
+            return *peer;
+        }
+    }
+    return NULL;
+}
+
+static void learn_peer(struct kl_admin *admin, int32_t id, struct kl_str host, int32_t port)
+{
+    if (!find_peer(admin, id)) {
+        add_peer(admin, id, host, port);
+    }
+}
+
+struct kl_admin *kl_admin_new(struct kl_cli *cli)
+{
+    struct kl_admin *admin = KL_NEW(struct kl_admin);
+    admin->cli = cli;
+    admin->timeout_ms = 1000 * kl_cli_number_option(cli, "timeout", 1, 86400, DEFAULT_TIMEOUT_S);
+    admin->file = kl_client_file_load(cli);
+    admin->config = kl_config_rcu_new(admin->file.config);
+    admin->loop = kl_loop_new("klamm");
+    admin->workers = kl_workers_new(2);
+    kl_loop_step(admin->loop, 0);
+    KL_EACH(server, admin->file.servers) {
+        add_peer(admin, KL_ANY_BROKER, kl_str_from(server->host), server->port);
+    }
+    return admin;
+}
+
+void kl_admin_free(struct kl_admin *admin)
+{
+    if (!admin) {
+        return;
+    }
+    KL_EACH(peer, admin->peers) {
+        if ((*peer)->client) {
+            kl_client_close((*peer)->client);
+        }
+    }
+    kl_workers_drain(admin->workers);
+    kl_loop_step(admin->loop, 0);
+    kl_workers_free(admin->workers);
+    kl_loop_free(admin->loop);
+    kl_rcu_free(admin->config);
+    KL_VEC_FINI(&admin->peers);
+    kl_arena_fini(&admin->arena);
+    free(admin);
+}
+
+int32_t kl_admin_timeout_ms(const struct kl_admin *admin)
+{
+    return (int32_t)(admin->timeout_ms * 9 / 10);
+}
+
+int64_t kl_admin_deadline_ms(const struct kl_admin *admin)
+{
+    return kl_monotonic_ms() + admin->timeout_ms;
+}
+
+void kl_admin_pause(struct kl_admin *admin, int64_t delay_ms)
+{
+    for (const int64_t end_ms = kl_monotonic_ms() + delay_ms; delay_ms > 0;
+         delay_ms = end_ms - kl_monotonic_ms()) {
+        kl_loop_step(admin->loop, delay_ms);
+    }
+}
+
+bool kl_admin_may_retry(struct kl_admin *admin, int64_t deadline_ms)
+{
+    if (kl_monotonic_ms() >= deadline_ms) {
+        return false;
+    }
+    kl_admin_pause(admin, RETRY_DELAY_MS);
+    return true;
+}
+
+static void on_reply(void *arg, struct kl_reply *reply)
+{
+    struct answer *answer = arg;
+    answer->is_done = true;
+    answer->outcome = reply->outcome;
+    answer->version = reply->version;
+    if (reply->outcome == KL_REPLY_OK) {
+        answer->body = kl_message_copy(&answer->api->response, reply->body, answer->arena);
+    } else {
+        answer->cause = kl_arena_str(answer->arena, kl_str_from(reply->cause)).data;
+    }
+}
+
+static struct kl_versions versions_of(const struct kl_api_schema *api)
+{
+    struct kl_versions versions = api->versions;
+    for (size_t i = 0; i < KL_COUNT_OF(version_limits); i++) {
+        if (version_limits[i].api == api) {
+            versions.min = version_limits[i].versions.min;
+            versions.max = KL_MIN(versions.max, version_limits[i].versions.max);
+        }
+    }
+    return versions;
+}
+
+static struct answer exchange(struct kl_admin *admin, struct peer *peer,
+                              const struct kl_api_schema *api, const void *request)
+{
+    if (!peer->client) {
+        peer->client = kl_client_new(&(struct kl_client_options){
+            .loop = admin->loop,
+            .workers = admin->workers,
+            .config = admin->config,
+            .host = peer->address.host,
+            .port = peer->address.port,
+            .client_id = admin->file.client_id,
+        });
+    }
+    struct answer answer = { .arena = admin->cli->arena, .api = api };
+    kl_client_send(peer->client, &(struct kl_client_request){ .api = api,
+                                                              .versions = versions_of(api),
+                                                              .body = request,
+                                                              .timeout_ms = admin->timeout_ms,
+                                                              .on_reply = on_reply,
+                                                              .arg = &answer });
+    while (!answer.is_done) {
+        kl_loop_step(admin->loop, admin->timeout_ms);
+    }
+    return answer;
+}
+
+static const char *advice_for(const struct peer *peer, enum kl_reply_outcome outcome)
+{
+    switch (outcome) {
+    case KL_REPLY_REFUSED:
+    case KL_REPLY_UNREACHABLE:
+        return peer->id == KL_ANY_BROKER
+                   ? "Start a broker, or name one with --bootstrap-server HOST:PORT."
+                   : "The broker is down, or its advertised.listeners cannot be reached from here.";
+    case KL_REPLY_DENIED:
+        return "Check the ssl.* and sasl.* settings of the --command-config file.";
+    case KL_REPLY_UNSUPPORTED:
+        return "This command needs a newer broker, and a listener that is not a controller's.";
+    case KL_REPLY_TIMEOUT:
+        return "The listener may be at a connection limit, which its status page would show. "
+               "--timeout waits longer.";
+    default:
+        return "If the listener wants TLS or SASL, set security.protocol in a --command-config "
+               "file. The broker's log says why it closes a connection.";
+    }
+}
+
+static enum kl_exit status_for(enum kl_reply_outcome outcome)
+{
+    if (outcome == KL_REPLY_DENIED) {
+        return KL_EXIT_DENIED;
+    }
+    return outcome == KL_REPLY_UNSUPPORTED ? KL_EXIT_FAILED : KL_EXIT_UNREACHABLE;
+}
+
+static struct kl_metadata_request metadata_request(const struct kl_str_array *topics,
+                                                   struct kl_arena *arena)
+{
+    struct kl_metadata_request request = kl_metadata_request_defaults;
+    request.allow_auto_topic_creation = false;
+    request.topics.is_null = !topics;
+    for (size_t i = 0; topics && i < topics->count; i++) {
+        kl_metadata_request_topic_push(arena, &request.topics)->name = topics->items[i];
+    }
+    return request;
+}
+
+static void learn_brokers(struct kl_admin *admin, const struct kl_metadata_response *metadata)
+{
+    KL_EACH(broker, metadata->brokers) {
+        learn_peer(admin, broker->node_id, broker->host, broker->port);
+    }
+}
+
+/* A harmless request picks the bootstrap server, so that no change is ever sent twice. */
+static void bootstrap(struct kl_admin *admin)
+{
+    const struct kl_metadata_request request = metadata_request(&(struct kl_str_array){ 0 }, NULL);
+    struct answer answer = { 0 };
+    const char *causes = NULL;
+    for (size_t i = 0; i < admin->file.servers.count && !admin->bootstrap; i++) {
+        answer = exchange(admin, admin->peers.items[i], &kl_metadata_schema, &request);
+        if (answer.body) {
+            admin->bootstrap = admin->peers.items[i];
+            learn_brokers(admin, answer.body);
+        } else {
+            causes = causes ? kl_arena_format(&admin->arena, "%s; %s", causes, answer.cause).data
+                            : answer.cause;
+        }
+    }
+    if (!admin->bootstrap) {
+        kl_cli_die(admin->cli, status_for(answer.outcome), "%s. %s", causes,
+                   advice_for(admin->peers.items[0], answer.outcome));
+    }
+}
+
+static struct answer ask(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
+                         const void *request)
+{
+    bootstrap(admin);
+    struct peer *peer = broker_id == KL_ANY_BROKER ? admin->bootstrap : find_peer(admin, broker_id);
+    if (!peer) {
+        kl_cli_die(admin->cli, KL_EXIT_NOT_FOUND,
+                   "there is no running broker %d. `klamm cluster status` lists the brokers.",
+                   broker_id);
+    }
+    /* A connection fewer matters to a broker that is near a limit. */
+    if (peer->address.port == admin->bootstrap->address.port &&
+        strcmp(peer->address.host, admin->bootstrap->address.host) == 0) {
+        peer = admin->bootstrap;
+    }
+    if (peer->has_failed) {
+        return (struct answer){ 0 };
+    }
+    const struct answer answer = exchange(admin, peer, api, request);
+    if (!answer.body) {
+        peer->has_failed = answer.outcome != KL_REPLY_UNSUPPORTED;
+        kl_cli_problem(admin->cli, status_for(answer.outcome), "%s. %s", answer.cause,
+                       advice_for(peer, answer.outcome));
+    }
+    return answer;
+}
+
+void *kl_admin_try(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
+                   const void *request)
+{
+    return ask(admin, broker_id, api, request).body;
+}
+
+void *kl_admin_ask(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
+                   const void *request)
+{
+    void *response = kl_admin_try(admin, broker_id, api, request);
+    if (!response) {
+        kl_cli_die(admin->cli, KL_EXIT_UNREACHABLE, "%s got no answer", api->name);
+    }
+    return response;
+}
+
+static void note_unsettled(enum kl_wire_error error, void *is_unsettled)
+{
+    *(bool *)is_unsettled |= error == KL_WIRE_NOT_COORDINATOR ||
+                             error == KL_WIRE_COORDINATOR_NOT_AVAILABLE ||
+                             error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS;
+}
+
+void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
+                               const struct kl_api_schema *api, const void *request)
+{
+    struct kl_find_coordinator_request find = kl_find_coordinator_request_defaults;
+    find.key = group;
+    for (const int64_t deadline_ms = kl_admin_deadline_ms(admin);;) {
+        const struct kl_find_coordinator_response *found =
+            kl_admin_ask(admin, KL_ANY_BROKER, &kl_find_coordinator_schema, &find);
+        bool is_unsettled = false;
+        struct answer answer = { 0 };
+        note_unsettled(found->error_code, &is_unsettled);
+        if (found->error_code == KL_WIRE_NONE) {
+            learn_peer(admin, found->node_id, found->host, found->port);
+            answer = ask(admin, found->node_id, api, request);
+        }
+        if (answer.body) {
+            kl_message_each_error(&api->response, answer.version, answer.body, note_unsettled,
+                                  &is_unsettled);
+        }
+        if (!is_unsettled || !kl_admin_may_retry(admin, deadline_ms)) {
+            kl_cli_succeeded(admin->cli, found->error_code, found->error_message,
+                             "cannot find the coordinator of group %.*s", KL_STR_ARG(group));
+            return answer.body;
+        }
+    }
+}
+
+bool kl_admin_supports(struct kl_admin *admin, const struct kl_api_schema *api)
+{
+    bootstrap(admin);
+    return kl_client_version(admin->bootstrap->client, api, versions_of(api)) >= 0;
+}
+
+struct kl_metadata_response *kl_admin_metadata(struct kl_admin *admin,
+                                               const struct kl_str_array *topics)
+{
+    const struct kl_metadata_request request = metadata_request(topics, admin->cli->arena);
+    struct kl_metadata_response *metadata =
+        kl_admin_ask(admin, KL_ANY_BROKER, &kl_metadata_schema, &request);
+    learn_brokers(admin, metadata);
+    return metadata;
+}

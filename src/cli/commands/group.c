@@ -1,0 +1,251 @@
+/* klamm group, bar the resetting of offsets. */
+#include "commands/group_state.h"
+#include "klamm/base/map.h"
+#include "klamm/protocol/messages/delete_groups.h"
+#include "klamm/protocol/messages/list_groups.h"
+#include "output.h"
+
+/* One line of the table of lag. */
+struct position {
+    struct kl_named_partition partition;
+    int64_t committed;
+    const struct kl_seen_member *owner;
+};
+
+static const struct kl_list_groups_response *list_on(struct kl_cli *cli, int32_t broker_id)
+{
+    const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
+    const struct kl_list_groups_response *response;
+    do {
+        response = kl_admin_try(cli->admin, broker_id, &kl_list_groups_schema,
+                                &kl_list_groups_request_defaults);
+    } while (response && kl_wire_error_is_retriable(response->error_code) &&
+             kl_admin_may_retry(cli->admin, deadline_ms));
+    return response && kl_cli_succeeded(cli, response->error_code, KL_STR_NULL,
+                                        "cannot list the groups of broker %d", broker_id)
+               ? response
+               : NULL;
+}
+
+static json_t *text_or_null(struct kl_str text)
+{
+    return kl_json_text(text.size > 0 ? text : KL_STR_NULL);
+}
+
+/* Adds to rows, and returns the names of the groups that may have offsets. */
+static struct kl_str_array list_all(struct kl_cli *cli, json_t *rows)
+{
+    struct kl_str_array names = { 0 };
+    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &names);
+    KL_EACH(broker, metadata->brokers) {
+        const struct kl_list_groups_response *response = list_on(cli, broker->node_id);
+        for (size_t i = 0; response && i < response->groups.count; i++) {
+            const struct kl_list_groups_response_group *group = &response->groups.items[i];
+            if (group->protocol_type.size == 0 || kl_str_is(group->protocol_type, "consumer")) {
+                *kl_str_push(cli->arena, &names) = group->group_id;
+            }
+            KL_JSON_PUSH(rows, { "group", kl_json_text(group->group_id) },
+                         { "type", text_or_null(group->group_type) },
+                         { "state", text_or_null(group->group_state) },
+                         { "coordinator", json_integer(broker->node_id) });
+        }
+    }
+    return names;
+}
+
+static void list(struct kl_cli *cli)
+{
+    json_t *rows = json_array();
+    list_all(cli, rows);
+    kl_output_table(cli, "groups", rows, 1, "There are no groups.");
+}
+
+static bool read_existing(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+{
+    return kl_seen_group_read(cli, name, group) &&
+           kl_cli_succeeded(cli, group->exists ? KL_WIRE_NONE : KL_WIRE_GROUP_ID_NOT_FOUND,
+                            KL_STR_NULL, "group %.*s", KL_STR_ARG(name));
+}
+
+/* As in ["orders:0,1", "prices:2"], which is how other commands take them. */
+static json_t *assignment_of(const struct kl_seen_member *member)
+{
+    json_t *topics = json_array();
+    struct kl_buf text = { 0 };
+    KL_EACH(partition, member->partitions) {
+        if (text.size == 0) {
+            kl_buf_printf(&text, "%s:%d", partition->topic.data, partition->index);
+        } else {
+            kl_buf_printf(&text, ",%d", partition->index);
+        }
+        if (partition + 1 == member->partitions.items + member->partitions.count ||
+            !kl_str_equal(partition[1].topic, partition->topic)) {
+            json_array_append_new(topics, kl_json_text(kl_buf_str(&text)));
+            text.size = 0;
+        }
+    }
+    kl_buf_fini(&text);
+    return topics;
+}
+
+static void describe(struct kl_cli *cli)
+{
+    struct kl_seen_group group;
+    if (!read_existing(cli, cli->operands.items[0], &group)) {
+        return;
+    }
+    kl_output_facts(cli, KL_JSON_OBJECT({ "group", kl_json_text(cli->operands.items[0]) },
+                                        { "type", json_string(group.type) },
+                                        { "state", kl_json_text(group.state) },
+                                        { "assignor", kl_json_text(group.assignor) }));
+    json_t *rows = json_array();
+    KL_EACH(member, group.members) {
+        KL_JSON_PUSH(rows, { "member", kl_json_text(member->id) },
+                     { "instance", kl_json_text(member->instance_id) },
+                     { "client", kl_json_text(member->client_id) },
+                     { "host", kl_json_text(member->host) },
+                     { "partitions", assignment_of(member) });
+    }
+    kl_output_table(cli, "members", rows, 1, "It has no members.");
+}
+
+static struct position *position_of(struct kl_arena *arena, struct kl_map *positions,
+                                    struct kl_named_partition partition)
+{
+    const struct kl_bytes key =
+        kl_str_bytes(kl_partition_label(arena, partition.topic, partition.index));
+    struct position *position = kl_map_get(positions, key);
+    if (!position) {
+        position = KL_ARENA_NEW(arena, struct position);
+        *position = (struct position){ .partition = partition, .committed = -1 };
+        kl_map_put(positions, key, position);
+    }
+    return position;
+}
+
+/* Returns the group's total. */
+static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_map *positions,
+                       json_t *rows)
+{
+    struct kl_named_partition_array partitions = { 0 };
+    KL_MAP_EACH(struct position, position, positions) {
+        *kl_named_partition_push(cli->arena, &partitions) = position->partition;
+    }
+    const int64_t *ends = kl_partitions_offsets(cli, partitions, KL_LATEST_OFFSET);
+    int64_t total = 0;
+    KL_MAP_EACH(struct position, position, positions) {
+        const int64_t end = *ends++;
+        const int64_t lag =
+            end < 0 || position->committed < 0 ? -1 : KL_MAX(end - position->committed, 0);
+        const struct kl_seen_member *owner = position->owner;
+        total += KL_MAX(lag, 0);
+        KL_JSON_PUSH(rows, { "group", kl_json_text(name) },
+                     { "topic", kl_json_text(position->partition.topic) },
+                     { "partition", json_integer(position->partition.index) },
+                     { "committed", kl_json_known(position->committed) },
+                     { "end_offset", kl_json_known(end) }, { "lag", kl_json_known(lag) },
+                     { "client", kl_json_text(owner ? owner->client_id : KL_STR_NULL) },
+                     { "host", kl_json_text(owner ? owner->host : KL_STR_NULL) });
+    }
+    return total;
+}
+
+static int64_t measure_group(struct kl_cli *cli, struct kl_str name, json_t *rows)
+{
+    struct kl_seen_group group;
+    struct kl_seen_offsets seen;
+    const bool is_named = cli->operands.count > 0;
+    if (!(is_named ? read_existing : kl_seen_group_read)(cli, name, &group) ||
+        !kl_seen_offsets_read(cli, name, &seen)) {
+        return 0;
+    }
+    struct kl_map positions = { 0 };
+    for (size_t i = 0; i < seen.partitions.count; i++) {
+        position_of(cli->arena, &positions, seen.partitions.items[i])->committed =
+            seen.offsets.items[i];
+    }
+    KL_EACH(member, group.members) {
+        KL_EACH(partition, member->partitions) {
+            position_of(cli->arena, &positions, *partition)->owner = member;
+        }
+    }
+    const int64_t total = add_lag(cli, name, &positions, rows);
+    kl_map_fini(&positions);
+    return total;
+}
+
+static void lag(struct kl_cli *cli)
+{
+    json_t *rows = json_array();
+    const struct kl_str_array names = cli->operands.count > 0 ? cli->operands : list_all(cli, rows);
+    json_array_clear(rows);
+    int64_t total = 0;
+    struct kl_map seen = { 0 };
+    KL_EACH(name, names) {
+        if (!kl_map_put(&seen, kl_str_bytes(*name), name)) {
+            total += measure_group(cli, *name, rows);
+        }
+    }
+    kl_map_fini(&seen);
+    const bool has_rows = json_array_size(rows) > 0;
+    kl_output_table(cli, "partitions", rows, 3, "No offsets have been committed.");
+    if (has_rows || cli->document) {
+        kl_output_facts(cli, KL_JSON_OBJECT({ "total_lag", json_integer(total) }));
+    }
+}
+
+static void delete_groups(struct kl_cli *cli)
+{
+    KL_EACH(name, cli->operands) {
+        struct kl_delete_groups_request request = kl_delete_groups_request_defaults;
+        *kl_str_push(cli->arena, &request.groups_names) = *name;
+        const struct kl_delete_groups_response *response =
+            kl_admin_ask_coordinator(cli->admin, *name, &kl_delete_groups_schema, &request);
+        for (size_t i = 0; response && i < response->results.count; i++) {
+            const struct kl_delete_groups_response_result *result = &response->results.items[i];
+            if (kl_cli_succeeded(cli, result->error_code, result->error_message,
+                                 "cannot delete group %s", name->data)) {
+                kl_output_done(cli, "deleted", kl_json_text(*name), "Deleted group %s.",
+                               name->data);
+            }
+        }
+    }
+}
+
+const struct kl_command kl_group_commands[] = {
+    {
+        .name = "group list",
+        .summary = "Lists the consumer groups.",
+        .examples = { "group list" },
+        .run = list,
+    },
+    {
+        .name = "group describe",
+        .operands = "GROUP",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "Shows a group's members and their partitions.",
+        .examples = { "group describe billing" },
+        .run = describe,
+    },
+    {
+        .name = "group lag",
+        .operands = "[GROUP]...",
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Shows how far groups are behind.",
+        .details = "Lag is the high watermark less the committed offset. Without a name, every "
+                   "group is shown.",
+        .examples = { "group lag billing", "group lag --json" },
+        .run = lag,
+    },
+    {
+        .name = "group delete",
+        .operands = "GROUP...",
+        .min_operands = 1,
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Deletes idle groups, with their offsets.",
+        .examples = { "group delete audit" },
+        .run = delete_groups,
+    },
+    { 0 },
+};

@@ -1,0 +1,130 @@
+#include "commands/group_state.h"
+
+#include "klamm/protocol/messages/consumer_group_describe.h"
+#include "klamm/protocol/messages/consumer_protocol.h"
+#include "klamm/protocol/messages/describe_groups.h"
+#include "klamm/protocol/messages/offset_fetch.h"
+
+static void assign(struct kl_arena *arena, struct kl_seen_member *member, struct kl_str topic,
+                   struct kl_i32_array indexes)
+{
+    topic = kl_arena_str(arena, topic);
+    KL_EACH(index, indexes) {
+        *kl_named_partition_push(arena, &member->partitions) =
+            (struct kl_named_partition){ topic, *index };
+    }
+}
+
+static void take_consumer_group(struct kl_arena *arena,
+                                const struct kl_consumer_group_describe_response_group *found,
+                                struct kl_seen_group *group)
+{
+    *group = (struct kl_seen_group){ true, "consumer", found->group_state, found->assignor_name };
+    KL_EACH(from, found->members) {
+        struct kl_seen_member *member = kl_seen_member_push(arena, &group->members);
+        *member = (struct kl_seen_member){ from->member_id, from->instance_id, from->client_id,
+                                           from->client_host };
+        KL_EACH(topic, from->assignment.topic_partitions) {
+            assign(arena, member, topic->topic_name, topic->partitions);
+        }
+    }
+}
+
+/* A leader chose these bytes. If they make no sense, the member is shown without partitions. */
+static void take_assignment(struct kl_arena *arena, struct kl_bytes bytes,
+                            struct kl_seen_member *member)
+{
+    struct kl_decoder decoder = { .rest = bytes, .arena = arena };
+    struct kl_consumer_assignment assignment;
+    int16_t version;
+    if (kl_decode_i16(&decoder, &version) &&
+        kl_decode(&decoder, &kl_consumer_assignment_schema, 0, &assignment)) {
+        KL_EACH(topic, assignment.assigned_partitions) {
+            assign(arena, member, topic->topic, topic->partitions);
+        }
+    }
+}
+
+static void take_classic_group(struct kl_arena *arena,
+                               const struct kl_describe_groups_response_group *found,
+                               struct kl_seen_group *group)
+{
+    *group =
+        (struct kl_seen_group){ true, "classic", found->group_state,
+                                found->protocol_data.size ? found->protocol_data : KL_STR_NULL };
+    KL_EACH(from, found->members) {
+        struct kl_seen_member *member = kl_seen_member_push(arena, &group->members);
+        *member = (struct kl_seen_member){ from->member_id, from->group_instance_id,
+                                           from->client_id, from->client_host };
+        if (kl_str_is(found->protocol_type, "consumer")) {
+            take_assignment(arena, from->member_assignment, member);
+        }
+    }
+}
+
+static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+{
+    struct kl_describe_groups_request request = kl_describe_groups_request_defaults;
+    *kl_str_push(cli->arena, &request.groups) = name;
+    const struct kl_describe_groups_response *response =
+        kl_admin_ask_coordinator(cli->admin, name, &kl_describe_groups_schema, &request);
+    if (!response || response->groups.count != 1) {
+        return false;
+    }
+    const struct kl_describe_groups_response_group *found = response->groups.items;
+    if (found->error_code == KL_WIRE_NONE && !kl_str_is(found->group_state, "Dead")) {
+        take_classic_group(cli->arena, found, group);
+    }
+    return found->error_code == KL_WIRE_GROUP_ID_NOT_FOUND ||
+           kl_cli_succeeded(cli, found->error_code, found->error_message, "group %.*s",
+                            KL_STR_ARG(name));
+}
+
+bool kl_seen_group_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+{
+    *group = (struct kl_seen_group){ 0 };
+    /* Old clients may commit under the empty name, which only the classic API accepts. */
+    if (name.size == 0 || !kl_admin_supports(cli->admin, &kl_consumer_group_describe_schema)) {
+        return read_classic(cli, name, group);
+    }
+    struct kl_consumer_group_describe_request request = kl_consumer_group_describe_request_defaults;
+    *kl_str_push(cli->arena, &request.group_ids) = name;
+    const struct kl_consumer_group_describe_response *response =
+        kl_admin_ask_coordinator(cli->admin, name, &kl_consumer_group_describe_schema, &request);
+    if (!response || response->groups.count != 1) {
+        return false;
+    }
+    const struct kl_consumer_group_describe_response_group *found = response->groups.items;
+    if (found->error_code == KL_WIRE_GROUP_ID_NOT_FOUND ||
+        found->error_code == KL_WIRE_UNSUPPORTED_VERSION) {
+        return read_classic(cli, name, group);
+    }
+    take_consumer_group(cli->arena, found, group);
+    return kl_cli_succeeded(cli, found->error_code, found->error_message, "group %.*s",
+                            KL_STR_ARG(name));
+}
+
+bool kl_seen_offsets_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_offsets *offsets)
+{
+    *offsets = (struct kl_seen_offsets){ 0 };
+    struct kl_offset_fetch_request request = kl_offset_fetch_request_defaults;
+    request.group_id = name;
+    request.topics.is_null = true;
+    const struct kl_offset_fetch_response *response =
+        kl_admin_ask_coordinator(cli->admin, name, &kl_offset_fetch_schema, &request);
+    if (!response || !kl_cli_succeeded(cli, response->error_code, KL_STR_NULL,
+                                       "cannot read the offsets of group %.*s", KL_STR_ARG(name))) {
+        return false;
+    }
+    KL_EACH(topic, response->topics) {
+        const struct kl_str topic_name = kl_arena_str(cli->arena, topic->name);
+        KL_EACH(partition, topic->partitions) {
+            if (partition->committed_offset >= 0) {
+                *kl_named_partition_push(cli->arena, &offsets->partitions) =
+                    (struct kl_named_partition){ topic_name, partition->partition_index };
+                *kl_i64_push(cli->arena, &offsets->offsets) = partition->committed_offset;
+            }
+        }
+    }
+    return true;
+}

@@ -1,0 +1,350 @@
+/* klamm cluster reassign, progress and cancel. */
+#include <stdio.h>
+
+#include "client/partitions.h"
+#include "klamm/base/map.h"
+#include "klamm/protocol/messages/alter_partition_reassignments.h"
+#include "klamm/protocol/messages/describe_log_dirs.h"
+#include "klamm/protocol/messages/list_partition_reassignments.h"
+#include "output.h"
+
+#define POLL_INTERVAL_MS 1000
+
+typedef struct kl_alter_partition_reassignments_request change_request;
+
+struct progress {
+    size_t count;
+    int64_t copied_bytes;
+    int64_t total_bytes;
+};
+
+/* Null replicas cancel. */
+static void add_move(struct kl_cli *cli, change_request *request, struct kl_str topic_name,
+                     int32_t index, struct kl_i32_array replicas)
+{
+    struct kl_alter_partition_reassignments_request_topic *topic = NULL;
+    KL_EACH(other, request->topics) {
+        topic = kl_str_equal(other->name, topic_name) ? other : topic;
+    }
+    if (!topic) {
+        topic = kl_alter_partition_reassignments_request_topic_push(cli->arena, &request->topics);
+        topic->name = kl_arena_str(cli->arena, topic_name);
+    }
+    KL_EACH(other, topic->partitions) {
+        if (other->partition_index == index) {
+            kl_cli_die(cli, KL_EXIT_USAGE, "%s:%d is named twice", topic->name.data, index);
+        }
+    }
+    *kl_alter_partition_reassignments_request_partition_push(cli->arena, &topic->partitions) =
+        (struct kl_alter_partition_reassignments_request_partition){ index, replicas };
+}
+
+static void add_operand(struct kl_cli *cli, change_request *request, struct kl_str text)
+{
+    struct kl_str brokers = text;
+    struct kl_str selection;
+    if (!kl_str_split(&brokers, '=', &selection) || !brokers.data) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "expected TOPIC:PARTITION=BROKER,..., not '%s'", text.data);
+    }
+    const struct kl_i32_array replicas = kl_cli_ids(cli, "a broker's id", brokers);
+    const struct kl_named_partition_array partitions =
+        kl_partitions_select(cli, (struct kl_str_array){ .items = &selection, .count = 1 });
+    KL_EACH(partition, partitions) {
+        add_move(cli, request, partition->topic, partition->index, replicas);
+    }
+}
+
+static bool is_id(const json_t *value)
+{
+    return json_is_integer(value) && json_integer_value(value) >= 0 &&
+           json_integer_value(value) <= INT32_MAX;
+}
+
+/* Returns what is wrong with the entry, or NULL. */
+static const char *add_entry(struct kl_cli *cli, change_request *request, const json_t *entry)
+{
+    const char *topic = json_string_value(json_object_get(entry, "topic"));
+    const json_t *index = json_object_get(entry, "partition");
+    const json_t *brokers = json_object_get(entry, "replicas");
+    const json_t *dirs = json_object_get(entry, "log_dirs");
+    if (!topic || !is_id(index) || json_array_size(brokers) == 0) {
+        return "needs a topic, a partition and replicas";
+    }
+    struct kl_i32_array replicas = kl_i32_array(cli->arena, json_array_size(brokers));
+    for (size_t i = 0; i < replicas.count; i++) {
+        const char *dir = json_string_value(json_array_get(dirs, i));
+        if (!is_id(json_array_get(brokers, i))) {
+            return "has a replica that is not a broker's id";
+        }
+        if (dir && strcmp(dir, "any") != 0) {
+            return "names a log directory, and this command moves replicas between brokers only";
+        }
+        replicas.items[i] = (int32_t)json_integer_value(json_array_get(brokers, i));
+    }
+    add_move(cli, request, kl_str_from(topic), (int32_t)json_integer_value(index), replicas);
+    return NULL;
+}
+
+static void add_file(struct kl_cli *cli, change_request *request, const char *path)
+{
+    json_error_t error;
+    json_t *plan = json_load_file(path, JSON_REJECT_DUPLICATES, &error);
+    if (!plan && json_error_code(&error) == json_error_cannot_open_file) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s", error.text);
+    }
+    if (!plan) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s: line %d: %s", path, KL_MAX(error.line, 1), error.text);
+    }
+    const json_t *entries = json_object_get(plan, "partitions");
+    if (json_array_size(entries) == 0) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s has no list of \"partitions\"", path);
+    }
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const char *fault = add_entry(cli, request, json_array_get(entries, i));
+        if (fault) {
+            kl_cli_die(cli, KL_EXIT_USAGE, "%s: entry %zu %s", path, i + 1, fault);
+        }
+    }
+    json_decref(plan);
+}
+
+static const struct kl_list_partition_reassignments_response *list_moves(struct kl_cli *cli)
+{
+    struct kl_list_partition_reassignments_request request =
+        kl_list_partition_reassignments_request_defaults;
+    request.timeout_ms = kl_admin_timeout_ms(cli->admin);
+    const struct kl_list_partition_reassignments_response *response =
+        kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_list_partition_reassignments_schema, &request);
+    if (!kl_cli_succeeded(cli, response->error_code, response->error_message,
+                          "cannot list the reassignments")) {
+        kl_cli_die(cli, KL_EXIT_FAILED, "any that were started go on");
+    }
+    return response;
+}
+
+static struct kl_bytes replica_key(struct kl_cli *cli, struct kl_str topic, int32_t index,
+                                   int32_t broker_id)
+{
+    return kl_str_bytes(
+        kl_arena_format(cli->arena, "%.*s:%d:%d", KL_STR_ARG(topic), index, broker_id));
+}
+
+/* Fills sizes with a pointer to the size of each replica of the partitions that move. */
+static void measure(struct kl_cli *cli,
+                    const struct kl_list_partition_reassignments_response *moves,
+                    struct kl_map *sizes)
+{
+    struct kl_describe_log_dirs_request request = kl_describe_log_dirs_request_defaults;
+    KL_EACH(topic, moves->topics) {
+        struct kl_describe_log_dirs_request_topic *asked =
+            kl_describe_log_dirs_request_topic_push(cli->arena, &request.topics);
+        asked->topic = topic->name;
+        KL_EACH(move, topic->partitions) {
+            *kl_i32_push(cli->arena, &asked->partitions) = move->partition_index;
+        }
+    }
+    const struct kl_metadata_response *metadata =
+        kl_admin_metadata(cli->admin, &(struct kl_str_array){ 0 });
+    KL_EACH(broker, metadata->brokers) {
+        const struct kl_describe_log_dirs_response *response =
+            kl_admin_try(cli->admin, broker->node_id, &kl_describe_log_dirs_schema, &request);
+        for (size_t i = 0; response && i < response->results.count; i++) {
+            KL_EACH(topic, response->results.items[i].topics) {
+                KL_EACH(replica, topic->partitions) {
+                    kl_map_put(
+                        sizes,
+                        replica_key(cli, topic->name, replica->partition_index, broker->node_id),
+                        &replica->partition_size);
+                }
+            }
+        }
+    }
+}
+
+static int64_t size_of(struct kl_cli *cli, const struct kl_map *sizes, struct kl_str topic,
+                       int32_t index, int32_t broker_id)
+{
+    const int64_t *size = kl_map_get(sizes, replica_key(cli, topic, index, broker_id));
+    return size ? *size : 0;
+}
+
+/* The largest replica stands for the size that each new one must reach. */
+static void add_progress(struct kl_cli *cli, const struct kl_map *sizes, struct kl_str topic,
+                         const struct kl_list_partition_reassignments_response_partition *move,
+                         json_t *rows, struct progress *all)
+{
+    int64_t largest = 0;
+    KL_EACH(id, move->replicas) {
+        const int64_t size = size_of(cli, sizes, topic, move->partition_index, *id);
+        largest = KL_MAX(largest, size);
+    }
+    int64_t copied = 0;
+    KL_EACH(id, move->adding_replicas) {
+        copied += size_of(cli, sizes, topic, move->partition_index, *id);
+    }
+    const int64_t total = largest * (int64_t)move->adding_replicas.count;
+    *all =
+        (struct progress){ all->count + 1, all->copied_bytes + copied, all->total_bytes + total };
+    KL_JSON_PUSH(rows, { "topic", kl_json_text(topic) },
+                 { "partition", json_integer(move->partition_index) },
+                 { "replicas", KL_JSON_IDS(move->replicas) },
+                 { "adding", KL_JSON_IDS(move->adding_replicas) },
+                 { "removing", KL_JSON_IDS(move->removing_replicas) },
+                 { "copied_bytes", json_integer(copied) }, { "total_bytes", json_integer(total) },
+                 { "percent", kl_json_known(total > 0 ? (int64_t)(100.0 * copied / total) : -1) });
+}
+
+static struct progress survey(struct kl_cli *cli, json_t *rows)
+{
+    const struct kl_list_partition_reassignments_response *moves = list_moves(cli);
+    struct kl_map sizes = { 0 };
+    struct progress all = { 0 };
+    if (moves->topics.count > 0) {
+        measure(cli, moves, &sizes);
+    }
+    KL_EACH(topic, moves->topics) {
+        KL_EACH(move, topic->partitions) {
+            add_progress(cli, &sizes, topic->name, move, rows, &all);
+        }
+    }
+    kl_map_fini(&sizes);
+    return all;
+}
+
+/* Progress goes to standard error, a line for each change, so that it suits a log too. */
+static void wait_for_moves(struct kl_cli *cli)
+{
+    struct kl_arena *lasting = cli->arena;
+    struct kl_arena scratch = { 0 };
+    cli->arena = &scratch;
+    (void)fflush(stdout);
+    for (struct progress last = { 0 };; kl_admin_pause(cli->admin, POLL_INTERVAL_MS)) {
+        json_t *rows = json_array();
+        const struct progress now = survey(cli, rows);
+        json_decref(rows);
+        kl_arena_fini(&scratch);
+        if (now.count == 0) {
+            break;
+        }
+        if (now.count != last.count || now.copied_bytes != last.copied_bytes) {
+            (void)fprintf(stderr, "Partitions moving: %zu; copied %.1f of %.1f MiB\n", now.count,
+                          (double)now.copied_bytes / KL_MIB, (double)now.total_bytes / KL_MIB);
+        }
+        last = now;
+    }
+    cli->arena = lasting;
+}
+
+static void progress(struct kl_cli *cli)
+{
+    if (kl_cli_has(cli, "wait")) {
+        wait_for_moves(cli);
+    }
+    json_t *rows = json_array();
+    survey(cli, rows);
+    kl_output_table(cli, "moving", rows, 2, "No partition is being moved.");
+}
+
+static void submit(struct kl_cli *cli, change_request *request, bool is_cancel)
+{
+    request->timeout_ms = kl_admin_timeout_ms(cli->admin);
+    const struct kl_alter_partition_reassignments_response *response =
+        kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_alter_partition_reassignments_schema, request);
+    if (!kl_cli_succeeded(cli, response->error_code, response->error_message,
+                          "cannot change the reassignments")) {
+        return;
+    }
+    KL_EACH(topic, response->responses) {
+        KL_EACH(result, topic->partitions) {
+            const struct kl_str label =
+                kl_partition_label(cli->arena, topic->name, result->partition_index);
+            if (kl_cli_succeeded(cli, result->error_code, result->error_message, "cannot %s %s",
+                                 is_cancel ? "cancel the move of" : "move", label.data)) {
+                kl_output_done(cli, is_cancel ? "cancelled" : "started", kl_json_text(label),
+                               "%s the move of %s.", is_cancel ? "Cancelled" : "Started",
+                               label.data);
+            }
+        }
+    }
+}
+
+static void reassign(struct kl_cli *cli)
+{
+    change_request request = kl_alter_partition_reassignments_request_defaults;
+    if (kl_cli_has(cli, "plan")) {
+        add_file(cli, &request, kl_cli_value(cli, "plan"));
+    }
+    KL_EACH(operand, cli->operands) {
+        add_operand(cli, &request, *operand);
+    }
+    if (request.topics.count == 0) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "expected TOPIC:PARTITION=BROKER,... or --plan");
+    }
+    submit(cli, &request, false);
+    if (cli->status == KL_EXIT_OK) {
+        progress(cli);
+    }
+}
+
+static void cancel(struct kl_cli *cli)
+{
+    const struct kl_named_partition_array partitions = kl_partitions_select(cli, cli->operands);
+    const struct kl_list_partition_reassignments_response *moves = list_moves(cli);
+    change_request request = kl_alter_partition_reassignments_request_defaults;
+    KL_EACH(topic, moves->topics) {
+        KL_EACH(move, topic->partitions) {
+            bool is_chosen = partitions.count == 0;
+            KL_EACH(partition, partitions) {
+                is_chosen |= partition->index == move->partition_index &&
+                             kl_str_equal(partition->topic, topic->name);
+            }
+            if (is_chosen) {
+                add_move(cli, &request, topic->name, move->partition_index,
+                         (struct kl_i32_array){ .is_null = true });
+            }
+        }
+    }
+    if (request.topics.count > 0) {
+        submit(cli, &request, true);
+    } else {
+        kl_output_note(cli, "There is no such move to cancel.");
+    }
+}
+
+#define WAIT_OPTION                                                        \
+    {                                                                      \
+        "wait", NULL, "Report progress until no partition is being moved." \
+    }
+
+const struct kl_command kl_reassign_commands[] = {
+    {
+        .name = "cluster reassign",
+        .operands = "[TOPIC[:0,1]=BROKER,...]...",
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Moves partitions to other brokers.",
+        .details = "The first broker is the preferred leader. The move goes on if this command is "
+                   "interrupted.",
+        .options = { { "plan", "FILE", "Moves in the JSON of Kafka's reassignment tool." },
+                     WAIT_OPTION },
+        .examples = { "cluster reassign orders:0=2,3,1 --wait",
+                      "cluster reassign --plan plan.json" },
+        .run = reassign,
+    },
+    {
+        .name = "cluster progress",
+        .summary = "Shows how far those moves have got.",
+        .options = { WAIT_OPTION },
+        .examples = { "cluster progress" },
+        .run = progress,
+    },
+    {
+        .name = "cluster cancel",
+        .operands = "[TOPIC[:0,1]]...",
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Calls moves off, and keeps the old replicas.",
+        .details = "The default is every move.",
+        .examples = { "cluster cancel orders" },
+        .run = cancel,
+    },
+    { 0 },
+};

@@ -1,0 +1,133 @@
+#include "klamm/config/topic.h"
+
+#include <inttypes.h>
+
+#include "snapshot.h"
+#include "validation/value.h"
+
+/* The broker's values with a topic's laid over them. */
+struct overlay {
+    const struct kl_config *config;
+    const struct kl_value *own[KL_SET_COUNT];
+};
+
+static const struct kl_value *value_of(const struct overlay *overlay, enum kl_setting id)
+{
+    return overlay->own[id] ? overlay->own[id] : kl_config_value(overlay->config, id);
+}
+
+static int64_t long_of(const struct overlay *overlay, enum kl_setting id)
+{
+    return value_of(overlay, id)->number;
+}
+
+static int32_t int_of(const struct overlay *overlay, enum kl_setting id)
+{
+    return (int32_t)long_of(overlay, id);
+}
+
+static struct kl_topic_config flatten(const struct overlay *overlay)
+{
+    const struct kl_str_list policy = value_of(overlay, KL_SET_LOG_CLEANUP_POLICY)->list;
+    const enum kl_setting segment_bytes = overlay->own[KL_SET_TOPIC_INTERNAL_SEGMENT_BYTES]
+                                              ? KL_SET_TOPIC_INTERNAL_SEGMENT_BYTES
+                                              : KL_SET_LOG_SEGMENT_BYTES;
+    return (struct kl_topic_config){
+        .cleanup_delete = kl_list_has_nocase(policy, "delete"),
+        .cleanup_compact = kl_list_has_nocase(policy, "compact"),
+        .log_append_time = strcmp(value_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_TYPE)->text,
+                                  "LogAppendTime") == 0,
+        .preallocate = long_of(overlay, KL_SET_LOG_PREALLOCATE) != 0,
+        .unclean_leader_election_enable =
+            long_of(overlay, KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE) != 0,
+
+        /* The row's choices are in the order of the enum. */
+        .compression = (enum kl_topic_compression)long_of(overlay, KL_SET_COMPRESSION_TYPE),
+        .gzip_level = int_of(overlay, KL_SET_COMPRESSION_GZIP_LEVEL),
+        .lz4_level = int_of(overlay, KL_SET_COMPRESSION_LZ4_LEVEL),
+        .zstd_level = int_of(overlay, KL_SET_COMPRESSION_ZSTD_LEVEL),
+
+        .max_message_bytes = int_of(overlay, KL_SET_MESSAGE_MAX_BYTES),
+        .max_decompressed_message_bytes = int_of(overlay, KL_SET_MAX_DECOMPRESSED_MESSAGE_BYTES),
+        .min_insync_replicas = int_of(overlay, KL_SET_MIN_INSYNC_REPLICAS),
+        .min_insync_racks = int_of(overlay, KL_SET_KLAMM_MIN_INSYNC_RACKS),
+        .timestamp_before_max_ms = long_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+        .timestamp_after_max_ms = long_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_AFTER_MAX_MS),
+
+        .segment_bytes = int_of(overlay, segment_bytes),
+        .segment_index_bytes = int_of(overlay, KL_SET_LOG_INDEX_SIZE_MAX_BYTES),
+        .index_interval_bytes = int_of(overlay, KL_SET_LOG_INDEX_INTERVAL_BYTES),
+        .segment_ms = long_of(overlay, KL_SET_LOG_ROLL_MS),
+        .segment_jitter_ms = long_of(overlay, KL_SET_LOG_ROLL_JITTER_MS),
+        .flush_messages = long_of(overlay, KL_SET_LOG_FLUSH_INTERVAL_MESSAGES),
+        .flush_ms = long_of(overlay, KL_SET_LOG_FLUSH_INTERVAL_MS),
+
+        .retention_ms = long_of(overlay, KL_SET_LOG_RETENTION_MS),
+        .retention_bytes = long_of(overlay, KL_SET_LOG_RETENTION_BYTES),
+        .file_delete_delay_ms = long_of(overlay, KL_SET_LOG_SEGMENT_DELETE_DELAY_MS),
+
+        .delete_retention_ms = long_of(overlay, KL_SET_LOG_CLEANER_DELETE_RETENTION_MS),
+        .min_compaction_lag_ms = long_of(overlay, KL_SET_LOG_CLEANER_MIN_COMPACTION_LAG_MS),
+        .max_compaction_lag_ms = long_of(overlay, KL_SET_LOG_CLEANER_MAX_COMPACTION_LAG_MS),
+        .min_cleanable_dirty_ratio =
+            value_of(overlay, KL_SET_LOG_CLEANER_MIN_CLEANABLE_RATIO)->real,
+    };
+}
+
+static enum kl_status refuse_unknown(struct kl_str key, struct kl_error *error)
+{
+    const char *nearest = kl_key_nearest_topic(key);
+    return kl_fail(error, KL_INVALID, "Unknown topic config name: %.*s%s%s", KL_STR_ARG(key),
+                   nearest ? "; the nearest is " : "", nearest ? nearest : "");
+}
+
+static enum kl_status lay_over(struct overlay *overlay, const struct kl_property *property,
+                               struct kl_arena *arena, struct kl_error *error)
+{
+    const enum kl_setting id = kl_setting_find_topic(property->key);
+    if (id == KL_SET_NONE) {
+        return error ? refuse_unknown(property->key, error) : KL_INVALID;
+    }
+    struct kl_value *value = KL_ARENA_NEW(arena, struct kl_value);
+    const enum kl_status status = kl_setting_parse_exact(id, property->value, arena, value, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "%.*s", KL_STR_ARG(property->key));
+        return status;
+    }
+    overlay->own[id] = value;
+    return KL_OK;
+}
+
+struct kl_topic_config kl_topic_config_resolve(const struct kl_config *config,
+                                               struct kl_properties overrides)
+{
+    struct overlay overlay = { .config = config };
+    struct kl_arena scratch = { 0 };
+    KL_EACH(property, overrides) {
+        (void)lay_over(&overlay, property, &scratch, NULL);
+    }
+    const struct kl_topic_config resolved = flatten(&overlay);
+    kl_arena_fini(&scratch);
+    return resolved;
+}
+
+enum kl_status kl_topic_config_validate(const struct kl_config *config,
+                                        struct kl_properties overrides, struct kl_error *error)
+{
+    struct overlay overlay = { .config = config };
+    struct kl_arena scratch = { 0 };
+    enum kl_status status = KL_OK;
+    for (size_t i = 0; i < overrides.count && status == KL_OK; i++) {
+        status = lay_over(&overlay, &overrides.items[i], &scratch, error);
+    }
+    const struct kl_topic_config resolved = flatten(&overlay);
+    kl_arena_fini(&scratch);
+
+    if (status == KL_OK && resolved.min_compaction_lag_ms > resolved.max_compaction_lag_ms) {
+        return kl_fail(error, KL_INVALID,
+                       "min.compaction.lag.ms: must not be above max.compaction.lag.ms, which is "
+                       "%" PRId64,
+                       resolved.max_compaction_lag_ms);
+    }
+    return status;
+}

@@ -1,0 +1,185 @@
+#include "snapshot.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "klamm/base/assert.h"
+#include "klamm/config/placeholder.h"
+#include "sources/environment.h"
+#include "validation/value.h"
+
+static void set_initial(struct kl_config *config, enum kl_setting id, const char *text)
+{
+    struct kl_value *initial = &config->initials[id];
+    initial->source = KL_SOURCE_DEFAULT;
+    if (text && kl_setting_parse(id, kl_str_from(text), &config->arena, initial, NULL) != KL_OK) {
+        kl_panic(__FILE__, __LINE__, kl_setting_row(id)->name);
+    }
+}
+
+static const char *text_within_range(struct kl_config *config, const struct kl_setting_row *row,
+                                     int64_t number)
+{
+    if (row->has_range) {
+        number = KL_MAX(row->min, KL_MIN(number, row->max));
+    }
+    return kl_arena_format(&config->arena, "%" PRId64, number).data;
+}
+
+struct kl_config *kl_version_new(const char *path, const struct kl_config *base)
+{
+    struct kl_config *config = KL_NEW(struct kl_config);
+    kl_ref_init(&config->ref);
+    config->path = kl_arena_str(&config->arena, kl_str_from(path)).data;
+
+    for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
+        const struct kl_setting_row *row = kl_setting_row(id);
+        if (!path && row->initial_without_file) {
+            set_initial(config, id, row->initial_without_file);
+        } else if (row->measure_initial) {
+            set_initial(config, id,
+                        base ? base->initials[id].text
+                             : text_within_range(config, row, row->measure_initial()));
+        } else {
+            set_initial(config, id, row->initial);
+        }
+    }
+    return config;
+}
+
+enum kl_status kl_version_add(struct kl_config *config, enum kl_source source,
+                              struct kl_property property, struct kl_error *error)
+{
+    struct kl_given given = { .property = property, .value.source = source };
+    given.property.key = kl_arena_str(&config->arena, property.key);
+    given.property.value = kl_arena_str(&config->arena, property.value);
+    given.key = kl_key_parse(given.property.key);
+
+    enum kl_status status = kl_placeholder_check_setting(property, error);
+    if (status == KL_OK && given.key.id == KL_SET_NONE) {
+        status = kl_key_check_ignorable(&given.key, property.value, error);
+    } else if (status == KL_OK) {
+        status =
+            kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "%s: %s", kl_version_place(config, source, property.line),
+                        given.property.key.data);
+        return status;
+    }
+    given.value.is_prefixed = given.key.listener.data != NULL;
+    KL_VEC_PUSH(&config->givens, given);
+    return KL_OK;
+}
+
+static const struct kl_given *find_plain(const struct kl_config *config, enum kl_setting id)
+{
+    KL_EACH(given, config->givens) {
+        if (given->key.id == id && !given->value.is_prefixed) {
+            return given;
+        }
+    }
+    return NULL;
+}
+
+static const struct kl_value *own_value(const struct kl_config *config, enum kl_setting id)
+{
+    const struct kl_given *given = find_plain(config, id);
+    return given ? &given->value : &config->initials[id];
+}
+
+/* The first of a setting and its synonyms that an operator gave, or else the first with a
+ * default. */
+static struct kl_synonym find_supplier(const struct kl_config *config, enum kl_setting id)
+{
+    const struct kl_setting_row *row = kl_setting_row(id);
+    struct kl_synonym supplier = { id, 1 };
+    for (size_t i = 0; i < KL_COUNT_OF(row->synonyms) && row->synonyms[i].id != KL_SET_NONE; i++) {
+        if (find_plain(config, supplier.id)) {
+            break;
+        }
+        if (find_plain(config, row->synonyms[i].id) || !config->initials[supplier.id].text) {
+            supplier = row->synonyms[i];
+        }
+    }
+    return supplier;
+}
+
+static void settle(struct kl_config *config, enum kl_setting id)
+{
+    const struct kl_synonym supplier = find_supplier(config, id);
+    struct kl_value *value = &config->values[id];
+    *value = *own_value(config, supplier.id);
+    if (value->text && supplier.scale > 1) {
+        /* A negative number stands for "no limit" in any unit. */
+        value->number = value->number < 0 ? -1 : value->number * supplier.scale;
+        value->text = kl_arena_format(&config->arena, "%" PRId64, value->number).data;
+    }
+}
+
+static void settle_all(struct kl_config *config)
+{
+    for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
+        settle(config, id);
+    }
+}
+
+static void derive_initials(struct kl_config *config)
+{
+    for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
+        const struct kl_setting_row *row = kl_setting_row(id);
+        if (row->derive_initial && !kl_config_is_set(config, id)) {
+            set_initial(config, id, text_within_range(config, row, row->derive_initial(config)));
+            settle(config, id);
+        }
+    }
+}
+
+enum kl_status kl_version_finish(struct kl_config *config, struct kl_error *error)
+{
+    settle_all(config);
+    const enum kl_status status = kl_version_derive_node(config, error);
+    if (status != KL_OK) {
+        return status;
+    }
+    derive_initials(config);
+    return kl_version_apply_rules(config, error);
+}
+
+const char *kl_version_place(struct kl_config *config, enum kl_source source, int line)
+{
+    if (source == KL_SOURCE_BROKER) {
+        return "the broker's dynamic settings";
+    }
+    if (source == KL_SOURCE_CLUSTER) {
+        return "the cluster's dynamic defaults";
+    }
+    if (line == KL_LINE_ENVIRONMENT) {
+        return "the KAFKA_* environment";
+    }
+    return line > 0 ? kl_arena_format(&config->arena, "%s: line %d", config->path, line).data
+                    : "--override";
+}
+
+enum kl_status kl_version_reject(struct kl_config *config, enum kl_setting id,
+                                 struct kl_error *error, const char *format, ...)
+{
+    config->blamed = id;
+    if (!error) {
+        return KL_INVALID;
+    }
+    va_list args;
+    va_start(args, format);
+    char reason[sizeof(error->message)];
+    (void)vsnprintf(reason, sizeof(reason), format, args);
+    va_end(args);
+
+    const struct kl_given *given = find_plain(config, find_supplier(config, id).id);
+    if (given) {
+        return kl_fail(error, KL_INVALID, "%s: %s: %s",
+                       kl_version_place(config, given->value.source, given->property.line),
+                       given->property.key.data, reason);
+    }
+    return kl_fail(error, KL_INVALID, "%s%s%s: %s", config->path ? config->path : "",
+                   config->path ? ": " : "", kl_setting_row(id)->name, reason);
+}

@@ -1,0 +1,255 @@
+#include "klamm/config/dynamic.h"
+
+#include "klamm/base/assert.h"
+#include "klamm/base/logging.h"
+#include "klamm/config/placeholder.h"
+#include "snapshot.h"
+#include "validation/value.h"
+
+static enum kl_status check_scope(enum kl_source layer, const struct kl_key *key,
+                                  struct kl_error *error)
+{
+    const struct kl_setting_row *row = kl_setting_row(key->id);
+    if (row->change == KL_STATIC) {
+        return kl_fail(error, KL_INVALID, "cannot change while the broker runs");
+    }
+    if (row->change == KL_PER_BROKER && layer == KL_SOURCE_CLUSTER) {
+        return kl_fail(error, KL_INVALID, "can be set for one broker, but not for the cluster");
+    }
+    if (!key->listener.data && kl_str_starts_with(key->name, KL_STR("ssl."))) {
+        return kl_fail(error, KL_INVALID,
+                       "can change only for one listener, as listener.name.<name>.%s", row->name);
+    }
+    return KL_OK;
+}
+
+static enum kl_status check(enum kl_source layer, struct kl_property property,
+                            struct kl_error *error)
+{
+    const struct kl_key key = kl_key_parse(property.key);
+    if (key.id == KL_SET_NONE) {
+        if (kl_setting_find(key.name) != KL_SET_NONE) {
+            return kl_fail(error, KL_INVALID, "cannot take this prefix");
+        }
+        if (key.kafka && !key.kafka->is_dynamic) {
+            return kl_fail(error, KL_INVALID, "cannot change while the broker runs");
+        }
+        return kl_key_check_ignorable(&key, property.value, error);
+    }
+    enum kl_status status = check_scope(layer, &key, error);
+    if (status == KL_OK) {
+        struct kl_arena scratch = { 0 };
+        struct kl_value value = { 0 };
+        status = kl_setting_parse_exact(key.id, property.value, &scratch, &value, error);
+        kl_arena_fini(&scratch);
+    }
+    return status;
+}
+
+enum kl_status kl_config_check_dynamic(enum kl_source layer, struct kl_property property,
+                                       struct kl_error *error)
+{
+    enum kl_status status = kl_placeholder_check_setting(property, error);
+    if (status == KL_OK) {
+        status = check(layer, property, error);
+    }
+    if (status != KL_OK) {
+        kl_error_prefix(error, "%.*s", KL_STR_ARG(property.key));
+    }
+    return status;
+}
+
+/* Whether the operator has told this node to do without the stored value. */
+static bool is_skipped(const struct kl_config *config, struct kl_str key)
+{
+    KL_EACH(skipped, kl_config_value(config, KL_SET_SKIPPED_DYNAMIC_KEYS)->list) {
+        if (kl_str_equal(*skipped, key)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+enum kl_status kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
+                                      struct kl_error *error)
+{
+    KL_EACH(property, stored) {
+        if (is_skipped(base, property->key)) {
+            continue;
+        }
+        const struct kl_key key = kl_key_parse(property->key);
+        enum kl_status status = kl_placeholder_check_setting(*property, error);
+        /* Kafka too ignores a stored value for a key that is not dynamic. */
+        if (status == KL_OK && key.id == KL_SET_NONE && key.kafka && key.kafka->is_dynamic) {
+            status = kl_key_check_ignorable(&key, property->value, error);
+        }
+        if (status != KL_OK) {
+            kl_error_prefix(error, "%.*s", KL_STR_ARG(property->key));
+            return status;
+        }
+    }
+    return KL_OK;
+}
+
+/* The count is the one part of a version that may change. */
+static struct kl_config *retain(const struct kl_config *config)
+{
+    return kl_config_retain((struct kl_config *)config);
+}
+
+struct recipe {
+    const struct kl_config *base;
+    struct kl_properties cluster;
+    struct kl_properties broker;
+    bool is_left_out[KL_SET_COUNT];
+    bool is_reported;
+};
+
+static bool is_in_force(const struct kl_config *config, enum kl_source layer, struct kl_str key)
+{
+    KL_EACH(given, config->givens) {
+        if (given->value.source == layer && kl_str_equal(given->property.key, key)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void add_layer(struct kl_config *config, const struct recipe *recipe, enum kl_source layer,
+                      struct kl_properties properties)
+{
+    KL_EACH(property, properties) {
+        const enum kl_setting id = kl_key_parse(property->key).id;
+        if (recipe->is_left_out[id] || is_skipped(recipe->base, property->key)) {
+            continue;
+        }
+        struct kl_error error;
+        const bool is_added = kl_config_check_dynamic(layer, *property, &error) == KL_OK &&
+                              kl_version_add(config, layer, *property, &error) == KL_OK;
+        if (!recipe->is_reported) {
+            continue;
+        }
+        if (!is_added) {
+            KL_WARN(CONFIG, "ignoring a value in %s: %s", kl_version_place(config, layer, 0),
+                    error.message);
+        } else if (id == KL_SET_NONE && !is_in_force(recipe->base, layer, property->key)) {
+            KL_WARN(CONFIG, "%s: %.*s has no effect in Klamm", kl_version_place(config, layer, 0),
+                    KL_STR_ARG(property->key));
+        }
+    }
+}
+
+static bool is_same_socket(const struct kl_listener_config *a, const struct kl_listener_config *b)
+{
+    return a->bind.port == b->bind.port && strcmp(a->bind.host, b->bind.host) == 0;
+}
+
+/* Listeners may come and go, but not so that the node loses touch with the cluster, or that a
+ * connection outlives the protection that it was opened under. */
+static enum kl_status check_listeners(const struct kl_node_config *before, struct kl_config *config,
+                                      struct kl_error *error)
+{
+    const struct kl_node_config *after = &config->node;
+    KL_EACH(old, before->listeners) {
+        const struct kl_listener_config *now = kl_node_listener(after, old->name);
+        if (now && now->protocol != old->protocol) {
+            return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                     "the protocol of %s cannot change", old->name);
+        }
+        const bool is_inter_broker = old == before->inter_broker_listener;
+        if ((old->is_controller || is_inter_broker) &&
+            (!now || !is_same_socket(old, now) ||
+             is_inter_broker != (now == after->inter_broker_listener))) {
+            return kl_version_reject(config, KL_SET_LISTENERS, error,
+                                     "%s connects the cluster, so it must stay as it is",
+                                     old->name);
+        }
+    }
+    if (before->controller_protocol != after->controller_protocol) {
+        return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                 "the protocol of %s cannot change",
+                                 after->controller_listener_name);
+    }
+    return KL_OK;
+}
+
+/* Gives a version even when it fails, for the sake of its blame. */
+static enum kl_status build(const struct recipe *recipe, struct kl_config **built,
+                            struct kl_error *error)
+{
+    struct kl_config *config = kl_version_new(recipe->base->path, recipe->base);
+    config->loaded = retain(recipe->base->loaded ? recipe->base->loaded : recipe->base);
+    add_layer(config, recipe, KL_SOURCE_BROKER, recipe->broker);
+    add_layer(config, recipe, KL_SOURCE_CLUSTER, recipe->cluster);
+    KL_EACH(given, recipe->base->givens) {
+        if (given->value.source == KL_SOURCE_STATIC) {
+            const enum kl_status status =
+                kl_version_add(config, KL_SOURCE_STATIC, given->property, NULL);
+            KL_ASSERT(status == KL_OK);
+        }
+    }
+    *built = config;
+    enum kl_status status = kl_version_finish(config, error);
+    if (status == KL_OK) {
+        /* After a restart, the same values will follow straight on the file's. */
+        status = check_listeners(&config->loaded->node, config, error);
+    }
+    return status != KL_OK ? status : check_listeners(&recipe->base->node, config, error);
+}
+
+enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_properties cluster,
+                                     struct kl_properties broker, struct kl_config **candidate,
+                                     struct kl_error *error)
+{
+    const struct recipe recipe = { .base = base, .cluster = cluster, .broker = broker };
+    struct kl_config *config;
+    const enum kl_status status = build(&recipe, &config, error);
+    if (status != KL_OK) {
+        kl_config_release(config);
+        return status;
+    }
+    *candidate = config;
+    return KL_OK;
+}
+
+/* Leaves out the setting that was blamed, and next time its whole section. False after that. */
+static bool leave_out_more(struct recipe *recipe, enum kl_setting blamed)
+{
+    if (!recipe->is_left_out[blamed]) {
+        recipe->is_left_out[blamed] = true;
+        return true;
+    }
+    bool is_more = false;
+    for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
+        if (strcmp(kl_setting_row(id)->section, kl_setting_row(blamed)->section) == 0) {
+            is_more |= !recipe->is_left_out[id];
+            recipe->is_left_out[id] = true;
+        }
+    }
+    return is_more;
+}
+
+struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
+                                         struct kl_properties broker)
+{
+    struct recipe recipe = {
+        .base = base,
+        .cluster = cluster,
+        .broker = broker,
+        .is_reported = true,
+    };
+    struct kl_config *config;
+    struct kl_error error;
+    while (build(&recipe, &config, &error) != KL_OK) {
+        if (recipe.is_reported) {
+            KL_WARN(CONFIG, "ignoring dynamic settings that do not fit: %s", error.message);
+        }
+        recipe.is_reported = false;
+        const bool can_retry = leave_out_more(&recipe, config->blamed);
+        kl_config_release(config);
+        if (!can_retry) {
+            return retain(base);
+        }
+    }
+    return config;
+}

@@ -1,0 +1,204 @@
+/* Finds the environment variables that ask for security and would have no effect. */
+
+#include "klamm/base/vec.h"
+#include "klamm/config/system_properties.h"
+#include "sources/environment.h"
+#include "validation/key.h"
+
+/* A name is about security if one of its words starts with one of these. */
+static const char *const security_words[] = {
+    "ACL",      "AUTH",      "CERT",   "CREDENTIAL", "ENCRYPT", "FIPS",   "JAAS",
+    "KERBEROS", "KEYSTORE",  "KEYTAB", "KRB5",       "LDAP",    "MTLS",   "OAUTH",
+    "PASSWORD", "PRINCIPAL", "RBAC",   "SASL",       "SCRAM",   "SECRET", "SECUR",
+    "SSL",      "TLS",       "USER",   "TRUSTSTORE",
+};
+
+/* Names with one of these concern something else: ZooKeeper, JMX, the account that runs the
+ * broker, or the address of a Kubernetes service whose name starts with "kafka". */
+static const char *const unrelated_parts[] = {
+    "KAFKA_ZOOKEEPER_", "KAFKA_CFG_ZOOKEEPER_", "KAFKA_JMX_", "KAFKA_DAEMON_",
+    "_SERVICE_HOST",    "_SERVICE_PORT",        "_PORT_",
+};
+
+/* The settings that the images' start-up scripts make from their own variables. */
+static const struct {
+    const char *prefix;
+    const char *settings;
+} replacements[] = {
+    { "KAFKA_SSL_KEYSTORE_FILENAME", "KAFKA_SSL_KEYSTORE_LOCATION" },
+    { "KAFKA_SSL_KEYSTORE_CREDENTIALS", "KAFKA_SSL_KEYSTORE_PASSWORD" },
+    { "KAFKA_SSL_KEY_CREDENTIALS", "KAFKA_SSL_KEY_PASSWORD" },
+    { "KAFKA_SSL_TRUSTSTORE_FILENAME", "KAFKA_SSL_TRUSTSTORE_LOCATION" },
+    { "KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "KAFKA_SSL_TRUSTSTORE_PASSWORD" },
+    { "KAFKA_TLS_TRUSTSTORE_FILE", "KAFKA_CFG_SSL_TRUSTSTORE_LOCATION" },
+    { "KAFKA_TLS_TYPE", "KAFKA_CFG_SSL_KEYSTORE_TYPE and KAFKA_CFG_SSL_TRUSTSTORE_TYPE" },
+    { "KAFKA_TLS_", "KAFKA_CFG_LISTENER_NAME_<NAME>_SSL_CLIENT_AUTH" },
+    { "KAFKA_CERTIFICATE_PASSWORD", "KAFKA_CFG_SSL_KEYSTORE_PASSWORD" },
+    { "KAFKA_CLIENT_", "KAFKA_CFG_SASL_JAAS_CONFIG or KAFKA_KLAMM_SCRAM_INITIAL_CREDENTIALS" },
+    { "KAFKA_INTER_BROKER_", "KAFKA_CFG_SASL_JAAS_CONFIG" },
+    { "KAFKA_CONTROLLER_", "KAFKA_CFG_SASL_JAAS_CONFIG" },
+};
+
+static bool is_about_security(struct kl_str name)
+{
+    for (struct kl_str word; kl_str_split(&name, '_', &word);) {
+        for (size_t i = 0; i < KL_COUNT_OF(security_words); i++) {
+            if (strncasecmp(word.data, security_words[i], strlen(security_words[i])) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool is_unrelated(struct kl_str name)
+{
+    for (size_t i = 0; i < KL_COUNT_OF(unrelated_parts); i++) {
+        if (memmem(name.data, name.size, unrelated_parts[i], strlen(unrelated_parts[i]))) {
+            return true;
+        }
+    }
+    return kl_str_ends_with(name, KL_STR("_PORT")) || kl_str_is(name, "KAFKA_USER");
+}
+
+static bool means_off(struct kl_str value)
+{
+    return value.size == 0 || kl_str_is_nocase(value, "false") || kl_str_is_nocase(value, "no") ||
+           kl_str_is_nocase(value, "none") || kl_str_is_nocase(value, "PLAINTEXT");
+}
+
+/* Bitnami's image reads NAME from the file that NAME_FILE names. */
+static bool names_file_of_options(struct kl_str name)
+{
+    return kl_str_ends_with(name, KL_STR("_OPTS_FILE")) ||
+           (kl_str_starts_with(name, KL_STR("KAFKA_CFG_")) &&
+            kl_str_ends_with(name, KL_STR("_FILE")));
+}
+
+static enum kl_status check_unknown(const struct kl_variable *variable, struct kl_error *error)
+{
+    const struct kl_str name = variable->name;
+    if (means_off(variable->property.value) || is_unrelated(name) ||
+        !(is_about_security(name) || names_file_of_options(name))) {
+        return KL_OK;
+    }
+    for (size_t i = 0; i < KL_COUNT_OF(replacements); i++) {
+        if (kl_str_starts_with(name, kl_str_from(replacements[i].prefix))) {
+            return kl_fail(error, KL_UNSUPPORTED,
+                           "%.*s: Klamm does not read this variable, and ignoring it would be "
+                           "unsafe; replace it with %s",
+                           KL_STR_ARG(name), replacements[i].settings);
+        }
+    }
+    return kl_fail(error, KL_UNSUPPORTED,
+                   "%.*s: there is no setting %s, and ignoring it would be unsafe; correct the "
+                   "variable or unset it",
+                   KL_STR_ARG(name), variable->property.key.data);
+}
+
+/* Nodes share variables, so a listener in the protocol map may be another node's. */
+static bool is_listener_known(const struct kl_config *config, struct kl_str name)
+{
+    const char *controller = kl_config_node(config)->controller_listener_name;
+    bool is_known = controller && kl_str_is_nocase(name, controller);
+    KL_EACH(listener, kl_config_node(config)->listeners) {
+        is_known = is_known || kl_str_is_nocase(name, listener->name);
+    }
+    if (!kl_config_is_set(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP)) {
+        return is_known;
+    }
+    struct kl_str map = kl_str_from(kl_config_text(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP));
+    for (struct kl_str entry, mapped; kl_str_split(&map, ',', &entry);) {
+        if (kl_str_split(&entry, ':', &mapped)) {
+            mapped = kl_str_trim(mapped);
+            is_known = is_known || (mapped.size == name.size &&
+                                    strncasecmp(mapped.data, name.data, name.size) == 0);
+        }
+    }
+    return is_known;
+}
+
+static enum kl_status check_variable(const struct kl_variable *variable,
+                                     const struct kl_config *config, struct kl_error *error)
+{
+    const struct kl_key key = kl_key_parse(variable->property.key);
+    if (key.id == KL_SET_NONE && !key.kafka) {
+        return check_unknown(variable, error);
+    }
+    if (key.listener.data && key.kafka && key.kafka->harmless &&
+        !is_listener_known(config, key.listener)) {
+        return kl_fail(error, KL_INVALID,
+                       "%.*s: there is no listener named %.*s, so this would protect nothing",
+                       KL_STR_ARG(variable->name), KL_STR_ARG(key.listener));
+    }
+    return KL_OK;
+}
+
+/* The order of the environment means nothing, so neither of two spellings can win. */
+static enum kl_status check_agreement(const struct kl_variable *a, const struct kl_variable *b,
+                                      struct kl_error *error)
+{
+    if (kl_str_equal(a->property.key, b->property.key) &&
+        !kl_str_equal(a->property.value, b->property.value)) {
+        return kl_fail(error, KL_INVALID, "%.*s and %.*s give %s different values; unset one",
+                       KL_STR_ARG(a->name), KL_STR_ARG(b->name), a->property.key.data);
+    }
+    return KL_OK;
+}
+
+static enum kl_status check_settings(char *const *variables, const struct kl_config *config,
+                                     struct kl_error *error)
+{
+    struct kl_arena scratch = { 0 };
+    KL_VEC(struct kl_variable) seen = { 0 };
+    enum kl_status status = KL_OK;
+    for (struct kl_variable variable; status == KL_OK && *variables; variables++) {
+        if (!kl_environment_parse(*variables, &scratch, &variable)) {
+            continue;
+        }
+        status = check_variable(&variable, config, error);
+        for (size_t i = 0; status == KL_OK && i < seen.count; i++) {
+            status = check_agreement(&seen.items[i], &variable, error);
+        }
+        KL_VEC_PUSH(&seen, variable);
+    }
+    KL_VEC_FINI(&seen);
+    kl_arena_fini(&scratch);
+    return status;
+}
+
+static const char *value_of(char *const *variables, const char *name)
+{
+    const size_t size = strlen(name);
+    for (; *variables; variables++) {
+        if (strncmp(*variables, name, size) == 0 && (*variables)[size] == '=') {
+            return *variables + size + 1;
+        }
+    }
+    return "";
+}
+
+enum kl_status kl_environment_check(char *const *variables, const struct kl_config *config,
+                                    struct kl_error *error)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    const char *allows_plaintext = value_of(variables, "ALLOW_PLAINTEXT_LISTENER");
+    bool is_secured = node->controller_protocol != KL_PROTOCOL_PLAINTEXT;
+    KL_EACH(listener, node->listeners) {
+        if (listener->protocol != KL_PROTOCOL_PLAINTEXT) {
+            is_secured = true;
+        } else if (*allows_plaintext && means_off(kl_str_from(allows_plaintext))) {
+            return kl_fail(error, KL_INVALID,
+                           "ALLOW_PLAINTEXT_LISTENER is %s, but listener %s is PLAINTEXT",
+                           allows_plaintext, listener->name);
+        }
+    }
+    if (is_secured && *value_of(variables, "JAVA_TOOL_OPTIONS_FILE")) {
+        return kl_fail(error, KL_UNSUPPORTED,
+                       "JAVA_TOOL_OPTIONS_FILE: Klamm does not read this variable, and ignoring it "
+                       "would be unsafe; replace it with JAVA_TOOL_OPTIONS");
+    }
+    /* The JVM's options tune TLS and SASL, and turn neither on. */
+    const enum kl_status status = is_secured ? kl_system_properties_check(error) : KL_OK;
+    return status == KL_OK ? check_settings(variables, config, error) : status;
+}
