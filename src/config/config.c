@@ -13,7 +13,7 @@ void kl_config_release(struct kl_config *config)
 {
     while (config && kl_ref_release(&config->ref)) {
         struct kl_config *loaded = config->loaded;
-        KL_VEC_FINI(&config->givens);
+        KL_VEC_FINI(&config->properties);
         kl_arena_fini(&config->arena);
         free(config);
         config = loaded;
@@ -95,7 +95,7 @@ static bool is_same_word(struct kl_str a, struct kl_str b)
 static const struct kl_value *find_prefixed(const struct kl_config *config, enum kl_setting id,
                                             struct kl_str listener, struct kl_str mechanism)
 {
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (given->key.id == id && given->value.is_prefixed &&
             is_same_word(given->key.listener, listener) &&
             is_same_word(given->key.mechanism, mechanism)) {
@@ -131,7 +131,7 @@ static bool is_same_value(const struct kl_value *a, const struct kl_value *b)
 static bool has_prefixed_change(const struct kl_config *from, const struct kl_config *to,
                                 enum kl_setting id)
 {
-    KL_EACH(given, from->givens) {
+    KL_EACH(given, from->properties) {
         const struct kl_key *key = &given->key;
         if (key->id == id && given->value.is_prefixed &&
             !is_same_value(find_prefixed(from, id, key->listener, key->mechanism),

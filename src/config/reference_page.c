@@ -13,7 +13,7 @@ static const char introduction[] =
     "*broker*,\n"
     "also as the *cluster*'s default, or for a *topic*.\n";
 
-static void append_initial(struct kl_buf *out, const char *text, const char *condition)
+static void append_default(struct kl_buf *out, const char *text, const char *condition)
 {
     if (text) {
         const char *quote = *text ? "`" : "";
@@ -24,8 +24,8 @@ static void append_initial(struct kl_buf *out, const char *text, const char *con
 static void append_allowed(struct kl_buf *out, const struct kl_setting_row *row)
 {
     const size_t before = out->size;
-    if (row->only_initial) {
-        kl_buf_printf(out, "only the default, since %s", row->only_initial);
+    if (row->only_default) {
+        kl_buf_printf(out, "only the default, since %s", row->only_default);
     } else {
         kl_setting_allowed(row, out);
     }
@@ -53,8 +53,8 @@ static void append_row(struct kl_buf *out, const struct kl_setting_row *row)
         kl_buf_printf(out, " For a topic: `%s`.", row->topic_name);
     }
     kl_buf_printf(out, " |");
-    append_initial(out, row->initial_without_file, " with no file, else");
-    append_initial(out, row->initial, "");
+    append_default(out, row->default_without_file, " with no file, else");
+    append_default(out, row->default_value, "");
     kl_buf_printf(out, " | ");
     append_allowed(out, row);
     kl_buf_printf(out, " | %s |\n", row->topic_only ? "topic" : changes[row->change]);

@@ -8,11 +8,12 @@
 #include "sources/environment.h"
 #include "validation/value.h"
 
-static void set_initial(struct kl_config *config, enum kl_setting id, const char *text)
+static void set_default(struct kl_config *config, enum kl_setting id, const char *text)
 {
-    struct kl_value *initial = &config->initials[id];
-    initial->source = KL_SOURCE_DEFAULT;
-    if (text && kl_setting_parse(id, kl_str_from(text), &config->arena, initial, NULL) != KL_OK) {
+    struct kl_value *default_value = &config->defaults[id];
+    default_value->source = KL_SOURCE_DEFAULT;
+    if (text &&
+        kl_setting_parse(id, kl_str_from(text), &config->arena, default_value, NULL) != KL_OK) {
         kl_panic(__FILE__, __LINE__, kl_setting_row(id)->name);
     }
 }
@@ -26,7 +27,7 @@ static const char *text_within_range(struct kl_config *config, const struct kl_s
     return kl_arena_format(&config->arena, "%" PRId64, number).data;
 }
 
-struct kl_config *kl_version_new(const char *path, const struct kl_config *base)
+struct kl_config *kl_config_begin(const char *path, const struct kl_config *base)
 {
     struct kl_config *config = KL_NEW(struct kl_config);
     kl_ref_init(&config->ref);
@@ -34,23 +35,23 @@ struct kl_config *kl_version_new(const char *path, const struct kl_config *base)
 
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
         const struct kl_setting_row *row = kl_setting_row(id);
-        if (!path && row->initial_without_file) {
-            set_initial(config, id, row->initial_without_file);
-        } else if (row->measure_initial) {
-            set_initial(config, id,
-                        base ? base->initials[id].text
-                             : text_within_range(config, row, row->measure_initial()));
+        if (!path && row->default_without_file) {
+            set_default(config, id, row->default_without_file);
+        } else if (row->machine_default) {
+            set_default(config, id,
+                        base ? base->defaults[id].text
+                             : text_within_range(config, row, row->machine_default()));
         } else {
-            set_initial(config, id, row->initial);
+            set_default(config, id, row->default_value);
         }
     }
     return config;
 }
 
-enum kl_status kl_version_add(struct kl_config *config, enum kl_source source,
-                              struct kl_property property, struct kl_error *error)
+enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source source,
+                                      struct kl_property property, struct kl_error *error)
 {
-    struct kl_given given = { .property = property, .value.source = source };
+    struct kl_config_property given = { .property = property, .value.source = source };
     given.property.key = kl_arena_str(&config->arena, property.key);
     given.property.value = kl_arena_str(&config->arena, property.value);
     given.key = kl_key_parse(given.property.key);
@@ -63,18 +64,19 @@ enum kl_status kl_version_add(struct kl_config *config, enum kl_source source,
             kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
     }
     if (status != KL_OK) {
-        kl_error_prefix(error, "%s: %s", kl_version_place(config, source, property.line),
+        kl_error_prefix(error, "%s: %s", kl_config_location(config, source, property.line),
                         given.property.key.data);
         return status;
     }
     given.value.is_prefixed = given.key.listener.data != NULL;
-    KL_VEC_PUSH(&config->givens, given);
+    KL_VEC_PUSH(&config->properties, given);
     return KL_OK;
 }
 
-static const struct kl_given *find_plain(const struct kl_config *config, enum kl_setting id)
+static const struct kl_config_property *find_plain(const struct kl_config *config,
+                                                   enum kl_setting id)
 {
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (given->key.id == id && !given->value.is_prefixed) {
             return given;
         }
@@ -84,8 +86,8 @@ static const struct kl_given *find_plain(const struct kl_config *config, enum kl
 
 static const struct kl_value *own_value(const struct kl_config *config, enum kl_setting id)
 {
-    const struct kl_given *given = find_plain(config, id);
-    return given ? &given->value : &config->initials[id];
+    const struct kl_config_property *given = find_plain(config, id);
+    return given ? &given->value : &config->defaults[id];
 }
 
 /* The first of a setting and its synonyms that an operator gave, or else the first with a
@@ -98,14 +100,14 @@ static struct kl_synonym find_supplier(const struct kl_config *config, enum kl_s
         if (find_plain(config, supplier.id)) {
             break;
         }
-        if (find_plain(config, row->synonyms[i].id) || !config->initials[supplier.id].text) {
+        if (find_plain(config, row->synonyms[i].id) || !config->defaults[supplier.id].text) {
             supplier = row->synonyms[i];
         }
     }
     return supplier;
 }
 
-static void settle(struct kl_config *config, enum kl_setting id)
+static void resolve(struct kl_config *config, enum kl_setting id)
 {
     const struct kl_synonym supplier = find_supplier(config, id);
     struct kl_value *value = &config->values[id];
@@ -117,36 +119,36 @@ static void settle(struct kl_config *config, enum kl_setting id)
     }
 }
 
-static void settle_all(struct kl_config *config)
+static void resolve_all(struct kl_config *config)
 {
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
-        settle(config, id);
+        resolve(config, id);
     }
 }
 
-static void derive_initials(struct kl_config *config)
+static void derive_defaults(struct kl_config *config)
 {
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
         const struct kl_setting_row *row = kl_setting_row(id);
-        if (row->derive_initial && !kl_config_is_set(config, id)) {
-            set_initial(config, id, text_within_range(config, row, row->derive_initial(config)));
-            settle(config, id);
+        if (row->derived_default && !kl_config_is_set(config, id)) {
+            set_default(config, id, text_within_range(config, row, row->derived_default(config)));
+            resolve(config, id);
         }
     }
 }
 
-enum kl_status kl_version_finish(struct kl_config *config, struct kl_error *error)
+enum kl_status kl_config_finish(struct kl_config *config, struct kl_error *error)
 {
-    settle_all(config);
-    const enum kl_status status = kl_version_derive_node(config, error);
+    resolve_all(config);
+    const enum kl_status status = kl_config_derive_node(config, error);
     if (status != KL_OK) {
         return status;
     }
-    derive_initials(config);
-    return kl_version_apply_rules(config, error);
+    derive_defaults(config);
+    return kl_config_cross_check(config, error);
 }
 
-const char *kl_version_place(struct kl_config *config, enum kl_source source, int line)
+const char *kl_config_location(struct kl_config *config, enum kl_source source, int line)
 {
     if (source == KL_SOURCE_BROKER) {
         return "the broker's dynamic settings";
@@ -161,10 +163,10 @@ const char *kl_version_place(struct kl_config *config, enum kl_source source, in
                     : "--override";
 }
 
-enum kl_status kl_version_reject(struct kl_config *config, enum kl_setting id,
-                                 struct kl_error *error, const char *format, ...)
+enum kl_status kl_config_reject(struct kl_config *config, enum kl_setting id,
+                                struct kl_error *error, const char *format, ...)
 {
-    config->blamed = id;
+    config->rejected = id;
     if (!error) {
         return KL_INVALID;
     }
@@ -174,10 +176,10 @@ enum kl_status kl_version_reject(struct kl_config *config, enum kl_setting id,
     (void)vsnprintf(reason, sizeof(reason), format, args);
     va_end(args);
 
-    const struct kl_given *given = find_plain(config, find_supplier(config, id).id);
+    const struct kl_config_property *given = find_plain(config, find_supplier(config, id).id);
     if (given) {
         return kl_fail(error, KL_INVALID, "%s: %s: %s",
-                       kl_version_place(config, given->value.source, given->property.line),
+                       kl_config_location(config, given->value.source, given->property.line),
                        given->property.key.data, reason);
     }
     return kl_fail(error, KL_INVALID, "%s%s%s: %s", config->path ? config->path : "",

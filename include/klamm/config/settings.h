@@ -72,11 +72,11 @@ struct kl_setting_row {
     enum kl_setting_prefix prefix;
 
     /* The default is the first of these that applies; with none, the value is null. */
-    const char *initial_without_file; /* When the node was started with no file. */
-    int64_t (*measure_initial)(void); /* From the machine; see src/config/defaults/machine.h. */
-    const char *initial;
+    const char *default_without_file; /* When the node was started with no file. */
+    int64_t (*machine_default)(void); /* From the machine; see src/config/defaults/machine.h. */
+    const char *default_value;
     /* Adjusts that default to the other settings; see src/config/defaults/derived.h. */
-    int64_t (*derive_initial)(const struct kl_config *config);
+    int64_t (*derived_default)(const struct kl_config *config);
 
     /* Numbers: use KL_AT_LEAST or KL_BETWEEN. */
     bool has_range;
@@ -87,7 +87,7 @@ struct kl_setting_row {
      * allowed. */
     enum kl_status (*check)(struct kl_str text, struct kl_error *error);
     /* If not NULL, only the default is accepted, and this says why. */
-    const char *only_initial;
+    const char *only_default;
 
     struct kl_synonym synonyms[2];
 

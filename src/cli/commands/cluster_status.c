@@ -60,8 +60,9 @@ static const struct kl_describe_quorum_response *describe_quorum(struct kl_cli *
     }
 }
 
-static bool are_voters_sound(struct kl_cli *cli, const struct kl_describe_quorum_response *response,
-                             struct kl_quorum_moment since)
+static bool are_voters_healthy(struct kl_cli *cli,
+                               const struct kl_describe_quorum_response *response,
+                               struct kl_quorum_moment since)
 {
     struct kl_health health = { .arena = cli->arena };
     kl_health_check_quorum(&health, response, since);
@@ -83,7 +84,7 @@ static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli
 
     while ((quorum = kl_health_quorum_of(response)) != NULL) {
         const bool is_new_leader = round == 0 || quorum->leader_epoch != leader_epoch;
-        const bool is_sound = !is_new_leader && are_voters_sound(cli, response, since);
+        const bool is_sound = !is_new_leader && are_voters_healthy(cli, response, since);
         if (is_sound && round == QUORUM_ROUNDS) {
             break;
         }

@@ -161,7 +161,7 @@ static void read_batches(struct dump *dump)
 }
 
 /* The other files of a log directory, which would otherwise pass for damaged segments. */
-static bool is_companion(struct kl_str path)
+static bool is_auxiliary_file(struct kl_str path)
 {
     static const char *const endings[] = {
         "index",           ".snapshot",    "-checkpoint", "partition.metadata",
@@ -243,7 +243,7 @@ static void dump(struct kl_cli *cli)
         struct kl_path_info info;
         if (kl_path_stat(path->data, &info, NULL) == KL_OK && info.is_directory) {
             dump_directory(cli, path->data);
-        } else if (is_companion(*path)) {
+        } else if (is_auxiliary_file(*path)) {
             kl_cli_problem(cli, KL_EXIT_USAGE, "%s holds no batches; name a .log file", path->data);
         } else {
             dump_file(cli, path->data);

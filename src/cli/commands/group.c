@@ -9,7 +9,7 @@
 struct position {
     struct kl_named_partition partition;
     int64_t committed;
-    const struct kl_seen_member *owner;
+    const struct kl_member_description *owner;
 };
 
 static const struct kl_list_groups_response *list_on(struct kl_cli *cli, int32_t broker_id)
@@ -60,15 +60,16 @@ static void list(struct kl_cli *cli)
     kl_output_table(cli, "groups", rows, 1, "There are no groups.");
 }
 
-static bool read_existing(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+static bool read_existing(struct kl_cli *cli, struct kl_str name,
+                          struct kl_group_description *group)
 {
-    return kl_seen_group_read(cli, name, group) &&
+    return kl_group_description_read(cli, name, group) &&
            kl_cli_succeeded(cli, group->exists ? KL_WIRE_NONE : KL_WIRE_GROUP_ID_NOT_FOUND,
                             KL_STR_NULL, "group %.*s", KL_STR_ARG(name));
 }
 
 /* As in ["orders:0,1", "prices:2"], which is how other commands take them. */
-static json_t *assignment_of(const struct kl_seen_member *member)
+static json_t *assignment_of(const struct kl_member_description *member)
 {
     json_t *topics = json_array();
     struct kl_buf text = { 0 };
@@ -90,7 +91,7 @@ static json_t *assignment_of(const struct kl_seen_member *member)
 
 static void describe(struct kl_cli *cli)
 {
-    struct kl_seen_group group;
+    struct kl_group_description group;
     if (!read_existing(cli, cli->operands.items[0], &group)) {
         return;
     }
@@ -137,7 +138,7 @@ static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_m
         const int64_t end = *ends++;
         const int64_t lag =
             end < 0 || position->committed < 0 ? -1 : KL_MAX(end - position->committed, 0);
-        const struct kl_seen_member *owner = position->owner;
+        const struct kl_member_description *owner = position->owner;
         total += KL_MAX(lag, 0);
         KL_JSON_PUSH(rows, { "group", kl_json_text(name) },
                      { "topic", kl_json_text(position->partition.topic) },
@@ -152,11 +153,11 @@ static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_m
 
 static int64_t measure_group(struct kl_cli *cli, struct kl_str name, json_t *rows)
 {
-    struct kl_seen_group group;
-    struct kl_seen_offsets seen;
+    struct kl_group_description group;
+    struct kl_committed_offsets seen;
     const bool is_named = cli->operands.count > 0;
-    if (!(is_named ? read_existing : kl_seen_group_read)(cli, name, &group) ||
-        !kl_seen_offsets_read(cli, name, &seen)) {
+    if (!(is_named ? read_existing : kl_group_description_read)(cli, name, &group) ||
+        !kl_committed_offsets_read(cli, name, &seen)) {
         return 0;
     }
     struct kl_map positions = { 0 };

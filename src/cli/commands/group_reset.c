@@ -60,7 +60,7 @@ static struct target parse_target(struct kl_cli *cli)
     return target;
 }
 
-static int64_t committed_offset(const struct kl_seen_offsets *seen,
+static int64_t committed_offset(const struct kl_committed_offsets *seen,
                                 struct kl_named_partition partition)
 {
     KL_EACH(other, seen->partitions) {
@@ -71,7 +71,7 @@ static int64_t committed_offset(const struct kl_seen_offsets *seen,
     return -1;
 }
 
-static int64_t shifted(struct kl_cli *cli, const struct kl_seen_offsets *seen,
+static int64_t shifted(struct kl_cli *cli, const struct kl_committed_offsets *seen,
                        struct kl_named_partition partition, int64_t shift)
 {
     const int64_t committed = committed_offset(seen, partition);
@@ -84,7 +84,8 @@ static int64_t shifted(struct kl_cli *cli, const struct kl_seen_offsets *seen,
 }
 
 /* Every new offset lies within its partition, so that no consumer falls back on its own policy. */
-static int64_t *plan(struct kl_cli *cli, struct target target, const struct kl_seen_offsets *seen,
+static int64_t *plan(struct kl_cli *cli, struct target target,
+                     const struct kl_committed_offsets *seen,
                      struct kl_named_partition_array partitions)
 {
     int64_t *offsets = target.kind == TO_TIME
@@ -143,9 +144,10 @@ static void reset(struct kl_cli *cli)
     const struct kl_str name = cli->operands.items[0];
     const struct target target = parse_target(cli);
     const bool is_real = kl_cli_has(cli, "execute");
-    struct kl_seen_group group;
-    struct kl_seen_offsets seen;
-    if (!kl_seen_group_read(cli, name, &group) || !kl_seen_offsets_read(cli, name, &seen)) {
+    struct kl_group_description group;
+    struct kl_committed_offsets seen;
+    if (!kl_group_description_read(cli, name, &group) ||
+        !kl_committed_offsets_read(cli, name, &seen)) {
         return;
     }
     if (is_real && group.members.count > 0) {

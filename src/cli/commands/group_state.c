@@ -5,8 +5,8 @@
 #include "klamm/protocol/messages/describe_groups.h"
 #include "klamm/protocol/messages/offset_fetch.h"
 
-static void assign(struct kl_arena *arena, struct kl_seen_member *member, struct kl_str topic,
-                   struct kl_i32_array indexes)
+static void assign(struct kl_arena *arena, struct kl_member_description *member,
+                   struct kl_str topic, struct kl_i32_array indexes)
 {
     topic = kl_arena_str(arena, topic);
     KL_EACH(index, indexes) {
@@ -17,13 +17,14 @@ static void assign(struct kl_arena *arena, struct kl_seen_member *member, struct
 
 static void take_consumer_group(struct kl_arena *arena,
                                 const struct kl_consumer_group_describe_response_group *found,
-                                struct kl_seen_group *group)
+                                struct kl_group_description *group)
 {
-    *group = (struct kl_seen_group){ true, "consumer", found->group_state, found->assignor_name };
+    *group =
+        (struct kl_group_description){ true, "consumer", found->group_state, found->assignor_name };
     KL_EACH(from, found->members) {
-        struct kl_seen_member *member = kl_seen_member_push(arena, &group->members);
-        *member = (struct kl_seen_member){ from->member_id, from->instance_id, from->client_id,
-                                           from->client_host };
+        struct kl_member_description *member = kl_member_description_push(arena, &group->members);
+        *member = (struct kl_member_description){ from->member_id, from->instance_id,
+                                                  from->client_id, from->client_host };
         KL_EACH(topic, from->assignment.topic_partitions) {
             assign(arena, member, topic->topic_name, topic->partitions);
         }
@@ -32,7 +33,7 @@ static void take_consumer_group(struct kl_arena *arena,
 
 /* A leader chose these bytes. If they make no sense, the member is shown without partitions. */
 static void take_assignment(struct kl_arena *arena, struct kl_bytes bytes,
-                            struct kl_seen_member *member)
+                            struct kl_member_description *member)
 {
     struct kl_decoder decoder = { .rest = bytes, .arena = arena };
     struct kl_consumer_assignment assignment;
@@ -47,22 +48,22 @@ static void take_assignment(struct kl_arena *arena, struct kl_bytes bytes,
 
 static void take_classic_group(struct kl_arena *arena,
                                const struct kl_describe_groups_response_group *found,
-                               struct kl_seen_group *group)
+                               struct kl_group_description *group)
 {
-    *group =
-        (struct kl_seen_group){ true, "classic", found->group_state,
-                                found->protocol_data.size ? found->protocol_data : KL_STR_NULL };
+    *group = (struct kl_group_description){ true, "classic", found->group_state,
+                                            found->protocol_data.size ? found->protocol_data
+                                                                      : KL_STR_NULL };
     KL_EACH(from, found->members) {
-        struct kl_seen_member *member = kl_seen_member_push(arena, &group->members);
-        *member = (struct kl_seen_member){ from->member_id, from->group_instance_id,
-                                           from->client_id, from->client_host };
+        struct kl_member_description *member = kl_member_description_push(arena, &group->members);
+        *member = (struct kl_member_description){ from->member_id, from->group_instance_id,
+                                                  from->client_id, from->client_host };
         if (kl_str_is(found->protocol_type, "consumer")) {
             take_assignment(arena, from->member_assignment, member);
         }
     }
 }
 
-static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_group_description *group)
 {
     struct kl_describe_groups_request request = kl_describe_groups_request_defaults;
     *kl_str_push(cli->arena, &request.groups) = name;
@@ -80,9 +81,10 @@ static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_seen_
                             KL_STR_ARG(name));
 }
 
-bool kl_seen_group_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group)
+bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
+                               struct kl_group_description *group)
 {
-    *group = (struct kl_seen_group){ 0 };
+    *group = (struct kl_group_description){ 0 };
     /* Old clients may commit under the empty name, which only the classic API accepts. */
     if (name.size == 0 || !kl_admin_supports(cli->admin, &kl_consumer_group_describe_schema)) {
         return read_classic(cli, name, group);
@@ -104,9 +106,10 @@ bool kl_seen_group_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_g
                             KL_STR_ARG(name));
 }
 
-bool kl_seen_offsets_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_offsets *offsets)
+bool kl_committed_offsets_read(struct kl_cli *cli, struct kl_str name,
+                               struct kl_committed_offsets *offsets)
 {
-    *offsets = (struct kl_seen_offsets){ 0 };
+    *offsets = (struct kl_committed_offsets){ 0 };
     struct kl_offset_fetch_request request = kl_offset_fetch_request_defaults;
     request.group_id = name;
     request.topics.is_null = true;

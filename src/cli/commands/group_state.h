@@ -4,7 +4,7 @@
 
 #include "client/partitions.h"
 
-struct kl_seen_member {
+struct kl_member_description {
     struct kl_str id;
     struct kl_str instance_id;
     struct kl_str client_id;
@@ -12,21 +12,23 @@ struct kl_seen_member {
     struct kl_named_partition_array partitions;
 };
 
-KL_DEFINE_ARRAY(kl_seen_member, struct kl_seen_member, NULL)
+KL_DEFINE_ARRAY(kl_member_description, struct kl_member_description, NULL)
 
-struct kl_seen_group {
+struct kl_group_description {
     bool exists;
     const char *type;
     struct kl_str state;
     struct kl_str assignor;
-    struct kl_seen_member_array members;
+    struct kl_member_description_array members;
 };
 
-struct kl_seen_offsets {
+struct kl_committed_offsets {
     struct kl_named_partition_array partitions;
     struct kl_i64_array offsets; /* One for each partition. */
 };
 
 /* Both return false after they have reported a problem. That no such group exists is none. */
-bool kl_seen_group_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_group *group);
-bool kl_seen_offsets_read(struct kl_cli *cli, struct kl_str name, struct kl_seen_offsets *offsets);
+bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
+                               struct kl_group_description *group);
+bool kl_committed_offsets_read(struct kl_cli *cli, struct kl_str name,
+                               struct kl_committed_offsets *offsets);

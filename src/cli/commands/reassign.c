@@ -194,7 +194,7 @@ static void add_progress(struct kl_cli *cli, const struct kl_map *sizes, struct 
                  { "percent", kl_json_known(total > 0 ? (int64_t)(100.0 * copied / total) : -1) });
 }
 
-static struct progress survey(struct kl_cli *cli, json_t *rows)
+static struct progress describe_progress(struct kl_cli *cli, json_t *rows)
 {
     const struct kl_list_partition_reassignments_response *moves = list_moves(cli);
     struct kl_map sizes = { 0 };
@@ -220,7 +220,7 @@ static void wait_for_moves(struct kl_cli *cli)
     (void)fflush(stdout);
     for (struct progress last = { 0 };; kl_admin_pause(cli->admin, POLL_INTERVAL_MS)) {
         json_t *rows = json_array();
-        const struct progress now = survey(cli, rows);
+        const struct progress now = describe_progress(cli, rows);
         json_decref(rows);
         kl_arena_fini(&scratch);
         if (now.count == 0) {
@@ -241,7 +241,7 @@ static void progress(struct kl_cli *cli)
         wait_for_moves(cli);
     }
     json_t *rows = json_array();
-    survey(cli, rows);
+    describe_progress(cli, rows);
     kl_output_table(cli, "moving", rows, 2, "No partition is being moved.");
 }
 

@@ -1,4 +1,4 @@
-/* Defaults that follow from other settings, for a row's derive_initial.
+/* Defaults that follow from other settings, for a row's derived_default.
  *
  * Wherever a default differs from Kafka's, a file that works in Kafka may set only one of two
  * settings that have to fit together. These functions keep the other one fitting. They run in the

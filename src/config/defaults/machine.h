@@ -1,4 +1,4 @@
-/* Defaults that depend on the machine, for a row's measure_initial. They are taken once, when
+/* Defaults that depend on the machine, for a row's machine_default. They are taken once, when
  * the settings are loaded.
  * Threads: any. */
 #pragma once

@@ -97,15 +97,15 @@ static enum kl_status parse_map(struct draft *draft)
     KL_EACH(entry, entries) {
         struct mapping mapping;
         if (!parse_mapping(*entry, arena, &mapping)) {
-            return kl_version_reject(draft->config, id, draft->error,
-                                     "\"%s\" must be NAME:PROTOCOL, with one of PLAINTEXT, SSL, "
-                                     "SASL_PLAINTEXT, SASL_SSL",
-                                     entry->data);
+            return kl_config_reject(draft->config, id, draft->error,
+                                    "\"%s\" must be NAME:PROTOCOL, with one of PLAINTEXT, SSL, "
+                                    "SASL_PLAINTEXT, SASL_SSL",
+                                    entry->data);
         }
         const struct mapping *earlier = find_mapping(draft, mapping.name);
         if (earlier && earlier->protocol != mapping.protocol) {
-            return kl_version_reject(draft->config, id, draft->error, "gives %s two protocols",
-                                     mapping.name);
+            return kl_config_reject(draft->config, id, draft->error, "gives %s two protocols",
+                                    mapping.name);
         }
         draft->map.items[draft->map.count++] = mapping;
     }
@@ -132,9 +132,9 @@ static enum kl_status find_protocol(struct draft *draft, const char *name,
 {
     const struct mapping *mapping = find_mapping(draft, name);
     if (!mapping && !is_implicitly_plaintext(draft, name)) {
-        return kl_version_reject(draft->config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, draft->error,
-                                 "must give the protocol of listener %s, as in %s:PLAINTEXT", name,
-                                 name);
+        return kl_config_reject(draft->config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, draft->error,
+                                "must give the protocol of listener %s, as in %s:PLAINTEXT", name,
+                                name);
     }
     *protocol = mapping ? mapping->protocol : KL_PROTOCOL_PLAINTEXT;
     return KL_OK;
@@ -150,8 +150,8 @@ static enum kl_status parse_endpoint(struct draft *draft, enum kl_setting id, st
     if (*name && kl_host_port_parse(kl_str_from(mark + 3), arena, address)) {
         return KL_OK;
     }
-    kl_version_reject(draft->config, id, draft->error,
-                      "\"%s\" must be NAME://host:port, with a port up to 65535", text.data);
+    kl_config_reject(draft->config, id, draft->error,
+                     "\"%s\" must be NAME://host:port, with a port up to 65535", text.data);
     return KL_INVALID;
 }
 
@@ -181,21 +181,21 @@ static enum kl_status add_listener(struct draft *draft, struct kl_str text)
     }
     KL_EACH(other, node->listeners) {
         if (strcmp(other->name, listener.name) == 0) {
-            return kl_version_reject(draft->config, KL_SET_LISTENERS, draft->error,
-                                     "names %s twice", listener.name);
+            return kl_config_reject(draft->config, KL_SET_LISTENERS, draft->error, "names %s twice",
+                                    listener.name);
         }
         if (would_collide(other->bind, listener.bind)) {
-            return kl_version_reject(draft->config, KL_SET_LISTENERS, draft->error,
-                                     "%s and %s cannot share port %u", other->name, listener.name,
-                                     listener.bind.port);
+            return kl_config_reject(draft->config, KL_SET_LISTENERS, draft->error,
+                                    "%s and %s cannot share port %u", other->name, listener.name,
+                                    listener.bind.port);
         }
     }
     listener.is_controller = kl_list_has_nocase(draft->controller_names, listener.name);
     if (listener.is_controller ? !node->is_controller : !node->is_broker) {
-        return kl_version_reject(draft->config, KL_SET_LISTENERS, draft->error,
-                                 "%s is %s controller.listener.names, but this node is not a %s",
-                                 listener.name, listener.is_controller ? "in" : "not in",
-                                 listener.is_controller ? "controller" : "broker");
+        return kl_config_reject(draft->config, KL_SET_LISTENERS, draft->error,
+                                "%s is %s controller.listener.names, but this node is not a %s",
+                                listener.name, listener.is_controller ? "in" : "not in",
+                                listener.is_controller ? "controller" : "broker");
     }
     struct kl_listener_config *added = &draft->listeners[node->listeners.count++];
     *added = listener;
@@ -207,7 +207,7 @@ static enum kl_status parse_listeners(struct draft *draft)
     struct kl_config *config = draft->config;
     const struct kl_str_list entries = kl_config_list(config, KL_SET_LISTENERS);
     if (entries.count == 0) {
-        return kl_version_reject(config, KL_SET_LISTENERS, draft->error, "must not be empty");
+        return kl_config_reject(config, KL_SET_LISTENERS, draft->error, "must not be empty");
     }
     draft->listeners = KL_ARENA_ARRAY(&config->arena, struct kl_listener_config, entries.count);
     config->node.listeners.items = draft->listeners;
@@ -231,16 +231,16 @@ static enum kl_status add_advertised(struct draft *draft, struct kl_str text)
     if (!found) {
         return kl_list_has_nocase(draft->controller_names, name)
                    ? KL_OK
-                   : kl_version_reject(draft->config, id, draft->error,
-                                       "%s is not among the listeners", name);
+                   : kl_config_reject(draft->config, id, draft->error,
+                                      "%s is not among the listeners", name);
     }
     if (found->is_advertised) {
-        return kl_version_reject(draft->config, id, draft->error, "names %s twice", name);
+        return kl_config_reject(draft->config, id, draft->error, "names %s twice", name);
     }
     if (kl_host_is_wildcard(address.host)) {
-        return kl_version_reject(draft->config, id, draft->error,
-                                 "nobody can connect to %s; give %s a real host name or address",
-                                 address.host, name);
+        return kl_config_reject(draft->config, id, draft->error,
+                                "nobody can connect to %s; give %s a real host name or address",
+                                address.host, name);
     }
     struct kl_listener_config *listener = &draft->listeners[found - draft->listeners];
     listener->advertised = address;
@@ -283,8 +283,8 @@ static enum kl_status choose_controller_listener(struct draft *draft)
     struct kl_node_config *node = &draft->config->node;
     KL_EACH(name, draft->controller_names) {
         if (node->is_controller && !kl_node_listener(node, name->data)) {
-            return kl_version_reject(draft->config, id, draft->error,
-                                     "%s is not among the listeners", name->data);
+            return kl_config_reject(draft->config, id, draft->error,
+                                    "%s is not among the listeners", name->data);
         }
     }
     if (draft->controller_names.count == 0) {
@@ -293,8 +293,8 @@ static enum kl_status choose_controller_listener(struct draft *draft)
     const struct kl_str first = draft->controller_names.items[0];
     node->controller_listener_name = parse_name(first, &draft->config->arena);
     if (!node->controller_listener_name) {
-        return kl_version_reject(draft->config, id, draft->error, "\"%s\" is not a listener's name",
-                                 first.data);
+        return kl_config_reject(draft->config, id, draft->error, "\"%s\" is not a listener's name",
+                                first.data);
     }
     return find_protocol(draft, node->controller_listener_name, &node->controller_protocol);
 }
@@ -323,8 +323,8 @@ static enum kl_status choose_inter_broker_listener(struct draft *draft)
         return KL_OK;
     }
     if (kl_config_is_set(config, by_name) && kl_config_is_set(config, by_protocol)) {
-        return kl_version_reject(config, by_protocol, draft->error,
-                                 "cannot be set together with inter.broker.listener.name");
+        return kl_config_reject(config, by_protocol, draft->error,
+                                "cannot be set together with inter.broker.listener.name");
     }
     const enum kl_setting id = kl_config_is_set(config, by_name) ? by_name : by_protocol;
     const char *name = kl_config_text(config, id);
@@ -332,21 +332,21 @@ static enum kl_status choose_inter_broker_listener(struct draft *draft)
     if (!listener && !kl_config_is_set(config, id)) {
         listener = sole_candidate(&config->node);
         if (!listener) {
-            return kl_version_reject(config, by_name, draft->error,
-                                     "must name the advertised listener on which brokers reach "
-                                     "each other");
+            return kl_config_reject(config, by_name, draft->error,
+                                    "must name the advertised listener on which brokers reach "
+                                    "each other");
         }
     }
     if (!listener || listener->is_controller || !listener->is_advertised) {
-        return kl_version_reject(config, id, draft->error,
-                                 "\"%s\" must be an advertised listener that is not a controller's",
-                                 name);
+        return kl_config_reject(config, id, draft->error,
+                                "\"%s\" must be an advertised listener that is not a controller's",
+                                name);
     }
     config->node.inter_broker_listener = listener;
     return KL_OK;
 }
 
-enum kl_status kl_version_derive_listeners(struct kl_config *config, struct kl_error *error)
+enum kl_status kl_config_derive_listeners(struct kl_config *config, struct kl_error *error)
 {
     static enum kl_status (*const steps[])(struct draft *) = {
         parse_map,

@@ -23,8 +23,8 @@ static enum kl_status derive_identity(struct kl_config *config, struct kl_error 
     struct kl_node_config *node = &config->node;
     const struct kl_str_list roles = kl_config_list(config, KL_SET_PROCESS_ROLES);
     if (roles.count == 0) {
-        return kl_version_reject(config, KL_SET_PROCESS_ROLES, error,
-                                 "must be broker, controller or both");
+        return kl_config_reject(config, KL_SET_PROCESS_ROLES, error,
+                                "must be broker, controller or both");
     }
     node->is_broker = kl_list_has_nocase(roles, "broker");
     node->is_controller = kl_list_has_nocase(roles, "controller");
@@ -35,14 +35,14 @@ static enum kl_status derive_identity(struct kl_config *config, struct kl_error 
     const struct kl_value *old_id = kl_config_value(config, KL_SET_BROKER_ID);
     if (!id->text || id->number < 0) {
         if (kl_config_is_set(config, KL_SET_PROCESS_ROLES)) {
-            return kl_version_reject(config, KL_SET_NODE_ID, error,
-                                     "must be set, to 0 or more, when process.roles is");
+            return kl_config_reject(config, KL_SET_NODE_ID, error,
+                                    "must be set, to 0 or more, when process.roles is");
         }
         *id = (struct kl_value){ .text = "1", .number = 1, .source = KL_SOURCE_DEFAULT };
-        config->initials[KL_SET_NODE_ID] = *id;
+        config->defaults[KL_SET_NODE_ID] = *id;
     } else if (old_id->text && old_id->number >= 0 && old_id->number != id->number) {
-        return kl_version_reject(config, KL_SET_BROKER_ID, error, "must equal node.id, which is %s",
-                                 id->text);
+        return kl_config_reject(config, KL_SET_BROKER_ID, error, "must equal node.id, which is %s",
+                                id->text);
     }
     node->id = (int32_t)id->number;
     return KL_OK;
@@ -71,12 +71,12 @@ static enum kl_status parse_voters(struct kl_config *config, enum kl_setting id,
 
     for (size_t i = 0; i < entries.count; i++) {
         if (!parse_voter(entries.items[i], has_ids, &config->arena, &voters[i])) {
-            return kl_version_reject(config, id, error, "\"%s\" must be %shost:port",
-                                     entries.items[i].data, has_ids ? "id@" : "");
+            return kl_config_reject(config, id, error, "\"%s\" must be %shost:port",
+                                    entries.items[i].data, has_ids ? "id@" : "");
         }
         for (size_t earlier = 0; has_ids && earlier < i; earlier++) {
             if (voters[earlier].id == voters[i].id) {
-                return kl_version_reject(config, id, error, "names node %d twice", voters[i].id);
+                return kl_config_reject(config, id, error, "names node %d twice", voters[i].id);
             }
         }
     }
@@ -93,9 +93,9 @@ static enum kl_status check_static_voters(struct kl_config *config, struct kl_er
         is_voter |= voter->id == node->id;
     }
     if (is_voter != node->is_controller) {
-        return kl_version_reject(config, KL_SET_CONTROLLER_QUORUM_VOTERS, error,
-                                 "must %sinclude node %d, since it is %sa controller",
-                                 is_voter ? "not " : "", node->id, is_voter ? "not " : "");
+        return kl_config_reject(config, KL_SET_CONTROLLER_QUORUM_VOTERS, error,
+                                "must %sinclude node %d, since it is %sa controller",
+                                is_voter ? "not " : "", node->id, is_voter ? "not " : "");
     }
     node->is_sole_voter = is_voter && node->voters.count == 1;
     return KL_OK;
@@ -142,7 +142,7 @@ static enum kl_status become_sole_voter(struct kl_config *config, struct kl_erro
     struct kl_node_config *node = &config->node;
     KL_EACH(server, node->voters) {
         if (!is_own_address(node, server->address)) {
-            return kl_version_reject(
+            return kl_config_reject(
                 config, KL_SET_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, error,
                 "on a controller it may name only the node itself, and %s:%u is not one of its "
                 "controller listeners; list several controllers in controller.quorum.voters",
@@ -178,9 +178,9 @@ static enum kl_status derive_voters(struct kl_config *config, struct kl_error *e
         return become_sole_voter(config, error);
     }
     if (node->voters.count == 0) {
-        return kl_version_reject(config, KL_SET_CONTROLLER_QUORUM_VOTERS, error,
-                                 "a broker needs this or controller.quorum.bootstrap.servers to "
-                                 "find its controller");
+        return kl_config_reject(config, KL_SET_CONTROLLER_QUORUM_VOTERS, error,
+                                "a broker needs this or controller.quorum.bootstrap.servers to "
+                                "find its controller");
     }
     return KL_OK;
 }
@@ -192,12 +192,12 @@ static enum kl_status check_membership(struct kl_config *config, struct kl_error
         return KL_OK;
     }
     if (!kl_config_is_set(config, KL_SET_PROCESS_ROLES)) {
-        return kl_version_reject(config, KL_SET_PROCESS_ROLES, error,
-                                 "must be set when there are several voters");
+        return kl_config_reject(config, KL_SET_PROCESS_ROLES, error,
+                                "must be set when there are several voters");
     }
     if (!node->controller_listener_name) {
-        return kl_version_reject(config, KL_SET_CONTROLLER_LISTENER_NAMES, error,
-                                 "must name the listener on which controllers are reached");
+        return kl_config_reject(config, KL_SET_CONTROLLER_LISTENER_NAMES, error,
+                                "must name the listener on which controllers are reached");
     }
     return KL_OK;
 }
@@ -214,14 +214,14 @@ static enum kl_status derive_directories(struct kl_config *config, struct kl_err
 {
     const struct kl_str_list entries = kl_config_list(config, KL_SET_LOG_DIRS);
     if (entries.count == 0) {
-        return kl_version_reject(config, KL_SET_LOG_DIRS, error, "must name a directory");
+        return kl_config_reject(config, KL_SET_LOG_DIRS, error, "must name a directory");
     }
     const char **dirs = KL_ARENA_ARRAY(&config->arena, const char *, entries.count);
     for (size_t i = 0; i < entries.count; i++) {
         dirs[i] = without_trailing_slash(entries.items[i], &config->arena);
         for (size_t earlier = 0; earlier < i; earlier++) {
             if (strcmp(dirs[earlier], dirs[i]) == 0) {
-                return kl_version_reject(config, KL_SET_LOG_DIRS, error, "names %s twice", dirs[i]);
+                return kl_config_reject(config, KL_SET_LOG_DIRS, error, "names %s twice", dirs[i]);
             }
         }
     }
@@ -248,9 +248,8 @@ static enum kl_status derive_cordons(struct kl_config *config, struct kl_error *
             }
         }
         if (!is_known) {
-            return kl_version_reject(config, KL_SET_CORDONED_LOG_DIRS, error,
-                                     "must be * alone or some of log.dirs, and %s is neither",
-                                     path);
+            return kl_config_reject(config, KL_SET_CORDONED_LOG_DIRS, error,
+                                    "must be * alone or some of log.dirs, and %s is neither", path);
         }
     }
     config->node.is_cordoned = is_cordoned;
@@ -261,17 +260,17 @@ static enum kl_status derive_http(struct kl_config *config, struct kl_error *err
 {
     const char *text = text_or_null(config, KL_SET_HTTP_LISTENER);
     if (text && !kl_host_port_parse(kl_str_from(text), &config->arena, &config->node.http)) {
-        return kl_version_reject(config, KL_SET_HTTP_LISTENER, error,
-                                 "must be host:port, or empty to turn HTTP off, not \"%s\"", text);
+        return kl_config_reject(config, KL_SET_HTTP_LISTENER, error,
+                                "must be host:port, or empty to turn HTTP off, not \"%s\"", text);
     }
     return KL_OK;
 }
 
-enum kl_status kl_version_derive_node(struct kl_config *config, struct kl_error *error)
+enum kl_status kl_config_derive_node(struct kl_config *config, struct kl_error *error)
 {
     static enum kl_status (*const steps[])(struct kl_config *, struct kl_error *) = {
-        derive_identity,  kl_version_derive_listeners, derive_voters,
-        check_membership, derive_directories,          derive_cordons,
+        derive_identity,  kl_config_derive_listeners, derive_voters,
+        check_membership, derive_directories,         derive_cordons,
         derive_http,
     };
     enum kl_status status = KL_OK;

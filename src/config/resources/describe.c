@@ -27,9 +27,9 @@ static struct kl_str text_in_layer(const struct kl_config *config, enum kl_sourc
                                    struct kl_str name)
 {
     if (source == KL_SOURCE_DEFAULT) {
-        return kl_str_from(config->initials[kl_setting_find(name)].text);
+        return kl_str_from(config->defaults[kl_setting_find(name)].text);
     }
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (given->value.source == source && kl_str_equal(given->property.key, name)) {
             return given->property.value;
         }
@@ -134,7 +134,7 @@ static struct kl_config_entry setting_entry(const struct kl_config *config, enum
     return finish_entry(entry, layers, count, arena);
 }
 
-static struct kl_config_entry given_entry(const struct kl_given *given)
+static struct kl_config_entry property_entry(const struct kl_config_property *given)
 {
     struct kl_config_entry entry = {
         .name = given->property.key,
@@ -154,12 +154,13 @@ static struct kl_config_entry given_entry(const struct kl_given *given)
 
 /* Whether the key needs an entry beside the table's. An unknown key from the file gets none,
  * since it may be a stray piece of a secret. */
-static bool is_extra(const struct kl_config *config, const struct kl_given *given)
+static bool is_extra(const struct kl_config *config, const struct kl_config_property *given)
 {
     if (given->key.id != KL_SET_NONE && !given->value.is_prefixed) {
         return false;
     }
-    for (const struct kl_given *above = config->givens.items; above < given; above++) {
+    for (const struct kl_config_property *above = config->properties.items; above < given;
+         above++) {
         if (kl_str_equal(above->property.key, given->property.key)) {
             return false;
         }
@@ -172,7 +173,7 @@ struct kl_config_entries kl_config_describe_broker(const struct kl_config *confi
                                                    struct kl_arena *arena)
 {
     struct kl_config_entry *entries =
-        KL_ARENA_ARRAY(arena, struct kl_config_entry, KL_SET_COUNT + config->givens.count);
+        KL_ARENA_ARRAY(arena, struct kl_config_entry, KL_SET_COUNT + config->properties.count);
     size_t count = 0;
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
         const struct kl_setting_row *row = kl_setting_row(id);
@@ -180,7 +181,7 @@ struct kl_config_entries kl_config_describe_broker(const struct kl_config *confi
             entries[count++] = setting_entry(config, id, arena);
         }
     }
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (is_extra(config, given)) {
             const struct names names = {
                 .items = { given->property.key, given->key.name },
@@ -188,7 +189,7 @@ struct kl_config_entries kl_config_describe_broker(const struct kl_config *confi
             };
             struct kl_config_layer layers[MAX_LAYERS];
             const size_t layer_count = find_layers(config, names, layers);
-            entries[count++] = finish_entry(given_entry(given), layers, layer_count, arena);
+            entries[count++] = finish_entry(property_entry(given), layers, layer_count, arena);
         }
     }
     return (struct kl_config_entries){ entries, count };
@@ -198,13 +199,13 @@ struct kl_config_entries kl_config_describe_cluster(const struct kl_config *conf
                                                     struct kl_arena *arena)
 {
     struct kl_config_entry *entries =
-        KL_ARENA_ARRAY(arena, struct kl_config_entry, config->givens.count);
+        KL_ARENA_ARRAY(arena, struct kl_config_entry, config->properties.count);
     size_t count = 0;
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (given->value.source == KL_SOURCE_CLUSTER) {
             const struct kl_config_layer layer = { given->property.key, given->property.value,
                                                    KL_SOURCE_CLUSTER };
-            entries[count++] = finish_entry(given_entry(given), &layer, 1, arena);
+            entries[count++] = finish_entry(property_entry(given), &layer, 1, arena);
         }
     }
     return (struct kl_config_entries){ entries, count };

@@ -27,8 +27,8 @@ enum kl_status kl_config_edit_list(bool is_topic, struct kl_str key, struct kl_s
         return kl_fail(error, KL_INVALID, "%.*s: cannot %s a config that is not a list",
                        KL_STR_ARG(key), append ? "append to" : "subtract from");
     }
-    const struct kl_str_list before =
-        kl_list_split(current.data ? current : kl_str_from(kl_setting_row(id)->initial), arena);
+    const struct kl_str_list before = kl_list_split(
+        current.data ? current : kl_str_from(kl_setting_row(id)->default_value), arena);
     const struct kl_str_list changes = kl_list_split(items, arena);
 
     struct kl_str *kept = KL_ARENA_ARRAY(arena, struct kl_str, before.count + changes.count);

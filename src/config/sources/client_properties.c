@@ -30,7 +30,7 @@ static enum kl_status add_renamed(struct kl_config *config, struct kl_property p
         property.key = KL_STR("listener.security.protocol.map");
         property.value = kl_arena_format(&config->arena, LISTENER ":%s", value.text);
     }
-    return kl_version_add(config, KL_SOURCE_STATIC, property, error);
+    return kl_config_add_property(config, KL_SOURCE_STATIC, property, error);
 }
 
 static enum kl_status add(struct kl_config *config, struct kl_property property,
@@ -57,7 +57,7 @@ static enum kl_status add(struct kl_config *config, struct kl_property property,
                        "such as ssl.truststore.location and sasl.jaas.config",
                        config->path, property.line, property.key.data);
     }
-    return kl_version_add(config, KL_SOURCE_STATIC, property, error);
+    return kl_config_add_property(config, KL_SOURCE_STATIC, property, error);
 }
 
 static enum kl_status build(struct kl_config *config, struct kl_properties properties,
@@ -72,22 +72,22 @@ static enum kl_status build(struct kl_config *config, struct kl_properties prope
         }
     }
     /* The first of a key counts, so the file's protocol wins over the last of these. */
-    const struct kl_property frame[] = {
+    const struct kl_property client_defaults[] = {
         { KL_STR("listeners"), KL_STR(LISTENER "://127.0.0.1:0") },
         { KL_STR("inter.broker.listener.name"), KL_STR(LISTENER) },
         { KL_STR("listener.security.protocol.map"), KL_STR(LISTENER ":PLAINTEXT") },
     };
     enum kl_status status = KL_OK;
-    for (size_t i = 0; i < KL_COUNT_OF(frame) && status == KL_OK; i++) {
-        status = kl_version_add(config, KL_SOURCE_STATIC, frame[i], error);
+    for (size_t i = 0; i < KL_COUNT_OF(client_defaults) && status == KL_OK; i++) {
+        status = kl_config_add_property(config, KL_SOURCE_STATIC, client_defaults[i], error);
     }
-    return status == KL_OK ? kl_version_finish(config, error) : status;
+    return status == KL_OK ? kl_config_finish(config, error) : status;
 }
 
 enum kl_status kl_config_for_client(const char *path, struct kl_properties properties,
                                     struct kl_config **config, struct kl_error *error)
 {
-    struct kl_config *version = kl_version_new(path, NULL);
+    struct kl_config *version = kl_config_begin(path, NULL);
     version->is_client = true;
     const enum kl_status status = build(version, properties, error);
     if (status == KL_OK) {

@@ -97,7 +97,7 @@ static struct kl_config *retain(const struct kl_config *config)
     return kl_config_retain((struct kl_config *)config);
 }
 
-struct recipe {
+struct layer_set {
     const struct kl_config *base;
     struct kl_properties cluster;
     struct kl_properties broker;
@@ -107,7 +107,7 @@ struct recipe {
 
 static bool is_in_force(const struct kl_config *config, enum kl_source layer, struct kl_str key)
 {
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         if (given->value.source == layer && kl_str_equal(given->property.key, key)) {
             return true;
         }
@@ -115,25 +115,25 @@ static bool is_in_force(const struct kl_config *config, enum kl_source layer, st
     return false;
 }
 
-static void add_layer(struct kl_config *config, const struct recipe *recipe, enum kl_source layer,
-                      struct kl_properties properties)
+static void add_layer(struct kl_config *config, const struct layer_set *layer_set,
+                      enum kl_source layer, struct kl_properties properties)
 {
     KL_EACH(property, properties) {
         const enum kl_setting id = kl_key_parse(property->key).id;
-        if (recipe->is_left_out[id] || is_skipped(recipe->base, property->key)) {
+        if (layer_set->is_left_out[id] || is_skipped(layer_set->base, property->key)) {
             continue;
         }
         struct kl_error error;
         const bool is_added = kl_config_check_dynamic(layer, *property, &error) == KL_OK &&
-                              kl_version_add(config, layer, *property, &error) == KL_OK;
-        if (!recipe->is_reported) {
+                              kl_config_add_property(config, layer, *property, &error) == KL_OK;
+        if (!layer_set->is_reported) {
             continue;
         }
         if (!is_added) {
-            KL_WARN(CONFIG, "ignoring a value in %s: %s", kl_version_place(config, layer, 0),
+            KL_WARN(CONFIG, "ignoring a value in %s: %s", kl_config_location(config, layer, 0),
                     error.message);
-        } else if (id == KL_SET_NONE && !is_in_force(recipe->base, layer, property->key)) {
-            KL_WARN(CONFIG, "%s: %.*s has no effect in Klamm", kl_version_place(config, layer, 0),
+        } else if (id == KL_SET_NONE && !is_in_force(layer_set->base, layer, property->key)) {
+            KL_WARN(CONFIG, "%s: %.*s has no effect in Klamm", kl_config_location(config, layer, 0),
                     KL_STR_ARG(property->key));
         }
     }
@@ -153,57 +153,56 @@ static enum kl_status check_listeners(const struct kl_node_config *before, struc
     KL_EACH(old, before->listeners) {
         const struct kl_listener_config *now = kl_node_listener(after, old->name);
         if (now && now->protocol != old->protocol) {
-            return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
-                                     "the protocol of %s cannot change", old->name);
+            return kl_config_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                    "the protocol of %s cannot change", old->name);
         }
         const bool is_inter_broker = old == before->inter_broker_listener;
         if ((old->is_controller || is_inter_broker) &&
             (!now || !is_same_socket(old, now) ||
              is_inter_broker != (now == after->inter_broker_listener))) {
-            return kl_version_reject(config, KL_SET_LISTENERS, error,
-                                     "%s connects the cluster, so it must stay as it is",
-                                     old->name);
+            return kl_config_reject(config, KL_SET_LISTENERS, error,
+                                    "%s connects the cluster, so it must stay as it is", old->name);
         }
     }
     if (before->controller_protocol != after->controller_protocol) {
-        return kl_version_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
-                                 "the protocol of %s cannot change",
-                                 after->controller_listener_name);
+        return kl_config_reject(config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP, error,
+                                "the protocol of %s cannot change",
+                                after->controller_listener_name);
     }
     return KL_OK;
 }
 
 /* Gives a version even when it fails, for the sake of its blame. */
-static enum kl_status build(const struct recipe *recipe, struct kl_config **built,
+static enum kl_status build(const struct layer_set *layer_set, struct kl_config **built,
                             struct kl_error *error)
 {
-    struct kl_config *config = kl_version_new(recipe->base->path, recipe->base);
-    config->loaded = retain(recipe->base->loaded ? recipe->base->loaded : recipe->base);
-    add_layer(config, recipe, KL_SOURCE_BROKER, recipe->broker);
-    add_layer(config, recipe, KL_SOURCE_CLUSTER, recipe->cluster);
-    KL_EACH(given, recipe->base->givens) {
+    struct kl_config *config = kl_config_begin(layer_set->base->path, layer_set->base);
+    config->loaded = retain(layer_set->base->loaded ? layer_set->base->loaded : layer_set->base);
+    add_layer(config, layer_set, KL_SOURCE_BROKER, layer_set->broker);
+    add_layer(config, layer_set, KL_SOURCE_CLUSTER, layer_set->cluster);
+    KL_EACH(given, layer_set->base->properties) {
         if (given->value.source == KL_SOURCE_STATIC) {
             const enum kl_status status =
-                kl_version_add(config, KL_SOURCE_STATIC, given->property, NULL);
+                kl_config_add_property(config, KL_SOURCE_STATIC, given->property, NULL);
             KL_ASSERT(status == KL_OK);
         }
     }
     *built = config;
-    enum kl_status status = kl_version_finish(config, error);
+    enum kl_status status = kl_config_finish(config, error);
     if (status == KL_OK) {
         /* After a restart, the same values will follow straight on the file's. */
         status = check_listeners(&config->loaded->node, config, error);
     }
-    return status != KL_OK ? status : check_listeners(&recipe->base->node, config, error);
+    return status != KL_OK ? status : check_listeners(&layer_set->base->node, config, error);
 }
 
 enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_properties cluster,
                                      struct kl_properties broker, struct kl_config **candidate,
                                      struct kl_error *error)
 {
-    const struct recipe recipe = { .base = base, .cluster = cluster, .broker = broker };
+    const struct layer_set layer_set = { .base = base, .cluster = cluster, .broker = broker };
     struct kl_config *config;
-    const enum kl_status status = build(&recipe, &config, error);
+    const enum kl_status status = build(&layer_set, &config, error);
     if (status != KL_OK) {
         kl_config_release(config);
         return status;
@@ -213,17 +212,17 @@ enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_pro
 }
 
 /* Leaves out the setting that was blamed, and next time its whole section. False after that. */
-static bool leave_out_more(struct recipe *recipe, enum kl_setting blamed)
+static bool leave_out_more(struct layer_set *layer_set, enum kl_setting rejected)
 {
-    if (!recipe->is_left_out[blamed]) {
-        recipe->is_left_out[blamed] = true;
+    if (!layer_set->is_left_out[rejected]) {
+        layer_set->is_left_out[rejected] = true;
         return true;
     }
     bool is_more = false;
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
-        if (strcmp(kl_setting_row(id)->section, kl_setting_row(blamed)->section) == 0) {
-            is_more |= !recipe->is_left_out[id];
-            recipe->is_left_out[id] = true;
+        if (strcmp(kl_setting_row(id)->section, kl_setting_row(rejected)->section) == 0) {
+            is_more |= !layer_set->is_left_out[id];
+            layer_set->is_left_out[id] = true;
         }
     }
     return is_more;
@@ -232,7 +231,7 @@ static bool leave_out_more(struct recipe *recipe, enum kl_setting blamed)
 struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
                                          struct kl_properties broker)
 {
-    struct recipe recipe = {
+    struct layer_set layer_set = {
         .base = base,
         .cluster = cluster,
         .broker = broker,
@@ -240,12 +239,12 @@ struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl
     };
     struct kl_config *config;
     struct kl_error error;
-    while (build(&recipe, &config, &error) != KL_OK) {
-        if (recipe.is_reported) {
+    while (build(&layer_set, &config, &error) != KL_OK) {
+        if (layer_set.is_reported) {
             KL_WARN(CONFIG, "ignoring dynamic settings that do not fit: %s", error.message);
         }
-        recipe.is_reported = false;
-        const bool can_retry = leave_out_more(&recipe, config->blamed);
+        layer_set.is_reported = false;
+        const bool can_retry = leave_out_more(&layer_set, config->rejected);
         kl_config_release(config);
         if (!can_retry) {
             return retain(base);

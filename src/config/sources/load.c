@@ -48,13 +48,13 @@ static enum kl_status build(struct kl_config *config, struct kl_properties prope
     KL_EACH(property, properties) {
         if (kl_properties_find(properties, property->key) == property) {
             const enum kl_status status =
-                kl_version_add(config, KL_SOURCE_STATIC, *property, error);
+                kl_config_add_property(config, KL_SOURCE_STATIC, *property, error);
             if (status != KL_OK) {
                 return status;
             }
         }
     }
-    return kl_version_finish(config, error);
+    return kl_config_finish(config, error);
 }
 
 static bool has_listener(const struct kl_config *config, struct kl_str name)
@@ -68,10 +68,11 @@ static bool has_listener(const struct kl_config *config, struct kl_str name)
     return controller && kl_str_is_nocase(name, controller);
 }
 
-static void report_key(struct kl_config *config, const struct kl_given *given, bool follows_secret)
+static void report_key(struct kl_config *config, const struct kl_config_property *given,
+                       bool follows_secret)
 {
     const struct kl_key *key = &given->key;
-    const char *place = kl_version_place(config, KL_SOURCE_STATIC, given->property.line);
+    const char *place = kl_config_location(config, KL_SOURCE_STATIC, given->property.line);
     const char *text = given->property.key.data;
 
     if (key->id != KL_SET_NONE) {
@@ -99,7 +100,7 @@ static void report_keys(struct kl_config *config)
 {
     struct kl_buf idle = { 0 };
     bool follows_secret = false;
-    KL_EACH(given, config->givens) {
+    KL_EACH(given, config->properties) {
         const struct kl_key *key = &given->key;
         if (key->kafka && kl_setting_find(key->name) == KL_SET_NONE) {
             kl_buf_printf(&idle, "%s%s", idle.size > 0 ? ", " : "", given->property.key.data);
@@ -164,7 +165,7 @@ static void set_up_logging(struct kl_properties properties)
 static enum kl_status load(const char *path, const char *const *overrides, size_t override_count,
                            bool is_for_process, struct kl_config **config, struct kl_error *error)
 {
-    struct kl_config *version = kl_version_new(path, NULL);
+    struct kl_config *version = kl_config_begin(path, NULL);
     struct kl_arena scratch = { 0 };
     struct kl_properties properties = { 0 };
 
@@ -211,7 +212,7 @@ enum kl_status kl_config_load_for_process(const char *path, const char *const *o
 
 struct kl_config *kl_config_from_text(const char *text)
 {
-    struct kl_config *config = kl_version_new("(text)", NULL);
+    struct kl_config *config = kl_config_begin("(text)", NULL);
     struct kl_properties properties;
     struct kl_error error;
     if (kl_properties_parse(kl_str_bytes(kl_str_from(text)), &config->arena, &properties, &error) !=

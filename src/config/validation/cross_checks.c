@@ -29,21 +29,21 @@ static enum kl_status check_order(struct kl_config *config, enum kl_setting lowe
         return KL_OK;
     }
     /* The one from the higher layer is the likelier mistake. */
-    const bool blames_lower =
+    const bool rejects_lower =
         kl_config_value(config, lower)->source <= kl_config_value(config, upper)->source;
-    const enum kl_setting other = blames_lower ? upper : lower;
-    return kl_version_reject(config, blames_lower ? lower : upper, error,
-                             "must not be %s %s, which is %s", blames_lower ? "above" : "below",
-                             kl_setting_row(other)->name, kl_config_text(config, other));
+    const enum kl_setting other = rejects_lower ? upper : lower;
+    return kl_config_reject(config, rejects_lower ? lower : upper, error,
+                            "must not be %s %s, which is %s", rejects_lower ? "above" : "below",
+                            kl_setting_row(other)->name, kl_config_text(config, other));
 }
 
 static enum kl_status check_address_limit(struct kl_config *config, struct kl_error *error)
 {
     if (kl_config_int(config, KL_SET_MAX_CONNECTIONS_PER_IP) == 0 &&
         *kl_config_text(config, KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES) == '\0') {
-        return kl_version_reject(config, KL_SET_MAX_CONNECTIONS_PER_IP, error,
-                                 "0 would refuse everyone unless max.connections.per.ip.overrides "
-                                 "names some addresses");
+        return kl_config_reject(config, KL_SET_MAX_CONNECTIONS_PER_IP, error,
+                                "0 would refuse everyone unless max.connections.per.ip.overrides "
+                                "names some addresses");
     }
     return KL_OK;
 }
@@ -56,15 +56,15 @@ static enum kl_status check_heartbeat_interval(struct kl_config *config, struct 
     if (config->node.is_broker && config->node.is_controller &&
         kl_config_is_set(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) &&
         kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) >= session_ms) {
-        return kl_version_reject(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS, error,
-                                 "must be below broker.session.timeout.ms, which is %s, or the "
-                                 "broker is fenced between its heartbeats",
-                                 kl_config_text(config, KL_SET_BROKER_SESSION_TIMEOUT_MS));
+        return kl_config_reject(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS, error,
+                                "must be below broker.session.timeout.ms, which is %s, or the "
+                                "broker is fenced between its heartbeats",
+                                kl_config_text(config, KL_SET_BROKER_SESSION_TIMEOUT_MS));
     }
     return KL_OK;
 }
 
-enum kl_status kl_version_apply_rules(struct kl_config *config, struct kl_error *error)
+enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *error)
 {
     for (size_t i = 0; i < KL_COUNT_OF(orders); i++) {
         const enum kl_status status = check_order(config, orders[i].lower, orders[i].upper, error);

@@ -180,7 +180,7 @@ enum kl_status kl_config_check_key(struct kl_str key, struct kl_error *error)
                    nearest ? "; the nearest is " : "", nearest ? nearest : "");
 }
 
-static enum kl_status check_slip(struct kl_str name, struct kl_error *error)
+static enum kl_status check_misspelling(struct kl_str name, struct kl_error *error)
 {
     struct nearest nearest = { .given = name, .distance = MAX_SLIP_DISTANCE + 1 };
     for (size_t i = 0; i < KL_COUNT_OF(kafka_keys); i++) {
@@ -195,7 +195,7 @@ enum kl_status kl_key_check_ignorable(const struct kl_key *key, struct kl_str va
                                       struct kl_error *error)
 {
     if (!key->kafka) {
-        return check_slip(key->name, error);
+        return check_misspelling(key->name, error);
     }
     const char *harmless = key->kafka->harmless;
     if (!harmless) {

@@ -257,10 +257,10 @@ static enum kl_status parse(enum kl_setting id, struct kl_str text, bool is_exac
     if (!parse_as_type(row, text, is_exact, arena, value)) {
         return refuse(row, text, error);
     }
-    const char *initial = row->initial ? row->initial : "";
-    if (row->only_initial && strcmp(value->text, initial) != 0) {
-        return kl_fail(error, KL_UNSUPPORTED, "must be %s, since %s", *initial ? initial : "empty",
-                       row->only_initial);
+    const char *default_value = row->default_value ? row->default_value : "";
+    if (row->only_default && strcmp(value->text, default_value) != 0) {
+        return kl_fail(error, KL_UNSUPPORTED, "must be %s, since %s",
+                       *default_value ? default_value : "empty", row->only_default);
     }
     return row->check ? row->check(text, error) : KL_OK;
 }

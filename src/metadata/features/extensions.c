@@ -22,7 +22,7 @@ enum kl_status kl_image_check_extensions(const struct kl_image *image,
     }
     for (size_t i = 0; i < KL_COUNT_OF(extensions); i++) {
         const struct kl_setting_row *row = kl_setting_row(extensions[i]);
-        if (!kl_str_is(kl_str_from(kl_config_text(config, extensions[i])), row->initial)) {
+        if (!kl_str_is(kl_str_from(kl_config_text(config, extensions[i])), row->default_value)) {
             return kl_fail(error, KL_UNSUPPORTED,
                            "%s needs Klamm's controller, and this cluster has Apache Kafka's",
                            row->name);
