@@ -306,7 +306,7 @@ def test_a_certificate_is_replaced_without_dropping_a_connection(new_broker, tmp
     old.pem_path.write_text("not a key store")
     if trigger == "SIGHUP":
         node.signal(signal.SIGHUP)
-        node.wait_for_log("a setting was not applied: listener TLS")
+        node.wait_for_log("every listener keeps its old key store.*listener TLS")
     else:
         refusal = configs.try_alter(admin, configs.Resource.BROKER, 1, location)
         assert refusal.error_code == Error.INVALID_REQUEST

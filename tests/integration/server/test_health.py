@@ -213,6 +213,8 @@ def test_a_full_disk_on_a_broker(disk, new_cluster):
 def test_a_voter_on_a_full_disk_falls_behind(disk, new_cluster):
     cluster = new_cluster(1, controllers=3, start=False)
     victim = disk.hold(cluster.voters[2])
+    # As the leader it would resign in the middle of the CreateTopics, which is then sent twice.
+    victim.config["controller.quorum.election.timeout.ms"] = 60_000
     assert_all_agree(cluster.start(), set())
     disk.fill()
     cluster.create_topic("many", 200)
