@@ -1,4 +1,4 @@
-/* Reads the words of a command line against a command's row. */
+/* Parses a command's options and operands, as its row in the table of commands declares them. */
 #include <getopt.h>
 #include <inttypes.h>
 
@@ -18,7 +18,7 @@ struct getopt_table {
 static struct getopt_table getopt_table_of(const struct kl_command *command)
 {
     struct getopt_table table = { 0 };
-    kl_buf_printf(&table.letters, "-:"); /* Operands in their order, and no messages. */
+    kl_buf_printf(&table.letters, "-:"); /* Keep operands in order, and print no messages. */
     KL_OPTION_EACH(option, command) {
         const int code = FIRST_OPTION_CODE + (int)table.long_options.count;
         KL_VEC_PUSH(&table.long_options,

@@ -1,5 +1,5 @@
-/* Commands are data. One row gives a command's parsing, its help, its shell completion and its
- * part of the man page.
+/* Declares the table of commands. One row gives a command's options, its help, its shell
+ * completion and its part of the man page.
  * Threads: the main thread. */
 #pragma once
 
@@ -25,8 +25,10 @@ enum kl_exit {
 };
 
 struct kl_option {
-    const char *name;  /* Without its dashes. */
-    const char *value; /* What the help calls the value; NULL for a flag. FILE completes paths. */
+    const char *name; /* Without its dashes. */
+    /* The value's name in the help, or NULL for a flag. The name FILE makes the shell complete
+     * paths. */
+    const char *value;
     const char *help;
     char letter; /* A short form, or zero. */
     bool is_repeatable;
@@ -37,8 +39,9 @@ struct kl_cli;
 struct kl_config;
 
 struct kl_command {
-    const char *name;     /* "topic create", "dump", or "" for the broker itself. */
-    const char *operands; /* As the help shows them, or NULL. FILE completes paths. */
+    const char *name; /* "topic create", "dump", or "" for the broker itself. */
+    /* The operands as the help shows them, or NULL. FILE makes the shell complete paths. */
+    const char *operands;
     size_t min_operands;
     size_t max_operands;
     const char *summary;
@@ -49,18 +52,21 @@ struct kl_command {
     void (*run)(struct kl_cli *cli);
 };
 
-/* The rows of one family, which end with a zeroed row. */
+/* The rows of each family of commands. A zeroed row ends each array. */
 extern const struct kl_command kl_broker_commands[], kl_topic_commands[], kl_group_commands[],
     kl_reset_commands[], kl_config_commands[], kl_acl_commands[], kl_user_commands[],
     kl_cluster_commands[], kl_reassign_commands[], kl_dump_commands[], kl_check_commands[];
 
-/* Every command in the order of the help, and then NULL. The first is the broker itself. */
+/* The command at index, in the order of the help, or NULL past the last. Index 0 is the broker
+ * itself. */
 const struct kl_command *kl_command_at(size_t index);
 
-/* A command's own options, those that it shares with others, and then NULL. */
+/* The command's option at index, counting its own options and then the shared ones, or NULL past
+ * the last. */
 const struct kl_option *kl_command_option(const struct kl_command *command, size_t index);
 
-/* The options that every command takes, and before them those of all that are not offline. */
+/* The shared options: first those of commands that connect to a broker, and then those that
+ * every command takes. */
 extern const struct kl_option kl_shared_options[];
 
 const char *kl_exit_meaning(enum kl_exit status);
@@ -82,13 +88,13 @@ struct kl_given_option {
 /* One run of a command. */
 struct kl_cli {
     const struct kl_command *command;
-    struct kl_str_array operands; /* Each is terminated. */
+    struct kl_str_array operands; /* Each is NUL-terminated. */
     KL_VEC(struct kl_given_option) options;
     struct kl_arena *arena; /* A command that polls may point this elsewhere for a while. */
     struct kl_admin *admin; /* NULL if the command is offline. */
     json_t *document;       /* What --json will print; NULL without that option. */
     bool has_printed;
-    enum kl_exit status; /* That of the first problem. */
+    enum kl_exit status; /* The exit status of the first error. */
 };
 
 /* Fills in the options and operands of cli->command from words, which is a tail of main's argv. */
@@ -107,7 +113,8 @@ static inline bool kl_cli_has(const struct kl_cli *cli, const char *name)
 KL_MUST_USE enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
                                               struct kl_error *error);
 
-/* These end the process unless the text has the right form. what names it in the message. */
+/* These parse an argument, and exit with a usage error if it is malformed. what names the
+ * argument in the message. */
 int64_t kl_cli_number(struct kl_cli *cli, const char *what, struct kl_str text, int64_t min,
                       int64_t max);
 int64_t kl_cli_number_option(struct kl_cli *cli, const char *name, int64_t min, int64_t max,

@@ -1,4 +1,4 @@
-/* The table of commands. */
+/* Joins the families of commands into one table, with the options that they share. */
 #include "command.h"
 
 static const struct kl_command *const families[] = {
@@ -7,7 +7,8 @@ static const struct kl_command *const families[] = {
     kl_reassign_commands, kl_dump_commands,  kl_check_commands,
 };
 
-/* Where the options of offline commands, and those of the broker itself, begin. */
+/* The indexes in kl_shared_options at which the options of offline commands, and those of the
+ * broker itself, begin. */
 #define FIRST_FOR_OFFLINE 3
 #define FIRST_FOR_BROKER 4
 

@@ -1,4 +1,4 @@
-/* What the user reads, and which exit status follows, when something goes wrong. */
+/* Reports errors to the user, and chooses the exit status for each. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -38,7 +38,8 @@ static const struct advice advices[] = {
       "Groups need the topic __consumer_offsets; check `klamm cluster status`." },
 };
 
-/* Brokers and other clients choose some of the text, so each line is made safe for a terminal. */
+/* Some of the text comes from brokers and other clients, so control characters are escaped
+ * before it reaches the terminal. */
 static void report(struct kl_cli *cli, enum kl_exit status, struct kl_str text)
 {
     struct kl_buf line = { 0 };

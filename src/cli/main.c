@@ -77,8 +77,9 @@ static void run(struct kl_cli *cli, char **words)
     kl_admin_free(cli->admin);
 }
 
-/* The next file or socket would take a closed stream's number, and be sent what is meant for the
- * stream. Each stand-in is opened the wrong way round, so that using it still fails. */
+/* If a standard stream is closed, the next file or socket would get its descriptor, and receive
+ * what is written to the stream. So /dev/null is opened there, in the opposite mode, so that
+ * using the stream still fails. */
 static void occupy_closed_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {

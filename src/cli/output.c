@@ -1,3 +1,4 @@
+/* Prints a command's results as aligned text or as JSON. */
 #include "output.h"
 
 #include <ctype.h>
@@ -71,7 +72,8 @@ static void write_value(struct kl_buf *out, const char *key, const json_t *value
     }
 }
 
-/* "size_bytes" is headed SIZE, since its values carry their unit. */
+/* Turns a key into a column heading. "size_bytes" becomes SIZE, since each value is printed with
+ * its unit. */
 static void write_heading(struct kl_buf *out, const char *key, bool is_upper)
 {
     const size_t size = strlen(key) - (is_size(key) ? strlen("_bytes") : 0);

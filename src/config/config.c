@@ -1,3 +1,4 @@
+/* Reads values from a snapshot of the settings, and counts the references to it. */
 #include "klamm/config/config.h"
 
 #include "klamm/base/assert.h"

@@ -1,4 +1,4 @@
-/* The reference page of all settings. */
+/* Generates the reference page of all settings, in Markdown. */
 
 #include "klamm/config/describe.h"
 #include "validation/value.h"

@@ -1,3 +1,4 @@
+/* Holds the table of settings, and finds its rows by name. */
 #include "klamm/config/settings.h"
 
 #include <pthread.h>

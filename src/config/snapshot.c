@@ -1,3 +1,5 @@
+/* Builds a snapshot of the settings: takes the defaults and each layer's properties, and
+ * resolves every setting's effective value. */
 #include "snapshot.h"
 
 #include <inttypes.h>
@@ -90,8 +92,8 @@ static const struct kl_value *own_value(const struct kl_config *config, enum kl_
     return given ? &given->value : &config->defaults[id];
 }
 
-/* The first of a setting and its synonyms that an operator gave, or else the first with a
- * default. */
+/* Finds which setting supplies this one's value: the first, among itself and its synonyms, that
+ * an operator set, or else the first that has a default. */
 static struct kl_synonym find_supplier(const struct kl_config *config, enum kl_setting id)
 {
     const struct kl_setting_row *row = kl_setting_row(id);

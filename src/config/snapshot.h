@@ -1,5 +1,5 @@
-/* The inside of a struct kl_config, and the steps that build one: kl_config_begin,
- * kl_config_add_property for each key, then kl_config_finish.
+/* The fields of struct kl_config, and the steps that build one: kl_config_begin,
+ * kl_config_add_property for each key, and then kl_config_finish.
  * Threads: owner only until finished. */
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "klamm/config/config.h"
 #include "validation/key.h"
 
-/* A key that an operator gave. */
+/* A key and value that an operator set. */
 struct kl_config_property {
     struct kl_property property;
     struct kl_key key;
@@ -19,10 +19,10 @@ struct kl_config {
     struct kl_ref ref;
     struct kl_arena arena;
     const char *path;         /* NULL if there was no file. */
-    struct kl_config *loaded; /* The version without dynamic layers; NULL if this is it. */
+    struct kl_config *loaded; /* The snapshot without dynamic settings; NULL if this is that one. */
     bool is_client;           /* It was made from a client's properties. */
 
-    /* The top layer first; a key appears once in each. */
+    /* In order of precedence. A key appears at most once in each layer. */
     KL_VEC(struct kl_config_property) properties;
     struct kl_value defaults[KL_SET_COUNT];
     struct kl_value values[KL_SET_COUNT];
@@ -31,18 +31,20 @@ struct kl_config {
     enum kl_setting rejected; /* The setting that kl_config_reject last named. */
 };
 
-/* A version with the built-in defaults. Those that were measured come from base, if given. */
+/* Starts a snapshot with the built-in defaults. If base is given, the defaults that depend on
+ * the machine are copied from it instead of being measured again. */
 struct kl_config *kl_config_begin(const char *path, const struct kl_config *base);
 
-/* Copies and checks one key. Layers are added from the top down. */
+/* Copies and checks one property. Add the layers in order of precedence, the highest first. */
 KL_MUST_USE enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source source,
                                                   struct kl_property property,
                                                   struct kl_error *error);
 
-/* Settles each value, derives the node and applies the rules that span settings. */
+/* Resolves each setting's effective value, derives the node's description, and checks the rules
+ * between settings. */
 KL_MUST_USE enum kl_status kl_config_finish(struct kl_config *config, struct kl_error *error);
 
-/* Such as "server.properties: line 12", "--override" or "the cluster's defaults". */
+/* Says where a property was set, such as "server.properties: line 12" or "--override". */
 const char *kl_config_location(struct kl_config *config, enum kl_source source, int line);
 
 /* Fails with a message that starts with the setting's name and where it was given. */

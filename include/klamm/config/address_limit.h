@@ -1,4 +1,4 @@
-/* One entry of max.connections.per.ip.overrides.
+/* Parses one entry of max.connections.per.ip.overrides.
  * Threads: any. */
 #pragma once
 

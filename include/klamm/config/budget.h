@@ -1,4 +1,5 @@
-/* The memory budget for requests and replies, from which the limits on one request follow.
+/* Gives the memory budget for requests and replies. The limits on a single request are derived
+ * from it.
  * Threads: any. */
 #pragma once
 
@@ -6,5 +7,5 @@
 
 struct kl_config;
 
-/* queued.max.request.bytes, or what it comes to on this machine when it is not positive. */
+/* queued.max.request.bytes if that is positive, or else the default for this machine's memory. */
 size_t kl_config_budget_bytes(const struct kl_config *config);

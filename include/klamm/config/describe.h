@@ -1,10 +1,10 @@
-/* Settings as DescribeConfigs and CreateTopics report them.
+/* Describes settings in the form in which DescribeConfigs and CreateTopics report them.
  * Threads: any. Results live in the arena, and borrow from the arguments. */
 #pragma once
 
 #include "klamm/config/config.h"
 
-/* One place that gives a value. */
+/* One source of a value for the setting, such as the topic, the file or the default. */
 struct kl_config_layer {
     struct kl_str name;
     struct kl_str value; /* Null when sensitive. */
@@ -19,7 +19,7 @@ struct kl_config_entry {
     bool is_read_only;
     bool is_sensitive;
     const char *help; /* May be NULL. */
-    /* In order of precedence; DescribeConfigs calls them synonyms. */
+    /* The sources in order of precedence. DescribeConfigs calls them synonyms. */
     struct {
         const struct kl_config_layer *items;
         size_t count;
@@ -40,7 +40,7 @@ struct kl_config_entries kl_config_describe_topic(const struct kl_config *config
 struct kl_config_entries kl_config_describe_broker(const struct kl_config *config,
                                                    struct kl_arena *arena);
 
-/* The cluster's dynamic defaults alone. */
+/* Only the cluster's dynamic defaults. */
 struct kl_config_entries kl_config_describe_cluster(const struct kl_config *config,
                                                     struct kl_arena *arena);
 

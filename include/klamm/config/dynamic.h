@@ -1,17 +1,18 @@
-/* New versions of the settings from the values that are stored in the metadata log.
+/* Builds new snapshots of the settings from the dynamic values that the metadata log stores.
  * Threads: any. */
 #pragma once
 
 #include "klamm/config/config.h"
 
-/* A version with base's static settings and these dynamic ones. A stored value that is invalid
- * here is logged and left out, since only the broker that received it ever checked it. If that
- * does not help, the result is another reference to base. */
+/* A snapshot with base's static settings and these dynamic ones. A stored value was checked only
+ * by the broker that received it, so one that is invalid on this node is logged and left out. If
+ * the remaining values still contradict each other, the result is another reference to base. */
 struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
                                          struct kl_properties broker);
 
-/* Whether a client may give this value in layer, which is KL_SOURCE_BROKER or KL_SOURCE_CLUSTER.
- * As in Kafka, a key that nobody knows may be stored. The message is fit for the client. */
+/* Checks that a client may set this value in layer, which is KL_SOURCE_BROKER or
+ * KL_SOURCE_CLUSTER. As in Kafka, an unknown key may be stored. The error message can be sent to
+ * the client. */
 KL_MUST_USE enum kl_status
 kl_config_check_dynamic(enum kl_source layer, struct kl_property property, struct kl_error *error);
 
@@ -21,16 +22,16 @@ KL_MUST_USE enum kl_status kl_config_check_stored(const struct kl_config *base,
                                                   struct kl_properties stored,
                                                   struct kl_error *error);
 
-/* Like kl_config_with_dynamic, but silent, and fails if the values contradict each other. */
+/* Like kl_config_with_dynamic, but logs nothing, and fails if the values contradict each other. */
 KL_MUST_USE enum kl_status kl_config_try_dynamic(const struct kl_config *base,
                                                  struct kl_properties cluster,
                                                  struct kl_properties broker,
                                                  struct kl_config **candidate,
                                                  struct kl_error *error);
 
-/* Whether a broker key's value must be kept secret, as that of any unknown key is. */
+/* Whether a broker key's value must be kept secret. The value of an unknown key always must. */
 bool kl_config_key_is_sensitive(struct kl_str key);
 
-/* For a tool that is about to store a broker key: KL_NOT_FOUND if neither Klamm nor Kafka has it,
- * and KL_UNSUPPORTED if only Kafka heeds it. */
+/* Checks a broker key that a tool is about to store: KL_NOT_FOUND if neither Klamm nor Kafka
+ * knows it, and KL_UNSUPPORTED if it has an effect only in Kafka. */
 KL_MUST_USE enum kl_status kl_config_check_key(struct kl_str key, struct kl_error *error);

@@ -1,4 +1,5 @@
-/* What a node is and where it listens, derived from several settings and cross-checked.
+/* A node's id, roles, listeners, voters and directories, derived from several settings and
+ * cross-checked.
  * Threads: immutable. */
 #pragma once
 
@@ -29,7 +30,7 @@ struct kl_listener_config {
     bool is_controller;
     /* An empty host means every interface, and port 0 any free port. */
     struct kl_host_port bind;
-    /* The host is never empty. Port 0 stands for the one that was bound. */
+    /* The host is never empty. Port 0 means the port that the listener was bound to. */
     struct kl_host_port advertised;
     /* False for a broker listener that advertised.listeners leaves out. */
     bool is_advertised;
@@ -44,7 +45,7 @@ struct kl_node_config {
     int32_t id;
     bool is_broker;
     bool is_controller;
-    /* A controller that is the whole quorum. It may have no controller listener. */
+    /* This node is the quorum's only voter, and so needs no controller listener. */
     bool is_sole_voter;
     const char *rack; /* May be NULL. */
 
@@ -56,8 +57,9 @@ struct kl_node_config {
     /* One of listeners; NULL unless is_broker. */
     const struct kl_listener_config *inter_broker_listener;
 
-    /* How controllers are reached: the first of controller.listener.names, which a plain broker
-     * does not listen on itself. The name is NULL if there is none. */
+    /* The listener through which controllers are reached: the first of
+     * controller.listener.names, or NULL if that is not set. A node that is only a broker does
+     * not listen on it. */
     const char *controller_listener_name;
     enum kl_security_protocol controller_protocol;
 
@@ -73,7 +75,7 @@ struct kl_node_config {
         const char *const *items;
         size_t count;
     } log_dirs;
-    const bool *is_cordoned;      /* For each of log_dirs. */
+    const bool *is_cordoned;      /* Has an entry for each of log_dirs. */
     const char *metadata_log_dir; /* May be one of log_dirs. */
 
     struct kl_host_port http; /* The host is NULL when HTTP is off. */

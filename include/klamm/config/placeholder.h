@@ -6,13 +6,16 @@
 #include "klamm/base/status.h"
 #include "klamm/config/properties.h"
 
-/* Fails if the value of a setting that Klamm uses holds one. The message does not name the key. */
+/* Fails if Klamm uses this setting and its value holds a placeholder. The message does not name
+ * the key. */
 KL_MUST_USE enum kl_status kl_placeholder_check_setting(struct kl_property property,
                                                         struct kl_error *error);
 
-/* Fails if text, which is no secret, holds one anywhere. */
+/* Fails if a placeholder appears anywhere in text. The message quotes it, so text must not be a
+ * secret. */
 KL_MUST_USE enum kl_status kl_placeholder_check_text(struct kl_str text, struct kl_error *error);
 
-/* Fails only if the whole of text is one, since a password may have any characters. */
+/* Fails only if the whole text is a placeholder, since a real password may contain any
+ * characters. */
 KL_MUST_USE enum kl_status kl_placeholder_check_password(struct kl_str text,
                                                          struct kl_error *error);

@@ -1,6 +1,6 @@
-/* Java properties files as people save them: '=', ':' or a space as the separator, backslash
- * continuations and escapes, '#' and '!' comments, any line ending, and UTF-8, Latin-1 or (with a
- * byte order mark) UTF-16.
+/* Parses Java properties files. It accepts '=', ':' or a space as the separator, backslash
+ * continuations and escapes, '#' and '!' comments, any line ending, and UTF-8, Latin-1 or (with
+ * a byte order mark) UTF-16.
  * Threads: any. */
 #pragma once
 
@@ -11,7 +11,8 @@
 struct kl_property {
     struct kl_str key;
     struct kl_str value;
-    int line; /* Where the key starts, counted from one; not positive outside a file. */
+    /* The line on which the key starts, counted from one. Not positive if it came from no file. */
+    int line;
 };
 
 struct kl_properties {
@@ -30,5 +31,5 @@ KL_MUST_USE enum kl_status kl_properties_read(const char *path, struct kl_arena 
                                               struct kl_properties *properties,
                                               struct kl_error *error);
 
-/* The last entry for key, which is the one that counts, or NULL. */
+/* The last entry for key, which overrides earlier ones, or NULL. */
 const struct kl_property *kl_properties_find(struct kl_properties properties, struct kl_str key);

@@ -1,7 +1,8 @@
 /* The table of settings. Its rows are in src/config/settings, one file for each section:
  *
- *     KL_SETTING(LOG_SEGMENT_BYTES, "log.segment.bytes", KL_TYPE_INT, .initial = "1073741824",
- *                KL_AT_LEAST(1048576), .change = KL_CLUSTER_WIDE, .topic_name = "segment.bytes",
+ *     KL_SETTING(LOG_SEGMENT_BYTES, "log.segment.bytes", KL_TYPE_INT,
+ *                .default_value = "1073741824", KL_AT_LEAST(1048576),
+ *                .change = KL_CLUSTER_WIDE, .topic_name = "segment.bytes",
  *                .help = "The size at which a partition starts a new segment.")
  *
  * That row declares KL_SET_LOG_SEGMENT_BYTES. Parsing, validation, DescribeConfigs and the
@@ -23,8 +24,9 @@ enum kl_setting {
     KL_SET_COUNT,
 };
 
-/* What a default grows to once there are brokers enough: it keeps accepting writes with one replica
- * down, and loses none of them with that replica. */
+/* The defaults for a cluster of three brokers or more. With them, a partition keeps accepting
+ * acks=all writes while one replica is down, and loses none of those writes if a replica is
+ * lost. */
 #define KL_SAFE_REPLICATION_FACTOR 3
 #define KL_SAFE_MIN_INSYNC_REPLICAS 2
 
@@ -37,7 +39,7 @@ enum kl_setting_type {
     KL_TYPE_LONG,
     KL_TYPE_DOUBLE,
     KL_TYPE_LIST,
-    KL_TYPE_CLASS,    /* The name of a Java class whose behaviour is built in; give choices. */
+    KL_TYPE_CLASS,    /* A Java class whose behaviour is built in. choices lists the names. */
     KL_TYPE_PASSWORD, /* Sensitive: never logged, quoted in an error or described. */
 };
 
@@ -55,7 +57,8 @@ enum kl_setting_prefix {
     KL_BY_MECHANISM, /* Like KL_BY_LISTENER, and "<SASL mechanism>." may follow. */
 };
 
-/* Another row that supplies the value, times scale, when this one has none. */
+/* Another setting that supplies the value, multiplied by scale, when this one is not set:
+ * log.retention.hours for log.retention.ms, for example. */
 struct kl_synonym {
     enum kl_setting id;
     int64_t scale;
@@ -73,7 +76,7 @@ struct kl_setting_row {
 
     /* The default is the first of these that applies; with none, the value is null. */
     const char *default_without_file; /* When the node was started with no file. */
-    int64_t (*machine_default)(void); /* From the machine; see src/config/defaults/machine.h. */
+    int64_t (*machine_default)(void); /* Measured; see src/config/defaults/machine.h. */
     const char *default_value;
     /* Adjusts that default to the other settings; see src/config/defaults/derived.h. */
     int64_t (*derived_default)(const struct kl_config *config);
@@ -83,16 +86,16 @@ struct kl_setting_row {
     int64_t min, max;
     /* Text and the items of a list: the values allowed, with commas between. Case is ignored. */
     const char *choices;
-    /* Any further rule, from src/config/validation/value_checks.h. Its message says what is
-     * allowed. */
+    /* A further rule for the value, from src/config/validation/value_checks.h. Its message says
+     * what is allowed. */
     enum kl_status (*check)(struct kl_str text, struct kl_error *error);
-    /* If not NULL, only the default is accepted, and this says why. */
+    /* If not NULL, only the default value is accepted, and this text gives the reason. */
     const char *only_default;
 
     struct kl_synonym synonyms[2];
 
     const char *topic_name; /* The topic config that overrides this setting. */
-    bool topic_only;        /* A topic config with no broker setting; name is its name. */
+    bool topic_only;        /* It is a topic config only, with no broker setting. */
     bool internal;          /* Meant for tests: described only when set, and not documented. */
 };
 
@@ -108,13 +111,13 @@ enum kl_source {
     KL_SOURCE_DEFAULT,
 };
 
-/* Each item is terminated. */
+/* A list whose items are NUL-terminated. */
 struct kl_str_list {
     const struct kl_str *items;
     size_t count;
 };
 
-/* A parsed value. A null one has no text, and zero in the other forms. */
+/* A parsed value. If the value is null, text is NULL and the other forms are zero. */
 struct kl_value {
     const char *text;
     /* A whole number; 0 or 1 for a boolean; the position of a choice; or, for a list with
@@ -128,12 +131,13 @@ struct kl_value {
 
 const struct kl_setting_row *kl_setting_row(enum kl_setting id);
 
-/* By the broker's name, with no prefix, or by the topic's. KL_SET_NONE if there is none. */
+/* Finds a setting by its broker-level name, without a listener prefix, or by its topic-level
+ * name. KL_SET_NONE if there is none. */
 enum kl_setting kl_setting_find(struct kl_str name);
 enum kl_setting kl_setting_find_topic(struct kl_str name);
 
-/* Checks text against the row and parses it into arena, leaving the source alone. A failure's
- * message says what is allowed, and leaves naming the key to the caller. */
+/* Checks text against the setting's row, and parses it into arena. It does not set
+ * value->source. A failure's message says what is allowed; the caller adds the key's name. */
 KL_MUST_USE enum kl_status kl_setting_parse(enum kl_setting id, struct kl_str text,
                                             struct kl_arena *arena, struct kl_value *value,
                                             struct kl_error *error);

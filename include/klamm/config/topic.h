@@ -1,4 +1,4 @@
-/* A topic's configs: checking what a client asks for, and laying it over the broker's settings.
+/* Validates a topic's configs, and resolves them against the broker's settings.
  * Threads: any. */
 #pragma once
 
@@ -19,11 +19,11 @@ enum kl_topic_compression {
     KL_TOPIC_AS_PRODUCED,
 };
 
-/* The values in force for one topic. Plain data, to be copied freely. */
+/* The effective configs of one topic. It holds no pointers, so it can be copied freely. */
 struct kl_topic_config {
     bool cleanup_delete;
     bool cleanup_compact;
-    bool log_append_time; /* message.timestamp.type */
+    bool log_append_time; /* message.timestamp.type is LogAppendTime. */
     bool preallocate;
     bool unclean_leader_election_enable;
 
@@ -57,13 +57,14 @@ struct kl_topic_config {
     double min_cleanable_dirty_ratio;
 };
 
-/* Lays overrides, which have topic-level names, over the broker's settings. An override that is
- * unknown or invalid is skipped, since another controller may have stored it. */
+/* Applies a topic's overrides, which have topic-level names, to the broker's settings. An
+ * override that is unknown or invalid is skipped, since a Kafka controller may have stored it. */
 struct kl_topic_config kl_topic_config_resolve(const struct kl_config *config,
                                                struct kl_properties overrides);
 
-/* Checks the whole set that a topic would have: names, values, and rules that span values. Any
- * failure is Kafka's INVALID_CONFIG, and the message is fit for the client. */
+/* Checks all the configs that a topic would have after a change: their names, their values, and
+ * the rules between them. Any failure maps to INVALID_CONFIG, and its message can be sent to the
+ * client. */
 KL_MUST_USE enum kl_status kl_topic_config_validate(const struct kl_config *config,
                                                     struct kl_properties overrides,
                                                     struct kl_error *error);

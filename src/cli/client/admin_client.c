@@ -1,3 +1,4 @@
+/* A blocking admin client: finds the brokers, sends them requests, and explains failures. */
 #include "client/admin_client.h"
 
 #include "client/client_file.h"
@@ -12,7 +13,7 @@
 #define DEFAULT_TIMEOUT_S 15
 #define RETRY_DELAY_MS 100
 
-/* Requests of which only some versions have the fields that the commands use. */
+/* The range of versions for each request whose other versions lack fields that the commands use. */
 static const struct {
     const struct kl_api_schema *api;
     struct kl_versions versions;
@@ -38,7 +39,7 @@ struct kl_admin {
     struct kl_workers *workers;
     int64_t timeout_ms;
     KL_VEC(struct peer *) peers;
-    struct peer *bootstrap; /* The one that answered. */
+    struct peer *bootstrap; /* The bootstrap server that answered. */
 };
 
 struct answer {
@@ -238,7 +239,8 @@ static void learn_brokers(struct kl_admin *admin, const struct kl_metadata_respo
     }
 }
 
-/* A harmless request picks the bootstrap server, so that no change is ever sent twice. */
+/* Finds a bootstrap server that answers, with a Metadata request. Trying each server with the
+ * real request could apply a change twice. */
 static void bootstrap(struct kl_admin *admin)
 {
     const struct kl_metadata_request request = metadata_request(&(struct kl_str_array){ 0 }, NULL);
@@ -270,7 +272,7 @@ static struct answer ask(struct kl_admin *admin, int32_t broker_id, const struct
                    "there is no running broker %d. `klamm cluster status` lists the brokers.",
                    broker_id);
     }
-    /* A connection fewer matters to a broker that is near a limit. */
+    /* Reuse the bootstrap connection, since the broker may be near a connection limit. */
     if (peer->address.port == admin->bootstrap->address.port &&
         strcmp(peer->address.host, admin->bootstrap->address.host) == 0) {
         peer = admin->bootstrap;

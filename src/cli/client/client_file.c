@@ -1,3 +1,5 @@
+/* Finds the bootstrap servers and the client's credentials in the options, the environment and
+ * the client properties file. */
 #include "client/client_file.h"
 
 #include "klamm/config/client.h"
@@ -32,7 +34,8 @@ static void parse_servers(struct kl_cli *cli, const char *list, struct kl_client
     }
 }
 
-/* Loading them now tells a mistake in the file from a broker that turns us away. */
+/* Loads the credentials before connecting, so that a mistake in the file is not reported as a
+ * refusal by the broker. */
 static enum kl_status check_credentials(const struct kl_config *config, struct kl_error *error)
 {
     const struct kl_listener_config *link = kl_config_node(config)->inter_broker_listener;

@@ -1,4 +1,5 @@
-/* Where the cluster is and how to log in: the options, the environment and the client file.
+/* Finds the bootstrap servers and the client's credentials in the options, the environment and
+ * the client properties file.
  * Threads: the main thread. */
 #pragma once
 
@@ -6,7 +7,7 @@
 #include "klamm/config/config.h"
 
 struct kl_client_file {
-    struct kl_config *config; /* The caller's to release. */
+    struct kl_config *config; /* The caller releases it. */
     const char *client_id;
     struct {
         struct kl_host_port *items;
@@ -14,5 +15,5 @@ struct kl_client_file {
     } servers;
 };
 
-/* Ends the process over a mistake in any of them, or a key store that cannot be read. */
+/* Exits the process if any of those is invalid, or a key store cannot be read. */
 struct kl_client_file kl_client_file_load(struct kl_cli *cli);

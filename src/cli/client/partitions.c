@@ -1,8 +1,9 @@
+/* Resolves the partitions that a user names, and asks their leaders for offsets. */
 #include "client/partitions.h"
 
 #include "klamm/protocol/messages/list_offsets.h"
 
-/* One partition's place in a look-up of offsets. */
+/* The state of one partition in a ListOffsets look-up. */
 struct lookup {
     struct kl_named_partition partition;
     int32_t leader_id;
@@ -133,7 +134,8 @@ static void ask_leader(struct kl_cli *cli, int32_t broker_id, struct lookups loo
     }
 }
 
-/* Returns whether another round may tell more. A partition without a leader is not waited for. */
+/* Returns whether a retry may resolve more partitions. A partition without a leader is not
+ * retried. */
 static bool ask_leaders(struct kl_cli *cli, struct lookups lookups, int64_t timestamp)
 {
     struct kl_str_array topics = { 0 };

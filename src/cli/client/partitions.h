@@ -1,4 +1,4 @@
-/* Partitions that a user names, and what their leaders say about them.
+/* Resolves the partitions that a user names, and asks their leaders for offsets.
  * Threads: the main thread. */
 #pragma once
 
@@ -23,18 +23,18 @@ const struct kl_metadata_response_partition *
 kl_partitions_find(const struct kl_metadata_response *metadata,
                    struct kl_named_partition partition);
 
-/* The offset of each partition, none of them repeated, at a timestamp, or at one of the two above.
- * It is -1 where no record is that late, and KL_UNKNOWN_OFFSET where the partition has no leader,
- * or a problem was reported. */
+/* Returns each partition's offset at timestamp, which may be KL_EARLIEST_OFFSET or
+ * KL_LATEST_OFFSET. No partition may be listed twice. An offset is -1 if no record is that
+ * recent, and KL_UNKNOWN_OFFSET if the partition has no leader or an error was reported. */
 int64_t *kl_partitions_offsets(struct kl_cli *cli, struct kl_named_partition_array partitions,
                                int64_t timestamp);
 #define KL_UNKNOWN_OFFSET (-2)
 
-/* Terminated text that stands for a partition, as in "orders:3". */
+/* A NUL-terminated name for a partition, such as "orders:3". */
 struct kl_str kl_partition_label(struct kl_arena *arena, struct kl_str topic, int32_t index);
 
-/* For requests that group partitions by topic, filled in topic order: the entry of array whose
- * field is name, which is the last one or else a new one. */
+/* Returns the entry for a topic in a request that groups partitions by topic: the array's last
+ * entry if its field equals name, or else a new one. So add the partitions in topic order. */
 #define KL_TOPIC_ENTRY(arena, push, array, field, name)                                \
     ((array).count > 0 && kl_str_equal((array).items[(array).count - 1].field, (name)) \
          ? (void)0                                                                     \

@@ -1,4 +1,4 @@
-/* klamm acl. */
+/* `klamm acl`: lists, adds and removes ACLs. */
 #include "klamm/security/acl.h"
 #include "client/admin_client.h"
 #include "klamm/protocol/messages/create_acls.h"
@@ -32,7 +32,8 @@ static int8_t parse_operation(struct kl_cli *cli, struct kl_str name)
                known);
 }
 
-/* A bare name is a user's. The colon of a type comes before any '=' of a distinguished name. */
+/* A name without a type is a user. A colon marks a type only if it comes before the first '=',
+ * since a distinguished name may contain colons. */
 static struct kl_str chosen_principal(struct kl_cli *cli)
 {
     const char *text = kl_cli_value(cli, "principal");
@@ -78,7 +79,7 @@ static struct filter_array chosen_resources(struct kl_cli *cli, enum kl_acl_patt
     return filters;
 }
 
-/* The exact ACLs that the options spell. */
+/* The ACLs that the options describe, as filters that match them exactly. */
 static struct filter_array chosen_acls(struct kl_cli *cli)
 {
     const struct filter_array resources = chosen_resources(
@@ -114,7 +115,8 @@ static json_t *row_of(const struct kl_acl_filter *acl)
         { "host", kl_json_text(acl->host) });
 }
 
-/* The messages spell the same seven fields in structs of their own. */
+/* Copies an ACL from any of the ACL messages, which each have their own struct for the same
+ * seven fields. */
 #define ACL_OF(resource, entry)                                                             \
     (struct kl_acl_filter)                                                                  \
     {                                                                                       \

@@ -1,4 +1,4 @@
-/* klamm without a command: the broker itself. */
+/* `klamm` without a command, which runs the broker. */
 #include <stdio.h>
 
 #include "help/help.h"

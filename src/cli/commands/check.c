@@ -1,4 +1,5 @@
-/* klamm check: what Klamm would make of a Kafka node's properties file and directories. */
+/* `klamm check`: reports whether Klamm can start on a Kafka node's properties file and
+ * directories. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,13 +23,13 @@ enum verdict {
 struct check {
     struct kl_cli *cli;
     const struct kl_node_config *node;
-    const char *cluster_id; /* Of the first directory that has one. */
+    const char *cluster_id; /* From the first directory that has one. */
     size_t partition_count;
     size_t blocker_count;
     bool has_usable_security;
 };
 
-/* The key types that the coordinators read, a bit for each. */
+/* For each internal topic, the record key types that its coordinator can read, as a bit set. */
 static const struct internal_topic {
     const char *name;
     uint32_t known_types;

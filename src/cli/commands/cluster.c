@@ -1,4 +1,4 @@
-/* klamm cluster elect, and the row of cluster status. */
+/* `klamm cluster elect`, and the table row of `klamm cluster status`. */
 #include "client/partitions.h"
 #include "commands/cluster_status.h"
 #include "klamm/protocol/messages/elect_leaders.h"

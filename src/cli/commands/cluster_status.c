@@ -1,4 +1,5 @@
-/* klamm cluster status: gathers the facts for klamm/server/health.h with Kafka's admin requests. */
+/* `klamm cluster status`: gathers the cluster's state with Kafka's admin requests, and judges it
+ * with klamm/server/health.h. */
 #include "commands/cluster_status.h"
 
 #include "client/admin_client.h"
@@ -9,8 +10,9 @@
 #include "klamm/server/health.h"
 #include "output.h"
 
-/* Kafka's controller also notes a fetch when it answers one that was parked, and the sender may
- * have died meanwhile. So only a voter that is heard twice is known to have been alive. */
+/* Kafka's controller also updates a voter's last fetch time when it answers a parked fetch,
+ * whose sender may have died meanwhile. So a voter is known to be alive only once that time has
+ * advanced twice. */
 #define QUORUM_ROUNDS 2
 #define QUORUM_POLL_MS 50
 
@@ -44,7 +46,8 @@ static json_t *broker_row(const struct kl_describe_cluster_response_broker *brok
         { "leaders", kl_json_count(leaders) }, { "replicas", kl_json_count(replicas) });
 }
 
-/* Waits out an election. NULL, or an error, if that does not end by the deadline. */
+/* Sends DescribeQuorum, and retries during an election. The result is NULL, or has an error, if
+ * no leader is elected by the deadline. */
 static const struct kl_describe_quorum_response *describe_quorum(struct kl_cli *cli,
                                                                  int64_t deadline_ms)
 {
@@ -196,7 +199,8 @@ void kl_cluster_status(struct kl_cli *cli)
     struct kl_health health = { .arena = cli->arena };
     const struct kl_describe_quorum_response *response = check_quorum(cli, &health);
     const struct kl_describe_quorum_response_partition *quorum = kl_health_quorum_of(response);
-    /* The first reading is for when no controller answers. This one is as new as the quorum's. */
+    /* The first reading of the metadata serves only if no controller answers. Read it again, so
+     * that it is as recent as the state of the quorum. */
     if (quorum && !describe_cluster(cli, &cluster, &metadata)) {
         return;
     }
@@ -221,7 +225,8 @@ void kl_cluster_status(struct kl_cli *cli)
     kl_output_table(cli, "controllers", voter_rows(quorum, &health), 1, NULL);
     kl_output_table(cli, "unhealthy", unhealthy, 2, NULL);
 
-    /* A node that does not answer is a finding here, and no failure of the command. */
+    /* A node that does not answer makes the cluster unhealthy; it is not a failure of the
+     * command. */
     cli->status = is_healthy ? KL_EXIT_OK : KL_EXIT_UNHEALTHY;
     if (response && response->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED) {
         cli->status = KL_EXIT_DENIED;

@@ -1,4 +1,4 @@
-/* Threads: the main thread. */
+/* The implementation of `klamm cluster status`. Threads: the main thread. */
 #pragma once
 
 #include "command.h"

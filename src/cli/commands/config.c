@@ -1,11 +1,11 @@
-/* klamm config. */
+/* `klamm config`: reads and changes the configs of topics, brokers, groups and the cluster. */
 #include "client/admin_client.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/protocol/messages/describe_configs.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 #include "output.h"
 
-/* The numbers in this file are the protocol's. */
+/* These values are Kafka's, from the config APIs. */
 enum {
     OPERATION_SET,
     OPERATION_DELETE
@@ -38,7 +38,7 @@ static const struct kind {
 struct resource {
     int8_t type;
     struct kl_str name;
-    int32_t broker_id; /* Whom to ask. */
+    int32_t broker_id; /* The broker to send the request to. */
     const char *label;
 };
 
@@ -123,7 +123,8 @@ static void get(struct kl_cli *cli)
     kl_output_table(cli, "settings", rows, 1, "Everything has its default.");
 }
 
-/* Brokers store any key, for the sake of plug-ins, so a slip would pass for a change. */
+/* Brokers store any key, because plug-ins have keys of their own. So a misspelt key is caught
+ * here, or it would look like a successful change. */
 static void check_broker_key(struct kl_cli *cli, struct kl_str key)
 {
     struct kl_error error;

@@ -1,4 +1,4 @@
-/* klamm dump. */
+/* `klamm dump`: prints and verifies the batches in segment and snapshot files. */
 #include <inttypes.h>
 #include <zlib.h>
 
@@ -124,7 +124,8 @@ static void read_batch(struct dump *dump, int64_t position, const struct kl_batc
     }
 }
 
-/* It is verified, but not opened. A compressed set of messages has the offset of its last. */
+/* Verifies the checksum of a message in format 0 or 1, without decoding it. A compressed message
+ * set carries the offset of its last message. */
 static void read_old_message(struct dump *dump, int64_t position)
 {
     const struct kl_bytes message = kl_buf_bytes(&dump->batch);
@@ -160,7 +161,8 @@ static void read_batches(struct dump *dump)
     }
 }
 
-/* The other files of a log directory, which would otherwise pass for damaged segments. */
+/* Whether the file is an index, a checkpoint or the like, which would be reported as a damaged
+ * segment if it were read as one. */
 static bool is_auxiliary_file(struct kl_str path)
 {
     static const char *const endings[] = {

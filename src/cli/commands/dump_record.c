@@ -1,3 +1,4 @@
+/* Converts one record to JSON for `klamm dump`. */
 #include "commands/dump_record.h"
 
 #include "klamm/config/dynamic.h"
@@ -32,7 +33,8 @@ static json_t *contents_of(struct kl_bytes bytes, enum kl_record_view view)
     return text;
 }
 
-/* Sizes are zigzag varints, of which the odd ones are negative and stand for null. */
+/* Reads bytes with a length prefix. The length is a zigzag varint, so an odd value is negative,
+ * which means null. */
 static struct kl_bytes take_sized(struct kl_decoder *decoder)
 {
     uint32_t zigzag;
@@ -45,7 +47,7 @@ static struct kl_bytes take_sized(struct kl_decoder *decoder)
     return taken;
 }
 
-/* The reader has checked their form. */
+/* The batch reader has already validated the headers' encoding. */
 static json_t *headers_of(const struct kl_record *record, enum kl_record_view view)
 {
     struct kl_decoder decoder = { .rest = record->headers };

@@ -1,4 +1,4 @@
-/* How klamm dump shows one record.
+/* Converts one record to JSON for `klamm dump`.
  * Threads: any. */
 #pragma once
 
@@ -10,7 +10,7 @@ enum kl_record_view {
     KL_VIEW_NONE,
     KL_VIEW_TEXT,
     KL_VIEW_HEX,
-    KL_VIEW_METADATA, /* Falls back on hex for a value that is no metadata record that we know. */
+    KL_VIEW_METADATA, /* A value that is not a known metadata record is shown in hex. */
 };
 
 json_t *kl_dump_record(const struct kl_record *record, bool is_control, enum kl_record_view view);

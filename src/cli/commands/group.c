@@ -1,4 +1,4 @@
-/* klamm group, bar the resetting of offsets. */
+/* `klamm group`: lists, describes and deletes groups, and shows their lag. */
 #include "commands/group_state.h"
 #include "klamm/base/map.h"
 #include "klamm/protocol/messages/delete_groups.h"
@@ -68,7 +68,8 @@ static bool read_existing(struct kl_cli *cli, struct kl_str name,
                             KL_STR_NULL, "group %.*s", KL_STR_ARG(name));
 }
 
-/* As in ["orders:0,1", "prices:2"], which is how other commands take them. */
+/* Formats an assignment like ["orders:0,1", "prices:2"], which is how other commands accept
+ * partitions. */
 static json_t *assignment_of(const struct kl_member_description *member)
 {
     json_t *topics = json_array();
@@ -124,7 +125,7 @@ static struct position *position_of(struct kl_arena *arena, struct kl_map *posit
     return position;
 }
 
-/* Returns the group's total. */
+/* Adds a row for each partition, and returns the group's total lag. */
 static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_map *positions,
                        json_t *rows)
 {

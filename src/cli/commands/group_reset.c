@@ -1,4 +1,4 @@
-/* klamm group reset. */
+/* `klamm group reset`: moves a group's committed offsets. */
 #include <time.h>
 
 #include "commands/group_state.h"
@@ -15,7 +15,7 @@ struct target {
     int64_t number; /* A time may be KL_EARLIEST_OFFSET or KL_LATEST_OFFSET. */
 };
 
-/* "90s", "15m", "2h" or "7d" before now. */
+/* Parses an age such as "90s", "15m", "2h" or "7d" into the timestamp that long ago. */
 static bool parse_age(struct kl_str text, int64_t *timestamp)
 {
     static const char letters[] = "smhd";
@@ -83,7 +83,8 @@ static int64_t shifted(struct kl_cli *cli, const struct kl_committed_offsets *se
     return shift > 0 ? kl_deadline_ms(committed, shift) : committed + shift;
 }
 
-/* Every new offset lies within its partition, so that no consumer falls back on its own policy. */
+/* Computes the new offsets. Each is clamped to its partition's range, so that no consumer falls
+ * back on auto.offset.reset. */
 static int64_t *plan(struct kl_cli *cli, struct target target,
                      const struct kl_committed_offsets *seen,
                      struct kl_named_partition_array partitions)

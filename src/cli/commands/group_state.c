@@ -1,3 +1,5 @@
+/* Reads a group's members and committed offsets from its coordinator, under either group
+ * protocol. */
 #include "commands/group_state.h"
 
 #include "klamm/protocol/messages/consumer_group_describe.h"
@@ -31,7 +33,8 @@ static void take_consumer_group(struct kl_arena *arena,
     }
 }
 
-/* A leader chose these bytes. If they make no sense, the member is shown without partitions. */
+/* The group's leader, a client, encoded this assignment. If it is malformed, the member is shown
+ * without partitions. */
 static void take_assignment(struct kl_arena *arena, struct kl_bytes bytes,
                             struct kl_member_description *member)
 {
@@ -85,7 +88,7 @@ bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
                                struct kl_group_description *group)
 {
     *group = (struct kl_group_description){ 0 };
-    /* Old clients may commit under the empty name, which only the classic API accepts. */
+    /* Old clients may commit under the empty group id, which only DescribeGroups accepts. */
     if (name.size == 0 || !kl_admin_supports(cli->admin, &kl_consumer_group_describe_schema)) {
         return read_classic(cli, name, group);
     }

@@ -1,4 +1,4 @@
-/* What a coordinator says about a group, in one form for both group protocols.
+/* Reads a group's members and committed offsets, in one form for both group protocols.
  * Threads: the main thread. */
 #pragma once
 
@@ -27,7 +27,7 @@ struct kl_committed_offsets {
     struct kl_i64_array offsets; /* One for each partition. */
 };
 
-/* Both return false after they have reported a problem. That no such group exists is none. */
+/* Both return false after reporting an error. A group that does not exist is not an error. */
 bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
                                struct kl_group_description *group);
 bool kl_committed_offsets_read(struct kl_cli *cli, struct kl_str name,

@@ -1,4 +1,5 @@
-/* klamm cluster reassign, progress and cancel. */
+/* `klamm cluster reassign`, `progress` and `cancel`: start, follow and cancel partition
+ * reassignments. */
 #include <stdio.h>
 
 #include "client/partitions.h"
@@ -18,7 +19,7 @@ struct progress {
     int64_t total_bytes;
 };
 
-/* Null replicas cancel. */
+/* A null list of replicas cancels the reassignment. */
 static void add_move(struct kl_cli *cli, change_request *request, struct kl_str topic_name,
                      int32_t index, struct kl_i32_array replicas)
 {
@@ -168,7 +169,8 @@ static int64_t size_of(struct kl_cli *cli, const struct kl_map *sizes, struct kl
     return size ? *size : 0;
 }
 
-/* The largest replica stands for the size that each new one must reach. */
+/* Progress is measured against the partition's largest replica, whose size each new replica must
+ * reach. */
 static void add_progress(struct kl_cli *cli, const struct kl_map *sizes, struct kl_str topic,
                          const struct kl_list_partition_reassignments_response_partition *move,
                          json_t *rows, struct progress *all)

@@ -1,4 +1,4 @@
-/* klamm topic. */
+/* `klamm topic`: lists, describes, creates, grows and deletes topics. */
 #include "client/partitions.h"
 #include "klamm/protocol/messages/create_partitions.h"
 #include "klamm/protocol/messages/create_topics.h"
@@ -61,7 +61,8 @@ static void describe(struct kl_cli *cli)
     kl_output_table(cli, "partitions", rows, 2, NULL);
 }
 
-/* The controller answers before the brokers know, and the user's next command goes to a broker. */
+/* Waits until a broker shows the new partition count. The controller answers before the brokers
+ * have seen the change, and the user's next command goes to a broker. */
 static void await_partition_count(struct kl_cli *cli, struct kl_str name, size_t count)
 {
     const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);

@@ -1,4 +1,4 @@
-/* klamm user. */
+/* `klamm user`: lists, sets and deletes SCRAM credentials. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -78,7 +78,7 @@ static struct kl_str read_password(struct kl_cli *cli)
     return password;
 }
 
-/* A request may name a user only once, so each credential has its own. */
+/* A request may name a user only once, so each credential is sent in a request of its own. */
 static void alter(struct kl_cli *cli, const struct kl_alter_user_scram_credentials_request *request,
                   int8_t hash)
 {

@@ -1,4 +1,4 @@
-/* The completion script for bash. */
+/* Generates the completion script for bash from the table of commands. */
 #include "help/help.h"
 
 static const char head[] =

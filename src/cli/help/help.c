@@ -1,9 +1,10 @@
+/* Generates the --help text from the table of commands. */
 #include "help/help.h"
 
 #define LINE_WIDTH 80
 #define TERM_WIDTH 27
 
-/* Fills lines with text, starting at column. */
+/* Appends text with word wrapping, starting at column. */
 static void write_wrapped(struct kl_buf *out, const char *text, size_t column, size_t indent)
 {
     struct kl_str rest = kl_str_from(text);

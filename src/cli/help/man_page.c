@@ -1,4 +1,4 @@
-/* klamm(1), in roff. */
+/* Generates the man page klamm(1), in roff, from the table of commands. */
 #include "help/help.h"
 
 static const char head[] =

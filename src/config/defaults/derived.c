@@ -1,4 +1,4 @@
-/* Defaults that follow from other settings. */
+/* Computes the defaults that depend on other settings. */
 #include "defaults/derived.h"
 
 #include "klamm/base/macros.h"
@@ -27,15 +27,16 @@ int64_t kl_derive_heartbeat_interval_ms(const struct kl_config *config)
                   kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS) / 4);
 }
 
-/* Four and a half heartbeats, which is the ratio of Kafka's defaults. */
+/* At least four and a half heartbeat intervals, which is the ratio between Kafka's defaults. */
 int64_t kl_derive_session_timeout_ms(const struct kl_config *config)
 {
     return KL_MAX(kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS),
                   kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) * 9 / 2);
 }
 
-/* A combined node that is the only voter is usually the whole cluster, where Kafka's three
- * replicas could never be placed. A higher default.replication.factor shows that it is not. */
+/* A combined node that is the only voter is usually the only broker too, so Kafka's default of
+ * three replicas could never be placed. If default.replication.factor is above 1, the operator
+ * expects more brokers, and the internal topics follow that factor. */
 int64_t kl_derive_internal_replication_factor(const struct kl_config *config)
 {
     const struct kl_node_config *node = kl_config_node(config);

@@ -1,8 +1,7 @@
-/* Defaults that follow from other settings, for a row's derived_default.
- *
- * Wherever a default differs from Kafka's, a file that works in Kafka may set only one of two
- * settings that have to fit together. These functions keep the other one fitting. They run in the
- * order of the table, so each sees the derived defaults of the rows above its own.
+/* Computes the defaults that depend on other settings, for a row's derived_default. Where one of
+ * our defaults differs from Kafka's, a file that works in Kafka may set only one of two settings
+ * that have to fit together; these functions adjust the default of the other. They run in the
+ * order of the table, so each sees the derived defaults of earlier rows.
  * Threads: any. */
 #pragma once
 

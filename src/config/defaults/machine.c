@@ -1,3 +1,4 @@
+/* Measures the machine's CPUs, memory and listen backlog, for the defaults that depend on them. */
 #include "defaults/machine.h"
 
 #include <pthread.h>
@@ -32,7 +33,7 @@ static bool read_numbers(const char *path, int64_t *numbers, size_t count)
     return true;
 }
 
-/* The limit that a container sees at the root of its control groups, of either version. */
+/* The container's CPU quota in whole CPUs, from cgroup v2 or v1, or INT64_MAX if it has none. */
 static int64_t cpu_quota(void)
 {
     int64_t share[2];
@@ -113,7 +114,7 @@ int64_t kl_machine_metadata_bytes(void)
 
 int64_t kl_machine_request_bytes(void)
 {
-    /* The least is enough for any message between voters but a snapshot. */
+    /* 32 MiB holds any message between voters except a snapshot. */
     return memory_share(8, 32 * KL_MIB, 100 * KL_MIB);
 }
 

@@ -1,5 +1,5 @@
-/* Defaults that depend on the machine, for a row's machine_default. They are taken once, when
- * the settings are loaded.
+/* Computes the defaults that depend on the machine, for a row's machine_default. They are
+ * measured once, when the settings are first loaded.
  * Threads: any. */
 #pragma once
 
@@ -11,8 +11,8 @@ int64_t kl_machine_processor_count(void);
 /* net.core.somaxconn. */
 int64_t kl_machine_max_backlog(void);
 
-/* The rest follow from the memory: the least of the machine's, the container's and RLIMIT_DATA.
- * docs/reliability.md has them side by side. */
+/* The functions below scale with the memory, which is the least of the machine's, the
+ * container's limit and RLIMIT_DATA. */
 int64_t kl_machine_memory_eighth(void);
 int64_t kl_machine_memory_sixteenth(void);
 int64_t kl_machine_cache_bytes(void);

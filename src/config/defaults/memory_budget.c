@@ -1,3 +1,5 @@
+/* Gives the memory budget for requests and replies, from the settings or from the size of the
+ * memory. */
 #include "klamm/config/budget.h"
 
 #include "defaults/machine.h"

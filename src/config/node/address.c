@@ -1,3 +1,4 @@
+/* Parses the host:port addresses in settings. */
 #include "node/address.h"
 
 #include <arpa/inet.h>

@@ -40,7 +40,7 @@ struct draft {
     struct kl_config *config;
     struct kl_error *error;
     struct kl_str_list controller_names;
-    struct kl_listener_config *listeners; /* The node's, while they can be written. */
+    struct kl_listener_config *listeners; /* The node's listeners, still writable. */
     struct {
         struct mapping *items;
         size_t count;
@@ -112,7 +112,8 @@ static enum kl_status parse_map(struct draft *draft)
     return KL_OK;
 }
 
-/* As in Kafka, a controller listener needs no entry in the map while nothing else is secured. */
+/* As in Kafka, a controller listener defaults to PLAINTEXT, with no entry in
+ * listener.security.protocol.map, as long as no other listener is secured. */
 static bool is_implicitly_plaintext(const struct draft *draft, const char *name)
 {
     if (kl_config_is_set(draft->config, KL_SET_LISTENER_SECURITY_PROTOCOL_MAP) ||
@@ -299,7 +300,7 @@ static enum kl_status choose_controller_listener(struct draft *draft)
     return find_protocol(draft, node->controller_listener_name, &node->controller_protocol);
 }
 
-/* The only listener that could serve, if there is just one. */
+/* If exactly one broker listener is advertised, returns it as the default inter-broker listener. */
 static const struct kl_listener_config *sole_candidate(const struct kl_node_config *node)
 {
     const struct kl_listener_config *found = NULL;

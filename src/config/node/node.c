@@ -1,3 +1,4 @@
+/* Derives a node's id, roles, voters and directories from its settings, and cross-checks them. */
 #include "klamm/config/node.h"
 
 #include <arpa/inet.h>
@@ -108,7 +109,9 @@ static bool is_loopback_address(const char *host)
            (inet_pton(AF_INET, host, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
-/* Nodes on one machine may share a port, each on a loopback address of its own. */
+/* Whether connecting to host reaches a socket that is bound to bound_host. Two loopback
+ * addresses differ, because nodes on one machine may each bind the same port on an address of
+ * their own. */
 static bool reaches_socket(const char *host, const char *bound_host)
 {
     if (strcasecmp(host, bound_host) == 0) {
@@ -121,8 +124,9 @@ static bool reaches_socket(const char *host, const char *bound_host)
     return is_loopback_address(host) && !is_loopback_address(bound_host);
 }
 
-/* Taking another node's address for our own would found a second cluster, so this goes by the
- * names in the settings alone. */
+/* Whether the address is one of this node's controller listeners. Mistaking another node's
+ * address for ours would bootstrap a second cluster, so this compares only the names in the
+ * settings, and resolves none. */
 static bool is_own_address(const struct kl_node_config *node, struct kl_host_port address)
 {
     KL_EACH(listener, node->listeners) {

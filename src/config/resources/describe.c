@@ -1,9 +1,11 @@
+/* Builds the entries of a DescribeConfigs response for a topic, a broker or the cluster's
+ * defaults. */
 #include "klamm/config/describe.h"
 
 #include "klamm/config/dynamic.h"
 #include "snapshot.h"
 
-/* A name and up to two others that stand in for it. */
+/* A setting's name, and up to two synonyms. */
 #define MAX_NAMES 3
 /* The topic's own value, and each name in each of the broker's four layers. */
 #define MAX_LAYERS (1 + 4 * MAX_NAMES)
@@ -37,8 +39,9 @@ static struct kl_str text_in_layer(const struct kl_config *config, enum kl_sourc
     return KL_STR_NULL;
 }
 
-/* As in Kafka, the list starts at the first layer that has the first name itself, so a value
- * that comes from a synonym in other units is reported as a default. */
+/* Lists the sources that give a value. As in Kafka, the list starts at the first layer that sets
+ * the setting under its own name. So a value that comes only from a synonym, such as
+ * log.retention.hours, is reported with the source DEFAULT_CONFIG. */
 static size_t find_layers(const struct kl_config *config, struct names names,
                           struct kl_config_layer *layers)
 {
@@ -54,7 +57,7 @@ static size_t find_layers(const struct kl_config *config, struct names names,
     return count;
 }
 
-/* Gives entry its layers and their source, and hides what is secret. */
+/* Fills in the entry's synonyms and source, and hides its values if they are sensitive. */
 static struct kl_config_entry finish_entry(struct kl_config_entry entry,
                                            const struct kl_config_layer *layers, size_t count,
                                            struct kl_arena *arena)
@@ -152,8 +155,9 @@ static struct kl_config_entry property_entry(const struct kl_config_property *gi
     return entry;
 }
 
-/* Whether the key needs an entry beside the table's. An unknown key from the file gets none,
- * since it may be a stray piece of a secret. */
+/* Whether a key that was set needs an entry in addition to those from the table of settings. An
+ * unknown key from the file gets none, since it may be part of a secret that was split over two
+ * lines. */
 static bool is_extra(const struct kl_config *config, const struct kl_config_property *given)
 {
     if (given->key.id != KL_SET_NONE && !given->value.is_prefixed) {

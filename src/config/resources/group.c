@@ -1,8 +1,9 @@
+/* Validates, resolves and describes a consumer group's configs. */
 #include "klamm/config/group.h"
 
 #include "klamm/base/vec.h"
 
-/* Kafka's code for a value that a group has set. */
+/* Kafka's number for the config source DYNAMIC_GROUP_CONFIG. */
 #define SOURCE_GROUP ((enum kl_source)8)
 
 static const struct {

@@ -1,4 +1,4 @@
-/* The APPEND and SUBTRACT operations of IncrementalAlterConfigs. */
+/* Implements the APPEND and SUBTRACT operations of IncrementalAlterConfigs. */
 
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
@@ -34,7 +34,8 @@ enum kl_status kl_config_edit_list(bool is_topic, struct kl_str key, struct kl_s
     struct kl_str *kept = KL_ARENA_ARRAY(arena, struct kl_str, before.count + changes.count);
     struct kl_map seen = { 0 };
     if (!append) {
-        keep_unseen(changes, &seen, kept, 0); /* Only to mark them as seen. */
+        /* Marks the subtracted items as seen. Their copies in kept are overwritten below. */
+        keep_unseen(changes, &seen, kept, 0);
     }
     size_t count = keep_unseen(before, &seen, kept, 0);
     count = keep_unseen(changes, &seen, kept, count);

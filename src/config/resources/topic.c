@@ -1,3 +1,4 @@
+/* Validates a topic's configs, and resolves them against the broker's settings. */
 #include "klamm/config/topic.h"
 
 #include <inttypes.h>
@@ -5,7 +6,7 @@
 #include "snapshot.h"
 #include "validation/value.h"
 
-/* The broker's values with a topic's laid over them. */
+/* The broker's settings, with a topic's overrides applied. */
 struct overlay {
     const struct kl_config *config;
     const struct kl_value *own[KL_SET_COUNT];

@@ -1,3 +1,4 @@
+/* Converts a Kafka client's properties into the settings of a node with one listener. */
 #include "klamm/config/client.h"
 
 #include "klamm/config/placeholder.h"
@@ -6,7 +7,7 @@
 
 #define LISTENER "CLIENT"
 
-/* A client's keys that a node has under another name. */
+/* Client properties that have a different name as broker settings. */
 static const struct {
     const char *key;
     enum kl_setting id;
@@ -71,7 +72,8 @@ static enum kl_status build(struct kl_config *config, struct kl_properties prope
             return status;
         }
     }
-    /* The first of a key counts, so the file's protocol wins over the last of these. */
+    /* The first value added for a key wins, so the file's security.protocol, which was added
+     * above, overrides the PLAINTEXT here. */
     const struct kl_property client_defaults[] = {
         { KL_STR("listeners"), KL_STR(LISTENER "://127.0.0.1:0") },
         { KL_STR("inter.broker.listener.name"), KL_STR(LISTENER) },

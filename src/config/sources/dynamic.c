@@ -1,3 +1,4 @@
+/* Validates dynamic broker settings, and builds snapshots that include them. */
 #include "klamm/config/dynamic.h"
 
 #include "klamm/base/assert.h"
@@ -59,7 +60,7 @@ enum kl_status kl_config_check_dynamic(enum kl_source layer, struct kl_property 
     return status;
 }
 
-/* Whether the operator has told this node to do without the stored value. */
+/* Whether the key is in klamm.skipped.dynamic.keys, so that this node ignores its stored value. */
 static bool is_skipped(const struct kl_config *config, struct kl_str key)
 {
     KL_EACH(skipped, kl_config_value(config, KL_SET_SKIPPED_DYNAMIC_KEYS)->list) {
@@ -91,7 +92,7 @@ enum kl_status kl_config_check_stored(const struct kl_config *base, struct kl_pr
     return KL_OK;
 }
 
-/* The count is the one part of a version that may change. */
+/* Casts const away, since the reference count is the only mutable part of a snapshot. */
 static struct kl_config *retain(const struct kl_config *config)
 {
     return kl_config_retain((struct kl_config *)config);
@@ -144,8 +145,9 @@ static bool is_same_socket(const struct kl_listener_config *a, const struct kl_l
     return a->bind.port == b->bind.port && strcmp(a->bind.host, b->bind.host) == 0;
 }
 
-/* Listeners may come and go, but not so that the node loses touch with the cluster, or that a
- * connection outlives the protection that it was opened under. */
+/* Listeners may be added and removed, with two exceptions. The inter-broker and controller
+ * listeners must stay, or the node would lose contact with the cluster. And a listener's
+ * security protocol must not change, or its open connections would keep the old one. */
 static enum kl_status check_listeners(const struct kl_node_config *before, struct kl_config *config,
                                       struct kl_error *error)
 {
@@ -172,7 +174,7 @@ static enum kl_status check_listeners(const struct kl_node_config *before, struc
     return KL_OK;
 }
 
-/* Gives a version even when it fails, for the sake of its blame. */
+/* Sets *built even on failure, so that the caller can read which setting was rejected. */
 static enum kl_status build(const struct layer_set *layer_set, struct kl_config **built,
                             struct kl_error *error)
 {
@@ -190,7 +192,8 @@ static enum kl_status build(const struct layer_set *layer_set, struct kl_config 
     *built = config;
     enum kl_status status = kl_config_finish(config, error);
     if (status == KL_OK) {
-        /* After a restart, the same values will follow straight on the file's. */
+        /* A restart applies these values directly to the file's settings, so they must fit those
+         * as well as the current snapshot. */
         status = check_listeners(&config->loaded->node, config, error);
     }
     return status != KL_OK ? status : check_listeners(&layer_set->base->node, config, error);
@@ -211,7 +214,8 @@ enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_pro
     return KL_OK;
 }
 
-/* Leaves out the setting that was blamed, and next time its whole section. False after that. */
+/* Marks the rejected setting to be left out of the next attempt. If it already was, marks its
+ * whole section of the table. Returns false if there is nothing more to leave out. */
 static bool leave_out_more(struct layer_set *layer_set, enum kl_setting rejected)
 {
     if (!layer_set->is_left_out[rejected]) {

@@ -1,8 +1,10 @@
+/* Maps KAFKA_* and KAFKA_CFG_* environment variables to settings. */
 #include "sources/environment.h"
 
 #include <ctype.h>
 
-/* What Kafka's start-up scripts read for themselves, besides the names that end in _OPTS. */
+/* Variables that Kafka's start-up scripts read, and that are not settings. Nor is any name that
+ * ends in _OPTS. */
 static const char *const script_variables[] = {
     "OPTS", "HOME", "VERSION", "DEBUG", "JMX_HOSTNAME", "JMX_PORT", "TOOLS_LOG4J_LOGLEVEL",
 };

@@ -1,11 +1,12 @@
-/* Settings in environment variables, named as the container images of Apache Kafka, Confluent and
- * Bitnami name them. variables are "NAME=value", and then NULL.
+/* Reads settings from environment variables, under the names that the container images of Apache
+ * Kafka, Confluent and Bitnami use. A variables argument is a NULL-terminated array of
+ * "NAME=value".
  * Threads: any. */
 #pragma once
 
 #include "klamm/config/config.h"
 
-/* Stands in a property's line. */
+/* The value of a property's line field when the property came from the environment. */
 #define KL_LINE_ENVIRONMENT (-1)
 
 struct kl_variable {
@@ -18,7 +19,8 @@ bool kl_environment_parse(const char *text, struct kl_arena *arena, struct kl_va
 
 struct kl_properties kl_environment_properties(char *const *variables, struct kl_arena *arena);
 
-/* What the image that the variables were written for sets unless told otherwise. */
+/* The defaults of the container image that these variables were written for, where they differ
+ * from Kafka's. */
 struct kl_properties kl_environment_defaults(char *const *variables);
 
 /* Fails if a variable asks for security that config, which was built from them, does not give. */

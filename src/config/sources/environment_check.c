@@ -20,7 +20,8 @@ static const char *const unrelated_parts[] = {
     "_SERVICE_HOST",    "_SERVICE_PORT",        "_PORT_",
 };
 
-/* The settings that the images' start-up scripts make from their own variables. */
+/* Variables from which the images' start-up scripts build settings, with the setting to use
+ * instead. */
 static const struct {
     const char *prefix;
     const char *settings;
@@ -96,7 +97,8 @@ static enum kl_status check_unknown(const struct kl_variable *variable, struct k
                    KL_STR_ARG(name), variable->property.key.data);
 }
 
-/* Nodes share variables, so a listener in the protocol map may be another node's. */
+/* Several nodes often share one set of variables, so a listener that is only in
+ * listener.security.protocol.map counts as known: it may belong to another node. */
 static bool is_listener_known(const struct kl_config *config, struct kl_str name)
 {
     const char *controller = kl_config_node(config)->controller_listener_name;
@@ -134,7 +136,8 @@ static enum kl_status check_variable(const struct kl_variable *variable,
     return KL_OK;
 }
 
-/* The order of the environment means nothing, so neither of two spellings can win. */
+/* Two variables that name the same setting must agree, because the environment has no order that
+ * could pick one. */
 static enum kl_status check_agreement(const struct kl_variable *a, const struct kl_variable *b,
                                       struct kl_error *error)
 {
@@ -198,7 +201,8 @@ enum kl_status kl_environment_check(char *const *variables, const struct kl_conf
                        "JAVA_TOOL_OPTIONS_FILE: Klamm does not read this variable, and ignoring it "
                        "would be unsafe; replace it with JAVA_TOOL_OPTIONS");
     }
-    /* The JVM's options tune TLS and SASL, and turn neither on. */
+    /* JVM options only adjust TLS and SASL, and cannot turn either on. So they matter only if a
+     * listener is secured. */
     const enum kl_status status = is_secured ? kl_system_properties_check(error) : KL_OK;
     return status == KL_OK ? check_settings(variables, config, error) : status;
 }

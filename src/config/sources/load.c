@@ -1,4 +1,4 @@
-/* The first version of the settings, from the file, the environment and the command line. */
+/* Loads the first snapshot of the settings, from the file, the environment and the command line. */
 
 #include <unistd.h>
 
@@ -89,7 +89,8 @@ static void report_key(struct kl_config *config, const struct kl_config_property
     } else if (nearest) {
         KL_WARN(CONFIG, "%s: unknown key %s; the nearest is %s", place, text, nearest);
     } else if (follows_secret) {
-        /* What looks like a key may be the rest of the secret. */
+        /* The line before holds a secret, and this key may be the rest of it, so do not log the
+         * key. */
         KL_WARN(CONFIG, "%s: unknown key; does the line before lack a backslash?", place);
     } else {
         KL_WARN(CONFIG, "%s: unknown key %s", place, text);
@@ -135,7 +136,8 @@ static struct kl_properties with_environment(struct kl_properties file, struct k
                 kl_environment_properties(environ, arena), arena);
 }
 
-/* The Kerberos library is told its file through the environment. No other thread runs yet. */
+/* Passes java.security.krb5.conf to the Kerberos library, through its environment variable. That
+ * is safe because no other thread runs yet. */
 static void set_up_kerberos(struct kl_arena *arena)
 {
     const char *path = kl_system_property("java.security.krb5.conf", arena);
@@ -144,7 +146,8 @@ static void set_up_kerberos(struct kl_arena *arena)
     }
 }
 
-/* Before anything is checked, so that a complaint about another key has the chosen form. */
+/* Runs before the settings are validated, so that warnings about other keys already have the
+ * configured format and level. */
 static void set_up_logging(struct kl_properties properties)
 {
     const struct kl_property *format =

@@ -1,3 +1,4 @@
+/* Finds unresolved ${...} and $(...) placeholders in the values of settings. */
 #include "klamm/config/placeholder.h"
 
 #include <ctype.h>
@@ -5,7 +6,7 @@
 #include "klamm/config/dynamic.h"
 #include "validation/key.h"
 
-/* What a text holds, which decides how much of it may merely look like a placeholder. */
+/* The kind of value, which decides which text that looks like a placeholder may be genuine. */
 enum text_kind {
     ORDINARY_TEXT,
     MAPPING_RULES,  /* ${name} is a regular expression's named group. */
@@ -26,7 +27,8 @@ static bool is_name_character(char c)
     return isalnum((unsigned char)c) || c == '_' || c == '.' || c == '-';
 }
 
-/* Whether these two characters can enclose an option's value. Zero is the end of the text. */
+/* Whether these characters, just before and just after some text, make that text the whole value
+ * of an option. Zero stands for the start or the end of the input. */
 static bool enclose_value(char before, char after)
 {
     if (before == '"' || before == '\'') {
@@ -114,7 +116,8 @@ enum kl_status kl_placeholder_check_setting(struct kl_property property, struct 
     case KL_SET_SSL_PRINCIPAL_MAPPING_RULES:
     case KL_SET_SASL_KERBEROS_PRINCIPAL_TO_LOCAL_RULES:
         return check(property.value, MAPPING_RULES, error);
-    /* A store does not open with the wrong password, so nothing is let in by mistake. */
+    /* A key store does not open with an unresolved password, so that mistake cannot admit
+     * anyone. */
     case KL_SET_SSL_KEYSTORE_PASSWORD:
     case KL_SET_SSL_KEY_PASSWORD:
     case KL_SET_SSL_TRUSTSTORE_PASSWORD:

@@ -24,7 +24,7 @@ static bool convert(const char *encoding, struct kl_str text, struct kl_buf *out
         return false;
     }
     char *from = (char *)text.data;
-    size_t room = 2 * text.size; /* Latin-1 grows the most. */
+    size_t room = 2 * text.size; /* At worst, a byte becomes two. */
     char *const start = (char *)kl_buf_reserve(out, room + 1);
     char *to = start;
     const bool is_valid = iconv(converter, &from, &text.size, &to, &room) != (size_t)-1;
@@ -92,7 +92,8 @@ static struct kl_str next_line(struct reader *reader)
     return trim(line);
 }
 
-/* Unlike in Java, spaces behind the backslash do not end the entry: nobody can see them. */
+/* Whether the entry continues on the next line. Unlike in Java, it does even if spaces follow
+ * the backslash, since they are invisible in an editor. */
 static bool continues(struct kl_str line)
 {
     size_t backslashes = 0;

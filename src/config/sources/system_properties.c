@@ -1,3 +1,5 @@
+/* Reads -D options from the variables that would reach Kafka's JVM, and refuses security options
+ * that Klamm cannot honour. */
 #include "klamm/config/system_properties.h"
 
 #include <ctype.h>
@@ -8,8 +10,9 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/vec.h"
 
-/* In the order in which the JVM reads them, so a later one wins. The JVM takes quotes in its own
- * variables, while Kafka's scripts split theirs at white space alone. */
+/* The variables that hold JVM options, in the order in which the JVM reads them, so a later
+ * option wins. The JVM understands quotes in its own variables, while Kafka's scripts split
+ * theirs only at white space. */
 static const struct {
     const char *name;
     bool has_quotes;
@@ -26,10 +29,11 @@ static const struct {
     { "_JAVA_OPTIONS", true },
 };
 
-/* The first row whose prefix fits an option decides. An option that fits none is ignored. */
+/* Options that affect security. The first row whose prefix matches an option applies, and an
+ * option that matches no row is ignored. */
 static const struct {
     const char *prefix;
-    const char *advice; /* NULL if ignoring the option lets no one more in. */
+    const char *advice; /* What to do instead. NULL if it is safe to ignore the option. */
 } security_options[] = {
     { "-Djdk.tls.ephemeralDHKeySize=" },
     { "-Djdk.tls.rejectClientInitiatedRenegotiation=" },

@@ -1,8 +1,9 @@
-/* Rules that span settings, other than those that describe the node. */
+/* Checks the rules between several settings. Those on listeners, voters and directories are in
+ * node/. */
 
 #include "snapshot.h"
 
-/* Pairs in which the first may not exceed the second. */
+/* Pairs of settings in which the first may not exceed the second. */
 static const struct {
     enum kl_setting lower;
     enum kl_setting upper;
@@ -28,7 +29,8 @@ static enum kl_status check_order(struct kl_config *config, enum kl_setting lowe
     if (kl_config_long(config, lower) <= kl_config_long(config, upper)) {
         return KL_OK;
     }
-    /* The one from the higher layer is the likelier mistake. */
+    /* Report the setting whose source has the higher precedence, since it is the likelier
+     * mistake. */
     const bool rejects_lower =
         kl_config_value(config, lower)->source <= kl_config_value(config, upper)->source;
     const enum kl_setting other = rejects_lower ? upper : lower;
@@ -48,8 +50,8 @@ static enum kl_status check_address_limit(struct kl_config *config, struct kl_er
     return KL_OK;
 }
 
-/* The session is the controller's setting and the interval the broker's, so they are known to meet
- * only on a node that is both. */
+/* The controller uses the session timeout and the broker uses the interval, so one file's values
+ * are known to apply together only on a combined node. */
 static enum kl_status check_heartbeat_interval(struct kl_config *config, struct kl_error *error)
 {
     const int64_t session_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);

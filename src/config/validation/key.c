@@ -1,3 +1,5 @@
+/* Parses the keys of settings, suggests the right name for a misspelt one, and refuses keys that
+ * are unsafe to ignore. */
 #include "validation/key.h"
 
 #include <ctype.h>
@@ -89,13 +91,13 @@ bool kl_config_key_is_sensitive(struct kl_str key)
     return !parsed.kafka || parsed.kafka->harmless;
 }
 
-/* Letter case and the choice of separator are free, so that LOG_DIRS finds log.dirs. */
+/* Makes letters lower case and all separators equal, so that LOG_DIRS matches log.dirs. */
 static int fold(char letter)
 {
     return letter == '_' || letter == '-' ? '.' : tolower((unsigned char)letter);
 }
 
-/* Levenshtein's distance. */
+/* The Levenshtein edit distance. */
 static size_t distance(struct kl_str given, const char *known)
 {
     size_t row[MAX_NAME_BYTES + 1];

@@ -1,4 +1,4 @@
-/* What a key that an operator gave refers to.
+/* Parses a setting's key, and looks it up in our table and in the list of Kafka's keys.
  * Threads: any. */
 #pragma once
 
@@ -22,8 +22,8 @@ struct kl_key {
 
 struct kl_key kl_key_parse(struct kl_str text);
 
-/* For a key without effect: fails if ignoring it would be unsafe. That includes a near miss of
- * a security key, which its author believes to be in force. */
+/* For a key that has no effect in Klamm: fails if ignoring it would be unsafe. That includes a
+ * slight misspelling of a security key, since the operator believes that key to be in force. */
 KL_MUST_USE enum kl_status kl_key_check_ignorable(const struct kl_key *key, struct kl_str value,
                                                   struct kl_error *error);
 

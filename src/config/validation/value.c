@@ -1,3 +1,4 @@
+/* Parses a setting's value by its type, range and choices. */
 #include "validation/value.h"
 
 #include <inttypes.h>
@@ -123,8 +124,8 @@ static bool parse_integer(const struct kl_setting_row *row, struct kl_str text,
     return value->number >= lowest(row) && value->number <= highest(row);
 }
 
-/* As Java writes it, since tools compare the text that they read back: the fewest digits that
- * keep the value, with at least one after the point. */
+/* Formats a double as Java does, since tools compare the text that they read back: the fewest
+ * digits that keep the value, with at least one after the point. */
 static const char *format_double(double number, struct kl_arena *arena)
 {
     char text[32];
@@ -157,7 +158,8 @@ static bool parse_double(const struct kl_setting_row *row, struct kl_arena *aren
                                (row->max == INT64_MAX || value->real <= (double)row->max));
 }
 
-/* Gives the position of *text among the row's choices, and the table's spelling; or -1. */
+/* Returns the index of *text among the row's choices, or -1. On a match, *text becomes the
+ * table's spelling. */
 static int match_choice(const struct kl_setting_row *row, bool is_exact, struct kl_arena *arena,
                         struct kl_str *text)
 {
@@ -202,7 +204,7 @@ static bool parse_text(const struct kl_setting_row *row, struct kl_str text, boo
     return value->number >= 0;
 }
 
-/* text is terminated. */
+/* text must be NUL-terminated. */
 static bool parse_as_type(const struct kl_setting_row *row, struct kl_str text, bool is_exact,
                           struct kl_arena *arena, struct kl_value *value)
 {

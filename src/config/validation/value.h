@@ -1,4 +1,4 @@
-/* Parsing values, beyond kl_setting_parse.
+/* Helpers for parsing and describing the values of settings, beyond kl_setting_parse.
  * Threads: any. */
 #pragma once
 
@@ -15,10 +15,10 @@ KL_MUST_USE enum kl_status kl_setting_parse_exact(enum kl_setting id, struct kl_
  * text. */
 void kl_setting_allowed(const struct kl_setting_row *row, struct kl_buf *out);
 
-/* The items between commas, trimmed, without the empty ones. */
+/* Splits text at commas, trims the items, and drops the empty ones. */
 struct kl_str_list kl_list_split(struct kl_str text, struct kl_arena *arena);
 
-/* The items with commas between, terminated. */
+/* Joins the items with commas, into a NUL-terminated string. */
 struct kl_str kl_list_join(struct kl_str_list list, struct kl_arena *arena);
 
 /* Ignores the case of ASCII letters. */

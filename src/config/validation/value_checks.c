@@ -1,3 +1,5 @@
+/* Checks the settings whose values have a syntax of their own, such as address limits and
+ * principals. */
 #include "validation/value_checks.h"
 
 #include "klamm/base/address.h"
@@ -34,7 +36,7 @@ bool kl_config_split_address_limit(struct kl_str entry, struct kl_str *host, int
     return host->size > 0;
 }
 
-/* Whether a name resolves is found out when the limit is applied. */
+/* Checks only the syntax. A host name is resolved later, when the limit is applied. */
 static bool is_host_or_range(struct kl_str host)
 {
     const bool is_name = !memchr(host.data, '/', host.size) && !memchr(host.data, ':', host.size);
@@ -81,7 +83,8 @@ enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error)
     return KL_OK;
 }
 
-/* A comma may be part of a distinguished name, but not one before another principal. */
+/* A distinguished name may contain commas. A comma that is followed by another principal,
+ * though, was meant as a semicolon. */
 static bool is_one_principal(struct kl_str text)
 {
     return memchr(text.data, ':', text.size) && !memmem(text.data, text.size, ",User:", 6) &&

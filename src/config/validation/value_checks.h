@@ -1,5 +1,5 @@
-/* Rules for single values that a range or a set of choices cannot state. A row names one as its
- * check, which runs once the text has passed as the row's type.
+/* Checks for single values that a range or a set of choices cannot express. A setting's row
+ * names one in its check field, and it runs after the text has been parsed as the row's type.
  * Threads: any. */
 #pragma once
 
@@ -10,8 +10,8 @@ enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_not_empty(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error);
 
-/* "*", or a list of "partition:broker". */
+/* Accepts "*", or a list of "partition:broker". */
 enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error);
 
-/* "Type:name", with semicolons between. */
+/* Accepts principals of the form "Type:name", separated by semicolons. */
 enum kl_status kl_check_principals(struct kl_str text, struct kl_error *error);
