@@ -22,6 +22,7 @@ api_sources = files(
   'data/list_offsets.c',
   'data/offset_for_leader_epoch.c',
   'data/produce.c',
+  'data/produce_response.c',
   'discovery/api_versions.c',
   'discovery/apis.c',
   'discovery/auto_topic_creation.c',

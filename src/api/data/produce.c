@@ -1,6 +1,17 @@
+/* Handles Produce: validates each partition's batch, appends it to the log, and responds when the
+ * appends are acknowledged. A request moves through these states in order, and skips those in which
+ * it has nothing to wait for:
+ *
+ *     VALIDATING -> VERIFYING_TXN -> APPENDING -> AWAITING_ACKS
+ *
+ * Each batch's append starts as soon as the batch is valid, unless its transaction must be verified
+ * first. So appends may complete in any state, but the request can finish only in the last two.
+ * The connection's next Produce starts only once this one is AWAITING_ACKS or finished, which keeps
+ * a producer's batches in order. */
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
 #include "data/batch_validation.h"
+#include "data/produce_response.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/replica/append.h"
 #include "klamm/replica/replica_manager.h"
@@ -10,21 +21,36 @@
 /* From here a write adds its partition to its transaction, and need not have been announced. */
 #define FIRST_TXN_V2_VERSION 12
 
+enum produce_state {
+    /* Some batches are not validated yet. A decompressor thread may be working on the first. */
+    PRODUCE_VALIDATING,
+    /* The transaction coordinator has been asked about the writes in txn_check. */
+    PRODUCE_VERIFYING_TXN,
+    /* Every append has started, but some are queued while their log opens or rolls a segment. */
+    PRODUCE_APPENDING,
+    /* No append is queued, and some wait for replication or an fsync. */
+    PRODUCE_AWAITING_ACKS,
+};
+
 struct produce {
     struct kl_request *request;
     struct kl_produce_response response;
-    struct write *writes;
-    size_t queued_count;
-    size_t pending_count;
+    enum produce_state state;
 
-    /* The batch whose turn it is. */
+    struct write *writes; /* The writes whose append has started. */
+    size_t pending_count; /* How many of those have no result yet. */
+    size_t queued_count;  /* How many of the pending writes are not in their log yet. */
+
+    /* In PRODUCE_VALIDATING, the position in the request of the batch being validated. */
     size_t topic_index;
     size_t partition_index;
     struct kl_batch_validation validation;
-    struct kl_partition *validating_partition; /* Counted, while its batch is on another thread. */
+    /* Holds a reference to the batch's partition while a decompressor thread has the batch. */
+    struct kl_partition *validating_partition;
 
-    struct kl_timer timer;
-    struct txn_check *txn_check; /* NULL unless a write would open a transaction. */
+    struct txn_check
+        *txn_check;        /* NULL unless a write is its transaction's first to a partition. */
+    struct kl_timer timer; /* The request's timeout, in PRODUCE_AWAITING_ACKS with acks=all. */
 };
 
 /* The writes that wait for their coordinator's word that they are part of the transaction. */
@@ -44,64 +70,19 @@ struct write {
     struct kl_partition *partition;
     struct kl_buf rewritten;
     bool has_log_append_time;
-    bool is_queued;
+    bool is_queued; /* Counted in queued_count. */
 };
 
-static void add_hint(struct produce *produce, const struct kl_produce_response_topic *topic,
-                     struct kl_produce_response_partition *reply)
+static void enter_state(struct produce *produce, enum produce_state state)
 {
-    const struct kl_leader_hint hint = kl_data_leader_hint(
-        produce->request, topic->name, topic->topic_id, reply->index, reply->error_code);
-    reply->current_leader.leader_id = hint.leader_id;
-    reply->current_leader.leader_epoch = hint.leader_epoch;
-
-    bool is_new = hint.host.data != NULL;
-    KL_EACH(listed, produce->response.node_endpoints) {
-        is_new &= listed->node_id != hint.leader_id;
-    }
-    if (is_new) {
-        *kl_produce_response_node_endpoint_push(produce->request->arena,
-                                                &produce->response.node_endpoints) =
-            (struct kl_produce_response_node_endpoint){
-                .node_id = hint.leader_id, .host = hint.host, .port = hint.port, .rack = hint.rack
-            };
-    }
-}
-
-/* With acks=0, losing the connection is how a client learns that it must refresh its metadata. */
-static void finish_unacknowledged(struct produce *produce)
-{
-    KL_EACH(topic, produce->response.responses) {
-        KL_EACH(reply, topic->partition_responses) {
-            if (reply->error_code != KL_WIRE_NONE) {
-                kl_request_close_connection(
-                    produce->request, "a write with acks=0 to %.*s-%d failed: %s",
-                    KL_STR_ARG(topic->name), reply->index, kl_wire_error_name(reply->error_code));
-                return;
-            }
-        }
-    }
-    kl_request_finish_without_response(produce->request);
+    KL_ASSERT(state > produce->state);
+    produce->state = state;
 }
 
 static void finish(struct produce *produce)
 {
-    struct kl_request *request = produce->request;
     kl_timer_stop(&produce->timer);
-    if (((const struct kl_produce_request *)request->body)->acks == KL_ACKS_NONE) {
-        finish_unacknowledged(produce);
-        return;
-    }
-    KL_EACH(topic, produce->response.responses) {
-        KL_EACH(reply, topic->partition_responses) {
-            if (request->version < 4) {
-                reply->error_code = kl_data_legacy_error(reply->error_code);
-            } else if (reply->error_code == KL_WIRE_NOT_LEADER_OR_FOLLOWER) {
-                add_hint(produce, topic, reply);
-            }
-        }
-    }
-    kl_request_finish(request, &produce->response);
+    kl_produce_respond(produce->request, &produce->response);
 }
 
 static void complete_write(struct write *write)
@@ -121,10 +102,11 @@ static void complete_write(struct write *write)
     write->produce->pending_count--;
 }
 
-/* No write may be queued. */
+/* Finishes the request after a timeout or a disconnect, without the missing acknowledgements. */
 static void expire_waiting_writes(void *arg)
 {
     struct produce *produce = arg;
+    KL_ASSERT(produce->state == PRODUCE_AWAITING_ACKS);
     for (struct write *write = produce->writes; write; write = write->next) {
         if (write->append.stage == KL_APPEND_WAITING) {
             kl_leader_append_expire(&write->append);
@@ -139,11 +121,12 @@ static void on_expired(struct kl_timer *timer)
     expire_waiting_writes(KL_CONTAINER_OF(timer, struct produce, timer));
 }
 
-/* Every batch is in its log, and only acknowledgements are missing. */
 static void await_acks(struct produce *produce)
 {
     const struct kl_produce_request *body = produce->request->body;
-    /* The timeout is for replicas. As in Kafka, a sync takes as long as it takes. */
+    enter_state(produce, PRODUCE_AWAITING_ACKS);
+    /* As in Kafka, the timeout limits only the wait for replicas. With acks=1, the wait for an
+     * fsync has no limit. */
     if (body->acks == KL_ACKS_ALL) {
         kl_timer_start(&produce->timer, KL_MAX(body->timeout_ms, 0));
     }
@@ -151,21 +134,30 @@ static void await_acks(struct produce *produce)
     kl_request_allow_pipelining(produce->request);
 }
 
-static void on_progress(struct kl_leader_append *append)
+/* Finishes the request or moves it to PRODUCE_AWAITING_ACKS, if its appends now allow that. */
+static void advance(struct produce *produce)
 {
-    struct write *write = KL_CONTAINER_OF(append, struct write, append);
-    struct produce *produce = write->produce;
-    const bool was_queued = write->is_queued;
-    write->is_queued = false;
-    produce->queued_count -= was_queued;
-    if (append->stage == KL_APPEND_DONE) {
-        complete_write(write);
+    if (produce->state == PRODUCE_VALIDATING || produce->state == PRODUCE_VERIFYING_TXN) {
+        return; /* More appends may still start. */
     }
     if (produce->pending_count == 0) {
         finish(produce);
-    } else if (was_queued && produce->queued_count == 0) {
+    } else if (produce->state == PRODUCE_APPENDING && produce->queued_count == 0) {
         await_acks(produce);
     }
+}
+
+static void on_progress(struct kl_leader_append *append)
+{
+    struct write *write = KL_CONTAINER_OF(append, struct write, append);
+    if (write->is_queued) {
+        write->is_queued = false;
+        write->produce->queued_count--;
+    }
+    if (append->stage == KL_APPEND_DONE) {
+        complete_write(write);
+    }
+    advance(write->produce);
 }
 
 static struct write *new_write(struct produce *produce, struct kl_partition *partition,
@@ -214,16 +206,6 @@ static void refuse_write(struct write *write, enum kl_wire_error error)
     kl_buf_fini(&write->rewritten);
 }
 
-/* No more writes will be started. */
-static void carry_on(struct produce *produce)
-{
-    if (produce->pending_count == 0) {
-        finish(produce);
-    } else if (produce->queued_count == 0) {
-        await_acks(produce);
-    }
-}
-
 /* A producer retries only the errors that it knew of when it was written. */
 static enum kl_wire_error coordinator_error(enum kl_wire_error error, int16_t version)
 {
@@ -255,9 +237,8 @@ static void on_txn_checked(struct kl_coordinator_op *op)
     }
     KL_VEC_FINI(&txn_check->partitions);
     KL_VEC_FINI(&txn_check->writes);
-    produce->queued_count--;
-    produce->pending_count--;
-    carry_on(produce);
+    enter_state(produce, PRODUCE_APPENDING);
+    advance(produce);
 }
 
 static enum kl_wire_error add_to_txn_check(struct write *write,
@@ -356,8 +337,6 @@ static bool validate_batch(struct produce *produce, const struct kl_found_topic 
     }
     kl_partition_retain(partition);
     produce->validating_partition = partition;
-    produce->queued_count++;
-    produce->pending_count++;
     return false;
 }
 
@@ -405,14 +384,14 @@ static void validate_batches(struct produce *produce)
     }
     struct txn_check *txn_check = produce->txn_check;
     if (txn_check) {
-        /* Until it is answered it counts as one queued write, which holds the next request back. */
-        produce->queued_count++;
-        produce->pending_count++;
+        enter_state(produce, PRODUCE_VERIFYING_TXN);
         txn_check->call.partitions =
             (struct kl_txn_partitions){ txn_check->partitions.items, txn_check->partitions.count };
         kl_txn_coordinator_check(request->services->txns, &txn_check->call);
+    } else {
+        enter_state(produce, PRODUCE_APPENDING);
+        advance(produce);
     }
-    carry_on(produce);
 }
 
 static void on_validated(struct kl_batch_validation *validation)
@@ -423,8 +402,6 @@ static void on_validated(struct kl_batch_validation *validation)
     append_validated(produce, produce->validating_partition,
                      &topic->partition_responses.items[produce->partition_index++]);
     kl_partition_release(produce->validating_partition);
-    produce->queued_count--;
-    produce->pending_count--;
     validate_batches(produce);
 }
 
@@ -436,7 +413,11 @@ void kl_api_produce(struct kl_request *request)
         return;
     }
     struct produce *produce = kl_arena_alloc(request->arena, sizeof(*produce));
-    *produce = (struct produce){ .request = request, .response = kl_produce_response_defaults };
+    *produce = (struct produce){
+        .request = request,
+        .response = kl_produce_response_defaults,
+        .state = PRODUCE_VALIDATING,
+    };
     kl_batch_validation_init(&produce->validation, request, on_validated);
     kl_timer_init(&produce->timer, request->loop, on_expired);
     produce->response.responses =

@@ -5,7 +5,7 @@
 struct markers {
     struct kl_request *request;
     struct kl_txn_partition *targets; /* In the order of the request. */
-    size_t pending_count;
+    size_t pending_count;             /* Marker writes that have started and have no result yet. */
 };
 
 static void reply(const struct markers *markers)
@@ -62,7 +62,6 @@ void kl_api_write_txn_markers(struct kl_request *request)
     *markers = (struct markers){
         .request = request,
         .targets = KL_ARENA_ARRAY(request->arena, struct kl_txn_partition, count_partitions(body)),
-        .pending_count = 1,
     };
     struct kl_txn_partition *target = markers->targets;
     KL_EACH(marker, body->markers) {
@@ -89,5 +88,7 @@ void kl_api_write_txn_markers(struct kl_request *request)
         }
     }
     kl_request_allow_pipelining(request);
-    on_written(markers);
+    if (markers->pending_count == 0) {
+        reply(markers);
+    }
 }

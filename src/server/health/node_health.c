@@ -7,11 +7,17 @@
 KL_METRIC(problems, "klamm_health_problems", KL_GAUGE, .labels = { "kind" }, .is_collected = true,
           .help = "The whole cluster's problems as this node sees them; all 0 if it is healthy.");
 
+/* How far readiness checks have seen this node get since it started. It only moves forward. */
+enum startup_state {
+    STARTING,
+    SERVING,   /* The node answers clients. */
+    CAUGHT_UP, /* The broker's replicas have also been in the ISR, all at the same time. */
+};
+
 struct kl_node_health {
     struct kl_node_health_options options;
     struct kl_collector *collector;
-    bool has_started;
-    bool has_caught_up; /* Its replicas have all been in sync since it started. */
+    enum startup_state state;
 };
 
 static void check_own_log_dirs(const struct kl_node_health_options *options,
@@ -43,8 +49,13 @@ void kl_node_health_check_cluster(struct kl_node_health *node_health, const stru
 const char *kl_node_health_why_not_serving(struct kl_node_health *node_health)
 {
     const struct kl_node_health_options *options = &node_health->options;
-    const char *reason = node_health->has_started ? NULL : options->why_starting(options->arg);
-    node_health->has_started = !reason;
+    if (node_health->state != STARTING) {
+        return NULL;
+    }
+    const char *reason = options->why_starting(options->arg);
+    if (!reason) {
+        node_health->state = SERVING;
+    }
     return reason;
 }
 
@@ -74,11 +85,12 @@ static const char *why_broker_unready(struct kl_node_health *node_health,
     if (health->problems.count > 0) {
         return health->problems.items[0].detail.data;
     }
-    const size_t behind = node_health->has_caught_up ? 0 : count_out_of_sync(image, id);
-    node_health->has_caught_up = behind == 0;
-    return behind == 0
-               ? NULL
-               : kl_arena_format(health->arena, "Replicas still to catch up: %zu.", behind).data;
+    const size_t behind = node_health->state == CAUGHT_UP ? 0 : count_out_of_sync(image, id);
+    if (behind > 0) {
+        return kl_arena_format(health->arena, "Replicas still to catch up: %zu.", behind).data;
+    }
+    node_health->state = CAUGHT_UP;
+    return NULL;
 }
 
 const char *kl_node_health_why_unready(struct kl_node_health *node_health, struct kl_arena *arena)
