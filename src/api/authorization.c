@@ -1,4 +1,5 @@
-/* What a request may do. Without an authorizer, everything is allowed. */
+/* Authorises a request's operations against the ACLs. Everything is allowed if no authorizer is
+ * configured. */
 #include "klamm/api/request.h"
 
 #include "klamm/base/logging.h"

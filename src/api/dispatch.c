@@ -1,3 +1,4 @@
+/* Decodes each request frame, finds its API in the table, and runs the handler. */
 #include "klamm/api/dispatch.h"
 
 #include "discovery/discovery.h"

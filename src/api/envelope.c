@@ -1,4 +1,5 @@
-/* The controller's half of forwarding: the request in an Envelope runs as its original client. */
+/* Handles Envelope, the controller's side of request forwarding (KIP-590). The embedded request
+ * runs with the original client's principal and address. */
 #include "klamm/protocol/messages/envelope.h"
 
 #include <arpa/inet.h>

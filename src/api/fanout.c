@@ -1,3 +1,4 @@
+/* Runs one request's coordinator operations concurrently, through a bounded number of slots. */
 #include "fanout.h"
 
 #include <stdatomic.h>
@@ -5,7 +6,8 @@
 #include "klamm/base/map.h"
 #include "request_memory.h"
 
-/* Enough for every shard of a default offsets topic at once. */
+/* The most operations in flight for one request. It covers the 50 partitions that the offsets topic
+ * has by default. */
 #define MAX_SLOTS 64
 
 struct fanout {
@@ -16,10 +18,11 @@ struct fanout {
     size_t item_count;
     size_t next_item;
     size_t busy_slots;
-    atomic_bool is_over_budget; /* Some results have been freed, for want of memory. */
+    /* The memory budget ran out and some results were freed, so no response can be sent. */
+    atomic_bool is_over_budget;
 };
 
-/* Carries one item after another. */
+/* Holds one operation in flight. When that completes, the slot is reused for the next item. */
 struct slot {
     struct fanout *fanout;
     struct kl_arena arena;
@@ -31,8 +34,9 @@ struct slot {
 
 static void on_done(struct kl_coordinator_op *op);
 
-/* On the shard's loop. Many requests may each copy all of a shard before the first is done, so
- * this is the only place early enough to count. */
+/* Runs a read operation on the shard's loop, and charges its results to the memory budget
+ * immediately. Charging later, on the request's loop, would let many requests each copy the whole
+ * shard before the first was charged. */
 static void run_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct slot *slot = KL_CONTAINER_OF(op->arena, struct slot, arena);
@@ -47,7 +51,8 @@ static void run_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_c
     }
 }
 
-/* False if no item is left. */
+/* Submits the next item's operation in slot. Returns false if no item is left or the request is
+ * over budget. */
 static bool start_next(struct slot *slot)
 {
     struct fanout *fanout = slot->fanout;

@@ -1,9 +1,11 @@
-/* The broker's half of forwarding: a client's request goes to the controller in an Envelope. */
+/* The broker's side of request forwarding (KIP-590): sends a client's request to the active
+ * controller in an Envelope, and relays the response. */
 #include "klamm/cluster/calls.h"
 #include "klamm/protocol/frame.h"
 #include "request_internal.h"
 
-/* Within the 30 seconds after which clients give up by default, so that they hear why. */
+/* Shorter than clients' default request.timeout.ms of 30 seconds, so that the client receives the
+ * error before it gives up. */
 #define TIMEOUT_MS 25000
 
 struct forwarding {
@@ -12,7 +14,8 @@ struct forwarding {
     void *arg;
 };
 
-/* Decoding the answer, rather than relaying its bytes, lets it be counted and throttled. */
+/* The controller's response is decoded rather than relayed as bytes, so that its errors can be
+ * counted and its throttle time set. */
 static void *decode_answer(struct kl_request *request, struct kl_bytes answer)
 {
     const struct kl_api_schema *schema = kl_request_context_of(request)->route->api->schema;

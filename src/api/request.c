@@ -1,4 +1,5 @@
-/* How a request ends, and what it can see on the way. */
+/* Ends a request: records its metrics, applies quotas, and sends the response or closes the
+ * connection. */
 #include "klamm/api/request.h"
 
 #include <stdio.h>
@@ -82,7 +83,8 @@ void kl_request_finish(struct kl_request *request, void *response)
     if (!context->envelope) {
         reply_on_connection(context, response);
     } else if (error_counter.saw_not_controller) {
-        /* This one is for the broker, which tries again elsewhere, not for its client. */
+        /* NOT_CONTROLLER goes on the Envelope itself, so that the forwarding broker retries with
+         * the active controller instead of passing the error to its client. */
         struct kl_envelope_response outer = kl_envelope_response_defaults;
         outer.error_code = KL_WIRE_NOT_CONTROLLER;
         kl_request_finish(context->envelope, &outer);

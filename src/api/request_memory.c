@@ -1,28 +1,33 @@
+/* Estimates each request's memory use, and charges it to the queued.max.request.bytes budget. */
 #include "request_memory.h"
 
 #include "klamm/config/budget.h"
 #include "klamm/metadata/image.h"
 #include "request_internal.h"
 
-/* Decoded arrays take several times the bytes that they arrived in. This is enough for a Fetch
- * of some 300,000 partitions. */
+/* The most memory that a decoded request may take. Arrays are several times larger in memory than
+ * on the wire. This is enough for a Fetch of about 300,000 partitions. */
 #define MAX_DECODED_BYTES (24 * KL_MIB)
 
-/* What a handler builds for an entry of a request: about what Fetch does, the costliest. */
+/* The memory that a handler is assumed to allocate for each array entry in a request. The figure is
+ * that of Fetch, which allocates the most. */
 #define ENTRY_BYTES 384
 
-/* Beyond those that the cluster's own partitions explain. */
+/* A request may have some array entries beyond those allowed for the cluster's partitions: one for
+ * every 2 KiB of the budget, and at least this many. */
 #define MIN_SURPLUS_ENTRIES 50000
 #define BUDGET_BYTES_PER_SURPLUS_ENTRY (2 * KL_KIB)
 
-/* Clients list a partition and at most its topic; brokers list its replicas too. */
+/* The array entries allowed for each partition in the cluster. A client's request has one for the
+ * partition and at most one for its topic. Requests to a controller also list replicas. */
 #define ENTRIES_PER_PARTITION 2
 #define CONTROLLER_ENTRIES_PER_PARTITION 8
 
 #define MIN_FRAME_LIMIT_BYTES (8 * KL_MIB)
 #define MIN_REPLY_LIMIT_BYTES (16 * KL_MIB)
 
-/* Less than this is not worth a write to the budget, which all threads share. */
+/* Growth below this size is not charged yet, which avoids contention on the budget that all threads
+ * share. */
 #define RESULT_STEP_BYTES (4 * KL_KIB)
 
 static size_t budget_bytes(const struct kl_request *request)
@@ -47,7 +52,8 @@ enum kl_status kl_request_reserve_memory(const struct kl_request *request,
     const struct kl_api_schema *schema = context->route->api->schema;
     size_t size = decoder->arena_used + (decoder->entry_count * ENTRY_BYTES);
 
-    /* Records stay where they arrived. Names and values are echoed, stored or forwarded. */
+    /* A Produce's records are not copied out of the frame. In other requests to a broker, the names
+     * and values may be copied several times, as they are echoed, stored or forwarded. */
     if (schema->key != KL_API_PRODUCE && !request->is_on_controller) {
         const size_t frame_bytes = context->frame.size;
         if (frame_bytes > MIN_FRAME_LIMIT_BYTES && frame_bytes > budget_bytes(request) / 4) {
@@ -81,7 +87,7 @@ bool kl_request_reserve_results(const struct kl_request *request, struct kl_aren
     if (growth < RESULT_STEP_BYTES) {
         return true;
     }
-    /* Encoding the reply copies them once more. */
+    /* Charged twice, because encoding the response copies the results. */
     const bool is_kept = kl_call_reserve(request->call, 2 * growth);
     if (!is_kept) {
         kl_arena_fini(arena);

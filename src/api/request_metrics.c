@@ -1,10 +1,12 @@
+/* Records the count, duration and error codes of requests, for each API. */
 #include "request_metrics.h"
 
 #include <stdatomic.h>
 
 #include "klamm/metrics/metrics.h"
 
-/* Kafka's codes start at -1, and have not reached this. */
+/* One slot for each error code; Kafka's highest code is below this. Slot 0 counts
+ * UNKNOWN_SERVER_ERROR, whose code is -1. */
 #define ERROR_SLOTS 192
 
 KL_METRIC(requests, "klamm_requests_total", KL_COUNTER, .labels = { "role", "api" },
@@ -15,7 +17,8 @@ KL_METRIC(durations, "klamm_request_duration_seconds", KL_HISTOGRAM, .labels = {
 KL_METRIC(errors, "klamm_request_errors_total", KL_COUNTER, .labels = { "role", "api", "error" },
           .help = "Error codes in replies; one reply may hold several.");
 
-/* A series appears when it is first needed, so that a scrape lists only the APIs in use. */
+/* Each series is created on first use, so that a scrape lists only the APIs and errors that have
+ * occurred. */
 struct kl_request_metrics {
     struct kl_str role;
     struct kl_str api;
@@ -33,7 +36,8 @@ struct kl_request_metrics *kl_request_metrics_new(const struct kl_api_schema *sc
     return metrics;
 }
 
-/* Two threads that race here get the same series, and the spare reference does no harm. */
+/* Returns the series cached in slot, creating it on first use. Two threads that race get the same
+ * series, and the extra reference is harmless. */
 static struct kl_series *series_in(_Atomic(struct kl_series *) *slot,
                                    const struct kl_metric *metric,
                                    const struct kl_request_metrics *metrics, const char *error)

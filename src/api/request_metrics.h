@@ -1,4 +1,4 @@
-/* The request metrics of one API on one kind of listener.
+/* The request metrics of one API on either the broker or the controller listeners.
  * Threads: any. */
 #pragma once
 
@@ -6,7 +6,7 @@
 
 #include "table.h"
 
-/* Lasts as long as the process. */
+/* The result is never freed. */
 struct kl_request_metrics *kl_request_metrics_new(const struct kl_api_schema *schema,
                                                   enum kl_api_listener listener);
 

@@ -1,3 +1,5 @@
+/* Builds the broker's and the controller's routing tables from the API rows, and looks up routes by
+ * API key. */
 #include "table.h"
 
 #include <pthread.h>
@@ -26,7 +28,7 @@ static struct table *table_of(enum kl_api_listener listener)
     return listener == KL_ON_BROKER ? &broker_table : &controller_table;
 }
 
-/* Where the key's route is, or belongs. */
+/* Binary search: returns the index of key's route, or the index at which it would be inserted. */
 static size_t position_of(const struct table *table, int16_t key)
 {
     size_t low = 0;

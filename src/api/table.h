@@ -1,5 +1,5 @@
 /* The API table, which drives dispatch, version checks, ApiVersions and request metrics. Each
- * family of handlers declares its rows in its own apis.c.
+ * folder of handlers declares its rows in its own apis.c.
  * Threads: immutable. */
 #pragma once
 
@@ -14,23 +14,24 @@ enum kl_api_listener {
     KL_ON_CONTROLLER = 2,
 };
 
-/* An API may have one row for brokers and another for controllers. */
+/* One row of the table. An API may have one row for brokers and another for controllers. */
 struct kl_api {
-    const struct kl_api_schema *schema; /* NULL ends a family's rows. */
+    const struct kl_api_schema *schema; /* NULL marks the end of an array of rows. */
     struct kl_versions versions;
-    unsigned listeners; /* A set of enum kl_api_listener. */
+    unsigned listeners; /* A bit mask of enum kl_api_listener. */
 
-    /* On a controller's row: the API may arrive in an Envelope, and brokers forward it unless
-     * they have a row of their own. */
+    /* For a controller's row: the API may arrive in an Envelope. Brokers forward it automatically
+     * unless it also has a broker row. */
     bool is_forwarded;
 
-    /* Klamm's own, but listed in ApiVersions, because not every controller serves it. */
+    /* The API is specific to Klamm but is listed in ApiVersions, so that brokers can tell which
+     * controllers support it. */
     bool is_advertised_extension;
 
     void (*handle)(struct kl_request *request);
 
-    /* Ends a request with one error for everything in it. A forwarded API needs this, for when
-     * no controller answers. */
+    /* Responds with the same error for every item in the request. A forwarded API must have this,
+     * for when no controller answers. */
     void (*refuse)(struct kl_request *request, enum kl_wire_error error);
 };
 
@@ -47,10 +48,12 @@ extern const struct kl_api kl_sasl_apis[];
 extern const struct kl_api kl_scram_apis[];
 extern const struct kl_api kl_txn_apis[];
 
-/* Keys from here on are Klamm's own, and are not advertised unless their row says so. */
+/* API keys from this value up are specific to Klamm. ApiVersions omits them unless their row sets
+ * is_advertised_extension. */
 #define KL_FIRST_PRIVATE_API_KEY 1000
 
-/* A row as one kind of listener serves it. */
+/* An API as served on the broker or the controller listeners. For an API that a broker forwards,
+ * handle is kl_request_forward rather than the row's handler. */
 struct kl_route {
     const struct kl_api *api;
     void (*handle)(struct kl_request *request);
@@ -62,8 +65,8 @@ struct kl_routes {
     size_t count;
 };
 
-/* NULL if that kind of listener does not serve the API. */
+/* Returns NULL if that kind of listener does not serve the API. */
 const struct kl_route *kl_route_find(enum kl_api_listener listener, int16_t key);
 
-/* In the order of their keys. */
+/* Returns all the routes of that kind of listener, sorted by API key. */
 struct kl_routes kl_routes_of(enum kl_api_listener listener);

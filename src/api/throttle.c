@@ -1,3 +1,4 @@
+/* Charges requests to their clients' quotas, and throttles clients that exceed one. */
 #include "throttle.h"
 
 #include "klamm/base/clock.h"
@@ -22,8 +23,8 @@ KL_METRIC(throttled, "klamm_throttled_requests_total", KL_COUNTER, BY_QUOTA,
 KL_METRIC(throttled_time, "klamm_throttle_seconds_total", KL_COUNTER, BY_QUOTA,
           .per_unit = KL_FROM_MS, .help = "How long clients were told to wait.");
 
-/* The request whose handler is running, until it ends. A request that parks is charged for the
- * time up to there. */
+/* The request whose handler this thread is running, for the request time quota. A request is
+ * charged until it ends or its handler returns, so time spent waiting afterwards is not charged. */
 static _Thread_local struct {
     struct kl_request_context *context;
     int64_t since_ns;
@@ -63,9 +64,10 @@ static bool is_inter_broker_request(const struct kl_request *request)
     }
 }
 
-/* The cluster's own traffic is never slowed, whatever default quota its principal falls under.
- * A request that was forwarded has been charged by the broker. Before its login, a peer could
- * claim any client id, and would share one allowance with every other that is logging in. */
+/* Three kinds of request are exempt from quotas. Inter-broker requests are, even if a default quota
+ * covers their principal. Requests on a controller listener are, since the broker has already
+ * charged any that it forwarded. Requests before authentication are, since the peer could claim any
+ * client id, and all such peers would share one quota. */
 static bool is_exempt(const struct kl_request *request)
 {
     return request->is_on_controller || !kl_call_is_past_login(request->call) ||
@@ -74,7 +76,8 @@ static bool is_exempt(const struct kl_request *request)
                                           KL_CLUSTER_NAME));
 }
 
-/* One huge reply would be followed by minutes of silence. */
+/* Caps max_bytes at what the client's fetch quota allows. Otherwise one huge response could
+ * throttle the client for minutes. */
 static void limit_fetch(struct kl_request *request)
 {
     struct kl_fetch_request *fetch = request->body;
@@ -149,7 +152,8 @@ static void charge_use(struct kl_request *request, const void *response)
     } else if (key_of(request) == KL_API_FETCH && response) {
         charge(request, KL_QUOTA_FETCHED_BYTES, record_bytes(response));
     }
-    /* As in Kafka, a producer that reads no replies is held only to its byte rate. */
+    /* As in Kafka, a Produce with acks=0, which has no response, is exempt from the request time
+     * quota. */
     if (response) {
         charge(request, KL_QUOTA_BUSY_NS, context->busy_ns);
     }
@@ -166,7 +170,8 @@ static void record_throttle(const struct kl_request_context *context)
                    context->throttle_ms, kl_quota_kind_key(context->throttled_by));
 }
 
-/* Raises the response's throttle time, and returns it: the controller may have set a longer one. */
+/* Raises the response's throttle time to at least wait_ms, and returns the resulting value. A
+ * forwarded response may already hold a longer time from the controller. */
 static int32_t set_throttle_time(const struct kl_schema *schema, void *response, int32_t wait_ms)
 {
     if (response && schema->throttle_offset >= 0) {
@@ -228,7 +233,8 @@ bool kl_throttle_auto_creation(struct kl_request *request, int32_t count)
     if (!has_quotas(request)) {
         return true;
     }
-    /* The change that runs into debt goes through at once, and the next one is refused. */
+    /* A mutation is accepted if the client is within its quota, even when the mutation itself
+     * exceeds it. Later ones are then rejected until the quota recovers (KIP-599). */
     struct kl_client_quotas *quotas = request->services->quotas;
     const struct kl_quota_client client = client_of(request);
     if (kl_client_quotas_charge(quotas, &client, KL_QUOTA_CHANGED_PARTITIONS, 0) > 0) {

@@ -1,21 +1,23 @@
-/* Client quotas on the request path. A client that is over one gets its reply at once, with the
- * time that it should wait, and its connection is not read for that long (KIP-219). While the
- * cluster has no quota, each function here costs one comparison.
+/* Enforces client quotas on requests. A client that exceeds a quota gets its response immediately,
+ * with a throttle time, and its connection is muted for that long (KIP-219). While no quota is
+ * configured, these functions do almost no work.
  * Threads: the connection's loop. */
 #pragma once
 
 #include "klamm/api/request.h"
 
-/* Runs the request's handler, and measures the time that it takes. */
+/* Runs the request's handler, and measures its time for the request time quota. */
 void kl_throttle_handle(struct kl_request *request);
 
-/* Charges the request as it ends, and mutes its connection if need be. response may be NULL. */
+/* Charges a request that is ending, sets the response's throttle time, and mutes the connection if
+ * the client is over a quota. response is NULL if none is sent. */
 void kl_throttle_finish(struct kl_request *request, void *response);
 
-/* Charges partitions that the controller is about to create or delete. False if the client is
- * already over its quota and knows THROTTLING_QUOTA_EXCEEDED; an older one is only muted. */
+/* Charges count partitions that the controller is about to create or delete to the controller
+ * mutation quota (KIP-599). Returns false if the client is already over the quota and its request
+ * version supports THROTTLING_QUOTA_EXCEEDED. An older client is throttled instead. */
 bool kl_throttle_controller_mutation(struct kl_request *request, int32_t count);
 
-/* Likewise for a topic that is created on demand. Its client is neither told nor muted, since the
- * rest of its Metadata is still wanted. */
+/* Charges an automatically created topic to the same quota, or returns false if the client is
+ * already over it. The client is not throttled, so the rest of its Metadata is not delayed. */
 bool kl_throttle_auto_creation(struct kl_request *request, int32_t count);

@@ -1,4 +1,4 @@
-/* Moves the running parts to new settings. */
+/* Applies changes of dynamic configs and connection quotas to the node's running components. */
 #include "klamm/base/logging.h"
 #include "klamm/base/workers.h"
 #include "klamm/log/log_manager.h"
@@ -23,7 +23,8 @@ static void apply_to_socket_servers(const struct kl_server *server, struct kl_co
     }
 }
 
-/* An entry is replaced whenever it is written, even with the value that it had. */
+/* Returns whether a TLS or SASL config of this node was written between the two images, even with
+ * an unchanged value. Every write replaces the entry, so the value pointers are compared. */
 static bool wrote_security_key(const struct kl_image *before, const struct kl_image *after,
                                int32_t node_id)
 {
@@ -45,7 +46,8 @@ static enum kl_tls_update tls_update_for(const struct kl_server *server,
                                          const struct kl_image *before,
                                          const struct kl_image *after)
 {
-    /* The stores in the file may be several renewals behind those that were last in use. */
+    /* The first image restores the stores that were in use before the restart. They are not treated
+     * as a renewal of the stores in the config file, which may be several renewals older. */
     if (!before) {
         return KL_TLS_RESTORE;
     }

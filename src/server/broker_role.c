@@ -1,5 +1,5 @@
-/* The parts of a broker: its link to the controller, its partitions, its coordinators, and their
- * listeners. */
+/* Creates, starts and stops the broker's components: its controller connection, replica manager,
+ * coordinators and socket server. */
 #include <pthread.h>
 
 #include "klamm/api/dispatch.h"
@@ -14,7 +14,8 @@
 #include "klamm/txn/txn_coordinator.h"
 #include "server_internal.h"
 
-/* Within the 30 seconds that Kubernetes allows by default, with time left to sync the logs. */
+/* Leaves time to sync the logs within Kubernetes' default termination grace period of 30
+ * seconds. */
 #define CONTROLLED_SHUTDOWN_TIMEOUT_MS 15000
 
 #define DRAIN_MS 500
@@ -111,7 +112,8 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     return status;
 }
 
-/* On a thread of its own, since recovery may take minutes and needs all the workers. */
+/* Loads the logs. This has its own thread because log recovery may take minutes and occupies all
+ * the worker threads. */
 static void *load_logs(void *arg)
 {
     const struct kl_server *server = arg;
@@ -132,7 +134,8 @@ static void join_cluster(void *arg)
                      server->services.controller_socket_server);
 }
 
-/* The settings come first, since logs are cleaned up by them. */
+/* Subscribes to the metadata before starting the replica manager, so that dynamic configs, which
+ * govern retention and compaction, are applied before any log uses them. */
 static void start_replicas_and_coordinators(void *arg)
 {
     struct kl_server *server = arg;
@@ -144,7 +147,7 @@ static void start_replicas_and_coordinators(void *arg)
     kl_cluster_unfence(server->services.cluster);
 }
 
-/* False if the node must stop instead. */
+/* Waits for event. Returns false if the node has been told to stop. */
 static bool await(const struct kl_server *server, enum kl_event event)
 {
     kl_events_wait(server->events, event | KL_EVENT_STOP);
@@ -156,7 +159,8 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     kl_server_cordon_dirs(server, server->initial_config);
     kl_loop_call_and_wait(server->control, join_cluster, server);
 
-    /* Recovery changes files, so it waits until the controller has accepted these directories. */
+    /* Log recovery modifies files, so it must not start until the controller has accepted this
+     * broker's registration with these log directories. */
     if (!await(server, KL_EVENT_CAUGHT_UP)) {
         return KL_OK;
     }
@@ -202,14 +206,15 @@ void kl_broker_role_stop(struct kl_server *server)
     if (!server->services.broker_socket_server) {
         return;
     }
-    /* Clients are served until the metadata that they will be sent names other leaders. */
+    /* Controlled shutdown: keep serving clients until this broker's metadata names new leaders for
+     * its partitions. */
     if (kl_events_has(server->events, KL_EVENT_UNFENCED) && !kl_events_failure(server->events) &&
         !kl_cluster_shut_down(services->cluster, CONTROLLED_SHUTDOWN_TIMEOUT_MS)) {
         KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
     }
     kl_socket_server_stop_accepting(server->services.broker_socket_server);
 
-    /* Each of these answers the requests that wait on it. */
+    /* Each component answers its waiting requests as it stops, so the socket server stops last. */
     kl_txn_coordinator_stop(services->txns);
     kl_group_coordinator_stop(services->groups);
     kl_loop_call_and_wait(server->control, stop_replicas, server);

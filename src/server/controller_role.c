@@ -1,4 +1,5 @@
-/* The parts of a controller: the quorum, the state machine, and their listeners. */
+/* Creates, starts and stops the controller's components: the metadata quorum, the controller and
+ * their socket server. */
 #include "klamm/api/dispatch.h"
 #include "klamm/cluster/lifecycle.h"
 #include "klamm/controller/controller.h"
@@ -31,8 +32,9 @@ static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
     kl_cluster_note_leader(server->services.cluster, leader_id, epoch);
 }
 
-/* Opening the metadata log repairs it, and what Klamm refuses must stay as Kafka left it. Damage
- * is for the quorum to judge. */
+/* Checks, without writing, that Klamm supports a metadata log left by Kafka. This comes first
+ * because opening the log repairs it, and a log that Klamm rejects must stay as Kafka left it. Any
+ * other error, such as corruption, is left for kl_quorum_open to handle. */
 static enum kl_status refuse_unsupported(const struct kl_node_config *node, struct kl_error *error)
 {
     if (!kl_inspect_metadata_is_kafkas(node->metadata_log_dir)) {
@@ -65,7 +67,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .workers = services->workers,
         .config = services->config,
         .store = services->log_manager,
-        /* A node with both roles takes its settings from the broker's image. */
+        /* A combined node applies dynamic configs from the broker's metadata image instead. */
         .on_image = server->node->is_broker ? NULL : on_image,
         .on_leader = server->node->is_broker ? on_leader : NULL,
         .on_failed = kl_server_on_failed,
@@ -100,7 +102,8 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     status =
         kl_socket_server_new(&socket_server, &server->services.controller_socket_server, error);
 
-    /* A controller serves before it has caught up, so it goes by its own copy of the metadata. */
+    /* A controller's listeners open before it has caught up with the leader, so its dynamic configs
+     * are checked against its local copy of the metadata. */
     const struct kl_image *image = kl_rcu_acquire(services->controller_image);
     if (status == KL_OK) {
         status = kl_preflight_dynamic(server->initial_config, image, error);

@@ -1,3 +1,5 @@
+/* Delivers signals and lifecycle events to the main thread, and ends the process if a shutdown
+ * after a failure hangs. */
 #include "events.h"
 
 #include <errno.h>
@@ -14,15 +16,16 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 
-/* What has failed may also hold up the stop: a disk that never answers, or libraft, which can wait
- * for ever on a write that it could not make. Ending without a stop is a crash, which is safe. */
+/* How long shutdown may take after a failure before the process exits anyway. The failure may also
+ * block shutdown: a disk may never respond, and libraft can wait forever after a failed write.
+ * Exiting is equivalent to a crash, from which the node recovers safely. */
 #define SHUTDOWN_AFTER_FAILURE_TIMEOUT_MS 30000
 #define WATCH_INTERVAL_MS 10
 
 struct kl_events {
     int signal_fd;
     int wake_fd;
-    pthread_t watchdog; /* Runs from the first failure on. */
+    pthread_t watchdog; /* Started by the first failure. */
     bool has_watchdog;
     atomic_uint raised;
     _Atomic(char *) failure;
@@ -33,7 +36,7 @@ struct kl_events {
 enum kl_status kl_events_new(void (*on_sighup)(void *), void *arg, struct kl_events **events,
                              struct kl_error *error)
 {
-    /* Both become errors from the write that caused them. */
+    /* With these signals ignored, the write that would raise them fails with an error instead. */
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
 

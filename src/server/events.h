@@ -1,4 +1,4 @@
-/* What the main thread waits for: signals, and word from the other threads.
+/* Lets the main thread wait for signals, and for lifecycle events that other threads raise.
  * Threads: any, except where a function says otherwise. */
 #pragma once
 
@@ -18,22 +18,25 @@ enum kl_event {
 
 struct kl_events;
 
-/* Takes over the process's signals, so no other thread may exist yet. on_sighup runs inside a
- * wait, for each SIGHUP. Threads: the main thread. */
+/* Blocks SIGTERM, SIGINT and SIGHUP so that kl_events_wait can read them. Call it before any other
+ * thread exists, since threads inherit the signal mask. on_sighup runs inside kl_events_wait for
+ * each SIGHUP.
+ * Threads: the main thread. */
 KL_MUST_USE enum kl_status kl_events_new(void (*on_sighup)(void *), void *arg,
                                          struct kl_events **events, struct kl_error *error);
 void kl_events_free(struct kl_events *events);
 
-/* An event stays raised. */
+/* Once raised, an event is never cleared. */
 void kl_events_raise(struct kl_events *events, enum kl_event event);
 bool kl_events_has(const struct kl_events *events, enum kl_event event);
 
-/* Raises KL_EVENT_STOP. The first message is kept. If kl_events_free is not reached within half a
- * minute, the message is logged and the process ends. */
+/* Records a fatal error and raises KL_EVENT_STOP. Only the first message is kept. If kl_events_free
+ * is not called within 30 seconds, the message is logged and the process exits. */
 void kl_events_fail(struct kl_events *events, const char *message);
 
 /* The message of the first failure, or NULL. */
 const char *kl_events_failure(const struct kl_events *events);
 
-/* Returns when any of a set of events is raised. Threads: the main thread. */
+/* Blocks until any event in the bit mask wanted has been raised.
+ * Threads: the main thread. */
 void kl_events_wait(struct kl_events *events, unsigned wanted);

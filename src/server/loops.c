@@ -1,4 +1,4 @@
-/* Starts the node's loops, and measures them. */
+/* Starts the control loop and the processor loops, and records how long their iterations take. */
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -6,7 +6,8 @@
 #include "klamm/metrics/metrics.h"
 #include "server_internal.h"
 
-/* A loop holds about four descriptors, so all of them together get a sixteenth of the limit. */
+/* One processor is allowed for every 64 descriptors of RLIMIT_NOFILE. A loop uses about four, so
+ * the loops together take at most a sixteenth of the limit. */
 #define DESCRIPTORS_FOR_EACH_LOOP 64
 #define MIN_PROCESSOR_LIMIT 4
 
@@ -39,7 +40,8 @@ void kl_server_start_control(struct kl_server *server)
     server->control = start_loop("control", CONTROL);
 }
 
-/* A stored setting that used up the descriptors would stop the node again at every start. */
+/* Returns num.network.threads, capped by the descriptor limit. Without the cap, a dynamic value
+ * that exhausted the descriptors would stop the node again at every restart. */
 static size_t processor_count_for(const struct kl_config *config)
 {
     const size_t asked = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS);

@@ -1,3 +1,4 @@
+/* Checks a node's security settings and dynamic configs before it serves. */
 #include "klamm/server/preflight.h"
 
 #include "klamm/config/dynamic.h"

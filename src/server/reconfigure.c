@@ -1,3 +1,5 @@
+/* Merges the dynamic broker configs in the metadata into the node's published config, and logs the
+ * changes. */
 #include "reconfigure.h"
 
 #include "klamm/base/logging.h"
@@ -53,8 +55,8 @@ bool kl_reconfigure(struct kl_rcu_pointer *settings, const struct kl_image *befo
         return false;
     }
 
-    /* A value that is set again to what it was still counts, since that is how an operator asks
-     * for a key store to be read again. */
+    /* A new config is published even if a value was only set to what it already was, because that
+     * is how an operator asks for a key store to be reloaded. */
     struct kl_arena arena = { 0 };
     report_changes(&cluster, &arena);
     report_changes(&own, &arena);

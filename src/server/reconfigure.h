@@ -1,4 +1,5 @@
-/* Keeps the published settings in step with the dynamic values in the metadata.
+/* Keeps the node's published config up to date with the dynamic broker configs in the metadata
+ * (KIP-226).
  * Threads: the control loop. */
 #pragma once
 
@@ -8,13 +9,13 @@
 
 struct kl_image;
 
-/* If this node's or the cluster's dynamic values differ between the images, publishes a new
- * version in settings and returns true; the caller then tells the parts that do not read the
- * cell as they go. before is NULL for the first image. With is_forced, it does so even if nothing
- * differs. */
+/* Publishes a new config in settings and returns true if the dynamic configs of this node or the
+ * cluster-wide defaults differ between the images, or if is_forced is set. The caller must then
+ * update the components that do not read settings at each use. before is NULL for the first
+ * image. */
 bool kl_reconfigure(struct kl_rcu_pointer *settings, const struct kl_image *before,
                     const struct kl_image *after, bool is_forced);
 
-/* If image has dynamic TLS or SASL values for this node, publishes a version with those alone and
- * returns true. */
+/* If image has dynamic TLS or SASL configs for this node, publishes a config in which those are the
+ * only dynamic values, and returns true. */
 bool kl_reconfigure_security(struct kl_rcu_pointer *settings, const struct kl_image *image);

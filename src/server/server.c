@@ -1,4 +1,5 @@
-/* The order in which a node comes up and goes down. */
+/* Starts a node's components in order, waits for a signal or a failure, and shuts them down in
+ * order. */
 #include "klamm/server/server.h"
 
 #include <pthread.h>
@@ -78,8 +79,8 @@ static const char *why_starting(void *arg)
     return kl_events_has(server->events, KL_EVENT_SERVING) ? NULL : "waiting for the controller";
 }
 
-/* The soft limit is usually 1024, for the sake of programs that use select(). The JVM raises it
- * too, so a Kafka operator expects the hard limit to be the one that counts. */
+/* Raises the soft descriptor limit to the hard limit. The soft limit is usually 1024, for programs
+ * that use select(). The JVM raises it too, so Kafka operators expect the hard limit to apply. */
 static void raise_descriptor_limit(void)
 {
     struct rlimit limit;
@@ -89,13 +90,15 @@ static void raise_descriptor_limit(void)
     }
 }
 
-/* The files hold records that ACLs guard, SCRAM's keys, and passwords set through the admin API. */
+/* Denies other users access to the files that the node creates. They hold records protected by
+ * ACLs, SCRAM keys, and passwords set through the admin API. */
 static void hide_files_from_other_users(void)
 {
     umask(umask(0) | S_IRWXO);
 }
 
-/* Nothing here recurses far, and the usual 8 MiB for each thread all count towards RLIMIT_DATA. */
+/* Gives new threads 1 MiB stacks. No code recurses deeply, and the usual 8 MiB for each thread
+ * would all count towards RLIMIT_DATA. */
 static void limit_stacks(void)
 {
     pthread_attr_t attributes;
@@ -158,7 +161,7 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
     return server->node->http.host ? kl_http_open(&options, &server->http, error) : KL_OK;
 }
 
-/* Returns when the node serves, has failed, or has been told to stop. */
+/* Returns when the node is ready to serve, has failed, or has been told to stop. */
 static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
@@ -184,7 +187,8 @@ static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
     return status;
 }
 
-/* The last completions hop between loops and workers, so none can go until all are quiet. */
+/* Runs pending jobs and callbacks until none is left. A job can post a callback to a loop, and a
+ * callback can submit a job, so no loop or worker pool can be freed until all are idle. */
 static void drain_completions(struct kl_server *server)
 {
     for (bool has_run = true; has_run;) {
@@ -208,7 +212,9 @@ static void stop_loops(struct kl_server *server)
     drain_completions(server);
 }
 
-/* A clean stop must not hide a loss of records that the controller has yet to hear of. */
+/* Returns the broker epoch to record in the clean shutdown file, or -1. If this run began after an
+ * unclean shutdown or a loss of records and was never unfenced, the controller may not know of the
+ * loss yet, and a clean shutdown file would hide it (KIP-966). */
 static int64_t clean_shutdown_epoch(const struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
@@ -238,7 +244,8 @@ static void shut_down(struct kl_server *server)
         kl_loop_call_and_wait(server->control, stop_quorum_poll, server->quorum_poll);
     }
 
-    /* First, so that the broker's own hand-over is dealt with by a controller that stays. */
+    /* Transfers quorum leadership first, so that the broker's controlled shutdown is handled by a
+     * controller that keeps running. */
     if (server->services.quorum) {
         kl_quorum_hand_over(server->services.quorum);
     }
@@ -267,8 +274,9 @@ static void shut_down(struct kl_server *server)
     kl_node_tls_close();
 }
 
-/* Half the processors at most, so that bombs leave the others alone. Each may hold a large batch.
- */
+/* Returns the number of decompressor threads, which is at least one. It is at most half of
+ * num.network.threads, so that compression bombs leave CPU for other requests. It is also limited
+ * by the memory budget, because each thread may hold a large decompressed batch. */
 static size_t decompressor_count(const struct kl_config *config)
 {
     const size_t half = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS) / 2;

@@ -1,7 +1,7 @@
-/* The parts of a running node, shared by the files that wire them together.
+/* The state of a running node, shared by the files that start, reconfigure and stop it.
  *
- * The main thread conducts: it builds the parts, takes each blocking step of starting and
- * stopping, and between steps waits for events from the other threads.
+ * The main thread creates the components and performs each blocking step of startup and shutdown.
+ * Between steps it waits for events from the other threads.
  * Threads: the main thread, except where a function says otherwise. */
 #pragma once
 
@@ -19,26 +19,29 @@ struct kl_image;
 struct kl_server {
     struct kl_services services;
     struct kl_events *events;
-    struct kl_config *initial_config;  /* The file's; node points into it. */
-    const struct kl_node_config *node; /* Its listeners may since have changed. */
+    struct kl_config *initial_config; /* The config file's settings, without dynamic ones. */
+    /* Points into initial_config, so its listeners may be out of date. */
+    const struct kl_node_config *node;
 
     struct kl_loop *control;
     struct kl_loop *processors[KL_MAX_LOOPS - 1];
-    size_t processor_count; /* The control loop's once it runs. It never falls. */
+    size_t processor_count; /* Owned by the control loop once that runs. It never decreases. */
 
     struct kl_http *http;
     struct kl_quorum_poll *quorum_poll;
     struct kl_node_health *health;
     struct kl_cluster_subscriber subscriber;
 
-    bool has_restored_security; /* By kl_server_restore_security. The control loop's. */
+    /* kl_server_restore_security has applied dynamic security configs. Owned by the control
+     * loop. */
+    bool has_restored_security;
 
     struct kl_scram_credentials initial_credentials;
     struct kl_arena initial_credentials_arena;
 };
 
-/* The steps of each role, in the order in which they are taken. The last two cope with whatever
- * the earlier ones managed. */
+/* Each role's lifecycle, in calling order: open, start, stop, free. The last two are safe to call
+ * even if open or start failed or never ran. */
 KL_MUST_USE enum kl_status kl_controller_role_open(struct kl_server *server,
                                                    struct kl_error *error);
 KL_MUST_USE enum kl_status kl_controller_role_start(struct kl_server *server,
@@ -53,25 +56,29 @@ void kl_broker_role_free(struct kl_server *server);
 
 void kl_server_start_control(struct kl_server *server);
 
-/* Starts processors until there are as many as config asks for, and returns that number.
- * Threads: the control loop, or the main thread before it runs. */
+/* Starts processor loops until there are as many as config asks for and the descriptor limit
+ * allows, and returns that number.
+ * Threads: the control loop, or the main thread before the control loop runs. */
 size_t kl_server_add_processors(struct kl_server *server, const struct kl_config *config);
 
-/* Acts on what changed in the metadata that concerns the node as a whole.
+/* Applies the dynamic broker configs and connection quotas that differ between the images.
+ * old_image is NULL for the first image.
  * Threads: the control loop. */
 void kl_server_apply_image(struct kl_server *server, const struct kl_image *old_image,
                            const struct kl_image *new_image);
 
-/* A combined node takes its dynamic settings once its broker has caught up, and its controller
- * listeners serve before that. This puts the security settings in image in force meanwhile.
+/* Applies this node's dynamic TLS and SASL configs from image. A combined node needs this at
+ * startup: it applies dynamic configs only once its broker has caught up with the metadata, but its
+ * controller listeners accept connections before then.
  * Threads: the control loop. */
 void kl_server_restore_security(struct kl_server *server, const struct kl_image *image);
 
-/* These two are callbacks, whose arg is the server. The first rereads the key stores. */
+/* The SIGHUP callback, which reloads the TLS stores. arg is the server. */
 void kl_server_reload(void *arg);
 
-/* For a part that cannot go on: stops the node with this message. Threads: any. */
+/* The callback for a component's fatal error, which stops the node with message. arg is the server.
+ * Threads: any. */
 void kl_server_on_failed(void *arg, const char *message);
 
-/* Tells the store which directories cordoned.log.dirs names. */
+/* Tells the log manager which directories are in cordoned.log.dirs (KIP-1066). */
 void kl_server_cordon_dirs(struct kl_server *server, const struct kl_config *config);

@@ -1,3 +1,4 @@
+/* Sends systemd notifications over the socket that $NOTIFY_SOCKET names. */
 #include "systemd_notify.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* Tells a service manager how the node is doing, by systemd's notification protocol.
+/* Tells the service manager when the node is ready or stopping, with systemd's sd_notify protocol.
  * Threads: the main thread. */
 #pragma once
 

@@ -1,9 +1,11 @@
-/* One decoded request, on its way from the dispatcher through a handler to its reply.
+/* A decoded request, and the functions with which a handler authorises, forwards and answers it.
  *
- * The dispatcher has checked the listener and the version and decoded the body. A handler ends
- * the request exactly once, at once or later on the same loop, with kl_request_finish or one of
- * its siblings. The request stays valid until then, even if the client has gone. A request that
- * came in an Envelope looks like any other, and shows the original client.
+ * Before a handler runs, the dispatcher has checked that the listener serves the API and version,
+ * and has decoded the body. The handler must end the request exactly once, either immediately or
+ * later on the same loop, by calling a function that consumes it, such as kl_request_finish. The
+ * request stays valid until then, even if the client has disconnected. A request that a broker
+ * forwarded in an Envelope (KIP-590) looks like any other, and carries the original client's
+ * principal and address.
  * Threads: the connection's loop, unless a function says otherwise. */
 #pragma once
 
@@ -21,73 +23,80 @@ struct kl_call;
 struct kl_config;
 struct kl_image;
 
-/* Handlers read these fields, from any thread, and change none. */
+/* Handlers may read these fields from any thread, and must not change them. */
 struct kl_request {
     const struct kl_services *services;
     struct kl_loop *loop;
-    struct kl_call *call;   /* The frame underneath. Never end it directly. */
-    struct kl_arena *arena; /* Dies with the request. Build the response here. */
-    void *body;             /* The API's request struct. Its record sets are writable. */
+    struct kl_call *call;   /* The network-level request. Handlers must not end it directly. */
+    struct kl_arena *arena; /* Freed when the request ends. Build the response in it. */
+    void *body;             /* The API's request struct. Its record sets may be changed in place. */
     int16_t version;
-    struct kl_str client_id;   /* Empty rather than null. */
-    struct kl_str client_host; /* The address as text, without a port. */
+    struct kl_str client_id;   /* Empty if the client sent null. */
+    struct kl_str client_host; /* The client's IP address as text, without a port. */
     struct kl_str listener;    /* The name of the listener that accepted the connection. */
     struct kl_principal principal;
-    bool is_on_controller; /* It arrived on a controller listener. */
-    bool is_forwarded;     /* It arrived in an Envelope. */
+    bool is_on_controller; /* The request arrived on a controller listener. */
+    bool is_forwarded;     /* The request arrived in an Envelope. */
 };
 
-/* The newest snapshots, borrowed until the loop's current callback returns. */
+/* The node's current config and metadata image. Both are borrowed, and valid until the loop's
+ * current callback returns. */
 const struct kl_config *kl_request_config(const struct kl_request *request);
 const struct kl_image *kl_request_image(const struct kl_request *request);
 
-/* Whether the client may do this. A denial is logged. */
+/* Returns whether the client may perform operation on the named resource, or on the cluster. A
+ * denial is logged and counted. */
 bool kl_request_authorize(const struct kl_request *request, enum kl_acl_operation operation,
                           enum kl_resource_type type, struct kl_str name);
 bool kl_request_authorize_cluster(const struct kl_request *request,
                                   enum kl_acl_operation operation);
 
-/* Like kl_request_authorize without the log line: for filtering a listing, or a first of two ways.
- */
+/* Like kl_request_authorize, but a denial is neither logged nor counted. Use it to filter a
+ * listing, or to try the first of two permissions that each suffice. */
 bool kl_request_authorize_unlogged(const struct kl_request *request,
                                    enum kl_acl_operation operation, enum kl_resource_type type,
                                    struct kl_str name);
 
-/* Whether the client may do this to at least one resource of that type. */
+/* Returns whether the client may perform operation on at least one resource of that type. */
 bool kl_request_authorize_by_resource_type(const struct kl_request *request,
                                            enum kl_acl_operation operation,
                                            enum kl_resource_type type);
 
-/* The bit field for a response's authorised operations. */
+/* Returns the operations that the client may perform on the resource, as the bit field of a
+ * response's authorized_operations (KIP-430). */
 int32_t kl_request_authorized_operations(const struct kl_request *request,
                                          enum kl_resource_type type, struct kl_str name);
 
-/* Encodes response, the API's response struct, at once; sets its throttle time; and counts its
- * error codes. Consumes request. */
+/* Sends response, which is the API's response struct, after setting its throttle time and counting
+ * its error codes. It is encoded before the call returns. Consumes request. */
 void kl_request_finish(struct kl_request *request, void *response);
 
-/* Sends nothing, as for acks=0. Consumes request. */
+/* Ends the request without a response, as for a Produce with acks=0. Consumes request. */
 void kl_request_finish_without_response(struct kl_request *request);
 
-/* Closes the connection and logs the cause, rate-limited. Consumes request. */
+/* Closes the client's connection instead of responding, and logs the cause with a rate limit.
+ * Consumes request. */
 void kl_request_close_connection(struct kl_request *request, const char *format, ...)
     KL_PRINTF(2, 3);
 
-/* Sends the request to the active controller and relays its answer, once this broker's image
- * shows the change. Consumes request. */
+/* Forwards the request to the active controller, and relays the controller's response once this
+ * broker's metadata image includes the change. Consumes request. */
 void kl_request_forward(struct kl_request *request);
 
-/* Like kl_request_forward for a broker that answers a part itself: sends body in place of the
- * request's own, and passes the controller's decoded response to on_answered, which ends the
- * request. If there is no answer, response is NULL and error says why. */
+/* Like kl_request_forward, for a request that the broker answers partly by itself. Forwards body in
+ * place of the request's own body, and passes the controller's decoded response to on_answered,
+ * which must end the request. If the controller does not respond, response is NULL and error gives
+ * the reason. */
 void kl_request_forward_body(struct kl_request *request, const void *body,
                              void (*on_answered)(struct kl_request *request, void *arg,
                                                  void *response, enum kl_wire_error error),
                              void *arg);
 
-/* For a request that parks: on_abandoned runs if its connection closes first. It is a hint to
- * stop waiting, and the request must still be ended. */
+/* For a request that waits, such as a long-polling Fetch: runs on_abandoned if the connection
+ * closes before the request ends. The callback should cut the wait short. The request must still be
+ * ended. */
 void kl_request_on_abandoned(struct kl_request *request, void (*on_abandoned)(void *), void *arg);
 
-/* For a Produce that has taken effect and only waits: lets the connection's next Produce start. */
+/* Lets the connection start its next request of the same API before this one is answered. Call it
+ * when the request has taken effect and only waits, as a Produce waits for replication. */
 void kl_request_allow_pipelining(struct kl_request *request);

@@ -1,6 +1,6 @@
-/* The definition of a healthy cluster: it is one in which these checks find no problem.
- * `klamm cluster status` feeds them from Kafka's admin requests, and a node feeds them from its own
- * metadata for /readyz, the status page and the metric that the alerts use. There is no I/O here.
+/* The health checks: a cluster is healthy if they find no problem. They do no I/O. `klamm cluster
+ * status` gives them the responses to Kafka's admin requests. A node gives them its own metadata,
+ * for /readyz, the status page and the klamm_health_problems metric.
  * Threads: owner only. */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 #define KL_NO_NODE (-1)
 
-/* The worst come first. */
+/* In order of severity, the worst first. */
 enum kl_problem_kind {
     KL_PROBLEM_NO_ACTIVE_CONTROLLER,
     KL_PROBLEM_PARTITIONS_OFFLINE,
@@ -20,34 +20,36 @@ enum kl_problem_kind {
     KL_PROBLEM_VOTER_BEHIND,
     KL_PROBLEM_BROKER_DOWN,
     KL_PROBLEM_PARTITIONS_UNDER_REPLICATED,
-    KL_PROBLEM_NOT_CHECKED, /* The cluster refused to say. */
+    KL_PROBLEM_NOT_CHECKED, /* A check was not authorised. */
     KL_PROBLEM_KIND_COUNT,
 };
 
-/* As in the JSON and the metric's label. */
+/* Returns the problem's name, as used in JSON output and as the metric's label. */
 const char *kl_problem_name(enum kl_problem_kind kind);
 
 struct kl_problem {
     enum kl_problem_kind kind;
-    int32_t node_id;      /* KL_NO_NODE if it is the cluster's. */
-    struct kl_str detail; /* A sentence. */
+    int32_t node_id;      /* KL_NO_NODE for a problem of the whole cluster. */
+    struct kl_str detail; /* A sentence for the operator. */
 };
 
 KL_DEFINE_ARRAY(kl_problem, struct kl_problem, NULL)
 
-/* Set arena, which holds the problems, and zero the rest. */
+/* The problems found so far. To initialise it, set arena, in which the problems are allocated, and
+ * zero the other fields. */
 struct kl_health {
     struct kl_arena *arena;
     struct kl_problem_array problems;
-    size_t counts[KL_PROBLEM_KIND_COUNT]; /* Of the voters, brokers, directories or partitions. */
+    /* How many voters, brokers, directories or partitions have each kind of problem. */
+    size_t counts[KL_PROBLEM_KIND_COUNT];
 };
 
 bool kl_health_is_good(const struct kl_health *health);
 
-/* An array of { problem, node, detail }, the worst first. */
+/* Returns a JSON array of { problem, node, detail } objects, the most severe first. */
 json_t *kl_health_json(const struct kl_health *health);
 
-/* Ignores a problem that was added before. */
+/* Records a problem, unless an identical one is already recorded. */
 void kl_health_add(struct kl_health *health, enum kl_problem_kind kind, int32_t node_id,
                    struct kl_str detail);
 
@@ -55,18 +57,21 @@ void kl_health_check_broker(struct kl_health *health, int32_t id, bool is_fenced
 void kl_health_check_log_dir(struct kl_health *health, int32_t node_id, struct kl_str path,
                              bool is_online, bool is_full);
 
-/* Returns "offline", "under-replicated" or NULL. */
+/* Counts the partition if it is unhealthy. Returns "offline", "under-replicated", or NULL if it is
+ * healthy. */
 const char *kl_health_check_partition(struct kl_health *health, int32_t leader_id,
                                       size_t replica_count, size_t isr_count);
 
-/* A request for the state of the metadata quorum. */
+/* Builds the DescribeQuorum request for the metadata log. */
 struct kl_describe_quorum_request kl_health_quorum_request(struct kl_arena *arena);
 
-/* NULL unless response, which may be NULL, is an active controller's answer. */
+/* Returns the metadata partition's entry in a successful response from the active controller.
+ * Returns NULL if response is NULL or holds an error. */
 const struct kl_describe_quorum_response_partition *
 kl_health_quorum_of(const struct kl_describe_quorum_response *response);
 
-/* A moment in the active controller's life, by its own clock, so that no other clock matters. */
+/* The quorum's high watermark at a point in time. The time is read from the active controller's
+ * clock, so clock skew between nodes does not affect the checks. */
 struct kl_quorum_moment {
     int64_t time_ms;
     int64_t high_watermark;
@@ -75,12 +80,14 @@ struct kl_quorum_moment {
 struct kl_quorum_moment
 kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quorum);
 
-/* A voter is sound if it has a vote, the active controller has heard it after since, and it has all
- * that was committed by then. This also takes the log directories that nodes have reported.
- * response is NULL if no controller answered. */
+/* Checks each voter against since. A voter is healthy if it has a vote, has fetched from the active
+ * controller after since.time_ms, and has replicated up to since.high_watermark. Also records the
+ * full and failed log directories that the response lists. response is NULL if no controller
+ * answered. */
 void kl_health_check_quorum(struct kl_health *health,
                             const struct kl_describe_quorum_response *response,
                             struct kl_quorum_moment since);
 
-/* The first problem that node has as a voter, or NULL. KL_NO_NODE stands for any voter. */
+/* Returns the first voter problem recorded for node_id, or NULL. With KL_NO_NODE, returns the first
+ * one of any voter. */
 const struct kl_problem *kl_health_voter_problem(const struct kl_health *health, int32_t node_id);

@@ -1,5 +1,5 @@
-/* The checks of a node's settings that need files or the metadata. `klamm check` makes them as a
- * start does. They change nothing.
+/* Checks the settings whose validity depends on files or on the cluster's metadata. `klamm check`
+ * runs the same checks as a starting node. They change nothing.
  * Threads: any that may block. */
 #pragma once
 
@@ -8,11 +8,13 @@
 struct kl_config;
 struct kl_image;
 
-/* Whether the stores, JAAS files, keytabs and first SCRAM users that config names can be used. */
+/* Checks that the key stores, trust stores, JAAS files, keytabs and initial SCRAM credentials in
+ * config are usable. */
 KL_MUST_USE enum kl_status kl_preflight_security(struct kl_config *config, struct kl_error *error);
 
-/* Whether the node can honour its dynamic settings in image. Without them it would fall back on
- * the file's, which may let in more. config has passed kl_preflight_security. */
+/* Checks that the node can apply the dynamic settings that image holds for it. A node that could
+ * not would fall back on its config file, whose security settings may be less strict. config must
+ * have passed kl_preflight_security. */
 KL_MUST_USE enum kl_status kl_preflight_dynamic(const struct kl_config *config,
                                                 const struct kl_image *image,
                                                 struct kl_error *error);

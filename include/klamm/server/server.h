@@ -1,5 +1,5 @@
-/* One node: builds its parts, runs them until told to stop, and takes them down in order.
- * Threads: the main thread, before any other exists. */
+/* Runs a node: starts its components, serves until told to stop, and shuts them down in order.
+ * Threads: the main thread, before any other thread exists. */
 #pragma once
 
 #include "klamm/base/status.h"

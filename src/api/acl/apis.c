@@ -1,3 +1,5 @@
+/* The API table's rows for CreateAcls, DeleteAcls and DescribeAcls, and the handlers of the first
+ * two, which pass them to the controller. */
 #include "admin/controller_handler.h"
 #include "describe.h"
 #include "klamm/protocol/messages/create_acls.h"

@@ -1,3 +1,4 @@
+/* Handles DescribeAcls from this node's metadata image. */
 #include "describe.h"
 
 #include "klamm/controller/operation.h"

@@ -1,4 +1,4 @@
-/* DescribeAcls.
+/* The DescribeAcls handler.
  * Threads: the connection's loop. */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* The APIs that the controller decides. */
+/* The API table's rows and handlers for requests that the active controller processes: brokers' own
+ * requests to it, and the admin requests that brokers forward. */
 #include "admin/controller_handler.h"
 #include "configs/configs.h"
 #include "klamm/controller/controller.h"

@@ -1,3 +1,4 @@
+/* Submits a request to the controller, and sends the controller's response. */
 #include "admin/controller_handler.h"
 
 #include "klamm/controller/controller.h"

@@ -1,5 +1,6 @@
-/* A broker's half of AlterConfigs and IncrementalAlterConfigs. It refuses what is malformed,
- * changes log levels, tries broker settings on a worker, and asks the controller for the rest. */
+/* Handles AlterConfigs and IncrementalAlterConfigs on a broker. The broker rejects malformed or
+ * unauthorised resources, changes log levels itself, and validates broker configs on a worker
+ * thread. It then forwards the remaining resources to the controller and merges the results. */
 #include "configs.h"
 #include "klamm/base/map.h"
 #include "klamm/base/workers.h"
@@ -20,7 +21,7 @@ struct alter {
     size_t count;
     struct kl_map by_resource;
 
-    /* While broker settings are tried. */
+    /* Used while a worker thread validates broker configs. */
     struct kl_job job;
     struct kl_config *config;
     const struct kl_image *image;
@@ -39,7 +40,7 @@ static void set_result_if_error(struct item *item, struct kl_api_error result)
     }
 }
 
-/* The two APIs have responses of the same shape under different types. */
+/* A macro, because the two APIs' responses have the same fields but different types. */
 #define FINISH_AS(api, alter)                                                          \
     do {                                                                               \
         struct kl_##api##_response response = kl_##api##_response_defaults;            \

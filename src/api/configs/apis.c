@@ -1,3 +1,4 @@
+/* The API table's rows for the config APIs. */
 #include "configs.h"
 #include "klamm/protocol/messages/alter_configs.h"
 #include "klamm/protocol/messages/describe_configs.h"

@@ -1,4 +1,4 @@
-/* What the handlers of the config APIs share.
+/* The handlers of the config APIs, and the helpers that they share.
  * Threads: the connection's loop, unless a function says otherwise. */
 #pragma once
 
@@ -7,10 +7,10 @@
 #include "klamm/controller/operation.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
 
-/* The values are Kafka's. */
+/* Config resource types, with the codes that they have in Kafka's protocol. */
 enum kl_config_resource {
     KL_CONFIGS_OF_TOPIC = 2,
-    KL_CONFIGS_OF_BROKER = 4, /* An empty name stands for the cluster's defaults. */
+    KL_CONFIGS_OF_BROKER = 4, /* An empty name means the cluster-wide defaults. */
     KL_CONFIGS_OF_LOGGERS = 8,
     KL_CONFIGS_OF_CLIENT_METRICS = 16,
     KL_CONFIGS_OF_GROUP = 32,
@@ -26,22 +26,24 @@ enum kl_config_operation {
 struct kl_api_error kl_config_api_error(struct kl_arena *arena, enum kl_wire_error error,
                                         const char *format, ...) KL_PRINTF(3, 4);
 
-/* Refuses a resource of an unknown type, one on which the client may not perform operation, and
- * the settings or loggers of another node. */
+/* Checks that this node can serve a request for the resource. Returns an error if the type is
+ * unknown, if the client may not perform operation on the resource, or if the resource is another
+ * node's configs or loggers. */
 struct kl_api_error kl_config_resource_check(const struct kl_request *request,
                                              enum kl_acl_operation operation, int8_t type,
                                              struct kl_str name);
 
-/* A key for a map of resources, in arena. */
+/* Returns a map key that identifies the resource, allocated in arena. */
 struct kl_bytes kl_config_resource_key(struct kl_arena *arena, int8_t type, struct kl_str name);
 
-/* Both kinds of alteration are handled in the incremental form. */
+/* A change to one resource. An AlterConfigs request is converted to the incremental form first. */
 struct kl_config_change {
     const struct kl_incremental_alter_configs_request_resource *resource;
-    bool replaces_all; /* From AlterConfigs. */
+    bool replaces_all; /* True for AlterConfigs, which deletes the keys that it omits. */
 };
 
-/* Whether this broker could run with the change on top of config and image.
+/* Checks that this broker could run with the change applied on top of config and of the dynamic
+ * configs in image.
  * Threads: any that may block. */
 struct kl_api_error kl_validate_broker_config_change(const struct kl_services *services,
                                                      const struct kl_config *config,
@@ -51,7 +53,7 @@ struct kl_api_error kl_validate_broker_config_change(const struct kl_services *s
 
 struct kl_config_entries kl_loggers_describe(struct kl_arena *arena);
 
-/* Makes all the changes or none. */
+/* Changes log levels. If any change is invalid, none is made. */
 struct kl_api_error
 kl_loggers_alter(struct kl_incremental_alter_configs_request_config_array changes,
                  bool validate_only, struct kl_arena *arena);
@@ -61,6 +63,7 @@ void kl_api_list_config_resources(struct kl_request *request);
 void kl_api_alter_configs(struct kl_request *request);
 void kl_api_incremental_alter_configs(struct kl_request *request);
 
-/* For IncrementalAlterConfigs on a controller listener, once the controller has answered for the
- * stored configs: changes this node's log levels, and puts the outcome in response. */
+/* Completes an IncrementalAlterConfigs sent directly to a controller listener, after the controller
+ * has processed the stored configs: applies the request's log level changes to this node, and puts
+ * their results in response. */
 void kl_api_alter_controller_loggers(struct kl_request *request, void *response);

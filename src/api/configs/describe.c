@@ -1,4 +1,4 @@
-/* DescribeConfigs. */
+/* Handles DescribeConfigs. */
 #include "configs.h"
 #include "klamm/base/map.h"
 #include "klamm/config/group.h"
@@ -7,10 +7,11 @@
 #include "klamm/protocol/topic_name.h"
 #include "request_memory.h"
 
-/* A few bytes of request bring kilobytes of reply, so one resource is described only so often. */
+/* How often one request may name the same resource. Each repeat takes a few bytes in the request
+ * but adds kilobytes to the response. */
 #define MAX_REPEATS 8
 
-/* Kafka's code for a source other than a broker's layers. */
+/* Kafka's ConfigSource code for client metrics configs, which enum kl_source lacks. */
 #define SOURCE_CLIENT_METRICS 7
 
 struct describer {
@@ -18,10 +19,10 @@ struct describer {
     const struct kl_config *config;
     const struct kl_image *image;
     struct kl_map repeats;
-    struct kl_arena scratch; /* For one resource. */
+    struct kl_arena scratch; /* Emptied after each resource. */
 };
 
-/* What was stored, for the kinds of resource that have no table here. */
+/* Lists only the stored values, for a resource type that has no table of config definitions. */
 static struct kl_config_entries describe_stored(struct kl_properties stored, int source,
                                                 struct kl_arena *arena)
 {
@@ -104,7 +105,8 @@ static bool is_wanted(struct kl_str_array keys, struct kl_str name)
     return keys.count == 0;
 }
 
-/* Only values can live in the scratch arena. */
+/* Copies entry into the response. Only its values can be in the scratch arena, so names and
+ * documentation are not duplicated. */
 static void copy_entry(const struct kl_request *request, const struct kl_config_entry *entry,
                        struct kl_describe_configs_response_config *config)
 {

@@ -1,9 +1,9 @@
-/* ListConfigResources, whose version 0 lists only client metrics subscriptions. */
+/* Handles ListConfigResources (KIP-1142). Version 0 lists only client metrics subscriptions. */
 #include "configs.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/list_config_resources.h"
 
-/* Each type's code is a bit of its own. */
+/* The resource type codes are distinct powers of two, so a set of types is a bit mask. */
 #define ALL_TYPES                                                         \
     (KL_CONFIGS_OF_TOPIC | KL_CONFIGS_OF_BROKER | KL_CONFIGS_OF_LOGGERS | \
      KL_CONFIGS_OF_CLIENT_METRICS | KL_CONFIGS_OF_GROUP)
@@ -14,7 +14,7 @@ struct listing {
     struct kl_list_config_resources_response response;
 };
 
-/* Zero if one of them is unknown. */
+/* Returns the requested resource types as a bit mask, or 0 if the request names an unknown type. */
 static unsigned wanted_types(const struct kl_request *request)
 {
     const struct kl_list_config_resources_request *body = request->body;

@@ -1,16 +1,17 @@
-/* Log levels as a config resource. As in Kafka they last until the process ends, and the logger
- * "root" gives the level of each logger that has none of its own. */
+/* Describes and alters log levels through the BROKER_LOGGER config resource (KIP-412). As in Kafka,
+ * a change lasts until the process exits, and a logger without a level of its own inherits the
+ * level of "root". */
 #include <pthread.h>
 
 #include "configs.h"
 #include "klamm/base/logging.h"
 
 #define ROOT KL_LOGGER_COUNT
-#define SOURCE_LOGGER 6 /* Kafka's code. */
+#define SOURCE_LOGGER 6 /* Kafka's ConfigSource code for logger configs. */
 
 static struct {
     pthread_mutex_t mutex;
-    bool is_initialized; /* Whether the rest has been filled in. */
+    bool is_initialized; /* Whether the fields below have been read from the loggers. */
     enum kl_level root_level;
     bool has_own_level[KL_LOGGER_COUNT];
 } loggers = { .mutex = PTHREAD_MUTEX_INITIALIZER };

@@ -1,4 +1,4 @@
-/* Which config resources a client may reach. */
+/* Authorises and checks the resource that a config request names. */
 #include <stdio.h>
 
 #include "configs.h"
@@ -38,7 +38,8 @@ static enum kl_wire_error authorize(const struct kl_request *request,
     }
 }
 
-/* Values are stored under the name as given, so "01" must not pass for "1". */
+/* Compares as text, because configs are stored under the resource name as given: values stored
+ * under "01" would never apply to node 1. */
 static bool names_this_node(const struct kl_request *request, struct kl_str name)
 {
     char id[16];

@@ -1,4 +1,5 @@
-/* Tries a change of broker settings before it is stored. The controller takes them on trust. */
+/* Validates a change of dynamic broker configs before it is forwarded. The controller stores broker
+ * configs without validating them. */
 #include "configs/configs.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/config/topic.h"
@@ -6,7 +7,7 @@
 #include "klamm/metadata/properties.h"
 #include "klamm/net/socket_server.h"
 
-/* For one broker, or for the cluster. */
+/* The limit applies separately to each broker and to the cluster-wide defaults. */
 #define MAX_DYNAMIC_KEYS 1000
 
 struct layer {
@@ -15,7 +16,7 @@ struct layer {
     size_t count;
 };
 
-/* Removes key, and returns the value that it had, or null. */
+/* Removes key from the layer, and returns its value, or a null string if it was not set. */
 static struct kl_str remove_key(struct layer *layer, struct kl_str key)
 {
     for (size_t i = 0; i < layer->count; i++) {
@@ -57,7 +58,7 @@ static struct kl_api_error edit(struct layer *layer,
     return KL_SUCCESS;
 }
 
-/* Replaces *properties with what the change makes of them. */
+/* Replaces *properties with the result of applying the change to them. */
 static struct kl_api_error edit_all(struct kl_properties *properties, enum kl_source source,
                                     struct kl_config_change change, struct kl_arena *arena)
 {

@@ -1,3 +1,5 @@
+/* Handles AlterReplicaLogDirs, which moves replicas between this broker's log directories
+ * (KIP-113). */
 #include "klamm/protocol/messages/alter_replica_log_dirs.h"
 
 #include "data.h"
@@ -32,7 +34,8 @@ static enum kl_wire_error start_move(const struct kl_request *request, struct kl
         kl_log_move(log, dir_index);
         return KL_WIRE_NONE;
     }
-    /* Kafka's reassignment tool asks again after this, until the replica has arrived. */
+    /* Kafka's reassignment tool retries on REPLICA_NOT_AVAILABLE until this broker has the
+     * replica. */
     return error == KL_WIRE_NOT_LEADER_OR_FOLLOWER ? KL_WIRE_REPLICA_NOT_AVAILABLE : error;
 }
 

@@ -1,3 +1,4 @@
+/* The API table's rows for the APIs that read, write and describe partitions. */
 #include "data.h"
 #include "klamm/protocol/messages/alter_replica_log_dirs.h"
 #include "klamm/protocol/messages/delete_records.h"

@@ -1,21 +1,25 @@
+/* Validates a Produce request's batches, on its loop or on a decompressor thread. */
 #include "data/batch_validation.h"
 
 #include "klamm/base/clock.h"
 #include "klamm/config/budget.h"
 #include "klamm/net/call.h"
 
-/* The faulty records that one reply names. A small compressed batch can hold millions. */
+/* The most invalid records that one response lists (KIP-467). A small compressed batch can hold
+ * millions. */
 #define MAX_LISTED_RECORDS 1000
 
-/* What the loop expands for a request in one go: little, unless the client has paid in bytes. */
+/* How many bytes the loop may decompress for one request without yielding: the base amount plus an
+ * amount proportional to the request's size, up to the maximum. */
 #define BASE_LOOP_BYTES (2 * KL_MIB)
 #define MAX_LOOP_BYTES (16 * KL_MIB)
 
-/* A batch that has not had its turn by then is sent back, which keeps the queue short. */
+/* A batch that waits longer than this for a decompressor thread fails with a retriable error, which
+ * keeps the queue short. */
 #define MAX_WAIT_MS 5000
 
 #define MIN_DECOMPRESSED_LIMIT_BYTES (16 * KL_MIB)
-#define MIN_WINDOW_LIMIT_BYTES (8 * KL_MIB) /* Enough for zstd up to level 19. */
+#define MIN_WINDOW_LIMIT_BYTES (8 * KL_MIB) /* The largest zstd window up to level 19. */
 
 static int compression_level(const struct kl_topic_config *config)
 {
@@ -79,7 +83,8 @@ static void validate(struct kl_batch_validation *validation)
     validation->error =
         kl_batch_validate((uint8_t *)validation->records.data, validation->records.size,
                           &validation->policy, kl_wall_ms(), &validation->batch);
-    /* A batch that was rewritten is held until its replicas have it. */
+    /* A rewritten batch stays in memory until its append is acknowledged, so it is charged to the
+     * memory budget. */
     const size_t size = validation->batch.rewritten.size;
     if (validation->error == KL_WIRE_NONE && size > 0 &&
         !kl_call_reserve(validation->request->call, size)) {
@@ -140,7 +145,8 @@ bool kl_batch_validation_run(struct kl_batch_validation *validation,
     }
     reply->record_errors.count = 0;
     validation->faulty_record_count = earlier_faults;
-    /* The loop goes on using the request's arena, for the writes that it has started. */
+    /* The decompressor thread needs its own arena, because the loop keeps using the request's arena
+     * for appends that have already started. */
     validation->fault_arena = kl_arena_new_child(request->arena);
     validation->policy.work_allowance = NULL;
     validation->deadline_ms = kl_loop_now_ms(request->loop) + MAX_WAIT_MS;

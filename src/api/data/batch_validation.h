@@ -1,6 +1,6 @@
-/* Validates the batches of one Produce, one after another. The loop expands only so much for a
- * request in one go; a batch that needs more goes to a thread for that purpose, where a
- * compression bomb delays nothing but other batches of its sort.
+/* Validates the batches of one Produce request, one at a time. The loop decompresses only a limited
+ * amount for a request. A batch that needs more is validated on a decompressor thread, so that a
+ * compression bomb delays only other such batches, and not the loop's connections.
  * Threads: the request's loop. */
 #pragma once
 
@@ -11,7 +11,7 @@
 #include "klamm/record/validate.h"
 
 struct kl_batch_validation {
-    /* The outcome for the latest batch. The caller takes over batch.rewritten. */
+    /* The result for the most recent batch. The caller takes ownership of batch.rewritten. */
     enum kl_wire_error error;
     struct kl_validated_batch batch;
 
@@ -32,8 +32,9 @@ struct kl_batch_validation {
 void kl_batch_validation_init(struct kl_batch_validation *validation, struct kl_request *request,
                               void (*on_validated)(struct kl_batch_validation *validation));
 
-/* Lists the batch's faulty records in reply. True if the outcome is there already; otherwise
- * on_validated runs when it is. */
+/* Validates records against the topic's config, and lists any invalid records in reply. Returns
+ * true if the result is ready. Returns false if the batch went to a decompressor thread;
+ * on_validated then runs when the result is ready. */
 bool kl_batch_validation_run(struct kl_batch_validation *validation,
                              const struct kl_topic_config *config, struct kl_bytes records,
                              struct kl_produce_response_partition *reply);

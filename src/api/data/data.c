@@ -1,9 +1,11 @@
+/* Helpers that the partition APIs share: topic lookup, request size limits, waiting for a log to
+ * open, and leader hints. */
 #include "data.h"
 
 #include "klamm/replica/replica_manager.h"
 
-/* A client may know of partitions that have since been deleted, but a list far longer than the
- * cluster's can only be meant to take memory. */
+/* How many more partitions a request may list than the cluster has. A client may still list
+ * partitions that have been deleted, but a far longer list would only waste memory. */
 #define MAX_SURPLUS_PARTITIONS 50000
 
 size_t kl_data_partition_limit(const struct kl_request *request)
@@ -68,7 +70,8 @@ struct kl_leader_hint kl_data_leader_hint(const struct kl_request *request, stru
                                           struct kl_uuid id, int32_t index,
                                           enum kl_wire_error error)
 {
-    /* The table's image is never older than the change that caused the refusal. */
+    /* Uses the replica table's metadata image, which is never older than the leader change that
+     * caused the error. */
     const struct kl_image *image = kl_replica_manager_table(request->services->replicas)->image;
     const struct kl_topic_image *topic =
         name.size > 0 ? kl_image_topic(image, name) : kl_image_topic_by_id(image, id);
@@ -76,7 +79,8 @@ struct kl_leader_hint kl_data_leader_hint(const struct kl_request *request, stru
         topic ? kl_topic_image_partition(topic, index) : NULL;
     struct kl_leader_hint hint = { .leader_id = -1, .leader_epoch = -1 };
 
-    /* A leader that is stopping or cut off does not know its successor. */
+    /* If the metadata still names this broker although it rejected the request as a non-leader, it
+     * is shutting down or isolated, and does not know the next leader. */
     if (!partition || partition->leader == KL_NO_LEADER ||
         (partition->leader == request->services->node_id &&
          error == KL_WIRE_NOT_LEADER_OR_FOLLOWER)) {

@@ -1,3 +1,4 @@
+/* Handles DeleteRecords, which advances partitions' log start offsets (KIP-107). */
 #include "klamm/protocol/messages/delete_records.h"
 
 #include "data.h"

@@ -1,3 +1,4 @@
+/* Handles DescribeLogDirs. */
 #include "klamm/protocol/messages/describe_log_dirs.h"
 
 #include "data.h"
@@ -42,14 +43,16 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
         copy->is_future_key = true;
         copy->partition_size = KL_MIN(copied_bytes, size_bytes);
 
-        /* Files are copied, not records, so the lag in offsets is an estimate. */
+        /* A move copies files rather than records, so the offset lag is estimated from the share of
+         * bytes left to copy. */
         const struct kl_log_offsets offsets = kl_log_offsets(log);
         const double share_left = 1 - (double)copy->partition_size / (double)KL_MAX(size_bytes, 1);
         copy->offset_lag = (int64_t)((double)(offsets.end - offsets.start) * share_left);
     }
 }
 
-/* The directories that hold partitions come first in the store, so their numbers carry over. */
+/* The log manager lists the directories that hold partitions first, so a directory has the same
+ * index there and in the response. */
 static void describe_dirs(struct kl_describe_log_dirs_response *response,
                           struct kl_log_manager *log_manager, struct kl_arena *arena)
 {

@@ -1,3 +1,4 @@
+/* Handles DescribeProducers (KIP-664). */
 #include "klamm/protocol/messages/describe_producers.h"
 
 #include "data.h"
@@ -64,7 +65,8 @@ void kl_api_describe_producers(struct kl_request *request)
         KL_EACH(index, wanted->partition_indexes) {
             struct kl_describe_producers_response_partition *partition =
                 kl_describe_producers_response_partition_push(request->arena, &reply->partitions);
-            /* Each mention of a partition lists all its producers. */
+            /* The response needs a size limit, because a request can repeat a partition, and each
+             * repeat lists all its producers. */
             if (!kl_request_response_is_full(request)) {
                 describe(&topic, *index, partition, request->arena);
             } else {

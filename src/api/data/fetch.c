@@ -1,10 +1,13 @@
+/* Handles Fetch on a broker listener. Authorises the client, removes duplicate partitions, passes
+ * the request to the replica manager, and adapts the response to the request's version. */
 #include "klamm/replica/fetch.h"
 
 #include "data.h"
 #include "klamm/base/map.h"
 #include "klamm/net/call.h"
 
-/* The longest that a large fetch parks while others may be waiting for its memory. */
+/* The cap on max_wait_ms for a large Fetch while the request memory budget is short, because other
+ * requests may be waiting for its memory. */
 #define LOW_MEMORY_MAX_WAIT_MS 100
 
 struct fetch {
@@ -63,8 +66,9 @@ static void on_abandoned(void *arg)
     kl_fetch_abandon(arg);
 }
 
-/* Keeps the last mention of each partition. seen has a bit for each that exists; the others are
- * never read, and may stay. */
+/* Removes from wanted each partition that occurs again later in the request. seen has a bit for
+ * each of the topic's count partitions. Duplicates of partitions that do not exist are kept, since
+ * they cause no read. */
 static void drop_seen(struct kl_fetch_request_partition_array *wanted, uint8_t *seen, size_t count)
 {
     struct kl_fetch_request_partition *const end = wanted->items + wanted->count;
@@ -84,7 +88,8 @@ static void drop_seen(struct kl_fetch_request_partition_array *wanted, uint8_t *
     wanted->count = (size_t)(end - kept);
 }
 
-/* As in Kafka, a partition is answered once. Each mention would read the log, and wait on it. */
+/* As in Kafka, a partition that is listed several times is answered once, for its last entry.
+ * Otherwise every duplicate would read the log and wait on it. */
 static void drop_duplicate_partitions(const struct kl_request *request)
 {
     struct kl_fetch_request *body = request->body;

@@ -1,3 +1,4 @@
+/* Handles ListOffsets. */
 #include "klamm/protocol/messages/list_offsets.h"
 
 #include "data.h"
@@ -5,7 +6,7 @@
 #include "klamm/base/workers.h"
 #include "klamm/log/read.h"
 
-/* What a negative timestamp asks for. */
+/* The special timestamps of a ListOffsets request. */
 enum query {
     LATEST = -1,
     EARLIEST = -2,
@@ -23,10 +24,11 @@ static const int16_t first_version_of[] = {
 #define CONSUMER_REPLICA_ID (-1)
 #define DEBUGGING_REPLICA_ID (-2)
 
-/* A query by time, which reads the disk and so is left to a worker. */
+/* A lookup by timestamp, or of the maximum timestamp. It reads from disk, so it runs on a worker
+ * thread. */
 struct search {
     struct search *next;
-    struct kl_partition *partition; /* Counted. */
+    struct kl_partition *partition; /* Holds a reference. */
     const struct kl_list_offsets_request_partition *query;
     struct kl_list_offsets_response_partition *reply;
 };
@@ -34,7 +36,8 @@ struct search {
 struct listing {
     struct kl_request *request;
     struct kl_list_offsets_response response;
-    struct kl_map first_replies; /* The first reply for each partition, by its address. */
+    /* Each partition's first response entry, keyed by the partition's pointer. */
+    struct kl_map first_replies;
     struct search *searches;
     struct kl_job job;
 };
@@ -80,14 +83,17 @@ static void answer(const struct kl_request *request, struct kl_partition *partit
     struct kl_timed_offset found = { -1, -1, -1 };
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_log *log = kl_partition_log(partition, access, &error);
-    /* Taken second, or a follower's state could speak for a leader that has only just begun. */
+    /* The state is read after the log. In the other order, a replica that became leader in between
+     * would pass the leader check, and then answer from its earlier state as a follower. */
     const struct kl_partition_state state = kl_partition_state(partition);
     if (log && access.needs_leader && state.role != KL_ROLE_LEADER) {
         error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     } else if (log) {
         error = find_offset(log, query->timestamp, bound_of(body), state.leader_epoch, &found);
     }
-    /* A new leader's high watermark may be behind what its predecessor has shown (KIP-207). */
+    /* Until a new leader's high watermark reaches the start of its epoch, it may be lower than an
+     * offset that the previous leader returned. Consumers get a retriable error rather than an
+     * offset that goes backwards (KIP-207). */
     const bool may_regress = body->replica_id == CONSUMER_REPLICA_ID &&
                              state.high_watermark < state.epoch_start_offset &&
                              (query->timestamp == LATEST || query->timestamp == MAX_TIMESTAMP ||
@@ -120,7 +126,8 @@ static void on_searched(struct kl_job *job)
     kl_request_finish(listing->request, &listing->response);
 }
 
-/* Kafka refuses every mention of a partition that is named twice. */
+/* Returns whether the request has listed the partition before. If so, both entries get
+ * INVALID_REQUEST, as in Kafka. */
 static bool is_repeated(struct listing *listing, struct kl_partition *partition,
                         struct kl_list_offsets_response_partition *reply)
 {

@@ -1,3 +1,5 @@
+/* Handles OffsetForLeaderEpoch, with which followers and consumers detect log truncation (KIP-101,
+ * KIP-320). */
 #include "klamm/protocol/messages/offset_for_leader_epoch.h"
 
 #include "data.h"

@@ -18,11 +18,12 @@
 #include "klamm/txn/txn_coordinator.h"
 #include "klamm/txn/verification.h"
 
-/* From here a write adds its partition to its transaction, and need not have been announced. */
+/* From this version, a transactional write adds its partition to the transaction by itself, without
+ * AddPartitionsToTxn (transaction version 2, KIP-890). */
 #define FIRST_TXN_V2_VERSION 12
 
 enum produce_state {
-    /* Some batches are not validated yet. A decompressor thread may be working on the first. */
+    /* Some batches are not validated yet. A decompressor thread may have the current one. */
     PRODUCE_VALIDATING,
     /* The transaction coordinator has been asked about the writes in txn_check. */
     PRODUCE_VERIFYING_TXN,
@@ -49,16 +50,17 @@ struct produce {
     struct kl_partition *validating_partition;
 
     struct txn_check
-        *txn_check;        /* NULL unless a write is its transaction's first to a partition. */
+        *txn_check; /* NULL unless some write needs the transaction coordinator's confirmation. */
     struct kl_timer timer; /* The request's timeout, in PRODUCE_AWAITING_ACKS with acks=all. */
 };
 
-/* The writes that wait for their coordinator's word that they are part of the transaction. */
+/* The writes that wait for the transaction coordinator to confirm that their partitions are in the
+ * transaction, or to add them to it (KIP-890). */
 struct txn_check {
     struct kl_txn_call call;
     struct produce *produce;
     KL_VEC(struct kl_txn_partition) partitions;
-    KL_VEC(struct write *) writes; /* One for each partition. */
+    KL_VEC(struct write *) writes; /* In the same order as partitions. */
 };
 
 /* One partition's batch, once it has been validated. */
@@ -206,7 +208,8 @@ static void refuse_write(struct write *write, enum kl_wire_error error)
     kl_buf_fini(&write->rewritten);
 }
 
-/* A producer retries only the errors that it knew of when it was written. */
+/* Maps the transaction coordinator's error to one that a producer of this version handles
+ * correctly. Producers retry NOT_ENOUGH_REPLICAS. */
 static enum kl_wire_error coordinator_error(enum kl_wire_error error, int16_t version)
 {
     if (error == KL_WIRE_COORDINATOR_NOT_AVAILABLE ||
@@ -267,7 +270,8 @@ static enum kl_wire_error add_to_txn_check(struct write *write,
     return KL_WIRE_NONE;
 }
 
-/* Starts the write if its transaction is already open in the partition, and enlists it if not. */
+/* Authorises a transactional write. Starts its append if the transaction is already open in the
+ * partition or needs no verification, and otherwise adds it to the request's txn_check. */
 static enum kl_wire_error start_transactional(struct write *write,
                                               const struct kl_batch_header *header)
 {
@@ -318,7 +322,8 @@ static void append_validated(struct produce *produce, struct kl_partition *parti
     }
 }
 
-/* False if the batch has gone to another thread. It counts as a queued write until it is back. */
+/* Validates one partition's batch and, if it is valid, starts its write. Returns false if the batch
+ * went to a decompressor thread, in which case on_validated continues with it. */
 static bool validate_batch(struct produce *produce, const struct kl_found_topic *topic,
                            const struct kl_produce_request_partition *data,
                            struct kl_produce_response_partition *reply)
@@ -364,7 +369,9 @@ static struct kl_found_topic find_topic(const struct kl_request *request,
     return topic;
 }
 
-/* Goes on from the batch whose turn it is. */
+/* Validates the remaining batches, starting at topic_index and partition_index. Leaves
+ * PRODUCE_VALIDATING after the last one, or returns early if a batch goes to a decompressor
+ * thread. */
 static void validate_batches(struct produce *produce)
 {
     struct kl_request *request = produce->request;

@@ -1,4 +1,4 @@
-/* Completes a Produce request once every partition has its result. */
+/* Builds and sends the response to a Produce request whose partitions all have their results. */
 #include "data/produce_response.h"
 
 #include "data.h"

@@ -1,3 +1,4 @@
+/* Handles ApiVersions, which lists the API versions and the features that this node supports. */
 #include "klamm/protocol/messages/api_versions.h"
 
 #include <ctype.h>
@@ -11,7 +12,8 @@
 #define FIRST_VERSION_WITH_SOFTWARE 3
 #define FIRST_VERSION_WITH_LEVEL_ZERO 4
 
-/* Letters and digits, with dashes and dots inside (KIP-511). */
+/* Returns whether label is a valid client software name or version: letters and digits, with dashes
+ * and dots allowed except at either end (KIP-511). */
 static bool is_software_label(struct kl_str label)
 {
     for (size_t i = 0; i < label.size; i++) {
@@ -33,7 +35,8 @@ static enum kl_wire_error check(const struct kl_request *request)
         return KL_WIRE_INVALID_REQUEST;
     }
 
-    /* A client may say whom it expects, to learn that an address has changed hands (KIP-1242). */
+    /* A client may send the cluster id and node id that it expects, to detect that the address now
+     * belongs to a different node (KIP-1242). */
     const bool expects_cluster = body->cluster_id.data != NULL;
     if (expects_cluster != (body->node_id != -1)) {
         return KL_WIRE_INVALID_REQUEST;
@@ -60,8 +63,8 @@ static void add_apis(const struct kl_request *request, struct kl_api_versions_re
         response->api_keys.items[response->api_keys.count++] =
             (struct kl_api_versions_response_api_key){
                 .api_key = key,
-                /* Older librdkafka compresses nothing unless it sees Produce v0, so Kafka
-                 * advertises that version without serving it. */
+                /* Older librdkafka disables compression unless Produce v0 is advertised. So, like
+                 * Kafka, advertise that version without serving it. */
                 .min_version = key == KL_API_PRODUCE ? 0 : route->api->versions.min,
                 .max_version = route->api->versions.max,
             };
@@ -73,7 +76,8 @@ static void add_features(const struct kl_request *request,
 {
     for (const struct kl_feature *feature = kl_features; feature < kl_features + kl_feature_count;
          feature++) {
-        /* Older clients throw on a minimum of 0. */
+        /* A client that sends a version before 4 fails on a feature whose minimum level is 0, so
+         * such features are omitted for it. */
         if (!feature->is_registration_only &&
             (feature->min_level > 0 || request->version >= FIRST_VERSION_WITH_LEVEL_ZERO)) {
             *kl_api_versions_response_supported_feature_push(request->arena,
@@ -123,6 +127,6 @@ void kl_api_versions_refuse_version(struct kl_request *request, struct kl_versio
     response.error_code = KL_WIRE_UNSUPPORTED_VERSION;
     response.api_keys =
         (struct kl_api_versions_response_api_key_array){ .items = &own, .count = 1 };
-    request->version = 0; /* The one layout that every client can read. */
+    request->version = 0; /* Every client can decode a version 0 response. */
     kl_request_finish(request, &response);
 }

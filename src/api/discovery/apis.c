@@ -1,3 +1,4 @@
+/* The API table's rows for ApiVersions, Metadata, DescribeCluster and DescribeTopicPartitions. */
 #include "discovery.h"
 #include "klamm/protocol/messages/api_versions.h"
 #include "klamm/protocol/messages/describe_cluster.h"

@@ -1,3 +1,5 @@
+/* Asks the controller to create the missing topics of a Metadata request, and waits briefly for the
+ * results. */
 #include "discovery/auto_topic_creation.h"
 
 #include "klamm/cluster/calls.h"
@@ -7,10 +9,12 @@
 #include "klamm/txn/txn_coordinator.h"
 #include "throttle.h"
 
-/* The connection's later requests wait too, so this is short. */
+/* How long the Metadata response waits for the topics. It is short because the connection's later
+ * requests wait too. */
 #define MAX_WAIT_MS 2000
 
-/* The rest are reported as unknown, and ordered when the client asks again. */
+/* The most topics that one request creates. Any others are reported as unknown, and are created
+ * when the client asks again. */
 #define MAX_TOPICS 1000
 
 struct pending_topic {
@@ -18,9 +22,10 @@ struct pending_topic {
     struct kl_metadata_response_topic *topic;
 };
 
-/* It outlives the request when the controller is slow. */
+/* The topics being created for one request. It is on the heap because it outlives the request if
+ * the controller is slow. */
 struct creation {
-    struct kl_request *request; /* NULL once it has been let go. */
+    struct kl_request *request; /* NULL once on_done has run. */
     void (*on_done)(void *arg);
     void *arg;
     struct kl_timer timer;
@@ -71,7 +76,8 @@ static struct kl_coordinator *coordinator_of(const struct kl_services *services,
                                               : NULL;
 }
 
-/* An internal topic needs its coordinator's settings, and is left alone if we have none. */
+/* An internal topic is created by its coordinator, which knows its settings. One that has no
+ * coordinator in this broker is not created. */
 static bool can_create(const struct kl_request *request,
                        const struct kl_metadata_response_topic *topic)
 {
@@ -79,7 +85,8 @@ static bool can_create(const struct kl_request *request,
            (!kl_topic_is_internal(topic->name) || coordinator_of(request->services, topic->name));
 }
 
-/* A broker's own setting outranks the controller's, as in Kafka. */
+/* Returns this broker's value if it is set explicitly, or -1 for the controller's default. As in
+ * Kafka, the broker's value takes precedence. */
 static int32_t own_or_default(const struct kl_config *config, enum kl_setting id)
 {
     return kl_config_is_set(config, id) ? kl_config_int(config, id) : -1;

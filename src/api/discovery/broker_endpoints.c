@@ -1,3 +1,4 @@
+/* Works out which brokers and replicas a client can reach through its listener. */
 #include "discovery/broker_endpoints.h"
 
 const struct kl_node_endpoint *kl_api_broker_endpoint(const struct kl_image *image,
@@ -14,7 +15,8 @@ static bool is_reachable(const struct kl_node_image *broker, struct kl_str liste
 
 int32_t kl_api_advertised_controller(const struct kl_request *request, const struct kl_image *image)
 {
-    /* The client has just reached this broker, so that is the best choice unless it is leaving. */
+    /* Prefers a broker that is not shutting down, and then this broker, which the client is known
+     * to reach. */
     int32_t chosen = -1;
     int chosen_rank = 0;
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {

@@ -1,3 +1,5 @@
+/* Handles DescribeCluster, which lists the brokers on a broker listener and the controllers on a
+ * controller listener (KIP-700, KIP-919). */
 #include "klamm/protocol/messages/describe_cluster.h"
 
 #include "discovery.h"
@@ -64,8 +66,8 @@ static void add_controllers(const struct kl_request *request,
 static enum kl_wire_error check(const struct kl_request *request, struct kl_str *message)
 {
     const struct kl_describe_cluster_request *body = request->body;
-    /* Kafka's controllers ask for Alter. A broker with an empty disk learns the cluster id here,
-     * so what brokers have is enough as well. */
+    /* Kafka's controllers require Alter on the cluster. ClusterAction is accepted too, because a
+     * broker with empty log directories learns the cluster id from this request. */
     if (request->is_on_controller &&
         !kl_request_authorize_unlogged(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
                                        KL_CLUSTER_NAME) &&

@@ -1,4 +1,5 @@
-/* DescribeTopicPartitions: topics in the order of their names, a page of partitions at a time. */
+/* Handles DescribeTopicPartitions (KIP-966). Topics are returned in name order, in pages with a
+ * limited number of partitions. */
 #include "klamm/protocol/messages/describe_topic_partitions.h"
 
 #include "discovery.h"
@@ -9,7 +10,7 @@
 struct page {
     struct kl_request *request;
     const struct kl_image *image;
-    int32_t remaining_partitions; /* For partitions. */
+    int32_t remaining_partitions; /* How many more partitions fit in this page. */
     struct kl_describe_topic_partitions_response response;
     struct kl_describe_topic_partitions_response_cursor next;
 };

@@ -1,4 +1,4 @@
-/* The requests through which a client learns what the cluster is and what it speaks.
+/* The handlers of the APIs from which a client learns the cluster's nodes, topics and API versions.
  * Threads: the connection's loop. */
 #pragma once
 
@@ -10,11 +10,13 @@ void kl_api_metadata(struct kl_request *request);
 void kl_api_describe_cluster(struct kl_request *request);
 void kl_api_describe_topic_partitions(struct kl_request *request);
 
-/* Answers an ApiVersions that is newer than we are, whose body cannot be read. */
+/* Answers an ApiVersions request of an unsupported version, whose body cannot be decoded, with
+ * UNSUPPORTED_VERSION and the range of versions served (KIP-511). */
 void kl_api_versions_refuse_version(struct kl_request *request, struct kl_versions served);
 
-/* NULL while a new node has yet to learn it. */
+/* Returns the cluster id, or NULL if this node is new and has not learned it yet. */
 const char *kl_request_cluster_id(const struct kl_request *request);
 
-/* What the client may do to the cluster, or nothing if it may not describe it. */
+/* Returns the client's authorised operations on the cluster as a bit field, or 0 if the client
+ * lacks Describe on the cluster. */
 int32_t kl_request_cluster_operations(const struct kl_request *request);

@@ -1,3 +1,4 @@
+/* Handles Metadata. */
 #include "klamm/protocol/messages/metadata.h"
 
 #include "discovery.h"
@@ -11,7 +12,8 @@
 #define FIRST_VERSION_WITH_LISTENER_ERROR 6
 #define FIRST_VERSION_WITH_LOOKUP_BY_ID 12
 
-/* One request's answer. Its topics are first only named, and described last, from one image. */
+/* A Metadata request in progress. The response's topics are first listed by name only. Their
+ * partitions are filled in at the end, after any auto creation, from a single metadata image. */
 struct lookup {
     struct kl_request *request;
     struct kl_metadata_response response;
@@ -28,7 +30,8 @@ static struct kl_metadata_response_topic *add_topic(struct lookup *lookup, struc
     return topic;
 }
 
-/* Version 0 has no list of offline replicas, and leaves the unreachable ones out instead. */
+/* Removes from ids the brokers that are fenced or lack the client's listener, and returns whether
+ * it removed any. Version 0 needs this because it has no offline_replicas field. */
 static bool drop_unreachable(const struct kl_request *request, const struct kl_image *image,
                              struct kl_i32_array *ids)
 {
@@ -118,7 +121,8 @@ static void describe_brokers(struct lookup *lookup, const struct kl_image *image
             add_broker(lookup, broker);
         }
     }
-    /* Told of no broker at all, librdkafka forgets every one that it could ask again. */
+    /* If the list would be empty, this broker lists itself. Given an empty list, librdkafka forgets
+     * every broker that it could retry. */
     const struct kl_node_image *self = kl_image_broker(image, request->services->node_id);
     if (lookup->response.brokers.count == 0 && self) {
         add_broker(lookup, self);
@@ -127,8 +131,10 @@ static void describe_brokers(struct lookup *lookup, const struct kl_image *image
     lookup->response.controller_id = kl_api_advertised_controller(request, image);
 }
 
-/* Whether this broker hosts some of the reply's partitions, and can serve none. Its answer would
- * send the client back to it, and librdkafka asks no other broker while it has a connection. */
+/* Returns true if this broker hosts some of the response's partitions, and all of those are cut off
+ * from the controller and their other replicas. Its stale metadata would keep sending the client
+ * back to this broker. librdkafka asks no other broker while it has a connection, so the connection
+ * must be closed. */
 static bool should_redirect_by_closing(const struct lookup *lookup)
 {
     bool hosts_any = false;
@@ -205,7 +211,8 @@ static bool may_create(const struct kl_request *request, struct kl_str name)
            kl_request_authorize(request, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name);
 }
 
-/* UNKNOWN_TOPIC_OR_PARTITION for a topic that is missing, and that could be created if wanted. */
+/* Authorises a topic and looks it up. Returns UNKNOWN_TOPIC_OR_PARTITION only for a missing topic
+ * with a valid name, which the client may create if auto creation applies. */
 static enum kl_wire_error check_name(const struct kl_request *request, struct kl_str name)
 {
     if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, name)) {
@@ -221,7 +228,8 @@ static enum kl_wire_error check_name(const struct kl_request *request, struct kl
                                      : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
-/* As in Kafka, one id in a request makes its names count for nothing. */
+/* As in Kafka, if any topic in the request has an id, all are looked up by id and the names are
+ * ignored. */
 static void add_listed_topics(struct lookup *lookup, bool by_id)
 {
     const struct kl_metadata_request *body = lookup->request->body;

@@ -1,4 +1,4 @@
-/* DescribeGroups, DeleteGroups and ListGroups. */
+/* Handles DescribeGroups, DeleteGroups and ListGroups. */
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/group/group_coordinator.h"
@@ -136,7 +136,7 @@ static void collect_list(struct kl_request *request, void *arg, size_t item, voi
     struct listing *listing = arg;
     const struct kl_list_call *call = memory;
     if (call->op.error == KL_WIRE_NOT_COORDINATOR) {
-        return; /* The broker that leads the shard lists it. */
+        return; /* Another broker leads this shard, and lists its groups. */
     }
     if (call->op.error != KL_WIRE_NONE) {
         listing->response.error_code = (int16_t)call->op.error;

@@ -1,3 +1,4 @@
+/* The API table's rows for FindCoordinator and the group coordinator's APIs. */
 #include "handlers.h"
 #include "klamm/protocol/messages/find_coordinator.h"
 #include "klamm/protocol/messages/offset_commit.h"

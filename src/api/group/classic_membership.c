@@ -1,4 +1,4 @@
-/* JoinGroup, SyncGroup, Heartbeat and LeaveGroup. */
+/* Handles the classic group protocol's JoinGroup, SyncGroup, Heartbeat and LeaveGroup. */
 #include "group/handlers.h"
 #include "klamm/config/config.h"
 #include "request_memory.h"
@@ -19,7 +19,9 @@ static void refuse_join(struct kl_request *request, enum kl_wire_error error)
     kl_request_finish(request, &response);
 }
 
-/* A leader that asks again is told of every member again, on any number of connections. */
+/* Runs the join, and charges the response's member list to the memory budget. A group leader that
+ * repeats its JoinGroup gets every member's metadata each time, and could do so on many connections
+ * at once. */
 static void join_and_charge(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct join *join = KL_CONTAINER_OF(op, struct join, call.op);
@@ -91,7 +93,8 @@ static void on_synced(struct kl_coordinator_op *op)
     if (op->error == KL_WIRE_NONE) {
         kl_request_finish(sync->request, &sync->call.response);
     } else if (op->error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS) {
-        /* Older clients take that error here for a fatal one. They retry a join. */
+        /* Older clients treat COORDINATOR_LOAD_IN_PROGRESS in a SyncGroup response as fatal.
+         * REBALANCE_IN_PROGRESS makes them rejoin instead. */
         refuse_sync(sync->request, KL_WIRE_REBALANCE_IN_PROGRESS);
     } else {
         refuse_sync(sync->request, op->error);
@@ -136,7 +139,9 @@ static void on_heartbeat_done(struct kl_coordinator_op *op)
     const struct heartbeat *heartbeat = KL_CONTAINER_OF(op, struct heartbeat, call.op);
     enum kl_wire_error error = op->error == KL_WIRE_NONE ? heartbeat->call.error : op->error;
     if (error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS) {
-        error = KL_WIRE_NONE; /* Every session starts afresh once the shard has loaded. */
+        /* Reporting success is safe, because all session timeouts restart when the shard has
+         * loaded. */
+        error = KL_WIRE_NONE;
     }
     answer_heartbeat(heartbeat->request, error);
 }

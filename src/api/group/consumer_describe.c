@@ -1,3 +1,4 @@
+/* Handles ConsumerGroupDescribe (KIP-848). */
 #include "fanout.h"
 #include "handlers.h"
 

@@ -1,3 +1,6 @@
+/* Handles ConsumerGroupHeartbeat (KIP-848). If the coordinator needs a subscription's regular
+ * expression resolved, a worker thread matches it against the topics, and the heartbeat is
+ * submitted again with the result. */
 #include "handlers.h"
 #include "klamm/base/workers.h"
 #include "klamm/config/config.h"
@@ -8,7 +11,7 @@ struct heartbeat {
     struct kl_consumer_heartbeat_call call;
     struct kl_request *request;
 
-    /* For matching a pattern between two visits to the shard. */
+    /* Used while a worker thread resolves the regular expression. */
     struct kl_job job;
     const struct kl_image *image;
     struct kl_pattern_matches matches;
@@ -77,11 +80,12 @@ static bool is_blank(struct kl_str text)
     return text.data && kl_str_trim(text).size == 0;
 }
 
-/* What is wrong with the request on its face, or NULL. */
+/* Returns why the request is invalid whatever the group's state, or NULL if it is valid. */
 static const char *find_fault(const struct kl_request *request)
 {
     const struct kl_consumer_group_heartbeat_request *body = request->body;
-    /* Version 0 lets a joining member have its id made for it (KIP-1082). */
+    /* In version 0 a joining member may leave its id empty for the coordinator to generate. Later
+     * versions must send one (KIP-1082). */
     if (is_blank(body->member_id) && (request->version >= 1 || body->member_epoch != 0)) {
         return "The member id is empty.";
     }

@@ -1,3 +1,5 @@
+/* Handles FindCoordinator, and creates the coordinator's internal topic if it does not exist
+ * yet. */
 #include "klamm/protocol/messages/find_coordinator.h"
 #include "handlers.h"
 #include "klamm/group/group_coordinator.h"
@@ -11,10 +13,11 @@ enum key_type {
     KEY_SHARE,
 };
 
-/* The answers, of which those without an error still want their coordinator. */
+/* A FindCoordinator request in progress. The coordinator is looked up at the end, for each answer
+ * that has no error by then. */
 struct search {
     struct kl_request *request;
-    struct kl_coordinator *coordinator; /* NULL if none serves the type of key. */
+    struct kl_coordinator *coordinator; /* NULL if the key type is not supported. */
     struct kl_find_coordinator_response_coordinator_array answers;
 };
 
@@ -83,8 +86,9 @@ static void locate(const struct search *search, const struct kl_image *image,
     answer->port = endpoint->port;
 }
 
-/* Whether a client seeks its own coordinator, and our replica of that one's log is cut off. As
- * with Metadata, it would go on asking us for as long as we answered. */
+/* Returns true if the request has a single key, and this broker's replica of that key's coordinator
+ * partition is cut off from the controller and the other replicas. The answer may be stale. As with
+ * Metadata, the client would keep asking this broker unless the connection is closed. */
 static bool should_redirect_by_closing(const struct search *search, const struct kl_image *image)
 {
     if (search->answers.count != 1 || search->answers.items->error_code != KL_WIRE_NONE) {

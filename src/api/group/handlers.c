@@ -1,3 +1,5 @@
+/* Helpers that the group API handlers share, to authorise a group and to reach its coordinator
+ * shard. */
 #include "handlers.h"
 
 #include "klamm/base/map.h"

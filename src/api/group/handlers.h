@@ -1,4 +1,5 @@
-/* The handlers of the group coordinator's requests, and what they share. */
+/* The handlers of the group coordinator's APIs, and the helpers that they share.
+ * Threads: the connection's loop. */
 #pragma once
 
 #include "klamm/api/request.h"
@@ -20,19 +21,22 @@ void kl_api_delete_groups(struct kl_request *request);
 void kl_api_consumer_group_heartbeat(struct kl_request *request);
 void kl_api_consumer_group_describe(struct kl_request *request);
 
-/* Whether the cluster has turned KIP-848 on, and what to tell a client if not. */
+/* Returns whether the group.version feature enables the consumer group protocol (KIP-848). The
+ * macro is the error message for when it does not. */
 bool kl_api_has_consumer_groups(const struct kl_request *request);
 #define KL_CONSUMER_GROUPS_ARE_OFF "The consumer protocol is off: the cluster's group.version is 0."
 
-/* Authorises the operation on a group, whose id must then not be empty. */
+/* Authorises operation on the group, and then checks that the group id is not empty. */
 enum kl_wire_error kl_api_check_group(const struct kl_request *request,
                                       enum kl_acl_operation operation, struct kl_str group_id);
 
 struct kl_group_client kl_api_group_client(const struct kl_request *request);
 
-/* The partition of the offsets topic that holds the group, or -1. */
+/* Returns the partition of __consumer_offsets that holds the group, or -1 if that topic does not
+ * exist yet. */
 int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str group_id);
 
-/* Runs op on the group's shard, lending it the request's arena. */
+/* Runs op on the group's coordinator shard. The shard allocates from the request's arena, so the
+ * handler must not use that arena until op is done. */
 void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id,
                             struct kl_coordinator_op *op);

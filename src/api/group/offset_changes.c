@@ -1,3 +1,4 @@
+/* Authorises and looks up the partitions of a request that commits or deletes offsets. */
 #include "offset_changes.h"
 
 #include "klamm/metadata/image.h"
@@ -44,7 +45,8 @@ void kl_offset_changes_add(const struct kl_request *request, struct kl_offset_ch
         *change.error_code = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
         return;
     }
-    /* The image is only borrowed; a topic's partitions share one copy of its name. */
+    /* The topic name is copied because the metadata image is only borrowed. Consecutive partitions
+     * of a topic share one copy. */
     const size_t count = changes->count;
     change.topic_id = topic.image->id;
     change.topic = count > 0 && kl_uuid_equal(changes->items[count - 1].topic_id, change.topic_id)

@@ -1,3 +1,4 @@
+/* Handles OffsetCommit. */
 #include "klamm/protocol/messages/offset_commit.h"
 
 #include "offset_changes.h"
@@ -56,7 +57,7 @@ void kl_api_offset_commit(struct kl_request *request)
         .changes = kl_offset_changes_new(request, partition_count),
     };
 
-    /* Old clients keep offsets under the empty group id, so that is allowed here. */
+    /* An empty group id is allowed here, because old clients commit offsets under it. */
     const enum kl_wire_error refusal =
         kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)
             ? KL_WIRE_NONE

@@ -1,3 +1,4 @@
+/* Handles OffsetDelete (KIP-496). */
 #include "klamm/protocol/messages/offset_delete.h"
 
 #include "offset_changes.h"

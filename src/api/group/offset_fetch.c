@@ -1,4 +1,5 @@
-/* Versions before 8 ask about one group; they are served as a batch of one. */
+/* Handles OffsetFetch. Versions before 8 name a single group, and are converted to and from the
+ * batched form (KIP-709). */
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/base/clock.h"
@@ -98,7 +99,7 @@ static void collect(struct kl_request *request, void *arg, size_t item, void *me
     }
 }
 
-/* Version 1 has no place for an error but its partitions. */
+/* Version 1 has no top-level error code, so a group's error is set on every requested partition. */
 static void refuse_partitions(const struct kl_request *request, int16_t error_code,
                               struct kl_offset_fetch_response *response)
 {
@@ -170,7 +171,8 @@ static struct kl_offset_fetch_request_group_array batch_of_one(const struct kl_r
     return groups;
 }
 
-/* Each mention of a group can ask for all its offsets, so only a few are answered. */
+/* How often one request may name the same group. It is limited because each repeat can return all
+ * of the group's offsets. */
 #define MAX_GROUP_REPEATS 4
 
 static void init_results(const struct kl_request *request, struct fetch *fetch)

@@ -1,5 +1,6 @@
-/* Offsets that take effect with a producer's transaction. As for a Produce, the first write of a
- * transaction to the partition waits for the word of the transaction's coordinator. */
+/* Handles TxnOffsetCommit, whose offsets take effect when the producer's transaction commits. As
+ * with Produce, a transaction's first write to a partition of __consumer_offsets waits for the
+ * transaction coordinator to verify it (KIP-890). */
 #include "klamm/protocol/messages/txn_offset_commit.h"
 
 #include "klamm/coordinator/marker.h"
@@ -9,7 +10,8 @@
 #include "klamm/txn/verification.h"
 #include "offset_changes.h"
 
-/* From here on the request also stands for AddOffsetsToTxn (KIP-890). */
+/* From this version, the request adds the offsets partition to the transaction by itself, without
+ * AddOffsetsToTxn (transaction version 2, KIP-890). */
 #define FIRST_TXN_V2_VERSION 5
 
 struct commit {
@@ -18,14 +20,15 @@ struct commit {
     struct kl_txn_offset_commit_response response;
 
     struct kl_txn_verification verification;
-    struct kl_txn_partition partition; /* Of the offsets topic. */
+    struct kl_txn_partition partition; /* The group's partition of __consumer_offsets. */
     struct kl_txn_call txn_check;
 };
 
 static void finish(struct commit *commit, enum kl_wire_error error)
 {
     const int16_t version = commit->request->version;
-    /* NOT_ENOUGH_REPLICAS is how the log makes a new producer wait. */
+    /* Maps errors to ones that this version's clients handle. The log returns NOT_ENOUGH_REPLICAS
+     * to make a new producer retry later. */
     if (error == KL_WIRE_NOT_ENOUGH_REPLICAS ||
         (error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS && version < 2)) {
         error = KL_WIRE_COORDINATOR_NOT_AVAILABLE;
@@ -60,7 +63,8 @@ static void on_txn_checked(struct kl_coordinator_op *op)
     }
 }
 
-/* A group's client expects a coordinator's errors, not those of a partition. */
+/* Maps a partition-level error to a coordinator error, which is what the client expects from this
+ * API. */
 static enum kl_wire_error as_coordinator_error(struct kl_partition *partition,
                                                enum kl_wire_error error)
 {

@@ -1,4 +1,5 @@
-/* The requests that a controller's quorum answers. */
+/* The API table's rows and handlers for the metadata quorum: Fetch and FetchSnapshot of the
+ * metadata log, DescribeQuorum, and Klamm's own requests between voters. */
 #include "klamm/quorum/serve.h"
 #include "table.h"
 
@@ -46,7 +47,8 @@ static void refuse_describe_quorum(struct kl_request *request, enum kl_wire_erro
 
 static void handle_describe_quorum(struct kl_request *request)
 {
-    /* Only a node may report its log directories, and it needs no further permission to ask. */
+    /* Reporting log directories requires ClusterAction, and a node that has it does not also need
+     * Describe. */
     const struct kl_describe_quorum_request *body = request->body;
     if (body->klamm_node_id >= 0 && kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         kl_quorum_report_log_dirs(request->services->quorum, body);
@@ -81,7 +83,8 @@ static void handle_message(struct kl_request *request)
 
 const struct kl_api kl_quorum_apis[] = {
     {
-        /* Kafka's controllers, too, find the log only by its topic id. */
+        /* As on Kafka's controllers, the metadata log is identified only by topic id, which Fetch
+         * has from version 13. */
         .schema = &kl_fetch_schema,
         .versions = { 13, 18 },
         .listeners = KL_ON_CONTROLLER,

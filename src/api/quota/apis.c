@@ -1,3 +1,4 @@
+/* The API table's rows for AlterClientQuotas and DescribeClientQuotas (KIP-546). */
 #include "admin/controller_handler.h"
 #include "describe.h"
 #include "klamm/protocol/messages/alter_client_quotas.h"

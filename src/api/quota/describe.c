@@ -1,9 +1,10 @@
+/* Handles DescribeClientQuotas from this broker's metadata image. */
 #include "describe.h"
 
 #include "klamm/controller/operation.h"
 #include "klamm/protocol/messages/describe_client_quotas.h"
 
-/* The values are Kafka's. */
+/* A filter component's match types, with the codes that they have in Kafka's protocol. */
 enum match {
     MATCH_NAME,
     MATCH_DEFAULT,
@@ -12,7 +13,7 @@ enum match {
 
 struct filter {
     const struct kl_describe_client_quotas_request_component *parts[KL_QUOTA_DIMENSION_COUNT];
-    bool is_strict; /* An entity may have no part that the filter lacks. */
+    bool is_strict; /* Excludes entities that have an entity type which the filter does not name. */
 };
 
 static struct kl_api_error invalid(const char *message)

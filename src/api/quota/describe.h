@@ -1,4 +1,4 @@
-/* DescribeClientQuotas.
+/* The DescribeClientQuotas handler.
  * Threads: the connection's loop. */
 #pragma once
 

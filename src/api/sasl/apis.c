@@ -1,5 +1,6 @@
-/* A connection on a SASL listener answers these itself while they are in order (src/net/login.c).
- * They come this far only on another kind of listener, or after the login. */
+/* Rejects SaslHandshake and SaslAuthenticate requests that are not part of a SASL exchange. The
+ * network layer handles those that are. These handlers therefore run only on a listener without
+ * SASL, or for an unexpected request after authentication. */
 #include "klamm/protocol/messages/sasl_authenticate.h"
 #include "klamm/protocol/messages/sasl_handshake.h"
 #include "table.h"

@@ -1,4 +1,6 @@
-/* The SCRAM credential APIs. The controller decides changes; describing needs only the image. */
+/* The API table's rows and handlers for SCRAM credentials (KIP-554). The controller processes
+ * AlterUserScramCredentials. Any node answers DescribeUserScramCredentials from its metadata
+ * image. */
 #include "admin/controller_handler.h"
 #include "klamm/base/map.h"
 #include "klamm/metadata/image.h"
@@ -42,7 +44,8 @@ static void describe_listed(const struct kl_request *request,
                             struct kl_describe_user_scram_credentials_response *response)
 {
     const struct kl_describe_user_scram_credentials_request *body = request->body;
-    /* With room for all, pushing moves no result. */
+    /* Allocates all the results in advance, so that the array is never reallocated while the map
+     * points into it. */
     response->results =
         kl_describe_user_scram_credentials_response_result_array(request->arena, body->users.count);
     response->results.room = (uint32_t)body->users.count;

@@ -1,5 +1,6 @@
-/* AddPartitionsToTxn. Up to version 3 a producer sends it for its one transaction; from version 4
- * a broker sends it for several, and may ask only to verify. */
+/* Handles AddPartitionsToTxn. Up to version 3, a producer sends it for its own transaction. From
+ * version 4, a broker sends it for a batch of transactions, and may ask only to verify that the
+ * partitions were added (KIP-890). */
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/metadata/image.h"
@@ -79,7 +80,8 @@ static void collect(struct kl_request *request, void *arg, size_t item, void *me
     }
 }
 
-/* All of a transaction's partitions are added, or none. */
+/* Returns whether no partition has an error. Partitions are added all or none, so if one has an
+ * error, the others get OPERATION_NOT_ATTEMPTED. */
 static bool are_all_acceptable(const struct kl_txn_partitions *partitions)
 {
     bool has_fault = false;
@@ -145,7 +147,8 @@ void kl_api_add_partitions_to_txn(struct kl_request *request)
         const bool is_allowed = kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION);
         response->error_code = is_allowed ? KL_WIRE_NONE : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
         count = is_allowed ? body->transactions.count : 0;
-        /* A broker's requests are for different producers, and need not wait for each other. */
+        /* A broker's requests are on behalf of different producers, so they need not wait for each
+         * other. */
         kl_request_allow_pipelining(request);
     }
     response->results_by_transaction =

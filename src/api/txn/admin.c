@@ -1,4 +1,4 @@
-/* DescribeTransactions and ListTransactions. */
+/* Handles DescribeTransactions and ListTransactions (KIP-664). */
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/base/clock.h"
@@ -120,7 +120,8 @@ static void collect_list(struct kl_request *request, void *arg, size_t item, voi
     struct listing *listing = arg;
     const struct kl_txn_list_call *call = memory;
     if (call->op.error != KL_WIRE_NONE) {
-        /* The broker that leads a shard lists it. */
+        /* NOT_COORDINATOR is no failure: another broker leads the shard, and lists its
+         * transactions. */
         if (call->op.error != KL_WIRE_NOT_COORDINATOR) {
             listing->response.error_code = call->op.error;
         }

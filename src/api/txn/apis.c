@@ -1,3 +1,4 @@
+/* The API table's rows for the transaction APIs. */
 #include "handlers.h"
 #include "klamm/protocol/messages/add_offsets_to_txn.h"
 #include "klamm/protocol/messages/add_partitions_to_txn.h"

@@ -1,4 +1,4 @@
-/* The handlers of the transaction coordinator's requests, and what they share.
+/* The handlers of the transaction APIs, and the helpers that they share.
  * Threads: the connection's loop. */
 #pragma once
 
@@ -13,7 +13,7 @@ void kl_api_write_txn_markers(struct kl_request *request);
 void kl_api_describe_transactions(struct kl_request *request);
 void kl_api_list_transactions(struct kl_request *request);
 
-/* Authorises writing under the id, which must then not be empty. */
+/* Authorises Write on the transactional id, and then checks that the id is not empty. */
 static inline enum kl_wire_error kl_api_check_txn_id(const struct kl_request *request,
                                                      struct kl_str id)
 {
@@ -23,7 +23,8 @@ static inline enum kl_wire_error kl_api_check_txn_id(const struct kl_request *re
     return id.size == 0 ? KL_WIRE_INVALID_REQUEST : KL_WIRE_NONE;
 }
 
-/* Clients learnt of PRODUCER_FENCED at another version of each API. */
+/* Maps PRODUCER_FENCED to INVALID_PRODUCER_EPOCH if the request is older than first_version, the
+ * version of its API that introduced PRODUCER_FENCED (KIP-588). */
 static inline enum kl_wire_error kl_api_fencing_error(const struct kl_request *request,
                                                       int16_t first_version,
                                                       enum kl_wire_error error)

@@ -1,4 +1,5 @@
-/* InitProducerId, AddOffsetsToTxn and EndTxn: each is one call to a shard, with one outcome. */
+/* Handles InitProducerId, AddOffsetsToTxn and EndTxn. Each is at most one operation on a
+ * transaction coordinator shard, with a single result. */
 #include "handlers.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/group/group_coordinator.h"
@@ -57,7 +58,8 @@ static void on_spare_id(void *arg, int64_t producer_id)
         pending->call.spare_producer_id = producer_id;
         submit(pending);
     } else {
-        /* A producer that is only idempotent needs no coordinator. */
+        /* An idempotent producer without a transactional id needs only a producer id, so the
+         * coordinator is not involved. */
         pending->call.producer = (struct kl_producer_id_and_epoch){ producer_id, 0 };
         finish(pending, KL_WIRE_NONE);
     }
@@ -156,7 +158,8 @@ void kl_api_add_offsets_to_txn(struct kl_request *request)
     struct pending *pending = new_pending(request, body->transactional_id, producer, kl_txn_add);
     pending->reply = reply_to_add_offsets;
 
-    /* This comes before the producer has looked for its group's coordinator. */
+    /* A producer sends AddOffsetsToTxn before it looks up the group's coordinator, so
+     * __consumer_offsets may have to be created here. */
     struct kl_coordinator *groups = kl_group_coordinator_runtime(request->services->groups);
     if (kl_coordinator_partition(groups, body->group_id) < 0) {
         kl_coordinator_create_topic(groups, add_offsets_partition, pending);

@@ -1,10 +1,11 @@
-/* WriteTxnMarkers, from a coordinator or from an operator who aborts a hanging transaction. */
+/* Handles WriteTxnMarkers, which a transaction coordinator sends to end a transaction, and an
+ * operator sends to abort a hanging one (KIP-664). */
 #include "handlers.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 
 struct markers {
     struct kl_request *request;
-    struct kl_txn_partition *targets; /* In the order of the request. */
+    struct kl_txn_partition *targets; /* Each partition and its result, in request order. */
     size_t pending_count;             /* Marker writes that have started and have no result yet. */
 };
 

@@ -1,3 +1,5 @@
+/* Classifies voters, brokers, log directories and partitions as healthy or not, and formats the
+ * problems found. */
 #include "klamm/server/health.h"
 
 #include "klamm/protocol/errors.h"
@@ -126,7 +128,8 @@ kl_health_quorum_of(const struct kl_describe_quorum_response *response)
     return quorum->error_code == KL_WIRE_NONE ? quorum : NULL;
 }
 
-/* The leader, in Kafka too, gives the present as the time of its own last fetch. */
+/* In Klamm as in Kafka, the leader reports the current time as its own last fetch timestamp, so
+ * that field gives the leader's clock. */
 struct kl_quorum_moment
 kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quorum)
 {
@@ -139,7 +142,8 @@ kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quor
     return moment;
 }
 
-/* A voter that has lost its disk runs as an observer until it is admitted again (KIP-853). */
+/* A voter that has lost its disk runs as an observer until it is added to the voter set again
+ * (KIP-853). */
 static bool runs_as_observer(const struct kl_describe_quorum_response_partition *quorum, int32_t id,
                              int64_t since_ms)
 {

@@ -1,3 +1,5 @@
+/* Runs the health checks on this node's view of the cluster, and decides whether the node is
+ * ready. */
 #include "health/node_health.h"
 
 #include "klamm/base/rcu.h"
@@ -7,11 +9,11 @@
 KL_METRIC(problems, "klamm_health_problems", KL_GAUGE, .labels = { "kind" }, .is_collected = true,
           .help = "The whole cluster's problems as this node sees them; all 0 if it is healthy.");
 
-/* How far readiness checks have seen this node get since it started. It only moves forward. */
+/* The node's startup progress, as last seen by a readiness check. It only moves forward. */
 enum startup_state {
     STARTING,
     SERVING,   /* The node answers clients. */
-    CAUGHT_UP, /* The broker's replicas have also been in the ISR, all at the same time. */
+    CAUGHT_UP, /* The broker's replicas have all been in the ISR at once. */
 };
 
 struct kl_node_health {
@@ -59,7 +61,8 @@ const char *kl_node_health_why_not_serving(struct kl_node_health *node_health)
     return reason;
 }
 
-/* Leaves out replicas that have no leader to copy from, and those that a reassignment is adding. */
+/* Counts broker id's replicas that are not in the ISR. It skips partitions without a leader to
+ * fetch from, and replicas that a reassignment is adding. */
 static size_t count_out_of_sync(const struct kl_image *image, int32_t id)
 {
     size_t count = 0;
@@ -74,8 +77,9 @@ static size_t count_out_of_sync(const struct kl_image *image, int32_t id)
     return count;
 }
 
-/* Replicas count only until they have first caught up, which is what a rolling update waits for.
- * One that falls behind later may be a slow leader's fault. */
+/* Out-of-sync replicas make the broker unready only until all have caught up once after startup,
+ * which is what a rolling restart must wait for. A replica that falls behind later may do so
+ * because its leader is slow. */
 static const char *why_broker_unready(struct kl_node_health *node_health,
                                       const struct kl_image *image, struct kl_health *health)
 {

@@ -1,4 +1,5 @@
-/* Applies klamm/server/health.h to what this node knows, and exports the result as a metric.
+/* This node's view of cluster health, and its own readiness. It runs the checks in
+ * klamm/server/health.h, and exports their result as klamm_health_problems.
  * Threads: the HTTP thread. */
 #pragma once
 
@@ -11,24 +12,26 @@ struct kl_node_health_options {
     struct kl_log_manager *log_manager;
     struct kl_quorum_poll *quorum;
 
-    /* NULL once the node has started, or else a few constant words on what it waits for. */
+    /* Returns NULL once the node has started, or else a static string that says what it is waiting
+     * for. */
     const char *(*why_starting)(void *arg);
     void *arg;
 };
 
 struct kl_node_health;
 
-/* Threads of both: any, while the HTTP thread does not run. */
+/* These two may be called on any thread, but not while the HTTP thread runs. */
 struct kl_node_health *kl_node_health_new(const struct kl_node_health_options *options);
 void kl_node_health_free(struct kl_node_health *node_health);
 
-/* Adds the problems of the whole cluster. */
+/* Adds all the cluster's problems that this node knows of to health. */
 void kl_node_health_check_cluster(struct kl_node_health *node_health, const struct kl_image *image,
                                   struct kl_health *health);
 
-/* NULL once the node has started, and so answers clients. */
+/* Returns NULL if the node has started and serves clients, or else what it is waiting for. */
 const char *kl_node_health_why_not_serving(struct kl_node_health *node_health);
 
-/* NULL unless this node is starting or is itself the cause of a problem. Other nodes' problems
- * never count, so that one failure cannot take every node out of a load balancer. */
+/* Returns NULL if the node is ready, or else the reason: it is still starting, or has a problem of
+ * its own. Other nodes' problems are ignored, so that one failure cannot take every node out of a
+ * load balancer. */
 const char *kl_node_health_why_unready(struct kl_node_health *node_health, struct kl_arena *arena);

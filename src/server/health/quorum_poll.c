@@ -1,3 +1,5 @@
+/* Polls the active controller with DescribeQuorum, and tracks the voters' health from the
+ * responses. */
 #include "health/quorum_poll.h"
 
 #include <pthread.h>
@@ -13,10 +15,11 @@
 
 #define INTERVAL_MS 1000
 #define RETRY_INTERVAL_MS 200
-#define DENIED_INTERVAL_MS 30000 /* Each refusal is a line in the controller's log. */
+#define DENIED_INTERVAL_MS 30000 /* Long, because the controller logs each denied request. */
 #define REQUEST_TIMEOUT_MS 2000
 
-/* An election takes less than either of these. */
+/* How long a response stays valid after the next one is due, and how long this node's voter may be
+ * unhealthy before the node is unready. Both are longer than a leader election. */
 #define RESPONSE_LIFETIME_MS 4000
 #define OWN_PROBLEM_GRACE_MS 5000
 
@@ -28,23 +31,26 @@ struct kl_quorum_poll {
     struct kl_arena request_arena;
     struct kl_describe_quorum_request request;
 
-    /* For a node that is only a controller, which has no broker's link and no housekeeper. */
+    /* Used only on a controller-only node. It has no broker connection to the active controller,
+     * and no log manager task that measures free disk space. */
     struct kl_client *client;
     int32_t client_leader_id;
     struct kl_job measure_job;
     bool is_measuring;
 
-    int32_t leader_epoch;               /* Of the two below; -1 before the first answer. */
-    struct kl_quorum_moment first_seen; /* The first answer of that leader. */
-    struct kl_quorum_moment sampled;    /* It is taken anew after each voter timeout. */
+    int32_t leader_epoch; /* The epoch of the two samples below; -1 before any response. */
+    struct kl_quorum_moment first_seen; /* From the first response in that epoch. */
+    struct kl_quorum_moment sampled;    /* Replaced once every voter timeout. */
 
-    pthread_mutex_t mutex; /* Guards the rest, which only the control loop changes. */
+    pthread_mutex_t mutex; /* Guards the fields below. Only the control loop writes them. */
     struct kl_arena response_arena;
     const struct kl_describe_quorum_response *response;
     int64_t expires_at_ms;
-    struct kl_quorum_moment since; /* What the voters are held against. */
+    /* The time and high watermark that a healthy voter must have passed. */
+    struct kl_quorum_moment since;
     bool has_joined;
-    int64_t own_problem_since_ms; /* INT64_MAX while there is none. */
+    /* When this node's voter became unhealthy, or INT64_MAX while it is healthy. */
+    int64_t own_problem_since_ms;
 };
 
 static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_quorum_moment since)
@@ -57,8 +63,9 @@ static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_qu
     return is_healthy;
 }
 
-/* A voter must have been heard within the voter timeout, and must have what was committed between
- * one and two such timeouts ago. The mutex is held. */
+/* Updates the thresholds for voter health. A healthy voter has fetched within the voter timeout,
+ * and has reached the high watermark of between one and two timeouts ago. The caller holds the
+ * mutex. */
 static void update_voter_health(struct kl_quorum_poll *poll,
                                 const struct kl_describe_quorum_response_partition *quorum)
 {
@@ -73,14 +80,15 @@ static void update_voter_health(struct kl_quorum_poll *poll,
     }
     poll->since.time_ms = now.time_ms - timeout_ms;
 
-    /* Until the leader hears this process, what it knows of this voter is from the one before. */
+    /* This voter counts as joined only once it has fetched after the first response from this
+     * leader. The leader's earlier data about it may describe the process before a restart. */
     poll->has_joined = poll->has_joined || is_own_voter_healthy(poll, poll->first_seen);
     poll->own_problem_since_ms = is_own_voter_healthy(poll, poll->since)
                                      ? INT64_MAX
                                      : KL_MIN(poll->own_problem_since_ms, kl_monotonic_ms());
 }
 
-/* response is NULL if there was none. */
+/* response is NULL if the request failed. */
 static void handle_response(struct kl_quorum_poll *poll,
                             const struct kl_describe_quorum_response *response)
 {
@@ -102,7 +110,8 @@ static void handle_response(struct kl_quorum_poll *poll,
         update_voter_health(poll, quorum);
         delay_ms = poll->has_joined ? INTERVAL_MS : RETRY_INTERVAL_MS;
     } else {
-        /* Another node's failure must not make this one unready. */
+        /* Without a response from the active controller, this voter is not counted as unhealthy:
+         * another node's failure must not make this node unready. */
         poll->own_problem_since_ms = INT64_MAX;
         poll->has_joined |= is_denied;
     }

@@ -1,3 +1,4 @@
+/* Builds the JSON of the /cluster page from this node's metadata image. */
 #include "http/cluster_page.h"
 
 #include "klamm/base/address.h"
@@ -7,7 +8,8 @@
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
 
-/* Of each kind. The counts cover the rest. */
+/* The most offline partitions, and the most under-replicated ones, that the page lists. Its counts
+ * include them all. */
 #define MAX_LISTED 100
 
 struct load {

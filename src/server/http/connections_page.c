@@ -1,3 +1,4 @@
+/* Builds the JSON of the /connections page from the socket servers' status. */
 #include "http/connections_page.h"
 
 #include "klamm/base/json.h"

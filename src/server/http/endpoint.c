@@ -1,3 +1,5 @@
+/* Serves the HTTP endpoint with libmicrohttpd: binds the socket, and routes each path to its
+ * page. */
 #include "http/endpoint.h"
 
 #include <errno.h>
@@ -16,8 +18,8 @@
 #include "klamm/base/rcu.h"
 #include "klamm/metrics/metrics.h"
 
-/* Beyond the first, connections wait in the backlog. The second keeps one address from using
- * them all up, and so failing the health checks of another. */
+/* Connections beyond MAX_CONNECTIONS wait in the listen backlog. The per-IP limit keeps one client
+ * from taking every slot and so making another's health checks fail. */
 #define MAX_CONNECTIONS 64U
 #define MAX_CONNECTIONS_PER_IP 32U
 #define IDLE_TIMEOUT_S 10U
@@ -26,10 +28,11 @@
 
 #define SCRIPT "text/javascript; charset=utf-8"
 
-/* Should text that a client chose ever reach the page as markup, it still cannot run. */
+/* Defence in depth: if text from a Kafka client were ever inserted into the status page as markup,
+ * this policy would keep it from running as script. */
 #define CONTENT_POLICY "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
 
-/* The files in status/, which the build embeds. */
+/* The status page's files, from src/server/status, which the build embeds. */
 extern const struct kl_bytes kl_asset_page_html, kl_asset_page_css, kl_asset_page_js,
     kl_asset_view_js, kl_asset_metrics_js;
 
@@ -41,8 +44,9 @@ struct kl_http {
 struct page {
     const char *path;
     const char *content_type;
-    unsigned (*write)(const struct kl_http *http, struct kl_buf *body); /* Returns the status. */
-    const struct kl_bytes *asset;                                       /* In place of write. */
+    /* Returns the HTTP status. */
+    unsigned (*write)(const struct kl_http *http, struct kl_buf *body);
+    const struct kl_bytes *asset; /* Static content, used instead of write. */
 };
 
 static unsigned write_metrics(const struct kl_http *http, struct kl_buf *body)
@@ -166,8 +170,9 @@ static enum MHD_Result respond(const struct kl_http *http, struct MHD_Connection
     return result;
 }
 
-/* The library calls once for the headers, once for each piece of a body, and once at the end.
- * Answering any earlier would close the connection. */
+/* libmicrohttpd calls this once for the headers, once for each chunk of the request body, and once
+ * at the end. GET and HEAD are answered in the last call, because an earlier response would close
+ * the connection. */
 static enum MHD_Result on_request(void *http, struct MHD_Connection *connection, const char *path,
                                   const char *method, const char *version, const char *upload,
                                   size_t *upload_size, void **state)
@@ -218,7 +223,7 @@ static enum kl_status open_socket(const char *host, uint16_t port, int *fd, stru
     if (failure != 0) {
         return kl_fail(error, KL_NOT_FOUND, "cannot resolve %s: %s", host, gai_strerror(failure));
     }
-    /* A name means its IPv4 address if it has one, as it does for a Kafka listener. */
+    /* Prefers the host's IPv4 address if it has one, as the Kafka listeners do. */
     const struct addrinfo *chosen = found;
     while (chosen->ai_family != AF_INET && chosen->ai_next) {
         chosen = chosen->ai_next;
@@ -254,7 +259,7 @@ enum kl_status kl_http_open(const struct kl_http_options *options, struct kl_htt
     enum kl_status status =
         open_socket(*address.host ? address.host : "::", address.port, &fd, error);
     if (status != KL_OK && !*address.host) {
-        status = open_socket("0.0.0.0", address.port, &fd, error); /* The machine lacks IPv6. */
+        status = open_socket("0.0.0.0", address.port, &fd, error); /* The host may lack IPv6. */
     }
     if (status != KL_OK) {
         kl_error_prefix(error, "klamm.http.listener");

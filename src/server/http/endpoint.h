@@ -1,6 +1,7 @@
-/* The operator's HTTP endpoint: the status page, metrics and health checks. It has a thread of
- * its own, from which it calls on the loops, so they must run for as long as it is open.
- * Threads: any that is neither a loop's nor a worker. */
+/* The operator's HTTP endpoint, which serves the status page, metrics and health checks. It runs on
+ * its own thread and makes blocking calls to the event loops, so the loops must keep running until
+ * it is closed.
+ * Threads: any but a loop or a worker. */
 #pragma once
 
 #include "klamm/base/status.h"
@@ -12,10 +13,10 @@ struct kl_socket_server;
 struct kl_node_health;
 
 struct kl_http_options {
-    const struct kl_node_config *node; /* Gives the address. */
+    const struct kl_node_config *node; /* Holds the address to listen on. */
     struct kl_rcu_pointer *image;
 
-    /* Either may be NULL. */
+    /* Either socket server may be NULL. */
     struct kl_socket_server *broker_socket_server;
     struct kl_socket_server *controller_socket_server;
 
@@ -26,5 +27,5 @@ struct kl_http_options {
 KL_MUST_USE enum kl_status kl_http_open(const struct kl_http_options *options,
                                         struct kl_http **http, struct kl_error *error);
 
-/* Waits for the request in hand. Harmless on NULL. */
+/* Stops serving, after any request in progress has finished. Does nothing if http is NULL. */
 void kl_http_close(struct kl_http *http);

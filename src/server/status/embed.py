@@ -1,4 +1,4 @@
-"""Writes a C source that holds files: embed.py FILE... OUTPUT
+"""Writes a C source file that embeds the given files: embed.py FILE... OUTPUT
 
 page.js becomes `const struct kl_bytes kl_asset_page_js`.
 """

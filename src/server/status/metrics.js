@@ -1,4 +1,4 @@
-// Reads Prometheus's text format, and turns two scrapes into rates and percentiles.
+// Parses Prometheus's text format, and computes rates and percentiles from two scrapes.
 
 const SAMPLE = /^(\w+)(?:\{(.*)\})? (\S+)$/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/gs;
@@ -24,7 +24,8 @@ export const sum = (samples) => samples.reduce((total, sample) => total + sample
 const ofApi = (samples, api) =>
   samples.filter(({ labels }) => labels.api === api && labels.role === "broker");
 
-// Interpolates within the bucket, as Prometheus does.
+// A percentile of Produce latency between two scrapes, or null if there was no request. It
+// interpolates within the histogram bucket, as Prometheus's histogram_quantile does.
 function percentile(share, before, after) {
   const name = "klamm_request_duration_seconds_bucket";
   const earlier = new Map(ofApi(before(name), "Produce").map((s) => [s.labels.le, s.value]));

@@ -1,4 +1,4 @@
-// Polls this node, and draws the page.
+// Polls this node's /cluster, /connections and /metrics, and draws the status page from them.
 
 import { between, parse, sum } from "./metrics.js";
 import {
@@ -209,7 +209,8 @@ function drawGroups(metrics) {
   );
 }
 
-// What makes the cluster unhealthy is for the node to say. Each is [tone, headline, explanation].
+// The cluster's problems as alerts, each [tone, headline, explanation]. The node's health checks
+// decide what is a problem; the page only displays them.
 function problems(cluster) {
   return cluster.problems.map(({ problem, detail }) => [
     MILD_PROBLEMS.includes(problem) ? "warn" : "bad",
@@ -218,7 +219,7 @@ function problems(cluster) {
   ]);
 }
 
-// The same for what is worth knowing about this node, but is no part of the cluster's health.
+// Alerts of the same shape for conditions on this node that do not make the cluster unhealthy.
 function* warnings(cluster, listeners, metrics) {
   if (cluster.unready && !cluster.problems.some(({ detail }) => detail === cluster.unready)) {
     yield ["warn", "This node is not ready:", cluster.unready];
@@ -289,7 +290,7 @@ async function read(path) {
   return response.text();
 }
 
-// A hidden tab costs the node nothing.
+// Refreshes the page. It sends no requests while the browser tab is hidden.
 async function poll() {
   try {
     if (!document.hidden) {

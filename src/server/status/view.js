@@ -1,4 +1,5 @@
-// Elements, tables and charts. Clients choose some of the text, so it only ever becomes text nodes.
+// Builds the status page's DOM elements, tables and charts. Some text, such as client ids, comes
+// from Kafka clients, so all text is inserted as text nodes and never parsed as HTML.
 
 const WIDTH = 380;
 const HEIGHT = 110;
@@ -52,7 +53,8 @@ export function gauge(value, limit) {
   return element("div", "gauge", element("div", "track", level), text);
 }
 
-// A heading that starts with # marks a column of numbers. total counts rows left out too.
+// A heading that starts with # marks a numeric column. total is the number of rows before the
+// caller truncated them; the difference is shown below the table.
 export function table(headings, rows, ifEmpty, total = rows.length) {
   if (rows.length === 0) return element("p", "quiet", ifEmpty);
   const cell = (tag, i, content) => element(tag, headings[i][0] === "#" ? "number" : "", content);
@@ -67,13 +69,14 @@ export function table(headings, rows, ifEmpty, total = rows.length) {
   return element("div", "", element("table", "", head, ...body), ...more);
 }
 
-// The least of 1, 2, 5, 10, 20 and so on that is not below value.
+// Rounds value up to the next of 1, 2, 5, 10, 20 and so on, for the top of a chart's axis.
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= value);
 }
 
-// series maps names to the keys of samples, whose values are null where nothing was measured.
+// Draws a line chart. series maps each line's name to the property of a sample that holds its
+// value, which is null if nothing was measured.
 export function chart(samples, series, format) {
   const keys = Object.values(series);
   const peak = Math.max(0, ...samples.flatMap((sample) => keys.map((key) => sample[key])));
