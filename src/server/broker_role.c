@@ -210,7 +210,7 @@ void kl_broker_role_stop(struct kl_server *server)
      * its partitions. */
     if (kl_events_has(server->events, KL_EVENT_UNFENCED) && !kl_events_failure(server->events) &&
         !kl_cluster_shut_down(services->cluster, CONTROLLED_SHUTDOWN_TIMEOUT_MS)) {
-        KL_WARN(SERVER, "stopping without a hand-over, since no controller approved one");
+        KL_WARN(SERVER, "stopping without a controlled shutdown, since no controller approved one");
     }
     kl_socket_server_stop_accepting(server->services.broker_socket_server);
 

@@ -20,7 +20,7 @@ static const char *const kind_names[] = { [PROCESSOR] = "processor", [CONTROL] =
 
 KL_METRIC(delays, "klamm_loop_delay_seconds", KL_HISTOGRAM, .labels = { "loop" },
           .label_values = kind_names, .per_unit = KL_FROM_NS, .buckets = &kl_latency_buckets,
-          .help = "How long an event loop worked between two looks at its sockets.");
+          .help = "How long an event loop worked between two polls of its sockets.");
 
 static void on_pass(void *series, int64_t busy_ns)
 {

@@ -77,7 +77,7 @@ def test_a_klamm_broker_joins_kafka_once_the_advice_is_followed(new_cluster, quo
     check_replication_both_ways(cluster)
 
     klamm.stop()
-    assert "without a hand-over" not in klamm.log
+    assert "without a controlled shutdown" not in klamm.log
     assert cluster.partition("led-by-2").leader_id == 1
     wait_for_isr(klamm.start(), "led-by-2", [1, 2])
 

@@ -3,7 +3,7 @@
  * on them at once, and holds the response back until they are committed.
  *
  * To add one, define a struct kl_decision, declare it in decisions.h, and give it a row in an API
- * table through src/api/admin/decide.h.
+ * table through src/api/admin/controller_handler.h.
  * Threads: the control loop. */
 #pragma once
 

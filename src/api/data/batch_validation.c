@@ -100,7 +100,7 @@ static void validate_on_decompressor(struct kl_job *job)
         validate(validation);
     } else {
         fail_retriably(validation,
-                       "too many batches that expand far are waiting; send this one again");
+                       "too many batches are waiting to be decompressed; send this one again");
     }
 }
 

@@ -49,8 +49,8 @@ struct produce {
     /* Holds a reference to the batch's partition while a decompressor thread has the batch. */
     struct kl_partition *validating_partition;
 
-    struct txn_check
-        *txn_check; /* NULL unless some write needs the transaction coordinator's confirmation. */
+    /* NULL unless some write needs the transaction coordinator's confirmation. */
+    struct txn_check *txn_check;
     struct kl_timer timer; /* The request's timeout, in PRODUCE_AWAITING_ACKS with acks=all. */
 };
 

@@ -48,6 +48,7 @@ struct kl_quorum_poll {
     int64_t expires_at_ms;
     /* The time and high watermark that a healthy voter must have passed. */
     struct kl_quorum_moment since;
+    /* This node's voter has been seen healthy in this run, or needs or allows no check. */
     bool has_joined;
     /* When this node's voter became unhealthy, or INT64_MAX while it is healthy. */
     int64_t own_problem_since_ms;
