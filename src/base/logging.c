@@ -74,7 +74,7 @@ bool kl_level_parse(struct kl_str name, enum kl_level *level)
 }
 
 /* A token bucket, kept as the time at which it will be full again. */
-static bool take_turn(struct kl_logger_rate_limit *limit)
+static bool take_token(struct kl_logger_rate_limit *limit)
 {
     const int64_t now_ms = kl_monotonic_ms();
     int64_t refilled_at_ms = atomic_load(&limit->refilled_at_ms);
@@ -130,7 +130,7 @@ static size_t append_escaped(char *line, size_t size, struct kl_str text, bool i
 void kl_logger_write(enum kl_logger logger, enum kl_level level, struct kl_logger_rate_limit *limit,
                      const char *format, ...)
 {
-    if (level < kl_logger_level(logger) || (limit && !take_turn(limit))) {
+    if (level < kl_logger_level(logger) || (limit && !take_token(limit))) {
         return;
     }
     const int saved_errno = errno;

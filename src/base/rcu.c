@@ -21,58 +21,58 @@ struct kl_rcu_pointer {
 struct kl_rcu_pointer *kl_rcu_new(void *initial, void (*retain)(void *), void (*release)(void *))
 {
     KL_ASSERT(initial);
-    struct kl_rcu_pointer *cell = KL_NEW(struct kl_rcu_pointer);
-    cell->retain = retain;
-    cell->release = release;
-    pthread_mutex_init(&cell->mutex, NULL);
-    atomic_init(&cell->value, initial);
-    return cell;
+    struct kl_rcu_pointer *pointer = KL_NEW(struct kl_rcu_pointer);
+    pointer->retain = retain;
+    pointer->release = release;
+    pthread_mutex_init(&pointer->mutex, NULL);
+    atomic_init(&pointer->value, initial);
+    return pointer;
 }
 
-void kl_rcu_free(struct kl_rcu_pointer *cell)
+void kl_rcu_free(struct kl_rcu_pointer *pointer)
 {
-    if (!cell) {
+    if (!pointer) {
         return;
     }
     for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
-        if (cell->seen[i]) {
-            cell->release(cell->seen[i]);
+        if (pointer->seen[i]) {
+            pointer->release(pointer->seen[i]);
         }
     }
-    cell->release(atomic_load(&cell->value));
-    pthread_mutex_destroy(&cell->mutex);
-    free(cell);
+    pointer->release(atomic_load(&pointer->value));
+    pthread_mutex_destroy(&pointer->mutex);
+    free(pointer);
 }
 
-void kl_rcu_publish(struct kl_rcu_pointer *cell, void *value)
+void kl_rcu_publish(struct kl_rcu_pointer *pointer, void *value)
 {
     KL_ASSERT(value);
-    pthread_mutex_lock(&cell->mutex);
-    void *replaced = atomic_exchange(&cell->value, value);
-    pthread_mutex_unlock(&cell->mutex);
-    cell->release(replaced);
+    pthread_mutex_lock(&pointer->mutex);
+    void *replaced = atomic_exchange(&pointer->value, value);
+    pthread_mutex_unlock(&pointer->mutex);
+    pointer->release(replaced);
 }
 
-void *kl_rcu_acquire(struct kl_rcu_pointer *cell)
+void *kl_rcu_acquire(struct kl_rcu_pointer *pointer)
 {
-    pthread_mutex_lock(&cell->mutex);
-    void *value = atomic_load(&cell->value);
-    cell->retain(value);
-    pthread_mutex_unlock(&cell->mutex);
+    pthread_mutex_lock(&pointer->mutex);
+    void *value = atomic_load(&pointer->value);
+    pointer->retain(value);
+    pthread_mutex_unlock(&pointer->mutex);
     return value;
 }
 
-void *kl_rcu_read(struct kl_rcu_pointer *cell)
+void *kl_rcu_read(struct kl_rcu_pointer *pointer)
 {
     struct kl_loop *loop = kl_loop_current();
     KL_ASSERT(loop);
-    void **seen = &cell->seen[kl_loop_index(loop)];
-    if (KL_UNLIKELY(*seen != atomic_load(&cell->value))) {
+    void **seen = &pointer->seen[kl_loop_index(loop)];
+    if (KL_UNLIKELY(*seen != atomic_load(&pointer->value))) {
         /* The running callback may still be using the older version. */
         if (*seen) {
-            kl_loop_call(loop, cell->release, *seen);
+            kl_loop_call(loop, pointer->release, *seen);
         }
-        *seen = kl_rcu_acquire(cell);
+        *seen = kl_rcu_acquire(pointer);
     }
     return *seen;
 }

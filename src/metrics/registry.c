@@ -66,17 +66,17 @@ void kl_metric_format_labels(const struct kl_metric *metric, const struct kl_str
     }
 }
 
-static size_t cell_count(const struct kl_metric *metric)
+static size_t counter_count(const struct kl_metric *metric)
 {
     return metric->kind == KL_HISTOGRAM ? metric->buckets->count + 2 : 1;
 }
 
 static struct kl_series *add_series(struct kl_family *family, struct kl_str labels,
-                                    size_t first_cell)
+                                    size_t first_counter)
 {
     struct kl_series *series = KL_NEW(struct kl_series);
     series->family = family;
-    series->first_cell = first_cell;
+    series->first_counter = first_counter;
     series->labels = kl_str_dup(labels);
     kl_list_push_back(&family->series, &series->link);
     kl_map_put(&family->by_labels, kl_str_bytes(series->labels), series);
@@ -91,7 +91,7 @@ static struct kl_series *other_series(struct kl_family *family)
         /* A client may have chosen that very name. */
         family->other = kl_map_get(&family->by_labels, kl_buf_bytes(&labels));
         if (!family->other) {
-            family->other = add_series(family, kl_buf_str(&labels), family->other_cell);
+            family->other = add_series(family, kl_buf_str(&labels), family->other_counter);
         }
         family->other->is_permanent = true;
         kl_buf_fini(&labels);
@@ -110,10 +110,11 @@ struct kl_series *kl_series_acquire(const struct kl_metric *metric, const struct
     struct kl_series *series = kl_map_get(&family->by_labels, kl_buf_bytes(&labels));
     if (!series) {
         const size_t count = family->by_labels.count - (family->other != NULL);
-        const size_t cell =
-            count < kl_metric_max_series(metric) ? kl_cells_reserve(cell_count(metric)) : SIZE_MAX;
-        series =
-            cell == SIZE_MAX ? other_series(family) : add_series(family, kl_buf_str(&labels), cell);
+        const size_t counter = count < kl_metric_max_series(metric)
+                                   ? kl_counters_reserve(counter_count(metric))
+                                   : SIZE_MAX;
+        series = counter == SIZE_MAX ? other_series(family)
+                                     : add_series(family, kl_buf_str(&labels), counter);
     }
     series->references++;
     pthread_mutex_unlock(&family->mutex);
@@ -135,7 +136,7 @@ void kl_series_release(struct kl_series *series)
     }
     pthread_mutex_unlock(&family->mutex);
     if (is_gone) {
-        kl_cells_return(series->first_cell, cell_count(family->metric));
+        kl_counters_release(series->first_counter, counter_count(family->metric));
         kl_str_free(series->labels);
         free(series);
     }
@@ -178,7 +179,7 @@ void kl_metric_register(struct kl_metric *metric)
     *place = family;
 
     if (!metric->is_collected) {
-        family->other_cell = kl_cells_reserve(cell_count(metric));
+        family->other_counter = kl_counters_reserve(counter_count(metric));
         add_fixed_series(family);
     }
 }
@@ -197,7 +198,7 @@ struct kl_series *kl_metric_series_at(const struct kl_metric *metric, size_t ind
 void kl_series_add(struct kl_series *series, int64_t amount)
 {
     KL_DEBUG_ASSERT(series->family->metric->kind != KL_HISTOGRAM);
-    kl_cells_add(kl_cells_own(series->first_cell), amount);
+    kl_counters_add(kl_counters_local(series->first_counter), amount);
 }
 
 void kl_series_set(struct kl_series *series, int64_t value)
@@ -213,17 +214,17 @@ void kl_series_observe(struct kl_series *series, int64_t value)
     while (bucket < buckets->count && value > buckets->bounds[bucket]) {
         bucket++;
     }
-    _Atomic int64_t *cells = kl_cells_own(series->first_cell);
-    kl_cells_add(&cells[bucket], 1);
-    kl_cells_add(&cells[buckets->count + 1], value);
+    _Atomic int64_t *counters = kl_counters_local(series->first_counter);
+    kl_counters_add(&counters[bucket], 1);
+    kl_counters_add(&counters[buckets->count + 1], value);
 }
 
 int64_t kl_series_read(const struct kl_series *series)
 {
     const struct kl_metric *metric = series->family->metric;
     const size_t count = metric->kind == KL_HISTOGRAM ? metric->buckets->count + 1 : 1;
-    int64_t sums[KL_MAX_SERIES_CELLS];
-    kl_cells_sum(series->first_cell, count, sums);
+    int64_t sums[KL_MAX_SERIES_COUNTERS];
+    kl_counters_sum(series->first_counter, count, sums);
     int64_t total = atomic_load_explicit(&series->set_value, memory_order_relaxed);
     for (size_t i = 0; i < count; i++) {
         total += sums[i];

@@ -11,7 +11,7 @@
 
 struct kl_series {
     struct kl_family *family;
-    size_t first_cell;    /* A histogram has a cell for each bucket, one for +Inf, then the sum. */
+    size_t first_counter; /* A histogram has a cell for each bucket, one for +Inf, then the sum. */
     struct kl_str labels; /* As exposed: a="1",b="2". */
     struct kl_list link;
     size_t references;
@@ -29,7 +29,7 @@ struct kl_family {
     struct kl_map by_labels;
     struct kl_list series; /* Oldest first. */
     struct kl_series *other;
-    size_t other_cell; /* Reserved in advance, so that there is always room for other. */
+    size_t other_counter; /* Reserved in advance, so that there is always room for other. */
 };
 
 struct kl_family *kl_first_family(void);

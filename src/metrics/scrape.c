@@ -143,8 +143,8 @@ static void append_histogram(struct kl_buf *out, const struct kl_series *series)
 {
     const struct kl_metric *metric = series->family->metric;
     const size_t bound_count = metric->buckets->count;
-    int64_t sums[KL_MAX_SERIES_CELLS];
-    kl_cells_sum(series->first_cell, bound_count + 2, sums);
+    int64_t sums[KL_MAX_SERIES_COUNTERS];
+    kl_counters_sum(series->first_counter, bound_count + 2, sums);
 
     int64_t count = 0;
     for (size_t i = 0; i <= bound_count; i++) {

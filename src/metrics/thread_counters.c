@@ -10,28 +10,28 @@
 
 #define CACHE_LINE_BYTES 64
 
-struct owner {
-    struct kl_cell_table table;
+struct thread_table {
+    struct kl_counter_table table;
     bool is_taken;
 };
 
-_Thread_local struct kl_cell_table *kl_own_cells;
+_Thread_local struct kl_counter_table *kl_local_counters;
 
 static struct {
     pthread_mutex_t mutex;
-    KL_VEC(struct owner *) owners;
-    size_t next_cell;
-    KL_VEC(size_t) returned[KL_MAX_SERIES_CELLS + 1]; /* By the size of the reservation. */
+    KL_VEC(struct thread_table *) thread_tables;
+    size_t next_counter;
+    KL_VEC(size_t) released[KL_MAX_SERIES_COUNTERS + 1]; /* By the size of the reservation. */
 } pool = { .mutex = PTHREAD_MUTEX_INITIALIZER };
 
 static pthread_key_t exit_key;
 
 static void on_thread_exit(void *arg)
 {
-    struct owner *owner = arg;
-    kl_own_cells = NULL;
+    struct thread_table *thread_table = arg;
+    kl_local_counters = NULL;
     pthread_mutex_lock(&pool.mutex);
-    owner->is_taken = false;
+    thread_table->is_taken = false;
     pthread_mutex_unlock(&pool.mutex);
 }
 
@@ -41,56 +41,56 @@ static void create_exit_key(void)
     KL_ASSERT(failure == 0);
 }
 
-static struct owner *take_owner(void)
+static struct thread_table *take_thread_table(void)
 {
-    struct owner *owner = NULL;
+    struct thread_table *thread_table = NULL;
     pthread_mutex_lock(&pool.mutex);
-    for (size_t i = 0; i < pool.owners.count && !owner; i++) {
-        owner = pool.owners.items[i]->is_taken ? NULL : pool.owners.items[i];
+    for (size_t i = 0; i < pool.thread_tables.count && !thread_table; i++) {
+        thread_table = pool.thread_tables.items[i]->is_taken ? NULL : pool.thread_tables.items[i];
     }
-    if (!owner) {
-        owner = KL_NEW(struct owner);
-        KL_VEC_PUSH(&pool.owners, owner);
+    if (!thread_table) {
+        thread_table = KL_NEW(struct thread_table);
+        KL_VEC_PUSH(&pool.thread_tables, thread_table);
     }
-    owner->is_taken = true;
+    thread_table->is_taken = true;
     pthread_mutex_unlock(&pool.mutex);
 
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_exit_key);
-    pthread_setspecific(exit_key, owner);
-    return owner;
+    pthread_setspecific(exit_key, thread_table);
+    return thread_table;
 }
 
-_Atomic int64_t *kl_cells_touch(size_t page)
+_Atomic int64_t *kl_counters_allocate_page(size_t page)
 {
-    if (!kl_own_cells) {
-        kl_own_cells = &take_owner()->table;
+    if (!kl_local_counters) {
+        kl_local_counters = &take_thread_table()->table;
     }
-    _Atomic int64_t *cells = atomic_load(&kl_own_cells->pages[page]);
-    if (!cells) {
-        cells = aligned_alloc(CACHE_LINE_BYTES, KL_CELLS_PER_PAGE * sizeof(*cells));
-        KL_ASSERT(cells);
-        for (size_t i = 0; i < KL_CELLS_PER_PAGE; i++) {
-            atomic_init(&cells[i], 0);
+    _Atomic int64_t *counters = atomic_load(&kl_local_counters->pages[page]);
+    if (!counters) {
+        counters = aligned_alloc(CACHE_LINE_BYTES, KL_COUNTERS_PER_PAGE * sizeof(*counters));
+        KL_ASSERT(counters);
+        for (size_t i = 0; i < KL_COUNTERS_PER_PAGE; i++) {
+            atomic_init(&counters[i], 0);
         }
-        atomic_store(&kl_own_cells->pages[page], cells);
+        atomic_store(&kl_local_counters->pages[page], counters);
     }
-    return cells;
+    return counters;
 }
 
-size_t kl_cells_reserve(size_t count)
+size_t kl_counters_reserve(size_t count)
 {
-    KL_ASSERT(count > 0 && count <= KL_MAX_SERIES_CELLS);
+    KL_ASSERT(count > 0 && count <= KL_MAX_SERIES_COUNTERS);
     size_t first = SIZE_MAX;
     pthread_mutex_lock(&pool.mutex);
-    if (pool.returned[count].count > 0) {
-        first = pool.returned[count].items[--pool.returned[count].count];
+    if (pool.released[count].count > 0) {
+        first = pool.released[count].items[--pool.released[count].count];
     } else {
-        const size_t room = KL_CELLS_PER_PAGE - pool.next_cell % KL_CELLS_PER_PAGE;
-        const size_t start = pool.next_cell + (room < count ? room : 0);
-        if (start / KL_CELLS_PER_PAGE < KL_MAX_CELL_PAGES) {
+        const size_t room = KL_COUNTERS_PER_PAGE - pool.next_counter % KL_COUNTERS_PER_PAGE;
+        const size_t start = pool.next_counter + (room < count ? room : 0);
+        if (start / KL_COUNTERS_PER_PAGE < KL_MAX_COUNTER_PAGES) {
             first = start;
-            pool.next_cell = start + count;
+            pool.next_counter = start + count;
         }
     }
     pthread_mutex_unlock(&pool.mutex);
@@ -98,31 +98,31 @@ size_t kl_cells_reserve(size_t count)
 }
 
 /* NULL if the owner has never touched them. */
-static _Atomic int64_t *copies_of(struct owner *owner, size_t first)
+static _Atomic int64_t *copies_of(struct thread_table *thread_table, size_t first)
 {
-    _Atomic int64_t *page = atomic_load(&owner->table.pages[first / KL_CELLS_PER_PAGE]);
-    return page ? page + first % KL_CELLS_PER_PAGE : NULL;
+    _Atomic int64_t *page = atomic_load(&thread_table->table.pages[first / KL_COUNTERS_PER_PAGE]);
+    return page ? page + first % KL_COUNTERS_PER_PAGE : NULL;
 }
 
-void kl_cells_return(size_t first, size_t count)
+void kl_counters_release(size_t first, size_t count)
 {
     pthread_mutex_lock(&pool.mutex);
-    KL_EACH(owner, pool.owners) {
-        _Atomic int64_t *copies = copies_of(*owner, first);
+    KL_EACH(thread_table, pool.thread_tables) {
+        _Atomic int64_t *copies = copies_of(*thread_table, first);
         for (size_t i = 0; copies && i < count; i++) {
             atomic_store_explicit(&copies[i], 0, memory_order_relaxed);
         }
     }
-    KL_VEC_PUSH(&pool.returned[count], first);
+    KL_VEC_PUSH(&pool.released[count], first);
     pthread_mutex_unlock(&pool.mutex);
 }
 
-void kl_cells_sum(size_t first, size_t count, int64_t *sums)
+void kl_counters_sum(size_t first, size_t count, int64_t *sums)
 {
     memset(sums, 0, count * sizeof(*sums));
     pthread_mutex_lock(&pool.mutex);
-    KL_EACH(owner, pool.owners) {
-        const _Atomic int64_t *copies = copies_of(*owner, first);
+    KL_EACH(thread_table, pool.thread_tables) {
+        const _Atomic int64_t *copies = copies_of(*thread_table, first);
         for (size_t i = 0; copies && i < count; i++) {
             const int64_t copy = atomic_load_explicit(&copies[i], memory_order_relaxed);
             sums[i] = (int64_t)((uint64_t)sums[i] + (uint64_t)copy);

@@ -52,35 +52,35 @@ static const char *const reason_names[KL_CLOSE_REASON_COUNT] = {
     [KL_CLOSE_FAILED] = "failed",       [KL_CLOSE_SHUTDOWN] = "shutdown",
 };
 
-void kl_meters_init(struct kl_meters *meters, const char *listener)
+void kl_listener_metrics_init(struct kl_listener_metrics *metrics, const char *listener)
 {
     const struct kl_str name = kl_str_from(listener);
-    meters->accepted = KL_SERIES(&accepted, name);
-    meters->authenticated = KL_SERIES(&authenticated, name);
-    meters->received_bytes = KL_SERIES(&received_bytes, name);
-    meters->sent_bytes = KL_SERIES(&sent_bytes, name);
+    metrics->accepted = KL_SERIES(&accepted, name);
+    metrics->authenticated = KL_SERIES(&authenticated, name);
+    metrics->received_bytes = KL_SERIES(&received_bytes, name);
+    metrics->sent_bytes = KL_SERIES(&sent_bytes, name);
     for (size_t i = 0; i < KL_CLOSE_REASON_COUNT; i++) {
-        meters->closed[i] = KL_SERIES(&closed, name, kl_str_from(reason_names[i]));
+        metrics->closed[i] = KL_SERIES(&closed, name, kl_str_from(reason_names[i]));
     }
 }
 
-void kl_meters_fini(struct kl_meters *meters)
+void kl_listener_metrics_fini(struct kl_listener_metrics *metrics)
 {
-    kl_series_release(meters->accepted);
-    kl_series_release(meters->authenticated);
-    kl_series_release(meters->received_bytes);
-    kl_series_release(meters->sent_bytes);
+    kl_series_release(metrics->accepted);
+    kl_series_release(metrics->authenticated);
+    kl_series_release(metrics->received_bytes);
+    kl_series_release(metrics->sent_bytes);
     for (size_t i = 0; i < KL_CLOSE_REASON_COUNT; i++) {
-        kl_series_release(meters->closed[i]);
+        kl_series_release(metrics->closed[i]);
     }
 }
 
-static void collect(void *arg, struct kl_scrape *scrape)
+static void collect_metrics(void *arg, struct kl_scrape *scrape)
 {
-    struct kl_socket_server *net = arg;
+    struct kl_socket_server *server = arg;
     struct kl_arena arena = { 0 };
     struct kl_socket_server_status status;
-    kl_socket_server_summarise(net, &arena, &status);
+    kl_socket_server_summarise(server, &arena, &status);
     KL_EACH(listener, status.listeners) {
         const struct kl_str name = kl_str_from(listener->name);
         KL_EMIT(scrape, &connections, (int64_t)listener->connections, name);
@@ -93,16 +93,16 @@ static void collect(void *arg, struct kl_scrape *scrape)
             KL_EMIT(scrape, &expiry, listener->certificate_expiry_ms, name);
         }
     }
-    const struct kl_str server = kl_str_from(kl_socket_server_role_name(net->options.role));
-    KL_EMIT(scrape, &server_limit, status.max_connections, server);
-    KL_EMIT(scrape, &server_rate, status.max_creation_rate, server);
-    KL_EMIT(scrape, &ip_limit, status.max_connections_per_ip, server);
-    KL_EMIT(scrape, &buffered, (int64_t)status.buffered_bytes, server);
-    KL_EMIT(scrape, &buffer_limit, (int64_t)status.max_buffered_bytes, server);
+    const struct kl_str role = kl_str_from(kl_socket_server_role_name(server->options.role));
+    KL_EMIT(scrape, &server_limit, status.max_connections, role);
+    KL_EMIT(scrape, &server_rate, status.max_creation_rate, role);
+    KL_EMIT(scrape, &ip_limit, status.max_connections_per_ip, role);
+    KL_EMIT(scrape, &buffered, (int64_t)status.buffered_bytes, role);
+    KL_EMIT(scrape, &buffer_limit, (int64_t)status.max_buffered_bytes, role);
     kl_arena_fini(&arena);
 }
 
-struct kl_collector *kl_meters_collect(struct kl_socket_server *net)
+struct kl_collector *kl_socket_server_collector_new(struct kl_socket_server *server)
 {
-    return kl_collector_new(collect, net);
+    return kl_collector_new(collect_metrics, server);
 }

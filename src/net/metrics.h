@@ -7,7 +7,7 @@
 
 struct kl_socket_server;
 
-struct kl_meters {
+struct kl_listener_metrics {
     struct kl_series *accepted;
     struct kl_series *authenticated;
     struct kl_series *received_bytes;
@@ -15,8 +15,8 @@ struct kl_meters {
     struct kl_series *closed[KL_CLOSE_REASON_COUNT];
 };
 
-void kl_meters_init(struct kl_meters *meters, const char *listener);
-void kl_meters_fini(struct kl_meters *meters);
+void kl_listener_metrics_init(struct kl_listener_metrics *metrics, const char *listener);
+void kl_listener_metrics_fini(struct kl_listener_metrics *metrics);
 
 /* Adds the server's counts and limits to every scrape. */
-struct kl_collector *kl_meters_collect(struct kl_socket_server *net);
+struct kl_collector *kl_socket_server_collector_new(struct kl_socket_server *server);

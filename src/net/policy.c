@@ -21,18 +21,18 @@ struct builder {
     struct kl_error error;
 };
 
-static void complain(const struct builder *builder)
+static void log_unapplied(const struct builder *builder)
 {
     KL_ERROR(NET, "a setting was not applied: %s", builder->error.message);
 }
 
 /* Passes a failure on, or logs it and carries on. */
-static enum kl_status tolerate(const struct builder *builder, enum kl_status status)
+static enum kl_status fail_if_strict(const struct builder *builder, enum kl_status status)
 {
     if (status == KL_OK || builder->is_strict) {
         return status;
     }
-    complain(builder);
+    log_unapplied(builder);
     return KL_OK;
 }
 
@@ -49,7 +49,7 @@ static size_t reserved_descriptors(void)
     return 64 + KL_MIN(share, 1024);
 }
 
-static int32_t affordable_connections(const struct kl_socket_server_options *options)
+static int32_t max_connections_for_descriptors(const struct kl_socket_server_options *options)
 {
     const size_t limit = descriptor_limit();
     const size_t taken = options->storage_descriptors + reserved_descriptors();
@@ -103,13 +103,13 @@ static enum kl_status read_ip_limits(struct builder *builder)
     policy->max_per_ip = kl_config_int(builder->config, KL_SET_MAX_CONNECTIONS_PER_IP);
     if (!previous || kl_config_differs(previous->config, builder->config,
                                        KL_SET_MAX_CONNECTIONS_PER_IP_OVERRIDES)) {
-        return tolerate(builder, resolve_overrides(builder));
+        return fail_if_strict(builder, resolve_overrides(builder));
     }
     if (builder->is_reload && !builder->is_strict) {
         if (resolve_overrides(builder) == KL_OK) {
             return KL_OK;
         }
-        complain(builder);
+        log_unapplied(builder);
         policy->ip_overrides.count = 0;
     }
     KL_EACH(limit, previous->ip_overrides) {
@@ -131,9 +131,9 @@ static enum kl_status refuse_new_zero(struct builder *builder, enum kl_setting i
         return KL_OK;
     }
     *limit = before;
-    return tolerate(builder, kl_fail(&builder->error, KL_INVALID,
-                                     "%s cannot be lowered to 0 on a running node",
-                                     kl_setting_row(id)->name));
+    return fail_if_strict(builder, kl_fail(&builder->error, KL_INVALID,
+                                           "%s cannot be lowered to 0 on a running node",
+                                           kl_setting_row(id)->name));
 }
 
 static enum kl_status check_limits(struct builder *builder, struct kl_conn_limits *limits,
@@ -151,8 +151,8 @@ static enum kl_status check_limits(struct builder *builder, struct kl_conn_limit
                                  before ? before->max_rate : KL_CONN_UNLIMITED);
 }
 
-static struct kl_listener_policy read_rules(const struct builder *builder,
-                                            const struct kl_listener_config *config)
+static struct kl_listener_policy read_listener_policy(const struct builder *builder,
+                                                      const struct kl_listener_config *config)
 {
     const char *name = config->name;
     const bool is_inter_broker = kl_config_node(builder->config)->inter_broker_listener == config;
@@ -172,25 +172,25 @@ static struct kl_listener_policy read_rules(const struct builder *builder,
     };
 }
 
-static const struct kl_listener_policy *find_before(const struct builder *builder,
-                                                    const struct kl_listener_config *config)
+static const struct kl_listener_policy *find_previous(const struct builder *builder,
+                                                      const struct kl_listener_config *config)
 {
     if (builder->previous) {
-        KL_EACH(rules, builder->previous->listeners) {
-            if (kl_listener_matches(rules->listener, config)) {
-                return rules;
+        KL_EACH(listener_policy, builder->previous->listeners) {
+            if (kl_listener_matches(listener_policy->listener, config)) {
+                return listener_policy;
             }
         }
     }
     return NULL;
 }
 
-static void release_rules(struct kl_listener_policy *rules)
+static void release_listener_policy(struct kl_listener_policy *listener_policy)
 {
-    if (rules->listener) {
-        kl_listener_release(rules->listener);
+    if (listener_policy->listener) {
+        kl_listener_release(listener_policy->listener);
     }
-    kl_listener_security_fini(&rules->security);
+    kl_listener_security_fini(&listener_policy->security);
 }
 
 /* A listener that is serving goes on with what it has. */
@@ -208,27 +208,28 @@ static enum kl_status read_security(struct builder *builder,
         status = kl_listener_security_load_sasl(security, builder->config, config,
                                                 builder->options->image, &builder->error);
     }
-    return before ? tolerate(builder, status) : status;
+    return before ? fail_if_strict(builder, status) : status;
 }
 
 static enum kl_status add_listener(struct builder *builder, const struct kl_listener_config *config)
 {
-    const struct kl_listener_policy *before = find_before(builder, config);
-    struct kl_listener_policy rules = read_rules(builder, config);
-    enum kl_status status = check_limits(builder, &rules.limits, before ? &before->limits : NULL);
+    const struct kl_listener_policy *before = find_previous(builder, config);
+    struct kl_listener_policy listener_policy = read_listener_policy(builder, config);
+    enum kl_status status =
+        check_limits(builder, &listener_policy.limits, before ? &before->limits : NULL);
     if (status == KL_OK) {
-        status = read_security(builder, config, &rules.security, before);
+        status = read_security(builder, config, &listener_policy.security, before);
     }
     if (status == KL_OK && before) {
-        rules.listener = kl_listener_retain(before->listener);
+        listener_policy.listener = kl_listener_retain(before->listener);
     } else if (status == KL_OK) {
-        status = kl_listener_new(config, &rules.listener, &builder->error);
+        status = kl_listener_new(config, &listener_policy.listener, &builder->error);
     }
     if (status != KL_OK) {
-        release_rules(&rules);
-        return tolerate(builder, status);
+        release_listener_policy(&listener_policy);
+        return fail_if_strict(builder, status);
     }
-    KL_VEC_PUSH(&builder->policy->listeners, rules);
+    KL_VEC_PUSH(&builder->policy->listeners, listener_policy);
     return KL_OK;
 }
 
@@ -244,12 +245,14 @@ static enum kl_status read_listeners(struct builder *builder)
         }
     }
     /* On a sole listener, peers cannot be told from clients. */
-    KL_EACH(rules, policy->listeners) {
-        rules->is_protected = !is_controller && rules->is_privileged && policy->listeners.count > 1;
-        rules->has_reserve = rules->is_protected;
+    KL_EACH(listener_policy, policy->listeners) {
+        listener_policy->is_protected =
+            !is_controller && listener_policy->is_privileged && policy->listeners.count > 1;
+        listener_policy->has_extra_budget = listener_policy->is_protected;
         /* The broker's limit does not stop it, so it inherits even one that was derived. */
-        if (rules->is_protected && rules->limits.max_connections == KL_CONN_UNLIMITED) {
-            rules->limits.max_connections = policy->limits.max_connections;
+        if (listener_policy->is_protected &&
+            listener_policy->limits.max_connections == KL_CONN_UNLIMITED) {
+            listener_policy->limits.max_connections = policy->limits.max_connections;
         }
     }
     return KL_OK;
@@ -262,10 +265,10 @@ static enum kl_status read_server_limits(struct builder *builder)
     policy->limits.max_connections = kl_config_int(config, KL_SET_MAX_CONNECTIONS);
     policy->limits.max_rate = kl_config_int(config, KL_SET_MAX_CONNECTION_CREATION_RATE);
     if (policy->limits.max_connections == KL_CONN_UNLIMITED) {
-        policy->limits.max_connections = affordable_connections(builder->options);
+        policy->limits.max_connections = max_connections_for_descriptors(builder->options);
         policy->is_max_derived = true;
     }
-    policy->max_held = reserved_descriptors() / 4;
+    policy->max_throttled_sockets = reserved_descriptors() / 4;
     policy->backlog = kl_config_int(config, KL_SET_SOCKET_LISTEN_BACKLOG_SIZE);
     policy->max_frame_bytes = (size_t)kl_config_int(config, KL_SET_SOCKET_REQUEST_MAX_BYTES);
     policy->stall_ms = kl_config_int(config, KL_SET_SOCKET_STALL_TIMEOUT_MS);
@@ -311,7 +314,7 @@ enum kl_status kl_policy_new(const struct kl_policy_request *request,
             previous ? kl_listener_retain(previous->local.listener) : kl_listener_new_local(),
         .is_protected = true,
         .is_privileged = true,
-        .has_reserve = true,
+        .has_extra_budget = true,
         .idle_ms = -1,
     };
     enum kl_status status = read_server_limits(&builder);
@@ -347,10 +350,10 @@ void kl_policy_release(struct kl_socket_policy *policy)
     if (!kl_ref_release(&policy->ref)) {
         return;
     }
-    KL_EACH(rules, policy->listeners) {
-        release_rules(rules);
+    KL_EACH(listener_policy, policy->listeners) {
+        release_listener_policy(listener_policy);
     }
-    release_rules(&policy->local);
+    release_listener_policy(&policy->local);
     KL_VEC_FINI(&policy->listeners);
     KL_VEC_FINI(&policy->ip_overrides);
     kl_config_release(policy->config);
@@ -360,9 +363,9 @@ void kl_policy_release(struct kl_socket_policy *policy)
 const struct kl_listener_policy *kl_policy_find(const struct kl_socket_policy *policy,
                                                 const struct kl_listener *listener)
 {
-    KL_EACH(rules, policy->listeners) {
-        if (rules->listener == listener) {
-            return rules;
+    KL_EACH(listener_policy, policy->listeners) {
+        if (listener_policy->listener == listener) {
+            return listener_policy;
         }
     }
     return policy->local.listener == listener ? &policy->local : NULL;
@@ -376,9 +379,9 @@ static bool limits_connections(const struct kl_socket_policy *policy)
            policy->max_per_ip != KL_CONN_UNLIMITED;
 }
 
-void kl_policy_advise(const struct kl_socket_policy *policy,
-                      const struct kl_socket_server_options *options,
-                      const struct kl_config *config)
+void kl_policy_log_warnings(const struct kl_socket_policy *policy,
+                            const struct kl_socket_server_options *options,
+                            const struct kl_config *config)
 {
     if (options->role != KL_SOCKET_SERVER_BROKER || policy->listeners.count == 0) {
         return;
@@ -391,11 +394,11 @@ void kl_policy_advise(const struct kl_socket_policy *policy,
                 "inter.broker.listener.name",
                 policy->listeners.items[0].listener->name);
     }
-    const int32_t affordable = affordable_connections(options);
-    if (policy->limits.max_connections > affordable) {
+    const int32_t possible = max_connections_for_descriptors(options);
+    if (policy->limits.max_connections > possible) {
         KL_WARN(NET,
                 "max.connections is %d, but a descriptor limit of %zu leaves room for only %d "
                 "beside storage and peers; raise the one or lower the other",
-                policy->limits.max_connections, descriptor_limit(), affordable);
+                policy->limits.max_connections, descriptor_limit(), possible);
     }
 }

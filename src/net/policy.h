@@ -12,8 +12,8 @@ struct kl_listener_policy {
     struct kl_conn_limits limits;
     bool is_protected;
     bool is_privileged;
-    bool has_reserve; /* Its peers may go past the memory budget. */
-    int64_t idle_ms;  /* Negative for never. */
+    bool has_extra_budget; /* Its peers may go past the memory budget. */
+    int64_t idle_ms;       /* Negative for never. */
     struct kl_socket_options socket;
     struct kl_listener_security security;
 };
@@ -28,7 +28,7 @@ struct kl_socket_policy {
     bool is_max_derived;
     int32_t max_per_ip;
     KL_VEC(struct kl_ip_limit) ip_overrides;
-    size_t max_held; /* Sockets that wait out their address's rate. */
+    size_t max_throttled_sockets; /* Sockets that wait out their address's rate. */
 
     int backlog;
     size_t max_frame_bytes;
@@ -60,6 +60,6 @@ const struct kl_listener_policy *kl_policy_find(const struct kl_socket_policy *p
                                                 const struct kl_listener *listener);
 
 /* Logs the combinations of settings that are allowed but will disappoint. */
-void kl_policy_advise(const struct kl_socket_policy *policy,
-                      const struct kl_socket_server_options *options,
-                      const struct kl_config *config);
+void kl_policy_log_warnings(const struct kl_socket_policy *policy,
+                            const struct kl_socket_server_options *options,
+                            const struct kl_config *config);

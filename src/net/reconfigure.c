@@ -12,44 +12,46 @@
 
 struct change {
     struct kl_job job;
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     struct kl_socket_policy *policy;
 };
 
-static struct kl_socket_policy *acquire_policy(struct kl_socket_server *net)
+static struct kl_socket_policy *acquire_policy(struct kl_socket_server *server)
 {
-    pthread_mutex_lock(&net->mutex);
-    struct kl_socket_policy *policy = kl_policy_retain(net->policy);
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_lock(&server->mutex);
+    struct kl_socket_policy *policy = kl_policy_retain(server->policy);
+    pthread_mutex_unlock(&server->mutex);
     return policy;
 }
 
-void kl_socket_server_load_quota(struct kl_socket_server *net)
+void kl_socket_server_load_quota(struct kl_socket_server *server)
 {
-    const struct kl_socket_policy *policy = net->policy;
-    kl_conn_quota_set_broker(net->quota, policy->limits);
-    kl_conn_quota_set_ip_counts(net->quota, (struct kl_ip_limits){ policy->max_per_ip,
-                                                                   policy->ip_overrides.items,
-                                                                   policy->ip_overrides.count });
-    KL_EACH(rules, policy->listeners) {
-        struct kl_listener *listener = rules->listener;
+    const struct kl_socket_policy *policy = server->policy;
+    kl_conn_quota_set_broker(server->quota, policy->limits);
+    kl_conn_quota_set_ip_counts(server->quota, (struct kl_ip_limits){ policy->max_per_ip,
+                                                                      policy->ip_overrides.items,
+                                                                      policy->ip_overrides.count });
+    KL_EACH(listener_policy, policy->listeners) {
+        struct kl_listener *listener = listener_policy->listener;
         listener->quota = listener->quota ? listener->quota : kl_quota_listener_new();
-        kl_conn_quota_set_listener(net->quota, listener->quota, rules->limits, rules->is_protected);
+        kl_conn_quota_set_listener(server->quota, listener->quota, listener_policy->limits,
+                                   listener_policy->is_protected);
     }
 }
 
 /* The mutex is held. A listener that fails is tried again at the next change. */
-static void open_listener(struct kl_socket_server *net, const struct kl_listener_policy *rules)
+static void open_listener(struct kl_socket_server *server,
+                          const struct kl_listener_policy *listener_policy)
 {
-    struct kl_listener *listener = rules->listener;
+    struct kl_listener *listener = listener_policy->listener;
     if (listener->is_listening) {
-        kl_socket_set_keepalive(listener->fd, rules->socket.keepalive);
+        kl_socket_set_keepalive(listener->fd, listener_policy->socket.keepalive);
         return;
     }
     struct kl_error error;
     enum kl_status status = listener->fd < 0 ? kl_listener_bind(listener, &error) : KL_OK;
-    if (status == KL_OK && net->is_started) {
-        status = kl_acceptor_listen(net, rules, &error);
+    if (status == KL_OK && server->is_started) {
+        status = kl_acceptor_listen(server, listener_policy, &error);
     }
     if (status != KL_OK) {
         kl_listener_unbind(listener);
@@ -58,25 +60,25 @@ static void open_listener(struct kl_socket_server *net, const struct kl_listener
 }
 
 /* Consumes policy. Listeners are closed before any is opened, so a port can change hands. */
-static void install(struct kl_socket_server *net, struct kl_socket_policy *policy)
+static void install(struct kl_socket_server *server, struct kl_socket_policy *policy)
 {
-    struct kl_socket_policy *previous = net->policy;
-    pthread_mutex_lock(&net->mutex);
-    net->policy = policy;
-    KL_EACH(rules, previous->listeners) {
-        if (!kl_policy_find(policy, rules->listener)) {
-            KL_INFO(NET, "listener %s is removed", rules->listener->name);
-            kl_acceptor_unlisten(rules->listener);
-            kl_quota_listener_retire(rules->listener->quota);
+    struct kl_socket_policy *previous = server->policy;
+    pthread_mutex_lock(&server->mutex);
+    server->policy = policy;
+    KL_EACH(listener_policy, previous->listeners) {
+        if (!kl_policy_find(policy, listener_policy->listener)) {
+            KL_INFO(NET, "listener %s is removed", listener_policy->listener->name);
+            kl_acceptor_unlisten(listener_policy->listener);
+            kl_quota_listener_retire(listener_policy->listener->quota);
         }
     }
-    kl_socket_server_load_quota(net);
-    KL_EACH(rules, policy->listeners) {
-        open_listener(net, rules);
+    kl_socket_server_load_quota(server);
+    KL_EACH(listener_policy, policy->listeners) {
+        open_listener(server, listener_policy);
     }
-    pthread_mutex_unlock(&net->mutex);
-    for (size_t i = 0; i < net->processor_count; i++) {
-        kl_processor_send_policy(net->processors[i], policy);
+    pthread_mutex_unlock(&server->mutex);
+    for (size_t i = 0; i < server->processor_count; i++) {
+        kl_processor_send_policy(server->processors[i], policy);
     }
     kl_policy_release(previous);
 }
@@ -84,16 +86,16 @@ static void install(struct kl_socket_server *net, struct kl_socket_policy *polic
 static void prepare(struct kl_job *job)
 {
     struct change *change = KL_CONTAINER_OF(job, struct change, job);
-    struct kl_socket_server *net = change->net;
-    pthread_mutex_lock(&net->mutex);
-    struct kl_config *config = net->next_config;
-    const bool is_reload = net->must_reload;
-    net->next_config = NULL;
-    net->must_reload = false;
-    pthread_mutex_unlock(&net->mutex);
+    struct kl_socket_server *server = change->server;
+    pthread_mutex_lock(&server->mutex);
+    struct kl_config *config = server->next_config;
+    const bool is_reload = server->must_reload;
+    server->next_config = NULL;
+    server->must_reload = false;
+    pthread_mutex_unlock(&server->mutex);
 
-    struct kl_socket_policy *previous = acquire_policy(net);
-    const struct kl_policy_request request = { &net->options, config, previous,
+    struct kl_socket_policy *previous = acquire_policy(server);
+    const struct kl_policy_request request = { &server->options, config, previous,
                                                .is_reload = is_reload };
     const enum kl_status status = kl_policy_new(&request, &change->policy, NULL);
     KL_ASSERT(status == KL_OK);
@@ -104,81 +106,84 @@ static void prepare(struct kl_job *job)
 static void on_prepared(struct kl_job *job)
 {
     struct change *change = KL_CONTAINER_OF(job, struct change, job);
-    struct kl_socket_server *net = change->net;
-    if (net->is_unbound) {
+    struct kl_socket_server *server = change->server;
+    if (server->is_unbound) {
         kl_policy_release(change->policy);
     } else {
-        install(net, change->policy);
+        install(server, change->policy);
     }
-    pthread_mutex_lock(&net->mutex);
-    const bool has_another = net->next_config && !net->is_stopping;
-    net->is_applying = has_another;
-    net->is_held_back = net->is_held_back && has_another;
-    pthread_mutex_unlock(&net->mutex);
-    kl_acceptor_run(net);
+    pthread_mutex_lock(&server->mutex);
+    const bool has_another = server->next_config && !server->is_stopping;
+    server->is_applying = has_another;
+    server->awaits_initial_config = server->awaits_initial_config && has_another;
+    pthread_mutex_unlock(&server->mutex);
+    kl_acceptor_run(server);
     if (has_another) {
-        kl_workers_submit(net->options.workers, job, net->home);
+        kl_workers_submit(server->options.workers, job, server->acceptor_loop);
     } else {
         free(change);
-        kl_socket_server_end_errand(net);
+        kl_socket_server_end_operation(server);
     }
 }
 
-static void request_change(struct kl_socket_server *net, struct kl_config *config, bool is_reload)
+static void request_change(struct kl_socket_server *server, struct kl_config *config,
+                           bool is_reload)
 {
-    pthread_mutex_lock(&net->mutex);
-    struct kl_config *superseded = net->next_config;
-    net->next_config = kl_config_retain(config);
-    net->must_reload = net->must_reload || is_reload;
-    const bool must_begin = !net->is_applying && !net->is_stopping;
+    pthread_mutex_lock(&server->mutex);
+    struct kl_config *superseded = server->next_config;
+    server->next_config = kl_config_retain(config);
+    server->must_reload = server->must_reload || is_reload;
+    const bool must_begin = !server->is_applying && !server->is_stopping;
     if (must_begin) {
-        net->is_applying = true;
-        net->errands++;
+        server->is_applying = true;
+        server->pending_operations++;
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
     kl_config_release(superseded);
     if (must_begin) {
         struct change *change = KL_NEW(struct change);
-        *change = (struct change){ .job = { .work = prepare, .done = on_prepared }, .net = net };
-        kl_workers_submit(net->options.workers, &change->job, net->home);
+        *change =
+            (struct change){ .job = { .work = prepare, .done = on_prepared }, .server = server };
+        kl_workers_submit(server->options.workers, &change->job, server->acceptor_loop);
     }
 }
 
-void kl_socket_server_apply(struct kl_socket_server *net, struct kl_config *config)
+void kl_socket_server_apply(struct kl_socket_server *server, struct kl_config *config)
 {
-    request_change(net, config, false);
+    request_change(server, config, false);
 }
 
-void kl_socket_server_reload(struct kl_socket_server *net, struct kl_config *config)
+void kl_socket_server_reload(struct kl_socket_server *server, struct kl_config *config)
 {
     kl_credentials_expire_all();
-    request_change(net, config, true);
+    request_change(server, config, true);
 }
 
 static bool frees_port(const struct kl_socket_policy *current, const struct kl_socket_policy *next,
                        uint16_t port)
 {
-    KL_EACH(rules, current->listeners) {
-        if (rules->listener->configured_port == port && !kl_policy_find(next, rules->listener)) {
+    KL_EACH(listener_policy, current->listeners) {
+        if (listener_policy->listener->configured_port == port &&
+            !kl_policy_find(next, listener_policy->listener)) {
             return true;
         }
     }
     return false;
 }
 
-enum kl_status kl_socket_server_check(struct kl_socket_server *net, struct kl_config *config,
+enum kl_status kl_socket_server_check(struct kl_socket_server *server, struct kl_config *config,
                                       bool is_reload, struct kl_error *error)
 {
-    struct kl_socket_policy *current = acquire_policy(net);
+    struct kl_socket_policy *current = acquire_policy(server);
     struct kl_socket_policy *next = NULL;
-    const struct kl_policy_request request = { &net->options, config, current, .is_strict = true,
+    const struct kl_policy_request request = { &server->options, config, current, .is_strict = true,
                                                .is_reload = is_reload };
     enum kl_status status = kl_policy_new(&request, &next, error);
     if (status == KL_OK) {
-        KL_EACH(rules, next->listeners) {
-            if (status == KL_OK && !kl_policy_find(current, rules->listener) &&
-                !frees_port(current, next, rules->listener->configured_port)) {
-                status = kl_listener_bind(rules->listener, error);
+        KL_EACH(listener_policy, next->listeners) {
+            if (status == KL_OK && !kl_policy_find(current, listener_policy->listener) &&
+                !frees_port(current, next, listener_policy->listener->configured_port)) {
+                status = kl_listener_bind(listener_policy->listener, error);
             }
         }
         kl_policy_release(next);
@@ -187,7 +192,7 @@ enum kl_status kl_socket_server_check(struct kl_socket_server *net, struct kl_co
     return status;
 }
 
-void kl_socket_server_apply_image(struct kl_socket_server *net, const struct kl_image *image)
+void kl_socket_server_apply_image(struct kl_socket_server *server, const struct kl_image *image)
 {
     KL_VEC(struct kl_ip_limit) named = { 0 };
     int32_t fallback = KL_CONN_UNLIMITED;
@@ -209,9 +214,9 @@ void kl_socket_server_apply_image(struct kl_socket_server *net, const struct kl_
                            KL_STR_ARG(name));
         }
     }
-    pthread_mutex_lock(&net->mutex);
-    kl_conn_quota_set_ip_rates(net->quota,
+    pthread_mutex_lock(&server->mutex);
+    kl_conn_quota_set_ip_rates(server->quota,
                                (struct kl_ip_limits){ fallback, named.items, named.count });
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
     KL_VEC_FINI(&named);
 }

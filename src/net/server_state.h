@@ -23,7 +23,7 @@ struct kl_processor;
 struct kl_socket_server {
     /* Immutable. The options' config and loops are not kept. */
     struct kl_socket_server_options options;
-    struct kl_loop *home;
+    struct kl_loop *acceptor_loop;
     struct kl_collector *collector;
 
     struct kl_budget budget;
@@ -31,47 +31,49 @@ struct kl_socket_server {
     /* Taken to accept and to close, never for a request. Only the home loop changes the policy
      * and the processors, so it reads them without the mutex. */
     pthread_mutex_t mutex;
-    pthread_cond_t settled;
+    pthread_cond_t operations_done;
     struct kl_conn_quota *quota;
     struct kl_socket_policy *policy;
     struct kl_processor *processors[KL_MAX_LOOPS];
     size_t processor_count;
-    size_t taking_count;           /* The first so many processors take new connections. */
+    size_t active_processor_count; /* The first so many processors take new connections. */
     struct kl_config *next_config; /* Waits to be applied. */
     bool must_reload;
     bool is_applying;
-    atomic_bool is_held_back; /* Started, but the settings of that moment are not in force yet. */
+    atomic_bool
+        awaits_initial_config; /* Started, but the settings of that moment are not in force yet. */
     bool is_started;
     bool is_unbound; /* The listening sockets are closed for good. */
     bool is_stopping;
     bool is_wake_posted;
-    size_t errands; /* Work on other threads that stopping waits for. */
+    size_t pending_operations; /* Work on other threads that stopping waits for. */
 
     /* The home loop's. */
     struct kl_task wake;
-    struct kl_timer gate_timer;
-    size_t next_turn; /* The listener that gets the next free slot. */
-    struct kl_list held;
-    size_t held_count;
+    struct kl_timer retry_timer;
+    size_t next_listener; /* The listener that gets the next free slot. */
+    struct kl_list throttled;
+    size_t throttled_count;
     bool is_evicting;
 };
 
 const char *kl_socket_server_role_name(enum kl_socket_server_role role);
 
 /* False, and nothing began, once the server is stopping. Threads: any. */
-bool kl_socket_server_begin_errand(struct kl_socket_server *net);
-void kl_socket_server_end_errand(struct kl_socket_server *net);
+bool kl_socket_server_begin_operation(struct kl_socket_server *server);
+void kl_socket_server_end_operation(struct kl_socket_server *server);
 
 /* Gives the quota the policy's limits. The caller holds the mutex. */
-void kl_socket_server_load_quota(struct kl_socket_server *net);
+void kl_socket_server_load_quota(struct kl_socket_server *server);
 
 /* Evicts, soon after returning, until the quota has no excess. Threads: the home loop. */
-void kl_socket_server_evict(struct kl_socket_server *net);
+void kl_socket_server_evict_lru(struct kl_socket_server *server);
 
 /* The status without its tallies, which takes no loop's time. Threads: any. */
-void kl_socket_server_summarise(struct kl_socket_server *net, struct kl_arena *arena,
+void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena *arena,
                                 struct kl_socket_server_status *status);
 
 /* The setting that shuts a listener's gate. */
-struct kl_str kl_socket_server_blame(const struct kl_socket_policy *policy,
-                                     const struct kl_listener *listener, struct kl_arena *arena);
+struct kl_str kl_socket_server_blocking_limit(const struct kl_socket_policy *policy,
+                                              const struct kl_listener *listener,
+                                              struct kl_arena *arena);

@@ -15,39 +15,41 @@ const char *kl_socket_server_role_name(enum kl_socket_server_role role)
     return role == KL_SOCKET_SERVER_BROKER ? "broker" : "controller";
 }
 
-bool kl_socket_server_begin_errand(struct kl_socket_server *net)
+bool kl_socket_server_begin_operation(struct kl_socket_server *server)
 {
-    pthread_mutex_lock(&net->mutex);
-    const bool may_begin = !net->is_stopping;
-    net->errands += may_begin;
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_lock(&server->mutex);
+    const bool may_begin = !server->is_stopping;
+    server->pending_operations += may_begin;
+    pthread_mutex_unlock(&server->mutex);
     return may_begin;
 }
 
-void kl_socket_server_end_errand(struct kl_socket_server *net)
+void kl_socket_server_end_operation(struct kl_socket_server *server)
 {
-    pthread_mutex_lock(&net->mutex);
-    if (--net->errands == 0) {
-        pthread_cond_broadcast(&net->settled);
+    pthread_mutex_lock(&server->mutex);
+    if (--server->pending_operations == 0) {
+        pthread_cond_broadcast(&server->operations_done);
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
 }
 
 /* The mutex is held, or the server is not shared yet. */
-static void take_loops(struct kl_socket_server *net, struct kl_loop *const *loops, size_t count)
+static void set_processor_loops(struct kl_socket_server *server, struct kl_loop *const *loops,
+                                size_t count)
 {
     KL_ASSERT(count > 0 && count <= KL_MAX_LOOPS);
     for (size_t i = 0; i < count; i++) {
-        if (i == net->processor_count) {
-            net->processors[net->processor_count++] = kl_processor_new(net, loops[i], net->policy);
+        if (i == server->processor_count) {
+            server->processors[server->processor_count++] =
+                kl_processor_new(server, loops[i], server->policy);
         }
-        KL_ASSERT(net->processors[i]->loop == loops[i]);
+        KL_ASSERT(server->processors[i]->loop == loops[i]);
     }
-    net->taking_count = count;
+    server->active_processor_count = count;
 }
 
 enum kl_status kl_socket_server_new(const struct kl_socket_server_options *options,
-                                    struct kl_socket_server **net, struct kl_error *error)
+                                    struct kl_socket_server **server, struct kl_error *error)
 {
     const struct kl_config *config = options->config;
     struct kl_socket_policy *policy = NULL;
@@ -56,14 +58,14 @@ enum kl_status kl_socket_server_new(const struct kl_socket_server_options *optio
     if (status != KL_OK) {
         return status;
     }
-    KL_EACH(rules, policy->listeners) {
-        status = kl_listener_bind(rules->listener, error);
+    KL_EACH(listener_policy, policy->listeners) {
+        status = kl_listener_bind(listener_policy->listener, error);
         if (status != KL_OK) {
             kl_policy_release(policy);
             return status;
         }
     }
-    kl_policy_advise(policy, options, config);
+    kl_policy_log_warnings(policy, options, config);
     /* sendfile has no way to ask for EPIPE instead. */
     (void)signal(SIGPIPE, SIG_IGN);
 
@@ -71,33 +73,33 @@ enum kl_status kl_socket_server_new(const struct kl_socket_server_options *optio
     created->options = *options;
     created->options.config = NULL;
     created->options.loops = NULL;
-    created->home = options->loops[0];
+    created->acceptor_loop = options->loops[0];
     created->policy = policy;
     created->quota = kl_conn_quota_new((struct kl_rate_windows){
         .count = kl_config_int(config, KL_SET_QUOTA_WINDOW_NUM),
         .size_ms = kl_config_long(config, KL_SET_QUOTA_WINDOW_SIZE_SECONDS) * 1000,
     });
     pthread_mutex_init(&created->mutex, NULL);
-    pthread_cond_init(&created->settled, NULL);
+    pthread_cond_init(&created->operations_done, NULL);
     kl_budget_init(&created->budget, kl_config_budget_bytes(config));
     kl_acceptor_init(created);
     kl_socket_server_load_quota(created);
-    take_loops(created, options->loops, options->loop_count);
-    created->collector = kl_meters_collect(created);
-    *net = created;
+    set_processor_loops(created, options->loops, options->loop_count);
+    created->collector = kl_socket_server_collector_new(created);
+    *server = created;
     return KL_OK;
 }
 
-int kl_socket_server_port(struct kl_socket_server *net, const char *listener)
+int kl_socket_server_port(struct kl_socket_server *server, const char *listener)
 {
     int port = -1;
-    pthread_mutex_lock(&net->mutex);
-    KL_EACH(rules, net->policy->listeners) {
-        if (kl_str_is_nocase(kl_str_from(rules->listener->name), listener)) {
-            port = rules->listener->port;
+    pthread_mutex_lock(&server->mutex);
+    KL_EACH(listener_policy, server->policy->listeners) {
+        if (kl_str_is_nocase(kl_str_from(listener_policy->listener->name), listener)) {
+            port = listener_policy->listener->port;
         }
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
     return port;
 }
 
@@ -106,66 +108,68 @@ static void on_start(void *arg)
     kl_acceptor_run(arg);
 }
 
-enum kl_status kl_socket_server_start(struct kl_socket_server *net, struct kl_error *error)
+enum kl_status kl_socket_server_start(struct kl_socket_server *server, struct kl_error *error)
 {
     enum kl_status status = KL_OK;
-    pthread_mutex_lock(&net->mutex);
-    net->is_held_back = net->is_applying;
-    KL_EACH(rules, net->policy->listeners) {
-        if (status == KL_OK && rules->listener->fd >= 0 && !rules->listener->is_listening) {
-            status = kl_acceptor_listen(net, rules, error);
+    pthread_mutex_lock(&server->mutex);
+    server->awaits_initial_config = server->is_applying;
+    KL_EACH(listener_policy, server->policy->listeners) {
+        if (status == KL_OK && listener_policy->listener->fd >= 0 &&
+            !listener_policy->listener->is_listening) {
+            status = kl_acceptor_listen(server, listener_policy, error);
         }
     }
-    net->is_started = status == KL_OK;
-    pthread_mutex_unlock(&net->mutex);
+    server->is_started = status == KL_OK;
+    pthread_mutex_unlock(&server->mutex);
     if (status == KL_OK) {
-        kl_loop_call(net->home, on_start, net);
+        kl_loop_call(server->acceptor_loop, on_start, server);
     }
     return status;
 }
 
 struct local_link {
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     int fd;
 };
 
 static void on_local_link(void *arg)
 {
     struct local_link *link = arg;
-    struct kl_socket_server *net = link->net;
-    struct kl_arrival arrival = { .fd = link->fd, .listener = net->policy->local.listener };
+    struct kl_socket_server *server = link->server;
+    struct kl_accepted_socket accepted = { .fd = link->fd,
+                                           .listener = server->policy->local.listener };
     free(link);
-    if (net->processors[0]->is_draining) {
-        close(arrival.fd);
+    if (server->processors[0]->is_draining) {
+        close(accepted.fd);
     } else {
-        kl_ip_parse(KL_STR("127.0.0.1"), &arrival.ip);
-        kl_processor_give(net->processors[0], &arrival);
+        kl_ip_parse(KL_STR("127.0.0.1"), &accepted.ip);
+        kl_processor_assign(server->processors[0], &accepted);
     }
-    kl_socket_server_end_errand(net);
+    kl_socket_server_end_operation(server);
 }
 
-enum kl_status kl_socket_server_connect_local(struct kl_socket_server *net, int *fd,
+enum kl_status kl_socket_server_connect_local(struct kl_socket_server *server, int *fd,
                                               struct kl_error *error)
 {
-    if (!kl_socket_server_begin_errand(net)) {
+    if (!kl_socket_server_begin_operation(server)) {
         return kl_fail(error, KL_CLOSED, "this node's %s is stopping",
-                       kl_socket_server_role_name(net->options.role));
+                       kl_socket_server_role_name(server->options.role));
     }
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
         const enum kl_status status = kl_fail_errno(error, errno, "cannot make an in-process link");
-        kl_socket_server_end_errand(net);
+        kl_socket_server_end_operation(server);
         return status;
     }
     struct local_link *link = KL_NEW(struct local_link);
-    *link = (struct local_link){ net, pair[0] };
-    kl_loop_call(net->home, on_local_link, link);
+    *link = (struct local_link){ server, pair[0] };
+    kl_loop_call(server->acceptor_loop, on_local_link, link);
     *fd = pair[1];
     return KL_OK;
 }
 
 struct loop_change {
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     size_t count;
     struct kl_loop *loops[KL_MAX_LOOPS];
 };
@@ -173,25 +177,25 @@ struct loop_change {
 static void on_loop_change(void *arg)
 {
     struct loop_change *change = arg;
-    struct kl_socket_server *net = change->net;
-    pthread_mutex_lock(&net->mutex);
-    if (!net->is_stopping) {
-        take_loops(net, change->loops, change->count);
+    struct kl_socket_server *server = change->server;
+    pthread_mutex_lock(&server->mutex);
+    if (!server->is_stopping) {
+        set_processor_loops(server, change->loops, change->count);
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
     free(change);
 }
 
-void kl_socket_server_set_loops(struct kl_socket_server *net, struct kl_loop *const *loops,
+void kl_socket_server_set_loops(struct kl_socket_server *server, struct kl_loop *const *loops,
                                 size_t count)
 {
     KL_ASSERT(count <= KL_MAX_LOOPS);
     struct loop_change *change = KL_NEW(struct loop_change);
-    change->net = net;
+    change->server = server;
     for (; change->count < count; change->count++) {
         change->loops[change->count] = loops[change->count];
     }
-    kl_loop_call(net->home, on_loop_change, change);
+    kl_loop_call(server->acceptor_loop, on_loop_change, change);
 }
 
 static void on_stop_accepting(void *arg)
@@ -199,48 +203,48 @@ static void on_stop_accepting(void *arg)
     kl_acceptor_stop(arg);
 }
 
-void kl_socket_server_stop_accepting(struct kl_socket_server *net)
+void kl_socket_server_stop_accepting(struct kl_socket_server *server)
 {
-    kl_loop_call(net->home, on_stop_accepting, net);
+    kl_loop_call(server->acceptor_loop, on_stop_accepting, server);
 }
 
-void kl_socket_server_stop(struct kl_socket_server *net, int64_t drain_ms)
+void kl_socket_server_stop(struct kl_socket_server *server, int64_t drain_ms)
 {
-    pthread_mutex_lock(&net->mutex);
-    const size_t count = net->is_stopping ? 0 : net->processor_count;
-    net->is_stopping = true;
-    net->errands += count;
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_lock(&server->mutex);
+    const size_t count = server->is_stopping ? 0 : server->processor_count;
+    server->is_stopping = true;
+    server->pending_operations += count;
+    pthread_mutex_unlock(&server->mutex);
 
     /* Once this returns, every connection that will ever arrive is ahead of the drain. */
-    kl_loop_call_and_wait(net->home, on_stop_accepting, net);
+    kl_loop_call_and_wait(server->acceptor_loop, on_stop_accepting, server);
     for (size_t i = 0; i < count; i++) {
-        kl_processor_drain(net->processors[i], drain_ms);
+        kl_processor_drain(server->processors[i], drain_ms);
     }
-    pthread_mutex_lock(&net->mutex);
-    while (net->errands > 0) {
-        pthread_cond_wait(&net->settled, &net->mutex);
+    pthread_mutex_lock(&server->mutex);
+    while (server->pending_operations > 0) {
+        pthread_cond_wait(&server->operations_done, &server->mutex);
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
 }
 
-void kl_socket_server_free(struct kl_socket_server *net)
+void kl_socket_server_free(struct kl_socket_server *server)
 {
-    if (!net) {
+    if (!server) {
         return;
     }
-    kl_collector_free(net->collector);
-    for (size_t i = 0; i < net->processor_count; i++) {
-        kl_processor_free(net->processors[i]);
+    kl_collector_free(server->collector);
+    for (size_t i = 0; i < server->processor_count; i++) {
+        kl_processor_free(server->processors[i]);
     }
-    KL_EACH(rules, net->policy->listeners) {
-        kl_quota_listener_retire(rules->listener->quota);
+    KL_EACH(listener_policy, server->policy->listeners) {
+        kl_quota_listener_retire(listener_policy->listener->quota);
     }
-    kl_conn_quota_free(net->quota);
-    kl_policy_release(net->policy);
-    kl_config_release(net->next_config);
-    kl_budget_fini(&net->budget);
-    pthread_cond_destroy(&net->settled);
-    pthread_mutex_destroy(&net->mutex);
-    free(net);
+    kl_conn_quota_free(server->quota);
+    kl_policy_release(server->policy);
+    kl_config_release(server->next_config);
+    kl_budget_fini(&server->budget);
+    pthread_cond_destroy(&server->operations_done);
+    pthread_mutex_destroy(&server->mutex);
+    free(server);
 }

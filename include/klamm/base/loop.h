@@ -27,9 +27,9 @@ struct kl_loop *kl_loop_new(const char *name);
  * since it stopped run here. Every timer must be stopped and every watch closed. */
 void kl_loop_free(struct kl_loop *loop);
 
-/* Before the loop runs: each time that it is about to poll, on_pass will hear how long it has
+/* Before the loop runs: each time that it is about to poll, on_iteration will hear how long it has
  * worked since the last time, which is the longest that a ready socket had to wait. */
-void kl_loop_time_passes(struct kl_loop *loop, void (*on_pass)(void *arg, int64_t busy_ns),
+void kl_loop_time_passes(struct kl_loop *loop, void (*on_iteration)(void *arg, int64_t busy_ns),
                          void *arg);
 
 /* Runs the loop on a new thread. */
@@ -129,13 +129,13 @@ void kl_watch_close(struct kl_watch *watch);
  * each pass they get a short slice between them, or as long as the rest of the last pass took.
  * Threads: any, for both; a lobby that was entered must have been closed. */
 struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop);
-void kl_new_conn_queue_free(struct kl_new_conn_queue *lobby);
+void kl_new_conn_queue_free(struct kl_new_conn_queue *queue);
 
 /* Every watch that entered must have been closed. */
-void kl_new_conn_queue_close(struct kl_new_conn_queue *lobby);
+void kl_new_conn_queue_close(struct kl_new_conn_queue *queue);
 
 /* kl_watch_open, followed by kl_watch_set for KL_READABLE. The watch leaves the lobby after its
  * first few events, or when it is set to others. */
-KL_MUST_USE enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *lobby, int fd,
+KL_MUST_USE enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *queue, int fd,
                                                  void (*on_ready)(void *arg, unsigned events),
                                                  void *arg, struct kl_watch **watch);

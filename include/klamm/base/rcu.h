@@ -10,14 +10,14 @@ struct kl_rcu_pointer;
 struct kl_rcu_pointer *kl_rcu_new(void *initial, void (*retain)(void *), void (*release)(void *));
 
 /* No loop may still be running. */
-void kl_rcu_free(struct kl_rcu_pointer *cell);
+void kl_rcu_free(struct kl_rcu_pointer *pointer);
 
 /* Consumes a reference to value. */
-void kl_rcu_publish(struct kl_rcu_pointer *cell, void *value);
+void kl_rcu_publish(struct kl_rcu_pointer *pointer, void *value);
 
 /* The newest value, borrowed until the calling loop's current callback returns, even if a later
  * call gives a newer one. Threads: any loop. */
-void *kl_rcu_read(struct kl_rcu_pointer *cell);
+void *kl_rcu_read(struct kl_rcu_pointer *pointer);
 
 /* The newest value, with a reference that the caller releases. */
-void *kl_rcu_acquire(struct kl_rcu_pointer *cell);
+void *kl_rcu_acquire(struct kl_rcu_pointer *pointer);

@@ -1,7 +1,7 @@
 /* Decides who may connect, from counts and the time; it does no I/O. docs/connections.md has the
  * rules as a table (KIP-402, KIP-612).
  *
- * Before accepting, ask kl_conn_quota_gate. If it is open, accept one socket and pass its address
+ * Before accepting, ask kl_conn_quota_check. If it is open, accept one socket and pass its address
  * to kl_conn_quota_admit. Nothing but an admission or new limits can shut a gate, so as long as
  * one thread does these, the answer holds while other threads release.
  *
@@ -20,7 +20,7 @@ struct kl_quota_listener;
 #define KL_CONN_UNLIMITED INT32_MAX
 
 /* How many addresses without a connection are remembered for their creation rate. */
-#define KL_CONN_MAX_LINGERING 65536
+#define KL_CONN_MAX_IDLE_ADDRESSES 65536
 
 /* A limit for each address of a range, not for their sum. The narrowest range wins, and among
  * equals the last. */
@@ -47,23 +47,23 @@ struct kl_rate_windows {
 };
 
 /* Why a listener must wait. */
-enum kl_gate_cause {
-    KL_GATE_OPEN,
-    KL_GATE_LISTENER_FULL,
-    KL_GATE_BROKER_FULL,
-    KL_GATE_LISTENER_RATE,
-    KL_GATE_BROKER_RATE,
+enum kl_accept_block_cause {
+    KL_NOT_BLOCKED,
+    KL_BLOCKED_LISTENER_FULL,
+    KL_BLOCKED_BROKER_FULL,
+    KL_BLOCKED_LISTENER_RATE,
+    KL_BLOCKED_BROKER_RATE,
 };
 
-struct kl_gate {
-    enum kl_gate_cause cause;
-    int64_t opens_at_ms; /* For a rate; a count opens with a release or new limits. */
+struct kl_accept_block {
+    enum kl_accept_block_cause cause;
+    int64_t until_ms; /* For a rate; a count opens with a release or new limits. */
 };
 
-enum kl_admission_verdict {
+enum kl_admission_result {
     KL_ADMITTED,
     KL_REFUSED_IP_COUNT, /* Close the socket. */
-    KL_REFUSED_IP_RATE,  /* Hold the socket unread for hold_ms, then close it. */
+    KL_REFUSED_IP_RATE,  /* Hold the socket unread for close_delay_ms, then close it. */
 };
 
 /* What an admitted connection counts against. */
@@ -73,11 +73,11 @@ struct kl_conn_slot {
 };
 
 struct kl_admission {
-    enum kl_admission_verdict verdict;
+    enum kl_admission_result result;
     struct kl_conn_slot slot; /* If admitted. */
     int32_t limit;            /* If refused: the limit that applied. */
     bool is_override;         /* It was a range's, not the fallback. */
-    int64_t hold_ms;
+    int64_t close_delay_ms;
 };
 
 /* Starts without limits. */
@@ -101,8 +101,9 @@ void kl_conn_quota_set_listener(struct kl_conn_quota *quota, struct kl_quota_lis
 /* Consumes listener. Its connections count until they are released. */
 void kl_quota_listener_retire(struct kl_quota_listener *listener);
 
-struct kl_gate kl_conn_quota_gate(const struct kl_conn_quota *quota,
-                                  const struct kl_quota_listener *listener, int64_t now_ms);
+struct kl_accept_block kl_conn_quota_check(const struct kl_conn_quota *quota,
+                                           const struct kl_quota_listener *listener,
+                                           int64_t now_ms);
 
 /* Judges a socket that was accepted through an open gate. */
 struct kl_admission kl_conn_quota_admit(struct kl_conn_quota *quota,

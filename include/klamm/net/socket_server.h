@@ -52,20 +52,20 @@ struct kl_socket_server_options {
 /* Binds the listeners, which refuse connections until kl_socket_server_start, and takes in-process
  * links. Threads: any that may block, since it looks up names and reads key stores. */
 KL_MUST_USE enum kl_status kl_socket_server_new(const struct kl_socket_server_options *options,
-                                                struct kl_socket_server **net,
+                                                struct kl_socket_server **server,
                                                 struct kl_error *error);
 
 /* The port that the named listener is bound to, or -1. */
-int kl_socket_server_port(struct kl_socket_server *net, const char *listener);
+int kl_socket_server_port(struct kl_socket_server *server, const char *listener);
 
 /* Starts to listen, and to accept once the settings given so far are in force. It can fail only
  * if another process took a port meanwhile. */
-KL_MUST_USE enum kl_status kl_socket_server_start(struct kl_socket_server *net,
+KL_MUST_USE enum kl_status kl_socket_server_start(struct kl_socket_server *server,
                                                   struct kl_error *error);
 
 /* Gives the caller a non-blocking socket whose other end this server serves as the node itself,
  * outside quotas, idle expiry and security. kl_client_options.local uses it. */
-KL_MUST_USE enum kl_status kl_socket_server_connect_local(struct kl_socket_server *net, int *fd,
+KL_MUST_USE enum kl_status kl_socket_server_connect_local(struct kl_socket_server *server, int *fd,
                                                           struct kl_error *error);
 
 /* Whether writing this key, even with the value that it has, calls for kl_socket_server_reload. */
@@ -74,36 +74,36 @@ bool kl_socket_server_is_security_key(struct kl_str key);
 /* Whether kl_socket_server_apply, or else kl_socket_server_reload, could honour config: new names
  * resolve, new listeners can listen, and the key stores that would be read load. Changes nothing.
  * Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_socket_server_check(struct kl_socket_server *net,
+KL_MUST_USE enum kl_status kl_socket_server_check(struct kl_socket_server *server,
                                                   struct kl_config *config, bool is_reload,
                                                   struct kl_error *error);
 
 /* Moves to config's limits, idle times, listeners and security settings, soon after returning;
  * takes its own reference. What cannot be honoured is logged, and stays as it was. */
-void kl_socket_server_apply(struct kl_socket_server *net, struct kl_config *config);
+void kl_socket_server_apply(struct kl_socket_server *server, struct kl_config *config);
 
 /* Like kl_socket_server_apply, and reads SASL credentials again even if no setting changed. The
  * process's outgoing clients do so too, when they next connect. For key stores, see
  * kl_node_tls_update. */
-void kl_socket_server_reload(struct kl_socket_server *net, struct kl_config *config);
+void kl_socket_server_reload(struct kl_socket_server *server, struct kl_config *config);
 
 /* Takes the connection_creation_rate quotas from image. Call it when client quotas changed. */
-void kl_socket_server_apply_image(struct kl_socket_server *net, const struct kl_image *image);
+void kl_socket_server_apply_image(struct kl_socket_server *server, const struct kl_image *image);
 
 /* Changes which loops take new connections. The list may grow or shrink at its end only. A loop
  * that was dropped keeps its connections, and must run until kl_socket_server_stop returns. */
-void kl_socket_server_set_loops(struct kl_socket_server *net, struct kl_loop *const *loops,
+void kl_socket_server_set_loops(struct kl_socket_server *server, struct kl_loop *const *loops,
                                 size_t count);
 
 /* Closes the listening sockets. Established connections go on. */
-void kl_socket_server_stop_accepting(struct kl_socket_server *net);
+void kl_socket_server_stop_accepting(struct kl_socket_server *server);
 
 /* Stops accepting, and closes each connection as soon as it has no request in hand and no reply
  * to send; after drain_ms it closes the rest and abandons their calls. Returns when all are
  * closed. The handler never runs again, but calls that are still open must yet be ended.
  * Threads: any that is neither a loop's nor a worker, while the loops run. */
-void kl_socket_server_stop(struct kl_socket_server *net, int64_t drain_ms);
+void kl_socket_server_stop(struct kl_socket_server *server, int64_t drain_ms);
 
 /* Every call must have ended, and no loop may still be running. kl_socket_server_stop must have
  * been called, unless the loops never ran. */
-void kl_socket_server_free(struct kl_socket_server *net);
+void kl_socket_server_free(struct kl_socket_server *server);

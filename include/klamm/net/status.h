@@ -64,5 +64,5 @@ struct kl_socket_server_status {
 
 /* Asks every loop, and waits for them. The result lives in arena.
  * Threads: any that is neither a loop's nor a worker, while the loops run. */
-void kl_socket_server_describe(struct kl_socket_server *net, struct kl_arena *arena,
+void kl_socket_server_describe(struct kl_socket_server *server, struct kl_arena *arena,
                                struct kl_socket_server_status *status);

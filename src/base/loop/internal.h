@@ -17,19 +17,19 @@ struct kl_loop {
     bool is_stopping;
 
     /* Tasks from this thread, oldest first. They run before the loop sleeps. */
-    struct kl_task *own_tasks;
-    struct kl_task **own_tasks_end;
+    struct kl_task *local_tasks;
+    struct kl_task **local_tasks_end;
     uv_prepare_t before_sleep;
-    uv_idle_t stay_awake;
+    uv_idle_t idle;
 
-    void (*on_pass)(void *arg, int64_t busy_ns);
-    void *pass_arg;
-    uint64_t pass_began_ns; /* Zero between passes. */
+    void (*on_iteration)(void *arg, int64_t busy_ns);
+    void *iteration_arg;
+    uint64_t iteration_began_ns; /* Zero between passes. */
 
     /* A binary heap by deadline, behind one libuv timer. */
     struct kl_deadline_heap timers;
-    uv_timer_t alarm;
-    int64_t alarm_at_ms; /* INT64_MAX while unset. */
+    uv_timer_t uv_timer;
+    int64_t uv_timer_at_ms; /* INT64_MAX while unset. */
 
     /* Tasks from other threads, newest first. */
     _Atomic(struct kl_task *) mailbox;
@@ -38,13 +38,13 @@ struct kl_loop {
 };
 
 /* Makes sure that the loop wakes for its earliest timer. */
-void kl_loop_set_alarm(struct kl_loop *loop);
+void kl_loop_arm_uv_timer(struct kl_loop *loop);
 
 /* Each callback from libuv begins with this. libuv can measure its own sleep, but then polls
  * twice for each. */
-static inline void kl_loop_note_work(struct kl_loop *loop)
+static inline void kl_loop_begin_iteration(struct kl_loop *loop)
 {
-    if (loop->pass_began_ns == 0 && loop->on_pass) {
-        loop->pass_began_ns = uv_hrtime();
+    if (loop->iteration_began_ns == 0 && loop->on_iteration) {
+        loop->iteration_began_ns = uv_hrtime();
     }
 }

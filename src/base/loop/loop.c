@@ -32,12 +32,12 @@ static void run_tasks(struct kl_task *task)
     }
 }
 
-static void run_own_tasks(struct kl_loop *loop)
+static void run_local_tasks(struct kl_loop *loop)
 {
-    for (int round = 0; loop->own_tasks && round < MAX_TASK_ROUNDS; round++) {
-        struct kl_task *tasks = loop->own_tasks;
-        loop->own_tasks = NULL;
-        loop->own_tasks_end = &loop->own_tasks;
+    for (int round = 0; loop->local_tasks && round < MAX_TASK_ROUNDS; round++) {
+        struct kl_task *tasks = loop->local_tasks;
+        loop->local_tasks = NULL;
+        loop->local_tasks_end = &loop->local_tasks;
         run_tasks(tasks);
     }
 }
@@ -56,33 +56,33 @@ static void run_mailbox(struct kl_loop *loop)
 
 static void on_wake(uv_async_t *wake)
 {
-    kl_loop_note_work(wake->data);
+    kl_loop_begin_iteration(wake->data);
     run_mailbox(wake->data);
 }
 
 static void on_idle(uv_idle_t *idle)
 {
-    kl_loop_note_work(idle->data);
+    kl_loop_begin_iteration(idle->data);
     uv_idle_stop(idle);
 }
 
-void kl_loop_time_passes(struct kl_loop *loop, void (*on_pass)(void *, int64_t), void *arg)
+void kl_loop_time_passes(struct kl_loop *loop, void (*on_iteration)(void *, int64_t), void *arg)
 {
-    loop->on_pass = on_pass;
-    loop->pass_arg = arg;
+    loop->on_iteration = on_iteration;
+    loop->iteration_arg = arg;
 }
 
 static void on_before_sleep(uv_prepare_t *prepare)
 {
     struct kl_loop *loop = prepare->data;
-    run_own_tasks(loop);
-    if (loop->own_tasks) {
-        uv_idle_start(&loop->stay_awake, on_idle);
+    run_local_tasks(loop);
+    if (loop->local_tasks) {
+        uv_idle_start(&loop->idle, on_idle);
     }
-    kl_loop_set_alarm(loop);
-    if (loop->pass_began_ns > 0) {
-        loop->on_pass(loop->pass_arg, (int64_t)(uv_hrtime() - loop->pass_began_ns));
-        loop->pass_began_ns = 0;
+    kl_loop_arm_uv_timer(loop);
+    if (loop->iteration_began_ns > 0) {
+        loop->on_iteration(loop->iteration_arg, (int64_t)(uv_hrtime() - loop->iteration_began_ns));
+        loop->iteration_began_ns = 0;
     }
 }
 
@@ -91,17 +91,17 @@ struct kl_loop *kl_loop_new(const char *name)
     struct kl_loop *loop = KL_NEW(struct kl_loop);
     (void)snprintf(loop->name, sizeof(loop->name), "%s", name);
     loop->index = take_index();
-    loop->own_tasks_end = &loop->own_tasks;
-    loop->alarm_at_ms = INT64_MAX;
+    loop->local_tasks_end = &loop->local_tasks;
+    loop->uv_timer_at_ms = INT64_MAX;
 
     if (uv_loop_init(&loop->uv) != 0 || uv_async_init(&loop->uv, &loop->wake, on_wake) != 0) {
         kl_panic(__FILE__, __LINE__, "out of file descriptors for an event loop");
     }
     uv_prepare_init(&loop->uv, &loop->before_sleep);
     uv_prepare_start(&loop->before_sleep, on_before_sleep);
-    uv_idle_init(&loop->uv, &loop->stay_awake);
-    uv_timer_init(&loop->uv, &loop->alarm);
-    loop->wake.data = loop->before_sleep.data = loop->stay_awake.data = loop->alarm.data = loop;
+    uv_idle_init(&loop->uv, &loop->idle);
+    uv_timer_init(&loop->uv, &loop->uv_timer);
+    loop->wake.data = loop->before_sleep.data = loop->idle.data = loop->uv_timer.data = loop;
     return loop;
 }
 
@@ -119,9 +119,9 @@ bool kl_loop_flush(struct kl_loop *loop)
     struct kl_loop *outer = current;
     current = loop;
     bool has_run = false;
-    for (; loop->own_tasks || atomic_load(&loop->mailbox); has_run = true) {
+    for (; loop->local_tasks || atomic_load(&loop->mailbox); has_run = true) {
         run_mailbox(loop);
-        run_own_tasks(loop);
+        run_local_tasks(loop);
     }
     current = outer;
     return has_run;
@@ -145,8 +145,8 @@ void kl_loop_free(struct kl_loop *loop)
 
     uv_close((uv_handle_t *)&loop->wake, NULL);
     uv_close((uv_handle_t *)&loop->before_sleep, NULL);
-    uv_close((uv_handle_t *)&loop->stay_awake, NULL);
-    uv_close((uv_handle_t *)&loop->alarm, NULL);
+    uv_close((uv_handle_t *)&loop->idle, NULL);
+    uv_close((uv_handle_t *)&loop->uv_timer, NULL);
     uv_run(&loop->uv, UV_RUN_NOWAIT);
     const bool every_watch_was_closed = uv_loop_close(&loop->uv) == 0;
     KL_ASSERT(every_watch_was_closed);
@@ -192,16 +192,16 @@ static void on_step_over(struct kl_timer *timer)
 void kl_loop_step(struct kl_loop *loop, int64_t wait_ms)
 {
     current = loop;
-    const bool may_wait = wait_ms > 0 && !loop->own_tasks;
+    const bool may_wait = wait_ms > 0 && !loop->local_tasks;
     struct kl_timer limit;
     kl_timer_init(&limit, loop, on_step_over);
     if (may_wait) {
         kl_timer_start(&limit, wait_ms);
     }
-    kl_loop_set_alarm(loop);
+    kl_loop_arm_uv_timer(loop);
     uv_run(&loop->uv, may_wait ? UV_RUN_ONCE : UV_RUN_NOWAIT);
     kl_timer_stop(&limit);
-    run_own_tasks(loop);
+    run_local_tasks(loop);
 }
 
 static void stop(void *arg)
@@ -240,8 +240,8 @@ void kl_loop_post(struct kl_loop *loop, struct kl_task *task)
 {
     if (loop == current) {
         task->next = NULL;
-        *loop->own_tasks_end = task;
-        loop->own_tasks_end = &task->next;
+        *loop->local_tasks_end = task;
+        loop->local_tasks_end = &task->next;
         return;
     }
     atomic_fetch_add(&loop->senders, 1);

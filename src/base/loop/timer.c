@@ -36,11 +36,11 @@ void kl_timer_stop(struct kl_timer *timer)
     }
 }
 
-static void on_alarm(uv_timer_t *alarm)
+static void on_uv_timer(uv_timer_t *uv_timer)
 {
-    struct kl_loop *loop = alarm->data;
-    kl_loop_note_work(loop);
-    loop->alarm_at_ms = INT64_MAX;
+    struct kl_loop *loop = uv_timer->data;
+    kl_loop_begin_iteration(loop);
+    loop->uv_timer_at_ms = INT64_MAX;
     const int64_t now_ms = kl_loop_now_ms(loop);
 
     /* The count keeps a timer that restarts itself without delay from holding the loop. */
@@ -54,15 +54,15 @@ static void on_alarm(uv_timer_t *alarm)
     }
 }
 
-void kl_loop_set_alarm(struct kl_loop *loop)
+void kl_loop_arm_uv_timer(struct kl_loop *loop)
 {
     /* A libuv timer that is set too early is left alone: one needless wake-up costs less than
      * moving it for every request that parks and then completes. */
     const int64_t next_ms = kl_deadline_heap_next_ms(&loop->timers);
-    if (next_ms >= loop->alarm_at_ms) {
+    if (next_ms >= loop->uv_timer_at_ms) {
         return;
     }
     const int64_t now_ms = kl_loop_now_ms(loop);
-    loop->alarm_at_ms = KL_MAX(next_ms, now_ms);
-    uv_timer_start(&loop->alarm, on_alarm, (uint64_t)(loop->alarm_at_ms - now_ms), 0);
+    loop->uv_timer_at_ms = KL_MAX(next_ms, now_ms);
+    uv_timer_start(&loop->uv_timer, on_uv_timer, (uint64_t)(loop->uv_timer_at_ms - now_ms), 0);
 }

@@ -15,7 +15,7 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
               "events pass to and from libuv as they are");
 
 /* Enough for TLS, a login, a request or two and the close. */
-#define LOBBY_EVENTS 12
+#define MAX_QUEUED_EVENTS 12
 
 #define MIN_SLICE_NS 20000
 #define MAX_SLICE_NS 10000000
@@ -24,23 +24,23 @@ struct kl_new_conn_queue {
     struct kl_loop *loop;
     int fd;                 /* -1 if there was none to be had; newcomers then walk through. */
     struct kl_watch *watch; /* Of fd, from the first entry on. */
-    int64_t cut_short_ns;   /* When the last slice ran out, or 0 if it served everyone. */
+    int64_t slice_ended_ns; /* When the last slice ran out, or 0 if it served everyone. */
 };
 
 struct kl_watch {
     uv_poll_t poll; /* Unused while in a lobby. */
     void (*on_ready)(void *arg, unsigned events);
     void *arg;
-    struct kl_new_conn_queue *lobby;
+    struct kl_new_conn_queue *queue;
     int fd;
     uint8_t events;
-    uint8_t lobby_events;
+    uint8_t queued_events;
 };
 
 static void on_poll(uv_poll_t *handle, int status, int events)
 {
     struct kl_watch *watch = KL_CONTAINER_OF(handle, struct kl_watch, poll);
-    kl_loop_note_work(KL_CONTAINER_OF(handle->loop, struct kl_loop, uv));
+    kl_loop_begin_iteration(KL_CONTAINER_OF(handle->loop, struct kl_loop, uv));
     if (status < 0) {
         watch->events = 0; /* libuv has stopped polling. */
     }
@@ -61,21 +61,21 @@ enum kl_status kl_watch_open(struct kl_loop *loop, int fd, void (*on_ready)(void
     return KL_OK;
 }
 
-static void stop_in_lobby(struct kl_watch *watch)
+static void remove_from_epoll(struct kl_watch *watch)
 {
     if (watch->events != 0) {
-        (void)epoll_ctl(watch->lobby->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+        (void)epoll_ctl(watch->queue->fd, EPOLL_CTL_DEL, watch->fd, NULL);
         watch->events = 0;
     }
 }
 
 /* Leaves it watching for nothing. The kernel has just got back the entry that libuv needs. */
-static void leave_lobby(struct kl_watch *watch)
+static void move_to_loop(struct kl_watch *watch)
 {
-    stop_in_lobby(watch);
-    const int result = uv_poll_init(&watch->lobby->loop->uv, &watch->poll, watch->fd);
+    remove_from_epoll(watch);
+    const int result = uv_poll_init(&watch->queue->loop->uv, &watch->poll, watch->fd);
     KL_ASSERT(result == 0);
-    watch->lobby = NULL;
+    watch->queue = NULL;
 }
 
 void kl_watch_set(struct kl_watch *watch, unsigned events)
@@ -83,8 +83,8 @@ void kl_watch_set(struct kl_watch *watch, unsigned events)
     if (events == watch->events) {
         return;
     }
-    if (watch->lobby) {
-        leave_lobby(watch);
+    if (watch->queue) {
+        move_to_loop(watch);
     }
     watch->events = (uint8_t)events;
     const int result = uv_poll_start(&watch->poll, (int)events, on_poll);
@@ -98,8 +98,8 @@ static void on_closed(uv_handle_t *handle)
 
 void kl_watch_close(struct kl_watch *watch)
 {
-    if (watch && watch->lobby) {
-        stop_in_lobby(watch);
+    if (watch && watch->queue) {
+        remove_from_epoll(watch);
         free(watch);
     } else if (watch) {
         uv_close((uv_handle_t *)&watch->poll, on_closed);
@@ -107,37 +107,37 @@ void kl_watch_close(struct kl_watch *watch)
 }
 
 /* Events are taken one at a time, since any callback may close any watch. */
-static bool serve_one(struct kl_new_conn_queue *lobby)
+static bool serve_one(struct kl_new_conn_queue *queue)
 {
     struct epoll_event event;
-    if (epoll_wait(lobby->fd, &event, 1, 0) != 1) {
+    if (epoll_wait(queue->fd, &event, 1, 0) != 1) {
         return false;
     }
     struct kl_watch *watch = event.data.ptr;
     const bool has_failed = event.events & EPOLLERR;
     if (has_failed) {
-        stop_in_lobby(watch);
-    } else if (++watch->lobby_events == LOBBY_EVENTS) {
-        leave_lobby(watch);
+        remove_from_epoll(watch);
+    } else if (++watch->queued_events == MAX_QUEUED_EVENTS) {
+        move_to_loop(watch);
         kl_watch_set(watch, KL_READABLE);
     }
     watch->on_ready(watch->arg, has_failed ? KL_FAILED : KL_READABLE);
     return true;
 }
 
-static void serve_lobby(void *arg, unsigned events)
+static void serve_queue(void *arg, unsigned events)
 {
     (void)events;
-    struct kl_new_conn_queue *lobby = arg;
+    struct kl_new_conn_queue *queue = arg;
     const int64_t began_ns = kl_monotonic_ns();
-    const int64_t waited_ns = lobby->cut_short_ns > 0 ? began_ns - lobby->cut_short_ns : 0;
+    const int64_t waited_ns = queue->slice_ended_ns > 0 ? began_ns - queue->slice_ended_ns : 0;
     const int64_t ends_ns = began_ns + KL_MIN(KL_MAX(waited_ns, MIN_SLICE_NS), MAX_SLICE_NS);
-    lobby->cut_short_ns = 0;
-    while (serve_one(lobby)) {
+    queue->slice_ended_ns = 0;
+    while (serve_one(queue)) {
         if (kl_monotonic_ns() >= ends_ns) {
             /* Asking epoll_wait would send whoever is next to the back of the queue. */
-            const bool has_more = poll(&(struct pollfd){ lobby->fd, POLLIN }, 1, 0) == 1;
-            lobby->cut_short_ns = has_more ? kl_monotonic_ns() : 0;
+            const bool has_more = poll(&(struct pollfd){ queue->fd, POLLIN }, 1, 0) == 1;
+            queue->slice_ended_ns = has_more ? kl_monotonic_ns() : 0;
             return;
         }
     }
@@ -145,24 +145,24 @@ static void serve_lobby(void *arg, unsigned events)
 
 struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop)
 {
-    struct kl_new_conn_queue *lobby = kl_alloc(sizeof(*lobby));
-    *lobby = (struct kl_new_conn_queue){ .loop = loop, .fd = epoll_create1(EPOLL_CLOEXEC) };
-    return lobby;
+    struct kl_new_conn_queue *queue = kl_alloc(sizeof(*queue));
+    *queue = (struct kl_new_conn_queue){ .loop = loop, .fd = epoll_create1(EPOLL_CLOEXEC) };
+    return queue;
 }
 
-void kl_new_conn_queue_close(struct kl_new_conn_queue *lobby)
+void kl_new_conn_queue_close(struct kl_new_conn_queue *queue)
 {
-    kl_watch_close(lobby->watch);
-    lobby->watch = NULL;
+    kl_watch_close(queue->watch);
+    queue->watch = NULL;
 }
 
-void kl_new_conn_queue_free(struct kl_new_conn_queue *lobby)
+void kl_new_conn_queue_free(struct kl_new_conn_queue *queue)
 {
-    KL_ASSERT(!lobby->watch);
-    if (lobby->fd >= 0) {
-        close(lobby->fd);
+    KL_ASSERT(!queue->watch);
+    if (queue->fd >= 0) {
+        close(queue->fd);
     }
-    free(lobby);
+    free(queue);
 }
 
 static enum kl_status open_readable(struct kl_loop *loop, int fd,
@@ -176,24 +176,24 @@ static enum kl_status open_readable(struct kl_loop *loop, int fd,
     return status;
 }
 
-enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *lobby, int fd,
+enum kl_status kl_new_conn_queue_add(struct kl_new_conn_queue *queue, int fd,
                                      void (*on_ready)(void *, unsigned), void *arg,
                                      struct kl_watch **watch)
 {
-    if (!lobby->watch && (lobby->fd < 0 || open_readable(lobby->loop, lobby->fd, serve_lobby, lobby,
-                                                         &lobby->watch) != KL_OK)) {
-        return open_readable(lobby->loop, fd, on_ready, arg, watch);
+    if (!queue->watch && (queue->fd < 0 || open_readable(queue->loop, queue->fd, serve_queue, queue,
+                                                         &queue->watch) != KL_OK)) {
+        return open_readable(queue->loop, fd, on_ready, arg, watch);
     }
-    struct kl_watch *entered = kl_alloc(sizeof(*entered));
-    *entered = (struct kl_watch){
-        .on_ready = on_ready, .arg = arg, .lobby = lobby, .fd = fd, .events = KL_READABLE
+    struct kl_watch *added = kl_alloc(sizeof(*added));
+    *added = (struct kl_watch){
+        .on_ready = on_ready, .arg = arg, .queue = queue, .fd = fd, .events = KL_READABLE
     };
-    struct epoll_event event = { .events = EPOLLIN, .data.ptr = entered };
-    if (epoll_ctl(lobby->fd, EPOLL_CTL_ADD, fd, &event) != 0) {
+    struct epoll_event event = { .events = EPOLLIN, .data.ptr = added };
+    if (epoll_ctl(queue->fd, EPOLL_CTL_ADD, fd, &event) != 0) {
         const enum kl_status status = kl_fail_errno(NULL, errno, "cannot watch a descriptor");
-        free(entered);
+        free(added);
         return status;
     }
-    *watch = entered;
+    *watch = added;
     return KL_OK;
 }

@@ -9,7 +9,7 @@
 #include "klamm/base/logging.h"
 
 /* How many sockets each listener may take before established connections have their turn. */
-#define ACCEPTS_PER_PASS 8
+#define ACCEPTS_PER_RUN 8
 
 #define RESOURCE_RETRY_MS 100
 
@@ -18,81 +18,82 @@
 #define HANDOVER_MARGIN 2
 
 /* A socket that waits, unread, to be closed. The wait slows a client that reconnects at once. */
-struct held_socket {
-    struct kl_socket_server *net;
+struct throttled_socket {
+    struct kl_socket_server *server;
     struct kl_list link;
     struct kl_timer timer;
     int fd;
 };
 
-static void close_held(struct kl_timer *timer)
+static void close_throttled(struct kl_timer *timer)
 {
-    struct held_socket *held = KL_CONTAINER_OF(timer, struct held_socket, timer);
+    struct throttled_socket *throttled = KL_CONTAINER_OF(timer, struct throttled_socket, timer);
     kl_timer_stop(timer);
-    kl_list_remove(&held->link);
-    held->net->held_count--;
-    close(held->fd);
-    free(held);
+    kl_list_remove(&throttled->link);
+    throttled->server->throttled_count--;
+    close(throttled->fd);
+    free(throttled);
 }
 
-static void hold(struct kl_socket_server *net, int fd, int64_t hold_ms)
+static void close_after_delay(struct kl_socket_server *server, int fd, int64_t close_delay_ms)
 {
-    if (net->held_count >= net->policy->max_held) {
+    if (server->throttled_count >= server->policy->max_throttled_sockets) {
         close(fd);
         return;
     }
-    struct held_socket *held = KL_NEW(struct held_socket);
-    *held = (struct held_socket){ .net = net, .fd = fd };
-    kl_list_push_back(&net->held, &held->link);
-    net->held_count++;
-    kl_timer_init(&held->timer, net->home, close_held);
-    kl_timer_start(&held->timer, hold_ms);
+    struct throttled_socket *throttled = KL_NEW(struct throttled_socket);
+    *throttled = (struct throttled_socket){ .server = server, .fd = fd };
+    kl_list_push_back(&server->throttled, &throttled->link);
+    server->throttled_count++;
+    kl_timer_init(&throttled->timer, server->acceptor_loop, close_throttled);
+    kl_timer_start(&throttled->timer, close_delay_ms);
 }
 
-static void refuse(struct kl_socket_server *net, const struct kl_arrival *arrival,
+static void refuse(struct kl_socket_server *server, const struct kl_accepted_socket *accepted,
                    const struct kl_admission *admission)
 {
-    const struct kl_listener *listener = arrival->listener;
+    const struct kl_listener *listener = accepted->listener;
     char host[KL_IP_TEXT_SIZE];
-    kl_ip_format(&arrival->ip, host);
-    if (admission->verdict == KL_REFUSED_IP_RATE) {
-        kl_series_add(listener->meters.closed[KL_CLOSE_RATE], 1);
+    kl_ip_format(&accepted->ip, host);
+    if (admission->result == KL_REFUSED_IP_RATE) {
+        kl_series_add(listener->metrics.closed[KL_CLOSE_RATE], 1);
         KL_LOG_LIMITED(NET, WARN,
                        "refused a connection from %s on %s: the address is over its "
                        "connection_creation_rate quota (%d a second)",
                        host, listener->name, admission->limit);
-        hold(net, arrival->fd, admission->hold_ms);
+        close_after_delay(server, accepted->fd, admission->close_delay_ms);
         return;
     }
-    kl_series_add(listener->meters.closed[KL_CLOSE_PER_IP], 1);
+    kl_series_add(listener->metrics.closed[KL_CLOSE_PER_IP], 1);
     KL_LOG_LIMITED(NET, WARN,
                    "refused a connection from %s on %s: the address is at "
                    "max.connections.per.ip%s (%d)",
                    host, listener->name, admission->is_override ? ".overrides" : "",
                    admission->limit);
-    close(arrival->fd);
+    close(accepted->fd);
 }
 
-static struct kl_processor *choose_processor(const struct kl_socket_server *net)
+static struct kl_processor *choose_processor(const struct kl_socket_server *server)
 {
-    struct kl_processor *chosen = net->processors[0];
-    size_t to_beat = chosen->load;
-    to_beat = to_beat >= HANDOVER_MARGIN ? to_beat - HANDOVER_MARGIN + 1 : 0;
-    for (size_t i = 1; i < net->taking_count && to_beat > 0; i++) {
-        const size_t load = net->processors[i]->load;
-        if (load < to_beat) {
-            chosen = net->processors[i];
-            to_beat = load;
+    struct kl_processor *chosen = server->processors[0];
+    size_t threshold = chosen->load;
+    threshold = threshold >= HANDOVER_MARGIN ? threshold - HANDOVER_MARGIN + 1 : 0;
+    for (size_t i = 1; i < server->active_processor_count && threshold > 0; i++) {
+        const size_t load = server->processors[i]->load;
+        if (load < threshold) {
+            chosen = server->processors[i];
+            threshold = load;
         }
     }
     return chosen;
 }
 
 /* The mutex is held. */
-static void set_gate(struct kl_listener *listener, struct kl_gate gate, bool lacks_resources)
+static void set_block(struct kl_listener *listener, struct kl_accept_block block,
+                      bool lacks_resources)
 {
     const bool was_blocked = kl_listener_is_blocked(listener);
-    listener->gate = gate;
+    listener->block = block;
     listener->lacks_resources = lacks_resources;
     if (was_blocked != kl_listener_is_blocked(listener)) {
         const int64_t now_ms = kl_monotonic_ms();
@@ -101,12 +102,13 @@ static void set_gate(struct kl_listener *listener, struct kl_gate gate, bool lac
     }
 }
 
-static bool is_resting(const struct kl_listener *listener, int64_t now_ms)
+static bool is_backing_off(const struct kl_listener *listener, int64_t now_ms)
 {
-    return listener->lacks_resources && now_ms < listener->gate.opens_at_ms;
+    return listener->lacks_resources && now_ms < listener->block.until_ms;
 }
 
-static void on_accept_failed(struct kl_socket_server *net, struct kl_listener *listener, int errnum)
+static void on_accept_failed(struct kl_socket_server *server, struct kl_listener *listener,
+                             int errnum)
 {
     if (errnum == EAGAIN) {
         listener->may_have_backlog = false;
@@ -118,78 +120,83 @@ static void on_accept_failed(struct kl_socket_server *net, struct kl_listener *l
     struct kl_error error;
     kl_fail_errno(&error, errnum, "listener %s cannot accept", listener->name);
     KL_LOG_LIMITED(NET, ERROR, "%s", error.message);
-    const struct kl_gate rest = { .opens_at_ms = kl_loop_now_ms(net->home) + RESOURCE_RETRY_MS };
-    pthread_mutex_lock(&net->mutex);
-    set_gate(listener, rest, true);
-    pthread_mutex_unlock(&net->mutex);
+    const struct kl_accept_block backoff = { .until_ms = kl_loop_now_ms(server->acceptor_loop) +
+                                                         RESOURCE_RETRY_MS };
+    pthread_mutex_lock(&server->mutex);
+    set_block(listener, backoff, true);
+    pthread_mutex_unlock(&server->mutex);
 }
 
-static bool accept_one(struct kl_socket_server *net, struct kl_listener *listener)
+static bool accept_one(struct kl_socket_server *server, struct kl_listener *listener)
 {
-    const int64_t now_ms = kl_loop_now_ms(net->home);
-    if (!listener->watch || !listener->may_have_backlog || is_resting(listener, now_ms)) {
+    const int64_t now_ms = kl_loop_now_ms(server->acceptor_loop);
+    if (!listener->watch || !listener->may_have_backlog || is_backing_off(listener, now_ms)) {
         return false;
     }
-    pthread_mutex_lock(&net->mutex);
-    const struct kl_gate gate = kl_conn_quota_gate(net->quota, listener->quota, now_ms);
-    pthread_mutex_unlock(&net->mutex);
-    if (gate.cause != KL_GATE_OPEN) {
+    pthread_mutex_lock(&server->mutex);
+    const struct kl_accept_block block =
+        kl_conn_quota_check(server->quota, listener->quota, now_ms);
+    pthread_mutex_unlock(&server->mutex);
+    if (block.cause != KL_NOT_BLOCKED) {
         return false;
     }
 
     union kl_sockaddr address = { .v6 = { 0 } };
     socklen_t size = sizeof(address);
-    struct kl_arrival arrival = {
+    struct kl_accepted_socket accepted = {
         .fd = accept4(listener->fd, &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC),
         .listener = listener,
     };
-    if (arrival.fd < 0) {
-        on_accept_failed(net, listener, errno);
+    if (accepted.fd < 0) {
+        on_accept_failed(server, listener, errno);
         return false;
     }
-    arrival.ip = kl_ip_from_sockaddr(&address.any, &arrival.port);
-    kl_series_add(listener->meters.accepted, 1);
+    accepted.ip = kl_ip_from_sockaddr(&address.any, &accepted.port);
+    kl_series_add(listener->metrics.accepted, 1);
 
-    pthread_mutex_lock(&net->mutex);
+    pthread_mutex_lock(&server->mutex);
     const struct kl_admission admission =
-        kl_conn_quota_admit(net->quota, listener->quota, &arrival.ip, now_ms);
-    pthread_mutex_unlock(&net->mutex);
-    if (admission.verdict == KL_ADMITTED) {
-        arrival.slot = admission.slot;
-        kl_processor_give(choose_processor(net), &arrival);
+        kl_conn_quota_admit(server->quota, listener->quota, &accepted.ip, now_ms);
+    pthread_mutex_unlock(&server->mutex);
+    if (admission.result == KL_ADMITTED) {
+        accepted.slot = admission.slot;
+        kl_processor_assign(choose_processor(server), &accepted);
     } else {
-        refuse(net, &arrival, &admission);
+        refuse(server, &accepted, &admission);
     }
     return true;
 }
 
 /* Offers each listener one socket. Whoever was served last goes last, so listeners that wait for
  * the same slots share them evenly. */
-static bool accept_round(struct kl_socket_server *net)
+static bool accept_round(struct kl_socket_server *server)
 {
-    const size_t count = net->policy->listeners.count;
-    const size_t first = net->next_turn;
+    const size_t count = server->policy->listeners.count;
+    const size_t first = server->next_listener;
     bool any = false;
     for (size_t i = first; i < first + count; i++) {
-        const struct kl_listener_policy *rules = &net->policy->listeners.items[i % count];
-        if (accept_one(net, rules->listener)) {
+        const struct kl_listener_policy *listener_policy =
+            &server->policy->listeners.items[i % count];
+        if (accept_one(server, listener_policy->listener)) {
             any = true;
-            net->next_turn = rules->is_protected ? net->next_turn : (i + 1) % count;
+            server->next_listener =
+                listener_policy->is_protected ? server->next_listener : (i + 1) % count;
         }
     }
     return any;
 }
 
-static void report_blocked(const struct kl_socket_server *net,
-                           const struct kl_listener_policy *rules)
+static void report_blocked(const struct kl_socket_server *server,
+                           const struct kl_listener_policy *listener_policy)
 {
-    const struct kl_listener *listener = rules->listener;
-    const enum kl_gate_cause cause = listener->gate.cause;
-    const bool is_own = cause == KL_GATE_LISTENER_FULL || cause == KL_GATE_LISTENER_RATE;
-    const bool is_rate = cause == KL_GATE_BROKER_RATE || cause == KL_GATE_LISTENER_RATE;
-    const struct kl_conn_limits *limits = is_own ? &rules->limits : &net->policy->limits;
+    const struct kl_listener *listener = listener_policy->listener;
+    const enum kl_accept_block_cause cause = listener->block.cause;
+    const bool is_own = cause == KL_BLOCKED_LISTENER_FULL || cause == KL_BLOCKED_LISTENER_RATE;
+    const bool is_rate = cause == KL_BLOCKED_BROKER_RATE || cause == KL_BLOCKED_LISTENER_RATE;
+    const struct kl_conn_limits *limits =
+        is_own ? &listener_policy->limits : &server->policy->limits;
     struct kl_arena arena = { 0 };
-    const struct kl_str setting = kl_socket_server_blame(net->policy, listener, &arena);
+    const struct kl_str setting = kl_socket_server_blocking_limit(server->policy, listener, &arena);
     KL_LOG_LIMITED(NET, WARN, "new connections to listener %s wait: it is at %.*s (%d)",
                    listener->name, KL_STR_ARG(setting),
                    is_rate ? limits->max_rate : limits->max_connections);
@@ -197,23 +204,24 @@ static void report_blocked(const struct kl_socket_server *net,
 }
 
 /* Returns when the gate opens by itself, or INT64_MAX. */
-static int64_t update_gate(struct kl_socket_server *net, const struct kl_listener_policy *rules)
+static int64_t update_block(struct kl_socket_server *server,
+                            const struct kl_listener_policy *listener_policy)
 {
-    struct kl_listener *listener = rules->listener;
-    const int64_t now_ms = kl_loop_now_ms(net->home);
-    const enum kl_gate_cause before = listener->gate.cause;
-    if (!is_resting(listener, now_ms)) {
-        pthread_mutex_lock(&net->mutex);
-        set_gate(listener, kl_conn_quota_gate(net->quota, listener->quota, now_ms), false);
-        pthread_mutex_unlock(&net->mutex);
+    struct kl_listener *listener = listener_policy->listener;
+    const int64_t now_ms = kl_loop_now_ms(server->acceptor_loop);
+    const enum kl_accept_block_cause before = listener->block.cause;
+    if (!is_backing_off(listener, now_ms)) {
+        pthread_mutex_lock(&server->mutex);
+        set_block(listener, kl_conn_quota_check(server->quota, listener->quota, now_ms), false);
+        pthread_mutex_unlock(&server->mutex);
     }
     const bool is_blocked = kl_listener_is_blocked(listener);
     kl_watch_set(listener->watch, is_blocked ? 0 : KL_READABLE);
     listener->may_have_backlog = listener->may_have_backlog || is_blocked;
-    if (listener->gate.cause != KL_GATE_OPEN && listener->gate.cause != before) {
-        report_blocked(net, rules);
+    if (listener->block.cause != KL_NOT_BLOCKED && listener->block.cause != before) {
+        report_blocked(server, listener_policy);
     }
-    return listener->gate.opens_at_ms > now_ms ? listener->gate.opens_at_ms : INT64_MAX;
+    return listener->block.until_ms > now_ms ? listener->block.until_ms : INT64_MAX;
 }
 
 static void on_readable(void *arg, unsigned events)
@@ -221,75 +229,77 @@ static void on_readable(void *arg, unsigned events)
     (void)events;
     struct kl_listener *listener = arg;
     listener->may_have_backlog = true;
-    kl_acceptor_run(listener->net);
+    kl_acceptor_run(listener->server);
 }
 
 /* Returns when to try again, or INT64_MAX. */
-static int64_t tend(struct kl_socket_server *net, const struct kl_listener_policy *rules)
+static int64_t update_listener(struct kl_socket_server *server,
+                               const struct kl_listener_policy *listener_policy)
 {
-    struct kl_listener *listener = rules->listener;
-    if (!listener->is_listening || net->is_held_back) {
+    struct kl_listener *listener = listener_policy->listener;
+    if (!listener->is_listening || server->awaits_initial_config) {
         return INT64_MAX;
     }
     if (!listener->watch) {
-        listener->net = net;
-        if (kl_watch_open(net->home, listener->fd, on_readable, listener, &listener->watch) !=
-            KL_OK) {
+        listener->server = server;
+        if (kl_watch_open(server->acceptor_loop, listener->fd, on_readable, listener,
+                          &listener->watch) != KL_OK) {
             KL_LOG_LIMITED(NET, ERROR, "listener %s cannot be polled", listener->name);
-            return kl_loop_now_ms(net->home) + RESOURCE_RETRY_MS;
+            return kl_loop_now_ms(server->acceptor_loop) + RESOURCE_RETRY_MS;
         }
     }
-    return update_gate(net, rules);
+    return update_block(server, listener_policy);
 }
 
-void kl_acceptor_run(struct kl_socket_server *net)
+void kl_acceptor_run(struct kl_socket_server *server)
 {
-    KL_ASSERT_OWNER(net->home);
-    if (net->is_unbound) {
+    KL_ASSERT_OWNER(server->acceptor_loop);
+    if (server->is_unbound) {
         return;
     }
-    for (int round = 0; round < ACCEPTS_PER_PASS && accept_round(net); round++) {
+    for (int round = 0; round < ACCEPTS_PER_RUN && accept_round(server); round++) {
     }
     int64_t next_ms = INT64_MAX;
-    KL_EACH(rules, net->policy->listeners) {
-        const int64_t opens_at_ms = tend(net, rules);
-        next_ms = KL_MIN(next_ms, opens_at_ms);
+    KL_EACH(listener_policy, server->policy->listeners) {
+        const int64_t until_ms = update_listener(server, listener_policy);
+        next_ms = KL_MIN(next_ms, until_ms);
     }
     if (next_ms == INT64_MAX) {
-        kl_timer_stop(&net->gate_timer);
+        kl_timer_stop(&server->retry_timer);
     } else {
-        kl_timer_start_at(&net->gate_timer, next_ms);
+        kl_timer_start_at(&server->retry_timer, next_ms);
     }
-    kl_socket_server_evict(net);
+    kl_socket_server_evict_lru(server);
 }
 
-static void on_gate_timer(struct kl_timer *timer)
+static void on_retry_timer(struct kl_timer *timer)
 {
-    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_socket_server, gate_timer));
+    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_socket_server, retry_timer));
 }
 
 static void on_wake(struct kl_task *task)
 {
-    struct kl_socket_server *net = KL_CONTAINER_OF(task, struct kl_socket_server, wake);
-    pthread_mutex_lock(&net->mutex);
-    net->is_wake_posted = false;
-    pthread_mutex_unlock(&net->mutex);
-    kl_acceptor_run(net);
+    struct kl_socket_server *server = KL_CONTAINER_OF(task, struct kl_socket_server, wake);
+    pthread_mutex_lock(&server->mutex);
+    server->is_wake_posted = false;
+    pthread_mutex_unlock(&server->mutex);
+    kl_acceptor_run(server);
 }
 
-void kl_acceptor_init(struct kl_socket_server *net)
+void kl_acceptor_init(struct kl_socket_server *server)
 {
-    net->wake.run = on_wake;
-    kl_timer_init(&net->gate_timer, net->home, on_gate_timer);
-    kl_list_init(&net->held);
+    server->wake.run = on_wake;
+    kl_timer_init(&server->retry_timer, server->acceptor_loop, on_retry_timer);
+    kl_list_init(&server->throttled);
 }
 
-enum kl_status kl_acceptor_listen(struct kl_socket_server *net,
-                                  const struct kl_listener_policy *rules, struct kl_error *error)
+enum kl_status kl_acceptor_listen(struct kl_socket_server *server,
+                                  const struct kl_listener_policy *listener_policy,
+                                  struct kl_error *error)
 {
-    struct kl_listener *listener = rules->listener;
-    kl_socket_configure(listener->fd, &rules->socket);
-    if (listen(listener->fd, net->policy->backlog) != 0) {
+    struct kl_listener *listener = listener_policy->listener;
+    kl_socket_configure(listener->fd, &listener_policy->socket);
+    if (listen(listener->fd, server->policy->backlog) != 0) {
         return kl_listener_fail(listener, errno, error);
     }
     listener->is_listening = true;
@@ -297,7 +307,7 @@ enum kl_status kl_acceptor_listen(struct kl_socket_server *net,
     KL_INFO(NET, "listener %s (%s) accepts on %s%s", listener->name,
             kl_security_protocol_name(listener->protocol),
             kl_endpoint_format(listener->host, listener->port, endpoint),
-            rules->is_protected ? ", protected from the broker's limits" : "");
+            listener_policy->is_protected ? ", protected from the broker's limits" : "");
     return KL_OK;
 }
 
@@ -308,51 +318,53 @@ void kl_acceptor_unlisten(struct kl_listener *listener)
         listener->watch = NULL;
     }
     listener->is_listening = false;
-    set_gate(listener, (struct kl_gate){ .cause = KL_GATE_OPEN }, false);
+    set_block(listener, (struct kl_accept_block){ .cause = KL_NOT_BLOCKED }, false);
     kl_listener_unbind(listener);
 }
 
-void kl_acceptor_stop(struct kl_socket_server *net)
+void kl_acceptor_stop(struct kl_socket_server *server)
 {
-    pthread_mutex_lock(&net->mutex);
-    net->is_unbound = true;
-    KL_EACH(rules, net->policy->listeners) {
-        kl_acceptor_unlisten(rules->listener);
+    pthread_mutex_lock(&server->mutex);
+    server->is_unbound = true;
+    KL_EACH(listener_policy, server->policy->listeners) {
+        kl_acceptor_unlisten(listener_policy->listener);
     }
-    pthread_mutex_unlock(&net->mutex);
-    kl_timer_stop(&net->gate_timer);
-    KL_LIST_EACH(link, &net->held) {
-        close_held(&KL_CONTAINER_OF(link, struct held_socket, link)->timer);
+    pthread_mutex_unlock(&server->mutex);
+    kl_timer_stop(&server->retry_timer);
+    KL_LIST_EACH(link, &server->throttled) {
+        close_throttled(&KL_CONTAINER_OF(link, struct throttled_socket, link)->timer);
     }
 }
 
 /* The mutex is held. */
-static bool a_gate_has_changed(const struct kl_socket_server *net, int64_t now_ms)
+static bool any_block_has_changed(const struct kl_socket_server *server, int64_t now_ms)
 {
-    KL_EACH(rules, net->policy->listeners) {
-        const struct kl_listener *listener = rules->listener;
-        if (listener->gate.cause != KL_GATE_OPEN &&
-            kl_conn_quota_gate(net->quota, listener->quota, now_ms).cause != listener->gate.cause) {
+    KL_EACH(listener_policy, server->policy->listeners) {
+        const struct kl_listener *listener = listener_policy->listener;
+        if (listener->block.cause != KL_NOT_BLOCKED &&
+            kl_conn_quota_check(server->quota, listener->quota, now_ms).cause !=
+                listener->block.cause) {
             return true;
         }
     }
     return false;
 }
 
-bool kl_acceptor_release(struct kl_socket_server *net, struct kl_conn_slot slot,
+bool kl_acceptor_release(struct kl_socket_server *server, struct kl_conn_slot slot,
                          bool only_if_excess)
 {
     bool is_released = true;
-    pthread_mutex_lock(&net->mutex);
+    pthread_mutex_lock(&server->mutex);
     if (only_if_excess) {
-        is_released = kl_conn_quota_evict(net->quota, slot);
+        is_released = kl_conn_quota_evict(server->quota, slot);
     } else {
-        kl_conn_quota_release(net->quota, slot);
+        kl_conn_quota_release(server->quota, slot);
     }
-    if (!net->is_wake_posted && a_gate_has_changed(net, kl_loop_now_ms(kl_loop_current()))) {
-        net->is_wake_posted = true;
-        kl_loop_post(net->home, &net->wake);
+    if (!server->is_wake_posted &&
+        any_block_has_changed(server, kl_loop_now_ms(kl_loop_current()))) {
+        server->is_wake_posted = true;
+        kl_loop_post(server->acceptor_loop, &server->wake);
     }
-    pthread_mutex_unlock(&net->mutex);
+    pthread_mutex_unlock(&server->mutex);
     return is_released;
 }

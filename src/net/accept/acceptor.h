@@ -6,23 +6,23 @@
 #include "server_state.h"
 
 /* Threads: any, before the server is shared. */
-void kl_acceptor_init(struct kl_socket_server *net);
+void kl_acceptor_init(struct kl_socket_server *server);
 
 /* Starts to listen on a bound listener. Threads: any that holds the mutex. */
-KL_MUST_USE enum kl_status kl_acceptor_listen(struct kl_socket_server *net,
-                                              const struct kl_listener_policy *rules,
+KL_MUST_USE enum kl_status kl_acceptor_listen(struct kl_socket_server *server,
+                                              const struct kl_listener_policy *listener_policy,
                                               struct kl_error *error);
 
 /* Closes the listener's socket. The caller holds the mutex. */
 void kl_acceptor_unlisten(struct kl_listener *listener);
 
 /* Accepts what may be accepted, and polls exactly the listeners that may go on. */
-void kl_acceptor_run(struct kl_socket_server *net);
+void kl_acceptor_run(struct kl_socket_server *server);
 
 /* Closes every listening socket for good. */
-void kl_acceptor_stop(struct kl_socket_server *net);
+void kl_acceptor_stop(struct kl_socket_server *server);
 
 /* Gives a closed connection's slot back. With only_if_excess, it does so only if that is a needed
  * eviction, and says whether it was. Threads: any loop. */
-bool kl_acceptor_release(struct kl_socket_server *net, struct kl_conn_slot slot,
+bool kl_acceptor_release(struct kl_socket_server *server, struct kl_conn_slot slot,
                          bool only_if_excess);

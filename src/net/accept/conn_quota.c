@@ -24,7 +24,7 @@ struct kl_quota_address {
     struct kl_ip ip;
     size_t count;
     struct kl_rate rate;
-    struct kl_list lingering_link;
+    struct kl_list idle_link;
 };
 
 struct ip_table {
@@ -39,8 +39,8 @@ struct kl_conn_quota {
     struct ip_table ip_counts;
     struct ip_table ip_rates;
     struct kl_map addresses;
-    struct kl_list lingering; /* Addresses with a rate but no connection, oldest first. */
-    size_t lingering_count;
+    struct kl_list idle_addresses; /* Addresses with a rate but no connection, oldest first. */
+    size_t idle_address_count;
 };
 
 static const struct kl_conn_limits no_limits = { KL_CONN_UNLIMITED, KL_CONN_UNLIMITED };
@@ -68,60 +68,60 @@ static void look_up_limit(const struct ip_table *table, const struct kl_ip *ip,
     admission->is_override = best != NULL;
 }
 
-static void stop_lingering(struct kl_conn_quota *quota, struct kl_quota_address *address)
+static void unlink_if_idle(struct kl_conn_quota *quota, struct kl_quota_address *address)
 {
-    if (kl_list_is_linked(&address->lingering_link)) {
-        kl_list_remove(&address->lingering_link);
-        quota->lingering_count--;
+    if (kl_list_is_linked(&address->idle_link)) {
+        kl_list_remove(&address->idle_link);
+        quota->idle_address_count--;
     }
 }
 
-static void forget_address(struct kl_conn_quota *quota, struct kl_quota_address *address)
+static void free_address(struct kl_conn_quota *quota, struct kl_quota_address *address)
 {
-    stop_lingering(quota, address);
+    unlink_if_idle(quota, address);
     kl_map_remove(&quota->addresses, KL_BYTES_OF(address->ip));
     kl_rate_fini(&address->rate);
     free(address);
 }
 
-static struct kl_quota_address *oldest_lingering(const struct kl_conn_quota *quota)
+static struct kl_quota_address *oldest_idle_address(const struct kl_conn_quota *quota)
 {
-    return KL_CONTAINER_OF(quota->lingering.next, struct kl_quota_address, lingering_link);
+    return KL_CONTAINER_OF(quota->idle_addresses.next, struct kl_quota_address, idle_link);
 }
 
-/* The caller gives the address a connection, or passes it to put_address. */
-static struct kl_quota_address *take_address(struct kl_conn_quota *quota, const struct kl_ip *ip,
-                                             int64_t now_ms)
+/* The caller gives the address a connection, or passes it to release_address. */
+static struct kl_quota_address *acquire_address(struct kl_conn_quota *quota, const struct kl_ip *ip,
+                                                int64_t now_ms)
 {
-    while (quota->lingering_count > 0 &&
-           kl_rate_has_lapsed(&oldest_lingering(quota)->rate, quota->windows, now_ms)) {
-        forget_address(quota, oldest_lingering(quota));
+    while (quota->idle_address_count > 0 &&
+           kl_rate_has_expired(&oldest_idle_address(quota)->rate, quota->windows, now_ms)) {
+        free_address(quota, oldest_idle_address(quota));
     }
     struct kl_quota_address *address = kl_map_get(&quota->addresses, KL_BYTES_OF(*ip));
     if (!address) {
         address = KL_NEW(struct kl_quota_address);
         address->ip = *ip;
-        kl_list_init(&address->lingering_link);
+        kl_list_init(&address->idle_link);
         kl_map_put(&quota->addresses, KL_BYTES_OF(address->ip), address);
     }
-    stop_lingering(quota, address);
+    unlink_if_idle(quota, address);
     return address;
 }
 
-static void put_address(struct kl_conn_quota *quota, struct kl_quota_address *address)
+static void release_address(struct kl_conn_quota *quota, struct kl_quota_address *address)
 {
     if (address->count > 0) {
         return;
     }
     if (!address->rate.events) {
-        forget_address(quota, address);
+        free_address(quota, address);
         return;
     }
-    if (quota->lingering_count == KL_CONN_MAX_LINGERING) {
-        forget_address(quota, oldest_lingering(quota));
+    if (quota->idle_address_count == KL_CONN_MAX_IDLE_ADDRESSES) {
+        free_address(quota, oldest_idle_address(quota));
     }
-    kl_list_push_back(&quota->lingering, &address->lingering_link);
-    quota->lingering_count++;
+    kl_list_push_back(&quota->idle_addresses, &address->idle_link);
+    quota->idle_address_count++;
 }
 
 struct kl_conn_quota *kl_conn_quota_new(struct kl_rate_windows windows)
@@ -131,15 +131,15 @@ struct kl_conn_quota *kl_conn_quota_new(struct kl_rate_windows windows)
     quota->windows = windows;
     quota->broker.limits = no_limits;
     quota->ip_counts.fallback = quota->ip_rates.fallback = KL_CONN_UNLIMITED;
-    kl_list_init(&quota->lingering);
+    kl_list_init(&quota->idle_addresses);
     return quota;
 }
 
 void kl_conn_quota_free(struct kl_conn_quota *quota)
 {
-    KL_ASSERT(quota->broker.count == 0 && quota->addresses.count == quota->lingering_count);
+    KL_ASSERT(quota->broker.count == 0 && quota->addresses.count == quota->idle_address_count);
     KL_MAP_EACH(struct kl_quota_address, address, &quota->addresses) {
-        forget_address(quota, address);
+        free_address(quota, address);
     }
     kl_map_fini(&quota->addresses);
     KL_VEC_FINI(&quota->ip_counts.ranges);
@@ -210,37 +210,38 @@ static int64_t next_accept_ms(const struct kl_conn_quota *quota, const struct sc
            kl_rate_delay_ms(rate, quota->windows, scope->limits.max_rate, rate->latest_ms);
 }
 
-struct kl_gate kl_conn_quota_gate(const struct kl_conn_quota *quota,
-                                  const struct kl_quota_listener *listener, int64_t now_ms)
+struct kl_accept_block kl_conn_quota_check(const struct kl_conn_quota *quota,
+                                           const struct kl_quota_listener *listener, int64_t now_ms)
 {
     /* A listener inherits the broker's limits, so when both apply, the broker's is the one that
      * an operator has to raise. */
     if (!listener->is_protected && is_full(&quota->broker)) {
-        return (struct kl_gate){ .cause = KL_GATE_BROKER_FULL };
+        return (struct kl_accept_block){ .cause = KL_BLOCKED_BROKER_FULL };
     }
     if (is_full(&listener->scope)) {
-        return (struct kl_gate){ .cause = KL_GATE_LISTENER_FULL };
+        return (struct kl_accept_block){ .cause = KL_BLOCKED_LISTENER_FULL };
     }
     const int64_t listener_ms = next_accept_ms(quota, &listener->scope);
     const int64_t broker_ms =
         listener->is_protected ? INT64_MIN : next_accept_ms(quota, &quota->broker);
     if (broker_ms > now_ms && broker_ms >= listener_ms) {
-        return (struct kl_gate){ KL_GATE_BROKER_RATE, broker_ms };
+        return (struct kl_accept_block){ KL_BLOCKED_BROKER_RATE, broker_ms };
     }
     if (listener_ms > now_ms) {
-        return (struct kl_gate){ KL_GATE_LISTENER_RATE, listener_ms };
+        return (struct kl_accept_block){ KL_BLOCKED_LISTENER_RATE, listener_ms };
     }
-    return (struct kl_gate){ .cause = KL_GATE_OPEN };
+    return (struct kl_accept_block){ .cause = KL_NOT_BLOCKED };
 }
 
-static struct kl_admission judge_address(const struct kl_conn_quota *quota,
-                                         struct kl_quota_address *address, int64_t now_ms)
+static struct kl_admission check_address_limits(const struct kl_conn_quota *quota,
+                                                struct kl_quota_address *address, int64_t now_ms)
 {
-    struct kl_admission admission = { .verdict = KL_ADMITTED };
+    struct kl_admission admission = { .result = KL_ADMITTED };
     look_up_limit(&quota->ip_rates, &address->ip, &admission);
-    admission.hold_ms = kl_rate_delay_ms(&address->rate, quota->windows, admission.limit, now_ms);
-    if (admission.hold_ms > 0) {
-        admission.verdict = KL_REFUSED_IP_RATE;
+    admission.close_delay_ms =
+        kl_rate_delay_ms(&address->rate, quota->windows, admission.limit, now_ms);
+    if (admission.close_delay_ms > 0) {
+        admission.result = KL_REFUSED_IP_RATE;
         return admission;
     }
     if (admission.limit != KL_CONN_UNLIMITED) {
@@ -248,7 +249,7 @@ static struct kl_admission judge_address(const struct kl_conn_quota *quota,
     }
     look_up_limit(&quota->ip_counts, &address->ip, &admission);
     if (address->count >= (size_t)admission.limit) {
-        admission.verdict = KL_REFUSED_IP_COUNT;
+        admission.result = KL_REFUSED_IP_COUNT;
     }
     return admission;
 }
@@ -257,21 +258,21 @@ struct kl_admission kl_conn_quota_admit(struct kl_conn_quota *quota,
                                         struct kl_quota_listener *listener, const struct kl_ip *ip,
                                         int64_t now_ms)
 {
-    struct kl_admission admission = { .verdict = KL_ADMITTED };
+    struct kl_admission admission = { .result = KL_ADMITTED };
     struct kl_quota_address *address = NULL;
     if (!listener->is_protected) {
-        address = take_address(quota, ip, now_ms);
-        admission = judge_address(quota, address, now_ms);
+        address = acquire_address(quota, ip, now_ms);
+        admission = check_address_limits(quota, address, now_ms);
     }
     /* An address that is over its own rate must not use up everyone else's. */
-    if (admission.verdict != KL_REFUSED_IP_RATE) {
+    if (admission.result != KL_REFUSED_IP_RATE) {
         kl_rate_record(&listener->scope.rate, quota->windows, now_ms);
         if (!listener->is_protected) {
             kl_rate_record(&quota->broker.rate, quota->windows, now_ms);
         }
     }
-    if (admission.verdict != KL_ADMITTED) {
-        put_address(quota, address);
+    if (admission.result != KL_ADMITTED) {
+        release_address(quota, address);
         return admission;
     }
     quota->broker.count++;
@@ -294,7 +295,7 @@ void kl_conn_quota_release(struct kl_conn_quota *quota, struct kl_conn_slot slot
     free_listener_if_unused(slot.listener);
     if (slot.address) {
         slot.address->count--;
-        put_address(quota, slot.address);
+        release_address(quota, slot.address);
     }
 }
 

@@ -13,7 +13,7 @@ void kl_rate_fini(struct kl_rate *rate)
     *rate = (struct kl_rate){ 0 };
 }
 
-bool kl_rate_has_lapsed(const struct kl_rate *rate, struct kl_rate_windows windows, int64_t now_ms)
+bool kl_rate_has_expired(const struct kl_rate *rate, struct kl_rate_windows windows, int64_t now_ms)
 {
     return !rate->events ||
            window_at(rate, windows, now_ms) - window_at(rate, windows, rate->latest_ms) >=
@@ -22,7 +22,7 @@ bool kl_rate_has_lapsed(const struct kl_rate *rate, struct kl_rate_windows windo
 
 void kl_rate_record(struct kl_rate *rate, struct kl_rate_windows windows, int64_t now_ms)
 {
-    if (kl_rate_has_lapsed(rate, windows, now_ms)) {
+    if (kl_rate_has_expired(rate, windows, now_ms)) {
         kl_rate_fini(rate);
         rate->events = KL_NEW_ARRAY(uint32_t, (size_t)windows.count);
         rate->origin_ms = rate->latest_ms = now_ms;
@@ -46,7 +46,7 @@ int64_t kl_rate_delay_ms(const struct kl_rate *rate, struct kl_rate_windows wind
     }
     int64_t events = 1;
     int64_t span_ms = 0;
-    if (!kl_rate_has_lapsed(rate, windows, at_ms)) {
+    if (!kl_rate_has_expired(rate, windows, at_ms)) {
         const int64_t oldest = KL_MAX(window_at(rate, windows, at_ms) - windows.count + 1, 0);
         for (int64_t i = window_at(rate, windows, rate->latest_ms); i >= oldest; i--) {
             events += rate->events[i % windows.count];

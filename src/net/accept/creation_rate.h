@@ -16,7 +16,8 @@ void kl_rate_fini(struct kl_rate *rate);
 void kl_rate_record(struct kl_rate *rate, struct kl_rate_windows windows, int64_t now_ms);
 
 /* Whether every event has left the windows. */
-bool kl_rate_has_lapsed(const struct kl_rate *rate, struct kl_rate_windows windows, int64_t now_ms);
+bool kl_rate_has_expired(const struct kl_rate *rate, struct kl_rate_windows windows,
+                         int64_t now_ms);
 
 /* How long one more event at at_ms would have to be put off to keep to limit a second, but never
  * more than one window. at_ms is not before the last event. */

@@ -14,7 +14,7 @@ static struct kl_listener *create(const struct kl_listener_config *config)
     listener->host = kl_strdup(config->bind.host);
     listener->configured_port = config->bind.port;
     listener->fd = listener->port = -1;
-    kl_meters_init(&listener->meters, config->name);
+    kl_listener_metrics_init(&listener->metrics, config->name);
     return listener;
 }
 
@@ -52,7 +52,7 @@ void kl_listener_release(struct kl_listener *listener)
 {
     if (kl_ref_release(&listener->ref)) {
         kl_listener_unbind(listener);
-        kl_meters_fini(&listener->meters);
+        kl_listener_metrics_fini(&listener->metrics);
         free(listener->name);
         free(listener->host);
         free(listener);

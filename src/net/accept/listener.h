@@ -17,20 +17,20 @@ struct kl_listener {
     char *host; /* As configured. */
     uint16_t configured_port;
     union kl_sockaddr address;
-    struct kl_meters meters;
+    struct kl_listener_metrics metrics;
 
     /* The accepting loop writes these under the server's mutex. */
     int fd; /* -1 while it is not bound. */
     int port;
     struct kl_quota_listener *quota;
     atomic_bool is_listening; /* Whoever starts the server sets it. */
-    struct kl_gate gate;
-    bool lacks_resources; /* accept failed, and is not tried again before gate.opens_at_ms. */
+    struct kl_accept_block block;
+    bool lacks_resources; /* accept failed, and is not tried again before gate.until_ms. */
     int64_t blocked_ms;   /* Up to blocked_since_ms. */
     int64_t blocked_since_ms;
 
     /* The accepting loop's alone. */
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     struct kl_watch *watch;
     bool may_have_backlog;
 };
@@ -58,5 +58,5 @@ enum kl_status kl_listener_fail(const struct kl_listener *listener, int errnum,
 
 static inline bool kl_listener_is_blocked(const struct kl_listener *listener)
 {
-    return listener->gate.cause != KL_GATE_OPEN || listener->lacks_resources;
+    return listener->block.cause != KL_NOT_BLOCKED || listener->lacks_resources;
 }

@@ -10,7 +10,7 @@
 #include "klamm/protocol/frame.h"
 
 /* A peer that has not yet answered as a Kafka node gets little memory. */
-#define GREETING_MAX_FRAME_BYTES KL_MIB
+#define HANDSHAKE_MAX_FRAME_BYTES KL_MIB
 
 enum request_state {
     REQUEST_WAITING, /* For the connection to be ready. */
@@ -22,7 +22,7 @@ enum request_state {
 struct request {
     struct kl_list link;
     struct kl_client *client;
-    struct kl_client_request asked;
+    struct kl_client_request spec;
     enum request_state state;
     int32_t correlation_id;
     int16_t version;
@@ -37,9 +37,9 @@ struct kl_client {
     const char *peer_name;
 
     struct kl_dialer *dialer;
-    struct kl_wire wire;
+    struct kl_client_socket sock;
     struct kl_credentials credentials;
-    struct kl_greeting *greeting;
+    struct kl_client_handshake *handshake;
     bool is_greeting; /* The wire is the greeting's, and requests wait. */
 
     struct kl_list requests;
@@ -93,16 +93,16 @@ static void disconnect(struct kl_client *client, enum kl_reply_outcome outcome, 
         kl_dialer_cancel(client->dialer);
         client->dialer = NULL;
     }
-    kl_wire_close(&client->wire);
-    kl_greeting_free(client->greeting);
-    client->greeting = NULL;
+    kl_client_socket_close(&client->sock);
+    kl_client_handshake_free(client->handshake);
+    client->handshake = NULL;
 }
 
 static void disconnect_on_failure(struct kl_client *client, enum kl_status status,
                                   const struct kl_error *error)
 {
     if (status == KL_DENIED) {
-        client->credentials.is_doubted = true;
+        client->credentials.were_rejected = true;
         disconnect(client, KL_REPLY_DENIED, error->message);
     } else if (status == KL_INVALID) {
         disconnect(client, KL_REPLY_MALFORMED, error->message);
@@ -120,38 +120,39 @@ static void on_sent(struct kl_outgoing *outgoing)
     }
 }
 
-static void release_to_wire(struct request *request)
+static void queue_for_sending(struct request *request)
 {
     struct kl_client *client = request->client;
-    const struct kl_client_request *asked = &request->asked;
-    request->version = asked->versions.max;
-    if (!asked->is_unadvertised) {
-        request->version = kl_greeting_version(client->greeting, asked->api, asked->versions);
+    const struct kl_client_request *spec = &request->spec;
+    request->version = spec->versions.max;
+    if (!spec->is_unadvertised) {
+        request->version =
+            kl_client_handshake_version(client->handshake, spec->api, spec->versions);
     }
     if (request->version < 0) {
         struct kl_error cause;
-        kl_fail(&cause, KL_UNSUPPORTED, "it speaks no version of %s from %d to %d",
-                asked->api->name, asked->versions.min, asked->versions.max);
+        kl_fail(&cause, KL_UNSUPPORTED, "it speaks no version of %s from %d to %d", spec->api->name,
+                spec->versions.min, spec->versions.max);
         fail(request, KL_REPLY_UNSUPPORTED, cause.message);
         return;
     }
-    if (asked->body) {
-        kl_encode_request(&request->outgoing.chain, asked->api, request->version,
+    if (spec->body) {
+        kl_encode_request(&request->outgoing.chain, spec->api, request->version,
                           request->correlation_id, kl_str_from(client->options.client_id),
-                          asked->body);
+                          spec->body);
     }
     request->state = REQUEST_SENDING;
-    kl_output_push(&client->wire.output, &request->outgoing);
+    kl_output_push(&client->sock.output, &request->outgoing);
 }
 
 static void become_ready(struct kl_client *client)
 {
     const size_t max_bytes = client->options.max_response_bytes;
-    client->wire.max_frame_bytes = max_bytes > 0 ? max_bytes : INT32_MAX;
+    client->sock.max_frame_bytes = max_bytes > 0 ? max_bytes : INT32_MAX;
     client->is_greeting = false;
     KL_LIST_EACH(link, &client->requests) {
         if (request_of(link)->state == REQUEST_WAITING) {
-            release_to_wire(request_of(link));
+            queue_for_sending(request_of(link));
         }
     }
 }
@@ -160,7 +161,8 @@ static enum kl_status on_frame(void *arg, struct kl_response *response, struct k
 {
     struct kl_client *client = arg;
     if (client->is_greeting) {
-        const enum kl_status status = kl_greeting_continue(client->greeting, response, error);
+        const enum kl_status status =
+            kl_client_handshake_continue(client->handshake, response, error);
         if (status == KL_OK) {
             become_ready(client);
         }
@@ -173,7 +175,7 @@ static enum kl_status on_frame(void *arg, struct kl_response *response, struct k
     struct request *request = link != &client->requests ? request_of(link) : NULL;
     const enum kl_status status =
         request && request->state == REQUEST_SENT
-            ? kl_response_decode(response, request->asked.api, request->version,
+            ? kl_response_decode(response, request->spec.api, request->version,
                                  request->correlation_id, error)
             : kl_fail(error, KL_INVALID, "it sent a response that nothing asked for");
     if (request && status == KL_OK) {
@@ -190,15 +192,15 @@ static void on_ready(void *arg, unsigned events)
     struct kl_error error;
     enum kl_status status = KL_OK;
     if (events & (KL_READABLE | KL_FAILED)) {
-        status = kl_wire_receive(&client->wire, on_frame, client, &error);
+        status = kl_client_socket_receive(&client->sock, on_frame, client, &error);
     }
     if (status == KL_OK) {
-        status = kl_wire_send(&client->wire, &error);
+        status = kl_client_socket_send(&client->sock, &error);
     }
     disconnect_on_failure(client, status, &error);
 }
 
-static void on_greeting_moved(void *arg, enum kl_status status, const struct kl_error *error)
+static void on_handshake_progress(void *arg, enum kl_status status, const struct kl_error *error)
 {
     struct kl_client *client = arg;
     if (status == KL_OK) {
@@ -208,17 +210,18 @@ static void on_greeting_moved(void *arg, enum kl_status status, const struct kl_
     disconnect_on_failure(client, status == KL_AGAIN ? KL_OK : status, error);
 }
 
-static void greet(struct kl_client *client, int fd)
+static void start_handshake(struct kl_client *client, int fd)
 {
     struct kl_error error;
-    if (kl_wire_open(&client->wire, client->options.loop, fd, on_ready, client, &error) != KL_OK) {
+    if (kl_client_socket_open(&client->sock, client->options.loop, fd, on_ready, client, &error) !=
+        KL_OK) {
         disconnect(client, KL_REPLY_UNREACHABLE, error.message);
         return;
     }
-    client->wire.max_frame_bytes = GREETING_MAX_FRAME_BYTES;
+    client->sock.max_frame_bytes = HANDSHAKE_MAX_FRAME_BYTES;
     client->is_greeting = true;
-    client->greeting = kl_greeting_start(&client->options, &client->wire, &client->credentials,
-                                         on_greeting_moved, client);
+    client->handshake = kl_client_handshake_start(
+        &client->options, &client->sock, &client->credentials, on_handshake_progress, client);
     run_soon(client);
 }
 
@@ -227,7 +230,7 @@ static void on_dialed(void *arg, const struct kl_dial_result *result)
     struct kl_client *client = arg;
     client->dialer = NULL;
     if (result->fd >= 0) {
-        greet(client, result->fd);
+        start_handshake(client, result->fd);
     } else {
         disconnect(client, result->is_refused ? KL_REPLY_REFUSED : KL_REPLY_UNREACHABLE,
                    result->error.message);
@@ -269,19 +272,19 @@ static void deliver_first(struct kl_client *client)
 {
     struct request *request = request_of(kl_list_pop_front(&client->requests));
     client->request_count--;
-    request->asked.on_reply(request->asked.arg, &request->response->reply);
+    request->spec.on_reply(request->spec.arg, &request->response->reply);
     kl_reply_release(&request->response->reply);
     kl_chain_fini(&request->outgoing.chain);
     free(request);
 }
 
 /* A session is renewed only when a request needs that, and once the wire is quiet. */
-static void renew_if_due(struct kl_client *client)
+static void reauthenticate_if_due(struct kl_client *client)
 {
     if (!client->is_greeting && client->request_count > 0 &&
         request_of(client->requests.next)->state == REQUEST_WAITING) {
         client->is_greeting = true;
-        kl_greeting_renew(client->greeting);
+        kl_client_handshake_reauthenticate(client->handshake);
     }
 }
 
@@ -291,7 +294,7 @@ static void on_task(struct kl_task *task)
     client->is_task_posted = false;
     /* Only those that were there at the start, so that a failure that is always retried at once
      * cannot hold the loop. */
-    for (size_t turns = client->request_count; turns > 0 && first_is_complete(client); turns--) {
+    for (size_t left = client->request_count; left > 0 && first_is_complete(client); left--) {
         deliver_first(client);
     }
     if (client->is_task_posted) {
@@ -301,10 +304,10 @@ static void on_task(struct kl_task *task)
         kl_credentials_fini(&client->credentials);
         kl_arena_fini(&client->texts);
         free(client);
-    } else if (client->wire.watch) {
-        renew_if_due(client);
+    } else if (client->sock.watch) {
+        reauthenticate_if_due(client);
         struct kl_error error;
-        disconnect_on_failure(client, kl_wire_send(&client->wire, &error), &error);
+        disconnect_on_failure(client, kl_client_socket_send(&client->sock, &error), &error);
     } else if (!client->dialer && client->request_count > 0) {
         connect_to_peer(client);
     }
@@ -314,8 +317,8 @@ static void on_timeout(struct kl_timer *timer)
 {
     const struct request *request = KL_CONTAINER_OF(timer, struct request, timer);
     struct kl_error cause;
-    kl_fail(&cause, KL_TIMEOUT, "%s timed out after %lld ms%s", request->asked.api->name,
-            (long long)request->asked.timeout_ms,
+    kl_fail(&cause, KL_TIMEOUT, "%s timed out after %lld ms%s", request->spec.api->name,
+            (long long)request->spec.timeout_ms,
             request->state == REQUEST_WAITING ? ", while connecting" : "");
     disconnect(request->client, KL_REPLY_TIMEOUT, cause.message);
 }
@@ -338,11 +341,11 @@ struct kl_client *kl_client_new(const struct kl_client_options *options)
 
 static void encode_raw(struct request *request, struct kl_bytes body)
 {
-    const struct kl_client_request *asked = &request->asked;
-    KL_ASSERT(asked->versions.min == asked->versions.max);
+    const struct kl_client_request *spec = &request->spec;
+    KL_ASSERT(spec->versions.min == spec->versions.max);
     struct kl_buf *out = &request->outgoing.chain.buf;
     kl_buf_extend(out, KL_FRAME_PREFIX_SIZE);
-    kl_encode_request_header(out, asked->api, asked->versions.max, request->correlation_id,
+    kl_encode_request_header(out, spec->api, spec->versions.max, request->correlation_id,
                              kl_str_from(request->client->options.client_id));
     kl_buf_append(out, body.data, body.size);
     kl_store_i32(out->data, (int32_t)(out->size - KL_FRAME_PREFIX_SIZE));
@@ -350,8 +353,9 @@ static void encode_raw(struct request *request, struct kl_bytes body)
 
 static bool is_ready(const struct kl_client *client)
 {
-    return client->greeting && !client->is_greeting &&
-           !kl_greeting_is_stale(client->greeting, kl_loop_now_ms(client->options.loop));
+    return client->handshake && !client->is_greeting &&
+           !kl_client_handshake_needs_reauthentication(client->handshake,
+                                                       kl_loop_now_ms(client->options.loop));
 }
 
 void kl_client_send(struct kl_client *client, const struct kl_client_request *request)
@@ -360,7 +364,7 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
     KL_ASSERT(!client->is_closed && request->timeout_ms > 0);
     struct request *queued = KL_NEW(struct request);
     queued->client = client;
-    queued->asked = *request;
+    queued->spec = *request;
     queued->version = -1;
     queued->outgoing.on_done = on_sent;
     queued->correlation_id = client->next_correlation_id;
@@ -374,7 +378,7 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
         encode_raw(queued, request->raw_body);
     }
     if (is_ready(client)) {
-        release_to_wire(queued);
+        queue_for_sending(queued);
     }
     run_soon(client);
 }
@@ -382,10 +386,10 @@ void kl_client_send(struct kl_client *client, const struct kl_client_request *re
 int16_t kl_client_version(const struct kl_client *client, const struct kl_api_schema *api,
                           struct kl_versions versions)
 {
-    if (!client->greeting) {
+    if (!client->handshake) {
         return -1;
     }
-    return kl_greeting_version(client->greeting, api, versions);
+    return kl_client_handshake_version(client->handshake, api, versions);
 }
 
 size_t kl_client_outstanding(const struct kl_client *client)

@@ -57,40 +57,41 @@ enum kl_status kl_response_decode(struct kl_response *response, const struct kl_
     return KL_OK;
 }
 
-enum kl_status kl_wire_open(struct kl_wire *wire, struct kl_loop *loop, int fd,
-                            void (*on_ready)(void *, unsigned), void *arg, struct kl_error *error)
+enum kl_status kl_client_socket_open(struct kl_client_socket *sock, struct kl_loop *loop, int fd,
+                                     void (*on_ready)(void *, unsigned), void *arg,
+                                     struct kl_error *error)
 {
-    *wire = (struct kl_wire){ .stream.fd = fd, .max_frame_bytes = INT32_MAX };
-    kl_output_init(&wire->output);
-    const enum kl_status status = kl_watch_open(loop, fd, on_ready, arg, &wire->watch);
+    *sock = (struct kl_client_socket){ .stream.fd = fd, .max_frame_bytes = INT32_MAX };
+    kl_output_init(&sock->output);
+    const enum kl_status status = kl_watch_open(loop, fd, on_ready, arg, &sock->watch);
     if (status != KL_OK) {
-        kl_stream_close(&wire->stream);
+        kl_stream_close(&sock->stream);
         return kl_fail(error, status, "its socket cannot be polled");
     }
     return KL_OK;
 }
 
-void kl_wire_close(struct kl_wire *wire)
+void kl_client_socket_close(struct kl_client_socket *sock)
 {
-    if (!wire->watch) {
+    if (!sock->watch) {
         return;
     }
-    kl_watch_close(wire->watch);
-    kl_stream_close(&wire->stream);
-    kl_output_drop_all(&wire->output);
-    if (wire->partial) {
-        kl_reply_release(&wire->partial->reply);
+    kl_watch_close(sock->watch);
+    kl_stream_close(&sock->stream);
+    kl_output_drop_all(&sock->output);
+    if (sock->partial) {
+        kl_reply_release(&sock->partial->reply);
     }
-    *wire = (struct kl_wire){ 0 };
+    *sock = (struct kl_client_socket){ 0 };
 }
 
-enum kl_status kl_wire_send(struct kl_wire *wire, struct kl_error *error)
+enum kl_status kl_client_socket_send(struct kl_client_socket *sock, struct kl_error *error)
 {
     size_t size = 0;
-    const enum kl_status status = kl_stream_is_handshaking(&wire->stream)
-                                      ? kl_stream_flush(&wire->stream, error)
-                                      : kl_output_send(&wire->output, &wire->stream, &size, error);
-    kl_watch_set(wire->watch, KL_READABLE | (status == KL_AGAIN ? KL_WRITABLE : 0));
+    const enum kl_status status = kl_stream_is_handshaking(&sock->stream)
+                                      ? kl_stream_flush(&sock->stream, error)
+                                      : kl_output_send(&sock->output, &sock->stream, &size, error);
+    kl_watch_set(sock->watch, KL_READABLE | (status == KL_AGAIN ? KL_WRITABLE : 0));
     return status == KL_AGAIN ? KL_OK : status;
 }
 
@@ -102,57 +103,57 @@ static void move_bytes(struct kl_bytes *from, uint8_t *to, size_t *size, size_t 
     *from = (struct kl_bytes){ from->data + part, from->size - part };
 }
 
-static enum kl_status begin_frame(struct kl_wire *wire, struct kl_error *error)
+static enum kl_status begin_frame(struct kl_client_socket *sock, struct kl_error *error)
 {
-    const int32_t size = kl_load_i32(wire->prefix);
-    if (wire->prefix[0] == 0x15 && wire->prefix[1] == 0x03) {
+    const int32_t size = kl_load_i32(sock->prefix);
+    if (sock->prefix[0] == 0x15 && sock->prefix[1] == 0x03) {
         return kl_fail(error, KL_INVALID, "it expects TLS");
     }
-    if (size < 0 || (size_t)size > wire->max_frame_bytes) {
+    if (size < 0 || (size_t)size > sock->max_frame_bytes) {
         return kl_fail(error, KL_INVALID,
                        "it announced a response of %d bytes, past the %zu allowed", size,
-                       wire->max_frame_bytes);
+                       sock->max_frame_bytes);
     }
-    wire->partial = kl_response_new((size_t)size);
-    wire->partial_size = wire->prefix_size = 0;
+    sock->partial = kl_response_new((size_t)size);
+    sock->partial_size = sock->prefix_size = 0;
     return KL_OK;
 }
 
-enum kl_status kl_wire_receive(struct kl_wire *wire,
-                               enum kl_status (*on_frame)(void *, struct kl_response *,
-                                                          struct kl_error *),
-                               void *arg, struct kl_error *error)
+enum kl_status kl_client_socket_receive(struct kl_client_socket *sock,
+                                        enum kl_status (*on_frame)(void *, struct kl_response *,
+                                                                   struct kl_error *),
+                                        void *arg, struct kl_error *error)
 {
     /* Most of a large plaintext response goes straight to its frame. */
     uint8_t spill[ENCRYPTED_SPILL_BYTES + KL_TLS_RECORD_BYTES];
-    struct kl_stream_read_result read = { .spill = spill,
-                                          .spill_size = wire->stream.tls ? ENCRYPTED_SPILL_BYTES
-                                                                         : SPILL_BYTES };
-    if (wire->partial) {
-        read.direct = wire->partial->data + wire->partial_size;
-        read.direct_size = wire->partial->size - wire->partial_size;
+    struct kl_stream_read_buffers read = { .spill = spill,
+                                           .spill_size = sock->stream.tls ? ENCRYPTED_SPILL_BYTES
+                                                                          : SPILL_BYTES };
+    if (sock->partial) {
+        read.direct = sock->partial->data + sock->partial_size;
+        read.direct_size = sock->partial->size - sock->partial_size;
     }
-    enum kl_status status = kl_stream_read(&wire->stream, &read, error);
+    enum kl_status status = kl_stream_read(&sock->stream, &read, error);
     if (status != KL_OK) {
         return status == KL_AGAIN ? KL_OK : status;
     }
-    wire->partial_size += read.direct_size;
+    sock->partial_size += read.direct_size;
     struct kl_bytes rest = { spill, read.spill_size };
     while (status == KL_OK) {
-        struct kl_response *response = wire->partial;
+        struct kl_response *response = sock->partial;
         if (!response) {
-            move_bytes(&rest, wire->prefix, &wire->prefix_size, sizeof(wire->prefix));
-            if (wire->prefix_size < sizeof(wire->prefix)) {
+            move_bytes(&rest, sock->prefix, &sock->prefix_size, sizeof(sock->prefix));
+            if (sock->prefix_size < sizeof(sock->prefix)) {
                 break;
             }
-            status = begin_frame(wire, error);
+            status = begin_frame(sock, error);
             continue;
         }
-        move_bytes(&rest, response->data, &wire->partial_size, response->size);
-        if (wire->partial_size < response->size) {
+        move_bytes(&rest, response->data, &sock->partial_size, response->size);
+        if (sock->partial_size < response->size) {
             break;
         }
-        wire->partial = NULL;
+        sock->partial = NULL;
         status = on_frame(arg, response, error);
     }
     return status;

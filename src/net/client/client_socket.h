@@ -17,7 +17,7 @@ struct kl_response {
 };
 
 /* Zeroed is closed. */
-struct kl_wire {
+struct kl_client_socket {
     struct kl_stream stream;
     struct kl_watch *watch;
     struct kl_output output;
@@ -38,20 +38,21 @@ KL_MUST_USE enum kl_status kl_response_decode(struct kl_response *response,
                                               int32_t correlation_id, struct kl_error *error);
 
 /* Consumes fd. */
-KL_MUST_USE enum kl_status kl_wire_open(struct kl_wire *wire, struct kl_loop *loop, int fd,
-                                        void (*on_ready)(void *, unsigned), void *arg,
-                                        struct kl_error *error);
+KL_MUST_USE enum kl_status kl_client_socket_open(struct kl_client_socket *sock,
+                                                 struct kl_loop *loop, int fd,
+                                                 void (*on_ready)(void *, unsigned), void *arg,
+                                                 struct kl_error *error);
 
 /* Harmless on a closed wire. */
-void kl_wire_close(struct kl_wire *wire);
+void kl_client_socket_close(struct kl_client_socket *sock);
 
 /* Sends what it can, and watches for room if that is not everything. */
-KL_MUST_USE enum kl_status kl_wire_send(struct kl_wire *wire, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_client_socket_send(struct kl_client_socket *sock,
+                                                 struct kl_error *error);
 
 /* Reads once, and passes each frame that is complete to on_frame, which consumes it and must not
  * close the wire. A failure of on_frame ends the reading. KL_INVALID for an impossible size. */
-KL_MUST_USE enum kl_status kl_wire_receive(struct kl_wire *wire,
-                                           enum kl_status (*on_frame)(void *arg,
-                                                                      struct kl_response *response,
-                                                                      struct kl_error *error),
-                                           void *arg, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_client_socket_receive(
+    struct kl_client_socket *sock,
+    enum kl_status (*on_frame)(void *arg, struct kl_response *response, struct kl_error *error),
+    void *arg, struct kl_error *error);

@@ -18,7 +18,7 @@ void kl_credentials_expire_all(void)
 bool kl_credentials_are_fresh(const struct kl_credentials *credentials,
                               const struct kl_config *config)
 {
-    return credentials->config && !credentials->is_doubted &&
+    return credentials->config && !credentials->were_rejected &&
            credentials->generation == generation &&
            !kl_security_settings_differ(credentials->config, config);
 }

@@ -10,7 +10,7 @@ struct kl_credentials {
     struct kl_listener_security contexts; /* The client's side of each. */
     struct kl_config *config;             /* What they were loaded from. */
     unsigned generation;
-    bool is_doubted; /* A peer refused them. */
+    bool were_rejected; /* A peer refused them. */
 };
 
 enum kl_security_protocol kl_credentials_protocol(const struct kl_config *config,

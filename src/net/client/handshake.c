@@ -15,21 +15,21 @@
 #define SASL_AUTHENTICATE_VERSION 2
 
 /* The rest of a session's life is left for a request to reach the peer. */
-#define RENEW_AT_PERCENT 75
+#define REAUTHENTICATE_AT_PERCENT 75
 
-struct kl_greeting {
+struct kl_client_handshake {
     const struct kl_client_options *options;
-    struct kl_wire *wire;
+    struct kl_client_socket *sock;
     struct kl_credentials *credentials;
-    void (*on_moved)(void *arg, enum kl_status status, const struct kl_error *error);
+    void (*on_progress)(void *arg, enum kl_status status, const struct kl_error *error);
     void *arg;
 
     const struct kl_api_schema *asked; /* NULL unless a response is due. */
     int16_t asked_version;
     int32_t correlation_id;
     struct kl_response *versions;
-    int64_t login_began_ms;
-    int64_t renew_at_ms;
+    int64_t sasl_began_ms;
+    int64_t reauthenticate_at_ms;
 
     /* What a job uses, which may outlast the options and the wire. */
     struct kl_job job;
@@ -47,32 +47,32 @@ struct kl_greeting {
     struct kl_error error;
 };
 
-static void end_login(struct kl_greeting *greeting)
+static void free_sasl_exchange(struct kl_client_handshake *handshake)
 {
-    if (greeting->sasl) {
-        kl_sasl_free(greeting->sasl);
-        greeting->sasl = NULL;
+    if (handshake->sasl) {
+        kl_sasl_free(handshake->sasl);
+        handshake->sasl = NULL;
     }
-    kl_buf_fini(&greeting->challenge);
-    kl_buf_fini(&greeting->token);
+    kl_buf_fini(&handshake->challenge);
+    kl_buf_fini(&handshake->token);
 }
 
-void kl_greeting_free(struct kl_greeting *greeting)
+void kl_client_handshake_free(struct kl_client_handshake *handshake)
 {
-    if (!greeting) {
+    if (!handshake) {
         return;
     }
-    if (greeting->is_working) {
-        greeting->is_abandoned = true;
+    if (handshake->is_working) {
+        handshake->is_abandoned = true;
         return;
     }
-    if (greeting->versions) {
-        kl_reply_release(&greeting->versions->reply);
+    if (handshake->versions) {
+        kl_reply_release(&handshake->versions->reply);
     }
-    end_login(greeting);
-    kl_credentials_fini(&greeting->loaded);
-    kl_config_release(greeting->config);
-    free(greeting);
+    free_sasl_exchange(handshake);
+    kl_credentials_fini(&handshake->loaded);
+    kl_config_release(handshake->config);
+    free(handshake);
 }
 
 static void free_outgoing(struct kl_outgoing *outgoing)
@@ -81,182 +81,186 @@ static void free_outgoing(struct kl_outgoing *outgoing)
     free(outgoing);
 }
 
-static enum kl_status ask(struct kl_greeting *greeting, const struct kl_api_schema *api,
-                          int16_t version, const void *request)
+static enum kl_status send_request(struct kl_client_handshake *handshake,
+                                   const struct kl_api_schema *api, int16_t version,
+                                   const void *request)
 {
     struct kl_outgoing *outgoing = KL_NEW(struct kl_outgoing);
     outgoing->on_done = free_outgoing;
-    greeting->asked = api;
-    greeting->asked_version = version;
-    kl_encode_request(&outgoing->chain, api, version, ++greeting->correlation_id,
-                      kl_str_from(greeting->options->client_id), request);
-    kl_output_push(&greeting->wire->output, outgoing);
+    handshake->asked = api;
+    handshake->asked_version = version;
+    kl_encode_request(&outgoing->chain, api, version, ++handshake->correlation_id,
+                      kl_str_from(handshake->options->client_id), request);
+    kl_output_push(&handshake->sock->output, outgoing);
     return KL_AGAIN;
 }
 
-static enum kl_status ask_versions(struct kl_greeting *greeting)
+static enum kl_status send_api_versions(struct kl_client_handshake *handshake)
 {
     struct kl_api_versions_request request = kl_api_versions_request_defaults;
     request.client_software_name = KL_STR("klamm");
     request.client_software_version = KL_STR(KL_SOFTWARE_VERSION);
-    return ask(greeting, &kl_api_versions_schema, API_VERSIONS_VERSION, &request);
+    return send_request(handshake, &kl_api_versions_schema, API_VERSIONS_VERSION, &request);
 }
 
-static struct kl_str mechanism_of(const struct kl_greeting *greeting)
+static struct kl_str mechanism_of(const struct kl_client_handshake *handshake)
 {
     size_t count = 0;
-    return kl_sasl_mechanisms(greeting->credentials->contexts.sasl, &count)[0];
+    return kl_sasl_mechanisms(handshake->credentials->contexts.sasl, &count)[0];
 }
 
-static enum kl_status ask_handshake(struct kl_greeting *greeting)
+static enum kl_status send_sasl_handshake(struct kl_client_handshake *handshake)
 {
-    const struct kl_sasl_handshake_request request = { .mechanism = mechanism_of(greeting) };
-    greeting->sasl = kl_sasl_new(greeting->credentials->contexts.sasl, request.mechanism,
-                                 greeting->options->host);
-    greeting->login_began_ms = kl_loop_now_ms(greeting->options->loop);
-    return ask(greeting, &kl_sasl_handshake_schema, SASL_HANDSHAKE_VERSION, &request);
+    const struct kl_sasl_handshake_request request = { .mechanism = mechanism_of(handshake) };
+    handshake->sasl = kl_sasl_new(handshake->credentials->contexts.sasl, request.mechanism,
+                                  handshake->options->host);
+    handshake->sasl_began_ms = kl_loop_now_ms(handshake->options->loop);
+    return send_request(handshake, &kl_sasl_handshake_schema, SASL_HANDSHAKE_VERSION, &request);
 }
 
-static enum kl_status finish_login(struct kl_greeting *greeting)
+static enum kl_status finish_authentication(struct kl_client_handshake *handshake)
 {
-    end_login(greeting);
-    greeting->renew_at_ms = greeting->lifetime_ms > 0
-                                ? kl_deadline_ms(greeting->login_began_ms,
-                                                 greeting->lifetime_ms / 100 * RENEW_AT_PERCENT)
-                                : INT64_MAX;
+    free_sasl_exchange(handshake);
+    handshake->reauthenticate_at_ms =
+        handshake->lifetime_ms > 0
+            ? kl_deadline_ms(handshake->sasl_began_ms,
+                             handshake->lifetime_ms / 100 * REAUTHENTICATE_AT_PERCENT)
+            : INT64_MAX;
     return KL_OK;
 }
 
-static void submit(struct kl_greeting *greeting, void (*work)(struct kl_job *),
+static void submit(struct kl_client_handshake *handshake, void (*work)(struct kl_job *),
                    void (*done)(struct kl_job *))
 {
-    greeting->job = (struct kl_job){ .work = work, .done = done };
-    greeting->is_working = true;
-    kl_workers_submit(greeting->options->workers, &greeting->job, greeting->options->loop);
+    handshake->job = (struct kl_job){ .work = work, .done = done };
+    handshake->is_working = true;
+    kl_workers_submit(handshake->options->workers, &handshake->job, handshake->options->loop);
 }
 
 /* NULL if nobody wants the greeting any more. */
-static struct kl_greeting *take_back(struct kl_job *job)
+static struct kl_client_handshake *finish_job(struct kl_job *job)
 {
-    struct kl_greeting *greeting = KL_CONTAINER_OF(job, struct kl_greeting, job);
-    greeting->is_working = false;
-    if (greeting->is_abandoned) {
-        kl_greeting_free(greeting);
+    struct kl_client_handshake *handshake = KL_CONTAINER_OF(job, struct kl_client_handshake, job);
+    handshake->is_working = false;
+    if (handshake->is_abandoned) {
+        kl_client_handshake_free(handshake);
         return NULL;
     }
-    return greeting;
+    return handshake;
 }
 
 /* The owner may free the greeting, and still use the error. */
-static void report(struct kl_greeting *greeting, enum kl_status status)
+static void report(struct kl_client_handshake *handshake, enum kl_status status)
 {
-    const struct kl_error error = greeting->error;
-    greeting->on_moved(greeting->arg, status, &error);
+    const struct kl_error error = handshake->error;
+    handshake->on_progress(handshake->arg, status, &error);
 }
 
-static enum kl_status use_credentials(struct kl_greeting *greeting)
+static enum kl_status use_credentials(struct kl_client_handshake *handshake)
 {
-    if (greeting->versions) {
-        return ask_handshake(greeting);
+    if (handshake->versions) {
+        return send_sasl_handshake(handshake);
     }
     enum kl_status status = KL_OK;
-    if (greeting->credentials->contexts.tls) {
+    if (handshake->credentials->contexts.tls) {
         struct kl_tls *tls =
-            kl_tls_new(greeting->credentials->contexts.tls, greeting->options->host);
-        status = kl_stream_begin_tls(&greeting->wire->stream, tls, &greeting->error);
+            kl_tls_new(handshake->credentials->contexts.tls, handshake->options->host);
+        status = kl_stream_begin_tls(&handshake->sock->stream, tls, &handshake->error);
     }
-    return status == KL_OK ? ask_versions(greeting) : status;
+    return status == KL_OK ? send_api_versions(handshake) : status;
 }
 
 static void load_credentials(struct kl_job *job)
 {
-    struct kl_greeting *greeting = KL_CONTAINER_OF(job, struct kl_greeting, job);
-    greeting->status = kl_credentials_init(&greeting->loaded, greeting->config,
-                                           greeting->is_for_controller, &greeting->error);
+    struct kl_client_handshake *handshake = KL_CONTAINER_OF(job, struct kl_client_handshake, job);
+    handshake->status = kl_credentials_init(&handshake->loaded, handshake->config,
+                                            handshake->is_for_controller, &handshake->error);
 }
 
 static void on_credentials(struct kl_job *job)
 {
-    struct kl_greeting *greeting = take_back(job);
-    if (!greeting) {
+    struct kl_client_handshake *handshake = finish_job(job);
+    if (!handshake) {
         return;
     }
-    if (greeting->status == KL_OK) {
-        kl_credentials_fini(greeting->credentials);
-        *greeting->credentials = greeting->loaded;
-        greeting->loaded = (struct kl_credentials){ 0 };
-    } else if (greeting->credentials->config) {
+    if (handshake->status == KL_OK) {
+        kl_credentials_fini(handshake->credentials);
+        *handshake->credentials = handshake->loaded;
+        handshake->loaded = (struct kl_credentials){ 0 };
+    } else if (handshake->credentials->config) {
         KL_LOG_LIMITED(NET, ERROR, "the earlier credentials stay in use: %s",
-                       greeting->error.message);
+                       handshake->error.message);
     }
-    report(greeting, greeting->credentials->config ? use_credentials(greeting) : KL_DENIED);
+    report(handshake, handshake->credentials->config ? use_credentials(handshake) : KL_DENIED);
 }
 
 static void on_fresh_credentials(struct kl_task *task)
 {
-    struct kl_greeting *greeting = take_back(&KL_CONTAINER_OF(task, struct kl_greeting, task)->job);
-    if (greeting) {
-        report(greeting, use_credentials(greeting));
+    struct kl_client_handshake *handshake =
+        finish_job(&KL_CONTAINER_OF(task, struct kl_client_handshake, task)->job);
+    if (handshake) {
+        report(handshake, use_credentials(handshake));
     }
 }
 
-static void fetch_credentials(struct kl_greeting *greeting)
+static void fetch_credentials(struct kl_client_handshake *handshake)
 {
-    kl_config_release(greeting->config);
-    greeting->config = kl_rcu_acquire(greeting->options->config);
-    if (kl_credentials_are_fresh(greeting->credentials, greeting->config)) {
-        greeting->is_working = true;
-        greeting->task.run = on_fresh_credentials;
-        kl_loop_post(greeting->options->loop, &greeting->task);
+    kl_config_release(handshake->config);
+    handshake->config = kl_rcu_acquire(handshake->options->config);
+    if (kl_credentials_are_fresh(handshake->credentials, handshake->config)) {
+        handshake->is_working = true;
+        handshake->task.run = on_fresh_credentials;
+        kl_loop_post(handshake->options->loop, &handshake->task);
     } else {
-        submit(greeting, load_credentials, on_credentials);
+        submit(handshake, load_credentials, on_credentials);
     }
 }
 
-static void step(struct kl_job *job)
+static void compute_token(struct kl_job *job)
 {
-    struct kl_greeting *greeting = KL_CONTAINER_OF(job, struct kl_greeting, job);
-    greeting->token.size = 0;
-    greeting->status = kl_sasl_step(greeting->sasl, kl_buf_bytes(&greeting->challenge),
-                                    &greeting->token, &greeting->error);
+    struct kl_client_handshake *handshake = KL_CONTAINER_OF(job, struct kl_client_handshake, job);
+    handshake->token.size = 0;
+    handshake->status = kl_sasl_step(handshake->sasl, kl_buf_bytes(&handshake->challenge),
+                                     &handshake->token, &handshake->error);
 }
 
-static enum kl_status send_token(struct kl_greeting *greeting)
+static enum kl_status send_token(struct kl_client_handshake *handshake)
 {
-    if (greeting->status != KL_OK && greeting->status != KL_AGAIN) {
+    if (handshake->status != KL_OK && handshake->status != KL_AGAIN) {
         return KL_DENIED;
     }
-    if (greeting->status == KL_OK && greeting->token.size == 0) {
-        return finish_login(greeting);
+    if (handshake->status == KL_OK && handshake->token.size == 0) {
+        return finish_authentication(handshake);
     }
-    const struct kl_sasl_authenticate_request request = { kl_buf_bytes(&greeting->token) };
-    return ask(greeting, &kl_sasl_authenticate_schema, SASL_AUTHENTICATE_VERSION, &request);
+    const struct kl_sasl_authenticate_request request = { kl_buf_bytes(&handshake->token) };
+    return send_request(handshake, &kl_sasl_authenticate_schema, SASL_AUTHENTICATE_VERSION,
+                        &request);
 }
 
-static void on_stepped(struct kl_job *job)
+static void on_token_computed(struct kl_job *job)
 {
-    struct kl_greeting *greeting = take_back(job);
-    if (greeting) {
-        report(greeting, send_token(greeting));
+    struct kl_client_handshake *handshake = finish_job(job);
+    if (handshake) {
+        report(handshake, send_token(handshake));
     }
 }
 
-static enum kl_status take_challenge(struct kl_greeting *greeting, struct kl_bytes challenge,
-                                     struct kl_error *error)
+static enum kl_status handle_challenge(struct kl_client_handshake *handshake,
+                                       struct kl_bytes challenge, struct kl_error *error)
 {
-    greeting->challenge.size = 0;
-    kl_buf_append(&greeting->challenge, challenge.data, challenge.size);
-    if (kl_sasl_step_blocks(greeting->sasl)) {
-        submit(greeting, step, on_stepped);
+    handshake->challenge.size = 0;
+    kl_buf_append(&handshake->challenge, challenge.data, challenge.size);
+    if (kl_sasl_step_blocks(handshake->sasl)) {
+        submit(handshake, compute_token, on_token_computed);
         return KL_AGAIN;
     }
-    step(&greeting->job);
-    *error = greeting->error;
-    return send_token(greeting);
+    compute_token(&handshake->job);
+    *error = handshake->error;
+    return send_token(handshake);
 }
 
-static enum kl_status take_versions(struct kl_greeting *greeting, struct kl_response *response,
-                                    struct kl_error *error)
+static enum kl_status handle_api_versions(struct kl_client_handshake *handshake,
+                                          struct kl_response *response, struct kl_error *error)
 {
     const struct kl_api_versions_response *body = response->reply.body;
     if (body->error_code != KL_WIRE_NONE) {
@@ -264,94 +268,96 @@ static enum kl_status take_versions(struct kl_greeting *greeting, struct kl_resp
                        kl_wire_error_name(body->error_code));
     }
     kl_reply_keep(&response->reply);
-    greeting->versions = response;
-    return greeting->credentials->contexts.sasl ? ask_handshake(greeting) : KL_OK;
+    handshake->versions = response;
+    return handshake->credentials->contexts.sasl ? send_sasl_handshake(handshake) : KL_OK;
 }
 
-static enum kl_status take_handshake(struct kl_greeting *greeting,
-                                     const struct kl_sasl_handshake_response *body,
-                                     struct kl_error *error)
+static enum kl_status handle_sasl_handshake(struct kl_client_handshake *handshake,
+                                            const struct kl_sasl_handshake_response *body,
+                                            struct kl_error *error)
 {
     if (body->error_code != KL_WIRE_NONE) {
         return kl_fail(error, KL_DENIED, "it refused SASL mechanism %.*s: %s",
-                       KL_STR_ARG(mechanism_of(greeting)), kl_wire_error_name(body->error_code));
+                       KL_STR_ARG(mechanism_of(handshake)), kl_wire_error_name(body->error_code));
     }
-    return take_challenge(greeting, KL_BYTES_EMPTY, error);
+    return handle_challenge(handshake, KL_BYTES_EMPTY, error);
 }
 
-static enum kl_status take_answer(struct kl_greeting *greeting,
-                                  const struct kl_sasl_authenticate_response *body,
-                                  struct kl_error *error)
+static enum kl_status handle_sasl_authenticate(struct kl_client_handshake *handshake,
+                                               const struct kl_sasl_authenticate_response *body,
+                                               struct kl_error *error)
 {
     if (body->error_code != KL_WIRE_NONE) {
         return kl_fail(error, KL_DENIED, "it refused our %.*s credentials: %.*s",
-                       KL_STR_ARG(mechanism_of(greeting)), KL_STR_ARG(body->error_message));
+                       KL_STR_ARG(mechanism_of(handshake)), KL_STR_ARG(body->error_message));
     }
-    greeting->lifetime_ms = body->session_lifetime_ms;
-    return greeting->status == KL_OK ? finish_login(greeting)
-                                     : take_challenge(greeting, body->auth_bytes, error);
+    handshake->lifetime_ms = body->session_lifetime_ms;
+    return handshake->status == KL_OK ? finish_authentication(handshake)
+                                      : handle_challenge(handshake, body->auth_bytes, error);
 }
 
-enum kl_status kl_greeting_continue(struct kl_greeting *greeting, struct kl_response *response,
-                                    struct kl_error *error)
+enum kl_status kl_client_handshake_continue(struct kl_client_handshake *handshake,
+                                            struct kl_response *response, struct kl_error *error)
 {
-    const struct kl_api_schema *api = greeting->asked;
-    greeting->asked = NULL;
+    const struct kl_api_schema *api = handshake->asked;
+    handshake->asked = NULL;
     enum kl_status status =
-        api ? kl_response_decode(response, api, greeting->asked_version, greeting->correlation_id,
+        api ? kl_response_decode(response, api, handshake->asked_version, handshake->correlation_id,
                                  error)
             : kl_fail(error, KL_INVALID, "it sent a response that nothing asked for");
     if (status == KL_OK && api == &kl_api_versions_schema) {
-        status = take_versions(greeting, response, error);
+        status = handle_api_versions(handshake, response, error);
     } else if (status == KL_OK && api == &kl_sasl_handshake_schema) {
-        status = take_handshake(greeting, response->reply.body, error);
+        status = handle_sasl_handshake(handshake, response->reply.body, error);
     } else if (status == KL_OK) {
-        status = take_answer(greeting, response->reply.body, error);
+        status = handle_sasl_authenticate(handshake, response->reply.body, error);
     }
     kl_reply_release(&response->reply);
     return status;
 }
 
-struct kl_greeting *
-kl_greeting_start(const struct kl_client_options *options, struct kl_wire *wire,
-                  struct kl_credentials *credentials,
-                  void (*on_moved)(void *, enum kl_status, const struct kl_error *), void *arg)
+struct kl_client_handshake *
+kl_client_handshake_start(const struct kl_client_options *options, struct kl_client_socket *sock,
+                          struct kl_credentials *credentials,
+                          void (*on_progress)(void *, enum kl_status, const struct kl_error *),
+                          void *arg)
 {
-    struct kl_greeting *greeting = KL_NEW(struct kl_greeting);
-    greeting->options = options;
-    greeting->wire = wire;
-    greeting->credentials = credentials;
-    greeting->on_moved = on_moved;
-    greeting->arg = arg;
-    greeting->renew_at_ms = INT64_MAX;
-    greeting->is_for_controller = options->target == KL_TO_CONTROLLER;
+    struct kl_client_handshake *handshake = KL_NEW(struct kl_client_handshake);
+    handshake->options = options;
+    handshake->sock = sock;
+    handshake->credentials = credentials;
+    handshake->on_progress = on_progress;
+    handshake->arg = arg;
+    handshake->reauthenticate_at_ms = INT64_MAX;
+    handshake->is_for_controller = options->target == KL_TO_CONTROLLER;
     if (options->local ||
-        kl_credentials_protocol(kl_rcu_read(options->config), greeting->is_for_controller) ==
+        kl_credentials_protocol(kl_rcu_read(options->config), handshake->is_for_controller) ==
             KL_PROTOCOL_PLAINTEXT) {
-        ask_versions(greeting);
+        send_api_versions(handshake);
     } else {
-        fetch_credentials(greeting);
+        fetch_credentials(handshake);
     }
-    return greeting;
+    return handshake;
 }
 
-bool kl_greeting_is_stale(const struct kl_greeting *greeting, int64_t now_ms)
+bool kl_client_handshake_needs_reauthentication(const struct kl_client_handshake *handshake,
+                                                int64_t now_ms)
 {
-    return now_ms >= greeting->renew_at_ms;
+    return now_ms >= handshake->reauthenticate_at_ms;
 }
 
-void kl_greeting_renew(struct kl_greeting *greeting)
+void kl_client_handshake_reauthenticate(struct kl_client_handshake *handshake)
 {
-    fetch_credentials(greeting);
+    fetch_credentials(handshake);
 }
 
-int16_t kl_greeting_version(const struct kl_greeting *greeting, const struct kl_api_schema *api,
-                            struct kl_versions versions)
+int16_t kl_client_handshake_version(const struct kl_client_handshake *handshake,
+                                    const struct kl_api_schema *api, struct kl_versions versions)
 {
-    if (!greeting->versions) {
+    if (!handshake->versions) {
         return -1;
     }
-    const struct kl_api_versions_response *body = greeting->versions->reply.body;
+    const struct kl_api_versions_response *body = handshake->versions->reply.body;
     KL_EACH(theirs, body->api_keys) {
         if (theirs->api_key == api->key) {
             const int lowest = KL_MAX(KL_MAX(versions.min, api->versions.min), theirs->min_version);

@@ -16,7 +16,7 @@
 #define MAX_SPARE_REPLY_BYTES (16 * KL_KIB)
 
 enum call_state {
-    CALL_HOLDING,     /* Open, and the next request waits for it. */
+    CALL_EXCLUSIVE,   /* Open, and the next request waits for it. */
     CALL_OVERLAPPING, /* Open. */
     CALL_REPLIED,
     CALL_SKIPPED,
@@ -27,12 +27,12 @@ struct kl_call {
     struct kl_processor *processor;
     struct kl_conn *conn;
     enum call_state state;
-    bool is_silenced; /* An earlier call closed the connection. */
+    bool is_reply_dropped; /* An earlier call closed the connection. */
     int16_t api_key;
     struct kl_frame frame;
     size_t decoded_bytes;
     atomic_size_t reserved_bytes;
-    bool has_reserve; /* As its connection had when it started. */
+    bool has_extra_budget; /* As its connection had when it started. */
     int64_t received_ns;
     struct kl_principal principal;
     void (*on_abandoned)(void *);
@@ -48,7 +48,7 @@ static struct kl_call *call_of(struct kl_list *link)
 
 static bool is_open(const struct kl_call *call)
 {
-    return call->state == CALL_HOLDING || call->state == CALL_OVERLAPPING;
+    return call->state == CALL_EXCLUSIVE || call->state == CALL_OVERLAPPING;
 }
 
 static void empty_chain(struct kl_chain *chain)
@@ -108,41 +108,41 @@ static struct kl_call *take_spare(struct kl_processor *processor)
 
 void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
 {
-    struct kl_socket_server *net = conn->processor->net;
+    struct kl_socket_server *server = conn->processor->server;
     struct kl_call *call = take_spare(conn->processor);
     call->conn = conn;
-    call->state = CALL_HOLDING;
-    call->is_silenced = false;
+    call->state = CALL_EXCLUSIVE;
+    call->is_reply_dropped = false;
     call->api_key = frame.size >= sizeof(int16_t) ? kl_load_i16(frame.data) : -1;
     call->frame = frame;
     call->decoded_bytes = 0;
     atomic_init(&call->reserved_bytes, 0);
-    call->has_reserve = kl_conn_has_reserve(conn);
+    call->has_extra_budget = kl_conn_has_extra_budget(conn);
     call->received_ns = conn->read_ns;
     call->principal = conn->principal;
     call->on_abandoned = NULL;
     kl_arena_init(&call->arena, call->first_block, sizeof(call->first_block));
     /* Only a Produce is both large and short-lived enough to stay where it was read. */
-    kl_input_take(&conn->input, &net->budget, call->api_key == KL_API_PRODUCE, &call->arena,
+    kl_input_take(&conn->input, &server->budget, call->api_key == KL_API_PRODUCE, &call->arena,
                   &call->frame);
 
     kl_list_push_back(&conn->calls, &call->outgoing.link);
     conn->references++;
     conn->call_count++;
     conn->open_count++;
-    conn->holding_count++;
-    if (!conn->login || !kl_login_intercept(conn->login, call)) {
-        net->options.on_call(net->options.arg, call);
+    conn->exclusive_count++;
+    if (!conn->authenticator || !kl_authenticator_intercept(conn->authenticator, call)) {
+        server->options.on_call(server->options.arg, call);
     }
 }
 
 /* Passes on the ended calls that no open one is ahead of. */
-static void pass_on_replies(struct kl_conn *conn)
+static void queue_finished_replies(struct kl_conn *conn)
 {
     while (conn->call_count > 0 && !is_open(call_of(conn->calls.next))) {
         struct kl_call *call = call_of(kl_list_pop_front(&conn->calls));
         conn->call_count--;
-        if (call->state == CALL_REPLIED && !call->is_silenced && !conn->is_deaf) {
+        if (call->state == CALL_REPLIED && !call->is_reply_dropped && !conn->is_deaf) {
             kl_output_push(&conn->output, &call->outgoing);
         } else {
             recycle(call);
@@ -157,16 +157,16 @@ static void end(struct kl_call *call, enum call_state state)
     KL_ASSERT(is_open(call));
     /* The cleanups may end other calls, so this one must still look open to them. */
     kl_arena_fini(&call->arena);
-    kl_block_release(call->frame.block);
+    kl_input_block_release(call->frame.block);
     if (call->reserved_bytes > 0) {
-        kl_budget_refund(&call->processor->net->budget, call->reserved_bytes);
+        kl_budget_refund(&call->processor->server->budget, call->reserved_bytes);
     }
     conn->decoded_bytes -= call->decoded_bytes;
-    conn->holding_count -= call->state == CALL_HOLDING;
+    conn->exclusive_count -= call->state == CALL_EXCLUSIVE;
     conn->open_count--;
     call->state = state;
-    pass_on_replies(conn);
-    if (conn->lane) {
+    queue_finished_replies(conn);
+    if (conn->conn_set) {
         kl_conn_resume_soon(conn);
     }
     kl_conn_release(conn);
@@ -190,8 +190,9 @@ void kl_call_reply(struct kl_call *call)
         return;
     }
     kl_store_i32(chain->buf.data, (int32_t)size);
-    if (call->conn->login && call->api_key == KL_API_API_VERSIONS) {
-        kl_login_note_versions(call->conn->login, kl_buf_bytes(&chain->buf));
+    if (call->conn->authenticator && call->api_key == KL_API_API_VERSIONS) {
+        kl_authenticator_on_api_versions_reply(call->conn->authenticator,
+                                               kl_buf_bytes(&chain->buf));
     }
     end(call, CALL_REPLIED);
 }
@@ -211,7 +212,7 @@ void kl_call_close(struct kl_call *call, enum kl_close_reason reason, const char
     kl_conn_close_later(call->conn, reason, cause.message);
     for (struct kl_list *link = call->outgoing.link.next; link != &call->conn->calls;
          link = link->next) {
-        call_of(link)->is_silenced = true;
+        call_of(link)->is_reply_dropped = true;
     }
     end(call, CALL_SKIPPED);
 }
@@ -252,8 +253,8 @@ static bool is_large(const struct kl_call *call)
 
 bool kl_call_is_in_the_way(const struct kl_call *call)
 {
-    return is_large(call) && !call->has_reserve &&
-           kl_budget_is_tight(&call->processor->net->budget);
+    return is_large(call) && !call->has_extra_budget &&
+           kl_budget_is_half_used(&call->processor->server->budget);
 }
 
 bool kl_call_any_is_large(const struct kl_conn *conn)
@@ -269,9 +270,9 @@ bool kl_call_any_is_large(const struct kl_conn *conn)
 
 void kl_call_allow_overlap(struct kl_call *call)
 {
-    if (call->state == CALL_HOLDING) {
+    if (call->state == CALL_EXCLUSIVE) {
         call->state = CALL_OVERLAPPING;
-        call->conn->holding_count--;
+        call->conn->exclusive_count--;
         call->conn->overlap_key = call->api_key;
         kl_conn_resume_soon(call->conn);
     }
@@ -290,10 +291,10 @@ void kl_call_mute(struct kl_call *call, int64_t delay_ms)
 bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch)
 {
     kl_conn_watch_cancel(watch);
-    if (call->conn->lane) {
+    if (call->conn->conn_set) {
         kl_list_push_back(&call->conn->watches, &watch->link);
     }
-    return call->conn->lane != NULL;
+    return call->conn->conn_set != NULL;
 }
 
 void kl_conn_watch_cancel(struct kl_conn_watch *watch)
@@ -303,29 +304,29 @@ void kl_conn_watch_cancel(struct kl_conn_watch *watch)
     }
 }
 
-static void append_note(struct kl_note *note, struct kl_str text)
+static void append_truncated(struct kl_client_text *stored, struct kl_str text)
 {
-    const size_t size = KL_MIN(text.size, sizeof(note->text) - note->size);
+    const size_t size = KL_MIN(text.size, sizeof(stored->text) - stored->size);
     if (size > 0) {
-        memcpy(note->text + note->size, text.data, size);
-        note->size += (uint8_t)size;
+        memcpy(stored->text + stored->size, text.data, size);
+        stored->size += (uint8_t)size;
     }
 }
 
 void kl_call_note_client_id(struct kl_call *call, struct kl_str client_id)
 {
     call->conn->client_id.size = 0;
-    append_note(&call->conn->client_id, client_id);
+    append_truncated(&call->conn->client_id, client_id);
 }
 
 void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_str version)
 {
-    struct kl_note *note = &call->conn->software;
-    note->size = 0;
-    append_note(note, name);
+    struct kl_client_text *stored = &call->conn->software;
+    stored->size = 0;
+    append_truncated(stored, name);
     if (version.size > 0) {
-        append_note(note, KL_STR(" "));
-        append_note(note, version);
+        append_truncated(stored, KL_STR(" "));
+        append_truncated(stored, version);
     }
 }
 
@@ -353,11 +354,11 @@ void kl_call_charge(struct kl_call *call, size_t size)
 
 bool kl_call_reserve(struct kl_call *call, size_t size)
 {
-    struct kl_budget *budget = &call->processor->net->budget;
+    struct kl_budget *budget = &call->processor->server->budget;
     kl_budget_charge(budget, size);
     const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
-    return own_bytes <= KL_CALL_HEAVY_BYTES || call->has_reserve ||
-           !kl_budget_is_overrun(budget, own_bytes);
+    return own_bytes <= KL_CALL_HEAVY_BYTES || call->has_extra_budget ||
+           !kl_budget_others_use_double(budget, own_bytes);
 }
 
 struct kl_loop *kl_call_loop(const struct kl_call *call)
@@ -377,7 +378,7 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call)
 
 bool kl_call_is_past_login(const struct kl_call *call)
 {
-    return call->conn->trusted_by_ms == 0;
+    return call->conn->auth_deadline_ms == 0;
 }
 
 int64_t kl_call_received_ns(const struct kl_call *call)

@@ -10,25 +10,25 @@
 
 static_assert(sizeof(struct kl_conn) <= 1024, "an idle connection must stay well under 2 KB");
 
-static void describe_peer(struct kl_conn *conn, const struct kl_arrival *arrival)
+static void init_peer(struct kl_conn *conn, const struct kl_accepted_socket *accepted)
 {
     conn->peer = (struct kl_peer){
         .listener = conn->listener->name,
         .protocol = kl_security_protocol_name(conn->listener->protocol),
-        .is_local = !arrival->slot.listener,
-        .ip = arrival->ip,
-        .port = arrival->port,
+        .is_local = !accepted->slot.listener,
+        .ip = accepted->ip,
+        .port = accepted->port,
     };
-    kl_ip_format(&arrival->ip, conn->peer.host);
+    kl_ip_format(&accepted->ip, conn->peer.host);
     conn->principal = KL_ANONYMOUS;
     conn->principal.is_this_node = conn->peer.is_local;
 }
 
 /* Its age counts from the accept, which the handover may have put behind newer activity. */
-static void join_lane(struct kl_conn *conn)
+static void insert_in_lru_order(struct kl_conn *conn)
 {
-    struct kl_list *newer = &conn->lane->conns;
-    while (newer->prev != &conn->lane->conns &&
+    struct kl_list *newer = &conn->conn_set->conns;
+    while (newer->prev != &conn->conn_set->conns &&
            kl_conn_of(newer->prev)->active_ns > conn->active_ns) {
         newer = newer->prev;
     }
@@ -37,55 +37,55 @@ static void join_lane(struct kl_conn *conn)
 
 /* The TLS session is made only when its first bytes come, so a silent peer costs no more here
  * than on any listener. */
-static void demand_proof(struct kl_conn *conn)
+static void start_authentication(struct kl_conn *conn)
 {
-    const struct kl_listener_security *security = &conn->lane->rules->security;
+    const struct kl_listener_security *security = &conn->conn_set->listener_policy->security;
     conn->is_handshaking = security->tls != NULL;
-    conn->login = security->sasl ? kl_login_new(conn) : NULL;
-    if (conn->is_handshaking || conn->login) {
-        conn->trusted_by_ms = kl_loop_now_ms(conn->processor->loop) +
-                              conn->processor->policy->authentication_timeout_ms;
-        kl_timer_start_at(&conn->timer, conn->trusted_by_ms);
+    conn->authenticator = security->sasl ? kl_authenticator_new(conn) : NULL;
+    if (conn->is_handshaking || conn->authenticator) {
+        conn->auth_deadline_ms = kl_loop_now_ms(conn->processor->loop) +
+                                 conn->processor->policy->authentication_timeout_ms;
+        kl_timer_start_at(&conn->timer, conn->auth_deadline_ms);
     }
 }
 
-void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival)
+void kl_conn_open(struct kl_conn_set *conn_set, const struct kl_accepted_socket *accepted)
 {
-    struct kl_loop *loop = lane->processor->loop;
+    struct kl_loop *loop = conn_set->processor->loop;
     struct kl_conn *conn = kl_alloc(sizeof(*conn));
     *conn = (struct kl_conn){
-        .processor = lane->processor,
-        .lane = lane,
-        .active_ns = arrival->at_ns,
+        .processor = conn_set->processor,
+        .conn_set = conn_set,
+        .active_ns = accepted->at_ns,
         .references = 1,
-        .stream.fd = arrival->fd,
+        .stream.fd = accepted->fd,
         .task.run = kl_conn_on_task,
         .waiter = { .loop = loop, .task.run = kl_conn_on_budget },
-        .listener = kl_listener_retain(arrival->listener),
-        .slot = arrival->slot,
+        .listener = kl_listener_retain(accepted->listener),
+        .slot = accepted->slot,
     };
     kl_output_init(&conn->output);
     kl_list_init(&conn->calls);
     kl_list_init(&conn->watches);
-    kl_list_init(&conn->handshake.waiting_link);
-    kl_list_init(&conn->handshake.begun_link);
+    kl_list_init(&conn->tls_handshake.waiting_link);
+    kl_list_init(&conn->tls_handshake.in_progress_link);
     kl_timer_init(&conn->timer, loop, kl_conn_on_timer);
-    describe_peer(conn, arrival);
-    join_lane(conn);
+    init_peer(conn, accepted);
+    insert_in_lru_order(conn);
     const enum kl_status status =
-        lane->rules->is_protected
-            ? kl_watch_open(loop, arrival->fd, kl_conn_on_ready, conn, &conn->watch)
-            : kl_new_conn_queue_add(lane->processor->lobby, arrival->fd, kl_conn_on_ready, conn,
-                                    &conn->watch);
+        conn_set->listener_policy->is_protected
+            ? kl_watch_open(loop, accepted->fd, kl_conn_on_ready, conn, &conn->watch)
+            : kl_new_conn_queue_add(conn_set->processor->new_conns, accepted->fd, kl_conn_on_ready,
+                                    conn, &conn->watch);
     if (status != KL_OK) {
         kl_conn_close(conn, KL_CLOSE_FAILED, "its socket cannot be polled");
         return;
     }
     kl_watch_set(conn->watch, KL_READABLE);
-    demand_proof(conn);
+    start_authentication(conn);
 }
 
-void kl_conn_set_user(struct kl_conn *conn, const char *name)
+void kl_conn_assign_user(struct kl_conn *conn, const char *name)
 {
     KL_ASSERT(!conn->user);
     conn->user = kl_strdup(name);
@@ -96,7 +96,7 @@ void kl_conn_release(struct kl_conn *conn)
 {
     if (--conn->references == 0) {
         kl_listener_release(conn->listener);
-        kl_login_free(conn->login);
+        kl_authenticator_free(conn->authenticator);
         free(conn->user);
         free(conn);
     }
@@ -131,7 +131,7 @@ static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, c
 
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
 {
-    if (conn->lane && !conn->is_closing) {
+    if (conn->conn_set && !conn->is_closing) {
         conn->is_closing = true;
         conn->closing_reason = reason;
         log_close(conn, reason, cause);
@@ -140,19 +140,19 @@ void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, cons
 
 static void release_resources(struct kl_conn *conn)
 {
-    struct kl_socket_server *net = conn->processor->net;
+    struct kl_socket_server *server = conn->processor->server;
     if (conn->slot.listener) {
-        kl_acceptor_release(net, conn->slot, false);
+        kl_acceptor_release(server, conn->slot, false);
     }
-    if (conn->is_paused && kl_budget_cancel(&net->budget, &conn->waiter)) {
+    if (conn->awaits_budget && kl_budget_cancel(&server->budget, &conn->waiter)) {
         conn->references--;
     }
     kl_timer_stop(&conn->timer);
-    kl_handshake_forget(conn);
+    kl_tls_handshake_remove(conn);
     kl_input_fini(&conn->input);
     kl_output_drop_all(&conn->output);
     if (conn->charged_bytes > 0) {
-        kl_budget_refund(&net->budget, conn->charged_bytes);
+        kl_budget_refund(&server->budget, conn->charged_bytes);
     }
     /* Last, so that a peer that sees the end finds all that it held given back. */
     kl_watch_close(conn->watch);
@@ -161,7 +161,7 @@ static void release_resources(struct kl_conn *conn)
 
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
 {
-    if (!conn->lane) {
+    if (!conn->conn_set) {
         return;
     }
     if (conn->is_closing) {
@@ -174,12 +174,12 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
         va_end(args);
         log_close(conn, reason, cause.message);
     }
-    kl_series_add(conn->listener->meters.closed[reason], 1);
-    conn->lane = NULL;
+    kl_series_add(conn->listener->metrics.closed[reason], 1);
+    conn->conn_set = NULL;
     conn->is_deaf = true;
     kl_list_remove(&conn->link);
     release_resources(conn);
-    kl_processor_forget(conn->processor);
+    kl_processor_on_conn_closed(conn->processor);
 
     kl_call_abandon_all(conn);
     for (struct kl_list *link; (link = kl_list_pop_front(&conn->watches)) != NULL;) {
@@ -192,7 +192,7 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
 bool kl_conn_evict(struct kl_conn *conn)
 {
     const struct kl_socket_policy *policy = conn->processor->policy;
-    if (!kl_acceptor_release(conn->processor->net, conn->slot, true)) {
+    if (!kl_acceptor_release(conn->processor->server, conn->slot, true)) {
         return false;
     }
     conn->slot.listener = NULL;
@@ -212,8 +212,8 @@ void kl_conn_resume_soon(struct kl_conn *conn)
     }
 }
 
-bool kl_conn_is_waiting_for_us(const struct kl_conn *conn)
+bool kl_conn_is_waiting_for_server(const struct kl_conn *conn)
 {
-    return conn->open_count > 0 || conn->is_paused || conn->muted_until_ms > 0 ||
-           kl_list_is_linked(&conn->handshake.waiting_link);
+    return conn->open_count > 0 || conn->awaits_budget || conn->muted_until_ms > 0 ||
+           kl_list_is_linked(&conn->tls_handshake.waiting_link);
 }

@@ -13,17 +13,17 @@
 #include "klamm/security/access.h"
 #include "transport/output.h"
 
-#define KL_NOTE_BYTES 63
+#define KL_CLIENT_TEXT_BYTES 63
 
 /* The start of some text that the client chose. */
-struct kl_note {
+struct kl_client_text {
     uint8_t size;
-    char text[KL_NOTE_BYTES];
+    char text[KL_CLIENT_TEXT_BYTES];
 };
 
 struct kl_conn {
     struct kl_processor *processor;
-    struct kl_processor_listener *lane;
+    struct kl_conn_set *conn_set;
     struct kl_list link;
     int64_t active_ns;
     int64_t read_ns;
@@ -39,18 +39,18 @@ struct kl_conn {
     struct kl_list calls; /* Open, or ended behind one that is. */
     unsigned call_count;  /* Of that list. */
     unsigned open_count;
-    unsigned holding_count; /* Open calls that have not allowed the overlap. */
+    unsigned exclusive_count; /* Open calls that have not allowed the overlap. */
     int16_t overlap_key;
 
     bool is_running; /* Its function is on the stack, and will see any change. */
     bool is_task_posted;
     bool is_socket_full;
-    bool has_next_frame; /* Whole, but it cannot start yet. */
-    bool is_input_due;   /* The socket was readable when we could not read. */
-    bool is_paused;      /* It waits for the budget. */
-    bool has_hung_up;    /* The peer will send no more than it has. */
-    bool is_deaf;        /* Nobody listens for replies. */
-    bool is_closing;     /* It starts no more calls, and closes after the replies so far. */
+    bool has_next_frame;    /* Whole, but it cannot start yet. */
+    bool has_deferred_read; /* The socket was readable when we could not read. */
+    bool awaits_budget;     /* It waits for the budget. */
+    bool has_hung_up;       /* The peer will send no more than it has. */
+    bool is_deaf;           /* Nobody listens for replies. */
+    bool is_closing;        /* It starts no more calls, and closes after the replies so far. */
     enum kl_close_reason closing_reason;
 
     struct kl_task task;
@@ -64,15 +64,15 @@ struct kl_conn {
     struct kl_conn_slot slot;
     struct kl_peer peer;
     struct kl_principal principal;
-    struct kl_note client_id;
-    struct kl_note software;
+    struct kl_client_text client_id;
+    struct kl_client_text software;
     struct kl_list watches;
 
-    struct kl_login *login; /* NULL unless the listener uses SASL. */
-    int64_t trusted_by_ms;  /* The deadline of TLS and SASL; 0 once both are through. */
+    struct kl_authenticator *authenticator; /* NULL unless the listener uses SASL. */
+    int64_t auth_deadline_ms; /* The deadline of TLS and SASL; 0 once both are through. */
     bool is_handshaking;
     char *user; /* The principal's name, unless that is ANONYMOUS. */
-    struct kl_handshake handshake;
+    struct kl_tls_handshake tls_handshake;
 };
 
 static inline struct kl_conn *kl_conn_of(struct kl_list *link)
@@ -81,13 +81,13 @@ static inline struct kl_conn *kl_conn_of(struct kl_list *link)
 }
 
 /* Whether it is a peer's, which may use more of the budget. The connection is open. */
-static inline bool kl_conn_has_reserve(const struct kl_conn *conn)
+static inline bool kl_conn_has_extra_budget(const struct kl_conn *conn)
 {
-    return conn->lane->rules->has_reserve && conn->trusted_by_ms == 0;
+    return conn->conn_set->listener_policy->has_extra_budget && conn->auth_deadline_ms == 0;
 }
 
 /* Consumes the arrival's socket and slot. */
-void kl_conn_open(struct kl_processor_listener *lane, const struct kl_arrival *arrival);
+void kl_conn_open(struct kl_conn_set *conn_set, const struct kl_accepted_socket *accepted);
 
 /* Closes at once, and abandons the open calls. Closing closes no other connection. */
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
@@ -105,10 +105,10 @@ void kl_conn_release(struct kl_conn *conn);
 void kl_conn_resume_soon(struct kl_conn *conn);
 
 /* Whether its silence is our doing, so that it is not idle. */
-bool kl_conn_is_waiting_for_us(const struct kl_conn *conn);
+bool kl_conn_is_waiting_for_server(const struct kl_conn *conn);
 
 /* Copies name. */
-void kl_conn_set_user(struct kl_conn *conn, const char *name);
+void kl_conn_assign_user(struct kl_conn *conn, const char *name);
 
 /* For conn.c, from pump.c. */
 void kl_conn_on_ready(void *arg, unsigned events);

@@ -5,20 +5,20 @@
 #include "klamm/base/endian.h"
 
 /* Replies to pipelined requests are gathered for one write, up to these amounts. */
-#define GATHER_BYTES (64 * KL_KIB)
-#define GATHER_REPLIES 64
+#define WRITE_BATCH_BYTES (64 * KL_KIB)
+#define WRITE_BATCH_REPLIES 64
 
 /* What counts as progress, so that a trickle cannot hold memory for ever. */
 #define PROGRESS_BYTES (64 * KL_KIB)
 
 /* While others wait for memory, an unfinished frame or a large reply has this much less time. */
-#define HURRY_DIVISOR 10
+#define SHORT_TIMEOUT_DIVISOR 10
 
 /* An unfinished frame of this size takes no more than its connection does. */
-#define TRIFLING_BYTES KL_KIB
+#define NEGLIGIBLE_FRAME_BYTES KL_KIB
 
 /* How long one connection's pipelined requests may keep the loop from the others. */
-#define TURN_NS 10000000
+#define TIME_SLICE_NS 10000000
 
 static int64_t now_ms(const struct kl_conn *conn)
 {
@@ -27,14 +27,14 @@ static int64_t now_ms(const struct kl_conn *conn)
 
 static struct kl_budget *budget_of(const struct kl_conn *conn)
 {
-    return &conn->processor->net->budget;
+    return &conn->processor->server->budget;
 }
 
-static void touch(struct kl_conn *conn)
+static void mark_recently_used(struct kl_conn *conn)
 {
     conn->active_ns = kl_monotonic_ns();
     kl_list_remove(&conn->link);
-    kl_list_push_back(&conn->lane->conns, &conn->link);
+    kl_list_push_back(&conn->conn_set->conns, &conn->link);
 }
 
 static void count_progress(struct kl_conn *conn, size_t size)
@@ -47,14 +47,15 @@ static void count_progress(struct kl_conn *conn, size_t size)
 
 static bool may_start_call(const struct kl_conn *conn)
 {
-    return conn->lane && !conn->is_closing && !conn->is_socket_full && conn->holding_count == 0 &&
-           conn->call_count < KL_CALL_MAX_OVERLAP && conn->muted_until_ms == 0;
+    return conn->conn_set && !conn->is_closing && !conn->is_socket_full &&
+           conn->exclusive_count == 0 && conn->call_count < KL_CALL_MAX_OVERLAP &&
+           conn->muted_until_ms == 0;
 }
 
 static bool may_read(const struct kl_conn *conn)
 {
     return may_start_call(conn) && !conn->has_next_frame && conn->input.unread_size == 0 &&
-           !conn->is_paused && !kl_list_is_linked(&conn->handshake.waiting_link);
+           !conn->awaits_budget && !kl_list_is_linked(&conn->tls_handshake.waiting_link);
 }
 
 static bool budget_allows_reading(struct kl_conn *conn)
@@ -62,21 +63,22 @@ static bool budget_allows_reading(struct kl_conn *conn)
     if (!kl_input_needs_budget(&conn->input)) {
         return true;
     }
-    const enum kl_budget_answer answer =
-        kl_budget_ask(budget_of(conn), &conn->waiter,
-                      kl_conn_has_reserve(conn) ? KL_BUDGET_PEER : kl_input_tier(&conn->input));
-    if (answer == KL_BUDGET_WAIT) {
-        conn->is_paused = true;
+    const enum kl_budget_result result = kl_budget_request(
+        budget_of(conn), &conn->waiter,
+        kl_conn_has_extra_budget(conn) ? KL_BUDGET_INTER_BROKER : kl_input_tier(&conn->input));
+    if (result == KL_BUDGET_WAIT) {
+        conn->awaits_budget = true;
         conn->references++;
         return false;
     }
-    if (answer == KL_BUDGET_PASS) {
-        kl_input_take_pass(&conn->input);
+    if (result == KL_BUDGET_EXEMPT) {
+        kl_input_take_exemption(&conn->input);
     }
     return true;
 }
 
-static void close_for(struct kl_conn *conn, enum kl_status status, const struct kl_error *error)
+static void close_after_failure(struct kl_conn *conn, enum kl_status status,
+                                const struct kl_error *error)
 {
     enum kl_close_reason reason = status == KL_CLOSED ? KL_CLOSE_PEER : KL_CLOSE_FAILED;
     if (status == KL_DENIED) {
@@ -88,24 +90,24 @@ static void close_for(struct kl_conn *conn, enum kl_status status, const struct 
 static void receive(struct kl_conn *conn)
 {
     if (!may_read(conn) || !budget_allows_reading(conn) ||
-        (conn->is_handshaking && !kl_handshake_take_turn(conn))) {
-        conn->is_input_due = true;
+        (conn->is_handshaking && !kl_tls_handshake_begin_read(conn))) {
+        conn->has_deferred_read = true;
         return;
     }
     size_t size = 0;
     struct kl_error error;
     enum kl_status status =
-        kl_input_read(&conn->input, &conn->processor->slab, &conn->stream, &size, &error);
+        kl_input_read(&conn->input, &conn->processor->shared_buffer, &conn->stream, &size, &error);
     if (conn->is_handshaking) {
-        status = kl_handshake_end_turn(conn, status, &error);
+        status = kl_tls_handshake_end_read(conn, status, &error);
     }
     if (status == KL_OK) {
-        touch(conn);
+        mark_recently_used(conn);
         conn->read_ns = conn->active_ns;
         count_progress(conn, size);
-        kl_series_add(conn->listener->meters.received_bytes, (int64_t)size);
+        kl_series_add(conn->listener->metrics.received_bytes, (int64_t)size);
     } else if (status != KL_AGAIN) {
-        close_for(conn, status, &error);
+        close_after_failure(conn, status, &error);
     }
 }
 
@@ -115,10 +117,10 @@ static void send_replies(struct kl_conn *conn)
     struct kl_error error;
     const enum kl_status status = kl_output_send(&conn->output, &conn->stream, &size, &error);
     count_progress(conn, size);
-    kl_series_add(conn->listener->meters.sent_bytes, (int64_t)size);
+    kl_series_add(conn->listener->metrics.sent_bytes, (int64_t)size);
     conn->is_socket_full = status == KL_AGAIN;
     if (status != KL_OK && status != KL_AGAIN) {
-        close_for(conn, status, &error);
+        close_after_failure(conn, status, &error);
     }
 }
 
@@ -130,8 +132,8 @@ static bool start_next_call(struct kl_conn *conn)
         .max_bytes = conn->peer.is_local ? INT32_MAX : conn->processor->policy->max_frame_bytes,
         .max_name = "socket.request.max.bytes",
     };
-    if (conn->login) {
-        kl_login_limit_frames(conn->login, &limits);
+    if (conn->authenticator) {
+        kl_authenticator_limit_frames(conn->authenticator, &limits);
     }
     struct kl_frame frame;
     struct kl_error error;
@@ -147,7 +149,7 @@ static bool start_next_call(struct kl_conn *conn)
     }
     conn->progress_ms = 0;
     kl_call_start(conn, frame);
-    if (conn->input.unread_size > 0 && kl_monotonic_ns() - conn->active_ns > TURN_NS) {
+    if (conn->input.unread_size > 0 && kl_monotonic_ns() - conn->active_ns > TIME_SLICE_NS) {
         conn->muted_until_ms = KL_MAX(conn->muted_until_ms, now_ms(conn) + 1);
     }
     return true;
@@ -157,7 +159,7 @@ static bool start_next_call(struct kl_conn *conn)
  * must still take effect, since a Produce with acks=0 may be among them. */
 static void handle_hangup(struct kl_conn *conn)
 {
-    if (!conn->has_hung_up || !kl_conn_is_waiting_for_us(conn)) {
+    if (!conn->has_hung_up || !kl_conn_is_waiting_for_server(conn)) {
         return;
     }
     /* A handshake that has not begun can lead to nothing. */
@@ -171,18 +173,18 @@ static void handle_hangup(struct kl_conn *conn)
     }
 }
 
-static void work(struct kl_conn *conn)
+static void process_requests(struct kl_conn *conn)
 {
     bool has_changed = true;
     while (has_changed) {
-        while (may_start_call(conn) && conn->output.memory_bytes < GATHER_BYTES &&
-               conn->output.count < GATHER_REPLIES && start_next_call(conn)) {
+        while (may_start_call(conn) && conn->output.memory_bytes < WRITE_BATCH_BYTES &&
+               conn->output.count < WRITE_BATCH_REPLIES && start_next_call(conn)) {
         }
-        has_changed = conn->lane && (conn->output.count > 0 || conn->stream.unsent.size > 0) &&
+        has_changed = conn->conn_set && (conn->output.count > 0 || conn->stream.unsent.size > 0) &&
                       !conn->is_socket_full;
         if (has_changed) {
             send_replies(conn);
-        } else if (conn->lane) {
+        } else if (conn->conn_set) {
             handle_hangup(conn);
         }
         if (conn->is_deaf && conn->open_count > 0) {
@@ -207,16 +209,16 @@ static bool is_finished(const struct kl_conn *conn)
 static void charge_held_memory(struct kl_conn *conn)
 {
     struct kl_budget *budget = budget_of(conn);
-    const size_t own_doing = conn->output.memory_bytes + conn->decoded_bytes;
-    const size_t size = own_doing + conn->stream.unsent.size;
+    const size_t request_and_reply_bytes = conn->output.memory_bytes + conn->decoded_bytes;
+    const size_t size = request_and_reply_bytes + conn->stream.unsent.size;
     const size_t before = conn->charged_bytes;
     conn->charged_bytes = size;
     if (size < before) {
         kl_budget_refund(budget, before - size);
     } else if (size > before) {
         kl_budget_charge(budget, size - before);
-        if (own_doing > KL_SMALL_FRAME_BYTES && !kl_conn_has_reserve(conn) &&
-            kl_budget_is_overrun(budget, size)) {
+        if (request_and_reply_bytes > KL_SMALL_FRAME_BYTES && !kl_conn_has_extra_budget(conn) &&
+            kl_budget_others_use_double(budget, size)) {
             kl_conn_close(conn, KL_CLOSE_STALLED,
                           "it would hold %zu bytes in waiting requests and unread replies, and "
                           "twice queued.max.request.bytes is in use",
@@ -234,21 +236,21 @@ static bool awaits_rest_of_frame(const struct kl_conn *conn)
  * This is the level that nothing else comes to. */
 static void limit_small_frames(struct kl_conn *conn)
 {
-    const struct kl_block *partial = conn->input.partial;
-    if (partial && partial->capacity > TRIFLING_BYTES && !partial->has_pass &&
-        !kl_input_needs_budget(&conn->input) && !kl_conn_has_reserve(conn) &&
-        kl_budget_is_swamped(budget_of(conn))) {
+    const struct kl_input_block *partial = conn->input.partial;
+    if (partial && partial->capacity > NEGLIGIBLE_FRAME_BYTES && !partial->is_exempt &&
+        !kl_input_needs_budget(&conn->input) && !kl_conn_has_extra_budget(conn) &&
+        kl_budget_is_triple_used(budget_of(conn))) {
         kl_conn_close(conn, KL_CLOSE_STALLED,
                       "its request came in pieces, and three times queued.max.request.bytes is in "
                       "use");
     }
 }
 
-static bool is_hurried(const struct kl_conn *conn)
+static bool has_short_stall_timeout(const struct kl_conn *conn)
 {
-    const struct kl_block *partial = conn->input.partial;
+    const struct kl_input_block *partial = conn->input.partial;
     const bool holds_frame = awaits_rest_of_frame(conn) && partial &&
-                             (partial->has_pass || kl_input_needs_budget(&conn->input));
+                             (partial->is_exempt || kl_input_needs_budget(&conn->input));
     const bool holds_replies = conn->is_socket_full && conn->charged_bytes > KL_CALL_HEAVY_BYTES;
     return (holds_frame || holds_replies) && kl_budget_has_waiters(budget_of(conn));
 }
@@ -265,17 +267,17 @@ static int64_t stall_deadline_ms(struct kl_conn *conn)
         conn->progress_ms = now_ms(conn);
         conn->bytes_since_progress = 0;
     }
-    return conn->progress_ms +
-           conn->processor->policy->stall_ms / (is_hurried(conn) ? HURRY_DIVISOR : 1);
+    return conn->progress_ms + conn->processor->policy->stall_ms /
+                                   (has_short_stall_timeout(conn) ? SHORT_TIMEOUT_DIVISOR : 1);
 }
 
 /* Interest in reading is dropped only once input arrives that cannot be read, so a request that
  * parks costs no epoll_ctl. The timer is never put later either: it fires, and looks again. */
-static void await_events(struct kl_conn *conn)
+static void update_watch_and_timer(struct kl_conn *conn)
 {
-    conn->is_input_due = conn->is_input_due && !may_read(conn);
+    conn->has_deferred_read = conn->has_deferred_read && !may_read(conn);
     unsigned events = conn->is_socket_full ? KL_WRITABLE : 0;
-    if (!conn->is_input_due) {
+    if (!conn->has_deferred_read) {
         events |= KL_READABLE;
     } else if (!conn->has_hung_up) {
         events |= KL_HANGUP;
@@ -285,28 +287,29 @@ static void await_events(struct kl_conn *conn)
     int64_t deadline_ms = stall_deadline_ms(conn);
     /* Nobody tells the connection when others begin to wait for memory, so it looks. */
     if (deadline_ms != INT64_MAX) {
-        const int64_t look_ms = now_ms(conn) + conn->processor->policy->stall_ms / HURRY_DIVISOR;
-        deadline_ms = KL_MIN(deadline_ms, look_ms);
+        const int64_t poll_ms =
+            now_ms(conn) + conn->processor->policy->stall_ms / SHORT_TIMEOUT_DIVISOR;
+        deadline_ms = KL_MIN(deadline_ms, poll_ms);
     }
     if (conn->muted_until_ms > 0) {
         deadline_ms = KL_MIN(deadline_ms, conn->muted_until_ms);
     }
-    if (conn->trusted_by_ms > 0) {
-        deadline_ms = KL_MIN(deadline_ms, conn->trusted_by_ms);
+    if (conn->auth_deadline_ms > 0) {
+        deadline_ms = KL_MIN(deadline_ms, conn->auth_deadline_ms);
     }
     if (deadline_ms != INT64_MAX) {
         kl_timer_start_no_later_than(&conn->timer, deadline_ms);
     }
 }
 
-static void pump(struct kl_conn *conn, unsigned events)
+static void process_events(struct kl_conn *conn, unsigned events)
 {
     conn->references++;
     conn->is_running = true;
     if (events & KL_WRITABLE) {
-        touch(conn);
+        mark_recently_used(conn);
         send_replies(conn);
-        work(conn);
+        process_requests(conn);
     }
     /* After a failure, the requests that arrived before it can still be read. */
     if (events & KL_FAILED) {
@@ -316,22 +319,22 @@ static void pump(struct kl_conn *conn, unsigned events)
         kl_buf_fini(&conn->stream.unsent);
     }
     conn->has_hung_up = conn->has_hung_up || (events & (KL_HANGUP | KL_FAILED));
-    if (conn->lane && (events & (KL_READABLE | KL_FAILED))) {
+    if (conn->conn_set && (events & (KL_READABLE | KL_FAILED))) {
         receive(conn);
     }
-    work(conn);
-    if (conn->lane && is_finished(conn)) {
+    process_requests(conn);
+    if (conn->conn_set && is_finished(conn)) {
         kl_conn_close(conn, KL_CLOSE_SHUTDOWN, "the server is stopping");
     }
-    if (conn->lane) {
-        kl_input_leave_slab(&conn->input, &conn->processor->slab);
+    if (conn->conn_set) {
+        kl_input_copy_unread(&conn->input, &conn->processor->shared_buffer);
         charge_held_memory(conn);
     }
-    if (conn->lane) {
+    if (conn->conn_set) {
         limit_small_frames(conn);
     }
-    if (conn->lane) {
-        await_events(conn);
+    if (conn->conn_set) {
+        update_watch_and_timer(conn);
     }
     conn->is_running = false;
     kl_conn_release(conn);
@@ -339,32 +342,32 @@ static void pump(struct kl_conn *conn, unsigned events)
 
 void kl_conn_on_ready(void *arg, unsigned events)
 {
-    pump(arg, events);
+    process_events(arg, events);
 }
 
 void kl_conn_on_task(struct kl_task *task)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, task);
     conn->is_task_posted = false;
-    if (conn->lane) {
-        touch(conn);
+    if (conn->conn_set) {
+        mark_recently_used(conn);
     }
-    pump(conn, 0);
+    process_events(conn, 0);
     kl_conn_release(conn);
 }
 
 void kl_conn_on_budget(struct kl_task *task)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, waiter.task);
-    conn->is_paused = false;
-    if (conn->lane) {
-        if (conn->waiter.got_pass) {
-            kl_input_take_pass(&conn->input);
+    conn->awaits_budget = false;
+    if (conn->conn_set) {
+        if (conn->waiter.got_exemption) {
+            kl_input_take_exemption(&conn->input);
         }
-        touch(conn);
-        pump(conn, 0);
-    } else if (conn->waiter.got_pass) {
-        kl_budget_return_pass(budget_of(conn));
+        mark_recently_used(conn);
+        process_events(conn, 0);
+    } else if (conn->waiter.got_exemption) {
+        kl_budget_release_exemption(budget_of(conn));
     }
     kl_conn_release(conn);
 }
@@ -377,7 +380,7 @@ static const char *stall_cause(const struct kl_conn *conn)
         return "the rest of a request did not arrive";
     }
     const struct kl_budget *budget = budget_of(conn);
-    if (!kl_budget_is_spent(budget) && !kl_budget_has_waiters(budget) && !conn->is_closing) {
+    if (!kl_budget_is_exhausted(budget) && !kl_budget_has_waiters(budget) && !conn->is_closing) {
         return NULL;
     }
     if (conn->is_socket_full) {
@@ -391,7 +394,7 @@ static const char *stall_cause(const struct kl_conn *conn)
 void kl_conn_on_timer(struct kl_timer *timer)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(timer, struct kl_conn, timer);
-    if (conn->trusted_by_ms > 0 && now_ms(conn) >= conn->trusted_by_ms) {
+    if (conn->auth_deadline_ms > 0 && now_ms(conn) >= conn->auth_deadline_ms) {
         kl_conn_close(conn, KL_CLOSE_AUTHENTICATION,
                       "it did not finish %s within klamm.authentication.timeout.ms (%lld)",
                       conn->is_handshaking ? "the TLS handshake" : "SASL",
@@ -403,7 +406,7 @@ void kl_conn_on_timer(struct kl_timer *timer)
         if (cause) {
             kl_conn_close(conn, KL_CLOSE_STALLED,
                           "%s within %sklamm.socket.stall.timeout.ms (%lld)", cause,
-                          is_hurried(conn) ? "a tenth of " : "",
+                          has_short_stall_timeout(conn) ? "a tenth of " : "",
                           (long long)conn->processor->policy->stall_ms);
             return;
         }
@@ -411,7 +414,7 @@ void kl_conn_on_timer(struct kl_timer *timer)
     }
     if (conn->muted_until_ms > 0 && now_ms(conn) >= conn->muted_until_ms) {
         conn->muted_until_ms = 0;
-        touch(conn);
+        mark_recently_used(conn);
     }
-    pump(conn, 0);
+    process_events(conn, 0);
 }

@@ -2,8 +2,8 @@
 
 #include "klamm/base/endian.h"
 
-#define SLAB_BYTES (144 * KL_KIB)
-#define SLAB_MIN_ROOM (48 * KL_KIB)
+#define SHARED_BUFFER_BYTES (144 * KL_KIB)
+#define SHARED_BUFFER_MIN_ROOM (48 * KL_KIB)
 
 /* Twice what a producer sends at most, unless it is told otherwise. */
 #define ORDINARY_FRAME_BYTES (2 * KL_MIB)
@@ -11,35 +11,36 @@
 /* Below this, copying a frame costs less than keeping the slab for it. */
 #define COPY_BELOW_BYTES (4 * KL_KIB)
 
-static struct kl_block *block_resize(struct kl_block *block, struct kl_budget *budget,
-                                     size_t capacity)
+static struct kl_input_block *block_resize(struct kl_input_block *block, struct kl_budget *budget,
+                                           size_t capacity)
 {
-    const struct kl_block before = block ? *block : (struct kl_block){ budget, .references = 1 };
+    const struct kl_input_block before =
+        block ? *block : (struct kl_input_block){ budget, .references = 1 };
     block = kl_realloc(block, 1, sizeof(*block) + capacity);
     *block = before;
     block->capacity = capacity;
-    if (block->has_pass) {
-        kl_budget_set_pass_size(budget, capacity);
+    if (block->is_exempt) {
+        kl_budget_set_exempt_size(budget, capacity);
     } else if (budget) {
         kl_budget_charge(budget, capacity - before.capacity);
     }
     return block;
 }
 
-static struct kl_block *block_copy(struct kl_budget *budget, const uint8_t *data, size_t size)
+static struct kl_input_block *block_copy(struct kl_budget *budget, const uint8_t *data, size_t size)
 {
-    struct kl_block *block = block_resize(NULL, budget, size);
+    struct kl_input_block *block = block_resize(NULL, budget, size);
     memcpy(block->data, data, size);
     return block;
 }
 
-void kl_block_release(struct kl_block *block)
+void kl_input_block_release(struct kl_input_block *block)
 {
     if (!block || --block->references > 0) {
         return;
     }
-    if (block->has_pass) {
-        kl_budget_return_pass(block->budget);
+    if (block->is_exempt) {
+        kl_budget_release_exemption(block->budget);
     } else if (block->budget) {
         kl_budget_refund(block->budget, block->capacity);
     }
@@ -47,38 +48,38 @@ void kl_block_release(struct kl_block *block)
 }
 
 /* Leaves the block to the calls that still point into it, and at their expense. */
-void kl_slab_fini(struct kl_slab *slab)
+void kl_shared_read_buffer_fini(struct kl_shared_read_buffer *shared_buffer)
 {
-    if (slab->block) {
-        slab->block->budget = slab->budget;
-        kl_budget_charge(slab->budget, slab->block->capacity);
-        kl_block_release(slab->block);
-        slab->block = NULL;
+    if (shared_buffer->block) {
+        shared_buffer->block->budget = shared_buffer->budget;
+        kl_budget_charge(shared_buffer->budget, shared_buffer->block->capacity);
+        kl_input_block_release(shared_buffer->block);
+        shared_buffer->block = NULL;
     }
 }
 
-static void slab_make_room(struct kl_slab *slab)
+static void prepare_shared_buffer(struct kl_shared_read_buffer *shared_buffer)
 {
-    if (slab->block && slab->block->references > 1) {
-        if (SLAB_BYTES - slab->pinned_bytes >= SLAB_MIN_ROOM) {
+    if (shared_buffer->block && shared_buffer->block->references > 1) {
+        if (SHARED_BUFFER_BYTES - shared_buffer->pinned_bytes >= SHARED_BUFFER_MIN_ROOM) {
             return;
         }
-        kl_slab_fini(slab);
+        kl_shared_read_buffer_fini(shared_buffer);
     }
-    if (!slab->block) {
-        slab->block = block_resize(NULL, NULL, SLAB_BYTES);
+    if (!shared_buffer->block) {
+        shared_buffer->block = block_resize(NULL, NULL, SHARED_BUFFER_BYTES);
     }
-    slab->pinned_bytes = 0;
+    shared_buffer->pinned_bytes = 0;
 }
 
 void kl_input_fini(struct kl_input *input)
 {
-    kl_block_release(input->source);
-    kl_block_release(input->partial);
+    kl_input_block_release(input->source);
+    kl_input_block_release(input->partial);
     *input = (struct kl_input){ 0 };
 }
 
-static size_t announced_size(const struct kl_input *input)
+static size_t declared_size(const struct kl_input *input)
 {
     return (uint32_t)kl_load_i32(input->prefix);
 }
@@ -90,30 +91,30 @@ static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_
 {
     const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
     const size_t share = KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES);
-    const bool has_pass = input->partial && input->partial->has_pass;
-    const size_t headroom = has_pass ? wanted : KL_MIN(wanted, share);
+    const bool is_exempt = input->partial && input->partial->is_exempt;
+    const size_t headroom = is_exempt ? wanted : KL_MIN(wanted, share);
     input->partial =
-        block_resize(input->partial, budget, KL_MIN(arrived + headroom, announced_size(input)));
+        block_resize(input->partial, budget, KL_MIN(arrived + headroom, declared_size(input)));
 }
 
-enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struct kl_stream *stream,
-                             size_t *size, struct kl_error *error)
+enum kl_status kl_input_read(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer,
+                             struct kl_stream *stream, size_t *size, struct kl_error *error)
 {
     KL_ASSERT(!input->source);
-    slab_make_room(slab);
-    struct kl_stream_read_result read = {
-        .spill = slab->block->data + slab->pinned_bytes,
-        .spill_size = SLAB_BYTES - slab->pinned_bytes - KL_TLS_RECORD_BYTES,
+    prepare_shared_buffer(shared_buffer);
+    struct kl_stream_read_buffers read = {
+        .spill = shared_buffer->block->data + shared_buffer->pinned_bytes,
+        .spill_size = SHARED_BUFFER_BYTES - shared_buffer->pinned_bytes - KL_TLS_RECORD_BYTES,
     };
     if (input->partial) {
         if (input->partial_size == input->partial->capacity) {
-            grow_partial(input, slab->budget, input->partial_size);
+            grow_partial(input, shared_buffer->budget, input->partial_size);
         }
         read.direct = input->partial->data + input->partial_size;
         read.direct_size = input->partial->capacity - input->partial_size;
     }
     /* What spills past the frame may have to be kept, and nobody asked the budget for it. */
-    if (kl_budget_is_tight(slab->budget)) {
+    if (kl_budget_is_half_used(shared_buffer->budget)) {
         const size_t allowed = COPY_BELOW_BYTES + (stream->tls ? read.direct_size : 0);
         read.spill_size = KL_MIN(read.spill_size, allowed);
     }
@@ -123,11 +124,11 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab, struc
     }
     input->partial_size += read.direct_size;
     if (read.spill_size > 0) {
-        input->source = slab->block;
+        input->source = shared_buffer->block;
         input->source->references++;
         input->unread = read.spill;
         input->unread_size = read.spill_size;
-        slab->pinned_bytes += read.spill_size;
+        shared_buffer->pinned_bytes += read.spill_size;
     }
     *size += read.direct_size + read.spill_size;
     return KL_OK;
@@ -138,7 +139,7 @@ static void skip(struct kl_input *input, size_t size)
     input->unread += size;
     input->unread_size -= size;
     if (input->unread_size == 0) {
-        kl_block_release(input->source);
+        kl_input_block_release(input->source);
         input->source = NULL;
     }
 }
@@ -162,8 +163,8 @@ static const char *foreign_protocol(const uint8_t prefix[static 4])
     return NULL;
 }
 
-static void explain_size(const struct kl_input *input, const struct kl_frame_limits *limits,
-                         struct kl_error *error)
+static void describe_invalid_size(const struct kl_input *input,
+                                  const struct kl_frame_limits *limits, struct kl_error *error)
 {
     const int32_t size = kl_load_i32(input->prefix);
     const char *foreign = foreign_protocol(input->prefix);
@@ -191,9 +192,9 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     if (input->prefix_size < sizeof(input->prefix)) {
         return KL_FRAME_INCOMPLETE;
     }
-    const size_t size = announced_size(input);
+    const size_t size = declared_size(input);
     if (size < limits->min_bytes || size > limits->max_bytes) {
-        explain_size(input, limits, error);
+        describe_invalid_size(input, limits, error);
         return KL_FRAME_INVALID;
     }
     if (!input->partial && input->unread_size >= size) {
@@ -202,7 +203,7 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     }
 
     const size_t part = KL_MIN(size - input->partial_size, input->unread_size);
-    if (!input->partial && kl_budget_is_tight(budget)) {
+    if (!input->partial && kl_budget_is_half_used(budget)) {
         input->partial = block_resize(NULL, budget, part); /* It has not asked for more. */
     } else if (!input->partial || input->partial->capacity < input->partial_size + part) {
         grow_partial(input, budget, input->partial_size + part);
@@ -216,7 +217,7 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     return input->partial_size == size ? KL_FRAME_READY : KL_FRAME_INCOMPLETE;
 }
 
-void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_brief,
+void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_short_lived,
                    struct kl_arena *arena, struct kl_frame *frame)
 {
     input->prefix_size = 0;
@@ -232,7 +233,7 @@ void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_bri
     if (frame->size < COPY_BELOW_BYTES) {
         frame->data = memcpy(kl_arena_alloc(arena, frame->size), frame->data, frame->size);
         frame->block = NULL;
-    } else if (is_brief) {
+    } else if (is_short_lived) {
         frame->block->references++;
     } else {
         frame->block = block_copy(budget, frame->data, frame->size);
@@ -241,30 +242,30 @@ void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_bri
     skip(input, frame->size);
 }
 
-void kl_input_leave_slab(struct kl_input *input, struct kl_slab *slab)
+void kl_input_copy_unread(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer)
 {
-    if (input->source && input->source == slab->block) {
-        input->source = block_copy(slab->budget, input->unread, input->unread_size);
+    if (input->source && input->source == shared_buffer->block) {
+        input->source = block_copy(shared_buffer->budget, input->unread, input->unread_size);
         input->unread = input->source->data;
-        kl_block_release(slab->block);
+        kl_input_block_release(shared_buffer->block);
     }
 }
 
 bool kl_input_needs_budget(const struct kl_input *input)
 {
-    return input->partial && !input->partial->has_pass &&
-           announced_size(input) > KL_SMALL_FRAME_BYTES;
+    return input->partial && !input->partial->is_exempt &&
+           declared_size(input) > KL_SMALL_FRAME_BYTES;
 }
 
 enum kl_budget_tier kl_input_tier(const struct kl_input *input)
 {
-    return announced_size(input) > ORDINARY_FRAME_BYTES ? KL_BUDGET_HUGE : KL_BUDGET_ORDINARY;
+    return declared_size(input) > ORDINARY_FRAME_BYTES ? KL_BUDGET_HUGE : KL_BUDGET_ORDINARY;
 }
 
-void kl_input_take_pass(struct kl_input *input)
+void kl_input_take_exemption(struct kl_input *input)
 {
-    struct kl_block *block = input->partial;
-    block->has_pass = true;
-    kl_budget_set_pass_size(block->budget, block->capacity);
+    struct kl_input_block *block = input->partial;
+    block->is_exempt = true;
+    kl_budget_set_exempt_size(block->budget, block->capacity);
     kl_budget_refund(block->budget, block->capacity);
 }

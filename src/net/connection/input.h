@@ -16,30 +16,30 @@
 #define KL_SMALL_FRAME_BYTES (16 * KL_KIB)
 
 /* Counted memory that frames point into. */
-struct kl_block {
+struct kl_input_block {
     struct kl_budget *budget; /* What it is charged to; NULL while it is the slab. */
     size_t capacity;
     unsigned references;
-    bool has_pass;
+    bool is_exempt;
     uint8_t data[];
 };
 
 /* Zeroed but for budget, it is ready. */
-struct kl_slab {
+struct kl_shared_read_buffer {
     struct kl_budget *budget;
-    struct kl_block *block;
+    struct kl_input_block *block;
     size_t pinned_bytes; /* Open calls may point below this. */
 };
 
 /* Zeroed is empty. */
 struct kl_input {
-    struct kl_block *source; /* Holds the bytes that were read and not yet looked at. */
+    struct kl_input_block *source; /* Holds the bytes that were read and not yet looked at. */
     uint8_t *unread;
     size_t unread_size;
 
     uint8_t prefix[4];
     uint8_t prefix_size;
-    struct kl_block *partial; /* The current frame, if it came in pieces. */
+    struct kl_input_block *partial; /* The current frame, if it came in pieces. */
     size_t partial_size;
 };
 
@@ -59,18 +59,19 @@ struct kl_frame_limits {
 struct kl_frame {
     uint8_t *data;
     size_t size;
-    struct kl_block *block; /* To release; NULL if the frame is in an arena. */
+    struct kl_input_block *block; /* To release; NULL if the frame is in an arena. */
 };
 
 /* Harmless on NULL. */
-void kl_block_release(struct kl_block *block);
+void kl_input_block_release(struct kl_input_block *block);
 
-void kl_slab_fini(struct kl_slab *slab);
+void kl_shared_read_buffer_fini(struct kl_shared_read_buffer *shared_buffer);
 void kl_input_fini(struct kl_input *input);
 
-/* Reads once, adding to *size. Nothing may be unread. kl_input_leave_slab must follow before
+/* Reads once, adding to *size. Nothing may be unread. kl_input_copy_unread must follow before
  * another connection reads. */
-KL_MUST_USE enum kl_status kl_input_read(struct kl_input *input, struct kl_slab *slab,
+KL_MUST_USE enum kl_status kl_input_read(struct kl_input *input,
+                                         struct kl_shared_read_buffer *shared_buffer,
                                          struct kl_stream *stream, size_t *size,
                                          struct kl_error *error);
 
@@ -79,12 +80,12 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
                                   const struct kl_frame_limits *limits, struct kl_frame *frame,
                                   struct kl_error *error);
 
-/* Takes the frame that was peeked. Unless is_brief, which promises a short life, it is moved to
- * where it holds no more memory than its own. */
-void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_brief,
+/* Takes the frame that was peeked. Unless is_short_lived, which promises a short life, it is moved
+ * to where it holds no more memory than its own. */
+void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_short_lived,
                    struct kl_arena *arena, struct kl_frame *frame);
 
-void kl_input_leave_slab(struct kl_input *input, struct kl_slab *slab);
+void kl_input_copy_unread(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer);
 
 static inline bool kl_input_is_empty(const struct kl_input *input)
 {
@@ -96,4 +97,4 @@ bool kl_input_needs_budget(const struct kl_input *input);
 
 /* Both are for a frame that needs the budget. */
 enum kl_budget_tier kl_input_tier(const struct kl_input *input);
-void kl_input_take_pass(struct kl_input *input);
+void kl_input_take_exemption(struct kl_input *input);

@@ -9,7 +9,7 @@
 
 struct candidate {
     int64_t active_ns;
-    struct trip *trip;
+    struct search_part *part;
 };
 
 struct candidates {
@@ -19,135 +19,137 @@ struct candidates {
 };
 
 /* One processor's part in a round. */
-struct trip {
+struct search_part {
     struct kl_task task;
-    struct round *round;
+    struct lru_search *search;
     struct kl_processor *processor;
     struct candidates oldest;
     size_t victim_count;
 };
 
-struct round {
+struct lru_search {
     struct kl_task task;
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     size_t excess;
-    atomic_size_t away;
-    size_t trip_count;
-    struct trip trips[];
+    atomic_size_t pending_parts;
+    size_t part_count;
+    struct search_part parts[];
 };
 
-/* Runs on_each on every processor, and then on_return on the home loop. */
-static void send_out(struct round *round, void (*on_each)(struct kl_task *),
-                     void (*on_return)(struct kl_task *))
+/* Runs on_processor on every processor, and then on_all_done on the home loop. */
+static void run_on_processors(struct lru_search *search, void (*on_processor)(struct kl_task *),
+                              void (*on_all_done)(struct kl_task *))
 {
-    round->task.run = on_return;
-    round->away = round->trip_count;
-    for (size_t i = 0; i < round->trip_count; i++) {
-        round->trips[i].task.run = on_each;
-        kl_loop_post(round->trips[i].processor->loop, &round->trips[i].task);
+    search->task.run = on_all_done;
+    search->pending_parts = search->part_count;
+    for (size_t i = 0; i < search->part_count; i++) {
+        search->parts[i].task.run = on_processor;
+        kl_loop_post(search->parts[i].processor->loop, &search->parts[i].task);
     }
 }
 
-static void come_back(struct round *round)
+static void finish_part(struct lru_search *search)
 {
-    if (--round->away == 0) {
-        kl_loop_post(round->net->home, &round->task);
+    if (--search->pending_parts == 0) {
+        kl_loop_post(search->server->acceptor_loop, &search->task);
     }
 }
 
-static void on_survey(struct kl_task *task)
+static void list_candidates(struct kl_task *task)
 {
-    struct trip *trip = KL_CONTAINER_OF(task, struct trip, task);
-    KL_LIST_EACH(lane_link, &trip->processor->lanes) {
-        struct kl_processor_listener *lane = kl_lane_of(lane_link);
-        size_t wanted = lane->rules->is_protected ? 0 : trip->round->excess;
-        KL_LIST_EACH(link, &lane->conns) {
+    struct search_part *part = KL_CONTAINER_OF(task, struct search_part, task);
+    KL_LIST_EACH(set_link, &part->processor->conn_sets) {
+        struct kl_conn_set *conn_set = kl_conn_set_of(set_link);
+        size_t wanted = conn_set->listener_policy->is_protected ? 0 : part->search->excess;
+        KL_LIST_EACH(link, &conn_set->conns) {
             if (wanted-- == 0) {
                 break;
             }
-            KL_VEC_PUSH(&trip->oldest, (struct candidate){ kl_conn_of(link)->active_ns, trip });
+            KL_VEC_PUSH(&part->oldest, (struct candidate){ kl_conn_of(link)->active_ns, part });
         }
     }
-    come_back(trip->round);
+    finish_part(part->search);
 }
 
 static struct kl_conn *least_recently_used(struct kl_processor *processor)
 {
     struct kl_conn *oldest = NULL;
-    KL_LIST_EACH(link, &processor->lanes) {
-        const struct kl_processor_listener *lane = kl_lane_of(link);
-        if (!lane->rules->is_protected && !kl_list_is_empty(&lane->conns)) {
-            struct kl_conn *conn = kl_conn_of(lane->conns.next);
+    KL_LIST_EACH(link, &processor->conn_sets) {
+        const struct kl_conn_set *conn_set = kl_conn_set_of(link);
+        if (!conn_set->listener_policy->is_protected && !kl_list_is_empty(&conn_set->conns)) {
+            struct kl_conn *conn = kl_conn_of(conn_set->conns.next);
             oldest = !oldest || conn->active_ns < oldest->active_ns ? conn : oldest;
         }
     }
     return oldest;
 }
 
-static void on_evict(struct kl_task *task)
+static void evict_victims(struct kl_task *task)
 {
-    struct trip *trip = KL_CONTAINER_OF(task, struct trip, task);
-    for (size_t i = 0; i < trip->victim_count; i++) {
-        struct kl_conn *conn = least_recently_used(trip->processor);
+    struct search_part *part = KL_CONTAINER_OF(task, struct search_part, task);
+    for (size_t i = 0; i < part->victim_count; i++) {
+        struct kl_conn *conn = least_recently_used(part->processor);
         if (!conn || !kl_conn_evict(conn)) {
             break;
         }
     }
-    come_back(trip->round);
+    finish_part(part->search);
 }
 
 static void on_evicted(struct kl_task *task)
 {
-    struct round *round = KL_CONTAINER_OF(task, struct round, task);
-    struct kl_socket_server *net = round->net;
-    free(round);
-    net->is_evicting = false;
-    kl_socket_server_evict(net);
-    kl_socket_server_end_errand(net);
+    struct lru_search *search = KL_CONTAINER_OF(task, struct lru_search, task);
+    struct kl_socket_server *server = search->server;
+    free(search);
+    server->is_evicting = false;
+    kl_socket_server_evict_lru(server);
+    kl_socket_server_end_operation(server);
 }
 
-static int by_age(const void *left, const void *right)
+static int compare_last_activity(const void *left, const void *right)
 {
     const int64_t a = ((const struct candidate *)left)->active_ns;
     const int64_t b = ((const struct candidate *)right)->active_ns;
     return (a > b) - (a < b);
 }
 
-static void on_surveyed(struct kl_task *task)
+static void choose_victims(struct kl_task *task)
 {
-    struct round *round = KL_CONTAINER_OF(task, struct round, task);
+    struct lru_search *search = KL_CONTAINER_OF(task, struct lru_search, task);
     struct candidates all = { 0 };
-    for (size_t i = 0; i < round->trip_count; i++) {
-        KL_EACH(candidate, round->trips[i].oldest) {
+    for (size_t i = 0; i < search->part_count; i++) {
+        KL_EACH(candidate, search->parts[i].oldest) {
             KL_VEC_PUSH(&all, *candidate);
         }
-        KL_VEC_FINI(&round->trips[i].oldest);
+        KL_VEC_FINI(&search->parts[i].oldest);
     }
     if (all.count > 0) {
-        qsort(all.items, all.count, sizeof(*all.items), by_age);
+        qsort(all.items, all.count, sizeof(*all.items), compare_last_activity);
     }
-    for (size_t i = 0; i < all.count && i < round->excess; i++) {
-        all.items[i].trip->victim_count++;
+    for (size_t i = 0; i < all.count && i < search->excess; i++) {
+        all.items[i].part->victim_count++;
     }
     KL_VEC_FINI(&all);
-    send_out(round, on_evict, on_evicted);
+    run_on_processors(search, evict_victims, on_evicted);
 }
 
-void kl_socket_server_evict(struct kl_socket_server *net)
+void kl_socket_server_evict_lru(struct kl_socket_server *server)
 {
-    pthread_mutex_lock(&net->mutex);
-    const size_t excess = kl_conn_quota_excess(net->quota);
-    pthread_mutex_unlock(&net->mutex);
-    if (excess == 0 || net->is_evicting || !kl_socket_server_begin_errand(net)) {
+    pthread_mutex_lock(&server->mutex);
+    const size_t excess = kl_conn_quota_excess(server->quota);
+    pthread_mutex_unlock(&server->mutex);
+    if (excess == 0 || server->is_evicting || !kl_socket_server_begin_operation(server)) {
         return;
     }
-    net->is_evicting = true;
-    struct round *round = kl_calloc(1, sizeof(*round) + net->processor_count * sizeof(struct trip));
-    round->net = net;
-    round->excess = excess;
-    round->trip_count = net->processor_count;
-    for (size_t i = 0; i < round->trip_count; i++) {
-        round->trips[i] = (struct trip){ .round = round, .processor = net->processors[i] };
+    server->is_evicting = true;
+    struct lru_search *search =
+        kl_calloc(1, sizeof(*search) + server->processor_count * sizeof(struct search_part));
+    search->server = server;
+    search->excess = excess;
+    search->part_count = server->processor_count;
+    for (size_t i = 0; i < search->part_count; i++) {
+        search->parts[i] =
+            (struct search_part){ .search = search, .processor = server->processors[i] };
     }
-    send_out(round, on_survey, on_surveyed);
+    run_on_processors(search, list_candidates, choose_victims);
 }

@@ -11,16 +11,17 @@ void kl_budget_init(struct kl_budget *budget, size_t limit_bytes)
 
 void kl_budget_fini(struct kl_budget *budget)
 {
-    KL_ASSERT(budget->used_bytes == 0 && !budget->is_pass_out);
+    KL_ASSERT(budget->used_bytes == 0 && !budget->is_exemption_taken);
     pthread_mutex_destroy(&budget->mutex);
 }
 
-static size_t level_of(const struct kl_budget *budget, enum kl_budget_tier tier)
+static size_t threshold_of(const struct kl_budget *budget, enum kl_budget_tier tier)
 {
     return (budget->limit_bytes + 1) / 2 * (KL_BUDGET_TIER_COUNT - tier);
 }
 
-static struct kl_budget_waiter *first_of(const struct kl_budget *budget, enum kl_budget_tier tier)
+static struct kl_budget_waiter *first_waiter(const struct kl_budget *budget,
+                                             enum kl_budget_tier tier)
 {
     const struct kl_list *waiters = &budget->waiters[tier];
     return kl_list_is_empty(waiters)
@@ -28,20 +29,20 @@ static struct kl_budget_waiter *first_of(const struct kl_budget *budget, enum kl
                : KL_CONTAINER_OF(waiters->next, struct kl_budget_waiter, link);
 }
 
-static void wake(struct kl_budget_waiter *waiter, bool with_pass)
+static void wake(struct kl_budget_waiter *waiter, bool with_exemption)
 {
     kl_list_remove(&waiter->link);
-    waiter->got_pass = with_pass;
+    waiter->got_exemption = with_exemption;
     kl_loop_post(waiter->loop, &waiter->task);
 }
 
 static void unlock(struct kl_budget *budget)
 {
-    enum kl_budget_tier tier = KL_BUDGET_PEER;
-    while (tier < KL_BUDGET_TIER_COUNT && !first_of(budget, tier)) {
+    enum kl_budget_tier tier = KL_BUDGET_INTER_BROKER;
+    while (tier < KL_BUDGET_TIER_COUNT && !first_waiter(budget, tier)) {
         tier++;
     }
-    budget->wake_below = level_of(budget, tier);
+    budget->wake_below = threshold_of(budget, tier);
     pthread_mutex_unlock(&budget->mutex);
 }
 
@@ -57,30 +58,31 @@ void kl_budget_refund(struct kl_budget *budget, size_t size)
         return;
     }
     pthread_mutex_lock(&budget->mutex);
-    for (enum kl_budget_tier tier = KL_BUDGET_PEER; used_bytes < level_of(budget, tier); tier++) {
-        while (first_of(budget, tier)) {
-            wake(first_of(budget, tier), false);
+    for (enum kl_budget_tier tier = KL_BUDGET_INTER_BROKER; used_bytes < threshold_of(budget, tier);
+         tier++) {
+        while (first_waiter(budget, tier)) {
+            wake(first_waiter(budget, tier), false);
         }
     }
     unlock(budget);
 }
 
-bool kl_budget_is_tight(const struct kl_budget *budget)
+bool kl_budget_is_half_used(const struct kl_budget *budget)
 {
-    return budget->used_bytes >= level_of(budget, KL_BUDGET_HUGE);
+    return budget->used_bytes >= threshold_of(budget, KL_BUDGET_HUGE);
 }
 
-bool kl_budget_is_spent(const struct kl_budget *budget)
+bool kl_budget_is_exhausted(const struct kl_budget *budget)
 {
     return budget->used_bytes >= budget->limit_bytes;
 }
 
-bool kl_budget_is_overrun(const struct kl_budget *budget, size_t own_bytes)
+bool kl_budget_others_use_double(const struct kl_budget *budget, size_t own_bytes)
 {
     return (budget->used_bytes - own_bytes) / 2 >= budget->limit_bytes;
 }
 
-bool kl_budget_is_swamped(const struct kl_budget *budget)
+bool kl_budget_is_triple_used(const struct kl_budget *budget)
 {
     return budget->used_bytes / 3 >= budget->limit_bytes;
 }
@@ -90,28 +92,28 @@ bool kl_budget_has_waiters(const struct kl_budget *budget)
     return budget->wake_below > 0;
 }
 
-enum kl_budget_answer kl_budget_ask(struct kl_budget *budget, struct kl_budget_waiter *waiter,
-                                    enum kl_budget_tier tier)
+enum kl_budget_result kl_budget_request(struct kl_budget *budget, struct kl_budget_waiter *waiter,
+                                        enum kl_budget_tier tier)
 {
-    const size_t level = level_of(budget, tier);
-    if (budget->used_bytes < level) {
-        return KL_BUDGET_ROOM;
+    const size_t threshold = threshold_of(budget, tier);
+    if (budget->used_bytes < threshold) {
+        return KL_BUDGET_AVAILABLE;
     }
     pthread_mutex_lock(&budget->mutex);
     /* This goes up before the second look, so a refund in between cannot be missed. */
-    budget->wake_below = KL_MAX(budget->wake_below, level);
-    enum kl_budget_answer answer = KL_BUDGET_WAIT;
-    if (budget->used_bytes < level) {
-        answer = KL_BUDGET_ROOM;
-    } else if (!budget->is_pass_out) {
-        budget->is_pass_out = true;
-        answer = KL_BUDGET_PASS;
+    budget->wake_below = KL_MAX(budget->wake_below, threshold);
+    enum kl_budget_result result = KL_BUDGET_WAIT;
+    if (budget->used_bytes < threshold) {
+        result = KL_BUDGET_AVAILABLE;
+    } else if (!budget->is_exemption_taken) {
+        budget->is_exemption_taken = true;
+        result = KL_BUDGET_EXEMPT;
     } else {
-        waiter->ticket = budget->next_ticket++;
+        waiter->sequence = budget->next_sequence++;
         kl_list_push_back(&budget->waiters[tier], &waiter->link);
     }
     unlock(budget);
-    return answer;
+    return result;
 }
 
 bool kl_budget_cancel(struct kl_budget *budget, struct kl_budget_waiter *waiter)
@@ -123,28 +125,28 @@ bool kl_budget_cancel(struct kl_budget *budget, struct kl_budget_waiter *waiter)
     return was_queued;
 }
 
-void kl_budget_set_pass_size(struct kl_budget *budget, size_t size)
+void kl_budget_set_exempt_size(struct kl_budget *budget, size_t size)
 {
-    budget->pass_bytes = size;
+    budget->exempt_bytes = size;
 }
 
-static struct kl_budget_waiter *next_for_pass(const struct kl_budget *budget)
+static struct kl_budget_waiter *next_for_exemption(const struct kl_budget *budget)
 {
-    struct kl_budget_waiter *peer = first_of(budget, KL_BUDGET_PEER);
-    struct kl_budget_waiter *ordinary = first_of(budget, KL_BUDGET_ORDINARY);
-    struct kl_budget_waiter *huge = first_of(budget, KL_BUDGET_HUGE);
-    if (peer) {
-        return peer;
+    struct kl_budget_waiter *inter_broker = first_waiter(budget, KL_BUDGET_INTER_BROKER);
+    struct kl_budget_waiter *ordinary = first_waiter(budget, KL_BUDGET_ORDINARY);
+    struct kl_budget_waiter *huge = first_waiter(budget, KL_BUDGET_HUGE);
+    if (inter_broker) {
+        return inter_broker;
     }
-    return ordinary && (!huge || ordinary->ticket < huge->ticket) ? ordinary : huge;
+    return ordinary && (!huge || ordinary->sequence < huge->sequence) ? ordinary : huge;
 }
 
-void kl_budget_return_pass(struct kl_budget *budget)
+void kl_budget_release_exemption(struct kl_budget *budget)
 {
     pthread_mutex_lock(&budget->mutex);
-    struct kl_budget_waiter *next = next_for_pass(budget);
-    budget->pass_bytes = 0;
-    budget->is_pass_out = next != NULL;
+    struct kl_budget_waiter *next = next_for_exemption(budget);
+    budget->exempt_bytes = 0;
+    budget->is_exemption_taken = next != NULL;
     if (next) {
         wake(next, true);
     }

@@ -12,7 +12,7 @@ struct message {
     struct kl_task task;
     struct kl_processor *processor;
     union {
-        struct kl_arrival arrival;
+        struct kl_accepted_socket accepted;
         struct kl_socket_policy *policy;
         int64_t drain_ms;
     };
@@ -38,108 +38,108 @@ static struct message receive_message(struct kl_task *task)
 
 /* Traffic never touches the timer: it fires for the connection that was oldest when it was set,
  * and finds out then who still is. */
-static void reap_idle(struct kl_timer *timer)
+static void close_idle_connections(struct kl_timer *timer)
 {
-    struct kl_processor_listener *lane =
-        KL_CONTAINER_OF(timer, struct kl_processor_listener, idle_timer);
-    const int64_t idle_ms = lane->rules->idle_ms;
+    struct kl_conn_set *conn_set = KL_CONTAINER_OF(timer, struct kl_conn_set, idle_timer);
+    const int64_t idle_ms = conn_set->listener_policy->idle_ms;
     const int64_t now_ms = kl_monotonic_ms();
     int64_t wait_ms = idle_ms;
-    KL_LIST_EACH(link, &lane->conns) {
+    KL_LIST_EACH(link, &conn_set->conns) {
         struct kl_conn *conn = kl_conn_of(link);
-        const int64_t silent_ms = KL_MAX(now_ms - (conn->active_ns / NS_PER_MS) - 1, 0);
-        if (silent_ms < idle_ms) {
-            wait_ms = idle_ms - silent_ms;
+        const int64_t inactive_ms = KL_MAX(now_ms - (conn->active_ns / NS_PER_MS) - 1, 0);
+        if (inactive_ms < idle_ms) {
+            wait_ms = idle_ms - inactive_ms;
             break;
         }
         /* A posted task is about to send a reply, which counts as activity. */
-        if (!kl_conn_is_waiting_for_us(conn) && !conn->is_task_posted) {
+        if (!kl_conn_is_waiting_for_server(conn) && !conn->is_task_posted) {
             kl_conn_close(conn, KL_CLOSE_IDLE, "it was silent for connections.max.idle.ms (%lld)",
                           (long long)idle_ms);
         }
     }
     /* Connections that we keep waiting stay in front, so the walks are kept apart. */
-    if (!kl_list_is_empty(&lane->conns)) {
+    if (!kl_list_is_empty(&conn_set->conns)) {
         kl_timer_start(timer, KL_MAX(wait_ms, KL_MIN(idle_ms / 32, 1000)));
     }
 }
 
-static void watch_for_idle(struct kl_processor_listener *lane)
+static void start_idle_timer(struct kl_conn_set *conn_set)
 {
-    if (lane->rules->idle_ms >= 0 && !kl_timer_is_active(&lane->idle_timer)) {
-        kl_timer_start(&lane->idle_timer, 0);
+    if (conn_set->listener_policy->idle_ms >= 0 && !kl_timer_is_active(&conn_set->idle_timer)) {
+        kl_timer_start(&conn_set->idle_timer, 0);
     }
 }
 
-static struct kl_processor_listener *lane_for(struct kl_processor *processor,
-                                              const struct kl_listener *listener)
+static struct kl_conn_set *conn_set_for(struct kl_processor *processor,
+                                        const struct kl_listener *listener)
 {
-    KL_LIST_EACH(link, &processor->lanes) {
-        if (kl_lane_of(link)->rules->listener == listener) {
-            return kl_lane_of(link);
+    KL_LIST_EACH(link, &processor->conn_sets) {
+        if (kl_conn_set_of(link)->listener_policy->listener == listener) {
+            return kl_conn_set_of(link);
         }
     }
-    struct kl_processor_listener *lane = KL_NEW(struct kl_processor_listener);
-    lane->processor = processor;
-    lane->rules = kl_policy_find(processor->policy, listener);
-    KL_ASSERT(lane->rules);
-    kl_list_init(&lane->conns);
-    kl_timer_init(&lane->idle_timer, processor->loop, reap_idle);
-    kl_list_push_back(&processor->lanes, &lane->link);
-    return lane;
+    struct kl_conn_set *conn_set = KL_NEW(struct kl_conn_set);
+    conn_set->processor = processor;
+    conn_set->listener_policy = kl_policy_find(processor->policy, listener);
+    KL_ASSERT(conn_set->listener_policy);
+    kl_list_init(&conn_set->conns);
+    kl_timer_init(&conn_set->idle_timer, processor->loop, close_idle_connections);
+    kl_list_push_back(&processor->conn_sets, &conn_set->link);
+    return conn_set;
 }
 
-static void close_lane(struct kl_processor_listener *lane, const char *cause)
+static void close_conn_set(struct kl_conn_set *conn_set, const char *cause)
 {
-    KL_LIST_EACH(link, &lane->conns) {
+    KL_LIST_EACH(link, &conn_set->conns) {
         kl_conn_close(kl_conn_of(link), KL_CLOSE_SHUTDOWN, "%s", cause);
     }
-    kl_timer_stop(&lane->idle_timer);
-    kl_list_remove(&lane->link);
-    free(lane);
+    kl_timer_stop(&conn_set->idle_timer);
+    kl_list_remove(&conn_set->link);
+    free(conn_set);
 }
 
-static void on_arrival(struct kl_task *task)
+static void on_accepted(struct kl_task *task)
 {
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
-    struct kl_processor_listener *lane = lane_for(processor, message.arrival.listener);
-    kl_conn_open(lane, &message.arrival);
-    watch_for_idle(lane);
+    struct kl_conn_set *conn_set = conn_set_for(processor, message.accepted.listener);
+    kl_conn_open(conn_set, &message.accepted);
+    start_idle_timer(conn_set);
 }
 
-void kl_processor_give(struct kl_processor *processor, struct kl_arrival *arrival)
+void kl_processor_assign(struct kl_processor *processor, struct kl_accepted_socket *accepted)
 {
     processor->load++;
-    arrival->at_ns = kl_monotonic_ns();
-    send_message((struct message){ { on_arrival }, processor, .arrival = *arrival });
+    accepted->at_ns = kl_monotonic_ns();
+    send_message((struct message){ { on_accepted }, processor, .accepted = *accepted });
 }
 
-static void change_rules(struct kl_processor_listener *lane, const struct kl_listener_policy *rules)
+static void set_listener_policy(struct kl_conn_set *conn_set,
+                                const struct kl_listener_policy *listener_policy)
 {
-    const struct kl_keepalive *keepalive = &rules->socket.keepalive;
-    if (memcmp(keepalive, &lane->rules->socket.keepalive, sizeof(*keepalive)) != 0) {
-        KL_LIST_EACH(link, &lane->conns) {
+    const struct kl_keepalive *keepalive = &listener_policy->socket.keepalive;
+    if (memcmp(keepalive, &conn_set->listener_policy->socket.keepalive, sizeof(*keepalive)) != 0) {
+        KL_LIST_EACH(link, &conn_set->conns) {
             kl_socket_set_keepalive(kl_conn_of(link)->stream.fd, *keepalive);
         }
     }
-    lane->rules = rules;
-    kl_timer_stop(&lane->idle_timer);
-    watch_for_idle(lane);
+    conn_set->listener_policy = listener_policy;
+    kl_timer_stop(&conn_set->idle_timer);
+    start_idle_timer(conn_set);
 }
 
 static void on_policy(struct kl_task *task)
 {
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
-    KL_LIST_EACH(link, &processor->lanes) {
-        struct kl_processor_listener *lane = kl_lane_of(link);
-        const struct kl_listener_policy *rules =
-            kl_policy_find(message.policy, lane->rules->listener);
-        if (rules) {
-            change_rules(lane, rules);
+    KL_LIST_EACH(link, &processor->conn_sets) {
+        struct kl_conn_set *conn_set = kl_conn_set_of(link);
+        const struct kl_listener_policy *listener_policy =
+            kl_policy_find(message.policy, conn_set->listener_policy->listener);
+        if (listener_policy) {
+            set_listener_policy(conn_set, listener_policy);
         } else {
-            close_lane(lane, "its listener was removed");
+            close_conn_set(conn_set, "its listener was removed");
         }
     }
     kl_policy_release(processor->policy);
@@ -155,12 +155,12 @@ static void on_drain_over(struct kl_timer *timer)
 {
     struct kl_processor *processor = KL_CONTAINER_OF(timer, struct kl_processor, drain_timer);
     processor->is_stopped = true;
-    KL_LIST_EACH(link, &processor->lanes) {
-        close_lane(kl_lane_of(link), "the server is stopping");
+    KL_LIST_EACH(link, &processor->conn_sets) {
+        close_conn_set(kl_conn_set_of(link), "the server is stopping");
     }
-    kl_timer_stop(&processor->handshakes.timer);
-    kl_new_conn_queue_close(processor->lobby);
-    kl_socket_server_end_errand(processor->net);
+    kl_timer_stop(&processor->tls_handshakes.timer);
+    kl_new_conn_queue_close(processor->new_conns);
+    kl_socket_server_end_operation(processor->server);
 }
 
 static void on_drain(struct kl_task *task)
@@ -169,8 +169,8 @@ static void on_drain(struct kl_task *task)
     struct kl_processor *processor = message.processor;
     processor->is_draining = true;
     kl_timer_start(&processor->drain_timer, processor->load > 0 ? message.drain_ms : 0);
-    KL_LIST_EACH(lane_link, &processor->lanes) {
-        KL_LIST_EACH(link, &kl_lane_of(lane_link)->conns) {
+    KL_LIST_EACH(set_link, &processor->conn_sets) {
+        KL_LIST_EACH(link, &kl_conn_set_of(set_link)->conns) {
             kl_conn_resume_soon(kl_conn_of(link));
         }
     }
@@ -181,35 +181,35 @@ void kl_processor_drain(struct kl_processor *processor, int64_t drain_ms)
     send_message((struct message){ { on_drain }, processor, .drain_ms = drain_ms });
 }
 
-void kl_processor_forget(struct kl_processor *processor)
+void kl_processor_on_conn_closed(struct kl_processor *processor)
 {
     if (--processor->load == 0 && processor->is_draining && !processor->is_stopped) {
         kl_timer_start(&processor->drain_timer, 0);
     }
 }
 
-struct kl_processor *kl_processor_new(struct kl_socket_server *net, struct kl_loop *loop,
+struct kl_processor *kl_processor_new(struct kl_socket_server *server, struct kl_loop *loop,
                                       struct kl_socket_policy *policy)
 {
     struct kl_processor *processor = KL_NEW(struct kl_processor);
-    processor->net = net;
+    processor->server = server;
     processor->loop = loop;
     processor->policy = kl_policy_retain(policy);
-    processor->slab.budget = &net->budget;
-    kl_list_init(&processor->lanes);
+    processor->shared_buffer.budget = &server->budget;
+    kl_list_init(&processor->conn_sets);
     kl_list_init(&processor->spare_calls);
-    processor->lobby = kl_new_conn_queue_new(loop);
-    kl_handshakes_init(&processor->handshakes, loop);
+    processor->new_conns = kl_new_conn_queue_new(loop);
+    kl_tls_handshake_queue_init(&processor->tls_handshakes, loop);
     kl_timer_init(&processor->drain_timer, loop, on_drain_over);
     return processor;
 }
 
 void kl_processor_free(struct kl_processor *processor)
 {
-    KL_ASSERT(processor->load == 0 && kl_list_is_empty(&processor->lanes));
+    KL_ASSERT(processor->load == 0 && kl_list_is_empty(&processor->conn_sets));
     kl_call_free_spares(processor);
-    kl_slab_fini(&processor->slab);
-    kl_new_conn_queue_free(processor->lobby);
+    kl_shared_read_buffer_fini(&processor->shared_buffer);
+    kl_new_conn_queue_free(processor->new_conns);
     kl_policy_release(processor->policy);
     free(processor);
 }

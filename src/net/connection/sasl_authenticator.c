@@ -10,18 +10,18 @@
 /* In a reply to ApiVersions of any version: behind the size and the correlation id. */
 #define VERSIONS_ERROR_OFFSET 8
 
-enum login_state {
-    EXPECT_VERSIONS, /* Or the handshake. */
+enum authenticator_state {
+    EXPECT_API_VERSIONS, /* Or the handshake. */
     EXPECT_HANDSHAKE,
     EXPECT_TOKEN,
-    EXPECT_BARE_TOKEN,
-    LOGGED_IN,
+    EXPECT_RAW_TOKEN,
+    AUTHENTICATED,
     FAILED,
 };
 
-struct kl_login {
+struct kl_authenticator {
     struct kl_conn *conn;
-    enum login_state state;
+    enum authenticator_state state;
     struct kl_sasl *sasl;
     char *mechanism;
     int64_t max_lifetime_ms; /* Zero or less for no limit. */
@@ -29,274 +29,287 @@ struct kl_login {
 };
 
 /* One frame of the login. It lives in its call's arena. */
-struct turn {
-    struct kl_login *login;
+struct sasl_request {
+    struct kl_authenticator *authenticator;
     struct kl_call *call;
     struct kl_request_header header; /* Zeroed for a bare token. */
-    bool is_bare;
+    bool is_raw_token;
 
     struct kl_job job;
-    struct kl_bytes token;
-    struct kl_buf answer;
+    struct kl_bytes client_token;
+    struct kl_buf server_token;
     enum kl_status status;
     struct kl_error error;
 
     struct kl_timer delay;
-    bool has_refusal; /* It is in the call's reply chain. */
+    bool has_error_response; /* It is in the call's reply chain. */
 };
 
-struct kl_login *kl_login_new(struct kl_conn *conn)
+struct kl_authenticator *kl_authenticator_new(struct kl_conn *conn)
 {
-    struct kl_login *login = KL_NEW(struct kl_login);
-    login->conn = conn;
-    return login;
+    struct kl_authenticator *authenticator = KL_NEW(struct kl_authenticator);
+    authenticator->conn = conn;
+    return authenticator;
 }
 
-static void end_exchange(struct kl_login *login)
+static void end_exchange(struct kl_authenticator *authenticator)
 {
-    if (login->sasl) {
-        kl_sasl_free(login->sasl);
-        login->sasl = NULL;
+    if (authenticator->sasl) {
+        kl_sasl_free(authenticator->sasl);
+        authenticator->sasl = NULL;
     }
 }
 
-void kl_login_free(struct kl_login *login)
+void kl_authenticator_free(struct kl_authenticator *authenticator)
 {
-    if (login) {
-        end_exchange(login);
-        free(login->mechanism);
-        free(login);
+    if (authenticator) {
+        end_exchange(authenticator);
+        free(authenticator->mechanism);
+        free(authenticator);
     }
 }
 
-void kl_login_limit_frames(const struct kl_login *login, struct kl_frame_limits *limits)
+void kl_authenticator_limit_frames(const struct kl_authenticator *authenticator,
+                                   struct kl_frame_limits *limits)
 {
-    const size_t max_bytes = login->conn->lane->rules->security.max_login_frame_bytes;
-    if (login->state != LOGGED_IN && max_bytes < limits->max_bytes) {
+    const size_t max_bytes =
+        authenticator->conn->conn_set->listener_policy->security.max_sasl_frame_bytes;
+    if (authenticator->state != AUTHENTICATED && max_bytes < limits->max_bytes) {
         limits->max_bytes = max_bytes;
         limits->max_name = "the limit before authentication, sasl.server.max.receive.size";
     }
-    if (login->state == EXPECT_BARE_TOKEN) {
+    if (authenticator->state == EXPECT_RAW_TOKEN) {
         limits->min_bytes = 0;
     }
 }
 
-void kl_login_note_versions(struct kl_login *login, struct kl_bytes reply)
+void kl_authenticator_on_api_versions_reply(struct kl_authenticator *authenticator,
+                                            struct kl_bytes reply)
 {
-    if (login->state == EXPECT_VERSIONS && reply.size >= VERSIONS_ERROR_OFFSET + sizeof(int16_t) &&
+    if (authenticator->state == EXPECT_API_VERSIONS &&
+        reply.size >= VERSIONS_ERROR_OFFSET + sizeof(int16_t) &&
         kl_load_i16(reply.data + VERSIONS_ERROR_OFFSET) == KL_WIRE_NONE) {
-        login->state = EXPECT_HANDSHAKE;
+        authenticator->state = EXPECT_HANDSHAKE;
     }
 }
 
-static void encode_reply(struct turn *turn, const struct kl_api_schema *api, const void *response)
+static void encode_reply(struct sasl_request *request, const struct kl_api_schema *api,
+                         const void *response)
 {
-    const int16_t version = turn->header.request_api_version;
-    struct kl_chain *chain = kl_call_begin_reply(turn->call);
-    kl_encode_response_header(&chain->buf, api, version, turn->header.correlation_id);
+    const int16_t version = request->header.request_api_version;
+    struct kl_chain *chain = kl_call_begin_reply(request->call);
+    kl_encode_response_header(&chain->buf, api, version, request->header.correlation_id);
     kl_encode(chain, &api->response, version, response);
 }
 
-static void send_refusal(void *arg)
+static void send_failure(void *arg)
 {
-    struct turn *turn = arg;
-    kl_timer_stop(&turn->delay);
-    if (turn->has_refusal) {
-        kl_call_reply(turn->call);
+    struct sasl_request *request = arg;
+    kl_timer_stop(&request->delay);
+    if (request->has_error_response) {
+        kl_call_reply(request->call);
     } else {
-        kl_call_skip_reply(turn->call);
+        kl_call_skip_reply(request->call);
     }
 }
 
 static void on_delay_over(struct kl_timer *timer)
 {
-    send_refusal(KL_CONTAINER_OF(timer, struct turn, delay));
+    send_failure(KL_CONTAINER_OF(timer, struct sasl_request, delay));
 }
 
 /* Logs turn->error. The refusal and the close come late, to slow down guessing. response is NULL
  * where the protocol has no way to say why. */
-static void refuse(struct turn *turn, const struct kl_api_schema *api, const void *response)
+static void fail_authentication(struct sasl_request *request, const struct kl_api_schema *api,
+                                const void *response)
 {
-    struct kl_conn *conn = turn->login->conn;
-    turn->has_refusal = response != NULL;
+    struct kl_conn *conn = request->authenticator->conn;
+    request->has_error_response = response != NULL;
     if (response) {
-        encode_reply(turn, api, response);
+        encode_reply(request, api, response);
     }
-    turn->login->state = FAILED;
-    end_exchange(turn->login);
-    kl_conn_close_later(conn, KL_CLOSE_AUTHENTICATION, turn->error.message);
-    kl_timer_init(&turn->delay, conn->processor->loop, on_delay_over);
-    kl_timer_start(&turn->delay, conn->processor->policy->failed_authentication_delay_ms);
-    kl_call_on_abandoned(turn->call, send_refusal, turn);
+    request->authenticator->state = FAILED;
+    end_exchange(request->authenticator);
+    kl_conn_close_later(conn, KL_CLOSE_AUTHENTICATION, request->error.message);
+    kl_timer_init(&request->delay, conn->processor->loop, on_delay_over);
+    kl_timer_start(&request->delay, conn->processor->policy->failed_authentication_delay_ms);
+    kl_call_on_abandoned(request->call, send_failure, request);
 }
 
-static void refuse_token(struct turn *turn, const char *message)
+static void reject_token(struct sasl_request *request, const char *message)
 {
     struct kl_sasl_authenticate_response response = kl_sasl_authenticate_response_defaults;
     response.error_code = KL_WIRE_SASL_AUTHENTICATION_FAILED;
     response.error_message = kl_str_from(message);
-    kl_error_prefix(&turn->error, "SASL %s failed", turn->login->mechanism);
-    refuse(turn, &kl_sasl_authenticate_schema, turn->is_bare ? NULL : &response);
+    kl_error_prefix(&request->error, "SASL %s failed", request->authenticator->mechanism);
+    fail_authentication(request, &kl_sasl_authenticate_schema,
+                        request->is_raw_token ? NULL : &response);
 }
 
 /* Returns the session's lifetime, or zero if it has no end. */
-static int64_t log_in(struct kl_login *login)
+static int64_t complete_authentication(struct kl_authenticator *authenticator)
 {
-    struct kl_conn *conn = login->conn;
-    int64_t lifetime_ms = login->max_lifetime_ms > 0 ? login->max_lifetime_ms : INT64_MAX;
-    const int64_t expiry_ms = kl_sasl_expiry_ms(login->sasl);
+    struct kl_conn *conn = authenticator->conn;
+    int64_t lifetime_ms =
+        authenticator->max_lifetime_ms > 0 ? authenticator->max_lifetime_ms : INT64_MAX;
+    const int64_t expiry_ms = kl_sasl_expiry_ms(authenticator->sasl);
     if (expiry_ms != INT64_MAX) {
         /* A token that only the allowed clock skew lets in must not read as "no end". */
         const int64_t now_ms = kl_wall_ms();
         lifetime_ms = KL_MIN(lifetime_ms, expiry_ms > now_ms ? expiry_ms - now_ms : 1);
     }
-    login->expires_at_ms = kl_deadline_ms(kl_monotonic_ms(), lifetime_ms);
-    login->state = LOGGED_IN;
+    authenticator->expires_at_ms = kl_deadline_ms(kl_monotonic_ms(), lifetime_ms);
+    authenticator->state = AUTHENTICATED;
     if (!conn->user) {
-        kl_conn_set_user(conn, kl_sasl_user(login->sasl));
+        kl_conn_assign_user(conn, kl_sasl_user(authenticator->sasl));
     }
-    conn->trusted_by_ms = 0;
-    kl_series_add(conn->listener->meters.authenticated, 1);
-    end_exchange(login);
+    conn->auth_deadline_ms = 0;
+    kl_series_add(conn->listener->metrics.authenticated, 1);
+    end_exchange(authenticator);
     return lifetime_ms == INT64_MAX ? 0 : lifetime_ms;
 }
 
-static void answer_token(struct turn *turn)
+static void send_token_response(struct sasl_request *request)
 {
     struct kl_sasl_authenticate_response response = kl_sasl_authenticate_response_defaults;
-    response.auth_bytes = kl_buf_bytes(&turn->answer);
+    response.auth_bytes = kl_buf_bytes(&request->server_token);
     response.error_message = KL_STR_NULL;
-    const bool is_kerberos = strcmp(turn->login->mechanism, "GSSAPI") == 0;
-    if (turn->status == KL_OK) {
-        response.session_lifetime_ms = log_in(turn->login);
+    const bool is_kerberos = strcmp(request->authenticator->mechanism, "GSSAPI") == 0;
+    if (request->status == KL_OK) {
+        response.session_lifetime_ms = complete_authentication(request->authenticator);
     }
-    if (!turn->is_bare) {
-        encode_reply(turn, &kl_sasl_authenticate_schema, &response);
-    } else if (turn->status == KL_OK && is_kerberos && turn->answer.size == 0) {
+    if (!request->is_raw_token) {
+        encode_reply(request, &kl_sasl_authenticate_schema, &response);
+    } else if (request->status == KL_OK && is_kerberos && request->server_token.size == 0) {
         /* Clients await a last bare frame, even an empty one, after every other mechanism. */
-        kl_call_skip_reply(turn->call);
+        kl_call_skip_reply(request->call);
         return;
     } else {
-        kl_buf_append(&kl_call_begin_reply(turn->call)->buf, turn->answer.data, turn->answer.size);
+        kl_buf_append(&kl_call_begin_reply(request->call)->buf, request->server_token.data,
+                      request->server_token.size);
     }
-    kl_call_reply(turn->call);
+    kl_call_reply(request->call);
 }
 
-static void step(struct kl_job *job)
+static void evaluate_token(struct kl_job *job)
 {
-    struct turn *turn = KL_CONTAINER_OF(job, struct turn, job);
-    turn->status = kl_sasl_step(turn->login->sasl, turn->token, &turn->answer, &turn->error);
+    struct sasl_request *request = KL_CONTAINER_OF(job, struct sasl_request, job);
+    request->status = kl_sasl_step(request->authenticator->sasl, request->client_token,
+                                   &request->server_token, &request->error);
 }
 
-static void on_stepped(struct turn *turn)
+static void on_token_evaluated(struct sasl_request *request)
 {
-    const struct kl_login *login = turn->login;
-    const char *known_user = login->conn->user;
-    if (turn->status != KL_OK && turn->status != KL_AGAIN) {
-        refuse_token(turn, kl_sasl_refusal(login->sasl));
-    } else if (turn->status == KL_OK && known_user &&
-               strcmp(known_user, kl_sasl_user(login->sasl)) != 0) {
-        kl_fail(&turn->error, KL_DENIED, "user %s tried to re-authenticate as %s", known_user,
-                kl_sasl_user(login->sasl));
-        refuse_token(turn, "Re-authentication cannot change the principal");
+    const struct kl_authenticator *authenticator = request->authenticator;
+    const char *known_user = authenticator->conn->user;
+    if (request->status != KL_OK && request->status != KL_AGAIN) {
+        reject_token(request, kl_sasl_refusal(authenticator->sasl));
+    } else if (request->status == KL_OK && known_user &&
+               strcmp(known_user, kl_sasl_user(authenticator->sasl)) != 0) {
+        kl_fail(&request->error, KL_DENIED, "user %s tried to re-authenticate as %s", known_user,
+                kl_sasl_user(authenticator->sasl));
+        reject_token(request, "Re-authentication cannot change the principal");
     } else {
-        answer_token(turn);
+        send_token_response(request);
     }
 }
 
-static void on_stepped_by_worker(struct kl_job *job)
+static void on_token_evaluated_by_worker(struct kl_job *job)
 {
-    struct turn *turn = KL_CONTAINER_OF(job, struct turn, job);
-    struct kl_socket_server *net = turn->login->conn->processor->net;
-    on_stepped(turn);
-    kl_socket_server_end_errand(net);
+    struct sasl_request *request = KL_CONTAINER_OF(job, struct sasl_request, job);
+    struct kl_socket_server *server = request->authenticator->conn->processor->server;
+    on_token_evaluated(request);
+    kl_socket_server_end_operation(server);
 }
 
-static void free_answer(void *answer)
+static void free_server_token(void *server_token)
 {
-    kl_buf_fini(answer);
+    kl_buf_fini(server_token);
 }
 
-static void take_token(struct turn *turn, struct kl_bytes token)
+static void handle_token(struct sasl_request *request, struct kl_bytes client_token)
 {
-    const struct kl_processor *processor = turn->login->conn->processor;
-    turn->token = token;
-    turn->job = (struct kl_job){ .work = step, .done = on_stepped_by_worker };
-    kl_arena_on_fini(kl_call_arena(turn->call), free_answer, &turn->answer);
-    if (!kl_sasl_step_blocks(turn->login->sasl)) {
-        step(&turn->job);
-        on_stepped(turn);
-    } else if (kl_socket_server_begin_errand(processor->net)) {
-        kl_workers_submit(processor->net->options.workers, &turn->job, processor->loop);
+    const struct kl_processor *processor = request->authenticator->conn->processor;
+    request->client_token = client_token;
+    request->job = (struct kl_job){ .work = evaluate_token, .done = on_token_evaluated_by_worker };
+    kl_arena_on_fini(kl_call_arena(request->call), free_server_token, &request->server_token);
+    if (!kl_sasl_step_blocks(request->authenticator->sasl)) {
+        evaluate_token(&request->job);
+        on_token_evaluated(request);
+    } else if (kl_socket_server_begin_operation(processor->server)) {
+        kl_workers_submit(processor->server->options.workers, &request->job, processor->loop);
     } else {
-        kl_call_close(turn->call, KL_CLOSE_SHUTDOWN, "the server is stopping");
+        kl_call_close(request->call, KL_CLOSE_SHUTDOWN, "the server is stopping");
     }
 }
 
-static void begin_exchange(struct turn *turn, struct kl_str mechanism)
+static void begin_exchange(struct sasl_request *request, struct kl_str mechanism)
 {
-    struct kl_login *login = turn->login;
-    struct kl_conn *conn = login->conn;
+    struct kl_authenticator *authenticator = request->authenticator;
+    struct kl_conn *conn = authenticator->conn;
     const struct kl_socket_policy *policy = conn->processor->policy;
-    if (!login->mechanism) {
-        login->mechanism = kl_format("%.*s", KL_STR_ARG(mechanism));
+    if (!authenticator->mechanism) {
+        authenticator->mechanism = kl_format("%.*s", KL_STR_ARG(mechanism));
     }
-    login->max_lifetime_ms =
+    authenticator->max_lifetime_ms =
         kl_config_for_mechanism(policy->config, KL_SET_CONNECTIONS_MAX_REAUTH_MS,
-                                conn->listener->name, login->mechanism)
+                                conn->listener->name, authenticator->mechanism)
             ->number;
-    login->state = turn->header.request_api_version == 0 ? EXPECT_BARE_TOKEN : EXPECT_TOKEN;
-    if (conn->trusted_by_ms == 0) {
-        conn->trusted_by_ms =
+    authenticator->state =
+        request->header.request_api_version == 0 ? EXPECT_RAW_TOKEN : EXPECT_TOKEN;
+    if (conn->auth_deadline_ms == 0) {
+        conn->auth_deadline_ms =
             kl_loop_now_ms(conn->processor->loop) + policy->authentication_timeout_ms;
     }
 }
 
-static void take_handshake(struct turn *turn, struct kl_str mechanism)
+static void handle_sasl_handshake(struct sasl_request *request, struct kl_str mechanism)
 {
-    struct kl_login *login = turn->login;
-    struct kl_sasl_context *context = login->conn->lane->rules->security.sasl;
+    struct kl_authenticator *authenticator = request->authenticator;
+    struct kl_sasl_context *context = authenticator->conn->conn_set->listener_policy->security.sasl;
     struct kl_sasl_handshake_response response = kl_sasl_handshake_response_defaults;
     size_t count = 0;
     const struct kl_str *enabled = kl_sasl_mechanisms(context, &count);
-    response.mechanisms = kl_str_array(kl_call_arena(turn->call), count);
+    response.mechanisms = kl_str_array(kl_call_arena(request->call), count);
     for (size_t i = 0; i < count; i++) {
         response.mechanisms.items[i] = enabled[i];
     }
-    const bool is_change = login->mechanism && !kl_str_is(mechanism, login->mechanism);
-    login->sasl = is_change ? NULL : kl_sasl_new(context, mechanism, NULL);
-    if (!login->sasl) {
+    const bool is_change =
+        authenticator->mechanism && !kl_str_is(mechanism, authenticator->mechanism);
+    authenticator->sasl = is_change ? NULL : kl_sasl_new(context, mechanism, NULL);
+    if (!authenticator->sasl) {
         response.error_code = KL_WIRE_UNSUPPORTED_SASL_MECHANISM;
         mechanism.size = KL_MIN(mechanism.size, 40);
-        kl_fail(&turn->error, KL_DENIED, "it asked for SASL mechanism '%.*s', %s",
+        kl_fail(&request->error, KL_DENIED, "it asked for SASL mechanism '%.*s', %s",
                 KL_STR_ARG(mechanism),
                 is_change ? "but re-authentication cannot change the mechanism"
                           : "which is not among sasl.enabled.mechanisms");
-        refuse(turn, &kl_sasl_handshake_schema, &response);
+        fail_authentication(request, &kl_sasl_handshake_schema, &response);
         return;
     }
-    begin_exchange(turn, mechanism);
-    encode_reply(turn, &kl_sasl_handshake_schema, &response);
-    kl_call_reply(turn->call);
+    begin_exchange(request, mechanism);
+    encode_reply(request, &kl_sasl_handshake_schema, &response);
+    kl_call_reply(request->call);
 }
 
 /* Ends the call if it fails. */
-static bool decode(struct turn *turn, const struct kl_api_schema *api, void *body)
+static bool decode(struct sasl_request *request, const struct kl_api_schema *api, void *body)
 {
-    struct kl_call *call = turn->call;
+    struct kl_call *call = request->call;
     struct kl_decoder decoder = { .rest = { kl_call_frame(call), kl_call_frame_size(call) } };
-    if (!kl_decode_request_header(&decoder, &turn->header) ||
-        !kl_decode(&decoder, &api->request, turn->header.request_api_version, body)) {
+    if (!kl_decode_request_header(&decoder, &request->header) ||
+        !kl_decode(&decoder, &api->request, request->header.request_api_version, body)) {
         kl_call_close(call, KL_CLOSE_MALFORMED, "%s", decoder.error);
         return false;
     }
-    kl_call_note_client_id(call, turn->header.client_id);
+    kl_call_note_client_id(call, request->header.client_id);
     return true;
 }
 
-static void close_unearned(const struct kl_login *login, struct kl_call *call, int16_t key)
+static void close_for_unexpected_request(const struct kl_authenticator *authenticator,
+                                         struct kl_call *call, int16_t key)
 {
-    if (login->state == LOGGED_IN) {
+    if (authenticator->state == AUTHENTICATED) {
         kl_call_close(call, KL_CLOSE_AUTHENTICATION,
                       "its SASL session expired (connections.max.reauth.ms, or its token's life)");
         return;
@@ -304,44 +317,45 @@ static void close_unearned(const struct kl_login *login, struct kl_call *call, i
     const struct kl_api_schema *api = kl_api_schema_find(key);
     kl_call_close(call, KL_CLOSE_AUTHENTICATION, "it sent %s where this SASL listener expects %s",
                   api ? api->name : "an unknown request",
-                  login->state == EXPECT_TOKEN ? "SaslAuthenticate" : "SaslHandshake");
+                  authenticator->state == EXPECT_TOKEN ? "SaslAuthenticate" : "SaslHandshake");
 }
 
-static struct turn *begin_turn(struct kl_login *login, struct kl_call *call)
+static struct sasl_request *new_request(struct kl_authenticator *authenticator,
+                                        struct kl_call *call)
 {
-    struct turn *turn = KL_ARENA_NEW(kl_call_arena(call), struct turn);
-    turn->login = login;
-    turn->call = call;
-    turn->is_bare = login->state == EXPECT_BARE_TOKEN;
-    return turn;
+    struct sasl_request *request = KL_ARENA_NEW(kl_call_arena(call), struct sasl_request);
+    request->authenticator = authenticator;
+    request->call = call;
+    request->is_raw_token = authenticator->state == EXPECT_RAW_TOKEN;
+    return request;
 }
 
-bool kl_login_intercept(struct kl_login *login, struct kl_call *call)
+bool kl_authenticator_intercept(struct kl_authenticator *authenticator, struct kl_call *call)
 {
-    if (login->state == EXPECT_BARE_TOKEN) {
-        take_token(begin_turn(login, call),
-                   (struct kl_bytes){ kl_call_frame(call), kl_call_frame_size(call) });
+    if (authenticator->state == EXPECT_RAW_TOKEN) {
+        handle_token(new_request(authenticator, call),
+                     (struct kl_bytes){ kl_call_frame(call), kl_call_frame_size(call) });
         return true;
     }
     const int16_t key = kl_load_i16(kl_call_frame(call));
-    if (key == KL_API_SASL_HANDSHAKE && login->state != EXPECT_TOKEN) {
-        struct turn *turn = begin_turn(login, call);
-        struct kl_sasl_handshake_request request;
-        if (decode(turn, &kl_sasl_handshake_schema, &request)) {
-            take_handshake(turn, request.mechanism);
+    if (key == KL_API_SASL_HANDSHAKE && authenticator->state != EXPECT_TOKEN) {
+        struct sasl_request *request = new_request(authenticator, call);
+        struct kl_sasl_handshake_request body;
+        if (decode(request, &kl_sasl_handshake_schema, &body)) {
+            handle_sasl_handshake(request, body.mechanism);
         }
-    } else if (key == KL_API_SASL_AUTHENTICATE && login->state == EXPECT_TOKEN) {
-        struct turn *turn = begin_turn(login, call);
-        struct kl_sasl_authenticate_request request;
-        if (decode(turn, &kl_sasl_authenticate_schema, &request)) {
-            take_token(turn, request.auth_bytes);
+    } else if (key == KL_API_SASL_AUTHENTICATE && authenticator->state == EXPECT_TOKEN) {
+        struct sasl_request *request = new_request(authenticator, call);
+        struct kl_sasl_authenticate_request body;
+        if (decode(request, &kl_sasl_authenticate_schema, &body)) {
+            handle_token(request, body.auth_bytes);
         }
-    } else if (login->state == LOGGED_IN
-                   ? kl_call_received_ns(call) / 1000000 <= login->expires_at_ms
-                   : login->state == EXPECT_VERSIONS && key == KL_API_API_VERSIONS) {
+    } else if (authenticator->state == AUTHENTICATED
+                   ? kl_call_received_ns(call) / 1000000 <= authenticator->expires_at_ms
+                   : authenticator->state == EXPECT_API_VERSIONS && key == KL_API_API_VERSIONS) {
         return false;
     } else {
-        close_unearned(login, call, key);
+        close_for_unexpected_request(authenticator, call, key);
     }
     return true;
 }

@@ -11,16 +11,18 @@
 
 #include "connection/conn_internal.h"
 
-struct kl_login *kl_login_new(struct kl_conn *conn);
+struct kl_authenticator *kl_authenticator_new(struct kl_conn *conn);
 
 /* Harmless on NULL. */
-void kl_login_free(struct kl_login *login);
+void kl_authenticator_free(struct kl_authenticator *authenticator);
 
 /* Narrows what the connection's next frame may be. */
-void kl_login_limit_frames(const struct kl_login *login, struct kl_frame_limits *limits);
+void kl_authenticator_limit_frames(const struct kl_authenticator *authenticator,
+                                   struct kl_frame_limits *limits);
 
 /* False if the call is for the server's handler; otherwise it consumes call. */
-bool kl_login_intercept(struct kl_login *login, struct kl_call *call);
+bool kl_authenticator_intercept(struct kl_authenticator *authenticator, struct kl_call *call);
 
 /* Is shown each reply to ApiVersions, since only one may succeed before the login. */
-void kl_login_note_versions(struct kl_login *login, struct kl_bytes reply);
+void kl_authenticator_on_api_versions_reply(struct kl_authenticator *authenticator,
+                                            struct kl_bytes reply);

@@ -8,51 +8,51 @@
 #define SLICE_NS 1000000
 
 /* How long a handshake may hold its memory while others wait for it. */
-#define GRACE_MS 500
+#define STALLED_AFTER_MS 500
 
 #define MIN_SHARE_BYTES KL_MIB
 
-static bool has_time(struct kl_handshakes *handshakes)
+static bool has_cpu_time(struct kl_tls_handshake_queue *queue)
 {
-    const int64_t now_ms = kl_loop_now_ms(handshakes->timer.loop);
-    if (now_ms != handshakes->pass_ms) {
-        handshakes->pass_ms = now_ms;
-        handshakes->spent_ns = 0;
+    const int64_t now_ms = kl_loop_now_ms(queue->timer.loop);
+    if (now_ms != queue->iteration_ms) {
+        queue->iteration_ms = now_ms;
+        queue->spent_ns = 0;
     }
-    return handshakes->spent_ns < SLICE_NS;
+    return queue->spent_ns < SLICE_NS;
 }
 
-static struct kl_processor *processor_of(const struct kl_handshakes *handshakes)
+static struct kl_processor *processor_of(const struct kl_tls_handshake_queue *queue)
 {
-    return KL_CONTAINER_OF(handshakes, struct kl_processor, handshakes);
+    return KL_CONTAINER_OF(queue, struct kl_processor, tls_handshakes);
 }
 
 /* All processors together get a third of the budget, which leaves room for requests of any size. */
-static size_t share_bytes(const struct kl_handshakes *handshakes)
+static size_t share_bytes(const struct kl_tls_handshake_queue *queue)
 {
-    const struct kl_processor *processor = processor_of(handshakes);
+    const struct kl_processor *processor = processor_of(queue);
     const size_t count =
         (size_t)kl_config_int(processor->policy->config, KL_SET_NUM_NETWORK_THREADS);
-    return KL_MAX(processor->net->budget.limit_bytes / 3 / count, MIN_SHARE_BYTES);
+    return KL_MAX(processor->server->budget.limit_bytes / 3 / count, MIN_SHARE_BYTES);
 }
 
-static bool has_room(const struct kl_handshakes *handshakes)
+static bool has_memory(const struct kl_tls_handshake_queue *queue)
 {
-    return handshakes->charged_bytes < share_bytes(handshakes);
+    return queue->charged_bytes < share_bytes(queue);
 }
 
 /* Peers do not wait for room, and a handshake may grow after it has begun. */
-static bool is_far_over(const struct kl_handshakes *handshakes)
+static bool is_over_twice_share(const struct kl_tls_handshake_queue *queue)
 {
-    return handshakes->charged_bytes / 2 > share_bytes(handshakes);
+    return queue->charged_bytes / 2 > share_bytes(queue);
 }
 
-static void set_charge(struct kl_conn *conn, size_t size)
+static void set_charged_bytes(struct kl_conn *conn, size_t size)
 {
-    struct kl_budget *budget = &conn->processor->net->budget;
-    const size_t before = conn->handshake.charged_bytes;
-    conn->handshake.charged_bytes = size;
-    conn->processor->handshakes.charged_bytes += size - before;
+    struct kl_budget *budget = &conn->processor->server->budget;
+    const size_t before = conn->tls_handshake.charged_bytes;
+    conn->tls_handshake.charged_bytes = size;
+    conn->processor->tls_handshakes.charged_bytes += size - before;
     if (size > before) {
         kl_budget_charge(budget, size - before);
     } else if (size < before) {
@@ -60,17 +60,17 @@ static void set_charge(struct kl_conn *conn, size_t size)
     }
 }
 
-static void make_room(struct kl_handshakes *handshakes)
+static void close_stalled(struct kl_tls_handshake_queue *queue)
 {
-    const int64_t now_ms = kl_loop_now_ms(handshakes->timer.loop);
-    while (!has_room(handshakes)) {
-        struct kl_conn *oldest =
-            KL_CONTAINER_OF(handshakes->begun.next, struct kl_conn, handshake.begun_link);
+    const int64_t now_ms = kl_loop_now_ms(queue->timer.loop);
+    while (!has_memory(queue)) {
+        struct kl_conn *oldest = KL_CONTAINER_OF(queue->in_progress.next, struct kl_conn,
+                                                 tls_handshake.in_progress_link);
         /* One that waits for its turn is not stalling. */
-        const bool is_stalling = now_ms - oldest->handshake.begun_ms >= GRACE_MS &&
-                                 !kl_list_is_linked(&oldest->handshake.waiting_link) &&
+        const bool is_stalling = now_ms - oldest->tls_handshake.started_ms >= STALLED_AFTER_MS &&
+                                 !kl_list_is_linked(&oldest->tls_handshake.waiting_link) &&
                                  !kl_stream_has_input(&oldest->stream);
-        if (!is_far_over(handshakes) && (!is_stalling || kl_list_is_empty(&handshakes->waiting))) {
+        if (!is_over_twice_share(queue) && (!is_stalling || kl_list_is_empty(&queue->waiting))) {
             return;
         }
         kl_conn_close(oldest, KL_CLOSE_STALLED,
@@ -79,101 +79,101 @@ static void make_room(struct kl_handshakes *handshakes)
     }
 }
 
-static void call_from(struct kl_handshakes *handshakes, struct kl_list *queue)
+static void resume_first(struct kl_tls_handshake_queue *queue, struct kl_list *list)
 {
-    handshakes->called =
-        KL_CONTAINER_OF(kl_list_pop_front(queue), struct kl_conn, handshake.waiting_link);
-    kl_conn_on_ready(handshakes->called, KL_READABLE);
-    handshakes->called = NULL;
+    queue->resumed =
+        KL_CONTAINER_OF(kl_list_pop_front(list), struct kl_conn, tls_handshake.waiting_link);
+    kl_conn_on_ready(queue->resumed, KL_READABLE);
+    queue->resumed = NULL;
 }
 
-static void call_waiting(struct kl_timer *timer)
+static void resume_waiting(struct kl_timer *timer)
 {
-    struct kl_handshakes *handshakes = KL_CONTAINER_OF(timer, struct kl_handshakes, timer);
-    make_room(handshakes);
-    while (!kl_list_is_empty(&handshakes->urgent) && has_time(handshakes)) {
-        call_from(handshakes, &handshakes->urgent);
+    struct kl_tls_handshake_queue *queue =
+        KL_CONTAINER_OF(timer, struct kl_tls_handshake_queue, timer);
+    close_stalled(queue);
+    while (!kl_list_is_empty(&queue->priority) && has_cpu_time(queue)) {
+        resume_first(queue, &queue->priority);
     }
-    while (!kl_list_is_empty(&handshakes->waiting) && has_time(handshakes) &&
-           has_room(handshakes)) {
-        call_from(handshakes, &handshakes->waiting);
+    while (!kl_list_is_empty(&queue->waiting) && has_cpu_time(queue) && has_memory(queue)) {
+        resume_first(queue, &queue->waiting);
     }
-    if (!kl_list_is_empty(&handshakes->urgent) || !kl_list_is_empty(&handshakes->waiting)) {
+    if (!kl_list_is_empty(&queue->priority) || !kl_list_is_empty(&queue->waiting)) {
         kl_timer_start(timer, 1);
     }
 }
 
-static void look_soon(struct kl_handshakes *handshakes)
+static void start_timer(struct kl_tls_handshake_queue *queue)
 {
-    if (!kl_timer_is_active(&handshakes->timer)) {
-        kl_timer_start(&handshakes->timer, 1);
+    if (!kl_timer_is_active(&queue->timer)) {
+        kl_timer_start(&queue->timer, 1);
     }
 }
 
-void kl_handshakes_init(struct kl_handshakes *handshakes, struct kl_loop *loop)
+void kl_tls_handshake_queue_init(struct kl_tls_handshake_queue *queue, struct kl_loop *loop)
 {
-    kl_list_init(&handshakes->urgent);
-    kl_list_init(&handshakes->waiting);
-    kl_list_init(&handshakes->begun);
-    kl_timer_init(&handshakes->timer, loop, call_waiting);
+    kl_list_init(&queue->priority);
+    kl_list_init(&queue->waiting);
+    kl_list_init(&queue->in_progress);
+    kl_timer_init(&queue->timer, loop, resume_waiting);
 }
 
-void kl_handshake_forget(struct kl_conn *conn)
+void kl_tls_handshake_remove(struct kl_conn *conn)
 {
-    kl_list_remove(&conn->handshake.waiting_link);
-    kl_list_remove(&conn->handshake.begun_link);
-    set_charge(conn, 0);
+    kl_list_remove(&conn->tls_handshake.waiting_link);
+    kl_list_remove(&conn->tls_handshake.in_progress_link);
+    set_charged_bytes(conn, 0);
 }
 
-bool kl_handshake_take_turn(struct kl_conn *conn)
+bool kl_tls_handshake_begin_read(struct kl_conn *conn)
 {
-    struct kl_handshakes *handshakes = &conn->processor->handshakes;
-    const struct kl_listener_policy *rules = conn->lane->rules;
+    struct kl_tls_handshake_queue *queue = &conn->processor->tls_handshakes;
+    const struct kl_listener_policy *listener_policy = conn->conn_set->listener_policy;
     /* Peers go first, and so does a handshake that is half paid for. */
-    const bool is_urgent = rules->is_protected || conn->stream.tls;
-    const bool is_next =
-        is_urgent || (kl_list_is_empty(&handshakes->urgent) &&
-                      kl_list_is_empty(&handshakes->waiting) && has_room(handshakes));
-    if (conn != handshakes->called && !(is_next && has_time(handshakes))) {
-        kl_list_push_back(is_urgent ? &handshakes->urgent : &handshakes->waiting,
-                          &conn->handshake.waiting_link);
-        look_soon(handshakes);
+    const bool has_priority = listener_policy->is_protected || conn->stream.tls;
+    const bool may_skip_queue =
+        has_priority || (kl_list_is_empty(&queue->priority) && kl_list_is_empty(&queue->waiting) &&
+                         has_memory(queue));
+    if (conn != queue->resumed && !(may_skip_queue && has_cpu_time(queue))) {
+        kl_list_push_back(has_priority ? &queue->priority : &queue->waiting,
+                          &conn->tls_handshake.waiting_link);
+        start_timer(queue);
         return false;
     }
-    handshakes->turn_began_ns = kl_monotonic_ns();
+    queue->read_began_ns = kl_monotonic_ns();
     if (!conn->stream.tls) {
-        conn->stream.tls = kl_tls_new(rules->security.tls, NULL);
-        conn->handshake.begun_ms = kl_loop_now_ms(handshakes->timer.loop);
-        kl_list_push_back(&handshakes->begun, &conn->handshake.begun_link);
+        conn->stream.tls = kl_tls_new(listener_policy->security.tls, NULL);
+        conn->tls_handshake.started_ms = kl_loop_now_ms(queue->timer.loop);
+        kl_list_push_back(&queue->in_progress, &conn->tls_handshake.in_progress_link);
     }
     return true;
 }
 
-enum kl_status kl_handshake_end_turn(struct kl_conn *conn, enum kl_status status,
-                                     struct kl_error *error)
+enum kl_status kl_tls_handshake_end_read(struct kl_conn *conn, enum kl_status status,
+                                         struct kl_error *error)
 {
-    struct kl_handshakes *handshakes = &conn->processor->handshakes;
-    handshakes->spent_ns += kl_monotonic_ns() - handshakes->turn_began_ns;
+    struct kl_tls_handshake_queue *queue = &conn->processor->tls_handshakes;
+    queue->spent_ns += kl_monotonic_ns() - queue->read_began_ns;
     if (status != KL_OK || kl_stream_is_handshaking(&conn->stream)) {
-        set_charge(conn, kl_tls_handshake_bytes(conn->stream.tls));
-        if (is_far_over(handshakes)) {
-            look_soon(handshakes);
+        set_charged_bytes(conn, kl_tls_handshake_bytes(conn->stream.tls));
+        if (is_over_twice_share(queue)) {
+            start_timer(queue);
         }
         return status;
     }
-    kl_handshake_forget(conn);
+    kl_tls_handshake_remove(conn);
     /* Under SASL, a certificate only opens the door; the name comes from the login. */
-    if (!conn->login) {
+    if (!conn->authenticator) {
         char *name = NULL;
         if (kl_tls_peer_name(conn->stream.tls, &name, error) != KL_OK) {
             return KL_DENIED;
         }
         if (name) {
-            kl_conn_set_user(conn, name);
+            kl_conn_assign_user(conn, name);
             free(name);
         }
-        conn->trusted_by_ms = 0;
-        kl_series_add(conn->listener->meters.authenticated, 1);
+        conn->auth_deadline_ms = 0;
+        kl_series_add(conn->listener->metrics.authenticated, 1);
     }
     conn->is_handshaking = false;
     return KL_OK;

@@ -12,34 +12,34 @@
 struct kl_conn;
 
 /* A connection's part. */
-struct kl_handshake {
+struct kl_tls_handshake {
     struct kl_list waiting_link;
-    struct kl_list begun_link;
-    int64_t begun_ms;
+    struct kl_list in_progress_link;
+    int64_t started_ms;
     size_t charged_bytes;
 };
 
-struct kl_handshakes {
-    struct kl_list urgent; /* Both wait for a turn. */
+struct kl_tls_handshake_queue {
+    struct kl_list priority; /* Both wait for a turn. */
     struct kl_list waiting;
-    struct kl_list begun; /* Oldest first. */
+    struct kl_list in_progress; /* Oldest first. */
     size_t charged_bytes;
     struct kl_timer timer;
-    struct kl_conn *called; /* Whose turn it is, having waited. */
-    int64_t pass_ms;
+    struct kl_conn *resumed; /* Whose turn it is, having waited. */
+    int64_t iteration_ms;
     int64_t spent_ns; /* In that pass. */
-    int64_t turn_began_ns;
+    int64_t read_began_ns;
 };
 
-void kl_handshakes_init(struct kl_handshakes *handshakes, struct kl_loop *loop);
+void kl_tls_handshake_queue_init(struct kl_tls_handshake_queue *queue, struct kl_loop *loop);
 
 /* Whether the connection may read now. If not, it is queued, and made to read in its turn. */
-bool kl_handshake_take_turn(struct kl_conn *conn);
+bool kl_tls_handshake_begin_read(struct kl_conn *conn);
 
 /* For a connection that closes. Harmless if it has no handshake under way. */
-void kl_handshake_forget(struct kl_conn *conn);
+void kl_tls_handshake_remove(struct kl_conn *conn);
 
 /* Follows the read, and returns its status or a failure of its own. A handshake that is through
  * gives the connection its principal. */
-enum kl_status kl_handshake_end_turn(struct kl_conn *conn, enum kl_status status,
-                                     struct kl_error *error);
+enum kl_status kl_tls_handshake_end_read(struct kl_conn *conn, enum kl_status status,
+                                         struct kl_error *error);

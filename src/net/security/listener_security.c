@@ -41,7 +41,7 @@ enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *secur
     }
     kl_sasl_context_release(security->sasl);
     security->sasl = context;
-    security->max_login_frame_bytes =
+    security->max_sasl_frame_bytes =
         (size_t)kl_config_for_listener(config, KL_SET_SASL_SERVER_MAX_RECEIVE_SIZE, name)->number;
     return KL_OK;
 }

@@ -10,7 +10,7 @@
 struct kl_listener_security {
     struct kl_tls_context *tls;
     struct kl_sasl_context *sasl;
-    size_t max_login_frame_bytes;
+    size_t max_sasl_frame_bytes;
 };
 
 static inline bool kl_protocol_has_tls(enum kl_security_protocol protocol)

@@ -42,7 +42,7 @@ struct kl_tls_context *kl_tls_set_context(const struct kl_tls_set *set, const ch
     return side == KL_TLS_SERVER ? entry->server : entry->client;
 }
 
-static bool is_called_by_nodes(const struct kl_node_config *node, const char *listener)
+static bool is_used_between_nodes(const struct kl_node_config *node, const char *listener)
 {
     const char *controller = node->controller_listener_name;
     return (controller && strcmp(listener, controller) == 0) ||
@@ -67,11 +67,11 @@ static const char *host_of(const struct kl_node_config *node, const char *name)
 
 /* A start has nothing to compare with, and other nodes may have other trust stores. But no trust
  * store makes up for a certificate that may not be used on one side of a connection. */
-static enum kl_status check_first(const struct kl_node_config *node, const struct entry *entry,
-                                  struct kl_error *error)
+static enum kl_status check_at_startup(const struct kl_node_config *node, const struct entry *entry,
+                                       struct kl_error *error)
 {
     /* A sole voter may well stay alone. */
-    if (node->is_sole_voter || !is_called_by_nodes(node, entry->listener)) {
+    if (node->is_sole_voter || !is_used_between_nodes(node, entry->listener)) {
         return KL_OK;
     }
     const char *host = host_of(node, entry->listener);
@@ -104,8 +104,8 @@ static enum kl_status check_renewal(const struct entry *old, const struct entry 
         return status; /* These stores were never meant for connections between nodes. */
     }
     const struct {
-        const struct entry *calling;
-        const struct entry *called;
+        const struct entry *from;
+        const struct entry *to;
         const char *failure;
     } trials[] = {
         { new, new, "nodes with the new stores could not connect to each other" },
@@ -114,8 +114,8 @@ static enum kl_status check_renewal(const struct entry *old, const struct entry 
     };
     for (size_t i = 0; status == KL_OK && i < (is_alone ? 1 : KL_COUNT_OF(trials)); i++) {
         struct kl_tls_problems found;
-        status = kl_tls_try_handshake(trials[i].calling->client, trials[i].called->server, host,
-                                      tolerated, &found, error);
+        status = kl_tls_try_handshake(trials[i].from->client, trials[i].to->server, host, tolerated,
+                                      &found, error);
         if (status != KL_OK) {
             kl_error_prefix(error, "%s", trials[i].failure);
         }
@@ -154,7 +154,7 @@ static enum kl_status add(struct kl_tls_set *set, const struct kl_config *config
     if (status == KL_OK && entry->client && entry->server) {
         status = old && old->client && old->server
                      ? check_renewal(old, entry, host_of(node, name), is_alone, error)
-                     : check_first(node, entry, error);
+                     : check_at_startup(node, entry, error);
     }
     if (status != KL_OK) {
         kl_error_prefix(error, "listener %s", name);

@@ -9,7 +9,7 @@
 #define SENDFILE_MIN_BYTES (32 * KL_KIB)
 
 /* The most that one connection sends before its loop serves the others. */
-#define TURN_BYTES (256 * KL_KIB)
+#define MAX_SEND_BYTES (256 * KL_KIB)
 
 /* A contiguous part of a chain: bytes of its buffer, or else the rest of an extent. */
 struct piece {
@@ -153,7 +153,7 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
     if (!extent.pin) {
         return KL_OK;
     }
-    const size_t wanted = KL_MIN(extent.size, TURN_BYTES);
+    const size_t wanted = KL_MIN(extent.size, MAX_SEND_BYTES);
     size_t taken = 0;
     const enum kl_status status =
         kl_stream_send_file(stream, extent.pin->fd, extent.position, wanted, &taken, error);
@@ -185,18 +185,19 @@ void kl_output_drop_all(struct kl_output *output)
 enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream, size_t *size,
                               struct kl_error *error)
 {
-    size_t turn_bytes = 0;
+    size_t total_sent = 0;
     enum kl_status status = kl_stream_flush(stream, error);
     while (status == KL_OK && output->count > 0) {
         struct batch batch;
         size_t sent = 0;
-        status = turn_bytes < TURN_BYTES ? gather(output, !stream->tls, &batch, error) : KL_AGAIN;
+        status =
+            total_sent < MAX_SEND_BYTES ? gather(output, !stream->tls, &batch, error) : KL_AGAIN;
         if (status == KL_OK) {
             status = send_batch(stream, &batch, &sent, error);
         }
         mark_sent(output, sent);
-        turn_bytes += sent;
+        total_sent += sent;
     }
-    *size += turn_bytes;
+    *size += total_sent;
     return status;
 }

@@ -85,7 +85,7 @@ static enum kl_status read_result(struct kl_stream *stream, ssize_t size, struct
     return status;
 }
 
-static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_read_result *read,
+static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_read_buffers *read,
                                      struct kl_error *error)
 {
     if (stream->has_ended) {
@@ -113,7 +113,7 @@ static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_
     return KL_OK;
 }
 
-enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_result *read,
+enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_buffers *read,
                               struct kl_error *error)
 {
     if (stream->tls) {
@@ -132,30 +132,30 @@ enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_re
 }
 
 /* Walks over pieces a record at a time. Small ones share a record; a large one is not copied. */
-struct recorder {
+struct record_splitter {
     const struct iovec *piece;
     const struct iovec *end;
     size_t offset;
     uint8_t gathered[KL_TLS_RECORD_BYTES];
 };
 
-static struct kl_bytes next_record(struct recorder *recorder)
+static struct kl_bytes next_record(struct record_splitter *splitter)
 {
-    struct kl_bytes record = { recorder->gathered, 0 };
-    while (recorder->piece < recorder->end && record.size < KL_TLS_RECORD_BYTES) {
-        const uint8_t *data = (const uint8_t *)recorder->piece->iov_base + recorder->offset;
+    struct kl_bytes record = { splitter->gathered, 0 };
+    while (splitter->piece < splitter->end && record.size < KL_TLS_RECORD_BYTES) {
+        const uint8_t *data = (const uint8_t *)splitter->piece->iov_base + splitter->offset;
         const size_t size =
-            KL_MIN(recorder->piece->iov_len - recorder->offset, KL_TLS_RECORD_BYTES - record.size);
+            KL_MIN(splitter->piece->iov_len - splitter->offset, KL_TLS_RECORD_BYTES - record.size);
         if (size == KL_TLS_RECORD_BYTES) {
             record.data = data;
         } else {
-            memcpy(recorder->gathered + record.size, data, size);
+            memcpy(splitter->gathered + record.size, data, size);
         }
         record.size += size;
-        recorder->offset += size;
-        if (recorder->offset == recorder->piece->iov_len) {
-            recorder->piece++;
-            recorder->offset = 0;
+        splitter->offset += size;
+        if (splitter->offset == splitter->piece->iov_len) {
+            splitter->piece++;
+            splitter->offset = 0;
         }
     }
     return record;
@@ -165,13 +165,13 @@ static struct kl_bytes next_record(struct recorder *recorder)
 static enum kl_status write_encrypted(struct kl_stream *stream, const struct iovec *pieces,
                                       size_t count, size_t *taken, struct kl_error *error)
 {
-    struct recorder recorder;
-    recorder.piece = pieces;
-    recorder.end = pieces + count;
-    recorder.offset = 0;
+    struct record_splitter splitter;
+    splitter.piece = pieces;
+    splitter.end = pieces + count;
+    splitter.offset = 0;
     enum kl_status status = KL_OK;
-    while (status == KL_OK && recorder.piece < recorder.end) {
-        const struct kl_bytes record = next_record(&recorder);
+    while (status == KL_OK && splitter.piece < splitter.end) {
+        const struct kl_bytes record = next_record(&splitter);
         if (record.size == KL_TLS_RECORD_BYTES && stream->unsent.size == 0) {
             kl_buf_reserve(&stream->unsent, CIPHER_BYTES);
         }
@@ -179,7 +179,7 @@ static enum kl_status write_encrypted(struct kl_stream *stream, const struct iov
             return KL_DENIED;
         }
         *taken += record.size;
-        if (recorder.piece == recorder.end ||
+        if (splitter.piece == splitter.end ||
             stream->unsent.size > CIPHER_BYTES - 2 * KL_TLS_RECORD_BYTES) {
             status = kl_stream_flush(stream, error);
         }

@@ -19,7 +19,7 @@ struct kl_stream {
 };
 
 /* Where a read may put bytes. It fills direct first, unless the stream is encrypted. */
-struct kl_stream_read_result {
+struct kl_stream_read_buffers {
     uint8_t *direct; /* The rest of a frame that has begun; may be empty. */
     size_t direct_size;
     uint8_t *spill; /* Has room for KL_TLS_RECORD_BYTES more than spill_size. */
@@ -41,7 +41,7 @@ void kl_stream_close(struct kl_stream *stream);
 /* Reads once, and sets both sizes to what arrived. Under TLS that may be nothing, and may leave
  * something unsent. */
 KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream,
-                                          struct kl_stream_read_result *read,
+                                          struct kl_stream_read_buffers *read,
                                           struct kl_error *error);
 
 /* Takes a prefix of the pieces, perhaps also when it gives KL_AGAIN. Nothing may be unsent, and a

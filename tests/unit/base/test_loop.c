@@ -153,61 +153,61 @@ static void release(void *count)
     --*(int *)count;
 }
 
-START_TEST(a_peeked_value_outlives_the_callback_that_saw_it)
+START_TEST(an_rcu_value_outlives_the_callback_that_read_it)
 {
     int first = 1;
     int second = 1;
-    struct kl_rcu_pointer *cell = kl_rcu_new(&first, retain, release);
-    ck_assert_ptr_eq(kl_rcu_read(cell), &first);
-    kl_rcu_publish(cell, &second);
-    ck_assert_ptr_eq(kl_rcu_read(cell), &second);
+    struct kl_rcu_pointer *pointer = kl_rcu_new(&first, retain, release);
+    ck_assert_ptr_eq(kl_rcu_read(pointer), &first);
+    kl_rcu_publish(pointer, &second);
+    ck_assert_ptr_eq(kl_rcu_read(pointer), &second);
     ck_assert_int_eq(first, 1);
     kl_loop_step(loop, 0);
     ck_assert_int_eq(first, 0);
-    kl_rcu_free(cell);
+    kl_rcu_free(pointer);
     ck_assert_int_eq(second, 0);
 }
 END_TEST
 
-struct passes {
+struct iterations {
     int64_t busy_ns;
     int64_t last_at_ns;
     bool has_worked;
     struct kl_timer timer;
 };
 
-static void add_pass(void *arg, int64_t busy_ns)
+static void add_iteration(void *arg, int64_t busy_ns)
 {
-    struct passes *passes = arg;
-    passes->busy_ns += busy_ns;
-    passes->last_at_ns = kl_monotonic_ns();
+    struct iterations *iterations = arg;
+    iterations->busy_ns += busy_ns;
+    iterations->last_at_ns = kl_monotonic_ns();
 }
 
 static void work_a_while(struct kl_timer *timer)
 {
     usleep(20000);
-    KL_CONTAINER_OF(timer, struct passes, timer)->has_worked = true;
+    KL_CONTAINER_OF(timer, struct iterations, timer)->has_worked = true;
 }
 
-START_TEST(a_pass_counts_work_and_not_sleep)
+START_TEST(an_iteration_counts_work_and_not_sleep)
 {
-    struct passes passes = { 0 };
-    kl_timer_init(&passes.timer, loop, work_a_while);
-    kl_timer_start(&passes.timer, 1000);
-    kl_loop_time_passes(loop, add_pass, &passes);
+    struct iterations iterations = { 0 };
+    kl_timer_init(&iterations.timer, loop, work_a_while);
+    kl_timer_start(&iterations.timer, 1000);
+    kl_loop_time_passes(loop, add_iteration, &iterations);
     const int64_t began_ns = kl_monotonic_ns();
-    while (!passes.has_worked) {
+    while (!iterations.has_worked) {
         kl_loop_step(loop, 1000);
     }
     kl_loop_step(loop, 0);
-    ck_assert_int_ge(passes.busy_ns, 20000000);
-    ck_assert_int_lt(passes.busy_ns, passes.last_at_ns - began_ns - 1000000);
+    ck_assert_int_ge(iterations.busy_ns, 20000000);
+    ck_assert_int_lt(iterations.busy_ns, iterations.last_at_ns - began_ns - 1000000);
 }
 END_TEST
 
-#define CROWD 20
+#define NEW_CONN_COUNT 20
 
-struct caller {
+struct conn {
     int fd;
     struct kl_watch *watch;
     int served_count;
@@ -219,78 +219,78 @@ static int served_count;
 /* Takes longer than a lobby's slice. */
 static void serve(void *arg, unsigned events)
 {
-    struct caller *caller = arg;
+    struct conn *conn = arg;
     eventfd_t value;
-    (void)eventfd_read(caller->fd, &value);
-    caller->events = events;
-    caller->served_count++;
+    (void)eventfd_read(conn->fd, &value);
+    conn->events = events;
+    conn->served_count++;
     served_count++;
     usleep(1000);
 }
 
-static void enter(struct kl_new_conn_queue *lobby, struct caller *caller, int fd)
+static void add_conn(struct kl_new_conn_queue *queue, struct conn *conn, int fd)
 {
-    *caller = (struct caller){ .fd = fd };
-    ck_assert_ok(kl_new_conn_queue_add(lobby, fd, serve, caller, &caller->watch));
+    *conn = (struct conn){ .fd = fd };
+    ck_assert_ok(kl_new_conn_queue_add(queue, fd, serve, conn, &conn->watch));
 }
 
-static void leave(struct caller *caller)
+static void close_conn(struct conn *conn)
 {
-    kl_watch_close(caller->watch);
-    close(caller->fd);
+    kl_watch_close(conn->watch);
+    close(conn->fd);
 }
 
-START_TEST(a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it)
+START_TEST(many_new_connections_do_not_delay_an_established_one)
 {
-    struct kl_new_conn_queue *lobby = kl_new_conn_queue_new(loop);
-    struct caller regular;
-    enter(lobby, &regular, eventfd(0, EFD_NONBLOCK));
-    for (int i = 1; i <= CROWD; i++) {
-        eventfd_write(regular.fd, 1);
+    struct kl_new_conn_queue *queue = kl_new_conn_queue_new(loop);
+    struct conn established;
+    add_conn(queue, &established, eventfd(0, EFD_NONBLOCK));
+    for (int i = 1; i <= NEW_CONN_COUNT; i++) {
+        eventfd_write(established.fd, 1);
         kl_loop_step(loop, 0);
-        ck_assert_int_eq(regular.served_count, i);
+        ck_assert_int_eq(established.served_count, i);
     }
-    struct caller crowd[CROWD];
-    for (int i = 0; i < CROWD; i++) {
-        enter(lobby, &crowd[i], eventfd(1, EFD_NONBLOCK));
+    struct conn new_conns[NEW_CONN_COUNT];
+    for (int i = 0; i < NEW_CONN_COUNT; i++) {
+        add_conn(queue, &new_conns[i], eventfd(1, EFD_NONBLOCK));
     }
-    eventfd_write(regular.fd, 1);
+    eventfd_write(established.fd, 1);
     served_count = 0;
     kl_loop_step(loop, 0);
-    ck_assert_int_eq(regular.served_count, CROWD + 1);
+    ck_assert_int_eq(established.served_count, NEW_CONN_COUNT + 1);
     ck_assert_int_eq(served_count, 2);
 
     /* One that leaves while it is ready is not called, and nobody else is forgotten. */
-    leave(&crowd[CROWD - 1]);
-    for (int pass = 0; pass < CROWD; pass++) {
+    close_conn(&new_conns[NEW_CONN_COUNT - 1]);
+    for (int pass = 0; pass < NEW_CONN_COUNT; pass++) {
         kl_loop_step(loop, 0);
     }
-    ck_assert_int_eq(crowd[CROWD - 1].served_count, 0);
-    for (int i = 0; i < CROWD - 1; i++) {
-        ck_assert_int_eq(crowd[i].served_count, 1);
-        leave(&crowd[i]);
+    ck_assert_int_eq(new_conns[NEW_CONN_COUNT - 1].served_count, 0);
+    for (int i = 0; i < NEW_CONN_COUNT - 1; i++) {
+        ck_assert_int_eq(new_conns[i].served_count, 1);
+        close_conn(&new_conns[i]);
     }
-    leave(&regular);
-    kl_new_conn_queue_close(lobby);
-    kl_new_conn_queue_free(lobby);
+    close_conn(&established);
+    kl_new_conn_queue_close(queue);
+    kl_new_conn_queue_free(queue);
 }
 END_TEST
 
-START_TEST(a_watch_in_the_lobby_can_be_set_to_other_events)
+START_TEST(a_watch_in_the_new_conn_queue_can_be_set_to_other_events)
 {
-    struct kl_new_conn_queue *lobby = kl_new_conn_queue_new(loop);
-    struct caller caller;
-    enter(lobby, &caller, eventfd(1, EFD_NONBLOCK));
-    kl_watch_set(caller.watch, 0);
+    struct kl_new_conn_queue *queue = kl_new_conn_queue_new(loop);
+    struct conn conn;
+    add_conn(queue, &conn, eventfd(1, EFD_NONBLOCK));
+    kl_watch_set(conn.watch, 0);
     kl_loop_step(loop, 0);
-    ck_assert_int_eq(caller.served_count, 0);
-    kl_watch_set(caller.watch, KL_WRITABLE);
+    ck_assert_int_eq(conn.served_count, 0);
+    kl_watch_set(conn.watch, KL_WRITABLE);
     kl_loop_step(loop, 0);
-    ck_assert_int_eq(caller.served_count, 1);
-    ck_assert_uint_eq(caller.events, KL_WRITABLE);
-    leave(&caller);
-    kl_new_conn_queue_close(lobby);
-    kl_new_conn_queue_free(lobby);
+    ck_assert_int_eq(conn.served_count, 1);
+    ck_assert_uint_eq(conn.events, KL_WRITABLE);
+    close_conn(&conn);
+    kl_new_conn_queue_close(queue);
+    kl_new_conn_queue_free(queue);
 }
 END_TEST
 
@@ -301,8 +301,8 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, jobs_run_on_workers_and_finish_on_their_loop);
     tcase_add_test(tc, tasks_from_one_thread_run_in_order);
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
-    tcase_add_test(tc, a_peeked_value_outlives_the_callback_that_saw_it);
-    tcase_add_test(tc, a_pass_counts_work_and_not_sleep);
-    tcase_add_test(tc, a_crowd_in_the_lobby_gives_way_to_a_watch_that_has_left_it);
-    tcase_add_test(tc, a_watch_in_the_lobby_can_be_set_to_other_events);
+    tcase_add_test(tc, an_rcu_value_outlives_the_callback_that_read_it);
+    tcase_add_test(tc, an_iteration_counts_work_and_not_sleep);
+    tcase_add_test(tc, many_new_connections_do_not_delay_an_established_one);
+    tcase_add_test(tc, a_watch_in_the_new_conn_queue_can_be_set_to_other_events);
 }

@@ -84,14 +84,14 @@ START_TEST(a_long_message_keeps_its_cause_and_whole_characters)
 END_TEST
 
 /* What say() wrote to standard error. */
-static const char *capture(void (*say)(void))
+static const char *capture(void (*write_log)(void))
 {
     static char text[8192];
     int ends[2];
     ck_assert_int_eq(pipe(ends), 0);
     const int saved = dup(STDERR_FILENO);
     dup2(ends[1], STDERR_FILENO);
-    say();
+    write_log();
     dup2(saved, STDERR_FILENO);
     const ssize_t size = read(ends[0], text, sizeof(text) - 1);
     ck_assert_int_gt(size, 0);
@@ -99,7 +99,7 @@ static const char *capture(void (*say)(void))
     return text;
 }
 
-static void say_hostile_text(void)
+static void log_control_characters(void)
 {
     KL_DEBUG(NET, "below the level");
     KL_WARN(NET, "client %s", "a\nb\x1b\xff\xc3\xa9");
@@ -107,12 +107,12 @@ static void say_hostile_text(void)
 
 START_TEST(a_log_line_cannot_be_forged)
 {
-    ck_assert_str_eq(strchr(capture(say_hostile_text), ' '),
+    ck_assert_str_eq(strchr(capture(log_control_characters), ' '),
                      " WARN  net: client a\\x0ab\\x1b\\xff\xc3\xa9\n");
 }
 END_TEST
 
-static void say_after_a_flood(void)
+static void log_after_suppressed_lines(void)
 {
     struct kl_logger_rate_limit limit = { .refilled_at_ms = INT64_MAX / 2 };
     kl_logger_write(KL_LOGGER_NET, KL_LEVEL_WARN, &limit, "first");
@@ -123,7 +123,7 @@ static void say_after_a_flood(void)
 
 START_TEST(a_limited_line_counts_those_that_it_replaced)
 {
-    ck_assert_str_eq(strchr(capture(say_after_a_flood), ' '),
+    ck_assert_str_eq(strchr(capture(log_after_suppressed_lines), ' '),
                      " WARN  net: third (2 similar lines suppressed)\n");
 }
 END_TEST

@@ -84,18 +84,19 @@ void rig_open(const char *settings)
                                                       .workers = rig.workers,
                                                       .on_call = on_call };
     struct kl_error error = { "" };
-    ck_assert_msg(kl_socket_server_new(&options, &rig.net, &error) == KL_OK, "%s", error.message);
-    ck_assert_ok(kl_socket_server_start(rig.net, NULL));
+    ck_assert_msg(kl_socket_server_new(&options, &rig.server, &error) == KL_OK, "%s",
+                  error.message);
+    ck_assert_ok(kl_socket_server_start(rig.server, NULL));
     kl_config_release(options.config);
 }
 
 void rig_close(void)
 {
-    if (!rig.net) {
+    if (!rig.server) {
         return;
     }
     if (!rig.is_stopped) {
-        kl_socket_server_stop(rig.net, 0);
+        kl_socket_server_stop(rig.server, 0);
     }
     for (int32_t id = 0; id < MAX_PARKED; id++) {
         if (parked[id]) {
@@ -107,7 +108,7 @@ void rig_close(void)
         kl_loop_stop(rig.loops[i]);
         kl_loop_free(rig.loops[i]);
     }
-    kl_socket_server_free(rig.net);
+    kl_socket_server_free(rig.server);
     kl_arena_fini(&status_arena);
     kl_buf_fini(&received);
     rig = (struct rig){ 0 };
@@ -129,7 +130,7 @@ void rig_settle(void)
 void rig_apply(const char *settings)
 {
     struct kl_config *config = rig_config(settings);
-    kl_socket_server_apply(rig.net, config);
+    kl_socket_server_apply(rig.server, config);
     kl_config_release(config);
     kl_workers_drain(rig.workers);
     rig_settle();
@@ -158,7 +159,7 @@ const struct kl_socket_server_status *rig_status(void)
     kl_arena_fini(&status_arena);
     struct kl_socket_server_status *status =
         KL_ARENA_NEW(&status_arena, struct kl_socket_server_status);
-    kl_socket_server_describe(rig.net, &status_arena, status);
+    kl_socket_server_describe(rig.server, &status_arena, status);
     return status;
 }
 
@@ -173,7 +174,7 @@ const struct kl_listener_status *rig_listener(const char *name)
     ck_abort_msg("there is no listener %s", name);
 }
 
-void rig_nap(void)
+void rig_sleep_1ms(void)
 {
     usleep(1000);
 }
@@ -182,16 +183,16 @@ int rig_connect_from(const char *listener, const char *source)
 {
     const int fd = socket(AF_INET, SOCK_STREAM, 0);
     ck_assert_int_ge(fd, 0);
-    const struct timeval patience = { .tv_sec = RIG_PATIENCE_MS / 1000 };
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    const struct timeval timeout = { .tv_sec = RIG_TIMEOUT_MS / 1000 };
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
     struct sockaddr_in address = { .sin_family = AF_INET };
     if (source) {
         inet_pton(AF_INET, source, &address.sin_addr);
         ck_assert_int_eq(bind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
     }
     address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    address.sin_port = htons((uint16_t)kl_socket_server_port(rig.net, listener));
+    address.sin_port = htons((uint16_t)kl_socket_server_port(rig.server, listener));
     ck_assert_int_eq(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
     return fd;
 }

@@ -11,7 +11,7 @@
 #define RIG_LOOPS 2
 
 /* Long enough for a machine that is very busy. */
-#define RIG_PATIENCE_MS 30000
+#define RIG_TIMEOUT_MS 30000
 
 /* Two listeners, of which PEERS is the protected one. */
 #define RIG_TWO_LISTENERS                                            \
@@ -34,7 +34,7 @@ enum rig_op {
 struct rig {
     struct kl_loop *loops[RIG_LOOPS];
     struct kl_workers *workers;
-    struct kl_socket_server *net;
+    struct kl_socket_server *server;
     bool is_stopped;
     void (*handler)(struct kl_call *call); /* Replaces the ops, if set before rig_open. */
     atomic_int started;
@@ -62,12 +62,12 @@ void rig_unpark(int32_t id);
 const struct kl_socket_server_status *rig_status(void);
 const struct kl_listener_status *rig_listener(const char *name);
 
-void rig_nap(void);
+void rig_sleep_1ms(void);
 
-#define RIG_AWAIT(condition)                                                 \
-    for (int naps = 0; !(condition); naps++) {                               \
-        ck_assert_msg(naps < RIG_PATIENCE_MS, "never true: %s", #condition); \
-        rig_nap();                                                           \
+#define RIG_AWAIT(condition)                                                     \
+    for (int waited_ms = 0; !(condition); waited_ms++) {                         \
+        ck_assert_msg(waited_ms < RIG_TIMEOUT_MS, "never true: %s", #condition); \
+        rig_sleep_1ms();                                                         \
     }
 
 int rig_connect(const char *listener);

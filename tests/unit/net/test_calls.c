@@ -29,7 +29,7 @@ static void *write_in_random_pieces(void *arg)
     return NULL;
 }
 
-START_TEST(frames_of_any_size_survive_any_cutting)
+START_TEST(frames_of_any_size_arrive_intact_however_they_are_split)
 {
     rig_open("");
     struct stream stream = { rig_connect("MAIN"), .rng = unit_rng() };
@@ -288,7 +288,7 @@ START_TEST(a_pipeline_of_slow_requests_lets_other_connections_in)
 {
     rig.handler = take_long_unless_other;
     rig_open("");
-    kl_socket_server_set_loops(rig.net, rig.loops, 1);
+    kl_socket_server_set_loops(rig.server, rig.loops, 1);
     const int busy = rig_connect("MAIN");
     const int other = rig_connect("MAIN");
     RIG_AWAIT(rig_status()->connections == 2);
@@ -308,7 +308,7 @@ END_TEST
 UNIT_CASE(calls, tc)
 {
     tcase_add_checked_fixture(tc, NULL, rig_close);
-    tcase_add_test(tc, frames_of_any_size_survive_any_cutting);
+    tcase_add_test(tc, frames_of_any_size_arrive_intact_however_they_are_split);
     tcase_add_test(tc, a_request_waits_for_the_one_before_it);
     tcase_add_test(tc, overlapping_calls_reply_in_order_and_hold_back_other_apis);
     tcase_add_test(tc, the_overlap_has_a_cap);

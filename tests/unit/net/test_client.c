@@ -74,8 +74,8 @@ static void open_client(const char *host, bool is_local)
         .workers = rig.workers,
         .config = config,
         .host = host,
-        .port = (uint16_t)kl_socket_server_port(rig.net, "MAIN"),
-        .local = is_local ? rig.net : NULL,
+        .port = (uint16_t)kl_socket_server_port(rig.server, "MAIN"),
+        .local = is_local ? rig.server : NULL,
         .client_id = "test",
         .max_response_bytes = 8 * KL_MIB,
     });
@@ -114,7 +114,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
 static struct kl_reply *await_reply(size_t index)
 {
     for (int passes = 0; reply_count <= index; passes++) {
-        ck_assert_int_lt(passes, RIG_PATIENCE_MS);
+        ck_assert_int_lt(passes, RIG_TIMEOUT_MS);
         kl_loop_step(loop, 10);
     }
     return replies[index];
@@ -125,7 +125,7 @@ static void send_heartbeat(int16_t min, int16_t max)
     kl_client_send(client, &(struct kl_client_request){ &kl_heartbeat_schema,
                                                         { min, max },
                                                         &kl_heartbeat_request_defaults,
-                                                        .timeout_ms = RIG_PATIENCE_MS,
+                                                        .timeout_ms = RIG_TIMEOUT_MS,
                                                         .on_reply = on_reply });
 }
 
@@ -146,7 +146,7 @@ START_TEST(it_uses_the_highest_common_version_and_completes_in_order)
     open_client("localhost", false);
     send_heartbeat(0, 4);
     send_heartbeat(3, 4);
-    send_envelope(KL_STR("echo"), RIG_PATIENCE_MS);
+    send_envelope(KL_STR("echo"), RIG_TIMEOUT_MS);
     send_heartbeat(0, 1);
     ck_assert_uint_eq(kl_client_outstanding(client), 4);
     await_reply(3);
@@ -168,7 +168,7 @@ START_TEST(pipelined_responses_of_any_size_arrive_intact)
     size_t sizes[40];
     for (size_t i = 0; i < KL_COUNT_OF(sizes); i++) {
         sizes[i] = kl_rng_below(&rng, 1U << kl_rng_below(&rng, 23));
-        send_envelope((struct kl_str){ data, sizes[i] }, RIG_PATIENCE_MS);
+        send_envelope((struct kl_str){ data, sizes[i] }, RIG_TIMEOUT_MS);
     }
     for (size_t i = 0; i < KL_COUNT_OF(sizes); i++) {
         const struct kl_envelope_response *response = await_reply(i)->body;
@@ -187,8 +187,8 @@ static const struct {
     enum kl_reply_outcome outcome;
 } failures[] = {
     { "be silent", 50, KL_REPLY_TIMEOUT },
-    { "hang up", RIG_PATIENCE_MS, KL_REPLY_DISCONNECTED },
-    { "miscount", RIG_PATIENCE_MS, KL_REPLY_MALFORMED },
+    { "hang up", RIG_TIMEOUT_MS, KL_REPLY_DISCONNECTED },
+    { "miscount", RIG_TIMEOUT_MS, KL_REPLY_MALFORMED },
 };
 
 START_TEST(a_failure_ends_all_that_is_outstanding_and_the_next_send_reconnects)
@@ -197,7 +197,7 @@ START_TEST(a_failure_ends_all_that_is_outstanding_and_the_next_send_reconnects)
     send_heartbeat(0, 4);
     await_reply(0);
     send_envelope(kl_str_from(failures[_i].order), failures[_i].timeout_ms);
-    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS);
+    send_envelope(KL_STR("be silent"), RIG_TIMEOUT_MS);
     ck_assert_int_eq(await_reply(1)->outcome, failures[_i].outcome);
     ck_assert_int_eq(await_reply(2)->outcome, failures[_i].outcome);
     ck_assert_ptr_nonnull(strstr(replies[1]->cause, "127.0.0.1:"));
@@ -210,7 +210,7 @@ START_TEST(a_response_past_the_limit_is_refused)
 {
     open_client("127.0.0.1", false);
     char *data = kl_calloc(8, KL_MIB);
-    send_envelope((struct kl_str){ data, 8 * KL_MIB }, RIG_PATIENCE_MS);
+    send_envelope((struct kl_str){ data, 8 * KL_MIB }, RIG_TIMEOUT_MS);
     free(data);
     ck_assert_int_eq(await_reply(0)->outcome, KL_REPLY_MALFORMED);
 }
@@ -219,7 +219,7 @@ END_TEST
 START_TEST(closing_at_any_stage_cancels_exactly_once)
 {
     open_client("localhost", false);
-    send_envelope(KL_STR("be silent"), RIG_PATIENCE_MS);
+    send_envelope(KL_STR("be silent"), RIG_TIMEOUT_MS);
     for (int i = 0; i < _i; i++) {
         kl_loop_step(loop, 5);
     }
@@ -240,19 +240,20 @@ static void on_probed(void *arg, enum kl_probe_result result)
 static bool probe_is_refused(void)
 {
     int answer = -1;
-    kl_probe_start(loop, rig.workers, "127.0.0.1", (uint16_t)kl_socket_server_port(rig.net, "MAIN"),
-                   RIG_PATIENCE_MS, on_probed, &answer);
+    kl_probe_start(loop, rig.workers, "127.0.0.1",
+                   (uint16_t)kl_socket_server_port(rig.server, "MAIN"), RIG_TIMEOUT_MS, on_probed,
+                   &answer);
     while (answer < 0) {
         kl_loop_step(loop, 10);
     }
     return answer == 1;
 }
 
-START_TEST(a_refusal_is_told_from_other_failures)
+START_TEST(a_refused_connection_is_reported_as_refused)
 {
     open_client("127.0.0.1", false);
     ck_assert(!probe_is_refused());
-    kl_socket_server_stop_accepting(rig.net);
+    kl_socket_server_stop_accepting(rig.server);
     rig_settle();
     ck_assert(probe_is_refused());
     send_heartbeat(0, 4);
@@ -269,5 +270,5 @@ UNIT_CASE(client, tc)
                         KL_COUNT_OF(failures));
     tcase_add_test(tc, a_response_past_the_limit_is_refused);
     tcase_add_loop_test(tc, closing_at_any_stage_cancels_exactly_once, 0, 6);
-    tcase_add_test(tc, a_refusal_is_told_from_other_failures);
+    tcase_add_test(tc, a_refused_connection_is_reported_as_refused);
 }

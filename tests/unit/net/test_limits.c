@@ -110,7 +110,7 @@ START_TEST(counts_stay_exact_under_concurrent_accepts_closes_and_changes)
     }
     for (int i = 0; i < 10; i++) {
         rig_apply(RIG_TWO_LISTENERS "max.connections=2\nmax.connections.per.ip=1\n");
-        kl_socket_server_set_loops(rig.net, rig.loops, 1 + (size_t)(i % 2));
+        kl_socket_server_set_loops(rig.server, rig.loops, 1 + (size_t)(i % 2));
         rig_apply(RIG_TWO_LISTENERS "max.connections=4\n");
         ck_assert_uint_le(rig_listener("MAIN")->connections, 4);
     }

@@ -106,7 +106,7 @@ START_TEST(frames_larger_than_the_budget_all_finish_one_at_a_time)
 }
 END_TEST
 
-START_TEST(a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers)
+START_TEST(an_exhausted_budget_pauses_large_frames_but_not_small_or_inter_broker_ones)
 {
     rig_open(RIG_TWO_LISTENERS "queued.max.request.bytes=300000\n"
                                "klamm.socket.stall.timeout.ms=600000\n");
@@ -133,7 +133,7 @@ START_TEST(a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers)
 END_TEST
 
 /* Sends what the kernel will take of a frame that never ends. */
-static int hog(void)
+static int send_unfinished_huge_frame(void)
 {
     static uint8_t bytes[2 * KL_MIB];
     kl_store_i32(bytes, 100000000);
@@ -146,10 +146,10 @@ START_TEST(huge_frames_leave_room_for_ordinary_ones)
 {
     rig_open("queued.max.request.bytes=4000000\nklamm.socket.stall.timeout.ms=6000000\n");
     while (rig_status()->buffered_bytes < 2000000) {
-        hog();
+        send_unfinished_huge_frame();
     }
     for (int i = 0; i < 50; i++) {
-        hog();
+        send_unfinished_huge_frame();
     }
     const int fd = rig_connect("MAIN");
     rig_send(fd, RIG_ECHO, 1, 1000000);
@@ -243,7 +243,7 @@ UNIT_CASE(memory, tc)
     tcase_add_test(tc, a_frame_that_stalls_is_closed_and_a_quiet_connection_is_not);
     tcase_add_test(tc, a_parked_request_holds_no_more_than_itself);
     tcase_add_test(tc, frames_larger_than_the_budget_all_finish_one_at_a_time);
-    tcase_add_test(tc, a_spent_budget_pauses_large_frames_but_not_small_ones_or_peers);
+    tcase_add_test(tc, an_exhausted_budget_pauses_large_frames_but_not_small_or_inter_broker_ones);
     tcase_add_test(tc, huge_frames_leave_room_for_ordinary_ones);
     tcase_add_test(tc, a_stalled_frame_is_closed_sooner_while_others_wait_for_memory);
     tcase_add_test(tc, a_client_that_does_not_read_stops_being_served);

@@ -72,13 +72,14 @@ static bool address_is_full(const struct model *model, size_t number)
            (number < 4 && model->low_half_limit >= 0 ? model->low_half_limit : model->ip_limit);
 }
 
-static enum kl_gate_cause model_gate(const struct model *model, size_t listener)
+static enum kl_accept_block_cause model_block(const struct model *model, size_t listener)
 {
     if (listener != model->protected_listener && model->open_count >= (size_t)model->broker_limit) {
-        return KL_GATE_BROKER_FULL;
+        return KL_BLOCKED_BROKER_FULL;
     }
-    return on_listener(model, listener) >= model->listener_limits[listener] ? KL_GATE_LISTENER_FULL
-                                                                            : KL_GATE_OPEN;
+    return on_listener(model, listener) >= model->listener_limits[listener]
+               ? KL_BLOCKED_LISTENER_FULL
+               : KL_NOT_BLOCKED;
 }
 
 static size_t model_excess(const struct model *model)
@@ -121,14 +122,14 @@ static void change_limits(struct model *model, struct kl_rng *rng)
 
 static void try_to_connect(struct model *model, size_t listener, size_t number)
 {
-    if (model_gate(model, listener) != KL_GATE_OPEN || model->open_count == MAX_OPEN) {
+    if (model_block(model, listener) != KL_NOT_BLOCKED || model->open_count == MAX_OPEN) {
         return;
     }
     const bool is_protected = listener == model->protected_listener;
     const struct kl_ip ip = address(number);
     const struct kl_admission admission = kl_conn_quota_admit(quota, listeners[listener], &ip, 0);
     const bool is_refused = !is_protected && address_is_full(model, number);
-    ck_assert_int_eq(admission.verdict, is_refused ? KL_REFUSED_IP_COUNT : KL_ADMITTED);
+    ck_assert_int_eq(admission.result, is_refused ? KL_REFUSED_IP_COUNT : KL_ADMITTED);
     if (!is_refused) {
         model->open[model->open_count].listener = listener;
         model->open[model->open_count].address = is_protected ? ADDRESSES : number;
@@ -157,7 +158,7 @@ static bool agrees_with(const struct model *model)
                   kl_conn_quota_excess(quota) == model_excess(model);
     for (size_t i = 0; i < LISTENERS; i++) {
         agrees = agrees &&
-                 kl_conn_quota_gate(quota, listeners[i], 0).cause == model_gate(model, i) &&
+                 kl_conn_quota_check(quota, listeners[i], 0).cause == model_block(model, i) &&
                  kl_quota_listener_count(listeners[i]) == (size_t)on_listener(model, i);
     }
     return agrees;
@@ -189,12 +190,12 @@ START_TEST(counts_agree_with_a_model_under_random_operations)
 }
 END_TEST
 
-static struct kl_admission visit(size_t listener, size_t number, int64_t now_ms)
+static struct kl_admission admit_and_release(size_t listener, size_t number, int64_t now_ms)
 {
     const struct kl_ip ip = address(number);
     const struct kl_admission admission =
         kl_conn_quota_admit(quota, listeners[listener], &ip, now_ms);
-    if (admission.verdict == KL_ADMITTED) {
+    if (admission.result == KL_ADMITTED) {
         kl_conn_quota_release(quota, admission.slot);
     }
     return admission;
@@ -205,13 +206,14 @@ static int drain_queue(size_t listener, int64_t from_ms, int64_t until_ms)
 {
     int admitted = 0;
     for (int64_t now_ms = from_ms; now_ms <= until_ms;) {
-        const struct kl_gate gate = kl_conn_quota_gate(quota, listeners[listener], now_ms);
-        if (gate.cause == KL_GATE_OPEN) {
-            admitted += visit(listener, 1, now_ms).verdict == KL_ADMITTED;
+        const struct kl_accept_block block =
+            kl_conn_quota_check(quota, listeners[listener], now_ms);
+        if (block.cause == KL_NOT_BLOCKED) {
+            admitted += admit_and_release(listener, 1, now_ms).result == KL_ADMITTED;
         } else {
-            ck_assert_int_gt(gate.opens_at_ms, now_ms);
-            ck_assert_int_le(gate.opens_at_ms, now_ms + 1000);
-            now_ms = gate.opens_at_ms;
+            ck_assert_int_gt(block.until_ms, now_ms);
+            ck_assert_int_le(block.until_ms, now_ms + 1000);
+            now_ms = block.until_ms;
         }
     }
     return admitted;
@@ -221,10 +223,10 @@ START_TEST(a_rate_lets_ten_seconds_worth_through_and_then_paces)
 {
     kl_conn_quota_set_listener(quota, listeners[0], (struct kl_conn_limits){ NO_LIMIT, 20 }, false);
     ck_assert_int_eq(drain_queue(0, 5000, 5000), 200);
-    const struct kl_gate gate = kl_conn_quota_gate(quota, listeners[0], 5000);
-    ck_assert_int_eq(gate.cause, KL_GATE_LISTENER_RATE);
-    ck_assert_int_eq(gate.opens_at_ms, 5050);
-    ck_assert_int_eq(kl_conn_quota_gate(quota, listeners[1], 5000).cause, KL_GATE_OPEN);
+    const struct kl_accept_block block = kl_conn_quota_check(quota, listeners[0], 5000);
+    ck_assert_int_eq(block.cause, KL_BLOCKED_LISTENER_RATE);
+    ck_assert_int_eq(block.until_ms, 5050);
+    ck_assert_int_eq(kl_conn_quota_check(quota, listeners[1], 5000).cause, KL_NOT_BLOCKED);
 
     const int in_ten_minutes = drain_queue(0, 5001, 605000);
     ck_assert_int_ge(in_ten_minutes, 20 * 600 * 9 / 10);
@@ -239,43 +241,43 @@ START_TEST(the_protected_listener_neither_obeys_nor_uses_the_brokers_rate)
     kl_conn_quota_set_listener(quota, listeners[0], (struct kl_conn_limits){ NO_LIMIT, 5 }, true);
     ck_assert_int_eq(drain_queue(0, 0, 0), 50);
     ck_assert_int_eq(drain_queue(1, 0, 0), 10);
-    ck_assert_int_eq(kl_conn_quota_gate(quota, listeners[2], 0).cause, KL_GATE_BROKER_RATE);
+    ck_assert_int_eq(kl_conn_quota_check(quota, listeners[2], 0).cause, KL_BLOCKED_BROKER_RATE);
     kl_conn_quota_set_broker(quota, (struct kl_conn_limits){ NO_LIMIT, 2 });
     ck_assert_int_eq(drain_queue(2, 0, 0), 10);
 }
 END_TEST
 
-START_TEST(an_address_over_its_rate_is_held_and_uses_nobody_elses)
+START_TEST(an_address_over_its_rate_is_throttled_and_spares_the_broker_rate)
 {
     const struct kl_ip_limit generous = { { address(2), 128 }, 3 };
     kl_conn_quota_set_ip_rates(quota, (struct kl_ip_limits){ 2, &generous, 1 });
     kl_conn_quota_set_broker(quota, (struct kl_conn_limits){ NO_LIMIT, 6 });
     int admitted[2] = { 0 };
     for (int i = 0; i < 1000; i++) {
-        admitted[i % 2] += visit(0, 1 + (size_t)(i % 2), 0).verdict == KL_ADMITTED;
+        admitted[i % 2] += admit_and_release(0, 1 + (size_t)(i % 2), 0).result == KL_ADMITTED;
     }
     ck_assert_int_eq(admitted[0], 20);
     ck_assert_int_eq(admitted[1], 30);
-    const struct kl_admission refusal = visit(0, 1, 0);
-    ck_assert_int_eq(refusal.verdict, KL_REFUSED_IP_RATE);
-    ck_assert_int_eq(refusal.hold_ms, 500);
-    ck_assert_int_eq(kl_conn_quota_gate(quota, listeners[0], 0).cause, KL_GATE_OPEN);
+    const struct kl_admission refusal = admit_and_release(0, 1, 0);
+    ck_assert_int_eq(refusal.result, KL_REFUSED_IP_RATE);
+    ck_assert_int_eq(refusal.close_delay_ms, 500);
+    ck_assert_int_eq(kl_conn_quota_check(quota, listeners[0], 0).cause, KL_NOT_BLOCKED);
 
     kl_conn_quota_set_listener(quota, listeners[1], (struct kl_conn_limits){ NO_LIMIT, NO_LIMIT },
                                true);
-    ck_assert_int_eq(visit(1, 1, 0).verdict, KL_ADMITTED);
-    ck_assert_int_eq(visit(0, 1, 11000).verdict, KL_ADMITTED);
+    ck_assert_int_eq(admit_and_release(1, 1, 0).result, KL_ADMITTED);
+    ck_assert_int_eq(admit_and_release(0, 1, 11000).result, KL_ADMITTED);
 }
 END_TEST
 
-START_TEST(addresses_that_have_gone_are_remembered_within_a_bound)
+START_TEST(idle_addresses_are_tracked_up_to_a_limit)
 {
     kl_conn_quota_set_ip_rates(quota, (struct kl_ip_limits){ .fallback = 1 });
-    for (size_t number = 0; number < KL_CONN_MAX_LINGERING + 1000; number++) {
-        visit(0, number, 0);
+    for (size_t number = 0; number < KL_CONN_MAX_IDLE_ADDRESSES + 1000; number++) {
+        admit_and_release(0, number, 0);
     }
-    ck_assert_uint_eq(kl_conn_quota_address_count(quota), KL_CONN_MAX_LINGERING);
-    visit(0, 0, 11000);
+    ck_assert_uint_eq(kl_conn_quota_address_count(quota), KL_CONN_MAX_IDLE_ADDRESSES);
+    admit_and_release(0, 0, 11000);
     ck_assert_uint_eq(kl_conn_quota_address_count(quota), 1);
 }
 END_TEST
@@ -286,6 +288,6 @@ UNIT_CASE(quota, tc)
     tcase_add_test(tc, counts_agree_with_a_model_under_random_operations);
     tcase_add_test(tc, a_rate_lets_ten_seconds_worth_through_and_then_paces);
     tcase_add_test(tc, the_protected_listener_neither_obeys_nor_uses_the_brokers_rate);
-    tcase_add_test(tc, an_address_over_its_rate_is_held_and_uses_nobody_elses);
-    tcase_add_test(tc, addresses_that_have_gone_are_remembered_within_a_bound);
+    tcase_add_test(tc, an_address_over_its_rate_is_throttled_and_spares_the_broker_rate);
+    tcase_add_test(tc, idle_addresses_are_tracked_up_to_a_limit);
 }

@@ -9,7 +9,7 @@
 START_TEST(a_taken_port_is_a_one_line_error)
 {
     rig_open("");
-    const int port = kl_socket_server_port(rig.net, "main");
+    const int port = kl_socket_server_port(rig.server, "main");
     char *settings = kl_format("listeners=MAIN://127.0.0.1:%d\n", port);
     const struct kl_socket_server_options options = { .config = rig_config(settings),
                                                       .loops = rig.loops,
@@ -40,7 +40,7 @@ START_TEST(listeners_come_and_go_without_touching_the_others)
     rig_expect_closed(added);
     ck_assert_int_eq(rig.abandoned, 1);
     ck_assert_str_eq(kl_call_peer(call)->listener, "PEERS");
-    ck_assert_int_eq(kl_socket_server_port(rig.net, "PEERS"), -1);
+    ck_assert_int_eq(kl_socket_server_port(rig.server, "PEERS"), -1);
     rig_ping(kept);
 }
 END_TEST
@@ -52,7 +52,7 @@ static void assert_refused(const char *settings, const char *cause)
 {
     struct kl_config *config = rig_config(settings);
     struct kl_error error;
-    ck_assert_int_ne(kl_socket_server_check(rig.net, config, false, &error), KL_OK);
+    ck_assert_int_ne(kl_socket_server_check(rig.server, config, false, &error), KL_OK);
     ck_assert_msg(strstr(error.message, cause), "the cause was: %s", error.message);
     kl_config_release(config);
 }
@@ -61,7 +61,7 @@ START_TEST(a_change_that_cannot_work_is_refused_and_does_not_hold_up_the_rest)
 {
     rig_open("");
     char *clash = kl_format(RIG_TWO_LISTENERS "listeners=MAIN://127.0.0.1:0,PEERS://127.0.0.1:%d\n",
-                            kl_socket_server_port(rig.net, "MAIN"));
+                            kl_socket_server_port(rig.server, "MAIN"));
     assert_refused(clash, "listener PEERS cannot listen");
     assert_refused("listener.name.main.max.connections=0\n", "max.connections cannot be lowered");
     assert_refused("max.connection.creation.rate=0\n", "creation.rate cannot be lowered");
@@ -84,15 +84,15 @@ START_TEST(a_name_that_does_not_resolve_blocks_no_later_change)
     struct kl_config *config =
         rig_config("max.connections.per.ip.overrides=" NO_SUCH_HOST ":1,localhost:0\n"
                    "max.connections=5\n");
-    ck_assert_ok(kl_socket_server_check(rig.net, config, true, NULL));
-    kl_socket_server_reload(rig.net, config);
+    ck_assert_ok(kl_socket_server_check(rig.server, config, true, NULL));
+    kl_socket_server_reload(rig.server, config);
     kl_config_release(config);
     RIG_AWAIT(rig_status()->max_connections == 5);
     rig_expect_closed(rig_connect("MAIN"));
 }
 END_TEST
 
-START_TEST(a_listener_rests_while_there_are_no_descriptors)
+START_TEST(a_listener_backs_off_while_there_are_no_descriptors)
 {
     rig_open("");
     const int established = rig_connect("MAIN");
@@ -127,10 +127,10 @@ START_TEST(connections_spread_over_the_loops_that_take_them)
 {
     rig_open("");
     ck_assert_int_eq(count_on_second_loop(0, 11), 5);
-    kl_socket_server_set_loops(rig.net, rig.loops, 1);
+    kl_socket_server_set_loops(rig.server, rig.loops, 1);
     rig_settle();
     ck_assert_int_eq(count_on_second_loop(11, 6), 0);
-    kl_socket_server_set_loops(rig.net, rig.loops, 2);
+    kl_socket_server_set_loops(rig.server, rig.loops, 2);
     rig_settle();
     ck_assert_int_eq(count_on_second_loop(17, 6), 6);
 }
@@ -140,7 +140,7 @@ START_TEST(the_local_link_is_outside_every_limit)
 {
     rig_open("max.connections=0\nconnections.max.idle.ms=200\nsocket.request.max.bytes=100\n");
     int fd = -1;
-    ck_assert_ok(kl_socket_server_connect_local(rig.net, &fd, NULL));
+    ck_assert_ok(kl_socket_server_connect_local(rig.server, &fd, NULL));
     ck_assert_int_eq(fcntl(fd, F_SETFL, 0), 0);
     usleep(400000);
     rig_send(fd, RIG_ECHO, 1, 1000);
@@ -149,13 +149,13 @@ START_TEST(the_local_link_is_outside_every_limit)
 }
 END_TEST
 
-static void *stop_patiently(void *arg)
+static void *stop_with_long_drain(void *arg)
 {
-    kl_socket_server_stop(rig.net, 10 * (int64_t)RIG_PATIENCE_MS);
+    kl_socket_server_stop(rig.server, 10 * (int64_t)RIG_TIMEOUT_MS);
     return arg;
 }
 
-START_TEST(stopping_lets_requests_in_hand_finish)
+START_TEST(stopping_lets_requests_in_progress_finish)
 {
     rig_open("");
     const int quiet = rig_connect("MAIN");
@@ -163,7 +163,7 @@ START_TEST(stopping_lets_requests_in_hand_finish)
     rig_send(busy, RIG_PARK, 1, 0);
     rig_parked(1);
     pthread_t stopper;
-    ck_assert_int_eq(pthread_create(&stopper, NULL, stop_patiently, NULL), 0);
+    ck_assert_int_eq(pthread_create(&stopper, NULL, stop_with_long_drain, NULL), 0);
     rig_expect_closed(quiet);
     rig_unpark(1);
     rig_expect(busy, 1);
@@ -172,17 +172,17 @@ START_TEST(stopping_lets_requests_in_hand_finish)
     rig.is_stopped = true;
     ck_assert_int_eq(rig.abandoned, 0);
     int fd = -1;
-    ck_assert_int_eq(kl_socket_server_connect_local(rig.net, &fd, NULL), KL_CLOSED);
+    ck_assert_int_eq(kl_socket_server_connect_local(rig.server, &fd, NULL), KL_CLOSED);
 }
 END_TEST
 
-START_TEST(stopping_abandons_what_outlasts_the_drain)
+START_TEST(stopping_abandons_calls_after_the_drain_timeout)
 {
     rig_open("");
     const int fd = rig_connect("MAIN");
     rig_send(fd, RIG_PARK, 1, 50000);
     rig_parked(1);
-    kl_socket_server_stop(rig.net, 20);
+    kl_socket_server_stop(rig.server, 20);
     rig.is_stopped = true;
     ck_assert_int_eq(rig.abandoned, 1);
     rig_expect_closed(fd);
@@ -196,9 +196,9 @@ UNIT_CASE(server, tc)
     tcase_add_test(tc, listeners_come_and_go_without_touching_the_others);
     tcase_add_test(tc, a_change_that_cannot_work_is_refused_and_does_not_hold_up_the_rest);
     tcase_add_test(tc, a_name_that_does_not_resolve_blocks_no_later_change);
-    tcase_add_test(tc, a_listener_rests_while_there_are_no_descriptors);
+    tcase_add_test(tc, a_listener_backs_off_while_there_are_no_descriptors);
     tcase_add_test(tc, connections_spread_over_the_loops_that_take_them);
     tcase_add_test(tc, the_local_link_is_outside_every_limit);
-    tcase_add_test(tc, stopping_lets_requests_in_hand_finish);
-    tcase_add_test(tc, stopping_abandons_what_outlasts_the_drain);
+    tcase_add_test(tc, stopping_lets_requests_in_progress_finish);
+    tcase_add_test(tc, stopping_abandons_calls_after_the_drain_timeout);
 }
