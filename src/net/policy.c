@@ -398,7 +398,7 @@ void kl_policy_log_warnings(const struct kl_socket_policy *policy,
     if (policy->limits.max_connections > possible) {
         KL_WARN(NET,
                 "max.connections is %d, but a descriptor limit of %zu leaves room for only %d "
-                "beside storage and peers; raise the one or lower the other",
+                "beside storage and peers; raise the descriptor limit or lower max.connections",
                 policy->limits.max_connections, descriptor_limit(), possible);
     }
 }

@@ -18,12 +18,14 @@
 #include "klamm/net/status.h"
 #include "policy.h"
 
+struct kl_acceptor;
 struct kl_processor;
 
 struct kl_socket_server {
     /* Immutable. The options' config and loops are not kept. */
     struct kl_socket_server_options options;
     struct kl_loop *acceptor_loop;
+    struct kl_acceptor *acceptor;
     struct kl_collector *collector;
 
     struct kl_budget budget;
@@ -45,15 +47,11 @@ struct kl_socket_server {
     bool is_started;
     bool is_unbound; /* The listening sockets are closed for good. */
     bool is_stopping;
-    bool is_wake_posted;
+
     size_t pending_operations; /* Work on other threads that stopping waits for. */
 
     /* The home loop's. */
-    struct kl_task wake;
-    struct kl_timer retry_timer;
-    size_t next_listener; /* The listener that gets the next free slot. */
-    struct kl_list throttled;
-    size_t throttled_count;
+
     bool is_evicting;
 };
 

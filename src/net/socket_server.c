@@ -43,7 +43,7 @@ static void set_processor_loops(struct kl_socket_server *server, struct kl_loop 
             server->processors[server->processor_count++] =
                 kl_processor_new(server, loops[i], server->policy);
         }
-        KL_ASSERT(server->processors[i]->loop == loops[i]);
+        KL_ASSERT(kl_processor_loop(server->processors[i]) == loops[i]);
     }
     server->active_processor_count = count;
 }
@@ -82,7 +82,7 @@ enum kl_status kl_socket_server_new(const struct kl_socket_server_options *optio
     pthread_mutex_init(&created->mutex, NULL);
     pthread_cond_init(&created->operations_done, NULL);
     kl_budget_init(&created->budget, kl_config_budget_bytes(config));
-    kl_acceptor_init(created);
+    created->acceptor = kl_acceptor_new(created);
     kl_socket_server_load_quota(created);
     set_processor_loops(created, options->loops, options->loop_count);
     created->collector = kl_socket_server_collector_new(created);
@@ -139,7 +139,7 @@ static void on_local_link(void *arg)
     struct kl_accepted_socket accepted = { .fd = link->fd,
                                            .listener = server->policy->local.listener };
     free(link);
-    if (server->processors[0]->is_draining) {
+    if (kl_processor_is_draining(server->processors[0])) {
         close(accepted.fd);
     } else {
         kl_ip_parse(KL_STR("127.0.0.1"), &accepted.ip);
@@ -240,6 +240,7 @@ void kl_socket_server_free(struct kl_socket_server *server)
     KL_EACH(listener_policy, server->policy->listeners) {
         kl_quota_listener_retire(listener_policy->listener->quota);
     }
+    kl_acceptor_free(server->acceptor);
     kl_conn_quota_free(server->quota);
     kl_policy_release(server->policy);
     kl_config_release(server->next_config);

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "connection/conn_internal.h"
+#include "connection/processor.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
 
@@ -100,57 +100,45 @@ void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena
 /* What is counted of one connection. A processor only copies; the caller's thread counts. */
 struct sample {
     size_t listener;
-    char host[KL_IP_TEXT_SIZE];
-    struct kl_client_text client_id;
-    struct kl_client_text software;
+    struct kl_conn_info info;
 };
 
 struct sampling {
     const struct kl_socket_server_status *status;
     struct kl_processor *processor;
+    size_t listener; /* The index of the listener that is being sampled. */
     KL_VEC(struct sample) samples;
 };
 
-static void sample_conn_set(struct sampling *sampling, struct kl_conn_set *conn_set,
-                            size_t listener)
+static void add_sample(void *arg, const struct kl_conn_info *info)
 {
-    KL_LIST_EACH(link, &conn_set->conns) {
-        const struct kl_conn *conn = kl_conn_of(link);
-        struct sample sample = { listener, .client_id = conn->client_id,
-                                 .software = conn->software };
-        memcpy(sample.host, conn->peer.host, sizeof(sample.host));
-        KL_VEC_PUSH(&sampling->samples, sample);
-    }
+    struct sampling *sampling = arg;
+    KL_VEC_PUSH(&sampling->samples, (struct sample){ sampling->listener, *info });
 }
 
 static void sample_connections(void *arg)
 {
     struct sampling *sampling = arg;
-    KL_LIST_EACH(link, &sampling->processor->conn_sets) {
-        struct kl_conn_set *conn_set = kl_conn_set_of(link);
-        for (size_t i = 0; i < sampling->status->listeners.count; i++) {
-            if (conn_set->listener_policy != &sampling->processor->policy->local &&
-                strcmp(sampling->status->listeners.items[i].name,
-                       conn_set->listener_policy->listener->name) == 0) {
-                sample_conn_set(sampling, conn_set, i);
-            }
-        }
+    for (size_t i = 0; i < sampling->status->listeners.count; i++) {
+        sampling->listener = i;
+        kl_processor_visit_conns(sampling->processor, sampling->status->listeners.items[i].name,
+                                 add_sample, sampling);
     }
 }
 
 static struct kl_str host_of(const struct sample *sample)
 {
-    return kl_str_from(sample->host);
+    return kl_str_from(sample->info.host);
 }
 
 static struct kl_str client_id_of(const struct sample *sample)
 {
-    return (struct kl_str){ sample->client_id.text, sample->client_id.size };
+    return (struct kl_str){ sample->info.client_id.text, sample->info.client_id.size };
 }
 
 static struct kl_str software_of(const struct sample *sample)
 {
-    return (struct kl_str){ sample->software.text, sample->software.size };
+    return (struct kl_str){ sample->info.software.text, sample->info.software.size };
 }
 
 static int by_connections(const void *left, const void *right)
@@ -209,7 +197,7 @@ void kl_socket_server_describe(struct kl_socket_server *server, struct kl_arena 
     struct sampling sampling = { .status = status };
     for (size_t i = 0; i < processor_count; i++) {
         sampling.processor = server->processors[i];
-        kl_loop_call_and_wait(sampling.processor->loop, sample_connections, &sampling);
+        kl_loop_call_and_wait(kl_processor_loop(sampling.processor), sample_connections, &sampling);
     }
     kl_socket_server_end_operation(server);
 

@@ -17,6 +17,16 @@
  * connections that come one at a time then never cross threads. */
 #define HANDOVER_MARGIN 2
 
+struct kl_acceptor {
+    struct kl_socket_server *server;
+    struct kl_task wake; /* Posted when a closed connection may have unblocked a listener. */
+    bool is_wake_posted; /* Guarded by the server's mutex. */
+    struct kl_timer retry_timer; /* Fires when a rate limit or a back-off ends. */
+    size_t next_listener;        /* The index of the listener that gets the next free slot. */
+    struct kl_list throttled;    /* Of struct throttled_socket. */
+    size_t throttled_count;
+};
+
 /* A socket that waits, unread, to be closed. The wait slows a client that reconnects at once. */
 struct throttled_socket {
     struct kl_socket_server *server;
@@ -30,21 +40,21 @@ static void close_throttled(struct kl_timer *timer)
     struct throttled_socket *throttled = KL_CONTAINER_OF(timer, struct throttled_socket, timer);
     kl_timer_stop(timer);
     kl_list_remove(&throttled->link);
-    throttled->server->throttled_count--;
+    throttled->server->acceptor->throttled_count--;
     close(throttled->fd);
     free(throttled);
 }
 
 static void close_after_delay(struct kl_socket_server *server, int fd, int64_t close_delay_ms)
 {
-    if (server->throttled_count >= server->policy->max_throttled_sockets) {
+    if (server->acceptor->throttled_count >= server->policy->max_throttled_sockets) {
         close(fd);
         return;
     }
     struct throttled_socket *throttled = KL_NEW(struct throttled_socket);
     *throttled = (struct throttled_socket){ .server = server, .fd = fd };
-    kl_list_push_back(&server->throttled, &throttled->link);
-    server->throttled_count++;
+    kl_list_push_back(&server->acceptor->throttled, &throttled->link);
+    server->acceptor->throttled_count++;
     kl_timer_init(&throttled->timer, server->acceptor_loop, close_throttled);
     kl_timer_start(&throttled->timer, close_delay_ms);
 }
@@ -76,10 +86,10 @@ static void refuse(struct kl_socket_server *server, const struct kl_accepted_soc
 static struct kl_processor *choose_processor(const struct kl_socket_server *server)
 {
     struct kl_processor *chosen = server->processors[0];
-    size_t threshold = chosen->load;
+    size_t threshold = kl_processor_load(chosen);
     threshold = threshold >= HANDOVER_MARGIN ? threshold - HANDOVER_MARGIN + 1 : 0;
     for (size_t i = 1; i < server->active_processor_count && threshold > 0; i++) {
-        const size_t load = server->processors[i]->load;
+        const size_t load = kl_processor_load(server->processors[i]);
         if (load < threshold) {
             chosen = server->processors[i];
             threshold = load;
@@ -172,15 +182,15 @@ static bool accept_one(struct kl_socket_server *server, struct kl_listener *list
 static bool accept_round(struct kl_socket_server *server)
 {
     const size_t count = server->policy->listeners.count;
-    const size_t first = server->next_listener;
+    const size_t first = server->acceptor->next_listener;
     bool any = false;
     for (size_t i = first; i < first + count; i++) {
         const struct kl_listener_policy *listener_policy =
             &server->policy->listeners.items[i % count];
         if (accept_one(server, listener_policy->listener)) {
             any = true;
-            server->next_listener =
-                listener_policy->is_protected ? server->next_listener : (i + 1) % count;
+            server->acceptor->next_listener =
+                listener_policy->is_protected ? server->acceptor->next_listener : (i + 1) % count;
         }
     }
     return any;
@@ -265,32 +275,40 @@ void kl_acceptor_run(struct kl_socket_server *server)
         next_ms = KL_MIN(next_ms, until_ms);
     }
     if (next_ms == INT64_MAX) {
-        kl_timer_stop(&server->retry_timer);
+        kl_timer_stop(&server->acceptor->retry_timer);
     } else {
-        kl_timer_start_at(&server->retry_timer, next_ms);
+        kl_timer_start_at(&server->acceptor->retry_timer, next_ms);
     }
     kl_socket_server_evict_lru(server);
 }
 
 static void on_retry_timer(struct kl_timer *timer)
 {
-    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_socket_server, retry_timer));
+    kl_acceptor_run(KL_CONTAINER_OF(timer, struct kl_acceptor, retry_timer)->server);
 }
 
 static void on_wake(struct kl_task *task)
 {
-    struct kl_socket_server *server = KL_CONTAINER_OF(task, struct kl_socket_server, wake);
+    struct kl_socket_server *server = KL_CONTAINER_OF(task, struct kl_acceptor, wake)->server;
     pthread_mutex_lock(&server->mutex);
-    server->is_wake_posted = false;
+    server->acceptor->is_wake_posted = false;
     pthread_mutex_unlock(&server->mutex);
     kl_acceptor_run(server);
 }
 
-void kl_acceptor_init(struct kl_socket_server *server)
+struct kl_acceptor *kl_acceptor_new(struct kl_socket_server *server)
 {
-    server->wake.run = on_wake;
-    kl_timer_init(&server->retry_timer, server->acceptor_loop, on_retry_timer);
-    kl_list_init(&server->throttled);
+    struct kl_acceptor *acceptor = KL_NEW(struct kl_acceptor);
+    acceptor->server = server;
+    acceptor->wake.run = on_wake;
+    kl_timer_init(&acceptor->retry_timer, server->acceptor_loop, on_retry_timer);
+    kl_list_init(&acceptor->throttled);
+    return acceptor;
+}
+
+void kl_acceptor_free(struct kl_acceptor *acceptor)
+{
+    free(acceptor);
 }
 
 enum kl_status kl_acceptor_listen(struct kl_socket_server *server,
@@ -330,8 +348,8 @@ void kl_acceptor_stop(struct kl_socket_server *server)
         kl_acceptor_unlisten(listener_policy->listener);
     }
     pthread_mutex_unlock(&server->mutex);
-    kl_timer_stop(&server->retry_timer);
-    KL_LIST_EACH(link, &server->throttled) {
+    kl_timer_stop(&server->acceptor->retry_timer);
+    KL_LIST_EACH(link, &server->acceptor->throttled) {
         close_throttled(&KL_CONTAINER_OF(link, struct throttled_socket, link)->timer);
     }
 }
@@ -360,10 +378,10 @@ bool kl_acceptor_release(struct kl_socket_server *server, struct kl_conn_slot sl
     } else {
         kl_conn_quota_release(server->quota, slot);
     }
-    if (!server->is_wake_posted &&
+    if (!server->acceptor->is_wake_posted &&
         any_block_has_changed(server, kl_loop_now_ms(kl_loop_current()))) {
-        server->is_wake_posted = true;
-        kl_loop_post(server->acceptor_loop, &server->wake);
+        server->acceptor->is_wake_posted = true;
+        kl_loop_post(server->acceptor_loop, &server->acceptor->wake);
     }
     pthread_mutex_unlock(&server->mutex);
     return is_released;

@@ -6,7 +6,8 @@
 #include "server_state.h"
 
 /* Threads: any, before the server is shared. */
-void kl_acceptor_init(struct kl_socket_server *server);
+struct kl_acceptor *kl_acceptor_new(struct kl_socket_server *server);
+void kl_acceptor_free(struct kl_acceptor *acceptor);
 
 /* Starts to listen on a bound listener. Threads: any that holds the mutex. */
 KL_MUST_USE enum kl_status kl_acceptor_listen(struct kl_socket_server *server,

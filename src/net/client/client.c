@@ -31,7 +31,16 @@ struct request {
     struct kl_response *response;
 };
 
+/* Any failure returns the client to CLIENT_DISCONNECTED. */
+enum client_state {
+    CLIENT_DISCONNECTED,
+    CLIENT_CONNECTING,  /* The dialer is resolving the host or connecting. */
+    CLIENT_HANDSHAKING, /* The handshake uses the socket, and requests wait. */
+    CLIENT_READY,       /* SASL re-authentication goes from here back to CLIENT_HANDSHAKING. */
+};
+
 struct kl_client {
+    enum client_state state;
     struct kl_client_options options;
     struct kl_arena texts;
     const char *peer_name;
@@ -40,7 +49,6 @@ struct kl_client {
     struct kl_client_socket sock;
     struct kl_credentials credentials;
     struct kl_client_handshake *handshake;
-    bool is_greeting; /* The wire is the greeting's, and requests wait. */
 
     struct kl_list requests;
     size_t request_count;
@@ -96,6 +104,7 @@ static void disconnect(struct kl_client *client, enum kl_reply_outcome outcome, 
     kl_client_socket_close(&client->sock);
     kl_client_handshake_free(client->handshake);
     client->handshake = NULL;
+    client->state = CLIENT_DISCONNECTED;
 }
 
 static void disconnect_on_failure(struct kl_client *client, enum kl_status status,
@@ -131,8 +140,8 @@ static void queue_for_sending(struct request *request)
     }
     if (request->version < 0) {
         struct kl_error cause;
-        kl_fail(&cause, KL_UNSUPPORTED, "it speaks no version of %s from %d to %d", spec->api->name,
-                spec->versions.min, spec->versions.max);
+        kl_fail(&cause, KL_UNSUPPORTED, "it supports no version of %s from %d to %d",
+                spec->api->name, spec->versions.min, spec->versions.max);
         fail(request, KL_REPLY_UNSUPPORTED, cause.message);
         return;
     }
@@ -149,7 +158,7 @@ static void become_ready(struct kl_client *client)
 {
     const size_t max_bytes = client->options.max_response_bytes;
     client->sock.max_frame_bytes = max_bytes > 0 ? max_bytes : INT32_MAX;
-    client->is_greeting = false;
+    client->state = CLIENT_READY;
     KL_LIST_EACH(link, &client->requests) {
         if (request_of(link)->state == REQUEST_WAITING) {
             queue_for_sending(request_of(link));
@@ -160,7 +169,7 @@ static void become_ready(struct kl_client *client)
 static enum kl_status on_frame(void *arg, struct kl_response *response, struct kl_error *error)
 {
     struct kl_client *client = arg;
-    if (client->is_greeting) {
+    if (client->state == CLIENT_HANDSHAKING) {
         const enum kl_status status =
             kl_client_handshake_continue(client->handshake, response, error);
         if (status == KL_OK) {
@@ -177,7 +186,7 @@ static enum kl_status on_frame(void *arg, struct kl_response *response, struct k
         request && request->state == REQUEST_SENT
             ? kl_response_decode(response, request->spec.api, request->version,
                                  request->correlation_id, error)
-            : kl_fail(error, KL_INVALID, "it sent a response that nothing asked for");
+            : kl_fail(error, KL_INVALID, "it sent a response while no request was in flight");
     if (request && status == KL_OK) {
         complete(request, response);
     } else {
@@ -219,7 +228,7 @@ static void start_handshake(struct kl_client *client, int fd)
         return;
     }
     client->sock.max_frame_bytes = HANDSHAKE_MAX_FRAME_BYTES;
-    client->is_greeting = true;
+    client->state = CLIENT_HANDSHAKING;
     client->handshake = kl_client_handshake_start(
         &client->options, &client->sock, &client->credentials, on_handshake_progress, client);
     run_soon(client);
@@ -248,6 +257,7 @@ static void connect_to_peer(struct kl_client *client)
         return;
     }
     const struct kl_config *config = kl_rcu_read(options->config);
+    client->state = CLIENT_CONNECTING;
     client->dialer = kl_dialer_start(&(struct kl_dial_options){
         .loop = options->loop,
         .workers = options->workers,
@@ -281,9 +291,9 @@ static void deliver_first(struct kl_client *client)
 /* A session is renewed only when a request needs that, and once the wire is quiet. */
 static void reauthenticate_if_due(struct kl_client *client)
 {
-    if (!client->is_greeting && client->request_count > 0 &&
+    if (client->state == CLIENT_READY && client->request_count > 0 &&
         request_of(client->requests.next)->state == REQUEST_WAITING) {
-        client->is_greeting = true;
+        client->state = CLIENT_HANDSHAKING;
         kl_client_handshake_reauthenticate(client->handshake);
     }
 }
@@ -304,11 +314,11 @@ static void on_task(struct kl_task *task)
         kl_credentials_fini(&client->credentials);
         kl_arena_fini(&client->texts);
         free(client);
-    } else if (client->sock.watch) {
+    } else if (client->state == CLIENT_HANDSHAKING || client->state == CLIENT_READY) {
         reauthenticate_if_due(client);
         struct kl_error error;
         disconnect_on_failure(client, kl_client_socket_send(&client->sock, &error), &error);
-    } else if (!client->dialer && client->request_count > 0) {
+    } else if (client->state == CLIENT_DISCONNECTED && client->request_count > 0) {
         connect_to_peer(client);
     }
 }
@@ -353,7 +363,7 @@ static void encode_raw(struct request *request, struct kl_bytes body)
 
 static bool is_ready(const struct kl_client *client)
 {
-    return client->handshake && !client->is_greeting &&
+    return client->state == CLIENT_READY &&
            !kl_client_handshake_needs_reauthentication(client->handshake,
                                                        kl_loop_now_ms(client->options.loop));
 }

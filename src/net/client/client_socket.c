@@ -45,8 +45,8 @@ enum kl_status kl_response_decode(struct kl_response *response, const struct kl_
         return kl_fail(error, KL_INVALID, "%s", decoder.error);
     }
     if (answered != correlation_id) {
-        return kl_fail(error, KL_INVALID, "it answered request %d in place of %d (%s)", answered,
-                       correlation_id, api->name);
+        return kl_fail(error, KL_INVALID, "its response has correlation id %d instead of %d (%s)",
+                       answered, correlation_id, api->name);
     }
     struct kl_reply *reply = &response->reply;
     reply->raw = decoder.rest;

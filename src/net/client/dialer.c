@@ -8,14 +8,19 @@
 /* An address that stays silent for this long gives way to the next one, if there is one. */
 #define ADDRESS_TIMEOUT_MS 1000
 
+enum dialer_state {
+    DIALER_RESOLVING,
+    DIALER_CANCELLED, /* Cancelled while resolving; it is freed when the look-up returns. */
+    DIALER_CONNECTING,
+};
+
 struct kl_dialer {
     struct kl_dial_options options;
     char *host;
     struct kl_job job;
     struct kl_task task;
     struct kl_timer timer;
-    bool is_resolving;
-    bool is_cancelled;
+    enum dialer_state state;
     struct kl_sockaddrs addresses;
     size_t tried_count;
     size_t refused_count;
@@ -117,10 +122,10 @@ static void resolve(struct kl_job *job)
 static void on_resolved(struct kl_job *job)
 {
     struct kl_dialer *dialer = KL_CONTAINER_OF(job, struct kl_dialer, job);
-    dialer->is_resolving = false;
-    if (dialer->is_cancelled) {
+    if (dialer->state == DIALER_CANCELLED) {
         destroy(dialer);
     } else {
+        dialer->state = DIALER_CONNECTING;
         try_next_address(dialer);
     }
 }
@@ -139,7 +144,7 @@ struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options)
     dialer->options.host = dialer->host = kl_strdup(options->host);
     dialer->job = (struct kl_job){ .work = resolve, .done = on_resolved };
     dialer->task.run = resolve_in_place;
-    dialer->is_resolving = true;
+    dialer->state = DIALER_RESOLVING;
     dialer->result.fd = -1;
     kl_timer_init(&dialer->timer, options->loop, on_address_timeout);
 
@@ -155,8 +160,8 @@ struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options)
 
 void kl_dialer_cancel(struct kl_dialer *dialer)
 {
-    if (dialer->is_resolving) {
-        dialer->is_cancelled = true;
+    if (dialer->state == DIALER_RESOLVING) {
+        dialer->state = DIALER_CANCELLED;
     } else {
         drop_socket(dialer);
         destroy(dialer);

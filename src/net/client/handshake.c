@@ -17,6 +17,29 @@
 /* The rest of a session's life is left for a request to reach the peer. */
 #define REAUTHENTICATE_AT_PERCENT 75
 
+/* What the handshake is waiting for. */
+enum handshake_state {
+    HANDSHAKE_IDLE, /* Nothing: it has finished or failed, or is handling a result right now. */
+    HANDSHAKE_LOADING_CREDENTIALS,
+    HANDSHAKE_AWAITING_API_VERSIONS,
+    HANDSHAKE_AWAITING_SASL_HANDSHAKE,
+    HANDSHAKE_COMPUTING_TOKEN,
+    HANDSHAKE_AWAITING_SASL_AUTHENTICATE,
+    HANDSHAKE_ABANDONED, /* Its owner freed it during a job; the end of the job frees it. */
+    HANDSHAKE_STATE_COUNT,
+};
+
+/* The request that is in flight in each state; api is NULL in the states that have none. */
+static const struct {
+    const struct kl_api_schema *api;
+    int16_t version;
+} in_flight[HANDSHAKE_STATE_COUNT] = {
+    [HANDSHAKE_AWAITING_API_VERSIONS] = { &kl_api_versions_schema, API_VERSIONS_VERSION },
+    [HANDSHAKE_AWAITING_SASL_HANDSHAKE] = { &kl_sasl_handshake_schema, SASL_HANDSHAKE_VERSION },
+    [HANDSHAKE_AWAITING_SASL_AUTHENTICATE] = { &kl_sasl_authenticate_schema,
+                                               SASL_AUTHENTICATE_VERSION },
+};
+
 struct kl_client_handshake {
     const struct kl_client_options *options;
     struct kl_client_socket *sock;
@@ -24,8 +47,7 @@ struct kl_client_handshake {
     void (*on_progress)(void *arg, enum kl_status status, const struct kl_error *error);
     void *arg;
 
-    const struct kl_api_schema *asked; /* NULL unless a response is due. */
-    int16_t asked_version;
+    enum handshake_state state;
     int32_t correlation_id;
     struct kl_response *versions;
     int64_t sasl_began_ms;
@@ -34,8 +56,7 @@ struct kl_client_handshake {
     /* What a job uses, which may outlast the options and the wire. */
     struct kl_job job;
     struct kl_task task;
-    bool is_working;
-    bool is_abandoned;
+
     struct kl_config *config;
     bool is_for_controller;
     struct kl_credentials loaded;
@@ -62,8 +83,9 @@ void kl_client_handshake_free(struct kl_client_handshake *handshake)
     if (!handshake) {
         return;
     }
-    if (handshake->is_working) {
-        handshake->is_abandoned = true;
+    if (handshake->state == HANDSHAKE_LOADING_CREDENTIALS ||
+        handshake->state == HANDSHAKE_COMPUTING_TOKEN) {
+        handshake->state = HANDSHAKE_ABANDONED;
         return;
     }
     if (handshake->versions) {
@@ -82,15 +104,14 @@ static void free_outgoing(struct kl_outgoing *outgoing)
 }
 
 static enum kl_status send_request(struct kl_client_handshake *handshake,
-                                   const struct kl_api_schema *api, int16_t version,
-                                   const void *request)
+                                   enum handshake_state state, const void *request)
 {
     struct kl_outgoing *outgoing = KL_NEW(struct kl_outgoing);
     outgoing->on_done = free_outgoing;
-    handshake->asked = api;
-    handshake->asked_version = version;
-    kl_encode_request(&outgoing->chain, api, version, ++handshake->correlation_id,
-                      kl_str_from(handshake->options->client_id), request);
+    handshake->state = state;
+    kl_encode_request(&outgoing->chain, in_flight[state].api, in_flight[state].version,
+                      ++handshake->correlation_id, kl_str_from(handshake->options->client_id),
+                      request);
     kl_output_push(&handshake->sock->output, outgoing);
     return KL_AGAIN;
 }
@@ -100,7 +121,7 @@ static enum kl_status send_api_versions(struct kl_client_handshake *handshake)
     struct kl_api_versions_request request = kl_api_versions_request_defaults;
     request.client_software_name = KL_STR("klamm");
     request.client_software_version = KL_STR(KL_SOFTWARE_VERSION);
-    return send_request(handshake, &kl_api_versions_schema, API_VERSIONS_VERSION, &request);
+    return send_request(handshake, HANDSHAKE_AWAITING_API_VERSIONS, &request);
 }
 
 static struct kl_str mechanism_of(const struct kl_client_handshake *handshake)
@@ -115,7 +136,7 @@ static enum kl_status send_sasl_handshake(struct kl_client_handshake *handshake)
     handshake->sasl = kl_sasl_new(handshake->credentials->contexts.sasl, request.mechanism,
                                   handshake->options->host);
     handshake->sasl_began_ms = kl_loop_now_ms(handshake->options->loop);
-    return send_request(handshake, &kl_sasl_handshake_schema, SASL_HANDSHAKE_VERSION, &request);
+    return send_request(handshake, HANDSHAKE_AWAITING_SASL_HANDSHAKE, &request);
 }
 
 static enum kl_status finish_authentication(struct kl_client_handshake *handshake)
@@ -133,7 +154,6 @@ static void submit(struct kl_client_handshake *handshake, void (*work)(struct kl
                    void (*done)(struct kl_job *))
 {
     handshake->job = (struct kl_job){ .work = work, .done = done };
-    handshake->is_working = true;
     kl_workers_submit(handshake->options->workers, &handshake->job, handshake->options->loop);
 }
 
@@ -141,8 +161,9 @@ static void submit(struct kl_client_handshake *handshake, void (*work)(struct kl
 static struct kl_client_handshake *finish_job(struct kl_job *job)
 {
     struct kl_client_handshake *handshake = KL_CONTAINER_OF(job, struct kl_client_handshake, job);
-    handshake->is_working = false;
-    if (handshake->is_abandoned) {
+    const bool is_abandoned = handshake->state == HANDSHAKE_ABANDONED;
+    handshake->state = HANDSHAKE_IDLE;
+    if (is_abandoned) {
         kl_client_handshake_free(handshake);
         return NULL;
     }
@@ -207,8 +228,8 @@ static void fetch_credentials(struct kl_client_handshake *handshake)
 {
     kl_config_release(handshake->config);
     handshake->config = kl_rcu_acquire(handshake->options->config);
+    handshake->state = HANDSHAKE_LOADING_CREDENTIALS;
     if (kl_credentials_are_fresh(handshake->credentials, handshake->config)) {
-        handshake->is_working = true;
         handshake->task.run = on_fresh_credentials;
         kl_loop_post(handshake->options->loop, &handshake->task);
     } else {
@@ -233,8 +254,7 @@ static enum kl_status send_token(struct kl_client_handshake *handshake)
         return finish_authentication(handshake);
     }
     const struct kl_sasl_authenticate_request request = { kl_buf_bytes(&handshake->token) };
-    return send_request(handshake, &kl_sasl_authenticate_schema, SASL_AUTHENTICATE_VERSION,
-                        &request);
+    return send_request(handshake, HANDSHAKE_AWAITING_SASL_AUTHENTICATE, &request);
 }
 
 static void on_token_computed(struct kl_job *job)
@@ -251,6 +271,7 @@ static enum kl_status handle_challenge(struct kl_client_handshake *handshake,
     handshake->challenge.size = 0;
     kl_buf_append(&handshake->challenge, challenge.data, challenge.size);
     if (kl_sasl_step_blocks(handshake->sasl)) {
+        handshake->state = HANDSHAKE_COMPUTING_TOKEN;
         submit(handshake, compute_token, on_token_computed);
         return KL_AGAIN;
     }
@@ -299,15 +320,17 @@ static enum kl_status handle_sasl_authenticate(struct kl_client_handshake *hands
 enum kl_status kl_client_handshake_continue(struct kl_client_handshake *handshake,
                                             struct kl_response *response, struct kl_error *error)
 {
-    const struct kl_api_schema *api = handshake->asked;
-    handshake->asked = NULL;
-    enum kl_status status =
-        api ? kl_response_decode(response, api, handshake->asked_version, handshake->correlation_id,
-                                 error)
-            : kl_fail(error, KL_INVALID, "it sent a response that nothing asked for");
-    if (status == KL_OK && api == &kl_api_versions_schema) {
+    const enum handshake_state state = handshake->state;
+    if (!in_flight[state].api) {
+        kl_reply_release(&response->reply);
+        return kl_fail(error, KL_INVALID, "it sent a response while no request was in flight");
+    }
+    handshake->state = HANDSHAKE_IDLE;
+    enum kl_status status = kl_response_decode(
+        response, in_flight[state].api, in_flight[state].version, handshake->correlation_id, error);
+    if (status == KL_OK && state == HANDSHAKE_AWAITING_API_VERSIONS) {
         status = handle_api_versions(handshake, response, error);
-    } else if (status == KL_OK && api == &kl_sasl_handshake_schema) {
+    } else if (status == KL_OK && state == HANDSHAKE_AWAITING_SASL_HANDSHAKE) {
         status = handle_sasl_handshake(handshake, response->reply.body, error);
     } else if (status == KL_OK) {
         status = handle_sasl_authenticate(handshake, response->reply.body, error);

@@ -142,7 +142,8 @@ static void queue_finished_replies(struct kl_conn *conn)
     while (conn->call_count > 0 && !is_open(call_of(conn->calls.next))) {
         struct kl_call *call = call_of(kl_list_pop_front(&conn->calls));
         conn->call_count--;
-        if (call->state == CALL_REPLIED && !call->is_reply_dropped && !conn->is_deaf) {
+        if (call->state == CALL_REPLIED && !call->is_reply_dropped &&
+            conn->peer_state != KL_CONN_PEER_GONE) {
             kl_output_push(&conn->output, &call->outgoing);
         } else {
             recycle(call);
@@ -166,7 +167,7 @@ static void end(struct kl_call *call, enum call_state state)
     conn->open_count--;
     call->state = state;
     queue_finished_replies(conn);
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         kl_conn_resume_soon(conn);
     }
     kl_conn_release(conn);
@@ -221,7 +222,7 @@ void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *), vo
 {
     call->on_abandoned = on_abandoned;
     call->abandoned_arg = arg;
-    if (on_abandoned && call->conn->is_deaf) {
+    if (on_abandoned && call->conn->peer_state == KL_CONN_PEER_GONE) {
         kl_conn_resume_soon(call->conn);
     }
 }
@@ -291,10 +292,10 @@ void kl_call_mute(struct kl_call *call, int64_t delay_ms)
 bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch)
 {
     kl_conn_watch_cancel(watch);
-    if (call->conn->conn_set) {
+    if (!kl_conn_is_closed(call->conn)) {
         kl_list_push_back(&call->conn->watches, &watch->link);
     }
-    return call->conn->conn_set != NULL;
+    return !kl_conn_is_closed(call->conn);
 }
 
 void kl_conn_watch_cancel(struct kl_conn_watch *watch)
@@ -378,7 +379,7 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call)
 
 bool kl_call_is_past_login(const struct kl_call *call)
 {
-    return call->conn->auth_deadline_ms == 0;
+    return call->conn->auth_state == KL_CONN_AUTHENTICATED;
 }
 
 int64_t kl_call_received_ns(const struct kl_call *call)

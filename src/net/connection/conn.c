@@ -40,9 +40,12 @@ static void insert_in_lru_order(struct kl_conn *conn)
 static void start_authentication(struct kl_conn *conn)
 {
     const struct kl_listener_security *security = &conn->conn_set->listener_policy->security;
-    conn->is_handshaking = security->tls != NULL;
+
     conn->authenticator = security->sasl ? kl_authenticator_new(conn) : NULL;
-    if (conn->is_handshaking || conn->authenticator) {
+    if (!security->tls && !security->sasl) {
+        conn->auth_state = KL_CONN_AUTHENTICATED;
+    } else {
+        conn->auth_state = security->tls ? KL_CONN_TLS_HANDSHAKE : KL_CONN_SASL_EXCHANGE;
         conn->auth_deadline_ms = kl_loop_now_ms(conn->processor->loop) +
                                  conn->processor->policy->authentication_timeout_ms;
         kl_timer_start_at(&conn->timer, conn->auth_deadline_ms);
@@ -131,8 +134,8 @@ static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, c
 
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
 {
-    if (conn->conn_set && !conn->is_closing) {
-        conn->is_closing = true;
+    if (conn->state == KL_CONN_OPEN) {
+        conn->state = KL_CONN_CLOSING;
         conn->closing_reason = reason;
         log_close(conn, reason, cause);
     }
@@ -161,10 +164,10 @@ static void release_resources(struct kl_conn *conn)
 
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
 {
-    if (!conn->conn_set) {
+    if (kl_conn_is_closed(conn)) {
         return;
     }
-    if (conn->is_closing) {
+    if (conn->state == KL_CONN_CLOSING) {
         reason = conn->closing_reason;
     } else if (level_of(reason) >= kl_logger_level(KL_LOGGER_NET)) {
         struct kl_error cause;
@@ -175,8 +178,9 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
         log_close(conn, reason, cause.message);
     }
     kl_series_add(conn->listener->metrics.closed[reason], 1);
+    conn->state = KL_CONN_CLOSED;
+    conn->peer_state = KL_CONN_PEER_GONE;
     conn->conn_set = NULL;
-    conn->is_deaf = true;
     kl_list_remove(&conn->link);
     release_resources(conn);
     kl_processor_on_conn_closed(conn->processor);

@@ -9,25 +9,47 @@
  * Threads: its processor's loop. */
 #pragma once
 
-#include "connection/processor.h"
+#include "connection/processor_internal.h"
 #include "klamm/security/access.h"
 #include "transport/output.h"
 
-#define KL_CLIENT_TEXT_BYTES 63
+enum kl_conn_state {
+    KL_CONN_OPEN,
+    /* No more calls start. The socket closes once the replies to earlier calls are sent. */
+    KL_CONN_CLOSING,
+    /* The socket is closed. The struct stays until its open calls and posted tasks have ended. */
+    KL_CONN_CLOSED,
+};
 
-/* The start of some text that the client chose. */
-struct kl_client_text {
-    uint8_t size;
-    char text[KL_CLIENT_TEXT_BYTES];
+/* A connection starts in the first state that its listener's security protocol needs. SASL
+ * re-authentication (KIP-368) goes from KL_CONN_AUTHENTICATED back to KL_CONN_SASL_EXCHANGE. */
+enum kl_conn_auth_state {
+    KL_CONN_TLS_HANDSHAKE,
+    KL_CONN_SASL_EXCHANGE,
+    KL_CONN_AUTHENTICATED,
+};
+
+/* What is known about the peer's end of the socket. The state only moves down this list. */
+enum kl_conn_peer_state {
+    KL_CONN_PEER_CONNECTED,
+    /* The peer has closed its sending side. Requests that it sent earlier may still be unread. */
+    KL_CONN_PEER_HUNG_UP,
+    /* The peer will not read replies, so open calls are abandoned and their replies dropped. */
+    KL_CONN_PEER_GONE,
 };
 
 struct kl_conn {
+    enum kl_conn_state state;
+    enum kl_close_reason closing_reason; /* Set on entering KL_CONN_CLOSING. */
+    enum kl_conn_auth_state auth_state;
+    enum kl_conn_peer_state peer_state;
+
     struct kl_processor *processor;
-    struct kl_conn_set *conn_set;
-    struct kl_list link;
-    int64_t active_ns;
-    int64_t read_ns;
-    unsigned references; /* One while open, and one for each call and each task. */
+    struct kl_conn_set *conn_set; /* NULL once the connection is closed. */
+    struct kl_list link;          /* In conn_set->conns. */
+    int64_t active_ns;            /* The last activity, for LRU eviction and idle expiry. */
+    int64_t read_ns;              /* The last successful read. */
+    unsigned references;          /* One while open, and one for each call and each task. */
 
     struct kl_stream stream;
     struct kl_watch *watch;
@@ -40,7 +62,7 @@ struct kl_conn {
     unsigned call_count;  /* Of that list. */
     unsigned open_count;
     unsigned exclusive_count; /* Open calls that have not allowed the overlap. */
-    int16_t overlap_key;
+    int16_t overlap_key;      /* The API key of the calls that allowed overlap. */
 
     bool is_running; /* Its function is on the stack, and will see any change. */
     bool is_task_posted;
@@ -48,10 +70,6 @@ struct kl_conn {
     bool has_next_frame;    /* Whole, but it cannot start yet. */
     bool has_deferred_read; /* The socket was readable when we could not read. */
     bool awaits_budget;     /* It waits for the budget. */
-    bool has_hung_up;       /* The peer will send no more than it has. */
-    bool is_deaf;           /* Nobody listens for replies. */
-    bool is_closing;        /* It starts no more calls, and closes after the replies so far. */
-    enum kl_close_reason closing_reason;
 
     struct kl_task task;
     struct kl_timer timer;
@@ -70,10 +88,15 @@ struct kl_conn {
 
     struct kl_authenticator *authenticator; /* NULL unless the listener uses SASL. */
     int64_t auth_deadline_ms; /* The deadline of TLS and SASL; 0 once both are through. */
-    bool is_handshaking;
+
     char *user; /* The principal's name, unless that is ANONYMOUS. */
     struct kl_tls_handshake tls_handshake;
 };
+
+static inline bool kl_conn_is_closed(const struct kl_conn *conn)
+{
+    return conn->state == KL_CONN_CLOSED;
+}
 
 static inline struct kl_conn *kl_conn_of(struct kl_list *link)
 {
@@ -83,7 +106,8 @@ static inline struct kl_conn *kl_conn_of(struct kl_list *link)
 /* Whether it is a peer's, which may use more of the budget. The connection is open. */
 static inline bool kl_conn_has_extra_budget(const struct kl_conn *conn)
 {
-    return conn->conn_set->listener_policy->has_extra_budget && conn->auth_deadline_ms == 0;
+    return conn->conn_set->listener_policy->has_extra_budget &&
+           conn->auth_state == KL_CONN_AUTHENTICATED;
 }
 
 /* Consumes the arrival's socket and slot. */

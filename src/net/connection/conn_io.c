@@ -47,9 +47,8 @@ static void count_progress(struct kl_conn *conn, size_t size)
 
 static bool may_start_call(const struct kl_conn *conn)
 {
-    return conn->conn_set && !conn->is_closing && !conn->is_socket_full &&
-           conn->exclusive_count == 0 && conn->call_count < KL_CALL_MAX_OVERLAP &&
-           conn->muted_until_ms == 0;
+    return conn->state == KL_CONN_OPEN && !conn->is_socket_full && conn->exclusive_count == 0 &&
+           conn->call_count < KL_CALL_MAX_OVERLAP && conn->muted_until_ms == 0;
 }
 
 static bool may_read(const struct kl_conn *conn)
@@ -82,7 +81,8 @@ static void close_after_failure(struct kl_conn *conn, enum kl_status status,
 {
     enum kl_close_reason reason = status == KL_CLOSED ? KL_CLOSE_PEER : KL_CLOSE_FAILED;
     if (status == KL_DENIED) {
-        reason = conn->is_handshaking ? KL_CLOSE_AUTHENTICATION : KL_CLOSE_MALFORMED;
+        reason = conn->auth_state == KL_CONN_TLS_HANDSHAKE ? KL_CLOSE_AUTHENTICATION
+                                                           : KL_CLOSE_MALFORMED;
     }
     kl_conn_close(conn, reason, "%s", error->message);
 }
@@ -90,7 +90,7 @@ static void close_after_failure(struct kl_conn *conn, enum kl_status status,
 static void receive(struct kl_conn *conn)
 {
     if (!may_read(conn) || !budget_allows_reading(conn) ||
-        (conn->is_handshaking && !kl_tls_handshake_begin_read(conn))) {
+        (conn->auth_state == KL_CONN_TLS_HANDSHAKE && !kl_tls_handshake_begin_read(conn))) {
         conn->has_deferred_read = true;
         return;
     }
@@ -98,7 +98,7 @@ static void receive(struct kl_conn *conn)
     struct kl_error error;
     enum kl_status status =
         kl_input_read(&conn->input, &conn->processor->shared_buffer, &conn->stream, &size, &error);
-    if (conn->is_handshaking) {
+    if (conn->auth_state == KL_CONN_TLS_HANDSHAKE) {
         status = kl_tls_handshake_end_read(conn, status, &error);
     }
     if (status == KL_OK) {
@@ -159,17 +159,17 @@ static bool start_next_call(struct kl_conn *conn)
  * must still take effect, since a Produce with acks=0 may be among them. */
 static void handle_hangup(struct kl_conn *conn)
 {
-    if (!conn->has_hung_up || !kl_conn_is_waiting_for_server(conn)) {
+    if (conn->peer_state == KL_CONN_PEER_CONNECTED || !kl_conn_is_waiting_for_server(conn)) {
         return;
     }
     /* A handshake that has not begun can lead to nothing. */
-    const bool has_input =
-        conn->has_next_frame || conn->input.unread_size > 0 ||
-        (!(conn->is_handshaking && !conn->stream.tls) && kl_stream_has_input(&conn->stream));
+    const bool has_input = conn->has_next_frame || conn->input.unread_size > 0 ||
+                           (!(conn->auth_state == KL_CONN_TLS_HANDSHAKE && !conn->stream.tls) &&
+                            kl_stream_has_input(&conn->stream));
     if (!has_input && (conn->open_count > 0 || !conn->is_socket_full)) {
         kl_conn_close(conn, KL_CLOSE_PEER, "the peer closed the connection");
     } else if (conn->open_count > 0) {
-        conn->is_deaf = true;
+        conn->peer_state = KL_CONN_PEER_GONE;
     }
 }
 
@@ -180,14 +180,15 @@ static void process_requests(struct kl_conn *conn)
         while (may_start_call(conn) && conn->output.memory_bytes < WRITE_BATCH_BYTES &&
                conn->output.count < WRITE_BATCH_REPLIES && start_next_call(conn)) {
         }
-        has_changed = conn->conn_set && (conn->output.count > 0 || conn->stream.unsent.size > 0) &&
+        has_changed = !kl_conn_is_closed(conn) &&
+                      (conn->output.count > 0 || conn->stream.unsent.size > 0) &&
                       !conn->is_socket_full;
         if (has_changed) {
             send_replies(conn);
-        } else if (conn->conn_set) {
+        } else if (!kl_conn_is_closed(conn)) {
             handle_hangup(conn);
         }
-        if (conn->is_deaf && conn->open_count > 0) {
+        if (conn->peer_state == KL_CONN_PEER_GONE && conn->open_count > 0) {
             const unsigned open_before = conn->open_count;
             kl_call_abandon_all(conn);
             has_changed = has_changed || conn->open_count != open_before;
@@ -200,8 +201,9 @@ static bool is_finished(const struct kl_conn *conn)
     if (conn->call_count > 0 || conn->is_socket_full) {
         return false;
     }
-    return conn->is_closing || (conn->processor->is_draining && kl_input_is_empty(&conn->input) &&
-                                !kl_stream_has_input(&conn->stream));
+    return conn->state == KL_CONN_CLOSING ||
+           (kl_processor_is_draining(conn->processor) && kl_input_is_empty(&conn->input) &&
+            !kl_stream_has_input(&conn->stream));
 }
 
 /* Small frames are always read, but what they decode to and what they are answered with can be
@@ -279,7 +281,7 @@ static void update_watch_and_timer(struct kl_conn *conn)
     unsigned events = conn->is_socket_full ? KL_WRITABLE : 0;
     if (!conn->has_deferred_read) {
         events |= KL_READABLE;
-    } else if (!conn->has_hung_up) {
+    } else if (conn->peer_state == KL_CONN_PEER_CONNECTED) {
         events |= KL_HANGUP;
     }
     kl_watch_set(conn->watch, events);
@@ -294,7 +296,7 @@ static void update_watch_and_timer(struct kl_conn *conn)
     if (conn->muted_until_ms > 0) {
         deadline_ms = KL_MIN(deadline_ms, conn->muted_until_ms);
     }
-    if (conn->auth_deadline_ms > 0) {
+    if (conn->auth_state != KL_CONN_AUTHENTICATED) {
         deadline_ms = KL_MIN(deadline_ms, conn->auth_deadline_ms);
     }
     if (deadline_ms != INT64_MAX) {
@@ -313,27 +315,29 @@ static void process_events(struct kl_conn *conn, unsigned events)
     }
     /* After a failure, the requests that arrived before it can still be read. */
     if (events & KL_FAILED) {
-        conn->is_deaf = true;
+        conn->peer_state = KL_CONN_PEER_GONE;
         conn->is_socket_full = false;
         kl_output_drop_all(&conn->output);
         kl_buf_fini(&conn->stream.unsent);
     }
-    conn->has_hung_up = conn->has_hung_up || (events & (KL_HANGUP | KL_FAILED));
-    if (conn->conn_set && (events & (KL_READABLE | KL_FAILED))) {
+    if ((events & KL_HANGUP) && conn->peer_state == KL_CONN_PEER_CONNECTED) {
+        conn->peer_state = KL_CONN_PEER_HUNG_UP;
+    }
+    if (!kl_conn_is_closed(conn) && (events & (KL_READABLE | KL_FAILED))) {
         receive(conn);
     }
     process_requests(conn);
-    if (conn->conn_set && is_finished(conn)) {
+    if (!kl_conn_is_closed(conn) && is_finished(conn)) {
         kl_conn_close(conn, KL_CLOSE_SHUTDOWN, "the server is stopping");
     }
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         kl_input_copy_unread(&conn->input, &conn->processor->shared_buffer);
         charge_held_memory(conn);
     }
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         limit_small_frames(conn);
     }
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         update_watch_and_timer(conn);
     }
     conn->is_running = false;
@@ -349,7 +353,7 @@ void kl_conn_on_task(struct kl_task *task)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, task);
     conn->is_task_posted = false;
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         mark_recently_used(conn);
     }
     process_events(conn, 0);
@@ -360,7 +364,7 @@ void kl_conn_on_budget(struct kl_task *task)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, waiter.task);
     conn->awaits_budget = false;
-    if (conn->conn_set) {
+    if (!kl_conn_is_closed(conn)) {
         if (conn->waiter.got_exemption) {
             kl_input_take_exemption(&conn->input);
         }
@@ -380,11 +384,12 @@ static const char *stall_cause(const struct kl_conn *conn)
         return "the rest of a request did not arrive";
     }
     const struct kl_budget *budget = budget_of(conn);
-    if (!kl_budget_is_exhausted(budget) && !kl_budget_has_waiters(budget) && !conn->is_closing) {
+    if (!kl_budget_is_exhausted(budget) && !kl_budget_has_waiters(budget) &&
+        conn->state != KL_CONN_CLOSING) {
         return NULL;
     }
     if (conn->is_socket_full) {
-        return conn->charged_bytes > KL_SMALL_FRAME_BYTES || conn->is_closing
+        return conn->charged_bytes > KL_SMALL_FRAME_BYTES || conn->state == KL_CONN_CLOSING
                    ? "queued.max.request.bytes is running out, and it did not read its replies"
                    : NULL;
     }
@@ -394,10 +399,10 @@ static const char *stall_cause(const struct kl_conn *conn)
 void kl_conn_on_timer(struct kl_timer *timer)
 {
     struct kl_conn *conn = KL_CONTAINER_OF(timer, struct kl_conn, timer);
-    if (conn->auth_deadline_ms > 0 && now_ms(conn) >= conn->auth_deadline_ms) {
+    if (conn->auth_state != KL_CONN_AUTHENTICATED && now_ms(conn) >= conn->auth_deadline_ms) {
         kl_conn_close(conn, KL_CLOSE_AUTHENTICATION,
                       "it did not finish %s within klamm.authentication.timeout.ms (%lld)",
-                      conn->is_handshaking ? "the TLS handshake" : "SASL",
+                      conn->auth_state == KL_CONN_TLS_HANDSHAKE ? "the TLS handshake" : "SASL",
                       (long long)conn->processor->policy->authentication_timeout_ms);
         return;
     }

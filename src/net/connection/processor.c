@@ -154,7 +154,7 @@ void kl_processor_send_policy(struct kl_processor *processor, struct kl_socket_p
 static void on_drain_over(struct kl_timer *timer)
 {
     struct kl_processor *processor = KL_CONTAINER_OF(timer, struct kl_processor, drain_timer);
-    processor->is_stopped = true;
+    processor->state = KL_PROCESSOR_STOPPED;
     KL_LIST_EACH(link, &processor->conn_sets) {
         close_conn_set(kl_conn_set_of(link), "the server is stopping");
     }
@@ -167,7 +167,7 @@ static void on_drain(struct kl_task *task)
 {
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
-    processor->is_draining = true;
+    processor->state = KL_PROCESSOR_DRAINING;
     kl_timer_start(&processor->drain_timer, processor->load > 0 ? message.drain_ms : 0);
     KL_LIST_EACH(set_link, &processor->conn_sets) {
         KL_LIST_EACH(link, &kl_conn_set_of(set_link)->conns) {
@@ -183,8 +183,41 @@ void kl_processor_drain(struct kl_processor *processor, int64_t drain_ms)
 
 void kl_processor_on_conn_closed(struct kl_processor *processor)
 {
-    if (--processor->load == 0 && processor->is_draining && !processor->is_stopped) {
+    if (--processor->load == 0 && processor->state == KL_PROCESSOR_DRAINING) {
         kl_timer_start(&processor->drain_timer, 0);
+    }
+}
+
+bool kl_processor_is_draining(const struct kl_processor *processor)
+{
+    return processor->state != KL_PROCESSOR_RUNNING;
+}
+
+struct kl_loop *kl_processor_loop(const struct kl_processor *processor)
+{
+    return processor->loop;
+}
+
+size_t kl_processor_load(const struct kl_processor *processor)
+{
+    return processor->load;
+}
+
+void kl_processor_visit_conns(struct kl_processor *processor, const char *listener,
+                              void (*visit)(void *, const struct kl_conn_info *), void *arg)
+{
+    KL_LIST_EACH(set_link, &processor->conn_sets) {
+        struct kl_conn_set *conn_set = kl_conn_set_of(set_link);
+        if (conn_set->listener_policy == &processor->policy->local ||
+            strcmp(conn_set->listener_policy->listener->name, listener) != 0) {
+            continue;
+        }
+        KL_LIST_EACH(link, &conn_set->conns) {
+            const struct kl_conn *conn = kl_conn_of(link);
+            struct kl_conn_info info = { .client_id = conn->client_id, .software = conn->software };
+            memcpy(info.host, conn->peer.host, sizeof(info.host));
+            visit(arg, &info);
+        }
     }
 }
 

@@ -2,38 +2,23 @@
  * Threads: that loop, except where something says otherwise. */
 #pragma once
 
-#include "connection/input.h"
-#include "connection/tls_handshake.h"
 #include "server_state.h"
 
-struct kl_conn;
+struct kl_processor;
 
-/* One listener's connections on one processor. */
-struct kl_conn_set {
-    struct kl_list link;
-    struct kl_processor *processor;
-    const struct kl_listener_policy *listener_policy; /* In the processor's policy. */
-    struct kl_list conns;                             /* Least recently used first. */
-    struct kl_timer idle_timer;
+#define KL_CLIENT_TEXT_BYTES 63
+
+/* A client id or software name that a client sent, truncated to fit. It is not NUL-terminated. */
+struct kl_client_text {
+    uint8_t size;
+    char text[KL_CLIENT_TEXT_BYTES];
 };
 
-struct kl_processor {
-    struct kl_socket_server *server;
-    struct kl_loop *loop;
-    atomic_size_t load; /* Its connections, and those on their way to it. Threads: any. */
-
-    struct kl_socket_policy *policy;
-    struct kl_list conn_sets;
-    struct kl_shared_read_buffer shared_buffer;
-    struct kl_list spare_calls;
-    size_t spare_call_count;
-
-    struct kl_new_conn_queue *new_conns;
-    struct kl_tls_handshake_queue tls_handshakes;
-
-    bool is_draining;
-    bool is_stopped;
-    struct kl_timer drain_timer;
+/* What the status page shows about one connection. */
+struct kl_conn_info {
+    char host[KL_IP_TEXT_SIZE];
+    struct kl_client_text client_id;
+    struct kl_client_text software;
 };
 
 /* A socket that was admitted. */
@@ -61,10 +46,15 @@ void kl_processor_send_policy(struct kl_processor *processor, struct kl_socket_p
  * the caller began. Threads: any. */
 void kl_processor_drain(struct kl_processor *processor, int64_t drain_ms);
 
-/* Accounts for a connection that has left its lane. */
-void kl_processor_on_conn_closed(struct kl_processor *processor);
+/* Whether draining has begun. It stays true after the processor has stopped. */
+bool kl_processor_is_draining(const struct kl_processor *processor);
 
-static inline struct kl_conn_set *kl_conn_set_of(struct kl_list *link)
-{
-    return KL_CONTAINER_OF(link, struct kl_conn_set, link);
-}
+/* Threads: any. */
+struct kl_loop *kl_processor_loop(const struct kl_processor *processor);
+
+/* The number of connections, including those assigned but not yet opened. Threads: any. */
+size_t kl_processor_load(const struct kl_processor *processor);
+
+/* Calls visit for each connection of the named listener, but never for an in-process link. */
+void kl_processor_visit_conns(struct kl_processor *processor, const char *listener,
+                              void (*visit)(void *arg, const struct kl_conn_info *info), void *arg);

@@ -163,7 +163,7 @@ static int64_t complete_authentication(struct kl_authenticator *authenticator)
     if (!conn->user) {
         kl_conn_assign_user(conn, kl_sasl_user(authenticator->sasl));
     }
-    conn->auth_deadline_ms = 0;
+    conn->auth_state = KL_CONN_AUTHENTICATED;
     kl_series_add(conn->listener->metrics.authenticated, 1);
     end_exchange(authenticator);
     return lifetime_ms == INT64_MAX ? 0 : lifetime_ms;
@@ -257,7 +257,8 @@ static void begin_exchange(struct sasl_request *request, struct kl_str mechanism
             ->number;
     authenticator->state =
         request->header.request_api_version == 0 ? EXPECT_RAW_TOKEN : EXPECT_TOKEN;
-    if (conn->auth_deadline_ms == 0) {
+    if (conn->auth_state == KL_CONN_AUTHENTICATED) {
+        conn->auth_state = KL_CONN_SASL_EXCHANGE;
         conn->auth_deadline_ms =
             kl_loop_now_ms(conn->processor->loop) + policy->authentication_timeout_ms;
     }

@@ -172,9 +172,8 @@ enum kl_status kl_tls_handshake_end_read(struct kl_conn *conn, enum kl_status st
             kl_conn_assign_user(conn, name);
             free(name);
         }
-        conn->auth_deadline_ms = 0;
         kl_series_add(conn->listener->metrics.authenticated, 1);
     }
-    conn->is_handshaking = false;
+    conn->auth_state = conn->authenticator ? KL_CONN_SASL_EXCHANGE : KL_CONN_AUTHENTICATED;
     return KL_OK;
 }

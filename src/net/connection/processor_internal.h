@@ -1,0 +1,48 @@
+/* The fields of a processor, for the files of this folder.
+ * Threads: the processor's loop, except where a field says otherwise. */
+#pragma once
+
+#include "connection/input.h"
+#include "connection/processor.h"
+#include "connection/tls_handshake.h"
+
+enum kl_processor_state {
+    KL_PROCESSOR_RUNNING,
+    KL_PROCESSOR_DRAINING, /* Each connection closes as soon as it has no request in progress. */
+    KL_PROCESSOR_STOPPED,
+};
+
+/* One listener's connections on one processor. */
+struct kl_conn_set {
+    struct kl_list link;
+    struct kl_processor *processor;
+    const struct kl_listener_policy *listener_policy; /* In the processor's policy. */
+    struct kl_list conns;                             /* Least recently used first. */
+    struct kl_timer idle_timer;
+};
+
+struct kl_processor {
+    struct kl_socket_server *server;
+    struct kl_loop *loop;
+    atomic_size_t load; /* Its connections, and those on their way to it. Threads: any. */
+
+    struct kl_socket_policy *policy;
+    struct kl_list conn_sets;
+    struct kl_shared_read_buffer shared_buffer;
+    struct kl_list spare_calls;
+    size_t spare_call_count;
+
+    struct kl_new_conn_queue *new_conns;
+    struct kl_tls_handshake_queue tls_handshakes;
+
+    enum kl_processor_state state;
+    struct kl_timer drain_timer;
+};
+
+/* Accounts for a connection that has left its lane. */
+void kl_processor_on_conn_closed(struct kl_processor *processor);
+
+static inline struct kl_conn_set *kl_conn_set_of(struct kl_list *link)
+{
+    return KL_CONTAINER_OF(link, struct kl_conn_set, link);
+}
