@@ -1,6 +1,5 @@
 #include "group.h"
 
-#include "consumer/consumer_records.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "offsets/expiration.h"
@@ -42,7 +41,8 @@ struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id
     group = KL_NEW(struct kl_group);
     group->shard = shard;
     group->id = kl_str_dup(id);
-    kl_classic_init(group);
+    group->type = KL_GROUP_TYPE_CLASSIC;
+    kl_group_ops(group)->init(group);
     kl_map_put(&shard->groups, kl_str_bytes(group->id), group);
     kl_group_charge(shard, &group->charged_bytes, group_size(id));
     return group;
@@ -61,8 +61,7 @@ struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct 
 void kl_group_free(struct kl_group *group)
 {
     struct kl_group_shard *shard = group->shard;
-    kl_classic_clear(group);
-    kl_consumer_clear(group);
+    kl_group_ops(group)->fini(group);
     kl_offsets_clear(group);
     kl_coordinator_timer_cancel(shard->alarms, &group->expiry);
     kl_map_remove(&shard->groups, kl_str_bytes(group->id));
@@ -71,45 +70,41 @@ void kl_group_free(struct kl_group *group)
     free(group);
 }
 
+void kl_group_reset(struct kl_group *group, enum kl_group_type type)
+{
+    kl_group_ops(group)->fini(group);
+    group->type = type;
+    kl_group_ops(group)->init(group);
+}
+
 void kl_group_forget(struct kl_group *group)
 {
-    if (group->topics.count == 0 && !group->consumer && !group->is_converting) {
+    kl_group_reset(group, KL_GROUP_TYPE_CLASSIC);
+    if (group->topics.count == 0 && !group->is_converting) {
         kl_group_free(group);
     }
 }
 
 void kl_group_erase(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    kl_offsets_erase_if(context, group, NULL, NULL);
-    if (group->consumer) {
-        kl_consumer_write_tombstones(context, group);
-    } else {
-        kl_classic_write_tombstone(context, group);
-    }
+    kl_offsets_delete_all(context, group);
+    kl_group_ops(group)->write_tombstones(context, group);
 }
 
 struct kl_group_summary kl_group_summarise(const struct kl_group *group)
 {
-    if (group->consumer) {
-        return (struct kl_group_summary){
-            .id = group->id,
-            .type = "consumer",
-            .state = kl_consumer_state(group->consumer),
-            .member_count = group->consumer->members.count,
-        };
-    }
+    const struct kl_group_ops *ops = kl_group_ops(group);
     return (struct kl_group_summary){
         .id = group->id,
-        .type = "classic",
-        .state = group->classic.state,
-        .member_count = group->classic.members.count,
+        .type = ops->name,
+        .state = ops->state(group),
+        .member_count = ops->member_count(group),
     };
 }
 
 bool kl_group_is_empty(const struct kl_group *group)
 {
-    return group->consumer ? group->consumer->members.count == 0
-                           : group->classic.state == KL_GROUP_EMPTY;
+    return kl_group_ops(group)->is_empty(group);
 }
 
 void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes)

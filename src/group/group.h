@@ -1,7 +1,7 @@
 /* A shard's groups, and the memory that they are charged for. */
 #pragma once
 
-#include "classic/classic_group.h"
+#include "group_type.h"
 #include "klamm/base/map.h"
 #include "klamm/group/shard.h"
 
@@ -21,12 +21,17 @@ struct kl_group {
     struct kl_group_shard *shard;
     struct kl_str id;
     struct kl_map topics; /* kl_topic_offsets by name. */
-    struct kl_classic classic;
-    struct kl_consumer_group *consumer; /* NULL unless it follows KIP-848. */
+    enum kl_group_type type;
+    void *type_state;   /* The membership, in a struct that belongs to the folder of the type. */
     bool is_converting; /* It outlives its tombstone, since it is about to change protocol. */
     struct kl_coordinator_timer expiry;
     size_t charged_bytes;
 };
+
+static inline const struct kl_group_ops *kl_group_ops(const struct kl_group *group)
+{
+    return kl_group_types[group->type];
+}
 
 /* NULL if there is none. */
 struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str id);
@@ -38,6 +43,10 @@ struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id
 struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id);
 
 void kl_group_free(struct kl_group *group);
+
+/* Discards the group's membership, and makes it an empty group of the given type. The offsets are
+ * kept. Only replay calls this. */
+void kl_group_reset(struct kl_group *group, enum kl_group_type type);
 
 /* A tombstone has removed the group's membership: frees the group unless it has offsets. */
 void kl_group_forget(struct kl_group *group);

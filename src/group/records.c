@@ -1,6 +1,5 @@
 #include "records.h"
 
-#include "consumer/consumer_records.h"
 #include "klamm/base/logging.h"
 #include "offsets/offsets.h"
 
@@ -9,64 +8,42 @@ static void replay_offset(const struct kl_group_record *record)
     kl_offsets_replay(record->shard, record->key, record->value, record->producer_id);
 }
 
-static void replay_classic(const struct kl_group_record *record)
-{
-    kl_classic_replay(record->shard, record->key, record->value);
-}
-
-static void ignore(const struct kl_group_record *record)
-{
-    (void)record;
-}
-
-struct record_type {
-    const struct kl_schema *key;
-    const struct kl_schema *value;
-    int16_t written_version;
-    void (*replay)(const struct kl_group_record *record);
-};
-
-#define SCHEMAS(name) .key = &kl_##name##_key_schema, .value = &kl_##name##_value_schema
-
-static const struct record_type types[] = {
-    /* The oldest offsets differ from today's only in the number of their type. */
-    [KL_LEGACY_OFFSET_COMMIT_KEY] = { SCHEMAS(offset_commit), .replay = replay_offset },
-    [KL_OFFSET_COMMIT_KEY] = { SCHEMAS(offset_commit), .written_version = 4,
+static const struct kl_group_record_type offset_types[] = {
+    /* The legacy offset record differs from the current one only in its type number. */
+    [KL_LEGACY_OFFSET_COMMIT_KEY] = { KL_GROUP_RECORD_SCHEMAS(offset_commit),
+                                      .replay = replay_offset },
+    [KL_OFFSET_COMMIT_KEY] = { KL_GROUP_RECORD_SCHEMAS(offset_commit), .written_version = 4,
                                .replay = replay_offset },
-    [KL_GROUP_METADATA_KEY] = { SCHEMAS(group_metadata), .written_version = 3,
-                                .replay = replay_classic },
-    [KL_CONSUMER_GROUP_METADATA_KEY] = { SCHEMAS(consumer_group_metadata),
-                                         .replay = kl_consumer_replay_epoch },
-    /* Kafka 4.0 listed a group's topics in these, so they need their tombstone. */
-    [KL_CONSUMER_GROUP_PARTITION_METADATA_KEY] = { SCHEMAS(consumer_group_partition_metadata),
-                                                   .replay = ignore },
-    [KL_CONSUMER_GROUP_MEMBER_METADATA_KEY] = { SCHEMAS(consumer_group_member_metadata),
-                                                .replay = kl_consumer_replay_profile },
-    [KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY] = { SCHEMAS(
-                                                               consumer_group_target_assignment_metadata),
-                                                           .replay =
-                                                               kl_consumer_replay_assignment_epoch },
-    [KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY] = { SCHEMAS(
-                                                             consumer_group_target_assignment_member),
-                                                         .replay = kl_consumer_replay_target },
-    [KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY] = { SCHEMAS(
-                                                              consumer_group_current_member_assignment),
-                                                          .replay = kl_consumer_replay_progress },
-    [KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY] = { SCHEMAS(consumer_group_regular_expression),
-                                                   .replay = kl_consumer_replay_pattern },
 };
+
+/* Returns NULL for a type number that belongs neither to offsets nor to a known group type. */
+static const struct kl_group_record_type *find_type(size_t number)
+{
+    if (number < KL_COUNT_OF(offset_types)) {
+        return &offset_types[number];
+    }
+    for (size_t i = 0; i < KL_GROUP_TYPE_COUNT; i++) {
+        const struct kl_group_ops *ops = kl_group_types[i];
+        if (number < ops->record_type_count && ops->record_types[number].replay) {
+            return &ops->record_types[number];
+        }
+    }
+    return NULL;
+}
 
 static bool write_record(struct kl_coordinator_context *context,
                          struct kl_producer_id_and_epoch producer, enum kl_group_records_key type,
                          const void *key, const void *value, int16_t version)
 {
+    const struct kl_group_record_type *schemas = find_type(type);
+    KL_ASSERT(schemas);
     struct kl_buf buf = { 0 };
     kl_encode_i16(&buf, (int16_t)type);
-    bool fits = kl_encode_buf(&buf, types[type].key, 0, key);
+    bool fits = kl_encode_buf(&buf, schemas->key, 0, key);
     const size_t key_size = buf.size;
     if (value) {
         kl_encode_i16(&buf, version);
-        fits = kl_encode_buf(&buf, types[type].value, version, value) && fits;
+        fits = kl_encode_buf(&buf, schemas->value, version, value) && fits;
     }
     const struct kl_bytes encoded_key = { buf.data, key_size };
     const struct kl_bytes encoded_value = { value ? buf.data + key_size : NULL,
@@ -76,7 +53,7 @@ static bool write_record(struct kl_coordinator_context *context,
         KL_LOG_LIMITED(GROUP, WARN,
                        "cannot store a %s of %zu bytes: max.message.bytes of the offsets topic "
                        "allows %zu",
-                       types[type].value->name, buf.size, context->max_record_bytes);
+                       schemas->value->name, buf.size, context->max_record_bytes);
     }
     kl_buf_fini(&buf);
     return fits;
@@ -85,7 +62,8 @@ static bool write_record(struct kl_coordinator_context *context,
 bool kl_group_write(struct kl_coordinator_context *context, enum kl_group_records_key type,
                     const void *key, const void *value)
 {
-    return write_record(context, KL_NO_PRODUCER, type, key, value, types[type].written_version);
+    return write_record(context, KL_NO_PRODUCER, type, key, value,
+                        find_type(type)->written_version);
 }
 
 bool kl_group_write_offset(struct kl_coordinator_context *context,
@@ -94,8 +72,9 @@ bool kl_group_write_offset(struct kl_coordinator_context *context,
                            const struct kl_offset_commit_value *value)
 {
     /* Only version 1 has room for an expiry time of the client's choosing. */
-    const int16_t version =
-        (int16_t)(value->expire_timestamp != -1 ? 1 : types[KL_OFFSET_COMMIT_KEY].written_version);
+    const int16_t version = (int16_t)(value->expire_timestamp != -1
+                                          ? 1
+                                          : offset_types[KL_OFFSET_COMMIT_KEY].written_version);
     return write_record(context, producer, KL_OFFSET_COMMIT_KEY, key, value, version);
 }
 
@@ -134,10 +113,10 @@ static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *s
     if (!kl_decode_i16(&decoder, &number)) {
         return kl_fail(error, KL_CORRUPT, "a record's key has no type");
     }
-    if (number < 0 || (size_t)number >= KL_COUNT_OF(types) || !types[number].replay) {
+    const struct kl_group_record_type *type = number >= 0 ? find_type((size_t)number) : NULL;
+    if (!type) {
         return KL_OK; /* Share groups, Streams groups, or something newer. */
     }
-    const struct record_type *type = &types[number];
     void *key = kl_message_new(type->key, arena);
     if (!kl_decode(&decoder, type->key, 0, key)) {
         return kl_fail(error, KL_CORRUPT, "%s", decoder.error);

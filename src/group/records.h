@@ -14,6 +14,18 @@ struct kl_group_record {
     struct kl_arena *arena; /* Lasts as long as the record. */
 };
 
+/* How one type of record is encoded and replayed. */
+struct kl_group_record_type {
+    const struct kl_schema *key;
+    const struct kl_schema *value;
+    int16_t written_version; /* The version of the value that Klamm writes. */
+    void (*replay)(const struct kl_group_record *record);
+};
+
+/* Initialises the key and value of a kl_group_record_type from the record's generated name. */
+#define KL_GROUP_RECORD_SCHEMAS(name) \
+    .key = &kl_##name##_key_schema, .value = &kl_##name##_value_schema
+
 /* key and value are the structs of that type; value is NULL for a tombstone. False if the record
  * is too large for the topic, which is logged. */
 KL_MUST_USE bool kl_group_write(struct kl_coordinator_context *context,

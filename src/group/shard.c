@@ -1,7 +1,5 @@
 #include "klamm/group/shard.h"
 
-#include "classic/rebalance.h"
-#include "consumer/membership.h"
 #include "klamm/metadata/image.h"
 #include "offsets/expiration.h"
 #include "offsets/offsets.h"
@@ -35,8 +33,7 @@ static void activate(struct kl_coordinator_context *context)
     kl_expiry_erase_deleted_topics(context, NULL);
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         kl_expiry_schedule(context, group);
-        kl_rebalance_activate(context, group);
-        kl_consumer_activate(context, group);
+        kl_group_ops(group)->activate(context, group);
     }
 }
 
@@ -86,24 +83,12 @@ const struct kl_state_machine kl_group_state_machine = {
     .on_topics_changed = on_topics_changed,
 };
 
-static void visit_offsets(const struct kl_group *group, const struct kl_group_visitor *visitor)
-{
-    KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
-        KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {
-            if (partition->is_committed) {
-                visitor->on_offset(visitor->arg, group->id, topic->name, partition->index,
-                                   partition->committed.value.offset);
-            }
-        }
-    }
-}
-
 void kl_group_shard_visit(const void *state, const struct kl_group_visitor *visitor)
 {
     const struct kl_group_shard *shard = state;
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         const struct kl_group_summary summary = kl_group_summarise(group);
         visitor->on_group(visitor->arg, &summary);
-        visit_offsets(group, visitor);
+        kl_offsets_visit(group, visitor);
     }
 }

@@ -150,8 +150,7 @@ void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context
 /* The groups that a ListGroups request asks for. */
 struct kl_group_filter {
     unsigned states; /* A bit for each enum kl_group_state. */
-    bool classic;
-    bool consumer;
+    unsigned types;  /* A bit for each type of group. */
 };
 
 /* Threads: any. */

@@ -7,20 +7,6 @@
 /* Each pass only improves on the last, so stopping early costs balance and nothing else. */
 #define MAX_PASSES 64
 
-void kl_assign_range(const struct kl_assignment_problem *problem)
-{
-    KL_EACH(topic, *problem) {
-        const size_t share = topic->partition_count / topic->subscribers.count;
-        const size_t remainder = topic->partition_count % topic->subscribers.count;
-        uint32_t *owner = topic->owners;
-        for (size_t i = 0; i < topic->subscribers.count; i++) {
-            for (size_t taken = 0; taken < share + (i < remainder); taken++) {
-                *owner++ = topic->subscribers.items[i];
-            }
-        }
-    }
-}
-
 struct balance {
     size_t *loads; /* By member. */
     /* One topic's subscribers as a heap, each a load above a member's number. A member that gives

@@ -1,6 +1,5 @@
 #include "classic/classic_group.h"
 
-#include "consumer/consumer_group.h"
 #include "records.h"
 
 struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
@@ -12,14 +11,17 @@ struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
 
 void kl_classic_init(struct kl_group *group)
 {
-    group->classic = (struct kl_classic){ .state = KL_GROUP_EMPTY, .state_since_ms = -1 };
-    kl_list_init(&group->classic.by_age);
-    kl_list_init(&group->classic.pending_by_age);
+    struct kl_classic *classic = KL_NEW(struct kl_classic);
+    *classic = (struct kl_classic){ .group = group, .state = KL_GROUP_EMPTY, .state_since_ms = -1 };
+    kl_list_init(&classic->by_age);
+    kl_list_init(&classic->pending_by_age);
+    group->type_state = classic;
+    kl_group_charge(group->shard, &classic->charged_bytes, sizeof(*classic));
 }
 
 void kl_classic_clear(struct kl_group *group)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     KL_MAP_EACH(struct kl_classic_member, member, &classic->members) {
         kl_classic_remove(member);
     }
@@ -31,27 +33,31 @@ void kl_classic_clear(struct kl_group *group)
     kl_map_fini(&classic->members);
     kl_map_fini(&classic->instances);
     kl_map_fini(&classic->pending_ids);
-    kl_classic_init(group);
+    kl_group_charge(group->shard, &classic->charged_bytes, 0);
+    free(classic);
+    group->type_state = NULL;
 }
 
 void kl_classic_set_protocol(struct kl_group *group, struct kl_str type, struct kl_str protocol)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     kl_group_set_str(&classic->protocol_type, type);
     kl_group_set_str(&classic->protocol, protocol);
-    kl_group_charge(group->shard, &classic->charged_bytes, type.size + protocol.size);
+    kl_group_charge(group->shard, &classic->charged_bytes,
+                    sizeof(*classic) + type.size + protocol.size);
 }
 
 struct kl_classic_member *kl_classic_find(const struct kl_group *group, struct kl_str member_id)
 {
-    return kl_map_get(&group->classic.members, kl_str_bytes(member_id));
+    return kl_map_get(&kl_classic_of(group)->members, kl_str_bytes(member_id));
 }
 
 struct kl_classic_member *kl_classic_find_static(const struct kl_group *group,
                                                  struct kl_str instance_id)
 {
-    return instance_id.data ? kl_map_get(&group->classic.instances, kl_str_bytes(instance_id))
-                            : NULL;
+    return instance_id.data
+               ? kl_map_get(&kl_classic_of(group)->instances, kl_str_bytes(instance_id))
+               : NULL;
 }
 
 enum kl_wire_error kl_classic_identify(const struct kl_group *group, struct kl_str member_id,
@@ -80,7 +86,7 @@ static void charge(struct kl_classic_member *member)
 struct kl_classic_member *kl_classic_add(struct kl_group *group, struct kl_str member_id,
                                          struct kl_str instance_id)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     struct kl_classic_member *member = KL_NEW(struct kl_classic_member);
     member->group = group;
     member->id = kl_str_dup(member_id);
@@ -105,14 +111,15 @@ void kl_classic_update(struct kl_classic_member *member, const struct kl_classic
                                        ? profile->rebalance_timeout_ms
                                        : profile->session_timeout_ms;
     if (!kl_protocols_equal(member->protocols, profile->protocols)) {
-        kl_protocols_set(&member->protocols, profile->protocols, &member->group->classic.offers);
+        kl_protocols_set(&member->protocols, profile->protocols,
+                         &kl_classic_of(member->group)->offers);
     }
     charge(member);
 }
 
 void kl_classic_rename(struct kl_classic_member *member, struct kl_str member_id)
 {
-    struct kl_map *members = &member->group->classic.members;
+    struct kl_map *members = &kl_classic_of(member->group)->members;
     kl_map_remove(members, kl_str_bytes(member->id));
     kl_group_set_str(&member->id, member_id);
     kl_map_put(members, kl_str_bytes(member->id), member);
@@ -122,7 +129,7 @@ void kl_classic_rename(struct kl_classic_member *member, struct kl_str member_id
 void kl_classic_remove(struct kl_classic_member *member)
 {
     struct kl_group *group = member->group;
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     kl_list_remove(&member->link);
     kl_map_remove(&classic->members, kl_str_bytes(member->id));
     if (member->instance_id.data) {
@@ -147,14 +154,14 @@ void kl_classic_remove(struct kl_classic_member *member)
 struct kl_bytes kl_classic_metadata(const struct kl_classic_member *member)
 {
     const struct kl_protocol *protocol =
-        kl_protocols_find(member->protocols, member->group->classic.protocol);
+        kl_protocols_find(member->protocols, kl_classic_of(member->group)->protocol);
     return protocol ? protocol->metadata : KL_BYTES_EMPTY;
 }
 
 struct kl_str kl_classic_elect_protocol(const struct kl_group *group)
 {
     /* Whatever all offer, the leader offers too; its order breaks a tie. */
-    const struct kl_classic *classic = &group->classic;
+    const struct kl_classic *classic = kl_classic_of(group);
     const struct kl_protocols candidates = classic->leader->protocols;
     size_t *votes = KL_NEW_ARRAY(size_t, candidates.count);
     KL_CLASSIC_EACH(member, classic) {
@@ -174,7 +181,7 @@ struct kl_str kl_classic_elect_protocol(const struct kl_group *group)
 
 struct kl_pending_id *kl_classic_add_pending(struct kl_group *group, struct kl_str id)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     if (classic->pending_ids.count >= KL_GROUP_MAX_PENDING_IDS) {
         kl_classic_remove_pending(
             KL_CONTAINER_OF(classic->pending_by_age.next, struct kl_pending_id, link));
@@ -190,14 +197,14 @@ struct kl_pending_id *kl_classic_add_pending(struct kl_group *group, struct kl_s
 
 struct kl_pending_id *kl_classic_find_pending(const struct kl_group *group, struct kl_str id)
 {
-    return kl_map_get(&group->classic.pending_ids, kl_str_bytes(id));
+    return kl_map_get(&kl_classic_of(group)->pending_ids, kl_str_bytes(id));
 }
 
 void kl_classic_remove_pending(struct kl_pending_id *pending)
 {
     struct kl_group *group = pending->group;
     kl_list_remove(&pending->link);
-    kl_map_remove(&group->classic.pending_ids, kl_str_bytes(pending->id));
+    kl_map_remove(&kl_classic_of(group)->pending_ids, kl_str_bytes(pending->id));
     kl_coordinator_timer_cancel(group->shard->alarms, &pending->expiry);
     kl_group_charge(group->shard, &pending->charged_bytes, 0);
     kl_str_free(pending->id);
@@ -207,7 +214,7 @@ void kl_classic_remove_pending(struct kl_pending_id *pending)
 struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context *context,
                                                    const struct kl_group *group)
 {
-    const struct kl_classic *classic = &group->classic;
+    const struct kl_classic *classic = kl_classic_of(group);
     struct kl_group_metadata_value value = {
         .protocol_type = classic->protocol_type,
         .generation = classic->generation,
@@ -239,8 +246,7 @@ bool kl_classic_write(struct kl_coordinator_context *context, const struct kl_gr
     return kl_group_write(context, KL_GROUP_METADATA_KEY, &key, value);
 }
 
-void kl_classic_write_tombstone(struct kl_coordinator_context *context,
-                                const struct kl_group *group)
+void kl_classic_write_tombstone(struct kl_coordinator_context *context, struct kl_group *group)
 {
     const struct kl_group_metadata_key key = { .group = group->id };
     kl_group_write_tombstone(context, KL_GROUP_METADATA_KEY, &key);
@@ -264,7 +270,7 @@ static void replay_member(struct kl_group *group, struct kl_str protocol_name,
         member = kl_classic_add(group, stored->member_id, stored->group_instance_id);
     }
     kl_list_remove(&member->link);
-    kl_list_push_back(&group->classic.by_age, &member->link);
+    kl_list_push_back(&kl_classic_of(group)->by_age, &member->link);
 
     kl_bytes_free(member->assignment);
     member->assignment = kl_bytes_dup(stored->assignment);
@@ -288,7 +294,7 @@ static void replay_members(struct kl_group *group, const struct kl_group_metadat
         replay_member(group, value->protocol, stored);
         kl_map_put(&named, kl_str_bytes(stored->member_id), stored);
     }
-    KL_CLASSIC_EACH(member, &group->classic) {
+    KL_CLASSIC_EACH(member, kl_classic_of(group)) {
         if (!kl_map_get(&named, kl_str_bytes(member->id))) {
             kl_classic_remove(member);
         }
@@ -296,20 +302,22 @@ static void replay_members(struct kl_group *group, const struct kl_group_metadat
     kl_map_fini(&named);
 }
 
-void kl_classic_replay(struct kl_group_shard *shard, const struct kl_group_metadata_key *key,
-                       const struct kl_group_metadata_value *value)
+void kl_classic_replay(const struct kl_group_record *record)
 {
+    const struct kl_group_metadata_key *key = record->key;
+    const struct kl_group_metadata_value *value = record->value;
     if (!value) {
-        struct kl_group *group = kl_group_find(shard, key->group);
-        if (group) {
-            kl_classic_clear(group);
+        struct kl_group *group = kl_group_find(record->shard, key->group);
+        if (group && group->type == KL_GROUP_TYPE_CLASSIC) {
             kl_group_forget(group);
         }
         return;
     }
-    struct kl_group *group = kl_group_restore(shard, key->group);
-    struct kl_classic *classic = &group->classic;
-    kl_consumer_clear(group);
+    struct kl_group *group = kl_group_restore(record->shard, key->group);
+    if (group->type != KL_GROUP_TYPE_CLASSIC) {
+        kl_group_reset(group, KL_GROUP_TYPE_CLASSIC);
+    }
+    struct kl_classic *classic = kl_classic_of(group);
     replay_members(group, value);
     kl_classic_set_protocol(group, value->protocol_type, value->protocol);
     struct kl_classic_member *leader = kl_classic_find(group, value->leader);

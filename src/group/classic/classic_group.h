@@ -11,13 +11,9 @@
 #pragma once
 
 #include "classic/protocols.h"
+#include "group.h"
 #include "klamm/base/map.h"
-#include "klamm/group/calls.h"
-#include "klamm/group/shard.h"
 #include "klamm/protocol/messages/group_records.h"
-
-struct kl_group;
-struct kl_group_shard;
 
 struct kl_classic_member {
     struct kl_group *group;
@@ -48,7 +44,16 @@ struct kl_pending_id {
     size_t charged_bytes;
 };
 
+/* The first rebalance of an Empty group waits group.initial.rebalance.delay.ms for more members,
+ * and waits again for as long as new members keep joining (KIP-134). */
+enum kl_initial_delay {
+    KL_INITIAL_DELAY_NONE,
+    KL_INITIAL_DELAY_RUNNING, /* The join phase ends when the timer expires. */
+    KL_INITIAL_DELAY_EXTEND,  /* A member has joined since the timer was set, so it is set again. */
+};
+
 struct kl_classic {
+    struct kl_group *group;
     enum kl_group_state state;
     int64_t state_since_ms; /* By the wall clock, as last stored; -1 if unknown. */
     int32_t generation;
@@ -68,12 +73,17 @@ struct kl_classic {
 
     /* Ends the wait for joins, or for syncs. */
     struct kl_coordinator_timer phase_end;
-    /* The rebalance that leaves Empty goes on gathering members while new ones keep coming. */
-    bool is_gathering;
-    bool has_gathered_more;
-    int64_t gather_until_ms;
+    enum kl_initial_delay initial_delay;
+    int64_t gather_until_ms; /* The initial delay is not extended past this time. */
     size_t charged_bytes;
 };
+
+/* The state of a group whose type must be classic. */
+static inline struct kl_classic *kl_classic_of(const struct kl_group *group)
+{
+    KL_ASSERT(group->type == KL_GROUP_TYPE_CLASSIC);
+    return group->type_state;
+}
 
 /* Declares member. The body may remove that member, but no other. */
 #define KL_CLASSIC_EACH(member, classic)                                                 \
@@ -86,9 +96,8 @@ struct kl_classic {
 struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
                                           const struct kl_classic_member *member);
 
+/* The init and fini of kl_group_ops. */
 void kl_classic_init(struct kl_group *group);
-
-/* Frees everything, forgetting the calls that wait, and leaves a group with no history. */
 void kl_classic_clear(struct kl_group *group);
 
 void kl_classic_set_protocol(struct kl_group *group, struct kl_str type, struct kl_str protocol);
@@ -137,10 +146,8 @@ KL_MUST_USE bool kl_classic_write(struct kl_coordinator_context *context,
                                   const struct kl_group_metadata_value *value);
 
 /* May free the group. */
-void kl_classic_write_tombstone(struct kl_coordinator_context *context,
-                                const struct kl_group *group);
+void kl_classic_write_tombstone(struct kl_coordinator_context *context, struct kl_group *group);
 
 /* Members that the record confirms keep what it does not hold: their sessions, their waiting
  * calls and their other protocols. value is NULL for a tombstone. */
-void kl_classic_replay(struct kl_group_shard *shard, const struct kl_group_metadata_key *key,
-                       const struct kl_group_metadata_value *value);
+void kl_classic_replay(const struct kl_group_record *record);

@@ -15,20 +15,20 @@ static void set_phase_end(struct kl_group *group, int64_t deadline_ms,
                           void (*ring)(struct kl_coordinator_timer *,
                                        struct kl_coordinator_context *))
 {
-    group->classic.phase_end.ring = ring;
-    kl_coordinator_timer_set(group->shard->alarms, &group->classic.phase_end, deadline_ms);
+    kl_classic_of(group)->phase_end.ring = ring;
+    kl_coordinator_timer_set(group->shard->alarms, &kl_classic_of(group)->phase_end, deadline_ms);
 }
 
 static struct kl_group *group_of_phase(struct kl_coordinator_timer *alarm)
 {
-    return KL_CONTAINER_OF(alarm, struct kl_group, classic.phase_end);
+    return KL_CONTAINER_OF(alarm, struct kl_classic, phase_end)->group;
 }
 
 static int64_t phase_deadline_ms(const struct kl_coordinator_context *context,
                                  const struct kl_group *group)
 {
     int32_t longest_ms = 0;
-    KL_CLASSIC_EACH(member, &group->classic) {
+    KL_CLASSIC_EACH(member, kl_classic_of(group)) {
         longest_ms = KL_MAX(longest_ms, member->rebalance_timeout_ms);
     }
     return context->now_ms + longest_ms;
@@ -38,7 +38,7 @@ static void answer_join(struct kl_coordinator_context *context, struct kl_classi
 {
     kl_context_answer(context, &member->join->op);
     member->join = NULL;
-    member->group->classic.joining_count--;
+    kl_classic_of(member->group)->joining_count--;
 }
 
 static void fail_join(struct kl_coordinator_context *context, struct kl_classic_member *member,
@@ -63,7 +63,7 @@ static void answer_sync(struct kl_coordinator_context *context, struct kl_classi
     }
     call->response.error_code = (int16_t)error;
     if (error == KL_WIRE_NONE) {
-        const struct kl_classic *classic = &member->group->classic;
+        const struct kl_classic *classic = kl_classic_of(member->group);
         call->response.protocol_type = kl_arena_str(call->op.arena, classic->protocol_type);
         call->response.protocol_name = kl_arena_str(call->op.arena, classic->protocol);
         call->response.assignment = kl_arena_bytes(call->op.arena, member->assignment);
@@ -130,13 +130,13 @@ void kl_rebalance_park_join(struct kl_coordinator_context *context,
     /* An earlier call comes from a connection that the client has given up on. */
     fail_join(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
     member->join = call;
-    member->group->classic.joining_count++;
+    kl_classic_of(member->group)->joining_count++;
 }
 
 void kl_rebalance_describe_generation(const struct kl_classic_member *member,
                                       struct kl_join_call *call)
 {
-    const struct kl_classic *classic = &member->group->classic;
+    const struct kl_classic *classic = kl_classic_of(member->group);
     struct kl_arena *arena = call->op.arena;
     struct kl_join_group_response *response = &call->response;
     response->generation_id = classic->generation;
@@ -162,7 +162,7 @@ static void on_syncs_overdue(struct kl_coordinator_timer *alarm,
 {
     struct kl_group *group = group_of_phase(alarm);
     struct kl_str culprit = KL_STR_NULL;
-    KL_CLASSIC_EACH(member, &group->classic) {
+    KL_CLASSIC_EACH(member, kl_classic_of(group)) {
         if (member->owes_sync) {
             culprit = kl_arena_str(&context->scratch, member->id);
             kl_rebalance_evict(context, member);
@@ -173,7 +173,7 @@ static void on_syncs_overdue(struct kl_coordinator_timer *alarm,
 
 static void start_generation(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     kl_classic_set_protocol(group, classic->protocol_type, kl_classic_elect_protocol(group));
     classic->state = KL_GROUP_COMPLETING_REBALANCE;
     classic->owing_count = classic->members.count;
@@ -194,8 +194,8 @@ static void store_empty(struct kl_coordinator_context *context, struct kl_group 
     const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
     if (!kl_classic_write(context, group, &value)) {
         /* After a restart, the members in the older record will time out again. */
-        group->classic.state = KL_GROUP_EMPTY;
-        group->classic.state_since_ms = context->wall_ms;
+        kl_classic_of(group)->state = KL_GROUP_EMPTY;
+        kl_classic_of(group)->state_since_ms = context->wall_ms;
     }
 }
 
@@ -204,9 +204,9 @@ static void on_joins_overdue(struct kl_coordinator_timer *alarm,
 
 static void end_joins(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     kl_coordinator_timer_cancel(group->shard->alarms, &classic->phase_end);
-    classic->is_gathering = false;
+    classic->initial_delay = KL_INITIAL_DELAY_NONE;
     /* A static member keeps its place until its session ends, but cannot lead while it is away. */
     KL_CLASSIC_EACH(member, classic) {
         if (!member->join && !member->instance_id.data) {
@@ -238,8 +238,9 @@ static void on_joins_overdue(struct kl_coordinator_timer *alarm,
 
 void kl_rebalance_check_joins(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    const struct kl_classic *classic = &group->classic;
-    if (classic->state == KL_GROUP_PREPARING_REBALANCE && !classic->is_gathering &&
+    const struct kl_classic *classic = kl_classic_of(group);
+    if (classic->state == KL_GROUP_PREPARING_REBALANCE &&
+        classic->initial_delay == KL_INITIAL_DELAY_NONE &&
         classic->joining_count == classic->members.count && classic->pending_ids.count == 0) {
         end_joins(context, group);
     }
@@ -254,9 +255,10 @@ static void on_gathering_lull(struct kl_coordinator_timer *alarm,
                               struct kl_coordinator_context *context)
 {
     struct kl_group *group = group_of_phase(alarm);
-    struct kl_classic *classic = &group->classic;
-    if (classic->has_gathered_more && context->now_ms < classic->gather_until_ms) {
-        classic->has_gathered_more = false;
+    struct kl_classic *classic = kl_classic_of(group);
+    if (classic->initial_delay == KL_INITIAL_DELAY_EXTEND &&
+        context->now_ms < classic->gather_until_ms) {
+        classic->initial_delay = KL_INITIAL_DELAY_RUNNING;
         set_phase_end(group,
                       KL_MIN(context->now_ms + initial_delay_ms(context), classic->gather_until_ms),
                       on_gathering_lull);
@@ -267,16 +269,16 @@ static void on_gathering_lull(struct kl_coordinator_timer *alarm,
 
 static void prepare(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     KL_CLASSIC_EACH(member, classic) {
         member->owes_sync = false;
         answer_sync(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
     }
     classic->owing_count = 0;
-    classic->is_gathering = classic->state == KL_GROUP_EMPTY;
+    classic->initial_delay =
+        classic->state == KL_GROUP_EMPTY ? KL_INITIAL_DELAY_RUNNING : KL_INITIAL_DELAY_NONE;
     classic->state = KL_GROUP_PREPARING_REBALANCE;
-    if (classic->is_gathering) {
-        classic->has_gathered_more = false;
+    if (classic->initial_delay == KL_INITIAL_DELAY_RUNNING) {
         classic->gather_until_ms = phase_deadline_ms(context, group);
         set_phase_end(group, context->now_ms + initial_delay_ms(context), on_gathering_lull);
     } else {
@@ -287,10 +289,10 @@ static void prepare(struct kl_coordinator_context *context, struct kl_group *gro
 void kl_rebalance_start(struct kl_coordinator_context *context, struct kl_group *group,
                         struct kl_str member_id, const char *cause)
 {
-    if (group->classic.state != KL_GROUP_PREPARING_REBALANCE) {
+    if (kl_classic_of(group)->state != KL_GROUP_PREPARING_REBALANCE) {
         KL_LOG_LIMITED(GROUP, INFO, "group %.*s rebalances after generation %d: member %.*s %s",
-                       KL_STR_ARG(group->id), group->classic.generation, KL_STR_ARG(member_id),
-                       cause);
+                       KL_STR_ARG(group->id), kl_classic_of(group)->generation,
+                       KL_STR_ARG(member_id), cause);
         prepare(context, group);
     }
     kl_rebalance_check_joins(context, group);
@@ -325,7 +327,7 @@ static bool store_assignment(struct kl_coordinator_context *context, struct kl_g
 static void finish(struct kl_coordinator_context *context, struct kl_group *group,
                    const struct kl_sync_group_request *request)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     const bool is_stored = store_assignment(context, group, request);
     KL_CLASSIC_EACH(member, classic) {
         answer_sync(context, member, is_stored ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_SERVER_ERROR);
@@ -343,7 +345,7 @@ void kl_rebalance_sync(struct kl_coordinator_context *context, struct kl_classic
                        struct kl_sync_call *call)
 {
     struct kl_group *group = member->group;
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     if (member->owes_sync) {
         member->owes_sync = false;
         classic->owing_count--;
@@ -362,11 +364,12 @@ void kl_rebalance_sync(struct kl_coordinator_context *context, struct kl_classic
 
 void kl_rebalance_activate(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     KL_CLASSIC_EACH(member, classic) {
         kl_rebalance_renew(context, member);
     }
-    if (kl_coordinator_timer_is_set(&classic->phase_end) && !classic->is_gathering) {
+    if (kl_coordinator_timer_is_set(&classic->phase_end) &&
+        classic->initial_delay == KL_INITIAL_DELAY_NONE) {
         set_phase_end(group, phase_deadline_ms(context, group), classic->phase_end.ring);
     }
     if (classic->members.count > (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE)) {

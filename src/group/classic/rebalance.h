@@ -2,7 +2,7 @@
  * step costs O(1) or O(log n), but for the few per rebalance that speak to every member. */
 #pragma once
 
-#include "group.h"
+#include "classic/classic_group.h"
 
 /* Gives the member another session timeout from now. */
 void kl_rebalance_renew(struct kl_coordinator_context *context, struct kl_classic_member *member);

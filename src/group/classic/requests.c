@@ -75,13 +75,15 @@ static void admit(struct kl_coordinator_context *context, struct kl_group *group
                   struct kl_join_call *call, const struct kl_classic_profile *profile,
                   struct kl_str member_id)
 {
-    struct kl_classic *classic = &group->classic;
+    struct kl_classic *classic = kl_classic_of(group);
     kl_classic_set_protocol(group, call->request->protocol_type, classic->protocol);
     struct kl_classic_member *member =
         kl_classic_add(group, member_id, call->request->group_instance_id);
     kl_classic_update(member, profile);
     member->is_new = true;
-    classic->has_gathered_more = true;
+    if (classic->initial_delay == KL_INITIAL_DELAY_RUNNING) {
+        classic->initial_delay = KL_INITIAL_DELAY_EXTEND;
+    }
     kl_rebalance_renew(context, member);
     kl_rebalance_park_join(context, member, call);
     kl_rebalance_start(context, group, member_id, "joined");
@@ -90,7 +92,7 @@ static void admit(struct kl_coordinator_context *context, struct kl_group *group
 static void rejoin(struct kl_coordinator_context *context, struct kl_classic_member *member,
                    struct kl_join_call *call, const struct kl_classic_profile *profile)
 {
-    const struct kl_classic *classic = &member->group->classic;
+    const struct kl_classic *classic = kl_classic_of(member->group);
     const bool is_same = kl_protocols_equal(member->protocols, profile->protocols);
     /* A member that asks again has missed its reply. In a stable group the leader's asking means
      * more: it has seen a change, such as new partitions, that calls for another assignment. */
@@ -112,8 +114,8 @@ static bool resume(struct kl_coordinator_context *context, struct kl_classic_mem
                    struct kl_join_call *call, struct kl_str old_id)
 {
     struct kl_group *group = member->group;
-    if (group->classic.state != KL_GROUP_STABLE ||
-        !kl_str_equal(kl_classic_elect_protocol(group), group->classic.protocol)) {
+    if (kl_classic_of(group)->state != KL_GROUP_STABLE ||
+        !kl_str_equal(kl_classic_elect_protocol(group), kl_classic_of(group)->protocol)) {
         return false;
     }
     const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
@@ -121,9 +123,9 @@ static bool resume(struct kl_coordinator_context *context, struct kl_classic_mem
         return false;
     }
     kl_rebalance_describe_generation(member, call);
-    if (member == group->classic.leader && call->version >= 9) {
+    if (member == kl_classic_of(group)->leader && call->version >= 9) {
         call->response.skip_assignment = true; /* KIP-814. */
-    } else if (member == group->classic.leader) {
+    } else if (member == kl_classic_of(group)->leader) {
         /* An older client must not learn that it leads, or it would assign in vain. */
         call->response.leader = old_id;
         call->response.members.count = 0;
@@ -200,9 +202,10 @@ static void turn_away(struct kl_coordinator_context *context, struct kl_group *g
 }
 
 void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
-                     struct kl_join_call *call, struct kl_protocols protocols)
+                     struct kl_join_call *call)
 {
     const struct kl_join_group_request *request = call->request;
+    const struct kl_protocols protocols = kl_protocols_of_request(request, &context->scratch);
     const struct kl_classic_profile profile = {
         .client = call->client,
         .rebalance_timeout_ms = request->rebalance_timeout_ms,
@@ -213,9 +216,10 @@ void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *gr
     struct kl_classic_member *member =
         has_id ? kl_classic_find(group, request->member_id)
                : kl_classic_find_static(group, request->group_instance_id);
-    if (!has_room(context, &group->classic, member) || !has_memory(context, member, &profile)) {
+    if (!has_room(context, kl_classic_of(group), member) ||
+        !has_memory(context, member, &profile)) {
         turn_away(context, group, call);
-    } else if (!is_compatible(&group->classic, request->protocol_type, protocols)) {
+    } else if (!is_compatible(kl_classic_of(group), request->protocol_type, protocols)) {
         kl_join_refuse(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
     } else if (has_id) {
         join_with_id(context, group, call, &profile);
@@ -232,7 +236,7 @@ static enum kl_wire_error identify_in_generation(const struct kl_group *group,
                                                  struct kl_classic_member **member)
 {
     const enum kl_wire_error error = kl_classic_identify(group, member_id, instance_id, member);
-    if (error == KL_WIRE_NONE && generation != group->classic.generation) {
+    if (error == KL_WIRE_NONE && generation != kl_classic_of(group)->generation) {
         return KL_WIRE_ILLEGAL_GENERATION;
     }
     return error;
@@ -247,7 +251,7 @@ enum kl_wire_error kl_classic_sync(struct kl_coordinator_context *context, struc
                                    struct kl_sync_call *call)
 {
     const struct kl_sync_group_request *request = call->request;
-    const struct kl_classic *classic = &group->classic;
+    const struct kl_classic *classic = kl_classic_of(group);
     struct kl_classic_member *member = NULL;
     const enum kl_wire_error error = identify_in_generation(
         group, request->member_id, request->group_instance_id, request->generation_id, &member);
@@ -276,8 +280,9 @@ enum kl_wire_error kl_classic_heartbeat(struct kl_coordinator_context *context,
         return error;
     }
     kl_rebalance_renew(context, member);
-    return group->classic.state == KL_GROUP_PREPARING_REBALANCE ? KL_WIRE_REBALANCE_IN_PROGRESS
-                                                                : KL_WIRE_NONE;
+    return kl_classic_of(group)->state == KL_GROUP_PREPARING_REBALANCE
+               ? KL_WIRE_REBALANCE_IN_PROGRESS
+               : KL_WIRE_NONE;
 }
 
 void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *group,
@@ -312,7 +317,7 @@ enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *contex
                                            struct kl_group *group,
                                            const struct kl_commit_call *call)
 {
-    const enum kl_group_state state = group->classic.state;
+    const enum kl_group_state state = kl_classic_of(group)->state;
     const bool is_transactional = call->producer.id >= 0;
     if (call->generation < 0 && state == KL_GROUP_EMPTY) {
         return KL_WIRE_NONE;

@@ -1,11 +1,11 @@
 /* The classic protocol's requests, for a classic group. */
 #pragma once
 
-#include "group.h"
+#include "classic/classic_group.h"
 
 /* Answers the call, now or later. protocols are the request's. */
 void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
-                     struct kl_join_call *call, struct kl_protocols protocols);
+                     struct kl_join_call *call);
 
 /* Takes the call over, unless it returns an error. */
 enum kl_wire_error kl_classic_sync(struct kl_coordinator_context *context, struct kl_group *group,

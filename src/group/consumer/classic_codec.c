@@ -1,8 +1,8 @@
 #include "consumer/classic_codec.h"
 
+#include "classic/consumer_protocol.h"
 #include "klamm/base/endian.h"
 #include "klamm/metadata/image.h"
-#include "subscriptions.h"
 
 static void add_topic(struct kl_coordinator_context *context, struct kl_slots *slots,
                       struct kl_str name, struct kl_i32_array partitions, int32_t epoch)

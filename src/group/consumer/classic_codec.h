@@ -2,7 +2,7 @@
  * metadata and assignments, which names topics. Topics that do not exist are left out. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 /* Fills in the topics and the rack of a profile from a subscription, and what it says the member
  * owns. All of it points into metadata and the turn's scratch. False if it is malformed. */

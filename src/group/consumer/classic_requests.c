@@ -1,12 +1,12 @@
 #include "consumer/classic_requests.h"
 
+#include "classic/consumer_protocol.h"
 #include "classic/requests.h"
 #include "consumer/classic_codec.h"
 #include "consumer/membership.h"
 #include "consumer/migration.h"
 #include "consumer/reconciliation.h"
 #include "consumer/target_assignment.h"
-#include "subscriptions.h"
 
 /* Completes the change from the subscription, which also says what the member owns. */
 static enum kl_wire_error check_join(struct kl_coordinator_context *context,
@@ -14,7 +14,7 @@ static enum kl_wire_error check_join(struct kl_coordinator_context *context,
                                      const struct kl_join_group_request *request,
                                      struct kl_consumer_change *change, struct kl_slots *owned)
 {
-    const struct kl_consumer_group *consumer = group->consumer;
+    const struct kl_consumer_group *consumer = kl_consumer_of(group);
     const struct kl_protocols protocols = change->profile.protocols;
     if (!kl_str_equal(request->protocol_type, KL_CONSUMER_PROTOCOL_TYPE) ||
         !kl_protocols_first_common(protocols, &consumer->offers, consumer->classic_count) ||
@@ -51,13 +51,15 @@ static enum kl_wire_error admit(struct kl_coordinator_context *context, struct k
     kl_consumer_start_deadline(context, member);
     if (kl_migration_should_downgrade(context, group)) {
         kl_migrate_to_classic(context, group, false);
-        call->response.protocol_name = kl_arena_str(call->op.arena, group->classic.protocol);
+    }
+    if (group->type == KL_GROUP_TYPE_CLASSIC) {
+        call->response.protocol_name = kl_arena_str(call->op.arena, kl_classic_of(group)->protocol);
     }
     return KL_WIRE_NONE;
 }
 
-void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *group,
-                   struct kl_join_call *call, struct kl_protocols protocols)
+static void join_consumer_group(struct kl_coordinator_context *context, struct kl_group *group,
+                                struct kl_join_call *call)
 {
     const struct kl_join_group_request *request = call->request;
     struct kl_consumer_change change = {
@@ -68,7 +70,7 @@ void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *grou
             .rebalance_timeout_ms = request->rebalance_timeout_ms >= 0
                                         ? request->rebalance_timeout_ms
                                         : request->session_timeout_ms,
-            .protocols = protocols,
+            .protocols = kl_protocols_of_request(request, &context->scratch),
             .session_timeout_ms = request->session_timeout_ms,
         },
     };
@@ -86,6 +88,23 @@ void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *grou
     call->response.error_code = (int16_t)error;
     call->response.member_id = change.member_id;
     kl_context_answer(context, &call->op);
+}
+
+void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *group,
+                   struct kl_join_call *call)
+{
+    if (kl_group_is_empty(group)) {
+        if (call->request->member_id.size > 0) {
+            kl_join_refuse(context, call, KL_WIRE_UNKNOWN_MEMBER_ID);
+            return;
+        }
+        kl_migrate_to_classic(context, group, false);
+    }
+    if (group->type == KL_GROUP_TYPE_CLASSIC) {
+        kl_classic_join(context, group, call);
+    } else {
+        join_consumer_group(context, group, call);
+    }
 }
 
 static enum kl_wire_error identify_in_generation(const struct kl_group *group,
@@ -121,7 +140,7 @@ enum kl_wire_error kl_mixed_sync(struct kl_coordinator_context *context, struct 
     }
     kl_consumer_renew(context, member);
     /* One that is revoking is behind on purpose, and needs this reply to know what to give up. */
-    if (member->progress.epoch != group->consumer->epoch &&
+    if (member->progress.epoch != kl_consumer_of(group)->epoch &&
         member->progress.state != KL_PROGRESS_REVOKING) {
         kl_consumer_start_deadline(context, member);
         return KL_WIRE_REBALANCE_IN_PROGRESS;
@@ -146,7 +165,7 @@ enum kl_wire_error kl_mixed_heartbeat(struct kl_coordinator_context *context,
     }
     kl_consumer_renew(context, member);
     /* With no leader to watch the topics, the members must be told of a change in them too. */
-    const struct kl_consumer_group *consumer = group->consumer;
+    const struct kl_consumer_group *consumer = kl_consumer_of(group);
     if (member->progress.epoch != consumer->epoch ||
         member->progress.state == KL_PROGRESS_REVOKING || kl_reconcile_can_finish(member) ||
         kl_target_have_topics_changed(context, group)) {

@@ -4,10 +4,10 @@
  * The functions end their calls as those of classic_calls.h do. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *group,
-                   struct kl_join_call *call, struct kl_protocols protocols);
+                   struct kl_join_call *call);
 enum kl_wire_error kl_mixed_sync(struct kl_coordinator_context *context, struct kl_group *group,
                                  struct kl_sync_call *call);
 enum kl_wire_error kl_mixed_heartbeat(struct kl_coordinator_context *context,

@@ -1,26 +1,27 @@
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 #include "klamm/config/config.h"
 
 struct kl_consumer_member *kl_consumer_find(const struct kl_group *group, struct kl_str member_id)
 {
-    return group && group->consumer ? kl_map_get(&group->consumer->members, kl_str_bytes(member_id))
-                                    : NULL;
+    return group && kl_consumer_of(group)
+               ? kl_map_get(&kl_consumer_of(group)->members, kl_str_bytes(member_id))
+               : NULL;
 }
 
 struct kl_consumer_member *kl_consumer_find_static(const struct kl_group *group,
                                                    struct kl_str instance_id)
 {
-    return group && group->consumer && instance_id.data
-               ? kl_map_get(&group->consumer->instances, kl_str_bytes(instance_id))
+    return group && kl_consumer_of(group) && instance_id.data
+               ? kl_map_get(&kl_consumer_of(group)->instances, kl_str_bytes(instance_id))
                : NULL;
 }
 
 struct kl_consumer_pattern *kl_consumer_find_pattern(const struct kl_group *group,
                                                      struct kl_str text)
 {
-    return group && group->consumer && text.size > 0
-               ? kl_map_get(&group->consumer->patterns, kl_str_bytes(text))
+    return group && kl_consumer_of(group) && text.size > 0
+               ? kl_map_get(&kl_consumer_of(group)->patterns, kl_str_bytes(text))
                : NULL;
 }
 
@@ -142,7 +143,7 @@ struct kl_consumer_profile kl_consumer_profile_copy(struct kl_arena *arena,
 
 static void charge_group(struct kl_group *group)
 {
-    struct kl_consumer_group *consumer = group->consumer;
+    struct kl_consumer_group *consumer = kl_consumer_of(group);
     kl_group_charge(group->shard, &consumer->charged_bytes,
                     sizeof(*consumer) + KL_KIB + consumer->topics.size_bytes +
                         consumer->assignors.size_bytes + consumer->offers.size_bytes);
@@ -157,17 +158,22 @@ static void charge_member(struct kl_consumer_member *member)
                         (owned_count * KL_OWNED_SLOT_BYTES));
 }
 
+void kl_consumer_init(struct kl_group *group)
+{
+    struct kl_consumer_group *consumer = KL_NEW(struct kl_consumer_group);
+    /* Epochs start at 1, because a member epoch of 0 means that the member is joining. */
+    consumer->epoch = 1;
+    consumer->assignment_epoch = 1;
+    consumer->hashed_offset = -1;
+    group->type_state = consumer;
+    charge_group(group);
+}
+
 struct kl_group *kl_consumer_restore(struct kl_group_shard *shard, struct kl_str group_id)
 {
     struct kl_group *group = kl_group_restore(shard, group_id);
-    if (!group->consumer) {
-        kl_classic_clear(group);
-        group->consumer = KL_NEW(struct kl_consumer_group);
-        /* A member's epoch of 0 means that it is joining, so no assignment may have that one. */
-        group->consumer->epoch = 1;
-        group->consumer->assignment_epoch = 1;
-        group->consumer->hashed_offset = -1;
-        charge_group(group);
+    if (group->type != KL_GROUP_TYPE_CONSUMER) {
+        kl_group_reset(group, KL_GROUP_TYPE_CONSUMER);
     }
     return group;
 }
@@ -181,7 +187,7 @@ struct kl_consumer_member *kl_consumer_restore_member(struct kl_group *group,
         member->group = group;
         member->id = kl_str_dup(member_id);
         member->progress.previous_epoch = -1;
-        kl_map_put(&group->consumer->members, kl_str_bytes(member->id), member);
+        kl_map_put(&kl_consumer_of(group)->members, kl_str_bytes(member->id), member);
     }
     return member;
 }
@@ -189,11 +195,11 @@ struct kl_consumer_member *kl_consumer_restore_member(struct kl_group *group,
 static struct kl_consumer_pattern *pattern_open(struct kl_group *group, struct kl_str text)
 {
     struct kl_consumer_pattern *pattern =
-        kl_map_get(&group->consumer->patterns, kl_str_bytes(text));
+        kl_map_get(&kl_consumer_of(group)->patterns, kl_str_bytes(text));
     if (!pattern) {
         pattern = KL_NEW(struct kl_consumer_pattern);
         pattern->text = kl_str_dup(text);
-        kl_map_put(&group->consumer->patterns, kl_str_bytes(pattern->text), pattern);
+        kl_map_put(&kl_consumer_of(group)->patterns, kl_str_bytes(pattern->text), pattern);
     }
     return pattern;
 }
@@ -209,7 +215,7 @@ static struct kl_consumer_pattern *pattern_settle(struct kl_group *group,
         return pattern;
     }
     kl_group_charge(group->shard, &pattern->charged_bytes, 0);
-    kl_map_remove(&group->consumer->patterns, kl_str_bytes(pattern->text));
+    kl_map_remove(&kl_consumer_of(group)->patterns, kl_str_bytes(pattern->text));
     kl_str_free(pattern->text);
     free(pattern);
     return NULL;
@@ -221,7 +227,7 @@ struct kl_consumer_pattern *kl_consumer_set_matches(struct kl_group *group, stru
     struct kl_consumer_pattern *pattern = pattern_open(group, text);
     pattern->is_resolved = topics != NULL;
     kl_names_set(&pattern->topics, topics ? *topics : (struct kl_str_array){ 0 },
-                 &group->consumer->topics);
+                 &kl_consumer_of(group)->topics);
     charge_group(group);
     return pattern_settle(group, pattern);
 }
@@ -260,7 +266,7 @@ static void set_pattern(struct kl_consumer_member *member, struct kl_str text)
 void kl_consumer_set_profile(struct kl_consumer_member *member,
                              const struct kl_consumer_profile *profile)
 {
-    struct kl_consumer_group *consumer = member->group->consumer;
+    struct kl_consumer_group *consumer = kl_consumer_of(member->group);
     struct kl_consumer_profile *own = &member->profile;
     if (own->instance_id.data) {
         withdraw(&consumer->instances, kl_str_bytes(own->instance_id), member);
@@ -301,7 +307,7 @@ void kl_consumer_set_target(struct kl_consumer_member *member, struct kl_slots t
 static void each_owned(struct kl_consumer_member *member,
                        void (*act)(struct kl_map *, struct kl_bytes, struct kl_consumer_member *))
 {
-    struct kl_map *owners = &member->group->consumer->owners;
+    struct kl_map *owners = &kl_consumer_of(member->group)->owners;
     KL_EACH(slot, member->progress.assigned) {
         act(owners, kl_slot_key(slot), member);
     }
@@ -331,7 +337,7 @@ void kl_consumer_remove(struct kl_consumer_member *member)
     kl_consumer_set_profile(member, &(struct kl_consumer_profile){ 0 });
     kl_coordinator_timer_cancel(group->shard->alarms, &member->session);
     kl_coordinator_timer_cancel(group->shard->alarms, &member->deadline);
-    kl_map_remove(&group->consumer->members, kl_str_bytes(member->id));
+    kl_map_remove(&kl_consumer_of(group)->members, kl_str_bytes(member->id));
     kl_group_charge(group->shard, &member->charged_bytes, 0);
     kl_str_free(member->id);
     free(member);
@@ -339,10 +345,7 @@ void kl_consumer_remove(struct kl_consumer_member *member)
 
 void kl_consumer_clear(struct kl_group *group)
 {
-    struct kl_consumer_group *consumer = group->consumer;
-    if (!consumer) {
-        return;
-    }
+    struct kl_consumer_group *consumer = kl_consumer_of(group);
     KL_MAP_EACH(struct kl_consumer_member, member, &consumer->members) {
         kl_consumer_remove(member);
     }
@@ -355,5 +358,5 @@ void kl_consumer_clear(struct kl_group *group)
     kl_map_fini(&consumer->patterns);
     kl_group_charge(group->shard, &consumer->charged_bytes, 0);
     free(consumer);
-    group->consumer = NULL;
+    group->type_state = NULL;
 }

@@ -12,7 +12,7 @@ static struct kl_group *group_of(const struct kl_group_record *record, struct kl
         return kl_consumer_restore(record->shard, group_id);
     }
     struct kl_group *group = kl_group_find(record->shard, group_id);
-    return group && group->consumer ? group : NULL;
+    return group && kl_consumer_of(group) ? group : NULL;
 }
 
 static struct kl_consumer_member *member_of(const struct kl_group_record *record,
@@ -37,10 +37,9 @@ void kl_consumer_replay_epoch(const struct kl_group_record *record)
     const struct kl_consumer_group_metadata_value *value = record->value;
     struct kl_group *group = group_of(record, key->group_id);
     if (value) {
-        group->consumer->epoch = value->epoch;
-        group->consumer->metadata_hash = value->metadata_hash;
+        kl_consumer_of(group)->epoch = value->epoch;
+        kl_consumer_of(group)->metadata_hash = value->metadata_hash;
     } else if (group) {
-        kl_consumer_clear(group);
         kl_group_forget(group);
     }
 }
@@ -126,8 +125,8 @@ void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record)
     const struct kl_consumer_group_target_assignment_metadata_value *value = record->value;
     const struct kl_group *group = group_of(record, key->group_id);
     if (group) {
-        group->consumer->assignment_epoch = value ? value->assignment_epoch : -1;
-        group->consumer->assigned_wall_ms = value ? value->assignment_timestamp : 0;
+        kl_consumer_of(group)->assignment_epoch = value ? value->assignment_epoch : -1;
+        kl_consumer_of(group)->assigned_wall_ms = value ? value->assignment_timestamp : 0;
     }
 }
 
@@ -285,10 +284,10 @@ void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,
 
 void kl_consumer_write_tombstones(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    KL_MAP_EACH(struct kl_consumer_member, member, &group->consumer->members) {
+    KL_MAP_EACH(struct kl_consumer_member, member, &kl_consumer_of(group)->members) {
         kl_consumer_write_removal(context, member);
     }
-    KL_MAP_EACH(struct kl_consumer_pattern, pattern, &group->consumer->patterns) {
+    KL_MAP_EACH(struct kl_consumer_pattern, pattern, &kl_consumer_of(group)->patterns) {
         kl_consumer_write_pattern_removal(context, group, pattern->text);
     }
     const struct kl_consumer_group_target_assignment_metadata_key assignment = { group->id };

@@ -2,7 +2,7 @@
  * nothing, if its record is too large. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 #include "records.h"
 
 /* These two make the group a consumer group, and the second makes the member if need be. */

@@ -28,7 +28,7 @@ static enum kl_wire_error refuse(struct heartbeat *heartbeat, enum kl_wire_error
 static enum kl_wire_error identify(struct heartbeat *heartbeat)
 {
     const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
-    if (!heartbeat->group || !heartbeat->group->consumer) {
+    if (!heartbeat->group || !kl_consumer_of(heartbeat->group)) {
         return refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND,
                       heartbeat->group ? "The group is not a consumer group." : NULL);
     }
@@ -172,7 +172,7 @@ static enum kl_wire_error open_group(struct heartbeat *heartbeat)
                                          "The broker's groups hold all of "
                                          "klamm.group.max.memory.bytes.");
     }
-    const char *obstacle = heartbeat->group->consumer
+    const char *obstacle = kl_consumer_of(heartbeat->group)
                                ? NULL
                                : kl_migrate_to_consumer(heartbeat->context, heartbeat->group);
     return obstacle ? refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, obstacle) : KL_WIRE_NONE;
@@ -203,7 +203,7 @@ static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_cons
     struct kl_group *group = heartbeat->group;
     struct kl_consumer_member *member = kl_consumer_apply(context, group, change);
     const bool is_settled = member && member->progress.state == KL_PROGRESS_STABLE &&
-                            member->progress.epoch == group->consumer->epoch;
+                            member->progress.epoch == kl_consumer_of(group)->epoch;
     const struct kl_slots before = member && !is_settled
                                        ? kl_slots_copy(&context->scratch, member->progress.assigned)
                                        : (struct kl_slots){ 0 };

@@ -29,7 +29,7 @@ enum kl_wire_error kl_consumer_check_room(const struct kl_coordinator_context *c
         *message = "The subscription is too large for max.message.bytes of the offsets topic.";
         return KL_WIRE_INVALID_REQUEST;
     }
-    const size_t count = group && group->consumer ? group->consumer->members.count : 0;
+    const size_t count = group && kl_consumer_of(group) ? kl_consumer_of(group)->members.count : 0;
     if (!member &&
         count >= (size_t)kl_config_int(context->config, KL_SET_GROUP_CONSUMER_MAX_SIZE)) {
         *message = "The group has as many members as group.consumer.max.size allows.";
@@ -103,10 +103,7 @@ static void time_revocation(struct kl_coordinator_context *context,
 
 void kl_consumer_activate(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    if (!group->consumer) {
-        return;
-    }
-    KL_MAP_EACH(struct kl_consumer_member, member, &group->consumer->members) {
+    KL_MAP_EACH(struct kl_consumer_member, member, &kl_consumer_of(group)->members) {
         kl_consumer_renew(context, member);
         time_revocation(context, member);
     }
@@ -132,7 +129,7 @@ void kl_consumer_after_removals(struct kl_coordinator_context *context, struct k
     kl_target_check_epoch(context, group, true);
     if (kl_group_is_empty(group)) {
         /* The offsets age from this record's time. */
-        kl_consumer_write_assignment_epoch(context, group, group->consumer->epoch,
+        kl_consumer_write_assignment_epoch(context, group, kl_consumer_of(group)->epoch,
                                            context->wall_ms);
     }
 }
@@ -187,7 +184,7 @@ struct kl_consumer_member *kl_consumer_apply(struct kl_coordinator_context *cont
         change->predecessor ? change->predecessor : kl_consumer_find(group, change->member_id);
     const struct kl_consumer_profile *old = before ? &before->profile : &nobody;
     const struct kl_consumer_profile *new = &change->profile;
-    bool has_changed = !group->consumer;
+    bool has_changed = !kl_consumer_of(group);
     if (change->predecessor || !before || !kl_consumer_profile_equal(old, new)) {
         has_changed = has_changed || !kl_names_equal(old->topics, new->topics) ||
                       !kl_str_equal(old->pattern, new->pattern) ||
@@ -215,7 +212,7 @@ bool kl_consumer_advance(struct kl_coordinator_context *context, struct kl_consu
     }
     /* While the assignor has yet to run, the member may have unsubscribed from something. */
     const bool has_arrived = member->progress.state == KL_PROGRESS_STABLE &&
-                             member->progress.epoch == member->group->consumer->epoch;
+                             member->progress.epoch == kl_consumer_of(member->group)->epoch;
     struct kl_consumer_progress next;
     if (has_arrived || !kl_reconcile(context, member, owned, &next)) {
         return true;
@@ -249,9 +246,11 @@ static bool has_held_since(const struct kl_consumer_member *member, int32_t epoc
     return epoch < member->progress.epoch;
 }
 
-enum kl_wire_error kl_consumer_admit_commit(const struct kl_group *group,
+enum kl_wire_error kl_consumer_admit_commit(struct kl_coordinator_context *context,
+                                            struct kl_group *group,
                                             const struct kl_commit_call *call)
 {
+    (void)context;
     const bool is_transactional = call->producer.id >= 0;
     const bool is_anonymous = call->member_id.size == 0 && !call->instance_id.data;
     if (call->generation < 0 && (kl_group_is_empty(group) || (is_transactional && is_anonymous))) {

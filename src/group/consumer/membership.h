@@ -1,7 +1,7 @@
 /* What happens to the members of a consumer group, whichever protocol they speak. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 #include "klamm/config/group.h"
 
 /* Whether the group, which may be NULL or classic, has room for a member like this in place of
@@ -51,7 +51,8 @@ void kl_consumer_after_removals(struct kl_coordinator_context *context, struct k
 /* The machine's activate, for a group of any kind. */
 void kl_consumer_activate(struct kl_coordinator_context *context, struct kl_group *group);
 
-enum kl_wire_error kl_consumer_admit_commit(const struct kl_group *group,
+enum kl_wire_error kl_consumer_admit_commit(struct kl_coordinator_context *context,
+                                            struct kl_group *group,
                                             const struct kl_commit_call *call);
 enum kl_wire_error kl_consumer_admit_fetch(const struct kl_group *group,
                                            const struct kl_offset_fetch_call *call);

@@ -1,5 +1,6 @@
 #include "consumer/migration.h"
 
+#include "classic/consumer_protocol.h"
 #include "classic/rebalance.h"
 #include "consumer/classic_codec.h"
 #include "consumer/consumer_records.h"
@@ -7,7 +8,6 @@
 #include "consumer/target_assignment.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
-#include "subscriptions.h"
 
 /* A member on its way, with copies of all that the tombstones will free. */
 struct migrant {
@@ -90,7 +90,10 @@ static void settle_consumer(struct kl_coordinator_context *context, struct kl_gr
 
 const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    const struct kl_classic *classic = &group->classic;
+    if (group->type != KL_GROUP_TYPE_CLASSIC) {
+        return "Only a classic group can become a consumer group.";
+    }
+    const struct kl_classic *classic = kl_classic_of(group);
     const size_t count = classic->members.count;
     const int32_t epoch = KL_MAX(classic->generation, 1);
     const bool is_stable = classic->state == KL_GROUP_STABLE;
@@ -113,11 +116,11 @@ const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struc
     for (size_t i = 0; i < count; i++) {
         settle_consumer(context, group, epoch, &migrants[i]);
     }
-    if (group->consumer) {
+    if (kl_consumer_of(group)) {
         KL_LOG_LIMITED(GROUP, INFO, "group %.*s moves to the consumer protocol, with %zu members",
                        KL_STR_ARG(group->id), count);
         kl_consumer_write_epoch(context, group, epoch,
-                                kl_target_hash_topics(context, group->consumer));
+                                kl_target_hash_topics(context, kl_consumer_of(group)));
         kl_consumer_write_assignment_epoch(context, group, epoch, 0);
         /* The reason for a rebalance that was under way still stands. */
         kl_target_check_epoch(context, group, !is_stable);
@@ -128,8 +131,8 @@ const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struc
 bool kl_migration_should_downgrade(const struct kl_coordinator_context *context,
                                    const struct kl_group *group)
 {
-    const size_t count = group->consumer->members.count;
-    return count > 0 && group->consumer->classic_count == count &&
+    const size_t count = kl_consumer_of(group)->members.count;
+    return count > 0 && kl_consumer_of(group)->classic_count == count &&
            is_allowed(context, "downgrade") &&
            count <= (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
 }
@@ -157,9 +160,9 @@ void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_gro
                            bool needs_rebalance)
 {
     struct kl_arena *scratch = &context->scratch;
-    const int32_t generation = group->consumer->epoch;
-    const bool is_stable = kl_consumer_state(group->consumer) == KL_GROUP_STABLE;
-    const struct kl_consumer_roster roster = kl_consumer_roster(group->consumer, scratch);
+    const int32_t generation = kl_consumer_of(group)->epoch;
+    const bool is_stable = kl_consumer_state(kl_consumer_of(group)) == KL_GROUP_STABLE;
+    const struct kl_consumer_roster roster = kl_consumer_roster(kl_consumer_of(group), scratch);
     struct migrant *migrants = KL_ARENA_ARRAY(scratch, struct migrant, roster.count);
     for (size_t i = 0; i < roster.count; i++) {
         migrants[i] = (struct migrant){
@@ -171,7 +174,7 @@ void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_gro
     group->is_converting = true;
     kl_consumer_write_tombstones(context, group);
     group->is_converting = false;
-    if (roster.count == 0 || group->consumer) {
+    if (roster.count == 0 || kl_consumer_of(group)) {
         return;
     }
 
@@ -180,8 +183,8 @@ void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_gro
     for (size_t i = 0; i < roster.count; i++) {
         settle_classic(context, group, &migrants[i]);
     }
-    group->classic.generation = generation;
-    group->classic.state = KL_GROUP_COMPLETING_REBALANCE;
+    kl_classic_of(group)->generation = generation;
+    kl_classic_of(group)->state = KL_GROUP_COMPLETING_REBALANCE;
     kl_classic_set_protocol(group, KL_CONSUMER_PROTOCOL_TYPE, kl_classic_elect_protocol(group));
     const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
     if (!kl_classic_write(context, group, &value) || needs_rebalance || !is_stable) {

@@ -2,7 +2,7 @@
  * group.consumer.migration.policy allows. A group without members may always change. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 /* Returns NULL, or else why the classic group has been left as it was. A group without members is
  * only cleared: the first consumer record does the rest. */

@@ -31,7 +31,7 @@ static bool may_hold_any(const struct kl_slots *owned, struct kl_slots slots)
 
 static bool is_held_by_another(const struct kl_consumer_member *member, const struct kl_slot *slot)
 {
-    const void *owner = kl_map_get(&member->group->consumer->owners, kl_slot_key(slot));
+    const void *owner = kl_map_get(&kl_consumer_of(member->group)->owners, kl_slot_key(slot));
     return owner && owner != member;
 }
 
@@ -50,7 +50,7 @@ static void enter_epoch(struct kl_coordinator_context *context,
                         const struct kl_consumer_member *member, struct kl_slots wanted,
                         struct kl_consumer_progress *next)
 {
-    const int32_t epoch = member->group->consumer->assignment_epoch;
+    const int32_t epoch = kl_consumer_of(member->group)->assignment_epoch;
     *next = (struct kl_consumer_progress){
         .epoch = epoch,
         .previous_epoch = epoch == next->epoch ? next->previous_epoch : next->epoch,
@@ -88,7 +88,7 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
             enter_epoch(context, member, wanted, next);
         } else if (next->epoch <= 0) {
             /* It has taken another's place, and would be taken for joining again in epoch 0. */
-            next->epoch = member->group->consumer->assignment_epoch;
+            next->epoch = kl_consumer_of(member->group)->assignment_epoch;
         }
     }
     return next->epoch != now->epoch || next->state != now->state ||

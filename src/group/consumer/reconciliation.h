@@ -3,7 +3,7 @@
  * So no partition ever has two owners, and no member waits for any but those it takes from. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 /* The member's next progress, in the turn's scratch. owned is what it says that it has now, or
  * NULL if it has not said. False if it stays as it is. */

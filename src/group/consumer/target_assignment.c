@@ -37,7 +37,7 @@ int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
 bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
                                    struct kl_group *group)
 {
-    struct kl_consumer_group *consumer = group->consumer;
+    struct kl_consumer_group *consumer = kl_consumer_of(group);
     if (consumer->hashed_offset != group->shard->topics_offset &&
         kl_target_hash_topics(context, consumer) != consumer->metadata_hash) {
         return true;
@@ -49,7 +49,7 @@ bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
 void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_group *group,
                            bool has_changed)
 {
-    const struct kl_consumer_group *consumer = group->consumer;
+    const struct kl_consumer_group *consumer = kl_consumer_of(group);
     if (has_changed || consumer->epoch <= 0 || kl_target_have_topics_changed(context, group)) {
         const bool is_in_range = consumer->epoch > 0 && consumer->epoch < INT32_MAX;
         kl_consumer_write_epoch(context, group, is_in_range ? consumer->epoch + 1 : 1,
@@ -202,7 +202,7 @@ static bool assign(struct kl_coordinator_context *context, const struct kl_consu
 bool kl_target_update(struct kl_coordinator_context *context, struct kl_group *group,
                       int64_t interval_ms)
 {
-    const struct kl_consumer_group *consumer = group->consumer;
+    const struct kl_consumer_group *consumer = kl_consumer_of(group);
     const bool is_too_soon = consumer->assignment_epoch > 0 && consumer->members.count > 1 &&
                              consumer->assigned_wall_ms <= context->wall_ms &&
                              consumer->assigned_wall_ms > context->wall_ms - interval_ms;

@@ -1,7 +1,7 @@
 /* A consumer group's epoch, and the target assignment that goes with it. */
 #pragma once
 
-#include "consumer/consumer_group.h"
+#include "consumer/consumer_group_internal.h"
 
 /* Changes with the id or the size of any topic that the group subscribes to. */
 int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,

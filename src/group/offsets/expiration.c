@@ -1,12 +1,11 @@
 #include "offsets/expiration.h"
 
-#include "consumer/consumer_group.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "offsets/offsets.h"
+#include "offsets/offsets_internal.h"
 #include "subscriptions.h"
 
 KL_METRIC(expired_offsets, "klamm_group_offsets_expired_total", KL_COUNTER,
@@ -40,16 +39,12 @@ static bool has_expired(void *arg, const struct kl_partition_offsets *partition)
  * if the members restart together. Its last assignment dates from when it emptied. */
 static int64_t unused_since_ms(const struct kl_group *group)
 {
-    if (!kl_group_is_empty(group)) {
-        return -1;
-    }
-    return group->consumer ? group->consumer->assigned_wall_ms : group->classic.state_since_ms;
+    return kl_group_is_empty(group) ? kl_group_ops(group)->empty_since_ms(group) : -1;
 }
 
 static void expire_offsets(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    const enum kl_group_state state = group->classic.state;
-    if (state == KL_GROUP_PREPARING_REBALANCE || state == KL_GROUP_COMPLETING_REBALANCE) {
+    if (!kl_group_ops(group)->can_expire_offsets(group)) {
         return;
     }
     struct retention retention = {
@@ -75,7 +70,7 @@ static void on_check_due(struct kl_coordinator_timer *alarm, struct kl_coordinat
         expire_offsets(context, group);
     }
     if (group->topics.count == 0 && kl_group_is_empty(group) &&
-        group->classic.pending_ids.count == 0) {
+        !kl_group_ops(group)->has_pending_members(group)) {
         kl_group_erase(context, group);
     }
 }

@@ -1,5 +1,6 @@
 #include "offsets/offsets.h"
 
+#include "offsets/offsets_internal.h"
 #include "records.h"
 
 /* Exists while it has a pending offset. */
@@ -213,10 +214,27 @@ size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_gro
     return erased;
 }
 
+void kl_offsets_delete_all(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    kl_offsets_erase_if(context, group, NULL, NULL);
+}
+
 void kl_offsets_clear(struct kl_group *group)
 {
     KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
         topic_free(topic);
     }
     kl_map_fini(&group->topics);
+}
+
+void kl_offsets_visit(const struct kl_group *group, const struct kl_group_visitor *visitor)
+{
+    KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
+        KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {
+            if (partition->is_committed) {
+                visitor->on_offset(visitor->arg, group->id, topic->name, partition->index,
+                                   partition->committed.value.offset);
+            }
+        }
+    }
 }

@@ -4,39 +4,6 @@
 #include "group.h"
 #include "klamm/protocol/messages/group_records.h"
 
-struct kl_offset {
-    struct kl_offset_commit_value value; /* Its metadata is a heap copy, or null when empty. */
-    uint64_t sequence;                   /* Its place in the log among the shard's offsets. */
-    size_t charged_bytes;
-};
-
-/* Exists while it has a committed offset or a pending one. */
-struct kl_partition_offsets {
-    struct kl_topic_offsets *topic;
-    int32_t index;
-    bool is_committed;
-    struct kl_offset committed;
-    struct kl_list pending; /* One for each open transaction. */
-    size_t charged_bytes;
-};
-
-/* Exists while it has a partition. */
-struct kl_topic_offsets {
-    struct kl_group *group;
-    struct kl_str name;
-    struct kl_map partitions; /* By index. */
-    size_t charged_bytes;
-};
-
-/* NULL if there is none. group may be NULL. */
-struct kl_partition_offsets *kl_offsets_find(const struct kl_group *group, struct kl_str topic,
-                                             int32_t partition);
-
-static inline bool kl_offsets_are_pending(const struct kl_partition_offsets *partition)
-{
-    return !kl_list_is_empty(&partition->pending);
-}
-
 /* value is NULL for a tombstone, which removes the pending offsets too. */
 void kl_offsets_replay(struct kl_group_shard *shard, const struct kl_offset_commit_key *key,
                        const struct kl_offset_commit_value *value, int64_t producer_id);
@@ -44,11 +11,11 @@ void kl_offsets_replay(struct kl_group_shard *shard, const struct kl_offset_comm
 /* The machine's replay_marker. */
 void kl_offsets_replay_marker(void *state, int64_t producer_id, bool is_commit);
 
-/* Writes a tombstone for each partition that is_doomed picks, or for all if that is NULL. Returns
- * how many. */
-size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_group *group,
-                           bool (*is_doomed)(void *arg, const struct kl_partition_offsets *),
-                           void *arg);
+/* Writes a tombstone for each of the group's committed and pending offsets. */
+void kl_offsets_delete_all(struct kl_coordinator_context *context, struct kl_group *group);
+
+/* Calls visitor->on_offset for each of the group's committed offsets. */
+void kl_offsets_visit(const struct kl_group *group, const struct kl_group_visitor *visitor);
 
 /* Frees them all, writing nothing. */
 void kl_offsets_clear(struct kl_group *group);

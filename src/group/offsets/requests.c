@@ -1,11 +1,9 @@
 /* Committing, fetching and deleting offsets. */
-#include "classic/requests.h"
-#include "consumer/membership.h"
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "offsets/offsets.h"
+#include "offsets/offsets_internal.h"
 #include "records.h"
 #include "subscriptions.h"
 
@@ -96,9 +94,8 @@ static enum kl_wire_error commit(struct kl_coordinator_context *context,
     if (!group || is_oversized(context, call)) {
         return KL_WIRE_INVALID_COMMIT_OFFSET_SIZE;
     }
-    const enum kl_wire_error refusal = group->consumer
-                                           ? kl_consumer_admit_commit(group, call)
-                                           : kl_classic_admit_commit(context, group, call);
+    const enum kl_wire_error refusal =
+        kl_group_ops(group)->validate_offset_commit(context, group, call);
     if (refusal != KL_WIRE_NONE) {
         return refusal;
     }
@@ -130,9 +127,9 @@ static enum kl_wire_error delete_offsets(struct kl_coordinator_context *context,
     if (!group) {
         return KL_WIRE_GROUP_ID_NOT_FOUND;
     }
-    if (group->classic.state != KL_GROUP_EMPTY &&
-        !kl_str_equal(group->classic.protocol_type, KL_CONSUMER_PROTOCOL_TYPE)) {
-        return KL_WIRE_NON_EMPTY_GROUP;
+    const enum kl_wire_error error = kl_group_ops(group)->validate_offset_delete(group);
+    if (error != KL_WIRE_NONE) {
+        return error;
     }
     struct kl_subscriptions subscriptions;
     kl_subscriptions_init(&subscriptions, group);
@@ -234,8 +231,8 @@ static enum kl_wire_error fetch_offsets(const struct kl_coordinator_context *con
 {
     const struct kl_group_shard *shard = context->state;
     const struct kl_group *group = kl_group_find(shard, call->result->group_id);
-    if (group && group->consumer) {
-        const enum kl_wire_error error = kl_consumer_admit_fetch(group, call);
+    if (group) {
+        const enum kl_wire_error error = kl_group_ops(group)->validate_offset_fetch(group, call);
         if (error != KL_WIRE_NONE) {
             return error;
         }

@@ -6,6 +6,7 @@
  * and only replay (consumer_records.h) calls the functions here that change something. */
 #pragma once
 
+#include "classic/protocols.h"
 #include "consumer/sets.h"
 #include "group.h"
 
@@ -98,6 +99,12 @@ struct kl_consumer_group {
     size_t charged_bytes;
 };
 
+/* The state of a consumer group, or NULL if the group has another type. */
+static inline struct kl_consumer_group *kl_consumer_of(const struct kl_group *group)
+{
+    return group->type == KL_GROUP_TYPE_CONSUMER ? group->type_state : NULL;
+}
+
 /* These take a group of any kind, and return NULL if it has no such thing. */
 struct kl_consumer_member *kl_consumer_find(const struct kl_group *group, struct kl_str member_id);
 struct kl_consumer_member *kl_consumer_find_static(const struct kl_group *group,
@@ -153,5 +160,6 @@ void kl_consumer_remove(struct kl_consumer_member *member);
 struct kl_consumer_pattern *kl_consumer_set_matches(struct kl_group *group, struct kl_str text,
                                                     const struct kl_str_array *topics);
 
-/* Frees the group's consumer part, if it has one. */
+/* The init and fini of kl_group_ops. */
+void kl_consumer_init(struct kl_group *group);
 void kl_consumer_clear(struct kl_group *group);
