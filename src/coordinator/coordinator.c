@@ -4,63 +4,63 @@
 #include "klamm/replica/replica_manager.h"
 #include "shard_internal.h"
 
-static struct kl_coordinator_loop *lane_of(const struct kl_coordinator *coordinator,
-                                           int32_t partition)
+static struct kl_coordinator_loop *per_loop_of(const struct kl_coordinator *coordinator,
+                                               int32_t partition)
 {
-    return &coordinator->lanes[(size_t)KL_MAX(partition, 0) % coordinator->host.processor_count];
+    return &coordinator->per_loop[(size_t)KL_MAX(partition, 0) % coordinator->host.processor_count];
 }
 
 /* The shard of the partition that this broker hosts under index now, or NULL. */
-static struct kl_shard *find_shard(struct kl_coordinator_loop *lane, int32_t index)
+static struct kl_shard *find_shard(struct kl_coordinator_loop *per_loop, int32_t index)
 {
-    struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
-    if (shard || lane->is_stopped || index < 0) {
+    struct kl_shard *shard = kl_map_get(&per_loop->shards, KL_BYTES_OF(index));
+    if (shard || per_loop->is_stopped || index < 0) {
         return shard;
     }
     /* An operation can overtake the word that its partition is here. */
-    const struct kl_coordinator *coordinator = lane->coordinator;
+    const struct kl_coordinator *coordinator = per_loop->coordinator;
     struct kl_partition *partition = kl_replica_manager_find(
         coordinator->host.replicas, kl_str_from(coordinator->kind->topic), index, NULL);
-    return partition ? kl_shard_open(lane, partition) : NULL;
+    return partition ? kl_shard_open(per_loop, partition) : NULL;
 }
 
-struct arrival {
-    struct kl_coordinator_loop *lane;
+struct hosted_partition {
+    struct kl_coordinator_loop *per_loop;
     struct kl_partition *partition;
 };
 
-static void adopt(void *arg)
+static void open_hosted_partition(void *arg)
 {
-    struct arrival *arrival = arg;
-    struct kl_coordinator_loop *lane = arrival->lane;
-    const int32_t index = kl_partition_index(arrival->partition);
-    struct kl_shard *shard = kl_map_get(&lane->shards, KL_BYTES_OF(index));
-    if (!lane->is_stopped && (!shard || shard->partition != arrival->partition) &&
-        kl_partition_state(arrival->partition).role != KL_ROLE_REMOVED) {
+    struct hosted_partition *hosted_partition = arg;
+    struct kl_coordinator_loop *per_loop = hosted_partition->per_loop;
+    const int32_t index = kl_partition_index(hosted_partition->partition);
+    struct kl_shard *shard = kl_map_get(&per_loop->shards, KL_BYTES_OF(index));
+    if (!per_loop->is_stopped && (!shard || shard->partition != hosted_partition->partition) &&
+        kl_partition_state(hosted_partition->partition).role != KL_ROLE_REMOVED) {
         if (shard) {
             kl_shard_close(shard);
         }
-        kl_shard_open(lane, arrival->partition);
+        kl_shard_open(per_loop, hosted_partition->partition);
     }
-    kl_partition_release(arrival->partition);
-    free(arrival);
+    kl_partition_release(hosted_partition->partition);
+    free(hosted_partition);
 }
 
 static void on_hosted(void *arg, struct kl_partition *partition)
 {
-    struct arrival *arrival = KL_NEW(struct arrival);
-    arrival->lane = lane_of(arg, kl_partition_index(partition));
-    arrival->partition = partition;
+    struct hosted_partition *hosted_partition = KL_NEW(struct hosted_partition);
+    hosted_partition->per_loop = per_loop_of(arg, kl_partition_index(partition));
+    hosted_partition->partition = partition;
     kl_partition_retain(partition);
-    kl_loop_call(arrival->lane->loop, adopt, arrival);
+    kl_loop_call(hosted_partition->per_loop->loop, open_hosted_partition, hosted_partition);
 }
 
-static void on_lane_image(struct kl_task *task)
+static void on_image_task(struct kl_task *task)
 {
-    struct kl_coordinator_loop *lane =
+    struct kl_coordinator_loop *per_loop =
         KL_CONTAINER_OF(task, struct kl_coordinator_loop, image_task);
-    atomic_store(&lane->is_image_posted, false);
-    KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
+    atomic_store(&per_loop->is_image_posted, false);
+    KL_MAP_EACH(struct kl_shard, shard, &per_loop->shards) {
         if (shard->phase != KL_SHARD_FOLLOWING) {
             kl_shard_advance(shard);
         }
@@ -77,9 +77,9 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
         return;
     }
     for (size_t i = 0; i < coordinator->host.processor_count; i++) {
-        struct kl_coordinator_loop *lane = &coordinator->lanes[i];
-        if (!atomic_exchange(&lane->is_image_posted, true)) {
-            kl_loop_post(lane->loop, &lane->image_task);
+        struct kl_coordinator_loop *per_loop = &coordinator->per_loop[i];
+        if (!atomic_exchange(&per_loop->is_image_posted, true)) {
+            kl_loop_post(per_loop->loop, &per_loop->image_task);
         }
     }
 }
@@ -93,11 +93,11 @@ struct kl_coordinator *kl_coordinator_new(const struct kl_coordinator_host *host
     coordinator->kind = kind;
     coordinator->machine_arg = machine_arg;
     coordinator->images = kl_cluster_images(host->cluster);
-    coordinator->lanes = KL_NEW_ARRAY(struct kl_coordinator_loop, host->processor_count);
+    coordinator->per_loop = KL_NEW_ARRAY(struct kl_coordinator_loop, host->processor_count);
     for (size_t i = 0; i < host->processor_count; i++) {
-        coordinator->lanes[i].coordinator = coordinator;
-        coordinator->lanes[i].loop = host->processors[i];
-        coordinator->lanes[i].image_task.run = on_lane_image;
+        coordinator->per_loop[i].coordinator = coordinator;
+        coordinator->per_loop[i].loop = host->processors[i];
+        coordinator->per_loop[i].image_task.run = on_image_task;
     }
     kl_replica_manager_subscribe(host->replicas, kl_str_from(kind->topic), on_hosted, coordinator);
     return coordinator;
@@ -115,11 +115,11 @@ static void unsubscribe(void *arg)
     kl_cluster_unsubscribe(arg);
 }
 
-static void stop_lane(void *arg)
+static void stop_on_loop(void *arg)
 {
-    struct kl_coordinator_loop *lane = arg;
-    lane->is_stopped = true;
-    KL_MAP_EACH(struct kl_shard, shard, &lane->shards) {
+    struct kl_coordinator_loop *per_loop = arg;
+    per_loop->is_stopped = true;
+    KL_MAP_EACH(struct kl_shard, shard, &per_loop->shards) {
         kl_shard_close(shard);
     }
 }
@@ -128,23 +128,24 @@ void kl_coordinator_stop(struct kl_coordinator *coordinator)
 {
     kl_loop_call_and_wait(coordinator->host.control, unsubscribe, &coordinator->subscriber);
     for (size_t i = 0; i < coordinator->host.processor_count; i++) {
-        kl_loop_call_and_wait(coordinator->lanes[i].loop, stop_lane, &coordinator->lanes[i]);
+        kl_loop_call_and_wait(coordinator->per_loop[i].loop, stop_on_loop,
+                              &coordinator->per_loop[i]);
     }
 }
 
 void kl_coordinator_free(struct kl_coordinator *coordinator)
 {
     for (size_t i = 0; i < coordinator->host.processor_count; i++) {
-        kl_map_fini(&coordinator->lanes[i].shards);
+        kl_map_fini(&coordinator->per_loop[i].shards);
     }
-    free(coordinator->lanes);
+    free(coordinator->per_loop);
     free(coordinator);
 }
 
 static void on_op_arrived(struct kl_task *task)
 {
     struct kl_coordinator_op *op = KL_CONTAINER_OF(task, struct kl_coordinator_op, task);
-    struct kl_shard *shard = find_shard(op->lane, op->partition);
+    struct kl_shard *shard = find_shard(op->per_loop, op->partition);
     if (shard) {
         kl_shard_submit(shard, op);
     } else {
@@ -157,14 +158,14 @@ void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition
 {
     kl_list_init(&op->link);
     op->caller = kl_loop_current();
-    op->lane = lane_of(coordinator, partition);
+    op->per_loop = per_loop_of(coordinator, partition);
     op->partition = partition;
     op->task.run = on_op_arrived;
-    kl_loop_post(op->lane->loop, &op->task);
+    kl_loop_post(op->per_loop->loop, &op->task);
 }
 
 struct visit {
-    struct kl_coordinator_loop *lane;
+    struct kl_coordinator_loop *per_loop;
     int32_t index;
     void (*visit)(void *arg, const void *state);
     void *arg;
@@ -173,8 +174,8 @@ struct visit {
 static void visit_shard(void *arg)
 {
     const struct visit *visit = arg;
-    const struct kl_shard *shard = kl_map_get(&visit->lane->shards, KL_BYTES_OF(visit->index));
-    if (shard && shard->phase == KL_SHARD_SERVING && shard->state) {
+    const struct kl_shard *shard = kl_map_get(&visit->per_loop->shards, KL_BYTES_OF(visit->index));
+    if (shard && shard->phase == KL_SHARD_ACTIVE && shard->state) {
         visit->visit(visit->arg, shard->state);
     }
 }
@@ -189,11 +190,11 @@ void kl_coordinator_visit(struct kl_coordinator *coordinator,
     /* A call for each shard, so that the loop serves its clients in between. */
     for (int32_t index = 0; index < count; index++) {
         struct visit call = {
-            .lane = lane_of(coordinator, index),
+            .per_loop = per_loop_of(coordinator, index),
             .index = index,
             .visit = visit,
             .arg = arg,
         };
-        kl_loop_call_and_wait(call.lane->loop, visit_shard, &call);
+        kl_loop_call_and_wait(call.per_loop->loop, visit_shard, &call);
     }
 }

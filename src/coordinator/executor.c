@@ -3,7 +3,7 @@
 #include "shard_internal.h"
 
 /* So that a storm of timeouts shares the loop with requests. */
-#define MAX_ALARMS_PER_PASS 256
+#define MAX_TIMERS_PER_PASS 256
 
 /* No news says that a partition takes writes again, so a shard with work to do looks. */
 #define WRITABLE_POLL_MS 250
@@ -32,89 +32,90 @@ static void on_answer(struct kl_coordinator_context *context, struct kl_coordina
     kl_list_push_back(&shard_of(context)->answered, &op->link);
 }
 
-static struct kl_coordinator_context *begin_turn(struct kl_shard *shard,
-                                                 const struct kl_partition_state *now)
+static struct kl_coordinator_context *begin_event(struct kl_shard *shard,
+                                                  const struct kl_partition_state *now)
 {
     static const struct kl_coordinator_sink sink = {
         .record = on_record,
         .marker = on_marker,
         .answer = on_answer,
     };
-    const struct kl_coordinator *coordinator = shard->lane->coordinator;
+    const struct kl_coordinator *coordinator = shard->per_loop->coordinator;
     shard->context = (struct kl_coordinator_context){
         .machine = shard->kind->machine,
         .state = kl_shard_state(shard),
-        .now_ms = kl_loop_now_ms(shard->lane->loop),
+        .now_ms = kl_loop_now_ms(shard->per_loop->loop),
         .wall_ms = kl_wall_ms(),
         .image = shard->image,
         .config = kl_rcu_read(coordinator->host.configs),
-        .leader_epoch = shard->view.leader_epoch,
+        .leader_epoch = shard->partition_state.leader_epoch,
         .max_record_bytes = kl_shard_max_record_bytes(now->max_batch_bytes),
         .sink = &sink,
     };
     return &shard->context;
 }
 
-static void end_turn(struct kl_shard *shard)
+static void end_event(struct kl_shard *shard)
 {
     kl_arena_fini(&shard->context.scratch);
-    kl_shard_end_turn(shard);
+    kl_shard_end_event(shard);
 }
 
 /* Leaves a timer that is set too early alone: most deadlines only ever move back. */
 static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
 {
     if (deadline_ms != INT64_MAX) {
-        kl_timer_start_no_later_than(&shard->timer, deadline_ms);
+        kl_timer_start_no_later_than(&shard->work_timer, deadline_ms);
     }
 }
 
 /* Gives the machine the turns that must come before any other that writes. */
-static void catch_up(struct kl_shard *shard, const struct kl_partition_state *now)
+static void apply_image_and_activate(struct kl_shard *shard, const struct kl_partition_state *now)
 {
     const struct kl_state_machine *machine = shard->kind->machine;
-    const struct kl_image *image = kl_rcu_read(shard->lane->coordinator->images);
+    const struct kl_image *image = kl_rcu_read(shard->per_loop->coordinator->images);
     if (image != shard->image) {
         const struct kl_image *old_image = shard->image;
         shard->image = kl_image_retain(image);
         if (shard->state && machine->on_topics_changed &&
             !kl_tree_same(&old_image->topics, &image->topics)) {
-            machine->on_topics_changed(begin_turn(shard, now), old_image);
-            end_turn(shard);
+            machine->on_topics_changed(begin_event(shard, now), old_image);
+            end_event(shard);
         }
         kl_image_release(old_image);
     }
     if (shard->needs_activation && shard->state) {
-        machine->activate(begin_turn(shard, now));
-        end_turn(shard);
+        machine->activate(begin_event(shard, now));
+        end_event(shard);
     }
     shard->needs_activation = false;
 }
 
-void kl_shard_tend(struct kl_shard *shard)
+void kl_shard_process_events(struct kl_shard *shard)
 {
     const struct kl_partition_state now = kl_partition_state(shard->partition);
-    const int64_t now_ms = kl_loop_now_ms(shard->lane->loop);
-    if (shard->state && (!now.accepts_writes || now.leader_epoch != shard->view.leader_epoch)) {
+    const int64_t now_ms = kl_loop_now_ms(shard->per_loop->loop);
+    if (shard->state &&
+        (!now.accepts_writes || now.leader_epoch != shard->partition_state.leader_epoch)) {
         wake_by(shard, now_ms + WRITABLE_POLL_MS);
         return;
     }
-    catch_up(shard, &now);
-    for (int i = 0; i < MAX_ALARMS_PER_PASS; i++) {
-        struct kl_coordinator_timer *alarm = kl_coordinator_timer_take_due(&shard->alarms, now_ms);
-        if (!alarm) {
+    apply_image_and_activate(shard, &now);
+    for (int i = 0; i < MAX_TIMERS_PER_PASS; i++) {
+        struct kl_coordinator_timer *timer = kl_coordinator_timer_take_due(&shard->timers, now_ms);
+        if (!timer) {
             break;
         }
-        alarm->ring(alarm, begin_turn(shard, &now));
-        end_turn(shard);
+        timer->on_expired(timer, begin_event(shard, &now));
+        end_event(shard);
     }
-    wake_by(shard, kl_deadline_heap_next_ms(&shard->alarms));
+    wake_by(shard, kl_deadline_heap_next_ms(&shard->timers));
 }
 
 static enum kl_wire_error check(const struct kl_shard *shard, struct kl_coordinator_op *op)
 {
     const struct kl_partition_access access = {
-        .leader_epoch = shard->view.leader_epoch,
+        .leader_epoch = shard->partition_state.leader_epoch,
         .needs_leader = true,
     };
     enum kl_wire_error error = KL_WIRE_NONE;
@@ -126,14 +127,14 @@ void kl_shard_run(struct kl_shard *shard, struct kl_coordinator_op *op,
                   const struct kl_partition_state *now)
 {
     if (now->accepts_writes) {
-        catch_up(shard, now);
+        apply_image_and_activate(shard, now);
     } else if (now->is_cut_off) {
         /* A successor may have committed since, so even a read could go back in time. */
         shard->needs_activation = true;
         kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
         return;
     } else if (op->may_write) {
-        KL_SHARD_SAY(shard, WARN, "refusing writes: %s",
+        KL_SHARD_LOG(shard, WARN, "refusing writes: %s",
                      "too few replicas are in sync, or the disk is full");
         shard->needs_activation = true;
         kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
@@ -142,10 +143,10 @@ void kl_shard_run(struct kl_shard *shard, struct kl_coordinator_op *op,
     const enum kl_wire_error refusal = op->check ? check(shard, op) : KL_WIRE_NONE;
     if (refusal == KL_WIRE_NONE) {
         kl_list_push_back(&shard->held, &op->link);
-        op->run(op, begin_turn(shard, now));
-        end_turn(shard);
+        op->run(op, begin_event(shard, now));
+        end_event(shard);
     } else {
         kl_op_complete(op, refusal);
     }
-    wake_by(shard, kl_deadline_heap_next_ms(&shard->alarms));
+    wake_by(shard, kl_deadline_heap_next_ms(&shard->timers));
 }

@@ -81,20 +81,20 @@ static enum kl_status replay_batches(struct kl_shard *shard, struct kl_bytes res
     return KL_OK;
 }
 
-static void absorb(struct kl_shard *shard, const struct kl_partition_batches *result,
-                   int64_t end_offset)
+static void replay_read_result(struct kl_shard *shard, const struct kl_partition_batches *result,
+                               int64_t end_offset)
 {
     if (result->error != KL_WIRE_NONE) {
         if (result->error == KL_WIRE_KAFKA_STORAGE_ERROR) {
-            KL_SHARD_SAY(shard, WARN, "cannot read from offset %lld: %s",
+            KL_SHARD_LOG(shard, WARN, "cannot read from offset %lld: %s",
                          (long long)shard->next_offset, kl_wire_error_name(result->error));
         }
-        kl_timer_start(&shard->timer, RETRY_DELAY_MS);
+        kl_timer_start(&shard->work_timer, RETRY_DELAY_MS);
         return;
     }
     struct kl_error error;
     if (replay_batches(shard, result->batches, &error) != KL_OK) {
-        kl_shard_give_up(shard, &error);
+        kl_shard_fail(shard, &error);
         return;
     }
     kl_metric_add(&replayed_bytes, (int64_t)result->batches.size);
@@ -103,9 +103,9 @@ static void absorb(struct kl_shard *shard, const struct kl_partition_batches *re
     }
     if (shard->phase == KL_SHARD_LOADING || shard->next_offset < end_offset) {
         kl_shard_load(shard);
-    } else if (shard->next_offset < shard->view.high_watermark &&
-               !kl_timer_is_active(&shard->timer)) {
-        kl_timer_start(&shard->timer, 0);
+    } else if (shard->next_offset < shard->partition_state.high_watermark &&
+               !kl_timer_is_active(&shard->work_timer)) {
+        kl_timer_start(&shard->work_timer, 0);
     }
 }
 
@@ -115,7 +115,7 @@ static void on_read(void *arg, const struct kl_partition_batches *result)
     struct kl_shard *shard = read->shard;
     shard->is_reading = false;
     if (read->generation == shard->generation) {
-        absorb(shard, result, read->end_offset);
+        replay_read_result(shard, result, read->end_offset);
     } else {
         kl_shard_advance(shard);
     }
@@ -138,25 +138,25 @@ static void read_up_to(struct kl_shard *shard, int64_t end_offset)
 
 /* The image that made us leader holds every topic that earlier leaders knew of. Partitions get
  * their roles just before it is published. */
-static bool shows_our_epoch(const struct kl_shard *shard, const struct kl_image *image)
+static bool has_current_leader_epoch(const struct kl_shard *shard, const struct kl_image *image)
 {
     const struct kl_topic_image *topic =
         kl_image_topic_by_id(image, kl_partition_topic_id(shard->partition));
     const struct kl_partition_image *partition =
         topic ? kl_topic_image_partition(topic, shard->index) : NULL;
-    return partition && partition->leader_epoch >= shard->view.leader_epoch;
+    return partition && partition->leader_epoch >= shard->partition_state.leader_epoch;
 }
 
 void kl_shard_load(struct kl_shard *shard)
 {
     /* A write from before a reset may still change the end of the log. */
-    if (shard->is_reading || shard->writes_under_way > 0) {
+    if (shard->is_reading || shard->writes_in_flight > 0) {
         return;
     }
     const struct kl_partition_state now = kl_partition_state(shard->partition);
     const bool is_readable = now.role == KL_ROLE_LEADER || now.role == KL_ROLE_FOLLOWER;
-    if (!is_readable || now.role != shard->view.role ||
-        now.leader_epoch != shard->view.leader_epoch) {
+    if (!is_readable || now.role != shard->partition_state.role ||
+        now.leader_epoch != shard->partition_state.leader_epoch) {
         return; /* News will come. */
     }
     if (shard->next_offset < now.log_start_offset) {
@@ -166,14 +166,14 @@ void kl_shard_load(struct kl_shard *shard)
         shard->next_offset = now.log_start_offset;
     }
     const int64_t end_offset =
-        now.role == KL_ROLE_LEADER ? now.log_end_offset : shard->view.high_watermark;
+        now.role == KL_ROLE_LEADER ? now.log_end_offset : shard->partition_state.high_watermark;
     if (shard->next_offset < end_offset) {
         read_up_to(shard, end_offset);
         return;
     }
-    const struct kl_image *image = kl_rcu_read(shard->lane->coordinator->images);
+    const struct kl_image *image = kl_rcu_read(shard->per_loop->coordinator->images);
     if (now.role == KL_ROLE_LEADER && now.high_watermark >= shard->next_offset &&
-        shows_our_epoch(shard, image)) {
-        kl_shard_take_over(shard, image);
+        has_current_leader_epoch(shard, image)) {
+        kl_shard_activate(shard, image);
     }
 }

@@ -8,7 +8,7 @@ static int64_t deadline_of(const struct kl_shard *shard, const struct kl_coordin
     return kl_deadline_ms(op->fresh_as_of_ns / 1000000, kl_shard_write_timeout_ms(shard));
 }
 
-bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_coordinator_op *op)
+bool kl_shard_await_read_index(struct kl_shard *shard, struct kl_coordinator_op *op)
 {
     if (op->fresh_as_of_ns == 0 ||
         op->fresh_as_of_ns <=
@@ -20,7 +20,7 @@ bool kl_shard_hold_until_fresh(struct kl_shard *shard, struct kl_coordinator_op 
     return true;
 }
 
-void kl_shard_review_unconfirmed(struct kl_shard *shard)
+void kl_shard_process_unconfirmed(struct kl_shard *shard)
 {
     kl_timer_stop(&shard->unconfirmed_timer);
     if (kl_list_is_empty(&shard->unconfirmed)) {
@@ -28,12 +28,12 @@ void kl_shard_review_unconfirmed(struct kl_shard *shard)
     }
     const struct kl_partition_state now = kl_partition_state(shard->partition);
     const int64_t confirmed_ns = kl_partition_confirm_leadership(shard->partition, INT64_MIN);
-    const bool is_hopeless = now.role != KL_ROLE_LEADER || now.is_cut_off;
-    const int64_t now_ms = kl_loop_now_ms(shard->lane->loop);
+    const bool has_lost_leadership = now.role != KL_ROLE_LEADER || now.is_cut_off;
+    const int64_t now_ms = kl_loop_now_ms(shard->per_loop->loop);
     KL_LIST_EACH(link, &shard->unconfirmed) {
         struct kl_coordinator_op *op = KL_CONTAINER_OF(link, struct kl_coordinator_op, link);
         const int64_t deadline_ms = deadline_of(shard, op);
-        if (is_hopeless) {
+        if (has_lost_leadership) {
             kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
         } else if (op->fresh_as_of_ns <= confirmed_ns) {
             kl_list_remove(link);

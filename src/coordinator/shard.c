@@ -3,7 +3,7 @@
 #include "klamm/metadata/image.h"
 
 /* How long clients are kept waiting for a load, rather than sent into their back-off. */
-#define PATIENCE_MS 2000
+#define LOAD_WAIT_TIMEOUT_MS 2000
 
 /* A follower lets commits pile up for this long, to replay them with one read. */
 #define FOLLOW_DELAY_MS 50
@@ -33,7 +33,7 @@ void *kl_shard_state(struct kl_shard *shard)
 {
     if (!shard->state) {
         shard->state =
-            shard->kind->machine->create(shard->lane->coordinator->machine_arg, &shard->alarms);
+            shard->kind->machine->create(shard->per_loop->coordinator->machine_arg, &shard->timers);
     }
     return shard->state;
 }
@@ -44,8 +44,8 @@ static void drop_state(struct kl_shard *shard, enum kl_wire_error error)
         shard->kind->machine->destroy(shard->state);
         shard->state = NULL;
     }
-    kl_deadline_heap_fini(&shard->alarms);
-    kl_timer_stop(&shard->timer);
+    kl_deadline_heap_fini(&shard->timers);
+    kl_timer_stop(&shard->work_timer);
     kl_shard_discard_batch(shard);
     kl_image_release(shard->image);
     shard->image = NULL;
@@ -58,19 +58,19 @@ static void drop_state(struct kl_shard *shard, enum kl_wire_error error)
 
 static enum kl_shard_phase idle_phase(const struct kl_shard *shard)
 {
-    return shard->view.role == KL_ROLE_LEADER ? KL_SHARD_LOADING : KL_SHARD_FOLLOWING;
+    return shard->partition_state.role == KL_ROLE_LEADER ? KL_SHARD_LOADING : KL_SHARD_FOLLOWING;
 }
 
 void kl_shard_reset(struct kl_shard *shard, enum kl_wire_error error)
 {
     drop_state(shard, error);
     shard->phase = idle_phase(shard);
-    kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
+    kl_timer_start(&shard->work_timer, FOLLOW_DELAY_MS);
 }
 
 void kl_shard_retry_waiting(struct kl_shard *shard)
 {
-    shard->is_patience_over = false;
+    shard->has_wait_timed_out = false;
     struct kl_list ops;
     kl_list_init(&ops);
     for (struct kl_list *link; (link = kl_list_pop_front(&shard->waiting)) != NULL;) {
@@ -80,38 +80,38 @@ void kl_shard_retry_waiting(struct kl_shard *shard)
         kl_shard_submit(shard, KL_CONTAINER_OF(link, struct kl_coordinator_op, link));
     }
     if (kl_list_is_empty(&shard->waiting)) {
-        kl_timer_stop(&shard->patience);
+        kl_timer_stop(&shard->wait_timer);
     }
 }
 
-void kl_shard_give_up(struct kl_shard *shard, const struct kl_error *error)
+void kl_shard_fail(struct kl_shard *shard, const struct kl_error *error)
 {
-    KL_SHARD_SAY(shard, ERROR, "out of service, since its log cannot be replayed: %s",
+    KL_SHARD_LOG(shard, ERROR, "out of service, since its log cannot be replayed: %s",
                  error->message);
     drop_state(shard, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
-    shard->phase = KL_SHARD_DAMAGED;
+    shard->phase = KL_SHARD_FAILED;
     kl_shard_retry_waiting(shard);
 }
 
-void kl_shard_take_over(struct kl_shard *shard, const struct kl_image *image)
+void kl_shard_activate(struct kl_shard *shard, const struct kl_image *image)
 {
     if (shard->state) {
-        KL_SHARD_SAY(shard, INFO, "serving from offset %lld in epoch %d",
-                     (long long)shard->next_offset, shard->view.leader_epoch);
+        KL_SHARD_LOG(shard, INFO, "serving from offset %lld in epoch %d",
+                     (long long)shard->next_offset, shard->partition_state.leader_epoch);
     }
-    shard->phase = KL_SHARD_SERVING;
+    shard->phase = KL_SHARD_ACTIVE;
     shard->committed_offset = shard->next_offset;
     shard->image = kl_image_retain(image);
     shard->needs_activation = true;
-    kl_timer_stop(&shard->timer);
-    kl_shard_tend(shard);
+    kl_timer_stop(&shard->work_timer);
+    kl_shard_process_events(shard);
     kl_shard_retry_waiting(shard);
 }
 
 void kl_shard_advance(struct kl_shard *shard)
 {
-    if (shard->phase == KL_SHARD_SERVING) {
-        kl_shard_tend(shard);
+    if (shard->phase == KL_SHARD_ACTIVE) {
+        kl_shard_process_events(shard);
     } else if (shard->phase == KL_SHARD_FOLLOWING || shard->phase == KL_SHARD_LOADING) {
         kl_shard_load(shard);
     }
@@ -119,19 +119,19 @@ void kl_shard_advance(struct kl_shard *shard)
 
 static void on_timer(struct kl_timer *timer)
 {
-    kl_shard_advance(KL_CONTAINER_OF(timer, struct kl_shard, timer));
+    kl_shard_advance(KL_CONTAINER_OF(timer, struct kl_shard, work_timer));
 }
 
-static void on_patience_over(struct kl_timer *timer)
+static void on_wait_timeout(struct kl_timer *timer)
 {
-    struct kl_shard *shard = KL_CONTAINER_OF(timer, struct kl_shard, patience);
-    shard->is_patience_over = true;
+    struct kl_shard *shard = KL_CONTAINER_OF(timer, struct kl_shard, wait_timer);
+    shard->has_wait_timed_out = true;
     fail_all(&shard->waiting, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
 }
 
 static void on_unconfirmed_due(struct kl_timer *timer)
 {
-    kl_shard_review_unconfirmed(KL_CONTAINER_OF(timer, struct kl_shard, unconfirmed_timer));
+    kl_shard_process_unconfirmed(KL_CONTAINER_OF(timer, struct kl_shard, unconfirmed_timer));
 }
 
 void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op)
@@ -140,90 +140,90 @@ void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op)
     const struct kl_partition_state now = kl_partition_state(shard->partition);
     if (now.role != KL_ROLE_LEADER && now.role != KL_ROLE_OPENING) {
         kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
-    } else if (shard->phase == KL_SHARD_DAMAGED) {
+    } else if (shard->phase == KL_SHARD_FAILED) {
         kl_op_complete(op, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
-    } else if (shard->phase == KL_SHARD_SERVING && now.role == KL_ROLE_LEADER &&
-               now.leader_epoch == shard->view.leader_epoch &&
+    } else if (shard->phase == KL_SHARD_ACTIVE && now.role == KL_ROLE_LEADER &&
+               now.leader_epoch == shard->partition_state.leader_epoch &&
                (!op->check || now.log_end_offset >= shard->sent_offset)) {
-        if (now.is_cut_off || !kl_shard_hold_until_fresh(shard, op)) {
+        if (now.is_cut_off || !kl_shard_await_read_index(shard, op)) {
             kl_shard_run(shard, op, &now);
         }
-    } else if (shard->is_patience_over) {
+    } else if (shard->has_wait_timed_out) {
         kl_op_complete(op, KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS);
     } else {
         kl_list_push_back(&shard->waiting, &op->link);
-        if (!kl_timer_is_active(&shard->patience)) {
-            kl_timer_start(&shard->patience, PATIENCE_MS);
+        if (!kl_timer_is_active(&shard->wait_timer)) {
+            kl_timer_start(&shard->wait_timer, LOAD_WAIT_TIMEOUT_MS);
         }
     }
 }
 
 /* Whether the state may hold something that the log does not, or lack something in its midst. */
-static bool is_void(const struct kl_shard *shard, const struct kl_partition_event *news)
+static bool must_reload(const struct kl_shard *shard, const struct kl_partition_event *event)
 {
-    if (news->truncated_to < shard->next_offset || news->state.role == KL_ROLE_OFFLINE) {
+    if (event->truncated_to < shard->next_offset || event->state.role == KL_ROLE_OFFLINE) {
         return true;
     }
     /* A new epoch alone, as after a reassignment, is no reason to disturb the clients. */
-    return shard->phase == KL_SHARD_SERVING &&
-           (news->state.role != KL_ROLE_LEADER || (news->changes & KL_CHANGE_TRUNCATED) ||
-            news->state.log_end_offset > shard->next_offset);
+    return shard->phase == KL_SHARD_ACTIVE &&
+           (event->state.role != KL_ROLE_LEADER || (event->changes & KL_CHANGE_TRUNCATED) ||
+            event->state.log_end_offset > shard->next_offset);
 }
 
-static void on_news(void *arg, const struct kl_partition_event *news)
+static void on_partition_event(void *arg, const struct kl_partition_event *event)
 {
     struct kl_shard *shard = arg;
-    const bool has_new_role = news->changes & KL_CHANGE_ROLE;
-    if (news->state.role == KL_ROLE_REMOVED) {
+    const bool has_new_role = event->changes & KL_CHANGE_ROLE;
+    if (event->state.role == KL_ROLE_REMOVED) {
         kl_shard_close(shard);
         return;
     }
-    const bool has_new_epoch = news->state.leader_epoch != shard->view.leader_epoch;
-    shard->view = news->state;
-    if (shard->phase == KL_SHARD_DAMAGED && !has_new_role) {
+    const bool has_new_epoch = event->state.leader_epoch != shard->partition_state.leader_epoch;
+    shard->partition_state = event->state;
+    if (shard->phase == KL_SHARD_FAILED && !has_new_role) {
         return;
     }
-    if (is_void(shard, news)) {
+    if (must_reload(shard, event)) {
         kl_shard_reset(shard, KL_WIRE_NOT_COORDINATOR);
-    } else if (shard->phase != KL_SHARD_SERVING) {
-        shard->generation += (news->changes & KL_CHANGE_TRUNCATED) != 0; /* Voids a read. */
+    } else if (shard->phase != KL_SHARD_ACTIVE) {
+        shard->generation += (event->changes & KL_CHANGE_TRUNCATED) != 0; /* Voids a read. */
         shard->phase = idle_phase(shard);
     } else if (has_new_epoch) {
         shard->needs_activation = true;
-        kl_shard_tend(shard);
+        kl_shard_process_events(shard);
     }
     if (shard->phase == KL_SHARD_LOADING) {
         kl_shard_load(shard);
-    } else if (shard->phase == KL_SHARD_FOLLOWING && !kl_timer_is_active(&shard->timer)) {
-        kl_timer_start(&shard->timer, FOLLOW_DELAY_MS);
+    } else if (shard->phase == KL_SHARD_FOLLOWING && !kl_timer_is_active(&shard->work_timer)) {
+        kl_timer_start(&shard->work_timer, FOLLOW_DELAY_MS);
     }
     if (has_new_role) {
         kl_shard_retry_waiting(shard);
     }
-    kl_shard_review_unconfirmed(shard);
+    kl_shard_process_unconfirmed(shard);
 }
 
-struct kl_shard *kl_shard_open(struct kl_coordinator_loop *lane, struct kl_partition *partition)
+struct kl_shard *kl_shard_open(struct kl_coordinator_loop *per_loop, struct kl_partition *partition)
 {
     struct kl_shard *shard = KL_NEW(struct kl_shard);
-    shard->lane = lane;
-    shard->kind = lane->coordinator->kind;
+    shard->per_loop = per_loop;
+    shard->kind = per_loop->coordinator->kind;
     shard->partition = partition;
     shard->index = kl_partition_index(partition);
-    shard->view.role = KL_ROLE_OPENING;
+    shard->partition_state.role = KL_ROLE_OPENING;
     shard->refs = 1;
     kl_list_init(&shard->waiting);
     kl_list_init(&shard->held);
     kl_list_init(&shard->answered);
     kl_list_init(&shard->committing);
     kl_list_init(&shard->unconfirmed);
-    kl_timer_init(&shard->timer, lane->loop, on_timer);
-    kl_timer_init(&shard->patience, lane->loop, on_patience_over);
-    kl_timer_init(&shard->unconfirmed_timer, lane->loop, on_unconfirmed_due);
+    kl_timer_init(&shard->work_timer, per_loop->loop, on_timer);
+    kl_timer_init(&shard->wait_timer, per_loop->loop, on_wait_timeout);
+    kl_timer_init(&shard->unconfirmed_timer, per_loop->loop, on_unconfirmed_due);
     kl_partition_retain(partition);
     const unsigned interest = KL_CHANGE_COMMITTED | KL_CHANGE_REPLICAS | KL_CHANGE_READ_INDEX;
-    shard->watch = kl_partition_watch_open(partition, interest, on_news, shard);
-    kl_map_put(&lane->shards, KL_BYTES_OF(shard->index), shard);
+    shard->watch = kl_partition_watch_open(partition, interest, on_partition_event, shard);
+    kl_map_put(&per_loop->shards, KL_BYTES_OF(shard->index), shard);
     return shard;
 }
 
@@ -232,10 +232,10 @@ void kl_shard_close(struct kl_shard *shard)
     drop_state(shard, KL_WIRE_NOT_COORDINATOR);
     fail_all(&shard->waiting, KL_WIRE_NOT_COORDINATOR);
     fail_all(&shard->unconfirmed, KL_WIRE_NOT_COORDINATOR);
-    kl_timer_stop(&shard->patience);
+    kl_timer_stop(&shard->wait_timer);
     kl_timer_stop(&shard->unconfirmed_timer);
     kl_partition_watch_close(shard->watch);
-    kl_map_remove(&shard->lane->shards, KL_BYTES_OF(shard->index));
+    kl_map_remove(&shard->per_loop->shards, KL_BYTES_OF(shard->index));
     shard->phase = KL_SHARD_CLOSED;
     kl_shard_release(shard);
 }

@@ -5,7 +5,7 @@
 #include "shard_internal.h"
 
 /* Well inside any client's request timeout. */
-#define CREATION_PATIENCE_MS 3000
+#define CREATION_WAIT_TIMEOUT_MS 3000
 
 #define REPLACEMENT_CHARACTER 0xFFFDU
 
@@ -69,14 +69,14 @@ int32_t kl_coordinator_partition(const struct kl_coordinator *coordinator, struc
 
 /* Lives until the controller's answer, which the caller may not have waited for. */
 struct creation {
-    struct kl_timer patience;
+    struct kl_timer wait_timer;
     void (*on_done)(void *arg);
     void *arg;
 };
 
-static void on_patience_over(struct kl_timer *timer)
+static void on_wait_timeout(struct kl_timer *timer)
 {
-    const struct creation *creation = KL_CONTAINER_OF(timer, struct creation, patience);
+    const struct creation *creation = KL_CONTAINER_OF(timer, struct creation, wait_timer);
     creation->on_done(creation->arg);
 }
 
@@ -84,8 +84,8 @@ static void on_created(void *arg, int16_t error)
 {
     (void)error; /* The link logs a refusal, and the caller looks at the image. */
     struct creation *creation = arg;
-    if (kl_timer_is_active(&creation->patience)) {
-        kl_timer_stop(&creation->patience);
+    if (kl_timer_is_active(&creation->wait_timer)) {
+        kl_timer_stop(&creation->wait_timer);
         creation->on_done(creation->arg);
     }
     free(creation);
@@ -109,18 +109,18 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
     struct creation *creation = KL_NEW(struct creation);
     creation->on_done = on_done;
     creation->arg = arg;
-    kl_timer_init(&creation->patience, kl_loop_current(), on_patience_over);
-    kl_timer_start(&creation->patience, CREATION_PATIENCE_MS);
+    kl_timer_init(&creation->wait_timer, kl_loop_current(), on_wait_timeout);
+    kl_timer_start(&creation->wait_timer, CREATION_WAIT_TIMEOUT_MS);
 
     const struct kl_config *config = kl_rcu_read(coordinator->host.configs);
     struct kl_arena arena = { 0 };
-    struct kl_topic_creation order = {
+    struct kl_topic_creation request = {
         .name = kl_str_from(coordinator->kind->topic),
         .replication_factor = replication_factor(coordinator, config),
         .on_done = on_created,
         .arg = creation,
     };
-    coordinator->kind->describe_topic(config, &arena, &order);
-    kl_cluster_create_topic(coordinator->host.cluster, &order);
+    coordinator->kind->describe_topic(config, &arena, &request);
+    kl_cluster_create_topic(coordinator->host.cluster, &request);
     kl_arena_fini(&arena);
 }

@@ -41,7 +41,7 @@ static void on_write_failed(struct kl_shard *shard, enum kl_wire_error error)
     const bool has_moved =
         error == KL_WIRE_NOT_LEADER_OR_FOLLOWER || error == KL_WIRE_KAFKA_STORAGE_ERROR;
     if (error != KL_WIRE_NOT_LEADER_OR_FOLLOWER) {
-        KL_SHARD_SAY(shard, WARN, "loading again, since a write failed with %s",
+        KL_SHARD_LOG(shard, WARN, "loading again, since a write failed with %s",
                      kl_wire_error_name(error));
     }
     kl_metric_add(&failed_writes, 1);
@@ -52,7 +52,7 @@ static void on_written(void *arg, const struct kl_write_result *result)
 {
     struct write *write = arg;
     struct kl_shard *shard = write->shard;
-    shard->writes_under_way--;
+    shard->writes_in_flight--;
     if (write->generation != shard->generation) {
         kl_shard_advance(shard);
     } else if (result->error != KL_WIRE_NONE) {
@@ -69,7 +69,7 @@ static void on_written(void *arg, const struct kl_write_result *result)
 int64_t kl_shard_write_timeout_ms(const struct kl_shard *shard)
 {
     const enum kl_setting timeout = shard->kind->write_timeout;
-    const struct kl_config *config = kl_rcu_read(shard->lane->coordinator->host.configs);
+    const struct kl_config *config = kl_rcu_read(shard->per_loop->coordinator->host.configs);
     return timeout == KL_SET_NONE ? DEFAULT_TIMEOUT_MS : kl_config_long(config, timeout);
 }
 
@@ -77,7 +77,7 @@ static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t tran
 {
     const struct kl_partition_write request = {
         .batch = kl_buf_bytes(&shard->batch),
-        .leader_epoch = shard->view.leader_epoch,
+        .leader_epoch = shard->partition_state.leader_epoch,
         .expected_offset = shard->next_offset - record_count,
         .transaction_version = transaction_version,
         .timeout_ms = kl_shard_write_timeout_ms(shard),
@@ -85,7 +85,7 @@ static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t tran
     struct write *write = KL_NEW(struct write);
     *write = (struct write){ .shard = shard, .generation = shard->generation };
     shard->refs++;
-    shard->writes_under_way++;
+    shard->writes_in_flight++;
     shard->sent_offset = shard->next_offset;
     kl_partition_write(shard->partition, &request, on_written, write);
     kl_buf_fini(&shard->batch);
@@ -152,7 +152,7 @@ static void on_flush_due(struct kl_task *task)
     kl_shard_release(shard);
 }
 
-void kl_shard_end_turn(struct kl_shard *shard)
+void kl_shard_end_event(struct kl_shard *shard)
 {
     for (struct kl_list *link; (link = kl_list_pop_front(&shard->answered)) != NULL;) {
         KL_CONTAINER_OF(link, struct kl_coordinator_op, link)->end_offset = shard->next_offset;
@@ -169,6 +169,6 @@ void kl_shard_end_turn(struct kl_shard *shard)
         shard->is_flush_posted = true;
         shard->refs++;
         shard->flush_task.run = on_flush_due;
-        kl_loop_post(shard->lane->loop, &shard->flush_task);
+        kl_loop_post(shard->per_loop->loop, &shard->flush_task);
     }
 }

@@ -12,13 +12,13 @@ void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context
         call->result->error_code = KL_WIRE_NON_EMPTY_GROUP;
     } else {
         KL_LOG_LIMITED(GROUP, INFO, "deleting group %.*s", KL_STR_ARG(group->id));
-        kl_group_erase(context, group);
+        kl_group_write_deletion(context, group);
     }
     kl_context_answer(context, op);
 }
 
 /* An empty list names everything. */
-static bool names(struct kl_str_array list, const char *name)
+static bool filter_matches(struct kl_str_array list, const char *name)
 {
     KL_EACH(item, list) {
         if (kl_str_is_nocase(kl_str_trim(*item), name)) {
@@ -32,12 +32,13 @@ struct kl_group_filter kl_group_filter_parse(const struct kl_list_groups_request
 {
     struct kl_group_filter filter = { 0 };
     for (unsigned type = 0; type < KL_GROUP_TYPE_COUNT; type++) {
-        if (names(request->types_filter, kl_group_types[type]->name)) {
+        if (filter_matches(request->types_filter, kl_group_types[type]->name)) {
             filter.types |= 1U << type;
         }
     }
     for (unsigned state = 0; state < KL_GROUP_STATE_COUNT; state++) {
-        if (names(request->states_filter, kl_group_state_name((enum kl_group_state)state))) {
+        if (filter_matches(request->states_filter,
+                           kl_group_state_name((enum kl_group_state)state))) {
             filter.states |= 1U << state;
         }
     }

@@ -32,7 +32,7 @@ static size_t group_size(struct kl_str id)
     return sizeof(struct kl_group) + id.size + KL_KIB;
 }
 
-struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id)
+struct kl_group *kl_group_find_or_create(struct kl_group_shard *shard, struct kl_str id)
 {
     struct kl_group *group = kl_group_find(shard, id);
     if (group) {
@@ -50,11 +50,11 @@ struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id
 
 struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id)
 {
-    if (!kl_group_may_grow(context, KL_CLAIM_NEW, group_size(id))) {
+    if (!kl_group_may_grow(context, KL_ALLOCATION_NEW, group_size(id))) {
         return NULL;
     }
-    struct kl_group *group = kl_group_restore(context->state, id);
-    kl_expiry_schedule(context, group);
+    struct kl_group *group = kl_group_find_or_create(context->state, id);
+    kl_offsets_schedule_expiration(context, group);
     return group;
 }
 
@@ -63,7 +63,7 @@ void kl_group_free(struct kl_group *group)
     struct kl_group_shard *shard = group->shard;
     kl_group_ops(group)->fini(group);
     kl_offsets_clear(group);
-    kl_coordinator_timer_cancel(shard->alarms, &group->expiry);
+    kl_coordinator_timer_cancel(shard->timers, &group->expiration_timer);
     kl_map_remove(&shard->groups, kl_str_bytes(group->id));
     kl_group_charge(shard, &group->charged_bytes, 0);
     kl_str_free(group->id);
@@ -77,7 +77,7 @@ void kl_group_reset(struct kl_group *group, enum kl_group_type type)
     kl_group_ops(group)->init(group);
 }
 
-void kl_group_forget(struct kl_group *group)
+void kl_group_remove_membership(struct kl_group *group)
 {
     kl_group_reset(group, KL_GROUP_TYPE_CLASSIC);
     if (group->topics.count == 0 && !group->is_converting) {
@@ -85,7 +85,7 @@ void kl_group_forget(struct kl_group *group)
     }
 }
 
-void kl_group_erase(struct kl_coordinator_context *context, struct kl_group *group)
+void kl_group_write_deletion(struct kl_coordinator_context *context, struct kl_group *group)
 {
     kl_offsets_delete_all(context, group);
     kl_group_ops(group)->write_tombstones(context, group);
@@ -119,13 +119,13 @@ void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t
     *charged_bytes = charge;
 }
 
-bool kl_group_may_grow(const struct kl_coordinator_context *context, enum kl_group_claim claim,
-                       size_t size_bytes)
+bool kl_group_may_grow(const struct kl_coordinator_context *context,
+                       enum kl_group_allocation allocation, size_t size_bytes)
 {
     const struct kl_group_shard *shard = context->state;
     const int64_t limit = kl_config_long(context->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES);
     const int64_t used = atomic_load_explicit(&shard->memory->used_bytes, memory_order_relaxed);
-    const int64_t allowance = claim == KL_CLAIM_GROWTH ? limit / 4 : 0;
+    const int64_t allowance = allocation == KL_ALLOCATION_GROWTH ? limit / 4 : 0;
     if (used + (int64_t)size_bytes - allowance <= limit) {
         return true;
     }

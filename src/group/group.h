@@ -6,7 +6,7 @@
 #include "klamm/group/shard.h"
 
 struct kl_group_shard {
-    struct kl_deadline_heap *alarms;
+    struct kl_deadline_heap *timers;
     struct kl_group_memory *memory;
     size_t charged_bytes;
     struct kl_map groups;       /* By id. */
@@ -24,7 +24,7 @@ struct kl_group {
     enum kl_group_type type;
     void *type_state;   /* The membership, in a struct that belongs to the folder of the type. */
     bool is_converting; /* It outlives its tombstone, since it is about to change protocol. */
-    struct kl_coordinator_timer expiry;
+    struct kl_coordinator_timer expiration_timer;
     size_t charged_bytes;
 };
 
@@ -37,7 +37,7 @@ static inline const struct kl_group_ops *kl_group_ops(const struct kl_group *gro
 struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str id);
 
 /* Finds or makes the group, for replay. */
-struct kl_group *kl_group_restore(struct kl_group_shard *shard, struct kl_str id);
+struct kl_group *kl_group_find_or_create(struct kl_group_shard *shard, struct kl_str id);
 
 /* Makes a group for a client. NULL if memory is short. */
 struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id);
@@ -49,10 +49,10 @@ void kl_group_free(struct kl_group *group);
 void kl_group_reset(struct kl_group *group, enum kl_group_type type);
 
 /* A tombstone has removed the group's membership: frees the group unless it has offsets. */
-void kl_group_forget(struct kl_group *group);
+void kl_group_remove_membership(struct kl_group *group);
 
 /* Writes the tombstones of an empty group and of its offsets, which frees it. */
-void kl_group_erase(struct kl_coordinator_context *context, struct kl_group *group);
+void kl_group_write_deletion(struct kl_coordinator_context *context, struct kl_group *group);
 
 struct kl_group_summary kl_group_summarise(const struct kl_group *group);
 
@@ -61,15 +61,16 @@ bool kl_group_is_empty(const struct kl_group *group);
 /* Sets what an object is charged, given in *charged_bytes, to size_bytes. */
 void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes);
 
-enum kl_group_claim {
-    KL_CLAIM_NEW,    /* A group, a member or an offset that was not there before. */
-    KL_CLAIM_GROWTH, /* May go a quarter over the limit, so that a flood harms no working group. */
+enum kl_group_allocation {
+    KL_ALLOCATION_NEW,    /* A group, a member or an offset that was not there before. */
+    KL_ALLOCATION_GROWTH, /* May go a quarter over the limit, so that a flood harms no working
+                             group. */
 };
 
 /* Whether a client may make the shards hold that much more. A refusal is logged. Replay never
  * asks: what is in the log must be held. */
-bool kl_group_may_grow(const struct kl_coordinator_context *context, enum kl_group_claim claim,
-                       size_t size_bytes);
+bool kl_group_may_grow(const struct kl_coordinator_context *context,
+                       enum kl_group_allocation allocation, size_t size_bytes);
 
 /* Replaces the heap copy in *field. value may point into it. */
 void kl_group_set_str(struct kl_str *field, struct kl_str value);

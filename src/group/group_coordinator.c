@@ -83,7 +83,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
 }
 
 static void describe_topic(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_creation *order)
+                           struct kl_topic_creation *creation)
 {
     const int32_t segment_bytes = kl_config_int(config, KL_SET_OFFSETS_TOPIC_SEGMENT_BYTES);
     struct kl_topic_setting *settings = KL_ARENA_ARRAY(arena, struct kl_topic_setting, 3);
@@ -91,9 +91,9 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
     settings[1] = (struct kl_topic_setting){ "compression.type", "producer" };
     settings[2] = (struct kl_topic_setting){ "segment.bytes",
                                              kl_arena_format(arena, "%d", segment_bytes).data };
-    order->settings = settings;
-    order->setting_count = 3;
-    order->partition_count = kl_config_int(config, KL_SET_OFFSETS_TOPIC_NUM_PARTITIONS);
+    creation->settings = settings;
+    creation->setting_count = 3;
+    creation->partition_count = kl_config_int(config, KL_SET_OFFSETS_TOPIC_NUM_PARTITIONS);
 }
 
 static const struct kl_coordinator_kind kind = {

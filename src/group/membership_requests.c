@@ -10,17 +10,17 @@ void kl_group_join(struct kl_coordinator_op *op, struct kl_coordinator_context *
         KL_LOG_LIMITED(GROUP, WARN, "group %.*s: a member offers %zu protocols; the limit is %d",
                        KL_STR_ARG(request->group_id), request->protocols.count,
                        KL_GROUP_MAX_PROTOCOLS);
-        kl_join_refuse(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
+        kl_join_reject(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
         return;
     }
     struct kl_group *group = kl_group_find(context->state, request->group_id);
     if (!group && request->member_id.size > 0) {
-        kl_join_refuse(context, call, KL_WIRE_UNKNOWN_MEMBER_ID);
+        kl_join_reject(context, call, KL_WIRE_UNKNOWN_MEMBER_ID);
         return;
     }
     group = group ? group : kl_group_create(context, request->group_id);
     if (!group) {
-        kl_join_refuse(context, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
+        kl_join_reject(context, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
         return;
     }
     kl_group_ops(group)->join(context, group, call);

@@ -117,10 +117,11 @@ void kl_pattern_free(struct kl_pattern *pattern)
 enum kl_status kl_pattern_match(struct kl_pattern *pattern, struct kl_str name, bool *matches,
                                 struct kl_error *error)
 {
-    const size_t room = name.size > KL_TOPIC_NAME_MAX ? LONG_NAME_WORKSPACE_INTS : WORKSPACE_INTS;
+    const size_t capacity =
+        name.size > KL_TOPIC_NAME_MAX ? LONG_NAME_WORKSPACE_INTS : WORKSPACE_INTS;
     const int result = kl_str_is_utf8(name)
                            ? pcre2_dfa_match(pattern->code, (PCRE2_SPTR)name.data, name.size, 0, 0,
-                                             pattern->match, NULL, pattern->workspace, room)
+                                             pattern->match, NULL, pattern->workspace, capacity)
                            : PCRE2_ERROR_NOMATCH;
     if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > pattern->deadline_ms) {
         return kl_fail(error, KL_LIMIT, "it takes too much work to match");

@@ -5,10 +5,10 @@
 #include "offsets/offsets.h"
 #include "records.h"
 
-static void *create(void *arg, struct kl_deadline_heap *alarms)
+static void *create(void *arg, struct kl_deadline_heap *timers)
 {
     struct kl_group_shard *shard = KL_NEW(struct kl_group_shard);
-    shard->alarms = alarms;
+    shard->timers = timers;
     shard->memory = arg;
     return shard;
 }
@@ -30,9 +30,9 @@ static void activate(struct kl_coordinator_context *context)
     struct kl_group_shard *shard = context->state;
     shard->topics_offset = context->image->offset;
     /* The previous leader may have gone before it heard of a deletion. */
-    kl_expiry_erase_deleted_topics(context, NULL);
+    kl_offsets_delete_for_deleted_topics(context, NULL);
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
-        kl_expiry_schedule(context, group);
+        kl_offsets_schedule_expiration(context, group);
         kl_group_ops(group)->activate(context, group);
     }
 }
@@ -70,7 +70,7 @@ static void on_topics_changed(struct kl_coordinator_context *context,
         shard->topics_offset = context->image->offset;
     }
     if (changes.any_deleted) {
-        kl_expiry_erase_deleted_topics(context, old_image);
+        kl_offsets_delete_for_deleted_topics(context, old_image);
     }
 }
 

@@ -13,8 +13,8 @@ void kl_subscriptions_fini(struct kl_subscriptions *subscriptions)
 
 bool kl_subscriptions_have(const struct kl_subscriptions *subscriptions, struct kl_str topic)
 {
-    if (subscriptions->tally) {
-        return kl_name_counts_get(subscriptions->tally, topic) > 0;
+    if (subscriptions->counts) {
+        return kl_name_counts_get(subscriptions->counts, topic) > 0;
     }
     return subscriptions->are_unknown || kl_map_get(&subscriptions->topics, kl_str_bytes(topic));
 }

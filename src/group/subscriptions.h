@@ -9,7 +9,7 @@
 struct kl_subscriptions {
     bool are_unknown; /* The members' metadata is not ours to read: any topic may be in use. */
     struct kl_map topics;
-    const struct kl_name_counts *tally; /* A consumer group's, in place of the map. */
+    const struct kl_name_counts *counts; /* A consumer group's, in place of the map. */
 };
 
 void kl_subscriptions_init(struct kl_subscriptions *subscriptions, struct kl_group *group);

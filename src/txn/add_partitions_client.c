@@ -3,14 +3,14 @@
 #include "klamm/base/logging.h"
 #include "klamm/protocol/messages/add_partitions_to_txn.h"
 
-struct check {
+struct verification {
     struct kl_txn_call *call;
     struct kl_txn_call local;
     struct kl_add_partitions_to_txn_request request;
     struct kl_add_partitions_to_txn_request_transaction transaction;
 };
 
-static enum kl_wire_error for_the_writer(enum kl_wire_error error)
+static enum kl_wire_error to_produce_error(enum kl_wire_error error)
 {
     switch (error) {
     case KL_WIRE_PRODUCER_FENCED:
@@ -38,18 +38,18 @@ static void finish(void *arg)
 {
     struct kl_txn_call *call = arg;
     KL_EACH(partition, call->partitions) {
-        partition->error = for_the_writer(partition->error);
+        partition->error = to_produce_error(partition->error);
     }
     call->op.done(&call->op);
 }
 
-static void on_local_answer(struct kl_coordinator_op *op)
+static void on_local_response(struct kl_coordinator_op *op)
 {
-    const struct check *check = KL_CONTAINER_OF(op, struct check, local.op);
+    const struct verification *verification = KL_CONTAINER_OF(op, struct verification, local.op);
     if (op->error != KL_WIRE_NONE) {
-        set_all(check->call, op->error);
+        set_all(verification->call, op->error);
     }
-    finish(check->call);
+    finish(verification->call);
 }
 
 /* A Java coordinator answers in an order of its own, and a repeated partition once. */
@@ -77,7 +77,7 @@ static void take_results(const struct kl_txn_call *call,
     KL_VEC_FINI(&answers);
 }
 
-static void on_remote_answer(void *arg, struct kl_reply *reply)
+static void on_remote_response(void *arg, struct kl_reply *reply)
 {
     struct kl_txn_call *call = arg;
     const struct kl_add_partitions_to_txn_response *response = reply->body;
@@ -91,10 +91,10 @@ static void on_remote_answer(void *arg, struct kl_reply *reply)
     finish(call);
 }
 
-static void ask(struct kl_client *client, struct check *check)
+static void send_request(struct kl_client *client, struct verification *verification)
 {
-    struct kl_txn_call *call = check->call;
-    check->transaction = (struct kl_add_partitions_to_txn_request_transaction){
+    struct kl_txn_call *call = verification->call;
+    verification->transaction = (struct kl_add_partitions_to_txn_request_transaction){
         .transactional_id = call->id,
         .producer_id = call->producer.id,
         .producer_epoch = call->producer.epoch,
@@ -104,21 +104,21 @@ static void ask(struct kl_client *client, struct check *check)
     KL_EACH(partition, call->partitions) {
         if (!topic || !kl_str_equal(topic->name, partition->topic)) {
             topic = kl_add_partitions_to_txn_request_topic_push(call->op.arena,
-                                                                &check->transaction.topics);
+                                                                &verification->transaction.topics);
             topic->name = partition->topic;
         }
         *kl_i32_push(call->op.arena, &topic->partitions) = partition->index;
     }
-    check->request = kl_add_partitions_to_txn_request_defaults;
-    check->request.transactions.items = &check->transaction;
-    check->request.transactions.count = 1;
+    verification->request = kl_add_partitions_to_txn_request_defaults;
+    verification->request.transactions.items = &verification->transaction;
+    verification->request.transactions.count = 1;
 
     const struct kl_client_request request = {
         .api = &kl_add_partitions_to_txn_schema,
         .versions = { 4, 5 },
-        .body = &check->request,
+        .body = &verification->request,
         .timeout_ms = KL_TXN_PEER_TIMEOUT_MS,
-        .on_reply = on_remote_answer,
+        .on_reply = on_remote_response,
         .arg = call,
     };
     kl_client_send(client, &request);
@@ -126,27 +126,29 @@ static void ask(struct kl_client *client, struct check *check)
 
 void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call)
 {
-    struct check *check = KL_ARENA_NEW(call->op.arena, struct check);
-    check->call = call;
+    struct verification *verification = KL_ARENA_NEW(call->op.arena, struct verification);
+    verification->call = call;
     set_all(call, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
 
-    const struct kl_partition_image *home = kl_txn_home(txns, call->id);
-    if (home && home->leader == txns->node_id) {
+    const struct kl_partition_image *state_partition = kl_txn_state_partition(txns, call->id);
+    if (state_partition && state_partition->leader == txns->node_id) {
         const bool adds = call->version >= KL_TXN_VERSION_BUMPS;
-        check->local = *call;
-        check->local.op = (struct kl_coordinator_op){
+        verification->local = *call;
+        verification->local.op = (struct kl_coordinator_op){
             .run = adds ? kl_txn_add : kl_txn_verify,
-            .done = on_local_answer,
+            .done = on_local_response,
             .arena = call->op.arena,
             .may_write = adds,
         };
-        kl_coordinator_submit(txns->coordinator, home->index, &check->local.op);
+        kl_coordinator_submit(txns->coordinator, state_partition->index, &verification->local.op);
         return;
     }
     struct kl_client *client =
-        home ? kl_txn_peer(kl_txn_lane(txns), home->leader, KL_CHANNEL_CHECKS) : NULL;
+        state_partition ? kl_txn_broker_client(kl_txn_loop(txns), state_partition->leader,
+                                               KL_CHANNEL_VERIFICATION)
+                        : NULL;
     if (client) {
-        ask(client, check);
+        send_request(client, verification);
     } else {
         kl_loop_call(kl_loop_current(), finish, call);
     }

@@ -15,13 +15,13 @@
 
 /* Markers have a connection of their own, since a check may be waiting for them. */
 enum kl_txn_channel {
-    KL_CHANNEL_CHECKS,
+    KL_CHANNEL_VERIFICATION,
     KL_CHANNEL_MARKERS,
     KL_CHANNEL_COUNT,
 };
 
 /* What one loop has under way. */
-struct kl_txn_lane {
+struct kl_txn_loop {
     struct kl_txn_coordinator *txns;
     struct kl_loop *loop;
     bool is_stopped;
@@ -39,25 +39,25 @@ struct kl_txn_coordinator {
 
     pthread_mutex_t mutex; /* Guards the making of lanes, and is_stopped. */
     bool is_stopped;
-    struct kl_txn_lane *lanes[KL_MAX_LOOPS];
+    struct kl_txn_loop *per_loop[KL_MAX_LOOPS];
 };
 
 /* The calling loop's. */
-struct kl_txn_lane *kl_txn_lane(struct kl_txn_coordinator *txns);
+struct kl_txn_loop *kl_txn_loop(struct kl_txn_coordinator *txns);
 
 const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns);
 
 /* The partition of __transaction_state that holds the id, or NULL. */
-const struct kl_partition_image *kl_txn_home(const struct kl_txn_coordinator *txns,
-                                             struct kl_str id);
+const struct kl_partition_image *kl_txn_state_partition(const struct kl_txn_coordinator *txns,
+                                                        struct kl_str id);
 
 /* NULL if the broker cannot be addressed, or the lane is stopped. */
-struct kl_client *kl_txn_peer(struct kl_txn_lane *lane, int32_t broker_id,
-                              enum kl_txn_channel channel);
-void kl_txn_close_peers(struct kl_txn_lane *lane);
+struct kl_client *kl_txn_broker_client(struct kl_txn_loop *per_loop, int32_t broker_id,
+                                       enum kl_txn_channel channel);
+void kl_txn_close_broker_clients(struct kl_txn_loop *per_loop);
 void kl_txn_on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
                      const struct kl_image *new_image);
 
 /* Sees a prepared transaction through. For kl_txn_host. */
 void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id);
-void kl_txn_stop_completions(struct kl_txn_lane *lane);
+void kl_txn_stop_completions(struct kl_txn_loop *per_loop);

@@ -18,18 +18,18 @@
 #define UNWRITTEN KL_WIRE_OPERATION_NOT_ATTEMPTED
 
 struct completion {
-    struct kl_txn_lane *lane;
+    struct kl_txn_loop *per_loop;
     struct kl_txn_describe_call call;
     struct kl_arena arena;
-    bool is_wanted_again; /* The id was reported prepared after it was described. */
-    size_t outstanding;   /* Writes and requests of this round. */
+    bool needs_restart; /* The id was reported prepared after it was described. */
+    size_t outstanding; /* Writes and requests of this round. */
     int64_t backoff_ms;
     struct kl_timer timer;
     void (*resume)(struct completion *completion);
 };
 
 /* The markers of one round for one other broker. */
-struct delivery {
+struct marker_request {
     struct completion *completion;
     int32_t broker_id;
     struct kl_arena arena;
@@ -42,11 +42,11 @@ static void start_round(struct completion *completion);
 
 static void end(struct completion *completion)
 {
-    if (completion->is_wanted_again && !completion->lane->is_stopped) {
+    if (completion->needs_restart && !completion->per_loop->is_stopped) {
         describe(completion);
         return;
     }
-    kl_map_remove(&completion->lane->completions, kl_str_bytes(completion->call.id));
+    kl_map_remove(&completion->per_loop->completions, kl_str_bytes(completion->call.id));
     kl_timer_stop(&completion->timer);
     kl_arena_fini(&completion->arena);
     kl_str_free(completion->call.id);
@@ -61,7 +61,7 @@ static void on_backoff_over(struct kl_timer *timer)
 
 static void retry(struct completion *completion, void (*step)(struct completion *))
 {
-    if (completion->lane->is_stopped) {
+    if (completion->per_loop->is_stopped) {
         end(completion);
         return;
     }
@@ -80,7 +80,8 @@ static void submit(struct completion *completion,
         .arena = &completion->arena,
         .may_write = run == kl_txn_complete,
     };
-    kl_txn_coordinator_submit(completion->lane->txns, completion->call.id, &completion->call.op);
+    kl_txn_coordinator_submit(completion->per_loop->txns, completion->call.id,
+                              &completion->call.op);
 }
 
 static void on_completed(struct kl_coordinator_op *op)
@@ -96,7 +97,7 @@ static void on_completed(struct kl_coordinator_op *op)
 }
 
 /* A higher producer epoch in the partition means that the transaction is over there. */
-static bool is_settled(enum kl_wire_error error)
+static bool is_marker_done(enum kl_wire_error error)
 {
     return error == KL_WIRE_NONE || error == KL_WIRE_INVALID_PRODUCER_EPOCH;
 }
@@ -106,7 +107,7 @@ static void end_round(struct completion *completion)
     struct kl_txn_partitions *partitions = &completion->call.status.partitions;
     size_t left = 0;
     KL_EACH(partition, *partitions) {
-        if (!is_settled(partition->error)) {
+        if (!is_marker_done(partition->error)) {
             partitions->items[left++] = *partition;
         }
     }
@@ -123,13 +124,14 @@ static void end_round(struct completion *completion)
                                                  : kl_wire_error_name(first->error));
     }
     /* The image can be behind the shard as well as ahead of it, so it only prompts a question. */
-    const struct kl_partition_image *home =
-        kl_txn_home(completion->lane->txns, completion->call.id);
-    const bool is_current = home && home->leader_epoch == completion->call.coordinator_epoch;
+    const struct kl_partition_image *state_partition =
+        kl_txn_state_partition(completion->per_loop->txns, completion->call.id);
+    const bool is_current =
+        state_partition && state_partition->leader_epoch == completion->call.coordinator_epoch;
     retry(completion, is_current ? start_round : describe);
 }
 
-static void on_part_done(void *arg)
+static void on_write_done(void *arg)
 {
     struct completion *completion = arg;
     if (--completion->outstanding == 0) {
@@ -151,36 +153,36 @@ static void take_results(const struct kl_txn_partitions *partitions,
     }
 }
 
-static void on_delivered(void *arg, struct kl_reply *reply)
+static void on_marker_response(void *arg, struct kl_reply *reply)
 {
-    struct delivery *delivery = arg;
-    struct completion *completion = delivery->completion;
+    struct marker_request *marker_request = arg;
+    struct completion *completion = marker_request->completion;
     const struct kl_write_txn_markers_response *response = reply ? reply->body : NULL;
     if (reply && reply->outcome == KL_REPLY_OK && response->markers.count == 1) {
         take_results(&completion->call.status.partitions, response->markers.items);
     }
-    kl_arena_fini(&delivery->arena);
-    free(delivery);
-    on_part_done(completion);
+    kl_arena_fini(&marker_request->arena);
+    free(marker_request);
+    on_write_done(completion);
 }
 
-static void deliver(struct delivery *delivery)
+static void send_marker_request(struct marker_request *marker_request)
 {
     const struct kl_client_request request = {
         .api = &kl_write_txn_markers_schema,
         .versions = { 1, 2 },
-        .body = &delivery->request,
+        .body = &marker_request->request,
         .timeout_ms = KL_TXN_PEER_TIMEOUT_MS,
-        .on_reply = on_delivered,
-        .arg = delivery,
+        .on_reply = on_marker_response,
+        .arg = marker_request,
     };
-    struct kl_client *client =
-        kl_txn_peer(delivery->completion->lane, delivery->broker_id, KL_CHANNEL_MARKERS);
-    delivery->completion->outstanding++;
+    struct kl_client *client = kl_txn_broker_client(marker_request->completion->per_loop,
+                                                    marker_request->broker_id, KL_CHANNEL_MARKERS);
+    marker_request->completion->outstanding++;
     if (client) {
         kl_client_send(client, &request);
     } else {
-        on_delivered(delivery, NULL);
+        on_marker_response(marker_request, NULL);
     }
 }
 
@@ -193,71 +195,73 @@ static struct kl_marker_write marker_of(struct completion *completion)
                     .coordinator_epoch = completion->call.coordinator_epoch,
                     .is_commit = status->state == KL_TXN_PREPARE_COMMIT },
         .version = (int8_t)status->version,
-        .on_done = on_part_done,
+        .on_done = on_write_done,
         .arg = completion,
     };
 }
 
-static struct delivery *new_delivery(struct completion *completion, int32_t broker_id)
+static struct marker_request *new_marker_request(struct completion *completion, int32_t broker_id)
 {
     const struct kl_marker_write write = marker_of(completion);
-    struct delivery *delivery = KL_NEW(struct delivery);
-    *delivery = (struct delivery){
+    struct marker_request *marker_request = KL_NEW(struct marker_request);
+    *marker_request = (struct marker_request){
         .completion = completion,
         .broker_id = broker_id,
-        .request.markers = { .items = &delivery->marker, .count = 1 },
+        .request.markers = { .items = &marker_request->marker, .count = 1 },
         .marker = { .producer_id = write.marker.producer_id,
                     .producer_epoch = write.marker.producer_epoch,
                     .transaction_result = write.marker.is_commit,
                     .coordinator_epoch = write.marker.coordinator_epoch,
                     .transaction_version = write.version },
     };
-    return delivery;
+    return marker_request;
 }
 
-static void address(struct completion *completion, struct kl_map *deliveries, int32_t broker_id,
-                    const struct kl_txn_partition *partition)
+static void add_to_marker_request(struct completion *completion, struct kl_map *marker_requests,
+                                  int32_t broker_id, const struct kl_txn_partition *partition)
 {
-    struct delivery *delivery = kl_map_get(deliveries, KL_BYTES_OF(broker_id));
-    if (!delivery) {
-        delivery = new_delivery(completion, broker_id);
-        kl_map_put(deliveries, KL_BYTES_OF(delivery->broker_id), delivery);
+    struct marker_request *marker_request = kl_map_get(marker_requests, KL_BYTES_OF(broker_id));
+    if (!marker_request) {
+        marker_request = new_marker_request(completion, broker_id);
+        kl_map_put(marker_requests, KL_BYTES_OF(marker_request->broker_id), marker_request);
     }
-    struct kl_write_txn_markers_request_topic_array *topics = &delivery->marker.topics;
+    struct kl_write_txn_markers_request_topic_array *topics = &marker_request->marker.topics;
     if (topics->count == 0 ||
         !kl_str_equal(topics->items[topics->count - 1].name, partition->topic)) {
-        kl_write_txn_markers_request_topic_push(&delivery->arena, topics)->name = partition->topic;
+        kl_write_txn_markers_request_topic_push(&marker_request->arena, topics)->name =
+            partition->topic;
     }
-    *kl_i32_push(&delivery->arena, &topics->items[topics->count - 1].partition_indexes) =
+    *kl_i32_push(&marker_request->arena, &topics->items[topics->count - 1].partition_indexes) =
         partition->index;
 }
 
 static void start_round(struct completion *completion)
 {
-    struct kl_txn_coordinator *txns = completion->lane->txns;
+    struct kl_txn_coordinator *txns = completion->per_loop->txns;
     const struct kl_image *image = kl_txn_image(txns);
     struct kl_marker_write write = marker_of(completion);
-    struct kl_map deliveries = { 0 };
+    struct kl_map marker_requests = { 0 };
     completion->outstanding = 1;
 
     KL_EACH(partition, completion->call.status.partitions) {
         const struct kl_topic_image *topic = kl_image_topic(image, partition->topic);
-        const struct kl_partition_image *placed =
+        const struct kl_partition_image *partition_image =
             topic ? kl_topic_image_partition(topic, partition->index) : NULL;
-        partition->error = placed ? UNWRITTEN : KL_WIRE_NONE; /* A deleted one needs no marker. */
-        if (placed && placed->leader == txns->node_id) {
+        partition->error =
+            partition_image ? UNWRITTEN : KL_WIRE_NONE; /* A deleted one needs no marker. */
+        if (partition_image && partition_image->leader == txns->node_id) {
             completion->outstanding++;
             write.partition = partition;
             kl_txn_coordinator_write_marker(txns, &write);
-        } else if (placed) {
-            address(completion, &deliveries, placed->leader, partition);
+        } else if (partition_image) {
+            add_to_marker_request(completion, &marker_requests, partition_image->leader, partition);
         }
     }
-    KL_MAP_EACH(struct delivery, delivery, &deliveries) {
-        deliver(delivery);
+    KL_MAP_EACH(struct marker_request, marker_request, &marker_requests) {
+        send_marker_request(marker_request);
     }
-    kl_map_fini(&deliveries);
-    on_part_done(completion);
+    kl_map_fini(&marker_requests);
+    on_write_done(completion);
 }
 
 static void on_described(struct kl_coordinator_op *op)
@@ -276,7 +280,7 @@ static void on_described(struct kl_coordinator_op *op)
 
 static void describe(struct completion *completion)
 {
-    completion->is_wanted_again = false;
+    completion->needs_restart = false;
     kl_arena_fini(&completion->arena);
     submit(completion, kl_txn_describe, on_described);
 }
@@ -288,25 +292,26 @@ static void describe_first(void *completion)
 
 void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id)
 {
-    struct kl_txn_lane *lane = kl_txn_lane(KL_CONTAINER_OF(host, struct kl_txn_coordinator, host));
-    struct completion *completion = kl_map_get(&lane->completions, kl_str_bytes(id));
+    struct kl_txn_loop *per_loop =
+        kl_txn_loop(KL_CONTAINER_OF(host, struct kl_txn_coordinator, host));
+    struct completion *completion = kl_map_get(&per_loop->completions, kl_str_bytes(id));
     if (completion) {
-        completion->is_wanted_again = true;
+        completion->needs_restart = true;
         return;
     }
     completion = KL_NEW(struct completion);
-    completion->lane = lane;
+    completion->per_loop = per_loop;
     completion->call.id = kl_str_dup(id);
-    kl_timer_init(&completion->timer, lane->loop, on_backoff_over);
-    kl_map_put(&lane->completions, kl_str_bytes(completion->call.id), completion);
-    kl_loop_call(lane->loop, describe_first,
+    kl_timer_init(&completion->timer, per_loop->loop, on_backoff_over);
+    kl_map_put(&per_loop->completions, kl_str_bytes(completion->call.id), completion);
+    kl_loop_call(per_loop->loop, describe_first,
                  completion); /* The shard is in the middle of a turn. */
 }
 
 /* Those that wait for anything but their timer end when that answers. */
-void kl_txn_stop_completions(struct kl_txn_lane *lane)
+void kl_txn_stop_completions(struct kl_txn_loop *per_loop)
 {
-    KL_MAP_EACH(struct completion, completion, &lane->completions) {
+    KL_MAP_EACH(struct completion, completion, &per_loop->completions) {
         if (kl_timer_is_active(&completion->timer)) {
             end(completion);
         }

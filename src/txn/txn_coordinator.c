@@ -8,7 +8,7 @@ KL_METRIC(id_count, "klamm_transactional_ids", KL_GAUGE, .labels = { "state" },
 KL_METRIC(memory_bytes, "klamm_transaction_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What transactional ids count against klamm.transaction.max.memory.bytes.");
 
-static void tally_shard(void *counts, const void *state)
+static void count_shard(void *counts, const void *state)
 {
     kl_txn_counts(state, counts);
 }
@@ -17,7 +17,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
 {
     struct kl_txn_coordinator *txns = arg;
     int64_t counts[KL_TXN_STATE_COUNT] = { 0 };
-    kl_coordinator_visit(txns->coordinator, tally_shard, counts);
+    kl_coordinator_visit(txns->coordinator, count_shard, counts);
     for (enum kl_txn_state state = KL_TXN_EMPTY; state < KL_TXN_DEAD; state++) {
         KL_EMIT(scrape, &id_count, counts[state], kl_str_from(kl_txn_state_name(state)));
     }
@@ -25,7 +25,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
 }
 
 static void describe_topic(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_creation *order)
+                           struct kl_topic_creation *creation)
 {
     const struct kl_topic_setting settings[] = {
         { "cleanup.policy", "compact" },
@@ -38,9 +38,10 @@ static void describe_topic(const struct kl_config *config, struct kl_arena *aren
           kl_arena_format(arena, "%d", kl_config_int(config, KL_SET_TRANSACTION_LOG_SEGMENT_BYTES))
               .data },
     };
-    order->settings = memcpy(kl_arena_alloc(arena, sizeof(settings)), settings, sizeof(settings));
-    order->setting_count = KL_COUNT_OF(settings);
-    order->partition_count = kl_config_int(config, KL_SET_TRANSACTION_LOG_PARTITIONS);
+    creation->settings =
+        memcpy(kl_arena_alloc(arena, sizeof(settings)), settings, sizeof(settings));
+    creation->setting_count = KL_COUNT_OF(settings);
+    creation->partition_count = kl_config_int(config, KL_SET_TRANSACTION_LOG_PARTITIONS);
 }
 
 static const struct kl_coordinator_kind kind = {
@@ -73,12 +74,12 @@ void kl_txn_coordinator_start(struct kl_txn_coordinator *txns)
     kl_cluster_subscribe(txns->options.host.cluster, &txns->subscriber);
 }
 
-static void stop_lane(void *arg)
+static void stop_on_loop(void *arg)
 {
-    struct kl_txn_lane *lane = arg;
-    lane->is_stopped = true;
-    kl_txn_stop_completions(lane);
-    kl_txn_close_peers(lane);
+    struct kl_txn_loop *per_loop = arg;
+    per_loop->is_stopped = true;
+    kl_txn_stop_completions(per_loop);
+    kl_txn_close_broker_clients(per_loop);
 }
 
 void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
@@ -88,14 +89,14 @@ void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
     kl_coordinator_stop(txns->coordinator);
 
     /* A lane that is made after this starts out stopped. */
-    struct kl_txn_lane *lanes[KL_MAX_LOOPS];
+    struct kl_txn_loop *per_loop[KL_MAX_LOOPS];
     pthread_mutex_lock(&txns->mutex);
     txns->is_stopped = true;
-    memcpy(lanes, txns->lanes, sizeof(lanes));
+    memcpy(per_loop, txns->per_loop, sizeof(per_loop));
     pthread_mutex_unlock(&txns->mutex);
     for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
-        if (lanes[i]) {
-            kl_loop_call_and_wait(lanes[i]->loop, stop_lane, lanes[i]);
+        if (per_loop[i]) {
+            kl_loop_call_and_wait(per_loop[i]->loop, stop_on_loop, per_loop[i]);
         }
     }
 }
@@ -103,10 +104,10 @@ void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
 void kl_txn_coordinator_free(struct kl_txn_coordinator *txns)
 {
     for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
-        if (txns->lanes[i]) {
-            KL_ASSERT(txns->lanes[i]->completions.count == 0);
-            kl_map_fini(&txns->lanes[i]->completions);
-            free(txns->lanes[i]);
+        if (txns->per_loop[i]) {
+            KL_ASSERT(txns->per_loop[i]->completions.count == 0);
+            kl_map_fini(&txns->per_loop[i]->completions);
+            free(txns->per_loop[i]);
         }
     }
     kl_collector_free(txns->collector);
@@ -126,17 +127,18 @@ void kl_txn_coordinator_submit(struct kl_txn_coordinator *txns, struct kl_str id
     kl_coordinator_submit(txns->coordinator, kl_coordinator_partition(txns->coordinator, id), op);
 }
 
-struct kl_txn_lane *kl_txn_lane(struct kl_txn_coordinator *txns)
+struct kl_txn_loop *kl_txn_loop(struct kl_txn_coordinator *txns)
 {
     struct kl_loop *loop = kl_loop_current();
-    struct kl_txn_lane **lane = &txns->lanes[kl_loop_index(loop)];
-    if (!*lane) {
+    struct kl_txn_loop **per_loop = &txns->per_loop[kl_loop_index(loop)];
+    if (!*per_loop) {
         pthread_mutex_lock(&txns->mutex);
-        *lane = KL_NEW(struct kl_txn_lane);
-        **lane = (struct kl_txn_lane){ .txns = txns, .loop = loop, .is_stopped = txns->is_stopped };
+        *per_loop = KL_NEW(struct kl_txn_loop);
+        **per_loop =
+            (struct kl_txn_loop){ .txns = txns, .loop = loop, .is_stopped = txns->is_stopped };
         pthread_mutex_unlock(&txns->mutex);
     }
-    return *lane;
+    return *per_loop;
 }
 
 const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns)
@@ -144,8 +146,8 @@ const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns)
     return kl_rcu_read(kl_cluster_images(txns->options.host.cluster));
 }
 
-const struct kl_partition_image *kl_txn_home(const struct kl_txn_coordinator *txns,
-                                             struct kl_str id)
+const struct kl_partition_image *kl_txn_state_partition(const struct kl_txn_coordinator *txns,
+                                                        struct kl_str id)
 {
     const struct kl_topic_image *topic =
         kl_coordinator_topic(txns->coordinator, kl_txn_image(txns));

@@ -39,7 +39,7 @@ struct kl_coordinator_kind {
     enum kl_setting replication_factor;
     /* Fills in the partition count and the settings of a new topic. */
     void (*describe_topic)(const struct kl_config *config, struct kl_arena *arena,
-                           struct kl_topic_creation *order);
+                           struct kl_topic_creation *creation);
 };
 
 /* Retains kind, and machine_arg for the machine's create.

@@ -35,7 +35,7 @@ struct kl_coordinator_record {
 
 struct kl_state_machine {
     /* An empty state. Retains alarms, which outlives it. Threads: any shard's loop. */
-    void *(*create)(void *arg, struct kl_deadline_heap *alarms);
+    void *(*create)(void *arg, struct kl_deadline_heap *timers);
 
     /* Cancels its alarms, and forgets the operations that it holds without touching them. */
     void (*destroy)(void *state);
@@ -85,7 +85,7 @@ struct kl_coordinator_op {
     struct kl_list link;
     struct kl_task task;
     struct kl_loop *caller;
-    struct kl_coordinator_loop *lane;
+    struct kl_coordinator_loop *per_loop;
     int32_t partition;
     int64_t end_offset; /* Its answer waits until the log is committed up to here. */
 };

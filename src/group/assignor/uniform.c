@@ -44,17 +44,17 @@ static void rank_subscribers(struct balance *balance, const struct kl_assigned_t
     }
 }
 
-static uint32_t lightest(const struct balance *balance)
+static uint32_t least_loaded(const struct balance *balance)
 {
     return (uint32_t)balance->heap[0];
 }
 
-static void give_to_lightest(struct balance *balance, uint32_t *owner)
+static void assign_to_least_loaded(struct balance *balance, uint32_t *owner)
 {
     if (*owner != KL_NO_OWNER) {
         balance->loads[*owner]--;
     }
-    *owner = lightest(balance);
+    *owner = least_loaded(balance);
     balance->loads[*owner]++;
     balance->heap[0] = key_of(balance, *owner);
     sift_down(balance, 0);
@@ -79,7 +79,7 @@ static void keep_valid_owners(struct balance *balance, const struct kl_assigned_
     }
 }
 
-static void place_orphans(struct balance *balance, const struct kl_assigned_topic *topic)
+static void assign_unowned(struct balance *balance, const struct kl_assigned_topic *topic)
 {
     balance->heap_count = 0;
     for (size_t i = 0; i < topic->partition_count; i++) {
@@ -87,21 +87,22 @@ static void place_orphans(struct balance *balance, const struct kl_assigned_topi
             if (balance->heap_count == 0) {
                 rank_subscribers(balance, topic);
             }
-            give_to_lightest(balance, &topic->owners[i]);
+            assign_to_least_loaded(balance, &topic->owners[i]);
         }
     }
 }
 
 /* Takes partitions from members that have more than keep. Returns whether any moved. */
-static bool shed(struct balance *balance, const struct kl_assignment_problem *problem, size_t keep)
+static bool move_surplus(struct balance *balance, const struct kl_assignment_problem *problem,
+                         size_t keep)
 {
     bool has_moved = false;
     KL_EACH(topic, *problem) {
         rank_subscribers(balance, topic);
         for (size_t i = topic->partition_count; i-- > 0;) {
             const size_t load = balance->loads[topic->owners[i]];
-            if (load > keep && load > balance->loads[lightest(balance)] + 1) {
-                give_to_lightest(balance, &topic->owners[i]);
+            if (load > keep && load > balance->loads[least_loaded(balance)] + 1) {
+                assign_to_least_loaded(balance, &topic->owners[i]);
                 has_moved = true;
             }
         }
@@ -109,7 +110,7 @@ static bool shed(struct balance *balance, const struct kl_assignment_problem *pr
     return has_moved;
 }
 
-static int compare_choice(const void *a, const void *b)
+static int compare_subscriber_counts(const void *a, const void *b)
 {
     const struct kl_assigned_topic *left = *(const struct kl_assigned_topic *const *)a;
     const struct kl_assigned_topic *right = *(const struct kl_assigned_topic *const *)b;
@@ -137,17 +138,17 @@ void kl_assign_uniform(const struct kl_assignment_problem *problem)
         keep_valid_owners(&balance, order[i]);
     }
     /* The topics with the least choice go first. */
-    qsort(order, problem->count, sizeof(*order), compare_choice);
+    qsort(order, problem->count, sizeof(*order), compare_subscriber_counts);
     for (size_t i = 0; i < problem->count; i++) {
-        place_orphans(&balance, order[i]);
+        assign_unowned(&balance, order[i]);
     }
 
     /* Only surpluses move at first, so that nobody gives up what it would have to get back. */
     const size_t fair_share = total / problem->member_count;
-    shed(&balance, problem, fair_share + (total % problem->member_count != 0));
-    shed(&balance, problem, fair_share);
+    move_surplus(&balance, problem, fair_share + (total % problem->member_count != 0));
+    move_surplus(&balance, problem, fair_share);
     for (int pass = 0; pass < MAX_PASSES; pass++) {
-        if (!shed(&balance, problem, 0)) {
+        if (!move_surplus(&balance, problem, 0)) {
             break;
         }
     }

@@ -2,37 +2,39 @@
 
 #include "records.h"
 
-struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
+struct kl_classic_member *kl_classic_next(const struct kl_classic_group *classic,
                                           const struct kl_classic_member *member)
 {
-    struct kl_list *link = member ? member->link.next : classic->by_age.next;
-    return link == &classic->by_age ? NULL : KL_CONTAINER_OF(link, struct kl_classic_member, link);
+    struct kl_list *link = member ? member->link.next : classic->members_by_age.next;
+    return link == &classic->members_by_age ? NULL
+                                            : KL_CONTAINER_OF(link, struct kl_classic_member, link);
 }
 
 void kl_classic_init(struct kl_group *group)
 {
-    struct kl_classic *classic = KL_NEW(struct kl_classic);
-    *classic = (struct kl_classic){ .group = group, .state = KL_GROUP_EMPTY, .state_since_ms = -1 };
-    kl_list_init(&classic->by_age);
+    struct kl_classic_group *classic = KL_NEW(struct kl_classic_group);
+    *classic =
+        (struct kl_classic_group){ .group = group, .state = KL_GROUP_EMPTY, .state_since_ms = -1 };
+    kl_list_init(&classic->members_by_age);
     kl_list_init(&classic->pending_by_age);
     group->type_state = classic;
     kl_group_charge(group->shard, &classic->charged_bytes, sizeof(*classic));
 }
 
-void kl_classic_clear(struct kl_group *group)
+void kl_classic_fini(struct kl_group *group)
 {
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     KL_MAP_EACH(struct kl_classic_member, member, &classic->members) {
         kl_classic_remove(member);
     }
-    KL_MAP_EACH(struct kl_pending_id, pending, &classic->pending_ids) {
+    KL_MAP_EACH(struct kl_pending_member, pending, &classic->pending_members) {
         kl_classic_remove_pending(pending);
     }
-    kl_coordinator_timer_cancel(group->shard->alarms, &classic->phase_end);
+    kl_coordinator_timer_cancel(group->shard->timers, &classic->phase_timer);
     kl_classic_set_protocol(group, KL_STR_NULL, KL_STR_NULL);
     kl_map_fini(&classic->members);
     kl_map_fini(&classic->instances);
-    kl_map_fini(&classic->pending_ids);
+    kl_map_fini(&classic->pending_members);
     kl_group_charge(group->shard, &classic->charged_bytes, 0);
     free(classic);
     group->type_state = NULL;
@@ -40,7 +42,7 @@ void kl_classic_clear(struct kl_group *group)
 
 void kl_classic_set_protocol(struct kl_group *group, struct kl_str type, struct kl_str protocol)
 {
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     kl_group_set_str(&classic->protocol_type, type);
     kl_group_set_str(&classic->protocol, protocol);
     kl_group_charge(group->shard, &classic->charged_bytes,
@@ -60,8 +62,9 @@ struct kl_classic_member *kl_classic_find_static(const struct kl_group *group,
                : NULL;
 }
 
-enum kl_wire_error kl_classic_identify(const struct kl_group *group, struct kl_str member_id,
-                                       struct kl_str instance_id, struct kl_classic_member **member)
+enum kl_wire_error kl_classic_validate_member(const struct kl_group *group, struct kl_str member_id,
+                                              struct kl_str instance_id,
+                                              struct kl_classic_member **member)
 {
     *member = instance_id.data ? kl_classic_find_static(group, instance_id)
                                : kl_classic_find(group, member_id);
@@ -86,12 +89,12 @@ static void charge(struct kl_classic_member *member)
 struct kl_classic_member *kl_classic_add(struct kl_group *group, struct kl_str member_id,
                                          struct kl_str instance_id)
 {
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     struct kl_classic_member *member = KL_NEW(struct kl_classic_member);
     member->group = group;
     member->id = kl_str_dup(member_id);
     member->instance_id = kl_str_dup(instance_id);
-    kl_list_push_back(&classic->by_age, &member->link);
+    kl_list_push_back(&classic->members_by_age, &member->link);
     kl_map_put(&classic->members, kl_str_bytes(member->id), member);
     if (instance_id.data) {
         kl_map_put(&classic->instances, kl_str_bytes(member->instance_id), member);
@@ -102,22 +105,23 @@ struct kl_classic_member *kl_classic_add(struct kl_group *group, struct kl_str m
     return member;
 }
 
-void kl_classic_update(struct kl_classic_member *member, const struct kl_classic_profile *profile)
+void kl_classic_update(struct kl_classic_member *member,
+                       const struct kl_classic_member_metadata *metadata)
 {
-    kl_group_set_str(&member->client_id, profile->client.id);
-    kl_group_set_str(&member->client_host, profile->client.host);
-    member->session_timeout_ms = profile->session_timeout_ms;
-    member->rebalance_timeout_ms = profile->rebalance_timeout_ms >= 0
-                                       ? profile->rebalance_timeout_ms
-                                       : profile->session_timeout_ms;
-    if (!kl_protocols_equal(member->protocols, profile->protocols)) {
-        kl_protocols_set(&member->protocols, profile->protocols,
-                         &kl_classic_of(member->group)->offers);
+    kl_group_set_str(&member->client_id, metadata->client.id);
+    kl_group_set_str(&member->client_host, metadata->client.host);
+    member->session_timeout_ms = metadata->session_timeout_ms;
+    member->rebalance_timeout_ms = metadata->rebalance_timeout_ms >= 0
+                                       ? metadata->rebalance_timeout_ms
+                                       : metadata->session_timeout_ms;
+    if (!kl_protocols_equal(member->protocols, metadata->protocols)) {
+        kl_protocols_set(&member->protocols, metadata->protocols,
+                         &kl_classic_of(member->group)->protocol_counts);
     }
     charge(member);
 }
 
-void kl_classic_rename(struct kl_classic_member *member, struct kl_str member_id)
+void kl_classic_set_member_id(struct kl_classic_member *member, struct kl_str member_id)
 {
     struct kl_map *members = &kl_classic_of(member->group)->members;
     kl_map_remove(members, kl_str_bytes(member->id));
@@ -129,7 +133,7 @@ void kl_classic_rename(struct kl_classic_member *member, struct kl_str member_id
 void kl_classic_remove(struct kl_classic_member *member)
 {
     struct kl_group *group = member->group;
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     kl_list_remove(&member->link);
     kl_map_remove(&classic->members, kl_str_bytes(member->id));
     if (member->instance_id.data) {
@@ -138,10 +142,10 @@ void kl_classic_remove(struct kl_classic_member *member)
     if (classic->leader == member) {
         classic->leader = kl_classic_next(classic, NULL);
     }
-    classic->joining_count -= member->join != NULL;
-    classic->owing_count -= member->owes_sync;
-    kl_protocols_set(&member->protocols, (struct kl_protocols){ 0 }, &classic->offers);
-    kl_coordinator_timer_cancel(group->shard->alarms, &member->session);
+    classic->awaiting_join_count -= member->join != NULL;
+    classic->pending_sync_count -= member->is_sync_pending;
+    kl_protocols_set(&member->protocols, (struct kl_protocols){ 0 }, &classic->protocol_counts);
+    kl_coordinator_timer_cancel(group->shard->timers, &member->session_timer);
     kl_group_charge(group->shard, &member->charged_bytes, 0);
     kl_str_free(member->id);
     kl_str_free(member->instance_id);
@@ -151,22 +155,22 @@ void kl_classic_remove(struct kl_classic_member *member)
     free(member);
 }
 
-struct kl_bytes kl_classic_metadata(const struct kl_classic_member *member)
+struct kl_bytes kl_classic_protocol_metadata(const struct kl_classic_member *member)
 {
     const struct kl_protocol *protocol =
         kl_protocols_find(member->protocols, kl_classic_of(member->group)->protocol);
     return protocol ? protocol->metadata : KL_BYTES_EMPTY;
 }
 
-struct kl_str kl_classic_elect_protocol(const struct kl_group *group)
+struct kl_str kl_classic_select_protocol(const struct kl_group *group)
 {
     /* Whatever all offer, the leader offers too; its order breaks a tie. */
-    const struct kl_classic *classic = kl_classic_of(group);
+    const struct kl_classic_group *classic = kl_classic_of(group);
     const struct kl_protocols candidates = classic->leader->protocols;
     size_t *votes = KL_NEW_ARRAY(size_t, candidates.count);
     KL_CLASSIC_EACH(member, classic) {
-        const struct kl_protocol *choice =
-            kl_protocols_first_common(member->protocols, &classic->offers, classic->members.count);
+        const struct kl_protocol *choice = kl_protocols_first_common(
+            member->protocols, &classic->protocol_counts, classic->members.count);
         if (choice) {
             votes[kl_protocols_find(candidates, choice->name) - candidates.items]++;
         }
@@ -179,42 +183,42 @@ struct kl_str kl_classic_elect_protocol(const struct kl_group *group)
     return candidates.items[winner].name;
 }
 
-struct kl_pending_id *kl_classic_add_pending(struct kl_group *group, struct kl_str id)
+struct kl_pending_member *kl_classic_add_pending(struct kl_group *group, struct kl_str id)
 {
-    struct kl_classic *classic = kl_classic_of(group);
-    if (classic->pending_ids.count >= KL_GROUP_MAX_PENDING_IDS) {
+    struct kl_classic_group *classic = kl_classic_of(group);
+    if (classic->pending_members.count >= KL_GROUP_MAX_PENDING_IDS) {
         kl_classic_remove_pending(
-            KL_CONTAINER_OF(classic->pending_by_age.next, struct kl_pending_id, link));
+            KL_CONTAINER_OF(classic->pending_by_age.next, struct kl_pending_member, link));
     }
-    struct kl_pending_id *pending = KL_NEW(struct kl_pending_id);
+    struct kl_pending_member *pending = KL_NEW(struct kl_pending_member);
     pending->group = group;
     pending->id = kl_str_dup(id);
     kl_list_push_back(&classic->pending_by_age, &pending->link);
-    kl_map_put(&classic->pending_ids, kl_str_bytes(pending->id), pending);
+    kl_map_put(&classic->pending_members, kl_str_bytes(pending->id), pending);
     kl_group_charge(group->shard, &pending->charged_bytes, sizeof(*pending) + id.size);
     return pending;
 }
 
-struct kl_pending_id *kl_classic_find_pending(const struct kl_group *group, struct kl_str id)
+struct kl_pending_member *kl_classic_find_pending(const struct kl_group *group, struct kl_str id)
 {
-    return kl_map_get(&kl_classic_of(group)->pending_ids, kl_str_bytes(id));
+    return kl_map_get(&kl_classic_of(group)->pending_members, kl_str_bytes(id));
 }
 
-void kl_classic_remove_pending(struct kl_pending_id *pending)
+void kl_classic_remove_pending(struct kl_pending_member *pending)
 {
     struct kl_group *group = pending->group;
     kl_list_remove(&pending->link);
-    kl_map_remove(&kl_classic_of(group)->pending_ids, kl_str_bytes(pending->id));
-    kl_coordinator_timer_cancel(group->shard->alarms, &pending->expiry);
+    kl_map_remove(&kl_classic_of(group)->pending_members, kl_str_bytes(pending->id));
+    kl_coordinator_timer_cancel(group->shard->timers, &pending->expiration_timer);
     kl_group_charge(group->shard, &pending->charged_bytes, 0);
     kl_str_free(pending->id);
     free(pending);
 }
 
-struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context *context,
-                                                   const struct kl_group *group)
+struct kl_group_metadata_value kl_classic_to_record(struct kl_coordinator_context *context,
+                                                    const struct kl_group *group)
 {
-    const struct kl_classic *classic = kl_classic_of(group);
+    const struct kl_classic_group *classic = kl_classic_of(group);
     struct kl_group_metadata_value value = {
         .protocol_type = classic->protocol_type,
         .generation = classic->generation,
@@ -232,7 +236,7 @@ struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context
             .client_host = member->client_host,
             .rebalance_timeout = member->rebalance_timeout_ms,
             .session_timeout = member->session_timeout_ms,
-            .subscription = kl_classic_metadata(member),
+            .subscription = kl_classic_protocol_metadata(member),
             .assignment = member->assignment,
         };
     }
@@ -270,13 +274,13 @@ static void replay_member(struct kl_group *group, struct kl_str protocol_name,
         member = kl_classic_add(group, stored->member_id, stored->group_instance_id);
     }
     kl_list_remove(&member->link);
-    kl_list_push_back(&kl_classic_of(group)->by_age, &member->link);
+    kl_list_push_back(&kl_classic_of(group)->members_by_age, &member->link);
 
     kl_bytes_free(member->assignment);
     member->assignment = kl_bytes_dup(stored->assignment);
     struct kl_protocol protocol = { .name = protocol_name, .metadata = stored->subscription };
     const struct kl_protocol *known = kl_protocols_find(member->protocols, protocol_name);
-    const struct kl_classic_profile profile = {
+    const struct kl_classic_member_metadata metadata = {
         .client = { .id = stored->client_id, .host = stored->client_host },
         .rebalance_timeout_ms = stored->rebalance_timeout,
         .session_timeout_ms = stored->session_timeout,
@@ -284,7 +288,7 @@ static void replay_member(struct kl_group *group, struct kl_str protocol_name,
                          ? member->protocols
                          : (struct kl_protocols){ &protocol, 1 },
     };
-    kl_classic_update(member, &profile);
+    kl_classic_update(member, &metadata);
 }
 
 static void replay_members(struct kl_group *group, const struct kl_group_metadata_value *value)
@@ -309,15 +313,15 @@ void kl_classic_replay(const struct kl_group_record *record)
     if (!value) {
         struct kl_group *group = kl_group_find(record->shard, key->group);
         if (group && group->type == KL_GROUP_TYPE_CLASSIC) {
-            kl_group_forget(group);
+            kl_group_remove_membership(group);
         }
         return;
     }
-    struct kl_group *group = kl_group_restore(record->shard, key->group);
+    struct kl_group *group = kl_group_find_or_create(record->shard, key->group);
     if (group->type != KL_GROUP_TYPE_CLASSIC) {
         kl_group_reset(group, KL_GROUP_TYPE_CLASSIC);
     }
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     replay_members(group, value);
     kl_classic_set_protocol(group, value->protocol_type, value->protocol);
     struct kl_classic_member *leader = kl_classic_find(group, value->leader);

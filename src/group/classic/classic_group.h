@@ -30,17 +30,17 @@ struct kl_classic_member {
     struct kl_join_call *join; /* Waiting for the other members. */
     struct kl_sync_call *sync; /* Waiting for the leader. */
     bool is_new;               /* It has not yet been part of a generation. */
-    bool owes_sync;            /* In this generation. */
-    struct kl_coordinator_timer session;
+    bool is_sync_pending;      /* In this generation. */
+    struct kl_coordinator_timer session_timer;
     size_t charged_bytes;
 };
 
 /* An id that was given to a client to join with (KIP-394). */
-struct kl_pending_id {
+struct kl_pending_member {
     struct kl_group *group;
     struct kl_list link;
     struct kl_str id;
-    struct kl_coordinator_timer expiry;
+    struct kl_coordinator_timer expiration_timer;
     size_t charged_bytes;
 };
 
@@ -52,7 +52,7 @@ enum kl_initial_delay {
     KL_INITIAL_DELAY_EXTEND,  /* A member has joined since the timer was set, so it is set again. */
 };
 
-struct kl_classic {
+struct kl_classic_group {
     struct kl_group *group;
     enum kl_group_state state;
     int64_t state_since_ms; /* By the wall clock, as last stored; -1 if unknown. */
@@ -61,25 +61,25 @@ struct kl_classic {
     struct kl_str protocol;           /* Null until a generation has members. */
     struct kl_classic_member *leader; /* NULL only without members. */
 
-    struct kl_list by_age;        /* The members, oldest first. */
-    struct kl_map members;        /* By id. */
-    struct kl_map instances;      /* The static ones, by instance id. */
-    struct kl_name_counts offers; /* How many offer each protocol. */
-    size_t joining_count;         /* Members with a waiting join. */
-    size_t owing_count;           /* Members that owe a sync. */
+    struct kl_list members_by_age;         /* The members, oldest first. */
+    struct kl_map members;                 /* By id. */
+    struct kl_map instances;               /* The static ones, by instance id. */
+    struct kl_name_counts protocol_counts; /* How many offer each protocol. */
+    size_t awaiting_join_count;            /* Members with a waiting join. */
+    size_t pending_sync_count;             /* Members that owe a sync. */
 
     struct kl_list pending_by_age;
-    struct kl_map pending_ids;
+    struct kl_map pending_members;
 
     /* Ends the wait for joins, or for syncs. */
-    struct kl_coordinator_timer phase_end;
+    struct kl_coordinator_timer phase_timer;
     enum kl_initial_delay initial_delay;
-    int64_t gather_until_ms; /* The initial delay is not extended past this time. */
+    int64_t initial_delay_limit_ms; /* The initial delay is not extended past this time. */
     size_t charged_bytes;
 };
 
 /* The state of a group whose type must be classic. */
-static inline struct kl_classic *kl_classic_of(const struct kl_group *group)
+static inline struct kl_classic_group *kl_classic_of(const struct kl_group *group)
 {
     KL_ASSERT(group->type == KL_GROUP_TYPE_CLASSIC);
     return group->type_state;
@@ -93,12 +93,12 @@ static inline struct kl_classic *kl_classic_of(const struct kl_group *group)
          (member) = member##_next, member##_next = kl_classic_next((classic), member##_next))
 
 /* The member after the given one, the oldest after NULL, and NULL after the youngest. */
-struct kl_classic_member *kl_classic_next(const struct kl_classic *classic,
+struct kl_classic_member *kl_classic_next(const struct kl_classic_group *classic,
                                           const struct kl_classic_member *member);
 
 /* The init and fini of kl_group_ops. */
 void kl_classic_init(struct kl_group *group);
-void kl_classic_clear(struct kl_group *group);
+void kl_classic_fini(struct kl_group *group);
 
 void kl_classic_set_protocol(struct kl_group *group, struct kl_str type, struct kl_str protocol);
 
@@ -108,12 +108,12 @@ struct kl_classic_member *kl_classic_find_static(const struct kl_group *group,
                                                  struct kl_str instance_id);
 
 /* Finds the member that a request speaks for, or says why there is none. */
-enum kl_wire_error kl_classic_identify(const struct kl_group *group, struct kl_str member_id,
-                                       struct kl_str instance_id,
-                                       struct kl_classic_member **member);
+enum kl_wire_error kl_classic_validate_member(const struct kl_group *group, struct kl_str member_id,
+                                              struct kl_str instance_id,
+                                              struct kl_classic_member **member);
 
 /* What a member says about itself. */
-struct kl_classic_profile {
+struct kl_classic_member_metadata {
     struct kl_group_client client;
     int32_t rebalance_timeout_ms; /* Negative for the session timeout. */
     int32_t session_timeout_ms;
@@ -123,24 +123,25 @@ struct kl_classic_profile {
 /* A new member needs kl_classic_update before anything else. */
 struct kl_classic_member *kl_classic_add(struct kl_group *group, struct kl_str member_id,
                                          struct kl_str instance_id);
-void kl_classic_update(struct kl_classic_member *member, const struct kl_classic_profile *profile);
-void kl_classic_rename(struct kl_classic_member *member, struct kl_str member_id);
+void kl_classic_update(struct kl_classic_member *member,
+                       const struct kl_classic_member_metadata *metadata);
+void kl_classic_set_member_id(struct kl_classic_member *member, struct kl_str member_id);
 void kl_classic_remove(struct kl_classic_member *member);
 
 /* What the member said for the group's protocol. Empty if it does not offer that. */
-struct kl_bytes kl_classic_metadata(const struct kl_classic_member *member);
+struct kl_bytes kl_classic_protocol_metadata(const struct kl_classic_member *member);
 
 /* The protocol that most members like best, of those that all of them offer. */
-struct kl_str kl_classic_elect_protocol(const struct kl_group *group);
+struct kl_str kl_classic_select_protocol(const struct kl_group *group);
 
 /* The oldest gives way if there are too many. The caller sets the alarm. */
-struct kl_pending_id *kl_classic_add_pending(struct kl_group *group, struct kl_str id);
-struct kl_pending_id *kl_classic_find_pending(const struct kl_group *group, struct kl_str id);
-void kl_classic_remove_pending(struct kl_pending_id *pending);
+struct kl_pending_member *kl_classic_add_pending(struct kl_group *group, struct kl_str id);
+struct kl_pending_member *kl_classic_find_pending(const struct kl_group *group, struct kl_str id);
+void kl_classic_remove_pending(struct kl_pending_member *pending);
 
 /* The group's record as things stand, in the turn's scratch, with its members oldest first. */
-struct kl_group_metadata_value kl_classic_snapshot(struct kl_coordinator_context *context,
-                                                   const struct kl_group *group);
+struct kl_group_metadata_value kl_classic_to_record(struct kl_coordinator_context *context,
+                                                    const struct kl_group *group);
 KL_MUST_USE bool kl_classic_write(struct kl_coordinator_context *context,
                                   const struct kl_group *group,
                                   const struct kl_group_metadata_value *value);

@@ -1,7 +1,7 @@
 /* Handles DescribeGroups, which describes classic groups only. */
 #include "classic/classic_group.h"
 
-static void describe_classic(const struct kl_classic *classic, struct kl_arena *arena,
+static void describe_classic(const struct kl_classic_group *classic, struct kl_arena *arena,
                              struct kl_describe_groups_response_group *result)
 {
     const bool is_stable = classic->state == KL_GROUP_STABLE;
@@ -18,7 +18,8 @@ static void describe_classic(const struct kl_classic *classic, struct kl_arena *
         described->client_id = kl_arena_str(arena, member->client_id);
         described->client_host = kl_arena_str(arena, member->client_host);
         if (is_stable) {
-            described->member_metadata = kl_arena_bytes(arena, kl_classic_metadata(member));
+            described->member_metadata =
+                kl_arena_bytes(arena, kl_classic_protocol_metadata(member));
             described->member_assignment = kl_arena_bytes(arena, member->assignment);
         }
         described++;

@@ -90,7 +90,7 @@ static int64_t empty_since_ms(const struct kl_group *group)
 
 static bool has_pending_members(const struct kl_group *group)
 {
-    return kl_classic_of(group)->pending_ids.count > 0;
+    return kl_classic_of(group)->pending_members.count > 0;
 }
 
 const struct kl_group_ops kl_classic_group_ops = {
@@ -98,7 +98,7 @@ const struct kl_group_ops kl_classic_group_ops = {
     .record_types = record_types,
     .record_type_count = KL_COUNT_OF(record_types),
     .init = kl_classic_init,
-    .fini = kl_classic_clear,
+    .fini = kl_classic_fini,
     .activate = kl_rebalance_activate,
     .write_tombstones = kl_classic_write_tombstone,
     .state = state,
@@ -106,7 +106,7 @@ const struct kl_group_ops kl_classic_group_ops = {
     .member_count = member_count,
     .protocol_type = protocol_type,
     .list_subscriptions = list_subscriptions,
-    .validate_offset_commit = kl_classic_admit_commit,
+    .validate_offset_commit = kl_classic_validate_offset_commit,
     .validate_offset_fetch = validate_offset_fetch,
     .validate_offset_delete = validate_offset_delete,
     .can_expire_offsets = can_expire_offsets,

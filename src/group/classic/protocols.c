@@ -6,10 +6,10 @@ struct kl_protocols kl_protocols_of_request(const struct kl_join_group_request *
     struct kl_protocols protocols = {
         .items = KL_ARENA_ARRAY(arena, struct kl_protocol, request->protocols.count),
     };
-    KL_EACH(offer, request->protocols) {
-        if (!kl_protocols_find(protocols, offer->name)) {
+    KL_EACH(protocol, request->protocols) {
+        if (!kl_protocols_find(protocols, protocol->name)) {
             protocols.items[protocols.count++] =
-                (struct kl_protocol){ .name = offer->name, .metadata = offer->metadata };
+                (struct kl_protocol){ .name = protocol->name, .metadata = protocol->metadata };
         }
     }
     return protocols;
@@ -42,14 +42,14 @@ static struct kl_protocols copy_of(struct kl_protocols value)
 }
 
 void kl_protocols_set(struct kl_protocols *field, struct kl_protocols value,
-                      struct kl_name_counts *tally)
+                      struct kl_name_counts *counts)
 {
     const struct kl_protocols copy = copy_of(value);
     KL_EACH(protocol, copy) {
-        kl_name_counts_add(tally, protocol->name);
+        kl_name_counts_add(counts, protocol->name);
     }
     KL_EACH(protocol, *field) {
-        kl_name_counts_remove(tally, protocol->name);
+        kl_name_counts_remove(counts, protocol->name);
     }
     free(field->items);
     *field = copy;
@@ -66,11 +66,11 @@ const struct kl_protocol *kl_protocols_find(struct kl_protocols protocols, struc
 }
 
 const struct kl_protocol *kl_protocols_first_common(struct kl_protocols protocols,
-                                                    const struct kl_name_counts *tally,
+                                                    const struct kl_name_counts *counts,
                                                     size_t member_count)
 {
     KL_EACH(protocol, protocols) {
-        if (kl_name_counts_get(tally, protocol->name) == member_count) {
+        if (kl_name_counts_get(counts, protocol->name) == member_count) {
             return protocol;
         }
     }

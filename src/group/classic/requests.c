@@ -5,7 +5,7 @@
 
 #define MAX_ID_PREFIX_BYTES 512
 
-void kl_join_refuse(struct kl_coordinator_context *context, struct kl_join_call *call,
+void kl_join_reject(struct kl_coordinator_context *context, struct kl_join_call *call,
                     enum kl_wire_error error)
 {
     call->response.error_code = (int16_t)error;
@@ -38,91 +38,93 @@ bool kl_join_needs_member_id(const struct kl_join_call *call)
 }
 
 /* member is the one that the join speaks for or replaces, or NULL. */
-static bool has_room(const struct kl_coordinator_context *context, const struct kl_classic *classic,
-                     const struct kl_classic_member *member)
+static bool is_within_max_size(const struct kl_coordinator_context *context,
+                               const struct kl_classic_group *classic,
+                               const struct kl_classic_member *member)
 {
     const size_t max_size = (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
     if (classic->state == KL_GROUP_PREPARING_REBALANCE) {
         /* Places go to those who ask first, so a group that is over its limit shrinks. */
-        return (member && member->join) || classic->joining_count < max_size;
+        return (member && member->join) || classic->awaiting_join_count < max_size;
     }
     return member || classic->members.count < max_size;
 }
 
 static bool has_memory(const struct kl_coordinator_context *context,
                        const struct kl_classic_member *member,
-                       const struct kl_classic_profile *profile)
+                       const struct kl_classic_member_metadata *metadata)
 {
-    const size_t size = kl_protocols_size(profile->protocols) + profile->client.id.size;
+    const size_t size = kl_protocols_size(metadata->protocols) + metadata->client.id.size;
     if (!member) {
-        return kl_group_may_grow(context, KL_CLAIM_NEW, sizeof(*member) + size);
+        return kl_group_may_grow(context, KL_ALLOCATION_NEW, sizeof(*member) + size);
     }
     const size_t old_size = kl_protocols_size(member->protocols) + member->client_id.size;
-    return size <= old_size || kl_group_may_grow(context, KL_CLAIM_GROWTH, size - old_size);
+    return size <= old_size || kl_group_may_grow(context, KL_ALLOCATION_GROWTH, size - old_size);
 }
 
-static bool is_compatible(const struct kl_classic *classic, struct kl_str protocol_type,
+static bool is_compatible(const struct kl_classic_group *classic, struct kl_str protocol_type,
                           struct kl_protocols protocols)
 {
     if (classic->members.count == 0) {
         return protocol_type.size > 0 && protocols.count > 0;
     }
     return kl_str_equal(classic->protocol_type, protocol_type) &&
-           kl_protocols_first_common(protocols, &classic->offers, classic->members.count);
+           kl_protocols_first_common(protocols, &classic->protocol_counts, classic->members.count);
 }
 
-static void admit(struct kl_coordinator_context *context, struct kl_group *group,
-                  struct kl_join_call *call, const struct kl_classic_profile *profile,
-                  struct kl_str member_id)
+static void add_member(struct kl_coordinator_context *context, struct kl_group *group,
+                       struct kl_join_call *call, const struct kl_classic_member_metadata *metadata,
+                       struct kl_str member_id)
 {
-    struct kl_classic *classic = kl_classic_of(group);
+    struct kl_classic_group *classic = kl_classic_of(group);
     kl_classic_set_protocol(group, call->request->protocol_type, classic->protocol);
     struct kl_classic_member *member =
         kl_classic_add(group, member_id, call->request->group_instance_id);
-    kl_classic_update(member, profile);
+    kl_classic_update(member, metadata);
     member->is_new = true;
     if (classic->initial_delay == KL_INITIAL_DELAY_RUNNING) {
         classic->initial_delay = KL_INITIAL_DELAY_EXTEND;
     }
-    kl_rebalance_renew(context, member);
-    kl_rebalance_park_join(context, member, call);
+    kl_rebalance_renew_session(context, member);
+    kl_rebalance_await_join(context, member, call);
     kl_rebalance_start(context, group, member_id, "joined");
 }
 
 static void rejoin(struct kl_coordinator_context *context, struct kl_classic_member *member,
-                   struct kl_join_call *call, const struct kl_classic_profile *profile)
+                   struct kl_join_call *call, const struct kl_classic_member_metadata *metadata)
 {
-    const struct kl_classic *classic = kl_classic_of(member->group);
-    const bool is_same = kl_protocols_equal(member->protocols, profile->protocols);
+    const struct kl_classic_group *classic = kl_classic_of(member->group);
+    const bool is_same = kl_protocols_equal(member->protocols, metadata->protocols);
     /* A member that asks again has missed its reply. In a stable group the leader's asking means
      * more: it has seen a change, such as new partitions, that calls for another assignment. */
     if (is_same && (classic->state == KL_GROUP_COMPLETING_REBALANCE ||
                     (classic->state == KL_GROUP_STABLE && member != classic->leader))) {
-        kl_rebalance_describe_generation(member, call);
-        kl_rebalance_renew(context, member);
+        kl_rebalance_fill_join_response(member, call);
+        kl_rebalance_renew_session(context, member);
         kl_context_answer(context, &call->op);
         return;
     }
-    kl_classic_update(member, profile);
-    kl_rebalance_park_join(context, member, call);
+    kl_classic_update(member, metadata);
+    kl_rebalance_await_join(context, member, call);
     kl_rebalance_start(context, member->group, call->request->member_id,
                        is_same ? "asked for it" : "changed its metadata");
 }
 
 /* Gives a restarted static member its assignment back with no rebalance (KIP-345). */
-static bool resume(struct kl_coordinator_context *context, struct kl_classic_member *member,
-                   struct kl_join_call *call, struct kl_str old_id)
+static bool rejoin_without_rebalance(struct kl_coordinator_context *context,
+                                     struct kl_classic_member *member, struct kl_join_call *call,
+                                     struct kl_str old_id)
 {
     struct kl_group *group = member->group;
     if (kl_classic_of(group)->state != KL_GROUP_STABLE ||
-        !kl_str_equal(kl_classic_elect_protocol(group), kl_classic_of(group)->protocol)) {
+        !kl_str_equal(kl_classic_select_protocol(group), kl_classic_of(group)->protocol)) {
         return false;
     }
-    const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    const struct kl_group_metadata_value value = kl_classic_to_record(context, group);
     if (!kl_classic_write(context, group, &value)) {
         return false;
     }
-    kl_rebalance_describe_generation(member, call);
+    kl_rebalance_fill_join_response(member, call);
     if (member == kl_classic_of(group)->leader && call->version >= 9) {
         call->response.skip_assignment = true; /* KIP-814. */
     } else if (member == kl_classic_of(group)->leader) {
@@ -134,71 +136,74 @@ static bool resume(struct kl_coordinator_context *context, struct kl_classic_mem
     return true;
 }
 
-static void replace(struct kl_coordinator_context *context, struct kl_classic_member *member,
-                    struct kl_join_call *call, const struct kl_classic_profile *profile)
+static void replace_static_member(struct kl_coordinator_context *context,
+                                  struct kl_classic_member *member, struct kl_join_call *call,
+                                  const struct kl_classic_member_metadata *metadata)
 {
     const struct kl_str old_id = kl_arena_str(call->op.arena, member->id);
     const struct kl_str new_id = kl_join_new_member_id(call);
-    kl_rebalance_dismiss(context, member, KL_WIRE_FENCED_INSTANCE_ID);
-    kl_classic_rename(member, new_id);
-    kl_classic_update(member, profile);
-    kl_rebalance_renew(context, member);
-    if (!resume(context, member, call, old_id)) {
+    kl_rebalance_fail_requests(context, member, KL_WIRE_FENCED_INSTANCE_ID);
+    kl_classic_set_member_id(member, new_id);
+    kl_classic_update(member, metadata);
+    kl_rebalance_renew_session(context, member);
+    if (!rejoin_without_rebalance(context, member, call, old_id)) {
         /* In CompletingRebalance too, since the leader's plan names the old id. */
-        kl_rebalance_park_join(context, member, call);
+        kl_rebalance_await_join(context, member, call);
         kl_rebalance_start(context, member->group, new_id, "took over a static instance");
     }
 }
 
 static void join_without_id(struct kl_coordinator_context *context, struct kl_group *group,
-                            struct kl_join_call *call, const struct kl_classic_profile *profile)
+                            struct kl_join_call *call,
+                            const struct kl_classic_member_metadata *metadata)
 {
     const struct kl_str member_id = kl_join_new_member_id(call);
     if (!kl_join_needs_member_id(call)) {
-        admit(context, group, call, profile, member_id);
+        add_member(context, group, call, metadata, member_id);
         return;
     }
-    kl_rebalance_expect(context, group, member_id, profile->session_timeout_ms);
+    kl_rebalance_add_pending_member(context, group, member_id, metadata->session_timeout_ms);
     call->response.error_code = KL_WIRE_MEMBER_ID_REQUIRED;
     call->response.member_id = member_id;
     kl_context_answer(context, &call->op);
 }
 
 static void join_with_id(struct kl_coordinator_context *context, struct kl_group *group,
-                         struct kl_join_call *call, const struct kl_classic_profile *profile)
+                         struct kl_join_call *call,
+                         const struct kl_classic_member_metadata *metadata)
 {
     const struct kl_join_group_request *request = call->request;
-    struct kl_pending_id *pending = kl_classic_find_pending(group, request->member_id);
+    struct kl_pending_member *pending = kl_classic_find_pending(group, request->member_id);
     if (pending && !request->group_instance_id.data) {
         kl_classic_remove_pending(pending);
-        admit(context, group, call, profile, request->member_id);
+        add_member(context, group, call, metadata, request->member_id);
         return;
     }
     struct kl_classic_member *member = NULL;
     const enum kl_wire_error error =
-        kl_classic_identify(group, request->member_id, request->group_instance_id, &member);
+        kl_classic_validate_member(group, request->member_id, request->group_instance_id, &member);
     if (error == KL_WIRE_NONE) {
-        rejoin(context, member, call, profile);
+        rejoin(context, member, call, metadata);
     } else {
-        kl_join_refuse(context, call, error);
+        kl_join_reject(context, call, error);
     }
 }
 
 /* So that the rebalance does not wait for a client that has been told to go. */
-static void turn_away(struct kl_coordinator_context *context, struct kl_group *group,
-                      struct kl_join_call *call)
+static void reject_for_size(struct kl_coordinator_context *context, struct kl_group *group,
+                            struct kl_join_call *call)
 {
     const struct kl_str member_id = call->request->member_id;
-    struct kl_pending_id *pending = kl_classic_find_pending(group, member_id);
+    struct kl_pending_member *pending = kl_classic_find_pending(group, member_id);
     struct kl_classic_member *member = kl_classic_find(group, member_id);
     if (member) {
-        kl_rebalance_evict(context, member);
+        kl_rebalance_remove_member(context, member);
         kl_rebalance_start(context, group, member_id, "no longer fits");
     } else if (pending) {
         kl_classic_remove_pending(pending);
-        kl_rebalance_check_joins(context, group);
+        kl_rebalance_try_complete_join(context, group);
     }
-    kl_join_refuse(context, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
+    kl_join_reject(context, call, KL_WIRE_GROUP_MAX_SIZE_REACHED);
 }
 
 void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
@@ -206,7 +211,7 @@ void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *gr
 {
     const struct kl_join_group_request *request = call->request;
     const struct kl_protocols protocols = kl_protocols_of_request(request, &context->scratch);
-    const struct kl_classic_profile profile = {
+    const struct kl_classic_member_metadata metadata = {
         .client = call->client,
         .rebalance_timeout_ms = request->rebalance_timeout_ms,
         .session_timeout_ms = request->session_timeout_ms,
@@ -216,26 +221,28 @@ void kl_classic_join(struct kl_coordinator_context *context, struct kl_group *gr
     struct kl_classic_member *member =
         has_id ? kl_classic_find(group, request->member_id)
                : kl_classic_find_static(group, request->group_instance_id);
-    if (!has_room(context, kl_classic_of(group), member) ||
-        !has_memory(context, member, &profile)) {
-        turn_away(context, group, call);
+    if (!is_within_max_size(context, kl_classic_of(group), member) ||
+        !has_memory(context, member, &metadata)) {
+        reject_for_size(context, group, call);
     } else if (!is_compatible(kl_classic_of(group), request->protocol_type, protocols)) {
-        kl_join_refuse(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
+        kl_join_reject(context, call, KL_WIRE_INCONSISTENT_GROUP_PROTOCOL);
     } else if (has_id) {
-        join_with_id(context, group, call, &profile);
+        join_with_id(context, group, call, &metadata);
     } else if (member) {
-        replace(context, member, call, &profile);
+        replace_static_member(context, member, call, &metadata);
     } else {
-        join_without_id(context, group, call, &profile);
+        join_without_id(context, group, call, &metadata);
     }
 }
 
-static enum kl_wire_error identify_in_generation(const struct kl_group *group,
-                                                 struct kl_str member_id, struct kl_str instance_id,
-                                                 int32_t generation,
-                                                 struct kl_classic_member **member)
+static enum kl_wire_error validate_member_and_generation(const struct kl_group *group,
+                                                         struct kl_str member_id,
+                                                         struct kl_str instance_id,
+                                                         int32_t generation,
+                                                         struct kl_classic_member **member)
 {
-    const enum kl_wire_error error = kl_classic_identify(group, member_id, instance_id, member);
+    const enum kl_wire_error error =
+        kl_classic_validate_member(group, member_id, instance_id, member);
     if (error == KL_WIRE_NONE && generation != kl_classic_of(group)->generation) {
         return KL_WIRE_ILLEGAL_GENERATION;
     }
@@ -251,9 +258,9 @@ enum kl_wire_error kl_classic_sync(struct kl_coordinator_context *context, struc
                                    struct kl_sync_call *call)
 {
     const struct kl_sync_group_request *request = call->request;
-    const struct kl_classic *classic = kl_classic_of(group);
+    const struct kl_classic_group *classic = kl_classic_of(group);
     struct kl_classic_member *member = NULL;
-    const enum kl_wire_error error = identify_in_generation(
+    const enum kl_wire_error error = validate_member_and_generation(
         group, request->member_id, request->group_instance_id, request->generation_id, &member);
     if (error != KL_WIRE_NONE) {
         return error;
@@ -274,12 +281,12 @@ enum kl_wire_error kl_classic_heartbeat(struct kl_coordinator_context *context,
                                         const struct kl_heartbeat_request *request)
 {
     struct kl_classic_member *member = NULL;
-    const enum kl_wire_error error = identify_in_generation(
+    const enum kl_wire_error error = validate_member_and_generation(
         group, request->member_id, request->group_instance_id, request->generation_id, &member);
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    kl_rebalance_renew(context, member);
+    kl_rebalance_renew_session(context, member);
     return kl_classic_of(group)->state == KL_GROUP_PREPARING_REBALANCE
                ? KL_WIRE_REBALANCE_IN_PROGRESS
                : KL_WIRE_NONE;
@@ -288,34 +295,34 @@ enum kl_wire_error kl_classic_heartbeat(struct kl_coordinator_context *context,
 void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *group,
                       struct kl_leave_call *call)
 {
-    struct kl_str leaver = KL_STR_NULL;
+    struct kl_str removed_id = KL_STR_NULL;
     KL_EACH(entry, call->members) {
-        struct kl_pending_id *pending = kl_classic_find_pending(group, entry->member_id);
+        struct kl_pending_member *pending = kl_classic_find_pending(group, entry->member_id);
         if (pending) {
             kl_classic_remove_pending(pending);
             continue;
         }
         struct kl_classic_member *member = NULL;
         const enum kl_wire_error error =
-            kl_classic_identify(group, entry->member_id, entry->group_instance_id, &member);
+            kl_classic_validate_member(group, entry->member_id, entry->group_instance_id, &member);
         /* An administrator names a static member by its instance id alone. */
         if (error == KL_WIRE_NONE || (member && entry->member_id.size == 0)) {
-            leaver = kl_arena_str(&context->scratch, member->id);
-            kl_rebalance_evict(context, member);
+            removed_id = kl_arena_str(&context->scratch, member->id);
+            kl_rebalance_remove_member(context, member);
         } else {
             entry->error_code = (int16_t)error;
         }
     }
-    if (leaver.data) {
-        kl_rebalance_start(context, group, leaver, "left");
+    if (removed_id.data) {
+        kl_rebalance_start(context, group, removed_id, "left");
     } else {
-        kl_rebalance_check_joins(context, group);
+        kl_rebalance_try_complete_join(context, group);
     }
 }
 
-enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *context,
-                                           struct kl_group *group,
-                                           const struct kl_commit_call *call)
+enum kl_wire_error kl_classic_validate_offset_commit(struct kl_coordinator_context *context,
+                                                     struct kl_group *group,
+                                                     const struct kl_commit_call *call)
 {
     const enum kl_group_state state = kl_classic_of(group)->state;
     const bool is_transactional = call->producer.id >= 0;
@@ -327,7 +334,7 @@ enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *contex
         return is_transactional ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_MEMBER_ID;
     }
     struct kl_classic_member *member = NULL;
-    const enum kl_wire_error error = identify_in_generation(
+    const enum kl_wire_error error = validate_member_and_generation(
         group, call->member_id, call->instance_id, call->generation, &member);
     if (error != KL_WIRE_NONE || is_transactional) {
         return error;
@@ -335,6 +342,6 @@ enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *contex
     if (state == KL_GROUP_COMPLETING_REBALANCE) {
         return KL_WIRE_REBALANCE_IN_PROGRESS;
     }
-    kl_rebalance_renew(context, member);
+    kl_rebalance_renew_session(context, member);
     return KL_WIRE_NONE;
 }

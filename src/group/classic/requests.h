@@ -19,12 +19,12 @@ void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *g
                       struct kl_leave_call *call);
 
 /* Whether the caller may commit. A member's commit counts as a heartbeat. */
-enum kl_wire_error kl_classic_admit_commit(struct kl_coordinator_context *context,
-                                           struct kl_group *group,
-                                           const struct kl_commit_call *call);
+enum kl_wire_error kl_classic_validate_offset_commit(struct kl_coordinator_context *context,
+                                                     struct kl_group *group,
+                                                     const struct kl_commit_call *call);
 
 /* Answers a join that goes no further. */
-void kl_join_refuse(struct kl_coordinator_context *context, struct kl_join_call *call,
+void kl_join_reject(struct kl_coordinator_context *context, struct kl_join_call *call,
                     enum kl_wire_error error);
 
 /* A new member id, in the call's arena. */

@@ -6,12 +6,12 @@
 
 #include "consumer/consumer_group_internal.h"
 
-void kl_mixed_join(struct kl_coordinator_context *context, struct kl_group *group,
-                   struct kl_join_call *call);
-enum kl_wire_error kl_mixed_sync(struct kl_coordinator_context *context, struct kl_group *group,
-                                 struct kl_sync_call *call);
-enum kl_wire_error kl_mixed_heartbeat(struct kl_coordinator_context *context,
-                                      struct kl_group *group,
-                                      const struct kl_heartbeat_request *request);
-void kl_mixed_leave(struct kl_coordinator_context *context, struct kl_group *group,
-                    struct kl_leave_call *call);
+void kl_consumer_classic_join(struct kl_coordinator_context *context, struct kl_group *group,
+                              struct kl_join_call *call);
+enum kl_wire_error kl_consumer_classic_sync(struct kl_coordinator_context *context,
+                                            struct kl_group *group, struct kl_sync_call *call);
+enum kl_wire_error kl_consumer_classic_heartbeat(struct kl_coordinator_context *context,
+                                                 struct kl_group *group,
+                                                 const struct kl_heartbeat_request *request);
+void kl_consumer_classic_leave(struct kl_coordinator_context *context, struct kl_group *group,
+                               struct kl_leave_call *call);

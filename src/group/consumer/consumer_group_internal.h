@@ -11,14 +11,14 @@
 #include "group.h"
 
 /* The epochs with which a member leaves for good, and a static one for a while. */
-#define KL_EPOCH_LEFT (-1)
-#define KL_EPOCH_AWAY (-2)
+#define KL_LEAVE_GROUP_EPOCH (-1)
+#define KL_LEAVE_GROUP_STATIC_EPOCH (-2)
 
 /* A partition that a member has: its slot, and its entry among the group's owners. */
-#define KL_OWNED_SLOT_BYTES (sizeof(struct kl_slot) + 64)
+#define KL_OWNED_PARTITION_BYTES (sizeof(struct kl_assigned_partition) + 64)
 
 /* What a member says about itself. */
-struct kl_consumer_profile {
+struct kl_consumer_metadata {
     struct kl_str instance_id; /* Null unless it is static. */
     struct kl_str rack_id;
     struct kl_group_client client;
@@ -32,38 +32,38 @@ struct kl_consumer_profile {
     int32_t session_timeout_ms;
 };
 
-static inline bool kl_consumer_is_classic(const struct kl_consumer_profile *profile)
+static inline bool kl_consumer_is_classic(const struct kl_consumer_metadata *metadata)
 {
-    return profile->protocols.count > 0;
+    return metadata->protocols.count > 0;
 }
 
 /* The values are stored. */
-enum kl_progress_state {
-    KL_PROGRESS_STABLE,
-    KL_PROGRESS_REVOKING, /* It keeps its epoch until it has let go of some partitions. */
-    KL_PROGRESS_WAITING,  /* For other members to let go of some. */
+enum kl_consumer_member_state {
+    KL_MEMBER_STABLE,
+    KL_MEMBER_UNREVOKED_PARTITIONS, /* It keeps its epoch until it has let go of some partitions. */
+    KL_MEMBER_UNRELEASED_PARTITIONS, /* For other members to let go of some. */
 };
 
 /* How far a member has come towards its target. */
-struct kl_consumer_progress {
+struct kl_current_assignment {
     int32_t epoch;
     int32_t previous_epoch;
-    enum kl_progress_state state;
-    struct kl_slots assigned;
-    struct kl_slots revoking;
+    enum kl_consumer_member_state state;
+    struct kl_assignment_set assigned;
+    struct kl_assignment_set pending_revocation;
 };
 
 /* Each of its three parts has a record of its own. */
 struct kl_consumer_member {
     struct kl_group *group;
     struct kl_str id;
-    struct kl_consumer_profile profile;
-    struct kl_slots target;
-    struct kl_consumer_progress progress;
+    struct kl_consumer_metadata metadata;
+    struct kl_assignment_set target;
+    struct kl_current_assignment current;
 
-    struct kl_coordinator_timer session;
+    struct kl_coordinator_timer session_timer;
     struct kl_coordinator_timer
-        deadline; /* For revoking, or for a classic member's next join or sync. */
+        rebalance_timer; /* For revoking, or for a classic member's next join or sync. */
     size_t charged_bytes;
 };
 
@@ -94,7 +94,7 @@ struct kl_consumer_group {
     struct kl_map patterns;       /* By text. */
     struct kl_name_counts topics; /* Subscribed to by name or by pattern. */
     struct kl_name_counts assignors;
-    struct kl_name_counts offers; /* Of the classic members. */
+    struct kl_name_counts protocol_counts; /* Of the classic members. */
     size_t classic_count;
     size_t charged_bytes;
 };
@@ -113,47 +113,47 @@ struct kl_consumer_pattern *kl_consumer_find_pattern(const struct kl_group *grou
                                                      struct kl_str text);
 
 /* Finds the member that a request speaks for, or says why there is none. */
-enum kl_wire_error kl_consumer_identify(const struct kl_group *group, struct kl_str member_id,
-                                        struct kl_str instance_id,
-                                        struct kl_consumer_member **member);
+enum kl_wire_error kl_consumer_validate_member(const struct kl_group *group,
+                                               struct kl_str member_id, struct kl_str instance_id,
+                                               struct kl_consumer_member **member);
 
 enum kl_group_state kl_consumer_state(const struct kl_consumer_group *consumer);
 
-struct kl_consumer_roster {
+struct kl_consumer_members {
     struct kl_consumer_member **items;
     size_t count;
 };
 
 /* Static members by instance id, and then the others by id: an order that restarts keep. */
-struct kl_consumer_roster kl_consumer_roster(const struct kl_consumer_group *consumer,
-                                             struct kl_arena *arena);
+struct kl_consumer_members
+kl_consumer_sorted_members(const struct kl_consumer_group *consumer, struct kl_arena *arena);
 
 /* Of the configured assignors, the one that most members ask for. */
-struct kl_str kl_consumer_elect_assignor(const struct kl_consumer_group *consumer,
-                                         const struct kl_config *config);
+struct kl_str kl_consumer_select_assignor(const struct kl_consumer_group *consumer,
+                                          const struct kl_config *config);
 
 /* What the member's pattern matches; empty without one. */
 struct kl_str_array kl_consumer_matched_topics(const struct kl_consumer_member *member);
 
-bool kl_consumer_profile_equal(const struct kl_consumer_profile *a,
-                               const struct kl_consumer_profile *b);
+bool kl_consumer_metadata_equal(const struct kl_consumer_metadata *a,
+                                const struct kl_consumer_metadata *b);
 
 /* More than it takes in a record, and about what it takes in memory. */
-size_t kl_consumer_profile_size(const struct kl_consumer_profile *profile);
+size_t kl_consumer_metadata_size(const struct kl_consumer_metadata *metadata);
 
-struct kl_consumer_profile kl_consumer_profile_copy(struct kl_arena *arena,
-                                                    const struct kl_consumer_profile *profile);
+struct kl_consumer_metadata kl_consumer_metadata_copy(struct kl_arena *arena,
+                                                      const struct kl_consumer_metadata *metadata);
 
 /* Finds or makes the group, which stops being a classic one. */
-struct kl_group *kl_consumer_restore(struct kl_group_shard *shard, struct kl_str group_id);
-struct kl_consumer_member *kl_consumer_restore_member(struct kl_group *group,
-                                                      struct kl_str member_id);
+struct kl_group *kl_consumer_find_or_create(struct kl_group_shard *shard, struct kl_str group_id);
+struct kl_consumer_member *kl_consumer_find_or_create_member(struct kl_group *group,
+                                                             struct kl_str member_id);
 
-void kl_consumer_set_profile(struct kl_consumer_member *member,
-                             const struct kl_consumer_profile *profile);
-void kl_consumer_set_target(struct kl_consumer_member *member, struct kl_slots target);
-void kl_consumer_set_progress(struct kl_consumer_member *member,
-                              const struct kl_consumer_progress *progress);
+void kl_consumer_set_metadata(struct kl_consumer_member *member,
+                              const struct kl_consumer_metadata *metadata);
+void kl_consumer_set_target(struct kl_consumer_member *member, struct kl_assignment_set target);
+void kl_consumer_set_current_assignment(struct kl_consumer_member *member,
+                                        const struct kl_current_assignment *current);
 void kl_consumer_remove(struct kl_consumer_member *member);
 
 /* topics is sorted, or NULL to forget them. Returns the pattern, unless that freed it. */
@@ -162,4 +162,4 @@ struct kl_consumer_pattern *kl_consumer_set_matches(struct kl_group *group, stru
 
 /* The init and fini of kl_group_ops. */
 void kl_consumer_init(struct kl_group *group);
-void kl_consumer_clear(struct kl_group *group);
+void kl_consumer_fini(struct kl_group *group);

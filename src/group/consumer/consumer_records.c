@@ -2,14 +2,14 @@
 
 /* The generated names are too long to read. */
 typedef struct kl_consumer_group_member_metadata_value_classic stored_classic;
-typedef struct kl_consumer_group_current_member_assignment_value_topic stored_run;
-typedef struct kl_consumer_group_current_member_assignment_value_topic_array stored_runs;
+typedef struct kl_consumer_group_current_member_assignment_value_topic stored_topic;
+typedef struct kl_consumer_group_current_member_assignment_value_topic_array stored_topics;
 
 /* The group that a record is about. Only a value makes one; a tombstone may find NULL. */
 static struct kl_group *group_of(const struct kl_group_record *record, struct kl_str group_id)
 {
     if (record->value) {
-        return kl_consumer_restore(record->shard, group_id);
+        return kl_consumer_find_or_create(record->shard, group_id);
     }
     struct kl_group *group = kl_group_find(record->shard, group_id);
     return group && kl_consumer_of(group) ? group : NULL;
@@ -19,7 +19,7 @@ static struct kl_consumer_member *member_of(const struct kl_group_record *record
                                             struct kl_str group_id, struct kl_str member_id)
 {
     struct kl_group *group = group_of(record, group_id);
-    return record->value ? kl_consumer_restore_member(group, member_id)
+    return record->value ? kl_consumer_find_or_create_member(group, member_id)
                          : kl_consumer_find(group, member_id);
 }
 
@@ -40,15 +40,15 @@ void kl_consumer_replay_epoch(const struct kl_group_record *record)
         kl_consumer_of(group)->epoch = value->epoch;
         kl_consumer_of(group)->metadata_hash = value->metadata_hash;
     } else if (group) {
-        kl_group_forget(group);
+        kl_group_remove_membership(group);
     }
 }
 
-bool kl_consumer_write_profile(struct kl_coordinator_context *context, const struct kl_group *group,
-                               struct kl_str member_id, const struct kl_consumer_profile *profile)
+bool kl_consumer_write_member(struct kl_coordinator_context *context, const struct kl_group *group,
+                              struct kl_str member_id, const struct kl_consumer_metadata *metadata)
 {
-    stored_classic classic = { .session_timeout_ms = profile->session_timeout_ms };
-    KL_EACH(protocol, profile->protocols) {
+    stored_classic classic = { .session_timeout_ms = metadata->session_timeout_ms };
+    KL_EACH(protocol, metadata->protocols) {
         *kl_consumer_group_member_metadata_value_protocol_push(&context->scratch,
                                                                &classic.supported_protocols) =
             (struct kl_consumer_group_member_metadata_value_protocol){ protocol->name,
@@ -56,23 +56,23 @@ bool kl_consumer_write_profile(struct kl_coordinator_context *context, const str
     }
     const struct kl_consumer_group_member_metadata_key key = { group->id, member_id };
     const struct kl_consumer_group_member_metadata_value value = {
-        .instance_id = profile->instance_id,
-        .rack_id = profile->rack_id,
-        .client_id = profile->client.id,
-        .client_host = profile->client.host,
-        .subscribed_topic_names = profile->topics,
-        .subscribed_topic_regex = profile->pattern.size > 0 ? profile->pattern : KL_STR(""),
-        .rebalance_timeout_ms = profile->rebalance_timeout_ms,
-        .server_assignor = profile->assignor,
-        .classic_member_metadata = kl_consumer_is_classic(profile) ? &classic : NULL,
+        .instance_id = metadata->instance_id,
+        .rack_id = metadata->rack_id,
+        .client_id = metadata->client.id,
+        .client_host = metadata->client.host,
+        .subscribed_topic_names = metadata->topics,
+        .subscribed_topic_regex = metadata->pattern.size > 0 ? metadata->pattern : KL_STR(""),
+        .rebalance_timeout_ms = metadata->rebalance_timeout_ms,
+        .server_assignor = metadata->assignor,
+        .classic_member_metadata = kl_consumer_is_classic(metadata) ? &classic : NULL,
     };
     return kl_group_write(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &key, &value);
 }
 
 static void read_classic(const stored_classic *classic, struct kl_arena *arena,
-                         struct kl_consumer_profile *profile)
+                         struct kl_consumer_metadata *metadata)
 {
-    struct kl_protocols *protocols = &profile->protocols;
+    struct kl_protocols *protocols = &metadata->protocols;
     protocols->items =
         KL_ARENA_ARRAY(arena, struct kl_protocol, classic->supported_protocols.count);
     KL_EACH(stored, classic->supported_protocols) {
@@ -81,10 +81,10 @@ static void read_classic(const stored_classic *classic, struct kl_arena *arena,
                 (struct kl_protocol){ stored->name, stored->metadata };
         }
     }
-    profile->session_timeout_ms = classic->session_timeout_ms;
+    metadata->session_timeout_ms = classic->session_timeout_ms;
 }
 
-void kl_consumer_replay_profile(const struct kl_group_record *record)
+void kl_consumer_replay_member(const struct kl_group_record *record)
 {
     const struct kl_consumer_group_member_metadata_key *key = record->key;
     const struct kl_consumer_group_member_metadata_value *value = record->value;
@@ -95,7 +95,7 @@ void kl_consumer_replay_profile(const struct kl_group_record *record)
         }
         return;
     }
-    struct kl_consumer_profile profile = {
+    struct kl_consumer_metadata metadata = {
         .instance_id = value->instance_id,
         .rack_id = value->rack_id,
         .client = { .id = value->client_id, .host = value->client_host },
@@ -105,9 +105,9 @@ void kl_consumer_replay_profile(const struct kl_group_record *record)
         .rebalance_timeout_ms = value->rebalance_timeout_ms,
     };
     if (value->classic_member_metadata) {
-        read_classic(value->classic_member_metadata, record->arena, &profile);
+        read_classic(value->classic_member_metadata, record->arena, &metadata);
     }
-    kl_consumer_set_profile(member, &profile);
+    kl_consumer_set_metadata(member, &metadata);
 }
 
 bool kl_consumer_write_assignment_epoch(struct kl_coordinator_context *context,
@@ -131,12 +131,14 @@ void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record)
 }
 
 bool kl_consumer_write_target(struct kl_coordinator_context *context,
-                              const struct kl_consumer_member *member, struct kl_slots target)
+                              const struct kl_consumer_member *member,
+                              struct kl_assignment_set target)
 {
     const struct kl_consumer_group_target_assignment_member_key key = { member->group->id,
                                                                         member->id };
     struct kl_consumer_group_target_assignment_member_value value = { 0 };
-    for (struct kl_slot_run run; kl_slots_next_run(&target, &context->scratch, &run);) {
+    for (struct kl_assignment_topic run;
+         kl_assignment_set_next_topic(&target, &context->scratch, &run);) {
         *kl_consumer_group_target_assignment_member_value_topic_push(&context->scratch,
                                                                      &value.topic_partitions) =
             (struct kl_consumer_group_target_assignment_member_value_topic){ run.topic_id,
@@ -150,84 +152,89 @@ void kl_consumer_replay_target(const struct kl_group_record *record)
     const struct kl_consumer_group_target_assignment_member_key *key = record->key;
     const struct kl_consumer_group_target_assignment_member_value *value = record->value;
     struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
-    struct kl_slots target = { 0 };
+    struct kl_assignment_set target = { 0 };
     if (value) {
         KL_EACH(topic, value->topic_partitions) {
-            kl_slots_add_topic(record->arena, &target, topic->topic_id, topic->partitions, 0);
+            kl_assignment_set_add_topic(record->arena, &target, topic->topic_id, topic->partitions,
+                                        0);
         }
-        kl_slots_sort(&target);
+        kl_assignment_set_sort(&target);
     }
     if (member) {
         kl_consumer_set_target(member, target);
     }
 }
 
-static stored_runs store_slots(struct kl_arena *arena, struct kl_slots rest)
+static stored_topics encode_partitions(struct kl_arena *arena, struct kl_assignment_set rest)
 {
-    stored_runs runs = { 0 };
-    for (struct kl_slot_run run; kl_slots_next_run(&rest, arena, &run);) {
+    stored_topics runs = { 0 };
+    for (struct kl_assignment_topic run; kl_assignment_set_next_topic(&rest, arena, &run);) {
         *kl_consumer_group_current_member_assignment_value_topic_push(arena, &runs) =
-            (stored_run){ run.topic_id, run.partitions, run.epochs };
+            (stored_topic){ run.topic_id, run.partitions, run.epochs };
     }
     return runs;
 }
 
 /* Kafka has stored each partition's epoch only since KIP-1251. */
-static struct kl_slots read_slots(struct kl_arena *arena, stored_runs runs, int32_t member_epoch)
+static struct kl_assignment_set decode_partitions(struct kl_arena *arena, stored_topics runs,
+                                                  int32_t member_epoch)
 {
-    struct kl_slots slots = { 0 };
+    struct kl_assignment_set set = { 0 };
     KL_EACH(run, runs) {
         const bool has_epochs = run->assignment_epochs.count == run->partitions.count;
         for (size_t i = 0; i < run->partitions.count; i++) {
-            kl_slots_add(
-                arena, &slots,
-                (struct kl_slot){
+            kl_assignment_set_add(
+                arena, &set,
+                (struct kl_assigned_partition){
                     .topic_id = run->topic_id,
                     .partition = run->partitions.items[i],
                     .epoch = has_epochs ? run->assignment_epochs.items[i] : KL_MAX(member_epoch, 0),
                 });
         }
     }
-    kl_slots_sort(&slots);
-    return slots;
+    kl_assignment_set_sort(&set);
+    return set;
 }
 
-bool kl_consumer_write_progress(struct kl_coordinator_context *context,
-                                const struct kl_consumer_member *member,
-                                const struct kl_consumer_progress *progress)
+bool kl_consumer_write_current_assignment(struct kl_coordinator_context *context,
+                                          const struct kl_consumer_member *member,
+                                          const struct kl_current_assignment *current)
 {
     const struct kl_consumer_group_current_member_assignment_key key = { member->group->id,
                                                                          member->id };
     const struct kl_consumer_group_current_member_assignment_value value = {
-        .member_epoch = progress->epoch,
-        .previous_member_epoch = progress->previous_epoch,
-        .state = (int8_t)progress->state,
-        .assigned_partitions = store_slots(&context->scratch, progress->assigned),
-        .partitions_pending_revocation = store_slots(&context->scratch, progress->revoking),
+        .member_epoch = current->epoch,
+        .previous_member_epoch = current->previous_epoch,
+        .state = (int8_t)current->state,
+        .assigned_partitions = encode_partitions(&context->scratch, current->assigned),
+        .partitions_pending_revocation =
+            encode_partitions(&context->scratch, current->pending_revocation),
     };
     return kl_group_write(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &key, &value);
 }
 
-void kl_consumer_replay_progress(const struct kl_group_record *record)
+void kl_consumer_replay_current_assignment(const struct kl_group_record *record)
 {
     const struct kl_consumer_group_current_member_assignment_key *key = record->key;
     const struct kl_consumer_group_current_member_assignment_value *value = record->value;
     struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
-    struct kl_consumer_progress progress = { KL_EPOCH_LEFT, KL_EPOCH_LEFT };
+    struct kl_current_assignment current = { KL_LEAVE_GROUP_EPOCH, KL_LEAVE_GROUP_EPOCH };
     if (value) {
         /* A state that we do not know is safest taken for the one that releases nothing. */
-        const bool is_known = value->state >= 0 && value->state <= KL_PROGRESS_WAITING;
-        progress = (struct kl_consumer_progress){
+        const bool is_known = value->state >= 0 && value->state <= KL_MEMBER_UNRELEASED_PARTITIONS;
+        current = (struct kl_current_assignment){
             .epoch = value->member_epoch,
             .previous_epoch = value->previous_member_epoch,
-            .state = is_known ? (enum kl_progress_state)value->state : KL_PROGRESS_REVOKING,
-            .assigned = read_slots(record->arena, value->assigned_partitions, value->member_epoch),
-            .revoking = read_slots(record->arena, value->partitions_pending_revocation,
-                                   value->member_epoch),
+            .state = is_known ? (enum kl_consumer_member_state)value->state
+                              : KL_MEMBER_UNREVOKED_PARTITIONS,
+            .assigned =
+                decode_partitions(record->arena, value->assigned_partitions, value->member_epoch),
+            .pending_revocation = decode_partitions(
+                record->arena, value->partitions_pending_revocation, value->member_epoch),
         };
     }
     if (member) {
-        kl_consumer_set_progress(member, &progress);
+        kl_consumer_set_current_assignment(member, &current);
     }
 }
 
@@ -263,13 +270,12 @@ bool kl_consumer_write_removal(struct kl_coordinator_context *context,
                                struct kl_consumer_member *member)
 {
     const struct kl_str group_id = member->group->id;
-    const struct kl_consumer_group_current_member_assignment_key progress = { group_id,
-                                                                              member->id };
+    const struct kl_consumer_group_current_member_assignment_key current = { group_id, member->id };
     const struct kl_consumer_group_target_assignment_member_key target = { group_id, member->id };
-    const struct kl_consumer_group_member_metadata_key profile = { group_id, member->id };
-    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &progress);
+    const struct kl_consumer_group_member_metadata_key metadata = { group_id, member->id };
+    kl_group_write_tombstone(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &current);
     kl_group_write_tombstone(context, KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_MEMBER_KEY, &target);
-    return kl_group_write_tombstone(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &profile);
+    return kl_group_write_tombstone(context, KL_CONSUMER_GROUP_MEMBER_METADATA_KEY, &metadata);
 }
 
 void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,

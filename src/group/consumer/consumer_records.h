@@ -8,17 +8,18 @@
 /* These two make the group a consumer group, and the second makes the member if need be. */
 bool kl_consumer_write_epoch(struct kl_coordinator_context *context, const struct kl_group *group,
                              int32_t epoch, int64_t metadata_hash);
-bool kl_consumer_write_profile(struct kl_coordinator_context *context, const struct kl_group *group,
-                               struct kl_str member_id, const struct kl_consumer_profile *profile);
+bool kl_consumer_write_member(struct kl_coordinator_context *context, const struct kl_group *group,
+                              struct kl_str member_id, const struct kl_consumer_metadata *metadata);
 
 bool kl_consumer_write_assignment_epoch(struct kl_coordinator_context *context,
                                         const struct kl_group *group, int32_t epoch,
                                         int64_t wall_ms);
 bool kl_consumer_write_target(struct kl_coordinator_context *context,
-                              const struct kl_consumer_member *member, struct kl_slots target);
-bool kl_consumer_write_progress(struct kl_coordinator_context *context,
-                                const struct kl_consumer_member *member,
-                                const struct kl_consumer_progress *progress);
+                              const struct kl_consumer_member *member,
+                              struct kl_assignment_set target);
+bool kl_consumer_write_current_assignment(struct kl_coordinator_context *context,
+                                          const struct kl_consumer_member *member,
+                                          const struct kl_current_assignment *current);
 bool kl_consumer_write_matches(struct kl_coordinator_context *context, const struct kl_group *group,
                                const struct kl_pattern_matches *matches);
 
@@ -34,8 +35,8 @@ void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,
 void kl_consumer_write_tombstones(struct kl_coordinator_context *context, struct kl_group *group);
 
 void kl_consumer_replay_epoch(const struct kl_group_record *record);
-void kl_consumer_replay_profile(const struct kl_group_record *record);
+void kl_consumer_replay_member(const struct kl_group_record *record);
 void kl_consumer_replay_assignment_epoch(const struct kl_group_record *record);
 void kl_consumer_replay_target(const struct kl_group_record *record);
-void kl_consumer_replay_progress(const struct kl_group_record *record);
+void kl_consumer_replay_current_assignment(const struct kl_group_record *record);
 void kl_consumer_replay_pattern(const struct kl_group_record *record);

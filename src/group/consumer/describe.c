@@ -3,10 +3,11 @@
 #include "klamm/metadata/image.h"
 
 static struct kl_consumer_group_describe_response_assignment
-describe_slots(const struct kl_image *image, struct kl_arena *arena, struct kl_slots rest)
+describe_assignment(const struct kl_image *image, struct kl_arena *arena,
+                    struct kl_assignment_set rest)
 {
     struct kl_consumer_group_describe_response_assignment assignment = { 0 };
-    for (struct kl_slot_run run; kl_slots_next_run(&rest, arena, &run);) {
+    for (struct kl_assignment_topic run; kl_assignment_set_next_topic(&rest, arena, &run);) {
         const struct kl_topic_image *topic = kl_image_topic_by_id(image, run.topic_id);
         if (topic) {
             *kl_consumer_group_describe_response_topic_push(arena, &assignment.topic_partitions) =
@@ -21,14 +22,15 @@ describe_slots(const struct kl_image *image, struct kl_arena *arena, struct kl_s
 }
 
 /* A partition is the member's until it has let go. */
-static struct kl_slots held_by(struct kl_coordinator_context *context,
-                               const struct kl_consumer_member *member)
+static struct kl_assignment_set owned_partitions(struct kl_coordinator_context *context,
+                                                 const struct kl_consumer_member *member)
 {
-    struct kl_slots held = kl_slots_copy(&context->scratch, member->progress.assigned);
-    KL_EACH(slot, member->progress.revoking) {
-        kl_slots_add(&context->scratch, &held, *slot);
+    struct kl_assignment_set held =
+        kl_assignment_set_copy(&context->scratch, member->current.assigned);
+    KL_EACH(entry, member->current.pending_revocation) {
+        kl_assignment_set_add(&context->scratch, &held, *entry);
     }
-    kl_slots_sort(&held);
+    kl_assignment_set_sort(&held);
     return held;
 }
 
@@ -40,25 +42,27 @@ static void describe_consumer(struct kl_coordinator_context *context,
     result->group_epoch = consumer->epoch;
     result->assignment_epoch = consumer->assignment_epoch;
     result->assignor_name =
-        kl_arena_str(arena, kl_consumer_elect_assignor(consumer, context->config));
-    const struct kl_consumer_roster roster = kl_consumer_roster(consumer, &context->scratch);
-    result->members = kl_consumer_group_describe_response_member_array(arena, roster.count);
-    for (size_t i = 0; i < roster.count; i++) {
-        const struct kl_consumer_member *member = roster.items[i];
-        const struct kl_consumer_profile *profile = &member->profile;
+        kl_arena_str(arena, kl_consumer_select_assignor(consumer, context->config));
+    const struct kl_consumer_members members =
+        kl_consumer_sorted_members(consumer, &context->scratch);
+    result->members = kl_consumer_group_describe_response_member_array(arena, members.count);
+    for (size_t i = 0; i < members.count; i++) {
+        const struct kl_consumer_member *member = members.items[i];
+        const struct kl_consumer_metadata *metadata = &member->metadata;
         result->members.items[i] = (struct kl_consumer_group_describe_response_member){
             .member_id = kl_arena_str(arena, member->id),
-            .instance_id = kl_arena_str(arena, profile->instance_id),
-            .rack_id = kl_arena_str(arena, profile->rack_id),
-            .member_epoch = member->progress.epoch,
-            .client_id = kl_arena_str(arena, profile->client.id),
-            .client_host = kl_arena_str(arena, profile->client.host),
-            .subscribed_topic_names = kl_names_copy(arena, profile->topics),
+            .instance_id = kl_arena_str(arena, metadata->instance_id),
+            .rack_id = kl_arena_str(arena, metadata->rack_id),
+            .member_epoch = member->current.epoch,
+            .client_id = kl_arena_str(arena, metadata->client.id),
+            .client_host = kl_arena_str(arena, metadata->client.host),
+            .subscribed_topic_names = kl_names_copy(arena, metadata->topics),
             .subscribed_topic_regex =
-                profile->pattern.size > 0 ? kl_arena_str(arena, profile->pattern) : KL_STR(""),
-            .assignment = describe_slots(context->image, arena, held_by(context, member)),
-            .target_assignment = describe_slots(context->image, arena, member->target),
-            .member_type = (int8_t)!kl_consumer_is_classic(profile),
+                metadata->pattern.size > 0 ? kl_arena_str(arena, metadata->pattern) : KL_STR(""),
+            .assignment =
+                describe_assignment(context->image, arena, owned_partitions(context, member)),
+            .target_assignment = describe_assignment(context->image, arena, member->target),
+            .member_type = (int8_t)!kl_consumer_is_classic(metadata),
         };
     }
 }

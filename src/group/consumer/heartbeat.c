@@ -5,7 +5,7 @@
 #include "klamm/config/config.h"
 
 /* How long one member has to come back with a pattern's matches before another is asked. */
-#define MATCHING_PAUSE_MS 1000
+#define MATCH_REQUEST_INTERVAL_MS 1000
 
 struct heartbeat {
     struct kl_coordinator_context *context;
@@ -13,9 +13,9 @@ struct heartbeat {
     const struct kl_consumer_group_heartbeat_request *request;
     struct kl_group *group;            /* NULL until it exists. */
     struct kl_consumer_member *member; /* The sender, or the static member that it replaces. */
-    struct kl_slots owned_slots;
-    const struct kl_slots *owned; /* NULL if the request does not say. */
-    const char *message;          /* For an error. */
+    struct kl_assignment_set owned_set;
+    const struct kl_assignment_set *owned; /* NULL if the request does not say. */
+    const char *message;                   /* For an error. */
 };
 
 static enum kl_wire_error refuse(struct heartbeat *heartbeat, enum kl_wire_error error,
@@ -25,33 +25,33 @@ static enum kl_wire_error refuse(struct heartbeat *heartbeat, enum kl_wire_error
     return error;
 }
 
-static enum kl_wire_error identify(struct heartbeat *heartbeat)
+static enum kl_wire_error validate_member(struct heartbeat *heartbeat)
 {
     const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
     if (!heartbeat->group || !kl_consumer_of(heartbeat->group)) {
         return refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND,
                       heartbeat->group ? "The group is not a consumer group." : NULL);
     }
-    return kl_consumer_identify(heartbeat->group, request->member_id, request->instance_id,
-                                &heartbeat->member);
+    return kl_consumer_validate_member(heartbeat->group, request->member_id, request->instance_id,
+                                       &heartbeat->member);
 }
 
 static enum kl_wire_error leave(struct heartbeat *heartbeat)
 {
-    const enum kl_wire_error error = identify(heartbeat);
+    const enum kl_wire_error error = validate_member(heartbeat);
     if (error != KL_WIRE_NONE) {
         return error;
     }
     struct kl_consumer_member *member = heartbeat->member;
-    if (heartbeat->request->member_epoch == KL_EPOCH_AWAY) {
+    if (heartbeat->request->member_epoch == KL_LEAVE_GROUP_STATIC_EPOCH) {
         /* It keeps its assignment for the rest of its session. */
-        struct kl_consumer_progress progress = member->progress;
-        progress.epoch = KL_EPOCH_AWAY;
-        progress.revoking.count = 0;
-        kl_consumer_write_progress(heartbeat->context, member, &progress);
-        kl_consumer_stop_deadline(member);
+        struct kl_current_assignment current = member->current;
+        current.epoch = KL_LEAVE_GROUP_STATIC_EPOCH;
+        current.pending_revocation.count = 0;
+        kl_consumer_write_current_assignment(heartbeat->context, member, &current);
+        kl_consumer_cancel_rebalance_timer(member);
     } else {
-        kl_consumer_evict(heartbeat->context, member, "left");
+        kl_consumer_fence_member(heartbeat->context, member, "left");
         kl_consumer_after_removals(heartbeat->context, heartbeat->group);
     }
     heartbeat->call->response.member_id = heartbeat->request->member_id;
@@ -61,14 +61,15 @@ static enum kl_wire_error leave(struct heartbeat *heartbeat)
 
 static enum kl_wire_error check_epoch(struct heartbeat *heartbeat)
 {
-    const struct kl_consumer_progress *progress = &heartbeat->member->progress;
+    const struct kl_current_assignment *current = &heartbeat->member->current;
     const int32_t epoch = heartbeat->request->member_epoch;
     /* The reply that raised its epoch may have been lost, which is harmless if it holds nothing
      * that it should not. */
     const bool has_missed_reply =
-        epoch == progress->previous_epoch && progress->epoch > 0 && heartbeat->owned &&
-        kl_slots_count_common(*heartbeat->owned, progress->assigned) == heartbeat->owned->count;
-    if (epoch == progress->epoch || has_missed_reply) {
+        epoch == current->previous_epoch && current->epoch > 0 && heartbeat->owned &&
+        kl_assignment_set_count_common(*heartbeat->owned, current->assigned) ==
+            heartbeat->owned->count;
+    if (epoch == current->epoch || has_missed_reply) {
         return KL_WIRE_NONE;
     }
     return refuse(heartbeat, KL_WIRE_FENCED_MEMBER_EPOCH,
@@ -76,14 +77,14 @@ static enum kl_wire_error check_epoch(struct heartbeat *heartbeat)
 }
 
 /* Finds whom a joining member is, or replaces. */
-static enum kl_wire_error find_place(struct heartbeat *heartbeat, struct kl_str member_id)
+static enum kl_wire_error find_joining_member(struct heartbeat *heartbeat, struct kl_str member_id)
 {
     struct kl_consumer_member *self = kl_consumer_find(heartbeat->group, member_id);
     struct kl_consumer_member *holder =
         kl_consumer_find_static(heartbeat->group, heartbeat->request->instance_id);
     if (holder && holder != self &&
-        (self ||
-         (holder->progress.epoch != KL_EPOCH_AWAY && !kl_consumer_is_classic(&holder->profile)))) {
+        (self || (holder->current.epoch != KL_LEAVE_GROUP_STATIC_EPOCH &&
+                  !kl_consumer_is_classic(&holder->metadata)))) {
         return refuse(heartbeat, KL_WIRE_UNRELEASED_INSTANCE_ID,
                       "Another member has that instance id, and has not left.");
     }
@@ -92,32 +93,33 @@ static enum kl_wire_error find_place(struct heartbeat *heartbeat, struct kl_str 
 }
 
 /* A join says everything, and any other request only what has changed. */
-static struct kl_consumer_profile profile_after(const struct heartbeat *heartbeat)
+static struct kl_consumer_metadata updated_metadata(const struct heartbeat *heartbeat)
 {
     const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
-    struct kl_consumer_profile profile = { 0 };
+    struct kl_consumer_metadata metadata = { 0 };
     if (heartbeat->member && request->member_epoch != 0) {
-        profile = heartbeat->member->profile;
+        metadata = heartbeat->member->metadata;
     } else if (heartbeat->member) {
-        profile.instance_id = heartbeat->member->profile.instance_id;
+        metadata.instance_id = heartbeat->member->metadata.instance_id;
     }
-    profile.client = heartbeat->call->client;
-    profile.protocols.count = 0;
-    profile.session_timeout_ms = 0;
-    profile.instance_id = request->instance_id.data ? request->instance_id : profile.instance_id;
-    profile.rack_id = request->rack_id.data ? request->rack_id : profile.rack_id;
-    profile.assignor = request->server_assignor.data ? request->server_assignor : profile.assignor;
+    metadata.client = heartbeat->call->client;
+    metadata.protocols.count = 0;
+    metadata.session_timeout_ms = 0;
+    metadata.instance_id = request->instance_id.data ? request->instance_id : metadata.instance_id;
+    metadata.rack_id = request->rack_id.data ? request->rack_id : metadata.rack_id;
+    metadata.assignor =
+        request->server_assignor.data ? request->server_assignor : metadata.assignor;
     if (request->subscribed_topic_regex.data) {
-        profile.pattern = request->subscribed_topic_regex;
+        metadata.pattern = request->subscribed_topic_regex;
     }
     if (!request->subscribed_topic_names.is_null) {
-        profile.topics =
+        metadata.topics =
             kl_names_sorted(&heartbeat->context->scratch, request->subscribed_topic_names);
     }
     if (request->rebalance_timeout_ms >= 0) {
-        profile.rebalance_timeout_ms = request->rebalance_timeout_ms;
+        metadata.rebalance_timeout_ms = request->rebalance_timeout_ms;
     }
-    return profile;
+    return metadata;
 }
 
 /* Topics come and go, and so do the rights to see them. */
@@ -138,7 +140,7 @@ static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
     if (!is_stale || context->now_ms < pattern->next_request_ms) {
         return false;
     }
-    pattern->next_request_ms = context->now_ms + MATCHING_PAUSE_MS;
+    pattern->next_request_ms = context->now_ms + MATCH_REQUEST_INTERVAL_MS;
     return true;
 }
 
@@ -163,7 +165,7 @@ static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_s
     return KL_WIRE_NONE;
 }
 
-static enum kl_wire_error open_group(struct heartbeat *heartbeat)
+static enum kl_wire_error create_or_upgrade_group(struct heartbeat *heartbeat)
 {
     if (!heartbeat->group) {
         heartbeat->group = kl_group_create(heartbeat->context, heartbeat->request->group_id);
@@ -172,18 +174,19 @@ static enum kl_wire_error open_group(struct heartbeat *heartbeat)
                                          "The broker's groups hold all of "
                                          "klamm.group.max.memory.bytes.");
     }
-    const char *obstacle = kl_consumer_of(heartbeat->group)
-                               ? NULL
-                               : kl_migrate_to_consumer(heartbeat->context, heartbeat->group);
-    return obstacle ? refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, obstacle) : KL_WIRE_NONE;
+    const char *failure = kl_consumer_of(heartbeat->group)
+                              ? NULL
+                              : kl_migrate_to_consumer(heartbeat->context, heartbeat->group);
+    return failure ? refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, failure) : KL_WIRE_NONE;
 }
 
-static void describe_assignment(struct kl_consumer_heartbeat_call *call, struct kl_slots rest)
+static void describe_assignment(struct kl_consumer_heartbeat_call *call,
+                                struct kl_assignment_set rest)
 {
     struct kl_arena *arena = call->op.arena;
     call->response.assignment =
         KL_ARENA_NEW(arena, struct kl_consumer_group_heartbeat_response_assignment);
-    for (struct kl_slot_run run; kl_slots_next_run(&rest, arena, &run);) {
+    for (struct kl_assignment_topic run; kl_assignment_set_next_topic(&rest, arena, &run);) {
         *kl_consumer_group_heartbeat_response_topic_push(
             arena, &call->response.assignment->topic_partitions) =
             (struct kl_consumer_group_heartbeat_response_topic){ run.topic_id, run.partitions };
@@ -191,23 +194,25 @@ static void describe_assignment(struct kl_consumer_heartbeat_call *call, struct 
 }
 
 /* A client sends every field after an error, when it cannot know what it has missed. */
-static bool is_full(const struct kl_consumer_group_heartbeat_request *request)
+static bool is_full_request(const struct kl_consumer_group_heartbeat_request *request)
 {
     return request->rebalance_timeout_ms != -1 && !request->topic_partitions.is_null &&
            (!request->subscribed_topic_names.is_null || request->subscribed_topic_regex.data);
 }
 
-static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_consumer_change *change)
+static enum kl_wire_error update_and_reconcile(struct heartbeat *heartbeat,
+                                               const struct kl_consumer_member_update *change)
 {
     struct kl_coordinator_context *context = heartbeat->context;
     struct kl_group *group = heartbeat->group;
-    struct kl_consumer_member *member = kl_consumer_apply(context, group, change);
-    const bool is_settled = member && member->progress.state == KL_PROGRESS_STABLE &&
-                            member->progress.epoch == kl_consumer_of(group)->epoch;
-    const struct kl_slots before = member && !is_settled
-                                       ? kl_slots_copy(&context->scratch, member->progress.assigned)
-                                       : (struct kl_slots){ 0 };
-    if (!member || !kl_consumer_advance(
+    struct kl_consumer_member *member = kl_consumer_update_member(context, group, change);
+    const bool is_reconciled = member && member->current.state == KL_MEMBER_STABLE &&
+                               member->current.epoch == kl_consumer_of(group)->epoch;
+    const struct kl_assignment_set before =
+        member && !is_reconciled
+            ? kl_assignment_set_copy(&context->scratch, member->current.assigned)
+            : (struct kl_assignment_set){ 0 };
+    if (!member || !kl_consumer_assign_and_reconcile(
                        context, member, heartbeat->owned,
                        kl_consumer_setting(context, group, KL_GROUP_ASSIGNMENT_INTERVAL_MS))) {
         return refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR,
@@ -216,12 +221,12 @@ static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_cons
     }
     struct kl_consumer_heartbeat_call *call = heartbeat->call;
     call->response.member_id = change->member_id;
-    call->response.member_epoch = member->progress.epoch;
+    call->response.member_epoch = member->current.epoch;
     call->response.heartbeat_interval_ms =
         kl_consumer_setting(context, group, KL_GROUP_HEARTBEAT_INTERVAL_MS);
-    if (is_full(heartbeat->request) ||
-        (!is_settled && !kl_slots_equal(before, member->progress.assigned))) {
-        describe_assignment(call, member->progress.assigned);
+    if (is_full_request(heartbeat->request) ||
+        (!is_reconciled && !kl_assignment_set_equal(before, member->current.assigned))) {
+        describe_assignment(call, member->current.assigned);
     }
     return KL_WIRE_NONE;
 }
@@ -229,16 +234,16 @@ static enum kl_wire_error stay(struct heartbeat *heartbeat, const struct kl_cons
 static enum kl_wire_error find_sender(struct heartbeat *heartbeat, struct kl_str member_id)
 {
     if (heartbeat->request->member_epoch == 0) {
-        return find_place(heartbeat, member_id);
+        return find_joining_member(heartbeat, member_id);
     }
-    const enum kl_wire_error error = identify(heartbeat);
+    const enum kl_wire_error error = validate_member(heartbeat);
     return error != KL_WIRE_NONE ? error : check_epoch(heartbeat);
 }
 
-static enum kl_wire_error join_or_stay(struct heartbeat *heartbeat)
+static enum kl_wire_error join_or_heartbeat(struct heartbeat *heartbeat)
 {
     struct kl_consumer_heartbeat_call *call = heartbeat->call;
-    struct kl_consumer_change change = {
+    struct kl_consumer_member_update change = {
         .member_id = heartbeat->request->member_id,
         .matches = call->matches,
     };
@@ -250,30 +255,31 @@ static enum kl_wire_error join_or_stay(struct heartbeat *heartbeat)
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    change.profile = profile_after(heartbeat);
-    if (wants_matches(heartbeat, change.profile.pattern)) {
-        call->wanted_pattern = kl_arena_str(call->op.arena, change.profile.pattern);
+    change.metadata = updated_metadata(heartbeat);
+    if (wants_matches(heartbeat, change.metadata.pattern)) {
+        call->wanted_pattern = kl_arena_str(call->op.arena, change.metadata.pattern);
         return KL_WIRE_NONE;
     }
-    error = check_matches(heartbeat, change.profile.pattern);
+    error = check_matches(heartbeat, change.metadata.pattern);
     if (error == KL_WIRE_NONE &&
         !(heartbeat->member &&
-          kl_consumer_profile_equal(&heartbeat->member->profile, &change.profile))) {
-        error = kl_consumer_check_room(heartbeat->context, heartbeat->group, heartbeat->member,
-                                       heartbeat->request->group_id.size + change.member_id.size,
-                                       &change.profile, &heartbeat->message);
+          kl_consumer_metadata_equal(&heartbeat->member->metadata, &change.metadata))) {
+        error = kl_consumer_check_limits(heartbeat->context, heartbeat->group, heartbeat->member,
+                                         heartbeat->request->group_id.size + change.member_id.size,
+                                         &change.metadata, &heartbeat->message);
     }
-    error = error != KL_WIRE_NONE ? error : open_group(heartbeat);
+    error = error != KL_WIRE_NONE ? error : create_or_upgrade_group(heartbeat);
     if (error == KL_WIRE_NONE && !heartbeat->member) {
-        error = find_place(heartbeat, change.member_id); /* Among members that were classic. */
+        error =
+            find_joining_member(heartbeat, change.member_id); /* Among members that were classic. */
     }
     if (error != KL_WIRE_NONE) {
         return error;
     }
     if (heartbeat->member && !kl_str_equal(heartbeat->member->id, change.member_id)) {
-        change.predecessor = heartbeat->member;
+        change.replaced = heartbeat->member;
     }
-    return stay(heartbeat, &change);
+    return update_and_reconcile(heartbeat, &change);
 }
 
 void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
@@ -289,15 +295,15 @@ void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
     };
     if (!call->request->topic_partitions.is_null) {
         KL_EACH(topic, call->request->topic_partitions) {
-            kl_slots_add_topic(&context->scratch, &heartbeat.owned_slots, topic->topic_id,
-                               topic->partitions, 0);
+            kl_assignment_set_add_topic(&context->scratch, &heartbeat.owned_set, topic->topic_id,
+                                        topic->partitions, 0);
         }
-        kl_slots_sort(&heartbeat.owned_slots);
-        heartbeat.owned = &heartbeat.owned_slots;
+        kl_assignment_set_sort(&heartbeat.owned_set);
+        heartbeat.owned = &heartbeat.owned_set;
     }
     call->wanted_pattern = KL_STR_NULL;
     const enum kl_wire_error error =
-        call->request->member_epoch < 0 ? leave(&heartbeat) : join_or_stay(&heartbeat);
+        call->request->member_epoch < 0 ? leave(&heartbeat) : join_or_heartbeat(&heartbeat);
     call->response.error_code = (int16_t)error;
     call->response.error_message =
         kl_str_from(heartbeat.message ? heartbeat.message : kl_wire_error_message(error));

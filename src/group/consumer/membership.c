@@ -17,14 +17,13 @@ int32_t kl_consumer_setting(const struct kl_coordinator_context *context,
         kl_config_image_get(own, kl_str_from(kl_group_setting_name(setting))));
 }
 
-enum kl_wire_error kl_consumer_check_room(const struct kl_coordinator_context *context,
-                                          const struct kl_group *group,
-                                          const struct kl_consumer_member *member, size_t id_bytes,
-                                          const struct kl_consumer_profile *profile,
-                                          const char **message)
+enum kl_wire_error
+kl_consumer_check_limits(const struct kl_coordinator_context *context, const struct kl_group *group,
+                         const struct kl_consumer_member *member, size_t id_bytes,
+                         const struct kl_consumer_metadata *metadata, const char **message)
 {
-    const size_t size = kl_consumer_profile_size(profile);
-    const size_t old_size = member ? kl_consumer_profile_size(&member->profile) : 0;
+    const size_t size = kl_consumer_metadata_size(metadata);
+    const size_t old_size = member ? kl_consumer_metadata_size(&member->metadata) : 0;
     if (id_bytes + size > context->max_record_bytes) {
         *message = "The subscription is too large for max.message.bytes of the offsets topic.";
         return KL_WIRE_INVALID_REQUEST;
@@ -36,84 +35,89 @@ enum kl_wire_error kl_consumer_check_room(const struct kl_coordinator_context *c
         return KL_WIRE_GROUP_MAX_SIZE_REACHED;
     }
     if (size > old_size &&
-        !kl_group_may_grow(context, member ? KL_CLAIM_GROWTH : KL_CLAIM_NEW, size - old_size)) {
+        !kl_group_may_grow(context, member ? KL_ALLOCATION_GROWTH : KL_ALLOCATION_NEW,
+                           size - old_size)) {
         *message = "The broker's groups hold all of klamm.group.max.memory.bytes.";
         return KL_WIRE_GROUP_MAX_SIZE_REACHED;
     }
     return KL_WIRE_NONE;
 }
 
-static void expel(struct kl_coordinator_context *context, struct kl_consumer_member *member,
-                  const char *cause)
+static void fence_and_bump_epoch(struct kl_coordinator_context *context,
+                                 struct kl_consumer_member *member, const char *cause)
 {
     struct kl_group *group = member->group;
-    kl_consumer_evict(context, member, cause);
+    kl_consumer_fence_member(context, member, cause);
     kl_consumer_after_removals(context, group);
 }
 
-static void on_session_end(struct kl_coordinator_timer *alarm,
-                           struct kl_coordinator_context *context)
+static void on_session_timeout(struct kl_coordinator_timer *timer,
+                               struct kl_coordinator_context *context)
 {
-    expel(context, KL_CONTAINER_OF(alarm, struct kl_consumer_member, session),
-          "let its session expire");
+    fence_and_bump_epoch(context, KL_CONTAINER_OF(timer, struct kl_consumer_member, session_timer),
+                         "let its session expire");
 }
 
-static void on_deadline(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
+static void on_rebalance_timeout(struct kl_coordinator_timer *timer,
+                                 struct kl_coordinator_context *context)
 {
-    expel(context, KL_CONTAINER_OF(alarm, struct kl_consumer_member, deadline),
-          "overran its rebalance timeout");
+    fence_and_bump_epoch(context,
+                         KL_CONTAINER_OF(timer, struct kl_consumer_member, rebalance_timer),
+                         "overran its rebalance timeout");
 }
 
-void kl_consumer_renew(struct kl_coordinator_context *context, struct kl_consumer_member *member)
+void kl_consumer_renew_session(struct kl_coordinator_context *context,
+                               struct kl_consumer_member *member)
 {
     const int32_t timeout_ms =
-        kl_consumer_is_classic(&member->profile)
-            ? member->profile.session_timeout_ms
+        kl_consumer_is_classic(&member->metadata)
+            ? member->metadata.session_timeout_ms
             : kl_consumer_setting(context, member->group, KL_GROUP_SESSION_TIMEOUT_MS);
-    member->session.ring = on_session_end;
-    kl_coordinator_timer_set(member->group->shard->alarms, &member->session,
+    member->session_timer.on_expired = on_session_timeout;
+    kl_coordinator_timer_set(member->group->shard->timers, &member->session_timer,
                              context->now_ms + timeout_ms);
 }
 
-void kl_consumer_start_deadline(struct kl_coordinator_context *context,
-                                struct kl_consumer_member *member)
+void kl_consumer_start_rebalance_timer(struct kl_coordinator_context *context,
+                                       struct kl_consumer_member *member)
 {
-    if (!kl_coordinator_timer_is_set(&member->deadline)) {
-        member->deadline.ring = on_deadline;
-        kl_coordinator_timer_set(member->group->shard->alarms, &member->deadline,
-                                 context->now_ms + member->profile.rebalance_timeout_ms);
+    if (!kl_coordinator_timer_is_set(&member->rebalance_timer)) {
+        member->rebalance_timer.on_expired = on_rebalance_timeout;
+        kl_coordinator_timer_set(member->group->shard->timers, &member->rebalance_timer,
+                                 context->now_ms + member->metadata.rebalance_timeout_ms);
     }
 }
 
-void kl_consumer_stop_deadline(struct kl_consumer_member *member)
+void kl_consumer_cancel_rebalance_timer(struct kl_consumer_member *member)
 {
-    kl_coordinator_timer_cancel(member->group->shard->alarms, &member->deadline);
+    kl_coordinator_timer_cancel(member->group->shard->timers, &member->rebalance_timer);
 }
 
 /* Starts the deadline afresh for a member that has partitions to give up. A classic member's runs
  * from when it is told to rejoin. */
-static void time_revocation(struct kl_coordinator_context *context,
-                            struct kl_consumer_member *member)
+static void restart_revocation_timer(struct kl_coordinator_context *context,
+                                     struct kl_consumer_member *member)
 {
-    kl_consumer_stop_deadline(member);
-    if (member->progress.revoking.count > 0 && !kl_consumer_is_classic(&member->profile)) {
-        kl_consumer_start_deadline(context, member);
+    kl_consumer_cancel_rebalance_timer(member);
+    if (member->current.pending_revocation.count > 0 &&
+        !kl_consumer_is_classic(&member->metadata)) {
+        kl_consumer_start_rebalance_timer(context, member);
     }
 }
 
 void kl_consumer_activate(struct kl_coordinator_context *context, struct kl_group *group)
 {
     KL_MAP_EACH(struct kl_consumer_member, member, &kl_consumer_of(group)->members) {
-        kl_consumer_renew(context, member);
-        time_revocation(context, member);
+        kl_consumer_renew_session(context, member);
+        restart_revocation_timer(context, member);
     }
 }
 
-void kl_consumer_evict(struct kl_coordinator_context *context, struct kl_consumer_member *member,
-                       const char *cause)
+void kl_consumer_fence_member(struct kl_coordinator_context *context,
+                              struct kl_consumer_member *member, const char *cause)
 {
     const struct kl_group *group = member->group;
-    const struct kl_str pattern = kl_arena_str(&context->scratch, member->profile.pattern);
+    const struct kl_str pattern = kl_arena_str(&context->scratch, member->metadata.pattern);
     KL_LOG_LIMITED(GROUP, INFO, "group %.*s: member %.*s %s", KL_STR_ARG(group->id),
                    KL_STR_ARG(member->id), cause);
     kl_consumer_write_removal(context, member);
@@ -126,7 +130,7 @@ void kl_consumer_after_removals(struct kl_coordinator_context *context, struct k
         kl_migrate_to_classic(context, group, true);
         return;
     }
-    kl_target_check_epoch(context, group, true);
+    kl_target_maybe_bump_epoch(context, group, true);
     if (kl_group_is_empty(group)) {
         /* The offsets age from this record's time. */
         kl_consumer_write_assignment_epoch(context, group, kl_consumer_of(group)->epoch,
@@ -135,26 +139,27 @@ void kl_consumer_after_removals(struct kl_coordinator_context *context, struct k
 }
 
 /* The successor starts in epoch 0, with everything that its predecessor had. */
-static bool succeed(struct kl_coordinator_context *context, struct kl_group *group,
-                    const struct kl_consumer_change *change)
+static bool replace_static_member(struct kl_coordinator_context *context, struct kl_group *group,
+                                  const struct kl_consumer_member_update *change)
 {
-    struct kl_consumer_member *old = change->predecessor;
-    const struct kl_slots target = kl_slots_copy(&context->scratch, old->target);
-    const struct kl_consumer_progress progress = {
-        .state = old->progress.state,
-        .assigned = kl_slots_copy(&context->scratch, old->progress.assigned),
-        .revoking = kl_slots_copy(&context->scratch, old->progress.revoking),
+    struct kl_consumer_member *old = change->replaced;
+    const struct kl_assignment_set target = kl_assignment_set_copy(&context->scratch, old->target);
+    const struct kl_current_assignment current = {
+        .state = old->current.state,
+        .assigned = kl_assignment_set_copy(&context->scratch, old->current.assigned),
+        .pending_revocation =
+            kl_assignment_set_copy(&context->scratch, old->current.pending_revocation),
     };
-    const struct kl_consumer_profile profile =
-        kl_consumer_profile_copy(&context->scratch, &change->profile);
+    const struct kl_consumer_metadata metadata =
+        kl_consumer_metadata_copy(&context->scratch, &change->metadata);
     if (!kl_consumer_write_removal(context, old) ||
-        !kl_consumer_write_profile(context, group, change->member_id, &profile)) {
+        !kl_consumer_write_member(context, group, change->member_id, &metadata)) {
         return false;
     }
     struct kl_consumer_member *member = kl_consumer_find(group, change->member_id);
-    kl_consumer_renew(context, member);
+    kl_consumer_renew_session(context, member);
     return kl_consumer_write_target(context, member, target) &&
-           kl_consumer_write_progress(context, member, &progress);
+           kl_consumer_write_current_assignment(context, member, &current);
 }
 
 /* Returns whether the topics changed. */
@@ -163,7 +168,7 @@ static bool store_matches(struct kl_coordinator_context *context,
                           const struct kl_pattern_matches *matches)
 {
     struct kl_consumer_pattern *pattern =
-        kl_consumer_find_pattern(member->group, member->profile.pattern);
+        kl_consumer_find_pattern(member->group, member->metadata.pattern);
     if (!pattern || !matches || !kl_str_equal(matches->pattern, pattern->text) ||
         (pattern->is_resolved && matches->image_offset < pattern->image_offset)) {
         return false;
@@ -175,59 +180,59 @@ static bool store_matches(struct kl_coordinator_context *context,
            kl_consumer_write_matches(context, member->group, matches) && has_changed;
 }
 
-struct kl_consumer_member *kl_consumer_apply(struct kl_coordinator_context *context,
-                                             struct kl_group *group,
-                                             const struct kl_consumer_change *change)
+struct kl_consumer_member *kl_consumer_update_member(struct kl_coordinator_context *context,
+                                                     struct kl_group *group,
+                                                     const struct kl_consumer_member_update *change)
 {
-    static const struct kl_consumer_profile nobody;
+    static const struct kl_consumer_metadata no_metadata;
     const struct kl_consumer_member *before =
-        change->predecessor ? change->predecessor : kl_consumer_find(group, change->member_id);
-    const struct kl_consumer_profile *old = before ? &before->profile : &nobody;
-    const struct kl_consumer_profile *new = &change->profile;
+        change->replaced ? change->replaced : kl_consumer_find(group, change->member_id);
+    const struct kl_consumer_metadata *old = before ? &before->metadata : &no_metadata;
+    const struct kl_consumer_metadata *new = &change->metadata;
     bool has_changed = !kl_consumer_of(group);
-    if (change->predecessor || !before || !kl_consumer_profile_equal(old, new)) {
+    if (change->replaced || !before || !kl_consumer_metadata_equal(old, new)) {
         has_changed = has_changed || !kl_names_equal(old->topics, new->topics) ||
                       !kl_str_equal(old->pattern, new->pattern) ||
                       !kl_str_equal(old->assignor, new->assignor);
         const struct kl_str old_pattern = kl_arena_str(&context->scratch, old->pattern);
-        if (change->predecessor
-                ? !succeed(context, group, change)
-                : !kl_consumer_write_profile(context, group, change->member_id, new)) {
+        if (change->replaced ? !replace_static_member(context, group, change)
+                             : !kl_consumer_write_member(context, group, change->member_id, new)) {
             return NULL;
         }
         kl_consumer_write_pattern_removal(context, group, old_pattern);
     }
     struct kl_consumer_member *member = kl_consumer_find(group, change->member_id);
-    kl_consumer_renew(context, member);
+    kl_consumer_renew_session(context, member);
     has_changed = store_matches(context, member, change->matches) || has_changed;
-    kl_target_check_epoch(context, group, has_changed);
+    kl_target_maybe_bump_epoch(context, group, has_changed);
     return member;
 }
 
-bool kl_consumer_advance(struct kl_coordinator_context *context, struct kl_consumer_member *member,
-                         const struct kl_slots *owned, int64_t interval_ms)
+bool kl_consumer_assign_and_reconcile(struct kl_coordinator_context *context,
+                                      struct kl_consumer_member *member,
+                                      const struct kl_assignment_set *owned, int64_t interval_ms)
 {
     if (!kl_target_update(context, member->group, interval_ms)) {
         return false;
     }
     /* While the assignor has yet to run, the member may have unsubscribed from something. */
-    const bool has_arrived = member->progress.state == KL_PROGRESS_STABLE &&
-                             member->progress.epoch == kl_consumer_of(member->group)->epoch;
-    struct kl_consumer_progress next;
-    if (has_arrived || !kl_reconcile(context, member, owned, &next)) {
+    const bool is_reconciled = member->current.state == KL_MEMBER_STABLE &&
+                               member->current.epoch == kl_consumer_of(member->group)->epoch;
+    struct kl_current_assignment next;
+    if (is_reconciled || !kl_reconcile(context, member, owned, &next)) {
         return true;
     }
-    if (!kl_consumer_write_progress(context, member, &next)) {
+    if (!kl_consumer_write_current_assignment(context, member, &next)) {
         return false;
     }
-    time_revocation(context, member);
+    restart_revocation_timer(context, member);
     return true;
 }
 
 static enum kl_wire_error stale_epoch_error(const struct kl_consumer_member *member)
 {
-    return kl_consumer_is_classic(&member->profile) ? KL_WIRE_ILLEGAL_GENERATION
-                                                    : KL_WIRE_STALE_MEMBER_EPOCH;
+    return kl_consumer_is_classic(&member->metadata) ? KL_WIRE_ILLEGAL_GENERATION
+                                                     : KL_WIRE_STALE_MEMBER_EPOCH;
 }
 
 /* A commit that crossed a change of epoch is good for partitions that the member has had without
@@ -236,19 +241,20 @@ static bool has_held_since(const struct kl_consumer_member *member, int32_t epoc
                            struct kl_offset_changes changes)
 {
     KL_EACH(change, changes) {
-        const struct kl_slot probe = { change->topic_id, change->partition, 0 };
-        const struct kl_slot *slot = kl_slots_find(member->progress.assigned, &probe);
-        slot = slot ? slot : kl_slots_find(member->progress.revoking, &probe);
-        if (!slot || slot->epoch > epoch) {
+        const struct kl_assigned_partition probe = { change->topic_id, change->partition, 0 };
+        const struct kl_assigned_partition *entry =
+            kl_assignment_set_find(member->current.assigned, &probe);
+        entry = entry ? entry : kl_assignment_set_find(member->current.pending_revocation, &probe);
+        if (!entry || entry->epoch > epoch) {
             return false;
         }
     }
-    return epoch < member->progress.epoch;
+    return epoch < member->current.epoch;
 }
 
-enum kl_wire_error kl_consumer_admit_commit(struct kl_coordinator_context *context,
-                                            struct kl_group *group,
-                                            const struct kl_commit_call *call)
+enum kl_wire_error kl_consumer_validate_offset_commit(struct kl_coordinator_context *context,
+                                                      struct kl_group *group,
+                                                      const struct kl_commit_call *call)
 {
     (void)context;
     const bool is_transactional = call->producer.id >= 0;
@@ -260,10 +266,10 @@ enum kl_wire_error kl_consumer_admit_commit(struct kl_coordinator_context *conte
     if (!member) {
         return KL_WIRE_UNKNOWN_MEMBER_ID;
     }
-    if (!is_transactional && call->version < 9 && !kl_consumer_is_classic(&member->profile)) {
+    if (!is_transactional && call->version < 9 && !kl_consumer_is_classic(&member->metadata)) {
         return KL_WIRE_UNSUPPORTED_VERSION;
     }
-    if (call->generation == member->progress.epoch ||
+    if (call->generation == member->current.epoch ||
         has_held_since(member, call->generation, call->changes)) {
         return KL_WIRE_NONE;
     }
@@ -271,8 +277,8 @@ enum kl_wire_error kl_consumer_admit_commit(struct kl_coordinator_context *conte
                                                  : stale_epoch_error(member);
 }
 
-enum kl_wire_error kl_consumer_admit_fetch(const struct kl_group *group,
-                                           const struct kl_offset_fetch_call *call)
+enum kl_wire_error kl_consumer_validate_offset_fetch(const struct kl_group *group,
+                                                     const struct kl_offset_fetch_call *call)
 {
     if (!call->member_id.data && call->member_epoch < 0) {
         return KL_WIRE_NONE;
@@ -281,5 +287,5 @@ enum kl_wire_error kl_consumer_admit_fetch(const struct kl_group *group,
     if (!member) {
         return KL_WIRE_UNKNOWN_MEMBER_ID;
     }
-    return call->member_epoch == member->progress.epoch ? KL_WIRE_NONE : stale_epoch_error(member);
+    return call->member_epoch == member->current.epoch ? KL_WIRE_NONE : stale_epoch_error(member);
 }

@@ -10,11 +10,11 @@
 #include "klamm/config/config.h"
 
 /* A member on its way, with copies of all that the tombstones will free. */
-struct migrant {
+struct member_copy {
     struct kl_str id;
-    struct kl_consumer_profile profile;
-    struct kl_slots assigned;   /* On the way up. */
-    struct kl_bytes assignment; /* On the way down. */
+    struct kl_consumer_metadata metadata;
+    struct kl_assignment_set assigned; /* On the way up. */
+    struct kl_bytes assignment;        /* On the way down. */
 };
 
 static bool is_allowed(const struct kl_coordinator_context *context, const char *direction)
@@ -24,38 +24,39 @@ static bool is_allowed(const struct kl_coordinator_context *context, const char 
     return kl_str_is_nocase(policy, "bidirectional") || kl_str_is_nocase(policy, direction);
 }
 
-static const char *pack_classic(struct kl_coordinator_context *context,
-                                const struct kl_classic_member *member, int32_t epoch,
-                                struct migrant *migrant)
+static const char *copy_classic_member(struct kl_coordinator_context *context,
+                                       const struct kl_classic_member *member, int32_t epoch,
+                                       struct member_copy *member_copy)
 {
-    struct kl_consumer_profile profile = {
+    struct kl_consumer_metadata metadata = {
         .instance_id = member->instance_id,
         .client = { .id = member->client_id, .host = member->client_host },
         .rebalance_timeout_ms = member->rebalance_timeout_ms,
         .protocols = member->protocols,
         .session_timeout_ms = member->session_timeout_ms,
     };
-    struct kl_slots owned;
-    if (!kl_embedded_read_subscription(context, member->protocols.items[0].metadata, &profile,
-                                       &owned)) {
+    struct kl_assignment_set owned;
+    if (!kl_classic_codec_read_subscription(context, member->protocols.items[0].metadata, &metadata,
+                                            &owned)) {
         return "The classic group cannot be upgraded: a member's subscription is malformed.";
     }
-    if (!kl_embedded_read_assignment(context, member->assignment, epoch, &migrant->assigned)) {
+    if (!kl_classic_codec_read_assignment(context, member->assignment, epoch,
+                                          &member_copy->assigned)) {
         return "The classic group cannot be upgraded: its assignments are malformed, or hold a "
                "custom assignor's data.";
     }
-    const size_t size = KL_MAX(kl_consumer_profile_size(&profile),
-                               migrant->assigned.count * sizeof(struct kl_slot));
+    const size_t size = KL_MAX(kl_consumer_metadata_size(&metadata),
+                               member_copy->assigned.count * sizeof(struct kl_assigned_partition));
     if (member->group->id.size + member->id.size + size + 64 > context->max_record_bytes) {
         return "The classic group cannot be upgraded: a member is too large to store.";
     }
-    migrant->id = kl_arena_str(&context->scratch, member->id);
-    migrant->profile = kl_consumer_profile_copy(&context->scratch, &profile);
+    member_copy->id = kl_arena_str(&context->scratch, member->id);
+    member_copy->metadata = kl_consumer_metadata_copy(&context->scratch, &metadata);
     return NULL;
 }
 
 static const char *check_upgrade(const struct kl_coordinator_context *context,
-                                 const struct kl_classic *classic)
+                                 const struct kl_classic_group *classic)
 {
     if (!is_allowed(context, "upgrade")) {
         return "The group is a classic one, and group.consumer.migration.policy forbids upgrades.";
@@ -70,22 +71,22 @@ static const char *check_upgrade(const struct kl_coordinator_context *context,
     return NULL;
 }
 
-static void settle_consumer(struct kl_coordinator_context *context, struct kl_group *group,
-                            int32_t epoch, const struct migrant *migrant)
+static void write_consumer_member(struct kl_coordinator_context *context, struct kl_group *group,
+                                  int32_t epoch, const struct member_copy *member_copy)
 {
-    if (!kl_consumer_write_profile(context, group, migrant->id, &migrant->profile)) {
+    if (!kl_consumer_write_member(context, group, member_copy->id, &member_copy->metadata)) {
         return;
     }
-    struct kl_consumer_member *member = kl_consumer_find(group, migrant->id);
-    const struct kl_consumer_progress progress = {
+    struct kl_consumer_member *member = kl_consumer_find(group, member_copy->id);
+    const struct kl_current_assignment current = {
         .epoch = epoch,
         .previous_epoch = epoch,
-        .state = KL_PROGRESS_STABLE,
-        .assigned = migrant->assigned,
+        .state = KL_MEMBER_STABLE,
+        .assigned = member_copy->assigned,
     };
-    kl_consumer_write_target(context, member, migrant->assigned);
-    kl_consumer_write_progress(context, member, &progress);
-    kl_consumer_renew(context, member);
+    kl_consumer_write_target(context, member, member_copy->assigned);
+    kl_consumer_write_current_assignment(context, member, &current);
+    kl_consumer_renew_session(context, member);
 }
 
 const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struct kl_group *group)
@@ -93,28 +94,28 @@ const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struc
     if (group->type != KL_GROUP_TYPE_CLASSIC) {
         return "Only a classic group can become a consumer group.";
     }
-    const struct kl_classic *classic = kl_classic_of(group);
+    const struct kl_classic_group *classic = kl_classic_of(group);
     const size_t count = classic->members.count;
     const int32_t epoch = KL_MAX(classic->generation, 1);
     const bool is_stable = classic->state == KL_GROUP_STABLE;
-    struct migrant *migrants = KL_ARENA_ARRAY(&context->scratch, struct migrant, count);
-    const char *obstacle = count > 0 ? check_upgrade(context, classic) : NULL;
-    struct migrant *next = migrants;
+    struct member_copy *copies = KL_ARENA_ARRAY(&context->scratch, struct member_copy, count);
+    const char *failure = count > 0 ? check_upgrade(context, classic) : NULL;
+    struct member_copy *next = copies;
     KL_CLASSIC_EACH(member, classic) {
-        obstacle = obstacle ? obstacle : pack_classic(context, member, epoch, next++);
+        failure = failure ? failure : copy_classic_member(context, member, epoch, next++);
     }
-    if (obstacle) {
-        return obstacle;
+    if (failure) {
+        return failure;
     }
 
     KL_CLASSIC_EACH(member, classic) {
-        kl_rebalance_dismiss(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
+        kl_rebalance_fail_requests(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
     }
     group->is_converting = true;
     kl_classic_write_tombstone(context, group);
     group->is_converting = false;
     for (size_t i = 0; i < count; i++) {
-        settle_consumer(context, group, epoch, &migrants[i]);
+        write_consumer_member(context, group, epoch, &copies[i]);
     }
     if (kl_consumer_of(group)) {
         KL_LOG_LIMITED(GROUP, INFO, "group %.*s moves to the consumer protocol, with %zu members",
@@ -123,7 +124,7 @@ const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struc
                                 kl_target_hash_topics(context, kl_consumer_of(group)));
         kl_consumer_write_assignment_epoch(context, group, epoch, 0);
         /* The reason for a rebalance that was under way still stands. */
-        kl_target_check_epoch(context, group, !is_stable);
+        kl_target_maybe_bump_epoch(context, group, !is_stable);
     }
     return NULL;
 }
@@ -137,23 +138,23 @@ bool kl_migration_should_downgrade(const struct kl_coordinator_context *context,
            count <= (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
 }
 
-static void settle_classic(struct kl_coordinator_context *context, struct kl_group *group,
-                           const struct migrant *migrant)
+static void add_classic_member(struct kl_coordinator_context *context, struct kl_group *group,
+                               const struct member_copy *member_copy)
 {
-    const struct kl_classic_profile profile = {
-        .client = migrant->profile.client,
-        .rebalance_timeout_ms = migrant->profile.rebalance_timeout_ms,
-        .session_timeout_ms = migrant->profile.session_timeout_ms,
-        .protocols = migrant->profile.protocols,
+    const struct kl_classic_member_metadata metadata = {
+        .client = member_copy->metadata.client,
+        .rebalance_timeout_ms = member_copy->metadata.rebalance_timeout_ms,
+        .session_timeout_ms = member_copy->metadata.session_timeout_ms,
+        .protocols = member_copy->metadata.protocols,
     };
-    if (kl_classic_find_static(group, migrant->profile.instance_id)) {
+    if (kl_classic_find_static(group, member_copy->metadata.instance_id)) {
         return;
     }
     struct kl_classic_member *member =
-        kl_classic_add(group, migrant->id, migrant->profile.instance_id);
-    member->assignment = kl_bytes_dup(migrant->assignment);
-    kl_classic_update(member, &profile);
-    kl_rebalance_renew(context, member);
+        kl_classic_add(group, member_copy->id, member_copy->metadata.instance_id);
+    member->assignment = kl_bytes_dup(member_copy->assignment);
+    kl_classic_update(member, &metadata);
+    kl_rebalance_renew_session(context, member);
 }
 
 void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_group *group,
@@ -162,32 +163,33 @@ void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_gro
     struct kl_arena *scratch = &context->scratch;
     const int32_t generation = kl_consumer_of(group)->epoch;
     const bool is_stable = kl_consumer_state(kl_consumer_of(group)) == KL_GROUP_STABLE;
-    const struct kl_consumer_roster roster = kl_consumer_roster(kl_consumer_of(group), scratch);
-    struct migrant *migrants = KL_ARENA_ARRAY(scratch, struct migrant, roster.count);
-    for (size_t i = 0; i < roster.count; i++) {
-        migrants[i] = (struct migrant){
-            .id = kl_arena_str(scratch, roster.items[i]->id),
-            .profile = kl_consumer_profile_copy(scratch, &roster.items[i]->profile),
-            .assignment = kl_embedded_write_assignment(context, scratch, roster.items[i]),
+    const struct kl_consumer_members members =
+        kl_consumer_sorted_members(kl_consumer_of(group), scratch);
+    struct member_copy *copies = KL_ARENA_ARRAY(scratch, struct member_copy, members.count);
+    for (size_t i = 0; i < members.count; i++) {
+        copies[i] = (struct member_copy){
+            .id = kl_arena_str(scratch, members.items[i]->id),
+            .metadata = kl_consumer_metadata_copy(scratch, &members.items[i]->metadata),
+            .assignment = kl_classic_codec_write_assignment(context, scratch, members.items[i]),
         };
     }
     group->is_converting = true;
     kl_consumer_write_tombstones(context, group);
     group->is_converting = false;
-    if (roster.count == 0 || kl_consumer_of(group)) {
+    if (members.count == 0 || kl_consumer_of(group)) {
         return;
     }
 
     KL_LOG_LIMITED(GROUP, INFO, "group %.*s moves to the classic protocol, with %zu members",
-                   KL_STR_ARG(group->id), roster.count);
-    for (size_t i = 0; i < roster.count; i++) {
-        settle_classic(context, group, &migrants[i]);
+                   KL_STR_ARG(group->id), members.count);
+    for (size_t i = 0; i < members.count; i++) {
+        add_classic_member(context, group, &copies[i]);
     }
     kl_classic_of(group)->generation = generation;
     kl_classic_of(group)->state = KL_GROUP_COMPLETING_REBALANCE;
-    kl_classic_set_protocol(group, KL_CONSUMER_PROTOCOL_TYPE, kl_classic_elect_protocol(group));
-    const struct kl_group_metadata_value value = kl_classic_snapshot(context, group);
+    kl_classic_set_protocol(group, KL_CONSUMER_PROTOCOL_TYPE, kl_classic_select_protocol(group));
+    const struct kl_group_metadata_value value = kl_classic_to_record(context, group);
     if (!kl_classic_write(context, group, &value) || needs_rebalance || !is_stable) {
-        kl_rebalance_start(context, group, migrants[0].id, "is back in a classic group");
+        kl_rebalance_start(context, group, copies[0].id, "is back in a classic group");
     }
 }

@@ -22,7 +22,7 @@ static const struct kl_group_record_type record_types[] = {
 },
     [KL_CONSUMER_GROUP_MEMBER_METADATA_KEY] = {
  KL_GROUP_RECORD_SCHEMAS(consumer_group_member_metadata),
- .replay = kl_consumer_replay_profile,
+ .replay = kl_consumer_replay_member,
 },
     [KL_CONSUMER_GROUP_TARGET_ASSIGNMENT_METADATA_KEY] = {
  KL_GROUP_RECORD_SCHEMAS(consumer_group_target_assignment_metadata),
@@ -34,7 +34,7 @@ static const struct kl_group_record_type record_types[] = {
 },
     [KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY] = {
  KL_GROUP_RECORD_SCHEMAS(consumer_group_current_member_assignment),
- .replay = kl_consumer_replay_progress,
+ .replay = kl_consumer_replay_current_assignment,
 },
     [KL_CONSUMER_GROUP_REGULAR_EXPRESSION_KEY] = {
  KL_GROUP_RECORD_SCHEMAS(consumer_group_regular_expression),
@@ -65,7 +65,7 @@ static struct kl_str protocol_type(const struct kl_group *group)
 
 static void list_subscriptions(const struct kl_group *group, struct kl_subscriptions *subscriptions)
 {
-    subscriptions->tally = &kl_consumer_of(group)->topics;
+    subscriptions->counts = &kl_consumer_of(group)->topics;
 }
 
 /* The subscriptions are always known, so OffsetDelete can decide for each topic. */
@@ -100,7 +100,7 @@ const struct kl_group_ops kl_consumer_group_ops = {
     .record_types = record_types,
     .record_type_count = KL_COUNT_OF(record_types),
     .init = kl_consumer_init,
-    .fini = kl_consumer_clear,
+    .fini = kl_consumer_fini,
     .activate = kl_consumer_activate,
     .write_tombstones = kl_consumer_write_tombstones,
     .state = state,
@@ -108,14 +108,14 @@ const struct kl_group_ops kl_consumer_group_ops = {
     .member_count = member_count,
     .protocol_type = protocol_type,
     .list_subscriptions = list_subscriptions,
-    .validate_offset_commit = kl_consumer_admit_commit,
-    .validate_offset_fetch = kl_consumer_admit_fetch,
+    .validate_offset_commit = kl_consumer_validate_offset_commit,
+    .validate_offset_fetch = kl_consumer_validate_offset_fetch,
     .validate_offset_delete = validate_offset_delete,
     .can_expire_offsets = can_expire_offsets,
     .empty_since_ms = empty_since_ms,
     .has_pending_members = has_pending_members,
-    .join = kl_mixed_join,
-    .sync = kl_mixed_sync,
-    .heartbeat = kl_mixed_heartbeat,
-    .leave = kl_mixed_leave,
+    .join = kl_consumer_classic_join,
+    .sync = kl_consumer_classic_sync,
+    .heartbeat = kl_consumer_classic_heartbeat,
+    .leave = kl_consumer_classic_leave,
 };

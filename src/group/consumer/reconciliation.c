@@ -3,88 +3,94 @@
 #include "klamm/metadata/image.h"
 
 /* A target can be older than the member's subscription, or than a topic's deletion. */
-static struct kl_slots keep_subscribed(struct kl_coordinator_context *context,
-                                       const struct kl_consumer_member *member,
-                                       struct kl_slots slots)
+static struct kl_assignment_set keep_subscribed(struct kl_coordinator_context *context,
+                                                const struct kl_consumer_member *member,
+                                                struct kl_assignment_set set)
 {
     const struct kl_str_array matched = kl_consumer_matched_topics(member);
-    struct kl_slots kept = { 0 };
+    struct kl_assignment_set kept = { 0 };
     bool is_subscribed = false;
-    for (size_t i = 0; i < slots.count; i++) {
-        if (i == 0 || !kl_uuid_equal(slots.items[i].topic_id, slots.items[i - 1].topic_id)) {
+    for (size_t i = 0; i < set.count; i++) {
+        if (i == 0 || !kl_uuid_equal(set.items[i].topic_id, set.items[i - 1].topic_id)) {
             const struct kl_topic_image *topic =
-                kl_image_topic_by_id(context->image, slots.items[i].topic_id);
-            is_subscribed = topic && (kl_names_have(member->profile.topics, topic->name) ||
+                kl_image_topic_by_id(context->image, set.items[i].topic_id);
+            is_subscribed = topic && (kl_names_have(member->metadata.topics, topic->name) ||
                                       kl_names_have(matched, topic->name));
         }
         if (is_subscribed) {
-            kl_slots_add(&context->scratch, &kept, slots.items[i]);
+            kl_assignment_set_add(&context->scratch, &kept, set.items[i]);
         }
     }
     return kept;
 }
 
-static bool may_hold_any(const struct kl_slots *owned, struct kl_slots slots)
+static bool may_hold_any(const struct kl_assignment_set *owned, struct kl_assignment_set set)
 {
-    return owned ? kl_slots_count_common(slots, *owned) > 0 : slots.count > 0;
+    return owned ? kl_assignment_set_count_common(set, *owned) > 0 : set.count > 0;
 }
 
-static bool is_held_by_another(const struct kl_consumer_member *member, const struct kl_slot *slot)
+static bool is_held_by_another(const struct kl_consumer_member *member,
+                               const struct kl_assigned_partition *entry)
 {
-    const void *owner = kl_map_get(&kl_consumer_of(member->group)->owners, kl_slot_key(slot));
+    const void *owner =
+        kl_map_get(&kl_consumer_of(member->group)->owners, kl_assigned_partition_key(entry));
     return owner && owner != member;
 }
 
 /* Leaves the member what is wanted of its assignment, and adds the rest to next->revoking. */
 static void split(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
-                  struct kl_slots wanted, struct kl_consumer_progress *next)
+                  struct kl_assignment_set wanted, struct kl_current_assignment *next)
 {
-    KL_EACH(slot, member->progress.assigned) {
-        kl_slots_add(&context->scratch,
-                     kl_slots_find(wanted, slot) ? &next->assigned : &next->revoking, *slot);
+    KL_EACH(entry, member->current.assigned) {
+        kl_assignment_set_add(&context->scratch,
+                              kl_assignment_set_find(wanted, entry) ? &next->assigned
+                                                                    : &next->pending_revocation,
+                              *entry);
     }
-    kl_slots_sort(&next->revoking);
+    kl_assignment_set_sort(&next->pending_revocation);
 }
 
 static void enter_epoch(struct kl_coordinator_context *context,
-                        const struct kl_consumer_member *member, struct kl_slots wanted,
-                        struct kl_consumer_progress *next)
+                        const struct kl_consumer_member *member, struct kl_assignment_set wanted,
+                        struct kl_current_assignment *next)
 {
     const int32_t epoch = kl_consumer_of(member->group)->assignment_epoch;
-    *next = (struct kl_consumer_progress){
+    *next = (struct kl_current_assignment){
         .epoch = epoch,
         .previous_epoch = epoch == next->epoch ? next->previous_epoch : next->epoch,
-        .state = KL_PROGRESS_STABLE,
+        .state = KL_MEMBER_STABLE,
     };
-    KL_EACH(slot, wanted) {
-        const struct kl_slot *kept = kl_slots_find(member->progress.assigned, slot);
-        if (kept || !is_held_by_another(member, slot)) {
-            kl_slots_add(
-                &context->scratch, &next->assigned,
-                (struct kl_slot){ slot->topic_id, slot->partition, kept ? kept->epoch : epoch });
+    KL_EACH(entry, wanted) {
+        const struct kl_assigned_partition *kept =
+            kl_assignment_set_find(member->current.assigned, entry);
+        if (kept || !is_held_by_another(member, entry)) {
+            kl_assignment_set_add(&context->scratch, &next->assigned,
+                                  (struct kl_assigned_partition){ entry->topic_id, entry->partition,
+                                                                  kept ? kept->epoch : epoch });
         } else {
-            next->state = KL_PROGRESS_WAITING;
+            next->state = KL_MEMBER_UNRELEASED_PARTITIONS;
         }
     }
 }
 
 bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
-                  const struct kl_slots *owned, struct kl_consumer_progress *next)
+                  const struct kl_assignment_set *owned, struct kl_current_assignment *next)
 {
-    const struct kl_consumer_progress *now = &member->progress;
-    *next = (struct kl_consumer_progress){
+    const struct kl_current_assignment *now = &member->current;
+    *next = (struct kl_current_assignment){
         .epoch = now->epoch,
         .previous_epoch = now->previous_epoch,
-        .state = KL_PROGRESS_REVOKING,
+        .state = KL_MEMBER_UNREVOKED_PARTITIONS,
     };
-    if (may_hold_any(owned, now->revoking)) {
+    if (may_hold_any(owned, now->pending_revocation)) {
         /* Newer targets wait until it has finished, but what it has unsubscribed from goes. */
-        next->revoking = kl_slots_copy(&context->scratch, now->revoking);
+        next->pending_revocation =
+            kl_assignment_set_copy(&context->scratch, now->pending_revocation);
         split(context, member, keep_subscribed(context, member, now->assigned), next);
     } else {
-        const struct kl_slots wanted = keep_subscribed(context, member, member->target);
+        const struct kl_assignment_set wanted = keep_subscribed(context, member, member->target);
         split(context, member, wanted, next);
-        if (!may_hold_any(owned, next->revoking)) {
+        if (!may_hold_any(owned, next->pending_revocation)) {
             enter_epoch(context, member, wanted, next);
         } else if (next->epoch <= 0) {
             /* It has taken another's place, and would be taken for joining again in epoch 0. */
@@ -92,17 +98,18 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
         }
     }
     return next->epoch != now->epoch || next->state != now->state ||
-           !kl_slots_equal(next->assigned, now->assigned) ||
-           !kl_slots_equal(next->revoking, now->revoking);
+           !kl_assignment_set_equal(next->assigned, now->assigned) ||
+           !kl_assignment_set_equal(next->pending_revocation, now->pending_revocation);
 }
 
-bool kl_reconcile_can_finish(const struct kl_consumer_member *member)
+bool kl_reconcile_are_partitions_released(const struct kl_consumer_member *member)
 {
-    if (member->progress.state != KL_PROGRESS_WAITING) {
+    if (member->current.state != KL_MEMBER_UNRELEASED_PARTITIONS) {
         return false;
     }
-    KL_EACH(slot, member->target) {
-        if (is_held_by_another(member, slot) && !kl_slots_find(member->progress.assigned, slot)) {
+    KL_EACH(entry, member->target) {
+        if (is_held_by_another(member, entry) &&
+            !kl_assignment_set_find(member->current.assigned, entry)) {
             return false;
         }
     }

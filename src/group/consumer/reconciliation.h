@@ -8,7 +8,7 @@
 /* The member's next progress, in the turn's scratch. owned is what it says that it has now, or
  * NULL if it has not said. False if it stays as it is. */
 bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
-                  const struct kl_slots *owned, struct kl_consumer_progress *next);
+                  const struct kl_assignment_set *owned, struct kl_current_assignment *next);
 
 /* Whether the member waits for partitions, none of which anybody else has any more. */
-bool kl_reconcile_can_finish(const struct kl_consumer_member *member);
+bool kl_reconcile_are_partitions_released(const struct kl_consumer_member *member);

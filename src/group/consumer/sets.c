@@ -20,77 +20,82 @@ static size_t sort_distinct(void *items, size_t count, size_t size,
     return kept;
 }
 
-static int compare_slots(const void *a, const void *b)
+static int compare_partitions(const void *a, const void *b)
 {
-    const struct kl_slot *left = a;
-    const struct kl_slot *right = b;
+    const struct kl_assigned_partition *left = a;
+    const struct kl_assigned_partition *right = b;
     const int order = memcmp(left->topic_id.bytes, right->topic_id.bytes, sizeof(left->topic_id));
     return order != 0 ? order
                       : (left->partition > right->partition) - (left->partition < right->partition);
 }
 
-void kl_slots_add(struct kl_arena *arena, struct kl_slots *slots, struct kl_slot slot)
+void kl_assignment_set_add(struct kl_arena *arena, struct kl_assignment_set *set,
+                           struct kl_assigned_partition entry)
 {
-    slots->items =
-        kl_items_push(arena, slots->items, slots->count, &slots->room, sizeof(slot), NULL);
-    slots->items[slots->count++] = slot;
+    set->items = kl_items_push(arena, set->items, set->count, &set->capacity, sizeof(entry), NULL);
+    set->items[set->count++] = entry;
 }
 
-void kl_slots_add_topic(struct kl_arena *arena, struct kl_slots *slots, struct kl_uuid topic_id,
-                        struct kl_i32_array partitions, int32_t epoch)
+void kl_assignment_set_add_topic(struct kl_arena *arena, struct kl_assignment_set *set,
+                                 struct kl_uuid topic_id, struct kl_i32_array partitions,
+                                 int32_t epoch)
 {
     KL_EACH(partition, partitions) {
-        kl_slots_add(arena, slots, (struct kl_slot){ topic_id, *partition, epoch });
+        kl_assignment_set_add(arena, set,
+                              (struct kl_assigned_partition){ topic_id, *partition, epoch });
     }
 }
 
-void kl_slots_sort(struct kl_slots *slots)
+void kl_assignment_set_sort(struct kl_assignment_set *set)
 {
-    slots->count = sort_distinct(slots->items, slots->count, sizeof(*slots->items), compare_slots);
+    set->count = sort_distinct(set->items, set->count, sizeof(*set->items), compare_partitions);
 }
 
-const struct kl_slot *kl_slots_find(struct kl_slots slots, const struct kl_slot *slot)
+const struct kl_assigned_partition *
+kl_assignment_set_find(struct kl_assignment_set set, const struct kl_assigned_partition *entry)
 {
-    return slots.count > 0 ? bsearch(slot, slots.items, slots.count, sizeof(*slot), compare_slots)
-                           : NULL;
+    return set.count > 0 ? bsearch(entry, set.items, set.count, sizeof(*entry), compare_partitions)
+                         : NULL;
 }
 
-size_t kl_slots_count_common(struct kl_slots a, struct kl_slots b)
+size_t kl_assignment_set_count_common(struct kl_assignment_set a, struct kl_assignment_set b)
 {
     size_t count = 0;
-    KL_EACH(slot, a) {
-        count += kl_slots_find(b, slot) != NULL;
+    KL_EACH(entry, a) {
+        count += kl_assignment_set_find(b, entry) != NULL;
     }
     return count;
 }
 
-bool kl_slots_equal(struct kl_slots a, struct kl_slots b)
+bool kl_assignment_set_equal(struct kl_assignment_set a, struct kl_assignment_set b)
 {
     bool is_equal = a.count == b.count;
     for (size_t i = 0; is_equal && i < a.count; i++) {
-        is_equal = compare_slots(&a.items[i], &b.items[i]) == 0;
+        is_equal = compare_partitions(&a.items[i], &b.items[i]) == 0;
     }
     return is_equal;
 }
 
-struct kl_slots kl_slots_copy(struct kl_arena *arena, struct kl_slots slots)
+struct kl_assignment_set kl_assignment_set_copy(struct kl_arena *arena,
+                                                struct kl_assignment_set set)
 {
-    struct kl_slots copy = { 0 };
-    KL_EACH(slot, slots) {
-        kl_slots_add(arena, &copy, *slot);
+    struct kl_assignment_set copy = { 0 };
+    KL_EACH(entry, set) {
+        kl_assignment_set_add(arena, &copy, *entry);
     }
     return copy;
 }
 
-void kl_slots_set(struct kl_slots *field, struct kl_slots value)
+void kl_assignment_set_set(struct kl_assignment_set *field, struct kl_assignment_set value)
 {
-    struct kl_slot *items =
+    struct kl_assigned_partition *items =
         value.count > 0 ? kl_memdup(value.items, value.count * sizeof(*items)) : NULL;
     free(field->items);
-    *field = (struct kl_slots){ .items = items, .count = value.count };
+    *field = (struct kl_assignment_set){ .items = items, .count = value.count };
 }
 
-bool kl_slots_next_run(struct kl_slots *rest, struct kl_arena *arena, struct kl_slot_run *run)
+bool kl_assignment_set_next_topic(struct kl_assignment_set *rest, struct kl_arena *arena,
+                                  struct kl_assignment_topic *run)
 {
     if (rest->count == 0) {
         return false;
@@ -163,15 +168,15 @@ size_t kl_names_size(struct kl_str_array names)
 }
 
 void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
-                  struct kl_name_counts *tally)
+                  struct kl_name_counts *counts)
 {
     /* The members of a group mostly name the same topics, so they share the tally's text. */
     struct kl_str *items = value.count > 0 ? KL_NEW_ARRAY(struct kl_str, value.count) : NULL;
     for (size_t i = 0; i < value.count; i++) {
-        items[i] = kl_name_counts_add(tally, value.items[i]);
+        items[i] = kl_name_counts_add(counts, value.items[i]);
     }
     KL_EACH(name, *field) {
-        kl_name_counts_remove(tally, *name);
+        kl_name_counts_remove(counts, *name);
     }
     free(field->items);
     *field = (struct kl_str_array){ .items = items, .count = value.count };

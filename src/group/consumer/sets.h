@@ -3,53 +3,59 @@
 
 #include "klamm/protocol/types.h"
 
-struct kl_slot {
+struct kl_assigned_partition {
     struct kl_uuid topic_id;
     int32_t partition;
     int32_t epoch; /* The member's, when it was given the partition (KIP-1251). Not compared. */
 };
 
 /* The key of a slot in a map. */
-static inline struct kl_bytes kl_slot_key(const struct kl_slot *slot)
+static inline struct kl_bytes kl_assigned_partition_key(const struct kl_assigned_partition *entry)
 {
-    return (struct kl_bytes){ (const uint8_t *)slot, offsetof(struct kl_slot, epoch) };
+    return (struct kl_bytes){ (const uint8_t *)entry,
+                              offsetof(struct kl_assigned_partition, epoch) };
 }
 
 /* By topic id, then partition. Zeroed is empty. */
-struct kl_slots {
-    struct kl_slot *items;
+struct kl_assignment_set {
+    struct kl_assigned_partition *items;
     size_t count;
-    uint32_t room;
+    uint32_t capacity;
 };
 
 /* To build a set in an arena: add in any order and then sort, or add in order. */
-void kl_slots_add(struct kl_arena *arena, struct kl_slots *slots, struct kl_slot slot);
-void kl_slots_add_topic(struct kl_arena *arena, struct kl_slots *slots, struct kl_uuid topic_id,
-                        struct kl_i32_array partitions, int32_t epoch);
-void kl_slots_sort(struct kl_slots *slots);
+void kl_assignment_set_add(struct kl_arena *arena, struct kl_assignment_set *set,
+                           struct kl_assigned_partition entry);
+void kl_assignment_set_add_topic(struct kl_arena *arena, struct kl_assignment_set *set,
+                                 struct kl_uuid topic_id, struct kl_i32_array partitions,
+                                 int32_t epoch);
+void kl_assignment_set_sort(struct kl_assignment_set *set);
 
 /* NULL if it is not there. */
-const struct kl_slot *kl_slots_find(struct kl_slots slots, const struct kl_slot *slot);
+const struct kl_assigned_partition *
+kl_assignment_set_find(struct kl_assignment_set set, const struct kl_assigned_partition *entry);
 
-bool kl_slots_equal(struct kl_slots a, struct kl_slots b);
+bool kl_assignment_set_equal(struct kl_assignment_set a, struct kl_assignment_set b);
 
 /* How many of a are in b too. */
-size_t kl_slots_count_common(struct kl_slots a, struct kl_slots b);
+size_t kl_assignment_set_count_common(struct kl_assignment_set a, struct kl_assignment_set b);
 
-struct kl_slots kl_slots_copy(struct kl_arena *arena, struct kl_slots slots);
+struct kl_assignment_set kl_assignment_set_copy(struct kl_arena *arena,
+                                                struct kl_assignment_set set);
 
 /* Replaces the heap copy in *field. An empty value frees it. */
-void kl_slots_set(struct kl_slots *field, struct kl_slots value);
+void kl_assignment_set_set(struct kl_assignment_set *field, struct kl_assignment_set value);
 
 /* One topic's part of a set, as messages list it. */
-struct kl_slot_run {
+struct kl_assignment_topic {
     struct kl_uuid topic_id;
     struct kl_i32_array partitions;
     struct kl_i32_array epochs;
 };
 
 /* Moves the first topic from *rest to *run, whose arrays live in arena. False at the end. */
-bool kl_slots_next_run(struct kl_slots *rest, struct kl_arena *arena, struct kl_slot_run *run);
+bool kl_assignment_set_next_topic(struct kl_assignment_set *rest, struct kl_arena *arena,
+                                  struct kl_assignment_topic *run);
 
 /* A sorted view of the names, without repeats. */
 struct kl_str_array kl_names_sorted(struct kl_arena *arena, struct kl_str_array names);
@@ -62,4 +68,4 @@ size_t kl_names_size(struct kl_str_array names);
 /* Replaces the heap copy in *field, and its names in tally. An empty value frees it. */
 struct kl_name_counts;
 void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
-                  struct kl_name_counts *tally);
+                  struct kl_name_counts *counts);

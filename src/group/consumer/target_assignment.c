@@ -46,8 +46,8 @@ bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
     return false;
 }
 
-void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_group *group,
-                           bool has_changed)
+void kl_target_maybe_bump_epoch(struct kl_coordinator_context *context, struct kl_group *group,
+                                bool has_changed)
 {
     const struct kl_consumer_group *consumer = kl_consumer_of(group);
     if (has_changed || consumer->epoch <= 0 || kl_target_have_topics_changed(context, group)) {
@@ -58,8 +58,8 @@ void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_gro
 }
 
 /* The assignor's view of a group, in the turn's scratch but for the two maps. */
-struct plan {
-    struct kl_consumer_roster roster;
+struct input {
+    struct kl_consumer_members members;
     struct kl_assignment_problem problem;
     const struct kl_topic_image **images; /* One for each of the problem's topics. */
     struct kl_map by_name;
@@ -75,37 +75,37 @@ static int compare_ids(const void *a, const void *b)
 
 /* In the order of slots, so that the targets come out sorted. */
 static void list_topics(struct kl_coordinator_context *context,
-                        const struct kl_consumer_group *consumer, struct plan *plan)
+                        const struct kl_consumer_group *consumer, struct input *input)
 {
     struct kl_arena *scratch = &context->scratch;
     size_t count = 0;
-    plan->images =
+    input->images =
         KL_ARENA_ARRAY(scratch, const struct kl_topic_image *, consumer->topics.entries.count);
     KL_MAP_EACH(struct kl_name_count, entry, &consumer->topics.entries) {
         const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
         if (topic) {
-            plan->images[count++] = topic;
+            input->images[count++] = topic;
         }
     }
-    qsort(plan->images, count, sizeof(*plan->images), compare_ids);
-    plan->problem.items = KL_ARENA_ARRAY(scratch, struct kl_assigned_topic, count);
-    plan->problem.count = count;
+    qsort(input->images, count, sizeof(*input->images), compare_ids);
+    input->problem.items = KL_ARENA_ARRAY(scratch, struct kl_assigned_topic, count);
+    input->problem.count = count;
     for (size_t i = 0; i < count; i++) {
-        struct kl_assigned_topic *topic = &plan->problem.items[i];
-        topic->partition_count = plan->images[i]->partitions.count;
+        struct kl_assigned_topic *topic = &input->problem.items[i];
+        topic->partition_count = input->images[i]->partitions.count;
         topic->owners = KL_ARENA_ARRAY(scratch, uint32_t, topic->partition_count);
         for (size_t partition = 0; partition < topic->partition_count; partition++) {
             topic->owners[partition] = KL_NO_OWNER;
         }
-        kl_map_put(&plan->by_name, kl_str_bytes(plan->images[i]->name), topic);
-        kl_map_put(&plan->by_id, KL_BYTES_OF(plan->images[i]->id), topic);
+        kl_map_put(&input->by_name, kl_str_bytes(input->images[i]->name), topic);
+        kl_map_put(&input->by_id, KL_BYTES_OF(input->images[i]->id), topic);
     }
 }
 
-static void subscribe(const struct plan *plan, uint32_t number, struct kl_str_array names)
+static void subscribe(const struct input *input, uint32_t number, struct kl_str_array names)
 {
     KL_EACH(name, names) {
-        struct kl_assigned_topic *topic = kl_map_get(&plan->by_name, kl_str_bytes(*name));
+        struct kl_assigned_topic *topic = kl_map_get(&input->by_name, kl_str_bytes(*name));
         if (topic && (topic->subscribers.count == 0 ||
                       topic->subscribers.items[topic->subscribers.count - 1] != number)) {
             KL_VEC_PUSH(&topic->subscribers, number);
@@ -113,50 +113,52 @@ static void subscribe(const struct plan *plan, uint32_t number, struct kl_str_ar
     }
 }
 
-static void list_members(struct plan *plan)
+static void list_members(struct input *input)
 {
-    plan->problem.member_count = plan->roster.count;
-    for (uint32_t number = 0; number < plan->roster.count; number++) {
-        const struct kl_consumer_member *member = plan->roster.items[number];
-        subscribe(plan, number, member->profile.topics);
-        subscribe(plan, number, kl_consumer_matched_topics(member));
-        KL_EACH(slot, member->target) {
+    input->problem.member_count = input->members.count;
+    for (uint32_t number = 0; number < input->members.count; number++) {
+        const struct kl_consumer_member *member = input->members.items[number];
+        subscribe(input, number, member->metadata.topics);
+        subscribe(input, number, kl_consumer_matched_topics(member));
+        KL_EACH(entry, member->target) {
             const struct kl_assigned_topic *topic =
-                kl_map_get(&plan->by_id, KL_BYTES_OF(slot->topic_id));
-            if (topic && slot->partition >= 0 && (size_t)slot->partition < topic->partition_count) {
-                topic->owners[slot->partition] = number;
+                kl_map_get(&input->by_id, KL_BYTES_OF(entry->topic_id));
+            if (topic && entry->partition >= 0 &&
+                (size_t)entry->partition < topic->partition_count) {
+                topic->owners[entry->partition] = number;
             }
         }
     }
 }
 
 /* A pattern's matches can be left in the log without any member that subscribes to it. */
-static void drop_unwanted_topics(struct plan *plan)
+static void drop_unwanted_topics(struct input *input)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < plan->problem.count; i++) {
-        if (plan->problem.items[i].subscribers.count > 0) {
-            plan->images[kept] = plan->images[i];
-            plan->problem.items[kept++] = plan->problem.items[i];
+    for (size_t i = 0; i < input->problem.count; i++) {
+        if (input->problem.items[i].subscribers.count > 0) {
+            input->images[kept] = input->images[i];
+            input->problem.items[kept++] = input->problem.items[i];
         }
     }
-    plan->problem.count = kept;
+    input->problem.count = kept;
 }
 
-static bool write_targets(struct kl_coordinator_context *context, const struct plan *plan)
+static bool write_targets(struct kl_coordinator_context *context, const struct input *input)
 {
-    struct kl_slots *targets =
-        KL_ARENA_ARRAY(&context->scratch, struct kl_slots, plan->roster.count);
-    for (size_t i = 0; i < plan->problem.count; i++) {
-        const struct kl_assigned_topic *topic = &plan->problem.items[i];
+    struct kl_assignment_set *targets =
+        KL_ARENA_ARRAY(&context->scratch, struct kl_assignment_set, input->members.count);
+    for (size_t i = 0; i < input->problem.count; i++) {
+        const struct kl_assigned_topic *topic = &input->problem.items[i];
         for (size_t partition = 0; partition < topic->partition_count; partition++) {
-            kl_slots_add(&context->scratch, &targets[topic->owners[partition]],
-                         (struct kl_slot){ plan->images[i]->id, (int32_t)partition, 0 });
+            kl_assignment_set_add(
+                &context->scratch, &targets[topic->owners[partition]],
+                (struct kl_assigned_partition){ input->images[i]->id, (int32_t)partition, 0 });
         }
     }
-    for (size_t i = 0; i < plan->roster.count; i++) {
-        const struct kl_consumer_member *member = plan->roster.items[i];
-        if (!kl_slots_equal(member->target, targets[i]) &&
+    for (size_t i = 0; i < input->members.count; i++) {
+        const struct kl_consumer_member *member = input->members.items[i];
+        if (!kl_assignment_set_equal(member->target, targets[i]) &&
             !kl_consumer_write_target(context, member, targets[i])) {
             return false;
         }
@@ -165,35 +167,35 @@ static bool write_targets(struct kl_coordinator_context *context, const struct p
 }
 
 /* One small request can subscribe to any number of partitions. */
-static bool has_memory(const struct kl_coordinator_context *context, const struct plan *plan)
+static bool has_memory(const struct kl_coordinator_context *context, const struct input *input)
 {
     int64_t added = 0;
-    KL_EACH(topic, plan->problem) {
+    KL_EACH(topic, input->problem) {
         added += (int64_t)topic->partition_count;
     }
-    KL_EACH(member, plan->roster) {
+    KL_EACH(member, input->members) {
         added -= (int64_t)(*member)->target.count;
     }
-    return added <= 0 ||
-           kl_group_may_grow(context, KL_CLAIM_GROWTH,
-                             (size_t)added * (sizeof(struct kl_slot) + KL_OWNED_SLOT_BYTES));
+    return added <= 0 || kl_group_may_grow(context, KL_ALLOCATION_GROWTH,
+                                           (size_t)added * (sizeof(struct kl_assigned_partition) +
+                                                            KL_OWNED_PARTITION_BYTES));
 }
 
 static bool assign(struct kl_coordinator_context *context, const struct kl_consumer_group *consumer)
 {
-    struct plan plan = { .roster = kl_consumer_roster(consumer, &context->scratch) };
-    list_topics(context, consumer, &plan);
-    list_members(&plan);
-    kl_map_fini(&plan.by_name);
-    kl_map_fini(&plan.by_id);
-    drop_unwanted_topics(&plan);
-    if (kl_str_is_nocase(kl_consumer_elect_assignor(consumer, context->config), "range")) {
-        kl_assign_range(&plan.problem);
+    struct input input = { .members = kl_consumer_sorted_members(consumer, &context->scratch) };
+    list_topics(context, consumer, &input);
+    list_members(&input);
+    kl_map_fini(&input.by_name);
+    kl_map_fini(&input.by_id);
+    drop_unwanted_topics(&input);
+    if (kl_str_is_nocase(kl_consumer_select_assignor(consumer, context->config), "range")) {
+        kl_assign_range(&input.problem);
     } else {
-        kl_assign_uniform(&plan.problem);
+        kl_assign_uniform(&input.problem);
     }
-    const bool is_written = has_memory(context, &plan) && write_targets(context, &plan);
-    KL_EACH(topic, plan.problem) {
+    const bool is_written = has_memory(context, &input) && write_targets(context, &input);
+    KL_EACH(topic, input.problem) {
         KL_VEC_FINI(&topic->subscribers);
     }
     return is_written;

@@ -13,8 +13,8 @@ bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
 
 /* Raises the group's epoch if has_changed says that members or subscriptions have, or if its
  * topics have. */
-void kl_target_check_epoch(struct kl_coordinator_context *context, struct kl_group *group,
-                           bool has_changed);
+void kl_target_maybe_bump_epoch(struct kl_coordinator_context *context, struct kl_group *group,
+                                bool has_changed);
 
 /* Computes the targets for the group's epoch, unless that is done or the last time is less than
  * interval_ms ago: members that come in a crowd then share one run of the assignor, while one that

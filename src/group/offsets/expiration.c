@@ -53,7 +53,7 @@ static void expire_offsets(struct kl_coordinator_context *context, struct kl_gro
         .unused_since_ms = unused_since_ms(group),
     };
     kl_subscriptions_init(&retention.subscriptions, group);
-    const size_t count = kl_offsets_erase_if(context, group, has_expired, &retention);
+    const size_t count = kl_offsets_delete_if(context, group, has_expired, &retention);
     kl_subscriptions_fini(&retention.subscriptions);
     if (count > 0) {
         kl_metric_add(&expired_offsets, (int64_t)count);
@@ -62,25 +62,25 @@ static void expire_offsets(struct kl_coordinator_context *context, struct kl_gro
     }
 }
 
-static void on_check_due(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
+static void on_check_due(struct kl_coordinator_timer *timer, struct kl_coordinator_context *context)
 {
-    struct kl_group *group = KL_CONTAINER_OF(alarm, struct kl_group, expiry);
-    kl_expiry_schedule(context, group);
+    struct kl_group *group = KL_CONTAINER_OF(timer, struct kl_group, expiration_timer);
+    kl_offsets_schedule_expiration(context, group);
     if (group->topics.count > 0) {
         expire_offsets(context, group);
     }
     if (group->topics.count == 0 && kl_group_is_empty(group) &&
         !kl_group_ops(group)->has_pending_members(group)) {
-        kl_group_erase(context, group);
+        kl_group_write_deletion(context, group);
     }
 }
 
-void kl_expiry_schedule(struct kl_coordinator_context *context, struct kl_group *group)
+void kl_offsets_schedule_expiration(struct kl_coordinator_context *context, struct kl_group *group)
 {
     const int64_t interval_ms =
         kl_config_long(context->config, KL_SET_OFFSETS_RETENTION_CHECK_INTERVAL_MS);
-    group->expiry.ring = on_check_due;
-    kl_coordinator_timer_set(group->shard->alarms, &group->expiry,
+    group->expiration_timer.on_expired = on_check_due;
+    kl_coordinator_timer_set(group->shard->timers, &group->expiration_timer,
                              kl_deadline_ms(context->now_ms, interval_ms));
 }
 
@@ -93,7 +93,7 @@ struct deletion {
     bool was_replaced;
 };
 
-static bool is_orphaned(void *arg, const struct kl_partition_offsets *partition)
+static bool is_of_deleted_topic(void *arg, const struct kl_partition_offsets *partition)
 {
     struct deletion *deletion = arg;
     if (deletion->offsets != partition->topic) {
@@ -112,12 +112,12 @@ static bool is_orphaned(void *arg, const struct kl_partition_offsets *partition)
     return !kl_uuid_is_zero(id) && !kl_uuid_equal(id, deletion->topic->id);
 }
 
-void kl_expiry_erase_deleted_topics(struct kl_coordinator_context *context,
-                                    const struct kl_image *old_image)
+void kl_offsets_delete_for_deleted_topics(struct kl_coordinator_context *context,
+                                          const struct kl_image *old_image)
 {
     const struct kl_group_shard *shard = context->state;
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         struct deletion deletion = { .image = context->image, .old_image = old_image };
-        kl_offsets_erase_if(context, group, is_orphaned, &deletion);
+        kl_offsets_delete_if(context, group, is_of_deleted_topic, &deletion);
     }
 }

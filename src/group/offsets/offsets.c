@@ -44,8 +44,8 @@ struct kl_partition_offsets *kl_offsets_find(const struct kl_group *group, struc
     return offsets ? kl_map_get(&offsets->partitions, KL_BYTES_OF(partition)) : NULL;
 }
 
-static struct kl_partition_offsets *partition_open(struct kl_group *group, struct kl_str name,
-                                                   int32_t index)
+static struct kl_partition_offsets *find_or_create_partition(struct kl_group *group,
+                                                             struct kl_str name, int32_t index)
 {
     struct kl_topic_offsets *topic = kl_map_get(&group->topics, kl_str_bytes(name));
     if (!topic) {
@@ -116,9 +116,9 @@ static void partition_remove(struct kl_partition_offsets *partition)
     }
 }
 
-static struct pending_offset *pending_open(struct kl_group_shard *shard,
-                                           struct kl_partition_offsets *partition,
-                                           int64_t producer_id)
+static struct pending_offset *find_or_create_pending(struct kl_group_shard *shard,
+                                                     struct kl_partition_offsets *partition,
+                                                     int64_t producer_id)
 {
     struct transaction *transaction = kl_map_get(&shard->transactions, KL_BYTES_OF(producer_id));
     if (!transaction) {
@@ -152,19 +152,20 @@ void kl_offsets_replay(struct kl_group_shard *shard, const struct kl_offset_comm
         }
         return;
     }
-    struct kl_partition_offsets *partition =
-        partition_open(kl_group_restore(shard, key->group), key->topic, key->partition);
+    struct kl_partition_offsets *partition = find_or_create_partition(
+        kl_group_find_or_create(shard, key->group), key->topic, key->partition);
     const uint64_t sequence = ++shard->offsets_replayed;
     if (producer_id < 0) {
         partition->is_committed = true;
         offset_set(shard, &partition->committed, value, sequence, 0);
     } else {
-        struct pending_offset *pending = pending_open(shard, partition, producer_id);
+        struct pending_offset *pending = find_or_create_pending(shard, partition, producer_id);
         offset_set(shard, &pending->offset, value, sequence, sizeof(*pending));
     }
 }
 
-static void settle(struct kl_group_shard *shard, struct pending_offset *pending, bool is_commit)
+static void complete_pending(struct kl_group_shard *shard, struct pending_offset *pending,
+                             bool is_commit)
 {
     struct kl_partition_offsets *partition = pending->partition;
     /* The later record wins, whichever was committed first: that is the one compaction keeps. */
@@ -184,39 +185,40 @@ void kl_offsets_replay_marker(void *state, int64_t producer_id, bool is_commit)
     struct kl_group_shard *shard = state;
     for (struct transaction *transaction;
          (transaction = kl_map_get(&shard->transactions, KL_BYTES_OF(producer_id))) != NULL;) {
-        settle(shard,
-               KL_CONTAINER_OF(transaction->pending.next, struct pending_offset, in_transaction),
-               is_commit);
+        complete_pending(
+            shard,
+            KL_CONTAINER_OF(transaction->pending.next, struct pending_offset, in_transaction),
+            is_commit);
     }
 }
 
-size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_group *group,
-                           bool (*is_doomed)(void *arg, const struct kl_partition_offsets *),
-                           void *arg)
+size_t kl_offsets_delete_if(struct kl_coordinator_context *context, struct kl_group *group,
+                            bool (*should_delete)(void *arg, const struct kl_partition_offsets *),
+                            void *arg)
 {
     /* Listed first, because each tombstone frees what the loops would stand on. A topic's name
      * lasts until the tombstone of its last partition has been encoded. */
     KL_VEC(struct kl_offset_commit_key) keys = { 0 };
     KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
         KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {
-            if (!is_doomed || is_doomed(arg, partition)) {
+            if (!should_delete || should_delete(arg, partition)) {
                 KL_VEC_PUSH(&keys, (struct kl_offset_commit_key){ .group = group->id,
                                                                   .topic = topic->name,
                                                                   .partition = partition->index });
             }
         }
     }
-    size_t erased = 0;
+    size_t deleted = 0;
     KL_EACH(key, keys) {
-        erased += kl_group_write_tombstone(context, KL_OFFSET_COMMIT_KEY, key);
+        deleted += kl_group_write_tombstone(context, KL_OFFSET_COMMIT_KEY, key);
     }
     KL_VEC_FINI(&keys);
-    return erased;
+    return deleted;
 }
 
 void kl_offsets_delete_all(struct kl_coordinator_context *context, struct kl_group *group)
 {
-    kl_offsets_erase_if(context, group, NULL, NULL);
+    kl_offsets_delete_if(context, group, NULL, NULL);
 }
 
 void kl_offsets_clear(struct kl_group *group)

@@ -36,8 +36,8 @@ static inline bool kl_offsets_are_pending(const struct kl_partition_offsets *par
     return !kl_list_is_empty(&partition->pending);
 }
 
-/* Writes a tombstone for each partition that is_doomed picks, or for all if that is NULL. Returns
- * how many. */
-size_t kl_offsets_erase_if(struct kl_coordinator_context *context, struct kl_group *group,
-                           bool (*is_doomed)(void *arg, const struct kl_partition_offsets *),
-                           void *arg);
+/* Writes a tombstone for each partition that should_delete picks, or for all if that is NULL.
+ * Returns how many. */
+size_t kl_offsets_delete_if(struct kl_coordinator_context *context, struct kl_group *group,
+                            bool (*should_delete)(void *arg, const struct kl_partition_offsets *),
+                            void *arg);

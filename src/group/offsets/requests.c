@@ -45,12 +45,12 @@ static bool has_memory(const struct kl_coordinator_context *context, const struc
         kl_offsets_find(group, change->topic, change->partition);
     const size_t size = sizeof(*partition) + change->metadata.size;
     if (!partition) {
-        return kl_group_may_grow(context, call->generation < 0 ? KL_CLAIM_NEW : KL_CLAIM_GROWTH,
-                                 size);
+        return kl_group_may_grow(
+            context, call->generation < 0 ? KL_ALLOCATION_NEW : KL_ALLOCATION_GROWTH, size);
     }
     return (call->producer.id < 0 &&
             change->metadata.size <= partition->committed.value.metadata.size) ||
-           kl_group_may_grow(context, KL_CLAIM_GROWTH, size);
+           kl_group_may_grow(context, KL_ALLOCATION_GROWTH, size);
 }
 
 static bool write_change(struct kl_coordinator_context *context, const struct kl_commit_call *call,

@@ -4,7 +4,7 @@
 #include "state/shard_internal.h"
 
 /* What a decision returns when its call has been put aside, to be run again. */
-#define WAITS KL_WIRE_OPERATION_NOT_ATTEMPTED
+#define DEFERRED KL_WIRE_OPERATION_NOT_ATTEMPTED
 
 /* Adding stops this far short of the largest record, so that the transaction can always end. */
 #define RECORD_MARGIN_BYTES 64
@@ -20,7 +20,7 @@ static void run(decision_fn *decide, struct kl_coordinator_op *op,
 {
     struct kl_txn_call *call = KL_CONTAINER_OF(op, struct kl_txn_call, op);
     const enum kl_wire_error error = decide(call, context, kl_txn_find(context, call->id));
-    if (error != WAITS) {
+    if (error != DEFERRED) {
         call->error = error;
         kl_context_answer(context, op);
     }
@@ -28,13 +28,13 @@ static void run(decision_fn *decide, struct kl_coordinator_op *op,
 
 static enum kl_wire_error wait_for_markers(struct kl_txn_call *call, struct kl_txn *txn)
 {
-    if (!kl_coordinator_timer_is_set(&txn->alarm) || !kl_txn_is_prepared(txn)) {
+    if (!kl_coordinator_timer_is_set(&txn->timer) || !kl_txn_is_prepared(txn)) {
         return KL_WIRE_CONCURRENT_TRANSACTIONS;
     }
     struct kl_txn_waiter *waiter = KL_NEW(struct kl_txn_waiter);
     waiter->call = call;
     kl_list_push_back(&txn->waiting, &waiter->link);
-    return WAITS;
+    return DEFERRED;
 }
 
 static bool is_memory_full(const struct kl_coordinator_context *context, int64_t used_bytes,
@@ -86,19 +86,20 @@ static enum kl_wire_error start_epoch(struct kl_txn_call *call,
 }
 
 /* A producer that gives its id and epoch asks for its own epoch to be raised (KIP-360). */
-static bool may_bump(struct kl_producer_id_and_epoch asker, const struct kl_txn *txn)
+static bool may_bump(struct kl_producer_id_and_epoch requester, const struct kl_txn *txn)
 {
     const struct kl_txn_status *status = &txn->status;
     const bool is_same =
-        asker.id == status->producer.id ||
-        (asker.id == status->previous_producer_id && asker.epoch >= KL_LAST_PRODUCER_EPOCH);
-    return is_same && (asker.epoch == status->producer.epoch || asker.epoch == txn->last_epoch);
+        requester.id == status->producer.id ||
+        (requester.id == status->previous_producer_id && requester.epoch >= KL_LAST_PRODUCER_EPOCH);
+    return is_same &&
+           (requester.epoch == status->producer.epoch || requester.epoch == txn->last_epoch);
 }
 
 static enum kl_wire_error decide_init(struct kl_txn_call *call,
                                       struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    const struct kl_producer_id_and_epoch asker = call->producer;
+    const struct kl_producer_id_and_epoch requester = call->producer;
     const struct kl_producer_id_and_epoch fresh = { call->spare_producer_id, 0 };
     if (call->timeout_ms <= 0 ||
         call->timeout_ms > kl_config_int(context->config, KL_SET_TRANSACTION_MAX_TIMEOUT_MS)) {
@@ -112,7 +113,7 @@ static enum kl_wire_error decide_init(struct kl_txn_call *call,
         return wait_for_markers(call, txn);
     }
     /* Unlike in Kafka, a fenced producer cannot abort its successor's transaction this way. */
-    if (asker.id >= 0 && !may_bump(asker, txn)) {
+    if (requester.id >= 0 && !may_bump(requester, txn)) {
         return KL_WIRE_PRODUCER_FENCED;
     }
     if (txn->status.state == KL_TXN_ONGOING) {
@@ -120,15 +121,15 @@ static enum kl_wire_error decide_init(struct kl_txn_call *call,
         return wait_for_markers(call, txn);
     }
     const struct kl_producer_id_and_epoch current = txn->status.producer;
-    const bool is_retry = asker.id >= 0 && asker.epoch != current.epoch;
+    const bool is_retry = requester.id >= 0 && requester.epoch != current.epoch;
     if (is_retry ? current.epoch > KL_LAST_PRODUCER_EPOCH
                  : current.epoch >= KL_LAST_PRODUCER_EPOCH) {
-        return start_epoch(call, context, fresh, asker.epoch);
+        return start_epoch(call, context, fresh, requester.epoch);
     }
     return start_epoch(
         call, context,
         (struct kl_producer_id_and_epoch){ current.id, (int16_t)(current.epoch + !is_retry) },
-        asker.epoch);
+        requester.epoch);
 }
 
 void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
@@ -137,7 +138,7 @@ void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *co
 }
 
 /* Whether the producer may work on a transaction now. */
-static enum kl_wire_error admit(struct kl_txn_call *call, struct kl_txn *txn)
+static enum kl_wire_error validate_producer(struct kl_txn_call *call, struct kl_txn *txn)
 {
     /* A producer whose id has run out of epochs hears of the next before the markers are in. */
     if (txn && kl_txn_is_prepared(txn) && call->producer.id == txn->status.next_producer_id) {
@@ -152,8 +153,8 @@ static enum kl_wire_error admit(struct kl_txn_call *call, struct kl_txn *txn)
     return kl_txn_is_prepared(txn) ? wait_for_markers(call, txn) : KL_WIRE_NONE;
 }
 
-static struct kl_txn_partitions unite(struct kl_txn_partitions a, struct kl_txn_partitions b,
-                                      struct kl_arena *arena)
+static struct kl_txn_partitions merge_partitions(struct kl_txn_partitions a,
+                                                 struct kl_txn_partitions b, struct kl_arena *arena)
 {
     struct kl_txn_partition *all =
         KL_ARENA_ARRAY(arena, struct kl_txn_partition, a.count + b.count);
@@ -174,7 +175,7 @@ static enum kl_wire_error add_partitions(struct kl_txn_call *call,
                                          struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     struct kl_txn_status status = txn->status;
-    status.partitions = unite(status.partitions, call->partitions, &context->scratch);
+    status.partitions = merge_partitions(status.partitions, call->partitions, &context->scratch);
     if (status.state != KL_TXN_ONGOING) {
         status.state = KL_TXN_ONGOING;
         status.started_ms = context->wall_ms;
@@ -196,7 +197,7 @@ static enum kl_wire_error add_partitions(struct kl_txn_call *call,
 static enum kl_wire_error decide_add(struct kl_txn_call *call,
                                      struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    enum kl_wire_error error = admit(call, txn);
+    enum kl_wire_error error = validate_producer(call, txn);
     if (error == KL_WIRE_NONE) {
         error = add_partitions(call, context, txn);
     }
@@ -215,7 +216,7 @@ static enum kl_wire_error decide_verify(struct kl_txn_call *call,
                                         struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     (void)context;
-    const enum kl_wire_error error = admit(call, txn);
+    const enum kl_wire_error error = validate_producer(call, txn);
     KL_EACH(partition, call->partitions) {
         partition->error =
             error != KL_WIRE_NONE || kl_txn_partition_find(txn->status.partitions, partition)
@@ -231,7 +232,7 @@ void kl_txn_verify(struct kl_coordinator_op *op, struct kl_coordinator_context *
 }
 
 /* Who the producer is once the prepared transaction has completed. */
-static struct kl_producer_id_and_epoch successor_of(const struct kl_txn_status *status)
+static struct kl_producer_id_and_epoch next_producer(const struct kl_txn_status *status)
 {
     return status->next_producer_id >= 0
                ? (struct kl_producer_id_and_epoch){ status->next_producer_id, 0 }
@@ -256,13 +257,14 @@ static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_coordinato
     if (bumps) {
         txn->last_epoch = epoch;
     }
-    call->producer = successor_of(&txn->status);
+    call->producer = next_producer(&txn->status);
     return KL_WIRE_NONE;
 }
 
 /* The request repeats the one that ended the last transaction, or contradicts it. */
-static enum kl_wire_error repeat_end(struct kl_txn_call *call,
-                                     struct kl_coordinator_context *context, struct kl_txn *txn)
+static enum kl_wire_error handle_retried_end(struct kl_txn_call *call,
+                                             struct kl_coordinator_context *context,
+                                             struct kl_txn *txn)
 {
     const enum kl_txn_state state = txn->status.state;
     const bool was_commit = state == KL_TXN_PREPARE_COMMIT || state == KL_TXN_COMPLETE_COMMIT;
@@ -291,24 +293,24 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
         return KL_WIRE_INVALID_PRODUCER_ID_MAPPING;
     }
     const struct kl_txn_status *status = &txn->status;
-    const struct kl_producer_id_and_epoch asker = call->producer;
+    const struct kl_producer_id_and_epoch requester = call->producer;
     const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
     const bool has_ended = status->state != KL_TXN_EMPTY && status->state != KL_TXN_ONGOING;
 
     /* With bumps, a repeat is known by its epoch, which is the one before the current. */
-    const bool is_one_behind = asker.id == status->producer.id
-                                   ? asker.epoch + 1 == status->producer.epoch
-                                   : asker.id == status->previous_producer_id &&
-                                         asker.epoch == KL_LAST_PRODUCER_EPOCH &&
+    const bool is_one_behind = requester.id == status->producer.id
+                                   ? requester.epoch + 1 == status->producer.epoch
+                                   : requester.id == status->previous_producer_id &&
+                                         requester.epoch == KL_LAST_PRODUCER_EPOCH &&
                                          status->producer.epoch == 0;
     const bool is_current =
-        asker.id == status->producer.id && asker.epoch == status->producer.epoch;
+        requester.id == status->producer.id && requester.epoch == status->producer.epoch;
     /* An end that raised no epoch was a successor's, and must not hand that epoch over. */
     const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
     if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
-        return repeat_end(call, context, txn);
+        return handle_retried_end(call, context, txn);
     }
-    const enum kl_wire_error error = admit(call, txn);
+    const enum kl_wire_error error = validate_producer(call, txn);
     if (error != KL_WIRE_NONE) {
         return error;
     }
@@ -333,7 +335,7 @@ void kl_txn_complete(struct kl_coordinator_op *op, struct kl_coordinator_context
         struct kl_txn_status status = txn->status;
         status.state =
             status.state == KL_TXN_PREPARE_COMMIT ? KL_TXN_COMPLETE_COMMIT : KL_TXN_COMPLETE_ABORT;
-        status.producer = successor_of(&status);
+        status.producer = next_producer(&status);
         status.next_producer_id = -1;
         status.partitions.count = 0;
         kl_txn_store(context, status);

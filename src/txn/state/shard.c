@@ -10,7 +10,7 @@
 
 /* How long calls may wait for a transaction's markers. Writing them takes a few milliseconds
  * unless a partition is down, and a waiting call holds up its connection. */
-#define PATIENCE_MS 250
+#define MARKER_WAIT_TIMEOUT_MS 250
 
 #define RETRY_MS 10000
 
@@ -50,13 +50,13 @@ static void replace_arena(struct kl_txn_shard *shard, struct kl_txn *txn, struct
     txn->arena = arena;
 }
 
-static void forget(struct kl_txn_shard *shard, struct kl_txn *txn)
+static void remove_txn(struct kl_txn_shard *shard, struct kl_txn *txn)
 {
     for (struct kl_list *link; (link = kl_list_pop_front(&txn->waiting));) {
         free(KL_CONTAINER_OF(link, struct kl_txn_waiter, link));
     }
     kl_map_remove(&shard->txns, kl_str_bytes(txn->status.id));
-    kl_coordinator_timer_cancel(shard->alarms, &txn->alarm);
+    kl_coordinator_timer_cancel(shard->timers, &txn->timer);
     replace_arena(shard, txn, (struct kl_arena){ 0 });
     atomic_fetch_sub(&shard->host->used_bytes, id_bytes(txn));
     kl_str_free(txn->status.id);
@@ -74,16 +74,16 @@ static void expire(struct kl_coordinator_context *context, const struct kl_txn *
     kl_buf_fini(&key);
 }
 
-static void on_due(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *context)
+static void on_due(struct kl_coordinator_timer *timer, struct kl_coordinator_context *context)
 {
-    struct kl_txn *txn = KL_CONTAINER_OF(alarm, struct kl_txn, alarm);
+    struct kl_txn *txn = KL_CONTAINER_OF(timer, struct kl_txn, timer);
     if (kl_txn_is_prepared(txn)) {
         kl_txn_resume_waiters(context, txn);
         return;
     }
     /* This stands only if the record cannot be written. */
     const struct kl_txn_shard *shard = context->state;
-    kl_coordinator_timer_set(shard->alarms, alarm, context->now_ms + RETRY_MS);
+    kl_coordinator_timer_set(shard->timers, timer, context->now_ms + RETRY_MS);
     if (txn->status.state == KL_TXN_ONGOING) {
         KL_LOG_LIMITED(TXN, INFO, "aborting the transaction of %.*s after its timeout of %d ms",
                        KL_STR_ARG(txn->status.id), txn->status.timeout_ms);
@@ -98,7 +98,7 @@ static struct kl_txn *new_txn(struct kl_txn_shard *shard, struct kl_str id)
     struct kl_txn *txn = KL_NEW(struct kl_txn);
     txn->status.id = kl_str_dup(id);
     txn->last_epoch = -1;
-    txn->alarm.ring = on_due;
+    txn->timer.on_expired = on_due;
     kl_list_init(&txn->waiting);
     kl_map_put(&shard->txns, kl_str_bytes(txn->status.id), txn);
     atomic_fetch_add(&shard->host->used_bytes, id_bytes(txn));
@@ -117,7 +117,7 @@ static enum kl_status replay(void *state, const struct kl_coordinator_record *re
     struct kl_txn *txn = kl_map_get(&shard->txns, kl_str_bytes(id));
     if (!record->value.data) {
         if (txn) {
-            forget(shard, txn);
+            remove_txn(shard, txn);
         }
         return KL_OK;
     }
@@ -143,13 +143,13 @@ static int64_t time_left_ms(const struct kl_coordinator_context *context, int64_
 }
 
 /* Sets in motion what the state calls for. */
-static void attend(struct kl_coordinator_context *context, struct kl_txn *txn)
+static void schedule_next_step(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     struct kl_txn_shard *shard = context->state;
     const struct kl_txn_status *status = &txn->status;
     int64_t delay_ms;
     if (kl_txn_is_prepared(txn)) {
-        delay_ms = PATIENCE_MS;
+        delay_ms = MARKER_WAIT_TIMEOUT_MS;
         shard->host->on_prepared(shard->host, status->id);
     } else if (status->state != KL_TXN_ONGOING) {
         delay_ms =
@@ -161,7 +161,7 @@ static void attend(struct kl_coordinator_context *context, struct kl_txn *txn)
     } else {
         delay_ms = time_left_ms(context, status->started_ms, status->timeout_ms);
     }
-    kl_coordinator_timer_set(shard->alarms, &txn->alarm, kl_deadline_ms(context->now_ms, delay_ms));
+    kl_coordinator_timer_set(shard->timers, &txn->timer, kl_deadline_ms(context->now_ms, delay_ms));
 }
 
 struct kl_txn *kl_txn_store(struct kl_coordinator_context *context, struct kl_txn_status status)
@@ -184,7 +184,7 @@ struct kl_txn *kl_txn_store(struct kl_coordinator_context *context, struct kl_tx
         return NULL;
     }
     struct kl_txn *txn = kl_txn_find(context, status.id);
-    attend(context, txn);
+    schedule_next_step(context, txn);
     return txn;
 }
 
@@ -219,11 +219,11 @@ void kl_txn_resume_waiters(struct kl_coordinator_context *context, struct kl_txn
     }
 }
 
-static void *create(void *host, struct kl_deadline_heap *alarms)
+static void *create(void *host, struct kl_deadline_heap *timers)
 {
     struct kl_txn_shard *shard = KL_NEW(struct kl_txn_shard);
     shard->host = host;
-    shard->alarms = alarms;
+    shard->timers = timers;
     return shard;
 }
 
@@ -231,7 +231,7 @@ static void destroy(void *state)
 {
     struct kl_txn_shard *shard = state;
     KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
-        forget(shard, txn);
+        remove_txn(shard, txn);
     }
     kl_map_fini(&shard->txns);
     free(shard);
@@ -241,7 +241,7 @@ static void activate(struct kl_coordinator_context *context)
 {
     const struct kl_txn_shard *shard = context->state;
     KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
-        attend(context, txn);
+        schedule_next_step(context, txn);
     }
 }
 

@@ -13,7 +13,7 @@ struct kl_txn {
     int16_t last_epoch;
 
     /* What is due next: the timeout, the id's expiry, or the end of patience for waiting calls. */
-    struct kl_coordinator_timer alarm;
+    struct kl_coordinator_timer timer;
     struct kl_list waiting; /* Of struct kl_txn_waiter. */
 };
 
@@ -24,7 +24,7 @@ struct kl_txn_waiter {
 
 struct kl_txn_shard {
     struct kl_txn_host *host;
-    struct kl_deadline_heap *alarms;
+    struct kl_deadline_heap *timers;
     struct kl_map txns; /* By id. */
 };
 

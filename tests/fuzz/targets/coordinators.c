@@ -14,7 +14,7 @@
 #include "topics.h"
 
 #define PRODUCER_ID 5
-#define MAX_ALARMS 40
+#define MAX_TIMERS 40
 
 #define KIND(letter, name)                                           \
     {                                                                \
@@ -81,22 +81,23 @@ static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place 
 }
 
 struct shard {
-    struct kl_coordinator_context turn;
-    struct kl_deadline_heap alarms;
+    struct kl_coordinator_context context;
+    struct kl_deadline_heap timers;
     struct kl_arena *arena;
 };
 
 /* The turn has replayed each record already, and aborts if it cannot. */
-static void on_record(struct kl_coordinator_context *turn, struct kl_producer_id_and_epoch producer,
-                      struct kl_bytes key, struct kl_bytes value)
+static void on_record(struct kl_coordinator_context *context,
+                      struct kl_producer_id_and_epoch producer, struct kl_bytes key,
+                      struct kl_bytes value)
 {
     (void)producer;
-    KL_ASSERT(key.size >= 2 && key.size + value.size <= turn->max_record_bytes);
+    KL_ASSERT(key.size >= 2 && key.size + value.size <= context->max_record_bytes);
 }
 
-static void on_answer(struct kl_coordinator_context *turn, struct kl_coordinator_op *op)
+static void on_answer(struct kl_coordinator_context *context, struct kl_coordinator_op *op)
 {
-    (void)turn;
+    (void)context;
     KL_ASSERT(op->end_offset == 0);
     op->end_offset = 1;
 }
@@ -110,9 +111,9 @@ static void on_prepared(struct kl_txn_host *host, struct kl_str id)
 static void open_shard(struct shard *shard, const struct kl_state_machine *machine, void *arg)
 {
     static const struct kl_coordinator_sink sink = { .record = on_record, .answer = on_answer };
-    shard->turn = (struct kl_coordinator_context){
+    shard->context = (struct kl_coordinator_context){
         .machine = machine,
-        .state = machine->create(arg, &shard->alarms),
+        .state = machine->create(arg, &shard->timers),
         .now_ms = 1000,
         .wall_ms = 1700000000000,
         .image = image,
@@ -124,21 +125,21 @@ static void open_shard(struct shard *shard, const struct kl_state_machine *machi
 
 static void close_shard(struct shard *shard)
 {
-    struct kl_coordinator_context *turn = &shard->turn;
-    for (int i = 0; i < MAX_ALARMS && kl_deadline_heap_next_ms(&shard->alarms) < INT32_MAX * 1000LL;
+    struct kl_coordinator_context *context = &shard->context;
+    for (int i = 0; i < MAX_TIMERS && kl_deadline_heap_next_ms(&shard->timers) < INT32_MAX * 1000LL;
          i++) {
         const int64_t wait_ms =
-            KL_MAX(kl_deadline_heap_next_ms(&shard->alarms), turn->now_ms) - turn->now_ms;
-        turn->now_ms += wait_ms;
-        turn->wall_ms += wait_ms;
-        struct kl_coordinator_timer *alarm =
-            kl_coordinator_timer_take_due(&shard->alarms, turn->now_ms);
-        alarm->ring(alarm, turn);
-        kl_arena_fini(&turn->scratch);
+            KL_MAX(kl_deadline_heap_next_ms(&shard->timers), context->now_ms) - context->now_ms;
+        context->now_ms += wait_ms;
+        context->wall_ms += wait_ms;
+        struct kl_coordinator_timer *timer =
+            kl_coordinator_timer_take_due(&shard->timers, context->now_ms);
+        timer->on_expired(timer, context);
+        kl_arena_fini(&context->scratch);
     }
-    turn->machine->destroy(turn->state);
-    kl_arena_fini(&turn->scratch);
-    kl_deadline_heap_fini(&shard->alarms);
+    context->machine->destroy(context->state);
+    kl_arena_fini(&context->scratch);
+    kl_deadline_heap_fini(&shard->timers);
 }
 
 /* For the calls that never wait. */
@@ -146,8 +147,8 @@ static void call(struct shard *shard, struct kl_coordinator_op *op,
                  void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *))
 {
     *op = (struct kl_coordinator_op){ .run = run, .arena = shard->arena, .may_write = true };
-    run(op, &shard->turn);
-    kl_arena_fini(&shard->turn.scratch);
+    run(op, &shard->context);
+    kl_arena_fini(&shard->context.scratch);
     KL_ASSERT(op->end_offset == 1);
 }
 
@@ -198,7 +199,7 @@ static void serve_group(struct shard *shard, struct kl_str id)
 
 static void serve_groups(struct shard *shard)
 {
-    kl_group_state_machine.activate(&shard->turn);
+    kl_group_state_machine.activate(&shard->context);
     struct kl_list_call list = { .filter =
                                      kl_group_filter_parse(&kl_list_groups_request_defaults) };
     call(shard, &list.op, kl_group_list);
@@ -209,7 +210,7 @@ static void serve_groups(struct shard *shard)
 
 static void serve_transactions(struct shard *shard)
 {
-    kl_txn_state_machine.activate(&shard->turn);
+    kl_txn_state_machine.activate(&shard->context);
     struct kl_txn_list_call list = { 0 };
     call(shard, &list.op, kl_txn_list);
     KL_EACH(status, list.statuses) {
@@ -227,7 +228,7 @@ static void serve_transactions(struct shard *shard)
             .spare_producer_id = 1000,
             .timeout_ms = 1000,
         };
-        kl_txn_init(&init->op, &shard->turn);
+        kl_txn_init(&init->op, &shard->context);
     }
 }
 
@@ -239,7 +240,7 @@ static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes pie
     }
     const uint8_t letter = fuzz_take_byte(&piece);
     if (letter == 'c' || letter == 'a') {
-        kl_group_state_machine.replay_marker(groups->turn.state, PRODUCER_ID, letter == 'c');
+        kl_group_state_machine.replay_marker(groups->context.state, PRODUCER_ID, letter == 'c');
         return true;
     }
     const struct kl_coordinator_record record = {
@@ -247,9 +248,10 @@ static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes pie
         .value = value,
         .producer_id = letter == 'p' ? PRODUCER_ID : -1,
     };
-    const struct kl_coordinator_context *turn = letter == 't' ? &txns->turn : &groups->turn;
+    const struct kl_coordinator_context *context =
+        letter == 't' ? &txns->context : &groups->context;
     struct kl_error error = { 0 };
-    return fuzz_is_ok(turn->machine->replay(turn->state, &record, &error), &error);
+    return fuzz_is_ok(context->machine->replay(context->state, &record, &error), &error);
 }
 
 static bool run(const struct fuzz_input *input)

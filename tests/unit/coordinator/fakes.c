@@ -5,19 +5,19 @@
 struct kl_rcu_pointer *kl_cluster_images(const struct kl_cluster *cluster)
 {
     (void)cluster;
-    return hidden.images;
+    return fakes.images;
 }
 
 void kl_cluster_subscribe(struct kl_cluster *cluster, struct kl_cluster_subscriber *subscriber)
 {
     (void)cluster;
-    hidden.subscriber = subscriber;
+    fakes.subscriber = subscriber;
 }
 
 void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
 {
     (void)subscriber;
-    hidden.subscriber = NULL;
+    fakes.subscriber = NULL;
 }
 
 void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order)
@@ -32,8 +32,8 @@ void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl
 {
     (void)replicas;
     ck_assert_text(topic, TOPIC);
-    hidden.on_hosted = on_hosted;
-    hidden.hosted_arg = arg;
+    fakes.on_hosted = on_hosted;
+    fakes.hosted_arg = arg;
 }
 
 struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas,
@@ -42,20 +42,21 @@ struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas
 {
     (void)replicas;
     (void)error;
-    return kl_str_is(topic, TOPIC) && index == 0 && rig.partition.role != KL_ROLE_REMOVED ? HANDLE
-                                                                                          : NULL;
+    return kl_str_is(topic, TOPIC) && index == 0 && fixture.partition.role != KL_ROLE_REMOVED
+               ? HANDLE
+               : NULL;
 }
 
 void kl_partition_retain(struct kl_partition *partition)
 {
     (void)partition;
-    hidden.references++;
+    fakes.references++;
 }
 
 void kl_partition_release(struct kl_partition *partition)
 {
     (void)partition;
-    hidden.references--;
+    fakes.references--;
 }
 
 struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition)
@@ -73,46 +74,46 @@ int32_t kl_partition_index(const struct kl_partition *partition)
 struct kl_partition_state kl_partition_state(struct kl_partition *partition)
 {
     (void)partition;
-    return rig.partition;
+    return fixture.partition;
 }
 
 int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t wanted_ns)
 {
     (void)partition;
     (void)wanted_ns;
-    return rig.confirmed_ns;
+    return fixture.confirmed_ns;
 }
 
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_event *news),
+                        void (*on_event)(void *arg, const struct kl_partition_event *event),
                         void *arg)
 {
     (void)partition;
     ck_assert(interest & KL_CHANGE_COMMITTED);
-    hidden.on_news = on_news;
-    hidden.news_arg = arg;
+    fakes.on_event = on_event;
+    fakes.event_arg = arg;
     return HANDLE;
 }
 
 void kl_partition_watch_close(struct kl_partition_watch *watch)
 {
     (void)watch;
-    hidden.on_news = NULL;
+    fakes.on_event = NULL;
 }
 
 void kl_partition_write(struct kl_partition *partition, const struct kl_partition_write *write,
                         void (*on_done)(void *arg, const struct kl_write_result *result), void *arg)
 {
     (void)partition;
-    ck_assert_int_eq(write->leader_epoch, rig.partition.leader_epoch);
+    ck_assert_int_eq(write->leader_epoch, fixture.partition.leader_epoch);
     struct kl_write_result result = { KL_WIRE_OFFSET_OUT_OF_RANGE, -1, -1 };
-    if (write->expected_offset == hidden.offsets[rig.batch_count]) {
-        backstage_append(write->batch);
+    if (write->expected_offset == fakes.offsets[fixture.batch_count]) {
+        fakes_append(write->batch);
         result = (struct kl_write_result){ KL_WIRE_NONE, write->expected_offset,
-                                           hidden.offsets[rig.batch_count] };
+                                           fakes.offsets[fixture.batch_count] };
     }
-    KL_VEC_PUSH(&hidden.writes, (struct write){ on_done, arg, result });
+    KL_VEC_PUSH(&fakes.writes, (struct write){ on_done, arg, result });
 }
 
 struct read {
@@ -137,17 +138,17 @@ void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t e
 {
     (void)partition;
     (void)max_bytes;
-    ck_assert_int_lt(offset, KL_MIN(end_offset, rig.partition.log_end_offset));
+    ck_assert_int_lt(offset, KL_MIN(end_offset, fixture.partition.log_end_offset));
     size_t index = 0;
-    while (hidden.offsets[index + 1] <= offset) {
+    while (fakes.offsets[index + 1] <= offset) {
         index++;
     }
     struct read *read = KL_NEW(struct read);
     *read = (struct read){ .on_read = on_read, .arg = arg };
-    read->result.batches = kl_bytes_dup(kl_buf_bytes(&hidden.batches[index]));
-    read->result.next_offset = hidden.offsets[index + 1];
-    rig.records_read += hidden.offsets[index + 1] - hidden.offsets[index];
-    kl_loop_call(hidden.loop, deliver, read);
+    read->result.batches = kl_bytes_dup(kl_buf_bytes(&fakes.batches[index]));
+    read->result.next_offset = fakes.offsets[index + 1];
+    fixture.records_read += fakes.offsets[index + 1] - fakes.offsets[index];
+    kl_loop_call(fakes.loop, deliver, read);
 }
 
 struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partition_access access,
@@ -155,7 +156,7 @@ struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partit
 {
     (void)partition;
     (void)error;
-    ck_assert_int_eq(access.leader_epoch, rig.partition.leader_epoch);
+    ck_assert_int_eq(access.leader_epoch, fixture.partition.leader_epoch);
     return HANDLE;
 }
 
@@ -173,7 +174,7 @@ enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marke
     (void)log;
     (void)marker;
     (void)transaction_version;
-    return rig.marker_refusal;
+    return fixture.marker_refusal;
 }
 
 enum kl_wire_error kl_log_begin_verification(struct kl_log *log,

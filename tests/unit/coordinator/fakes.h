@@ -15,7 +15,7 @@ struct write {
     struct kl_write_result result;
 };
 
-struct backstage {
+struct fakes {
     struct kl_loop *loop;
     struct kl_rcu_pointer *configs;
     struct kl_rcu_pointer *images;
@@ -23,18 +23,18 @@ struct backstage {
     struct kl_cluster_subscriber *subscriber;
     void (*on_hosted)(void *arg, struct kl_partition *partition);
     void *hosted_arg;
-    void (*on_news)(void *arg, const struct kl_partition_event *news);
-    void *news_arg;
+    void (*on_event)(void *arg, const struct kl_partition_event *event);
+    void *event_arg;
     int references;
     struct kl_buf batches[MAX_BATCHES];
     int64_t offsets[MAX_BATCHES + 1]; /* Where each starts, and the last ends. */
     KL_VEC(struct write) writes;
 };
 
-extern struct backstage hidden;
+extern struct fakes fakes;
 
 /* Stands for the partition, its log and its watch, none of which the runtime looks into. */
-#define HANDLE ((void *)&hidden)
+#define HANDLE ((void *)&fakes)
 
 /* Adds a batch at the end of the log. */
-void backstage_append(struct kl_bytes batch);
+void fakes_append(struct kl_bytes batch);

@@ -4,30 +4,30 @@
 #include "klamm/metadata/records.h"
 #include "klamm/record/builder.h"
 
-struct rig rig;
-struct backstage hidden;
+struct fixture fixture;
+struct fakes fakes;
 
 struct sum {
     int64_t total;
     int64_t pending; /* In a transaction. */
-    struct kl_deadline_heap *alarms;
-    struct kl_coordinator_timer alarm;
+    struct kl_deadline_heap *timers;
+    struct kl_coordinator_timer timer;
     struct call *waiting;
 };
 
-static void *create(void *arg, struct kl_deadline_heap *alarms)
+static void *create(void *arg, struct kl_deadline_heap *timers)
 {
     (void)arg;
     struct sum *sum = KL_NEW(struct sum);
-    sum->alarms = alarms;
-    rig.states_created++;
+    sum->timers = timers;
+    fixture.states_created++;
     return sum;
 }
 
 static void destroy(void *state)
 {
     struct sum *sum = state;
-    kl_coordinator_timer_cancel(sum->alarms, &sum->alarm);
+    kl_coordinator_timer_cancel(sum->timers, &sum->timer);
     free(sum);
 }
 
@@ -50,46 +50,47 @@ static void replay_marker(void *state, int64_t producer_id, bool is_commit)
     sum->pending = 0;
 }
 
-static void activate(struct kl_coordinator_context *turn)
+static void activate(struct kl_coordinator_context *context)
 {
-    (void)turn;
-    rig.activations++;
+    (void)context;
+    fixture.activations++;
 }
 
-static void on_topics_changed(struct kl_coordinator_context *turn, const struct kl_image *old_image)
+static void on_topics_changed(struct kl_coordinator_context *context,
+                              const struct kl_image *old_image)
 {
-    ck_assert_int_gt(turn->image->offset, old_image->offset);
-    rig.topic_changes++;
+    ck_assert_int_gt(context->image->offset, old_image->offset);
+    fixture.topic_changes++;
 }
 
-static void finish(struct call *call, struct kl_coordinator_context *turn)
+static void finish(struct call *call, struct kl_coordinator_context *context)
 {
     const struct kl_producer_id_and_epoch producer =
         call->producer_id ? (struct kl_producer_id_and_epoch){ call->producer_id, 0 }
                           : KL_NO_PRODUCER;
     for (int i = 0; call->amount > 0 && i < KL_MAX(call->record_count, 1); i++) {
-        ck_assert(kl_context_write_transactional(turn, producer, KL_BYTES_EMPTY,
+        ck_assert(kl_context_write_transactional(context, producer, KL_BYTES_EMPTY,
                                                  KL_BYTES_OF(call->amount)));
     }
-    call->sum = ((struct sum *)turn->state)->total;
-    kl_context_answer(turn, &call->op);
+    call->sum = ((struct sum *)context->state)->total;
+    kl_context_answer(context, &call->op);
 }
 
-static void ring(struct kl_coordinator_timer *alarm, struct kl_coordinator_context *turn)
+static void on_expired(struct kl_coordinator_timer *timer, struct kl_coordinator_context *context)
 {
-    finish(KL_CONTAINER_OF(alarm, struct sum, alarm)->waiting, turn);
+    finish(KL_CONTAINER_OF(timer, struct sum, timer)->waiting, context);
 }
 
-static void run(struct kl_coordinator_op *op, struct kl_coordinator_context *turn)
+static void run(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
     struct call *call = KL_CONTAINER_OF(op, struct call, op);
-    struct sum *sum = turn->state;
+    struct sum *sum = context->state;
     if (call->waits) {
         sum->waiting = call;
-        sum->alarm.ring = ring;
-        kl_coordinator_timer_set(sum->alarms, &sum->alarm, turn->now_ms + call->delay_ms);
+        sum->timer.on_expired = on_expired;
+        kl_coordinator_timer_set(sum->timers, &sum->timer, context->now_ms + call->delay_ms);
     } else {
-        finish(call, turn);
+        finish(call, context);
     }
 }
 
@@ -100,47 +101,47 @@ static void done(struct kl_coordinator_op *op)
     call->is_done = true;
 }
 
-void rig_post(struct call *call)
+void fixture_post(struct call *call)
 {
     call->op = (struct kl_coordinator_op){ .run = run,
                                            .done = done,
                                            .may_write = call->amount > 0,
                                            .fresh_as_of_ns = call->fresh_as_of_ns };
-    kl_coordinator_submit(rig.coordinator, 0, &call->op);
+    kl_coordinator_submit(fixture.coordinator, 0, &call->op);
 }
 
-void rig_submit(struct call *call)
+void fixture_submit(struct call *call)
 {
-    rig_post(call);
-    rig_settle();
+    fixture_post(call);
+    fixture_run_until_idle();
 }
 
-int64_t rig_sum(void)
+int64_t fixture_sum(void)
 {
     struct call call = { 0 };
-    rig_submit(&call);
-    RIG_AWAIT(call.is_done);
+    fixture_submit(&call);
+    FIXTURE_AWAIT(call.is_done);
     ck_assert_error(call.op.error, NONE);
     return call.sum;
 }
 
-void rig_step(void)
+void fixture_step(void)
 {
-    kl_loop_step(hidden.loop, 10);
+    kl_loop_step(fakes.loop, 10);
 }
 
-void rig_settle(void)
+void fixture_run_until_idle(void)
 {
     for (int i = 0; i < 2 * MAX_BATCHES; i++) {
-        kl_loop_step(hidden.loop, 0);
+        kl_loop_step(fakes.loop, 0);
     }
 }
 
-static void tell(unsigned changes, int64_t truncated_to)
+static void notify_watcher(unsigned changes, int64_t truncated_to)
 {
-    const struct kl_partition_event news = { changes, truncated_to, rig.partition };
-    if (hidden.on_news) {
-        hidden.on_news(hidden.news_arg, &news);
+    const struct kl_partition_event event = { changes, truncated_to, fixture.partition };
+    if (fakes.on_event) {
+        fakes.on_event(fakes.event_arg, &event);
     }
 }
 
@@ -148,7 +149,7 @@ static void apply(const struct kl_schema *schema, const void *record)
 {
     struct kl_buf buf = { 0 };
     ck_assert(kl_metadata_record_encode(&buf, schema, KL_METADATA_MIN, record));
-    ck_assert_ok(kl_image_builder_apply(hidden.metadata, kl_buf_bytes(&buf), NULL));
+    ck_assert_ok(kl_image_builder_apply(fakes.metadata, kl_buf_bytes(&buf), NULL));
     kl_buf_fini(&buf);
 }
 
@@ -161,60 +162,60 @@ static void publish_on_loop(void *arg)
     partition.partition_id = 0;
     partition.replicas = partition.isr = kl_i32_array_of(&broker, 1);
     partition.leader = broker;
-    partition.leader_epoch = rig.partition.leader_epoch;
+    partition.leader_epoch = fixture.partition.leader_epoch;
     apply(&kl_partition_record_schema, &partition);
 
-    const struct kl_image *old_image = kl_rcu_acquire(hidden.images);
-    kl_image_builder_end_batch(hidden.metadata, old_image->offset + 1, 1, 0);
-    const struct kl_image *image = kl_image_builder_image(hidden.metadata);
-    kl_rcu_publish(hidden.images, (void *)kl_image_retain(image));
-    hidden.subscriber->on_image(hidden.subscriber, old_image, image);
+    const struct kl_image *old_image = kl_rcu_acquire(fakes.images);
+    kl_image_builder_end_batch(fakes.metadata, old_image->offset + 1, 1, 0);
+    const struct kl_image *image = kl_image_builder_image(fakes.metadata);
+    kl_rcu_publish(fakes.images, (void *)kl_image_retain(image));
+    fakes.subscriber->on_image(fakes.subscriber, old_image, image);
     kl_image_release(old_image);
 }
 
-void rig_publish(void)
+void fixture_publish(void)
 {
-    kl_loop_call(hidden.loop, publish_on_loop, NULL);
-    rig_settle();
+    kl_loop_call(fakes.loop, publish_on_loop, NULL);
+    fixture_run_until_idle();
 }
 
-void rig_set_role(enum kl_partition_role role)
+void fixture_set_role(enum kl_partition_role role)
 {
-    rig.partition.role = role;
-    rig.partition.leader_epoch++;
-    rig.partition.accepts_writes = role == KL_ROLE_LEADER;
-    tell(KL_CHANGE_ROLE, INT64_MAX);
-    rig_settle();
+    fixture.partition.role = role;
+    fixture.partition.leader_epoch++;
+    fixture.partition.accepts_writes = role == KL_ROLE_LEADER;
+    notify_watcher(KL_CHANGE_ROLE, INT64_MAX);
+    fixture_run_until_idle();
 }
 
-void rig_lead(void)
+void fixture_lead(void)
 {
-    rig_set_role(KL_ROLE_LEADER);
-    rig_publish();
+    fixture_set_role(KL_ROLE_LEADER);
+    fixture_publish();
 }
 
-void rig_finish_appends(void)
+void fixture_finish_appends(void)
 {
-    rig.partition.log_end_offset = hidden.offsets[rig.batch_count];
+    fixture.partition.log_end_offset = fakes.offsets[fixture.batch_count];
 }
 
-void backstage_append(struct kl_bytes batch)
+void fakes_append(struct kl_bytes batch)
 {
     struct kl_batch_header header;
     ck_assert_ok(kl_batch_header_parse(batch, &header, NULL));
-    ck_assert_uint_le(batch.size, rig.partition.max_batch_bytes);
-    ck_assert_uint_lt(rig.batch_count, MAX_BATCHES);
-    const size_t index = rig.batch_count++;
-    hidden.batches[index].size = 0;
-    kl_buf_append(&hidden.batches[index], batch.data, batch.size);
-    kl_batch_assign(hidden.batches[index].data, hidden.offsets[index], 0);
-    hidden.offsets[index + 1] = hidden.offsets[index] + header.record_count;
-    if (!rig.defers_appends) {
-        rig_finish_appends();
+    ck_assert_uint_le(batch.size, fixture.partition.max_batch_bytes);
+    ck_assert_uint_lt(fixture.batch_count, MAX_BATCHES);
+    const size_t index = fixture.batch_count++;
+    fakes.batches[index].size = 0;
+    kl_buf_append(&fakes.batches[index], batch.data, batch.size);
+    kl_batch_assign(fakes.batches[index].data, fakes.offsets[index], 0);
+    fakes.offsets[index + 1] = fakes.offsets[index] + header.record_count;
+    if (!fixture.defers_appends) {
+        fixture_finish_appends();
     }
 }
 
-void rig_replicate(uint8_t amount)
+void fixture_replicate(uint8_t amount)
 {
     struct kl_buf batch = { 0 };
     struct kl_batch_builder builder;
@@ -222,40 +223,39 @@ void rig_replicate(uint8_t amount)
     kl_batch_builder_init(&builder, &batch, &header, KL_DEFAULT_LEVEL);
     kl_batch_builder_append(&builder, 0, KL_BYTES_EMPTY, KL_BYTES_OF(amount));
     kl_batch_builder_finish(&builder);
-    backstage_append(kl_buf_bytes(&batch));
+    fakes_append(kl_buf_bytes(&batch));
     kl_buf_fini(&batch);
 }
 
-void rig_truncate(size_t batch_count)
+void fixture_truncate(size_t batch_count)
 {
-    rig.batch_count = batch_count;
-    rig_finish_appends();
-    rig.partition.high_watermark =
-        KL_MIN(rig.partition.high_watermark, rig.partition.log_end_offset);
-    tell(KL_CHANGE_TRUNCATED, rig.partition.log_end_offset);
+    fixture.batch_count = batch_count;
+    fixture_finish_appends();
+    fixture.partition.high_watermark =
+        KL_MIN(fixture.partition.high_watermark, fixture.partition.log_end_offset);
+    notify_watcher(KL_CHANGE_TRUNCATED, fixture.partition.log_end_offset);
 }
 
-void rig_fail_writes(enum kl_wire_error error)
+void fixture_fail_writes(enum kl_wire_error error)
 {
-    const size_t count = hidden.writes.count;
+    const size_t count = fakes.writes.count;
     for (size_t i = 0; i < count; i++) {
-        struct write write = hidden.writes.items[0];
-        memmove(hidden.writes.items, hidden.writes.items + 1,
-                --hidden.writes.count * sizeof(write));
+        struct write write = fakes.writes.items[0];
+        memmove(fakes.writes.items, fakes.writes.items + 1, --fakes.writes.count * sizeof(write));
         write.result.error = write.result.error ? write.result.error : error;
         write.on_done(write.arg, &write.result);
     }
-    rig_settle();
+    fixture_run_until_idle();
 }
 
-void rig_commit(void)
+void fixture_commit(void)
 {
-    rig.partition.high_watermark = rig.partition.log_end_offset;
-    tell(KL_CHANGE_COMMITTED, INT64_MAX);
-    rig_fail_writes(KL_WIRE_NONE);
+    fixture.partition.high_watermark = fixture.partition.log_end_offset;
+    notify_watcher(KL_CHANGE_COMMITTED, INT64_MAX);
+    fixture_fail_writes(KL_WIRE_NONE);
 }
 
-void rig_start(void)
+void fixture_start(void)
 {
     static const struct kl_state_machine machine = {
         create, destroy, replay, replay_marker, activate, on_topics_changed,
@@ -266,42 +266,42 @@ void rig_start(void)
         .logger = KL_LOGGER_GROUP,
     };
     kl_logger_set_level(KL_LOGGER_GROUP, KL_LEVEL_FATAL);
-    memset(&hidden, 0, sizeof(hidden));
-    rig = (struct rig){
+    memset(&fakes, 0, sizeof(fakes));
+    fixture = (struct fixture){
         .partition = { .role = KL_ROLE_FOLLOWER, .max_batch_bytes = 1000 },
     };
-    hidden.loop = kl_loop_new("test");
-    hidden.configs = kl_config_rcu_new(kl_config_from_text(""));
-    hidden.images = kl_image_rcu_new();
-    hidden.metadata = kl_image_builder_new(NULL);
+    fakes.loop = kl_loop_new("test");
+    fakes.configs = kl_config_rcu_new(kl_config_from_text(""));
+    fakes.images = kl_image_rcu_new();
+    fakes.metadata = kl_image_builder_new(NULL);
     apply(&kl_topic_record_schema, &(struct kl_topic_record){ KL_STR(TOPIC), TOPIC_ID });
-    kl_loop_step(hidden.loop, 0);
+    kl_loop_step(fakes.loop, 0);
 
     const struct kl_coordinator_host host = {
-        .control = hidden.loop,
-        .processors = &hidden.loop,
+        .control = fakes.loop,
+        .processors = &fakes.loop,
         .processor_count = 1,
-        .configs = hidden.configs,
+        .configs = fakes.configs,
     };
-    rig.coordinator = kl_coordinator_new(&host, &kind, NULL);
-    kl_coordinator_start(rig.coordinator);
-    hidden.on_hosted(hidden.hosted_arg, HANDLE);
-    rig_publish();
-    tell(KL_CHANGE_ROLE, INT64_MAX);
+    fixture.coordinator = kl_coordinator_new(&host, &kind, NULL);
+    kl_coordinator_start(fixture.coordinator);
+    fakes.on_hosted(fakes.hosted_arg, HANDLE);
+    fixture_publish();
+    notify_watcher(KL_CHANGE_ROLE, INT64_MAX);
 }
 
-void rig_stop(void)
+void fixture_stop(void)
 {
-    rig_set_role(KL_ROLE_REMOVED);
-    rig_fail_writes(KL_WIRE_NOT_LEADER_OR_FOLLOWER);
-    ck_assert_int_eq(hidden.references, 0);
-    kl_loop_free(hidden.loop);
-    kl_coordinator_free(rig.coordinator);
-    kl_rcu_free(hidden.configs);
-    kl_rcu_free(hidden.images);
-    kl_image_builder_free(hidden.metadata);
-    KL_VEC_FINI(&hidden.writes);
+    fixture_set_role(KL_ROLE_REMOVED);
+    fixture_fail_writes(KL_WIRE_NOT_LEADER_OR_FOLLOWER);
+    ck_assert_int_eq(fakes.references, 0);
+    kl_loop_free(fakes.loop);
+    kl_coordinator_free(fixture.coordinator);
+    kl_rcu_free(fakes.configs);
+    kl_rcu_free(fakes.images);
+    kl_image_builder_free(fakes.metadata);
+    KL_VEC_FINI(&fakes.writes);
     for (size_t i = 0; i < MAX_BATCHES; i++) {
-        kl_buf_fini(&hidden.batches[i]);
+        kl_buf_fini(&fakes.batches[i]);
     }
 }

@@ -14,12 +14,12 @@
 /* A record of this amount cannot be replayed. */
 #define POISON 0xff
 
-struct rig {
+struct fixture {
     struct kl_coordinator *coordinator;
     struct kl_partition_state partition;
     size_t batch_count;
     int64_t confirmed_ns;              /* By when its followers have vouched for the lead. */
-    bool defers_appends;               /* Until rig_finish_appends. */
+    bool defers_appends;               /* Until fixture_finish_appends. */
     enum kl_wire_error marker_refusal; /* What the log says of any marker. */
 
     /* What has happened so far. */
@@ -29,39 +29,39 @@ struct rig {
     int topic_changes;
 };
 
-extern struct rig rig;
+extern struct fixture fixture;
 
 /* Starts as a follower in epoch 0, with an empty log. */
-void rig_start(void);
-void rig_stop(void);
+void fixture_start(void);
+void fixture_stop(void);
 
 /* Runs the loop until only timers are left. */
-void rig_settle(void);
+void fixture_run_until_idle(void);
 
 /* Runs the loop, timers too, until the condition holds. */
-#define RIG_AWAIT(condition) \
-    while (!(condition)) {   \
-        rig_step();          \
+#define FIXTURE_AWAIT(condition) \
+    while (!(condition)) {       \
+        fixture_step();          \
     }
-void rig_step(void);
+void fixture_step(void);
 
-/* Starts a new epoch, which the image shows only after rig_publish. */
-void rig_set_role(enum kl_partition_role role);
-void rig_publish(void);
+/* Starts a new epoch, which the image shows only after fixture_publish. */
+void fixture_set_role(enum kl_partition_role role);
+void fixture_publish(void);
 
 /* Both of those, as the leader. */
-void rig_lead(void);
+void fixture_lead(void);
 
 /* Appends another leader's record. */
-void rig_replicate(uint8_t amount);
-void rig_truncate(size_t batch_count);
-void rig_finish_appends(void);
+void fixture_replicate(uint8_t amount);
+void fixture_truncate(size_t batch_count);
+void fixture_finish_appends(void);
 
 /* Moves the high watermark to the log's end, which completes the writes. */
-void rig_commit(void);
+void fixture_commit(void);
 
 /* Fails the writes under way, which stay in the log. */
-void rig_fail_writes(enum kl_wire_error error);
+void fixture_fail_writes(enum kl_wire_error error);
 
 struct call {
     struct kl_coordinator_op op;
@@ -77,8 +77,8 @@ struct call {
 };
 
 /* Submits the call without running the loop. */
-void rig_post(struct call *call);
-void rig_submit(struct call *call);
+void fixture_post(struct call *call);
+void fixture_submit(struct call *call);
 
 /* The sum, by a call that must succeed. */
-int64_t rig_sum(void);
+int64_t fixture_sum(void);

@@ -8,17 +8,17 @@ static struct kl_str text_or(const char *text, const char *fallback)
 void send_join(struct client *client)
 {
     struct kl_consumer_subscription subscription = kl_consumer_subscription_defaults;
-    subscription.topics = words(client->topics ? client->topics : "a");
+    subscription.topics = split_commas(client->topics ? client->topics : "a");
     if (client->owned) {
         KL_EACH(topic, client->owned->assigned_partitions) {
-            *kl_consumer_subscription_owned_partition_push(&world.arena,
+            *kl_consumer_subscription_owned_partition_push(&fixture.arena,
                                                            &subscription.owned_partitions) =
                 (struct kl_consumer_subscription_owned_partition){ topic->topic,
                                                                    topic->partitions };
         }
     }
     struct kl_join_group_request *request =
-        KL_ARENA_NEW(&world.arena, struct kl_join_group_request);
+        KL_ARENA_NEW(&fixture.arena, struct kl_join_group_request);
     *request = (struct kl_join_group_request){
         .group_id = text_or(client->group, "g"),
         .session_timeout_ms = SESSION_MS,
@@ -27,9 +27,9 @@ void send_join(struct client *client)
         .group_instance_id = kl_str_from(client->instance),
         .protocol_type = text_or(client->type, "consumer"),
     };
-    const struct kl_str_array names = words(client->protocols ? client->protocols : "range");
+    const struct kl_str_array names = split_commas(client->protocols ? client->protocols : "range");
     KL_EACH(name, names) {
-        *kl_join_group_request_protocol_push(&world.arena, &request->protocols) =
+        *kl_join_group_request_protocol_push(&fixture.arena, &request->protocols) =
             (struct kl_join_group_request_protocol){
                 .name = *name,
                 .metadata = client->metadata.data
@@ -38,7 +38,7 @@ void send_join(struct client *client)
             };
     }
     const int16_t old_version = client->instance ? 5 : 3;
-    client->join = KL_ARENA_NEW(&world.arena, struct kl_join_call);
+    client->join = KL_ARENA_NEW(&fixture.arena, struct kl_join_call);
     *client->join = (struct kl_join_call){
         .op = { .run = kl_group_join, .may_write = true },
         .version = client->is_old ? old_version : 9,
@@ -55,7 +55,7 @@ enum kl_wire_error joined(struct client *client)
     const struct kl_join_group_response *response = &client->join->response;
     if (response->error_code == KL_WIRE_NONE ||
         response->error_code == KL_WIRE_MEMBER_ID_REQUIRED) {
-        client->id = kl_arena_str(&world.arena, response->member_id).data;
+        client->id = kl_arena_str(&fixture.arena, response->member_id).data;
         client->generation = response->generation_id;
     }
     return response->error_code;
@@ -77,7 +77,7 @@ bool leads(const struct client *client)
 void send_assignments(struct client *client, struct kl_sync_group_request_assignment_array shares)
 {
     struct kl_sync_group_request *request =
-        KL_ARENA_NEW(&world.arena, struct kl_sync_group_request);
+        KL_ARENA_NEW(&fixture.arena, struct kl_sync_group_request);
     *request = (struct kl_sync_group_request){
         .group_id = text_or(client->group, "g"),
         .generation_id = client->generation,
@@ -85,7 +85,7 @@ void send_assignments(struct client *client, struct kl_sync_group_request_assign
         .group_instance_id = kl_str_from(client->instance),
         .assignments = shares,
     };
-    client->sync = KL_ARENA_NEW(&world.arena, struct kl_sync_call);
+    client->sync = KL_ARENA_NEW(&fixture.arena, struct kl_sync_call);
     *client->sync = (struct kl_sync_call){
         .op = { .run = kl_group_sync, .may_write = true },
         .request = request,
@@ -98,7 +98,7 @@ void send_sync(struct client *client)
 {
     struct kl_sync_group_request_assignment_array shares = { 0 };
     KL_EACH(member, client->join->response.members) {
-        *kl_sync_group_request_assignment_push(&world.arena, &shares) =
+        *kl_sync_group_request_assignment_push(&fixture.arena, &shares) =
             (struct kl_sync_group_request_assignment){
                 .member_id = member->member_id,
                 .assignment = kl_str_bytes(member->member_id),
@@ -143,7 +143,7 @@ enum kl_wire_error leave(const struct client *client)
     return member.error_code;
 }
 
-void settle(struct client *clients, size_t count)
+void complete_rebalance(struct client *clients, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         join(&clients[i]);

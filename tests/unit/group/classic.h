@@ -43,6 +43,6 @@ enum kl_wire_error heartbeat(const struct client *client);
 enum kl_wire_error leave(const struct client *client);
 
 /* Takes the clients, which are all of one group, through a whole rebalance. */
-void settle(struct client *clients, size_t count);
+void complete_rebalance(struct client *clients, size_t count);
 
 #define ck_assert_state(group, state) ck_assert_text(describe(group).group_state, state)

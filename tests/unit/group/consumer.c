@@ -9,7 +9,7 @@ static struct kl_i32_array partitions_in(uint64_t mask, size_t topic)
     struct kl_i32_array partitions = { 0 };
     for (int32_t i = 0; i < 16; i++) {
         if (mask >> (16 * topic + (size_t)i) & 1U) {
-            *kl_i32_push(&world.arena, &partitions) = i;
+            *kl_i32_push(&fixture.arena, &partitions) = i;
         }
     }
     return partitions;
@@ -53,9 +53,9 @@ static enum kl_wire_error exchange(struct consumer *consumer,
     run(&call.op);
     struct kl_pattern_matches matches = { .pattern = call.wanted_pattern };
     if (call.wanted_pattern.data) {
-        const struct kl_image *image = kl_image_builder_image(world.metadata);
+        const struct kl_image *image = kl_image_builder_image(fixture.metadata);
         matches.image_offset = image->offset;
-        if (kl_pattern_resolve(matches.pattern, image, &world.arena, &matches.topics, NULL)) {
+        if (kl_pattern_resolve(matches.pattern, image, &fixture.arena, &matches.topics, NULL)) {
             matches.fault = "refused";
         }
         if (consumer->created_meanwhile) {
@@ -78,18 +78,18 @@ static enum kl_wire_error exchange(struct consumer *consumer,
     return call.response.error_code;
 }
 
-enum kl_wire_error beat(struct consumer *consumer)
+enum kl_wire_error consumer_heartbeat(struct consumer *consumer)
 {
     struct kl_consumer_group_heartbeat_request request = {
         .rebalance_timeout_ms = REBALANCE_MS,
-        .subscribed_topic_names = words(consumer->topics ? consumer->topics : "a"),
+        .subscribed_topic_names = split_commas(consumer->topics ? consumer->topics : "a"),
         .subscribed_topic_regex = kl_str_from(consumer->pattern ? consumer->pattern : ""),
         .server_assignor = kl_str_from(consumer->assignor),
     };
     for (size_t i = 0; i < KL_COUNT_OF(names); i++) {
         const struct kl_i32_array partitions = partitions_in(consumer->owned, i);
         if (partitions.count > 0) {
-            *kl_consumer_group_heartbeat_request_topic_push(&world.arena,
+            *kl_consumer_group_heartbeat_request_topic_push(&fixture.arena,
                                                             &request.topic_partitions) =
                 (struct kl_consumer_group_heartbeat_request_topic){ topic_id(names[i]),
                                                                     partitions };
@@ -98,21 +98,21 @@ enum kl_wire_error beat(struct consumer *consumer)
     return exchange(consumer, request);
 }
 
-enum kl_wire_error beat_briefly(struct consumer *consumer)
+enum kl_wire_error minimal_heartbeat(struct consumer *consumer)
 {
     return exchange(consumer, kl_consumer_group_heartbeat_request_defaults);
 }
 
-void obey(struct consumer *consumer)
+void acknowledge_assignment(struct consumer *consumer)
 {
     consumer->owned = consumer->assigned;
-    ck_assert_error(beat(consumer), NONE);
+    ck_assert_error(consumer_heartbeat(consumer), NONE);
 }
 
-enum kl_wire_error depart(struct consumer *consumer, int32_t epoch)
+enum kl_wire_error consumer_leave(struct consumer *consumer, int32_t epoch)
 {
     consumer->epoch = epoch;
-    const enum kl_wire_error error = beat_briefly(consumer);
+    const enum kl_wire_error error = minimal_heartbeat(consumer);
     consumer->epoch = 0;
     consumer->assigned = consumer->owned = 0;
     return error;
@@ -122,7 +122,7 @@ void converge(struct consumer *consumers, size_t count)
 {
     for (int round = 0; round < 4; round++) {
         for (size_t i = 0; i < count; i++) {
-            obey(&consumers[i]);
+            acknowledge_assignment(&consumers[i]);
         }
     }
     ck_assert_consumer_state("Stable");
@@ -142,9 +142,9 @@ struct kl_consumer_group_describe_response_group describe_consumers(struct repli
 const struct kl_consumer_assignment *assignment_of(uint64_t mask)
 {
     struct kl_consumer_assignment *assignment =
-        KL_ARENA_NEW(&world.arena, struct kl_consumer_assignment);
+        KL_ARENA_NEW(&fixture.arena, struct kl_consumer_assignment);
     for (size_t i = 0; i < KL_COUNT_OF(names); i++) {
-        *kl_consumer_assignment_assigned_partition_push(&world.arena,
+        *kl_consumer_assignment_assigned_partition_push(&fixture.arena,
                                                         &assignment->assigned_partitions) =
             (struct kl_consumer_assignment_assigned_partition){ kl_str_from(names[i]),
                                                                 partitions_in(mask, i) };
@@ -156,7 +156,7 @@ uint64_t mask_of_sync(const struct client *client)
 {
     ck_assert_error(synced(client), NONE);
     struct kl_decoder decoder = { .rest = client->sync->response.assignment,
-                                  .arena = &world.arena };
+                                  .arena = &fixture.arena };
     struct kl_consumer_assignment assignment = { 0 };
     int16_t version = 0;
     ck_assert(decoder.rest.size == 0 ||
@@ -173,7 +173,7 @@ void send_masks(struct client *leader, const uint64_t *masks)
 {
     struct kl_sync_group_request_assignment_array shares = { 0 };
     KL_EACH(member, leader->join->response.members) {
-        *kl_sync_group_request_assignment_push(&world.arena, &shares) =
+        *kl_sync_group_request_assignment_push(&fixture.arena, &shares) =
             (struct kl_sync_group_request_assignment){
                 .member_id = member->member_id,
                 .assignment = embed(&kl_consumer_assignment_schema, 3, assignment_of(*masks++)),

@@ -23,14 +23,14 @@ struct consumer {
 
 /* Sends a heartbeat with every field. The consumer takes what it is assigned, but lets go of
  * nothing. A brief one has no field but its ids and its epoch. */
-enum kl_wire_error beat(struct consumer *consumer);
-enum kl_wire_error beat_briefly(struct consumer *consumer);
+enum kl_wire_error consumer_heartbeat(struct consumer *consumer);
+enum kl_wire_error minimal_heartbeat(struct consumer *consumer);
 
 /* Lets go of what it is no longer assigned, and says so. */
-void obey(struct consumer *consumer);
+void acknowledge_assignment(struct consumer *consumer);
 
 /* With epoch -1 or -2. */
-enum kl_wire_error depart(struct consumer *consumer, int32_t epoch);
+enum kl_wire_error consumer_leave(struct consumer *consumer, int32_t epoch);
 
 /* Has the consumers obey until the group is stable. */
 void converge(struct consumer *consumers, size_t count);
@@ -38,7 +38,7 @@ void converge(struct consumer *consumers, size_t count);
 struct kl_consumer_group_describe_response_group describe_consumers(struct replica *replica);
 
 #define ck_assert_consumer_state(state) \
-    ck_assert_text(describe_consumers(world.leader).group_state, state)
+    ck_assert_text(describe_consumers(fixture.leader).group_state, state)
 
 /* For classic clients in such a group. */
 const struct kl_consumer_assignment *assignment_of(uint64_t mask);

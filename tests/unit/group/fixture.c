@@ -8,33 +8,34 @@
 
 #define WALL_AT_START_MS 1700000000000
 
-struct world world;
+struct fixture fixture;
 
-static void on_record(struct kl_coordinator_context *turn, struct kl_producer_id_and_epoch producer,
-                      struct kl_bytes key, struct kl_bytes value)
+static void on_record(struct kl_coordinator_context *context,
+                      struct kl_producer_id_and_epoch producer, struct kl_bytes key,
+                      struct kl_bytes value)
 {
-    ck_assert_ptr_eq(turn->state, world.leader->state);
-    KL_VEC_PUSH(&world.log, (struct entry){ .record = {
-                                                .key = kl_arena_bytes(&world.arena, key),
-                                                .value = kl_arena_bytes(&world.arena, value),
-                                                .producer_id = producer.id,
-                                            } });
+    ck_assert_ptr_eq(context->state, fixture.leader->state);
+    KL_VEC_PUSH(&fixture.log, (struct entry){ .record = {
+                                                  .key = kl_arena_bytes(&fixture.arena, key),
+                                                  .value = kl_arena_bytes(&fixture.arena, value),
+                                                  .producer_id = producer.id,
+                                              } });
 }
 
-static void on_marker(struct kl_coordinator_context *turn, const struct kl_marker *marker,
+static void on_marker(struct kl_coordinator_context *context, const struct kl_marker *marker,
                       int8_t version)
 {
-    (void)turn;
+    (void)context;
     (void)version;
-    KL_VEC_PUSH(&world.log, (struct entry){ .record.producer_id = marker->producer_id,
-                                            .is_commit = marker->is_commit });
+    KL_VEC_PUSH(&fixture.log, (struct entry){ .record.producer_id = marker->producer_id,
+                                              .is_commit = marker->is_commit });
 }
 
-static void on_answer(struct kl_coordinator_context *turn, struct kl_coordinator_op *op)
+static void on_answer(struct kl_coordinator_context *context, struct kl_coordinator_op *op)
 {
-    (void)turn;
+    (void)context;
     ck_assert_msg(!is_answered(op), "an operation was answered twice");
-    op->end_offset = (int64_t)world.log.count;
+    op->end_offset = (int64_t)fixture.log.count;
 }
 
 bool is_answered(const struct kl_coordinator_op *op)
@@ -42,64 +43,64 @@ bool is_answered(const struct kl_coordinator_op *op)
     return op->end_offset >= 0;
 }
 
-static struct kl_coordinator_context turn_of(const struct replica *replica)
+static struct kl_coordinator_context context_of(const struct replica *replica)
 {
     static const struct kl_coordinator_sink sink = { on_record, on_marker, on_answer };
     return (struct kl_coordinator_context){
         .machine = &kl_group_state_machine,
         .state = replica->state,
-        .now_ms = world.now_ms,
-        .wall_ms = WALL_AT_START_MS + world.now_ms,
-        .image = kl_image_builder_image(world.metadata),
-        .config = world.config,
-        .max_record_bytes = world.max_record_bytes,
+        .now_ms = fixture.now_ms,
+        .wall_ms = WALL_AT_START_MS + fixture.now_ms,
+        .image = kl_image_builder_image(fixture.metadata),
+        .config = fixture.config,
+        .max_record_bytes = fixture.max_record_bytes,
         .sink = &sink,
     };
 }
 
 void run_on(struct replica *replica, struct kl_coordinator_op *op)
 {
-    struct kl_coordinator_context turn = turn_of(replica);
-    op->arena = &world.arena;
+    struct kl_coordinator_context context = context_of(replica);
+    op->arena = &fixture.arena;
     op->end_offset = -1;
-    const size_t record_count = world.log.count;
-    op->run(op, &turn);
-    kl_arena_fini(&turn.scratch);
-    ck_assert(op->may_write || world.log.count == record_count);
+    const size_t record_count = fixture.log.count;
+    op->run(op, &context);
+    kl_arena_fini(&context.scratch);
+    ck_assert(op->may_write || fixture.log.count == record_count);
 }
 
 void run(struct kl_coordinator_op *op)
 {
-    run_on(world.leader, op);
+    run_on(fixture.leader, op);
 }
 
 void pass_ms(int64_t duration_ms)
 {
-    const int64_t end_ms = world.now_ms + duration_ms;
-    for (struct kl_coordinator_timer *alarm;
-         (alarm = kl_coordinator_timer_take_due(&world.leader->alarms, end_ms));) {
-        world.now_ms = KL_MAX(world.now_ms, alarm->deadline.at_ms);
-        struct kl_coordinator_context turn = turn_of(world.leader);
-        alarm->ring(alarm, &turn);
-        kl_arena_fini(&turn.scratch);
+    const int64_t end_ms = fixture.now_ms + duration_ms;
+    for (struct kl_coordinator_timer *timer;
+         (timer = kl_coordinator_timer_take_due(&fixture.leader->timers, end_ms));) {
+        fixture.now_ms = KL_MAX(fixture.now_ms, timer->deadline.at_ms);
+        struct kl_coordinator_context context = context_of(fixture.leader);
+        timer->on_expired(timer, &context);
+        kl_arena_fini(&context.scratch);
     }
-    world.now_ms = end_ms;
+    fixture.now_ms = end_ms;
 }
 
 /* Compaction keeps the last record of each key, unless that is a tombstone. Transactions are
  * left alone, and so are the tombstones that may bear on them. */
 static bool *survivors_of_compaction(void)
 {
-    bool *survives = KL_NEW_ARRAY(bool, world.log.count + 1);
+    bool *survives = KL_NEW_ARRAY(bool, fixture.log.count + 1);
     struct kl_map later = { 0 };
     struct kl_map in_transactions = { 0 };
-    KL_EACH(entry, world.log) {
+    KL_EACH(entry, fixture.log) {
         if (entry->record.key.data && entry->record.producer_id >= 0) {
             kl_map_put(&in_transactions, entry->record.key, entry);
         }
     }
-    for (size_t i = world.log.count; i-- > 0;) {
-        struct kl_coordinator_record *record = &world.log.items[i].record;
+    for (size_t i = fixture.log.count; i-- > 0;) {
+        struct kl_coordinator_record *record = &fixture.log.items[i].record;
         survives[i] = !record->key.data || kl_map_get(&in_transactions, record->key) ||
                       (!kl_map_put(&later, record->key, record) && record->value.data);
     }
@@ -111,10 +112,10 @@ static bool *survivors_of_compaction(void)
 struct replica *replica_load(bool is_compacted)
 {
     struct replica *replica = KL_NEW(struct replica);
-    replica->state = kl_group_state_machine.create(&replica->memory, &replica->alarms);
+    replica->state = kl_group_state_machine.create(&replica->memory, &replica->timers);
     bool *survives = is_compacted ? survivors_of_compaction() : NULL;
-    for (size_t i = 0; i < world.log.count; i++) {
-        const struct entry *entry = &world.log.items[i];
+    for (size_t i = 0; i < fixture.log.count; i++) {
+        const struct entry *entry = &fixture.log.items[i];
         if (!entry->record.key.data) {
             kl_group_state_machine.replay_marker(replica->state, entry->record.producer_id,
                                                  entry->is_commit);
@@ -124,36 +125,37 @@ struct replica *replica_load(bool is_compacted)
         }
     }
     free(survives);
-    ck_assert_int_eq(kl_deadline_heap_next_ms(&replica->alarms), INT64_MAX);
+    ck_assert_int_eq(kl_deadline_heap_next_ms(&replica->timers), INT64_MAX);
     return replica;
 }
 
 void replica_free(struct replica *replica)
 {
     kl_group_state_machine.destroy(replica->state);
-    kl_deadline_heap_fini(&replica->alarms);
+    kl_deadline_heap_fini(&replica->timers);
     ck_assert_int_eq(replica->memory.used_bytes, 0);
     free(replica);
 }
 
 void fail_over(void)
 {
-    if (world.leader) {
-        replica_free(world.leader);
+    if (fixture.leader) {
+        replica_free(fixture.leader);
     }
-    world.leader = replica_load(false);
-    struct kl_coordinator_context turn = turn_of(world.leader);
-    kl_group_state_machine.activate(&turn);
-    kl_arena_fini(&turn.scratch);
+    fixture.leader = replica_load(false);
+    struct kl_coordinator_context context = context_of(fixture.leader);
+    kl_group_state_machine.activate(&context);
+    kl_arena_fini(&context.scratch);
 }
 
 enum kl_status inject(struct kl_bytes key, struct kl_bytes value)
 {
     const struct kl_coordinator_record record = { .key = key, .value = value, .producer_id = -1 };
-    const enum kl_status status = kl_group_state_machine.replay(world.leader->state, &record, NULL);
+    const enum kl_status status =
+        kl_group_state_machine.replay(fixture.leader->state, &record, NULL);
     if (status == KL_OK) {
-        struct kl_coordinator_context turn = turn_of(world.leader);
-        on_record(&turn, KL_NO_PRODUCER, key, value);
+        struct kl_coordinator_context context = context_of(fixture.leader);
+        on_record(&context, KL_NO_PRODUCER, key, value);
     }
     return status;
 }
@@ -162,25 +164,25 @@ static void apply(const struct kl_schema *schema, const void *record)
 {
     struct kl_buf buf = { 0 };
     ck_assert(kl_metadata_record_encode(&buf, schema, KL_METADATA_DEFAULT, record));
-    ck_assert_ok(kl_image_builder_apply(world.metadata, kl_buf_bytes(&buf), NULL));
+    ck_assert_ok(kl_image_builder_apply(fixture.metadata, kl_buf_bytes(&buf), NULL));
     kl_buf_fini(&buf);
 }
 
 static void publish(void)
 {
-    const struct kl_image *old_image = kl_image_retain(kl_image_builder_image(world.metadata));
-    kl_image_builder_end_batch(world.metadata, ++world.metadata_offset, 1, 0);
-    if (world.leader) {
-        struct kl_coordinator_context turn = turn_of(world.leader);
-        kl_group_state_machine.on_topics_changed(&turn, old_image);
-        kl_arena_fini(&turn.scratch);
+    const struct kl_image *old_image = kl_image_retain(kl_image_builder_image(fixture.metadata));
+    kl_image_builder_end_batch(fixture.metadata, ++fixture.metadata_offset, 1, 0);
+    if (fixture.leader) {
+        struct kl_coordinator_context context = context_of(fixture.leader);
+        kl_group_state_machine.on_topics_changed(&context, old_image);
+        kl_arena_fini(&context.scratch);
     }
     kl_image_release(old_image);
 }
 
 static const struct kl_topic_image *find_topic(const char *name)
 {
-    return kl_image_topic(kl_image_builder_image(world.metadata), kl_str_from(name));
+    return kl_image_topic(kl_image_builder_image(fixture.metadata), kl_str_from(name));
 }
 
 struct kl_uuid topic_id(const char *name)
@@ -196,7 +198,7 @@ static void apply_partition(struct kl_uuid id, int32_t index)
     partition.topic_id = id;
     partition.partition_id = index;
     partition.replicas = partition.isr = kl_i32_array_of(&broker, 1);
-    partition.directories = kl_uuid_array(&world.arena, 1);
+    partition.directories = kl_uuid_array(&fixture.arena, 1);
     partition.leader = broker;
     apply(&kl_partition_record_schema, &partition);
 }
@@ -205,7 +207,7 @@ void create_topic(const char *name, int32_t partition_count)
 {
     /* Not random, so that a seed repeats a run exactly. */
     struct kl_topic_record topic = { .name = kl_str_from(name), .topic_id = { { 7 } } };
-    memcpy(&topic.topic_id.bytes[8], &world.metadata_offset, sizeof(world.metadata_offset));
+    memcpy(&topic.topic_id.bytes[8], &fixture.metadata_offset, sizeof(fixture.metadata_offset));
     apply(&kl_topic_record_schema, &topic);
     for (int32_t index = 0; index < partition_count; index++) {
         apply_partition(topic.topic_id, index);
@@ -236,19 +238,20 @@ void configure_group(const char *group, const char *key, const char *value)
 
 void configure(const char *settings)
 {
-    kl_config_release(world.config);
-    world.config =
-        kl_config_from_text(kl_arena_format(&world.arena,
+    kl_config_release(fixture.config);
+    fixture.config =
+        kl_config_from_text(kl_arena_format(&fixture.arena,
                                             "group.initial.rebalance.delay.ms=0\n"
                                             "group.consumer.assignment.interval.ms=0\n%s",
                                             settings)
                                 .data);
 }
 
-void world_start(void)
+void fixture_start(void)
 {
     kl_logger_set_level(KL_LOGGER_GROUP, KL_LEVEL_ERROR);
-    world = (struct world){ .metadata = kl_image_builder_new(NULL), .max_record_bytes = KL_MIB };
+    fixture =
+        (struct fixture){ .metadata = kl_image_builder_new(NULL), .max_record_bytes = KL_MIB };
     configure("");
     const struct kl_feature_level_record level = { .name = KL_FEATURE_METADATA,
                                                    .feature_level = KL_METADATA_DEFAULT };
@@ -258,13 +261,13 @@ void world_start(void)
     fail_over();
 }
 
-void world_stop(void)
+void fixture_stop(void)
 {
-    replica_free(world.leader);
-    kl_image_builder_free(world.metadata);
-    kl_config_release(world.config);
-    KL_VEC_FINI(&world.log);
-    kl_arena_fini(&world.arena);
+    replica_free(fixture.leader);
+    kl_image_builder_free(fixture.metadata);
+    kl_config_release(fixture.config);
+    KL_VEC_FINI(&fixture.log);
+    kl_arena_fini(&fixture.arena);
 }
 
 enum kl_wire_error commit_with(struct commit commit)
@@ -300,9 +303,9 @@ enum kl_wire_error commit_with(struct commit commit)
 
 void end_transaction(int64_t producer_id, bool is_commit)
 {
-    struct kl_coordinator_context turn = turn_of(world.leader);
+    struct kl_coordinator_context context = context_of(fixture.leader);
     const struct kl_marker marker = { .producer_id = producer_id, .is_commit = is_commit };
-    kl_context_write_marker(&turn, &marker, 0);
+    kl_context_write_marker(&context, &marker, 0);
 }
 
 struct kl_offset_fetch_response_group_partition fetch(const char *group, const char *topic,
@@ -310,9 +313,9 @@ struct kl_offset_fetch_response_group_partition fetch(const char *group, const c
 {
     struct kl_offset_fetch_response_group result = { .group_id = kl_str_from(group) };
     struct kl_offset_fetch_response_group_topic *wanted =
-        kl_offset_fetch_response_group_topic_push(&world.arena, &result.topics);
+        kl_offset_fetch_response_group_topic_push(&fixture.arena, &result.topics);
     wanted->name = kl_str_from(topic);
-    kl_offset_fetch_response_group_partition_push(&world.arena, &wanted->partitions)
+    kl_offset_fetch_response_group_partition_push(&fixture.arena, &wanted->partitions)
         ->partition_index = partition;
     struct kl_offset_fetch_call call = {
         .op.run = kl_group_fetch_offsets,
@@ -370,8 +373,8 @@ struct kl_describe_groups_response_group describe(const char *group)
 struct kl_list_groups_response_group_array list_groups(const char *state, const char *type)
 {
     const struct kl_list_groups_request request = {
-        .states_filter = words(state),
-        .types_filter = words(type),
+        .states_filter = split_commas(state),
+        .types_filter = split_commas(type),
     };
     struct kl_list_call call = {
         .op.run = kl_group_list,
@@ -386,17 +389,17 @@ struct kl_bytes embed(const struct kl_schema *schema, int16_t version, const voi
     struct kl_buf buf = { 0 };
     kl_encode_i16(&buf, version);
     ck_assert(kl_encode_buf(&buf, schema, version, message));
-    const struct kl_bytes bytes = kl_arena_bytes(&world.arena, kl_buf_bytes(&buf));
+    const struct kl_bytes bytes = kl_arena_bytes(&fixture.arena, kl_buf_bytes(&buf));
     kl_buf_fini(&buf);
     return bytes;
 }
 
-struct kl_str_array words(const char *text)
+struct kl_str_array split_commas(const char *text)
 {
     struct kl_str_array array = { 0 };
     struct kl_str rest = kl_str_from(text && *text ? text : NULL);
     for (struct kl_str word; kl_str_split(&rest, ',', &word);) {
-        *kl_str_push(&world.arena, &array) = kl_arena_str(&world.arena, word);
+        *kl_str_push(&fixture.arena, &array) = kl_arena_str(&fixture.arena, word);
     }
     return array;
 }

@@ -18,11 +18,11 @@ struct entry {
 
 struct replica {
     void *state;
-    struct kl_deadline_heap alarms;
+    struct kl_deadline_heap timers;
     struct kl_group_memory memory;
 };
 
-struct world {
+struct fixture {
     struct kl_arena arena; /* For whatever lasts as long as the test. */
     struct kl_config *config;
     struct kl_image_builder *metadata;
@@ -33,11 +33,11 @@ struct world {
     struct replica *leader;
 };
 
-extern struct world world;
+extern struct fixture fixture;
 
 /* With the topics "a" and "b", of four partitions each, and no delay before a rebalance. */
-void world_start(void);
-void world_stop(void);
+void fixture_start(void);
+void fixture_stop(void);
 void configure(const char *settings);
 
 /* Moves the clock, ringing each alarm at its time. */
@@ -98,4 +98,4 @@ struct kl_list_groups_response_group_array list_groups(const char *state, const 
 struct kl_bytes embed(const struct kl_schema *schema, int16_t version, const void *message);
 
 /* Splits text at its commas. */
-struct kl_str_array words(const char *text);
+struct kl_str_array split_commas(const char *text);

@@ -8,7 +8,7 @@
 #define MAX_PARTITIONS 30
 #define ROUNDS 500
 
-struct puzzle {
+struct test_problem {
     struct kl_assignment_problem problem;
     struct kl_assigned_topic topics[MAX_TOPICS];
     uint32_t subscribers[MAX_TOPICS][MAX_MEMBERS];
@@ -16,17 +16,17 @@ struct puzzle {
     uint32_t before[MAX_TOPICS][MAX_PARTITIONS];
 };
 
-static void make(struct puzzle *puzzle, struct kl_rng *rng, bool all_subscribe)
+static void make(struct test_problem *test_problem, struct kl_rng *rng, bool all_subscribe)
 {
     const uint32_t member_count = 1 + (uint32_t)kl_rng_below(rng, MAX_MEMBERS);
     const uint32_t old_count = 1 + (uint32_t)kl_rng_below(rng, member_count);
-    *puzzle = (struct puzzle){
-        .problem = { puzzle->topics, 1 + kl_rng_below(rng, MAX_TOPICS), member_count },
+    *test_problem = (struct test_problem){
+        .problem = { test_problem->topics, 1 + kl_rng_below(rng, MAX_TOPICS), member_count },
     };
-    for (size_t t = 0; t < puzzle->problem.count; t++) {
-        struct kl_assigned_topic *topic = &puzzle->topics[t];
-        topic->subscribers.items = puzzle->subscribers[t];
-        topic->owners = puzzle->owners[t];
+    for (size_t t = 0; t < test_problem->problem.count; t++) {
+        struct kl_assigned_topic *topic = &test_problem->topics[t];
+        topic->subscribers.items = test_problem->subscribers[t];
+        topic->owners = test_problem->owners[t];
         const uint64_t surely = kl_rng_below(rng, member_count);
         for (uint32_t member = 0; member < member_count; member++) {
             if (all_subscribe || member == surely || kl_rng_below(rng, 2)) {
@@ -39,15 +39,15 @@ static void make(struct puzzle *puzzle, struct kl_rng *rng, bool all_subscribe)
                 kl_rng_below(rng, 5) ? (uint32_t)kl_rng_below(rng, old_count) : KL_NO_OWNER;
         }
     }
-    memcpy(puzzle->before, puzzle->owners, sizeof(puzzle->before));
+    memcpy(test_problem->before, test_problem->owners, sizeof(test_problem->before));
 }
 
 /* Returns the total. */
-static size_t count_loads(const struct puzzle *puzzle, size_t loads[MAX_MEMBERS])
+static size_t count_loads(const struct test_problem *test_problem, size_t loads[MAX_MEMBERS])
 {
     size_t total = 0;
     memset(loads, 0, MAX_MEMBERS * sizeof(*loads));
-    KL_EACH(topic, puzzle->problem) {
+    KL_EACH(topic, test_problem->problem) {
         total += topic->partition_count;
         for (size_t p = 0; p < topic->partition_count; p++) {
             if (topic->owners[p] != KL_NO_OWNER) {
@@ -59,11 +59,11 @@ static size_t count_loads(const struct puzzle *puzzle, size_t loads[MAX_MEMBERS]
 }
 
 /* Each partition is with a subscriber, and no other subscriber has two fewer. */
-static bool is_balanced(const struct puzzle *puzzle)
+static bool is_balanced(const struct test_problem *test_problem)
 {
     size_t loads[MAX_MEMBERS];
-    count_loads(puzzle, loads);
-    KL_EACH(topic, puzzle->problem) {
+    count_loads(test_problem, loads);
+    KL_EACH(topic, test_problem->problem) {
         for (size_t p = 0; p < topic->partition_count; p++) {
             bool is_subscribed = false;
             size_t lightest = SIZE_MAX;
@@ -79,17 +79,18 @@ static bool is_balanced(const struct puzzle *puzzle)
     return true;
 }
 
-START_TEST(uniform_is_balanced_and_then_stays_put)
+START_TEST(uniform_is_balanced_and_sticky)
 {
     struct kl_rng rng = unit_rng();
-    struct puzzle puzzle;
+    struct test_problem test_problem;
     for (int round = 0; round < ROUNDS; round++) {
-        make(&puzzle, &rng, false);
-        kl_assign_uniform(&puzzle.problem);
-        ck_assert(is_balanced(&puzzle));
-        memcpy(puzzle.before, puzzle.owners, sizeof(puzzle.before));
-        kl_assign_uniform(&puzzle.problem);
-        ck_assert_int_eq(memcmp(puzzle.before, puzzle.owners, sizeof(puzzle.before)), 0);
+        make(&test_problem, &rng, false);
+        kl_assign_uniform(&test_problem.problem);
+        ck_assert(is_balanced(&test_problem));
+        memcpy(test_problem.before, test_problem.owners, sizeof(test_problem.before));
+        kl_assign_uniform(&test_problem.problem);
+        ck_assert_int_eq(
+            memcmp(test_problem.before, test_problem.owners, sizeof(test_problem.before)), 0);
     }
 }
 END_TEST
@@ -97,26 +98,26 @@ END_TEST
 START_TEST(uniform_moves_no_more_than_it_must)
 {
     struct kl_rng rng = unit_rng();
-    struct puzzle puzzle;
+    struct test_problem test_problem;
     for (int round = 0; round < ROUNDS; round++) {
-        make(&puzzle, &rng, true);
+        make(&test_problem, &rng, true);
         size_t loads[MAX_MEMBERS];
-        const size_t total = count_loads(&puzzle, loads);
-        const size_t share = total / puzzle.problem.member_count;
-        size_t spare = total % puzzle.problem.member_count;
+        const size_t total = count_loads(&test_problem, loads);
+        const size_t share = total / test_problem.problem.member_count;
+        size_t spare = total % test_problem.problem.member_count;
         size_t most_kept = 0;
-        for (size_t member = 0; member < puzzle.problem.member_count; member++) {
+        for (size_t member = 0; member < test_problem.problem.member_count; member++) {
             const bool keeps_a_spare = loads[member] > share && spare > 0;
             most_kept += KL_MIN(loads[member], share) + keeps_a_spare;
             spare -= keeps_a_spare;
         }
 
-        kl_assign_uniform(&puzzle.problem);
-        ck_assert(is_balanced(&puzzle));
+        kl_assign_uniform(&test_problem.problem);
+        ck_assert(is_balanced(&test_problem));
         size_t kept = 0;
-        for (size_t t = 0; t < puzzle.problem.count; t++) {
-            for (size_t p = 0; p < puzzle.topics[t].partition_count; p++) {
-                kept += puzzle.owners[t][p] == puzzle.before[t][p];
+        for (size_t t = 0; t < test_problem.problem.count; t++) {
+            for (size_t p = 0; p < test_problem.topics[t].partition_count; p++) {
+                kept += test_problem.owners[t][p] == test_problem.before[t][p];
             }
         }
         ck_assert_uint_eq(kept, most_kept);
@@ -124,7 +125,7 @@ START_TEST(uniform_moves_no_more_than_it_must)
 }
 END_TEST
 
-START_TEST(range_deals_runs_with_the_longer_ones_first)
+START_TEST(range_assigns_contiguous_ranges_with_the_longer_ones_first)
 {
     uint32_t subscribers[] = { 1, 2, 4 };
     uint32_t seven[7] = { 0 };
@@ -141,7 +142,7 @@ END_TEST
 
 UNIT_CASE(assignors, tc)
 {
-    tcase_add_test(tc, uniform_is_balanced_and_then_stays_put);
+    tcase_add_test(tc, uniform_is_balanced_and_sticky);
     tcase_add_test(tc, uniform_moves_no_more_than_it_must);
-    tcase_add_test(tc, range_deals_runs_with_the_longer_ones_first);
+    tcase_add_test(tc, range_assigns_contiguous_ranges_with_the_longer_ones_first);
 }

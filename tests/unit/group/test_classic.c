@@ -1,7 +1,7 @@
 #include "classic.h"
 
 /* Lets time pass while the client keeps its session. */
-static void beat_for(const struct client *client, int64_t duration_ms)
+static void heartbeat_for(const struct client *client, int64_t duration_ms)
 {
     for (; duration_ms > 0; duration_ms -= SESSION_MS / 2) {
         heartbeat(client);
@@ -12,7 +12,7 @@ static void beat_for(const struct client *client, int64_t duration_ms)
 START_TEST(only_the_leader_is_told_the_members)
 {
     struct client clients[2] = { 0 };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
 
     ck_assert(leads(&clients[0]));
     ck_assert_uint_eq(clients[0].join->response.members.count, 2);
@@ -33,9 +33,9 @@ START_TEST(no_assignment_is_answered_before_its_record)
 
     send_sync(&clients[1]);
     ck_assert(!is_answered(&clients[1].sync->op));
-    ck_assert_uint_eq(world.log.count, 0);
+    ck_assert_uint_eq(fixture.log.count, 0);
     send_sync(&clients[0]);
-    ck_assert_uint_eq(world.log.count, 1);
+    ck_assert_uint_eq(fixture.log.count, 1);
     ck_assert_int_eq(clients[1].sync->op.end_offset, 1);
 }
 END_TEST
@@ -71,7 +71,7 @@ START_TEST(an_id_that_is_never_used_stops_holding_up_the_rebalance)
 {
     struct client member = { 0 };
     struct client deserter = { 0 };
-    settle(&member, 1);
+    complete_rebalance(&member, 1);
     send_join(&deserter);
     ck_assert_error(joined(&deserter), MEMBER_ID_REQUIRED);
 
@@ -94,7 +94,7 @@ START_TEST(an_old_client_joins_in_one_round_trip)
 }
 END_TEST
 
-START_TEST(the_oldest_pending_id_gives_way_to_a_flood)
+START_TEST(the_oldest_pending_member_is_dropped_at_the_limit)
 {
     struct client first = { 0 };
     struct client second = { 0 };
@@ -116,7 +116,7 @@ END_TEST
 START_TEST(a_leave_ends_the_wait_at_once)
 {
     struct client clients[2] = { 0 };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     send_join(&clients[0]);
     ck_assert_error(heartbeat(&clients[1]), REBALANCE_IN_PROGRESS);
     ck_assert_error(leave(&clients[1]), NONE);
@@ -129,9 +129,9 @@ START_TEST(a_member_that_does_not_rejoin_is_dropped_at_the_rebalance_timeout)
 {
     struct client slow = { 0 };
     struct client newcomer = { 0 };
-    settle(&slow, 1);
+    complete_rebalance(&slow, 1);
     join(&newcomer);
-    beat_for(&slow, REBALANCE_MS - 1);
+    heartbeat_for(&slow, REBALANCE_MS - 1);
     ck_assert(!is_answered(&newcomer.join->op));
     pass_ms(1);
     ck_assert_error(joined(&newcomer), NONE);
@@ -151,7 +151,7 @@ START_TEST(a_member_that_never_syncs_is_dropped_at_the_rebalance_timeout)
     joined(&follower);
     send_sync(&follower);
 
-    beat_for(&leader, REBALANCE_MS);
+    heartbeat_for(&leader, REBALANCE_MS);
     ck_assert_error(synced(&follower), REBALANCE_IN_PROGRESS);
     ck_assert_error(heartbeat(&leader), UNKNOWN_MEMBER_ID);
     ck_assert_error(heartbeat(&follower), REBALANCE_IN_PROGRESS);
@@ -161,7 +161,7 @@ END_TEST
 START_TEST(a_silent_member_loses_its_session)
 {
     struct client client = { 0 };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     pass_ms(SESSION_MS - 1);
     ck_assert_error(COMMIT(.member = client.id, .generation = 1), NONE);
     pass_ms(SESSION_MS - 1);
@@ -176,7 +176,7 @@ END_TEST
 START_TEST(a_follower_that_asks_again_causes_no_rebalance_unless_it_changed)
 {
     struct client clients[2] = { 0 };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     send_join(&clients[1]);
     ck_assert_error(joined(&clients[1]), NONE);
     ck_assert_state("g", "Stable");
@@ -190,7 +190,7 @@ END_TEST
 START_TEST(a_repeated_join_releases_the_earlier_one)
 {
     struct client clients[2] = { 0 };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     send_join(&clients[0]);
     struct client earlier = clients[0];
     send_join(&clients[0]);
@@ -207,7 +207,7 @@ START_TEST(the_protocol_is_elected_among_those_that_all_offer)
         { .protocols = "sticky,range,sticky" },
         { .protocols = "theirs,sticky,range" },
     };
-    settle(clients, 3);
+    complete_rebalance(clients, 3);
     ck_assert_text(clients[0].join->response.protocol_name, "sticky");
 
     struct client strangers[] = { { .protocols = "mine" }, { .type = "connect" } };
@@ -225,7 +225,7 @@ END_TEST
 START_TEST(a_restarted_static_member_gets_its_assignment_back)
 {
     struct client clients[] = { { .instance = "one" }, { .instance = "two" } };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
 
     struct client again = { .instance = "one", .is_old = _i };
     send_join(&again);
@@ -263,13 +263,13 @@ START_TEST(a_static_restart_before_the_assignment_starts_over)
 }
 END_TEST
 
-START_TEST(a_static_member_that_misses_a_rebalance_keeps_its_place_but_not_the_lead)
+START_TEST(a_static_member_that_misses_a_rebalance_stays_but_is_not_the_leader)
 {
     struct client away = { .instance = "one" };
     struct client newcomer = { 0 };
-    settle(&away, 1);
+    complete_rebalance(&away, 1);
     join(&newcomer);
-    beat_for(&away, REBALANCE_MS);
+    heartbeat_for(&away, REBALANCE_MS);
     ck_assert_error(joined(&newcomer), NONE);
     ck_assert(leads(&newcomer));
     ck_assert_uint_eq(newcomer.join->response.members.count, 2);
@@ -279,7 +279,7 @@ END_TEST
 START_TEST(an_administrator_removes_a_static_member_by_its_instance)
 {
     struct client client = { .instance = "one" };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     ck_assert_error(leave(&(struct client){ .instance = "one", .id = "x" }), FENCED_INSTANCE_ID);
     ck_assert_error(leave(&(struct client){ .instance = "two" }), UNKNOWN_MEMBER_ID);
     ck_assert_error(leave(&(struct client){ .instance = "one" }), NONE);
@@ -291,7 +291,7 @@ START_TEST(a_full_group_refuses_newcomers_but_not_a_static_restart)
 {
     configure("group.max.size=2");
     struct client clients[] = { { 0 }, { .instance = "one" } };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     struct client third = { 0 };
     send_join(&third);
     ck_assert_error(joined(&third), GROUP_MAX_SIZE_REACHED);
@@ -314,10 +314,10 @@ START_TEST(an_assignment_too_large_to_store_is_refused_whole)
     join(&client);
     pass_ms(0);
     joined(&client);
-    world.max_record_bytes = 100;
+    fixture.max_record_bytes = 100;
     send_sync(&client);
     ck_assert_error(synced(&client), UNKNOWN_SERVER_ERROR);
-    ck_assert_uint_eq(world.log.count, 0);
+    ck_assert_uint_eq(fixture.log.count, 0);
     ck_assert_state("g", "PreparingRebalance");
 }
 END_TEST
@@ -326,19 +326,19 @@ START_TEST(a_flood_of_groups_is_refused_while_a_working_one_goes_on)
 {
     configure("klamm.group.max.memory.bytes=100000");
     struct client client = { 0 };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     enum kl_wire_error error = KL_WIRE_MEMBER_ID_REQUIRED;
     for (int i = 0; error == KL_WIRE_MEMBER_ID_REQUIRED && i < 1000; i++) {
-        struct client flood = { .group = kl_arena_format(&world.arena, "flood-%d", i).data };
+        struct client flood = { .group = kl_arena_format(&fixture.arena, "flood-%d", i).data };
         send_join(&flood);
         error = joined(&flood);
     }
     ck_assert_error(error, GROUP_MAX_SIZE_REACHED);
-    ck_assert_int_le(world.leader->memory.used_bytes, 101000);
+    ck_assert_int_le(fixture.leader->memory.used_bytes, 101000);
     ck_assert_error(COMMIT(.group = "new"), INVALID_COMMIT_OFFSET_SIZE);
 
     client.topics = "a,b";
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     ck_assert_error(COMMIT(.member = client.id, .generation = 2), NONE);
     pass_ms(600000);
     ck_assert_error(COMMIT(.group = "new"), NONE);
@@ -347,10 +347,10 @@ END_TEST
 
 START_TEST(a_rebalance_of_500_members_writes_one_record)
 {
-    struct client *clients = KL_ARENA_ARRAY(&world.arena, struct client, 500);
-    settle(clients, 500);
-    settle(clients, 500);
-    ck_assert_uint_eq(world.log.count, 2);
+    struct client *clients = KL_ARENA_ARRAY(&fixture.arena, struct client, 500);
+    complete_rebalance(clients, 500);
+    complete_rebalance(clients, 500);
+    ck_assert_uint_eq(fixture.log.count, 2);
     fail_over();
     for (size_t i = 0; i < 500; i++) {
         ck_assert_error(heartbeat(&clients[i]), NONE);
@@ -358,10 +358,10 @@ START_TEST(a_rebalance_of_500_members_writes_one_record)
 }
 END_TEST
 
-START_TEST(members_show_their_bytes_only_while_the_group_is_stable)
+START_TEST(describe_returns_metadata_and_assignments_only_while_stable)
 {
     struct client client = { .type = "connect", .metadata = kl_str_bytes(KL_STR("opaque")) };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     struct kl_describe_groups_response_group group = describe("g");
     ck_assert_text(group.protocol_type, "connect");
     ck_assert_text(kl_bytes_str(group.members.items[0].member_metadata), "opaque");
@@ -381,14 +381,14 @@ END_TEST
 
 UNIT_CASE(classic, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, only_the_leader_is_told_the_members);
     tcase_add_test(tc, no_assignment_is_answered_before_its_record);
     tcase_add_test(tc, the_first_rebalance_waits_while_members_keep_coming);
     tcase_add_test(tc, the_first_rebalance_waits_no_longer_than_the_rebalance_timeout);
     tcase_add_test(tc, an_id_that_is_never_used_stops_holding_up_the_rebalance);
     tcase_add_test(tc, an_old_client_joins_in_one_round_trip);
-    tcase_add_test(tc, the_oldest_pending_id_gives_way_to_a_flood);
+    tcase_add_test(tc, the_oldest_pending_member_is_dropped_at_the_limit);
     tcase_add_test(tc, a_leave_ends_the_wait_at_once);
     tcase_add_test(tc, a_member_that_does_not_rejoin_is_dropped_at_the_rebalance_timeout);
     tcase_add_test(tc, a_member_that_never_syncs_is_dropped_at_the_rebalance_timeout);
@@ -398,11 +398,11 @@ UNIT_CASE(classic, tc)
     tcase_add_test(tc, the_protocol_is_elected_among_those_that_all_offer);
     tcase_add_loop_test(tc, a_restarted_static_member_gets_its_assignment_back, 0, 2);
     tcase_add_test(tc, a_static_restart_before_the_assignment_starts_over);
-    tcase_add_test(tc, a_static_member_that_misses_a_rebalance_keeps_its_place_but_not_the_lead);
+    tcase_add_test(tc, a_static_member_that_misses_a_rebalance_stays_but_is_not_the_leader);
     tcase_add_test(tc, an_administrator_removes_a_static_member_by_its_instance);
     tcase_add_test(tc, a_full_group_refuses_newcomers_but_not_a_static_restart);
     tcase_add_test(tc, an_assignment_too_large_to_store_is_refused_whole);
     tcase_add_test(tc, a_flood_of_groups_is_refused_while_a_working_one_goes_on);
     tcase_add_test(tc, a_rebalance_of_500_members_writes_one_record);
-    tcase_add_test(tc, members_show_their_bytes_only_while_the_group_is_stable);
+    tcase_add_test(tc, describe_returns_metadata_and_assignments_only_while_stable);
 }

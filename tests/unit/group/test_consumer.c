@@ -1,82 +1,85 @@
 #include "consumer.h"
 
-START_TEST(a_partition_moves_only_after_its_owner_has_let_go)
+START_TEST(a_partition_moves_only_after_its_owner_has_revoked_it)
 {
     struct consumer one = { .id = "one" };
     struct consumer two = { .id = "two" };
-    ck_assert_error(beat(&one), NONE);
+    ck_assert_error(consumer_heartbeat(&one), NONE);
     ck_assert_int_eq(one.epoch, 2);
     ck_assert_uint_eq(one.assigned, 0xf);
-    beat(&two);
+    consumer_heartbeat(&two);
     ck_assert_int_eq(two.epoch, 3);
     ck_assert_uint_eq(two.assigned, 0);
 
-    beat_briefly(&one);
+    minimal_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0x3);
-    beat_briefly(&one);
-    beat(&one);
-    beat_briefly(&two);
+    minimal_heartbeat(&one);
+    consumer_heartbeat(&one);
+    minimal_heartbeat(&two);
     ck_assert_int_eq(one.epoch, 2);
     ck_assert_uint_eq(two.assigned, 0);
     ck_assert_consumer_state("Reconciling");
 
     fail_over();
-    obey(&one);
+    acknowledge_assignment(&one);
     ck_assert_int_eq(one.epoch, 3);
-    beat_briefly(&two);
+    minimal_heartbeat(&two);
     ck_assert_uint_eq(two.assigned, 0xc);
     ck_assert_consumer_state("Stable");
 }
 END_TEST
 
-START_TEST(a_settled_heartbeat_writes_nothing_and_says_nothing)
+START_TEST(a_stable_members_heartbeat_writes_nothing_and_gets_no_assignment)
 {
     struct consumer one = { .id = "one", .pattern = "b" };
     converge(&one, 1);
     create_topic("c", 1);
-    const size_t record_count = world.log.count;
+    const size_t record_count = fixture.log.count;
     pass_ms(2000);
-    ck_assert_error(beat_briefly(&one), NONE);
+    ck_assert_error(minimal_heartbeat(&one), NONE);
     ck_assert_ptr_null(one.response.assignment);
     ck_assert_int_eq(one.response.heartbeat_interval_ms, 5000);
-    ck_assert_uint_eq(world.log.count, record_count);
+    ck_assert_uint_eq(fixture.log.count, record_count);
 }
 END_TEST
 
-START_TEST(only_a_lost_reply_excuses_an_old_epoch)
+START_TEST(an_old_epoch_is_accepted_only_after_a_lost_response)
 {
     struct consumer one = { .id = "one" };
-    ck_assert_error(beat(&(struct consumer){ .id = "one", .epoch = 1 }), GROUP_ID_NOT_FOUND);
-    beat(&one);
-    ck_assert_error(beat(&(struct consumer){ .id = "two", .epoch = 2 }), UNKNOWN_MEMBER_ID);
-    ck_assert_error(beat(&(struct consumer){ .id = "one", .epoch = 3 }), FENCED_MEMBER_EPOCH);
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "one", .epoch = 1 }),
+                    GROUP_ID_NOT_FOUND);
+    consumer_heartbeat(&one);
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "two", .epoch = 2 }),
+                    UNKNOWN_MEMBER_ID);
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "one", .epoch = 3 }),
+                    FENCED_MEMBER_EPOCH);
 
     add_partition("a");
     struct consumer unaware = one;
-    beat(&one);
+    consumer_heartbeat(&one);
     ck_assert_int_eq(one.epoch, 3);
-    ck_assert_error(beat_briefly(&unaware), FENCED_MEMBER_EPOCH);
+    ck_assert_error(minimal_heartbeat(&unaware), FENCED_MEMBER_EPOCH);
     unaware.owned |= 0x10000;
-    ck_assert_error(beat(&unaware), FENCED_MEMBER_EPOCH);
+    ck_assert_error(consumer_heartbeat(&unaware), FENCED_MEMBER_EPOCH);
     unaware.owned = 0xf;
-    ck_assert_error(beat(&unaware), NONE);
+    ck_assert_error(consumer_heartbeat(&unaware), NONE);
     ck_assert_uint_eq(unaware.assigned, 0x1f);
 }
 END_TEST
 
-START_TEST(a_member_that_does_not_let_go_is_removed_at_its_rebalance_timeout)
+START_TEST(a_member_that_does_not_revoke_is_removed_at_its_rebalance_timeout)
 {
     struct consumer one = { .id = "one" };
     struct consumer two = { .id = "two" };
-    beat(&one);
-    beat(&two);
+    consumer_heartbeat(&one);
+    consumer_heartbeat(&two);
     for (int i = 0; i < 2; i++) {
-        ck_assert_error(beat(&one), NONE);
-        beat(&two);
+        ck_assert_error(consumer_heartbeat(&one), NONE);
+        consumer_heartbeat(&two);
         pass_ms(REBALANCE_MS / 2);
     }
-    ck_assert_error(beat(&one), UNKNOWN_MEMBER_ID);
-    beat(&two);
+    ck_assert_error(consumer_heartbeat(&one), UNKNOWN_MEMBER_ID);
+    consumer_heartbeat(&two);
     ck_assert_uint_eq(two.assigned, 0xf);
 }
 END_TEST
@@ -86,7 +89,7 @@ START_TEST(a_group_sets_its_own_times_within_the_brokers_bounds)
     configure_group("g", "consumer.session.timeout.ms", "50000");
     configure_group("g", "consumer.heartbeat.interval.ms", "99999");
     struct consumer one = { .id = "one" };
-    beat(&one);
+    consumer_heartbeat(&one);
     ck_assert_int_eq(one.response.heartbeat_interval_ms, 15000);
     pass_ms(49999);
     ck_assert_consumer_state("Stable");
@@ -101,7 +104,7 @@ START_TEST(the_assignment_follows_the_topics)
     converge(&one, 1);
     ck_assert_uint_eq(one.assigned, 0xf0000);
     create_topic("c", 2);
-    beat_briefly(&one);
+    minimal_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0x3000f0000);
     delete_topic("b");
     converge(&one, 1);
@@ -112,16 +115,16 @@ END_TEST
 START_TEST(a_pattern_is_matched_at_once_and_again_when_topics_come)
 {
     struct consumer one = { .id = "one", .topics = "", .pattern = "[" };
-    ck_assert_error(beat(&one), INVALID_REGULAR_EXPRESSION);
+    ck_assert_error(consumer_heartbeat(&one), INVALID_REGULAR_EXPRESSION);
     ck_assert_uint_eq(list_groups("", "").count, 0);
 
     one.pattern = "[bc]";
-    beat(&one);
+    consumer_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0xf0000);
     ck_assert_error(COMMIT(.member = "one", .generation = one.epoch, .topic = "b"), NONE);
     ck_assert_error(delete_offset("g", "b", 0), GROUP_SUBSCRIBED_TO_TOPIC);
     create_topic("c", 1);
-    beat_briefly(&one);
+    minimal_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0x1000f0000);
 
     one.pattern = "a";
@@ -136,9 +139,9 @@ START_TEST(a_topic_created_while_a_shards_first_pattern_is_matched_is_not_missed
     struct consumer one = {
         .id = "one", .topics = "", .pattern = "[bc]", .created_meanwhile = "c"
     };
-    beat(&one);
+    consumer_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0xf0000);
-    beat_briefly(&one);
+    minimal_heartbeat(&one);
     ck_assert_uint_eq(one.assigned, 0x1000f0000);
 }
 END_TEST
@@ -151,7 +154,7 @@ START_TEST(the_members_choose_the_assignor)
         { .id = "3", .topics = "a,b", .instance = "first" },
     };
     converge(consumers, 3);
-    ck_assert_text(describe_consumers(world.leader).assignor_name, "range");
+    ck_assert_text(describe_consumers(fixture.leader).assignor_name, "range");
     ck_assert_uint_eq(consumers[2].assigned, 0x30003);
     ck_assert_uint_eq(consumers[0].assigned, 0x40004);
     ck_assert_uint_eq(consumers[1].assigned, 0x80008);
@@ -164,22 +167,22 @@ START_TEST(a_static_member_comes_back_to_its_partitions)
     converge(consumers, 2);
     const struct consumer old = consumers[0];
     struct consumer again = { .id = "new", .instance = "one" };
-    ck_assert_error(beat(&again), UNRELEASED_INSTANCE_ID);
-    ck_assert_error(depart(&consumers[0], -2), NONE);
+    ck_assert_error(consumer_heartbeat(&again), UNRELEASED_INSTANCE_ID);
+    ck_assert_error(consumer_leave(&consumers[0], -2), NONE);
     fail_over();
-    obey(&consumers[1]);
+    acknowledge_assignment(&consumers[1]);
 
-    ck_assert_error(beat(&again), NONE);
+    ck_assert_error(consumer_heartbeat(&again), NONE);
     ck_assert_int_eq(again.epoch, old.epoch);
     ck_assert_uint_eq(again.assigned, old.assigned);
     consumers[0] = old;
-    ck_assert_error(beat(&consumers[0]), FENCED_INSTANCE_ID);
+    ck_assert_error(consumer_heartbeat(&consumers[0]), FENCED_INSTANCE_ID);
 
-    depart(&again, -2);
+    consumer_leave(&again, -2);
     pass_ms(CONSUMER_SESSION_MS / 2);
-    obey(&consumers[1]);
+    acknowledge_assignment(&consumers[1]);
     pass_ms(CONSUMER_SESSION_MS / 2);
-    obey(&consumers[1]);
+    acknowledge_assignment(&consumers[1]);
     ck_assert_uint_eq(consumers[1].assigned, 0xf);
 }
 END_TEST
@@ -187,9 +190,9 @@ END_TEST
 START_TEST(a_commit_from_an_earlier_epoch_is_good_for_partitions_held_since)
 {
     struct consumer one = { .id = "one" };
-    beat(&one);
+    consumer_heartbeat(&one);
     add_partition("a");
-    beat(&one);
+    consumer_heartbeat(&one);
     fail_over();
     ck_assert_error(COMMIT(.member = "one", .generation = 2, .partition = 0), NONE);
     ck_assert_error(COMMIT(.member = "one", .generation = 2, .partition = 4), STALE_MEMBER_EPOCH);
@@ -200,7 +203,7 @@ START_TEST(a_commit_from_an_earlier_epoch_is_good_for_partitions_held_since)
     ck_assert_error(COMMIT(.member = "one", .generation = 4, .producer_id = 1, .version = 5),
                     ILLEGAL_GENERATION);
     ck_assert_error(COMMIT(.offset = 1), UNKNOWN_MEMBER_ID);
-    depart(&one, -1);
+    consumer_leave(&one, -1);
     ck_assert_error(COMMIT(.offset = 1), NONE);
 }
 END_TEST
@@ -209,13 +212,13 @@ START_TEST(offsets_outlast_the_last_member_by_the_retention)
 {
     configure("offsets.retention.minutes=1\noffsets.retention.check.interval.ms=1000");
     struct consumer one = { .id = "one" };
-    beat(&one);
+    consumer_heartbeat(&one);
     COMMIT(.member = "one", .generation = one.epoch, .offset = 7);
     for (int i = 0; i < 4; i++) {
         pass_ms(30000);
-        beat(&one);
+        consumer_heartbeat(&one);
     }
-    depart(&one, -1);
+    consumer_leave(&one, -1);
     pass_ms(59000);
     fail_over();
     pass_ms(999);
@@ -226,21 +229,22 @@ START_TEST(offsets_outlast_the_last_member_by_the_retention)
 }
 END_TEST
 
-START_TEST(a_crowd_of_500_shares_one_run_of_the_assignor)
+START_TEST(five_hundred_joins_share_one_run_of_the_assignor)
 {
     configure("group.consumer.assignment.interval.ms=1000");
     create_topic("wide", 2000);
-    struct consumer *consumers = KL_ARENA_ARRAY(&world.arena, struct consumer, 500);
+    struct consumer *consumers = KL_ARENA_ARRAY(&fixture.arena, struct consumer, 500);
     for (int i = 0; i < 500; i++) {
-        consumers[i].id = kl_arena_format(&world.arena, "%d", i).data;
+        consumers[i].id = kl_arena_format(&fixture.arena, "%d", i).data;
         consumers[i].topics = "wide";
-        ck_assert_error(beat(&consumers[i]), NONE);
+        ck_assert_error(consumer_heartbeat(&consumers[i]), NONE);
     }
     ck_assert_consumer_state("Assigning");
     pass_ms(1000);
     converge(consumers, 500);
-    ck_assert_uint_le(world.log.count, 6 * 500);
-    const struct kl_consumer_group_describe_response_group group = describe_consumers(world.leader);
+    ck_assert_uint_le(fixture.log.count, 6 * 500);
+    const struct kl_consumer_group_describe_response_group group =
+        describe_consumers(fixture.leader);
     KL_EACH(member, group.members) {
         ck_assert_uint_eq(member->assignment.topic_partitions.items[0].partitions.count, 4);
     }
@@ -251,16 +255,16 @@ START_TEST(a_member_that_does_not_fit_changes_nothing)
 {
     configure("group.consumer.max.size=1");
     struct consumer one = { .id = "one", .instance = "one" };
-    beat(&one);
-    const size_t record_count = world.log.count;
-    ck_assert_error(beat(&(struct consumer){ .id = "two" }), GROUP_MAX_SIZE_REACHED);
-    world.max_record_bytes = 1000;
-    one.topics = kl_arena_format(&world.arena, "%01000d", 0).data;
-    ck_assert_error(beat(&one), INVALID_REQUEST);
-    ck_assert_uint_eq(world.log.count, record_count);
+    consumer_heartbeat(&one);
+    const size_t record_count = fixture.log.count;
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "two" }), GROUP_MAX_SIZE_REACHED);
+    fixture.max_record_bytes = 1000;
+    one.topics = kl_arena_format(&fixture.arena, "%01000d", 0).data;
+    ck_assert_error(consumer_heartbeat(&one), INVALID_REQUEST);
+    ck_assert_uint_eq(fixture.log.count, record_count);
 
-    depart(&one, -2);
-    ck_assert_error(beat(&(struct consumer){ .id = "two", .instance = "one" }), NONE);
+    consumer_leave(&one, -2);
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "two", .instance = "one" }), NONE);
 }
 END_TEST
 
@@ -269,8 +273,8 @@ START_TEST(a_subscription_cannot_outgrow_the_memory_limit_by_its_partitions)
     configure("klamm.group.max.memory.bytes=100000");
     create_topic("wide", 2000);
     struct consumer one = { .id = "one", .topics = "wide" };
-    ck_assert_error(beat(&one), UNKNOWN_SERVER_ERROR);
-    ck_assert_int_lt(world.leader->memory.used_bytes, 100000);
+    ck_assert_error(consumer_heartbeat(&one), UNKNOWN_SERVER_ERROR);
+    ck_assert_int_lt(fixture.leader->memory.used_bytes, 100000);
     one.topics = "a";
     converge(&one, 1);
     ck_assert_uint_eq(one.assigned, 0xf);
@@ -279,11 +283,11 @@ END_TEST
 
 UNIT_CASE(consumer, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
-    tcase_add_test(tc, a_partition_moves_only_after_its_owner_has_let_go);
-    tcase_add_test(tc, a_settled_heartbeat_writes_nothing_and_says_nothing);
-    tcase_add_test(tc, only_a_lost_reply_excuses_an_old_epoch);
-    tcase_add_test(tc, a_member_that_does_not_let_go_is_removed_at_its_rebalance_timeout);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
+    tcase_add_test(tc, a_partition_moves_only_after_its_owner_has_revoked_it);
+    tcase_add_test(tc, a_stable_members_heartbeat_writes_nothing_and_gets_no_assignment);
+    tcase_add_test(tc, an_old_epoch_is_accepted_only_after_a_lost_response);
+    tcase_add_test(tc, a_member_that_does_not_revoke_is_removed_at_its_rebalance_timeout);
     tcase_add_test(tc, a_group_sets_its_own_times_within_the_brokers_bounds);
     tcase_add_test(tc, the_assignment_follows_the_topics);
     tcase_add_test(tc, a_pattern_is_matched_at_once_and_again_when_topics_come);
@@ -292,7 +296,7 @@ UNIT_CASE(consumer, tc)
     tcase_add_test(tc, a_static_member_comes_back_to_its_partitions);
     tcase_add_test(tc, a_commit_from_an_earlier_epoch_is_good_for_partitions_held_since);
     tcase_add_test(tc, offsets_outlast_the_last_member_by_the_retention);
-    tcase_add_test(tc, a_crowd_of_500_shares_one_run_of_the_assignor);
+    tcase_add_test(tc, five_hundred_joins_share_one_run_of_the_assignor);
     tcase_add_test(tc, a_subscription_cannot_outgrow_the_memory_limit_by_its_partitions);
     tcase_add_test(tc, a_member_that_does_not_fit_changes_nothing);
 }

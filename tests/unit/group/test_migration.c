@@ -26,7 +26,7 @@ START_TEST(a_cooperative_member_keeps_its_partitions_through_an_upgrade)
     struct consumer new = { .id = "new" };
     start_classic(&old);
     ck_assert_error(COMMIT(.member = old.id, .generation = 1, .offset = 7), NONE);
-    ck_assert_error(beat(&new), NONE);
+    ck_assert_error(consumer_heartbeat(&new), NONE);
     ck_assert_uint_eq(new.assigned, 0);
     ck_assert_state("g", "Dead");
     ck_assert_uint_eq(list_groups("", "consumer").count, 1);
@@ -35,11 +35,11 @@ START_TEST(a_cooperative_member_keeps_its_partitions_through_an_upgrade)
     ck_assert_error(heartbeat(&old), REBALANCE_IN_PROGRESS);
     ck_assert_error(COMMIT(.member = old.id, .generation = 1, .offset = 8, .version = 7), NONE);
     ck_assert_uint_eq(rejoin(&old, 0xf), 0x3);
-    beat(&new);
+    consumer_heartbeat(&new);
     ck_assert_uint_eq(new.assigned, 0);
     ck_assert_error(heartbeat(&old), REBALANCE_IN_PROGRESS);
     ck_assert_uint_eq(rejoin(&old, 0x3), 0x3);
-    beat(&new);
+    consumer_heartbeat(&new);
     ck_assert_uint_eq(new.assigned, 0xc);
     ck_assert_error(heartbeat(&old), NONE);
     ck_assert_int_eq(committed("a", 0), 8);
@@ -50,11 +50,11 @@ START_TEST(a_classic_member_is_told_when_its_partitions_are_free_or_its_topics_c
 {
     struct consumer new = { .id = "new" };
     struct client old = { 0 };
-    beat(&new);
+    consumer_heartbeat(&new);
     ck_assert_uint_eq(rejoin(&old, 0), 0);
     ck_assert_error(heartbeat(&old), NONE);
-    beat(&new);
-    obey(&new);
+    consumer_heartbeat(&new);
+    acknowledge_assignment(&new);
     ck_assert_error(heartbeat(&old), REBALANCE_IN_PROGRESS);
     ck_assert_uint_eq(rejoin(&old, 0), 0xc);
 
@@ -68,13 +68,13 @@ START_TEST(the_group_goes_back_when_only_classic_members_are_left)
     struct client old = { .protocols = "range,sticky" };
     struct consumer new = { .id = "new" };
     start_classic(&old);
-    beat(&new);
+    consumer_heartbeat(&new);
     rejoin(&old, 0);
-    depart(&new, -1);
+    consumer_leave(&new, -1);
     ck_assert_state("g", "PreparingRebalance");
     ck_assert_error(heartbeat(&old), REBALANCE_IN_PROGRESS);
     struct client clients[] = { { .protocols = "sticky" }, old };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     fail_over();
     ck_assert_state("g", "Stable");
 }
@@ -91,12 +91,12 @@ START_TEST(a_static_member_changes_protocol_with_no_rebalance)
     send_masks(&clients[0], (const uint64_t[]){ 0x5, 0xa });
 
     struct consumer new = { .id = "new", .instance = "one" };
-    beat(&new);
+    consumer_heartbeat(&new);
     ck_assert_uint_eq(new.assigned, 0x5);
     ck_assert_error(heartbeat(&clients[0]), FENCED_INSTANCE_ID);
     ck_assert_error(heartbeat(&clients[1]), NONE);
 
-    depart(&new, -2);
+    consumer_leave(&new, -2);
     ck_assert_uint_eq(rejoin(&(struct client){ .instance = "one" }, 0), 0x5);
     ck_assert_state("g", "Stable");
     ck_assert_error(heartbeat(&clients[1]), NONE);
@@ -109,9 +109,9 @@ START_TEST(an_upgrade_releases_the_joins_that_wait)
     struct client waiting = { 0 };
     start_classic(&old);
     join(&waiting);
-    beat(&(struct consumer){ .id = "new" });
+    consumer_heartbeat(&(struct consumer){ .id = "new" });
     ck_assert_error(joined(&waiting), REBALANCE_IN_PROGRESS);
-    ck_assert_uint_eq(describe_consumers(world.leader).members.count, 3);
+    ck_assert_uint_eq(describe_consumers(fixture.leader).members.count, 3);
 }
 END_TEST
 
@@ -119,13 +119,13 @@ START_TEST(a_group_that_cannot_be_upgraded_is_left_alone)
 {
     struct client client = { .type = _i == 0 ? "connect" : NULL };
     if (_i == 1) {
-        settle(&client, 1); /* Its assignment is not the consumer protocol's. */
+        complete_rebalance(&client, 1); /* Its assignment is not the consumer protocol's. */
     } else {
         configure(_i == 2 ? "group.consumer.migration.policy=downgrade" : "");
         start_classic(&client);
     }
-    ck_assert_error(beat(&(struct consumer){ .id = "new" }), GROUP_ID_NOT_FOUND);
-    ck_assert_uint_eq(world.log.count, 1);
+    ck_assert_error(consumer_heartbeat(&(struct consumer){ .id = "new" }), GROUP_ID_NOT_FOUND);
+    ck_assert_uint_eq(fixture.log.count, 1);
     ck_assert_error(heartbeat(&client), NONE);
 }
 END_TEST
@@ -136,8 +136,8 @@ START_TEST(without_downgrades_classic_members_go_on_in_the_consumer_group)
     struct client old = { 0 };
     struct consumer new = { .id = "new" };
     start_classic(&old);
-    beat(&new);
-    depart(&new, -1);
+    consumer_heartbeat(&new);
+    consumer_leave(&new, -1);
     ck_assert_uint_eq(rejoin(&old, 0), 0xf);
     ck_assert_consumer_state("Stable");
 
@@ -154,12 +154,12 @@ START_TEST(an_empty_group_changes_protocol_freely_and_keeps_its_offsets)
     configure("group.consumer.migration.policy=disabled");
     COMMIT(.offset = 7);
     struct consumer new = { .id = "new" };
-    ck_assert_error(beat(&new), NONE);
-    depart(&new, -1);
+    ck_assert_error(consumer_heartbeat(&new), NONE);
+    consumer_leave(&new, -1);
     struct client old = { .type = "connect" };
-    settle(&old, 1);
+    complete_rebalance(&old, 1);
     leave(&old);
-    ck_assert_error(beat(&new), NONE);
+    ck_assert_error(consumer_heartbeat(&new), NONE);
     fail_over();
     ck_assert_consumer_state("Stable");
     ck_assert_int_eq(committed("a", 0), 7);
@@ -168,7 +168,7 @@ END_TEST
 
 UNIT_CASE(migration, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, a_cooperative_member_keeps_its_partitions_through_an_upgrade);
     tcase_add_test(tc, a_classic_member_is_told_when_its_partitions_are_free_or_its_topics_change);
     tcase_add_test(tc, the_group_goes_back_when_only_classic_members_are_left);

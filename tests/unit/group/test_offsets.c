@@ -45,7 +45,7 @@ START_TEST(who_may_commit_depends_on_the_phase)
     ck_assert_error(COMMIT(.member = "x", .generation = 1), GROUP_ID_NOT_FOUND);
 
     struct client clients[2] = { 0 };
-    settle(clients, 2);
+    complete_rebalance(clients, 2);
     const char *id = clients[1].id;
     ck_assert_error(COMMIT(.offset = 1), UNKNOWN_MEMBER_ID);
     ck_assert_error(COMMIT(.member = id, .generation = 2), ILLEGAL_GENERATION);
@@ -118,7 +118,7 @@ START_TEST(subscribed_offsets_age_only_once_the_group_is_empty)
 {
     retain_for_a_minute();
     struct client client = { 0 };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     COMMIT(.member = client.id, .generation = 1, .topic = "a", .offset = 1);
     COMMIT(.member = client.id, .generation = 1, .topic = "b", .offset = 2);
     stay_for(&client, 2 * MINUTE_MS);
@@ -143,7 +143,7 @@ START_TEST(members_whose_metadata_is_opaque_keep_every_offset)
         .type = _i ? "connect" : "consumer",
         .metadata = kl_str_bytes(KL_STR("?")),
     };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     COMMIT(.member = client.id, .generation = 1, .offset = 1);
     stay_for(&client, 2 * MINUTE_MS);
     ck_assert_int_eq(delete_offset("g", "a", 0),
@@ -158,7 +158,7 @@ START_TEST(only_unsubscribed_offsets_can_be_deleted)
     COMMIT(.topic = "a", .offset = 1);
     COMMIT(.topic = "b", .offset = 2);
     struct client client = { 0 };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     ck_assert_error(delete_offset("g", "a", 0), GROUP_SUBSCRIBED_TO_TOPIC);
     ck_assert_error(delete_offset("g", "b", 0), NONE);
     ck_assert_int_eq(committed("b", 0), -1);
@@ -168,11 +168,11 @@ START_TEST(only_unsubscribed_offsets_can_be_deleted)
     ck_assert_error(delete_group("g"), GROUP_ID_NOT_FOUND);
     fail_over();
     ck_assert_int_eq(committed("a", 0), -1);
-    ck_assert_int_eq(world.leader->memory.used_bytes, 0);
+    ck_assert_int_eq(fixture.leader->memory.used_bytes, 0);
 }
 END_TEST
 
-START_TEST(a_deleted_topic_takes_its_offsets_along)
+START_TEST(deleting_a_topic_deletes_its_offsets)
 {
     COMMIT(.topic = "a", .offset = 1);
     COMMIT(.topic = "a", .partition = 1, .offset = 2, .producer_id = 8);
@@ -191,13 +191,13 @@ START_TEST(a_new_leader_removes_the_offsets_of_a_topic_replaced_unseen)
 {
     COMMIT(.topic = "a", .offset = 1);
     COMMIT(.topic = "b", .offset = 2);
-    replica_free(world.leader);
-    world.leader = NULL;
+    replica_free(fixture.leader);
+    fixture.leader = NULL;
     delete_topic("a");
     create_topic("a", 4);
     delete_topic("b");
     fail_over();
-    ck_assert_uint_eq(world.log.count, 4);
+    ck_assert_uint_eq(fixture.log.count, 4);
     ck_assert_int_eq(committed("a", 0), -1);
     ck_assert_int_eq(committed("b", 0), -1);
 }
@@ -205,7 +205,7 @@ END_TEST
 
 UNIT_CASE(offsets, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, a_commit_comes_back_whole_after_a_failover);
     tcase_add_test(tc, the_metadata_limit_counts_as_java_does);
     tcase_add_test(tc, who_may_commit_depends_on_the_phase);
@@ -215,6 +215,6 @@ UNIT_CASE(offsets, tc)
     tcase_add_test(tc, subscribed_offsets_age_only_once_the_group_is_empty);
     tcase_add_loop_test(tc, members_whose_metadata_is_opaque_keep_every_offset, 0, 2);
     tcase_add_test(tc, only_unsubscribed_offsets_can_be_deleted);
-    tcase_add_test(tc, a_deleted_topic_takes_its_offsets_along);
+    tcase_add_test(tc, deleting_a_topic_deletes_its_offsets);
     tcase_add_test(tc, a_new_leader_removes_the_offsets_of_a_topic_replaced_unseen);
 }

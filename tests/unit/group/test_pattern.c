@@ -5,12 +5,13 @@
 static struct kl_str resolve(const char *pattern)
 {
     struct kl_str_array topics;
-    const enum kl_status status = kl_pattern_resolve(
-        kl_str_from(pattern), kl_image_builder_image(world.metadata), &world.arena, &topics, NULL);
+    const enum kl_status status =
+        kl_pattern_resolve(kl_str_from(pattern), kl_image_builder_image(fixture.metadata),
+                           &fixture.arena, &topics, NULL);
     struct kl_str text = kl_str_from(status == KL_OK ? "" : kl_status_name(status));
     KL_EACH(topic, topics) {
         text =
-            kl_arena_format(&world.arena, "%s%s%s", text.data, text.size ? "," : "", topic->data);
+            kl_arena_format(&fixture.arena, "%s%s%s", text.data, text.size ? "," : "", topic->data);
     }
     return text;
 }
@@ -36,14 +37,14 @@ START_TEST(what_re2_lacks_is_refused)
     for (size_t i = 0; i < KL_COUNT_OF(patterns); i++) {
         ck_assert_text(resolve(patterns[i]), kl_status_name(KL_INVALID));
     }
-    ck_assert_text(resolve(kl_arena_format(&world.arena, "%09000d", 0).data),
+    ck_assert_text(resolve(kl_arena_format(&fixture.arena, "%09000d", 0).data),
                    kl_status_name(KL_LIMIT));
 }
 END_TEST
 
 START_TEST(a_pattern_that_would_backtrack_for_ever_is_matched)
 {
-    create_topic(kl_arena_format(&world.arena, "%060d", 0).data, 1);
+    create_topic(kl_arena_format(&fixture.arena, "%060d", 0).data, 1);
     ck_assert_text(resolve("(0|00)*(0*)*1|b"), "b");
 }
 END_TEST
@@ -51,7 +52,7 @@ END_TEST
 /* One match cannot be interrupted, so the longer the name, the fewer states it may follow. */
 START_TEST(a_long_name_is_matched_only_against_a_simple_pattern)
 {
-    const struct kl_str name = kl_arena_format(&world.arena, "%0300d", 0);
+    const struct kl_str name = kl_arena_format(&fixture.arena, "%0300d", 0);
     for (int is_simple = 0; is_simple <= 1; is_simple++) {
         struct kl_pattern *pattern = NULL;
         bool matches = false;
@@ -68,7 +69,7 @@ END_TEST
 
 UNIT_CASE(pattern, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, a_pattern_matches_whole_names);
     tcase_add_test(tc, what_re2_lacks_is_refused);
     tcase_add_test(tc, a_pattern_that_would_backtrack_for_ever_is_matched);

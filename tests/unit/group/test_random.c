@@ -11,7 +11,7 @@ struct run {
     struct kl_rng rng;
     struct client clients[CLIENT_COUNT];
     KL_VEC(const struct kl_coordinator_op *)
-        waiting; /* Every join and sync since the last failover. */
+    waiting; /* Every join and sync since the last failover. */
     size_t stable_comparisons;
 };
 
@@ -130,7 +130,7 @@ static struct kl_buf observe(struct replica *replica, const char *group, bool wi
             .member_epoch = -1,
             .wants_all = true,
             .require_stable = is_stable,
-            .result = kl_offset_fetch_response_group_push(&world.arena, &response.groups),
+            .result = kl_offset_fetch_response_group_push(&fixture.arena, &response.groups),
         };
         call.result->group_id = kl_str_from(group);
         run_on(replica, &call.op);
@@ -140,7 +140,7 @@ static struct kl_buf observe(struct replica *replica, const char *group, bool wi
         struct kl_describe_groups_response response = { 0 };
         struct kl_describe_call call = {
             .op.run = kl_group_describe,
-            .result = kl_describe_groups_response_group_push(&world.arena, &response.groups),
+            .result = kl_describe_groups_response_group_push(&fixture.arena, &response.groups),
         };
         call.result->group_id = kl_str_from(group);
         run_on(replica, &call.op);
@@ -154,7 +154,7 @@ static void compare_with_log(struct run *run, bool is_compacted)
     struct replica *replica = replica_load(is_compacted);
     for (size_t i = 0; i < KL_COUNT_OF(groups); i++) {
         const bool is_stable = kl_str_is(describe(groups[i]).group_state, "Stable");
-        struct kl_buf live = observe(world.leader, groups[i], is_stable);
+        struct kl_buf live = observe(fixture.leader, groups[i], is_stable);
         struct kl_buf replayed = observe(replica, groups[i], is_stable);
         ck_assert(kl_bytes_equal(kl_buf_bytes(&live), kl_buf_bytes(&replayed)));
         run->stable_comparisons += is_stable;
@@ -199,15 +199,15 @@ START_TEST(replayed_state_equals_live_state_and_no_call_is_left_waiting)
         ck_assert(is_answered(*op));
     }
     KL_VEC_FINI(&run.waiting);
-    ck_assert_int_eq(world.leader->memory.used_bytes, 0);
-    ck_assert_int_eq(kl_deadline_heap_next_ms(&world.leader->alarms), INT64_MAX);
+    ck_assert_int_eq(fixture.leader->memory.used_bytes, 0);
+    ck_assert_int_eq(kl_deadline_heap_next_ms(&fixture.leader->timers), INT64_MAX);
     fail_over();
-    ck_assert_int_eq(world.leader->memory.used_bytes, 0);
+    ck_assert_int_eq(fixture.leader->memory.used_bytes, 0);
 }
 END_TEST
 
 UNIT_CASE(random, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_loop_test(tc, replayed_state_equals_live_state_and_no_call_is_left_waiting, 0, 10);
 }

@@ -6,7 +6,7 @@
 #define STEP_COUNT 1000
 
 /* A cooperative classic consumer. As a leader it leaves everyone with nothing, which is safe. */
-struct veteran {
+struct classic_consumer {
     struct client client;
     uint64_t owned;
     bool is_running;
@@ -15,7 +15,7 @@ struct veteran {
 struct run {
     struct kl_rng rng;
     struct consumer consumers[CONSUMER_COUNT]; /* Running if they have an id. */
-    struct veteran veterans[CLASSIC_COUNT];
+    struct classic_consumer classic_consumers[CLASSIC_COUNT];
     int started_count;
     bool has_shared;
 };
@@ -37,7 +37,7 @@ static void subscribe(struct run *run, struct consumer *consumer)
 static void start(struct run *run, struct consumer *consumer)
 {
     *consumer = (struct consumer){
-        .id = kl_arena_format(&world.arena, "m%d", run->started_count++).data,
+        .id = kl_arena_format(&fixture.arena, "m%d", run->started_count++).data,
         .instance = consumer == run->consumers ? "static" : NULL,
     };
     subscribe(run, consumer);
@@ -50,7 +50,8 @@ static void proceed(struct run *run, struct consumer *consumer)
     }
     struct consumer after = *consumer;
     const bool is_brief = consumer->epoch > 0 && below(run, 3) == 0;
-    const enum kl_wire_error error = is_brief ? beat_briefly(&after) : beat(&after);
+    const enum kl_wire_error error =
+        is_brief ? minimal_heartbeat(&after) : consumer_heartbeat(&after);
     if (error != KL_WIRE_NONE) {
         consumer->epoch = 0;
         consumer->assigned = consumer->owned = 0;
@@ -59,9 +60,9 @@ static void proceed(struct run *run, struct consumer *consumer)
     }
 }
 
-static void proceed_classic(struct veteran *veteran)
+static void proceed_classic(struct classic_consumer *classic_consumer)
 {
-    struct client *client = &veteran->client;
+    struct client *client = &classic_consumer->client;
     if ((client->join && !is_answered(&client->join->op)) ||
         (client->sync && !is_answered(&client->sync->op))) {
         return;
@@ -69,7 +70,7 @@ static void proceed_classic(struct veteran *veteran)
     if (client->join && !client->sync && joined(client) == KL_WIRE_NONE) {
         send_masks(client, (const uint64_t[32]){ 0 });
         if (is_answered(&client->sync->op) && synced(client) == KL_WIRE_NONE) {
-            veteran->owned = mask_of_sync(client);
+            classic_consumer->owned = mask_of_sync(client);
         }
         return;
     }
@@ -81,27 +82,29 @@ static void proceed_classic(struct veteran *veteran)
         client->id = NULL;
     }
     client->sync = NULL;
-    client->owned = assignment_of(veteran->owned);
+    client->owned = assignment_of(classic_consumer->owned);
     join(client);
 }
 
-static void upset(struct run *run, struct consumer *consumer, struct veteran *veteran)
+static void inject_fault(struct run *run, struct consumer *consumer,
+                         struct classic_consumer *classic_consumer)
 {
     switch (below(run, 8)) {
     case 0:
     case 1:
         if (consumer->id) {
-            depart(consumer, consumer->instance && below(run, 2) ? -2 : -1);
+            consumer_leave(consumer, consumer->instance && below(run, 2) ? -2 : -1);
             consumer->id = NULL;
         } else {
             start(run, consumer);
         }
         break;
     case 2:
-        if (veteran->is_running && veteran->client.id) {
-            leave(&veteran->client);
+        if (classic_consumer->is_running && classic_consumer->client.id) {
+            leave(&classic_consumer->client);
         }
-        *veteran = (struct veteran){ .is_running = !veteran->is_running };
+        *classic_consumer =
+            (struct classic_consumer){ .is_running = !classic_consumer->is_running };
         break;
     case 3:
         subscribe(run, consumer);
@@ -117,8 +120,8 @@ static void upset(struct run *run, struct consumer *consumer, struct veteran *ve
     default:
         fail_over();
         for (size_t i = 0; i < CLASSIC_COUNT; i++) {
-            run->veterans[i].client.join = NULL;
-            run->veterans[i].client.sync = NULL;
+            run->classic_consumers[i].client.join = NULL;
+            run->classic_consumers[i].client.sync = NULL;
         }
     }
 }
@@ -136,14 +139,16 @@ static bool is_member(const struct kl_consumer_group_describe_response_group *gr
 /* A member that has been removed is fenced, and what it believes it has no longer counts. */
 static void check_no_partition_has_two_owners(struct run *run)
 {
-    const struct kl_consumer_group_describe_response_group group = describe_consumers(world.leader);
+    const struct kl_consumer_group_describe_response_group group =
+        describe_consumers(fixture.leader);
     uint64_t taken = 0;
     for (size_t i = 0; i < CONSUMER_COUNT + CLASSIC_COUNT; i++) {
         const bool is_new = i < CONSUMER_COUNT;
         struct consumer *consumer = &run->consumers[is_new ? i : 0];
-        struct veteran *veteran = &run->veterans[is_new ? 0 : i - CONSUMER_COUNT];
-        uint64_t *owned = is_new ? &consumer->owned : &veteran->owned;
-        if (!is_member(&group, is_new ? consumer->id : veteran->client.id)) {
+        struct classic_consumer *classic_consumer =
+            &run->classic_consumers[is_new ? 0 : i - CONSUMER_COUNT];
+        uint64_t *owned = is_new ? &consumer->owned : &classic_consumer->owned;
+        if (!is_member(&group, is_new ? consumer->id : classic_consumer->client.id)) {
             *owned = 0;
         }
         ck_assert_uint_eq(taken & *owned, 0);
@@ -165,7 +170,7 @@ static struct kl_buf observe(struct replica *replica)
 static void compare_with_log(bool is_compacted)
 {
     struct replica *replica = replica_load(is_compacted);
-    struct kl_buf live = observe(world.leader);
+    struct kl_buf live = observe(fixture.leader);
     struct kl_buf replayed = observe(replica);
     ck_assert(kl_bytes_equal(kl_buf_bytes(&live), kl_buf_bytes(&replayed)));
     kl_buf_fini(&live);
@@ -181,19 +186,20 @@ START_TEST(no_partition_has_two_owners_and_replayed_state_equals_live_state)
     start(&run, &run.consumers[1]);
     start(&run, &run.consumers[2]);
     run.consumers[1].topics = run.consumers[2].topics = "a";
-    obey(&run.consumers[1]);
-    obey(&run.consumers[2]);
+    acknowledge_assignment(&run.consumers[1]);
+    acknowledge_assignment(&run.consumers[2]);
     pass_ms(1000);
     converge(&run.consumers[1], 2);
     for (int step = 0; step < STEP_COUNT; step++) {
         check_no_partition_has_two_owners(&run);
         struct consumer *consumer = &run.consumers[below(&run, CONSUMER_COUNT)];
-        struct veteran *veteran = &run.veterans[below(&run, CLASSIC_COUNT)];
+        struct classic_consumer *classic_consumer =
+            &run.classic_consumers[below(&run, CLASSIC_COUNT)];
         const uint32_t choice = below(&run, 100);
         if (choice < 10) {
-            upset(&run, consumer, veteran);
-        } else if (choice < 35 && veteran->is_running) {
-            proceed_classic(veteran);
+            inject_fault(&run, consumer, classic_consumer);
+        } else if (choice < 35 && classic_consumer->is_running) {
+            proceed_classic(classic_consumer);
         } else if (choice < 90 && consumer->id) {
             proceed(&run, consumer);
         } else {
@@ -212,13 +218,13 @@ START_TEST(no_partition_has_two_owners_and_replayed_state_equals_live_state)
     ck_assert_uint_eq(last.assigned, 0xf000f);
     pass_ms(3600000);
     fail_over();
-    ck_assert_int_eq(world.leader->memory.used_bytes, 0);
+    ck_assert_int_eq(fixture.leader->memory.used_bytes, 0);
 }
 END_TEST
 
 UNIT_CASE(random_consumers, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_loop_test(tc, no_partition_has_two_owners_and_replayed_state_equals_live_state, 0,
                         10);
 }

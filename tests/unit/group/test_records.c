@@ -11,7 +11,7 @@
 START_TEST(an_offset_is_written_as_kafka_writes_it)
 {
     COMMIT(.partition = 2, .offset = 7, .metadata = "m");
-    const struct kl_coordinator_record *record = &world.log.items[0].record;
+    const struct kl_coordinator_record *record = &fixture.log.items[0].record;
     ck_assert(kl_bytes_equal(record->key, BYTES("\0\1" OFFSET_KEY)));
 
     const struct kl_bytes head = BYTES("\0\4"
@@ -44,10 +44,10 @@ static struct kl_group_metadata_value group_of(const char *member_ids, const cha
     value.protocol_type = KL_STR("consumer");
     value.protocol = KL_STR("range");
     value.generation = 4;
-    const struct kl_str_array ids = words(member_ids);
+    const struct kl_str_array ids = split_commas(member_ids);
     KL_EACH(id, ids) {
         struct kl_group_metadata_value_member *member =
-            kl_group_metadata_value_member_push(&world.arena, &value.members);
+            kl_group_metadata_value_member_push(&fixture.arena, &value.members);
         member->member_id = *id;
         member->group_instance_id = kl_str_from(instance_id);
         member->session_timeout = SESSION_MS;
@@ -64,7 +64,7 @@ START_TEST(every_version_of_a_group_is_read)
     ck_assert_error(heartbeat(&(struct client){ .id = "m", .generation = 4 }), NONE);
     pass_ms(SESSION_MS);
     ck_assert_state("g", "Empty");
-    ck_assert_int_eq(kl_load_i16(world.log.items[1].record.value.data), 3);
+    ck_assert_int_eq(kl_load_i16(fixture.log.items[1].record.value.data), 3);
 }
 END_TEST
 
@@ -90,10 +90,10 @@ END_TEST
 START_TEST(a_record_that_is_cut_short_is_corrupt)
 {
     struct client client = { 0 };
-    settle(&client, 1);
+    complete_rebalance(&client, 1);
     COMMIT(.member = client.id, .generation = 1);
     for (size_t i = 0; i < 2; i++) {
-        const struct kl_coordinator_record whole = world.log.items[i].record;
+        const struct kl_coordinator_record whole = fixture.log.items[i].record;
         for (size_t size = 0; size < whole.key.size; size++) {
             ck_assert_int_eq(inject((struct kl_bytes){ whole.key.data, size }, whole.value),
                              KL_CORRUPT);
@@ -108,7 +108,7 @@ END_TEST
 
 UNIT_CASE(records, tc)
 {
-    tcase_add_checked_fixture(tc, world_start, world_stop);
+    tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, an_offset_is_written_as_kafka_writes_it);
     tcase_add_loop_test(tc, every_version_of_an_offset_is_read, 0, 5);
     tcase_add_loop_test(tc, every_version_of_a_group_is_read, 0, 5);

@@ -12,10 +12,10 @@
 
 struct shard {
     void *state;
-    struct kl_deadline_heap alarms;
+    struct kl_deadline_heap timers;
 };
 
-struct world {
+struct fixture {
     struct kl_arena arena;
     struct kl_config *config;
     struct kl_image_builder *metadata;
@@ -30,7 +30,7 @@ struct world {
     void (*on_answer)(struct kl_coordinator_op *op); /* May be NULL. */
 };
 
-extern struct world world;
+extern struct fixture fixture;
 
 /* Ids expire after twenty times TIMEOUT_MS. */
 void set_up(void);

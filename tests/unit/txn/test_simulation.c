@@ -77,7 +77,7 @@ static void on_answer(struct kl_coordinator_op *op)
 
 static const struct request *submit(struct client *client, struct client sent)
 {
-    struct request *request = KL_ARENA_NEW(&world.arena, struct request);
+    struct request *request = KL_ARENA_NEW(&fixture.arena, struct request);
     *request = (struct request){
         .call = *new_call(name_of(sent.id), sent.producer, sent.version),
         .client = client,
@@ -88,13 +88,13 @@ static const struct request *submit(struct client *client, struct client sent)
     KL_VEC_PUSH(&sim.unanswered, request);
     if (sent.verb == INIT) {
         call->timeout_ms = TIMEOUT_MS;
-        run(&world.live, &call->op, kl_txn_init);
+        run(&fixture.live, &call->op, kl_txn_init);
     } else if (sent.verb == ADD) {
         call->partitions = (struct kl_txn_partitions){ &request->partition, 1 };
-        run(&world.live, &call->op, kl_txn_add);
+        run(&fixture.live, &call->op, kl_txn_add);
     } else {
         call->is_commit = sent.verb == COMMIT;
-        run(&world.live, &call->op, kl_txn_end);
+        run(&fixture.live, &call->op, kl_txn_end);
     }
     /* Only version 2 can tell a late copy from a request of the next transaction. */
     if (sent.verb != INIT && sent.version >= KL_TXN_VERSION_BUMPS && one_in(10)) {
@@ -115,7 +115,7 @@ static void plan_next(struct client *client)
 static void begin(struct client *client, struct kl_producer_id_and_epoch producer)
 {
     client->producer = producer;
-    client->attempt = KL_ARENA_NEW(&world.arena, struct attempt);
+    client->attempt = KL_ARENA_NEW(&fixture.arena, struct attempt);
     KL_VEC_PUSH(&sim.attempts, client->attempt);
     plan_next(client);
 }
@@ -126,7 +126,7 @@ static void start_again(struct client *client)
     client->producer = one_in(2) ? client->producer : KL_NO_PRODUCER;
 }
 
-static void hear(struct client *client, const struct kl_txn_call *call)
+static void handle_response(struct client *client, const struct kl_txn_call *call)
 {
     if (call->error != KL_WIRE_NONE) {
         if (call->error != KL_WIRE_CONCURRENT_TRANSACTIONS) {
@@ -157,13 +157,13 @@ static void hear(struct client *client, const struct kl_txn_call *call)
 
 static void commit_log(void)
 {
-    sim.committed_count = world.log.count;
+    sim.committed_count = fixture.log.count;
     KL_EACH(each, sim.uncommitted) {
         struct client *client = (*each)->client;
         if (client->awaited == *each) {
             client->awaited = NULL;
             if (!one_in(8)) {
-                hear(client, &(*each)->call);
+                handle_response(client, &(*each)->call);
             }
         }
     }
@@ -183,7 +183,7 @@ static void write_marker(size_t id, int32_t partition, bool is_commit)
 static void write_markers(size_t id, bool is_thorough)
 {
     commit_log();
-    const struct kl_txn_status status = describe(&world.live, name_of(id)).status;
+    const struct kl_txn_status status = describe(&fixture.live, name_of(id)).status;
     if (status.state != KL_TXN_PREPARE_COMMIT && status.state != KL_TXN_PREPARE_ABORT) {
         return;
     }
@@ -200,33 +200,33 @@ static void write_markers(size_t id, bool is_thorough)
 static void compact_log(void)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < world.log.count; i++) {
-        const struct kl_coordinator_record record = world.log.items[i];
+    for (size_t i = 0; i < fixture.log.count; i++) {
+        const struct kl_coordinator_record record = fixture.log.items[i];
         bool stays = record.value.data != NULL;
-        for (size_t later = i + 1; stays && later < world.log.count; later++) {
-            stays = !kl_bytes_equal(world.log.items[later].key, record.key);
+        for (size_t later = i + 1; stays && later < fixture.log.count; later++) {
+            stays = !kl_bytes_equal(fixture.log.items[later].key, record.key);
         }
         if (stays) {
-            world.log.items[kept++] = record;
+            fixture.log.items[kept++] = record;
         }
     }
-    world.log.count = kept;
+    fixture.log.count = kept;
 }
 
 static void change_coordinator(void)
 {
-    unload(&world.live);
-    world.log.count -= kl_rng_below(&sim.rng, world.log.count - sim.committed_count + 1);
+    unload(&fixture.live);
+    fixture.log.count -= kl_rng_below(&sim.rng, fixture.log.count - sim.committed_count + 1);
     if (one_in(2)) {
         compact_log();
     }
-    sim.committed_count = world.log.count;
+    sim.committed_count = fixture.log.count;
     sim.unanswered.count = sim.uncommitted.count = 0;
     for (size_t i = 0; i < CLIENTS; i++) {
         sim.clients[i].awaited = NULL;
     }
-    world.leader_epoch++;
-    load(&world.live);
+    fixture.leader_epoch++;
+    load(&fixture.live);
 }
 
 static bool is_same(const struct kl_txn_status *a, const struct kl_txn_status *b)
@@ -248,7 +248,7 @@ static void check_replay(void)
     struct shard replayed;
     load(&replayed);
     for (size_t id = 0; id < IDS; id++) {
-        const struct kl_txn_describe_call live = describe(&world.live, name_of(id));
+        const struct kl_txn_describe_call live = describe(&fixture.live, name_of(id));
         const struct kl_txn_describe_call copy = describe(&replayed, name_of(id));
         ck_assert(copy.is_found == live.is_found && is_same(&copy.status, &live.status));
     }
@@ -310,7 +310,7 @@ static void check_outcomes(void)
 static void use_up_epochs(size_t id, int left)
 {
     while (init(name_of(id), KL_NO_PRODUCER)->producer.epoch < KL_LAST_PRODUCER_EPOCH - left) {
-        world.log.count = 0;
+        fixture.log.count = 0;
     }
 }
 
@@ -322,7 +322,7 @@ START_TEST(transactions_are_atomic_and_replayed_state_equals_live_state)
         use_up_epochs(0, (int)kl_rng_below(&sim.rng, 8));
     }
     commit_log();
-    world.on_answer = on_answer;
+    fixture.on_answer = on_answer;
     for (size_t i = 0; i < CLIENTS; i++) {
         sim.clients[i] = (struct client){ .id = i % IDS,
                                           .version = one_in(2) ? KL_TXN_VERSION_BUMPS : 0,

@@ -25,15 +25,15 @@ START_TEST(a_new_coordinator_resumes_and_the_old_one_cannot_complete)
     const struct kl_producer_id_and_epoch producer = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, producer, 0);
     end(ID, producer, 0, true);
-    struct kl_txn_describe_call stale = describe(&world.live, ID);
+    struct kl_txn_describe_call stale = describe(&fixture.live, ID);
 
-    unload(&world.live);
-    world.leader_epoch++;
-    world.prepared_count = 0;
-    load(&world.live);
-    ck_assert_uint_eq(world.prepared_count, 1);
-    run(&world.live, &stale.op, kl_txn_complete);
-    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_PREPARE_COMMIT);
+    unload(&fixture.live);
+    fixture.leader_epoch++;
+    fixture.prepared_count = 0;
+    load(&fixture.live);
+    ck_assert_uint_eq(fixture.prepared_count, 1);
+    run(&fixture.live, &stale.op, kl_txn_complete);
+    ck_assert_int_eq(describe(&fixture.live, ID).status.state, KL_TXN_PREPARE_COMMIT);
 }
 END_TEST
 
@@ -42,7 +42,7 @@ START_TEST(a_fenced_producer_cannot_abort_its_successors_transaction)
     const struct kl_producer_id_and_epoch old = init(ID, KL_NO_PRODUCER)->producer;
     add(ID, init(ID, KL_NO_PRODUCER)->producer, 0);
     ck_assert_int_eq(init(ID, old)->error, KL_WIRE_PRODUCER_FENCED);
-    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_ONGOING);
+    ck_assert_int_eq(describe(&fixture.live, ID).status.state, KL_TXN_ONGOING);
 }
 END_TEST
 
@@ -60,12 +60,12 @@ END_TEST
 START_TEST(a_timeout_that_cannot_be_stored_is_tried_again)
 {
     add(ID, init(ID, KL_NO_PRODUCER)->producer, 0);
-    world.max_record_bytes = 1;
+    fixture.max_record_bytes = 1;
     pass_ms(TIMEOUT_MS);
-    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_ONGOING);
-    world.max_record_bytes = KL_MIB;
+    ck_assert_int_eq(describe(&fixture.live, ID).status.state, KL_TXN_ONGOING);
+    fixture.max_record_bytes = KL_MIB;
     pass_ms(60000);
-    ck_assert_int_eq(describe(&world.live, ID).status.state, KL_TXN_PREPARE_ABORT);
+    ck_assert_int_eq(describe(&fixture.live, ID).status.state, KL_TXN_PREPARE_ABORT);
 }
 END_TEST
 
@@ -73,12 +73,12 @@ static enum kl_wire_error add_many(struct kl_str id, struct kl_producer_id_and_e
                                    size_t count)
 {
     struct kl_txn_call *call = new_call(id, producer, 2);
-    call->partitions.items = KL_ARENA_ARRAY(&world.arena, struct kl_txn_partition, count);
+    call->partitions.items = KL_ARENA_ARRAY(&fixture.arena, struct kl_txn_partition, count);
     for (int32_t i = 0; call->partitions.count < count; i++) {
         call->partitions.items[call->partitions.count++] =
             (struct kl_txn_partition){ KL_STR("even"), i };
     }
-    run(&world.live, &call->op, kl_txn_add);
+    run(&fixture.live, &call->op, kl_txn_add);
     return call->error;
 }
 
@@ -86,8 +86,8 @@ START_TEST(the_partitions_of_open_transactions_are_bounded_too)
 {
     const struct kl_producer_id_and_epoch hog = init(KL_STR("hog"), KL_NO_PRODUCER)->producer;
     const struct kl_producer_id_and_epoch other = init(ID, KL_NO_PRODUCER)->producer;
-    kl_config_release(world.config);
-    world.config = kl_config_from_text("klamm.transaction.max.memory.bytes=1\n");
+    kl_config_release(fixture.config);
+    fixture.config = kl_config_from_text("klamm.transaction.max.memory.bytes=1\n");
     ck_assert_int_eq(add_many(KL_STR("hog"), hog, 50000), KL_WIRE_NONE);
     ck_assert_int_eq(add(ID, other, 0)->error, KL_WIRE_COORDINATOR_NOT_AVAILABLE);
     ck_assert_int_eq(add(KL_STR("hog"), hog, 0)->error, KL_WIRE_NONE);
@@ -109,7 +109,7 @@ START_TEST(a_producer_that_runs_out_of_epochs_gets_a_new_id)
     if (_i == 0) {
         add(ID, last, 0);
         next = end(ID, last, 2, true)->producer;
-        const struct kl_txn_status marked = describe(&world.live, ID).status;
+        const struct kl_txn_status marked = describe(&fixture.live, ID).status;
         ck_assert(marked.producer.id == last.id && marked.producer.epoch == INT16_MAX);
         complete(ID);
         ck_assert_int_eq(end(ID, last, 2, true)->producer.id, next.id);
