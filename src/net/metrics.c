@@ -1,3 +1,4 @@
+/* Declares the network metrics, and collects a socket server's gauges for each scrape. */
 #include "metrics.h"
 
 #include "server_state.h"

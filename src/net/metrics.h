@@ -1,4 +1,4 @@
-/* The metrics that a listener's connections record into.
+/* The metric series that a listener's connections update.
  * Threads: any. */
 #pragma once
 
@@ -18,5 +18,5 @@ struct kl_listener_metrics {
 void kl_listener_metrics_init(struct kl_listener_metrics *metrics, const char *listener);
 void kl_listener_metrics_fini(struct kl_listener_metrics *metrics);
 
-/* Adds the server's counts and limits to every scrape. */
+/* Registers a collector that adds the server's connection counts and limits to every scrape. */
 struct kl_collector *kl_socket_server_collector_new(struct kl_socket_server *server);

@@ -1,3 +1,4 @@
+/* Builds a socket server's policy from the settings, and validates it. */
 #include "policy.h"
 
 #include <sys/resource.h>
@@ -26,7 +27,7 @@ static void log_unapplied(const struct builder *builder)
     KL_ERROR(NET, "a setting was not applied: %s", builder->error.message);
 }
 
-/* Passes a failure on, or logs it and carries on. */
+/* Returns a failure in strict mode. Otherwise logs the failure and returns KL_OK. */
 static enum kl_status fail_if_strict(const struct builder *builder, enum kl_status status)
 {
     if (status == KL_OK || builder->is_strict) {
@@ -42,7 +43,8 @@ static size_t descriptor_limit(void)
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? KL_MIN(limit.rlim_cur, INT32_MAX) : 1024;
 }
 
-/* For loops, listeners, connections to and from peers, and files that are open for a moment. */
+/* Descriptors set aside for event loops, listeners, connections between nodes, and files that
+ * are open briefly. */
 static size_t reserved_descriptors(void)
 {
     const size_t share = descriptor_limit() / 16;
@@ -57,7 +59,8 @@ static int32_t max_connections_for_descriptors(const struct kl_socket_server_opt
     return (int32_t)KL_MAX(left, limit / 16 + 1);
 }
 
-/* The setting's own check has seen to the syntax. */
+/* Adds one entry of max.connections.per.ip.overrides. Config validation has already checked its
+ * syntax. */
 static enum kl_status add_override(struct builder *builder, struct kl_str entry)
 {
     struct kl_str host;
@@ -123,7 +126,8 @@ static int64_t number_for(const struct builder *builder, enum kl_setting id, con
     return kl_config_for_listener(builder->config, id, listener)->number;
 }
 
-/* Zero would close the way by which the change could be undone. */
+/* Refuses to lower a limit to zero at run time, because no client could then connect to undo the
+ * change. */
 static enum kl_status refuse_new_zero(struct builder *builder, enum kl_setting id, int32_t *limit,
                                       int32_t before)
 {
@@ -193,7 +197,8 @@ static void release_listener_policy(struct kl_listener_policy *listener_policy)
     kl_listener_security_fini(&listener_policy->security);
 }
 
-/* A listener that is serving goes on with what it has. */
+/* Loads a listener's TLS and SASL contexts. If that fails for an existing listener in non-strict
+ * mode, the listener keeps its current contexts. */
 static enum kl_status read_security(struct builder *builder,
                                     const struct kl_listener_config *config,
                                     struct kl_listener_security *security,
@@ -244,12 +249,14 @@ static enum kl_status read_listeners(struct builder *builder)
             return status;
         }
     }
-    /* On a sole listener, peers cannot be told from clients. */
+    /* The inter-broker listener is protected only if there are others (KIP-402). On a single
+     * listener, brokers cannot be told from clients. */
     KL_EACH(listener_policy, policy->listeners) {
         listener_policy->is_protected =
             !is_controller && listener_policy->is_privileged && policy->listeners.count > 1;
         listener_policy->has_extra_budget = listener_policy->is_protected;
-        /* The broker's limit does not stop it, so it inherits even one that was derived. */
+        /* The broker's max.connections does not block the protected listener, so use it as the
+         * listener's own limit, even if it was derived from the descriptor limit. */
         if (listener_policy->is_protected &&
             listener_policy->limits.max_connections == KL_CONN_UNLIMITED) {
             listener_policy->limits.max_connections = policy->limits.max_connections;
@@ -279,7 +286,8 @@ static enum kl_status read_server_limits(struct builder *builder)
                         builder->previous ? &builder->previous->limits : NULL);
 }
 
-/* A strict request on a running server only tries the settings out. */
+/* Gets the TLS contexts. A strict request on a running server is only a validation, so it loads
+ * changed stores without putting them in force. */
 static enum kl_status read_tls(struct builder *builder)
 {
     if (!builder->is_strict) {

@@ -1,5 +1,6 @@
-/* What one version of the settings means for one server, with every name resolved.
- * Threads: immutable and counted. */
+/* A policy is a socket server's settings, parsed and ready to use: host names are resolved and
+ * credentials are loaded. Each configuration change produces a new policy.
+ * Threads: any; it is immutable and reference-counted. */
 #pragma once
 
 #include "accept/listener.h"
@@ -12,8 +13,8 @@ struct kl_listener_policy {
     struct kl_conn_limits limits;
     bool is_protected;
     bool is_privileged;
-    bool has_extra_budget; /* Its peers may go past the memory budget. */
-    int64_t idle_ms;       /* Negative for never. */
+    bool has_extra_budget; /* Its connections may use the memory budget's inter-broker tier. */
+    int64_t idle_ms;       /* connections.max.idle.ms; negative for no limit. */
     struct kl_socket_options socket;
     struct kl_listener_security security;
 };
@@ -22,13 +23,14 @@ struct kl_socket_policy {
     struct kl_ref ref;
     struct kl_config *config;
     KL_VEC(struct kl_listener_policy) listeners;
-    struct kl_listener_policy local; /* The in-process link's. */
+    struct kl_listener_policy local; /* The policy of the in-process link. */
 
     struct kl_conn_limits limits;
     bool is_max_derived;
     int32_t max_per_ip;
     KL_VEC(struct kl_ip_limit) ip_overrides;
-    size_t max_throttled_sockets; /* Sockets that wait out their address's rate. */
+    /* The limit on sockets kept open while their address is throttled. */
+    size_t max_throttled_sockets;
 
     int backlog;
     size_t max_frame_bytes;
@@ -40,26 +42,29 @@ struct kl_socket_policy {
 struct kl_policy_request {
     const struct kl_socket_server_options *options;
     struct kl_config *config;
-    const struct kl_socket_policy
-        *previous; /* May be NULL. Its listeners are shared, if they stay. */
+    /* The policy in force, or NULL. The new policy shares its unchanged listeners. */
+    const struct kl_socket_policy *previous;
     bool is_strict;
-    bool is_reload; /* Key stores and host names are read even if no setting changed. */
+    bool is_reload; /* Load credentials and resolve host names even if no setting changed. */
 };
 
-/* What cannot be honoured is a failure if the request is strict. Otherwise it is logged, and stays
- * as it was or is left out. Settings that did not change are never a failure, so an operator stays
- * in control while a name server or an identity provider is down. Threads: any that may block. */
+/* Builds a policy. If the request is strict, a setting that cannot be applied is a failure.
+ * Otherwise it is logged, and keeps its previous value or is left out. Unchanged settings never
+ * cause a failure, so an operator can still alter others while DNS or an identity provider is
+ * down.
+ * Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_policy_new(const struct kl_policy_request *request,
                                          struct kl_socket_policy **policy, struct kl_error *error);
 
 struct kl_socket_policy *kl_policy_retain(struct kl_socket_policy *policy);
 void kl_policy_release(struct kl_socket_policy *policy);
 
-/* NULL if the listener is not one of the policy's. */
+/* Returns the listener's policy, or NULL if policy does not include the listener. */
 const struct kl_listener_policy *kl_policy_find(const struct kl_socket_policy *policy,
                                                 const struct kl_listener *listener);
 
-/* Logs the combinations of settings that are allowed but will disappoint. */
+/* Warns of valid settings that are likely to cause trouble: connection limits on a listener that
+ * brokers and clients share, and a max.connections that exceeds the descriptor limit. */
 void kl_policy_log_warnings(const struct kl_socket_policy *policy,
                             const struct kl_socket_server_options *options,
                             const struct kl_config *config);

@@ -1,6 +1,6 @@
-/* Changes of settings on a running server. A worker turns the settings into a policy, since that
- * may block, and the home loop puts it in force. Changes that arrive meanwhile collapse into the
- * newest. */
+/* Applies configuration changes to a running socket server. A worker builds the new policy,
+ * since that may block, and the acceptor loop installs it. Of the changes that arrive in the
+ * meantime, only the newest is applied. */
 
 #include "accept/acceptor.h"
 #include "client/credentials.h"
@@ -39,7 +39,8 @@ void kl_socket_server_load_quota(struct kl_socket_server *server)
     }
 }
 
-/* The mutex is held. A listener that fails is tried again at the next change. */
+/* Binds the listener and listens, as far as needed. A failure is logged, and retried at the next
+ * configuration change. The caller holds the server's mutex. */
 static void open_listener(struct kl_socket_server *server,
                           const struct kl_listener_policy *listener_policy)
 {
@@ -59,7 +60,8 @@ static void open_listener(struct kl_socket_server *server,
     }
 }
 
-/* Consumes policy. Listeners are closed before any is opened, so a port can change hands. */
+/* Puts policy in force, and consumes it. Removed listeners are closed before new ones are
+ * opened, so a port can move from one listener to another. */
 static void install(struct kl_socket_server *server, struct kl_socket_policy *policy)
 {
     struct kl_socket_policy *previous = server->policy;

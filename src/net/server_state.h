@@ -1,13 +1,13 @@
-/* A socket server's insides, shared by the files that make it up:
+/* The fields of a socket server that its parts share:
  *
- *   server.c       its life
- *   reconfigure.c  changes of settings
- *   acceptor.c     listening sockets and the quota, on the home loop
- *   evict.c        the search for the least recently used connections
- *   processor.c    one loop's connections
- *   status.c       what an operator sees
+ *   socket_server.c  creating, starting and stopping
+ *   policy.c         the settings in force
+ *   reconfigure.c    dynamic configuration changes
+ *   status.c         the snapshot for the status page
+ *   accept/          listeners, connection quotas and the acceptor
+ *   connection/      processors, accepted connections, authentication and LRU eviction
  *
- * The home loop is the first of the server's loops.
+ * The acceptor loop is the first of the server's loops.
  * Threads: as each group of fields says. */
 #pragma once
 
@@ -22,7 +22,7 @@ struct kl_acceptor;
 struct kl_processor;
 
 struct kl_socket_server {
-    /* Immutable. The options' config and loops are not kept. */
+    /* These fields are immutable. options.config and options.loops are NULL. */
     struct kl_socket_server_options options;
     struct kl_loop *acceptor_loop;
     struct kl_acceptor *acceptor;
@@ -30,48 +30,57 @@ struct kl_socket_server {
 
     struct kl_budget budget;
 
-    /* Taken to accept and to close, never for a request. Only the home loop changes the policy
-     * and the processors, so it reads them without the mutex. */
+    /* Guards the fields below. It is taken to accept and to close a connection, but not to serve
+     * one. Only the acceptor loop changes policy and processors, so that loop reads them without
+     * the mutex. */
     pthread_mutex_t mutex;
     pthread_cond_t operations_done;
     struct kl_conn_quota *quota;
     struct kl_socket_policy *policy;
     struct kl_processor *processors[KL_MAX_LOOPS];
     size_t processor_count;
-    size_t active_processor_count; /* The first so many processors take new connections. */
-    struct kl_config *next_config; /* Waits to be applied. */
+    /* Only this many processors, from the first, get new connections. */
+    size_t active_processor_count;
+    struct kl_config *next_config; /* The newest settings that are not applied yet. */
     bool must_reload;
     bool is_applying;
     atomic_bool
-        awaits_initial_config; /* Started, but the settings of that moment are not in force yet. */
+        /* The server has started, but does not accept until the changes that were pending at
+         * that time are applied. */
+        awaits_initial_config;
     bool is_started;
-    bool is_unbound; /* The listening sockets are closed for good. */
+    bool is_unbound; /* The listening sockets are closed permanently. */
     bool is_stopping;
 
-    size_t pending_operations; /* Work on other threads that stopping waits for. */
+    size_t pending_operations; /* Asynchronous work that kl_socket_server_stop waits for. */
 
-    /* The home loop's. */
+    /* Only the acceptor loop uses this field. */
 
     bool is_evicting;
 };
 
 const char *kl_socket_server_role_name(enum kl_socket_server_role role);
 
-/* False, and nothing began, once the server is stopping. Threads: any. */
+/* Counts an asynchronous operation that kl_socket_server_stop must wait for, until
+ * kl_socket_server_end_operation. Returns false, counting nothing, if the server is stopping.
+ * Threads: any. */
 bool kl_socket_server_begin_operation(struct kl_socket_server *server);
 void kl_socket_server_end_operation(struct kl_socket_server *server);
 
-/* Gives the quota the policy's limits. The caller holds the mutex. */
+/* Copies the policy's connection limits to the quota. The caller holds the mutex. */
 void kl_socket_server_load_quota(struct kl_socket_server *server);
 
-/* Evicts, soon after returning, until the quota has no excess. Threads: the home loop. */
+/* Starts to evict the least recently used connections, asynchronously, until the quota has no
+ * excess. Threads: the acceptor loop. */
 void kl_socket_server_evict_lru(struct kl_socket_server *server);
 
-/* The status without its tallies, which takes no loop's time. Threads: any. */
+/* Like kl_socket_server_describe without the lists of top addresses, client ids and software, so
+ * it does not involve the loops. Threads: any. */
 void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena *arena,
                                 struct kl_socket_server_status *status);
 
-/* The setting that shuts a listener's gate. */
+/* The name of the setting that blocks the listener, or a phrase if the cause is a lack of
+ * resources. */
 struct kl_str kl_socket_server_blocking_limit(const struct kl_socket_policy *policy,
                                               const struct kl_listener *listener,
                                               struct kl_arena *arena);

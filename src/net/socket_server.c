@@ -1,3 +1,4 @@
+/* Creates, starts, stops and frees a socket server, and opens its in-process links. */
 #include "klamm/net/socket_server.h"
 
 #include <errno.h>
@@ -33,7 +34,8 @@ void kl_socket_server_end_operation(struct kl_socket_server *server)
     pthread_mutex_unlock(&server->mutex);
 }
 
-/* The mutex is held, or the server is not shared yet. */
+/* Creates a processor for each loop that has none. The caller holds the mutex, unless no other
+ * thread has the server yet. */
 static void set_processor_loops(struct kl_socket_server *server, struct kl_loop *const *loops,
                                 size_t count)
 {
@@ -66,7 +68,7 @@ enum kl_status kl_socket_server_new(const struct kl_socket_server_options *optio
         }
     }
     kl_policy_log_warnings(policy, options, config);
-    /* sendfile has no way to ask for EPIPE instead. */
+    /* sendfile has no MSG_NOSIGNAL, so a closed peer would otherwise raise SIGPIPE. */
     (void)signal(SIGPIPE, SIG_IGN);
 
     struct kl_socket_server *created = KL_NEW(struct kl_socket_server);
@@ -216,7 +218,8 @@ void kl_socket_server_stop(struct kl_socket_server *server, int64_t drain_ms)
     server->pending_operations += count;
     pthread_mutex_unlock(&server->mutex);
 
-    /* Once this returns, every connection that will ever arrive is ahead of the drain. */
+    /* After this call, every accepted socket has been posted to its processor, so no connection
+     * can arrive after the drain request. */
     kl_loop_call_and_wait(server->acceptor_loop, on_stop_accepting, server);
     for (size_t i = 0; i < count; i++) {
         kl_processor_drain(server->processors[i], drain_ms);

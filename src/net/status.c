@@ -1,3 +1,5 @@
+/* Builds a socket server's status: limits, blocked listeners, and the clients with the most
+ * connections. */
 #include "klamm/net/status.h"
 
 #include <ctype.h>
@@ -97,7 +99,8 @@ void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena
     pthread_mutex_unlock(&server->mutex);
 }
 
-/* What is counted of one connection. A processor only copies; the caller's thread counts. */
+/* A copy of one connection's details. The processors only copy; the requesting thread does the
+ * counting, to keep that work off the loops. */
 struct sample {
     size_t listener;
     struct kl_conn_info info;

@@ -1,11 +1,13 @@
-/* Decides who may connect, from counts and the time; it does no I/O. docs/connections.md has the
- * rules as a table (KIP-402, KIP-612).
+/* Connection quotas: limits on the number of connections (KIP-402) and on their creation rate
+ * (KIP-612), per broker, listener and IP address. This module only counts and decides; it does
+ * no I/O. docs/connections.md has the rules as a table.
  *
- * Before accepting, ask kl_conn_quota_check. If it is open, accept one socket and pass its address
- * to kl_conn_quota_admit. Nothing but an admission or new limits can shut a gate, so as long as
- * one thread does these, the answer holds while other threads release.
+ * Call kl_conn_quota_check before accepting. If the listener is not blocked, accept one socket
+ * and pass its address to kl_conn_quota_admit. Only an admission or a change of limits can block
+ * a listener, so if one thread does both, the check's result stays true while other threads
+ * release connections.
  *
- * Threads: one at a time; the server guards it with a mutex. */
+ * Threads: one at a time; the socket server guards the quota with its mutex. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,11 +21,12 @@ struct kl_quota_listener;
 
 #define KL_CONN_UNLIMITED INT32_MAX
 
-/* How many addresses without a connection are remembered for their creation rate. */
+/* The maximum number of IP addresses whose creation rate is tracked while they have no
+ * connection. */
 #define KL_CONN_MAX_IDLE_ADDRESSES 65536
 
-/* A limit for each address of a range, not for their sum. The narrowest range wins, and among
- * equals the last. */
+/* A limit that applies to each address in a range separately. If several ranges contain an
+ * address, the narrowest applies, and the last of equally narrow ones. */
 struct kl_ip_limit {
     struct kl_ip_range range;
     int32_t limit;
@@ -37,16 +40,16 @@ struct kl_ip_limits {
 
 struct kl_conn_limits {
     int32_t max_connections;
-    int32_t max_rate; /* New connections a second. */
+    int32_t max_rate; /* New connections per second. */
 };
 
-/* Rates are averaged over count windows, the newest of which is still filling. */
+/* A rate is averaged over count windows of size_ms each; the newest window is still filling. */
 struct kl_rate_windows {
     int32_t count;
     int64_t size_ms;
 };
 
-/* Why a listener must wait. */
+/* The limit that keeps a listener from accepting. */
 enum kl_accept_block_cause {
     KL_NOT_BLOCKED,
     KL_BLOCKED_LISTENER_FULL,
@@ -57,16 +60,19 @@ enum kl_accept_block_cause {
 
 struct kl_accept_block {
     enum kl_accept_block_cause cause;
-    int64_t until_ms; /* For a rate; a count opens with a release or new limits. */
+    /* When a rate limit ends. A count limit ends only when a connection closes or the limit
+     * changes. */
+    int64_t until_ms;
 };
 
 enum kl_admission_result {
     KL_ADMITTED,
-    KL_REFUSED_IP_COUNT, /* Close the socket. */
-    KL_REFUSED_IP_RATE,  /* Hold the socket unread for close_delay_ms, then close it. */
+    KL_REFUSED_IP_COUNT, /* The caller must close the socket. */
+    /* The caller must leave the socket unread for close_delay_ms, then close it. */
+    KL_REFUSED_IP_RATE,
 };
 
-/* What an admitted connection counts against. */
+/* The listener and the address whose counts include an admitted connection. */
 struct kl_conn_slot {
     struct kl_quota_listener *listener;
     struct kl_quota_address *address; /* NULL on the protected listener. */
@@ -76,7 +82,7 @@ struct kl_admission {
     enum kl_admission_result result;
     struct kl_conn_slot slot; /* If admitted. */
     int32_t limit;            /* If refused: the limit that applied. */
-    bool is_override;         /* It was a range's, not the fallback. */
+    bool is_override;         /* The limit came from a range, not from the fallback. */
     int64_t close_delay_ms;
 };
 
@@ -86,7 +92,8 @@ struct kl_conn_quota *kl_conn_quota_new(struct kl_rate_windows windows);
 /* Every slot must have been released. */
 void kl_conn_quota_free(struct kl_conn_quota *quota);
 
-/* These copy the limits. Only the broker's count affects connections that are already open. */
+/* These three copy the limits. Only the broker's max_connections affects connections that are
+ * already open, through eviction. */
 void kl_conn_quota_set_broker(struct kl_conn_quota *quota, struct kl_conn_limits limits);
 void kl_conn_quota_set_ip_counts(struct kl_conn_quota *quota, struct kl_ip_limits limits);
 void kl_conn_quota_set_ip_rates(struct kl_conn_quota *quota, struct kl_ip_limits limits);
@@ -94,34 +101,37 @@ void kl_conn_quota_set_ip_rates(struct kl_conn_quota *quota, struct kl_ip_limits
 /* Starts unprotected and without limits. */
 struct kl_quota_listener *kl_quota_listener_new(void);
 
-/* A protected listener obeys its own limits only, and its connections are never evicted. */
+/* A protected listener (the inter-broker listener, as in KIP-402) is subject only to its own
+ * limits, and its connections are never evicted. */
 void kl_conn_quota_set_listener(struct kl_conn_quota *quota, struct kl_quota_listener *listener,
                                 struct kl_conn_limits limits, bool is_protected);
 
-/* Consumes listener. Its connections count until they are released. */
+/* Consumes listener. Its open connections still count until they are released. */
 void kl_quota_listener_retire(struct kl_quota_listener *listener);
 
 struct kl_accept_block kl_conn_quota_check(const struct kl_conn_quota *quota,
                                            const struct kl_quota_listener *listener,
                                            int64_t now_ms);
 
-/* Judges a socket that was accepted through an open gate. */
+/* Applies the per-address limits to a socket that was just accepted, and counts the connection
+ * if it is admitted. The listener must not be blocked. */
 struct kl_admission kl_conn_quota_admit(struct kl_conn_quota *quota,
                                         struct kl_quota_listener *listener, const struct kl_ip *ip,
                                         int64_t now_ms);
 
-/* Consumes slot, undoing every count that it holds. */
+/* Consumes slot, and decrements the broker's, listener's and address's counts. */
 void kl_conn_quota_release(struct kl_conn_quota *quota, struct kl_conn_slot slot);
 
-/* How many connections must be evicted to get back to the broker's limit, or as near as the
- * unprotected ones allow. */
+/* The number of connections to evict to get back to the broker's max_connections. Connections of
+ * the protected listener cannot be evicted, so the result never exceeds the number of others. */
 size_t kl_conn_quota_excess(const struct kl_conn_quota *quota);
 
-/* Releases slot and returns true, if it is unprotected and there is an excess. */
+/* If kl_conn_quota_excess is positive and slot is not on the protected listener, releases slot
+ * and returns true. */
 bool kl_conn_quota_evict(struct kl_conn_quota *quota, struct kl_conn_slot slot);
 
 size_t kl_conn_quota_total(const struct kl_conn_quota *quota);
 size_t kl_quota_listener_count(const struct kl_quota_listener *listener);
 
-/* How many addresses have a connection or a recent rate. */
+/* The number of IP addresses that have a connection, or whose creation rate is still tracked. */
 size_t kl_conn_quota_address_count(const struct kl_conn_quota *quota);

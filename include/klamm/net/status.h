@@ -1,4 +1,5 @@
-/* What a socket server is doing now, for an operator: who is connected, and what holds back whom.
+/* A snapshot of a socket server for the status page: its limits, its clients, and what blocks
+ * each listener.
  * Threads: any. */
 #pragma once
 
@@ -11,18 +12,18 @@
 
 struct kl_socket_server;
 
-/* How many addresses, client ids and kinds of software a listener lists. */
+/* The maximum length of a listener's lists of addresses, client ids and client software. */
 #define KL_SOCKET_SERVER_TOP_COUNT 10
 
-/* A limit that is not set. */
+/* The value of a limit that is not set. */
 #define KL_SOCKET_SERVER_UNLIMITED INT32_MAX
 
 struct kl_socket_server_count {
-    struct kl_str name; /* A client may have chosen it, so it can hold any bytes. */
+    struct kl_str name; /* May come from a client, so it can hold any bytes. */
     size_t connections;
 };
 
-/* Most connections first. */
+/* Sorted by the number of connections, highest first. */
 struct kl_socket_server_top {
     struct kl_socket_server_count *items;
     size_t count;
@@ -35,9 +36,11 @@ struct kl_listener_status {
     int port;
     bool is_protected;
     bool is_accepting;
-    const char *stopped_by; /* The setting, or a few words if it is none; NULL while accepting. */
+    /* Why the listener is not accepting: the name of a setting, or a short phrase. NULL while it
+     * accepts. */
+    const char *stopped_by;
     size_t connections;
-    size_t backlog; /* Waiting in the kernel. */
+    size_t backlog; /* Connections in the kernel's accept queue. */
     int32_t max_connections;
     int32_t max_creation_rate;
     int64_t max_idle_ms; /* Negative when connections never expire. */
@@ -51,7 +54,8 @@ struct kl_listener_status {
 struct kl_socket_server_status {
     size_t connections;
     int32_t max_connections;
-    bool is_max_derived; /* From the descriptor limit, since max.connections is not set. */
+    /* max.connections is not set, so the limit was derived from the descriptor limit. */
+    bool is_max_derived;
     int32_t max_connections_per_ip;
     int32_t max_creation_rate;
     size_t buffered_bytes;
@@ -62,7 +66,8 @@ struct kl_socket_server_status {
     } listeners;
 };
 
-/* Asks every loop, and waits for them. The result lives in arena.
- * Threads: any that is neither a loop's nor a worker, while the loops run. */
+/* Collects the status from every loop, and waits until all have answered. The result is
+ * allocated in arena.
+ * Threads: any but a loop or a worker, while the loops are running. */
 void kl_socket_server_describe(struct kl_socket_server *server, struct kl_arena *arena,
                                struct kl_socket_server_status *status);

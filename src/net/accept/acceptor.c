@@ -1,3 +1,4 @@
+/* Accepts sockets within the connection quotas, and assigns each to a processor. */
 #include "accept/acceptor.h"
 
 #include <errno.h>
@@ -8,13 +9,15 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 
-/* How many sockets each listener may take before established connections have their turn. */
+/* How many sockets each listener may accept in a row before the loop serves established
+ * connections. */
 #define ACCEPTS_PER_RUN 8
 
 #define RESOURCE_RETRY_MS 100
 
-/* Another processor takes a connection when it has this many fewer than the home loop's. Short
- * connections that come one at a time then never cross threads. */
+/* A new connection goes to another loop only if that loop has at least this many fewer
+ * connections than the acceptor loop. Short connections that arrive one at a time thus never
+ * cross threads. */
 #define HANDOVER_MARGIN 2
 
 struct kl_acceptor {
@@ -27,7 +30,8 @@ struct kl_acceptor {
     size_t throttled_count;
 };
 
-/* A socket that waits, unread, to be closed. The wait slows a client that reconnects at once. */
+/* A socket whose address exceeded its creation rate. It stays unread and is closed after a
+ * delay, which slows down a client that reconnects immediately (KIP-612). */
 struct throttled_socket {
     struct kl_socket_server *server;
     struct kl_list link;
@@ -98,7 +102,8 @@ static struct kl_processor *choose_processor(const struct kl_socket_server *serv
     return chosen;
 }
 
-/* The mutex is held. */
+/* Records why the listener is blocked, and accounts for the time blocked. The caller holds the
+ * server's mutex. */
 static void set_block(struct kl_listener *listener, struct kl_accept_block block,
                       bool lacks_resources)
 {
@@ -125,7 +130,7 @@ static void on_accept_failed(struct kl_socket_server *server, struct kl_listener
         return;
     }
     if (errnum != EMFILE && errnum != ENFILE && errnum != ENOBUFS && errnum != ENOMEM) {
-        return; /* It was that one connection's failure. */
+        return; /* Only that connection failed; the listener is healthy. */
     }
     struct kl_error error;
     kl_fail_errno(&error, errnum, "listener %s cannot accept", listener->name);
@@ -177,8 +182,9 @@ static bool accept_one(struct kl_socket_server *server, struct kl_listener *list
     return true;
 }
 
-/* Offers each listener one socket. Whoever was served last goes last, so listeners that wait for
- * the same slots share them evenly. */
+/* Accepts at most one socket from each listener. The next round starts after the last
+ * unprotected listener that accepted, so listeners that compete for the same slots share them
+ * evenly. */
 static bool accept_round(struct kl_socket_server *server)
 {
     const size_t count = server->policy->listeners.count;
@@ -213,7 +219,8 @@ static void report_blocked(const struct kl_socket_server *server,
     kl_arena_fini(&arena);
 }
 
-/* Returns when the gate opens by itself, or INT64_MAX. */
+/* Checks the quota again, and polls the listener only if it is not blocked. Returns the time at
+ * which a rate limit or back-off ends, or INT64_MAX if there is none. */
 static int64_t update_block(struct kl_socket_server *server,
                             const struct kl_listener_policy *listener_policy)
 {
@@ -242,7 +249,8 @@ static void on_readable(void *arg, unsigned events)
     kl_acceptor_run(listener->server);
 }
 
-/* Returns when to try again, or INT64_MAX. */
+/* Opens the listener's watch if needed, and updates its blocked state. Returns the time at which
+ * to do so again, or INT64_MAX. */
 static int64_t update_listener(struct kl_socket_server *server,
                                const struct kl_listener_policy *listener_policy)
 {
@@ -354,7 +362,8 @@ void kl_acceptor_stop(struct kl_socket_server *server)
     }
 }
 
-/* The mutex is held. */
+/* Whether a blocked listener is now unblocked, or blocked by another limit. The caller holds the
+ * server's mutex. */
 static bool any_block_has_changed(const struct kl_socket_server *server, int64_t now_ms)
 {
     KL_EACH(listener_policy, server->policy->listeners) {

@@ -1,3 +1,5 @@
+/* Counts connections and their creation rates per broker, listener and IP address, and checks
+ * them against the limits. */
 #include "klamm/net/conn_quota.h"
 
 #include "accept/creation_rate.h"
@@ -7,7 +9,7 @@
 #include "klamm/base/map.h"
 #include "klamm/base/vec.h"
 
-/* The broker as a whole, or one listener. */
+/* The limits and usage of the whole broker, or of one listener. */
 struct scope {
     struct kl_conn_limits limits;
     size_t count;
@@ -17,7 +19,7 @@ struct scope {
 struct kl_quota_listener {
     struct scope scope;
     bool is_protected;
-    bool is_retired; /* It goes with its last connection. */
+    bool is_retired; /* The listener was removed; the struct is freed with its last connection. */
 };
 
 struct kl_quota_address {
@@ -39,7 +41,8 @@ struct kl_conn_quota {
     struct ip_table ip_counts;
     struct ip_table ip_rates;
     struct kl_map addresses;
-    struct kl_list idle_addresses; /* Addresses with a rate but no connection, oldest first. */
+    /* Addresses that have no connection but whose creation rate is still tracked, oldest first. */
+    struct kl_list idle_addresses;
     size_t idle_address_count;
 };
 
@@ -89,7 +92,8 @@ static struct kl_quota_address *oldest_idle_address(const struct kl_conn_quota *
     return KL_CONTAINER_OF(quota->idle_addresses.next, struct kl_quota_address, idle_link);
 }
 
-/* The caller gives the address a connection, or passes it to release_address. */
+/* Finds or creates the entry for ip, after freeing idle entries whose rates have expired. The
+ * caller must count a connection in the entry, or pass it to release_address. */
 static struct kl_quota_address *acquire_address(struct kl_conn_quota *quota, const struct kl_ip *ip,
                                                 int64_t now_ms)
 {
@@ -198,8 +202,9 @@ static bool is_full(const struct scope *scope)
     return scope->count >= (size_t)scope->limits.max_connections;
 }
 
-/* Kafka accepts a socket and then delays it. Delaying the next accept instead paces a queue the
- * same way, and leaves every waiting socket in the kernel's backlog. */
+/* The earliest time at which the rate limit allows another accept. Kafka accepts a socket and
+ * then delays it. Delaying the next accept gives the same pace, and leaves the waiting sockets
+ * in the kernel's backlog. */
 static int64_t next_accept_ms(const struct kl_conn_quota *quota, const struct scope *scope)
 {
     const struct kl_rate *rate = &scope->rate;
@@ -213,8 +218,8 @@ static int64_t next_accept_ms(const struct kl_conn_quota *quota, const struct sc
 struct kl_accept_block kl_conn_quota_check(const struct kl_conn_quota *quota,
                                            const struct kl_quota_listener *listener, int64_t now_ms)
 {
-    /* A listener inherits the broker's limits, so when both apply, the broker's is the one that
-     * an operator has to raise. */
+    /* Check the broker's limits first. A listener inherits them by default, so when both are
+     * reached, the broker's limit is the one that an operator must raise. */
     if (!listener->is_protected && is_full(&quota->broker)) {
         return (struct kl_accept_block){ .cause = KL_BLOCKED_BROKER_FULL };
     }
@@ -264,7 +269,8 @@ struct kl_admission kl_conn_quota_admit(struct kl_conn_quota *quota,
         address = acquire_address(quota, ip, now_ms);
         admission = check_address_limits(quota, address, now_ms);
     }
-    /* An address that is over its own rate must not use up everyone else's. */
+    /* A connection refused for its address's rate does not count toward the listener's or the
+     * broker's rate, so that one address cannot use those up. */
     if (admission.result != KL_REFUSED_IP_RATE) {
         kl_rate_record(&listener->scope.rate, quota->windows, now_ms);
         if (!listener->is_protected) {

@@ -1,3 +1,4 @@
+/* Measures a connection creation rate over sliding windows, and computes throttle delays. */
 #include "accept/creation_rate.h"
 
 #include "klamm/base/alloc.h"
@@ -55,7 +56,8 @@ int64_t kl_rate_delay_ms(const struct kl_rate *rate, struct kl_rate_windows wind
     }
     span_ms = KL_MAX(span_ms, KL_MAX(windows.count - 1, 1) * windows.size_ms);
 
-    /* At the limit, this many events take this long; round up, so that any excess is a delay. */
+    /* due_ms is how long this many events take at exactly the limit. Rounding up makes any
+     * excess produce a delay. */
     const int64_t due_ms = (events * 1000 + limit - 1) / limit;
     return KL_MIN(KL_MAX(due_ms - span_ms, 0), windows.size_ms);
 }

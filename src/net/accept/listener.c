@@ -1,3 +1,4 @@
+/* Creates listeners, and binds their sockets. */
 #include "accept/listener.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
-/* A named endpoint and its listening socket. It outlives the socket while connections or policies
- * refer to it.
- * Threads: counted and immutable, except where a field says otherwise. */
+/* A listener: a named endpoint and its listening socket. Connections and policies hold
+ * references, so the struct can outlive the socket.
+ * Threads: any. It is reference-counted and immutable, except where a field says otherwise. */
 #pragma once
 
 #include "klamm/base/loop.h"
@@ -19,40 +19,41 @@ struct kl_listener {
     union kl_sockaddr address;
     struct kl_listener_metrics metrics;
 
-    /* The accepting loop writes these under the server's mutex. */
+    /* The acceptor loop writes the following fields while it holds the server's mutex. */
     int fd; /* -1 while it is not bound. */
     int port;
     struct kl_quota_listener *quota;
-    atomic_bool is_listening; /* Whoever starts the server sets it. */
+    atomic_bool is_listening; /* Also set by the thread that starts the server. */
     struct kl_accept_block block;
-    bool lacks_resources; /* accept failed, and is not tried again before gate.until_ms. */
-    int64_t blocked_ms;   /* Up to blocked_since_ms. */
+    /* accept() ran out of descriptors or memory, and is not retried before block.until_ms. */
+    bool lacks_resources;
+    int64_t blocked_ms; /* The total time blocked before blocked_since_ms. */
     int64_t blocked_since_ms;
 
-    /* The accepting loop's alone. */
+    /* Only the acceptor loop uses the following fields. */
     struct kl_socket_server *server;
     struct kl_watch *watch;
     bool may_have_backlog;
 };
 
-/* Resolves the host, so it may block, and binds nothing. */
+/* Resolves the host, which may block. Does not bind the socket. */
 KL_MUST_USE enum kl_status kl_listener_new(const struct kl_listener_config *config,
                                            struct kl_listener **listener, struct kl_error *error);
 
-/* Stands for the in-process link. */
+/* Creates the socketless listener "LOCAL", to which in-process links belong. */
 struct kl_listener *kl_listener_new_local(void);
 
 struct kl_listener *kl_listener_retain(struct kl_listener *listener);
 void kl_listener_release(struct kl_listener *listener);
 
-/* Whether config describes this very listener. */
+/* Whether config has the listener's name, protocol, host and port. */
 bool kl_listener_matches(const struct kl_listener *listener,
                          const struct kl_listener_config *config);
 
 KL_MUST_USE enum kl_status kl_listener_bind(struct kl_listener *listener, struct kl_error *error);
 void kl_listener_unbind(struct kl_listener *listener);
 
-/* Fills error with errno's account of why the listener cannot listen. */
+/* Sets error to say that the listener cannot listen, with errnum as the cause. */
 enum kl_status kl_listener_fail(const struct kl_listener *listener, int errnum,
                                 struct kl_error *error);
 

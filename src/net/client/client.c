@@ -1,5 +1,6 @@
-/* Requests sit in one list, in order, and pass through the states below. Calls from the owner
- * only change the list; a posted task connects, sends and runs the callbacks. */
+/* The outgoing client: connects on demand, and matches responses to requests. Requests stay in
+ * one list in send order. The public functions only queue or fail requests; a posted task
+ * connects, sends, and runs the callbacks. */
 #include "klamm/net/client.h"
 
 #include "client/dialer.h"
@@ -9,11 +10,12 @@
 #include "klamm/net/socket_server.h"
 #include "klamm/protocol/frame.h"
 
-/* A peer that has not yet answered as a Kafka node gets little memory. */
+/* The response size limit during the handshake. It is small because the peer may not be a Kafka
+ * node at all, and its first bytes could read as a huge size. */
 #define HANDSHAKE_MAX_FRAME_BYTES KL_MIB
 
 enum request_state {
-    REQUEST_WAITING, /* For the connection to be ready. */
+    REQUEST_WAITING, /* Waiting for the client to become ready. */
     REQUEST_SENDING,
     REQUEST_SENT,
     REQUEST_COMPLETE,
@@ -288,7 +290,8 @@ static void deliver_first(struct kl_client *client)
     free(request);
 }
 
-/* A session is renewed only when a request needs that, and once the wire is quiet. */
+/* Starts SASL re-authentication (KIP-368) once the first request is waiting for it. All earlier
+ * requests have completed by then, so no other response is in flight. */
 static void reauthenticate_if_due(struct kl_client *client)
 {
     if (client->state == CLIENT_READY && client->request_count > 0 &&
@@ -302,8 +305,8 @@ static void on_task(struct kl_task *task)
 {
     struct kl_client *client = KL_CONTAINER_OF(task, struct kl_client, task);
     client->is_task_posted = false;
-    /* Only those that were there at the start, so that a failure that is always retried at once
-     * cannot hold the loop. */
+    /* Deliver at most as many results as there were requests at the start. Otherwise a callback
+     * that immediately retries a request that fails immediately could block the loop forever. */
     for (size_t left = client->request_count; left > 0 && first_is_complete(client); left--) {
         deliver_first(client);
     }

@@ -1,3 +1,4 @@
+/* Sends a client's request frames, and reads and decodes the response frames. */
 #include "client/client_socket.h"
 
 #include "klamm/base/endian.h"
@@ -6,7 +7,8 @@
 #define SPILL_BYTES (16 * KL_KIB)
 #define ENCRYPTED_SPILL_BYTES (96 * KL_KIB)
 
-/* What a response may decode to: enough for the densest honest one, and no more. */
+/* The limit on the memory of a decoded response, relative to the frame's size. It suffices for
+ * the densest valid response. */
 #define ARENA_BYTES_PER_BYTE 64
 #define ARENA_BASE_BYTES (64 * KL_KIB)
 
@@ -124,7 +126,7 @@ enum kl_status kl_client_socket_receive(struct kl_client_socket *sock,
                                                                    struct kl_error *),
                                         void *arg, struct kl_error *error)
 {
-    /* Most of a large plaintext response goes straight to its frame. */
+    /* Once a plaintext response has begun, its remaining bytes are read directly into its frame. */
     uint8_t spill[ENCRYPTED_SPILL_BYTES + KL_TLS_RECORD_BYTES];
     struct kl_stream_read_buffers read = { .spill = spill,
                                            .spill_size = sock->stream.tls ? ENCRYPTED_SPILL_BYTES

@@ -1,5 +1,6 @@
-/* The calling side of one socket: frames go out, and whole frames come back.
- * Threads: its loop. */
+/* A client's socket: sends request frames, and assembles the incoming bytes into response
+ * frames.
+ * Threads: the client's loop. */
 #pragma once
 
 #include "klamm/base/arena.h"
@@ -7,7 +8,7 @@
 #include "klamm/net/client.h"
 #include "transport/output.h"
 
-/* A response frame, and room for what it decodes to. */
+/* A response frame, with the arena that holds its decoded body. */
 struct kl_response {
     struct kl_reply reply;
     struct kl_ref ref;
@@ -16,7 +17,7 @@ struct kl_response {
     uint8_t data[];
 };
 
-/* Zeroed is closed. */
+/* A zeroed struct is a closed socket. */
 struct kl_client_socket {
     struct kl_stream stream;
     struct kl_watch *watch;
@@ -29,10 +30,10 @@ struct kl_client_socket {
     size_t partial_size;
 };
 
-/* The fields of its reply are zero, but for the arena. */
+/* Allocates a response for a frame of size bytes. Of its reply, only the arena field is set. */
 struct kl_response *kl_response_new(size_t size);
 
-/* Checks the frame against the request that it should answer, and decodes it into its reply. */
+/* Checks the frame's correlation id, and decodes the frame into response->reply. */
 KL_MUST_USE enum kl_status kl_response_decode(struct kl_response *response,
                                               const struct kl_api_schema *api, int16_t version,
                                               int32_t correlation_id, struct kl_error *error);
@@ -43,15 +44,16 @@ KL_MUST_USE enum kl_status kl_client_socket_open(struct kl_client_socket *sock,
                                                  void (*on_ready)(void *, unsigned), void *arg,
                                                  struct kl_error *error);
 
-/* Harmless on a closed wire. */
+/* Does nothing if the socket is already closed. */
 void kl_client_socket_close(struct kl_client_socket *sock);
 
-/* Sends what it can, and watches for room if that is not everything. */
+/* Sends as much queued output as possible, and polls for writability if some remains. */
 KL_MUST_USE enum kl_status kl_client_socket_send(struct kl_client_socket *sock,
                                                  struct kl_error *error);
 
-/* Reads once, and passes each frame that is complete to on_frame, which consumes it and must not
- * close the wire. A failure of on_frame ends the reading. KL_INVALID for an impossible size. */
+/* Reads once, and passes each complete frame to on_frame, which consumes the frame and must not
+ * close the socket. Stops if on_frame fails. Returns KL_INVALID if a frame's size is negative or
+ * over the limit. */
 KL_MUST_USE enum kl_status kl_client_socket_receive(
     struct kl_client_socket *sock,
     enum kl_status (*on_frame)(void *arg, struct kl_response *response, struct kl_error *error),

@@ -1,3 +1,5 @@
+/* Loads and validates the TLS and SASL credentials that this node uses to connect to other
+ * nodes. */
 #include "client/credentials.h"
 
 #include <stdatomic.h>
@@ -7,7 +9,7 @@
 #include "klamm/config/config.h"
 #include "security/node_tls.h"
 
-/* Counts reloads, which concern the whole process. */
+/* Incremented by each reload, which makes the credentials of all clients in the process stale. */
 static atomic_uint generation;
 
 void kl_credentials_expire_all(void)
@@ -46,8 +48,8 @@ static enum kl_setting mechanism_setting(bool is_for_controller)
                              : KL_SET_SASL_MECHANISM_INTER_BROKER_PROTOCOL;
 }
 
-/* A node connects with the stores that it has accepted, whatever is in the files by now. The
- * command line runs no node, and reads the files. */
+/* A node connects with the stores that it has loaded and validated, even if the files have
+ * changed since. Command-line tools run no node, so they read the files. */
 static enum kl_status take_tls(const struct kl_config *config, const char *listener,
                                struct kl_tls_context **context, struct kl_error *error)
 {
@@ -56,7 +58,7 @@ static enum kl_status take_tls(const struct kl_config *config, const char *liste
         return kl_tls_context_new(config, listener, KL_TLS_CLIENT, NULL, context, error);
     }
     *context = kl_tls_set_context(set, listener, KL_TLS_CLIENT);
-    KL_ASSERT(*context); /* The listeners that nodes use cannot change. */
+    KL_ASSERT(*context); /* The inter-broker and controller listeners cannot change at run time. */
     kl_tls_context_retain(*context);
     kl_tls_set_release(set);
     return KL_OK;
@@ -132,7 +134,7 @@ static enum kl_status check_target(struct kl_config *config, bool is_for_control
 
 enum kl_status kl_credentials_check(struct kl_config *config, struct kl_error *error)
 {
-    /* A sole voter may well stay alone, and then never calls anyone. */
+    /* A sole voter may be a single-node cluster, which never connects to another node. */
     if (kl_config_node(config)->is_sole_voter) {
         return KL_OK;
     }

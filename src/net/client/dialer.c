@@ -1,3 +1,4 @@
+/* Resolves a host name, and tries to connect to each of its addresses in turn. */
 #include "client/dialer.h"
 
 #include <errno.h>
@@ -5,7 +6,7 @@
 
 #include "klamm/base/alloc.h"
 
-/* An address that stays silent for this long gives way to the next one, if there is one. */
+/* If an address has not answered within this time and the host has another, try the next. */
 #define ADDRESS_TIMEOUT_MS 1000
 
 enum dialer_state {
@@ -148,7 +149,8 @@ struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options)
     dialer->result.fd = -1;
     kl_timer_init(&dialer->timer, options->loop, on_address_timeout);
 
-    /* An address needs no look-up, and so need not queue behind a slow disk. */
+    /* A literal IP address needs no DNS look-up, so resolve it on the loop. A worker job could
+     * wait behind slow disk I/O. */
     struct kl_ip ip;
     if (options->host[0] != '[' && kl_ip_parse(kl_str_from(options->host), &ip)) {
         kl_loop_post(options->loop, &dialer->task);

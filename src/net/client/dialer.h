@@ -1,6 +1,6 @@
-/* Turns a host and port into a connected socket: looks the name up on a worker, and tries each
- * of its addresses in turn. It has no deadline of its own.
- * Threads: its loop. */
+/* A dialer opens a TCP connection: it resolves the host on a worker, and tries each address in
+ * turn. It has no overall timeout; the caller cancels it.
+ * Threads: the dialer's loop. */
 #pragma once
 
 #include "klamm/base/workers.h"
@@ -9,8 +9,8 @@
 struct kl_dialer;
 
 struct kl_dial_result {
-    int fd;          /* The callee's to close; -1 after a failure. */
-    bool is_refused; /* By every address. */
+    int fd;          /* on_done owns this socket; -1 after a failure. */
+    bool is_refused; /* Every address refused the connection. */
     struct kl_error error;
 };
 
@@ -20,12 +20,12 @@ struct kl_dial_options {
     const char *host; /* Copied. */
     uint16_t port;
     struct kl_socket_options socket;
-    /* Runs once, later, and ends the dialer. */
+    /* Runs once, after kl_dialer_start has returned. The dialer is then freed. */
     void (*on_done)(void *arg, const struct kl_dial_result *result);
     void *arg;
 };
 
 struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options);
 
-/* Consumes a dialer that has not ended. on_done does not run. */
+/* Frees a dialer whose on_done has not run yet. on_done will not run. */
 void kl_dialer_cancel(struct kl_dialer *dialer);

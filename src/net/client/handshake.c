@@ -1,3 +1,4 @@
+/* The state machine of the client handshake: credentials, TLS, ApiVersions and SASL. */
 #include "client/handshake.h"
 
 #include "klamm/base/clock.h"
@@ -9,12 +10,13 @@
 #include "klamm/protocol/messages/sasl_authenticate.h"
 #include "klamm/protocol/messages/sasl_handshake.h"
 
-/* Every release that we can talk to has these. */
+/* Every Kafka and Klamm release that this node can work with supports these versions. */
 #define API_VERSIONS_VERSION 3
 #define SASL_HANDSHAKE_VERSION 1
 #define SASL_AUTHENTICATE_VERSION 2
 
-/* The rest of a session's life is left for a request to reach the peer. */
+/* Re-authenticate after this share of the session's lifetime (KIP-368). The remainder allows a
+ * request that was just sent to reach the peer before the session expires. */
 #define REAUTHENTICATE_AT_PERCENT 75
 
 /* What the handshake is waiting for. */
@@ -53,7 +55,8 @@ struct kl_client_handshake {
     int64_t sasl_began_ms;
     int64_t reauthenticate_at_ms;
 
-    /* What a job uses, which may outlast the options and the wire. */
+    /* A worker job uses only the following fields, because options and sock may be freed while
+     * the job runs. */
     struct kl_job job;
     struct kl_task task;
 
@@ -64,7 +67,7 @@ struct kl_client_handshake {
     struct kl_buf challenge;
     struct kl_buf token;
     int64_t lifetime_ms;
-    enum kl_status status; /* Of the last job. */
+    enum kl_status status; /* The result of the last job. */
     struct kl_error error;
 };
 
@@ -157,7 +160,8 @@ static void submit(struct kl_client_handshake *handshake, void (*work)(struct kl
     kl_workers_submit(handshake->options->workers, &handshake->job, handshake->options->loop);
 }
 
-/* NULL if nobody wants the greeting any more. */
+/* Returns the handshake of a finished job. If its owner abandoned it meanwhile, frees it and
+ * returns NULL. */
 static struct kl_client_handshake *finish_job(struct kl_job *job)
 {
     struct kl_client_handshake *handshake = KL_CONTAINER_OF(job, struct kl_client_handshake, job);
@@ -170,7 +174,8 @@ static struct kl_client_handshake *finish_job(struct kl_job *job)
     return handshake;
 }
 
-/* The owner may free the greeting, and still use the error. */
+/* Calls on_progress with a copy of the error, because the callback may free the handshake and
+ * then read the error. */
 static void report(struct kl_client_handshake *handshake, enum kl_status status)
 {
     const struct kl_error error = handshake->error;

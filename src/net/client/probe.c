@@ -1,3 +1,4 @@
+/* Checks whether a host accepts TCP connections, using a dialer and a timeout. */
 #include "klamm/net/probe.h"
 
 #include <unistd.h>

@@ -1,3 +1,4 @@
+/* Starts and ends calls, and queues their replies in request order. */
 #include "klamm/net/call.h"
 
 #include <stdalign.h>
@@ -11,28 +12,30 @@
 
 #define FIRST_BLOCK_BYTES 3584
 
-/* What a processor keeps of finished calls, so that the next ones allocate nothing. */
+/* Each processor keeps finished calls and their reply buffers for reuse, up to these limits, so
+ * that most requests need no allocation. */
 #define MAX_SPARE_CALLS 64
 #define MAX_SPARE_REPLY_BYTES (16 * KL_KIB)
 
 enum call_state {
-    CALL_EXCLUSIVE,   /* Open, and the next request waits for it. */
-    CALL_OVERLAPPING, /* Open. */
+    CALL_EXCLUSIVE,   /* Open; the connection starts no other call meanwhile. */
+    CALL_OVERLAPPING, /* Open; calls with the same API key may start. */
     CALL_REPLIED,
     CALL_SKIPPED,
 };
 
 struct kl_call {
-    struct kl_outgoing outgoing; /* Its link is in the connection's calls until it is output. */
+    /* Its link is in conn->calls until the reply moves to conn->output. */
+    struct kl_outgoing outgoing;
     struct kl_processor *processor;
     struct kl_conn *conn;
     enum call_state state;
-    bool is_reply_dropped; /* An earlier call closed the connection. */
+    bool is_reply_dropped; /* An earlier call closed the connection, so send no reply. */
     int16_t api_key;
     struct kl_frame frame;
     size_t decoded_bytes;
     atomic_size_t reserved_bytes;
-    bool has_extra_budget; /* As its connection had when it started. */
+    bool has_extra_budget; /* kl_conn_has_extra_budget when the call started. */
     int64_t received_ns;
     struct kl_principal principal;
     void (*on_abandoned)(void *);
@@ -122,7 +125,8 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     call->principal = conn->principal;
     call->on_abandoned = NULL;
     kl_arena_init(&call->arena, call->first_block, sizeof(call->first_block));
-    /* Only a Produce is both large and short-lived enough to stay where it was read. */
+    /* Only a Produce frame stays in the shared read buffer: it is large enough for a copy to be
+     * costly, and short-lived enough not to pin the buffer. */
     kl_input_take(&conn->input, &server->budget, call->api_key == KL_API_PRODUCE, &call->arena,
                   &call->frame);
 
@@ -136,7 +140,8 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     }
 }
 
-/* Passes on the ended calls that no open one is ahead of. */
+/* Moves the replies of ended calls to the output, in request order, up to the first call that is
+ * still open. */
 static void queue_finished_replies(struct kl_conn *conn)
 {
     while (conn->call_count > 0 && !is_open(call_of(conn->calls.next))) {
@@ -156,7 +161,8 @@ static void end(struct kl_call *call, enum call_state state)
     struct kl_conn *conn = call->conn;
     KL_ASSERT_OWNER(call->processor->loop);
     KL_ASSERT(is_open(call));
-    /* The cleanups may end other calls, so this one must still look open to them. */
+    /* The arena's cleanups may end other calls. Change this call's state only afterwards, so
+     * that it is not recycled meanwhile. */
     kl_arena_fini(&call->arena);
     kl_input_block_release(call->frame.block);
     if (call->reserved_bytes > 0) {
@@ -239,7 +245,7 @@ static struct kl_call *next_to_abandon(struct kl_conn *conn)
 
 void kl_call_abandon_all(struct kl_conn *conn)
 {
-    /* A callback may end any call, so each search starts over. */
+    /* A callback may end any call and so change the list. Search from the start each time. */
     for (struct kl_call *call; (call = next_to_abandon(conn)) != NULL;) {
         void (*on_abandoned)(void *) = call->on_abandoned;
         call->on_abandoned = NULL;

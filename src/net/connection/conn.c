@@ -1,4 +1,4 @@
-/* How a connection begins and ends. pump.c has what happens in between. */
+/* Opens and closes accepted connections. conn_io.c serves them while they are open. */
 #include "connection/conn_internal.h"
 
 #include <stdio.h>
@@ -24,7 +24,8 @@ static void init_peer(struct kl_conn *conn, const struct kl_accepted_socket *acc
     conn->principal.is_this_node = conn->peer.is_local;
 }
 
-/* Its age counts from the accept, which the handover may have put behind newer activity. */
+/* Inserts a new connection into the LRU list by the time of its accept. Other connections may
+ * have been active while it was being passed to this loop, so it is not always the most recent. */
 static void insert_in_lru_order(struct kl_conn *conn)
 {
     struct kl_list *newer = &conn->conn_set->conns;
@@ -35,8 +36,8 @@ static void insert_in_lru_order(struct kl_conn *conn)
     kl_list_push_back(newer, &conn->link);
 }
 
-/* The TLS session is made only when its first bytes come, so a silent peer costs no more here
- * than on any listener. */
+/* Sets the first authentication state and its deadline. The TLS session is created only when the
+ * first bytes arrive, so a peer that sends nothing costs no more than on a plaintext listener. */
 static void start_authentication(struct kl_conn *conn)
 {
     const struct kl_listener_security *security = &conn->conn_set->listener_policy->security;
@@ -118,7 +119,7 @@ static enum kl_level level_of(enum kl_close_reason reason)
     }
 }
 
-/* Each reason has its own limit, so a flood of one cannot hide another. */
+/* Each close reason has its own log rate limit, so a flood of one reason cannot hide another. */
 static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
 {
     static struct kl_logger_rate_limit limits[KL_CLOSE_REASON_COUNT];
@@ -157,7 +158,8 @@ static void release_resources(struct kl_conn *conn)
     if (conn->charged_bytes > 0) {
         kl_budget_refund(&server->budget, conn->charged_bytes);
     }
-    /* Last, so that a peer that sees the end finds all that it held given back. */
+    /* Close the socket last, so that the slot and the memory are already released when the peer
+     * sees the close and reconnects. */
     kl_watch_close(conn->watch);
     kl_stream_close(&conn->stream);
 }

@@ -1,12 +1,11 @@
-/* An accepted connection and its calls.
+/* The fields of an accepted connection, for the files of this folder. Data flows like this:
  *
  *   socket -> input -> calls, in request order -> output -> socket
  *
- * Everything that moves it along happens in one function, reached from the socket, the timer or a
- * posted task. So a handler that ends a call only changes state, and is never re-entered.
- *
- * A closed connection has no lane, and lasts until its open calls have ended.
- * Threads: its processor's loop. */
+ * All of it is driven by process_events in conn_io.c, which runs for a socket event, the timer
+ * or a posted task. Ending a call only changes state and posts that task, so the request handler
+ * is never re-entered.
+ * Threads: the loop of the connection's processor. */
 #pragma once
 
 #include "connection/processor_internal.h"
@@ -49,33 +48,37 @@ struct kl_conn {
     struct kl_list link;          /* In conn_set->conns. */
     int64_t active_ns;            /* The last activity, for LRU eviction and idle expiry. */
     int64_t read_ns;              /* The last successful read. */
-    unsigned references;          /* One while open, and one for each call and each task. */
+    unsigned references; /* One until it closes, one per open call, and one per pending task. */
 
     struct kl_stream stream;
     struct kl_watch *watch;
     struct kl_input input;
     struct kl_output output;
-    size_t decoded_bytes; /* What the open calls hold beside their frames. */
-    size_t charged_bytes; /* For those and the output, when the connection last came to rest. */
+    size_t decoded_bytes; /* Memory that the open calls hold besides their frames. */
+    /* What is charged to the budget for decoded_bytes and unsent output. Updated at the end of
+     * process_events. */
+    size_t charged_bytes;
 
-    struct kl_list calls; /* Open, or ended behind one that is. */
-    unsigned call_count;  /* Of that list. */
+    struct kl_list calls; /* Open calls, and ended calls whose replies wait for an earlier call. */
+    unsigned call_count;  /* The length of calls. */
     unsigned open_count;
-    unsigned exclusive_count; /* Open calls that have not allowed the overlap. */
+    unsigned exclusive_count; /* Open calls that have not allowed overlap. */
     int16_t overlap_key;      /* The API key of the calls that allowed overlap. */
 
-    bool is_running; /* Its function is on the stack, and will see any change. */
+    bool is_running; /* process_events is running, so no task needs to be posted. */
     bool is_task_posted;
     bool is_socket_full;
-    bool has_next_frame;    /* Whole, but it cannot start yet. */
-    bool has_deferred_read; /* The socket was readable when we could not read. */
-    bool awaits_budget;     /* It waits for the budget. */
+    bool has_next_frame;    /* A complete frame waits for open calls that have another API key. */
+    bool has_deferred_read; /* The socket became readable while reading was not allowed. */
+    bool awaits_budget;     /* Reading is paused until the memory budget has room. */
 
     struct kl_task task;
     struct kl_timer timer;
     struct kl_budget_waiter waiter;
     int64_t muted_until_ms;
-    int64_t progress_ms; /* When what holds memory last made progress; 0 if nothing does. */
+    /* The start of the stall timeout: when the connection last made progress while holding
+     * memory. 0 if the timeout is not running. */
+    int64_t progress_ms;
     size_t bytes_since_progress;
 
     struct kl_listener *listener;
@@ -87,9 +90,9 @@ struct kl_conn {
     struct kl_list watches;
 
     struct kl_authenticator *authenticator; /* NULL unless the listener uses SASL. */
-    int64_t auth_deadline_ms; /* The deadline of TLS and SASL; 0 once both are through. */
+    int64_t auth_deadline_ms; /* When TLS and SASL must be finished. Unused once authenticated. */
 
-    char *user; /* The principal's name, unless that is ANONYMOUS. */
+    char *user; /* The principal's name; NULL for ANONYMOUS. */
     struct kl_tls_handshake tls_handshake;
 };
 
@@ -103,52 +106,56 @@ static inline struct kl_conn *kl_conn_of(struct kl_list *link)
     return KL_CONTAINER_OF(link, struct kl_conn, link);
 }
 
-/* Whether it is a peer's, which may use more of the budget. The connection is open. */
+/* Whether the connection may use the inter-broker tier of the memory budget: it is
+ * authenticated, and on the protected listener or the in-process link. It must not be closed. */
 static inline bool kl_conn_has_extra_budget(const struct kl_conn *conn)
 {
     return conn->conn_set->listener_policy->has_extra_budget &&
            conn->auth_state == KL_CONN_AUTHENTICATED;
 }
 
-/* Consumes the arrival's socket and slot. */
+/* Opens a connection. Consumes the accepted socket and its quota slot. */
 void kl_conn_open(struct kl_conn_set *conn_set, const struct kl_accepted_socket *accepted);
 
-/* Closes at once, and abandons the open calls. Closing closes no other connection. */
+/* Closes the connection immediately, and abandons its open calls. It never closes another
+ * connection, so the caller may be iterating over a list of them. */
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
     KL_PRINTF(3, 4);
 
-/* Logs the cause now, and closes after the replies so far. */
+/* Logs the cause now, and closes the connection once the replies to its current calls are sent. */
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause);
 
-/* Closes the connection if the quota still needs that. */
+/* Closes the connection and returns true, if the broker is still over max.connections. */
 bool kl_conn_evict(struct kl_conn *conn);
 
 void kl_conn_release(struct kl_conn *conn);
 
-/* Has the connection look at its state again before the loop sleeps. */
+/* Posts a task that runs process_events for the connection before the loop next sleeps. */
 void kl_conn_resume_soon(struct kl_conn *conn);
 
-/* Whether its silence is our doing, so that it is not idle. */
+/* Whether the server is the reason that the connection is inactive: it has an open call, is
+ * throttled, or waits for memory or for its TLS handshake to run. It does not count as idle
+ * then. */
 bool kl_conn_is_waiting_for_server(const struct kl_conn *conn);
 
-/* Copies name. */
+/* Sets the name of the authenticated principal. Copies name. */
 void kl_conn_assign_user(struct kl_conn *conn, const char *name);
 
-/* For conn.c, from pump.c. */
+/* Event callbacks, which conn_io.c defines and conn.c registers. */
 void kl_conn_on_ready(void *arg, unsigned events);
 void kl_conn_on_task(struct kl_task *task);
 void kl_conn_on_timer(struct kl_timer *timer);
 void kl_conn_on_budget(struct kl_task *task);
 
-/* The rest is call.c's. */
+/* call.c defines the remaining functions. */
 
-/* Takes the frame that was peeked, and runs the handler. */
+/* Takes the frame that kl_input_peek returned, and passes it to the handler as a new call. */
 void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
 
-/* Tells each open call that asked for it that nobody listens. */
+/* Runs the on_abandoned callback of each open call that has one. */
 void kl_call_abandon_all(struct kl_conn *conn);
 
-/* Whether an open call holds more than a small frame's memory. */
+/* Whether any open call holds more than KL_SMALL_FRAME_BYTES. */
 bool kl_call_any_is_large(const struct kl_conn *conn);
 
 void kl_call_free_spares(struct kl_processor *processor);

@@ -1,23 +1,28 @@
-/* Moves a connection along: reads, starts calls, sends replies, and says what to wait for. */
+/* Connection I/O: reads requests, starts calls, sends replies, and closes connections that stall
+ * or hold too much memory. */
 #include "connection/conn_internal.h"
 #include "connection/sasl_authenticator.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
 
-/* Replies to pipelined requests are gathered for one write, up to these amounts. */
+/* Replies to pipelined requests are batched into one write, up to these limits. */
 #define WRITE_BATCH_BYTES (64 * KL_KIB)
 #define WRITE_BATCH_REPLIES 64
 
-/* What counts as progress, so that a trickle cannot hold memory for ever. */
+/* A connection must transfer this much to restart its stall timeout, so that a slow trickle
+ * cannot hold memory forever. */
 #define PROGRESS_BYTES (64 * KL_KIB)
 
-/* While others wait for memory, an unfinished frame or a large reply has this much less time. */
+/* While other connections wait for memory, the stall timeout of a connection that holds a large
+ * unfinished frame or large unread replies is divided by this. */
 #define SHORT_TIMEOUT_DIVISOR 10
 
-/* An unfinished frame of this size takes no more than its connection does. */
+/* An unfinished frame up to this size uses no more memory than the connection itself, so it is
+ * never a reason to close. */
 #define NEGLIGIBLE_FRAME_BYTES KL_KIB
 
-/* How long one connection's pipelined requests may keep the loop from the others. */
+/* How long one connection's pipelined requests may occupy the loop before it yields to other
+ * connections. */
 #define TIME_SLICE_NS 10000000
 
 static int64_t now_ms(const struct kl_conn *conn)
@@ -124,7 +129,7 @@ static void send_replies(struct kl_conn *conn)
     }
 }
 
-/* False if there is none to start. */
+/* Returns false if no request is ready to start. */
 static bool start_next_call(struct kl_conn *conn)
 {
     struct kl_frame_limits limits = {
@@ -155,14 +160,15 @@ static bool start_next_call(struct kl_conn *conn)
     return true;
 }
 
-/* A peer that hangs up while a call is open is taken to have left. Requests that it sent before
- * must still take effect, since a Produce with acks=0 may be among them. */
+/* Handles a peer that hung up while the connection was waiting for the server. The peer is
+ * assumed to read no more replies to open calls. Requests that it sent earlier are still
+ * processed, because they may include a Produce with acks=0. */
 static void handle_hangup(struct kl_conn *conn)
 {
     if (conn->peer_state == KL_CONN_PEER_CONNECTED || !kl_conn_is_waiting_for_server(conn)) {
         return;
     }
-    /* A handshake that has not begun can lead to nothing. */
+    /* If the TLS handshake has not begun, the unread bytes cannot lead to a request. */
     const bool has_input = conn->has_next_frame || conn->input.unread_size > 0 ||
                            (!(conn->auth_state == KL_CONN_TLS_HANDSHAKE && !conn->stream.tls) &&
                             kl_stream_has_input(&conn->stream));
@@ -206,8 +212,10 @@ static bool is_finished(const struct kl_conn *conn)
             !kl_stream_has_input(&conn->stream));
 }
 
-/* Small frames are always read, but what they decode to and what they are answered with can be
- * large. Nothing can pause that, so past the budget's ceiling its connection has to go. */
+/* Charges decoded requests and unsent replies to the budget. Small frames are always read, but
+ * they can decode to, or be answered with, much more memory. Pausing cannot prevent that, so
+ * close the connection if it holds more than a small frame while the rest of the server uses
+ * twice the budget. */
 static void charge_held_memory(struct kl_conn *conn)
 {
     struct kl_budget *budget = budget_of(conn);
@@ -234,8 +242,9 @@ static bool awaits_rest_of_frame(const struct kl_conn *conn)
     return conn->input.prefix_size > 0 && may_read(conn);
 }
 
-/* Small frames are never paused, and enough connections could fill any memory with halves of them.
- * This is the level that nothing else comes to. */
+/* Closes a connection with an unfinished small frame once three times the budget is in use.
+ * Reading a small frame is never paused, so enough connections could otherwise exhaust memory
+ * with partial frames. No other use of memory reaches that level. */
 static void limit_small_frames(struct kl_conn *conn)
 {
     const struct kl_input_block *partial = conn->input.partial;
@@ -257,7 +266,8 @@ static bool has_short_stall_timeout(const struct kl_conn *conn)
     return (holds_frame || holds_replies) && kl_budget_has_waiters(budget_of(conn));
 }
 
-/* When the connection counts as stalled, or INT64_MAX. */
+/* The time at which the connection counts as stalled, or INT64_MAX if it cannot stall now.
+ * Starts or clears the stall timeout as needed. */
 static int64_t stall_deadline_ms(struct kl_conn *conn)
 {
     if (conn->peer.is_local || !(awaits_rest_of_frame(conn) || conn->is_socket_full ||
@@ -273,8 +283,9 @@ static int64_t stall_deadline_ms(struct kl_conn *conn)
                                    (has_short_stall_timeout(conn) ? SHORT_TIMEOUT_DIVISOR : 1);
 }
 
-/* Interest in reading is dropped only once input arrives that cannot be read, so a request that
- * parks costs no epoll_ctl. The timer is never put later either: it fires, and looks again. */
+/* Sets the events to poll for and the next timeout. Polling for input stops only once input has
+ * arrived that cannot be read yet, so a delayed request normally costs no epoll_ctl. The timer
+ * is never postponed: it fires early, and the deadlines are checked again. */
 static void update_watch_and_timer(struct kl_conn *conn)
 {
     conn->has_deferred_read = conn->has_deferred_read && !may_read(conn);
@@ -287,7 +298,8 @@ static void update_watch_and_timer(struct kl_conn *conn)
     kl_watch_set(conn->watch, events);
 
     int64_t deadline_ms = stall_deadline_ms(conn);
-    /* Nobody tells the connection when others begin to wait for memory, so it looks. */
+    /* No event signals that other connections have begun to wait for memory, which shortens the
+     * stall timeout, so check periodically. */
     if (deadline_ms != INT64_MAX) {
         const int64_t poll_ms =
             now_ms(conn) + conn->processor->policy->stall_ms / SHORT_TIMEOUT_DIVISOR;
@@ -313,7 +325,8 @@ static void process_events(struct kl_conn *conn, unsigned events)
         send_replies(conn);
         process_requests(conn);
     }
-    /* After a failure, the requests that arrived before it can still be read. */
+    /* After a socket error no reply can be sent, but requests that arrived earlier can still be
+     * read. */
     if (events & KL_FAILED) {
         conn->peer_state = KL_CONN_PEER_GONE;
         conn->is_socket_full = false;
@@ -376,8 +389,9 @@ void kl_conn_on_budget(struct kl_task *task)
     kl_conn_release(conn);
 }
 
-/* A client that does not read, or a request that is parked, is in nobody's way until memory is
- * short. */
+/* Why a connection whose stall timeout has passed must close, or NULL if it may stay. Unread
+ * replies and delayed requests are tolerated unless memory is short or the connection is already
+ * closing. */
 static const char *stall_cause(const struct kl_conn *conn)
 {
     if (awaits_rest_of_frame(conn)) {

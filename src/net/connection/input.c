@@ -1,3 +1,4 @@
+/* Splits a connection's incoming bytes into request frames, and manages their memory. */
 #include "connection/input.h"
 
 #include "klamm/base/endian.h"
@@ -5,10 +6,12 @@
 #define SHARED_BUFFER_BYTES (144 * KL_KIB)
 #define SHARED_BUFFER_MIN_ROOM (48 * KL_KIB)
 
-/* Twice what a producer sends at most, unless it is told otherwise. */
+/* Larger frames use the budget's KL_BUDGET_HUGE tier. This is twice a producer's default
+ * max.request.size. */
 #define ORDINARY_FRAME_BYTES (2 * KL_MIB)
 
-/* Below this, copying a frame costs less than keeping the slab for it. */
+/* A smaller frame is copied to the call's arena, which is cheaper than pinning the shared read
+ * buffer. */
 #define COPY_BELOW_BYTES (4 * KL_KIB)
 
 static struct kl_input_block *block_resize(struct kl_input_block *block, struct kl_budget *budget,
@@ -47,7 +50,8 @@ void kl_input_block_release(struct kl_input_block *block)
     free(block);
 }
 
-/* Leaves the block to the calls that still point into it, and at their expense. */
+/* Gives up the shared buffer's block. If calls still point into it, it stays allocated and is
+ * charged to the budget until the last of them ends. */
 void kl_shared_read_buffer_fini(struct kl_shared_read_buffer *shared_buffer)
 {
     if (shared_buffer->block) {
@@ -84,9 +88,10 @@ static size_t declared_size(const struct kl_input *input)
     return (uint32_t)kl_load_i32(input->prefix);
 }
 
-/* Room follows what has arrived, not what was announced. It grows eightfold at first, so that a
- * usual batch is allocated once, and then doubles, but never by much of the budget unless it is
- * counted apart. */
+/* Grows the block of an unfinished frame in proportion to the bytes that have arrived, not to
+ * the declared size. It grows eightfold at first, so that a typical batch needs one allocation,
+ * and later doubles. Unless the frame is exempt, one step adds at most a sixteenth of the
+ * budget, or 16 KiB if that is more. */
 static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_t arrived)
 {
     const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
@@ -113,7 +118,8 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_shared_read_buffe
         read.direct = input->partial->data + input->partial_size;
         read.direct_size = input->partial->capacity - input->partial_size;
     }
-    /* What spills past the frame may have to be kept, and nobody asked the budget for it. */
+    /* Bytes read past the current frame may have to be kept, although the budget was not
+     * consulted for them. Read fewer of them when memory is short. */
     if (kl_budget_is_half_used(shared_buffer->budget)) {
         const size_t allowed = COPY_BELOW_BYTES + (stream->tls ? read.direct_size : 0);
         read.spill_size = KL_MIN(read.spill_size, allowed);
@@ -144,7 +150,8 @@ static void skip(struct kl_input *input, size_t size)
     }
 }
 
-/* A foreign protocol's first bytes read as a huge size. */
+/* Names the protocol, if the four bytes of an invalid size are the start of another well-known
+ * protocol. Otherwise NULL. */
 static const char *foreign_protocol(const uint8_t prefix[static 4])
 {
     static const char http_methods[][4] = { "GET ", "POST", "HEAD", "PUT ", "DELE",
@@ -204,7 +211,8 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
 
     const size_t part = KL_MIN(size - input->partial_size, input->unread_size);
     if (!input->partial && kl_budget_is_half_used(budget)) {
-        input->partial = block_resize(NULL, budget, part); /* It has not asked for more. */
+        /* Allocate only what has arrived, since the frame has not consulted the budget yet. */
+        input->partial = block_resize(NULL, budget, part);
     } else if (!input->partial || input->partial->capacity < input->partial_size + part) {
         grow_partial(input, budget, input->partial_size + part);
     }

@@ -1,9 +1,11 @@
-/* Finds the least recently used connections of the whole server, at no cost to requests: each
- * processor keeps only its own order, and nothing is compared until someone must go.
+/* LRU eviction: closes the least recently used connections while the broker is over
+ * max.connections, for example after the protected listener has accepted one (KIP-402).
  *
- * A round takes two trips from the home loop. Each processor first reports how long its oldest
- * connections have been silent, and is then told how many of them are among the oldest overall.
- * The quota confirms every single eviction, so connections that leave meanwhile spare others. */
+ * Each processor keeps only its own LRU lists, so requests pay nothing for a global order. A
+ * search has two phases, both started from the acceptor loop. First, each processor reports the
+ * last activity of its oldest connections. Then each processor is told how many of its
+ * connections are among the oldest overall, and closes that many. Each eviction checks the quota
+ * again, so if connections close in the meantime, fewer are evicted. */
 #include "connection/conn_internal.h"
 #include "klamm/base/alloc.h"
 
@@ -18,7 +20,7 @@ struct candidates {
     size_t capacity;
 };
 
-/* One processor's part in a round. */
+/* One processor's part of a search. */
 struct search_part {
     struct kl_task task;
     struct lru_search *search;
@@ -36,7 +38,7 @@ struct lru_search {
     struct search_part parts[];
 };
 
-/* Runs on_processor on every processor, and then on_all_done on the home loop. */
+/* Runs on_processor on every processor's loop, and then on_all_done on the acceptor loop. */
 static void run_on_processors(struct lru_search *search, void (*on_processor)(struct kl_task *),
                               void (*on_all_done)(struct kl_task *))
 {

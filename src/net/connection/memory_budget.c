@@ -1,3 +1,4 @@
+/* Accounts for a socket server's buffer memory, and wakes the connections that wait for it. */
 #include "connection/memory_budget.h"
 
 void kl_budget_init(struct kl_budget *budget, size_t limit_bytes)
@@ -100,7 +101,8 @@ enum kl_budget_result kl_budget_request(struct kl_budget *budget, struct kl_budg
         return KL_BUDGET_AVAILABLE;
     }
     pthread_mutex_lock(&budget->mutex);
-    /* This goes up before the second look, so a refund in between cannot be missed. */
+    /* Raise wake_below before reading used_bytes again, so that a concurrent refund either is
+     * seen here or sees the new threshold. */
     budget->wake_below = KL_MAX(budget->wake_below, threshold);
     enum kl_budget_result result = KL_BUDGET_WAIT;
     if (budget->used_bytes < threshold) {

@@ -1,12 +1,13 @@
-/* The memory that a server's connections hold for requests and for unsent replies.
+/* The memory budget (queued.max.request.bytes) limits what a server's connections hold for
+ * requests and unsent replies.
  *
- * Charging never fails. Instead, a connection asks before it reads more of a large frame, and
- * waits while its tier has no room. Half-read frames alone could fill the budget for ever, so one
- * frame at a time holds a pass to finish regardless. That frame is counted apart, where it takes
- * nobody's room. The pass goes to a peer or else to the longest waiter, and returns when the
- * frame's memory does.
+ * Charging never fails. Instead, a connection calls kl_budget_request before it reads more of a
+ * large frame, and waits while usage is at or above its tier's threshold. Partly read frames
+ * could fill the budget and deadlock, so one frame at a time is exempt and may finish
+ * regardless. Its size is counted separately. When that frame is freed, the exemption passes to
+ * a waiting inter-broker connection, or else to the longest waiter.
  *
- * Threads: any. Only a budget that is short takes a lock. */
+ * Threads: any. The mutex is taken only when memory is short. */
 #pragma once
 
 #include <pthread.h>
@@ -17,11 +18,11 @@
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 
-/* Each tier stops at a lower level than the one before, so it cannot shut that one out. */
+/* Each tier has a lower threshold than the tier before it, so it cannot starve that tier. */
 enum kl_budget_tier {
-    KL_BUDGET_INTER_BROKER, /* At one and a half times the limit. */
-    KL_BUDGET_ORDINARY,     /* At the limit. */
-    KL_BUDGET_HUGE,         /* At half of it. */
+    KL_BUDGET_INTER_BROKER, /* Waits at 150% of the limit. */
+    KL_BUDGET_ORDINARY,     /* Waits at the limit. */
+    KL_BUDGET_HUGE,         /* For very large frames; waits at 50% of the limit. */
     KL_BUDGET_TIER_COUNT,
 };
 
@@ -29,7 +30,7 @@ struct kl_budget {
     size_t limit_bytes;
     atomic_size_t used_bytes;
     atomic_size_t exempt_bytes;
-    atomic_size_t wake_below; /* The highest level that anyone waits for; zero if nobody does. */
+    atomic_size_t wake_below; /* The highest threshold of any waiter; zero if there is none. */
 
     pthread_mutex_t mutex;
     struct kl_list waiters[KL_BUDGET_TIER_COUNT];
@@ -40,14 +41,14 @@ struct kl_budget {
 struct kl_budget_waiter {
     struct kl_loop *loop;
     struct kl_task task; /* Posted to loop when the wait ends. */
-    bool got_exemption;  /* Set for the task, which takes the pass over. */
+    bool got_exemption;  /* The task must take or release the exemption. */
     uint64_t sequence;
     struct kl_list link;
 };
 
 enum kl_budget_result {
     KL_BUDGET_AVAILABLE,
-    KL_BUDGET_EXEMPT, /* The caller now holds the pass. */
+    KL_BUDGET_EXEMPT, /* The caller now holds the exemption. */
     KL_BUDGET_WAIT,   /* The waiter is queued. */
 };
 
@@ -57,11 +58,13 @@ void kl_budget_fini(struct kl_budget *budget);
 void kl_budget_charge(struct kl_budget *budget, size_t size);
 void kl_budget_refund(struct kl_budget *budget, size_t size);
 
-/* Tight is when the lowest tier has no room; spent is at the limit. */
+/* Whether usage has reached half of the limit (the threshold of KL_BUDGET_HUGE), or the whole
+ * limit. */
 bool kl_budget_is_half_used(const struct kl_budget *budget);
 bool kl_budget_is_exhausted(const struct kl_budget *budget);
 
-/* Whether others hold twice the limit, which reading frames alone never comes to. */
+/* Whether usage, apart from own_bytes, has reached twice the limit. Reading large frames alone
+ * never gets that far. */
 bool kl_budget_others_use_double(const struct kl_budget *budget, size_t own_bytes);
 
 /* Whether three times the limit is in use. */
@@ -72,9 +75,10 @@ bool kl_budget_has_waiters(const struct kl_budget *budget);
 enum kl_budget_result kl_budget_request(struct kl_budget *budget, struct kl_budget_waiter *waiter,
                                         enum kl_budget_tier tier);
 
-/* Takes a queued waiter back. False if it is too late, and its task will still run. */
+/* Removes a waiter from its queue. Returns false if it was already woken; its task will then
+ * still run. */
 bool kl_budget_cancel(struct kl_budget *budget, struct kl_budget_waiter *waiter);
 
-/* For the holder of the pass: how much its frame takes now. */
+/* Records the current size of the exempt frame. Only the holder of the exemption calls it. */
 void kl_budget_set_exempt_size(struct kl_budget *budget, size_t size);
 void kl_budget_release_exemption(struct kl_budget *budget);

@@ -1,3 +1,4 @@
+/* Manages the connections of one loop: opening, idle expiry, policy changes and draining. */
 #include "connection/processor.h"
 
 #include "accept/acceptor.h"
@@ -7,7 +8,7 @@
 
 #define NS_PER_MS 1000000
 
-/* Something for a processor to do, from another thread. */
+/* A request to a processor, usually from another thread. */
 struct message {
     struct kl_task task;
     struct kl_processor *processor;
@@ -36,8 +37,8 @@ static struct message receive_message(struct kl_task *task)
     return message;
 }
 
-/* Traffic never touches the timer: it fires for the connection that was oldest when it was set,
- * and finds out then who still is. */
+/* Closes the connections that exceed connections.max.idle.ms. Activity never moves the timer: it
+ * is set for the least recently used connection, and the list is checked again when it fires. */
 static void close_idle_connections(struct kl_timer *timer)
 {
     struct kl_conn_set *conn_set = KL_CONTAINER_OF(timer, struct kl_conn_set, idle_timer);
@@ -51,13 +52,14 @@ static void close_idle_connections(struct kl_timer *timer)
             wait_ms = idle_ms - inactive_ms;
             break;
         }
-        /* A posted task is about to send a reply, which counts as activity. */
+        /* A connection with a posted task is about to send a reply, so it is not idle. */
         if (!kl_conn_is_waiting_for_server(conn) && !conn->is_task_posted) {
             kl_conn_close(conn, KL_CLOSE_IDLE, "it was silent for connections.max.idle.ms (%lld)",
                           (long long)idle_ms);
         }
     }
-    /* Connections that we keep waiting stay in front, so the walks are kept apart. */
+    /* Connections that wait for the server stay at the front of the list and are scanned every
+     * time, so keep a minimum interval between scans. */
     if (!kl_list_is_empty(&conn_set->conns)) {
         kl_timer_start(timer, KL_MAX(wait_ms, KL_MIN(idle_ms / 32, 1000)));
     }

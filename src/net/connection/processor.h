@@ -1,5 +1,6 @@
-/* A server's connections on one loop, and what they share there.
- * Threads: that loop, except where something says otherwise. */
+/* A processor serves a socket server's connections on one event loop, like a Kafka network
+ * thread.
+ * Threads: the processor's loop, except where a function says otherwise. */
 #pragma once
 
 #include "server_state.h"
@@ -21,7 +22,7 @@ struct kl_conn_info {
     struct kl_client_text software;
 };
 
-/* A socket that was admitted. */
+/* A socket that the quota has admitted, and that is not yet a connection. */
 struct kl_accepted_socket {
     int fd;
     struct kl_listener *listener;
@@ -31,19 +32,22 @@ struct kl_accepted_socket {
     int64_t at_ns;
 };
 
-/* Threads: any, for both; the loop need not be running. */
+/* Threads: any, for these two; the loop need not be running. */
 struct kl_processor *kl_processor_new(struct kl_socket_server *server, struct kl_loop *loop,
                                       struct kl_socket_policy *policy);
 void kl_processor_free(struct kl_processor *processor);
 
-/* Consumes the socket and the slot. Threads: the home loop. */
+/* Has the processor open a connection for the socket. Consumes the socket and its quota slot.
+ * Threads: the acceptor loop. */
 void kl_processor_assign(struct kl_processor *processor, struct kl_accepted_socket *accepted);
 
-/* Moves to policy before any connection that is given later arrives. Threads: the home loop. */
+/* Switches the processor to policy, before it opens any connection that is assigned after this
+ * call. Threads: the acceptor loop. */
 void kl_processor_send_policy(struct kl_processor *processor, struct kl_socket_policy *policy);
 
-/* Closes connections as they fall quiet, and the rest after drain_ms. Then it ends an errand that
- * the caller began. Threads: any. */
+/* Closes each connection as soon as it has no request in progress, and the rest after drain_ms.
+ * Then calls kl_socket_server_end_operation, for an operation that the caller must have counted.
+ * Threads: any. */
 void kl_processor_drain(struct kl_processor *processor, int64_t drain_ms);
 
 /* Whether draining has begun. It stays true after the processor has stopped. */

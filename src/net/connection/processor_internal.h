@@ -12,11 +12,11 @@ enum kl_processor_state {
     KL_PROCESSOR_STOPPED,
 };
 
-/* One listener's connections on one processor. */
+/* The connections of one listener on one processor. */
 struct kl_conn_set {
     struct kl_list link;
     struct kl_processor *processor;
-    const struct kl_listener_policy *listener_policy; /* In the processor's policy. */
+    const struct kl_listener_policy *listener_policy; /* Points into the processor's policy. */
     struct kl_list conns;                             /* Least recently used first. */
     struct kl_timer idle_timer;
 };
@@ -24,7 +24,7 @@ struct kl_conn_set {
 struct kl_processor {
     struct kl_socket_server *server;
     struct kl_loop *loop;
-    atomic_size_t load; /* Its connections, and those on their way to it. Threads: any. */
+    atomic_size_t load; /* See kl_processor_load. Threads: any. */
 
     struct kl_socket_policy *policy;
     struct kl_list conn_sets;
@@ -39,7 +39,7 @@ struct kl_processor {
     struct kl_timer drain_timer;
 };
 
-/* Accounts for a connection that has left its lane. */
+/* Decrements the load after a connection has closed, and ends draining if none is left. */
 void kl_processor_on_conn_closed(struct kl_processor *processor);
 
 static inline struct kl_conn_set *kl_conn_set_of(struct kl_list *link)

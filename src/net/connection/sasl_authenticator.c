@@ -1,3 +1,4 @@
+/* Handles SaslHandshake, SaslAuthenticate and raw SASL tokens on an accepted connection. */
 #include "connection/sasl_authenticator.h"
 
 #include "klamm/base/clock.h"
@@ -7,11 +8,12 @@
 #include "klamm/protocol/messages/sasl_authenticate.h"
 #include "klamm/protocol/messages/sasl_handshake.h"
 
-/* In a reply to ApiVersions of any version: behind the size and the correlation id. */
+/* The offset of the error code in an ApiVersions response of any version: after the size and the
+ * correlation id. */
 #define VERSIONS_ERROR_OFFSET 8
 
 enum authenticator_state {
-    EXPECT_API_VERSIONS, /* Or the handshake. */
+    EXPECT_API_VERSIONS, /* SaslHandshake is allowed too. */
     EXPECT_HANDSHAKE,
     EXPECT_TOKEN,
     EXPECT_RAW_TOKEN,
@@ -24,15 +26,16 @@ struct kl_authenticator {
     enum authenticator_state state;
     struct kl_sasl *sasl;
     char *mechanism;
-    int64_t max_lifetime_ms; /* Zero or less for no limit. */
+    int64_t max_lifetime_ms; /* connections.max.reauth.ms; zero or less for no limit. */
     int64_t expires_at_ms;
 };
 
-/* One frame of the login. It lives in its call's arena. */
+/* The state of one SaslHandshake, SaslAuthenticate or raw token. It is allocated in the call's
+ * arena. */
 struct sasl_request {
     struct kl_authenticator *authenticator;
     struct kl_call *call;
-    struct kl_request_header header; /* Zeroed for a bare token. */
+    struct kl_request_header header; /* Zeroed for a raw token. */
     bool is_raw_token;
 
     struct kl_job job;
@@ -42,7 +45,7 @@ struct sasl_request {
     struct kl_error error;
 
     struct kl_timer delay;
-    bool has_error_response; /* It is in the call's reply chain. */
+    bool has_error_response; /* The error response is in the call's reply chain. */
 };
 
 struct kl_authenticator *kl_authenticator_new(struct kl_conn *conn)
@@ -118,8 +121,9 @@ static void on_delay_over(struct kl_timer *timer)
     send_failure(KL_CONTAINER_OF(timer, struct sasl_request, delay));
 }
 
-/* Logs turn->error. The refusal and the close come late, to slow down guessing. response is NULL
- * where the protocol has no way to say why. */
+/* Fails the authentication, and logs request->error. The response and the close are delayed by
+ * connection.failed.authentication.delay.ms, to slow down password guessing (KIP-306). response
+ * is NULL for a raw token, which has no error response. */
 static void fail_authentication(struct sasl_request *request, const struct kl_api_schema *api,
                                 const void *response)
 {
@@ -146,7 +150,8 @@ static void reject_token(struct sasl_request *request, const char *message)
                         request->is_raw_token ? NULL : &response);
 }
 
-/* Returns the session's lifetime, or zero if it has no end. */
+/* Marks the connection as authenticated. Returns the session's lifetime in milliseconds, or zero
+ * if the session never expires. */
 static int64_t complete_authentication(struct kl_authenticator *authenticator)
 {
     struct kl_conn *conn = authenticator->conn;
@@ -154,7 +159,8 @@ static int64_t complete_authentication(struct kl_authenticator *authenticator)
         authenticator->max_lifetime_ms > 0 ? authenticator->max_lifetime_ms : INT64_MAX;
     const int64_t expiry_ms = kl_sasl_expiry_ms(authenticator->sasl);
     if (expiry_ms != INT64_MAX) {
-        /* A token that only the allowed clock skew lets in must not read as "no end". */
+        /* A token may have expired already and been accepted only because of the allowed clock
+         * skew. Give it 1 ms, because a lifetime of zero means no expiry. */
         const int64_t now_ms = kl_wall_ms();
         lifetime_ms = KL_MIN(lifetime_ms, expiry_ms > now_ms ? expiry_ms - now_ms : 1);
     }
@@ -181,7 +187,8 @@ static void send_token_response(struct sasl_request *request)
     if (!request->is_raw_token) {
         encode_reply(request, &kl_sasl_authenticate_schema, &response);
     } else if (request->status == KL_OK && is_kerberos && request->server_token.size == 0) {
-        /* Clients await a last bare frame, even an empty one, after every other mechanism. */
+        /* A GSSAPI client expects no final empty raw token. Clients of every other mechanism
+         * wait for one. */
         kl_call_skip_reply(request->call);
         return;
     } else {
@@ -293,7 +300,7 @@ static void handle_sasl_handshake(struct sasl_request *request, struct kl_str me
     kl_call_reply(request->call);
 }
 
-/* Ends the call if it fails. */
+/* Decodes the request. On failure, closes the connection, ends the call and returns false. */
 static bool decode(struct sasl_request *request, const struct kl_api_schema *api, void *body)
 {
     struct kl_call *call = request->call;

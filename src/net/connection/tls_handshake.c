@@ -1,13 +1,16 @@
+/* Schedules the TLS handshakes of a processor's connections within its CPU and memory limits. */
 #include "connection/tls_handshake.h"
 
 #include "connection/conn_internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 
-/* The loop's clock counts milliseconds, so a slice of one is sure to end in a later pass. */
+/* The CPU time for handshakes in each loop iteration. Iterations are told apart by the loop's
+ * millisecond clock, so the slice must be at least 1 ms to ensure that the clock has moved on
+ * afterwards. */
 #define SLICE_NS 1000000
 
-/* How long a handshake may hold its memory while others wait for it. */
+/* An unfinished handshake that is this old may be closed if others are waiting for memory. */
 #define STALLED_AFTER_MS 500
 
 #define MIN_SHARE_BYTES KL_MIB
@@ -27,7 +30,8 @@ static struct kl_processor *processor_of(const struct kl_tls_handshake_queue *qu
     return KL_CONTAINER_OF(queue, struct kl_processor, tls_handshakes);
 }
 
-/* All processors together get a third of the budget, which leaves room for requests of any size. */
+/* The memory for one processor's handshakes. All processors together get a third of the budget,
+ * which stays below every tier's threshold, so requests of any size can still be read. */
 static size_t share_bytes(const struct kl_tls_handshake_queue *queue)
 {
     const struct kl_processor *processor = processor_of(queue);
@@ -41,7 +45,8 @@ static bool has_memory(const struct kl_tls_handshake_queue *queue)
     return queue->charged_bytes < share_bytes(queue);
 }
 
-/* Peers do not wait for room, and a handshake may grow after it has begun. */
+/* The share can be exceeded, because handshakes on the protected listener do not wait for
+ * memory, and a handshake can grow after it has begun. */
 static bool is_over_twice_share(const struct kl_tls_handshake_queue *queue)
 {
     return queue->charged_bytes / 2 > share_bytes(queue);
@@ -66,7 +71,8 @@ static void close_stalled(struct kl_tls_handshake_queue *queue)
     while (!has_memory(queue)) {
         struct kl_conn *oldest = KL_CONTAINER_OF(queue->in_progress.next, struct kl_conn,
                                                  tls_handshake.in_progress_link);
-        /* One that waits for its turn is not stalling. */
+        /* A handshake that is queued, or has unread input, is waiting for the server and has not
+         * stalled. */
         const bool is_stalling = now_ms - oldest->tls_handshake.started_ms >= STALLED_AFTER_MS &&
                                  !kl_list_is_linked(&oldest->tls_handshake.waiting_link) &&
                                  !kl_stream_has_input(&oldest->stream);
@@ -129,7 +135,8 @@ bool kl_tls_handshake_begin_read(struct kl_conn *conn)
 {
     struct kl_tls_handshake_queue *queue = &conn->processor->tls_handshakes;
     const struct kl_listener_policy *listener_policy = conn->conn_set->listener_policy;
-    /* Peers go first, and so does a handshake that is half paid for. */
+    /* Handshakes on the protected listener have priority, and so do those already in progress,
+     * whose cost is partly spent. */
     const bool has_priority = listener_policy->is_protected || conn->stream.tls;
     const bool may_skip_queue =
         has_priority || (kl_list_is_empty(&queue->priority) && kl_list_is_empty(&queue->waiting) &&
@@ -162,7 +169,7 @@ enum kl_status kl_tls_handshake_end_read(struct kl_conn *conn, enum kl_status st
         return status;
     }
     kl_tls_handshake_remove(conn);
-    /* Under SASL, a certificate only opens the door; the name comes from the login. */
+    /* With SASL_SSL, the principal comes from SASL and not from the client's certificate. */
     if (!conn->authenticator) {
         char *name = NULL;
         if (kl_tls_peer_name(conn->stream.tls, &name, error) != KL_OK) {

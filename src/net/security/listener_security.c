@@ -1,3 +1,4 @@
+/* Loads a listener's TLS and SASL contexts, and detects changes in the security settings. */
 #include "security/listener_security.h"
 
 #include "client/credentials.h"
@@ -91,7 +92,7 @@ void kl_listener_security_fini(struct kl_listener_security *security)
 
 bool kl_socket_server_is_security_key(struct kl_str key)
 {
-    /* The listener's own name may well be "ssl". */
+    /* Skip the "listener.name.NAME." prefix, because NAME itself may be "ssl" or "sasl". */
     if (kl_str_starts_with(key, KL_STR("listener.name."))) {
         struct kl_str word;
         for (int i = 0; i < 3 && kl_str_split(&key, '.', &word); i++) {

@@ -1,4 +1,4 @@
-/* What a listener needs in order to find out who its peers are.
+/* The TLS and SASL contexts with which a listener authenticates its connections.
  * Threads: immutable. */
 #pragma once
 
@@ -6,7 +6,7 @@
 #include "klamm/security/sasl.h"
 #include "security/tls_set.h"
 
-/* Zeroed is PLAINTEXT. */
+/* A zeroed struct means PLAINTEXT. */
 struct kl_listener_security {
     struct kl_tls_context *tls;
     struct kl_sasl_context *sasl;
@@ -23,13 +23,14 @@ static inline bool kl_protocol_has_sasl(enum kl_security_protocol protocol)
     return protocol == KL_PROTOCOL_SASL_PLAINTEXT || protocol == KL_PROTOCOL_SASL_SSL;
 }
 
-/* Puts the listener's context from set in place of the one in security. Fails if there is none. */
+/* If the listener uses TLS, replaces security->tls with the listener's context from set. Fails
+ * if set has no such context. */
 KL_MUST_USE enum kl_status kl_listener_security_take_tls(struct kl_listener_security *security,
                                                          const struct kl_listener_config *listener,
                                                          const struct kl_tls_set *set,
                                                          struct kl_error *error);
 
-/* Reads the listener's SASL settings. A failure leaves security as it was.
+/* Loads the listener's SASL context. On failure, security is unchanged.
  * Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *security,
                                                           const struct kl_config *config,
@@ -43,5 +44,5 @@ void kl_listener_security_fini(struct kl_listener_security *security);
 
 bool kl_security_settings_differ(const struct kl_config *a, const struct kl_config *b);
 
-/* Whether a security setting differs, or the listeners that have TLS do. */
+/* Whether the two configs differ in a security setting, or in which listeners use TLS. */
 bool kl_tls_settings_differ(const struct kl_config *a, const struct kl_config *b);

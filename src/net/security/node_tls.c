@@ -1,3 +1,4 @@
+/* Holds the process's current TLS contexts, and reloads them when an update is pending. */
 #include "security/node_tls.h"
 
 #include <pthread.h>
@@ -9,17 +10,18 @@
 #include "klamm/net/security.h"
 
 static struct {
-    /* Held while stores are read, so that the second socket server waits for the first's load. */
+    /* Held while the stores are read, so that the second socket server waits for the load that
+     * the first one started, and uses its result. */
     pthread_mutex_t load_mutex;
     struct kl_config *last_tried;
 
-    pthread_mutex_t mutex; /* Guards the rest, and is never held for long. */
+    pthread_mutex_t mutex; /* Guards the fields below, and is held only briefly. */
     struct kl_tls_set *current;
     struct kl_config *pending;
     enum kl_tls_update update;
 } node_tls = { .load_mutex = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER };
 
-/* Consumes set. */
+/* Makes set the current one, and marks all client credentials as stale. Consumes set. */
 static void publish(struct kl_tls_set *set)
 {
     pthread_mutex_lock(&node_tls.mutex);

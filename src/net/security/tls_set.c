@@ -1,3 +1,4 @@
+/* Loads all of a node's TLS contexts, and validates them with in-memory trial handshakes. */
 #include "security/tls_set.h"
 
 #include <limits.h>
@@ -12,7 +13,7 @@
 struct entry {
     char *listener;
     struct kl_tls_context *server;
-    struct kl_tls_context *client; /* NULL unless nodes use the listener. */
+    struct kl_tls_context *client; /* NULL unless nodes connect to each other on this listener. */
 };
 
 struct kl_tls_set {
@@ -50,7 +51,8 @@ static bool is_used_between_nodes(const struct kl_node_config *node, const char 
             strcmp(listener, node->inter_broker_listener->name) == 0);
 }
 
-/* The name by which other nodes reach this one. NULL if the listener is not this node's. */
+/* The host name that other nodes use to reach this listener. NULL if this node does not have the
+ * listener. */
 static const char *host_of(const struct kl_node_config *node, const char *name)
 {
     const struct kl_listener_config *listener = kl_node_listener(node, name);
@@ -65,12 +67,13 @@ static const char *host_of(const struct kl_node_config *node, const char *name)
     return listener->advertised.host;
 }
 
-/* A start has nothing to compare with, and other nodes may have other trust stores. But no trust
- * store makes up for a certificate that may not be used on one side of a connection. */
+/* Validates stores that have no previous version to compare with. Other nodes may have different
+ * trust stores, so most certificate problems are tolerated. The exception is a certificate whose
+ * key usage forbids the client or the server role, which no trust store can fix. */
 static enum kl_status check_at_startup(const struct kl_node_config *node, const struct entry *entry,
                                        struct kl_error *error)
 {
-    /* A sole voter may well stay alone. */
+    /* A sole voter may be a single-node cluster, which never connects to another node. */
     if (node->is_sole_voter || !is_used_between_nodes(node, entry->listener)) {
         return KL_OK;
     }
@@ -92,8 +95,10 @@ static enum kl_status check_at_startup(const struct kl_node_config *node, const 
     return status;
 }
 
-/* A problem that the old stores have with each other is no reason to refuse the new ones: the old
- * certificate may have expired, and other nodes may trust what this one does not. */
+/* Checks that nodes with the new stores can connect to each other, and to and from nodes with
+ * the old stores. Problems that the old stores already have with each other are tolerated: the
+ * old certificate may have expired, and other nodes may trust certificates that this node does
+ * not. */
 static enum kl_status check_renewal(const struct entry *old, const struct entry *new,
                                     const char *host, bool is_alone, struct kl_error *error)
 {
@@ -101,7 +106,9 @@ static enum kl_status check_renewal(const struct entry *old, const struct entry 
     enum kl_status status =
         kl_tls_try_handshake(old->client, old->server, host, every_problem, &tolerated, error);
     if (is_alone && ((tolerated.server | tolerated.client) & KL_TLS_UNTRUSTED)) {
-        return status; /* These stores were never meant for connections between nodes. */
+        /* The node does not trust its own certificate and has no other node to connect to, so
+         * the stores serve clients only. */
+        return status;
     }
     const struct {
         const struct entry *from;
@@ -132,8 +139,9 @@ static enum kl_status load_entry(struct entry *entry, const struct kl_config *co
     enum kl_status status = kl_tls_context_new(config, name, KL_TLS_SERVER,
                                                kl_tls_set_context(previous, name, KL_TLS_SERVER),
                                                &entry->server, error);
-    /* A plain broker has no controller listener. The server's side stands for the controllers in
-     * the trial handshakes, if the broker's settings are enough to make one. */
+    /* A broker-only node has no controller listener, so it needs only the client context. If its
+     * settings also yield a server context, the trial handshakes use that in place of a
+     * controller's. */
     if (!own || (status == KL_OK && (own->is_controller || own == node->inter_broker_listener))) {
         status = kl_tls_context_new(config, name, KL_TLS_CLIENT,
                                     kl_tls_set_context(previous, name, KL_TLS_CLIENT),

@@ -1,3 +1,4 @@
+/* Writes queued messages to a stream, with vectored writes and sendfile. */
 #include "transport/output.h"
 
 #include <unistd.h>
@@ -5,20 +6,21 @@
 #define MAX_PIECES 128
 #define STAGING_BYTES (64 * KL_KIB)
 
-/* Below this, a copy costs less than the extra system calls of sendfile. */
+/* For a smaller extent, copying is cheaper than the extra system calls that sendfile needs. */
 #define SENDFILE_MIN_BYTES (32 * KL_KIB)
 
-/* The most that one connection sends before its loop serves the others. */
+/* After sending this much, a connection yields so that its loop can serve the others. */
 #define MAX_SEND_BYTES (256 * KL_KIB)
 
-/* A contiguous part of a chain: bytes of its buffer, or else the rest of an extent. */
+/* A contiguous part of a chain: bytes in the chain's buffer or, if data is NULL, the rest of a
+ * file extent. */
 struct piece {
     uint8_t *data;
     struct kl_extent extent;
     size_t size; /* Zero at the end of the chain. */
 };
 
-/* What the next system calls send: pieces, and then perhaps an extent. */
+/* The data for one vectored write, optionally followed by an extent for sendfile. */
 struct batch {
     struct iovec pieces[MAX_PIECES];
     size_t count;
@@ -46,7 +48,7 @@ static struct piece piece_at(const struct kl_chain *chain, struct kl_chain_curso
                            .size = (splice ? splice->at : chain->buf.size) - at.byte };
 }
 
-/* size does not exceed the piece at the cursor. */
+/* Moves the cursor forward by size, which must not exceed the piece at the cursor. */
 static void advance(const struct kl_chain *chain, struct kl_chain_cursor *at, size_t size)
 {
     const struct kl_splice *splice = splice_at(chain, *at);
@@ -70,7 +72,8 @@ static enum kl_status check_intact(struct kl_extent extent, struct kl_error *err
     return KL_OK;
 }
 
-/* Reads as much of the piece's extent as fits, and points the piece at the copy. */
+/* Reads as much of the piece's extent as fits into the staging buffer, and points the piece at
+ * that copy. */
 static enum kl_status stage(struct batch *batch, struct piece *piece, struct kl_error *error)
 {
     piece->data = batch->staging + batch->staged_bytes;
@@ -78,7 +81,8 @@ static enum kl_status stage(struct batch *batch, struct piece *piece, struct kl_
     batch->staged_bytes += piece->size;
     const ssize_t size =
         pread(piece->extent.pin->fd, piece->data, piece->size, piece->extent.position);
-    /* Checked afterwards, since a truncated file may already hold other records there. */
+    /* Check after reading, because a truncated file may already hold different records at that
+     * position. */
     const enum kl_status status = check_intact(piece->extent, error);
     if (status == KL_OK && size != (ssize_t)piece->size) {
         return kl_fail(error, KL_IO, "the records of a queued reply can no longer be read");
@@ -138,7 +142,8 @@ static void mark_sent(struct kl_output *output, size_t size)
     }
 }
 
-/* A short write means that the socket is full, which saves the call that would say so. */
+/* Sends the batch. A short write returns KL_AGAIN: the socket is full, and another write would
+ * only fail with EAGAIN. */
 static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, size_t *size,
                                  struct kl_error *error)
 {

@@ -1,5 +1,6 @@
-/* A queue of chains on their way to a socket. Consecutive chains leave in one system call; large
- * extents go by sendfile, and small or encrypted ones are read into that same call.
+/* A socket's queue of outgoing messages. Consecutive messages are written with one system call.
+ * Large file extents are sent with sendfile; small extents, and all extents under TLS, are read
+ * into memory and written with the rest.
  * Threads: the connection's loop. */
 #pragma once
 
@@ -16,22 +17,23 @@ struct kl_chain_cursor {
 
 struct kl_outgoing {
     struct kl_list link;
-    struct kl_chain chain; /* Starts with at least one byte of its own. */
+    struct kl_chain chain; /* Must begin with buffer bytes, not with an extent. */
     struct kl_chain_cursor sent;
-    void (*on_done)(struct kl_outgoing *outgoing); /* It was sent, or dropped. */
+    void (*on_done)(struct kl_outgoing *outgoing); /* Runs when the message is sent or dropped. */
 };
 
 struct kl_output {
     struct kl_list queue;
     size_t count;
-    size_t memory_bytes; /* The buffers of the queued chains. */
+    size_t memory_bytes; /* The total buffer size of the queued chains, without extents. */
 };
 
 void kl_output_init(struct kl_output *output);
 void kl_output_push(struct kl_output *output, struct kl_outgoing *outgoing);
 void kl_output_drop_all(struct kl_output *output);
 
-/* Sends what it can, adding to *size. KL_AGAIN if some is left, because the socket is full or
- * because other connections deserve a turn; KL_IO if an extent's bytes are gone. */
+/* Sends as much as possible, and adds the number of bytes to *size. Returns KL_AGAIN if output
+ * remains, because the socket is full or the connection must yield to others. Returns KL_IO if
+ * an extent's file was truncated or cannot be read. */
 KL_MUST_USE enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream,
                                           size_t *size, struct kl_error *error);

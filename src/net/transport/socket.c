@@ -1,3 +1,4 @@
+/* Resolves host names, and creates and configures TCP sockets. */
 #include "transport/socket.h"
 
 #include <errno.h>
@@ -45,7 +46,7 @@ union kl_sockaddr kl_sockaddr_wildcard(uint16_t port)
     return (union kl_sockaddr){ .v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) } };
 }
 
-/* An option that the kernel refuses leaves a socket that still works. */
+/* Ignores failure, since the socket works without any of these options. */
 static void set_option(int fd, int level, int name, int value)
 {
     (void)setsockopt(fd, level, name, &value, sizeof(value));
@@ -88,7 +89,8 @@ int kl_socket_connect(const union kl_sockaddr *address, const struct kl_socket_o
     if (fd < 0) {
         return -1;
     }
-    /* A connection that is given a restarting peer's own port must not keep it from binding. */
+    /* The kernel may pick the listening port of a restarting local node as this socket's source
+     * port. SO_REUSEADDR lets that node bind the port anyway. */
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     kl_socket_configure(fd, options);
     return connect(fd, &address->any, size_of(address)) == 0 || errno == EINPROGRESS ? fd
@@ -117,8 +119,8 @@ void kl_socket_set_keepalive(int fd, struct kl_keepalive keepalive)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive.idle_seconds > 0);
 }
 
-/* With nobody listening on a local port, the kernel may give that very port to the socket, which
- * then connects to itself. */
+/* Detects a TCP self-connection. If nothing listens on a local port, the kernel may pick that
+ * same port as the source port, and the socket connects to itself. */
 static bool is_own_peer(int fd)
 {
     uint8_t own[sizeof(union kl_sockaddr)];

@@ -1,4 +1,5 @@
-/* The system calls that set sockets up. Every socket is non-blocking and closed on exec.
+/* Wraps the system calls that resolve names and set up sockets. Every socket is non-blocking and
+ * close-on-exec.
  * Threads: any. */
 #pragma once
 
@@ -9,7 +10,7 @@
 #include "klamm/base/address.h"
 #include "klamm/base/status.h"
 
-/* How many of a name's addresses are considered. */
+/* The maximum number of addresses used for one host name. */
 #define KL_MAX_ADDRESSES 32
 
 union kl_sockaddr {
@@ -24,36 +25,38 @@ struct kl_sockaddrs {
 };
 
 struct kl_keepalive {
-    int idle_seconds; /* Zero for no probes. */
+    int idle_seconds; /* Zero disables TCP keepalive. */
     int interval_seconds;
     int probes;
 };
 
-/* Accepted sockets inherit these from their listener, at no cost of their own. */
+/* Accepted sockets inherit these options from the listening socket, so they need no system calls
+ * of their own. */
 struct kl_socket_options {
     struct kl_keepalive keepalive;
-    int send_buffer_bytes; /* Zero or less leaves either buffer to the kernel. */
+    int send_buffer_bytes; /* For both buffers, zero or less keeps the kernel's default. */
     int receive_buffer_bytes;
 };
 
-/* Gives at least one address, IPv4 ones first as in Java. Blocks unless host is an address. */
+/* Resolves host to at least one address, IPv4 addresses first as in Java. Blocks unless host is
+ * a literal IP address. */
 KL_MUST_USE enum kl_status kl_resolve(const char *host, uint16_t port,
                                       struct kl_sockaddrs *addresses, struct kl_error *error);
 
-/* The address that stands for every interface, of both families where the kernel has IPv6. */
+/* The wildcard address: dual-stack if the kernel supports IPv6, and otherwise IPv4. */
 union kl_sockaddr kl_sockaddr_wildcard(uint16_t port);
 
-/* These return a descriptor, or -1 with errno set. Connecting goes on in the background. */
+/* These two return a descriptor, or -1 with errno set. The connect completes asynchronously. */
 int kl_socket_bind(const union kl_sockaddr *address);
 int kl_socket_connect(const union kl_sockaddr *address, const struct kl_socket_options *options);
 
 void kl_socket_configure(int fd, const struct kl_socket_options *options);
 void kl_socket_set_keepalive(int fd, struct kl_keepalive keepalive);
 
-/* The errno that connecting failed with, or zero. */
+/* The errno of a failed connect, or zero if it succeeded. */
 int kl_socket_connect_error(int fd);
 
 uint16_t kl_socket_port(int fd);
 
-/* How many connections wait on a listening socket. */
+/* The length of a listening socket's accept queue. */
 size_t kl_socket_backlog(int fd);

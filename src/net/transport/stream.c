@@ -1,3 +1,4 @@
+/* Reads and writes a connected socket, encrypting and decrypting if it uses TLS. */
 #include "transport/stream.h"
 
 #include <errno.h>
@@ -7,10 +8,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The most ciphertext in one system call. */
+/* The maximum amount of ciphertext in one system call. */
 #define CIPHER_BYTES (96 * KL_KIB)
 
-/* The size of a close_notify under an AEAD cipher; a record that holds a request is larger. */
+/* The size of a close_notify record under an AEAD cipher. A record that holds a request is
+ * larger. */
 #define CLOSE_NOTIFY_BYTES 31
 
 static enum kl_status socket_failure(struct kl_error *error)
@@ -41,7 +43,7 @@ enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error)
     return KL_OK;
 }
 
-/* For last words, which the peer may or may not get. */
+/* Tries once to send a final TLS alert, and ignores failure. */
 static void try_to_flush(struct kl_stream *stream)
 {
     const enum kl_status status = kl_stream_flush(stream, NULL);
@@ -101,8 +103,9 @@ static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_
     status = kl_tls_receive(stream->tls, (struct kl_bytes){ received, (size_t)size }, read->spill,
                             &read->spill_size, &stream->unsent, error);
     if (status == KL_CLOSED) {
-        /* What came before the close_notify is good. This makes the socket report the end next,
-         * even if the peer keeps it open. */
+        /* The data before the close_notify is valid, so return it. Shutting down the read side
+         * makes the socket readable, so the next read reports the end even if the peer keeps the
+         * TCP connection open. */
         stream->has_ended = true;
         shutdown(stream->fd, SHUT_RD);
     } else if (status != KL_OK) {
@@ -131,7 +134,8 @@ enum kl_status kl_stream_read(struct kl_stream *stream, struct kl_stream_read_bu
     return read_result(stream, size, error);
 }
 
-/* Walks over pieces a record at a time. Small ones share a record; a large one is not copied. */
+/* Splits iovecs into TLS records. Small pieces are copied together into one record; a full
+ * record within one piece is not copied. */
 struct record_splitter {
     const struct iovec *piece;
     const struct iovec *end;
@@ -161,7 +165,8 @@ static struct kl_bytes next_record(struct record_splitter *splitter)
     return record;
 }
 
-/* Encrypts only a little ahead of the kernel, so a client that does not read holds little. */
+/* Encrypts at most CIPHER_BYTES ahead of what the kernel accepts, so a client that does not read
+ * holds little memory. */
 static enum kl_status write_encrypted(struct kl_stream *stream, const struct iovec *pieces,
                                       size_t count, size_t *taken, struct kl_error *error)
 {
@@ -194,7 +199,8 @@ enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces, s
     if (stream->tls) {
         return write_encrypted(stream, pieces, count, taken, error);
     }
-    /* Under BBR, TCP_CORK around the whole reply costs more CPU than the packets that it saves. */
+    /* Use MSG_MORE and not TCP_CORK around the whole reply: under BBR, corking costs more CPU
+     * than it saves in packets. */
     const int flags = MSG_NOSIGNAL | (is_file_next ? MSG_MORE : 0);
     const struct msghdr message = { .msg_iov = pieces, .msg_iovlen = count };
     const ssize_t size = count == 1 ? send(stream->fd, pieces->iov_base, pieces->iov_len, flags)

@@ -1,6 +1,6 @@
-/* A connected socket, with or without TLS: the one place where a connection's bytes move.
- * Every transfer gives KL_OK, KL_AGAIN when the socket is not ready, KL_CLOSED when the peer is
- * gone, or KL_DENIED when TLS failed; error has the cause of the last two.
+/* A stream is a connected socket, with or without TLS. All reads and writes of connections go
+ * through it. Each transfer returns KL_OK, KL_AGAIN if the socket is not ready, KL_CLOSED if the
+ * peer has gone, or KL_DENIED if TLS failed. For the last two, error has the cause.
  * Threads: owner only. */
 #pragma once
 
@@ -14,19 +14,20 @@
 struct kl_stream {
     int fd;
     struct kl_tls *tls;   /* NULL for plaintext. */
-    struct kl_buf unsent; /* What TLS produced and the kernel has not taken. */
-    bool has_ended;       /* The peer has, so it needs no farewell. */
+    struct kl_buf unsent; /* Ciphertext that the kernel has not accepted yet. */
+    bool has_ended;       /* The peer closed or TLS failed, so send no close_notify. */
 };
 
-/* Where a read may put bytes. It fills direct first, unless the stream is encrypted. */
+/* The buffers of one read. A plaintext read fills direct and then spill; a TLS read uses only
+ * spill. */
 struct kl_stream_read_buffers {
-    uint8_t *direct; /* The rest of a frame that has begun; may be empty. */
+    uint8_t *direct; /* The unfilled part of the current frame; may be empty. */
     size_t direct_size;
     uint8_t *spill; /* Has room for KL_TLS_RECORD_BYTES more than spill_size. */
     size_t spill_size;
 };
 
-/* Consumes tls, and makes a client's first flight unsent. */
+/* Starts TLS as a client, and queues the ClientHello in unsent. Consumes tls. */
 KL_MUST_USE enum kl_status kl_stream_begin_tls(struct kl_stream *stream, struct kl_tls *tls,
                                                struct kl_error *error);
 
@@ -35,27 +36,29 @@ static inline bool kl_stream_is_handshaking(const struct kl_stream *stream)
     return stream->tls && !kl_tls_is_established(stream->tls);
 }
 
-/* Closes the socket and frees the session. */
+/* Closes the socket and frees the TLS session. */
 void kl_stream_close(struct kl_stream *stream);
 
-/* Reads once, and sets both sizes to what arrived. Under TLS that may be nothing, and may leave
- * something unsent. */
+/* Reads once, and sets direct_size and spill_size to the bytes received. Under TLS both may be
+ * zero, and the read may add handshake output to unsent. */
 KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream,
                                           struct kl_stream_read_buffers *read,
                                           struct kl_error *error);
 
-/* Takes a prefix of the pieces, perhaps also when it gives KL_AGAIN. Nothing may be unsent, and a
- * handshake must be over. With is_file_next, they wait to share a packet with that file's bytes. */
+/* Writes as much of pieces as possible and sets *taken, which may be nonzero even with KL_AGAIN.
+ * unsent must be empty, and the TLS handshake complete. With is_file_next, the kernel holds the
+ * bytes back so that they share a packet with the following sendfile. */
 KL_MUST_USE enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces,
                                            size_t count, bool is_file_next, size_t *taken,
                                            struct kl_error *error);
 
-/* Plaintext only. KL_IO if the file cannot supply the bytes. */
+/* Sends a file range with sendfile; plaintext only. Returns KL_IO if the range cannot be read. */
 KL_MUST_USE enum kl_status kl_stream_send_file(struct kl_stream *stream, int fd, int64_t position,
                                                size_t size, size_t *taken, struct kl_error *error);
 
-/* Sends what is unsent; KL_AGAIN while some remains. */
+/* Sends the ciphertext in unsent. Returns KL_AGAIN if some remains. */
 KL_MUST_USE enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error);
 
-/* Whether the kernel holds bytes that could be part of a request. */
+/* Whether the socket's receive buffer holds bytes that could be part of a request. A lone TLS
+ * close_notify does not count. */
 bool kl_stream_has_input(const struct kl_stream *stream);

@@ -1,3 +1,4 @@
+/* The test socket server and its blocking client; see rig.h. */
 #include "rig.h"
 
 #include <arpa/inet.h>
@@ -121,7 +122,8 @@ static void do_nothing(void *arg)
 
 void rig_settle(void)
 {
-    /* The longest chain of events is an accept, a handover and the two trips of an eviction. */
+    /* Ten rounds cover the longest chain of tasks: an accept, the transfer to a processor, and
+     * the two phases of an eviction. */
     for (size_t i = 0; i < (size_t)RIG_LOOPS * 10; i++) {
         kl_loop_call_and_wait(rig.loops[i % RIG_LOOPS], do_nothing, NULL);
     }

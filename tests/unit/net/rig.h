@@ -1,5 +1,5 @@
-/* A real socket server on two loops, whose handler does what each frame tells it to, and the
- * blocking client's side of a conversation with it. */
+/* A test fixture: a real socket server on two loops, and helpers for a blocking client. Each
+ * frame tells the server's handler what to do with it. */
 #pragma once
 
 #include "klamm/base/workers.h"
@@ -20,15 +20,15 @@
     "EXTRA:PLAINTEXT\n"                                              \
     "inter.broker.listener.name=PEERS\n"
 
-/* A frame is an API key, one of these, a 32-bit argument and a payload. */
+/* A test frame consists of an API key, one of these operations, a 32-bit argument and a payload. */
 enum rig_op {
     RIG_ECHO,    /* Replies with the frame. */
     RIG_PARK,    /* Waits for rig_unpark, then echoes. */
-    RIG_OVERLAP, /* Like RIG_PARK, allowing the overlap. */
+    RIG_OVERLAP, /* Like RIG_PARK, but calls kl_call_allow_overlap. */
     RIG_SKIP,
     RIG_CLOSE,
     RIG_MUTE, /* Echoes, and mutes for the argument's milliseconds. */
-    RIG_FILL, /* Replies with the argument's count of zeroes. */
+    RIG_FILL, /* Replies with as many zero bytes as the argument says. */
 };
 
 struct rig {
@@ -43,7 +43,7 @@ struct rig {
 
 extern struct rig rig;
 
-/* settings are laid over a config whose only listener is MAIN. */
+/* Builds a config whose only listener is MAIN, with settings as overrides. */
 struct kl_config *rig_config(const char *settings);
 void rig_open(const char *settings);
 void rig_close(void);
@@ -58,7 +58,7 @@ void rig_settle(void);
 struct kl_call *rig_parked(int32_t id);
 void rig_unpark(int32_t id);
 
-/* These last until the next of them. */
+/* The result of either function is valid until the next call of either. */
 const struct kl_socket_server_status *rig_status(void);
 const struct kl_listener_status *rig_listener(const char *name);
 
@@ -80,12 +80,12 @@ void rig_send(int fd, enum rig_op op, int32_t arg, size_t payload);
 /* The next frame without its prefix; it lasts until the next call. */
 struct kl_bytes rig_receive(int fd);
 
-/* The next frame must be the echo of one with this argument and a payload that is intact. */
+/* Asserts that the next frame is the intact echo of a frame with this argument. */
 void rig_expect(int fd, int32_t arg);
 void rig_ping(int fd);
 
-/* The next thing to arrive must be the end of the connection. */
+/* Asserts that the server closes the connection without sending anything more. */
 void rig_expect_closed(int fd);
 
-/* Whether nothing has arrived, not even the end, after the server has settled. */
+/* Whether neither data nor a close has arrived once the server's loops have caught up. */
 bool rig_is_silent(int fd);

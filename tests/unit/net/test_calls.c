@@ -1,4 +1,4 @@
-/* Framing, order and the ways in which a call ends. */
+/* Tests request framing, reply order, and the ways in which a call can end. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/socket.h>
@@ -78,7 +78,7 @@ START_TEST(overlapping_calls_reply_in_order_and_hold_back_other_apis)
     ck_assert(rig_is_silent(fd));
     ck_assert_int_eq(rig.started, 2);
 
-    /* Other traffic passes through the memory that the parked frame was read into. */
+    /* Reuse the shared read buffer, which the parked frame was read into. */
     const int other = rig_connect("MAIN");
     for (int32_t i = 0; i < 20; i++) {
         rig_send(other, RIG_ECHO, i, 50000);
@@ -196,7 +196,7 @@ START_TEST(a_muted_connection_gets_its_reply_and_then_waits)
     rig_send(fd, RIG_MUTE, 500, 0);
     rig_send(fd, RIG_ECHO, 2, 0);
     rig_expect(fd, 500);
-    rig_apply("connections.max.idle.ms=50\n"); /* The wait is ours, so it is not idle. */
+    rig_apply("connections.max.idle.ms=50\n"); /* A throttled connection must not count as idle. */
     rig_expect(fd, 2);
     ck_assert_int_ge(kl_monotonic_ms() - began_ms, 250);
 }

@@ -1,4 +1,4 @@
-/* The outgoing client, against a server that speaks just enough of the protocol. */
+/* Tests the outgoing client against a minimal Kafka protocol server. */
 #include <unistd.h>
 
 #include "klamm/net/client.h"
@@ -29,7 +29,7 @@ static void answer(struct kl_call *call, const struct kl_request_header *header,
     kl_call_reply(call);
 }
 
-/* An Envelope comes back with its data, unless that names a way to misbehave. */
+/* Echoes an Envelope's data, unless the data names a fault to simulate. */
 static void serve_envelope(struct kl_call *call, struct kl_request_header *header,
                            struct kl_decoder *decoder)
 {

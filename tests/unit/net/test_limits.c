@@ -1,5 +1,5 @@
-/* The connection limits where threads meet: eviction across loops, and counts under churn. The
- * integration tests cover each rule through a whole broker. */
+/* Tests the connection limits across threads: eviction over several loops, and counts under
+ * concurrent connects and closes. The integration tests cover each rule through a whole broker. */
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -68,7 +68,7 @@ START_TEST(waiting_listeners_take_freed_slots_in_turn)
     int holder = connect_and_ping("EXTRA");
     int queue[8];
     for (size_t i = 0; i < 8; i++) {
-        /* All of one listener's arrive before any of the other's. */
+        /* All connections to MAIN arrive before any to EXTRA. */
         const size_t turn = i < 4 ? 2 * i : (2 * (i - 4)) + 1;
         queue[turn] = rig_connect(i < 4 ? "MAIN" : "EXTRA");
         rig_send(queue[turn], RIG_ECHO, (int32_t)turn, 0);

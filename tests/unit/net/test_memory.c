@@ -1,4 +1,4 @@
-/* What clients can make the server hold. */
+/* Tests the limits on the memory that clients can make the server hold. */
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,7 +14,8 @@ static void announce(int fd, int32_t size, size_t sent)
     free(bytes);
 }
 
-/* Not under Produce's API key, whose frames may stay in the loop's own buffer, uncharged. */
+/* Parks a request with Fetch's API key. A Produce frame could stay in the shared read buffer and
+ * not be charged. */
 static void park_fetch(int fd, int32_t id, size_t payload)
 {
     struct kl_buf frame = { 0 };
@@ -95,7 +96,7 @@ START_TEST(frames_larger_than_the_budget_all_finish_one_at_a_time)
     }
     while (senders_done < SENDERS) {
         rig_ping(small);
-        /* The frame with the pass, the budget, and one read on each loop. */
+        /* The bound is the exempt frame, plus the budget, plus one read on each loop. */
         ck_assert_uint_le(rig_status()->buffered_bytes, LARGE_BYTES + 200000 + 400000);
     }
     for (size_t i = 0; i < SENDERS; i++) {
@@ -113,7 +114,7 @@ START_TEST(an_exhausted_budget_pauses_large_frames_but_not_small_or_inter_broker
     for (int32_t id = 10; id < 30; id++) {
         park_fetch(rig_connect("MAIN"), id, 15000);
     }
-    park_fetch(rig_connect("MAIN"), 1, 1000000); /* It holds the pass. */
+    park_fetch(rig_connect("MAIN"), 1, 1000000); /* This frame holds the exemption. */
     const int paused = rig_connect("MAIN");
     const int leaving = rig_connect("MAIN");
     rig_send(paused, RIG_ECHO, 3, 30000);
@@ -132,7 +133,7 @@ START_TEST(an_exhausted_budget_pauses_large_frames_but_not_small_or_inter_broker
 }
 END_TEST
 
-/* Sends what the kernel will take of a frame that never ends. */
+/* Sends the start of a 100 MB frame, as much as the kernel accepts without blocking. */
 static int send_unfinished_huge_frame(void)
 {
     static uint8_t bytes[2 * KL_MIB];
@@ -159,7 +160,8 @@ END_TEST
 
 START_TEST(a_stalled_frame_is_closed_sooner_while_others_wait_for_memory)
 {
-    /* The whole timeout is past the rig's patience. */
+    /* The full stall timeout exceeds RIG_TIMEOUT_MS, so only the shortened one can pass the
+     * test. */
     rig_open("queued.max.request.bytes=2000\nklamm.socket.stall.timeout.ms=31000\n");
     park_fetch(rig_connect("MAIN"), 1, 15000);
     const int stalled = rig_connect("MAIN");

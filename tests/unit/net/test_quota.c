@@ -1,3 +1,4 @@
+/* Tests the connection quotas without sockets, against a model and with simulated time. */
 #include "klamm/base/endian.h"
 #include "klamm/base/macros.h"
 #include "klamm/net/conn_quota.h"
@@ -34,7 +35,7 @@ static struct kl_ip address(size_t number)
     return ip;
 }
 
-/* The rules again, as plainly as they can be put: it recounts everything for each question. */
+/* A simple reference model of the count limits, which recounts all connections for each query. */
 struct model {
     int32_t broker_limit;
     int32_t listener_limits[LISTENERS];
@@ -44,7 +45,7 @@ struct model {
     int32_t first_limit;    /* For address 0, or -1. */
     struct {
         size_t listener;
-        size_t address; /* ADDRESSES if it does not count for one. */
+        size_t address; /* ADDRESSES if no address's count includes it. */
         struct kl_conn_slot slot;
     } open[MAX_OPEN];
     size_t open_count;
@@ -201,7 +202,7 @@ static struct kl_admission admit_and_release(size_t listener, size_t number, int
     return admission;
 }
 
-/* How many of an endless queue get in from one time to another. */
+/* The number of connections admitted between two times, if another is always waiting. */
 static int drain_queue(size_t listener, int64_t from_ms, int64_t until_ms)
 {
     int admitted = 0;

@@ -1,4 +1,4 @@
-/* A server's life: binding, changes of listeners and loops, and stopping. */
+/* Tests a socket server's life cycle: binding, changing listeners and loops, and stopping. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/resource.h>
@@ -45,7 +45,7 @@ START_TEST(listeners_come_and_go_without_touching_the_others)
 }
 END_TEST
 
-/* A label too long for any name server to be asked. */
+/* The label is too long for DNS, so resolving fails without a query. */
 #define NO_SUCH_HOST "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
 
 static void assert_refused(const char *settings, const char *cause)
