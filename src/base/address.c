@@ -1,3 +1,4 @@
+/* Parses, formats and compares IP addresses and CIDR ranges. */
 #include "klamm/base/address.h"
 
 #include <arpa/inet.h>

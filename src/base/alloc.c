@@ -1,3 +1,4 @@
+/* Wraps malloc and its relatives so that they abort when memory runs out. */
 #include "klamm/base/alloc.h"
 
 #include <stdarg.h>

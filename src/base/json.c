@@ -1,3 +1,4 @@
+/* Converts slices, numbers and field lists to jansson values, and serialises them. */
 #include "klamm/base/json.h"
 
 json_t *kl_json_text(struct kl_str text)

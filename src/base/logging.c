@@ -1,3 +1,4 @@
+/* Formats, escapes and rate-limits log lines, and writes them to standard error. */
 #include "klamm/base/logging.h"
 
 #include <errno.h>
@@ -11,7 +12,8 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/utf8.h"
 
-/* A line fits PIPE_BUF, so lines from different threads never mix. */
+/* A line fits in PIPE_BUF, so each write is atomic and lines from different threads never
+ * interleave. */
 #define MAX_LINE_BYTES 4096
 #define TAIL_BYTES 64
 
@@ -32,7 +34,7 @@ static const char *const level_names[] = {
     [KL_LEVEL_WARN] = "WARN",   [KL_LEVEL_ERROR] = "ERROR", [KL_LEVEL_FATAL] = "FATAL",
 };
 
-/* Relative to INFO, so that zero is the default. */
+/* Each logger's level, stored relative to INFO so that the initial zero means INFO. */
 static atomic_int levels[KL_LOGGER_COUNT];
 
 static atomic_bool uses_json;
@@ -73,7 +75,8 @@ bool kl_level_parse(struct kl_str name, enum kl_level *level)
     return false;
 }
 
-/* A token bucket, kept as the time at which it will be full again. */
+/* Takes a token from the limit's token bucket, or returns false if it is empty. The bucket is
+ * stored as the time at which it will be full again. */
 static bool take_token(struct kl_logger_rate_limit *limit)
 {
     const int64_t now_ms = kl_monotonic_ms();

@@ -1,3 +1,4 @@
+/* Secure random bytes from getrandom(2), and a seeded pseudo-random generator. */
 #include "klamm/base/random.h"
 
 #include <errno.h>

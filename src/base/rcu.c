@@ -1,3 +1,4 @@
+/* Publishes versions of a shared value, and caches a reference to it for each loop. */
 #include "klamm/base/rcu.h"
 
 #include <pthread.h>
@@ -10,11 +11,11 @@ struct kl_rcu_pointer {
     void (*retain)(void *);
     void (*release)(void *);
 
-    pthread_mutex_t mutex; /* Makes reading the value and retaining it one step. */
+    pthread_mutex_t mutex; /* Makes loading the value and retaining it atomic. */
     _Atomic(void *) value;
 
-    /* Each loop's reference, written by that loop alone. It keeps the address from being reused,
-     * so comparing pointers tells whether the value changed. */
+    /* Each loop's cached reference, which only that loop writes. The reference keeps the address
+     * from being reused, so a pointer comparison shows whether the value has changed. */
     void *seen[KL_MAX_LOOPS];
 };
 
@@ -68,7 +69,7 @@ void *kl_rcu_read(struct kl_rcu_pointer *pointer)
     KL_ASSERT(loop);
     void **seen = &pointer->seen[kl_loop_index(loop)];
     if (KL_UNLIKELY(*seen != atomic_load(&pointer->value))) {
-        /* The running callback may still be using the older version. */
+        /* The running callback may still use the older version, so release it in a later task. */
         if (*seen) {
             kl_loop_call(loop, pointer->release, *seen);
         }

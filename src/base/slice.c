@@ -1,3 +1,4 @@
+/* Compares, splits, parses, validates and copies slices of text and bytes. */
 #include "klamm/base/slice.h"
 
 #include <strings.h>

@@ -1,3 +1,4 @@
+/* Formats error messages, and maps errno values to status codes. */
 #include "klamm/base/status.h"
 
 #include <errno.h>
@@ -63,7 +64,7 @@ static enum kl_status status_of(int errnum)
     }
 }
 
-/* Shortens text to at most size bytes, between two characters, and marks the cut. */
+/* Truncates text to at most size bytes, at a UTF-8 character boundary and ending in "...". */
 static void shorten(char *text, size_t size)
 {
     if (strlen(text) <= size) {
@@ -76,15 +77,16 @@ static void shorten(char *text, size_t size)
     memcpy(text + size, CUT_MARK, sizeof(CUT_MARK));
 }
 
-/* Writes the formatted text, then ": " and cause if there is one. However long a path or a key in
- * the text is, the cause keeps half of the room. */
+/* Sets the message to the formatted text, followed by ": " and cause if cause is not NULL. If
+ * both do not fit, the text is shortened first, so that a long path or key leaves up to half of
+ * the space for the cause. */
 KL_PRINTF(3, 0)
 static void describe(struct kl_error *error, const char *cause, const char *format, va_list args)
 {
     if (!error) {
         return;
     }
-    /* An argument may be the message that is being replaced. */
+    /* Format into a temporary buffer, because an argument may point to error->message. */
     const size_t room = sizeof(error->message) - 1;
     char text[2 * sizeof(error->message) + 2];
     (void)vsnprintf(text, sizeof(text), format, args);

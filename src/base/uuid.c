@@ -1,3 +1,4 @@
+/* Generates random UUIDs, and converts them to and from Kafka's base64 form. */
 #include "klamm/base/uuid.h"
 
 #include "klamm/base/random.h"
@@ -11,7 +12,8 @@ struct kl_uuid kl_uuid_random(void)
     struct kl_uuid id;
     do {
         kl_random_fill(id.bytes, sizeof(id.bytes));
-        /* Version 4. Its bit also keeps the id out of the reserved ones, which start with zeros. */
+        /* Set the version 4 and variant bits. The version bit also rules out Kafka's reserved
+         * ids, whose upper 64 bits are zero. */
         id.bytes[6] = (id.bytes[6] & 0x0f) | 0x40;
         id.bytes[8] = (id.bytes[8] & 0x3f) | 0x80;
     } while (alphabet[id.bytes[0] >> 2] == '-');

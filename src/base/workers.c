@@ -1,3 +1,4 @@
+/* A thread pool with one FIFO job queue, which starts its threads on demand. */
 #include "klamm/base/workers.h"
 
 #include <pthread.h>
@@ -13,7 +14,7 @@ struct kl_workers {
     struct kl_job **queue_end;
     size_t queued;
     size_t running;
-    size_t max_running; /* Threads past a lowered limit stay, asleep. */
+    size_t max_running; /* If this limit is lowered, surplus threads sleep and do not exit. */
     KL_VEC(pthread_t) threads;
     bool is_closing;
 };
@@ -63,14 +64,14 @@ static void *run_worker(void *arg)
     return NULL;
 }
 
-/* Holding the mutex. */
+/* Starts threads until each job has one or the limit is reached. The caller holds the mutex. */
 static void add_threads(struct kl_workers *workers)
 {
     const size_t wanted = KL_MIN(workers->running + workers->queued, workers->max_running);
     while (workers->threads.count < wanted) {
         pthread_t thread;
         if (pthread_create(&thread, NULL, run_worker, workers) != 0) {
-            /* Fewer threads are only slower. */
+            /* The existing threads can still run every job, only more slowly. */
             KL_ASSERT(workers->threads.count > 0);
             return;
         }

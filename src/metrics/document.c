@@ -1,4 +1,4 @@
-/* The reference page of all metrics. */
+/* Generates the Markdown reference page of all metrics. */
 
 #include "registry.h"
 

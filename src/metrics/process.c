@@ -1,4 +1,5 @@
-/* The process's use of the machine, under the names that Prometheus's own clients give it. */
+/* Collects the process's CPU, memory and descriptor usage, under Prometheus's standard process_*
+ * names. */
 
 #include <dirent.h>
 #include <stdio.h>
@@ -58,10 +59,10 @@ static void collect_status(struct kl_scrape *scrape)
     (void)fclose(file);
 }
 
-/* Negative if it cannot be told. */
+/* Returns the number of open descriptors, or -1 if it cannot be determined. */
 static int64_t count_descriptors(void)
 {
-    /* Since Linux 6.2 the directory's size is the count, which spares listing every socket. */
+    /* Since Linux 6.2, the directory's size is the count, which avoids listing every descriptor. */
     struct stat info;
     if (stat("/proc/self/fd", &info) == 0 && info.st_size > 0) {
         return info.st_size;
@@ -75,7 +76,7 @@ static int64_t count_descriptors(void)
         count++;
     }
     closedir(dir);
-    return count - 3; /* ".", ".." and the listing's own descriptor. */
+    return count - 3; /* Exclude ".", ".." and the listing's own descriptor. */
 }
 
 void kl_process_collect(struct kl_scrape *scrape)

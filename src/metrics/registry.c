@@ -1,3 +1,4 @@
+/* Registers metrics, creates and releases their series, and records values. */
 #include "registry.h"
 
 #include "klamm/base/alloc.h"
@@ -39,7 +40,8 @@ size_t kl_metric_max_series(const struct kl_metric *metric)
     return metric->max_series > 0 ? metric->max_series : DEFAULT_MAX_SERIES;
 }
 
-/* One invalid byte would make Prometheus reject the whole scrape. */
+/* Appends a label value, truncated and escaped. Invalid UTF-8 and control characters other than
+ * newline become U+FFFD, because one invalid byte would make Prometheus reject the whole scrape. */
 static void append_label_value(struct kl_buf *out, struct kl_str value)
 {
     for (size_t at = 0, size; at < value.size && at < MAX_LABEL_BYTES; at += KL_MAX(size, 1)) {
@@ -88,7 +90,7 @@ static struct kl_series *other_series(struct kl_family *family)
     if (!family->other) {
         struct kl_buf labels = { 0 };
         kl_metric_format_labels(family->metric, NULL, &labels);
-        /* A client may have chosen that very name. */
+        /* The series may exist already, if a client used "(other)" as a name. */
         family->other = kl_map_get(&family->by_labels, kl_buf_bytes(&labels));
         if (!family->other) {
             family->other = add_series(family, kl_buf_str(&labels), family->other_counter);

@@ -1,4 +1,4 @@
-/* The inside of the registry: a family for each metric, holding its series.
+/* The registry's data structures: one family per metric, which holds the metric's series.
  * Threads: any. The list of families is complete before main starts. */
 #pragma once
 
@@ -11,7 +11,8 @@
 
 struct kl_series {
     struct kl_family *family;
-    size_t first_counter; /* A histogram has a cell for each bucket, one for +Inf, then the sum. */
+    /* A histogram has one counter per bucket, one for +Inf, and one for the sum. */
+    size_t first_counter;
     struct kl_str labels; /* As exposed: a="1",b="2". */
     struct kl_list link;
     size_t references;
@@ -29,7 +30,9 @@ struct kl_family {
     struct kl_map by_labels;
     struct kl_list series; /* Oldest first. */
     struct kl_series *other;
-    size_t other_counter; /* Reserved in advance, so that there is always room for other. */
+    /* The counters for the "(other)" series, reserved in advance so that creating it cannot
+     * fail. */
+    size_t other_counter;
 };
 
 struct kl_family *kl_first_family(void);
@@ -37,7 +40,7 @@ struct kl_family *kl_first_family(void);
 const char *kl_metric_kind_name(enum kl_metric_kind kind);
 size_t kl_metric_max_series(const struct kl_metric *metric);
 
-/* Appends the labels as exposed. NULL values stands for the series beyond the bound. */
+/* Appends the labels in Prometheus's text format. If values is NULL, every label is "(other)". */
 void kl_metric_format_labels(const struct kl_metric *metric, const struct kl_str *values,
                              struct kl_buf *out);
 

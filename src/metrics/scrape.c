@@ -1,4 +1,4 @@
-/* Collectors, and Prometheus's text format. */
+/* Runs the collectors, and writes all metrics in Prometheus's text format. */
 
 #include <inttypes.h>
 
@@ -29,7 +29,7 @@ struct sample {
     struct kl_list link;
 };
 
-/* What the collectors gave for one metric. */
+/* The samples that the collectors emitted for one metric. */
 struct samples {
     struct kl_map by_labels;
     struct kl_list list;
@@ -94,7 +94,8 @@ static struct samples *samples_of(struct kl_scrape *scrape, const struct kl_metr
     return samples;
 }
 
-/* Leaves the labels in scrape->labels. */
+/* Finds the sample with these label values, or returns NULL. Leaves the formatted labels in
+ * scrape->labels. */
 static struct sample *find_sample(struct kl_scrape *scrape, const struct kl_metric *metric,
                                   const struct samples *samples, const struct kl_str *values)
 {
@@ -162,8 +163,9 @@ static void append_histogram(struct kl_buf *out, const struct kl_series *series)
     append_sample(out, metric, "_count", series->labels, count, 1);
 }
 
-/* The mutex is held for one series at a time, since a loop may be waiting for it. A reference
- * keeps our place meanwhile. */
+/* Returns the series after previous with a new reference, and releases previous. The mutex is
+ * held only for this step, because a loop may be waiting for it. The reference keeps the current
+ * series in the list between steps. */
 static struct kl_series *next_series(struct kl_family *family, struct kl_series *previous)
 {
     pthread_mutex_lock(&family->mutex);

@@ -1,3 +1,4 @@
+/* Allocates per-thread counters, and sums them across threads. */
 #include "thread_counters.h"
 
 #include <pthread.h>
@@ -21,7 +22,8 @@ static struct {
     pthread_mutex_t mutex;
     KL_VEC(struct thread_table *) thread_tables;
     size_t next_counter;
-    KL_VEC(size_t) released[KL_MAX_SERIES_COUNTERS + 1]; /* By the size of the reservation. */
+    /* Released ranges, indexed by their length. */
+    KL_VEC(size_t) released[KL_MAX_SERIES_COUNTERS + 1];
 } pool = { .mutex = PTHREAD_MUTEX_INITIALIZER };
 
 static pthread_key_t exit_key;
@@ -97,7 +99,8 @@ size_t kl_counters_reserve(size_t count)
     return first;
 }
 
-/* NULL if the owner has never touched them. */
+/* One thread's copies of the counters from first on; NULL if that thread has never used their
+ * page. */
 static _Atomic int64_t *copies_of(struct thread_table *thread_table, size_t first)
 {
     _Atomic int64_t *page = atomic_load(&thread_table->table.pages[first / KL_COUNTERS_PER_PAGE]);

@@ -1,5 +1,6 @@
-/* Numbers that many threads add to. Each thread has its own copy of every cell that it has
- * touched, and reading a cell sums the copies. A thread that ends leaves its copies to the next.
+/* Counters that many threads can add to without contention. Each thread has its own copy of
+ * every counter that it uses, and reading a counter sums the copies. When a thread exits, the
+ * next new thread takes over its copies, so no count is lost.
  * Threads: any. */
 #pragma once
 
@@ -19,18 +20,19 @@ struct kl_counter_table {
 
 extern _Thread_local struct kl_counter_table *kl_local_counters;
 
-/* Gives the first of count cells that read zero, or SIZE_MAX when all are in use. */
+/* Reserves count consecutive counters, all zero. Returns the index of the first, or SIZE_MAX if
+ * none are left. */
 size_t kl_counters_reserve(size_t count);
 
-/* Nothing may add to them any more. */
+/* Releases a reserved range. No thread may add to it any more. */
 void kl_counters_release(size_t first, size_t count);
 
 void kl_counters_sum(size_t first, size_t count, int64_t *sums);
 
-/* The slow half of kl_counters_local. */
+/* The slow path of kl_counters_local. */
 _Atomic int64_t *kl_counters_allocate_page(size_t page);
 
-/* This thread's copies of a reservation, which lie side by side. */
+/* Returns this thread's copies of the reserved range that starts at first, as an array. */
 static inline _Atomic int64_t *kl_counters_local(size_t first)
 {
     const size_t page = first / KL_COUNTERS_PER_PAGE;
@@ -44,7 +46,8 @@ static inline _Atomic int64_t *kl_counters_local(size_t first)
     return counters + first % KL_COUNTERS_PER_PAGE;
 }
 
-/* Only its owner writes to a copy, so this needs no locked instruction. It wraps on overflow. */
+/* Adds to this thread's copy. No other thread adds to it, so no atomic read-modify-write is
+ * needed. The value wraps on overflow. */
 static inline void kl_counters_add(_Atomic int64_t *local, int64_t amount)
 {
     const uint64_t sum =

@@ -1,5 +1,6 @@
-/* IP addresses as values. IPv4 is held in its IPv4-mapped IPv6 form, so a peer has one identity
- * whichever kind of socket it reached.
+/* Parses, formats and compares IP addresses and ranges. An IPv4 address is stored in its
+ * IPv4-mapped IPv6 form, so a peer has the same address on an IPv4 socket and on a dual-stack
+ * socket.
  * Threads: any. */
 #pragma once
 
@@ -10,17 +11,17 @@
 
 struct sockaddr;
 
-/* Room for any address as text, with its terminator. */
+/* The buffer size for any address as text, including the NUL. */
 #define KL_IP_TEXT_SIZE 46
 
-/* Room for "[host]:port" with the longest host name. */
+/* The buffer size for "[host]:port" with the longest host name. */
 #define KL_ENDPOINT_TEXT_SIZE 272
 
 struct kl_ip {
     uint8_t bytes[16];
 };
 
-/* The addresses that share their first prefix_bits, out of 128, with base. */
+/* A CIDR range: the addresses whose first prefix_bits (of 128) equal those of base. */
 struct kl_ip_range {
     struct kl_ip base;
     unsigned prefix_bits;
@@ -29,16 +30,16 @@ struct kl_ip_range {
 /* address is AF_INET or AF_INET6. port may be NULL. */
 struct kl_ip kl_ip_from_sockaddr(const struct sockaddr *address, uint16_t *port);
 
-/* Takes "10.0.0.1", "::1" and "[::1]". Looks up no names. */
+/* Parses a literal address, such as "10.0.0.1", "::1" or "[::1]". Does not resolve host names. */
 bool kl_ip_parse(struct kl_str text, struct kl_ip *ip);
 
-/* Takes an address, alone or followed by "/" and a prefix length. */
+/* Parses an address, optionally followed by "/" and a prefix length. */
 bool kl_ip_range_parse(struct kl_str text, struct kl_ip_range *range);
 
 bool kl_ip_range_contains(const struct kl_ip_range *range, const struct kl_ip *ip);
 bool kl_ip_is_v4(const struct kl_ip *ip);
 
-/* Writes the usual short form, and returns text. */
+/* Writes the address in its canonical form, dotted for IPv4, and returns text. */
 const char *kl_ip_format(const struct kl_ip *ip, char text[static KL_IP_TEXT_SIZE]);
 
 /* Writes "host:port", with an IPv6 address in brackets, and returns text. */

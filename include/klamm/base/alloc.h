@@ -1,5 +1,6 @@
-/* Heap allocation that aborts on failure. A size that a client chose must be validated and
- * charged to a budget before it gets here. Release with free().
+/* Heap allocation that aborts on failure. Release the memory with free(). The caller must
+ * validate a size that comes from a client, and charge it to a memory budget, before allocating
+ * it.
  * Threads: any. */
 #pragma once
 
@@ -16,9 +17,9 @@ KL_ALLOCATES void *kl_realloc(void *memory, size_t count, size_t size);
 KL_ALLOCATES void *kl_memdup(const void *memory, size_t size);
 KL_ALLOCATES char *kl_format(const char *format, ...) KL_PRINTF(1, 2);
 
-/* NULL stays NULL. */
+/* Returns NULL if text is NULL. */
 KL_MUST_USE char *kl_strdup(const char *text);
 
-/* Zeroed. */
+/* These two return zeroed memory. */
 #define KL_NEW(type) ((type *)kl_calloc(1, sizeof(type)))
 #define KL_NEW_ARRAY(type, count) ((type *)kl_calloc((count), sizeof(type)))

@@ -1,4 +1,5 @@
-/* Checks of our own invariants. Bytes from a socket or a disk are validated, never asserted.
+/* Assertions, for the program's own invariants. Data from a socket or a disk must be validated,
+ * never asserted.
  * Threads: any. */
 #pragma once
 
@@ -15,7 +16,7 @@ _Noreturn void kl_panic(const char *file, int line, const char *what);
 
 #define KL_UNREACHABLE() kl_panic(__FILE__, __LINE__, "unreachable")
 
-/* For audits too expensive for a release build. */
+/* For checks that are too expensive for a release build. */
 #ifdef KL_AUDIT
 #define KL_DEBUG_ASSERT(condition) KL_ASSERT(condition)
 #else

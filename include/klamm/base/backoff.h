@@ -6,7 +6,8 @@
 
 #include "klamm/base/macros.h"
 
-/* Doubles *backoff_ms, within first_ms and max_ms, and returns it. Zero it after a success. */
+/* Doubles *backoff_ms, clamps it between first_ms and max_ms, and returns it. The caller resets
+ * it to zero after a success. */
 static inline int64_t kl_backoff_next_ms(int64_t *backoff_ms, int64_t first_ms, int64_t max_ms)
 {
     const int64_t doubled_ms = KL_MAX(*backoff_ms * 2, first_ms);

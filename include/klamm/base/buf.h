@@ -1,4 +1,4 @@
-/* A growing run of bytes.
+/* A growable byte buffer.
  * Threads: owner only. */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "klamm/base/macros.h"
 #include "klamm/base/slice.h"
 
-/* A zeroed buffer is empty. Growth moves data. */
+/* A zeroed buffer is empty. Growing may move data, which invalidates pointers into it. */
 struct kl_buf {
     uint8_t *data;
     size_t size;
@@ -19,10 +19,10 @@ struct kl_buf {
 /* Frees the memory and leaves the buffer empty. */
 void kl_buf_fini(struct kl_buf *buf);
 
-/* The slow half of kl_buf_reserve. */
+/* The slow path of kl_buf_reserve. */
 void kl_buf_grow(struct kl_buf *buf, size_t room);
 
-/* Makes room for that many more bytes and returns the end; the size does not change. */
+/* Ensures capacity for room more bytes, and returns a pointer to the end. size does not change. */
 static inline uint8_t *kl_buf_reserve(struct kl_buf *buf, size_t room)
 {
     if (KL_UNLIKELY(!buf->data || buf->capacity - buf->size < room)) {
@@ -51,14 +51,14 @@ static inline void kl_buf_append_str(struct kl_buf *buf, struct kl_str str)
     kl_buf_append(buf, str.data, str.size);
 }
 
-/* Both leave a terminator behind the text, which the size does not count. */
+/* These two append formatted text, followed by a NUL that size does not include. */
 void kl_buf_printf(struct kl_buf *buf, const char *format, ...) KL_PRINTF(2, 3);
 void kl_buf_vprintf(struct kl_buf *buf, const char *format, va_list args) KL_PRINTF(2, 0);
 
 /* Drops the first size bytes. */
 void kl_buf_consume(struct kl_buf *buf, size_t size);
 
-/* Views that last until the buffer next changes. Never null. */
+/* These two return a slice that is valid until the buffer next changes, and is never null. */
 static inline struct kl_bytes kl_buf_bytes(const struct kl_buf *buf)
 {
     return buf->data ? (struct kl_bytes){ buf->data, buf->size } : KL_BYTES_EMPTY;

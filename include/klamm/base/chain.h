@@ -1,5 +1,5 @@
-/* An outgoing message: encoded bytes, with ranges of files spliced in so that record batches
- * reach a socket without a copy.
+/* A chain is an outgoing message: a buffer of encoded bytes, with file ranges (extents) inserted
+ * at given positions, so that record batches can be sent without copying.
  * Threads: owner only; ownership may move. */
 #pragma once
 
@@ -11,11 +11,11 @@
 #include "klamm/base/ref.h"
 #include "klamm/base/vec.h"
 
-/* Keeps a file open, and its bytes in place, while replies refer to it. Threads: any. */
+/* A reference-counted handle that keeps a file open while replies refer to it. Threads: any. */
 struct kl_pin {
     struct kl_ref ref;
     int fd;
-    /* Lowered when the file is truncated. A reply that still has bytes to send from beyond this
+    /* Lowered when the file is truncated. A reply that still has to send bytes beyond this
      * position can never be completed, so its connection must close. */
     _Atomic int64_t intact_size;
     void (*on_unpinned)(struct kl_pin *pin);
@@ -36,7 +36,7 @@ struct kl_extent {
 };
 
 struct kl_splice {
-    size_t at; /* The extent goes before this byte of the chain's buffer. */
+    size_t at; /* The extent is sent before this offset of the chain's buffer. */
     struct kl_extent extent;
 };
 
@@ -50,7 +50,7 @@ struct kl_chain {
 /* Releases the pins, frees the memory and leaves the chain empty. */
 void kl_chain_fini(struct kl_chain *chain);
 
-/* Adds extent behind the bytes so far, taking a reference of its own to the pin. */
+/* Appends extent after the bytes so far, and takes its own reference to the extent's pin. */
 void kl_chain_splice(struct kl_chain *chain, struct kl_extent extent);
 
 static inline size_t kl_chain_size(const struct kl_chain *chain)

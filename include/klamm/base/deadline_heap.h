@@ -1,4 +1,5 @@
-/* A min-heap of deadlines, which are embedded in the objects that they concern.
+/* An intrusive min-heap of deadlines: each deadline is embedded in the object that it belongs
+ * to.
  * Threads: owner only. */
 #pragma once
 
@@ -8,13 +9,13 @@
 
 #include "klamm/base/vec.h"
 
-/* Zeroed, it is in no heap. */
+/* A zeroed deadline is in no heap. */
 struct kl_deadline {
     int64_t at_ms;
-    size_t position; /* In the heap, counted from one; zero while in none. */
+    size_t position; /* The index in the heap, from one; zero if not in a heap. */
 };
 
-/* Zeroed, it is empty. */
+/* A zeroed heap is empty. */
 struct kl_deadline_heap {
     KL_VEC(struct kl_deadline *) entries;
 };
@@ -26,7 +27,7 @@ void kl_deadline_heap_fini(struct kl_deadline_heap *heap);
 void kl_deadline_heap_set(struct kl_deadline_heap *heap, struct kl_deadline *deadline,
                           int64_t at_ms);
 
-/* Harmless if the deadline is in no heap. */
+/* Does nothing if the deadline is in no heap. */
 void kl_deadline_heap_remove(struct kl_deadline_heap *heap, struct kl_deadline *deadline);
 
 /* The earliest time, or INT64_MAX if the heap is empty. */

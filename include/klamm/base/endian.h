@@ -1,4 +1,5 @@
-/* Big-endian integers at any alignment, as Kafka stores them on the wire and on disk.
+/* Loads and stores big-endian integers at any alignment, as Kafka encodes them on the wire and
+ * on disk.
  * Threads: any. */
 #pragma once
 

@@ -1,6 +1,6 @@
-/* The one layer through which stored data is read and written, so that errors name their file
- * and tests can make any step fail.
- * Threads: any. Everything here may block, except kl_file_read_cached and kl_file_is_cached. */
+/* File and directory operations. All stored data goes through this layer, so that errors name
+ * their file and tests can inject a failure at any step.
+ * Threads: any. Every function may block, except kl_file_read_cached and kl_file_is_cached. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,27 +13,27 @@
 
 struct kl_file {
     int fd;
-    char *path; /* As opened; for messages. NULL while closed. */
+    char *path; /* The path that was opened, for error messages. NULL while closed. */
 };
 
 enum kl_file_mode {
     KL_FILE_READ,
-    KL_FILE_WRITE,   /* Reads too. The file must exist. */
+    KL_FILE_WRITE,   /* Read and write. The file must exist. */
     KL_FILE_CREATE,  /* Like KL_FILE_WRITE, creating the file if it is missing. */
-    KL_FILE_REPLACE, /* Like KL_FILE_CREATE, emptying the file. */
+    KL_FILE_REPLACE, /* Like KL_FILE_CREATE, truncating the file to zero. */
 };
 
 KL_MUST_USE enum kl_status kl_file_open(struct kl_file *file, const char *path,
                                         enum kl_file_mode mode, struct kl_error *error);
 
-/* Harmless on a closed or zeroed file. */
+/* Does nothing on a closed or zeroed file. */
 void kl_file_close(struct kl_file *file);
 
-/* Reads exactly size bytes; a file that ends before that is KL_CORRUPT. */
+/* Reads exactly size bytes. Returns KL_CORRUPT if the file ends sooner. */
 KL_MUST_USE enum kl_status kl_file_read(const struct kl_file *file, int64_t position, void *data,
                                         size_t size, struct kl_error *error);
 
-/* Like kl_file_read, but KL_AGAIN instead of waiting for the disk. */
+/* Like kl_file_read, but returns KL_AGAIN if the data is not in the page cache. */
 KL_MUST_USE enum kl_status kl_file_read_cached(const struct kl_file *file, int64_t position,
                                                void *data, size_t size, struct kl_error *error);
 
@@ -44,7 +44,7 @@ bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size
 KL_MUST_USE enum kl_status kl_file_warm(const struct kl_file *file, int64_t position, size_t size,
                                         struct kl_error *error);
 
-/* Writes everything. After a failure, any prefix may have been written. */
+/* Writes all size bytes. After a failure, any prefix of them may have been written. */
 KL_MUST_USE enum kl_status kl_file_write(const struct kl_file *file, int64_t position,
                                          const void *data, size_t size, struct kl_error *error);
 
@@ -54,8 +54,8 @@ KL_MUST_USE enum kl_status kl_file_truncate(const struct kl_file *file, int64_t 
 KL_MUST_USE enum kl_status kl_file_size(const struct kl_file *file, int64_t *size,
                                         struct kl_error *error);
 
-/* Takes an fcntl write lock, the kind that Java takes, until the file closes. KL_BUSY if
- * someone else holds it. */
+/* Takes an fcntl write lock, which conflicts with Java's FileLock, until the file is closed.
+ * Returns KL_BUSY if the file is already locked. */
 KL_MUST_USE enum kl_status kl_file_lock(const struct kl_file *file, struct kl_error *error);
 
 struct kl_path_info {
@@ -77,8 +77,9 @@ KL_MUST_USE enum kl_status kl_path_read(const char *path, size_t max_bytes, stru
 KL_MUST_USE enum kl_status kl_path_replace(const char *path, struct kl_bytes contents,
                                            struct kl_error *error);
 
-/* None is durable before kl_dir_sync, and a power cut may keep a later one and lose an earlier.
- * Removing takes a whole tree, and succeeds if the path is already gone. */
+/* These three are not durable until kl_dir_sync. Before that, a power failure may keep a later
+ * operation and lose an earlier one. kl_path_remove removes a directory recursively, and
+ * succeeds if the path does not exist. */
 KL_MUST_USE enum kl_status kl_path_link(const char *from, const char *to, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_path_rename(const char *from, const char *to, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_path_remove(const char *path, struct kl_error *error);
@@ -87,7 +88,7 @@ KL_MUST_USE enum kl_status kl_path_remove(const char *path, struct kl_error *err
 KL_MUST_USE enum kl_status kl_dir_create(const char *path, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_dir_sync(const char *path, struct kl_error *error);
 
-/* Syncs the whole file system that holds path: one step in place of many small syncs. */
+/* Syncs the whole file system that holds path, which replaces many small syncs with one call. */
 KL_MUST_USE enum kl_status kl_dir_sync_filesystem(const char *path, struct kl_error *error);
 
 struct kl_dir_entry {
@@ -100,7 +101,7 @@ struct kl_dir_listing {
     size_t count;
 };
 
-/* Sorted by name, without "." and "..". The listing lives in arena. */
+/* Lists a directory, sorted by name and without "." and "..". The listing is allocated in arena. */
 KL_MUST_USE enum kl_status kl_dir_list(const char *path, struct kl_arena *arena,
                                        struct kl_dir_listing *listing, struct kl_error *error);
 
@@ -118,7 +119,8 @@ enum kl_file_step {
     KL_STEP_MKDIR,
 };
 
-/* For tests: hook runs before each step, on that step's thread, and returns 0 to let it go on
- * or an errno to fail it with. NULL removes the hook. Set it while no file is in use. */
+/* Fault injection for tests. hook runs before each step, on that step's thread, and returns 0 to
+ * allow the step or an errno to fail it. NULL removes the hook. Call this only while no file is
+ * in use. */
 void kl_file_set_fault_hook(int (*hook)(void *arg, enum kl_file_step step, const char *path),
                             void *arg);

@@ -1,4 +1,5 @@
-/* Conveniences over jansson. Each function that returns a value gives a new reference.
+/* Helpers for building JSON with jansson. Each function that returns a value returns a new
+ * reference.
  * Threads: owner only. */
 #pragma once
 
@@ -6,12 +7,14 @@
 
 #include "klamm/base/buf.h"
 
-/* Null stays null. JSON holds only UTF-8, so in text that is not, each high byte reads "\xNN". */
+/* Returns a JSON string, or JSON null for a null slice. JSON must be UTF-8, so if text is not,
+ * every byte above 0x7f is written as "\xNN". */
 json_t *kl_json_text(struct kl_str text);
 
 json_t *kl_json_count(size_t count);
 
-/* Null for a negative number, which is how Kafka says "none". */
+/* Returns a JSON integer, or JSON null for a negative number, which in Kafka means unknown or
+ * none. */
 json_t *kl_json_known(int64_t number);
 
 json_t *kl_json_ids(const int32_t *ids, size_t count);
@@ -21,12 +24,13 @@ struct kl_json_field {
     json_t *value;
 };
 
-/* Consumes the values, and keeps their order. KL_JSON_OBJECT({ "id", json_integer(1) }, ...). */
+/* Builds an object with the fields in order, and consumes their values. Usage: KL_JSON_OBJECT({
+ * "id", json_integer(1) }, ...). */
 json_t *kl_json_object(const struct kl_json_field *fields);
 #define KL_JSON_OBJECT(...) kl_json_object((const struct kl_json_field[]){ __VA_ARGS__, { 0 } })
 
 /* Appends a new object to an array. */
 #define KL_JSON_PUSH(array, ...) json_array_append_new((array), KL_JSON_OBJECT(__VA_ARGS__))
 
-/* Appends value and a line feed, with jansson's flags. */
+/* Serialises value with the given jansson flags, and appends it and a newline to out. */
 void kl_json_write(struct kl_buf *out, const json_t *value, size_t flags);

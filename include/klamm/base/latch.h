@@ -1,5 +1,5 @@
-/* Lets one thread wait until another says so, once. For starting and stopping.
- * Threads: any may open it; neither a loop nor a worker may wait. */
+/* A one-shot latch: one thread waits until another opens it. Used at startup and shutdown.
+ * Threads: any thread may open it; a loop or a worker must not wait on it. */
 #pragma once
 
 #include <errno.h>
@@ -14,13 +14,13 @@ static inline void kl_latch_init(struct kl_latch *latch)
     sem_init(&latch->semaphore, 0, 0);
 }
 
-/* The latch may be gone when this returns. */
+/* Wakes the waiter, which may free the latch before this function returns. */
 static inline void kl_latch_open(struct kl_latch *latch)
 {
     sem_post(&latch->semaphore);
 }
 
-/* Also ends the latch's life. */
+/* Waits until the latch is opened, and then destroys it. */
 static inline void kl_latch_wait(struct kl_latch *latch)
 {
     while (sem_wait(&latch->semaphore) != 0 && errno == EINTR) {

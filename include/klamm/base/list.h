@@ -40,7 +40,7 @@ static inline void kl_list_push_front(struct kl_list *list, struct kl_list *link
     kl_list_push_back(list->next, link);
 }
 
-/* Harmless on a link that is in no list. */
+/* Does nothing if the link is in no list. */
 static inline void kl_list_remove(struct kl_list *link)
 {
     link->prev->next = link->next;
@@ -61,7 +61,8 @@ static inline struct kl_list *kl_list_pop_front(struct kl_list *list)
     return link;
 }
 
-/* Declares link. The body may remove that link, but no other. */
+/* Iterates over list, declaring the variable link. The body may remove the current link, but no
+ * other. */
 #define KL_LIST_EACH(link, list)                                                             \
     for (struct kl_list *link = (list)->next, *link##_next = (link)->next; (link) != (list); \
          (link) = link##_next, link##_next = (link)->next)

@@ -1,5 +1,5 @@
-/* The operator's log: one line per event on standard error. Control characters and invalid
- * UTF-8 in a message are escaped, so text that a client chose can be logged as it is.
+/* Application logging: one line per event on standard error. Control characters and invalid
+ * UTF-8 in a message are escaped, so text from a client is safe to log.
  * Threads: any. */
 #pragma once
 
@@ -47,24 +47,26 @@ void kl_logging_use_json(void);
 const char *kl_level_name(enum kl_level level);
 bool kl_level_parse(struct kl_str name, enum kl_level *level);
 
-/* Lets a burst through, then about one line a second. Zeroed is ready. */
+/* A rate limit that allows a burst of ten lines, and then about one per second. Zero it before
+ * use. */
 struct kl_logger_rate_limit {
     _Atomic int64_t refilled_at_ms;
     atomic_uint suppressed;
 };
 
-/* limit may be NULL. A line says how many before it were suppressed. */
+/* Logs one line. limit may be NULL. After lines were suppressed, the next line reports how many. */
 void kl_logger_write(enum kl_logger logger, enum kl_level level, struct kl_logger_rate_limit *limit,
                      const char *format, ...) KL_PRINTF(4, 5);
 
-/* logger is the last word of an enum kl_logger: KL_INFO(NET, "listening on %s", address). */
+/* logger is an enum kl_logger value without its prefix: KL_INFO(NET, "listening on %s",
+ * address). */
 #define KL_DEBUG(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_DEBUG, NULL, __VA_ARGS__)
 #define KL_INFO(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_INFO, NULL, __VA_ARGS__)
 #define KL_WARN(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_WARN, NULL, __VA_ARGS__)
 #define KL_ERROR(logger, ...) kl_logger_write(KL_LOGGER_##logger, KL_LEVEL_ERROR, NULL, __VA_ARGS__)
 
-/* For lines that a client can cause at will; each call site has its own limit.
- * KL_LOG_LIMITED(NET, WARN, "closed %s: %s", peer, cause). */
+/* Rate-limited logging, for lines that a client can trigger repeatedly. Each call site has its
+ * own limit. Usage: KL_LOG_LIMITED(NET, WARN, "closed %s: %s", peer, cause). */
 #define KL_LOG_LIMITED(logger, level, ...)                                               \
     do {                                                                                 \
         static struct kl_logger_rate_limit site_limit;                                   \

@@ -1,4 +1,5 @@
-/* Small language helpers that every area uses.
+/* General-purpose macros: compiler attributes, container-of, minimum and maximum, and size
+ * units.
  * Threads: any. */
 #pragma once
 

@@ -1,6 +1,7 @@
-/* A hash map from bytes to pointers, keyed per process so that a client cannot choose
- * collisions. It borrows its keys, which usually live inside the value.
- * Threads: owner only; look-ups may run concurrently while nothing changes it. */
+/* A hash map from byte strings to pointers. The hash has a random per-process key, so a client
+ * cannot provoke collisions. The map does not copy its keys, which are usually stored inside the
+ * values.
+ * Threads: owner only; look-ups may run concurrently while nothing modifies the map. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +15,7 @@ struct kl_map {
     struct kl_map_slot *slots;
     size_t capacity;
     size_t count;
-    size_t used; /* Slots that hold an entry, or once did. */
+    size_t used; /* Slots that hold an entry or a tombstone. */
 };
 
 /* SipHash-1-3 under the process's random key. Threads: any. */
@@ -23,18 +24,18 @@ uint64_t kl_hash(struct kl_bytes key);
 /* Frees the table, not the keys or values, and leaves the map empty. */
 void kl_map_fini(struct kl_map *map);
 
-/* NULL if absent. */
+/* Returns the key's value, or NULL if there is none. */
 void *kl_map_get(const struct kl_map *map, struct kl_bytes key);
 
-/* Retains key's memory while the entry lasts. Returns the value that it replaced, or NULL.
- * value is not NULL. */
+/* Adds or replaces an entry, and returns the replaced value or NULL. The key's memory must stay
+ * valid as long as the entry exists. value must not be NULL. */
 void *kl_map_put(struct kl_map *map, struct kl_bytes key, void *value);
 
 /* Returns the removed value, or NULL. */
 void *kl_map_remove(struct kl_map *map, struct kl_bytes key);
 
-/* Returns each value in no particular order, then NULL. Start with *cursor at 0. Removing
- * entries on the way is allowed; adding is not. */
+/* Returns each value in no particular order, then NULL. Start with *cursor at 0. Entries may be
+ * removed during the iteration, but not added. */
 void *kl_map_next(const struct kl_map *map, size_t *cursor);
 
 /* Declares value as a pointer to each value in turn. */

@@ -1,5 +1,5 @@
-/* Counts how often each name has been added: to find the repeats in a request, or how many members
- * of a group subscribe to each topic. A name is any run of bytes.
+/* A multiset of names, which counts how often each was added. It finds duplicates in a request,
+ * and counts a group's subscribers per topic. A name may hold any bytes.
  * Threads: owner only. */
 #pragma once
 
@@ -12,19 +12,20 @@ struct kl_name_count {
     char text[];
 };
 
-/* Zeroed, it is empty. It holds no memory once every name has been removed again. */
+/* A zeroed struct is empty. Once every name has been removed, it holds no memory. */
 struct kl_name_counts {
     struct kl_map entries; /* Of struct kl_name_count. */
-    size_t size_bytes;     /* The memory that it holds. */
+    size_t size_bytes;     /* An estimate of the memory in use. */
 };
 
-/* An empty one that is freed with the arena, whatever it holds by then. */
+/* Creates an empty multiset that is freed with the arena, including any names still in it. */
 struct kl_name_counts *kl_name_counts_new(struct kl_arena *arena);
 
-/* Returns a copy of the name, which lasts while its count is above zero. */
+/* Increments the name's count. Returns a copy of the name that is valid while the count is above
+ * zero. */
 struct kl_str kl_name_counts_add(struct kl_name_counts *counts, struct kl_str name);
 
-/* Lowers the count of a name that has been added. */
+/* Decrements the count of a name, which must be present. */
 void kl_name_counts_remove(struct kl_name_counts *counts, struct kl_str name);
 
 /* Returns the name's count, and sets it to zero. */

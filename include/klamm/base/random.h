@@ -1,5 +1,5 @@
-/* Randomness: the kernel's for what must not be guessed, and a seeded generator for jitter,
- * placement and reproducible tests.
+/* Random numbers. kl_random uses the kernel's secure generator, for values that must not be
+ * guessable. kl_rng is a seeded generator for jitter, replica placement and reproducible tests.
  * Threads: any; a kl_rng has one owner. */
 #pragma once
 
@@ -16,5 +16,5 @@ struct kl_rng {
 
 uint64_t kl_rng_next(struct kl_rng *rng);
 
-/* In [0, bound); bound is positive. */
+/* Returns a number in [0, bound). bound must be positive. */
 uint64_t kl_rng_below(struct kl_rng *rng, uint64_t bound);

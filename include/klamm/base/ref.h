@@ -9,7 +9,7 @@ struct kl_ref {
     atomic_uint count;
 };
 
-/* Starts at one. */
+/* Sets the count to one. */
 static inline void kl_ref_init(struct kl_ref *ref)
 {
     atomic_init(&ref->count, 1);

@@ -1,5 +1,5 @@
-/* Borrowed runs of text and bytes. A slice whose data is NULL is Kafka's null, which differs
- * from empty. Text is not terminated.
+/* Slices: pointer-and-length views of text or bytes, which do not own their memory. A slice
+ * whose data is NULL is Kafka's null, which differs from empty. Text is not NUL-terminated.
  * Threads: any. */
 #pragma once
 
@@ -24,7 +24,7 @@ struct kl_bytes {
 #define KL_BYTES_NULL ((struct kl_bytes){ NULL, 0 })
 #define KL_BYTES_EMPTY ((struct kl_bytes){ (const uint8_t *)"", 0 })
 
-/* The memory of an object, for use as a key. It must have no padding. */
+/* An object's bytes as a slice, for use as a map key. The object must have no padding. */
 #define KL_BYTES_OF(object) ((struct kl_bytes){ (const uint8_t *)&(object), sizeof(object) })
 
 /* The arguments for "%.*s". */
@@ -71,11 +71,11 @@ int kl_str_compare(struct kl_str a, struct kl_str b);
 bool kl_str_starts_with(struct kl_str str, struct kl_str prefix);
 bool kl_str_ends_with(struct kl_str str, struct kl_str suffix);
 
-/* Without ASCII white space at either end. */
+/* Removes ASCII white space from both ends. */
 struct kl_str kl_str_trim(struct kl_str str);
 
-/* Moves the text before the next separator from *rest to *piece. False once *rest is used up.
- * "a,,b" gives three pieces, "" one, and null none. */
+/* Moves the text before the next separator from *rest to *piece. Returns false when no piece is
+ * left. "a,,b" gives three pieces, "" gives one, and null gives none. */
 bool kl_str_split(struct kl_str *rest, char separator, struct kl_str *piece);
 
 /* Parses the whole slice as a decimal integer with an optional sign. */
@@ -83,7 +83,8 @@ bool kl_str_to_i64(struct kl_str str, int64_t *value);
 
 bool kl_str_is_utf8(struct kl_str str);
 
-/* Heap copies, released with the matching free. Text gets a terminator. Null stays null. */
+/* These copy a slice to the heap; release the copy with the matching free function. Text gets a
+ * terminating NUL. A null slice stays null. */
 struct kl_str kl_str_dup(struct kl_str str);
 struct kl_bytes kl_bytes_dup(struct kl_bytes bytes);
 void kl_str_free(struct kl_str str);

@@ -1,4 +1,5 @@
-/* Operational failures. A refusal that a client should see is an enum kl_wire_error instead.
+/* Status codes and error messages for operational failures. An error that is returned to a
+ * client is an enum kl_wire_error instead.
  * Threads: any. */
 #pragma once
 
@@ -6,17 +7,17 @@
 
 enum kl_status {
     KL_OK,
-    KL_INVALID,     /* A setting, an argument or a peer's message makes no sense. */
+    KL_INVALID,     /* A setting, an argument or a peer's message is invalid. */
     KL_CORRUPT,     /* Stored bytes are damaged. */
-    KL_UNSUPPORTED, /* Well formed, but not something that we can do. */
+    KL_UNSUPPORTED, /* The input is valid, but not supported. */
     KL_NOT_FOUND,
     KL_EXISTS,
     KL_DENIED,
-    KL_BUSY,     /* Someone else holds the port or the lock. */
+    KL_BUSY,     /* The port or the lock is already in use. */
     KL_NO_SPACE, /* The disk or its quota is full. */
-    KL_LIMIT,    /* Out of descriptors, or past a bound of our own. */
+    KL_LIMIT,    /* Descriptors or memory ran out, or a limit of Klamm's was exceeded. */
     KL_IO,
-    KL_AGAIN, /* It would block. */
+    KL_AGAIN, /* The operation would block, or is not finished. */
     KL_TIMEOUT,
     KL_CLOSED,
     KL_CANCELLED,
@@ -38,5 +39,5 @@ enum kl_status kl_fail(struct kl_error *error, enum kl_status status, const char
 enum kl_status kl_fail_errno(struct kl_error *error, int errnum, const char *format, ...)
     KL_PRINTF(3, 4);
 
-/* Puts context and ": " in front of the message. */
+/* Prepends the formatted text and ": " to the message. */
 void kl_error_prefix(struct kl_error *error, const char *format, ...) KL_PRINTF(2, 3);

@@ -1,8 +1,9 @@
-/* Walking UTF-8 a character at a time.
+/* Validates UTF-8 one character at a time.
  * Threads: any. */
 #pragma once
 
 #include "klamm/base/slice.h"
 
-/* The length of the well-formed UTF-8 character that text starts with, or 0. */
+/* The size in bytes of text's first character, or 0 if text is empty or starts with invalid
+ * UTF-8. */
 size_t kl_utf8_char_size(struct kl_str text);

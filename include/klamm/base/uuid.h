@@ -1,4 +1,5 @@
-/* Kafka's 128-bit ids: topics, directories, incarnations and the cluster.
+/* Kafka's 128-bit UUIDs, which identify topics, log directories, broker incarnations and the
+ * cluster.
  * Threads: any. */
 #pragma once
 
@@ -12,7 +13,7 @@ struct kl_uuid {
     uint8_t bytes[16];
 };
 
-/* 22 characters of unpadded URL-safe base64, terminated. */
+/* A UUID as 22 characters of unpadded URL-safe base64, with a terminating NUL. */
 struct kl_uuid_text {
     char text[23];
 };
@@ -27,7 +28,8 @@ static inline bool kl_uuid_is_zero(struct kl_uuid id)
     return kl_uuid_equal(id, (struct kl_uuid){ { 0 } });
 }
 
-/* Never one of Kafka's reserved ids, and its text never starts with a dash. */
+/* Returns a random UUID that is not one of Kafka's reserved ids, and whose text does not start
+ * with a dash. */
 struct kl_uuid kl_uuid_random(void);
 
 struct kl_uuid_text kl_uuid_format(struct kl_uuid id);

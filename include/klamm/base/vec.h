@@ -1,5 +1,5 @@
-/* Growing arrays of any type: `KL_VEC(int32_t) ids = { 0 };`. A zeroed vector is empty. The
- * macros evaluate the vector more than once, and growth moves its items.
+/* Growable arrays of any type: `KL_VEC(int32_t) ids = { 0 };`. A zeroed vector is empty. The
+ * macros evaluate the vector more than once, and growing may move its items.
  * Threads: owner only. */
 #pragma once
 
@@ -13,7 +13,7 @@
         size_t capacity; \
     }
 
-/* Returns items with room for needed elements. */
+/* Returns items, reallocated if necessary to hold needed elements. */
 void *kl_vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
 
 #define KL_VEC_RESERVE(vec, needed) \
@@ -34,8 +34,8 @@ void *kl_vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size
         (vec)->count = (vec)->capacity = 0; \
     } while (0)
 
-/* Declares item as a pointer to each element of anything with items and count, which covers
- * the arrays in protocol messages too. */
+/* Iterates over any struct with items and count fields, including the arrays in protocol
+ * messages. Declares item as a pointer to the current element. */
 #define KL_EACH(item, array)                               \
     for (__typeof__(&*(array).items) item = (array).items; \
          (item) && (size_t)((item) - (array).items) < (size_t)(array).count; (item)++)

@@ -1,10 +1,11 @@
-/* The process's metrics. An area declares each one at file scope, which also registers it:
+/* Declares, records and exposes the process's Prometheus metrics. Declaring a metric at file
+ * scope also registers it:
  *
  *     KL_METRIC(bytes_in, "klamm_topic_bytes_in_total", KL_COUNTER, .labels = { "topic" },
  *               .max_series = 10000, .help = "Bytes appended by producers.");
  *
- * Each thread records into memory of its own, and a scrape adds the threads up, so recording
- * takes no lock and shares no cache line.
+ * Each thread records into its own counters, and a scrape sums them, so recording takes no lock
+ * and shares no cache line.
  * Threads: any. */
 #pragma once
 
@@ -35,16 +36,16 @@ extern const struct kl_buckets kl_latency_buckets;
 #define KL_FROM_NS 1000000000
 
 struct kl_metric {
-    const char *name; /* In base units; a counter's ends in "_total". */
+    const char *name; /* Names a base unit, such as seconds. A counter's name ends in "_total". */
     enum kl_metric_kind kind;
     const char *help;
     const char *labels[KL_MAX_LABELS];
-    /* With labels, the most series that may exist; 1000 unless given. Further ones share a
-     * single series whose labels all read "(other)". */
+    /* For a metric with labels, the maximum number of series; 1000 by default. Further label
+     * values share one series whose labels are all "(other)". */
     size_t max_series;
-    /* For one label with a fixed set of values: those values, ending with NULL. */
+    /* If the metric has one label with a fixed set of values: those values, terminated by NULL. */
     const char *const *label_values;
-    int64_t per_unit; /* Recorded values are divided by this when exposed; 1 unless given. */
+    int64_t per_unit; /* Recorded values are divided by this when exposed; 1 by default. */
     const struct kl_buckets *buckets;
     bool is_collected; /* Its samples come only from kl_scrape_emit. */
 
@@ -61,35 +62,37 @@ void kl_metric_register(struct kl_metric *metric);
     }                                                                  \
     static struct kl_metric variable = { .name = (metric_name), .kind = (metric_kind), __VA_ARGS__ }
 
-/* A metric with a value for each of its labels. */
+/* A series is a metric together with one value for each of its labels. */
 struct kl_series;
 
-/* The only series of a metric without labels, and the one for label_values[index]. These always
- * exist, and finding them takes no lock. */
+/* These return the only series of a metric without labels, and the series for
+ * label_values[index]. Such series always exist, and the look-up takes no lock. */
 struct kl_series *kl_metric_series(const struct kl_metric *metric);
 struct kl_series *kl_metric_series_at(const struct kl_metric *metric, size_t index);
 
-/* Finds or makes the series with these label values, which may be any bytes, and gives the caller
- * a reference. It takes a lock, so keep the series beside whatever it counts. */
+/* Finds or creates the series with these label values, which may be any bytes, and returns a new
+ * reference. It takes a lock, so store the result in the object that is being measured. */
 struct kl_series *kl_series_acquire(const struct kl_metric *metric, const struct kl_str *values);
 
 /* KL_SERIES(&bytes_in, topic_name), with a struct kl_str for each label. */
 #define KL_SERIES(metric, ...) \
     kl_series_acquire((metric), (const struct kl_str[KL_MAX_LABELS]){ __VA_ARGS__ })
 
-/* The series disappears with its last reference. Harmless on NULL. */
+/* Releases a reference. A series is removed when its last reference is released. Accepts NULL. */
 void kl_series_release(struct kl_series *series);
 
-/* For counters and gauges; only a gauge may go down. */
+/* Adds to a counter or a gauge. Only a gauge may decrease. */
 void kl_series_add(struct kl_series *series, int64_t amount);
 
-/* For a gauge that has one writer at a time, and is never added to. */
+/* Sets a gauge. The gauge must have one writer at a time, and must not be used with
+ * kl_series_add. */
 void kl_series_set(struct kl_series *series, int64_t value);
 
-/* For histograms. */
+/* Records one observation in a histogram. */
 void kl_series_observe(struct kl_series *series, int64_t value);
 
-/* The value as recorded, or how many observations a histogram has. Takes a lock. */
+/* Returns the value in the recorded unit or, for a histogram, the number of observations. Takes
+ * a lock. */
 int64_t kl_series_read(const struct kl_series *series);
 
 static inline void kl_metric_add(const struct kl_metric *metric, int64_t amount)
@@ -97,7 +100,8 @@ static inline void kl_metric_add(const struct kl_metric *metric, int64_t amount)
     kl_series_add(kl_metric_series(metric), amount);
 }
 
-/* Values that are cheaper to compute when asked for than to keep current. */
+/* A collector computes values during a scrape, when that is cheaper than keeping them up to
+ * date. */
 struct kl_collector;
 struct kl_scrape;
 
@@ -106,8 +110,8 @@ struct kl_scrape;
 struct kl_collector *kl_collector_new(void (*collect)(void *arg, struct kl_scrape *scrape),
                                       void *arg);
 
-/* Waits if this collector is running, so a loop that it calls on may free it only once scraping
- * has stopped. Harmless on NULL. */
+/* Frees the collector, after waiting for it if it is running. If collect waits for a loop, that
+ * loop may call this only after scraping has stopped, or the two would deadlock. Accepts NULL. */
 void kl_collector_free(struct kl_collector *collector);
 
 /* Adds a sample, in the recorded unit, to a counter or gauge that is_collected. Samples with the
@@ -123,5 +127,5 @@ void kl_scrape_emit(struct kl_scrape *scrape, const struct kl_metric *metric, in
  * Threads: any that is neither a loop's nor a worker. */
 void kl_metrics_scrape(struct kl_buf *out);
 
-/* Appends the reference page, in Markdown. */
+/* Appends the reference page that lists all metrics, in Markdown. */
 void kl_metrics_document(struct kl_buf *out);

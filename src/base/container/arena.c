@@ -1,3 +1,4 @@
+/* An arena allocator that takes memory from a list of heap blocks, and frees them all at once. */
 #include "klamm/base/arena.h"
 
 #include <stdalign.h>
@@ -7,7 +8,7 @@
 #include "klamm/base/assert.h"
 
 #define ALIGNMENT alignof(max_align_t)
-#define MIN_BLOCK_BYTES (1 * KL_KIB - 32) /* Within malloc's per-thread cache. */
+#define MIN_BLOCK_BYTES (1 * KL_KIB - 32) /* Small enough for malloc's per-thread cache. */
 #define MAX_BLOCK_BYTES (64 * KL_KIB)
 
 struct kl_arena_block {
@@ -43,7 +44,7 @@ void kl_arena_fini(struct kl_arena *arena)
         arena->cleanups = cleanup->next;
         cleanup->run(cleanup->arg);
     }
-    /* The arena may itself live in one of its blocks. */
+    /* The arena struct may itself be in one of its blocks, so reset it before freeing them. */
     struct kl_arena_block *block = arena->blocks;
     *arena = (struct kl_arena){ 0 };
     while (block) {
@@ -68,7 +69,7 @@ void *kl_arena_alloc(struct kl_arena *arena, size_t size)
     arena->used_bytes += rounded;
 
 #ifdef __SANITIZE_ADDRESS__
-    /* A block for each allocation lets the sanitizer see every overrun. */
+    /* Give each allocation its own block, so that AddressSanitizer detects every overrun. */
     return add_block(arena, size);
 #endif
 

@@ -1,3 +1,4 @@
+/* Grows byte buffers, and appends formatted text to them. */
 #include "klamm/base/buf.h"
 
 #include <stdio.h>

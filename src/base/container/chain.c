@@ -1,3 +1,4 @@
+/* Adds file extents to an outgoing message, and releases them. */
 #include "klamm/base/chain.h"
 
 void kl_chain_fini(struct kl_chain *chain)

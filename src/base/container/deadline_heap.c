@@ -1,4 +1,5 @@
-/* A binary min-heap whose entries know their positions, so that any of them can move or leave. */
+/* A binary min-heap of deadlines. Each entry stores its position, so any entry can be updated or
+ * removed. */
 #include "klamm/base/deadline_heap.h"
 
 #include "klamm/base/assert.h"
@@ -14,7 +15,8 @@ static void place(struct kl_deadline_heap *heap, struct kl_deadline *deadline, s
     deadline->position = position;
 }
 
-/* Moves the vacancy at position up or down to where the deadline belongs, and puts it there. */
+/* Treats position as vacant, sifts it up or down until the heap order holds for deadline, and
+ * stores deadline there. */
 static void sift(struct kl_deadline_heap *heap, struct kl_deadline *deadline, size_t position)
 {
     while (position > 1 && deadline->at_ms < entry_at(heap, position / 2)->at_ms) {

@@ -1,5 +1,5 @@
-/* Open addressing with linear probing. A removal leaves a tombstone, so that entries never move
- * under an iteration. */
+/* A hash map with open addressing and linear probing. A removal leaves a tombstone, so that
+ * entries do not move during an iteration. */
 #include "klamm/base/map.h"
 
 #include <endian.h>

@@ -4,7 +4,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
 
-/* With its share of the table. */
+/* The approximate memory of an entry without its name, including its share of the hash table. */
 #define ENTRY_BYTES (sizeof(struct kl_name_count) + 80)
 
 static void free_entries(void *arg)

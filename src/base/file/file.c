@@ -1,4 +1,4 @@
-/* The half of the file layer that works on open files. */
+/* Operations on open files: reading, writing, syncing, locking and page cache checks. */
 #include "klamm/base/file.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@
 
 #include "file/internal.h"
 
-/* cachestat(2) came with Linux 6.5, and has this number on every architecture that we run on. */
+/* cachestat(2) was added in Linux 6.5, and has this number on every supported architecture. */
 #define SYSCALL_CACHESTAT 451
 
 #define WARM_CHUNK_BYTES (128 * KL_KIB)
@@ -40,8 +40,9 @@ int kl_file_open_descriptor(const char *path, int flags)
     if (kl_file_step_fails(KL_STEP_OPEN, path)) {
         return -1;
     }
-    /* Otherwise the first read after a write updates the inode, which a start would do for every
-     * file of every partition. Only a file's owner may ask for this. */
+    /* Without O_NOATIME, the first read after a write updates the inode, and startup would do
+     * that for every file of every partition. Only a file's owner may use the flag, so retry
+     * without it on EPERM. */
     const int fd = open(path, flags | O_CLOEXEC | O_NOATIME, 0666);
     return fd < 0 && errno == EPERM ? open(path, flags | O_CLOEXEC, 0666) : fd;
 }
@@ -87,7 +88,8 @@ static enum kl_status read_exactly(const struct kl_file *file, int64_t position,
             return kl_fail(error, KL_CORRUPT, "%s ends before position %" PRId64, file->path,
                            position + (int64_t)size);
         } else if (errno == EOPNOTSUPP && flags != 0) {
-            /* tmpfs and overlayfs may lack RWF_NOWAIT. */
+            /* tmpfs and overlayfs may not support RWF_NOWAIT, so check the page cache and then
+             * read normally. */
             if (!kl_file_is_cached(file, position, size)) {
                 return KL_AGAIN;
             }
@@ -152,7 +154,8 @@ bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size
         if (answered && pages.cached > 0) {
             return pages.cached >= (uint64_t)page_count;
         }
-        /* No pages at all is also what overlayfs says of a cached file, so ask mincore. */
+        /* On overlayfs, cachestat reports zero pages even for a cached file, so a zero is
+         * checked again with mincore below. */
         if (!answered && errno == ENOSYS) {
             atomic_store_explicit(&lacks_cachestat, true, memory_order_relaxed);
         }
@@ -163,7 +166,8 @@ bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size
 enum kl_status kl_file_warm(const struct kl_file *file, int64_t position, size_t size,
                             struct kl_error *error)
 {
-    /* Advice starts all the reads at once, but only reading waits for them and sees errors. */
+    /* posix_fadvise starts all the reads at once, but only read() waits for them and reports
+     * errors. */
     (void)posix_fadvise(file->fd, position, (off_t)size, POSIX_FADV_WILLNEED);
     void *chunk = kl_alloc(KL_MIN(size, WARM_CHUNK_BYTES));
     enum kl_status status = KL_OK;
@@ -197,8 +201,9 @@ enum kl_status kl_file_sync(const struct kl_file *file, struct kl_error *error)
 {
     if (kl_file_step_fails(KL_STEP_SYNC, file->path) || fdatasync(file->fd) != 0) {
         const int errnum = errno;
-        /* Linux marks the pages that it failed to write as clean. Left in the cache, they would
-         * pass the next start's recovery, and its sync, without ever reaching the disk. */
+        /* Linux marks pages as clean even if writing them failed. Drop them from the cache.
+         * Otherwise recovery after a restart would read them as valid, and its sync would
+         * succeed without writing them to disk. */
         (void)posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
         return kl_fail_errno(error, errnum, "cannot sync %s", file->path);
     }
@@ -225,7 +230,8 @@ enum kl_status kl_file_size(const struct kl_file *file, int64_t *size, struct kl
 
 enum kl_status kl_file_lock(const struct kl_file *file, struct kl_error *error)
 {
-    /* An open-file lock conflicts with Java's process lock, and also with a second one of ours. */
+    /* An open file description lock conflicts with the process-wide lock that Java takes, and
+     * also with a second lock from this process. */
     struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
     if (fcntl(file->fd, F_OFD_SETLK, &lock) == 0) {
         return KL_OK;

@@ -1,4 +1,4 @@
-/* What the two halves of the file layer share: asking the tests' fault hook, and opening.
+/* The fault injection helpers that file.c and path.c share.
  * Threads: any. */
 #pragma once
 
@@ -6,8 +6,8 @@
 
 #include "klamm/base/file.h"
 
-/* True, with errno set, if the hook wants this step to fail. */
+/* Returns true, with errno set, if the test fault hook fails this step. */
 bool kl_file_step_fails(enum kl_file_step step, const char *path);
 
-/* Like open, after asking the hook. */
+/* Like open(2), but the test fault hook may fail it. */
 int kl_file_open_descriptor(const char *path, int flags);

@@ -1,4 +1,4 @@
-/* The half of the file layer that works on names: whole files and directories. */
+/* Operations on paths: reading and replacing whole files, and managing directories. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -40,7 +40,8 @@ enum kl_status kl_path_set_modified(const char *path, int64_t modified_ms, struc
     return KL_OK;
 }
 
-/* Reads to the end rather than to a size, so that pipes and /proc work too. */
+/* Reads until end of file without relying on the file's size, so that pipes and /proc files work
+ * too. */
 static enum kl_status read_to_end(const struct kl_file *file, size_t max_bytes, struct kl_buf *out,
                                   struct kl_error *error)
 {
@@ -132,7 +133,7 @@ enum kl_status kl_path_remove(const char *path, struct kl_error *error)
     if (kl_file_step_fails(KL_STEP_REMOVE, path)) {
         return kl_fail_errno(error, errno, "cannot remove %s", path);
     }
-    /* Trying unlink first removes a symbolic link without following it. */
+    /* Try unlink first, so that a symbolic link to a directory is removed and not followed. */
     if (unlink(path) == 0 || errno == ENOENT) {
         return KL_OK;
     }

@@ -1,4 +1,4 @@
-/* The inside of a loop, shared by its mailbox, timers and watches. */
+/* The fields of an event loop, which its task queue, timers and watches share. */
 #pragma once
 
 #include <pthread.h>
@@ -16,7 +16,7 @@ struct kl_loop {
     bool has_thread;
     bool is_stopping;
 
-    /* Tasks from this thread, oldest first. They run before the loop sleeps. */
+    /* Tasks posted from the loop's own thread, oldest first. They run before the loop sleeps. */
     struct kl_task *local_tasks;
     struct kl_task **local_tasks_end;
     uv_prepare_t before_sleep;
@@ -24,24 +24,24 @@ struct kl_loop {
 
     void (*on_iteration)(void *arg, int64_t busy_ns);
     void *iteration_arg;
-    uint64_t iteration_began_ns; /* Zero between passes. */
+    uint64_t iteration_began_ns; /* Zero while the loop is polling, or has no hook. */
 
-    /* A binary heap by deadline, behind one libuv timer. */
+    /* All timers, ordered by deadline. One libuv timer fires for the earliest. */
     struct kl_deadline_heap timers;
     uv_timer_t uv_timer;
     int64_t uv_timer_at_ms; /* INT64_MAX while unset. */
 
     /* Tasks from other threads, newest first. */
     _Atomic(struct kl_task *) mailbox;
-    atomic_uint senders; /* Threads inside kl_loop_post. */
+    atomic_uint senders; /* The number of other threads that are inside kl_loop_post. */
     uv_async_t wake;
 };
 
-/* Makes sure that the loop wakes for its earliest timer. */
+/* Sets the libuv timer to fire no later than the earliest deadline in timers. */
 void kl_loop_arm_uv_timer(struct kl_loop *loop);
 
-/* Each callback from libuv begins with this. libuv can measure its own sleep, but then polls
- * twice for each. */
+/* Records when the iteration's work began; every libuv callback calls this first. libuv's own
+ * idle-time metric is not used, because it costs a second poll per iteration. */
 static inline void kl_loop_begin_iteration(struct kl_loop *loop)
 {
     if (loop->iteration_began_ns == 0 && loop->on_iteration) {

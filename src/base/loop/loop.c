@@ -1,3 +1,4 @@
+/* Runs a libuv event loop, and the tasks that are posted to it from any thread. */
 #include "klamm/base/loop.h"
 
 #include <sched.h>
@@ -7,7 +8,8 @@
 #include "klamm/base/latch.h"
 #include "loop/internal.h"
 
-/* Tasks that keep posting tasks get this many rounds before sockets have a turn. */
+/* Tasks that keep posting more tasks run for at most this many rounds before the loop polls its
+ * sockets again. */
 #define MAX_TASK_ROUNDS 8
 
 static _Thread_local struct kl_loop *current;
@@ -137,7 +139,8 @@ void kl_loop_free(struct kl_loop *loop)
     struct kl_loop *outer = current == loop ? NULL : current;
     current = loop;
 
-    /* A sender's task may already have run while that sender is still ringing the bell. */
+    /* A posting thread may still be in uv_async_send although its task has already run. Wait for
+     * it before closing the handle. */
     while (atomic_load(&loop->senders) > 0) {
         sched_yield();
     }

@@ -1,5 +1,5 @@
-/* A loop's timers. They share one libuv timer and sit in a heap of our own, because a libuv timer
- * cannot be embedded in a request: it is large, and closing it is asynchronous. */
+/* One-shot timers. A loop keeps them in a heap behind a single libuv timer, because a libuv
+ * timer cannot be embedded in a request: it is large, and closing it is asynchronous. */
 #include "klamm/base/clock.h"
 #include "klamm/base/loop.h"
 #include "loop/internal.h"
@@ -43,7 +43,8 @@ static void on_uv_timer(uv_timer_t *uv_timer)
     loop->uv_timer_at_ms = INT64_MAX;
     const int64_t now_ms = kl_loop_now_ms(loop);
 
-    /* The count keeps a timer that restarts itself without delay from holding the loop. */
+    /* Fire at most as many timers as there were at the start, so that a timer that restarts
+     * itself with no delay cannot block the loop. */
     for (size_t left = loop->timers.entries.count; left > 0; left--) {
         struct kl_deadline *due = kl_deadline_heap_take_due(&loop->timers, now_ms);
         if (!due) {
@@ -56,8 +57,8 @@ static void on_uv_timer(uv_timer_t *uv_timer)
 
 void kl_loop_arm_uv_timer(struct kl_loop *loop)
 {
-    /* A libuv timer that is set too early is left alone: one needless wake-up costs less than
-     * moving it for every request that parks and then completes. */
+    /* Leave the libuv timer alone if it is set too early. One needless wake-up is cheaper than
+     * moving it whenever a delayed request completes. */
     const int64_t next_ms = kl_deadline_heap_next_ms(&loop->timers);
     if (next_ms >= loop->uv_timer_at_ms) {
         return;

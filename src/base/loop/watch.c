@@ -1,5 +1,6 @@
-/* Descriptor watches, over uv_poll. libuv serves all that is ready in one pass, so a lobby keeps
- * its watches in an epoll set of its own, which libuv sees as one descriptor. */
+/* Descriptor watches over uv_poll, and the new-connection queue. libuv serves every ready
+ * descriptor in each iteration. To limit the time spent on new connections, the queue keeps
+ * their watches in a separate epoll set, which libuv polls as a single descriptor. */
 #include <errno.h>
 #include <poll.h>
 #include <sys/epoll.h>
@@ -14,7 +15,8 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
                   (int)KL_HANGUP == UV_DISCONNECT,
               "events pass to and from libuv as they are");
 
-/* Enough for TLS, a login, a request or two and the close. */
+/* A watch leaves the queue after this many events: enough for TLS, SASL, a request or two, and
+ * the close. */
 #define MAX_QUEUED_EVENTS 12
 
 #define MIN_SLICE_NS 20000
@@ -22,13 +24,16 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
 
 struct kl_new_conn_queue {
     struct kl_loop *loop;
-    int fd;                 /* -1 if there was none to be had; newcomers then walk through. */
-    struct kl_watch *watch; /* Of fd, from the first entry on. */
-    int64_t slice_ended_ns; /* When the last slice ran out, or 0 if it served everyone. */
+    /* The epoll set; -1 if it could not be created, in which case new connections get ordinary
+     * watches. */
+    int fd;
+    struct kl_watch *watch; /* The watch on fd, created when the first connection is added. */
+    /* When the last time slice ran out with events left; 0 if it handled them all. */
+    int64_t slice_ended_ns;
 };
 
 struct kl_watch {
-    uv_poll_t poll; /* Unused while in a lobby. */
+    uv_poll_t poll; /* Unused while the watch is in a new-connection queue. */
     void (*on_ready)(void *arg, unsigned events);
     void *arg;
     struct kl_new_conn_queue *queue;
@@ -69,7 +74,8 @@ static void remove_from_epoll(struct kl_watch *watch)
     }
 }
 
-/* Leaves it watching for nothing. The kernel has just got back the entry that libuv needs. */
+/* Turns a queued watch into an ordinary one, with no events enabled. uv_poll_init cannot hit the
+ * kernel's limit on epoll watches, because one has just been removed. */
 static void move_to_loop(struct kl_watch *watch)
 {
     remove_from_epoll(watch);
@@ -106,7 +112,8 @@ void kl_watch_close(struct kl_watch *watch)
     }
 }
 
-/* Events are taken one at a time, since any callback may close any watch. */
+/* Handles one ready watch, or returns false if there is none. Events are fetched one at a time,
+ * because any callback may close any watch. */
 static bool serve_one(struct kl_new_conn_queue *queue)
 {
     struct epoll_event event;
@@ -135,7 +142,8 @@ static void serve_queue(void *arg, unsigned events)
     queue->slice_ended_ns = 0;
     while (serve_one(queue)) {
         if (kl_monotonic_ns() >= ends_ns) {
-            /* Asking epoll_wait would send whoever is next to the back of the queue. */
+            /* Use poll to check for more events, because epoll_wait would move the next ready
+             * descriptor to the back of the ready list. */
             const bool has_more = poll(&(struct pollfd){ queue->fd, POLLIN }, 1, 0) == 1;
             queue->slice_ended_ns = has_more ? kl_monotonic_ns() : 0;
             return;

@@ -1,3 +1,4 @@
+/* Tests parsing and formatting of IP addresses and ranges. */
 #include "klamm/base/address.h"
 #include "unit.h"
 

@@ -1,3 +1,4 @@
+/* Tests the hash map, the arena and the byte buffer. */
 #include <stdalign.h>
 
 #include "klamm/base/arena.h"

@@ -1,3 +1,4 @@
+/* Tests the file layer: atomic replacement, page cache checks, locks and removal. */
 #include <errno.h>
 #include <unistd.h>
 

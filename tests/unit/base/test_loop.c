@@ -1,3 +1,4 @@
+/* Tests the event loop, timers, workers, RCU pointers and the new-connection queue. */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -216,7 +217,7 @@ struct conn {
 
 static int served_count;
 
-/* Takes longer than a lobby's slice. */
+/* Takes longer than the new-connection queue's minimum time slice. */
 static void serve(void *arg, unsigned events)
 {
     struct conn *conn = arg;
@@ -260,7 +261,7 @@ START_TEST(many_new_connections_do_not_delay_an_established_one)
     ck_assert_int_eq(established.served_count, NEW_CONN_COUNT + 1);
     ck_assert_int_eq(served_count, 2);
 
-    /* One that leaves while it is ready is not called, and nobody else is forgotten. */
+    /* A watch that is closed while ready gets no callback, and all the others are still served. */
     close_conn(&new_conns[NEW_CONN_COUNT - 1]);
     for (int pass = 0; pass < NEW_CONN_COUNT; pass++) {
         kl_loop_step(loop, 0);

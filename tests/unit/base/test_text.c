@@ -1,3 +1,4 @@
+/* Tests slices, UTF-8 validation, UUIDs, error messages and log lines. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -63,7 +64,8 @@ END_TEST
 
 START_TEST(a_long_message_keeps_its_cause_and_whole_characters)
 {
-    /* The two runs start an odd number of bytes apart, so one has a character across any cut. */
+    /* The two runs of this test start one byte apart, so in one of them the truncation point
+     * falls inside a two-byte character. */
     char name[1002] = "x";
     for (size_t at = 1; at + 2 < sizeof(name); at += 2) {
         name[at] = '\xc3';
@@ -83,7 +85,7 @@ START_TEST(a_long_message_keeps_its_cause_and_whole_characters)
 }
 END_TEST
 
-/* What say() wrote to standard error. */
+/* Returns what write_log wrote to standard error. */
 static const char *capture(void (*write_log)(void))
 {
     static char text[8192];

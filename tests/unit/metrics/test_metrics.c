@@ -1,3 +1,4 @@
+/* Tests recording metrics and their output in Prometheus's text format. */
 #include <pthread.h>
 
 #include "klamm/metrics/metrics.h"
