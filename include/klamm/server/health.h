@@ -20,7 +20,7 @@ enum kl_problem_kind {
     KL_PROBLEM_VOTER_BEHIND,
     KL_PROBLEM_BROKER_DOWN,
     KL_PROBLEM_PARTITIONS_UNDER_REPLICATED,
-    KL_PROBLEM_NOT_CHECKED, /* A check was not authorised. */
+    KL_PROBLEM_NOT_CHECKED, /* A node rejected the request that a check needs. */
     KL_PROBLEM_KIND_COUNT,
 };
 
