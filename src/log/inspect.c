@@ -1,6 +1,7 @@
 #include "klamm/log/inspect.h"
 
-#include "partition/internal.h"
+#include "manager/manager.h"
+#include "partition/log.h"
 #include "segment/stored_batch.h"
 
 static bool is_segment(const struct kl_dir_entry *entry)

@@ -56,6 +56,7 @@ struct kl_log_stats {
     int64_t size_bytes;
     size_t segment_count;
     size_t producer_count;
+    bool is_uncleanable; /* The cleaner found damage, and no longer compacts the log. */
 };
 
 struct kl_log_stats kl_log_stats(struct kl_log *log);

@@ -10,10 +10,10 @@
 
 enum kl_status kl_cleaning_throttle(struct kl_cleaning *cleaning, size_t size)
 {
-    struct kl_log_manager *store = cleaning->log->store;
+    struct kl_log_manager *store = kl_log_manager_of(cleaning->log);
     uint64_t wakeups = 0;
     for (;;) {
-        if (atomic_load(&store->is_stopping)) {
+        if (kl_log_manager_is_stopping(store)) {
             return KL_CANCELLED;
         }
         /* Worked out anew after each wake-up, so that raising the limit takes effect at once. */
@@ -60,7 +60,7 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
             kl_log_request_scrub(walk->cleaning->log, offset);
             return kl_fail(walk->cleaning->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
-                           walk->cleaning->log->identity.path, offset);
+                           kl_log_identity(walk->cleaning->log)->path, offset);
         }
         if (batch.frame.header.base_offset >= walk->until) {
             return KL_AGAIN;
@@ -105,73 +105,30 @@ enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int6
     return status == KL_AGAIN ? KL_OK : status;
 }
 
-/* Takes the segments from *base_offset on that would fit into one even if nothing were removed.
- * False if there are none left that the map has anything to say about. */
-static bool next_group(const struct kl_cleaning *cleaning, int64_t *base_offset,
-                       int64_t *end_offset)
-{
-    struct kl_log *log = cleaning->log;
-    const int64_t max_entries =
-        cleaning->config.segment_index_bytes / (int64_t)kl_parts[KL_PART_TIMES].entry_bytes;
-    pthread_mutex_lock(&log->sync_mutex);
-    pthread_mutex_lock(&log->mutex);
-    const size_t first = kl_log_segment_index(log, *base_offset);
-    *end_offset = *base_offset = KL_MAX(*base_offset, log->segments.items[first]->base_offset);
-    int64_t size = 0;
-    int64_t entries = 0;
-    for (size_t i = first; i + 1 < log->segments.count && *end_offset < cleaning->mapped_offset;
-         i++) {
-        const struct kl_segment *segment = log->segments.items[i];
-        size += segment->size;
-        entries += kl_segment_entry_count(segment, KL_PART_OFFSETS) + 1;
-        if (i > first && (size > cleaning->config.segment_bytes || entries > max_entries ||
-                          kl_log_segment_end(log, i) - 1 - *base_offset > INT32_MAX)) {
-            break;
-        }
-        *end_offset = kl_log_segment_end(log, i);
-    }
-    pthread_mutex_unlock(&log->mutex);
-    pthread_mutex_unlock(&log->sync_mutex);
-    return *end_offset > *base_offset;
-}
-
-static enum kl_status record_progress(const struct kl_cleaning *cleaning)
-{
-    struct kl_log *log = cleaning->log;
-    pthread_mutex_lock(&log->mutex);
-    const bool is_void = log->truncation_count != cleaning->truncation_count;
-    if (!is_void) {
-        log->first_dirty_offset = cleaning->mapped_offset;
-        log->last_horizon_ms =
-            cleaning->last_horizon_ms < 0 ? INT64_MAX : cleaning->last_horizon_ms;
-        log->lowest_held_offset = cleaning->lowest_held_offset;
-        kl_log_dir_touch(log->dir, KL_CHECKPOINT_CLEANER);
-    }
-    pthread_mutex_unlock(&log->mutex);
-    return is_void ? KL_CANCELLED : KL_OK;
-}
-
 static enum kl_status run(struct kl_cleaning *cleaning)
 {
-    KL_TRY(kl_cleaning_walk(cleaning, cleaning->dirty_offset, cleaning->end_offset,
+    KL_TRY(kl_cleaning_walk(cleaning, cleaning->plan.dirty_offset, cleaning->plan.end_offset,
                             kl_cleaning_map_batch, cleaning));
     int64_t end_offset;
-    for (int64_t base_offset = 0; next_group(cleaning, &base_offset, &end_offset);
+    for (int64_t base_offset = 0; kl_log_next_segment_group(
+             cleaning->log, &cleaning->plan, cleaning->mapped_offset, &base_offset, &end_offset);
          base_offset = end_offset) {
         KL_TRY(kl_cleaning_rewrite(cleaning, base_offset, end_offset));
     }
-    return record_progress(cleaning);
+    return kl_log_finish_compaction(cleaning->log, &cleaning->plan, cleaning->mapped_offset,
+                                    cleaning->last_horizon_ms, cleaning->lowest_held_offset);
 }
 
 enum kl_status kl_cleaning_run(struct kl_cleaning *cleaning)
 {
-    cleaning->mapped_offset = cleaning->end_offset;
+    cleaning->mapped_offset = cleaning->plan.end_offset;
     cleaning->last_horizon_ms = -1;
     cleaning->lowest_held_offset = INT64_MAX;
     cleaning->paid_until_ns = kl_monotonic_ns();
-    kl_key_map_init(&cleaning->keys,
-                    kl_log_manager_current_config(cleaning->log->store).cleaner_dedupe_buffer_bytes,
-                    cleaning->end_offset - cleaning->dirty_offset);
+    kl_key_map_init(
+        &cleaning->keys,
+        kl_log_manager_current_config(kl_log_manager_of(cleaning->log)).cleaner_dedupe_buffer_bytes,
+        cleaning->plan.end_offset - cleaning->plan.dirty_offset);
     const enum kl_status status = run(cleaning);
     kl_key_map_fini(&cleaning->keys);
     KL_MAP_EACH(int64_t, producer_id, &cleaning->open_txns) {

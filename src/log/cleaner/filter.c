@@ -22,7 +22,7 @@ static enum kl_status finish_reading(struct kl_cleaning *cleaning, struct kl_bat
     }
     return kl_fail(cleaning->error, KL_CORRUPT,
                    "%s is damaged in the batch at offset %" PRId64 ": %s",
-                   cleaning->log->identity.path, header->base_offset, reader->fault);
+                   kl_log_identity(cleaning->log)->path, header->base_offset, reader->fault);
 }
 
 enum kl_status kl_cleaning_map_batch(void *arg, const struct kl_met_batch *batch)
@@ -37,7 +37,7 @@ enum kl_status kl_cleaning_map_batch(void *arg, const struct kl_met_batch *batch
     kl_batch_reader_init(&reader, batch->bytes, header, KL_READ_CONTENTS);
     struct kl_record record;
     while (kl_batch_reader_next(&reader, &record)) {
-        if (record.key.data && record.offset >= cleaning->dirty_offset &&
+        if (record.key.data && record.offset >= cleaning->plan.dirty_offset &&
             !kl_key_map_put(&cleaning->keys, record.key, record.offset)) {
             cleaning->mapped_offset = record.offset;
             kl_batch_reader_fini(&reader);
@@ -59,7 +59,7 @@ static bool may_expire(struct kl_cleaning *cleaning, const struct kl_batch_heade
         cleaning->last_horizon_ms = KL_MAX(cleaning->last_horizon_ms, header->base_timestamp);
         return false;
     }
-    if (offset >= cleaning->hold_offset) {
+    if (offset >= cleaning->plan.hold_offset) {
         cleaning->lowest_held_offset = KL_MIN(cleaning->lowest_held_offset, offset);
         return false;
     }
@@ -85,7 +85,7 @@ static enum kl_status rebuild(struct kl_cleaning *cleaning, const struct kl_met_
     if (sets_horizon) {
         header.has_delete_horizon = true;
         header.base_timestamp =
-            kl_deadline_ms(cleaning->now_ms, cleaning->config.delete_retention_ms);
+            kl_deadline_ms(cleaning->now_ms, cleaning->plan.config.delete_retention_ms);
         cleaning->last_horizon_ms = KL_MAX(cleaning->last_horizon_ms, header.base_timestamp);
     }
     if (!header.has_log_append_time) {
@@ -105,31 +105,11 @@ static enum kl_status rebuild(struct kl_cleaning *cleaning, const struct kl_met_
     return finish_reading(cleaning, &reader, original);
 }
 
-/* Whether a replica that rebuilds its state from the log needs this batch to know the producer. */
-static bool is_producers_last(struct kl_log *log, const struct kl_batch_header *header)
-{
-    if (header->producer_id < 0) {
-        return false;
-    }
-    pthread_mutex_lock(&log->mutex);
-    const struct kl_producer_state *producer =
-        kl_producer_table_find(log->producers, header->producer_id);
-    bool is_last = false;
-    if (producer && producer->batch_count > 0) {
-        is_last = producer->batches[producer->batch_count - 1].last_offset ==
-                  kl_batch_last_offset(header);
-    } else if (producer) {
-        is_last = header->is_control && header->producer_epoch == producer->epoch;
-    }
-    pthread_mutex_unlock(&log->mutex);
-    return is_last;
-}
-
 /* The round's last batch stays too, so that a reader's position can reach the end of it. */
 static bool must_remain(const struct kl_cleaning *cleaning, const struct kl_batch_header *header)
 {
-    return kl_batch_last_offset(header) + 1 == cleaning->end_offset ||
-           is_producers_last(cleaning->log, header);
+    return kl_batch_last_offset(header) + 1 == cleaning->plan.end_offset ||
+           kl_log_is_producers_last_batch(cleaning->log, header);
 }
 
 static void keep_if_needed(const struct kl_cleaning *cleaning, struct kl_batch_header header,

@@ -11,19 +11,17 @@
 
 #include "cleaner/offset_map.h"
 #include "klamm/log/read.h"
-#include "partition/internal.h"
+#include "manager/manager.h"
+#include "partition/compaction.h"
+#include "partition/log.h"
 
 struct kl_cleaning {
     struct kl_log *log;
-    struct kl_log_config config;
+    struct kl_compaction_plan plan;
     int64_t now_ms;
-    int64_t hold_offset;
-    uint64_t truncation_count; /* If the log's differs, the round is void. */
     struct kl_error *error;
 
-    int64_t dirty_offset;
     int64_t mapped_offset;
-    int64_t end_offset; /* Where a segment starts. */
     struct kl_key_map keys;
 
     /* The producers that have a batch left of a transaction whose marker is still to come. Keys and

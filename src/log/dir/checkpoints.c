@@ -2,8 +2,10 @@
 #include <inttypes.h>
 
 #include "checkpoint_file.h"
+#include "dir/internal.h"
 #include "klamm/base/logging.h"
-#include "partition/internal.h"
+#include "manager/manager.h"
+#include "partition/log.h"
 
 static const char *const file_names[KL_CHECKPOINT_COUNT] = {
     [KL_CHECKPOINT_RECOVERY_POINT] = "recovery-point-offset-checkpoint",
@@ -73,19 +75,6 @@ void kl_saved_dir_fini(struct kl_saved_dir *saved)
     kl_arena_fini(&saved->arena);
 }
 
-int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint)
-{
-    pthread_mutex_lock(&log->mutex);
-    const int64_t offsets[KL_CHECKPOINT_COUNT] = {
-        [KL_CHECKPOINT_RECOVERY_POINT] = log->recovery_point,
-        [KL_CHECKPOINT_HIGH_WATERMARK] = log->high_watermark,
-        [KL_CHECKPOINT_START] = log->start,
-        [KL_CHECKPOINT_CLEANER] = log->first_dirty_offset,
-    };
-    pthread_mutex_unlock(&log->mutex);
-    return offsets[checkpoint];
-}
-
 static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint checkpoint,
                                  struct kl_error *error)
 {
@@ -96,8 +85,8 @@ static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint chec
         /* To every reader, no entry means 0. */
         const int64_t offset = kl_log_checkpoint_offset(*log, checkpoint);
         if (offset > 0) {
-            kl_buf_printf(&lines, "%s %" PRId32 " %" PRId64 "\n", (*log)->identity.topic.data,
-                          (*log)->identity.partition, offset);
+            kl_buf_printf(&lines, "%s %" PRId32 " %" PRId64 "\n", kl_log_identity(*log)->topic.data,
+                          kl_log_identity(*log)->partition, offset);
             count++;
         }
     }
@@ -142,7 +131,7 @@ enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned che
                                             struct kl_error *error)
 {
     /* Until then, a file would lose the entries of the logs that are still to be loaded. */
-    if (!dir->holds_partitions || !atomic_load(&dir->store->is_loaded)) {
+    if (!dir->holds_partitions || !kl_log_manager_is_loaded(dir->store)) {
         return KL_OK;
     }
     pthread_mutex_lock(&dir->checkpoint_mutex);
@@ -177,4 +166,27 @@ enum kl_status kl_log_dir_clear_name(struct kl_log_dir *dir, struct kl_str name,
                                       : KL_OK;
     pthread_mutex_unlock(&dir->checkpoint_mutex);
     return status;
+}
+
+void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint checkpoint)
+{
+    /* Reading first keeps processors from fighting over the cache line. */
+    if (!(atomic_load_explicit(&dir->stale_checkpoints, memory_order_relaxed) & 1U << checkpoint)) {
+        atomic_fetch_or(&dir->stale_checkpoints, 1U << checkpoint);
+    }
+}
+
+void kl_log_dir_mark_checkpoints_stale(struct kl_log_dir *dir, unsigned checkpoints)
+{
+    atomic_fetch_or(&dir->stale_checkpoints, checkpoints);
+}
+
+void kl_log_dir_lock_checkpoints(struct kl_log_dir *dir)
+{
+    pthread_mutex_lock(&dir->checkpoint_mutex);
+}
+
+void kl_log_dir_unlock_checkpoints(struct kl_log_dir *dir)
+{
+    pthread_mutex_unlock(&dir->checkpoint_mutex);
 }

@@ -1,25 +1,28 @@
 /* A log directory's health, space and trash. */
 #include <inttypes.h>
 
+#include "dir/internal.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/space.h"
-#include "manager/internal.h"
+#include "manager/manager.h"
 
 #define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
 #define DEFAULT_RESERVE_DIVISOR 20
 
-void kl_log_dir_init(struct kl_log_dir *dir, struct kl_log_manager *store, size_t index,
-                     const char *path)
+struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *store, size_t index, const char *path,
+                                  bool holds_partitions)
 {
+    struct kl_log_dir *dir = KL_NEW(struct kl_log_dir);
+    dir->holds_partitions = holds_partitions;
     dir->store = store;
     dir->index = index;
     dir->path = kl_strdup(path);
     dir->clean_broker_epoch = -1;
     pthread_mutex_init(&dir->checkpoint_mutex, NULL);
     pthread_mutex_init(&dir->trash_mutex, NULL);
+    return dir;
 }
 
-void kl_log_dir_fini(struct kl_log_dir *dir)
+void kl_log_dir_free(struct kl_log_dir *dir)
 {
     KL_EACH(trash, dir->trash) {
         free(trash->path);
@@ -34,6 +37,127 @@ void kl_log_dir_fini(struct kl_log_dir *dir)
     kl_file_close(&dir->lock);
     free(dir->cluster_id);
     free(dir->path);
+    free(dir);
+}
+
+struct kl_log_manager *kl_log_dir_manager(const struct kl_log_dir *dir)
+{
+    return dir->store;
+}
+
+size_t kl_log_dir_index(const struct kl_log_dir *dir)
+{
+    return dir->index;
+}
+
+const char *kl_log_dir_path(const struct kl_log_dir *dir)
+{
+    return dir->path;
+}
+
+struct kl_uuid kl_log_dir_id(const struct kl_log_dir *dir)
+{
+    return dir->id;
+}
+
+bool kl_log_dir_holds_partitions(const struct kl_log_dir *dir)
+{
+    return dir->holds_partitions;
+}
+
+bool kl_log_dir_holds_metadata(const struct kl_log_dir *dir)
+{
+    return dir->holds_metadata;
+}
+
+void kl_log_dir_set_holds_metadata(struct kl_log_dir *dir)
+{
+    dir->holds_metadata = true;
+}
+
+const char *kl_log_dir_cluster_id(const struct kl_log_dir *dir)
+{
+    return dir->cluster_id;
+}
+
+bool kl_log_dir_was_clean(const struct kl_log_dir *dir)
+{
+    return dir->was_clean;
+}
+
+int64_t kl_log_dir_clean_broker_epoch(const struct kl_log_dir *dir)
+{
+    return dir->clean_broker_epoch;
+}
+
+bool kl_log_dir_is_offline(const struct kl_log_dir *dir)
+{
+    return atomic_load(&dir->is_offline);
+}
+
+bool kl_log_dir_is_full(const struct kl_log_dir *dir)
+{
+    return atomic_load(&dir->is_full);
+}
+
+void kl_log_dir_set_cordoned(struct kl_log_dir *dir, bool is_cordoned)
+{
+    atomic_store(&dir->is_cordoned, is_cordoned);
+}
+
+bool kl_log_dir_has_headroom(const struct kl_log_dir *dir)
+{
+    return atomic_load(&dir->headroom_bytes) > 0;
+}
+
+void kl_log_dir_use_headroom(struct kl_log_dir *dir, int64_t size)
+{
+    atomic_fetch_sub(&dir->headroom_bytes, size);
+}
+
+void kl_log_dir_add_log(struct kl_log_dir *dir)
+{
+    dir->log_count++;
+}
+
+void kl_log_dir_remove_log(struct kl_log_dir *dir)
+{
+    dir->log_count--;
+}
+
+bool kl_log_dir_is_preferred(const struct kl_log_dir *dir, const struct kl_log_dir *than,
+                             bool is_new_partition)
+{
+    const bool is_full = atomic_load(&dir->is_full);
+    const bool is_cordoned = atomic_load(&dir->is_cordoned);
+    if (is_cordoned != atomic_load(&than->is_cordoned)) {
+        return !is_cordoned;
+    }
+    if (is_full != atomic_load(&than->is_full)) {
+        return !is_full;
+    }
+    const bool may_be_mount_point = dir->next_usage.may_be_mount_point;
+    if (is_new_partition && may_be_mount_point != than->next_usage.may_be_mount_point) {
+        return !may_be_mount_point;
+    }
+    return dir->log_count < than->log_count;
+}
+
+struct kl_log_manager_dir kl_log_dir_describe(const struct kl_log_dir *dir)
+{
+    return (struct kl_log_manager_dir){
+        .path = dir->path,
+        .id = dir->id,
+        .holds_partitions = dir->holds_partitions,
+        .holds_metadata = dir->holds_metadata,
+        .is_new = dir->is_new,
+        .is_copy = dir->is_copy,
+        .is_online = !atomic_load(&dir->is_offline),
+        .is_cordoned = atomic_load(&dir->is_cordoned),
+        .is_full = atomic_load(&dir->is_full),
+        .total_bytes = atomic_load(&dir->total_bytes),
+        .usable_bytes = atomic_load(&dir->usable_bytes),
+    };
 }
 
 static void take_offline(struct kl_log_dir *dir, const char *cause)
@@ -42,9 +166,7 @@ static void take_offline(struct kl_log_dir *dir, const char *cause)
         return;
     }
     KL_ERROR(STORAGE, "the log directory %s is offline until the next start: %s", dir->path, cause);
-    if (dir->store->on_dir_failed) {
-        dir->store->on_dir_failed(dir->store->arg, dir->index);
-    }
+    kl_log_manager_notify_dir_failed(dir->store, dir->index);
 }
 
 enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
@@ -108,13 +230,6 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
     }
 }
 
-void kl_log_manager_measure_space(struct kl_log_manager *store)
-{
-    for (size_t i = 0; i < store->dir_count; i++) {
-        kl_log_dir_measure(&store->dirs[i]);
-    }
-}
-
 void kl_log_dir_discard(struct kl_log_dir *dir, const char *path, int64_t due_ms)
 {
     pthread_mutex_lock(&dir->trash_mutex);
@@ -142,7 +257,7 @@ void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
         /* What is left here, the next start removes. */
         struct kl_error error;
         const bool is_wanted =
-            !atomic_load(&dir->is_offline) && !atomic_load(&dir->store->is_stopping);
+            !atomic_load(&dir->is_offline) && !kl_log_manager_is_stopping(dir->store);
         const enum kl_status status = is_wanted ? kl_path_remove(*path, &error) : KL_OK;
         if (status == KL_IO) {
             kl_log_dir_report(dir, status, &error);

@@ -2,15 +2,13 @@
  * Threads: any, once it is open. */
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-
 #include "klamm/base/map.h"
 #include "klamm/log/log_manager.h"
 #include "paths.h"
 
 #define KL_METADATA_TOPIC "__cluster_metadata"
-#define KL_META_FILE "meta.properties"
+
+struct kl_log_dir;
 
 enum kl_checkpoint {
     KL_CHECKPOINT_RECOVERY_POINT,
@@ -22,73 +20,49 @@ enum kl_checkpoint {
 
 #define KL_ALL_CHECKPOINTS ((1U << KL_CHECKPOINT_COUNT) - 1)
 
-struct kl_trash {
-    char *path;
-    int64_t due_ms;
-};
-
-/* The contents of KL_DIR_USAGE_FILE, which a broker writes before it registers. */
-struct kl_dir_usage {
-    int64_t created_ns;     /* Of meta.properties. */
-    int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
-    struct kl_uuid incarnation_id;
-    struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
-    bool may_be_mount_point;    /* See kl_log_manager_note_replacement. */
-};
-
-struct kl_log_dir {
-    struct kl_log_manager *store;
-    size_t index;
-    char *path;
-    struct kl_uuid id;
-    bool holds_partitions;
-    bool holds_metadata;
-    bool is_new;
-    struct kl_file lock;
-
-    char *cluster_id;  /* As read from meta.properties. */
-    bool has_identity; /* That file is complete. Under the store's topology mutex. */
-
-    bool was_clean;
-    int64_t clean_broker_epoch;
-
-    /* As found when the directory was opened. */
-    bool is_copy;
-    bool has_usage;
-    struct kl_dir_usage usage;
-
-    bool is_replacement; /* See kl_log_manager_note_replacement. */
-    bool defers_usage;   /* See kl_log_manager_defer_usage. */
-    bool has_next_usage; /* It has yet to be written. */
-    struct kl_dir_usage next_usage;
-
-    atomic_size_t log_count;
-
-    atomic_bool is_offline;
-    atomic_bool is_full;
-    atomic_bool is_cordoned;
-    _Atomic int64_t total_bytes;
-    _Atomic int64_t usable_bytes;
-    _Atomic int64_t reserved_bytes;
-    atomic_bool has_reserve; /* This process has stocked the file, and not spent it. */
-    /* What may be appended before the space must be measured again. */
-    _Atomic int64_t headroom_bytes;
-
-    atomic_uint stale_checkpoints; /* A bit for each enum kl_checkpoint. */
-    pthread_mutex_t checkpoint_mutex;
-    /* Names of logs that are gone but may still be in the checkpoints, whose entries carry no topic
-     * id. Under checkpoint_mutex. */
-    struct kl_map dead_names;
-
-    pthread_mutex_t trash_mutex;
-    KL_VEC(struct kl_trash) trash;
-};
-
 /* dir.c */
 
-void kl_log_dir_init(struct kl_log_dir *dir, struct kl_log_manager *store, size_t index,
-                     const char *path);
-void kl_log_dir_fini(struct kl_log_dir *dir);
+/* Retains store. holds_partitions says that path is in log.dirs. Touches no file. */
+struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *store, size_t index, const char *path,
+                                  bool holds_partitions);
+void kl_log_dir_free(struct kl_log_dir *dir);
+
+struct kl_log_manager *kl_log_dir_manager(const struct kl_log_dir *dir);
+size_t kl_log_dir_index(const struct kl_log_dir *dir);
+const char *kl_log_dir_path(const struct kl_log_dir *dir);
+struct kl_uuid kl_log_dir_id(const struct kl_log_dir *dir);
+bool kl_log_dir_holds_partitions(const struct kl_log_dir *dir);
+bool kl_log_dir_holds_metadata(const struct kl_log_dir *dir);
+
+/* Makes this the metadata log directory. Call it only while the log manager is being opened. */
+void kl_log_dir_set_holds_metadata(struct kl_log_dir *dir);
+
+/* The cluster.id in meta.properties, or NULL if the directory has no such file yet. */
+const char *kl_log_dir_cluster_id(const struct kl_log_dir *dir);
+
+/* Whether the directory had a clean-shutdown marker when it was opened, and the broker epoch in
+ * that marker, or -1. */
+bool kl_log_dir_was_clean(const struct kl_log_dir *dir);
+int64_t kl_log_dir_clean_broker_epoch(const struct kl_log_dir *dir);
+
+bool kl_log_dir_is_offline(const struct kl_log_dir *dir);
+bool kl_log_dir_is_full(const struct kl_log_dir *dir);
+void kl_log_dir_set_cordoned(struct kl_log_dir *dir, bool is_cordoned);
+
+/* Headroom is the number of bytes that may be appended before the free space must be measured
+ * again. Appends subtract from it, and kl_log_dir_measure resets it. */
+bool kl_log_dir_has_headroom(const struct kl_log_dir *dir);
+void kl_log_dir_use_headroom(struct kl_log_dir *dir, int64_t size);
+
+/* Count the logs in the directory, for kl_log_dir_is_preferred. */
+void kl_log_dir_add_log(struct kl_log_dir *dir);
+void kl_log_dir_remove_log(struct kl_log_dir *dir);
+
+/* Whether dir is a better place for a new log than the other directory. */
+bool kl_log_dir_is_preferred(const struct kl_log_dir *dir, const struct kl_log_dir *than,
+                             bool is_new_partition);
+
+struct kl_log_manager_dir kl_log_dir_describe(const struct kl_log_dir *dir);
 
 /* Decides what a failed file step means for the directory, logs it, and returns the status to
  * pass on. Anything but a lack of space or descriptors, or damaged bytes, takes it offline. Hold
@@ -123,18 +97,18 @@ KL_MUST_USE enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t 
                                                       struct kl_arena *arena,
                                                       const char **cluster_id,
                                                       struct kl_error *error);
+
+/* Durably writes meta.properties, unless the file is complete or the directory is offline. Hold
+ * the log manager's topology mutex. */
 KL_MUST_USE enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *cluster_id,
                                                      int32_t node_id, struct kl_error *error);
+
+/* Durably writes the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoch,
                                                  struct kl_error *error);
+
+/* Writes KL_DIR_USAGE_FILE if that was deferred, and durably removes the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct kl_error *error);
-
-/* dir_usage.c. Both block. */
-
-KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);
-
-/* Writes next_usage, if that has not been done. */
-KL_MUST_USE enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *error);
 
 /* dir_checkpoints.c */
 
@@ -157,17 +131,16 @@ KL_MUST_USE enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir,
                                                        struct kl_error *error);
 void kl_saved_dir_fini(struct kl_saved_dir *saved);
 
-/* What that checkpoint should say of the log. */
-int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint);
-
 /* Call with, or after, the log's mutex under which the offset changed. */
-static inline void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint checkpoint)
-{
-    /* Reading first keeps processors from fighting over the cache line. */
-    if (!(atomic_load_explicit(&dir->stale_checkpoints, memory_order_relaxed) & 1U << checkpoint)) {
-        atomic_fetch_or(&dir->stale_checkpoints, 1U << checkpoint);
-    }
-}
+void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint checkpoint);
+
+/* Marks the checkpoint files in that bit mask as stale, whether or not they already are. */
+void kl_log_dir_mark_checkpoints_stale(struct kl_log_dir *dir, unsigned checkpoints);
+
+/* While this lock is held, no other thread writes the directory's checkpoint files. A thread that
+ * locks two directories locks the one with the lower index first. */
+void kl_log_dir_lock_checkpoints(struct kl_log_dir *dir);
+void kl_log_dir_unlock_checkpoints(struct kl_log_dir *dir);
 
 /* Brings the checkpoints with these bits up to date, and reports a failure. Callers that overlap
  * share a write. Blocks. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "dir/dir.h"
+#include "dir/internal.h"
 #include "klamm/config/properties.h"
 
 #define LOCK_FILE ".lock"
@@ -130,6 +130,9 @@ enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id, struct k
 enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *cluster_id,
                                          int32_t node_id, struct kl_error *error)
 {
+    if (dir->has_identity || atomic_load(&dir->is_offline)) {
+        return KL_OK;
+    }
     struct kl_buf text = { 0 };
     kl_buf_printf(&text, "version=1\ncluster.id=%s\nnode.id=%" PRId32 "\ndirectory.id=%s\n",
                   cluster_id, node_id, kl_uuid_format(dir->id).text);
@@ -142,6 +145,9 @@ enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *clu
         status = status == KL_DENIED ? KL_OK : status;
     }
     dir->has_identity = status == KL_OK;
+    if (status == KL_OK && !dir->cluster_id) {
+        dir->cluster_id = kl_strdup(cluster_id);
+    }
     return status;
 }
 

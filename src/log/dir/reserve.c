@@ -2,7 +2,7 @@
  * a few blocks to start, to record a change of retention, and to delete safely. */
 #include <fcntl.h>
 
-#include "dir/dir.h"
+#include "dir/internal.h"
 #include "klamm/base/logging.h"
 
 #define RESERVE_FILE ".reserve"

@@ -5,9 +5,10 @@
 #include <openssl/sha.h>
 #include <sys/stat.h>
 
+#include "dir/internal.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/properties.h"
-#include "manager/internal.h"
+#include "manager/manager.h"
 
 #define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
 
@@ -91,7 +92,7 @@ static bool is_same_process(struct kl_uuid a, struct kl_uuid b)
 enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_t dir_index,
                                        int64_t broker_epoch, struct kl_uuid incarnation_id)
 {
-    const struct kl_log_dir *dir = &store->dirs[dir_index];
+    const struct kl_log_dir *dir = kl_log_manager_dir_at(store, dir_index);
     if (!dir->has_usage || dir->clean_broker_epoch == broker_epoch) {
         return KL_DIR_CURRENT;
     }
@@ -105,14 +106,14 @@ enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_
 
 void kl_log_manager_defer_usage(struct kl_log_manager *store, size_t dir_index)
 {
-    KL_ASSERT(dir_index < store->dir_count);
-    store->dirs[dir_index].defers_usage = true;
+
+    kl_log_manager_dir_at(store, dir_index)->defers_usage = true;
 }
 
 void kl_log_manager_note_replacement(struct kl_log_manager *store, size_t dir_index)
 {
-    KL_ASSERT(dir_index < store->dir_count);
-    store->dirs[dir_index].is_replacement = true;
+
+    kl_log_manager_dir_at(store, dir_index)->is_replacement = true;
 }
 
 /* Whether dir is on the file system of the deepest directory that contains both it and other. */
@@ -136,9 +137,8 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
     if (!is_unused_replacement && !dir->usage.may_be_mount_point) {
         return false;
     }
-    const struct kl_log_manager *store = dir->store;
-    for (const struct kl_log_dir *other = store->dirs; other < store->dirs + store->dir_count;
-         other++) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(dir->store); i++) {
+        const struct kl_log_dir *other = kl_log_manager_dir_at(dir->store, i);
         if (other != dir && other->holds_partitions && !other->is_new &&
             is_on_common_file_system(dir, other)) {
             KL_WARN(STORAGE,
@@ -155,8 +155,8 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
 void kl_log_manager_record_usage(struct kl_log_manager *store, struct kl_uuid incarnation_id,
                                  int64_t replaced_epoch)
 {
-    for (size_t i = 0; i < store->dir_count; i++) {
-        struct kl_log_dir *dir = &store->dirs[i];
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
         if (atomic_load(&dir->is_offline)) {
             continue;
         }
@@ -183,10 +183,7 @@ void kl_log_manager_lock_fingerprint(const struct kl_log_manager *store, uint8_t
                                      size_t size)
 {
     KL_ASSERT(size <= SHA256_DIGEST_LENGTH);
-    const struct kl_log_dir *dir = store->dirs;
-    while (!dir->holds_metadata) {
-        dir++;
-    }
+    const struct kl_log_dir *dir = kl_log_manager_metadata_log_dir(store);
     struct stat lock;
     struct kl_buf text = { 0 };
     if (fstat(dir->lock.fd, &lock) == 0 && read_boot_id(&text)) {

@@ -2,7 +2,8 @@
 #include <time.h>
 
 #include "klamm/base/clock.h"
-#include "partition/internal.h"
+#include "manager/internal.h"
+#include "move/move.h"
 #include "scrubber/scrubber.h"
 
 #define SPACE_INTERVAL_MS 1000
@@ -12,9 +13,9 @@
 static void tend_space(struct kl_log_manager *store, int64_t now_ms)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
-        kl_log_dir_measure(&store->dirs[i]);
-        kl_log_dir_empty_trash(&store->dirs[i], now_ms);
-        kl_log_dir_stock_reserve(&store->dirs[i]);
+        kl_log_dir_measure(store->dirs[i]);
+        kl_log_dir_empty_trash(store->dirs[i], now_ms);
+        kl_log_dir_stock_reserve(store->dirs[i]);
     }
 }
 
@@ -28,25 +29,14 @@ static void for_each_log(struct kl_log_manager *store, void (*visit)(struct kl_l
     kl_log_list_fini(&logs);
 }
 
-static void flush_if_due(struct kl_log *log, int64_t monotonic_ms)
-{
-    pthread_mutex_lock(&log->mutex);
-    const bool is_due =
-        log->synced < log->end && monotonic_ms - log->unsynced_since_ms >= log->config.flush_ms;
-    pthread_mutex_unlock(&log->mutex);
-    if (is_due) {
-        kl_log_sync_soon(log);
-    }
-}
-
 static void flush_logs(struct kl_log_manager *store, int64_t now_ms)
 {
-    for_each_log(store, flush_if_due, kl_monotonic_ms() + (now_ms - kl_wall_ms()));
+    for_each_log(store, kl_log_sync_if_due, kl_monotonic_ms() + (now_ms - kl_wall_ms()));
 }
 
 static void retain(struct kl_log *log, int64_t now_ms)
 {
-    struct kl_log_manager *store = log->store;
+    struct kl_log_manager *store = kl_log_manager_of(log);
     const int64_t start = kl_log_offsets(log).start;
     struct kl_error error;
     kl_log_apply_retention(log, now_ms, &error);
@@ -60,48 +50,32 @@ static void apply_retention(struct kl_log_manager *store, int64_t now_ms)
     for_each_log(store, retain, now_ms);
 }
 
-static void expire_producers_of(struct kl_log *log, int64_t before_ms)
-{
-    pthread_mutex_lock(&log->mutex);
-    kl_producer_table_expire(log->producers, before_ms);
-    pthread_mutex_unlock(&log->mutex);
-}
-
 static void expire_producers(struct kl_log_manager *store, int64_t now_ms)
 {
-    for_each_log(store, expire_producers_of,
+    for_each_log(store, kl_log_expire_producers,
                  now_ms - kl_log_manager_current_config(store).producer_id_expiration_ms);
-}
-
-static bool is_new(struct kl_log *log)
-{
-    pthread_mutex_lock(&log->mutex);
-    const bool result = log->is_new;
-    pthread_mutex_unlock(&log->mutex);
-    return result;
 }
 
 /* Kafka refuses a directory with a torn partition.metadata, so none stays unsynced for long. */
 static void sync_new_logs(struct kl_log_dir *dir)
 {
-    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
     KL_VEC(struct kl_log *) fresh = { 0 };
     KL_EACH(log, logs) {
-        if (is_new(*log)) {
+        if (kl_log_is_new(*log)) {
             KL_VEC_PUSH(&fresh, *log);
         }
     }
     struct kl_error error;
     const bool in_bulk =
         fresh.count > KL_BULK_SYNC_LOGS &&
-        kl_log_dir_report(dir, kl_dir_sync_filesystem(dir->path, &error), &error) == KL_OK;
+        kl_log_dir_report(dir, kl_dir_sync_filesystem(kl_log_dir_path(dir), &error), &error) ==
+            KL_OK;
     KL_EACH(log, fresh) {
         if (in_bulk) {
-            pthread_mutex_lock(&(*log)->mutex);
-            (*log)->is_new = false;
-            pthread_mutex_unlock(&(*log)->mutex);
+            kl_log_clear_new(*log);
         } else if (kl_log_sync(*log, 0, &error) == KL_LIMIT) {
-            atomic_store(&dir->store->has_new_logs, true);
+            atomic_store(&kl_log_dir_manager(dir)->has_new_logs, true);
         }
     }
     KL_VEC_FINI(&fresh);
@@ -115,9 +89,9 @@ static void write_checkpoints(struct kl_log_manager *store, int64_t now_ms)
     for (size_t i = 0; i < store->dir_count; i++) {
         struct kl_error error;
         if (has_new_logs) {
-            sync_new_logs(&store->dirs[i]);
+            sync_new_logs(store->dirs[i]);
         }
-        kl_log_dir_write_checkpoints(&store->dirs[i], KL_ALL_CHECKPOINTS, &error);
+        kl_log_dir_write_checkpoints(store->dirs[i], KL_ALL_CHECKPOINTS, &error);
     }
 }
 
@@ -148,7 +122,7 @@ void kl_log_manager_maintain(struct kl_log_manager *store, int64_t now_ms)
 static bool has_full_dir(const struct kl_log_manager *store)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
-        if (atomic_load(&store->dirs[i].is_full)) {
+        if (kl_log_dir_is_full(store->dirs[i])) {
             return true;
         }
     }
@@ -210,7 +184,9 @@ static void *keep_compacting(void *arg)
     int64_t next_ms;
     uint64_t wakeups = 0;
     do {
-        kl_log_manager_run_moves(store);
+        if (atomic_exchange(&store->has_moves, false)) {
+            kl_log_manager_run_moves(store);
+        }
         const struct kl_log_manager_config config = kl_log_manager_current_config(store);
         const bool found_work = config.cleaner_enabled && atomic_load(&store->has_compacted_logs) &&
                                 kl_log_manager_compact(store, kl_wall_ms());
@@ -263,4 +239,41 @@ void kl_log_manager_stop_threads(struct kl_log_manager *store)
         pthread_join(store->cleaner, NULL);
         store->is_started = false;
     }
+}
+
+bool kl_log_manager_is_stopping(const struct kl_log_manager *store)
+{
+    return atomic_load(&store->is_stopping);
+}
+
+void kl_log_manager_on_log_configured(struct kl_log_manager *store,
+                                      const struct kl_log_config *config)
+{
+    if (config->cleanup_compact) {
+        atomic_store(&store->has_compacted_logs, true);
+    }
+    int64_t shortest = atomic_load(&store->shortest_flush_ms);
+    while (config->flush_ms < shortest) {
+        if (atomic_compare_exchange_weak(&store->shortest_flush_ms, &shortest, config->flush_ms)) {
+            kl_log_manager_wake(store);
+            break;
+        }
+    }
+}
+
+void kl_log_manager_schedule_moves(struct kl_log_manager *store)
+{
+    atomic_store(&store->has_moves, true);
+    kl_log_manager_wake(store);
+}
+
+void kl_log_manager_schedule_scrub(struct kl_log_manager *store)
+{
+    atomic_store(&store->has_suspects, true);
+    kl_log_manager_wake(store);
+}
+
+bool kl_log_manager_take_scrub_request(struct kl_log_manager *store)
+{
+    return atomic_exchange(&store->has_suspects, false);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "dir/dir.h"
+#include "manager/manager.h"
+#include "partition/log.h"
 #include "producer/state_table.h"
 #include "segment/file_cache.h"
 
@@ -18,7 +20,7 @@ struct kl_log_manager {
     struct kl_uuid (*assigned_directory)(void *arg, struct kl_str topic, int32_t partition);
     void *arg;
 
-    struct kl_log_dir *dirs;
+    struct kl_log_dir **dirs;
     size_t dir_count;
     bool has_partitions;
 
@@ -59,42 +61,14 @@ struct kl_log_manager {
     pthread_t cleaner;
 };
 
-struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *store);
-
 /* Consumes a reference to log and returns NULL, or changes nothing and returns the log that already
  * has its name. */
 struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log);
 
-/* Gives up the store's reference. False if the log is not in the store. */
-bool kl_log_manager_remove(struct kl_log_manager *store, struct kl_log *log);
-
-/* The logs of one directory, or of all for NULL, each with a reference. */
-struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
-                                           const struct kl_log_dir *dir);
-
-/* Splits "<topic>-<partition>". False for any other directory, the metadata log's included. */
-bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition);
-
-/* housekeeper.c */
-
 /* Makes the background threads look at the settings again. */
 void kl_log_manager_wake(struct kl_log_manager *store);
 
-/* Waits until that monotonic time, or for a wake-up that *wakeups has not counted. False once the
- * store is stopping. */
-bool kl_log_manager_sleep(struct kl_log_manager *store, int64_t deadline_ms, uint64_t *wakeups);
-
 /* Harmless if they are not running. */
 void kl_log_manager_stop_threads(struct kl_log_manager *store);
-
-/* move.c. Both block. */
-
-/* Carries out the moves that have been asked for. */
-void kl_log_manager_run_moves(struct kl_log_manager *store);
-
-/* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
-KL_MUST_USE enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error);
-
-/* store_metrics.c */
 
 struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *store);

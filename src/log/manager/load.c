@@ -6,7 +6,8 @@
 
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "partition/internal.h"
+#include "manager/internal.h"
+#include "move/move.h"
 
 #define FIRST_PROGRESS_SECONDS 1
 #define PROGRESS_INTERVAL_SECONDS 5
@@ -60,17 +61,20 @@ static void note_failure(struct dir_loading *of, enum kl_status status,
  * Returns the other directory, if that is the assigned one and has the partition too. */
 static const struct kl_log_dir *find_replacement(const struct kl_log *log)
 {
-    const struct kl_log_manager *store = log->dir->store;
+    const struct kl_log_manager *store = kl_log_manager_of(log);
     if (store->dir_count < 2 || !store->assigned_directory) {
         return NULL;
     }
-    const struct kl_uuid assigned =
-        store->assigned_directory(store->arg, log->identity.topic, log->identity.partition);
-    for (const struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {
+    const struct kl_uuid assigned = store->assigned_directory(
+        store->arg, kl_log_identity(log)->topic, kl_log_identity(log)->partition);
+    for (size_t i = 0; i < store->dir_count; i++) {
+        const struct kl_log_dir *dir = store->dirs[i];
         struct kl_path_info info;
-        if (dir != log->dir && !atomic_load(&dir->is_offline) && kl_uuid_equal(dir->id, assigned) &&
-            kl_path_stat(kl_path_of("%s/%.*s", dir->path, KL_STR_ARG(log->name)).text, &info,
-                         NULL) == KL_OK) {
+        if (dir != kl_log_dir_of(log) && !kl_log_dir_is_offline(dir) &&
+            kl_uuid_equal(kl_log_dir_id(dir), assigned) &&
+            kl_path_stat(
+                kl_path_of("%s/%.*s", kl_log_dir_path(dir), KL_STR_ARG(kl_log_name(log))).text,
+                &info, NULL) == KL_OK) {
             return dir;
         }
     }
@@ -81,10 +85,10 @@ static enum kl_status set_aside_replaced(const struct kl_log *log,
                                          const struct kl_log_dir *replacement,
                                          struct kl_error *error)
 {
-    const struct kl_path stray = kl_log_suffixed_path(log, log->dir, "-stray");
-    KL_TRY(kl_path_rename(log->identity.path, stray.text, error));
+    const struct kl_path stray = kl_log_suffixed_path(log, kl_log_dir_of(log), "-stray");
+    KL_TRY(kl_path_rename(kl_log_identity(log)->path, stray.text, error));
     KL_WARN(STORAGE, "%s has been replaced by the replica in %s; it is kept as %s",
-            log->identity.path, replacement->path, stray.text);
+            kl_log_identity(log)->path, kl_log_dir_path(replacement), stray.text);
     return KL_OK;
 }
 
@@ -98,7 +102,7 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
     const struct kl_saved_offsets *saved = kl_map_get(&of->saved.by_name, kl_str_bytes(name));
     const struct kl_log_origin origin = {
         .saved = (saved ? saved : &nothing_saved)->offsets,
-        .was_clean = of->dir->was_clean,
+        .was_clean = kl_log_dir_was_clean(of->dir),
         .knows_recovery_point = of->saved.has_recovery_points,
     };
     struct kl_log *log = kl_log_new(of->dir, topic, partition);
@@ -111,8 +115,9 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
     enum kl_status status = kl_log_load(log, &origin, error);
     const struct kl_log *rival = status == KL_OK ? kl_log_manager_insert(store, log) : NULL;
     if (rival) {
-        status = kl_fail(error, KL_INVALID, "%s is in both %s and %s; remove the stale one",
-                         name.data, rival->dir->path, of->dir->path);
+        status =
+            kl_fail(error, KL_INVALID, "%s is in both %s and %s; remove the stale one", name.data,
+                    kl_log_dir_path(kl_log_dir_of(rival)), kl_log_dir_path(of->dir));
     }
     if (status != KL_OK) {
         kl_log_release(log);
@@ -123,7 +128,7 @@ static enum kl_status load_one(struct dir_loading *of, struct kl_str name, struc
             kl_log_dir_touch(of->dir, checkpoint);
         }
     }
-    if (log->identity.was_damaged) {
+    if (kl_log_identity(log)->was_damaged) {
         atomic_store(&store->found_damage, true);
     }
     return KL_OK;
@@ -133,7 +138,8 @@ static void run_loader(struct kl_job *job)
 {
     struct dir_loading *of = KL_CONTAINER_OF(job, struct loader, job)->of;
     free(job);
-    while (!atomic_load(&of->dir->is_offline) && !atomic_load(&of->dir->store->is_load_cancelled)) {
+    while (!kl_log_dir_is_offline(of->dir) &&
+           !atomic_load(&of->loading->store->is_load_cancelled)) {
         const size_t index = atomic_fetch_add(&of->next_name, 1);
         if (index >= of->names.count) {
             break;
@@ -143,7 +149,7 @@ static void run_loader(struct kl_job *job)
         if (status != KL_OK) {
             note_failure(of, status, &error);
         }
-        atomic_fetch_add(&of->dir->store->loaded_count, 1);
+        atomic_fetch_add(&of->loading->store->loaded_count, 1);
     }
     sem_post(&of->loading->loader_ended);
 }
@@ -156,9 +162,10 @@ static void take_subdirectory(struct dir_loading *of, const char *name)
     if (kl_partition_name_parse(text, &topic, &partition)) {
         KL_VEC_PUSH(&of->names, name);
     } else if (kl_str_ends_with(text, KL_STR("-delete")) && strchr(name, '.')) {
-        kl_log_dir_discard(of->dir, kl_path_of("%s/%s", of->dir->path, name).text, 0);
+        kl_log_dir_discard(of->dir, kl_path_of("%s/%s", kl_log_dir_path(of->dir), name).text, 0);
     } else if (!kl_str_is(text, KL_METADATA_TOPIC "-0") && !kl_str_is(text, "lost+found")) {
-        KL_WARN(STORAGE, "%s/%s is not a live partition, and is left alone", of->dir->path, name);
+        KL_WARN(STORAGE, "%s/%s is not a live partition, and is left alone",
+                kl_log_dir_path(of->dir), name);
     }
 }
 
@@ -167,16 +174,16 @@ static enum kl_status survey(struct dir_loading *of, struct kl_error *error)
     struct kl_dir_listing listing;
     KL_TRY(kl_log_dir_settle_moves(of->dir, error));
     KL_TRY(kl_log_dir_read_checkpoints(of->dir, &of->saved, error));
-    KL_TRY(kl_dir_list(of->dir->path, &of->saved.arena, &listing, error));
+    KL_TRY(kl_dir_list(kl_log_dir_path(of->dir), &of->saved.arena, &listing, error));
     KL_EACH(entry, listing) {
         if (entry->is_directory) {
             take_subdirectory(of, entry->name);
         }
     }
-    atomic_fetch_add(&of->dir->store->load_total, of->names.count);
-    if (!of->dir->was_clean && of->names.count > 0) {
+    atomic_fetch_add(&of->loading->store->load_total, of->names.count);
+    if (!kl_log_dir_was_clean(of->dir) && of->names.count > 0) {
         KL_INFO(STORAGE, "%s was not shut down cleanly; recovering its %zu partitions",
-                of->dir->path, of->names.count);
+                kl_log_dir_path(of->dir), of->names.count);
     }
     return KL_OK;
 }
@@ -225,15 +232,15 @@ static enum kl_status put_to_use(struct dir_loading *of, struct kl_error *error)
 {
     struct kl_log_dir *dir = of->dir;
     KL_MAP_EACH(const struct kl_saved_offsets, saved, &of->saved.by_name) {
-        const struct kl_log *log = kl_map_get(&dir->store->logs, kl_str_bytes(saved->name));
-        if (!log || log->dir != dir) {
+        const struct kl_log *log = kl_map_get(&of->loading->store->logs, kl_str_bytes(saved->name));
+        if (!log || kl_log_dir_of(log) != dir) {
             kl_log_dir_bury_name(dir, saved->name);
         }
         /* A clean shutdown checkpoints only the logs that exist. */
-        if (!log && dir->was_clean && saved->offsets[KL_CHECKPOINT_RECOVERY_POINT] > 0) {
-            KL_ERROR(STORAGE, "%s/%.*s held records at the last shutdown, and is gone", dir->path,
-                     KL_STR_ARG(saved->name));
-            atomic_store(&dir->store->found_damage, true);
+        if (!log && kl_log_dir_was_clean(dir) && saved->offsets[KL_CHECKPOINT_RECOVERY_POINT] > 0) {
+            KL_ERROR(STORAGE, "%s/%.*s held records at the last shutdown, and is gone",
+                     kl_log_dir_path(dir), KL_STR_ARG(saved->name));
+            atomic_store(&of->loading->store->found_damage, true);
         }
     }
     if (!of->saved.has_recovery_points) {
@@ -258,11 +265,11 @@ static enum kl_status finish(struct loading *loading, struct dir_loading *dirs, 
     pthread_mutex_lock(&store->topology_mutex);
     atomic_store(&store->is_loaded, true);
     for (size_t i = 0; i < dir_count; i++) {
-        if (!atomic_load(&dirs[i].dir->is_offline) &&
+        if (!kl_log_dir_is_offline(dirs[i].dir) &&
             put_to_use(&dirs[i], &loading->dir_error) != KL_OK) {
             kl_log_dir_report(dirs[i].dir, KL_IO, &loading->dir_error);
         }
-        online_count += !atomic_load(&dirs[i].dir->is_offline);
+        online_count += !kl_log_dir_is_offline(dirs[i].dir);
     }
     pthread_mutex_unlock(&store->topology_mutex);
     if (online_count == 0 && dir_count > 0) {
@@ -278,13 +285,14 @@ enum kl_status kl_log_manager_load(struct kl_log_manager *store, struct kl_error
     pthread_mutex_init(&loading.mutex, NULL);
     struct dir_loading *dirs = KL_NEW_ARRAY(struct dir_loading, store->dir_count);
     size_t dir_count = 0;
-    for (; dir_count < store->dir_count && store->dirs[dir_count].holds_partitions; dir_count++) {
+    for (; dir_count < store->dir_count && kl_log_dir_holds_partitions(store->dirs[dir_count]);
+         dir_count++) {
         struct dir_loading *of = &dirs[dir_count];
         of->loading = &loading;
-        of->dir = &store->dirs[dir_count];
+        of->dir = store->dirs[dir_count];
         struct kl_error dir_error;
         const enum kl_status status =
-            atomic_load(&of->dir->is_offline) ? KL_OK : survey(of, &dir_error);
+            kl_log_dir_is_offline(of->dir) ? KL_OK : survey(of, &dir_error);
         if (status != KL_OK) {
             note_failure(of, status, &dir_error);
         }
@@ -316,4 +324,19 @@ void kl_log_manager_load_progress(const struct kl_log_manager *store, size_t *lo
 {
     *loaded = atomic_load(&store->loaded_count);
     *total = atomic_load(&store->load_total);
+}
+
+bool kl_log_manager_is_loaded(const struct kl_log_manager *store)
+{
+    return atomic_load(&store->is_loaded);
+}
+
+bool kl_log_manager_is_load_cancelled(const struct kl_log_manager *store)
+{
+    return atomic_load(&store->is_load_cancelled);
+}
+
+void kl_log_manager_add_verified_bytes(struct kl_log_manager *store, int64_t size)
+{
+    atomic_fetch_add(&store->verified_bytes, size);
 }

@@ -3,7 +3,8 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/protocol/topic_name.h"
-#include "partition/internal.h"
+#include "manager/internal.h"
+#include "partition/relocate.h"
 
 #define MAX_NAME_BYTES 255
 
@@ -33,31 +34,35 @@ bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *
 struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log)
 {
     pthread_mutex_lock(&store->mutex);
-    struct kl_log *rival = kl_map_get(&store->logs, kl_str_bytes(log->name));
+    struct kl_log *rival = kl_map_get(&store->logs, kl_str_bytes(kl_log_name(log)));
     if (!rival) {
-        kl_map_put(&store->logs, kl_str_bytes(log->name), log);
-        log->dir->log_count++;
+        kl_map_put(&store->logs, kl_str_bytes(kl_log_name(log)), log);
+        kl_log_dir_add_log(kl_log_dir_of(log));
     }
     pthread_mutex_unlock(&store->mutex);
-    if (!rival && log->is_new) {
+    if (!rival && kl_log_is_new(log)) {
         atomic_store(&store->has_new_logs, true);
     }
     return rival;
 }
 
-bool kl_log_manager_remove(struct kl_log_manager *store, struct kl_log *log)
+static bool contains(struct kl_log_manager *store, const struct kl_log *log)
 {
     pthread_mutex_lock(&store->mutex);
-    const bool is_present = kl_map_get(&store->logs, kl_str_bytes(log->name)) == log;
-    if (is_present) {
-        kl_map_remove(&store->logs, kl_str_bytes(log->name));
-        log->dir->log_count--;
-    }
+    const bool is_present = kl_map_get(&store->logs, kl_str_bytes(kl_log_name(log))) == log;
     pthread_mutex_unlock(&store->mutex);
-    if (is_present) {
-        kl_log_release(log);
-    }
     return is_present;
+}
+
+/* Removes a log that is in the table, and releases the manager's reference to it. Hold the
+ * topology mutex. */
+static void remove_from_table(struct kl_log_manager *store, struct kl_log *log)
+{
+    pthread_mutex_lock(&store->mutex);
+    kl_map_remove(&store->logs, kl_str_bytes(kl_log_name(log)));
+    kl_log_dir_remove_log(kl_log_dir_of(log));
+    pthread_mutex_unlock(&store->mutex);
+    kl_log_release(log);
 }
 
 struct kl_log *kl_log_manager_find(struct kl_log_manager *store, struct kl_str topic,
@@ -79,7 +84,7 @@ struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
     pthread_mutex_lock(&store->mutex);
     struct kl_log_list list = { .items = KL_NEW_ARRAY(struct kl_log *, store->logs.count) };
     KL_MAP_EACH(struct kl_log, log, &store->logs) {
-        if (!dir || log->dir == dir) {
+        if (!dir || kl_log_dir_of(log) == dir) {
             kl_log_retain(log);
             list.items[list.count++] = log;
         }
@@ -102,37 +107,19 @@ void kl_log_list_fini(struct kl_log_list *list)
     *list = (struct kl_log_list){ 0 };
 }
 
-struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
-                                    const char *ending)
-{
-    struct kl_buf suffix = { 0 };
-    kl_buf_printf(&suffix, "-%" PRId32 ".", log->identity.partition);
-    const struct kl_uuid unique = kl_uuid_random();
-    for (size_t i = 0; i < sizeof(unique.bytes); i++) {
-        kl_buf_printf(&suffix, "%02x", unique.bytes[i]);
-    }
-    kl_buf_printf(&suffix, "%s", ending);
-    const struct kl_str topic = { log->identity.topic.data,
-                                  KL_MIN(log->identity.topic.size, MAX_NAME_BYTES - suffix.size) };
-    const struct kl_path path =
-        kl_path_of("%s/%.*s%.*s", dir->path, KL_STR_ARG(topic), KL_STR_ARG(kl_buf_str(&suffix)));
-    kl_buf_fini(&suffix);
-    return path;
-}
-
 static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct kl_error *error)
 {
     const struct kl_path path =
-        kl_log_suffixed_path(log, log->dir, keeps_files ? "-stray" : "-delete");
-    const enum kl_status status = kl_path_rename(log->identity.path, path.text, error);
+        kl_log_suffixed_path(log, kl_log_dir_of(log), keeps_files ? "-stray" : "-delete");
+    const enum kl_status status = kl_path_rename(kl_log_identity(log)->path, path.text, error);
     if (status == KL_NO_SPACE && !keeps_files) {
-        return kl_path_remove(log->identity.path, error);
+        return kl_path_remove(kl_log_identity(log)->path, error);
     }
     if (status == KL_OK && keeps_files) {
         KL_WARN(STORAGE, "%s is not a replica that this broker should have; it is kept as %s",
-                log->identity.path, path.text);
+                kl_log_identity(log)->path, path.text);
     } else if (status == KL_OK) {
-        kl_log_dir_discard(log->dir, path.text, 0);
+        kl_log_dir_discard(kl_log_dir_of(log), path.text, 0);
     }
     return status;
 }
@@ -141,24 +128,24 @@ static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct 
 static enum kl_status retire(struct kl_log_manager *store, struct kl_log *log, bool keeps_files,
                              struct kl_error *error)
 {
-    KL_ASSERT(!log->is_metadata);
+    KL_ASSERT(log != store->metadata_log);
     if (store->is_closed) {
         return kl_fail(error, KL_CLOSED, "the store is closed");
     }
-    if (log->is_retired) {
+    if (!contains(store, log)) {
         return KL_OK;
     }
     kl_log_shut(log);
     kl_log_close_files(log);
-    if (atomic_load(&log->dir->is_offline)) {
+    if (kl_log_dir_is_offline(kl_log_dir_of(log))) {
         /* The files stay, and are found to be a stray once the directory is back. */
-        log->is_retired = kl_log_manager_remove(store, log);
+        remove_from_table(store, log);
         return KL_OK;
     }
     /* It leaves the table last, so that a failure cannot let a new log into the old directory. */
-    KL_TRY(kl_log_dir_report(log->dir, retire_files(log, keeps_files, error), error));
-    log->is_retired = kl_log_manager_remove(store, log);
-    kl_log_dir_bury_name(log->dir, log->name);
+    KL_TRY(kl_log_dir_report(kl_log_dir_of(log), retire_files(log, keeps_files, error), error));
+    remove_from_table(store, log);
+    kl_log_dir_bury_name(kl_log_dir_of(log), kl_log_name(log));
     return KL_OK;
 }
 
@@ -191,45 +178,27 @@ bool kl_uuid_names_directory(struct kl_uuid id)
     return last >= 100 || !kl_uuid_is_zero(id);
 }
 
-static bool is_better_home(const struct kl_log_dir *dir, const struct kl_log_dir *than,
-                           bool is_new_partition)
-{
-    const bool is_full = atomic_load(&dir->is_full);
-    const bool is_cordoned = atomic_load(&dir->is_cordoned);
-    if (is_cordoned != atomic_load(&than->is_cordoned)) {
-        return !is_cordoned;
-    }
-    if (is_full != atomic_load(&than->is_full)) {
-        return !is_full;
-    }
-    const bool may_be_mount_point = dir->next_usage.may_be_mount_point;
-    if (is_new_partition && may_be_mount_point != than->next_usage.may_be_mount_point) {
-        return !may_be_mount_point;
-    }
-    return dir->log_count < than->log_count;
-}
-
 static enum kl_status choose_dir(struct kl_log_manager *store, const struct kl_log_spec *spec,
                                  struct kl_log_dir **chosen, struct kl_error *error)
 {
     const bool is_placed = kl_uuid_names_directory(spec->dir_id);
     const struct kl_log_dir *suspect = NULL;
     *chosen = NULL;
-    for (size_t i = 0; i < store->dir_count && store->dirs[i].holds_partitions; i++) {
-        struct kl_log_dir *dir = &store->dirs[i];
-        const bool is_named = is_placed && kl_uuid_equal(dir->id, spec->dir_id);
-        if (atomic_load(&dir->is_offline)) {
+    for (size_t i = 0; i < store->dir_count && kl_log_dir_holds_partitions(store->dirs[i]); i++) {
+        struct kl_log_dir *dir = store->dirs[i];
+        const bool is_named = is_placed && kl_uuid_equal(kl_log_dir_id(dir), spec->dir_id);
+        if (kl_log_dir_is_offline(dir)) {
             suspect = is_named || !suspect ? dir : suspect;
         } else if (is_named) {
             *chosen = dir;
             return KL_OK;
-        } else if (!*chosen || is_better_home(dir, *chosen, spec->is_new_partition)) {
+        } else if (!*chosen || kl_log_dir_is_preferred(dir, *chosen, spec->is_new_partition)) {
             *chosen = dir;
         }
     }
     if (suspect && (is_placed || !*chosen)) {
         return kl_fail(error, KL_IO, "%.*s-%" PRId32 " may be in %s, which is offline",
-                       KL_STR_ARG(spec->topic), spec->partition, suspect->path);
+                       KL_STR_ARG(spec->topic), spec->partition, kl_log_dir_path(suspect));
     }
     return *chosen ? KL_OK : kl_fail(error, KL_INVALID, "this node has no log.dirs");
 }
@@ -241,15 +210,15 @@ static enum kl_status create(struct kl_log_manager *store, const struct kl_log_s
     KL_TRY(choose_dir(store, spec, &dir, error));
     struct kl_log *log = kl_log_new(dir, spec->topic, spec->partition);
     kl_log_configure(log, spec->config);
-    enum kl_status status = kl_log_dir_clear_name(dir, log->name, error);
+    enum kl_status status = kl_log_dir_clear_name(dir, kl_log_name(log), error);
     struct kl_path_info info;
-    if (status == KL_OK && kl_path_stat(log->identity.path, &info, NULL) == KL_OK) {
+    if (status == KL_OK && kl_path_stat(kl_log_identity(log)->path, &info, NULL) == KL_OK) {
         /* Somebody put it there while we ran. */
         status = retire_files(log, true, error);
     }
     if (status == KL_OK) {
         status = kl_log_create(log, spec->topic_id, error);
-        if (status != KL_OK && kl_path_remove(log->identity.path, NULL) != KL_OK) {
+        if (status != KL_OK && kl_path_remove(kl_log_identity(log)->path, NULL) != KL_OK) {
             status = KL_IO;
         }
     }
@@ -257,7 +226,8 @@ static enum kl_status create(struct kl_log_manager *store, const struct kl_log_s
         kl_log_release(log);
         status = kl_log_dir_report(dir, status, error);
         /* The controller moves only the replicas that it knows to be in the failed directory. */
-        const bool goes_elsewhere = status == KL_IO && !kl_uuid_equal(spec->dir_id, dir->id);
+        const bool goes_elsewhere =
+            status == KL_IO && !kl_uuid_equal(spec->dir_id, kl_log_dir_id(dir));
         return goes_elsewhere ? create(store, spec, created, error) : status;
     }
     kl_log_retain(log);
@@ -282,8 +252,8 @@ static enum kl_status find_or_create(struct kl_log_manager *store, const struct 
     if (!log) {
         return create(store, spec, found, error);
     }
-    const bool is_same = kl_uuid_equal(log->identity.topic_id, spec->topic_id);
-    if (is_same && !atomic_load(&log->is_closed)) {
+    const bool is_same = kl_uuid_equal(kl_log_identity(log)->topic_id, spec->topic_id);
+    if (is_same && !kl_log_is_closed(log)) {
         kl_log_configure(log, spec->config);
         *found = log;
         return KL_OK;
@@ -302,4 +272,24 @@ enum kl_status kl_log_manager_create(struct kl_log_manager *store, const struct 
     const enum kl_status status = find_or_create(store, spec, log, error ? error : &own_error);
     pthread_mutex_unlock(&store->topology_mutex);
     return status;
+}
+
+void kl_log_manager_lock_topology(struct kl_log_manager *store)
+{
+    pthread_mutex_lock(&store->topology_mutex);
+}
+
+void kl_log_manager_unlock_topology(struct kl_log_manager *store)
+{
+    pthread_mutex_unlock(&store->topology_mutex);
+}
+
+void kl_log_manager_set_log_dir(struct kl_log_manager *store, struct kl_log *log,
+                                struct kl_log_dir *dir)
+{
+    pthread_mutex_lock(&store->mutex);
+    kl_log_dir_remove_log(kl_log_dir_of(log));
+    kl_log_dir_add_log(dir);
+    kl_log_set_dir(log, dir);
+    pthread_mutex_unlock(&store->mutex);
 }

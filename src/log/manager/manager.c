@@ -1,13 +1,12 @@
 /* Opening the store and its directories, and freeing it. */
 #include <sys/resource.h>
 
+#include "klamm/log/space.h"
 #include "klamm/metrics/metrics.h"
-#include "partition/internal.h"
+#include "manager/internal.h"
 
 #define MIN_OPEN_FILES 16
 #define MAX_DEFAULT_OPEN_FILES 65536
-
-static const struct kl_uuid metadata_topic_id = { .bytes = { [15] = 1 } };
 
 static size_t open_file_limit(const struct kl_log_manager_config *config)
 {
@@ -24,10 +23,9 @@ static size_t open_file_limit(const struct kl_log_manager_config *config)
 
 static void add_dirs(struct kl_log_manager *store, const struct kl_log_manager_options *options)
 {
-    store->dirs = KL_NEW_ARRAY(struct kl_log_dir, options->dir_count + 1);
+    store->dirs = KL_NEW_ARRAY(struct kl_log_dir *, options->dir_count + 1);
     for (size_t i = 0; i < options->dir_count; i++) {
-        kl_log_dir_init(&store->dirs[i], store, i, options->dirs[i]);
-        store->dirs[i].holds_partitions = true;
+        store->dirs[i] = kl_log_dir_new(store, i, options->dirs[i], true);
     }
     store->dir_count = options->dir_count;
 }
@@ -62,11 +60,11 @@ static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_erro
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing;
-    const enum kl_status status = kl_dir_list(dir->path, &arena, &listing, error);
+    const enum kl_status status = kl_dir_list(kl_log_dir_path(dir), &arena, &listing, error);
     KL_EACH(entry, listing) {
         struct kl_str topic;
         int32_t partition;
-        dir->store->has_partitions |=
+        kl_log_dir_manager(dir)->has_partitions |=
             entry->is_directory &&
             kl_partition_name_parse(kl_str_from(entry->name), &topic, &partition);
     }
@@ -77,19 +75,21 @@ static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_erro
 static enum kl_status check_against_earlier(struct kl_log_manager *store,
                                             const struct kl_log_dir *dir, struct kl_error *error)
 {
-    for (const struct kl_log_dir *other = store->dirs; other < dir; other++) {
-        if (dir->cluster_id && other->cluster_id &&
-            strcmp(dir->cluster_id, other->cluster_id) != 0) {
+    for (size_t i = 0; i < kl_log_dir_index(dir); i++) {
+        const struct kl_log_dir *other = store->dirs[i];
+        if (kl_log_dir_cluster_id(dir) && kl_log_dir_cluster_id(other) &&
+            strcmp(kl_log_dir_cluster_id(dir), kl_log_dir_cluster_id(other)) != 0) {
             return kl_fail(error, KL_INVALID, "%s belongs to cluster %s, but %s to cluster %s",
-                           other->path, other->cluster_id, dir->path, dir->cluster_id);
+                           kl_log_dir_path(other), kl_log_dir_cluster_id(other),
+                           kl_log_dir_path(dir), kl_log_dir_cluster_id(dir));
         }
-        if (kl_uuid_equal(dir->id, other->id)) {
-            return kl_fail(error, KL_INVALID, "%s and %s have the same directory.id", other->path,
-                           dir->path);
+        if (kl_uuid_equal(kl_log_dir_id(dir), kl_log_dir_id(other))) {
+            return kl_fail(error, KL_INVALID, "%s and %s have the same directory.id",
+                           kl_log_dir_path(other), kl_log_dir_path(dir));
         }
     }
     if (!store->cluster_id) {
-        store->cluster_id = kl_strdup(dir->cluster_id);
+        store->cluster_id = kl_strdup(kl_log_dir_cluster_id(dir));
     }
     return KL_OK;
 }
@@ -99,7 +99,7 @@ static enum kl_status open_dir(struct kl_log_manager *store, struct kl_log_dir *
 {
     KL_TRY(kl_log_dir_open(dir, store->node_id, error));
     KL_TRY(check_against_earlier(store, dir, error));
-    KL_TRY(dir->holds_partitions ? look_for_partitions(dir, error) : KL_OK);
+    KL_TRY(kl_log_dir_holds_partitions(dir) ? look_for_partitions(dir, error) : KL_OK);
     kl_log_dir_spend_reserve(dir);
     kl_log_dir_measure(dir);
     return KL_OK;
@@ -111,7 +111,7 @@ static size_t find_dir(const struct kl_log_manager *store, const char *path)
     char *absolute = realpath(path, NULL);
     size_t index = 0;
     while (index < store->dir_count &&
-           strcmp(store->dirs[index].path, absolute ? absolute : path) != 0) {
+           strcmp(kl_log_dir_path(store->dirs[index]), absolute ? absolute : path) != 0) {
         index++;
     }
     free(absolute);
@@ -122,16 +122,19 @@ static enum kl_status open_metadata_dir(struct kl_log_manager *store, const char
                                         struct kl_error *error)
 {
     const size_t index = path ? find_dir(store, path) : 0;
-    struct kl_log_dir *dir = &store->dirs[index];
-    if (index < store->dir_count) {
-        dir->holds_metadata = true;
-        return atomic_load(&dir->is_offline)
-                   ? kl_fail(error, KL_IO, "the metadata directory %s is unusable", dir->path)
-                   : KL_OK;
+    const bool is_separate = index == store->dir_count;
+    if (is_separate) {
+        store->dirs[store->dir_count++] = kl_log_dir_new(store, index, path, false);
     }
-    kl_log_dir_init(dir, store, store->dir_count++, path);
-    dir->holds_metadata = true;
-    return open_dir(store, dir, error);
+    struct kl_log_dir *dir = store->dirs[index];
+    kl_log_dir_set_holds_metadata(dir);
+    if (is_separate) {
+        return open_dir(store, dir, error);
+    }
+    return kl_log_dir_is_offline(dir)
+               ? kl_fail(error, KL_IO, "the metadata directory %s is unusable",
+                         kl_log_dir_path(dir))
+               : KL_OK;
 }
 
 static enum kl_status open_dirs(struct kl_log_manager *store, const char *metadata_dir,
@@ -139,14 +142,15 @@ static enum kl_status open_dirs(struct kl_log_manager *store, const char *metada
 {
     size_t online_count = store->dir_count;
     for (size_t i = 0; i < store->dir_count; i++) {
-        struct kl_log_dir *dir = &store->dirs[i];
+        struct kl_log_dir *dir = store->dirs[i];
         const enum kl_status status = open_dir(store, dir, error);
         if (status == KL_OK) {
             continue;
         }
         const bool is_mistake =
             status == KL_BUSY || status == KL_INVALID || status == KL_UNSUPPORTED;
-        const bool holds_metadata = metadata_dir ? strcmp(metadata_dir, dir->path) == 0 : i == 0;
+        const bool holds_metadata =
+            metadata_dir ? strcmp(metadata_dir, kl_log_dir_path(dir)) == 0 : i == 0;
         if (is_mistake || holds_metadata || --online_count == 0) {
             return status;
         }
@@ -185,21 +189,14 @@ static enum kl_status identify(struct kl_log_manager *store, const char *cluster
                                struct kl_error *error)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
-        const struct kl_log_dir *dir = &store->dirs[i];
-        if (dir->cluster_id && strcmp(dir->cluster_id, cluster_id) != 0) {
+        const struct kl_log_dir *dir = store->dirs[i];
+        if (kl_log_dir_cluster_id(dir) && strcmp(kl_log_dir_cluster_id(dir), cluster_id) != 0) {
             return kl_fail(error, KL_INVALID, "%s belongs to cluster %s, not to cluster %s",
-                           dir->path, dir->cluster_id, cluster_id);
+                           kl_log_dir_path(dir), kl_log_dir_cluster_id(dir), cluster_id);
         }
     }
     for (size_t i = 0; i < store->dir_count; i++) {
-        struct kl_log_dir *dir = &store->dirs[i];
-        if (dir->has_identity || atomic_load(&dir->is_offline)) {
-            continue;
-        }
-        KL_TRY(kl_log_dir_write_identity(dir, cluster_id, store->node_id, error));
-        if (!dir->cluster_id) {
-            dir->cluster_id = kl_strdup(cluster_id);
-        }
+        KL_TRY(kl_log_dir_write_identity(store->dirs[i], cluster_id, store->node_id, error));
     }
     pthread_mutex_lock(&store->mutex);
     if (!store->cluster_id) {
@@ -228,24 +225,14 @@ bool kl_log_manager_has_partitions(const struct kl_log_manager *store)
 
 int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *store)
 {
-    const int64_t epoch = store->dirs[0].clean_broker_epoch;
+    const int64_t epoch = kl_log_dir_clean_broker_epoch(store->dirs[0]);
     for (size_t i = 0; i < store->dir_count; i++) {
-        if (store->dirs[i].holds_partitions && store->dirs[i].clean_broker_epoch != epoch) {
+        if (kl_log_dir_holds_partitions(store->dirs[i]) &&
+            kl_log_dir_clean_broker_epoch(store->dirs[i]) != epoch) {
             return -1;
         }
     }
     return atomic_load(&store->found_damage) ? -1 : epoch;
-}
-
-static enum kl_status load_metadata_log(struct kl_log *log, struct kl_error *error)
-{
-    const int64_t nothing_saved[KL_CHECKPOINT_COUNT] = { 0 };
-    const struct kl_log_origin origin = { .saved = nothing_saved, .knows_recovery_point = true };
-    KL_TRY(kl_dir_create(log->identity.path, error));
-    KL_TRY(kl_log_load(log, &origin, error));
-    return kl_uuid_is_zero(log->identity.topic_id)
-               ? kl_log_write_topic_id(log, metadata_topic_id, error)
-               : KL_OK;
 }
 
 enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *store,
@@ -253,14 +240,8 @@ enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *store,
                                                 struct kl_log **log, struct kl_error *error)
 {
     struct kl_error own_error;
-    struct kl_log_dir *dir = store->dirs;
-    while (!dir->holds_metadata) {
-        dir++;
-    }
-    *log = kl_log_new(dir, KL_STR(KL_METADATA_TOPIC), 0);
-    (*log)->is_metadata = true;
-    (*log)->config = *config;
-    const enum kl_status status = load_metadata_log(*log, error ? error : &own_error);
+    *log = kl_log_new(kl_log_manager_metadata_log_dir(store), KL_STR(KL_METADATA_TOPIC), 0);
+    const enum kl_status status = kl_log_load_metadata(*log, config, error ? error : &own_error);
     if (status != KL_OK) {
         kl_log_release(*log);
         *log = NULL;
@@ -307,26 +288,14 @@ size_t kl_log_manager_dir_count(const struct kl_log_manager *store)
 struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *store, size_t dir_index)
 {
     KL_ASSERT(dir_index < store->dir_count);
-    const struct kl_log_dir *dir = &store->dirs[dir_index];
-    return (struct kl_log_manager_dir){
-        .path = dir->path,
-        .id = dir->id,
-        .holds_partitions = dir->holds_partitions,
-        .holds_metadata = dir->holds_metadata,
-        .is_new = dir->is_new,
-        .is_copy = dir->is_copy,
-        .is_online = !atomic_load(&dir->is_offline),
-        .is_cordoned = atomic_load(&dir->is_cordoned),
-        .is_full = atomic_load(&dir->is_full),
-        .total_bytes = atomic_load(&dir->total_bytes),
-        .usable_bytes = atomic_load(&dir->usable_bytes),
-    };
+    return kl_log_dir_describe(store->dirs[dir_index]);
 }
 
 bool kl_log_manager_has_online_dir(const struct kl_log_manager *store, struct kl_uuid id)
 {
     for (size_t i = 0; i < store->dir_count; i++) {
-        if (!atomic_load(&store->dirs[i].is_offline) && kl_uuid_equal(store->dirs[i].id, id)) {
+        if (!kl_log_dir_is_offline(store->dirs[i]) &&
+            kl_uuid_equal(kl_log_dir_id(store->dirs[i]), id)) {
             return true;
         }
     }
@@ -348,7 +317,7 @@ void kl_log_manager_free(struct kl_log_manager *store)
     kl_log_release(store->metadata_log);
     kl_file_cache_fini(&store->files);
     for (size_t i = 0; i < store->dir_count; i++) {
-        kl_log_dir_fini(&store->dirs[i]);
+        kl_log_dir_free(store->dirs[i]);
     }
     pthread_cond_destroy(&store->wakeup);
     pthread_mutex_destroy(&store->wakeup_mutex);
@@ -362,5 +331,56 @@ void kl_log_manager_free(struct kl_log_manager *store)
 void kl_log_manager_cordon(struct kl_log_manager *store, size_t dir_index, bool is_cordoned)
 {
     KL_ASSERT(dir_index < store->dir_count);
-    atomic_store(&store->dirs[dir_index].is_cordoned, is_cordoned);
+    kl_log_dir_set_cordoned(store->dirs[dir_index], is_cordoned);
+}
+
+void kl_log_manager_measure_space(struct kl_log_manager *store)
+{
+    for (size_t i = 0; i < store->dir_count; i++) {
+        kl_log_dir_measure(store->dirs[i]);
+    }
+}
+
+struct kl_log_dir *kl_log_manager_dir_at(const struct kl_log_manager *store, size_t dir_index)
+{
+    KL_ASSERT(dir_index < store->dir_count);
+    return store->dirs[dir_index];
+}
+
+struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *store)
+{
+    size_t index = 0;
+    while (!kl_log_dir_holds_metadata(store->dirs[index])) {
+        index++;
+    }
+    return store->dirs[index];
+}
+
+struct kl_workers *kl_log_manager_workers(const struct kl_log_manager *store)
+{
+    return store->workers;
+}
+
+struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *store)
+{
+    return &store->files;
+}
+
+struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *store)
+{
+    return &store->producer_budget;
+}
+
+void kl_log_manager_notify_dir_failed(const struct kl_log_manager *store, size_t dir_index)
+{
+    if (store->on_dir_failed) {
+        store->on_dir_failed(store->arg, dir_index);
+    }
+}
+
+void kl_log_manager_notify_log_changed(const struct kl_log_manager *store, struct kl_log *log)
+{
+    if (store->on_log_changed) {
+        store->on_log_changed(store->arg, log);
+    }
 }

@@ -1,6 +1,6 @@
 /* The figures that are cheaper to gather at a scrape than to keep current. */
 #include "klamm/metrics/metrics.h"
-#include "partition/internal.h"
+#include "manager/internal.h"
 
 #define MAX_TOPIC_SERIES 10000
 
@@ -27,12 +27,10 @@ static void collect_logs(struct kl_log_manager *store, struct kl_scrape *scrape)
     int64_t uncleanable_count = 0;
     KL_EACH(item, logs) {
         struct kl_log *log = *item;
-        pthread_mutex_lock(&log->mutex);
-        const int64_t size_bytes = log->size_bytes;
-        segment_count += (int64_t)log->segments.count;
-        uncleanable_count += log->is_uncleanable;
-        pthread_mutex_unlock(&log->mutex);
-        KL_EMIT(scrape, &topic_bytes, size_bytes, log->identity.topic);
+        const struct kl_log_stats stats = kl_log_stats(log);
+        segment_count += (int64_t)stats.segment_count;
+        uncleanable_count += stats.is_uncleanable;
+        KL_EMIT(scrape, &topic_bytes, stats.size_bytes, kl_log_identity(log)->topic);
     }
     kl_log_list_fini(&logs);
     kl_scrape_emit(scrape, &segments, segment_count, NULL);

@@ -1,31 +1,6 @@
 /* A clean shutdown. */
 #include "klamm/base/logging.h"
-#include "partition/internal.h"
-
-static bool has_unsecured(struct kl_log *log)
-{
-    pthread_mutex_lock(&log->mutex);
-    const bool has_any = log->is_new || log->has_unsynced_names || log->end > log->recovery_point ||
-                         log->epochs.is_dirty;
-    pthread_mutex_unlock(&log->mutex);
-    return has_any;
-}
-
-/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. KL_NO_SPACE
- * means that an index or a snapshot did not fit. The records are synced even then. */
-static enum kl_status secure(struct kl_log *log, enum kl_secure extent, struct kl_error *error)
-{
-    const enum kl_status status = kl_log_advance_recovery_point(log, extent, error);
-    if (extent != KL_SECURE_ALL || (status != KL_OK && status != KL_NO_SPACE)) {
-        return status;
-    }
-    /* An empty log has no recovery point to move, but its directory may be new. */
-    const enum kl_status sync_status = kl_log_sync_segments(log, INT64_MAX, error);
-    if (sync_status == KL_OK) {
-        return status;
-    }
-    return sync_status == KL_NO_SPACE ? KL_IO : sync_status;
-}
+#include "manager/internal.h"
 
 /* Recovery rebuilds whatever a shutdown had no room for, so that is not a failure. */
 static enum kl_status tolerate_full_disk(enum kl_status status, const struct kl_error *error)
@@ -43,7 +18,7 @@ static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs
 {
     size_t unsecured_count = 0;
     KL_EACH(log, logs) {
-        unsecured_count += has_unsecured(*log);
+        unsecured_count += kl_log_needs_flush(*log);
     }
     const bool in_bulk = unsecured_count > KL_BULK_SYNC_LOGS;
     enum kl_status status = KL_OK;
@@ -51,14 +26,13 @@ static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs
         /* A full disk that refuses one log's snapshot must not cost the others their sync, nor hide
          * a failure of theirs. */
         struct kl_error log_error;
-        const enum kl_status one =
-            secure(*log, in_bulk ? KL_SECURE_ALL_UNSYNCED : KL_SECURE_ALL, &log_error);
+        const enum kl_status one = kl_log_flush_closed(*log, !in_bulk, &log_error);
         if (one != KL_OK && (status == KL_OK || status == KL_NO_SPACE)) {
             status = one;
             *error = log_error;
         }
     }
-    if (in_bulk && kl_dir_sync_filesystem(dir->path, error) != KL_OK) {
+    if (in_bulk && kl_dir_sync_filesystem(kl_log_dir_path(dir), error) != KL_OK) {
         return KL_IO;
     }
     return status;
@@ -67,16 +41,16 @@ static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs
 static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
                                 struct kl_error *error)
 {
-    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
     KL_EACH(log, logs) {
         kl_log_shut(*log);
     }
     enum kl_status status = KL_OK;
-    if (atomic_load(&dir->store->is_loaded) && !atomic_load(&dir->is_offline)) {
+    if (kl_log_manager_is_loaded(kl_log_dir_manager(dir)) && !kl_log_dir_is_offline(dir)) {
         /* No checkpoint may be written ahead of the sync that it speaks of. */
-        pthread_mutex_lock(&dir->checkpoint_mutex);
+        kl_log_dir_lock_checkpoints(dir);
         status = kl_log_dir_report(dir, secure_all(dir, logs, error), error);
-        pthread_mutex_unlock(&dir->checkpoint_mutex);
+        kl_log_dir_unlock_checkpoints(dir);
         status =
             status == KL_OK ? kl_log_dir_write_checkpoints(dir, KL_ALL_CHECKPOINTS, error) : status;
         status = status == KL_OK ? kl_log_dir_mark_clean(dir, broker_epoch, error) : status;
@@ -92,7 +66,7 @@ static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *er
 {
     kl_log_shut(log);
     const enum kl_status status =
-        atomic_load(&log->dir->is_offline) ? KL_OK : secure(log, KL_SECURE_ALL, error);
+        kl_log_dir_is_offline(kl_log_dir_of(log)) ? KL_OK : kl_log_flush_closed(log, true, error);
     kl_log_close_files(log);
     return tolerate_full_disk(status, error);
 }
@@ -117,10 +91,10 @@ enum kl_status kl_log_manager_close(struct kl_log_manager *store, int64_t broker
     enum kl_status status =
         store->metadata_log ? close_metadata_log(store->metadata_log, error) : KL_OK;
     for (size_t i = 0; i < store->dir_count; i++) {
-        if (store->dirs[i].holds_partitions) {
+        if (kl_log_dir_holds_partitions(store->dirs[i])) {
             struct kl_error later_error;
             const enum kl_status one =
-                close_dir(&store->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
+                close_dir(store->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
             status = status == KL_OK ? one : status;
         }
     }

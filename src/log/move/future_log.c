@@ -32,13 +32,14 @@ static enum kl_status pace(const struct pass *pass, size_t bytes)
     /* Sleeps are whole milliseconds, so what one oversleeps is carried to the next. */
     const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
     for (uint64_t wakeups = 0;;) {
-        const int64_t rate = kl_log_manager_current_config(log->store).move_max_bytes_per_second;
+        const int64_t rate =
+            kl_log_manager_current_config(kl_log_manager_of(log)).move_max_bytes_per_second;
         copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
-        if (!kl_log_manager_sleep(log->store, copy->due_ns / NS_PER_MS, &wakeups) ||
-            log->is_closed || log->move_target != copy->target) {
+        if (!kl_log_manager_sleep(kl_log_manager_of(log), copy->due_ns / NS_PER_MS, &wakeups) ||
+            kl_log_is_closed(log) || kl_log_move_target(log) != copy->target) {
             return kl_fail(pass->error, KL_CANCELLED, "the move is no longer wanted");
         }
-        if (copy->target->is_full) {
+        if (kl_log_dir_is_full(copy->target)) {
             return kl_fail(pass->error, KL_NO_SPACE, "it has filled up");
         }
         if (kl_monotonic_ms() >= copy->due_ns / NS_PER_MS) {
@@ -56,7 +57,7 @@ static enum kl_status blame(const struct pass *pass, struct kl_log_dir *dir, enu
 static enum kl_status copy_range(const struct pass *pass, const struct kl_file *from,
                                  const struct kl_file *to, struct copied *file, int64_t size)
 {
-    struct kl_log_dir *source = pass->copy->log->dir;
+    struct kl_log_dir *source = kl_log_dir_of(pass->copy->log);
     struct kl_log_dir *target = pass->copy->target;
     while (file->size < size) {
         const size_t count = (size_t)KL_MIN(size - file->size, (int64_t)CHUNK_BYTES);
@@ -64,7 +65,7 @@ static enum kl_status copy_range(const struct pass *pass, const struct kl_file *
             blame(pass, source, kl_file_read(from, file->size, pass->chunk, count, pass->error)));
         KL_TRY(blame(pass, target, kl_file_write(to, file->size, pass->chunk, count, pass->error)));
         file->size += (int64_t)count;
-        pass->copy->log->moved_bytes += (int64_t)count;
+        kl_log_add_moved_bytes(pass->copy->log, (int64_t)count);
         KL_TRY(pace(pass, count));
     }
     return blame(pass, target, kl_file_sync(to, pass->error));
@@ -101,15 +102,7 @@ static int64_t committed_size(const struct pass *pass, const struct copied *file
     if (!kl_name_parse_offset(name, &base_offset, &suffix) || !kl_str_is(suffix, ".log")) {
         return -1;
     }
-    pthread_mutex_lock(&log->mutex);
-    const struct kl_segment *segment = kl_log_find_segment(log, base_offset);
-    int64_t size = -1;
-    if (segment) {
-        /* Whoever else has frozen the log changes sizes without the mutex. */
-        size = log->is_frozen && !pass->is_frozen ? file->size : segment->size;
-    }
-    pthread_mutex_unlock(&log->mutex);
-    return size;
+    return kl_log_segment_size(log, base_offset, pass->is_frozen, file->size);
 }
 
 static struct copied *entry_for(struct kl_log_copy *copy, struct kl_str name)
@@ -127,7 +120,7 @@ static struct copied *entry_for(struct kl_log_copy *copy, struct kl_str name)
 static enum kl_status update_file(const struct pass *pass, struct kl_str name)
 {
     struct kl_log *log = pass->copy->log;
-    const struct kl_path original = kl_path_of("%s/%s", log->identity.path, name.data);
+    const struct kl_path original = kl_path_of("%s/%s", kl_log_identity(log)->path, name.data);
     struct copied *file = entry_for(pass->copy, name);
     const int64_t segment_size = committed_size(pass, file);
     struct kl_path_info info;
@@ -140,7 +133,7 @@ static enum kl_status update_file(const struct pass *pass, struct kl_str name)
         return KL_OK;
     }
     if (segment_size < file->size) {
-        log->moved_bytes -= file->size;
+        kl_log_add_moved_bytes(log, -file->size);
         file->size = 0;
     }
     const bool is_settled = info.modified_ms < kl_wall_ms() - SETTLED_MS;
@@ -157,7 +150,7 @@ static enum kl_status drop_unseen(const struct pass *pass)
         if (!file->is_seen) {
             KL_TRY(kl_path_remove(kl_path_of("%s/%s", copy->path.text, file->name.data).text,
                                   pass->error));
-            copy->log->moved_bytes -= file->size;
+            kl_log_add_moved_bytes(copy->log, -file->size);
             kl_map_remove(&copy->files, kl_str_bytes(file->name));
         }
         file->is_seen = false;
@@ -169,11 +162,9 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
 {
     struct kl_log_copy *copy = pass->copy;
     struct kl_log *log = copy->log;
-    pthread_mutex_lock(&log->mutex);
-    /* A truncation counts before it cuts, so what is copied meanwhile must not be built upon. */
-    const bool may_be_cutting = log->is_frozen && !pass->is_frozen;
-    const uint64_t truncation_count = may_be_cutting ? UINT64_MAX : log->truncation_count;
-    pthread_mutex_unlock(&log->mutex);
+    /* Bytes that were copied before or during a truncation may be stale, so the copy starts again.
+     */
+    const uint64_t truncation_count = kl_log_truncation_count(log, pass->is_frozen);
     if (truncation_count != copy->truncation_count) {
         if (pass->is_frozen) {
             return KL_AGAIN;
@@ -182,7 +173,7 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
         KL_TRY(drop_unseen(pass));
     }
     struct kl_dir_listing listing;
-    KL_TRY(kl_dir_list(log->identity.path, arena, &listing, pass->error));
+    KL_TRY(kl_dir_list(kl_log_identity(log)->path, arena, &listing, pass->error));
     KL_EACH(entry, listing) {
         const struct kl_str name = kl_str_from(entry->name);
         if (entry->is_directory || kl_str_is(name, KL_MOVE_COMPLETE_FILE) ||

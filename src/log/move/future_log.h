@@ -1,8 +1,9 @@
 /* The copy of a log that a move builds, as "<name>.<hex>-future" in the target directory.
  * Threads: the compaction thread. Everything here blocks. */
 #pragma once
-
-#include "partition/internal.h"
+#include "klamm/base/map.h"
+#include "manager/manager.h"
+#include "partition/relocate.h"
 
 /* Says that a copy is complete, so one that an earlier move left behind is never copied. */
 #define KL_MOVE_COMPLETE_FILE "move-complete"

@@ -113,7 +113,7 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
     }
 
     const struct kl_path path = kl_segment_path(log->identity.path, base_offset, part, "");
-    if (!kl_file_cache_make_room(&log->store->files) && !may_overflow) {
+    if (!kl_file_cache_make_room(kl_log_manager_file_cache(log->store)) && !may_overflow) {
         return kl_fail(error, KL_LIMIT,
                        "cannot open %s yet: replies are using all of klamm.log.max.open.files",
                        path.text);
@@ -121,7 +121,8 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
     struct kl_file file;
     KL_TRY(kl_file_open(&file, path.text, KL_FILE_WRITE, error));
     pthread_mutex_lock(&log->mutex);
-    kl_file_cache_fill(&log->store->files, &segment->handles[part], &log->mutex, file);
+    kl_file_cache_fill(kl_log_manager_file_cache(log->store), &segment->handles[part], &log->mutex,
+                       file);
     *handle = kl_handle_retain(segment->handles[part]);
     pthread_mutex_unlock(&log->mutex);
     return KL_OK;
@@ -198,7 +199,7 @@ enum kl_status kl_access_run(struct kl_log *log, bool may_block,
         status = kl_log_check_usable(log, access.error);
         if (status == KL_OK) {
             access.miss.need = KL_NEED_THAW;
-            status = log->is_frozen ? KL_AGAIN : step(&access, arg);
+            status = log->state == KL_LOG_FROZEN ? KL_AGAIN : step(&access, arg);
         }
         pthread_mutex_unlock(&log->mutex);
         if (status != KL_AGAIN || !may_block) {

@@ -73,10 +73,11 @@ static enum kl_status check_ready(struct kl_log *log, const struct run *run, int
 {
     const struct kl_log_dir *dir = log->dir;
     if (!run->may_use_reserve && !log->is_metadata) {
-        if (atomic_load_explicit(&dir->is_full, memory_order_relaxed)) {
-            return kl_fail(error, KL_NO_SPACE, "the log directory %s is full", dir->path);
+        if (kl_log_dir_is_full(dir)) {
+            return kl_fail(error, KL_NO_SPACE, "the log directory %s is full",
+                           kl_log_dir_path(dir));
         }
-        if (atomic_load_explicit(&dir->headroom_bytes, memory_order_relaxed) <= 0) {
+        if (!kl_log_dir_has_headroom(dir)) {
             return KL_AGAIN;
         }
     }
@@ -141,7 +142,7 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
     log->size_bytes += (int64_t)run->bytes.size;
     log->uncharged_bytes += (int64_t)run->bytes.size;
     if (log->uncharged_bytes >= CHARGE_STEP_BYTES) {
-        atomic_fetch_sub(&log->dir->headroom_bytes, log->uncharged_bytes);
+        kl_log_dir_use_headroom(log->dir, log->uncharged_bytes);
         log->uncharged_bytes = 0;
     }
 }
@@ -258,8 +259,7 @@ static enum kl_status attempt(struct kl_log *log, append_step *step, const void 
     pthread_mutex_lock(&log->mutex);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK) {
-        status =
-            log->is_frozen || log->is_rolling ? KL_AGAIN : step(log, request, run, appended, error);
+        status = log->state != KL_LOG_SERVING ? KL_AGAIN : step(log, request, run, appended, error);
     }
     const bool needs_upkeep = status == KL_OK && !log->is_upkeep_queued &&
                               has_long_index_tail(kl_log_active_segment(log));

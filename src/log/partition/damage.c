@@ -1,20 +1,9 @@
 #include <inttypes.h>
 
-#include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "klamm/metrics/metrics.h"
 #include "partition/recovery.h"
 
 #define COPY_CHUNK_BYTES KL_MIB
-
-KL_METRIC(aside_bytes, "klamm_log_damaged_bytes_total", KL_COUNTER,
-          .help = "Bytes that recovery took out of a log and kept in *.damaged files.");
-
-/* Kafka ignores a file with this name, as we do. The time keeps an earlier one safe. */
-static struct kl_path aside_path(const char *log_path, int64_t position)
-{
-    return kl_path_of("%s.%" PRId64 "-%" PRId64 ".damaged", log_path, position, kl_wall_ms());
-}
 
 static enum kl_status copy_rest(const struct kl_scanner *scanner, const char *path,
                                 struct kl_error *error)
@@ -56,7 +45,7 @@ static enum kl_status keep_rest(struct kl_log *log, const struct kl_scanner *sca
     const int64_t size = scanner->size - scanner->position;
     KL_ERROR(STORAGE, "%s; the %" PRId64 " bytes from there on are kept in %s", cause, size,
              path.text);
-    kl_metric_add(&aside_bytes, size);
+    kl_damaged_bytes_add(size);
     log->identity.was_damaged = true;
     return KL_OK;
 }
@@ -80,17 +69,6 @@ enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index, struct kl_sca
         KL_TRY(kl_log_set_later_segments_aside(log, index, error));
     }
     return kl_path_truncate(scanner->file.path, scanner->position, true, error);
-}
-
-enum kl_status kl_log_set_file_aside(const char *path, const char *why, struct kl_error *error)
-{
-    const struct kl_path to = aside_path(path, 0);
-    struct kl_path_info info;
-    KL_TRY(kl_path_stat(path, &info, error));
-    KL_TRY(kl_path_rename(path, to.text, error));
-    KL_ERROR(STORAGE, "%s %s, and is kept in %s", path, why, to.text);
-    kl_metric_add(&aside_bytes, info.size);
-    return KL_OK;
 }
 
 enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
@@ -126,6 +104,6 @@ enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index, struct kl_
     KL_ERROR(STORAGE,
              "the %" PRId64 " bytes of %s from offset %" PRId64 " on are kept in *.damaged", size,
              dir, log->segments.items[index]->base_offset);
-    kl_metric_add(&aside_bytes, size);
+    kl_damaged_bytes_add(size);
     return kl_dir_sync(dir, error);
 }

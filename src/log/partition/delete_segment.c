@@ -1,24 +1,6 @@
 /* Getting rid of a segment's files. */
 #include "partition/internal.h"
 
-enum kl_status kl_log_remove_parts(const char *dir, int64_t base_offset, unsigned parts,
-                                   const char *stage, struct kl_error *error)
-{
-    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
-        if (parts & 1U << part) {
-            KL_TRY(kl_path_remove(kl_segment_path(dir, base_offset, part, stage).text, error));
-        }
-    }
-    return KL_OK;
-}
-
-enum kl_status kl_log_remove_segment(const char *dir, int64_t base_offset, struct kl_error *error)
-{
-    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_LOG_PART, "", error));
-    KL_TRY(kl_dir_sync(dir, error));
-    return kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, "", error);
-}
-
 static enum kl_status discard(struct kl_log *log, int64_t base_offset, enum kl_part part,
                               int64_t due_ms, struct kl_error *error)
 {

@@ -288,7 +288,7 @@ enum kl_status kl_log_read_snapshot(struct kl_log *log, int64_t offset,
     const struct kl_path path = kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX);
     struct kl_buf contents = { 0 };
     enum kl_status status = kl_path_read(path.text, MAX_SNAPSHOT_BYTES, &contents, error);
-    *table = kl_producer_table_new(&log->store->producer_budget);
+    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
     if (status == KL_NOT_FOUND ||
         (status == KL_OK && !kl_producer_table_decode(*table, kl_buf_bytes(&contents), offset))) {
         status = kl_fail(error, KL_CORRUPT, "%s is damaged", path.text);
@@ -318,7 +318,7 @@ enum kl_status kl_log_restore_producers(struct kl_log *log, int64_t limit,
         KL_WARN(STORAGE, "%s; using an earlier snapshot", error->message);
         KL_TRY(kl_log_remove_snapshots(log, *offset - 1, *offset, false, error));
     }
-    *table = kl_producer_table_new(&log->store->producer_budget);
+    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
     *offset = first_offset;
     /* On a full disk, retention does not wait for the first segment's snapshot to be written. */
     const struct kl_bytes unwritten = kl_buf_bytes(&log->segments.items[0]->unwritten_snapshot);

@@ -16,10 +16,11 @@
  * where the first segment starts. Recovery reads only what follows the recovery point. */
 #pragma once
 
-#include "manager/internal.h"
+#include "manager/manager.h"
 #include "partition/leader_epoch_cache.h"
-
-#define KL_TOPIC_ID_FILE "partition.metadata"
+#include "partition/log.h"
+#include "producer/state_table.h"
+#include "segment/files.h"
 
 /* The last_horizon_ms of a log that was compacted before it was loaded. */
 #define KL_UNKNOWN_HORIZON INT64_MIN
@@ -27,6 +28,14 @@
 struct kl_offset_range {
     int64_t start;
     int64_t end; /* Exclusive. */
+};
+
+enum kl_log_state {
+    KL_LOG_SERVING,
+    KL_LOG_ROLLING, /* A new segment is being created. Appends wait, and reads go on. */
+    /* Appends and reads wait. The holder of layout_mutex may change the segments without the mutex.
+     */
+    KL_LOG_FROZEN,
 };
 
 struct kl_log {
@@ -40,7 +49,6 @@ struct kl_log {
     KL_VEC(char *) old_paths; /* The compaction thread's. */
     bool is_metadata;
     atomic_bool is_closed; /* Set with all three locks held. */
-    bool is_retired;       /* Out of the store. Under its topology mutex. */
 
     pthread_mutex_t sync_mutex;
     KL_VEC(int64_t) snapshots; /* The offsets of the .snapshot files, ascending. */
@@ -67,10 +75,7 @@ struct kl_log {
     int64_t txn_indexes_trusted_from;
     KL_VEC(struct kl_offset_range) unchecked;
 
-    /* Set by the holder of layout_mutex. While rolling, appends wait. While frozen, reads wait too,
-     * and that holder has the segments' contents to itself. */
-    bool is_rolling;
-    bool is_frozen;
+    enum kl_log_state state; /* Changed only by the holder of layout_mutex. */
     uint64_t truncation_count;
 
     /* What an append that answered KL_AGAIN needs, or -1. */
@@ -101,18 +106,6 @@ struct kl_log {
 };
 
 /* log.c */
-
-/* Without segments, which the caller must add. */
-struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition);
-
-/* Refuses further use, once what is under way has finished. Blocks. */
-void kl_log_shut(struct kl_log *log);
-
-/* Lets go of the open files of a log that is shut. */
-void kl_log_close_files(struct kl_log *log);
-
-/* KL_OK, KL_CLOSED or KL_IO. */
-KL_MUST_USE enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *error);
 
 /* Takes layout_mutex and sets is_frozen, and the reverse. */
 void kl_log_freeze(struct kl_log *log);
@@ -147,12 +140,6 @@ void kl_log_replace_segments(struct kl_log *log, size_t index, size_t count,
                              struct kl_segment *replacement);
 
 /* Inner operations. They block, need an error to fill, and leave reporting it to their caller. */
-
-/* store_logs.c */
-
-/* "<topic>-<partition>.<32 hex digits><ending>" in dir, with the topic shortened to fit. */
-struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
-                                    const char *ending);
 
 /* roll.c */
 
@@ -210,30 +197,13 @@ KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t a
 /* Has a worker secure sealed segments and store long index tails. Hold no lock. Does not block. */
 void kl_log_schedule_upkeep(struct kl_log *log);
 
-/* retention.c */
-
-/* Removes the segments that retention or the log's start no longer keeps. Reports failures. */
-enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error);
-
 /* discard.c. A power cut may keep any of the changes to a directory since its last sync, so a live
  * segment's .log and its indexes never go without a sync between them. */
-
-#define KL_LOG_PART (1U << KL_PART_LOG)
-#define KL_INDEX_PARTS (KL_LOG_PART - 1)
-#define KL_ALL_PARTS (KL_LOG_PART | KL_INDEX_PARTS)
 
 /* Renames those parts of a segment to *.deleted, and queues them for removal. */
 KL_MUST_USE enum kl_status kl_log_discard_parts(struct kl_log *log, int64_t base_offset,
                                                 unsigned parts, int64_t due_ms,
                                                 struct kl_error *error);
-
-/* Removes those parts, at the given stage, at once. */
-KL_MUST_USE enum kl_status kl_log_remove_parts(const char *dir, int64_t base_offset, unsigned parts,
-                                               const char *stage, struct kl_error *error);
-
-/* Durably removes a segment's .log, and then its indexes. */
-KL_MUST_USE enum kl_status kl_log_remove_segment(const char *dir, int64_t base_offset,
-                                                 struct kl_error *error);
 
 /* damage.c */
 
@@ -246,28 +216,3 @@ KL_MUST_USE enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index
 /* Empties the log and starts it at offset. Hold sync_mutex, with the log frozen. */
 KL_MUST_USE enum kl_status kl_log_restart(struct kl_log *log, int64_t offset,
                                           struct kl_error *error);
-
-/* load.c */
-
-/* What the directory's files say about a log that is to be loaded. */
-struct kl_log_origin {
-    const int64_t *saved; /* Indexed by enum kl_checkpoint. */
-    bool was_clean;
-    /* The recovery point can be believed, so a gap in the offsets beyond it means lost records. */
-    bool knows_recovery_point;
-};
-
-/* Both fill a log from kl_log_new that nobody else can see yet. */
-KL_MUST_USE enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origin,
-                                       struct kl_error *error);
-KL_MUST_USE enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id,
-                                         struct kl_error *error);
-
-KL_MUST_USE enum kl_status kl_log_write_topic_id(struct kl_log *log, struct kl_uuid topic_id,
-                                                 struct kl_error *error);
-
-/* leftovers.c */
-
-/* Finishes or undoes the renames that a crash interrupted, and lists the directory. */
-KL_MUST_USE enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
-                                       struct kl_dir_listing *listing, struct kl_error *error);

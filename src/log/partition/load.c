@@ -5,11 +5,12 @@
 #include "klamm/base/logging.h"
 #include "partition/keep_truncated.h"
 #include "partition/recovery.h"
+#include "swap/recovery.h"
 
 #define MAX_TOPIC_ID_FILE_BYTES KL_KIB
 #define TOPIC_ID_PREFIX "version: 0\ntopic_id: "
 
-enum kl_status kl_log_write_topic_id(struct kl_log *log, struct kl_uuid topic_id,
+static enum kl_status write_topic_id(struct kl_log *log, struct kl_uuid topic_id,
                                      struct kl_error *error)
 {
     char *text = kl_format(TOPIC_ID_PREFIX "%s", kl_uuid_format(topic_id).text);
@@ -52,7 +53,7 @@ static enum kl_status read_topic_id(struct kl_log *log, struct kl_error *error)
 enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id, struct kl_error *error)
 {
     KL_TRY(kl_dir_create(log->identity.path, error));
-    KL_TRY(kl_log_write_topic_id(log, topic_id, error));
+    KL_TRY(write_topic_id(log, topic_id, error));
     return kl_log_add_segment(log, 0, error);
 }
 
@@ -213,7 +214,7 @@ static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origi
                            struct kl_arena *arena, part_sets *parts, struct kl_error *error)
 {
     struct kl_dir_listing listing;
-    KL_TRY(kl_log_tidy(log, arena, &listing, error));
+    KL_TRY(kl_swap_recover(log->identity.path, arena, &listing, &log->identity.was_damaged, error));
     kl_log_find_truncated(log, listing);
     KL_TRY(read_topic_id(log, error));
     KL_TRY(take_listing(log, listing, parts, error));
@@ -240,4 +241,18 @@ enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origi
     KL_VEC_FINI(&parts);
     kl_arena_fini(&arena);
     return status;
+}
+
+enum kl_status kl_log_load_metadata(struct kl_log *log, const struct kl_log_config *config,
+                                    struct kl_error *error)
+{
+    static const struct kl_uuid metadata_topic_id = { .bytes = { [15] = 1 } };
+    log->is_metadata = true;
+    log->config = *config;
+    const int64_t nothing_saved[KL_CHECKPOINT_COUNT] = { 0 };
+    const struct kl_log_origin origin = { .saved = nothing_saved, .knows_recovery_point = true };
+    KL_TRY(kl_dir_create(log->identity.path, error));
+    KL_TRY(kl_log_load(log, &origin, error));
+    return kl_uuid_is_zero(log->identity.topic_id) ? write_topic_id(log, metadata_topic_id, error)
+                                                   : KL_OK;
 }

@@ -1,5 +1,7 @@
 /* A log's life, and the questions that it answers from memory. */
-#include "klamm/base/clock.h"
+#include <inttypes.h>
+#include <limits.h>
+
 #include "partition/internal.h"
 
 struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition)
@@ -10,16 +12,16 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     log->identity = (struct kl_log_identity){
         .topic = kl_str_dup(topic),
         .partition = partition,
-        .dir_index = dir->index,
-        .path = kl_format("%s/%s", dir->path, log->name.data),
+        .dir_index = kl_log_dir_index(dir),
+        .path = kl_format("%s/%s", kl_log_dir_path(dir), log->name.data),
     };
-    log->store = dir->store;
+    log->store = kl_log_dir_manager(dir);
     log->dir = dir;
     pthread_mutex_init(&log->sync_mutex, NULL);
     pthread_mutex_init(&log->layout_mutex, NULL);
     pthread_mutex_init(&log->mutex, NULL);
     log->config = kl_log_config_default();
-    log->producers = kl_producer_table_new(&dir->store->producer_budget);
+    log->producers = kl_producer_table_new(kl_log_manager_producer_budget(kl_log_dir_manager(dir)));
     log->fence_epoch = -1;
     log->suspect_offset = -1;
     log->wanted_roll_offset = -1;
@@ -88,8 +90,8 @@ enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *er
     if (KL_UNLIKELY(atomic_load_explicit(&log->is_closed, memory_order_relaxed))) {
         return kl_fail(error, KL_CLOSED, "the log of %s is closed", log->name.data);
     }
-    if (KL_UNLIKELY(atomic_load_explicit(&log->dir->is_offline, memory_order_relaxed))) {
-        return kl_fail(error, KL_IO, "the log directory %s is offline", log->dir->path);
+    if (KL_UNLIKELY(kl_log_dir_is_offline(log->dir))) {
+        return kl_fail(error, KL_IO, "the log directory %s is offline", kl_log_dir_path(log->dir));
     }
     return KL_OK;
 }
@@ -97,7 +99,7 @@ enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *er
 enum kl_status kl_log_health(const struct kl_log *log)
 {
     KL_TRY(kl_log_check_usable(log, NULL));
-    return atomic_load_explicit(&log->dir->is_full, memory_order_relaxed) ? KL_NO_SPACE : KL_OK;
+    return kl_log_dir_is_full(log->dir) ? KL_NO_SPACE : KL_OK;
 }
 
 enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
@@ -106,22 +108,22 @@ enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
     return kl_log_dir_report(log->dir, status, error);
 }
 
-static void set_frozen(struct kl_log *log, bool is_frozen)
+static void set_state(struct kl_log *log, enum kl_log_state state)
 {
     pthread_mutex_lock(&log->mutex);
-    log->is_frozen = is_frozen;
+    log->state = state;
     pthread_mutex_unlock(&log->mutex);
 }
 
 void kl_log_freeze(struct kl_log *log)
 {
     pthread_mutex_lock(&log->layout_mutex);
-    set_frozen(log, true);
+    set_state(log, KL_LOG_FROZEN);
 }
 
 void kl_log_thaw(struct kl_log *log)
 {
-    set_frozen(log, false);
+    set_state(log, KL_LOG_SERVING);
     pthread_mutex_unlock(&log->layout_mutex);
 }
 
@@ -183,17 +185,7 @@ void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
     log->is_uncleanable = false;
     pthread_mutex_unlock(&log->mutex);
 
-    struct kl_log_manager *store = log->store;
-    if (config->cleanup_compact) {
-        atomic_store(&store->has_compacted_logs, true);
-    }
-    int64_t shortest = atomic_load(&store->shortest_flush_ms);
-    while (config->flush_ms < shortest) {
-        if (atomic_compare_exchange_weak(&store->shortest_flush_ms, &shortest, config->flush_ms)) {
-            kl_log_manager_wake(store);
-            break;
-        }
-    }
+    kl_log_manager_on_log_configured(log->store, config);
 }
 
 struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log)
@@ -224,6 +216,7 @@ struct kl_log_stats kl_log_stats(struct kl_log *log)
         .size_bytes = log->size_bytes,
         .segment_count = log->segments.count,
         .producer_count = log->producers->by_id.count,
+        .is_uncleanable = log->is_uncleanable,
     };
     pthread_mutex_unlock(&log->mutex);
     return stats;
@@ -334,64 +327,53 @@ struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch)
     return end;
 }
 
-enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
-                                             const struct kl_verification *verification,
-                                             uint64_t *guard)
+int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint)
 {
     pthread_mutex_lock(&log->mutex);
-    const enum kl_wire_error refusal =
-        kl_producer_table_verify(log->producers, verification, kl_wall_ms(), guard);
-    pthread_mutex_unlock(&log->mutex);
-    return refusal;
-}
-
-enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
-                                       int8_t transaction_version)
-{
-    const struct kl_stored_batch frame = {
-        .header = { .producer_id = marker->producer_id, .producer_epoch = marker->producer_epoch },
-        .is_marker = true,
-        .marker = *marker,
+    const int64_t offsets[KL_CHECKPOINT_COUNT] = {
+        [KL_CHECKPOINT_RECOVERY_POINT] = log->recovery_point,
+        [KL_CHECKPOINT_HIGH_WATERMARK] = log->high_watermark,
+        [KL_CHECKPOINT_START] = log->start,
+        [KL_CHECKPOINT_CLEANER] = log->first_dirty_offset,
     };
-    const struct kl_append append = { .transaction_version = transaction_version };
-    pthread_mutex_lock(&log->mutex);
-    const enum kl_wire_error refusal =
-        kl_producer_table_check(log->producers, &frame, &append, NULL);
     pthread_mutex_unlock(&log->mutex);
-    return refusal;
+    return offsets[checkpoint];
 }
 
-bool kl_log_find_producer(struct kl_log *log, int64_t producer_id, struct kl_producer_info *info)
+struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
+                                    const char *ending)
 {
-    pthread_mutex_lock(&log->mutex);
-    const struct kl_producer_state *producer = kl_producer_table_find(log->producers, producer_id);
-    const bool is_known = producer && producer->epoch >= 0;
-    if (is_known) {
-        *info = kl_producer_describe(producer);
+    struct kl_buf suffix = { 0 };
+    kl_buf_printf(&suffix, "-%" PRId32 ".", log->identity.partition);
+    const struct kl_uuid unique = kl_uuid_random();
+    for (size_t i = 0; i < sizeof(unique.bytes); i++) {
+        kl_buf_printf(&suffix, "%02x", unique.bytes[i]);
     }
-    pthread_mutex_unlock(&log->mutex);
-    return is_known;
+    kl_buf_printf(&suffix, "%s", ending);
+    const struct kl_str topic = { log->identity.topic.data,
+                                  KL_MIN(log->identity.topic.size, NAME_MAX - suffix.size) };
+    const struct kl_path path = kl_path_of("%s/%.*s%.*s", kl_log_dir_path(dir), KL_STR_ARG(topic),
+                                           KL_STR_ARG(kl_buf_str(&suffix)));
+    kl_buf_fini(&suffix);
+    return path;
 }
 
-static int compare_producers(const void *a, const void *b)
+struct kl_str kl_log_name(const struct kl_log *log)
 {
-    const int64_t left = ((const struct kl_producer_info *)a)->producer_id;
-    const int64_t right = ((const struct kl_producer_info *)b)->producer_id;
-    return (left > right) - (left < right);
+    return log->name;
 }
 
-struct kl_producer_infos kl_log_describe_producers(struct kl_log *log, struct kl_arena *arena)
+struct kl_log_manager *kl_log_manager_of(const struct kl_log *log)
 {
-    pthread_mutex_lock(&log->mutex);
-    struct kl_producer_infos infos = {
-        .items = KL_ARENA_ARRAY(arena, struct kl_producer_info, log->producers->by_id.count),
-    };
-    KL_MAP_EACH(const struct kl_producer_state, producer, &log->producers->by_id) {
-        if (producer->epoch >= 0) {
-            infos.items[infos.count++] = kl_producer_describe(producer);
-        }
-    }
-    pthread_mutex_unlock(&log->mutex);
-    qsort(infos.items, infos.count, sizeof(*infos.items), compare_producers);
-    return infos;
+    return log->store;
+}
+
+struct kl_log_dir *kl_log_dir_of(const struct kl_log *log)
+{
+    return log->dir;
+}
+
+bool kl_log_is_closed(const struct kl_log *log)
+{
+    return atomic_load(&log->is_closed);
 }

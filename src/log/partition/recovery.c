@@ -118,7 +118,7 @@ static void replay_batch(struct pass *pass, struct kl_segment *segment,
 static void count_progress(struct kl_log *log, const struct kl_scanner *scanner, int64_t *counted)
 {
     kl_metric_add(&scanned_bytes, scanner->position - *counted);
-    atomic_fetch_add(&log->store->verified_bytes, scanner->position - *counted);
+    kl_log_manager_add_verified_bytes(log->store, scanner->position - *counted);
     *counted = scanner->position;
 }
 
@@ -155,7 +155,7 @@ static enum kl_status replay_segment(struct pass *pass, size_t index)
 {
     struct kl_log *log = pass->log;
     struct kl_segment *segment = log->segments.items[index];
-    if (!log->is_metadata && atomic_load(&log->store->is_load_cancelled)) {
+    if (!log->is_metadata && kl_log_manager_is_load_cancelled(log->store)) {
         return kl_fail(pass->error, KL_CANCELLED, "loading was cancelled");
     }
     if (pass->resume <= segment->base_offset && segment->base_offset < pass->secured) {

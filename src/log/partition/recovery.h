@@ -27,10 +27,6 @@ KL_MUST_USE enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index,
                                              struct kl_scanner *scanner, bool was_synced,
                                              struct kl_error *error);
 
-/* Renames a whole file to *.damaged, and logs the path followed by why. */
-KL_MUST_USE enum kl_status kl_log_set_file_aside(const char *path, const char *why,
-                                                 struct kl_error *error);
-
 /* Takes the segments after that index out of the log, keeping any records in *.damaged files. */
 KL_MUST_USE enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
                                                            struct kl_error *error);

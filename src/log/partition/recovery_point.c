@@ -307,6 +307,32 @@ void kl_log_schedule_upkeep(struct kl_log *log)
     if (starts) {
         kl_log_retain(log);
         log->upkeep_job.work = run_upkeep;
-        kl_workers_submit(log->store->workers, &log->upkeep_job, NULL);
+        kl_workers_submit(kl_log_manager_workers(log->store), &log->upkeep_job, NULL);
     }
+}
+
+bool kl_log_needs_flush(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool has_any = log->is_new || log->has_unsynced_names || log->end > log->recovery_point ||
+                         log->epochs.is_dirty;
+    pthread_mutex_unlock(&log->mutex);
+    return has_any;
+}
+
+/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. KL_NO_SPACE
+ * means that an index or a snapshot did not fit. The records are synced even then. */
+enum kl_status kl_log_flush_closed(struct kl_log *log, bool sync, struct kl_error *error)
+{
+    const enum kl_secure extent = sync ? KL_SECURE_ALL : KL_SECURE_ALL_UNSYNCED;
+    const enum kl_status status = kl_log_advance_recovery_point(log, extent, error);
+    if (!sync || (status != KL_OK && status != KL_NO_SPACE)) {
+        return status;
+    }
+    /* An empty log has no recovery point to move, but its directory may be new. */
+    const enum kl_status sync_status = kl_log_sync_segments(log, INT64_MAX, error);
+    if (sync_status == KL_OK) {
+        return status;
+    }
+    return sync_status == KL_NO_SPACE ? KL_IO : sync_status;
 }

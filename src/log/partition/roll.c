@@ -22,7 +22,7 @@ static enum kl_status create_files(const char *dir, int64_t base_offset, struct 
 
 enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struct kl_error *error)
 {
-    kl_file_cache_make_room(&log->store->files);
+    kl_file_cache_make_room(kl_log_manager_file_cache(log->store));
     struct kl_file file;
     KL_TRY(create_files(log->identity.path, base_offset, &file, error));
     struct kl_segment *segment = kl_segment_new(base_offset);
@@ -45,7 +45,8 @@ enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struc
         kl_producer_table_encode(log->producers, &segment->unwritten_snapshot);
     }
     KL_VEC_PUSH(&log->segments, segment);
-    kl_file_cache_fill(&log->store->files, &segment->handles[KL_PART_LOG], &log->mutex, file);
+    kl_file_cache_fill(kl_log_manager_file_cache(log->store), &segment->handles[KL_PART_LOG],
+                       &log->mutex, file);
     log->end = base_offset;
     log->has_unsynced_names = true;
     log->wanted_roll_offset = -1;
@@ -64,7 +65,7 @@ static enum kl_status roll(struct kl_log *log, bool regardless, bool *leapt, str
                         base_offset > kl_log_active_segment(log)->base_offset;
     *leapt = base_offset > log->end;
     log->wanted_roll_offset = -1;
-    log->is_rolling = is_due;
+    log->state = is_due ? KL_LOG_ROLLING : KL_LOG_SERVING;
     pthread_mutex_unlock(&log->mutex);
     if (!is_due) {
         return KL_OK;
@@ -72,7 +73,7 @@ static enum kl_status roll(struct kl_log *log, bool regardless, bool *leapt, str
 
     const enum kl_status status = kl_log_add_segment(log, base_offset, error);
     pthread_mutex_lock(&log->mutex);
-    log->is_rolling = false;
+    log->state = KL_LOG_SERVING;
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
         kl_log_schedule_upkeep(log);
@@ -127,7 +128,7 @@ static enum kl_status restart_if_wanted(struct kl_log *log, struct kl_error *err
 
 static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
 {
-    if (atomic_load(&log->dir->headroom_bytes) <= 0) {
+    if (!kl_log_dir_has_headroom(log->dir)) {
         kl_log_dir_measure(log->dir);
     }
     KL_TRY(restart_if_wanted(log, error));

@@ -48,7 +48,7 @@ enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error)
         status = kl_dir_sync(log->identity.path, error);
     }
     if (status == KL_OK && is_new) {
-        status = kl_dir_sync(log->dir->path, error);
+        status = kl_dir_sync(kl_log_dir_path(log->dir), error);
     }
     pthread_mutex_lock(&log->mutex);
     log->is_new = log->is_new && status != KL_OK;
@@ -131,6 +131,32 @@ void kl_log_sync_soon(struct kl_log *log)
     if (starts) {
         kl_log_retain(log);
         log->sync_job.work = run_sync;
-        kl_workers_submit(log->store->workers, &log->sync_job, NULL);
+        kl_workers_submit(kl_log_manager_workers(log->store), &log->sync_job, NULL);
     }
+}
+
+void kl_log_sync_if_due(struct kl_log *log, int64_t monotonic_ms)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool is_due =
+        log->synced < log->end && monotonic_ms - log->unsynced_since_ms >= log->config.flush_ms;
+    pthread_mutex_unlock(&log->mutex);
+    if (is_due) {
+        kl_log_sync_soon(log);
+    }
+}
+
+bool kl_log_is_new(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    const bool result = log->is_new;
+    pthread_mutex_unlock(&log->mutex);
+    return result;
+}
+
+void kl_log_clear_new(struct kl_log *log)
+{
+    pthread_mutex_lock(&log->mutex);
+    log->is_new = false;
+    pthread_mutex_unlock(&log->mutex);
 }

@@ -24,7 +24,7 @@ static enum kl_status write_checkpoints(struct kl_log *log, unsigned checkpoints
     if (log->is_metadata || checkpoints == 0) {
         return KL_OK;
     }
-    atomic_fetch_or(&log->dir->stale_checkpoints, checkpoints);
+    kl_log_dir_mark_checkpoints_stale(log->dir, checkpoints);
     return kl_log_dir_write_checkpoints(log->dir, checkpoints, error);
 }
 
@@ -92,7 +92,7 @@ static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_erro
     KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, false, error));
     const size_t old_count = log->segments.count;
     KL_TRY(remove_files_from(log, 0, error));
-    use_producers(log, kl_producer_table_new(&log->store->producer_budget));
+    use_producers(log, kl_producer_table_new(kl_log_manager_producer_budget(log->store)));
     KL_TRY(kl_log_add_segment(log, offset, error));
 
     pthread_mutex_lock(&log->mutex);

@@ -42,7 +42,7 @@ static enum kl_status restore_producers(struct rebuild *rebuild, bool uses_snaps
 {
     struct kl_log *log = rebuild->log;
     if (!uses_snapshot) {
-        rebuild->producers = kl_producer_table_new(&log->store->producer_budget);
+        rebuild->producers = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
         return KL_OK;
     }
     /* Keeps a roll from moving the list of segments. */

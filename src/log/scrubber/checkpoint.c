@@ -5,16 +5,9 @@
 #include "checkpoint_file.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "partition/index_repair.h"
-
-struct entry {
-    struct kl_str name;
-    struct kl_uuid topic_id;
-    int64_t base_offset;
-    int64_t size;
-    int64_t position;
-    int64_t scrubbed_ms;
-};
+#include "manager/manager.h"
+#include "partition/log.h"
+#include "partition/verify.h"
 
 struct loading {
     struct kl_map logs; /* By name. */
@@ -24,46 +17,12 @@ struct loading {
 
 static struct kl_path path_of(const struct kl_log_dir *dir)
 {
-    return kl_path_of("%s/scrub-checkpoint", dir->path);
+    return kl_path_of("%s/scrub-checkpoint", kl_log_dir_path(dir));
 }
 
 static bool is_in_use(struct kl_log_dir *dir)
 {
-    return dir->holds_partitions && !atomic_load(&dir->is_offline);
-}
-
-/* A scrub that resumed inside a batch would report damage where there is none. Hold layout_mutex.
- */
-static bool is_batch_boundary(struct kl_log *log, const struct kl_segment *segment,
-                              int64_t position)
-{
-    struct kl_scanner scanner;
-    struct kl_stored_batch frame;
-    struct kl_error error;
-    if (kl_segment_scan(log, segment, position, &scanner, &error) != KL_OK) {
-        return false;
-    }
-    const enum kl_status status = kl_scanner_next(&scanner, &frame, &error);
-    kl_scanner_close(&scanner);
-    return status == KL_OK || status == KL_NOT_FOUND;
-}
-
-static void restore(struct kl_log *log, const struct entry *entry)
-{
-    pthread_mutex_lock(&log->layout_mutex);
-    pthread_mutex_lock(&log->mutex);
-    struct kl_segment *segment = kl_log_find_segment(log, entry->base_offset);
-    const bool is_unchanged = segment && segment->size == entry->size &&
-                              kl_uuid_equal(log->identity.topic_id, entry->topic_id);
-    pthread_mutex_unlock(&log->mutex);
-    if (is_unchanged &&
-        (entry->position == 0 || is_batch_boundary(log, segment, entry->position))) {
-        pthread_mutex_lock(&log->mutex);
-        segment->scrubbed_position = entry->position;
-        segment->scrubbed_ms = entry->scrubbed_ms;
-        pthread_mutex_unlock(&log->mutex);
-    }
-    pthread_mutex_unlock(&log->layout_mutex);
+    return kl_log_dir_holds_partitions(dir) && !kl_log_dir_is_offline(dir);
 }
 
 /* Times in the future are ignored, or a clock that was once wrong would put off the scrub. */
@@ -77,7 +36,7 @@ static bool take_line(void *arg, struct kl_str line)
         }
         return true;
     }
-    struct entry entry;
+    struct kl_scrub_progress entry;
     struct kl_str topic_id;
     if (!kl_str_split(&line, ' ', &entry.name) || !kl_str_split(&line, ' ', &topic_id) ||
         !kl_uuid_parse(topic_id, &entry.topic_id) ||
@@ -89,7 +48,7 @@ static bool take_line(void *arg, struct kl_str line)
     }
     struct kl_log *log = kl_map_get(&loading->logs, kl_str_bytes(entry.name));
     if (log && entry.scrubbed_ms <= loading->now_ms) {
-        restore(log, &entry);
+        kl_log_restore_scrub_progress(log, &entry);
     }
     return true;
 }
@@ -99,9 +58,10 @@ int64_t kl_scrub_checkpoint_load(struct kl_log_manager *store)
     struct loading loading = { .now_ms = kl_wall_ms() };
     struct kl_log_list logs = kl_log_manager_list(store);
     KL_EACH(log, logs) {
-        kl_map_put(&loading.logs, kl_str_bytes((*log)->name), *log);
+        kl_map_put(&loading.logs, kl_str_bytes(kl_log_name(*log)), *log);
     }
-    for (struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
         struct kl_error error;
         const enum kl_status status =
             is_in_use(dir) ? kl_checkpoint_read(path_of(dir).text, take_line, &loading, &error)
@@ -115,50 +75,45 @@ int64_t kl_scrub_checkpoint_load(struct kl_log_manager *store)
     return loading.pass_began_ms;
 }
 
-/* A damaged segment gets no entry, so that the next process finds the damage again. */
-static size_t add_entries(struct kl_log *log, struct kl_buf *lines)
+struct entries {
+    struct kl_buf lines;
+    size_t count;
+};
+
+static void add_entry(void *arg, const struct kl_scrub_progress *progress)
 {
-    size_t count = 0;
-    pthread_mutex_lock(&log->mutex);
-    KL_EACH(item, log->segments) {
-        const struct kl_segment *segment = *item;
-        if (!segment->is_unsound && (segment->scrubbed_ms > 0 || segment->scrubbed_position > 0)) {
-            kl_buf_printf(lines, "%.*s %s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 "\n",
-                          KL_STR_ARG(log->name), kl_uuid_format(log->identity.topic_id).text,
-                          segment->base_offset, segment->size, segment->scrubbed_position,
-                          segment->scrubbed_ms);
-            count++;
-        }
-    }
-    pthread_mutex_unlock(&log->mutex);
-    return count;
+    struct entries *entries = arg;
+    kl_buf_printf(&entries->lines, "%.*s %s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 "\n",
+                  KL_STR_ARG(progress->name), kl_uuid_format(progress->topic_id).text,
+                  progress->base_offset, progress->size, progress->position, progress->scrubbed_ms);
+    entries->count++;
 }
 
 static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
 {
-    struct kl_buf lines = { 0 };
-    kl_buf_printf(&lines, "%" PRId64 "\n", pass_began_ms);
-    size_t count = 1;
-    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
+    struct entries entries = { .count = 1 };
+    kl_buf_printf(&entries.lines, "%" PRId64 "\n", pass_began_ms);
+    struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
     KL_EACH(log, logs) {
-        count += add_entries(*log, &lines);
+        kl_log_visit_scrub_progress(*log, add_entry, &entries);
     }
     kl_log_list_fini(&logs);
 
     struct kl_buf text = { 0 };
-    kl_checkpoint_format(&text, count, kl_buf_str(&lines));
+    kl_checkpoint_format(&text, entries.count, kl_buf_str(&entries.lines));
     const size_t size = text.size;
     struct kl_error error;
     kl_log_dir_report(dir, kl_path_replace(path_of(dir).text, kl_buf_bytes(&text), &error), &error);
     kl_buf_fini(&text);
-    kl_buf_fini(&lines);
+    kl_buf_fini(&entries.lines);
     return size;
 }
 
 size_t kl_scrub_checkpoint_save(struct kl_log_manager *store, int64_t pass_began_ms)
 {
     size_t size = 0;
-    for (struct kl_log_dir *dir = store->dirs; dir < store->dirs + store->dir_count; dir++) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
         size += is_in_use(dir) ? save_dir(dir, pass_began_ms) : 0;
     }
     return size;

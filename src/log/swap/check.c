@@ -1,8 +1,9 @@
 #include "swap/check.h"
 
 #include "klamm/base/endian.h"
-#include "partition/internal.h"
+#include "producer/state_table.h"
 #include "segment/scanner.h"
+#include "segment/segment.h"
 
 #define BATCH_CRC_AT 17
 

@@ -4,8 +4,12 @@
  * that it replaces to *.deleted, and drops the .swap. A swap is complete once no .cleaned file is
  * left. Loading still prefers the original segments, for the reason that swap_check.h gives: it
  * puts them back, and leaves the cleaner to compact them again. */
-#include "partition/recovery.h"
+#include "swap/recovery.h"
+
 #include "klamm/base/logging.h"
+#include "producer/state_table.h"
+#include "segment/files.h"
+#include "segment/scanner.h"
 #include "swap/check.h"
 
 #define DELETED ".deleted"
@@ -123,18 +127,18 @@ static enum kl_status verify_swap(const char *dir, struct kl_dir_listing listing
                    kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text);
 }
 
-static enum kl_status verify_swaps(struct kl_log *log, struct kl_dir_listing listing,
-                                   struct kl_error *error)
+static enum kl_status verify_swaps(const char *dir, struct kl_dir_listing listing,
+                                   bool *was_damaged, struct kl_error *error)
 {
     int64_t offset;
     KL_EACH(entry, listing) {
         const enum kl_status status = is_named(entry, ".log" SWAP, &offset)
-                                          ? verify_swap(log->identity.path, listing, offset, error)
+                                          ? verify_swap(dir, listing, offset, error)
                                           : KL_OK;
         if (status == KL_CORRUPT) {
             KL_ERROR(STORAGE, "%s", error->message);
-            log->identity.was_damaged = true;
-            return give_up_swaps(log->identity.path, listing, offset, error);
+            *was_damaged = true;
+            return give_up_swaps(dir, listing, offset, error);
         }
         KL_TRY(status);
     }
@@ -214,17 +218,17 @@ static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, in
     return kl_path_rename(swap.text, live.text, error);
 }
 
-static enum kl_status resolve_swap(struct kl_log *log, struct kl_dir_listing listing,
-                                   int64_t base_offset, struct kl_error *error)
+static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listing,
+                                   int64_t base_offset, bool *was_damaged, struct kl_error *error)
 {
-    const char *dir = log->identity.path;
+
     const struct kl_path swap = kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP);
     struct kl_swap_check check;
     KL_TRY(kl_swap_check(dir, listing, base_offset, &check, error));
     const bool is_needed = check.needed_bytes > 0;
     if (check.fault && (is_needed || !has_file(listing, ".log", base_offset, base_offset))) {
         KL_ERROR(STORAGE, "%s is damaged: it %s", swap.text, check.fault);
-        log->identity.was_damaged = true;
+        *was_damaged = true;
         return give_up_swaps(dir, listing, base_offset, error);
     }
     KL_TRY(remove_indexes(dir, listing, base_offset, check.end_offset, error));
@@ -253,17 +257,18 @@ static enum kl_status rename_swapped_indexes(const char *dir, struct kl_dir_list
     return KL_OK;
 }
 
-static enum kl_status resolve_swaps(struct kl_log *log, struct kl_arena *arena,
-                                    struct kl_dir_listing *listing, struct kl_error *error)
+static enum kl_status resolve_swaps(const char *dir, struct kl_arena *arena,
+                                    struct kl_dir_listing *listing, bool *was_damaged,
+                                    struct kl_error *error)
 {
-    const char *dir = log->identity.path;
+
     KL_TRY(restore_originals(dir, *listing, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     const struct kl_dir_listing swaps = *listing;
     int64_t offset;
     KL_EACH(entry, swaps) {
-        if (is_named(entry, ".log" SWAP, &offset) && !log->identity.was_damaged) {
-            KL_TRY(resolve_swap(log, *listing, offset, error));
+        if (is_named(entry, ".log" SWAP, &offset) && !*was_damaged) {
+            KL_TRY(resolve_swap(dir, *listing, offset, was_damaged, error));
             KL_TRY(kl_dir_sync(dir, error));
             KL_TRY(kl_dir_list(dir, arena, listing, error));
         }
@@ -271,10 +276,11 @@ static enum kl_status resolve_swaps(struct kl_log *log, struct kl_arena *arena,
     return rename_swapped_indexes(dir, *listing, error);
 }
 
-enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
-                           struct kl_dir_listing *listing, struct kl_error *error)
+enum kl_status kl_swap_recover(const char *dir, struct kl_arena *arena,
+                               struct kl_dir_listing *listing, bool *was_damaged,
+                               struct kl_error *error)
 {
-    const char *dir = log->identity.path;
+
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     const int64_t first_undecided = lowest_offset(*listing, CLEANED);
     if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
@@ -285,9 +291,9 @@ enum kl_status kl_log_tidy(struct kl_log *log, struct kl_arena *arena,
     /* In this order, or a second crash would make an undecided swap look decided. */
     KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
-    KL_TRY(verify_swaps(log, *listing, error));
+    KL_TRY(verify_swaps(dir, *listing, was_damaged, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
-    KL_TRY(resolve_swaps(log, arena, listing, error));
+    KL_TRY(resolve_swaps(dir, arena, listing, was_damaged, error));
     KL_TRY(remove_staged(dir, *listing, DELETED, 0, error));
     KL_TRY(remove_staged(dir, *listing, CLEANED, 0, error));
     return kl_dir_list(dir, arena, listing, error);

@@ -1,0 +1,76 @@
+/* The fields of a log directory, and the functions that only the files of this folder call. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "dir/dir.h"
+
+#define KL_META_FILE "meta.properties"
+
+struct kl_trash {
+    char *path;
+    int64_t due_ms;
+};
+
+/* The contents of KL_DIR_USAGE_FILE, which a broker writes before it registers. */
+struct kl_dir_usage {
+    int64_t created_ns;     /* Of meta.properties. */
+    int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
+    struct kl_uuid incarnation_id;
+    struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
+    bool may_be_mount_point;    /* See kl_log_manager_note_replacement. */
+};
+
+struct kl_log_dir {
+    struct kl_log_manager *store;
+    size_t index;
+    char *path;
+    struct kl_uuid id;
+    bool holds_partitions;
+    bool holds_metadata;
+    bool is_new;
+    struct kl_file lock;
+
+    char *cluster_id;  /* As read from meta.properties. */
+    bool has_identity; /* That file is complete. Under the store's topology mutex. */
+
+    bool was_clean;
+    int64_t clean_broker_epoch;
+
+    /* As found when the directory was opened. */
+    bool is_copy;
+    bool has_usage;
+    struct kl_dir_usage usage;
+
+    bool is_replacement; /* See kl_log_manager_note_replacement. */
+    bool defers_usage;   /* See kl_log_manager_defer_usage. */
+    bool has_next_usage; /* It has yet to be written. */
+    struct kl_dir_usage next_usage;
+
+    atomic_size_t log_count;
+
+    atomic_bool is_offline;
+    atomic_bool is_full;
+    atomic_bool is_cordoned;
+    _Atomic int64_t total_bytes;
+    _Atomic int64_t usable_bytes;
+    _Atomic int64_t reserved_bytes;
+    atomic_bool has_reserve; /* This process has stocked the file, and not spent it. */
+    /* What may be appended before the space must be measured again. */
+    _Atomic int64_t headroom_bytes;
+
+    atomic_uint stale_checkpoints; /* A bit for each enum kl_checkpoint. */
+    pthread_mutex_t checkpoint_mutex;
+    /* Names of logs that are gone but may still be in the checkpoints, whose entries carry no topic
+     * id. Under checkpoint_mutex. */
+    struct kl_map dead_names;
+
+    pthread_mutex_t trash_mutex;
+    KL_VEC(struct kl_trash) trash;
+};
+
+KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);
+
+/* Writes next_usage, if that has not been done. */
+KL_MUST_USE enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *error);

@@ -1,0 +1,11 @@
+/* Runs the moves of logs between log directories, and cleans up after interrupted moves.
+ * Threads: the cleaner thread, or the thread that loads the logs. Both functions block. */
+#pragma once
+
+#include "dir/dir.h"
+
+/* Carries out the moves that have been asked for. */
+void kl_log_manager_run_moves(struct kl_log_manager *store);
+
+/* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
+KL_MUST_USE enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error);

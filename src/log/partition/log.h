@@ -1,0 +1,76 @@
+/* The operations on a partition's log that the rest of the log area uses. The cleaner, the scrubber
+ * and moves also have compaction.h, verify.h and relocate.h.
+ * Threads: any. Unless stated otherwise, hold none of the log's locks. */
+#pragma once
+
+#include "dir/dir.h"
+
+#define KL_TOPIC_ID_FILE "partition.metadata"
+
+/* Without segments, which the caller must add. */
+struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition);
+
+/* What the directory's files say about a log that is to be loaded. */
+struct kl_log_origin {
+    const int64_t *saved; /* Indexed by enum kl_checkpoint. */
+    bool was_clean;
+    /* The recovery point can be believed, so a gap in the offsets beyond it means lost records. */
+    bool knows_recovery_point;
+};
+
+/* Both fill a log from kl_log_new that nobody else can see yet. */
+KL_MUST_USE enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origin,
+                                       struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id,
+                                         struct kl_error *error);
+
+/* kl_log_load for the metadata log, whose directory is created if it is missing. Blocks. */
+KL_MUST_USE enum kl_status kl_log_load_metadata(struct kl_log *log,
+                                                const struct kl_log_config *config,
+                                                struct kl_error *error);
+
+/* "<topic>-<partition>", which is also the name of the log's directory. NUL-terminated. */
+struct kl_str kl_log_name(const struct kl_log *log);
+struct kl_log_manager *kl_log_manager_of(const struct kl_log *log);
+struct kl_log_dir *kl_log_dir_of(const struct kl_log *log);
+bool kl_log_is_closed(const struct kl_log *log);
+
+/* KL_OK, KL_CLOSED or KL_IO. */
+KL_MUST_USE enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *error);
+
+/* "<topic>-<partition>.<32 hex digits><ending>" in dir, with the topic shortened to fit. */
+struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
+                                    const char *ending);
+
+/* What that checkpoint should say of the log. */
+int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint);
+
+/* Removes the segments that retention or the log's start no longer keeps. Reports failures. */
+enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error);
+
+/* Expires the producers that were last active before before_ms and have no open transaction. */
+void kl_log_expire_producers(struct kl_log *log, int64_t before_ms);
+
+/* Starts a sync on a worker thread if a record has been unsynced for flush.ms. */
+void kl_log_sync_if_due(struct kl_log *log, int64_t monotonic_ms);
+
+/* A log is new until its directory and partition.metadata are durable. Call kl_log_clear_new after
+ * syncing the whole file system. */
+bool kl_log_is_new(struct kl_log *log);
+void kl_log_clear_new(struct kl_log *log);
+
+/* Refuses further use, once what is under way has finished. Blocks. */
+void kl_log_shut(struct kl_log *log);
+
+/* Whether kl_log_flush_closed has records, leader epochs or directory entries to make durable. */
+bool kl_log_needs_flush(struct kl_log *log);
+
+/* Advances the recovery point of a closed log to its end offset. With sync false, the active
+ * segment is not synced, and the caller must sync the file system before any checkpoint is written.
+ * KL_NO_SPACE means that an index or a producer snapshot did not fit; with sync true, the records
+ * are durable even then. Blocks. */
+KL_MUST_USE enum kl_status kl_log_flush_closed(struct kl_log *log, bool sync,
+                                               struct kl_error *error);
+
+/* Lets go of the open files of a log that is shut. */
+void kl_log_close_files(struct kl_log *log);
