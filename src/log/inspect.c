@@ -14,8 +14,8 @@ static bool is_segment(const struct kl_dir_entry *entry)
 }
 
 /* KL_AGAIN where no whole batch starts. */
-static enum kl_status read_frame(const struct kl_file *file, int64_t position,
-                                 struct kl_stored_batch *frame, struct kl_error *error)
+static enum kl_status read_header(const struct kl_file *file, int64_t position,
+                                  struct kl_stored_batch *parsed, struct kl_error *error)
 {
     int64_t size;
     KL_TRY(kl_file_size(file, &size, error));
@@ -26,7 +26,7 @@ static enum kl_status read_frame(const struct kl_file *file, int64_t position,
     const size_t left = (size_t)(size - position);
     const struct kl_bytes bytes = { head, KL_MIN(left, sizeof(head)) };
     KL_TRY(kl_file_read(file, position, head, bytes.size, error));
-    return kl_stored_batch_parse(bytes, frame) == KL_OK && frame->header.size_bytes <= left
+    return kl_stored_batch_parse(bytes, parsed) == KL_OK && parsed->header.size_bytes <= left
                ? KL_OK
                : KL_AGAIN;
 }
@@ -58,9 +58,9 @@ static enum kl_status visit_segments(const char *path, segment_visitor *visit, v
 
 static enum kl_status count_if_old(void *count, const struct kl_file *file, struct kl_error *error)
 {
-    struct kl_stored_batch frame;
-    KL_TRY(read_frame(file, 0, &frame, error));
-    *(size_t *)count += frame.is_legacy;
+    struct kl_stored_batch parsed;
+    KL_TRY(read_header(file, 0, &parsed, error));
+    *(size_t *)count += parsed.is_legacy;
     return KL_OK;
 }
 
@@ -104,17 +104,17 @@ struct walk {
 static enum kl_status walk_segment(void *arg, const struct kl_file *file, struct kl_error *error)
 {
     struct walk *walk = arg;
-    struct kl_stored_batch frame;
-    for (int64_t position = 0;; position += (int64_t)frame.header.size_bytes) {
-        KL_TRY(read_frame(file, position, &frame, error));
-        const size_t size = frame.header.size_bytes;
+    struct kl_stored_batch parsed;
+    for (int64_t position = 0;; position += (int64_t)parsed.header.size_bytes) {
+        KL_TRY(read_header(file, position, &parsed, error));
+        const size_t size = parsed.header.size_bytes;
         walk->batch.size = 0;
         KL_TRY(kl_file_read(file, position, kl_buf_extend(&walk->batch, size), size, error));
-        if (!kl_stored_batch_checksum_matches(&frame, walk->batch.data)) {
+        if (!kl_stored_batch_checksum_matches(&parsed, walk->batch.data)) {
             return KL_OK;
         }
-        if (!frame.is_legacy) {
-            KL_TRY(walk->visit(walk->arg, kl_buf_bytes(&walk->batch), &frame.header, error));
+        if (!parsed.is_legacy) {
+            KL_TRY(walk->visit(walk->arg, kl_buf_bytes(&walk->batch), &parsed.header, error));
         }
     }
 }

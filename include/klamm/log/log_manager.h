@@ -55,24 +55,24 @@ struct kl_log_manager_options {
  * another node or to different clusters; KL_UNSUPPORTED for ZooKeeper's. An unusable directory
  * starts offline, unless it is the metadata directory or the last one left. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_open(const struct kl_log_manager_options *options,
-                                               struct kl_log_manager **store,
+                                               struct kl_log_manager **manager,
                                                struct kl_error *error);
 
 /* The cluster that the directories belong to, or NULL while all are new. Lasts as long as the
  * store. It is text because Kafka accepts any text here. */
-const char *kl_log_manager_cluster_id(struct kl_log_manager *store);
+const char *kl_log_manager_cluster_id(struct kl_log_manager *manager);
 
 /* Durably gives each new directory its meta.properties. KL_INVALID, with nothing changed, if
  * they belong to another cluster. Harmless to repeat. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_identify(struct kl_log_manager *store,
+KL_MUST_USE enum kl_status kl_log_manager_identify(struct kl_log_manager *manager,
                                                    const char *cluster_id, struct kl_error *error);
 
 /* Whether any partition directory was there at kl_log_manager_open. */
-bool kl_log_manager_has_partitions(const struct kl_log_manager *store);
+bool kl_log_manager_has_partitions(const struct kl_log_manager *manager);
 
 /* The broker epoch with which every directory was cleanly shut down, or -1. It also becomes -1
  * if loading finds that records were lost. */
-int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *store);
+int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *manager);
 
 /* Records in each directory which broker process last used it. */
 #define KL_DIR_USAGE_FILE ".klamm_usage"
@@ -84,35 +84,35 @@ enum kl_dir_age {
 };
 
 /* How a directory, as it was at kl_log_manager_open, compares with a registration that named it. */
-enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_t dir_index,
+enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *manager, size_t dir_index,
                                        int64_t broker_epoch, struct kl_uuid incarnation_id);
 
 /* Keeps KL_DIR_USAGE_FILE as it is until kl_log_manager_load has succeeded, so that an outdated
  * copy still looks like one if its registration is refused. Call it before
  * kl_log_manager_record_usage. */
-void kl_log_manager_defer_usage(struct kl_log_manager *store, size_t dir_index);
+void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index);
 
 /* Says that a directory has appeared while another has gone missing. If it has never been used and
  * has no file system of its own, it may be the mount point of the missing disk, and new partitions
  * avoid it from now on. Call it before kl_log_manager_record_usage. */
-void kl_log_manager_note_replacement(struct kl_log_manager *store, size_t dir_index);
+void kl_log_manager_note_replacement(struct kl_log_manager *manager, size_t dir_index);
 
 /* Durably notes in each directory that this process is about to replace the registration with that
  * epoch. A directory that cannot be written goes offline. Blocks. */
-void kl_log_manager_record_usage(struct kl_log_manager *store, struct kl_uuid incarnation_id,
+void kl_log_manager_record_usage(struct kl_log_manager *manager, struct kl_uuid incarnation_id,
                                  int64_t replaced_epoch);
 
 /* Fills fingerprint, of at most 32 bytes, with a hash of the machine's boot id and of the device
  * and inode of the metadata directory's lock file. Two running processes cannot have the same one,
  * since only one holds that lock. Leaves it unchanged if the boot id cannot be read. */
-void kl_log_manager_lock_fingerprint(const struct kl_log_manager *store, uint8_t *fingerprint,
+void kl_log_manager_lock_fingerprint(const struct kl_log_manager *manager, uint8_t *fingerprint,
                                      size_t size);
 
 /* Opens __cluster_metadata-0, creating it if it is missing and always verifying all of it. Files
  * and directories in it that are not a log's are left alone. It is in no checkpoint, no listing
  * and no cleanup, and may use the reserved space. The caller releases *log; kl_log_manager_close
  * closes it. At most once. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *store,
+KL_MUST_USE enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *manager,
                                                             const struct kl_log_config *config,
                                                             struct kl_log **log,
                                                             struct kl_error *error);
@@ -123,33 +123,33 @@ KL_MUST_USE enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manage
  * is left, when a partition is not one that we can serve, or KL_CANCELLED. Of a partition in two
  * directories, the copy in the assigned one is loaded and the other is set aside as a stray; it is
  * an error if neither is assigned. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_load(struct kl_log_manager *store,
+KL_MUST_USE enum kl_status kl_log_manager_load(struct kl_log_manager *manager,
                                                struct kl_error *error);
 
 /* Makes a running or later kl_log_manager_load give up soon. */
-void kl_log_manager_cancel_load(struct kl_log_manager *store);
+void kl_log_manager_cancel_load(struct kl_log_manager *manager);
 
-void kl_log_manager_load_progress(const struct kl_log_manager *store, size_t *loaded,
+void kl_log_manager_load_progress(const struct kl_log_manager *manager, size_t *loaded,
                                   size_t *total);
 
 /* Starts the background threads. */
-void kl_log_manager_start(struct kl_log_manager *store);
+void kl_log_manager_start(struct kl_log_manager *manager);
 
-void kl_log_manager_configure(struct kl_log_manager *store,
+void kl_log_manager_configure(struct kl_log_manager *manager,
                               const struct kl_log_manager_config *config);
 
 /* How many descriptors the logs keep open, at most. */
-size_t kl_log_manager_max_open_files(const struct kl_log_manager *store);
+size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 
 /* Stops the background threads, makes every log durable and closes it, writes the checkpoints and,
  * if the store was loaded, marks each healthy directory as cleanly shut down with broker_epoch.
  * -1 keeps the previous epoch. Logs answer KL_CLOSED afterwards. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *store, int64_t broker_epoch,
-                                                struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *manager,
+                                                int64_t broker_epoch, struct kl_error *error);
 
 /* Waits for the workers and unlocks the directories. Without kl_log_manager_close, it leaves them
  * as a crash would. Every log and extent must have been released. Blocks; not on a worker. */
-void kl_log_manager_free(struct kl_log_manager *store);
+void kl_log_manager_free(struct kl_log_manager *manager);
 
 /* Directories are numbered as in the options; a separate metadata directory comes last. */
 struct kl_log_manager_dir {
@@ -167,29 +167,29 @@ struct kl_log_manager_dir {
     int64_t usable_bytes;
 };
 
-size_t kl_log_manager_dir_count(const struct kl_log_manager *store);
-struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *store, size_t dir_index);
-bool kl_log_manager_has_online_dir(const struct kl_log_manager *store, struct kl_uuid id);
+size_t kl_log_manager_dir_count(const struct kl_log_manager *manager);
+struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *manager, size_t dir_index);
+bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct kl_uuid id);
 
 /* False for the ids below 100, which Kafka reserves for "unassigned", "lost" and the like. */
 bool kl_uuid_names_directory(struct kl_uuid id);
 
 /* Exactly one directory holds the metadata. */
-static inline struct kl_log_manager_dir kl_log_manager_metadata_dir(struct kl_log_manager *store)
+static inline struct kl_log_manager_dir kl_log_manager_metadata_dir(struct kl_log_manager *manager)
 {
     size_t index = 0;
-    while (!kl_log_manager_dir(store, index).holds_metadata) {
+    while (!kl_log_manager_dir(manager, index).holds_metadata) {
         index++;
     }
-    return kl_log_manager_dir(store, index);
+    return kl_log_manager_dir(manager, index);
 }
 
 /* A cordoned directory gets a new log only if the metadata names it, or no other can take it. */
-void kl_log_manager_cordon(struct kl_log_manager *store, size_t dir_index, bool is_cordoned);
+void kl_log_manager_cordon(struct kl_log_manager *manager, size_t dir_index, bool is_cordoned);
 
 /* The log of that name whatever its topic id, with a reference for the caller, or NULL. Takes a
  * lock that the whole store shares, so keep the log rather than finding it for each request. */
-struct kl_log *kl_log_manager_find(struct kl_log_manager *store, struct kl_str topic,
+struct kl_log *kl_log_manager_find(struct kl_log_manager *manager, struct kl_str topic,
                                    int32_t partition);
 
 struct kl_log_list {
@@ -198,7 +198,7 @@ struct kl_log_list {
 };
 
 /* Every partition's log, each with a reference. */
-struct kl_log_list kl_log_manager_list(struct kl_log_manager *store);
+struct kl_log_list kl_log_manager_list(struct kl_log_manager *manager);
 void kl_log_list_fini(struct kl_log_list *list);
 
 struct kl_log_spec {
@@ -219,20 +219,20 @@ struct kl_log_spec {
  * directory becomes durable with the log's first sync, or within a checkpoint interval.
  * KL_IO if the log may be in an offline directory: dir_id names one, or is unknown to us while
  * one is offline. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_create(struct kl_log_manager *store,
+KL_MUST_USE enum kl_status kl_log_manager_create(struct kl_log_manager *manager,
                                                  const struct kl_log_spec *spec,
                                                  struct kl_log **log, struct kl_error *error);
 
 /* Both close the log, take it out of the store and rename its directory. A deleted one is then
  * removed in the background; a stray is kept for the operator. The caller keeps its reference, and
  * extents stay readable. Harmless to repeat. Blocks. */
-KL_MUST_USE enum kl_status kl_log_manager_delete(struct kl_log_manager *store, struct kl_log *log,
+KL_MUST_USE enum kl_status kl_log_manager_delete(struct kl_log_manager *manager, struct kl_log *log,
                                                  struct kl_error *error);
-KL_MUST_USE enum kl_status kl_log_manager_set_aside(struct kl_log_manager *store,
+KL_MUST_USE enum kl_status kl_log_manager_set_aside(struct kl_log_manager *manager,
                                                     struct kl_log *log, struct kl_error *error);
 
 /* One round of each background thread's work, due or not, as of the wall-clock time now_ms. For
  * a store that is not started. kl_log_manager_compact cleans the dirtiest log that qualifies, and
  * returns false if none did. Both block. */
-void kl_log_manager_maintain(struct kl_log_manager *store, int64_t now_ms);
-bool kl_log_manager_compact(struct kl_log_manager *store, int64_t now_ms);
+void kl_log_manager_maintain(struct kl_log_manager *manager, int64_t now_ms);
+bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms);

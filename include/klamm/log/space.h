@@ -6,4 +6,4 @@ struct kl_log_manager;
 
 /* Refreshes what kl_log_manager_dir says of each directory's space. A started store does so by
  * itself. */
-void kl_log_manager_measure_space(struct kl_log_manager *store);
+void kl_log_manager_measure_space(struct kl_log_manager *manager);

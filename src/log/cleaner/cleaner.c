@@ -8,23 +8,23 @@
 #define CHUNK_BYTES (256 * KL_KIB)
 #define NS_PER_MS 1000000
 
-enum kl_status kl_cleaning_throttle(struct kl_cleaning *cleaning, size_t size)
+enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size)
 {
-    struct kl_log_manager *store = kl_log_manager_of(cleaning->log);
+    struct kl_log_manager *manager = kl_log_manager_of(round->log);
     uint64_t wakeups = 0;
     for (;;) {
-        if (kl_log_manager_is_stopping(store)) {
+        if (kl_log_manager_is_stopping(manager)) {
             return KL_CANCELLED;
         }
         /* Worked out anew after each wake-up, so that raising the limit takes effect at once. */
-        const double rate = kl_log_manager_current_config(store).cleaner_max_bytes_per_second;
-        const int64_t due_ns = cleaning->paid_until_ns + (int64_t)((double)size / rate * 1e9);
+        const double rate = kl_log_manager_current_config(manager).cleaner_max_bytes_per_second;
+        const int64_t due_ns = round->throttled_until_ns + (int64_t)((double)size / rate * 1e9);
         const int64_t now_ns = kl_monotonic_ns();
         if (due_ns <= now_ns) {
-            cleaning->paid_until_ns = now_ns;
+            round->throttled_until_ns = now_ns;
             return KL_OK;
         }
-        kl_log_manager_sleep(store, due_ns / NS_PER_MS + 1, &wakeups);
+        kl_log_manager_sleep(manager, due_ns / NS_PER_MS + 1, &wakeups);
     }
 }
 
@@ -42,9 +42,9 @@ static const struct kl_aborted_txn *find_aborted(const struct kl_read_result *re
 }
 
 struct walk {
-    struct kl_cleaning *cleaning;
+    struct kl_cleaner_round *round;
     int64_t until;
-    enum kl_status (*visit)(void *, const struct kl_met_batch *);
+    enum kl_status (*visit)(void *, const struct kl_cleaner_batch *);
     void *arg;
 };
 
@@ -52,32 +52,32 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
                                  const struct kl_read_result *result)
 {
     while (rest.size > 0) {
-        struct kl_met_batch batch;
+        struct kl_cleaner_batch batch;
         /* Rewriting a damaged batch would give it a sound checksum. */
-        if (kl_stored_batch_next(&rest, &batch.bytes, &batch.frame) != KL_OK ||
-            !kl_stored_batch_checksum_matches(&batch.frame, batch.bytes.data) ||
-            kl_stored_batch_last_offset(&batch.frame) < offset) {
-            kl_log_request_scrub(walk->cleaning->log, offset);
-            return kl_fail(walk->cleaning->error, KL_CORRUPT,
+        if (kl_stored_batch_next(&rest, &batch.bytes, &batch.parsed) != KL_OK ||
+            !kl_stored_batch_checksum_matches(&batch.parsed, batch.bytes.data) ||
+            kl_stored_batch_last_offset(&batch.parsed) < offset) {
+            kl_log_request_scrub(walk->round->log, offset);
+            return kl_fail(walk->round->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
-                           kl_log_identity(walk->cleaning->log)->path, offset);
+                           kl_log_identity(walk->round->log)->path, offset);
         }
-        if (batch.frame.header.base_offset >= walk->until) {
+        if (batch.parsed.header.base_offset >= walk->until) {
             return KL_AGAIN;
         }
-        batch.aborted = find_aborted(result, &batch.frame.header);
+        batch.aborted = find_aborted(result, &batch.parsed.header);
         KL_TRY(walk->visit(walk->arg, &batch));
-        offset = kl_stored_batch_last_offset(&batch.frame) + 1;
+        offset = kl_stored_batch_last_offset(&batch.parsed) + 1;
     }
     return result->has_more ? KL_OK : KL_AGAIN;
 }
 
-enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int64_t until,
-                                enum kl_status (*visit)(void *, const struct kl_met_batch *),
-                                void *arg)
+enum kl_status kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int64_t until,
+                               enum kl_status (*visit)(void *, const struct kl_cleaner_batch *),
+                               void *arg)
 {
-    const struct walk walk = { cleaning, until, visit, arg };
-    const int64_t start = kl_log_offsets(cleaning->log).start;
+    const struct walk walk = { round, until, visit, arg };
+    const int64_t start = kl_log_offsets(round->log).start;
     struct kl_read_request read = { .offset = KL_MAX(from, start),
                                     .max_bytes = CHUNK_BYTES,
                                     .at_least_one = true,
@@ -88,12 +88,12 @@ enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int6
     while (status == KL_OK && read.offset < until) {
         struct kl_read_result result;
         chunk.size = 0;
-        status = kl_log_read_into(cleaning->log, &read, &chunk, &result, cleaning->error);
+        status = kl_log_read_into(round->log, &read, &chunk, &result, round->error);
         if (status == KL_NOT_FOUND) {
             status = KL_CANCELLED;
         } else if (status == KL_OK) {
-            cleaning->read_bytes += (int64_t)chunk.size;
-            status = kl_cleaning_throttle(cleaning, chunk.size);
+            round->read_bytes += (int64_t)chunk.size;
+            status = kl_cleaner_throttle(round, chunk.size);
         }
         if (status == KL_OK) {
             status = walk_chunk(&walk, kl_buf_bytes(&chunk), read.offset, &result);
@@ -105,35 +105,35 @@ enum kl_status kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int6
     return status == KL_AGAIN ? KL_OK : status;
 }
 
-static enum kl_status run(struct kl_cleaning *cleaning)
+static enum kl_status run(struct kl_cleaner_round *round)
 {
-    KL_TRY(kl_cleaning_walk(cleaning, cleaning->plan.dirty_offset, cleaning->plan.end_offset,
-                            kl_cleaning_map_batch, cleaning));
+    KL_TRY(kl_cleaner_walk(round, round->plan.dirty_offset, round->plan.end_offset,
+                           kl_cleaner_map_batch, round));
     int64_t end_offset;
     for (int64_t base_offset = 0; kl_log_next_segment_group(
-             cleaning->log, &cleaning->plan, cleaning->mapped_offset, &base_offset, &end_offset);
+             round->log, &round->plan, round->mapped_offset, &base_offset, &end_offset);
          base_offset = end_offset) {
-        KL_TRY(kl_cleaning_rewrite(cleaning, base_offset, end_offset));
+        KL_TRY(kl_cleaner_rewrite(round, base_offset, end_offset));
     }
-    return kl_log_finish_compaction(cleaning->log, &cleaning->plan, cleaning->mapped_offset,
-                                    cleaning->last_horizon_ms, cleaning->lowest_held_offset);
+    return kl_log_finish_compaction(round->log, &round->plan, round->mapped_offset,
+                                    round->last_horizon_ms, round->lowest_held_offset);
 }
 
-enum kl_status kl_cleaning_run(struct kl_cleaning *cleaning)
+enum kl_status kl_cleaner_run(struct kl_cleaner_round *round)
 {
-    cleaning->mapped_offset = cleaning->plan.end_offset;
-    cleaning->last_horizon_ms = -1;
-    cleaning->lowest_held_offset = INT64_MAX;
-    cleaning->paid_until_ns = kl_monotonic_ns();
-    kl_key_map_init(
-        &cleaning->keys,
-        kl_log_manager_current_config(kl_log_manager_of(cleaning->log)).cleaner_dedupe_buffer_bytes,
-        cleaning->plan.end_offset - cleaning->plan.dirty_offset);
-    const enum kl_status status = run(cleaning);
-    kl_key_map_fini(&cleaning->keys);
-    KL_MAP_EACH(int64_t, producer_id, &cleaning->open_txns) {
+    round->mapped_offset = round->plan.end_offset;
+    round->last_horizon_ms = -1;
+    round->lowest_held_offset = INT64_MAX;
+    round->throttled_until_ns = kl_monotonic_ns();
+    kl_offset_map_init(
+        &round->keys,
+        kl_log_manager_current_config(kl_log_manager_of(round->log)).cleaner_dedupe_buffer_bytes,
+        round->plan.end_offset - round->plan.dirty_offset);
+    const enum kl_status status = run(round);
+    kl_offset_map_fini(&round->keys);
+    KL_MAP_EACH(int64_t, producer_id, &round->open_txns) {
         free(producer_id);
     }
-    kl_map_fini(&cleaning->open_txns);
+    kl_map_fini(&round->open_txns);
     return status;
 }

@@ -15,14 +15,14 @@
 #include "partition/compaction.h"
 #include "partition/log.h"
 
-struct kl_cleaning {
+struct kl_cleaner_round {
     struct kl_log *log;
     struct kl_compaction_plan plan;
     int64_t now_ms;
     struct kl_error *error;
 
     int64_t mapped_offset;
-    struct kl_key_map keys;
+    struct kl_offset_map keys;
 
     /* The producers that have a batch left of a transaction whose marker is still to come. Keys and
      * values are the same int64_t. */
@@ -33,14 +33,14 @@ struct kl_cleaning {
     int64_t last_horizon_ms;
     int64_t lowest_held_offset;
 
-    int64_t paid_until_ns; /* For the throttle. */
+    int64_t throttled_until_ns; /* For the throttle. */
     int64_t read_bytes;
     int64_t freed_bytes;
 };
 
 /* A verified batch, as the cleaner meets it. */
-struct kl_met_batch {
-    struct kl_stored_batch frame;
+struct kl_cleaner_batch {
+    struct kl_stored_batch parsed;
     struct kl_bytes bytes;
     const struct kl_aborted_txn *aborted; /* The transaction that it belongs to, or ends. */
 };
@@ -49,29 +49,31 @@ struct kl_met_batch {
 
 /* Needs the fields up to end_offset, except mapped_offset. KL_CANCELLED if the log changed under
  * it or the store is stopping. */
-KL_MUST_USE enum kl_status kl_cleaning_run(struct kl_cleaning *cleaning);
+KL_MUST_USE enum kl_status kl_cleaner_run(struct kl_cleaner_round *round);
 
 /* Calls visit with each batch that reaches from and starts below until. visit gives KL_AGAIN to
  * end the walk early. */
 KL_MUST_USE enum kl_status
-kl_cleaning_walk(struct kl_cleaning *cleaning, int64_t from, int64_t until,
-                 enum kl_status (*visit)(void *arg, const struct kl_met_batch *batch), void *arg);
+kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int64_t until,
+                enum kl_status (*visit)(void *arg, const struct kl_cleaner_batch *batch),
+                void *arg);
 
 /* Accounts for I/O, sleeping as the throttle demands. */
-KL_MUST_USE enum kl_status kl_cleaning_throttle(struct kl_cleaning *cleaning, size_t size);
+KL_MUST_USE enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size);
 
 /* cleaner_filter.c */
 
 /* Maps the batch's keys. KL_AGAIN, with mapped_offset set, once the map is full. */
-KL_MUST_USE enum kl_status kl_cleaning_map_batch(void *arg, const struct kl_met_batch *batch);
+KL_MUST_USE enum kl_status kl_cleaner_map_batch(void *arg, const struct kl_cleaner_batch *batch);
 
 /* Appends what is to remain of the batch to out: all of it, a new batch, or nothing. Batches must
  * come in order, from the log's start. */
-KL_MUST_USE enum kl_status kl_cleaning_filter(struct kl_cleaning *cleaning,
-                                              const struct kl_met_batch *batch, struct kl_buf *out);
+KL_MUST_USE enum kl_status kl_cleaner_filter(struct kl_cleaner_round *round,
+                                             const struct kl_cleaner_batch *batch,
+                                             struct kl_buf *out);
 
 /* cleaner_swap.c */
 
 /* Rewrites the segments between those two boundaries as one, and puts it in their place. */
-KL_MUST_USE enum kl_status kl_cleaning_rewrite(struct kl_cleaning *cleaning, int64_t base_offset,
-                                               int64_t end_offset);
+KL_MUST_USE enum kl_status kl_cleaner_rewrite(struct kl_cleaner_round *round, int64_t base_offset,
+                                              int64_t end_offset);

@@ -6,32 +6,32 @@
 
 #define MIN_SLOTS 8
 
-struct kl_key_slot {
+struct kl_offset_map_slot {
     uint64_t hash;
     uint32_t checksum;
     uint32_t distance; /* From just below the base offset; 0 marks a free slot. */
 };
 
-void kl_key_map_init(struct kl_key_map *map, int64_t max_bytes, int64_t max_keys)
+void kl_offset_map_init(struct kl_offset_map *map, int64_t max_bytes, int64_t max_keys)
 {
-    const int64_t affordable = max_bytes / (int64_t)sizeof(struct kl_key_slot);
-    const int64_t slots = max_keys < affordable / 2 ? 2 * max_keys : affordable;
-    *map = (struct kl_key_map){ .capacity = (size_t)KL_MAX(slots, MIN_SLOTS) };
-    map->slots = KL_NEW_ARRAY(struct kl_key_slot, map->capacity);
+    const int64_t max_slots = max_bytes / (int64_t)sizeof(struct kl_offset_map_slot);
+    const int64_t slots = max_keys < max_slots / 2 ? 2 * max_keys : max_slots;
+    *map = (struct kl_offset_map){ .capacity = (size_t)KL_MAX(slots, MIN_SLOTS) };
+    map->slots = KL_NEW_ARRAY(struct kl_offset_map_slot, map->capacity);
 }
 
-void kl_key_map_fini(struct kl_key_map *map)
+void kl_offset_map_fini(struct kl_offset_map *map)
 {
     free(map->slots);
 }
 
 /* The key's slot, or the free one where it belongs, with *identity set for that. */
-static struct kl_key_slot *probe(const struct kl_key_map *map, struct kl_bytes key,
-                                 struct kl_key_slot *identity)
+static struct kl_offset_map_slot *probe(const struct kl_offset_map *map, struct kl_bytes key,
+                                        struct kl_offset_map_slot *identity)
 {
-    *identity = (struct kl_key_slot){ .hash = kl_hash(key), .checksum = kl_crc32c(0, key) };
+    *identity = (struct kl_offset_map_slot){ .hash = kl_hash(key), .checksum = kl_crc32c(0, key) };
     for (size_t i = identity->hash % map->capacity;; i = i + 1 == map->capacity ? 0 : i + 1) {
-        struct kl_key_slot *slot = &map->slots[i];
+        struct kl_offset_map_slot *slot = &map->slots[i];
         if (slot->distance == 0 ||
             (slot->hash == identity->hash && slot->checksum == identity->checksum)) {
             return slot;
@@ -39,13 +39,13 @@ static struct kl_key_slot *probe(const struct kl_key_map *map, struct kl_bytes k
     }
 }
 
-bool kl_key_map_put(struct kl_key_map *map, struct kl_bytes key, int64_t offset)
+bool kl_offset_map_put(struct kl_offset_map *map, struct kl_bytes key, int64_t offset)
 {
     if (map->count == 0) {
         map->base_offset = offset;
     }
-    struct kl_key_slot identity;
-    struct kl_key_slot *slot = probe(map, key, &identity);
+    struct kl_offset_map_slot identity;
+    struct kl_offset_map_slot *slot = probe(map, key, &identity);
     const bool is_new = slot->distance == 0;
     /* Linear probing slows sharply beyond three quarters. */
     if (offset - map->base_offset >= UINT32_MAX ||
@@ -58,9 +58,9 @@ bool kl_key_map_put(struct kl_key_map *map, struct kl_bytes key, int64_t offset)
     return true;
 }
 
-int64_t kl_key_map_get(const struct kl_key_map *map, struct kl_bytes key)
+int64_t kl_offset_map_get(const struct kl_offset_map *map, struct kl_bytes key)
 {
-    struct kl_key_slot identity;
-    const struct kl_key_slot *slot = probe(map, key, &identity);
+    struct kl_offset_map_slot identity;
+    const struct kl_offset_map_slot *slot = probe(map, key, &identity);
     return slot->distance == 0 ? -1 : map->base_offset + slot->distance - 1;
 }

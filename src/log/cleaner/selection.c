@@ -13,27 +13,27 @@ KL_METRIC(read_bytes, "klamm_log_compaction_read_bytes_total", KL_COUNTER,
 KL_METRIC(freed_bytes, "klamm_log_compaction_freed_bytes_total", KL_COUNTER,
           .help = "Bytes by which compaction has shrunk logs.");
 
-static bool compact(struct kl_cleaning *cleaning)
+static bool compact(struct kl_cleaner_round *round)
 {
-    struct kl_log *log = cleaning->log;
+    struct kl_log *log = round->log;
     struct kl_error error;
-    cleaning->error = &error;
+    round->error = &error;
     const int64_t started_ms = kl_monotonic_ms();
-    const enum kl_status status = kl_cleaning_run(cleaning);
-    cleaning->error = NULL;
-    kl_metric_add(&read_bytes, cleaning->read_bytes);
-    kl_metric_add(&freed_bytes, KL_MAX(cleaning->freed_bytes, 0));
-    kl_log_dir_empty_trash(kl_log_dir_of(log), cleaning->now_ms);
+    const enum kl_status status = kl_cleaner_run(round);
+    round->error = NULL;
+    kl_metric_add(&read_bytes, round->read_bytes);
+    kl_metric_add(&freed_bytes, KL_MAX(round->freed_bytes, 0));
+    kl_log_dir_run_deletions(kl_log_dir_of(log), round->now_ms);
     if (status == KL_OK) {
         kl_metric_add(&rounds, 1);
         KL_INFO(STORAGE,
                 "compacted %s below offset %" PRId64 " in %" PRId64 " ms, freeing %" PRId64
                 " bytes",
-                kl_log_name(log).data, cleaning->mapped_offset, kl_monotonic_ms() - started_ms,
-                cleaning->freed_bytes);
+                kl_log_name(log).data, round->mapped_offset, kl_monotonic_ms() - started_ms,
+                round->freed_bytes);
         return true;
     }
-    if (status == KL_CORRUPT && kl_log_mark_uncleanable(log, &cleaning->plan)) {
+    if (status == KL_CORRUPT && kl_log_mark_uncleanable(log, &round->plan)) {
         KL_ERROR(STORAGE, "no longer compacting %s: %s", kl_log_name(log).data, error.message);
     } else if (status != KL_CORRUPT) {
         kl_log_dir_report(kl_log_dir_of(log), status, &error);
@@ -43,17 +43,17 @@ static bool compact(struct kl_cleaning *cleaning)
 
 static int compare_urgency(const void *a, const void *b)
 {
-    const double left = ((const struct kl_cleaning *)a)->plan.urgency;
-    const double right = ((const struct kl_cleaning *)b)->plan.urgency;
+    const double left = ((const struct kl_cleaner_round *)a)->plan.urgency;
+    const double right = ((const struct kl_cleaner_round *)b)->plan.urgency;
     return (left < right) - (left > right);
 }
 
-bool kl_log_manager_compact(struct kl_log_manager *store, int64_t now_ms)
+bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms)
 {
-    struct kl_log_list logs = kl_log_manager_list(store);
-    KL_VEC(struct kl_cleaning) candidates = { 0 };
+    struct kl_log_list logs = kl_log_manager_list(manager);
+    KL_VEC(struct kl_cleaner_round) candidates = { 0 };
     KL_EACH(log, logs) {
-        struct kl_cleaning candidate = { .log = *log, .now_ms = now_ms };
+        struct kl_cleaner_round candidate = { .log = *log, .now_ms = now_ms };
         if (kl_log_plan_compaction(*log, now_ms, &candidate.plan)) {
             KL_VEC_PUSH(&candidates, candidate);
         }
@@ -63,8 +63,8 @@ bool kl_log_manager_compact(struct kl_log_manager *store, int64_t now_ms)
     }
     /* One that cannot be compacted just now must not keep the others waiting. */
     bool has_compacted = false;
-    for (size_t i = 0; i < candidates.count && !has_compacted && !kl_log_manager_is_stopping(store);
-         i++) {
+    for (size_t i = 0;
+         i < candidates.count && !has_compacted && !kl_log_manager_is_stopping(manager); i++) {
         has_compacted = compact(&candidates.items[i]);
     }
     KL_VEC_FINI(&candidates);

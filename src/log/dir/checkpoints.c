@@ -15,14 +15,14 @@ static const char *const file_names[KL_CHECKPOINT_COUNT] = {
 };
 
 struct reading {
-    struct kl_saved_dir *saved;
+    struct kl_dir_checkpoints *saved;
     enum kl_checkpoint checkpoint;
 };
 
 static bool take_entry(void *arg, struct kl_str line)
 {
     const struct reading *reading = arg;
-    struct kl_saved_dir *saved = reading->saved;
+    struct kl_dir_checkpoints *saved = reading->saved;
     struct kl_str topic;
     int64_t partition;
     int64_t offset;
@@ -42,7 +42,7 @@ static bool take_entry(void *arg, struct kl_str line)
     return true;
 }
 
-enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir, struct kl_saved_dir *saved,
+enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir, struct kl_dir_checkpoints *saved,
                                            struct kl_error *error)
 {
     for (enum kl_checkpoint checkpoint = 0; checkpoint < KL_CHECKPOINT_COUNT; checkpoint++) {
@@ -61,7 +61,7 @@ enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir, struct kl_sav
             KL_MAP_EACH(struct kl_saved_offsets, entry, &saved->by_name) {
                 entry->offsets[checkpoint] = 0;
             }
-            kl_log_dir_touch(dir, checkpoint);
+            kl_log_dir_mark_checkpoint_stale(dir, checkpoint);
         } else if (status != KL_NOT_FOUND) {
             return status;
         }
@@ -69,7 +69,7 @@ enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir, struct kl_sav
     return KL_OK;
 }
 
-void kl_saved_dir_fini(struct kl_saved_dir *saved)
+void kl_dir_checkpoints_fini(struct kl_dir_checkpoints *saved)
 {
     kl_map_fini(&saved->by_name);
     kl_arena_fini(&saved->arena);
@@ -78,7 +78,7 @@ void kl_saved_dir_fini(struct kl_saved_dir *saved)
 static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint checkpoint,
                                  struct kl_error *error)
 {
-    struct kl_log_list logs = kl_log_manager_list_dir(dir->store, dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(dir->manager, dir);
     struct kl_buf lines = { 0 };
     size_t count = 0;
     KL_EACH(log, logs) {
@@ -119,10 +119,10 @@ static enum kl_status write_stale(struct kl_log_dir *dir, unsigned checkpoints,
         }
     }
     if (checkpoints == KL_ALL_CHECKPOINTS) {
-        KL_MAP_EACH(char, name, &dir->dead_names) {
+        KL_MAP_EACH(char, name, &dir->removed_names) {
             free(name);
         }
-        kl_map_fini(&dir->dead_names);
+        kl_map_fini(&dir->removed_names);
     }
     return KL_OK;
 }
@@ -131,7 +131,7 @@ enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned che
                                             struct kl_error *error)
 {
     /* Until then, a file would lose the entries of the logs that are still to be loaded. */
-    if (!dir->holds_partitions || !kl_log_manager_is_loaded(dir->store)) {
+    if (!dir->holds_partitions || !kl_log_manager_is_loaded(dir->manager)) {
         return KL_OK;
     }
     pthread_mutex_lock(&dir->checkpoint_mutex);
@@ -146,29 +146,29 @@ enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir, struct kl_
     return write_stale(dir, KL_ALL_CHECKPOINTS, error);
 }
 
-void kl_log_dir_bury_name(struct kl_log_dir *dir, struct kl_str name)
+void kl_log_dir_note_removed_log(struct kl_log_dir *dir, struct kl_str name)
 {
     pthread_mutex_lock(&dir->checkpoint_mutex);
-    if (!kl_map_get(&dir->dead_names, kl_str_bytes(name))) {
+    if (!kl_map_get(&dir->removed_names, kl_str_bytes(name))) {
         char *copy = kl_format("%.*s", KL_STR_ARG(name));
-        kl_map_put(&dir->dead_names, kl_str_bytes(kl_str_from(copy)), copy);
+        kl_map_put(&dir->removed_names, kl_str_bytes(kl_str_from(copy)), copy);
     }
     atomic_fetch_or(&dir->stale_checkpoints, KL_ALL_CHECKPOINTS);
     pthread_mutex_unlock(&dir->checkpoint_mutex);
 }
 
-enum kl_status kl_log_dir_clear_name(struct kl_log_dir *dir, struct kl_str name,
-                                     struct kl_error *error)
+enum kl_status kl_log_dir_purge_removed_log(struct kl_log_dir *dir, struct kl_str name,
+                                            struct kl_error *error)
 {
     pthread_mutex_lock(&dir->checkpoint_mutex);
-    const enum kl_status status = kl_map_get(&dir->dead_names, kl_str_bytes(name))
+    const enum kl_status status = kl_map_get(&dir->removed_names, kl_str_bytes(name))
                                       ? write_stale(dir, KL_ALL_CHECKPOINTS, error)
                                       : KL_OK;
     pthread_mutex_unlock(&dir->checkpoint_mutex);
     return status;
 }
 
-void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint checkpoint)
+void kl_log_dir_mark_checkpoint_stale(struct kl_log_dir *dir, enum kl_checkpoint checkpoint)
 {
     /* Reading first keeps processors from fighting over the cache line. */
     if (!(atomic_load_explicit(&dir->stale_checkpoints, memory_order_relaxed) & 1U << checkpoint)) {

@@ -8,31 +8,31 @@
 #define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
 #define DEFAULT_RESERVE_DIVISOR 20
 
-struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *store, size_t index, const char *path,
+struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,
                                   bool holds_partitions)
 {
     struct kl_log_dir *dir = KL_NEW(struct kl_log_dir);
     dir->holds_partitions = holds_partitions;
-    dir->store = store;
+    dir->manager = manager;
     dir->index = index;
     dir->path = kl_strdup(path);
     dir->clean_broker_epoch = -1;
     pthread_mutex_init(&dir->checkpoint_mutex, NULL);
-    pthread_mutex_init(&dir->trash_mutex, NULL);
+    pthread_mutex_init(&dir->deletions_mutex, NULL);
     return dir;
 }
 
 void kl_log_dir_free(struct kl_log_dir *dir)
 {
-    KL_EACH(trash, dir->trash) {
-        free(trash->path);
+    KL_EACH(deletions, dir->deletions) {
+        free(deletions->path);
     }
-    KL_VEC_FINI(&dir->trash);
-    KL_MAP_EACH(char, name, &dir->dead_names) {
+    KL_VEC_FINI(&dir->deletions);
+    KL_MAP_EACH(char, name, &dir->removed_names) {
         free(name);
     }
-    kl_map_fini(&dir->dead_names);
-    pthread_mutex_destroy(&dir->trash_mutex);
+    kl_map_fini(&dir->removed_names);
+    pthread_mutex_destroy(&dir->deletions_mutex);
     pthread_mutex_destroy(&dir->checkpoint_mutex);
     kl_file_close(&dir->lock);
     free(dir->cluster_id);
@@ -42,7 +42,7 @@ void kl_log_dir_free(struct kl_log_dir *dir)
 
 struct kl_log_manager *kl_log_dir_manager(const struct kl_log_dir *dir)
 {
-    return dir->store;
+    return dir->manager;
 }
 
 size_t kl_log_dir_index(const struct kl_log_dir *dir)
@@ -166,7 +166,7 @@ static void take_offline(struct kl_log_dir *dir, const char *cause)
         return;
     }
     KL_ERROR(STORAGE, "the log directory %s is offline until the next start: %s", dir->path, cause);
-    kl_log_manager_notify_dir_failed(dir->store, dir->index);
+    kl_log_manager_notify_dir_failed(dir->manager, dir->index);
 }
 
 enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
@@ -195,7 +195,7 @@ enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
     }
 }
 
-void kl_log_dir_measure(struct kl_log_dir *dir)
+void kl_log_dir_measure_space(struct kl_log_dir *dir)
 {
     struct kl_error error;
     int64_t total;
@@ -204,7 +204,7 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
         kl_log_dir_report(dir, kl_dir_space(dir->path, &total, &usable, &error), &error) != KL_OK) {
         return;
     }
-    int64_t reserved = kl_log_manager_current_config(dir->store).reserved_bytes;
+    int64_t reserved = kl_log_manager_current_config(dir->manager).reserved_bytes;
     if (reserved < 0) {
         reserved = KL_MIN(total / DEFAULT_RESERVE_DIVISOR, MAX_DEFAULT_RESERVE_BYTES);
     }
@@ -230,34 +230,34 @@ void kl_log_dir_measure(struct kl_log_dir *dir)
     }
 }
 
-void kl_log_dir_discard(struct kl_log_dir *dir, const char *path, int64_t due_ms)
+void kl_log_dir_delete_later(struct kl_log_dir *dir, const char *path, int64_t due_ms)
 {
-    pthread_mutex_lock(&dir->trash_mutex);
-    KL_VEC_PUSH(&dir->trash, (struct kl_trash){ kl_strdup(path), due_ms });
-    pthread_mutex_unlock(&dir->trash_mutex);
+    pthread_mutex_lock(&dir->deletions_mutex);
+    KL_VEC_PUSH(&dir->deletions, (struct kl_pending_deletion){ kl_strdup(path), due_ms });
+    pthread_mutex_unlock(&dir->deletions_mutex);
 }
 
-void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
+void kl_log_dir_run_deletions(struct kl_log_dir *dir, int64_t now_ms)
 {
     const bool is_full = atomic_load(&dir->is_full);
     KL_VEC(char *) due = { 0 };
     size_t kept = 0;
-    pthread_mutex_lock(&dir->trash_mutex);
-    KL_EACH(trash, dir->trash) {
-        if (is_full || trash->due_ms <= now_ms) {
-            KL_VEC_PUSH(&due, trash->path);
+    pthread_mutex_lock(&dir->deletions_mutex);
+    KL_EACH(deletions, dir->deletions) {
+        if (is_full || deletions->due_ms <= now_ms) {
+            KL_VEC_PUSH(&due, deletions->path);
         } else {
-            dir->trash.items[kept++] = *trash;
+            dir->deletions.items[kept++] = *deletions;
         }
     }
-    dir->trash.count = kept;
-    pthread_mutex_unlock(&dir->trash_mutex);
+    dir->deletions.count = kept;
+    pthread_mutex_unlock(&dir->deletions_mutex);
 
     KL_EACH(path, due) {
         /* What is left here, the next start removes. */
         struct kl_error error;
         const bool is_wanted =
-            !atomic_load(&dir->is_offline) && !kl_log_manager_is_stopping(dir->store);
+            !atomic_load(&dir->is_offline) && !kl_log_manager_is_stopping(dir->manager);
         const enum kl_status status = is_wanted ? kl_path_remove(*path, &error) : KL_OK;
         if (status == KL_IO) {
             kl_log_dir_report(dir, status, &error);
@@ -267,7 +267,7 @@ void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms)
         free(*path);
     }
     if (is_full && due.count > 0) {
-        kl_log_dir_measure(dir);
+        kl_log_dir_measure_space(dir);
     }
     KL_VEC_FINI(&due);
 }

@@ -23,7 +23,7 @@ enum kl_checkpoint {
 /* dir.c */
 
 /* Retains store. holds_partitions says that path is in log.dirs. Touches no file. */
-struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *store, size_t index, const char *path,
+struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,
                                   bool holds_partitions);
 void kl_log_dir_free(struct kl_log_dir *dir);
 
@@ -50,7 +50,7 @@ bool kl_log_dir_is_full(const struct kl_log_dir *dir);
 void kl_log_dir_set_cordoned(struct kl_log_dir *dir, bool is_cordoned);
 
 /* Headroom is the number of bytes that may be appended before the free space must be measured
- * again. Appends subtract from it, and kl_log_dir_measure resets it. */
+ * again. Appends subtract from it, and kl_log_dir_measure_space resets it. */
 bool kl_log_dir_has_headroom(const struct kl_log_dir *dir);
 void kl_log_dir_use_headroom(struct kl_log_dir *dir, int64_t size);
 
@@ -71,21 +71,21 @@ enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
                                  const struct kl_error *error);
 
 /* Refreshes the space figures and is_full. Blocks. */
-void kl_log_dir_measure(struct kl_log_dir *dir);
+void kl_log_dir_measure_space(struct kl_log_dir *dir);
 
 /* Queues a file or a tree for removal once the wall clock reaches due_ms. */
-void kl_log_dir_discard(struct kl_log_dir *dir, const char *path, int64_t due_ms);
+void kl_log_dir_delete_later(struct kl_log_dir *dir, const char *path, int64_t due_ms);
 
 /* Removes what is due, or everything if the directory is full. Blocks. */
-void kl_log_dir_empty_trash(struct kl_log_dir *dir, int64_t now_ms);
+void kl_log_dir_run_deletions(struct kl_log_dir *dir, int64_t now_ms);
 
 /* reserve.c. Both block. */
 
 /* Puts some of the reserved space into a file, if there is room and it has not been done. */
-void kl_log_dir_stock_reserve(struct kl_log_dir *dir);
+void kl_log_dir_create_reserve(struct kl_log_dir *dir);
 
 /* Removes that file if the disk has all but run out. Returns whether it did. */
-bool kl_log_dir_spend_reserve(struct kl_log_dir *dir);
+bool kl_log_dir_release_reserve(struct kl_log_dir *dir);
 
 /* dir_identity.c. All of these block. */
 
@@ -100,8 +100,9 @@ KL_MUST_USE enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t 
 
 /* Durably writes meta.properties, unless the file is complete or the directory is offline. Hold
  * the log manager's topology mutex. */
-KL_MUST_USE enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *cluster_id,
-                                                     int32_t node_id, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_dir_write_meta_properties(struct kl_log_dir *dir,
+                                                            const char *cluster_id, int32_t node_id,
+                                                            struct kl_error *error);
 
 /* Durably writes the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoch,
@@ -118,7 +119,7 @@ struct kl_saved_offsets {
     int64_t offsets[KL_CHECKPOINT_COUNT];
 };
 
-struct kl_saved_dir {
+struct kl_dir_checkpoints {
     struct kl_arena arena;
     struct kl_map by_name; /* Of struct kl_saved_offsets. */
     bool has_recovery_points;
@@ -127,12 +128,12 @@ struct kl_saved_dir {
 /* A malformed file counts as missing, except the log start offsets: without those, deleted
  * records would come back. Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir,
-                                                       struct kl_saved_dir *saved,
+                                                       struct kl_dir_checkpoints *saved,
                                                        struct kl_error *error);
-void kl_saved_dir_fini(struct kl_saved_dir *saved);
+void kl_dir_checkpoints_fini(struct kl_dir_checkpoints *saved);
 
 /* Call with, or after, the log's mutex under which the offset changed. */
-void kl_log_dir_touch(struct kl_log_dir *dir, enum kl_checkpoint checkpoint);
+void kl_log_dir_mark_checkpoint_stale(struct kl_log_dir *dir, enum kl_checkpoint checkpoint);
 
 /* Marks the checkpoint files in that bit mask as stale, whether or not they already are. */
 void kl_log_dir_mark_checkpoints_stale(struct kl_log_dir *dir, unsigned checkpoints);
@@ -152,8 +153,8 @@ KL_MUST_USE enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir
                                                           struct kl_error *error);
 
 /* For a log that has left the store. Blocks. */
-void kl_log_dir_bury_name(struct kl_log_dir *dir, struct kl_str name);
+void kl_log_dir_note_removed_log(struct kl_log_dir *dir, struct kl_str name);
 
 /* Makes sure that a new log of this name cannot inherit a dead one's offsets. Blocks. */
-KL_MUST_USE enum kl_status kl_log_dir_clear_name(struct kl_log_dir *dir, struct kl_str name,
-                                                 struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_dir_purge_removed_log(struct kl_log_dir *dir, struct kl_str name,
+                                                        struct kl_error *error);

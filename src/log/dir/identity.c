@@ -16,9 +16,9 @@ static struct kl_str value_of(struct kl_properties properties, const char *key)
     return property ? property->value : KL_STR_NULL;
 }
 
-static enum kl_status take_identity(struct kl_log_dir *dir, const char *path,
-                                    struct kl_properties properties, int32_t node_id,
-                                    struct kl_error *error)
+static enum kl_status parse_meta_properties(struct kl_log_dir *dir, const char *path,
+                                            struct kl_properties properties, int32_t node_id,
+                                            struct kl_error *error)
 {
     const struct kl_str version = value_of(properties, "version");
     if (kl_str_is(version, "0")) {
@@ -42,24 +42,25 @@ static enum kl_status take_identity(struct kl_log_dir *dir, const char *path,
                        dir->path, owner, node_id);
     }
     dir->cluster_id = kl_strdup(cluster_id.data);
-    dir->has_identity = dir_id.data != NULL;
+    dir->has_meta_properties = dir_id.data != NULL;
     return KL_OK;
 }
 
-static enum kl_status read_identity(struct kl_log_dir *dir, int32_t node_id, struct kl_error *error)
+static enum kl_status read_meta_properties(struct kl_log_dir *dir, int32_t node_id,
+                                           struct kl_error *error)
 {
     const struct kl_path path = kl_path_of("%s/" KL_META_FILE, dir->path);
     struct kl_arena arena = { 0 };
     struct kl_properties properties;
     enum kl_status status = kl_properties_read(path.text, &arena, &properties, error);
     if (status == KL_OK) {
-        status = take_identity(dir, path.text, properties, node_id, error);
+        status = parse_meta_properties(dir, path.text, properties, node_id, error);
     } else if (status == KL_NOT_FOUND) {
         dir->is_new = true;
         status = KL_OK;
     }
     kl_arena_fini(&arena);
-    if (status == KL_OK && !dir->has_identity) {
+    if (status == KL_OK && !dir->has_meta_properties) {
         dir->id = kl_uuid_random();
     }
     return status;
@@ -69,7 +70,7 @@ enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t node_id, str
                                           const char **cluster_id, struct kl_error *error)
 {
     struct kl_log_dir dir = { .path = kl_strdup(path) };
-    const enum kl_status status = read_identity(&dir, node_id, error);
+    const enum kl_status status = read_meta_properties(&dir, node_id, error);
     *cluster_id = dir.cluster_id ? kl_arena_str(arena, kl_str_from(dir.cluster_id)).data : NULL;
     free(dir.cluster_id);
     free(dir.path);
@@ -122,15 +123,15 @@ enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id, struct k
                        dir->path);
     }
     KL_TRY(status);
-    KL_TRY(read_identity(dir, node_id, error));
+    KL_TRY(read_meta_properties(dir, node_id, error));
     KL_TRY(kl_log_dir_read_usage(dir, error));
     return read_clean_marker(dir, error);
 }
 
-enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *cluster_id,
-                                         int32_t node_id, struct kl_error *error)
+enum kl_status kl_log_dir_write_meta_properties(struct kl_log_dir *dir, const char *cluster_id,
+                                                int32_t node_id, struct kl_error *error)
 {
-    if (dir->has_identity || atomic_load(&dir->is_offline)) {
+    if (dir->has_meta_properties || atomic_load(&dir->is_offline)) {
         return KL_OK;
     }
     struct kl_buf text = { 0 };
@@ -144,7 +145,7 @@ enum kl_status kl_log_dir_write_identity(struct kl_log_dir *dir, const char *clu
         status = kl_dir_sync(kl_path_of("%s/..", dir->path).text, error);
         status = status == KL_DENIED ? KL_OK : status;
     }
-    dir->has_identity = status == KL_OK;
+    dir->has_meta_properties = status == KL_OK;
     if (status == KL_OK && !dir->cluster_id) {
         dir->cluster_id = kl_strdup(cluster_id);
     }

@@ -8,7 +8,7 @@
 
 #define KL_META_FILE "meta.properties"
 
-struct kl_trash {
+struct kl_pending_deletion {
     char *path;
     int64_t due_ms;
 };
@@ -23,7 +23,7 @@ struct kl_dir_usage {
 };
 
 struct kl_log_dir {
-    struct kl_log_manager *store;
+    struct kl_log_manager *manager;
     size_t index;
     char *path;
     struct kl_uuid id;
@@ -32,8 +32,8 @@ struct kl_log_dir {
     bool is_new;
     struct kl_file lock;
 
-    char *cluster_id;  /* As read from meta.properties. */
-    bool has_identity; /* That file is complete. Under the store's topology mutex. */
+    char *cluster_id;         /* As read from meta.properties. */
+    bool has_meta_properties; /* That file is complete. Under the store's topology mutex. */
 
     bool was_clean;
     int64_t clean_broker_epoch;
@@ -64,10 +64,10 @@ struct kl_log_dir {
     pthread_mutex_t checkpoint_mutex;
     /* Names of logs that are gone but may still be in the checkpoints, whose entries carry no topic
      * id. Under checkpoint_mutex. */
-    struct kl_map dead_names;
+    struct kl_map removed_names;
 
-    pthread_mutex_t trash_mutex;
-    KL_VEC(struct kl_trash) trash;
+    pthread_mutex_t deletions_mutex;
+    KL_VEC(struct kl_pending_deletion) deletions;
 };
 
 KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);

@@ -18,7 +18,7 @@ static int64_t size_for(const struct kl_log_dir *dir)
     return KL_MIN(atomic_load(&dir->reserved_bytes) / 2, MAX_RESERVE_FILE_BYTES);
 }
 
-void kl_log_dir_stock_reserve(struct kl_log_dir *dir)
+void kl_log_dir_create_reserve(struct kl_log_dir *dir)
 {
     const int64_t size = size_for(dir);
     if (size == 0 || atomic_load(&dir->is_offline) || atomic_load(&dir->headroom_bytes) <= size ||
@@ -36,11 +36,11 @@ void kl_log_dir_stock_reserve(struct kl_log_dir *dir)
     kl_file_close(&file);
 }
 
-bool kl_log_dir_spend_reserve(struct kl_log_dir *dir)
+bool kl_log_dir_release_reserve(struct kl_log_dir *dir)
 {
     const struct kl_path path = path_in(dir);
     struct kl_path_info info;
-    kl_log_dir_measure(dir);
+    kl_log_dir_measure_space(dir);
     if (atomic_load(&dir->usable_bytes) >= size_for(dir) ||
         kl_path_stat(path.text, &info, NULL) != KL_OK || kl_path_remove(path.text, NULL) != KL_OK) {
         return false;

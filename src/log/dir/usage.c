@@ -13,7 +13,7 @@
 #define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
 
 /* No tool that copies files can preserve their creation time. Zero if the file system has none. */
-static int64_t identity_created_ns(const struct kl_log_dir *dir)
+static int64_t meta_properties_created_ns(const struct kl_log_dir *dir)
 {
     struct statx info;
     const struct kl_path path = kl_path_of("%s/" KL_META_FILE, dir->path);
@@ -52,7 +52,7 @@ enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *er
     if (!dir->has_usage && status != KL_NOT_FOUND) {
         KL_WARN(STORAGE, "%s is damaged, and will be written again", path.text);
     }
-    const int64_t created_ns = identity_created_ns(dir);
+    const int64_t created_ns = meta_properties_created_ns(dir);
     dir->is_copy = dir->has_usage && dir->usage.created_ns != 0 && created_ns != 0 &&
                    dir->usage.created_ns != created_ns;
     return KL_OK;
@@ -66,12 +66,13 @@ enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *e
     dir->has_next_usage = false;
     const struct kl_dir_usage *usage = &dir->next_usage;
     struct kl_buf text = { 0 };
-    kl_buf_printf(
-        &text,
-        "identity.created.ns=%" PRId64 "\nreplaced.broker.epoch=%" PRId64
-        "\nincarnation.id=%s\nprevious.incarnation.id=%s\nmay.be.mount.point=%s\n",
-        identity_created_ns(dir), usage->replaced_epoch, kl_uuid_format(usage->incarnation_id).text,
-        kl_uuid_format(usage->previous_id).text, usage->may_be_mount_point ? "true" : "false");
+    kl_buf_printf(&text,
+                  "identity.created.ns=%" PRId64 "\nreplaced.broker.epoch=%" PRId64
+                  "\nincarnation.id=%s\nprevious.incarnation.id=%s\nmay.be.mount.point=%s\n",
+                  meta_properties_created_ns(dir), usage->replaced_epoch,
+                  kl_uuid_format(usage->incarnation_id).text,
+                  kl_uuid_format(usage->previous_id).text,
+                  usage->may_be_mount_point ? "true" : "false");
     const struct kl_path path = kl_path_of("%s/" KL_DIR_USAGE_FILE, dir->path);
     const enum kl_status status = kl_path_replace(path.text, kl_buf_bytes(&text), error);
     kl_buf_fini(&text);
@@ -89,10 +90,10 @@ static bool is_same_process(struct kl_uuid a, struct kl_uuid b)
     return memcmp(a.bytes, b.bytes, sizeof(a.bytes) - 1) == 0;
 }
 
-enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_t dir_index,
+enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *manager, size_t dir_index,
                                        int64_t broker_epoch, struct kl_uuid incarnation_id)
 {
-    const struct kl_log_dir *dir = kl_log_manager_dir_at(store, dir_index);
+    const struct kl_log_dir *dir = kl_log_manager_dir_at(manager, dir_index);
     if (!dir->has_usage || dir->clean_broker_epoch == broker_epoch) {
         return KL_DIR_CURRENT;
     }
@@ -104,16 +105,16 @@ enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *store, size_
     return dir->is_copy ? KL_DIR_COPIED_IN_USE : KL_DIR_CURRENT;
 }
 
-void kl_log_manager_defer_usage(struct kl_log_manager *store, size_t dir_index)
+void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index)
 {
 
-    kl_log_manager_dir_at(store, dir_index)->defers_usage = true;
+    kl_log_manager_dir_at(manager, dir_index)->defers_usage = true;
 }
 
-void kl_log_manager_note_replacement(struct kl_log_manager *store, size_t dir_index)
+void kl_log_manager_note_replacement(struct kl_log_manager *manager, size_t dir_index)
 {
 
-    kl_log_manager_dir_at(store, dir_index)->is_replacement = true;
+    kl_log_manager_dir_at(manager, dir_index)->is_replacement = true;
 }
 
 /* Whether dir is on the file system of the deepest directory that contains both it and other. */
@@ -137,8 +138,8 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
     if (!is_unused_replacement && !dir->usage.may_be_mount_point) {
         return false;
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(dir->store); i++) {
-        const struct kl_log_dir *other = kl_log_manager_dir_at(dir->store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(dir->manager); i++) {
+        const struct kl_log_dir *other = kl_log_manager_dir_at(dir->manager, i);
         if (other != dir && other->holds_partitions && !other->is_new &&
             is_on_common_file_system(dir, other)) {
             KL_WARN(STORAGE,
@@ -152,11 +153,11 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
     return false;
 }
 
-void kl_log_manager_record_usage(struct kl_log_manager *store, struct kl_uuid incarnation_id,
+void kl_log_manager_record_usage(struct kl_log_manager *manager, struct kl_uuid incarnation_id,
                                  int64_t replaced_epoch)
 {
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
         if (atomic_load(&dir->is_offline)) {
             continue;
         }
@@ -179,11 +180,11 @@ static bool read_boot_id(struct kl_buf *text)
     return kl_path_read(BOOT_ID_FILE, KL_KIB, text, NULL) == KL_OK && text->size > 0;
 }
 
-void kl_log_manager_lock_fingerprint(const struct kl_log_manager *store, uint8_t *fingerprint,
+void kl_log_manager_lock_fingerprint(const struct kl_log_manager *manager, uint8_t *fingerprint,
                                      size_t size)
 {
     KL_ASSERT(size <= SHA256_DIGEST_LENGTH);
-    const struct kl_log_dir *dir = kl_log_manager_metadata_log_dir(store);
+    const struct kl_log_dir *dir = kl_log_manager_metadata_log_dir(manager);
     struct stat lock;
     struct kl_buf text = { 0 };
     if (fstat(dir->lock.fd, &lock) == 0 && read_boot_id(&text)) {

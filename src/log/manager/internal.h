@@ -48,7 +48,7 @@ struct kl_log_manager {
     _Atomic int64_t shortest_flush_ms; /* Of any log so far. */
     atomic_bool has_new_logs;          /* Whose directories are not yet durable. */
     atomic_bool has_moves;
-    atomic_bool has_suspects;
+    atomic_bool has_scrub_requests;
     atomic_bool has_compacted_logs; /* Now or earlier. */
 
     /* The background threads sleep on wakeup, under wakeup_mutex. */
@@ -57,18 +57,18 @@ struct kl_log_manager {
     uint64_t wakeup_count;
     atomic_bool is_stopping;
     bool is_started;
-    pthread_t housekeeper;
+    pthread_t scheduler;
     pthread_t cleaner;
 };
 
 /* Consumes a reference to log and returns NULL, or changes nothing and returns the log that already
  * has its name. */
-struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log);
+struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_log *log);
 
 /* Makes the background threads look at the settings again. */
-void kl_log_manager_wake(struct kl_log_manager *store);
+void kl_log_manager_wake(struct kl_log_manager *manager);
 
 /* Harmless if they are not running. */
-void kl_log_manager_stop_threads(struct kl_log_manager *store);
+void kl_log_manager_stop_threads(struct kl_log_manager *manager);
 
-struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *store);
+struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *manager);

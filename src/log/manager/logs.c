@@ -31,71 +31,71 @@ bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *
     return true;
 }
 
-struct kl_log *kl_log_manager_insert(struct kl_log_manager *store, struct kl_log *log)
+struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_log *log)
 {
-    pthread_mutex_lock(&store->mutex);
-    struct kl_log *rival = kl_map_get(&store->logs, kl_str_bytes(kl_log_name(log)));
-    if (!rival) {
-        kl_map_put(&store->logs, kl_str_bytes(kl_log_name(log)), log);
+    pthread_mutex_lock(&manager->mutex);
+    struct kl_log *existing = kl_map_get(&manager->logs, kl_str_bytes(kl_log_name(log)));
+    if (!existing) {
+        kl_map_put(&manager->logs, kl_str_bytes(kl_log_name(log)), log);
         kl_log_dir_add_log(kl_log_dir_of(log));
     }
-    pthread_mutex_unlock(&store->mutex);
-    if (!rival && kl_log_is_new(log)) {
-        atomic_store(&store->has_new_logs, true);
+    pthread_mutex_unlock(&manager->mutex);
+    if (!existing && kl_log_is_new(log)) {
+        atomic_store(&manager->has_new_logs, true);
     }
-    return rival;
+    return existing;
 }
 
-static bool contains(struct kl_log_manager *store, const struct kl_log *log)
+static bool contains(struct kl_log_manager *manager, const struct kl_log *log)
 {
-    pthread_mutex_lock(&store->mutex);
-    const bool is_present = kl_map_get(&store->logs, kl_str_bytes(kl_log_name(log))) == log;
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_lock(&manager->mutex);
+    const bool is_present = kl_map_get(&manager->logs, kl_str_bytes(kl_log_name(log))) == log;
+    pthread_mutex_unlock(&manager->mutex);
     return is_present;
 }
 
 /* Removes a log that is in the table, and releases the manager's reference to it. Hold the
  * topology mutex. */
-static void remove_from_table(struct kl_log_manager *store, struct kl_log *log)
+static void remove_from_table(struct kl_log_manager *manager, struct kl_log *log)
 {
-    pthread_mutex_lock(&store->mutex);
-    kl_map_remove(&store->logs, kl_str_bytes(kl_log_name(log)));
+    pthread_mutex_lock(&manager->mutex);
+    kl_map_remove(&manager->logs, kl_str_bytes(kl_log_name(log)));
     kl_log_dir_remove_log(kl_log_dir_of(log));
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_unlock(&manager->mutex);
     kl_log_release(log);
 }
 
-struct kl_log *kl_log_manager_find(struct kl_log_manager *store, struct kl_str topic,
+struct kl_log *kl_log_manager_find(struct kl_log_manager *manager, struct kl_str topic,
                                    int32_t partition)
 {
     const struct kl_path name = kl_path_of("%.*s-%" PRId32, KL_STR_ARG(topic), partition);
-    pthread_mutex_lock(&store->mutex);
-    struct kl_log *log = kl_map_get(&store->logs, kl_str_bytes(kl_str_from(name.text)));
+    pthread_mutex_lock(&manager->mutex);
+    struct kl_log *log = kl_map_get(&manager->logs, kl_str_bytes(kl_str_from(name.text)));
     if (log) {
         kl_log_retain(log);
     }
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_unlock(&manager->mutex);
     return log;
 }
 
-struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *store,
+struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *manager,
                                            const struct kl_log_dir *dir)
 {
-    pthread_mutex_lock(&store->mutex);
-    struct kl_log_list list = { .items = KL_NEW_ARRAY(struct kl_log *, store->logs.count) };
-    KL_MAP_EACH(struct kl_log, log, &store->logs) {
+    pthread_mutex_lock(&manager->mutex);
+    struct kl_log_list list = { .items = KL_NEW_ARRAY(struct kl_log *, manager->logs.count) };
+    KL_MAP_EACH(struct kl_log, log, &manager->logs) {
         if (!dir || kl_log_dir_of(log) == dir) {
             kl_log_retain(log);
             list.items[list.count++] = log;
         }
     }
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_unlock(&manager->mutex);
     return list;
 }
 
-struct kl_log_list kl_log_manager_list(struct kl_log_manager *store)
+struct kl_log_list kl_log_manager_list(struct kl_log_manager *manager)
 {
-    return kl_log_manager_list_dir(store, NULL);
+    return kl_log_manager_list_dir(manager, NULL);
 }
 
 void kl_log_list_fini(struct kl_log_list *list)
@@ -107,7 +107,7 @@ void kl_log_list_fini(struct kl_log_list *list)
     *list = (struct kl_log_list){ 0 };
 }
 
-static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct kl_error *error)
+static enum kl_status rename_log_dir(struct kl_log *log, bool keeps_files, struct kl_error *error)
 {
     const struct kl_path path =
         kl_log_suffixed_path(log, kl_log_dir_of(log), keeps_files ? "-stray" : "-delete");
@@ -119,56 +119,56 @@ static enum kl_status retire_files(struct kl_log *log, bool keeps_files, struct 
         KL_WARN(STORAGE, "%s is not a replica that this broker should have; it is kept as %s",
                 kl_log_identity(log)->path, path.text);
     } else if (status == KL_OK) {
-        kl_log_dir_discard(kl_log_dir_of(log), path.text, 0);
+        kl_log_dir_delete_later(kl_log_dir_of(log), path.text, 0);
     }
     return status;
 }
 
 /* Hold the topology mutex, and a reference to log. */
-static enum kl_status retire(struct kl_log_manager *store, struct kl_log *log, bool keeps_files,
-                             struct kl_error *error)
+static enum kl_status remove_log(struct kl_log_manager *manager, struct kl_log *log,
+                                 bool keeps_files, struct kl_error *error)
 {
-    KL_ASSERT(log != store->metadata_log);
-    if (store->is_closed) {
-        return kl_fail(error, KL_CLOSED, "the store is closed");
+    KL_ASSERT(log != manager->metadata_log);
+    if (manager->is_closed) {
+        return kl_fail(error, KL_CLOSED, "the log manager is closed");
     }
-    if (!contains(store, log)) {
+    if (!contains(manager, log)) {
         return KL_OK;
     }
-    kl_log_shut(log);
+    kl_log_close(log);
     kl_log_close_files(log);
     if (kl_log_dir_is_offline(kl_log_dir_of(log))) {
         /* The files stay, and are found to be a stray once the directory is back. */
-        remove_from_table(store, log);
+        remove_from_table(manager, log);
         return KL_OK;
     }
     /* It leaves the table last, so that a failure cannot let a new log into the old directory. */
-    KL_TRY(kl_log_dir_report(kl_log_dir_of(log), retire_files(log, keeps_files, error), error));
-    remove_from_table(store, log);
-    kl_log_dir_bury_name(kl_log_dir_of(log), kl_log_name(log));
+    KL_TRY(kl_log_dir_report(kl_log_dir_of(log), rename_log_dir(log, keeps_files, error), error));
+    remove_from_table(manager, log);
+    kl_log_dir_note_removed_log(kl_log_dir_of(log), kl_log_name(log));
     return KL_OK;
 }
 
-static enum kl_status lock_and_retire(struct kl_log_manager *store, struct kl_log *log,
-                                      bool keeps_files, struct kl_error *error)
+static enum kl_status lock_and_remove_log(struct kl_log_manager *manager, struct kl_log *log,
+                                          bool keeps_files, struct kl_error *error)
 {
     struct kl_error own_error;
-    pthread_mutex_lock(&store->topology_mutex);
-    const enum kl_status status = retire(store, log, keeps_files, error ? error : &own_error);
-    pthread_mutex_unlock(&store->topology_mutex);
+    pthread_mutex_lock(&manager->topology_mutex);
+    const enum kl_status status = remove_log(manager, log, keeps_files, error ? error : &own_error);
+    pthread_mutex_unlock(&manager->topology_mutex);
     return status;
 }
 
-enum kl_status kl_log_manager_delete(struct kl_log_manager *store, struct kl_log *log,
+enum kl_status kl_log_manager_delete(struct kl_log_manager *manager, struct kl_log *log,
                                      struct kl_error *error)
 {
-    return lock_and_retire(store, log, false, error);
+    return lock_and_remove_log(manager, log, false, error);
 }
 
-enum kl_status kl_log_manager_set_aside(struct kl_log_manager *store, struct kl_log *log,
+enum kl_status kl_log_manager_set_aside(struct kl_log_manager *manager, struct kl_log *log,
                                         struct kl_error *error)
 {
-    return lock_and_retire(store, log, true, error);
+    return lock_and_remove_log(manager, log, true, error);
 }
 
 bool kl_uuid_names_directory(struct kl_uuid id)
@@ -178,14 +178,15 @@ bool kl_uuid_names_directory(struct kl_uuid id)
     return last >= 100 || !kl_uuid_is_zero(id);
 }
 
-static enum kl_status choose_dir(struct kl_log_manager *store, const struct kl_log_spec *spec,
+static enum kl_status choose_dir(struct kl_log_manager *manager, const struct kl_log_spec *spec,
                                  struct kl_log_dir **chosen, struct kl_error *error)
 {
     const bool is_placed = kl_uuid_names_directory(spec->dir_id);
     const struct kl_log_dir *suspect = NULL;
     *chosen = NULL;
-    for (size_t i = 0; i < store->dir_count && kl_log_dir_holds_partitions(store->dirs[i]); i++) {
-        struct kl_log_dir *dir = store->dirs[i];
+    for (size_t i = 0; i < manager->dir_count && kl_log_dir_holds_partitions(manager->dirs[i]);
+         i++) {
+        struct kl_log_dir *dir = manager->dirs[i];
         const bool is_named = is_placed && kl_uuid_equal(kl_log_dir_id(dir), spec->dir_id);
         if (kl_log_dir_is_offline(dir)) {
             suspect = is_named || !suspect ? dir : suspect;
@@ -203,18 +204,18 @@ static enum kl_status choose_dir(struct kl_log_manager *store, const struct kl_l
     return *chosen ? KL_OK : kl_fail(error, KL_INVALID, "this node has no log.dirs");
 }
 
-static enum kl_status create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+static enum kl_status create(struct kl_log_manager *manager, const struct kl_log_spec *spec,
                              struct kl_log **created, struct kl_error *error)
 {
     struct kl_log_dir *dir;
-    KL_TRY(choose_dir(store, spec, &dir, error));
+    KL_TRY(choose_dir(manager, spec, &dir, error));
     struct kl_log *log = kl_log_new(dir, spec->topic, spec->partition);
     kl_log_configure(log, spec->config);
-    enum kl_status status = kl_log_dir_clear_name(dir, kl_log_name(log), error);
+    enum kl_status status = kl_log_dir_purge_removed_log(dir, kl_log_name(log), error);
     struct kl_path_info info;
     if (status == KL_OK && kl_path_stat(kl_log_identity(log)->path, &info, NULL) == KL_OK) {
         /* Somebody put it there while we ran. */
-        status = retire_files(log, true, error);
+        status = rename_log_dir(log, true, error);
     }
     if (status == KL_OK) {
         status = kl_log_create(log, spec->topic_id, error);
@@ -228,19 +229,19 @@ static enum kl_status create(struct kl_log_manager *store, const struct kl_log_s
         /* The controller moves only the replicas that it knows to be in the failed directory. */
         const bool goes_elsewhere =
             status == KL_IO && !kl_uuid_equal(spec->dir_id, kl_log_dir_id(dir));
-        return goes_elsewhere ? create(store, spec, created, error) : status;
+        return goes_elsewhere ? create(manager, spec, created, error) : status;
     }
     kl_log_retain(log);
-    kl_log_manager_insert(store, log);
+    kl_log_manager_insert(manager, log);
     *created = log;
     return KL_OK;
 }
 
-static enum kl_status find_or_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+static enum kl_status find_or_create(struct kl_log_manager *manager, const struct kl_log_spec *spec,
                                      struct kl_log **found, struct kl_error *error)
 {
-    if (store->is_closed || !atomic_load(&store->is_loaded)) {
-        return kl_fail(error, KL_CLOSED, "the store is not open for new logs");
+    if (manager->is_closed || !atomic_load(&manager->is_loaded)) {
+        return kl_fail(error, KL_CLOSED, "the log manager is not open for new logs");
     }
     /* A name that the file system refuses would otherwise look like a failing disk. */
     if (!is_topic_name(spec->topic) || spec->partition < 0 ||
@@ -248,9 +249,9 @@ static enum kl_status find_or_create(struct kl_log_manager *store, const struct 
         return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",
                        KL_STR_ARG(spec->topic), spec->partition);
     }
-    struct kl_log *log = kl_log_manager_find(store, spec->topic, spec->partition);
+    struct kl_log *log = kl_log_manager_find(manager, spec->topic, spec->partition);
     if (!log) {
-        return create(store, spec, found, error);
+        return create(manager, spec, found, error);
     }
     const bool is_same = kl_uuid_equal(kl_log_identity(log)->topic_id, spec->topic_id);
     if (is_same && !kl_log_is_closed(log)) {
@@ -258,38 +259,38 @@ static enum kl_status find_or_create(struct kl_log_manager *store, const struct 
         *found = log;
         return KL_OK;
     }
-    const enum kl_status status = retire(store, log, kl_log_stats(log).size_bytes > 0, error);
+    const enum kl_status status = remove_log(manager, log, kl_log_stats(log).size_bytes > 0, error);
     kl_log_release(log);
-    return status == KL_OK ? create(store, spec, found, error) : status;
+    return status == KL_OK ? create(manager, spec, found, error) : status;
 }
 
-enum kl_status kl_log_manager_create(struct kl_log_manager *store, const struct kl_log_spec *spec,
+enum kl_status kl_log_manager_create(struct kl_log_manager *manager, const struct kl_log_spec *spec,
                                      struct kl_log **log, struct kl_error *error)
 {
     struct kl_error own_error;
     *log = NULL;
-    pthread_mutex_lock(&store->topology_mutex);
-    const enum kl_status status = find_or_create(store, spec, log, error ? error : &own_error);
-    pthread_mutex_unlock(&store->topology_mutex);
+    pthread_mutex_lock(&manager->topology_mutex);
+    const enum kl_status status = find_or_create(manager, spec, log, error ? error : &own_error);
+    pthread_mutex_unlock(&manager->topology_mutex);
     return status;
 }
 
-void kl_log_manager_lock_topology(struct kl_log_manager *store)
+void kl_log_manager_lock_topology(struct kl_log_manager *manager)
 {
-    pthread_mutex_lock(&store->topology_mutex);
+    pthread_mutex_lock(&manager->topology_mutex);
 }
 
-void kl_log_manager_unlock_topology(struct kl_log_manager *store)
+void kl_log_manager_unlock_topology(struct kl_log_manager *manager)
 {
-    pthread_mutex_unlock(&store->topology_mutex);
+    pthread_mutex_unlock(&manager->topology_mutex);
 }
 
-void kl_log_manager_set_log_dir(struct kl_log_manager *store, struct kl_log *log,
+void kl_log_manager_set_log_dir(struct kl_log_manager *manager, struct kl_log *log,
                                 struct kl_log_dir *dir)
 {
-    pthread_mutex_lock(&store->mutex);
+    pthread_mutex_lock(&manager->mutex);
     kl_log_dir_remove_log(kl_log_dir_of(log));
     kl_log_dir_add_log(dir);
     kl_log_set_dir(log, dir);
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_unlock(&manager->mutex);
 }

@@ -21,39 +21,39 @@ static size_t open_file_limit(const struct kl_log_manager_config *config)
     return KL_MAX(share, MIN_OPEN_FILES);
 }
 
-static void add_dirs(struct kl_log_manager *store, const struct kl_log_manager_options *options)
+static void add_dirs(struct kl_log_manager *manager, const struct kl_log_manager_options *options)
 {
-    store->dirs = KL_NEW_ARRAY(struct kl_log_dir *, options->dir_count + 1);
+    manager->dirs = KL_NEW_ARRAY(struct kl_log_dir *, options->dir_count + 1);
     for (size_t i = 0; i < options->dir_count; i++) {
-        store->dirs[i] = kl_log_dir_new(store, i, options->dirs[i], true);
+        manager->dirs[i] = kl_log_dir_new(manager, i, options->dirs[i], true);
     }
-    store->dir_count = options->dir_count;
+    manager->dir_count = options->dir_count;
 }
 
-static struct kl_log_manager *store_new(const struct kl_log_manager_options *options)
+static struct kl_log_manager *manager_new(const struct kl_log_manager_options *options)
 {
-    struct kl_log_manager *store = KL_NEW(struct kl_log_manager);
-    store->node_id = options->node_id;
-    store->workers = options->workers;
-    store->config = options->config;
-    store->on_start_raised = options->on_start_raised;
-    store->on_log_changed = options->on_log_changed;
-    store->assigned_directory = options->assigned_directory;
-    store->arg = options->arg;
-    add_dirs(store, options);
-    kl_file_cache_init(&store->files, options->workers, open_file_limit(&options->config));
-    atomic_init(&store->producer_budget.limit, options->config.max_producer_states);
-    atomic_init(&store->producer_budget.expiration_ms, options->config.producer_id_expiration_ms);
-    atomic_init(&store->shortest_flush_ms, INT64_MAX);
-    pthread_mutex_init(&store->topology_mutex, NULL);
-    pthread_mutex_init(&store->mutex, NULL);
-    pthread_mutex_init(&store->wakeup_mutex, NULL);
+    struct kl_log_manager *manager = KL_NEW(struct kl_log_manager);
+    manager->node_id = options->node_id;
+    manager->workers = options->workers;
+    manager->config = options->config;
+    manager->on_start_raised = options->on_start_raised;
+    manager->on_log_changed = options->on_log_changed;
+    manager->assigned_directory = options->assigned_directory;
+    manager->arg = options->arg;
+    add_dirs(manager, options);
+    kl_file_cache_init(&manager->files, options->workers, open_file_limit(&options->config));
+    atomic_init(&manager->producer_budget.limit, options->config.max_producer_states);
+    atomic_init(&manager->producer_budget.expiration_ms, options->config.producer_id_expiration_ms);
+    atomic_init(&manager->shortest_flush_ms, INT64_MAX);
+    pthread_mutex_init(&manager->topology_mutex, NULL);
+    pthread_mutex_init(&manager->mutex, NULL);
+    pthread_mutex_init(&manager->wakeup_mutex, NULL);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&store->wakeup, &monotonic);
+    pthread_cond_init(&manager->wakeup, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    return store;
+    return manager;
 }
 
 static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_error *error)
@@ -72,11 +72,11 @@ static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_erro
     return status;
 }
 
-static enum kl_status check_against_earlier(struct kl_log_manager *store,
+static enum kl_status check_against_earlier(struct kl_log_manager *manager,
                                             const struct kl_log_dir *dir, struct kl_error *error)
 {
     for (size_t i = 0; i < kl_log_dir_index(dir); i++) {
-        const struct kl_log_dir *other = store->dirs[i];
+        const struct kl_log_dir *other = manager->dirs[i];
         if (kl_log_dir_cluster_id(dir) && kl_log_dir_cluster_id(other) &&
             strcmp(kl_log_dir_cluster_id(dir), kl_log_dir_cluster_id(other)) != 0) {
             return kl_fail(error, KL_INVALID, "%s belongs to cluster %s, but %s to cluster %s",
@@ -88,48 +88,48 @@ static enum kl_status check_against_earlier(struct kl_log_manager *store,
                            kl_log_dir_path(other), kl_log_dir_path(dir));
         }
     }
-    if (!store->cluster_id) {
-        store->cluster_id = kl_strdup(kl_log_dir_cluster_id(dir));
+    if (!manager->cluster_id) {
+        manager->cluster_id = kl_strdup(kl_log_dir_cluster_id(dir));
     }
     return KL_OK;
 }
 
-static enum kl_status open_dir(struct kl_log_manager *store, struct kl_log_dir *dir,
+static enum kl_status open_dir(struct kl_log_manager *manager, struct kl_log_dir *dir,
                                struct kl_error *error)
 {
-    KL_TRY(kl_log_dir_open(dir, store->node_id, error));
-    KL_TRY(check_against_earlier(store, dir, error));
+    KL_TRY(kl_log_dir_open(dir, manager->node_id, error));
+    KL_TRY(check_against_earlier(manager, dir, error));
     KL_TRY(kl_log_dir_holds_partitions(dir) ? look_for_partitions(dir, error) : KL_OK);
-    kl_log_dir_spend_reserve(dir);
-    kl_log_dir_measure(dir);
+    kl_log_dir_release_reserve(dir);
+    kl_log_dir_measure_space(dir);
     return KL_OK;
 }
 
 /* The index of the directory that path names, or the count if it is none of the store's. */
-static size_t find_dir(const struct kl_log_manager *store, const char *path)
+static size_t find_dir(const struct kl_log_manager *manager, const char *path)
 {
     char *absolute = realpath(path, NULL);
     size_t index = 0;
-    while (index < store->dir_count &&
-           strcmp(kl_log_dir_path(store->dirs[index]), absolute ? absolute : path) != 0) {
+    while (index < manager->dir_count &&
+           strcmp(kl_log_dir_path(manager->dirs[index]), absolute ? absolute : path) != 0) {
         index++;
     }
     free(absolute);
     return index;
 }
 
-static enum kl_status open_metadata_dir(struct kl_log_manager *store, const char *path,
+static enum kl_status open_metadata_dir(struct kl_log_manager *manager, const char *path,
                                         struct kl_error *error)
 {
-    const size_t index = path ? find_dir(store, path) : 0;
-    const bool is_separate = index == store->dir_count;
+    const size_t index = path ? find_dir(manager, path) : 0;
+    const bool is_separate = index == manager->dir_count;
     if (is_separate) {
-        store->dirs[store->dir_count++] = kl_log_dir_new(store, index, path, false);
+        manager->dirs[manager->dir_count++] = kl_log_dir_new(manager, index, path, false);
     }
-    struct kl_log_dir *dir = store->dirs[index];
+    struct kl_log_dir *dir = manager->dirs[index];
     kl_log_dir_set_holds_metadata(dir);
     if (is_separate) {
-        return open_dir(store, dir, error);
+        return open_dir(manager, dir, error);
     }
     return kl_log_dir_is_offline(dir)
                ? kl_fail(error, KL_IO, "the metadata directory %s is unusable",
@@ -137,250 +137,251 @@ static enum kl_status open_metadata_dir(struct kl_log_manager *store, const char
                : KL_OK;
 }
 
-static enum kl_status open_dirs(struct kl_log_manager *store, const char *metadata_dir,
+static enum kl_status open_dirs(struct kl_log_manager *manager, const char *metadata_dir,
                                 struct kl_error *error)
 {
-    size_t online_count = store->dir_count;
-    for (size_t i = 0; i < store->dir_count; i++) {
-        struct kl_log_dir *dir = store->dirs[i];
-        const enum kl_status status = open_dir(store, dir, error);
+    size_t online_count = manager->dir_count;
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        struct kl_log_dir *dir = manager->dirs[i];
+        const enum kl_status status = open_dir(manager, dir, error);
         if (status == KL_OK) {
             continue;
         }
-        const bool is_mistake =
+        const bool is_misconfigured =
             status == KL_BUSY || status == KL_INVALID || status == KL_UNSUPPORTED;
         const bool holds_metadata =
             metadata_dir ? strcmp(metadata_dir, kl_log_dir_path(dir)) == 0 : i == 0;
-        if (is_mistake || holds_metadata || --online_count == 0) {
+        if (is_misconfigured || holds_metadata || --online_count == 0) {
             return status;
         }
         kl_log_dir_report(dir, KL_IO, error);
     }
-    return open_metadata_dir(store, metadata_dir, error);
+    return open_metadata_dir(manager, metadata_dir, error);
 }
 
 enum kl_status kl_log_manager_open(const struct kl_log_manager_options *options,
-                                   struct kl_log_manager **store, struct kl_error *error)
+                                   struct kl_log_manager **manager, struct kl_error *error)
 {
     KL_ASSERT(options->dir_count > 0 || options->metadata_dir);
     struct kl_error own_error;
-    *store = store_new(options);
+    *manager = manager_new(options);
     const enum kl_status status =
-        open_dirs(*store, options->metadata_dir, error ? error : &own_error);
+        open_dirs(*manager, options->metadata_dir, error ? error : &own_error);
     if (status != KL_OK) {
-        kl_log_manager_free(*store);
-        *store = NULL;
+        kl_log_manager_free(*manager);
+        *manager = NULL;
         return status;
     }
-    (*store)->on_dir_failed = options->on_dir_failed;
-    (*store)->collector = kl_log_manager_collector_new(*store);
+    (*manager)->on_dir_failed = options->on_dir_failed;
+    (*manager)->collector = kl_log_manager_collector_new(*manager);
     return KL_OK;
 }
 
-const char *kl_log_manager_cluster_id(struct kl_log_manager *store)
+const char *kl_log_manager_cluster_id(struct kl_log_manager *manager)
 {
-    pthread_mutex_lock(&store->mutex);
-    const char *cluster_id = store->cluster_id;
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_lock(&manager->mutex);
+    const char *cluster_id = manager->cluster_id;
+    pthread_mutex_unlock(&manager->mutex);
     return cluster_id;
 }
 
-static enum kl_status identify(struct kl_log_manager *store, const char *cluster_id,
+static enum kl_status identify(struct kl_log_manager *manager, const char *cluster_id,
                                struct kl_error *error)
 {
-    for (size_t i = 0; i < store->dir_count; i++) {
-        const struct kl_log_dir *dir = store->dirs[i];
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        const struct kl_log_dir *dir = manager->dirs[i];
         if (kl_log_dir_cluster_id(dir) && strcmp(kl_log_dir_cluster_id(dir), cluster_id) != 0) {
             return kl_fail(error, KL_INVALID, "%s belongs to cluster %s, not to cluster %s",
                            kl_log_dir_path(dir), kl_log_dir_cluster_id(dir), cluster_id);
         }
     }
-    for (size_t i = 0; i < store->dir_count; i++) {
-        KL_TRY(kl_log_dir_write_identity(store->dirs[i], cluster_id, store->node_id, error));
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        KL_TRY(kl_log_dir_write_meta_properties(manager->dirs[i], cluster_id, manager->node_id,
+                                                error));
     }
-    pthread_mutex_lock(&store->mutex);
-    if (!store->cluster_id) {
-        store->cluster_id = kl_strdup(cluster_id);
+    pthread_mutex_lock(&manager->mutex);
+    if (!manager->cluster_id) {
+        manager->cluster_id = kl_strdup(cluster_id);
     }
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_unlock(&manager->mutex);
     return KL_OK;
 }
 
-enum kl_status kl_log_manager_identify(struct kl_log_manager *store, const char *cluster_id,
+enum kl_status kl_log_manager_identify(struct kl_log_manager *manager, const char *cluster_id,
                                        struct kl_error *error)
 {
     if (cluster_id[0] == '\0' || strpbrk(cluster_id, "\\\r\n")) {
         return kl_fail(error, KL_INVALID, "\"%s\" cannot be a cluster id", cluster_id);
     }
-    pthread_mutex_lock(&store->topology_mutex);
-    const enum kl_status status = identify(store, cluster_id, error);
-    pthread_mutex_unlock(&store->topology_mutex);
+    pthread_mutex_lock(&manager->topology_mutex);
+    const enum kl_status status = identify(manager, cluster_id, error);
+    pthread_mutex_unlock(&manager->topology_mutex);
     return status;
 }
 
-bool kl_log_manager_has_partitions(const struct kl_log_manager *store)
+bool kl_log_manager_has_partitions(const struct kl_log_manager *manager)
 {
-    return store->has_partitions;
+    return manager->has_partitions;
 }
 
-int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *store)
+int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *manager)
 {
-    const int64_t epoch = kl_log_dir_clean_broker_epoch(store->dirs[0]);
-    for (size_t i = 0; i < store->dir_count; i++) {
-        if (kl_log_dir_holds_partitions(store->dirs[i]) &&
-            kl_log_dir_clean_broker_epoch(store->dirs[i]) != epoch) {
+    const int64_t epoch = kl_log_dir_clean_broker_epoch(manager->dirs[0]);
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        if (kl_log_dir_holds_partitions(manager->dirs[i]) &&
+            kl_log_dir_clean_broker_epoch(manager->dirs[i]) != epoch) {
             return -1;
         }
     }
-    return atomic_load(&store->found_damage) ? -1 : epoch;
+    return atomic_load(&manager->found_damage) ? -1 : epoch;
 }
 
-enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *store,
+enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *manager,
                                                 const struct kl_log_config *config,
                                                 struct kl_log **log, struct kl_error *error)
 {
     struct kl_error own_error;
-    *log = kl_log_new(kl_log_manager_metadata_log_dir(store), KL_STR(KL_METADATA_TOPIC), 0);
+    *log = kl_log_new(kl_log_manager_metadata_log_dir(manager), KL_STR(KL_METADATA_TOPIC), 0);
     const enum kl_status status = kl_log_load_metadata(*log, config, error ? error : &own_error);
     if (status != KL_OK) {
         kl_log_release(*log);
         *log = NULL;
         return status;
     }
-    pthread_mutex_lock(&store->topology_mutex);
-    KL_ASSERT(!store->metadata_log);
+    pthread_mutex_lock(&manager->topology_mutex);
+    KL_ASSERT(!manager->metadata_log);
     kl_log_retain(*log);
-    store->metadata_log = *log;
-    pthread_mutex_unlock(&store->topology_mutex);
+    manager->metadata_log = *log;
+    pthread_mutex_unlock(&manager->topology_mutex);
     return KL_OK;
 }
 
-struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *store)
+struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *manager)
 {
-    pthread_mutex_lock(&store->mutex);
-    const struct kl_log_manager_config config = store->config;
-    pthread_mutex_unlock(&store->mutex);
+    pthread_mutex_lock(&manager->mutex);
+    const struct kl_log_manager_config config = manager->config;
+    pthread_mutex_unlock(&manager->mutex);
     return config;
 }
 
-void kl_log_manager_configure(struct kl_log_manager *store,
+void kl_log_manager_configure(struct kl_log_manager *manager,
                               const struct kl_log_manager_config *config)
 {
-    pthread_mutex_lock(&store->mutex);
-    store->config = *config;
-    pthread_mutex_unlock(&store->mutex);
-    atomic_store(&store->files.limit, open_file_limit(config));
-    atomic_store(&store->producer_budget.limit, config->max_producer_states);
-    atomic_store(&store->producer_budget.expiration_ms, config->producer_id_expiration_ms);
-    kl_log_manager_wake(store);
+    pthread_mutex_lock(&manager->mutex);
+    manager->config = *config;
+    pthread_mutex_unlock(&manager->mutex);
+    atomic_store(&manager->files.limit, open_file_limit(config));
+    atomic_store(&manager->producer_budget.limit, config->max_producer_states);
+    atomic_store(&manager->producer_budget.expiration_ms, config->producer_id_expiration_ms);
+    kl_log_manager_wake(manager);
 }
 
-size_t kl_log_manager_max_open_files(const struct kl_log_manager *store)
+size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager)
 {
-    return atomic_load(&store->files.limit);
+    return atomic_load(&manager->files.limit);
 }
 
-size_t kl_log_manager_dir_count(const struct kl_log_manager *store)
+size_t kl_log_manager_dir_count(const struct kl_log_manager *manager)
 {
-    return store->dir_count;
+    return manager->dir_count;
 }
 
-struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *store, size_t dir_index)
+struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *manager, size_t dir_index)
 {
-    KL_ASSERT(dir_index < store->dir_count);
-    return kl_log_dir_describe(store->dirs[dir_index]);
+    KL_ASSERT(dir_index < manager->dir_count);
+    return kl_log_dir_describe(manager->dirs[dir_index]);
 }
 
-bool kl_log_manager_has_online_dir(const struct kl_log_manager *store, struct kl_uuid id)
+bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct kl_uuid id)
 {
-    for (size_t i = 0; i < store->dir_count; i++) {
-        if (!kl_log_dir_is_offline(store->dirs[i]) &&
-            kl_uuid_equal(kl_log_dir_id(store->dirs[i]), id)) {
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        if (!kl_log_dir_is_offline(manager->dirs[i]) &&
+            kl_uuid_equal(kl_log_dir_id(manager->dirs[i]), id)) {
             return true;
         }
     }
     return false;
 }
 
-void kl_log_manager_free(struct kl_log_manager *store)
+void kl_log_manager_free(struct kl_log_manager *manager)
 {
-    if (!store) {
+    if (!manager) {
         return;
     }
-    kl_collector_free(store->collector);
-    kl_log_manager_stop_threads(store);
-    kl_workers_drain(store->workers);
-    KL_MAP_EACH(struct kl_log, log, &store->logs) {
+    kl_collector_free(manager->collector);
+    kl_log_manager_stop_threads(manager);
+    kl_workers_drain(manager->workers);
+    KL_MAP_EACH(struct kl_log, log, &manager->logs) {
         kl_log_release(log);
     }
-    kl_map_fini(&store->logs);
-    kl_log_release(store->metadata_log);
-    kl_file_cache_fini(&store->files);
-    for (size_t i = 0; i < store->dir_count; i++) {
-        kl_log_dir_free(store->dirs[i]);
+    kl_map_fini(&manager->logs);
+    kl_log_release(manager->metadata_log);
+    kl_file_cache_fini(&manager->files);
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        kl_log_dir_free(manager->dirs[i]);
     }
-    pthread_cond_destroy(&store->wakeup);
-    pthread_mutex_destroy(&store->wakeup_mutex);
-    pthread_mutex_destroy(&store->mutex);
-    pthread_mutex_destroy(&store->topology_mutex);
-    free(store->cluster_id);
-    free(store->dirs);
-    free(store);
+    pthread_cond_destroy(&manager->wakeup);
+    pthread_mutex_destroy(&manager->wakeup_mutex);
+    pthread_mutex_destroy(&manager->mutex);
+    pthread_mutex_destroy(&manager->topology_mutex);
+    free(manager->cluster_id);
+    free(manager->dirs);
+    free(manager);
 }
 
-void kl_log_manager_cordon(struct kl_log_manager *store, size_t dir_index, bool is_cordoned)
+void kl_log_manager_cordon(struct kl_log_manager *manager, size_t dir_index, bool is_cordoned)
 {
-    KL_ASSERT(dir_index < store->dir_count);
-    kl_log_dir_set_cordoned(store->dirs[dir_index], is_cordoned);
+    KL_ASSERT(dir_index < manager->dir_count);
+    kl_log_dir_set_cordoned(manager->dirs[dir_index], is_cordoned);
 }
 
-void kl_log_manager_measure_space(struct kl_log_manager *store)
+void kl_log_manager_measure_space(struct kl_log_manager *manager)
 {
-    for (size_t i = 0; i < store->dir_count; i++) {
-        kl_log_dir_measure(store->dirs[i]);
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        kl_log_dir_measure_space(manager->dirs[i]);
     }
 }
 
-struct kl_log_dir *kl_log_manager_dir_at(const struct kl_log_manager *store, size_t dir_index)
+struct kl_log_dir *kl_log_manager_dir_at(const struct kl_log_manager *manager, size_t dir_index)
 {
-    KL_ASSERT(dir_index < store->dir_count);
-    return store->dirs[dir_index];
+    KL_ASSERT(dir_index < manager->dir_count);
+    return manager->dirs[dir_index];
 }
 
-struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *store)
+struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *manager)
 {
     size_t index = 0;
-    while (!kl_log_dir_holds_metadata(store->dirs[index])) {
+    while (!kl_log_dir_holds_metadata(manager->dirs[index])) {
         index++;
     }
-    return store->dirs[index];
+    return manager->dirs[index];
 }
 
-struct kl_workers *kl_log_manager_workers(const struct kl_log_manager *store)
+struct kl_workers *kl_log_manager_workers(const struct kl_log_manager *manager)
 {
-    return store->workers;
+    return manager->workers;
 }
 
-struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *store)
+struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *manager)
 {
-    return &store->files;
+    return &manager->files;
 }
 
-struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *store)
+struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *manager)
 {
-    return &store->producer_budget;
+    return &manager->producer_budget;
 }
 
-void kl_log_manager_notify_dir_failed(const struct kl_log_manager *store, size_t dir_index)
+void kl_log_manager_notify_dir_failed(const struct kl_log_manager *manager, size_t dir_index)
 {
-    if (store->on_dir_failed) {
-        store->on_dir_failed(store->arg, dir_index);
+    if (manager->on_dir_failed) {
+        manager->on_dir_failed(manager->arg, dir_index);
     }
 }
 
-void kl_log_manager_notify_log_changed(const struct kl_log_manager *store, struct kl_log *log)
+void kl_log_manager_notify_log_changed(const struct kl_log_manager *manager, struct kl_log *log)
 {
-    if (store->on_log_changed) {
-        store->on_log_changed(store->arg, log);
+    if (manager->on_log_changed) {
+        manager->on_log_changed(manager->arg, log);
     }
 }

@@ -20,9 +20,9 @@ KL_METRIC(dir_full, "klamm_log_dir_full", KL_GAUGE, .labels = { "dir" }, .is_col
 KL_METRIC(dir_usable, "klamm_log_dir_usable_bytes", KL_GAUGE, .labels = { "dir" },
           .is_collected = true, .help = "Free space on the log directory's disk.");
 
-static void collect_logs(struct kl_log_manager *store, struct kl_scrape *scrape)
+static void collect_logs(struct kl_log_manager *manager, struct kl_scrape *scrape)
 {
-    struct kl_log_list logs = kl_log_manager_list(store);
+    struct kl_log_list logs = kl_log_manager_list(manager);
     int64_t segment_count = 0;
     int64_t uncleanable_count = 0;
     KL_EACH(item, logs) {
@@ -39,21 +39,21 @@ static void collect_logs(struct kl_log_manager *store, struct kl_scrape *scrape)
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
-    struct kl_log_manager *store = arg;
-    collect_logs(store, scrape);
+    struct kl_log_manager *manager = arg;
+    collect_logs(manager, scrape);
     size_t loaded;
     size_t total;
-    kl_log_manager_load_progress(store, &loaded, &total);
+    kl_log_manager_load_progress(manager, &loaded, &total);
     kl_scrape_emit(scrape, &unloaded, (int64_t)(total - loaded), NULL);
-    for (size_t i = 0; i < store->dir_count; i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(manager, i);
         KL_EMIT(scrape, &dir_online, dir.is_online, kl_str_from(dir.path));
         KL_EMIT(scrape, &dir_full, dir.is_full, kl_str_from(dir.path));
         KL_EMIT(scrape, &dir_usable, dir.usable_bytes, kl_str_from(dir.path));
     }
 }
 
-struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *store)
+struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *manager)
 {
-    return kl_collector_new(collect, store);
+    return kl_collector_new(collect, manager);
 }

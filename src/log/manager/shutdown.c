@@ -13,14 +13,14 @@ static enum kl_status tolerate_full_disk(enum kl_status status, const struct kl_
     return KL_OK;
 }
 
-static enum kl_status secure_all(struct kl_log_dir *dir, struct kl_log_list logs,
+static enum kl_status flush_logs(struct kl_log_dir *dir, struct kl_log_list logs,
                                  struct kl_error *error)
 {
-    size_t unsecured_count = 0;
+    size_t unflushed_count = 0;
     KL_EACH(log, logs) {
-        unsecured_count += kl_log_needs_flush(*log);
+        unflushed_count += kl_log_needs_flush(*log);
     }
-    const bool in_bulk = unsecured_count > KL_BULK_SYNC_LOGS;
+    const bool in_bulk = unflushed_count > KL_BULK_SYNC_LOGS;
     enum kl_status status = KL_OK;
     KL_EACH(log, logs) {
         /* A full disk that refuses one log's snapshot must not cost the others their sync, nor hide
@@ -43,13 +43,13 @@ static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
 {
     struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
     KL_EACH(log, logs) {
-        kl_log_shut(*log);
+        kl_log_close(*log);
     }
     enum kl_status status = KL_OK;
     if (kl_log_manager_is_loaded(kl_log_dir_manager(dir)) && !kl_log_dir_is_offline(dir)) {
         /* No checkpoint may be written ahead of the sync that it speaks of. */
         kl_log_dir_lock_checkpoints(dir);
-        status = kl_log_dir_report(dir, secure_all(dir, logs, error), error);
+        status = kl_log_dir_report(dir, flush_logs(dir, logs, error), error);
         kl_log_dir_unlock_checkpoints(dir);
         status =
             status == KL_OK ? kl_log_dir_write_checkpoints(dir, KL_ALL_CHECKPOINTS, error) : status;
@@ -64,37 +64,37 @@ static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
 
 static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *error)
 {
-    kl_log_shut(log);
+    kl_log_close(log);
     const enum kl_status status =
         kl_log_dir_is_offline(kl_log_dir_of(log)) ? KL_OK : kl_log_flush_closed(log, true, error);
     kl_log_close_files(log);
     return tolerate_full_disk(status, error);
 }
 
-enum kl_status kl_log_manager_close(struct kl_log_manager *store, int64_t broker_epoch,
+enum kl_status kl_log_manager_close(struct kl_log_manager *manager, int64_t broker_epoch,
                                     struct kl_error *error)
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
-    kl_log_manager_stop_threads(store);
-    pthread_mutex_lock(&store->topology_mutex);
-    const bool was_closed = store->is_closed;
-    store->is_closed = true;
-    pthread_mutex_unlock(&store->topology_mutex);
+    kl_log_manager_stop_threads(manager);
+    pthread_mutex_lock(&manager->topology_mutex);
+    const bool was_closed = manager->is_closed;
+    manager->is_closed = true;
+    pthread_mutex_unlock(&manager->topology_mutex);
     if (was_closed) {
         return KL_OK;
     }
     if (broker_epoch < 0) {
-        broker_epoch = kl_log_manager_previous_broker_epoch(store);
+        broker_epoch = kl_log_manager_previous_broker_epoch(manager);
     }
 
     enum kl_status status =
-        store->metadata_log ? close_metadata_log(store->metadata_log, error) : KL_OK;
-    for (size_t i = 0; i < store->dir_count; i++) {
-        if (kl_log_dir_holds_partitions(store->dirs[i])) {
+        manager->metadata_log ? close_metadata_log(manager->metadata_log, error) : KL_OK;
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        if (kl_log_dir_holds_partitions(manager->dirs[i])) {
             struct kl_error later_error;
             const enum kl_status one =
-                close_dir(store->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
+                close_dir(manager->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
             status = status == KL_OK ? one : status;
         }
     }

@@ -6,7 +6,7 @@
 #define NS_PER_MS INT64_C(1000000)
 
 /* File times are coarse, so a file that changed this recently could change again unnoticed. */
-#define SETTLED_MS 2000
+#define MIN_MTIME_AGE_MS 2000
 
 struct copied {
     struct kl_str name;
@@ -16,15 +16,15 @@ struct copied {
 };
 
 struct pass {
-    struct kl_log_copy *copy;
+    struct kl_future_log *copy;
     bool is_frozen;
     uint8_t *chunk;
     struct kl_error *error;
 };
 
-static enum kl_status pace(const struct pass *pass, size_t bytes)
+static enum kl_status throttle(const struct pass *pass, size_t bytes)
 {
-    struct kl_log_copy *copy = pass->copy;
+    struct kl_future_log *copy = pass->copy;
     const struct kl_log *log = copy->log;
     if (pass->is_frozen) {
         return KL_OK;
@@ -37,10 +37,10 @@ static enum kl_status pace(const struct pass *pass, size_t bytes)
         copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
         if (!kl_log_manager_sleep(kl_log_manager_of(log), copy->due_ns / NS_PER_MS, &wakeups) ||
             kl_log_is_closed(log) || kl_log_move_target(log) != copy->target) {
-            return kl_fail(pass->error, KL_CANCELLED, "the move is no longer wanted");
+            return kl_fail(pass->error, KL_CANCELLED, "the move was cancelled");
         }
         if (kl_log_dir_is_full(copy->target)) {
-            return kl_fail(pass->error, KL_NO_SPACE, "it has filled up");
+            return kl_fail(pass->error, KL_NO_SPACE, "the destination is full");
         }
         if (kl_monotonic_ms() >= copy->due_ns / NS_PER_MS) {
             return KL_OK;
@@ -49,7 +49,8 @@ static enum kl_status pace(const struct pass *pass, size_t bytes)
 }
 
 /* Other failures only end the move. */
-static enum kl_status blame(const struct pass *pass, struct kl_log_dir *dir, enum kl_status status)
+static enum kl_status report_io_error(const struct pass *pass, struct kl_log_dir *dir,
+                                      enum kl_status status)
 {
     return status == KL_IO ? kl_log_dir_report(dir, status, pass->error) : status;
 }
@@ -61,14 +62,15 @@ static enum kl_status copy_range(const struct pass *pass, const struct kl_file *
     struct kl_log_dir *target = pass->copy->target;
     while (file->size < size) {
         const size_t count = (size_t)KL_MIN(size - file->size, (int64_t)CHUNK_BYTES);
-        KL_TRY(
-            blame(pass, source, kl_file_read(from, file->size, pass->chunk, count, pass->error)));
-        KL_TRY(blame(pass, target, kl_file_write(to, file->size, pass->chunk, count, pass->error)));
+        KL_TRY(report_io_error(pass, source,
+                               kl_file_read(from, file->size, pass->chunk, count, pass->error)));
+        KL_TRY(report_io_error(pass, target,
+                               kl_file_write(to, file->size, pass->chunk, count, pass->error)));
         file->size += (int64_t)count;
         kl_log_add_moved_bytes(pass->copy->log, (int64_t)count);
-        KL_TRY(pace(pass, count));
+        KL_TRY(throttle(pass, count));
     }
-    return blame(pass, target, kl_file_sync(to, pass->error));
+    return report_io_error(pass, target, kl_file_sync(to, pass->error));
 }
 
 /* Goes on from file->size. */
@@ -105,7 +107,7 @@ static int64_t committed_size(const struct pass *pass, const struct copied *file
     return kl_log_segment_size(log, base_offset, pass->is_frozen, file->size);
 }
 
-static struct copied *entry_for(struct kl_log_copy *copy, struct kl_str name)
+static struct copied *entry_for(struct kl_future_log *copy, struct kl_str name)
 {
     struct copied *file = kl_map_get(&copy->files, kl_str_bytes(name));
     if (!file) {
@@ -136,16 +138,16 @@ static enum kl_status update_file(const struct pass *pass, struct kl_str name)
         kl_log_add_moved_bytes(log, -file->size);
         file->size = 0;
     }
-    const bool is_settled = info.modified_ms < kl_wall_ms() - SETTLED_MS;
+    const bool is_mtime_reliable = info.modified_ms < kl_wall_ms() - MIN_MTIME_AGE_MS;
     file->modified_ms = -1;
     KL_TRY(copy_file(pass, original.text, file, &info));
-    file->modified_ms = is_settled ? info.modified_ms : -1;
+    file->modified_ms = is_mtime_reliable ? info.modified_ms : -1;
     return KL_OK;
 }
 
 static enum kl_status drop_unseen(const struct pass *pass)
 {
-    struct kl_log_copy *copy = pass->copy;
+    struct kl_future_log *copy = pass->copy;
     KL_MAP_EACH(struct copied, file, &copy->files) {
         if (!file->is_seen) {
             KL_TRY(kl_path_remove(kl_path_of("%s/%s", copy->path.text, file->name.data).text,
@@ -160,7 +162,7 @@ static enum kl_status drop_unseen(const struct pass *pass)
 
 static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
 {
-    struct kl_log_copy *copy = pass->copy;
+    struct kl_future_log *copy = pass->copy;
     struct kl_log *log = copy->log;
     /* Bytes that were copied before or during a truncation may be stale, so the copy starts again.
      */
@@ -187,10 +189,11 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
         }
     }
     KL_TRY(drop_unseen(pass));
-    return blame(pass, copy->target, kl_dir_sync(copy->path.text, pass->error));
+    return report_io_error(pass, copy->target, kl_dir_sync(copy->path.text, pass->error));
 }
 
-enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen, struct kl_error *error)
+enum kl_status kl_future_log_copy(struct kl_future_log *copy, bool is_frozen,
+                                  struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     const struct pass pass = { copy, is_frozen, kl_arena_alloc(&arena, CHUNK_BYTES), error };
@@ -200,7 +203,7 @@ enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen, struct
     return status;
 }
 
-void kl_log_copy_fini(struct kl_log_copy *copy)
+void kl_future_log_fini(struct kl_future_log *copy)
 {
     kl_map_fini(&copy->files);
     kl_arena_fini(&copy->arena);

@@ -8,7 +8,7 @@
 /* Says that a copy is complete, so one that an earlier move left behind is never copied. */
 #define KL_MOVE_COMPLETE_FILE "move-complete"
 
-struct kl_log_copy {
+struct kl_future_log {
     struct kl_log *log;
     struct kl_log_dir *target;
     struct kl_path path;
@@ -22,7 +22,7 @@ struct kl_log_copy {
 /* Brings the copy up to date and syncs it. While the log serves, this keeps to the throttle, and
  * gives KL_CANCELLED if the move is no longer wanted. With the log frozen, the result is exact,
  * or KL_AGAIN if the log was truncated since the last pass began. */
-KL_MUST_USE enum kl_status kl_log_copy_pass(struct kl_log_copy *copy, bool is_frozen,
-                                            struct kl_error *error);
+KL_MUST_USE enum kl_status kl_future_log_copy(struct kl_future_log *copy, bool is_frozen,
+                                              struct kl_error *error);
 
-void kl_log_copy_fini(struct kl_log_copy *copy);
+void kl_future_log_fini(struct kl_future_log *copy);

@@ -27,14 +27,14 @@ static enum kl_status promote(const struct kl_log_dir *dir, const char *future, 
     return kl_path_remove(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, path.text).text, error);
 }
 
-/* Steps 1 to 3, holding every lock. *at_fault is the directory that a failure is about. */
-static enum kl_status change_home(struct kl_log_copy *copy, struct kl_log_dir **at_fault,
-                                  struct kl_error *error)
+/* Steps 1 to 3, holding every lock. *failed_dir is the directory that a failure is about. */
+static enum kl_status switch_dir(struct kl_future_log *copy, struct kl_log_dir **failed_dir,
+                                 struct kl_error *error)
 {
     struct kl_log *log = copy->log;
     struct kl_log_dir *source = kl_log_dir_of(log);
     const char *original = kl_log_identity(log)->path;
-    const struct kl_path retired = kl_log_suffixed_path(log, source, "-delete");
+    const struct kl_path deleted_path = kl_log_suffixed_path(log, source, "-delete");
 
     kl_log_manager_set_log_dir(kl_log_manager_of(log), log, copy->target);
     enum kl_status status = kl_log_dir_rewrite_checkpoints(copy->target, error);
@@ -46,8 +46,8 @@ static enum kl_status change_home(struct kl_log_copy *copy, struct kl_log_dir **
         status = kl_dir_sync(kl_log_dir_path(copy->target), error);
     }
     if (status == KL_OK) {
-        *at_fault = source;
-        status = kl_path_rename(original, retired.text, error);
+        *failed_dir = source;
+        status = kl_path_rename(original, deleted_path.text, error);
     }
     if (status != KL_OK) {
         kl_log_manager_set_log_dir(kl_log_manager_of(log), log, source);
@@ -56,43 +56,43 @@ static enum kl_status change_home(struct kl_log_copy *copy, struct kl_log_dir **
         return status;
     }
     kl_log_close_files(log);
-    kl_log_dir_discard(source, retired.text, 0);
+    kl_log_dir_delete_later(source, deleted_path.text, 0);
     return kl_dir_sync(kl_log_dir_path(source), error);
 }
 
 /* The checkpoint locks keep either directory from acknowledging a new log start that a crash
  * could leave recorded only in the other. */
-static enum kl_status finish_frozen(struct kl_log_copy *copy, struct kl_error *error)
+static enum kl_status finish_frozen(struct kl_future_log *copy, struct kl_error *error)
 {
     struct kl_log *log = copy->log;
     struct kl_log_dir *source = kl_log_dir_of(log);
-    struct kl_log_dir *at_fault = copy->target;
+    struct kl_log_dir *failed_dir = copy->target;
     KL_TRY(kl_log_check_usable(log, error));
-    KL_TRY(kl_log_copy_pass(copy, true, error));
+    KL_TRY(kl_future_log_copy(copy, true, error));
 
     const bool is_source_first = kl_log_dir_index(source) < kl_log_dir_index(copy->target);
     struct kl_log_dir *first = is_source_first ? source : copy->target;
     struct kl_log_dir *second = is_source_first ? copy->target : source;
     kl_log_dir_lock_checkpoints(first);
     kl_log_dir_lock_checkpoints(second);
-    enum kl_status status = change_home(copy, &at_fault, error);
+    enum kl_status status = switch_dir(copy, &failed_dir, error);
     const bool has_moved = kl_log_dir_of(log) == copy->target;
     if (status == KL_OK) {
-        at_fault = copy->target;
+        failed_dir = copy->target;
         status = promote(copy->target, copy->path.text, kl_log_name(log).data, error);
     }
     kl_log_dir_unlock_checkpoints(second);
     kl_log_dir_unlock_checkpoints(first);
 
-    kl_log_dir_bury_name(has_moved ? source : copy->target, kl_log_name(log));
+    kl_log_dir_note_removed_log(has_moved ? source : copy->target, kl_log_name(log));
     if (has_moved && status != KL_OK) {
         /* The log cannot serve from a copy without its name. The next start settles it. */
         kl_log_dir_report(copy->target, KL_IO, error);
     }
-    return kl_log_dir_report(at_fault, status, error);
+    return kl_log_dir_report(failed_dir, status, error);
 }
 
-static enum kl_status finish(struct kl_log_copy *copy, struct kl_error *error)
+static enum kl_status finish(struct kl_future_log *copy, struct kl_error *error)
 {
     struct kl_log *log = copy->log;
     kl_log_manager_lock_topology(kl_log_manager_of(log));
@@ -103,26 +103,27 @@ static enum kl_status finish(struct kl_log_copy *copy, struct kl_error *error)
     return status;
 }
 
-static enum kl_status copy_and_finish(struct kl_log_copy *copy, struct kl_error *error)
+static enum kl_status copy_and_finish(struct kl_future_log *copy, struct kl_error *error)
 {
-    const struct kl_path home =
+    const struct kl_path destination =
         kl_path_of("%s/%s", kl_log_dir_path(copy->target), kl_log_name(copy->log).data);
     struct kl_path_info info;
-    if (kl_path_stat(home.text, &info, NULL) == KL_OK) {
-        return kl_fail(error, KL_EXISTS, "%s is in the way", home.text);
+    if (kl_path_stat(destination.text, &info, NULL) == KL_OK) {
+        return kl_fail(error, KL_EXISTS, "%s already exists", destination.text);
     }
-    kl_log_dir_measure(copy->target);
+    kl_log_dir_measure_space(copy->target);
     const int64_t needed_bytes =
         kl_log_stats(copy->log).size_bytes +
         kl_log_manager_current_config(kl_log_manager_of(copy->log)).reserved_bytes;
     const struct kl_log_manager_dir target = kl_log_dir_describe(copy->target);
     if (!target.is_online || (target.total_bytes > 0 && target.usable_bytes < needed_bytes)) {
-        return kl_fail(error, KL_NO_SPACE, "it is offline, or has too little room");
+        return kl_fail(error, KL_NO_SPACE,
+                       "the destination is offline, or has too little free space");
     }
     KL_TRY(kl_dir_create(copy->path.text, error));
     enum kl_status status = KL_AGAIN;
     while (status == KL_AGAIN) {
-        KL_TRY(kl_log_copy_pass(copy, false, error));
+        KL_TRY(kl_future_log_copy(copy, false, error));
         if (kl_log_stats(copy->log).size_bytes - copy->segment_bytes <= CAUGHT_UP_BYTES) {
             status = finish(copy, error);
         }
@@ -132,8 +133,8 @@ static enum kl_status copy_and_finish(struct kl_log_copy *copy, struct kl_error 
 
 static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
 {
-    struct kl_log_manager *store = kl_log_manager_of(log);
-    struct kl_log_copy copy = {
+    struct kl_log_manager *manager = kl_log_manager_of(log);
+    struct kl_future_log copy = {
         .log = log,
         .target = target,
         .path = kl_log_suffixed_path(log, target, "-future"),
@@ -151,21 +152,21 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
         kl_log_dir_report(target, KL_IO, &error);
     }
     if (kl_log_dir_of(log) == target) {
-        kl_log_manager_notify_log_changed(store, log);
+        kl_log_manager_notify_log_changed(manager, log);
     }
     kl_log_reset_moved_bytes(log);
-    kl_log_copy_fini(&copy);
+    kl_future_log_fini(&copy);
     return status;
 }
 
-void kl_log_manager_run_moves(struct kl_log_manager *store)
+void kl_log_manager_run_moves(struct kl_log_manager *manager)
 {
 
-    struct kl_log_list logs = kl_log_manager_list(store);
+    struct kl_log_list logs = kl_log_manager_list(manager);
     KL_EACH(log, logs) {
         struct kl_log_dir *target = kl_log_move_target(*log);
         const bool is_due =
-            target && target != kl_log_dir_of(*log) && !kl_log_manager_is_stopping(store);
+            target && target != kl_log_dir_of(*log) && !kl_log_manager_is_stopping(manager);
         /* After a cancellation, the wish that stands is a newer one, even if it is the same. */
         if (!is_due || move(*log, target) != KL_CANCELLED) {
             kl_log_clear_move_target(*log, target);
@@ -175,11 +176,11 @@ void kl_log_manager_run_moves(struct kl_log_manager *store)
 }
 
 /* KL_OK if some directory has the partition, KL_NOT_FOUND if none does, and KL_IO if unknown. */
-static enum kl_status look_for(const struct kl_log_manager *store, const char *name)
+static enum kl_status find_partition_dir(const struct kl_log_manager *manager, const char *name)
 {
     enum kl_status found = KL_NOT_FOUND;
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
+        const struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
         if (!kl_log_dir_holds_partitions(dir)) {
             continue;
         }
@@ -198,7 +199,8 @@ static enum kl_status look_for(const struct kl_log_manager *store, const char *n
 
 /* A copy that Kafka left has no file to say whether it is complete, so it is deleted only if the
  * original is there. */
-static enum kl_status settle(struct kl_log_dir *dir, struct kl_str entry, struct kl_error *error)
+static enum kl_status recover_future_log(struct kl_log_dir *dir, struct kl_str entry,
+                                         struct kl_error *error)
 {
     const struct kl_path future = kl_path_of("%s/%s", kl_log_dir_path(dir), entry.data);
     struct kl_buf recorded = { 0 };
@@ -214,7 +216,7 @@ static enum kl_status settle(struct kl_log_dir *dir, struct kl_str entry, struct
     if (!kl_partition_name_parse(kl_str_from(name.text), &topic, &partition)) {
         return KL_OK;
     }
-    const enum kl_status original = look_for(kl_log_dir_manager(dir), name.text);
+    const enum kl_status original = find_partition_dir(kl_log_dir_manager(dir), name.text);
     if (original == KL_OK) {
         KL_INFO(STORAGE, "deleting %s, the copy of an unfinished move", future.text);
         KL_TRY(kl_path_remove(future.text, error));
@@ -224,7 +226,7 @@ static enum kl_status settle(struct kl_log_dir *dir, struct kl_str entry, struct
                                                    : KL_OK;
 }
 
-enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error)
+enum kl_status kl_log_dir_recover_moves(struct kl_log_dir *dir, struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing;
@@ -233,7 +235,7 @@ enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *
         const struct kl_str name = kl_str_from(listing.items[i].name);
         if (listing.items[i].is_directory && kl_str_ends_with(name, KL_STR("-future")) &&
             strchr(name.data, '.')) {
-            status = settle(dir, name, error);
+            status = recover_future_log(dir, name, error);
         }
     }
     kl_arena_fini(&arena);

@@ -5,7 +5,7 @@
 #include "dir/dir.h"
 
 /* Carries out the moves that have been asked for. */
-void kl_log_manager_run_moves(struct kl_log_manager *store);
+void kl_log_manager_run_moves(struct kl_log_manager *manager);
 
 /* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
-KL_MUST_USE enum kl_status kl_log_dir_settle_moves(struct kl_log_dir *dir, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_dir_recover_moves(struct kl_log_dir *dir, struct kl_error *error);

@@ -6,7 +6,7 @@
 
 /* After this many attempts, the page cache is evidently not keeping what we fetch. Waiting under
  * the mutex is then the only way to finish. */
-#define MAX_PATIENT_MISSES 64
+#define MAX_MISSES 64
 
 /* A miss in a .log fetches this much, since the look-up goes on from there. */
 #define MIN_FETCH_BYTES (64 * KL_KIB)
@@ -14,45 +14,46 @@
 KL_METRIC(misses, "klamm_log_lookup_misses_total", KL_COUNTER,
           .help = "Times that a look-up had to wait for a file to be opened or read from disk.");
 
-static enum kl_status miss(struct kl_log_access *access, enum kl_need need,
-                           const struct kl_segment *segment, enum kl_part part)
+static enum kl_status miss(struct kl_log_access *access, enum kl_miss_reason reason,
+                           const struct kl_segment *segment, enum kl_file_type type)
 {
-    access->miss.need = need;
+    access->miss.reason = reason;
     access->miss.base_offset = segment->base_offset;
-    access->miss.part = part;
+    access->miss.type = type;
     access->miss.position = 0;
     access->miss.size = 0;
     return KL_AGAIN;
 }
 
-enum kl_status kl_access_distrust_index(struct kl_log_access *access,
-                                        const struct kl_segment *segment, enum kl_part part)
+enum kl_status kl_access_request_reindex(struct kl_log_access *access,
+                                         const struct kl_segment *segment, enum kl_file_type type)
 {
-    if (access->is_direct || segment->is_damaged || access->miss_count > MAX_PATIENT_MISSES) {
+    if (access->is_direct || segment->has_failed_reindex || access->miss_count > MAX_MISSES) {
         const struct kl_path path =
-            kl_segment_path(access->log->identity.path, segment->base_offset, part, "");
+            kl_segment_path(access->log->identity.path, segment->base_offset, type, "");
         return kl_fail(access->error, KL_CORRUPT, "%s does not match its segment", path.text);
     }
-    return miss(access, KL_NEED_REINDEX, segment, part);
+    return miss(access, KL_MISS_BAD_INDEX, segment, type);
 }
 
 enum kl_status kl_access_handle(struct kl_log_access *access, struct kl_segment *segment,
-                                enum kl_part part, struct kl_handle **handle)
+                                enum kl_file_type type, struct kl_cached_file **handle)
 {
-    *handle = segment->handles[part];
+    *handle = segment->handles[type];
     if (!*handle) {
-        return miss(access, KL_NEED_BYTES, segment, part);
+        return miss(access, KL_MISS_NOT_CACHED, segment, type);
     }
     (*handle)->was_used = true;
     return KL_OK;
 }
 
 static enum kl_status read_directly(struct kl_log_access *access, const struct kl_segment *segment,
-                                    enum kl_part part, int64_t position, void *data, size_t size)
+                                    enum kl_file_type type, int64_t position, void *data,
+                                    size_t size)
 {
     struct kl_file *file = &access->direct_file;
     const struct kl_path path =
-        kl_segment_path(access->log->identity.path, segment->base_offset, part, "");
+        kl_segment_path(access->log->identity.path, segment->base_offset, type, "");
     if (!file->path || strcmp(file->path, path.text) != 0) {
         kl_file_close(file);
         KL_TRY(kl_file_open(file, path.text, KL_FILE_READ, access->error));
@@ -60,60 +61,61 @@ static enum kl_status read_directly(struct kl_log_access *access, const struct k
     return kl_file_read(file, position, data, size, access->error);
 }
 
-static bool can_rebuild(enum kl_part part)
+static bool can_rebuild(enum kl_file_type type)
 {
-    return part != KL_PART_LOG;
+    return type != KL_SEGMENT_LOG;
 }
 
 enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
-                              enum kl_part part, int64_t position, void *data, size_t size)
+                              enum kl_file_type type, int64_t position, void *data, size_t size)
 {
     if (access->is_direct) {
-        return read_directly(access, segment, part, position, data, size);
+        return read_directly(access, segment, type, position, data, size);
     }
-    struct kl_handle *handle;
-    enum kl_status status = kl_access_handle(access, segment, part, &handle);
+    struct kl_cached_file *handle;
+    enum kl_status status = kl_access_handle(access, segment, type, &handle);
     if (status == KL_OK) {
-        status = access->miss_count < MAX_PATIENT_MISSES
+        status = access->miss_count < MAX_MISSES
                      ? kl_file_read_cached(&handle->file, position, data, size, access->error)
                      : kl_file_read(&handle->file, position, data, size, access->error);
     }
-    if (status == KL_CORRUPT && can_rebuild(part)) {
-        return kl_access_distrust_index(access, segment, part);
+    if (status == KL_CORRUPT && can_rebuild(type)) {
+        return kl_access_request_reindex(access, segment, type);
     }
     if (status != KL_AGAIN) {
         return status;
     }
-    miss(access, KL_NEED_BYTES, segment, part);
-    if (part == KL_PART_LOG) {
+    miss(access, KL_MISS_NOT_CACHED, segment, type);
+    if (type == KL_SEGMENT_LOG) {
         access->miss.position = position;
         access->miss.size =
             KL_MIN(KL_MAX(size, MIN_FETCH_BYTES), (size_t)(segment->size - position));
     } else {
         /* A search would otherwise miss once for each of its steps. */
-        access->miss.size = (size_t)segment->indexes[part].stored * kl_parts[part].entry_bytes;
+        access->miss.size =
+            (size_t)segment->indexes[type].stored * kl_file_formats[type].entry_bytes;
     }
     return KL_AGAIN;
 }
 
-enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl_part part,
-                                bool may_overflow, struct kl_handle **handle,
+enum kl_status kl_log_open_file(struct kl_log *log, int64_t base_offset, enum kl_file_type type,
+                                bool may_overflow, struct kl_cached_file **handle,
                                 struct kl_error *error)
 {
     *handle = NULL;
     KL_TRY(kl_log_check_usable(log, error));
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = kl_log_find_segment(log, base_offset);
-    if (segment && segment->handles[part]) {
-        *handle = kl_handle_retain(segment->handles[part]);
+    if (segment && segment->handles[type]) {
+        *handle = kl_cached_file_retain(segment->handles[type]);
     }
     pthread_mutex_unlock(&log->mutex);
     if (!segment || *handle) {
         return KL_OK;
     }
 
-    const struct kl_path path = kl_segment_path(log->identity.path, base_offset, part, "");
-    if (!kl_file_cache_make_room(kl_log_manager_file_cache(log->store)) && !may_overflow) {
+    const struct kl_path path = kl_segment_path(log->identity.path, base_offset, type, "");
+    if (!kl_file_cache_make_room(kl_log_manager_file_cache(log->manager)) && !may_overflow) {
         return kl_fail(error, KL_LIMIT,
                        "cannot open %s yet: replies are using all of klamm.log.max.open.files",
                        path.text);
@@ -121,9 +123,9 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
     struct kl_file file;
     KL_TRY(kl_file_open(&file, path.text, KL_FILE_WRITE, error));
     pthread_mutex_lock(&log->mutex);
-    kl_file_cache_fill(kl_log_manager_file_cache(log->store), &segment->handles[part], &log->mutex,
-                       file);
-    *handle = kl_handle_retain(segment->handles[part]);
+    kl_file_cache_fill(kl_log_manager_file_cache(log->manager), &segment->handles[type],
+                       &log->mutex, file);
+    *handle = kl_cached_file_retain(segment->handles[type]);
     pthread_mutex_unlock(&log->mutex);
     return KL_OK;
 }
@@ -131,7 +133,7 @@ enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset, enum kl
 static enum kl_status reindex(struct kl_log_access *access)
 {
     struct kl_log *log = access->log;
-    if (access->miss.part == KL_PART_ABORTED) {
+    if (access->miss.type == KL_TXN_INDEX) {
         return kl_log_rebuild_txn_index(log, access->miss.base_offset, true, access->error);
     }
     pthread_mutex_lock(&log->sync_mutex);
@@ -139,7 +141,7 @@ static enum kl_status reindex(struct kl_log_access *access)
     struct kl_segment *segment = kl_log_find_segment(log, access->miss.base_offset);
     pthread_mutex_unlock(&log->mutex);
     enum kl_status status = kl_log_check_usable(log, access->error);
-    if (status == KL_OK && segment && !segment->is_damaged) {
+    if (status == KL_OK && segment && !segment->has_failed_reindex) {
         status = kl_log_reindex(log, segment, access->error);
     }
     pthread_mutex_unlock(&log->sync_mutex);
@@ -150,20 +152,20 @@ static enum kl_status reindex(struct kl_log_access *access)
 static enum kl_status fetch(struct kl_log_access *access)
 {
     struct kl_log *log = access->log;
-    if (access->miss.need == KL_NEED_REINDEX) {
+    if (access->miss.reason == KL_MISS_BAD_INDEX) {
         return reindex(access);
     }
     enum kl_status status = KL_OK;
-    struct kl_handle *handle = NULL;
-    const enum kl_part part = access->miss.part;
+    struct kl_cached_file *handle = NULL;
+    const enum kl_file_type type = access->miss.type;
     pthread_mutex_lock(&log->layout_mutex);
-    if (access->miss.need == KL_NEED_BYTES) {
+    if (access->miss.reason == KL_MISS_NOT_CACHED) {
         /* Replies pin only the .log, so only that needs refusing to keep the bound. */
-        status = kl_log_open_part(log, access->miss.base_offset, part, part != KL_PART_LOG, &handle,
-                                  access->error);
+        status = kl_log_open_file(log, access->miss.base_offset, type, type != KL_SEGMENT_LOG,
+                                  &handle, access->error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
-    if (status == KL_NOT_FOUND && can_rebuild(part)) {
+    if (status == KL_NOT_FOUND && can_rebuild(type)) {
         return reindex(access);
     }
     if (!handle) {
@@ -181,7 +183,7 @@ static enum kl_status fetch(struct kl_log_access *access)
 void kl_access_fini(struct kl_log_access *access)
 {
     KL_EACH(handle, access->held) {
-        kl_handle_release(*handle);
+        kl_cached_file_release(*handle);
     }
     KL_VEC_FINI(&access->held);
     kl_file_close(&access->direct_file);
@@ -198,7 +200,7 @@ enum kl_status kl_access_run(struct kl_log *log, bool may_block,
         pthread_mutex_lock(&log->mutex);
         status = kl_log_check_usable(log, access.error);
         if (status == KL_OK) {
-            access.miss.need = KL_NEED_THAW;
+            access.miss.reason = KL_MISS_FROZEN;
             status = log->state == KL_LOG_FROZEN ? KL_AGAIN : step(&access, arg);
         }
         pthread_mutex_unlock(&log->mutex);

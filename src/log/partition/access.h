@@ -9,10 +9,10 @@
 
 #include "partition/internal.h"
 
-enum kl_need {
-    KL_NEED_THAW,
-    KL_NEED_BYTES,
-    KL_NEED_REINDEX,
+enum kl_miss_reason {
+    KL_MISS_FROZEN,
+    KL_MISS_NOT_CACHED,
+    KL_MISS_BAD_INDEX,
 };
 
 struct kl_log_access {
@@ -24,14 +24,15 @@ struct kl_log_access {
 
     /* Private. */
     struct {
-        enum kl_need need;
+        enum kl_miss_reason reason;
         int64_t base_offset;
-        enum kl_part part;
+        enum kl_file_type type;
         int64_t position;
         size_t size;
     } miss;
     int miss_count;
-    KL_VEC(struct kl_handle *) held; /* What was fetched must not be evicted before it is used. */
+    KL_VEC(struct kl_cached_file *)
+    held; /* What was fetched must not be evicted before it is used. */
     struct kl_file direct_file;
 };
 
@@ -46,21 +47,21 @@ void kl_access_fini(struct kl_log_access *access);
 
 /* The open file, borrowed for the step. Not for a direct access. */
 KL_MUST_USE enum kl_status kl_access_handle(struct kl_log_access *access,
-                                            struct kl_segment *segment, enum kl_part part,
-                                            struct kl_handle **handle);
+                                            struct kl_segment *segment, enum kl_file_type type,
+                                            struct kl_cached_file **handle);
 
 KL_MUST_USE enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
-                                          enum kl_part part, int64_t position, void *data,
+                                          enum kl_file_type type, int64_t position, void *data,
                                           size_t size);
 
 /* What a step returns on finding that an offset or time index contradicts the batches. */
-KL_MUST_USE enum kl_status kl_access_distrust_index(struct kl_log_access *access,
-                                                    const struct kl_segment *segment,
-                                                    enum kl_part part);
+KL_MUST_USE enum kl_status kl_access_request_reindex(struct kl_log_access *access,
+                                                     const struct kl_segment *segment,
+                                                     enum kl_file_type type);
 
 /* Opens a file into the cache and gives the caller a reference; NULL if the segment is gone.
  * KL_LIMIT if the cache is full of pinned files, unless it may overflow. Hold layout_mutex and not
  * the mutex. Blocks. */
-KL_MUST_USE enum kl_status kl_log_open_part(struct kl_log *log, int64_t base_offset,
-                                            enum kl_part part, bool may_overflow,
-                                            struct kl_handle **handle, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_open_file(struct kl_log *log, int64_t base_offset,
+                                            enum kl_file_type type, bool may_overflow,
+                                            struct kl_cached_file **handle, struct kl_error *error);

@@ -49,10 +49,10 @@ static bool is_too_old(const struct kl_log_config *config, const struct kl_segme
 }
 
 static bool is_index_full(const struct kl_log_config *config, const struct kl_segment *segment,
-                          enum kl_part part, int64_t spare_entries)
+                          enum kl_file_type type, int64_t spare_entries)
 {
-    return kl_segment_entry_count(segment, part) + spare_entries >=
-           config->segment_index_bytes / (int64_t)kl_parts[part].entry_bytes;
+    return kl_segment_entry_count(segment, type) + spare_entries >=
+           config->segment_index_bytes / (int64_t)kl_file_formats[type].entry_bytes;
 }
 
 static bool needs_roll(const struct kl_log *log, const struct run *run, int64_t now_ms)
@@ -64,8 +64,8 @@ static bool needs_roll(const struct kl_log *log, const struct run *run, int64_t 
     }
     return segment->size > 0 && (segment->size + (int64_t)run->bytes.size > config->segment_bytes ||
                                  is_too_old(config, segment, run, now_ms) ||
-                                 is_index_full(config, segment, KL_PART_OFFSETS, 0) ||
-                                 is_index_full(config, segment, KL_PART_TIMES, 1));
+                                 is_index_full(config, segment, KL_OFFSET_INDEX, 0) ||
+                                 is_index_full(config, segment, KL_TIME_INDEX, 1));
 }
 
 static enum kl_status check_ready(struct kl_log *log, const struct run *run, int64_t now_ms,
@@ -83,17 +83,17 @@ static enum kl_status check_ready(struct kl_log *log, const struct run *run, int
     }
     if (needs_roll(log, run, now_ms)) {
         /* A segment spans at most 2^31 offsets, so a leap in a compacted log moves its base. */
-        const bool leaps = run->last_offset - log->end > INT32_MAX;
-        log->wanted_roll_offset = leaps ? run->first.header.base_offset : log->end;
+        const bool skips_offsets = run->last_offset - log->end > INT32_MAX;
+        log->requested_roll_offset = skips_offsets ? run->first.header.base_offset : log->end;
         return KL_AGAIN;
     }
-    return kl_log_active_segment(log)->handles[KL_PART_LOG] ? KL_OK : KL_AGAIN;
+    return kl_log_active_segment(log)->handles[KL_SEGMENT_LOG] ? KL_OK : KL_AGAIN;
 }
 
 static enum kl_status write_run(struct kl_segment *segment, const struct run *run,
                                 struct kl_error *error)
 {
-    struct kl_handle *handle = segment->handles[KL_PART_LOG];
+    struct kl_cached_file *handle = segment->handles[KL_SEGMENT_LOG];
     handle->was_used = true;
     const enum kl_status status =
         kl_file_write(&handle->file, segment->size, run->bytes.data, run->bytes.size, error);
@@ -105,15 +105,15 @@ static enum kl_status write_run(struct kl_segment *segment, const struct run *ru
 }
 
 static void account_for_batch(struct kl_log *log, struct kl_segment *segment, const struct run *run,
-                              const struct kl_stored_batch *frame, int64_t now_ms)
+                              const struct kl_stored_batch *parsed, int64_t now_ms)
 {
-    kl_segment_add_batch(segment, frame, log->config.index_interval_bytes);
-    kl_segment_remember_batch(segment, frame);
-    kl_epochs_add_batch(&log->epochs, frame->header.leader_epoch, frame->header.base_offset);
-    struct kl_entry aborted;
+    kl_segment_add_batch(segment, parsed, log->config.index_interval_bytes);
+    kl_segment_remember_batch(segment, parsed);
+    kl_epoch_cache_add_batch(&log->epochs, parsed->header.leader_epoch, parsed->header.base_offset);
+    struct kl_index_entry aborted;
     const bool aborts = run->is_catching_up
-                            ? kl_producer_table_replay(log->producers, frame, now_ms, &aborted)
-                            : kl_producer_table_apply(log->producers, frame, now_ms, &aborted);
+                            ? kl_producer_table_replay(log->producers, parsed, now_ms, &aborted)
+                            : kl_producer_table_apply(log->producers, parsed, now_ms, &aborted);
     if (aborts) {
         kl_segment_add_aborted(segment, &aborted);
     }
@@ -130,9 +130,9 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
     const size_t first_size = run->first.header.size_bytes;
     struct kl_bytes rest = { run->bytes.data + first_size, run->bytes.size - first_size };
     struct kl_bytes batch;
-    struct kl_stored_batch frame;
-    while (rest.size > 0 && kl_stored_batch_next(&rest, &batch, &frame) == KL_OK) {
-        account_for_batch(log, segment, run, &frame, now_ms);
+    struct kl_stored_batch parsed;
+    while (rest.size > 0 && kl_stored_batch_next(&rest, &batch, &parsed) == KL_OK) {
+        account_for_batch(log, segment, run, &parsed, now_ms);
     }
 
     if (log->synced >= log->end) {
@@ -186,7 +186,7 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
     }
     if (header->producer_id >= 0) {
         const int64_t now_ms = kl_wall_ms();
-        const struct kl_sent_batch *original =
+        const struct kl_batch_metadata *original =
             append->origin == KL_APPEND_CLIENT
                 ? kl_producer_table_find_duplicate(log->producers, &run->first)
                 : NULL;
@@ -232,7 +232,7 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
     }
     /* DeleteRecords can put a leader's start, and so ours, in the middle of a batch. */
     if (log->start == log->end && kl_stored_batch_last_offset(&run->first) >= log->end) {
-        log->wanted_restart_offset = first_offset;
+        log->requested_start_offset = first_offset;
         return KL_AGAIN;
     }
     kl_fail(error, KL_INVALID, "a batch starts at offset %" PRId64 ", but %s ends at %" PRId64,
@@ -242,8 +242,8 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
 
 static bool has_long_index_tail(const struct kl_segment *segment)
 {
-    for (size_t part = 0; part < KL_INDEX_COUNT; part++) {
-        if (segment->indexes[part].tail.size >= MAX_INDEX_TAIL_BYTES) {
+    for (size_t type = 0; type < KL_INDEX_COUNT; type++) {
+        if (segment->indexes[type].tail.size >= MAX_INDEX_TAIL_BYTES) {
             return true;
         }
     }
@@ -261,25 +261,25 @@ static enum kl_status attempt(struct kl_log *log, append_step *step, const void 
     if (status == KL_OK) {
         status = log->state != KL_LOG_SERVING ? KL_AGAIN : step(log, request, run, appended, error);
     }
-    const bool needs_upkeep = status == KL_OK && !log->is_upkeep_queued &&
-                              has_long_index_tail(kl_log_active_segment(log));
+    const bool needs_flush =
+        status == KL_OK && !log->is_flush_queued && has_long_index_tail(kl_log_active_segment(log));
     pthread_mutex_unlock(&log->mutex);
-    if (needs_upkeep) {
-        kl_log_schedule_upkeep(log);
+    if (needs_flush) {
+        kl_log_schedule_flush(log);
     }
     return appended->refusal != KL_WIRE_NONE ? status : kl_log_dir_report(log->dir, status, error);
 }
 
-static enum kl_status persist(struct kl_log *log, append_step *step, const void *request,
-                              bool may_block, struct run *run, struct kl_appended *appended,
-                              struct kl_error *error)
+static enum kl_status append_with_retries(struct kl_log *log, append_step *step,
+                                          const void *request, bool may_block, struct run *run,
+                                          struct kl_appended *appended, struct kl_error *error)
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
     for (;;) {
         const enum kl_status status = attempt(log, step, request, run, appended, error);
         const bool has_made_room = status == KL_NO_SPACE && may_block && log->is_metadata &&
-                                   kl_log_dir_spend_reserve(log->dir);
+                                   kl_log_dir_release_reserve(log->dir);
         if (!has_made_room && (status != KL_AGAIN || !may_block)) {
             return status;
         }
@@ -305,7 +305,8 @@ enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
         return refuse(appended, KL_WIRE_INVALID_RECORD);
     }
     run.max_timestamp = run.first.header.max_timestamp;
-    return persist(log, append_as_leader, append, append->may_block, &run, appended, error);
+    return append_with_retries(log, append_as_leader, append, append->may_block, &run, appended,
+                               error);
 }
 
 /* Verifies as many of the fetched batches as can go into one segment. */
@@ -319,33 +320,33 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
     struct kl_bytes rest = copy->batches;
     while (rest.size > 0) {
         struct kl_bytes batch;
-        struct kl_stored_batch frame;
-        const enum kl_status status = kl_stored_batch_next(&rest, &batch, &frame);
+        struct kl_stored_batch parsed;
+        const enum kl_status status = kl_stored_batch_next(&rest, &batch, &parsed);
         if (status == KL_AGAIN) {
             break;
         }
-        if (status != KL_OK || !kl_stored_batch_checksum_matches(&frame, batch.data)) {
+        if (status != KL_OK || !kl_stored_batch_checksum_matches(&parsed, batch.data)) {
             kl_fail(error, KL_INVALID, "the batch at byte %zu of the fetch is damaged",
                     run->bytes.size);
             return refuse(appended, KL_WIRE_CORRUPT_MESSAGE);
         }
-        if (frame.header.base_offset <= run->last_offset) {
+        if (parsed.header.base_offset <= run->last_offset) {
             kl_fail(error, KL_INVALID, "offset %" PRId64 " follows offset %" PRId64 " in the fetch",
-                    frame.header.base_offset, run->last_offset);
+                    parsed.header.base_offset, run->last_offset);
             return refuse(appended, KL_WIRE_OFFSET_OUT_OF_RANGE);
         }
         if (run->bytes.size == 0) {
-            run->first = frame;
+            run->first = parsed;
         }
-        if ((copy->leader_epoch >= 0 && frame.header.leader_epoch > copy->leader_epoch) ||
-            kl_stored_batch_last_offset(&frame) - run->first.header.base_offset > INT32_MAX ||
+        if ((copy->leader_epoch >= 0 && parsed.header.leader_epoch > copy->leader_epoch) ||
+            kl_stored_batch_last_offset(&parsed) - run->first.header.base_offset > INT32_MAX ||
             run->bytes.size + batch.size > INT32_MAX) {
             break;
         }
         run->bytes.size += batch.size;
-        run->has_only_markers &= frame.header.is_control;
-        run->last_offset = kl_stored_batch_last_offset(&frame);
-        run->max_timestamp = KL_MAX(run->max_timestamp, frame.header.max_timestamp);
+        run->has_only_markers &= parsed.header.is_control;
+        run->last_offset = kl_stored_batch_last_offset(&parsed);
+        run->max_timestamp = KL_MAX(run->max_timestamp, parsed.header.max_timestamp);
     }
     return KL_OK;
 }
@@ -362,5 +363,6 @@ enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy
     run.may_use_reserve =
         copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
     run.is_catching_up = !copy->is_in_isr;
-    return persist(log, append_as_follower, copy, copy->may_block, &run, appended, error);
+    return append_with_retries(log, append_as_follower, copy, copy->may_block, &run, appended,
+                               error);
 }

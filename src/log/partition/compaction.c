@@ -12,15 +12,15 @@ static bool is_compactable(const struct kl_log *log)
            kl_log_check_usable(log, NULL) == KL_OK;
 }
 
-static bool has_waited_too_long(const struct kl_log *log, const struct kl_segment *segment,
-                                int64_t now_ms)
+static bool exceeds_max_lag(const struct kl_log *log, const struct kl_segment *segment,
+                            int64_t now_ms)
 {
     const int64_t since_ms =
         segment->first_timestamp >= 0 ? segment->first_timestamp : segment->modified_ms;
     return segment->size > 0 && now_ms - since_ms > log->config.max_compaction_lag_ms;
 }
 
-static bool assess(struct kl_log *log, int64_t now_ms, struct kl_compaction_plan *plan)
+static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_plan *plan)
 {
     const struct kl_log_config *config = &log->config;
     const int64_t dirty_offset = KL_MAX(log->first_dirty_offset, log->start);
@@ -39,7 +39,7 @@ static bool assess(struct kl_log *log, int64_t now_ms, struct kl_compaction_plan
                 break;
             }
             dirty_bytes += segment->size;
-            is_overdue |= has_waited_too_long(log, segment, now_ms);
+            is_overdue |= exceeds_max_lag(log, segment, now_ms);
         }
         total_bytes += segment->size;
         end_offset = kl_log_segment_end(log, i);
@@ -70,12 +70,12 @@ static void roll_if_overdue(struct kl_log *log, int64_t now_ms)
     pthread_mutex_lock(&log->mutex);
     /* By our clock too, or a producer of old records would have us roll and compact without end. */
     const struct kl_segment *active = kl_log_active_segment(log);
-    const bool is_due = is_compactable(log) && has_waited_too_long(log, active, now_ms) &&
+    const bool is_due = is_compactable(log) && exceeds_max_lag(log, active, now_ms) &&
                         now_ms - active->started_ms > log->config.max_compaction_lag_ms;
     pthread_mutex_unlock(&log->mutex);
     struct kl_error error;
     if (is_due && kl_log_roll(log, &error) == KL_OK) {
-        kl_log_secure_sealed(log, &error);
+        kl_log_flush_rolled(log, &error);
     }
 }
 
@@ -83,7 +83,7 @@ bool kl_log_plan_compaction(struct kl_log *log, int64_t now_ms, struct kl_compac
 {
     roll_if_overdue(log, now_ms);
     pthread_mutex_lock(&log->mutex);
-    const bool qualifies = is_compactable(log) && assess(log, now_ms, plan);
+    const bool qualifies = is_compactable(log) && fill_plan(log, now_ms, plan);
     pthread_mutex_unlock(&log->mutex);
     return qualifies;
 }
@@ -92,7 +92,7 @@ bool kl_log_next_segment_group(struct kl_log *log, const struct kl_compaction_pl
                                int64_t mapped_offset, int64_t *base_offset, int64_t *end_offset)
 {
     const int64_t max_entries =
-        plan->config.segment_index_bytes / (int64_t)kl_parts[KL_PART_TIMES].entry_bytes;
+        plan->config.segment_index_bytes / (int64_t)kl_file_formats[KL_TIME_INDEX].entry_bytes;
     pthread_mutex_lock(&log->sync_mutex);
     pthread_mutex_lock(&log->mutex);
     const size_t first = kl_log_segment_index(log, *base_offset);
@@ -102,7 +102,7 @@ bool kl_log_next_segment_group(struct kl_log *log, const struct kl_compaction_pl
     for (size_t i = first; i + 1 < log->segments.count && *end_offset < mapped_offset; i++) {
         const struct kl_segment *segment = log->segments.items[i];
         size += segment->size;
-        entries += kl_segment_entry_count(segment, KL_PART_OFFSETS) + 1;
+        entries += kl_segment_entry_count(segment, KL_OFFSET_INDEX) + 1;
         if (i > first && (size > plan->config.segment_bytes || entries > max_entries ||
                           kl_log_segment_end(log, i) - 1 - *base_offset > INT32_MAX)) {
             break;
@@ -138,15 +138,15 @@ enum kl_status kl_log_finish_compaction(struct kl_log *log, const struct kl_comp
                                         int64_t lowest_held_offset)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool is_void = log->truncation_count != plan->truncation_count;
-    if (!is_void) {
+    const bool is_stale = log->truncation_count != plan->truncation_count;
+    if (!is_stale) {
         log->first_dirty_offset = mapped_offset;
         log->last_horizon_ms = last_horizon_ms < 0 ? INT64_MAX : last_horizon_ms;
         log->lowest_held_offset = lowest_held_offset;
-        kl_log_dir_touch(log->dir, KL_CHECKPOINT_CLEANER);
+        kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_CLEANER);
     }
     pthread_mutex_unlock(&log->mutex);
-    return is_void ? KL_CANCELLED : KL_OK;
+    return is_stale ? KL_CANCELLED : KL_OK;
 }
 
 bool kl_log_mark_uncleanable(struct kl_log *log, const struct kl_compaction_plan *plan)

@@ -33,7 +33,7 @@ static enum kl_status copy_rest(const struct kl_scanner *scanner, const char *pa
 static enum kl_status keep_rest(struct kl_log *log, const struct kl_scanner *scanner,
                                 const char *cause, struct kl_error *error)
 {
-    const struct kl_path path = aside_path(scanner->file.path, scanner->position);
+    const struct kl_path path = kl_path_of_damaged(scanner->file.path, scanner->position);
     enum kl_status status = copy_rest(scanner, path.text, error);
     if (status == KL_OK) {
         status = kl_dir_sync(log->identity.path, error);
@@ -50,12 +50,12 @@ static enum kl_status keep_rest(struct kl_log *log, const struct kl_scanner *sca
     return KL_OK;
 }
 
-enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index, struct kl_scanner *scanner,
-                                 bool was_synced, struct kl_error *error)
+enum kl_status kl_log_truncate_damage(struct kl_log *log, size_t index, struct kl_scanner *scanner,
+                                      bool was_synced, struct kl_error *error)
 {
     const struct kl_error cause = *error;
     enum kl_remainder remainder;
-    KL_TRY(kl_scanner_survey(scanner, &remainder, error));
+    KL_TRY(kl_scanner_classify_remainder(scanner, &remainder, error));
     if (remainder != KL_REMAINDER_TORN || was_synced) {
         KL_TRY(keep_rest(log, scanner, cause.message, error));
     } else {
@@ -66,38 +66,40 @@ enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index, struct kl_sca
     /* These go first, or a crash in between would leave a gap that looks like compaction. */
     if (index + 1 < log->segments.count &&
         scanner->next_offset < log->segments.items[index + 1]->base_offset) {
-        KL_TRY(kl_log_set_later_segments_aside(log, index, error));
+        KL_TRY(kl_log_remove_later_segments(log, index, error));
     }
     return kl_path_truncate(scanner->file.path, scanner->position, true, error);
 }
 
-enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
-                                               struct kl_error *error)
+enum kl_status kl_log_remove_later_segments(struct kl_log *log, size_t index,
+                                            struct kl_error *error)
 {
     const char *dir = log->identity.path;
     while (log->segments.count > index + 1) {
         const struct kl_segment *segment = kl_log_active_segment(log);
         if (segment->size > 0) {
-            const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
-            KL_TRY(kl_log_set_file_aside(path.text, "follows records that are damaged or lost",
-                                         error));
+            const struct kl_path path =
+                kl_segment_path(dir, segment->base_offset, KL_SEGMENT_LOG, "");
+            KL_TRY(kl_path_rename_damaged(path.text, "follows records that are damaged or lost",
+                                          error));
             log->identity.was_damaged = true;
         }
-        KL_TRY(kl_log_remove_segment(dir, segment->base_offset, error));
+        KL_TRY(kl_segment_remove(dir, segment->base_offset, error));
         kl_log_replace_segments(log, log->segments.count - 1, 1, NULL);
     }
     return KL_OK;
 }
 
-enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index, struct kl_error *error)
+enum kl_status kl_log_link_damaged_segments(struct kl_log *log, size_t index,
+                                            struct kl_error *error)
 {
     const char *dir = log->identity.path;
     int64_t size = 0;
     for (size_t i = index; i < log->segments.count; i++) {
         const struct kl_segment *segment = log->segments.items[i];
-        const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
+        const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_SEGMENT_LOG, "");
         if (segment->size > 0) {
-            KL_TRY(kl_path_link(path.text, aside_path(path.text, 0).text, error));
+            KL_TRY(kl_path_link(path.text, kl_path_of_damaged(path.text, 0).text, error));
         }
         size += segment->size;
     }

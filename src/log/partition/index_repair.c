@@ -13,24 +13,24 @@ KL_METRIC(rebuilds, "klamm_log_index_rebuilds_total", KL_COUNTER,
 
 /* Reads an index's size and last entry. *is_plausible is false if either cannot be right. */
 static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segment *segment,
-                                    enum kl_part part, int64_t end_offset, struct kl_entry *last,
-                                    bool *is_plausible)
+                                    enum kl_file_type type, int64_t end_offset,
+                                    struct kl_index_entry *last, bool *is_plausible)
 {
-    const int64_t entry_bytes = (int64_t)kl_parts[part].entry_bytes;
+    const int64_t entry_bytes = (int64_t)kl_file_formats[type].entry_bytes;
     struct kl_path_info info;
     KL_TRY(kl_path_stat(
-        kl_segment_path(access->log->identity.path, segment->base_offset, part, "").text, &info,
+        kl_segment_path(access->log->identity.path, segment->base_offset, type, "").text, &info,
         access->error));
     /* Rounded up, so that a rewind sees something to cut. */
-    segment->indexes[part].stored = (info.size + entry_bytes - 1) / entry_bytes;
+    segment->indexes[type].stored = (info.size + entry_bytes - 1) / entry_bytes;
     *is_plausible = info.size % entry_bytes == 0;
     if (info.size == 0 || !*is_plausible) {
         return KL_OK;
     }
     uint8_t entry[64];
     KL_TRY(
-        kl_access_read(access, segment, part, info.size - entry_bytes, entry, (size_t)entry_bytes));
-    *last = kl_segment_decode(segment, part, entry);
+        kl_access_read(access, segment, type, info.size - entry_bytes, entry, (size_t)entry_bytes));
+    *last = kl_segment_decode(segment, type, entry);
     /* Kafka pads an open index with zeros, which a crash leaves behind. */
     const bool is_padded = last->offset == segment->base_offset && last->position == 0 &&
                            last->timestamp == 0 && info.size > entry_bytes;
@@ -40,72 +40,75 @@ static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segm
 }
 
 /* KL_CORRUPT unless the last entries of the offset and time indexes agree with the batches. */
-static enum kl_status confirm_sparse(struct kl_log_access *access, struct kl_segment *segment,
-                                     const struct kl_entry *last_offset_entry, bool is_sealed)
+static enum kl_status check_offset_and_time_indexes(struct kl_log_access *access,
+                                                    struct kl_segment *segment,
+                                                    const struct kl_index_entry *last_offset_entry,
+                                                    bool is_rolled)
 {
     if (segment->size == 0) {
-        return segment->indexes[KL_PART_OFFSETS].stored + segment->indexes[KL_PART_TIMES].stored ==
+        return segment->indexes[KL_OFFSET_INDEX].stored + segment->indexes[KL_TIME_INDEX].stored ==
                        0
                    ? KL_OK
                    : KL_CORRUPT;
     }
-    struct kl_stored_batch frame;
-    KL_TRY(kl_segment_read_frame(access, segment, 0, &frame));
-    segment->first_timestamp = frame.header.max_timestamp;
-    if (segment->indexes[KL_PART_OFFSETS].stored > 0) {
-        KL_TRY(kl_segment_read_frame(access, segment, last_offset_entry->position, &frame));
-        if (kl_stored_batch_last_offset(&frame) != last_offset_entry->offset) {
+    struct kl_stored_batch parsed;
+    KL_TRY(kl_segment_read_header(access, segment, 0, &parsed));
+    segment->first_timestamp = parsed.header.max_timestamp;
+    if (segment->indexes[KL_OFFSET_INDEX].stored > 0) {
+        KL_TRY(kl_segment_read_header(access, segment, last_offset_entry->position, &parsed));
+        if (kl_stored_batch_last_offset(&parsed) != last_offset_entry->offset) {
             return KL_CORRUPT;
         }
-    } else if (!is_sealed) {
+    } else if (!is_rolled) {
         return KL_OK;
     }
     /* A time index that ends too early would have retention delete the segment too soon. */
-    return frame.header.max_timestamp <= segment->max_timestamp ? KL_OK : KL_CORRUPT;
+    return parsed.header.max_timestamp <= segment->max_timestamp ? KL_OK : KL_CORRUPT;
 }
 
-static void adopt_last_entries(struct kl_segment *segment, const struct kl_entry *last)
+static void adopt_last_entries(struct kl_segment *segment, const struct kl_index_entry *last)
 {
-    segment->indexed_position = last[KL_PART_OFFSETS].position;
-    segment->max_timestamp = segment->indexed_timestamp = last[KL_PART_TIMES].timestamp;
-    segment->offset_of_max_timestamp = last[KL_PART_TIMES].offset;
-    segment->last_aborted_offset = last[KL_PART_ABORTED].offset;
+    segment->indexed_position = last[KL_OFFSET_INDEX].position;
+    segment->max_timestamp = segment->indexed_timestamp = last[KL_TIME_INDEX].timestamp;
+    segment->offset_of_max_timestamp = last[KL_TIME_INDEX].offset;
+    segment->last_aborted_offset = last[KL_TXN_INDEX].offset;
 }
 
-static const struct kl_entry no_entry = { .offset = -1, .timestamp = KL_NO_TIMESTAMP };
+static const struct kl_index_entry no_entry = { .offset = -1, .timestamp = KL_NO_TIMESTAMP };
 
 static enum kl_status inspect(struct kl_log_access *access, struct kl_segment *segment,
-                              int64_t end_offset, unsigned parts, enum kl_index_check *verdict)
+                              int64_t end_offset, unsigned types, enum kl_index_check *index_check)
 {
-    struct kl_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
-    bool is_plausible[KL_INDEX_COUNT] = { [KL_PART_ABORTED] = true };
-    for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
-        if (parts & 1U << part) {
+    struct kl_index_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
+    bool is_plausible[KL_INDEX_COUNT] = { [KL_TXN_INDEX] = true };
+    for (enum kl_file_type type = 0; type < KL_INDEX_COUNT; type++) {
+        if (types & 1U << type) {
             KL_TRY(
-                inspect_index(access, segment, part, end_offset, &last[part], &is_plausible[part]));
+                inspect_index(access, segment, type, end_offset, &last[type], &is_plausible[type]));
         } else {
-            segment->indexes[part].is_missing = part != KL_PART_ABORTED;
+            segment->indexes[type].is_missing = type != KL_TXN_INDEX;
         }
     }
     adopt_last_entries(segment, last);
-    if (segment->indexes[KL_PART_OFFSETS].is_missing || !is_plausible[KL_PART_ABORTED]) {
-        *verdict = KL_INDEXES_ALL_SUSPECT;
+    if (segment->indexes[KL_OFFSET_INDEX].is_missing || !is_plausible[KL_TXN_INDEX]) {
+        *index_check = KL_INDEXES_ALL_INVALID;
         return KL_OK;
     }
     const enum kl_status status =
-        is_plausible[KL_PART_OFFSETS] && is_plausible[KL_PART_TIMES]
-            ? confirm_sparse(access, segment, &last[KL_PART_OFFSETS], end_offset < INT64_MAX)
+        is_plausible[KL_OFFSET_INDEX] && is_plausible[KL_TIME_INDEX]
+            ? check_offset_and_time_indexes(access, segment, &last[KL_OFFSET_INDEX],
+                                            end_offset < INT64_MAX)
             : KL_CORRUPT;
-    *verdict = status == KL_OK ? KL_INDEXES_SOUND : KL_INDEXES_SPARSE_DAMAGED;
+    *index_check = status == KL_OK ? KL_INDEXES_VALID : KL_INDEXES_OFFSET_OR_TIME_INVALID;
     return status == KL_CORRUPT ? KL_OK : status;
 }
 
 enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment,
-                                  int64_t end_offset, unsigned parts, enum kl_index_check *verdict,
-                                  struct kl_error *error)
+                                  int64_t end_offset, unsigned types,
+                                  enum kl_index_check *index_check, struct kl_error *error)
 {
     const struct kl_path path =
-        kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "");
+        kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
     struct kl_path_info info;
     KL_TRY(kl_path_stat(path.text, &info, error));
     if (info.size > INT32_MAX) {
@@ -115,19 +118,19 @@ enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment
     segment->started_ms = segment->modified_ms = info.modified_ms;
 
     struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
-    const enum kl_status status = inspect(&access, segment, end_offset, parts, verdict);
+    const enum kl_status status = inspect(&access, segment, end_offset, types, index_check);
     kl_access_fini(&access);
     return status;
 }
 
 static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *segment,
-                                enum kl_part part, int64_t count, struct kl_error *error)
+                                enum kl_file_type type, int64_t count, struct kl_error *error)
 {
-    struct kl_index *index = &segment->indexes[part];
-    const size_t entry_bytes = kl_parts[part].entry_bytes;
+    struct kl_index *index = &segment->indexes[type];
+    const size_t entry_bytes = kl_file_formats[type].entry_bytes;
     if (count < index->stored) {
         const struct kl_path path =
-            kl_segment_path(log->identity.path, segment->base_offset, part, "");
+            kl_segment_path(log->identity.path, segment->base_offset, type, "");
         /* Synced now: after a restart, nobody would know that the old entries can come back. */
         KL_TRY(kl_path_truncate(path.text, count * (int64_t)entry_bytes, true, error));
         index->stored = count;
@@ -139,35 +142,35 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
 /* Counts an index's entries below offset, and gives the last of them. A power cut can leave zeros
  * and half-written entries behind those that were synced, and they too seem to lie below. */
 static enum kl_status find_cut(struct kl_log_access *access, struct kl_segment *segment,
-                               enum kl_part part, int64_t offset, int64_t *count,
-                               struct kl_entry *last, bool *is_true)
+                               enum kl_file_type type, int64_t offset, int64_t *count,
+                               struct kl_index_entry *last, bool *matches)
 {
-    struct kl_cursor cursor;
-    kl_cursor_init(&cursor, access, segment, part);
-    KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(offset - 1), count, last));
+    struct kl_index_cursor cursor;
+    kl_index_cursor_init(&cursor, access, segment, type);
+    KL_TRY(kl_index_cursor_search(&cursor, kl_entries_up_to(offset - 1), count, last));
     for (; *count > 0; --*count) {
-        KL_TRY(kl_cursor_get(&cursor, *count - 1, last));
-        KL_TRY(kl_segment_confirm(access, segment, part, last, is_true));
+        KL_TRY(kl_index_cursor_get(&cursor, *count - 1, last));
+        KL_TRY(kl_segment_check_entry(access, segment, type, last, matches));
         /* The other two can be built again from the segment's start. */
-        if ((*is_true && last->offset < offset) || part != KL_PART_ABORTED) {
+        if ((*matches && last->offset < offset) || type != KL_TXN_INDEX) {
             return KL_OK;
         }
     }
     *last = no_entry;
-    *is_true = true;
+    *matches = true;
     return KL_OK;
 }
 
 static enum kl_status find_cuts(struct kl_log_access *access, struct kl_segment *segment,
-                                int64_t offset, int64_t *counts, struct kl_entry *last)
+                                int64_t offset, int64_t *counts, struct kl_index_entry *last)
 {
-    bool is_true[KL_INDEX_COUNT];
-    for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
-        KL_TRY(find_cut(access, segment, part, offset, &counts[part], &last[part], &is_true[part]));
+    bool matches[KL_INDEX_COUNT];
+    for (enum kl_file_type type = 0; type < KL_INDEX_COUNT; type++) {
+        KL_TRY(find_cut(access, segment, type, offset, &counts[type], &last[type], &matches[type]));
     }
-    if (!is_true[KL_PART_OFFSETS] || !is_true[KL_PART_TIMES]) {
-        counts[KL_PART_OFFSETS] = counts[KL_PART_TIMES] = 0;
-        last[KL_PART_OFFSETS] = last[KL_PART_TIMES] = no_entry;
+    if (!matches[KL_OFFSET_INDEX] || !matches[KL_TIME_INDEX]) {
+        counts[KL_OFFSET_INDEX] = counts[KL_TIME_INDEX] = 0;
+        last[KL_OFFSET_INDEX] = last[KL_TIME_INDEX] = no_entry;
     }
     return KL_OK;
 }
@@ -176,15 +179,15 @@ enum kl_status kl_segment_rewind(struct kl_log *log, struct kl_segment *segment,
                                  struct kl_error *error)
 {
     int64_t counts[KL_INDEX_COUNT] = { 0 };
-    struct kl_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
+    struct kl_index_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
     if (offset > segment->base_offset) {
         struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
         const enum kl_status status = find_cuts(&access, segment, offset, counts, last);
         kl_access_fini(&access);
         KL_TRY(status);
     }
-    for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
-        KL_TRY(cut_index(log, segment, part, counts[part], error));
+    for (enum kl_file_type type = 0; type < KL_INDEX_COUNT; type++) {
+        KL_TRY(cut_index(log, segment, type, counts[type], error));
     }
     adopt_last_entries(segment, last);
     segment->size = segment->indexed_position;
@@ -199,7 +202,7 @@ enum kl_status kl_segment_scan(const struct kl_log *log, const struct kl_segment
                                int64_t position, struct kl_scanner *scanner, struct kl_error *error)
 {
     const struct kl_path path =
-        kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "");
+        kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
     return kl_scanner_open(scanner, path.text, segment->base_offset, position, error);
 }
 
@@ -213,10 +216,10 @@ enum kl_status kl_segment_add_from_file(struct kl_log *log, struct kl_segment *s
     struct kl_scanner scanner;
     KL_TRY(kl_segment_scan(log, segment, segment->size, &scanner, error));
     scanner.size = KL_MIN(scanner.size, size);
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status;
-    while ((status = kl_scanner_next(&scanner, &frame, error)) == KL_OK) {
-        kl_segment_add_batch(segment, &frame, interval_bytes);
+    while ((status = kl_scanner_next(&scanner, &parsed, error)) == KL_OK) {
+        kl_segment_add_batch(segment, &parsed, interval_bytes);
     }
     if (status == KL_NOT_FOUND && segment->size < size) {
         status = kl_fail(error, KL_CORRUPT, "%s ends at position %" PRId64 " instead of %" PRId64,
@@ -235,16 +238,16 @@ static enum kl_status adopt_indexes(struct kl_log *log, struct kl_segment *segme
 {
     enum kl_status status = KL_OK;
     kl_segment_index_max_timestamp(fresh);
-    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
+    for (enum kl_file_type type = KL_OFFSET_INDEX; type <= KL_TIME_INDEX; type++) {
         pthread_mutex_lock(&log->mutex);
-        kl_file_cache_clear(&segment->handles[part]);
+        kl_file_cache_clear(&segment->handles[type]);
         pthread_mutex_unlock(&log->mutex);
-        kl_buf_fini(&segment->indexes[part].tail);
-        segment->indexes[part] =
-            (struct kl_index){ .tail = fresh->indexes[part].tail, .is_missing = true };
-        fresh->indexes[part].tail = (struct kl_buf){ 0 };
+        kl_buf_fini(&segment->indexes[type].tail);
+        segment->indexes[type] =
+            (struct kl_index){ .tail = fresh->indexes[type].tail, .is_missing = true };
+        fresh->indexes[type].tail = (struct kl_buf){ 0 };
         const struct kl_path path =
-            kl_segment_path(log->identity.path, segment->base_offset, part, "");
+            kl_segment_path(log->identity.path, segment->base_offset, type, "");
         status = status == KL_OK ? kl_path_remove(path.text, error) : status;
     }
     segment->first_timestamp = fresh->first_timestamp;
@@ -259,7 +262,7 @@ enum kl_status kl_log_reindex(struct kl_log *log, struct kl_segment *segment,
                               struct kl_error *error)
 {
     KL_WARN(STORAGE, "rebuilding the indexes of %s, which do not match it",
-            kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "").text);
+            kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "").text);
     kl_metric_add(&rebuilds, 1);
     pthread_mutex_lock(&log->mutex);
     const int64_t size = segment->size;
@@ -272,14 +275,14 @@ enum kl_status kl_log_reindex(struct kl_log *log, struct kl_segment *segment,
     if (status == KL_OK) {
         status = kl_segment_add_from_file(log, fresh, segment->size, NULL, error);
     }
-    segment->is_damaged = status == KL_CORRUPT;
+    segment->has_failed_reindex = status == KL_CORRUPT;
     if (status == KL_OK) {
         status = adopt_indexes(log, segment, fresh, error);
     }
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     kl_segment_free(fresh);
     KL_TRY(status);
-    return kl_log_store_indexes(log, segment, "", true, error);
+    return kl_log_write_indexes(log, segment, "", true, error);
 }
 
 enum kl_status kl_log_read_snapshot(struct kl_log *log, int64_t offset,
@@ -288,7 +291,7 @@ enum kl_status kl_log_read_snapshot(struct kl_log *log, int64_t offset,
     const struct kl_path path = kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX);
     struct kl_buf contents = { 0 };
     enum kl_status status = kl_path_read(path.text, MAX_SNAPSHOT_BYTES, &contents, error);
-    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
+    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->manager));
     if (status == KL_NOT_FOUND ||
         (status == KL_OK && !kl_producer_table_decode(*table, kl_buf_bytes(&contents), offset))) {
         status = kl_fail(error, KL_CORRUPT, "%s is damaged", path.text);
@@ -318,12 +321,12 @@ enum kl_status kl_log_restore_producers(struct kl_log *log, int64_t limit,
         KL_WARN(STORAGE, "%s; using an earlier snapshot", error->message);
         KL_TRY(kl_log_remove_snapshots(log, *offset - 1, *offset, false, error));
     }
-    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
+    *table = kl_producer_table_new(kl_log_manager_producer_budget(log->manager));
     *offset = first_offset;
     /* On a full disk, retention does not wait for the first segment's snapshot to be written. */
     const struct kl_bytes unwritten = kl_buf_bytes(&log->segments.items[0]->unwritten_snapshot);
-    const bool is_sound =
+    const bool is_valid =
         unwritten.size == 0 || kl_producer_table_decode(*table, unwritten, first_offset);
-    KL_ASSERT(is_sound);
+    KL_ASSERT(is_valid);
     return KL_OK;
 }

@@ -6,16 +6,18 @@
 #include "segment/scanner.h"
 
 enum kl_index_check {
-    KL_INDEXES_SOUND,
-    KL_INDEXES_SPARSE_DAMAGED, /* The offset or the time index, which the segment alone can give. */
-    KL_INDEXES_ALL_SUSPECT,    /* The aborted transactions too, which need the producers' state. */
+    KL_INDEXES_VALID,
+    KL_INDEXES_OFFSET_OR_TIME_INVALID, /* The offset or the time index, which the segment alone can
+                                          give. */
+    KL_INDEXES_ALL_INVALID, /* The aborted transactions too, which need the producers' state. */
 };
 
 /* Fills in a segment that was found on disk from the sizes and last entries of its files. It ends
- * below end_offset. parts has a bit for each enum kl_part whose file exists. */
+ * below end_offset. parts has a bit for each enum kl_file_type whose file exists. */
 KL_MUST_USE enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment,
-                                              int64_t end_offset, unsigned parts,
-                                              enum kl_index_check *verdict, struct kl_error *error);
+                                              int64_t end_offset, unsigned types,
+                                              enum kl_index_check *index_check,
+                                              struct kl_error *error);
 
 /* Drops what the indexes say from offset on, and lowers the size to a batch at or before offset.
  * The caller then adds the batches from there again. */

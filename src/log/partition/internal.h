@@ -42,7 +42,7 @@ struct kl_log {
     struct kl_ref ref;
     struct kl_log_identity identity;
     struct kl_str name; /* Of its directory: "<topic>-<partition>". */
-    struct kl_log_manager *store;
+    struct kl_log_manager *manager;
     _Atomic(struct kl_log_dir *) dir;         /* A move changes it, with all three locks held. */
     _Atomic(struct kl_log_dir *) move_target; /* Or NULL. */
     _Atomic int64_t moved_bytes;
@@ -67,7 +67,7 @@ struct kl_log {
     int64_t synced;
     int64_t recovery_point;
     struct kl_producer_table *producers;
-    struct kl_epochs epochs;
+    struct kl_epoch_cache epochs;
     int32_t fence_epoch; /* Appends for an older leader epoch are refused. */
 
     /* See txn_index.h. This process has indexed the markers from txn_indexes_trusted_from on. The
@@ -79,19 +79,19 @@ struct kl_log {
     uint64_t truncation_count;
 
     /* What an append that answered KL_AGAIN needs, or -1. */
-    int64_t wanted_roll_offset;
-    int64_t wanted_restart_offset;
+    int64_t requested_roll_offset;
+    int64_t requested_start_offset;
 
-    int64_t uncharged_bytes;   /* Appended, but not yet taken off the directory's headroom. */
-    int64_t unsynced_since_ms; /* Monotonic. Meaningful while synced < end. */
-    bool has_unsynced_names;   /* A file was created since the directory was synced. */
-    bool is_new;               /* The directory itself and its topic id are not yet durable. */
+    int64_t uncharged_bytes;       /* Appended, but not yet taken off the directory's headroom. */
+    int64_t unsynced_since_ms;     /* Monotonic. Meaningful while synced < end. */
+    bool has_unsynced_dir_entries; /* A file was created since the directory was synced. */
+    bool is_new;                   /* The directory itself and its topic id are not yet durable. */
 
     struct kl_job sync_job;
     bool is_sync_running;
 
-    struct kl_job upkeep_job;
-    bool is_upkeep_queued;
+    struct kl_job flush_job;
+    bool is_flush_queued;
 
     int64_t first_dirty_offset; /* Compaction has dealt with what lies below. */
     int64_t tombstone_hold_offset;
@@ -102,14 +102,14 @@ struct kl_log {
     bool is_uncleanable;
 
     _Atomic int64_t suspect_offset; /* For the scrubber to look at, or -1. */
-    bool had_unsound_segment;
+    bool had_damaged_segment;
 };
 
 /* log.c */
 
 /* Takes layout_mutex and sets is_frozen, and the reverse. */
 void kl_log_freeze(struct kl_log *log);
-void kl_log_thaw(struct kl_log *log);
+void kl_log_unfreeze(struct kl_log *log);
 
 /* For the rest of this group, hold the mutex or have the log frozen. */
 
@@ -158,7 +158,7 @@ static inline bool kl_log_must_sync(const struct kl_log *log, int64_t offset)
 }
 
 /* Makes the files that were created so far durable, but not their contents. Hold sync_mutex. */
-KL_MUST_USE enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_sync_dir(struct kl_log *log, struct kl_error *error);
 
 /* Makes the segments that start below offset durable. Hold sync_mutex. */
 KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset,
@@ -166,53 +166,54 @@ KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offs
 
 /* recovery_point.c. Hold sync_mutex, except where stated. */
 
-enum kl_secure {
-    KL_SECURE_SEALED, /* Up to the last segment. */
-    KL_SECURE_ALL,
+enum kl_flush_scope {
+    KL_FLUSH_ROLLED, /* Up to the last segment. */
+    KL_FLUSH_ALL,
     /* Writes everything but syncs only what is sealed: the caller syncs the file system before it
      * lets a checkpoint be written. */
-    KL_SECURE_ALL_UNSYNCED,
+    KL_FLUSH_ALL_UNSYNCED,
 };
 
 /* Advances the recovery point. */
-KL_MUST_USE enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure extent,
+KL_MUST_USE enum kl_status kl_log_advance_recovery_point(struct kl_log *log,
+                                                         enum kl_flush_scope extent,
                                                          struct kl_error *error);
 
 /* kl_log_advance_recovery_point up to the last segment, for one who holds no lock. Reports
  * failures. */
-enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error);
+enum kl_status kl_log_flush_rolled(struct kl_log *log, struct kl_error *error);
 
 /* Writes the index entries that wait in memory, to the files of that stage. */
-KL_MUST_USE enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_segment *segment,
+KL_MUST_USE enum kl_status kl_log_write_indexes(struct kl_log *log, struct kl_segment *segment,
                                                 const char *stage, bool sync,
                                                 struct kl_error *error);
-KL_MUST_USE enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync,
+KL_MUST_USE enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync,
                                                struct kl_error *error);
 
 /* Removes the snapshots in a range of offsets, perhaps sparing those where a segment starts.
  * Removing all that follow an offset is durable. */
 KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
-                                                   bool spare_boundaries, struct kl_error *error);
+                                                   bool keep_boundaries, struct kl_error *error);
 
 /* Has a worker secure sealed segments and store long index tails. Hold no lock. Does not block. */
-void kl_log_schedule_upkeep(struct kl_log *log);
+void kl_log_schedule_flush(struct kl_log *log);
 
 /* discard.c. A power cut may keep any of the changes to a directory since its last sync, so a live
  * segment's .log and its indexes never go without a sync between them. */
 
 /* Renames those parts of a segment to *.deleted, and queues them for removal. */
-KL_MUST_USE enum kl_status kl_log_discard_parts(struct kl_log *log, int64_t base_offset,
-                                                unsigned parts, int64_t due_ms,
-                                                struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_delete_files_later(struct kl_log *log, int64_t base_offset,
+                                                     unsigned types, int64_t due_ms,
+                                                     struct kl_error *error);
 
 /* damage.c */
 
 /* Durably gives each segment from that index on a second name, *.damaged. The log is frozen. */
-KL_MUST_USE enum kl_status kl_log_keep_segments(struct kl_log *log, size_t index,
-                                                struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_link_damaged_segments(struct kl_log *log, size_t index,
+                                                        struct kl_error *error);
 
 /* truncate.c */
 
 /* Empties the log and starts it at offset. Hold sync_mutex, with the log frozen. */
-KL_MUST_USE enum kl_status kl_log_restart(struct kl_log *log, int64_t offset,
-                                          struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
+                                                        struct kl_error *error);

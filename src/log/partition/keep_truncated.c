@@ -77,7 +77,7 @@ enum kl_status kl_log_keep_truncated(struct kl_log *log, size_t index, int64_t p
     int64_t total = 0;
     for (size_t i = index; i < log->segments.count; i++) {
         const struct kl_segment *segment = log->segments.items[i];
-        const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_PART_LOG, "");
+        const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_SEGMENT_LOG, "");
         /* A file that is shortened in place needs a copy. One that is removed needs only a link. */
         const bool is_shortened = i == index && position >= 0;
         const int64_t size = segment->size - (is_shortened ? position : 0);

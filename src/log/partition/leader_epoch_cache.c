@@ -6,25 +6,25 @@
 
 #define NO_EPOCH ((struct kl_epoch_offset){ -1, -1 })
 
-void kl_epochs_fini(struct kl_epochs *epochs)
+void kl_epoch_cache_fini(struct kl_epoch_cache *epochs)
 {
     KL_VEC_FINI(&epochs->starts);
 }
 
-struct kl_epoch_offset kl_epochs_latest(const struct kl_epochs *epochs)
+struct kl_epoch_offset kl_epoch_cache_latest(const struct kl_epoch_cache *epochs)
 {
     return epochs->starts.count > 0 ? epochs->starts.items[epochs->starts.count - 1] : NO_EPOCH;
 }
 
-void kl_epochs_assign(struct kl_epochs *epochs, int32_t epoch, int64_t offset)
+void kl_epoch_cache_assign(struct kl_epoch_cache *epochs, int32_t epoch, int64_t offset)
 {
-    struct kl_epoch_offset latest = kl_epochs_latest(epochs);
+    struct kl_epoch_offset latest = kl_epoch_cache_latest(epochs);
     if (epoch < 0 || (epoch == latest.epoch && offset >= latest.offset)) {
         return;
     }
     while (latest.epoch >= epoch || latest.offset >= offset) {
         epochs->starts.count--;
-        latest = kl_epochs_latest(epochs);
+        latest = kl_epoch_cache_latest(epochs);
         if (latest.epoch == epoch && latest.offset <= offset) {
             return;
         }
@@ -32,24 +32,24 @@ void kl_epochs_assign(struct kl_epochs *epochs, int32_t epoch, int64_t offset)
     KL_VEC_PUSH(&epochs->starts, (struct kl_epoch_offset){ epoch, offset });
 }
 
-void kl_epochs_add_batch(struct kl_epochs *epochs, int32_t epoch, int64_t first_offset)
+void kl_epoch_cache_add_batch(struct kl_epoch_cache *epochs, int32_t epoch, int64_t first_offset)
 {
-    kl_epochs_assign(epochs, epoch, first_offset);
-    if (epochs->starts.count == 0 || kl_epochs_latest(epochs).offset == first_offset) {
+    kl_epoch_cache_assign(epochs, epoch, first_offset);
+    if (epochs->starts.count == 0 || kl_epoch_cache_latest(epochs).offset == first_offset) {
         epochs->is_dirty = true;
     }
 }
 
-void kl_epochs_drop_from(struct kl_epochs *epochs, int64_t offset)
+void kl_epoch_cache_truncate_from_end(struct kl_epoch_cache *epochs, int64_t offset)
 {
-    while (epochs->starts.count > 0 && kl_epochs_latest(epochs).offset >= offset) {
+    while (epochs->starts.count > 0 && kl_epoch_cache_latest(epochs).offset >= offset) {
         epochs->starts.count--;
         epochs->is_dirty = true;
     }
 }
 
 /* How many epochs start at or below offset. */
-static size_t count_started(const struct kl_epochs *epochs, int64_t offset)
+static size_t count_started(const struct kl_epoch_cache *epochs, int64_t offset)
 {
     size_t count = epochs->starts.count;
     while (count > 0 && epochs->starts.items[count - 1].offset > offset) {
@@ -58,7 +58,7 @@ static size_t count_started(const struct kl_epochs *epochs, int64_t offset)
     return count;
 }
 
-void kl_epochs_drop_before(struct kl_epochs *epochs, int64_t offset)
+void kl_epoch_cache_truncate_from_start(struct kl_epoch_cache *epochs, int64_t offset)
 {
     if (epochs->starts.count == 0 || epochs->starts.items[0].offset >= offset) {
         return;
@@ -71,16 +71,16 @@ void kl_epochs_drop_before(struct kl_epochs *epochs, int64_t offset)
     epochs->is_dirty = true;
 }
 
-int32_t kl_epochs_at(const struct kl_epochs *epochs, int64_t offset)
+int32_t kl_epoch_cache_at(const struct kl_epoch_cache *epochs, int64_t offset)
 {
     const size_t count = count_started(epochs, offset);
     return count > 0 ? epochs->starts.items[count - 1].epoch : -1;
 }
 
-struct kl_epoch_offset kl_epochs_end_of(const struct kl_epochs *epochs, int32_t epoch,
-                                        int64_t log_end)
+struct kl_epoch_offset kl_epoch_cache_end_of(const struct kl_epoch_cache *epochs, int32_t epoch,
+                                             int64_t log_end)
 {
-    const int32_t latest = kl_epochs_latest(epochs).epoch;
+    const int32_t latest = kl_epoch_cache_latest(epochs).epoch;
     if (epoch < 0 || epoch > latest) {
         return NO_EPOCH;
     }
@@ -105,20 +105,21 @@ static bool take_entry(void *arg, struct kl_str line)
         !kl_checkpoint_take_number(&line, INT64_MAX, &offset) || line.data) {
         return false;
     }
-    kl_epochs_assign(arg, (int32_t)epoch, offset);
+    kl_epoch_cache_assign(arg, (int32_t)epoch, offset);
     return true;
 }
 
-enum kl_status kl_epochs_read(struct kl_epochs *epochs, const char *path, struct kl_error *error)
+enum kl_status kl_epoch_cache_read(struct kl_epoch_cache *epochs, const char *path,
+                                   struct kl_error *error)
 {
     const enum kl_status status = kl_checkpoint_read(path, take_entry, epochs, error);
     if (status != KL_OK) {
-        kl_epochs_fini(epochs);
+        kl_epoch_cache_fini(epochs);
     }
     return status;
 }
 
-void kl_epochs_format(const struct kl_epochs *epochs, struct kl_buf *out)
+void kl_epoch_cache_format(const struct kl_epoch_cache *epochs, struct kl_buf *out)
 {
     struct kl_buf lines = { 0 };
     KL_EACH(start, epochs->starts) {

@@ -57,12 +57,12 @@ enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id, struct
     return kl_log_add_segment(log, 0, error);
 }
 
-typedef KL_VEC(unsigned) part_sets;
+typedef KL_VEC(unsigned) type_masks;
 
-static bool parse_part(struct kl_str suffix, enum kl_part *part)
+static bool parse_file_type(struct kl_str suffix, enum kl_file_type *type)
 {
-    for (*part = 0; *part < KL_PART_COUNT; ++*part) {
-        if (kl_str_is(suffix, kl_parts[*part].suffix)) {
+    for (*type = 0; *type < KL_FILE_TYPE_COUNT; ++*type) {
+        if (kl_str_is(suffix, kl_file_formats[*type].suffix)) {
             return true;
         }
     }
@@ -70,53 +70,53 @@ static bool parse_part(struct kl_str suffix, enum kl_part *part)
 }
 
 /* Takes the files that share an offset: a segment, or the orphaned indexes of one. */
-static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned parts,
-                                 part_sets *sets, struct kl_error *error)
+static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned types,
+                                 type_masks *sets, struct kl_error *error)
 {
-    if (parts & 1U << KL_PART_LOG) {
+    if (types & 1U << KL_SEGMENT_LOG) {
         KL_VEC_PUSH(&log->segments, kl_segment_new(offset));
-        KL_VEC_PUSH(sets, parts);
+        KL_VEC_PUSH(sets, types);
         return KL_OK;
     }
-    if (parts == 0) {
+    if (types == 0) {
         return KL_OK;
     }
     /* A process that died may have removed the .log in a way that a power cut would undo. */
     KL_TRY(kl_dir_sync(log->identity.path, error));
-    return kl_log_remove_parts(log->identity.path, offset, parts, "", error);
+    return kl_segment_remove_files(log->identity.path, offset, types, "", error);
 }
 
 /* The listing is sorted, and the names are padded, so offsets come in order. */
 static enum kl_status take_listing(struct kl_log *log, struct kl_dir_listing listing,
-                                   part_sets *sets, struct kl_error *error)
+                                   type_masks *sets, struct kl_error *error)
 {
     int64_t current = 0;
-    unsigned parts = 0;
+    unsigned types = 0;
     KL_EACH(entry, listing) {
         int64_t offset;
         struct kl_str suffix;
-        enum kl_part part;
+        enum kl_file_type type;
         if (!kl_name_parse_offset(kl_str_from(entry->name), &offset, &suffix)) {
             continue;
         }
         if (offset != current) {
-            KL_TRY(take_files(log, current, parts, sets, error));
+            KL_TRY(take_files(log, current, types, sets, error));
             current = offset;
-            parts = 0;
+            types = 0;
         }
         if (kl_str_is(suffix, KL_SNAPSHOT_SUFFIX)) {
             KL_VEC_PUSH(&log->snapshots, offset);
-        } else if (parse_part(suffix, &part)) {
-            parts |= 1U << part;
+        } else if (parse_file_type(suffix, &type)) {
+            types |= 1U << type;
         }
     }
-    return take_files(log, current, parts, sets, error);
+    return take_files(log, current, types, sets, error);
 }
 
 static enum kl_status read_epochs(struct kl_log *log, bool *has_epochs, struct kl_error *error)
 {
-    const struct kl_path path = kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path);
-    const enum kl_status status = kl_epochs_read(&log->epochs, path.text, error);
+    const struct kl_path path = kl_path_of("%s/" KL_EPOCH_CHECKPOINT_FILE, log->identity.path);
+    const enum kl_status status = kl_epoch_cache_read(&log->epochs, path.text, error);
     *has_epochs = status == KL_OK;
     if (status == KL_CORRUPT) {
         KL_WARN(STORAGE, "%s; rebuilding it", error->message);
@@ -126,18 +126,19 @@ static enum kl_status read_epochs(struct kl_log *log, bool *has_epochs, struct k
     return status == KL_NOT_FOUND ? KL_OK : status;
 }
 
-static enum kl_status recover(struct kl_log *log, const struct kl_log_origin *origin,
-                              const unsigned *parts, struct kl_arena *arena, struct kl_error *error)
+static enum kl_status recover(struct kl_log *log, const struct kl_log_saved_state *origin,
+                              const unsigned *types, struct kl_arena *arena, struct kl_error *error)
 {
-    enum kl_index_check *verdicts = KL_ARENA_ARRAY(arena, enum kl_index_check, log->segments.count);
+    enum kl_index_check *index_checks =
+        KL_ARENA_ARRAY(arena, enum kl_index_check, log->segments.count);
     log->end = INT64_MAX;
     for (size_t i = 0; i < log->segments.count; i++) {
-        KL_TRY(kl_segment_inspect(log, log->segments.items[i], kl_log_segment_end(log, i), parts[i],
-                                  &verdicts[i], error));
+        KL_TRY(kl_segment_inspect(log, log->segments.items[i], kl_log_segment_end(log, i), types[i],
+                                  &index_checks[i], error));
     }
     struct kl_recovery recovery = {
         .log = log,
-        .verdicts = verdicts,
+        .index_checks = index_checks,
         .recovery_point =
             origin->was_clean ? INT64_MAX : origin->saved[KL_CHECKPOINT_RECOVERY_POINT],
         .high_watermark = origin->saved[KL_CHECKPOINT_HIGH_WATERMARK],
@@ -145,7 +146,7 @@ static enum kl_status recover(struct kl_log *log, const struct kl_log_origin *or
     };
     KL_TRY(read_epochs(log, &recovery.has_epochs, error));
     /* After a crash of the process alone, the files are there but may not be on disk. */
-    log->has_unsynced_names = !origin->was_clean;
+    log->has_unsynced_dir_entries = !origin->was_clean;
     log->is_new = !origin->was_clean && log->snapshots.count == 0;
     log->is_loading = true;
     KL_TRY(kl_log_recover(&recovery, error));
@@ -154,24 +155,24 @@ static enum kl_status recover(struct kl_log *log, const struct kl_log_origin *or
 }
 
 /* Writes what recovery left in memory and the next one would miss. */
-static enum kl_status store_repairs(struct kl_log *log, const struct kl_log_origin *origin,
+static enum kl_status write_repairs(struct kl_log *log, const struct kl_log_saved_state *origin,
                                     struct kl_error *error)
 {
     struct kl_segment *active = kl_log_active_segment(log);
     enum kl_status status = KL_OK;
     if (log->recovery_point > origin->saved[KL_CHECKPOINT_RECOVERY_POINT]) {
-        status = kl_log_store_epochs(log, true, error);
+        status = kl_log_write_epochs(log, true, error);
     }
-    if (status == KL_OK && (active->indexes[KL_PART_OFFSETS].is_missing ||
-                            active->indexes[KL_PART_TIMES].is_missing)) {
-        status = kl_log_store_indexes(log, active, "", false, error);
+    if (status == KL_OK && (active->indexes[KL_OFFSET_INDEX].is_missing ||
+                            active->indexes[KL_TIME_INDEX].is_missing)) {
+        status = kl_log_write_indexes(log, active, "", false, error);
     }
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
 /* A clean shutdown checkpoints the log's end. That outlasts what recovery goes by: the files of a
  * whole segment, and a snapshot that an interrupted start has removed. */
-static void check_clean_end(struct kl_log *log, const struct kl_log_origin *origin)
+static void check_clean_end(struct kl_log *log, const struct kl_log_saved_state *origin)
 {
     const int64_t clean_end = origin->saved[KL_CHECKPOINT_RECOVERY_POINT];
     if (origin->was_clean && log->end < clean_end && !log->identity.was_damaged) {
@@ -183,8 +184,7 @@ static void check_clean_end(struct kl_log *log, const struct kl_log_origin *orig
     }
 }
 
-static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
-                                     struct kl_error *error)
+static enum kl_status init_offsets(struct kl_log *log, const int64_t *saved, struct kl_error *error)
 {
     log->size_bytes = 0;
     KL_EACH(segment, log->segments) {
@@ -195,7 +195,7 @@ static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
         KL_WARN(STORAGE,
                 "%s ends at offset %" PRId64 ", below its start, and goes on from %" PRId64,
                 log->identity.path, log->end, log->start);
-        KL_TRY(kl_log_restart(log, log->start, error));
+        KL_TRY(kl_log_truncate_fully_locked(log, log->start, error));
     }
     const int64_t high_watermark = KL_MIN(saved[KL_CHECKPOINT_HIGH_WATERMARK], log->end);
     log->high_watermark = KL_MAX(high_watermark, log->start);
@@ -206,39 +206,40 @@ static enum kl_status settle_offsets(struct kl_log *log, const int64_t *saved,
     }
     log->unsynced_since_ms = kl_monotonic_ms();
     kl_producer_table_set_high_watermark(log->producers, log->high_watermark);
-    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
+    kl_epoch_cache_truncate_from_start(&log->epochs, log->segments.items[0]->base_offset);
     return kl_log_remove_snapshots(log, -1, log->segments.items[0]->base_offset - 1, false, error);
 }
 
-static enum kl_status load(struct kl_log *log, const struct kl_log_origin *origin,
-                           struct kl_arena *arena, part_sets *parts, struct kl_error *error)
+static enum kl_status load(struct kl_log *log, const struct kl_log_saved_state *origin,
+                           struct kl_arena *arena, type_masks *types, struct kl_error *error)
 {
     struct kl_dir_listing listing;
     KL_TRY(kl_swap_recover(log->identity.path, arena, &listing, &log->identity.was_damaged, error));
     kl_log_find_truncated(log, listing);
     KL_TRY(read_topic_id(log, error));
-    KL_TRY(take_listing(log, listing, parts, error));
-    if (parts->count > 0) {
-        KL_TRY(recover(log, origin, parts->items, arena, error));
-        KL_TRY(store_repairs(log, origin, error));
+    KL_TRY(take_listing(log, listing, types, error));
+    if (types->count > 0) {
+        KL_TRY(recover(log, origin, types->items, arena, error));
+        KL_TRY(write_repairs(log, origin, error));
     } else {
         log->is_new = true;
         log->synced = log->recovery_point = origin->saved[KL_CHECKPOINT_START];
         KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, false, error));
-        KL_TRY(kl_path_remove(kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path).text, error));
+        KL_TRY(kl_path_remove(kl_path_of("%s/" KL_EPOCH_CHECKPOINT_FILE, log->identity.path).text,
+                              error));
         KL_TRY(kl_log_add_segment(log, log->recovery_point, error));
     }
     check_clean_end(log, origin);
-    return settle_offsets(log, origin->saved, error);
+    return init_offsets(log, origin->saved, error);
 }
 
-enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origin,
+enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_saved_state *origin,
                            struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
-    part_sets parts = { 0 };
-    const enum kl_status status = load(log, origin, &arena, &parts, error);
-    KL_VEC_FINI(&parts);
+    type_masks types = { 0 };
+    const enum kl_status status = load(log, origin, &arena, &types, error);
+    KL_VEC_FINI(&types);
     kl_arena_fini(&arena);
     return status;
 }
@@ -250,7 +251,8 @@ enum kl_status kl_log_load_metadata(struct kl_log *log, const struct kl_log_conf
     log->is_metadata = true;
     log->config = *config;
     const int64_t nothing_saved[KL_CHECKPOINT_COUNT] = { 0 };
-    const struct kl_log_origin origin = { .saved = nothing_saved, .knows_recovery_point = true };
+    const struct kl_log_saved_state origin = { .saved = nothing_saved,
+                                               .knows_recovery_point = true };
     KL_TRY(kl_dir_create(log->identity.path, error));
     KL_TRY(kl_log_load(log, &origin, error));
     return kl_uuid_is_zero(log->identity.topic_id) ? write_topic_id(log, metadata_topic_id, error)

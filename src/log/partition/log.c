@@ -15,7 +15,7 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
         .dir_index = kl_log_dir_index(dir),
         .path = kl_format("%s/%s", kl_log_dir_path(dir), log->name.data),
     };
-    log->store = kl_log_dir_manager(dir);
+    log->manager = kl_log_dir_manager(dir);
     log->dir = dir;
     pthread_mutex_init(&log->sync_mutex, NULL);
     pthread_mutex_init(&log->layout_mutex, NULL);
@@ -24,8 +24,8 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     log->producers = kl_producer_table_new(kl_log_manager_producer_budget(kl_log_dir_manager(dir)));
     log->fence_epoch = -1;
     log->suspect_offset = -1;
-    log->wanted_roll_offset = -1;
-    log->wanted_restart_offset = -1;
+    log->requested_roll_offset = -1;
+    log->requested_start_offset = -1;
     log->tombstone_hold_offset = INT64_MAX;
     log->last_horizon_ms = INT64_MAX;
     log->lowest_held_offset = INT64_MAX;
@@ -51,7 +51,7 @@ void kl_log_release(struct kl_log *log)
     KL_VEC_FINI(&log->snapshots);
     KL_VEC_FINI(&log->unchecked);
     kl_producer_table_free(log->producers);
-    kl_epochs_fini(&log->epochs);
+    kl_epoch_cache_fini(&log->epochs);
     pthread_mutex_destroy(&log->mutex);
     pthread_mutex_destroy(&log->layout_mutex);
     pthread_mutex_destroy(&log->sync_mutex);
@@ -65,14 +65,14 @@ void kl_log_release(struct kl_log *log)
     free(log);
 }
 
-void kl_log_shut(struct kl_log *log)
+void kl_log_close(struct kl_log *log)
 {
     pthread_mutex_lock(&log->sync_mutex);
     kl_log_freeze(log);
     pthread_mutex_lock(&log->mutex);
     atomic_store(&log->is_closed, true);
     pthread_mutex_unlock(&log->mutex);
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     pthread_mutex_unlock(&log->sync_mutex);
 }
 
@@ -121,7 +121,7 @@ void kl_log_freeze(struct kl_log *log)
     set_state(log, KL_LOG_FROZEN);
 }
 
-void kl_log_thaw(struct kl_log *log)
+void kl_log_unfreeze(struct kl_log *log)
 {
     set_state(log, KL_LOG_SERVING);
     pthread_mutex_unlock(&log->layout_mutex);
@@ -185,7 +185,7 @@ void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
     log->is_uncleanable = false;
     pthread_mutex_unlock(&log->mutex);
 
-    kl_log_manager_on_log_configured(log->store, config);
+    kl_log_manager_on_log_configured(log->manager, config);
 }
 
 struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log)
@@ -232,7 +232,7 @@ static bool move_high_watermark(struct kl_log *log, int64_t offset, bool may_low
         log->high_watermark = offset;
         kl_producer_table_set_high_watermark(log->producers, offset);
         if (!log->is_metadata) {
-            kl_log_dir_touch(log->dir, KL_CHECKPOINT_HIGH_WATERMARK);
+            kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_HIGH_WATERMARK);
         }
     }
     pthread_mutex_unlock(&log->mutex);
@@ -257,7 +257,7 @@ bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset)
     }
     log->start = offset;
     if (!log->is_metadata) {
-        kl_log_dir_touch(log->dir, KL_CHECKPOINT_START);
+        kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_START);
     }
     return true;
 }
@@ -281,11 +281,11 @@ int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
     log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
-    log->wanted_restart_offset = -1;
-    if (epoch > kl_epochs_latest(&log->epochs).epoch) {
-        kl_epochs_assign(&log->epochs, epoch, log->end);
+    log->requested_start_offset = -1;
+    if (epoch > kl_epoch_cache_latest(&log->epochs).epoch) {
+        kl_epoch_cache_assign(&log->epochs, epoch, log->end);
     }
-    const struct kl_epoch_offset latest = kl_epochs_latest(&log->epochs);
+    const struct kl_epoch_offset latest = kl_epoch_cache_latest(&log->epochs);
     const int64_t start =
         latest.epoch == epoch && epoch >= 0 ? KL_MAX(latest.offset, log->start) : log->end;
     pthread_mutex_unlock(&log->mutex);
@@ -302,7 +302,7 @@ void kl_log_become_follower(struct kl_log *log, int32_t epoch)
 int32_t kl_log_latest_epoch(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
-    const int32_t epoch = kl_epochs_latest(&log->epochs).epoch;
+    const int32_t epoch = kl_epoch_cache_latest(&log->epochs).epoch;
     pthread_mutex_unlock(&log->mutex);
     return epoch;
 }
@@ -310,7 +310,7 @@ int32_t kl_log_latest_epoch(struct kl_log *log)
 int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset)
 {
     pthread_mutex_lock(&log->mutex);
-    const int32_t epoch = offset >= log->start ? kl_epochs_at(&log->epochs, offset) : -1;
+    const int32_t epoch = offset >= log->start ? kl_epoch_cache_at(&log->epochs, offset) : -1;
     pthread_mutex_unlock(&log->mutex);
     return epoch;
 }
@@ -318,7 +318,7 @@ int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset)
 struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
-    struct kl_epoch_offset end = kl_epochs_end_of(&log->epochs, epoch, log->end);
+    struct kl_epoch_offset end = kl_epoch_cache_end_of(&log->epochs, epoch, log->end);
     /* The list reaches back to the first segment, since a crash may undo a raise of the start. */
     if (end.offset >= 0 && end.offset <= log->start) {
         end = (struct kl_epoch_offset){ epoch, log->start };
@@ -365,7 +365,7 @@ struct kl_str kl_log_name(const struct kl_log *log)
 
 struct kl_log_manager *kl_log_manager_of(const struct kl_log *log)
 {
-    return log->store;
+    return log->manager;
 }
 
 struct kl_log_dir *kl_log_dir_of(const struct kl_log *log)

@@ -11,7 +11,7 @@
 struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition);
 
 /* What the directory's files say about a log that is to be loaded. */
-struct kl_log_origin {
+struct kl_log_saved_state {
     const int64_t *saved; /* Indexed by enum kl_checkpoint. */
     bool was_clean;
     /* The recovery point can be believed, so a gap in the offsets beyond it means lost records. */
@@ -19,7 +19,7 @@ struct kl_log_origin {
 };
 
 /* Both fill a log from kl_log_new that nobody else can see yet. */
-KL_MUST_USE enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_origin *origin,
+KL_MUST_USE enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_saved_state *origin,
                                        struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id,
                                          struct kl_error *error);
@@ -60,7 +60,7 @@ bool kl_log_is_new(struct kl_log *log);
 void kl_log_clear_new(struct kl_log *log);
 
 /* Refuses further use, once what is under way has finished. Blocks. */
-void kl_log_shut(struct kl_log *log);
+void kl_log_close(struct kl_log *log);
 
 /* Whether kl_log_flush_closed has records, leader epochs or directory entries to make durable. */
 bool kl_log_needs_flush(struct kl_log *log);

@@ -5,31 +5,32 @@
 /* Covers the default index interval, so that a walk from an entry is usually one read. */
 #define WALK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
 
-void kl_cursor_init(struct kl_cursor *cursor, struct kl_log_access *access,
-                    struct kl_segment *segment, enum kl_part part)
+void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *access,
+                          struct kl_segment *segment, enum kl_file_type type)
 {
     cursor->access = access;
     cursor->segment = segment;
-    cursor->part = part;
-    cursor->count = kl_segment_entry_count(segment, part);
+    cursor->type = type;
+    cursor->count = kl_segment_entry_count(segment, type);
     cursor->window_first = 0;
     cursor->window_count = 0;
 }
 
-enum kl_status kl_cursor_get(struct kl_cursor *cursor, int64_t index, struct kl_entry *entry)
+enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index,
+                                   struct kl_index_entry *entry)
 {
-    const struct kl_index *table = &cursor->segment->indexes[cursor->part];
-    const int64_t entry_bytes = (int64_t)kl_parts[cursor->part].entry_bytes;
+    const struct kl_index *table = &cursor->segment->indexes[cursor->type];
+    const int64_t entry_bytes = (int64_t)kl_file_formats[cursor->type].entry_bytes;
     const uint8_t *bytes;
     if (index >= table->stored) {
         bytes = table->tail.data + (index - table->stored) * entry_bytes;
     } else {
         if (index < cursor->window_first || index >= cursor->window_first + cursor->window_count) {
-            const int64_t capacity = KL_CURSOR_WINDOW_BYTES / entry_bytes;
+            const int64_t capacity = KL_INDEX_CURSOR_WINDOW_BYTES / entry_bytes;
             const int64_t first = index - index % capacity;
             const int64_t count = KL_MIN(capacity, table->stored - first);
             cursor->window_count = 0;
-            KL_TRY(kl_access_read(cursor->access, cursor->segment, cursor->part,
+            KL_TRY(kl_access_read(cursor->access, cursor->segment, cursor->type,
                                   first * entry_bytes, cursor->window,
                                   (size_t)(count * entry_bytes)));
             cursor->window_first = first;
@@ -37,21 +38,21 @@ enum kl_status kl_cursor_get(struct kl_cursor *cursor, int64_t index, struct kl_
         }
         bytes = cursor->window + (index - cursor->window_first) * entry_bytes;
     }
-    *entry = kl_segment_decode(cursor->segment, cursor->part, bytes);
+    *entry = kl_segment_decode(cursor->segment, cursor->type, bytes);
     return KL_OK;
 }
 
-enum kl_status kl_cursor_search(struct kl_cursor *cursor, struct kl_entry limit, int64_t *count,
-                                struct kl_entry *last)
+enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor, struct kl_index_entry limit,
+                                      int64_t *count, struct kl_index_entry *last)
 {
-    const int64_t stored = cursor->segment->indexes[cursor->part].stored;
+    const int64_t stored = cursor->segment->indexes[cursor->type].stored;
     int64_t low = 0;
     int64_t high = cursor->count;
     /* Probing the first entry in memory first spares most searches the file. */
     int64_t probe = stored < high ? stored : high / 2;
     while (low < high) {
-        struct kl_entry entry;
-        KL_TRY(kl_cursor_get(cursor, probe, &entry));
+        struct kl_index_entry entry;
+        KL_TRY(kl_index_cursor_get(cursor, probe, &entry));
         if (entry.offset <= limit.offset && entry.position <= limit.position &&
             entry.timestamp <= limit.timestamp) {
             *last = entry;
@@ -65,24 +66,24 @@ enum kl_status kl_cursor_search(struct kl_cursor *cursor, struct kl_entry limit,
     return KL_OK;
 }
 
-static struct kl_spot end_of(const struct kl_segment *segment)
+static struct kl_batch_location end_of(const struct kl_segment *segment)
 {
-    return (struct kl_spot){ segment->size, 0, INT64_MAX, INT64_MAX };
+    return (struct kl_batch_location){ segment->size, 0, INT64_MAX, INT64_MAX };
 }
 
-static bool stops_at(struct kl_spot spot, int64_t offset, int64_t max_position)
+static bool stops_at(struct kl_batch_location location, int64_t offset, int64_t max_position)
 {
-    return spot.last_offset >= offset || spot.position + spot.size > max_position;
+    return location.last_offset >= offset || location.position + location.size > max_position;
 }
 
-static struct kl_spot recent_spot(const struct kl_segment *segment, size_t index)
+static struct kl_batch_location recent_location(const struct kl_segment *segment, size_t index)
 {
     if (index == segment->recent.count) {
         return end_of(segment);
     }
     const struct kl_recent_batch *batch = &segment->recent.items[index];
     const int64_t end = index + 1 < segment->recent.count ? batch[1].position : segment->size;
-    return (struct kl_spot){
+    return (struct kl_batch_location){
         .position = batch->position,
         .size = end - batch->position,
         .first_offset = segment->base_offset + batch->first_offset,
@@ -92,9 +93,9 @@ static struct kl_spot recent_spot(const struct kl_segment *segment, size_t index
 
 /* kl_segment_seek from memory alone. False if the recent batches do not tell. */
 static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
-                        struct kl_spot *spot)
+                        struct kl_batch_location *location)
 {
-    const struct kl_spot oldest = recent_spot(segment, 0);
+    const struct kl_batch_location oldest = recent_location(segment, 0);
     if (oldest.position > 0 && (segment->recent.count == 0 || oldest.first_offset > offset ||
                                 oldest.position > max_position)) {
         return false;
@@ -103,130 +104,133 @@ static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_
     size_t high = segment->recent.count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
-        if (stops_at(recent_spot(segment, middle), offset, max_position)) {
+        if (stops_at(recent_location(segment, middle), offset, max_position)) {
             high = middle;
         } else {
             low = middle + 1;
         }
     }
-    *spot = recent_spot(segment, low);
+    *location = recent_location(segment, low);
     return true;
 }
 
 static enum kl_status parse_at(struct kl_log_access *access, const struct kl_segment *segment,
                                int64_t position, struct kl_bytes bytes,
-                               struct kl_stored_batch *frame)
+                               struct kl_stored_batch *parsed)
 {
-    if (kl_stored_batch_parse(bytes, frame) == KL_OK &&
-        (int64_t)frame->header.size_bytes <= segment->size - position &&
-        frame->header.base_offset >= segment->base_offset &&
-        kl_stored_batch_last_offset(frame) - segment->base_offset <= INT32_MAX) {
+    if (kl_stored_batch_parse(bytes, parsed) == KL_OK &&
+        (int64_t)parsed->header.size_bytes <= segment->size - position &&
+        parsed->header.base_offset >= segment->base_offset &&
+        kl_stored_batch_last_offset(parsed) - segment->base_offset <= INT32_MAX) {
         return KL_OK;
     }
     const struct kl_path path =
-        kl_segment_path(access->log->identity.path, segment->base_offset, KL_PART_LOG, "");
+        kl_segment_path(access->log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
     return kl_fail(access->error, KL_CORRUPT,
                    "%s is damaged at position %" PRId64 ": a header is malformed", path.text,
                    position);
 }
 
-enum kl_status kl_segment_read_frame(struct kl_log_access *access, struct kl_segment *segment,
-                                     int64_t position, struct kl_stored_batch *frame)
+enum kl_status kl_segment_read_header(struct kl_log_access *access, struct kl_segment *segment,
+                                      int64_t position, struct kl_stored_batch *parsed)
 {
     uint8_t header[KL_BATCH_HEADER_BYTES];
     const bool is_inside = position >= 0 && position < segment->size;
     const size_t size = is_inside ? KL_MIN(sizeof(header), (size_t)(segment->size - position)) : 0;
     if (is_inside) {
-        KL_TRY(kl_access_read(access, segment, KL_PART_LOG, position, header, size));
+        KL_TRY(kl_access_read(access, segment, KL_SEGMENT_LOG, position, header, size));
     }
-    return parse_at(access, segment, position, (struct kl_bytes){ header, size }, frame);
+    return parse_at(access, segment, position, (struct kl_bytes){ header, size }, parsed);
 }
 
 /* Walks the headers from an index entry, or from the start if from is NULL. Sets *misled if the
  * entry names no batch. */
 static enum kl_status walk(struct kl_log_access *access, struct kl_segment *segment,
-                           const struct kl_entry *from, struct kl_entry limit, struct kl_spot *spot,
-                           bool *misled)
+                           const struct kl_index_entry *from, struct kl_index_entry limit,
+                           struct kl_batch_location *location, bool *is_bad_entry)
 {
     uint8_t window[WALK_WINDOW_BYTES];
     int64_t position = from ? from->position : 0;
     int64_t window_position = position;
     int64_t window_end = position;
-    *misled = from && (position < 0 || position >= segment->size);
-    while (!*misled && position < segment->size) {
+    *is_bad_entry = from && (position < 0 || position >= segment->size);
+    while (!*is_bad_entry && position < segment->size) {
         if (KL_MIN(position + KL_BATCH_HEADER_BYTES, segment->size) > window_end) {
             window_position = position;
             window_end = KL_MIN(position + (int64_t)sizeof(window), segment->size);
-            KL_TRY(kl_access_read(access, segment, KL_PART_LOG, position, window,
+            KL_TRY(kl_access_read(access, segment, KL_SEGMENT_LOG, position, window,
                                   (size_t)(window_end - position)));
         }
         const struct kl_bytes bytes = { window + (position - window_position),
                                         (size_t)(window_end - position) };
-        struct kl_stored_batch frame;
-        const enum kl_status status = parse_at(access, segment, position, bytes, &frame);
+        struct kl_stored_batch parsed;
+        const enum kl_status status = parse_at(access, segment, position, bytes, &parsed);
         if (from && position == from->position &&
-            (status != KL_OK || kl_stored_batch_last_offset(&frame) != from->offset)) {
-            *misled = true;
+            (status != KL_OK || kl_stored_batch_last_offset(&parsed) != from->offset)) {
+            *is_bad_entry = true;
             break;
         }
         KL_TRY(status);
-        *spot = (struct kl_spot){ position, (int64_t)frame.header.size_bytes,
-                                  frame.header.base_offset, kl_stored_batch_last_offset(&frame) };
-        if (stops_at(*spot, limit.offset, limit.position)) {
+        *location = (struct kl_batch_location){ position, (int64_t)parsed.header.size_bytes,
+                                                parsed.header.base_offset,
+                                                kl_stored_batch_last_offset(&parsed) };
+        if (stops_at(*location, limit.offset, limit.position)) {
             return KL_OK;
         }
-        position += spot->size;
+        position += location->size;
     }
-    *spot = end_of(segment);
+    *location = end_of(segment);
     return KL_OK;
 }
 
 enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
-                               int64_t offset, int64_t max_position, struct kl_spot *spot)
+                               int64_t offset, int64_t max_position,
+                               struct kl_batch_location *location)
 {
-    if (seek_recent(segment, offset, max_position, spot)) {
+    if (seek_recent(segment, offset, max_position, location)) {
         return KL_OK;
     }
-    struct kl_entry limit = kl_entries_up_to(offset);
+    struct kl_index_entry limit = kl_entries_up_to(offset);
     limit.position = max_position;
-    struct kl_cursor cursor;
-    kl_cursor_init(&cursor, access, segment, KL_PART_OFFSETS);
+    struct kl_index_cursor cursor;
+    kl_index_cursor_init(&cursor, access, segment, KL_OFFSET_INDEX);
     int64_t count;
-    struct kl_entry entry;
-    KL_TRY(kl_cursor_search(&cursor, limit, &count, &entry));
+    struct kl_index_entry entry;
+    KL_TRY(kl_index_cursor_search(&cursor, limit, &count, &entry));
 
     /* Whatever else is wrong with an index, an entry that matches its batch is safe to start at. */
-    bool misled;
-    KL_TRY(walk(access, segment, count > 0 ? &entry : NULL, limit, spot, &misled));
-    if (misled && access->is_direct) {
-        return walk(access, segment, NULL, limit, spot, &misled);
+    bool is_bad_entry;
+    KL_TRY(walk(access, segment, count > 0 ? &entry : NULL, limit, location, &is_bad_entry));
+    if (is_bad_entry && access->is_direct) {
+        return walk(access, segment, NULL, limit, location, &is_bad_entry);
     }
-    return misled ? kl_access_distrust_index(access, segment, KL_PART_OFFSETS) : KL_OK;
+    return is_bad_entry ? kl_access_request_reindex(access, segment, KL_OFFSET_INDEX) : KL_OK;
 }
 
-enum kl_status kl_segment_confirm(struct kl_log_access *access, struct kl_segment *segment,
-                                  enum kl_part part, const struct kl_entry *entry, bool *is_true)
+enum kl_status kl_segment_check_entry(struct kl_log_access *access, struct kl_segment *segment,
+                                      enum kl_file_type type, const struct kl_index_entry *entry,
+                                      bool *matches)
 {
-    struct kl_spot spot = { .position = entry->position };
-    struct kl_stored_batch frame;
+    struct kl_batch_location location = { .position = entry->position };
+    struct kl_stored_batch parsed;
     enum kl_status status = KL_OK;
-    if (part != KL_PART_OFFSETS) {
-        status = kl_segment_seek(access, segment, entry->offset, INT64_MAX, &spot);
+    if (type != KL_OFFSET_INDEX) {
+        status = kl_segment_seek(access, segment, entry->offset, INT64_MAX, &location);
     }
     if (status == KL_OK) {
-        status = kl_segment_read_frame(access, segment, spot.position, &frame);
+        status = kl_segment_read_header(access, segment, location.position, &parsed);
     }
-    *is_true = false;
+    *matches = false;
     if (status != KL_OK) {
         return status == KL_CORRUPT ? KL_OK : status;
     }
-    const struct kl_batch_header *header = &frame.header;
-    if (part == KL_PART_OFFSETS) {
-        *is_true = entry->position > 0 && kl_stored_batch_last_offset(&frame) == entry->offset;
-    } else if (part == KL_PART_TIMES) {
-        *is_true = header->max_timestamp == entry->timestamp;
+    const struct kl_batch_header *header = &parsed.header;
+    if (type == KL_OFFSET_INDEX) {
+        *matches = entry->position > 0 && kl_stored_batch_last_offset(&parsed) == entry->offset;
+    } else if (type == KL_TIME_INDEX) {
+        *matches = header->max_timestamp == entry->timestamp;
     } else {
-        *is_true = header->is_control && header->base_offset == entry->offset &&
+        *matches = header->is_control && header->base_offset == entry->offset &&
                    header->producer_id == entry->producer_id;
     }
     return KL_OK;

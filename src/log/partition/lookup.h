@@ -4,39 +4,41 @@
 
 #include "partition/access.h"
 
-#define KL_CURSOR_WINDOW_BYTES 4096
+#define KL_INDEX_CURSOR_WINDOW_BYTES 4096
 
 /* Reads one index, whose entries are partly in its file and partly in memory. */
-struct kl_cursor {
+struct kl_index_cursor {
     struct kl_log_access *access;
     struct kl_segment *segment;
-    enum kl_part part;
+    enum kl_file_type type;
     int64_t count;
 
     int64_t window_first;
     int64_t window_count;
-    uint8_t window[KL_CURSOR_WINDOW_BYTES];
+    uint8_t window[KL_INDEX_CURSOR_WINDOW_BYTES];
 };
 
-void kl_cursor_init(struct kl_cursor *cursor, struct kl_log_access *access,
-                    struct kl_segment *segment, enum kl_part part);
+void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *access,
+                          struct kl_segment *segment, enum kl_file_type type);
 
-KL_MUST_USE enum kl_status kl_cursor_get(struct kl_cursor *cursor, int64_t index,
-                                         struct kl_entry *entry);
+KL_MUST_USE enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index,
+                                               struct kl_index_entry *entry);
 
 /* Counts the leading entries whose offset, position and timestamp are all at most limit's, and
  * gives the last of them if there is one. */
-KL_MUST_USE enum kl_status kl_cursor_search(struct kl_cursor *cursor, struct kl_entry limit,
-                                            int64_t *count, struct kl_entry *last);
+KL_MUST_USE enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor,
+                                                  struct kl_index_entry limit, int64_t *count,
+                                                  struct kl_index_entry *last);
 
 /* A limit on the offset alone, whose other fields can then be lowered. */
-static inline struct kl_entry kl_entries_up_to(int64_t offset)
+static inline struct kl_index_entry kl_entries_up_to(int64_t offset)
 {
-    return (struct kl_entry){ .offset = offset, .position = INT64_MAX, .timestamp = INT64_MAX };
+    return (
+        struct kl_index_entry){ .offset = offset, .position = INT64_MAX, .timestamp = INT64_MAX };
 }
 
 /* A batch in a segment. At the segment's end, size is 0 and the offsets are INT64_MAX. */
-struct kl_spot {
+struct kl_batch_location {
     int64_t position;
     int64_t size;
     int64_t first_offset;
@@ -46,14 +48,14 @@ struct kl_spot {
 /* Finds the first batch that reaches offset or extends beyond max_position. */
 KL_MUST_USE enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
                                            int64_t offset, int64_t max_position,
-                                           struct kl_spot *spot);
+                                           struct kl_batch_location *location);
 
 /* Reads the header of the batch at position. KL_CORRUPT if it is malformed or overruns. */
-KL_MUST_USE enum kl_status kl_segment_read_frame(struct kl_log_access *access,
-                                                 struct kl_segment *segment, int64_t position,
-                                                 struct kl_stored_batch *frame);
+KL_MUST_USE enum kl_status kl_segment_read_header(struct kl_log_access *access,
+                                                  struct kl_segment *segment, int64_t position,
+                                                  struct kl_stored_batch *parsed);
 
 /* Sets whether the batch that an entry of that index names is what the entry says it is. */
-KL_MUST_USE enum kl_status kl_segment_confirm(struct kl_log_access *access,
-                                              struct kl_segment *segment, enum kl_part part,
-                                              const struct kl_entry *entry, bool *is_true);
+KL_MUST_USE enum kl_status
+kl_segment_check_entry(struct kl_log_access *access, struct kl_segment *segment,
+                       enum kl_file_type type, const struct kl_index_entry *entry, bool *matches);

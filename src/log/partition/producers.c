@@ -18,7 +18,7 @@ enum kl_wire_error kl_log_begin_verification(struct kl_log *log,
 enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marker *marker,
                                        int8_t transaction_version)
 {
-    const struct kl_stored_batch frame = {
+    const struct kl_stored_batch parsed = {
         .header = { .producer_id = marker->producer_id, .producer_epoch = marker->producer_epoch },
         .is_marker = true,
         .marker = *marker,
@@ -26,7 +26,7 @@ enum kl_wire_error kl_log_check_marker(struct kl_log *log, const struct kl_marke
     const struct kl_append append = { .transaction_version = transaction_version };
     pthread_mutex_lock(&log->mutex);
     const enum kl_wire_error refusal =
-        kl_producer_table_check(log->producers, &frame, &append, NULL);
+        kl_producer_table_check(log->producers, &parsed, &append, NULL);
     pthread_mutex_unlock(&log->mutex);
     return refusal;
 }

@@ -12,8 +12,8 @@ KL_METRIC(cold_bytes, "klamm_log_cold_read_bytes_total", KL_COUNTER,
 struct reading {
     const struct kl_read_request *read;
     struct kl_read_result *result;
-    struct kl_handle *handle; /* Borrowed from the result's pin. */
-    int64_t unchecked_offset; /* Where the .txnindex files must be checked first, or -1. */
+    struct kl_cached_file *handle; /* Borrowed from the result's pin. */
+    int64_t unchecked_offset;      /* Where the .txnindex files must be checked first, or -1. */
 };
 
 /* Adds one segment's share. Sets *is_complete once no later marker can concern the range. */
@@ -21,13 +21,13 @@ static enum kl_status list_aborted_in(struct kl_log_access *access, struct kl_se
                                       int64_t from, struct kl_read_result *result,
                                       bool *is_complete)
 {
-    struct kl_cursor cursor;
-    kl_cursor_init(&cursor, access, segment, KL_PART_ABORTED);
+    struct kl_index_cursor cursor;
+    kl_index_cursor_init(&cursor, access, segment, KL_TXN_INDEX);
     int64_t index;
-    struct kl_entry entry;
-    KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(from - 1), &index, &entry));
+    struct kl_index_entry entry;
+    KL_TRY(kl_index_cursor_search(&cursor, kl_entries_up_to(from - 1), &index, &entry));
     for (; index < cursor.count && !*is_complete; index++) {
-        KL_TRY(kl_cursor_get(&cursor, index, &entry));
+        KL_TRY(kl_index_cursor_get(&cursor, index, &entry));
         if (entry.first_offset < result->next_offset) {
             const struct kl_aborted_txn txn = { entry.producer_id, entry.first_offset, entry.offset,
                                                 entry.last_stable };
@@ -53,7 +53,7 @@ static enum kl_status list_aborted(struct kl_log_access *access, size_t index, i
 
 /* Finds the first batch that reaches offset. Compaction may have emptied whole segments. */
 static enum kl_status find_first(struct kl_log_access *access, int64_t offset, size_t *index,
-                                 struct kl_spot *first)
+                                 struct kl_batch_location *first)
 {
     const struct kl_log *log = access->log;
     for (*index = kl_log_segment_index(log, offset);; ++*index) {
@@ -65,21 +65,22 @@ static enum kl_status find_first(struct kl_log_access *access, int64_t offset, s
 }
 
 /* Finds the first batch after first that is not to be given. */
-static enum kl_status find_stop(struct kl_log_access *access, size_t index, struct kl_spot first,
-                                int64_t bound, int64_t max_position, struct kl_spot *stop)
+static enum kl_status find_stop(struct kl_log_access *access, size_t index,
+                                struct kl_batch_location first, int64_t bound, int64_t max_position,
+                                struct kl_batch_location *stop)
 {
     struct kl_segment *segment = access->log->segments.items[index];
     const int64_t segment_end = kl_log_segment_end(access->log, index);
     enum kl_status status = KL_OK;
     if (bound >= segment_end && max_position >= segment->size) {
-        *stop = (struct kl_spot){ .position = segment->size };
+        *stop = (struct kl_batch_location){ .position = segment->size };
     } else {
         status = kl_segment_seek(access, segment, bound, max_position, stop);
     }
     if (status == KL_CORRUPT || (status == KL_OK && stop->position <= first.position)) {
         /* Damage further on must not keep a reader from what comes before it. */
-        *stop = (struct kl_spot){ first.position + first.size, 0, first.last_offset + 1,
-                                  first.last_offset + 1 };
+        *stop = (struct kl_batch_location){ first.position + first.size, 0, first.last_offset + 1,
+                                            first.last_offset + 1 };
         return KL_OK;
     }
     if (status == KL_OK && stop->size == 0) {
@@ -114,7 +115,7 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
 
     const bool lists_aborted = read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE;
     size_t index;
-    struct kl_spot first;
+    struct kl_batch_location first;
     KL_TRY(find_first(access, read->offset, &index, &first));
     if (first.last_offset >= bound) {
         result->next_offset = KL_MAX(read->offset, KL_MIN(first.first_offset, bound));
@@ -134,7 +135,7 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
         reading->unchecked_offset = unchecked;
         return KL_OK;
     }
-    struct kl_spot stop;
+    struct kl_batch_location stop;
     KL_TRY(find_stop(access, index, first, KL_MIN(bound, unchecked),
                      first.position + KL_MAX(max_bytes, first.size), &stop));
     result->next_offset = KL_MIN(stop.first_offset, bound);
@@ -142,9 +143,9 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
     if (lists_aborted) {
         KL_TRY(list_aborted(access, index, read->offset, result));
     }
-    struct kl_handle *handle;
-    KL_TRY(kl_access_handle(access, access->log->segments.items[index], KL_PART_LOG, &handle));
-    reading->handle = kl_handle_retain(handle);
+    struct kl_cached_file *handle;
+    KL_TRY(kl_access_handle(access, access->log->segments.items[index], KL_SEGMENT_LOG, &handle));
+    reading->handle = kl_cached_file_retain(handle);
     result->extent = (struct kl_extent){ &handle->pin, first.position,
                                          (size_t)(stop.position - first.position) };
     return KL_OK;

@@ -17,7 +17,7 @@ struct pass {
     const struct kl_recovery *recovery;
     struct kl_log *log;
     struct kl_error *error;
-    int64_t secured; /* The newest snapshot that can be believed. */
+    int64_t flushed; /* The newest snapshot that can be believed. */
     int64_t resume;  /* The snapshot to go on from: an older one if indexes must be rebuilt. */
     int64_t epochs_from;
 };
@@ -44,19 +44,19 @@ static enum kl_status repair_indexes(struct pass *pass, int64_t *limit)
     for (size_t i = 0; i < log->segments.count && log->segments.items[i]->base_offset < *limit;
          i++) {
         struct kl_segment *segment = log->segments.items[i];
-        const enum kl_index_check verdict = pass->recovery->verdicts[i];
-        if (verdict == KL_INDEXES_SOUND) {
+        const enum kl_index_check index_check = pass->recovery->index_checks[i];
+        if (index_check == KL_INDEXES_VALID) {
             continue;
         }
-        const bool is_secured =
-            i + 1 < log->segments.count && log->segments.items[i + 1]->base_offset <= pass->secured;
+        const bool is_flushed =
+            i + 1 < log->segments.count && log->segments.items[i + 1]->base_offset <= pass->flushed;
         enum kl_status status = KL_CORRUPT;
-        if (is_secured && verdict == KL_INDEXES_SPARSE_DAMAGED) {
+        if (is_flushed && index_check == KL_INDEXES_OFFSET_OR_TIME_INVALID) {
             status = kl_log_reindex(log, segment, pass->error);
-        } else if (is_secured || pass->recovery->recovery_point == INT64_MAX) {
+        } else if (is_flushed || pass->recovery->recovery_point == INT64_MAX) {
             KL_WARN(
                 STORAGE, "rebuilding the indexes of %s, which are missing or damaged",
-                kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "").text);
+                kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "").text);
         }
         if (status == KL_CORRUPT) {
             *limit = segment->base_offset;
@@ -71,13 +71,13 @@ static enum kl_status choose_resume(struct pass *pass, int64_t recovery_point)
 {
     struct kl_log *log = pass->log;
     KL_TRY(resume_at_or_below(pass, recovery_point));
-    pass->secured = pass->resume;
-    pass->epochs_from = pass->recovery->has_epochs ? pass->secured : 0;
+    pass->flushed = pass->resume;
+    pass->epochs_from = pass->recovery->has_epochs ? pass->flushed : 0;
 
     int64_t limit =
-        pass->recovery->has_epochs ? pass->secured : log->segments.items[0]->base_offset;
+        pass->recovery->has_epochs ? pass->flushed : log->segments.items[0]->base_offset;
     KL_TRY(repair_indexes(pass, &limit));
-    if (limit < pass->secured) {
+    if (limit < pass->flushed) {
         /* Go back to the start of a segment, so that each one is either untouched or marked as
          * being rebuilt. */
         KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, true, pass->error));
@@ -92,25 +92,25 @@ static enum kl_status mark_as_rebuilding(struct kl_log *log, struct kl_segment *
                                          struct kl_error *error)
 {
     KL_TRY(kl_path_remove(
-        kl_segment_path(log->identity.path, segment->base_offset, KL_PART_OFFSETS, "").text,
+        kl_segment_path(log->identity.path, segment->base_offset, KL_OFFSET_INDEX, "").text,
         error));
-    segment->indexes[KL_PART_OFFSETS].stored = 0;
-    segment->indexes[KL_PART_OFFSETS].is_missing = true;
+    segment->indexes[KL_OFFSET_INDEX].stored = 0;
+    segment->indexes[KL_OFFSET_INDEX].is_missing = true;
     return kl_dir_sync(log->identity.path, error);
 }
 
 static void replay_batch(struct pass *pass, struct kl_segment *segment,
-                         const struct kl_stored_batch *frame)
+                         const struct kl_stored_batch *parsed)
 {
     struct kl_log *log = pass->log;
-    const struct kl_batch_header *header = &frame->header;
-    kl_segment_add_batch(segment, frame, log->config.index_interval_bytes);
+    const struct kl_batch_header *header = &parsed->header;
+    kl_segment_add_batch(segment, parsed, log->config.index_interval_bytes);
     if (header->base_offset >= pass->epochs_from) {
-        kl_epochs_add_batch(&log->epochs, header->leader_epoch, header->base_offset);
+        kl_epoch_cache_add_batch(&log->epochs, header->leader_epoch, header->base_offset);
     }
-    struct kl_entry aborted;
+    struct kl_index_entry aborted;
     if (header->base_offset >= pass->resume &&
-        kl_producer_table_replay(log->producers, frame, segment->modified_ms, &aborted)) {
+        kl_producer_table_replay(log->producers, parsed, segment->modified_ms, &aborted)) {
         kl_segment_add_aborted(segment, &aborted);
     }
 }
@@ -118,7 +118,7 @@ static void replay_batch(struct pass *pass, struct kl_segment *segment,
 static void count_progress(struct kl_log *log, const struct kl_scanner *scanner, int64_t *counted)
 {
     kl_metric_add(&scanned_bytes, scanner->position - *counted);
-    kl_log_manager_add_verified_bytes(log->store, scanner->position - *counted);
+    kl_log_manager_add_verified_bytes(log->manager, scanner->position - *counted);
     *counted = scanner->position;
 }
 
@@ -132,10 +132,10 @@ static enum kl_status replay_batches(struct pass *pass, size_t index)
     if (index + 1 < log->segments.count) {
         scanner.max_offset = KL_MIN(scanner.max_offset, kl_log_segment_end(log, index) - 1);
     }
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status;
-    while ((status = kl_scanner_next(&scanner, &frame, pass->error)) == KL_OK) {
-        replay_batch(pass, segment, &frame);
+    while ((status = kl_scanner_next(&scanner, &parsed, pass->error)) == KL_OK) {
+        replay_batch(pass, segment, &parsed);
         if (scanner.position - counted >= PROGRESS_STEP_BYTES) {
             count_progress(log, &scanner, &counted);
         }
@@ -143,7 +143,8 @@ static enum kl_status replay_batches(struct pass *pass, size_t index)
     count_progress(log, &scanner, &counted);
     log->end = scanner.next_offset;
     if (status == KL_CORRUPT) {
-        status = kl_log_cut_damage(log, index, &scanner, log->end < pass->secured, pass->error);
+        status =
+            kl_log_truncate_damage(log, index, &scanner, log->end < pass->flushed, pass->error);
     } else if (status == KL_NOT_FOUND) {
         status = KL_OK;
     }
@@ -155,10 +156,10 @@ static enum kl_status replay_segment(struct pass *pass, size_t index)
 {
     struct kl_log *log = pass->log;
     struct kl_segment *segment = log->segments.items[index];
-    if (!log->is_metadata && kl_log_manager_is_load_cancelled(log->store)) {
+    if (!log->is_metadata && kl_log_manager_is_load_cancelled(log->manager)) {
         return kl_fail(pass->error, KL_CANCELLED, "loading was cancelled");
     }
-    if (pass->resume <= segment->base_offset && segment->base_offset < pass->secured) {
+    if (pass->resume <= segment->base_offset && segment->base_offset < pass->flushed) {
         KL_TRY(mark_as_rebuilding(log, segment, pass->error));
     }
     const bool is_empty = segment->size == 0;
@@ -179,7 +180,7 @@ static bool has_snapshot(const struct kl_log *log, int64_t offset)
 
 /* A power cut can take the end of one segment and spare the next. Compaction leaves gaps too, but
  * only in segments that were secured, as a snapshot at their end shows. */
-static bool has_lost_its_end(const struct pass *pass, int64_t next_base)
+static bool has_lost_tail(const struct pass *pass, int64_t next_base)
 {
     const struct kl_recovery *recovery = pass->recovery;
     return pass->log->end < next_base && recovery->gaps_mean_loss &&
@@ -203,9 +204,9 @@ static enum kl_status discard_compacted_txns(struct pass *pass)
             continue;
         }
         struct kl_segment *segment = log->segments.items[kl_log_segment_index(log, offset)];
-        struct kl_spot spot;
-        status = kl_segment_seek(&access, segment, offset, INT64_MAX, &spot);
-        if (status == KL_OK && spot.first_offset > offset) {
+        struct kl_batch_location location;
+        status = kl_segment_seek(&access, segment, offset, INT64_MAX, &location);
+        if (status == KL_OK && location.first_offset > offset) {
             kl_producer_discard_txn(producer);
         } else if (status != KL_OK && status != KL_CORRUPT) {
             break;
@@ -216,14 +217,14 @@ static enum kl_status discard_compacted_txns(struct pass *pass)
 }
 
 /* Secures the segment before next, so that neither memory nor a later recovery has to hold it. */
-static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
-                                 struct kl_segment *next)
+static enum kl_status flush_and_advance(struct pass *pass, struct kl_segment *rolled,
+                                        struct kl_segment *next)
 {
     struct kl_log *log = pass->log;
     struct kl_producer_table *table;
     kl_buf_fini(&next->unwritten_snapshot);
     /* The original snapshot knows what compaction has since removed from the batches. */
-    if (next->base_offset <= pass->secured &&
+    if (next->base_offset <= pass->flushed &&
         kl_log_read_snapshot(log, next->base_offset, &table, NULL) == KL_OK) {
         use_producers(log, table);
     } else {
@@ -231,9 +232,9 @@ static enum kl_status cross_into(struct pass *pass, struct kl_segment *sealed,
         kl_producer_table_encode(log->producers, &next->unwritten_snapshot);
     }
     kl_producer_table_set_high_watermark(log->producers, pass->recovery->high_watermark);
-    kl_segment_index_max_timestamp(sealed);
+    kl_segment_index_max_timestamp(rolled);
     log->end = next->base_offset;
-    const enum kl_status status = kl_log_advance_recovery_point(log, KL_SECURE_SEALED, pass->error);
+    const enum kl_status status = kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, pass->error);
     /* On a full disk, what could not be written waits in memory. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }
@@ -242,19 +243,19 @@ static enum kl_status replay(struct pass *pass)
 {
     struct kl_log *log = pass->log;
     log->recovery_point = log->synced = pass->resume;
-    kl_epochs_drop_from(&log->epochs, pass->epochs_from);
+    kl_epoch_cache_truncate_from_end(&log->epochs, pass->epochs_from);
     for (size_t i = kl_log_segment_index(log, pass->resume);; i++) {
         KL_TRY(replay_segment(pass, i));
         if (i + 1 == log->segments.count) {
             return KL_OK;
         }
         struct kl_segment *next = log->segments.items[i + 1];
-        if (has_lost_its_end(pass, next->base_offset)) {
+        if (has_lost_tail(pass, next->base_offset)) {
             KL_WARN(STORAGE, "%s lacks offsets %" PRId64 " to %" PRId64 ", which were never synced",
                     log->identity.path, log->end, next->base_offset - 1);
-            return kl_log_set_later_segments_aside(log, i, pass->error);
+            return kl_log_remove_later_segments(log, i, pass->error);
         }
-        KL_TRY(cross_into(pass, log->segments.items[i], next));
+        KL_TRY(flush_and_advance(pass, log->segments.items[i], next));
     }
 }
 
@@ -264,11 +265,11 @@ enum kl_status kl_log_recover(const struct kl_recovery *recovery, struct kl_erro
     struct pass pass = { .recovery = recovery, .log = log, .error = error };
     KL_TRY(choose_resume(&pass, recovery->recovery_point));
     KL_TRY(replay(&pass));
-    if (log->end < pass.secured) {
+    if (log->end < pass.flushed) {
         KL_ERROR(STORAGE,
                  "%s has lost records: it was synced up to offset %" PRId64
-                 ", but its sound records end earlier",
-                 log->identity.path, pass.secured);
+                 ", but its valid records end earlier",
+                 log->identity.path, pass.flushed);
         log->identity.was_damaged = true;
     }
     if (log->end < pass.resume) {
@@ -277,8 +278,8 @@ enum kl_status kl_log_recover(const struct kl_recovery *recovery, struct kl_erro
         KL_TRY(replay(&pass));
     }
 
-    kl_log_distrust_txn_indexes(log, pass.resume);
+    kl_log_mark_txn_indexes_unchecked(log, pass.resume);
     KL_TRY(kl_log_remove_snapshots(log, log->end, INT64_MAX, false, error));
-    kl_epochs_drop_from(&log->epochs, log->end);
+    kl_epoch_cache_truncate_from_end(&log->epochs, log->end);
     return log->identity.was_damaged ? kl_dir_sync(log->identity.path, error) : KL_OK;
 }

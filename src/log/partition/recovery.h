@@ -6,8 +6,8 @@
 
 struct kl_recovery {
     struct kl_log *log;
-    const enum kl_index_check *verdicts; /* One for each segment. */
-    int64_t recovery_point;              /* As checkpointed; INT64_MAX after a clean shutdown. */
+    const enum kl_index_check *index_checks; /* One for each segment. */
+    int64_t recovery_point; /* As checkpointed; INT64_MAX after a clean shutdown. */
     int64_t high_watermark;
     bool has_epochs;
     bool gaps_mean_loss;
@@ -23,10 +23,10 @@ KL_MUST_USE enum kl_status kl_log_recover(const struct kl_recovery *recovery,
 /* Deals with a segment's scan that gave KL_CORRUPT, whose message is in error. The file is cut at
  * the scanner's position. What is cut off is kept in a *.damaged file, unless it is a torn write
  * that was never synced. */
-KL_MUST_USE enum kl_status kl_log_cut_damage(struct kl_log *log, size_t index,
-                                             struct kl_scanner *scanner, bool was_synced,
-                                             struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_truncate_damage(struct kl_log *log, size_t index,
+                                                  struct kl_scanner *scanner, bool was_synced,
+                                                  struct kl_error *error);
 
 /* Takes the segments after that index out of the log, keeping any records in *.damaged files. */
-KL_MUST_USE enum kl_status kl_log_set_later_segments_aside(struct kl_log *log, size_t index,
-                                                           struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_remove_later_segments(struct kl_log *log, size_t index,
+                                                        struct kl_error *error);

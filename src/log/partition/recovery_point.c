@@ -15,16 +15,17 @@ static bool notice_lost_entries(struct kl_log *log, const char *path, int64_t st
     const bool has_lost = status == KL_NOT_FOUND || (status == KL_OK && info.size < stored_bytes);
     if (has_lost) {
         pthread_mutex_lock(&log->mutex);
-        kl_log_distrust_txn_indexes(log, log->end);
+        kl_log_mark_txn_indexes_unchecked(log, log->end);
         pthread_mutex_unlock(&log->mutex);
     }
     return has_lost;
 }
 
-static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment, enum kl_part part,
-                                  const char *stage, bool sync, struct kl_error *error)
+static enum kl_status write_index(struct kl_log *log, struct kl_segment *segment,
+                                  enum kl_file_type type, const char *stage, bool sync,
+                                  struct kl_error *error)
 {
-    struct kl_index *index = &segment->indexes[part];
+    struct kl_index *index = &segment->indexes[type];
     struct kl_buf entries = { 0 };
     pthread_mutex_lock(&log->mutex);
     kl_buf_append(&entries, index->tail.data, index->tail.size);
@@ -33,13 +34,13 @@ static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment
         return KL_OK;
     }
 
-    const size_t entry_bytes = kl_parts[part].entry_bytes;
+    const size_t entry_bytes = kl_file_formats[type].entry_bytes;
     const struct kl_path path =
-        kl_segment_path(log->identity.path, segment->base_offset, part, stage);
+        kl_segment_path(log->identity.path, segment->base_offset, type, stage);
     const int64_t stored_bytes = index->stored * (int64_t)entry_bytes;
     const bool may_create =
         stored_bytes == 0 ||
-        (part == KL_PART_ABORTED && notice_lost_entries(log, path.text, stored_bytes));
+        (type == KL_TXN_INDEX && notice_lost_entries(log, path.text, stored_bytes));
     const enum kl_status status =
         kl_path_write(path.text, may_create ? KL_FILE_CREATE : KL_FILE_WRITE, stored_bytes,
                       kl_buf_bytes(&entries), sync, error);
@@ -59,32 +60,32 @@ static enum kl_status store_index(struct kl_log *log, struct kl_segment *segment
     return status;
 }
 
-enum kl_status kl_log_store_indexes(struct kl_log *log, struct kl_segment *segment,
+enum kl_status kl_log_write_indexes(struct kl_log *log, struct kl_segment *segment,
                                     const char *stage, bool sync, struct kl_error *error)
 {
     /* The .index comes last: to us and to Kafka, its absence says that the others are suspect. */
-    KL_TRY(store_index(log, segment, KL_PART_ABORTED, stage, sync, error));
-    KL_TRY(store_index(log, segment, KL_PART_TIMES, stage, sync, error));
-    if (sync && stage[0] == '\0' && segment->indexes[KL_PART_OFFSETS].is_missing) {
+    KL_TRY(write_index(log, segment, KL_TXN_INDEX, stage, sync, error));
+    KL_TRY(write_index(log, segment, KL_TIME_INDEX, stage, sync, error));
+    if (sync && stage[0] == '\0' && segment->indexes[KL_OFFSET_INDEX].is_missing) {
         KL_TRY(kl_dir_sync(log->identity.path, error));
     }
-    return store_index(log, segment, KL_PART_OFFSETS, stage, sync, error);
+    return write_index(log, segment, KL_OFFSET_INDEX, stage, sync, error);
 }
 
-enum kl_status kl_log_store_epochs(struct kl_log *log, bool sync, struct kl_error *error)
+enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync, struct kl_error *error)
 {
     struct kl_buf text = { 0 };
     pthread_mutex_lock(&log->mutex);
     /* While loading, the list is incomplete, and must not replace a file that may be complete. */
     if (log->epochs.is_dirty && !log->is_loading) {
-        kl_epochs_format(&log->epochs, &text);
+        kl_epoch_cache_format(&log->epochs, &text);
         log->epochs.is_dirty = false;
     }
     pthread_mutex_unlock(&log->mutex);
     if (text.size == 0) {
         return KL_OK;
     }
-    const struct kl_path path = kl_path_of("%s/" KL_EPOCHS_FILE, log->identity.path);
+    const struct kl_path path = kl_path_of("%s/" KL_EPOCH_CHECKPOINT_FILE, log->identity.path);
     const enum kl_status status =
         sync ? kl_path_replace(path.text, kl_buf_bytes(&text), error)
              : kl_path_replace_unsynced(path.text, kl_buf_bytes(&text), error);
@@ -106,20 +107,20 @@ static bool is_boundary(struct kl_log *log, int64_t offset)
 }
 
 enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
-                                       bool spare_boundaries, struct kl_error *error)
+                                       bool keep_boundaries, struct kl_error *error)
 {
     /* Newest first. A crash must not leave a later snapshot, which recovery would go on from,
      * without an earlier one, which retention may one day make the only record of its producers. */
     int64_t *offsets = log->snapshots.items;
     for (size_t i = log->snapshots.count; i-- > 0 && offsets[i] > above;) {
-        if (offsets[i] > up_to || (spare_boundaries && is_boundary(log, offsets[i]))) {
+        if (offsets[i] > up_to || (keep_boundaries && is_boundary(log, offsets[i]))) {
             continue;
         }
         KL_TRY(kl_path_remove(
             kl_path_at_offset(log->identity.path, offsets[i], KL_SNAPSHOT_SUFFIX).text, error));
         log->snapshots.count--;
         memmove(offsets + i, offsets + i + 1, (log->snapshots.count - i) * sizeof(*offsets));
-        if (up_to == INT64_MAX && !spare_boundaries) {
+        if (up_to == INT64_MAX && !keep_boundaries) {
             KL_TRY(kl_dir_sync(log->identity.path, error));
         }
     }
@@ -140,42 +141,42 @@ static void note_snapshot(struct kl_log *log, int64_t offset)
     }
 }
 
-/* The segment at that index if it starts below offset. Sets *is_sealed. */
+/* The segment at that index if it starts below offset. Sets *is_rolled. */
 static struct kl_segment *segment_below(struct kl_log *log, size_t index, int64_t offset,
-                                        bool *is_sealed)
+                                        bool *is_rolled)
 {
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = index < log->segments.count ? log->segments.items[index] : NULL;
-    *is_sealed = index + 1 < log->segments.count;
+    *is_rolled = index + 1 < log->segments.count;
     pthread_mutex_unlock(&log->mutex);
     return segment && segment->base_offset < offset ? segment : NULL;
 }
 
-static enum kl_status store_segments(struct kl_log *log, int64_t offset, bool sync,
-                                     struct kl_error *error)
+static enum kl_status write_segment_indexes(struct kl_log *log, int64_t offset, bool sync,
+                                            struct kl_error *error)
 {
-    bool is_sealed;
+    bool is_rolled;
     struct kl_segment *segment;
-    for (size_t i = 0; (segment = segment_below(log, i, offset, &is_sealed)) != NULL; i++) {
-        if (is_sealed && segment->is_preallocated) {
+    for (size_t i = 0; (segment = segment_below(log, i, offset, &is_rolled)) != NULL; i++) {
+        if (is_rolled && segment->is_preallocated) {
             const struct kl_path path =
-                kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "");
+                kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
             KL_TRY(kl_path_truncate(path.text, segment->size, false, error));
             segment->is_preallocated = false;
         }
-        KL_TRY(kl_log_store_indexes(log, segment, "", sync, error));
+        KL_TRY(kl_log_write_indexes(log, segment, "", sync, error));
     }
     return KL_OK;
 }
 
-static enum kl_status secure_at(struct kl_log *log, int64_t offset, struct kl_bytes snapshot,
-                                bool sync, struct kl_error *error)
+static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_bytes snapshot,
+                                  bool sync, struct kl_error *error)
 {
     if (sync) {
         KL_TRY(kl_log_sync_segments(log, offset, error));
     }
-    KL_TRY(store_segments(log, offset, sync, error));
-    KL_TRY(kl_log_store_epochs(log, sync, error));
+    KL_TRY(write_segment_indexes(log, offset, sync, error));
+    KL_TRY(kl_log_write_epochs(log, sync, error));
     /* A checkpoint from before a crash may cover this snapshot as soon as it exists, so it must not
      * outlast the name of a new index. */
     if (sync && snapshot.size > 0) {
@@ -194,7 +195,7 @@ static enum kl_status secure_at(struct kl_log *log, int64_t offset, struct kl_by
     const int64_t previous = log->recovery_point;
     log->recovery_point = offset;
     if (!log->is_metadata) {
-        kl_log_dir_touch(log->dir, KL_CHECKPOINT_RECOVERY_POINT);
+        kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_RECOVERY_POINT);
     }
     pthread_mutex_unlock(&log->mutex);
     /* The previous snapshot stays, since the checkpoint still points at it. */
@@ -212,14 +213,14 @@ static struct kl_segment *next_boundary(struct kl_log *log, int64_t end)
     return segment && segment->base_offset <= end ? segment : NULL;
 }
 
-enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure extent,
+enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_scope extent,
                                              struct kl_error *error)
 {
-    const bool sync = extent != KL_SECURE_ALL_UNSYNCED;
+    const bool sync = extent != KL_FLUSH_ALL_UNSYNCED;
     struct kl_buf snapshot = { 0 };
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
-    if (extent != KL_SECURE_SEALED && end > log->recovery_point) {
+    if (extent != KL_FLUSH_ROLLED && end > log->recovery_point) {
         kl_segment_index_max_timestamp(kl_log_active_segment(log));
         kl_producer_table_encode(log->producers, &snapshot);
     }
@@ -229,32 +230,32 @@ enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_secure 
     struct kl_segment *segment;
     while (status == KL_OK && (segment = next_boundary(log, end)) != NULL) {
         /* Always synced: recovery believes that the segment before such a snapshot is whole. */
-        status = secure_at(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
-                           true, error);
+        status = flush_up_to(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
+                             true, error);
         if (status == KL_OK) {
             kl_buf_fini(&segment->unwritten_snapshot);
         }
     }
     /* Only holders of sync_mutex change the recovery point. */
     if (status == KL_OK && snapshot.size > 0 && end > log->recovery_point) {
-        status = secure_at(log, end, kl_buf_bytes(&snapshot), sync, error);
+        status = flush_up_to(log, end, kl_buf_bytes(&snapshot), sync, error);
     }
     kl_buf_fini(&snapshot);
-    if (status == KL_OK && extent != KL_SECURE_SEALED) {
+    if (status == KL_OK && extent != KL_FLUSH_ROLLED) {
         /* Loading and repairs may have left entries in memory below the recovery point. */
-        KL_TRY(store_segments(log, INT64_MAX, sync, error));
-        KL_TRY(kl_log_store_epochs(log, sync, error));
+        KL_TRY(write_segment_indexes(log, INT64_MAX, sync, error));
+        KL_TRY(kl_log_write_epochs(log, sync, error));
     }
     return status;
 }
 
-enum kl_status kl_log_secure_sealed(struct kl_log *log, struct kl_error *error)
+enum kl_status kl_log_flush_rolled(struct kl_log *log, struct kl_error *error)
 {
     pthread_mutex_lock(&log->sync_mutex);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK) {
         status = kl_log_dir_report(
-            log->dir, kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error), error);
+            log->dir, kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error), error);
     }
     pthread_mutex_unlock(&log->sync_mutex);
     return status;
@@ -272,23 +273,23 @@ static bool has_much_synced(struct kl_log *log)
     return share * (double)segment->size >= (double)MAX_SYNCED_BYTES_TO_RESCAN;
 }
 
-static void run_upkeep(struct kl_job *job)
+static void run_flush(struct kl_job *job)
 {
-    struct kl_log *log = KL_CONTAINER_OF(job, struct kl_log, upkeep_job);
+    struct kl_log *log = KL_CONTAINER_OF(job, struct kl_log, flush_job);
     pthread_mutex_lock(&log->sync_mutex);
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *active = kl_log_active_segment(log);
-    const enum kl_secure extent = has_much_synced(log) ? KL_SECURE_ALL : KL_SECURE_SEALED;
+    const enum kl_flush_scope extent = has_much_synced(log) ? KL_FLUSH_ALL : KL_FLUSH_ROLLED;
     pthread_mutex_unlock(&log->mutex);
 
     struct kl_error error;
     enum kl_status status = kl_log_check_usable(log, &error);
     if (status == KL_OK) {
-        status = kl_log_store_indexes(log, active, "", false, &error);
+        status = kl_log_write_indexes(log, active, "", false, &error);
     }
     /* From here on, a roll or a new tail needs another run. The job itself is no longer used. */
     pthread_mutex_lock(&log->mutex);
-    log->is_upkeep_queued = false;
+    log->is_flush_queued = false;
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
         status = kl_log_advance_recovery_point(log, extent, &error);
@@ -298,24 +299,24 @@ static void run_upkeep(struct kl_job *job)
     kl_log_release(log);
 }
 
-void kl_log_schedule_upkeep(struct kl_log *log)
+void kl_log_schedule_flush(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool starts = !log->is_upkeep_queued;
-    log->is_upkeep_queued = true;
+    const bool starts = !log->is_flush_queued;
+    log->is_flush_queued = true;
     pthread_mutex_unlock(&log->mutex);
     if (starts) {
         kl_log_retain(log);
-        log->upkeep_job.work = run_upkeep;
-        kl_workers_submit(kl_log_manager_workers(log->store), &log->upkeep_job, NULL);
+        log->flush_job.work = run_flush;
+        kl_workers_submit(kl_log_manager_workers(log->manager), &log->flush_job, NULL);
     }
 }
 
 bool kl_log_needs_flush(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool has_any = log->is_new || log->has_unsynced_names || log->end > log->recovery_point ||
-                         log->epochs.is_dirty;
+    const bool has_any = log->is_new || log->has_unsynced_dir_entries ||
+                         log->end > log->recovery_point || log->epochs.is_dirty;
     pthread_mutex_unlock(&log->mutex);
     return has_any;
 }
@@ -324,7 +325,7 @@ bool kl_log_needs_flush(struct kl_log *log)
  * means that an index or a snapshot did not fit. The records are synced even then. */
 enum kl_status kl_log_flush_closed(struct kl_log *log, bool sync, struct kl_error *error)
 {
-    const enum kl_secure extent = sync ? KL_SECURE_ALL : KL_SECURE_ALL_UNSYNCED;
+    const enum kl_flush_scope extent = sync ? KL_FLUSH_ALL : KL_FLUSH_ALL_UNSYNCED;
     const enum kl_status status = kl_log_advance_recovery_point(log, extent, error);
     if (!sync || (status != KL_OK && status != KL_NO_SPACE)) {
         return status;

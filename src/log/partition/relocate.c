@@ -6,10 +6,10 @@
 
 void kl_log_move(struct kl_log *log, size_t dir_index)
 {
-    struct kl_log_dir *target = kl_log_manager_dir_at(log->store, dir_index);
+    struct kl_log_dir *target = kl_log_manager_dir_at(log->manager, dir_index);
     KL_ASSERT(kl_log_dir_holds_partitions(target));
     log->move_target = target;
-    kl_log_manager_schedule_moves(log->store);
+    kl_log_manager_schedule_moves(log->manager);
 }
 
 bool kl_log_move_progress(const struct kl_log *log, size_t *dir_index, int64_t *copied_bytes)
@@ -48,7 +48,7 @@ void kl_log_lock_exclusive(struct kl_log *log)
 
 void kl_log_unlock_exclusive(struct kl_log *log)
 {
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     pthread_mutex_unlock(&log->sync_mutex);
 }
 

@@ -67,23 +67,24 @@ static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct k
     kl_metric_add(&deleted_bytes, log->segments.items[0]->size);
     kl_log_replace_segments(log, 0, 1, NULL);
     kl_log_raise_start_locked(log, log->segments.items[0]->base_offset);
-    kl_epochs_drop_before(&log->epochs, log->segments.items[0]->base_offset);
+    kl_epoch_cache_truncate_from_start(&log->epochs, log->segments.items[0]->base_offset);
     const int64_t due_ms = kl_deadline_ms(now_ms, log->config.file_delete_delay_ms);
     pthread_mutex_unlock(&log->mutex);
     pthread_mutex_unlock(&log->layout_mutex);
 
-    KL_TRY(kl_log_discard_parts(log, base_offset, KL_LOG_PART, due_ms, error));
+    KL_TRY(kl_log_delete_files_later(log, base_offset, KL_SEGMENT_LOG_MASK, due_ms, error));
     KL_TRY(kl_dir_sync(log->identity.path, error));
-    return kl_log_discard_parts(log, base_offset, KL_INDEX_PARTS, due_ms, error);
+    return kl_log_delete_files_later(log, base_offset, KL_INDEXES_MASK, due_ms, error);
 }
 
 /* It stops at the recovery point: a segment may have ended since that was moved, and its batches
- * are then the only record of their producers. With takes_unsecured, one such segment goes too. */
-static enum kl_status delete_expired(struct kl_log *log, bool takes_unsecured, int64_t now_ms,
+ * are then the only record of their producers. With includes_unflushed, one such segment goes too.
+ */
+static enum kl_status delete_expired(struct kl_log *log, bool includes_unflushed, int64_t now_ms,
                                      struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
-    const size_t max_count = kl_log_segment_index(log, log->recovery_point) + takes_unsecured;
+    const size_t max_count = kl_log_segment_index(log, log->recovery_point) + includes_unflushed;
     const struct expiry expiry =
         find_expired(log, KL_MIN(max_count, log->segments.count - 1), now_ms);
     const int64_t first_offset = log->segments.items[expiry.count]->base_offset;
@@ -100,16 +101,16 @@ static enum kl_status delete_expired(struct kl_log *log, bool takes_unsecured, i
 }
 
 /* The next segment, and its snapshot, must be on disk before the old ones go. */
-static enum kl_status secure(struct kl_log *log, bool needs_roll, struct kl_error *error)
+static enum kl_status flush_rolled(struct kl_log *log, bool needs_roll, struct kl_error *error)
 {
     KL_TRY(needs_roll ? kl_log_roll(log, error) : KL_OK);
-    KL_TRY(kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error));
+    KL_TRY(kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error));
     /* A segment that starts at the recovery point had nothing to secure but its name. */
-    return kl_log_sync_names(log, error);
+    return kl_log_sync_dir(log, error);
 }
 
 /* Whether the first segment has expired, and its producer snapshot is still to be written. */
-static bool is_first_expired_and_unsecured(struct kl_log *log, int64_t now_ms)
+static bool is_first_expired_and_unflushed(struct kl_log *log, int64_t now_ms)
 {
     pthread_mutex_lock(&log->mutex);
     const bool result = log->segments.count > 1 &&
@@ -121,65 +122,65 @@ static bool is_first_expired_and_unsecured(struct kl_log *log, int64_t now_ms)
 
 /* Frees the blocks of the first segment's offset and time indexes. After a crash, recovery builds
  * them again from the batches. */
-static enum kl_status drop_sparse_indexes(struct kl_log *log, struct kl_error *error)
+static enum kl_status drop_offset_and_time_indexes(struct kl_log *log, struct kl_error *error)
 {
     kl_log_freeze(log);
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = log->segments.items[0];
     /* Reads would be slow without the indexes, and the records have expired. */
     kl_log_raise_start_locked(log, kl_log_segment_end(log, 0));
-    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
-        kl_file_cache_clear(&segment->handles[part]);
-        kl_buf_fini(&segment->indexes[part].tail);
-        segment->indexes[part] = (struct kl_index){ .is_missing = true };
+    for (enum kl_file_type type = KL_OFFSET_INDEX; type <= KL_TIME_INDEX; type++) {
+        kl_file_cache_clear(&segment->handles[type]);
+        kl_buf_fini(&segment->indexes[type].tail);
+        segment->indexes[type] = (struct kl_index){ .is_missing = true };
     }
     pthread_mutex_unlock(&log->mutex);
     const enum kl_status status =
-        kl_log_remove_parts(log->identity.path, segment->base_offset,
-                            1U << KL_PART_OFFSETS | 1U << KL_PART_TIMES, "", error);
-    kl_log_thaw(log);
+        kl_segment_remove_files(log->identity.path, segment->base_offset,
+                                1U << KL_OFFSET_INDEX | 1U << KL_TIME_INDEX, "", error);
+    kl_log_unfreeze(log);
     return status;
 }
 
 /* The first segment may go before its snapshot is written only if a crash between the two would
  * lose no producer. */
-static enum kl_status make_room_from_unsecured(struct kl_log *log, int64_t now_ms,
+static enum kl_status make_room_from_unflushed(struct kl_log *log, int64_t now_ms,
                                                struct kl_error *error)
 {
-    if (!is_first_expired_and_unsecured(log, now_ms)) {
+    if (!is_first_expired_and_unflushed(log, now_ms)) {
         return KL_OK;
     }
     pthread_mutex_lock(&log->mutex);
     const bool has_producers =
         kl_producer_table_needs_records_below(log->producers, kl_log_segment_end(log, 0));
     pthread_mutex_unlock(&log->mutex);
-    return has_producers ? drop_sparse_indexes(log, error)
+    return has_producers ? drop_offset_and_time_indexes(log, error)
                          : delete_expired(log, true, now_ms, error);
 }
 
 /* A full disk may not allow that, and needs the deletion most. Room comes from what can go safely,
  * then from the reserve, and only then from the segment whose snapshot is waiting. */
-static enum kl_status secure_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
-                                          struct kl_error *error)
+static enum kl_status flush_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
+                                         struct kl_error *error)
 {
     enum {
-        SAFE_SEGMENTS,
+        FLUSHED_SEGMENTS,
         RESERVE,
-        UNSECURED_SEGMENT
+        UNFLUSHED_SEGMENT
     };
     enum kl_status status = kl_log_dir_report(log->dir, KL_NO_SPACE, error);
-    for (int source = SAFE_SEGMENTS; status == KL_NO_SPACE && source <= UNSECURED_SEGMENT;
+    for (int source = FLUSHED_SEGMENTS; status == KL_NO_SPACE && source <= UNFLUSHED_SEGMENT;
          source++) {
         if (source == RESERVE) {
-            kl_log_dir_spend_reserve(log->dir);
+            kl_log_dir_release_reserve(log->dir);
         } else {
-            KL_TRY(source == SAFE_SEGMENTS ? delete_expired(log, false, now_ms, error)
-                                           : make_room_from_unsecured(log, now_ms, error));
-            kl_log_dir_empty_trash(log->dir, INT64_MAX);
+            KL_TRY(source == FLUSHED_SEGMENTS ? delete_expired(log, false, now_ms, error)
+                                              : make_room_from_unflushed(log, now_ms, error));
+            kl_log_dir_run_deletions(log->dir, INT64_MAX);
         }
-        status = secure(log, needs_roll, error);
+        status = flush_rolled(log, needs_roll, error);
     }
-    if (status == KL_NO_SPACE && is_first_expired_and_unsecured(log, now_ms)) {
+    if (status == KL_NO_SPACE && is_first_expired_and_unflushed(log, now_ms)) {
         KL_LOG_LIMITED(STORAGE, WARN,
                        "keeping an expired segment of %s until there is room for the snapshot of "
                        "its producers",
@@ -195,16 +196,16 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     pthread_mutex_lock(&log->mutex);
     const size_t segment_count = log->segments.count;
     const size_t expired_count = find_expired(log, segment_count, now_ms).count;
-    const bool has_unsecured = log->recovery_point < kl_log_active_segment(log)->base_offset;
+    const bool has_unflushed = log->recovery_point < kl_log_active_segment(log)->base_offset;
     pthread_mutex_unlock(&log->mutex);
     /* That is normally under way, but may have failed for lack of space or descriptors. */
-    if (expired_count == 0 && !has_unsecured) {
+    if (expired_count == 0 && !has_unflushed) {
         return KL_OK;
     }
     const bool needs_roll = expired_count == segment_count;
-    enum kl_status status = secure(log, needs_roll, error);
+    enum kl_status status = flush_rolled(log, needs_roll, error);
     if (status == KL_NO_SPACE) {
-        status = expired_count > 0 ? secure_on_full_disk(log, needs_roll, now_ms, error) : KL_OK;
+        status = expired_count > 0 ? flush_on_full_disk(log, needs_roll, now_ms, error) : KL_OK;
     }
     return status == KL_OK ? delete_expired(log, false, now_ms, error) : status;
 }
@@ -237,13 +238,13 @@ enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct k
     /* Deleting comes first, since on a full disk it makes the room for the checkpoint. */
     const int64_t now_ms = kl_wall_ms();
     KL_TRY(kl_log_apply_retention(log, now_ms, error));
-    kl_log_dir_empty_trash(log->dir, now_ms);
+    kl_log_dir_run_deletions(log->dir, now_ms);
     if (log->is_metadata) {
         return KL_OK;
     }
     const unsigned start = 1U << KL_CHECKPOINT_START;
     const enum kl_status status = kl_log_dir_write_checkpoints(log->dir, start, error);
-    return status == KL_NO_SPACE && kl_log_dir_spend_reserve(log->dir)
+    return status == KL_NO_SPACE && kl_log_dir_release_reserve(log->dir)
                ? kl_log_dir_write_checkpoints(log->dir, start, error)
                : status;
 }

@@ -12,17 +12,17 @@ KL_METRIC(rolls, "klamm_log_segments_created_total", KL_COUNTER,
 static enum kl_status create_files(const char *dir, int64_t base_offset, struct kl_file *file,
                                    struct kl_error *error)
 {
-    for (enum kl_part part = KL_PART_OFFSETS; part <= KL_PART_TIMES; part++) {
-        KL_TRY(kl_path_write(kl_segment_path(dir, base_offset, part, "").text, KL_FILE_REPLACE, 0,
+    for (enum kl_file_type type = KL_OFFSET_INDEX; type <= KL_TIME_INDEX; type++) {
+        KL_TRY(kl_path_write(kl_segment_path(dir, base_offset, type, "").text, KL_FILE_REPLACE, 0,
                              KL_BYTES_EMPTY, false, error));
     }
-    return kl_file_open(file, kl_segment_path(dir, base_offset, KL_PART_LOG, "").text,
+    return kl_file_open(file, kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, "").text,
                         KL_FILE_REPLACE, error);
 }
 
 enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struct kl_error *error)
 {
-    kl_file_cache_make_room(kl_log_manager_file_cache(log->store));
+    kl_file_cache_make_room(kl_log_manager_file_cache(log->manager));
     struct kl_file file;
     KL_TRY(create_files(log->identity.path, base_offset, &file, error));
     struct kl_segment *segment = kl_segment_new(base_offset);
@@ -39,32 +39,33 @@ enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struc
 
     pthread_mutex_lock(&log->mutex);
     if (log->segments.count > 0) {
-        struct kl_segment *sealed = kl_log_active_segment(log);
-        kl_segment_index_max_timestamp(sealed);
-        KL_VEC_FINI(&sealed->recent);
+        struct kl_segment *rolled = kl_log_active_segment(log);
+        kl_segment_index_max_timestamp(rolled);
+        KL_VEC_FINI(&rolled->recent);
         kl_producer_table_encode(log->producers, &segment->unwritten_snapshot);
     }
     KL_VEC_PUSH(&log->segments, segment);
-    kl_file_cache_fill(kl_log_manager_file_cache(log->store), &segment->handles[KL_PART_LOG],
+    kl_file_cache_fill(kl_log_manager_file_cache(log->manager), &segment->handles[KL_SEGMENT_LOG],
                        &log->mutex, file);
     log->end = base_offset;
-    log->has_unsynced_names = true;
-    log->wanted_roll_offset = -1;
+    log->has_unsynced_dir_entries = true;
+    log->requested_roll_offset = -1;
     pthread_mutex_unlock(&log->mutex);
     return KL_OK;
 }
 
 /* Rolls if an append asked for it, or regardless. Sets *leapt if that skipped offsets. Hold
  * layout_mutex. */
-static enum kl_status roll(struct kl_log *log, bool regardless, bool *leapt, struct kl_error *error)
+static enum kl_status roll(struct kl_log *log, bool force, bool *skipped_offsets,
+                           struct kl_error *error)
 {
     KL_TRY(kl_log_check_usable(log, error));
     pthread_mutex_lock(&log->mutex);
-    const int64_t base_offset = regardless ? log->end : KL_MAX(log->end, log->wanted_roll_offset);
-    const bool is_due = (regardless || log->wanted_roll_offset >= 0) &&
+    const int64_t base_offset = force ? log->end : KL_MAX(log->end, log->requested_roll_offset);
+    const bool is_due = (force || log->requested_roll_offset >= 0) &&
                         base_offset > kl_log_active_segment(log)->base_offset;
-    *leapt = base_offset > log->end;
-    log->wanted_roll_offset = -1;
+    *skipped_offsets = base_offset > log->end;
+    log->requested_roll_offset = -1;
     log->state = is_due ? KL_LOG_ROLLING : KL_LOG_SERVING;
     pthread_mutex_unlock(&log->mutex);
     if (!is_due) {
@@ -76,7 +77,7 @@ static enum kl_status roll(struct kl_log *log, bool regardless, bool *leapt, str
     log->state = KL_LOG_SERVING;
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
-        kl_log_schedule_upkeep(log);
+        kl_log_schedule_flush(log);
     }
     return status;
 }
@@ -85,9 +86,9 @@ enum kl_status kl_log_roll(struct kl_log *log, struct kl_error *error)
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
-    bool leapt;
+    bool skipped_offsets;
     pthread_mutex_lock(&log->layout_mutex);
-    const enum kl_status status = roll(log, true, &leapt, error);
+    const enum kl_status status = roll(log, true, &skipped_offsets, error);
     pthread_mutex_unlock(&log->layout_mutex);
     return kl_log_dir_report(log->dir, status, error);
 }
@@ -97,16 +98,16 @@ static enum kl_status open_active_segment(struct kl_log *log, struct kl_error *e
     pthread_mutex_lock(&log->mutex);
     const int64_t base_offset = kl_log_active_segment(log)->base_offset;
     pthread_mutex_unlock(&log->mutex);
-    struct kl_handle *handle;
-    KL_TRY(kl_log_open_part(log, base_offset, KL_PART_LOG, true, &handle, error));
-    kl_handle_release(handle);
+    struct kl_cached_file *handle;
+    KL_TRY(kl_log_open_file(log, base_offset, KL_SEGMENT_LOG, true, &handle, error));
+    kl_cached_file_release(handle);
     return KL_OK;
 }
 
-static enum kl_status restart_if_wanted(struct kl_log *log, struct kl_error *error)
+static enum kl_status truncate_fully_if_requested(struct kl_log *log, struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool is_wanted = log->wanted_restart_offset >= 0;
+    const bool is_wanted = log->requested_start_offset >= 0;
     pthread_mutex_unlock(&log->mutex);
     if (!is_wanted) {
         return KL_OK;
@@ -114,14 +115,14 @@ static enum kl_status restart_if_wanted(struct kl_log *log, struct kl_error *err
     pthread_mutex_lock(&log->sync_mutex);
     kl_log_freeze(log);
     pthread_mutex_lock(&log->mutex);
-    const int64_t offset = log->start == log->end ? log->wanted_restart_offset : -1;
-    log->wanted_restart_offset = -1;
+    const int64_t offset = log->start == log->end ? log->requested_start_offset : -1;
+    log->requested_start_offset = -1;
     pthread_mutex_unlock(&log->mutex);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK && offset >= 0) {
-        status = kl_log_restart(log, offset, error);
+        status = kl_log_truncate_fully_locked(log, offset, error);
     }
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     pthread_mutex_unlock(&log->sync_mutex);
     return status;
 }
@@ -129,19 +130,19 @@ static enum kl_status restart_if_wanted(struct kl_log *log, struct kl_error *err
 static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
 {
     if (!kl_log_dir_has_headroom(log->dir)) {
-        kl_log_dir_measure(log->dir);
+        kl_log_dir_measure_space(log->dir);
     }
-    KL_TRY(restart_if_wanted(log, error));
+    KL_TRY(truncate_fully_if_requested(log, error));
 
-    bool leapt = false;
+    bool skipped_offsets = false;
     pthread_mutex_lock(&log->layout_mutex);
-    enum kl_status status = roll(log, false, &leapt, error);
+    enum kl_status status = roll(log, false, &skipped_offsets, error);
     if (status == KL_OK) {
         status = open_active_segment(log, error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
     /* Recovery would take a gap between segments that are not yet secure for lost records. */
-    return status == KL_OK && leapt ? kl_log_secure_sealed(log, error) : status;
+    return status == KL_OK && skipped_offsets ? kl_log_flush_rolled(log, error) : status;
 }
 
 enum kl_status kl_log_prepare_append(struct kl_log *log, struct kl_error *error)

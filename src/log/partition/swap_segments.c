@@ -3,10 +3,10 @@
 #include "partition/compaction.h"
 #include "partition/internal.h"
 
-static struct kl_path path_of(const struct kl_cleaned_segment *cleaned, enum kl_part part,
+static struct kl_path path_of(const struct kl_cleaned_segment *cleaned, enum kl_file_type type,
                               const char *stage)
 {
-    return kl_segment_path(cleaned->log->identity.path, cleaned->segment->base_offset, part, stage);
+    return kl_segment_path(cleaned->log->identity.path, cleaned->segment->base_offset, type, stage);
 }
 
 /* The segments to be replaced. They stay where they are while sync_mutex is held. */
@@ -22,40 +22,40 @@ static enum kl_status find_group(const struct kl_cleaned_segment *cleaned, struc
     struct kl_log *log = cleaned->log;
     KL_TRY(kl_log_check_usable(log, cleaned->error));
     pthread_mutex_lock(&log->mutex);
-    const bool is_void = log->truncation_count != cleaned->truncation_count ||
-                         !log->config.cleanup_compact ||
-                         !kl_log_find_segment(log, cleaned->segment->base_offset);
+    const bool is_stale = log->truncation_count != cleaned->truncation_count ||
+                          !log->config.cleanup_compact ||
+                          !kl_log_find_segment(log, cleaned->segment->base_offset);
     *group = (struct group){ .index = kl_log_segment_index(log, cleaned->segment->base_offset) };
     for (size_t i = group->index;
-         !is_void && log->segments.items[i]->base_offset < cleaned->end_offset; i++) {
+         !is_stale && log->segments.items[i]->base_offset < cleaned->end_offset; i++) {
         group->count++;
         group->size += log->segments.items[i]->size;
         group->modified_ms = log->segments.items[i]->modified_ms;
     }
     pthread_mutex_unlock(&log->mutex);
-    return is_void ? KL_CANCELLED : KL_OK;
+    return is_stale ? KL_CANCELLED : KL_OK;
 }
 
-static enum kl_status rename_parts(const struct kl_cleaned_segment *cleaned, const char *from,
+static enum kl_status rename_files(const struct kl_cleaned_segment *cleaned, const char *from,
                                    const char *to)
 {
-    for (enum kl_part part = 0; part < KL_PART_COUNT; part++) {
-        if (part != KL_PART_ABORTED || cleaned->segment->last_aborted_offset >= 0) {
-            KL_TRY(kl_path_rename(path_of(cleaned, part, from).text,
-                                  path_of(cleaned, part, to).text, cleaned->error));
+    for (enum kl_file_type type = 0; type < KL_FILE_TYPE_COUNT; type++) {
+        if (type != KL_TXN_INDEX || cleaned->segment->last_aborted_offset >= 0) {
+            KL_TRY(kl_path_rename(path_of(cleaned, type, from).text,
+                                  path_of(cleaned, type, to).text, cleaned->error));
         }
     }
     return KL_OK;
 }
 
 static enum kl_status discard(const struct kl_cleaned_segment *cleaned, const struct group *group,
-                              unsigned parts)
+                              unsigned types)
 {
     struct kl_log *log = cleaned->log;
 
     for (size_t i = group->index; i < group->index + group->count; i++) {
-        KL_TRY(kl_log_discard_parts(log, log->segments.items[i]->base_offset, parts,
-                                    cleaned->delete_due_ms, cleaned->error));
+        KL_TRY(kl_log_delete_files_later(log, log->segments.items[i]->base_offset, types,
+                                         cleaned->delete_due_ms, cleaned->error));
     }
     return kl_dir_sync(log->identity.path, cleaned->error);
 }
@@ -66,9 +66,9 @@ static enum kl_status replace(struct kl_cleaned_segment *cleaned, const struct g
     struct kl_log *log = cleaned->log;
 
     /* An index that outlived its .log would be taken for the new segment's. */
-    KL_TRY(discard(cleaned, group, KL_INDEX_PARTS));
-    KL_TRY(discard(cleaned, group, KL_LOG_PART));
-    KL_TRY(rename_parts(cleaned, ".swap", ""));
+    KL_TRY(discard(cleaned, group, KL_INDEXES_MASK));
+    KL_TRY(discard(cleaned, group, KL_SEGMENT_LOG_MASK));
+    KL_TRY(rename_files(cleaned, ".swap", ""));
 
     cleaned->freed_bytes = group->size - cleaned->segment->size;
     pthread_mutex_lock(&log->mutex);
@@ -82,7 +82,7 @@ static enum kl_status swap(struct kl_cleaned_segment *cleaned, const struct grou
 {
     struct kl_log *log = cleaned->log;
     struct kl_error *error = cleaned->error;
-    enum kl_status status = rename_parts(cleaned, ".cleaned", ".swap");
+    enum kl_status status = rename_files(cleaned, ".cleaned", ".swap");
     if (status == KL_OK) {
         status = kl_dir_sync(log->identity.path, error);
     }
@@ -108,9 +108,9 @@ static enum kl_status commit(struct kl_cleaned_segment *cleaned)
         return KL_OK;
     }
     kl_segment_index_max_timestamp(segment);
-    segment->indexes[KL_PART_OFFSETS].is_missing = segment->indexes[KL_PART_TIMES].is_missing =
+    segment->indexes[KL_OFFSET_INDEX].is_missing = segment->indexes[KL_TIME_INDEX].is_missing =
         true;
-    KL_TRY(kl_log_store_indexes(log, segment, ".cleaned", true, error));
+    KL_TRY(kl_log_write_indexes(log, segment, ".cleaned", true, error));
     segment->modified_ms = group.modified_ms;
     KL_TRY(kl_path_set_modified(cleaned->file.path, group.modified_ms, error));
     /* A *.cleaned file that a power cut lost would make a half-renamed swap look decided. */
@@ -127,7 +127,8 @@ static enum kl_status remove_cleaned(struct kl_log *log, int64_t base_offset,
                                      struct kl_error *error)
 {
     KL_TRY(kl_log_check_usable(log, error));
-    return kl_log_remove_parts(log->identity.path, base_offset, KL_ALL_PARTS, ".cleaned", error);
+    return kl_segment_remove_files(log->identity.path, base_offset, KL_SEGMENT_FILES_MASK,
+                                   ".cleaned", error);
 }
 
 enum kl_status kl_cleaned_segment_open(struct kl_cleaned_segment *cleaned, int64_t base_offset)
@@ -137,7 +138,7 @@ enum kl_status kl_cleaned_segment_open(struct kl_cleaned_segment *cleaned, int64
     pthread_mutex_lock(&log->sync_mutex);
     enum kl_status status = remove_cleaned(log, base_offset, cleaned->error);
     if (status == KL_OK) {
-        status = kl_file_open(&cleaned->file, path_of(cleaned, KL_PART_LOG, ".cleaned").text,
+        status = kl_file_open(&cleaned->file, path_of(cleaned, KL_SEGMENT_LOG, ".cleaned").text,
                               KL_FILE_REPLACE, cleaned->error);
     }
     pthread_mutex_unlock(&log->sync_mutex);

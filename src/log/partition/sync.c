@@ -9,17 +9,17 @@ KL_METRIC(sync_seconds, "klamm_log_sync_seconds", KL_HISTOGRAM, .per_unit = KL_F
 
 /* Consumes the reference to handle, which is NULL if the file is not open. */
 static enum kl_status sync_segment(const struct kl_log *log, int64_t base_offset,
-                                   struct kl_handle *handle, struct kl_error *error)
+                                   struct kl_cached_file *handle, struct kl_error *error)
 {
     const int64_t started_ns = kl_monotonic_ns();
     enum kl_status status;
     if (handle) {
         /* Linux reports a failed write-back once and drops the pages, so no failure is passing. */
         status = kl_file_sync(&handle->file, error) == KL_OK ? KL_OK : KL_IO;
-        kl_handle_release(handle);
+        kl_cached_file_release(handle);
     } else {
         const struct kl_path path =
-            kl_segment_path(log->identity.path, base_offset, KL_PART_LOG, "");
+            kl_segment_path(log->identity.path, base_offset, KL_SEGMENT_LOG, "");
         status = kl_path_sync(path.text, error);
     }
     kl_series_observe(kl_metric_series(&sync_seconds), kl_monotonic_ns() - started_ns);
@@ -27,12 +27,12 @@ static enum kl_status sync_segment(const struct kl_log *log, int64_t base_offset
     return kl_log_dir_report(log->dir, status, error);
 }
 
-enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error)
+enum kl_status kl_log_sync_dir(struct kl_log *log, struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
     const bool is_new = log->is_new;
-    const bool is_needed = is_new || log->has_unsynced_names;
-    log->has_unsynced_names = false;
+    const bool is_needed = is_new || log->has_unsynced_dir_entries;
+    log->has_unsynced_dir_entries = false;
     pthread_mutex_unlock(&log->mutex);
     if (!is_needed) {
         return KL_OK;
@@ -52,7 +52,7 @@ enum kl_status kl_log_sync_names(struct kl_log *log, struct kl_error *error)
     }
     pthread_mutex_lock(&log->mutex);
     log->is_new = log->is_new && status != KL_OK;
-    log->has_unsynced_names = log->has_unsynced_names || status != KL_OK;
+    log->has_unsynced_dir_entries = log->has_unsynced_dir_entries || status != KL_OK;
     pthread_mutex_unlock(&log->mutex);
     return status;
 }
@@ -67,8 +67,8 @@ enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset, struct k
     while (status == KL_OK && reached < offset) {
         const size_t index = kl_log_segment_index(log, reached);
         struct kl_segment *segment = log->segments.items[index];
-        struct kl_handle *handle = segment->handles[KL_PART_LOG];
-        handle = handle ? kl_handle_retain(handle) : NULL;
+        struct kl_cached_file *handle = segment->handles[KL_SEGMENT_LOG];
+        handle = handle ? kl_cached_file_retain(handle) : NULL;
         reached = kl_log_segment_end(log, index);
         pthread_mutex_unlock(&log->mutex);
         status = sync_segment(log, segment->base_offset, handle, error);
@@ -76,7 +76,7 @@ enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offset, struct k
     }
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(status);
-    KL_TRY(kl_log_sync_names(log, error));
+    KL_TRY(kl_log_sync_dir(log, error));
 
     pthread_mutex_lock(&log->mutex);
     log->synced = reached;
@@ -105,9 +105,9 @@ enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *
 bool kl_log_needs_sync(struct kl_log *log)
 {
     pthread_mutex_lock(&log->mutex);
-    const bool owes = kl_log_must_sync(log, log->end);
+    const bool needs_sync = kl_log_must_sync(log, log->end);
     pthread_mutex_unlock(&log->mutex);
-    return owes;
+    return needs_sync;
 }
 
 static void run_sync(struct kl_job *job)
@@ -131,7 +131,7 @@ void kl_log_sync_soon(struct kl_log *log)
     if (starts) {
         kl_log_retain(log);
         log->sync_job.work = run_sync;
-        kl_workers_submit(kl_log_manager_workers(log->store), &log->sync_job, NULL);
+        kl_workers_submit(kl_log_manager_workers(log->manager), &log->sync_job, NULL);
     }
 }
 

@@ -26,15 +26,15 @@ struct search {
     int64_t segment_high;
     int64_t from;
     int64_t until;
-    int64_t promised_timestamp; /* The index says that the batch at from has this. */
+    int64_t indexed_timestamp; /* The index says that the batch at from has this. */
 };
 
 static enum kl_status consider_batch(struct search *search, struct kl_bytes batch,
-                                     const struct kl_stored_batch *frame,
+                                     const struct kl_stored_batch *parsed,
                                      struct kl_timed_offset *best)
 {
-    const struct kl_batch_header *header = &frame->header;
-    if (frame->is_legacy) {
+    const struct kl_batch_header *header = &parsed->header;
+    if (parsed->is_legacy) {
         *best = (struct kl_timed_offset){ header->base_offset, header->max_timestamp, -1 };
         return KL_OK;
     }
@@ -57,14 +57,14 @@ static enum kl_status consider_chunk(struct search *search, struct kl_bytes rest
 {
     while (rest.size > 0 && (search->wants_max || best->offset < 0)) {
         struct kl_bytes batch;
-        struct kl_stored_batch frame;
-        KL_TRY(kl_stored_batch_next(&rest, &batch, &frame));
-        if (frame.header.base_offset >= search->until) {
+        struct kl_stored_batch parsed;
+        KL_TRY(kl_stored_batch_next(&rest, &batch, &parsed));
+        if (parsed.header.base_offset >= search->until) {
             break;
         }
-        if (frame.header.max_timestamp >= search->timestamp &&
-            (best->offset < 0 || frame.header.max_timestamp > best->timestamp)) {
-            KL_TRY(consider_batch(search, batch, &frame, best));
+        if (parsed.header.max_timestamp >= search->timestamp &&
+            (best->offset < 0 || parsed.header.max_timestamp > best->timestamp)) {
+            KL_TRY(consider_batch(search, batch, &parsed, best));
         }
     }
     return KL_OK;
@@ -105,23 +105,23 @@ static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
 
 /* Starts the scan at the last time entry within limit, once the batch has confirmed that entry. */
 static enum kl_status skip_to_entry(struct kl_log_access *access, struct search *search,
-                                    struct kl_segment *segment, struct kl_entry limit)
+                                    struct kl_segment *segment, struct kl_index_entry limit)
 {
-    struct kl_cursor cursor;
-    kl_cursor_init(&cursor, access, segment, KL_PART_TIMES);
+    struct kl_index_cursor cursor;
+    kl_index_cursor_init(&cursor, access, segment, KL_TIME_INDEX);
     int64_t count;
-    struct kl_entry entry;
-    KL_TRY(kl_cursor_search(&cursor, limit, &count, &entry));
+    struct kl_index_entry entry;
+    KL_TRY(kl_index_cursor_search(&cursor, limit, &count, &entry));
     if (count == 0) {
         return KL_OK;
     }
-    bool is_true;
-    KL_TRY(kl_segment_confirm(access, segment, KL_PART_TIMES, &entry, &is_true));
-    if (!is_true) {
-        return kl_access_distrust_index(access, segment, KL_PART_TIMES);
+    bool matches;
+    KL_TRY(kl_segment_check_entry(access, segment, KL_TIME_INDEX, &entry, &matches));
+    if (!matches) {
+        return kl_access_request_reindex(access, segment, KL_TIME_INDEX);
     }
     search->from = KL_MAX(search->from, entry.offset);
-    search->promised_timestamp = entry.timestamp;
+    search->indexed_timestamp = entry.timestamp;
     return KL_OK;
 }
 
@@ -133,7 +133,7 @@ static bool plan_segment(struct search *search, size_t index)
     const int64_t end = kl_log_segment_end(log, index);
     search->from = search->segment_low = KL_MAX(search->low, segment->base_offset);
     search->until = search->segment_high = KL_MIN(search->high, end);
-    search->promised_timestamp = KL_NO_TIMESTAMP;
+    search->indexed_timestamp = KL_NO_TIMESTAMP;
     search->has_plan = segment->max_timestamp >= search->timestamp && search->from < search->until;
     return search->has_plan;
 }
@@ -153,7 +153,7 @@ static enum kl_status plan_oldest(struct kl_log_access *access, void *arg)
     narrow_to_log(search);
     for (size_t i = kl_log_segment_index(log, search->low); i < log->segments.count; i++) {
         if (plan_segment(search, i)) {
-            struct kl_entry limit = kl_entries_up_to(INT64_MAX);
+            struct kl_index_entry limit = kl_entries_up_to(INT64_MAX);
             limit.timestamp = search->timestamp - 1;
             return skip_to_entry(access, search, log->segments.items[i], limit);
         }
@@ -172,14 +172,14 @@ static enum kl_status plan_newest(struct kl_log_access *access, void *arg)
             continue;
         }
         struct kl_segment *segment = log->segments.items[i];
-        const int64_t peak = segment->offset_of_max_timestamp;
-        if (peak >= search->until) {
+        const int64_t max_timestamp_offset = segment->offset_of_max_timestamp;
+        if (max_timestamp_offset >= search->until) {
             return skip_to_entry(access, search, segment, kl_entries_up_to(search->until - 1));
         }
-        if (peak >= search->from) {
-            search->from = peak;
-            search->until = peak + 1;
-            search->promised_timestamp = segment->max_timestamp;
+        if (max_timestamp_offset >= search->from) {
+            search->from = max_timestamp_offset;
+            search->until = max_timestamp_offset + 1;
+            search->indexed_timestamp = segment->max_timestamp;
         }
         break;
     }
@@ -213,8 +213,8 @@ enum kl_status kl_log_find_max_time(struct kl_log *log, enum kl_read_bound bound
         }
         struct kl_timed_offset best;
         KL_TRY(scan(&search, &best, error));
-        if (best.timestamp < search.promised_timestamp &&
-            search.promised_timestamp >= search.timestamp) {
+        if (best.timestamp < search.indexed_timestamp &&
+            search.indexed_timestamp >= search.timestamp) {
             /* The record that the index meant lies below the log's start. */
             search.from = search.segment_low;
             search.until = search.segment_high;

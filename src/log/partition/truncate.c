@@ -13,7 +13,7 @@
 #define BIT(checkpoint) (1U << KL_CHECKPOINT_##checkpoint)
 
 /* Memory and the files no longer agree, whatever the cause was. */
-static enum kl_status past_return(enum kl_status status)
+static enum kl_status fail_as_io_error(enum kl_status status)
 {
     return status == KL_OK ? KL_OK : KL_IO;
 }
@@ -30,8 +30,8 @@ static enum kl_status write_checkpoints(struct kl_log *log, unsigned checkpoints
 
 /* Withdraws every claim about offsets from that one on. The recovery point becomes recovery_point
  * at most. */
-static enum kl_status withdraw_claims(struct kl_log *log, int64_t offset, int64_t recovery_point,
-                                      struct kl_error *error)
+static enum kl_status lower_offsets(struct kl_log *log, int64_t offset, int64_t recovery_point,
+                                    struct kl_error *error)
 {
     unsigned checkpoints = 0;
     pthread_mutex_lock(&log->mutex);
@@ -45,10 +45,10 @@ static enum kl_status withdraw_claims(struct kl_log *log, int64_t offset, int64_
     log->synced = KL_MIN(log->synced, offset);
     log->high_watermark = KL_MIN(log->high_watermark, offset);
     log->start = KL_MIN(log->start, offset);
-    log->wanted_roll_offset = log->wanted_restart_offset = -1;
+    log->requested_roll_offset = log->requested_start_offset = -1;
     log->truncation_count++;
     log->suspect_offset = -1;
-    kl_epochs_drop_from(&log->epochs, offset);
+    kl_epoch_cache_truncate_from_end(&log->epochs, offset);
     pthread_mutex_unlock(&log->mutex);
 
     KL_TRY(kl_log_remove_snapshots(log, recovery_point, INT64_MAX, false, error));
@@ -63,10 +63,9 @@ static enum kl_status remove_files_from(struct kl_log *log, size_t index, struct
 {
     for (size_t i = log->segments.count; i-- > index;) {
         pthread_mutex_lock(&log->mutex);
-        kl_segment_cut_pins(log->segments.items[i], 0);
+        kl_segment_truncate_pins(log->segments.items[i], 0);
         pthread_mutex_unlock(&log->mutex);
-        KL_TRY(
-            kl_log_remove_segment(log->identity.path, log->segments.items[i]->base_offset, error));
+        KL_TRY(kl_segment_remove(log->identity.path, log->segments.items[i]->base_offset, error));
     }
     return index < log->segments.count ? kl_dir_sync(log->identity.path, error) : KL_OK;
 }
@@ -86,13 +85,13 @@ static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_erro
     const int64_t first_offset = log->segments.items[0]->base_offset;
     pthread_mutex_lock(&log->mutex);
     const int64_t start = KL_MIN(log->start, offset);
-    kl_epochs_drop_from(&log->epochs, 0);
+    kl_epoch_cache_truncate_from_end(&log->epochs, 0);
     pthread_mutex_unlock(&log->mutex);
-    KL_TRY(withdraw_claims(log, start, KL_MIN(first_offset, offset), error));
+    KL_TRY(lower_offsets(log, start, KL_MIN(first_offset, offset), error));
     KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, false, error));
     const size_t old_count = log->segments.count;
     KL_TRY(remove_files_from(log, 0, error));
-    use_producers(log, kl_producer_table_new(kl_log_manager_producer_budget(log->store)));
+    use_producers(log, kl_producer_table_new(kl_log_manager_producer_budget(log->manager)));
     KL_TRY(kl_log_add_segment(log, offset, error));
 
     pthread_mutex_lock(&log->mutex);
@@ -101,13 +100,14 @@ static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_erro
     log->start = log->high_watermark = log->synced = log->recovery_point = offset;
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(kl_log_sync_segments(log, offset, error));
-    KL_TRY(kl_log_store_epochs(log, true, error));
+    KL_TRY(kl_log_write_epochs(log, true, error));
     return write_checkpoints(log, BIT(START), error);
 }
 
-enum kl_status kl_log_restart(struct kl_log *log, int64_t offset, struct kl_error *error)
+enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
+                                            struct kl_error *error)
 {
-    return kl_log_dir_report(log->dir, past_return(restart(log, offset, error)), error);
+    return kl_log_dir_report(log->dir, fail_as_io_error(restart(log, offset, error)), error);
 }
 
 /* Where the log is to be cut. */
@@ -130,27 +130,27 @@ static enum kl_status replay_segment(struct kl_log *log, size_t index, const str
         kl_producer_table_encode(cut->producers, &segment->unwritten_snapshot);
     }
     struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
-    struct kl_spot spot;
+    struct kl_batch_location location;
     enum kl_status status =
-        kl_segment_seek(&access, segment, cut->snapshot_offset, INT64_MAX, &spot);
+        kl_segment_seek(&access, segment, cut->snapshot_offset, INT64_MAX, &location);
     kl_access_fini(&access);
     KL_TRY(status);
 
     struct kl_scanner scanner;
-    KL_TRY(kl_segment_scan(log, segment, spot.position, &scanner, error));
+    KL_TRY(kl_segment_scan(log, segment, location.position, &scanner, error));
     scanner.size = KL_MIN(scanner.size, index == cut->index ? cut->position : segment->size);
-    struct kl_stored_batch frame;
-    struct kl_entry already_indexed;
-    while ((status = kl_scanner_next(&scanner, &frame, error)) == KL_OK) {
-        kl_producer_table_replay(cut->producers, &frame, segment->modified_ms, &already_indexed);
+    struct kl_stored_batch parsed;
+    struct kl_index_entry already_indexed;
+    while ((status = kl_scanner_next(&scanner, &parsed, error)) == KL_OK) {
+        kl_producer_table_replay(cut->producers, &parsed, segment->modified_ms, &already_indexed);
     }
     kl_scanner_close(&scanner);
     return status == KL_NOT_FOUND ? KL_OK : status;
 }
 
-static bool goes_whole(const struct kl_segment *segment, int64_t offset)
+static bool is_damaged_segment_at(const struct kl_segment *segment, int64_t offset)
 {
-    return segment->is_unsound && segment->base_offset == offset;
+    return segment->has_damaged_batch && segment->base_offset == offset;
 }
 
 static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *cut,
@@ -158,19 +158,19 @@ static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *
 {
     cut->index = kl_log_segment_index(log, offset);
     /* A damaged segment may not be readable, and its file has a second name that must keep it. */
-    if (goes_whole(log->segments.items[cut->index], offset)) {
+    if (is_damaged_segment_at(log->segments.items[cut->index], offset)) {
         cut->position = log->segments.items[--cut->index]->size;
         cut->offset = offset;
         return KL_OK;
     }
     struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
-    struct kl_spot spot;
+    struct kl_batch_location location;
     const enum kl_status status =
-        kl_segment_seek(&access, log->segments.items[cut->index], offset, INT64_MAX, &spot);
+        kl_segment_seek(&access, log->segments.items[cut->index], offset, INT64_MAX, &location);
     kl_access_fini(&access);
     KL_TRY(status);
-    cut->position = spot.position;
-    cut->offset = KL_MIN(offset, spot.first_offset);
+    cut->position = location.position;
+    cut->offset = KL_MIN(offset, location.first_offset);
     return KL_OK;
 }
 
@@ -200,23 +200,23 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     pthread_mutex_lock(&log->mutex);
     const bool lowers_start = log->start > cut->offset;
     pthread_mutex_unlock(&log->mutex);
-    KL_TRY(withdraw_claims(log, cut->offset, cut->snapshot_offset, error));
+    KL_TRY(lower_offsets(log, cut->offset, cut->snapshot_offset, error));
     KL_TRY(write_checkpoints(log, lowers_start ? BIT(START) : 0, error));
     KL_TRY(remove_files_from(log, cut->index + 1, error));
 
     pthread_mutex_lock(&log->mutex);
     kl_log_replace_segments(log, cut->index + 1, log->segments.count - cut->index - 1, NULL);
-    kl_segment_cut_pins(segment, cut->position);
+    kl_segment_truncate_pins(segment, cut->position);
     log->size_bytes -= segment->size - cut->position;
     segment->scrubbed_position = segment->scrubbed_ms = 0;
-    segment->is_unsound = false;
+    segment->has_damaged_batch = false;
     pthread_mutex_unlock(&log->mutex);
     if (cut->producers) {
         use_producers(log, cut->producers);
         cut->producers = NULL;
     }
     const struct kl_path path =
-        kl_segment_path(log->identity.path, segment->base_offset, KL_PART_LOG, "");
+        kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
     KL_TRY(kl_path_truncate(path.text, cut->position, true, error));
     segment->size = cut->position;
     KL_TRY(kl_segment_rewind(log, segment, cut->offset, error));
@@ -227,7 +227,7 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     }
     /* The cut is in a gap that compaction left. Only a new segment can record such an end. */
     KL_TRY(kl_log_add_segment(log, cut->offset, error));
-    return kl_log_advance_recovery_point(log, KL_SECURE_SEALED, error);
+    return kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error);
 }
 
 static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps_records,
@@ -235,10 +235,10 @@ static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps
 {
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
-    const bool takes_all =
-        offset < log->segments.items[0]->base_offset || goes_whole(log->segments.items[0], offset);
+    const bool takes_all = offset < log->segments.items[0]->base_offset ||
+                           is_damaged_segment_at(log->segments.items[0], offset);
     if (offset >= end) {
-        kl_epochs_drop_from(&log->epochs, end);
+        kl_epoch_cache_truncate_from_end(&log->epochs, end);
     }
     pthread_mutex_unlock(&log->mutex);
     if (offset >= end) {
@@ -250,7 +250,7 @@ static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps
         if (keeps_records) {
             KL_TRY(kl_log_keep_truncated(log, 0, -1, error));
         }
-        return kl_log_restart(log, offset, error);
+        return kl_log_truncate_fully_locked(log, offset, error);
     }
     struct cut cut = { 0 };
     enum kl_status status = plan_cut(log, offset, &cut, error);
@@ -258,7 +258,7 @@ static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps
         status = kl_log_keep_truncated(log, cut.index, cut.position, error);
     }
     if (status == KL_OK) {
-        status = past_return(make_cut(log, &cut, error));
+        status = fail_as_io_error(make_cut(log, &cut, error));
     }
     kl_producer_table_free(cut.producers);
     return status;
@@ -292,7 +292,7 @@ static enum kl_status run_frozen(struct kl_log *log, int64_t offset,
         /* Reported before the thaw, so that nobody uses a log that was left half cut. */
         status = kl_log_dir_report(log->dir, change(log, offset, error), error);
     }
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     pthread_mutex_unlock(&log->sync_mutex);
     return status;
 }
@@ -310,7 +310,7 @@ enum kl_status kl_log_truncate_and_keep(struct kl_log *log, int64_t offset, stru
 enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct kl_error *error)
 {
     KL_INFO(STORAGE, "emptying %s, which goes on from offset %" PRId64, log->name.data, offset);
-    return run_frozen(log, offset, kl_log_restart, error);
+    return run_frozen(log, offset, kl_log_truncate_fully_locked, error);
 }
 
 static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl_error *error)
@@ -319,7 +319,7 @@ static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl
     if (kl_log_first_damaged_offset(log) != offset) {
         return KL_CANCELLED;
     }
-    KL_TRY(kl_log_keep_segments(log, kl_log_segment_index(log, offset), error));
+    KL_TRY(kl_log_link_damaged_segments(log, kl_log_segment_index(log, offset), error));
     return cut_back(log, offset, error);
 }
 

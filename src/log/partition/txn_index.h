@@ -16,7 +16,7 @@
 
 /* Marks the records below offset as unchecked, up to the last that may be transactional. Hold the
  * mutex, or have the log to yourself. */
-void kl_log_distrust_txn_indexes(struct kl_log *log, int64_t offset);
+void kl_log_mark_txn_indexes_unchecked(struct kl_log *log, int64_t offset);
 
 /* The first unchecked offset at or after offset, or INT64_MAX. Hold the mutex. */
 int64_t kl_log_first_unchecked(const struct kl_log *log, int64_t offset);

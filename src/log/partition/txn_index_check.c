@@ -15,7 +15,7 @@ KL_METRIC(checked_bytes, "klamm_log_txn_index_checked_bytes_total", KL_COUNTER,
           .help = "Bytes that were read to confirm that no aborted transaction is missing from "
                   "the .txnindex files.");
 
-void kl_log_distrust_txn_indexes(struct kl_log *log, int64_t offset)
+void kl_log_mark_txn_indexes_unchecked(struct kl_log *log, int64_t offset)
 {
     log->txn_indexes_trusted_from = offset;
     log->unchecked.count = 0;
@@ -84,12 +84,12 @@ struct check {
     size_t indexed_count;                  /* How many of them have been found in an index. */
 };
 
-static void take_batch(struct check *check, const struct kl_stored_batch *frame)
+static void take_batch(struct check *check, const struct kl_stored_batch *parsed)
 {
-    const struct kl_batch_header *header = &frame->header;
-    if (frame->is_marker) {
+    const struct kl_batch_header *header = &parsed->header;
+    if (parsed->is_marker) {
         struct open_txn *txn = kl_map_remove(&check->open_txns, KL_BYTES_OF(header->producer_id));
-        if (txn && !frame->marker.is_commit) {
+        if (txn && !parsed->marker.is_commit) {
             const struct kl_aborted_txn aborted = { .producer_id = txn->producer_id,
                                                     .first_offset = txn->first_batch.offset,
                                                     .last_offset = header->base_offset };
@@ -103,7 +103,7 @@ static void take_batch(struct check *check, const struct kl_stored_batch *frame)
             (struct open_txn){ header->producer_id, { header->base_offset, check->scanned.bytes } };
         kl_map_put(&check->open_txns, KL_BYTES_OF(txn->producer_id), txn);
     }
-    check->scanned.offset = kl_stored_batch_last_offset(frame) + 1;
+    check->scanned.offset = kl_stored_batch_last_offset(parsed) + 1;
     check->scanned.bytes += (int64_t)header->size_bytes;
 }
 
@@ -112,16 +112,16 @@ static enum kl_status take_chunk(struct check *check, struct kl_bytes rest, int6
     kl_metric_add(&checked_bytes, (int64_t)rest.size);
     while (rest.size > 0) {
         struct kl_bytes batch;
-        struct kl_stored_batch frame;
-        if (kl_stored_batch_next(&rest, &batch, &frame) != KL_OK ||
-            kl_stored_batch_last_offset(&frame) < check->scanned.offset ||
-            kl_stored_batch_last_offset(&frame) >= next_offset) {
+        struct kl_stored_batch parsed;
+        if (kl_stored_batch_next(&rest, &batch, &parsed) != KL_OK ||
+            kl_stored_batch_last_offset(&parsed) < check->scanned.offset ||
+            kl_stored_batch_last_offset(&parsed) >= next_offset) {
             kl_log_request_scrub(check->log, check->scanned.offset);
             return kl_fail(check->error, KL_CORRUPT,
                            "%s is damaged in the batch at or after offset %" PRId64,
                            check->log->identity.path, check->scanned.offset);
         }
-        take_batch(check, &frame);
+        take_batch(check, &parsed);
     }
     check->scanned.offset = next_offset;
     return KL_OK;
@@ -132,7 +132,7 @@ static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
 {
     struct check *check = arg;
     const struct kl_log *log = access->log;
-    struct kl_cursor cursor = { 0 };
+    struct kl_index_cursor cursor = { 0 };
     for (; check->indexed_count < check->aborted.count; check->indexed_count++) {
         const struct kl_aborted_txn *txn = &check->aborted.items[check->indexed_count];
         if (txn->last_offset < log->start) {
@@ -141,11 +141,11 @@ static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
         struct kl_segment *segment =
             log->segments.items[kl_log_segment_index(log, txn->last_offset)];
         if (cursor.segment != segment) {
-            kl_cursor_init(&cursor, access, segment, KL_PART_ABORTED);
+            kl_index_cursor_init(&cursor, access, segment, KL_TXN_INDEX);
         }
         int64_t count;
-        struct kl_entry entry;
-        KL_TRY(kl_cursor_search(&cursor, kl_entries_up_to(txn->last_offset), &count, &entry));
+        struct kl_index_entry entry;
+        KL_TRY(kl_index_cursor_search(&cursor, kl_entries_up_to(txn->last_offset), &count, &entry));
         if (count == 0 || entry.offset != txn->last_offset ||
             entry.producer_id != txn->producer_id ||
             entry.first_offset > KL_MAX(txn->first_offset, log->start)) {

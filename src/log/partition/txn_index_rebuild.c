@@ -21,13 +21,13 @@ static enum kl_status replay(struct rebuild *rebuild, const struct kl_segment *s
     struct kl_scanner scanner;
     KL_TRY(kl_segment_scan(rebuild->log, segment, position, &scanner, rebuild->error));
     scanner.size = KL_MIN(scanner.size, size);
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status;
-    while ((status = kl_scanner_next(&scanner, &frame, rebuild->error)) == KL_OK) {
-        const int64_t offset = frame.header.base_offset;
-        struct kl_entry aborted;
-        if (offset >= rebuild->replay_from && frame.header.is_transactional &&
-            kl_producer_table_apply(rebuild->producers, &frame, 0, &aborted) &&
+    while ((status = kl_scanner_next(&scanner, &parsed, rebuild->error)) == KL_OK) {
+        const int64_t offset = parsed.header.base_offset;
+        struct kl_index_entry aborted;
+        if (offset >= rebuild->replay_from && parsed.header.is_transactional &&
+            kl_producer_table_apply(rebuild->producers, &parsed, 0, &aborted) &&
             offset >= rebuild->fresh->base_offset) {
             kl_segment_add_aborted(rebuild->fresh, &aborted);
         }
@@ -42,7 +42,7 @@ static enum kl_status restore_producers(struct rebuild *rebuild, bool uses_snaps
 {
     struct kl_log *log = rebuild->log;
     if (!uses_snapshot) {
-        rebuild->producers = kl_producer_table_new(kl_log_manager_producer_budget(log->store));
+        rebuild->producers = kl_producer_table_new(kl_log_manager_producer_budget(log->manager));
         return KL_OK;
     }
     /* Keeps a roll from moving the list of segments. */
@@ -77,16 +77,16 @@ static enum kl_status replay_through(struct rebuild *rebuild, const struct kl_se
 static enum kl_status adopt_index(struct rebuild *rebuild, struct kl_segment *segment)
 {
     struct kl_log *log = rebuild->log;
-    struct kl_index *index = &segment->indexes[KL_PART_ABORTED];
-    KL_TRY(kl_log_remove_parts(log->identity.path, segment->base_offset, 1U << KL_PART_ABORTED, "",
-                               rebuild->error));
+    struct kl_index *index = &segment->indexes[KL_TXN_INDEX];
+    KL_TRY(kl_segment_remove_files(log->identity.path, segment->base_offset, 1U << KL_TXN_INDEX, "",
+                                   rebuild->error));
     pthread_mutex_lock(&log->mutex);
-    kl_file_cache_clear(&segment->handles[KL_PART_ABORTED]);
+    kl_file_cache_clear(&segment->handles[KL_TXN_INDEX]);
     kl_buf_fini(&index->tail);
-    *index = rebuild->fresh->indexes[KL_PART_ABORTED];
+    *index = rebuild->fresh->indexes[KL_TXN_INDEX];
     segment->last_aborted_offset = rebuild->fresh->last_aborted_offset;
     pthread_mutex_unlock(&log->mutex);
-    rebuild->fresh->indexes[KL_PART_ABORTED] = (struct kl_index){ 0 };
+    rebuild->fresh->indexes[KL_TXN_INDEX] = (struct kl_index){ 0 };
     return KL_OK;
 }
 
@@ -104,9 +104,9 @@ static enum kl_status rebuild_index(struct rebuild *rebuild, struct kl_segment *
     if (status == KL_OK) {
         status = adopt_index(rebuild, segment);
     }
-    kl_log_thaw(log);
+    kl_log_unfreeze(log);
     KL_TRY(status);
-    status = kl_log_store_indexes(log, segment, "", true, rebuild->error);
+    status = kl_log_write_indexes(log, segment, "", true, rebuild->error);
     if (status == KL_OK) {
         status = kl_dir_sync(log->identity.path, rebuild->error);
     }
@@ -127,8 +127,8 @@ static enum kl_status rebuild_at(struct kl_log *log, int64_t offset, bool uses_s
         return KL_OK;
     }
     const struct kl_path path =
-        kl_segment_path(log->identity.path, segment->base_offset, KL_PART_ABORTED, "");
-    if (segment->is_damaged) {
+        kl_segment_path(log->identity.path, segment->base_offset, KL_TXN_INDEX, "");
+    if (segment->has_failed_reindex) {
         return kl_fail(error, KL_CORRUPT, "cannot rebuild %s from damaged batches", path.text);
     }
     KL_WARN(STORAGE, "rebuilding %s, which is missing or lacks aborted transactions", path.text);
@@ -144,7 +144,7 @@ static enum kl_status rebuild_at(struct kl_log *log, int64_t offset, bool uses_s
     kl_segment_free(rebuild.fresh);
     if (status == KL_CORRUPT) {
         pthread_mutex_lock(&log->mutex);
-        segment->is_damaged = true;
+        segment->has_failed_reindex = true;
         pthread_mutex_unlock(&log->mutex);
         kl_log_request_scrub(log, offset);
     }

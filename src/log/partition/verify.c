@@ -14,7 +14,7 @@ KL_METRIC(damaged_segments, "klamm_log_damaged_segments_total", KL_COUNTER,
 void kl_log_request_scrub(struct kl_log *log, int64_t offset)
 {
     if (!log->is_metadata && atomic_exchange(&log->suspect_offset, offset) != offset) {
-        kl_log_manager_schedule_scrub(log->store);
+        kl_log_manager_schedule_scrub(log->manager);
     }
 }
 
@@ -22,9 +22,10 @@ int64_t kl_log_first_damaged_offset(struct kl_log *log)
 {
     int64_t base_offset = -1;
     pthread_mutex_lock(&log->mutex);
-    for (size_t i = 0; log->had_unsound_segment && base_offset < 0 && i < log->segments.count;
+    for (size_t i = 0; log->had_damaged_segment && base_offset < 0 && i < log->segments.count;
          i++) {
-        base_offset = log->segments.items[i]->is_unsound ? log->segments.items[i]->base_offset : -1;
+        base_offset =
+            log->segments.items[i]->has_damaged_batch ? log->segments.items[i]->base_offset : -1;
     }
     pthread_mutex_unlock(&log->mutex);
     return base_offset;
@@ -41,7 +42,7 @@ void kl_log_clear_suspect_offset(struct kl_log *log, int64_t offset)
 }
 
 /* A stretch of one segment, as it was when the scan began. */
-struct stretch {
+struct verification {
     struct kl_log *log;
     int64_t base_offset;
     int64_t size;
@@ -49,39 +50,41 @@ struct stretch {
     struct kl_scanner scanner;
 };
 
-static enum kl_status open_stretch(struct stretch *stretch, int64_t offset, bool from_start,
-                                   struct kl_error *error)
+static enum kl_status open_verification(struct verification *verification, int64_t offset,
+                                        bool from_start, struct kl_error *error)
 {
-    struct kl_log *log = stretch->log;
+    struct kl_log *log = verification->log;
     pthread_mutex_lock(&log->layout_mutex);
     pthread_mutex_lock(&log->mutex);
     const struct kl_segment *segment = log->segments.items[kl_log_segment_index(log, offset)];
     const int64_t position = from_start ? 0 : segment->scrubbed_position;
-    stretch->base_offset = segment->base_offset;
-    stretch->size = segment->size;
-    stretch->truncation_count = log->truncation_count;
-    enum kl_status status = segment->is_unsound ? KL_CANCELLED : kl_log_check_usable(log, error);
+    verification->base_offset = segment->base_offset;
+    verification->size = segment->size;
+    verification->truncation_count = log->truncation_count;
+    enum kl_status status =
+        segment->has_damaged_batch ? KL_CANCELLED : kl_log_check_usable(log, error);
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
-        status = kl_segment_scan(log, segment, position, &stretch->scanner, error);
+        status = kl_segment_scan(log, segment, position, &verification->scanner, error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
     return status;
 }
 
 /* KL_NOT_FOUND at the segment's end. */
-static enum kl_status scan(struct stretch *stretch, int64_t max_bytes, struct kl_error *error)
+static enum kl_status scan(struct verification *verification, int64_t max_bytes,
+                           struct kl_error *error)
 {
-    struct kl_scanner *scanner = &stretch->scanner;
+    struct kl_scanner *scanner = &verification->scanner;
     const int64_t from = scanner->position;
-    scanner->size = KL_MIN(scanner->size, stretch->size);
-    struct kl_stored_batch frame;
+    scanner->size = KL_MIN(scanner->size, verification->size);
+    struct kl_stored_batch parsed;
     enum kl_status status = KL_OK;
     while (status == KL_OK && scanner->position - from < max_bytes &&
-           !kl_log_manager_is_stopping(stretch->log->store)) {
-        status = kl_scanner_next(scanner, &frame, error);
+           !kl_log_manager_is_stopping(verification->log->manager)) {
+        status = kl_scanner_next(scanner, &parsed, error);
     }
-    if (status == KL_NOT_FOUND && scanner->size < stretch->size) {
+    if (status == KL_NOT_FOUND && scanner->size < verification->size) {
         return kl_fail(error, KL_CORRUPT, "%s is damaged at position %lld: the file ends early",
                        scanner->file.path, (long long)scanner->position);
     }
@@ -89,20 +92,20 @@ static enum kl_status scan(struct stretch *stretch, int64_t max_bytes, struct kl
 }
 
 /* KL_CANCELLED if the segment has been cut or deleted, since that can look like damage. */
-static enum kl_status record_verdict(const struct stretch *stretch, enum kl_status status)
+static enum kl_status record_result(const struct verification *verification, enum kl_status status)
 {
-    struct kl_log *log = stretch->log;
+    struct kl_log *log = verification->log;
     pthread_mutex_lock(&log->mutex);
-    struct kl_segment *segment = kl_log_find_segment(log, stretch->base_offset);
-    if (!segment || log->truncation_count != stretch->truncation_count) {
+    struct kl_segment *segment = kl_log_find_segment(log, verification->base_offset);
+    if (!segment || log->truncation_count != verification->truncation_count) {
         status = KL_CANCELLED;
     } else if (status == KL_CORRUPT) {
-        segment->is_unsound = log->had_unsound_segment = true;
+        segment->has_damaged_batch = log->had_damaged_segment = true;
     } else if (status == KL_NOT_FOUND) {
         segment->scrubbed_position = 0;
         segment->scrubbed_ms = kl_wall_ms();
     } else {
-        segment->scrubbed_position = stretch->scanner.position;
+        segment->scrubbed_position = verification->scanner.position;
     }
     pthread_mutex_unlock(&log->mutex);
     return status;
@@ -111,21 +114,22 @@ static enum kl_status record_verdict(const struct stretch *stretch, enum kl_stat
 int64_t kl_log_verify_segment(struct kl_log *log, int64_t offset, bool from_start,
                               int64_t max_bytes)
 {
-    struct stretch stretch = { .log = log };
+    struct verification verification = { .log = log };
     struct kl_error error;
-    if (kl_log_dir_report(log->dir, open_stretch(&stretch, offset, from_start, &error), &error) !=
-        KL_OK) {
+    if (kl_log_dir_report(log->dir, open_verification(&verification, offset, from_start, &error),
+                          &error) != KL_OK) {
         return -1;
     }
-    const int64_t from = stretch.scanner.position;
-    const enum kl_status status = record_verdict(&stretch, scan(&stretch, max_bytes, &error));
-    const int64_t bytes = stretch.scanner.position - from;
-    kl_scanner_close(&stretch.scanner);
+    const int64_t from = verification.scanner.position;
+    const enum kl_status status =
+        record_result(&verification, scan(&verification, max_bytes, &error));
+    const int64_t bytes = verification.scanner.position - from;
+    kl_scanner_close(&verification.scanner);
     kl_metric_add(&scrubbed_bytes, bytes);
     if (status == KL_CORRUPT) {
         KL_ERROR(STORAGE, "%s", error.message);
         kl_metric_add(&damaged_segments, 1);
-        kl_log_manager_notify_log_changed(log->store, log);
+        kl_log_manager_notify_log_changed(log->manager, log);
     } else if (status != KL_NOT_FOUND) {
         kl_log_dir_report(log->dir, status, &error);
     }
@@ -140,7 +144,7 @@ int64_t kl_log_next_unverified_segment(struct kl_log *log, int64_t offset, int64
     for (size_t i = kl_log_segment_index(log, offset); base_offset < 0 && i < log->segments.count;
          i++) {
         const struct kl_segment *segment = log->segments.items[i];
-        if (!segment->is_unsound && segment->modified_ms < written_ms &&
+        if (!segment->has_damaged_batch && segment->modified_ms < written_ms &&
             segment->scrubbed_ms < verified_ms) {
             base_offset = segment->base_offset;
         }
@@ -155,12 +159,12 @@ static bool is_batch_boundary(struct kl_log *log, const struct kl_segment *segme
                               int64_t position)
 {
     struct kl_scanner scanner;
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     struct kl_error error;
     if (kl_segment_scan(log, segment, position, &scanner, &error) != KL_OK) {
         return false;
     }
-    const enum kl_status status = kl_scanner_next(&scanner, &frame, &error);
+    const enum kl_status status = kl_scanner_next(&scanner, &parsed, &error);
     kl_scanner_close(&scanner);
     return status == KL_OK || status == KL_NOT_FOUND;
 }
@@ -188,7 +192,8 @@ void kl_log_visit_scrub_progress(struct kl_log *log, kl_scrub_progress_visitor *
     pthread_mutex_lock(&log->mutex);
     KL_EACH(item, log->segments) {
         const struct kl_segment *segment = *item;
-        if (!segment->is_unsound && (segment->scrubbed_ms > 0 || segment->scrubbed_position > 0)) {
+        if (!segment->has_damaged_batch &&
+            (segment->scrubbed_ms > 0 || segment->scrubbed_position > 0)) {
             const struct kl_scrub_progress progress = {
                 .name = log->name,
                 .topic_id = log->identity.topic_id,

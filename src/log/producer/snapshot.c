@@ -24,7 +24,8 @@
 #define MAX_TIMESTAMP_LAG_MS 1000
 
 static void encode_entry(const struct kl_producer_state *producer,
-                         const struct kl_sent_batch *batch, int64_t timestamp, struct kl_buf *out)
+                         const struct kl_batch_metadata *batch, int64_t timestamp,
+                         struct kl_buf *out)
 {
     uint8_t *entry = kl_buf_extend(out, ENTRY_BYTES);
     kl_store_i64(entry, producer->id);
@@ -39,9 +40,9 @@ static void encode_entry(const struct kl_producer_state *producer,
 
 static void encode_producer(const struct kl_producer_state *producer, struct kl_buf *out)
 {
-    static const struct kl_sent_batch no_batch = { .last_offset = -1, .last_sequence = -1 };
+    static const struct kl_batch_metadata no_batch = { .last_offset = -1, .last_sequence = -1 };
     const size_t count = producer->batch_count;
-    const struct kl_sent_batch *last = count > 0 ? &producer->batches[count - 1] : &no_batch;
+    const struct kl_batch_metadata *last = count > 0 ? &producer->batches[count - 1] : &no_batch;
     if (producer->active_ms > MAX_TIMESTAMP_LAG_MS &&
         producer->last_timestamp < producer->active_ms - MAX_TIMESTAMP_LAG_MS) {
         encode_entry(producer, last, producer->active_ms, out);
@@ -56,15 +57,15 @@ static void encode_producer(const struct kl_producer_state *producer, struct kl_
 /* The offset takes the two 32-bit fields that mean nothing in an entry without a batch. */
 static void encode_no_txns_from(int64_t offset, struct kl_buf *out)
 {
-    const struct kl_producer_state nobody = { .id = NO_PRODUCER_ID,
-                                              .epoch = -1,
-                                              .coordinator_epoch = -1 };
-    const struct kl_sent_batch halves = {
+    const struct kl_producer_state placeholder = { .id = NO_PRODUCER_ID,
+                                                   .epoch = -1,
+                                                   .coordinator_epoch = -1 };
+    const struct kl_batch_metadata halves = {
         .last_offset = -1,
         .last_sequence = (int32_t)(offset >> 32),
         .offset_delta = (int32_t)(uint32_t)offset,
     };
-    encode_entry(&nobody, &halves, KL_NO_TIMESTAMP, out);
+    encode_entry(&placeholder, &halves, KL_NO_TIMESTAMP, out);
 }
 
 static uint64_t decode_no_txns_from(const uint8_t *entry)
@@ -126,7 +127,7 @@ void kl_producer_table_encode(const struct kl_producer_table *table, struct kl_b
 
 static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
 {
-    const struct kl_sent_batch batch = {
+    const struct kl_batch_metadata batch = {
         .last_sequence = kl_load_i32(entry + 10),
         .last_offset = kl_load_i64(entry + 14),
         .offset_delta = kl_load_i32(entry + 22),

@@ -19,7 +19,7 @@ struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budge
     return table;
 }
 
-static void forget(struct kl_producer_table *table, struct kl_producer_state *producer)
+static void remove_producer(struct kl_producer_table *table, struct kl_producer_state *producer)
 {
     kl_map_remove(&table->by_id, KL_BYTES_OF(producer->id));
     kl_producer_discard_txn(producer);
@@ -37,7 +37,7 @@ void kl_producer_table_free(struct kl_producer_table *table)
         return;
     }
     KL_MAP_EACH(struct kl_producer_state, producer, &table->by_id) {
-        forget(table, producer);
+        remove_producer(table, producer);
     }
     kl_map_fini(&table->by_id);
     KL_VEC_FINI(&table->ended);
@@ -52,7 +52,7 @@ struct kl_producer_state *kl_producer_table_find(const struct kl_producer_table 
 
 static size_t size_with(size_t batch_capacity)
 {
-    return sizeof(struct kl_producer_state) + batch_capacity * sizeof(struct kl_sent_batch);
+    return sizeof(struct kl_producer_state) + batch_capacity * sizeof(struct kl_batch_metadata);
 }
 
 static struct kl_producer_state *add(struct kl_producer_table *table, int64_t id)
@@ -87,9 +87,9 @@ struct kl_producer_state *kl_producer_table_touch(struct kl_producer_table *tabl
 
 struct kl_producer_state *kl_producer_table_add_batch(struct kl_producer_table *table,
                                                       struct kl_producer_state *producer,
-                                                      struct kl_sent_batch batch)
+                                                      struct kl_batch_metadata batch)
 {
-    if (producer->batch_count == KL_REMEMBERED_BATCHES) {
+    if (producer->batch_count == KL_RETAINED_BATCHES) {
         producer->batch_count--;
         memmove(producer->batches, producer->batches + 1, producer->batch_count * sizeof(batch));
     } else if (producer->batch_count == producer->batch_capacity) {
@@ -153,7 +153,7 @@ static int64_t first_open_offset(const struct kl_producer_table *table)
 static void end_txn(struct kl_producer_table *table, struct kl_producer_txn *txn,
                     int64_t marker_offset)
 {
-    const struct kl_ended_txn ended = { txn->first_offset, marker_offset };
+    const struct kl_unreplicated_txn ended = { txn->first_offset, marker_offset };
     while (table->ended.count > table->ended_head &&
            table->ended.items[table->ended.count - 1].first_offset >= ended.first_offset) {
         table->ended.count--;
@@ -164,25 +164,25 @@ static void end_txn(struct kl_producer_table *table, struct kl_producer_txn *txn
 }
 
 static bool apply_marker(struct kl_producer_table *table, struct kl_producer_state *producer,
-                         const struct kl_stored_batch *frame, struct kl_entry *aborted)
+                         const struct kl_stored_batch *parsed, struct kl_index_entry *aborted)
 {
     const int64_t first_offset = kl_producer_txn_first_offset(producer);
-    const int64_t marker_offset = frame->header.base_offset;
-    producer->coordinator_epoch = frame->marker.coordinator_epoch;
+    const int64_t marker_offset = parsed->header.base_offset;
+    producer->coordinator_epoch = parsed->marker.coordinator_epoch;
     if (first_offset < 0) {
         return false;
     }
     end_txn(table, producer->txn, marker_offset);
-    *aborted = (struct kl_entry){
+    *aborted = (struct kl_index_entry){
         .producer_id = producer->id,
         .first_offset = first_offset,
         .offset = marker_offset,
         .last_stable = KL_MIN(first_open_offset(table), marker_offset + 1),
     };
-    return !frame->marker.is_commit;
+    return !parsed->marker.is_commit;
 }
 
-static void settle_verification(struct kl_producer_txn *txn, const struct kl_batch_header *header)
+static void clear_verification(struct kl_producer_txn *txn, const struct kl_batch_header *header)
 {
     /* Under version 2 a marker has the epoch of the next transaction, whose verification may
      * already be under way and is not what this marker ends. */
@@ -193,20 +193,20 @@ static void settle_verification(struct kl_producer_txn *txn, const struct kl_bat
     }
 }
 
-bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *frame,
-                             int64_t now_ms, struct kl_entry *aborted)
+bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
+                             int64_t now_ms, struct kl_index_entry *aborted)
 {
-    const struct kl_batch_header *header = &frame->header;
+    const struct kl_batch_header *header = &parsed->header;
     table->max_timestamp = KL_MAX(table->max_timestamp, KL_MIN(header->max_timestamp, now_ms));
     if (header->is_transactional) {
         table->no_txns_from = kl_batch_last_offset(header) + 1;
     }
-    if (header->producer_id < 0 || (header->is_control && !frame->is_marker)) {
+    if (header->producer_id < 0 || (header->is_control && !parsed->is_marker)) {
         return false;
     }
     /* A marker cannot be refused, so it must not get around the limit. An unknown producer has no
      * transaction to end here, and no batch to retry. */
-    if (frame->is_marker && !kl_producer_table_find(table, header->producer_id) &&
+    if (parsed->is_marker && !kl_producer_table_find(table, header->producer_id) &&
         kl_producer_table_is_full(table)) {
         return false;
     }
@@ -219,15 +219,15 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_st
     producer->last_timestamp = header->max_timestamp;
     table->last_offset = kl_batch_last_offset(header);
     if (producer->txn) {
-        settle_verification(producer->txn, header);
+        clear_verification(producer->txn, header);
     }
-    if (frame->is_marker) {
-        const bool aborts = apply_marker(table, producer, frame, aborted);
+    if (parsed->is_marker) {
+        const bool aborts = apply_marker(table, producer, parsed, aborted);
         free_txn_if_unused(producer);
         return aborts;
     }
 
-    const struct kl_sent_batch batch = {
+    const struct kl_batch_metadata batch = {
         .last_offset = kl_batch_last_offset(header),
         .timestamp = header->max_timestamp,
         .last_sequence = kl_batch_last_sequence(header),
@@ -240,11 +240,11 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_st
     return false;
 }
 
-bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *frame,
-                              int64_t latest_ms, struct kl_entry *aborted)
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
+                              int64_t latest_ms, struct kl_index_entry *aborted)
 {
-    const bool aborts = kl_producer_table_apply(table, frame, latest_ms, aborted);
-    struct kl_producer_state *producer = kl_producer_table_find(table, frame->header.producer_id);
+    const bool aborts = kl_producer_table_apply(table, parsed, latest_ms, aborted);
+    struct kl_producer_state *producer = kl_producer_table_find(table, parsed->header.producer_id);
     if (producer) {
         producer->replayed_timestamp = table->max_timestamp;
     }
@@ -290,7 +290,7 @@ void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms
         const bool has_expired =
             producer->active_ms < before_ms || producer->replayed_timestamp < replayed_before;
         if (has_expired && kl_producer_txn_first_offset(producer) < 0) {
-            forget(table, producer);
+            remove_producer(table, producer);
         }
     }
     if (table->by_id.count == 0) {

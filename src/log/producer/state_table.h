@@ -14,7 +14,7 @@
 #include "segment/segment.h"
 
 /* A client keeps at most this many batches in flight for a partition. */
-#define KL_REMEMBERED_BATCHES 5
+#define KL_RETAINED_BATCHES 5
 
 /* Shared by all tables. Threads: any. */
 struct kl_producer_budget {
@@ -24,7 +24,7 @@ struct kl_producer_budget {
     _Atomic int64_t tables; /* Those that are not empty. */
 };
 
-struct kl_sent_batch {
+struct kl_batch_metadata {
     int64_t last_offset;
     int64_t timestamp;
     int32_t last_sequence;
@@ -61,7 +61,7 @@ struct kl_producer_state {
     int16_t epoch; /* -1 while it has only a verification. */
     uint8_t batch_count;
     uint8_t batch_capacity;
-    struct kl_sent_batch batches[]; /* Oldest first, all of this epoch. */
+    struct kl_batch_metadata batches[]; /* Oldest first, all of this epoch. */
 };
 
 /* -1 unless a transaction is open. */
@@ -71,7 +71,7 @@ static inline int64_t kl_producer_txn_first_offset(const struct kl_producer_stat
 }
 
 /* A transaction that has ended, but whose marker is not yet below the high watermark. */
-struct kl_ended_txn {
+struct kl_unreplicated_txn {
     int64_t first_offset;
     int64_t marker_offset;
 };
@@ -84,7 +84,7 @@ struct kl_producer_table {
 
     /* From ended_head on, both offsets rise: a transaction is left out if one that ends later
      * began earlier, since it can then never be the first unstable one. */
-    KL_VEC(struct kl_ended_txn) ended;
+    KL_VEC(struct kl_unreplicated_txn) ended;
     size_t ended_head;
 
     int64_t last_offset; /* No batch of a producer lies beyond this. */
@@ -110,7 +110,7 @@ struct kl_producer_state *kl_producer_table_touch(struct kl_producer_table *tabl
 /* Returns the producer, which may have moved in memory. */
 KL_MUST_USE struct kl_producer_state *
 kl_producer_table_add_batch(struct kl_producer_table *table, struct kl_producer_state *producer,
-                            struct kl_sent_batch batch);
+                            struct kl_batch_metadata batch);
 
 /* The producer's txn, which is created if it has none. */
 struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer_state *producer);
@@ -123,13 +123,13 @@ void kl_producer_discard_txn(struct kl_producer_state *producer);
 
 /* Follows a batch that is now in the log. Returns true, filling *aborted, if it aborts a
  * transaction. */
-bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *frame,
-                             int64_t now_ms, struct kl_entry *aborted);
+bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
+                             int64_t now_ms, struct kl_index_entry *aborted);
 
 /* kl_producer_table_apply for a batch that may have been written long before latest_ms: in
  * recovery, after a truncation, or on a follower that is catching up. */
-bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *frame,
-                              int64_t latest_ms, struct kl_entry *aborted);
+bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
+                              int64_t latest_ms, struct kl_index_entry *aborted);
 
 /* The first offset of the earliest transaction that is open or whose end is not yet replicated,
  * or INT64_MAX. */
@@ -149,10 +149,11 @@ struct kl_producer_info kl_producer_describe(const struct kl_producer_state *pro
 /* A leader's rules, in producer_rules.c. */
 
 /* The batch that frame repeats, or NULL. */
-const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
-                                                             const struct kl_stored_batch *frame);
+const struct kl_batch_metadata *
+kl_producer_table_find_duplicate(const struct kl_producer_table *table,
+                                 const struct kl_stored_batch *parsed);
 enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table,
-                                           const struct kl_stored_batch *frame,
+                                           const struct kl_stored_batch *parsed,
                                            const struct kl_append *append, struct kl_error *error);
 enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
                                             const struct kl_verification *verification,

@@ -4,7 +4,7 @@
 #include "producer/state_table.h"
 
 /* How the rules see a producer that the log does not know. */
-static const struct kl_producer_state stranger = {
+static const struct kl_producer_state unknown_producer = {
     .epoch = -1,
     .coordinator_epoch = -1,
 };
@@ -12,7 +12,7 @@ static const struct kl_producer_state stranger = {
 static const struct kl_producer_state *look_up(const struct kl_producer_table *table, int64_t id)
 {
     const struct kl_producer_state *producer = kl_producer_table_find(table, id);
-    return producer ? producer : &stranger;
+    return producer ? producer : &unknown_producer;
 }
 
 static uint64_t guard_of(const struct kl_producer_state *producer)
@@ -25,16 +25,17 @@ static bool is_in_txn(const struct kl_producer_state *producer, int16_t epoch)
     return kl_producer_txn_first_offset(producer) >= 0 && producer->epoch == epoch;
 }
 
-const struct kl_sent_batch *kl_producer_table_find_duplicate(const struct kl_producer_table *table,
-                                                             const struct kl_stored_batch *frame)
+const struct kl_batch_metadata *
+kl_producer_table_find_duplicate(const struct kl_producer_table *table,
+                                 const struct kl_stored_batch *parsed)
 {
-    const struct kl_batch_header *header = &frame->header;
+    const struct kl_batch_header *header = &parsed->header;
     const struct kl_producer_state *producer = look_up(table, header->producer_id);
     if (producer->epoch != header->producer_epoch || header->base_sequence < 0) {
         return NULL;
     }
     for (size_t i = 0; i < producer->batch_count; i++) {
-        const struct kl_sent_batch *sent = &producer->batches[i];
+        const struct kl_batch_metadata *sent = &producer->batches[i];
         if (sent->last_sequence == kl_batch_last_sequence(header) &&
             sent->offset_delta == header->last_offset_delta) {
             return sent;
@@ -53,19 +54,19 @@ static enum kl_wire_error refuse_epoch(const struct kl_producer_state *producer,
 }
 
 static enum kl_wire_error check_marker(const struct kl_producer_state *producer,
-                                       const struct kl_stored_batch *frame,
+                                       const struct kl_stored_batch *parsed,
                                        int16_t transaction_version, struct kl_error *error)
 {
     /* From version 2, ending a transaction bumps the epoch (KIP-890). A marker with the epoch of
      * the open transaction is then a late copy of the previous one's, and would end it early. */
-    if (transaction_version >= 2 && is_in_txn(producer, frame->header.producer_epoch)) {
-        return refuse_epoch(producer, &frame->header, error);
+    if (transaction_version >= 2 && is_in_txn(producer, parsed->header.producer_epoch)) {
+        return refuse_epoch(producer, &parsed->header, error);
     }
-    if (frame->marker.coordinator_epoch < producer->coordinator_epoch) {
+    if (parsed->marker.coordinator_epoch < producer->coordinator_epoch) {
         kl_fail(error, KL_INVALID,
                 "A marker for producer %" PRId64 " has coordinator epoch %" PRId32
                 ", but this partition has seen epoch %" PRId32 ".",
-                producer->id, frame->marker.coordinator_epoch, producer->coordinator_epoch);
+                producer->id, parsed->marker.coordinator_epoch, producer->coordinator_epoch);
         return KL_WIRE_TRANSACTION_COORDINATOR_FENCED;
     }
     return KL_WIRE_NONE;
@@ -126,15 +127,15 @@ static enum kl_wire_error check_data(const struct kl_producer_state *producer,
 }
 
 enum kl_wire_error kl_producer_table_check(const struct kl_producer_table *table,
-                                           const struct kl_stored_batch *frame,
+                                           const struct kl_stored_batch *parsed,
                                            const struct kl_append *append, struct kl_error *error)
 {
-    const struct kl_producer_state *producer = look_up(table, frame->header.producer_id);
-    if (frame->header.producer_epoch < producer->epoch) {
-        return refuse_epoch(producer, &frame->header, error);
+    const struct kl_producer_state *producer = look_up(table, parsed->header.producer_id);
+    if (parsed->header.producer_epoch < producer->epoch) {
+        return refuse_epoch(producer, &parsed->header, error);
     }
-    return frame->is_marker ? check_marker(producer, frame, append->transaction_version, error)
-                            : check_data(producer, &frame->header, append, error);
+    return parsed->is_marker ? check_marker(producer, parsed, append->transaction_version, error)
+                             : check_data(producer, &parsed->header, append, error);
 }
 
 enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,

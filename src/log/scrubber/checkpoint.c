@@ -53,15 +53,15 @@ static bool take_line(void *arg, struct kl_str line)
     return true;
 }
 
-int64_t kl_scrub_checkpoint_load(struct kl_log_manager *store)
+int64_t kl_scrub_checkpoint_load(struct kl_log_manager *manager)
 {
     struct loading loading = { .now_ms = kl_wall_ms() };
-    struct kl_log_list logs = kl_log_manager_list(store);
+    struct kl_log_list logs = kl_log_manager_list(manager);
     KL_EACH(log, logs) {
         kl_map_put(&loading.logs, kl_str_bytes(kl_log_name(*log)), *log);
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
         struct kl_error error;
         const enum kl_status status =
             is_in_use(dir) ? kl_checkpoint_read(path_of(dir).text, take_line, &loading, &error)
@@ -109,11 +109,11 @@ static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
     return size;
 }
 
-size_t kl_scrub_checkpoint_save(struct kl_log_manager *store, int64_t pass_began_ms)
+size_t kl_scrub_checkpoint_save(struct kl_log_manager *manager, int64_t pass_began_ms)
 {
     size_t size = 0;
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        struct kl_log_dir *dir = kl_log_manager_dir_at(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
+        struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
         size += is_in_use(dir) ? save_dir(dir, pass_began_ms) : 0;
     }
     return size;

@@ -12,7 +12,7 @@
 
 /* Gives the segments their progress back, and returns when the unfinished pass began, or 0. Entries
  * are ignored if the segment has changed since, as it may have under Kafka or before a crash. */
-int64_t kl_scrub_checkpoint_load(struct kl_log_manager *store);
+int64_t kl_scrub_checkpoint_load(struct kl_log_manager *manager);
 
 /* Returns the number of bytes that the files hold. */
-size_t kl_scrub_checkpoint_save(struct kl_log_manager *store, int64_t pass_began_ms);
+size_t kl_scrub_checkpoint_save(struct kl_log_manager *manager, int64_t pass_began_ms);

@@ -8,7 +8,7 @@
 #include "segment/stored_batch.h"
 
 /* A turn reads one second's worth of bytes. */
-#define TURN_MS 1000
+#define STEP_MS 1000
 #define MAX_PAUSE_MS 60000
 
 /* A follower refuses a whole fetch for one batch in it. Few fetch more than this at a time. */
@@ -21,7 +21,7 @@
 #define READ_BYTES_PER_SAVED_BYTE 32
 
 /* Most suspicions are groundless, and need no scan of a whole segment. */
-static bool reads_badly(struct kl_log *log, int64_t offset)
+static bool read_finds_damage(struct kl_log *log, int64_t offset)
 {
     const struct kl_read_request read = {
         .offset = offset, .max_bytes = SUSPECT_BYTES, .at_least_one = true, .may_block = true
@@ -31,11 +31,11 @@ static bool reads_badly(struct kl_log *log, int64_t offset)
     const enum kl_status status = kl_log_read_into(log, &read, &bytes, &result, NULL);
     struct kl_bytes rest = kl_buf_bytes(&bytes);
     struct kl_bytes batch;
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     bool is_bad = status == KL_CORRUPT;
     while (!is_bad && rest.size > 0) {
-        is_bad = kl_stored_batch_next(&rest, &batch, &frame) != KL_OK ||
-                 !kl_stored_batch_checksum_matches(&frame, batch.data);
+        is_bad = kl_stored_batch_next(&rest, &batch, &parsed) != KL_OK ||
+                 !kl_stored_batch_checksum_matches(&parsed, batch.data);
     }
     kl_read_result_fini(&result);
     kl_buf_fini(&bytes);
@@ -44,23 +44,23 @@ static bool reads_badly(struct kl_log *log, int64_t offset)
 
 static void save_progress(struct kl_scrubber *scrubber)
 {
-    scrubber->saved_size = kl_scrub_checkpoint_save(scrubber->store, scrubber->began_ms);
+    scrubber->saved_size = kl_scrub_checkpoint_save(scrubber->manager, scrubber->began_ms);
     scrubber->saved_began_ms = scrubber->began_ms;
     scrubber->saved_ms = kl_monotonic_ms();
     scrubber->unsaved_bytes = 0;
 }
 
 /* The suspect stays on record, so that a reader who keeps trying it wakes nobody. */
-static void examine_suspects(struct kl_scrubber *scrubber)
+static void verify_requested(struct kl_scrubber *scrubber)
 {
-    struct kl_log_list logs = kl_log_manager_list(scrubber->store);
+    struct kl_log_list logs = kl_log_manager_list(scrubber->manager);
     KL_EACH(item, logs) {
         struct kl_log *log = *item;
         const int64_t offset = kl_log_suspect_offset(log);
         if (offset < 0) {
             continue;
         }
-        if (reads_badly(log, offset)) {
+        if (read_finds_damage(log, offset)) {
             /* The saved progress may say that the segment was sound a short time ago. */
             if (kl_log_verify_segment(log, offset, true, INT64_MAX) >= 0) {
                 save_progress(scrubber);
@@ -72,16 +72,16 @@ static void examine_suspects(struct kl_scrubber *scrubber)
     kl_log_list_fini(&logs);
 }
 
-static void take_turn(struct kl_scrubber *scrubber, const struct kl_log_manager_config *config)
+static void run_step(struct kl_scrubber *scrubber, const struct kl_log_manager_config *config)
 {
     if (!scrubber->logs.items) {
-        scrubber->logs = kl_log_manager_list(scrubber->store);
+        scrubber->logs = kl_log_manager_list(scrubber->manager);
         scrubber->next_log = 0;
         scrubber->began_ms = scrubber->began_ms > 0 ? scrubber->began_ms : kl_wall_ms();
     }
     const int64_t before_ms = kl_wall_ms() - config->scrub_interval_ms;
     int64_t budget = config->scrub_max_bytes_per_second;
-    while (budget > 0 && !kl_log_manager_is_stopping(scrubber->store)) {
+    while (budget > 0 && !kl_log_manager_is_stopping(scrubber->manager)) {
         if (scrubber->next_log == scrubber->logs.count) {
             kl_log_list_fini(&scrubber->logs);
             scrubber->began_ms = 0;
@@ -106,7 +106,7 @@ static int64_t due_ms(const struct kl_scrubber *scrubber,
 {
     const int64_t pause_ms =
         scrubber->began_ms > 0 ? 0 : KL_MIN(config->scrub_interval_ms, MAX_PAUSE_MS);
-    return config->scrub_max_bytes_per_second > 0 ? scrubber->ran_ms + KL_MAX(pause_ms, TURN_MS)
+    return config->scrub_max_bytes_per_second > 0 ? scrubber->ran_ms + KL_MAX(pause_ms, STEP_MS)
                                                   : INT64_MAX;
 }
 
@@ -124,16 +124,16 @@ static bool should_save(const struct kl_scrubber *scrubber,
 int64_t kl_scrubber_run(struct kl_scrubber *scrubber)
 {
     if (!scrubber->is_loaded) {
-        scrubber->began_ms = scrubber->saved_began_ms = kl_scrub_checkpoint_load(scrubber->store);
+        scrubber->began_ms = scrubber->saved_began_ms = kl_scrub_checkpoint_load(scrubber->manager);
         scrubber->is_loaded = true;
     }
-    if (kl_log_manager_take_scrub_request(scrubber->store)) {
-        examine_suspects(scrubber);
+    if (kl_log_manager_take_scrub_request(scrubber->manager)) {
+        verify_requested(scrubber);
     }
-    const struct kl_log_manager_config config = kl_log_manager_current_config(scrubber->store);
+    const struct kl_log_manager_config config = kl_log_manager_current_config(scrubber->manager);
     if (kl_monotonic_ms() >= due_ms(scrubber, &config)) {
         scrubber->ran_ms = kl_monotonic_ms();
-        take_turn(scrubber, &config);
+        run_step(scrubber, &config);
         if (should_save(scrubber, &config)) {
             save_progress(scrubber);
         }

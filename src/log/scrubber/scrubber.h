@@ -6,7 +6,7 @@
 #include "klamm/log/log_manager.h"
 
 struct kl_scrubber {
-    struct kl_log_manager *store;
+    struct kl_log_manager *manager;
     int64_t ran_ms; /* Monotonic. */
 
     /* The pass that is under way, which verifies no segment twice. */

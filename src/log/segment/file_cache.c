@@ -24,7 +24,7 @@ void kl_file_cache_fini(struct kl_file_cache *cache)
 
 static void close_handle(struct kl_job *job)
 {
-    struct kl_handle *handle = KL_CONTAINER_OF(job, struct kl_handle, close_job);
+    struct kl_cached_file *handle = KL_CONTAINER_OF(job, struct kl_cached_file, close_job);
     kl_file_close(&handle->file);
     kl_metric_add(&open_files, -1);
     free(handle);
@@ -32,7 +32,7 @@ static void close_handle(struct kl_job *job)
 
 static void on_unpinned(struct kl_pin *pin)
 {
-    struct kl_handle *handle = KL_CONTAINER_OF(pin, struct kl_handle, pin);
+    struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
     /* A reply outlived its segment. Closing a deleted file frees its blocks, which can be slow. */
     if (kl_loop_current()) {
         kl_workers_submit(handle->cache->workers, &handle->close_job, NULL);
@@ -41,12 +41,12 @@ static void on_unpinned(struct kl_pin *pin)
     }
 }
 
-static bool try_to_evict(struct kl_handle *handle)
+static bool try_to_evict(struct kl_cached_file *handle)
 {
     if (pthread_mutex_trylock(handle->owner_mutex) != 0) {
         return false;
     }
-    const bool is_idle = !handle->was_used && !kl_handle_is_shared(handle);
+    const bool is_idle = !handle->was_used && !kl_cached_file_is_shared(handle);
     handle->was_used = false;
     if (is_idle) {
         *handle->slot = NULL;
@@ -64,7 +64,7 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
     pthread_mutex_lock(&cache->mutex);
     for (size_t steps = 2 * cache->count; cache->count >= limit && steps > 0; steps--) {
         struct kl_list *link = kl_list_pop_front(&cache->handles);
-        if (try_to_evict(KL_CONTAINER_OF(link, struct kl_handle, link))) {
+        if (try_to_evict(KL_CONTAINER_OF(link, struct kl_cached_file, link))) {
             kl_list_push_back(&evicted, link);
             cache->count--;
         } else {
@@ -75,23 +75,24 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
     size_t pinned_count = 0;
     if (cache->count >= limit) {
         KL_LIST_EACH(link, &cache->handles) {
-            pinned_count += kl_handle_is_shared(KL_CONTAINER_OF(link, struct kl_handle, link));
+            pinned_count +=
+                kl_cached_file_is_shared(KL_CONTAINER_OF(link, struct kl_cached_file, link));
         }
     }
     pthread_mutex_unlock(&cache->mutex);
 
     KL_LIST_EACH(link, &evicted) {
         kl_metric_add(&evictions, 1);
-        kl_handle_release(KL_CONTAINER_OF(link, struct kl_handle, link));
+        kl_cached_file_release(KL_CONTAINER_OF(link, struct kl_cached_file, link));
     }
     return pinned_count < limit;
 }
 
-void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_handle **slot,
+void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
                         pthread_mutex_t *owner_mutex, struct kl_file file)
 {
     KL_ASSERT(*slot == NULL);
-    struct kl_handle *handle = KL_NEW(struct kl_handle);
+    struct kl_cached_file *handle = KL_NEW(struct kl_cached_file);
     kl_ref_init(&handle->pin.ref);
     atomic_init(&handle->pin.intact_size, INT64_MAX);
     handle->pin.fd = file.fd;
@@ -111,9 +112,9 @@ void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_handle **slot,
     pthread_mutex_unlock(&cache->mutex);
 }
 
-void kl_file_cache_clear(struct kl_handle **slot)
+void kl_file_cache_clear(struct kl_cached_file **slot)
 {
-    struct kl_handle *handle = *slot;
+    struct kl_cached_file *handle = *slot;
     if (!handle) {
         return;
     }
@@ -123,5 +124,5 @@ void kl_file_cache_clear(struct kl_handle **slot)
     cache->count--;
     pthread_mutex_unlock(&cache->mutex);
     *slot = NULL;
-    kl_handle_release(handle);
+    kl_cached_file_release(handle);
 }

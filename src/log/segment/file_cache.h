@@ -23,7 +23,7 @@ struct kl_file_cache {
 };
 
 /* An open file. Its slot holds one reference to the pin. */
-struct kl_handle {
+struct kl_cached_file {
     struct kl_pin pin;
     struct kl_file file;
     bool was_used; /* Since eviction last passed. Under the owner's mutex. */
@@ -32,7 +32,7 @@ struct kl_handle {
     struct kl_file_cache *cache;
     struct kl_list link;
     pthread_mutex_t *owner_mutex;
-    struct kl_handle **slot;
+    struct kl_cached_file **slot;
     struct kl_job close_job;
 };
 
@@ -45,28 +45,28 @@ void kl_file_cache_fini(struct kl_file_cache *cache);
 bool kl_file_cache_make_room(struct kl_file_cache *cache);
 
 /* Consumes file, and fills the empty slot. Hold owner_mutex. */
-void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_handle **slot,
+void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
                         pthread_mutex_t *owner_mutex, struct kl_file file);
 
 /* Empties the slot, which may be empty already. The file closes with its last pin. Hold the
  * owner's mutex. */
-void kl_file_cache_clear(struct kl_handle **slot);
+void kl_file_cache_clear(struct kl_cached_file **slot);
 
-/* Takes a reference, for kl_handle_release. Hold the owner's mutex. */
-static inline struct kl_handle *kl_handle_retain(struct kl_handle *handle)
+/* Takes a reference, for kl_cached_file_release. Hold the owner's mutex. */
+static inline struct kl_cached_file *kl_cached_file_retain(struct kl_cached_file *handle)
 {
     handle->was_used = true;
     kl_ref_acquire(&handle->pin.ref);
     return handle;
 }
 
-static inline void kl_handle_release(struct kl_handle *handle)
+static inline void kl_cached_file_release(struct kl_cached_file *handle)
 {
     kl_pin_release(&handle->pin);
 }
 
 /* Whether more than one reference exists. */
-static inline bool kl_handle_is_shared(const struct kl_handle *handle)
+static inline bool kl_cached_file_is_shared(const struct kl_cached_file *handle)
 {
     return atomic_load(&handle->pin.ref.count) > 1;
 }

@@ -7,25 +7,26 @@
 
 #include "segment/segment.h"
 
-/* Bit masks of enum kl_part. */
-#define KL_LOG_PART (1U << KL_PART_LOG)
-#define KL_INDEX_PARTS (KL_LOG_PART - 1)
-#define KL_ALL_PARTS (KL_LOG_PART | KL_INDEX_PARTS)
+/* Bit masks of enum kl_file_type. */
+#define KL_SEGMENT_LOG_MASK (1U << KL_SEGMENT_LOG)
+#define KL_INDEXES_MASK (KL_SEGMENT_LOG_MASK - 1)
+#define KL_SEGMENT_FILES_MASK (KL_SEGMENT_LOG_MASK | KL_INDEXES_MASK)
 
 /* Removes those parts, at the given stage, at once. */
-KL_MUST_USE enum kl_status kl_log_remove_parts(const char *dir, int64_t base_offset, unsigned parts,
-                                               const char *stage, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_segment_remove_files(const char *dir, int64_t base_offset,
+                                                   unsigned types, const char *stage,
+                                                   struct kl_error *error);
 
 /* Durably removes a segment's .log, and then its indexes. */
-KL_MUST_USE enum kl_status kl_log_remove_segment(const char *dir, int64_t base_offset,
-                                                 struct kl_error *error);
+KL_MUST_USE enum kl_status kl_segment_remove(const char *dir, int64_t base_offset,
+                                             struct kl_error *error);
 
 /* Renames a whole file to *.damaged, and logs the path followed by why. */
-KL_MUST_USE enum kl_status kl_log_set_file_aside(const char *path, const char *why,
-                                                 struct kl_error *error);
+KL_MUST_USE enum kl_status kl_path_rename_damaged(const char *path, const char *why,
+                                                  struct kl_error *error);
 
 /* The name of the *.damaged file that keeps the bytes of log_path from position on. */
-struct kl_path aside_path(const char *log_path, int64_t position);
+struct kl_path kl_path_of_damaged(const char *log_path, int64_t position);
 
 /* Adds to the metric of bytes that are kept in *.damaged files. */
 void kl_damaged_bytes_add(int64_t size);

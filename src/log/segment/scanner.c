@@ -8,7 +8,7 @@
 
 /* A survey verifies at most this many candidates, so that records crafted to look like batches
  * cannot make it quadratic. It then assumes that one was sound, which errs towards keeping. */
-#define MAX_SURVEY_CANDIDATES 64
+#define MAX_REMAINDER_CANDIDATES 64
 
 enum kl_status kl_scanner_open(struct kl_scanner *scanner, const char *path, int64_t base_offset,
                                int64_t position, struct kl_error *error)
@@ -59,12 +59,12 @@ static enum kl_status view(struct kl_scanner *scanner, int64_t position, size_t 
 
 /* What is wrong with a header, judged before its length is believed, or NULL. */
 static const char *fault_of_header(const struct kl_scanner *scanner,
-                                   const struct kl_stored_batch *frame)
+                                   const struct kl_stored_batch *parsed)
 {
-    if (frame->header.base_offset < scanner->next_offset) {
+    if (parsed->header.base_offset < scanner->next_offset) {
         return "a batch's offset is too low";
     }
-    if (kl_stored_batch_last_offset(frame) > scanner->max_offset) {
+    if (kl_stored_batch_last_offset(parsed) > scanner->max_offset) {
         return "a batch's offset is too high";
     }
     return NULL;
@@ -72,49 +72,49 @@ static const char *fault_of_header(const struct kl_scanner *scanner,
 
 /* Sets *fault to what is wrong with the batch at position, or to NULL. */
 static enum kl_status examine(struct kl_scanner *scanner, int64_t position,
-                              struct kl_stored_batch *frame, const char **fault,
+                              struct kl_stored_batch *parsed, const char **fault,
                               struct kl_error *error)
 {
     struct kl_bytes bytes;
     KL_TRY(view(scanner, position, KL_BATCH_HEADER_BYTES, &bytes, error));
-    const enum kl_status status = kl_stored_batch_parse(bytes, frame);
+    const enum kl_status status = kl_stored_batch_parse(bytes, parsed);
     if (status != KL_OK) {
-        scanner->is_cut_short = status == KL_AGAIN;
+        scanner->is_incomplete = status == KL_AGAIN;
         *fault = status == KL_AGAIN ? "the file ends inside a header" : "a header is malformed";
         return KL_OK;
     }
-    scanner->is_cut_short = false;
-    *fault = fault_of_header(scanner, frame);
+    scanner->is_incomplete = false;
+    *fault = fault_of_header(scanner, parsed);
     if (*fault) {
         return KL_OK;
     }
-    if ((int64_t)frame->header.size_bytes > scanner->size - position) {
-        scanner->is_cut_short = true;
+    if ((int64_t)parsed->header.size_bytes > scanner->size - position) {
+        scanner->is_incomplete = true;
         *fault = "the file ends inside a batch";
         return KL_OK;
     }
-    KL_TRY(view(scanner, position, frame->header.size_bytes, &bytes, error));
-    if (!kl_stored_batch_checksum_matches(frame, bytes.data)) {
+    KL_TRY(view(scanner, position, parsed->header.size_bytes, &bytes, error));
+    if (!kl_stored_batch_checksum_matches(parsed, bytes.data)) {
         *fault = "a batch's checksum is wrong";
-    } else if (!kl_stored_batch_read_marker(frame, bytes.data)) {
+    } else if (!kl_stored_batch_read_marker(parsed, bytes.data)) {
         *fault = "a transaction marker is malformed";
     }
     return KL_OK;
 }
 
-enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_stored_batch *frame,
+enum kl_status kl_scanner_next(struct kl_scanner *scanner, struct kl_stored_batch *parsed,
                                struct kl_error *error)
 {
     if (scanner->position >= scanner->size) {
         return KL_NOT_FOUND;
     }
-    KL_TRY(examine(scanner, scanner->position, frame, &scanner->fault, error));
+    KL_TRY(examine(scanner, scanner->position, parsed, &scanner->fault, error));
     if (scanner->fault) {
         return kl_fail(error, KL_CORRUPT, "%s is damaged at position %" PRId64 ": %s",
                        scanner->file.path, scanner->position, scanner->fault);
     }
-    scanner->position += (int64_t)frame->header.size_bytes;
-    scanner->next_offset = kl_stored_batch_last_offset(frame) + 1;
+    scanner->position += (int64_t)parsed->header.size_bytes;
+    scanner->next_offset = kl_stored_batch_last_offset(parsed) + 1;
     return KL_OK;
 }
 
@@ -129,26 +129,26 @@ static enum kl_status is_zeroed(struct kl_scanner *scanner, bool *zeroed, struct
     return KL_OK;
 }
 
-enum kl_status kl_scanner_survey(struct kl_scanner *scanner, enum kl_remainder *remainder,
-                                 struct kl_error *error)
+enum kl_status kl_scanner_classify_remainder(struct kl_scanner *scanner,
+                                             enum kl_remainder *remainder, struct kl_error *error)
 {
     bool zeroed;
     KL_TRY(is_zeroed(scanner, &zeroed, error));
-    *remainder = zeroed || scanner->is_cut_short ? KL_REMAINDER_TORN : KL_REMAINDER_GARBLED;
+    *remainder = zeroed || scanner->is_incomplete ? KL_REMAINDER_TORN : KL_REMAINDER_GARBLED;
 
     int candidates = 0;
     for (int64_t at = scanner->position + 1; !zeroed && at < scanner->size; at++) {
         struct kl_bytes bytes;
-        struct kl_stored_batch frame;
+        struct kl_stored_batch parsed;
         KL_TRY(view(scanner, at, KL_BATCH_HEADER_BYTES, &bytes, error));
-        if (kl_stored_batch_parse(bytes, &frame) != KL_OK || fault_of_header(scanner, &frame) ||
-            (int64_t)frame.header.size_bytes > scanner->size - at) {
+        if (kl_stored_batch_parse(bytes, &parsed) != KL_OK || fault_of_header(scanner, &parsed) ||
+            (int64_t)parsed.header.size_bytes > scanner->size - at) {
             continue;
         }
         const char *fault;
-        KL_TRY(examine(scanner, at, &frame, &fault, error));
-        if (!fault || ++candidates == MAX_SURVEY_CANDIDATES) {
-            *remainder = KL_REMAINDER_SOUND;
+        KL_TRY(examine(scanner, at, &parsed, &fault, error));
+        if (!fault || ++candidates == MAX_REMAINDER_CANDIDATES) {
+            *remainder = KL_REMAINDER_HAS_BATCH;
             break;
         }
     }

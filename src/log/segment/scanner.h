@@ -16,7 +16,7 @@ struct kl_scanner {
 
     /* After KL_CORRUPT: what is wrong at position, and whether the file merely ends there early. */
     const char *fault;
-    bool is_cut_short;
+    bool is_incomplete;
 
     struct kl_buf window;
     int64_t window_position;
@@ -29,14 +29,15 @@ void kl_scanner_close(struct kl_scanner *scanner);
 
 /* KL_NOT_FOUND at the end. After KL_CORRUPT, error names the file and the position. */
 KL_MUST_USE enum kl_status kl_scanner_next(struct kl_scanner *scanner,
-                                           struct kl_stored_batch *frame, struct kl_error *error);
+                                           struct kl_stored_batch *parsed, struct kl_error *error);
 
 enum kl_remainder {
-    KL_REMAINDER_TORN,    /* Zeros, or the start of one batch: a write that never finished. */
-    KL_REMAINDER_GARBLED, /* Something else, with no sound batch in it. */
-    KL_REMAINDER_SOUND,   /* A sound batch follows the damage. */
+    KL_REMAINDER_TORN,      /* Zeros, or the start of one batch: a write that never finished. */
+    KL_REMAINDER_GARBLED,   /* Something else, with no sound batch in it. */
+    KL_REMAINDER_HAS_BATCH, /* A sound batch follows the damage. */
 };
 
 /* After KL_CORRUPT: what the rest of the file holds. */
-KL_MUST_USE enum kl_status kl_scanner_survey(struct kl_scanner *scanner,
-                                             enum kl_remainder *remainder, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_scanner_classify_remainder(struct kl_scanner *scanner,
+                                                         enum kl_remainder *remainder,
+                                                         struct kl_error *error);

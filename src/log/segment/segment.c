@@ -5,11 +5,11 @@
 
 #define MAX_RECENT_BATCHES 256
 
-const struct kl_part_format kl_parts[KL_PART_COUNT] = {
-    [KL_PART_OFFSETS] = { ".index", 8 },
-    [KL_PART_TIMES] = { ".timeindex", 12 },
-    [KL_PART_ABORTED] = { ".txnindex", 34 },
-    [KL_PART_LOG] = { ".log", 1 },
+const struct kl_file_format kl_file_formats[KL_FILE_TYPE_COUNT] = {
+    [KL_OFFSET_INDEX] = { ".index", 8 },
+    [KL_TIME_INDEX] = { ".timeindex", 12 },
+    [KL_TXN_INDEX] = { ".txnindex", 34 },
+    [KL_SEGMENT_LOG] = { ".log", 1 },
 };
 
 struct kl_segment *kl_segment_new(int64_t base_offset)
@@ -26,59 +26,60 @@ struct kl_segment *kl_segment_new(int64_t base_offset)
 
 void kl_segment_close_files(struct kl_segment *segment)
 {
-    for (size_t part = 0; part < KL_PART_COUNT; part++) {
-        kl_file_cache_clear(&segment->handles[part]);
+    for (size_t type = 0; type < KL_FILE_TYPE_COUNT; type++) {
+        kl_file_cache_clear(&segment->handles[type]);
     }
-    KL_EACH(handle, segment->cut_handles) {
-        kl_handle_release(*handle);
+    KL_EACH(handle, segment->truncated_handles) {
+        kl_cached_file_release(*handle);
     }
-    KL_VEC_FINI(&segment->cut_handles);
+    KL_VEC_FINI(&segment->truncated_handles);
 }
 
 void kl_segment_free(struct kl_segment *segment)
 {
     kl_segment_close_files(segment);
-    for (size_t part = 0; part < KL_INDEX_COUNT; part++) {
-        kl_buf_fini(&segment->indexes[part].tail);
+    for (size_t type = 0; type < KL_INDEX_COUNT; type++) {
+        kl_buf_fini(&segment->indexes[type].tail);
     }
     KL_VEC_FINI(&segment->recent);
     kl_buf_fini(&segment->unwritten_snapshot);
     free(segment);
 }
 
-void kl_segment_cut_pins(struct kl_segment *segment, int64_t size)
+void kl_segment_truncate_pins(struct kl_segment *segment, int64_t size)
 {
     /* A pin's intact size never rises again, so what is appended next needs a new handle. */
-    if (segment->handles[KL_PART_LOG]) {
-        KL_VEC_PUSH(&segment->cut_handles, kl_handle_retain(segment->handles[KL_PART_LOG]));
-        kl_file_cache_clear(&segment->handles[KL_PART_LOG]);
+    if (segment->handles[KL_SEGMENT_LOG]) {
+        KL_VEC_PUSH(&segment->truncated_handles,
+                    kl_cached_file_retain(segment->handles[KL_SEGMENT_LOG]));
+        kl_file_cache_clear(&segment->handles[KL_SEGMENT_LOG]);
     }
     size_t kept = 0;
-    KL_EACH(item, segment->cut_handles) {
-        struct kl_handle *handle = *item;
+    KL_EACH(item, segment->truncated_handles) {
+        struct kl_cached_file *handle = *item;
         if (size < atomic_load(&handle->pin.intact_size)) {
             atomic_store(&handle->pin.intact_size, size);
         }
-        if (kl_handle_is_shared(handle)) {
-            segment->cut_handles.items[kept++] = handle;
+        if (kl_cached_file_is_shared(handle)) {
+            segment->truncated_handles.items[kept++] = handle;
         } else {
-            kl_handle_release(handle);
+            kl_cached_file_release(handle);
         }
     }
-    segment->cut_handles.count = kept;
+    segment->truncated_handles.count = kept;
 }
 
-struct kl_path kl_segment_path(const char *dir, int64_t base_offset, enum kl_part part,
+struct kl_path kl_segment_path(const char *dir, int64_t base_offset, enum kl_file_type type,
                                const char *stage)
 {
-    return kl_path_of("%s%s", kl_path_at_offset(dir, base_offset, kl_parts[part].suffix).text,
-                      stage);
+    return kl_path_of(
+        "%s%s", kl_path_at_offset(dir, base_offset, kl_file_formats[type].suffix).text, stage);
 }
 
-int64_t kl_segment_entry_count(const struct kl_segment *segment, enum kl_part part)
+int64_t kl_segment_entry_count(const struct kl_segment *segment, enum kl_file_type type)
 {
-    const struct kl_index *index = &segment->indexes[part];
-    return index->stored + (int64_t)(index->tail.size / kl_parts[part].entry_bytes);
+    const struct kl_index *index = &segment->indexes[type];
+    return index->stored + (int64_t)(index->tail.size / kl_file_formats[type].entry_bytes);
 }
 
 /* Wraps rather than overflows, since the entry may be garbage. */
@@ -87,18 +88,18 @@ static int64_t absolute(const struct kl_segment *segment, const uint8_t *relativ
     return (int64_t)((uint64_t)segment->base_offset + (uint64_t)(int64_t)kl_load_i32(relative));
 }
 
-struct kl_entry kl_segment_decode(const struct kl_segment *segment, enum kl_part part,
-                                  const uint8_t *entry)
+struct kl_index_entry kl_segment_decode(const struct kl_segment *segment, enum kl_file_type type,
+                                        const uint8_t *entry)
 {
-    if (part == KL_PART_OFFSETS) {
-        return (struct kl_entry){ .offset = absolute(segment, entry),
-                                  .position = kl_load_i32(entry + 4) };
+    if (type == KL_OFFSET_INDEX) {
+        return (struct kl_index_entry){ .offset = absolute(segment, entry),
+                                        .position = kl_load_i32(entry + 4) };
     }
-    if (part == KL_PART_TIMES) {
-        return (struct kl_entry){ .timestamp = kl_load_i64(entry),
-                                  .offset = absolute(segment, entry + 8) };
+    if (type == KL_TIME_INDEX) {
+        return (struct kl_index_entry){ .timestamp = kl_load_i64(entry),
+                                        .offset = absolute(segment, entry + 8) };
     }
-    return (struct kl_entry){
+    return (struct kl_index_entry){
         .producer_id = kl_load_i64(entry + 2),
         .first_offset = kl_load_i64(entry + 10),
         .offset = kl_load_i64(entry + 18),
@@ -106,47 +107,47 @@ struct kl_entry kl_segment_decode(const struct kl_segment *segment, enum kl_part
     };
 }
 
-static uint8_t *add_entry(struct kl_segment *segment, enum kl_part part)
+static uint8_t *add_entry(struct kl_segment *segment, enum kl_file_type type)
 {
-    return kl_buf_extend(&segment->indexes[part].tail, kl_parts[part].entry_bytes);
+    return kl_buf_extend(&segment->indexes[type].tail, kl_file_formats[type].entry_bytes);
 }
 
 void kl_segment_index_max_timestamp(struct kl_segment *segment)
 {
     if (segment->max_timestamp > segment->indexed_timestamp) {
-        uint8_t *entry = add_entry(segment, KL_PART_TIMES);
+        uint8_t *entry = add_entry(segment, KL_TIME_INDEX);
         kl_store_i64(entry, segment->max_timestamp);
         kl_store_i32(entry + 8, (int32_t)(segment->offset_of_max_timestamp - segment->base_offset));
         segment->indexed_timestamp = segment->max_timestamp;
     }
 }
 
-void kl_segment_add_batch(struct kl_segment *segment, const struct kl_stored_batch *frame,
+void kl_segment_add_batch(struct kl_segment *segment, const struct kl_stored_batch *parsed,
                           int32_t index_interval_bytes)
 {
     const int64_t position = segment->size;
-    const int64_t last_offset = kl_stored_batch_last_offset(frame);
+    const int64_t last_offset = kl_stored_batch_last_offset(parsed);
     if (position == 0) {
-        segment->first_timestamp = frame->header.max_timestamp;
+        segment->first_timestamp = parsed->header.max_timestamp;
     }
-    if (frame->header.max_timestamp > segment->max_timestamp) {
-        segment->max_timestamp = frame->header.max_timestamp;
+    if (parsed->header.max_timestamp > segment->max_timestamp) {
+        segment->max_timestamp = parsed->header.max_timestamp;
         segment->offset_of_max_timestamp = last_offset;
     }
     /* After a rewind, the largest timestamp may lie ahead. The one as of this batch, which every
      * offset entry needs beside it, is then unknown. */
     if (position - segment->indexed_position > index_interval_bytes &&
         last_offset >= segment->offset_of_max_timestamp) {
-        uint8_t *entry = add_entry(segment, KL_PART_OFFSETS);
+        uint8_t *entry = add_entry(segment, KL_OFFSET_INDEX);
         kl_store_i32(entry, (int32_t)(last_offset - segment->base_offset));
         kl_store_i32(entry + 4, (int32_t)position);
         segment->indexed_position = position;
         kl_segment_index_max_timestamp(segment);
     }
-    segment->size += (int64_t)frame->header.size_bytes;
+    segment->size += (int64_t)parsed->header.size_bytes;
 }
 
-void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_stored_batch *frame)
+void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_stored_batch *parsed)
 {
     if (segment->recent.count == MAX_RECENT_BATCHES) {
         segment->recent.count /= 2;
@@ -154,16 +155,16 @@ void kl_segment_remember_batch(struct kl_segment *segment, const struct kl_store
                 segment->recent.count * sizeof(*segment->recent.items));
     }
     const struct kl_recent_batch batch = {
-        .first_offset = (int32_t)(frame->header.base_offset - segment->base_offset),
-        .last_offset = (int32_t)(kl_stored_batch_last_offset(frame) - segment->base_offset),
-        .position = (int32_t)(segment->size - (int64_t)frame->header.size_bytes),
+        .first_offset = (int32_t)(parsed->header.base_offset - segment->base_offset),
+        .last_offset = (int32_t)(kl_stored_batch_last_offset(parsed) - segment->base_offset),
+        .position = (int32_t)(segment->size - (int64_t)parsed->header.size_bytes),
     };
     KL_VEC_PUSH(&segment->recent, batch);
 }
 
-void kl_segment_add_aborted(struct kl_segment *segment, const struct kl_entry *aborted)
+void kl_segment_add_aborted(struct kl_segment *segment, const struct kl_index_entry *aborted)
 {
-    uint8_t *entry = add_entry(segment, KL_PART_ABORTED);
+    uint8_t *entry = add_entry(segment, KL_TXN_INDEX);
     kl_store_i16(entry, 0);
     kl_store_i64(entry + 2, aborted->producer_id);
     kl_store_i64(entry + 10, aborted->first_offset);

@@ -15,7 +15,7 @@
 #define FORMAT_0_MIN_BYTES 26
 #define FORMAT_1_MIN_BYTES 34
 
-static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_stored_batch *frame)
+static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_stored_batch *parsed)
 {
     if (bytes.size < FORMAT_0_MIN_BYTES) {
         return KL_AGAIN;
@@ -27,61 +27,61 @@ static enum kl_status parse_legacy(struct kl_bytes bytes, struct kl_stored_batch
         size < (has_timestamp ? FORMAT_1_MIN_BYTES : FORMAT_0_MIN_BYTES)) {
         return KL_CORRUPT;
     }
-    frame->is_legacy = true;
-    frame->header = kl_batch_header_empty();
-    frame->header.base_offset = offset;
-    frame->header.last_offset_delta = 0;
-    frame->header.size_bytes = (size_t)size;
-    frame->header.record_count = 1;
+    parsed->is_legacy = true;
+    parsed->header = kl_batch_header_empty();
+    parsed->header.base_offset = offset;
+    parsed->header.last_offset_delta = 0;
+    parsed->header.size_bytes = (size_t)size;
+    parsed->header.record_count = 1;
     if (has_timestamp) {
-        frame->header.max_timestamp = kl_load_i64(bytes.data + LEGACY_TIMESTAMP_AT);
+        parsed->header.max_timestamp = kl_load_i64(bytes.data + LEGACY_TIMESTAMP_AT);
     }
     return KL_OK;
 }
 
-enum kl_status kl_stored_batch_parse(struct kl_bytes bytes, struct kl_stored_batch *frame)
+enum kl_status kl_stored_batch_parse(struct kl_bytes bytes, struct kl_stored_batch *parsed)
 {
-    *frame = (struct kl_stored_batch){ 0 };
+    *parsed = (struct kl_stored_batch){ 0 };
     if (bytes.size > MAGIC_AT && bytes.data[MAGIC_AT] < 2) {
-        return parse_legacy(bytes, frame);
+        return parse_legacy(bytes, parsed);
     }
-    const enum kl_status status = kl_batch_header_parse(bytes, &frame->header, NULL);
+    const enum kl_status status = kl_batch_header_parse(bytes, &parsed->header, NULL);
     return status == KL_OK || status == KL_AGAIN ? status : KL_CORRUPT;
 }
 
-bool kl_stored_batch_checksum_matches(const struct kl_stored_batch *frame, const uint8_t *batch)
+bool kl_stored_batch_checksum_matches(const struct kl_stored_batch *parsed, const uint8_t *batch)
 {
-    const size_t size = frame->header.size_bytes;
-    if (frame->is_legacy) {
+    const size_t size = parsed->header.size_bytes;
+    if (parsed->is_legacy) {
         return crc32_z(0, batch + MAGIC_AT, size - MAGIC_AT) ==
                (uint32_t)kl_load_i32(batch + LEGACY_CRC_AT);
     }
     return kl_batch_crc_matches((struct kl_bytes){ batch, size });
 }
 
-bool kl_stored_batch_read_marker(struct kl_stored_batch *frame, const uint8_t *batch)
+bool kl_stored_batch_read_marker(struct kl_stored_batch *parsed, const uint8_t *batch)
 {
-    if (!frame->header.is_control || frame->header.producer_id < 0) {
+    if (!parsed->header.is_control || parsed->header.producer_id < 0) {
         return true;
     }
-    const struct kl_bytes bytes = { batch, frame->header.size_bytes };
-    const enum kl_status status = kl_marker_parse(bytes, &frame->header, &frame->marker);
-    frame->is_marker = status == KL_OK;
+    const struct kl_bytes bytes = { batch, parsed->header.size_bytes };
+    const enum kl_status status = kl_marker_parse(bytes, &parsed->header, &parsed->marker);
+    parsed->is_marker = status == KL_OK;
     return status == KL_OK || status == KL_NOT_FOUND;
 }
 
 enum kl_status kl_stored_batch_next(struct kl_bytes *rest, struct kl_bytes *batch,
-                                    struct kl_stored_batch *frame)
+                                    struct kl_stored_batch *parsed)
 {
-    const enum kl_status status = kl_stored_batch_parse(*rest, frame);
+    const enum kl_status status = kl_stored_batch_parse(*rest, parsed);
     if (status != KL_OK) {
         return status;
     }
-    const size_t size = frame->header.size_bytes;
+    const size_t size = parsed->header.size_bytes;
     if (size > rest->size) {
         return KL_AGAIN;
     }
-    if (!kl_stored_batch_read_marker(frame, rest->data)) {
+    if (!kl_stored_batch_read_marker(parsed, rest->data)) {
         return KL_CORRUPT;
     }
     *batch = (struct kl_bytes){ rest->data, size };

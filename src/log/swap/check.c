@@ -12,7 +12,7 @@ struct original {
     int64_t base_offset; /* Or -1 if no segment starts that low. */
     int64_t next_base_offset;
     struct kl_scanner scanner;
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status;    /* Of the last read: KL_OK while frame is valid. */
     int64_t lost_base_offset; /* After its last batch: where a segment that is gone started. */
 };
@@ -46,7 +46,7 @@ static int64_t first_lost_base_offset(const struct comparison *comparison, int64
 static enum kl_status read_original(struct comparison *comparison)
 {
     struct original *original = &comparison->original;
-    original->status = kl_scanner_next(&original->scanner, &original->frame, comparison->error);
+    original->status = kl_scanner_next(&original->scanner, &original->parsed, comparison->error);
     if (original->status == KL_NOT_FOUND) {
         const int64_t end = KL_MAX(original->scanner.next_offset, original->base_offset + 1);
         original->lost_base_offset = first_lost_base_offset(comparison, end);
@@ -80,17 +80,17 @@ static enum kl_status open_original(struct comparison *comparison, int64_t offse
         return KL_OK;
     }
     const struct kl_path path =
-        kl_segment_path(comparison->dir, original->base_offset, KL_PART_LOG, "");
+        kl_segment_path(comparison->dir, original->base_offset, KL_SEGMENT_LOG, "");
     KL_TRY(kl_scanner_open(&original->scanner, path.text, original->base_offset, 0,
                            comparison->error));
     return read_original(comparison);
 }
 
 /* Of the batch that the scanner has just read, which is still in its window. */
-static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stored_batch *frame)
+static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stored_batch *parsed)
 {
     const uint8_t *end = scanner->window.data + (scanner->position - scanner->window_position);
-    return kl_load_i32(end - frame->header.size_bytes + BATCH_CRC_AT);
+    return kl_load_i32(end - parsed->header.size_bytes + BATCH_CRC_AT);
 }
 
 /* Compaction copies a batch, removes records from it, or gives it a delete horizon. It keeps the
@@ -98,7 +98,7 @@ static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stor
 static bool matches_original(const struct comparison *comparison,
                              const struct kl_stored_batch *copy)
 {
-    const struct kl_stored_batch *original = &comparison->original.frame;
+    const struct kl_stored_batch *original = &comparison->original.parsed;
     const struct kl_batch_header *after = &copy->header;
     const struct kl_batch_header *before = &original->header;
     if (copy->is_legacy || original->is_legacy) {
@@ -115,22 +115,22 @@ static bool matches_original(const struct comparison *comparison,
 }
 
 static enum kl_status compare_batch(struct comparison *comparison,
-                                    const struct kl_stored_batch *frame,
+                                    const struct kl_stored_batch *parsed,
                                     struct kl_swap_check *check)
 {
     struct original *original = &comparison->original;
-    const int64_t offset = frame->header.base_offset;
+    const int64_t offset = parsed->header.base_offset;
     if (offset >= original->next_base_offset) {
         KL_TRY(open_original(comparison, offset));
     }
-    while (original->status == KL_OK && kl_stored_batch_last_offset(&original->frame) < offset) {
+    while (original->status == KL_OK && kl_stored_batch_last_offset(&original->parsed) < offset) {
         KL_TRY(read_original(comparison));
     }
     if (original->status == KL_CORRUPT ||
         (original->status == KL_NOT_FOUND && offset >= original->lost_base_offset)) {
         check->needed_bytes = comparison->swap.position;
-        check->needed_end_offset = kl_stored_batch_last_offset(frame) + 1;
-    } else if (original->status != KL_OK || !matches_original(comparison, frame)) {
+        check->needed_end_offset = kl_stored_batch_last_offset(parsed) + 1;
+    } else if (original->status != KL_OK || !matches_original(comparison, parsed)) {
         check->fault = "has a batch that the original segments do not have at that offset";
     }
     return KL_OK;
@@ -140,16 +140,16 @@ static enum kl_status compare_batch(struct comparison *comparison,
  * with the segment's largest timestamp, which is usually in its last batch. */
 static enum kl_status read_last_indexed_offset(const struct comparison *comparison, int64_t *offset)
 {
-    const size_t entry_bytes = kl_parts[KL_PART_TIMES].entry_bytes;
+    const size_t entry_bytes = kl_file_formats[KL_TIME_INDEX].entry_bytes;
     const struct kl_path path =
-        kl_segment_path(comparison->dir, comparison->base_offset, KL_PART_TIMES, ".swap");
+        kl_segment_path(comparison->dir, comparison->base_offset, KL_TIME_INDEX, ".swap");
     struct kl_buf index = { 0 };
     const enum kl_status status = kl_path_read(path.text, INT32_MAX, &index, comparison->error);
     *offset = -1;
     if (status == KL_OK && index.size > 0 && index.size % entry_bytes == 0) {
         const struct kl_segment segment = { .base_offset = comparison->base_offset };
-        const struct kl_entry last =
-            kl_segment_decode(&segment, KL_PART_TIMES, index.data + index.size - entry_bytes);
+        const struct kl_index_entry last =
+            kl_segment_decode(&segment, KL_TIME_INDEX, index.data + index.size - entry_bytes);
         *offset = last.timestamp > 0 ? last.offset : -1;
     }
     kl_buf_fini(&index);
@@ -162,12 +162,12 @@ static enum kl_status compare(struct comparison *comparison, struct kl_swap_chec
     int64_t indexed_offset;
     KL_TRY(read_last_indexed_offset(comparison, &indexed_offset));
     bool matches_index = indexed_offset < 0;
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status;
-    while ((status = kl_scanner_next(swap, &frame, comparison->error)) == KL_OK) {
-        KL_TRY(compare_batch(comparison, &frame, check));
-        matches_index |= indexed_offset <= kl_stored_batch_last_offset(&frame) &&
-                         (indexed_offset >= frame.header.base_offset || frame.is_legacy);
+    while ((status = kl_scanner_next(swap, &parsed, comparison->error)) == KL_OK) {
+        KL_TRY(compare_batch(comparison, &parsed, check));
+        matches_index |= indexed_offset <= kl_stored_batch_last_offset(&parsed) &&
+                         (indexed_offset >= parsed.header.base_offset || parsed.is_legacy);
     }
     check->end_offset = swap->next_offset;
     if (!matches_index) {
@@ -184,7 +184,7 @@ enum kl_status kl_swap_check(const char *dir, struct kl_dir_listing listing, int
         .dir = dir, .listing = listing, .base_offset = base_offset, .error = error
     };
     KL_TRY(kl_scanner_open(&comparison.swap,
-                           kl_segment_path(dir, base_offset, KL_PART_LOG, ".swap").text,
+                           kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, ".swap").text,
                            base_offset, 0, error));
     const enum kl_status status = compare(&comparison, check);
     kl_scanner_close(&comparison.original.scanner);

@@ -71,12 +71,12 @@ static enum kl_status find_end_of_swap(const char *dir, int64_t base_offset, int
                                        struct kl_error *error)
 {
     struct kl_scanner scanner;
-    KL_TRY(kl_scanner_open(&scanner, kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text,
+    KL_TRY(kl_scanner_open(&scanner, kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, SWAP).text,
                            base_offset, 0, error));
-    struct kl_stored_batch frame;
+    struct kl_stored_batch parsed;
     enum kl_status status = KL_OK;
     while (status == KL_OK) {
-        status = kl_scanner_next(&scanner, &frame, error);
+        status = kl_scanner_next(&scanner, &parsed, error);
     }
     *end = scanner.next_offset;
     kl_scanner_close(&scanner);
@@ -90,8 +90,8 @@ static enum kl_status set_aside_from(const char *dir, struct kl_dir_listing list
     int64_t offset;
     KL_EACH(entry, listing) {
         if (is_named(entry, whole_suffix, &offset) && offset >= from && offset != except) {
-            KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
-                                         "follows records that are damaged or lost", error));
+            KL_TRY(kl_path_rename_damaged(kl_path_of("%s/%s", dir, entry->name).text,
+                                          "follows records that are damaged or lost", error));
         }
     }
     return kl_dir_sync(dir, error);
@@ -99,15 +99,15 @@ static enum kl_status set_aside_from(const char *dir, struct kl_dir_listing list
 
 /* A damaged swap does not say which segments it replaces, nor how much of them is left. So the log
  * ends before the first swap. The damaged one goes last, to bring a later attempt back here. */
-static enum kl_status give_up_swaps(const char *dir, struct kl_dir_listing listing, int64_t damaged,
+static enum kl_status abandon_swaps(const char *dir, struct kl_dir_listing listing, int64_t damaged,
                                     struct kl_error *error)
 {
     const int64_t from = first_swap_offset(listing);
     KL_TRY(set_aside_from(dir, listing, ".log" DELETED, from, -1, error));
     KL_TRY(set_aside_from(dir, listing, ".log", from, -1, error));
     KL_TRY(set_aside_from(dir, listing, ".log" SWAP, from, damaged, error));
-    KL_TRY(kl_log_set_file_aside(kl_segment_path(dir, damaged, KL_PART_LOG, SWAP).text,
-                                 "cannot be swapped in", error));
+    KL_TRY(kl_path_rename_damaged(kl_segment_path(dir, damaged, KL_SEGMENT_LOG, SWAP).text,
+                                  "cannot be swapped in", error));
     return remove_staged(dir, listing, SWAP, from, error);
 }
 
@@ -124,7 +124,7 @@ static enum kl_status verify_swap(const char *dir, struct kl_dir_listing listing
         }
     }
     return kl_fail(error, KL_CORRUPT, "%s is damaged: no segment follows its last offset",
-                   kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP).text);
+                   kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, SWAP).text);
 }
 
 static enum kl_status verify_swaps(const char *dir, struct kl_dir_listing listing,
@@ -138,7 +138,7 @@ static enum kl_status verify_swaps(const char *dir, struct kl_dir_listing listin
         if (status == KL_CORRUPT) {
             KL_ERROR(STORAGE, "%s", error->message);
             *was_damaged = true;
-            return give_up_swaps(dir, listing, offset, error);
+            return abandon_swaps(dir, listing, offset, error);
         }
         KL_TRY(status);
     }
@@ -169,10 +169,10 @@ static enum kl_status restore_originals(const char *dir, struct kl_dir_listing l
             !has_file(listing, ".log", offset, offset) &&
             (offset == from || has_file(listing, KL_SNAPSHOT_SUFFIX, offset, offset))) {
             /* Indexes under this name may already be the swap's. */
-            KL_TRY(kl_log_remove_parts(dir, offset, KL_INDEX_PARTS, "", error));
+            KL_TRY(kl_segment_remove_files(dir, offset, KL_INDEXES_MASK, "", error));
             KL_TRY(kl_dir_sync(dir, error));
-            KL_TRY(kl_path_rename(kl_segment_path(dir, offset, KL_PART_LOG, DELETED).text,
-                                  kl_segment_path(dir, offset, KL_PART_LOG, "").text, error));
+            KL_TRY(kl_path_rename(kl_segment_path(dir, offset, KL_SEGMENT_LOG, DELETED).text,
+                                  kl_segment_path(dir, offset, KL_SEGMENT_LOG, "").text, error));
         }
     }
     return kl_dir_sync(dir, error);
@@ -184,12 +184,12 @@ static enum kl_status remove_indexes(const char *dir, struct kl_dir_listing list
                                      int64_t base_offset, int64_t end_offset,
                                      struct kl_error *error)
 {
-    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, SWAP, error));
-    KL_TRY(kl_log_remove_parts(dir, base_offset, KL_INDEX_PARTS, "", error));
+    KL_TRY(kl_segment_remove_files(dir, base_offset, KL_INDEXES_MASK, SWAP, error));
+    KL_TRY(kl_segment_remove_files(dir, base_offset, KL_INDEXES_MASK, "", error));
     int64_t offset;
     KL_EACH(entry, listing) {
         if (is_named(entry, ".log", &offset) && offset > base_offset && offset < end_offset) {
-            KL_TRY(kl_log_remove_parts(dir, offset, KL_INDEX_PARTS, "", error));
+            KL_TRY(kl_segment_remove_files(dir, offset, KL_INDEXES_MASK, "", error));
         }
     }
     return kl_dir_sync(dir, error);
@@ -200,8 +200,8 @@ static enum kl_status remove_indexes(const char *dir, struct kl_dir_listing list
 static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, int64_t base_offset,
                               const struct kl_swap_check *check, struct kl_error *error)
 {
-    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP);
-    const struct kl_path live = kl_segment_path(dir, base_offset, KL_PART_LOG, "");
+    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, SWAP);
+    const struct kl_path live = kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, "");
     KL_INFO(STORAGE, "finishing the compaction of %s", live.text);
     if (check->needed_end_offset < check->end_offset) {
         KL_TRY(kl_path_truncate(swap.text, check->needed_bytes, true, error));
@@ -210,8 +210,8 @@ static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, in
     KL_EACH(entry, listing) {
         if (is_named(entry, ".log", &offset) && offset >= base_offset &&
             offset < check->needed_end_offset) {
-            KL_TRY(kl_log_set_file_aside(kl_path_of("%s/%s", dir, entry->name).text,
-                                         "is replaced by a compacted segment", error));
+            KL_TRY(kl_path_rename_damaged(kl_path_of("%s/%s", dir, entry->name).text,
+                                          "is replaced by a compacted segment", error));
         }
     }
     KL_TRY(kl_dir_sync(dir, error));
@@ -222,14 +222,14 @@ static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listin
                                    int64_t base_offset, bool *was_damaged, struct kl_error *error)
 {
 
-    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_PART_LOG, SWAP);
+    const struct kl_path swap = kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, SWAP);
     struct kl_swap_check check;
     KL_TRY(kl_swap_check(dir, listing, base_offset, &check, error));
     const bool is_needed = check.needed_bytes > 0;
     if (check.fault && (is_needed || !has_file(listing, ".log", base_offset, base_offset))) {
         KL_ERROR(STORAGE, "%s is damaged: it %s", swap.text, check.fault);
         *was_damaged = true;
-        return give_up_swaps(dir, listing, base_offset, error);
+        return abandon_swaps(dir, listing, base_offset, error);
     }
     KL_TRY(remove_indexes(dir, listing, base_offset, check.end_offset, error));
     /* Even an empty first segment is needed, because the log starts at its base offset. */
@@ -237,7 +237,7 @@ static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listin
         return swap_in(dir, listing, base_offset, &check, error);
     }
     KL_INFO(STORAGE, "undoing the unfinished compaction in %s", swap.text);
-    return check.fault ? kl_log_set_file_aside(swap.text, check.fault, error)
+    return check.fault ? kl_path_rename_damaged(swap.text, check.fault, error)
                        : kl_path_remove(swap.text, error);
 }
 
@@ -247,10 +247,11 @@ static enum kl_status rename_swapped_indexes(const char *dir, struct kl_dir_list
 {
     int64_t offset;
     KL_EACH(entry, listing) {
-        for (enum kl_part part = 0; part < KL_INDEX_COUNT; part++) {
-            if (is_named(entry, kl_path_of("%s" SWAP, kl_parts[part].suffix).text, &offset)) {
-                KL_TRY(kl_path_rename(kl_segment_path(dir, offset, part, SWAP).text,
-                                      kl_segment_path(dir, offset, part, "").text, error));
+        for (enum kl_file_type type = 0; type < KL_INDEX_COUNT; type++) {
+            if (is_named(entry, kl_path_of("%s" SWAP, kl_file_formats[type].suffix).text,
+                         &offset)) {
+                KL_TRY(kl_path_rename(kl_segment_path(dir, offset, type, SWAP).text,
+                                      kl_segment_path(dir, offset, type, "").text, error));
             }
         }
     }
@@ -282,14 +283,14 @@ enum kl_status kl_swap_recover(const char *dir, struct kl_arena *arena,
 {
 
     KL_TRY(kl_dir_list(dir, arena, listing, error));
-    const int64_t first_undecided = lowest_offset(*listing, CLEANED);
-    if (first_undecided == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
+    const int64_t first_incomplete = lowest_offset(*listing, CLEANED);
+    if (first_incomplete == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
         return remove_staged(dir, *listing, DELETED, 0, error);
     }
     /* What is decided here must rest on names that a power cut cannot take back. */
     KL_TRY(kl_dir_sync(dir, error));
     /* In this order, or a second crash would make an undecided swap look decided. */
-    KL_TRY(remove_staged(dir, *listing, SWAP, first_undecided, error));
+    KL_TRY(remove_staged(dir, *listing, SWAP, first_incomplete, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     KL_TRY(verify_swaps(dir, *listing, was_damaged, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));

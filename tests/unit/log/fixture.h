@@ -11,21 +11,21 @@
 #include "klamm/record/control.h"
 #include "unit.h"
 
-#define RIG_CLUSTER "MkU3OEVBNTcwNTJENDM2Qk"
-#define RIG_TOPIC_ID ((struct kl_uuid){ { 7, 7, 7 } })
-#define RIG_TIME ((int64_t)1700000000000)
-#define RIG_MAX_DIRS 3
-#define RIG_WORKERS 2
+#define FIXTURE_CLUSTER "MkU3OEVBNTcwNTJENDM2Qk"
+#define FIXTURE_TOPIC_ID ((struct kl_uuid){ { 7, 7, 7 } })
+#define FIXTURE_TIME ((int64_t)1700000000000)
+#define FIXTURE_MAX_DIRS 3
+#define FIXTURE_WORKERS 2
 
 #define ck_assert_status(status, expected) \
     ck_assert_str_eq(kl_status_name(status), kl_status_name(expected))
 
-struct rig {
+struct fixture {
     struct kl_arena arena;
-    const char *dirs[RIG_MAX_DIRS];
+    const char *dirs[FIXTURE_MAX_DIRS];
     struct kl_log_manager_options options;
     struct kl_log_config config;
-    struct kl_log_manager *store;
+    struct kl_log_manager *manager;
     struct kl_log *log; /* Partition 0 of "t". */
     int32_t leader_epoch;
     atomic_uint failed_dirs; /* A bit for each. */
@@ -33,28 +33,29 @@ struct rig {
 };
 
 /* Leaves the store closed, so that options and config can still be changed. */
-void rig_init(struct rig *rig);
-void rig_fini(struct rig *rig);
+void fixture_init(struct fixture *fixture);
+void fixture_fini(struct fixture *fixture);
 
 /* Opens, identifies and loads the store, and finds or creates the log. */
-void rig_open(struct rig *rig);
-enum kl_status rig_try_open(struct rig *rig, struct kl_error *error);
+void fixture_open(struct fixture *fixture);
+enum kl_status fixture_try_open(struct fixture *fixture, struct kl_error *error);
 
-/* rig_init and rig_open, with segments that hold about segment_batches default batches. */
-void rig_start(struct rig *rig, int segment_batches);
+/* fixture_init and fixture_open, with segments that hold about segment_batches default batches. */
+void fixture_start(struct fixture *fixture, int segment_batches);
 
-void rig_close(struct rig *rig);
-void rig_kill(struct rig *rig);
-void rig_restart(struct rig *rig, bool cleanly);
+void fixture_close(struct fixture *fixture);
+void fixture_kill(struct fixture *fixture);
+void fixture_restart(struct fixture *fixture, bool cleanly);
 
 /* Waits for the work that follows a roll, and writes the checkpoints. */
-void rig_settle(struct rig *rig);
+void fixture_settle(struct fixture *fixture);
 
-struct kl_log *rig_create(struct rig *rig, const char *topic, int32_t partition);
+struct kl_log *fixture_create(struct fixture *fixture, const char *topic, int32_t partition);
 
-/* Zeroed fields give one record of RIG_VALUE_BYTES at RIG_TIME, without a key or a producer. */
-#define RIG_VALUE_BYTES 100
-#define RIG_BATCH_BYTES 170
+/* Zeroed fields give one record of FIXTURE_VALUE_BYTES at FIXTURE_TIME, without a key or a
+ * producer. */
+#define FIXTURE_VALUE_BYTES 100
+#define FIXTURE_BATCH_BYTES 170
 struct sample {
     int count;
     int64_t timestamp; /* The first record's. Each further one is time_step later. */
@@ -72,39 +73,39 @@ struct sample {
 void sample_write(struct kl_buf *out, struct sample sample);
 
 /* These block. The last two must succeed, and return the first offset. */
-enum kl_status rig_try_append(struct rig *rig, struct sample sample, struct kl_append append,
-                              struct kl_appended *appended);
-enum kl_status rig_try_marker(struct rig *rig, struct kl_marker marker, int16_t transaction_version,
-                              struct kl_appended *appended);
-int64_t rig_append(struct rig *rig, struct sample sample);
-int64_t rig_end_txn(struct rig *rig, int64_t producer_id, bool is_commit);
+enum kl_status fixture_try_append(struct fixture *fixture, struct sample sample,
+                                  struct kl_append append, struct kl_appended *appended);
+enum kl_status fixture_try_marker(struct fixture *fixture, struct kl_marker marker,
+                                  int16_t transaction_version, struct kl_appended *appended);
+int64_t fixture_append(struct fixture *fixture, struct sample sample);
+int64_t fixture_end_txn(struct fixture *fixture, int64_t producer_id, bool is_commit);
 
 /* The error that the append is refused with, or NONE. */
-enum kl_wire_error rig_offer(struct rig *rig, struct sample sample);
+enum kl_wire_error fixture_offer(struct fixture *fixture, struct sample sample);
 
 /* Appends that many default batches, a millisecond apart by offset, and commits them. */
-void rig_fill(struct rig *rig, int batch_count);
-void rig_commit(struct rig *rig);
+void fixture_fill(struct fixture *fixture, int batch_count);
+void fixture_commit(struct fixture *fixture);
 
 /* The batches that a blocking read gives, as "0-1 2-3", and " aborted 7@0" for each such. */
-const char *rig_read(struct rig *rig, struct kl_read_request read);
+const char *fixture_read(struct fixture *fixture, struct kl_read_request read);
 
 /* Checks that each offset from..to reads as its own single-record batch, and that to is the end. */
-void rig_expect_filled(struct rig *rig, int64_t from, int64_t to);
+void fixture_expect_filled(struct fixture *fixture, int64_t from, int64_t to);
 
 /* Paths in the first directory, and in the log's. */
-const char *rig_path(struct rig *rig, const char *name);
-const char *rig_segment_path(struct rig *rig, int64_t offset, const char *suffix);
+const char *fixture_path(struct fixture *fixture, const char *name);
+const char *fixture_segment_path(struct fixture *fixture, int64_t offset, const char *suffix);
 
 /* -1 if the file is missing. */
 int64_t size_of(const char *path);
-const char *rig_text_of(struct rig *rig, const char *path);
+const char *fixture_text_of(struct fixture *fixture, const char *path);
 void overwrite(const char *path, int64_t position, const void *data, size_t size);
 void write_text(const char *path, const char *text);
 void resize(const char *path, int64_t size);
 
 /* The names in dir with that ending, without their padding and with a space between them. */
-const char *rig_names(struct rig *rig, const char *dir, const char *ending);
+const char *fixture_names(struct fixture *fixture, const char *dir, const char *ending);
 
 /* The value of the metric with that name and no labels. */
 int64_t metric_value(const char *name);
@@ -118,5 +119,5 @@ struct fault {
 };
 
 /* NULL removes it. The first waits for the workers to be idle. */
-void rig_inject(struct rig *rig, struct fault *fault);
-void rig_inject_now(struct fault *fault);
+void fixture_inject(struct fixture *fixture, struct fault *fault);
+void fixture_inject_now(struct fault *fault);

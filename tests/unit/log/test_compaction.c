@@ -8,48 +8,48 @@
 
 #define RETENTION_MS ((int64_t)1000)
 
-static struct rig rig;
+static struct fixture fixture;
 
 static void start(void)
 {
-    rig_init(&rig);
-    rig.config.cleanup_compact = true;
-    rig.config.min_cleanable_dirty_ratio = 0;
-    rig.config.delete_retention_ms = RETENTION_MS;
-    rig.config.index_interval_bytes = 100;
-    rig_open(&rig);
+    fixture_init(&fixture);
+    fixture.config.cleanup_compact = true;
+    fixture.config.min_cleanable_dirty_ratio = 0;
+    fixture.config.delete_retention_ms = RETENTION_MS;
+    fixture.config.index_interval_bytes = 100;
+    fixture_open(&fixture);
 }
 
 static void stop(void)
 {
-    rig_fini(&rig);
+    fixture_fini(&fixture);
 }
 
 /* A NULL value is a tombstone. */
 static void put(const char *key, const char *value)
 {
-    rig_append(&rig, (struct sample){ .key = key, .value = value, .is_tombstone = !value });
+    fixture_append(&fixture, (struct sample){ .key = key, .value = value, .is_tombstone = !value });
 }
 
 static void put_in_txn(int64_t producer_id, int32_t sequence, const char *key, const char *value)
 {
-    rig_append(&rig, (struct sample){ .key = key,
-                                      .value = value,
-                                      .producer_id = producer_id,
-                                      .sequence = sequence,
-                                      .is_transactional = true });
+    fixture_append(&fixture, (struct sample){ .key = key,
+                                              .value = value,
+                                              .producer_id = producer_id,
+                                              .sequence = sequence,
+                                              .is_transactional = true });
 }
 
 static void seal(void)
 {
-    rig_commit(&rig);
-    ck_assert_ok(kl_log_roll(rig.log, NULL));
-    kl_workers_drain(rig.options.workers);
+    fixture_commit(&fixture);
+    ck_assert_ok(kl_log_roll(fixture.log, NULL));
+    kl_workers_drain(fixture.options.workers);
 }
 
 static bool compact_at(int64_t elapsed_ms)
 {
-    return kl_log_manager_compact(rig.store, RIG_TIME + elapsed_ms);
+    return kl_log_manager_compact(fixture.manager, FIXTURE_TIME + elapsed_ms);
 }
 
 static void describe_batch(struct kl_buf *text, struct kl_bytes batch,
@@ -72,7 +72,7 @@ static void describe_batch(struct kl_buf *text, struct kl_bytes batch,
     while (kl_batch_reader_next(&reader, &record)) {
         kl_buf_printf(text, " %" PRId64 ":%.*s=%.*s", record.offset,
                       KL_STR_ARG(kl_bytes_str(record.key)), KL_STR_ARG(kl_bytes_str(record.value)));
-        ck_assert_int_eq(record.timestamp, RIG_TIME);
+        ck_assert_int_eq(record.timestamp, FIXTURE_TIME);
     }
     ck_assert_ok(reader.status);
     kl_batch_reader_fini(&reader);
@@ -82,12 +82,12 @@ static void describe_batch(struct kl_buf *text, struct kl_bytes batch,
 static const char *contents(void)
 {
     struct kl_buf bytes = { 0 };
-    struct kl_read_request read = { .offset = kl_log_offsets(rig.log).start,
+    struct kl_read_request read = { .offset = kl_log_offsets(fixture.log).start,
                                     .max_bytes = KL_MIB,
                                     .may_block = true };
     for (bool has_more = true; has_more;) {
         struct kl_read_result result;
-        ck_assert_ok(kl_log_read_into(rig.log, &read, &bytes, &result, NULL));
+        ck_assert_ok(kl_log_read_into(fixture.log, &read, &bytes, &result, NULL));
         has_more = result.has_more;
         read.offset = result.next_offset;
     }
@@ -98,7 +98,7 @@ static const char *contents(void)
     while (kl_batch_next(&rest, &batch, &header, NULL) == KL_OK) {
         describe_batch(&text, batch, &header);
     }
-    const char *described = kl_arena_str(&rig.arena, kl_str_trim(kl_buf_str(&text))).data;
+    const char *described = kl_arena_str(&fixture.arena, kl_str_trim(kl_buf_str(&text))).data;
     kl_buf_fini(&text);
     kl_buf_fini(&bytes);
     return described;
@@ -106,7 +106,7 @@ static const char *contents(void)
 
 static const char *files(const char *ending)
 {
-    return rig_names(&rig, rig_path(&rig, "t-0"), ending);
+    return fixture_names(&fixture, fixture_path(&fixture, "t-0"), ending);
 }
 
 START_TEST(the_newest_value_of_each_key_stays_and_segments_merge)
@@ -120,13 +120,13 @@ START_TEST(the_newest_value_of_each_key_stays_and_segments_merge)
     put("b", "2");
     ck_assert(compact_at(0));
     ck_assert(!compact_at(0));
-    rig_settle(&rig);
+    fixture_settle(&fixture);
     ck_assert_str_eq(files(".log"), "0.log 4.log");
     ck_assert_str_eq(files(".snapshot"), "4.snapshot");
     ck_assert_str_eq(files("ed"), "");
-    ck_assert_str_eq(rig_text_of(&rig, rig_path(&rig, "cleaner-offset-checkpoint")),
+    ck_assert_str_eq(fixture_text_of(&fixture, fixture_path(&fixture, "cleaner-offset-checkpoint")),
                      "0\n1\nt 0 4\n");
-    rig_restart(&rig, _i);
+    fixture_restart(&fixture, _i);
     ck_assert_str_eq(contents(), "1:b=1 2:a=2 3:c=1 4:b=2");
     ck_assert(!compact_at(0));
 }
@@ -137,40 +137,40 @@ START_TEST(a_batch_keeps_its_extent_codec_and_sequences)
     const struct sample sample = {
         .count = 3, .key = "a", .value = "1", .compression = _i, .producer_id = 7
     };
-    rig_append(&rig, sample);
+    fixture_append(&fixture, sample);
     seal();
     ck_assert(compact_at(0));
     ck_assert_str_eq(contents(), "2:a=1");
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "0-2");
-    ck_assert_int_eq(rig_text_of(&rig, rig_segment_path(&rig, 0, ".log"))[22], _i);
+    ck_assert_str_eq(fixture_read(&fixture, (struct kl_read_request){ 0 }), "0-2");
+    ck_assert_int_eq(fixture_text_of(&fixture, fixture_segment_path(&fixture, 0, ".log"))[22], _i);
 
     put("a", "2");
     seal();
     ck_assert(compact_at(0));
     ck_assert_str_eq(contents(), "2:empty 3:a=2");
-    rig_kill(&rig);
-    ck_assert_ok(kl_path_remove(rig_segment_path(&rig, 4, ".snapshot"), NULL));
-    rig_open(&rig);
-    ck_assert_int_eq(rig_append(&rig, sample), 0);
+    fixture_kill(&fixture);
+    ck_assert_ok(kl_path_remove(fixture_segment_path(&fixture, 4, ".snapshot"), NULL));
+    fixture_open(&fixture);
+    ck_assert_int_eq(fixture_append(&fixture, sample), 0);
 }
 END_TEST
 
 START_TEST(a_read_in_a_gap_runs_on_into_later_segments)
 {
-    rig.config.segment_bytes = 100;
-    kl_log_configure(rig.log, &rig.config);
+    fixture.config.segment_bytes = 100;
+    kl_log_configure(fixture.log, &fixture.config);
     put("a", "1");
     put("a", "2");
     put("a", "3");
     seal();
     ck_assert(compact_at(0));
-    rig_restart(&rig, false);
-    ck_assert_int_eq(size_of(rig_segment_path(&rig, 1, ".log")), 0);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ 0 }), "2-2");
+    fixture_restart(&fixture, false);
+    ck_assert_int_eq(size_of(fixture_segment_path(&fixture, 1, ".log")), 0);
+    ck_assert_str_eq(fixture_read(&fixture, (struct kl_read_request){ 0 }), "2-2");
 
-    ck_assert_ok(kl_log_truncate(rig.log, 2, NULL));
-    rig_restart(&rig, false);
-    ck_assert_int_eq(kl_log_offsets(rig.log).end, 2);
+    ck_assert_ok(kl_log_truncate(fixture.log, 2, NULL));
+    fixture_restart(&fixture, false);
+    ck_assert_int_eq(kl_log_offsets(fixture.log).end, 2);
 }
 END_TEST
 
@@ -182,8 +182,8 @@ START_TEST(truncating_into_a_gap_ends_the_log_exactly_there)
     put("b", "3");
     seal();
     ck_assert(compact_at(0));
-    ck_assert_ok(kl_log_truncate(rig.log, 2, NULL));
-    rig_restart(&rig, false);
+    ck_assert_ok(kl_log_truncate(fixture.log, 2, NULL));
+    fixture_restart(&fixture, false);
     put("c", "1");
     ck_assert_str_eq(contents(), "0:a=1 2:c=1");
 }
@@ -211,7 +211,7 @@ START_TEST(an_idle_log_drops_its_tombstones_after_a_restart)
     put("b", "2");
     seal();
     ck_assert(compact_at(0));
-    rig_restart(&rig, true);
+    fixture_restart(&fixture, true);
     ck_assert(!compact_at(1));
     ck_assert_str_eq(contents(), "1:a= 2:b=2");
     ck_assert(compact_at(1 + RETENTION_MS));
@@ -225,14 +225,15 @@ START_TEST(tombstones_and_markers_wait_for_every_replica)
     put("a", NULL);
     put("b", NULL);
     put_in_txn(7, 0, "c", "1");
-    rig_end_txn(&rig, 7, false);
-    rig_append(&rig, (struct sample){ .key = "d", .value = "1", .producer_id = 7, .sequence = 1 });
+    fixture_end_txn(&fixture, 7, false);
+    fixture_append(&fixture,
+                   (struct sample){ .key = "d", .value = "1", .producer_id = 7, .sequence = 1 });
     seal();
-    kl_log_hold_tombstones(rig.log, 1);
+    kl_log_hold_tombstones(fixture.log, 1);
     ck_assert(compact_at(0) && compact_at(RETENTION_MS));
     ck_assert_str_eq(contents(), "1:b= 3:abort 4:d=1");
     ck_assert(!compact_at(9 * RETENTION_MS));
-    kl_log_hold_tombstones(rig.log, 5);
+    kl_log_hold_tombstones(fixture.log, 5);
     ck_assert(compact_at(9 * RETENTION_MS));
     ck_assert_str_eq(contents(), "4:d=1");
 }
@@ -241,27 +242,27 @@ END_TEST
 START_TEST(aborted_records_go_and_displace_nothing)
 {
     put_in_txn(7, 0, "a", "committed");
-    rig_end_txn(&rig, 7, true);
+    fixture_end_txn(&fixture, 7, true);
     put_in_txn(7, 1, "a", "aborted");
     seal();
-    rig_end_txn(&rig, 7, false);
+    fixture_end_txn(&fixture, 7, false);
     put_in_txn(7, 2, "b", "committed");
-    rig_end_txn(&rig, 7, true);
+    fixture_end_txn(&fixture, 7, true);
     seal();
     ck_assert(compact_at(0));
     ck_assert_str_eq(contents(), "0:a=committed 1:commit 3:abort 4:b=committed 5:commit");
     const struct kl_read_request read = { .bound = KL_READ_TO_LAST_STABLE };
-    ck_assert_str_eq(rig_read(&rig, read), "0-0 1-1 3-3 4-4 5-5 aborted 7@2");
+    ck_assert_str_eq(fixture_read(&fixture, read), "0-0 1-1 3-3 4-4 5-5 aborted 7@2");
     ck_assert(compact_at(RETENTION_MS));
-    rig_restart(&rig, true);
-    ck_assert_str_eq(rig_read(&rig, read), "0-0 1-1 4-4 5-5");
+    fixture_restart(&fixture, true);
+    ck_assert_str_eq(fixture_read(&fixture, read), "0-0 1-1 4-4 5-5");
 }
 END_TEST
 
 START_TEST(a_marker_stays_while_its_producers_empty_last_batch_does)
 {
     put_in_txn(7, 0, "a", "aborted");
-    rig_end_txn(&rig, 7, false);
+    fixture_end_txn(&fixture, 7, false);
     put("b", "1");
     seal();
     ck_assert(compact_at(0));
@@ -290,10 +291,10 @@ START_TEST(an_unknown_control_record_stays)
 {
     for (int i = 0; i < 2; i++) {
         struct kl_buf batch = { 0 };
-        kl_control_batch_write(&batch, KL_CONTROL_KRAFT_VOTERS, RIG_TIME, KL_BYTES_EMPTY);
+        kl_control_batch_write(&batch, KL_CONTROL_KRAFT_VOTERS, FIXTURE_TIME, KL_BYTES_EMPTY);
         const struct kl_append append = { batch.data, batch.size, KL_APPEND_COORDINATOR };
         struct kl_appended appended;
-        ck_assert_ok(kl_log_append(rig.log, &append, &appended, NULL));
+        ck_assert_ok(kl_log_append(fixture.log, &append, &appended, NULL));
         kl_buf_fini(&batch);
     }
     put("a", NULL);
@@ -305,10 +306,10 @@ END_TEST
 
 START_TEST(the_dirty_ratio_and_the_lags_decide_when)
 {
-    rig.config.min_cleanable_dirty_ratio = 0.5;
-    rig.config.min_compaction_lag_ms = 100;
-    rig.config.max_compaction_lag_ms = 500;
-    kl_log_configure(rig.log, &rig.config);
+    fixture.config.min_cleanable_dirty_ratio = 0.5;
+    fixture.config.min_compaction_lag_ms = 100;
+    fixture.config.max_compaction_lag_ms = 500;
+    kl_log_configure(fixture.log, &fixture.config);
     put("a", "1");
     put("b", "1");
     put("c", "1");
@@ -319,37 +320,37 @@ START_TEST(the_dirty_ratio_and_the_lags_decide_when)
     put("a", "2");
     seal();
     put("b", "2");
-    rig_commit(&rig);
+    fixture_commit(&fixture);
     ck_assert(!compact_at(500));
     ck_assert(compact_at(501));
     ck_assert_str_eq(contents(), "1:b=1 2:c=1 3:a=2 4:b=2");
-    ck_assert(kl_log_manager_compact(rig.store, kl_wall_ms() + 501));
+    ck_assert(kl_log_manager_compact(fixture.manager, kl_wall_ms() + 501));
     ck_assert_str_eq(contents(), "2:c=1 3:a=2 4:b=2");
 }
 END_TEST
 
 static const char *key_of(int number)
 {
-    return kl_arena_format(&rig.arena, "k%d", number).data;
+    return kl_arena_format(&fixture.arena, "k%d", number).data;
 }
 
-START_TEST(a_small_key_map_gets_there_in_several_rounds)
+START_TEST(a_small_offset_map_compacts_the_log_in_several_rounds)
 {
-    rig.options.config.cleaner_dedupe_buffer_bytes = 256;
-    kl_log_manager_configure(rig.store, &rig.options.config);
+    fixture.options.config.cleaner_dedupe_buffer_bytes = 256;
+    kl_log_manager_configure(fixture.manager, &fixture.options.config);
     for (int pass = 0; pass < 2; pass++) {
         struct kl_buf batch = { 0 };
         struct kl_batch_builder builder;
         const struct kl_batch_header header = kl_batch_header_empty();
         kl_batch_builder_init(&builder, &batch, &header, KL_DEFAULT_LEVEL);
         for (int i = 0; i < 50; i++) {
-            kl_batch_builder_append(&builder, RIG_TIME, kl_str_bytes(kl_str_from(key_of(i))),
+            kl_batch_builder_append(&builder, FIXTURE_TIME, kl_str_bytes(kl_str_from(key_of(i))),
                                     KL_BYTES_EMPTY);
         }
         kl_batch_builder_finish(&builder);
         struct kl_appended appended;
-        ck_assert_ok(
-            kl_log_append(rig.log, &(struct kl_append){ batch.data, batch.size }, &appended, NULL));
+        ck_assert_ok(kl_log_append(fixture.log, &(struct kl_append){ batch.data, batch.size },
+                                   &appended, NULL));
         kl_buf_fini(&batch);
     }
     seal();
@@ -372,34 +373,34 @@ START_TEST(the_throttle_slows_a_round_and_closing_interrupts_it)
     put("a", "1");
     put("a", "2");
     seal();
-    rig.options.config.cleaner_max_bytes_per_second = 2000;
-    kl_log_manager_configure(rig.store, &rig.options.config);
-    const int64_t size = kl_log_stats(rig.log).size_bytes;
+    fixture.options.config.cleaner_max_bytes_per_second = 2000;
+    kl_log_manager_configure(fixture.manager, &fixture.options.config);
+    const int64_t size = kl_log_stats(fixture.log).size_bytes;
     const int64_t started_ms = kl_monotonic_ms();
     ck_assert(compact_at(0));
     ck_assert_int_ge(kl_monotonic_ms() - started_ms, 2 * size * 1000 / 2000);
 
     put("a", "3");
     seal();
-    rig.options.config.cleaner_max_bytes_per_second = 0.001;
-    kl_log_manager_configure(rig.store, &rig.options.config);
-    kl_log_manager_start(rig.store);
-    rig_restart(&rig, true);
+    fixture.options.config.cleaner_max_bytes_per_second = 0.001;
+    kl_log_manager_configure(fixture.manager, &fixture.options.config);
+    kl_log_manager_start(fixture.manager);
+    fixture_restart(&fixture, true);
     ck_assert_str_eq(contents(), "1:a=2 2:a=3");
 }
 END_TEST
 
-START_TEST(damage_stops_compaction_and_is_not_papered_over)
+START_TEST(damage_stops_compaction_and_keeps_its_bad_checksum)
 {
-    rig_append(&rig, (struct sample){ .count = 2, .key = "a" });
+    fixture_append(&fixture, (struct sample){ .count = 2, .key = "a" });
     seal();
-    const char *path = rig_segment_path(&rig, 0, ".log");
+    const char *path = fixture_segment_path(&fixture, 0, ".log");
     const int64_t size = size_of(path);
     overwrite(path, size - 10, "!", 1);
     ck_assert(!compact_at(0));
     ck_assert_int_eq(size_of(path), size);
     ck_assert_int_eq(metric_value("klamm_log_uncleanable_partitions"), 1);
-    ck_assert_uint_eq(rig.failed_dirs, 0);
+    ck_assert_uint_eq(fixture.failed_dirs, 0);
 }
 END_TEST
 
@@ -407,12 +408,12 @@ static int truncate_meanwhile(void *arg, enum kl_file_step step, const char *pat
 {
     (void)arg;
     if (step == KL_STEP_SYNC && kl_str_ends_with(kl_str_from(path), KL_STR(".log.cleaned"))) {
-        ck_assert_ok(kl_log_truncate(rig.log, 1, NULL));
+        ck_assert_ok(kl_log_truncate(fixture.log, 1, NULL));
     }
     return 0;
 }
 
-START_TEST(a_truncation_voids_the_round_under_way)
+START_TEST(a_truncation_cancels_a_running_compaction)
 {
     put("a", "1");
     put("a", "2");
@@ -430,24 +431,24 @@ static void write_history(void)
     put_in_txn(7, 0, "b", "aborted");
     seal();
     put("b", "1");
-    rig_end_txn(&rig, 7, false);
+    fixture_end_txn(&fixture, 7, false);
     seal();
     put("c", "1");
     seal();
     put_in_txn(7, 1, "a", "aborted");
     put("c", "2");
-    rig_end_txn(&rig, 7, false);
+    fixture_end_txn(&fixture, 7, false);
     seal();
-    rig.config.segment_bytes = 400;
-    kl_log_configure(rig.log, &rig.config);
-    rig_settle(&rig);
+    fixture.config.segment_bytes = 400;
+    kl_log_configure(fixture.log, &fixture.config);
+    fixture_settle(&fixture);
 }
 
 /* As if file.delete.delay.ms had passed before the power cut. */
 static void remove_deleted_segments(void)
 {
     for (int64_t offset = 0; offset < 8; offset++) {
-        ck_assert_ok(kl_path_remove(rig_segment_path(&rig, offset, ".log.deleted"), NULL));
+        ck_assert_ok(kl_path_remove(fixture_segment_path(&fixture, offset, ".log.deleted"), NULL));
     }
 }
 
@@ -459,9 +460,9 @@ START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
     for (bool has_stopped = true; has_stopped; steps++) {
         write_history();
         struct disk disk;
-        disk_start(&disk, rig.dirs[0], steps);
+        disk_start(&disk, fixture.dirs[0], steps);
         compact_at(0);
-        rig_kill(&rig);
+        fixture_kill(&fixture);
         has_stopped = disk.has_stopped;
         disk_finish(&disk, &fate);
         if (_i == 1) {
@@ -469,17 +470,18 @@ START_TEST(a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing)
         }
 
         /* The first attempt to recover is cut short as well. */
-        disk_start(&disk, rig.dirs[0], (int)kl_rng_below(&fate, 32));
-        rig_try_open(&rig, NULL);
-        rig_kill(&rig);
+        disk_start(&disk, fixture.dirs[0], (int)kl_rng_below(&fate, 32));
+        fixture_try_open(&fixture, NULL);
+        fixture_kill(&fixture);
         disk_finish(&disk, &fate);
 
-        rig_open(&rig);
-        ck_assert(!kl_log_identity(rig.log)->was_damaged);
-        ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 8);
+        fixture_open(&fixture);
+        ck_assert(!kl_log_identity(fixture.log)->was_damaged);
+        ck_assert_int_eq(kl_log_offsets(fixture.log).last_stable, 8);
         if (strstr(contents(), "1:b=aborted")) {
-            ck_assert(strstr(rig_read(&rig, (struct kl_read_request){ .list_aborted = true }),
-                             "aborted 7@1"));
+            ck_assert(
+                strstr(fixture_read(&fixture, (struct kl_read_request){ .list_aborted = true }),
+                       "aborted 7@1"));
         }
         compact_at(0);
         ck_assert_str_eq(contents(), "0:a=1 2:b=1 3:abort 5:empty 6:c=2 7:abort");
@@ -508,9 +510,9 @@ UNIT_CASE(compaction, tc)
     tcase_add_test(tc, nothing_at_or_beyond_an_open_transaction_is_compacted);
     tcase_add_test(tc, an_unknown_control_record_stays);
     tcase_add_test(tc, the_dirty_ratio_and_the_lags_decide_when);
-    tcase_add_test(tc, a_small_key_map_gets_there_in_several_rounds);
+    tcase_add_test(tc, a_small_offset_map_compacts_the_log_in_several_rounds);
     tcase_add_test(tc, the_throttle_slows_a_round_and_closing_interrupts_it);
-    tcase_add_test(tc, damage_stops_compaction_and_is_not_papered_over);
-    tcase_add_test(tc, a_truncation_voids_the_round_under_way);
+    tcase_add_test(tc, damage_stops_compaction_and_keeps_its_bad_checksum);
+    tcase_add_test(tc, a_truncation_cancels_a_running_compaction);
     tcase_add_loop_test(tc, a_power_cut_at_each_step_of_compaction_loses_and_exposes_nothing, 0, 2);
 }

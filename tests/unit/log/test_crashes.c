@@ -25,7 +25,7 @@ struct entry {
 };
 
 struct model {
-    struct rig rig;
+    struct fixture fixture;
     struct kl_rng rng;
     KL_VEC(struct entry) entries;
     int64_t promised_end; /* Synced, and not asked to be truncated. */
@@ -80,20 +80,20 @@ static enum kl_status append_something(struct model *model)
     const bool is_in_txn = view.txn_first_offset >= 0;
     struct entry entry = { .first = end_of(model),
                            .producer_id = producer_id,
-                           .leader_epoch = model->rig.leader_epoch };
+                           .leader_epoch = model->fixture.leader_epoch };
     struct kl_appended appended;
     if (is_in_txn && pick(model, 2)) {
         entry.kind = pick(model, 2) ? COMMIT : ABORT;
         entry.last = entry.first;
-        entry.timestamp = RIG_TIME;
+        entry.timestamp = FIXTURE_TIME;
         KL_VEC_PUSH(&model->entries, entry);
         const struct kl_marker marker = { .producer_id = producer_id,
                                           .is_commit = entry.kind == COMMIT };
-        return rig_try_marker(&model->rig, marker, 0, &appended);
+        return fixture_try_marker(&model->fixture, marker, 0, &appended);
     }
     const struct sample sample = {
         .count = 1 + pick(model, 3),
-        .timestamp = RIG_TIME + entry.first + pick(model, 20),
+        .timestamp = FIXTURE_TIME + entry.first + pick(model, 20),
         .producer_id = producer_id,
         .sequence = view.last_sequence + 1,
         .is_transactional = is_in_txn || pick(model, 2),
@@ -104,7 +104,7 @@ static enum kl_status append_something(struct model *model)
     entry.timestamp = sample.timestamp;
     KL_VEC_PUSH(&model->entries, entry);
     const enum kl_status status =
-        rig_try_append(&model->rig, sample, (struct kl_append){ 0 }, &appended);
+        fixture_try_append(&model->fixture, sample, (struct kl_append){ 0 }, &appended);
     ck_assert_int_eq(appended.refusal, KL_WIRE_NONE);
     ck_assert(status != KL_OK || (appended.first_offset == entry.first && !appended.is_duplicate));
     return status;
@@ -116,24 +116,24 @@ static int64_t pick_offset(struct model *model)
     const size_t back = 1 + (size_t)pick(model, 10);
     const int64_t offset =
         back <= model->entries.count ? model->entries.items[model->entries.count - back].first : -1;
-    return offset >= kl_log_offsets(model->rig.log).start ? offset : end_of(model);
+    return offset >= kl_log_offsets(model->fixture.log).start ? offset : end_of(model);
 }
 
 static enum kl_status truncate_somewhere(struct model *model)
 {
     const int64_t offset = pick_offset(model);
     model->promised_end = KL_MIN(model->promised_end, offset);
-    const enum kl_status status = kl_log_truncate(model->rig.log, offset, NULL);
+    const enum kl_status status = kl_log_truncate(model->fixture.log, offset, NULL);
     if (status == KL_OK) {
         cut_model(model, offset);
-        model->rig.leader_epoch++;
+        model->fixture.leader_epoch++;
     }
     return status;
 }
 
 static enum kl_status sync_all(struct model *model)
 {
-    const enum kl_status status = kl_log_sync(model->rig.log, INT64_MAX, NULL);
+    const enum kl_status status = kl_log_sync(model->fixture.log, INT64_MAX, NULL);
     model->promised_end = status == KL_OK ? end_of(model) : model->promised_end;
     return status;
 }
@@ -141,9 +141,9 @@ static enum kl_status sync_all(struct model *model)
 static enum kl_status delete_some(struct model *model)
 {
     const int64_t offset = pick_offset(model);
-    rig_commit(&model->rig);
+    fixture_commit(&model->fixture);
     enum kl_status status = sync_all(model);
-    status = status == KL_OK ? kl_log_delete_before(model->rig.log, offset, NULL) : status;
+    status = status == KL_OK ? kl_log_delete_before(model->fixture.log, offset, NULL) : status;
     model->promised_start = status == KL_OK ? offset : model->promised_start;
     return status;
 }
@@ -151,12 +151,12 @@ static enum kl_status delete_some(struct model *model)
 static enum kl_status restart_cleanly(struct model *model)
 {
     /* Closing passes over a directory that failed before. */
-    const bool is_online = kl_log_manager_dir(model->rig.store, 0).is_online;
+    const bool is_online = kl_log_manager_dir(model->fixture.manager, 0).is_online;
     const enum kl_status status =
-        is_online ? kl_log_manager_close(model->rig.store, 1, NULL) : KL_IO;
+        is_online ? kl_log_manager_close(model->fixture.manager, 1, NULL) : KL_IO;
     model->promised_end = status == KL_OK ? end_of(model) : model->promised_end;
-    rig_kill(&model->rig);
-    return status == KL_OK ? rig_try_open(&model->rig, NULL) : status;
+    fixture_kill(&model->fixture);
+    return status == KL_OK ? fixture_try_open(&model->fixture, NULL) : status;
 }
 
 static enum kl_status do_something(struct model *model)
@@ -174,11 +174,11 @@ static enum kl_status do_something(struct model *model)
         return restart_cleanly(model);
     case 6:
     case 7:
-        rig_commit(&model->rig);
-        rig_settle(&model->rig);
-        return kl_log_health(model->rig.log);
+        fixture_commit(&model->fixture);
+        fixture_settle(&model->fixture);
+        return kl_log_health(model->fixture.log);
     case 8:
-        kl_log_become_leader(model->rig.log, ++model->rig.leader_epoch);
+        kl_log_become_leader(model->fixture.log, ++model->fixture.leader_epoch);
         return KL_OK;
     default:
         return append_something(model);
@@ -188,7 +188,7 @@ static enum kl_status do_something(struct model *model)
 static void work(struct model *model, int operations)
 {
     for (int i = 0; i < operations && do_something(model) == KL_OK; i++) {
-        kl_workers_drain(model->rig.options.workers);
+        kl_workers_drain(model->fixture.options.workers);
     }
 }
 
@@ -214,7 +214,7 @@ static void audit_aborted(const struct model *model, const struct entry *at,
 
 static void audit_entry(struct model *model, const struct entry *entry, int64_t start)
 {
-    struct kl_log *log = model->rig.log;
+    struct kl_log *log = model->fixture.log;
     const struct kl_read_request read = { .offset = entry->last,
                                           .max_bytes = 1,
                                           .at_least_one = true,
@@ -245,7 +245,7 @@ static void audit_entry(struct model *model, const struct entry *entry, int64_t 
 
 static void audit(struct model *model)
 {
-    struct kl_log *log = model->rig.log;
+    struct kl_log *log = model->fixture.log;
     const struct kl_log_offsets offsets = kl_log_offsets(log);
     ck_assert_int_ge(offsets.end, model->promised_end);
     ck_assert_int_ge(offsets.start, model->promised_start);
@@ -272,33 +272,33 @@ static void audit(struct model *model)
         ck_assert_int_eq(info.last_sequence, view.last_sequence);
         ck_assert_int_eq(info.txn_first_offset, view.txn_first_offset);
     }
-    model->rig.leader_epoch++;
+    model->fixture.leader_epoch++;
 }
 
 static void model_start(struct model *model, struct kl_rng rng)
 {
     kl_logger_set_level(KL_LOGGER_STORAGE, KL_LEVEL_FATAL);
     *model = (struct model){ .rng = rng };
-    rig_start(&model->rig, 12);
-    model->rig.options.config.producer_id_expiration_ms = INT32_MAX;
-    ck_assert_ok(kl_log_sync(model->rig.log, INT64_MAX, NULL));
+    fixture_start(&model->fixture, 12);
+    model->fixture.options.config.producer_id_expiration_ms = INT32_MAX;
+    ck_assert_ok(kl_log_sync(model->fixture.log, INT64_MAX, NULL));
 }
 
 static void model_fini(struct model *model)
 {
-    rig_fini(&model->rig);
+    fixture_fini(&model->fixture);
     KL_VEC_FINI(&model->entries);
 }
 
 /* Whether the disk stopped before the work was done. */
 static bool work_and_die(struct model *model, struct disk *disk, int operations, int steps)
 {
-    kl_workers_drain(model->rig.options.workers);
+    kl_workers_drain(model->fixture.options.workers);
     disk_resume(disk, steps);
-    if (model->rig.store || rig_try_open(&model->rig, NULL) == KL_OK) {
+    if (model->fixture.manager || fixture_try_open(&model->fixture, NULL) == KL_OK) {
         work(model, operations);
     }
-    rig_kill(&model->rig);
+    fixture_kill(&model->fixture);
     return disk->has_stopped;
 }
 
@@ -316,7 +316,7 @@ START_TEST(a_log_matches_its_model_while_it_runs)
     model_start(&model, unit_rng());
     for (int round = 0; round < 30; round++) {
         work(&model, 15);
-        ck_assert_ok(kl_log_health(model.rig.log));
+        ck_assert_ok(kl_log_health(model.fixture.log));
         model.promised_end = end_of(&model);
         audit(&model);
     }
@@ -334,10 +334,10 @@ START_TEST(a_power_cut_at_each_step_loses_only_what_was_not_synced)
         struct model model;
         model_start(&model, script);
         struct disk disk;
-        disk_start(&disk, model.rig.dirs[0], 0);
+        disk_start(&disk, model.fixture.dirs[0], 0);
         has_stopped = work_and_die(&model, &disk, 50, steps);
         disk_finish(&disk, &fate);
-        rig_open(&model.rig);
+        fixture_open(&model.fixture);
         audit(&model);
         model_fini(&model);
     }
@@ -345,12 +345,12 @@ START_TEST(a_power_cut_at_each_step_loses_only_what_was_not_synced)
 }
 END_TEST
 
-START_TEST(crashes_in_a_row_and_during_recovery_leave_a_sound_log)
+START_TEST(crashes_in_a_row_and_during_recovery_leave_a_valid_log)
 {
     struct model model;
     model_start(&model, unit_rng());
     struct disk disk;
-    disk_start(&disk, model.rig.dirs[0], 0);
+    disk_start(&disk, model.fixture.dirs[0], 0);
     for (int round = 0; round < 60; round++) {
         work_and_die(&model, &disk, 40, pick(&model, 120));
         if (round % 2 == 1) {
@@ -361,10 +361,10 @@ START_TEST(crashes_in_a_row_and_during_recovery_leave_a_sound_log)
             cut_power(&disk, &model.rng);
         }
         disk_resume(&disk, INT_MAX);
-        rig_open(&model.rig);
+        fixture_open(&model.fixture);
         audit(&model);
     }
-    rig_kill(&model.rig);
+    fixture_kill(&model.fixture);
     disk_finish(&disk, NULL);
     model_fini(&model);
 }
@@ -383,7 +383,7 @@ static int refuse_once(void *arg, enum kl_file_step step, const char *path)
     return applies && atomic_fetch_sub(&refusal->steps_left, 1) == 0 ? refusal->errnum : 0;
 }
 
-START_TEST(a_passing_shortage_at_any_step_leaves_a_sound_log)
+START_TEST(a_temporary_resource_failure_at_any_step_leaves_a_valid_log)
 {
     struct model model;
     model_start(&model, unit_rng());
@@ -391,12 +391,12 @@ START_TEST(a_passing_shortage_at_any_step_leaves_a_sound_log)
         struct refusal refusal = { pick(&model, 40), _i ? EMFILE : ENOSPC };
         kl_file_set_fault_hook(refuse_once, &refusal);
         work(&model, 20);
-        rig_inject(&model.rig, NULL);
-        if (model.rig.store) {
-            rig_settle(&model.rig);
+        fixture_inject(&model.fixture, NULL);
+        if (model.fixture.manager) {
+            fixture_settle(&model.fixture);
         }
-        if (!model.rig.store || kl_log_health(model.rig.log) != KL_OK) {
-            rig_restart(&model.rig, false);
+        if (!model.fixture.manager || kl_log_health(model.fixture.log) != KL_OK) {
+            fixture_restart(&model.fixture, false);
         }
         audit(&model);
     }
@@ -409,6 +409,6 @@ UNIT_CASE(crashes, tc)
     tcase_set_timeout(tc, 300);
     tcase_add_test(tc, a_log_matches_its_model_while_it_runs);
     tcase_add_test(tc, a_power_cut_at_each_step_loses_only_what_was_not_synced);
-    tcase_add_test(tc, crashes_in_a_row_and_during_recovery_leave_a_sound_log);
-    tcase_add_loop_test(tc, a_passing_shortage_at_any_step_leaves_a_sound_log, 0, 2);
+    tcase_add_test(tc, crashes_in_a_row_and_during_recovery_leave_a_valid_log);
+    tcase_add_loop_test(tc, a_temporary_resource_failure_at_any_step_leaves_a_valid_log, 0, 2);
 }

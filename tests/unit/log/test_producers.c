@@ -2,16 +2,16 @@
 #include "fixture.h"
 #include "klamm/base/clock.h"
 
-static struct rig rig;
+static struct fixture fixture;
 
 static void start(void)
 {
-    rig_start(&rig, 6);
+    fixture_start(&fixture, 6);
 }
 
 static void stop(void)
 {
-    rig_fini(&rig);
+    fixture_fini(&fixture);
 }
 
 static struct sample from(int64_t producer_id, int16_t epoch, int32_t sequence)
@@ -30,9 +30,9 @@ static struct sample in_txn(int64_t producer_id, int16_t epoch, int32_t sequence
 /* Round 0 carries on, 1 restarts cleanly, and 2 after a crash. */
 static void interrupt(int round)
 {
-    rig_settle(&rig);
+    fixture_settle(&fixture);
     if (round > 0) {
-        rig_restart(&rig, round == 1);
+        fixture_restart(&fixture, round == 1);
     }
 }
 
@@ -40,8 +40,8 @@ static enum kl_wire_error offer_marker(int16_t epoch, int32_t coordinator_epoch,
 {
     struct kl_appended appended;
     const struct kl_marker marker = { 7, epoch, coordinator_epoch, true };
-    const enum kl_wire_error forecast = kl_log_check_marker(rig.log, &marker, (int8_t)version);
-    rig_try_marker(&rig, marker, version, &appended);
+    const enum kl_wire_error forecast = kl_log_check_marker(fixture.log, &marker, (int8_t)version);
+    fixture_try_marker(&fixture, marker, version, &appended);
     ck_assert_int_eq(forecast, appended.refusal);
     return appended.refusal;
 }
@@ -49,9 +49,9 @@ static enum kl_wire_error offer_marker(int16_t epoch, int32_t coordinator_epoch,
 static enum kl_wire_error offer_guarded(struct sample sample, uint64_t guard)
 {
     struct kl_appended appended;
-    rig_try_append(&rig, sample,
-                   (struct kl_append){ .verify_transaction = true, .verification_guard = guard },
-                   &appended);
+    fixture_try_append(
+        &fixture, sample,
+        (struct kl_append){ .verify_transaction = true, .verification_guard = guard }, &appended);
     return appended.refusal;
 }
 
@@ -59,98 +59,99 @@ static uint64_t verify(int16_t epoch, int32_t sequence, bool bumps_epoch)
 {
     uint64_t guard;
     const struct kl_verification verification = { 7, epoch, sequence, bumps_epoch };
-    ck_assert_int_eq(kl_log_begin_verification(rig.log, &verification, &guard), KL_WIRE_NONE);
+    ck_assert_int_eq(kl_log_begin_verification(fixture.log, &verification, &guard), KL_WIRE_NONE);
     return guard;
 }
 
 START_TEST(each_of_the_last_five_batches_is_recognised)
 {
-    rig_fill(&rig, 1);
+    fixture_fill(&fixture, 1);
     for (int32_t sequence = 0; sequence < 7; sequence++) {
-        rig_append(&rig, from(7, 0, sequence));
+        fixture_append(&fixture, from(7, 0, sequence));
     }
     interrupt(_i);
     for (int32_t sequence = 2; sequence < 7; sequence++) {
-        ck_assert_int_eq(rig_append(&rig, from(7, 0, sequence)), sequence + 1);
+        ck_assert_int_eq(fixture_append(&fixture, from(7, 0, sequence)), sequence + 1);
     }
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 8)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
-    ck_assert_int_eq(rig_append(&rig, from(7, 0, 7)), 8);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 8)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(fixture_append(&fixture, from(7, 0, 7)), 8);
 }
 END_TEST
 
-START_TEST(a_stranger_may_start_anywhere_and_sequences_wrap)
+START_TEST(an_unknown_producer_may_start_anywhere_and_sequences_wrap)
 {
-    rig_append(&rig, from(7, 0, INT32_MAX));
-    rig_append(&rig, from(7, 0, 0));
+    fixture_append(&fixture, from(7, 0, INT32_MAX));
+    fixture_append(&fixture, from(7, 0, 0));
     struct sample across = from(8, 0, INT32_MAX - 1);
     across.count = 3;
-    ck_assert_int_eq(rig_append(&rig, across), 2);
-    ck_assert_int_eq(rig_append(&rig, across), 2);
-    ck_assert_int_eq(rig_append(&rig, from(8, 0, 1)), 5);
+    ck_assert_int_eq(fixture_append(&fixture, across), 2);
+    ck_assert_int_eq(fixture_append(&fixture, across), 2);
+    ck_assert_int_eq(fixture_append(&fixture, from(8, 0, 1)), 5);
 }
 END_TEST
 
 START_TEST(a_new_epoch_starts_at_zero_and_fences_the_old)
 {
-    rig_append(&rig, from(7, 1, 0));
-    ck_assert_int_eq(rig_offer(&rig, from(7, 2, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
-    ck_assert_int_eq(rig_append(&rig, from(7, 2, 0)), 1);
+    fixture_append(&fixture, from(7, 1, 0));
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 2, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(fixture_append(&fixture, from(7, 2, 0)), 1);
     interrupt(_i);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 1, 0)), KL_WIRE_INVALID_PRODUCER_EPOCH);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 1, 0)), KL_WIRE_INVALID_PRODUCER_EPOCH);
 }
 END_TEST
 
-START_TEST(truncation_winds_the_producer_back)
+START_TEST(truncation_restores_earlier_producer_state)
 {
     for (int32_t sequence = 0; sequence < 15; sequence++) {
-        rig_append(&rig, in_txn(7, 0, sequence));
+        fixture_append(&fixture, in_txn(7, 0, sequence));
     }
-    rig_end_txn(&rig, 7, false);
+    fixture_end_txn(&fixture, 7, false);
     interrupt(_i);
-    ck_assert_ok(kl_log_truncate(rig.log, 8, NULL));
-    rig_commit(&rig);
-    ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 0);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .offset = 7, .list_aborted = true }),
-                     "7-7");
-    ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 4)), 4);
-    ck_assert_int_eq(rig_append(&rig, in_txn(7, 0, 8)), 8);
-    ck_assert_int_eq(kl_log_offsets(rig.log).end, 9);
+    ck_assert_ok(kl_log_truncate(fixture.log, 8, NULL));
+    fixture_commit(&fixture);
+    ck_assert_int_eq(kl_log_offsets(fixture.log).last_stable, 0);
+    ck_assert_str_eq(
+        fixture_read(&fixture, (struct kl_read_request){ .offset = 7, .list_aborted = true }),
+        "7-7");
+    ck_assert_int_eq(fixture_append(&fixture, in_txn(7, 0, 4)), 4);
+    ck_assert_int_eq(fixture_append(&fixture, in_txn(7, 0, 8)), 8);
+    ck_assert_int_eq(kl_log_offsets(fixture.log).end, 9);
 }
 END_TEST
 
 START_TEST(a_producer_outlives_its_deleted_records_until_it_expires)
 {
-    rig_append(&rig, from(7, 0, 0));
-    rig_append(&rig, in_txn(8, 0, 0));
-    rig_commit(&rig);
-    ck_assert_ok(kl_log_delete_before(rig.log, 2, NULL));
-    rig_restart(&rig, false);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 5)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
-    ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, 2);
+    fixture_append(&fixture, from(7, 0, 0));
+    fixture_append(&fixture, in_txn(8, 0, 0));
+    fixture_commit(&fixture);
+    ck_assert_ok(kl_log_delete_before(fixture.log, 2, NULL));
+    fixture_restart(&fixture, false);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 5)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(kl_log_offsets(fixture.log).last_stable, 2);
 
     /* Its records are years old, but it wrote just now. */
-    rig_append(&rig, from(7, 0, 1));
-    kl_log_manager_maintain(rig.store, kl_wall_ms());
-    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 2);
-    kl_log_manager_maintain(rig.store,
-                            kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
-    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 1);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 5)), KL_WIRE_NONE);
+    fixture_append(&fixture, from(7, 0, 1));
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms());
+    ck_assert_uint_eq(kl_log_stats(fixture.log).producer_count, 2);
+    kl_log_manager_maintain(fixture.manager,
+                            kl_wall_ms() + 2 * fixture.options.config.producer_id_expiration_ms);
+    ck_assert_uint_eq(kl_log_stats(fixture.log).producer_count, 1);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 5)), KL_WIRE_NONE);
 }
 END_TEST
 
 static void set_limit(int64_t limit)
 {
-    rig.options.config.max_producer_states = limit;
-    kl_log_manager_configure(rig.store, &rig.options.config);
+    fixture.options.config.max_producer_states = limit;
+    kl_log_manager_configure(fixture.manager, &fixture.options.config);
 }
 
 /* Has new producers write until one is refused, and returns how many were not. */
 static int flood(void)
 {
     for (int count = 0; count < 1000; count++) {
-        const enum kl_wire_error error = rig_offer(&rig, from(100 + count, 0, 0));
+        const enum kl_wire_error error = fixture_offer(&fixture, from(100 + count, 0, 0));
         if (error != KL_WIRE_NONE) {
             ck_assert_int_eq(error, KL_WIRE_NOT_ENOUGH_REPLICAS);
             return count;
@@ -166,20 +167,20 @@ START_TEST(at_the_limit_new_producers_wait_and_none_is_forgotten)
     set_limit(20);
     interrupt(_i);
     for (int i = 0; i < 50; i++) {
-        ck_assert_int_eq(rig_append(&rig, from(100 + i, 0, 0)), i);
+        ck_assert_int_eq(fixture_append(&fixture, from(100 + i, 0, 0)), i);
     }
-    ck_assert_int_eq(rig_append(&rig, from(100, 0, 1)), 50);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 0)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    ck_assert_int_eq(fixture_append(&fixture, from(100, 0, 1)), 50);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 0)), KL_WIRE_NOT_ENOUGH_REPLICAS);
     uint64_t guard;
     const struct kl_verification verification = { .producer_id = 7 };
-    ck_assert_int_eq(kl_log_begin_verification(rig.log, &verification, &guard),
+    ck_assert_int_eq(kl_log_begin_verification(fixture.log, &verification, &guard),
                      KL_WIRE_NOT_ENOUGH_REPLICAS);
-    rig_end_txn(&rig, 7, true);
-    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 50);
+    fixture_end_txn(&fixture, 7, true);
+    ck_assert_uint_eq(kl_log_stats(fixture.log).producer_count, 50);
 
-    kl_log_manager_maintain(rig.store,
-                            kl_wall_ms() + 2 * rig.options.config.producer_id_expiration_ms);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, 0)), KL_WIRE_NONE);
+    kl_log_manager_maintain(fixture.manager,
+                            kl_wall_ms() + 2 * fixture.options.config.producer_id_expiration_ms);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, 0)), KL_WIRE_NONE);
 }
 END_TEST
 
@@ -187,11 +188,11 @@ START_TEST(a_flood_leaves_room_on_other_partitions)
 {
     set_limit(100);
     ck_assert_int_eq(flood(), 100);
-    struct kl_log *flooded = rig.log;
-    rig.log = rig_create(&rig, "second", 0);
+    struct kl_log *flooded = fixture.log;
+    fixture.log = fixture_create(&fixture, "second", 0);
     ck_assert_int_eq(flood(), 25);
-    struct kl_log *second = rig.log;
-    rig.log = rig_create(&rig, "third", 0);
+    struct kl_log *second = fixture.log;
+    fixture.log = fixture_create(&fixture, "third", 0);
     ck_assert_int_eq(flood(), 8);
     kl_log_release(second);
     kl_log_release(flooded);
@@ -205,21 +206,22 @@ START_TEST(a_batch_in_flight_does_not_overtake_a_refused_one)
     set_limit(50);
     flood();
     for (int i = 0; i < _i / 2 * 100; i++) {
-        ck_assert_int_eq(rig_offer(&rig, from(1000 + i, 0, 5)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+        ck_assert_int_eq(fixture_offer(&fixture, from(1000 + i, 0, 5)),
+                         KL_WIRE_NOT_ENOUGH_REPLICAS);
     }
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, first)), KL_WIRE_NOT_ENOUGH_REPLICAS);
     set_limit(1000);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 1)), KL_WIRE_NOT_ENOUGH_REPLICAS);
-    ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 2)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, first + 1)), KL_WIRE_NOT_ENOUGH_REPLICAS);
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, first + 2)), KL_WIRE_NOT_ENOUGH_REPLICAS);
 
     /* Retries come in order. While other producers hold the slots, that takes more rounds. */
     enum kl_wire_error error = KL_WIRE_NOT_ENOUGH_REPLICAS;
     for (int round = 0; round < 10 && error != KL_WIRE_NONE; round++) {
         for (int i = 0; i < _i / 2 * 100; i++) {
-            rig_offer(&rig, from(1000 + i, 0, 5));
+            fixture_offer(&fixture, from(1000 + i, 0, 5));
         }
-        error = rig_offer(&rig, from(7, 0, first));
-        ck_assert_int_eq(rig_offer(&rig, from(7, 0, first + 1)), error);
+        error = fixture_offer(&fixture, from(7, 0, first));
+        ck_assert_int_eq(fixture_offer(&fixture, from(7, 0, first + 1)), error);
     }
     ck_assert_int_eq(error, KL_WIRE_NONE);
 }
@@ -232,10 +234,10 @@ END_TEST
  * round 0, and from its own batches after a crash in round 1. */
 static void learn_history(int round, int hours, int64_t limit)
 {
-    rig.config.segment_bytes = KL_MIB;
-    rig.config.segment_ms = INT64_MAX;
-    rig.config.retention_ms = -1;
-    kl_log_configure(rig.log, &rig.config);
+    fixture.config.segment_bytes = KL_MIB;
+    fixture.config.segment_ms = INT64_MAX;
+    fixture.config.retention_ms = -1;
+    kl_log_configure(fixture.log, &fixture.config);
     set_limit(round == 0 ? limit : INT32_MAX);
     for (int n = 0; n <= hours; n++) {
         struct sample sample = from(n < hours ? 100 + n : 7, 0, 0);
@@ -245,134 +247,135 @@ static void learn_history(int round, int hours, int64_t limit)
         kl_batch_assign(batch.data, n, 0);
         const struct kl_copy copy = { kl_buf_bytes(&batch), -1, true, .is_in_isr = round == 1 };
         struct kl_appended appended;
-        ck_assert_ok(kl_log_append_copy(rig.log, &copy, &appended, NULL));
+        ck_assert_ok(kl_log_append_copy(fixture.log, &copy, &appended, NULL));
         kl_buf_fini(&batch);
     }
     if (round == 1) {
-        rig.options.config.max_producer_states = limit;
-        rig_restart(&rig, false);
+        fixture.options.config.max_producer_states = limit;
+        fixture_restart(&fixture, false);
     }
 }
 
 START_TEST(replayed_producers_that_expired_long_ago_do_not_fill_the_limit)
 {
     learn_history(_i, 1000, 50);
-    ck_assert_uint_le(kl_log_stats(rig.log).producer_count, 100);
-    kl_log_manager_maintain(rig.store, kl_wall_ms());
-    ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
+    ck_assert_uint_le(kl_log_stats(fixture.log).producer_count, 100);
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms());
+    ck_assert_int_eq(fixture_offer(&fixture, from(8, 0, 0)), KL_WIRE_NONE);
     for (int n = 1000 - 23; n < 1000; n++) {
-        ck_assert_int_eq(rig_append(&rig, from(100 + n, 0, 0)), n);
+        ck_assert_int_eq(fixture_append(&fixture, from(100 + n, 0, 0)), n);
     }
-    ck_assert_int_eq(rig_append(&rig, from(7, 0, 0)), 1000);
+    ck_assert_int_eq(fixture_append(&fixture, from(7, 0, 0)), 1000);
 }
 END_TEST
 
 START_TEST(below_the_limit_all_replayed_producers_are_kept)
 {
     learn_history(_i, 100, 200);
-    kl_log_manager_maintain(rig.store, kl_wall_ms());
-    ck_assert_uint_eq(kl_log_stats(rig.log).producer_count, 101);
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms());
+    ck_assert_uint_eq(kl_log_stats(fixture.log).producer_count, 101);
 
     set_limit(50);
-    kl_log_manager_maintain(rig.store, kl_wall_ms());
-    ck_assert_int_eq(rig_offer(&rig, from(8, 0, 0)), KL_WIRE_NONE);
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms());
+    ck_assert_int_eq(fixture_offer(&fixture, from(8, 0, 0)), KL_WIRE_NONE);
 }
 END_TEST
 
 START_TEST(a_restart_does_not_expire_a_producer_of_old_records)
 {
-    const int64_t expiration_ms = rig.options.config.producer_id_expiration_ms;
-    rig_append(&rig, from(7, 0, 0));
-    rig_append(&rig, from(7, 0, 1));
-    rig_commit(&rig);
-    ck_assert_ok(kl_log_delete_before(rig.log, 2, NULL));
+    const int64_t expiration_ms = fixture.options.config.producer_id_expiration_ms;
+    fixture_append(&fixture, from(7, 0, 0));
+    fixture_append(&fixture, from(7, 0, 1));
+    fixture_commit(&fixture);
+    ck_assert_ok(kl_log_delete_before(fixture.log, 2, NULL));
     interrupt(_i);
     interrupt(_i);
-    kl_log_manager_maintain(rig.store, kl_wall_ms() + expiration_ms / 2);
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms() + expiration_ms / 2);
     struct kl_producer_info info;
-    ck_assert(kl_log_find_producer(rig.log, 7, &info));
-    ck_assert_int_eq(info.last_timestamp, RIG_TIME);
+    ck_assert(kl_log_find_producer(fixture.log, 7, &info));
+    ck_assert_int_eq(info.last_timestamp, FIXTURE_TIME);
     ck_assert_int_eq(info.last_sequence, 1);
-    ck_assert_int_eq(rig_append(&rig, from(7, 0, 0)), 0);
-    kl_log_manager_maintain(rig.store, kl_wall_ms() + 2 * expiration_ms);
-    ck_assert(!kl_log_find_producer(rig.log, 7, &info));
+    ck_assert_int_eq(fixture_append(&fixture, from(7, 0, 0)), 0);
+    kl_log_manager_maintain(fixture.manager, kl_wall_ms() + 2 * expiration_ms);
+    ck_assert(!kl_log_find_producer(fixture.log, 7, &info));
 }
 END_TEST
 
 START_TEST(the_last_stable_offset_waits_for_a_replicated_marker)
 {
-    rig_fill(&rig, 1);
-    rig_append(&rig, in_txn(7, 0, 0));
-    rig_append(&rig, in_txn(8, 0, 0));
-    rig_append(&rig, in_txn(9, 0, 0));
-    rig_commit(&rig);
+    fixture_fill(&fixture, 1);
+    fixture_append(&fixture, in_txn(7, 0, 0));
+    fixture_append(&fixture, in_txn(8, 0, 0));
+    fixture_append(&fixture, in_txn(9, 0, 0));
+    fixture_commit(&fixture);
     interrupt(_i);
-    ck_assert_str_eq(rig_read(&rig, (struct kl_read_request){ .bound = KL_READ_TO_LAST_STABLE }),
-                     "0-0");
-    rig_end_txn(&rig, 8, true);
-    rig_end_txn(&rig, 7, true);
-    rig_end_txn(&rig, 9, true);
+    ck_assert_str_eq(
+        fixture_read(&fixture, (struct kl_read_request){ .bound = KL_READ_TO_LAST_STABLE }), "0-0");
+    fixture_end_txn(&fixture, 8, true);
+    fixture_end_txn(&fixture, 7, true);
+    fixture_end_txn(&fixture, 9, true);
     const int64_t expected[] = { 1, 1, 3, 7 };
     for (size_t i = 0; i < KL_COUNT_OF(expected); i++) {
-        kl_log_raise_high_watermark(rig.log, 4 + (int64_t)i);
-        ck_assert_int_eq(kl_log_offsets(rig.log).last_stable, expected[i]);
+        kl_log_raise_high_watermark(fixture.log, 4 + (int64_t)i);
+        ck_assert_int_eq(kl_log_offsets(fixture.log).last_stable, expected[i]);
     }
 }
 END_TEST
 
 START_TEST(aborted_transactions_are_listed_from_later_segments_by_first_offset)
 {
-    rig_append(&rig, in_txn(7, 0, 0));
-    rig_append(&rig, in_txn(8, 0, 0));
-    rig_append(&rig, in_txn(9, 0, 0));
-    rig_end_txn(&rig, 9, true);
-    rig_fill(&rig, 4);
-    rig_end_txn(&rig, 8, false);
-    rig_fill(&rig, 8);
-    rig_end_txn(&rig, 7, false);
-    rig_commit(&rig);
+    fixture_append(&fixture, in_txn(7, 0, 0));
+    fixture_append(&fixture, in_txn(8, 0, 0));
+    fixture_append(&fixture, in_txn(9, 0, 0));
+    fixture_end_txn(&fixture, 9, true);
+    fixture_fill(&fixture, 4);
+    fixture_end_txn(&fixture, 8, false);
+    fixture_fill(&fixture, 8);
+    fixture_end_txn(&fixture, 7, false);
+    fixture_commit(&fixture);
     interrupt(_i);
     struct kl_read_request read = { .max_bytes = 1,
                                     .at_least_one = true,
                                     .bound = KL_READ_TO_LAST_STABLE };
-    ck_assert_str_eq(rig_read(&rig, read), "0-0 aborted 7@0");
+    ck_assert_str_eq(fixture_read(&fixture, read), "0-0 aborted 7@0");
     read.offset = 1;
-    ck_assert_str_eq(rig_read(&rig, read), "1-1 aborted 7@0 aborted 8@1");
+    ck_assert_str_eq(fixture_read(&fixture, read), "1-1 aborted 7@0 aborted 8@1");
     read.offset = 9;
-    ck_assert_str_eq(rig_read(&rig, read), "9-9 aborted 7@0");
+    ck_assert_str_eq(fixture_read(&fixture, read), "9-9 aborted 7@0");
     read.bound = KL_READ_TO_HIGH_WATERMARK;
-    ck_assert_str_eq(rig_read(&rig, read), "9-9");
+    ck_assert_str_eq(fixture_read(&fixture, read), "9-9");
 }
 END_TEST
 
 START_TEST(markers_of_old_epochs_are_refused)
 {
-    rig_append(&rig, in_txn(7, 1, 0));
-    ck_assert_int_eq(rig_offer(&rig, from(7, 1, 1)), KL_WIRE_INVALID_TXN_STATE);
+    fixture_append(&fixture, in_txn(7, 1, 0));
+    ck_assert_int_eq(fixture_offer(&fixture, from(7, 1, 1)), KL_WIRE_INVALID_TXN_STATE);
     ck_assert_int_eq(offer_marker(0, 5, 1), KL_WIRE_INVALID_PRODUCER_EPOCH);
     ck_assert_int_eq(offer_marker(1, 5, 2), KL_WIRE_INVALID_PRODUCER_EPOCH);
     ck_assert_int_eq(offer_marker(2, 5, 2), KL_WIRE_NONE);
     interrupt(_i);
     ck_assert_int_eq(offer_marker(2, 4, 2), KL_WIRE_TRANSACTION_COORDINATOR_FENCED);
     ck_assert_int_eq(offer_marker(2, 5, 2), KL_WIRE_NONE);
-    ck_assert_int_eq(rig_offer(&rig, in_txn(7, 1, 1)), KL_WIRE_INVALID_PRODUCER_EPOCH);
-    ck_assert_int_eq(rig_offer(&rig, in_txn(7, 2, 1)), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
-    ck_assert_int_eq(rig_append(&rig, in_txn(7, 2, 0)), 3);
+    ck_assert_int_eq(fixture_offer(&fixture, in_txn(7, 1, 1)), KL_WIRE_INVALID_PRODUCER_EPOCH);
+    ck_assert_int_eq(fixture_offer(&fixture, in_txn(7, 2, 1)),
+                     KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    ck_assert_int_eq(fixture_append(&fixture, in_txn(7, 2, 0)), 3);
 
-    struct kl_producer_infos infos = kl_log_describe_producers(rig.log, &rig.arena);
+    struct kl_producer_infos infos = kl_log_describe_producers(fixture.log, &fixture.arena);
     ck_assert_uint_eq(infos.count, 1);
     const struct kl_producer_info *info = infos.items;
     ck_assert(info->producer_id == 7 && info->producer_epoch == 2 && info->last_sequence == 0);
     ck_assert(info->coordinator_epoch == 5 && info->txn_first_offset == 3 &&
-              info->last_timestamp == RIG_TIME);
+              info->last_timestamp == FIXTURE_TIME);
 }
 END_TEST
 
-START_TEST(a_marker_voids_the_verification_under_way)
+START_TEST(a_marker_invalidates_a_pending_verification)
 {
     ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), 0), KL_WIRE_INVALID_TXN_STATE);
     const uint64_t overtaken = verify(0, 0, false);
-    ck_assert_uint_eq(kl_log_describe_producers(rig.log, &rig.arena).count, 0);
+    ck_assert_uint_eq(kl_log_describe_producers(fixture.log, &fixture.arena).count, 0);
     ck_assert_int_eq(offer_marker(0, 0, 1), KL_WIRE_NONE);
     ck_assert_int_eq(offer_guarded(in_txn(7, 0, 0), overtaken), KL_WIRE_INVALID_TXN_STATE);
 
@@ -384,7 +387,7 @@ START_TEST(a_marker_voids_the_verification_under_way)
 }
 END_TEST
 
-START_TEST(a_strangers_batches_cannot_overtake_each_other_in_verification)
+START_TEST(an_unknown_producers_batches_stay_in_order_during_verification)
 {
     const uint64_t guard = verify(0, 3, false);
     ck_assert_uint_eq(verify(0, 4, false), guard);
@@ -393,7 +396,7 @@ START_TEST(a_strangers_batches_cannot_overtake_each_other_in_verification)
 }
 END_TEST
 
-START_TEST(under_version_two_a_stranger_starts_at_zero_and_survives_the_last_marker)
+START_TEST(under_version_two_an_unknown_producer_starts_at_zero_and_survives_the_last_marker)
 {
     const uint64_t guard = verify(1, 3, true);
     ck_assert_int_eq(offer_guarded(in_txn(7, 1, 3), guard), KL_WIRE_OUT_OF_ORDER_SEQUENCE_NUMBER);
@@ -406,9 +409,9 @@ UNIT_CASE(producers, tc)
 {
     tcase_add_checked_fixture(tc, start, stop);
     tcase_add_loop_test(tc, each_of_the_last_five_batches_is_recognised, 0, 3);
-    tcase_add_test(tc, a_stranger_may_start_anywhere_and_sequences_wrap);
+    tcase_add_test(tc, an_unknown_producer_may_start_anywhere_and_sequences_wrap);
     tcase_add_loop_test(tc, a_new_epoch_starts_at_zero_and_fences_the_old, 0, 3);
-    tcase_add_loop_test(tc, truncation_winds_the_producer_back, 0, 3);
+    tcase_add_loop_test(tc, truncation_restores_earlier_producer_state, 0, 3);
     tcase_add_test(tc, a_producer_outlives_its_deleted_records_until_it_expires);
     tcase_add_loop_test(tc, at_the_limit_new_producers_wait_and_none_is_forgotten, 0, 3);
     tcase_add_test(tc, a_flood_leaves_room_on_other_partitions);
@@ -420,7 +423,8 @@ UNIT_CASE(producers, tc)
     tcase_add_loop_test(tc, aborted_transactions_are_listed_from_later_segments_by_first_offset, 0,
                         3);
     tcase_add_loop_test(tc, markers_of_old_epochs_are_refused, 0, 3);
-    tcase_add_test(tc, a_marker_voids_the_verification_under_way);
-    tcase_add_test(tc, a_strangers_batches_cannot_overtake_each_other_in_verification);
-    tcase_add_test(tc, under_version_two_a_stranger_starts_at_zero_and_survives_the_last_marker);
+    tcase_add_test(tc, a_marker_invalidates_a_pending_verification);
+    tcase_add_test(tc, an_unknown_producers_batches_stay_in_order_during_verification);
+    tcase_add_test(
+        tc, under_version_two_an_unknown_producer_starts_at_zero_and_survives_the_last_marker);
 }
