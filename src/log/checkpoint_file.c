@@ -1,3 +1,4 @@
+/* Parses and formats the text of Kafka's checkpoint files. */
 #include "checkpoint_file.h"
 
 #include "klamm/base/file.h"

@@ -1,3 +1,4 @@
+/* Builds the storage layer's settings from the topic and broker configs. */
 #include "klamm/log/config.h"
 
 #include <float.h>

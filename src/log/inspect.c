@@ -1,3 +1,4 @@
+/* Reads the partitions and batches of a log directory without locking or changing it. */
 #include "klamm/log/inspect.h"
 
 #include "manager/manager.h"
@@ -13,7 +14,7 @@ static bool is_segment(const struct kl_dir_entry *entry)
            kl_str_is(suffix, ".log");
 }
 
-/* KL_AGAIN where no whole batch starts. */
+/* KL_AGAIN if no whole batch starts at position. */
 static enum kl_status read_header(const struct kl_file *file, int64_t position,
                                   struct kl_stored_batch *parsed, struct kl_error *error)
 {
@@ -34,7 +35,7 @@ static enum kl_status read_header(const struct kl_file *file, int64_t position,
 typedef enum kl_status segment_visitor(void *arg, const struct kl_file *file,
                                        struct kl_error *error);
 
-/* A segment that a running broker removes meanwhile is passed over. */
+/* Skips a segment that a running broker deletes meanwhile. */
 static enum kl_status visit_segments(const char *path, segment_visitor *visit, void *arg,
                                      struct kl_error *error)
 {

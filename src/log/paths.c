@@ -1,3 +1,4 @@
+/* Builds the paths of log files, and writes, syncs or truncates a file by its path. */
 #include "paths.h"
 
 #include <inttypes.h>
@@ -39,7 +40,8 @@ enum kl_status kl_path_write(const char *path, enum kl_file_mode mode, int64_t p
     }
     if (status == KL_OK && sync) {
         status = kl_file_sync(&file, error);
-        /* A failed sync may have dropped the pages, so trying again later would prove nothing. */
+        /* After a failed fsync the kernel may drop the dirty pages, and a retry would falsely
+         * succeed. So treat every such failure as an I/O error. */
         status = status == KL_OK ? KL_OK : KL_IO;
     }
     kl_file_close(&file);

@@ -1,12 +1,12 @@
-/* Small combinations of the file layer that the storage code needs in several places.
- * Threads: any. Everything here blocks. */
+/* Builds the paths of log files, and writes, syncs or truncates a file by its path.
+ * Threads: any. The functions that use files block. */
 #pragma once
 
 #include <limits.h>
 
 #include "klamm/base/file.h"
 
-/* Returns from the calling function unless the step gives KL_OK. */
+/* Returns the status from the calling function unless it is KL_OK. */
 #define KL_TRY(step)                                \
     do {                                            \
         const enum kl_status tried_status = (step); \
@@ -15,17 +15,18 @@
         }                                           \
     } while (0)
 
-/* Longer than any path that the kernel accepts, so one that is cut short names no other file. */
+/* The buffer is longer than any path that the kernel accepts, so a truncated path fails instead of
+ * naming another file. */
 struct kl_path {
     char text[PATH_MAX + 1];
 };
 
 struct kl_path kl_path_of(const char *format, ...) KL_PRINTF(1, 2);
 
-/* The file of a partition's directory that is named after an offset. */
+/* "<dir>/<offset, padded to 20 digits><suffix>". */
 struct kl_path kl_path_at_offset(const char *dir, int64_t offset, const char *suffix);
 
-/* Splits a name such as kl_path_at_offset makes. */
+/* Splits a file name of the form that kl_path_at_offset builds into its offset and suffix. */
 bool kl_name_parse_offset(struct kl_str name, int64_t *offset, struct kl_str *suffix);
 
 /* Opens the file in the given mode, writes contents at position and, if asked, syncs it. */
@@ -33,7 +34,7 @@ KL_MUST_USE enum kl_status kl_path_write(const char *path, enum kl_file_mode mod
                                          struct kl_bytes contents, bool sync,
                                          struct kl_error *error);
 
-/* kl_path_replace for a caller that will sync the whole file system. */
+/* kl_path_replace without the fsyncs, for a caller that makes the file durable later. */
 KL_MUST_USE enum kl_status kl_path_replace_unsynced(const char *path, struct kl_bytes contents,
                                                     struct kl_error *error);
 

@@ -1,10 +1,10 @@
-/* Appending to a log. An append is all or nothing, and reaches the page cache before it returns.
+/* Appends record batches to a log, as a leader or as a follower. An append is atomic, and its bytes
+ * are in the page cache when it returns.
  *
- * Without may_block, an append that must first open a file, roll a segment or wait for a
- * truncation answers KL_AGAIN and changes nothing. Then either repeat it on a worker with
- * may_block, or run kl_log_prepare_append on a worker and try again. Keeping later appends behind
- * it meanwhile is up to the caller.
- *
+ * Without may_block, an append that must first open a file, roll a segment or wait for a truncation
+ * returns KL_AGAIN and changes nothing. The caller then either repeats it on a worker thread with
+ * may_block, or runs kl_log_prepare_append on a worker thread and retries. Meanwhile the caller
+ * must hold back later appends, to keep them in order.
  * Threads: any. */
 #pragma once
 
@@ -18,8 +18,8 @@
 #include "klamm/protocol/errors.h"
 
 enum kl_append_origin {
-    KL_APPEND_CLIENT,      /* Sequences are checked, and duplicates found. */
-    KL_APPEND_COORDINATOR, /* Markers and internal records. May use the reserved space. */
+    KL_APPEND_CLIENT,      /* Sequence numbers are checked, and duplicates detected. */
+    KL_APPEND_COORDINATOR, /* Markers and internal records. May use reserved disk space. */
 };
 
 struct kl_append {
@@ -31,52 +31,59 @@ struct kl_append {
     int32_t leader_epoch;
     bool may_block;
 
-    /* If set, a batch that would open a transaction must bring the guard that
-     * kl_log_begin_verification gave. */
+    /* If set, a batch that would open a transaction is accepted only if verification_guard is the
+     * guard from kl_log_begin_verification (KIP-890). */
     bool verify_transaction;
     uint64_t verification_guard;
 
-    /* For a marker: from version 2 its epoch must exceed that of an open transaction. */
+    /* For a transaction marker. From transaction version 2, the marker's producer epoch must be
+     * higher than the epoch of the open transaction (KIP-890). */
     int16_t transaction_version;
 };
 
 struct kl_appended {
-    enum kl_wire_error refusal; /* Set with KL_INVALID. */
-    int64_t first_offset;       /* Both are -1 if nothing was appended. */
+    enum kl_wire_error refusal; /* The error code for the client, when the result is KL_INVALID. */
+    int64_t first_offset;       /* This and last_offset are -1 if nothing was appended. */
     int64_t last_offset;
     int64_t max_timestamp;
-    size_t size;       /* Bytes written. */
-    bool is_duplicate; /* Nothing was written; the offsets and timestamp are the original's. */
-    bool needs_sync;   /* flush.messages or flush.ms asks for a sync before acknowledging. */
+    size_t size; /* Bytes written. */
+    /* Nothing was written. The offsets and timestamp are the original batch's. */
+    bool is_duplicate;
+    bool needs_sync; /* flush.messages or flush.ms requires a sync before the acknowledgement. */
 };
 
-/* Assigns the next offsets. KL_INVALID, with a message fit for the client, if the batch is refused:
+/* Appends as the leader, assigning the next offsets. A rejected batch gives KL_INVALID, a message
+ * suitable for the client, and one of these errors in appended->refusal:
  * OUT_OF_ORDER_SEQUENCE_NUMBER, INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE,
  * TRANSACTION_COORDINATOR_FENCED, RECORD_LIST_TOO_LARGE (larger than a segment), INVALID_RECORD (a
- * malformed marker), NOT_ENOUGH_REPLICAS (a new producer must wait because of
- * klamm.max.producer.states) or NOT_LEADER_OR_FOLLOWER (the log has seen a newer leader epoch). */
+ * malformed batch or marker), NOT_ENOUGH_REPLICAS (a new producer must wait because of
+ * klamm.max.producer.states), NOT_LEADER_OR_FOLLOWER (the log has seen a newer leader epoch) or
+ * KAFKA_STORAGE_ERROR (the log has no offsets left). */
 KL_MUST_USE enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
                                          struct kl_appended *appended, struct kl_error *error);
 
 struct kl_copy {
     struct kl_bytes batches; /* As fetched: a partial batch at the end is ignored. */
 
-    /* The epoch that the fetch was made in. The copy stops before a batch of a newer epoch, which
-     * may follow a truncation that we have yet to make. -1 checks nothing. */
+    /* The leader epoch in which the fetch was sent. The append stops before any batch of a newer
+     * epoch, because this replica may have to truncate before it follows that epoch. -1 disables
+     * the check. */
     int32_t leader_epoch;
     bool may_block;
 
-    /* The leader waits for this replica. On a full disk it may then put what coordinators write,
-     * the internal topics and transaction markers, into the reserved space, as the leader did. */
+    /* This replica is in the ISR, so the leader waits for it. On a full disk it may then use the
+     * reserved space for internal topics and transaction markers, as the leader does. */
     bool is_in_isr;
 };
 
-/* Appends a leader's batches as they are, after checking their checksums. It may take only the
- * first few, or none: go on from the log's end. Offsets may skip but not go back, except that an
- * empty log takes a batch that spans its start. KL_INVALID with CORRUPT_MESSAGE, with
- * OFFSET_OUT_OF_RANGE for offsets that go back, or with FENCED_LEADER_EPOCH. */
+/* Appends fetched batches as a follower, unchanged, after verifying their checksums. It may append
+ * only the first few batches, or none, so fetch again from the log end offset. Offsets may have
+ * gaps but must not go backwards, except that an empty log accepts a batch that spans its start
+ * offset. KL_INVALID comes with CORRUPT_MESSAGE, OFFSET_OUT_OF_RANGE (the offsets go backwards) or
+ * FENCED_LEADER_EPOCH. */
 KL_MUST_USE enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy,
                                               struct kl_appended *appended, struct kl_error *error);
 
-/* Does what the last append that answered KL_AGAIN was waiting for. Blocks. */
+/* Does the blocking work, such as rolling or opening a segment, for which the last append returned
+ * KL_AGAIN. Blocks. */
 KL_MUST_USE enum kl_status kl_log_prepare_append(struct kl_log *log, struct kl_error *error);

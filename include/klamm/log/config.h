@@ -1,4 +1,4 @@
-/* The settings that the storage layer acts on, as plain values.
+/* The topic and broker settings that the storage layer uses, as plain values.
  * Threads: any. */
 #pragma once
 
@@ -8,7 +8,7 @@
 struct kl_config;
 struct kl_topic_config;
 
-/* One log's settings. Each field has the meaning of the topic setting that it is named after. */
+/* One log's settings. Each field has the meaning of the topic config with the same name. */
 struct kl_log_config {
     int32_t segment_bytes;
     int32_t segment_index_bytes;
@@ -17,11 +17,11 @@ struct kl_log_config {
     int64_t segment_jitter_ms;
     bool preallocate;
 
-    int64_t flush_messages; /* INT64_MAX leaves flushing to the kernel, as does flush_ms. */
+    int64_t flush_messages; /* INT64_MAX, here and in flush_ms, leaves flushing to the kernel. */
     int64_t flush_ms;
 
     bool cleanup_delete;
-    int64_t retention_ms; /* Negative for no limit, like retention_bytes. */
+    int64_t retention_ms; /* Negative, here and in retention_bytes, for no limit. */
     int64_t retention_bytes;
     int64_t file_delete_delay_ms;
 
@@ -32,7 +32,7 @@ struct kl_log_config {
     int64_t delete_retention_ms;
 };
 
-/* Kafka's defaults with neither cleanup policy, so that nothing is ever removed. */
+/* Kafka's defaults, but with neither cleanup policy, so that no record is ever removed. */
 struct kl_log_config kl_log_config_default(void);
 
 struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic);
@@ -43,18 +43,18 @@ struct kl_log_manager_config {
     int64_t checkpoint_interval_ms;
     int64_t retention_check_interval_ms;
 
-    /* Files kept open for logs; 0 for a quarter of the process's descriptor limit. */
+    /* The most segment files to keep open; 0 for a quarter of the process's descriptor limit. */
     int32_t max_open_files;
 
-    /* Producers and followers are refused once a directory has less room than this; negative for
-     * a twentieth of its disk, up to 256 MiB. */
+    /* Appends by producers and followers are rejected once a log directory has less free space than
+     * this. Negative means a twentieth of the disk, up to 256 MiB. */
     int64_t reserved_bytes;
 
     int64_t producer_id_expiration_ms;
     int64_t producer_id_expiration_check_interval_ms;
 
-    /* Remembered (producer, partition) pairs. Beyond this, a log that holds more than an equal
-     * share forgets its longest idle producers, but never one with an open transaction. */
+    /* The limit on (producer id, partition) entries across the broker. At the limit, leaders reject
+     * producers that are new to a partition until existing entries expire. No entry is evicted. */
     int64_t max_producer_states;
 
     bool cleaner_enabled;

@@ -1,5 +1,5 @@
-/* Looks at a log directory without locking or changing it, so Kafka may be running on it.
- * Threads: any. Everything here blocks. */
+/* Reads a log directory without locking or changing it, so it is safe while Kafka is running there.
+ * Threads: any. All functions block. */
 #pragma once
 
 #include "klamm/base/arena.h"
@@ -10,20 +10,20 @@ struct kl_inspected_partition {
     const char *path;
     struct kl_str topic;
     bool has_topic_id;
-    size_t old_segment_count; /* Those that begin with a message in format 0 or 1. */
+    size_t old_segment_count; /* Segments whose first message is in format v0 or v1. */
 };
 
 struct kl_inspected_dir {
-    const char *cluster_id; /* NULL without a meta.properties. */
-    size_t moving_count;    /* Partitions that Kafka is copying here from another directory. */
+    const char *cluster_id; /* NULL if the directory has no meta.properties. */
+    size_t moving_count;    /* Future replicas that Kafka is copying here from another directory. */
     struct {
         struct kl_inspected_partition *items;
         size_t count;
     } partitions;
 };
 
-/* Fails as kl_log_manager_open would for a directory of ZooKeeper's or of another node, and with
- * KL_NOT_FOUND if there is none. The result lives in arena. */
+/* Like kl_log_manager_open, fails for a directory that was used in ZooKeeper mode or belongs to
+ * another node. KL_NOT_FOUND if the directory does not exist. The result is allocated in arena. */
 KL_MUST_USE enum kl_status kl_inspect_dir(const char *path, int32_t node_id, struct kl_arena *arena,
                                           struct kl_inspected_dir *dir, struct kl_error *error);
 
@@ -31,7 +31,7 @@ typedef enum kl_status kl_batch_visitor(void *arg, struct kl_bytes batch,
                                         const struct kl_batch_header *header,
                                         struct kl_error *error);
 
-/* Visits the batches of a partition in order, until a visit fails. Messages in formats 0 and 1 are
- * passed over, and a segment ends at the first batch that is not whole and intact. */
+/* Visits the batches of a partition in order, until a visit fails. Skips messages in formats v0 and
+ * v1. Stops reading a segment at its first incomplete or corrupt batch. */
 KL_MUST_USE enum kl_status kl_inspect_batches(const char *partition_path, kl_batch_visitor *visit,
                                               void *arg, struct kl_error *error);

@@ -1,15 +1,16 @@
 /* One partition's log: its offsets, leader epochs, durability and truncation. Appending, reading
- * and producer state have headers of their own.
+ * and producer state have headers of their own. The offsets always satisfy:
  *
- *     start <= last stable <= high watermark <= end
+ *     log start offset <= last stable offset <= high watermark <= log end offset
  *
- * The store owns a log's files; references only keep the object alive. Any call that touches
- * files may answer KL_CLOSED once the log is deleted or closed, KL_IO once its directory is
- * offline, KL_NO_SPACE while that is full, and KL_LIMIT when descriptors run out. The log reports
- * failures of the disk itself.
+ * The log manager owns a log's files; a reference only keeps the object alive. Any call that uses
+ * files may return KL_CLOSED once the log is deleted or closed, KL_IO once its log directory is
+ * offline, KL_NO_SPACE while that directory is full, and KL_LIMIT when file descriptors run out.
+ * The log itself reports disk failures to its directory, so callers need not.
  *
- * Threads: any. The log's mutex is never held across an fsync, a cold read or a callback.
- * Functions marked "Blocks" must not run on a loop; the others are safe under a caller's mutex. */
+ * Threads: any. The log's mutex is never held across an fsync, an uncached read or a callback.
+ * Functions marked "Blocks" must not run on an event loop. The others may be called while the
+ * caller holds a mutex of its own. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,15 +27,17 @@ struct kl_log;
 void kl_log_retain(struct kl_log *log);
 void kl_log_release(struct kl_log *log);
 
-/* None of this changes, and it lasts as long as the log. */
+/* Valid for the lifetime of the log. Only dir_index and path ever change. */
 struct kl_log_identity {
     struct kl_str topic;
     int32_t partition;
     struct kl_uuid topic_id; /* Zero if partition.metadata was lost. */
-    /* A move changes these two. A path stays readable for as long as the log. */
+    /* A move to another log directory changes these two fields. An old path stays valid until the
+     * log is freed. */
     _Atomic size_t dir_index;
     _Atomic(const char *) path; /* The partition's directory. */
-    bool was_damaged;           /* Loading found records missing or damaged, beyond a torn tail. */
+    /* Loading found lost or damaged records, other than an incomplete last write. */
+    bool was_damaged;
 };
 
 const struct kl_log_identity *kl_log_identity(const struct kl_log *log);
@@ -47,7 +50,7 @@ struct kl_log_offsets {
     int64_t last_stable;
     int64_t high_watermark;
     int64_t end;
-    int64_t synced; /* Records below this survive a power cut. */
+    int64_t synced; /* Records below this offset survive a power failure. */
 };
 
 struct kl_log_offsets kl_log_offsets(struct kl_log *log);
@@ -61,27 +64,29 @@ struct kl_log_stats {
 
 struct kl_log_stats kl_log_stats(struct kl_log *log);
 
-/* KL_OK, or the KL_CLOSED, KL_IO or KL_NO_SPACE that a producer's append would get. No lock. */
+/* KL_OK, or the KL_CLOSED, KL_IO or KL_NO_SPACE that a producer's append would get. Takes no
+ * lock. */
 enum kl_status kl_log_health(const struct kl_log *log);
 
-/* Both hold offset between the start and the end. Raising never lowers, and returns whether the
- * high watermark moved; setting, for a follower, may lower it. */
+/* Both functions clamp offset between the log start offset and the log end offset. The first never
+ * lowers the high watermark, and returns whether it moved. The second is for followers, and may
+ * lower it. */
 bool kl_log_raise_high_watermark(struct kl_log *log, int64_t offset);
 void kl_log_set_high_watermark(struct kl_log *log, int64_t offset);
 
-/* Hides the records below offset, which is held to the high watermark, and returns whether the
- * start moved. The next checkpoint makes it durable, and retention removes the segments. */
+/* Raises the log start offset to offset, but not above the high watermark, and returns whether it
+ * moved. The next checkpoint makes the change durable, and retention later deletes the segments. */
 bool kl_log_raise_start(struct kl_log *log, int64_t offset);
 
-/* kl_log_raise_start for DeleteRecords: the start is durable, and whole segments below it are
- * gone, on return. The metadata log has no checkpoint, so it reopens at the start of its oldest
- * segment. KL_INVALID above the high watermark. Blocks. */
+/* kl_log_raise_start for DeleteRecords. On return, the new log start offset is durable and the
+ * segments wholly below it are deleted. The metadata log has no checkpoint, so after a restart it
+ * starts at its oldest segment. KL_INVALID if offset is above the high watermark. Blocks. */
 KL_MUST_USE enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset,
                                                 struct kl_error *error);
 
-/* Compaction keeps every tombstone and transaction marker at or above offset, however old. Set it
- * to the lowest offset that every replica is known to have reached, so that one that was away
- * cannot miss them. INT64_MAX, which holds nothing back, until set. */
+/* Makes compaction keep every tombstone and transaction marker at or above offset, however old. Set
+ * it to the lowest offset that every replica is known to have reached, so that a replica that was
+ * offline cannot miss them. The initial value, INT64_MAX, keeps nothing extra. */
 void kl_log_hold_tombstones(struct kl_log *log, int64_t offset);
 
 /* Leader epochs. */
@@ -91,69 +96,73 @@ struct kl_epoch_offset {
     int64_t offset;
 };
 
-/* Both refuse, from now on, appends made for an older epoch, even those already on a worker.
- * kl_log_become_leader also records that epoch starts at the log's end, unless it is already the
- * latest, and returns where it starts. */
+/* After either call, the log rejects appends for an older leader epoch, including appends that are
+ * already queued on a worker thread. kl_log_become_leader also records that the epoch starts at the
+ * log end offset, unless it is already the latest epoch, and returns the epoch's start offset. */
 int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch);
 void kl_log_become_follower(struct kl_log *log, int32_t epoch);
 
-/* The newest epoch that was led or appended, or -1. */
+/* The latest epoch in the leader epoch cache, or -1. */
 int32_t kl_log_latest_epoch(struct kl_log *log);
 
-/* The epoch that offset belongs to, or -1. */
+/* The leader epoch that offset belongs to, or -1. */
 int32_t kl_log_epoch_at(struct kl_log *log, int64_t offset);
 
-/* OffsetForLeaderEpoch: the newest known epoch not above the one given, and the offset at which it
- * ends. Both are -1 for epoch -1 and for an epoch above the latest. */
+/* Answers OffsetForLeaderEpoch (KIP-101, KIP-279): the largest known epoch that is not above the
+ * requested epoch, and its end offset. Both are -1 if the requested epoch is -1 or above the
+ * latest. */
 struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch);
 
 /* Durability. */
 
-/* Makes the records below offset durable; INT64_MAX means all so far. Callers that overlap share
- * an fsync. Blocks. */
+/* Makes the records below offset durable; INT64_MAX means all records so far. Concurrent callers
+ * share an fsync. Blocks. */
 KL_MUST_USE enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *error);
 
-/* Whether more is unsynced than flush.messages or flush.ms allows a replica to vouch for. That is
- * so after a sync has failed, and when a process died before its own. */
+/* Whether flush.messages or flush.ms requires a sync before the replica acknowledges the records
+ * that it already has. This happens after a failed sync, and after a process died between an append
+ * and its sync. */
 bool kl_log_needs_sync(struct kl_log *log);
 
-/* Has a worker sync the log, unless one is at it. */
+/* Starts a sync on a worker thread, unless such a sync is already running. */
 void kl_log_sync_soon(struct kl_log *log);
 
-/* For others who keep files in the log's directory: decides what a failed step there means for that
- * directory, as the log does for its own, and returns the status to pass on. */
+/* For code that keeps its own files in the log's directory. Handles a failed file operation as the
+ * log handles its own, by marking the log directory full or offline, and returns the status to pass
+ * on. */
 enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
                              const struct kl_error *error);
 
 /* Damage. */
 
-/* Has the batches that a read at offset gives verified in the background. Damage is reported, and
- * told to the store's on_log_changed. */
+/* Asks the scrubber to verify, in the background, the batches that a read at offset returns. Any
+ * damage is logged, and reported to the log manager's on_log_changed. */
 void kl_log_request_scrub(struct kl_log *log, int64_t offset);
 
-/* Where the first segment that is known to be damaged starts, or -1. */
+/* The base offset of the first segment that is known to be damaged, or -1. */
 int64_t kl_log_first_damaged_offset(struct kl_log *log);
 
-/* Truncates the log to there, if anywhere, and keeps what is cut off in *.damaged files. Blocks. */
+/* Truncates the log at its first damaged segment, if it has one, and keeps the removed segments as
+ * *.damaged files. Blocks. */
 KL_MUST_USE enum kl_status kl_log_set_damaged_aside(struct kl_log *log, struct kl_error *error);
 
-/* Changing the shape of the log. All of these block. */
+/* Rolling and truncation. All of these block. */
 
-/* Starts a new segment, unless the last is empty. */
+/* Starts a new active segment, unless the current one is empty. */
 KL_MUST_USE enum kl_status kl_log_roll(struct kl_log *log, struct kl_error *error);
 
-/* Durably removes the records from offset on, with the whole of a batch that spans it, and winds
- * the other offsets, the epochs and the producers back to match. Extents that reach into the cut
- * find their pin's intact_size lowered. At or beyond the end, it only forgets epochs that have no
- * records. */
+/* Durably removes the records from offset on, including the whole of a batch that spans offset.
+ * Lowers the log's other offsets, and restores the leader epochs and the producer state to match.
+ * If an extent from an earlier read covers removed bytes, its pin's intact_size is lowered. At or
+ * beyond the log end offset, this only drops leader epochs that have no records. */
 KL_MUST_USE enum kl_status kl_log_truncate(struct kl_log *log, int64_t offset,
                                            struct kl_error *error);
 
-/* Like kl_log_truncate, but first keeps the records durably in *.truncated files. If that fails,
+/* Like kl_log_truncate, but first saves the records durably in *.truncated files. If saving fails,
  * nothing is removed. */
 KL_MUST_USE enum kl_status kl_log_truncate_and_keep(struct kl_log *log, int64_t offset,
                                                     struct kl_error *error);
 
-/* Durably removes everything, producers and epochs too, and starts again at offset. */
+/* Durably removes all records, producer state and leader epochs, and restarts the log at offset. */
 KL_MUST_USE enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset,
                                                  struct kl_error *error);

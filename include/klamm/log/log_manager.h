@@ -1,13 +1,13 @@
-/* The log directories and the logs in them, laid out as Kafka lays them out.
+/* Manages the log directories and the partition logs in them, in Kafka's on-disk layout.
  *
- * A store lives through: open, identify, load, start, close, free. Identify and load may come in
- * either order. The metadata log needs only an open store.
+ * The calls come in this order: open, identify, load, start, close, free. Identify and load may be
+ * swapped. The metadata log can be opened as soon as the manager is open.
  *
- * Once started, one thread of the store's own writes checkpoints and applies retention, flush.ms
- * and producer expiry, and another compacts and scrubs. Both may run for minutes, so neither takes
- * a worker.
+ * A started manager has two threads. The scheduler thread writes checkpoints and applies retention,
+ * flush.ms and producer id expiration. The cleaner thread compacts, scrubs and moves logs. Their
+ * tasks can run for minutes, so they do not use the shared worker pool.
  *
- * Threads: any. Functions marked "Blocks" must not run on a loop. */
+ * Threads: any. Functions marked "Blocks" must not run on an event loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,107 +26,117 @@ struct kl_log_manager;
 
 struct kl_log_manager_options {
     int32_t node_id;
-    const char *const *dirs; /* log.dirs; none on a node that is only a controller. */
+    const char *const *dirs; /* log.dirs. Empty on a controller-only node. */
     size_t dir_count;
     const char *metadata_dir; /* metadata.log.dir, or NULL for the first of dirs. */
     struct kl_log_manager_config config;
     struct kl_workers *workers; /* Retained. */
 
-    /* Called once for each directory that goes offline after kl_log_manager_open, on any thread and
-     * perhaps from inside a call on one of its logs: it should only post to a loop. From then on
-     * those logs answer KL_IO. May be NULL. */
+    /* Called once for each directory that goes offline after kl_log_manager_open. It runs on any
+     * thread, possibly inside a call on one of the directory's logs, so it should only post a
+     * message to an event loop. From then on, the directory's logs return KL_IO. May be NULL. */
     void (*on_dir_failed)(void *arg, size_t dir_index);
 
-    /* Called, with no lock held, when retention has raised a log's start. May be NULL. */
+    /* Called, with no lock held, when retention has raised a log start offset. May be NULL. */
     void (*on_start_raised)(void *arg, struct kl_log *log);
 
-    /* Called, with no lock held, when a log has changed its directory or has proved damaged. May
-     * be NULL. */
+    /* Called, with no lock held, when a log has moved to another directory or the scrubber has
+     * found damage in it. May be NULL. */
     void (*on_log_changed)(void *arg, struct kl_log *log);
 
-    /* The id of the directory to which the metadata assigns this node's replica, or zero. Called by
-     * kl_log_manager_load, on any thread. May be NULL. */
+    /* Returns the id of the directory to which the cluster metadata assigns this node's replica
+     * (KIP-858), or zero. Called by kl_log_manager_load, on any thread. May be NULL. */
     struct kl_uuid (*assigned_directory)(void *arg, struct kl_str topic, int32_t partition);
     void *arg;
 };
 
 /* Creates and locks the directories, and reads their meta.properties and clean-shutdown markers.
- * Changes no existing file. KL_BUSY if another process has one; KL_INVALID if they belong to
- * another node or to different clusters; KL_UNSUPPORTED for ZooKeeper's. An unusable directory
- * starts offline, unless it is the metadata directory or the last one left. Blocks. */
+ * KL_BUSY if another process has locked a directory. KL_INVALID if the directories belong to
+ * another node or to different clusters. KL_UNSUPPORTED if one was used in ZooKeeper mode. An
+ * unusable directory starts offline, but it is an error if that is the metadata directory or the
+ * last usable one. Changes no existing file, except that it deletes the .reserve file on a full
+ * disk. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_open(const struct kl_log_manager_options *options,
                                                struct kl_log_manager **manager,
                                                struct kl_error *error);
 
-/* The cluster that the directories belong to, or NULL while all are new. Lasts as long as the
- * store. It is text because Kafka accepts any text here. */
+/* The id of the cluster that the directories belong to, or NULL while all of them are new. Valid
+ * for the lifetime of the manager. It is a string because Kafka accepts any string as a cluster
+ * id. */
 const char *kl_log_manager_cluster_id(struct kl_log_manager *manager);
 
-/* Durably gives each new directory its meta.properties. KL_INVALID, with nothing changed, if
- * they belong to another cluster. Harmless to repeat. Blocks. */
+/* Durably writes meta.properties to each new directory. KL_INVALID, with nothing changed, if a
+ * directory belongs to another cluster. Idempotent. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_identify(struct kl_log_manager *manager,
                                                    const char *cluster_id, struct kl_error *error);
 
-/* Whether any partition directory was there at kl_log_manager_open. */
+/* Whether any partition directory existed when the manager was opened. */
 bool kl_log_manager_has_partitions(const struct kl_log_manager *manager);
 
-/* The broker epoch with which every directory was cleanly shut down, or -1. It also becomes -1
- * if loading finds that records were lost. */
+/* The broker epoch in the clean-shutdown markers (KIP-966), or -1 unless all directories have the
+ * same one. It also becomes -1 if loading finds that records were lost. */
 int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *manager);
 
-/* Records in each directory which broker process last used it. */
+/* The file in each log directory that records which broker process last used the directory. */
 #define KL_DIR_USAGE_FILE ".klamm_usage"
 
 enum kl_dir_age {
     KL_DIR_CURRENT,
-    KL_DIR_FROM_EARLIER_RUN, /* A copy from before that registration. */
-    KL_DIR_COPIED_IN_USE,    /* A copy from after it, without a clean shutdown. */
+    KL_DIR_FROM_EARLIER_RUN, /* The directory is a copy that was made before the registration. */
+    KL_DIR_COPIED_IN_USE,    /* A copy made after the registration, with no clean shutdown. */
 };
 
-/* How a directory, as it was at kl_log_manager_open, compares with a registration that named it. */
+/* Tells whether a directory, as found by kl_log_manager_open, is current or an outdated copy.
+ * broker_epoch and incarnation_id are those of a broker registration that lists the directory's
+ * id. */
 enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *manager, size_t dir_index,
                                        int64_t broker_epoch, struct kl_uuid incarnation_id);
 
-/* Keeps KL_DIR_USAGE_FILE as it is until kl_log_manager_load has succeeded, so that an outdated
- * copy still looks like one if its registration is refused. Call it before
- * kl_log_manager_record_usage. */
+/* Delays writing the directory's KL_DIR_USAGE_FILE until kl_log_manager_load has succeeded, so that
+ * an outdated copy is still recognised as outdated if the controller rejects the registration. Call
+ * it before kl_log_manager_record_usage. */
 void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index);
 
-/* Says that a directory has appeared while another has gone missing. If it has never been used and
- * has no file system of its own, it may be the mount point of the missing disk, and new partitions
- * avoid it from now on. Call it before kl_log_manager_record_usage. */
+/* Tells the manager that this directory has appeared while another has gone missing. If the
+ * directory has never been used and has no file system of its own, it may be the empty mount point
+ * of the missing disk, so new partitions avoid it from now on. Call it before
+ * kl_log_manager_record_usage. */
 void kl_log_manager_note_replacement(struct kl_log_manager *manager, size_t dir_index);
 
-/* Durably notes in each directory that this process is about to replace the registration with that
- * epoch. A directory that cannot be written goes offline. Blocks. */
+/* Durably records, in each directory's KL_DIR_USAGE_FILE, that this process is about to replace the
+ * broker registration that has replaced_epoch. A directory that cannot be written goes offline.
+ * Blocks. */
 void kl_log_manager_record_usage(struct kl_log_manager *manager, struct kl_uuid incarnation_id,
                                  int64_t replaced_epoch);
 
 /* Fills fingerprint, of at most 32 bytes, with a hash of the machine's boot id and of the device
- * and inode of the metadata directory's lock file. Two running processes cannot have the same one,
- * since only one holds that lock. Leaves it unchanged if the boot id cannot be read. */
+ * and inode of the metadata directory's lock file. Two running processes cannot have the same
+ * fingerprint, because only one can hold that lock. Leaves fingerprint unchanged if the boot id
+ * cannot be read. */
 void kl_log_manager_lock_fingerprint(const struct kl_log_manager *manager, uint8_t *fingerprint,
                                      size_t size);
 
-/* Opens __cluster_metadata-0, creating it if it is missing and always verifying all of it. Files
- * and directories in it that are not a log's are left alone. It is in no checkpoint, no listing
- * and no cleanup, and may use the reserved space. The caller releases *log; kl_log_manager_close
- * closes it. At most once. Blocks. */
+/* Opens __cluster_metadata-0, creating it if it is missing, and always verifies the whole log.
+ * Other files and directories inside it are left alone. The metadata log is left out of
+ * checkpoints, log listings, retention and compaction, and may use the reserved disk space. The
+ * caller releases *log, and kl_log_manager_close closes it. Call it at most once. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *manager,
                                                             const struct kl_log_config *config,
                                                             struct kl_log **log,
                                                             struct kl_error *error);
 
-/* Loads every partition, in parallel, recovering those that need it and logging its progress.
- * A loaded log has kl_log_config_default until kl_log_configure, so nothing is cleaned up under
- * the wrong settings. A directory that cannot be read goes offline; it is an error only when none
- * is left, when a partition is not one that we can serve, or KL_CANCELLED. Of a partition in two
- * directories, the copy in the assigned one is loaded and the other is set aside as a stray; it is
- * an error if neither is assigned. Blocks. */
+/* Loads all partitions in parallel, recovers those that need it, and logs its progress. A loaded
+ * log has kl_log_config_default until kl_log_configure is called, so no record is deleted or
+ * compacted under the wrong settings.
+ *
+ * A directory that cannot be read goes offline. The call fails only if no directory is left, if a
+ * partition cannot be served, or with KL_CANCELLED. If a partition exists in two directories, the
+ * copy in the assigned directory is loaded and the other is renamed as a stray; the call fails if
+ * neither directory is assigned. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_load(struct kl_log_manager *manager,
                                                struct kl_error *error);
 
-/* Makes a running or later kl_log_manager_load give up soon. */
+/* Makes a running or later kl_log_manager_load return KL_CANCELLED soon. */
 void kl_log_manager_cancel_load(struct kl_log_manager *manager);
 
 void kl_log_manager_load_progress(const struct kl_log_manager *manager, size_t *loaded,
@@ -138,32 +148,39 @@ void kl_log_manager_start(struct kl_log_manager *manager);
 void kl_log_manager_configure(struct kl_log_manager *manager,
                               const struct kl_log_manager_config *config);
 
-/* How many descriptors the logs keep open, at most. */
+/* The limit on the number of file descriptors that the logs keep open. */
 size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 
-/* Stops the background threads, makes every log durable and closes it, writes the checkpoints and,
- * if the store was loaded, marks each healthy directory as cleanly shut down with broker_epoch.
- * -1 keeps the previous epoch. Logs answer KL_CLOSED afterwards. Blocks. */
+/* Stops the background threads, makes every log durable and closes it, and writes the checkpoints.
+ * If the logs were loaded, it then writes a clean-shutdown marker with broker_epoch to each online
+ * directory; -1 keeps the previous epoch.
+ *
+ * A directory that has no room for its indexes, producer snapshots, checkpoints or marker is left
+ * without the clean-shutdown marker, and the call still succeeds: the records are on disk, and the
+ * next start recovers that directory.
+ *
+ * Logs return KL_CLOSED afterwards. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *manager,
                                                 int64_t broker_epoch, struct kl_error *error);
 
-/* Waits for the workers and unlocks the directories. Without kl_log_manager_close, it leaves them
- * as a crash would. Every log and extent must have been released. Blocks; not on a worker. */
+/* Waits for the worker threads' jobs, and unlocks the directories. Without kl_log_manager_close, it
+ * leaves the directories as a crash would. Every log and extent must have been released. Blocks,
+ * and must not run on a worker thread. */
 void kl_log_manager_free(struct kl_log_manager *manager);
 
-/* Directories are numbered as in the options; a separate metadata directory comes last. */
+/* Describes one directory. Directories are numbered in the order of the options, and a separate
+ * metadata directory comes last. */
 struct kl_log_manager_dir {
-    const char *path; /* Absolute. Lasts as long as the store. */
-    struct kl_uuid
-        id; /* Chosen at kl_log_manager_open for a new one; zero if it could not be read. */
-    bool holds_partitions; /* It is in log.dirs. */
+    const char *path;      /* Absolute. Valid for the lifetime of the manager. */
+    struct kl_uuid id;     /* Generated on opening a new directory. Zero if it could not be read. */
+    bool holds_partitions; /* The directory is in log.dirs. */
     bool holds_metadata;
-    bool is_new;  /* It had no meta.properties at kl_log_manager_open. */
+    bool is_new;  /* It had no meta.properties when the manager was opened. */
     bool is_copy; /* Its files were copied after a broker last started on them. */
     bool is_online;
     bool is_full;
     bool is_cordoned;
-    int64_t total_bytes; /* Both are at most a second old once the store is started. */
+    int64_t total_bytes; /* This and usable_bytes are refreshed every second once started. */
     int64_t usable_bytes;
 };
 
@@ -171,10 +188,10 @@ size_t kl_log_manager_dir_count(const struct kl_log_manager *manager);
 struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *manager, size_t dir_index);
 bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct kl_uuid id);
 
-/* False for the ids below 100, which Kafka reserves for "unassigned", "lost" and the like. */
+/* False for the ids below 100, which Kafka reserves for values such as UNASSIGNED and LOST. */
 bool kl_uuid_names_directory(struct kl_uuid id);
 
-/* Exactly one directory holds the metadata. */
+/* The directory that holds the metadata log. There is exactly one. */
 static inline struct kl_log_manager_dir kl_log_manager_metadata_dir(struct kl_log_manager *manager)
 {
     size_t index = 0;
@@ -184,11 +201,13 @@ static inline struct kl_log_manager_dir kl_log_manager_metadata_dir(struct kl_lo
     return kl_log_manager_dir(manager, index);
 }
 
-/* A cordoned directory gets a new log only if the metadata names it, or no other can take it. */
+/* A cordoned directory (KIP-1066) gets a new log only if the cluster metadata assigns the log to
+ * it, or if every online directory is cordoned. */
 void kl_log_manager_cordon(struct kl_log_manager *manager, size_t dir_index, bool is_cordoned);
 
-/* The log of that name whatever its topic id, with a reference for the caller, or NULL. Takes a
- * lock that the whole store shares, so keep the log rather than finding it for each request. */
+/* Returns the log of that topic and partition, whatever its topic id, with a reference for the
+ * caller, or NULL. It takes a manager-wide lock, so keep the log instead of looking it up for each
+ * request. */
 struct kl_log *kl_log_manager_find(struct kl_log_manager *manager, struct kl_str topic,
                                    int32_t partition);
 
@@ -197,7 +216,7 @@ struct kl_log_list {
     size_t count;
 };
 
-/* Every partition's log, each with a reference. */
+/* Every partition's log, each with a reference for the caller. */
 struct kl_log_list kl_log_manager_list(struct kl_log_manager *manager);
 void kl_log_list_fini(struct kl_log_list *list);
 
@@ -205,34 +224,36 @@ struct kl_log_spec {
     struct kl_str topic;
     int32_t partition;
     struct kl_uuid topic_id;
-    /* Where the metadata places the replica; zero, or an id that we lack, for the directory with
-     * the fewest partitions. */
+    /* The directory to which the cluster metadata assigns the replica. If it is zero or unknown,
+     * the directory with the fewest partitions is used. */
     struct kl_uuid dir_id;
     const struct kl_log_config *config;
-    /* It is a new partition, and not a replacement for a replica on a missing disk. So it avoids a
-     * directory that may be that disk's mount point. */
+    /* The partition is new, as opposed to a replica that is being re-created because its disk is
+     * missing. A new partition avoids a directory that may be the missing disk's mount point. */
     bool is_new_partition;
 };
 
-/* Finds the log and configures it, or creates it, and gives the caller a reference. A log of that
- * name with another topic id is first set aside as a stray. Creation costs no fsync: the new
- * directory becomes durable with the log's first sync, or within a checkpoint interval.
- * KL_IO if the log may be in an offline directory: dir_id names one, or is unknown to us while
- * one is offline. Blocks. */
+/* Finds and configures the log, or creates it, and gives the caller a reference. An existing log
+ * with the same name and another topic id is first renamed as a stray, or deleted if it is empty.
+ * Creation does no fsync: the new directory becomes durable with the log's first sync, or within a
+ * checkpoint interval. KL_IO if the log may be in an offline directory, that is, if dir_id is an
+ * offline directory, or is unknown while some directory is offline. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_create(struct kl_log_manager *manager,
                                                  const struct kl_log_spec *spec,
                                                  struct kl_log **log, struct kl_error *error);
 
-/* Both close the log, take it out of the store and rename its directory. A deleted one is then
- * removed in the background; a stray is kept for the operator. The caller keeps its reference, and
- * extents stay readable. Harmless to repeat. Blocks. */
+/* Both functions close the log, remove it from the manager and rename its directory. The first
+ * renames it to *-delete, which is removed in the background. The second renames it to *-stray,
+ * which is kept for the operator. The caller keeps its reference, and extents stay readable.
+ * Idempotent. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_delete(struct kl_log_manager *manager, struct kl_log *log,
                                                  struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_manager_set_aside(struct kl_log_manager *manager,
                                                     struct kl_log *log, struct kl_error *error);
 
-/* One round of each background thread's work, due or not, as of the wall-clock time now_ms. For
- * a store that is not started. kl_log_manager_compact cleans the dirtiest log that qualifies, and
- * returns false if none did. Both block. */
+/* Run the background threads' work once, at wall-clock time now_ms, for a manager that is not
+ * started. kl_log_manager_maintain runs every scheduler task, whether or not it is due.
+ * kl_log_manager_compact compacts the dirtiest log that qualifies, and returns false if it
+ * compacted none. Both block. */
 void kl_log_manager_maintain(struct kl_log_manager *manager, int64_t now_ms);
 bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms);

@@ -1,13 +1,13 @@
-/* Moves a log to another log directory while it serves. Moves run one after another on the
- * store's compaction thread, and a restart forgets those that are unfinished.
+/* Moves a log to another log directory while the log stays in service (KIP-113). Moves run one at a
+ * time on the log manager's cleaner thread. Unfinished moves are not resumed after a restart.
  * Threads: any. Nothing here blocks. */
 #pragma once
 
 #include "klamm/log/log_manager.h"
 
-/* Replaces an earlier wish, so naming the log's own directory cancels a move. The store's
- * on_log_changed reports success, and a failure is logged. */
+/* Requests a move. It replaces any earlier request, so passing the log's current directory cancels
+ * a move. Success is reported to the log manager's on_log_changed, and a failure is logged. */
 void kl_log_move(struct kl_log *log, size_t dir_index);
 
-/* False unless a move is waiting or under way. */
+/* Returns false unless a move is queued or running. */
 bool kl_log_move_progress(const struct kl_log *log, size_t *dir_index, int64_t *copied_bytes);

@@ -1,4 +1,4 @@
-/* Reading a log by offset and by time.
+/* Reads a log by offset, and searches it by timestamp.
  * Threads: any. */
 #pragma once
 
@@ -12,7 +12,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/log/log.h"
 
-/* How far a reader may see. */
+/* The offset at which a read stops. */
 enum kl_read_bound {
     KL_READ_TO_END,
     KL_READ_TO_HIGH_WATERMARK,
@@ -31,7 +31,7 @@ struct kl_read_request {
     int64_t offset;
     size_t max_bytes;
     enum kl_read_bound bound;
-    bool at_least_one; /* Give the first batch even if it exceeds max_bytes. */
+    bool at_least_one; /* Return the first batch even if it exceeds max_bytes. */
     bool list_aborted; /* Implied by KL_READ_TO_LAST_STABLE. */
     bool may_block;
 };
@@ -39,59 +39,63 @@ struct kl_read_request {
 struct kl_aborted_txn {
     int64_t producer_id;
     int64_t first_offset;
-    int64_t last_offset; /* The marker's. */
-    int64_t last_stable; /* As of that marker. */
+    int64_t last_offset; /* The offset of the abort marker. */
+    int64_t last_stable; /* The last stable offset when the marker was written. */
 };
 
 struct kl_read_result {
-    /* Whole batches from one segment, in the page cache, starting with the one that holds the
-     * offset or else the next. The pin is NULL when the size is 0. */
+    /* Whole batches from one segment, already in the page cache. They start with the batch that
+     * holds the requested offset, or with the next batch if that offset is in a gap. The pin is
+     * NULL when the size is 0. */
     struct kl_extent extent;
-    int64_t next_offset; /* Where the following read starts. */
-    bool has_more;       /* Batches below the bound were left out. */
+    int64_t next_offset; /* The offset at which the next read should start. */
+    bool has_more;       /* More batches exist below the bound. */
 
-    /* The aborted transactions that overlap the extent, by first offset. */
+    /* The aborted transactions that overlap the extent, sorted by first offset. */
     KL_VEC(struct kl_aborted_txn) aborted;
 
-    struct kl_log_offsets offsets; /* As of the read; set with KL_NOT_FOUND too. */
+    struct kl_log_offsets offsets; /* At the time of the read. Also set with KL_NOT_FOUND. */
 };
 
-/* Between the bound and the end there are no records and no error, and reading there takes only
- * the mutex. Recent batches are found without a system call.
+/* Reads batches from read->offset on. A read between the bound and the log end offset returns no
+ * records and no error, and only takes the log's mutex. Recently appended batches are located
+ * without a system call.
  *
- * KL_NOT_FOUND: the offset is below the start or beyond the end.
- * KL_AGAIN: without may_block, the disk is needed; repeat the read on a worker with may_block. The
- *           first read to list aborted transactions among records from before a restart needs it.
- * KL_LIMIT: extents pin all the files that may be open; treat it as no records for now.
- * KL_CORRUPT: the segment is damaged there, which has been logged.
+ * KL_NOT_FOUND: the offset is below the log start offset or above the log end offset.
+ * KL_AGAIN: may_block is false, and the read needs the disk. Repeat it on a worker thread with
+ * may_block. The first read that lists aborted transactions among records from before a restart
+ * always needs the disk.
+ * KL_LIMIT: extents pin all the files that may be open. Treat it as no records for now.
+ * KL_CORRUPT: the segment is damaged at that offset, which has been logged.
  *
- * result needs kl_read_result_fini only after KL_OK, and it is harmless otherwise. */
+ * Call kl_read_result_fini after KL_OK. It is harmless after a failure. */
 KL_MUST_USE enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
                                        struct kl_read_result *result, struct kl_error *error);
 
-/* Releases the pin and the list. */
+/* Releases the extent's pin, and frees the list of aborted transactions. */
 void kl_read_result_fini(struct kl_read_result *result);
 
-/* kl_log_read for those who parse the batches: appends their bytes to out, and leaves the extent
- * with a size but no pin. */
+/* kl_log_read for callers that parse the batches. It appends their bytes to out, and the result's
+ * extent has a size but no pin. */
 KL_MUST_USE enum kl_status kl_log_read_into(struct kl_log *log, const struct kl_read_request *read,
                                             struct kl_buf *out, struct kl_read_result *result,
                                             struct kl_error *error);
 
-/* All are -1 when there is no such record. */
+/* All fields are -1 when no record matches. */
 struct kl_timed_offset {
     int64_t offset;
     int64_t timestamp;
     int32_t leader_epoch;
 };
 
-/* The first record between the start and the bound whose timestamp is at least the one given.
- * Blocks. */
+/* Finds the first record, between the log start offset and the bound, whose timestamp is at least
+ * the given timestamp. Blocks. */
 KL_MUST_USE enum kl_status kl_log_find_time(struct kl_log *log, int64_t timestamp,
                                             enum kl_read_bound bound, struct kl_timed_offset *found,
                                             struct kl_error *error);
 
-/* The first of the records with the largest timestamp between the start and the bound. Blocks. */
+/* Finds the first record with the largest timestamp between the log start offset and the bound
+ * (KIP-734). Blocks. */
 KL_MUST_USE enum kl_status kl_log_find_max_time(struct kl_log *log, enum kl_read_bound bound,
                                                 struct kl_timed_offset *found,
                                                 struct kl_error *error);

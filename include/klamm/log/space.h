@@ -1,9 +1,9 @@
-/* Free space, for a store that is never started, as on a node that is only a controller.
+/* Measures free disk space for a log manager that is never started, as on a controller-only node.
  * Threads: any that may block. */
 #pragma once
 
 struct kl_log_manager;
 
-/* Refreshes what kl_log_manager_dir says of each directory's space. A started store does so by
- * itself. */
+/* Refreshes the disk space that kl_log_manager_dir reports for each directory. A started manager
+ * does this periodically. */
 void kl_log_manager_measure_space(struct kl_log_manager *manager);

@@ -1,4 +1,5 @@
-/* The course of a round of compaction. */
+/* Runs one round of log compaction: builds the offset map, and then rewrites each group of
+ * segments. */
 #include "cleaner/internal.h"
 
 #include <inttypes.h>
@@ -16,7 +17,7 @@ enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size)
         if (kl_log_manager_is_stopping(manager)) {
             return KL_CANCELLED;
         }
-        /* Worked out anew after each wake-up, so that raising the limit takes effect at once. */
+        /* Recomputed after each wake-up, so that raising the limit takes effect immediately. */
         const double rate = kl_log_manager_current_config(manager).cleaner_max_bytes_per_second;
         const int64_t due_ns = round->throttled_until_ns + (int64_t)((double)size / rate * 1e9);
         const int64_t now_ns = kl_monotonic_ns();
@@ -53,7 +54,8 @@ static enum kl_status walk_chunk(const struct walk *walk, struct kl_bytes rest, 
 {
     while (rest.size > 0) {
         struct kl_cleaner_batch batch;
-        /* Rewriting a damaged batch would give it a sound checksum. */
+        /* Stop at a corrupt batch. Rewriting it would give it a valid checksum, and hide the
+         * damage. */
         if (kl_stored_batch_next(&rest, &batch.bytes, &batch.parsed) != KL_OK ||
             !kl_stored_batch_checksum_matches(&batch.parsed, batch.bytes.data) ||
             kl_stored_batch_last_offset(&batch.parsed) < offset) {

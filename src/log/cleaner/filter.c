@@ -1,12 +1,13 @@
-/* What compaction keeps of each batch.
+/* Decides which records and batches compaction retains.
  *
- * Keys and values are opaque, so records of a kind that we do not know are treated like any other,
- * and a batch that cannot be taken apart (an old format, an unknown control record) stays whole.
+ * Keys and values are opaque, so records of an unknown kind are treated like any others. A batch
+ * that cannot be split into records (an old message format, or an unknown control record) is
+ * retained whole.
  *
- * A tombstone, or the marker of a transaction that has no batches left, goes in two steps
- * (KIP-534). The first round that could drop it writes a delete horizon into its batch instead, and
- * a round after that time drops it. A reader thus has delete.retention.ms to get from what it
- * deleted to it. */
+ * A tombstone, or the marker of a transaction that has no batches left, is removed in two steps
+ * (KIP-534). The first round that could remove it writes a delete horizon into its batch instead,
+ * and a round after that time removes it. So a consumer that has read the deleted records has at
+ * least delete.retention.ms to reach the tombstone or marker. */
 #include <inttypes.h>
 
 #include "cleaner/internal.h"
@@ -28,7 +29,8 @@ enum kl_status kl_cleaner_map_batch(void *arg, const struct kl_cleaner_batch *ba
 {
     struct kl_cleaner_round *round = arg;
     const struct kl_batch_header *header = &batch->parsed.header;
-    /* Markers all share a key, and an aborted value must not displace a committed one. */
+    /* Skip markers, because they share their keys, and aborted batches, because an aborted value
+     * must not replace a committed one. */
     if (batch->parsed.is_legacy || header->is_control || batch->aborted) {
         return KL_OK;
     }
@@ -46,11 +48,13 @@ enum kl_status kl_cleaner_map_batch(void *arg, const struct kl_cleaner_batch *ba
     return finish_reading(round, &reader, header);
 }
 
-/* Whether a tombstone or a spent marker may go now. If not, notes when to look again. */
+/* Whether a tombstone, or the marker of an empty transaction, may be removed now. If not, records
+ * when it may become removable. */
 static bool may_expire(struct kl_cleaner_round *round, const struct kl_batch_header *header,
                        int64_t offset)
 {
-    /* What it deletes may lie in an old message, which we cannot remove. */
+    /* After a v0 or v1 message, keep every tombstone: it may delete a key in that message, which
+     * the cleaner cannot remove. */
     if (!header->has_delete_horizon || round->saw_legacy) {
         return false;
     }
@@ -75,7 +79,8 @@ static bool keeps_record(struct kl_cleaner_round *round, const struct kl_batch_h
            (record->value.data || !may_expire(round, header, record->offset));
 }
 
-/* Writes the records that are kept, under the same offsets, sequences and codec. */
+/* Writes a new batch with only the retained records. It keeps the original's offsets, sequence
+ * numbers and compression codec. */
 static enum kl_status rebuild(struct kl_cleaner_round *round, const struct kl_cleaner_batch *batch,
                               bool sets_horizon, struct kl_buf *out)
 {
@@ -104,7 +109,9 @@ static enum kl_status rebuild(struct kl_cleaner_round *round, const struct kl_cl
     return finish_reading(round, &reader, original);
 }
 
-/* The round's last batch stays too, so that a reader's position can reach the end of it. */
+/* Whether a batch must stay even if it has no records left. That applies to a producer's last
+ * batch, and to the round's last batch, so that a consumer's position can reach the round's end
+ * offset. */
 static bool must_remain(const struct kl_cleaner_round *round, const struct kl_batch_header *header)
 {
     return kl_batch_last_offset(header) + 1 == round->plan.end_offset ||
@@ -142,7 +149,8 @@ static enum kl_status filter_data(struct kl_cleaner_round *round,
         }
         KL_TRY(finish_reading(round, &reader, header));
     }
-    /* Until a tombstone's key has been mapped, what it deletes may still be there. */
+    /* Set the delete horizon only once the tombstone's key is in the offset map. Until then, the
+     * records that the tombstone deletes may still be in the log. */
     const bool sets_horizon = keeps_tombstone && !header->has_delete_horizon &&
                               kl_batch_last_offset(header) < round->mapped_offset;
     if (kept_count == 0) {

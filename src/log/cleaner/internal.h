@@ -1,12 +1,13 @@
-/* One round of compaction of one log.
+/* The state of one round of compaction of one log, shared by the files of the log cleaner.
  *
  *     start            dirty_offset        mapped_offset      end_offset
  *       |--- clean ---------|--- keys mapped -----|--- kept -------|--- untouched ...
  *
- * The round first maps the keys from dirty_offset on, until the map is full. It then rewrites the
- * segments from the start, a group at a time, leaving out each record that has a newer one in the
- * map. It reads the log as any consumer does, and locks it only to swap a finished segment in.
- * Threads: owner only. Everything here blocks. */
+ * A round first builds the offset map from dirty_offset on, until the map is full. It then rewrites
+ * the segments from the log start offset, one group at a time, and drops each record whose key has
+ * a higher offset in the map. The cleaner reads the log as a consumer does, and blocks other users
+ * of the log only to swap in a finished segment.
+ * Threads: owner only. All functions block. */
 #pragma once
 
 #include "cleaner/offset_map.h"
@@ -24,56 +25,59 @@ struct kl_cleaner_round {
     int64_t mapped_offset;
     struct kl_offset_map keys;
 
-    /* The producers that have a batch left of a transaction whose marker is still to come. Keys and
-     * values are the same int64_t. */
+    /* The ids of the producers whose current transaction has a retained batch, and whose marker the
+     * round has not reached yet. Each key and its value are the same int64_t. */
     struct kl_map open_txns;
     bool saw_legacy;
 
-    /* What was kept only for now; see the log's fields of these names. */
+    /* Of the tombstones and markers that this round retained: the latest delete horizon, and the
+     * lowest offset that was retained only because of plan.hold_offset. */
     int64_t last_horizon_ms;
     int64_t lowest_held_offset;
 
-    int64_t throttled_until_ns; /* For the throttle. */
+    int64_t throttled_until_ns; /* The monotonic time up to which I/O has been charged. */
     int64_t read_bytes;
     int64_t freed_bytes;
 };
 
-/* A verified batch, as the cleaner meets it. */
+/* A batch that the cleaner has read, and whose checksum it has verified. */
 struct kl_cleaner_batch {
     struct kl_stored_batch parsed;
     struct kl_bytes bytes;
-    const struct kl_aborted_txn *aborted; /* The transaction that it belongs to, or ends. */
+    /* The aborted transaction that the batch is part of, or NULL. */
+    const struct kl_aborted_txn *aborted;
 };
 
 /* cleaner.c */
 
-/* Needs the fields up to end_offset, except mapped_offset. KL_CANCELLED if the log changed under
- * it or the store is stopping. */
+/* Runs the round. The caller sets log, plan, now_ms and error. KL_CANCELLED if the log was
+ * truncated or lost segments meanwhile, or if the log manager is stopping. */
 KL_MUST_USE enum kl_status kl_cleaner_run(struct kl_cleaner_round *round);
 
-/* Calls visit with each batch that reaches from and starts below until. visit gives KL_AGAIN to
- * end the walk early. */
+/* Calls visit for each batch that overlaps the offsets [from, until). visit returns KL_AGAIN to
+ * stop early. */
 KL_MUST_USE enum kl_status
 kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int64_t until,
                 enum kl_status (*visit)(void *arg, const struct kl_cleaner_batch *batch),
                 void *arg);
 
-/* Accounts for I/O, sleeping as the throttle demands. */
+/* Counts size bytes of I/O, and sleeps as long as log.cleaner.io.max.bytes.per.second requires. */
 KL_MUST_USE enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size);
 
-/* cleaner_filter.c */
+/* filter.c */
 
-/* Maps the batch's keys. KL_AGAIN, with mapped_offset set, once the map is full. */
+/* Adds the batch's keys to the offset map. Once the map is full, sets mapped_offset and returns
+ * KL_AGAIN. */
 KL_MUST_USE enum kl_status kl_cleaner_map_batch(void *arg, const struct kl_cleaner_batch *batch);
 
-/* Appends what is to remain of the batch to out: all of it, a new batch, or nothing. Batches must
- * come in order, from the log's start. */
+/* Appends what compaction retains of the batch to out: the whole batch, a rewritten batch, or
+ * nothing. Batches must be passed in order, from the log start offset. */
 KL_MUST_USE enum kl_status kl_cleaner_filter(struct kl_cleaner_round *round,
                                              const struct kl_cleaner_batch *batch,
                                              struct kl_buf *out);
 
-/* cleaner_swap.c */
+/* rewrite.c */
 
-/* Rewrites the segments between those two boundaries as one, and puts it in their place. */
+/* Rewrites the segments from base_offset to end_offset as one segment, and swaps it in. */
 KL_MUST_USE enum kl_status kl_cleaner_rewrite(struct kl_cleaner_round *round, int64_t base_offset,
                                               int64_t end_offset);

@@ -1,3 +1,4 @@
+/* Implements the cleaner's offset map as a hash table with linear probing. */
 #include "cleaner/offset_map.h"
 
 #include "klamm/base/alloc.h"
@@ -9,7 +10,7 @@
 struct kl_offset_map_slot {
     uint64_t hash;
     uint32_t checksum;
-    uint32_t distance; /* From just below the base offset; 0 marks a free slot. */
+    uint32_t distance; /* offset - base_offset + 1, or 0 for a free slot. */
 };
 
 void kl_offset_map_init(struct kl_offset_map *map, int64_t max_bytes, int64_t max_keys)
@@ -25,7 +26,8 @@ void kl_offset_map_fini(struct kl_offset_map *map)
     free(map->slots);
 }
 
-/* The key's slot, or the free one where it belongs, with *identity set for that. */
+/* Returns the key's slot, or the free slot in which to insert it. Sets *identity to the key's
+ * hashes. */
 static struct kl_offset_map_slot *probe(const struct kl_offset_map *map, struct kl_bytes key,
                                         struct kl_offset_map_slot *identity)
 {
@@ -47,7 +49,7 @@ bool kl_offset_map_put(struct kl_offset_map *map, struct kl_bytes key, int64_t o
     struct kl_offset_map_slot identity;
     struct kl_offset_map_slot *slot = probe(map, key, &identity);
     const bool is_new = slot->distance == 0;
-    /* Linear probing slows sharply beyond three quarters. */
+    /* Linear probing becomes much slower above a load factor of 0.75. */
     if (offset - map->base_offset >= UINT32_MAX ||
         (is_new && map->count >= map->capacity / 4 * 3)) {
         return false;

@@ -1,7 +1,7 @@
-/* The newest offset of each key, in a fixed amount of memory.
+/* The cleaner's offset map: the latest offset of each key, in a fixed amount of memory.
  *
- * A key is known by 96 bits of hash, 64 of them under a secret key, so that a producer cannot aim
- * for a collision and chance will not find one.
+ * The map stores a 96-bit hash in place of each key. 64 of the bits come from a hash with a secret
+ * key, so a producer cannot construct a collision, and an accidental collision is negligible.
  * Threads: owner only. */
 #pragma once
 
@@ -11,15 +11,16 @@ struct kl_offset_map {
     struct kl_offset_map_slot *slots;
     size_t capacity;
     size_t count;
-    int64_t base_offset; /* The first that was put. */
+    int64_t base_offset; /* The first offset that was added. */
 };
 
-/* Takes no more memory than max_keys need. */
+/* Allocates about max_bytes, or less if that is more than max_keys need. */
 void kl_offset_map_init(struct kl_offset_map *map, int64_t max_bytes, int64_t max_keys);
 void kl_offset_map_fini(struct kl_offset_map *map);
 
-/* Offsets rise. False if the map is full; an empty one never is. */
+/* Offsets must be added in increasing order. Returns false if the map is full. An empty map always
+ * has room. */
 bool kl_offset_map_put(struct kl_offset_map *map, struct kl_bytes key, int64_t offset);
 
-/* -1 if absent. */
+/* The latest offset of the key, or -1. */
 int64_t kl_offset_map_get(const struct kl_offset_map *map, struct kl_bytes key);

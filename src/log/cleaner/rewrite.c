@@ -1,10 +1,11 @@
-/* Writing a compacted segment and swapping it in, by the renames that leftovers.c describes. */
+/* Writes the retained batches of a group of segments to one *.cleaned segment. */
 #include "cleaner/internal.h"
 #include "klamm/base/clock.h"
 
 #define WRITE_BYTES (256 * KL_KIB)
 
-/* Compaction may use the reserved space, which it tends to repay, but leaves this much of it. */
+/* Compaction may use the reserved disk space, because it usually frees more than it writes. It
+ * always leaves 1% of the disk free, up to this many bytes. */
 #define MAX_KEPT_FREE_BYTES ((int64_t)(16 * KL_MIB))
 #define KEPT_FREE_DIVISOR 100
 
@@ -54,7 +55,8 @@ static enum kl_status take_batch(void *arg, const struct kl_cleaner_batch *batch
     }
     kl_segment_add_batch(rewrite->cleaned.segment, &parsed,
                          round->plan.config.index_interval_bytes);
-    /* An entry must last exactly as long as its marker, which is where a reader stops skipping. */
+    /* Index an aborted transaction for exactly as long as its marker is retained, because a
+     * consumer skips the producer's records until it reads that marker. */
     if (batch->parsed.is_marker && batch->aborted) {
         const struct kl_index_entry aborted = { .producer_id = batch->aborted->producer_id,
                                                 .first_offset = batch->aborted->first_offset,

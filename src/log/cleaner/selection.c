@@ -1,4 +1,4 @@
-/* Choosing which log to compact, and how much of it. */
+/* Selects the dirtiest log that is due for compaction, and compacts it. */
 #include <inttypes.h>
 
 #include "cleaner/internal.h"
@@ -61,7 +61,7 @@ bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms)
     if (candidates.count > 1) {
         qsort(candidates.items, candidates.count, sizeof(*candidates.items), compare_urgency);
     }
-    /* One that cannot be compacted just now must not keep the others waiting. */
+    /* If compacting a log fails, try the next, so that one log cannot block the others. */
     bool has_compacted = false;
     for (size_t i = 0;
          i < candidates.count && !has_compacted && !kl_log_manager_is_stopping(manager); i++) {

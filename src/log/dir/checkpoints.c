@@ -1,4 +1,5 @@
-/* The four files in which a log directory keeps an offset for each of its partitions. */
+/* Reads and writes a log directory's four offset checkpoint files: recovery points, high
+ * watermarks, log start offsets and cleaner offsets. */
 #include <inttypes.h>
 
 #include "checkpoint_file.h"
@@ -82,7 +83,7 @@ static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint chec
     struct kl_buf lines = { 0 };
     size_t count = 0;
     KL_EACH(log, logs) {
-        /* To every reader, no entry means 0. */
+        /* Kafka and Klamm both read a missing entry as 0. */
         const int64_t offset = kl_log_checkpoint_offset(*log, checkpoint);
         if (offset > 0) {
             kl_buf_printf(&lines, "%s %" PRId32 " %" PRId64 "\n", kl_log_identity(*log)->topic.data,
@@ -130,7 +131,8 @@ static enum kl_status write_stale(struct kl_log_dir *dir, unsigned checkpoints,
 enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned checkpoints,
                                             struct kl_error *error)
 {
-    /* Until then, a file would lose the entries of the logs that are still to be loaded. */
+    /* Before all logs are loaded, a write would drop the entries of the logs that are not loaded
+     * yet. */
     if (!dir->holds_partitions || !kl_log_manager_is_loaded(dir->manager)) {
         return KL_OK;
     }
@@ -170,7 +172,7 @@ enum kl_status kl_log_dir_purge_removed_log(struct kl_log_dir *dir, struct kl_st
 
 void kl_log_dir_mark_checkpoint_stale(struct kl_log_dir *dir, enum kl_checkpoint checkpoint)
 {
-    /* Reading first keeps processors from fighting over the cache line. */
+    /* Load before the read-modify-write, so that threads do not contend for the cache line. */
     if (!(atomic_load_explicit(&dir->stale_checkpoints, memory_order_relaxed) & 1U << checkpoint)) {
         atomic_fetch_or(&dir->stale_checkpoints, 1U << checkpoint);
     }

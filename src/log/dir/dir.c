@@ -1,4 +1,5 @@
-/* A log directory's health, space and trash. */
+/* Tracks whether a log directory is online and how much space it has, and runs its delayed
+ * deletions. */
 #include <inttypes.h>
 
 #include "dir/internal.h"
@@ -208,7 +209,7 @@ void kl_log_dir_measure_space(struct kl_log_dir *dir)
     if (reserved < 0) {
         reserved = KL_MIN(total / DEFAULT_RESERVE_DIVISOR, MAX_DEFAULT_RESERVE_BYTES);
     }
-    /* Some network file systems report no size at all. */
+    /* Some network file systems report a size of 0. Treat those as never full. */
     const int64_t headroom = total > 0 ? usable - reserved : INT64_MAX;
     atomic_store(&dir->total_bytes, total);
     atomic_store(&dir->usable_bytes, usable);
@@ -254,7 +255,7 @@ void kl_log_dir_run_deletions(struct kl_log_dir *dir, int64_t now_ms)
     pthread_mutex_unlock(&dir->deletions_mutex);
 
     KL_EACH(path, due) {
-        /* What is left here, the next start removes. */
+        /* Files that are skipped here are deleted at the next startup. */
         struct kl_error error;
         const bool is_wanted =
             !atomic_load(&dir->is_offline) && !kl_log_manager_is_stopping(dir->manager);

@@ -1,5 +1,6 @@
-/* One log directory: its lock and identity, its health and space, and its checkpoint files.
- * Threads: any, once it is open. */
+/* One log directory: its lock and meta.properties, its health and free space, and its checkpoint
+ * files.
+ * Threads: any, once the directory is open. */
 #pragma once
 
 #include "klamm/base/map.h"
@@ -64,35 +65,37 @@ bool kl_log_dir_is_preferred(const struct kl_log_dir *dir, const struct kl_log_d
 
 struct kl_log_manager_dir kl_log_dir_describe(const struct kl_log_dir *dir);
 
-/* Decides what a failed file step means for the directory, logs it, and returns the status to
- * pass on. Anything but a lack of space or descriptors, or damaged bytes, takes it offline. Hold
- * no log's mutex. */
+/* Handles the result of a file operation in the directory, logs a failure, and returns the status
+ * to pass on. KL_NO_SPACE marks the directory as full. KL_LIMIT and KL_CORRUPT are only logged.
+ * KL_AGAIN, KL_CLOSED and KL_CANCELLED are not failures. Any other failure takes the directory
+ * offline, and becomes KL_IO. Hold no log's mutex. */
 enum kl_status kl_log_dir_report(struct kl_log_dir *dir, enum kl_status status,
                                  const struct kl_error *error);
 
-/* Refreshes the space figures and is_full. Blocks. */
+/* Measures the disk's free space, and updates whether the directory is full. Blocks. */
 void kl_log_dir_measure_space(struct kl_log_dir *dir);
 
-/* Queues a file or a tree for removal once the wall clock reaches due_ms. */
+/* Schedules a file or a directory tree for deletion at the wall-clock time due_ms. */
 void kl_log_dir_delete_later(struct kl_log_dir *dir, const char *path, int64_t due_ms);
 
-/* Removes what is due, or everything if the directory is full. Blocks. */
+/* Runs the scheduled deletions that are due, or all of them if the directory is full. Blocks. */
 void kl_log_dir_run_deletions(struct kl_log_dir *dir, int64_t now_ms);
 
 /* reserve.c. Both block. */
 
-/* Puts some of the reserved space into a file, if there is room and it has not been done. */
+/* Creates the .reserve file, unless this process has already done so or free space is short. */
 void kl_log_dir_create_reserve(struct kl_log_dir *dir);
 
-/* Removes that file if the disk has all but run out. Returns whether it did. */
+/* Deletes the .reserve file if the disk is almost out of space. Returns whether it did. */
 bool kl_log_dir_release_reserve(struct kl_log_dir *dir);
 
-/* dir_identity.c. All of these block. */
+/* identity.c. All of these block. */
 
 /* Creates and locks the directory, and reads meta.properties and the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id,
                                            struct kl_error *error);
-/* Reads and judges meta.properties alike, and touches nothing. NULL if there is none. */
+/* Reads and validates meta.properties as kl_log_dir_open does, but locks and changes nothing.
+ * *cluster_id is NULL if the file does not exist. */
 KL_MUST_USE enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t node_id,
                                                       struct kl_arena *arena,
                                                       const char **cluster_id,
@@ -111,9 +114,9 @@ KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t
 /* Writes KL_DIR_USAGE_FILE if that was deferred, and durably removes the clean-shutdown marker. */
 KL_MUST_USE enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct kl_error *error);
 
-/* dir_checkpoints.c */
+/* checkpoints.c */
 
-/* A partition's entries in the checkpoints; 0 where it has none. */
+/* A partition's offset in each checkpoint file, or 0 where it has no entry. */
 struct kl_saved_offsets {
     struct kl_str name;
     int64_t offsets[KL_CHECKPOINT_COUNT];
@@ -121,18 +124,20 @@ struct kl_saved_offsets {
 
 struct kl_dir_checkpoints {
     struct kl_arena arena;
-    struct kl_map by_name; /* Of struct kl_saved_offsets. */
+    struct kl_map by_name; /* Partition name to struct kl_saved_offsets. */
     bool has_recovery_points;
 };
 
-/* A malformed file counts as missing, except the log start offsets: without those, deleted
- * records would come back. Blocks. */
+/* Reads all checkpoint files. A malformed file is treated as missing, except that a malformed
+ * log-start-offset-checkpoint is an error, because without it deleted records would reappear.
+ * Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_read_checkpoints(struct kl_log_dir *dir,
                                                        struct kl_dir_checkpoints *saved,
                                                        struct kl_error *error);
 void kl_dir_checkpoints_fini(struct kl_dir_checkpoints *saved);
 
-/* Call with, or after, the log's mutex under which the offset changed. */
+/* Marks a checkpoint file as needing a rewrite. Call it after changing the offset, whether or not
+ * the log's mutex is still held. */
 void kl_log_dir_mark_checkpoint_stale(struct kl_log_dir *dir, enum kl_checkpoint checkpoint);
 
 /* Marks the checkpoint files in that bit mask as stale, whether or not they already are. */
@@ -143,18 +148,21 @@ void kl_log_dir_mark_checkpoints_stale(struct kl_log_dir *dir, unsigned checkpoi
 void kl_log_dir_lock_checkpoints(struct kl_log_dir *dir);
 void kl_log_dir_unlock_checkpoints(struct kl_log_dir *dir);
 
-/* Brings the checkpoints with these bits up to date, and reports a failure. Callers that overlap
- * share a write. Blocks. */
+/* Writes the checkpoint files in that bit mask if they are stale, and reports a failure to the
+ * directory. Concurrent callers share a write. Blocks. */
 enum kl_status kl_log_dir_write_checkpoints(struct kl_log_dir *dir, unsigned checkpoints,
                                             struct kl_error *error);
 
-/* Writes all of them, and reports nothing. Hold checkpoint_mutex. Blocks. */
+/* Writes all checkpoint files, stale or not, and leaves reporting a failure to the caller. Hold the
+ * lock from kl_log_dir_lock_checkpoints. Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir,
                                                           struct kl_error *error);
 
-/* For a log that has left the store. Blocks. */
+/* Records that the named log has left the directory, so that the next checkpoints drop its entries.
+ * Blocks. */
 void kl_log_dir_note_removed_log(struct kl_log_dir *dir, struct kl_str name);
 
-/* Makes sure that a new log of this name cannot inherit a dead one's offsets. Blocks. */
+/* Rewrites the checkpoint files if they may still have entries for a removed log with this name, so
+ * that a new log cannot inherit those offsets. Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_purge_removed_log(struct kl_log_dir *dir, struct kl_str name,
                                                         struct kl_error *error);

@@ -1,4 +1,5 @@
-/* The files that say whose a log directory is, and how it was left. */
+/* Opens and locks a log directory, and reads and writes its meta.properties and its clean-shutdown
+ * marker. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -77,7 +78,8 @@ enum kl_status kl_log_dir_peek_cluster_id(const char *path, int32_t node_id, str
     return status;
 }
 
-/* The marker is one fixed line of JSON. Old releases of Kafka leave it empty. */
+/* The marker is one line of JSON with a fixed layout. Old releases of Kafka leave the file
+ * empty. */
 static int64_t parse_broker_epoch(const char *text)
 {
     const char *key = strstr(text, "\"brokerEpoch\"");
@@ -140,7 +142,8 @@ enum kl_status kl_log_dir_write_meta_properties(struct kl_log_dir *dir, const ch
     enum kl_status status =
         kl_path_replace(kl_path_of("%s/" KL_META_FILE, dir->path).text, kl_buf_bytes(&text), error);
     kl_buf_fini(&text);
-    /* We may have just created the directory. Its parent need not be readable, though. */
+    /* The directory may have just been created, so sync its parent too, if the parent is
+     * readable. */
     if (status == KL_OK && dir->is_new) {
         status = kl_dir_sync(kl_path_of("%s/..", dir->path).text, error);
         status = status == KL_DENIED ? KL_OK : status;

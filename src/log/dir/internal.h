@@ -15,10 +15,10 @@ struct kl_pending_deletion {
 
 /* The contents of KL_DIR_USAGE_FILE, which a broker writes before it registers. */
 struct kl_dir_usage {
-    int64_t created_ns;     /* Of meta.properties. */
-    int64_t replaced_epoch; /* Of the registration that it found in the metadata, or -1. */
+    int64_t created_ns;     /* The creation time of meta.properties. */
+    int64_t replaced_epoch; /* The epoch of the broker's previous registration, or -1. */
     struct kl_uuid incarnation_id;
-    struct kl_uuid previous_id; /* Its predecessor's registration may have been uncommitted. */
+    struct kl_uuid previous_id; /* The previous process's id, whose registration may commit late. */
     bool may_be_mount_point;    /* See kl_log_manager_note_replacement. */
 };
 
@@ -33,19 +33,20 @@ struct kl_log_dir {
     struct kl_file lock;
 
     char *cluster_id;         /* As read from meta.properties. */
-    bool has_meta_properties; /* That file is complete. Under the store's topology mutex. */
+    bool has_meta_properties; /* The file is complete. Guarded by the topology mutex. */
 
     bool was_clean;
     int64_t clean_broker_epoch;
 
-    /* As found when the directory was opened. */
+    /* The contents of KL_DIR_USAGE_FILE when the directory was opened, and whether they show that
+     * the directory is a copy. */
     bool is_copy;
     bool has_usage;
     struct kl_dir_usage usage;
 
     bool is_replacement; /* See kl_log_manager_note_replacement. */
     bool defers_usage;   /* See kl_log_manager_defer_usage. */
-    bool has_next_usage; /* It has yet to be written. */
+    bool has_next_usage; /* next_usage has not been written yet. */
     struct kl_dir_usage next_usage;
 
     atomic_size_t log_count;
@@ -56,14 +57,15 @@ struct kl_log_dir {
     _Atomic int64_t total_bytes;
     _Atomic int64_t usable_bytes;
     _Atomic int64_t reserved_bytes;
-    atomic_bool has_reserve; /* This process has stocked the file, and not spent it. */
-    /* What may be appended before the space must be measured again. */
+    atomic_bool has_reserve; /* This process has created the .reserve file, and not deleted it. */
+    /* The bytes that may be appended before the free space must be measured again. */
     _Atomic int64_t headroom_bytes;
 
     atomic_uint stale_checkpoints; /* A bit for each enum kl_checkpoint. */
     pthread_mutex_t checkpoint_mutex;
-    /* Names of logs that are gone but may still be in the checkpoints, whose entries carry no topic
-     * id. Under checkpoint_mutex. */
+    /* The names of removed logs that may still have entries in the checkpoint files. Entries carry
+     * no topic id, so a new log with the same name would inherit them. Guarded by
+     * checkpoint_mutex. */
     struct kl_map removed_names;
 
     pthread_mutex_t deletions_mutex;
@@ -72,5 +74,5 @@ struct kl_log_dir {
 
 KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);
 
-/* Writes next_usage, if that has not been done. */
+/* Writes next_usage to KL_DIR_USAGE_FILE, unless it has already been written. Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *error);

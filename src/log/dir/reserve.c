@@ -1,5 +1,6 @@
-/* A file that holds a little space for the day that something else takes all the rest. A node needs
- * a few blocks to start, to record a change of retention, and to delete safely. */
+/* Manages the .reserve file, which holds a little disk space to be released if another program
+ * fills the disk. A node needs a few blocks to start, to record a change of retention settings, and
+ * to delete records safely. */
 #include <fcntl.h>
 
 #include "dir/internal.h"

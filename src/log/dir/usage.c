@@ -1,5 +1,6 @@
-/* Tells a log directory from a copy of it. A copy has the same directory id, so the id alone shows
- * neither that the data is current nor that the process that used it has ended. */
+/* Detects that a log directory is a copy, using KL_DIR_USAGE_FILE. A copy has the same directory id
+ * as its original, so the id shows neither that the data is current nor that the broker that used
+ * the original has stopped. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
@@ -12,7 +13,8 @@
 
 #define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
 
-/* No tool that copies files can preserve their creation time. Zero if the file system has none. */
+/* The creation time of meta.properties, or 0 if the file system does not record it. File copy tools
+ * cannot preserve creation times, so a changed time reveals a copy. */
 static int64_t meta_properties_created_ns(const struct kl_log_dir *dir)
 {
     struct statx info;
@@ -79,7 +81,8 @@ enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *e
     if (status != KL_NO_SPACE) {
         return status;
     }
-    /* A broker must start on a full disk. The old contents would make it look outdated later. */
+    /* A broker must be able to start on a full disk. Delete the file, because its old contents
+     * would later make the directory look like an outdated copy. */
     KL_TRY(kl_path_remove(path.text, error));
     return kl_dir_sync(dir->path, error);
 }
@@ -107,13 +110,11 @@ enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *manager, siz
 
 void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index)
 {
-
     kl_log_manager_dir_at(manager, dir_index)->defers_usage = true;
 }
 
 void kl_log_manager_note_replacement(struct kl_log_manager *manager, size_t dir_index)
 {
-
     kl_log_manager_dir_at(manager, dir_index)->is_replacement = true;
 }
 
@@ -131,7 +132,8 @@ static bool is_on_common_file_system(const struct kl_log_dir *dir, const struct 
            own.st_dev == common.st_dev;
 }
 
-/* An empty mount point is on the file system above it, whereas a new disk brings its own. */
+/* Whether the directory may be the empty mount point of a missing disk. An empty mount point is on
+ * its parent's file system, whereas a replacement disk has a file system of its own. */
 static bool may_be_mount_point(const struct kl_log_dir *dir)
 {
     const bool is_unused_replacement = dir->is_replacement && !dir->has_usage && !dir->was_clean;

@@ -1,4 +1,5 @@
-/* The store's periodic work, and the threads that do it. */
+/* The log manager's two background threads. The scheduler thread runs the periodic tasks, and the
+ * cleaner thread runs moves, compaction and the scrubber. */
 #include <time.h>
 
 #include "klamm/base/clock.h"
@@ -56,7 +57,8 @@ static void expire_producers(struct kl_log_manager *manager, int64_t now_ms)
                  now_ms - kl_log_manager_current_config(manager).producer_id_expiration_ms);
 }
 
-/* Kafka refuses a directory with a torn partition.metadata, so none stays unsynced for long. */
+/* Makes the directories of new logs durable. Kafka fails on a partly written partition.metadata, so
+ * that file must not stay unsynced for long. */
 static void sync_new_logs(struct kl_log_dir *dir)
 {
     struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
@@ -140,7 +142,7 @@ static int64_t interval_ms(struct kl_log_manager *manager, enum task task)
         return has_full_dir(manager) ? KL_MIN(config.retention_check_interval_ms, SPACE_INTERVAL_MS)
                                      : config.retention_check_interval_ms;
     case TASK_PRODUCERS:
-        /* At the limit, new producers are waiting for others to expire. */
+        /* At the limit, new producers are waiting for others to expire, so check more often. */
         return atomic_load(&manager->producer_budget.producers) >= config.max_producer_states
                    ? KL_MIN(config.producer_id_expiration_check_interval_ms,
                             FULL_PRODUCERS_INTERVAL_MS)

@@ -1,4 +1,4 @@
-/* The store's fields, for the files of this area. */
+/* The fields of the log manager, and the functions that only the files of this folder call. */
 #pragma once
 
 #include "dir/dir.h"
@@ -7,8 +7,8 @@
 #include "producer/state_table.h"
 #include "segment/file_cache.h"
 
-/* With more logs than this to make durable, one sync of the file system costs less than several
- * for each. */
+/* When more logs than this must be made durable, one sync of the whole file system is cheaper than
+ * several fsyncs for each log. */
 #define KL_BULK_SYNC_LOGS 32
 
 struct kl_log_manager {
@@ -28,13 +28,14 @@ struct kl_log_manager {
     struct kl_producer_budget producer_budget;
     struct kl_collector *collector;
 
-    /* Serialises creating and deleting logs, and the fields that follow. Taken before any other. */
+    /* Serialises creating, deleting and moving logs, and guards the next two fields. Taken before
+     * any other lock. */
     pthread_mutex_t topology_mutex;
     bool is_closed;
     struct kl_log *metadata_log;
 
-    pthread_mutex_t mutex; /* Guards the next three. Taken before a log's mutex. */
-    struct kl_map logs;    /* By directory name. */
+    pthread_mutex_t mutex; /* Guards the next three fields. Taken before a log's mutex. */
+    struct kl_map logs;    /* Keyed by "<topic>-<partition>". */
     struct kl_log_manager_config config;
     char *cluster_id;
 
@@ -45,13 +46,13 @@ struct kl_log_manager {
     atomic_size_t load_total;
     _Atomic int64_t verified_bytes;
 
-    _Atomic int64_t shortest_flush_ms; /* Of any log so far. */
-    atomic_bool has_new_logs;          /* Whose directories are not yet durable. */
+    _Atomic int64_t shortest_flush_ms; /* The lowest flush.ms that any log has had. */
+    atomic_bool has_new_logs;          /* Some log's directory is not yet durable. */
     atomic_bool has_moves;
     atomic_bool has_scrub_requests;
-    atomic_bool has_compacted_logs; /* Now or earlier. */
+    atomic_bool has_compacted_logs; /* Some log has, or had, cleanup.policy=compact. */
 
-    /* The background threads sleep on wakeup, under wakeup_mutex. */
+    /* The background threads wait on this condition variable, with wakeup_mutex. */
     pthread_mutex_t wakeup_mutex;
     pthread_cond_t wakeup;
     uint64_t wakeup_count;
@@ -61,14 +62,14 @@ struct kl_log_manager {
     pthread_t cleaner;
 };
 
-/* Consumes a reference to log and returns NULL, or changes nothing and returns the log that already
- * has its name. */
+/* Adds the log to the table, consuming a reference, and returns NULL. If another log already has
+ * the same name, changes nothing and returns that log. */
 struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_log *log);
 
-/* Makes the background threads look at the settings again. */
+/* Wakes the background threads, so that they reread the settings and look for work. */
 void kl_log_manager_wake(struct kl_log_manager *manager);
 
-/* Harmless if they are not running. */
+/* Stops and joins the background threads, if they are running. */
 void kl_log_manager_stop_threads(struct kl_log_manager *manager);
 
 struct kl_collector *kl_log_manager_collector_new(struct kl_log_manager *manager);

@@ -1,4 +1,4 @@
-/* Loading every partition at start-up, on threads that last only that long. */
+/* Loads all partition logs at startup, on temporary recovery threads. */
 #include <errno.h>
 #include <inttypes.h>
 #include <semaphore.h>
@@ -30,7 +30,7 @@ struct dir_loading {
     atomic_size_t next_name;
 };
 
-/* One of the threads that share a directory's partitions. */
+/* One of the threads that load a directory's partitions. */
 struct loader {
     struct kl_job job;
     struct dir_loading *dir_load;
@@ -40,7 +40,8 @@ static void note_failure(struct dir_loading *dir_load, enum kl_status status,
                          const struct kl_error *error)
 {
     struct loading *loading = dir_load->loading;
-    /* These say nothing about the disk, and would be the same at the next start. */
+    /* These statuses do not indicate a disk failure, so they fail the startup instead of taking the
+     * directory offline. */
     const bool is_fatal = status == KL_CANCELLED || status == KL_UNSUPPORTED ||
                           status == KL_INVALID || status == KL_LIMIT;
     pthread_mutex_lock(&loading->mutex);
@@ -57,8 +58,9 @@ static void note_failure(struct dir_loading *dir_load, enum kl_status status,
     }
 }
 
-/* A replica is created again while its disk is missing, so it exists twice once the disk is back.
- * Returns the other directory, if that is the assigned one and has the partition too. */
+/* A replica is re-created in another directory while its disk is missing, so it exists twice once
+ * the disk returns. Returns the other directory if the replica is assigned to it and exists there,
+ * or else NULL. */
 static const struct kl_log_dir *find_replacement(const struct kl_log *log)
 {
     const struct kl_log_manager *manager = kl_log_manager_of(log);
@@ -191,7 +193,8 @@ static enum kl_status list_partitions(struct dir_loading *dir_load, struct kl_er
     return KL_OK;
 }
 
-/* By the clock, since one large partition or one slow disk can take most of the time. */
+/* Logs progress until all loaders have finished. It logs at fixed intervals instead of after each
+ * partition, because one large partition or slow disk can take most of the time. */
 static void report_progress(struct loading *loading, size_t loader_count)
 {
     const struct kl_log_manager *manager = loading->manager;
@@ -230,7 +233,8 @@ static void load_in_parallel(struct dir_loading *dirs, size_t dir_count, size_t 
     sem_destroy(&loading->loader_ended);
 }
 
-/* The checkpoints must be true, and the marker gone, before anything is appended. */
+/* Updates the checkpoints and removes the clean-shutdown marker. Both must happen before any
+ * append. */
 static enum kl_status start_using_dir(struct dir_loading *dir_load, struct kl_error *error)
 {
     struct kl_log_dir *dir = dir_load->dir;
@@ -240,7 +244,7 @@ static enum kl_status start_using_dir(struct dir_loading *dir_load, struct kl_er
         if (!log || kl_log_dir_of(log) != dir) {
             kl_log_dir_note_removed_log(dir, saved->name);
         }
-        /* A clean shutdown checkpoints only the logs that exist. */
+        /* A clean shutdown checkpoints only logs that exist, so this log has been lost since. */
         if (!log && kl_log_dir_was_clean(dir) && saved->offsets[KL_CHECKPOINT_RECOVERY_POINT] > 0) {
             KL_ERROR(STORAGE, "%s/%.*s held records at the last shutdown, and is gone",
                      kl_log_dir_path(dir), KL_STR_ARG(saved->name));

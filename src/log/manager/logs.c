@@ -1,4 +1,4 @@
-/* The store's table of logs: finding, creating and deleting them. */
+/* The log manager's table of logs: finds, creates and deletes them. */
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
@@ -22,7 +22,8 @@ bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *
     *topic = (struct kl_str){ name.data, (size_t)(dash - name.data) };
     const struct kl_str digits = { dash + 1, name.size - topic->size - 1 };
     int64_t number;
-    /* Only the spelling that we would write, since the path is made from the parts. */
+    /* Accept only the canonical spelling of the partition number, because the log's path is rebuilt
+     * from the topic and the number. */
     if (!is_topic_name(*topic) || !kl_str_to_i64(digits, &number) || number > INT32_MAX ||
         digits.data[0] == '+' || (digits.data[0] == '0' && digits.size > 1)) {
         return false;
@@ -124,7 +125,8 @@ static enum kl_status rename_log_dir(struct kl_log *log, bool keeps_files, struc
     return status;
 }
 
-/* Hold the topology mutex, and a reference to log. */
+/* Closes the log, renames its directory, and removes it from the table. Hold the topology mutex,
+ * and a reference to log. */
 static enum kl_status remove_log(struct kl_log_manager *manager, struct kl_log *log,
                                  bool keeps_files, struct kl_error *error)
 {
@@ -138,11 +140,13 @@ static enum kl_status remove_log(struct kl_log_manager *manager, struct kl_log *
     kl_log_close(log);
     kl_log_close_files(log);
     if (kl_log_dir_is_offline(kl_log_dir_of(log))) {
-        /* The files stay, and are found to be a stray once the directory is back. */
+        /* The files stay. They are detected as a stray replica once the directory is online
+         * again. */
         remove_from_table(manager, log);
         return KL_OK;
     }
-    /* It leaves the table last, so that a failure cannot let a new log into the old directory. */
+    /* Rename before removing the log from the table, so that after a failed rename no new log can
+     * be created in the old directory. */
     KL_TRY(kl_log_dir_report(kl_log_dir_of(log), rename_log_dir(log, keeps_files, error), error));
     remove_from_table(manager, log);
     kl_log_dir_note_removed_log(kl_log_dir_of(log), kl_log_name(log));
@@ -214,7 +218,7 @@ static enum kl_status create(struct kl_log_manager *manager, const struct kl_log
     enum kl_status status = kl_log_dir_purge_removed_log(dir, kl_log_name(log), error);
     struct kl_path_info info;
     if (status == KL_OK && kl_path_stat(kl_log_identity(log)->path, &info, NULL) == KL_OK) {
-        /* Somebody put it there while we ran. */
+        /* The directory appeared after the logs were loaded, so keep it as a stray. */
         status = rename_log_dir(log, true, error);
     }
     if (status == KL_OK) {
@@ -226,7 +230,9 @@ static enum kl_status create(struct kl_log_manager *manager, const struct kl_log
     if (status != KL_OK) {
         kl_log_release(log);
         status = kl_log_dir_report(dir, status, error);
-        /* The controller moves only the replicas that it knows to be in the failed directory. */
+        /* Try another directory, unless the replica is assigned to this one. The controller only
+         * moves leadership away from replicas that are assigned to the failed directory
+         * (KIP-858). */
         const bool goes_elsewhere =
             status == KL_IO && !kl_uuid_equal(spec->dir_id, kl_log_dir_id(dir));
         return goes_elsewhere ? create(manager, spec, created, error) : status;
@@ -243,7 +249,8 @@ static enum kl_status find_or_create(struct kl_log_manager *manager, const struc
     if (manager->is_closed || !atomic_load(&manager->is_loaded)) {
         return kl_fail(error, KL_CLOSED, "the log manager is not open for new logs");
     }
-    /* A name that the file system refuses would otherwise look like a failing disk. */
+    /* Reject a name that is too long now. The file system's error would otherwise look like a disk
+     * failure. */
     if (!is_topic_name(spec->topic) || spec->partition < 0 ||
         spec->topic.size + strlen(kl_path_of("-%" PRId32, spec->partition).text) > MAX_NAME_BYTES) {
         return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",

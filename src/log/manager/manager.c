@@ -1,4 +1,4 @@
-/* Opening the store and its directories, and freeing it. */
+/* Opens, configures and frees the log manager and its log directories. */
 #include <sys/resource.h>
 
 #include "klamm/log/space.h"
@@ -105,7 +105,7 @@ static enum kl_status open_dir(struct kl_log_manager *manager, struct kl_log_dir
     return KL_OK;
 }
 
-/* The index of the directory that path names, or the count if it is none of the store's. */
+/* The index of the directory at path, or dir_count if the manager has no such directory. */
 static size_t find_dir(const struct kl_log_manager *manager, const char *path)
 {
     char *absolute = realpath(path, NULL);

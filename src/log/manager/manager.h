@@ -28,11 +28,12 @@ bool kl_log_manager_is_load_cancelled(const struct kl_log_manager *manager);
 /* Counts bytes that recovery has verified, for the progress messages at startup. */
 void kl_log_manager_add_verified_bytes(struct kl_log_manager *manager, int64_t size);
 
-/* The logs of one directory, or of all for NULL, each with a reference. */
+/* The logs in dir, or in all directories if dir is NULL, each with a reference for the caller. */
 struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *manager,
                                            const struct kl_log_dir *dir);
 
-/* Splits "<topic>-<partition>". False for any other directory, the metadata log's included. */
+/* Parses the directory name "<topic>-<partition>". Returns false for any other name, and for the
+ * metadata log's directory. */
 bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition);
 
 /* While the topology mutex is held, no log is created or deleted. Take it before any other lock. */
@@ -58,6 +59,7 @@ void kl_log_manager_schedule_scrub(struct kl_log_manager *manager);
 /* Whether kl_log_manager_schedule_scrub has been called since the last call of this function. */
 bool kl_log_manager_take_scrub_request(struct kl_log_manager *manager);
 
-/* Waits until that monotonic time, or for a wake-up that *wakeups has not counted. False once the
- * store is stopping. */
+/* Sleeps until the monotonic time deadline_ms, or until a wake-up. *wakeups is the caller's count
+ * of the wake-ups that it has seen, so none is missed between calls. Returns false once the manager
+ * is stopping. */
 bool kl_log_manager_sleep(struct kl_log_manager *manager, int64_t deadline_ms, uint64_t *wakeups);

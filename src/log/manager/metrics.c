@@ -1,4 +1,4 @@
-/* The figures that are cheaper to gather at a scrape than to keep current. */
+/* Collects the log metrics that are cheaper to compute at each scrape than to keep up to date. */
 #include "klamm/metrics/metrics.h"
 #include "manager/internal.h"
 

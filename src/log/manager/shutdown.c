@@ -1,8 +1,10 @@
-/* A clean shutdown. */
+/* Shuts the log manager down cleanly: flushes every log, and writes the checkpoints and the
+ * clean-shutdown markers. */
 #include "klamm/base/logging.h"
 #include "manager/internal.h"
 
-/* Recovery rebuilds whatever a shutdown had no room for, so that is not a failure. */
+/* A full disk does not fail the shutdown, because recovery rebuilds whatever could not be
+ * written. */
 static enum kl_status tolerate_full_disk(enum kl_status status, const struct kl_error *error)
 {
     if (status != KL_NO_SPACE) {
@@ -23,8 +25,8 @@ static enum kl_status flush_logs(struct kl_log_dir *dir, struct kl_log_list logs
     const bool in_bulk = unflushed_count > KL_BULK_SYNC_LOGS;
     enum kl_status status = KL_OK;
     KL_EACH(log, logs) {
-        /* A full disk that refuses one log's snapshot must not cost the others their sync, nor hide
-         * a failure of theirs. */
+        /* Flush every log, even if the disk has no room for one log's snapshot. Any other failure
+         * takes precedence over KL_NO_SPACE. */
         struct kl_error log_error;
         const enum kl_status one = kl_log_flush_closed(*log, !in_bulk, &log_error);
         if (one != KL_OK && (status == KL_OK || status == KL_NO_SPACE)) {
@@ -47,7 +49,8 @@ static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
     }
     enum kl_status status = KL_OK;
     if (kl_log_manager_is_loaded(kl_log_dir_manager(dir)) && !kl_log_dir_is_offline(dir)) {
-        /* No checkpoint may be written ahead of the sync that it speaks of. */
+        /* Block checkpoint writes, so that no recovery point is checkpointed before its data is
+         * synced. */
         kl_log_dir_lock_checkpoints(dir);
         status = kl_log_dir_report(dir, flush_logs(dir, logs, error), error);
         kl_log_dir_unlock_checkpoints(dir);

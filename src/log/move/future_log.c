@@ -1,3 +1,4 @@
+/* Copies a log's files to its future log in another log directory, in repeated passes. */
 #include "move/future_log.h"
 
 #include "klamm/base/clock.h"
@@ -5,14 +6,15 @@
 #define CHUNK_BYTES (256 * KL_KIB)
 #define NS_PER_MS INT64_C(1000000)
 
-/* File times are coarse, so a file that changed this recently could change again unnoticed. */
+/* Modification times are coarse, so a file that was modified this recently could be modified again
+ * without its time changing. */
 #define MIN_MTIME_AGE_MS 2000
 
 struct copied {
     struct kl_str name;
     int64_t size;
-    int64_t modified_ms; /* The original's, or -1 if that proves nothing. */
-    bool is_seen;        /* In this pass. */
+    int64_t modified_ms; /* The source file's, or -1 if that is too recent to rely on. */
+    bool is_seen;        /* The current pass has found the source file. */
 };
 
 struct pass {
@@ -29,7 +31,8 @@ static enum kl_status throttle(const struct pass *pass, size_t bytes)
     if (pass->is_frozen) {
         return KL_OK;
     }
-    /* Sleeps are whole milliseconds, so what one oversleeps is carried to the next. */
+    /* Sleeps are in whole milliseconds, so up to 2 ms of oversleeping is credited to the next
+     * chunk. */
     const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
     for (uint64_t wakeups = 0;;) {
         const int64_t rate =
@@ -48,7 +51,7 @@ static enum kl_status throttle(const struct pass *pass, size_t bytes)
     }
 }
 
-/* Other failures only end the move. */
+/* Takes dir offline after an I/O error. Other failures only end the move. */
 static enum kl_status report_io_error(const struct pass *pass, struct kl_log_dir *dir,
                                       enum kl_status status)
 {
@@ -73,7 +76,7 @@ static enum kl_status copy_range(const struct pass *pass, const struct kl_file *
     return report_io_error(pass, target, kl_file_sync(to, pass->error));
 }
 
-/* Goes on from file->size. */
+/* Copies the file from position file->size on. */
 static enum kl_status copy_file(const struct pass *pass, const char *original, struct copied *file,
                                 const struct kl_path_info *info)
 {
@@ -94,7 +97,8 @@ static enum kl_status copy_file(const struct pass *pass, const char *original, s
                            : status;
 }
 
-/* The bytes of a segment that no failed append can take back, or -1 for any other file. */
+/* For a segment's .log, the size without the bytes of any append that may still be undone. -1 for
+ * any other file. */
 static int64_t committed_size(const struct pass *pass, const struct copied *file)
 {
     struct kl_log *log = pass->copy->log;
@@ -118,7 +122,8 @@ static struct copied *entry_for(struct kl_future_log *copy, struct kl_str name)
     return file;
 }
 
-/* A segment only grows, short of a truncation. Any other file is copied afresh if it changed. */
+/* Copies the new bytes of a .log, which only grows unless the log is truncated. Copies any other
+ * file again from the start if it has changed. */
 static enum kl_status update_file(const struct pass *pass, struct kl_str name)
 {
     struct kl_log *log = pass->copy->log;
@@ -164,8 +169,8 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
 {
     struct kl_future_log *copy = pass->copy;
     struct kl_log *log = copy->log;
-    /* Bytes that were copied before or during a truncation may be stale, so the copy starts again.
-     */
+    /* Bytes that were copied before or during a truncation may be stale, so the copy starts
+     * again. */
     const uint64_t truncation_count = kl_log_truncation_count(log, pass->is_frozen);
     if (truncation_count != copy->truncation_count) {
         if (pass->is_frozen) {
@@ -182,7 +187,8 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
             kl_str_ends_with(name, KL_STR(".deleted"))) {
             continue;
         }
-        /* While the log serves, a file may go or shrink under us, and a later pass sees to it. */
+        /* While the log is in service, a file may be deleted or shortened during the copy. A later
+         * pass handles that. */
         const enum kl_status status = update_file(pass, name);
         if (pass->is_frozen || (status != KL_NOT_FOUND && status != KL_CORRUPT)) {
             KL_TRY(status);

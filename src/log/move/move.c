@@ -1,13 +1,14 @@
-/* Moving a log between directories. It is copied while it serves, and frozen only for the last few
- * writes and these steps:
+/* Moves a log to another log directory (KIP-113). The log is copied to a future log while it stays
+ * in service. It is frozen only to copy the last few writes and for these steps:
  *
- *   1. The target's checkpoints get the log's offsets.
- *   2. The copy gets a file that names the partition and so says that it is complete.
- *   3. The original is renamed for deletion. From here on, the copy is the log.
- *   4. The copy takes the partition's name, and loses that file.
+ *   1. Write the log's offsets to the destination's checkpoint files.
+ *   2. Add a file to the future log that names the partition and marks the copy as complete.
+ *   3. Rename the original for deletion. From then on, the future log is the only copy.
+ *   4. Rename the future log to the partition's name, and delete the file from step 2.
  *
- * After a crash, a complete copy finishes step 4 if the original is gone, and is deleted if not.
- * Compaction is the only thing that rewrites a segment, and it runs on this same thread. */
+ * After a crash, a complete future log goes through step 4 if the original is gone, and is deleted
+ * otherwise. Only compaction rewrites segments, and it runs on this same thread, so it cannot
+ * interfere with the copy. */
 #include "move/move.h"
 
 #include "klamm/base/logging.h"
@@ -15,7 +16,7 @@
 
 #define MAX_NAME_BYTES 255
 
-/* The log is frozen once the copy is no further behind than this. */
+/* The log is frozen once the future log is at most this many bytes behind. */
 #define CAUGHT_UP_BYTES ((int64_t)(4 * KL_MIB))
 
 static enum kl_status promote(const struct kl_log_dir *dir, const char *future, const char *name,
@@ -27,7 +28,7 @@ static enum kl_status promote(const struct kl_log_dir *dir, const char *future, 
     return kl_path_remove(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, path.text).text, error);
 }
 
-/* Steps 1 to 3, holding every lock. *failed_dir is the directory that a failure is about. */
+/* Steps 1 to 3. The caller holds all locks. *failed_dir is the directory to report a failure to. */
 static enum kl_status switch_dir(struct kl_future_log *copy, struct kl_log_dir **failed_dir,
                                  struct kl_error *error)
 {
@@ -51,7 +52,8 @@ static enum kl_status switch_dir(struct kl_future_log *copy, struct kl_log_dir *
     }
     if (status != KL_OK) {
         kl_log_manager_set_log_dir(kl_log_manager_of(log), log, source);
-        /* Offsets that moved meanwhile marked only the target's checkpoints as stale. */
+        /* Offsets that changed during the attempt marked only the destination's checkpoints as
+         * stale. */
         kl_log_dir_mark_checkpoints_stale(source, KL_ALL_CHECKPOINTS);
         return status;
     }
@@ -60,8 +62,9 @@ static enum kl_status switch_dir(struct kl_future_log *copy, struct kl_log_dir *
     return kl_dir_sync(kl_log_dir_path(source), error);
 }
 
-/* The checkpoint locks keep either directory from acknowledging a new log start that a crash
- * could leave recorded only in the other. */
+/* Completes the move of a frozen log. Both directories' checkpoints are locked, so that
+ * DeleteRecords cannot acknowledge a log start offset that is checkpointed only in the directory
+ * that does not hold the log after a crash. */
 static enum kl_status finish_frozen(struct kl_future_log *copy, struct kl_error *error)
 {
     struct kl_log *log = copy->log;
@@ -86,7 +89,7 @@ static enum kl_status finish_frozen(struct kl_future_log *copy, struct kl_error 
 
     kl_log_dir_note_removed_log(has_moved ? source : copy->target, kl_log_name(log));
     if (has_moved && status != KL_OK) {
-        /* The log cannot serve from a copy without its name. The next start settles it. */
+        /* The log cannot be served until the future log is renamed. The next startup does that. */
         kl_log_dir_report(copy->target, KL_IO, error);
     }
     return kl_log_dir_report(failed_dir, status, error);
@@ -147,7 +150,8 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
         KL_ERROR(STORAGE, "cannot move %s to %s: %s", kl_log_name(log).data,
                  kl_log_dir_path(target), error.message);
     }
-    /* A complete copy that stayed could be taken for the log once that has been deleted. */
+    /* Delete the future log of a failed move. If it is complete and the original is deleted later,
+     * the next startup would promote it. */
     if (kl_log_dir_of(log) != target && kl_path_remove(copy.path.text, &error) != KL_OK) {
         kl_log_dir_report(target, KL_IO, &error);
     }
@@ -161,13 +165,13 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
 
 void kl_log_manager_run_moves(struct kl_log_manager *manager)
 {
-
     struct kl_log_list logs = kl_log_manager_list(manager);
     KL_EACH(log, logs) {
         struct kl_log_dir *target = kl_log_move_target(*log);
         const bool is_due =
             target && target != kl_log_dir_of(*log) && !kl_log_manager_is_stopping(manager);
-        /* After a cancellation, the wish that stands is a newer one, even if it is the same. */
+        /* After a cancellation, keep the request: it is a newer one, even if it names the same
+         * directory. */
         if (!is_due || move(*log, target) != KL_CANCELLED) {
             kl_log_clear_move_target(*log, target);
         }
@@ -175,7 +179,8 @@ void kl_log_manager_run_moves(struct kl_log_manager *manager)
     kl_log_list_fini(&logs);
 }
 
-/* KL_OK if some directory has the partition, KL_NOT_FOUND if none does, and KL_IO if unknown. */
+/* KL_OK if some log directory has the partition, KL_NOT_FOUND if none has, and KL_IO if an
+ * unreadable directory may have it. */
 static enum kl_status find_partition_dir(const struct kl_log_manager *manager, const char *name)
 {
     enum kl_status found = KL_NOT_FOUND;
@@ -197,8 +202,8 @@ static enum kl_status find_partition_dir(const struct kl_log_manager *manager, c
     return found;
 }
 
-/* A copy that Kafka left has no file to say whether it is complete, so it is deleted only if the
- * original is there. */
+/* Deletes a future log if the original exists, and promotes it if it is complete and the original
+ * is gone. A future log that Kafka left has no completion marker, so it is never promoted. */
 static enum kl_status recover_future_log(struct kl_log_dir *dir, struct kl_str entry,
                                          struct kl_error *error)
 {

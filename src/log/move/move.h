@@ -4,8 +4,8 @@
 
 #include "dir/dir.h"
 
-/* Carries out the moves that have been asked for. */
+/* Runs the moves that kl_log_move has requested. */
 void kl_log_manager_run_moves(struct kl_log_manager *manager);
 
-/* Finishes or undoes those that a crash interrupted, before the directory is loaded. */
+/* Finishes or undoes the moves into dir that a crash interrupted. Call it before loading dir. */
 KL_MUST_USE enum kl_status kl_log_dir_recover_moves(struct kl_log_dir *dir, struct kl_error *error);

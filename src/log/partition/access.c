@@ -1,14 +1,16 @@
+/* Runs lookups under a log's mutex, and loads the files and pages that they miss outside it. */
 #include "partition/access.h"
 
 #include "klamm/metrics/metrics.h"
 #include "partition/index_repair.h"
 #include "partition/txn_index.h"
 
-/* After this many attempts, the page cache is evidently not keeping what we fetch. Waiting under
- * the mutex is then the only way to finish. */
+/* After this many misses in one lookup, the page cache is evidently evicting pages as fast as they
+ * are loaded. The lookup then does blocking reads under the mutex, which is the only way to
+ * finish. */
 #define MAX_MISSES 64
 
-/* A miss in a .log fetches this much, since the look-up goes on from there. */
+/* A miss in a .log loads at least this much, because the lookup will read on from that position. */
 #define MIN_FETCH_BYTES (64 * KL_KIB)
 
 KL_METRIC(misses, "klamm_log_lookup_misses_total", KL_COUNTER,
@@ -91,7 +93,7 @@ enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *s
         access->miss.size =
             KL_MIN(KL_MAX(size, MIN_FETCH_BYTES), (size_t)(segment->size - position));
     } else {
-        /* A search would otherwise miss once for each of its steps. */
+        /* Load the whole index, or a binary search would miss once for each probe. */
         access->miss.size =
             (size_t)segment->indexes[type].stored * kl_file_formats[type].entry_bytes;
     }
@@ -145,7 +147,7 @@ static enum kl_status reindex(struct kl_log_access *access)
         status = kl_log_reindex(log, segment, access->error);
     }
     pthread_mutex_unlock(&log->sync_mutex);
-    /* Without room for its file, the new index serves from memory. */
+    /* If the disk has no room for the rebuilt index, it is used from memory. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
@@ -160,7 +162,8 @@ static enum kl_status fetch(struct kl_log_access *access)
     const enum kl_file_type type = access->miss.type;
     pthread_mutex_lock(&log->layout_mutex);
     if (access->miss.reason == KL_MISS_NOT_CACHED) {
-        /* Replies pin only the .log, so only that needs refusing to keep the bound. */
+        /* Responses pin only .log files, so only opening a .log has to fail to keep within the
+         * limit. */
         status = kl_log_open_file(log, access->miss.base_offset, type, type != KL_SEGMENT_LOG,
                                   &handle, access->error);
     }
@@ -176,7 +179,7 @@ static enum kl_status fetch(struct kl_log_access *access)
         status =
             kl_file_warm(&handle->file, access->miss.position, access->miss.size, access->error);
     }
-    /* The file may have been truncated meanwhile. The next attempt will tell. */
+    /* A short read can mean that the file was truncated meanwhile. The next attempt finds out. */
     return status == KL_CORRUPT ? KL_OK : status;
 }
 

@@ -1,9 +1,10 @@
-/* Reading a log's files without ever waiting for the disk under its mutex.
+/* Reads a log's segment files without waiting for the disk while the log's mutex is held.
  *
- * A look-up is written once, as a step that runs under the mutex and reads through this module.
- * When a file is not open, or its pages are not cached, the step gets KL_AGAIN and passes it up.
- * A caller that may block then drops the mutex, fetches what was missed, and runs the step again
- * from the start, so a step must not keep anything from an attempt that failed.
+ * A lookup is a callback, called a step, that runs under the mutex and reads files through this
+ * module. If a file is not open, or its pages are not in the page cache, the read is a miss: it
+ * returns KL_AGAIN, which the step must return too. If the caller may block, kl_access_run then
+ * releases the mutex, loads what was missing, and runs the step again from the start. So a step
+ * must not depend on anything that a failed attempt left behind.
  * Threads: owner only. */
 #pragma once
 
@@ -19,10 +20,11 @@ struct kl_log_access {
     struct kl_log *log;
     struct kl_error *error;
 
-    /* Set by whoever has the log frozen or to itself. Reads then block, on a file of their own. */
+    /* Set by a caller that has the log frozen or is loading it. Reads then block, and use a file
+     * descriptor of their own instead of the file cache. */
     bool is_direct;
 
-    /* Private. */
+    /* Private to access.c. */
     struct {
         enum kl_miss_reason reason;
         int64_t base_offset;
@@ -32,20 +34,20 @@ struct kl_log_access {
     } miss;
     int miss_count;
     KL_VEC(struct kl_cached_file *)
-    held; /* What was fetched must not be evicted before it is used. */
+    held; /* Keeps files that were opened for a miss from being evicted. */
     struct kl_file direct_file;
 };
 
-/* Runs step under the log's mutex, and reports a failure of the disk. KL_NOT_FOUND is the step's
- * own to give. error may be NULL. */
+/* Runs step under the log's mutex, and reports a disk failure to the log directory. KL_NOT_FOUND
+ * from the step is returned as it is, and not taken for a missing file. error may be NULL. */
 KL_MUST_USE enum kl_status kl_access_run(struct kl_log *log, bool may_block,
                                          enum kl_status (*step)(struct kl_log_access *, void *),
                                          void *arg, struct kl_error *error);
 
-/* For a direct access. */
+/* Closes the file of a direct access. */
 void kl_access_fini(struct kl_log_access *access);
 
-/* The open file, borrowed for the step. Not for a direct access. */
+/* Gives the open file, which is valid until the step returns. Not for a direct access. */
 KL_MUST_USE enum kl_status kl_access_handle(struct kl_log_access *access,
                                             struct kl_segment *segment, enum kl_file_type type,
                                             struct kl_cached_file **handle);
@@ -54,14 +56,15 @@ KL_MUST_USE enum kl_status kl_access_read(struct kl_log_access *access, struct k
                                           enum kl_file_type type, int64_t position, void *data,
                                           size_t size);
 
-/* What a step returns on finding that an offset or time index contradicts the batches. */
+/* A step returns this call's result when it finds that an index contradicts the segment's batches.
+ * The index is then rebuilt and the step repeated. KL_CORRUPT if it cannot be rebuilt. */
 KL_MUST_USE enum kl_status kl_access_request_reindex(struct kl_log_access *access,
                                                      const struct kl_segment *segment,
                                                      enum kl_file_type type);
 
-/* Opens a file into the cache and gives the caller a reference; NULL if the segment is gone.
- * KL_LIMIT if the cache is full of pinned files, unless it may overflow. Hold layout_mutex and not
- * the mutex. Blocks. */
+/* Opens a segment's file in the file cache, and gives the caller a reference, or NULL if the
+ * segment no longer exists. KL_LIMIT if the cache is full of pinned files, unless may_overflow is
+ * set. Hold layout_mutex, but not the log's mutex. Blocks. */
 KL_MUST_USE enum kl_status kl_log_open_file(struct kl_log *log, int64_t base_offset,
                                             enum kl_file_type type, bool may_overflow,
                                             struct kl_cached_file **handle, struct kl_error *error);

@@ -1,3 +1,4 @@
+/* Validates and appends batches to the active segment, as a leader or as a follower. */
 #include "klamm/log/append.h"
 
 #include <inttypes.h>
@@ -6,22 +7,22 @@
 #include "klamm/protocol/topic_name.h"
 #include "partition/access.h"
 
-/* A log takes its bytes off the directory's headroom in steps this large, so that appends to
- * different logs seldom write to shared memory. */
+/* A log subtracts its appended bytes from the directory's headroom in steps of this size, so that
+ * appends to different logs seldom write to the same counter. */
 #define CHARGE_STEP_BYTES ((int64_t)(64 * KL_KIB))
 
-/* Once this many bytes of one index wait in memory, a worker stores them. */
+/* Once this many bytes of one index are buffered in memory, a worker thread writes them. */
 #define MAX_INDEX_TAIL_BYTES (4 * KL_KIB)
 
-/* Whole batches that go into a segment with one write. */
+/* Consecutive whole batches that are appended to a segment with one write. */
 struct run {
     struct kl_bytes bytes;
     struct kl_stored_batch first;
     int64_t last_offset;
     int64_t max_timestamp;
     bool may_use_reserve;
-    bool has_only_markers; /* Set for a follower's run. */
-    bool is_catching_up;   /* A follower outside the ISR, so the batches may be old. */
+    bool has_only_markers; /* Set only for a follower's append. */
+    bool is_catching_up;   /* A follower outside the ISR, whose batches may be old. */
 };
 
 static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error refusal)
@@ -82,7 +83,8 @@ static enum kl_status check_ready(struct kl_log *log, const struct run *run, int
         }
     }
     if (needs_roll(log, run, now_ms)) {
-        /* A segment spans at most 2^31 offsets, so a leap in a compacted log moves its base. */
+        /* A segment spans at most 2^31 offsets. After a larger gap in a compacted log, the new
+         * segment must start at the batch instead of at the log end offset. */
         const bool skips_offsets = run->last_offset - log->end > INT32_MAX;
         log->requested_roll_offset = skips_offsets ? run->first.header.base_offset : log->end;
         return KL_AGAIN;
@@ -97,7 +99,8 @@ static enum kl_status write_run(struct kl_segment *segment, const struct run *ru
     handle->was_used = true;
     const enum kl_status status =
         kl_file_write(&handle->file, segment->size, run->bytes.data, run->bytes.size, error);
-    /* What was refused must not turn up after a restart, nor lie behind a shorter append. */
+    /* Remove any partly written bytes. They must not reappear after a restart, or remain after the
+     * end of a later, shorter append. */
     if (status != KL_OK && kl_file_truncate(&handle->file, segment->size, NULL) != KL_OK) {
         return KL_IO;
     }
@@ -178,7 +181,8 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
                 append->size, log->config.segment_bytes);
         return refuse(appended, KL_WIRE_RECORD_LIST_TOO_LARGE);
     }
-    /* Only a damaged name or checkpoint puts a log there. Such a batch could never be read. */
+    /* Only a damaged file name or checkpoint leads to so high an offset. A batch appended there
+     * could never be read. */
     if (log->end >= INT64_MAX - INT32_MAX - 1) {
         kl_fail(error, KL_INVALID, "%s ends at offset %" PRId64 ", and has no offsets left.",
                 log->name.data, log->end);
@@ -191,7 +195,7 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
                 ? kl_producer_table_find_duplicate(log->producers, &run->first)
                 : NULL;
         if (original) {
-            /* A producer that is still retrying is not idle. */
+            /* A producer that is still retrying must not expire. */
             kl_producer_table_touch(log->producers, header->producer_id, now_ms);
             appended->first_offset = original->last_offset - original->offset_delta;
             appended->last_offset = original->last_offset;
@@ -230,7 +234,8 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
     if (first_offset >= log->end) {
         return append_run(log, run, appended, error);
     }
-    /* DeleteRecords can put a leader's start, and so ours, in the middle of a batch. */
+    /* DeleteRecords can put the leader's log start offset, and so an empty follower's, in the
+     * middle of a batch. The follower then restarts its log at the batch's base offset. */
     if (log->start == log->end && kl_stored_batch_last_offset(&run->first) >= log->end) {
         log->requested_start_offset = first_offset;
         return KL_AGAIN;
@@ -309,7 +314,7 @@ enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
                                error);
 }
 
-/* Verifies as many of the fetched batches as can go into one segment. */
+/* Validates the fetched batches, and fills run with as many of them as one append can take. */
 static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
                                  struct kl_appended *appended, struct kl_error *error)
 {

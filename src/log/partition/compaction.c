@@ -24,7 +24,9 @@ static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_p
 {
     const struct kl_log_config *config = &log->config;
     const int64_t dirty_offset = KL_MAX(log->first_dirty_offset, log->start);
-    /* Only what is stable can be judged, and only what is secured may have gaps. */
+    /* Compaction stops at the last stable offset, because later transactions may be undecided. It
+     * also stops at the recovery point, because recovery takes an offset gap after that for lost
+     * records. */
     const int64_t last_stable = kl_log_offsets_locked(log).last_stable;
     const int64_t limit = KL_MIN(last_stable, log->recovery_point);
     int64_t end_offset = 0;
@@ -47,7 +49,8 @@ static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_p
     if (log->last_horizon_ms == KL_UNKNOWN_HORIZON) {
         log->last_horizon_ms = kl_deadline_ms(now_ms, config->delete_retention_ms);
     }
-    /* Without this, a log that nobody writes to would keep its tombstones for ever. */
+    /* Also compact when retained tombstones have become removable. Otherwise an idle log would keep
+     * its tombstones forever. */
     is_overdue |=
         log->last_horizon_ms <= now_ms || log->lowest_held_offset < log->tombstone_hold_offset;
 
@@ -64,11 +67,13 @@ static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_p
            (is_overdue || (dirty_bytes > 0 && ratio >= config->min_cleanable_dirty_ratio));
 }
 
-/* max.compaction.lag.ms holds even if no append comes to end the last segment. */
+/* Rolls the active segment if it exceeds max.compaction.lag.ms (KIP-354), so that the limit holds
+ * even when no append triggers a roll. */
 static void roll_if_overdue(struct kl_log *log, int64_t now_ms)
 {
     pthread_mutex_lock(&log->mutex);
-    /* By our clock too, or a producer of old records would have us roll and compact without end. */
+    /* The segment must also be that old by the broker's clock. Otherwise a producer that writes old
+     * timestamps would cause endless rolling and compaction. */
     const struct kl_segment *active = kl_log_active_segment(log);
     const bool is_due = is_compactable(log) && exceeds_max_lag(log, active, now_ms) &&
                         now_ms - active->started_ms > log->config.max_compaction_lag_ms;

@@ -26,8 +26,8 @@ bool kl_log_next_segment_group(struct kl_log *log, const struct kl_compaction_pl
                                int64_t mapped_offset, int64_t *base_offset, int64_t *end_offset);
 
 /* Whether this is the last batch of a producer that has not expired. The cleaner keeps such a
- * batch, because a replica that rebuilds producer state from the log needs its epoch and sequence.
- */
+ * batch, because a replica that rebuilds producer state from the log needs its epoch and
+ * sequence. */
 bool kl_log_is_producers_last_batch(struct kl_log *log, const struct kl_batch_header *header);
 
 /* Records that the log is compacted below mapped_offset. The log becomes due again when the clock

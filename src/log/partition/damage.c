@@ -1,3 +1,4 @@
+/* Removes damaged records from a log, and keeps them in *.damaged files. */
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
@@ -63,7 +64,8 @@ enum kl_status kl_log_truncate_damage(struct kl_log *log, size_t index, struct k
                 "cutting %" PRId64 " bytes of an unfinished write off %s at position %" PRId64,
                 scanner->size - scanner->position, scanner->file.path, scanner->position);
     }
-    /* These go first, or a crash in between would leave a gap that looks like compaction. */
+    /* Remove the later segments before truncating this one. In the other order, a crash in between
+     * would leave an offset gap that looks like the result of compaction. */
     if (index + 1 < log->segments.count &&
         scanner->next_offset < log->segments.items[index + 1]->base_offset) {
         KL_TRY(kl_log_remove_later_segments(log, index, error));

@@ -1,8 +1,8 @@
-/* Getting rid of a segment's files. */
+/* Deletes a segment's files after a delay, by first renaming them to *.deleted. */
 #include "partition/internal.h"
 
-static enum kl_status discard(struct kl_log *log, int64_t base_offset, enum kl_file_type type,
-                              int64_t due_ms, struct kl_error *error)
+static enum kl_status delete_later(struct kl_log *log, int64_t base_offset, enum kl_file_type type,
+                                   int64_t due_ms, struct kl_error *error)
 {
     const struct kl_path from = kl_segment_path(log->identity.path, base_offset, type, "");
     const struct kl_path to = kl_segment_path(log->identity.path, base_offset, type, ".deleted");
@@ -20,7 +20,7 @@ enum kl_status kl_log_delete_files_later(struct kl_log *log, int64_t base_offset
 {
     for (enum kl_file_type type = 0; type < KL_FILE_TYPE_COUNT; type++) {
         if (types & 1U << type) {
-            KL_TRY(discard(log, base_offset, type, due_ms, error));
+            KL_TRY(delete_later(log, base_offset, type, due_ms, error));
         }
     }
     return KL_OK;

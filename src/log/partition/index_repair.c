@@ -1,3 +1,4 @@
+/* Checks, truncates and rebuilds a segment's indexes, and loads producer snapshots. */
 #include "partition/index_repair.h"
 
 #include <inttypes.h>
@@ -11,7 +12,7 @@
 KL_METRIC(rebuilds, "klamm_log_index_rebuilds_total", KL_COUNTER,
           .help = "Segments whose offset and time indexes were found damaged and built again.");
 
-/* Reads an index's size and last entry. *is_plausible is false if either cannot be right. */
+/* Reads an index's size and last entry. Sets *is_plausible to false if either is invalid. */
 static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segment *segment,
                                     enum kl_file_type type, int64_t end_offset,
                                     struct kl_index_entry *last, bool *is_plausible)
@@ -21,7 +22,7 @@ static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segm
     KL_TRY(kl_path_stat(
         kl_segment_path(access->log->identity.path, segment->base_offset, type, "").text, &info,
         access->error));
-    /* Rounded up, so that a rewind sees something to cut. */
+    /* Count a partial entry too, so that kl_segment_rewind truncates it away. */
     segment->indexes[type].stored = (info.size + entry_bytes - 1) / entry_bytes;
     *is_plausible = info.size % entry_bytes == 0;
     if (info.size == 0 || !*is_plausible) {
@@ -31,7 +32,8 @@ static enum kl_status inspect_index(struct kl_log_access *access, struct kl_segm
     KL_TRY(
         kl_access_read(access, segment, type, info.size - entry_bytes, entry, (size_t)entry_bytes));
     *last = kl_segment_decode(segment, type, entry);
-    /* Kafka pads an open index with zeros, which a crash leaves behind. */
+    /* Kafka preallocates the active segment's indexes, so its crash leaves them padded with
+     * zeros. */
     const bool is_padded = last->offset == segment->base_offset && last->position == 0 &&
                            last->timestamp == 0 && info.size > entry_bytes;
     *is_plausible = last->offset >= segment->base_offset && last->offset < end_offset &&
@@ -62,7 +64,8 @@ static enum kl_status check_offset_and_time_indexes(struct kl_log_access *access
     } else if (!is_rolled) {
         return KL_OK;
     }
-    /* A time index that ends too early would have retention delete the segment too soon. */
+    /* If the time index lacked the largest timestamp, retention would delete the segment too
+     * early. */
     return parsed.header.max_timestamp <= segment->max_timestamp ? KL_OK : KL_CORRUPT;
 }
 
@@ -131,7 +134,8 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
     if (count < index->stored) {
         const struct kl_path path =
             kl_segment_path(log->identity.path, segment->base_offset, type, "");
-        /* Synced now: after a restart, nobody would know that the old entries can come back. */
+        /* Sync now. Otherwise the old entries could reappear after a restart and a later power
+         * failure. */
         KL_TRY(kl_path_truncate(path.text, count * (int64_t)entry_bytes, true, error));
         index->stored = count;
     }
@@ -139,8 +143,9 @@ static enum kl_status cut_index(const struct kl_log *log, struct kl_segment *seg
     return KL_OK;
 }
 
-/* Counts an index's entries below offset, and gives the last of them. A power cut can leave zeros
- * and half-written entries behind those that were synced, and they too seem to lie below. */
+/* Counts an index's entries below offset, and sets *last to the last of them. A power failure can
+ * leave zeros and partly written entries after the synced ones, and those also appear to be below
+ * offset. So the last entry is checked against its batch, with the result in *matches. */
 static enum kl_status find_cut(struct kl_log_access *access, struct kl_segment *segment,
                                enum kl_file_type type, int64_t offset, int64_t *count,
                                struct kl_index_entry *last, bool *matches)
@@ -151,7 +156,8 @@ static enum kl_status find_cut(struct kl_log_access *access, struct kl_segment *
     for (; *count > 0; --*count) {
         KL_TRY(kl_index_cursor_get(&cursor, *count - 1, last));
         KL_TRY(kl_segment_check_entry(access, segment, type, last, matches));
-        /* The other two can be built again from the segment's start. */
+        /* Only the transaction index is searched back for a valid entry. The offset and time
+         * indexes can be rebuilt from the start of the segment. */
         if ((*matches && last->offset < offset) || type != KL_TXN_INDEX) {
             return KL_OK;
         }
@@ -232,7 +238,7 @@ enum kl_status kl_segment_add_from_file(struct kl_log *log, struct kl_segment *s
     return status == KL_NOT_FOUND ? KL_OK : status;
 }
 
-/* Moves fresh's sparse indexes into segment. The log is frozen. */
+/* Replaces the segment's offset and time indexes with those of fresh. The log must be frozen. */
 static enum kl_status adopt_indexes(struct kl_log *log, struct kl_segment *segment,
                                     struct kl_segment *fresh, struct kl_error *error)
 {
@@ -268,7 +274,8 @@ enum kl_status kl_log_reindex(struct kl_log *log, struct kl_segment *segment,
     const int64_t size = segment->size;
     pthread_mutex_unlock(&log->mutex);
 
-    /* The log is frozen only for what was appended during the long scan. */
+    /* Scan most of the segment while the log is in service, and freeze the log only to scan the
+     * batches that were appended meanwhile. */
     struct kl_segment *fresh = kl_segment_new(segment->base_offset);
     enum kl_status status = kl_segment_add_from_file(log, fresh, size, NULL, error);
     kl_log_freeze(log);
@@ -323,7 +330,8 @@ enum kl_status kl_log_restore_producers(struct kl_log *log, int64_t limit,
     }
     *table = kl_producer_table_new(kl_log_manager_producer_budget(log->manager));
     *offset = first_offset;
-    /* On a full disk, retention does not wait for the first segment's snapshot to be written. */
+    /* On a full disk, retention may delete segments before the next segment's snapshot is written.
+     * That snapshot is then only in memory. */
     const struct kl_bytes unwritten = kl_buf_bytes(&log->segments.items[0]->unwritten_snapshot);
     const bool is_valid =
         unwritten.size == 0 || kl_producer_table_decode(*table, unwritten, first_offset);

@@ -1,19 +1,21 @@
-/* A log's fields and inner operations, for the files of this area.
+/* The fields of a log, and the functions that only the files of this folder call.
  *
  * A log has three locks, taken in this order:
  *
- *   sync_mutex    Held across fsync, by whoever makes files durable or removes segments. While it
- *                 is held, no segment goes away and no file is renamed.
- *   layout_mutex  Held to open, create, rename or cut a segment's files, so that a name always
- *                 leads to the segment in memory. A roll needs only this one, and so does not wait
- *                 for the previous segment's fsync.
- *   mutex         Guards the fields. Never held across anything that waits for the disk.
+ *     sync_mutex    Held across fsync, by a thread that makes files durable or removes segments.
+ *                   While it is held, no other thread removes a segment or renames a file.
+ *     layout_mutex  Held to open, create, rename or truncate a segment's files, so that a file name
+ *                   always refers to the segment in memory. A roll needs only this lock, so it
+ *                   does not wait for the previous segment's fsync.
+ *     mutex         Guards the fields. Never held across anything that waits for the disk.
  *
- * A directory's checkpoint_mutex, and then the store's mutex, come between the last two.
+ * A directory's checkpoint_mutex, and then the log manager's mutex, are taken after layout_mutex
+ * and before mutex.
  *
- * Two offsets describe durability. Below `synced` the batches are on disk. Below `recovery_point`
- * so is everything derived from them, and a producer snapshot exists at that offset unless it is
- * where the first segment starts. Recovery reads only what follows the recovery point. */
+ * Two offsets describe durability. Below `synced`, the batches are on disk. Below `recovery_point`
+ * the log is flushed, which means that its indexes and leader epochs are on disk too, and that a
+ * producer snapshot exists at that offset (unless it is the first segment's base offset). Recovery
+ * reads only the batches after the recovery point. */
 #pragma once
 
 #include "manager/manager.h"
@@ -22,7 +24,7 @@
 #include "producer/state_table.h"
 #include "segment/files.h"
 
-/* The last_horizon_ms of a log that was compacted before it was loaded. */
+/* The value of last_horizon_ms for a log that was last compacted before it was loaded. */
 #define KL_UNKNOWN_HORIZON INT64_MIN
 
 struct kl_offset_range {
@@ -33,20 +35,20 @@ struct kl_offset_range {
 enum kl_log_state {
     KL_LOG_SERVING,
     KL_LOG_ROLLING, /* A new segment is being created. Appends wait, and reads go on. */
-    /* Appends and reads wait. The holder of layout_mutex may change the segments without the mutex.
-     */
+    /* Appends and reads wait. The holder of layout_mutex may change the segments without the
+     * mutex. */
     KL_LOG_FROZEN,
 };
 
 struct kl_log {
     struct kl_ref ref;
     struct kl_log_identity identity;
-    struct kl_str name; /* Of its directory: "<topic>-<partition>". */
+    struct kl_str name; /* "<topic>-<partition>", the name of the log's directory. */
     struct kl_log_manager *manager;
     _Atomic(struct kl_log_dir *) dir;         /* A move changes it, with all three locks held. */
-    _Atomic(struct kl_log_dir *) move_target; /* Or NULL. */
+    _Atomic(struct kl_log_dir *) move_target; /* The destination of a requested move, or NULL. */
     _Atomic int64_t moved_bytes;
-    KL_VEC(char *) old_paths; /* The compaction thread's. */
+    KL_VEC(char *) old_paths; /* Paths from before a move. Used only by the cleaner thread. */
     bool is_metadata;
     atomic_bool is_closed; /* Set with all three locks held. */
 
@@ -59,7 +61,7 @@ struct kl_log {
 
     pthread_mutex_t mutex;
     struct kl_log_config config;
-    KL_VEC(struct kl_segment *) segments; /* Never empty. The last one takes the appends. */
+    KL_VEC(struct kl_segment *) segments; /* Never empty. The last is the active segment. */
     int64_t size_bytes;
     int64_t start;
     int64_t high_watermark;
@@ -68,24 +70,26 @@ struct kl_log {
     int64_t recovery_point;
     struct kl_producer_table *producers;
     struct kl_epoch_cache epochs;
-    int32_t fence_epoch; /* Appends for an older leader epoch are refused. */
+    int32_t fence_epoch; /* Appends for an older leader epoch are rejected. */
 
-    /* See txn_index.h. This process has indexed the markers from txn_indexes_trusted_from on. The
-     * unchecked ranges lie below that, in ascending order. */
+    /* See partition/txn_index.h. This process has itself indexed every abort marker from
+     * txn_indexes_trusted_from on. The unchecked ranges lie below that offset, in ascending
+     * order. */
     int64_t txn_indexes_trusted_from;
     KL_VEC(struct kl_offset_range) unchecked;
 
     enum kl_log_state state; /* Changed only by the holder of layout_mutex. */
     uint64_t truncation_count;
 
-    /* What an append that answered KL_AGAIN needs, or -1. */
+    /* The offset at which an append that returned KL_AGAIN needs the log to roll, or to be fully
+     * truncated. -1 if none. */
     int64_t requested_roll_offset;
     int64_t requested_start_offset;
 
-    int64_t uncharged_bytes;       /* Appended, but not yet taken off the directory's headroom. */
-    int64_t unsynced_since_ms;     /* Monotonic. Meaningful while synced < end. */
-    bool has_unsynced_dir_entries; /* A file was created since the directory was synced. */
-    bool is_new;                   /* The directory itself and its topic id are not yet durable. */
+    int64_t uncharged_bytes;   /* Appended, but not yet subtracted from the directory's headroom. */
+    int64_t unsynced_since_ms; /* Monotonic time. Valid while synced < end. */
+    bool has_unsynced_dir_entries; /* A file was created since the directory's last fsync. */
+    bool is_new; /* The directory and its partition.metadata are not yet durable. */
 
     struct kl_job sync_job;
     bool is_sync_running;
@@ -93,32 +97,33 @@ struct kl_log {
     struct kl_job flush_job;
     bool is_flush_queued;
 
-    int64_t first_dirty_offset; /* Compaction has dealt with what lies below. */
+    int64_t first_dirty_offset; /* The log is compacted below this offset. */
     int64_t tombstone_hold_offset;
-    /* When, and under which hold, the tombstones that the last compaction kept are worth another
-     * look: the latest delete horizon among them, and the lowest offset that was held back. */
+    /* These two tell when the tombstones that the last compaction retained may become removable:
+     * the latest delete horizon among them, and the lowest offset that was retained only because of
+     * tombstone_hold_offset. */
     int64_t last_horizon_ms;
     int64_t lowest_held_offset;
     bool is_uncleanable;
 
-    _Atomic int64_t suspect_offset; /* For the scrubber to look at, or -1. */
+    _Atomic int64_t suspect_offset; /* The offset that the scrubber should verify, or -1. */
     bool had_damaged_segment;
 };
 
 /* log.c */
 
-/* Takes layout_mutex and sets is_frozen, and the reverse. */
+/* kl_log_freeze takes layout_mutex and enters KL_LOG_FROZEN. kl_log_unfreeze undoes both. */
 void kl_log_freeze(struct kl_log *log);
 void kl_log_unfreeze(struct kl_log *log);
 
-/* For the rest of this group, hold the mutex or have the log frozen. */
+/* For the next four functions, hold the mutex or have the log frozen. */
 
 static inline struct kl_segment *kl_log_active_segment(const struct kl_log *log)
 {
     return log->segments.items[log->segments.count - 1];
 }
 
-/* The offset at which the segment at that index ends. */
+/* The end offset (exclusive) of the segment at that index. */
 static inline int64_t kl_log_segment_end(const struct kl_log *log, size_t index)
 {
     return index + 1 < log->segments.count ? log->segments.items[index + 1]->base_offset : log->end;
@@ -127,24 +132,26 @@ static inline int64_t kl_log_segment_end(const struct kl_log *log, size_t index)
 /* The index of the last segment that starts at or below offset, or 0. */
 size_t kl_log_segment_index(const struct kl_log *log, int64_t offset);
 
-/* The segment that starts exactly there, or NULL. */
+/* The segment with exactly that base offset, or NULL. */
 struct kl_segment *kl_log_find_segment(const struct kl_log *log, int64_t base_offset);
 
-/* Hold the mutex for these. */
+/* Hold the mutex for the next three functions. */
 
 struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log);
 bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset);
 
-/* Frees count segments from that index on, and puts replacement, if any, in their place. */
+/* Frees count segments from that index on, and inserts replacement, unless it is NULL, in their
+ * place. */
 void kl_log_replace_segments(struct kl_log *log, size_t index, size_t count,
                              struct kl_segment *replacement);
 
-/* Inner operations. They block, need an error to fill, and leave reporting it to their caller. */
+/* Unless stated otherwise, the functions below block, need a non-NULL error, and leave it to their
+ * caller to report a failure to the log directory. */
 
 /* roll.c */
 
-/* Creates the files of an empty segment and appends it, moving the end to base_offset. Hold
- * layout_mutex, and keep appends out. */
+/* Creates an empty segment, makes it the active segment, and sets the log end offset to
+ * base_offset. Hold layout_mutex, with the log rolling, frozen or not yet in service. */
 KL_MUST_USE enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset,
                                               struct kl_error *error);
 
@@ -157,7 +164,8 @@ static inline bool kl_log_must_sync(const struct kl_log *log, int64_t offset)
            (log->end - log->synced >= log->config.flush_messages || log->config.flush_ms == 0);
 }
 
-/* Makes the files that were created so far durable, but not their contents. Hold sync_mutex. */
+/* Syncs the log's directory if files were created in it, so that their names are durable. For a new
+ * log, also syncs partition.metadata and the parent directory. Hold sync_mutex. */
 KL_MUST_USE enum kl_status kl_log_sync_dir(struct kl_log *log, struct kl_error *error);
 
 /* Makes the segments that start below offset durable. Hold sync_mutex. */
@@ -167,53 +175,57 @@ KL_MUST_USE enum kl_status kl_log_sync_segments(struct kl_log *log, int64_t offs
 /* recovery_point.c. Hold sync_mutex, except where stated. */
 
 enum kl_flush_scope {
-    KL_FLUSH_ROLLED, /* Up to the last segment. */
+    KL_FLUSH_ROLLED, /* Up to the base offset of the active segment. */
     KL_FLUSH_ALL,
-    /* Writes everything but syncs only what is sealed: the caller syncs the file system before it
-     * lets a checkpoint be written. */
+    /* Like KL_FLUSH_ALL, but syncs only the rolled segments. The caller must sync the file system
+     * before a checkpoint is written. */
     KL_FLUSH_ALL_UNSYNCED,
 };
 
-/* Advances the recovery point. */
+/* Flushes the log as far as scope says, and advances the recovery point to there. */
 KL_MUST_USE enum kl_status kl_log_advance_recovery_point(struct kl_log *log,
-                                                         enum kl_flush_scope extent,
+                                                         enum kl_flush_scope scope,
                                                          struct kl_error *error);
 
-/* kl_log_advance_recovery_point up to the last segment, for one who holds no lock. Reports
- * failures. */
+/* kl_log_advance_recovery_point with KL_FLUSH_ROLLED, for a caller that holds no lock. Reports a
+ * failure to the log directory. */
 enum kl_status kl_log_flush_rolled(struct kl_log *log, struct kl_error *error);
 
-/* Writes the index entries that wait in memory, to the files of that stage. */
+/* Writes a segment's buffered index entries to its index files. stage is as for kl_segment_path. */
 KL_MUST_USE enum kl_status kl_log_write_indexes(struct kl_log *log, struct kl_segment *segment,
                                                 const char *stage, bool sync,
                                                 struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync,
                                                struct kl_error *error);
 
-/* Removes the snapshots in a range of offsets, perhaps sparing those where a segment starts.
- * Removing all that follow an offset is durable. */
+/* Deletes the producer snapshots whose offsets are in (above, up_to]. With keep_boundaries, keeps
+ * those at a segment's base offset. The deletions are durable if up_to is INT64_MAX and
+ * keep_boundaries is false. */
 KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                                    bool keep_boundaries, struct kl_error *error);
 
-/* Has a worker secure sealed segments and store long index tails. Hold no lock. Does not block. */
+/* Has a worker thread flush the rolled segments, and write the active segment's buffered index
+ * entries. Hold no lock. Does not block. */
 void kl_log_schedule_flush(struct kl_log *log);
 
-/* discard.c. A power cut may keep any of the changes to a directory since its last sync, so a live
- * segment's .log and its indexes never go without a sync between them. */
+/* delete_segment.c */
 
-/* Renames those parts of a segment to *.deleted, and queues them for removal. */
+/* Renames the segment's files of those types to *.deleted, and schedules their deletion for
+ * due_ms. */
 KL_MUST_USE enum kl_status kl_log_delete_files_later(struct kl_log *log, int64_t base_offset,
                                                      unsigned types, int64_t due_ms,
                                                      struct kl_error *error);
 
 /* damage.c */
 
-/* Durably gives each segment from that index on a second name, *.damaged. The log is frozen. */
+/* Durably creates a *.damaged hard link to each segment from that index on. The log must be
+ * frozen. */
 KL_MUST_USE enum kl_status kl_log_link_damaged_segments(struct kl_log *log, size_t index,
                                                         struct kl_error *error);
 
 /* truncate.c */
 
-/* Empties the log and starts it at offset. Hold sync_mutex, with the log frozen. */
+/* Removes all records, and restarts the log at offset. Hold sync_mutex, with the log frozen. Any
+ * failure takes the log directory offline. */
 KL_MUST_USE enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
                                                         struct kl_error *error);

@@ -1,3 +1,4 @@
+/* Saves truncated records in *.truncated files, and deletes those files when they expire. */
 #include "partition/keep_truncated.h"
 
 #include <inttypes.h>
@@ -9,20 +10,21 @@
 #define COPY_CHUNK_BYTES KL_MIB
 #define SUFFIX ".truncated"
 
-/* For topics that are only compacted, where retention.ms has no meaning. */
+/* How long to keep the files of a compact-only topic, to which retention.ms does not apply. */
 #define COMPACTED_RETENTION_MS ((int64_t)7 * 24 * 60 * 60 * 1000)
 
 KL_METRIC(kept_bytes, "klamm_log_truncated_kept_bytes_total", KL_COUNTER,
           .help = "Bytes that a follower truncated and kept in *.truncated files, because they may "
                   "have been committed.");
 
-/* Kafka ignores a file with this name, as we do. The time keeps an earlier one safe. */
+/* Kafka and Klamm both ignore files with such names. The time in the name avoids overwriting an
+ * earlier file. */
 static struct kl_path kept_path(const char *segment_path, int64_t position)
 {
     return kl_path_of("%s.%" PRId64 "-%" PRId64 SUFFIX, segment_path, position, kl_wall_ms());
 }
 
-/* Whether kept_path named this file, and at what time. */
+/* Whether the entry has a name that kept_path builds. If so, sets the time from that name. */
 static bool parse_kept_name(const struct kl_dir_entry *entry, int64_t *kept_at_ms)
 {
     struct kl_str rest = kl_str_from(entry->name);
@@ -78,7 +80,8 @@ enum kl_status kl_log_keep_truncated(struct kl_log *log, size_t index, int64_t p
     for (size_t i = index; i < log->segments.count; i++) {
         const struct kl_segment *segment = log->segments.items[i];
         const struct kl_path path = kl_segment_path(dir, segment->base_offset, KL_SEGMENT_LOG, "");
-        /* A file that is shortened in place needs a copy. One that is removed needs only a link. */
+        /* A segment that will be shortened in place must be copied. A segment that will be deleted
+         * only needs a hard link. */
         const bool is_shortened = i == index && position >= 0;
         const int64_t size = segment->size - (is_shortened ? position : 0);
         if (size > 0) {

@@ -1,3 +1,4 @@
+/* Maintains the leader epoch cache, and reads and formats leader-epoch-checkpoint. */
 #include "partition/leader_epoch_cache.h"
 
 #include <inttypes.h>
@@ -92,7 +93,8 @@ struct kl_epoch_offset kl_epoch_cache_end_of(const struct kl_epoch_cache *epochs
     while (next > 0 && starts[next - 1].epoch > epoch) {
         next--;
     }
-    /* An epoch older than all that we know ended, at the latest, where the first of those began. */
+    /* For an epoch that is older than every known epoch, answer with that epoch and the start
+     * offset of the first known epoch. */
     return (struct kl_epoch_offset){ next > 0 ? starts[next - 1].epoch : epoch,
                                      starts[next].offset };
 }

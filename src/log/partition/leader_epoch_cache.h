@@ -1,4 +1,5 @@
-/* The offset at which each leader epoch starts. Epochs and offsets both rise.
+/* The leader epoch cache (KIP-101): the start offset of each leader epoch. Both the epochs and the
+ * offsets increase.
  * Threads: under the log's mutex. */
 #pragma once
 
@@ -8,35 +9,39 @@
 
 #define KL_EPOCH_CHECKPOINT_FILE "leader-epoch-checkpoint"
 
-/* A zeroed list is empty. */
+/* A zeroed cache is empty. */
 struct kl_epoch_cache {
     KL_VEC(struct kl_epoch_offset) starts;
-    /* The file differs in more than an epoch that has no records. Such an epoch is dropped on
-     * loading anyway, so an election costs an idle partition no write. */
+    /* The checkpoint file needs rewriting. A new epoch that has no records does not set this,
+     * because loading drops such an epoch anyway. So a leader election causes no write on an idle
+     * partition. */
     bool is_dirty;
 };
 
 void kl_epoch_cache_fini(struct kl_epoch_cache *epochs);
 
-/* Notes that epoch has reached offset, first dropping entries that contradict that. */
+/* Records that epoch starts at offset, unless it is already known to start earlier. First removes
+ * the entries that conflict with it. */
 void kl_epoch_cache_assign(struct kl_epoch_cache *epochs, int32_t epoch, int64_t offset);
 
-/* kl_epoch_cache_assign for a batch that was appended. */
+/* kl_epoch_cache_assign for an appended batch. Marks the cache dirty if it is the epoch's first
+ * batch. */
 void kl_epoch_cache_add_batch(struct kl_epoch_cache *epochs, int32_t epoch, int64_t first_offset);
 
-/* Forgets the epochs that start at or after offset. */
+/* Removes the epochs that start at or after offset. */
 void kl_epoch_cache_truncate_from_end(struct kl_epoch_cache *epochs, int64_t offset);
 
-/* Forgets what lies below offset. */
+/* Removes the epochs that end at or before offset, and makes the first remaining epoch start no
+ * earlier than offset. */
 void kl_epoch_cache_truncate_from_start(struct kl_epoch_cache *epochs, int64_t offset);
 
-/* Both fields are -1 if there is none. */
+/* Both fields are -1 if the cache is empty. */
 struct kl_epoch_offset kl_epoch_cache_latest(const struct kl_epoch_cache *epochs);
 int32_t kl_epoch_cache_at(const struct kl_epoch_cache *epochs, int64_t offset);
 struct kl_epoch_offset kl_epoch_cache_end_of(const struct kl_epoch_cache *epochs, int32_t epoch,
                                              int64_t log_end);
 
-/* Leaves the list empty on failure. Blocks. */
+/* Loads the checkpoint file. Leaves the cache empty on failure. Blocks. */
 KL_MUST_USE enum kl_status kl_epoch_cache_read(struct kl_epoch_cache *epochs, const char *path,
                                                struct kl_error *error);
 void kl_epoch_cache_format(const struct kl_epoch_cache *epochs, struct kl_buf *out);

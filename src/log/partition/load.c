@@ -1,4 +1,4 @@
-/* Creating a partition's directory, and making a log of one that exists. */
+/* Creates a new partition directory, or loads a log from an existing one. */
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
@@ -69,7 +69,8 @@ static bool parse_file_type(struct kl_str suffix, enum kl_file_type *type)
     return false;
 }
 
-/* Takes the files that share an offset: a segment, or the orphaned indexes of one. */
+/* Handles the files that have one base offset: adds their segment, or deletes them if they are
+ * indexes without a .log. */
 static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned types,
                                  type_masks *sets, struct kl_error *error)
 {
@@ -81,12 +82,13 @@ static enum kl_status take_files(struct kl_log *log, int64_t offset, unsigned ty
     if (types == 0) {
         return KL_OK;
     }
-    /* A process that died may have removed the .log in a way that a power cut would undo. */
+    /* A process that crashed may have deleted the .log without syncing the directory. Sync first,
+     * so that a power failure cannot bring the .log back without its indexes. */
     KL_TRY(kl_dir_sync(log->identity.path, error));
     return kl_segment_remove_files(log->identity.path, offset, types, "", error);
 }
 
-/* The listing is sorted, and the names are padded, so offsets come in order. */
+/* The listing is sorted and the names are zero-padded, so the offsets come in ascending order. */
 static enum kl_status take_listing(struct kl_log *log, struct kl_dir_listing listing,
                                    type_masks *sets, struct kl_error *error)
 {
@@ -145,7 +147,7 @@ static enum kl_status recover(struct kl_log *log, const struct kl_log_saved_stat
         .gaps_mean_loss = origin->knows_recovery_point,
     };
     KL_TRY(read_epochs(log, &recovery.has_epochs, error));
-    /* After a crash of the process alone, the files are there but may not be on disk. */
+    /* After a process crash, files may exist in the page cache without being durable. */
     log->has_unsynced_dir_entries = !origin->was_clean;
     log->is_new = !origin->was_clean && log->snapshots.count == 0;
     log->is_loading = true;
@@ -154,7 +156,8 @@ static enum kl_status recover(struct kl_log *log, const struct kl_log_saved_stat
     return KL_OK;
 }
 
-/* Writes what recovery left in memory and the next one would miss. */
+/* Writes the leader epochs and indexes that recovery rebuilt only in memory, and that the next
+ * recovery would not rebuild. */
 static enum kl_status write_repairs(struct kl_log *log, const struct kl_log_saved_state *origin,
                                     struct kl_error *error)
 {
@@ -170,8 +173,9 @@ static enum kl_status write_repairs(struct kl_log *log, const struct kl_log_save
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
-/* A clean shutdown checkpoints the log's end. That outlasts what recovery goes by: the files of a
- * whole segment, and a snapshot that an interrupted start has removed. */
+/* Detects records that were lost after a clean shutdown, by comparing the log end offset with the
+ * checkpointed recovery point. Recovery alone can miss such a loss, when all files of a segment are
+ * gone, or when an interrupted startup has deleted the last producer snapshot. */
 static void check_clean_end(struct kl_log *log, const struct kl_log_saved_state *origin)
 {
     const int64_t clean_end = origin->saved[KL_CHECKPOINT_RECOVERY_POINT];

@@ -1,4 +1,4 @@
-/* A log's life, and the questions that it answers from memory. */
+/* Creates, closes and frees a log, and keeps its segment list, offsets and leader epochs. */
 #include <inttypes.h>
 #include <limits.h>
 
@@ -42,7 +42,8 @@ void kl_log_release(struct kl_log *log)
     if (!log || !kl_ref_release(&log->ref)) {
         return;
     }
-    /* The file cache may be looking at our handles until they are cleared. */
+    /* Take the mutex, because cache eviction may use the segments' open files until they are
+     * cleared. */
     pthread_mutex_lock(&log->mutex);
     kl_log_replace_segments(log, 0, log->segments.count, NULL);
     pthread_mutex_unlock(&log->mutex);
@@ -319,7 +320,8 @@ struct kl_epoch_offset kl_log_epoch_end(struct kl_log *log, int32_t epoch)
 {
     pthread_mutex_lock(&log->mutex);
     struct kl_epoch_offset end = kl_epoch_cache_end_of(&log->epochs, epoch, log->end);
-    /* The list reaches back to the first segment, since a crash may undo a raise of the start. */
+    /* The epoch cache keeps entries back to the first segment, because a crash can undo an increase
+     * of the log start offset. So clamp the answer to the log start offset. */
     if (end.offset >= 0 && end.offset <= log->start) {
         end = (struct kl_epoch_offset){ epoch, log->start };
     }

@@ -7,18 +7,20 @@
 
 #define KL_TOPIC_ID_FILE "partition.metadata"
 
-/* Without segments, which the caller must add. */
+/* Returns a log without segments. Follow it with kl_log_load or kl_log_create. */
 struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition);
 
-/* What the directory's files say about a log that is to be loaded. */
+/* What the log directory's checkpoints and clean-shutdown marker say about a log to be loaded. */
 struct kl_log_saved_state {
     const int64_t *saved; /* Indexed by enum kl_checkpoint. */
     bool was_clean;
-    /* The recovery point can be believed, so a gap in the offsets beyond it means lost records. */
+    /* The recovery point is reliable, so a gap in the offsets after it means that records were
+     * lost. */
     bool knows_recovery_point;
 };
 
-/* Both fill a log from kl_log_new that nobody else can see yet. */
+/* Load an existing log from disk, or create an empty one. log comes from kl_log_new, and no other
+ * thread may see it yet. Both block. */
 KL_MUST_USE enum kl_status kl_log_load(struct kl_log *log, const struct kl_log_saved_state *origin,
                                        struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_create(struct kl_log *log, struct kl_uuid topic_id,
@@ -35,17 +37,19 @@ struct kl_log_manager *kl_log_manager_of(const struct kl_log *log);
 struct kl_log_dir *kl_log_dir_of(const struct kl_log *log);
 bool kl_log_is_closed(const struct kl_log *log);
 
-/* KL_OK, KL_CLOSED or KL_IO. */
+/* KL_OK, KL_CLOSED if the log is closed, or KL_IO if its directory is offline. Takes no lock. */
 KL_MUST_USE enum kl_status kl_log_check_usable(const struct kl_log *log, struct kl_error *error);
 
-/* "<topic>-<partition>.<32 hex digits><ending>" in dir, with the topic shortened to fit. */
+/* The path "<topic>-<partition>.<32 random hex digits><ending>" in dir. The topic is shortened if
+ * the name would be too long. */
 struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_log_dir *dir,
                                     const char *ending);
 
-/* What that checkpoint should say of the log. */
+/* The log's current offset for that checkpoint file. */
 int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint);
 
-/* Removes the segments that retention or the log's start no longer keeps. Reports failures. */
+/* Deletes the segments that are past retention or below the log start offset. Reports a failure to
+ * the log directory. Blocks. */
 enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error);
 
 /* Expires the producers that were last active before before_ms and have no open transaction. */
@@ -59,7 +63,7 @@ void kl_log_sync_if_due(struct kl_log *log, int64_t monotonic_ms);
 bool kl_log_is_new(struct kl_log *log);
 void kl_log_clear_new(struct kl_log *log);
 
-/* Refuses further use, once what is under way has finished. Blocks. */
+/* Waits for running operations to finish, and makes later ones return KL_CLOSED. Blocks. */
 void kl_log_close(struct kl_log *log);
 
 /* Whether kl_log_flush_closed has records, leader epochs or directory entries to make durable. */
@@ -72,5 +76,6 @@ bool kl_log_needs_flush(struct kl_log *log);
 KL_MUST_USE enum kl_status kl_log_flush_closed(struct kl_log *log, bool sync,
                                                struct kl_error *error);
 
-/* Lets go of the open files of a log that is shut. */
+/* Closes the log's cached files. A file that a response still pins stays open until it is
+ * released. */
 void kl_log_close_files(struct kl_log *log);

@@ -1,8 +1,10 @@
+/* Finds a batch within a segment, through the cache of recent batches or the offset index. */
 #include "partition/lookup.h"
 
 #include <inttypes.h>
 
-/* Covers the default index interval, so that a walk from an entry is usually one read. */
+/* Larger than the default index.interval.bytes, so that a scan from an index entry usually takes
+ * one read. */
 #define WALK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
 
 void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *access,
@@ -48,7 +50,7 @@ enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor, struct kl_
     const int64_t stored = cursor->segment->indexes[cursor->type].stored;
     int64_t low = 0;
     int64_t high = cursor->count;
-    /* Probing the first entry in memory first spares most searches the file. */
+    /* Probe the first in-memory entry first, so that most searches do not read the file. */
     int64_t probe = stored < high ? stored : high / 2;
     while (low < high) {
         struct kl_index_entry entry;
@@ -91,7 +93,8 @@ static struct kl_batch_location recent_location(const struct kl_segment *segment
     };
 }
 
-/* kl_segment_seek from memory alone. False if the recent batches do not tell. */
+/* kl_segment_seek using only the cache of recent batches. Returns false if the batch may be
+ * older. */
 static bool seek_recent(const struct kl_segment *segment, int64_t offset, int64_t max_position,
                         struct kl_batch_location *location)
 {
@@ -143,8 +146,8 @@ enum kl_status kl_segment_read_header(struct kl_log_access *access, struct kl_se
     return parse_at(access, segment, position, (struct kl_bytes){ header, size }, parsed);
 }
 
-/* Walks the headers from an index entry, or from the start if from is NULL. Sets *misled if the
- * entry names no batch. */
+/* Scans batch headers from an offset index entry, or from the start of the segment if from is NULL.
+ * Sets *is_bad_entry if the entry does not point to a matching batch. */
 static enum kl_status walk(struct kl_log_access *access, struct kl_segment *segment,
                            const struct kl_index_entry *from, struct kl_index_entry limit,
                            struct kl_batch_location *location, bool *is_bad_entry)
@@ -198,7 +201,8 @@ enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *
     struct kl_index_entry entry;
     KL_TRY(kl_index_cursor_search(&cursor, limit, &count, &entry));
 
-    /* Whatever else is wrong with an index, an entry that matches its batch is safe to start at. */
+    /* An entry that matches its batch is a safe starting point, even if other entries are
+     * corrupt. */
     bool is_bad_entry;
     KL_TRY(walk(access, segment, count > 0 ? &entry : NULL, limit, location, &is_bad_entry));
     if (is_bad_entry && access->is_direct) {

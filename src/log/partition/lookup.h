@@ -1,4 +1,5 @@
-/* Searches within one segment, as steps of an access.
+/* Looks up index entries and batches within one segment. All reads go through partition/access.h,
+ * so any function may return KL_AGAIN.
  * Threads: as for the access. */
 #pragma once
 
@@ -6,7 +7,8 @@
 
 #define KL_INDEX_CURSOR_WINDOW_BYTES 4096
 
-/* Reads one index, whose entries are partly in its file and partly in memory. */
+/* A reader of one index, whose older entries are in its file and whose newer entries are in
+ * memory. */
 struct kl_index_cursor {
     struct kl_log_access *access;
     struct kl_segment *segment;
@@ -24,20 +26,21 @@ void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *
 KL_MUST_USE enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index,
                                                struct kl_index_entry *entry);
 
-/* Counts the leading entries whose offset, position and timestamp are all at most limit's, and
- * gives the last of them if there is one. */
+/* Binary search. Counts the leading entries whose offset, position and timestamp are all at most
+ * those of limit, and sets *last to the last of them if there is one. */
 KL_MUST_USE enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor,
                                                   struct kl_index_entry limit, int64_t *count,
                                                   struct kl_index_entry *last);
 
-/* A limit on the offset alone, whose other fields can then be lowered. */
+/* A search limit on the offset only. The caller may then lower the other fields. */
 static inline struct kl_index_entry kl_entries_up_to(int64_t offset)
 {
     return (
         struct kl_index_entry){ .offset = offset, .position = INT64_MAX, .timestamp = INT64_MAX };
 }
 
-/* A batch in a segment. At the segment's end, size is 0 and the offsets are INT64_MAX. */
+/* The position and offsets of a batch in a segment. For the end of the segment, size is 0 and the
+ * offsets are INT64_MAX. */
 struct kl_batch_location {
     int64_t position;
     int64_t size;
@@ -45,17 +48,18 @@ struct kl_batch_location {
     int64_t last_offset;
 };
 
-/* Finds the first batch that reaches offset or extends beyond max_position. */
+/* Finds the first batch whose last offset is at least offset, or that ends after max_position. */
 KL_MUST_USE enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
                                            int64_t offset, int64_t max_position,
                                            struct kl_batch_location *location);
 
-/* Reads the header of the batch at position. KL_CORRUPT if it is malformed or overruns. */
+/* Reads the header of the batch at position. KL_CORRUPT if the header is malformed, or if the batch
+ * would extend past the end of the segment. */
 KL_MUST_USE enum kl_status kl_segment_read_header(struct kl_log_access *access,
                                                   struct kl_segment *segment, int64_t position,
                                                   struct kl_stored_batch *parsed);
 
-/* Sets whether the batch that an entry of that index names is what the entry says it is. */
+/* Sets *matches to whether an index entry agrees with the batch that it points to. */
 KL_MUST_USE enum kl_status
 kl_segment_check_entry(struct kl_log_access *access, struct kl_segment *segment,
                        enum kl_file_type type, const struct kl_index_entry *entry, bool *matches);

@@ -1,3 +1,4 @@
+/* Reads batches from a log by offset, and lists the aborted transactions among them. */
 #include "klamm/log/read.h"
 
 #include <inttypes.h>
@@ -13,10 +14,11 @@ struct reading {
     const struct kl_read_request *read;
     struct kl_read_result *result;
     struct kl_cached_file *handle; /* Borrowed from the result's pin. */
-    int64_t unchecked_offset;      /* Where the .txnindex files must be checked first, or -1. */
+    int64_t unchecked_offset; /* An offset at which the .txnindex must first be checked, or -1. */
 };
 
-/* Adds one segment's share. Sets *is_complete once no later marker can concern the range. */
+/* Adds the aborted transactions from one segment's index that overlap the read. Sets *is_complete
+ * once no later marker can abort a transaction that overlaps it. */
 static enum kl_status list_aborted_in(struct kl_log_access *access, struct kl_segment *segment,
                                       int64_t from, struct kl_read_result *result,
                                       bool *is_complete)
@@ -51,7 +53,8 @@ static enum kl_status list_aborted(struct kl_log_access *access, size_t index, i
     return KL_OK;
 }
 
-/* Finds the first batch that reaches offset. Compaction may have emptied whole segments. */
+/* Finds the first batch whose last offset is at least offset. It may be in a later segment, because
+ * compaction can empty whole segments. */
 static enum kl_status find_first(struct kl_log_access *access, int64_t offset, size_t *index,
                                  struct kl_batch_location *first)
 {
@@ -64,7 +67,8 @@ static enum kl_status find_first(struct kl_log_access *access, int64_t offset, s
     }
 }
 
-/* Finds the first batch after first that is not to be given. */
+/* Finds where the read stops: the first batch after first that reaches bound or ends after
+ * max_position. */
 static enum kl_status find_stop(struct kl_log_access *access, size_t index,
                                 struct kl_batch_location first, int64_t bound, int64_t max_position,
                                 struct kl_batch_location *stop)
@@ -78,7 +82,8 @@ static enum kl_status find_stop(struct kl_log_access *access, size_t index,
         status = kl_segment_seek(access, segment, bound, max_position, stop);
     }
     if (status == KL_CORRUPT || (status == KL_OK && stop->position <= first.position)) {
-        /* Damage further on must not keep a reader from what comes before it. */
+        /* Return only the first batch, so that damage further on does not block the records before
+         * it. */
         *stop = (struct kl_batch_location){ first.position + first.size, 0, first.last_offset + 1,
                                             first.last_offset + 1 };
         return KL_OK;
@@ -127,8 +132,9 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
         return KL_OK;
     }
 
-    /* A read that lists aborted transactions ends where the indexes have yet to be checked. A
-     * check starts with the whole first batch, so that it joins up with the check before. */
+    /* A read that lists aborted transactions stops at the first offset whose transaction index is
+     * unchecked. A check starts at the base offset of the first batch, so that it leaves no gap
+     * after the previous check. */
     const int64_t from = KL_MAX(KL_MIN(read->offset, first.first_offset), result->offsets.start);
     const int64_t unchecked = lists_aborted ? kl_log_first_unchecked(access->log, from) : INT64_MAX;
     if (unchecked <= first.last_offset) {
@@ -158,7 +164,8 @@ static int compare_aborted(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Copies the extent behind out's bytes, or, without out, sees that it is in the page cache. */
+/* Copies the extent into the free space at the end of out. If out is NULL, only makes sure that the
+ * extent is in the page cache. */
 static enum kl_status load_extent(const struct reading *reading, struct kl_buf *out,
                                   struct kl_error *error)
 {

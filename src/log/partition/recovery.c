@@ -1,3 +1,4 @@
+/* Recovers a log at startup, by replaying its batches from the last valid producer snapshot. */
 #include "partition/recovery.h"
 
 #include <inttypes.h>
@@ -12,13 +13,13 @@
 KL_METRIC(scanned_bytes, "klamm_log_recovery_bytes_total", KL_COUNTER,
           .help = "Bytes that were read and verified while logs were loaded.");
 
-/* One pass over the log. */
+/* The state of one replay of the log. */
 struct pass {
     const struct kl_recovery *recovery;
     struct kl_log *log;
     struct kl_error *error;
-    int64_t flushed; /* The newest snapshot that can be believed. */
-    int64_t resume;  /* The snapshot to go on from: an older one if indexes must be rebuilt. */
+    int64_t flushed; /* The offset of the latest valid snapshot within the recovery point. */
+    int64_t resume;  /* Where the replay starts: flushed, or earlier to rebuild indexes. */
     int64_t epochs_from;
 };
 
@@ -36,8 +37,9 @@ static enum kl_status resume_at_or_below(struct pass *pass, int64_t limit)
     return KL_OK;
 }
 
-/* Repairs the indexes below the secured offset that a segment alone can give. Lowers *limit to the
- * first segment that needs more than that. */
+/* Rebuilds the invalid offset and time indexes of flushed segments. Lowers *limit to the first
+ * segment that must be replayed instead, because it is unflushed, is damaged, or needs its
+ * transaction index rebuilt. */
 static enum kl_status repair_indexes(struct pass *pass, int64_t *limit)
 {
     struct kl_log *log = pass->log;
@@ -78,16 +80,16 @@ static enum kl_status choose_resume(struct pass *pass, int64_t recovery_point)
         pass->recovery->has_epochs ? pass->flushed : log->segments.items[0]->base_offset;
     KL_TRY(repair_indexes(pass, &limit));
     if (limit < pass->flushed) {
-        /* Go back to the start of a segment, so that each one is either untouched or marked as
-         * being rebuilt. */
+        /* Resume from a snapshot at a segment boundary, so that each segment is either left alone
+         * or rebuilt whole, under the protection of mark_as_rebuilding. */
         KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, true, pass->error));
         KL_TRY(resume_at_or_below(pass, limit));
     }
     return kl_log_remove_snapshots(log, pass->resume, INT64_MAX, true, pass->error);
 }
 
-/* Should we crash while rebuilding a segment that the checkpoint covers, its missing .index tells
- * the next recovery to start it again. */
+/* Deletes the .index of a flushed segment before its indexes are rebuilt. If the broker crashes
+ * during the rebuild, the missing file makes the next recovery rebuild them again. */
 static enum kl_status mark_as_rebuilding(struct kl_log *log, struct kl_segment *segment,
                                          struct kl_error *error)
 {
@@ -178,8 +180,9 @@ static bool has_snapshot(const struct kl_log *log, int64_t offset)
     return false;
 }
 
-/* A power cut can take the end of one segment and spare the next. Compaction leaves gaps too, but
- * only in segments that were secured, as a snapshot at their end shows. */
+/* Whether a gap before next_base means lost records. A power failure can lose the end of one
+ * segment and keep the next. Compaction leaves gaps too, but only in flushed segments, which have a
+ * producer snapshot at their end offset. */
 static bool has_lost_tail(const struct pass *pass, int64_t next_base)
 {
     const struct kl_recovery *recovery = pass->recovery;
@@ -187,9 +190,10 @@ static bool has_lost_tail(const struct pass *pass, int64_t next_base)
            next_base > recovery->recovery_point && !has_snapshot(pass->log, next_base);
 }
 
-/* An earlier snapshot may show a transaction as open whose marker compaction has since removed, and
- * it would hold the last stable offset back for ever. Compaction spares open transactions, so one
- * whose last batch is gone has ended, and has no records left. */
+/* Drops open transactions that have in fact ended. An older snapshot may show a transaction as open
+ * whose marker compaction has since removed, and it would hold back the last stable offset forever.
+ * Compaction never touches an open transaction, so a transaction whose last batch is gone has
+ * ended, and has no records left. */
 static enum kl_status discard_compacted_txns(struct pass *pass)
 {
     struct kl_log *log = pass->log;
@@ -199,7 +203,8 @@ static enum kl_status discard_compacted_txns(struct pass *pass)
         const bool is_open = kl_producer_txn_first_offset(producer) >= 0;
         const size_t count = producer->batch_count;
         const int64_t offset = is_open && count > 0 ? producer->batches[count - 1].last_offset : -1;
-        /* Retention does delete the batches of open transactions. */
+        /* Skip batches below the first segment: unlike compaction, retention does delete batches of
+         * open transactions. */
         if (offset < log->segments.items[0]->base_offset || offset >= pass->resume) {
             continue;
         }
@@ -216,14 +221,16 @@ static enum kl_status discard_compacted_txns(struct pass *pass)
     return status == KL_CORRUPT ? KL_OK : status;
 }
 
-/* Secures the segment before next, so that neither memory nor a later recovery has to hold it. */
+/* Flushes the segment that was just replayed, before the replay goes on to next. This frees its
+ * buffered index entries, and a later recovery need not replay it. */
 static enum kl_status flush_and_advance(struct pass *pass, struct kl_segment *rolled,
                                         struct kl_segment *next)
 {
     struct kl_log *log = pass->log;
     struct kl_producer_table *table;
     kl_buf_fini(&next->unwritten_snapshot);
-    /* The original snapshot knows what compaction has since removed from the batches. */
+    /* Prefer the existing snapshot, which has producer state from batches that compaction has since
+     * removed. */
     if (next->base_offset <= pass->flushed &&
         kl_log_read_snapshot(log, next->base_offset, &table, NULL) == KL_OK) {
         use_producers(log, table);
@@ -235,7 +242,7 @@ static enum kl_status flush_and_advance(struct pass *pass, struct kl_segment *ro
     kl_segment_index_max_timestamp(rolled);
     log->end = next->base_offset;
     const enum kl_status status = kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, pass->error);
-    /* On a full disk, what could not be written waits in memory. */
+    /* On a full disk, whatever could not be written stays in memory. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
@@ -273,7 +280,8 @@ enum kl_status kl_log_recover(const struct kl_recovery *recovery, struct kl_erro
         log->identity.was_damaged = true;
     }
     if (log->end < pass.resume) {
-        /* The snapshot speaks of batches that are not there. One before this segment cannot. */
+        /* The snapshot covers batches that are lost. Replay again from a snapshot at or before the
+         * start of the active segment, which cannot cover them. */
         KL_TRY(choose_resume(&pass, kl_log_active_segment(log)->base_offset));
         KL_TRY(replay(&pass));
     }

@@ -1,13 +1,16 @@
-/* Writes what is derived from the batches (indexes, epochs and producer snapshots) and so moves
- * the recovery point. A snapshot is written last, once all that it stands for is on disk. */
+/* Flushes a log and advances its recovery point: syncs the segments, and writes the indexes, the
+ * leader epochs and a producer snapshot. The snapshot is written last, once everything below its
+ * offset is on disk. */
 #include "partition/internal.h"
 #include "partition/txn_index.h"
 
-/* With flush.messages, a log moves its recovery point within a segment after this many bytes. */
+/* If flush.messages or flush.ms keeps a log synced, the recovery point advances within the active
+ * segment once this many synced bytes follow it. */
 #define MAX_SYNCED_BYTES_TO_RESCAN ((int64_t)(32 * KL_MIB))
 
-/* If a .txnindex was removed or shortened while the broker ran, writing further entries hides that
- * behind a hole of zeros. Returns true if so, and has reads check the log again. */
+/* Detects that a .txnindex was deleted or shortened while the broker was running. Writing more
+ * entries would hide the loss behind a hole of zeros. If entries were lost, marks the log's
+ * transaction indexes as unchecked and returns true. */
 static bool notice_lost_entries(struct kl_log *log, const char *path, int64_t stored_bytes)
 {
     struct kl_path_info info;
@@ -63,7 +66,8 @@ static enum kl_status write_index(struct kl_log *log, struct kl_segment *segment
 enum kl_status kl_log_write_indexes(struct kl_log *log, struct kl_segment *segment,
                                     const char *stage, bool sync, struct kl_error *error)
 {
-    /* The .index comes last: to us and to Kafka, its absence says that the others are suspect. */
+    /* Write the .index last. Kafka and Klamm both rebuild all of a segment's indexes if its .index
+     * is missing. */
     KL_TRY(write_index(log, segment, KL_TXN_INDEX, stage, sync, error));
     KL_TRY(write_index(log, segment, KL_TIME_INDEX, stage, sync, error));
     if (sync && stage[0] == '\0' && segment->indexes[KL_OFFSET_INDEX].is_missing) {
@@ -76,7 +80,8 @@ enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync, struct kl_erro
 {
     struct kl_buf text = { 0 };
     pthread_mutex_lock(&log->mutex);
-    /* While loading, the list is incomplete, and must not replace a file that may be complete. */
+    /* During loading the epoch cache is incomplete, and must not replace a file that may be
+     * complete. */
     if (log->epochs.is_dirty && !log->is_loading) {
         kl_epoch_cache_format(&log->epochs, &text);
         log->epochs.is_dirty = false;
@@ -109,8 +114,9 @@ static bool is_boundary(struct kl_log *log, int64_t offset)
 enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                        bool keep_boundaries, struct kl_error *error)
 {
-    /* Newest first. A crash must not leave a later snapshot, which recovery would go on from,
-     * without an earlier one, which retention may one day make the only record of its producers. */
+    /* Delete the newest first, so that a crash leaves no gap in the snapshots. Recovery would
+     * resume from a later snapshot and never recreate a missing earlier one, which may become the
+     * only record of its producers once retention deletes their batches. */
     int64_t *offsets = log->snapshots.items;
     for (size_t i = log->snapshots.count; i-- > 0 && offsets[i] > above;) {
         if (offsets[i] > up_to || (keep_boundaries && is_boundary(log, offsets[i]))) {
@@ -141,7 +147,8 @@ static void note_snapshot(struct kl_log *log, int64_t offset)
     }
 }
 
-/* The segment at that index if it starts below offset. Sets *is_rolled. */
+/* The segment at that index if it starts below offset, or else NULL. Sets *is_rolled unless it is
+ * the active segment. */
 static struct kl_segment *segment_below(struct kl_log *log, size_t index, int64_t offset,
                                         bool *is_rolled)
 {
@@ -177,8 +184,9 @@ static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_
     }
     KL_TRY(write_segment_indexes(log, offset, sync, error));
     KL_TRY(kl_log_write_epochs(log, sync, error));
-    /* A checkpoint from before a crash may cover this snapshot as soon as it exists, so it must not
-     * outlast the name of a new index. */
+    /* Make the names of new index files durable before the snapshot exists. A recovery point that
+     * was checkpointed before a crash may already cover this offset, so recovery may trust the
+     * snapshot as soon as the file is there. */
     if (sync && snapshot.size > 0) {
         KL_TRY(kl_dir_sync(log->identity.path, error));
     }
@@ -198,11 +206,12 @@ static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_
         kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_RECOVERY_POINT);
     }
     pthread_mutex_unlock(&log->mutex);
-    /* The previous snapshot stays, since the checkpoint still points at it. */
+    /* Keep the previous snapshot, because the checkpoint file still has the previous recovery
+     * point. */
     return kl_log_remove_snapshots(log, -1, previous - 1, true, error);
 }
 
-/* The first segment that starts beyond the recovery point and at or below end, or NULL. */
+/* The first segment that starts after the recovery point and at or below end, or NULL. */
 static struct kl_segment *next_boundary(struct kl_log *log, int64_t end)
 {
     pthread_mutex_lock(&log->mutex);
@@ -213,14 +222,14 @@ static struct kl_segment *next_boundary(struct kl_log *log, int64_t end)
     return segment && segment->base_offset <= end ? segment : NULL;
 }
 
-enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_scope extent,
+enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_scope scope,
                                              struct kl_error *error)
 {
-    const bool sync = extent != KL_FLUSH_ALL_UNSYNCED;
+    const bool sync = scope != KL_FLUSH_ALL_UNSYNCED;
     struct kl_buf snapshot = { 0 };
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
-    if (extent != KL_FLUSH_ROLLED && end > log->recovery_point) {
+    if (scope != KL_FLUSH_ROLLED && end > log->recovery_point) {
         kl_segment_index_max_timestamp(kl_log_active_segment(log));
         kl_producer_table_encode(log->producers, &snapshot);
     }
@@ -229,20 +238,22 @@ enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_s
     enum kl_status status = KL_OK;
     struct kl_segment *segment;
     while (status == KL_OK && (segment = next_boundary(log, end)) != NULL) {
-        /* Always synced: recovery believes that the segment before such a snapshot is whole. */
+        /* Always sync here, because recovery takes a snapshot at a segment boundary as proof that
+         * the previous segment is complete. */
         status = flush_up_to(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
                              true, error);
         if (status == KL_OK) {
             kl_buf_fini(&segment->unwritten_snapshot);
         }
     }
-    /* Only holders of sync_mutex change the recovery point. */
+    /* The recovery point can be read without the mutex, because only the holder of sync_mutex
+     * changes it. */
     if (status == KL_OK && snapshot.size > 0 && end > log->recovery_point) {
         status = flush_up_to(log, end, kl_buf_bytes(&snapshot), sync, error);
     }
     kl_buf_fini(&snapshot);
-    if (status == KL_OK && extent != KL_FLUSH_ROLLED) {
-        /* Loading and repairs may have left entries in memory below the recovery point. */
+    if (status == KL_OK && scope != KL_FLUSH_ROLLED) {
+        /* Loading and index rebuilds may have left unwritten entries below the recovery point. */
         KL_TRY(write_segment_indexes(log, INT64_MAX, sync, error));
         KL_TRY(kl_log_write_epochs(log, sync, error));
     }
@@ -261,7 +272,8 @@ enum kl_status kl_log_flush_rolled(struct kl_log *log, struct kl_error *error)
     return status;
 }
 
-/* A log that is synced anyway can cheaply spare recovery most of its last segment. */
+/* Whether enough of the active segment is synced that the recovery point should advance into it.
+ * That is cheap for a log that is synced anyway, and shortens recovery. */
 static bool has_much_synced(struct kl_log *log)
 {
     const struct kl_segment *segment = kl_log_active_segment(log);
@@ -279,7 +291,7 @@ static void run_flush(struct kl_job *job)
     pthread_mutex_lock(&log->sync_mutex);
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *active = kl_log_active_segment(log);
-    const enum kl_flush_scope extent = has_much_synced(log) ? KL_FLUSH_ALL : KL_FLUSH_ROLLED;
+    const enum kl_flush_scope scope = has_much_synced(log) ? KL_FLUSH_ALL : KL_FLUSH_ROLLED;
     pthread_mutex_unlock(&log->mutex);
 
     struct kl_error error;
@@ -287,12 +299,13 @@ static void run_flush(struct kl_job *job)
     if (status == KL_OK) {
         status = kl_log_write_indexes(log, active, "", false, &error);
     }
-    /* From here on, a roll or a new tail needs another run. The job itself is no longer used. */
+    /* From here on, a roll or more index entries must schedule a new flush. That is safe, because
+     * this function no longer uses the job struct. */
     pthread_mutex_lock(&log->mutex);
     log->is_flush_queued = false;
     pthread_mutex_unlock(&log->mutex);
     if (status == KL_OK) {
-        status = kl_log_advance_recovery_point(log, extent, &error);
+        status = kl_log_advance_recovery_point(log, scope, &error);
     }
     kl_log_dir_report(log->dir, status, &error);
     pthread_mutex_unlock(&log->sync_mutex);
@@ -321,16 +334,16 @@ bool kl_log_needs_flush(struct kl_log *log)
     return has_any;
 }
 
-/* A log that is shut needs no sync_mutex: whoever else takes it gives up at once. KL_NO_SPACE
- * means that an index or a snapshot did not fit. The records are synced even then. */
+/* A closed log needs no sync_mutex, because any other thread that takes it finds the log closed and
+ * returns. */
 enum kl_status kl_log_flush_closed(struct kl_log *log, bool sync, struct kl_error *error)
 {
-    const enum kl_flush_scope extent = sync ? KL_FLUSH_ALL : KL_FLUSH_ALL_UNSYNCED;
-    const enum kl_status status = kl_log_advance_recovery_point(log, extent, error);
+    const enum kl_flush_scope scope = sync ? KL_FLUSH_ALL : KL_FLUSH_ALL_UNSYNCED;
+    const enum kl_status status = kl_log_advance_recovery_point(log, scope, error);
     if (!sync || (status != KL_OK && status != KL_NO_SPACE)) {
         return status;
     }
-    /* An empty log has no recovery point to move, but its directory may be new. */
+    /* An empty log has no recovery point to advance, but its directory may still need a sync. */
     const enum kl_status sync_status = kl_log_sync_segments(log, INT64_MAX, error);
     if (sync_status == KL_OK) {
         return status;

@@ -1,4 +1,4 @@
-/* Removing segments from the start of a log. */
+/* Deletes segments from the start of a log, for retention.ms, retention.bytes and DeleteRecords. */
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
@@ -11,7 +11,7 @@ KL_METRIC(deleted_bytes, "klamm_log_deleted_bytes_total", KL_COUNTER,
           .help = "Bytes of segments that retention or DeleteRecords removed.");
 
 struct expiry {
-    size_t count; /* Of segments, from the oldest. */
+    size_t count; /* The number of segments to delete, starting with the oldest. */
     const char *reason;
 };
 
@@ -21,7 +21,8 @@ static const char *reason_to_delete(const struct kl_log *log, size_t index, int6
     const struct kl_log_config *config = &log->config;
     const struct kl_segment *segment = log->segments.items[index];
     const int64_t end = kl_log_segment_end(log, index);
-    /* The start never passes the high watermark, or replicas could lose committed records. */
+    /* The log start offset must not pass the high watermark, or replicas could lose committed
+     * records. */
     if (end > log->high_watermark || end == segment->base_offset) {
         return NULL;
     }
@@ -41,7 +42,7 @@ static const char *reason_to_delete(const struct kl_log *log, size_t index, int6
     return NULL;
 }
 
-/* Hold the mutex and sync_mutex, which keeps the log from being frozen. */
+/* Hold the mutex and sync_mutex. Holding sync_mutex keeps other threads from freezing the log. */
 static struct expiry find_expired(const struct kl_log *log, size_t max_count, int64_t now_ms)
 {
     struct expiry expiry = { 0 };
@@ -57,8 +58,9 @@ static struct expiry find_expired(const struct kl_log *log, size_t max_count, in
     return expiry;
 }
 
-/* The .log goes first and for good, so that a crash leaves no gap, and no segment that has lost its
- * aborted transactions. */
+/* Deletes the oldest segment. Its .log is durably removed before its indexes and before the next
+ * segment, so that a crash leaves neither a gap in the log nor a segment without its transaction
+ * index. */
 static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct kl_error *error)
 {
     pthread_mutex_lock(&log->layout_mutex);
@@ -77,9 +79,9 @@ static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct k
     return kl_log_delete_files_later(log, base_offset, KL_INDEXES_MASK, due_ms, error);
 }
 
-/* It stops at the recovery point: a segment may have ended since that was moved, and its batches
- * are then the only record of their producers. With includes_unflushed, one such segment goes too.
- */
+/* Deletes expired segments, but only below the recovery point. A segment after it has no producer
+ * snapshot at its end yet, so its batches are the only durable record of their producers. With
+ * includes_unflushed, one such segment may be deleted too. */
 static enum kl_status delete_expired(struct kl_log *log, bool includes_unflushed, int64_t now_ms,
                                      struct kl_error *error)
 {
@@ -100,16 +102,19 @@ static enum kl_status delete_expired(struct kl_log *log, bool includes_unflushed
     return kl_log_remove_snapshots(log, -1, first_offset - 1, false, error);
 }
 
-/* The next segment, and its snapshot, must be on disk before the old ones go. */
+/* Flushes the rolled segments. The next segment and its producer snapshot must be on disk before
+ * older segments are deleted. */
 static enum kl_status flush_rolled(struct kl_log *log, bool needs_roll, struct kl_error *error)
 {
     KL_TRY(needs_roll ? kl_log_roll(log, error) : KL_OK);
     KL_TRY(kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error));
-    /* A segment that starts at the recovery point had nothing to secure but its name. */
+    /* If the new segment starts exactly at the recovery point, nothing was flushed above, but its
+     * file name must still be made durable. */
     return kl_log_sync_dir(log, error);
 }
 
-/* Whether the first segment has expired, and its producer snapshot is still to be written. */
+/* Whether the first segment has expired, and the producer snapshot at its end is not yet
+ * written. */
 static bool is_first_expired_and_unflushed(struct kl_log *log, int64_t now_ms)
 {
     pthread_mutex_lock(&log->mutex);
@@ -120,14 +125,15 @@ static bool is_first_expired_and_unflushed(struct kl_log *log, int64_t now_ms)
     return result;
 }
 
-/* Frees the blocks of the first segment's offset and time indexes. After a crash, recovery builds
- * them again from the batches. */
+/* Frees disk space by deleting the first segment's offset and time indexes. After a crash, recovery
+ * rebuilds them from the batches. */
 static enum kl_status drop_offset_and_time_indexes(struct kl_log *log, struct kl_error *error)
 {
     kl_log_freeze(log);
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = log->segments.items[0];
-    /* Reads would be slow without the indexes, and the records have expired. */
+    /* Raise the log start offset past the segment. Its records have expired, and reading them would
+     * be slow without the indexes. */
     kl_log_raise_start_locked(log, kl_log_segment_end(log, 0));
     for (enum kl_file_type type = KL_OFFSET_INDEX; type <= KL_TIME_INDEX; type++) {
         kl_file_cache_clear(&segment->handles[type]);
@@ -142,8 +148,9 @@ static enum kl_status drop_offset_and_time_indexes(struct kl_log *log, struct kl
     return status;
 }
 
-/* The first segment may go before its snapshot is written only if a crash between the two would
- * lose no producer. */
+/* Frees space from an expired first segment whose producer snapshot is not yet written. Deletes the
+ * segment if a crash before the snapshot is written would lose no producer state. Otherwise deletes
+ * only its offset and time indexes. */
 static enum kl_status make_room_from_unflushed(struct kl_log *log, int64_t now_ms,
                                                struct kl_error *error)
 {
@@ -158,8 +165,9 @@ static enum kl_status make_room_from_unflushed(struct kl_log *log, int64_t now_m
                          : delete_expired(log, true, now_ms, error);
 }
 
-/* A full disk may not allow that, and needs the deletion most. Room comes from what can go safely,
- * then from the reserve, and only then from the segment whose snapshot is waiting. */
+/* Retries flush_rolled on a full disk, where deletion is most urgent. Before each retry it frees
+ * space: first by deleting flushed expired segments, then the .reserve file, and last from the
+ * unflushed first segment. */
 static enum kl_status flush_on_full_disk(struct kl_log *log, bool needs_roll, int64_t now_ms,
                                          struct kl_error *error)
 {
@@ -198,7 +206,8 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     const size_t expired_count = find_expired(log, segment_count, now_ms).count;
     const bool has_unflushed = log->recovery_point < kl_log_active_segment(log)->base_offset;
     pthread_mutex_unlock(&log->mutex);
-    /* That is normally under way, but may have failed for lack of space or descriptors. */
+    /* Go on if there are unflushed segments, even if none has expired. A worker thread normally
+     * flushes them, but may have failed for lack of space or file descriptors. */
     if (expired_count == 0 && !has_unflushed) {
         return KL_OK;
     }
@@ -235,7 +244,7 @@ enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct k
                        offset, log->name.data, high_watermark);
     }
 
-    /* Deleting comes first, since on a full disk it makes the room for the checkpoint. */
+    /* Delete the segments first, because on a full disk that makes room for the checkpoint. */
     const int64_t now_ms = kl_wall_ms();
     KL_TRY(kl_log_apply_retention(log, now_ms, error));
     kl_log_dir_run_deletions(log->dir, now_ms);

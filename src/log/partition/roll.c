@@ -1,4 +1,4 @@
-/* The blocking work that an append may need first: new segments, and open files. */
+/* Rolls new segments, and does the other blocking work that an append may need first. */
 #include <fcntl.h>
 
 #include "klamm/base/clock.h"
@@ -8,7 +8,7 @@
 KL_METRIC(rolls, "klamm_log_segments_created_total", KL_COUNTER,
           .help = "Segments that were started.");
 
-/* The .log comes last, since that is what makes the segment exist. */
+/* Creates the .log last, because loading treats a segment as existing once it has a .log. */
 static enum kl_status create_files(const char *dir, int64_t base_offset, struct kl_file *file,
                                    struct kl_error *error)
 {
@@ -32,8 +32,9 @@ enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struc
     pthread_mutex_lock(&log->mutex);
     const struct kl_log_config config = log->config;
     pthread_mutex_unlock(&log->mutex);
-    /* The blocks are reserved but the size stays true, so a crash leaves no padding to scan. It is
-     * only an optimisation, and not every file system offers it. */
+    /* FALLOC_FL_KEEP_SIZE reserves the blocks without changing the file size, so a crash leaves no
+     * padding for recovery to scan. A failure is ignored, because this is only an optimisation, and
+     * not every file system supports it. */
     segment->is_preallocated =
         config.preallocate && fallocate(file.fd, FALLOC_FL_KEEP_SIZE, 0, config.segment_bytes) == 0;
 
@@ -54,8 +55,8 @@ enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struc
     return KL_OK;
 }
 
-/* Rolls if an append asked for it, or regardless. Sets *leapt if that skipped offsets. Hold
- * layout_mutex. */
+/* Rolls if an append requested it, or if force is set. Sets *skipped_offsets if the new segment
+ * starts above the log end offset. Hold layout_mutex. */
 static enum kl_status roll(struct kl_log *log, bool force, bool *skipped_offsets,
                            struct kl_error *error)
 {
@@ -141,7 +142,8 @@ static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
         status = open_active_segment(log, error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
-    /* Recovery would take a gap between segments that are not yet secure for lost records. */
+    /* Flush now, because recovery would take an offset gap between unflushed segments for lost
+     * records. */
     return status == KL_OK && skipped_offsets ? kl_log_flush_rolled(log, error) : status;
 }
 

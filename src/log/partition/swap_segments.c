@@ -9,7 +9,8 @@ static struct kl_path path_of(const struct kl_cleaned_segment *cleaned, enum kl_
     return kl_segment_path(cleaned->log->identity.path, cleaned->segment->base_offset, type, stage);
 }
 
-/* The segments to be replaced. They stay where they are while sync_mutex is held. */
+/* The segments to be replaced. Their positions in log->segments are stable while sync_mutex is
+ * held. */
 struct group {
     size_t index;
     size_t count;
@@ -48,8 +49,8 @@ static enum kl_status rename_files(const struct kl_cleaned_segment *cleaned, con
     return KL_OK;
 }
 
-static enum kl_status discard(const struct kl_cleaned_segment *cleaned, const struct group *group,
-                              unsigned types)
+static enum kl_status delete_group_files(const struct kl_cleaned_segment *cleaned,
+                                         const struct group *group, unsigned types)
 {
     struct kl_log *log = cleaned->log;
 
@@ -65,9 +66,10 @@ static enum kl_status replace(struct kl_cleaned_segment *cleaned, const struct g
 {
     struct kl_log *log = cleaned->log;
 
-    /* An index that outlived its .log would be taken for the new segment's. */
-    KL_TRY(discard(cleaned, group, KL_INDEXES_MASK));
-    KL_TRY(discard(cleaned, group, KL_SEGMENT_LOG_MASK));
+    /* Delete the old indexes first. After a crash, a leftover index would be taken for the new
+     * segment's. */
+    KL_TRY(delete_group_files(cleaned, group, KL_INDEXES_MASK));
+    KL_TRY(delete_group_files(cleaned, group, KL_SEGMENT_LOG_MASK));
     KL_TRY(rename_files(cleaned, ".swap", ""));
 
     cleaned->freed_bytes = group->size - cleaned->segment->size;
@@ -90,7 +92,8 @@ static enum kl_status swap(struct kl_cleaned_segment *cleaned, const struct grou
     if (status == KL_OK) {
         status = replace(cleaned, group);
     }
-    /* Only loading can sort out a swap that stopped half way. */
+    /* Only recovery at startup can repair a half-finished swap, so any failure takes the directory
+     * offline. */
     status = kl_log_dir_report(log->dir, status == KL_OK ? KL_OK : KL_IO, error);
     pthread_mutex_unlock(&log->layout_mutex);
     return status;
@@ -113,7 +116,8 @@ static enum kl_status commit(struct kl_cleaned_segment *cleaned)
     KL_TRY(kl_log_write_indexes(log, segment, ".cleaned", true, error));
     segment->modified_ms = group.modified_ms;
     KL_TRY(kl_path_set_modified(cleaned->file.path, group.modified_ms, error));
-    /* A *.cleaned file that a power cut lost would make a half-renamed swap look decided. */
+    /* Sync the *.cleaned names before renaming any. Recovery treats a swap as complete when no
+     * *.cleaned file is left, which must not result from a power failure. */
     KL_TRY(kl_dir_sync(log->identity.path, error));
 
     const int64_t base_offset = segment->base_offset;
@@ -122,7 +126,7 @@ static enum kl_status commit(struct kl_cleaned_segment *cleaned)
     return kl_dir_sync(log->identity.path, error);
 }
 
-/* Hold sync_mutex, without which the directory could by now be another log's. */
+/* Hold sync_mutex. Without it, the log could be deleted, and the path reused by a new log. */
 static enum kl_status remove_cleaned(struct kl_log *log, int64_t base_offset,
                                      struct kl_error *error)
 {

@@ -1,5 +1,5 @@
-/* Making batches durable. Whoever asks while a sync is under way is served by the next one,
- * together with everyone else who asked meanwhile. */
+/* Syncs a log's batches to disk, with group commit: all callers that arrive during an fsync share
+ * the next one. */
 #include "klamm/base/clock.h"
 #include "klamm/metrics/metrics.h"
 #include "partition/internal.h"
@@ -14,7 +14,8 @@ static enum kl_status sync_segment(const struct kl_log *log, int64_t base_offset
     const int64_t started_ns = kl_monotonic_ns();
     enum kl_status status;
     if (handle) {
-        /* Linux reports a failed write-back once and drops the pages, so no failure is passing. */
+        /* Linux reports a failed write-back only once, and drops the pages, so no fsync failure can
+         * be retried. */
         status = kl_file_sync(&handle->file, error) == KL_OK ? KL_OK : KL_IO;
         kl_cached_file_release(handle);
     } else {
@@ -23,7 +24,8 @@ static enum kl_status sync_segment(const struct kl_log *log, int64_t base_offset
         status = kl_path_sync(path.text, error);
     }
     kl_series_observe(kl_metric_series(&sync_seconds), kl_monotonic_ns() - started_ns);
-    /* At once, or the next holder of sync_mutex could succeed on pages that were dropped. */
+    /* Report the failure before sync_mutex is released. Otherwise the next fsync could succeed
+     * although the pages were dropped. */
     return kl_log_dir_report(log->dir, status, error);
 }
 
@@ -41,7 +43,7 @@ enum kl_status kl_log_sync_dir(struct kl_log *log, struct kl_error *error)
     enum kl_status status = KL_OK;
     if (is_new) {
         status = kl_path_sync(kl_path_of("%s/" KL_TOPIC_ID_FILE, log->identity.path).text, error);
-        /* A log may have been loaded without one. */
+        /* A loaded log may have no partition.metadata. */
         status = status == KL_NOT_FOUND ? KL_OK : status;
     }
     if (status == KL_OK) {
@@ -91,7 +93,8 @@ enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struct kl_error *
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
-    /* Fixed before waiting, so that the sync under way can satisfy it. */
+    /* Read the target offset before waiting for the lock, so that a sync that is already running
+     * can cover it. */
     const int64_t end = kl_log_offsets(log).end;
     pthread_mutex_lock(&log->sync_mutex);
     enum kl_status status = kl_log_check_usable(log, error);
@@ -113,7 +116,7 @@ bool kl_log_needs_sync(struct kl_log *log)
 static void run_sync(struct kl_job *job)
 {
     struct kl_log *log = KL_CONTAINER_OF(job, struct kl_log, sync_job);
-    /* Nobody waits for the answer, and a failure has been reported. */
+    /* No caller waits for the result, and kl_log_sync has already reported any failure. */
     const enum kl_status status = kl_log_sync(log, INT64_MAX, NULL);
     (void)status;
     pthread_mutex_lock(&log->mutex);

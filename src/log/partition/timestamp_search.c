@@ -1,5 +1,5 @@
-/* Finding records by time. The indexes narrow the search to a range of offsets, which is then
- * read like any other. */
+/* Finds records by timestamp, for ListOffsets. The time index narrows the search to a range of
+ * offsets, which is then read with kl_log_read_into. */
 #include <inttypes.h>
 
 #include "klamm/log/read.h"
@@ -14,19 +14,20 @@ struct search {
     struct kl_log *log;
     enum kl_read_bound bound;
     bool wants_max;
-    int64_t timestamp; /* Records below this are of no interest. */
+    int64_t timestamp; /* Records with a lower timestamp do not match. */
 
-    /* The offsets that are still to be considered. */
+    /* The range of offsets that remains to be searched, [low, high). */
     int64_t low;
     int64_t high;
 
-    /* The next segment's share of those, and the part of that which the index points at. */
+    /* The plan for the next segment. [segment_low, segment_high) is the segment's part of that
+     * range, and [from, until) is the part of it that the time index selects. */
     bool has_plan;
     int64_t segment_low;
     int64_t segment_high;
     int64_t from;
     int64_t until;
-    int64_t indexed_timestamp; /* The index says that the batch at from has this. */
+    int64_t indexed_timestamp; /* The timestamp that the index gives for the batch at from. */
 };
 
 static enum kl_status consider_batch(struct search *search, struct kl_bytes batch,
@@ -70,7 +71,7 @@ static enum kl_status consider_chunk(struct search *search, struct kl_bytes rest
     return KL_OK;
 }
 
-/* Reads from search->from to search->until. */
+/* Searches the batches from search->from to search->until, and sets *best to the best match. */
 static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
                            struct kl_error *error)
 {
@@ -89,7 +90,7 @@ static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
         status = kl_log_read_into(search->log, &read, &chunk, &result, error);
         kl_read_result_fini(&result);
         if (status == KL_NOT_FOUND) {
-            /* Retention or a truncation overtook us. */
+            /* Retention or a truncation removed the offset during the search. */
             status = KL_OK;
             read.offset = read.offset < result.offsets.start ? result.offsets.start : INT64_MAX;
         } else if (status == KL_OK && consider_chunk(search, kl_buf_bytes(&chunk), best) != KL_OK) {
@@ -103,7 +104,8 @@ static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
     return status;
 }
 
-/* Starts the scan at the last time entry within limit, once the batch has confirmed that entry. */
+/* Moves the start of the scan to the last time index entry within limit, after checking that the
+ * entry matches its batch. */
 static enum kl_status skip_to_entry(struct kl_log_access *access, struct search *search,
                                     struct kl_segment *segment, struct kl_index_entry limit)
 {
@@ -125,7 +127,8 @@ static enum kl_status skip_to_entry(struct kl_log_access *access, struct search 
     return KL_OK;
 }
 
-/* Whether the segment at that index has anything to offer; if so, plans to scan all of that. */
+/* Plans a scan of the whole segment at that index, and returns whether the segment can hold a
+ * match. */
 static bool plan_segment(struct search *search, size_t index)
 {
     const struct kl_log *log = search->log;
@@ -161,7 +164,8 @@ static enum kl_status plan_oldest(struct kl_log_access *access, void *arg)
     return KL_OK;
 }
 
-/* Newest first, since the newest segment usually has the answer and rules out all the others. */
+/* Searches from the newest segment backwards. The newest usually has the largest timestamp, and the
+ * others can then be skipped without a read. */
 static enum kl_status plan_newest(struct kl_log_access *access, void *arg)
 {
     struct search *search = arg;
@@ -215,7 +219,8 @@ enum kl_status kl_log_find_max_time(struct kl_log *log, enum kl_read_bound bound
         KL_TRY(scan(&search, &best, error));
         if (best.timestamp < search.indexed_timestamp &&
             search.indexed_timestamp >= search.timestamp) {
-            /* The record that the index meant lies below the log's start. */
+            /* The record with the indexed timestamp is below the log start offset, so scan all of
+             * the segment's remaining records. */
             search.from = search.segment_low;
             search.until = search.segment_high;
             KL_TRY(scan(&search, &best, error));

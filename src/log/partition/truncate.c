@@ -1,8 +1,8 @@
-/* Cutting records off the end of a log.
+/* Truncates a log.
  *
- * The steps are ordered so that a crash between any two leaves a prefix of the log that recovery
- * describes correctly: first whatever vouches for the records goes (snapshots and checkpoints),
- * then the records, newest first. */
+ * The steps are ordered so that a crash between any two leaves a prefix of the log that recovers
+ * correctly. First the producer snapshots and checkpoints that cover the records are removed or
+ * lowered. Then the records are removed, newest first. */
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
@@ -12,7 +12,8 @@
 
 #define BIT(checkpoint) (1U << KL_CHECKPOINT_##checkpoint)
 
-/* Memory and the files no longer agree, whatever the cause was. */
+/* Turns any failure into KL_IO, which takes the directory offline. Used once a truncation has begun
+ * to change the log, because memory and the files then no longer agree. */
 static enum kl_status fail_as_io_error(enum kl_status status)
 {
     return status == KL_OK ? KL_OK : KL_IO;
@@ -28,8 +29,8 @@ static enum kl_status write_checkpoints(struct kl_log *log, unsigned checkpoints
     return kl_log_dir_write_checkpoints(log->dir, checkpoints, error);
 }
 
-/* Withdraws every claim about offsets from that one on. The recovery point becomes recovery_point
- * at most. */
+/* Lowers the log's offsets, leader epochs and checkpoints to at most offset. Lowers the recovery
+ * point to at most recovery_point, and deletes the producer snapshots after that. */
 static enum kl_status lower_offsets(struct kl_log *log, int64_t offset, int64_t recovery_point,
                                     struct kl_error *error)
 {
@@ -40,7 +41,8 @@ static enum kl_status lower_offsets(struct kl_log *log, int64_t offset, int64_t 
     checkpoints |= log->first_dirty_offset > offset ? BIT(CLEANER) : 0;
     log->recovery_point = KL_MIN(log->recovery_point, recovery_point);
     log->first_dirty_offset = KL_MIN(log->first_dirty_offset, offset);
-    /* Lowering the end now keeps the high watermark from being raised again meanwhile. */
+    /* Lowering the log end offset now keeps the high watermark from being raised again
+     * meanwhile. */
     log->end = KL_MIN(log->end, offset);
     log->synced = KL_MIN(log->synced, offset);
     log->high_watermark = KL_MIN(log->high_watermark, offset);
@@ -52,13 +54,15 @@ static enum kl_status lower_offsets(struct kl_log *log, int64_t offset, int64_t 
     pthread_mutex_unlock(&log->mutex);
 
     KL_TRY(kl_log_remove_snapshots(log, recovery_point, INT64_MAX, false, error));
-    /* Without its snapshot, a stale recovery point misleads only Kafka, and only until there is
-     * room to write it. */
+    /* Tolerate a full disk. Klamm does not trust a checkpointed recovery point that has no
+     * snapshot, so the stale value can mislead only Kafka, and only until there is room to rewrite
+     * it. */
     const enum kl_status status = write_checkpoints(log, checkpoints, error);
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
-/* Removes the files of the segments from that index on, but leaves them in memory. */
+/* Deletes the files of the segments from that index on, but leaves the segments in the log's
+ * list. */
 static enum kl_status remove_files_from(struct kl_log *log, size_t index, struct kl_error *error)
 {
     for (size_t i = log->segments.count; i-- > index;) {
@@ -110,13 +114,14 @@ enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
     return kl_log_dir_report(log->dir, fail_as_io_error(restart(log, offset, error)), error);
 }
 
-/* Where the log is to be cut. */
+/* The point at which the log will be truncated. */
 struct cut {
     size_t index;
     int64_t position;
-    int64_t offset; /* The first offset to go. */
+    int64_t offset; /* The first offset to be removed. */
 
-    /* Set if the producers must be wound back: their state as of snapshot_offset. */
+    /* NULL unless the producer state must be rebuilt. It is then loaded from the snapshot at
+     * snapshot_offset, and replayed up to the truncation point. */
     struct kl_producer_table *producers;
     int64_t snapshot_offset;
 };
@@ -157,7 +162,8 @@ static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *
                                 struct kl_error *error)
 {
     cut->index = kl_log_segment_index(log, offset);
-    /* A damaged segment may not be readable, and its file has a second name that must keep it. */
+    /* Remove a damaged segment whole. It may be unreadable, and truncating its file in place would
+     * also truncate the *.damaged hard link. */
     if (is_damaged_segment_at(log->segments.items[cut->index], offset)) {
         cut->position = log->segments.items[--cut->index]->size;
         cut->offset = offset;
@@ -174,7 +180,7 @@ static enum kl_status place_cut(struct kl_log *log, int64_t offset, struct cut *
     return KL_OK;
 }
 
-/* Does all the reading first, so that a failure here leaves the log as it was. */
+/* Does all reads before anything is changed, so that a failure here leaves the log intact. */
 static enum kl_status plan_cut(struct kl_log *log, int64_t offset, struct cut *cut,
                                struct kl_error *error)
 {
@@ -225,7 +231,8 @@ static enum kl_status make_cut(struct kl_log *log, struct cut *cut, struct kl_er
     if (end == cut->offset) {
         return KL_OK;
     }
-    /* The cut is in a gap that compaction left. Only a new segment can record such an end. */
+    /* The truncation offset is in a gap that compaction left. Only a new segment's base offset can
+     * record such a log end offset. */
     KL_TRY(kl_log_add_segment(log, cut->offset, error));
     return kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error);
 }
@@ -289,7 +296,7 @@ static enum kl_status run_frozen(struct kl_log *log, int64_t offset,
     kl_log_freeze(log);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK) {
-        /* Reported before the thaw, so that nobody uses a log that was left half cut. */
+        /* Report a failure before unfreezing, so that no thread uses a partly truncated log. */
         status = kl_log_dir_report(log->dir, change(log, offset, error), error);
     }
     kl_log_unfreeze(log);
@@ -315,7 +322,7 @@ enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct 
 
 static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl_error *error)
 {
-    /* Retention may have got there first. */
+    /* Retention may have deleted the damaged segment meanwhile. */
     if (kl_log_first_damaged_offset(log) != offset) {
         return KL_CANCELLED;
     }

@@ -1,12 +1,14 @@
-/* Noticing that a .txnindex has lost entries, and rebuilding it.
+/* Detects that a transaction index (.txnindex) has lost entries, and rebuilds it.
  *
  * A segment without aborted transactions has no .txnindex, so a missing or shortened file looks
- * like a sound one. Only the batches can tell, and a start must not read them all. So the offsets
- * that recovery did not replay start out unchecked. Before a read lists aborted transactions there,
- * the log is read ahead to each transaction's marker, and every abort is looked up in the index.
+ * valid. Only the batches show that entries are missing, and reading them all at startup would take
+ * too long. So the offsets that recovery did not replay start out as unchecked. Before a read lists
+ * aborted transactions at an unchecked offset, the log is scanned up to each transaction's marker,
+ * and every abort is looked up in the index.
  *
- * Records after the last transactional batch need no check, and our producer snapshots say where
- * that is. Nothing else is stored, so the check works whoever wrote the directory.
+ * Records after the last transactional batch need no check, and Klamm's producer snapshots record
+ * that offset. The check needs no other stored state, so it also works on a directory that Kafka
+ * wrote.
  * Threads: any, with the locks that each function names. */
 #pragma once
 
@@ -14,23 +16,24 @@
 
 /* txn_index_check.c */
 
-/* Marks the records below offset as unchecked, up to the last that may be transactional. Hold the
- * mutex, or have the log to yourself. */
+/* Marks the records below offset as unchecked, except those after the last batch that may be
+ * transactional. Hold the mutex, unless the log is being loaded. */
 void kl_log_mark_txn_indexes_unchecked(struct kl_log *log, int64_t offset);
 
 /* The first unchecked offset at or after offset, or INT64_MAX. Hold the mutex. */
 int64_t kl_log_first_unchecked(const struct kl_log *log, int64_t offset);
 
-/* Checks some megabytes from offset on, and rebuilds any index that lacks one of their aborted
- * transactions. After a concurrent truncation, offset may still be unchecked. KL_CORRUPT if damage
- * hides how a transaction ended. Hold no lock. Blocks. */
+/* Checks a few megabytes of the log from offset on, and rebuilds any transaction index that lacks
+ * an aborted transaction from that range. After a concurrent truncation, offset may still be
+ * unchecked. KL_CORRUPT if damage hides whether a transaction committed or aborted. Hold no lock.
+ * Blocks. */
 KL_MUST_USE enum kl_status kl_log_check_txn_indexes(struct kl_log *log, int64_t offset,
                                                     struct kl_error *error);
 
 /* txn_index_rebuild.c */
 
-/* Rebuilds the .txnindex of the segment that holds offset, by replaying the log from the last
- * producer snapshot before it, or else from the first segment. KL_CORRUPT, keeping the old index,
- * if those batches are damaged. Hold no lock. Blocks. */
+/* Rebuilds the .txnindex of the segment that holds offset. With uses_snapshot, it replays the log
+ * from the last producer snapshot at or before that segment; otherwise, from the first segment.
+ * KL_CORRUPT, keeping the old index, if those batches are damaged. Hold no lock. Blocks. */
 KL_MUST_USE enum kl_status kl_log_rebuild_txn_index(struct kl_log *log, int64_t offset,
                                                     bool uses_snapshot, struct kl_error *error);

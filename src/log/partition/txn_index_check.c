@@ -8,7 +8,7 @@
 
 #define CHUNK_BYTES (256 * KL_KIB)
 
-/* One check covers at least this much, so that most fetches of a consumer need none. */
+/* A check covers at least this many bytes, so that most of a consumer's fetches need no check. */
 #define MIN_CHECK_BYTES ((int64_t)(4 * KL_MIB))
 
 KL_METRIC(checked_bytes, "klamm_log_txn_index_checked_bytes_total", KL_COUNTER,
@@ -62,13 +62,13 @@ static void mark_checked(struct kl_log *log, struct kl_offset_range checked)
     KL_VEC_FINI(&rest);
 }
 
-/* A place in the scan. */
+/* A position in the scan. */
 struct progress {
     int64_t offset;
-    int64_t bytes; /* Since the scan began. */
+    int64_t bytes; /* Bytes read since the scan began. */
 };
 
-/* A transaction whose marker the scan has yet to reach. */
+/* A transaction whose marker the scan has not reached yet. */
 struct open_txn {
     int64_t producer_id;
     struct progress first_batch;
@@ -78,10 +78,10 @@ struct check {
     struct kl_log *log;
     struct kl_error *error;
     struct progress scanned;
-    struct progress checked; /* Every aborted batch between the scan's start and here is indexed. */
-    struct kl_map open_txns; /* By producer id. */
-    KL_VEC(struct kl_aborted_txn) aborted; /* Those that end in the current chunk. */
-    size_t indexed_count;                  /* How many of them have been found in an index. */
+    struct progress checked; /* Every aborted batch from the scan's start up to here is indexed. */
+    struct kl_map open_txns; /* Keyed by producer id. */
+    KL_VEC(struct kl_aborted_txn) aborted; /* The transactions aborted in the current chunk. */
+    size_t indexed_count;                  /* How many of those were found in an index. */
 };
 
 static void take_batch(struct check *check, const struct kl_stored_batch *parsed)
@@ -127,7 +127,8 @@ static enum kl_status take_chunk(struct check *check, struct kl_bytes rest, int6
     return KL_OK;
 }
 
-/* A step of an access. Advances indexed_count to the first transaction that its index lacks. */
+/* A step for kl_access_run. Advances indexed_count to the first aborted transaction that is missing
+ * from its segment's index. */
 static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
 {
     struct check *check = arg;
@@ -155,7 +156,8 @@ static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
     return KL_OK;
 }
 
-/* Sees that every aborted transaction of the chunk is in its index. */
+/* Makes sure that every transaction that was aborted in the chunk is indexed, rebuilding indexes as
+ * needed. */
 static enum kl_status confirm_aborted(struct check *check)
 {
     struct kl_log *log = check->log;
@@ -175,7 +177,8 @@ static enum kl_status confirm_aborted(struct check *check)
                            "cannot index the transaction of %s that was aborted at offset %" PRId64,
                            log->identity.path, marker_offset);
         }
-        /* The snapshot may lack the transaction too: Kafka replaces lost ones with empty ones. */
+        /* The second attempt ignores snapshots. A snapshot may lack the transaction too, because
+         * Kafka replaces lost snapshots with empty ones. */
         const bool uses_snapshot = rebuild_count == 1;
         KL_TRY(kl_log_rebuild_txn_index(log, marker_offset, uses_snapshot, check->error));
     }
@@ -207,17 +210,19 @@ static enum kl_status check_chunk(struct check *check, struct kl_buf *chunk, int
     const enum kl_status status = take_chunk(check, kl_buf_bytes(chunk), result.next_offset);
     const bool is_at_end = !result.has_more || check->scanned.offset >= trusted_from;
     kl_read_result_fini(&result);
-    /* What precedes damage stays readable. */
+    /* Record progress even if the chunk is damaged, so that the records before the damage stay
+     * readable. */
     KL_TRY(confirm_aborted(check));
     check->checked = before_open_txns(check);
     if (status == KL_OK && is_at_end) {
-        /* This process indexes the markers that follow. */
+        /* This process has itself indexed all later markers. */
         check->checked.offset = INT64_MAX;
     }
     return status;
 }
 
-/* The next check reads again from where this one has checked, so that must be at least half way. */
+/* The next check rescans from the checked position. To bound that repeated work, a check ends only
+ * when at least half of the bytes that it scanned are checked. */
 static bool has_checked_enough(const struct check *check)
 {
     return check->checked.bytes >= KL_MAX(MIN_CHECK_BYTES, check->scanned.bytes / 2);
@@ -258,6 +263,7 @@ enum kl_status kl_log_check_txn_indexes(struct kl_log *log, int64_t offset, stru
     }
     const bool is_checked = kl_log_first_unchecked(log, offset) > offset;
     pthread_mutex_unlock(&log->mutex);
-    /* KL_NOT_FOUND means that retention or a truncation took the offset, as the caller will see. */
+    /* KL_NOT_FOUND means that retention or a truncation removed the offset, which the caller's next
+     * read will find. */
     return is_checked || has_changed || status == KL_NOT_FOUND ? KL_OK : status;
 }

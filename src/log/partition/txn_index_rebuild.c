@@ -1,4 +1,4 @@
-/* Builds a segment's .txnindex again from the batches, while the log serves. */
+/* Rebuilds a segment's .txnindex from the batches, while the log stays in service. */
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 #include "partition/index_repair.h"
@@ -11,8 +11,8 @@ struct rebuild {
     struct kl_log *log;
     struct kl_error *error;
     struct kl_producer_table *producers;
-    int64_t replay_from;      /* The offset that producers starts out at. */
-    struct kl_segment *fresh; /* Collects the entries. */
+    int64_t replay_from;      /* The offset of the snapshot that producers was loaded from. */
+    struct kl_segment *fresh; /* A temporary segment that collects the new index entries. */
 };
 
 static enum kl_status replay(struct rebuild *rebuild, const struct kl_segment *segment,
@@ -31,7 +31,8 @@ static enum kl_status replay(struct rebuild *rebuild, const struct kl_segment *s
             offset >= rebuild->fresh->base_offset) {
             kl_segment_add_aborted(rebuild->fresh, &aborted);
         }
-        /* Keeps the table from collecting every transaction that has ended. */
+        /* Advance the high watermark, so that the table does not accumulate completed
+         * transactions. */
         kl_producer_table_set_high_watermark(rebuild->producers, offset);
     }
     kl_scanner_close(&scanner);
@@ -45,7 +46,7 @@ static enum kl_status restore_producers(struct rebuild *rebuild, bool uses_snaps
         rebuild->producers = kl_producer_table_new(kl_log_manager_producer_budget(log->manager));
         return KL_OK;
     }
-    /* Keeps a roll from moving the list of segments. */
+    /* layout_mutex keeps a concurrent roll from reallocating the list of segments. */
     pthread_mutex_lock(&log->layout_mutex);
     const enum kl_status status =
         kl_log_restore_producers(log, rebuild->fresh->base_offset, &rebuild->producers,
@@ -54,7 +55,7 @@ static enum kl_status restore_producers(struct rebuild *rebuild, bool uses_snaps
     return status;
 }
 
-/* Replays up to the current end of target, and gives that position. */
+/* Replays the log up to the current end of target, and sets *size to that position. */
 static enum kl_status replay_through(struct rebuild *rebuild, const struct kl_segment *target,
                                      int64_t *size)
 {
@@ -66,14 +67,15 @@ static enum kl_status replay_through(struct rebuild *rebuild, const struct kl_se
         segment = log->segments.items[i];
         *size = segment->size;
         pthread_mutex_unlock(&log->mutex);
-        /* Only open transactions matter here, and the rest would count against the limit. */
+        /* Only open transactions matter here. Other producers would count against
+         * klamm.max.producer.states. */
         kl_producer_table_expire(rebuild->producers, INT64_MAX);
         KL_TRY(replay(rebuild, segment, 0, *size));
     }
     return KL_OK;
 }
 
-/* The log is frozen. */
+/* Replaces the segment's transaction index with the rebuilt one. The log must be frozen. */
 static enum kl_status adopt_index(struct rebuild *rebuild, struct kl_segment *segment)
 {
     struct kl_log *log = rebuild->log;
@@ -98,7 +100,8 @@ static enum kl_status rebuild_index(struct rebuild *rebuild, struct kl_segment *
     KL_TRY(restore_producers(rebuild, uses_snapshot));
     KL_TRY(replay_through(rebuild, segment, &size));
 
-    /* The log is frozen only for what was appended during the long scan. */
+    /* Most of the segment was scanned while the log was in service. Freeze the log only to scan the
+     * batches that were appended meanwhile. */
     kl_log_freeze(log);
     enum kl_status status = replay(rebuild, segment, size, segment->size);
     if (status == KL_OK) {
@@ -110,7 +113,7 @@ static enum kl_status rebuild_index(struct rebuild *rebuild, struct kl_segment *
     if (status == KL_OK) {
         status = kl_dir_sync(log->identity.path, rebuild->error);
     }
-    /* Without room for its file, the new index serves from memory. */
+    /* If the disk has no room for the rebuilt index, it is used from memory. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
@@ -122,7 +125,7 @@ static enum kl_status rebuild_at(struct kl_log *log, int64_t offset, bool uses_s
     pthread_mutex_lock(&log->mutex);
     struct kl_segment *segment = log->segments.items[kl_log_segment_index(log, offset)];
     pthread_mutex_unlock(&log->mutex);
-    /* Retention got there first. */
+    /* Retention has already deleted the segment. */
     if (segment->base_offset > offset) {
         return KL_OK;
     }

@@ -41,7 +41,7 @@ void kl_log_clear_suspect_offset(struct kl_log *log, int64_t offset)
     atomic_compare_exchange_strong(&log->suspect_offset, &offset, -1);
 }
 
-/* A stretch of one segment, as it was when the scan began. */
+/* One scan of a segment, with the segment's state when the scan began. */
 struct verification {
     struct kl_log *log;
     int64_t base_offset;
@@ -71,7 +71,7 @@ static enum kl_status open_verification(struct verification *verification, int64
     return status;
 }
 
-/* KL_NOT_FOUND at the segment's end. */
+/* Verifies about max_bytes of batches. KL_NOT_FOUND on reaching the end of the segment. */
 static enum kl_status scan(struct verification *verification, int64_t max_bytes,
                            struct kl_error *error)
 {
@@ -91,7 +91,8 @@ static enum kl_status scan(struct verification *verification, int64_t max_bytes,
     return status;
 }
 
-/* KL_CANCELLED if the segment has been cut or deleted, since that can look like damage. */
+/* Stores the result of the scan in the segment. Returns KL_CANCELLED instead if the log was
+ * truncated or the segment deleted meanwhile, because either can look like damage. */
 static enum kl_status record_result(const struct verification *verification, enum kl_status status)
 {
     struct kl_log *log = verification->log;
@@ -153,8 +154,8 @@ int64_t kl_log_next_unverified_segment(struct kl_log *log, int64_t offset, int64
     return base_offset;
 }
 
-/* A scrub that resumed inside a batch would report damage where there is none. Hold layout_mutex.
- */
+/* Checks a saved position, because a scan that resumed inside a batch would report false damage.
+ * Hold layout_mutex. */
 static bool is_batch_boundary(struct kl_log *log, const struct kl_segment *segment,
                               int64_t position)
 {

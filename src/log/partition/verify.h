@@ -13,8 +13,8 @@ int64_t kl_log_suspect_offset(const struct kl_log *log);
 void kl_log_clear_suspect_offset(struct kl_log *log, int64_t offset);
 
 /* The base offset of the first segment, from the segment that holds offset on, that has been
- * neither written since written_ms nor verified since verified_ms, or -1. Skips damaged segments.
- */
+ * neither written since written_ms nor verified since verified_ms, or -1. Skips damaged
+ * segments. */
 int64_t kl_log_next_unverified_segment(struct kl_log *log, int64_t offset, int64_t written_ms,
                                        int64_t verified_ms);
 

@@ -1,27 +1,28 @@
-/* Enforces klamm.max.producer.states. A producer is never forgotten to make room, because its next
- * retry would be stored twice. Instead the leader refuses producers that are new to the partition.
+/* Enforces klamm.max.producer.states. A producer is never evicted to make room, because its next
+ * retry would then be written twice. Instead, the leader rejects producers that are new to the
+ * partition.
  *
- * A refusal must not reorder a producer's batches. A client has several in flight, and an unknown
- * producer may start at any sequence, so its second batch could be accepted just after the first
- * was refused. For a while after any refusal, a new producer is therefore accepted only at sequence
- * 0, or when it retries the lowest sequence that was refused. */
+ * A rejection must not reorder a producer's batches. A client has several batches in flight, and an
+ * unknown producer may start at any sequence number, so its second batch could be accepted just
+ * after its first was rejected. For some time after any rejection, a new producer is therefore
+ * accepted only at sequence 0, or when it retries its lowest rejected sequence. */
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 #include "producer/state_table.h"
 
-/* A partition may always have this many producers, whatever the others have. */
+/* A partition may always have this many producers, even when the broker is at its limit. */
 #define MIN_PER_PARTITION 8
 
-/* Keeps a snapshot below the size that loading accepts. */
+/* Keeps a producer snapshot below the size that loading accepts. */
 #define MAX_PER_PARTITION 2000000
 
-/* Batches that were in flight behind a refused one have arrived by then. */
+/* Within this time, all batches that were in flight behind a rejected batch have arrived. */
 #define ORDERING_WINDOW_MS 300000
 
-/* A refused producer has this long to retry before another may take its slot. Losing the slot only
- * costs it one more retry. */
+/* A rejected producer has this long to retry before another producer may take its slot in struct
+ * kl_producer_refusals. Losing the slot only costs it one more retry. */
 #define SLOT_HOLD_MS 5000
 #define SLOT_COUNT 32
 
@@ -51,7 +52,8 @@ bool kl_producer_table_is_full(const struct kl_producer_table *table)
     if (excess < 0 || count < MIN_PER_PARTITION) {
         return false;
     }
-    /* A flood on a few partitions must not keep new producers off all the others. */
+    /* Partitions with less than an equal share may exceed the broker's limit by a quarter in total,
+     * so that many producers on a few partitions do not block new producers everywhere. */
     const int64_t equal_share = limit / KL_MAX(atomic_load(&table->budget->tables), 1);
     return count >= equal_share || excess >= limit / 4;
 }
@@ -119,6 +121,6 @@ enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int6
     }
     record_refusal(table, id, sequence, now_ms);
     kl_metric_add(&refusals, 1);
-    /* Every client retries this error, and knows from it that nothing was written. */
+    /* Every client retries this error, and it tells the client that nothing was written. */
     return KL_WIRE_NOT_ENOUGH_REPLICAS;
 }

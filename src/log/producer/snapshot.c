@@ -1,15 +1,16 @@
-/* Kafka's producer snapshot: int16 version, CRC-32C of the rest, int32 count, and the entries.
+/* Encodes and decodes Kafka's producer snapshot format: an int16 version, a CRC-32C of the rest, an
+ * int32 count, and the entries.
  *
- * An entry holds one batch. Kafka writes only each producer's last, so after a restart it cannot
- * recognise a retry of the four before. We write an entry for each remembered batch, oldest first.
- * Kafka reads such a file too, since a later entry for a producer replaces an earlier one.
+ * An entry holds one batch. Kafka writes only each producer's last batch, so after a restart it
+ * cannot detect a retry of the four before. Klamm writes an entry for each retained batch, oldest
+ * first. Kafka can read such a file, because a later entry for a producer replaces an earlier one.
  *
- * An entry's timestamp is a record's, which the client chooses. If that is older than the write
- * itself, a restart would make the producer look idle and expire it early. Such a producer's
- * entries are preceded by a copy of the last one, with the time of the write.
+ * An entry's timestamp is a record timestamp, which the client chooses. If it is older than the
+ * write, the producer would look idle after a restart, and expire early. Such a producer therefore
+ * gets an extra first entry: a copy of its last entry, with the time of the write as its timestamp.
  *
- * The first entry is no producer's: it holds the table's no_txns_from. Its timestamp is -1, so
- * Kafka drops it as expired, and does not carry it into snapshots where it would be stale. */
+ * The first entry in the file has producer id -1, and holds the table's no_txns_from. Its timestamp
+ * is -1, so Kafka drops it as expired, and does not copy a stale value into its own snapshots. */
 #include "klamm/base/endian.h"
 #include "producer/state_table.h"
 
@@ -20,7 +21,8 @@
 #define ENTRY_BYTES 46
 #define NO_PRODUCER_ID (-1)
 
-/* Up to this far behind, a record's timestamp can stand for the time of the write. */
+/* A record timestamp that is at most this much older than the write is used as the time of the
+ * write. */
 #define MAX_TIMESTAMP_LAG_MS 1000
 
 static void encode_entry(const struct kl_producer_state *producer,
@@ -47,14 +49,16 @@ static void encode_producer(const struct kl_producer_state *producer, struct kl_
         producer->last_timestamp < producer->active_ms - MAX_TIMESTAMP_LAG_MS) {
         encode_entry(producer, last, producer->active_ms, out);
     }
-    /* These share a timestamp. Kafka skips expired entries, and must not end on an older batch. */
+    /* All of a producer's batches get the same timestamp. Kafka skips expired entries, and must not
+     * load an older batch while skipping the last one. */
     for (size_t i = 0; i + 1 < count; i++) {
         encode_entry(producer, &producer->batches[i], producer->last_timestamp, out);
     }
     encode_entry(producer, last, producer->last_timestamp, out);
 }
 
-/* The offset takes the two 32-bit fields that mean nothing in an entry without a batch. */
+/* Stores the offset in the entry's last sequence and offset delta, two 32-bit fields that are
+ * unused in an entry without a batch. */
 static void encode_no_txns_from(int64_t offset, struct kl_buf *out)
 {
     const struct kl_producer_state placeholder = { .id = NO_PRODUCER_ID,
@@ -89,7 +93,8 @@ static int compare_keys(const void *a, const void *b)
     return (left->id > right->id) - (left->id < right->id);
 }
 
-/* Sorted, because loading would take quadratic time in the order of the hash map. */
+/* Sorted by the first offset of the open transaction, because inserting open transactions in hash
+ * order would make loading take quadratic time. */
 static void encode_producers(const struct kl_producer_table *table, struct kl_buf *out)
 {
     KL_VEC(struct sort_key) keys = { 0 };
@@ -138,7 +143,7 @@ static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
     struct kl_producer_state *producer = kl_producer_table_find(table, id);
     const int64_t active_ms = KL_MAX(batch.timestamp, producer ? producer->active_ms : INT64_MIN);
     producer = kl_producer_table_touch(table, id, active_ms);
-    /* The entry before was the copy that carries the time of the write. */
+    /* The previous entry was the extra copy that holds the time of the write, so drop its batch. */
     if (producer->batch_count == 1 && producer->batches[0].last_offset >= batch.last_offset) {
         producer->batch_count = 0;
     }
@@ -153,7 +158,7 @@ static void decode_entry(struct kl_producer_table *table, const uint8_t *entry)
     }
 }
 
-/* A snapshot can speak only of the records below its offset. */
+/* A valid snapshot refers only to offsets below its own. */
 static bool has_offsets_below(struct kl_bytes snapshot, int64_t offset)
 {
     for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {
@@ -175,7 +180,8 @@ bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes s
         !has_offsets_below(snapshot, offset)) {
         return false;
     }
-    /* Kafka's snapshots do not say, so any record below may be transactional. */
+    /* Kafka's snapshots do not record no_txns_from, so assume that any earlier record may be
+     * transactional. */
     table->no_txns_from = offset;
     for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {
         const uint8_t *entry = snapshot.data + at;
@@ -184,7 +190,8 @@ bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes s
             continue;
         }
         decode_entry(table, entry);
-        /* A marker's offset is not recorded, so it may be anywhere below the snapshot. */
+        /* A snapshot does not record the offsets of markers, so assume that the last record below
+         * it is one. */
         table->last_offset = offset - 1;
     }
     return true;

@@ -1,3 +1,5 @@
+/* Updates a log's producer state as batches are appended or replayed, and expires idle
+ * producers. */
 #include "producer/state_table.h"
 
 #include "klamm/metrics/metrics.h"
@@ -93,7 +95,8 @@ struct kl_producer_state *kl_producer_table_add_batch(struct kl_producer_table *
         producer->batch_count--;
         memmove(producer->batches, producer->batches + 1, producer->batch_count * sizeof(batch));
     } else if (producer->batch_count == producer->batch_capacity) {
-        /* The map's key points into the producer. */
+        /* The map's key points into the struct, so remove the entry while the struct is
+         * reallocated. */
         kl_map_remove(&table->by_id, KL_BYTES_OF(producer->id));
         producer->batch_capacity++;
         producer = kl_realloc(producer, 1, size_with(producer->batch_capacity));
@@ -128,7 +131,7 @@ void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_produ
     struct kl_producer_txn *txn = kl_producer_ensure_txn(producer);
     kl_list_remove(&txn->link);
     txn->first_offset = first_offset;
-    /* Only a snapshot brings them out of order. */
+    /* Keep the list sorted. Transactions are added out of order only when a snapshot is loaded. */
     struct kl_list *before = table->in_txn.prev;
     while (before != &table->in_txn && txn_of(before)->first_offset > first_offset) {
         before = before->prev;
@@ -184,8 +187,8 @@ static bool apply_marker(struct kl_producer_table *table, struct kl_producer_sta
 
 static void clear_verification(struct kl_producer_txn *txn, const struct kl_batch_header *header)
 {
-    /* Under version 2 a marker has the epoch of the next transaction, whose verification may
-     * already be under way and is not what this marker ends. */
+    /* In transaction version 2, a marker carries the epoch of the next transaction (KIP-890). A
+     * verification with that epoch is for the next transaction, so the marker must not clear it. */
     const bool is_for_next_txn = header->is_control && txn->verification.bumps_epoch &&
                                  txn->verification.epoch == header->producer_epoch;
     if (header->is_transactional && !is_for_next_txn) {
@@ -204,8 +207,9 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_st
     if (header->producer_id < 0 || (header->is_control && !parsed->is_marker)) {
         return false;
     }
-    /* A marker cannot be refused, so it must not get around the limit. An unknown producer has no
-     * transaction to end here, and no batch to retry. */
+    /* A marker cannot be rejected, so at the limit it must not add a producer. That is safe,
+     * because an unknown producer has no transaction to end on this partition, and no batch to
+     * retry. */
     if (parsed->is_marker && !kl_producer_table_find(table, header->producer_id) &&
         kl_producer_table_is_full(table)) {
         return false;
@@ -248,7 +252,8 @@ bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_s
     if (producer) {
         producer->replayed_timestamp = table->max_timestamp;
     }
-    /* A log may hold many times more producers than were ever live at once. */
+    /* Expire during the replay, because a log may contain far more producers than were ever live at
+     * one time. */
     if (table->by_id.count >= table->next_expiry_count && kl_producer_table_is_full(table)) {
         kl_producer_table_expire(table, INT64_MIN);
         table->next_expiry_count = 2 * table->by_id.count;
@@ -281,7 +286,8 @@ void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64
 
 void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms)
 {
-    /* Clients choose the timestamps, so they are used only at the limit. */
+    /* Clients choose record timestamps, so expiration relies on them only when the table is
+     * full. */
     const int64_t replayed_before =
         kl_producer_table_is_full(table)
             ? table->max_timestamp - atomic_load(&table->budget->expiration_ms)
@@ -301,7 +307,8 @@ void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms
 bool kl_producer_table_needs_records_below(const struct kl_producer_table *table, int64_t offset)
 {
     KL_MAP_EACH(const struct kl_producer_state, producer, &table->by_id) {
-        /* Without a batch, the epoch came from a marker, whose offset is not recorded. */
+        /* A producer without batches got its epoch from a marker. The marker's offset is not
+         * recorded, so assume that it is below offset. */
         if (producer->batch_count > 0 ? producer->batches[0].last_offset < offset
                                       : producer->epoch >= 0) {
             return true;

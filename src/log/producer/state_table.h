@@ -1,7 +1,8 @@
-/* The producers of one log: their epochs, recent sequences and open transactions.
+/* The producer state of one log: each producer's epoch, recent sequence numbers and open
+ * transaction. This corresponds to Kafka's ProducerStateManager.
  *
- * Checking a batch changes nothing. Once it is written, kl_producer_table_apply is the only way in
- * which the table follows the log, on a leader, on a follower and in recovery alike.
+ * Validating a batch changes nothing. After a batch is written, kl_producer_table_apply updates the
+ * table. Leaders, followers and recovery all use that function.
  * Threads: under the log's mutex. Nothing here does I/O. */
 #pragma once
 
@@ -13,15 +14,15 @@
 #include "klamm/log/producers.h"
 #include "segment/segment.h"
 
-/* A client keeps at most this many batches in flight for a partition. */
+/* An idempotent producer has at most this many batches in flight for a partition. */
 #define KL_RETAINED_BATCHES 5
 
-/* Shared by all tables. Threads: any. */
+/* The broker-wide limit on producer states, and their count. Shared by all tables. Threads: any. */
 struct kl_producer_budget {
     _Atomic int64_t limit;
     _Atomic int64_t expiration_ms;
     _Atomic int64_t producers;
-    _Atomic int64_t tables; /* Those that are not empty. */
+    _Atomic int64_t tables; /* The number of tables that are not empty. */
 };
 
 struct kl_batch_metadata {
@@ -31,46 +32,48 @@ struct kl_batch_metadata {
     int32_t offset_delta;
 };
 
-/* What a producer needs only while its transaction is open or being verified. */
+/* State that a producer has only while its transaction is open or being verified. */
 struct kl_producer_txn {
-    int64_t first_offset; /* -1 unless it is open. */
-    struct kl_list link;  /* In the table's in_txn while it is open. */
+    int64_t first_offset; /* -1 unless the transaction is open. */
+    struct kl_list link;  /* In the table's in_txn list while the transaction is open. */
 
     struct {
-        uint64_t guard; /* 0 unless one is under way. */
+        uint64_t guard; /* 0 unless a verification is in progress. */
         int32_t lowest_sequence;
         int16_t epoch;
         bool bumps_epoch;
     } verification;
 };
 
-/* A broker may hold millions of these, so each has room only for the batches that it has sent. */
+/* One producer's state. A broker may hold millions, so the batches array grows only as needed. */
 struct kl_producer_state {
     int64_t id;
     int64_t last_timestamp;
 
-    /* What expiry goes by: our own clock, so that a producer of old records is not forgotten. */
+    /* The broker's wall-clock time of the producer's last write. Expiration uses this instead of
+     * record timestamps, so that a producer that writes old records does not expire early. */
     int64_t active_ms;
 
-    /* If its last batch was replayed, active_ms may be far too late. This is then the table's
-     * max_timestamp as of that batch, and otherwise INT64_MAX. */
+    /* If the producer's last batch was replayed, active_ms may be much later than the real write.
+     * This field then holds the table's max_timestamp as of that batch. Otherwise it is
+     * INT64_MAX. */
     int64_t replayed_timestamp;
 
-    struct kl_producer_txn *txn; /* Or NULL. */
+    struct kl_producer_txn *txn; /* NULL if no transaction is open or being verified. */
     int32_t coordinator_epoch;
-    int16_t epoch; /* -1 while it has only a verification. */
+    int16_t epoch; /* -1 if the producer has started a verification but written nothing. */
     uint8_t batch_count;
     uint8_t batch_capacity;
-    struct kl_batch_metadata batches[]; /* Oldest first, all of this epoch. */
+    struct kl_batch_metadata batches[]; /* Oldest first, all from the current epoch. */
 };
 
-/* -1 unless a transaction is open. */
+/* The first offset of the producer's open transaction, or -1. */
 static inline int64_t kl_producer_txn_first_offset(const struct kl_producer_state *producer)
 {
     return producer->txn ? producer->txn->first_offset : -1;
 }
 
-/* A transaction that has ended, but whose marker is not yet below the high watermark. */
+/* A completed transaction whose marker is not yet below the high watermark. */
 struct kl_unreplicated_txn {
     int64_t first_offset;
     int64_t marker_offset;
@@ -79,50 +82,54 @@ struct kl_unreplicated_txn {
 struct kl_producer_table {
     struct kl_producer_budget *budget;
     struct kl_map by_id;
-    struct kl_list in_txn;                 /* The open transactions, by first offset. */
-    struct kl_producer_refusals *refusals; /* NULL until a new producer has been refused. */
+    struct kl_list in_txn;                 /* The open transactions, ordered by first offset. */
+    struct kl_producer_refusals *refusals; /* NULL until a new producer has been rejected. */
 
-    /* From ended_head on, both offsets rise: a transaction is left out if one that ends later
-     * began earlier, since it can then never be the first unstable one. */
+    /* The unreplicated transactions, from index ended_head on, with both offsets increasing. A
+     * transaction is omitted if another one started earlier and ended later, because it can then
+     * never determine the last stable offset. */
     KL_VEC(struct kl_unreplicated_txn) ended;
     size_t ended_head;
 
-    int64_t last_offset; /* No batch of a producer lies beyond this. */
+    int64_t last_offset; /* No batch with a producer id lies after this offset. */
 
-    /* No transactional batch lies at or after this offset. Outlives the producers themselves. */
+    /* No transactional batch lies at or after this offset. Kept even after the producers expire. */
     int64_t no_txns_from;
 
-    int64_t max_timestamp;    /* Of the batches applied, none counted as later than the clock. */
-    size_t next_expiry_count; /* A replay looks for expired producers again at this many. */
+    /* Of the applied batches. Future timestamps count as the current time. */
+    int64_t max_timestamp;
+    size_t next_expiry_count; /* The producer count at which a replay next runs expiration. */
 };
 
 struct kl_producer_table *kl_producer_table_new(struct kl_producer_budget *budget);
 
-/* Harmless on NULL. */
+/* Accepts NULL. */
 void kl_producer_table_free(struct kl_producer_table *table);
 
 struct kl_producer_state *kl_producer_table_find(const struct kl_producer_table *table, int64_t id);
 
-/* Finds or adds the producer, and counts it as active at now_ms. */
+/* Finds or adds the producer, and records it as active at now_ms. */
 struct kl_producer_state *kl_producer_table_touch(struct kl_producer_table *table, int64_t id,
                                                   int64_t now_ms);
 
-/* Returns the producer, which may have moved in memory. */
+/* Adds a batch to the producer's recent batches. Returns the producer, which may have been
+ * reallocated. */
 KL_MUST_USE struct kl_producer_state *
 kl_producer_table_add_batch(struct kl_producer_table *table, struct kl_producer_state *producer,
                             struct kl_batch_metadata batch);
 
-/* The producer's txn, which is created if it has none. */
+/* Returns the producer's transaction state, allocating it if necessary. */
 struct kl_producer_txn *kl_producer_ensure_txn(struct kl_producer_state *producer);
 
 void kl_producer_table_open_txn(struct kl_producer_table *table, struct kl_producer_state *producer,
                                 int64_t first_offset);
 
-/* For a transaction whose marker is no longer in the log. */
+/* Drops the producer's transaction state. Used when compaction has removed the transaction's
+ * marker. */
 void kl_producer_discard_txn(struct kl_producer_state *producer);
 
-/* Follows a batch that is now in the log. Returns true, filling *aborted, if it aborts a
- * transaction. */
+/* Updates the table for a batch that is now in the log. If the batch is a marker that aborts a
+ * transaction, returns true and fills *aborted with the entry for the transaction index. */
 bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
                              int64_t now_ms, struct kl_index_entry *aborted);
 
@@ -131,13 +138,14 @@ bool kl_producer_table_apply(struct kl_producer_table *table, const struct kl_st
 bool kl_producer_table_replay(struct kl_producer_table *table, const struct kl_stored_batch *parsed,
                               int64_t latest_ms, struct kl_index_entry *aborted);
 
-/* The first offset of the earliest transaction that is open or whose end is not yet replicated,
+/* The first offset of the earliest transaction that is open or whose marker is not yet replicated,
  * or INT64_MAX. */
 int64_t kl_producer_table_first_unstable(const struct kl_producer_table *table);
 void kl_producer_table_set_high_watermark(struct kl_producer_table *table, int64_t offset);
 
-/* Forgets the producers that have no open transaction and were last active before then. At the
- * limit, also forgets the replayed ones that the log's timestamps show to have expired. */
+/* Removes the producers that have no open transaction and were last active before before_ms. If the
+ * table is full, also removes replayed producers that have expired according to the log's
+ * timestamps. */
 void kl_producer_table_expire(struct kl_producer_table *table, int64_t before_ms);
 
 /* Whether replaying the log from offset on, without a snapshot, would miss a batch that a producer
@@ -146,9 +154,9 @@ bool kl_producer_table_needs_records_below(const struct kl_producer_table *table
 
 struct kl_producer_info kl_producer_describe(const struct kl_producer_state *producer);
 
-/* A leader's rules, in producer_rules.c. */
+/* The leader's validation, in producer/validation.c. */
 
-/* The batch that frame repeats, or NULL. */
+/* The retained batch of which this batch is a retry, or NULL. */
 const struct kl_batch_metadata *
 kl_producer_table_find_duplicate(const struct kl_producer_table *table,
                                  const struct kl_stored_batch *parsed);
@@ -159,22 +167,24 @@ enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
                                             const struct kl_verification *verification,
                                             int64_t now_ms, uint64_t *guard);
 
-/* The limit on producers, in producer_limit.c. A follower applies whatever its leader admitted. */
+/* The limit on producer states, in producer/limit.c. Only leaders reject producers; a follower
+ * applies every batch that its leader accepted. */
 
 bool kl_producer_table_is_full(const struct kl_producer_table *table);
 
-/* Whether a leader may accept a batch that starts at that sequence. NOT_ENOUGH_REPLICAS if the
- * producer is new to the table and has to wait. */
+/* Decides whether the leader may accept a batch that starts at that sequence number.
+ * NOT_ENOUGH_REPLICAS if the producer is new to the table and has to wait. */
 enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int64_t id,
                                            int32_t sequence, int64_t now_ms,
                                            struct kl_error *error);
 
-/* The .snapshot format, in producer_snapshot.c. */
+/* The .snapshot format, in producer/snapshot.c. */
 
 #define KL_SNAPSHOT_SUFFIX ".snapshot"
 
 void kl_producer_table_encode(const struct kl_producer_table *table, struct kl_buf *out);
 
-/* Fills an empty table from the snapshot taken at offset. False, leaving it empty, if damaged. */
+/* Fills an empty table from the snapshot that was taken at offset. Returns false, leaving the table
+ * empty, if the snapshot is corrupt. */
 bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes snapshot,
                               int64_t offset);

@@ -1,9 +1,10 @@
-/* What a leader demands of an idempotent or transactional producer's next batch. */
+/* The leader's validation of a batch from an idempotent or transactional producer: duplicates,
+ * epochs, sequence numbers and transaction verification. */
 #include <inttypes.h>
 
 #include "producer/state_table.h"
 
-/* How the rules see a producer that the log does not know. */
+/* The state that validation uses for a producer that is not in the table. */
 static const struct kl_producer_state unknown_producer = {
     .epoch = -1,
     .coordinator_epoch = -1,
@@ -57,8 +58,9 @@ static enum kl_wire_error check_marker(const struct kl_producer_state *producer,
                                        const struct kl_stored_batch *parsed,
                                        int16_t transaction_version, struct kl_error *error)
 {
-    /* From version 2, ending a transaction bumps the epoch (KIP-890). A marker with the epoch of
-     * the open transaction is then a late copy of the previous one's, and would end it early. */
+    /* From transaction version 2, ending a transaction bumps the producer epoch (KIP-890). A marker
+     * with the same epoch as the open transaction is then a late duplicate of the previous
+     * transaction's marker, and would end the open transaction early. */
     if (transaction_version >= 2 && is_in_txn(producer, parsed->header.producer_epoch)) {
         return refuse_epoch(producer, &parsed->header, error);
     }
@@ -72,7 +74,7 @@ static enum kl_wire_error check_marker(const struct kl_producer_state *producer,
     return KL_WIRE_NONE;
 }
 
-/* The sequence that the batch must start at, or -1 for any. */
+/* The sequence number that the batch must start at, or -1 if any is allowed. */
 static int32_t expected_sequence(const struct kl_producer_state *producer,
                                  const struct kl_batch_header *header)
 {
@@ -81,7 +83,7 @@ static int32_t expected_sequence(const struct kl_producer_state *producer,
         if (txn->verification.bumps_epoch && producer->batch_count == 0) {
             return 0;
         }
-        /* An earlier batch is still waiting for its verification, or will be sent again. */
+        /* An earlier batch is still waiting for its verification, or will be retried. */
         if (header->base_sequence > txn->verification.lowest_sequence) {
             return txn->verification.lowest_sequence;
         }
@@ -142,7 +144,8 @@ enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
                                             const struct kl_verification *verification,
                                             int64_t now_ms, uint64_t *guard)
 {
-    /* Process-wide, so that a guard cannot match in a table that was rebuilt meanwhile. */
+    /* The counter is process-wide, so that an old guard cannot match in a table that has been
+     * rebuilt. */
     static _Atomic uint64_t last_guard;
 
     *guard = 0;

@@ -1,3 +1,4 @@
+/* Saves and restores the scrubber's progress in each log directory's scrub-checkpoint file. */
 #include "scrubber/checkpoint.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@
 #include "partition/verify.h"
 
 struct loading {
-    struct kl_map logs; /* By name. */
+    struct kl_map logs; /* Keyed by "<topic>-<partition>". */
     int64_t now_ms;
     int64_t pass_began_ms;
 };
@@ -25,7 +26,8 @@ static bool is_in_use(struct kl_log_dir *dir)
     return kl_log_dir_holds_partitions(dir) && !kl_log_dir_is_offline(dir);
 }
 
-/* Times in the future are ignored, or a clock that was once wrong would put off the scrub. */
+/* Ignores times in the future. Otherwise a clock that was once set wrong would postpone
+ * scrubbing. */
 static bool take_line(void *arg, struct kl_str line)
 {
     struct loading *loading = arg;

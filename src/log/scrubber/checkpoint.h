@@ -1,18 +1,20 @@
-/* The scrub-checkpoint file, in which each log directory keeps the scrub's progress.
+/* Reads and writes the scrub-checkpoint file, which keeps the scrubber's progress in each log
+ * directory.
  *
- * It has the layout of Kafka's checkpoint files, and Kafka ignores it. The first entry is the time
- * at which the current pass began, or 0. Each other entry is a segment:
+ * The file has the layout of Kafka's checkpoint files, and Kafka ignores it. The first entry is the
+ * time at which the current pass began, or 0. Each other entry describes a segment:
  *
- *   <partition directory> <topic id> <base offset> <size> <position reached> <time last verified>
+ *     <partition directory> <topic id> <base offset> <size> <position reached> <time last verified>
  *
- * Threads: the compaction thread. Both functions block, and report their own failures. */
+ * Threads: the cleaner thread. Both functions block, and report their own failures. */
 #pragma once
 
 #include "klamm/log/log_manager.h"
 
-/* Gives the segments their progress back, and returns when the unfinished pass began, or 0. Entries
- * are ignored if the segment has changed since, as it may have under Kafka or before a crash. */
+/* Restores each segment's progress, and returns the time at which the unfinished pass began, or 0.
+ * Ignores the entry of a segment that has changed since the file was written, which can happen
+ * under Kafka or before a crash. */
 int64_t kl_scrub_checkpoint_load(struct kl_log_manager *manager);
 
-/* Returns the number of bytes that the files hold. */
+/* Writes the file in each online directory, and returns the total size of the files. */
 size_t kl_scrub_checkpoint_save(struct kl_log_manager *manager, int64_t pass_began_ms);

@@ -1,3 +1,4 @@
+/* Schedules and throttles the background verification of stored batches. */
 #include "scrubber/scrubber.h"
 
 #include "klamm/base/clock.h"
@@ -7,20 +8,23 @@
 #include "scrubber/checkpoint.h"
 #include "segment/stored_batch.h"
 
-/* A turn reads one second's worth of bytes. */
+/* The interval between steps of a pass. Each step reads one second's quota of bytes. */
 #define STEP_MS 1000
 #define MAX_PAUSE_MS 60000
 
-/* A follower refuses a whole fetch for one batch in it. Few fetch more than this at a time. */
+/* How much to verify after a suspect offset. A follower rejects a whole fetch response for one
+ * corrupt batch, and few fetches are larger than this. */
 #define SUSPECT_BYTES (10 * KL_MIB)
 
-/* So that many small segments cannot make a turn long. */
+/* Each segment counts as at least this many bytes, so that many small segments cannot make a step
+ * long. */
 #define MIN_CHARGE_BYTES ((int64_t)(16 * KL_KIB))
 
-/* Progress is saved once the scrub has read this many times as much as saving writes. */
+/* Progress is saved once the scrubber has read this many times the size of the checkpoint files. */
 #define READ_BYTES_PER_SAVED_BYTE 32
 
-/* Most suspicions are groundless, and need no scan of a whole segment. */
+/* Repeats the suspect read, and verifies its checksums. Most requests find no damage, so this
+ * avoids scanning a whole segment. */
 static bool read_finds_damage(struct kl_log *log, int64_t offset)
 {
     const struct kl_read_request read = {
@@ -50,7 +54,8 @@ static void save_progress(struct kl_scrubber *scrubber)
     scrubber->unsaved_bytes = 0;
 }
 
-/* The suspect stays on record, so that a reader who keeps trying it wakes nobody. */
+/* Handles the offsets from kl_log_request_scrub. An offset with confirmed damage stays recorded, so
+ * that a consumer that keeps retrying it does not wake this thread each time. */
 static void verify_requested(struct kl_scrubber *scrubber)
 {
     struct kl_log_list logs = kl_log_manager_list(scrubber->manager);
@@ -61,7 +66,8 @@ static void verify_requested(struct kl_scrubber *scrubber)
             continue;
         }
         if (read_finds_damage(log, offset)) {
-            /* The saved progress may say that the segment was sound a short time ago. */
+            /* Save now, because the checkpoint may still say that this segment was recently
+             * verified as valid. */
             if (kl_log_verify_segment(log, offset, true, INT64_MAX) >= 0) {
                 save_progress(scrubber);
             }

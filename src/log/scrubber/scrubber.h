@@ -1,30 +1,31 @@
-/* Looks for damage in records that recovery had no reason to read: where a reader has run into
- * trouble, and slowly through all that is old.
- * Threads: the compaction thread, so that no segment is rewritten meanwhile. Everything blocks. */
+/* The scrubber verifies, in the background, the checksums of records that recovery did not read. It
+ * checks any offset at which a read found damage, and makes slow passes over all old segments.
+ * Threads: the cleaner thread, so that compaction replaces no segment meanwhile. All functions
+ * block. */
 #pragma once
 
 #include "klamm/log/log_manager.h"
 
 struct kl_scrubber {
     struct kl_log_manager *manager;
-    int64_t ran_ms; /* Monotonic. */
+    int64_t ran_ms; /* Monotonic time. */
 
-    /* The pass that is under way, which verifies no segment twice. */
+    /* The current pass over all logs. A pass verifies each segment at most once. */
     struct kl_log_list logs;
     size_t next_log;
     int64_t next_offset;
-    int64_t began_ms; /* 0 between passes. A pass goes on after a restart. */
+    int64_t began_ms; /* Wall-clock time, or 0 between passes. A pass resumes after a restart. */
 
     /* The state of the scrub-checkpoint files. */
     bool is_loaded;
-    int64_t unsaved_bytes; /* Verified since they were written. */
+    int64_t unsaved_bytes; /* Bytes verified since the files were written. */
     size_t saved_size;
-    int64_t saved_ms; /* Monotonic. */
+    int64_t saved_ms; /* Monotonic time. */
     int64_t saved_began_ms;
 };
 
-/* Does what is due, and returns the monotonic time at which more will be. */
+/* Does the work that is due, and returns the monotonic time at which to call again. */
 int64_t kl_scrubber_run(struct kl_scrubber *scrubber);
 
-/* Saves the progress. */
+/* Saves any unsaved progress, and releases the logs. */
 void kl_scrubber_fini(struct kl_scrubber *scrubber);

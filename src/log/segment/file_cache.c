@@ -1,3 +1,4 @@
+/* Bounds the number of open segment files, by closing those that were not used recently. */
 #include "segment/file_cache.h"
 
 #include "klamm/metrics/metrics.h"
@@ -33,7 +34,8 @@ static void close_handle(struct kl_job *job)
 static void on_unpinned(struct kl_pin *pin)
 {
     struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
-    /* A reply outlived its segment. Closing a deleted file frees its blocks, which can be slow. */
+    /* On an event loop, the last pin belonged to a response, and the segment may have been deleted.
+     * Closing a deleted file frees its blocks, which can be slow, so a worker thread does it. */
     if (kl_loop_current()) {
         kl_workers_submit(handle->cache->workers, &handle->close_job, NULL);
     } else {
@@ -71,7 +73,8 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
             kl_list_push_back(&cache->handles, link);
         }
     }
-    /* A file whose owner merely held its mutex just now does not count: it goes next time. */
+    /* Count only pinned files. A file that was skipped because its owner's mutex was busy can be
+     * evicted by the next call. */
     size_t pinned_count = 0;
     if (cache->count >= limit) {
         KL_LIST_EACH(link, &cache->handles) {

@@ -1,8 +1,9 @@
-/* Keeps a bounded number of segment files open.
+/* A cache that bounds the number of open segment files.
  *
- * A handle lives in a slot of its owner, under the owner's mutex, so using one takes no shared
- * lock. Eviction gives each handle a second chance and only tries the owner's mutex, which is why
- * an owner may call in here while holding it.
+ * Each open file is stored in a slot (a pointer field) of its owner and guarded by the owner's
+ * mutex, so using a file takes no cache-wide lock. Eviction uses the second-chance (clock)
+ * algorithm. It only try-locks an owner's mutex, so an owner can call into the cache while holding
+ * that mutex without a deadlock.
  * Threads: any. */
 #pragma once
 
@@ -18,17 +19,17 @@ struct kl_file_cache {
     atomic_size_t limit;
 
     pthread_mutex_t mutex;
-    struct kl_list handles; /* The next to be considered for eviction comes first. */
+    struct kl_list handles; /* The next eviction candidate is first. */
     size_t count;
 };
 
-/* An open file. Its slot holds one reference to the pin. */
+/* An open file. The slot that stores it holds one reference to its pin. */
 struct kl_cached_file {
     struct kl_pin pin;
     struct kl_file file;
-    bool was_used; /* Since eviction last passed. Under the owner's mutex. */
+    bool was_used; /* Since the last eviction sweep. Guarded by the owner's mutex. */
 
-    /* Private. */
+    /* Private to file_cache.c. */
     struct kl_file_cache *cache;
     struct kl_list link;
     pthread_mutex_t *owner_mutex;
@@ -41,15 +42,15 @@ void kl_file_cache_init(struct kl_file_cache *cache, struct kl_workers *workers,
 /* Every slot must have been cleared. */
 void kl_file_cache_fini(struct kl_file_cache *cache);
 
-/* Closes files until one more fits. False if too many are pinned. Hold no owner's mutex. */
+/* Evicts files until one more fits. Returns false if too many are pinned. Hold no owner's mutex. */
 bool kl_file_cache_make_room(struct kl_file_cache *cache);
 
-/* Consumes file, and fills the empty slot. Hold owner_mutex. */
+/* Consumes file, and stores it in the slot, which must be empty. Hold owner_mutex. */
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
                         pthread_mutex_t *owner_mutex, struct kl_file file);
 
-/* Empties the slot, which may be empty already. The file closes with its last pin. Hold the
- * owner's mutex. */
+/* Empties the slot, which may already be empty. The file is closed when its last pin is released.
+ * Hold the owner's mutex. */
 void kl_file_cache_clear(struct kl_cached_file **slot);
 
 /* Takes a reference, for kl_cached_file_release. Hold the owner's mutex. */
@@ -65,7 +66,7 @@ static inline void kl_cached_file_release(struct kl_cached_file *handle)
     kl_pin_release(&handle->pin);
 }
 
-/* Whether more than one reference exists. */
+/* Whether the file has more than one reference, as when a response pins it. */
 static inline bool kl_cached_file_is_shared(const struct kl_cached_file *handle)
 {
     return atomic_load(&handle->pin.ref.count) > 1;

@@ -1,3 +1,4 @@
+/* Deletes a segment's files, or renames them to *.damaged. */
 #include "segment/files.h"
 
 #include <inttypes.h>
@@ -27,7 +28,8 @@ enum kl_status kl_segment_remove(const char *dir, int64_t base_offset, struct kl
     return kl_segment_remove_files(dir, base_offset, KL_INDEXES_MASK, "", error);
 }
 
-/* Kafka ignores a file with this name, as we do. The time keeps an earlier one safe. */
+/* Kafka and Klamm both ignore files with such names. The time in the name avoids overwriting an
+ * earlier file. */
 struct kl_path kl_path_of_damaged(const char *log_path, int64_t position)
 {
     return kl_path_of("%s.%" PRId64 "-%" PRId64 ".damaged", log_path, position, kl_wall_ms());

@@ -12,16 +12,16 @@
 #define KL_INDEXES_MASK (KL_SEGMENT_LOG_MASK - 1)
 #define KL_SEGMENT_FILES_MASK (KL_SEGMENT_LOG_MASK | KL_INDEXES_MASK)
 
-/* Removes those parts, at the given stage, at once. */
+/* Deletes the segment's files of those types immediately. stage is as for kl_segment_path. */
 KL_MUST_USE enum kl_status kl_segment_remove_files(const char *dir, int64_t base_offset,
                                                    unsigned types, const char *stage,
                                                    struct kl_error *error);
 
-/* Durably removes a segment's .log, and then its indexes. */
+/* Durably deletes a segment's .log, and then deletes its indexes. */
 KL_MUST_USE enum kl_status kl_segment_remove(const char *dir, int64_t base_offset,
                                              struct kl_error *error);
 
-/* Renames a whole file to *.damaged, and logs the path followed by why. */
+/* Renames a file to *.damaged, and logs an error made of the path followed by why. */
 KL_MUST_USE enum kl_status kl_path_rename_damaged(const char *path, const char *why,
                                                   struct kl_error *error);
 

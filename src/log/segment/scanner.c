@@ -1,3 +1,4 @@
+/* Reads and validates the batches of a segment file, and classifies what follows any damage. */
 #include "segment/scanner.h"
 
 #include <inttypes.h>
@@ -6,8 +7,9 @@
 
 #define WINDOW_BYTES (256 * KL_KIB)
 
-/* A survey verifies at most this many candidates, so that records crafted to look like batches
- * cannot make it quadratic. It then assumes that one was sound, which errs towards keeping. */
+/* kl_scanner_classify_remainder verifies at most this many possible batches, so that records
+ * crafted to look like batches cannot make it take quadratic time. At the limit it assumes that a
+ * valid batch exists, so that the bytes are kept. */
 #define MAX_REMAINDER_CANDIDATES 64
 
 enum kl_status kl_scanner_open(struct kl_scanner *scanner, const char *path, int64_t base_offset,
@@ -33,7 +35,7 @@ void kl_scanner_close(struct kl_scanner *scanner)
     kl_buf_fini(&scanner->window);
 }
 
-/* Gives size bytes from position, or as many as the file has left. */
+/* Sets *bytes to size bytes from position, or to fewer at the end of the file. */
 static enum kl_status view(struct kl_scanner *scanner, int64_t position, size_t size,
                            struct kl_bytes *bytes, struct kl_error *error)
 {
@@ -47,7 +49,8 @@ static enum kl_status view(struct kl_scanner *scanner, int64_t position, size_t 
         scanner->window_position = position;
         const enum kl_status status =
             kl_file_read(&scanner->file, position, kl_buf_reserve(window, wanted), wanted, error);
-        /* KL_CORRUPT is kept for what the bytes say, since it leads to cutting the file. */
+        /* Report every read failure as KL_IO. KL_CORRUPT must mean invalid contents, because
+         * callers respond to it by truncating the file. */
         if (status != KL_OK) {
             return KL_IO;
         }
@@ -57,7 +60,7 @@ static enum kl_status view(struct kl_scanner *scanner, int64_t position, size_t 
     return KL_OK;
 }
 
-/* What is wrong with a header, judged before its length is believed, or NULL. */
+/* Checks a header's offsets before its length is trusted. Returns what is wrong, or NULL. */
 static const char *fault_of_header(const struct kl_scanner *scanner,
                                    const struct kl_stored_batch *parsed)
 {

@@ -1,3 +1,4 @@
+/* Keeps a segment's in-memory state, and encodes and decodes its index entries. */
 #include "segment/segment.h"
 
 #include "klamm/base/endian.h"
@@ -48,7 +49,7 @@ void kl_segment_free(struct kl_segment *segment)
 
 void kl_segment_truncate_pins(struct kl_segment *segment, int64_t size)
 {
-    /* A pin's intact size never rises again, so what is appended next needs a new handle. */
+    /* A pin's intact_size never increases, so later appends need a new handle with a new pin. */
     if (segment->handles[KL_SEGMENT_LOG]) {
         KL_VEC_PUSH(&segment->truncated_handles,
                     kl_cached_file_retain(segment->handles[KL_SEGMENT_LOG]));
@@ -82,7 +83,8 @@ int64_t kl_segment_entry_count(const struct kl_segment *segment, enum kl_file_ty
     return index->stored + (int64_t)(index->tail.size / kl_file_formats[type].entry_bytes);
 }
 
-/* Wraps rather than overflows, since the entry may be garbage. */
+/* Adds the base offset with unsigned arithmetic, because a corrupt entry must not cause signed
+ * overflow. */
 static int64_t absolute(const struct kl_segment *segment, const uint8_t *relative)
 {
     return (int64_t)((uint64_t)segment->base_offset + (uint64_t)(int64_t)kl_load_i32(relative));
@@ -134,8 +136,9 @@ void kl_segment_add_batch(struct kl_segment *segment, const struct kl_stored_bat
         segment->max_timestamp = parsed->header.max_timestamp;
         segment->offset_of_max_timestamp = last_offset;
     }
-    /* After a rewind, the largest timestamp may lie ahead. The one as of this batch, which every
-     * offset entry needs beside it, is then unknown. */
+    /* After kl_segment_rewind, the segment's largest timestamp may belong to a later batch. Add no
+     * offset index entry until that batch, because each one needs a time index entry with the
+     * largest timestamp so far, which is unknown here. */
     if (position - segment->indexed_position > index_interval_bytes &&
         last_offset >= segment->offset_of_max_timestamp) {
         uint8_t *entry = add_entry(segment, KL_OFFSET_INDEX);

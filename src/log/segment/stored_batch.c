@@ -1,3 +1,4 @@
+/* Parses the headers and verifies the checksums of stored batches, in message formats v0 to v2. */
 #include "segment/stored_batch.h"
 
 #include <zlib.h>
@@ -5,7 +6,8 @@
 #include "klamm/base/endian.h"
 #include "klamm/record/builder.h"
 
-/* All formats start with an offset and a length, and have their magic byte at the same place. */
+/* Every message format starts with an offset and a length, and has its magic byte at the same
+ * position. */
 #define LENGTH_AT 8
 #define PREFIX_BYTES 12
 #define MAGIC_AT 16

@@ -1,7 +1,8 @@
-/* A stored batch of any format, as far as the log must understand it.
+/* Parses a stored batch of any message format, as far as the log needs to understand it.
  *
- * A directory that Kafka has used for years may hold messages in formats 0 and 1. Each is treated
- * as a batch of one offset, its last, with no producer and no epoch, and is served as it is.
+ * A directory that Kafka has used for years may hold messages in formats v0 and v1. Each such
+ * message is treated as a batch with one offset (its last), no producer and no leader epoch, and is
+ * served unchanged.
  * Threads: any. */
 #pragma once
 
@@ -22,16 +23,18 @@ static inline int64_t kl_stored_batch_last_offset(const struct kl_stored_batch *
     return kl_batch_last_offset(&parsed->header);
 }
 
-/* Reads the header at the start of bytes. KL_AGAIN if bytes is too short for it, else KL_OK or
- * KL_CORRUPT. KL_BATCH_HEADER_BYTES are always enough. */
+/* Parses the header at the start of bytes. KL_AGAIN if bytes is too short, and KL_CORRUPT if the
+ * header is malformed. KL_BATCH_HEADER_BYTES are always enough. */
 KL_MUST_USE enum kl_status kl_stored_batch_parse(struct kl_bytes bytes,
                                                  struct kl_stored_batch *parsed);
 
-/* Both take the whole batch. Reading fails only for a malformed control record. */
+/* For both functions, batch points to the whole batch. kl_stored_batch_read_marker returns false
+ * only for a malformed control record. */
 bool kl_stored_batch_checksum_matches(const struct kl_stored_batch *parsed, const uint8_t *batch);
 bool kl_stored_batch_read_marker(struct kl_stored_batch *parsed, const uint8_t *batch);
 
-/* Moves the first whole batch from *rest to *batch, checking its header and reading its marker but
- * not its checksum. KL_AGAIN, changing nothing, when *rest is empty or ends inside a batch. */
+/* Takes the first whole batch off *rest, and sets *batch to it. Validates the header and parses a
+ * transaction marker, but does not verify the checksum. KL_AGAIN, leaving *rest unchanged, if *rest
+ * is empty or ends inside a batch. */
 KL_MUST_USE enum kl_status kl_stored_batch_next(struct kl_bytes *rest, struct kl_bytes *batch,
                                                 struct kl_stored_batch *parsed);

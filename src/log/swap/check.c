@@ -1,3 +1,4 @@
+/* Compares a *.swap segment, batch by batch, with the segments that it was compacted from. */
 #include "swap/check.h"
 
 #include "klamm/base/endian.h"
@@ -7,14 +8,14 @@
 
 #define BATCH_CRC_AT 17
 
-/* The original segment in which the swap's current batch should be. */
+/* The original segment that should contain the swap segment's current batch. */
 struct original {
-    int64_t base_offset; /* Or -1 if no segment starts that low. */
+    int64_t base_offset; /* -1 if no original segment starts at or below the batch. */
     int64_t next_base_offset;
     struct kl_scanner scanner;
     struct kl_stored_batch parsed;
-    enum kl_status status;    /* Of the last read: KL_OK while frame is valid. */
-    int64_t lost_base_offset; /* After its last batch: where a segment that is gone started. */
+    enum kl_status status;    /* Of the last read. parsed is valid while this is KL_OK. */
+    int64_t lost_base_offset; /* At the end of the segment: the next lost segment's base offset. */
 };
 
 struct comparison {
@@ -26,7 +27,9 @@ struct comparison {
     struct kl_error *error;
 };
 
-/* Segments leave a producer snapshot at their base offset until the swap has finished. */
+/* The base offset of the first segment at or after from that existed before the swap, or INT64_MAX.
+ * Each replaced segment's producer snapshot remains until the swap has finished, so snapshots show
+ * where segments started. */
 static int64_t first_lost_base_offset(const struct comparison *comparison, int64_t from)
 {
     if (comparison->base_offset >= from) {
@@ -86,15 +89,17 @@ static enum kl_status open_original(struct comparison *comparison, int64_t offse
     return read_original(comparison);
 }
 
-/* Of the batch that the scanner has just read, which is still in its window. */
+/* The CRC field of the batch that the scanner has just read, which is still in the scanner's
+ * buffer. */
 static int32_t stored_crc(const struct kl_scanner *scanner, const struct kl_stored_batch *parsed)
 {
     const uint8_t *end = scanner->window.data + (scanner->position - scanner->window_position);
     return kl_load_i32(end - parsed->header.size_bytes + BATCH_CRC_AT);
 }
 
-/* Compaction copies a batch, removes records from it, or gives it a delete horizon. It keeps the
- * offsets and the producer, except in the old message formats, whose sets Kafka repacks. */
+/* Whether copy could be the compacted form of the original batch. Compaction copies a batch,
+ * removes records from it, or sets its delete horizon. It preserves the offsets and the producer,
+ * except in message formats v0 and v1, whose message sets Kafka repacks. */
 static bool matches_original(const struct comparison *comparison,
                              const struct kl_stored_batch *copy)
 {
@@ -136,8 +141,8 @@ static enum kl_status compare_batch(struct comparison *comparison,
     return KL_OK;
 }
 
-/* The offset in the last entry of the swap's time index, or -1. Both Kafka and Klamm end that index
- * with the segment's largest timestamp, which is usually in its last batch. */
+/* Gives the offset in the last entry of the swap segment's time index, or -1. Both Kafka and Klamm
+ * end that index with the segment's largest timestamp, which is usually in its last batch. */
 static enum kl_status read_last_indexed_offset(const struct comparison *comparison, int64_t *offset)
 {
     const size_t entry_bytes = kl_file_formats[KL_TIME_INDEX].entry_bytes;

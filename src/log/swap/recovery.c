@@ -1,9 +1,9 @@
-/* What a crash leaves of deletion and compaction, ours or Kafka's.
+/* Recovers from a crash, of Klamm or of Kafka, during compaction or segment deletion.
  *
  * Compaction writes a segment as *.cleaned, renames all its files to *.swap, renames the segments
- * that it replaces to *.deleted, and drops the .swap. A swap is complete once no .cleaned file is
- * left. Loading still prefers the original segments, for the reason that swap_check.h gives: it
- * puts them back, and leaves the cleaner to compact them again. */
+ * that it replaces to *.deleted, and finally removes the .swap suffix. A swap segment is complete
+ * once no .cleaned file is left. Recovery still prefers the original segments, for the reason given
+ * in swap/check.h: it restores them, and the cleaner later compacts them again. */
 #include "swap/recovery.h"
 
 #include "klamm/base/logging.h"
@@ -16,7 +16,7 @@
 #define CLEANED ".cleaned"
 #define SWAP ".swap"
 
-/* Whether the entry is a file named after an offset, with that ending. */
+/* Whether the entry is a file that is named after an offset, and whose name ends in stage. */
 static bool is_staged(const struct kl_dir_entry *entry, const char *stage, int64_t *offset)
 {
     struct kl_str suffix;
@@ -97,8 +97,10 @@ static enum kl_status set_aside_from(const char *dir, struct kl_dir_listing list
     return kl_dir_sync(dir, error);
 }
 
-/* A damaged swap does not say which segments it replaces, nor how much of them is left. So the log
- * ends before the first swap. The damaged one goes last, to bring a later attempt back here. */
+/* Handles a damaged swap segment. It is then unknown which segments it replaces, and how much of
+ * them remains, so the log is ended before the first swap segment, and all later segments are
+ * renamed to *.damaged. The damaged swap segment is renamed last, so that recovery repeats these
+ * steps if it is interrupted. */
 static enum kl_status abandon_swaps(const char *dir, struct kl_dir_listing listing, int64_t damaged,
                                     struct kl_error *error)
 {
@@ -111,7 +113,9 @@ static enum kl_status abandon_swaps(const char *dir, struct kl_dir_listing listi
     return remove_staged(dir, listing, SWAP, from, error);
 }
 
-/* No checksum covers a batch's offset, but compaction never reaches into the last segment. */
+/* Validates a swap segment's batches. No checksum covers their offsets, so it also checks that a
+ * segment follows the last of them, which must hold because the active segment is never
+ * compacted. */
 static enum kl_status verify_swap(const char *dir, struct kl_dir_listing listing,
                                   int64_t base_offset, struct kl_error *error)
 {
@@ -157,8 +161,9 @@ static bool has_file(struct kl_dir_listing listing, const char *whole_suffix, in
     return false;
 }
 
-/* Other *.deleted segments may be left from an earlier swap, and must not come back. That swap has
- * removed their producer snapshots. */
+/* Renames the segments that an interrupted swap was replacing back from *.deleted. Other *.deleted
+ * segments may remain from an earlier, finished swap, and must not be restored. They can be told
+ * apart because a finished swap deletes their producer snapshots. */
 static enum kl_status restore_originals(const char *dir, struct kl_dir_listing listing,
                                         struct kl_error *error)
 {
@@ -168,7 +173,7 @@ static enum kl_status restore_originals(const char *dir, struct kl_dir_listing l
         if (is_named(entry, ".log" DELETED, &offset) && offset >= from &&
             !has_file(listing, ".log", offset, offset) &&
             (offset == from || has_file(listing, KL_SNAPSHOT_SUFFIX, offset, offset))) {
-            /* Indexes under this name may already be the swap's. */
+            /* The indexes at this base offset may already be the swap segment's. */
             KL_TRY(kl_segment_remove_files(dir, offset, KL_INDEXES_MASK, "", error));
             KL_TRY(kl_dir_sync(dir, error));
             KL_TRY(kl_path_rename(kl_segment_path(dir, offset, KL_SEGMENT_LOG, DELETED).text,
@@ -178,8 +183,8 @@ static enum kl_status restore_originals(const char *dir, struct kl_dir_listing l
     return kl_dir_sync(dir, error);
 }
 
-/* The swap's indexes and those of the segments that it covers may be incomplete by now. Without
- * any, recovery rebuilds them. */
+/* Deletes the indexes of the swap segment and of the segments that it covers, because they may be
+ * incomplete. Log recovery rebuilds missing indexes. */
 static enum kl_status remove_indexes(const char *dir, struct kl_dir_listing listing,
                                      int64_t base_offset, int64_t end_offset,
                                      struct kl_error *error)
@@ -195,8 +200,9 @@ static enum kl_status remove_indexes(const char *dir, struct kl_dir_listing list
     return kl_dir_sync(dir, error);
 }
 
-/* Makes a segment of the part of the swap that is needed. An original overlaps that part only if it
- * is damaged, or if a later original is lost. */
+/* Turns the needed prefix of the swap file into a live segment. An original segment overlaps that
+ * prefix only if it is damaged or a later original is lost. Such originals are kept as
+ * *.damaged. */
 static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, int64_t base_offset,
                               const struct kl_swap_check *check, struct kl_error *error)
 {
@@ -221,7 +227,6 @@ static enum kl_status swap_in(const char *dir, struct kl_dir_listing listing, in
 static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listing,
                                    int64_t base_offset, bool *was_damaged, struct kl_error *error)
 {
-
     const struct kl_path swap = kl_segment_path(dir, base_offset, KL_SEGMENT_LOG, SWAP);
     struct kl_swap_check check;
     KL_TRY(kl_swap_check(dir, listing, base_offset, &check, error));
@@ -232,7 +237,8 @@ static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listin
         return abandon_swaps(dir, listing, base_offset, error);
     }
     KL_TRY(remove_indexes(dir, listing, base_offset, check.end_offset, error));
-    /* Even an empty first segment is needed, because the log starts at its base offset. */
+    /* Use the swap segment even if it is empty when it is the first segment, because the log starts
+     * at its base offset. */
     if (is_needed || !has_file(listing, ".log", 0, base_offset)) {
         return swap_in(dir, listing, base_offset, &check, error);
     }
@@ -241,7 +247,8 @@ static enum kl_status resolve_swap(const char *dir, struct kl_dir_listing listin
                        : kl_path_remove(swap.text, error);
 }
 
-/* Kafka renames a segment's .log before its indexes. */
+/* Kafka removes the .swap suffix from a segment's .log before its indexes, so a crash can leave
+ * only the indexes to be renamed. */
 static enum kl_status rename_swapped_indexes(const char *dir, struct kl_dir_listing listing,
                                              struct kl_error *error)
 {
@@ -262,7 +269,6 @@ static enum kl_status resolve_swaps(const char *dir, struct kl_arena *arena,
                                     struct kl_dir_listing *listing, bool *was_damaged,
                                     struct kl_error *error)
 {
-
     KL_TRY(restore_originals(dir, *listing, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     const struct kl_dir_listing swaps = *listing;
@@ -281,15 +287,15 @@ enum kl_status kl_swap_recover(const char *dir, struct kl_arena *arena,
                                struct kl_dir_listing *listing, bool *was_damaged,
                                struct kl_error *error)
 {
-
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     const int64_t first_incomplete = lowest_offset(*listing, CLEANED);
     if (first_incomplete == INT64_MAX && lowest_offset(*listing, SWAP) == INT64_MAX) {
         return remove_staged(dir, *listing, DELETED, 0, error);
     }
-    /* What is decided here must rest on names that a power cut cannot take back. */
+    /* Make the current file names durable first, because the steps below depend on them. */
     KL_TRY(kl_dir_sync(dir, error));
-    /* In this order, or a second crash would make an undecided swap look decided. */
+    /* Delete incomplete *.swap files before the *.cleaned files. In the other order, a second crash
+     * would make an incomplete swap look complete. */
     KL_TRY(remove_staged(dir, *listing, SWAP, first_incomplete, error));
     KL_TRY(kl_dir_list(dir, arena, listing, error));
     KL_TRY(verify_swaps(dir, *listing, was_damaged, error));

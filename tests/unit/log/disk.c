@@ -1,5 +1,6 @@
-/* This file goes around the file layer, whose hook it implements. It learns of the changes to a
- * directory by looking before each step. */
+/* Simulates a disk that fails and loses unsynced data. This file implements the file layer's hook,
+ * so it makes system calls directly. It detects changes to a directory by listing it before each
+ * file operation. */
 #include "disk.h"
 
 #include <dirent.h>
@@ -8,12 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SECTOR_BYTES 64 /* Small, as the tests' batches are. */
+#define SECTOR_BYTES 64 /* Small, because the tests' batches are small. */
 
 struct name {
     const char *text;
-    struct inode *inode; /* NULL once it is gone. */
-    bool is_stuck;       /* A change to it was lost, and so are the later ones. */
+    struct inode *inode; /* NULL once the file is deleted. */
+    bool is_stuck;       /* A change to this name was lost, so all later ones are lost too. */
 };
 
 typedef KL_VEC(struct name) name_list;
@@ -26,13 +27,13 @@ struct change {
 };
 
 struct inode {
-    int fd; /* Kept open, for its contents and so that its number is not reused. */
+    int fd; /* Kept open, to preserve the contents and so that the inode number is not reused. */
     ino_t number;
     bool is_directory;
     struct kl_buf synced;
     name_list synced_names;
     name_list names;
-    KL_VEC(struct change) changes; /* From the synced names to the present ones. */
+    KL_VEC(struct change) changes; /* The changes since the directory was last synced. */
 };
 
 static struct inode *find_inode(const struct disk *disk, ino_t number)
@@ -122,7 +123,7 @@ static void look(struct disk *disk, struct inode *dir)
     const name_list names = list_names(disk, dir);
     KL_EACH(old, dir->names) {
         const char *text = name_of(&names, old->inode);
-        /* A file that another was renamed over goes with that change. */
+        /* A file that a rename overwrote disappears as part of that rename. */
         if (text != old->text && (text || !has_text(&names, old->text))) {
             KL_VEC_PUSH(&dir->changes, (struct change){ old->text, text, old->inode });
         }

@@ -1,3 +1,4 @@
+/* Implements the log tests' fixture: a log manager in a temporary directory. */
 #include "fixture.h"
 
 #include <inttypes.h>

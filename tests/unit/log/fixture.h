@@ -1,4 +1,4 @@
-/* A store in a scratch directory, and short ways to fill, read and damage its logs. */
+/* A log manager in a temporary directory, with helpers to write, read and corrupt its logs. */
 #pragma once
 
 #include <stdatomic.h>
@@ -26,17 +26,17 @@ struct fixture {
     struct kl_log_manager_options options;
     struct kl_log_config config;
     struct kl_log_manager *manager;
-    struct kl_log *log; /* Partition 0 of "t". */
+    struct kl_log *log; /* Partition 0 of topic "t". */
     int32_t leader_epoch;
-    atomic_uint failed_dirs; /* A bit for each. */
+    atomic_uint failed_dirs; /* A bit for each directory. */
     atomic_int start_raises;
 };
 
-/* Leaves the store closed, so that options and config can still be changed. */
+/* Does not open the manager, so that options and config can still be changed. */
 void fixture_init(struct fixture *fixture);
 void fixture_fini(struct fixture *fixture);
 
-/* Opens, identifies and loads the store, and finds or creates the log. */
+/* Opens, identifies and loads the manager, and finds or creates the log. */
 void fixture_open(struct fixture *fixture);
 enum kl_status fixture_try_open(struct fixture *fixture, struct kl_error *error);
 
@@ -47,7 +47,7 @@ void fixture_close(struct fixture *fixture);
 void fixture_kill(struct fixture *fixture);
 void fixture_restart(struct fixture *fixture, bool cleanly);
 
-/* Waits for the work that follows a roll, and writes the checkpoints. */
+/* Waits for the flush that follows a roll, and writes the checkpoints. */
 void fixture_settle(struct fixture *fixture);
 
 struct kl_log *fixture_create(struct fixture *fixture, const char *topic, int32_t partition);
@@ -58,7 +58,7 @@ struct kl_log *fixture_create(struct fixture *fixture, const char *topic, int32_
 #define FIXTURE_BATCH_BYTES 170
 struct sample {
     int count;
-    int64_t timestamp; /* The first record's. Each further one is time_step later. */
+    int64_t timestamp; /* Of the first record. Each later record is time_step later. */
     int64_t time_step;
     const char *key;
     const char *value;
@@ -80,14 +80,15 @@ enum kl_status fixture_try_marker(struct fixture *fixture, struct kl_marker mark
 int64_t fixture_append(struct fixture *fixture, struct sample sample);
 int64_t fixture_end_txn(struct fixture *fixture, int64_t producer_id, bool is_commit);
 
-/* The error that the append is refused with, or NONE. */
+/* The error with which the append is rejected, or NONE. */
 enum kl_wire_error fixture_offer(struct fixture *fixture, struct sample sample);
 
 /* Appends that many default batches, a millisecond apart by offset, and commits them. */
 void fixture_fill(struct fixture *fixture, int batch_count);
 void fixture_commit(struct fixture *fixture);
 
-/* The batches that a blocking read gives, as "0-1 2-3", and " aborted 7@0" for each such. */
+/* Describes the batches that a blocking read returns, as "0-1 2-3", followed by " aborted 7@0" for
+ * each aborted transaction. */
 const char *fixture_read(struct fixture *fixture, struct kl_read_request read);
 
 /* Checks that each offset from..to reads as its own single-record batch, and that to is the end. */
@@ -104,13 +105,13 @@ void overwrite(const char *path, int64_t position, const void *data, size_t size
 void write_text(const char *path, const char *text);
 void resize(const char *path, int64_t size);
 
-/* The names in dir with that ending, without their padding and with a space between them. */
+/* The names in dir that have that suffix, without their zero padding, separated by spaces. */
 const char *fixture_names(struct fixture *fixture, const char *dir, const char *ending);
 
 /* The value of the metric with that name and no labels. */
 int64_t metric_value(const char *name);
 
-/* Fails, or only counts, the file steps of one kind whose path has that ending. */
+/* Fails, or only counts, the file operations of one kind whose path has that suffix. */
 struct fault {
     enum kl_file_step step;
     const char *ending;

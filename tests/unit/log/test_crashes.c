@@ -1,4 +1,4 @@
-/* Random work on a log, checked against a plain list of batches after crashes at any step. */
+/* Runs random operations on a log, crashes it at any step, and compares it with a model. */
 #include <errno.h>
 #include <limits.h>
 
@@ -28,7 +28,7 @@ struct model {
     struct fixture fixture;
     struct kl_rng rng;
     KL_VEC(struct entry) entries;
-    int64_t promised_end; /* Synced, and not asked to be truncated. */
+    int64_t promised_end; /* Synced, and not covered by a requested truncation. */
     int64_t promised_start;
 };
 
@@ -150,7 +150,7 @@ static enum kl_status delete_some(struct model *model)
 
 static enum kl_status restart_cleanly(struct model *model)
 {
-    /* Closing passes over a directory that failed before. */
+    /* Closing skips a directory that has already failed. */
     const bool is_online = kl_log_manager_dir(model->fixture.manager, 0).is_online;
     const enum kl_status status =
         is_online ? kl_log_manager_close(model->fixture.manager, 1, NULL) : KL_IO;

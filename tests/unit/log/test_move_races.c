@@ -1,4 +1,4 @@
-/* What happens to a log at awkward moments of its move to another directory. */
+/* Races between a log's move to another directory and other operations on the log. */
 #include <errno.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -103,7 +103,7 @@ START_TEST(a_leftover_mark_of_completion_is_not_copied)
     fixture_inject(&fixture, &writes);
     kl_log_move(fixture.log, 1);
     await_move();
-    fixture_close(&fixture); /* The mover's last steps still go through the hook. */
+    fixture_close(&fixture); /* The move's last file operations still go through the hook. */
     fixture_inject(&fixture, NULL);
     fixture_open(&fixture);
     ck_assert_uint_eq(kl_log_identity(fixture.log)->dir_index, 1);

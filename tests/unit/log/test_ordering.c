@@ -1,4 +1,4 @@
-/* What must be on disk before a log lets go of something, when the background work lags behind. */
+/* Checks what is on disk before a log deletes anything, when background flushing lags behind. */
 #include <errno.h>
 #include <semaphore.h>
 
@@ -30,7 +30,7 @@ static void wait_for_release(struct kl_job *job)
 
 static struct kl_job holds[FIXTURE_WORKERS];
 
-/* Until release_workers, what a roll leaves to a worker stays undone. */
+/* Occupies the worker threads until release_workers, so that rolled segments are not flushed. */
 static void hold_workers(void)
 {
     sem_init(&workers_may_go_on, 0, 0);
@@ -167,7 +167,7 @@ static int lack_room_until_a_file_goes(void *arg, enum kl_file_step step, const 
                : 0;
 }
 
-/* The room comes from a secured segment, or else from the indexes of the unsecured one. */
+/* The space comes from a flushed segment, or else from the indexes of the unflushed one. */
 START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
 {
     bool has_room = false;

@@ -1,4 +1,4 @@
-/* Idempotence and transactions, as one partition sees them. */
+/* Idempotence and transactions on a single partition. */
 #include "fixture.h"
 #include "klamm/base/clock.h"
 

@@ -1,4 +1,4 @@
-/* Loading a log after a crash, after damage, and after Kafka. */
+/* Loading a log after a crash, after damage, and after Kafka wrote it. */
 #include <errno.h>
 
 #include "fixture.h"

@@ -62,7 +62,7 @@ static const char *read_batch(int64_t offset)
     return fixture_read(&fixture, read);
 }
 
-/* Backwards, so that no read profits from the check of an earlier offset. */
+/* Reads backwards, so that no read benefits from the check of an earlier offset. */
 static void expect_aborted(void)
 {
     ck_assert_str_eq(read_batch(7), "7-7 aborted 9@7");
@@ -245,7 +245,7 @@ START_TEST(records_after_the_last_transaction_are_not_checked)
     fixture_end_txn(&fixture, 10, true);
     write_without_txns();
     fixture_settle(&fixture);
-    /* The snapshots must carry this on after the producers have expired. */
+    /* The snapshots must preserve no_txns_from after the producers have expired. */
     fixture.config.retention_ms = -1;
     kl_log_configure(fixture.log, &fixture.config);
     kl_log_manager_maintain(fixture.manager,
@@ -286,7 +286,7 @@ START_TEST(only_what_is_read_committed_is_checked_and_only_once)
         read_batches_from(11);
         ck_assert_int_eq(metric_value(CHECKED), size + FIXTURE_BATCH_BYTES);
     }
-    /* Every later read would have to search through what is left over. */
+    /* Leftover unchecked ranges would slow down every later read. */
     ck_assert_uint_eq(fixture.log->unchecked.count, 0);
     ck_assert_int_eq(metric_value(REBUILDS), 0);
 }
