@@ -111,6 +111,11 @@ bool kl_log_dir_has_headroom(const struct kl_log_dir *dir)
     return atomic_load(&dir->headroom_bytes) > 0;
 }
 
+bool kl_log_dir_has_room_for(const struct kl_log_dir *dir, int64_t size)
+{
+    return atomic_load(&dir->headroom_bytes) > size;
+}
+
 void kl_log_dir_use_headroom(struct kl_log_dir *dir, int64_t size)
 {
     atomic_fetch_sub(&dir->headroom_bytes, size);

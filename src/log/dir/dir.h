@@ -55,6 +55,9 @@ void kl_log_dir_set_cordoned(struct kl_log_dir *dir, bool is_cordoned);
 bool kl_log_dir_has_headroom(const struct kl_log_dir *dir);
 void kl_log_dir_use_headroom(struct kl_log_dir *dir, int64_t size);
 
+/* Whether size more bytes would leave the reserved space unused, as of the last measurement. */
+bool kl_log_dir_has_room_for(const struct kl_log_dir *dir, int64_t size);
+
 /* Count the logs in the directory, for kl_log_dir_is_preferred. */
 void kl_log_dir_add_log(struct kl_log_dir *dir);
 void kl_log_dir_remove_log(struct kl_log_dir *dir);

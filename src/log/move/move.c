@@ -115,11 +115,8 @@ static enum kl_status copy_and_finish(struct kl_future_log *copy, struct kl_erro
         return kl_fail(error, KL_EXISTS, "%s already exists", destination.text);
     }
     kl_log_dir_measure_space(copy->target);
-    const int64_t needed_bytes =
-        kl_log_stats(copy->log).size_bytes +
-        kl_log_manager_current_config(kl_log_manager_of(copy->log)).reserved_bytes;
-    const struct kl_log_manager_dir target = kl_log_dir_describe(copy->target);
-    if (!target.is_online || (target.total_bytes > 0 && target.usable_bytes < needed_bytes)) {
+    if (kl_log_dir_is_offline(copy->target) ||
+        !kl_log_dir_has_room_for(copy->target, kl_log_stats(copy->log).size_bytes)) {
         return kl_fail(error, KL_NO_SPACE,
                        "the destination is offline, or has too little free space");
     }

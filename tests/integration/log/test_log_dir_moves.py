@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.admin import wait_for_partition
+from support.disk.small import SmallDisk
 from support.errors import Error
 from support.processes import kafka_tool
 from support.storage import delete_records, fill, numbers, reconnect
@@ -17,10 +18,10 @@ THROTTLE = "replica.alter.log.dirs.io.max.bytes.per.second"
 class Disks:
     """A node with two directories, and a topic of 300 records in `source`."""
 
-    def __init__(self, node, topic):
+    def __init__(self, node, topic, second=None):
         self.node, self.topic = node, topic
         self.name = f"{topic}-0"
-        paths = [node.directory / "a", node.directory / "b"]
+        paths = [node.directory / "a", second or node.directory / "b"]
         node.config["log.dirs"] = ",".join(map(str, paths))
         self.client = node.start().connect()
         self.client.create_topic(topic, config={"internal.segment.bytes": 8000})
@@ -90,6 +91,33 @@ def test_a_slow_move_shows_and_is_cancelled_by_request_or_by_a_crash(new_broker,
         disks.wait_until_only_in(disks.source)
         wait_until(lambda: not disks.copies(), "the copy to go")
     assert numbers(disks.client, topic) == list(range(300))
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    with SmallDisk(tmp_path / "small") as disk:
+        yield disk
+
+
+@pytest.mark.parametrize(("spare_bytes", "fits"), [(8192, False), (1 << 20, True)])
+def test_a_move_does_not_use_the_default_reserved_space(
+    small_disk, new_broker, tmp_path, topic, spare_bytes, fits
+):
+    node = small_disk.hold(new_broker(start=False))
+    disks = Disks(node, topic, second=tmp_path / "small")
+    assert disks.target == tmp_path / "small"
+    assert sum(path.stat().st_size for path in (disks.source / disks.name).glob("*.log")) > 8192
+    wait_until((small_disk.from_here / ".reserve").exists, "the reserve file")
+    wait_until(lambda: (small_disk.from_here / ".reserve").stat().st_size, "its blocks")
+    total, _, free = shutil.disk_usage(small_disk.from_here)
+    (small_disk.from_here / "filler").write_bytes(bytes(free - total // 20 - spare_bytes))
+
+    assert disks.move(disks.target) == Error.NONE
+    node.wait_for_log(f"(moved|cannot move) {disks.name}")
+    assert ("too little free space" in node.log) != fits
+    disks.wait_until_only_in(disks.target if fits else disks.source)
+    fill(disks.client, topic, 10, first=300)
+    assert numbers(disks.client, topic) == list(range(310))
 
 
 @pytest.mark.parametrize("has_original", [True, False])
