@@ -1,4 +1,4 @@
-"""Requests that Klamm deliberately treats otherwise than Kafka (docs/reference/compatibility.md)."""
+"""Requests that Klamm means to treat otherwise than Kafka (docs/reference/compatibility.md)."""
 
 from support.client import MAX_TIMESTAMP
 from support.errors import Error

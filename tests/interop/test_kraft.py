@@ -212,7 +212,7 @@ def test_the_manuals_commands_give_a_grown_cluster_three_replicas(new_cluster, t
         cluster.add(node_id, "broker,controller")
     cluster.start()
 
-    manual = (ROOT / "docs/internals/quorum.md").read_text()
+    manual = (ROOT / "docs/guides/grow-the-quorum.md").read_text()
     script = re.search(r"```sh\n( +kafka-topics.*?)```", manual, re.DOTALL)[1]
     script = re.sub(r"kafka-([\w-]+)\.sh", rf"{ROOT}/scripts/kafka \1", script)
     run(["bash", "-ec", script.replace("one:9092", cluster[1].bootstrap)], cwd=tmp_path)
