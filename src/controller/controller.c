@@ -1,3 +1,5 @@
+/* Runs the controller's state machine in a node: supplies its clock and timer, and probes the
+ * listeners of brokers whose heartbeats are overdue. */
 #include "klamm/controller/controller.h"
 
 #include "klamm/base/clock.h"
@@ -10,7 +12,8 @@
 
 #define PROBE_TIMEOUT_MS 1000
 
-/* What the sockets say of one broker. It exists while a connection or a probe does. */
+/* Crash detection for one broker. It exists only while the broker has a heartbeat connection open
+ * or is being probed. */
 struct broker_watch {
     struct kl_controller *controller;
     int32_t broker_id;
@@ -77,7 +80,7 @@ static void on_probed(void *arg, enum kl_probe_result result)
     free_if_unused(watch);
 }
 
-/* The inter-broker listener is the one that this node is surest to have a route to. */
+/* Prefers the inter-broker listener, because this node is most likely to have a route to it. */
 static const struct kl_node_endpoint *endpoint_to_probe(const struct kl_controller *controller,
                                                         const struct kl_node_image *broker)
 {
@@ -104,7 +107,8 @@ static void on_overdue(void *arg, const struct kl_node_image *broker)
     }
 }
 
-/* Not the loop's own clock, which stands still during a long pass. */
+/* Reads the monotonic clock, because the loop's cached time does not advance during a long
+ * iteration. */
 static int64_t now_ms(void *arg)
 {
     (void)arg;

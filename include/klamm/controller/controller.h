@@ -1,8 +1,7 @@
-/* The controller in a running node: the state machine of core.h, given a loop, and told of
- * brokers that have crashed.
+/* The KRaft controller of a running node. It runs the state machine of core.h on the control loop,
+ * connects it to the quorum, and detects crashed brokers by probing their listeners.
  *
- *   kl_controller_new -> kl_controller_start -> kl_controller_stop -> kl_controller_free
- *
+ * Lifecycle: kl_controller_new, kl_controller_start, kl_controller_stop, kl_controller_free.
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
@@ -17,10 +16,11 @@ struct kl_quorum;
 struct kl_controller_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
     struct kl_workers *workers;
-    struct kl_config *config; /* As loaded, with no dynamic layers. Takes a reference. */
+    /* The static config, without dynamic configs. The controller takes a reference. */
+    struct kl_config *config;
     struct kl_quorum *quorum;
 
-    /* May be NULL. Emits further first records of a new cluster, such as its first users. */
+    /* Optional. Emits extra bootstrap records for a new cluster, such as its first SCRAM users. */
     void (*on_bootstrap)(void *arg, struct kl_operation *op);
     void *arg;
 };
@@ -28,20 +28,21 @@ struct kl_controller_options {
 /* Threads: any. */
 struct kl_controller *kl_controller_new(const struct kl_controller_options *options);
 
-/* Starts to listen to the quorum. */
+/* Starts listening for the quorum's leadership changes and commits. */
 void kl_controller_start(struct kl_controller *controller);
 
-/* Answers the calls that wait. Those made before the start or after this are refused. */
+/* Completes all pending calls. Calls submitted before kl_controller_start or after this function
+ * fail with NOT_CONTROLLER. */
 void kl_controller_stop(struct kl_controller *controller);
 
-/* One that was started must have been stopped. Harmless on NULL.
- * Threads: any, once no loop runs. */
+/* A controller that was started must be stopped first. Accepts NULL.
+ * Threads: any, once no loop is running. */
 void kl_controller_free(struct kl_controller *controller);
 
-/* As kl_controller_core_submit. */
+/* Handles one request; see kl_controller_core_submit. */
 void kl_controller_submit(struct kl_controller *controller, struct kl_controller_call *call);
 
-/* Notes that the broker's heartbeats arrive on the connection of call. While that stays open, the
- * broker is not taken for crashed. */
+/* Records that the broker's heartbeats arrive on the connection of call. While that connection is
+ * open, the broker is not probed for a crash. */
 void kl_controller_watch_broker(struct kl_controller *controller, int32_t broker_id,
                                 struct kl_call *call);

@@ -1,4 +1,5 @@
-/* The requests that the controller decides, one for each API.
+/* The controller's request handlers: one struct kl_decision (see operation.h) for each API that the
+ * controller serves.
  * Threads: immutable. */
 #pragma once
 
@@ -7,7 +8,7 @@
 /* The most partitions that one request may create, as in Kafka. */
 #define KL_MAX_NEW_PARTITIONS 10000
 
-/* From brokers and controllers. */
+/* Requests from brokers and other controllers. */
 extern const struct kl_decision kl_decide_broker_registration;
 extern const struct kl_decision kl_decide_broker_heartbeat;
 extern const struct kl_decision kl_decide_controller_registration;
@@ -16,7 +17,7 @@ extern const struct kl_decision kl_decide_alter_partition;
 extern const struct kl_decision kl_decide_assign_replicas_to_dirs;
 extern const struct kl_decision kl_decide_report_log_ends;
 
-/* From clients. */
+/* Requests from admin clients. */
 extern const struct kl_decision kl_decide_create_topics;
 extern const struct kl_decision kl_decide_delete_topics;
 extern const struct kl_decision kl_decide_create_partitions;
@@ -33,6 +34,6 @@ extern const struct kl_decision kl_decide_delete_acls;
 extern const struct kl_decision kl_decide_alter_client_quotas;
 extern const struct kl_decision kl_decide_alter_user_scram_credentials;
 
-/* For on_bootstrap. */
+/* Emits the record that stores a SCRAM credential. For use in the on_bootstrap callback. */
 struct kl_scram_credential;
 void kl_operation_emit_scram(struct kl_operation *op, const struct kl_scram_credential *credential);

@@ -1,9 +1,11 @@
-/* What a decision works with. A decision reads an image and a request, fills in a response and
- * emits records; it does no I/O. The controller proposes the records, lets later decisions build
- * on them at once, and holds the response back until they are committed.
+/* The interface between the controller and its request handlers, which are called decisions. A
+ * decision reads a request and the metadata image, fills in a response, and emits metadata records;
+ * it does no I/O. One run of a decision is an operation. The controller proposes the operation's
+ * records to the quorum, makes them visible to later operations immediately, and sends the response
+ * once they are committed.
  *
- * To add one, define a struct kl_decision, declare it in decisions.h, and give it a row in an API
- * table through src/api/admin/controller_handler.h.
+ * To add an API, define a struct kl_decision, declare it in decisions.h, and add a row for it to an
+ * API table with the help of src/api/admin/controller_handler.h.
  * Threads: the control loop. */
 #pragma once
 
@@ -17,7 +19,7 @@
 
 struct kl_config;
 
-/* An answer with its explanation. Zeroed, it is success. */
+/* An error code with its message, like Kafka's ApiError. A zeroed struct means success. */
 struct kl_api_error {
     enum kl_wire_error error;
     struct kl_str message;
@@ -28,90 +30,100 @@ struct kl_api_error {
     ((struct kl_api_error){ KL_WIRE_INVALID_REQUEST, \
                             KL_STR("The request names this more than once.") })
 
-/* What the client may do. A NULL function allows everything. */
+/* The client's authorization and quota checks. A NULL function allows everything. */
 struct kl_permissions {
     bool (*may)(void *arg, enum kl_acl_operation operation, enum kl_resource_type type,
                 struct kl_str name, bool is_denial_logged);
 
-    /* Charges the creation or deletion of that many partitions to the client's quota. */
+    /* Charges the creation or deletion of count partitions to the client's controller mutation
+     * quota (KIP-599). Returns false if the quota is exceeded. */
     bool (*may_change_partitions)(void *arg, int32_t count);
     void *arg;
 };
 
 struct kl_operation {
-    /* The state with every earlier proposal applied. It shows this operation's own records only
-     * after kl_operation_refresh. A response must not point into it. */
+    /* The metadata, including all records that earlier operations proposed. This operation's own
+     * records appear in it only after kl_operation_refresh. A response must not point into the
+     * image. */
     const struct kl_image *image;
 
-    /* This node's settings without their dynamic layers, which are in the image. */
+    /* This node's static config. The dynamic configs are in image. */
     const struct kl_config *config;
 
-    struct kl_arena *arena; /* Lasts as long as the response. */
-    int16_t version;        /* Of the request. */
+    struct kl_arena *arena; /* Lives as long as the response. */
+    int16_t version;        /* The request's API version. */
     int64_t now_ms;
     struct kl_permissions permissions;
 
-    /* Set by the decision, for validate_only: the records are checked and then dropped. */
+    /* Set by the decision for a validate_only request: its records are checked, but not
+     * proposed. */
     bool is_dry_run;
 
     struct kl_soft_state *soft;   /* Private to the controller area. */
-    struct kl_proposal *proposal; /* Private. */
+    struct kl_proposal *proposal; /* Private to src/controller/core. */
 };
 
 struct kl_decision {
     const struct kl_api_schema *api;
 
-    /* What the client must be allowed to do to the cluster, or KL_ACL_UNKNOWN if decide checks
-     * each resource itself. */
+    /* The ACL operation that the client needs on the cluster resource, or KL_ACL_UNKNOWN if decide
+     * authorizes each resource itself. */
     enum kl_acl_operation cluster_operation;
 
-    /* Whether the state is sound after any first part of the records. They may then fill several
-     * batches; otherwise they must fit one, or the request gets POLICY_VIOLATION. */
+    /* True if the metadata stays valid when only a prefix of the records is committed, so that they
+     * may be split over several batches. If false, the records must fit in one batch, which commits
+     * atomically, or the request fails with POLICY_VIOLATION. */
     bool may_span_batches;
 
-    /* response starts with its defaults. Anything but success drops the records and the
-     * response, and goes to refuse. */
+    /* Handles the request. response initially holds its defaults. If decide returns an error, its
+     * records and its response are discarded, and refuse builds the response instead. */
     struct kl_api_error (*decide)(struct kl_operation *op, const void *request, void *response);
 
-    /* Gives everything in the request the same error; response starts with its defaults.
+    /* Builds an error response, with the same error for every item of the request. response
+     * initially holds its defaults.
      * Threads: any. */
     void (*refuse)(const void *request, struct kl_api_error outcome, struct kl_arena *arena,
                    void *response);
 };
 
-/* Adds a record, of a schema from metadata_records.h. One that does not fit the state is a bug in
- * the decision: it is logged, and the whole request fails with UNKNOWN_SERVER_ERROR. */
+/* Adds a metadata record to the operation; schema is one from metadata_records.h. A record that
+ * cannot be applied to the current metadata is a bug in the decision: it is logged, and the whole
+ * request fails with UNKNOWN_SERVER_ERROR. */
 void kl_operation_emit(struct kl_operation *op, const struct kl_schema *schema, const void *record);
 
-/* Brings op->image up to date, which ends the life of all that was found in the old one. */
+/* Replaces op->image with an image that includes the records emitted so far. This invalidates all
+ * pointers into the old image. */
 void kl_operation_refresh(struct kl_operation *op);
 
-/* Whether the records so far will be proposed, and so whether they are worth logging. */
+/* False if the operation is a dry run or has failed, so that its records will not be proposed.
+ * Decisions check it before they log a change. */
 bool kl_operation_takes_effect(const struct kl_operation *op);
 
-/* The offset that the next record will get. */
+/* Returns the log offset that the next emitted record will get. */
 int64_t kl_operation_next_offset(const struct kl_operation *op);
 
-/* A denial is logged, except by the second. */
+/* Both return whether the client is authorized. kl_operation_authorize also logs a denial. */
 bool kl_operation_authorize(const struct kl_operation *op, enum kl_acl_operation operation,
                             enum kl_resource_type type, struct kl_str name);
 bool kl_operation_authorize_unlogged(const struct kl_operation *op, enum kl_acl_operation operation,
                                      enum kl_resource_type type, struct kl_str name);
 
-/* Success, or THROTTLING_QUOTA_EXCEEDED (KIP-599). */
+/* Charges count partitions to the client's controller mutation quota. Returns success or
+ * THROTTLING_QUOTA_EXCEEDED (KIP-599). */
 struct kl_api_error kl_operation_charge_partitions(const struct kl_operation *op, size_t count);
 
-/* The error with its usual sentence. */
+/* Returns the error with its default message. */
 static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
 {
     return (struct kl_api_error){ error, kl_str_from(kl_wire_error_message(error)) };
 }
 
-/* KL_API_ERRORF(op, INVALID_REQUEST, "Topic %s is named twice.", name) */
+/* Makes an error with a formatted message, as in
+ * KL_API_ERRORF(op, INVALID_REQUEST, "Topic %s is named twice.", name). */
 #define KL_API_ERRORF(op, name, ...) \
     ((struct kl_api_error){ KL_WIRE_##name, kl_arena_format((op)->arena, __VA_ARGS__) })
 
-/* Stores a verdict in a part of a response that has error_code and error_message. */
+/* Copies a kl_api_error into a response struct that has error_code and error_message fields. */
 #define KL_ANSWER(result, outcome)                    \
     do {                                              \
         const struct kl_api_error error_ = (outcome); \
@@ -119,7 +131,7 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
         (result)->error_message = error_.message;     \
     } while (0)
 
-/* Defines the refuse function of a response that has nothing to fill in but error_code. */
+/* Defines the refuse function for a response in which only error_code needs to be set. */
 #define KL_DEFINE_REFUSE(name, type)                                                           \
     static void name(const void *request, struct kl_api_error outcome, struct kl_arena *arena, \
                      void *response)                                                           \
@@ -129,7 +141,7 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
         ((type *)response)->error_code = (int16_t)outcome.error;                               \
     }
 
-/* The same, with error_message too. */
+/* Like KL_DEFINE_REFUSE, for a response that also has an error_message. */
 #define KL_DEFINE_REFUSE_WITH_MESSAGE(name, type)                                              \
     static void name(const void *request, struct kl_api_error outcome, struct kl_arena *arena, \
                      void *response)                                                           \

@@ -1,4 +1,4 @@
-/* AllocateProducerIds. */
+/* Handles AllocateProducerIds: gives a broker the next block of producer ids (KIP-730). */
 #include "klamm/protocol/messages/allocate_producer_ids.h"
 #include "brokers/broker_heartbeat.h"
 #include "klamm/controller/decisions.h"

@@ -1,7 +1,8 @@
-/* BrokerHeartbeat: fencing, unfencing, controlled shutdown, and failed and cordoned directories.
+/* Handles BrokerHeartbeat: fencing, unfencing, controlled shutdown, and failed or cordoned log
+ * directories.
  *
- * Each step records the broker's new state and then sweeps its partitions. If only the first part
- * commits, the next controller's opening sweep does the rest. */
+ * Each transition first emits the broker's new state, and then the resulting partition changes. If
+ * a failover loses the partition changes, the next controller makes them when it activates. */
 #include "brokers/broker_heartbeat.h"
 #include "brokers/internal.h"
 #include "core/soft_state.h"
@@ -28,7 +29,8 @@ empty_change_record(const struct kl_node_image *broker)
     return record;
 }
 
-/* Returns how many partitions changed. */
+/* Emits the registration change and updates the broker's partitions. Returns how many partitions
+ * changed. */
 static size_t emit_change(struct kl_operation *op,
                           const struct kl_broker_registration_change_record *record)
 {
@@ -64,8 +66,9 @@ static void unfence(struct kl_operation *op, const struct kl_node_image *broker)
     KL_INFO(CONTROLLER, "unfenced broker %d; %zu partitions changed", record.broker_id, changed);
 }
 
-/* Returns whether the broker has no working directory left. No record can say that, since an
- * empty list means "no change", so the caller fences it instead. */
+/* Removes the failed directories from the broker's registration. Returns true if none is left. A
+ * record cannot express that, because an empty list means "no change", so the caller fences the
+ * broker instead. */
 static bool handle_failed_directories(struct kl_operation *op, const struct kl_node_image *broker,
                                       struct kl_directory_ids failed)
 {
@@ -86,7 +89,8 @@ static bool handle_failed_directories(struct kl_operation *op, const struct kl_n
     return record.log_dirs.count == 0;
 }
 
-/* Only the broker's own directories are recorded, which also bounds the list. */
+/* Records which log directories are cordoned (KIP-1066). Ids that the broker has not registered are
+ * ignored, which also bounds the size of the list. */
 static void handle_cordoned_directories(struct kl_operation *op, const struct kl_node_image *broker,
                                         struct kl_uuid_array cordoned)
 {
@@ -110,7 +114,8 @@ static void handle_cordoned_directories(struct kl_operation *op, const struct kl
     }
 }
 
-/* Whether every broker that carries on has learned where the leaderships went. */
+/* Whether every active broker has applied the metadata up to offset, and so knows the new
+ * leaders. */
 static bool active_brokers_have_applied(const struct kl_operation *op, int64_t offset)
 {
     KL_EACH(session, op->soft->sessions.all) {
@@ -122,7 +127,7 @@ static bool active_brokers_have_applied(const struct kl_operation *op, int64_t o
     return true;
 }
 
-/* Returns whether the broker may stop now. */
+/* Starts or continues a controlled shutdown. Returns whether the broker may stop now. */
 static bool controlled_shutdown(struct kl_operation *op, const struct kl_node_image *broker,
                                 struct kl_session *session)
 {
@@ -151,7 +156,7 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
         session = kl_sessions_open(&op->soft->sessions, op->config, broker, op->now_ms);
     }
     session->metadata_offset = heartbeat->current_metadata_offset;
-    /* A broker's epoch is the offset of its registration. */
+    /* A broker's epoch is the offset of its registration record. */
     reply->is_caught_up = heartbeat->current_metadata_offset >= broker->epoch;
 
     const bool has_no_disk =

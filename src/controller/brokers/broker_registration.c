@@ -1,4 +1,4 @@
-/* Registering and unregistering brokers. */
+/* Handles BrokerRegistration and UnregisterBroker (KIP-631). */
 #include <inttypes.h>
 
 #include "brokers/internal.h"
@@ -13,7 +13,7 @@
 
 #define MAX_DIRECTORIES 1024
 
-/* Kafka keeps the first hundred ids for special meanings. */
+/* Kafka reserves the first 100 directory ids for special meanings (KIP-858). */
 static bool is_reserved(struct kl_uuid directory)
 {
     const uint8_t last = directory.bytes[15];
@@ -86,8 +86,9 @@ static struct kl_api_error check_features(struct kl_operation *op,
     return outcome;
 }
 
-/* Without proof that the old process has ended, a new one waits for the end of its session. The
- * old process itself passes, since its incarnation id matches. */
+/* Whether another process still holds the broker id. A new process must wait for the old one's
+ * session to expire, unless it can prove that the old process has ended. A repeated registration
+ * from the same process passes, because its incarnation id matches. */
 static bool is_id_taken(const struct kl_operation *op,
                         const struct kl_broker_registration_request *request)
 {
@@ -122,17 +123,21 @@ static struct kl_api_error check(struct kl_operation *op,
     return check_directories(op, broker);
 }
 
+/* How a newly registered broker process relates to the previous process with the same id. */
 struct restart {
     const struct kl_node_image *broker;
     bool was_registered;
-    bool has_other_disks; /* None of those that it had. */
+    bool has_other_disks; /* The broker has none of the log directories that it had before. */
     bool stopped_cleanly;
     struct kl_uuid default_directory;
 };
 
-/* A directory that is missing while others remain has failed, and may return. So may all of them,
- * if they are not mounted: the replicas stay assigned there until the broker reports new ones. Only
- * a broker that will not report them counts as empty at once. */
+/* Whether the replica that is assigned to directory must be treated as empty.
+ *
+ * If only some of the broker's directories are missing, those have failed and may come back. If all
+ * are missing, the disks may simply not be mounted, so the replicas stay assigned to them until the
+ * broker reports that it has created new replicas. Only for a broker that will not send that report
+ * are the replicas treated as empty immediately. */
 static bool has_lost_replica(const struct restart *restart, struct kl_uuid directory)
 {
     if (kl_directory_ids_contain(restart->broker->directories, directory)) {
@@ -159,8 +164,9 @@ static bool set_replica_condition(void *arg, struct kl_partition_update *update)
     return true;
 }
 
-/* Settles what the broker's earlier process left, and says how that ended. The records precede the
- * new registration, so if they are cut short, the broker registers again and this runs again. */
+/* Updates the partitions of a broker that has a new process, according to how the previous process
+ * ended. Returns a description of that for the log. These records precede the registration record,
+ * so if only some of them are committed, the broker registers again and this runs again. */
 static const char *handle_new_incarnation(struct kl_operation *op,
                                           const struct kl_node_image *broker,
                                           int64_t previous_epoch)
@@ -205,13 +211,13 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
     const struct kl_node_image *old = kl_image_broker(op->image, broker.id);
     const bool is_same_process = old && kl_uuid_equal(old->incarnation_id, broker.incarnation_id);
     if (is_same_process) {
-        /* It missed the reply, or has something to amend. */
+        /* The broker did not receive the response, or is amending its registration. */
         broker.epoch = old->epoch;
         broker.fenced = old->fenced;
         broker.in_controlled_shutdown = old->in_controlled_shutdown;
         broker.cordoned = old->cordoned;
         broker.has_reported_cordons = old->has_reported_cordons;
-        /* A directory that has failed stays so for the life of the process. */
+        /* A failed directory stays offline until the broker restarts. */
         broker.directories = old->directories.count > 0 ? old->directories : broker.directories;
     } else {
         const char *description =
@@ -223,7 +229,7 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
     const struct kl_register_broker_record record = kl_broker_image_record(&broker, op->arena);
     kl_operation_emit(op, &kl_register_broker_record_schema, &record);
     if (is_same_process) {
-        /* Its rack may have changed. */
+        /* The broker's rack may have changed, which affects leader election. */
         kl_update_partitions(op, broker.id, NULL, NULL);
     }
 

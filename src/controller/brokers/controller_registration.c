@@ -1,4 +1,4 @@
-/* Registering and unregistering controllers (KIP-919). */
+/* Handles ControllerRegistration (KIP-919) and UnregisterController. */
 #include "klamm/protocol/messages/controller_registration.h"
 #include "core/soft_state.h"
 #include "klamm/base/logging.h"

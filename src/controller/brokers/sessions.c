@@ -1,16 +1,18 @@
+/* Tracks the time of each broker's last heartbeat, and detects overdue and expired sessions. */
 #include "brokers/sessions.h"
 
 #include "brokers/internal.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 
-/* Kafka's defaults, which its brokers count on. */
+/* Apache Kafka's defaults, which apply to Java brokers unless the controller sets these configs. */
 #define JAVA_SESSION_TIMEOUT_MS 9000
 #define JAVA_HEARTBEAT_INTERVAL_MS 2000
 
 #define RECHECK_MS 200
 
-/* A check that runs later than this shows that the controller was not listening. */
+/* If a check runs more than this late, the controller was stalled, and the delay is not counted
+ * against the broker. */
 #define STALL_MS 50
 
 void kl_sessions_fini(struct kl_sessions *sessions)
@@ -35,8 +37,9 @@ static int64_t interval_for(const struct kl_node_image *broker, const struct kl_
                                                                     : JAVA_HEARTBEAT_INTERVAL_MS;
 }
 
-/* The controller's default is shorter than Kafka's, and must not undercut what the broker has
- * timed its heartbeats for. */
+/* Returns the broker's session timeout. Klamm's default is shorter than Kafka's, so unless
+ * broker.session.timeout.ms is set explicitly, a broker gets at least the timeout that it expects:
+ * Kafka's default for a Java broker, or the value that a Klamm broker registered. */
 static int64_t timeout_for(const struct kl_node_image *broker, const struct kl_config *config)
 {
     const int64_t own_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
@@ -47,8 +50,8 @@ static int64_t timeout_for(const struct kl_node_image *broker, const struct kl_c
     return KL_MAX(own_ms, kl_node_is_klamm(broker) ? claimed_s * 1000 : JAVA_SESSION_TIMEOUT_MS);
 }
 
-/* The first check comes well before the timeout, so that a stall which spans it is noticed while
- * the broker still has time left. */
+/* Restarts the session's timeout. The first check is scheduled for half of the timeout at the
+ * latest, so that a controller stall is detected while the broker still has time left. */
 static void record_contact(struct kl_session *session, int64_t now_ms)
 {
     session->last_contact_ms = now_ms;

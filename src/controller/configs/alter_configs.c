@@ -1,4 +1,5 @@
-/* IncrementalAlterConfigs, and the older AlterConfigs, which sets every key of a resource. */
+/* Handles IncrementalAlterConfigs (KIP-339), and the legacy AlterConfigs, which replaces all of a
+ * resource's configs. */
 #include "klamm/protocol/messages/alter_configs.h"
 
 #include "configs/config_edit.h"

@@ -1,4 +1,4 @@
-/* AlterClientQuotas. */
+/* Handles AlterClientQuotas (KIP-546). */
 #include <arpa/inet.h>
 #include <math.h>
 
@@ -10,7 +10,8 @@
 static const struct quota_key {
     const char *name;
     bool is_ip_quota;
-    double max_integer; /* Zero if the value may have a fraction. */
+    /* The largest value of an integer quota; 0 if the quota may be fractional. */
+    double max_integer;
 } quota_keys[] = {
     { "producer_byte_rate", .max_integer = (double)INT64_MAX },
     { "consumer_byte_rate", .max_integer = (double)INT64_MAX },
@@ -58,7 +59,7 @@ static const struct quota_key *find_key(struct kl_str name, bool is_ip_quota)
     return NULL;
 }
 
-/* Kafka takes a host name too, but a decision cannot wait for a look-up. */
+/* Kafka also accepts a host name, but a decision must not block on a DNS lookup. */
 static bool is_ip_address(struct kl_str text, struct kl_arena *arena)
 {
     const char *terminated = kl_arena_str(arena, text).data;
@@ -84,7 +85,7 @@ static struct kl_api_error check_value(struct kl_operation *op,
     if (!isfinite(change->value) || change->value <= 0) {
         return KL_API_ERRORF(op, INVALID_REQUEST, "%s must be above 0.", key->name);
     }
-    /* Doubles from 2^53 up are all whole, and too large to convert safely. */
+    /* Doubles from 2^53 up are all integers, and may be too large to convert to int64_t. */
     const bool is_integer =
         change->value >= 0x1p53 || change->value == (double)(int64_t)change->value;
     if (key->max_integer > 0 && (!is_integer || change->value > key->max_integer)) {
@@ -94,7 +95,8 @@ static struct kl_api_error check_value(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-/* Whatever is stored can be removed, even if we would not have stored it. */
+/* Removals are not validated, so that any stored quota can be removed, even one that Klamm would
+ * reject. */
 static struct kl_api_error check_changes(struct kl_operation *op,
                                          const struct kl_quota_entity *entity,
                                          struct kl_alter_client_quotas_request_op_array changes)
@@ -188,7 +190,7 @@ static struct kl_api_error alter(struct kl_operation *op, const void *body, void
     const struct kl_alter_client_quotas_request *request = body;
     struct kl_alter_client_quotas_response *response = response_arg;
     op->is_dry_run = request->validate_only;
-    refuse(request, KL_SUCCESS, op->arena, response); /* Lays the response out. */
+    refuse(request, KL_SUCCESS, op->arena, response); /* Creates a result for each entry. */
 
     struct kl_map seen = { 0 };
     for (size_t i = 0; i < request->entries.count; i++) {

@@ -1,3 +1,5 @@
+/* Authorizes and validates a change to one resource's dynamic configs, and emits its
+ * ConfigRecords. */
 #include "configs/config_edit.h"
 
 #include <inttypes.h>
@@ -13,7 +15,8 @@
 #include "klamm/protocol/topic_name.h"
 #include "partitions/election_policy.h"
 
-/* Unknown broker keys are stored, as in Kafka, so something has to bound them. */
+/* The most dynamic configs that one broker may have. Unknown keys are stored, as in Kafka, so there
+ * is no other bound. */
 #define MAX_KEYS 1000
 
 struct editor {
@@ -22,7 +25,7 @@ struct editor {
     struct kl_str name;
     const struct kl_config_image *old; /* May be NULL. */
 
-    KL_VEC(struct kl_property) changes; /* A null value deletes. */
+    KL_VEC(struct kl_property) changes; /* A null value deletes the key. */
     KL_VEC(struct kl_property) result;
 };
 
@@ -127,7 +130,8 @@ new_value(const struct editor *editor,
     return KL_SUCCESS;
 }
 
-/* Works out the changes, and the whole set that they leave. */
+/* Fills in editor->changes, and editor->result, which is the resource's full set of configs after
+ * those changes. */
 static struct kl_api_error plan(struct editor *editor,
                                 const struct kl_incremental_alter_configs_request_resource *edit,
                                 bool replaces_all)
@@ -238,7 +242,8 @@ static void emit_changes(const struct editor *editor)
     const bool is_broker = editor->type == KL_IMAGE_BROKER_CONFIG;
     const char *kind = editor->type == KL_GROUP_CONFIG ? "group" : "topic";
     KL_EACH(change, editor->changes) {
-        /* A broker's value is written even if it is the same: that makes it reread a key store. */
+        /* A broker config is written even if its value is unchanged, because that makes the broker
+         * reload a key store. */
         const struct kl_str old = kl_config_image_get(editor->old, change->key);
         const bool is_needless = change->value.data
                                      ? !is_broker && old.data && kl_str_equal(old, change->value)

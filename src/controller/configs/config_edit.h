@@ -1,5 +1,6 @@
-/* Changes the dynamic configs of one topic, broker or group. Of a broker's values, only those that
- * the controller acts on are checked here; the broker that took the request has checked the rest.
+/* Changes the dynamic configs of one topic, broker or group. Broker configs are validated here only
+ * if the controller itself uses them; the broker that forwarded the request has validated the
+ * others.
  * Threads: the control loop. */
 #pragma once
 
@@ -13,8 +14,8 @@ enum kl_config_edit_operation {
     KL_CONFIG_SUBTRACT,
 };
 
-/* Authorises and checks the whole edit, and only then emits its records. With replaces_all, keys
- * that it does not name are deleted. */
+/* Authorizes and validates the whole edit, and emits its records only if all of it is valid. With
+ * replaces_all, existing keys that the edit does not name are deleted. */
 struct kl_api_error kl_edit_config(struct kl_operation *op,
                                    const struct kl_incremental_alter_configs_request_resource *edit,
                                    bool replaces_all);

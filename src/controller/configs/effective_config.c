@@ -1,3 +1,4 @@
+/* Builds and caches this node's config with the dynamic broker configs applied. */
 #include "configs/effective_config.h"
 
 #include "core/soft_state.h"

@@ -1,4 +1,4 @@
-/* UpdateFeatures. The updates of one request succeed or fail together. */
+/* Handles UpdateFeatures (KIP-584). The updates of one request all succeed or all fail. */
 #include "klamm/protocol/messages/update_features.h"
 
 #include "klamm/base/logging.h"
@@ -14,7 +14,8 @@ enum upgrade_type {
     UNSAFE_DOWNGRADE,
 };
 
-/* The levels of metadata.version at which the records changed, and below which it cannot return. */
+/* The metadata.version levels that changed the format of metadata records. A cluster cannot be
+ * downgraded past any of them. */
 static const int16_t format_changes[] = { 8, 11, 13, 14, 15, 17, 23, 30, 32, 33 };
 
 #define REFUSE_LEVEL(op, update, format, ...)                                        \
@@ -34,8 +35,9 @@ static struct kl_api_error check_node(struct kl_operation *op,
     return KL_SUCCESS;
 }
 
-/* Registrations outlast their controllers, so only those of the voters count. One that has not
- * registered is unknown, and might be older. */
+/* Checks that the other voters support the level. Non-voters are ignored, because a registration
+ * remains after its controller is gone. A voter that has not registered fails the check, because it
+ * may run an older release. */
 static struct kl_api_error check_voters(struct kl_operation *op,
                                         const struct kl_update_features_request_update *update)
 {
@@ -165,7 +167,8 @@ KL_DEFINE_REFUSE_WITH_MESSAGE(refuse, struct kl_update_features_response)
 const struct kl_decision kl_decide_update_features = {
     .api = &kl_update_features_schema,
     .cluster_operation = KL_ACL_ALTER,
-    .may_span_batches = true, /* The levels come first, and so share a batch. */
+    /* The FeatureLevelRecords are emitted first, so they share one batch. */
+    .may_span_batches = true,
     .decide = decide,
     .refuse = refuse,
 };

@@ -1,3 +1,5 @@
+/* The controller's state machine: runs operations, proposes their records, holds responses until
+ * the commit, and handles leadership changes and timers. */
 #include "klamm/controller/core.h"
 
 #include "brokers/broker_heartbeat.h"
@@ -13,11 +15,11 @@ struct kl_controller_core {
     struct kl_config *config;
     struct kl_raft_client *raft_client;
     struct kl_controller_host host;
-    struct kl_list waiting; /* For a commit, in order of their offsets. */
+    struct kl_list waiting; /* Calls that wait for a commit, in offset order. */
     struct kl_list ready;
 
-    /* These last for one epoch. */
-    const struct kl_image *image; /* NULL unless this node leads. */
+    /* These fields are valid for one leader epoch. */
+    const struct kl_image *image; /* NULL unless this node is the active controller. */
     struct kl_soft_state soft;
     int64_t next_offset;
     int64_t committed_offset;
@@ -46,7 +48,7 @@ static void begin_operation(struct kl_controller_core *core, struct kl_operation
     kl_operation_begin(op, proposal, core->image, core->next_offset, may_span_batches);
 }
 
-/* Proposes the operation's records, unless it failed, and returns its verdict. */
+/* Proposes the operation's records, unless it failed or is a dry run. Returns its final outcome. */
 static struct kl_api_error finish_operation(struct kl_controller_core *core,
                                             struct kl_operation *op, struct kl_api_error outcome)
 {
@@ -65,7 +67,7 @@ static struct kl_api_error finish_operation(struct kl_controller_core *core,
     return outcome;
 }
 
-/* Runs an operation that no client asked for. */
+/* Runs an operation that the controller starts itself, without a request. */
 static void run_internal_operation(struct kl_controller_core *core,
                                    void (*action)(struct kl_operation *op, void *arg), void *arg)
 {
@@ -78,7 +80,8 @@ static void run_internal_operation(struct kl_controller_core *core,
     kl_arena_fini(&arena);
 }
 
-/* The balance check is armed only while there is something to balance. */
+/* Schedules the next kl_controller_core_run. The leader rebalance is scheduled only while some
+ * partition is not led by its first replica. */
 static void schedule_wakeup(struct kl_controller_core *core)
 {
     if (!core->image || core->image->partition_counts.imbalanced == 0 ||
@@ -135,7 +138,8 @@ void kl_controller_core_submit(struct kl_controller_core *core, struct kl_contro
         call->response = kl_decision_refusal(decision, call->request, outcome, call->arena);
     }
 
-    /* Even a refusal or a read rests on earlier proposals, which may yet be lost. */
+    /* Even an error or a read-only response depends on earlier uncommitted records, which a
+     * failover could lose. So every response waits until those are committed. */
     call->end_offset = core->next_offset;
     kl_list_push_back(call->end_offset > core->committed_offset ? &core->waiting : &core->ready,
                       &call->link);

@@ -1,4 +1,5 @@
-/* The records of one operation, from its start until they go to the journal.
+/* Declarations shared inside the controller's core: the proposal, which collects an operation's
+ * records until they go to the Raft client, and activation.
  * Threads: the control loop. */
 #pragma once
 
@@ -10,19 +11,20 @@
 struct kl_proposal {
     struct kl_image_builder *builder;
     int64_t first_offset;
-    struct kl_buf records; /* One after another. */
+    struct kl_buf records; /* The encoded records, concatenated. */
     KL_VEC(size_t) sizes;
-    size_t size_limit;      /* Counted as the journal counts. */
-    bool is_for_client;     /* So it is held to the cluster's capacity. */
-    bool is_ahead_of_image; /* Of op->image. */
+    size_t size_limit; /* In bytes, including the Raft client's overhead for each record. */
+    /* The records come from a request, so klamm.max.metadata.bytes applies. */
+    bool is_for_client;
+    bool is_ahead_of_image; /* builder has records that op->image lacks. */
     struct kl_api_error failure;
 };
 
-/* Starts op, whose other fields the caller has set, from image. */
+/* Starts op on top of image. The caller has already set op's other fields. */
 void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
                         const struct kl_image *image, int64_t first_offset, bool may_span_batches);
 
-/* Sends the records to the journal, and refreshes op->image. */
+/* Sends the records to the Raft client, in as many batches as needed, and refreshes op->image. */
 void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *raft_client);
 
 void kl_operation_end(struct kl_operation *op);

@@ -1,3 +1,4 @@
+/* Enforces klamm.max.partitions and klamm.max.metadata.bytes. */
 #include "core/metadata_limits.h"
 
 #include "configs/effective_config.h"
@@ -9,7 +10,7 @@ struct kl_api_error kl_check_partition_limit(struct kl_operation *op, struct kl_
 {
     const int32_t limit = kl_config_int(kl_effective_config(op), KL_SET_KLAMM_MAX_PARTITIONS);
     const size_t total = op->image->partition_counts.total;
-    /* A flood of topics must not leave the coordinators without theirs. */
+    /* Internal topics are exempt, so that the coordinators can create theirs in a full cluster. */
     if (total + count <= (size_t)limit || kl_topic_is_internal(topic)) {
         return KL_SUCCESS;
     }
@@ -18,6 +19,8 @@ struct kl_api_error kl_check_partition_limit(struct kl_operation *op, struct kl_
                          limit);
 }
 
+/* Whether the record sets the cluster's klamm.max.metadata.bytes. That is always allowed, so that
+ * the limit can be raised when it has been reached. */
 static bool sets_the_limit(const struct kl_schema *schema, const struct kl_config_record *record)
 {
     return schema == &kl_config_record_schema && record->resource_type == KL_IMAGE_BROKER_CONFIG &&

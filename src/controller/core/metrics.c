@@ -1,3 +1,4 @@
+/* Defines and updates the controller's metrics. */
 #include "core/metrics.h"
 
 #include "klamm/metrics/metrics.h"

@@ -7,7 +7,7 @@
 enum kl_election_kind {
     KL_CLEAN_ELECTION,
     KL_UNCLEAN_ELECTION,
-    KL_RECOVERED_ELECTION, /* By comparing the logs of replicas that crashed. */
+    KL_RECOVERED_ELECTION, /* An unclean recovery compared the logs of crashed replicas. */
 };
 
 enum kl_fence_cause {
@@ -19,5 +19,5 @@ enum kl_fence_cause {
 void kl_controller_count_election(enum kl_election_kind kind);
 void kl_controller_count_fencing(enum kl_fence_cause cause);
 
-/* Sets the gauges from the active controller's image. NULL says that this node does not lead. */
+/* Sets the gauges from the active controller's image. Pass NULL if this node is not active. */
 void kl_controller_update_gauges(const struct kl_image *image);

@@ -1,3 +1,5 @@
+/* Collects an operation's metadata records: encodes each one, checks it by applying it to a copy of
+ * the image, and finally proposes them all in batches. */
 #include "core/internal.h"
 #include "core/metadata_limits.h"
 #include "klamm/base/assert.h"

@@ -1,4 +1,6 @@
-/* What decisions may use and change besides the image. It lasts for one epoch of leadership.
+/* The active controller's in-memory state that is not in the metadata log. Decisions may read and
+ * change it. The sessions, the log ends and the config cache are cleared when the node loses
+ * leadership.
  * Threads: the control loop. */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* AlterPartition: a leader asks for a new ISR. */
+/* Handles AlterPartition, with which a partition's leader asks to shrink or expand the ISR
+ * (KIP-497). */
 #include "klamm/protocol/messages/alter_partition.h"
 
 #include "brokers/broker_heartbeat.h"
@@ -22,7 +23,7 @@ proposed_isr(struct kl_arena *arena, const struct kl_alter_partition_request_par
 static enum kl_wire_error check_epochs(int32_t sender, const struct kl_partition_image *partition,
                                        const struct kl_alter_partition_request_partition *requested)
 {
-    /* A leader that knows more than we do has heard from a newer controller. */
+    /* If the leader has a higher epoch than this controller, a newer controller exists. */
     if (requested->leader_epoch > partition->leader_epoch ||
         requested->partition_epoch > partition->partition_epoch) {
         return KL_WIRE_NOT_CONTROLLER;
@@ -40,7 +41,7 @@ static enum kl_wire_error check_epochs(int32_t sender, const struct kl_partition
 static bool is_valid_isr(struct kl_arena *arena, const struct kl_partition_image *partition,
                          struct kl_broker_ids isr, int8_t recovery)
 {
-    /* The counts agree only if every member is a replica and none is repeated. */
+    /* The counts are equal only if every ISR member is a replica and none is repeated. */
     if (kl_ids_intersect(arena, partition->replicas, isr).count != isr.count ||
         !kl_broker_ids_contain(isr, partition->leader)) {
         return false;
@@ -51,8 +52,9 @@ static bool is_valid_isr(struct kl_arena *arena, const struct kl_partition_image
     return recovery == KL_LEADER_RECOVERED;
 }
 
-/* A member's epoch shows that the leader judged this process, and not one that has since been
- * replaced by another with an empty disk (KIP-903). */
+/* Whether every proposed ISR member is active and has its replica in an online directory. Its
+ * broker epoch must match too. Otherwise the leader saw an earlier process catch up, and the broker
+ * may since have restarted with an empty disk (KIP-903). */
 static bool is_eligible(const struct kl_image *image, const struct kl_partition_image *partition,
                         struct kl_broker_ids isr,
                         const struct kl_alter_partition_request_partition *requested)
@@ -101,7 +103,8 @@ static enum kl_wire_error alter(struct kl_operation *op, int32_t sender, struct 
     kl_partition_update_emit(op, &update);
     kl_operation_refresh(op);
 
-    /* The new ISR may have completed a reassignment, or brought back the preferred rack. */
+    /* The leader may have changed: the new ISR can complete a reassignment, or add a replica in the
+     * preferred rack. */
     partition = kl_topic_image_partition(kl_image_topic_by_id(op->image, topic_id),
                                          requested->partition_index);
     if (partition->leader != sender) {

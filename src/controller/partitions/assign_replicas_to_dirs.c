@@ -1,12 +1,13 @@
-/* AssignReplicasToDirs: a broker says which of its directories holds a replica (KIP-858). */
+/* Handles AssignReplicasToDirs, with which a broker reports which log directory holds each of its
+ * replicas (KIP-858). */
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
 #include "brokers/broker_heartbeat.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
 #include "partitions/leader_election.h"
 
-/* The change that empties a replica cannot also elect it, which a topic that allows unclean
- * elections may need. */
+/* Runs a second update of the partition. The update that marks a replica's data as lost cannot also
+ * elect that replica, but a topic that allows unclean elections may need it as leader. */
 static void elect_if_needed(struct kl_operation *op, struct kl_uuid topic_id, int32_t index)
 {
     kl_operation_refresh(op);
@@ -30,7 +31,8 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
     if (!kl_broker_ids_contain(partition->replicas, broker_id)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
-    /* Replicas that each count on another to go on must not all give up. */
+    /* A broker may mark its replica as lost only while another replica is in the ISR. Otherwise all
+     * replicas could do so, each assuming that another has the data. */
     if (kl_uuid_equal(directory, KL_DIRECTORY_LOST) &&
         partition->isr.count <= (size_t)kl_broker_ids_contain(partition->isr, broker_id)) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
@@ -41,7 +43,8 @@ static enum kl_wire_error assign(struct kl_operation *op, int32_t broker_id,
     update.broker_id = broker_id;
     update.directory = &directory;
 
-    /* Nothing can be copied from a disk that is gone, so such a replica has started afresh. */
+    /* A replica that moves from an offline directory to an online one cannot have been copied, so
+     * the broker has recreated it empty. */
     const struct kl_node_image *broker = kl_image_broker(op->image, broker_id);
     if (!kl_broker_has_online_directory(broker,
                                         kl_partition_image_directory(partition, broker_id)) &&

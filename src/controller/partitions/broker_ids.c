@@ -1,3 +1,4 @@
+/* Set operations on ordered lists of broker ids. */
 #include "partitions/broker_ids.h"
 
 #include "klamm/base/vec.h"
@@ -12,7 +13,8 @@ struct kl_broker_ids kl_ids_copy(struct kl_arena *arena, struct kl_broker_ids id
     return kl_ids_subtract(arena, ids, KL_NO_IDS);
 }
 
-/* Appends the ids of from that are in filter, or those that are not. */
+/* Appends to to[count...] the ids of from that are in filter if is_in is true, or else those that
+ * are not. Returns the new count. */
 static size_t append(int32_t *to, size_t count, struct kl_broker_ids from,
                      struct kl_broker_ids filter, bool is_in)
 {

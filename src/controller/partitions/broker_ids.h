@@ -1,4 +1,5 @@
-/* Lists of broker ids as values. Results keep their order, and live in the arena.
+/* Set operations on ordered lists of broker ids. Results keep the order of the inputs and are
+ * allocated in the arena.
  * Threads: any. */
 #pragma once
 

@@ -1,3 +1,5 @@
+/* Reruns leader election and ISR maintenance over many partitions after a broker or config
+ * change. */
 #include "partitions/bulk_update.h"
 
 struct bulk_update {
@@ -55,7 +57,8 @@ static void update_topic_if_policy_changed(struct kl_operation *op, const struct
     const struct kl_election_policy old = kl_election_policy_of(op, before, topic->name);
     const struct kl_election_policy now = kl_election_policy_of(op, op->image, topic->name);
     struct bulk_update bulk_update = { .op = op, .broker_id = -1 };
-    /* Without an ELR, nothing made a leader agree with us on any minimum. */
+    /* While ELR was disabled, leaders did not have to use the same minimums as the controller, so
+     * the old minimums are taken to be 1. */
     if (now.has_elr && (now.min_insync_replicas > (old.has_elr ? old.min_insync_replicas : 1) ||
                         now.min_insync_racks > (old.has_elr ? old.min_insync_racks : 1))) {
         bulk_update.adjust = kl_mark_min_isr_raised;

@@ -1,4 +1,4 @@
-/* ElectLeaders. */
+/* Handles ElectLeaders, which requests preferred or unclean leader elections (KIP-460). */
 #include "klamm/protocol/messages/elect_leaders.h"
 
 #include "klamm/controller/decisions.h"
@@ -10,8 +10,10 @@ enum election_type {
     UNCLEAN,
 };
 
-/* The last resort of an unclean election: a running broker whose replica is in a directory that it
- * no longer has, and which waits for that disk, is told to start the replica empty. */
+/* The last resort of a requested unclean election. Looks for an active broker whose replica is
+ * assigned to a directory that the broker no longer has, so that it is waiting for that disk.
+ * Reassigns the replica to the broker's default directory, where it starts empty, and elects it.
+ * Returns whether a leader was elected. */
 static bool elect_empty_replica(struct kl_operation *op, const struct kl_partition_update *unclean)
 {
     KL_EACH(id, unclean->partition->replicas) {
@@ -86,7 +88,8 @@ static void add_result(struct kl_elect_leaders_response_topic *results, struct k
     KL_ANSWER(result, outcome);
 }
 
-/* Partitions that needed no election are left out of the response. */
+/* Runs the election for every partition. Partitions that need no election are left out of the
+ * response. */
 static void elect_everywhere(struct kl_operation *op, enum election_type type,
                              struct kl_elect_leaders_response *reply)
 {

@@ -1,3 +1,5 @@
+/* Resolves a topic's election policy from its configs, and emits the cluster defaults for the
+ * replication factor and the ISR minimums. */
 #include "partitions/election_policy.h"
 
 #include <inttypes.h>
@@ -5,7 +7,7 @@
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 
-/* Each has the same name as a topic config and as a broker setting. */
+/* Each of these has the same name as a topic config and as a broker config. */
 static const enum kl_setting policy_settings[] = {
     KL_SET_UNCLEAN_LEADER_ELECTION_ENABLE,
     KL_SET_MIN_INSYNC_REPLICAS,
@@ -28,13 +30,14 @@ enum kl_setting kl_election_policy_setting(struct kl_str name)
     return KL_SET_NONE;
 }
 
-/* From the top: the topic's, this node's and the cluster's. Any may be NULL. */
+/* The dynamic configs in order of precedence: the topic's, this node's and the cluster's default.
+ * Any of them may be NULL. config is the static config, which applies last. */
 struct layers {
     const struct kl_config_image *items[3];
     const struct kl_config *config;
 };
 
-/* A stored value that is invalid is skipped, as brokers skip it. */
+/* An invalid stored value is skipped, as it is on brokers. */
 static int64_t resolve_number(const struct layers *layers, enum kl_setting id)
 {
     for (size_t i = 0; i < KL_COUNT_OF(layers->items); i++) {
@@ -89,7 +92,8 @@ struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
 
 bool kl_min_isr_needs_cluster_default(const struct kl_operation *op, enum kl_setting id)
 {
-    /* A controller that asks for one rack never asks for more than a leader does. */
+    /* If the controller's own klamm.min.insync.racks is 1, it cannot exceed any leader's value, so
+     * no cluster default is needed. */
     return id == KL_SET_MIN_INSYNC_REPLICAS || kl_config_long(op->config, id) > 1;
 }
 
@@ -108,8 +112,8 @@ void kl_emit_new_cluster_defaults(struct kl_operation *op)
 {
     const struct kl_config *config = op->config;
     const struct kl_node_config *node = kl_config_node(config);
-    /* Two brokers and a third voter that only breaks ties have to lower the offsets topic's factor,
-     * which tells them apart from three combined nodes. */
+    /* A cluster of two brokers and a third controller-only voter also has three voters. It can be
+     * recognized because it has to lower offsets.topic.replication.factor. */
     if (!node->is_broker || node->voters.count < KL_SAFE_REPLICATION_FACTOR ||
         kl_config_int(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR) <
             KL_SAFE_REPLICATION_FACTOR) {

@@ -1,5 +1,6 @@
-/* The configs of a topic that steer its elections. They are read from the image rather than from
- * the published settings, which trail the controller's own proposals.
+/* The topic configs that affect leader election, and their cluster-wide defaults. They are read
+ * from the controller's image, because the node's published config lacks records that are not yet
+ * committed.
  * Threads: the control loop. */
 #pragma once
 
@@ -11,24 +12,28 @@ struct kl_election_policy {
     bool allows_unclean_election;
     int32_t min_insync_replicas;
     int32_t min_insync_racks;
-    struct kl_str preferred_rack; /* Empty for none. Borrowed from the image or the settings. */
+    /* Empty if there is none. Points into the image or the static config. */
+    struct kl_str preferred_rack;
 };
 
 struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
                                                 const struct kl_image *image, struct kl_str topic);
 
-/* Whether a topic config or a broker setting of this name goes into a policy, and which. */
+/* Returns the setting with that name if it is part of the election policy, or else KL_SET_NONE. */
 enum kl_setting kl_election_policy_setting(struct kl_str name);
 
-/* Emits the cluster defaults of a new cluster of three or more combined nodes: three replicas with
- * two in sync, where this node's file leaves them open. They are stored rather than built in, so
- * that a cluster that began under other defaults keeps those. */
+/* For a new cluster of three or more combined nodes, emits a default replication factor of 3 and a
+ * min.insync.replicas of 2, unless this node's config file sets them. They are stored as cluster
+ * configs rather than built in, so that an existing cluster keeps the defaults that it started
+ * with. */
 void kl_emit_new_cluster_defaults(struct kl_operation *op);
 
-/* Eligible leader replicas are safe only if the controller and every leader agree on when an ISR
- * is too small. So while they are on, the minimums are the cluster's and not any one broker's;
- * this emits the records that make it so, and returns whether it took any. */
+/* While eligible leader replicas (KIP-966) are enabled, makes min.insync.replicas and
+ * klamm.min.insync.racks cluster-wide: stores a cluster default where one is needed, and deletes
+ * the per-broker overrides. The ELR is safe only if the controller and every leader agree on when
+ * an ISR is too small. Returns whether any record was emitted. */
 bool kl_make_min_isr_cluster_wide(struct kl_operation *op);
 
-/* Whether that takes a cluster default for this minimum. */
+/* Whether kl_make_min_isr_cluster_wide needs a cluster default for id, which is one of its two
+ * settings. */
 bool kl_min_isr_needs_cluster_default(const struct kl_operation *op, enum kl_setting id);

@@ -1,3 +1,5 @@
+/* Computes a partition's next leader, ISR and ELR, and emits the PartitionChangeRecord.
+ * leader_election.h states the safety invariant, and defines a complete replica. */
 #include "partitions/leader_election.h"
 
 #include "core/metrics.h"
@@ -84,7 +86,8 @@ static enum kl_replica_condition condition_of(const struct kl_partition_update *
     return broker_id == update->broker_id ? update->condition : KL_REPLICA_UNAFFECTED;
 }
 
-/* Those of ids that could lead or follow right now. */
+/* Returns the ids whose replica can lead or follow now: the broker is active, the directory is
+ * online, and this update does not report a restart or a data loss for it. */
 static struct kl_broker_ids online(const struct change_builder *builder, struct kl_broker_ids ids)
 {
     int32_t *items = KL_ARENA_ARRAY(builder->arena, int32_t, ids.count);
@@ -100,9 +103,9 @@ static struct kl_broker_ids online(const struct change_builder *builder, struct 
     return (struct kl_broker_ids){ items, count };
 }
 
-/* Drops the wish's broker from ids if its fate is at least that bad. An only replica is spared
- * after a crash, since no other has more. It is not spared an empty disk, which may merely be
- * unmounted. */
+/* Removes update->broker_id from ids if its replica's condition is at least as severe as condition.
+ * A partition's only replica is not removed after a crash, because no other replica can have more
+ * records. It is removed after a data loss, because the disk may merely be unmounted. */
 static struct kl_broker_ids without_affected_replica(const struct change_builder *builder,
                                                      struct kl_broker_ids ids,
                                                      enum kl_replica_condition condition)
@@ -115,8 +118,9 @@ static struct kl_broker_ids without_affected_replica(const struct change_builder
     return kl_ids_without(builder->arena, ids, builder->update->broker_id);
 }
 
-/* Whether the leader would move its high watermark with this ISR. It must count as the leader
- * does: all brokers without a rack are one rack, and a Java leader counts no racks at all. */
+/* Whether the leader would advance its high watermark with the next ISR. This must match the
+ * leader's own rule: all brokers without a rack count as one rack, and a Java leader ignores
+ * klamm.min.insync.racks. */
 static bool isr_meets_minimums(const struct change_builder *builder, int32_t leader)
 {
     const struct kl_partition_update *update = builder->update;
@@ -161,7 +165,8 @@ bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition)
     return partition->leader == KL_NO_LEADER && partition->leader_recovery == KL_LEADER_RECOVERING;
 }
 
-/* The replicas, in or out of the ISR, that were complete before this change and still are. */
+/* Returns the replicas, in or out of the ISR, that were complete before this update and still
+ * are. */
 static struct kl_broker_ids complete_replicas(const struct change_builder *builder)
 {
     const struct kl_partition_image *old = builder->update->partition;
@@ -171,8 +176,8 @@ static struct kl_broker_ids complete_replicas(const struct change_builder *build
     return without_affected_replica(builder, ids, KL_REPLICA_CRASHED);
 }
 
-/* A replica that was complete until it crashed stays in the last known ELR for as long as nothing
- * can be committed without it, unless it has lost its disk. */
+/* Computes the next ELR and last known ELR. A replica that was complete until it crashed stays in
+ * the last known ELR until the ISR meets the minimums again, unless it has lost its disk. */
 static void track_elr(struct change_builder *builder)
 {
     struct kl_partition_image *next = &builder->next;
@@ -186,7 +191,8 @@ static void track_elr(struct change_builder *builder)
     next->last_known_elr = without_affected_replica(builder, ids, KL_REPLICA_DATA_LOST);
 }
 
-/* Without an ELR, the ISR itself has to remember who may lead, and so keeps its last members. */
+/* For clusters with the ELR feature disabled: a partition without a leader keeps its ELR, or else
+ * its last known ELR, in the isr field, so that the leader candidates are not forgotten. */
 static void fold_elr_into_isr(struct kl_partition_image *next)
 {
     if (next->leader == KL_NO_LEADER) {
@@ -197,8 +203,9 @@ static void fold_elr_into_isr(struct kl_partition_image *next)
     next->elr = next->last_known_elr = KL_NO_IDS;
 }
 
-/* The best of candidates, or KL_NO_LEADER. The present leader gives way only to the preferred
- * rack, or in a preferred election. */
+/* Returns the best online replica among candidates, or KL_NO_LEADER. If the current leader is one
+ * of them, it stays leader, unless this is a preferred election or another candidate is in the
+ * preferred rack and the leader is not. */
 static int32_t choose_leader(const struct change_builder *builder, struct kl_broker_ids candidates)
 {
     const struct kl_partition_update *update = builder->update;
@@ -241,7 +248,8 @@ static bool needs_unclean_recovery(const struct kl_partition_image *partition)
            partition->last_known_elr.count > 0;
 }
 
-/* For a partition whose ISR and ELR have no member online. */
+/* Tries an unclean recovery and then, if allowed, an unclean election. Called when no member of the
+ * ISR or the ELR is online. */
 static void elect_by_log_ends(struct change_builder *builder)
 {
     const struct kl_partition_update *update = builder->update;
@@ -263,8 +271,9 @@ static void elect_by_log_ends(struct change_builder *builder)
             builder->kind = KL_RECOVERED_ELECTION;
             return;
         }
-        /* With min.insync.replicas=1, one replica may be all that the acknowledgements relied on.
-         * If its broker cannot report, waiting would reveal nothing. */
+        /* With min.insync.replicas=1, acknowledged writes may have relied on a single replica. If
+         * its broker cannot send ReportLogEnds, there is nothing to wait for, so elect that
+         * replica. */
         if (required.count == 1 &&
             !kl_broker_reports_log_ends(kl_image_broker(update->image, required.items[0]))) {
             next->leader = choose_leader(builder, required);
@@ -314,7 +323,8 @@ static void compute_next_state(struct change_builder *builder)
     complete_reassignment(builder);
     track_elr(builder);
     elect(builder);
-    /* A leader from outside the old ISR may be all that a reassignment was waiting for. */
+    /* A leader elected from outside the old ISR may be the last replica that a reassignment was
+     * waiting for. */
     if (next->leader != KL_NO_LEADER && !kl_broker_ids_contain(next->removing, next->leader)) {
         complete_reassignment(builder);
         next->elr = kl_ids_intersect(builder->arena, next->elr, next->replicas);
@@ -356,8 +366,8 @@ static bool set_directories_if_changed(const struct change_builder *builder,
     return true;
 }
 
-/* Naming the leader, even the same one, raises the leader epoch. That fences the fetches of
- * replicas that were removed. */
+/* Whether the record must set its leader field, which bumps the leader epoch even if the leader is
+ * the same. The bump fences fetches from replicas that were removed. */
 static bool needs_new_epoch(const struct change_builder *builder)
 {
     const struct kl_partition_image *old = builder->update->partition;
@@ -426,8 +436,8 @@ static void log_election(const struct change_builder *builder)
     }
 }
 
-/* Names a broker that is keeping the partition offline. One that is online and can report is about
- * to, and is not worth a warning. */
+/* Logs a broker whose missing log end keeps the partition offline. Brokers that are online and
+ * support ReportLogEnds are skipped, because they will report shortly. */
 static void log_missing_log_end(const struct change_builder *builder)
 {
     const struct kl_partition_update *update = builder->update;

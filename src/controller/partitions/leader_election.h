@@ -1,30 +1,34 @@
-/* Decides a partition's next state: its ISR, its eligible leader replicas (ELR, KIP-966), its
- * leader, and whether a reassignment is complete. Every change to a partition goes through here.
+/* Leader election and ISR maintenance for one partition, like Kafka's PartitionChangeBuilder.
+ * Computes the partition's next leader, ISR and eligible leader replicas (ELR, KIP-966), and
+ * completes its reassignment. Every PartitionChangeRecord is emitted here.
  *
- * The rule that keeps data safe: each member of the ISR and of the ELR holds every committed
- * record. A leader holds its high watermark still while its ISR is too small, so a replica that
- * leaves such an ISR stays complete, and joins the ELR. One that crashes may have lost records, and
- * moves to the last known ELR, which unclean_recovery.h chooses from when no other is left.
+ * The safety invariant is that every member of the ISR and of the ELR is complete, which means that
+ * it holds every committed record. A leader does not advance its high watermark while the ISR is
+ * below the minimum, so a replica that leaves such an ISR stays complete and joins the ELR. A
+ * replica that crashes may have lost records, so it moves to the last known ELR. When the ISR and
+ * the ELR have no member online, unclean_recovery.h chooses the leader.
  * Threads: the control loop. */
 #pragma once
 
 #include "partitions/election_policy.h"
 
 enum kl_election_type {
-    KL_ELECT_IF_NEEDED, /* Uncleanly too, if the topic allows it. */
+    /* Elect only if the partition needs a new leader; uncleanly, if the topic allows that. */
+    KL_ELECT_IF_NEEDED,
     KL_ELECT_PREFERRED,
     KL_ELECT_UNCLEAN,
 };
 
-/* What a restart or a disk did to one broker's replica. */
+/* How a broker restart or a disk loss has affected that broker's replica, from least to most
+ * severe. */
 enum kl_replica_condition {
     KL_REPLICA_UNAFFECTED,
-    KL_REPLICA_RESTARTED, /* Cleanly: it leaves the ISR, and still holds what it held. */
-    KL_REPLICA_CRASHED,   /* It may have lost what was not synced. */
-    KL_REPLICA_DATA_LOST, /* Its data is gone. */
+    KL_REPLICA_RESTARTED, /* After a clean shutdown: it leaves the ISR, but has lost no records. */
+    KL_REPLICA_CRASHED,   /* It may have lost records that were not flushed. */
+    KL_REPLICA_DATA_LOST, /* All of its data is gone. */
 };
 
-/* A partition, and what is asked of it. */
+/* The input of an update: a partition's current state, and the changes that the caller requests. */
 struct kl_partition_update {
     const struct kl_image *image;
     const struct kl_election_policy *policy;
@@ -38,32 +42,38 @@ struct kl_partition_update {
     struct kl_broker_ids isr;
     enum kl_leader_recovery leader_recovery;
 
-    /* A minimum has risen. A leader that changed its ISR before it knew could go on committing
-     * without replicas that we then take for eligible, so the partition epoch must rise too. */
+    /* min.insync.replicas or klamm.min.insync.racks has been raised. This forces a partition epoch
+     * bump, which rejects ISR changes from a leader that does not yet know the new minimum. Such a
+     * leader could keep committing records without replicas that the controller puts in the ELR. */
     bool is_min_isr_raised;
 
-    /* These concern the replica on broker_id. */
+    /* condition and directory describe the replica on broker_id. */
     int32_t broker_id;
     enum kl_replica_condition condition;
-    const struct kl_uuid *directory; /* Where it now is; NULL if it has not moved. */
+    /* The replica's new log directory, or NULL if it has not moved. */
+    const struct kl_uuid *directory;
 };
 
-/* Asks for nothing. Deciding it still drops replicas that are offline, and finds a leader. */
+/* Returns an update that requests no change. Emitting it still removes offline replicas from the
+ * ISR, and elects a leader if one is needed. */
 struct kl_partition_update kl_partition_update_empty(const struct kl_image *image,
                                                      const struct kl_election_policy *policy,
                                                      const struct kl_topic_image *topic,
                                                      const struct kl_partition_image *partition);
 
-/* Emits the record that the wish leads to. False if nothing changes. */
+/* Computes the partition's next state and emits the PartitionChangeRecord for it. Returns false,
+ * and emits nothing, if the state is unchanged. */
 bool kl_partition_update_emit(struct kl_operation *op, const struct kl_partition_update *update);
 
-/* Without eligible leader replicas, records cannot hold a last known ELR. Its members are then
- * stored as the ISR of a partition that has no leader and is marked as recovering. */
+/* Whether the partition's isr field actually holds the last known ELR. While the ELR feature is
+ * disabled, records have no field for that list, so it is stored as the ISR of a partition that has
+ * no leader and is marked RECOVERING. */
 bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition);
 
-/* The first replica in the preferred rack, or else the first of all. */
+/* Returns the first replica in the preferred rack, or the first replica if none is in that rack. */
 int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_election_policy *policy,
                             struct kl_broker_ids replicas);
 
-/* Where a new replica on that broker is taken to be until the broker says otherwise. */
+/* Returns the directory that a new replica on the broker is assigned to, until the broker sends
+ * AssignReplicasToDirs. broker may be NULL. */
 struct kl_uuid kl_default_directory(const struct kl_node_image *broker);

@@ -1,3 +1,4 @@
+/* Stores the log ends that brokers report for unclean recovery, keyed by partition. */
 #include "partitions/log_ends.h"
 
 #include "klamm/base/alloc.h"

@@ -1,9 +1,10 @@
-/* The log ends that brokers have reported for partitions without a leader. None of this is stored:
- * brokers repeat their reports, so a new controller learns them again.
+/* The log ends that brokers have reported for partitions without a leader, for use in unclean
+ * recovery. They are kept in memory only: brokers repeat their reports, so a new controller
+ * receives them again.
  *
- * A log does not change while its partition has no leader. A report therefore stays true for as
- * long as the partition's leader epoch, the broker's epoch and the replica's directory are the
- * same. Threads: the control loop. */
+ * A log does not change while its partition has no leader. A report therefore stays valid as long
+ * as the partition's leader epoch, the broker's epoch and the replica's directory are unchanged.
+ * Threads: the control loop. */
 #pragma once
 
 #include "klamm/base/map.h"
@@ -24,7 +25,7 @@ struct kl_log_end {
     } epochs[KL_MAX_REPORTED_EPOCHS]; /* Newest first. */
 };
 
-/* Zeroed, it is empty. */
+/* A zeroed struct holds no reports. */
 struct kl_log_ends {
     struct kl_map partitions;
     int64_t prune_at_ms;
@@ -32,12 +33,13 @@ struct kl_log_ends {
 
 void kl_log_ends_fini(struct kl_log_ends *ends);
 
-/* Copies end. If it repeats the broker's last report, that one's first_reported_ms is kept. */
+/* Stores a copy of end, replacing the broker's previous report. If both have the same broker epoch
+ * and leader epoch, the earlier first_reported_ms is kept. */
 void kl_log_ends_put(struct kl_log_ends *ends, struct kl_uuid topic_id, int32_t index,
                      const struct kl_log_end *end);
 
-/* The broker's report, or NULL if it has made none that is still true in image. The result lasts
- * until ends is changed. */
+/* Returns the broker's report, or NULL if it has none that is still valid in image. The result is
+ * valid until ends is modified. */
 const struct kl_log_end *kl_log_ends_find(const struct kl_log_ends *ends,
                                           const struct kl_image *image, struct kl_uuid topic_id,
                                           const struct kl_partition_image *partition,
@@ -45,5 +47,5 @@ const struct kl_log_end *kl_log_ends_find(const struct kl_log_ends *ends,
 
 void kl_log_ends_forget(struct kl_log_ends *ends, struct kl_uuid topic_id, int32_t index);
 
-/* Forgets the partitions that have been deleted. Does nothing if it ran a short time ago. */
+/* Drops the reports of deleted topics. Runs at most once every 10 seconds. */
 void kl_log_ends_prune(struct kl_log_ends *ends, const struct kl_image *image, int64_t now_ms);

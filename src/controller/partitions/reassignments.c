@@ -1,8 +1,8 @@
-/* AlterPartitionReassignments and ListPartitionReassignments.
+/* Handles AlterPartitionReassignments and ListPartitionReassignments (KIP-455).
  *
- * A partition under reassignment has the target replicas followed by those being removed. Taking
- * away the ones being removed gives the target; taking away the ones being added gives the
- * original, to which a cancellation returns. */
+ * During a reassignment, a partition's replica list is the target replicas followed by the removing
+ * replicas. The list without the removing replicas is the target. The list without the adding
+ * replicas is the original assignment, which a cancellation restores. */
 #include "klamm/controller/decisions.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
@@ -82,7 +82,7 @@ reassign(struct kl_operation *op, struct kl_str name,
     return outcome;
 }
 
-/* Lays out a result for each partition of the request, holding verdict. */
+/* Adds a result for each partition of the request, with outcome as its error. */
 static void fill_results(const void *message, struct kl_api_error outcome, struct kl_arena *arena,
                          void *response)
 {
@@ -129,7 +129,8 @@ const struct kl_decision kl_decide_alter_partition_reassignments = {
     .refuse = fill_results,
 };
 
-/* partition may be NULL. A topic appears in the response only once it has a partition there. */
+/* Adds the partition to the response if it is being reassigned, preceded by its topic if necessary.
+ * partition may be NULL. */
 static void list_partition(struct kl_arena *arena,
                            struct kl_list_partition_reassignments_response *reply,
                            const struct kl_topic_image *topic,

@@ -1,6 +1,6 @@
-/* ReportLogEnds: a broker says where its logs end, for partitions that have no leader. Brokers
- * repeat it until there is one, and each repeat decides the partition again. That is how the waits
- * of an unclean recovery end, without a timer. */
+/* Handles ReportLogEnds, a Klamm API with which a broker reports where its logs end for partitions
+ * that have no leader. Brokers repeat the report until the partition has a leader, and each report
+ * reruns the election. The waits of an unclean recovery therefore need no timer. */
 #include "klamm/protocol/messages/report_log_ends.h"
 
 #include "brokers/broker_heartbeat.h"
@@ -24,8 +24,8 @@ static bool is_well_formed(const struct kl_report_log_ends_request_partition *re
     return true;
 }
 
-/* A report that is out of date is ignored. The broker sends another once it has caught up with the
- * metadata. */
+/* Stores one partition's report and reruns its election. A stale report is ignored; the broker
+ * sends a new one once it has caught up with the metadata. */
 static void take_report(struct kl_operation *op, const struct kl_report_log_ends_request *request,
                         const struct kl_report_log_ends_request_partition *report)
 {

@@ -1,3 +1,5 @@
+/* Unclean recovery (KIP-966): decides which replicas to wait for, and compares the reported log
+ * ends to find the most complete log. */
 #include "partitions/unclean_recovery.h"
 
 #include "core/soft_state.h"
@@ -5,7 +7,7 @@
 #include "partitions/broker_ids.h"
 #include "partitions/log_ends.h"
 
-/* NULL unless the replica is online and has reported. */
+/* Returns NULL unless the replica is online and has a valid report. */
 static const struct kl_log_end *log_end_of(const struct kl_unclean_recovery *recovery,
                                            int32_t broker_id)
 {
@@ -23,9 +25,9 @@ static bool can_report(const struct kl_unclean_recovery *recovery, int32_t broke
 
 struct kl_broker_ids kl_unclean_recovery_required(const struct kl_unclean_recovery *recovery)
 {
-    /* It has too few members after one lost its disk, after the minimum was raised, while eligible
-     * leader replicas are turned off, and if a controller recorded only the last leader. Any
-     * replica may then be the one that still has every record. */
+    /* The last known ELR has too few members after a member lost its disk, after the minimum was
+     * raised, while the ELR feature is disabled, or if an earlier controller recorded only the last
+     * leader. Any replica may then be the only one that still has every record. */
     const size_t minimum = (size_t)recovery->policy->min_insync_replicas;
     return recovery->last_known_elr.count >= minimum ? recovery->last_known_elr
                                                      : recovery->replicas;
@@ -44,7 +46,8 @@ kl_unclean_recovery_required_with_disk(const struct kl_unclean_recovery *recover
             with_disk = kl_ids_without(recovery->arena, with_disk, *id);
         }
     }
-    /* A last known ELR that is too small may have lost a member's disk already. */
+    /* If the last known ELR is too small, a member's disk may already have been lost, so no further
+     * loss can be tolerated. */
     const size_t minimum = (size_t)recovery->policy->min_insync_replicas;
     const bool is_covered =
         recovery->last_known_elr.count >= minimum && required.count - with_disk.count < minimum;
@@ -88,7 +91,8 @@ bool kl_unclean_recovery_waits_for_online(const struct kl_unclean_recovery *reco
     bool expects_report = false;
     int64_t since_ms = recovery->op->now_ms;
     KL_EACH(id, recovery->online) {
-        /* Only a report makes the controller decide again, so one must be sure to come. */
+        /* The election is rerun only when a report arrives, so do not wait unless every online
+         * replica can send one. */
         if (!can_report(recovery, *id)) {
             return false;
         }
@@ -118,15 +122,15 @@ static bool is_newer(const struct kl_log_end *a, const struct kl_log_end *b)
                                           : a->end_offset > b->end_offset;
 }
 
-/* Whether log holds all of prefix. Two logs that have the same leader epoch at one offset are
- * identical up to there. */
+/* Whether log contains all records of prefix. Two logs that have the same leader epoch at an offset
+ * are identical up to that offset. */
 static bool has_prefix(const struct kl_log_end *log, const struct kl_log_end *prefix)
 {
     if (log->end_offset < prefix->end_offset) {
         return false;
     }
-    /* A log without records has no epoch to compare. It ends at its start offset, which differs
-     * between replicas, and below which it has deleted everything. */
+    /* An empty log has no epoch to compare. Its end offset is its log start offset, which differs
+     * between replicas, and everything below that has been deleted. */
     if (prefix->epoch_count == 0) {
         return true;
     }
@@ -151,9 +155,10 @@ static const struct kl_log_end *longest_of_last_known(const struct kl_unclean_re
     return longest;
 }
 
-/* The newest epoch alone does not show the most complete log. A replica outside the last known ELR
- * may hold a newer epoch's uncommitted records in place of older ones that were committed later. It
- * therefore wins only with a log that continues the longest one in the last known ELR. */
+/* Returns the report of the most complete log, or NULL. The highest leader epoch alone does not
+ * identify it: a replica outside the last known ELR may hold uncommitted records of a newer epoch
+ * in place of older-epoch records that were committed later. So such a replica wins only if its log
+ * extends the longest log in the last known ELR. */
 static const struct kl_log_end *most_complete(const struct kl_unclean_recovery *recovery)
 {
     const struct kl_log_end *longest = longest_of_last_known(recovery);
@@ -171,8 +176,9 @@ struct kl_broker_ids kl_unclean_recovery_best(const struct kl_unclean_recovery *
 {
     const struct kl_log_end *best = most_complete(recovery);
 
-    /* Only an unclean election chooses while reports are missing. A log that is unknown is then
-     * preferred if it was complete later than the best that is known, or if that one is empty. */
+    /* Reports can still be missing here in an unclean election. An online replica that has not
+     * reported is preferred if it is in the last known ELR and no member of that has reported, or
+     * if the best reported log is empty. */
     const struct kl_broker_ids unknown = kl_unclean_recovery_missing(recovery, recovery->online);
     const struct kl_broker_ids unknown_last_known =
         kl_ids_intersect(recovery->arena, unknown, recovery->last_known_elr);

@@ -1,4 +1,4 @@
-/* CreateAcls and DeleteAcls. */
+/* Handles CreateAcls and DeleteAcls. */
 #include "klamm/base/map.h"
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
@@ -7,7 +7,7 @@
 #include "klamm/protocol/messages/metadata_records.h"
 #include "klamm/security/acl.h"
 
-/* The most that one request may create or match, as in Kafka. */
+/* The most ACLs that one request may create or match, as in Kafka. */
 #define MAX_ACLS_PER_REQUEST 10000
 
 static bool is_stored(const struct kl_image *image, const struct kl_acl_image *wanted)
@@ -102,7 +102,8 @@ const struct kl_decision kl_decide_create_acls = {
 
 struct deletion {
     struct kl_operation *op;
-    struct kl_map removed; /* By id, since several filters may match one ACL. */
+    /* The ids of the ACLs removed so far. Several filters may match the same ACL. */
+    struct kl_map removed;
     size_t match_count;
 };
 

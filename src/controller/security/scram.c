@@ -1,4 +1,5 @@
-/* AlterUserScramCredentials, and the users that a new cluster starts with. */
+/* Handles AlterUserScramCredentials (KIP-554), and emits the SCRAM credentials that a new cluster
+ * is bootstrapped with. */
 #include "klamm/security/scram.h"
 
 #include "klamm/base/map.h"
@@ -6,7 +7,7 @@
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/alter_user_scram_credentials.h"
 
-/* A user and what the request does to it: one of the two. */
+/* One user's change: an upsertion, or a deletion if upsertion is NULL. */
 struct change {
     struct kl_str user;
     int8_t mechanism;
@@ -31,7 +32,8 @@ static void add_change(struct changes *changes, struct kl_map *by_user, struct c
     kl_map_put(by_user, kl_str_bytes(added->user), added);
 }
 
-/* One for each user. */
+/* Returns one change for each user. A user that the request names more than once is marked
+ * is_repeated. */
 static struct changes list_changes(const struct kl_alter_user_scram_credentials_request *request,
                                    struct kl_arena *arena)
 {

@@ -1,4 +1,4 @@
-/* CreatePartitions. */
+/* Handles CreatePartitions, which adds partitions to existing topics. */
 #include "klamm/protocol/messages/create_partitions.h"
 
 #include "core/metadata_limits.h"
@@ -19,7 +19,7 @@ static struct kl_api_error assign(struct kl_operation *op,
         return KL_API_ERRORF(op, INVALID_PARTITIONS,
                              "The topic has no partition to take its replication factor from.");
     }
-    /* During a reassignment, the replicas that are on their way out do not count. */
+    /* Replicas that a reassignment is removing do not count toward the replication factor. */
     const size_t factor =
         first->replicas.count - KL_MIN(first->removing.count, first->replicas.count - 1);
     if (wanted->assignments.is_null) {

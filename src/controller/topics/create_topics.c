@@ -1,4 +1,4 @@
-/* CreateTopics. */
+/* Handles CreateTopics. */
 #include "klamm/protocol/messages/create_topics.h"
 
 #include "configs/effective_config.h"
@@ -14,7 +14,8 @@
 #include "klamm/protocol/topic_name.h"
 #include "topics/replica_placement.h"
 
-/* What the configs of one topic take in a reply, with its copies on the way to the client. */
+/* Estimated memory for one topic's configs in a response, including the copies made while the
+ * response is sent. It limits how many topics in one response list their configs. */
 #define DESCRIPTION_BYTES (16 * KL_KIB)
 #define MIN_DESCRIPTIONS 1000
 
@@ -22,7 +23,8 @@ struct creation {
     struct kl_operation *op;
     bool may_create_any;
     size_t descriptions_left;
-    struct kl_create_topics_response_config_array default_configs; /* Shared by plain topics. */
+    /* The described configs, shared by all topics that override none. */
+    struct kl_create_topics_response_config_array default_configs;
 };
 
 static size_t partition_count_of(const struct kl_operation *op,
@@ -45,7 +47,7 @@ static struct kl_api_error check_name(const struct creation *creation, struct kl
         !kl_operation_authorize(op, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name)) {
         return kl_api_error_of(KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
-    /* Tools and frameworks look for these words. */
+    /* Keep this message as it is: tools and frameworks match on its text. */
     if (kl_image_topic(op->image, name)) {
         return KL_API_ERRORF(op, TOPIC_ALREADY_EXISTS, "Topic '%.*s' already exists.",
                              KL_STR_ARG(name));
@@ -64,7 +66,7 @@ static struct kl_api_error check_name(const struct creation *creation, struct kl
     return KL_SUCCESS;
 }
 
-/* Of a key that is given twice, the last value counts. */
+/* Reads and validates the topic's configs. If a key is given twice, its last value is used. */
 static struct kl_api_error read_configs(struct kl_operation *op,
                                         const struct kl_create_topics_request_topic *topic,
                                         struct kl_properties *configs)

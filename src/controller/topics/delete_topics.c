@@ -1,5 +1,5 @@
-/* DeleteTopics. A client that may not describe a topic learns nothing about it: neither that a
- * name exists, nor which name an id has. */
+/* Handles DeleteTopics. A client without Describe permission on a topic must learn nothing about
+ * it: neither whether its name exists, nor which name belongs to its id. */
 #include "klamm/protocol/messages/delete_topics.h"
 
 #include "klamm/base/logging.h"
@@ -7,7 +7,7 @@
 #include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
 
-/* The first version that has TOPIC_DELETION_DISABLED. */
+/* The first API version that has the error TOPIC_DELETION_DISABLED. */
 #define DISABLED_ERROR_VERSION 3
 
 struct deletion {
@@ -15,7 +15,8 @@ struct deletion {
     bool may_delete_any;
     struct kl_name_counts *names;
     struct kl_name_counts *ids;
-    struct kl_name_counts *matches_by_id; /* By id: how many entries lead to the topic. */
+    /* For each topic id, how many entries of the request resolve to it. */
+    struct kl_name_counts *matches_by_id;
 };
 
 static bool is_authorized(const struct deletion *deletion, enum kl_acl_operation operation,
@@ -25,7 +26,7 @@ static bool is_authorized(const struct deletion *deletion, enum kl_acl_operation
            kl_operation_authorize(deletion->op, operation, KL_RESOURCE_TOPIC, name);
 }
 
-/* Both versions of the request as one list. */
+/* Returns the topics to delete, from topic_names in old API versions or from topics in new ones. */
 static struct kl_delete_topics_request_topic_array
 targets_of(const struct kl_delete_topics_request *request, struct kl_arena *arena)
 {
@@ -40,7 +41,7 @@ targets_of(const struct kl_delete_topics_request *request, struct kl_arena *aren
     return targets;
 }
 
-/* These two complete the result's name and id, if the topic may be deleted. */
+/* Looks up and authorizes the topic that result names, and fills in its id on success. */
 static struct kl_api_error find_by_name(const struct deletion *deletion,
                                         struct kl_delete_topics_response_topic *result)
 {
@@ -56,6 +57,8 @@ static struct kl_api_error find_by_name(const struct deletion *deletion,
     return KL_SUCCESS;
 }
 
+/* Looks up and authorizes the topic with result's id. Fills in its name if the client may delete or
+ * describe the topic. */
 static struct kl_api_error find_by_id(const struct deletion *deletion,
                                       struct kl_delete_topics_response_topic *result)
 {
@@ -112,7 +115,8 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
     if (occurrences > 1) {
         KL_ANSWER(result, KL_DUPLICATE_ENTRY);
-        /* As in Kafka, a repeated id also keeps the topic from being deleted by its name. */
+        /* As in Kafka, a duplicate id also prevents the topic from being deleted by name in this
+         * request. */
         kl_name_counts_add(deletion->matches_by_id, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
     } else {
         KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)

@@ -1,3 +1,4 @@
+/* Rack-aware replica placement, and validation of manual replica assignments. */
 #include "topics/replica_placement.h"
 
 #include "core/soft_state.h"
@@ -5,14 +6,17 @@
 
 struct candidate {
     const struct kl_node_image *broker;
-    size_t rack;                /* The position of the first candidate in the same rack. */
-    size_t index_in_rack;       /* Its position within the rack. */
-    size_t next_second_replica; /* Where to start looking for the second replica of its next
-                                   partition. */
+    /* Identifies the rack: the ring position of the rack's first candidate. */
+    size_t rack;
+    size_t index_in_rack; /* This candidate's position within its rack. */
+    /* The ring position at which to start looking for the second replica of the next partition that
+     * this broker leads. */
+    size_t next_second_replica;
     size_t leader_count;
     size_t replica_count;
-    size_t rack_replica_count; /* On a rack's first candidate: its replicas of the partition in
-                                  hand. */
+    /* Used on a rack's first candidate only: how many replicas of the current partition are in the
+     * rack. */
+    size_t rack_replica_count;
     bool is_taken;
 };
 
@@ -41,8 +45,8 @@ static void find_racks(struct candidates all)
     }
 }
 
-/* A ring in which the racks take turns. It is shuffled, so that small topics do not all start on
- * the same broker. */
+/* Returns the brokers that are not cordoned, as a ring that alternates between racks. The order is
+ * shuffled, so that small topics do not all start on the same broker. */
 static struct candidates list_candidates(struct kl_operation *op, struct kl_arena *scratch)
 {
     struct candidates all = { KL_ARENA_ARRAY(scratch, struct candidate, op->image->brokers.count),
@@ -78,7 +82,8 @@ static void count_existing(struct candidates all, const struct kl_topic_image *t
     }
 }
 
-/* NULL if no broker is up. */
+/* Picks the active broker that leads the fewest partitions of the topic. Returns NULL if no broker
+ * is active. */
 static struct candidate *pick_leader(struct candidates all)
 {
     struct candidate *best = NULL;
@@ -107,8 +112,9 @@ static bool is_better_follower(struct candidates all, const struct candidate *a,
     return weighs_load && a->replica_count < b->replica_count;
 }
 
-/* Fills in places[count], given the earlier places of the same partition. Each is a position in
- * the ring. Ties go to the first from start. */
+/* Picks the partition's next replica and stores its ring position in positions[count]. The earlier
+ * entries are the replicas already picked. Of equally good candidates, the first from ring position
+ * start wins. */
 static void pick_follower(struct candidates all, size_t *positions, size_t count, size_t start,
                           bool weighs_load)
 {
@@ -132,8 +138,9 @@ static void pick_follower(struct candidates all, size_t *positions, size_t count
     positions[count] = (size_t)(best - all.items);
 }
 
-/* The second replica takes over when the leader fails, so each leader passes that place round the
- * ring, and its partitions scatter. False if no broker is up. */
+/* Picks the leader and the second replica, which takes over if the leader fails. Each leader
+ * rotates its second replica around the ring, so that its partitions fail over to different
+ * brokers. Returns false if no broker is active. */
 static bool pick_first_two_replicas(struct candidates all, size_t *positions, size_t factor)
 {
     struct candidate *leader = pick_leader(all);
@@ -186,7 +193,8 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
         count_existing(all, topic);
     }
 
-    /* The later replicas are picked last, so that they can even out the load. */
+    /* Pick the first two replicas of every partition before any others, so that the remaining
+     * replicas can even out the load. */
     size_t *positions = KL_ARENA_ARRAY(&scratch, size_t, count * factor);
     bool has_leaders = true;
     for (size_t i = 0; i < count && has_leaders; i++) {

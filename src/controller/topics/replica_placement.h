@@ -1,31 +1,35 @@
-/* Where new partitions go.
+/* Assigns the replicas of new partitions to brokers, and validates assignments that clients supply.
  * Threads: the control loop. */
 #pragma once
 
 #include "klamm/controller/operation.h"
 
-/* The replicas of consecutive partitions. */
+/* The replica lists of consecutive partitions. */
 struct kl_assignments {
     struct kl_broker_ids *items;
     size_t count;
 };
 
-/* Spreads each partition over as many racks as there are, and the topic's leaders and replicas
- * evenly over the brokers. A broker that is down gets a replica only if its rack has no other,
- * and never comes first. topic is the one being extended, or NULL. */
+/* Assigns replicas for count new partitions. Each partition is spread over as many racks as
+ * possible, and the topic's leaders and replicas are spread evenly over the brokers. A fenced or
+ * shutting-down broker is never the first replica, and gets a replica only when no active broker is
+ * available in a rack that is used as little. topic is the topic being extended, or NULL for a new
+ * topic. */
 struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
                                         size_t count, int32_t replication_factor,
                                         struct kl_assignments *assignments);
 
-/* Checks replicas that a client chose: registered brokers, each once, and none that is cordoned
- * unless it is among the partition's present replicas. */
+/* Validates one replica list from a client. Every broker must be registered, must appear once, and
+ * must not be cordoned unless it is in current, the partition's current replicas. */
 struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
                                       struct kl_broker_ids current);
 
-/* The same for new partitions, which also need that many replicas and one of them up. */
+/* Validates the replica lists of new partitions as kl_check_replicas does. Each list must also have
+ * replication_factor replicas, at least one of them on an active broker. */
 struct kl_api_error kl_check_assignments(struct kl_operation *op, struct kl_assignments assignments,
                                          size_t replication_factor);
 
-/* Adds the partitions to the topic, which op->image must hold along with its configs. */
+/* Emits a PartitionRecord for each assignment. op->image must already contain the topic and its
+ * configs. */
 void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
                         struct kl_assignments assignments);
