@@ -1,4 +1,5 @@
-/* The decoder. Its recursion follows the nesting of a schema, so no input can deepen it. */
+/* Decodes any message by walking its generated layout table. The recursion depth is bounded by the
+ * schema's nesting, so no input can increase it. */
 #include <stdalign.h>
 #include <stdio.h>
 
@@ -13,7 +14,7 @@ struct reader {
     int32_t version;
     bool flexible;
     const char *problem;
-    /* The fields that a failure unwound through, innermost first. */
+    /* After a failure, the names of the enclosing fields, innermost first. */
     const char *path[MAX_REPORTED_DEPTH];
     size_t depth;
 };
@@ -64,8 +65,8 @@ static inline bool read_uvarint(struct reader *reader, uint32_t *value)
     return fail(reader, "a varint has more than 32 bits");
 }
 
-/* Reads a length or a count, which is negative for null. width is its size where it is not a
- * varint. */
+/* Reads a length or a count, which is negative for null. width is its size in bytes in versions
+ * that do not encode it as a varint. */
 static inline bool read_length(struct reader *reader, const struct kl_field *field, size_t width,
                                bool nullable, int64_t *length)
 {
@@ -195,7 +196,8 @@ static bool read_pointer(struct reader *reader, const struct kl_field *field, bo
     if (nullable && !have(reader, 1)) {
         return false;
     }
-    /* Null is marked -1 in a plain field and 0 in a tagged one. A struct follows a 1. */
+    /* A nullable struct starts with a marker byte: 1 if it is present; if it is null, -1 in an
+     * untagged field and 0 in a tagged field. */
     if (!nullable || (int8_t)*reader->at++ > 0) {
         target = allocate(reader, field->layout->size);
         if (!target || !read_struct(reader, field->layout, target)) {
@@ -271,7 +273,7 @@ static bool read_struct(struct reader *reader, const struct kl_layout *layout, u
 
 static void start(struct reader *reader, struct kl_decoder *decoder)
 {
-    /* An empty string must point somewhere, or it would read as null. */
+    /* An empty string needs a non-NULL pointer, because a NULL pointer means a null string. */
     const struct kl_bytes input = decoder->rest.data ? decoder->rest : KL_BYTES_EMPTY;
     reader->at = input.data;
     reader->end = input.data + input.size;

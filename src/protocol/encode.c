@@ -1,14 +1,14 @@
-/* The encoder. */
+/* Encodes any message by walking its generated layout table. */
 #include "layout.h"
 
 #define MAX_UVARINT_SIZE 5
 
 struct writer {
     struct kl_buf *buf;
-    struct kl_chain *chain; /* Owns buf, or NULL. */
+    struct kl_chain *chain; /* The chain that buf belongs to, or NULL. */
     int16_t version;
     bool flexible;
-    bool is_untruncated; /* No string was cut. */
+    bool is_untruncated; /* No string has been truncated. */
 };
 
 static void write_struct(struct writer *writer, const struct kl_layout *layout,
@@ -35,7 +35,8 @@ void kl_encode_i16(struct kl_buf *out, int16_t value)
     kl_store_i16(kl_buf_extend(out, sizeof(value)), value);
 }
 
-/* Writes a length or a count, or -1 for null. width is its size where it is not a varint. */
+/* Writes a length or a count, or -1 for null. width is its size in bytes in versions that do not
+ * encode it as a varint. */
 static void write_length(struct writer *writer, const struct kl_field *field, size_t width,
                          int64_t length)
 {
@@ -49,7 +50,7 @@ static void write_length(struct writer *writer, const struct kl_field *field, si
     }
 }
 
-/* The size of the longest prefix of an over-long string that fits and splits no character. */
+/* Returns the length to truncate an over-long string to, without splitting a UTF-8 character. */
 static size_t truncated_size(struct kl_bytes text)
 {
     size_t size = KL_STRING_MAX;
@@ -107,8 +108,8 @@ static inline void write_item(struct writer *writer, const struct kl_field *fiel
 static void write_array(struct writer *writer, const struct kl_field *field, bool nullable,
                         struct kl_array array)
 {
-    /* Items win over the flag, which is still set when only items and count were assigned over
-     * a null default. */
+    /* An array with items is never written as null. is_null can still be set if the caller assigned
+     * only items and count to a field whose default is null. */
     const bool is_null = nullable && array.is_null && array.count == 0;
     write_length(writer, field, sizeof(int32_t), is_null ? -1 : (int64_t)array.count);
     const size_t item_size = kl_field_item_size(field);
@@ -142,7 +143,8 @@ static inline void write_field(struct writer *writer, const struct kl_field *fie
     }
 }
 
-/* Whether a tagged field of the struct at base must be written. */
+/* Whether a tagged field of the struct at base must be written, because it differs from its
+ * default. */
 static bool is_set(const struct kl_layout *layout, const struct kl_field *field, int16_t version,
                    const uint8_t *base)
 {
@@ -158,7 +160,8 @@ static bool is_set(const struct kl_layout *layout, const struct kl_field *field,
                (nullable && array.is_null != kl_load_array(default_value).is_null);
     }
     if (field->is_pointer) {
-        return true; /* Kafka may read an absent struct as an empty one, so null is spelled out. */
+        /* Kafka may read an absent struct as an empty one, so null is written explicitly. */
+        return true;
     }
     if (kl_field_is_fixed(field)) {
         return memcmp(value, default_value, kl_field_item_size(field)) != 0;
@@ -175,7 +178,7 @@ static bool is_set(const struct kl_layout *layout, const struct kl_field *field,
     return false;
 }
 
-/* Puts the size of everything from start onward in front of it. */
+/* Inserts at offset start a varint with the number of bytes that follow it. */
 static void insert_size(struct kl_buf *buf, size_t start)
 {
     const size_t size = buf->size - start;

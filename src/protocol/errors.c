@@ -1,3 +1,4 @@
+/* Looks up the name, default message and retriability of a Kafka error code. */
 #include "klamm/protocol/errors.h"
 
 #include <stddef.h>
@@ -10,7 +11,7 @@ struct error {
     bool retriable;
 };
 
-/* The codes start at -1. */
+/* Indexed by code + 1, because the codes start at -1. */
 static const struct error errors[] = {
 #define KL_WIRE_ERROR(code, name, retriable, message) [(code) + 1] = { #name, message, retriable },
 #include "klamm/protocol/errors.def"

@@ -1,3 +1,5 @@
+/* Encodes and decodes request and response headers, in the header version that each API version
+ * uses. */
 #include "klamm/protocol/frame.h"
 
 #include "klamm/base/endian.h"
@@ -9,8 +11,8 @@ static int16_t request_header_version(const struct kl_api_schema *api, int16_t v
 
 static int16_t response_header_version(const struct kl_api_schema *api, int16_t version)
 {
-    /* A client reads the reply to ApiVersions before it knows what the broker speaks, so that
-     * header never changes (KIP-511). */
+    /* The ApiVersions response always has header version 0, because a client reads it before it
+     * knows which versions the broker supports (KIP-511). */
     return version >= api->response.first_flexible && api->key != KL_API_API_VERSIONS ? 1 : 0;
 }
 

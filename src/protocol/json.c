@@ -1,3 +1,4 @@
+/* Converts any message to JSON by walking its generated layout table. */
 #include "klamm/protocol/json.h"
 
 #include "layout.h"

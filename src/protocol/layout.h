@@ -1,5 +1,5 @@
-/* The generated tables that say where each field lives in its struct and how it travels. One
- * encoder and one decoder walk them, so a new message adds data and no code.
+/* The format of the generated layout tables, which give each field's offset in its struct and its
+ * wire encoding. One encoder and one decoder walk these tables, so a new message needs no new code.
  * Threads: immutable. */
 #pragma once
 
@@ -16,7 +16,7 @@ enum kl_type {
     KL_TYPE_I64,
     KL_TYPE_F64,
     KL_TYPE_UUID,
-    /* Those above take the same number of bytes on the wire as in memory. */
+    /* The types above have the same fixed size on the wire and in memory. */
     KL_TYPE_STRING,
     KL_TYPE_BYTES,
     KL_TYPE_RECORDS,
@@ -25,12 +25,12 @@ enum kl_type {
 
 struct kl_field {
     const char *name;
-    const struct kl_layout *layout; /* Of a struct. */
+    const struct kl_layout *layout; /* Set if the field's type is a struct. */
     struct kl_versions versions;
     struct kl_versions nullable;
     uint16_t offset;
     uint16_t tag;
-    uint8_t type; /* Of an array, the type of its items. */
+    uint8_t type; /* An enum kl_type. For an array, the type of its items. */
     bool is_array;
     bool is_pointer; /* A struct that may be null. */
     bool is_error_code;
@@ -39,14 +39,16 @@ struct kl_field {
 
 struct kl_layout {
     const void *defaults;
-    const struct kl_field *fields; /* The plain ones in wire order, then the tagged by tag. */
+    /* The untagged fields in wire order, followed by the tagged fields in tag order. */
+    const struct kl_field *fields;
     uint16_t plain_count;
     uint16_t field_count;
     uint16_t size;
     uint16_t min_wire_size; /* No version encodes the struct in fewer bytes. Never 0. */
 };
 
-/* Any array of KL_DEFINE_ARRAY. The types differ, so it goes in and out by memcpy. */
+/* The common layout of all KL_DEFINE_ARRAY types. They are distinct C types, so this is loaded and
+ * stored with memcpy. */
 struct kl_array {
     uint8_t *items;
     size_t count;
@@ -64,7 +66,7 @@ static inline struct kl_array kl_load_array(const uint8_t *at)
     return array;
 }
 
-/* A string, bytes, or the bytes that start a struct kl_records. */
+/* Loads a string, a bytes field, or the bytes member at the start of a struct kl_records. */
 static inline struct kl_bytes kl_load_slice(const uint8_t *at)
 {
     struct kl_bytes slice;
@@ -84,7 +86,7 @@ static inline bool kl_field_is_fixed(const struct kl_field *field)
     return field->type < KL_TYPE_STRING;
 }
 
-/* The bytes in memory of one value, or of one item of an array. */
+/* Returns the size in memory of the field's value, or of one item if the field is an array. */
 static inline size_t kl_field_item_size(const struct kl_field *field)
 {
     static const uint8_t sizes[] = {
@@ -103,7 +105,8 @@ static inline size_t kl_field_item_size(const struct kl_field *field)
     return field->type == KL_TYPE_STRUCT ? field->layout->size : sizes[field->type];
 }
 
-/* Copies a value of a fixed-size type from the wire to memory or back: it is the same swap. */
+/* Copies a fixed-size value from the wire to memory or back. The byte swap is the same in both
+ * directions. */
 static inline void kl_copy_fixed(uint8_t type, uint8_t *to, const uint8_t *from)
 {
     switch (type) {

@@ -1,4 +1,4 @@
-/* Making, copying and inspecting messages. */
+/* Allocates, copies and inspects messages of any schema. */
 #include "layout.h"
 
 void *kl_items_new(struct kl_arena *arena, size_t count, size_t size, const void *defaults)
@@ -39,7 +39,7 @@ void *kl_message_new(const struct kl_schema *schema, struct kl_arena *arena)
 
 static void deep_copy_struct(const struct kl_layout *layout, uint8_t *base, struct kl_arena *arena);
 
-/* Replaces all that the value points to with copies. */
+/* Replaces everything that the value points to with a copy in the arena. */
 static void deep_copy_item(const struct kl_field *field, uint8_t *value, struct kl_arena *arena)
 {
     if (field->type == KL_TYPE_STRUCT) {

@@ -1,3 +1,4 @@
+/* Parses and writes record batch headers, and computes their CRC. */
 #include "klamm/record/batch.h"
 
 #include <inttypes.h>
@@ -51,7 +52,8 @@ static enum kl_status check_fields(const struct kl_batch_header *header, struct 
 enum kl_status kl_batch_header_parse(struct kl_bytes bytes, struct kl_batch_header *header,
                                      struct kl_error *error)
 {
-    /* Formats 0 and 1 keep the length and magic in the same place, and can be shorter. */
+    /* Message formats v0 and v1 have the length and the magic byte at the same offsets, but can be
+     * shorter than a v2 header. */
     static const int32_t min_legacy_length = 14;
     if (bytes.size <= AT_MAGIC) {
         return KL_AGAIN;

@@ -1,3 +1,4 @@
+/* Encodes records into a batch, passing them through a compressor if the batch has a codec. */
 #include "klamm/record/builder.h"
 
 #include "compression/compressor.h"
@@ -122,7 +123,8 @@ void kl_batch_builder_finish(struct kl_batch_builder *builder)
         kl_compressor_finish(builder->compressor);
         builder->compressor = NULL;
     }
-    /* Kafka's empty batches are a bare header, and clients rely on that. */
+    /* Kafka writes an empty batch as an uncompressed header with nothing after it, and clients rely
+     * on that. */
     if (builder->header.record_count == 0) {
         builder->header.compression = KL_COMPRESSION_NONE;
         builder->out->size = builder->start + KL_BATCH_HEADER_BYTES;

@@ -1,9 +1,11 @@
+/* Writes control batches, and parses control record keys and transaction markers. */
 #include "klamm/record/control.h"
 
 #include "klamm/base/endian.h"
 #include "klamm/record/builder.h"
 
-/* A key and a marker's value each start with a 16-bit version. Later versions may only add. */
+/* A control record's key and a marker's value both start with a 16-bit version. Later versions may
+ * only append fields. */
 #define VERSION_BYTES sizeof(int16_t)
 #define KEY_BYTES (VERSION_BYTES + sizeof(int16_t))
 #define MARKER_BYTES (VERSION_BYTES + sizeof(int32_t))

@@ -1,4 +1,5 @@
-/* Where the fields of a batch's header are. */
+/* The byte offsets and attribute bits of a record batch header, and constants for the framing of
+ * compressed records. */
 #pragma once
 
 enum {
@@ -27,8 +28,8 @@ enum {
 
 #define BATCH_MAGIC 2
 
-/* The Java client frames snappy blocks in its library's own way: this magic, two version words,
- * then blocks that each follow their length. */
+/* The Java client uses the Xerial framing for snappy: this magic, two 32-bit version numbers, and
+ * then length-prefixed blocks. */
 #define XERIAL_MAGIC "\x82SNAPPY"
 #define XERIAL_HEADER_BYTES 16
 

@@ -1,9 +1,10 @@
+/* Parses the records of a batch, from the batch itself or from a decompressor's window. */
 #include "klamm/record/reader.h"
 
 #include "compression/decompressor.h"
 #include "klamm/base/assert.h"
 
-/* Keeps the first fault, and always returns false. */
+/* Records the error, unless an earlier error is already recorded. Always returns false. */
 static bool fail(struct kl_batch_reader *reader, enum kl_status status, const char *fault)
 {
     if (reader->status == KL_OK) {
@@ -18,14 +19,15 @@ static size_t available(const struct kl_batch_reader *reader)
     return (size_t)(reader->end - reader->at);
 }
 
-/* How far into the expanded records the reader is. */
+/* Returns the reader's byte offset within the decompressed records. */
 static size_t position(const struct kl_batch_reader *reader)
 {
     return reader->position_of_end - available(reader);
 }
 
-/* Expands until size bytes are available in one piece, which moves those that already were. The
- * window grows with what really arrives, whatever size a record claims. */
+/* Decompresses until size contiguous bytes are available. This moves the unread bytes, which
+ * invalidates earlier slices. The window grows only with the bytes actually decompressed, not with
+ * the size that a record declares. */
 static __attribute__((noinline)) bool refill(struct kl_batch_reader *reader, size_t size)
 {
     if (!reader->decompressor || reader->status != KL_OK) {
@@ -96,8 +98,8 @@ static inline bool skip(struct kl_batch_reader *reader, size_t size)
     return true;
 }
 
-/* A length, then that many bytes. The Java client takes any negative length for null, and
- * librdkafka only -1. */
+/* Reads a length-prefixed field. The Java client treats any negative length as null, but librdkafka
+ * accepts only -1. */
 static inline bool read_field(struct kl_batch_reader *reader, struct kl_bytes *field)
 {
     int32_t size;
@@ -128,8 +130,9 @@ static inline bool skip_headers(struct kl_batch_reader *reader)
     return true;
 }
 
-/* With the whole record in the window, only a record that overruns its own length can cause a
- * refill, and that one is refused before its slices are used. */
+/* With KL_READ_CONTENTS, the whole record is first loaded into the window. A later refill would
+ * invalidate its slices, but only a record that overruns its declared length can cause one, and
+ * that record is rejected before its slices are used. */
 static bool read_record(struct kl_batch_reader *reader, struct kl_record *record)
 {
     const struct kl_batch_header *header = &reader->header;
@@ -206,7 +209,7 @@ bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *reco
     if (reader->status != KL_OK) {
         return false;
     }
-    /* At the end this also makes the codec check its trailer. */
+    /* After the last record, this also makes the codec verify its trailer. */
     const bool has_more = ensure(reader, 1);
     if (KL_UNLIKELY(has_more != (reader->records_left > 0))) {
         return fail(reader, KL_CORRUPT, "the batch's record count does not match its records");

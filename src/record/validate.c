@@ -1,3 +1,5 @@
+/* Validates a produced batch's framing, header and records, and rewrites the batch if its codec or
+ * its record offsets must change. */
 #include "klamm/record/validate.h"
 
 #include "klamm/base/endian.h"
@@ -5,10 +7,11 @@
 #include "klamm/record/reader.h"
 #include "layout.h"
 
-/* Rewriting holds one record at a time in memory. */
+/* Limits the decompressed size of a batch that is rewritten, because rewriting holds a whole record
+ * in memory. */
 #define MAX_REWRITTEN_BYTES (64 * KL_MIB)
 
-/* Compressing a byte takes about as long as expanding this many. */
+/* Compressing one byte takes about as long as decompressing this many bytes. */
 #define REWRITE_COST 8
 
 struct validation {
@@ -17,7 +20,7 @@ struct validation {
     struct kl_bytes batch;
     struct kl_validated_batch *result;
 
-    /* What the records turned out to hold. */
+    /* These are filled in by check_records. */
     int64_t max_timestamp;
     bool has_irregular_offsets;
     bool needs_recompression;
@@ -44,7 +47,7 @@ static enum kl_wire_error refuse_as_unreadable(struct validation *validation,
                   reader->fault);
 }
 
-/* The order is Kafka's, which matters because only CORRUPT_MESSAGE is retried. */
+/* The checks are in Kafka's order. That matters because clients retry only CORRUPT_MESSAGE. */
 static enum kl_wire_error check_framing(struct validation *validation)
 {
     const struct kl_bytes batch = validation->batch;
@@ -143,7 +146,8 @@ static void deduct(size_t *budget, size_t amount)
     }
 }
 
-/* A rewritten batch stays in memory, so all that it has grown by counts. */
+/* Charges the batch to the request's expansion_credit. A rewritten batch stays in memory, so all of
+ * its growth is charged. */
 static void deduct_expansion_credit(const struct validation *validation)
 {
     const size_t size = validation->batch.size;
@@ -189,7 +193,8 @@ static enum kl_wire_error check_records(struct validation *validation)
             if (policy->on_faulty_record) {
                 policy->on_faulty_record(policy->arg, index, validation->result->fault);
             }
-            /* As in Kafka, a bad timestamp anywhere decides the error of the batch. */
+            /* As in Kafka, INVALID_TIMESTAMP on any record takes precedence over the other record
+             * errors. */
             if (error != KL_WIRE_INVALID_TIMESTAMP) {
                 error = record_error;
                 fault = validation->result->fault;
@@ -213,7 +218,7 @@ static enum kl_wire_error check_records(struct validation *validation)
     return error;
 }
 
-/* Writes the records again, numbered from 0, under the wanted header. */
+/* Re-encodes the records under the header wanted, with consecutive offsets from 0. */
 static enum kl_wire_error rewrite(struct validation *validation,
                                   const struct kl_batch_header *wanted)
 {
@@ -260,7 +265,8 @@ static enum kl_wire_error rewrite(struct validation *validation,
     return KL_WIRE_NONE;
 }
 
-/* Brings a sound batch into the form in which it is stored. */
+/* Converts a valid batch to its stored form: corrects the header in place, or rewrites the whole
+ * batch if necessary. */
 static enum kl_wire_error convert_for_storage(struct validation *validation)
 {
     const struct kl_batch_policy *policy = validation->policy;

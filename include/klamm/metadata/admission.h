@@ -1,5 +1,6 @@
-/* Whether Klamm implements all that a cluster has turned on. A controller refuses a broker that
- * lacks a feature without saying which; this gives the operator the cause and the cure.
+/* Checks that Klamm implements everything that a cluster has enabled. A controller rejects a broker
+ * that lacks a feature without naming the feature, so these checks tell the operator the cause and
+ * the fix.
  * Threads: any. */
 #pragma once
 
@@ -8,16 +9,17 @@
 #include "klamm/base/status.h"
 #include "klamm/metadata/image.h"
 
-/* KL_UNSUPPORTED, with the command that would lower the features on the Kafka controller at that
- * address. host may be NULL. */
+/* Fails with KL_UNSUPPORTED if a feature's level is higher than Klamm supports. The message
+ * includes the kafka-features.sh command that downgrades the features, addressed to the Kafka
+ * controller at host and port. host may be NULL. */
 KL_MUST_USE enum kl_status kl_admission_check_features(const struct kl_image *image,
                                                        const char *host, uint16_t port,
                                                        struct kl_error *error);
 
-/* KL_UNSUPPORTED if a topic keeps segments in remote storage. */
+/* Fails with KL_UNSUPPORTED if a topic has remote.storage.enable=true. */
 KL_MUST_USE enum kl_status kl_admission_check_topics(const struct kl_image *image,
                                                      struct kl_error *error);
 
-/* Both. */
+/* Runs both checks above. */
 KL_MUST_USE enum kl_status kl_admission_check(const struct kl_image *image, const char *host,
                                               uint16_t port, struct kl_error *error);

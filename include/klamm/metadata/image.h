@@ -1,7 +1,8 @@
-/* The cluster's metadata as of one offset in the metadata log. Everything reached through an
- * image lives as long as the image does, and its text is terminated. Successive images share
- * what did not change, so equal pointers mean equal contents; kl_tree_same tests a whole section
- * and kl_tree_diff lists its changes. Look-ups cost O(log n) and return NULL for what is absent.
+/* The metadata image: an immutable view of the cluster's metadata as of one offset in the metadata
+ * log. Everything reachable from an image lives as long as the image, and its strings are
+ * NUL-terminated. Successive images share unchanged entries, so equal pointers imply equal
+ * contents. kl_tree_same tests whether a whole section is unchanged, and kl_tree_diff lists a
+ * section's changes. Lookups cost O(log n) and return NULL if there is no such entry.
  * Threads: immutable. */
 #pragma once
 
@@ -16,13 +17,13 @@
 
 #define KL_NO_LEADER (-1)
 
-/* Broker ids, in an order that matters. KL_EACH works on this and the other arrays here. */
+/* An ordered list of broker ids. KL_EACH works on this and on the other arrays in this file. */
 struct kl_broker_ids {
     const int32_t *items;
     size_t count;
 };
 
-/* The position of id, or -1. */
+/* Returns the index of id in ids, or -1. */
 int32_t kl_broker_ids_find(struct kl_broker_ids ids, int32_t id);
 
 static inline bool kl_broker_ids_contain(struct kl_broker_ids ids, int32_t id)
@@ -30,7 +31,7 @@ static inline bool kl_broker_ids_contain(struct kl_broker_ids ids, int32_t id)
     return kl_broker_ids_find(ids, id) >= 0;
 }
 
-/* The same ids in the same order. */
+/* Whether a and b have the same ids in the same order. */
 bool kl_broker_ids_equal(struct kl_broker_ids a, struct kl_broker_ids b);
 
 struct kl_directory_ids {
@@ -48,7 +49,7 @@ bool kl_directory_ids_contain(struct kl_directory_ids ids, struct kl_uuid id);
 struct kl_feature_image {
     struct kl_tree_entry entry;
     struct kl_str name;
-    int16_t level; /* Never 0: a feature that is off is absent. */
+    int16_t level; /* Never 0: a disabled feature has no entry. */
 };
 
 struct kl_node_endpoint {
@@ -78,40 +79,46 @@ struct kl_node_image {
         size_t count;
     } features;
 
-    /* Brokers only. */
+    /* The remaining fields, except zk_migration, are for brokers only. */
     int64_t epoch;
     struct kl_str rack; /* May be null. */
     bool fenced;
     bool in_controlled_shutdown;
-    struct kl_directory_ids directories; /* The online ones; empty below metadata.version 17. */
-    struct kl_directory_ids cordoned;    /* Those that take no new partitions (KIP-1066). */
-    bool has_reported_cordons;           /* Kafka's records tell "none" from "not yet known". */
+    /* The online log directories. Empty below metadata.version 17. */
+    struct kl_directory_ids directories;
+    /* The log directories that accept no new partitions (KIP-1066). */
+    struct kl_directory_ids cordoned;
+    /* False if cordoned is not yet known, which Kafka's records distinguish from an empty list. */
+    bool has_reported_cordons;
 
-    /* Left from ZooKeeper: a broker's IsMigratingZkBroker, a controller's ZkMigrationReady. */
+    /* From ZooKeeper migration: a broker's IsMigratingZkBroker, or a controller's
+     * ZkMigrationReady. */
     bool zk_migration;
 };
 
 const struct kl_node_endpoint *kl_node_image_endpoint(const struct kl_node_image *node,
                                                       struct kl_str listener);
 
-/* The levels that the node supports; 0 to 0 for a feature that it did not name. */
+/* Returns the range of levels that the node supports, which is 0 to 0 for a feature that it did not
+ * list. */
 struct kl_node_feature kl_node_image_feature(const struct kl_node_image *node, struct kl_str name);
 
-/* Registered, unfenced and not shutting down. broker may be NULL. */
+/* Whether the broker is registered, unfenced and not in controlled shutdown. broker may be NULL. */
 static inline bool kl_broker_is_active(const struct kl_node_image *broker)
 {
     return broker && !broker->fenced && !broker->in_controlled_shutdown;
 }
 
-/* Whether a replica that the metadata places in directory is on a working disk. */
+/* Whether a replica that is assigned to directory on this broker counts as online. */
 bool kl_broker_has_online_directory(const struct kl_node_image *broker, struct kl_uuid directory);
 
-/* Whether every working directory of the broker is cordoned. */
+/* Whether every online log directory of the broker is cordoned. */
 bool kl_broker_is_cordoned(const struct kl_node_image *broker);
 
 enum kl_leader_recovery {
     KL_LEADER_RECOVERED = 0,
-    KL_LEADER_RECOVERING = 1, /* Elected uncleanly, and has not yet said that it is ready. */
+    /* The leader was elected uncleanly and has not yet reported that it has recovered (KIP-704). */
+    KL_LEADER_RECOVERING = 1,
 };
 
 struct kl_partition_image {
@@ -125,9 +132,10 @@ struct kl_partition_image {
     struct kl_broker_ids isr;
     struct kl_broker_ids elr; /* Eligible leader replicas (KIP-966). */
     struct kl_broker_ids last_known_elr;
-    struct kl_broker_ids adding; /* Both are parts of replicas, during a reassignment. */
+    /* During a reassignment, adding and removing are subsets of replicas. */
+    struct kl_broker_ids adding;
     struct kl_broker_ids removing;
-    struct kl_directory_ids directories; /* One for each replica. */
+    struct kl_directory_ids directories; /* Parallel to replicas. */
 };
 
 static inline bool kl_partition_image_is_reassigning(const struct kl_partition_image *partition)
@@ -135,7 +143,8 @@ static inline bool kl_partition_image_is_reassigning(const struct kl_partition_i
     return partition->adding.count > 0 || partition->removing.count > 0;
 }
 
-/* Where a broker keeps its replica; KL_DIRECTORY_UNASSIGNED if it has none. */
+/* Returns the log directory of the broker's replica, or KL_DIRECTORY_UNASSIGNED if the broker has
+ * no replica. */
 struct kl_uuid kl_partition_image_directory(const struct kl_partition_image *partition,
                                             int32_t broker_id);
 
@@ -155,11 +164,12 @@ struct kl_config_entry_image {
     struct kl_str value; /* Never null. */
 };
 
-/* Kafka's codes for the resource types that this area has to tell apart. */
+/* Kafka's ConfigResource type codes for topics and brokers. */
 #define KL_IMAGE_TOPIC_CONFIG 2
-#define KL_IMAGE_BROKER_CONFIG 4 /* Named by the id in decimal; the cluster's default by "". */
+/* The resource name is the broker id in decimal, or "" for the cluster-wide default. */
+#define KL_IMAGE_BROKER_CONFIG 4
 
-/* The settings that were set on one resource; never empty. */
+/* The dynamic configs of one resource. Never empty. */
 struct kl_config_image {
     struct kl_tree_entry entry;
     int8_t resource_type;
@@ -167,7 +177,7 @@ struct kl_config_image {
     struct kl_tree entries; /* kl_config_entry_image by name. */
 };
 
-/* The null slice if it is not set. config may be NULL. */
+/* Returns the config's value, or a null string if it is not set. config may be NULL. */
 struct kl_str kl_config_image_get(const struct kl_config_image *config, struct kl_str name);
 
 enum kl_quota_dimension {
@@ -177,11 +187,12 @@ enum kl_quota_dimension {
     KL_QUOTA_DIMENSION_COUNT,
 };
 
-/* "user", "client-id" or "ip". */
+/* Returns "user", "client-id" or "ip". */
 const char *kl_quota_dimension_name(enum kl_quota_dimension dimension);
 bool kl_quota_dimension_parse(struct kl_str name, enum kl_quota_dimension *dimension);
 
-/* Whom a quota is for. A part that is present with a null name is that dimension's default. */
+/* The entity that a quota applies to. A part that is present with a null name means the default
+ * entity of that type. */
 struct kl_quota_entity {
     struct {
         bool present;
@@ -201,10 +212,10 @@ struct kl_quota_image {
     struct kl_tree values; /* kl_quota_value_image by key; never empty. */
 };
 
-/* False if it is not set. quota may be NULL. */
+/* Returns false if the quota key is not set. quota may be NULL. */
 bool kl_quota_image_get(const struct kl_quota_image *quota, struct kl_str key, double *value);
 
-/* The small integers are Kafka's codes. */
+/* An ACL. The int8_t fields hold Kafka's wire codes. */
 struct kl_acl_image {
     struct kl_tree_entry entry;
     struct kl_uuid id;
@@ -227,11 +238,12 @@ struct kl_scram_image {
     struct kl_bytes server_key;
 };
 
-/* Klamm does not use delegation tokens, but keeps those of a cluster that it joins. */
+/* A delegation token. Klamm does not support them, but preserves those of a Kafka cluster that it
+ * joins. */
 struct kl_token_image {
     struct kl_tree_entry entry;
     struct kl_str id;
-    struct kl_bytes record; /* As it was in the log. */
+    struct kl_bytes record; /* The encoded record, unchanged from the log. */
 };
 
 struct kl_partition_counts {
@@ -244,30 +256,31 @@ struct kl_partition_counts {
 struct kl_image {
     struct kl_ref ref;
 
-    /* Of the last record applied; -1 in the empty image. */
+    /* The offset, epoch and timestamp of the last record applied. All are -1 in the empty image. */
     int64_t offset;
     int32_t epoch;
     int64_t timestamp_ms;
 
-    int16_t metadata_version; /* The level of that feature; 0 in the empty image. */
+    int16_t metadata_version; /* 0 in the empty image. */
     int64_t next_producer_id;
     struct kl_partition_counts partition_counts;
-    size_t stored_bytes; /* About what the configs, quotas, ACLs and SCRAM credentials take. */
+    /* Estimated memory used by the configs, quotas, ACLs and SCRAM credentials. */
+    size_t stored_bytes;
 
     struct kl_tree features;          /* kl_feature_image by name. */
     struct kl_tree brokers;           /* kl_node_image by id. */
     struct kl_tree controllers;       /* kl_node_image by id. */
     struct kl_tree topics;            /* kl_topic_image by name. */
-    struct kl_tree topics_by_id;      /* The same entries. */
+    struct kl_tree topics_by_id;      /* The same entries, ordered by id. */
     struct kl_tree configs;           /* kl_config_image by resource type, then name. */
     struct kl_tree quotas;            /* kl_quota_image by entity. */
     struct kl_tree acls;              /* kl_acl_image by resource type, pattern type, name, id. */
-    struct kl_tree acls_by_id;        /* The same entries. */
+    struct kl_tree acls_by_id;        /* The same entries, ordered by id. */
     struct kl_tree scram_credentials; /* kl_scram_image by user, then mechanism. */
     struct kl_tree delegation_tokens; /* kl_token_image by id. */
 };
 
-/* The image before any record, with one reference. */
+/* Returns an image with no records applied. The caller owns one reference. */
 const struct kl_image *kl_image_new_empty(void);
 
 /* Returns image. */
@@ -276,10 +289,10 @@ const struct kl_image *kl_image_retain(const struct kl_image *image);
 /* Accepts NULL. */
 void kl_image_release(const struct kl_image *image);
 
-/* A kl_rcu_pointer that holds the empty image at first. */
+/* Returns an RCU pointer for publishing images. It initially holds an empty image. */
 struct kl_rcu_pointer *kl_image_rcu_new(void);
 
-/* 0 for a feature that is off. features.h has the names. */
+/* Returns 0 for a disabled feature. The feature names are in features.h. */
 int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name);
 
 const struct kl_node_image *kl_image_broker(const struct kl_image *image, int32_t id);
@@ -289,7 +302,7 @@ const struct kl_topic_image *kl_image_topic_by_id(const struct kl_image *image, 
 const struct kl_config_image *kl_image_config(const struct kl_image *image, int8_t resource_type,
                                               struct kl_str resource_name);
 
-/* The dynamic settings of one broker, or the cluster's defaults if broker_id is negative. */
+/* Returns one broker's dynamic configs, or the cluster-wide defaults if broker_id is negative. */
 const struct kl_config_image *kl_image_broker_config(const struct kl_image *image,
                                                      int32_t broker_id);
 const struct kl_quota_image *kl_image_quota(const struct kl_image *image,

@@ -1,4 +1,5 @@
-/* Reads the metadata log as it lies on disk and travels in a Fetch, batch by batch, into images.
+/* The metadata loader: replays snapshots and record batches of the metadata log, from disk or from
+ * a Fetch response, to produce images.
  * Threads: owner only; ownership may move. */
 #pragma once
 
@@ -12,8 +13,9 @@
 #define KL_METADATA_TOPIC KL_STR("__cluster_metadata")
 #define KL_METADATA_TOPIC_ID ((struct kl_uuid){ { [15] = 1 } })
 
-/* A point between two batches: the offset of the next, and the epoch of the one before. It also
- * names the snapshot that is taken there. The log starts at zero in both. */
+/* A position between two batches, like Kafka's OffsetAndEpoch: the offset of the next batch and the
+ * leader epoch of the previous one. It is also the id of a snapshot taken there. Both fields are 0
+ * at the start of the log. */
 struct kl_position {
     int64_t offset;
     int32_t epoch;
@@ -30,13 +32,15 @@ static inline bool kl_position_precedes(struct kl_position a, struct kl_position
     return a.epoch != b.epoch ? a.epoch < b.epoch : a.offset < b.offset;
 }
 
-/* Everything that the log has said up to some position. Threads: immutable. */
+/* A copy of the loader's state at one position, from which a snapshot can be written.
+ * Threads: immutable. */
 struct kl_capture {
     const struct kl_image *image;
     struct kl_position image_end;
 
-    /* The values of the newest such control records, or empty. Only Kafka writes them, and needs
-     * them to take its directory back. */
+    /* The values of the latest KRaftVersionRecord and VotersRecord (KIP-853), or empty. Only Apache
+     * Kafka writes these control records. They are preserved so that Kafka can use the directory
+     * again. */
     struct kl_buf kraft_version;
     struct kl_buf voters;
 
@@ -48,30 +52,34 @@ void kl_capture_fini(struct kl_capture *capture);
 
 struct kl_loader;
 
-/* At the start of the log. */
+/* Returns a loader positioned at the start of the log. */
 struct kl_loader *kl_loader_new(void);
 
-/* At the end of a snapshot, given the contents of its file. */
+/* Creates a loader positioned at the end of a snapshot, given the contents of the snapshot file. */
 KL_MUST_USE enum kl_status kl_loader_from_snapshot(struct kl_bytes snapshot, struct kl_position id,
                                                    struct kl_loader **loader,
                                                    struct kl_error *error);
 
-/* Harmless on NULL. */
+/* Accepts NULL. */
 void kl_loader_free(struct kl_loader *loader);
 
-/* Applies the whole batches at the front of *batches that lie below end_offset, and moves past
- * them. Those already applied are skipped. KL_CORRUPT for damage or a gap, and otherwise as
- * kl_image_builder_apply; after a failure the loader can only be freed. */
+/* Applies the complete batches at the front of *batches that end below end_offset, and advances
+ * *batches past them. Skips batches that were already applied. Returns KL_CORRUPT for a corrupt
+ * batch or an offset gap, and otherwise the statuses of kl_image_builder_apply. After a failure the
+ * loader can only be freed. */
 KL_MUST_USE enum kl_status kl_loader_apply(struct kl_loader *loader, struct kl_bytes *batches,
                                            int64_t end_offset, struct kl_error *error);
 
-/* After the last batch applied. */
+/* Returns the position after the last applied batch. */
 struct kl_position kl_loader_position(const struct kl_loader *loader);
 
-/* Lags the position while a transaction is open. Borrowed until the next kl_loader_apply. */
+/* Returns the latest image, which is behind kl_loader_position while a metadata transaction is
+ * open. Valid until the next kl_loader_apply. */
 const struct kl_image *kl_loader_image(const struct kl_loader *loader);
 
-/* The voters that the newest leader change named; none if there was none since the snapshot. */
+/* Returns the voters in the latest LeaderChangeMessage, or an empty list if there has been none
+ * since the snapshot. */
 struct kl_broker_ids kl_loader_voters(const struct kl_loader *loader);
 
+/* The caller must release the result with kl_capture_fini. */
 struct kl_capture kl_loader_capture(const struct kl_loader *loader);

@@ -1,10 +1,11 @@
-/* What brokers and the controller agree on for ReportLogEnds.
+/* Constants that brokers and the controller share for ReportLogEnds, Klamm's API for unclean
+ * recovery.
  * Threads: any. */
 #pragma once
 
 #include "klamm/metadata/image.h"
 
-/* Claimed in the registration of a broker that sends ReportLogEnds, and never turned on. */
+/* Listed in the registration of a broker that sends ReportLogEnds. Never enabled as a feature. */
 #define KL_FEATURE_LOG_END_REPORTS KL_STR("klamm.log.end.reports")
 
 /* The most leader epochs that one partition's report lists. */

@@ -1,11 +1,12 @@
-/* A resource's stored configs in the form that klamm/config takes.
+/* Converts a resource's dynamic configs from the image to the kl_properties that klamm/config
+ * accepts.
  * Threads: any. */
 #pragma once
 
 #include "klamm/config/properties.h"
 #include "klamm/metadata/image.h"
 
-/* The array lives in arena, and its text in the image. config may be NULL. */
+/* The array is allocated in arena, and its strings point into the image. config may be NULL. */
 static inline struct kl_properties kl_config_image_properties(const struct kl_config_image *config,
                                                               struct kl_arena *arena)
 {

@@ -1,5 +1,5 @@
-/* Frames Kafka's metadata records: three unsigned varints (frame version, record type, record
- * version) and then the message.
+/* Encodes Kafka's metadata records. An encoded record is three unsigned varints (frame version,
+ * record type and record version) followed by the message.
  * Threads: any. */
 #pragma once
 
@@ -16,16 +16,18 @@ enum kl_flag_change {
     KL_FLAG_SET = 1,
 };
 
-/* Values of a PartitionChange record's leader and leader_recovery_state that change nothing. */
+/* The values of a PartitionChangeRecord's leader and leader_recovery_state that mean "no
+ * change". */
 #define KL_KEEP_LEADER (-2)
 #define KL_KEEP_RECOVERY (-1)
 
-/* Appends record, a message of that schema, at the version that metadata_version calls for.
- * False if a string in it is too long to be stored. */
+/* Appends record, a message of that schema, in the record version that metadata_version requires.
+ * Returns false if one of its strings is too long to encode. */
 KL_MUST_USE bool kl_metadata_record_encode(struct kl_buf *out, const struct kl_schema *schema,
                                            int16_t metadata_version, const void *record);
 
-/* Views between the arrays of an image and those of a message, which is then only to be read. */
+/* Conversions between an image's arrays and a message's arrays. They do not copy, so the message
+ * must not be modified. */
 static inline struct kl_broker_ids kl_broker_ids_of(struct kl_i32_array array)
 {
     return (struct kl_broker_ids){ array.items, array.count };
@@ -46,7 +48,8 @@ static inline struct kl_uuid_array kl_directory_ids_array(struct kl_directory_id
     return (struct kl_uuid_array){ .items = (struct kl_uuid *)ids.items, .count = ids.count };
 }
 
-/* The record that would recreate an entry. Each borrows from its arguments. */
+/* Each of these returns the record that recreates an image entry. The record points into the
+ * arguments. */
 struct kl_partition_record kl_partition_image_record(const struct kl_partition_image *partition,
                                                      struct kl_uuid topic_id);
 struct kl_register_broker_record kl_broker_image_record(const struct kl_node_image *broker,

@@ -1,4 +1,4 @@
-/* Writes the batches of the metadata log, and its snapshots, in Kafka's format.
+/* Writes metadata log batches and snapshots in Kafka's format (KIP-630).
  * Threads: any. */
 #pragma once
 
@@ -8,12 +8,13 @@
 #include "klamm/base/buf.h"
 #include "klamm/metadata/loader.h"
 
-/* Each appends one batch that starts at at.offset and belongs to at.epoch. */
+/* Each of these appends one batch with base offset at.offset and leader epoch at.epoch. */
 void kl_metadata_write_batch(struct kl_buf *out, struct kl_position at, int64_t timestamp_ms,
                              const struct kl_bytes *values, size_t count);
 void kl_metadata_write_leader_change(struct kl_buf *out, struct kl_position at,
                                      int64_t timestamp_ms, int32_t leader_id,
                                      struct kl_broker_ids voters);
 
-/* Appends the contents of the snapshot file for capture->image_end. The tail is no part of it. */
+/* Appends the contents of the snapshot file for capture->image_end. capture->tail is not
+ * included. */
 void kl_metadata_write_snapshot(struct kl_buf *out, const struct kl_capture *capture);

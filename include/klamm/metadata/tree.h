@@ -1,6 +1,6 @@
-/* The persistent ordered sets that an image is made of. A changed tree shares all but O(log n)
- * of its nodes with the tree that it came from, so keeping old versions and comparing two
- * versions both cost in proportion to the change.
+/* The persistent (copy-on-write) ordered sets that make up a metadata image. A modified tree shares
+ * all but O(log n) of its nodes with the original, so the cost of keeping an old version, or of
+ * comparing two versions, is proportional to the size of the change.
  * Threads: a tree inside an image is immutable; any other has one owner. */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* More levels than a balanced tree of 2^32 entries has. */
 #define KL_TREE_MAX_HEIGHT 48
 
-/* The first member of everything that a tree holds. */
+/* The header that must be the first member of every struct stored in a tree. */
 struct kl_tree_entry {
     struct kl_ref ref;
     void (*fini)(void *entry); /* Runs before the entry is freed. May be NULL. */
@@ -24,15 +24,16 @@ struct kl_tree {
     int (*compare)(const void *a, const void *b); /* Orders two entries, like strcmp. */
 };
 
-/* An entry may be kept beyond the life of its image. Both accept NULL. Threads: any. */
+/* Retaining an entry keeps it alive after its image is freed. Both functions accept NULL.
+ * Threads: any. */
 void kl_tree_entry_retain(const void *entry);
 void kl_tree_entry_release(const void *entry);
 
-/* probe is an entry of which only the key is filled in. NULL if absent. */
+/* Returns the entry with probe's key, or NULL. Only the key fields of probe need to be set. */
 const void *kl_tree_get(const struct kl_tree *tree, const void *probe);
 
-/* True means that nothing changed. False is also possible for equal contents that were built
- * apart, as after loading a snapshot. */
+/* Returns true only if the trees have the same contents. It may return false for equal contents
+ * that were built separately, for example after loading a snapshot. */
 static inline bool kl_tree_same(const struct kl_tree *a, const struct kl_tree *b)
 {
     return a->root == b->root;
@@ -43,14 +44,14 @@ static inline bool kl_tree_same(const struct kl_tree *a, const struct kl_tree *b
 void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
                   void (*on_change)(void *arg, const void *before, const void *after), void *arg);
 
-/* A position in a tree, good while the tree is. */
+/* An iterator over a tree. Valid while the tree is alive and unmodified. */
 struct kl_tree_cursor {
     size_t depth;
     const struct kl_tree_node *path[KL_TREE_MAX_HEIGHT];
 };
 
-/* Returns the first entry that is not below probe, or the very first if probe is NULL. Both
- * return NULL at the end. */
+/* kl_tree_seek returns the first entry that is not less than probe, or the tree's first entry if
+ * probe is NULL. kl_tree_next returns the following entry. Both return NULL at the end. */
 const void *kl_tree_seek(struct kl_tree_cursor *cursor, const struct kl_tree *tree,
                          const void *probe);
 const void *kl_tree_next(struct kl_tree_cursor *cursor);
@@ -64,19 +65,19 @@ const void *kl_tree_next(struct kl_tree_cursor *cursor);
         for (const type *item = kl_tree_seek(&item##_cursor, (tree), (probe)); (item);    \
              (item) = kl_tree_next(&item##_cursor))
 
-/* The rest is for whoever builds trees. A tree with only compare set is empty. */
+/* The functions below build and modify trees. A tree with only compare set is empty. */
 
-/* Zeroed, apart from its kl_tree_entry, which holds one reference. */
+/* Allocates a zeroed entry of size bytes. The caller owns one reference. */
 void *kl_tree_entry_new(size_t size, void (*fini)(void *entry));
 
-/* Another handle on the same contents. Changing either leaves the other as it was. */
+/* Returns a copy of the tree in O(1). Modifying either tree does not affect the other. */
 struct kl_tree kl_tree_share(const struct kl_tree *tree);
 
-/* Leaves the tree empty. */
+/* Releases the tree's contents and leaves it empty. */
 void kl_tree_fini(struct kl_tree *tree);
 
 /* Consumes a reference to entry, which replaces any entry with an equal key. */
 void kl_tree_put(struct kl_tree *tree, const void *entry);
 
-/* False if there was no such entry. probe may be the entry itself. */
+/* Returns false if there was no such entry. probe may be the entry itself. */
 bool kl_tree_remove(struct kl_tree *tree, const void *probe);

@@ -11,13 +11,15 @@ enum kl_wire_error {
 #undef KL_WIRE_ERROR
 };
 
-/* These take any code, since a peer may send one that is newer than we are. */
+/* The functions below accept any code, because a newer peer may send one that Klamm does not
+ * know. */
 
-/* "NOT_CONTROLLER". An unknown code is named like UNKNOWN_SERVER_ERROR, as clients do. */
+/* Returns a name such as "NOT_CONTROLLER". An unknown code is treated as UNKNOWN_SERVER_ERROR, as
+ * in Kafka's clients. */
 const char *kl_wire_error_name(int32_t code);
 
-/* A sentence for a reply's error_message. NULL for KL_WIRE_NONE. */
+/* Returns the default text for a response's error_message, or NULL for KL_WIRE_NONE. */
 const char *kl_wire_error_message(int32_t code);
 
-/* Whether Kafka's clients send the request again after this error. */
+/* Whether Kafka's clients retry a request after this error. */
 bool kl_wire_error_is_retriable(int32_t code);

@@ -1,16 +1,16 @@
-/* Requests and responses as they travel: a 32-bit size, a header, and a body. The layout of the
- * header follows from the API and its version.
+/* Encodes and decodes the framing of requests and responses: a 32-bit size, a header and a body.
+ * The header's version depends on the API and its version.
  * Threads: any. */
 #pragma once
 
 #include "klamm/protocol/messages/headers.h"
 #include "klamm/protocol/schema.h"
 
-/* The decoders take a frame from behind its size and leave decoder->rest at the body. They use
- * no arena. */
+/* The decode functions start just after the frame's size, and leave decoder->rest at the start of
+ * the body. They need no arena. */
 
-/* An unknown API, or a version past its range, is not a failure here: the caller judges those,
- * and must not read the body. */
+/* Succeeds even if the API key or its version is unknown. The caller must check both before it
+ * decodes the body. */
 KL_MUST_USE bool kl_decode_request_header(struct kl_decoder *decoder,
                                           struct kl_request_header *header);
 
@@ -18,15 +18,15 @@ KL_MUST_USE bool kl_decode_response_header(struct kl_decoder *decoder,
                                            const struct kl_api_schema *api, int16_t version,
                                            int32_t *correlation_id);
 
-/* Appends a whole frame, size included. Inside an Envelope, leave off its first
- * KL_FRAME_PREFIX_SIZE bytes. False if the frame is past the 2 GiB that its size can state: the
- * chain must then not be sent. */
+/* kl_encode_request appends a whole frame, including its size. For a request inside an Envelope,
+ * omit the first KL_FRAME_PREFIX_SIZE bytes. Returns false if the frame exceeds the 2 GiB that the
+ * size field can express; the chain must then not be sent. */
 #define KL_FRAME_PREFIX_SIZE ((size_t)4)
 
 bool kl_encode_request(struct kl_chain *out, const struct kl_api_schema *api, int16_t version,
                        int32_t correlation_id, struct kl_str client_id, const void *request);
 
-/* The headers alone, for a body that is already encoded. */
+/* These encode only a header, for use with a body that is already encoded. */
 void kl_encode_request_header(struct kl_buf *out, const struct kl_api_schema *api, int16_t version,
                               int32_t correlation_id, struct kl_str client_id);
 

@@ -1,9 +1,10 @@
-/* Messages as JSON, for people to read.
+/* Converts protocol messages to human-readable JSON.
  * Threads: any. */
 #pragma once
 
 #include "klamm/base/json.h"
 #include "klamm/protocol/schema.h"
 
-/* A new object with the fields of that version. Bytes, which may be keys, show only their size. */
+/* Returns a new JSON object with the fields of that version. Fields of type bytes show only their
+ * size, because they may hold secret keys. */
 json_t *kl_message_json(const struct kl_schema *schema, int16_t version, const void *message);

@@ -1,4 +1,4 @@
-/* What a topic may be called.
+/* Topic name validation, and the names of Kafka's internal topics.
  * Threads: any. */
 #pragma once
 
@@ -7,10 +7,10 @@
 
 #include "klamm/base/slice.h"
 
-/* So that a partition's directory name fits a file system's 255 bytes. */
+/* Kafka's limit, which keeps a partition's directory name within a file system's 255 bytes. */
 #define KL_TOPIC_NAME_MAX 249
 
-/* Why the name is not allowed, as a sentence; NULL if it is. */
+/* Returns a message that says why the name is invalid, or NULL if it is valid. */
 static inline const char *kl_topic_name_fault(struct kl_str name)
 {
     if (name.size == 0 || kl_str_is(name, ".") || kl_str_is(name, "..")) {
@@ -28,7 +28,7 @@ static inline const char *kl_topic_name_fault(struct kl_str name)
     return NULL;
 }
 
-/* Whether a coordinator keeps its state there. */
+/* Whether the topic is one in which a coordinator stores its state. */
 static inline bool kl_topic_is_internal(struct kl_str name)
 {
     return kl_str_is(name, "__consumer_offsets") || kl_str_is(name, "__transaction_state") ||

@@ -1,4 +1,4 @@
-/* The types that generated messages are made of.
+/* The field types that generated message structs use: record batches and arrays.
  * Threads: owner only. */
 #pragma once
 
@@ -15,14 +15,14 @@
 /* The longest string that Kafka reads or writes, in any version. */
 #define KL_STRING_MAX ((size_t)INT16_MAX)
 
-/* Record batches. Decoding fills bytes. Encoding sends the extent if it has a pin, which stays
- * the caller's to release, and otherwise the bytes. The default is empty, never null. */
+/* A field of record batches. Decoding sets bytes. Encoding sends extent if extent.pin is set, and
+ * otherwise bytes; the caller must still release the pin. The default is empty, not null. */
 struct kl_records {
     struct kl_bytes bytes;
     struct kl_extent extent;
 };
 
-/* The untyped halves of KL_DEFINE_ARRAY. NULL defaults mean zeroes. */
+/* The untyped functions behind KL_DEFINE_ARRAY. If defaults is NULL, new items are zeroed. */
 KL_ALLOCATES void *kl_items_new(struct kl_arena *arena, size_t count, size_t size,
                                 const void *defaults);
 KL_ALLOCATES void *kl_items_push(struct kl_arena *arena, void *items, size_t count, uint32_t *room,
@@ -40,7 +40,7 @@ KL_ALLOCATES void *kl_items_push(struct kl_arena *arena, void *items, size_t cou
     struct name##_array {                                                                          \
         __typeof__(type) *items;                                                                   \
         size_t count;                                                                              \
-        uint32_t room; /* How many items fit, once pushed to. */                                   \
+        uint32_t room; /* Allocated capacity, set by _push. */                                     \
         bool is_null;                                                                              \
     };                                                                                             \
     static inline struct name##_array name##_array(struct kl_arena *arena, size_t count)           \
@@ -65,7 +65,8 @@ KL_DEFINE_ARRAY(kl_uuid, struct kl_uuid, NULL)
 KL_DEFINE_ARRAY(kl_str, struct kl_str, NULL)
 KL_DEFINE_ARRAY(kl_bytes, struct kl_bytes, NULL)
 
-/* A view of constant ids, such as a replica list, for a message that will only be encoded. */
+/* Wraps constant ids, such as a replica list, without copying. The message that holds the result
+ * must not be modified. */
 static inline struct kl_i32_array kl_i32_array_of(const int32_t *items, size_t count)
 {
     const union {

@@ -1,4 +1,4 @@
-/* Writes one batch, compressing as it goes.
+/* Builds one record batch, compressing the records as they are added.
  * Threads: owner only. */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "klamm/record/batch.h"
 #include "klamm/record/reader.h"
 
-/* Stands for Kafka's default level of each codec. */
+/* A compression level that selects Kafka's default level for the codec. */
 #define KL_DEFAULT_LEVEL INT_MIN
 
 struct kl_batch_builder {
@@ -21,21 +21,23 @@ struct kl_batch_builder {
     struct kl_compressor *compressor;
 };
 
-/* The header of an empty, uncompressed batch at offset 0, with no producer, epoch or time. */
+/* Returns the header of an empty, uncompressed batch at offset 0, with no producer id, leader epoch
+ * or timestamps. */
 struct kl_batch_header kl_batch_header_empty(void);
 
-/* Starts a batch at the end of out, which it retains. The size and record count of header are
- * ignored. A base timestamp of KL_NO_TIMESTAMP becomes the first record's; the last offset delta
- * and the maximum timestamp only ever rise, so that a compacted batch can keep its extent. */
+/* Starts a batch at the end of out, and retains out. header's size and record count are ignored. If
+ * its base timestamp is KL_NO_TIMESTAMP, the first record's timestamp is used. Its last offset
+ * delta and maximum timestamp are never lowered, so that a compacted batch can keep its original
+ * offset range. */
 void kl_batch_builder_init(struct kl_batch_builder *builder, struct kl_buf *out,
                            const struct kl_batch_header *header, int compression_level);
 
-/* Offsets rise, starting at or above the base offset. */
+/* Record offsets must be increasing, and not below the batch's base offset. */
 void kl_batch_builder_add(struct kl_batch_builder *builder, const struct kl_record *record);
 
 /* Adds a record without headers at the next offset. */
 void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp,
                              struct kl_bytes key, struct kl_bytes value);
 
-/* Seals the batch, which may be empty, and releases the builder's resources. */
+/* Writes the header and the CRC, and releases the builder's resources. The batch may be empty. */
 void kl_batch_builder_finish(struct kl_batch_builder *builder);

@@ -1,4 +1,4 @@
-/* The codecs that a batch may use.
+/* The compression codecs that a record batch may use.
  * Threads: any. */
 #pragma once
 
@@ -17,7 +17,8 @@ enum kl_compression {
     KL_COMPRESSION_COUNT,
 };
 
-/* No produced batch may expand past this, which bounds the time that one can take to check. */
+/* The largest decompressed size of a produced batch. It bounds the time that validating one batch
+ * can take. */
 #define KL_MAX_EXPANDED_BYTES (256 * KL_MIB)
 
 const char *kl_compression_name(enum kl_compression compression);

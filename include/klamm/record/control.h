@@ -1,4 +1,5 @@
-/* Control records: transaction markers, and the metadata log's own bookkeeping.
+/* Writes and parses control records: transaction markers, and the KRaft control records of the
+ * metadata log.
  * Threads: any. */
 #pragma once
 
@@ -25,7 +26,8 @@ struct kl_marker {
     bool is_commit;
 };
 
-/* Reads the type from a control record's key. It may be one that the enum lacks. */
+/* Reads the type from a control record's key. The type may be a value that enum kl_control_type
+ * lacks. */
 bool kl_control_key_parse(struct kl_bytes key, int16_t *type);
 
 /* Appends a control batch of one record, at offset 0 with no leader epoch. */
@@ -33,7 +35,8 @@ void kl_control_batch_write(struct kl_buf *out, enum kl_control_type type, int64
                             struct kl_bytes value);
 void kl_marker_write(struct kl_buf *out, const struct kl_marker *marker, int64_t timestamp);
 
-/* KL_NOT_FOUND for a control batch that is no marker, or that compaction has emptied. */
+/* Parses a transaction marker. Returns KL_NOT_FOUND if the batch is not a marker, or if compaction
+ * has removed its record. */
 KL_MUST_USE enum kl_status kl_marker_parse(struct kl_bytes batch,
                                            const struct kl_batch_header *header,
                                            struct kl_marker *marker);

@@ -1,4 +1,4 @@
-/* Walks the records of one batch, decompressing as it goes.
+/* Iterates over the records of one batch, decompressing them incrementally.
  * Threads: owner only. */
 #pragma once
 
@@ -12,27 +12,30 @@
 struct kl_record {
     int64_t offset;
     int64_t timestamp;
-    size_t size_bytes; /* As encoded, uncompressed. The builder ignores it. */
+    size_t size_bytes; /* The encoded size before compression. The builder ignores it. */
     struct kl_bytes key;
     struct kl_bytes value;
-    struct kl_bytes headers; /* As encoded, their count included; null stands for none. */
+    /* The encoded headers, starting with their count. Null means no headers. */
+    struct kl_bytes headers;
 };
 
 enum kl_read_depth {
-    /* Holds one whole record in memory at a time. */
+    /* Returns each record's key, value and headers. Holds one whole record in memory at a time. */
     KL_READ_CONTENTS,
-    /* Needs only a small window however large a record is. A key or value is null or empty,
-     * according to whether the record has one. */
+    /* Skips each record's contents, so it needs only a small buffer however large the record is.
+     * The key and the value are returned as null if they are null, and otherwise as empty. */
     KL_READ_OUTLINE,
 };
 
 struct kl_batch_reader {
-    /* Once kl_batch_reader_next has returned false: KL_OK at the proper end, KL_CORRUPT for
-     * malformed records or compression, KL_LIMIT past one of the limits below. */
+    /* Set once kl_batch_reader_next has returned false: KL_OK at the end of the batch, KL_CORRUPT
+     * for malformed records or compressed data, and KL_LIMIT if one of the limits below was
+     * exceeded. */
     enum kl_status status;
-    const char *fault;         /* A static sentence, unless status is KL_OK. */
-    size_t max_expanded_bytes; /* Unlimited unless the caller lowers it. */
-    size_t max_window_bytes;   /* For zstd, which allocates what a frame asks for; 0 for any. */
+    const char *fault;         /* A static error message, unless status is KL_OK. */
+    size_t max_expanded_bytes; /* The limit on the decompressed size. Unlimited by default. */
+    /* The largest window that a zstd frame may make the decoder allocate; 0 for no limit. */
+    size_t max_window_bytes;
 
     /* Private. */
     struct kl_batch_header header;
@@ -45,18 +48,21 @@ struct kl_batch_reader {
     struct kl_decompressor *decompressor;
 };
 
-/* Retains batch, the whole batch that header was parsed from, until kl_batch_reader_fini. */
+/* batch is the whole batch that header was parsed from. It is retained until
+ * kl_batch_reader_fini. */
 void kl_batch_reader_init(struct kl_batch_reader *reader, struct kl_bytes batch,
                           const struct kl_batch_header *header, enum kl_read_depth depth);
 void kl_batch_reader_fini(struct kl_batch_reader *reader);
 
-/* For a batch from a producer, before its first record: also check that the Java client and
- * librdkafka can both read it. Batches that are already stored are read without this check. */
+/* Makes the reader also check that both the Java client and librdkafka can read the batch. Call it
+ * before reading the first record of a produced batch. Stored batches are read without this
+ * check. */
 void kl_batch_reader_check_portability(struct kl_batch_reader *reader);
 
-/* After that check has reached the proper end: whether the records are sound, but are compressed in
- * a form that one of those clients cannot read. */
+/* Whether the records are valid, but compressed in a form that the Java client or librdkafka cannot
+ * read. Call it after reading the whole batch with kl_batch_reader_check_portability. */
 bool kl_batch_reader_needs_recompression(const struct kl_batch_reader *reader);
 
-/* The record's slices last until the next call. */
+/* Returns false at the end of the batch or on an error; see status. The record's slices are valid
+ * until the next call. */
 bool kl_batch_reader_next(struct kl_batch_reader *reader, struct kl_record *record);

@@ -1,4 +1,5 @@
-/* Decides whether what a producer sent for one partition may be stored, and in what form.
+/* Validates the batch that a producer sent for one partition, and converts it to the form in which
+ * it is stored, like Kafka's LogValidator.
  * Threads: any. */
 #pragma once
 
@@ -10,15 +11,16 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/record/batch.h"
 
-/* What a compressed batch is expected to expand by at most. */
+/* The highest compression ratio that counts as normal; see expansion_credit. */
 #define KL_ORDINARY_RATIO 16
 
-/* What the topic and the request allow. */
+/* The validation rules, from the topic's configs and the Produce request. */
 struct kl_batch_policy {
     size_t max_batch_bytes;
-    size_t max_compressed_record_bytes; /* For a record in a compressed batch, once expanded. */
-    bool requires_keys;                 /* The topic is compacted. */
-    bool allows_zstd;                   /* Produce v7 or later. */
+    /* The limit on the decompressed size of one record in a compressed batch. */
+    size_t max_compressed_record_bytes;
+    bool requires_keys; /* The topic is compacted. */
+    bool allows_zstd;   /* Produce v7 or later. */
     bool uses_log_append_time;
     int64_t timestamp_before_max_ms;
     int64_t timestamp_after_max_ms;
@@ -26,38 +28,43 @@ struct kl_batch_policy {
     enum kl_compression compression;
     int compression_level;
 
-    /* Zero for KL_MAX_EXPANDED_BYTES, and for whatever window the codec allows. */
+    /* The limits on the decompressed size and on the zstd window. 0 selects KL_MAX_EXPANDED_BYTES
+     * and the codec's own window limit. */
     size_t max_expanded_bytes;
     size_t max_window_bytes;
 
-    /* Optional, and shared by the batches of a request. What a batch expands to beyond an ordinary
-     * ratio is taken from it, and once it is used up, compressed batches are put off unread. */
+    /* Optional. A budget, in bytes, that all batches of a request share as protection against
+     * decompression bombs. Each batch is charged for what it decompresses to beyond
+     * KL_ORDINARY_RATIO times its size, or for its growth by rewriting if that is more. Once the
+     * budget is 0, compressed batches fail unread with the retriable REQUEST_TIMED_OUT. */
     size_t *expansion_credit;
 
-    /* Optional. Expanding and rewriting are taken from it, in bytes expanded or their equal in
-     * time. A batch that needs more than is left is postponed. */
+    /* Optional. A CPU budget for decompressing and rewriting, in units of one decompressed byte. A
+     * batch that needs more than is left is postponed; see is_postponed. */
     size_t *work_allowance;
 
-    /* Optional. Hears of each record that breaks a rule, so that a reply can list them (KIP-467).
-     */
+    /* Optional. Called for each invalid record, so that the response can list them (KIP-467). */
     void (*on_faulty_record)(void *arg, int32_t index, const char *fault);
     void *arg;
 };
 
-/* A zeroed result is ready for kl_batch_validate. */
+/* The result of kl_batch_validate. It may be zeroed before the call. */
 struct kl_validated_batch {
-    /* The batch to append: the caller's own bytes, or those of rewritten. */
+    /* The batch to append. Points to the caller's input, or into rewritten. */
     uint8_t *data;
     struct kl_batch_header header;
-    struct kl_buf rewritten; /* The caller releases it with kl_buf_fini, also after a refusal. */
+    struct kl_buf rewritten; /* The caller must release it with kl_buf_fini, even after an error. */
 
-    /* After a refusal. */
-    const char *fault; /* A static sentence. */
-    bool is_postponed; /* Nothing is decided: validate it again without a work allowance. */
+    /* These are set after an error. */
+    const char *fault; /* A static error message. */
+    /* The work allowance ran out before validation finished. Validate the batch again without
+     * one. */
+    bool is_postponed;
 };
 
-/* Checks that data is exactly one sound batch, record by record. The header may be corrected in
- * place: its maximum timestamp always ends up true, and is wall_ms under log append time. */
+/* Checks that data is exactly one valid batch, including every record. May correct the header in
+ * place: the maximum timestamp is set to that of the records, or to wall_ms if the topic uses
+ * LogAppendTime. */
 enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
                                      const struct kl_batch_policy *policy, int64_t wall_ms,
                                      struct kl_validated_batch *result);

@@ -1,4 +1,4 @@
-/* The controller's metrics.
+/* Updates the controller's metrics: counters of elections and fencings, and gauges from the image.
  * Threads: the control loop. */
 #pragma once
 

@@ -12,9 +12,9 @@ struct kl_assignments {
 
 /* Assigns replicas for count new partitions. Each partition is spread over as many racks as
  * possible, and the topic's leaders and replicas are spread evenly over the brokers. A fenced or
- * shutting-down broker is never the first replica, and gets a replica only when no active broker is
- * available in a rack that is used as little. topic is the topic being extended, or NULL for a new
- * topic. */
+ * shutting-down broker is never the first replica. It gets a replica only if that spreads the
+ * partition more evenly over the racks, or if there are too few active brokers. topic is the topic
+ * being extended, or NULL for a new topic. */
 struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl_topic_image *topic,
                                         size_t count, int32_t replication_factor,
                                         struct kl_assignments *assignments);

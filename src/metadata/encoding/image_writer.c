@@ -1,4 +1,4 @@
-/* Writes an image as the records of a snapshot. */
+/* Converts an image into the metadata records of a snapshot. */
 #include "klamm/metadata/builder.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
@@ -9,7 +9,7 @@ struct writer {
     void *arg;
     struct kl_buf encoded;
     struct kl_arena scratch; /* Emptied after each record. */
-    enum kl_status status;   /* After a failure nothing more is written. */
+    enum kl_status status;   /* After a failure, nothing more is written. */
 };
 
 static void put_encoded(struct writer *writer, struct kl_bytes record)
@@ -33,7 +33,7 @@ static void put(struct writer *writer, const struct kl_schema *schema, const voi
 
 static void write_features(struct writer *writer)
 {
-    /* A reader needs metadata.version before anything else. */
+    /* Kafka requires metadata.version to be the first record. */
     if (writer->image->metadata_version > 0) {
         put(writer, &kl_feature_level_record_schema,
             &(struct kl_feature_level_record){ KL_FEATURE_METADATA,

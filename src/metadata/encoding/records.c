@@ -1,8 +1,11 @@
+/* Encodes a metadata record in the version that the cluster's metadata.version requires, and
+ * converts image entries to records. */
 #include "klamm/metadata/records.h"
 
 #include "klamm/metadata/features.h"
 
-/* The metadata.version from which each later version of a record is written. */
+/* For records with several versions: since[i] is the first metadata.version that uses record
+ * version i + 1. */
 static const struct {
     const struct kl_schema *schema;
     int16_t since[4];
@@ -66,7 +69,8 @@ struct kl_partition_record kl_partition_image_record(const struct kl_partition_i
     return record;
 }
 
-/* The reverse of KL_NODE_IMAGE_SET_ENDPOINTS, for a record whose type is struct prefix. */
+/* Copies a node's endpoints and features into a record whose type is struct prefix. This is the
+ * reverse of KL_NODE_IMAGE_SET_ENDPOINTS. */
 #define SET_RECORD_ENDPOINTS(prefix, record, node, arena)                                  \
     do {                                                                                   \
         KL_EACH(from, (node)->endpoints) {                                                 \

@@ -1,3 +1,5 @@
+/* Writes the record batches of the metadata log and of its snapshots, including their control
+ * records. */
 #include "klamm/metadata/snapshot.h"
 
 #include "klamm/base/assert.h"
@@ -46,7 +48,7 @@ void kl_metadata_write_leader_change(struct kl_buf *out, struct kl_position at,
     KL_EACH(id, voters) {
         kl_leader_change_message_voter_push(&arena, &change.voters)->voter_id = *id;
     }
-    /* libraft does not say who else voted for the leader. */
+    /* libraft does not expose who voted for the leader, so only the leader itself is listed. */
     kl_leader_change_message_voter_push(&arena, &change.granting_voters)->voter_id = leader_id;
 
     struct kl_buf value = { 0 };
@@ -89,7 +91,7 @@ static enum kl_status add_record(void *arg, struct kl_bytes record)
     return KL_OK;
 }
 
-/* An empty value stands for a record that the snapshot lacks. */
+/* Adds a control batch, unless value is empty. */
 static void add_control(struct snapshot_writer *writer, enum kl_control_type type,
                         const struct kl_buf *value)
 {

@@ -1,3 +1,5 @@
+/* Checks that a cluster has not enabled a feature or a topic config that Klamm does not
+ * implement. */
 #include "klamm/metadata/admission.h"
 
 #include <strings.h>
@@ -5,7 +7,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/metadata/features.h"
 
-/* An unknown metadata.version never gets this far: the image's builder refuses it. */
+/* metadata.version always passes here, because the image builder rejects an unsupported level. */
 enum kl_status kl_admission_check_features(const struct kl_image *image, const char *host,
                                            uint16_t port, struct kl_error *error)
 {

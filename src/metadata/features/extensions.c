@@ -1,3 +1,5 @@
+/* Rejects the Klamm-specific leader election settings on a broker whose controllers run Apache
+ * Kafka. */
 #include "klamm/metadata/extensions.h"
 
 #include "klamm/metadata/features.h"

@@ -1,3 +1,4 @@
+/* The table of features that Klamm supports, and queries on a node's registered features. */
 #include "klamm/metadata/features.h"
 
 #include "klamm/base/macros.h"

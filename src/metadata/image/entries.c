@@ -1,3 +1,4 @@
+/* Allocates image entries, each in one block of memory together with its strings and arrays. */
 #include "image/entries.h"
 
 #include <stdalign.h>
@@ -12,8 +13,9 @@ void *kl_entry_copy_fields(void *to, const void *from, size_t size)
     return to;
 }
 
-/* An entry is followed in memory by all that it points to. Its size is the sum of room() over
- * those pieces, and keep() moves each of them to the tail. */
+/* An entry's strings and arrays are stored directly after it, in its tail. The tail's size is the
+ * sum of padded_size() over those pieces. Each piece gets at least one zero byte of padding, and
+ * pointer alignment. */
 static size_t padded_size(size_t size)
 {
     return (size + alignof(void *)) / alignof(void *) * alignof(void *);
@@ -27,7 +29,8 @@ static void *allocate_entry(const void *source, size_t source_size, size_t tail_
     return kl_entry_copy_fields(entry, source, source_size);
 }
 
-/* The result is never NULL, and a zero byte follows it. */
+/* Copies data to the tail and advances the tail. The copy is never NULL, and is followed by a zero
+ * byte. */
 static void *copy_to_tail(char **tail, const void *data, size_t size)
 {
     void *copy = *tail;
@@ -99,7 +102,8 @@ struct kl_node_image *kl_node_image_new(const struct kl_node_image *source)
 
 struct kl_partition_image *kl_partition_image_new(const struct kl_partition_image *source)
 {
-    /* There can be very many of these, so their lists are packed without padding. */
+    /* A cluster can have very many partitions, so their broker id lists are packed without
+     * padding. */
     const size_t id_count = source->replicas.count + source->isr.count + source->elr.count +
                             source->last_known_elr.count + source->adding.count +
                             source->removing.count;

@@ -1,4 +1,5 @@
-/* An image's life, the order of its sections, and look-ups. */
+/* Creates, clones and frees metadata images, defines the sort order of each section, and looks up
+ * entries. */
 #include "klamm/metadata/image.h"
 
 #include <stdio.h>
@@ -49,7 +50,8 @@ static int compare_configs(const void *left, const void *right)
     return order ? order : kl_str_compare(a->resource_name, b->resource_name);
 }
 
-/* In each dimension: absent, then the default, then names. */
+/* Within each entity type, an absent part sorts first, then the default entity, then named
+ * entities. */
 static int compare_quotas(const void *left, const void *right)
 {
     const struct kl_quota_entity *a = &((const struct kl_quota_image *)left)->entity;
@@ -134,7 +136,7 @@ const struct kl_image *kl_image_new_empty(void)
 
 struct kl_image *kl_image_clone(const struct kl_image *image)
 {
-    /* Field by field, because other threads may be counting references to the original. */
+    /* Copy field by field, because other threads may be changing the original's reference count. */
     struct kl_image *clone = KL_NEW(struct kl_image);
     kl_ref_init(&clone->ref);
     clone->offset = image->offset;

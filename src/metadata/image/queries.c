@@ -1,4 +1,5 @@
-/* Questions about single entries of an image. */
+/* Accessors and predicates for single entries of an image: brokers, partitions, configs and
+ * quotas. */
 #include "klamm/base/vec.h"
 #include "klamm/metadata/image.h"
 
@@ -54,7 +55,8 @@ bool kl_broker_has_online_directory(const struct kl_node_image *broker, struct k
     if (kl_uuid_equal(directory, KL_DIRECTORY_LOST)) {
         return false;
     }
-    /* Until a broker has named its directories or placed the replica, none is known to be bad. */
+    /* A replica counts as online while the broker has registered no directories, or has not yet
+     * assigned the replica to one. */
     return broker->directories.count == 0 || kl_uuid_equal(directory, KL_DIRECTORY_MIGRATING) ||
            kl_uuid_equal(directory, KL_DIRECTORY_UNASSIGNED) ||
            kl_directory_ids_contain(broker->directories, directory);

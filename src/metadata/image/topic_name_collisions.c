@@ -1,3 +1,4 @@
+/* Finds an existing topic whose name differs from a new name only in '.' and '_'. */
 #include "klamm/metadata/names.h"
 
 #include "klamm/base/assert.h"
@@ -11,7 +12,8 @@ static bool starts_a_name(const struct kl_image *image, struct kl_str prefix)
     return next && kl_str_starts_with(next->name, prefix);
 }
 
-/* Tries each spelling in order, '.' before '_', and abandons those that no topic starts with. */
+/* Searches the variants of name depth first, trying '.' before '_' at each position. Backtracks as
+ * soon as no topic name starts with the prefix built so far. */
 const struct kl_topic_image *kl_image_colliding_topic(const struct kl_image *image,
                                                       struct kl_str name)
 {

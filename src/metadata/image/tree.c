@@ -1,5 +1,5 @@
-/* An AVL tree whose nodes are shared by reference count. A change copies the nodes on its path
- * that another tree also holds, and alters the rest in place. */
+/* A persistent AVL tree with reference-counted nodes. An update copies the nodes on its path that
+ * are shared with another tree, and modifies unshared nodes in place. */
 #include "klamm/metadata/tree.h"
 
 #include "klamm/base/alloc.h"
@@ -76,7 +76,8 @@ static void update_height(struct kl_tree_node *node)
     node->height = 1 + KL_MAX(height(node->children[LEFT]), height(node->children[RIGHT]));
 }
 
-/* Makes the node at *link safe to alter. Whatever holds link must be so already. */
+/* Makes the node at *link safe to modify, by copying it if it is shared. The node that contains
+ * link must already be unshared. */
 static struct kl_tree_node *make_exclusive(struct kl_tree_node **link)
 {
     struct kl_tree_node *shared = *link;
@@ -95,7 +96,7 @@ static struct kl_tree_node *make_exclusive(struct kl_tree_node **link)
     return copy;
 }
 
-/* Raises the child on that side into its parent's place. */
+/* Rotates the child on the given side into its parent's place. */
 static void rotate(struct kl_tree_node **link, enum side side)
 {
     struct kl_tree_node *parent = make_exclusive(link);
@@ -124,7 +125,7 @@ static void rebalance(struct kl_tree_node **link)
     rotate(link, side);
 }
 
-/* The links that lead from the root to a node, each to a node that may be altered. */
+/* The child pointers on the path from the root to a node. Every node on the path is unshared. */
 struct link_path {
     size_t depth;
     struct kl_tree_node **links[KL_TREE_MAX_HEIGHT];
@@ -138,7 +139,8 @@ static struct kl_tree_node **step(struct link_path *link_path, struct kl_tree_no
     return &make_exclusive(link)->children[side];
 }
 
-/* The link at which probe's entry is or would be. */
+/* Returns the link that points to probe's entry, or the empty link where that entry would be
+ * inserted. */
 static struct kl_tree_node **descend(struct kl_tree *tree, const void *probe,
                                      struct link_path *link_path)
 {
@@ -182,7 +184,7 @@ void kl_tree_put(struct kl_tree *tree, const void *entry)
 
 bool kl_tree_remove(struct kl_tree *tree, const void *probe)
 {
-    /* Looking first keeps a miss from copying anything. */
+    /* Look the key up first, so that no nodes are copied if it is absent. */
     if (!kl_tree_get(tree, probe)) {
         return false;
     }
@@ -192,7 +194,7 @@ bool kl_tree_remove(struct kl_tree *tree, const void *probe)
     struct kl_tree_node *found = make_exclusive(link);
     const void *removed = found->entry;
     if (found->children[LEFT] && found->children[RIGHT]) {
-        /* The successor's entry moves up, and the successor's node goes instead. */
+        /* Move the successor's entry into this node, and unlink the successor's node instead. */
         link = step(&link_path, link, RIGHT);
         while ((*link)->children[LEFT]) {
             link = step(&link_path, link, LEFT);
@@ -233,7 +235,8 @@ const void *kl_tree_get(const struct kl_tree *tree, const void *probe)
     return NULL;
 }
 
-/* A cursor's path holds its own node, above the ancestors that are still to come. */
+/* A cursor's path is a stack. The current node is on top, above the ancestors that are yet to be
+ * visited. */
 static const void *current(const struct kl_tree_cursor *cursor)
 {
     return cursor->depth > 0 ? cursor->path[cursor->depth - 1]->entry : NULL;
@@ -266,7 +269,8 @@ const void *kl_tree_next(struct kl_tree_cursor *cursor)
     return current(cursor);
 }
 
-/* What is left of one side of a diff: a whole subtree, and then what a cursor would yield. */
+/* The unvisited part of one tree in a diff: all of subtree, followed by the entries from the cursor
+ * after. */
 struct diff_side {
     const struct kl_tree_node *subtree;
     struct kl_tree_cursor after;
@@ -293,7 +297,8 @@ void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
     struct diff_side old = { .subtree = before->root };
     struct diff_side new = { .subtree = after->root };
     for (;;) {
-        /* Opening the taller subtree brings both sides down to one that they share, if any. */
+        /* Descend into the taller subtree until both sides reach the same shared subtree, which is
+         * skipped, or both are empty. */
         while (old.subtree != new.subtree) {
             open_subtree(height(old.subtree) >= height(new.subtree) ? &old : &new);
         }

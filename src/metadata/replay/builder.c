@@ -1,4 +1,5 @@
-/* Decodes records, hands each to the function for its type, and withholds transactions. */
+/* Decodes metadata records and dispatches each to the function that applies its type. Records in a
+ * metadata transaction are not published until the transaction ends (KIP-868). */
 #include "klamm/metadata/builder.h"
 
 #include "image/entries.h"
@@ -7,7 +8,8 @@
 struct kl_image_builder {
     struct kl_image *working;
     const struct kl_image *published;
-    struct kl_image *before_transaction; /* NULL unless one is open. */
+    /* The image to roll back to. NULL unless a transaction is open. */
+    struct kl_image *before_transaction;
 };
 
 static enum kl_status apply_nothing(const struct kl_replay_context *context, const void *message)
@@ -46,7 +48,7 @@ static enum kl_status abort_transaction(struct kl_image_builder *builder, struct
     return end_transaction(builder, error);
 }
 
-/* Each has one of the two functions. */
+/* Each record type sets exactly one of the two functions. */
 static const struct record_type {
     const struct kl_schema *schema;
     kl_apply_fn *apply;
@@ -76,7 +78,7 @@ static const struct record_type {
     { &kl_remove_user_scram_credential_record_schema, .apply = kl_apply_remove_scram },
     { &kl_delegation_token_record_schema, .apply = kl_apply_token },
     { &kl_remove_delegation_token_record_schema, .apply = kl_apply_remove_token },
-    /* Kafka 4 ignores this one too. */
+    /* Kafka 4 also ignores this record. */
     { &kl_zk_migration_state_record_schema, .apply = apply_nothing },
     { &kl_begin_transaction_record_schema, .apply_transaction_marker = begin_transaction },
     { &kl_end_transaction_record_schema, .apply_transaction_marker = end_transaction },

@@ -1,9 +1,9 @@
-/* Records that set or remove one value of a resource's configs or of an entity's quotas. */
+/* Applies ConfigRecord and ClientQuotaRecord, each of which sets or removes one value. */
 #include "image/entries.h"
 #include "replay/internal.h"
 #include "replay/stored_size.h"
 
-/* Consumes entry. One that holds no values leaves the tree. */
+/* Inserts entry, or removes its key from the tree if it has no values left. Consumes entry. */
 static void put_unless_empty(struct kl_tree *tree, const void *entry, size_t value_count)
 {
     if (value_count > 0) {
@@ -22,7 +22,8 @@ enum kl_status kl_apply_config(const struct kl_replay_context *context, const vo
     const struct kl_config_image *old = kl_tree_get(&context->image->configs, &fresh);
     struct kl_config_image *config = kl_config_image_new(old ? old : &fresh);
 
-    /* A value that is set again still makes a new entry: that is how key stores get reloaded. */
+    /* Setting an unchanged value still creates a new entry, so that brokers see a change and reload
+     * their key stores. */
     const struct kl_config_entry_image entry = { .name = record->name, .value = record->value };
     context->image->stored_bytes -=
         kl_config_stored_size(config, kl_tree_get(&config->entries, &entry));

@@ -1,4 +1,4 @@
-/* What each metadata record does to an image that is not yet published.
+/* The functions that apply each type of metadata record to an image that is not yet published.
  * Threads: owner only. */
 #pragma once
 
@@ -7,15 +7,15 @@
 
 struct kl_replay_context {
     struct kl_image *image;
-    struct kl_bytes encoded; /* The whole record. */
+    struct kl_bytes encoded; /* The encoded record, including its frame. */
     struct kl_arena *scratch;
     struct kl_error *error;
 };
 
-/* message is the decoded record. A function that fails leaves the image as it was. */
+/* message is the decoded record. A function that fails leaves the image unchanged. */
 typedef enum kl_status kl_apply_fn(const struct kl_replay_context *context, const void *message);
 
-/* apply_nodes.c */
+/* nodes.c */
 kl_apply_fn kl_apply_register_broker;
 kl_apply_fn kl_apply_unregister_broker;
 kl_apply_fn kl_apply_fence_broker;
@@ -26,18 +26,18 @@ kl_apply_fn kl_apply_unregister_controller;
 kl_apply_fn kl_apply_feature_level;
 kl_apply_fn kl_apply_producer_ids;
 
-/* apply_topics.c */
+/* topics.c */
 kl_apply_fn kl_apply_topic;
 kl_apply_fn kl_apply_remove_topic;
 kl_apply_fn kl_apply_partition;
 kl_apply_fn kl_apply_partition_change;
 kl_apply_fn kl_apply_clear_elr;
 
-/* apply_settings.c */
+/* configs.c */
 kl_apply_fn kl_apply_config;
 kl_apply_fn kl_apply_client_quota;
 
-/* apply_security.c */
+/* security.c */
 kl_apply_fn kl_apply_acl;
 kl_apply_fn kl_apply_remove_acl;
 kl_apply_fn kl_apply_scram;

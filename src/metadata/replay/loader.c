@@ -18,7 +18,7 @@ struct kl_loader {
     struct kl_buf tail;
     KL_VEC(int32_t) voter_ids;
 
-    /* While a snapshot is read. */
+    /* These are used only while a snapshot is being read. */
     int64_t snapshot_timestamp_ms;
     bool has_header;
     bool has_footer;

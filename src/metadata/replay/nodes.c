@@ -1,4 +1,5 @@
-/* Records about brokers, controllers and the cluster as a whole. */
+/* Applies the records for broker and controller registrations, feature levels and producer id
+ * blocks. */
 #include <inttypes.h>
 
 #include "image/entries.h"
@@ -152,7 +153,8 @@ enum kl_status kl_apply_feature_level(const struct kl_replay_context *context, c
         return kl_fail(context->error, KL_INVALID, "%.*s has a negative level",
                        KL_STR_ARG(feature.name));
     }
-    /* kraft.version lives in control records; some Kafka releases also wrote it here by mistake. */
+    /* kraft.version belongs in control records. Some Kafka releases also wrote it as a
+     * FeatureLevelRecord by mistake, so that is ignored. */
     if (feature.level == 0 || kl_str_equal(feature.name, KL_FEATURE_KRAFT)) {
         kl_tree_remove(&context->image->features, &feature);
     } else {

@@ -1,5 +1,5 @@
-/* Records about ACLs, SCRAM credentials and delegation tokens. Removing one that is absent is
- * not an error, since Kafka's controller can name the same one twice in a batch. */
+/* Applies the records for ACLs, SCRAM credentials and delegation tokens. Removing an absent entry
+ * is not an error, because Kafka's controller can remove the same entry twice in one batch. */
 #include "image/entries.h"
 #include "replay/internal.h"
 #include "replay/stored_size.h"

@@ -1,13 +1,15 @@
-/* What each entry adds to an image's stored_bytes. All give 0 for NULL.
+/* Estimates of the memory that each entry adds to an image's stored_bytes, which
+ * klamm.max.metadata.bytes limits. Each function returns 0 for a NULL entry.
  * Threads: any. */
 #pragma once
 
 #include "klamm/metadata/image.h"
 
-/* The structs, their tree nodes and the allocator's overhead. */
+/* The fixed cost of an entry: its structs, its tree nodes and the allocator's overhead. */
 #define KL_STORED_ENTRY_BYTES 256
 
-/* Each value bears the name of its resource or entity, as its record in a snapshot does. */
+/* The resource or entity name is counted once for each value, because each value's record in a
+ * snapshot repeats it. */
 static inline size_t kl_config_stored_size(const struct kl_config_image *config,
                                            const struct kl_config_entry_image *entry)
 {

@@ -1,4 +1,4 @@
-/* Records about topics and their partitions. */
+/* Applies the records for topics and partitions. */
 #include "image/entries.h"
 #include "replay/internal.h"
 #include "replay/stored_size.h"
@@ -38,7 +38,8 @@ static const struct kl_topic_image *find_topic(const struct kl_replay_context *c
     return topic;
 }
 
-/* A topic's name becomes a directory's, so it must not be able to name any other place. */
+/* A topic's name becomes part of a directory name, so it must not contain a path separator or a
+ * NUL. */
 static bool is_safe_name(struct kl_str name)
 {
     return name.size > 0 && !memchr(name.data, '/', name.size) && !memchr(name.data, 0, name.size);
@@ -112,7 +113,7 @@ static const char *validate_partition(const struct kl_partition_image *partition
     return NULL;
 }
 
-/* topic is one that may still be altered. */
+/* topic must be a new copy that is not yet in a tree. */
 static void put_partition(struct kl_image *image, struct kl_topic_image *topic,
                           const struct kl_partition_image *source)
 {
@@ -128,7 +129,8 @@ static enum kl_status validate_and_put_partition(const struct kl_replay_context 
                                                  const struct kl_topic_image *old,
                                                  struct kl_partition_image *partition)
 {
-    /* Records from before metadata.version 17 name no directories. Zeroes mean "migrating". */
+    /* Records from before metadata.version 17 have no directories. The zero id is
+     * KL_DIRECTORY_MIGRATING. */
     if (partition->directories.count == 0) {
         partition->directories.count = partition->replicas.count;
         partition->directories.items =
@@ -176,7 +178,7 @@ static void replace_unless_null(struct kl_broker_ids *ids, struct kl_i32_array c
     }
 }
 
-/* Wraps as Java's integers do. */
+/* Wraps around on overflow, like a Java int. */
 static int32_t next_epoch(int32_t epoch)
 {
     return epoch == INT32_MAX ? INT32_MIN : epoch + 1;

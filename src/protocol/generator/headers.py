@@ -91,7 +91,7 @@ def module_header(module: Module) -> str:
 
 
 def api_keys_header(apis: list[Api]) -> str:
-    # The private APIs sit far above Kafka's, and would make tables indexed by key huge.
+    # Klamm's own APIs, with keys from 1000 up, are left out to keep tables indexed by key small.
     count = max(api.key for api in apis if api.key < 1000) + 1
     lines = [
         BANNER.format("the schema files") + "#pragma once",
@@ -100,7 +100,7 @@ def api_keys_header(apis: list[Api]) -> str:
         *(f"    KL_API_{api.name.upper()} = {api.key}," for api in apis),
         "};",
         "",
-        "/* One more than the highest key of Kafka's above. Some lower keys are unused. */",
+        "/* One more than the highest Kafka API key above. Some lower keys are unused. */",
         f"#define KL_API_COUNT {count}",
     ]
     return "\n".join(lines) + "\n"

@@ -48,7 +48,7 @@ class Message:
     versions: range
     flexible: range
     body: Struct
-    structs: list[Struct]  # Each comes after those it contains; the body is last.
+    structs: list[Struct]  # A struct follows the structs that it contains; the body is last.
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Module:
 
     name: str
     apis: list[Api] = field(default_factory=list)
-    messages: list[Message] = field(default_factory=list)  # Those of no API.
+    messages: list[Message] = field(default_factory=list)  # Messages that belong to no API.
 
     def all_messages(self) -> list[Message]:
         return [m for api in self.apis for m in (api.request, api.response)] + self.messages
@@ -98,7 +98,7 @@ def _read_outline(path: Path) -> list[_Line]:
 
 
 def _options(line: _Line, allowed: set[str]) -> dict[str, str]:
-    """The words after the first two. A version range such as v3+ is the option "v"."""
+    """Parses the options after a line's first two words. A range such as v3+ is option "v"."""
     if len(line.words) < 2:
         raise line.error("expected at least two words")
     options: dict[str, str] = {}
@@ -187,7 +187,8 @@ class _MessageReader:
             raise line.error(f"{name} is already defined")
         if not known and not line.children:
             raise line.error(f"unknown type '{line.words[1]}'")
-        # Another field may use the type in other versions, so it inherits the message's.
+        # Another field may use this struct in other versions, so its fields inherit the versions
+        # of the whole message.
         return known or self._struct(name, line.children, self._message.versions)
 
 

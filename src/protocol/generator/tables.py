@@ -20,7 +20,7 @@ def _span(versions: range) -> str:
 
 
 def _default(field: Field) -> str | None:
-    """The initialiser of a member, or None if zeroes will do."""
+    """Returns the C initializer of a member, or None if its default is all zeroes."""
     if field.is_array:
         return "{ .is_null = true }" if field.default_null else None
     if field.default_null:
@@ -38,7 +38,7 @@ def _defaults(struct: Struct) -> str | None:
 
 
 def _min_wire_size(struct: Struct, version: int) -> int:
-    """A lower bound: every length, count and null marker takes at least a byte."""
+    """A lower bound on the encoded size: each length, count and null marker takes a byte."""
     size = 0
     for field in struct.fields:
         if version not in field.versions or field.tag is not None:

@@ -1,3 +1,4 @@
+/* Streaming compression with gzip, snappy, lz4 and zstd, in blocks of 64 KiB. */
 #include "compression/compressor.h"
 
 #include <lz4frame.h>
@@ -15,10 +16,10 @@
 
 #define GZIP_MEMORY_LEVEL 8
 
-/* Kafka's default level, which there selects the fast compressor. */
+/* Kafka's default lz4 level. Kafka maps it to the fast compressor rather than to LZ4 HC. */
 #define KAFKA_LZ4_FAST_LEVEL 9
 
-/* Above this level, zstd's tables are held to this size. */
+/* Above this level, zstd's hash and chain tables are capped at 2^ZSTD_TABLE_LOG entries. */
 #define MAX_UNCAPPED_ZSTD_LEVEL 6
 #define ZSTD_TABLE_LOG 19
 
@@ -37,10 +38,10 @@ struct kl_compressor {
     uint8_t block[BLOCK_BYTES];
 };
 
-/* The libraries fail here only for lack of memory or by our misuse, so failures are asserted. */
+/* The libraries can fail here only when out of memory or misused, so failures are asserted. */
 struct codec {
     void (*start)(struct kl_compressor *compressor, int level);
-    /* After the last block it also frees what start made. */
+    /* With is_last, this also frees the state that start allocated. */
     void (*write_block)(struct kl_compressor *compressor, bool is_last);
 };
 
@@ -131,7 +132,8 @@ static void start_zstd(struct kl_compressor *compressor, int level)
     KL_ASSERT(compressor->zstd);
     ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel,
                            level == KL_DEFAULT_LEVEL ? ZSTD_CLEVEL_DEFAULT : level);
-    /* Not knowing the batch's size, level 22 would allocate more than 600 MB. */
+    /* zstd does not know the batch's size in advance, so without these caps level 22 would allocate
+     * more than 600 MB. */
     if (level != KL_DEFAULT_LEVEL && level > MAX_UNCAPPED_ZSTD_LEVEL) {
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, ZSTD_TABLE_LOG + 1);
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_hashLog, ZSTD_TABLE_LOG);

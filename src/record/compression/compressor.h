@@ -1,4 +1,4 @@
-/* Compresses a batch's records a piece at a time, in forms that every client can read.
+/* Compresses a batch's records incrementally, in formats that every client can read.
  * Threads: owner only. */
 #pragma once
 
@@ -7,11 +7,11 @@
 
 struct kl_compressor;
 
-/* Retains out, and appends to it. */
+/* Retains out, and appends the compressed data to it. */
 struct kl_compressor *kl_compressor_new(enum kl_compression compression, int level,
                                         struct kl_buf *out);
 
 void kl_compressor_write(struct kl_compressor *compressor, struct kl_bytes bytes);
 
-/* Writes the rest. Consumes compressor. */
+/* Flushes the remaining data and frees compressor. */
 void kl_compressor_finish(struct kl_compressor *compressor);

@@ -1,3 +1,5 @@
+/* Streaming decompression of gzip, snappy, lz4 and zstd, with limits on memory use and checks that
+ * Kafka's clients can read the data. */
 #include "compression/decompressor.h"
 
 #include <lz4frame.h>
@@ -16,7 +18,7 @@
 
 #define STEP_BYTES (128 * KL_KIB)
 
-/* What a thread may keep between batches. */
+/* A released decompressor is cached only if its buffers are within these sizes. */
 #define MAX_KEPT_WINDOW_BYTES (1 * KL_MIB)
 #define MAX_KEPT_ZSTD_BYTES (10 * KL_MIB)
 
@@ -28,7 +30,7 @@
 
 struct kl_decompressor {
     enum kl_compression compression;
-    struct kl_bytes input; /* What is left of it. */
+    struct kl_bytes input; /* The input that is not yet consumed. */
     bool has_started;
     bool is_between_frames;
     bool is_xerial;
@@ -41,7 +43,7 @@ struct kl_decompressor {
 
     const uint8_t *zstd_frame; /* Where the current frame starts. */
 
-    /* Each is made on first use. */
+    /* Each codec's state is created on first use. */
     struct kl_gzip_member *gzip;
     LZ4F_dctx *lz4;
     ZSTD_DCtx *zstd;
@@ -88,7 +90,8 @@ struct kl_decompressor *kl_decompressor_acquire(enum kl_compression compression,
 
 void kl_decompressor_release(struct kl_decompressor *decompressor)
 {
-    /* Resetting lz4 in the middle of a frame leaves that frame's declared size behind. */
+    /* Free an lz4 context that stopped in the middle of a frame. Resetting it would not clear that
+     * frame's declared content size. */
     if (decompressor->compression == KL_COMPRESSION_LZ4 && !decompressor->is_between_frames) {
         LZ4F_freeDecompressionContext(decompressor->lz4);
         decompressor->lz4 = NULL;
@@ -124,7 +127,7 @@ static void advance(struct kl_decompressor *decompressor, size_t consumed, size_
     decompressor->window.size += produced;
 }
 
-/* Each step function returns a fault, or NULL. */
+/* Each step function returns an error message, or NULL on success. */
 
 static const char *step_gzip(struct kl_decompressor *decompressor)
 {
@@ -132,7 +135,8 @@ static const char *step_gzip(struct kl_decompressor *decompressor)
         decompressor->gzip = kl_gzip_member_new();
     }
     if (decompressor->is_between_frames) {
-        /* librdkafka stops after the first member. */
+        /* librdkafka reads only the first gzip member, so input with more members must be
+         * recompressed. */
         decompressor->needs_recompression = decompressor->has_started;
         kl_gzip_member_reset(decompressor->gzip);
     }
@@ -184,7 +188,8 @@ static const char *step_snappy(struct kl_decompressor *decompressor)
 static const char *step_lz4(struct kl_decompressor *decompressor)
 {
     if (decompressor->is_between_frames) {
-        /* The Java client can read neither of these, so storing them would stop its consumers. */
+        /* The Java client can read neither data after the first frame nor linked blocks, so storing
+         * such a batch would block Java consumers. */
         if (decompressor->has_started) {
             return "data follows the lz4 frame";
         }
@@ -212,14 +217,14 @@ static const char *step_lz4(struct kl_decompressor *decompressor)
     return NULL;
 }
 
-/* For a frame that libzstd has just finished. */
+/* Checks the frame that libzstd has just finished decoding. */
 static const char *check_zstd_frame(struct kl_decompressor *decompressor)
 {
     const struct kl_bytes frame = { decompressor->zstd_frame,
                                     (size_t)(decompressor->input.data - decompressor->zstd_frame) };
     const bool is_standard = kl_zstd_frame_is_standard(frame);
-    /* Producers write one standard frame, so that is all that consumers can be relied on to read.
-     */
+    /* Producers normally write exactly one standard frame, so consumers cannot be relied on to read
+     * anything else. */
     decompressor->needs_recompression |= !is_standard || decompressor->input.size > 0;
     return is_standard ? kl_zstd_frame_check(frame) : NULL;
 }

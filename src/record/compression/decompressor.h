@@ -1,4 +1,4 @@
-/* Decompresses a batch's records a piece at a time.
+/* Decompresses a batch's records incrementally.
  * Threads: owner only. */
 #pragma once
 
@@ -8,32 +8,32 @@
 
 struct kl_decompressor;
 
-/* Retains input. Each thread keeps one released expander for reuse, since a codec's state costs
- * more to set up than a typical batch costs to read. */
+/* Retains input. Each thread caches one released decompressor for reuse, because setting up a
+ * codec's state costs more than decompressing a typical batch. */
 struct kl_decompressor *kl_decompressor_acquire(enum kl_compression compression,
                                                 struct kl_bytes input);
 void kl_decompressor_release(struct kl_decompressor *decompressor);
 
-/* Before the first step: also find out whether the Java client and librdkafka can both read the
- * input. If it is valid but one of them cannot, it needs recompression, which is known at the end.
- */
+/* Makes the decompressor also check that both the Java client and librdkafka can read the input.
+ * Call it before the first step. After the last step, kl_decompressor_needs_recompression returns
+ * true if the input is valid but one of those clients cannot read it. */
 void kl_decompressor_check_portability(struct kl_decompressor *decompressor);
 bool kl_decompressor_needs_recompression(const struct kl_decompressor *decompressor);
 
-/* What has been expanded, for the caller to consume. */
+/* Returns the buffer of decompressed bytes. The caller removes bytes from it as it reads them. */
 struct kl_buf *kl_decompressor_window(struct kl_decompressor *decompressor);
 
 #define KL_DECOMPRESSION_LIMIT_MESSAGE \
     "the batch expands past the limit, which follows from queued.max.request.bytes"
 
-/* For the codecs that allocate as much as their input says. */
+/* Limits for the codecs whose input determines how much memory they allocate. */
 struct kl_decompressor_limits {
-    size_t step_bytes;   /* What a snappy block may expand to. */
-    size_t window_bytes; /* The history that a zstd frame may ask for; 0 for any. */
+    size_t step_bytes;   /* The largest decompressed size of a snappy block. */
+    size_t window_bytes; /* The largest window of a zstd frame; 0 for no limit. */
 };
 
-/* Adds to the window. KL_CLOSED at the proper end of the input; KL_CORRUPT or KL_LIMIT with a
- * fault. */
+/* Decompresses more input into the window. Returns KL_CLOSED at the end of valid input. On
+ * KL_CORRUPT or KL_LIMIT, sets *fault to a static error message. */
 KL_MUST_USE enum kl_status kl_decompressor_step(struct kl_decompressor *decompressor,
                                                 struct kl_decompressor_limits limits,
                                                 const char **fault);

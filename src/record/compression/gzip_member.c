@@ -1,3 +1,5 @@
+/* Inflates a gzip member with zlib, using the faster ISA-L for the CRC and for single-block
+ * members. */
 #include "compression/gzip_member.h"
 
 #include <endian.h>
@@ -11,7 +13,8 @@
 
 #define TRAILER_BYTES 8 /* The CRC-32 and the size of the content. */
 
-/* The first three bits of a deflate block. */
+/* A mask for a deflate block's first three bits (BFINAL and BTYPE), and their value in a final
+ * block with dynamic Huffman codes. */
 #define BLOCK_KIND_BITS 7
 #define LAST_DYNAMIC_BLOCK 5
 
@@ -20,7 +23,7 @@
 
 struct kl_gzip_member {
     bool has_header;
-    uint32_t crc; /* Of the content so far. */
+    uint32_t crc; /* The CRC-32 of the bytes decompressed so far. */
     uint32_t size;
     z_stream zlib;
     struct inflate_state isal;
@@ -49,8 +52,8 @@ void kl_gzip_member_reset(struct kl_gzip_member *member)
     inflateReset(&member->zlib);
 }
 
-/* zlib verifies the header. It is then told to leave the trailer to us, because ISA-L computes the
- * CRC several times faster. */
+/* Has zlib verify the gzip header, and then disables zlib's checksum. trailer_matches checks the
+ * trailer instead, because ISA-L computes the CRC several times faster. */
 static bool read_header(z_stream *zlib)
 {
     inflateValidate(zlib, true);
@@ -59,10 +62,11 @@ static bool read_header(z_stream *zlib)
     return result == Z_OK;
 }
 
-/* ISA-L inflates twice as fast as zlib, but accepts Huffman codes that zlib refuses, and cannot
- * stop between blocks for them to be checked. So it gets only a member of a single block, as most
- * batches are, and only once zlib has accepted that block's codes. On success, zlib's buffer
- * pointers move as if it had done the work. Otherwise zlib can go on from where it is. */
+/* Tries to inflate the member with ISA-L, which is twice as fast as zlib. ISA-L accepts Huffman
+ * codes that zlib rejects, and cannot pause between blocks to have them checked. So it is used only
+ * for a single-block member, which most batches are, and only after zlib has accepted that block's
+ * codes. On success, zlib's buffer pointers are advanced as if zlib had inflated the member. On
+ * failure, zlib can continue from where it stopped. */
 static bool inflate_single_block(struct kl_gzip_member *member)
 {
     z_stream *zlib = &member->zlib;
@@ -107,8 +111,8 @@ const char *kl_gzip_member_inflate(struct kl_gzip_member *member, struct kl_byte
     }
     member->has_header = true;
 
-    /* With Z_FINISH, zlib saves no history if the member ends in this call. Z_BUF_ERROR means only
-     * that it has not ended yet. */
+    /* With Z_FINISH, zlib skips saving its sliding window if the member ends in this call.
+     * Z_BUF_ERROR means only that the member has not ended yet. */
     const int result =
         is_first_call && inflate_single_block(member) ? Z_STREAM_END : inflate(zlib, Z_FINISH);
     if (result != Z_STREAM_END && result != Z_BUF_ERROR) {

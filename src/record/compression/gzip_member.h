@@ -1,5 +1,5 @@
-/* Inflates one gzip member, and accepts only what zlib accepts, since both the Java client and
- * librdkafka inflate with zlib.
+/* Inflates one gzip member (RFC 1952). It accepts only what zlib accepts, because both the Java
+ * client and librdkafka use zlib.
  * Threads: owner only. */
 #pragma once
 
@@ -12,10 +12,10 @@ struct kl_gzip_member;
 struct kl_gzip_member *kl_gzip_member_new(void);
 void kl_gzip_member_free(struct kl_gzip_member *member);
 
-/* Forgets the previous member, whether or not it has ended. */
+/* Prepares for a new member, even if the previous member has not ended. */
 void kl_gzip_member_reset(struct kl_gzip_member *member);
 
-/* Takes from the front of input, which holds all that is left of the member, and appends up to room
- * bytes to out. Returns a fault, or NULL. */
+/* Consumes bytes from the front of input, which must contain the whole rest of the member, and
+ * appends up to room decompressed bytes to out. Returns an error message, or NULL on success. */
 const char *kl_gzip_member_inflate(struct kl_gzip_member *member, struct kl_bytes *input,
                                    struct kl_buf *out, size_t room, bool *has_ended);

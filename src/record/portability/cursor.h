@@ -1,4 +1,5 @@
-/* Takes fields from the front of a slice. Each function returns false if the slice is too short. */
+/* Reads fields from the front of a byte slice and advances the slice. Each function returns false
+ * if the slice is too short. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,7 +24,7 @@ static inline bool kl_cursor_take(struct kl_bytes *rest, size_t size, struct kl_
     return kl_cursor_skip(rest, size);
 }
 
-/* A little-endian number of up to 8 bytes. */
+/* Reads a little-endian number of up to 8 bytes. */
 static inline bool kl_cursor_take_number(struct kl_bytes *rest, size_t size, uint64_t *value)
 {
     *value = 0;

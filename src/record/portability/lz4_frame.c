@@ -1,3 +1,4 @@
+/* Walks the header and the block sizes of an lz4 frame to find what the Java client cannot read. */
 #include "portability/lz4_frame.h"
 
 #include "portability/cursor.h"
@@ -20,7 +21,8 @@ bool kl_lz4_frame_is_portable(struct kl_bytes frame)
         (flags & FLAG_DICTIONARY_ID)) {
         return false;
     }
-    /* The header ends with the block size byte, perhaps the content size, and a checksum byte. */
+    /* The rest of the header is the block size byte, an optional content size, and a checksum
+     * byte. */
     bool is_whole =
         kl_cursor_skip(&frame, 2 + (flags & FLAG_CONTENT_SIZE ? CONTENT_SIZE_BYTES : 0));
     const size_t checksum_bytes = flags & FLAG_BLOCK_CHECKSUMS ? CHECKSUM_BYTES : 0;
@@ -29,7 +31,7 @@ bool kl_lz4_frame_is_portable(struct kl_bytes frame)
         if (block == 0) {
             return true;
         }
-        /* A compressed block of one byte has a token and no literals. */
+        /* Both are empty blocks: a compressed block of one byte holds only a token. */
         if (block == BLOCK_UNCOMPRESSED || block == 1) {
             return false;
         }

@@ -1,4 +1,4 @@
-/* Finds what liblz4 reads in a frame, but the Java client's own frame parser does not.
+/* Detects lz4 frames that liblz4 can read but the Java client's own frame parser cannot.
  * Threads: any. */
 #pragma once
 
@@ -6,6 +6,7 @@
 
 #include "klamm/base/slice.h"
 
-/* Whether the frame has no dictionary id and no empty block. The Java client refuses the first, and
- * takes the second for the end of the data. Takes any bytes; damage is for liblz4 to find. */
+/* Whether the frame has no dictionary id and no empty block. The Java client rejects a dictionary
+ * id, and treats an empty block as the end of the data. Safe on any input; detecting corruption is
+ * left to liblz4. */
 bool kl_lz4_frame_is_portable(struct kl_bytes frame);

@@ -1,3 +1,4 @@
+/* Checks the header and the blocks of a zstd frame (RFC 8878, section 3.1.1). */
 #include "portability/zstd_frame.h"
 
 #include <zstd.h>
@@ -10,7 +11,7 @@
 #define FLAG_SINGLE_SEGMENT 0x20
 #define MIN_WINDOW_LOG 10
 
-/* libzstd's default limit when it streams, which the Java client does not raise. */
+/* libzstd's default window limit for streaming, which the Java client does not raise. */
 #define MAX_WINDOW_BYTES (128 * KL_MIB)
 
 #define MALFORMED "the zstd data has a malformed block, or a match outside its window"
@@ -23,7 +24,7 @@ enum block_type {
 
 struct frame {
     uint64_t max_block_bytes;
-    uint64_t content_bytes; /* So far. */
+    uint64_t content_bytes; /* The decompressed size of the blocks so far. */
     struct kl_huffman_lengths code;
     struct kl_zstd_sequences sequences;
 };
@@ -83,7 +84,8 @@ const char *kl_zstd_frame_check(struct kl_bytes bytes)
     if (window_bytes > MAX_WINDOW_BYTES) {
         return "the zstd frame has a window of over 128 MiB, which the Java client refuses";
     }
-    struct frame frame; /* Its tables are large, and are filled before they are read. */
+    /* Not zeroed: its tables are large, and are written before they are read. */
+    struct frame frame;
     frame.max_block_bytes = KL_MIN(window_bytes, (uint64_t)ZSTD_BLOCKSIZE_MAX);
     frame.content_bytes = 0;
     frame.code.max_bits = 0;

@@ -1,3 +1,5 @@
+/* Parses zstd's FSE table descriptions and builds decoding tables from them (RFC 8878, section
+ * 4.1.1). */
 #include "portability/zstd_fse.h"
 
 #define MIN_ACCURACY_LOG 5
@@ -9,7 +11,8 @@ void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
     const uint32_t size = 1U << accuracy_log;
     table->accuracy_log = accuracy_log;
 
-    /* The rarest symbols take the last states, and the others are spread over the rest. */
+    /* Symbols with probability -1 ("less than 1") take the last states. The other symbols are
+     * spread over the remaining states. */
     uint32_t spread_end = size;
     uint16_t next_rank[MAX_SYMBOLS] = { 0 };
     for (size_t symbol = 0; symbol < symbol_count; symbol++) {
@@ -36,7 +39,8 @@ void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
     }
 }
 
-/* A description is read forwards. Up to 16 bits, with zeros past its end. */
+/* Returns up to 16 bits of a table description, which is read forwards. Bits past its end are
+ * zero. */
 static uint32_t peek(struct kl_bytes bytes, size_t bit_position, unsigned count)
 {
     uint64_t word = 0;
@@ -46,7 +50,7 @@ static uint32_t peek(struct kl_bytes bytes, size_t bit_position, unsigned count)
     return (uint32_t)(word >> (bit_position % 8)) & ((1U << count) - 1);
 }
 
-/* A number from 0 to max, of which the small ones are written with one bit less. */
+/* Reads a number from 0 to max. Small values are encoded with one bit fewer. */
 static uint32_t read_up_to(struct kl_bytes bytes, size_t *bit_position, uint32_t max)
 {
     const unsigned short_bits = kl_highest_bit(max);
@@ -72,7 +76,7 @@ bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsign
         const int probability = (int)read_up_to(*rest, &bit_position, unassigned + 1) - 1;
         probabilities[count++] = (int16_t)probability;
         unassigned -= probability < 0 ? 1 : (uint32_t)probability;
-        /* A zero is followed by the number of further zeros, two bits at a time. */
+        /* A zero probability is followed by the number of further zeros, in two-bit fields. */
         for (uint32_t zeros = 3; probability == 0 && zeros == 3; bit_position += 2) {
             zeros = peek(*rest, bit_position, 2);
             count += zeros;

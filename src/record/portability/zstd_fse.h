@@ -1,4 +1,5 @@
-/* zstd's backward bitstreams and its FSE decoding tables (RFC 8878, section 4.1).
+/* zstd's backward bitstreams and its Finite State Entropy (FSE) decoding tables (RFC 8878, section
+ * 4.1).
  * Threads: any. */
 #pragma once
 
@@ -7,12 +8,13 @@
 
 #include "portability/cursor.h"
 
-/* Is read from its last bit to its first. Words are loaded whole, so the 8 bytes before the stream
- * must be readable too. In a frame they always are, because headers come first. */
+/* A bitstream that is read from its last bit to its first. It loads whole 64-bit words, so the 8
+ * bytes before the stream must be readable too. Inside a frame they always are, because headers
+ * precede the stream. */
 struct kl_bitstream {
     const uint8_t *data;
-    int64_t bits_left; /* Negative once more has been read than there was. */
-    uint64_t word;     /* The next bits, from the top down. */
+    int64_t bits_left; /* Negative once the reader has passed the start of the stream. */
+    uint64_t word;     /* The next bits, most significant first. */
 };
 
 static inline unsigned kl_highest_bit(uint32_t value)
@@ -20,7 +22,8 @@ static inline unsigned kl_highest_bit(uint32_t value)
     return 31 - (unsigned)__builtin_clz(value);
 }
 
-/* The highest set bit of the last byte marks the end. */
+/* The highest set bit of the last byte is a marker, and reading starts just below it. Returns false
+ * if there is no marker. */
 static inline bool kl_bitstream_init(struct kl_bitstream *stream, struct kl_bytes bytes)
 {
     if (bytes.size == 0 || bytes.data[bytes.size - 1] == 0) {
@@ -72,11 +75,13 @@ struct kl_fse_table {
     struct kl_fse_state states[1 << KL_FSE_MAX_ACCURACY_LOG];
 };
 
-/* The probabilities add up to 1 << accuracy_log, with -1 counted as 1. */
+/* Builds a decoding table. The probabilities must add up to 1 << accuracy_log, with -1 counted as
+ * 1. */
 void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
                         const int16_t *probabilities, size_t symbol_count);
 
-/* Builds the table from the description at the front of rest. False if that is malformed. */
+/* Builds a decoding table from the FSE table description at the front of rest. Returns false if the
+ * description is malformed. */
 bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsigned max_accuracy_log,
                        size_t max_symbol_count);
 

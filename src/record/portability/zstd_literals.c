@@ -1,3 +1,5 @@
+/* Checks a zstd block's Huffman tree description and literal streams, without decoding the
+ * literals. */
 #include "portability/zstd_literals.h"
 
 #include "portability/zstd_fse.h"
@@ -19,7 +21,8 @@ enum literals_type {
 /* How many symbols have each weight. */
 typedef uint32_t weight_counts[16];
 
-/* Two states take turns, until one needs more bits than are left. */
+/* Counts FSE-compressed Huffman weights. Two FSE states alternate, until one of them needs more
+ * bits than the stream has left. */
 static bool count_compressed_weights(struct kl_bytes bytes, weight_counts counts)
 {
     struct kl_fse_table table;
@@ -122,7 +125,8 @@ static bool check_four_streams(struct kl_bytes rest, const struct kl_huffman_len
             return false;
         }
     }
-    /* Each code depends on the one before it, so the streams are walked side by side. */
+    /* Within a stream, each code's position depends on the previous code, so the four streams are
+     * interleaved to let the CPU work on them in parallel. */
     struct kl_bitstream a = streams[0];
     struct kl_bitstream b = streams[1];
     struct kl_bitstream c = streams[2];

@@ -6,13 +6,15 @@
 
 #define KL_HUFFMAN_MAX_BITS 12
 
-/* The length of the code that each run of max_bits bits starts with. */
+/* A Huffman table that holds only code lengths: for each value of the next max_bits bits, the
+ * length of the code that they start with. */
 struct kl_huffman_lengths {
-    unsigned max_bits; /* 0 until a block of the frame has described a code. */
+    unsigned max_bits; /* 0 until a block of the frame has described a Huffman tree. */
     uint8_t lengths[1 << KL_HUFFMAN_MAX_BITS];
 };
 
-/* Takes the section from the front of block, and gives the number of its literals. False unless
- * each Huffman stream holds exactly its share of them. code carries over to the next block. */
+/* Consumes the literals section from the front of block, and sets *literal_count. Returns false if
+ * the section is malformed, or if a Huffman stream does not hold exactly its number of literals.
+ * code must be passed again for the next block, which may reuse the tree. */
 bool kl_zstd_literals_check(struct kl_bytes *block, struct kl_huffman_lengths *code,
                             uint64_t *literal_count);

@@ -1,3 +1,5 @@
+/* Decodes a zstd block's sequences to check their offsets and add up their match lengths, without
+ * copying any data. */
 #include "portability/zstd_sequences.h"
 
 enum table_mode {
@@ -14,7 +16,7 @@ enum table_mode {
 #define PREDEFINED_OFFSET_CODES 29
 #define MATCH_LENGTH_CODES 53
 
-/* The numbers in these tables are those of the RFC. */
+/* The values in these tables are defined by RFC 8878. */
 static const struct field {
     size_t code_count;
     unsigned max_accuracy_log;
@@ -84,7 +86,8 @@ static bool read_count(struct kl_bytes *rest, uint64_t *count)
     }
     const bool is_whole = kl_cursor_take_number(rest, first < 255 ? 1 : 2, count);
     *count += (first - 128) << 8;
-    return is_whole && *count > 0; /* Versions of libzstd disagree on what follows a long zero. */
+    /* libzstd versions disagree on what follows a count of 0 that is encoded in two bytes. */
+    return is_whole && *count > 0;
 }
 
 static bool read_table(struct kl_zstd_sequences *sequences, enum kl_zstd_field index,
@@ -112,7 +115,8 @@ static bool read_table(struct kl_zstd_sequences *sequences, enum kl_zstd_field i
     }
 }
 
-/* Values up to 3 pick a recent offset. The offset that is used becomes the most recent. */
+/* Offset values 1 to 3 select a repeat offset. The offset that is used becomes the most recent
+ * repeat offset. */
 static inline uint64_t resolve_offset(uint64_t recent[3], uint64_t value, bool has_literals)
 {
     uint64_t offset = value - 3;

@@ -4,7 +4,7 @@
 
 #include "portability/zstd_fse.h"
 
-/* In the order in which a block describes their tables. */
+/* The three fields of a sequence, in the order in which a block describes their FSE tables. */
 enum kl_zstd_field {
     KL_ZSTD_LITERALS_LENGTH,
     KL_ZSTD_OFFSET,
@@ -12,7 +12,7 @@ enum kl_zstd_field {
     KL_ZSTD_FIELD_COUNT,
 };
 
-/* What carries over from one block of a frame to the next. */
+/* The state that carries over from one block of a frame to the next. */
 struct kl_zstd_sequences {
     uint64_t window_bytes;
     uint64_t recent_offsets[3];
@@ -22,7 +22,7 @@ struct kl_zstd_sequences {
 
 void kl_zstd_sequences_init(struct kl_zstd_sequences *sequences, uint64_t window_bytes);
 
-/* Adds the lengths of the section's matches to *content_bytes. False unless the section holds
- * exactly its sequences, and each offset is from 1 to the size of the window. */
+/* Adds the section's match lengths to *content_bytes. Returns false unless the bitstream holds
+ * exactly the declared number of sequences, and every offset is between 1 and the window size. */
 bool kl_zstd_sequences_check(struct kl_zstd_sequences *sequences, struct kl_bytes section,
                              uint64_t *content_bytes);

@@ -1,4 +1,4 @@
-/* The rig's clock and journal. */
+/* The controller test fixture's fake clock and fake Raft client. */
 #include "fixture.h"
 
 #include "klamm/base/logging.h"
@@ -191,7 +191,8 @@ static void on_done(struct kl_controller_call *call, void *response)
 {
     struct fixture_call *pending = KL_CONTAINER_OF(call, struct fixture_call, call);
     ck_assert_ptr_null(pending->response);
-    /* Reading all of it shows a sanitizer any part that has not lasted. */
+    /* Copying the whole response lets AddressSanitizer detect any part that points to freed
+     * memory. */
     pending->response = kl_message_copy(&call->decision->api->response, response, &fixture.arena);
 }
 

@@ -1,4 +1,4 @@
-/* The log ends that the rig's brokers report. */
+/* Builds and sends ReportLogEnds requests for the fixture's simulated brokers. */
 #include "fixture.h"
 
 void fixture_enable_reports(void)

@@ -1,4 +1,4 @@
-/* The requests that the rig's brokers and clients make. */
+/* Builds and sends the requests of the fixture's simulated brokers and clients. */
 #include "fixture.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/elect_leaders.h"
@@ -22,7 +22,8 @@ struct kl_broker_registration_request fixture_registration(int32_t id, bool was_
         .log_dirs = { broker->directories, broker->directory_count },
         .previous_broker_epoch = was_clean ? broker->epoch : -1,
     };
-    /* Each process on the same disks holds the same lock. */
+    /* Processes that use the same disks hold the same lock, so their incarnation ids have the same
+     * prefix. */
     memcpy(request.incarnation_id.bytes, broker->directories[0].bytes, KL_INCARNATION_LOCK_BYTES);
     for (size_t i = 0; i < kl_feature_count; i++) {
         const struct kl_feature *feature = &kl_features[i];

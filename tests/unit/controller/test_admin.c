@@ -1,4 +1,5 @@
-/* Placement, authorisation, configs and features. Clients check the rest over the wire. */
+/* Tests replica placement, authorization, configs and features. The integration tests cover the
+ * other admin APIs. */
 #include "fixture.h"
 #include "klamm/config/group.h"
 #include "klamm/protocol/messages/alter_configs.h"
@@ -125,7 +126,8 @@ START_TEST(names_collide_exactly_when_they_differ_only_in_dots_and_underscores)
 }
 END_TEST
 
-/* arg is a set of operations, allowed on every topic and on nothing else. */
+/* arg is the set of ACL operations that are allowed on every topic. Nothing is allowed on other
+ * resources. */
 static bool may_on_topics(void *arg, enum kl_acl_operation operation, enum kl_resource_type type,
                           struct kl_str name, bool is_denial_logged)
 {

@@ -1,4 +1,4 @@
-/* Registration, sessions, controlled shutdown and directories. */
+/* Tests broker registration, sessions, controlled shutdown and log directories. */
 #include "fixture.h"
 #include "klamm/protocol/messages/assign_replicas_to_dirs.h"
 #include "klamm/protocol/messages/unregister_broker.h"
@@ -322,7 +322,7 @@ START_TEST(a_failed_directory_takes_only_its_own_replicas_offline)
     ck_assert_error(send_registration(again)->error_code, NONE);
     ck_assert_error(fixture_set_isr(IDS(2, 1)), INELIGIBLE_REPLICA);
 
-    /* Recreated on the other disk, it is empty and must not be elected. */
+    /* The replica is recreated empty on the other disk, so it must not be elected. */
     ck_assert_error(assign(1, 1), NONE);
     ck_assert_str_eq(fixture_state(), "leader=2 isr=2");
     report_failed(2, 0, 2);

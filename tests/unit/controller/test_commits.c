@@ -1,4 +1,4 @@
-/* When the controller answers, and what it keeps when it loses the lead. */
+/* Tests when the controller sends responses, and which state survives a loss of leadership. */
 #include "fixture.h"
 #include "klamm/protocol/messages/allocate_producer_ids.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"

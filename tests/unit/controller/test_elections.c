@@ -1,4 +1,5 @@
-/* Who leads a partition, and who may. Brokers 1 and 2 are in rack a, 3 and 4 in rack b. */
+/* Tests leader election, the ISR and the ELR. Brokers 1 and 2 are in rack a, and brokers 3 and 4 in
+ * rack b. */
 #include "fixture.h"
 #include "klamm/metadata/records.h"
 
@@ -152,7 +153,8 @@ START_TEST(a_leader_cannot_shrink_its_isr_before_it_knows_of_a_higher_minimum)
 }
 END_TEST
 
-/* It could go on to shrink that ISR, having heard nothing but the answers. */
+/* Otherwise the leader could then shrink that ISR, with the epochs from the AlterPartition
+ * response, while still not knowing the new minimum. */
 START_TEST(a_leader_cannot_grow_its_isr_before_it_knows_of_a_higher_minimum)
 {
     fixture_create_on(IDS(1, 3), "");
@@ -183,7 +185,8 @@ START_TEST(a_leader_learns_of_a_minimum_that_a_new_controller_imposes)
         kl_image_topic(fixture_live_image(), KL_STR("t")), fixture_partition(), IDS(1));
     fixture_lose_leadership();
 
-    /* As if the controller before had stored no default, and left each broker to its own. */
+    /* Simulate a previous controller that stored no cluster default, so that each broker used its
+     * own value. */
     const struct kl_config_record deletion = { KL_IMAGE_BROKER_CONFIG, KL_STR(""),
                                                KL_STR("min.insync.replicas") };
     struct kl_buf record = { 0 };

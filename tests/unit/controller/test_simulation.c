@@ -1,5 +1,6 @@
-/* Random histories. One checks the controller against a model of where a partition's records
- * are; the other that what it holds is what a replay of its log gives, whatever the quorum does. */
+/* Randomized tests. One checks elections against a model of which replicas hold a partition's
+ * records. The other checks that the controller's live image equals a replay of its log, under
+ * quorum delays and failovers. */
 #include "fixture.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/create_partitions.h"
@@ -21,7 +22,7 @@ static int32_t any_broker(void)
     return 1 + (int32_t)below(BROKER_COUNT);
 }
 
-/* Each of ids with a chance of two in three, and always keep. */
+/* Returns a random subset of ids, which has each id with probability 2/3, and always has keep. */
 static struct kl_i32_array some_of(struct kl_broker_ids ids, int32_t keep)
 {
     struct kl_i32_array chosen = { 0 };
@@ -124,7 +125,8 @@ static void change_isr(void)
     ck_assert(error == KL_WIRE_NONE || error == KL_WIRE_NEW_LEADER_ELECTED);
 }
 
-/* A crash may cost a replica its tail, unless it is the only one: then nothing can be promised. */
+/* A crash may remove the end of a replica's log. A partition's only replica loses nothing in this
+ * model, because no guarantee would be possible. */
 static void crash(int32_t id, bool loses_disk)
 {
     if (loses_disk) {
@@ -179,7 +181,7 @@ static void check_against_model(void)
     const struct kl_partition_image *partition = fixture_partition();
     ck_assert_msg(is_sound(fixture_committed_image(), partition), "%s", fixture_state());
     if (partition->leader != KL_NO_LEADER && partition->leader_epoch != model.leader_epoch) {
-        /* An unclean election may lose records, and must say so. */
+        /* An unclean election may lose records, and must mark the leader as RECOVERING. */
         const bool is_unclean = partition->leader_recovery == KL_LEADER_RECOVERING;
         model.acknowledged = is_unclean ? KL_MIN(model.acknowledged, model.held[partition->leader])
                                         : model.acknowledged;
@@ -339,7 +341,7 @@ static void assert_same(const struct kl_image *a, const struct kl_image *b)
     kl_buf_fini(&right);
 }
 
-/* Also goes on from a snapshot, as a restarted voter would. */
+/* Also continues from a snapshot, as a restarted voter would. */
 static void check_replay(void)
 {
     fixture_commit();

@@ -1,5 +1,5 @@
-/* Who leads after the replicas that were known to be complete have crashed. A log is written as one
- * digit for each record, which is its leader epoch. */
+/* Tests unclean recovery: who is elected after all replicas that were known to be complete have
+ * crashed. A log is written as one digit for each record, which is the record's leader epoch. */
 #include "fixture.h"
 
 #define ELR "eligible.leader.replicas.version"

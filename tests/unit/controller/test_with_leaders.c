@@ -1,6 +1,6 @@
-/* The real controller, and brokers that lead by the real ISR rules. They hear of the metadata late,
- * so several may take themselves for the leader of t-0 at once. Their crashes cut their logs, and
- * their reports of log ends arrive late too. */
+/* A randomized test of the real controller together with the real leader-side ISR logic. Brokers
+ * receive metadata late, so several may act as the leader of t-0 at once. Crashes truncate their
+ * logs, and their ReportLogEnds requests are delayed. */
 #include "fixture.h"
 #include "klamm/replica/isr.h"
 
@@ -9,23 +9,25 @@
 #define STEPS 20000
 #define LAG_MS 100
 
-/* Each record is a number that no other has. */
+/* Each record is a unique number. */
 struct log {
     int32_t records[STEPS];
-    int32_t epochs[STEPS]; /* The leader epoch of each. */
+    int32_t epochs[STEPS]; /* The leader epoch of each record. */
     size_t end;
 };
 
 struct broker {
     int32_t id;
     struct log log;
-    int32_t leader_id; /* These two are as it last heard. */
+    int32_t leader_id; /* These two are from the latest metadata that the broker has applied. */
     int32_t leader_epoch;
     bool matches_leader;
     struct kl_isr isr;
     int64_t high_watermark;
-    bool has_lost_records;                    /* In a crash, and has not been in the ISR since. */
-    struct kl_report_log_ends_request report; /* On its way, unless it has no partitions. */
+    /* It lost records in a crash, and has not rejoined the ISR since. */
+    bool has_lost_records;
+    /* The report in flight, unless it has no partitions. */
+    struct kl_report_log_ends_request report;
 };
 
 static struct world {
@@ -37,13 +39,13 @@ static struct world {
     int32_t fixed_minimum;
     struct broker brokers[BROKER_COUNT + 1];
     int32_t record_count;
-    struct log visible;    /* All that any leader has let consumers read. */
-    int32_t unclean_epoch; /* What earlier epochs commit may be lost. */
-    int32_t checked_epoch; /* The newest whose election has been looked at. */
-    int inherited_commits; /* Made while the ISR was not sufficient. */
+    struct log visible;    /* Every record that any leader has exposed to consumers. */
+    int32_t unclean_epoch; /* Records committed in earlier leader epochs may be lost. */
+    int32_t checked_epoch; /* The latest leader epoch whose election has been checked. */
+    int inherited_commits; /* Commits made while the ISR was below the minimums. */
 
     bool needed_recovery; /* At the last check, no replica was known to be complete. */
-    int hard_recoveries;  /* Those in which a replica of the last known ELR was incomplete. */
+    int hard_recoveries;  /* Recoveries in which a replica of the last known ELR was incomplete. */
     bool had_incomplete_candidate;
 } world;
 
@@ -54,7 +56,7 @@ static size_t below(size_t bound)
 
 static size_t shared_length(const struct log *a, const struct log *b)
 {
-    /* Logs that share a record share all before it. */
+    /* Two logs that share a record also share all earlier records. */
     size_t length = KL_MIN(a->end, b->end);
     while (length > 0 && a->records[length - 1] != b->records[length - 1]) {
         length--;
@@ -123,7 +125,7 @@ static void assign(struct broker *leader, const struct kl_partition_image *parti
     kl_isr_propose_recovered(&leader->isr);
 }
 
-/* Names a predecessor when kl_partition_assign does. */
+/* Passes a predecessor in the same cases as kl_partition_assign. */
 static void apply_metadata(struct broker *broker)
 {
     const struct kl_partition_image *partition = fixture_partition();
@@ -183,7 +185,7 @@ static void check_lag(struct broker *broker)
     kl_isr_propose_shrink(&broker->isr, (int64_t)broker->log.end, world.now_ms);
 }
 
-/* Half of the answers are lost. */
+/* Sends AlterPartition. Half of the responses are lost. */
 static void propose(struct broker *leader)
 {
     if (!leader->isr.is_proposing) {
@@ -232,7 +234,8 @@ static void prepare_report(struct broker *broker)
     }
 }
 
-/* It may be from an earlier process, or about an earlier epoch. Half are delivered again later. */
+/* The report may be from an earlier process or for an earlier leader epoch. Half of the reports are
+ * delivered again later. */
 static void deliver_report(struct broker *broker)
 {
     if (broker->report.partitions.count > 0) {
@@ -306,7 +309,7 @@ static bool is_complete(int32_t id)
     return shared_length(&world.brokers[id].log, &world.visible) == world.visible.end;
 }
 
-/* Only losses on too many replicas excuse an election that loses records. */
+/* An election may lose records only if too many replicas have lost data. */
 static void check_election(const struct kl_partition_image *partition)
 {
     if (partition->leader_epoch == world.checked_epoch || partition->leader == KL_NO_LEADER) {
@@ -346,7 +349,7 @@ static void check_electable_replicas(void)
     }
 }
 
-/* However the history went, a partition whose brokers have all returned gets a leader. */
+/* After any history, a partition must get a leader once all of its brokers are back. */
 static void check_recovers(void)
 {
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {

@@ -1,4 +1,4 @@
-/* Small metadata records and batches, for the tests of all that reads or commits them. */
+/* Builds small metadata records and batches for tests that read or commit them. */
 #pragma once
 
 #include "klamm/metadata/features.h"
@@ -6,7 +6,7 @@
 #include "klamm/metadata/snapshot.h"
 #include "unit.h"
 
-/* The caller finishes each of these. */
+/* The caller must release each returned buffer with kl_buf_fini. */
 static inline struct kl_buf sample_record(const struct kl_schema *schema, const void *record)
 {
     struct kl_buf value = { 0 };
@@ -42,7 +42,7 @@ static inline struct kl_buf sample_end(void)
     return sample_record(&kl_end_transaction_record_schema, &kl_end_transaction_record_defaults);
 }
 
-/* Appends a batch of that one value, which it consumes. */
+/* Appends a batch with one record. Consumes value. */
 static inline void sample_batch(struct kl_buf *log, int64_t offset, int32_t epoch,
                                 struct kl_buf value)
 {

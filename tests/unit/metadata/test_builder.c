@@ -1,3 +1,4 @@
+/* Tests replaying metadata records into images, and writing images as snapshots. */
 #include "klamm/metadata/builder.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
@@ -16,7 +17,7 @@ static int16_t metadata_version;
 static int64_t last_offset;
 static struct kl_error error;
 
-/* Every record that was accepted, for tests that damage them. */
+/* Every record that was accepted, for tests that corrupt them. */
 static KL_VEC(struct kl_buf) accepted;
 
 static enum kl_status try_record(const struct kl_schema *schema, const void *record)

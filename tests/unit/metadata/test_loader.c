@@ -1,3 +1,4 @@
+/* Tests loading metadata log batches and snapshots. */
 #include <stdio.h>
 
 #include "klamm/record/control.h"

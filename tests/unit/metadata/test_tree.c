@@ -1,3 +1,4 @@
+/* Tests the persistent tree against a plain array. */
 #include "klamm/metadata/tree.h"
 #include "unit.h"
 
@@ -34,7 +35,7 @@ static const struct item *put(struct kl_tree *tree, int key)
     return item;
 }
 
-/* A tree beside a plain array that says what it should hold. */
+/* A tree, and a plain array with its expected contents. */
 struct version {
     struct kl_tree tree;
     const struct item *expected[KEY_COUNT];

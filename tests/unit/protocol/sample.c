@@ -1,3 +1,4 @@
+/* Generates random messages of any schema, and compares messages. */
 #include "sample.h"
 
 #include "layout.h"
@@ -31,7 +32,7 @@ static void fill_item(struct sampler *sampler, const struct kl_field *field, boo
         fill_bytes(sampler, value, kl_field_item_size(field),
                    field->type == KL_TYPE_BOOL ? 2 : 256);
     } else {
-        /* Now and then long enough for a length of two bytes. */
+        /* Sometimes long enough to need a two-byte varint length. */
         const size_t size = below(sampler, 16) == 0 ? 130 : below(sampler, 4);
         uint8_t *data = kl_arena_alloc(sampler->arena, size + 1);
         fill_bytes(sampler, data, size, 256);

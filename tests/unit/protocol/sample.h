@@ -1,10 +1,10 @@
-/* Random messages of any schema, for the tests that must hold for all of them. */
+/* Random messages of any schema, for tests of properties that every schema must have. */
 #pragma once
 
 #include "klamm/base/random.h"
 #include "klamm/protocol/schema.h"
 
-/* Sets only what the version can carry. */
+/* Sets only the fields that the version has. */
 void *sample_message(const struct kl_schema *schema, int16_t version, struct kl_rng *rng,
                      struct kl_arena *arena);
 

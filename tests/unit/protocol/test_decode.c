@@ -1,3 +1,4 @@
+/* Tests decoding messages and request headers, including malformed input. */
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/heartbeat.h"
@@ -97,7 +98,7 @@ START_TEST(a_request_header_has_tags_only_in_flexible_versions)
 {
     struct kl_decoder decoders[] = {
         DECODER("\0\3\0\x08\0\0\0\x2a\0\2idbody"), DECODER("\0\3\0\x09\0\0\0\x2a\0\2id\0body"),
-        DECODER("\0\x12\0\x63\0\0\0\x2a\0\2idbody"), /* A version from the future. */
+        DECODER("\0\x12\0\x63\0\0\0\x2a\0\2idbody"), /* An unknown version. */
         DECODER("\x7f\0\0\0\0\0\0\x2a\0\2idbody"),   /* An unknown API. */
     };
     for (size_t i = 0; i < KL_COUNT_OF(decoders); i++) {

@@ -1,3 +1,4 @@
+/* Tests encoding messages and frames. */
 #include "klamm/base/endian.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/api_versions.h"

@@ -1,4 +1,4 @@
-/* What must hold for every version of every message. */
+/* Tests round trips, truncation, corruption and copying for every version of every message. */
 #include "sample.h"
 #include "unit.h"
 
@@ -11,7 +11,7 @@ struct trial {
     struct kl_rng *rng;
 };
 
-/* Check records every assertion that passes, which is too slow for these loops. */
+/* The Check library logs every assertion that passes, which is too slow for these loops. */
 static void expect(const struct trial *trial, bool condition, const char *what)
 {
     if (!condition) {

@@ -1,3 +1,4 @@
+/* Tests building and reading record batches with each codec, and transaction markers. */
 #include "klamm/base/alloc.h"
 #include "klamm/record/builder.h"
 #include "klamm/record/control.h"
@@ -10,7 +11,7 @@ START_TEST(the_crc_is_castagnolis)
 }
 END_TEST
 
-/* Sizes run from null to several compression blocks. */
+/* Makes a test record. Its contents range from null to the size of several compression blocks. */
 static struct kl_record make_record(const uint8_t *text, int index)
 {
     static const uint8_t one_header[] = { 2, 2, 'k', 2, 'v' };

@@ -1,3 +1,4 @@
+/* Tests the validation of produced batches. */
 #include <lz4frame.h>
 #include <snappy-c.h>
 
@@ -31,7 +32,8 @@ static void tear_down(void)
     kl_buf_fini(&result.rewritten);
 }
 
-/* count records of value_bytes zeros each, at times NOW_MS, NOW_MS + 1 and so on. */
+/* Builds a batch of count records, each with value_bytes zero bytes, and with timestamps NOW_MS,
+ * NOW_MS + 1 and so on. */
 static void build(enum kl_compression compression, int count, size_t value_bytes)
 {
     uint8_t *zeros = kl_calloc(value_bytes, 1);
@@ -64,7 +66,7 @@ static enum kl_wire_error validate(void)
     return error;
 }
 
-/* For a batch that a test has altered, and that should get past the CRC. */
+/* Recomputes the CRC of a batch that a test has modified, and then validates the batch. */
 static enum kl_wire_error seal_and_validate(void)
 {
     header.size_bytes = batch.size;
