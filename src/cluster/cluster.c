@@ -1,224 +1,204 @@
-/* The link as a whole: its life, its image and its subscribers. */
-
-#include "internal.h"
-#include "klamm/base/backoff.h"
+/* Builds the parts of the cluster link, connects them, and passes each public function to the part
+ * that implements it. A part calls only the parts that its constructor was given:
+ *
+ *     producer id manager   auto topic creation   forwarding
+ *     broker lifecycle      metadata sync
+ *     metadata fetcher
+ *     controller channels   controller discovery  metadata publisher
+ *     context, locator
+ *
+ * An event that concerns a part on a higher row arrives here as a callback. */
+#include "auto_topic_creation.h"
+#include "broker/broker_lifecycle.h"
+#include "forwarding.h"
 #include "klamm/base/clock.h"
+#include "metadata/metadata_fetcher.h"
+#include "producer_id_manager.h"
 
-/* How long one attempt may take when the controller has real work to do for it. */
+/* The timeout of one attempt at a request that makes the controller write records. */
 #define SLOW_ATTEMPT_TIMEOUT_MS 30000
-#define MAX_BACKOFF_FACTOR 10
 
-KL_METRIC(offset_gauge, "klamm_cluster_metadata_offset", KL_GAUGE,
-          .help = "The offset of the last metadata record that this broker has applied.");
-KL_METRIC(publish_seconds, "klamm_cluster_metadata_publish_seconds", KL_HISTOGRAM,
-          .buckets = &kl_latency_buckets, .per_unit = KL_FROM_NS,
-          .help = "Time that the broker's parts took to act on a new metadata image.");
+/* Each kind of request has its own channel, so that it never queues behind another kind. */
+enum channel_use {
+    CHANNEL_HEARTBEAT,
+    CHANNEL_METADATA_SYNC,
+    CHANNEL_URGENT, /* AlterPartition and AllocateProducerIds. */
+    CHANNEL_FORWARDING,
+    CHANNEL_COUNT,
+};
 
-static void init_channel(struct kl_cluster *cluster, enum kl_channel_use use, const char *purpose,
-                         size_t lane_count, int64_t attempt_timeout_ms)
+struct kl_cluster {
+    struct kl_cluster_context context;
+    struct kl_locator locator;
+    struct kl_channel *channels[CHANNEL_COUNT];
+    struct kl_discovery *discovery;
+    struct kl_metadata_publisher *publisher;
+    struct kl_metadata_fetcher *fetcher;
+    struct kl_metadata_sync *sync;
+    struct kl_broker_lifecycle *lifecycle;
+    struct kl_topic_creator *topic_creator;
+    struct kl_producer_id_manager *producer_ids;
+};
+
+static void fill_discovery_fetch(void *arg, struct kl_log_fetch *fetch)
 {
-    cluster->channels[use] = (struct kl_channel){
-        .cluster = cluster,
-        .purpose = purpose,
-        .attempt_timeout_ms = attempt_timeout_ms,
-        .lane_count = lane_count,
+    struct kl_cluster *cluster = arg;
+    kl_metadata_fetcher_fill_fetch(cluster->fetcher, fetch);
+}
+
+static void on_leader_hint(void *arg, const struct kl_controller_hint *hint)
+{
+    struct kl_cluster *cluster = arg;
+    kl_metadata_fetcher_apply_hint(cluster->fetcher, hint);
+}
+
+static void on_leader_confirmed(void *arg)
+{
+    struct kl_cluster *cluster = arg;
+    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
+        kl_channel_resume(cluster->channels[i]);
+    }
+}
+
+static void on_published(void *arg)
+{
+    struct kl_cluster *cluster = arg;
+    kl_broker_lifecycle_on_image(cluster->lifecycle);
+    kl_metadata_sync_on_image(cluster->sync);
+}
+
+static void on_metadata_current(void *arg)
+{
+    struct kl_cluster *cluster = arg;
+    kl_broker_lifecycle_begin(cluster->lifecycle);
+}
+
+static bool is_registered(void *arg)
+{
+    return kl_cluster_broker_epoch(arg) >= 0;
+}
+
+static void on_registered(void *arg, int64_t broker_epoch)
+{
+    struct kl_cluster *cluster = arg;
+    kl_producer_id_manager_on_registered(cluster->producer_ids, broker_epoch);
+}
+
+static void create_channels(struct kl_cluster *cluster)
+{
+    const int64_t timeout_ms = cluster->context.request_timeout_ms;
+    const struct kl_channel_options options[CHANNEL_COUNT] = {
+        [CHANNEL_HEARTBEAT] = { "heartbeat", 1, timeout_ms },
+        [CHANNEL_METADATA_SYNC] = { "probe", 1, timeout_ms },
+        [CHANNEL_URGENT] = { "partitions", 2, SLOW_ATTEMPT_TIMEOUT_MS },
+        [CHANNEL_FORWARDING] = { "forwarding", KL_CHANNEL_MAX_CONNECTIONS,
+                                 SLOW_ATTEMPT_TIMEOUT_MS },
     };
-    kl_channel_init(&cluster->channels[use]);
+    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
+        cluster->channels[i] = kl_channel_new(&cluster->context, &cluster->locator, &options[i]);
+    }
 }
 
 struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
 {
     struct kl_cluster *cluster = KL_NEW(struct kl_cluster);
-    cluster->options = *options;
-    cluster->first_config = kl_rcu_acquire(options->config);
-    cluster->node = kl_config_node(cluster->first_config);
-    cluster->request_timeout_ms =
-        kl_config_long(cluster->first_config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS);
-    cluster->images = kl_image_rcu_new();
-    cluster->image = kl_rcu_acquire(cluster->images);
-    cluster->broker_epoch = -1;
-    cluster->answered_at_ms = INT64_MIN;
-    kl_list_init(&cluster->subscribers);
-    kl_locator_init(&cluster->locator, cluster->node, kl_monotonic_ms());
+    struct kl_cluster_context *context = &cluster->context;
+    kl_cluster_context_init(context, options);
+    kl_locator_init(&cluster->locator, context->node, kl_monotonic_ms());
+    create_channels(cluster);
+    cluster->discovery = kl_discovery_new(context, fill_discovery_fetch, on_leader_hint, cluster);
+    cluster->publisher = kl_metadata_publisher_new(on_published, cluster);
 
-    init_channel(cluster, KL_CHANNEL_LEASE, "heartbeat", 1, cluster->request_timeout_ms);
-    init_channel(cluster, KL_CHANNEL_PROBE, "probe", 1, cluster->request_timeout_ms);
-    init_channel(cluster, KL_CHANNEL_URGENT, "partitions", 2, SLOW_ATTEMPT_TIMEOUT_MS);
-    init_channel(cluster, KL_CHANNEL_ADMIN, "forwarding", KL_CHANNEL_MAX_LANES,
-                 SLOW_ATTEMPT_TIMEOUT_MS);
+    const struct kl_metadata_fetcher_options fetcher_options = {
+        .locator = &cluster->locator,
+        .discovery = cluster->discovery,
+        .publisher = cluster->publisher,
+        .on_leader_confirmed = on_leader_confirmed,
+        .on_metadata_current = on_metadata_current,
+        .is_registered = is_registered,
+        .arg = cluster,
+    };
+    cluster->fetcher = kl_metadata_fetcher_new(context, &fetcher_options);
 
-    cluster->follower = kl_metadata_fetcher_new(cluster);
-    cluster->scout = kl_scout_new(cluster);
-    cluster->lease = kl_lease_new(cluster);
-    cluster->sync = kl_sync_new(cluster);
-    cluster->topic_maker = kl_topic_maker_new(cluster);
-    cluster->id_supply = kl_id_supply_new(cluster);
+    const struct kl_broker_lifecycle_options lifecycle_options = {
+        .locator = &cluster->locator,
+        .discovery = cluster->discovery,
+        .publisher = cluster->publisher,
+        .channel = cluster->channels[CHANNEL_HEARTBEAT],
+        .on_registered = on_registered,
+        .arg = cluster,
+    };
+    cluster->lifecycle = kl_broker_lifecycle_new(context, &lifecycle_options);
+    cluster->sync = kl_metadata_sync_new(context, cluster->channels[CHANNEL_METADATA_SYNC],
+                                         cluster->publisher, cluster->fetcher);
+    cluster->topic_creator = kl_topic_creator_new(context, cluster->channels[CHANNEL_FORWARDING],
+                                                  cluster->publisher, cluster->sync);
+    cluster->producer_ids = kl_producer_id_manager_new(context, cluster->channels[CHANNEL_URGENT]);
     return cluster;
 }
 
 void kl_cluster_start(struct kl_cluster *cluster, struct kl_socket_server *broker_net,
                       struct kl_socket_server *controller_net)
 {
-    KL_ASSERT_OWNER(cluster->options.loop);
-    cluster->broker_net = broker_net;
-    cluster->controller_net = controller_net;
-    kl_metadata_fetcher_start(cluster->follower);
+    KL_ASSERT_OWNER(cluster->context.options.loop);
+    cluster->context.broker_net = broker_net;
+    cluster->context.controller_net = controller_net;
+    kl_metadata_fetcher_start(cluster->fetcher);
 }
 
-struct stop_order {
+struct stop_request {
     struct kl_cluster *cluster;
     struct kl_latch idle;
 };
 
 static void stop_parts(void *arg)
 {
-    struct stop_order *order = arg;
-    struct kl_cluster *cluster = order->cluster;
-    cluster->is_stopped = true;
-    cluster->idle = &order->idle;
-    kl_cluster_begin_work(cluster);
-    kl_metadata_fetcher_stop(cluster->follower);
-    kl_scout_stop(cluster->scout);
-    kl_lease_stop(cluster->lease);
-    kl_sync_stop(cluster->sync);
-    kl_topic_maker_stop(cluster->topic_maker);
-    kl_id_supply_stop(cluster->id_supply);
-    for (size_t i = 0; i < KL_CHANNEL_COUNT; i++) {
-        kl_channel_close(&cluster->channels[i]);
+    struct stop_request *request = arg;
+    struct kl_cluster *cluster = request->cluster;
+    cluster->context.is_stopped = true;
+    cluster->context.idle = &request->idle;
+    kl_cluster_context_begin_work(&cluster->context);
+    kl_metadata_fetcher_stop(cluster->fetcher);
+    kl_discovery_stop(cluster->discovery);
+    kl_broker_lifecycle_stop(cluster->lifecycle);
+    kl_metadata_sync_stop(cluster->sync);
+    kl_topic_creator_stop(cluster->topic_creator);
+    kl_producer_id_manager_stop(cluster->producer_ids);
+    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
+        kl_channel_close(cluster->channels[i]);
     }
-    kl_cluster_end_work(cluster);
+    kl_cluster_context_end_work(&cluster->context);
 }
 
 void kl_cluster_stop(struct kl_cluster *cluster)
 {
-    struct stop_order order = { .cluster = cluster };
-    kl_latch_init(&order.idle);
-    kl_loop_call_and_wait(cluster->options.loop, stop_parts, &order);
-    kl_latch_wait(&order.idle);
+    struct stop_request request = { .cluster = cluster };
+    kl_latch_init(&request.idle);
+    kl_loop_call_and_wait(cluster->context.options.loop, stop_parts, &request);
+    kl_latch_wait(&request.idle);
 }
 
 void kl_cluster_free(struct kl_cluster *cluster)
 {
-    kl_id_supply_free(cluster->id_supply);
-    kl_topic_maker_free(cluster->topic_maker);
-    kl_sync_free(cluster->sync);
-    kl_lease_free(cluster->lease);
-    kl_scout_free(cluster->scout);
-    kl_metadata_fetcher_free(cluster->follower);
+    kl_producer_id_manager_free(cluster->producer_ids);
+    kl_topic_creator_free(cluster->topic_creator);
+    kl_metadata_sync_free(cluster->sync);
+    kl_broker_lifecycle_free(cluster->lifecycle);
+    kl_metadata_fetcher_free(cluster->fetcher);
+    kl_metadata_publisher_free(cluster->publisher);
+    kl_discovery_free(cluster->discovery);
+    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
+        kl_channel_free(cluster->channels[i]);
+    }
     kl_locator_fini(&cluster->locator);
-    kl_image_release(cluster->image);
-    kl_rcu_free(cluster->images);
-    kl_config_release(cluster->first_config);
-    free(cluster->id);
+    kl_cluster_context_fini(&cluster->context);
     free(cluster);
-}
-
-void kl_cluster_begin_work(struct kl_cluster *cluster)
-{
-    cluster->work_count++;
-}
-
-void kl_cluster_end_work(struct kl_cluster *cluster)
-{
-    if (--cluster->work_count == 0 && cluster->idle) {
-        struct kl_latch *idle = cluster->idle;
-        cluster->idle = NULL;
-        kl_latch_open(idle);
-    }
-}
-
-void kl_cluster_fail(struct kl_cluster *cluster, const char *format, ...)
-{
-    if (cluster->has_failed) {
-        return;
-    }
-    cluster->has_failed = true;
-    struct kl_buf message = { 0 };
-    va_list args;
-    va_start(args, format);
-    kl_buf_vprintf(&message, format, args);
-    va_end(args);
-    cluster->options.on_failed(cluster->options.arg, kl_buf_str(&message).data);
-    kl_buf_fini(&message);
-}
-
-static struct kl_client *new_client(struct kl_cluster *cluster, const char *host, uint16_t port,
-                                    struct kl_socket_server *local, const char *purpose)
-{
-    char *client_id = kl_format("broker-%d-%s", cluster->node->id, purpose);
-    const struct kl_client_options options = {
-        .loop = cluster->options.loop,
-        .workers = cluster->options.workers,
-        .config = cluster->options.config,
-        .target = KL_TO_CONTROLLER,
-        .host = host,
-        .port = port,
-        .local = local,
-        .client_id = client_id,
-    };
-    struct kl_client *client = kl_client_new(&options);
-    free(client_id);
-    return client;
-}
-
-struct kl_client *kl_cluster_connect(struct kl_cluster *cluster, const char *purpose)
-{
-    const struct kl_locator *locator = &cluster->locator;
-    return new_client(cluster, locator->host, locator->port,
-                      locator->is_local ? cluster->controller_net : NULL, purpose);
-}
-
-struct kl_client *kl_cluster_connect_to(struct kl_cluster *cluster,
-                                        const struct kl_host_port *address, const char *purpose)
-{
-    return new_client(cluster, address->host, address->port, NULL, purpose);
-}
-
-int64_t kl_cluster_backoff_ms(const struct kl_cluster *cluster, int64_t *backoff_ms)
-{
-    const int64_t base_ms =
-        kl_config_long(cluster->first_config, KL_SET_CONTROLLER_QUORUM_RETRY_BACKOFF_MS);
-    return kl_backoff_next_ms(backoff_ms, base_ms, base_ms * MAX_BACKOFF_FACTOR);
-}
-
-static void tell_subscribers(struct kl_cluster *cluster, const struct kl_image *old_image,
-                             const struct kl_image *new_image, bool is_early)
-{
-    KL_LIST_EACH(link, &cluster->subscribers) {
-        struct kl_cluster_subscriber *subscriber =
-            KL_CONTAINER_OF(link, struct kl_cluster_subscriber, link);
-        if (subscriber->is_early == is_early) {
-            subscriber->on_image(subscriber, old_image, new_image);
-        }
-    }
-}
-
-void kl_cluster_publish(struct kl_cluster *cluster, const struct kl_image *image)
-{
-    const struct kl_image *old_image = cluster->image;
-    if (image->offset <= old_image->offset) {
-        return;
-    }
-    const int64_t started_ns = kl_monotonic_ns();
-    tell_subscribers(cluster, old_image, image, true);
-    cluster->image = kl_image_retain(image);
-    kl_rcu_publish(cluster->images, (void *)kl_image_retain(image));
-    tell_subscribers(cluster, old_image, image, false);
-    kl_image_release(old_image);
-    kl_series_set(kl_metric_series(&offset_gauge), image->offset);
-    kl_series_observe(kl_metric_series(&publish_seconds), kl_monotonic_ns() - started_ns);
-
-    kl_lease_on_image(cluster->lease);
-    kl_sync_on_image(cluster->sync);
 }
 
 void kl_cluster_subscribe(struct kl_cluster *cluster, struct kl_cluster_subscriber *subscriber)
 {
-    KL_ASSERT_OWNER(cluster->options.loop);
-    kl_list_push_back(&cluster->subscribers, &subscriber->link);
-    const struct kl_image *empty = kl_image_new_empty();
-    subscriber->on_image(subscriber, empty, cluster->image);
-    kl_image_release(empty);
+    KL_ASSERT_OWNER(cluster->context.options.loop);
+    kl_metadata_publisher_subscribe(cluster->publisher, subscriber);
 }
 
 void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
@@ -230,42 +210,78 @@ void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
 
 struct kl_rcu_pointer *kl_cluster_images(const struct kl_cluster *cluster)
 {
-    return cluster->images;
-}
-
-int64_t kl_cluster_broker_epoch(const struct kl_cluster *cluster)
-{
-    return cluster->broker_epoch;
+    return kl_metadata_publisher_images(cluster->publisher);
 }
 
 const char *kl_cluster_id(const struct kl_cluster *cluster)
 {
-    return cluster->id;
+    return cluster->context.cluster_id;
 }
 
-static int64_t session_ms(const struct kl_cluster *cluster)
+void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
 {
-    return kl_config_long(kl_rcu_read(cluster->options.config), KL_SET_BROKER_SESSION_TIMEOUT_MS);
+    KL_ASSERT_OWNER(cluster->context.options.loop);
+    kl_metadata_fetcher_apply_hint(cluster->fetcher,
+                                   &(struct kl_controller_hint){ .id = leader_id, .epoch = epoch });
 }
 
-void kl_cluster_note_answer(struct kl_cluster *cluster)
+int64_t kl_cluster_broker_epoch(const struct kl_cluster *cluster)
 {
-    const int64_t now_ms = kl_monotonic_ms();
-    if (cluster->answered_at_ms != INT64_MIN &&
-        kl_cluster_silence_ms(cluster) > session_ms(cluster)) {
-        cluster->suspect_until_ms = now_ms + session_ms(cluster);
-    }
-    cluster->answered_at_ms = now_ms;
-}
-
-bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster)
-{
-    return kl_cluster_silence_ms(cluster) > session_ms(cluster) ||
-           kl_monotonic_ms() < cluster->suspect_until_ms;
+    return kl_broker_lifecycle_broker_epoch(cluster->lifecycle);
 }
 
 int64_t kl_cluster_silence_ms(const struct kl_cluster *cluster)
 {
-    const int64_t answered_at_ms = cluster->answered_at_ms;
-    return answered_at_ms == INT64_MIN ? INT64_MAX : kl_monotonic_ms() - answered_at_ms;
+    return kl_broker_lifecycle_silence_ms(cluster->lifecycle);
+}
+
+bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster)
+{
+    return kl_broker_lifecycle_may_be_fenced(cluster->lifecycle);
+}
+
+void kl_cluster_unfence(struct kl_cluster *cluster)
+{
+    KL_ASSERT_OWNER(cluster->context.options.loop);
+    kl_broker_lifecycle_unfence(cluster->lifecycle);
+}
+
+bool kl_cluster_shut_down(struct kl_cluster *cluster, int64_t timeout_ms)
+{
+    return kl_broker_lifecycle_shut_down(cluster->lifecycle, timeout_ms);
+}
+
+void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id)
+{
+    kl_broker_lifecycle_report_failed_dir(cluster->lifecycle, directory_id);
+}
+
+void kl_cluster_send(struct kl_cluster *cluster, const struct kl_cluster_call *call)
+{
+    const int16_t key = call->schema->key;
+    const bool is_urgent = key == KL_API_ALTER_PARTITION || key == KL_API_ALLOCATE_PRODUCER_IDS;
+    kl_forwarding_send(&cluster->context,
+                       cluster->channels[is_urgent ? CHANNEL_URGENT : CHANNEL_FORWARDING], call);
+}
+
+void kl_cluster_forward(struct kl_cluster *cluster, const struct kl_cluster_forward *forward)
+{
+    kl_forwarding_send_envelope(&cluster->context, cluster->channels[CHANNEL_FORWARDING],
+                                cluster->sync, forward);
+}
+
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *creation)
+{
+    kl_topic_creator_create(cluster->topic_creator, creation);
+}
+
+bool kl_cluster_take_producer_id(struct kl_cluster *cluster, int64_t *producer_id)
+{
+    return kl_producer_id_manager_take(cluster->producer_ids, producer_id);
+}
+
+void kl_cluster_await_producer_id(struct kl_cluster *cluster, int64_t timeout_ms,
+                                  void (*on_done)(void *arg, int64_t producer_id), void *arg)
+{
+    kl_producer_id_manager_await(cluster->producer_ids, timeout_ms, on_done, arg);
 }

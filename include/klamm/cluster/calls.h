@@ -75,7 +75,7 @@ struct kl_topic_creation {
 
 /* Copies order. Orders for one name share one request, and orders made together share one too.
  * A refusal is logged, at a limited rate. While 10,000 orders wait, more time out at once. */
-void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order);
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *creation);
 
 /* Takes an id from the block at hand, and fetches the next block before that runs out. False if
  * there is none just now: use kl_cluster_await_producer_id. Threads: any. */

@@ -1,61 +1,81 @@
 /* The broker's membership: it registers, and then renews its lease with heartbeats, which
  * also carry its wishes to be unfenced and to shut down (KIP-631). */
+#include "broker/broker_lifecycle.h"
+
 #include <inttypes.h>
 
 #include "broker/peer_check.h"
 #include "broker/predecessor.h"
 #include "broker/registration.h"
-#include "internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/features.h"
+#include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 
 /* Between heartbeats, while the broker waits for leave to shut down. */
-#define FAREWELL_INTERVAL_MS 20
+#define SHUTDOWN_HEARTBEAT_INTERVAL_MS 20
 
 KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
           .help = "1 while the controller has fenced this broker.");
 
-enum phase {
-    PHASE_WAITING,     /* For the image to be current. */
-    PHASE_REGISTERING, /* The directories get the cluster id, and then the controller hears. */
-    PHASE_CATCHING_UP, /* The image does not yet have the registration. */
-    PHASE_MEMBER,
-    PHASE_RELEASED, /* The controller has agreed to the shutdown. */
+/*     STARTING -> REGISTERING -> CATCHING_UP -> REGISTERED -> SHUTDOWN_APPROVED
+ *
+ * A broker that registered as cleanly shut down, and then finds that a log has lost records, goes
+ * back to REGISTERING. The code relies on the order of these values. */
+enum lifecycle_state {
+    LIFECYCLE_STARTING,    /* Waiting for the image to be current. */
+    LIFECYCLE_REGISTERING, /* Writing the cluster id to the log directories, then registering. */
+    LIFECYCLE_CATCHING_UP, /* Heartbeating, but the image does not show the registration yet. */
+    LIFECYCLE_REGISTERED,  /* Heartbeating, also while controlled shutdown is pending. */
+    LIFECYCLE_SHUTDOWN_APPROVED, /* Waiting for the image to show the broker fenced. */
+};
+
+/* What the published image last said about this broker. */
+enum fencing_state {
+    FENCING_NEVER_UNFENCED,
+    FENCING_UNFENCED,
+    FENCING_FENCED_AGAIN,
 };
 
 /* Lives on the thread that waits in kl_cluster_shut_down. */
-struct farewell {
-    struct kl_lease *lease;
+struct shutdown_wait {
+    struct kl_broker_lifecycle *lifecycle;
     int64_t deadline_ms;
     struct kl_timer timer;
     struct kl_latch done;
-    bool is_agreed;
+    bool is_approved;
 };
 
-struct kl_lease {
-    struct kl_cluster *cluster;
-    enum phase phase;
-    bool has_caught_up;
-    bool claims_clean_stop; /* In the registration that began this incarnation. */
-    bool wants_unfence;
-    bool was_unfenced;
-    bool is_fenced;
-    struct farewell *farewell;
+struct kl_broker_lifecycle {
+    struct kl_cluster_context *context;
+    struct kl_broker_lifecycle_options options;
 
-    struct kl_controller_request errand;
-    bool is_sending;
-    bool has_news; /* The heartbeat changed after it left. */
+    /* Any thread may read these three. */
+    _Atomic int64_t broker_epoch;
+    _Atomic int64_t answered_at_ms;         /* The last heartbeat response; INT64_MIN for none. */
+    _Atomic int64_t may_be_fenced_until_ms; /* See kl_cluster_may_be_fenced. */
+
+    enum lifecycle_state state;
+    enum fencing_state fencing;
+    bool has_caught_up;
+    bool claims_clean_shutdown; /* In the registration that began this incarnation. */
+    bool wants_unfence;
+
+    struct shutdown_wait *shutdown_wait;
+
+    struct kl_controller_request pending;
+    bool is_in_flight;
+    bool is_heartbeat_outdated; /* The heartbeat changed after it left. */
     struct kl_timer timer;
     struct kl_arena arena;
     struct kl_registration registration;
     struct kl_broker_heartbeat_request heartbeat;
 
     int64_t backoff_ms;
-    int64_t give_up_at_ms; /* Zero until the first refusal. */
+    int64_t registration_deadline_ms; /* Zero until the first refusal. */
 
     struct kl_peer_check *peer_check; /* Of the last process with this node id. */
     bool is_on_copy;                  /* A log directory is an outdated copy. */
@@ -66,183 +86,227 @@ struct kl_lease {
     struct kl_error identify_error;
 };
 
-static int64_t now_ms(const struct kl_lease *lease)
+static int64_t now_ms(const struct kl_broker_lifecycle *lifecycle)
 {
-    return kl_loop_now_ms(lease->cluster->options.loop);
+    return kl_loop_now_ms(lifecycle->context->options.loop);
 }
 
-static void on_heartbeat_answered(struct kl_controller_request *errand, enum kl_status status,
+static const struct kl_image *current_image(const struct kl_broker_lifecycle *lifecycle)
+{
+    return kl_metadata_publisher_image(lifecycle->options.publisher);
+}
+
+int64_t kl_broker_lifecycle_broker_epoch(const struct kl_broker_lifecycle *lifecycle)
+{
+    return lifecycle->broker_epoch;
+}
+
+static int64_t session_ms(const struct kl_broker_lifecycle *lifecycle)
+{
+    return kl_config_long(kl_rcu_read(lifecycle->context->options.config),
+                          KL_SET_BROKER_SESSION_TIMEOUT_MS);
+}
+
+static void record_heartbeat_response(struct kl_broker_lifecycle *lifecycle)
+{
+    const int64_t now_ms = kl_monotonic_ms();
+    if (lifecycle->answered_at_ms != INT64_MIN &&
+        kl_broker_lifecycle_silence_ms(lifecycle) > session_ms(lifecycle)) {
+        lifecycle->may_be_fenced_until_ms = now_ms + session_ms(lifecycle);
+    }
+    lifecycle->answered_at_ms = now_ms;
+}
+
+bool kl_broker_lifecycle_may_be_fenced(const struct kl_broker_lifecycle *lifecycle)
+{
+    return kl_broker_lifecycle_silence_ms(lifecycle) > session_ms(lifecycle) ||
+           kl_monotonic_ms() < lifecycle->may_be_fenced_until_ms;
+}
+
+int64_t kl_broker_lifecycle_silence_ms(const struct kl_broker_lifecycle *lifecycle)
+{
+    const int64_t answered_at_ms = lifecycle->answered_at_ms;
+    return answered_at_ms == INT64_MIN ? INT64_MAX : kl_monotonic_ms() - answered_at_ms;
+}
+
+static void on_heartbeat_response(struct kl_controller_request *pending, enum kl_status status,
                                   struct kl_reply *reply);
-static void on_registration_answered(struct kl_controller_request *errand, enum kl_status status,
+static void on_registration_response(struct kl_controller_request *pending, enum kl_status status,
                                      struct kl_reply *reply);
 
-static void send_registration(struct kl_lease *lease)
+static void send_registration(struct kl_broker_lifecycle *lifecycle)
 {
-    kl_registration_refresh(&lease->registration, lease->cluster);
-    if (lease->phase == PHASE_REGISTERING) {
-        lease->claims_clean_stop |= lease->registration.request.previous_broker_epoch != -1;
+    kl_registration_refresh(&lifecycle->registration, lifecycle->context, current_image(lifecycle));
+    if (lifecycle->state == LIFECYCLE_REGISTERING) {
+        lifecycle->claims_clean_shutdown |=
+            lifecycle->registration.request.previous_broker_epoch != -1;
     }
-    lease->errand = (struct kl_controller_request){
+    lifecycle->pending = (struct kl_controller_request){
         .api = &kl_broker_registration_schema,
         .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
-        .request = &lease->registration.request,
+        .request = &lifecycle->registration.request,
         .deadline_ms = INT64_MAX,
-        .on_done = on_registration_answered,
+        .on_done = on_registration_response,
     };
-    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+    kl_channel_send(lifecycle->options.channel, &lifecycle->pending);
 }
 
-static void list_cordons(struct kl_lease *lease)
+static void list_cordoned_dirs(struct kl_broker_lifecycle *lifecycle)
 {
-    struct kl_log_manager *store = lease->cluster->options.store;
-    struct kl_uuid_array *cordoned = &lease->heartbeat.cordoned_log_dirs;
+    struct kl_log_manager *log_manager = lifecycle->context->options.store;
+    struct kl_uuid_array *cordoned = &lifecycle->heartbeat.cordoned_log_dirs;
     cordoned->count = 0;
-    cordoned->is_null = lease->cluster->image->metadata_version < KL_METADATA_CORDONS;
-    for (size_t i = 0; !cordoned->is_null && i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
+    cordoned->is_null = current_image(lifecycle)->metadata_version < KL_METADATA_CORDONS;
+    for (size_t i = 0; !cordoned->is_null && i < kl_log_manager_dir_count(log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
         if (dir.is_cordoned && dir.is_online) {
-            *kl_uuid_push(&lease->arena, cordoned) = dir.id;
+            *kl_uuid_push(&lifecycle->arena, cordoned) = dir.id;
         }
     }
 }
 
-static void send_heartbeat(struct kl_lease *lease)
+static void send_heartbeat(struct kl_broker_lifecycle *lifecycle)
 {
-    list_cordons(lease);
-    lease->has_news = false;
-    lease->errand = (struct kl_controller_request){
+    list_cordoned_dirs(lifecycle);
+    lifecycle->is_heartbeat_outdated = false;
+    lifecycle->pending = (struct kl_controller_request){
         .api = &kl_broker_heartbeat_schema,
         .versions = { 0, 2 },
-        .request = &lease->heartbeat,
+        .request = &lifecycle->heartbeat,
         .deadline_ms = INT64_MAX,
-        .on_done = on_heartbeat_answered,
+        .on_done = on_heartbeat_response,
     };
-    kl_channel_send(&lease->cluster->channels[KL_CHANNEL_LEASE], &lease->errand);
+    kl_channel_send(lifecycle->options.channel, &lifecycle->pending);
 }
 
 /* The logs are loaded after the broker has registered, and may turn out to have lost records. The
  * controller then still counts them as complete, and would elect them. */
-static bool is_discredited(const struct kl_lease *lease)
+static bool is_clean_shutdown_claim_false(const struct kl_broker_lifecycle *lifecycle)
 {
-    return lease->claims_clean_stop &&
-           kl_log_manager_previous_broker_epoch(lease->cluster->options.store) == -1;
+    return lifecycle->claims_clean_shutdown &&
+           kl_log_manager_previous_broker_epoch(lifecycle->context->options.store) == -1;
 }
 
-static void reincarnate(struct kl_lease *lease)
+static void start_new_incarnation(struct kl_broker_lifecycle *lifecycle)
 {
     KL_WARN(CLUSTER, "a log has lost records; registering again, as after a crash");
     /* Only the last byte changes, so that the log directories still know this process. */
-    lease->registration.incarnation_id.bytes[sizeof(struct kl_uuid) - 1]++;
-    lease->claims_clean_stop = false;
-    lease->heartbeat.want_fence = true;
-    lease->give_up_at_ms = 0;
-    lease->phase = PHASE_REGISTERING;
+    lifecycle->registration.incarnation_id.bytes[sizeof(struct kl_uuid) - 1]++;
+    lifecycle->claims_clean_shutdown = false;
+    lifecycle->heartbeat.want_fence = true;
+    lifecycle->registration_deadline_ms = 0;
+    lifecycle->state = LIFECYCLE_REGISTERING;
 }
 
 /* Starts the registration timeout, if this is the first obstacle. False once it has passed. */
-static bool may_wait(struct kl_lease *lease, const char *reason)
+static bool may_wait(struct kl_broker_lifecycle *lifecycle, const char *reason)
 {
-    if (lease->give_up_at_ms == 0) {
-        lease->give_up_at_ms =
-            now_ms(lease) + kl_config_long(lease->cluster->first_config,
-                                           KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
+    if (lifecycle->registration_deadline_ms == 0) {
+        lifecycle->registration_deadline_ms =
+            now_ms(lifecycle) + kl_config_long(lifecycle->context->static_config,
+                                               KL_SET_INITIAL_BROKER_REGISTRATION_TIMEOUT_MS);
         KL_INFO(CLUSTER, "waiting to register: %s", reason);
     }
-    return now_ms(lease) < lease->give_up_at_ms;
+    return now_ms(lifecycle) < lifecycle->registration_deadline_ms;
 }
 
 /* Whatever listens at the old address may be another program, and a machine that does not answer
  * may be gone for good. So the wait is bounded, and only a known copy gives up at its end. */
 static void on_predecessor_checked(void *arg, enum kl_peer_state state)
 {
-    struct kl_lease *lease = arg;
-    struct kl_cluster *cluster = lease->cluster;
-    lease->peer_check = NULL;
+    struct kl_broker_lifecycle *lifecycle = arg;
+    struct kl_cluster_context *context = lifecycle->context;
+    lifecycle->peer_check = NULL;
     const bool is_listening = state == KL_PEER_PRESENT;
     const char *reason = is_listening
                              ? "another process with this node.id still listens at its address"
                              : "the log directories are a copy, and the original does not answer";
-    if ((is_listening || (state == KL_PEER_UNREACHABLE && lease->is_on_copy)) &&
-        may_wait(lease, reason)) {
-        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->backoff_ms));
-    } else if (is_listening && lease->is_on_copy) {
-        kl_cluster_fail(cluster,
-                        "the log directories are a copy, and %s. Stop that process, or start this "
-                        "one on empty directories with an unused node.id",
-                        reason);
+    if ((is_listening || (state == KL_PEER_UNREACHABLE && lifecycle->is_on_copy)) &&
+        may_wait(lifecycle, reason)) {
+        kl_timer_start(&lifecycle->timer,
+                       kl_cluster_context_backoff_ms(context, &lifecycle->backoff_ms));
+    } else if (is_listening && lifecycle->is_on_copy) {
+        kl_cluster_context_fail(
+            context,
+            "the log directories are a copy, and %s. Stop that process, or start this "
+            "one on empty directories with an unused node.id",
+            reason);
     } else {
-        send_registration(lease);
+        send_registration(lifecycle);
     }
 }
 
 /* Runs before each attempt, since the partitions that depend on this broker change meanwhile. */
-static void register_after_checks(struct kl_lease *lease)
+static void register_after_checks(struct kl_broker_lifecycle *lifecycle)
 {
-    struct kl_cluster *cluster = lease->cluster;
+    struct kl_cluster_context *context = lifecycle->context;
     struct kl_error error;
-    if (kl_predecessor_check_directories(cluster, &lease->is_on_copy, &error) != KL_OK) {
-        kl_cluster_fail(cluster, "%s", error.message);
+    if (kl_predecessor_check_directories(context, current_image(lifecycle), &lifecycle->is_on_copy,
+                                         &error) != KL_OK) {
+        kl_cluster_context_fail(context, "%s", error.message);
         return;
     }
-    const struct kl_node_endpoint *endpoint =
-        kl_predecessor_endpoint(cluster, lease->registration.incarnation_id);
+    const struct kl_node_endpoint *endpoint = kl_predecessor_endpoint(
+        context, current_image(lifecycle), lifecycle->registration.incarnation_id);
     if (endpoint) {
-        lease->peer_check = kl_peer_check_start(cluster, endpoint, on_predecessor_checked, lease);
+        lifecycle->peer_check =
+            kl_peer_check_start(context, endpoint, on_predecessor_checked, lifecycle);
     } else {
-        send_registration(lease);
+        send_registration(lifecycle);
     }
 }
 
 /* Registering again under the same incarnation id only amends the registration. */
-static void send_next(struct kl_lease *lease)
+static void send_next(struct kl_broker_lifecycle *lifecycle)
 {
-    kl_timer_stop(&lease->timer);
-    lease->is_sending = true;
-    if (is_discredited(lease)) {
-        reincarnate(lease);
+    kl_timer_stop(&lifecycle->timer);
+    lifecycle->is_in_flight = true;
+    if (is_clean_shutdown_claim_false(lifecycle)) {
+        start_new_incarnation(lifecycle);
     }
-    if (lease->phase == PHASE_REGISTERING && !lease->has_caught_up) {
-        register_after_checks(lease);
-    } else if (lease->phase == PHASE_REGISTERING ||
-               kl_registration_is_outdated(&lease->registration, lease->cluster)) {
-        send_registration(lease);
+    if (lifecycle->state == LIFECYCLE_REGISTERING && !lifecycle->has_caught_up) {
+        register_after_checks(lifecycle);
+    } else if (lifecycle->state == LIFECYCLE_REGISTERING ||
+               kl_registration_is_outdated(&lifecycle->registration, lifecycle->context,
+                                           current_image(lifecycle))) {
+        send_registration(lifecycle);
     } else {
-        send_heartbeat(lease);
+        send_heartbeat(lifecycle);
     }
 }
 
 static void on_send_due(struct kl_timer *timer)
 {
-    send_next(KL_CONTAINER_OF(timer, struct kl_lease, timer));
+    send_next(KL_CONTAINER_OF(timer, struct kl_broker_lifecycle, timer));
 }
 
-static void beat_now(struct kl_lease *lease)
+static void heartbeat_now(struct kl_broker_lifecycle *lifecycle)
 {
-    if (lease->cluster->is_stopped ||
-        (lease->phase != PHASE_CATCHING_UP && lease->phase != PHASE_MEMBER)) {
+    if (lifecycle->context->is_stopped ||
+        (lifecycle->state != LIFECYCLE_CATCHING_UP && lifecycle->state != LIFECYCLE_REGISTERED)) {
         return;
     }
-    if (lease->is_sending) {
-        lease->has_news = true;
+    if (lifecycle->is_in_flight) {
+        lifecycle->is_heartbeat_outdated = true;
     } else {
-        send_next(lease);
+        send_next(lifecycle);
     }
 }
 
-static void end_farewell(struct kl_lease *lease, bool is_agreed)
+static void finish_shutdown(struct kl_broker_lifecycle *lifecycle, bool is_approved)
 {
-    struct farewell *farewell = lease->farewell;
-    if (farewell) {
-        lease->farewell = NULL;
-        kl_timer_stop(&farewell->timer);
-        farewell->is_agreed = is_agreed;
-        kl_latch_open(&farewell->done);
+    struct shutdown_wait *shutdown_wait = lifecycle->shutdown_wait;
+    if (shutdown_wait) {
+        lifecycle->shutdown_wait = NULL;
+        kl_timer_stop(&shutdown_wait->timer);
+        shutdown_wait->is_approved = is_approved;
+        kl_latch_open(&shutdown_wait->done);
     }
 }
 
 /* The controller lets a broker go only when the others have reported the offset at which its
  * leaderships moved, so they should not sit on that news. */
-static bool has_leaving_broker(const struct kl_image *image)
+static bool has_broker_shutting_down(const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
         if (broker->in_controlled_shutdown && !broker->fenced) {
@@ -252,64 +316,68 @@ static bool has_leaving_broker(const struct kl_image *image)
     return false;
 }
 
-static void note_fence(struct kl_lease *lease, bool is_fenced)
+static void update_fencing(struct kl_broker_lifecycle *lifecycle, bool is_fenced)
 {
-    struct kl_cluster *cluster = lease->cluster;
-    const bool has_changed = is_fenced != lease->is_fenced;
-    lease->is_fenced = is_fenced;
+    struct kl_cluster_context *context = lifecycle->context;
+    const enum fencing_state before = lifecycle->fencing;
+    const bool has_changed = is_fenced == (before == FENCING_UNFENCED);
+    if (has_changed) {
+        lifecycle->fencing = is_fenced ? FENCING_FENCED_AGAIN : FENCING_UNFENCED;
+    }
     kl_series_set(kl_metric_series(&fenced_gauge), is_fenced);
-    if (!has_changed || lease->heartbeat.want_shut_down) {
+    if (!has_changed || lifecycle->heartbeat.want_shut_down) {
         return;
     }
     if (is_fenced) {
         KL_WARN(CLUSTER, "the controller has fenced this broker: its heartbeats came too late");
-    } else if (lease->was_unfenced) {
+    } else if (before == FENCING_FENCED_AGAIN) {
         KL_INFO(CLUSTER, "the controller has unfenced this broker");
     } else {
-        lease->was_unfenced = true;
-        cluster->options.on_unfenced(cluster->options.arg);
+        context->options.on_unfenced(context->options.arg);
     }
 }
 
-void kl_lease_on_image(struct kl_lease *lease)
+void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
 {
-    struct kl_cluster *cluster = lease->cluster;
-    const struct kl_image *image = cluster->image;
-    lease->heartbeat.current_metadata_offset = image->offset;
-    if (lease->phase < PHASE_CATCHING_UP || image->offset < cluster->broker_epoch) {
+    struct kl_cluster_context *context = lifecycle->context;
+    const struct kl_image *image = current_image(lifecycle);
+    lifecycle->heartbeat.current_metadata_offset = image->offset;
+    if (lifecycle->state < LIFECYCLE_CATCHING_UP || image->offset < lifecycle->broker_epoch) {
         return;
     }
-    const struct kl_node_image *own = kl_image_broker(image, cluster->node->id);
-    if (!own || !kl_uuid_equal(own->incarnation_id, lease->registration.incarnation_id)) {
-        kl_cluster_fail(cluster, "broker %d was %s", cluster->node->id,
-                        own ? "registered by another process with the same node.id"
-                            : "unregistered; start it again to register anew");
-        end_farewell(lease, false);
+    const struct kl_node_image *own = kl_image_broker(image, context->node->id);
+    if (!own || !kl_uuid_equal(own->incarnation_id, lifecycle->registration.incarnation_id)) {
+        kl_cluster_context_fail(context, "broker %d was %s", context->node->id,
+                                own ? "registered by another process with the same node.id"
+                                    : "unregistered; start it again to register anew");
+        finish_shutdown(lifecycle, false);
         return;
     }
-    if (lease->phase == PHASE_CATCHING_UP) {
-        lease->phase = PHASE_MEMBER;
-        lease->heartbeat.want_fence = !lease->wants_unfence;
+    if (lifecycle->state == LIFECYCLE_CATCHING_UP) {
+        lifecycle->state = LIFECYCLE_REGISTERED;
+        lifecycle->heartbeat.want_fence = !lifecycle->wants_unfence;
     }
-    if (!lease->has_caught_up) {
-        lease->has_caught_up = true;
-        cluster->options.on_caught_up(cluster->options.arg);
+    if (!lifecycle->has_caught_up) {
+        lifecycle->has_caught_up = true;
+        context->options.on_caught_up(context->options.arg);
     }
-    note_fence(lease, own->fenced);
-    if (lease->phase == PHASE_RELEASED && own->fenced) {
-        end_farewell(lease, true);
-    } else if ((own->fenced && lease->wants_unfence) || has_leaving_broker(image) ||
-               kl_registration_is_outdated(&lease->registration, cluster)) {
-        beat_now(lease);
+    update_fencing(lifecycle, own->fenced);
+    if (lifecycle->state == LIFECYCLE_SHUTDOWN_APPROVED && own->fenced) {
+        finish_shutdown(lifecycle, true);
+    } else if ((own->fenced && lifecycle->wants_unfence) || has_broker_shutting_down(image) ||
+               kl_registration_is_outdated(&lifecycle->registration, context,
+                                           current_image(lifecycle))) {
+        heartbeat_now(lifecycle);
     }
 }
 
-static void on_heartbeat_answered(struct kl_controller_request *errand, enum kl_status status,
+static void on_heartbeat_response(struct kl_controller_request *pending, enum kl_status status,
                                   struct kl_reply *reply)
 {
-    struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
-    struct kl_cluster *cluster = lease->cluster;
-    lease->is_sending = false;
+    struct kl_broker_lifecycle *lifecycle =
+        KL_CONTAINER_OF(pending, struct kl_broker_lifecycle, pending);
+    struct kl_cluster_context *context = lifecycle->context;
+    lifecycle->is_in_flight = false;
     if (status == KL_CLOSED) {
         return;
     }
@@ -319,227 +387,241 @@ static void on_heartbeat_answered(struct kl_controller_request *errand, enum kl_
                        response ? kl_wire_error_name(response->error_code)
                                 : kl_status_name(status));
     } else {
-        kl_cluster_note_answer(cluster);
-        if (response->should_shut_down && lease->heartbeat.want_shut_down) {
-            lease->phase = PHASE_RELEASED;
-            kl_lease_on_image(lease);
+        record_heartbeat_response(lifecycle);
+        if (response->should_shut_down && lifecycle->heartbeat.want_shut_down) {
+            lifecycle->state = LIFECYCLE_SHUTDOWN_APPROVED;
+            kl_broker_lifecycle_on_image(lifecycle);
             return;
         }
     }
-    const struct kl_config *config = kl_rcu_read(cluster->options.config);
-    const int64_t interval_ms = lease->heartbeat.want_shut_down
-                                    ? FAREWELL_INTERVAL_MS
+    const struct kl_config *config = kl_rcu_read(context->options.config);
+    const int64_t interval_ms = lifecycle->heartbeat.want_shut_down
+                                    ? SHUTDOWN_HEARTBEAT_INTERVAL_MS
                                     : kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS);
-    kl_timer_start(&lease->timer, lease->has_news ? 0 : interval_ms);
+    kl_timer_start(&lifecycle->timer, lifecycle->is_heartbeat_outdated ? 0 : interval_ms);
 }
 
-static void on_registered(struct kl_lease *lease, int64_t broker_epoch)
+static void on_registered(struct kl_broker_lifecycle *lifecycle, int64_t broker_epoch)
 {
-    struct kl_cluster *cluster = lease->cluster;
+    struct kl_cluster_context *context = lifecycle->context;
     KL_INFO(CLUSTER, "registered as broker %d of cluster %s, with epoch %" PRId64,
-            cluster->node->id, cluster->id, broker_epoch);
-    cluster->broker_epoch = lease->heartbeat.broker_epoch = broker_epoch;
-    lease->phase = PHASE_CATCHING_UP;
-    kl_lease_on_image(lease);
-    if (!lease->is_sending) {
-        beat_now(lease);
+            context->node->id, context->cluster_id, broker_epoch);
+    lifecycle->broker_epoch = lifecycle->heartbeat.broker_epoch = broker_epoch;
+    lifecycle->state = LIFECYCLE_CATCHING_UP;
+    kl_broker_lifecycle_on_image(lifecycle);
+    if (!lifecycle->is_in_flight) {
+        heartbeat_now(lifecycle);
     }
-    kl_id_supply_refill(cluster->id_supply);
+    lifecycle->options.on_registered(lifecycle->options.arg, broker_epoch);
 }
 
-static void on_refused(struct kl_lease *lease, int16_t code)
+static void on_refused(struct kl_broker_lifecycle *lifecycle, int16_t code)
 {
-    struct kl_cluster *cluster = lease->cluster;
-    const bool may_pass = code == KL_WIRE_DUPLICATE_BROKER_REGISTRATION ||
-                          code == KL_WIRE_UNKNOWN_SERVER_ERROR || kl_wire_error_is_retriable(code);
-    if (may_pass && may_wait(lease, kl_registration_explain(code))) {
-        kl_timer_start(&lease->timer, kl_cluster_backoff_ms(cluster, &lease->backoff_ms));
+    struct kl_cluster_context *context = lifecycle->context;
+    const bool is_retriable = code == KL_WIRE_DUPLICATE_BROKER_REGISTRATION ||
+                              code == KL_WIRE_UNKNOWN_SERVER_ERROR ||
+                              kl_wire_error_is_retriable(code);
+    if (is_retriable && may_wait(lifecycle, kl_registration_explain(code))) {
+        kl_timer_start(&lifecycle->timer,
+                       kl_cluster_context_backoff_ms(context, &lifecycle->backoff_ms));
     } else {
-        kl_cluster_fail(cluster, "the controller will not register broker %d: %s",
-                        cluster->node->id, kl_registration_explain(code));
+        kl_cluster_context_fail(context, "the controller will not register broker %d: %s",
+                                context->node->id, kl_registration_explain(code));
     }
 }
 
-static void on_registration_answered(struct kl_controller_request *errand, enum kl_status status,
+static void on_registration_response(struct kl_controller_request *pending, enum kl_status status,
                                      struct kl_reply *reply)
 {
-    struct kl_lease *lease = KL_CONTAINER_OF(errand, struct kl_lease, errand);
+    struct kl_broker_lifecycle *lifecycle =
+        KL_CONTAINER_OF(pending, struct kl_broker_lifecycle, pending);
     const struct kl_broker_registration_response *response = reply ? reply->body : NULL;
-    lease->is_sending = false;
+    lifecycle->is_in_flight = false;
     if (status == KL_CLOSED) {
         return;
     }
     const int16_t code = response ? response->error_code : (int16_t)KL_WIRE_UNSUPPORTED_VERSION;
-    if (lease->phase != PHASE_REGISTERING) {
+    if (lifecycle->state != LIFECYCLE_REGISTERING) {
         if (code != KL_WIRE_NONE) {
             KL_ERROR(CLUSTER, "the controller will not amend this broker's registration: %s",
                      kl_registration_explain(code));
         }
-        kl_timer_start(&lease->timer, 0);
+        kl_timer_start(&lifecycle->timer, 0);
     } else if (response && code == KL_WIRE_NONE) {
-        on_registered(lease, response->broker_epoch);
+        on_registered(lifecycle, response->broker_epoch);
     } else {
-        on_refused(lease, code);
+        on_refused(lifecycle, code);
     }
 }
 
-static void identify_store(struct kl_job *job)
+static void identify_log_dirs(struct kl_job *job)
 {
-    struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
-    lease->identify_status = kl_log_manager_identify(lease->cluster->options.store,
-                                                     lease->cluster->id, &lease->identify_error);
-    if (lease->identify_status == KL_OK) {
-        struct kl_log_manager *store = lease->cluster->options.store;
-        kl_log_manager_record_usage(store, lease->registration.incarnation_id,
-                                    lease->replaced_epoch);
+    struct kl_broker_lifecycle *lifecycle =
+        KL_CONTAINER_OF(job, struct kl_broker_lifecycle, identify_job);
+    lifecycle->identify_status =
+        kl_log_manager_identify(lifecycle->context->options.store, lifecycle->context->cluster_id,
+                                &lifecycle->identify_error);
+    if (lifecycle->identify_status == KL_OK) {
+        struct kl_log_manager *log_manager = lifecycle->context->options.store;
+        kl_log_manager_record_usage(log_manager, lifecycle->registration.incarnation_id,
+                                    lifecycle->replaced_epoch);
     }
 }
 
-static void on_store_identified(struct kl_job *job)
+static void on_log_dirs_identified(struct kl_job *job)
 {
-    struct kl_lease *lease = KL_CONTAINER_OF(job, struct kl_lease, identify_job);
-    struct kl_cluster *cluster = lease->cluster;
-    if (lease->identify_status != KL_OK && !cluster->is_stopped) {
-        kl_cluster_fail(cluster, "%s", lease->identify_error.message);
-    } else if (!cluster->is_stopped) {
-        send_next(lease);
+    struct kl_broker_lifecycle *lifecycle =
+        KL_CONTAINER_OF(job, struct kl_broker_lifecycle, identify_job);
+    struct kl_cluster_context *context = lifecycle->context;
+    if (lifecycle->identify_status != KL_OK && !context->is_stopped) {
+        kl_cluster_context_fail(context, "%s", lifecycle->identify_error.message);
+    } else if (!context->is_stopped) {
+        send_next(lifecycle);
     }
-    kl_cluster_end_work(cluster);
+    kl_cluster_context_end_work(context);
 }
 
-void kl_lease_begin(struct kl_lease *lease)
+void kl_broker_lifecycle_begin(struct kl_broker_lifecycle *lifecycle)
 {
-    struct kl_cluster *cluster = lease->cluster;
-    if (lease->phase != PHASE_WAITING || lease->heartbeat.want_shut_down) {
+    struct kl_cluster_context *context = lifecycle->context;
+    if (lifecycle->state != LIFECYCLE_STARTING || lifecycle->heartbeat.want_shut_down) {
         return;
     }
-    lease->phase = PHASE_REGISTERING;
+    lifecycle->state = LIFECYCLE_REGISTERING;
     struct kl_error error;
-    if (kl_admission_check(cluster->image, cluster->locator.host, cluster->locator.port, &error) !=
-            KL_OK ||
-        kl_registration_check_directories(cluster, &error) != KL_OK) {
-        kl_cluster_fail(cluster, "%s", error.message);
+    if (kl_admission_check(current_image(lifecycle), lifecycle->options.locator->host,
+                           lifecycle->options.locator->port, &error) != KL_OK ||
+        kl_registration_check_directories(context, current_image(lifecycle), &error) != KL_OK) {
+        kl_cluster_context_fail(context, "%s", error.message);
         return;
     }
-    lease->replaced_epoch = kl_predecessor_mark_directories(cluster);
-    lease->identify_job = (struct kl_job){ .work = identify_store, .done = on_store_identified };
-    kl_cluster_begin_work(cluster);
-    kl_workers_submit(cluster->options.workers, &lease->identify_job, cluster->options.loop);
+    lifecycle->replaced_epoch = kl_predecessor_mark_directories(context, current_image(lifecycle));
+    lifecycle->identify_job =
+        (struct kl_job){ .work = identify_log_dirs, .done = on_log_dirs_identified };
+    kl_cluster_context_begin_work(context);
+    kl_workers_submit(context->options.workers, &lifecycle->identify_job, context->options.loop);
 }
 
-void kl_cluster_unfence(struct kl_cluster *cluster)
+void kl_broker_lifecycle_unfence(struct kl_broker_lifecycle *lifecycle)
 {
-    KL_ASSERT_OWNER(cluster->options.loop);
-    struct kl_lease *lease = cluster->lease;
-    lease->wants_unfence = true;
-    if (lease->phase == PHASE_MEMBER) {
-        lease->heartbeat.want_fence = is_discredited(lease);
-        beat_now(lease);
+    lifecycle->wants_unfence = true;
+    if (lifecycle->state == LIFECYCLE_REGISTERED) {
+        lifecycle->heartbeat.want_fence = is_clean_shutdown_claim_false(lifecycle);
+        heartbeat_now(lifecycle);
     }
 }
 
-static void check_farewell(struct kl_timer *timer)
+static void check_shutdown(struct kl_timer *timer)
 {
-    struct farewell *farewell = KL_CONTAINER_OF(timer, struct farewell, timer);
-    struct kl_lease *lease = farewell->lease;
-    const struct kl_cluster *cluster = lease->cluster;
-    const bool is_alone =
-        !cluster->locator.is_confirmed &&
-        now_ms(lease) - cluster->locator.lost_at_ms >= cluster->request_timeout_ms;
-    if (kl_scout_finds_quorum_down(cluster->scout)) {
+    struct shutdown_wait *shutdown_wait = KL_CONTAINER_OF(timer, struct shutdown_wait, timer);
+    struct kl_broker_lifecycle *lifecycle = shutdown_wait->lifecycle;
+    const struct kl_cluster_context *context = lifecycle->context;
+    const bool has_no_controller =
+        !lifecycle->options.locator->is_confirmed &&
+        now_ms(lifecycle) - lifecycle->options.locator->lost_at_ms >= context->request_timeout_ms;
+    if (kl_discovery_is_quorum_down(lifecycle->options.discovery)) {
         KL_INFO(CLUSTER, "too many controllers are down for one to approve a hand-over");
-        end_farewell(lease, false);
-    } else if (is_alone || cluster->has_failed || now_ms(lease) >= farewell->deadline_ms) {
-        end_farewell(lease, false);
+        finish_shutdown(lifecycle, false);
+    } else if (has_no_controller || context->has_failed ||
+               now_ms(lifecycle) >= shutdown_wait->deadline_ms) {
+        finish_shutdown(lifecycle, false);
     } else {
-        kl_timer_start(timer, FAREWELL_INTERVAL_MS);
+        kl_timer_start(timer, SHUTDOWN_HEARTBEAT_INTERVAL_MS);
     }
 }
 
-static void begin_farewell(void *arg)
+static void begin_shutdown(void *arg)
 {
-    struct farewell *farewell = arg;
-    struct kl_lease *lease = farewell->lease;
-    lease->farewell = farewell;
-    lease->heartbeat.want_shut_down = true;
-    if (lease->phase < PHASE_CATCHING_UP || lease->cluster->is_stopped) {
-        end_farewell(lease, lease->phase < PHASE_CATCHING_UP);
+    struct shutdown_wait *shutdown_wait = arg;
+    struct kl_broker_lifecycle *lifecycle = shutdown_wait->lifecycle;
+    lifecycle->shutdown_wait = shutdown_wait;
+    lifecycle->heartbeat.want_shut_down = true;
+    if (lifecycle->state < LIFECYCLE_CATCHING_UP || lifecycle->context->is_stopped) {
+        finish_shutdown(lifecycle, lifecycle->state < LIFECYCLE_CATCHING_UP);
         return;
     }
-    kl_scout_keep_out(lease->cluster->scout);
-    beat_now(lease);
-    check_farewell(&farewell->timer);
+    kl_discovery_poll_until_stopped(lifecycle->options.discovery);
+    heartbeat_now(lifecycle);
+    check_shutdown(&shutdown_wait->timer);
 }
 
-bool kl_cluster_shut_down(struct kl_cluster *cluster, int64_t timeout_ms)
+bool kl_broker_lifecycle_shut_down(struct kl_broker_lifecycle *lifecycle, int64_t timeout_ms)
 {
-    struct farewell farewell = {
-        .lease = cluster->lease,
+    struct kl_cluster_context *context = lifecycle->context;
+    struct shutdown_wait shutdown_wait = {
+        .lifecycle = lifecycle,
         .deadline_ms = kl_deadline_ms(kl_monotonic_ms(), timeout_ms),
     };
-    kl_timer_init(&farewell.timer, cluster->options.loop, check_farewell);
-    kl_latch_init(&farewell.done);
-    kl_loop_call_and_wait(cluster->options.loop, begin_farewell, &farewell);
-    kl_latch_wait(&farewell.done);
-    return farewell.is_agreed;
+    kl_timer_init(&shutdown_wait.timer, context->options.loop, check_shutdown);
+    kl_latch_init(&shutdown_wait.done);
+    kl_loop_call_and_wait(context->options.loop, begin_shutdown, &shutdown_wait);
+    kl_latch_wait(&shutdown_wait.done);
+    return shutdown_wait.is_approved;
 }
 
 struct failed_dir {
-    struct kl_lease *lease;
+    struct kl_broker_lifecycle *lifecycle;
     struct kl_uuid id;
 };
 
 static void add_failed_dir(void *arg)
 {
     struct failed_dir *failed = arg;
-    struct kl_lease *lease = failed->lease;
-    *kl_uuid_push(&lease->arena, &lease->heartbeat.offline_log_dirs) = failed->id;
+    struct kl_broker_lifecycle *lifecycle = failed->lifecycle;
+    *kl_uuid_push(&lifecycle->arena, &lifecycle->heartbeat.offline_log_dirs) = failed->id;
     struct kl_error error;
-    if (lease->phase != PHASE_WAITING &&
-        kl_registration_check_directories(lease->cluster, &error) != KL_OK) {
-        kl_cluster_fail(lease->cluster, "%s", error.message);
+    if (lifecycle->state != LIFECYCLE_STARTING &&
+        kl_registration_check_directories(lifecycle->context, current_image(lifecycle), &error) !=
+            KL_OK) {
+        kl_cluster_context_fail(lifecycle->context, "%s", error.message);
     }
-    beat_now(lease);
+    heartbeat_now(lifecycle);
     free(failed);
 }
 
-void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id)
+void kl_broker_lifecycle_report_failed_dir(struct kl_broker_lifecycle *lifecycle,
+                                           struct kl_uuid directory_id)
 {
-    if (!cluster->is_stopped) {
-        const struct failed_dir failed = { cluster->lease, directory_id };
-        kl_loop_call(cluster->options.loop, add_failed_dir, kl_memdup(&failed, sizeof(failed)));
+    struct kl_cluster_context *context = lifecycle->context;
+    if (!context->is_stopped) {
+        const struct failed_dir failed = { lifecycle, directory_id };
+        kl_loop_call(context->options.loop, add_failed_dir, kl_memdup(&failed, sizeof(failed)));
     }
 }
 
-struct kl_lease *kl_lease_new(struct kl_cluster *cluster)
+struct kl_broker_lifecycle *
+kl_broker_lifecycle_new(struct kl_cluster_context *context,
+                        const struct kl_broker_lifecycle_options *options)
 {
-    struct kl_lease *lease = KL_NEW(struct kl_lease);
-    lease->cluster = cluster;
-    lease->is_fenced = true;
-    lease->registration.incarnation_id = kl_uuid_random();
-    kl_log_manager_lock_fingerprint(cluster->options.store,
-                                    lease->registration.incarnation_id.bytes,
+    struct kl_broker_lifecycle *lifecycle = KL_NEW(struct kl_broker_lifecycle);
+    lifecycle->context = context;
+    lifecycle->options = *options;
+    lifecycle->broker_epoch = -1;
+    lifecycle->answered_at_ms = INT64_MIN;
+    lifecycle->registration.incarnation_id = kl_uuid_random();
+    kl_log_manager_lock_fingerprint(context->options.store,
+                                    lifecycle->registration.incarnation_id.bytes,
                                     KL_INCARNATION_LOCK_BYTES);
-    lease->heartbeat = kl_broker_heartbeat_request_defaults;
-    lease->heartbeat.broker_id = cluster->node->id;
-    lease->heartbeat.want_fence = true;
-    kl_timer_init(&lease->timer, cluster->options.loop, on_send_due);
-    return lease;
+    lifecycle->heartbeat = kl_broker_heartbeat_request_defaults;
+    lifecycle->heartbeat.broker_id = context->node->id;
+    lifecycle->heartbeat.want_fence = true;
+    kl_timer_init(&lifecycle->timer, context->options.loop, on_send_due);
+    return lifecycle;
 }
 
-void kl_lease_stop(struct kl_lease *lease)
+void kl_broker_lifecycle_stop(struct kl_broker_lifecycle *lifecycle)
 {
-    kl_timer_stop(&lease->timer);
-    if (lease->peer_check) {
-        kl_peer_check_cancel(lease->peer_check);
-        lease->peer_check = NULL;
+    kl_timer_stop(&lifecycle->timer);
+    if (lifecycle->peer_check) {
+        kl_peer_check_cancel(lifecycle->peer_check);
+        lifecycle->peer_check = NULL;
     }
-    end_farewell(lease, false);
+    finish_shutdown(lifecycle, false);
 }
 
-void kl_lease_free(struct kl_lease *lease)
+void kl_broker_lifecycle_free(struct kl_broker_lifecycle *lifecycle)
 {
-    kl_registration_fini(&lease->registration);
-    kl_arena_fini(&lease->arena);
-    free(lease);
+    kl_registration_fini(&lifecycle->registration);
+    kl_arena_fini(&lifecycle->arena);
+    free(lifecycle);
 }

@@ -9,7 +9,7 @@
 /* A bare connection comes first, because the timeout of a request does not say whether it had
  * connected. A request follows, because a proxy may accept connections for a dead broker. */
 struct kl_peer_check {
-    struct kl_cluster *cluster;
+    struct kl_cluster_context *context;
     struct kl_probe *probe;   /* NULL once the request has been sent. */
     struct kl_client *client; /* NULL once the check is cancelled. */
     void (*on_done)(void *arg, enum kl_peer_state state);
@@ -28,10 +28,10 @@ static void finish(struct kl_peer_check *check, enum kl_peer_state state)
 static void on_reply(void *arg, struct kl_reply *reply)
 {
     struct kl_peer_check *check = arg;
-    struct kl_cluster *cluster = check->cluster;
+    struct kl_cluster_context *context = check->context;
     const bool is_present = reply->outcome == KL_REPLY_OK || reply->outcome == KL_REPLY_TIMEOUT;
     finish(check, is_present ? KL_PEER_PRESENT : KL_PEER_GONE);
-    kl_cluster_end_work(cluster);
+    kl_cluster_context_end_work(context);
 }
 
 static void on_probed(void *arg, enum kl_probe_result result)
@@ -50,21 +50,21 @@ static void on_probed(void *arg, enum kl_probe_result result)
         .on_reply = on_reply,
         .arg = check,
     };
-    kl_cluster_begin_work(check->cluster);
+    kl_cluster_context_begin_work(check->context);
     kl_client_send(check->client, &request);
 }
 
-struct kl_peer_check *kl_peer_check_start(struct kl_cluster *cluster,
+struct kl_peer_check *kl_peer_check_start(struct kl_cluster_context *context,
                                           const struct kl_node_endpoint *endpoint,
                                           void (*on_done)(void *, enum kl_peer_state), void *arg)
 {
     struct kl_peer_check *check = KL_NEW(struct kl_peer_check);
-    *check = (struct kl_peer_check){ .cluster = cluster, .on_done = on_done, .arg = arg };
-    char *client_id = kl_format("broker-%d-peer-check", cluster->node->id);
+    *check = (struct kl_peer_check){ .context = context, .on_done = on_done, .arg = arg };
+    char *client_id = kl_format("broker-%d-peer-check", context->node->id);
     check->client = kl_client_new(&(struct kl_client_options){
-        .loop = cluster->options.loop,
-        .workers = cluster->options.workers,
-        .config = cluster->options.config,
+        .loop = context->options.loop,
+        .workers = context->options.workers,
+        .config = context->options.config,
         .target = KL_TO_BROKER,
         .host = endpoint->host.data,
         .port = endpoint->port,
@@ -72,7 +72,7 @@ struct kl_peer_check *kl_peer_check_start(struct kl_cluster *cluster,
     });
     free(client_id);
     check->probe =
-        kl_probe_start(cluster->options.loop, cluster->options.workers, endpoint->host.data,
+        kl_probe_start(context->options.loop, context->options.workers, endpoint->host.data,
                        endpoint->port, TIMEOUT_MS, on_probed, check);
     return check;
 }

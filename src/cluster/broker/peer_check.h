@@ -2,7 +2,8 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "internal.h"
+#include "context.h"
+#include "klamm/metadata/image.h"
 
 enum kl_peer_state {
     KL_PEER_GONE,        /* The connection was refused or closed, as by a proxy with no backend. */
@@ -14,7 +15,7 @@ struct kl_peer_check;
 
 /* endpoint is an inter-broker listener, and is copied. on_done runs once, later, and ends the
  * check. */
-struct kl_peer_check *kl_peer_check_start(struct kl_cluster *cluster,
+struct kl_peer_check *kl_peer_check_start(struct kl_cluster_context *context,
                                           const struct kl_node_endpoint *endpoint,
                                           void (*on_done)(void *arg, enum kl_peer_state state),
                                           void *arg);

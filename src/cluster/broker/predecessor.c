@@ -1,5 +1,6 @@
 #include "broker/predecessor.h"
 
+#include "klamm/base/vec.h"
 #include "klamm/metadata/features.h"
 
 static bool has_other(struct kl_broker_ids ids, int32_t id)
@@ -33,18 +34,18 @@ static bool depends_on_replica(const struct kl_image *image, const struct kl_top
            (partition->replicas.count == 1 || !commits_on_two_replicas(image, topic->name));
 }
 
-static enum kl_status check_outdated(const struct kl_cluster *cluster,
-                                     struct kl_log_manager_dir dir, enum kl_dir_age age,
-                                     struct kl_error *error)
+static enum kl_status check_outdated(const struct kl_cluster_context *context,
+                                     const struct kl_image *image, struct kl_log_manager_dir dir,
+                                     enum kl_dir_age age, struct kl_error *error)
 {
-    const int32_t id = cluster->node->id;
-    KL_TREE_EACH(struct kl_topic_image, topic, &cluster->image->topics) {
+    const int32_t id = context->node->id;
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
         KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
             const struct kl_uuid assigned = kl_partition_image_directory(partition, id);
             const bool may_be_here = kl_uuid_equal(assigned, dir.id) ||
                                      kl_uuid_equal(assigned, KL_DIRECTORY_UNASSIGNED) ||
                                      kl_uuid_equal(assigned, KL_DIRECTORY_MIGRATING);
-            if (may_be_here && depends_on_replica(cluster->image, topic, partition, id)) {
+            if (may_be_here && depends_on_replica(image, topic, partition, id)) {
                 return kl_fail(
                     error, KL_INVALID,
                     "%s is a copy %s, and no other replica of %s-%d is known to be "
@@ -61,11 +62,12 @@ static enum kl_status check_outdated(const struct kl_cluster *cluster,
 }
 
 /* KL_DIR_CURRENT, unless a more recent original of that directory may exist. */
-static enum kl_dir_age age_of(const struct kl_cluster *cluster, size_t dir_index)
+static enum kl_dir_age age_of(const struct kl_cluster_context *context,
+                              const struct kl_image *image, size_t dir_index)
 {
-    struct kl_log_manager *store = cluster->options.store;
-    const struct kl_log_manager_dir dir = kl_log_manager_dir(store, dir_index);
-    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    struct kl_log_manager *log_manager = context->options.store;
+    const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, dir_index);
+    const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     /* Apache Kafka does not write KL_DIR_USAGE_FILE. And a directory that was missing or had failed
      * in the last run has missed nothing. */
     if (!last || !kl_node_checks_directories(last) || !dir.holds_partitions || !dir.is_online ||
@@ -73,25 +75,26 @@ static enum kl_dir_age age_of(const struct kl_cluster *cluster, size_t dir_index
         return KL_DIR_CURRENT;
     }
     const enum kl_dir_age age =
-        kl_log_manager_dir_age(store, dir_index, last->epoch, last->incarnation_id);
+        kl_log_manager_dir_age(log_manager, dir_index, last->epoch, last->incarnation_id);
     /* A sole voter that was copied with its metadata log is a restored cluster, with no original to
      * defer to. */
     const bool is_restored_cluster =
-        cluster->node->is_sole_voter && kl_log_manager_metadata_dir(store).is_copy;
+        context->node->is_sole_voter && kl_log_manager_metadata_dir(log_manager).is_copy;
     return age == KL_DIR_COPIED_IN_USE && is_restored_cluster ? KL_DIR_CURRENT : age;
 }
 
-enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster, bool *is_copy,
+enum kl_status kl_predecessor_check_directories(const struct kl_cluster_context *context,
+                                                const struct kl_image *image, bool *is_copy,
                                                 struct kl_error *error)
 {
-    struct kl_log_manager *store = cluster->options.store;
+    struct kl_log_manager *log_manager = context->options.store;
     *is_copy = false;
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const enum kl_dir_age age = age_of(cluster, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        const enum kl_dir_age age = age_of(context, image, i);
         if (age != KL_DIR_CURRENT) {
             *is_copy = true;
             const enum kl_status status =
-                check_outdated(cluster, kl_log_manager_dir(store, i), age, error);
+                check_outdated(context, image, kl_log_manager_dir(log_manager, i), age, error);
             if (status != KL_OK) {
                 return status;
             }
@@ -101,22 +104,22 @@ enum kl_status kl_predecessor_check_directories(const struct kl_cluster *cluster
 }
 
 /* Whether a directory of the last registration is gone, or one that a replica is assigned to. */
-static bool is_any_directory_missing(const struct kl_cluster *cluster,
-                                     const struct kl_node_image *last)
+static bool is_any_directory_missing(const struct kl_cluster_context *context,
+                                     const struct kl_image *image, const struct kl_node_image *last)
 {
-    struct kl_log_manager *store = cluster->options.store;
+    struct kl_log_manager *log_manager = context->options.store;
     KL_EACH(id, last->directories) {
-        if (!kl_log_manager_has_online_dir(store, *id)) {
+        if (!kl_log_manager_has_online_dir(log_manager, *id)) {
             return true;
         }
     }
-    KL_TREE_EACH(struct kl_topic_image, topic, &cluster->image->topics) {
+    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
         KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
             if (!kl_broker_ids_contain(partition->replicas, last->id)) {
                 continue;
             }
             const struct kl_uuid id = kl_partition_image_directory(partition, last->id);
-            if (kl_uuid_names_directory(id) && !kl_log_manager_has_online_dir(store, id)) {
+            if (kl_uuid_names_directory(id) && !kl_log_manager_has_online_dir(log_manager, id)) {
                 return true;
             }
         }
@@ -124,39 +127,41 @@ static bool is_any_directory_missing(const struct kl_cluster *cluster,
     return false;
 }
 
-int64_t kl_predecessor_mark_directories(const struct kl_cluster *cluster)
+int64_t kl_predecessor_mark_directories(const struct kl_cluster_context *context,
+                                        const struct kl_image *image)
 {
-    struct kl_log_manager *store = cluster->options.store;
-    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    struct kl_log_manager *log_manager = context->options.store;
+    const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     if (!last) {
         return -1;
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
-        if (age_of(cluster, i) != KL_DIR_CURRENT) {
-            kl_log_manager_defer_usage(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
+        if (age_of(context, image, i) != KL_DIR_CURRENT) {
+            kl_log_manager_defer_usage(log_manager, i);
         } else if (dir.holds_partitions && !kl_directory_ids_contain(last->directories, dir.id) &&
-                   is_any_directory_missing(cluster, last)) {
-            kl_log_manager_note_replacement(store, i);
+                   is_any_directory_missing(context, image, last)) {
+            kl_log_manager_note_replacement(log_manager, i);
         }
     }
     return last->epoch;
 }
 
-const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster *cluster,
+const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster_context *context,
+                                                       const struct kl_image *image,
                                                        struct kl_uuid own_incarnation_id)
 {
-    const struct kl_node_image *last = kl_image_broker(cluster->image, cluster->node->id);
+    const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     /* A sole voter's metadata log can name no running process but this one. */
-    if (!last || cluster->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
+    if (!last || context->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
-                          kl_log_manager_previous_broker_epoch(cluster->options.store))) {
+                          kl_log_manager_previous_broker_epoch(context->options.store))) {
         return NULL;
     }
-    const struct kl_str listener = kl_str_from(cluster->node->inter_broker_listener->name);
+    const struct kl_str listener = kl_str_from(context->node->inter_broker_listener->name);
     const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(last, listener);
     /* The address may have passed to another broker since. */
-    KL_TREE_EACH(struct kl_node_image, other, &cluster->image->brokers) {
+    KL_TREE_EACH(struct kl_node_image, other, &image->brokers) {
         const struct kl_node_endpoint *theirs = kl_node_image_endpoint(other, listener);
         if (endpoint && theirs && other->epoch > last->epoch && theirs->port == endpoint->port &&
             kl_str_equal(theirs->host, endpoint->host)) {

@@ -1,5 +1,6 @@
 #include "broker/registration.h"
 
+#include "klamm/base/vec.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/log_end_reports.h"
@@ -7,16 +8,16 @@
 
 /* A listener on port 0 is left out until it is bound. */
 static struct kl_broker_registration_request_listener_array
-advertised_listeners(const struct kl_cluster *cluster, struct kl_arena *arena)
+advertised_listeners(const struct kl_cluster_context *context, struct kl_arena *arena)
 {
-    const struct kl_node_config *node = kl_config_node(kl_rcu_read(cluster->options.config));
+    const struct kl_node_config *node = kl_config_node(kl_rcu_read(context->options.config));
     struct kl_broker_registration_request_listener_array listeners = { 0 };
     KL_EACH(listener, node->listeners) {
         if (listener->is_controller || !listener->is_advertised) {
             continue;
         }
-        const int port = listener->advertised.port == 0 && cluster->broker_net
-                             ? kl_socket_server_port(cluster->broker_net, listener->name)
+        const int port = listener->advertised.port == 0 && context->broker_net
+                             ? kl_socket_server_port(context->broker_net, listener->name)
                              : listener->advertised.port;
         if (port >= 0) {
             *kl_broker_registration_request_listener_push(arena, &listeners) =
@@ -31,43 +32,45 @@ advertised_listeners(const struct kl_cluster *cluster, struct kl_arena *arena)
     return listeners;
 }
 
-static void claim(struct kl_registration *registration, struct kl_str feature, int16_t min_level,
-                  int16_t max_level)
+static void add_feature(struct kl_registration *registration, struct kl_str feature,
+                        int16_t min_level, int16_t max_level)
 {
     *kl_broker_registration_request_feature_push(&registration->arena,
                                                  &registration->request.features) =
         (struct kl_broker_registration_request_feature){ feature, min_level, max_level };
 }
 
-void kl_registration_refresh(struct kl_registration *registration, const struct kl_cluster *cluster)
+void kl_registration_refresh(struct kl_registration *registration,
+                             const struct kl_cluster_context *context, const struct kl_image *image)
 {
-    struct kl_log_manager *store = cluster->options.store;
+    struct kl_log_manager *log_manager = context->options.store;
     struct kl_broker_registration_request *request = &registration->request;
     kl_arena_fini(&registration->arena);
-    registration->metadata_version = cluster->image->metadata_version;
+    registration->metadata_version = image->metadata_version;
     *request = kl_broker_registration_request_defaults;
-    request->broker_id = cluster->node->id;
-    request->cluster_id = kl_str_from(cluster->id);
+    request->broker_id = context->node->id;
+    request->cluster_id = kl_str_from(context->cluster_id);
     request->incarnation_id = registration->incarnation_id;
-    request->rack = kl_str_from(cluster->node->rack);
-    request->previous_broker_epoch = kl_log_manager_previous_broker_epoch(store);
-    request->listeners = advertised_listeners(cluster, &registration->arena);
+    request->rack = kl_str_from(context->node->rack);
+    request->previous_broker_epoch = kl_log_manager_previous_broker_epoch(log_manager);
+    request->listeners = advertised_listeners(context, &registration->arena);
 
     for (size_t i = 0; i < kl_feature_count; i++) {
         const struct kl_feature *feature = &kl_features[i];
-        claim(registration, kl_str_from(feature->name), feature->min_level, feature->max_level);
+        add_feature(registration, kl_str_from(feature->name), feature->min_level,
+                    feature->max_level);
     }
     /* Following a quorum whose voters change takes no more than its leader hints (KIP-853). */
-    claim(registration, KL_FEATURE_KRAFT, 0, 1);
-    claim(registration, KL_FEATURE_DIRECTORY_CHECKS, 0, 1);
+    add_feature(registration, KL_FEATURE_KRAFT, 0, 1);
+    add_feature(registration, KL_FEATURE_DIRECTORY_CHECKS, 0, 1);
     const int64_t session_ms =
-        kl_config_long(cluster->first_config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
-    claim(registration, KL_FEATURE_SESSION_SECONDS, 0,
-          (int16_t)KL_MIN((session_ms + 999) / 1000, INT16_MAX));
-    claim(registration, KL_FEATURE_LOG_END_REPORTS, 0, 1);
+        kl_config_long(context->static_config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
+    add_feature(registration, KL_FEATURE_SESSION_SECONDS, 0,
+                (int16_t)KL_MIN((session_ms + 999) / 1000, INT16_MAX));
+    add_feature(registration, KL_FEATURE_LOG_END_REPORTS, 0, 1);
 
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
         if (dir.holds_partitions && dir.is_online) {
             *kl_uuid_push(&registration->arena, &request->log_dirs) = dir.id;
         }
@@ -75,15 +78,16 @@ void kl_registration_refresh(struct kl_registration *registration, const struct 
 }
 
 bool kl_registration_is_outdated(const struct kl_registration *registration,
-                                 const struct kl_cluster *cluster)
+                                 const struct kl_cluster_context *context,
+                                 const struct kl_image *image)
 {
     if (registration->metadata_version < KL_METADATA_DIRECTORIES &&
-        cluster->image->metadata_version >= KL_METADATA_DIRECTORIES) {
+        image->metadata_version >= KL_METADATA_DIRECTORIES) {
         return true;
     }
     struct kl_arena arena = { 0 };
     const struct kl_broker_registration_request_listener_array current =
-        advertised_listeners(cluster, &arena);
+        advertised_listeners(context, &arena);
     bool is_same = current.count == registration->request.listeners.count;
     for (size_t i = 0; is_same && i < current.count; i++) {
         const struct kl_broker_registration_request_listener *now = &current.items[i];
@@ -96,14 +100,15 @@ bool kl_registration_is_outdated(const struct kl_registration *registration,
     return !is_same;
 }
 
-enum kl_status kl_registration_check_directories(const struct kl_cluster *cluster,
+enum kl_status kl_registration_check_directories(const struct kl_cluster_context *context,
+                                                 const struct kl_image *image,
                                                  struct kl_error *error)
 {
-    if (cluster->image->metadata_version >= KL_METADATA_DIRECTORIES) {
+    if (image->metadata_version >= KL_METADATA_DIRECTORIES) {
         return KL_OK;
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(cluster->options.store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(cluster->options.store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(context->options.store); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(context->options.store, i);
         if (!dir.is_online) {
             return kl_fail(error, KL_IO,
                            "the log directory %s has failed, and below metadata.version %d the "

@@ -2,7 +2,8 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "internal.h"
+#include "context.h"
+#include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/broker_registration.h"
 
 /* Zeroed but for the incarnation id, it is ready. */
@@ -15,17 +16,20 @@ struct kl_registration {
 
 /* Makes the request describe the broker as it is now. */
 void kl_registration_refresh(struct kl_registration *registration,
-                             const struct kl_cluster *cluster);
+                             const struct kl_cluster_context *context,
+                             const struct kl_image *image);
 
 /* Whether the advertised listeners have changed since, or the cluster has been upgraded to a
  * metadata.version at which the controller records a broker's directories. */
 bool kl_registration_is_outdated(const struct kl_registration *registration,
-                                 const struct kl_cluster *cluster);
+                                 const struct kl_cluster_context *context,
+                                 const struct kl_image *image);
 
 /* Fails if a log directory is offline and the controller has no way to learn of it. It would
  * leave this broker to lead that directory's partitions. */
-KL_MUST_USE enum kl_status kl_registration_check_directories(const struct kl_cluster *cluster,
-                                                             struct kl_error *error);
+KL_MUST_USE enum kl_status
+kl_registration_check_directories(const struct kl_cluster_context *context,
+                                  const struct kl_image *image, struct kl_error *error);
 
 /* Threads: any. */
 void kl_registration_fini(struct kl_registration *registration);

@@ -1,7 +1,7 @@
 #include "controller/channel.h"
 
-#include "internal.h"
 #include "klamm/base/logging.h"
+#include "klamm/metrics/metrics.h"
 
 /* Callers are bounded by their connections already; this bounds them together. */
 #define MAX_QUEUED 10000
@@ -9,35 +9,53 @@
 KL_METRIC(retries, "klamm_cluster_controller_retries_total", KL_COUNTER,
           .help = "Requests to the controller that had to be sent again.");
 
-static void pump(struct kl_channel *channel);
+struct kl_channel_connection {
+    struct kl_channel *channel;
+    struct kl_client *client;
+    struct kl_controller_request *pending;
+};
 
-static void dequeue(struct kl_controller_request *errand)
+struct kl_channel {
+    struct kl_cluster_context *context;
+    const struct kl_locator *locator;
+    struct kl_channel_options options;
+    struct kl_channel_connection connections[KL_CHANNEL_MAX_CONNECTIONS];
+    uint64_t generation; /* The locator's, when the lanes were last aimed. */
+    struct kl_list queue;
+    size_t queued_count;
+    struct kl_timer retry_timer;
+    int64_t backoff_ms;
+};
+
+static void send_queued(struct kl_channel *channel);
+
+static void dequeue(struct kl_controller_request *pending)
 {
-    if (kl_list_is_linked(&errand->link)) {
-        kl_list_remove(&errand->link);
-        errand->channel->queued_count--;
+    if (kl_list_is_linked(&pending->link)) {
+        kl_list_remove(&pending->link);
+        pending->channel->queued_count--;
     }
-    kl_timer_stop(&errand->timer);
+    kl_timer_stop(&pending->timer);
 }
 
-static void on_errand_expired(struct kl_timer *timer)
+static void on_request_expired(struct kl_timer *timer)
 {
-    struct kl_controller_request *errand =
+    struct kl_controller_request *pending =
         KL_CONTAINER_OF(timer, struct kl_controller_request, timer);
-    dequeue(errand);
-    errand->on_done(errand, errand->failure, NULL);
+    dequeue(pending);
+    pending->on_done(pending, pending->failure, NULL);
 }
 
-static void enqueue(struct kl_controller_request *errand,
+static void enqueue(struct kl_controller_request *pending,
                     void (*push)(struct kl_list *, struct kl_list *))
 {
-    struct kl_channel *channel = errand->channel;
-    push(&channel->queue, &errand->link);
+    struct kl_channel *channel = pending->channel;
+    push(&channel->queue, &pending->link);
     channel->queued_count++;
-    if (errand->failure == KL_LIMIT) {
-        kl_timer_start(&errand->timer, 0);
-    } else if (errand->deadline_ms != INT64_MAX) {
-        kl_timer_start_at(&errand->timer, errand->deadline_ms);
+    if (pending->failure == KL_LIMIT) {
+        kl_timer_start(&pending->timer, 0);
+    } else if (pending->deadline_ms != INT64_MAX) {
+        kl_timer_start_at(&pending->timer, pending->deadline_ms);
     }
 }
 
@@ -46,156 +64,171 @@ static void note_error(enum kl_wire_error code, void *arg)
     *(bool *)arg |= code == KL_WIRE_NOT_CONTROLLER;
 }
 
-static bool needs_retry(const struct kl_controller_request *errand, const struct kl_reply *reply)
+static bool needs_retry(const struct kl_controller_request *pending, const struct kl_reply *reply)
 {
     if (reply->outcome != KL_REPLY_OK) {
         return reply->outcome != KL_REPLY_UNSUPPORTED;
     }
     bool is_misdirected = false;
-    kl_message_each_error(&errand->api->response, reply->version, reply->body, note_error,
+    kl_message_each_error(&pending->api->response, reply->version, reply->body, note_error,
                           &is_misdirected);
     return is_misdirected;
 }
 
-static void retry(struct kl_controller_request *errand, const struct kl_reply *reply)
+static void retry(struct kl_controller_request *pending, const struct kl_reply *reply)
 {
-    struct kl_channel *channel = errand->channel;
+    struct kl_channel *channel = pending->channel;
     kl_metric_add(&retries, 1);
-    enqueue(errand, kl_list_push_front);
+    enqueue(pending, kl_list_push_front);
     if (reply->outcome == KL_REPLY_CANCELLED) {
         return;
     }
-    KL_DEBUG(CLUSTER, "%s goes again: %s", errand->api->name,
+    KL_DEBUG(CLUSTER, "%s goes again: %s", pending->api->name,
              reply->cause ? reply->cause : "that node is not the active controller");
-    kl_timer_start(&channel->pause, kl_cluster_backoff_ms(channel->cluster, &channel->backoff_ms));
+    kl_timer_start(&channel->retry_timer,
+                   kl_cluster_context_backoff_ms(channel->context, &channel->backoff_ms));
 }
 
 static void on_reply(void *arg, struct kl_reply *reply)
 {
-    struct kl_channel_connection *lane = arg;
-    struct kl_channel *channel = lane->channel;
-    struct kl_controller_request *errand = lane->errand;
-    lane->errand = NULL;
+    struct kl_channel_connection *connection = arg;
+    struct kl_channel *channel = connection->channel;
+    struct kl_controller_request *pending = connection->pending;
+    connection->pending = NULL;
 
-    if (channel->cluster->is_stopped) {
-        errand->on_done(errand, KL_CLOSED, NULL);
-    } else if (needs_retry(errand, reply)) {
-        retry(errand, reply);
+    if (channel->context->is_stopped) {
+        pending->on_done(pending, KL_CLOSED, NULL);
+    } else if (needs_retry(pending, reply)) {
+        retry(pending, reply);
     } else if (reply->outcome == KL_REPLY_OK) {
         channel->backoff_ms = 0;
-        errand->on_done(errand, KL_OK, reply);
+        pending->on_done(pending, KL_OK, reply);
     } else {
-        errand->on_done(errand, KL_UNSUPPORTED, NULL);
+        pending->on_done(pending, KL_UNSUPPORTED, NULL);
     }
-    pump(channel);
-    kl_cluster_end_work(channel->cluster);
+    send_queued(channel);
+    kl_cluster_context_end_work(channel->context);
 }
 
-static void dispatch(struct kl_channel_connection *lane, struct kl_controller_request *errand,
-                     int64_t now_ms)
+static void dispatch(struct kl_channel_connection *connection,
+                     struct kl_controller_request *pending, int64_t now_ms)
 {
-    struct kl_channel *channel = lane->channel;
-    if (!lane->client) {
-        lane->client = kl_cluster_connect(channel->cluster, channel->purpose);
+    struct kl_channel *channel = connection->channel;
+    if (!connection->client) {
+        connection->client = kl_cluster_context_connect(channel->context, channel->locator,
+                                                        channel->options.purpose);
     }
-    dequeue(errand);
-    lane->errand = errand;
+    dequeue(pending);
+    connection->pending = pending;
     const struct kl_client_request request = {
-        .api = errand->api,
-        .versions = errand->versions,
-        .body = errand->request,
-        .timeout_ms = KL_MIN(channel->attempt_timeout_ms, errand->deadline_ms - now_ms),
+        .api = pending->api,
+        .versions = pending->versions,
+        .body = pending->request,
+        .timeout_ms = KL_MIN(channel->options.attempt_timeout_ms, pending->deadline_ms - now_ms),
         .on_reply = on_reply,
-        .arg = lane,
+        .arg = connection,
     };
-    kl_cluster_begin_work(channel->cluster);
-    kl_client_send(lane->client, &request);
+    kl_cluster_context_begin_work(channel->context);
+    kl_client_send(connection->client, &request);
 }
 
 /* An errand whose time is up is left for its timer. */
-static struct kl_controller_request *next_errand(struct kl_channel *channel, int64_t now_ms)
+static struct kl_controller_request *next_to_send(struct kl_channel *channel, int64_t now_ms)
 {
     KL_LIST_EACH(link, &channel->queue) {
-        struct kl_controller_request *errand =
+        struct kl_controller_request *pending =
             KL_CONTAINER_OF(link, struct kl_controller_request, link);
-        if (errand->deadline_ms > now_ms && errand->failure != KL_LIMIT) {
-            return errand;
+        if (pending->deadline_ms > now_ms && pending->failure != KL_LIMIT) {
+            return pending;
         }
     }
     return NULL;
 }
 
-static void pump(struct kl_channel *channel)
+static void send_queued(struct kl_channel *channel)
 {
-    const struct kl_cluster *cluster = channel->cluster;
-    if (cluster->is_stopped || !cluster->locator.is_confirmed ||
-        channel->generation != cluster->locator.generation || kl_timer_is_active(&channel->pause)) {
+    const struct kl_cluster_context *context = channel->context;
+    if (context->is_stopped || !channel->locator->is_confirmed ||
+        channel->generation != channel->locator->generation ||
+        kl_timer_is_active(&channel->retry_timer)) {
         return;
     }
-    const int64_t now_ms = kl_loop_now_ms(cluster->options.loop);
-    for (size_t i = 0; i < channel->lane_count; i++) {
-        struct kl_controller_request *errand =
-            channel->lanes[i].errand ? NULL : next_errand(channel, now_ms);
-        if (errand) {
-            dispatch(&channel->lanes[i], errand, now_ms);
+    const int64_t now_ms = kl_loop_now_ms(context->options.loop);
+    for (size_t i = 0; i < channel->options.connection_count; i++) {
+        struct kl_controller_request *pending =
+            channel->connections[i].pending ? NULL : next_to_send(channel, now_ms);
+        if (pending) {
+            dispatch(&channel->connections[i], pending, now_ms);
         }
     }
 }
 
-static void on_pause_over(struct kl_timer *timer)
+static void on_retry_timer(struct kl_timer *timer)
 {
-    pump(KL_CONTAINER_OF(timer, struct kl_channel, pause));
+    send_queued(KL_CONTAINER_OF(timer, struct kl_channel, retry_timer));
 }
 
-void kl_channel_init(struct kl_channel *channel)
+struct kl_channel *kl_channel_new(struct kl_cluster_context *context,
+                                  const struct kl_locator *locator,
+                                  const struct kl_channel_options *options)
 {
-    KL_ASSERT(channel->lane_count <= KL_CHANNEL_MAX_LANES);
+    KL_ASSERT(options->connection_count <= KL_CHANNEL_MAX_CONNECTIONS);
+    struct kl_channel *channel = KL_NEW(struct kl_channel);
+    channel->context = context;
+    channel->locator = locator;
+    channel->options = *options;
     kl_list_init(&channel->queue);
-    kl_timer_init(&channel->pause, channel->cluster->options.loop, on_pause_over);
-    for (size_t i = 0; i < channel->lane_count; i++) {
-        channel->lanes[i].channel = channel;
+    kl_timer_init(&channel->retry_timer, channel->context->options.loop, on_retry_timer);
+    for (size_t i = 0; i < channel->options.connection_count; i++) {
+        channel->connections[i].channel = channel;
     }
+    return channel;
 }
 
-void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *errand)
+void kl_channel_free(struct kl_channel *channel)
 {
-    KL_ASSERT(!channel->cluster->is_stopped);
-    errand->channel = channel;
-    errand->failure = channel->queued_count < MAX_QUEUED ? KL_TIMEOUT : KL_LIMIT;
-    kl_timer_init(&errand->timer, channel->cluster->options.loop, on_errand_expired);
-    enqueue(errand, kl_list_push_back);
-    pump(channel);
+    free(channel);
 }
 
-static void close_lanes(struct kl_channel *channel)
+void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *pending)
 {
-    for (size_t i = 0; i < channel->lane_count; i++) {
-        if (channel->lanes[i].client) {
-            kl_client_close(channel->lanes[i].client);
-            channel->lanes[i].client = NULL;
+    KL_ASSERT(!channel->context->is_stopped);
+    pending->channel = channel;
+    pending->failure = channel->queued_count < MAX_QUEUED ? KL_TIMEOUT : KL_LIMIT;
+    kl_timer_init(&pending->timer, channel->context->options.loop, on_request_expired);
+    enqueue(pending, kl_list_push_back);
+    send_queued(channel);
+}
+
+static void close_connections(struct kl_channel *channel)
+{
+    for (size_t i = 0; i < channel->options.connection_count; i++) {
+        if (channel->connections[i].client) {
+            kl_client_close(channel->connections[i].client);
+            channel->connections[i].client = NULL;
         }
     }
 }
 
 void kl_channel_resume(struct kl_channel *channel)
 {
-    if (channel->generation != channel->cluster->locator.generation) {
-        channel->generation = channel->cluster->locator.generation;
-        close_lanes(channel);
+    if (channel->generation != channel->locator->generation) {
+        channel->generation = channel->locator->generation;
+        close_connections(channel);
     }
     channel->backoff_ms = 0;
-    kl_timer_stop(&channel->pause);
-    pump(channel);
+    kl_timer_stop(&channel->retry_timer);
+    send_queued(channel);
 }
 
 void kl_channel_close(struct kl_channel *channel)
 {
-    kl_timer_stop(&channel->pause);
-    close_lanes(channel);
+    kl_timer_stop(&channel->retry_timer);
+    close_connections(channel);
     while (!kl_list_is_empty(&channel->queue)) {
-        struct kl_controller_request *errand =
+        struct kl_controller_request *pending =
             KL_CONTAINER_OF(channel->queue.next, struct kl_controller_request, link);
-        dequeue(errand);
-        errand->on_done(errand, KL_CLOSED, NULL);
+        dequeue(pending);
+        pending->on_done(pending, KL_CLOSED, NULL);
     }
 }

@@ -3,13 +3,14 @@
  * Threads: the control loop. */
 #pragma once
 
+#include "context.h"
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 #include "klamm/net/client.h"
 
-#define KL_CHANNEL_MAX_LANES 4
+#define KL_CHANNEL_MAX_CONNECTIONS 4
 
-struct kl_cluster;
+struct kl_channel;
 
 /* Embedded in whoever sends it, and idle again once on_done runs. */
 struct kl_controller_request {
@@ -19,7 +20,7 @@ struct kl_controller_request {
     int64_t deadline_ms;
 
     /* status is as for kl_cluster_reply_fn, and reply is NULL unless it is KL_OK. */
-    void (*on_done)(struct kl_controller_request *errand, enum kl_status status,
+    void (*on_done)(struct kl_controller_request *pending, enum kl_status status,
                     struct kl_reply *reply);
 
     /* Private. */
@@ -29,32 +30,21 @@ struct kl_controller_request {
     enum kl_status failure;
 };
 
-struct kl_channel_connection {
-    struct kl_channel *channel;
-    struct kl_client *client;
-    struct kl_controller_request *errand;
-};
-
-struct kl_channel {
-    struct kl_cluster *cluster;
+struct kl_channel_options {
     const char *purpose; /* Part of the client id. */
+    size_t connection_count;
     int64_t attempt_timeout_ms;
-    size_t lane_count;
-
-    /* Private. */
-    struct kl_channel_connection lanes[KL_CHANNEL_MAX_LANES];
-    uint64_t generation; /* The locator's, when the lanes were last aimed. */
-    struct kl_list queue;
-    size_t queued_count;
-    struct kl_timer pause;
-    int64_t backoff_ms;
 };
 
-/* The first four fields are set. Threads: any. */
-void kl_channel_init(struct kl_channel *channel);
+/* Copies options. Threads: any. */
+struct kl_channel *kl_channel_new(struct kl_cluster_context *context,
+                                  const struct kl_locator *locator,
+                                  const struct kl_channel_options *options);
+/* Threads: any. */
+void kl_channel_free(struct kl_channel *channel);
 
 /* on_done never runs inside this call. The cluster must not have stopped. */
-void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *errand);
+void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *pending);
 
 /* The locator has confirmed a leader. */
 void kl_channel_resume(struct kl_channel *channel);

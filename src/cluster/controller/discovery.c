@@ -1,127 +1,139 @@
 /* Asks every controller at once who leads. A frozen controller answers nothing, and a broker that
  * waited out a timeout for each of two of them would lose its session. */
-#include "internal.h"
+#include "controller/discovery.h"
+
+#include "klamm/base/vec.h"
 
 #define ROUND_INTERVAL_MS 100
 
-struct lookout {
-    struct kl_scout *scout;
+struct target {
+    struct kl_discovery *discovery;
     const struct kl_voter_config *controller;
     struct kl_client *client;
     struct kl_log_fetch fetch;
-    bool is_asking;
+    bool is_in_flight;
     bool is_down; /* It refused the last connection. */
 };
 
-struct kl_scout {
-    struct kl_cluster *cluster;
-    KL_VEC(struct lookout) lookouts; /* One for each controller but this node. */
+struct kl_discovery {
+    struct kl_cluster_context *context;
+    KL_VEC(struct target) targets; /* One for each controller but this node. */
     struct kl_timer timer;
-    bool stays_out;
+    bool polls_until_stopped;
+    void (*fill_fetch)(void *arg, struct kl_log_fetch *fetch);
+    void (*on_hint)(void *arg, const struct kl_controller_hint *hint);
+    void *arg;
 };
 
 static void on_reply(void *arg, struct kl_reply *reply)
 {
-    struct lookout *lookout = arg;
-    struct kl_cluster *cluster = lookout->scout->cluster;
-    lookout->is_asking = false;
-    lookout->is_down = reply->outcome == KL_REPLY_REFUSED;
+    struct target *target = arg;
+    struct kl_cluster_context *context = target->discovery->context;
+    target->is_in_flight = false;
+    target->is_down = reply->outcome == KL_REPLY_REFUSED;
     if (reply->outcome == KL_REPLY_OK && kl_log_fetch_result(reply->body)) {
         const struct kl_controller_hint hint = kl_log_fetch_hint(reply->body);
-        kl_metadata_fetcher_turn_to(cluster->follower, &hint);
+        target->discovery->on_hint(target->discovery->arg, &hint);
     }
-    kl_cluster_end_work(cluster);
+    kl_cluster_context_end_work(context);
 }
 
-static void ask(struct lookout *lookout)
+static void poll_target(struct target *target)
 {
-    struct kl_cluster *cluster = lookout->scout->cluster;
-    if (!lookout->client) {
-        lookout->client = kl_cluster_connect_to(cluster, &lookout->controller->address, "scout");
+    struct kl_cluster_context *context = target->discovery->context;
+    if (!target->client) {
+        target->client =
+            kl_cluster_context_connect_to(context, &target->controller->address, "scout");
     }
-    kl_metadata_fetcher_fill_fetch(cluster->follower, &lookout->fetch);
+    target->discovery->fill_fetch(target->discovery->arg, &target->fetch);
     const struct kl_client_request request = {
         .api = &kl_fetch_schema,
         .versions = KL_LOG_FETCH_VERSIONS,
-        .body = &lookout->fetch.request,
-        .timeout_ms = cluster->request_timeout_ms,
+        .body = &target->fetch.request,
+        .timeout_ms = context->request_timeout_ms,
         .on_reply = on_reply,
-        .arg = lookout,
+        .arg = target,
     };
-    lookout->is_asking = true;
-    kl_cluster_begin_work(cluster);
-    kl_client_send(lookout->client, &request);
+    target->is_in_flight = true;
+    kl_cluster_context_begin_work(context);
+    kl_client_send(target->client, &request);
 }
 
 static void on_round_due(struct kl_timer *timer)
 {
-    struct kl_scout *scout = KL_CONTAINER_OF(timer, struct kl_scout, timer);
-    KL_EACH(lookout, scout->lookouts) {
-        if (!lookout->is_asking) {
-            ask(lookout);
+    struct kl_discovery *discovery = KL_CONTAINER_OF(timer, struct kl_discovery, timer);
+    KL_EACH(target, discovery->targets) {
+        if (!target->is_in_flight) {
+            poll_target(target);
         }
     }
     kl_timer_start(timer, ROUND_INTERVAL_MS);
 }
 
-void kl_scout_send_out(struct kl_scout *scout, int64_t delay_ms)
+void kl_discovery_schedule(struct kl_discovery *discovery, int64_t delay_ms)
 {
-    if (!scout->stays_out && scout->lookouts.count > 0) {
-        kl_timer_start(&scout->timer, delay_ms);
+    if (!discovery->polls_until_stopped && discovery->targets.count > 0) {
+        kl_timer_start(&discovery->timer, delay_ms);
     }
 }
 
-void kl_scout_keep_out(struct kl_scout *scout)
+void kl_discovery_poll_until_stopped(struct kl_discovery *discovery)
 {
-    kl_scout_send_out(scout, ROUND_INTERVAL_MS);
-    scout->stays_out = true;
+    kl_discovery_schedule(discovery, ROUND_INTERVAL_MS);
+    discovery->polls_until_stopped = true;
 }
 
-void kl_scout_recall(struct kl_scout *scout)
+void kl_discovery_cancel(struct kl_discovery *discovery)
 {
-    if (!scout->stays_out) {
-        kl_scout_stop(scout);
+    if (!discovery->polls_until_stopped) {
+        kl_discovery_stop(discovery);
     }
 }
 
 /* Bootstrap servers need not be all of the voters, so only the loss of every one tells. */
-bool kl_scout_finds_quorum_down(const struct kl_scout *scout)
+bool kl_discovery_is_quorum_down(const struct kl_discovery *discovery)
 {
-    const struct kl_node_config *node = scout->cluster->node;
+    const struct kl_node_config *node = discovery->context->node;
     size_t up_count = node->voters.count;
-    KL_EACH(lookout, scout->lookouts) {
-        up_count -= lookout->is_down;
+    KL_EACH(target, discovery->targets) {
+        up_count -= target->is_down;
     }
     return up_count <= (node->voters.items[0].id >= 0 ? node->voters.count / 2 : 0);
 }
 
-struct kl_scout *kl_scout_new(struct kl_cluster *cluster)
+struct kl_discovery *
+kl_discovery_new(struct kl_cluster_context *context,
+                 void (*fill_fetch)(void *arg, struct kl_log_fetch *fetch),
+                 void (*on_hint)(void *arg, const struct kl_controller_hint *hint), void *arg)
 {
-    struct kl_scout *scout = KL_NEW(struct kl_scout);
-    scout->cluster = cluster;
-    KL_EACH(controller, cluster->node->voters) {
-        if (controller->id != cluster->node->id) {
-            KL_VEC_PUSH(&scout->lookouts, (struct lookout){ scout, controller });
+    struct kl_discovery *discovery = KL_NEW(struct kl_discovery);
+    discovery->context = context;
+    discovery->fill_fetch = fill_fetch;
+    discovery->on_hint = on_hint;
+    discovery->arg = arg;
+    KL_EACH(controller, context->node->voters) {
+        if (controller->id != context->node->id) {
+            KL_VEC_PUSH(&discovery->targets, (struct target){ discovery, controller });
         }
     }
-    kl_timer_init(&scout->timer, cluster->options.loop, on_round_due);
-    return scout;
+    kl_timer_init(&discovery->timer, context->options.loop, on_round_due);
+    return discovery;
 }
 
-void kl_scout_stop(struct kl_scout *scout)
+void kl_discovery_stop(struct kl_discovery *discovery)
 {
-    kl_timer_stop(&scout->timer);
-    KL_EACH(lookout, scout->lookouts) {
-        lookout->is_down = false;
-        if (lookout->client) {
-            kl_client_close(lookout->client);
-            lookout->client = NULL;
+    kl_timer_stop(&discovery->timer);
+    KL_EACH(target, discovery->targets) {
+        target->is_down = false;
+        if (target->client) {
+            kl_client_close(target->client);
+            target->client = NULL;
         }
     }
 }
 
-void kl_scout_free(struct kl_scout *scout)
+void kl_discovery_free(struct kl_discovery *discovery)
 {
-    KL_VEC_FINI(&scout->lookouts);
-    free(scout);
+    KL_VEC_FINI(&discovery->targets);
+    free(discovery);
 }

@@ -3,7 +3,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/vec.h"
 
-static void aim(struct kl_locator *locator, int32_t id, struct kl_str host, uint16_t port)
+static void set_target(struct kl_locator *locator, int32_t id, struct kl_str host, uint16_t port)
 {
     const bool is_local = locator->node->is_controller && id == locator->node->id;
     locator->id = id;
@@ -18,10 +18,10 @@ static void aim(struct kl_locator *locator, int32_t id, struct kl_str host, uint
     locator->generation++;
 }
 
-static void aim_at_voter(struct kl_locator *locator, const struct kl_voter_config *voter)
+static void set_target_voter(struct kl_locator *locator, const struct kl_voter_config *voter)
 {
     locator->cursor = (size_t)(voter - locator->node->voters.items);
-    aim(locator, voter->id, kl_str_from(voter->address.host), voter->address.port);
+    set_target(locator, voter->id, kl_str_from(voter->address.host), voter->address.port);
 }
 
 static const struct kl_voter_config *find_voter(const struct kl_locator *locator, int32_t id)
@@ -38,7 +38,7 @@ void kl_locator_init(struct kl_locator *locator, const struct kl_node_config *no
 {
     *locator = (struct kl_locator){ .node = node, .lost_at_ms = now_ms };
     const struct kl_voter_config *own = find_voter(locator, node->id);
-    aim_at_voter(locator, own ? own : &node->voters.items[0]);
+    set_target_voter(locator, own ? own : &node->voters.items[0]);
 }
 
 void kl_locator_fini(struct kl_locator *locator)
@@ -55,7 +55,7 @@ void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id)
     }
 }
 
-static void doubt(struct kl_locator *locator, int64_t now_ms)
+static void mark_unconfirmed(struct kl_locator *locator, int64_t now_ms)
 {
     if (locator->is_confirmed) {
         locator->is_confirmed = false;
@@ -63,33 +63,33 @@ static void doubt(struct kl_locator *locator, int64_t now_ms)
     }
 }
 
-void kl_locator_move_on(struct kl_locator *locator, int64_t now_ms)
+void kl_locator_try_next(struct kl_locator *locator, int64_t now_ms)
 {
     const size_t next = (locator->cursor + 1) % locator->node->voters.count;
-    doubt(locator, now_ms);
-    aim_at_voter(locator, &locator->node->voters.items[next]);
+    mark_unconfirmed(locator, now_ms);
+    set_target_voter(locator, &locator->node->voters.items[next]);
 }
 
-bool kl_locator_follow(struct kl_locator *locator, const struct kl_controller_hint *hint,
-                       int64_t now_ms)
+bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controller_hint *hint,
+                           int64_t now_ms)
 {
     const bool is_stale = hint->epoch < locator->epoch;
-    const bool is_news = hint->epoch > locator->epoch;
+    const bool is_new_epoch = hint->epoch > locator->epoch;
     locator->epoch = KL_MAX(locator->epoch, hint->epoch);
     if (hint->id < 0 || is_stale) {
-        kl_locator_move_on(locator, now_ms);
+        kl_locator_try_next(locator, now_ms);
         return false;
     }
-    doubt(locator, now_ms);
+    mark_unconfirmed(locator, now_ms);
 
     /* The operator's address wins: the controllers' own may be on another network. */
     const struct kl_voter_config *voter = find_voter(locator, hint->id);
     if (voter) {
-        aim_at_voter(locator, voter);
+        set_target_voter(locator, voter);
     } else if (hint->host.size > 0 && hint->port > 0 && hint->port <= UINT16_MAX) {
-        aim(locator, hint->id, hint->host, (uint16_t)hint->port);
-    } else if (!is_news) {
-        kl_locator_move_on(locator, now_ms);
+        set_target(locator, hint->id, hint->host, (uint16_t)hint->port);
+    } else if (!is_new_epoch) {
+        kl_locator_try_next(locator, now_ms);
     }
-    return is_news;
+    return is_new_epoch;
 }

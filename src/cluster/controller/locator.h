@@ -33,7 +33,7 @@ void kl_locator_fini(struct kl_locator *locator);
 void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id);
 
 /* The target failed, or knows of no leader: turns to the next configured controller. */
-void kl_locator_move_on(struct kl_locator *locator, int64_t now_ms);
+void kl_locator_try_next(struct kl_locator *locator, int64_t now_ms);
 
 /* What a refusal says about the leader. The host is null if it gave no address. */
 struct kl_controller_hint {
@@ -45,5 +45,5 @@ struct kl_controller_hint {
 
 /* Turns to the leader that the hint names, if it is neither stale nor unknown, and otherwise
  * moves on. True if the hint had a new epoch with a leader, so that there is no need to pause. */
-bool kl_locator_follow(struct kl_locator *locator, const struct kl_controller_hint *hint,
-                       int64_t now_ms);
+bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controller_hint *hint,
+                           int64_t now_ms);

@@ -1,10 +1,12 @@
 /* Follows the metadata log, one request at a time: DescribeCluster while the cluster id is
  * unknown, FetchSnapshot while a snapshot is due, and otherwise Fetch. */
+#include "metadata/metadata_fetcher.h"
+
 #include <inttypes.h>
 
-#include "internal.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/describe_cluster.h"
 #include "metadata/snapshot_download.h"
 #include "metadata/uncommitted_batches.h"
@@ -16,84 +18,101 @@
 
 /* An election is over sooner than this, so the log says nothing of the failures during one. */
 #define QUIET_FAILURE_MS 2000
-#define COMPLAINT_INTERVAL_MS 10000
+#define WARNING_INTERVAL_MS 10000
 
 KL_METRIC(connected_gauge, "klamm_cluster_controller_connected", KL_GAUGE,
           .help = "1 while this broker follows an active controller.");
 KL_METRIC(snapshots_loaded, "klamm_cluster_snapshots_loaded_total", KL_COUNTER,
           .help = "Metadata snapshots that this broker has fetched.");
 
+/* The fetcher does one thing at a time. It passes through FETCHER_IDLE between any two of the
+ * other states. */
+enum fetcher_state {
+    FETCHER_IDLE,               /* Not started, handling a result, or failed. */
+    FETCHER_DESCRIBING_CLUSTER, /* DescribeCluster is in flight, to learn the cluster id. */
+    FETCHER_FETCHING_LOG,       /* Fetch is in flight. */
+    FETCHER_FETCHING_SNAPSHOT,  /* FetchSnapshot is in flight. */
+    FETCHER_LOADING_SNAPSHOT,   /* A worker is parsing the downloaded snapshot. */
+    FETCHER_WAITING,            /* The timer will send the next request. */
+};
+
 struct kl_metadata_fetcher {
-    struct kl_cluster *cluster;
+    struct kl_cluster_context *context;
+    struct kl_metadata_fetcher_options options;
+    enum fetcher_state state;
     struct kl_client *client;
     uint64_t generation; /* The locator's, when client was made. */
-    struct kl_timer pause;
+    struct kl_timer timer;
     int64_t backoff_ms;
     int64_t quiet_until_ms;
 
-    struct kl_backlog backlog;
+    struct kl_uncommitted_batches uncommitted;
     int64_t high_watermark;
-    struct kl_download download;
+    struct kl_snapshot_download download;
     struct kl_job load_job;
 
     /* The request that is on its way. */
     struct kl_arena arena;
-    void (*on_response)(struct kl_metadata_fetcher *follower, const void *response);
 };
 
-static void ask(struct kl_metadata_fetcher *follower);
+static void send_next_request(struct kl_metadata_fetcher *fetcher);
 
-static int64_t now_ms(const struct kl_metadata_fetcher *follower)
+static int64_t now_ms(const struct kl_metadata_fetcher *fetcher)
 {
-    return kl_loop_now_ms(follower->cluster->options.loop);
+    return kl_loop_now_ms(fetcher->context->options.loop);
+}
+
+static void schedule_request(struct kl_metadata_fetcher *fetcher, int64_t delay_ms)
+{
+    fetcher->state = FETCHER_WAITING;
+    kl_timer_start(&fetcher->timer, delay_ms);
 }
 
 /* The locator has been told already. */
-static void pause_after(struct kl_metadata_fetcher *follower, const char *cause,
-                        bool is_plainly_wrong)
+static void back_off(struct kl_metadata_fetcher *fetcher, const char *cause, bool warn_at_once)
 {
-    struct kl_cluster *cluster = follower->cluster;
-    const int64_t now = now_ms(follower);
-    if ((is_plainly_wrong || now - cluster->locator.lost_at_ms >= QUIET_FAILURE_MS) &&
-        now >= follower->quiet_until_ms) {
-        follower->quiet_until_ms = now + COMPLAINT_INTERVAL_MS;
+    struct kl_cluster_context *context = fetcher->context;
+    const int64_t now = now_ms(fetcher);
+    if ((warn_at_once || now - fetcher->options.locator->lost_at_ms >= QUIET_FAILURE_MS) &&
+        now >= fetcher->quiet_until_ms) {
+        fetcher->quiet_until_ms = now + WARNING_INTERVAL_MS;
         KL_WARN(CLUSTER, "waiting for an active controller: %s", cause);
     }
     kl_series_set(kl_metric_series(&connected_gauge), 0);
-    kl_timer_start(&follower->pause, kl_cluster_backoff_ms(cluster, &follower->backoff_ms));
+    schedule_request(fetcher, kl_cluster_context_backoff_ms(context, &fetcher->backoff_ms));
 }
 
-static void try_another(struct kl_metadata_fetcher *follower, const char *cause,
-                        bool is_plainly_wrong)
+static void try_next_controller(struct kl_metadata_fetcher *fetcher, const char *cause,
+                                bool warn_at_once)
 {
-    kl_locator_move_on(&follower->cluster->locator, now_ms(follower));
-    pause_after(follower, cause, is_plainly_wrong);
+    kl_locator_try_next(fetcher->options.locator, now_ms(fetcher));
+    back_off(fetcher, cause, warn_at_once);
 }
 
 /* For an error that concerns the whole request. A broker that already serves goes on doing so. */
-static void on_refused(struct kl_metadata_fetcher *follower, const char *api, int16_t code)
+static void on_refused(struct kl_metadata_fetcher *fetcher, const char *api, int16_t code)
 {
-    struct kl_cluster *cluster = follower->cluster;
-    const struct kl_locator *locator = &cluster->locator;
+    struct kl_cluster_context *context = fetcher->context;
+    const struct kl_locator *locator = fetcher->options.locator;
     const char *host = locator->host ? locator->host : "this node";
     struct kl_error error;
     if (code == KL_WIRE_INCONSISTENT_CLUSTER_ID) {
         kl_fail(&error, KL_INVALID,
                 "the data directories belong to cluster %s, but the controller at %s:%u belongs "
                 "to another",
-                cluster->id, host, locator->port);
-        if (cluster->broker_epoch < 0) {
-            kl_cluster_fail(cluster, "%s; check log.dirs and the controllers' addresses",
-                            error.message);
+                context->cluster_id, host, locator->port);
+        if (!fetcher->options.is_registered(fetcher->options.arg)) {
+            kl_cluster_context_fail(context, "%s; check log.dirs and the controllers' addresses",
+                                    error.message);
             return;
         }
     } else {
         kl_fail(&error, KL_INVALID, "the controller at %s:%u answers %s with %s", host,
                 locator->port, api, kl_wire_error_name(code));
     }
-    try_another(follower, error.message,
-                code == KL_WIRE_INCONSISTENT_CLUSTER_ID ||
-                    code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+    try_next_controller(fetcher, error.message,
+                        code == KL_WIRE_INCONSISTENT_CLUSTER_ID ||
+                            code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
 }
 
 static const char *explain_redirect(const struct kl_controller_hint *hint, int16_t code)
@@ -107,350 +126,374 @@ static const char *explain_redirect(const struct kl_controller_hint *hint, int16
                : kl_wire_error_name(code);
 }
 
-static void on_redirected(struct kl_metadata_fetcher *follower,
+static void on_redirected(struct kl_metadata_fetcher *fetcher,
                           const struct kl_controller_hint *hint, int16_t code)
 {
-    if (kl_locator_follow(&follower->cluster->locator, hint, now_ms(follower))) {
-        follower->backoff_ms = 0;
-        ask(follower);
+    if (kl_locator_apply_hint(fetcher->options.locator, hint, now_ms(fetcher))) {
+        fetcher->backoff_ms = 0;
+        send_next_request(fetcher);
     } else {
-        pause_after(follower, explain_redirect(hint, code), false);
+        back_off(fetcher, explain_redirect(hint, code), false);
     }
 }
 
-static void on_leader_heard(struct kl_metadata_fetcher *follower, int32_t leader_id)
+static void on_leader_response(struct kl_metadata_fetcher *fetcher, int32_t leader_id)
 {
-    struct kl_cluster *cluster = follower->cluster;
-    follower->backoff_ms = 0;
-    if (cluster->locator.is_confirmed) {
+    struct kl_cluster_context *context = fetcher->context;
+    fetcher->backoff_ms = 0;
+    if (fetcher->options.locator->is_confirmed) {
         return;
     }
-    kl_locator_confirm(&cluster->locator, leader_id);
-    follower->quiet_until_ms = 0;
+    kl_locator_confirm(fetcher->options.locator, leader_id);
+    fetcher->quiet_until_ms = 0;
     kl_series_set(kl_metric_series(&connected_gauge), 1);
-    if (!cluster->node->is_sole_voter) {
-        KL_INFO(CLUSTER, "following controller %d in epoch %d", cluster->locator.id,
-                cluster->locator.epoch);
+    if (!context->node->is_sole_voter) {
+        KL_INFO(CLUSTER, "following controller %d in epoch %d", fetcher->options.locator->id,
+                fetcher->options.locator->epoch);
     }
-    for (size_t i = 0; i < KL_CHANNEL_COUNT; i++) {
-        kl_channel_resume(&cluster->channels[i]);
-    }
+    fetcher->options.on_leader_confirmed(fetcher->options.arg);
 }
 
-static void on_described(struct kl_metadata_fetcher *follower, const void *body)
+static void on_described(struct kl_metadata_fetcher *fetcher, const void *body)
 {
     const struct kl_describe_cluster_response *response = body;
     if (response->error_code != KL_WIRE_NONE || response->cluster_id.size == 0) {
-        on_refused(follower, "DescribeCluster", response->error_code);
+        on_refused(fetcher, "DescribeCluster", response->error_code);
         return;
     }
-    follower->cluster->id = kl_format("%.*s", KL_STR_ARG(response->cluster_id));
-    ask(follower);
+    fetcher->context->cluster_id = kl_format("%.*s", KL_STR_ARG(response->cluster_id));
+    send_next_request(fetcher);
 }
 
-static void take_records(struct kl_metadata_fetcher *follower,
-                         const struct kl_fetch_response_partition *partition)
+static void apply_records(struct kl_metadata_fetcher *fetcher,
+                          const struct kl_fetch_response_partition *partition)
 {
-    struct kl_cluster *cluster = follower->cluster;
+    struct kl_cluster_context *context = fetcher->context;
     struct kl_error error;
-    if (kl_backlog_add(&follower->backlog, partition->records.bytes, &error) != KL_OK) {
-        kl_error_prefix(&error, "controller %d", cluster->locator.id);
-        try_another(follower, error.message, true);
+    if (kl_uncommitted_batches_add(&fetcher->uncommitted, partition->records.bytes, &error) !=
+        KL_OK) {
+        kl_error_prefix(&error, "controller %d", fetcher->options.locator->id);
+        try_next_controller(fetcher, error.message, true);
         return;
     }
-    follower->high_watermark = KL_MAX(follower->high_watermark, partition->high_watermark);
-    if (kl_backlog_commit(&follower->backlog, partition->high_watermark, &error) != KL_OK) {
-        kl_cluster_fail(cluster, "cannot follow the cluster's metadata: %s", error.message);
+    fetcher->high_watermark = KL_MAX(fetcher->high_watermark, partition->high_watermark);
+    if (kl_uncommitted_batches_commit(&fetcher->uncommitted, partition->high_watermark, &error) !=
+        KL_OK) {
+        kl_cluster_context_fail(context, "cannot follow the cluster's metadata: %s", error.message);
         return;
     }
-    kl_cluster_publish(cluster, kl_loader_image(follower->backlog.loader));
-    if (partition->high_watermark > 0 && cluster->image->offset + 1 >= partition->high_watermark &&
-        cluster->image->metadata_version > 0) {
-        kl_lease_begin(cluster->lease);
+    kl_metadata_publisher_publish(fetcher->options.publisher,
+                                  kl_loader_image(fetcher->uncommitted.loader));
+    const struct kl_image *image = kl_metadata_publisher_image(fetcher->options.publisher);
+    if (partition->high_watermark > 0 && image->offset + 1 >= partition->high_watermark &&
+        image->metadata_version > 0) {
+        fetcher->options.on_metadata_current(fetcher->options.arg);
     }
-    ask(follower);
+    send_next_request(fetcher);
 }
 
-static void fail_for_lost_metadata(struct kl_metadata_fetcher *follower, int64_t offset)
+static void fail_for_lost_metadata(struct kl_metadata_fetcher *fetcher, int64_t offset)
 {
-    kl_cluster_fail(follower->cluster,
-                    "the controller has lost metadata that it had committed: its log parts from "
-                    "ours by offset %" PRId64 ". Restart this broker to accept that",
-                    offset);
+    kl_cluster_context_fail(
+        fetcher->context,
+        "the controller has lost metadata that it had committed: its log parts from "
+        "ours by offset %" PRId64 ". Restart this broker to accept that",
+        offset);
 }
 
-static void take_result(struct kl_metadata_fetcher *follower,
-                        const struct kl_fetch_response_partition *partition)
+static void handle_fetch_result(struct kl_metadata_fetcher *fetcher,
+                                const struct kl_fetch_response_partition *partition)
 {
     const struct kl_position snapshot = { partition->snapshot_id.end_offset,
                                           partition->snapshot_id.epoch };
     const struct kl_position epoch_end = { partition->diverging_epoch.end_offset,
                                            partition->diverging_epoch.epoch };
-    const int64_t applied = kl_loader_position(follower->backlog.loader).offset;
+    const int64_t applied = kl_loader_position(fetcher->uncommitted.loader).offset;
     if (snapshot.offset > 0 && snapshot.offset < applied) {
-        fail_for_lost_metadata(follower, snapshot.offset);
+        fail_for_lost_metadata(fetcher, snapshot.offset);
     } else if (snapshot.offset > 0) {
-        follower->download.id = snapshot;
-        ask(follower);
+        fetcher->download.id = snapshot;
+        send_next_request(fetcher);
     } else if (epoch_end.offset < 0) {
-        take_records(follower, partition);
-    } else if (kl_backlog_truncate(&follower->backlog, epoch_end)) {
-        ask(follower);
+        apply_records(fetcher, partition);
+    } else if (kl_uncommitted_batches_truncate(&fetcher->uncommitted, epoch_end)) {
+        send_next_request(fetcher);
     } else {
-        fail_for_lost_metadata(follower, epoch_end.offset);
+        fail_for_lost_metadata(fetcher, epoch_end.offset);
     }
 }
 
-static void on_fetched(struct kl_metadata_fetcher *follower, const void *body)
+static void on_fetched(struct kl_metadata_fetcher *fetcher, const void *body)
 {
     const struct kl_fetch_response *response = body;
     const struct kl_fetch_response_partition *partition = kl_log_fetch_result(response);
     if (!partition) {
-        on_refused(follower, "Fetch", response->error_code);
+        on_refused(fetcher, "Fetch", response->error_code);
     } else if (partition->error_code == KL_WIRE_NONE) {
-        on_leader_heard(follower, partition->current_leader.leader_id);
-        take_result(follower, partition);
+        on_leader_response(fetcher, partition->current_leader.leader_id);
+        handle_fetch_result(fetcher, partition);
     } else {
         const struct kl_controller_hint hint = kl_log_fetch_hint(response);
-        on_redirected(follower, &hint, partition->error_code);
+        on_redirected(fetcher, &hint, partition->error_code);
     }
 }
 
 static void load_snapshot(struct kl_job *job)
 {
-    kl_download_load(&KL_CONTAINER_OF(job, struct kl_metadata_fetcher, load_job)->download);
+    kl_snapshot_download_load(
+        &KL_CONTAINER_OF(job, struct kl_metadata_fetcher, load_job)->download);
 }
 
-static void adopt_snapshot(struct kl_metadata_fetcher *follower)
+static void install_snapshot(struct kl_metadata_fetcher *fetcher)
 {
-    struct kl_download *download = &follower->download;
+    struct kl_snapshot_download *download = &fetcher->download;
     if (download->status == KL_CORRUPT) {
-        try_another(follower, download->error.message, true);
+        try_next_controller(fetcher, download->error.message, true);
     } else if (download->status != KL_OK) {
-        kl_cluster_fail(follower->cluster, "cannot follow the cluster's metadata: %s",
-                        download->error.message);
+        kl_cluster_context_fail(fetcher->context, "cannot follow the cluster's metadata: %s",
+                                download->error.message);
     } else {
         KL_INFO(CLUSTER, "loaded the metadata snapshot at offset %" PRId64, download->id.offset);
         kl_metric_add(&snapshots_loaded, 1);
-        kl_backlog_fini(&follower->backlog);
-        kl_backlog_init(&follower->backlog, download->loader);
+        kl_uncommitted_batches_fini(&fetcher->uncommitted);
+        kl_uncommitted_batches_init(&fetcher->uncommitted, download->loader);
         download->loader = NULL;
-        kl_cluster_publish(follower->cluster, kl_loader_image(follower->backlog.loader));
-        kl_timer_start(&follower->pause, 0);
+        kl_metadata_publisher_publish(fetcher->options.publisher,
+                                      kl_loader_image(fetcher->uncommitted.loader));
+        schedule_request(fetcher, 0);
     }
 }
 
 static void on_snapshot_loaded(struct kl_job *job)
 {
-    struct kl_metadata_fetcher *follower =
+    struct kl_metadata_fetcher *fetcher =
         KL_CONTAINER_OF(job, struct kl_metadata_fetcher, load_job);
-    if (!follower->cluster->is_stopped) {
-        adopt_snapshot(follower);
+    fetcher->state = FETCHER_IDLE;
+    if (!fetcher->context->is_stopped) {
+        install_snapshot(fetcher);
     }
-    kl_download_drop(&follower->download);
-    kl_cluster_end_work(follower->cluster);
+    kl_snapshot_download_reset(&fetcher->download);
+    kl_cluster_context_end_work(fetcher->context);
 }
 
 /* After any refusal the next Fetch finds out who leads, and which snapshot it has. */
-static void on_piece_fetched(struct kl_metadata_fetcher *follower, const void *body)
+static void on_snapshot_chunk(struct kl_metadata_fetcher *fetcher, const void *body)
 {
-    struct kl_cluster *cluster = follower->cluster;
+    struct kl_cluster_context *context = fetcher->context;
     int16_t code;
-    if (!kl_download_take(&follower->download, body, &code)) {
-        kl_download_drop(&follower->download);
-        on_refused(follower, "FetchSnapshot", code);
-    } else if (!follower->download.is_complete) {
-        ask(follower);
+    if (!kl_snapshot_download_append(&fetcher->download, body, &code)) {
+        kl_snapshot_download_reset(&fetcher->download);
+        on_refused(fetcher, "FetchSnapshot", code);
+    } else if (!fetcher->download.is_complete) {
+        send_next_request(fetcher);
     } else {
-        follower->load_job = (struct kl_job){ .work = load_snapshot, .done = on_snapshot_loaded };
-        kl_cluster_begin_work(cluster);
-        kl_workers_submit(cluster->options.workers, &follower->load_job, cluster->options.loop);
+        fetcher->state = FETCHER_LOADING_SNAPSHOT;
+        fetcher->load_job = (struct kl_job){ .work = load_snapshot, .done = on_snapshot_loaded };
+        kl_cluster_context_begin_work(context);
+        kl_workers_submit(context->options.workers, &fetcher->load_job, context->options.loop);
+    }
+}
+
+static void handle_response(struct kl_metadata_fetcher *fetcher, enum fetcher_state request_state,
+                            const void *body)
+{
+    if (request_state == FETCHER_DESCRIBING_CLUSTER) {
+        on_described(fetcher, body);
+    } else if (request_state == FETCHER_FETCHING_SNAPSHOT) {
+        on_snapshot_chunk(fetcher, body);
+    } else {
+        KL_ASSERT(request_state == FETCHER_FETCHING_LOG);
+        on_fetched(fetcher, body);
     }
 }
 
 static void on_reply(void *arg, struct kl_reply *reply)
 {
-    struct kl_metadata_fetcher *follower = arg;
-    struct kl_cluster *cluster = follower->cluster;
-    kl_arena_fini(&follower->arena);
-    kl_scout_recall(cluster->scout);
+    struct kl_metadata_fetcher *fetcher = arg;
+    struct kl_cluster_context *context = fetcher->context;
+    const enum fetcher_state request_state = fetcher->state;
+    fetcher->state = FETCHER_IDLE;
+    kl_arena_fini(&fetcher->arena);
+    kl_discovery_cancel(fetcher->options.discovery);
     /* A reply that had arrived when we turned to another controller says nothing of that one. */
-    const bool is_void =
-        reply->outcome == KL_REPLY_CANCELLED || follower->generation != cluster->locator.generation;
-    if (!cluster->is_stopped && is_void) {
-        kl_download_drop(&follower->download);
-        ask(follower);
-    } else if (!cluster->is_stopped && reply->outcome == KL_REPLY_OK) {
-        follower->on_response(follower, reply->body);
-    } else if (!cluster->is_stopped) {
+    const bool is_obsolete = reply->outcome == KL_REPLY_CANCELLED ||
+                             fetcher->generation != fetcher->options.locator->generation;
+    if (!context->is_stopped && is_obsolete) {
+        kl_snapshot_download_reset(&fetcher->download);
+        send_next_request(fetcher);
+    } else if (!context->is_stopped && reply->outcome == KL_REPLY_OK) {
+        handle_response(fetcher, request_state, reply->body);
+    } else if (!context->is_stopped) {
         /* Two nodes' snapshots of one offset need not have the same bytes. */
-        kl_download_drop(&follower->download);
-        try_another(follower, reply->cause,
-                    reply->outcome == KL_REPLY_DENIED || reply->outcome == KL_REPLY_UNSUPPORTED ||
-                        reply->outcome == KL_REPLY_MALFORMED);
+        kl_snapshot_download_reset(&fetcher->download);
+        try_next_controller(fetcher, reply->cause,
+                            reply->outcome == KL_REPLY_DENIED ||
+                                reply->outcome == KL_REPLY_UNSUPPORTED ||
+                                reply->outcome == KL_REPLY_MALFORMED);
     }
-    kl_cluster_end_work(cluster);
+    kl_cluster_context_end_work(context);
 }
 
-static void prepare_describe(struct kl_metadata_fetcher *follower,
-                             struct kl_client_request *request)
+static void prepare_describe(struct kl_metadata_fetcher *fetcher, struct kl_client_request *request)
 {
     struct kl_describe_cluster_request *body =
-        kl_message_new(&kl_describe_cluster_schema.request, &follower->arena);
+        kl_message_new(&kl_describe_cluster_schema.request, &fetcher->arena);
     body->endpoint_type = ENDPOINT_TYPE_CONTROLLER;
     request->api = &kl_describe_cluster_schema;
     request->versions = (struct kl_versions){ 1, 2 };
     request->body = body;
-    follower->on_response = on_described;
+    fetcher->state = FETCHER_DESCRIBING_CLUSTER;
 }
 
-static void prepare_piece(struct kl_metadata_fetcher *follower, struct kl_client_request *request)
+static void prepare_fetch_snapshot(struct kl_metadata_fetcher *fetcher,
+                                   struct kl_client_request *request)
 {
-    const struct kl_cluster *cluster = follower->cluster;
-    struct kl_arena *arena = &follower->arena;
+    const struct kl_cluster_context *context = fetcher->context;
+    struct kl_arena *arena = &fetcher->arena;
     struct kl_fetch_snapshot_request *body =
         kl_message_new(&kl_fetch_snapshot_schema.request, arena);
-    body->cluster_id = kl_str_from(cluster->id);
-    body->replica_id = cluster->node->id;
+    body->cluster_id = kl_str_from(context->cluster_id);
+    body->replica_id = context->node->id;
     body->max_bytes = FETCH_BYTES;
-    kl_download_ask(&follower->download, cluster->locator.epoch, body, arena);
+    kl_snapshot_download_fill_request(&fetcher->download, fetcher->options.locator->epoch, body,
+                                      arena);
 
     request->api = &kl_fetch_snapshot_schema;
     request->versions = (struct kl_versions){ 0, 1 };
     request->body = body;
-    follower->on_response = on_piece_fetched;
+    fetcher->state = FETCHER_FETCHING_SNAPSHOT;
 }
 
-void kl_metadata_fetcher_fill_fetch(const struct kl_metadata_fetcher *follower,
+void kl_metadata_fetcher_fill_fetch(const struct kl_metadata_fetcher *fetcher,
                                     struct kl_log_fetch *fetch)
 {
     fetch->partition = kl_fetch_request_partition_defaults;
-    fetch->partition.current_leader_epoch = follower->cluster->locator.epoch;
-    fetch->partition.fetch_offset = follower->backlog.end.offset;
-    fetch->partition.last_fetched_epoch = follower->backlog.end.epoch;
+    fetch->partition.current_leader_epoch = fetcher->options.locator->epoch;
+    fetch->partition.fetch_offset = fetcher->uncommitted.end.offset;
+    fetch->partition.last_fetched_epoch = fetcher->uncommitted.end.epoch;
     fetch->topic = kl_fetch_request_topic_defaults;
     fetch->topic.topic_id = KL_METADATA_TOPIC_ID;
     fetch->topic.partitions = (struct kl_fetch_request_partition_array){ &fetch->partition, 1 };
     fetch->request = kl_fetch_request_defaults;
-    fetch->request.cluster_id = kl_str_from(follower->cluster->id);
+    fetch->request.cluster_id = kl_str_from(fetcher->context->cluster_id);
     fetch->request.max_bytes = 1;
     fetch->request.topics = (struct kl_fetch_request_topic_array){ &fetch->topic, 1 };
 }
 
-static void prepare_fetch(struct kl_metadata_fetcher *follower, struct kl_client_request *request)
+static void prepare_fetch(struct kl_metadata_fetcher *fetcher, struct kl_client_request *request)
 {
-    const struct kl_cluster *cluster = follower->cluster;
-    struct kl_log_fetch *fetch = KL_ARENA_NEW(&follower->arena, struct kl_log_fetch);
-    kl_metadata_fetcher_fill_fetch(follower, fetch);
-    fetch->request.replica_id = fetch->request.replica_state.replica_id = cluster->node->id;
+    const struct kl_cluster_context *context = fetcher->context;
+    struct kl_log_fetch *fetch = KL_ARENA_NEW(&fetcher->arena, struct kl_log_fetch);
+    kl_metadata_fetcher_fill_fetch(fetcher, fetch);
+    fetch->request.replica_id = fetch->request.replica_state.replica_id = context->node->id;
     fetch->request.max_bytes = fetch->partition.partition_max_bytes = FETCH_BYTES;
     fetch->request.max_wait_ms =
-        (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, cluster->request_timeout_ms / 4 + 1);
-    fetch->partition.replica_directory_id = kl_log_manager_metadata_dir(cluster->options.store).id;
+        (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, context->request_timeout_ms / 4 + 1);
+    fetch->partition.replica_directory_id = kl_log_manager_metadata_dir(context->options.store).id;
 
     /* A leader answers at once if it knows of a higher one, which also confirms a new leader
      * without delay (KIP-1166). */
-    fetch->partition.high_watermark = cluster->locator.is_confirmed ? follower->high_watermark : -1;
+    fetch->partition.high_watermark =
+        fetcher->options.locator->is_confirmed ? fetcher->high_watermark : -1;
 
     request->api = &kl_fetch_schema;
     request->versions = KL_LOG_FETCH_VERSIONS;
     request->body = &fetch->request;
-    follower->on_response = on_fetched;
+    fetcher->state = FETCHER_FETCHING_LOG;
 }
 
-static void ask(struct kl_metadata_fetcher *follower)
+static void send_next_request(struct kl_metadata_fetcher *fetcher)
 {
-    struct kl_cluster *cluster = follower->cluster;
-    if (cluster->has_failed) {
+    struct kl_cluster_context *context = fetcher->context;
+    KL_ASSERT(fetcher->state == FETCHER_IDLE);
+    if (context->has_failed) {
         return;
     }
-    if (follower->client && follower->generation != cluster->locator.generation) {
-        kl_client_close(follower->client);
-        follower->client = NULL;
+    if (fetcher->client && fetcher->generation != fetcher->options.locator->generation) {
+        kl_client_close(fetcher->client);
+        fetcher->client = NULL;
     }
-    if (!follower->client) {
-        follower->client = kl_cluster_connect(cluster, "metadata");
-        follower->generation = cluster->locator.generation;
+    if (!fetcher->client) {
+        fetcher->client = kl_cluster_context_connect(context, fetcher->options.locator, "metadata");
+        fetcher->generation = fetcher->options.locator->generation;
     }
-    if (!cluster->id) {
-        cluster->id = kl_strdup(kl_log_manager_cluster_id(cluster->options.store));
+    if (!context->cluster_id) {
+        context->cluster_id = kl_strdup(kl_log_manager_cluster_id(context->options.store));
     }
 
     struct kl_client_request request = {
-        .timeout_ms = cluster->request_timeout_ms,
+        .timeout_ms = context->request_timeout_ms,
         .on_reply = on_reply,
-        .arg = follower,
+        .arg = fetcher,
     };
-    if (!cluster->id) {
-        prepare_describe(follower, &request);
-    } else if (follower->download.id.offset > 0) {
-        prepare_piece(follower, &request);
+    if (!context->cluster_id) {
+        prepare_describe(fetcher, &request);
+    } else if (fetcher->download.id.offset > 0) {
+        prepare_fetch_snapshot(fetcher, &request);
     } else {
-        prepare_fetch(follower, &request);
+        prepare_fetch(fetcher, &request);
     }
-    kl_cluster_begin_work(cluster);
-    kl_client_send(follower->client, &request);
-    kl_scout_send_out(cluster->scout, OVERDUE_MS);
+    kl_cluster_context_begin_work(context);
+    kl_client_send(fetcher->client, &request);
+    kl_discovery_schedule(fetcher->options.discovery, OVERDUE_MS);
 }
 
-static void on_pause_over(struct kl_timer *timer)
+static void on_timer(struct kl_timer *timer)
 {
-    ask(KL_CONTAINER_OF(timer, struct kl_metadata_fetcher, pause));
+    struct kl_metadata_fetcher *fetcher = KL_CONTAINER_OF(timer, struct kl_metadata_fetcher, timer);
+    fetcher->state = FETCHER_IDLE;
+    send_next_request(fetcher);
 }
 
-void kl_metadata_fetcher_turn_to(struct kl_metadata_fetcher *follower,
-                                 const struct kl_controller_hint *hint)
+void kl_metadata_fetcher_apply_hint(struct kl_metadata_fetcher *fetcher,
+                                    const struct kl_controller_hint *hint)
 {
-    struct kl_locator *locator = &follower->cluster->locator;
-    const bool is_paused = kl_timer_is_active(&follower->pause);
-    if (follower->cluster->is_stopped || hint->id < 0 || hint->epoch < locator->epoch ||
+    struct kl_locator *locator = fetcher->options.locator;
+    const bool is_paused = fetcher->state == FETCHER_WAITING;
+    if (fetcher->context->is_stopped || hint->id < 0 || hint->epoch < locator->epoch ||
         (hint->id == locator->id && !(is_paused && hint->epoch > locator->epoch))) {
         return;
     }
-    kl_locator_follow(locator, hint, now_ms(follower));
-    follower->backoff_ms = 0;
+    kl_locator_apply_hint(locator, hint, now_ms(fetcher));
+    fetcher->backoff_ms = 0;
     if (is_paused) {
-        kl_timer_start(&follower->pause, 0);
-    } else if (follower->client) {
-        kl_client_reset(follower->client);
+        schedule_request(fetcher, 0);
+    } else if (fetcher->client) {
+        kl_client_reset(fetcher->client);
     }
 }
 
-void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch)
+struct kl_metadata_fetcher *
+kl_metadata_fetcher_new(struct kl_cluster_context *context,
+                        const struct kl_metadata_fetcher_options *options)
 {
-    KL_ASSERT_OWNER(cluster->options.loop);
-    kl_metadata_fetcher_turn_to(cluster->follower,
-                                &(struct kl_controller_hint){ .id = leader_id, .epoch = epoch });
+    struct kl_metadata_fetcher *fetcher = KL_NEW(struct kl_metadata_fetcher);
+    fetcher->context = context;
+    fetcher->options = *options;
+    fetcher->high_watermark = -1;
+    kl_uncommitted_batches_init(&fetcher->uncommitted, kl_loader_new());
+    kl_timer_init(&fetcher->timer, context->options.loop, on_timer);
+    return fetcher;
 }
 
-struct kl_metadata_fetcher *kl_metadata_fetcher_new(struct kl_cluster *cluster)
+void kl_metadata_fetcher_start(struct kl_metadata_fetcher *fetcher)
 {
-    struct kl_metadata_fetcher *follower = KL_NEW(struct kl_metadata_fetcher);
-    follower->cluster = cluster;
-    follower->high_watermark = -1;
-    kl_backlog_init(&follower->backlog, kl_loader_new());
-    kl_timer_init(&follower->pause, cluster->options.loop, on_pause_over);
-    return follower;
+    fetcher->options.locator->lost_at_ms = now_ms(fetcher);
+    send_next_request(fetcher);
 }
 
-void kl_metadata_fetcher_start(struct kl_metadata_fetcher *follower)
+void kl_metadata_fetcher_stop(struct kl_metadata_fetcher *fetcher)
 {
-    follower->cluster->locator.lost_at_ms = now_ms(follower);
-    ask(follower);
-}
-
-void kl_metadata_fetcher_stop(struct kl_metadata_fetcher *follower)
-{
-    kl_timer_stop(&follower->pause);
-    if (follower->client) {
-        kl_client_close(follower->client);
-        follower->client = NULL;
+    kl_timer_stop(&fetcher->timer);
+    if (fetcher->client) {
+        kl_client_close(fetcher->client);
+        fetcher->client = NULL;
     }
 }
 
-void kl_metadata_fetcher_free(struct kl_metadata_fetcher *follower)
+void kl_metadata_fetcher_free(struct kl_metadata_fetcher *fetcher)
 {
-    kl_download_drop(&follower->download);
-    kl_backlog_fini(&follower->backlog);
-    free(follower);
+    kl_snapshot_download_reset(&fetcher->download);
+    kl_uncommitted_batches_fini(&fetcher->uncommitted);
+    free(fetcher);
 }

@@ -2,15 +2,17 @@
 
 #include <inttypes.h>
 
-void kl_download_drop(struct kl_download *download)
+void kl_snapshot_download_reset(struct kl_snapshot_download *download)
 {
     kl_loader_free(download->loader);
     kl_buf_fini(&download->contents);
-    *download = (struct kl_download){ 0 };
+    *download = (struct kl_snapshot_download){ 0 };
 }
 
-void kl_download_ask(const struct kl_download *download, int32_t leader_epoch,
-                     struct kl_fetch_snapshot_request *request, struct kl_arena *arena)
+void kl_snapshot_download_fill_request(const struct kl_snapshot_download *download,
+                                       int32_t leader_epoch,
+                                       struct kl_fetch_snapshot_request *request,
+                                       struct kl_arena *arena)
 {
     struct kl_fetch_snapshot_request_topic *topic =
         kl_fetch_snapshot_request_topic_push(arena, &request->topics);
@@ -23,27 +25,27 @@ void kl_download_ask(const struct kl_download *download, int32_t leader_epoch,
     partition->position = (int64_t)download->contents.size;
 }
 
-bool kl_download_take(struct kl_download *download,
-                      const struct kl_fetch_snapshot_response *response, int16_t *code)
+bool kl_snapshot_download_append(struct kl_snapshot_download *download,
+                                 const struct kl_fetch_snapshot_response *response, int16_t *code)
 {
     *code = response->error_code;
     if (response->topics.count != 1 || response->topics.items[0].partitions.count != 1) {
         return false;
     }
-    const struct kl_fetch_snapshot_response_partition *piece =
+    const struct kl_fetch_snapshot_response_partition *chunk =
         response->topics.items[0].partitions.items;
-    const struct kl_bytes bytes = piece->unaligned_records.bytes;
-    *code = piece->error_code;
-    if (*code != KL_WIRE_NONE || piece->position != (int64_t)download->contents.size ||
+    const struct kl_bytes bytes = chunk->unaligned_records.bytes;
+    *code = chunk->error_code;
+    if (*code != KL_WIRE_NONE || chunk->position != (int64_t)download->contents.size ||
         bytes.size == 0) {
         return false;
     }
     kl_buf_append(&download->contents, bytes.data, bytes.size);
-    download->is_complete = (int64_t)download->contents.size >= piece->size;
+    download->is_complete = (int64_t)download->contents.size >= chunk->size;
     return true;
 }
 
-void kl_download_load(struct kl_download *download)
+void kl_snapshot_download_load(struct kl_snapshot_download *download)
 {
     download->status = kl_loader_from_snapshot(kl_buf_bytes(&download->contents), download->id,
                                                &download->loader, &download->error);

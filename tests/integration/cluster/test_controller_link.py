@@ -85,7 +85,7 @@ def test_orders_for_the_same_topics_do_not_pile_up(new_cluster):
         for _ in range(20):
             client = stack.enter_context(cluster[1].connect())
             client.send("metadata", 12, topics=topics, allow_auto_topic_creation=True)
-        cluster[1].wait_for_log("10000 orders wait already")
+        cluster[1].wait_for_log("10000 topic creations are already pending")
 
 
 def test_topics_too_large_for_one_request_are_sent_in_several(new_cluster):

@@ -20,16 +20,16 @@ static void tear_down(void)
 static bool follow(int32_t id, int32_t epoch, const char *host)
 {
     const struct kl_controller_hint hint = { id, epoch, kl_str_from(host), 7 };
-    return kl_locator_follow(&locator, &hint, 0);
+    return kl_locator_apply_hint(&locator, &hint, 0);
 }
 
 START_TEST(a_voter_asks_itself_and_then_each_in_turn)
 {
     kl_locator_init(&locator, &voter, 0);
     ck_assert(locator.is_local);
-    kl_locator_move_on(&locator, 0);
+    kl_locator_try_next(&locator, 0);
     ck_assert_str_eq(locator.host, "three");
-    kl_locator_move_on(&locator, 0);
+    kl_locator_try_next(&locator, 0);
     ck_assert_str_eq(locator.host, "one");
     ck_assert(!locator.is_local);
 }
@@ -70,7 +70,7 @@ START_TEST(a_bootstrap_server_leads_to_an_unlisted_leader_and_back)
     kl_locator_init(&locator, &broker, 0);
     ck_assert(follow(5, 1, "five"));
     ck_assert_str_eq(locator.host, "five");
-    kl_locator_move_on(&locator, 0);
+    kl_locator_try_next(&locator, 0);
     ck_assert_str_eq(locator.host, "b");
 }
 END_TEST
@@ -79,8 +79,8 @@ START_TEST(the_loss_of_a_leader_is_dated_once)
 {
     kl_locator_init(&locator, &voter, 0);
     kl_locator_confirm(&locator, 2);
-    kl_locator_move_on(&locator, 100);
-    kl_locator_move_on(&locator, 200);
+    kl_locator_try_next(&locator, 100);
+    kl_locator_try_next(&locator, 200);
     ck_assert(!locator.is_confirmed);
     ck_assert_int_eq(locator.lost_at_ms, 100);
 }

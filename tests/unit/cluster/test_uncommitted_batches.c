@@ -1,69 +1,70 @@
 #include "metadata/sample_log.h"
 #include "metadata/uncommitted_batches.h"
 
-static struct kl_backlog backlog;
+static struct kl_uncommitted_batches uncommitted;
 
 static enum kl_status add(int64_t offset, int32_t epoch, const char *topic)
 {
     struct kl_buf batch = { 0 };
     sample_batch(&batch, offset, epoch, topic ? sample_topic(topic) : sample_version());
-    const enum kl_status status = kl_backlog_add(&backlog, kl_buf_bytes(&batch), NULL);
+    const enum kl_status status =
+        kl_uncommitted_batches_add(&uncommitted, kl_buf_bytes(&batch), NULL);
     kl_buf_fini(&batch);
     return status;
 }
 
 static bool shows(const char *topic)
 {
-    return has_topic(kl_loader_image(backlog.loader), topic);
+    return has_topic(kl_loader_image(uncommitted.loader), topic);
 }
 
 /* Offsets 0 and 1 are committed, and 2 and 3 are not. */
 static void set_up(void)
 {
-    kl_backlog_init(&backlog, kl_loader_new());
+    kl_uncommitted_batches_init(&uncommitted, kl_loader_new());
     ck_assert_ok(add(0, 1, NULL));
     ck_assert_ok(add(1, 1, "a"));
     ck_assert_ok(add(2, 1, "b"));
     ck_assert_ok(add(3, 2, "c"));
-    ck_assert_ok(kl_backlog_commit(&backlog, 2, NULL));
+    ck_assert_ok(kl_uncommitted_batches_commit(&uncommitted, 2, NULL));
 }
 
 static void tear_down(void)
 {
-    kl_backlog_fini(&backlog);
+    kl_uncommitted_batches_fini(&uncommitted);
 }
 
 START_TEST(records_wait_for_the_high_watermark)
 {
     ck_assert(shows("a") && !shows("b"));
-    ck_assert_ok(kl_backlog_commit(&backlog, -1, NULL));
+    ck_assert_ok(kl_uncommitted_batches_commit(&uncommitted, -1, NULL));
     ck_assert(!shows("b"));
-    ck_assert_ok(kl_backlog_commit(&backlog, 100, NULL));
+    ck_assert_ok(kl_uncommitted_batches_commit(&uncommitted, 100, NULL));
     ck_assert(shows("b") && shows("c"));
 }
 END_TEST
 
 START_TEST(a_new_leader_takes_back_records_by_offset)
 {
-    ck_assert(kl_backlog_truncate(&backlog, (struct kl_position){ 2, 1 }));
+    ck_assert(kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 2, 1 }));
     ck_assert_ok(add(2, 3, "d"));
-    ck_assert_ok(kl_backlog_commit(&backlog, 100, NULL));
+    ck_assert_ok(kl_uncommitted_batches_commit(&uncommitted, 100, NULL));
     ck_assert(shows("d") && !shows("b") && !shows("c"));
 }
 END_TEST
 
 START_TEST(a_new_leader_takes_back_an_epoch_that_it_never_saw)
 {
-    ck_assert(kl_backlog_truncate(&backlog, (struct kl_position){ 9, 1 }));
-    ck_assert(kl_position_equal(backlog.end, (struct kl_position){ 3, 1 }));
+    ck_assert(kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 9, 1 }));
+    ck_assert(kl_position_equal(uncommitted.end, (struct kl_position){ 3, 1 }));
 }
 END_TEST
 
 START_TEST(what_was_applied_cannot_be_taken_back)
 {
-    ck_assert(!kl_backlog_truncate(&backlog, (struct kl_position){ 1, 1 }));
-    ck_assert(!kl_backlog_truncate(&backlog, (struct kl_position){ 9, 0 }));
-    ck_assert_int_eq(backlog.end.offset, 4);
+    ck_assert(!kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 1, 1 }));
+    ck_assert(!kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 9, 0 }));
+    ck_assert_int_eq(uncommitted.end.offset, 4);
 }
 END_TEST
 
@@ -73,15 +74,17 @@ START_TEST(a_batch_out_of_place_or_damaged_is_not_taken)
     ck_assert_int_eq(add(4, 1, "old"), KL_INVALID);
     struct kl_buf batch = { 0 };
     sample_batch(&batch, 4, 2, sample_topic("d"));
-    ck_assert_ok(kl_backlog_add(&backlog, (struct kl_bytes){ batch.data, batch.size - 1 }, NULL));
+    ck_assert_ok(kl_uncommitted_batches_add(&uncommitted,
+                                            (struct kl_bytes){ batch.data, batch.size - 1 }, NULL));
     batch.data[batch.size - 3] ^= 1;
-    ck_assert_int_eq(kl_backlog_add(&backlog, kl_buf_bytes(&batch), NULL), KL_CORRUPT);
-    ck_assert_int_eq(backlog.end.offset, 4);
+    ck_assert_int_eq(kl_uncommitted_batches_add(&uncommitted, kl_buf_bytes(&batch), NULL),
+                     KL_CORRUPT);
+    ck_assert_int_eq(uncommitted.end.offset, 4);
     kl_buf_fini(&batch);
 }
 END_TEST
 
-UNIT_CASE(backlog, tc)
+UNIT_CASE(uncommitted, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, records_wait_for_the_high_watermark);
