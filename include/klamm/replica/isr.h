@@ -42,10 +42,10 @@ struct kl_follower_state {
     int64_t fetched_ms;
     int64_t leader_end_at_fetch;
     unsigned stuck_count; /* Fetches in a row that found it behind, and no further. */
-    int64_t called_ns;    /* When a roll call last answered its fetch. */
-    int32_t called_session_id;
-    int64_t present_ns; /* It has fetched in this epoch since then. */
-    int64_t missed_ms;  /* Since when a roll call has waited for its next fetch, or 0. */
+    int64_t probed_ns;    /* When a roll call last answered its fetch. */
+    int32_t probed_session_id;
+    int64_t confirmed_ns;     /* It has fetched in this epoch since then. */
+    int64_t probe_pending_ms; /* Since when a roll call has waited for its next fetch, or 0. */
 };
 
 struct kl_isr_rules {
@@ -73,8 +73,8 @@ struct kl_isr {
     int32_t partition_epoch;
     bool is_recovering;
     bool is_proposing;
-    bool is_sufficient;    /* The committed ISR meets both minimums. */
-    bool commits_heritage; /* It may commit up to epoch_start_offset even if it does not. */
+    bool is_sufficient;        /* The committed ISR meets both minimums. */
+    bool may_commit_inherited; /* It may commit up to epoch_start_offset even if it does not. */
 };
 
 void kl_isr_fini(struct kl_isr *isr);
@@ -117,7 +117,7 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
  * without telling us, and they would otherwise be unreadable until it came back. */
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms);
 
-/* The earliest present_ns among the followers that could be elected in our place, or INT64_MAX.
+/* The earliest confirmed_ns among the followers that could be elected in our place, or INT64_MAX.
  * Those in the ELR count while the ISR is too small, if the replicas outside it are enough to
  * commit without us. Otherwise they could commit only after a reassignment, and count if
  * may_be_fenced. */

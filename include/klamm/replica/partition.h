@@ -91,16 +91,16 @@ struct kl_partition_event {
     struct kl_partition_state state; /* As of just before this call. */
 };
 
-/* Calls on_news on this loop: once soon, with KL_CHANGE_ROLE, and from then on after each change,
+/* Calls on_event on this loop: once soon, with KL_CHANGE_ROLE, and from then on after each change,
  * but at most once per loop pass however many happened. interest is a set of enum
  * kl_partition_change; roles and truncations are always reported. Leadership that
  * was lost and regained between two calls shows as a new epoch. Retains partition. */
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_event *news),
+                        void (*on_event)(void *arg, const struct kl_partition_event *event),
                         void *arg);
 
-/* Consumes watch; no callback follows. May be called from on_news. Threads: the watch's loop. */
+/* Consumes watch; no callback follows. May be called from on_event. Threads: the watch's loop. */
 void kl_partition_watch_close(struct kl_partition_watch *watch);
 
 /* A batch that the broker built itself, and so needs no validation. */

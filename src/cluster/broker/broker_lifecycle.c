@@ -520,7 +520,7 @@ static void check_shutdown(struct kl_timer *timer)
         !lifecycle->options.locator->is_confirmed &&
         now_ms(lifecycle) - lifecycle->options.locator->lost_at_ms >= context->request_timeout_ms;
     if (kl_discovery_is_quorum_down(lifecycle->options.discovery)) {
-        KL_INFO(CLUSTER, "too many controllers are down for one to approve a hand-over");
+        KL_INFO(CLUSTER, "too many controllers are down to approve a controlled shutdown");
         finish_shutdown(lifecycle, false);
     } else if (has_no_controller || context->has_failed ||
                now_ms(lifecycle) >= shutdown_wait->deadline_ms) {

@@ -129,7 +129,7 @@ const char *kl_registration_explain(int16_t code)
 {
     switch (code) {
     case KL_WIRE_DUPLICATE_BROKER_REGISTRATION:
-        return "another process with this node.id still holds its lease. Stop that process, or "
+        return "another process with this node.id still has a session. Stop that process, or "
                "start this one on empty directories with an unused node.id";
     case KL_WIRE_UNSUPPORTED_VERSION:
         return "the cluster needs a feature level, or a protocol version, that it lacks";

@@ -83,7 +83,7 @@ static void retry(struct kl_controller_request *pending, const struct kl_reply *
     if (reply->outcome == KL_REPLY_CANCELLED) {
         return;
     }
-    KL_DEBUG(CLUSTER, "%s goes again: %s", pending->api->name,
+    KL_DEBUG(CLUSTER, "retrying %s: %s", pending->api->name,
              reply->cause ? reply->cause : "that node is not the active controller");
     kl_timer_start(&channel->retry_timer,
                    kl_cluster_context_backoff_ms(channel->context, &channel->backoff_ms));

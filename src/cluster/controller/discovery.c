@@ -43,7 +43,7 @@ static void poll_target(struct target *target)
     struct kl_cluster_context *context = target->discovery->context;
     if (!target->client) {
         target->client =
-            kl_cluster_context_connect_to(context, &target->controller->address, "scout");
+            kl_cluster_context_connect_to(context, &target->controller->address, "discovery");
     }
     target->discovery->fill_fetch(target->discovery->arg, &target->fetch);
     const struct kl_client_request request = {

@@ -122,7 +122,7 @@ static const char *explain_redirect(const struct kl_controller_hint *hint, int16
     }
     return code == KL_WIRE_UNKNOWN_LEADER_EPOCH
                ? "the leader's epoch is below one that this broker has seen; if the controllers "
-                 "were restored or founded again, restart this broker"
+                 "were restored or formatted again, restart this broker"
                : kl_wire_error_name(code);
 }
 
@@ -196,7 +196,7 @@ static void fail_for_lost_metadata(struct kl_metadata_fetcher *fetcher, int64_t 
 {
     kl_cluster_context_fail(
         fetcher->context,
-        "the controller has lost metadata that it had committed: its log parts from "
+        "the controller has lost metadata that it had committed: its log diverges from "
         "ours by offset %" PRId64 ". Restart this broker to accept that",
         offset);
 }

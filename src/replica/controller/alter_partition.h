@@ -3,4 +3,4 @@
 
 #include "controller/request_batcher.h"
 
-extern const struct kl_request_batch_kind kl_proposal_errand;
+extern const struct kl_request_batch_kind kl_alter_partition_batch_kind;

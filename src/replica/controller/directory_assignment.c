@@ -27,7 +27,7 @@ static bool is_damaged(const struct kl_partition *partition)
 }
 
 /* Whether our replica should give up the lead, or stay out of the ISR, because its disk is full. */
-static bool steps_aside_for_room(struct kl_partition *partition)
+static bool yields_for_full_disk(struct kl_partition *partition)
 {
     if (!partition->is_disk_full) {
         return false;
@@ -41,15 +41,10 @@ static bool steps_aside_for_room(struct kl_partition *partition)
             leader && leader->id != partition->replicas->node_id && kl_node_is_klamm(leader);
         return !has_klamm_successor && others_in_isr(partition) >= assignment->rules.min_replicas;
     }
-    kl_partition_lock(partition);
-    const bool resigns =
-        partition->role == KL_ROLE_LEADER &&
-        kl_isr_can_replace_leader(&partition->isr, kl_log_offsets(partition->log).end);
-    kl_partition_unlock(partition);
-    return resigns;
+    return kl_partition_can_resign(partition);
 }
 
-bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
+bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition)
 {
     const struct kl_replica_manager *replicas = partition->replicas;
     const struct kl_uuid directory = partition->directory;
@@ -62,30 +57,23 @@ bool kl_placement_keeps_missing_dir(const struct kl_partition *partition)
     return topic && !topic->config.unclean_leader_election_enable;
 }
 
-/* The leader that the metadata names may have crashed along with this broker, or have lost its own
- * disk. Only an answer from it shows that the missing replica is no longer needed. */
-static bool has_working_leader(struct kl_partition *partition)
-{
-    kl_partition_lock(partition);
-    const bool result = partition->matches_leader || partition->role == KL_ROLE_LEADER;
-    kl_partition_unlock(partition);
-    return result;
-}
-
 /* What the metadata should say. */
-static struct kl_uuid due_directory(struct kl_partition *partition)
+static struct kl_uuid wanted_directory(struct kl_partition *partition)
 {
     const struct kl_assignment *assignment = &partition->assignment;
     if (!partition->log) {
-        const bool gives_way =
+        const bool others_can_serve =
             partition->is_offline && assignment->is_in_isr && others_in_isr(partition) > 0;
-        return gives_way ? KL_DIRECTORY_LOST : partition->directory;
+        return others_can_serve ? KL_DIRECTORY_LOST : partition->directory;
     }
-    if (kl_placement_keeps_missing_dir(partition) && !has_working_leader(partition)) {
+    /* The leader that the metadata names may have crashed together with this broker, or lost its
+     * own disk. Only a fetch response from it proves that the missing replica is not needed. */
+    if (kl_dir_assignment_keeps_missing_dir(partition) &&
+        !kl_partition_has_working_leader(partition)) {
         return partition->directory;
     }
     /* Mending old records is not worth refusing new ones. */
-    if (partition->is_mending || steps_aside_for_room(partition) ||
+    if (partition->is_repairing || yields_for_full_disk(partition) ||
         (is_damaged(partition) &&
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
         return KL_DIRECTORY_LOST;
@@ -95,27 +83,27 @@ static struct kl_uuid due_directory(struct kl_partition *partition)
         .id;
 }
 
-static bool is_misplaced(struct kl_partition *partition)
+static bool needs_assignment(struct kl_partition *partition)
 {
     return !partition->is_removed &&
            partition->replicas->table->image->metadata_version >= KL_METADATA_DIRECTORIES &&
-           !kl_uuid_equal(partition->directory, due_directory(partition));
+           !kl_uuid_equal(partition->directory, wanted_directory(partition));
 }
 
-void kl_placement_check(struct kl_partition *partition)
+void kl_dir_assignment_check(struct kl_partition *partition)
 {
-    if (is_misplaced(partition)) {
-        kl_courier_add(partition->replicas->placements, partition);
-    } else if (is_lost(partition) && !partition->is_mending && !partition->is_removed &&
+    if (needs_assignment(partition)) {
+        kl_request_batcher_add(partition->replicas->dir_assignments, partition);
+    } else if (is_lost(partition) && !partition->is_repairing && !partition->is_removed &&
                is_damaged(partition)) {
-        kl_log_chores_mend(partition->replicas->chores, partition);
+        kl_log_lifecycle_repair(partition->replicas->log_lifecycle, partition);
     }
 }
 
-static void add_placement(struct kl_assign_replicas_to_dirs_request *request,
-                          struct kl_partition *partition, struct kl_arena *arena)
+static void add_assignment(struct kl_assign_replicas_to_dirs_request *request,
+                           struct kl_partition *partition, struct kl_arena *arena)
 {
-    const struct kl_uuid id = due_directory(partition);
+    const struct kl_uuid id = wanted_directory(partition);
     struct kl_assign_replicas_to_dirs_request_directory *directory = NULL;
     KL_EACH(listed, request->directories) {
         directory = kl_uuid_equal(listed->id, id) ? listed : directory;
@@ -144,8 +132,8 @@ static const void *build(struct kl_replica_manager *replicas,
     request->broker_id = replicas->node_id;
     request->broker_epoch = kl_cluster_broker_epoch(replicas->options.cluster);
     for (size_t i = 0; i < count; i++) {
-        if (is_misplaced(partitions[i])) {
-            add_placement(request, partitions[i], arena);
+        if (needs_assignment(partitions[i])) {
+            add_assignment(request, partitions[i], arena);
         }
     }
     return request->directories.count > 0 ? request : NULL;
@@ -153,7 +141,8 @@ static const void *build(struct kl_replica_manager *replicas,
 
 /* A single partition is refused only because it has moved or gone, or is the last in its ISR, as
  * the metadata will show. */
-static bool digest(struct kl_replica_manager *replicas, const void *sent, const void *received)
+static bool handle_response(struct kl_replica_manager *replicas, const void *sent,
+                            const void *received)
 {
     const struct kl_assign_replicas_to_dirs_request *request = sent;
     const struct kl_assign_replicas_to_dirs_response *response = received;
@@ -168,7 +157,7 @@ static bool digest(struct kl_replica_manager *replicas, const void *sent, const 
                 struct kl_partition *partition = kl_replica_manager_find_by_id(
                     replicas, topic->topic_id, listed->partition_index, NULL);
                 if (partition) {
-                    kl_placement_check(partition);
+                    kl_dir_assignment_check(partition);
                 }
             }
         }
@@ -176,8 +165,8 @@ static bool digest(struct kl_replica_manager *replicas, const void *sent, const 
     return false;
 }
 
-const struct kl_request_batch_kind kl_placement_errand = {
+const struct kl_request_batch_kind kl_dir_assignment_batch_kind = {
     .schema = &kl_assign_replicas_to_dirs_schema,
     .build = build,
-    .digest = digest,
+    .handle_response = handle_response,
 };

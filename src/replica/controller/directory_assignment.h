@@ -9,12 +9,12 @@
 
 #include "controller/request_batcher.h"
 
-extern const struct kl_request_batch_kind kl_placement_errand;
+extern const struct kl_request_batch_kind kl_dir_assignment_batch_kind;
 
 /* Whether the metadata assigns the replica to a directory that this broker lacks, and the topic
  * allows no unclean election. That disk may only be unmounted, so the assignment stays until a new
  * replica has fetched from a leader. */
-bool kl_placement_keeps_missing_dir(const struct kl_partition *partition);
+bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition);
 
 /* Queues a report if the log is not where the metadata says, and has a lost replica mended. */
-void kl_placement_check(struct kl_partition *partition);
+void kl_dir_assignment_check(struct kl_partition *partition);

@@ -12,7 +12,7 @@
 #define REPEAT_INTERVAL_MS 500
 
 struct kl_log_end_reporter {
-    struct kl_courier *sender;
+    struct kl_request_batcher *sender;
     struct kl_map leaderless; /* Counted partitions, by address. */
     struct kl_timer repeat_timer;
     bool is_stopped;
@@ -43,15 +43,19 @@ static void list_epochs(struct kl_log *log, struct kl_log_offsets offsets,
     }
 }
 
-static void add_report(struct kl_report_log_ends_request *request, struct kl_partition *partition,
-                       struct kl_arena *arena)
+struct report_builder {
+    struct kl_report_log_ends_request *request;
+    struct kl_arena *arena;
+};
+
+static void add_report(void *arg, const struct kl_partition *partition)
 {
-    kl_partition_lock(partition);
-    /* A worker may still be appending or truncating for the last leader. */
-    if (needs_report(partition) && !partition->is_copying) {
+    const struct report_builder *builder = arg;
+    if (needs_report(partition)) {
         const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
         struct kl_report_log_ends_request_partition *report =
-            kl_report_log_ends_request_partition_push(arena, &request->partitions);
+            kl_report_log_ends_request_partition_push(builder->arena,
+                                                      &builder->request->partitions);
         report->topic_id = partition->topic_id;
         report->partition_index = partition->index;
         report->leader_epoch = partition->assignment.leader_epoch;
@@ -59,9 +63,8 @@ static void add_report(struct kl_report_log_ends_request *request, struct kl_par
                                                kl_log_identity(partition->log)->dir_index)
                                 .id;
         report->end_offset = offsets.end;
-        list_epochs(partition->log, offsets, report, arena);
+        list_epochs(partition->log, offsets, report, builder->arena);
     }
-    kl_partition_unlock(partition);
 }
 
 static const void *build_request(struct kl_replica_manager *replicas,
@@ -73,7 +76,8 @@ static const void *build_request(struct kl_replica_manager *replicas,
     request->broker_id = replicas->node_id;
     request->broker_epoch = kl_cluster_broker_epoch(replicas->options.cluster);
     for (size_t i = 0; i < count; i++) {
-        add_report(request, partitions[i], arena);
+        kl_partition_inspect_log(partitions[i], add_report,
+                                 &(struct report_builder){ request, arena });
     }
     return request->partitions.count > 0 ? request : NULL;
 }
@@ -97,7 +101,7 @@ static bool handle_response(struct kl_replica_manager *replicas, const void *req
 static const struct kl_request_batch_kind report_log_ends = {
     .schema = &kl_report_log_ends_schema,
     .build = build_request,
-    .digest = handle_response,
+    .handle_response = handle_response,
 };
 
 static void on_repeat(struct kl_timer *timer)
@@ -106,7 +110,7 @@ static void on_repeat(struct kl_timer *timer)
         KL_CONTAINER_OF(timer, struct kl_log_end_reporter, repeat_timer);
     KL_MAP_EACH(struct kl_partition, partition, &reporter->leaderless) {
         if (needs_report(partition)) {
-            kl_courier_add(reporter->sender, partition);
+            kl_request_batcher_add(reporter->sender, partition);
         } else {
             kl_map_remove(&reporter->leaderless, KL_BYTES_OF(partition->self));
             kl_partition_release(partition);
@@ -120,7 +124,7 @@ static void on_repeat(struct kl_timer *timer)
 struct kl_log_end_reporter *kl_log_end_reporter_new(struct kl_replica_manager *replicas)
 {
     struct kl_log_end_reporter *reporter = KL_NEW(struct kl_log_end_reporter);
-    reporter->sender = kl_courier_new(replicas, &report_log_ends);
+    reporter->sender = kl_request_batcher_new(replicas, &report_log_ends);
     kl_timer_init(&reporter->repeat_timer, replicas->options.control, on_repeat);
     return reporter;
 }
@@ -134,7 +138,7 @@ void kl_log_end_reporter_update(struct kl_log_end_reporter *reporter,
     if (!kl_map_put(&reporter->leaderless, KL_BYTES_OF(partition->self), partition)) {
         kl_partition_retain(partition);
     }
-    kl_courier_add(reporter->sender, partition);
+    kl_request_batcher_add(reporter->sender, partition);
     if (!kl_timer_is_active(&reporter->repeat_timer)) {
         kl_timer_start(&reporter->repeat_timer, REPEAT_INTERVAL_MS);
     }
@@ -144,7 +148,7 @@ void kl_log_end_reporter_stop(struct kl_log_end_reporter *reporter)
 {
     reporter->is_stopped = true;
     kl_timer_stop(&reporter->repeat_timer);
-    kl_courier_stop(reporter->sender);
+    kl_request_batcher_stop(reporter->sender);
     KL_MAP_EACH(struct kl_partition, partition, &reporter->leaderless) {
         kl_partition_release(partition);
     }
@@ -153,6 +157,6 @@ void kl_log_end_reporter_stop(struct kl_log_end_reporter *reporter)
 
 void kl_log_end_reporter_free(struct kl_log_end_reporter *reporter)
 {
-    kl_courier_free(reporter->sender);
+    kl_request_batcher_free(reporter->sender);
     free(reporter);
 }

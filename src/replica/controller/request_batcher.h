@@ -7,7 +7,7 @@
 #include "klamm/protocol/schema.h"
 #include "manager/replica_manager.h"
 
-struct kl_courier;
+struct kl_request_batcher;
 
 struct kl_request_batch_kind {
     const struct kl_api_schema *schema;
@@ -20,18 +20,19 @@ struct kl_request_batch_kind {
 
     /* response is NULL if none came. It may add partitions again. Returns false if anything
      * failed, which makes the next request wait a little. */
-    bool (*digest)(struct kl_replica_manager *replicas, const void *request, const void *response);
+    bool (*handle_response)(struct kl_replica_manager *replicas, const void *request,
+                            const void *response);
 };
 
 /* Retains errand. Threads: any. */
-struct kl_courier *kl_courier_new(struct kl_replica_manager *replicas,
-                                  const struct kl_request_batch_kind *errand);
+struct kl_request_batcher *kl_request_batcher_new(struct kl_replica_manager *replicas,
+                                                  const struct kl_request_batch_kind *kind);
 
 /* Retains partition. Harmless if it is waiting already. */
-void kl_courier_add(struct kl_courier *courier, struct kl_partition *partition);
+void kl_request_batcher_add(struct kl_request_batcher *batcher, struct kl_partition *partition);
 
 /* Sends nothing more, and ignores the answer that is outstanding. */
-void kl_courier_stop(struct kl_courier *courier);
+void kl_request_batcher_stop(struct kl_request_batcher *batcher);
 
 /* The cluster link must have stopped. Threads: any. */
-void kl_courier_free(struct kl_courier *courier);
+void kl_request_batcher_free(struct kl_request_batcher *batcher);

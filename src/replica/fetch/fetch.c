@@ -15,10 +15,10 @@
 #define HIGH_WATERMARK_LINGER_MS 2
 
 /* What one pass over the active entries has found so far. */
-struct tally {
+struct progress {
     struct kl_list *cursor;
     size_t bytes;
-    bool is_decided;
+    bool must_respond;
     bool is_opening;
     bool has_new_high_watermark;
 };
@@ -36,7 +36,7 @@ struct kl_fetch {
     /* One for each entry that has been read, in that order. */
     struct kl_fetch_result *results;
     struct kl_fetch_result **results_end;
-    struct tally tally;
+    struct progress progress;
 
     struct kl_wakeup wakeup;
     struct kl_timer timer;
@@ -55,7 +55,7 @@ static void release_results(void *arg)
 
 static void count_bytes(const struct kl_fetch *fetch, int64_t now_ms)
 {
-    const int32_t replica_id = fetch->set->view.replica_id;
+    const int32_t replica_id = fetch->set->params.replica_id;
     const struct kl_peer_broker *peer =
         replica_id >= 0 ? kl_table_peer(kl_replica_manager_table(fetch->replicas), replica_id)
                         : NULL;
@@ -98,7 +98,7 @@ static void finish(struct kl_fetch *fetch)
     kl_wakeup_cancel(&fetch->wakeup);
     kl_timer_stop(&fetch->timer);
     if (!fetch->is_abandoned) {
-        kl_fetch_reply_fill(&response, fetch->results, fetch->is_incremental, arena);
+        kl_fetch_response_fill(&response, fetch->results, fetch->is_incremental, arena);
         count_bytes(fetch, now_ms);
     }
     kl_arena_on_fini(arena, release_results, fetch->results);
@@ -150,29 +150,29 @@ static void prepare_entries(struct kl_fetch *fetch)
 
 static bool has_enough(const struct kl_fetch *fetch)
 {
-    return fetch->tally.is_decided || fetch->tally.bytes >= fetch->min_bytes;
+    return fetch->progress.must_respond || fetch->progress.bytes >= fetch->min_bytes;
 }
 
-static void add_to_tally(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
+static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
 {
     const struct kl_fetch_result *result = entry->result;
-    const struct kl_fetch_view *view = &fetch->set->view;
-    struct tally *tally = &fetch->tally;
-    const bool is_decisive = kl_fetch_result_is_decisive(result);
+    const struct kl_fetch_params *params = &fetch->set->params;
+    struct progress *progress = &fetch->progress;
+    const bool needs_response = kl_fetch_result_needs_response(result);
 
-    tally->bytes += result->read.extent.size;
-    tally->is_opening |= result->is_opening;
+    progress->bytes += result->read.extent.size;
+    progress->is_opening |= result->is_opening;
     /* Batches go whole, so a response that is full may still be short of min_bytes. */
-    tally->is_decided |=
-        is_decisive || result->is_called || (result->read.has_more && tally->bytes > 0);
-    if (view->replica_id >= 0 && fetch->has_session && !result->is_opening) {
+    progress->must_respond |=
+        needs_response || result->is_probed || (result->read.has_more && progress->bytes > 0);
+    if (params->replica_id >= 0 && fetch->has_session && !result->is_opening) {
         /* DeleteRecords waits for the followers to hear of the new start. */
-        tally->is_decided |= entry->seen_log_start_offset != -1 &&
-                             entry->seen_log_start_offset != result->read.offsets.start;
-        tally->has_new_high_watermark |=
+        progress->must_respond |= entry->seen_log_start_offset != -1 &&
+                                  entry->seen_log_start_offset != result->read.offsets.start;
+        progress->has_new_high_watermark |=
             entry->seen_high_watermark != result->read.offsets.high_watermark;
     }
-    if (!is_decisive && !result->is_unsettled && !result->is_opening) {
+    if (!needs_response && !result->needs_reread && !result->is_opening) {
         kl_list_remove(&entry->active_link);
     }
 }
@@ -180,40 +180,41 @@ static void add_to_tally(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
 /* Goes on from the tally's cursor. False if it stopped at an entry that needs the disk. */
 static bool read_entries(struct kl_fetch *fetch, bool may_block, int64_t now_ms)
 {
-    struct tally *tally = &fetch->tally;
-    while (tally->cursor != &fetch->set->active) {
+    struct progress *progress = &fetch->progress;
+    while (progress->cursor != &fetch->set->active) {
         struct kl_fetch_entry *entry =
-            KL_CONTAINER_OF(tally->cursor, struct kl_fetch_entry, active_link);
-        const struct kl_fetch_allowance allowance = {
-            .max_bytes = fetch->max_bytes - KL_MIN(tally->bytes, fetch->max_bytes),
-            .at_least_one = tally->bytes == 0,
+            KL_CONTAINER_OF(progress->cursor, struct kl_fetch_entry, active_link);
+        const struct kl_fetch_limits limits = {
+            .max_bytes = fetch->max_bytes - KL_MIN(progress->bytes, fetch->max_bytes),
+            .at_least_one = progress->bytes == 0,
             .may_block = may_block,
             .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
             .now_ms = now_ms,
         };
-        if (entry->partition && !kl_fetch_entry_read(entry, &allowance)) {
+        if (entry->partition && !kl_fetch_entry_read(entry, &limits)) {
             kl_fetch_result_clear(entry->result);
             return false;
         }
-        tally->cursor = tally->cursor->next;
-        add_to_tally(fetch, entry);
+        progress->cursor = progress->cursor->next;
+        update_progress(fetch, entry);
     }
     return true;
 }
 
 /* Finishes the fetch and returns true, or leaves it parked. */
-static bool conclude_pass(struct kl_fetch *fetch)
+static bool finish_or_wait(struct kl_fetch *fetch)
 {
     const int64_t now_ms = kl_loop_now_ms(fetch->timer.loop);
-    if (fetch->tally.has_new_high_watermark && fetch->set->view.wants_high_watermark) {
-        const int64_t linger_ms = fetch->set->view.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
+    if (fetch->progress.has_new_high_watermark && fetch->set->params.wants_high_watermark) {
+        const int64_t linger_ms =
+            fetch->set->params.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
         fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
     }
     const bool is_due =
         has_enough(fetch) || now_ms >= fetch->deadline_ms || fetch->set->entry_count == 0;
 
     /* A full response has to say something of every partition. Opening ends with a wake-up. */
-    if (is_due && (fetch->is_incremental || !fetch->tally.is_opening)) {
+    if (is_due && (fetch->is_incremental || !fetch->progress.is_opening)) {
         finish(fetch);
         return true;
     }
@@ -233,9 +234,9 @@ static bool run_pass(struct kl_fetch *fetch)
     }
     kl_fetch_set_collect(fetch->set, &fetch->wakeup);
     prepare_entries(fetch);
-    fetch->tally = (struct tally){ .cursor = fetch->set->active.next };
+    fetch->progress = (struct progress){ .cursor = fetch->set->active.next };
     if (read_entries(fetch, false, kl_loop_now_ms(fetch->timer.loop))) {
-        return conclude_pass(fetch);
+        return finish_or_wait(fetch);
     }
     /* The rest of the pass moves too, so that cold partitions keep their turn at the budget. */
     fetch->is_on_worker = true;
@@ -256,7 +257,7 @@ static void on_worker_done(struct kl_job *job)
     fetch->is_stale = false;
     if (fetch->is_abandoned) {
         finish(fetch);
-    } else if (!conclude_pass(fetch) && is_stale) {
+    } else if (!finish_or_wait(fetch) && is_stale) {
         run_pass(fetch);
     }
 }
@@ -343,9 +344,9 @@ static enum kl_wire_error choose_set(struct kl_fetch *fetch, int64_t now_ms)
     return KL_WIRE_NONE;
 }
 
-static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
-                                    const struct kl_config *config,
-                                    const struct kl_replica_table *table)
+static struct kl_fetch_params params_of(const struct kl_fetch_options *options,
+                                        const struct kl_config *config,
+                                        const struct kl_replica_table *table)
 {
     const struct kl_fetch_request *request = options->request;
     const int32_t replica_id = kl_fetch_replica_id(request, options->version);
@@ -353,7 +354,7 @@ static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
     if (replica_id >= 0) {
         const struct kl_peer_broker *peer = kl_table_peer(table, replica_id);
         const bool wants_no_records = request->max_bytes == KL_FETCH_WATERMARKS_ONLY;
-        return (struct kl_fetch_view){
+        return (struct kl_fetch_params){
             .replica_id = replica_id,
             .broker_epoch = request->replica_state.replica_epoch,
             .needs_leader = true,
@@ -362,7 +363,7 @@ static struct kl_fetch_view view_of(const struct kl_fetch_options *options,
             .wants_no_records = wants_no_records,
         };
     }
-    return (struct kl_fetch_view){
+    return (struct kl_fetch_params){
         .replica_id = -1,
         .is_read_committed = request->isolation_level == 1,
         .needs_leader = options->version < 11,
@@ -375,11 +376,12 @@ struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
 {
     const struct kl_fetch_request *request = options->request;
     const struct kl_config *config = kl_rcu_read(replicas->options.config);
-    const struct kl_fetch_view view = view_of(options, config, kl_replica_manager_table(replicas));
+    const struct kl_fetch_params params =
+        params_of(options, config, kl_replica_manager_table(replicas));
     const int64_t now_ms = kl_loop_now_ms(kl_loop_current());
     const int32_t max_bytes =
         KL_MIN(request->max_bytes, kl_config_int(config, KL_SET_FETCH_MAX_BYTES));
-    const int32_t min_bytes = view.wants_no_records ? 1 : KL_MIN(request->min_bytes, max_bytes);
+    const int32_t min_bytes = params.wants_no_records ? 1 : KL_MIN(request->min_bytes, max_bytes);
 
     struct kl_fetch *fetch = kl_arena_alloc(options->arena, sizeof(*fetch));
     *fetch = (struct kl_fetch){
@@ -392,7 +394,7 @@ struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
         .job = { .work = read_on_worker, .done = on_worker_done },
     };
     if (options->is_trusted_follower) {
-        kl_table_note_peer(kl_replica_manager_table(replicas), view.replica_id, KL_PEER_FETCHED,
+        kl_table_note_peer(kl_replica_manager_table(replicas), params.replica_id, KL_PEER_FETCHED,
                            now_ms);
     }
     const enum kl_wire_error error = choose_set(fetch, now_ms);
@@ -402,8 +404,8 @@ struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
         options->on_done(options->arg, &response);
         return NULL;
     }
-    kl_fetch_set_view(fetch->set, &view);
-    fetch->set->arrived_ns = view.replica_id >= 0 ? kl_monotonic_ns() : 0;
+    kl_fetch_set_update_params(fetch->set, &params);
+    fetch->set->arrived_ns = params.replica_id >= 0 ? kl_monotonic_ns() : 0;
     kl_wakeup_init(&fetch->wakeup, replicas->wakers, on_woken);
     kl_timer_init(&fetch->timer, kl_loop_current(), on_expired);
     return run_pass(fetch) ? NULL : fetch;

@@ -55,7 +55,8 @@ void kl_fetch_entry_activate(struct kl_fetch_entry *entry)
     }
 }
 
-static void place(struct kl_fetch_entry *entry, const struct kl_fetch_request_partition *wanted)
+static void set_position(struct kl_fetch_entry *entry,
+                         const struct kl_fetch_request_partition *wanted)
 {
     entry->position = (struct kl_fetch_position){
         .offset = wanted->fetch_offset,
@@ -74,9 +75,7 @@ void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *part
         return;
     }
     if (entry->has_listened) {
-        kl_partition_lock(entry->partition);
-        kl_list_remove(&entry->listener.link);
-        kl_partition_unlock(entry->partition);
+        kl_partition_remove_listener(entry->partition, &entry->listener);
         entry->has_listened = false;
     }
     if (entry->partition) {
@@ -86,6 +85,22 @@ void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *part
     if (partition) {
         kl_partition_retain(partition);
     }
+}
+
+bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits)
+{
+    const struct kl_fetch_set *set = entry->topic->set;
+    const struct kl_partition_fetch request = {
+        .params = &set->params,
+        .position = &entry->position,
+        .session_id = set->slot.id,
+        .arrived_ns = set->arrived_ns,
+        .listener = &entry->listener,
+        .result = entry->result,
+    };
+    const bool is_done = kl_partition_fetch(entry->partition, &request, limits);
+    entry->has_listened |= limits->listen || entry->result->is_opening;
+    return is_done;
 }
 
 struct kl_fetch_set *kl_fetch_set_transient(const struct kl_fetch_request *request,
@@ -104,7 +119,7 @@ struct kl_fetch_set *kl_fetch_set_transient(const struct kl_fetch_request *reque
             kl_arena_alloc(arena, wanted->partitions.count * sizeof(*entry));
         KL_EACH(partition, wanted->partitions) {
             init_entry(entry, topic, partition->partition);
-            place(entry++, partition);
+            set_position(entry++, partition);
         }
     }
     return set;
@@ -133,8 +148,8 @@ static struct kl_bytes topic_key(const struct kl_fetch_set *set, struct kl_str n
     return set->slot.uses_topic_ids ? KL_BYTES_OF(*id) : kl_str_bytes(name);
 }
 
-static struct kl_fetch_topic *need_topic(struct kl_fetch_set *set,
-                                         const struct kl_fetch_request_topic *wanted)
+static struct kl_fetch_topic *find_or_add_topic(struct kl_fetch_set *set,
+                                                const struct kl_fetch_request_topic *wanted)
 {
     struct kl_fetch_topic *topic =
         kl_map_get(&set->topics, topic_key(set, wanted->topic, &wanted->topic_id));
@@ -151,7 +166,7 @@ static struct kl_fetch_topic *need_topic(struct kl_fetch_set *set,
     return topic;
 }
 
-static struct kl_fetch_entry *need_entry(struct kl_fetch_topic *topic, int32_t index)
+static struct kl_fetch_entry *find_or_add_entry(struct kl_fetch_topic *topic, int32_t index)
 {
     struct kl_fetch_entry *entry = kl_map_get(&topic->entries, KL_BYTES_OF(index));
     if (!entry) {
@@ -221,9 +236,10 @@ static void forget(struct kl_fetch_set *set, const struct kl_fetch_request_forgo
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request)
 {
     KL_EACH(wanted, request->topics) {
-        struct kl_fetch_topic *topic = wanted->partitions.count ? need_topic(set, wanted) : NULL;
+        struct kl_fetch_topic *topic =
+            wanted->partitions.count ? find_or_add_topic(set, wanted) : NULL;
         KL_EACH(partition, wanted->partitions) {
-            place(need_entry(topic, partition->partition), partition);
+            set_position(find_or_add_entry(topic, partition->partition), partition);
         }
     }
 }
@@ -235,28 +251,28 @@ void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_req
     }
 }
 
-static bool is_same_view(const struct kl_fetch_view *a, const struct kl_fetch_view *b)
+static bool has_same_params(const struct kl_fetch_params *a, const struct kl_fetch_params *b)
 {
     return a->replica_id == b->replica_id && a->broker_epoch == b->broker_epoch &&
            a->is_read_committed == b->is_read_committed && a->needs_leader == b->needs_leader &&
            a->rack == b->rack && a->wants_no_records == b->wants_no_records;
 }
 
-void kl_fetch_set_view(struct kl_fetch_set *set, const struct kl_fetch_view *view)
+void kl_fetch_set_update_params(struct kl_fetch_set *set, const struct kl_fetch_params *params)
 {
-    if (!is_same_view(&set->view, view)) {
+    if (!has_same_params(&set->params, params)) {
         KL_MAP_EACH(struct kl_fetch_topic, topic, &set->topics) {
             KL_MAP_EACH(struct kl_fetch_entry, entry, &topic->entries) {
                 kl_fetch_entry_activate(entry);
             }
         }
     }
-    set->view = *view;
+    set->params = *params;
 }
 
 void kl_fetch_set_collect(struct kl_fetch_set *set, struct kl_wakeup *waiter)
 {
-    const bool ignores_commits = set->view.replica_id >= 0 && !set->view.wants_high_watermark;
+    const bool ignores_commits = set->params.replica_id >= 0 && !set->params.wants_high_watermark;
 
     pthread_mutex_lock(&set->mutex);
     for (struct kl_list *link; (link = kl_list_pop_front(&set->fired)) != NULL;) {

@@ -15,27 +15,7 @@
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/replica/session_cache.h"
 #include "klamm/replica/table.h"
-#include "partition/partition.h"
-
-/* All that decides, besides a position, what a partition answers. */
-struct kl_fetch_view {
-    int32_t replica_id; /* -1 for a consumer. */
-    int64_t broker_epoch;
-    bool is_read_committed;
-    bool needs_leader;
-    uint64_t rack;             /* A consumer's, if it may be sent to a follower; else zero. */
-    bool wants_high_watermark; /* A follower that serves consumers must hear of it at once. */
-    bool wants_no_records;     /* KL_FETCH_WATERMARKS_ONLY */
-};
-
-struct kl_fetch_position {
-    int64_t offset;
-    int64_t log_start_offset;
-    int32_t leader_epoch;
-    int32_t last_fetched_epoch;
-    int32_t max_bytes;
-    bool is_disk_full; /* A follower's. */
-};
+#include "partition/read.h"
 
 struct kl_fetch_topic {
     struct kl_fetch_set *set;
@@ -65,7 +45,7 @@ struct kl_fetch_entry {
 
 struct kl_fetch_set {
     struct kl_session_slot slot;
-    struct kl_fetch_view view;
+    struct kl_fetch_params params;
     struct kl_map topics; /* In a session only. */
     size_t entry_count;
     size_t size_bytes;
@@ -98,7 +78,7 @@ void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_req
 void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_request *request);
 
 /* A view that differs from the session's last makes every entry active. */
-void kl_fetch_set_view(struct kl_fetch_set *set, const struct kl_fetch_view *view);
+void kl_fetch_set_update_params(struct kl_fetch_set *set, const struct kl_fetch_params *params);
 
 /* Makes the fired entries active. From now on, waiter is signalled when another has a change that
  * the view must not wait for; NULL ends that. */
@@ -109,3 +89,6 @@ void kl_fetch_entry_activate(struct kl_fetch_entry *entry);
 
 /* Points entry at partition, which may be NULL. */
 void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *partition);
+
+/* Fills in the entry's result from its partition. Returns what kl_partition_fetch does. */
+bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits);

@@ -1,15 +1,15 @@
 #include "fetch/response.h"
 
-bool kl_fetch_result_is_decisive(const struct kl_fetch_result *result)
+bool kl_fetch_result_needs_response(const struct kl_fetch_result *result)
 {
     return result->error != KL_WIRE_NONE || result->preferred_replica != -1 ||
            result->diverging.epoch != -1;
 }
 
-static bool is_news(const struct kl_fetch_result *result)
+static bool has_changes(const struct kl_fetch_result *result)
 {
     return !result->is_opening &&
-           (kl_fetch_result_is_decisive(result) || result->read.extent.size > 0 ||
+           (kl_fetch_result_needs_response(result) || result->read.extent.size > 0 ||
             result->read.offsets.high_watermark != result->entry->seen_high_watermark ||
             result->read.offsets.start != result->entry->seen_log_start_offset);
 }
@@ -31,7 +31,7 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     reply->records.extent = read->extent;
 
     reply->aborted_transactions.is_null =
-        !entry->topic->set->view.is_read_committed && result->error == KL_WIRE_NONE;
+        !entry->topic->set->params.is_read_committed && result->error == KL_WIRE_NONE;
     KL_EACH(txn, read->aborted) {
         *kl_fetch_response_aborted_transaction_push(arena, &reply->aborted_transactions) =
             (struct kl_fetch_response_aborted_transaction){ .producer_id = txn->producer_id,
@@ -39,12 +39,12 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     }
 }
 
-void kl_fetch_reply_fill(struct kl_fetch_response *response, struct kl_fetch_result *results,
-                         bool is_incremental, struct kl_arena *arena)
+void kl_fetch_response_fill(struct kl_fetch_response *response, struct kl_fetch_result *results,
+                            bool is_incremental, struct kl_arena *arena)
 {
     size_t count = 0;
     for (const struct kl_fetch_result *result = results; result; result = result->next) {
-        count += !is_incremental || is_news(result);
+        count += !is_incremental || has_changes(result);
     }
     /* One array serves all the topics. As in Kafka, a topic may appear more than once. */
     struct kl_fetch_response_partition *next =
@@ -53,7 +53,7 @@ void kl_fetch_reply_fill(struct kl_fetch_response *response, struct kl_fetch_res
     struct kl_fetch_response_topic *reply = NULL;
 
     for (const struct kl_fetch_result *result = results; result; result = result->next) {
-        if (is_incremental && !is_news(result)) {
+        if (is_incremental && !has_changes(result)) {
             continue;
         }
         if (!reply || result->entry->topic != last_topic) {

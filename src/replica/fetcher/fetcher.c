@@ -14,8 +14,8 @@
  * answered within the grace, its connection is dropped. Orders come in bursts, and a new
  * connection means a full fetch, so for a while after each the polls are short instead. */
 #define INTERRUPT_GRACE_MS 5
-#define RESTLESS_MS 1000
-#define RESTLESS_WAIT_MS 25
+#define SHORT_POLL_PERIOD_MS 1000
+#define SHORT_POLL_WAIT_MS 25
 
 static void start_round(struct kl_fetcher *fetcher);
 
@@ -30,7 +30,7 @@ int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t pre
     return kl_backoff_next_ms(&previous_ms, FIRST_BACKOFF_MS, limit_ms);
 }
 
-static void on_gone(void *arg)
+static void on_destroyed(void *arg)
 {
     kl_replica_manager_release_stop(arg);
 }
@@ -43,26 +43,26 @@ static void destroy(struct kl_fetcher *fetcher)
     kl_fetcher_session_fini(fetcher);
     kl_arena_fini(&fetcher->arena);
     free(fetcher);
-    kl_loop_call(replicas->options.control, on_gone, replicas);
+    kl_loop_call(replicas->options.control, on_destroyed, replicas);
 }
 
-void kl_fetcher_side_work_done(struct kl_fetcher *fetcher)
+void kl_fetcher_on_step_done(struct kl_fetcher *fetcher)
 {
-    fetcher->side_work--;
+    fetcher->pending_steps--;
     start_round(fetcher);
 }
 
-static void take_response(struct kl_fetcher *fetcher, const struct kl_fetch_response *response)
+static void handle_response(struct kl_fetcher *fetcher, const struct kl_fetch_response *response)
 {
     size_t bytes = 0;
     KL_EACH(topic, response->responses) {
         KL_EACH(answer, topic->partitions) {
-            struct kl_followed *followed =
-                kl_followed_find(fetcher, topic->topic_id, answer->partition_index);
+            struct kl_fetcher_partition *followed =
+                kl_fetcher_partition_find(fetcher, topic->topic_id, answer->partition_index);
             bytes += answer->records.bytes.size;
             if (followed && followed->is_in_session &&
                 followed->sent.leader_epoch == followed->leader_epoch) {
-                kl_followed_take_answer(fetcher, followed, answer);
+                kl_fetcher_partition_on_response(fetcher, followed, answer);
             }
         }
     }
@@ -85,7 +85,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
 
     if (reply->outcome == KL_REPLY_OK && response->error_code == KL_WIRE_NONE) {
         fetcher->backoff_ms = 0;
-        take_response(fetcher, response);
+        handle_response(fetcher, response);
         start_round(fetcher);
         return;
     }
@@ -107,10 +107,10 @@ static void on_reply(void *arg, struct kl_reply *reply)
 static int32_t wait_ms(const struct kl_fetcher *fetcher, int64_t now_ms)
 {
     int64_t wait = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
-    if (now_ms < fetcher->restless_until_ms) {
-        wait = KL_MIN(wait, RESTLESS_WAIT_MS);
+    if (now_ms < fetcher->short_polls_until_ms) {
+        wait = KL_MIN(wait, SHORT_POLL_WAIT_MS);
     }
-    return (int32_t)KL_MIN(wait, fetcher->first_rested_ms - now_ms);
+    return (int32_t)KL_MIN(wait, fetcher->next_resume_ms - now_ms);
 }
 
 static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *request)
@@ -128,7 +128,7 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
                              : kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
 
     fetcher->is_fetching = true;
-    fetcher->answer_due_ms = now_ms + request->max_wait_ms;
+    fetcher->response_due_ms = now_ms + request->max_wait_ms;
     const struct kl_client_request call = {
         .api = &kl_fetch_schema,
         .versions = { MIN_FETCH_VERSION, kl_fetch_schema.versions.max },
@@ -144,7 +144,7 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
 /* Harmless while a round is under way. May free the fetcher. */
 static void start_round(struct kl_fetcher *fetcher)
 {
-    if (fetcher->is_fetching || fetcher->side_work > 0) {
+    if (fetcher->is_fetching || fetcher->pending_steps > 0) {
         return;
     }
     if (fetcher->is_closing) {
@@ -157,8 +157,8 @@ static void start_round(struct kl_fetcher *fetcher)
     if (kl_fetcher_session_fill(
             fetcher, request, kl_config_int(config_of(fetcher), KL_SET_REPLICA_FETCH_MAX_BYTES))) {
         send_fetch(fetcher, request);
-    } else if (fetcher->first_rested_ms != INT64_MAX) {
-        kl_timer_start_at(&fetcher->timer, fetcher->first_rested_ms);
+    } else if (fetcher->next_resume_ms != INT64_MAX) {
+        kl_timer_start_at(&fetcher->timer, fetcher->next_resume_ms);
     }
 }
 
@@ -174,28 +174,28 @@ static void on_timer(struct kl_timer *timer)
 
 struct delivery {
     struct kl_fetcher *fetcher;
-    struct kl_fetcher_orders orders;
+    struct kl_fetcher_commands commands;
 };
 
-static void on_delivery(void *arg)
+static void apply_commands(void *arg)
 {
     struct delivery *delivery = arg;
     struct kl_fetcher *fetcher = delivery->fetcher;
     const int64_t now_ms = kl_loop_now_ms(fetcher->loop);
     bool has_new_work = false;
-    KL_EACH(order, delivery->orders.items) {
-        has_new_work |= order->leader_epoch != KL_FETCHER_DROP;
-        kl_followed_obey(fetcher, order);
+    KL_EACH(command, delivery->commands.items) {
+        has_new_work |= command->leader_epoch != KL_FETCHER_REMOVE;
+        kl_fetcher_apply_command(fetcher, command);
     }
-    fetcher->is_closing = delivery->orders.is_last;
-    KL_VEC_FINI(&delivery->orders.items);
+    fetcher->is_closing = delivery->commands.is_last;
+    KL_VEC_FINI(&delivery->commands.items);
     free(delivery);
 
     if (fetcher->is_closing) {
         kl_client_reset(fetcher->client);
     } else if (has_new_work) {
-        fetcher->restless_until_ms = now_ms + RESTLESS_MS;
-        if (fetcher->is_fetching && fetcher->answer_due_ms > now_ms + RESTLESS_WAIT_MS &&
+        fetcher->short_polls_until_ms = now_ms + SHORT_POLL_PERIOD_MS;
+        if (fetcher->is_fetching && fetcher->response_due_ms > now_ms + SHORT_POLL_WAIT_MS &&
             !kl_timer_is_active(&fetcher->timer)) {
             kl_timer_start(&fetcher->timer, INTERRUPT_GRACE_MS);
         }
@@ -203,11 +203,11 @@ static void on_delivery(void *arg)
     start_round(fetcher);
 }
 
-void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *orders)
+void kl_fetcher_send_commands(struct kl_fetcher *fetcher, struct kl_fetcher_commands *commands)
 {
-    const struct delivery delivery = { fetcher, *orders };
-    *orders = (struct kl_fetcher_orders){ 0 };
-    kl_loop_call(fetcher->loop, on_delivery, kl_memdup(&delivery, sizeof(delivery)));
+    const struct delivery delivery = { fetcher, *commands };
+    *commands = (struct kl_fetcher_commands){ 0 };
+    kl_loop_call(fetcher->loop, apply_commands, kl_memdup(&delivery, sizeof(delivery)));
 }
 
 struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl_loop *loop,
@@ -219,9 +219,9 @@ struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl
     fetcher->loop = loop;
     fetcher->kind = kind;
     fetcher->leader_id = leader_id;
-    fetcher->first_rested_ms = INT64_MAX;
+    fetcher->next_resume_ms = INT64_MAX;
     kl_list_init(&fetcher->changed);
-    kl_list_init(&fetcher->resting);
+    kl_list_init(&fetcher->delayed);
     kl_timer_init(&fetcher->timer, loop, on_timer);
 
     char *client_id = kl_format("broker-%d-fetcher", replicas->node_id);

@@ -8,15 +8,15 @@
 
 struct kl_fetcher;
 
-#define KL_FETCHER_DROP (-1)
+#define KL_FETCHER_REMOVE (-1)
 
-struct kl_fetcher_order {
+struct kl_fetcher_command {
     struct kl_partition *partition; /* Counted. */
-    int32_t leader_epoch;           /* Follow it in this epoch, or KL_FETCHER_DROP. */
+    int32_t leader_epoch;           /* Follow it in this epoch, or KL_FETCHER_REMOVE. */
 };
 
-struct kl_fetcher_orders {
-    KL_VEC(struct kl_fetcher_order) items;
+struct kl_fetcher_commands {
+    KL_VEC(struct kl_fetcher_command) items;
     bool is_last; /* They leave it no partition, and it is to free itself. */
 };
 
@@ -26,4 +26,4 @@ struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl
                                   const struct kl_node_endpoint *endpoint);
 
 /* Takes the contents of orders, and leaves it empty. */
-void kl_fetcher_deliver(struct kl_fetcher *fetcher, struct kl_fetcher_orders *orders);
+void kl_fetcher_send_commands(struct kl_fetcher *fetcher, struct kl_fetcher_commands *commands);

@@ -9,7 +9,7 @@
 #include "partition/partition.h"
 
 /* The control loop's record of one fetcher. */
-struct kl_fetcher_post {
+struct kl_fetcher_handle {
     struct kl_fetcher *fetcher;
     enum kl_fetcher_kind kind;
     int32_t leader_id;
@@ -17,64 +17,65 @@ struct kl_fetcher_post {
     struct kl_str host;
     uint16_t port;
     size_t partition_count;
-    struct kl_fetcher_orders orders; /* Not yet delivered. */
+    struct kl_fetcher_commands commands; /* Not yet delivered. */
 };
 
-struct kl_fetchers {
+struct kl_fetcher_manager {
     struct kl_replica_manager *replicas;
-    KL_VEC(struct kl_fetcher_post *) posts;
+    KL_VEC(struct kl_fetcher_handle *) handles;
 };
 
-struct kl_fetchers *kl_fetchers_new(struct kl_replica_manager *replicas)
+struct kl_fetcher_manager *kl_fetcher_manager_new(struct kl_replica_manager *replicas)
 {
-    struct kl_fetchers *fetchers = KL_NEW(struct kl_fetchers);
-    fetchers->replicas = replicas;
-    return fetchers;
+    struct kl_fetcher_manager *manager = KL_NEW(struct kl_fetcher_manager);
+    manager->replicas = replicas;
+    return manager;
 }
 
-void kl_fetchers_free(struct kl_fetchers *fetchers)
+void kl_fetcher_manager_free(struct kl_fetcher_manager *manager)
 {
-    KL_ASSERT(fetchers->posts.count == 0);
-    KL_VEC_FINI(&fetchers->posts);
-    free(fetchers);
+    KL_ASSERT(manager->handles.count == 0);
+    KL_VEC_FINI(&manager->handles);
+    free(manager);
 }
 
-static struct kl_fetcher_post *need_post(struct kl_fetchers *fetchers, enum kl_fetcher_kind kind,
-                                         int32_t leader_id, size_t slot,
-                                         const struct kl_node_endpoint *endpoint)
+static struct kl_fetcher_handle *find_or_create(struct kl_fetcher_manager *manager,
+                                                enum kl_fetcher_kind kind, int32_t leader_id,
+                                                size_t slot,
+                                                const struct kl_node_endpoint *endpoint)
 {
-    KL_EACH(known, fetchers->posts) {
+    KL_EACH(known, manager->handles) {
         if ((*known)->kind == kind && (*known)->leader_id == leader_id && (*known)->slot == slot &&
             (*known)->port == endpoint->port && kl_str_equal((*known)->host, endpoint->host)) {
             return *known;
         }
     }
-    const struct kl_replica_manager_options *options = &fetchers->replicas->options;
+    const struct kl_replica_manager_options *options = &manager->replicas->options;
     struct kl_loop *loop =
         options->processors[((size_t)leader_id + slot) % options->processor_count];
-    struct kl_fetcher_post *post = kl_alloc(sizeof(*post));
-    *post = (struct kl_fetcher_post){
-        .fetcher = kl_fetcher_new(fetchers->replicas, loop, kind, leader_id, endpoint),
+    struct kl_fetcher_handle *handle = kl_alloc(sizeof(*handle));
+    *handle = (struct kl_fetcher_handle){
+        .fetcher = kl_fetcher_new(manager->replicas, loop, kind, leader_id, endpoint),
         .kind = kind,
         .leader_id = leader_id,
         .slot = slot,
         .host = kl_str_dup(endpoint->host),
         .port = endpoint->port,
     };
-    KL_VEC_PUSH(&fetchers->posts, post);
-    return post;
+    KL_VEC_PUSH(&manager->handles, handle);
+    return handle;
 }
 
-static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
-                                        const struct kl_partition *partition,
-                                        enum kl_fetcher_kind kind)
+static struct kl_fetcher_handle *choose_fetcher(struct kl_fetcher_manager *manager,
+                                                const struct kl_partition *partition,
+                                                enum kl_fetcher_kind kind)
 {
-    struct kl_replica_manager *replicas = fetchers->replicas;
+    struct kl_replica_manager *replicas = manager->replicas;
     const int32_t leader_id = partition->assignment.leader_id;
     const struct kl_node_image *leader = kl_image_broker(replicas->table->image, leader_id);
     if (!partition->log || partition->is_removed || partition->is_offline || !leader ||
         leader_id == replicas->node_id ||
-        (partition->is_mending && kl_log_first_damaged_offset(partition->log) >= 0)) {
+        (partition->is_repairing && kl_log_first_damaged_offset(partition->log) >= 0)) {
         return NULL;
     }
     const struct kl_config *config = kl_rcu_read(replicas->options.config);
@@ -88,53 +89,54 @@ static struct kl_fetcher_post *due_post(struct kl_fetchers *fetchers,
     if (kind == KL_FETCHER_OF_WATERMARKS) {
         const bool is_needed = kl_config_text(config, KL_SET_REPLICA_SELECTOR_CLASS) &&
                                kl_table_peer(replicas->table, leader_id)->is_klamm;
-        return is_needed ? need_post(fetchers, kind, leader_id, 0, endpoint) : NULL;
+        return is_needed ? find_or_create(manager, kind, leader_id, 0, endpoint) : NULL;
     }
     const size_t spread = kl_hash(kl_str_bytes(partition->topic)) + (size_t)partition->index;
     const size_t slot = spread % (size_t)kl_config_int(config, KL_SET_NUM_REPLICA_FETCHERS);
-    return need_post(fetchers, kind, leader_id, slot, endpoint);
+    return find_or_create(manager, kind, leader_id, slot, endpoint);
 }
 
-static void order(struct kl_fetcher_post *post, struct kl_partition *partition, int32_t epoch)
+static void queue_command(struct kl_fetcher_handle *handle, struct kl_partition *partition,
+                          int32_t epoch)
 {
     kl_partition_retain(partition);
-    KL_VEC_PUSH(&post->orders.items, (struct kl_fetcher_order){ partition, epoch });
+    KL_VEC_PUSH(&handle->commands.items, (struct kl_fetcher_command){ partition, epoch });
 }
 
-void kl_fetchers_update(struct kl_fetchers *fetchers, struct kl_partition *partition)
+void kl_fetcher_manager_update(struct kl_fetcher_manager *manager, struct kl_partition *partition)
 {
     const int32_t epoch = partition->assignment.leader_epoch;
     for (enum kl_fetcher_kind kind = 0; kind < KL_FETCHER_KIND_COUNT; kind++) {
-        struct kl_fetcher_post *old_post = partition->fetchers[kind];
-        struct kl_fetcher_post *post = due_post(fetchers, partition, kind);
-        if (old_post && old_post != post) {
-            old_post->partition_count--;
-            order(old_post, partition, KL_FETCHER_DROP);
+        struct kl_fetcher_handle *old_handle = partition->fetchers[kind];
+        struct kl_fetcher_handle *handle = choose_fetcher(manager, partition, kind);
+        if (old_handle && old_handle != handle) {
+            old_handle->partition_count--;
+            queue_command(old_handle, partition, KL_FETCHER_REMOVE);
         }
-        if (post && (old_post != post || epoch != partition->fetcher_epoch)) {
-            post->partition_count += old_post != post;
-            order(post, partition, epoch);
+        if (handle && (old_handle != handle || epoch != partition->fetcher_epoch)) {
+            handle->partition_count += old_handle != handle;
+            queue_command(handle, partition, epoch);
         }
-        partition->fetchers[kind] = post;
+        partition->fetchers[kind] = handle;
     }
     partition->fetcher_epoch = epoch;
 }
 
-void kl_fetchers_flush(struct kl_fetchers *fetchers)
+void kl_fetcher_manager_flush(struct kl_fetcher_manager *manager)
 {
     size_t kept = 0;
-    KL_EACH(slot, fetchers->posts) {
-        struct kl_fetcher_post *post = *slot;
-        post->orders.is_last = post->partition_count == 0;
-        if (post->orders.items.count > 0) {
-            kl_fetcher_deliver(post->fetcher, &post->orders);
+    KL_EACH(slot, manager->handles) {
+        struct kl_fetcher_handle *handle = *slot;
+        handle->commands.is_last = handle->partition_count == 0;
+        if (handle->commands.items.count > 0) {
+            kl_fetcher_send_commands(handle->fetcher, &handle->commands);
         }
-        if (post->partition_count > 0) {
-            fetchers->posts.items[kept++] = post;
+        if (handle->partition_count > 0) {
+            manager->handles.items[kept++] = handle;
         } else {
-            kl_str_free(post->host);
-            free(post);
+            kl_str_free(handle->host);
+            free(handle);
         }
     }
-    fetchers->posts.count = kept;
+    manager->handles.count = kept;
 }

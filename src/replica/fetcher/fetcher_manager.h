@@ -7,11 +7,11 @@
 #include "manager/replica_manager.h"
 
 /* Threads: any. */
-struct kl_fetchers *kl_fetchers_new(struct kl_replica_manager *replicas);
-void kl_fetchers_free(struct kl_fetchers *fetchers);
+struct kl_fetcher_manager *kl_fetcher_manager_new(struct kl_replica_manager *replicas);
+void kl_fetcher_manager_free(struct kl_fetcher_manager *manager);
 
 /* To be called whenever the partition's assignment, log or health has changed. */
-void kl_fetchers_update(struct kl_fetchers *fetchers, struct kl_partition *partition);
+void kl_fetcher_manager_update(struct kl_fetcher_manager *manager, struct kl_partition *partition);
 
 /* Tells each fetcher of its updates, all at once. */
-void kl_fetchers_flush(struct kl_fetchers *fetchers);
+void kl_fetcher_manager_flush(struct kl_fetcher_manager *manager);

@@ -12,23 +12,24 @@
 
 /* A step that cannot be taken at once. It does not point to the followed partition's record,
  * which an order may drop meanwhile. */
-struct repair {
+struct step {
     struct kl_fetcher *fetcher;
     struct kl_partition *partition; /* Counted. */
-    struct kl_follow_position from;
+    struct kl_follower_log_position from;
     struct kl_job job;
     enum kl_status status;
     struct kl_error error;
 
-    struct kl_follow_update update; /* For a copy; it owns its batches. */
-    struct kl_epoch_offset target;  /* For a cut or a restart. */
+    struct kl_follower_log_update update; /* For a copy; it owns its batches. */
+    struct kl_epoch_offset target;        /* For a cut or a restart. */
 
-    struct kl_list_offsets_request question;
-    struct kl_list_offsets_request_topic question_topic;
-    struct kl_list_offsets_request_partition question_partition;
+    struct kl_list_offsets_request list_offsets;
+    struct kl_list_offsets_request_topic list_offsets_topic;
+    struct kl_list_offsets_request_partition list_offsets_partition;
 };
 
-static void back_off(struct kl_fetcher *fetcher, struct kl_followed *followed, const char *cause)
+static void back_off(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
+                     const char *cause)
 {
     if (followed->backoff_ms >= QUIET_BACKOFF_MS) {
         KL_LOG_LIMITED(REPLICA, WARN, "cannot replicate %s-%d from broker %d: %s",
@@ -36,84 +37,84 @@ static void back_off(struct kl_fetcher *fetcher, struct kl_followed *followed, c
                        cause);
     }
     followed->backoff_ms = kl_fetcher_next_backoff_ms(fetcher, followed->backoff_ms);
-    kl_followed_rest(fetcher, followed, followed->backoff_ms);
+    kl_fetcher_partition_delay(fetcher, followed, followed->backoff_ms);
 }
 
-static void conclude(struct kl_fetcher *fetcher, struct kl_followed *followed,
+static void complete(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
                      enum kl_status status, const struct kl_error *error)
 {
     if (status == KL_OK || status == KL_CANCELLED) {
         followed->backoff_ms = 0;
-        kl_followed_touch(fetcher, followed);
+        kl_fetcher_partition_mark_changed(fetcher, followed);
     } else {
         back_off(fetcher, followed, error->message);
     }
 }
 
-static struct repair *begin_repair(struct kl_fetcher *fetcher, const struct kl_followed *followed)
+static struct step *begin_step(struct kl_fetcher *fetcher,
+                               const struct kl_fetcher_partition *followed)
 {
-    struct repair *repair = KL_NEW(struct repair);
-    repair->fetcher = fetcher;
-    repair->partition = followed->partition;
-    repair->from = followed->sent;
-    kl_partition_retain(repair->partition);
-    fetcher->side_work++;
-    return repair;
+    struct step *step = KL_NEW(struct step);
+    step->fetcher = fetcher;
+    step->partition = followed->partition;
+    step->from = followed->sent;
+    kl_partition_retain(step->partition);
+    fetcher->pending_steps++;
+    return step;
 }
 
-static void end_repair(struct repair *repair)
+static void end_step(struct step *step)
 {
-    struct kl_fetcher *fetcher = repair->fetcher;
-    struct kl_followed *followed =
-        kl_followed_find(fetcher, repair->partition->topic_id, repair->partition->index);
-    if (followed && followed->leader_epoch == repair->from.leader_epoch) {
-        conclude(fetcher, followed, repair->status, &repair->error);
+    struct kl_fetcher *fetcher = step->fetcher;
+    struct kl_fetcher_partition *followed =
+        kl_fetcher_partition_find(fetcher, step->partition->topic_id, step->partition->index);
+    if (followed && followed->leader_epoch == step->from.leader_epoch) {
+        complete(fetcher, followed, step->status, &step->error);
     }
-    kl_bytes_free(repair->update.batches);
-    kl_partition_release(repair->partition);
-    free(repair);
-    kl_fetcher_side_work_done(fetcher);
+    kl_bytes_free(step->update.batches);
+    kl_partition_release(step->partition);
+    free(step);
+    kl_fetcher_on_step_done(fetcher);
 }
 
-static struct repair *repair_of(struct kl_job *job)
+static struct step *step_of(struct kl_job *job)
 {
-    return KL_CONTAINER_OF(job, struct repair, job);
+    return KL_CONTAINER_OF(job, struct step, job);
 }
 
 static void on_job_done(struct kl_job *job)
 {
-    end_repair(repair_of(job));
+    end_step(step_of(job));
 }
 
-static void submit(struct repair *repair, void (*work)(struct kl_job *))
+static void submit(struct step *step, void (*work)(struct kl_job *))
 {
-    repair->job = (struct kl_job){ .work = work, .done = on_job_done };
-    kl_workers_submit(repair->fetcher->replicas->options.workers, &repair->job,
-                      repair->fetcher->loop);
+    step->job = (struct kl_job){ .work = work, .done = on_job_done };
+    kl_workers_submit(step->fetcher->replicas->options.workers, &step->job, step->fetcher->loop);
 }
 
-static void copy_on_worker(struct kl_job *job)
+static void append_on_worker(struct kl_job *job)
 {
-    struct repair *repair = repair_of(job);
-    repair->status =
-        kl_follow_copy(repair->partition, &repair->from, &repair->update, true, &repair->error);
+    struct step *step = step_of(job);
+    step->status =
+        kl_follower_log_append(step->partition, &step->from, &step->update, true, &step->error);
 }
 
-static void cut_on_worker(struct kl_job *job)
+static void truncate_on_worker(struct kl_job *job)
 {
-    struct repair *repair = repair_of(job);
-    repair->status =
-        kl_follow_cut(repair->partition, &repair->from, repair->target, &repair->error);
+    struct step *step = step_of(job);
+    step->status =
+        kl_follower_log_truncate(step->partition, &step->from, step->target, &step->error);
 }
 
-static void restart_on_worker(struct kl_job *job)
+static void truncate_fully_on_worker(struct kl_job *job)
 {
-    struct repair *repair = repair_of(job);
-    repair->status =
-        kl_follow_restart(repair->partition, &repair->from, repair->target.offset, &repair->error);
+    struct step *step = step_of(job);
+    step->status = kl_follower_log_truncate_fully(step->partition, &step->from, step->target.offset,
+                                                  &step->error);
 }
 
-static void ask_offset(struct repair *repair, int64_t which);
+static void send_list_offsets(struct step *step, int64_t which);
 
 static enum kl_status read_offset(const struct kl_reply *reply, int64_t *offset,
                                   struct kl_error *error)
@@ -137,60 +138,60 @@ static enum kl_status read_offset(const struct kl_reply *reply, int64_t *offset,
 
 /* Our end is either before the leader's start, or beyond its end in a way that epochs did not
  * explain. The first is by far the more common, so it is asked first. */
-static void on_offset(void *arg, struct kl_reply *reply)
+static void on_list_offsets(void *arg, struct kl_reply *reply)
 {
-    struct repair *repair = arg;
-    const bool is_earliest = repair->question_partition.timestamp == EARLIEST_OFFSET;
-    repair->target.epoch = -1;
-    repair->status = read_offset(reply, &repair->target.offset, &repair->error);
+    struct step *step = arg;
+    const bool is_earliest = step->list_offsets_partition.timestamp == EARLIEST_OFFSET;
+    step->target.epoch = -1;
+    step->status = read_offset(reply, &step->target.offset, &step->error);
 
-    if (repair->status != KL_OK) {
-        end_repair(repair);
-    } else if (is_earliest && repair->target.offset > repair->from.end_offset) {
-        submit(repair, restart_on_worker);
+    if (step->status != KL_OK) {
+        end_step(step);
+    } else if (is_earliest && step->target.offset > step->from.end_offset) {
+        submit(step, truncate_fully_on_worker);
     } else if (is_earliest) {
-        ask_offset(repair, LATEST_OFFSET);
-    } else if (repair->target.offset < repair->from.end_offset) {
-        submit(repair, cut_on_worker);
+        send_list_offsets(step, LATEST_OFFSET);
+    } else if (step->target.offset < step->from.end_offset) {
+        submit(step, truncate_on_worker);
     } else {
-        repair->status = kl_fail(&repair->error, KL_INVALID, "it refuses offset %lld",
-                                 (long long)repair->from.end_offset);
-        end_repair(repair);
+        step->status = kl_fail(&step->error, KL_INVALID, "it refuses offset %lld",
+                               (long long)step->from.end_offset);
+        end_step(step);
     }
 }
 
-static void ask_offset(struct repair *repair, int64_t which)
+static void send_list_offsets(struct step *step, int64_t which)
 {
-    struct kl_replica_manager *replicas = repair->fetcher->replicas;
-    repair->question_partition = (struct kl_list_offsets_request_partition){
-        .partition_index = repair->partition->index,
-        .current_leader_epoch = repair->from.leader_epoch,
+    struct kl_replica_manager *replicas = step->fetcher->replicas;
+    step->list_offsets_partition = (struct kl_list_offsets_request_partition){
+        .partition_index = step->partition->index,
+        .current_leader_epoch = step->from.leader_epoch,
         .timestamp = which,
     };
-    repair->question_topic = (struct kl_list_offsets_request_topic){
-        .name = repair->partition->topic,
-        .partitions = { .items = &repair->question_partition, .count = 1 },
+    step->list_offsets_topic = (struct kl_list_offsets_request_topic){
+        .name = step->partition->topic,
+        .partitions = { .items = &step->list_offsets_partition, .count = 1 },
     };
-    repair->question = (struct kl_list_offsets_request){
+    step->list_offsets = (struct kl_list_offsets_request){
         .replica_id = replicas->node_id,
-        .topics = { .items = &repair->question_topic, .count = 1 },
+        .topics = { .items = &step->list_offsets_topic, .count = 1 },
     };
     const struct kl_client_request request = {
         .api = &kl_list_offsets_schema,
         .versions = { 4, kl_list_offsets_schema.versions.max },
-        .body = &repair->question,
+        .body = &step->list_offsets,
         .timeout_ms =
             kl_config_long(kl_rcu_read(replicas->options.config), KL_SET_REPLICA_SOCKET_TIMEOUT_MS),
-        .on_reply = on_offset,
-        .arg = repair,
+        .on_reply = on_list_offsets,
+        .arg = step,
     };
-    kl_client_send(repair->fetcher->client, &request);
+    kl_client_send(step->fetcher->client, &request);
 }
 
-static void take_records(struct kl_fetcher *fetcher, struct kl_followed *followed,
-                         const struct kl_fetch_response_partition *answer)
+static void append_records(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
+                           const struct kl_fetch_response_partition *answer)
 {
-    const struct kl_follow_update update = {
+    const struct kl_follower_log_update update = {
         .batches = answer->records.bytes,
         .high_watermark = answer->high_watermark,
         .start_offset = answer->log_start_offset,
@@ -201,38 +202,39 @@ static void take_records(struct kl_fetcher *fetcher, struct kl_followed *followe
     }
     struct kl_error error;
     const enum kl_status status =
-        kl_follow_copy(followed->partition, &followed->sent, &update, false, &error);
+        kl_follower_log_append(followed->partition, &followed->sent, &update, false, &error);
     if (status == KL_AGAIN) {
-        struct repair *repair = begin_repair(fetcher, followed);
-        repair->update = update;
-        repair->update.batches = kl_bytes_dup(update.batches);
-        submit(repair, copy_on_worker);
+        struct step *step = begin_step(fetcher, followed);
+        step->update = update;
+        step->update.batches = kl_bytes_dup(update.batches);
+        submit(step, append_on_worker);
     } else if (status != KL_OK || update.batches.size > 0 ||
                update.start_offset > followed->sent.start_offset) {
-        conclude(fetcher, followed, status, &error);
+        complete(fetcher, followed, status, &error);
     } else {
         followed->backoff_ms = 0;
     }
 }
 
-void kl_followed_take_answer(struct kl_fetcher *fetcher, struct kl_followed *followed,
-                             const struct kl_fetch_response_partition *answer)
+void kl_fetcher_partition_on_response(struct kl_fetcher *fetcher,
+                                      struct kl_fetcher_partition *followed,
+                                      const struct kl_fetch_response_partition *answer)
 {
-    atomic_store_explicit(&followed->partition->is_refused, answer->error_code != KL_WIRE_NONE,
-                          memory_order_relaxed);
+    kl_follower_log_set_fetch_failed(followed->partition, answer->error_code != KL_WIRE_NONE);
     if (answer->error_code == KL_WIRE_OFFSET_OUT_OF_RANGE) {
-        ask_offset(begin_repair(fetcher, followed), EARLIEST_OFFSET);
+        send_list_offsets(begin_step(fetcher, followed), EARLIEST_OFFSET);
     } else if (answer->error_code != KL_WIRE_NONE) {
         back_off(fetcher, followed, kl_wire_error_name(answer->error_code));
     } else if (fetcher->kind == KL_FETCHER_OF_WATERMARKS) {
         followed->backoff_ms = 0;
-        kl_follow_hear(followed->partition, followed->leader_epoch, answer->high_watermark);
+        kl_follower_log_set_high_watermark(followed->partition, followed->leader_epoch,
+                                           answer->high_watermark);
     } else if (answer->diverging_epoch.epoch >= 0 && answer->diverging_epoch.end_offset >= 0) {
-        struct repair *repair = begin_repair(fetcher, followed);
-        repair->target = (struct kl_epoch_offset){ answer->diverging_epoch.epoch,
-                                                   answer->diverging_epoch.end_offset };
-        submit(repair, cut_on_worker);
+        struct step *step = begin_step(fetcher, followed);
+        step->target = (struct kl_epoch_offset){ answer->diverging_epoch.epoch,
+                                                 answer->diverging_epoch.end_offset };
+        submit(step, truncate_on_worker);
     } else {
-        take_records(fetcher, followed, answer);
+        append_records(fetcher, followed, answer);
     }
 }

@@ -3,36 +3,37 @@
 #include "klamm/base/alloc.h"
 
 /* For a partition whose previous fetcher is still at work on it. */
-#define BUSY_REST_MS 10
+#define BUSY_DELAY_MS 10
 
 /* So that a throttle that was lifted is noticed. */
-#define MAX_THROTTLED_REST_MS 1000
+#define MAX_THROTTLED_DELAY_MS 1000
 
-static struct kl_followed *followed_at(struct kl_list *link)
+static struct kl_fetcher_partition *followed_at(struct kl_list *link)
 {
-    return KL_CONTAINER_OF(link, struct kl_followed, link);
+    return KL_CONTAINER_OF(link, struct kl_fetcher_partition, link);
 }
 
-static void move_to(struct kl_list *list, struct kl_followed *followed)
+static void move_to(struct kl_list *list, struct kl_fetcher_partition *followed)
 {
     kl_list_remove(&followed->link);
     kl_list_push_back(list, &followed->link);
 }
 
-struct kl_followed *kl_followed_find(const struct kl_fetcher *fetcher, struct kl_uuid topic_id,
-                                     int32_t index)
+struct kl_fetcher_partition *kl_fetcher_partition_find(const struct kl_fetcher *fetcher,
+                                                       struct kl_uuid topic_id, int32_t index)
 {
-    const struct kl_followed_key key = { topic_id, index };
-    struct kl_followed *followed = kl_map_get(&fetcher->followed, KL_BYTES_OF(key));
+    const struct kl_fetcher_partition_key key = { topic_id, index };
+    struct kl_fetcher_partition *followed = kl_map_get(&fetcher->followed, KL_BYTES_OF(key));
     return followed && followed->partition ? followed : NULL;
 }
 
-void kl_followed_obey(struct kl_fetcher *fetcher, const struct kl_fetcher_order *order)
+void kl_fetcher_apply_command(struct kl_fetcher *fetcher, const struct kl_fetcher_command *command)
 {
-    const struct kl_followed_key key = { order->partition->topic_id, order->partition->index };
-    struct kl_followed *followed = kl_map_get(&fetcher->followed, KL_BYTES_OF(key));
+    const struct kl_fetcher_partition_key key = { command->partition->topic_id,
+                                                  command->partition->index };
+    struct kl_fetcher_partition *followed = kl_map_get(&fetcher->followed, KL_BYTES_OF(key));
     if (!followed) {
-        followed = KL_NEW(struct kl_followed);
+        followed = KL_NEW(struct kl_fetcher_partition);
         followed->key = key;
         kl_list_init(&followed->link);
         kl_map_put(&fetcher->followed, KL_BYTES_OF(followed->key), followed);
@@ -40,49 +41,51 @@ void kl_followed_obey(struct kl_fetcher *fetcher, const struct kl_fetcher_order 
     if (followed->partition) {
         kl_partition_release(followed->partition);
     }
-    followed->partition = order->partition;
-    if (order->leader_epoch == KL_FETCHER_DROP) {
+    followed->partition = command->partition;
+    if (command->leader_epoch == KL_FETCHER_REMOVE) {
         kl_partition_release(followed->partition);
         followed->partition = NULL;
     }
-    followed->leader_epoch = order->leader_epoch;
-    followed->resting_until_ms = 0;
+    followed->leader_epoch = command->leader_epoch;
+    followed->delayed_until_ms = 0;
     followed->backoff_ms = 0;
     move_to(&fetcher->changed, followed);
 }
 
-void kl_followed_touch(struct kl_fetcher *fetcher, struct kl_followed *followed)
+void kl_fetcher_partition_mark_changed(struct kl_fetcher *fetcher,
+                                       struct kl_fetcher_partition *followed)
 {
     if (!kl_list_is_linked(&followed->link)) {
         kl_list_push_back(&fetcher->changed, &followed->link);
     }
 }
 
-void kl_followed_rest(struct kl_fetcher *fetcher, struct kl_followed *followed, int64_t delay_ms)
+void kl_fetcher_partition_delay(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
+                                int64_t delay_ms)
 {
-    followed->resting_until_ms = kl_loop_now_ms(fetcher->loop) + KL_MAX(delay_ms, 1);
+    followed->delayed_until_ms = kl_loop_now_ms(fetcher->loop) + KL_MAX(delay_ms, 1);
     move_to(&fetcher->changed, followed);
 }
 
-static void end_rests(struct kl_fetcher *fetcher, int64_t now_ms)
+static void resume_delayed(struct kl_fetcher *fetcher, int64_t now_ms)
 {
-    if (now_ms < fetcher->first_rested_ms) {
+    if (now_ms < fetcher->next_resume_ms) {
         return;
     }
-    fetcher->first_rested_ms = INT64_MAX;
-    KL_LIST_EACH(link, &fetcher->resting) {
-        struct kl_followed *followed = followed_at(link);
-        if (followed->resting_until_ms <= now_ms) {
-            followed->resting_until_ms = 0;
+    fetcher->next_resume_ms = INT64_MAX;
+    KL_LIST_EACH(link, &fetcher->delayed) {
+        struct kl_fetcher_partition *followed = followed_at(link);
+        if (followed->delayed_until_ms <= now_ms) {
+            followed->delayed_until_ms = 0;
             move_to(&fetcher->changed, followed);
         } else {
-            fetcher->first_rested_ms = KL_MIN(fetcher->first_rested_ms, followed->resting_until_ms);
+            fetcher->next_resume_ms = KL_MIN(fetcher->next_resume_ms, followed->delayed_until_ms);
         }
     }
 }
 
 static void list(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
-                 struct kl_followed *followed, int32_t max_bytes)
+                 struct kl_fetcher_partition *followed, int32_t max_bytes)
 {
     struct kl_fetch_request_topic_array *topics = &request->topics;
     if (topics->count == 0 ||
@@ -104,7 +107,7 @@ static void list(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
 }
 
 static void forget(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
-                   struct kl_followed *followed)
+                   struct kl_fetcher_partition *followed)
 {
     if (followed->is_in_session) {
         struct kl_fetch_request_forgotten_topic *topic =
@@ -117,19 +120,20 @@ static void forget(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
 }
 
 /* Reads its position, or else makes it rest. */
-static bool is_ready(struct kl_fetcher *fetcher, struct kl_followed *followed, int64_t now_ms)
+static bool is_ready(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
+                     int64_t now_ms)
 {
-    if (followed->resting_until_ms != 0) {
+    if (followed->delayed_until_ms != 0) {
         return false;
     }
     int64_t delay_ms = 0;
-    if (!kl_follow_position(followed->partition, followed->leader_epoch, &followed->sent)) {
-        delay_ms = BUSY_REST_MS;
+    if (!kl_follower_log_position(followed->partition, followed->leader_epoch, &followed->sent)) {
+        delay_ms = BUSY_DELAY_MS;
     } else if (followed->sent.is_throttled && !followed->sent.is_in_isr) {
         delay_ms = kl_throttle_delay_ms(&fetcher->replicas->follower_throttle, now_ms);
     }
     if (delay_ms > 0) {
-        followed->resting_until_ms = now_ms + KL_MIN(delay_ms, MAX_THROTTLED_REST_MS);
+        followed->delayed_until_ms = now_ms + KL_MIN(delay_ms, MAX_THROTTLED_DELAY_MS);
     }
     return delay_ms == 0;
 }
@@ -138,9 +142,9 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
                              int32_t partition_max_bytes)
 {
     const int64_t now_ms = kl_loop_now_ms(fetcher->loop);
-    end_rests(fetcher, now_ms);
+    resume_delayed(fetcher, now_ms);
     for (struct kl_list *link; (link = kl_list_pop_front(&fetcher->changed)) != NULL;) {
-        struct kl_followed *followed = followed_at(link);
+        struct kl_fetcher_partition *followed = followed_at(link);
         if (!followed->partition) {
             forget(fetcher, request, followed);
             kl_map_remove(&fetcher->followed, KL_BYTES_OF(followed->key));
@@ -149,8 +153,8 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
             list(fetcher, request, followed, partition_max_bytes);
         } else {
             forget(fetcher, request, followed);
-            kl_list_push_back(&fetcher->resting, link);
-            fetcher->first_rested_ms = KL_MIN(fetcher->first_rested_ms, followed->resting_until_ms);
+            kl_list_push_back(&fetcher->delayed, link);
+            fetcher->next_resume_ms = KL_MIN(fetcher->next_resume_ms, followed->delayed_until_ms);
         }
     }
     if (fetcher->session_size == 0) {
@@ -166,7 +170,7 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
 void kl_fetcher_session_reset(struct kl_fetcher *fetcher)
 {
     /* Those that just had records are listed already, and must come last in a full fetch. */
-    KL_MAP_EACH(struct kl_followed, followed, &fetcher->followed) {
+    KL_MAP_EACH(struct kl_fetcher_partition, followed, &fetcher->followed) {
         followed->is_in_session = false;
         if (!kl_list_is_linked(&followed->link)) {
             kl_list_push_front(&fetcher->changed, &followed->link);
@@ -189,7 +193,7 @@ void kl_fetcher_session_advance(struct kl_fetcher *fetcher, int32_t session_id)
 
 void kl_fetcher_session_fini(struct kl_fetcher *fetcher)
 {
-    KL_MAP_EACH(struct kl_followed, followed, &fetcher->followed) {
+    KL_MAP_EACH(struct kl_fetcher_partition, followed, &fetcher->followed) {
         KL_ASSERT(!followed->partition);
         free(followed);
     }

@@ -44,7 +44,7 @@ static struct kl_topic_config resolve_config(const struct edit *edit, struct kl_
     return config;
 }
 
-static struct kl_hosted_topic *need_draft(struct topic_edit *change)
+static struct kl_hosted_topic *ensure_draft(struct topic_edit *change)
 {
     if (!change->draft) {
         change->draft = kl_hosted_topic_new(change->topic, change->hosted);
@@ -68,14 +68,14 @@ static void on_partition_changed(void *arg, const void *before, const void *afte
                                          ? change->hosted->partitions[index]
                                          : NULL;
     if (is_ours && !partition) {
-        partition =
-            kl_partition_new(edit->replicas, change->topic->name, change->topic->id, image->index);
-        need_draft(change)->partitions[index] = partition;
+        partition = kl_partition_new(&edit->replicas->partition_context, edit->replicas,
+                                     change->topic->name, change->topic->id, image->index);
+        ensure_draft(change)->partitions[index] = partition;
         KL_VEC_PUSH(&edit->added, partition);
     } else if (is_ours) {
         KL_VEC_PUSH(&edit->changed, partition);
     } else if (partition) {
-        need_draft(change)->partitions[index] = NULL;
+        ensure_draft(change)->partitions[index] = NULL;
         KL_VEC_PUSH(&edit->removed, partition);
     }
 }
@@ -93,7 +93,7 @@ static void on_topic_changed(void *arg, const void *before, const void *after)
     kl_tree_diff(old_topic ? &old_topic->partitions : &none, &change.topic->partitions,
                  on_partition_changed, &change);
     if (change.hosted && change.hosted->partition_count != change.topic->partitions.count) {
-        need_draft(&change);
+        ensure_draft(&change);
     }
     if (change.draft) {
         kl_table_put(change.edit->table, change.draft);
@@ -128,7 +128,7 @@ static void reconfigure_topic(struct edit *edit, struct kl_str name)
     if (!change.hosted) {
         return;
     }
-    struct kl_hosted_topic *draft = need_draft(&change);
+    struct kl_hosted_topic *draft = ensure_draft(&change);
     for (size_t i = 0; i < draft->partition_count; i++) {
         if (draft->partitions[i]) {
             KL_VEC_PUSH(&edit->changed, draft->partitions[i]);
@@ -145,7 +145,7 @@ static void on_config_changed(void *arg, const void *before, const void *after)
     }
 }
 
-static struct kl_broker_state standing_of(const struct kl_node_image *broker)
+static struct kl_broker_state broker_state_of(const struct kl_node_image *broker)
 {
     if (!broker) {
         return (struct kl_broker_state){ .epoch = -1 };
@@ -196,11 +196,12 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
         /* An unclean recovery counts on the last known ELR as an election does on the ELR. */
         const bool in_elr = kl_broker_ids_contain(decided->elr, *id) ||
                             kl_broker_ids_contain(decided->last_known_elr, *id);
-        KL_VEC_PUSH(&assignment.members,
-                    (struct kl_isr_member){ .id = *id,
-                                            .in_isr = kl_broker_ids_contain(decided->isr, *id),
-                                            .in_elr = in_elr,
-                                            .broker = standing_of(kl_image_broker(image, *id)) });
+        KL_VEC_PUSH(
+            &assignment.members,
+            (struct kl_isr_member){ .id = *id,
+                                    .in_isr = kl_broker_ids_contain(decided->isr, *id),
+                                    .in_elr = in_elr,
+                                    .broker = broker_state_of(kl_image_broker(image, *id)) });
     }
     partition->directory = kl_partition_image_directory(decided, replicas->node_id);
     partition->log_config = kl_log_config_of_topic(config);
@@ -208,12 +209,12 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
         kl_log_configure(partition->log, &partition->log_config);
     }
     kl_partition_assign(partition, &assignment);
-    kl_fetchers_update(replicas->fetchers, partition);
-    kl_placement_check(partition);
+    kl_fetcher_manager_update(replicas->fetchers, partition);
+    kl_dir_assignment_check(partition);
 }
 
-static void announce_hosted(const struct kl_replica_manager *replicas,
-                            struct kl_partition *partition)
+static void notify_subscribers(const struct kl_replica_manager *replicas,
+                               struct kl_partition *partition)
 {
     KL_EACH(subscription, replicas->subscriptions) {
         if (kl_str_equal(subscription->topic, partition->topic)) {
@@ -226,7 +227,7 @@ static void commit(struct edit *edit)
 {
     struct kl_replica_manager *replicas = edit->replicas;
     KL_EACH(partition, edit->added) {
-        announce_hosted(replicas, *partition);
+        notify_subscribers(replicas, *partition);
     }
     replicas->table = edit->table;
     kl_rcu_publish(replicas->tables, edit->table);
@@ -234,20 +235,20 @@ static void commit(struct edit *edit)
     /* Deletions go first, to free the names of topics that were created again. */
     KL_EACH(partition, edit->removed) {
         kl_partition_remove(*partition);
-        kl_fetchers_update(replicas->fetchers, *partition);
-        kl_log_chores_delete(replicas->chores, *partition);
+        kl_fetcher_manager_update(replicas->fetchers, *partition);
+        kl_log_lifecycle_delete(replicas->log_lifecycle, *partition);
         kl_partition_release(*partition);
     }
     KL_EACH(partition, edit->added) {
         assign(edit, *partition);
-        kl_log_chores_open(replicas->chores, *partition);
+        kl_log_lifecycle_open(replicas->log_lifecycle, *partition);
     }
     KL_EACH(partition, edit->changed) {
         assign(edit, *partition);
     }
-    kl_log_chores_resume(replicas->chores);
-    kl_fetchers_flush(replicas->fetchers);
-    kl_patrol_start(replicas->patrol);
+    kl_log_lifecycle_resume(replicas->log_lifecycle);
+    kl_fetcher_manager_flush(replicas->fetchers);
+    kl_periodic_checks_start(replicas->checks);
 
     KL_VEC_FINI(&edit->added);
     KL_VEC_FINI(&edit->changed);

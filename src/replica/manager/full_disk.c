@@ -4,6 +4,7 @@
 #include "fetcher/fetcher_manager.h"
 #include "klamm/log/log_manager.h"
 #include "manager/replica_manager.h"
+#include "partition/isr_shrink.h"
 
 /* A replica that is out of the ISR must have had room for this long before it may return. On a disk
  * that hovers at its limit, it would otherwise join and leave several times a second. */
@@ -25,26 +26,19 @@ void kl_full_disk_check(struct kl_partition *partition)
     const bool has_changed = is_full != partition->is_disk_full;
     replicas->has_full_replicas |= is_full;
 
-    kl_partition_lock(partition);
-    partition->is_disk_full = is_full;
-    if (partition->role == KL_ROLE_LEADER &&
-        kl_isr_propose_dropping_full(&partition->isr, is_full)) {
-        kl_partition_propose(partition);
-    }
-    kl_partition_unlock(partition);
-
+    kl_partition_set_disk_full(partition, is_full);
     if (has_changed) {
         /* A fetch session lists only what changed, so make the fetcher list this partition. */
         partition->fetcher_epoch = -1;
-        kl_fetchers_update(replicas->fetchers, partition);
+        kl_fetcher_manager_update(replicas->fetchers, partition);
     }
-    kl_placement_check(partition);
+    kl_dir_assignment_check(partition);
 }
 
-static bool has_full_dir(struct kl_log_manager *store)
+static bool has_full_dir(struct kl_log_manager *log_manager)
 {
-    for (size_t i = 0; i < kl_log_manager_dir_count(store); i++) {
-        if (kl_log_manager_dir(store, i).is_full) {
+    for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
+        if (kl_log_manager_dir(log_manager, i).is_full) {
             return true;
         }
     }
@@ -62,6 +56,6 @@ void kl_full_disk_check_all(struct kl_replica_manager *replicas)
     if (replicas->has_full_replicas || has_full_dir(replicas->options.store)) {
         replicas->has_full_replicas = false;
         kl_table_visit(replicas->table, check_partition, NULL);
-        kl_fetchers_flush(replicas->fetchers);
+        kl_fetcher_manager_flush(replicas->fetchers);
     }
 }

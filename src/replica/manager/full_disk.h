@@ -13,7 +13,8 @@
 
 #include "partition/partition.h"
 
-/* Brings partition->is_disk_full up to date, and acts on it. Call kl_fetchers_flush afterwards. */
+/* Brings partition->is_disk_full up to date, and acts on it. Call kl_fetcher_manager_flush
+ * afterwards. */
 void kl_full_disk_check(struct kl_partition *partition);
 
 /* Does that for every partition. It costs nothing while no disk is full or lately was. */

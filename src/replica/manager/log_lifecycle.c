@@ -13,18 +13,18 @@
 #define MAX_BATCH 128
 #define RETRY_MS 1000
 
-enum chore_kind {
-    CHORE_OPEN,
-    CHORE_DELETE,
-    CHORE_SET_ASIDE,
-    CHORE_MEND,
-    CHORE_SYNC,
-    CHORE_REPORT, /* Only waits, until a replica that replaces a missing one has been reported. */
+enum op_kind {
+    OP_OPEN,
+    OP_DELETE,
+    OP_SET_ASIDE,
+    OP_REPAIR,
+    OP_SYNC,
+    OP_REPORT, /* Only waits, until a replica that replaces a missing one has been reported. */
 };
 
-struct chore {
+struct log_op {
     struct kl_list link;
-    enum chore_kind kind;
+    enum op_kind kind;
     struct kl_partition *partition; /* Counted; NULL for a stray. */
     struct kl_log *log;             /* Counted: the stray, or the one that was opened. */
 
@@ -39,7 +39,7 @@ struct chore {
     enum kl_status status;
 };
 
-struct kl_log_chores {
+struct kl_log_lifecycle {
     struct kl_replica_manager *replicas;
     struct kl_list waiting;
     struct kl_list running; /* The worker's, while it is not empty. */
@@ -51,338 +51,330 @@ struct kl_log_chores {
     struct kl_timer retry_timer;
 };
 
-static struct chore *chore_at(struct kl_list *link)
+static struct log_op *op_at(struct kl_list *link)
 {
-    return KL_CONTAINER_OF(link, struct chore, link);
+    return KL_CONTAINER_OF(link, struct log_op, link);
 }
 
-static void free_chore(struct chore *chore)
+static void free_op(struct log_op *op)
 {
-    if (chore->partition) {
-        kl_partition_release(chore->partition);
+    if (op->partition) {
+        kl_partition_release(op->partition);
     }
-    if (chore->log) {
-        kl_log_release(chore->log);
+    if (op->log) {
+        kl_log_release(op->log);
     }
-    free(chore);
+    free(op);
 }
 
 /* An empty replica, or an old one in another directory, would have no leader to copy from. */
 static bool must_await_disk(const struct kl_partition *partition)
 {
     return partition->assignment.leader_id == KL_NO_LEADER &&
-           kl_placement_keeps_missing_dir(partition);
+           kl_dir_assignment_keeps_missing_dir(partition);
 }
 
-static void open_log(struct kl_log_manager *store, struct chore *chore)
+static void open_log(struct kl_log_manager *log_manager, struct log_op *op)
 {
-    const struct kl_partition *partition = chore->partition;
-    if (chore->must_await_disk) {
+    const struct kl_partition *partition = op->partition;
+    if (op->must_await_disk) {
         KL_LOG_LIMITED(REPLICA, ERROR,
                        "%s-%d is offline: it has no leader, and this broker's replica is in the "
                        "log directory with id %s, which is missing. Mount that disk and restart; "
                        "if it is gone for good, run kafka-leader-election --election-type unclean",
-                       partition->topic.data, partition->index,
-                       kl_uuid_format(chore->directory).text);
+                       partition->topic.data, partition->index, kl_uuid_format(op->directory).text);
         return;
     }
     const struct kl_log_spec spec = {
         .topic = partition->topic,
         .partition = partition->index,
         .topic_id = partition->topic_id,
-        .dir_id = chore->directory,
-        .config = &chore->config,
-        .is_new_partition = chore->is_new_partition,
+        .dir_id = op->directory,
+        .config = &op->config,
+        .is_new_partition = op->is_new_partition,
     };
     struct kl_error error;
-    chore->status = kl_log_manager_create(store, &spec, &chore->log, &error);
-    if (chore->status != KL_OK) {
-        chore->log = NULL;
+    op->status = kl_log_manager_create(log_manager, &spec, &op->log, &error);
+    if (op->status != KL_OK) {
+        op->log = NULL;
         KL_LOG_LIMITED(REPLICA, ERROR, "%s-%d is offline: %s", partition->topic.data,
                        partition->index, error.message);
     }
 }
 
 /* Goes by the name, since the partition may have been removed before it got its log. */
-static void delete_log(struct kl_log_manager *store, const struct kl_partition *partition)
+static void delete_log(struct kl_log_manager *log_manager, const struct kl_partition *partition)
 {
-    struct kl_log *log = kl_log_manager_find(store, partition->topic, partition->index);
+    struct kl_log *log = kl_log_manager_find(log_manager, partition->topic, partition->index);
     if (!log) {
         return;
     }
     struct kl_error error;
     if (kl_uuid_equal(kl_log_identity(log)->topic_id, partition->topic_id) &&
-        kl_log_manager_delete(store, log, &error) != KL_OK) {
+        kl_log_manager_delete(log_manager, log, &error) != KL_OK) {
         KL_LOG_LIMITED(REPLICA, ERROR, "cannot delete %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
     }
     kl_log_release(log);
 }
 
-static void set_aside(struct kl_log_manager *store, struct kl_log *log)
+static void set_aside(struct kl_log_manager *log_manager, struct kl_log *log)
 {
     const char *path = kl_log_identity(log)->path;
     struct kl_error error;
-    if (kl_log_manager_set_aside(store, log, &error) != KL_OK) {
+    if (kl_log_manager_set_aside(log_manager, log, &error) != KL_OK) {
         KL_ERROR(REPLICA, "cannot set aside %s, which is not assigned to this broker: %s", path,
                  error.message);
     }
 }
 
-static enum kl_status mend(struct kl_partition *partition)
+static enum kl_status repair_log(struct kl_partition *partition)
 {
     struct kl_error error;
     return kl_log_first_damaged_offset(partition->log) < 0
                ? KL_OK
-               : kl_follow_drop_damage(partition, &error);
-}
-
-static void restart_sync(struct kl_partition *partition)
-{
-    kl_partition_lock(partition);
-    kl_appends_review(partition);
-    kl_partition_unlock(partition);
+               : kl_follower_log_set_damaged_aside(partition, &error);
 }
 
 static void run_batch(struct kl_job *job)
 {
-    struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
-    struct kl_log_manager *store = chores->replicas->options.store;
-    KL_LIST_EACH(link, &chores->running) {
-        struct chore *chore = chore_at(link);
-        if (chore->kind == CHORE_DELETE) {
-            delete_log(store, chore->partition);
-        } else if (chore->kind == CHORE_SET_ASIDE) {
-            set_aside(store, chore->log);
-        } else if (chore->kind == CHORE_MEND) {
-            chore->status = mend(chore->partition);
-        } else if (chore->kind == CHORE_SYNC) {
-            restart_sync(chore->partition);
-        } else if (chore->is_wanted) {
-            open_log(store, chore);
+    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(job, struct kl_log_lifecycle, job);
+    struct kl_log_manager *log_manager = lifecycle->replicas->options.store;
+    KL_LIST_EACH(link, &lifecycle->running) {
+        struct log_op *op = op_at(link);
+        if (op->kind == OP_DELETE) {
+            delete_log(log_manager, op->partition);
+        } else if (op->kind == OP_SET_ASIDE) {
+            set_aside(log_manager, op->log);
+        } else if (op->kind == OP_REPAIR) {
+            op->status = repair_log(op->partition);
+        } else if (op->kind == OP_SYNC) {
+            kl_partition_retry_sync(op->partition);
+        } else if (op->is_wanted) {
+            open_log(log_manager, op);
         }
     }
 }
 
 static void start_batch(struct kl_task *task)
 {
-    struct kl_log_chores *chores = KL_CONTAINER_OF(task, struct kl_log_chores, start_task);
-    for (size_t count = 0; count < MAX_BATCH && !kl_list_is_empty(&chores->waiting); count++) {
-        struct chore *chore = chore_at(kl_list_pop_front(&chores->waiting));
-        if (chore->kind == CHORE_OPEN) {
-            chore->is_wanted = !chore->partition->is_removed;
-            chore->is_new_partition =
-                !chore->has_awaited_disk &&
-                kl_uuid_equal(chore->partition->directory, KL_DIRECTORY_UNASSIGNED);
-            chore->must_await_disk = must_await_disk(chore->partition);
-            chore->directory = chore->partition->directory;
-            chore->config = chore->partition->log_config;
+    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(task, struct kl_log_lifecycle, start_task);
+    for (size_t count = 0; count < MAX_BATCH && !kl_list_is_empty(&lifecycle->waiting); count++) {
+        struct log_op *op = op_at(kl_list_pop_front(&lifecycle->waiting));
+        if (op->kind == OP_OPEN) {
+            op->is_wanted = !op->partition->is_removed;
+            op->is_new_partition = !op->has_awaited_disk &&
+                                   kl_uuid_equal(op->partition->directory, KL_DIRECTORY_UNASSIGNED);
+            op->must_await_disk = must_await_disk(op->partition);
+            op->directory = op->partition->directory;
+            op->config = op->partition->log_config;
         }
-        kl_list_push_back(&chores->running, &chore->link);
+        kl_list_push_back(&lifecycle->running, &op->link);
     }
-    const struct kl_replica_manager_options *options = &chores->replicas->options;
-    kl_workers_submit(options->workers, &chores->job, options->control);
+    const struct kl_replica_manager_options *options = &lifecycle->replicas->options;
+    kl_workers_submit(options->workers, &lifecycle->job, options->control);
 }
 
 /* This and the next three consume chore. */
-static void retry_later(struct kl_log_chores *chores, struct chore *chore)
+static void retry_later(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    if (chores->replicas->is_stopping) {
-        free_chore(chore);
+    if (lifecycle->replicas->is_stopping) {
+        free_op(op);
         return;
     }
-    kl_list_push_back(&chores->failed, &chore->link);
-    if (!kl_timer_is_active(&chores->retry_timer)) {
-        kl_timer_start(&chores->retry_timer, RETRY_MS);
+    kl_list_push_back(&lifecycle->failed, &op->link);
+    if (!kl_timer_is_active(&lifecycle->retry_timer)) {
+        kl_timer_start(&lifecycle->retry_timer, RETRY_MS);
     }
 }
 
 /* The leader would readmit the replica by its old end until it has answered a fetch from the new.
  */
-static void finish_mend(struct kl_log_chores *chores, struct chore *chore)
+static void finish_repair(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    struct kl_partition *partition = chore->partition;
-    kl_fetchers_update(chores->replicas->fetchers, partition);
-    kl_partition_lock(partition);
-    const bool is_done = chore->status == KL_OK && partition->matches_leader;
-    kl_partition_unlock(partition);
+    struct kl_partition *partition = op->partition;
+    kl_fetcher_manager_update(lifecycle->replicas->fetchers, partition);
+    const bool is_done = op->status == KL_OK && kl_partition_matches_leader(partition);
     if (!is_done && !partition->is_offline) {
-        retry_later(chores, chore);
+        retry_later(lifecycle, op);
         return;
     }
-    partition->is_mending = !is_done;
-    kl_placement_check(partition);
-    free_chore(chore);
+    partition->is_repairing = !is_done;
+    kl_dir_assignment_check(partition);
+    free_op(op);
 }
 
 /* No event on this loop signals a follower's first fetch, so this polls. */
-static void finish_report(struct kl_log_chores *chores, struct chore *chore)
+static void finish_report(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    kl_placement_check(chore->partition);
-    if (kl_placement_keeps_missing_dir(chore->partition) && !chore->partition->is_offline) {
-        chore->kind = CHORE_REPORT;
-        chore->is_wanted = false;
-        retry_later(chores, chore);
+    kl_dir_assignment_check(op->partition);
+    if (kl_dir_assignment_keeps_missing_dir(op->partition) && !op->partition->is_offline) {
+        op->kind = OP_REPORT;
+        op->is_wanted = false;
+        retry_later(lifecycle, op);
     } else {
-        free_chore(chore);
+        free_op(op);
     }
 }
 
-static void finish_open(struct kl_log_chores *chores, struct chore *chore)
+static void finish_open(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    struct kl_partition *partition = chore->partition;
-    if (chore->log) {
-        kl_log_configure(chore->log, &partition->log_config);
+    struct kl_partition *partition = op->partition;
+    if (op->log) {
+        kl_log_configure(op->log, &partition->log_config);
     }
-    kl_partition_set_log(partition, chore->log);
-    chore->log = NULL;
+    kl_partition_set_log(partition, op->log);
+    op->log = NULL;
     kl_full_disk_check(partition);
-    kl_fetchers_update(chores->replicas->fetchers, partition);
-    kl_placement_check(partition);
+    kl_fetcher_manager_update(lifecycle->replicas->fetchers, partition);
+    kl_dir_assignment_check(partition);
 
-    if (chore->status == KL_NO_SPACE || chore->status == KL_LIMIT) {
-        retry_later(chores, chore);
-    } else if (chore->must_await_disk && !chores->replicas->is_stopping) {
-        chore->has_awaited_disk = true;
+    if (op->status == KL_NO_SPACE || op->status == KL_LIMIT) {
+        retry_later(lifecycle, op);
+    } else if (op->must_await_disk && !lifecycle->replicas->is_stopping) {
+        op->has_awaited_disk = true;
         /* The metadata may have changed while the batch ran. */
-        kl_list_push_back(must_await_disk(partition) ? &chores->awaiting_disk : &chores->waiting,
-                          &chore->link);
+        kl_list_push_back(must_await_disk(partition) ? &lifecycle->awaiting_disk
+                                                     : &lifecycle->waiting,
+                          &op->link);
     } else {
-        finish_report(chores, chore);
+        finish_report(lifecycle, op);
     }
 }
 
 static void on_batch_done(struct kl_job *job)
 {
-    struct kl_log_chores *chores = KL_CONTAINER_OF(job, struct kl_log_chores, job);
-    for (struct kl_list *link; (link = kl_list_pop_front(&chores->running)) != NULL;) {
-        struct chore *chore = chore_at(link);
-        if (chore->kind == CHORE_OPEN && !chore->partition->is_removed) {
-            finish_open(chores, chore);
-        } else if (chore->kind == CHORE_MEND && !chore->partition->is_removed) {
-            finish_mend(chores, chore);
-        } else if (chore->kind == CHORE_REPORT) {
-            finish_report(chores, chore);
+    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(job, struct kl_log_lifecycle, job);
+    for (struct kl_list *link; (link = kl_list_pop_front(&lifecycle->running)) != NULL;) {
+        struct log_op *op = op_at(link);
+        if (op->kind == OP_OPEN && !op->partition->is_removed) {
+            finish_open(lifecycle, op);
+        } else if (op->kind == OP_REPAIR && !op->partition->is_removed) {
+            finish_repair(lifecycle, op);
+        } else if (op->kind == OP_REPORT) {
+            finish_report(lifecycle, op);
         } else {
-            free_chore(chore);
+            free_op(op);
         }
     }
-    kl_fetchers_flush(chores->replicas->fetchers);
+    kl_fetcher_manager_flush(lifecycle->replicas->fetchers);
 
-    if (kl_list_is_empty(&chores->waiting)) {
-        chores->is_busy = false;
-        kl_replica_manager_release_stop(chores->replicas);
+    if (kl_list_is_empty(&lifecycle->waiting)) {
+        lifecycle->is_busy = false;
+        kl_replica_manager_release_stop(lifecycle->replicas);
     } else {
-        start_batch(&chores->start_task);
+        start_batch(&lifecycle->start_task);
     }
 }
 
-static void enqueue(struct kl_log_chores *chores, struct chore *chore)
+static void enqueue(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    kl_list_push_back(&chores->waiting, &chore->link);
-    if (!chores->is_busy) {
-        chores->is_busy = true;
-        kl_replica_manager_hold_stop(chores->replicas);
-        kl_loop_post(chores->replicas->options.control, &chores->start_task);
+    kl_list_push_back(&lifecycle->waiting, &op->link);
+    if (!lifecycle->is_busy) {
+        lifecycle->is_busy = true;
+        kl_replica_manager_hold_stop(lifecycle->replicas);
+        kl_loop_post(lifecycle->replicas->options.control, &lifecycle->start_task);
     }
 }
 
 static void on_retry(struct kl_timer *timer)
 {
-    struct kl_log_chores *chores = KL_CONTAINER_OF(timer, struct kl_log_chores, retry_timer);
-    for (struct kl_list *link; (link = kl_list_pop_front(&chores->failed)) != NULL;) {
-        enqueue(chores, chore_at(link));
+    struct kl_log_lifecycle *lifecycle =
+        KL_CONTAINER_OF(timer, struct kl_log_lifecycle, retry_timer);
+    for (struct kl_list *link; (link = kl_list_pop_front(&lifecycle->failed)) != NULL;) {
+        enqueue(lifecycle, op_at(link));
     }
 }
 
-void kl_log_chores_resume(struct kl_log_chores *chores)
+void kl_log_lifecycle_resume(struct kl_log_lifecycle *lifecycle)
 {
-    for (struct kl_list *link = chores->awaiting_disk.next; link != &chores->awaiting_disk;) {
-        struct chore *chore = chore_at(link);
+    for (struct kl_list *link = lifecycle->awaiting_disk.next; link != &lifecycle->awaiting_disk;) {
+        struct log_op *op = op_at(link);
         link = link->next;
-        if (!must_await_disk(chore->partition)) {
-            kl_list_remove(&chore->link);
-            enqueue(chores, chore);
+        if (!must_await_disk(op->partition)) {
+            kl_list_remove(&op->link);
+            enqueue(lifecycle, op);
         }
     }
 }
 
-struct kl_log_chores *kl_log_chores_new(struct kl_replica_manager *replicas)
+struct kl_log_lifecycle *kl_log_lifecycle_new(struct kl_replica_manager *replicas)
 {
-    struct kl_log_chores *chores = KL_NEW(struct kl_log_chores);
-    chores->replicas = replicas;
-    chores->start_task.run = start_batch;
-    chores->job = (struct kl_job){ .work = run_batch, .done = on_batch_done };
-    kl_list_init(&chores->waiting);
-    kl_list_init(&chores->running);
-    kl_list_init(&chores->failed);
-    kl_list_init(&chores->awaiting_disk);
-    kl_timer_init(&chores->retry_timer, replicas->options.control, on_retry);
-    return chores;
+    struct kl_log_lifecycle *lifecycle = KL_NEW(struct kl_log_lifecycle);
+    lifecycle->replicas = replicas;
+    lifecycle->start_task.run = start_batch;
+    lifecycle->job = (struct kl_job){ .work = run_batch, .done = on_batch_done };
+    kl_list_init(&lifecycle->waiting);
+    kl_list_init(&lifecycle->running);
+    kl_list_init(&lifecycle->failed);
+    kl_list_init(&lifecycle->awaiting_disk);
+    kl_timer_init(&lifecycle->retry_timer, replicas->options.control, on_retry);
+    return lifecycle;
 }
 
-static void add(struct kl_log_chores *chores, enum chore_kind kind, struct kl_partition *partition)
+static void add(struct kl_log_lifecycle *lifecycle, enum op_kind kind,
+                struct kl_partition *partition)
 {
-    struct chore *chore = KL_NEW(struct chore);
-    chore->kind = kind;
-    chore->partition = partition;
+    struct log_op *op = KL_NEW(struct log_op);
+    op->kind = kind;
+    op->partition = partition;
     kl_partition_retain(partition);
-    enqueue(chores, chore);
+    enqueue(lifecycle, op);
 }
 
-void kl_log_chores_open(struct kl_log_chores *chores, struct kl_partition *partition)
+void kl_log_lifecycle_open(struct kl_log_lifecycle *lifecycle, struct kl_partition *partition)
 {
-    add(chores, CHORE_OPEN, partition);
+    add(lifecycle, OP_OPEN, partition);
 }
 
-void kl_log_chores_delete(struct kl_log_chores *chores, struct kl_partition *partition)
+void kl_log_lifecycle_delete(struct kl_log_lifecycle *lifecycle, struct kl_partition *partition)
 {
-    add(chores, CHORE_DELETE, partition);
+    add(lifecycle, OP_DELETE, partition);
 }
 
-void kl_log_chores_mend(struct kl_log_chores *chores, struct kl_partition *partition)
+void kl_log_lifecycle_repair(struct kl_log_lifecycle *lifecycle, struct kl_partition *partition)
 {
-    partition->is_mending = true;
-    kl_fetchers_update(chores->replicas->fetchers, partition);
-    add(chores, CHORE_MEND, partition);
+    partition->is_repairing = true;
+    kl_fetcher_manager_update(lifecycle->replicas->fetchers, partition);
+    add(lifecycle, OP_REPAIR, partition);
 }
 
 static void defer(void *arg)
 {
-    struct chore *chore = arg;
-    retry_later(chore->partition->replicas->chores, chore);
+    struct log_op *op = arg;
+    retry_later(op->partition->replicas->log_lifecycle, op);
 }
 
-void kl_log_chores_retry_sync(struct kl_partition *partition)
+void kl_log_lifecycle_retry_sync(struct kl_partition *partition)
 {
-    struct chore *chore = KL_NEW(struct chore);
-    *chore = (struct chore){ .kind = CHORE_SYNC, .partition = partition };
+    struct log_op *op = KL_NEW(struct log_op);
+    *op = (struct log_op){ .kind = OP_SYNC, .partition = partition };
     kl_partition_retain(partition);
-    kl_loop_call(partition->replicas->options.control, defer, chore);
+    kl_loop_call(partition->replicas->options.control, defer, op);
 }
 
-void kl_log_chores_set_aside(struct kl_log_chores *chores, struct kl_log *log)
+void kl_log_lifecycle_set_aside(struct kl_log_lifecycle *lifecycle, struct kl_log *log)
 {
-    struct chore *chore = KL_NEW(struct chore);
-    chore->kind = CHORE_SET_ASIDE;
-    chore->log = log;
+    struct log_op *op = KL_NEW(struct log_op);
+    op->kind = OP_SET_ASIDE;
+    op->log = log;
     kl_log_retain(log);
-    enqueue(chores, chore);
+    enqueue(lifecycle, op);
 }
 
-void kl_log_chores_stop(struct kl_log_chores *chores)
+void kl_log_lifecycle_stop(struct kl_log_lifecycle *lifecycle)
 {
-    kl_timer_stop(&chores->retry_timer);
-    for (struct kl_list *link; (link = kl_list_pop_front(&chores->failed)) != NULL;) {
-        free_chore(chore_at(link));
+    kl_timer_stop(&lifecycle->retry_timer);
+    for (struct kl_list *link; (link = kl_list_pop_front(&lifecycle->failed)) != NULL;) {
+        free_op(op_at(link));
     }
-    for (struct kl_list *link; (link = kl_list_pop_front(&chores->awaiting_disk)) != NULL;) {
-        free_chore(chore_at(link));
+    for (struct kl_list *link; (link = kl_list_pop_front(&lifecycle->awaiting_disk)) != NULL;) {
+        free_op(op_at(link));
     }
 }
 
-void kl_log_chores_free(struct kl_log_chores *chores)
+void kl_log_lifecycle_free(struct kl_log_lifecycle *lifecycle)
 {
-    KL_ASSERT(!chores->is_busy);
-    free(chores);
+    KL_ASSERT(!lifecycle->is_busy);
+    free(lifecycle);
 }

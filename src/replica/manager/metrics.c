@@ -32,7 +32,7 @@ static const char *const role_names[] = {
     [KL_ROLE_OFFLINE] = "offline",
 };
 
-struct survey {
+struct totals {
     struct kl_scrape *scrape;
     int64_t by_role[KL_ROLE_REMOVED + 1];
     int64_t under_replicated;
@@ -40,44 +40,37 @@ struct survey {
     int64_t cut_off;
 };
 
-static void survey_partition(void *arg, struct kl_partition *partition)
+static void count_partition(void *arg, struct kl_partition *partition)
 {
-    struct survey *survey = arg;
+    struct totals *totals = arg;
 
-    kl_partition_lock(partition);
-    const struct kl_partition_state state = kl_partition_snapshot(partition);
-    const int64_t behind = partition->leader_high_watermark - state.log_end_offset;
-    struct kl_log *log = partition->log;
-    survey->by_role[state.role]++;
-    survey->cut_off += partition->reach != KL_REACH_ENOUGH;
-    if (state.role == KL_ROLE_LEADER) {
-        survey->under_replicated += kl_isr_size(&partition->isr) <= partition->isr.followers.count;
-        survey->under_min_isr += !partition->isr.is_sufficient;
+    const struct kl_partition_stats stats = kl_partition_stats(partition);
+    totals->by_role[stats.role]++;
+    totals->cut_off += stats.is_isolated;
+    totals->under_replicated += stats.is_under_replicated;
+    totals->under_min_isr += stats.is_under_min_isr;
+    if (stats.role == KL_ROLE_FOLLOWER) {
+        KL_EMIT(totals->scrape, &lag, stats.lag_records, partition->topic);
     }
-    kl_partition_unlock(partition);
-
-    if (state.role == KL_ROLE_FOLLOWER) {
-        KL_EMIT(survey->scrape, &lag, KL_MAX(behind, 0), partition->topic);
-    }
-    if (log) {
-        KL_EMIT(survey->scrape, &log_size, kl_log_stats(log).size_bytes, partition->topic);
+    if (stats.log) {
+        KL_EMIT(totals->scrape, &log_size, kl_log_stats(stats.log).size_bytes, partition->topic);
     }
 }
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
     struct kl_replica_manager *replicas = arg;
-    struct survey survey = { .scrape = scrape };
+    struct totals totals = { .scrape = scrape };
     struct kl_replica_table *table = kl_rcu_acquire(replicas->tables);
-    kl_table_visit(table, survey_partition, &survey);
+    kl_table_visit(table, count_partition, &totals);
     kl_table_release(table);
 
     for (size_t role = 0; role < KL_COUNT_OF(role_names); role++) {
-        KL_EMIT(scrape, &replica_count, survey.by_role[role], kl_str_from(role_names[role]));
+        KL_EMIT(scrape, &replica_count, totals.by_role[role], kl_str_from(role_names[role]));
     }
-    kl_scrape_emit(scrape, &under_replicated, survey.under_replicated, NULL);
-    kl_scrape_emit(scrape, &under_min_isr, survey.under_min_isr, NULL);
-    kl_scrape_emit(scrape, &cut_off, survey.cut_off, NULL);
+    kl_scrape_emit(scrape, &under_replicated, totals.under_replicated, NULL);
+    kl_scrape_emit(scrape, &under_min_isr, totals.under_min_isr, NULL);
+    kl_scrape_emit(scrape, &cut_off, totals.cut_off, NULL);
 
     const struct kl_session_counts counts = kl_session_cache_counts(replicas->sessions);
     kl_scrape_emit(scrape, &sessions, (int64_t)counts.sessions, NULL);
@@ -85,7 +78,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
     kl_scrape_emit(scrape, &evictions, counts.evictions, NULL);
 }
 
-struct kl_collector *kl_survey_collector_new(struct kl_replica_manager *replicas)
+struct kl_collector *kl_replica_metrics_new(struct kl_replica_manager *replicas)
 {
     return kl_collector_new(collect, replicas);
 }

@@ -4,4 +4,4 @@
 
 #include "manager/replica_manager.h"
 
-struct kl_collector *kl_survey_collector_new(struct kl_replica_manager *replicas);
+struct kl_collector *kl_replica_metrics_new(struct kl_replica_manager *replicas);

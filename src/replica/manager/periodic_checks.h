@@ -6,10 +6,10 @@
 #include "manager/replica_manager.h"
 
 /* Threads: any. */
-struct kl_patrol *kl_patrol_new(struct kl_replica_manager *replicas);
-void kl_patrol_free(struct kl_patrol *patrol);
+struct kl_periodic_checks *kl_periodic_checks_new(struct kl_replica_manager *replicas);
+void kl_periodic_checks_free(struct kl_periodic_checks *checks);
 
 /* To be repeated when the brokers or the settings change, which set its pace. */
-void kl_patrol_start(struct kl_patrol *patrol);
+void kl_periodic_checks_start(struct kl_periodic_checks *checks);
 
-void kl_patrol_stop(struct kl_patrol *patrol);
+void kl_periodic_checks_stop(struct kl_periodic_checks *checks);

@@ -21,6 +21,16 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
     kl_apply_image(KL_CONTAINER_OF(subscriber, struct kl_replica_manager, subscriber), new_image);
 }
 
+static void on_isr_proposed(struct kl_partition *partition)
+{
+    kl_request_batcher_add(partition->replicas->alter_partitions, partition);
+}
+
+static void on_partition_updated(struct kl_partition *partition)
+{
+    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+}
+
 static struct kl_session_limits session_limits(const struct kl_config *config)
 {
     return (struct kl_session_limits){
@@ -40,15 +50,25 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
     replicas->table = kl_table_new();
     replicas->tables = kl_rcu_new(replicas->table, kl_table_retain, kl_table_release);
     replicas->wakers = kl_wakers_new();
+    replicas->partition_context = (struct kl_partition_context){
+        .node_id = replicas->node_id,
+        .workers = options->workers,
+        .wakers = replicas->wakers,
+        .cluster = options->cluster,
+        .leader_throttle = &replicas->leader_throttle,
+        .on_isr_proposed = on_isr_proposed,
+        .on_updated = on_partition_updated,
+        .on_sync_failed = kl_log_lifecycle_retry_sync,
+    };
     replicas->sessions = kl_session_cache_new(session_limits(config), kl_fetch_session_destroy);
     replicas->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
-    replicas->chores = kl_log_chores_new(replicas);
-    replicas->proposals = kl_courier_new(replicas, &kl_proposal_errand);
-    replicas->placements = kl_courier_new(replicas, &kl_placement_errand);
+    replicas->log_lifecycle = kl_log_lifecycle_new(replicas);
+    replicas->alter_partitions = kl_request_batcher_new(replicas, &kl_alter_partition_batch_kind);
+    replicas->dir_assignments = kl_request_batcher_new(replicas, &kl_dir_assignment_batch_kind);
     replicas->log_end_reporter = kl_log_end_reporter_new(replicas);
-    replicas->fetchers = kl_fetchers_new(replicas);
-    replicas->patrol = kl_patrol_new(replicas);
-    replicas->collector = kl_survey_collector_new(replicas);
+    replicas->fetchers = kl_fetcher_manager_new(replicas);
+    replicas->checks = kl_periodic_checks_new(replicas);
+    replicas->collector = kl_replica_metrics_new(replicas);
     kl_config_release(config);
     return replicas;
 }
@@ -87,7 +107,7 @@ static void review_loaded_logs(struct kl_replica_manager *replicas)
         /* Compaction may begin once the log is opened, before its partition has taken it. */
         kl_log_hold_tombstones(*log, 0);
         if (!partition_of(replicas, *log)) {
-            kl_log_chores_set_aside(replicas->chores, *log);
+            kl_log_lifecycle_set_aside(replicas->log_lifecycle, *log);
         }
     }
     kl_log_list_fini(&logs);
@@ -100,7 +120,7 @@ void kl_replica_manager_start(struct kl_replica_manager *replicas)
     set_throttles(replicas);
     kl_cluster_subscribe(replicas->options.cluster, &replicas->subscriber);
     review_loaded_logs(replicas);
-    kl_patrol_start(replicas->patrol);
+    kl_periodic_checks_start(replicas->checks);
 }
 
 void kl_replica_manager_configure(struct kl_replica_manager *replicas)
@@ -122,7 +142,7 @@ static void take_offline(void *arg, struct kl_partition *partition)
     const struct dir_failure *failure = arg;
     if (partition->log && kl_log_identity(partition->log)->dir_index == failure->dir_index) {
         kl_partition_set_offline(partition);
-        kl_fetchers_update(failure->replicas->fetchers, partition);
+        kl_fetcher_manager_update(failure->replicas->fetchers, partition);
     }
 }
 
@@ -132,7 +152,7 @@ static void on_dir_failed(void *arg)
     struct kl_replica_manager *replicas = failure->replicas;
     if (!replicas->is_stopping) {
         kl_table_visit(replicas->table, take_offline, failure);
-        kl_fetchers_flush(replicas->fetchers);
+        kl_fetcher_manager_flush(replicas->fetchers);
         kl_cluster_report_failed_dir(
             replicas->options.cluster,
             kl_log_manager_dir(replicas->options.store, failure->dir_index).id);
@@ -164,11 +184,11 @@ static struct kl_partition *hosting_partition(struct kl_replica_manager *replica
     return partition;
 }
 
-static void report_placement(void *arg)
+static void check_dir_assignment(void *arg)
 {
     struct kl_partition *partition = arg;
     if (!partition->replicas->is_stopping) {
-        kl_placement_check(partition);
+        kl_dir_assignment_check(partition);
     }
     kl_partition_release(partition);
 }
@@ -177,7 +197,7 @@ void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, stru
 {
     struct kl_partition *partition = hosting_partition(replicas, log);
     if (partition) {
-        kl_loop_call(replicas->options.control, report_placement, partition);
+        kl_loop_call(replicas->options.control, check_dir_assignment, partition);
     }
 }
 
@@ -185,9 +205,7 @@ void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, str
 {
     struct kl_partition *partition = hosting_partition(replicas, log);
     if (partition) {
-        kl_partition_lock(partition);
-        kl_partition_announce(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
-        kl_partition_unlock(partition);
+        kl_partition_on_start_raised(partition);
         kl_partition_release(partition);
     }
 }
@@ -210,11 +228,11 @@ void kl_replica_manager_release_stop(struct kl_replica_manager *replicas)
     }
 }
 
-static void give_up(void *arg, struct kl_partition *partition)
+static void remove_partition(void *arg, struct kl_partition *partition)
 {
     struct kl_replica_manager *replicas = arg;
     kl_partition_remove(partition);
-    kl_fetchers_update(replicas->fetchers, partition);
+    kl_fetcher_manager_update(replicas->fetchers, partition);
 }
 
 void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stopped)(void *arg),
@@ -228,25 +246,25 @@ void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stop
 
     kl_replica_manager_hold_stop(replicas);
     kl_cluster_unsubscribe(&replicas->subscriber);
-    kl_table_visit(replicas->table, give_up, replicas);
-    kl_fetchers_flush(replicas->fetchers);
-    kl_patrol_stop(replicas->patrol);
-    kl_courier_stop(replicas->proposals);
-    kl_courier_stop(replicas->placements);
+    kl_table_visit(replicas->table, remove_partition, replicas);
+    kl_fetcher_manager_flush(replicas->fetchers);
+    kl_periodic_checks_stop(replicas->checks);
+    kl_request_batcher_stop(replicas->alter_partitions);
+    kl_request_batcher_stop(replicas->dir_assignments);
     kl_log_end_reporter_stop(replicas->log_end_reporter);
-    kl_log_chores_stop(replicas->chores);
+    kl_log_lifecycle_stop(replicas->log_lifecycle);
     kl_replica_manager_release_stop(replicas);
 }
 
 void kl_replica_manager_free(struct kl_replica_manager *replicas)
 {
     kl_collector_free(replicas->collector);
-    kl_patrol_free(replicas->patrol);
-    kl_fetchers_free(replicas->fetchers);
+    kl_periodic_checks_free(replicas->checks);
+    kl_fetcher_manager_free(replicas->fetchers);
     kl_log_end_reporter_free(replicas->log_end_reporter);
-    kl_courier_free(replicas->placements);
-    kl_courier_free(replicas->proposals);
-    kl_log_chores_free(replicas->chores);
+    kl_request_batcher_free(replicas->dir_assignments);
+    kl_request_batcher_free(replicas->alter_partitions);
+    kl_log_lifecycle_free(replicas->log_lifecycle);
     kl_session_cache_free(replicas->sessions);
     kl_rcu_free(replicas->tables);
     kl_wakers_free(replicas->wakers);

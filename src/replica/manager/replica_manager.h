@@ -13,6 +13,7 @@
 #include "klamm/replica/table.h"
 #include "klamm/replica/throttle.h"
 #include "klamm/replica/wakeup.h"
+#include "partition/partition.h"
 
 struct kl_subscription {
     struct kl_str topic;
@@ -29,16 +30,17 @@ struct kl_replica_manager {
     struct kl_session_cache *sessions;
     struct kl_throttle leader_throttle;
     struct kl_throttle follower_throttle;
+    struct kl_partition_context partition_context;
 
     struct kl_replica_table *table; /* The newest; the cell has the reference. */
     struct kl_cluster_subscriber subscriber;
     KL_VEC(struct kl_subscription) subscriptions;
-    struct kl_log_chores *chores;
-    struct kl_courier *proposals;
-    struct kl_courier *placements;
+    struct kl_log_lifecycle *log_lifecycle;
+    struct kl_request_batcher *alter_partitions;
+    struct kl_request_batcher *dir_assignments;
     struct kl_log_end_reporter *log_end_reporter;
-    struct kl_fetchers *fetchers;
-    struct kl_patrol *patrol;
+    struct kl_fetcher_manager *fetchers;
+    struct kl_periodic_checks *checks;
     struct kl_collector *collector;
 
     bool has_full_replicas; /* Some partition has is_disk_full set. */

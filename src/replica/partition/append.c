@@ -3,16 +3,14 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "manager/log_lifecycle.h"
-#include "manager/replica_manager.h"
-#include "partition/partition.h"
+#include "partition/internal.h"
 
 static struct kl_leader_append *append_at(struct kl_list *link)
 {
     return KL_CONTAINER_OF(link, struct kl_leader_append, link);
 }
 
-static void conclude(struct kl_leader_append *append, enum kl_wire_error error)
+static void complete(struct kl_leader_append *append, enum kl_wire_error error)
 {
     kl_list_remove(&append->link);
     append->error = error;
@@ -20,18 +18,18 @@ static void conclude(struct kl_leader_append *append, enum kl_wire_error error)
 }
 
 /* Concludes the appends in list that end at or below offset. */
-static void conclude_up_to(struct kl_list *list, int64_t offset, enum kl_wire_error error)
+static void complete_up_to(struct kl_list *list, int64_t offset, enum kl_wire_error error)
 {
     while (!kl_list_is_empty(list) && append_at(list->next)->end_offset <= offset) {
         struct kl_leader_append *append = append_at(list->next);
-        conclude(append, error);
+        complete(append, error);
         kl_wakeup_signal(&append->wakeup);
     }
 }
 
 void kl_appends_commit(struct kl_partition *partition, int64_t high_watermark)
 {
-    conclude_up_to(&partition->awaiting_commit, high_watermark, KL_WIRE_NONE);
+    complete_up_to(&partition->guarded->awaiting_commit, high_watermark, KL_WIRE_NONE);
 }
 
 static void wait_in(struct kl_list *list, struct kl_leader_append *append)
@@ -54,29 +52,30 @@ static enum kl_wire_error storage_error(enum kl_status status)
 /* One fsync serves every append that came before it. */
 static void sync_log(struct kl_job *job)
 {
-    struct kl_partition *partition = KL_CONTAINER_OF(job, struct kl_partition, sync_job);
+    struct kl_partition *partition =
+        KL_CONTAINER_OF(job, struct kl_partition_guarded, sync_job)->partition;
     const enum kl_status status = kl_log_sync(partition->log, INT64_MAX, NULL);
 
     kl_partition_lock(partition);
     const int64_t synced = kl_log_offsets(partition->log).synced;
     if (status != KL_OK) {
-        conclude_up_to(&partition->awaiting_sync, INT64_MAX, storage_error(status));
-        conclude_up_to(&partition->awaiting_commit, INT64_MAX, storage_error(status));
-    } else if (partition->role == KL_ROLE_LEADER) {
-        conclude_up_to(&partition->awaiting_sync, synced, KL_WIRE_NONE);
-        kl_partition_advance(partition, 0, kl_monotonic_ms());
+        complete_up_to(&partition->guarded->awaiting_sync, INT64_MAX, storage_error(status));
+        complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX, storage_error(status));
+    } else if (partition->guarded->role == KL_ROLE_LEADER) {
+        complete_up_to(&partition->guarded->awaiting_sync, synced, KL_WIRE_NONE);
+        kl_partition_advance_high_watermark(partition, 0, kl_monotonic_ms());
     }
-    const bool goes_on = status == KL_OK && synced < partition->sync_target;
-    partition->is_syncing = goes_on;
+    const bool syncs_again = status == KL_OK && synced < partition->guarded->sync_target;
+    partition->guarded->is_syncing = syncs_again;
     kl_partition_unlock(partition);
 
-    if (goes_on) {
-        kl_workers_submit(partition->replicas->options.workers, job, NULL);
+    if (syncs_again) {
+        kl_workers_submit(partition->context->workers, job, NULL);
         return;
     }
     /* The high watermark waits for this sync, and no further append may come to start it. */
     if (status == KL_LIMIT || status == KL_NO_SPACE) {
-        kl_log_chores_retry_sync(partition);
+        partition->context->on_sync_failed(partition);
     }
     kl_partition_release(partition);
 }
@@ -88,7 +87,7 @@ static void start_job(struct kl_partition *partition, struct kl_job *job, bool *
         *is_running = true;
         *job = (struct kl_job){ .work = work };
         kl_partition_retain(partition);
-        kl_workers_submit(partition->replicas->options.workers, job, NULL);
+        kl_workers_submit(partition->context->workers, job, NULL);
     }
 }
 
@@ -100,11 +99,12 @@ static enum kl_wire_error admit(const struct kl_partition *partition,
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    if ((append->log.leader_epoch != -1 && append->log.leader_epoch != partition->role_epoch) ||
-        (append->acks == KL_ACKS_ALL && partition->reach != KL_REACH_ENOUGH)) {
+    if ((append->log.leader_epoch != -1 &&
+         append->log.leader_epoch != partition->guarded->role_epoch) ||
+        (append->acks == KL_ACKS_ALL && partition->guarded->isolation != KL_ISOLATION_NONE)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
-    if (append->acks == KL_ACKS_ALL && !partition->isr.is_sufficient) {
+    if (append->acks == KL_ACKS_ALL && !partition->guarded->isr.is_sufficient) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
     }
     if (append->expected_offset != -1 &&
@@ -118,33 +118,35 @@ static void publish(struct kl_partition *partition, const struct kl_appended *ap
 {
     const int64_t end_offset = appended->last_offset + 1;
     /* Only followers' lag is measured in time. */
-    const int64_t now_ms = partition->isr.followers.count > 0 ? kl_monotonic_ms() : 0;
+    const int64_t now_ms = partition->guarded->isr.followers.count > 0 ? kl_monotonic_ms() : 0;
 
     kl_series_add(partition->bytes_in, (int64_t)appended->size);
     kl_series_add(partition->records_in, end_offset - appended->first_offset);
-    kl_isr_appended(&partition->isr, appended->first_offset, now_ms);
+    kl_isr_appended(&partition->guarded->isr, appended->first_offset, now_ms);
     if (appended->needs_sync) {
-        partition->sync_target = end_offset;
+        partition->guarded->sync_target = end_offset;
     }
-    kl_partition_advance(partition, KL_CHANGE_LOG_END, now_ms);
+    kl_partition_advance_high_watermark(partition, KL_CHANGE_LOG_END, now_ms);
 }
 
 static void await_acknowledgement(struct kl_partition *partition, struct kl_leader_append *append)
 {
     const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
-    const bool owes_sync = offsets.synced < partition->sync_target;
+    const bool needs_sync = offsets.synced < partition->guarded->sync_target;
     append->log_start_offset = offsets.start;
 
-    if (owes_sync) {
-        start_job(partition, &partition->sync_job, &partition->is_syncing, sync_log);
+    if (needs_sync) {
+        start_job(partition, &partition->guarded->sync_job, &partition->guarded->is_syncing,
+                  sync_log);
     }
     if (append->acks == KL_ACKS_ALL && offsets.high_watermark < append->end_offset) {
-        wait_in(&partition->awaiting_commit, append);
-    } else if (append->acks == KL_ACKS_LEADER && owes_sync && offsets.synced < append->end_offset &&
-               append->end_offset <= partition->sync_target) {
-        wait_in(&partition->awaiting_sync, append);
+        wait_in(&partition->guarded->awaiting_commit, append);
+    } else if (append->acks == KL_ACKS_LEADER && needs_sync &&
+               offsets.synced < append->end_offset &&
+               append->end_offset <= partition->guarded->sync_target) {
+        wait_in(&partition->guarded->awaiting_sync, append);
     } else {
-        conclude(append, KL_WIRE_NONE);
+        complete(append, KL_WIRE_NONE);
     }
 }
 
@@ -155,7 +157,7 @@ static void fail(struct kl_leader_append *append, enum kl_status status,
         KL_LOG_LIMITED(REPLICA, WARN, "refused a write to %s-%d: %s", append->partition->topic.data,
                        append->partition->index, error->message);
     }
-    conclude(append, storage_error(status));
+    complete(append, storage_error(status));
 }
 
 /* False, with nothing changed, if the log needs a worker first. */
@@ -163,11 +165,11 @@ static bool try_append(struct kl_partition *partition, struct kl_leader_append *
 {
     const enum kl_wire_error refusal = admit(partition, append);
     if (refusal != KL_WIRE_NONE) {
-        conclude(append, refusal);
+        complete(append, refusal);
         return true;
     }
     struct kl_append request = append->log;
-    request.leader_epoch = partition->role_epoch;
+    request.leader_epoch = partition->guarded->role_epoch;
     request.may_block = false;
     struct kl_appended appended;
     struct kl_error error;
@@ -184,7 +186,7 @@ static bool try_append(struct kl_partition *partition, struct kl_leader_append *
     } else if (status == KL_INVALID) {
         append->message = kl_strdup(error.message);
         append->log_start_offset = kl_log_offsets(partition->log).start;
-        conclude(append, appended.refusal);
+        complete(append, appended.refusal);
     } else if (status != KL_AGAIN) {
         fail(append, status, &error);
     }
@@ -194,11 +196,13 @@ static bool try_append(struct kl_partition *partition, struct kl_leader_append *
 /* Only this job takes appends off the queue, so the first stays put while it is unlocked. */
 static void drain_queue(struct kl_job *job)
 {
-    struct kl_partition *partition = KL_CONTAINER_OF(job, struct kl_partition, drain_job);
+    struct kl_partition *partition =
+        KL_CONTAINER_OF(job, struct kl_partition_guarded, drain_job)->partition;
 
     kl_partition_lock(partition);
-    while (partition->role != KL_ROLE_OPENING && !kl_list_is_empty(&partition->queued)) {
-        struct kl_leader_append *append = append_at(partition->queued.next);
+    while (partition->guarded->role != KL_ROLE_OPENING &&
+           !kl_list_is_empty(&partition->guarded->queued)) {
+        struct kl_leader_append *append = append_at(partition->guarded->queued.next);
         if (!try_append(partition, append)) {
             struct kl_error error;
             kl_partition_unlock(partition);
@@ -211,40 +215,51 @@ static void drain_queue(struct kl_job *job)
         }
         kl_wakeup_signal(&append->wakeup);
     }
-    partition->is_draining = false;
+    partition->guarded->is_draining = false;
     kl_partition_unlock(partition);
     kl_partition_release(partition);
 }
 
 static void start_draining(struct kl_partition *partition)
 {
-    if (partition->role != KL_ROLE_OPENING && !kl_list_is_empty(&partition->queued)) {
-        start_job(partition, &partition->drain_job, &partition->is_draining, drain_queue);
+    if (partition->guarded->role != KL_ROLE_OPENING &&
+        !kl_list_is_empty(&partition->guarded->queued)) {
+        start_job(partition, &partition->guarded->drain_job, &partition->guarded->is_draining,
+                  drain_queue);
     }
 }
 
-void kl_appends_review(struct kl_partition *partition)
+void kl_appends_recheck(struct kl_partition *partition)
 {
     const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
     const enum kl_wire_error error = kl_partition_check(partition, access);
     if (error != KL_WIRE_NONE) {
-        conclude_up_to(&partition->awaiting_sync, INT64_MAX, error);
-        conclude_up_to(&partition->awaiting_commit, INT64_MAX, error);
-    } else if (partition->reach != KL_REACH_ENOUGH) {
-        conclude_up_to(&partition->awaiting_commit, INT64_MAX, KL_WIRE_NOT_LEADER_OR_FOLLOWER);
-    } else if (!partition->isr.is_sufficient) {
+        complete_up_to(&partition->guarded->awaiting_sync, INT64_MAX, error);
+        complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX, error);
+    } else if (partition->guarded->isolation != KL_ISOLATION_NONE) {
+        complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
+                       KL_WIRE_NOT_LEADER_OR_FOLLOWER);
+    } else if (!partition->guarded->isr.is_sufficient) {
         /* The high watermark is frozen, so they could only time out. */
-        conclude_up_to(&partition->awaiting_commit, INT64_MAX,
+        complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
     }
-    if (partition->sync_target > 0 &&
-        kl_log_offsets(partition->log).synced < partition->sync_target) {
-        start_job(partition, &partition->sync_job, &partition->is_syncing, sync_log);
+    if (partition->guarded->sync_target > 0 &&
+        kl_log_offsets(partition->log).synced < partition->guarded->sync_target) {
+        start_job(partition, &partition->guarded->sync_job, &partition->guarded->is_syncing,
+                  sync_log);
     }
     start_draining(partition);
 }
 
-static void let_go(struct kl_leader_append *append)
+void kl_partition_retry_sync(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    kl_appends_recheck(partition);
+    kl_partition_unlock(partition);
+}
+
+static void release_append(struct kl_leader_append *append)
 {
     kl_wakeup_cancel(&append->wakeup);
     kl_partition_release(append->partition);
@@ -258,7 +273,7 @@ static void on_woken(struct kl_wakeup *wakeup)
     kl_partition_unlock(append->partition);
 
     if (append->stage == KL_APPEND_DONE) {
-        let_go(append);
+        release_append(append);
     }
     append->on_progress(append);
 }
@@ -271,12 +286,12 @@ void kl_partition_append(struct kl_partition *partition, struct kl_leader_append
     append->partition = partition;
     append->shared_stage = KL_APPEND_QUEUED;
     kl_list_init(&append->link);
-    kl_wakeup_init(&append->wakeup, partition->replicas->wakers, on_woken);
+    kl_wakeup_init(&append->wakeup, partition->context->wakers, on_woken);
 
     kl_partition_lock(partition);
-    if (partition->role == KL_ROLE_OPENING || !kl_list_is_empty(&partition->queued) ||
-        !try_append(partition, append)) {
-        kl_list_push_back(&partition->queued, &append->link);
+    if (partition->guarded->role == KL_ROLE_OPENING ||
+        !kl_list_is_empty(&partition->guarded->queued) || !try_append(partition, append)) {
+        kl_list_push_back(&partition->guarded->queued, &append->link);
         start_draining(partition);
     }
     append->stage = append->shared_stage;
@@ -292,9 +307,9 @@ void kl_leader_append_expire(struct kl_leader_append *append)
     KL_ASSERT(append->stage == KL_APPEND_WAITING);
     kl_partition_lock(append->partition);
     if (append->shared_stage != KL_APPEND_DONE) {
-        conclude(append, KL_WIRE_REQUEST_TIMED_OUT);
+        complete(append, KL_WIRE_REQUEST_TIMED_OUT);
     }
     kl_partition_unlock(append->partition);
     append->stage = KL_APPEND_DONE;
-    let_go(append);
+    release_append(append);
 }

@@ -4,8 +4,7 @@
 #include "klamm/log/read.h"
 #include "klamm/record/batch.h"
 #include "klamm/replica/append.h"
-#include "manager/replica_manager.h"
-#include "partition/partition.h"
+#include "partition/internal.h"
 
 struct write {
     struct kl_leader_append append;
@@ -77,7 +76,7 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
     kl_partition_append(partition, &self->append);
     if (self->append.stage == KL_APPEND_DONE) {
         /* A wake-up rather than a task, to stay behind the writes that were just committed. */
-        kl_wakeup_init(&self->done_at_once, partition->replicas->wakers, on_done_at_once);
+        kl_wakeup_init(&self->done_at_once, partition->context->wakers, on_done_at_once);
         kl_wakeup_signal(&self->done_at_once);
         kl_wakeups_flush();
     } else {
@@ -97,7 +96,8 @@ struct read {
 };
 
 /* Keeps the batches that start below the end offset. */
-static enum kl_status trim(struct read *read, int64_t next_offset, struct kl_error *error)
+static enum kl_status cap_at_end_offset(struct read *read, int64_t next_offset,
+                                        struct kl_error *error)
 {
     struct kl_bytes rest = kl_buf_bytes(&read->bytes);
     read->result.batches = (struct kl_bytes){ rest.data, 0 };
@@ -130,7 +130,7 @@ static bool try_read(struct read *read)
     read->bytes.size = 0;
     enum kl_status status = kl_log_read_into(log, &read->query, &read->bytes, &found, &error);
     if (status == KL_OK) {
-        status = trim(read, found.next_offset, &error);
+        status = cap_at_end_offset(read, found.next_offset, &error);
         kl_read_result_fini(&found);
     }
     if (status == KL_NOT_FOUND) {
@@ -188,6 +188,6 @@ void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t e
     if (try_read(read)) {
         kl_loop_call(kl_loop_current(), finish_read, read);
     } else {
-        kl_workers_submit(partition->replicas->options.workers, &read->job, kl_loop_current());
+        kl_workers_submit(partition->context->workers, &read->job, kl_loop_current());
     }
 }

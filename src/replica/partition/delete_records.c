@@ -2,14 +2,13 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
-#include "manager/replica_manager.h"
-#include "partition/partition.h"
+#include "partition/internal.h"
 
 #define HIGH_WATERMARK (-1)
 
 static const struct kl_partition_access as_leader = { .leader_epoch = -1, .needs_leader = true };
 
-struct trim {
+struct deletion {
     struct kl_partition *partition;
     int64_t offset;
     int64_t deadline_ms;
@@ -22,86 +21,86 @@ struct trim {
     void *arg;
 };
 
-static void finish(struct trim *trim)
+static void finish(struct deletion *deletion)
 {
-    kl_timer_stop(&trim->timer);
-    if (trim->watch) {
-        kl_partition_watch_close(trim->watch);
+    kl_timer_stop(&deletion->timer);
+    if (deletion->watch) {
+        kl_partition_watch_close(deletion->watch);
     }
-    trim->on_done(trim->arg, trim->error, trim->low_watermark);
-    kl_partition_release(trim->partition);
-    free(trim);
+    deletion->on_done(deletion->arg, deletion->error, deletion->low_watermark);
+    kl_partition_release(deletion->partition);
+    free(deletion);
 }
 
 /* Whether there is no more reason to wait. */
-static bool is_settled(struct trim *trim)
+static bool is_complete(struct deletion *deletion)
 {
-    struct kl_partition *partition = trim->partition;
+    struct kl_partition *partition = deletion->partition;
     kl_partition_lock(partition);
-    trim->error = kl_partition_check(partition, as_leader);
-    trim->low_watermark =
-        trim->error == KL_WIRE_NONE
-            ? kl_isr_low_watermark(&partition->isr, kl_log_offsets(partition->log).start)
+    deletion->error = kl_partition_check(partition, as_leader);
+    deletion->low_watermark =
+        deletion->error == KL_WIRE_NONE
+            ? kl_isr_low_watermark(&partition->guarded->isr, kl_log_offsets(partition->log).start)
             : -1;
     kl_partition_unlock(partition);
-    return trim->error != KL_WIRE_NONE || trim->low_watermark >= trim->offset;
+    return deletion->error != KL_WIRE_NONE || deletion->low_watermark >= deletion->offset;
 }
 
-static void on_news(void *arg, const struct kl_partition_event *news)
+static void on_event(void *arg, const struct kl_partition_event *event)
 {
-    (void)news;
-    if (is_settled(arg)) {
+    (void)event;
+    if (is_complete(arg)) {
         finish(arg);
     }
 }
 
 static void on_expired(struct kl_timer *timer)
 {
-    struct trim *trim = KL_CONTAINER_OF(timer, struct trim, timer);
-    if (!is_settled(trim)) {
-        trim->error = KL_WIRE_REQUEST_TIMED_OUT;
+    struct deletion *deletion = KL_CONTAINER_OF(timer, struct deletion, timer);
+    if (!is_complete(deletion)) {
+        deletion->error = KL_WIRE_REQUEST_TIMED_OUT;
     }
-    finish(trim);
+    finish(deletion);
 }
 
 static void delete_locally(struct kl_job *job)
 {
-    struct trim *trim = KL_CONTAINER_OF(job, struct trim, job);
-    struct kl_partition *partition = trim->partition;
-    struct kl_log *log = kl_partition_log(partition, as_leader, &trim->error);
+    struct deletion *deletion = KL_CONTAINER_OF(job, struct deletion, job);
+    struct kl_partition *partition = deletion->partition;
+    struct kl_log *log = kl_partition_log(partition, as_leader, &deletion->error);
     if (!log) {
         return;
     }
-    if (trim->offset == HIGH_WATERMARK) {
-        trim->offset = kl_log_offsets(log).high_watermark;
+    if (deletion->offset == HIGH_WATERMARK) {
+        deletion->offset = kl_log_offsets(log).high_watermark;
     }
     struct kl_error error;
     const enum kl_status status =
-        trim->offset < 0 ? KL_INVALID : kl_log_delete_before(log, trim->offset, &error);
+        deletion->offset < 0 ? KL_INVALID : kl_log_delete_before(log, deletion->offset, &error);
     if (status == KL_INVALID) {
-        trim->error = KL_WIRE_OFFSET_OUT_OF_RANGE;
+        deletion->error = KL_WIRE_OFFSET_OUT_OF_RANGE;
     } else if (status == KL_CLOSED) {
-        trim->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+        deletion->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     } else if (status != KL_OK) {
         KL_LOG_LIMITED(REPLICA, WARN, "cannot delete records of %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
-        trim->error = KL_WIRE_KAFKA_STORAGE_ERROR;
+        deletion->error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }
     kl_partition_lock(partition);
-    kl_partition_announce(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
+    kl_partition_notify(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
     kl_partition_unlock(partition);
 }
 
 static void on_deleted(struct kl_job *job)
 {
-    struct trim *trim = KL_CONTAINER_OF(job, struct trim, job);
-    if (trim->error != KL_WIRE_NONE || is_settled(trim)) {
-        finish(trim);
+    struct deletion *deletion = KL_CONTAINER_OF(job, struct deletion, job);
+    if (deletion->error != KL_WIRE_NONE || is_complete(deletion)) {
+        finish(deletion);
         return;
     }
-    trim->watch = kl_partition_watch_open(
-        trim->partition, KL_CHANGE_LOW_WATERMARK | KL_CHANGE_REPLICAS, on_news, trim);
-    kl_timer_start_at(&trim->timer, trim->deadline_ms);
+    deletion->watch = kl_partition_watch_open(
+        deletion->partition, KL_CHANGE_LOW_WATERMARK | KL_CHANGE_REPLICAS, on_event, deletion);
+    kl_timer_start_at(&deletion->timer, deletion->deadline_ms);
 }
 
 void kl_partition_delete_records(struct kl_partition *partition, int64_t offset, int64_t timeout_ms,
@@ -110,8 +109,8 @@ void kl_partition_delete_records(struct kl_partition *partition, int64_t offset,
                                  void *arg)
 {
     struct kl_loop *loop = kl_loop_current();
-    struct trim *trim = kl_alloc(sizeof(*trim));
-    *trim = (struct trim){
+    struct deletion *deletion = kl_alloc(sizeof(*deletion));
+    *deletion = (struct deletion){
         .partition = partition,
         .offset = offset,
         .deadline_ms = kl_loop_now_ms(loop) + timeout_ms,
@@ -120,7 +119,7 @@ void kl_partition_delete_records(struct kl_partition *partition, int64_t offset,
         .on_done = on_done,
         .arg = arg,
     };
-    kl_timer_init(&trim->timer, loop, on_expired);
+    kl_timer_init(&deletion->timer, loop, on_expired);
     kl_partition_retain(partition);
-    kl_workers_submit(partition->replicas->options.workers, &trim->job, loop);
+    kl_workers_submit(partition->context->workers, &deletion->job, loop);
 }

@@ -3,23 +3,26 @@
 #include "klamm/base/logging.h"
 #include "klamm/log/append.h"
 #include "klamm/metadata/image.h"
+#include "partition/internal.h"
 
 static bool follows_in(const struct kl_partition *partition, int32_t leader_epoch)
 {
-    return partition->role == KL_ROLE_FOLLOWER && partition->role_epoch == leader_epoch;
+    return partition->guarded->role == KL_ROLE_FOLLOWER &&
+           partition->guarded->role_epoch == leader_epoch;
 }
 
-static bool is_still_at(const struct kl_partition *partition, const struct kl_follow_position *from)
+static bool is_still_at(const struct kl_partition *partition,
+                        const struct kl_follower_log_position *from)
 {
-    return follows_in(partition, from->leader_epoch) && !partition->is_copying &&
+    return follows_in(partition, from->leader_epoch) && !partition->guarded->is_worker_writing &&
            kl_log_offsets(partition->log).end == from->end_offset;
 }
 
-bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
-                        struct kl_follow_position *position)
+bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epoch,
+                              struct kl_follower_log_position *position)
 {
     kl_partition_lock(partition);
-    bool is_ready = follows_in(partition, leader_epoch) && !partition->is_copying;
+    bool is_ready = follows_in(partition, leader_epoch) && !partition->guarded->is_worker_writing;
     /* A fetch acknowledges all that comes before it. */
     if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
         kl_log_sync_soon(partition->log);
@@ -27,7 +30,7 @@ bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
     }
     if (is_ready) {
         const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
-        *position = (struct kl_follow_position){
+        *position = (struct kl_follower_log_position){
             .leader_epoch = leader_epoch,
             .last_epoch = kl_log_latest_epoch(partition->log),
             .start_offset = offsets.start,
@@ -42,11 +45,11 @@ bool kl_follow_position(struct kl_partition *partition, int32_t leader_epoch,
 }
 
 /* Between these two, the log is a worker's to change without the mutex. */
-static bool begin_work(struct kl_partition *partition, const struct kl_follow_position *from)
+static bool begin_work(struct kl_partition *partition, const struct kl_follower_log_position *from)
 {
     kl_partition_lock(partition);
     const bool may_work = is_still_at(partition, from);
-    partition->is_copying |= may_work;
+    partition->guarded->is_worker_writing |= may_work;
     kl_partition_unlock(partition);
     return may_work;
 }
@@ -54,9 +57,9 @@ static bool begin_work(struct kl_partition *partition, const struct kl_follow_po
 /* The partition is locked. */
 static void end_work(struct kl_partition *partition)
 {
-    partition->is_copying = false;
-    if (partition->role == KL_ROLE_OPENING) {
-        kl_partition_settle(partition);
+    partition->guarded->is_worker_writing = false;
+    if (partition->guarded->role == KL_ROLE_OPENING) {
+        kl_partition_update_role(partition);
     }
 }
 
@@ -64,35 +67,44 @@ static void end_work(struct kl_partition *partition)
  * what was committed stays so. */
 static bool take_high_watermark(struct kl_partition *partition, int64_t offset)
 {
-    partition->leader_high_watermark = KL_MAX(partition->leader_high_watermark, offset);
-    return partition->matches_leader &&
-           kl_log_raise_high_watermark(partition->log, partition->leader_high_watermark);
+    partition->guarded->leader_high_watermark =
+        KL_MAX(partition->guarded->leader_high_watermark, offset);
+    return partition->guarded->matches_leader &&
+           kl_log_raise_high_watermark(partition->log, partition->guarded->leader_high_watermark);
 }
 
-void kl_follow_hear(struct kl_partition *partition, int32_t leader_epoch, int64_t high_watermark)
+void kl_follower_log_set_fetch_failed(struct kl_partition *partition, bool has_fetch_failed)
+{
+    atomic_store_explicit(&partition->guarded->has_fetch_failed, has_fetch_failed,
+                          memory_order_relaxed);
+}
+
+void kl_follower_log_set_high_watermark(struct kl_partition *partition, int32_t leader_epoch,
+                                        int64_t high_watermark)
 {
     kl_partition_lock(partition);
     if (follows_in(partition, leader_epoch) && take_high_watermark(partition, high_watermark)) {
-        kl_partition_announce(partition, KL_CHANGE_COMMITTED);
+        kl_partition_notify(partition, KL_CHANGE_COMMITTED);
     }
     kl_partition_unlock(partition);
 }
 
-static void take_offsets(struct kl_partition *partition, const struct kl_follow_update *update,
-                         bool has_grown)
+static void take_offsets(struct kl_partition *partition,
+                         const struct kl_follower_log_update *update, bool has_grown)
 {
     unsigned changes = has_grown ? KL_CHANGE_LOG_END : 0;
-    partition->matches_leader = true;
+    partition->guarded->matches_leader = true;
     if (take_high_watermark(partition, update->high_watermark)) {
         changes |= KL_CHANGE_COMMITTED;
     }
     if (kl_log_raise_start(partition->log, update->start_offset)) {
         changes |= KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK;
     }
-    kl_partition_announce(partition, changes);
+    kl_partition_notify(partition, changes);
 }
 
-static enum kl_status append_batches(struct kl_log *log, const struct kl_follow_position *from,
+static enum kl_status append_batches(struct kl_log *log,
+                                     const struct kl_follower_log_position *from,
                                      struct kl_bytes batches, bool may_block,
                                      struct kl_appended *appended, struct kl_error *error)
 {
@@ -108,9 +120,10 @@ static bool takes_offsets_after(enum kl_status append_status)
     return append_status == KL_OK || append_status == KL_NO_SPACE;
 }
 
-static enum kl_status copy_blocking(struct kl_partition *partition,
-                                    const struct kl_follow_position *from,
-                                    const struct kl_follow_update *update, struct kl_error *error)
+static enum kl_status append_blocking(struct kl_partition *partition,
+                                      const struct kl_follower_log_position *from,
+                                      const struct kl_follower_log_update *update,
+                                      struct kl_error *error)
 {
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
@@ -130,12 +143,13 @@ static enum kl_status copy_blocking(struct kl_partition *partition,
     return status;
 }
 
-enum kl_status kl_follow_copy(struct kl_partition *partition, const struct kl_follow_position *from,
-                              const struct kl_follow_update *update, bool may_block,
-                              struct kl_error *error)
+enum kl_status kl_follower_log_append(struct kl_partition *partition,
+                                      const struct kl_follower_log_position *from,
+                                      const struct kl_follower_log_update *update, bool may_block,
+                                      struct kl_error *error)
 {
     if (may_block) {
-        return copy_blocking(partition, from, update, error);
+        return append_blocking(partition, from, update, error);
     }
     kl_partition_lock(partition);
     enum kl_status status = KL_CANCELLED;
@@ -154,10 +168,10 @@ enum kl_status kl_follow_copy(struct kl_partition *partition, const struct kl_fo
     return status;
 }
 
-static void end_cut(struct kl_partition *partition, int64_t truncated_to)
+static void end_truncation(struct kl_partition *partition, int64_t truncated_to)
 {
     kl_partition_lock(partition);
-    kl_partition_announce_cut(partition, truncated_to);
+    kl_partition_notify_truncated(partition, truncated_to);
     end_work(partition);
     kl_partition_unlock(partition);
 }
@@ -170,15 +184,17 @@ static bool is_uncommitted(struct kl_partition *partition, int64_t offset)
     /* An unclean election would have removed this replica from the ISR. */
     const bool is_in_isr = partition->assignment.is_in_isr;
     /* The leader that appended a record is the first to know that it is committed. */
-    const bool was_appended_here = partition->led_epoch >= 0 &&
-                                   kl_log_epoch_at(partition->log, offset) == partition->led_epoch;
+    const bool was_appended_here =
+        partition->guarded->led_epoch >= 0 &&
+        kl_log_epoch_at(partition->log, offset) == partition->guarded->led_epoch;
     kl_partition_unlock(partition);
     return offset >= kl_log_offsets(partition->log).high_watermark &&
            (is_in_isr || was_appended_here);
 }
 
-enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_follow_position *from,
-                             struct kl_epoch_offset diverging, struct kl_error *error)
+enum kl_status kl_follower_log_truncate(struct kl_partition *partition,
+                                        const struct kl_follower_log_position *from,
+                                        struct kl_epoch_offset diverging, struct kl_error *error)
 {
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
@@ -191,7 +207,7 @@ enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_fol
     const int64_t high_watermark = kl_log_offsets(partition->log).high_watermark;
     if (offset < from->end_offset) {
         kl_logger_write(KL_LOGGER_REPLICA, offset < high_watermark ? KL_LEVEL_WARN : KL_LEVEL_INFO,
-                        NULL, "%s-%d: cutting back from offset %lld to %lld to match the leader%s",
+                        NULL, "%s-%d: truncating from offset %lld to %lld to match the leader%s",
                         partition->topic.data, partition->index, (long long)from->end_offset,
                         (long long)offset,
                         offset < high_watermark ? ", which lacks committed records" : "");
@@ -207,40 +223,42 @@ enum kl_status kl_follow_cut(struct kl_partition *partition, const struct kl_fol
         status = kl_log_truncate_fully(partition->log, truncated_to, error);
         truncated_to = 0;
     }
-    end_cut(partition, truncated_to);
+    end_truncation(partition, truncated_to);
     return status;
 }
 
-enum kl_status kl_follow_restart(struct kl_partition *partition,
-                                 const struct kl_follow_position *from, int64_t offset,
-                                 struct kl_error *error)
+enum kl_status kl_follower_log_truncate_fully(struct kl_partition *partition,
+                                              const struct kl_follower_log_position *from,
+                                              int64_t offset, struct kl_error *error)
 {
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
     }
     KL_LOG_LIMITED(REPLICA, INFO,
-                   "%s-%d: starting again at offset %lld, where the leader's log does",
+                   "%s-%d: truncating fully, to start at the leader's log start offset %lld",
                    partition->topic.data, partition->index, (long long)offset);
     const enum kl_status status = kl_log_truncate_fully(partition->log, offset, error);
-    end_cut(partition, 0);
+    end_truncation(partition, 0);
     return status;
 }
 
-enum kl_status kl_follow_drop_damage(struct kl_partition *partition, struct kl_error *error)
+enum kl_status kl_follower_log_set_damaged_aside(struct kl_partition *partition,
+                                                 struct kl_error *error)
 {
     kl_partition_lock(partition);
     const struct kl_assignment *assignment = &partition->assignment;
-    const bool may_work = partition->role == KL_ROLE_FOLLOWER && !partition->is_copying &&
-                          !assignment->is_in_isr && assignment->leader_id != KL_NO_LEADER;
+    const bool may_work = partition->guarded->role == KL_ROLE_FOLLOWER &&
+                          !partition->guarded->is_worker_writing && !assignment->is_in_isr &&
+                          assignment->leader_id != KL_NO_LEADER;
     if (may_work) {
-        partition->is_copying = true;
-        partition->matches_leader = false;
+        partition->guarded->is_worker_writing = true;
+        partition->guarded->matches_leader = false;
     }
     kl_partition_unlock(partition);
     if (!may_work) {
         return KL_CANCELLED;
     }
     const enum kl_status status = kl_log_set_damaged_aside(partition->log, error);
-    end_cut(partition, kl_log_offsets(partition->log).end);
+    end_truncation(partition, kl_log_offsets(partition->log).end);
     return status;
 }

@@ -39,12 +39,12 @@ size_t kl_isr_size(const struct kl_isr *isr)
 struct selection {
     int32_t extra_id; /* One more follower, or -1. */
     bool without_leader;
-    bool only_with_room; /* Leaves out followers that are full, or have not said yet. */
+    bool only_with_space; /* Leaves out followers that are full, or have not said yet. */
 };
 
 static bool is_selected(const struct kl_follower_state *follower, struct selection selection)
 {
-    if (selection.only_with_room && (!follower->has_fetched || follower->is_disk_full)) {
+    if (selection.only_with_space && (!follower->has_fetched || follower->is_disk_full)) {
         return false;
     }
     return follower->member.in_isr || follower->member.id == selection.extra_id;
@@ -76,15 +76,15 @@ static bool meets_minimums(const struct kl_isr *isr, struct selection selection)
     return size >= needed && racks >= isr->rules.min_racks;
 }
 
-static void judge_sufficiency(struct kl_isr *isr)
+static void update_sufficiency(struct kl_isr *isr)
 {
     const struct selection with_predecessor = { .extra_id = isr->predecessor_id };
     isr->is_sufficient = meets_minimums(isr, (struct selection){ .extra_id = -1 });
-    isr->commits_heritage = meets_minimums(isr, with_predecessor);
+    isr->may_commit_inherited = meets_minimums(isr, with_predecessor);
     /* Whoever may be elected must have all that is committed. */
     KL_EACH(follower, isr->followers) {
         if (follower->member.in_elr && !is_selected(follower, with_predecessor)) {
-            isr->commits_heritage = false;
+            isr->may_commit_inherited = false;
         }
     }
 }
@@ -105,7 +105,7 @@ static struct kl_follower_state new_follower(const struct kl_isr_member *member,
 
 /* Having been caught up a moment ago says nothing of a follower that has since been dropped or
  * restarted. The high watermark would wait for it through the whole of its backlog. */
-static void forget_pace(struct kl_follower_state *follower)
+static void reset_caught_up(struct kl_follower_state *follower)
 {
     follower->caught_up_ms = INT64_MIN;
     follower->leader_end_at_fetch = INT64_MAX;
@@ -114,7 +114,7 @@ static void forget_pace(struct kl_follower_state *follower)
 static void set_membership(struct kl_follower_state *follower, bool in_isr)
 {
     if (follower->member.in_isr && !in_isr) {
-        forget_pace(follower);
+        reset_caught_up(follower);
         follower->member.in_elr = true; /* It may be, and only the metadata can say otherwise. */
     }
     follower->member.in_isr = in_isr;
@@ -160,7 +160,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
         isr->is_recovering = assignment->is_recovering;
         isr->is_proposing = false;
     }
-    judge_sufficiency(isr);
+    update_sufficiency(isr);
 }
 
 bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_fetch fetch,
@@ -171,7 +171,7 @@ bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_
     }
     if (!follower->member.in_isr && (fetch.broker_epoch != follower->broker_epoch ||
                                      fetch.fetch_offset < follower->end_offset)) {
-        forget_pace(follower);
+        reset_caught_up(follower);
     }
     /* Under a steady stream a follower never fetches at the very end. It is as good as caught up
      * at its previous fetch once it has everything that existed then. */
@@ -185,7 +185,7 @@ bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_
     follower->stuck_count = is_stuck ? follower->stuck_count + 1 : 0;
     follower->has_fetched = true;
     follower->is_disk_full = fetch.is_disk_full;
-    follower->missed_ms = 0;
+    follower->probe_pending_ms = 0;
     follower->broker_epoch = fetch.broker_epoch;
     follower->start_offset = fetch.start_offset;
     follower->end_offset = fetch.fetch_offset;
@@ -207,7 +207,8 @@ static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower_stat
                          int64_t leader_end_offset, int64_t now_ms)
 {
     /* On an idle partition, only a roll call shows that a follower has stopped fetching. */
-    if (follower->missed_ms != 0 && follower->missed_ms < now_ms - isr->rules.max_lag_ms) {
+    if (follower->probe_pending_ms != 0 &&
+        follower->probe_pending_ms < now_ms - isr->rules.max_lag_ms) {
         return false;
     }
     return follower->end_offset == leader_end_offset ||
@@ -223,7 +224,7 @@ static bool is_eligible(const struct kl_follower_state *follower)
 
 int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset, int64_t now_ms)
 {
-    if (!isr->is_sufficient && !isr->commits_heritage) {
+    if (!isr->is_sufficient && !isr->may_commit_inherited) {
         return -1;
     }
     int64_t bound = isr->is_sufficient ? leader_end_offset : isr->epoch_start_offset;
@@ -252,7 +253,7 @@ int64_t kl_isr_confirmed_ns(const struct kl_isr *isr, bool may_be_fenced)
     KL_EACH(follower, isr->followers) {
         if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
             (follower->member.in_elr && awaits_elr)) {
-            confirmed_ns = KL_MIN(confirmed_ns, follower->present_ns);
+            confirmed_ns = KL_MIN(confirmed_ns, follower->confirmed_ns);
         }
     }
     return confirmed_ns;
@@ -305,7 +306,7 @@ bool kl_isr_propose_dropping_full(struct kl_isr *isr, bool is_leader_full)
 {
     const struct selection rest = { .extra_id = -1,
                                     .without_leader = is_leader_full,
-                                    .only_with_room = true };
+                                    .only_with_space = true };
     if (isr->is_proposing || !meets_minimums(isr, rest)) {
         return false;
     }
@@ -357,7 +358,7 @@ void kl_isr_proposal_accepted(struct kl_isr *isr, int32_t partition_epoch, const
     isr->partition_epoch = partition_epoch;
     isr->is_recovering = false;
     isr->is_proposing = false;
-    judge_sufficiency(isr);
+    update_sufficiency(isr);
 }
 
 void kl_isr_proposal_refused(struct kl_isr *isr)

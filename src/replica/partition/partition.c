@@ -1,11 +1,9 @@
 /* A partition's life and role, its listeners, and its high watermark. */
-#include "partition/partition.h"
-#include "controller/log_end_reporter.h"
-#include "controller/request_batcher.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "manager/replica_manager.h"
+#include "klamm/metadata/image.h"
+#include "partition/internal.h"
 
 #define MAX_TOPIC_SERIES 10000
 
@@ -20,18 +18,28 @@ KL_METRIC(shrinks, "klamm_isr_shrinks_total", KL_COUNTER,
 KL_METRIC(expansions, "klamm_isr_expansions_total", KL_COUNTER,
           .help = "Followers that this broker, as a leader, asked to admit to an ISR.");
 
+/* Both parts share one allocation, which the partition pointer frees. */
+struct allocation {
+    struct kl_partition partition;
+    struct kl_partition_guarded guarded;
+};
+
 static void on_proposal(struct kl_wakeup *wakeup)
 {
     struct kl_partition *partition = KL_CONTAINER_OF(wakeup, struct kl_partition, proposal_wakeup);
-    kl_courier_add(partition->replicas->proposals, partition);
+    partition->context->on_isr_proposed(partition);
 }
 
-struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struct kl_str topic,
+struct kl_partition *kl_partition_new(const struct kl_partition_context *context,
+                                      struct kl_replica_manager *replicas, struct kl_str topic,
                                       struct kl_uuid topic_id, int32_t index)
 {
-    struct kl_partition *partition = kl_alloc(sizeof(*partition));
+    struct allocation *allocation = kl_alloc(sizeof(*allocation));
+    struct kl_partition *partition = &allocation->partition;
     *partition = (struct kl_partition){
         .self = (uintptr_t)partition,
+        .context = context,
+        .guarded = &allocation->guarded,
         .replicas = replicas,
         .topic = kl_str_dup(topic),
         .topic_id = topic_id,
@@ -39,20 +47,23 @@ struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struc
         .bytes_in = KL_SERIES(&bytes_in, topic),
         .records_in = KL_SERIES(&records_in, topic),
         .bytes_out = KL_SERIES(&bytes_out, topic),
-        .role = KL_ROLE_OPENING,
         .assignment = { .leader_id = KL_NO_LEADER, .leader_epoch = -1 },
+    };
+    allocation->guarded = (struct kl_partition_guarded){
+        .partition = partition,
+        .role = KL_ROLE_OPENING,
         .role_epoch = -1,
         .led_epoch = -1,
         .predecessor_id = KL_NO_LEADER,
     };
     kl_ref_init(&partition->ref);
-    kl_wakeup_init(&partition->proposal_wakeup, replicas->wakers, on_proposal);
-    pthread_mutex_init(&partition->mutex, NULL);
-    kl_list_init(&partition->end_listeners);
-    kl_list_init(&partition->commit_listeners);
-    kl_list_init(&partition->queued);
-    kl_list_init(&partition->awaiting_sync);
-    kl_list_init(&partition->awaiting_commit);
+    kl_wakeup_init(&partition->proposal_wakeup, context->wakers, on_proposal);
+    pthread_mutex_init(&partition->guarded->mutex, NULL);
+    kl_list_init(&partition->guarded->end_listeners);
+    kl_list_init(&partition->guarded->commit_listeners);
+    kl_list_init(&partition->guarded->queued);
+    kl_list_init(&partition->guarded->awaiting_sync);
+    kl_list_init(&partition->guarded->awaiting_commit);
     return partition;
 }
 
@@ -72,10 +83,10 @@ void kl_partition_release(struct kl_partition *partition)
     kl_series_release(partition->bytes_in);
     kl_series_release(partition->records_in);
     kl_series_release(partition->bytes_out);
-    kl_isr_fini(&partition->isr);
+    kl_isr_fini(&partition->guarded->isr);
     KL_VEC_FINI(&partition->assignment.members);
     kl_str_free(partition->topic);
-    pthread_mutex_destroy(&partition->mutex);
+    pthread_mutex_destroy(&partition->guarded->mutex);
     free(partition);
 }
 
@@ -95,14 +106,15 @@ int32_t kl_partition_index(const struct kl_partition *partition)
 }
 
 void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
-                         bool hear_end)
+                         bool wants_log_end)
 {
     kl_list_remove(&listener->link);
-    kl_list_push_back(hear_end ? &partition->end_listeners : &partition->commit_listeners,
+    kl_list_push_back(wants_log_end ? &partition->guarded->end_listeners
+                                    : &partition->guarded->commit_listeners,
                       &listener->link);
 }
 
-static void tell(struct kl_list *listeners, unsigned changes, int64_t truncated_to)
+static void notify_listeners(struct kl_list *listeners, unsigned changes, int64_t truncated_to)
 {
     KL_LIST_EACH(link, listeners) {
         struct kl_partition_listener *listener =
@@ -113,40 +125,41 @@ static void tell(struct kl_list *listeners, unsigned changes, int64_t truncated_
     }
 }
 
-void kl_partition_announce(struct kl_partition *partition, unsigned changes)
+void kl_partition_notify(struct kl_partition *partition, unsigned changes)
 {
     if (changes != 0) {
-        tell(&partition->end_listeners, changes, INT64_MAX);
+        notify_listeners(&partition->guarded->end_listeners, changes, INT64_MAX);
     }
     if ((changes & ~(unsigned)KL_CHANGE_LOG_END) != 0) {
-        tell(&partition->commit_listeners, changes, INT64_MAX);
+        notify_listeners(&partition->guarded->commit_listeners, changes, INT64_MAX);
     }
 }
 
-void kl_partition_announce_cut(struct kl_partition *partition, int64_t truncated_to)
+void kl_partition_notify_truncated(struct kl_partition *partition, int64_t truncated_to)
 {
     const unsigned changes = KL_CHANGE_TRUNCATED | KL_CHANGE_LOG_END | KL_CHANGE_COMMITTED;
-    tell(&partition->end_listeners, changes, truncated_to);
-    tell(&partition->commit_listeners, changes, truncated_to);
+    notify_listeners(&partition->guarded->end_listeners, changes, truncated_to);
+    notify_listeners(&partition->guarded->commit_listeners, changes, truncated_to);
 }
 
-void kl_partition_advance(struct kl_partition *partition, unsigned changes, int64_t now_ms)
+void kl_partition_advance_high_watermark(struct kl_partition *partition, unsigned changes,
+                                         int64_t now_ms)
 {
     const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
-    int64_t bound = kl_isr_commit_bound(&partition->isr, offsets.end, now_ms);
-    if (offsets.synced < partition->sync_target) {
+    int64_t bound = kl_isr_commit_bound(&partition->guarded->isr, offsets.end, now_ms);
+    if (offsets.synced < partition->guarded->sync_target) {
         bound = KL_MIN(bound, offsets.synced);
     }
     if (bound > offsets.high_watermark && kl_log_raise_high_watermark(partition->log, bound)) {
         changes |= KL_CHANGE_COMMITTED;
         kl_appends_commit(partition, bound);
     }
-    kl_partition_announce(partition, changes);
+    kl_partition_notify(partition, changes);
 }
 
-void kl_partition_propose(struct kl_partition *partition)
+void kl_partition_submit_proposal(struct kl_partition *partition)
 {
-    KL_EACH(follower, partition->isr.followers) {
+    KL_EACH(follower, partition->guarded->isr.followers) {
         if (follower->in_proposal != follower->member.in_isr) {
             kl_metric_add(follower->in_proposal ? &expansions : &shrinks, 1);
             KL_LOG_LIMITED(REPLICA, INFO, "%s-%d: asking to %s broker %d, which is at offset %lld",
@@ -158,7 +171,7 @@ void kl_partition_propose(struct kl_partition *partition)
     kl_wakeup_signal(&partition->proposal_wakeup);
 }
 
-static enum kl_partition_role due_role(const struct kl_partition *partition)
+static enum kl_partition_role wanted_role(const struct kl_partition *partition)
 {
     if (partition->is_removed) {
         return KL_ROLE_REMOVED;
@@ -169,24 +182,24 @@ static enum kl_partition_role due_role(const struct kl_partition *partition)
     if (!partition->log) {
         return KL_ROLE_OPENING;
     }
-    if (partition->assignment.leader_id != partition->replicas->node_id) {
+    if (partition->assignment.leader_id != partition->context->node_id) {
         return KL_ROLE_FOLLOWER;
     }
     /* Where our epoch starts is not known until the work for the last leader is done. */
-    return partition->is_copying ? KL_ROLE_OPENING : KL_ROLE_LEADER;
+    return partition->guarded->is_worker_writing ? KL_ROLE_OPENING : KL_ROLE_LEADER;
 }
 
-static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_ms)
+static void update_leader_state(struct kl_partition *partition, bool is_new_epoch, int64_t now_ms)
 {
     const struct kl_assignment *assignment = &partition->assignment;
     if (is_new_epoch) {
-        partition->led_epoch = assignment->leader_epoch;
-        kl_isr_start_epoch(&partition->isr,
+        partition->guarded->led_epoch = assignment->leader_epoch;
+        kl_isr_start_epoch(&partition->guarded->isr,
                            kl_log_become_leader(partition->log, assignment->leader_epoch),
-                           partition->predecessor_id);
+                           partition->guarded->predecessor_id);
     }
     if (assignment->is_flushed && kl_log_needs_sync(partition->log)) {
-        partition->sync_target = kl_log_offsets(partition->log).end;
+        partition->guarded->sync_target = kl_log_offsets(partition->log).end;
     }
     const struct kl_isr_assignment decided = {
         .leader_id = assignment->leader_id,
@@ -195,9 +208,9 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
         .members = assignment->members.items,
         .member_count = assignment->members.count,
     };
-    kl_isr_assign(&partition->isr, &decided, assignment->rules, now_ms);
-    if (kl_isr_propose_recovered(&partition->isr)) {
-        kl_partition_propose(partition);
+    kl_isr_assign(&partition->guarded->isr, &decided, assignment->rules, now_ms);
+    if (kl_isr_propose_recovered(&partition->guarded->isr)) {
+        kl_partition_submit_proposal(partition);
     }
 }
 
@@ -205,26 +218,26 @@ static void lead(struct kl_partition *partition, bool is_new_epoch, int64_t now_
  * out meanwhile, and would serve the deleted data when it next led. */
 static void hold_tombstones(struct kl_partition *partition)
 {
-    bool is_anyone_out = false;
+    bool has_replica_out_of_isr = false;
     KL_EACH(member, partition->assignment.members) {
-        is_anyone_out |= !member->in_isr;
+        has_replica_out_of_isr |= !member->in_isr;
     }
-    kl_log_hold_tombstones(partition->log, is_anyone_out ? 0 : INT64_MAX);
+    kl_log_hold_tombstones(partition->log, has_replica_out_of_isr ? 0 : INT64_MAX);
 }
 
-void kl_partition_settle(struct kl_partition *partition)
+void kl_partition_update_role(struct kl_partition *partition)
 {
-    const enum kl_partition_role role = due_role(partition);
+    const enum kl_partition_role role = wanted_role(partition);
     const int32_t epoch = partition->assignment.leader_epoch;
-    const bool is_new = role != partition->role || epoch != partition->role_epoch;
+    const bool is_new = role != partition->guarded->role || epoch != partition->guarded->role_epoch;
     const int64_t now_ms = kl_monotonic_ms();
-    partition->role = role;
-    partition->role_epoch = epoch;
+    partition->guarded->role = role;
+    partition->guarded->role_epoch = epoch;
 
     if (is_new) {
-        partition->reach = KL_REACH_ENOUGH;
-        partition->leader_high_watermark = -1;
-        partition->matches_leader = false;
+        partition->guarded->isolation = KL_ISOLATION_NONE;
+        partition->guarded->leader_high_watermark = -1;
+        partition->guarded->matches_leader = false;
         KL_DEBUG(REPLICA, "%s-%d: broker %d leads in epoch %d", partition->topic.data,
                  partition->index, partition->assignment.leader_id, epoch);
     }
@@ -233,17 +246,17 @@ void kl_partition_settle(struct kl_partition *partition)
     }
     const unsigned changes = KL_CHANGE_REPLICAS | (is_new ? KL_CHANGE_ROLE : 0);
     if (role == KL_ROLE_LEADER) {
-        lead(partition, is_new, now_ms);
-        kl_partition_advance(partition, changes, now_ms);
+        update_leader_state(partition, is_new, now_ms);
+        kl_partition_advance_high_watermark(partition, changes, now_ms);
     } else {
-        kl_isr_fini(&partition->isr);
-        partition->sync_target = 0;
+        kl_isr_fini(&partition->guarded->isr);
+        partition->guarded->sync_target = 0;
         if (role == KL_ROLE_FOLLOWER && is_new) {
             kl_log_become_follower(partition->log, epoch);
         }
-        kl_partition_announce(partition, changes);
+        kl_partition_notify(partition, changes);
     }
-    kl_appends_review(partition);
+    kl_appends_recheck(partition);
 }
 
 void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment)
@@ -252,14 +265,14 @@ void kl_partition_assign(struct kl_partition *partition, const struct kl_assignm
     const struct kl_assignment *old = &partition->assignment;
     if (assignment->leader_epoch != old->leader_epoch) {
         const bool is_direct =
-            partition->matches_leader && assignment->leader_epoch - 1 == old->leader_epoch;
-        partition->predecessor_id = is_direct ? old->leader_id : KL_NO_LEADER;
+            partition->guarded->matches_leader && assignment->leader_epoch - 1 == old->leader_epoch;
+        partition->guarded->predecessor_id = is_direct ? old->leader_id : KL_NO_LEADER;
     }
     KL_VEC_FINI(&partition->assignment.members);
     partition->assignment = *assignment;
-    kl_partition_settle(partition);
+    kl_partition_update_role(partition);
     kl_partition_unlock(partition);
-    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+    partition->context->on_updated(partition);
 }
 
 void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log)
@@ -268,16 +281,16 @@ void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log)
     KL_ASSERT(!partition->log);
     partition->log = log;
     partition->is_offline = !log || kl_log_health(log) == KL_IO;
-    kl_partition_settle(partition);
+    kl_partition_update_role(partition);
     kl_partition_unlock(partition);
-    kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+    partition->context->on_updated(partition);
 }
 
 void kl_partition_set_offline(struct kl_partition *partition)
 {
     kl_partition_lock(partition);
     partition->is_offline = true;
-    kl_partition_settle(partition);
+    kl_partition_update_role(partition);
     kl_partition_unlock(partition);
 }
 
@@ -285,7 +298,7 @@ void kl_partition_remove(struct kl_partition *partition)
 {
     kl_partition_lock(partition);
     partition->is_removed = true;
-    kl_partition_settle(partition);
+    kl_partition_update_role(partition);
     kl_partition_unlock(partition);
     kl_wakeup_cancel(&partition->proposal_wakeup);
 }
@@ -293,18 +306,19 @@ void kl_partition_remove(struct kl_partition *partition)
 enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
                                       struct kl_partition_access access)
 {
-    if (partition->role == KL_ROLE_OFFLINE) {
+    if (partition->guarded->role == KL_ROLE_OFFLINE) {
         return KL_WIRE_KAFKA_STORAGE_ERROR;
     }
-    if (partition->role != KL_ROLE_LEADER && partition->role != KL_ROLE_FOLLOWER) {
+    if (partition->guarded->role != KL_ROLE_LEADER &&
+        partition->guarded->role != KL_ROLE_FOLLOWER) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
-    if (access.leader_epoch != -1 && access.leader_epoch != partition->role_epoch) {
-        return access.leader_epoch < partition->role_epoch ? KL_WIRE_FENCED_LEADER_EPOCH
-                                                           : KL_WIRE_UNKNOWN_LEADER_EPOCH;
+    if (access.leader_epoch != -1 && access.leader_epoch != partition->guarded->role_epoch) {
+        return access.leader_epoch < partition->guarded->role_epoch ? KL_WIRE_FENCED_LEADER_EPOCH
+                                                                    : KL_WIRE_UNKNOWN_LEADER_EPOCH;
     }
-    if (access.needs_leader &&
-        (partition->role != KL_ROLE_LEADER || partition->reach == KL_REACH_NONE)) {
+    if (access.needs_leader && (partition->guarded->role != KL_ROLE_LEADER ||
+                                partition->guarded->isolation == KL_ISOLATION_FULL)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
     return KL_WIRE_NONE;
@@ -323,23 +337,26 @@ struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partit
 struct kl_partition_state kl_partition_snapshot(const struct kl_partition *partition)
 {
     struct kl_log_offsets offsets = { -1, -1, -1, -1, -1 };
-    if (partition->role == KL_ROLE_LEADER || partition->role == KL_ROLE_FOLLOWER) {
+    if (partition->guarded->role == KL_ROLE_LEADER ||
+        partition->guarded->role == KL_ROLE_FOLLOWER) {
         offsets = kl_log_offsets(partition->log);
     }
     return (struct kl_partition_state){
-        .role = partition->role,
+        .role = partition->guarded->role,
         .leader_id = partition->assignment.leader_id,
         .leader_epoch = partition->assignment.leader_epoch,
         .log_start_offset = offsets.start,
         .last_stable_offset = offsets.last_stable,
         .high_watermark = offsets.high_watermark,
         .log_end_offset = offsets.end,
-        .epoch_start_offset =
-            partition->role == KL_ROLE_LEADER ? partition->isr.epoch_start_offset : -1,
+        .epoch_start_offset = partition->guarded->role == KL_ROLE_LEADER
+                                  ? partition->guarded->isr.epoch_start_offset
+                                  : -1,
         .max_batch_bytes = partition->assignment.max_batch_bytes,
-        .accepts_writes = partition->role == KL_ROLE_LEADER && partition->isr.is_sufficient &&
-                          partition->reach == KL_REACH_ENOUGH,
-        .is_cut_off = partition->reach == KL_REACH_NONE,
+        .accepts_writes = partition->guarded->role == KL_ROLE_LEADER &&
+                          partition->guarded->isr.is_sufficient &&
+                          partition->guarded->isolation == KL_ISOLATION_NONE,
+        .is_cut_off = partition->guarded->isolation == KL_ISOLATION_FULL,
     };
 }
 
@@ -349,4 +366,75 @@ struct kl_partition_state kl_partition_state(struct kl_partition *partition)
     const struct kl_partition_state state = kl_partition_snapshot(partition);
     kl_partition_unlock(partition);
     return state;
+}
+
+void kl_partition_remove_listener(struct kl_partition *partition,
+                                  struct kl_partition_listener *listener)
+{
+    kl_partition_lock(partition);
+    kl_list_remove(&listener->link);
+    kl_partition_unlock(partition);
+}
+
+void kl_partition_on_start_raised(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    kl_partition_notify(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
+    kl_partition_unlock(partition);
+}
+
+bool kl_partition_matches_leader(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const bool matches = partition->guarded->matches_leader;
+    kl_partition_unlock(partition);
+    return matches;
+}
+
+bool kl_partition_has_working_leader(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const bool has_leader =
+        partition->guarded->matches_leader || partition->guarded->role == KL_ROLE_LEADER;
+    kl_partition_unlock(partition);
+    return has_leader;
+}
+
+bool kl_partition_can_resign(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const bool can_resign =
+        partition->guarded->role == KL_ROLE_LEADER &&
+        kl_isr_can_replace_leader(&partition->guarded->isr, kl_log_offsets(partition->log).end);
+    kl_partition_unlock(partition);
+    return can_resign;
+}
+
+void kl_partition_inspect_log(struct kl_partition *partition,
+                              void (*inspect)(void *arg, const struct kl_partition *partition),
+                              void *arg)
+{
+    kl_partition_lock(partition);
+    if (!partition->guarded->is_worker_writing) {
+        inspect(arg, partition);
+    }
+    kl_partition_unlock(partition);
+}
+
+struct kl_partition_stats kl_partition_stats(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const struct kl_partition_state state = kl_partition_snapshot(partition);
+    const struct kl_isr *isr = &partition->guarded->isr;
+    const bool is_leader = state.role == KL_ROLE_LEADER;
+    const struct kl_partition_stats stats = {
+        .role = state.role,
+        .log = partition->log,
+        .lag_records = KL_MAX(partition->guarded->leader_high_watermark - state.log_end_offset, 0),
+        .is_isolated = partition->guarded->isolation != KL_ISOLATION_NONE,
+        .is_under_replicated = is_leader && kl_isr_size(isr) <= isr->followers.count,
+        .is_under_min_isr = is_leader && !isr->is_sufficient,
+    };
+    kl_partition_unlock(partition);
+    return stats;
 }

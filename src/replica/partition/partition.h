@@ -1,10 +1,7 @@
-/* The inside of a partition, for the files of this area.
- *
- * Locks nest in this order: a partition, then its log or a fetch's set of entries, then a waker.
- * Threads: any, except where a function says otherwise. */
+/* What the rest of the replica area may read of a partition, and the functions that change it.
+ * Only the files in this folder take a partition's mutex or touch the state in internal.h.
+ * Threads: any, except where a field or function says otherwise. */
 #pragma once
-
-#include <pthread.h>
 
 #include "klamm/base/list.h"
 #include "klamm/base/ref.h"
@@ -15,7 +12,26 @@
 #include "klamm/replica/partition.h"
 #include "klamm/replica/wakeup.h"
 
+struct kl_cluster;
+struct kl_partition_guarded;
 struct kl_replica_manager;
+struct kl_throttle;
+
+/* The dependencies and callbacks that all partitions share. It never changes. */
+struct kl_partition_context {
+    int32_t node_id;
+    struct kl_workers *workers;
+    struct kl_wakers *wakers;
+    const struct kl_cluster *cluster;
+    const struct kl_throttle *leader_throttle;
+    /* The leader has an ISR change to send to the controller. Runs on the control loop. */
+    void (*on_isr_proposed)(struct kl_partition *partition);
+    /* The assignment has been replaced, or the log opened. Runs on the control loop. */
+    void (*on_updated)(struct kl_partition *partition);
+    /* An fsync failed for lack of space or file descriptors, so kl_partition_retry_sync must be
+     * called later. Runs on a worker. */
+    void (*on_sync_failed)(struct kl_partition *partition);
+};
 
 /* What the metadata and the settings say of our replica. */
 struct kl_assignment {
@@ -33,10 +49,10 @@ struct kl_assignment {
 };
 
 /* While the controller cannot be reached, who else cannot. */
-enum kl_reach {
-    KL_REACH_ENOUGH,
-    KL_REACH_SOME, /* A follower in the ISR is silent, so nothing more can be committed. */
-    KL_REACH_NONE, /* The followers in the ISR, or our leader, are all silent. */
+enum kl_isolation {
+    KL_ISOLATION_NONE,
+    KL_ISOLATION_PARTIAL, /* A follower in the ISR is silent, so nothing more can be committed. */
+    KL_ISOLATION_FULL,    /* The followers in the ISR, or our leader, are all silent. */
 };
 
 enum kl_fetcher_kind {
@@ -56,7 +72,9 @@ struct kl_partition_listener {
 struct kl_partition {
     struct kl_ref ref;
     uintptr_t self; /* Its own address, as a key for maps. */
-    struct kl_replica_manager *replicas;
+    const struct kl_partition_context *context;
+    struct kl_partition_guarded *guarded; /* Defined in internal.h. */
+    struct kl_replica_manager *replicas;  /* The owner. This folder does not use it. */
     struct kl_str topic;
     struct kl_uuid topic_id;
     int32_t index;
@@ -67,13 +85,11 @@ struct kl_partition {
     /* The control loop's. */
     struct kl_uuid directory; /* Where the metadata places our replica. */
     struct kl_log_config log_config;
-    struct kl_fetcher_post *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
+    struct kl_fetcher_handle *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
     int32_t fetcher_epoch; /* The leader epoch that they were told. */
     struct kl_wakeup proposal_wakeup;
-    bool is_mending;         /* From giving up a damaged log until the leader knows its new end. */
+    bool is_repairing;       /* From giving up a damaged log until the leader knows its new end. */
     int64_t disk_full_at_ms; /* When its log directory was last seen full. */
-
-    pthread_mutex_t mutex; /* Guards the rest. */
 
     /* Only the control loop changes these, so it may read them unlocked. */
     struct kl_log *log; /* Set once. */
@@ -81,53 +97,12 @@ struct kl_partition {
     bool is_removed;
     bool is_offline;
     bool is_disk_full; /* See full_disk.h. */
-
-    enum kl_partition_role role;
-    bool is_copying; /* A worker is making the log match a leader's. */
-    enum kl_reach reach;
-    int32_t role_epoch;     /* The leader epoch for which role was last worked out. */
-    int32_t led_epoch;      /* The last leader epoch that this process led in, or -1. */
-    int32_t predecessor_id; /* The leader of the epoch before, if our log matched its own. */
-    struct kl_isr isr;
-    int64_t roll_call_ns; /* Each follower is to show that it was ours at this time. */
-
-    /* As a follower, in this epoch. */
-    int64_t leader_high_watermark;
-    bool matches_leader;     /* It has confirmed that our log is a prefix of its own. */
-    _Atomic bool is_refused; /* Its last answer was an error. Needs no lock. */
-
-    /* An append that does not move the high watermark need not walk past the consumers. */
-    struct kl_list end_listeners;
-    struct kl_list commit_listeners;
-
-    /* Appends. Those that wait are in order of their end offsets. */
-    struct kl_list queued;
-    struct kl_list awaiting_sync;
-    struct kl_list awaiting_commit;
-    int64_t sync_target; /* Nothing is committed beyond the synced offset until it gets here. */
-    bool is_draining;
-    bool is_syncing;
-    struct kl_job drain_job;
-    struct kl_job sync_job;
 };
 
-/* partition.c */
-
 /* Opening, with one reference. Threads: the control loop. */
-struct kl_partition *kl_partition_new(struct kl_replica_manager *replicas, struct kl_str topic,
+struct kl_partition *kl_partition_new(const struct kl_partition_context *context,
+                                      struct kl_replica_manager *replicas, struct kl_str topic,
                                       struct kl_uuid topic_id, int32_t index);
-
-static inline void kl_partition_lock(struct kl_partition *partition)
-{
-    pthread_mutex_lock(&partition->mutex);
-}
-
-/* Also delivers the wake-ups that were raised under the mutex. */
-static inline void kl_partition_unlock(struct kl_partition *partition)
-{
-    pthread_mutex_unlock(&partition->mutex);
-    kl_wakeups_flush();
-}
 
 /* Consumes the members of assignment. Threads: the control loop. */
 void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment);
@@ -139,42 +114,40 @@ void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log);
 void kl_partition_set_offline(struct kl_partition *partition);
 void kl_partition_remove(struct kl_partition *partition);
 
-/* The rest of this header needs the mutex held. */
+/* Takes a listener off the partition. Its callback does not run after this returns. */
+void kl_partition_remove_listener(struct kl_partition *partition,
+                                  struct kl_partition_listener *listener);
 
-/* Works out the role again, after one of its causes has changed. */
-void kl_partition_settle(struct kl_partition *partition);
+/* Notifies the listeners that the log has raised its own start offset, as retention does. */
+void kl_partition_on_start_raised(struct kl_partition *partition);
 
-enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
-                                      struct kl_partition_access access);
+/* Starts an fsync again, if appends or the high watermark are still waiting for one. */
+void kl_partition_retry_sync(struct kl_partition *partition);
 
-struct kl_partition_state kl_partition_snapshot(const struct kl_partition *partition);
+/* Whether the leader of the current epoch has confirmed that this log is a prefix of its log. */
+bool kl_partition_matches_leader(struct kl_partition *partition);
 
-/* Harmless on a listener that already listens. One that does not hear_end is told only of other
- * changes. */
-void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
-                         bool hear_end);
+/* Whether this broker is the leader, or has had a successful fetch from the current leader. */
+bool kl_partition_has_working_leader(struct kl_partition *partition);
 
-void kl_partition_announce(struct kl_partition *partition, unsigned changes);
-void kl_partition_announce_cut(struct kl_partition *partition, int64_t truncated_to);
+/* Whether this broker is the leader, and could hand over without losing a record or leaving the
+ * ISR too small. See kl_isr_can_replace_leader. */
+bool kl_partition_can_resign(struct kl_partition *partition);
 
-/* On a leader: raises the high watermark as far as the ISR allows, ends the appends that waited
- * for it, and announces that together with changes. */
-void kl_partition_advance(struct kl_partition *partition, unsigned changes, int64_t now_ms);
+/* Calls inspect with the mutex held, so that the log's end stays fixed. Does nothing while a worker
+ * is appending to or truncating the log for a fetcher. */
+void kl_partition_inspect_log(struct kl_partition *partition,
+                              void (*inspect)(void *arg, const struct kl_partition *partition),
+                              void *arg);
 
-/* Sends the proposal that the ISR has just started on its way to the controller. */
-void kl_partition_propose(struct kl_partition *partition);
+/* A consistent view of a partition, for the metrics. */
+struct kl_partition_stats {
+    enum kl_partition_role role;
+    struct kl_log *log;  /* NULL until it is opened. */
+    int64_t lag_records; /* On a follower: committed records that it has yet to fetch. */
+    bool is_isolated;
+    bool is_under_replicated;
+    bool is_under_min_isr;
+};
 
-/* roll_call.c */
-
-/* Notes a sound fetch that came at that time. Returns whether it must be answered at once. */
-bool kl_roll_call_hear(struct kl_partition *partition, struct kl_follower_state *follower,
-                       int32_t session_id, int64_t arrived_ns);
-
-/* append.c */
-
-/* Ends the waiting appends whose fate is known, and sees to the queued ones and to a sync that is
- * owed. */
-void kl_appends_review(struct kl_partition *partition);
-
-/* Ends the appends that waited for the high watermark to get here. */
-void kl_appends_commit(struct kl_partition *partition, int64_t high_watermark);
+struct kl_partition_stats kl_partition_stats(struct kl_partition *partition);

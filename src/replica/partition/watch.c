@@ -1,12 +1,11 @@
 /* Turns a partition's changes, made on any thread, into news on the watcher's loop. */
 #include "klamm/base/alloc.h"
-#include "manager/replica_manager.h"
-#include "partition/partition.h"
+#include "partition/internal.h"
 
 struct kl_partition_watch {
     struct kl_partition *partition;
     unsigned interest;
-    void (*on_news)(void *arg, const struct kl_partition_event *news);
+    void (*on_event)(void *arg, const struct kl_partition_event *event);
     void *arg;
     struct kl_wakeup wakeup;
 
@@ -35,7 +34,7 @@ static void on_woken(struct kl_wakeup *wakeup)
     struct kl_partition_watch *watch = KL_CONTAINER_OF(wakeup, struct kl_partition_watch, wakeup);
 
     kl_partition_lock(watch->partition);
-    const struct kl_partition_event news = {
+    const struct kl_partition_event event = {
         .changes = watch->changes,
         .truncated_to = watch->truncated_to,
         .state = kl_partition_snapshot(watch->partition),
@@ -44,25 +43,25 @@ static void on_woken(struct kl_wakeup *wakeup)
     watch->truncated_to = INT64_MAX;
     kl_partition_unlock(watch->partition);
 
-    watch->on_news(watch->arg, &news);
+    watch->on_event(watch->arg, &event);
 }
 
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
-                        void (*on_news)(void *arg, const struct kl_partition_event *news),
+                        void (*on_event)(void *arg, const struct kl_partition_event *event),
                         void *arg)
 {
     struct kl_partition_watch *watch = kl_alloc(sizeof(*watch));
     *watch = (struct kl_partition_watch){
         .partition = partition,
         .interest = interest | KL_CHANGE_ROLE | KL_CHANGE_TRUNCATED,
-        .on_news = on_news,
+        .on_event = on_event,
         .arg = arg,
         .listener.on_change = on_change,
         .truncated_to = INT64_MAX,
     };
     kl_list_init(&watch->listener.link);
-    kl_wakeup_init(&watch->wakeup, partition->replicas->wakers, on_woken);
+    kl_wakeup_init(&watch->wakeup, partition->context->wakers, on_woken);
     kl_partition_retain(partition);
 
     kl_partition_lock(partition);

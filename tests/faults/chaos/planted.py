@@ -47,14 +47,14 @@ BUGS = {
         ("drop_replies",),
     ),
     "show-unreplicated-records": Bug(
-        "src/replica/fetch/read.c",
+        "src/replica/partition/read.c",
         "KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK",
         "KL_READ_TO_LAST_STABLE : KL_READ_TO_END",
         checker.TWO_VALUES,
         ("isolate", "cut_inward"),
     ),
     "show-open-transactions": Bug(
-        "src/replica/fetch/read.c",
+        "src/replica/partition/read.c",
         "? KL_READ_TO_LAST_STABLE :",
         "? KL_READ_TO_HIGH_WATERMARK :",
         checker.ABORTED_READ,
@@ -68,7 +68,7 @@ BUGS = {
         ("isolate", "cut_inward"),
     ),
     "keep-a-deposed-leaders-tail": Bug(
-        "src/replica/fetch/read.c",
+        "src/replica/partition/read.c",
         "position->last_fetched_epoch >= 0 && position->offset >= result->read.offsets.start",
         "position->last_fetched_epoch >= 0 && position->offset > result->read.offsets.end",
         checker.DIVERGED,

@@ -44,7 +44,7 @@ START_TEST(the_configured_address_of_the_leader_wins)
 }
 END_TEST
 
-START_TEST(a_stale_hint_is_not_followed_and_a_repeated_one_is_no_news)
+START_TEST(a_stale_hint_is_ignored_and_a_repeated_one_is_no_new_epoch)
 {
     kl_locator_init(&locator, &voter, 0);
     ck_assert(follow(1, 4, NULL));
@@ -55,7 +55,7 @@ START_TEST(a_stale_hint_is_not_followed_and_a_repeated_one_is_no_news)
 }
 END_TEST
 
-START_TEST(an_answer_that_names_this_node_does_not_change_the_way_to_the_target)
+START_TEST(a_response_that_names_this_node_keeps_the_connection)
 {
     kl_locator_init(&locator, &voter, 0);
     ck_assert(follow(1, 4, NULL));
@@ -75,7 +75,7 @@ START_TEST(a_bootstrap_server_leads_to_an_unlisted_leader_and_back)
 }
 END_TEST
 
-START_TEST(the_loss_of_a_leader_is_dated_once)
+START_TEST(the_time_of_losing_the_leader_is_recorded_once)
 {
     kl_locator_init(&locator, &voter, 0);
     kl_locator_confirm(&locator, 2);
@@ -91,8 +91,8 @@ UNIT_CASE(locator, tc)
     tcase_add_checked_fixture(tc, NULL, tear_down);
     tcase_add_test(tc, a_voter_asks_itself_and_then_each_in_turn);
     tcase_add_test(tc, the_configured_address_of_the_leader_wins);
-    tcase_add_test(tc, a_stale_hint_is_not_followed_and_a_repeated_one_is_no_news);
-    tcase_add_test(tc, an_answer_that_names_this_node_does_not_change_the_way_to_the_target);
+    tcase_add_test(tc, a_stale_hint_is_ignored_and_a_repeated_one_is_no_new_epoch);
+    tcase_add_test(tc, a_response_that_names_this_node_keeps_the_connection);
     tcase_add_test(tc, a_bootstrap_server_leads_to_an_unlisted_leader_and_back);
-    tcase_add_test(tc, the_loss_of_a_leader_is_dated_once);
+    tcase_add_test(tc, the_time_of_losing_the_leader_is_recorded_once);
 }

@@ -44,7 +44,7 @@ START_TEST(records_wait_for_the_high_watermark)
 }
 END_TEST
 
-START_TEST(a_new_leader_takes_back_records_by_offset)
+START_TEST(a_new_leader_truncates_records_by_offset)
 {
     ck_assert(kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 2, 1 }));
     ck_assert_ok(add(2, 3, "d"));
@@ -53,14 +53,14 @@ START_TEST(a_new_leader_takes_back_records_by_offset)
 }
 END_TEST
 
-START_TEST(a_new_leader_takes_back_an_epoch_that_it_never_saw)
+START_TEST(a_new_leader_truncates_an_epoch_that_it_never_saw)
 {
     ck_assert(kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 9, 1 }));
     ck_assert(kl_position_equal(uncommitted.end, (struct kl_position){ 3, 1 }));
 }
 END_TEST
 
-START_TEST(what_was_applied_cannot_be_taken_back)
+START_TEST(applied_records_cannot_be_truncated)
 {
     ck_assert(!kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 1, 1 }));
     ck_assert(!kl_uncommitted_batches_truncate(&uncommitted, (struct kl_position){ 9, 0 }));
@@ -88,8 +88,8 @@ UNIT_CASE(uncommitted, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, records_wait_for_the_high_watermark);
-    tcase_add_test(tc, a_new_leader_takes_back_records_by_offset);
-    tcase_add_test(tc, a_new_leader_takes_back_an_epoch_that_it_never_saw);
-    tcase_add_test(tc, what_was_applied_cannot_be_taken_back);
+    tcase_add_test(tc, a_new_leader_truncates_records_by_offset);
+    tcase_add_test(tc, a_new_leader_truncates_an_epoch_that_it_never_saw);
+    tcase_add_test(tc, applied_records_cannot_be_truncated);
     tcase_add_test(tc, a_batch_out_of_place_or_damaged_is_not_taken);
 }

@@ -27,7 +27,7 @@ static void assign(struct fixture *f, int32_t partition_epoch, int64_t now_ms)
     kl_isr_assign(&f->isr, &assignment, f->rules, now_ms);
 }
 
-static void lead(struct fixture *f, bool third_in_isr, int64_t log_end_offset)
+static void update_leader_state(struct fixture *f, bool third_in_isr, int64_t log_end_offset)
 {
     *f = (struct fixture){ .rules = { .min_replicas = 2, .min_racks = 1, .max_lag_ms = LAG_MS } };
     for (int32_t id = 1; id <= 3; id++) {
@@ -58,10 +58,10 @@ static void fetch_when_full(struct fixture *f, int32_t id, int64_t offset, int64
     ck_assert(kl_follower_fetched(kl_isr_follower(&f->isr, id), fetched, leader_end, 1));
 }
 
-START_TEST(a_full_follower_is_dropped_only_if_those_with_room_suffice)
+START_TEST(a_full_follower_is_removed_only_if_enough_replicas_have_space)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch_when_full(&f, 3, 10, 10);
     ck_assert(!kl_isr_propose_dropping_full(&f.isr, false)); /* Broker 2 has yet to say. */
     fetch(&f, 2, 10, 10, 1);
@@ -81,7 +81,7 @@ END_TEST
 START_TEST(a_full_follower_joins_only_an_isr_that_is_too_small)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch_when_full(&f, 3, 10, 10);
     ck_assert(!kl_isr_propose_expansion(&f.isr, 3, 10));
     fetch(&f, 2, 20, 20, 2);
@@ -96,7 +96,7 @@ END_TEST
 START_TEST(a_leader_is_replaced_only_by_followers_with_room_and_every_record)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch(&f, 2, 10, 10, 1);
     ck_assert(!kl_isr_can_replace_leader(&f.isr, 10));
     fetch(&f, 3, 9, 10, 1);
@@ -115,7 +115,7 @@ END_TEST
 START_TEST(the_slowest_member_bounds_the_high_watermark)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch(&f, 2, 10, 10, 1);
     ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
     fetch(&f, 3, 4, 10, 1);
@@ -124,12 +124,12 @@ START_TEST(the_slowest_member_bounds_the_high_watermark)
 }
 END_TEST
 
-START_TEST(the_lead_is_confirmed_by_all_who_could_take_it)
+START_TEST(leadership_is_confirmed_by_every_electable_follower)
 {
     struct fixture f;
-    lead(&f, false, 0);
-    kl_isr_follower(&f.isr, 2)->present_ns = 20;
-    kl_isr_follower(&f.isr, 3)->present_ns = 10;
+    update_leader_state(&f, false, 0);
+    kl_isr_follower(&f.isr, 2)->confirmed_ns = 20;
+    kl_isr_follower(&f.isr, 3)->confirmed_ns = 10;
     ck_assert_int_eq(kl_isr_confirmed_ns(&f.isr, true), 20);
 
     fetch(&f, 3, 0, 0, 1);
@@ -153,7 +153,7 @@ END_TEST
 START_TEST(nothing_commits_below_the_minimum)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch(&f, 2, 10, 10, 1);
     ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), 10);
 
@@ -168,7 +168,7 @@ END_TEST
 /* Broker 3 led until offset 10, and is now out of an ISR that needs all three. */
 static void succeed_the_third(struct fixture *f)
 {
-    lead(f, false, 10);
+    update_leader_state(f, false, 10);
     kl_isr_start_epoch(&f->isr, 10, 3);
     f->rules.min_replicas = 3;
     f->members[2].in_elr = true;
@@ -240,7 +240,7 @@ END_TEST
 START_TEST(a_minimum_above_the_replica_count_asks_for_all_replicas)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     f.rules.min_replicas = 5;
     assign(&f, 5, 0);
     ck_assert(f.isr.is_sufficient);
@@ -251,7 +251,7 @@ END_TEST
 START_TEST(two_replicas_in_one_rack_do_not_make_two_racks)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     f.rules.min_racks = 2;
     assign(&f, 5, 0);
     ck_assert(!f.isr.is_sufficient);
@@ -266,7 +266,7 @@ END_TEST
 START_TEST(a_follower_being_dropped_counts_until_the_controller_agrees)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch(&f, 3, 4, 10, 0);
     fetch(&f, 2, 10, 10, LAG_MS);
     ck_assert(!kl_isr_propose_shrink(&f.isr, 10, LAG_MS));
@@ -284,7 +284,7 @@ END_TEST
 START_TEST(a_follower_being_added_counts_at_once)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch(&f, 3, 5, 10, 0);
     ck_assert(kl_isr_propose_expansion(&f.isr, 3, 5));
     fetch(&f, 2, 10, 10, 9000);
@@ -296,10 +296,10 @@ START_TEST(a_follower_being_added_counts_at_once)
 }
 END_TEST
 
-START_TEST(the_first_write_after_a_long_quiet_drops_nobody)
+START_TEST(the_first_write_after_a_long_idle_period_shrinks_nothing)
 {
     struct fixture f;
-    lead(&f, true, 10);
+    update_leader_state(&f, true, 10);
     fetch(&f, 2, 10, 10, 0);
     fetch(&f, 3, 10, 10, 0);
     kl_isr_appended(&f.isr, 10, 60000);
@@ -312,7 +312,7 @@ END_TEST
 START_TEST(a_follower_one_fetch_behind_a_steady_stream_stays)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     for (int64_t step = 0; step < 50; step++) {
         fetch(&f, 2, step, step + 1, step * 100);
         fetch(&f, 3, step, step + 1, step * 100);
@@ -325,7 +325,7 @@ END_TEST
 START_TEST(joining_takes_both_the_high_watermark_and_the_epoch_start)
 {
     struct fixture f;
-    lead(&f, false, 20);
+    update_leader_state(&f, false, 20);
     fetch(&f, 3, 19, 30, 0);
     ck_assert(!kl_isr_propose_expansion(&f.isr, 3, 15));
     fetch(&f, 3, 20, 30, 0);
@@ -339,7 +339,7 @@ END_TEST
 START_TEST(a_returning_follower_holds_nothing_back_until_it_keeps_up)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch(&f, 3, 10, 10, 0);
     f.members[2].in_isr = false;
     assign(&f, 6, 1);
@@ -357,7 +357,7 @@ END_TEST
 START_TEST(a_restarted_broker_cannot_join_on_its_predecessors_fetch)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch(&f, 3, 10, 10, 0);
     f.members[2].broker.epoch = 99;
     assign(&f, 5, 0);
@@ -370,10 +370,10 @@ START_TEST(a_restarted_broker_cannot_join_on_its_predecessors_fetch)
 }
 END_TEST
 
-START_TEST(fenced_and_departing_brokers_do_not_join)
+START_TEST(fenced_and_shutting_down_brokers_do_not_join)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch(&f, 3, 0, 0, 0);
     f.members[2].broker.is_unfenced = _i == 0;
     f.members[2].broker.is_shutting_down = _i == 0;
@@ -386,7 +386,7 @@ END_TEST
 START_TEST(older_metadata_does_not_undo_the_controllers_answer)
 {
     struct fixture f;
-    lead(&f, false, 0);
+    update_leader_state(&f, false, 0);
     fetch(&f, 3, 0, 0, 0);
     ck_assert(kl_isr_propose_expansion(&f.isr, 3, 0));
     assign(&f, 5, 0);
@@ -406,7 +406,7 @@ END_TEST
 START_TEST(consumers_go_only_to_a_member_in_their_rack_that_has_the_offset)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     fetch(&f, 2, 10, 10, 0);
     fetch(&f, 3, 8, 10, 0);
     ck_assert_int_eq(kl_isr_nearest_follower(&f.isr, WEST, 8), 3);
@@ -424,7 +424,7 @@ END_TEST
 START_TEST(the_low_watermark_ignores_fenced_brokers)
 {
     struct fixture f;
-    lead(&f, true, 0);
+    update_leader_state(&f, true, 0);
     const struct kl_follower_fetch trimmed = { .broker_epoch = 20,
                                                .start_offset = 5,
                                                .fetch_offset = 10 };
@@ -442,7 +442,7 @@ END_TEST
 UNIT_CASE(isr, tc)
 {
     tcase_add_test(tc, the_slowest_member_bounds_the_high_watermark);
-    tcase_add_test(tc, the_lead_is_confirmed_by_all_who_could_take_it);
+    tcase_add_test(tc, leadership_is_confirmed_by_every_electable_follower);
     tcase_add_test(tc, nothing_commits_below_the_minimum);
     tcase_add_test(tc, the_predecessor_counts_for_what_was_inherited_and_no_more);
     tcase_add_test(tc, the_predecessor_counts_only_once);
@@ -452,15 +452,15 @@ UNIT_CASE(isr, tc)
     tcase_add_test(tc, two_replicas_in_one_rack_do_not_make_two_racks);
     tcase_add_test(tc, a_follower_being_dropped_counts_until_the_controller_agrees);
     tcase_add_test(tc, a_follower_being_added_counts_at_once);
-    tcase_add_test(tc, the_first_write_after_a_long_quiet_drops_nobody);
+    tcase_add_test(tc, the_first_write_after_a_long_idle_period_shrinks_nothing);
     tcase_add_test(tc, a_follower_one_fetch_behind_a_steady_stream_stays);
     tcase_add_test(tc, joining_takes_both_the_high_watermark_and_the_epoch_start);
     tcase_add_test(tc, a_returning_follower_holds_nothing_back_until_it_keeps_up);
     tcase_add_test(tc, a_restarted_broker_cannot_join_on_its_predecessors_fetch);
-    tcase_add_loop_test(tc, fenced_and_departing_brokers_do_not_join, 0, 2);
+    tcase_add_loop_test(tc, fenced_and_shutting_down_brokers_do_not_join, 0, 2);
     tcase_add_test(tc, older_metadata_does_not_undo_the_controllers_answer);
     tcase_add_test(tc, consumers_go_only_to_a_member_in_their_rack_that_has_the_offset);
-    tcase_add_test(tc, a_full_follower_is_dropped_only_if_those_with_room_suffice);
+    tcase_add_test(tc, a_full_follower_is_removed_only_if_enough_replicas_have_space);
     tcase_add_test(tc, a_full_follower_joins_only_an_isr_that_is_too_small);
     tcase_add_test(tc, a_leader_is_replaced_only_by_followers_with_room_and_every_record);
     tcase_add_test(tc, the_low_watermark_ignores_fenced_brokers);

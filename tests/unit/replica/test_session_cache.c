@@ -83,7 +83,7 @@ START_TEST(a_session_in_use_is_exclusive_and_outlives_its_closing)
 }
 END_TEST
 
-START_TEST(a_large_newcomer_does_not_displace_a_small_session_in_use)
+START_TEST(a_large_new_session_does_not_evict_a_small_one_in_use)
 {
     struct kl_session_cache *cache = new_cache(1, 1000);
     const int32_t small = open_session(cache, false, 1, 0);
@@ -125,7 +125,7 @@ START_TEST(a_session_that_could_never_fit_evicts_nothing)
 }
 END_TEST
 
-START_TEST(a_follower_displaces_a_busy_consumer_but_no_busy_follower)
+START_TEST(a_follower_evicts_a_busy_consumer_but_no_busy_follower)
 {
     struct kl_session_cache *cache = new_cache(1, 1000);
     const int32_t consumer = open_session(cache, false, 1, 0);
@@ -168,10 +168,10 @@ UNIT_CASE(session_cache, tc)
 {
     tcase_add_test(tc, epochs_count_up_from_one_and_refusals_consume_none);
     tcase_add_test(tc, a_session_in_use_is_exclusive_and_outlives_its_closing);
-    tcase_add_test(tc, a_large_newcomer_does_not_displace_a_small_session_in_use);
+    tcase_add_test(tc, a_large_new_session_does_not_evict_a_small_one_in_use);
     tcase_add_test(tc, the_longest_unused_sessions_make_room_for_memory);
     tcase_add_test(tc, a_session_that_could_never_fit_evicts_nothing);
-    tcase_add_test(tc, a_follower_displaces_a_busy_consumer_but_no_busy_follower);
+    tcase_add_test(tc, a_follower_evicts_a_busy_consumer_but_no_busy_follower);
     tcase_add_test(tc, growth_stops_at_the_memory_limit);
     tcase_add_test(tc, expiry_takes_only_older_sessions);
 }

@@ -17,7 +17,7 @@ START_TEST(transfers_average_out_at_the_rate)
 }
 END_TEST
 
-START_TEST(lifting_the_limit_forgives_the_debt)
+START_TEST(removing_the_limit_ends_the_delay)
 {
     struct kl_throttle throttle = { 0 };
     kl_throttle_set_rate(&throttle, 1);
@@ -43,6 +43,6 @@ END_TEST
 UNIT_CASE(throttle, tc)
 {
     tcase_add_test(tc, transfers_average_out_at_the_rate);
-    tcase_add_test(tc, lifting_the_limit_forgives_the_debt);
+    tcase_add_test(tc, removing_the_limit_ends_the_delay);
     tcase_add_test(tc, a_list_names_replicas_by_partition_and_broker);
 }

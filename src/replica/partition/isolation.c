@@ -1,0 +1,43 @@
+/* Decides whether a replica is isolated from the controller and from its other replicas. */
+#include "partition/isolation.h"
+
+#include "partition/internal.h"
+
+static enum kl_isolation isolation_of(const struct kl_isolation_check *check,
+                                      const struct kl_partition *partition)
+{
+    if (!check->is_controller_silent) {
+        return KL_ISOLATION_NONE;
+    }
+    if (partition->guarded->role == KL_ROLE_FOLLOWER) {
+        /* A leader that refuses us has been replaced, and only the controller can say by whom. */
+        const bool has_leader =
+            !atomic_load(&partition->guarded->has_fetch_failed) &&
+            !check->is_silent(check->arg, partition->assignment.leader_id, true);
+        return has_leader ? KL_ISOLATION_NONE : KL_ISOLATION_FULL;
+    }
+    size_t silent = 0;
+    KL_EACH(follower, partition->guarded->isr.followers) {
+        silent +=
+            follower->member.in_isr && check->is_silent(check->arg, follower->member.id, false);
+    }
+    if (silent == 0) {
+        return KL_ISOLATION_NONE;
+    }
+    return silent + 1 < kl_isr_size(&partition->guarded->isr) ? KL_ISOLATION_PARTIAL
+                                                              : KL_ISOLATION_FULL;
+}
+
+bool kl_partition_update_isolation(struct kl_partition *partition,
+                                   const struct kl_isolation_check *check)
+{
+    kl_partition_lock(partition);
+    const enum kl_isolation isolation = isolation_of(check, partition);
+    if (isolation != partition->guarded->isolation) {
+        partition->guarded->isolation = isolation;
+        kl_partition_notify(partition, KL_CHANGE_REPLICAS);
+        kl_appends_recheck(partition);
+    }
+    kl_partition_unlock(partition);
+    return isolation != KL_ISOLATION_NONE;
+}
