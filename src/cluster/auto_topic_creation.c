@@ -1,5 +1,5 @@
-/* Creates topics in the broker's own name. One CreateTopics is out at a time, and carries the
- * orders that gathered while the last one was. */
+/* Batches automatic topic creations into CreateTopics requests. One request is in flight at a time,
+ * and the creations that arrive meanwhile go into the next one. */
 #include "auto_topic_creation.h"
 
 #include "cross_loop_call.h"
@@ -21,8 +21,9 @@ struct creation {
     void *arg;
     int16_t error;
 
-    struct kl_list link;       /* In the queue, in the round, or among another's followers. */
-    struct kl_list duplicates; /* Later orders for the same name. */
+    struct kl_list link; /* In queue, in in_flight, or in another creation's duplicates. */
+    /* Later creations of the same topic, which share this one's result. */
+    struct kl_list duplicates;
 };
 
 struct kl_topic_creator {
@@ -31,10 +32,11 @@ struct kl_topic_creator {
     const struct kl_metadata_publisher *publisher;
     struct kl_metadata_sync *sync;
 
-    struct kl_map by_name; /* The first order for each. */
-    size_t creation_count; /* Followers included. */
+    struct kl_map by_name; /* The first pending creation of each topic. */
+    size_t creation_count; /* Pending creations, including duplicates. */
     struct kl_list queue;
-    struct kl_timer batch_timer; /* Lets the orders of one loop pass arrive. */
+    /* Delays sending until the creations of this loop iteration have arrived. */
+    struct kl_timer batch_timer;
 
     struct kl_list in_flight;
     size_t batch_limit;
@@ -99,8 +101,9 @@ static void note_result(struct kl_topic_creator *creator,
                    KL_STR_ARG(result->error_message));
 }
 
-/* A controller refuses the whole of a request that has too many partitions, and only it knows how
- * many a topic gets by default. */
+/* Whether every topic failed with POLICY_VIOLATION, which is how the controller rejects a request
+ * with too many partitions in total. The broker cannot count them beforehand, because only the
+ * controller knows the default partition count. */
 static bool is_too_large(const struct kl_create_topics_response *response)
 {
     size_t refused = 0;
@@ -156,7 +159,7 @@ static void send_batch(struct kl_timer *timer)
     }
     creator->pending = (struct kl_controller_request){
         .api = &kl_create_topics_schema,
-        .versions = { 4, 7 }, /* From the first in which -1 asks for the defaults. */
+        .versions = { 4, 7 }, /* Version 4 is the first in which -1 means the default. */
         .request = &creator->request,
         .deadline_ms = kl_loop_now_ms(context->options.loop) + BATCH_TIMEOUT_MS,
         .on_done = on_response,

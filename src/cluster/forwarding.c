@@ -1,4 +1,4 @@
-/* Calls from any loop: plain requests, and forwarded ones. */
+/* Sends the broker's own requests, and clients' forwarded requests, over a controller channel. */
 #include "forwarding.h"
 
 #include "cross_loop_call.h"
@@ -7,7 +7,7 @@
 #include "klamm/protocol/messages/envelope.h"
 #include "klamm/protocol/messages/principal.h"
 
-/* The longest that a forwarded request's reply waits for the image. */
+/* The longest that a forwarded request's response waits for the image to catch up. */
 #define READ_OWN_WRITE_MS 1000
 
 struct plain_call {
@@ -94,7 +94,7 @@ static enum kl_status envelope_status(int16_t code)
     }
 }
 
-/* The controller's answer stands even if the image did not catch up in time. */
+/* The controller's response is returned even if the image did not catch up in time. */
 static void on_synced(struct kl_metadata_sync_wait *wait)
 {
     kl_cross_loop_call_return(&KL_CONTAINER_OF(wait, struct forwarded_call, wait)->cross_loop);

@@ -1,5 +1,5 @@
-/* Producer ids, from blocks that the controller grants. A spare block is fetched once half of the
- * current one is gone, so that a steady demand never waits. */
+/* Allocates producer ids from blocks that the controller grants. The next block is prefetched when
+ * half of the current one is used, so that a steady rate of requests never waits. */
 #include "producer_id_manager.h"
 
 #include <pthread.h>
@@ -11,7 +11,7 @@
 struct block {
     int64_t next;
     int64_t end;
-    int64_t prefetch_at; /* Taking this id asks for the spare. */
+    int64_t prefetch_at; /* Allocating this id triggers the prefetch of the next block. */
 };
 
 struct id_wait {
@@ -32,7 +32,7 @@ struct kl_producer_id_manager {
     struct block current;
     struct block next_block;
 
-    /* The control loop's. */
+    /* Only the control loop uses the remaining fields. */
     struct kl_channel *channel;
     int64_t broker_epoch; /* -1 until the broker has registered. */
     struct kl_list waits;

@@ -1,15 +1,17 @@
+/* Computes replication throttle delays, and parses the lists of throttled replicas. */
 #include "klamm/replica/throttle.h"
 
 #include "klamm/base/macros.h"
 
-/* Unused allowance is kept this long, which covers a fetch that was parked while it waited. */
+/* Unused rate accumulates for up to this long, which covers the time that a fetch spends in a long
+ * poll. */
 #define MAX_CREDIT_US 1000000
 
 void kl_throttle_set_rate(struct kl_throttle *throttle, int64_t bytes_per_second)
 {
     const int64_t rate = bytes_per_second == INT64_MAX ? 0 : bytes_per_second;
     if (atomic_exchange(&throttle->bytes_per_second, rate) != rate) {
-        atomic_store(&throttle->paid_at_us, 0);
+        atomic_store(&throttle->next_transfer_us, 0);
     }
 }
 
@@ -21,15 +23,15 @@ void kl_throttle_record(struct kl_throttle *throttle, size_t bytes, int64_t now_
     }
     const int64_t cost_us = (int64_t)bytes * 1000000 / rate;
     const int64_t earliest_us = (now_ms * 1000) - MAX_CREDIT_US;
-    int64_t paid_at_us = atomic_load(&throttle->paid_at_us);
-    while (!atomic_compare_exchange_weak(&throttle->paid_at_us, &paid_at_us,
-                                         KL_MAX(paid_at_us, earliest_us) + cost_us)) {
+    int64_t next_transfer_us = atomic_load(&throttle->next_transfer_us);
+    while (!atomic_compare_exchange_weak(&throttle->next_transfer_us, &next_transfer_us,
+                                         KL_MAX(next_transfer_us, earliest_us) + cost_us)) {
     }
 }
 
 int64_t kl_throttle_delay_ms(const struct kl_throttle *throttle, int64_t now_ms)
 {
-    const int64_t delay_ms = (atomic_load(&throttle->paid_at_us) / 1000) - now_ms;
+    const int64_t delay_ms = (atomic_load(&throttle->next_transfer_us) / 1000) - now_ms;
     return KL_MAX(delay_ms, 0);
 }
 

@@ -1,3 +1,4 @@
+/* Queues wake-ups for each loop, and runs them in one task. */
 #include "klamm/replica/wakeup.h"
 
 #include <stdlib.h>
@@ -9,7 +10,8 @@ static _Thread_local struct kl_waker *unflushed;
 static void run_wakeups(struct kl_task *task)
 {
     struct kl_waker *waker = KL_CONTAINER_OF(task, struct kl_waker, task);
-    /* Whatever is signalled from here on queues behind the marker, for the next pass. */
+    /* Wake-ups that are signalled from now on queue behind the marker, and run in the next
+     * iteration. */
     struct kl_list marker;
 
     pthread_mutex_lock(&waker->mutex);

@@ -1,5 +1,6 @@
-/* Builds a broker's link to the controller, and takes the broker through its life in the cluster.
- * This is for the server; other areas use klamm/cluster/cluster.h and klamm/cluster/calls.h.
+/* Creates, starts and stops a broker's cluster link, and drives unfencing and controlled shutdown.
+ * Only the server uses this header; other areas use klamm/cluster/cluster.h and
+ * klamm/cluster/calls.h.
  *
  *   kl_cluster_new -> kl_cluster_start -> on_caught_up -> kl_cluster_unfence -> on_unfenced
  *                  -> [kl_cluster_shut_down] -> kl_cluster_stop -> kl_cluster_free
@@ -22,7 +23,8 @@ struct kl_cluster_options {
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
 
-    /* Open. The link gives new directories the cluster's id, and registers the directories. */
+    /* The log manager, already open. The link writes the cluster id into new log directories, and
+     * lists the directories in the broker's registration. */
     struct kl_log_manager *store;
 
     /* The broker is registered, and the published image holds that registration. */
@@ -31,7 +33,8 @@ struct kl_cluster_options {
     /* The published image shows the broker unfenced, so clients will be sent to it. */
     void (*on_unfenced)(void *arg);
 
-    /* The broker cannot be part of the cluster, and should stop with this message. */
+    /* A fatal error: the broker cannot be part of the cluster, and should exit with this
+     * message. */
     void (*on_failed)(void *arg, const char *message);
     void *arg;
 };
@@ -39,28 +42,32 @@ struct kl_cluster_options {
 /* Threads: any. */
 struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options);
 
-/* broker_net, which may be NULL, tells which ports were bound for listeners on port 0.
- * controller_net is this node's controller, to be reached by the in-process link; NULL on a node
- * that is only a broker. Both must outlive kl_cluster_stop. Threads: the control loop. */
+/* broker_net, which may be NULL, supplies the bound ports of listeners configured with port 0.
+ * controller_net is the socket server of this node's own controller, which the link connects to
+ * in-process; it is NULL on a broker-only node. Both must outlive kl_cluster_stop.
+ * Threads: the control loop. */
 void kl_cluster_start(struct kl_cluster *cluster, struct kl_socket_server *broker_net,
                       struct kl_socket_server *controller_net);
 
-/* For a node that is also a voter, and so hears of an election before the link would find
- * out by asking. Threads: the control loop. */
+/* Tells the link who leads the quorum. A node that is also a voter learns of an election before its
+ * metadata fetcher would.
+ * Threads: the control loop. */
 void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch);
 
-/* Says that the logs are recovered, and the broker may be given partitions to lead. It may come
- * before on_caught_up. Threads: the control loop. */
+/* Asks the controller to unfence the broker. Call it once the logs are recovered; that may be
+ * before on_caught_up.
+ * Threads: the control loop. */
 void kl_cluster_unfence(struct kl_cluster *cluster);
 
-/* Asks the controller to move this broker's leaderships away, and waits until it has and the
- * published image shows it. False if timeout_ms passed first, or no controller can be found.
- * Threads: any that is neither a loop's nor a worker, while the control loop runs. */
+/* Controlled shutdown: asks the controller to move this broker's leaderships away, and blocks until
+ * the controller has approved and the published image shows the broker fenced. Returns false if
+ * timeout_ms passes first, or no controller can be reached.
+ * Threads: any thread but a loop or a worker, while the control loop runs. */
 bool kl_cluster_shut_down(struct kl_cluster *cluster, int64_t timeout_ms);
 
-/* Closes the connections, and completes every pending call, as it will any later one, with
- * KL_CLOSED. No subscriber is called afterwards.
- * Threads: any that is neither a loop's nor a worker, while the control loop runs. */
+/* Closes the connections, and completes every pending and later call with KL_CLOSED. No subscriber
+ * is called afterwards.
+ * Threads: any thread but a loop or a worker, while the control loop runs. */
 void kl_cluster_stop(struct kl_cluster *cluster);
 
 /* A link that was started must have been stopped. Threads: any, once the loops are freed. */

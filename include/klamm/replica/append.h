@@ -1,10 +1,10 @@
-/* Appending a validated batch as the leader, and waiting for its acknowledgement.
+/* Appends a validated batch on the leader, and waits until it can be acknowledged.
  *
  *     queued -> waiting -> done
  *
- * An append normally skips the first stage, and without replicas or a sync to wait for, the second
- * too. It queues while the log needs a worker to open a file or roll a segment. Appends to one
- * partition reach its log in the order of the calls.
+ * An append is queued only while the log needs a worker to open a file or roll a segment. It waits
+ * only for replication or an fsync. Appends to one partition reach its log in the order of the
+ * calls.
  * Threads: any loop; an append stays on the loop that started it. */
 #pragma once
 
@@ -18,9 +18,10 @@
 #include "klamm/replica/wakeup.h"
 
 enum kl_acks {
-    KL_ACKS_ALL = -1,   /* The high watermark has passed the batch. */
-    KL_ACKS_NONE = 0,   /* It is in the log. */
-    KL_ACKS_LEADER = 1, /* It is in the log, and synced if flush.messages says so. */
+    KL_ACKS_ALL = -1, /* The high watermark has passed the batch. */
+    KL_ACKS_NONE = 0, /* The batch is in the log. */
+    /* The batch is in the log, and synced if flush.messages requires it. */
+    KL_ACKS_LEADER = 1,
 };
 
 enum kl_append_stage {
@@ -29,24 +30,27 @@ enum kl_append_stage {
     KL_APPEND_DONE,
 };
 
-/* Embedded in its request. It must not move, and the batch must stay, until it is done. */
+/* Embedded in the request. The struct must not move, and the batch must stay valid, until the
+ * append is done. */
 struct kl_leader_append {
-    /* leader_epoch is the epoch in which we must lead, or -1 for any. may_block is not used. */
+    /* log.leader_epoch is the epoch in which this broker must be the leader, or -1 for any.
+     * log.may_block is ignored. */
     struct kl_append log;
     enum kl_acks acks;
     int64_t expected_offset; /* As in struct kl_partition_write. */
-    /* Runs when stage has advanced, never inside a call of this header. */
+    /* Runs when stage has advanced, never inside a function of this header. */
     void (*on_progress)(struct kl_leader_append *append);
 
     enum kl_append_stage stage;
 
-    /* The outcome, once done. The numbers are -1 if the batch was not written. */
+    /* The result, valid once done. The offsets and timestamp are -1 if the batch was not written.
+     * For a duplicate batch, they describe the original batch. */
     enum kl_wire_error error;
-    char *message; /* The cause, if there is more to say than the code. The caller frees it. */
+    char *message; /* A detailed error message, or NULL. The caller frees it. */
     int64_t base_offset;
     int64_t end_offset;
     int64_t log_start_offset;
-    int64_t max_timestamp; /* For a duplicate, these are all the original's. */
+    int64_t max_timestamp; /* The batch's largest timestamp. */
 
     /* Private. */
     struct kl_partition *partition;
@@ -59,6 +63,6 @@ struct kl_leader_append {
  * is done. */
 void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append);
 
-/* Makes a waiting append done, with no further callback: with REQUEST_TIMED_OUT, unless it has
- * just met another end. */
+/* Times out a waiting append: it becomes done, without a further callback. The error is
+ * REQUEST_TIMED_OUT, unless another thread has just completed the append. */
 void kl_leader_append_expire(struct kl_leader_append *append);

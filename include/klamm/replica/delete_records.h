@@ -1,5 +1,5 @@
-/* DeleteRecords on a leader: raises the log start offset durably, then waits until the unfenced
- * followers have raised theirs.
+/* Handles DeleteRecords on a leader: raises the log start offset durably, then waits until the
+ * unfenced followers have raised theirs (KIP-107).
  * Threads: any loop. */
 #pragma once
 

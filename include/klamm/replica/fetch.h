@@ -1,8 +1,8 @@
-/* Serves a Fetch request from a consumer or a follower: its session, its reads and its wait.
+/* Serves a Fetch request from a consumer or a follower, including its session and its long poll.
  *
- * A fetch that has too little parks on its partitions and holds no thread. Within a session it
- * touches only the partitions that the request lists or that have changed. Records that are not in
- * the page cache are brought there by a worker.
+ * A fetch with less than min_bytes waits for changes to its partitions without holding a thread. In
+ * a session (KIP-227) it reads only the partitions that the request lists or that have changed. A
+ * worker loads records that are not in the page cache.
  * Threads: any loop; a fetch stays on the loop that started it. */
 #pragma once
 
@@ -16,22 +16,25 @@
 struct kl_fetch;
 struct kl_replica_manager;
 
-/* As the max_bytes of a Klamm follower's request: it wants no records and states no position, and
- * is answered as soon as a high watermark moves. Answering its ordinary fetch for that would leave
- * the leader with no fetch to put the next records in for a whole round trip. */
+/* A Klamm follower sends this as max_bytes to ask for high watermarks only. The leader returns no
+ * records, ignores the fetch offsets, and responds as soon as a high watermark moves. If the leader
+ * completed the follower's ordinary fetch for that instead, new records would have to wait a round
+ * trip for the next fetch. */
 #define KL_FETCH_WATERMARKS_ONLY (-1)
 
 struct kl_fetch_options {
     const struct kl_fetch_request *request; /* Retained until on_done. */
     int16_t version;
-    struct kl_arena *arena; /* Holds the fetch, the response, and the pins of its records. */
-    size_t max_partitions;  /* A session that grows past this is closed. */
+    /* Holds the fetch and its response, and keeps the records' segments pinned. */
+    struct kl_arena *arena;
+    size_t max_partitions; /* A session that grows past this is closed. */
 
-    /* The request claims to be a follower's, and the client has the right to. */
+    /* The request has a replica id, and the client is authorised to act as a follower. */
     bool is_trusted_follower;
     bool (*may_read)(void *arg, struct kl_str topic);
 
-    /* Runs exactly once, and may finish the arena. The response lacks only its leader hints. */
+    /* Runs exactly once, and may free the arena. The caller must still add the current leader to
+     * partitions with errors (KIP-951). */
     void (*on_done)(void *arg, struct kl_fetch_response *response);
     void *arg;
 };
@@ -47,6 +50,6 @@ static inline int32_t kl_fetch_replica_id(const struct kl_fetch_request *request
 struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
                                 const struct kl_fetch_options *options);
 
-/* Nobody will read the response. Ends the fetch soon, perhaps inside this call, without noting in
- * its session that anything was seen. */
+/* Call when the response will not be sent. Completes the fetch soon, possibly inside this call,
+ * without recording in the session that the client received anything. */
 void kl_fetch_abandon(struct kl_fetch *fetch);

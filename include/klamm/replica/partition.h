@@ -1,9 +1,10 @@
-/* This broker's replica of one partition: its log, its role, and on a leader the in-sync replicas
- * and the high watermark. This header is what a coordinator needs to keep its state in a
- * partition: appending, reading back, and watching for changes.
+/* This broker's replica of one partition: its log, its role and, on a leader, the ISR and the high
+ * watermark. Coordinators use this header to append to, read and watch the partitions that store
+ * their state.
  *
- * A partition is shared and reference-counted. It stays a valid object after its topic is deleted
- * or it moves away, and then refuses everything; a topic created again gets new partitions.
+ * A partition is shared between threads and reference-counted. After its topic is deleted or its
+ * replica is reassigned, the object stays valid but every operation fails. A topic that is created
+ * again gets new partition objects.
  * Threads: any loop, except where a function says otherwise. */
 #pragma once
 
@@ -29,14 +30,16 @@ struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition);
 int32_t kl_partition_index(const struct kl_partition *partition);
 
 enum kl_partition_role {
-    KL_ROLE_OPENING,  /* A worker is opening the log, or finishing a cut before we can lead. */
+    /* A worker is opening the log, or must finish a follower's append or truncation before this
+     * broker can lead. */
+    KL_ROLE_OPENING,
     KL_ROLE_FOLLOWER, /* Also while the partition has no leader. */
     KL_ROLE_LEADER,
     KL_ROLE_OFFLINE, /* Its log directory failed. */
     KL_ROLE_REMOVED, /* Deleted or moved away, or the broker is stopping. Final. */
 };
 
-/* One consistent view. The offsets are -1 unless the role is leader or follower. */
+/* A consistent snapshot. The offsets are -1 unless the role is leader or follower. */
 struct kl_partition_state {
     enum kl_partition_role role;
     int32_t leader_id; /* -1 if there is none. */
@@ -45,31 +48,37 @@ struct kl_partition_state {
     int64_t last_stable_offset;
     int64_t high_watermark;
     int64_t log_end_offset;
-    int64_t epoch_start_offset; /* Where our leadership began; -1 unless we lead. */
-    int32_t max_batch_bytes;    /* max.message.bytes, for writers to keep to. */
-    bool accepts_writes;        /* We lead, with enough replicas in sync and within reach. */
-    bool is_cut_off; /* The controller and its other replicas are silent, so this may be stale. */
+    /* The first offset of this leader epoch; -1 unless leader. */
+    int64_t epoch_start_offset;
+    int32_t max_batch_bytes; /* The topic's max.message.bytes. */
+    /* This broker is the leader, the ISR meets its minimums, and the replica is not isolated. */
+    bool accepts_writes;
+    /* Neither the controller nor the other replicas can be reached, so this snapshot may be
+     * stale. */
+    bool is_cut_off;
 };
 
 /* Threads: any. */
 struct kl_partition_state kl_partition_state(struct kl_partition *partition);
 
-/* The latest kl_monotonic_ns by which no other broker had taken over from this one: INT64_MAX if
- * none could, and INT64_MIN if we do not lead. If that is before wanted_ns, which must be past,
- * the followers are asked. A watch hears of a rise as KL_CHANGE_READ_INDEX or KL_CHANGE_REPLICAS.
- */
+/* Returns the latest kl_monotonic_ns time at which this broker is known to have still been the
+ * leader: INT64_MAX if no other replica could take over, and INT64_MIN if it is not the leader. If
+ * that time is before wanted_ns, which must be in the past, the leader starts confirming its
+ * leadership with the followers. A watch reports a later result as KL_CHANGE_READ_INDEX or
+ * KL_CHANGE_REPLICAS. */
 int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t wanted_ns);
 
-/* Which replicas may answer a request. */
+/* The conditions that a replica must meet to serve a request. */
 struct kl_partition_access {
-    int32_t leader_epoch; /* As the client knows it; -1 checks nothing. */
+    int32_t leader_epoch; /* The client's current leader epoch; -1 skips the check. */
     bool needs_leader;
 };
 
-/* The log, for queries such as those of klamm/log/producers.h. It lasts as long as the partition,
- * and must not be changed through this pointer. If this replica may not answer, returns NULL and
- * sets *error to NOT_LEADER_OR_FOLLOWER, FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH or
- * KAFKA_STORAGE_ERROR. Threads: any. */
+/* Returns the log, for queries such as those of klamm/log/producers.h. The log is valid as long as
+ * the partition, and must not be changed through this pointer. If the replica does not meet access,
+ * returns NULL and sets *error to NOT_LEADER_OR_FOLLOWER, FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH
+ * or KAFKA_STORAGE_ERROR.
+ * Threads: any. */
 struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partition_access access,
                                 enum kl_wire_error *error);
 
@@ -79,22 +88,23 @@ enum kl_partition_change {
     KL_CHANGE_ROLE = 4,      /* The role, the leader or its epoch. */
     KL_CHANGE_TRUNCATED = 8,
     KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
-    KL_CHANGE_REPLICAS = 32,      /* Perhaps who is in sync, unfenced or within reach. */
-    KL_CHANGE_READ_INDEX = 64,    /* See kl_partition_confirm_leadership. */
+    /* The ISR, a replica's fencing, or the isolation may have changed. */
+    KL_CHANGE_REPLICAS = 32,
+    KL_CHANGE_READ_INDEX = 64, /* See kl_partition_confirm_leadership. */
 };
 
 struct kl_partition_event {
     unsigned changes; /* A set of enum kl_partition_change, since the previous call. */
-    /* The lowest offset from which records were cut since the previous call, or INT64_MAX.
-     * Whatever was read at or above it is void. */
+    /* The lowest offset that the log was truncated to since the previous call, or INT64_MAX.
+     * Records that were read at or above that offset are no longer valid. */
     int64_t truncated_to;
     struct kl_partition_state state; /* As of just before this call. */
 };
 
-/* Calls on_event on this loop: once soon, with KL_CHANGE_ROLE, and from then on after each change,
- * but at most once per loop pass however many happened. interest is a set of enum
- * kl_partition_change; roles and truncations are always reported. Leadership that
- * was lost and regained between two calls shows as a new epoch. Retains partition. */
+/* Calls on_event on this loop: once soon with KL_CHANGE_ROLE, and then after each change, but at
+ * most once per loop iteration. interest is a set of enum kl_partition_change; role changes and
+ * truncations are always reported. If leadership was lost and regained between two calls, the event
+ * shows a new leader epoch. Retains partition. */
 struct kl_partition_watch *
 kl_partition_watch_open(struct kl_partition *partition, unsigned interest,
                         void (*on_event)(void *arg, const struct kl_partition_event *event),
@@ -110,21 +120,23 @@ struct kl_partition_write {
      * transactional batch is not checked, but its producer epoch is, and a marker's coordinator
      * epoch too. */
     struct kl_bytes batch;
-    /* Refused with NOT_LEADER_OR_FOLLOWER unless we lead in this epoch. -1 takes any. */
+    /* The write fails with NOT_LEADER_OR_FOLLOWER unless this broker is the leader in this epoch.
+     * -1 skips the check. */
     int32_t leader_epoch;
-    /* Refused with OFFSET_OUT_OF_RANGE unless the batch would start here, so that a sole writer
-     * knows its offsets in advance and nothing lands behind a write that failed. -1 takes any. */
+    /* The write fails with OFFSET_OUT_OF_RANGE unless the batch would start at this offset. This
+     * lets a partition's only writer know its offsets in advance, and stops later writes from being
+     * appended after a failed one. -1 skips the check. */
     int64_t expected_offset;
-    /* For a marker: its WriteTxnMarkers' transaction version, or 0. */
+    /* For a marker, the transaction version from WriteTxnMarkers; otherwise 0. */
     int8_t transaction_version;
     int64_t timeout_ms;
 };
 
 struct kl_write_result {
-    /* Besides the two above: NOT_ENOUGH_REPLICAS, RECORD_LIST_TOO_LARGE,
-     * KAFKA_STORAGE_ERROR, INVALID_PRODUCER_EPOCH and TRANSACTION_COORDINATOR_FENCED before the
-     * batch is written; REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS_AFTER_APPEND,
-     * NOT_LEADER_OR_FOLLOWER and KAFKA_STORAGE_ERROR afterwards. */
+    /* Before the batch is written: the errors described in struct kl_partition_write,
+     * NOT_ENOUGH_REPLICAS, RECORD_LIST_TOO_LARGE, KAFKA_STORAGE_ERROR, INVALID_PRODUCER_EPOCH and
+     * TRANSACTION_COORDINATOR_FENCED. After it is written: REQUEST_TIMED_OUT,
+     * NOT_ENOUGH_REPLICAS_AFTER_APPEND, NOT_LEADER_OR_FOLLOWER and KAFKA_STORAGE_ERROR. */
     enum kl_wire_error error;
     /* -1 if the batch was not written. If it was, it may yet be committed despite an error. */
     int64_t base_offset;
@@ -145,13 +157,15 @@ struct kl_partition_batches {
     /* Whole batches, borrowed for the callback. The first may begin before the offset that was
      * asked for. Empty if the log holds nothing more below end_offset. */
     struct kl_bytes batches;
-    int64_t next_offset; /* Where to go on; may skip what compaction removed. */
+    /* The offset to read next. It may skip offsets that compaction removed. */
+    int64_t next_offset;
 };
 
 /* Reads the local log, as leader or follower, from offset up to end_offset (INT64_MAX for the log
- * end): about max_bytes, but always at least one batch. The disk is touched only on a worker.
- * on_read runs exactly once, on this loop and never inside this call. The bytes were in the log
- * at some moment during the read; a watch says if they have been cut since. */
+ * end). It returns about max_bytes, but always at least one batch. Reads that need the disk run on
+ * a worker. on_read runs exactly once, on this loop and never inside this call. The batches were in
+ * the log at some moment during the read; use a watch to learn whether they have been truncated
+ * since. */
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
                        size_t max_bytes,
                        void (*on_read)(void *arg, const struct kl_partition_batches *result),

@@ -1,6 +1,7 @@
-/* The replica manager: keeps this broker's partitions in step with the metadata image, and finds
- * them for requests. Logs are opened and deleted on workers. A partition exists from the moment
- * that the image assigns it to us, and requests that arrive while its log opens wait for it.
+/* The replica manager: creates, updates and removes this broker's partitions as the metadata image
+ * changes, and looks them up for requests. Logs are opened and deleted on workers. A partition
+ * exists as soon as the image assigns it to this broker, and requests wait while its log is being
+ * opened.
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
@@ -23,7 +24,7 @@ struct kl_workers;
 /* Everything is retained until kl_replica_manager_free. */
 struct kl_replica_manager_options {
     struct kl_loop *control;
-    struct kl_loop *const *processors; /* They run the replication fetchers. */
+    struct kl_loop *const *processors; /* The loops that run the replica fetchers. */
     size_t processor_count;
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
@@ -31,20 +32,21 @@ struct kl_replica_manager_options {
     struct kl_cluster *cluster;
 };
 
-/* Hosts nothing until it is started. Threads: any. */
+/* The manager has no partitions until it is started. Threads: any. */
 struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manager_options *options);
 
-/* Subscribes to the metadata. The store must be loaded, the metadata caught up, and the settings
- * must already reflect its dynamic values: logs are cleaned up by them, and a log that the metadata
- * does not assign to us is set aside. */
+/* Subscribes to the metadata. The logs must be loaded, the metadata caught up, and its dynamic
+ * settings applied. Otherwise retention would run with the wrong settings, and a log that a stale
+ * image does not assign to this broker would be set aside as a stray. */
 void kl_replica_manager_start(struct kl_replica_manager *replicas);
 
 /* To be called when a new version of the settings has been published. */
 void kl_replica_manager_configure(struct kl_replica_manager *replicas);
 
-/* Gives up every partition, which answers the requests that wait on one, and stops replicating.
- * No file is deleted. Harmless without kl_replica_manager_start. on_stopped runs on the control
- * loop, never inside this call, once no fetcher is left and no log is being opened or deleted. */
+/* Removes every partition, which completes the requests that wait on one, and stops replicating. No
+ * file is deleted. It may be called without kl_replica_manager_start. on_stopped runs on the
+ * control loop, never inside this call, once no fetcher is left and no log is being opened or
+ * deleted. */
 void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stopped)(void *arg),
                              void *arg);
 
@@ -52,7 +54,7 @@ void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stop
  * Threads: any. */
 void kl_replica_manager_free(struct kl_replica_manager *replicas);
 
-/* For the store's callbacks of the same names. Threads: any. */
+/* Call these from the log manager's callbacks of the same names. Threads: any. */
 void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_t dir_index);
 void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, struct kl_log *log);
 void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, struct kl_log *log);

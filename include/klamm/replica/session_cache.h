@@ -1,11 +1,11 @@
-/* Which incremental fetch sessions (KIP-227) exist, and who is using each.
+/* The cache of incremental fetch sessions (KIP-227), with least-recently-used eviction.
  *
- * The cache is bounded by count and by memory. When it is full, only a session that has gone
- * unused for min_idle_ms makes room for a consumer's, however small it is at that moment; a
- * follower's also displaces the consumer session that was used longest ago.
+ * The cache is limited by session count and by memory. When it is full, a consumer's new session
+ * can evict only a session that has been unused for min_idle_ms, regardless of size. A follower's
+ * new session can also evict the least recently used consumer session.
  *
- * A session belongs to no connection, so a request checks it out, has it to itself on whichever
- * loop it runs, and checks it in. The cache is sharded by session id.
+ * A session is not tied to a connection. A request checks it out, uses it exclusively on its own
+ * loop, and checks it in. The cache is sharded by session id.
  * Threads: any. */
 #pragma once
 
@@ -44,26 +44,29 @@ struct kl_session_counts {
     int64_t evictions;
 };
 
-/* destroy frees a session that has left the cache. It runs unlocked, on any caller's thread. */
+/* destroy frees a session that has left the cache. It runs with no lock held, on the thread of any
+ * caller. */
 struct kl_session_cache *kl_session_cache_new(struct kl_session_limits limits,
                                               void (*destroy)(struct kl_session_slot *slot));
 
 /* Destroys the sessions, none of which may be checked out. */
 void kl_session_cache_free(struct kl_session_cache *cache);
 
-/* Gives slot an id, and leaves it checked out. False if there is no room; the caller then keeps
- * it. */
+/* Adds a session, assigns its id, and leaves it checked out. Returns false if there is no room; the
+ * caller then still owns slot. */
 bool kl_session_cache_admit(struct kl_session_cache *cache, struct kl_session_slot *slot,
                             size_t size_bytes, int64_t now_ms);
 
-/* Checks a session out for the request with this epoch, and moves it on to the next epoch. The
- * refusals are Kafka's: FETCH_SESSION_ID_NOT_FOUND, FETCH_SESSION_TOPIC_ID_ERROR, and
- * INVALID_FETCH_SESSION_EPOCH, which is also the answer while another request has the session. */
+/* Checks a session out for the request with this epoch, and increments the session's epoch. The
+ * errors are Kafka's: FETCH_SESSION_ID_NOT_FOUND, FETCH_SESSION_TOPIC_ID_ERROR and
+ * INVALID_FETCH_SESSION_EPOCH. The last is also returned while another request has the session
+ * checked out. */
 enum kl_wire_error kl_session_cache_check_out(struct kl_session_cache *cache, int32_t id,
                                               int32_t epoch, bool uses_topic_ids, int64_t now_ms,
                                               struct kl_session_slot **slot);
 
-/* Changes what a checked-out session is charged. False if it cannot grow that far. */
+/* Changes the memory accounted to a checked-out session. Returns false if the cache has no room for
+ * the growth, or the session has left the cache. */
 bool kl_session_cache_resize(struct kl_session_cache *cache, struct kl_session_slot *slot,
                              size_t size_bytes, int64_t now_ms);
 
@@ -71,7 +74,7 @@ bool kl_session_cache_resize(struct kl_session_cache *cache, struct kl_session_s
 void kl_session_cache_check_in(struct kl_session_cache *cache, struct kl_session_slot *slot,
                                int64_t now_ms);
 
-/* Harmless if there is no such session. */
+/* Closes a session. Does nothing if there is no session with that id. */
 void kl_session_cache_close(struct kl_session_cache *cache, int32_t id);
 
 /* Closes the sessions that were last used before that time. */

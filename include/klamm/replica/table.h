@@ -1,5 +1,5 @@
-/* The partitions that this broker hosts, as of one metadata image. A request that names many
- * partitions finds each topic once, and takes no lock to do so.
+/* An immutable table of the partitions that this broker hosts, as of one metadata image. A request
+ * looks up each of its topics once, without taking a lock.
  * Threads: immutable. Everything reached through a table lasts as long as it does. */
 #pragma once
 
@@ -14,14 +14,15 @@
 struct kl_partition;
 struct kl_replica_manager;
 
-/* A topic of which we have, or had, at least one replica. */
+/* A topic of which this broker has, or had, at least one replica. */
 struct kl_hosted_topic {
     struct kl_tree_entry entry;
     struct kl_str name;
     struct kl_uuid id;
     struct kl_topic_config config;
     size_t partition_count;
-    struct kl_partition *partitions[]; /* By index; NULL for one that is not here. */
+    /* By index; NULL for a partition that is not hosted here. */
+    struct kl_partition *partitions[];
 };
 
 struct kl_replica_table {
@@ -35,7 +36,7 @@ struct kl_replica_table {
 /* Borrowed until the calling loop's current callback returns. Threads: any loop. */
 const struct kl_replica_table *kl_replica_manager_table(struct kl_replica_manager *replicas);
 
-/* A topic as a request named it. */
+/* The result of looking up a topic by name or id. */
 struct kl_found_topic {
     enum kl_wire_error error; /* UNKNOWN_TOPIC_OR_PARTITION or UNKNOWN_TOPIC_ID. */
     struct kl_str name;       /* Null for an unknown id. */
@@ -46,6 +47,7 @@ struct kl_found_topic {
 struct kl_found_topic kl_table_topic(const struct kl_replica_table *table, struct kl_str name);
 struct kl_found_topic kl_table_topic_by_id(const struct kl_replica_table *table, struct kl_uuid id);
 
-/* NULL if it is not here, with *error set as by kl_replica_manager_find. */
+/* Returns NULL if the partition is not hosted here, and sets *error as kl_replica_manager_find
+ * does. */
 struct kl_partition *kl_found_partition(const struct kl_found_topic *topic, int32_t index,
                                         enum kl_wire_error *error);

@@ -1,6 +1,6 @@
-/* Limits the bytes that replicas outside the ISR copy, so that a reassignment leaves room for
- * clients (KIP-73). The size of a transfer is known only afterwards, so a transfer may start
- * whenever earlier ones are paid for.
+/* The replication throttle: limits the byte rate of replicas outside the ISR, so that a
+ * reassignment leaves bandwidth for clients (KIP-73). A transfer's size is known only afterwards,
+ * so each transfer delays the next by its size divided by the rate.
  * Threads: any. */
 #pragma once
 
@@ -11,13 +11,13 @@
 
 #include "klamm/base/slice.h"
 
-/* Zeroed is unlimited. */
+/* A zeroed throttle is unlimited. */
 struct kl_throttle {
     _Atomic int64_t bytes_per_second;
-    _Atomic int64_t paid_at_us; /* When everything recorded so far will have been paid for. */
+    _Atomic int64_t next_transfer_us; /* The time at which the next transfer may start. */
 };
 
-/* INT64_MAX is unlimited. A new rate forgives what is owed. */
+/* INT64_MAX is unlimited. Changing the rate cancels the current delay. */
 void kl_throttle_set_rate(struct kl_throttle *throttle, int64_t bytes_per_second);
 
 void kl_throttle_record(struct kl_throttle *throttle, size_t bytes, int64_t now_ms);

@@ -1,9 +1,9 @@
-/* Wakes an object on its own loop from any thread. However many objects are signalled, and
- * however often, their loop gets one task per pass; and unlike a task, a wake-up can be withdrawn.
+/* Lets any thread schedule a callback for an object on that object's own loop. A loop gets one task
+ * per iteration, however many of its objects are signalled. Unlike a task, a wake-up can be
+ * cancelled.
  *
- * Signals are raised under partition mutexes. The system call that rouses a sleeping loop waits
- * for kl_wakeups_flush, after the mutex is released, so that the woken thread does not run
- * straight into it.
+ * Signals are raised with a partition's mutex held. The system call that wakes the loop is deferred
+ * to kl_wakeups_flush, after the unlock, so that the woken thread does not block on that mutex.
  * Threads: as each function says. */
 #pragma once
 
@@ -16,13 +16,13 @@
 
 /* One loop's queue. */
 struct kl_waker {
-    alignas(64) pthread_mutex_t mutex; /* A leaf: nothing is locked under it. */
+    alignas(64) pthread_mutex_t mutex; /* No other lock is taken while this one is held. */
     struct kl_list signalled;
     bool is_posted;
 
     struct kl_loop *loop;
     struct kl_task task;
-    struct kl_waker *next_unflushed; /* Belongs to the thread that set is_posted. */
+    struct kl_waker *next_unflushed; /* Used only by the thread that set is_posted. */
 };
 
 struct kl_wakers {
@@ -44,11 +44,13 @@ struct kl_wakeup {
 void kl_wakeup_init(struct kl_wakeup *wakeup, struct kl_wakers *wakers,
                     void (*on_woken)(struct kl_wakeup *));
 
-/* Wake-ups run in the order of their first signal. Threads: any; it must then flush. */
+/* Wake-ups run in the order of their first signal.
+ * Threads: any; that thread must call kl_wakeups_flush afterwards. */
 void kl_wakeup_signal(struct kl_wakeup *wakeup);
 
-/* Delivers what this thread has signalled. Costs nothing if there is none. Threads: any. */
+/* Wakes the loops that this thread has signalled. Cheap if there are none. Threads: any. */
 void kl_wakeups_flush(void);
 
-/* Withdraws a signal. Once nobody can raise another, wakeup may be freed. Threads: its loop. */
+/* Cancels a pending signal. wakeup may be freed once no thread can signal it again.
+ * Threads: its loop. */
 void kl_wakeup_cancel(struct kl_wakeup *wakeup);

@@ -1,5 +1,5 @@
-/* The broker's membership: it registers, and then renews its lease with heartbeats, which
- * also carry its wishes to be unfenced and to shut down (KIP-631). */
+/* Takes the broker through registration, heartbeats, unfencing and controlled shutdown
+ * (KIP-631). */
 #include "broker/broker_lifecycle.h"
 
 #include <inttypes.h>
@@ -15,7 +15,7 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/broker_heartbeat.h"
 
-/* Between heartbeats, while the broker waits for leave to shut down. */
+/* The heartbeat interval while the broker waits for its controlled shutdown to be approved. */
 #define SHUTDOWN_HEARTBEAT_INTERVAL_MS 20
 
 KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
@@ -40,7 +40,7 @@ enum fencing_state {
     FENCING_FENCED_AGAIN,
 };
 
-/* Lives on the thread that waits in kl_cluster_shut_down. */
+/* A controlled shutdown in progress. It is on the stack of the thread that waits for it. */
 struct shutdown_wait {
     struct kl_broker_lifecycle *lifecycle;
     int64_t deadline_ms;
@@ -61,26 +61,30 @@ struct kl_broker_lifecycle {
     enum lifecycle_state state;
     enum fencing_state fencing;
     bool has_caught_up;
-    bool claims_clean_shutdown; /* In the registration that began this incarnation. */
+    /* This incarnation registered with a previous broker epoch (KIP-966). */
+    bool claims_clean_shutdown;
     bool wants_unfence;
 
     struct shutdown_wait *shutdown_wait;
 
     struct kl_controller_request pending;
     bool is_in_flight;
-    bool is_heartbeat_outdated; /* The heartbeat changed after it left. */
+    /* The heartbeat changed while a request was in flight, so the next one is sent at once. */
+    bool is_heartbeat_outdated;
     struct kl_timer timer;
     struct kl_arena arena;
     struct kl_registration registration;
     struct kl_broker_heartbeat_request heartbeat;
 
     int64_t backoff_ms;
-    int64_t registration_deadline_ms; /* Zero until the first refusal. */
+    int64_t registration_deadline_ms; /* Zero until registration first has to wait. */
 
-    struct kl_peer_check *peer_check; /* Of the last process with this node id. */
-    bool is_on_copy;                  /* A log directory is an outdated copy. */
+    /* The check for the predecessor process, while it runs. */
+    struct kl_peer_check *peer_check;
+    bool is_on_copy; /* A log directory is an outdated copy. */
 
-    int64_t replaced_epoch; /* Of the last registration, for identify_job. */
+    /* The previous registration's broker epoch, for identify_job. */
+    int64_t replaced_epoch;
     struct kl_job identify_job;
     enum kl_status identify_status;
     struct kl_error identify_error;
@@ -179,8 +183,9 @@ static void send_heartbeat(struct kl_broker_lifecycle *lifecycle)
     kl_channel_send(lifecycle->options.channel, &lifecycle->pending);
 }
 
-/* The logs are loaded after the broker has registered, and may turn out to have lost records. The
- * controller then still counts them as complete, and would elect them. */
+/* Whether the broker registered as cleanly shut down, but a log has since turned out to have lost
+ * records. Logs are loaded after registration, so the controller still considers such a replica
+ * complete, and could elect it. */
 static bool is_clean_shutdown_claim_false(const struct kl_broker_lifecycle *lifecycle)
 {
     return lifecycle->claims_clean_shutdown &&
@@ -190,7 +195,8 @@ static bool is_clean_shutdown_claim_false(const struct kl_broker_lifecycle *life
 static void start_new_incarnation(struct kl_broker_lifecycle *lifecycle)
 {
     KL_WARN(CLUSTER, "a log has lost records; registering again, as after a crash");
-    /* Only the last byte changes, so that the log directories still know this process. */
+    /* Only the last byte changes, so that the usage files in the log directories still match this
+     * process. */
     lifecycle->registration.incarnation_id.bytes[sizeof(struct kl_uuid) - 1]++;
     lifecycle->claims_clean_shutdown = false;
     lifecycle->heartbeat.want_fence = true;
@@ -198,7 +204,8 @@ static void start_new_incarnation(struct kl_broker_lifecycle *lifecycle)
     lifecycle->state = LIFECYCLE_REGISTERING;
 }
 
-/* Starts the registration timeout, if this is the first obstacle. False once it has passed. */
+/* Starts initial.broker.registration.timeout.ms on the first call. Returns false once it has
+ * expired. */
 static bool may_wait(struct kl_broker_lifecycle *lifecycle, const char *reason)
 {
     if (lifecycle->registration_deadline_ms == 0) {
@@ -210,8 +217,9 @@ static bool may_wait(struct kl_broker_lifecycle *lifecycle, const char *reason)
     return now_ms(lifecycle) < lifecycle->registration_deadline_ms;
 }
 
-/* Whatever listens at the old address may be another program, and a machine that does not answer
- * may be gone for good. So the wait is bounded, and only a known copy gives up at its end. */
+/* The listener at the predecessor's address may be another program, and an unreachable machine may
+ * be gone for good. So the broker waits only until the registration timeout, and then registers. It
+ * fails instead if its directories are a copy and a process is still listening. */
 static void on_predecessor_checked(void *arg, enum kl_peer_state state)
 {
     struct kl_broker_lifecycle *lifecycle = arg;
@@ -236,7 +244,8 @@ static void on_predecessor_checked(void *arg, enum kl_peer_state state)
     }
 }
 
-/* Runs before each attempt, since the partitions that depend on this broker change meanwhile. */
+/* Runs before each registration attempt, because the set of partitions that depend on this broker
+ * can change between attempts. */
 static void register_after_checks(struct kl_broker_lifecycle *lifecycle)
 {
     struct kl_cluster_context *context = lifecycle->context;
@@ -256,7 +265,8 @@ static void register_after_checks(struct kl_broker_lifecycle *lifecycle)
     }
 }
 
-/* Registering again under the same incarnation id only amends the registration. */
+/* Sends a registration or a heartbeat, whichever is due. Registering again with the same
+ * incarnation id only amends the existing registration. */
 static void send_next(struct kl_broker_lifecycle *lifecycle)
 {
     kl_timer_stop(&lifecycle->timer);
@@ -304,8 +314,9 @@ static void finish_shutdown(struct kl_broker_lifecycle *lifecycle, bool is_appro
     }
 }
 
-/* The controller lets a broker go only when the others have reported the offset at which its
- * leaderships moved, so they should not sit on that news. */
+/* Whether any broker is in controlled shutdown. The controller approves a shutdown only after the
+ * other brokers have reported the metadata offset at which its leaderships moved, so this broker
+ * then sends a heartbeat at once. */
 static bool has_broker_shutting_down(const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {

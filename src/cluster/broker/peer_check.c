@@ -1,3 +1,4 @@
+/* Checks for a broker process with a TCP connection and then an ApiVersions request. */
 #include "broker/peer_check.h"
 
 #include "klamm/net/client.h"
@@ -6,8 +7,9 @@
 
 #define TIMEOUT_MS 1000
 
-/* A bare connection comes first, because the timeout of a request does not say whether it had
- * connected. A request follows, because a proxy may accept connections for a dead broker. */
+/* A plain TCP connection is tried first, because a request timeout does not show whether the
+ * connection was made. A request follows, because a proxy may accept connections for a dead
+ * broker. */
 struct kl_peer_check {
     struct kl_cluster_context *context;
     struct kl_probe *probe;   /* NULL once the request has been sent. */
@@ -81,7 +83,7 @@ void kl_peer_check_cancel(struct kl_peer_check *check)
 {
     kl_client_close(check->client);
     check->client = NULL;
-    /* Without a probe there is a request, whose callback frees the check. */
+    /* If the probe has finished, a request is in flight, and its callback frees the check. */
     if (check->probe) {
         kl_probe_cancel(check->probe);
         free(check);

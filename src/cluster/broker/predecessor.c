@@ -1,3 +1,4 @@
+/* Compares a starting broker's log directories and address with its last registration. */
 #include "broker/predecessor.h"
 
 #include "klamm/base/vec.h"
@@ -8,9 +9,9 @@ static bool has_other(struct kl_broker_ids ids, int32_t id)
     return ids.count > (size_t)kl_broker_ids_contain(ids, id);
 }
 
-/* Whether a record is committed only once two replicas have it. The controller stores the cluster's
- * default while eligible leader replicas are on; while they are off, it may elect any last member
- * of the ISR. */
+/* Whether the topic commits a record only once two replicas have it. That requires eligible leader
+ * replicas (KIP-966): with ELR on, the image holds the cluster's default min.insync.replicas; with
+ * ELR off, the controller may elect whichever replica was last in the ISR. */
 static bool commits_on_two_replicas(const struct kl_image *image, struct kl_str topic)
 {
     const struct kl_str name = KL_STR("min.insync.replicas");
@@ -61,23 +62,24 @@ static enum kl_status check_outdated(const struct kl_cluster_context *context,
     return KL_OK;
 }
 
-/* KL_DIR_CURRENT, unless a more recent original of that directory may exist. */
+/* Returns KL_DIR_CURRENT unless the directory is a copy whose original may be more recent. */
 static enum kl_dir_age age_of(const struct kl_cluster_context *context,
                               const struct kl_image *image, size_t dir_index)
 {
     struct kl_log_manager *log_manager = context->options.store;
     const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, dir_index);
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
-    /* Apache Kafka does not write KL_DIR_USAGE_FILE. And a directory that was missing or had failed
-     * in the last run has missed nothing. */
+    /* The age cannot be checked after a run of Apache Kafka, which does not write
+     * KL_DIR_USAGE_FILE. A directory that was missing or failed during the last run received no
+     * writes, so it is not outdated. */
     if (!last || !kl_node_checks_directories(last) || !dir.holds_partitions || !dir.is_online ||
         (last->directories.count > 0 && !kl_directory_ids_contain(last->directories, dir.id))) {
         return KL_DIR_CURRENT;
     }
     const enum kl_dir_age age =
         kl_log_manager_dir_age(log_manager, dir_index, last->epoch, last->incarnation_id);
-    /* A sole voter that was copied with its metadata log is a restored cluster, with no original to
-     * defer to. */
+    /* A sole voter that was copied together with its metadata log is a whole cluster restored from
+     * a backup, so there is no original to prefer. */
     const bool is_restored_cluster =
         context->node->is_sole_voter && kl_log_manager_metadata_dir(log_manager).is_copy;
     return age == KL_DIR_COPIED_IN_USE && is_restored_cluster ? KL_DIR_CURRENT : age;
@@ -103,7 +105,8 @@ enum kl_status kl_predecessor_check_directories(const struct kl_cluster_context 
     return KL_OK;
 }
 
-/* Whether a directory of the last registration is gone, or one that a replica is assigned to. */
+/* Whether a directory is missing that the last registration listed, or that a replica is assigned
+ * to. */
 static bool is_any_directory_missing(const struct kl_cluster_context *context,
                                      const struct kl_image *image, const struct kl_node_image *last)
 {
@@ -152,7 +155,8 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster_c
                                                        struct kl_uuid own_incarnation_id)
 {
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
-    /* A sole voter's metadata log can name no running process but this one. */
+    /* There is nothing to check on a sole voter, whose metadata log cannot name another running
+     * process, or if the last process is known to have ended. */
     if (!last || context->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
                           kl_log_manager_previous_broker_epoch(context->options.store))) {
@@ -160,7 +164,7 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster_c
     }
     const struct kl_str listener = kl_str_from(context->node->inter_broker_listener->name);
     const struct kl_node_endpoint *endpoint = kl_node_image_endpoint(last, listener);
-    /* The address may have passed to another broker since. */
+    /* Another broker may have registered the same address since. */
     KL_TREE_EACH(struct kl_node_image, other, &image->brokers) {
         const struct kl_node_endpoint *theirs = kl_node_image_endpoint(other, listener);
         if (endpoint && theirs && other->epoch > last->epoch && theirs->port == endpoint->port &&

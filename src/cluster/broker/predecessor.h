@@ -1,8 +1,9 @@
-/* Decides whether a starting broker may replace the last process that registered under its node id.
+/* Decides whether a starting broker may replace its predecessor, the last process that registered
+ * with its node id.
  *
  * The controller refuses a second process only while the first has a session. These checks cover
- * what it cannot see: that the log directories are an outdated copy, and that the first process is
- * frozen or cut off rather than dead.
+ * two cases that the controller cannot detect: the log directories are an outdated copy, or the
+ * first process is frozen or partitioned away rather than dead.
  * Threads: the control loop. */
 #pragma once
 
@@ -10,8 +11,9 @@
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/image.h"
 
-/* Tells the store which directories are outdated copies, and which replace missing ones. Returns
- * the epoch of this node id's last registration, or -1, for kl_log_manager_record_usage. */
+/* Tells the log manager which directories are outdated copies, and which replace missing ones.
+ * Returns the broker epoch of this node id's last registration, or -1, to be passed to
+ * kl_log_manager_record_usage. */
 int64_t kl_predecessor_mark_directories(const struct kl_cluster_context *context,
                                         const struct kl_image *image);
 

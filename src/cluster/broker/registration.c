@@ -1,3 +1,4 @@
+/* Collects the listeners, features and log directories that the broker registers with. */
 #include "broker/registration.h"
 
 #include "klamm/base/vec.h"
@@ -60,7 +61,7 @@ void kl_registration_refresh(struct kl_registration *registration,
         add_feature(registration, kl_str_from(feature->name), feature->min_level,
                     feature->max_level);
     }
-    /* Following a quorum whose voters change takes no more than its leader hints (KIP-853). */
+    /* A broker supports a dynamic quorum (KIP-853) just by following leader hints. */
     add_feature(registration, KL_FEATURE_KRAFT, 0, 1);
     add_feature(registration, KL_FEATURE_DIRECTORY_CHECKS, 0, 1);
     const int64_t session_ms =

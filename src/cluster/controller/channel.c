@@ -1,9 +1,10 @@
+/* Queues, sends and retries the requests of one controller channel. */
 #include "controller/channel.h"
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
 
-/* Callers are bounded by their connections already; this bounds them together. */
+/* Limits the queue as a whole. Each client connection already limits its own requests. */
 #define MAX_QUEUED 10000
 
 KL_METRIC(retries, "klamm_cluster_controller_retries_total", KL_COUNTER,
@@ -20,7 +21,7 @@ struct kl_channel {
     const struct kl_locator *locator;
     struct kl_channel_options options;
     struct kl_channel_connection connections[KL_CHANNEL_MAX_CONNECTIONS];
-    uint64_t generation; /* The locator's, when the lanes were last aimed. */
+    uint64_t generation; /* The locator's generation that the connections were made for. */
     struct kl_list queue;
     size_t queued_count;
     struct kl_timer retry_timer;
@@ -132,7 +133,7 @@ static void dispatch(struct kl_channel_connection *connection,
     kl_client_send(connection->client, &request);
 }
 
-/* An errand whose time is up is left for its timer. */
+/* Skips requests that have expired or were over the queue limit. Their timers complete them. */
 static struct kl_controller_request *next_to_send(struct kl_channel *channel, int64_t now_ms)
 {
     KL_LIST_EACH(link, &channel->queue) {

@@ -1,5 +1,6 @@
-/* Carries errands to the active controller, in order of arrival and again after each failure.
- * A channel has a few connections with one errand on each, so a slow answer delays no other.
+/* A controller channel: sends requests to the active controller in arrival order, and retries each
+ * after a failure. A channel has up to four connections with one request in flight on each, so a
+ * slow response does not delay the other requests.
  * Threads: the control loop. */
 #pragma once
 
@@ -12,11 +13,12 @@
 
 struct kl_channel;
 
-/* Embedded in whoever sends it, and idle again once on_done runs. */
+/* Embedded in the sender's own state. It may be reused once on_done runs. */
 struct kl_controller_request {
     const struct kl_api_schema *api;
     struct kl_versions versions;
-    const void *request; /* Encoded at each attempt, so changes in between take effect. */
+    /* Encoded again for each attempt, so a retry includes later changes. */
+    const void *request;
     int64_t deadline_ms;
 
     /* status is as for kl_cluster_reply_fn, and reply is NULL unless it is KL_OK. */
@@ -43,11 +45,13 @@ struct kl_channel *kl_channel_new(struct kl_cluster_context *context,
 /* Threads: any. */
 void kl_channel_free(struct kl_channel *channel);
 
-/* on_done never runs inside this call. The cluster must not have stopped. */
+/* Queues a request. on_done never runs inside this call. The link must not have stopped. */
 void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *pending);
 
-/* The locator has confirmed a leader. */
+/* Call when the locator has confirmed a leader. Reconnects if the target has changed, and sends the
+ * queued requests. */
 void kl_channel_resume(struct kl_channel *channel);
 
-/* The cluster has stopped. Every errand ends with KL_CLOSED, before the loop next sleeps. */
+/* Call when the link has stopped. Every request completes with KL_CLOSED before the loop next
+ * sleeps. */
 void kl_channel_close(struct kl_channel *channel);

@@ -1,5 +1,4 @@
-/* Asks every controller at once who leads. A frozen controller answers nothing, and a broker that
- * waited out a timeout for each of two of them would lose its session. */
+/* Polls every configured controller for the quorum's leader, with one connection to each. */
 #include "controller/discovery.h"
 
 #include "klamm/base/vec.h"
@@ -12,7 +11,7 @@ struct target {
     struct kl_client *client;
     struct kl_log_fetch fetch;
     bool is_in_flight;
-    bool is_down; /* It refused the last connection. */
+    bool is_down; /* The controller refused the last connection. */
 };
 
 struct kl_discovery {
@@ -90,7 +89,8 @@ void kl_discovery_cancel(struct kl_discovery *discovery)
     }
 }
 
-/* Bootstrap servers need not be all of the voters, so only the loss of every one tells. */
+/* With a static voter list, the quorum is down when no majority is up. Bootstrap servers may be
+ * only some of the voters, so then it counts as down only when all of them are. */
 bool kl_discovery_is_quorum_down(const struct kl_discovery *discovery)
 {
     const struct kl_node_config *node = discovery->context->node;

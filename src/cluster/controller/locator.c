@@ -1,3 +1,4 @@
+/* Chooses the controller to send requests to, from the configured voters and from leader hints. */
 #include "controller/locator.h"
 
 #include "klamm/base/alloc.h"
@@ -82,7 +83,8 @@ bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controlle
     }
     mark_unconfirmed(locator, now_ms);
 
-    /* The operator's address wins: the controllers' own may be on another network. */
+    /* Prefer the configured address, because the address in the hint may be on a network that only
+     * the controllers can reach. */
     const struct kl_voter_config *voter = find_voter(locator, hint->id);
     if (voter) {
         set_target_voter(locator, voter);

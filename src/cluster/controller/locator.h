@@ -1,5 +1,6 @@
-/* Which controller to talk to. It goes by this node's own voter, and by the metadata fetches,
- * since no other answers name the leader. It does no I/O.
+/* Tracks which controller the broker sends its requests to, called the target. It learns the leader
+ * from this node's own voter and from metadata Fetch responses, because no other response names the
+ * leader. It does no I/O.
  * Threads: the control loop. */
 #pragma once
 
@@ -12,30 +13,36 @@
 
 struct kl_locator {
     const struct kl_node_config *node;
-    size_t cursor; /* Into the configured controllers. */
+    size_t cursor; /* The position in node->voters, for round-robin retries. */
 
-    int32_t epoch; /* The highest heard of. */
-    int32_t id;    /* The target's; -1 while a bootstrap server has not said. */
-    char *host;    /* NULL for a sole voter without a listener. */
+    int32_t epoch; /* The highest leader epoch seen. */
+    /* The target's node id; -1 for a bootstrap server whose id is not known yet. */
+    int32_t id;
+    char *host; /* NULL for a sole voter without a listener. */
     uint16_t port;
-    bool is_local;       /* The target is this node, whatever id an answer has named since. */
-    uint64_t generation; /* Changes with the way to the target. */
+    /* The target is this node's own controller, even if a response has since changed id. */
+    bool is_local;
+    /* Incremented when the target's address changes, so that clients reconnect. */
+    uint64_t generation;
 
-    bool is_confirmed;  /* The target's last answer was the leader's. */
-    int64_t lost_at_ms; /* Since when it has not been. */
+    bool is_confirmed;  /* The target's last response showed that it is the leader. */
+    int64_t lost_at_ms; /* When is_confirmed last became false. */
 };
 
-/* Retains node. A voter starts with itself. */
+/* Retains node. The first target is this node if it is a voter, else the first configured
+ * controller. */
 void kl_locator_init(struct kl_locator *locator, const struct kl_node_config *node, int64_t now_ms);
 void kl_locator_fini(struct kl_locator *locator);
 
-/* The target answered as the leader. */
+/* Records that the target responded as the leader. */
 void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id);
 
-/* The target failed, or knows of no leader: turns to the next configured controller. */
+/* Makes the next configured controller the target. Call it when the target fails or knows no
+ * leader. */
 void kl_locator_try_next(struct kl_locator *locator, int64_t now_ms);
 
-/* What a refusal says about the leader. The host is null if it gave no address. */
+/* The current leader according to a Fetch response. host is null if the response gave no
+ * address. */
 struct kl_controller_hint {
     int32_t id;
     int32_t epoch;
@@ -43,7 +50,8 @@ struct kl_controller_hint {
     int32_t port;
 };
 
-/* Turns to the leader that the hint names, if it is neither stale nor unknown, and otherwise
- * moves on. True if the hint had a new epoch with a leader, so that there is no need to pause. */
+/* Makes the hinted leader the target. If the hint is stale or names no leader, tries the next
+ * controller instead. Returns true if the hint names a leader in a new epoch, in which case the
+ * caller need not back off. */
 bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controller_hint *hint,
                            int64_t now_ms);

@@ -1,3 +1,4 @@
+/* Extracts the partition result and the leader hint from a metadata Fetch response. */
 #include "controller/log_fetch.h"
 
 #include "klamm/base/vec.h"

@@ -1,4 +1,5 @@
-/* A Fetch of the metadata log, and what its response says. Threads: any. */
+/* Holds a Fetch request for the metadata log, and extracts the result from its response.
+ * Threads: any. */
 #pragma once
 
 #include "controller/locator.h"
@@ -6,16 +7,17 @@
 
 #define KL_LOG_FETCH_VERSIONS ((struct kl_versions){ 13, 18 })
 
-/* The request, with the memory that it points to. */
+/* A Fetch request, together with the one topic and partition that it points to. */
 struct kl_log_fetch {
     struct kl_fetch_request request;
     struct kl_fetch_request_topic topic;
     struct kl_fetch_request_partition partition;
 };
 
-/* NULL if the response has an error of its own, or is not about one partition. */
+/* The response's only partition. NULL if it has a top-level error, or not exactly one partition. */
 const struct kl_fetch_response_partition *
 kl_log_fetch_result(const struct kl_fetch_response *response);
 
-/* Points into response, which must have a result. */
+/* The leader that response names. The hint points into response, for which kl_log_fetch_result must
+ * not be NULL. */
 struct kl_controller_hint kl_log_fetch_hint(const struct kl_fetch_response *response);

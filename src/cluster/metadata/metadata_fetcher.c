@@ -1,5 +1,5 @@
-/* Follows the metadata log, one request at a time: DescribeCluster while the cluster id is
- * unknown, FetchSnapshot while a snapshot is due, and otherwise Fetch. */
+/* Fetches the metadata log, with one request in flight at a time: DescribeCluster while the cluster
+ * id is unknown, FetchSnapshot while a snapshot is being downloaded, and otherwise Fetch. */
 #include "metadata/metadata_fetcher.h"
 
 #include <inttypes.h>
@@ -16,7 +16,8 @@
 #define OVERDUE_MS (MAX_FETCH_WAIT_MS + 250)
 #define ENDPOINT_TYPE_CONTROLLER 2
 
-/* An election is over sooner than this, so the log says nothing of the failures during one. */
+/* Failures are not logged until the leader has been unknown for this long, because a normal
+ * election takes less time. */
 #define QUIET_FAILURE_MS 2000
 #define WARNING_INTERVAL_MS 10000
 
@@ -41,7 +42,7 @@ struct kl_metadata_fetcher {
     struct kl_metadata_fetcher_options options;
     enum fetcher_state state;
     struct kl_client *client;
-    uint64_t generation; /* The locator's, when client was made. */
+    uint64_t generation; /* The locator's generation when client was created. */
     struct kl_timer timer;
     int64_t backoff_ms;
     int64_t quiet_until_ms;
@@ -51,7 +52,7 @@ struct kl_metadata_fetcher {
     struct kl_snapshot_download download;
     struct kl_job load_job;
 
-    /* The request that is on its way. */
+    /* Holds the request in flight. */
     struct kl_arena arena;
 };
 
@@ -68,7 +69,7 @@ static void schedule_request(struct kl_metadata_fetcher *fetcher, int64_t delay_
     kl_timer_start(&fetcher->timer, delay_ms);
 }
 
-/* The locator has been told already. */
+/* Schedules a retry after a failure. The caller has already updated the locator. */
 static void back_off(struct kl_metadata_fetcher *fetcher, const char *cause, bool warn_at_once)
 {
     struct kl_cluster_context *context = fetcher->context;
@@ -89,7 +90,8 @@ static void try_next_controller(struct kl_metadata_fetcher *fetcher, const char 
     back_off(fetcher, cause, warn_at_once);
 }
 
-/* For an error that concerns the whole request. A broker that already serves goes on doing so. */
+/* Handles a top-level error in a response by trying the next controller. A cluster id mismatch is
+ * fatal only before registration, so that a running broker keeps serving. */
 static void on_refused(struct kl_metadata_fetcher *fetcher, const char *api, int16_t code)
 {
     struct kl_cluster_context *context = fetcher->context;
@@ -276,7 +278,8 @@ static void on_snapshot_loaded(struct kl_job *job)
     kl_cluster_context_end_work(fetcher->context);
 }
 
-/* After any refusal the next Fetch finds out who leads, and which snapshot it has. */
+/* After an error the download is discarded. The next Fetch finds the leader and its snapshot
+ * again. */
 static void on_snapshot_chunk(struct kl_metadata_fetcher *fetcher, const void *body)
 {
     struct kl_cluster_context *context = fetcher->context;
@@ -315,7 +318,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     fetcher->state = FETCHER_IDLE;
     kl_arena_fini(&fetcher->arena);
     kl_discovery_cancel(fetcher->options.discovery);
-    /* A reply that had arrived when we turned to another controller says nothing of that one. */
+    /* If the locator changed target after this request was sent, the response says nothing about
+     * the new target. */
     const bool is_obsolete = reply->outcome == KL_REPLY_CANCELLED ||
                              fetcher->generation != fetcher->options.locator->generation;
     if (!context->is_stopped && is_obsolete) {
@@ -324,7 +328,8 @@ static void on_reply(void *arg, struct kl_reply *reply)
     } else if (!context->is_stopped && reply->outcome == KL_REPLY_OK) {
         handle_response(fetcher, request_state, reply->body);
     } else if (!context->is_stopped) {
-        /* Two nodes' snapshots of one offset need not have the same bytes. */
+        /* The download cannot resume from another controller, whose snapshot at the same offset may
+         * have different bytes. */
         kl_snapshot_download_reset(&fetcher->download);
         try_next_controller(fetcher, reply->cause,
                             reply->outcome == KL_REPLY_DENIED ||
@@ -391,8 +396,8 @@ static void prepare_fetch(struct kl_metadata_fetcher *fetcher, struct kl_client_
         (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, context->request_timeout_ms / 4 + 1);
     fetch->partition.replica_directory_id = kl_log_manager_metadata_dir(context->options.store).id;
 
-    /* A leader answers at once if it knows of a higher one, which also confirms a new leader
-     * without delay (KIP-1166). */
+    /* The leader responds at once if its high watermark is above this one (KIP-1166). Sending -1
+     * therefore confirms a new leader without waiting for the long poll. */
     fetch->partition.high_watermark =
         fetcher->options.locator->is_confirmed ? fetcher->high_watermark : -1;
 

@@ -1,6 +1,6 @@
-/* Waits for the image to catch up with the controller. An answer from the controller does not say
- * at which offset it was committed, so a probe, a Fetch that does not wait, asks for the high
- * watermark afterwards. Waits that begin while one probe is out share the next. */
+/* Waits for the published image to catch up with the controller. A controller's response does not
+ * say at which offset its change was committed, so a probe (a Fetch with no wait time) reads the
+ * high watermark afterwards. Waits that begin while a probe is in flight share the next probe. */
 #include "metadata/metadata_sync.h"
 
 struct kl_metadata_sync {
@@ -11,7 +11,7 @@ struct kl_metadata_sync {
 
     struct kl_list awaiting_request;
     struct kl_list awaiting_response;
-    struct kl_list awaiting_image; /* By rising end_offset. */
+    struct kl_list awaiting_image; /* In ascending order of end_offset. */
 
     struct kl_controller_request probe;
     struct kl_log_fetch fetch;

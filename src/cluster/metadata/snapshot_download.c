@@ -1,3 +1,4 @@
+/* Collects the chunks of a metadata snapshot, and parses the complete snapshot. */
 #include "metadata/snapshot_download.h"
 
 #include <inttypes.h>

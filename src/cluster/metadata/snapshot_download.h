@@ -1,11 +1,11 @@
-/* A metadata snapshot on its way from the controller, piece by piece (KIP-630).
+/* Downloads a metadata snapshot from the controller, one FetchSnapshot chunk at a time (KIP-630).
  * Threads: owner only; ownership may move. */
 #pragma once
 
 #include "klamm/metadata/loader.h"
 #include "klamm/protocol/messages/fetch_snapshot.h"
 
-/* Zeroed, there is none. Setting id begins one. */
+/* A zeroed struct means that no download is in progress. Set id to start one. */
 struct kl_snapshot_download {
     struct kl_position id;
     struct kl_buf contents;
@@ -17,18 +17,20 @@ struct kl_snapshot_download {
     struct kl_error error;
 };
 
-/* Leaves it zeroed. */
+/* Frees the downloaded bytes and the loader, and zeroes the struct. */
 void kl_snapshot_download_reset(struct kl_snapshot_download *download);
 
-/* Makes request ask for the next piece, from the leader of that epoch. */
+/* Fills in request to ask the leader of leader_epoch for the next chunk. */
 void kl_snapshot_download_fill_request(const struct kl_snapshot_download *download,
                                        int32_t leader_epoch,
                                        struct kl_fetch_snapshot_request *request,
                                        struct kl_arena *arena);
 
-/* False if response does not hold that piece. *code is then its error, if it gives one. */
+/* Appends the chunk in response. Returns false if response does not hold the expected chunk; *code
+ * is then the response's error code, which may be KL_WIRE_NONE. */
 bool kl_snapshot_download_append(struct kl_snapshot_download *download,
                                  const struct kl_fetch_snapshot_response *response, int16_t *code);
 
-/* Reads a complete one, which may take too long for a loop. */
+/* Parses a completed download into loader, status and error. This is slow, so run it on a
+ * worker. */
 void kl_snapshot_download_load(struct kl_snapshot_download *download);

@@ -1,3 +1,4 @@
+/* Buffers fetched metadata batches, and applies them once they are committed. */
 #include "metadata/uncommitted_batches.h"
 
 #include <inttypes.h>

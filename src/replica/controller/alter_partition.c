@@ -1,3 +1,4 @@
+/* Builds AlterPartition requests, and matches each partition in a response to its proposal. */
 #include "controller/alter_partition.h"
 
 #include "klamm/base/logging.h"
@@ -21,7 +22,8 @@ static const void *build(struct kl_replica_manager *replicas,
     return request->topics.count > 0 ? request : NULL;
 }
 
-/* The controller answers in the order of the request, but does not promise to. */
+/* The search starts at the request's position, because the controller normally keeps the order,
+ * although the protocol does not require it. */
 static const struct kl_alter_partition_response_partition *
 find_answer(const struct kl_alter_partition_response_topic *topic, size_t position, int32_t index)
 {

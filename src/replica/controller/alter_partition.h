@@ -1,4 +1,4 @@
-/* Asks the controller for the ISR changes that leaders propose, with AlterPartition. */
+/* Sends the ISR changes that leaders propose to the controller, with AlterPartition (KIP-497). */
 #pragma once
 
 #include "controller/request_batcher.h"

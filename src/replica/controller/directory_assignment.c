@@ -1,3 +1,4 @@
+/* Decides which directory the metadata should show for each replica, and sends the assignments. */
 #include "controller/directory_assignment.h"
 
 #include "klamm/base/logging.h"
@@ -26,14 +27,16 @@ static bool is_damaged(const struct kl_partition *partition)
     return partition->log && kl_log_first_damaged_offset(partition->log) >= 0;
 }
 
-/* Whether our replica should give up the lead, or stay out of the ISR, because its disk is full. */
+/* Whether this replica should give up leadership, or stay out of the ISR, because its disk is
+ * full. */
 static bool yields_for_full_disk(struct kl_partition *partition)
 {
     if (!partition->is_disk_full) {
         return false;
     }
     if (is_lost(partition)) {
-        /* A Klamm leader hears from our fetches that we are full. Kafka's would admit us again. */
+        /* A Klamm leader learns of the full disk from this follower's fetches. An Apache Kafka
+         * leader would add the replica back to the ISR, so under one the replica stays lost. */
         const struct kl_assignment *assignment = &partition->assignment;
         const struct kl_node_image *leader =
             kl_image_broker(partition->replicas->table->image, assignment->leader_id);
@@ -57,7 +60,7 @@ bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition)
     return topic && !topic->config.unclean_leader_election_enable;
 }
 
-/* What the metadata should say. */
+/* The directory that the metadata should assign the replica to. */
 static struct kl_uuid wanted_directory(struct kl_partition *partition)
 {
     const struct kl_assignment *assignment = &partition->assignment;
@@ -72,7 +75,8 @@ static struct kl_uuid wanted_directory(struct kl_partition *partition)
         !kl_partition_has_working_leader(partition)) {
         return partition->directory;
     }
-    /* Mending old records is not worth refusing new ones. */
+    /* A damaged replica leaves the ISR for repair only if the others meet min.insync.replicas, so
+     * that the repair does not block writes. */
     if (partition->is_repairing || yields_for_full_disk(partition) ||
         (is_damaged(partition) &&
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
@@ -139,8 +143,8 @@ static const void *build(struct kl_replica_manager *replicas,
     return request->directories.count > 0 ? request : NULL;
 }
 
-/* A single partition is refused only because it has moved or gone, or is the last in its ISR, as
- * the metadata will show. */
+/* Only top-level errors are retried. A partition's own error means that it was reassigned or
+ * deleted, or that this replica is the last in its ISR, and the metadata will show that. */
 static bool handle_response(struct kl_replica_manager *replicas, const void *sent,
                             const void *received)
 {

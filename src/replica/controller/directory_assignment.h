@@ -1,10 +1,11 @@
-/* Tells the controller which log directory holds each replica (KIP-858), so that it knows which
- * leaders to move when that directory fails.
+/* Tells the controller which log directory holds each replica, with AssignReplicasToDirs (KIP-858),
+ * so that it knows which leaders to move when a directory fails.
  *
- * A single replica that cannot serve, because its log is damaged or cannot be created, or because
- * it leads on a full disk, is reported as being in the lost directory. The controller then takes it
- * out of the ISR and elects another, and counts it as empty when it turns up in a real directory
- * again. Threads: the control loop. */
+ * A replica that cannot serve is assigned to the lost directory: its log is damaged or cannot be
+ * created, or it is a leader on a full disk. The controller then removes it from the ISR and elects
+ * another leader. When the replica is assigned to a real directory again, the controller treats it
+ * as empty.
+ * Threads: the control loop. */
 #pragma once
 
 #include "controller/request_batcher.h"
@@ -16,5 +17,6 @@ extern const struct kl_request_batch_kind kl_dir_assignment_batch_kind;
  * replica has fetched from a leader. */
 bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition);
 
-/* Queues a report if the log is not where the metadata says, and has a lost replica mended. */
+/* Queues an assignment if the metadata has the wrong directory for the replica. Starts the repair
+ * of a damaged replica once the metadata shows it as lost. */
 void kl_dir_assignment_check(struct kl_partition *partition);

@@ -1,3 +1,5 @@
+/* Sends the log ends of leaderless partitions to the controller, with Klamm's ReportLogEnds
+ * request. */
 #include "controller/log_end_reporter.h"
 
 #include "controller/request_batcher.h"
@@ -13,12 +15,13 @@
 
 struct kl_log_end_reporter {
     struct kl_request_batcher *sender;
-    struct kl_map leaderless; /* Counted partitions, by address. */
+    struct kl_map leaderless; /* Retained partitions, keyed by address. */
     struct kl_timer repeat_timer;
     bool is_stopped;
 };
 
-/* An only replica has nothing to be compared with. */
+/* A partition with a single replica needs no report, because there is no other log to compare
+ * with. */
 static bool needs_report(const struct kl_partition *partition)
 {
     return partition->assignment.leader_id == KL_NO_LEADER &&

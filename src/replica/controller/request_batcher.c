@@ -1,3 +1,4 @@
+/* Collects partitions, and sends them to the controller in batches. */
 #include "controller/request_batcher.h"
 
 #include "klamm/base/alloc.h"
@@ -5,7 +6,7 @@
 #include "klamm/cluster/calls.h"
 #include "partition/partition.h"
 
-/* Kafka's controller takes no more directory assignments in one request than about this. */
+/* Kafka's controller accepts about this many directory assignments in one request. */
 #define MAX_BATCH 2000
 #define TIMEOUT_MS 30000
 #define PAUSE_AFTER_FAILURE_MS 100
@@ -13,10 +14,10 @@
 struct kl_request_batcher {
     struct kl_replica_manager *replicas;
     const struct kl_request_batch_kind *kind;
-    struct kl_map waiting; /* Counted partitions, by address. */
+    struct kl_map waiting; /* Retained partitions, keyed by address. */
     struct kl_timer timer;
     struct kl_arena arena;
-    const void *request; /* NULL unless one is outstanding. */
+    const void *request; /* The request in flight, or NULL. */
     bool is_stopped;
 };
 

@@ -1,3 +1,5 @@
+/* Runs a Fetch request: resolves its session, reads its partitions in passes, and waits between
+ * passes until it has min_bytes or times out. */
 #include "klamm/replica/fetch.h"
 
 #include "fetch/response.h"
@@ -9,9 +11,9 @@
 #define INITIAL_EPOCH 0
 #define FINAL_EPOCH (-1)
 
-/* Apache Kafka's followers hear of a new high watermark only through their one fetch. It waits
- * this long for records to travel with, since a producer that was just acknowledged is about to
- * send more. */
+/* An Apache Kafka follower learns of a new high watermark only from its ordinary fetch. The leader
+ * delays that response this long so that it can carry records too, since a producer that was just
+ * acknowledged usually sends more. */
 #define HIGH_WATERMARK_LINGER_MS 2
 
 /* What one pass over the active entries has found so far. */
@@ -41,8 +43,8 @@ struct kl_fetch {
     struct kl_wakeup wakeup;
     struct kl_timer timer;
     struct kl_job job;
-    bool is_on_worker; /* The worker then has the set, the results and the tally. */
-    bool is_stale;     /* A wake-up came meanwhile. */
+    bool is_on_worker; /* A worker currently owns the set, the results and the progress. */
+    bool is_stale;     /* A wake-up arrived while the worker was reading. */
     bool is_abandoned;
 };
 
@@ -77,7 +79,8 @@ static void leave_session(struct kl_fetch *fetch, int64_t now_ms)
     for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
         struct kl_fetch_entry *entry = result->entry;
         entry->result = NULL;
-        /* Those that had their share go behind those that were left short. */
+        /* Move partitions that returned records to the back, so that the others are served first
+         * next time (KIP-227). */
         if (result->read.extent.size > 0) {
             kl_list_remove(&entry->active_link);
         }
@@ -120,14 +123,15 @@ static void look_up(struct kl_fetch *fetch, struct kl_fetch_topic *topic)
     topic->pass = fetch->set->pass;
     topic->found = fetch->options.version >= 13 ? kl_table_topic_by_id(table, topic->id)
                                                 : kl_table_topic(table, topic->name);
-    /* Whether a topic of some name exists is not for everyone to know. */
+    /* A client that may not read a topic must not learn whether that name exists. */
     if (topic->found.error != KL_WIRE_UNKNOWN_TOPIC_ID &&
         !fetch->options.may_read(fetch->options.arg, topic->found.name)) {
         topic->found.error = KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
 }
 
-/* The part of a pass that needs the loop: gives each active entry its partition and a result. */
+/* Looks up each active entry's partition and gives the entry a result. This part of a pass must run
+ * on the loop. */
 static void prepare_entries(struct kl_fetch *fetch)
 {
     fetch->set->pass++;
@@ -162,11 +166,11 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
 
     progress->bytes += result->read.extent.size;
     progress->is_opening |= result->is_opening;
-    /* Batches go whole, so a response that is full may still be short of min_bytes. */
+    /* Only whole batches are returned, so a response can be full and still below min_bytes. */
     progress->must_respond |=
         needs_response || result->is_probed || (result->read.has_more && progress->bytes > 0);
     if (params->replica_id >= 0 && fetch->has_session && !result->is_opening) {
-        /* DeleteRecords waits for the followers to hear of the new start. */
+        /* DeleteRecords waits for the followers, so send them a new log start offset at once. */
         progress->must_respond |= entry->seen_log_start_offset != -1 &&
                                   entry->seen_log_start_offset != result->read.offsets.start;
         progress->has_new_high_watermark |=
@@ -177,7 +181,8 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     }
 }
 
-/* Goes on from the tally's cursor. False if it stopped at an entry that needs the disk. */
+/* Reads the active entries from the progress cursor on. Returns false if it stopped at an entry
+ * that needs a disk read. */
 static bool read_entries(struct kl_fetch *fetch, bool may_block, int64_t now_ms)
 {
     struct progress *progress = &fetch->progress;
@@ -201,7 +206,7 @@ static bool read_entries(struct kl_fetch *fetch, bool may_block, int64_t now_ms)
     return true;
 }
 
-/* Finishes the fetch and returns true, or leaves it parked. */
+/* Completes the fetch and returns true, or leaves it waiting and returns false. */
 static bool finish_or_wait(struct kl_fetch *fetch)
 {
     const int64_t now_ms = kl_loop_now_ms(fetch->timer.loop);
@@ -213,7 +218,8 @@ static bool finish_or_wait(struct kl_fetch *fetch)
     const bool is_due =
         has_enough(fetch) || now_ms >= fetch->deadline_ms || fetch->set->entry_count == 0;
 
-    /* A full response has to say something of every partition. Opening ends with a wake-up. */
+    /* A full response must include every partition, so it waits for logs that are being opened.
+     * Each of those wakes the fetch when it is ready. */
     if (is_due && (fetch->is_incremental || !fetch->progress.is_opening)) {
         finish(fetch);
         return true;
@@ -225,7 +231,7 @@ static bool finish_or_wait(struct kl_fetch *fetch)
     return false;
 }
 
-/* True if the fetch has finished. */
+/* Reads the active entries once. Returns true if the fetch has completed. */
 static bool run_pass(struct kl_fetch *fetch)
 {
     if (fetch->is_on_worker) {
@@ -238,7 +244,8 @@ static bool run_pass(struct kl_fetch *fetch)
     if (read_entries(fetch, false, kl_loop_now_ms(fetch->timer.loop))) {
         return finish_or_wait(fetch);
     }
-    /* The rest of the pass moves too, so that cold partitions keep their turn at the budget. */
+    /* The worker reads all remaining entries in order, so that partitions outside the page cache
+     * keep their share of max_bytes. */
     fetch->is_on_worker = true;
     kl_workers_submit(fetch->replicas->options.workers, &fetch->job, fetch->timer.loop);
     return false;
@@ -323,7 +330,8 @@ static enum kl_wire_error resume_session(struct kl_fetch *fetch, int64_t now_ms)
     return KL_WIRE_NONE;
 }
 
-/* A request that gets no session, or empties its own, is served as one without. */
+/* Resumes or creates the request's session. If the cache has no room, or the request removes every
+ * partition from its session, the request is served without a session. */
 static enum kl_wire_error choose_set(struct kl_fetch *fetch, int64_t now_ms)
 {
     const struct kl_fetch_request *request = fetch->options.request;

@@ -1,8 +1,10 @@
+/* Maintains the partitions of a fetch or a fetch session, and tracks which of them have changed. */
 #include "fetch/partition_set.h"
 
 #include "klamm/base/alloc.h"
 
-/* With their shares of the hash tables, which are rarely less than half full. */
+/* The memory accounted to an entry and a topic, including their hash table slots. The tables are
+ * rarely less than half full. */
 #define ENTRY_COST_BYTES (sizeof(struct kl_fetch_entry) + 64)
 #define TOPIC_COST_BYTES (sizeof(struct kl_fetch_topic) + 320)
 
@@ -17,7 +19,7 @@ static bool on_change(struct kl_partition_listener *listener, unsigned changes,
     if (!kl_list_is_linked(&entry->fired_link)) {
         kl_list_push_back(&set->fired, &entry->fired_link);
     }
-    /* A change that wakes nobody leaves the entry listening for one that does. */
+    /* If this change does not wake the fetch, keep listening for one that does. */
     const bool can_wait = set->waiter && (changes & set->waking_changes) == 0;
     if (set->waiter && !can_wait) {
         kl_wakeup_signal(set->waiter);
@@ -178,7 +180,7 @@ static struct kl_fetch_entry *find_or_add_entry(struct kl_fetch_topic *topic, in
     return entry;
 }
 
-/* The entry must be out of its topic's map, or that map about to go. */
+/* The entry must already be removed from its topic's map, unless the caller frees that map next. */
 static void free_entry(struct kl_fetch_entry *entry)
 {
     struct kl_fetch_set *set = entry->topic->set;

@@ -1,12 +1,13 @@
-/* The partitions that a fetch reads, and which of them are worth reading. A session keeps its set
- * from one request to the next; a fetch without one builds a set in its arena.
+/* The set of partitions that a fetch reads, and which of them need reading. A fetch session keeps
+ * its set between requests; a sessionless fetch builds a set in its arena. An entry is active while
+ * it needs reading, and fired once its partition has reported a change:
  *
- *              read, with nothing left over
+ *              read to the end
  *     active ---------------------------------> listening on its partition
  *        ^                                                 | any thread
  *        +---------- kl_fetch_set_collect ------ fired <---+
  *
- * Threads: whoever holds the set, one thread at a time; the fired list is shared. */
+ * Threads: one thread at a time owns the set; any thread may add to the fired list. */
 #pragma once
 
 #include <pthread.h>
@@ -19,11 +20,11 @@
 
 struct kl_fetch_topic {
     struct kl_fetch_set *set;
-    struct kl_str name; /* Empty if the topic goes by id. */
+    struct kl_str name; /* Empty if the request identifies topics by id. */
     struct kl_uuid id;
     struct kl_map entries; /* By index; in a session only. */
 
-    /* The look-up of the pass with this number, good only during it. */
+    /* found is valid only while pass equals the set's pass. */
     uint64_t pass;
     struct kl_found_topic found;
 };
@@ -33,11 +34,13 @@ struct kl_fetch_entry {
     int32_t index;
     bool has_listened;
     struct kl_fetch_position position;
-    int64_t seen_high_watermark; /* What the client was last told; -1 for nothing. */
+    int64_t seen_high_watermark; /* The value in the last response; -1 before the first. */
     int64_t seen_log_start_offset;
 
-    struct kl_partition *partition; /* Counted; NULL if it is not here. */
-    struct kl_fetch_result *result; /* Of the request under way, once it has been read. */
+    /* Retained; NULL if the partition is not hosted here. */
+    struct kl_partition *partition;
+    /* The result for the current request; NULL until the entry is read. */
+    struct kl_fetch_result *result;
     struct kl_partition_listener listener;
     struct kl_list fired_link;
     struct kl_list active_link;
@@ -50,8 +53,9 @@ struct kl_fetch_set {
     size_t entry_count;
     size_t size_bytes;
     uint64_t pass;
-    int64_t arrived_ns;    /* When the request under way came, if it is a follower's. */
-    struct kl_list active; /* In the order in which they get a share of the response. */
+    int64_t arrived_ns; /* When the current request arrived, if it is from a follower. */
+    /* The entries to read, in the order in which they use up max_bytes. */
+    struct kl_list active;
 
     pthread_mutex_t mutex; /* Guards the rest. */
     struct kl_list fired;
@@ -59,32 +63,33 @@ struct kl_fetch_set {
     unsigned waking_changes;
 };
 
-/* A set whose entries live in the arena, and are all active. Before the arena is finished, pass
- * each entry to kl_fetch_entry_bind with NULL. */
+/* Creates the set of a sessionless fetch in arena, with every entry active. Before the arena is
+ * freed, call kl_fetch_entry_bind with NULL on each entry. */
 struct kl_fetch_set *kl_fetch_set_transient(const struct kl_fetch_request *request,
                                             struct kl_arena *arena);
 
-/* An empty session, and about what it would be charged with the partitions of request. */
+/* Creates an empty session, and estimates the memory that a session for request would use. */
 struct kl_fetch_set *kl_fetch_session_new(void);
 size_t kl_fetch_session_estimate(const struct kl_fetch_request *request);
 
 /* Frees the session that slot is part of. */
 void kl_fetch_session_destroy(struct kl_session_slot *slot);
 
-/* Adds or moves the partitions that request lists, which become active. */
+/* Adds or updates the partitions that request lists, and makes them active. */
 void kl_fetch_session_update(struct kl_fetch_set *set, const struct kl_fetch_request *request);
 
-/* Drops the partitions that request forgets. */
+/* Removes the partitions in the request's forgotten topics. */
 void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_request *request);
 
-/* A view that differs from the session's last makes every entry active. */
+/* Stores params. If they differ from those of the session's last request, every entry becomes
+ * active. */
 void kl_fetch_set_update_params(struct kl_fetch_set *set, const struct kl_fetch_params *params);
 
-/* Makes the fired entries active. From now on, waiter is signalled when another has a change that
- * the view must not wait for; NULL ends that. */
+/* Makes the fired entries active. From now on, waiter is signalled when a partition has a change
+ * that matters to this fetch. Pass NULL to stop the signals. */
 void kl_fetch_set_collect(struct kl_fetch_set *set, struct kl_wakeup *waiter);
 
-/* Harmless on an active entry, which keeps its place. */
+/* Appends entry to the active list. An entry that is already active keeps its position. */
 void kl_fetch_entry_activate(struct kl_fetch_entry *entry);
 
 /* Points entry at partition, which may be NULL. */

@@ -1,3 +1,4 @@
+/* Converts the results of a fetch into a full or incremental Fetch response. */
 #include "fetch/response.h"
 
 bool kl_fetch_result_needs_response(const struct kl_fetch_result *result)
@@ -46,7 +47,7 @@ void kl_fetch_response_fill(struct kl_fetch_response *response, struct kl_fetch_
     for (const struct kl_fetch_result *result = results; result; result = result->next) {
         count += !is_incremental || has_changes(result);
     }
-    /* One array serves all the topics. As in Kafka, a topic may appear more than once. */
+    /* All topics share one array of partitions. As in Kafka, a topic may appear more than once. */
     struct kl_fetch_response_partition *next =
         kl_fetch_response_partition_array(arena, count).items;
     const struct kl_fetch_topic *last_topic = NULL;
@@ -59,7 +60,8 @@ void kl_fetch_response_fill(struct kl_fetch_response *response, struct kl_fetch_
         if (!reply || result->entry->topic != last_topic) {
             last_topic = result->entry->topic;
             reply = kl_fetch_response_topic_push(arena, &response->responses);
-            /* A session may be evicted, with its names, before the response is encoded. */
+            /* Copy the name, because the session that owns it may be evicted before the response is
+             * encoded. */
             reply->topic = kl_arena_str(arena, last_topic->name);
             reply->topic_id = last_topic->id;
             reply->partitions.items = next;

@@ -1,3 +1,4 @@
+/* Stores fetch sessions in shards, and evicts the least recently used when the cache is full. */
 #include "klamm/replica/session_cache.h"
 
 #include <pthread.h>
@@ -13,7 +14,7 @@
 struct shard {
     pthread_mutex_t mutex;
     struct kl_map by_id;
-    struct kl_list by_use[2]; /* Consumers' and followers', least recently used first. */
+    struct kl_list by_use[2]; /* Indexed by is_follower. Least recently used first. */
 };
 
 struct kl_session_cache {
@@ -22,8 +23,8 @@ struct kl_session_cache {
     atomic_size_t sessions;
     atomic_size_t bytes;
     _Atomic int64_t evictions;
-    /* No session can have been idle for long enough before this. Clients that were refused ask
-     * again with every fetch, and must not search the shards each time. */
+    /* No session can have been idle for min_idle_ms before this time. A client that got no session
+     * asks again with every fetch, and this saves searching the shards each time. */
     _Atomic int64_t next_idle_ms;
     struct shard shards[SHARD_COUNT];
 };
@@ -117,7 +118,8 @@ static struct candidate least_recently_used(struct kl_session_cache *cache, bool
     return oldest;
 }
 
-/* False if nothing may be evicted. True also if the victim got away, and is worth another try. */
+/* Returns false if no session may be evicted. Returns true after an eviction, and also if another
+ * thread used or closed the chosen session first, so that the caller tries again. */
 static bool evict_one(struct kl_session_cache *cache, bool for_follower, int64_t now_ms)
 {
     struct candidate victim = { 0 };
@@ -216,7 +218,8 @@ enum kl_wire_error kl_session_cache_check_out(struct kl_session_cache *cache, in
 bool kl_session_cache_resize(struct kl_session_cache *cache, struct kl_session_slot *slot,
                              size_t size_bytes, int64_t now_ms)
 {
-    /* Only the request that has the session writes this, so it may read it unlocked. */
+    /* Only the request that has checked the session out writes size_bytes, so it may read it
+     * without the lock. */
     const size_t old_bytes = slot->size_bytes;
     if (size_bytes == old_bytes) {
         return true;

@@ -1,3 +1,5 @@
+/* Runs a replica fetcher's loop: sends each Fetch, backs off after failures, and applies commands
+ * from the control loop. */
 #include "fetcher/internal.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/backoff.h"
@@ -5,14 +7,15 @@
 #include "klamm/replica/fetch.h"
 #include "manager/table.h"
 
-/* The first with topic ids; every Kafka that has KRaft serves it. */
+/* The first Fetch version with topic ids. Every KRaft release of Kafka supports it. */
 #define MIN_FETCH_VERSION 13
 
 #define FIRST_BACKOFF_MS 5
 
-/* A new partition must not wait for a long poll that does not include it. If the poll is not
- * answered within the grace, its connection is dropped. Orders come in bursts, and a new
- * connection means a full fetch, so for a while after each the polls are short instead. */
+/* A newly added partition must not wait for a long poll that does not include it. If the poll gets
+ * no response within INTERRUPT_GRACE_MS, the fetcher closes the connection. Partitions tend to be
+ * added in bursts, and each new connection costs a full fetch, so for SHORT_POLL_PERIOD_MS after an
+ * addition the fetcher uses short polls instead. */
 #define INTERRUPT_GRACE_MS 5
 #define SHORT_POLL_PERIOD_MS 1000
 #define SHORT_POLL_WAIT_MS 25
@@ -141,7 +144,7 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
     kl_client_send(fetcher->client, &call);
 }
 
-/* Harmless while a round is under way. May free the fetcher. */
+/* Sends the next fetch, unless a round is still in progress. Frees a fetcher that is closing. */
 static void start_round(struct kl_fetcher *fetcher)
 {
     if (fetcher->is_fetching || fetcher->pending_steps > 0) {

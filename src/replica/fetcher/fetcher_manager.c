@@ -1,3 +1,4 @@
+/* Creates replica fetchers, and moves partitions between them as leaders change. */
 #include "fetcher/fetcher_manager.h"
 
 #include "fetcher/fetcher.h"
@@ -17,7 +18,7 @@ struct kl_fetcher_handle {
     struct kl_str host;
     uint16_t port;
     size_t partition_count;
-    struct kl_fetcher_commands commands; /* Not yet delivered. */
+    struct kl_fetcher_commands commands; /* Queued until the next flush. */
 };
 
 struct kl_fetcher_manager {

@@ -1,6 +1,7 @@
-/* Decides which fetcher copies each partition that we follow: one of num.replica.fetchers for its
- * leader. If consumers may be sent here, one more for each Klamm leader listens for high
- * watermarks. Fetchers come and go with their partitions, and are spread over the processors.
+/* Assigns each follower partition to one of the num.replica.fetchers fetchers for its leader. With
+ * replica.selector.class set, one more fetcher per Klamm leader fetches only high watermarks. A
+ * fetcher is created for its first partition and freed after its last. Fetchers are spread over the
+ * processor loops.
  * Threads: the control loop. */
 #pragma once
 
@@ -13,5 +14,5 @@ void kl_fetcher_manager_free(struct kl_fetcher_manager *manager);
 /* To be called whenever the partition's assignment, log or health has changed. */
 void kl_fetcher_manager_update(struct kl_fetcher_manager *manager, struct kl_partition *partition);
 
-/* Tells each fetcher of its updates, all at once. */
+/* Sends each fetcher the commands that the updates have queued for it. */
 void kl_fetcher_manager_flush(struct kl_fetcher_manager *manager);

@@ -1,5 +1,5 @@
-/* The inside of a fetcher, shared by its rounds (fetcher.c), its session (fetcher_session.c) and
- * its handling of each partition's answer (fetcher_answer.c).
+/* The state of a replica fetcher, shared by its fetch loop (fetcher.c), its fetch session
+ * (session.c) and its handling of each partition's response (response.c).
  * Threads: the fetcher's loop. */
 #pragma once
 
@@ -15,17 +15,18 @@ struct kl_fetcher_partition_key {
     int32_t index;
 };
 
-/* One partition in a fetcher. It is in the changed list when the leader's session must be told
- * about it, in the resting list while it sits out, and in neither while the session is right. */
+/* One partition of a fetcher. It is in the changed list when the next request must update it in the
+ * leader's session, in the delayed list during a back-off, and in neither list otherwise. */
 struct kl_fetcher_partition {
     struct kl_fetcher_partition_key key;
-    struct kl_partition *partition; /* Counted; NULL once dropped, until the session forgets it. */
+    /* Retained; NULL from its removal until the session forgets it. */
+    struct kl_partition *partition;
     int32_t leader_epoch;
     struct kl_list link;
     bool is_in_session;
     struct kl_follower_log_position sent;
-    int64_t delayed_until_ms; /* Zero unless it rests. */
-    int64_t backoff_ms;       /* The last pause after a failure; zero after a success. */
+    int64_t delayed_until_ms; /* Zero unless the partition is delayed. */
+    int64_t backoff_ms;       /* The last back-off delay; zero after a success. */
 };
 
 struct kl_fetcher {
@@ -38,17 +39,18 @@ struct kl_fetcher {
     struct kl_map followed; /* By key. */
     struct kl_list changed;
     struct kl_list delayed;
-    int64_t next_resume_ms; /* No rest ends before this. */
+    int64_t next_resume_ms; /* No delayed partition resumes before this time. */
 
     int32_t session_id;
     int32_t session_epoch; /* Zero asks for a new session. */
     size_t session_size;
 
-    struct kl_arena arena; /* Of the request under way. */
+    struct kl_arena arena; /* Holds the request in flight. */
     bool is_fetching;
-    int64_t response_due_ms;      /* When the leader will answer that request at the latest. */
-    int64_t short_polls_until_ms; /* More orders are likely until then. */
-    size_t pending_steps;         /* Jobs and look-ups that the next round waits for. */
+    int64_t response_due_ms;      /* When the max_wait_ms of the request in flight expires. */
+    int64_t short_polls_until_ms; /* Until this time, fetches use SHORT_POLL_WAIT_MS. */
+    /* Worker jobs and ListOffsets requests that the next round waits for. */
+    size_t pending_steps;
     int64_t backoff_ms;
     struct kl_timer timer;
     bool is_closing;
@@ -56,26 +58,26 @@ struct kl_fetcher {
 
 /* fetcher.c */
 
-/* Ends one piece of side work. The fetcher may be freed. */
+/* Call when one of pending_steps has finished. This may free the fetcher. */
 void kl_fetcher_on_step_done(struct kl_fetcher *fetcher);
 
-/* The pause that follows one of previous_ms, or the first if that is zero. */
+/* The back-off delay that follows previous_ms, or the first delay if previous_ms is zero. */
 int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t previous_ms);
 
-/* fetcher_session.c */
+/* session.c */
 
-/* NULL if it is not followed, or has been dropped. */
+/* Returns NULL if the fetcher does not have the partition, or it has been removed. */
 struct kl_fetcher_partition *kl_fetcher_partition_find(const struct kl_fetcher *fetcher,
                                                        struct kl_uuid topic_id, int32_t index);
 
-/* Consumes the order's reference. */
+/* Adds, updates or removes a partition. Consumes the command's reference to it. */
 void kl_fetcher_apply_command(struct kl_fetcher *fetcher, const struct kl_fetcher_command *command);
 
-/* Its position must be sent again. Does not end a rest. */
+/* Makes the next request send the partition's position. A delayed partition stays delayed. */
 void kl_fetcher_partition_mark_changed(struct kl_fetcher *fetcher,
                                        struct kl_fetcher_partition *followed);
 
-/* Takes it out of the fetches for a while. */
+/* Leaves the partition out of the fetches for delay_ms. */
 void kl_fetcher_partition_delay(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
                                 int64_t delay_ms);
 
@@ -83,15 +85,15 @@ void kl_fetcher_partition_delay(struct kl_fetcher *fetcher, struct kl_fetcher_pa
 bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
                              int32_t partition_max_bytes);
 
-/* Moves on after a response with this session id. */
+/* Advances the session epoch after a response with this session id. */
 void kl_fetcher_session_advance(struct kl_fetcher *fetcher, int32_t session_id);
 
-/* The leader's idea of the session is unknown, so the next fetch is a full one. */
+/* Makes the next fetch a full one. Call it when the state of the leader's session is unknown. */
 void kl_fetcher_session_reset(struct kl_fetcher *fetcher);
 
 void kl_fetcher_session_fini(struct kl_fetcher *fetcher);
 
-/* fetcher_answer.c */
+/* response.c */
 
 void kl_fetcher_partition_on_response(struct kl_fetcher *fetcher,
                                       struct kl_fetcher_partition *followed,

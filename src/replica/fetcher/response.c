@@ -1,4 +1,5 @@
-/* Acts on what the leader answered for one partition. */
+/* Handles one partition of a leader's Fetch response: appends its records, truncates the log, or
+ * backs off. */
 #include "fetcher/internal.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
@@ -7,21 +8,22 @@
 #define LATEST_OFFSET (-1)
 #define EARLIEST_OFFSET (-2)
 
-/* Failures are expected while the metadata spreads; one that outlasts this pause is reported. */
+/* Errors are normal while new metadata propagates, so they are logged only once the back-off has
+ * reached this delay. */
 #define QUIET_BACKOFF_MS 500
 
-/* A step that cannot be taken at once. It does not point to the followed partition's record,
- * which an order may drop meanwhile. */
+/* An asynchronous step for one partition: a worker job or a ListOffsets request. It does not point
+ * to the struct kl_fetcher_partition, which a command may remove meanwhile. */
 struct step {
     struct kl_fetcher *fetcher;
-    struct kl_partition *partition; /* Counted. */
+    struct kl_partition *partition; /* Retained. */
     struct kl_follower_log_position from;
     struct kl_job job;
     enum kl_status status;
     struct kl_error error;
 
-    struct kl_follower_log_update update; /* For a copy; it owns its batches. */
-    struct kl_epoch_offset target;        /* For a cut or a restart. */
+    struct kl_follower_log_update update; /* For an append. The step owns the batches. */
+    struct kl_epoch_offset target;        /* For a truncation. */
 
     struct kl_list_offsets_request list_offsets;
     struct kl_list_offsets_request_topic list_offsets_topic;
@@ -136,8 +138,9 @@ static enum kl_status read_offset(const struct kl_reply *reply, int64_t *offset,
     return KL_OK;
 }
 
-/* Our end is either before the leader's start, or beyond its end in a way that epochs did not
- * explain. The first is by far the more common, so it is asked first. */
+/* After OFFSET_OUT_OF_RANGE, this log's end is either below the leader's log start offset, or above
+ * the leader's log end without a diverging epoch. The first case is far more common, so the
+ * earliest offset is requested first. */
 static void on_list_offsets(void *arg, struct kl_reply *reply)
 {
     struct step *step = arg;

@@ -1,11 +1,13 @@
-/* The follower's half of a fetch session: each request lists only what changed since the last. */
+/* The follower's side of a fetch session (KIP-227): each request lists only the partitions that
+ * changed since the previous request. */
 #include "fetcher/internal.h"
 #include "klamm/base/alloc.h"
 
-/* For a partition whose previous fetcher is still at work on it. */
+/* The delay for a partition that is not ready, for example because its previous fetcher's worker is
+ * still writing to it. */
 #define BUSY_DELAY_MS 10
 
-/* So that a throttle that was lifted is noticed. */
+/* Caps a throttle delay, so that the fetcher notices when the throttle is removed. */
 #define MAX_THROTTLED_DELAY_MS 1000
 
 static struct kl_fetcher_partition *followed_at(struct kl_list *link)
@@ -119,7 +121,8 @@ static void forget(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
     }
 }
 
-/* Reads its position, or else makes it rest. */
+/* Reads the partition's fetch position and returns true, or delays the partition and returns
+ * false. */
 static bool is_ready(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
                      int64_t now_ms)
 {
@@ -158,7 +161,8 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
         }
     }
     if (fetcher->session_size == 0) {
-        /* The leader is not told what was forgotten, so its session is of no further use. */
+        /* No request is sent, so the leader does not learn which partitions were forgotten. Start a
+         * new session next time. */
         fetcher->session_epoch = 0;
         return false;
     }
@@ -169,7 +173,8 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
 
 void kl_fetcher_session_reset(struct kl_fetcher *fetcher)
 {
-    /* Those that just had records are listed already, and must come last in a full fetch. */
+    /* Partitions that just received records are already in the changed list. Put the others in
+     * front, so that the full fetch serves them first. */
     KL_MAP_EACH(struct kl_fetcher_partition, followed, &fetcher->followed) {
         followed->is_in_session = false;
         if (!kl_list_is_linked(&followed->link)) {

@@ -1,3 +1,4 @@
+/* Compares two metadata images, and creates, updates and removes partitions to match. */
 #include "manager/apply_metadata.h"
 
 #include "controller/directory_assignment.h"
@@ -10,8 +11,9 @@
 #include "manager/table.h"
 #include "partition/partition.h"
 
-/* The next table is published before any partition changes its role, so that a request which is
- * refused finds the new leader to point its client to. */
+/* Collects the changes for the next table. That table is published before any partition changes its
+ * role, so that a request which fails with NOT_LEADER_OR_FOLLOWER can already name the new
+ * leader. */
 struct edit {
     struct kl_replica_manager *replicas;
     const struct kl_config *config;
@@ -24,8 +26,9 @@ struct edit {
 struct topic_edit {
     struct edit *edit;
     const struct kl_topic_image *topic;
-    const struct kl_hosted_topic *hosted; /* As it was; may be NULL. */
-    struct kl_hosted_topic *draft;        /* Its replacement, once one is needed. */
+    /* The entry in the previous table; may be NULL. */
+    const struct kl_hosted_topic *hosted;
+    struct kl_hosted_topic *draft; /* The new entry, created on the first change. */
 };
 
 static const struct kl_config_image *topic_settings(const struct kl_image *image,
@@ -193,7 +196,8 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
                    .max_lag_ms = kl_config_long(edit->config, KL_SET_REPLICA_LAG_TIME_MAX_MS) },
     };
     KL_EACH(id, decided->replicas) {
-        /* An unclean recovery counts on the last known ELR as an election does on the ELR. */
+        /* The last known ELR counts as ELR, because an unclean recovery may elect its members
+         * (KIP-966). */
         const bool in_elr = kl_broker_ids_contain(decided->elr, *id) ||
                             kl_broker_ids_contain(decided->last_known_elr, *id);
         KL_VEC_PUSH(
@@ -232,7 +236,7 @@ static void commit(struct edit *edit)
     replicas->table = edit->table;
     kl_rcu_publish(replicas->tables, edit->table);
 
-    /* Deletions go first, to free the names of topics that were created again. */
+    /* Delete first, because a topic that was created again needs the same directory names. */
     KL_EACH(partition, edit->removed) {
         kl_partition_remove(*partition);
         kl_fetcher_manager_update(replicas->fetchers, *partition);

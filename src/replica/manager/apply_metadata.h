@@ -1,11 +1,12 @@
-/* Brings the table and the partitions into line with the metadata and the settings.
+/* Applies a new metadata image, or new broker settings, to the partitions and their table.
  * Threads: the control loop. */
 #pragma once
 
 #include "manager/replica_manager.h"
 
-/* Costs in proportion to what changed, except that a change to a broker touches every partition. */
+/* Visits only the partitions that changed. A change to a broker or to metadata.version visits every
+ * partition. */
 void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *image);
 
-/* The broker's settings have changed. */
+/* Resolves every topic's settings again. Call it when the broker's settings have changed. */
 void kl_apply_settings(struct kl_replica_manager *replicas);

@@ -1,3 +1,4 @@
+/* Detects the replicas whose log directories are full, and tells their fetchers and leaders. */
 #include "manager/full_disk.h"
 
 #include "controller/directory_assignment.h"
@@ -6,8 +7,8 @@
 #include "manager/replica_manager.h"
 #include "partition/isr_shrink.h"
 
-/* A replica that is out of the ISR must have had room for this long before it may return. On a disk
- * that hovers at its limit, it would otherwise join and leave several times a second. */
+/* A replica outside the ISR must have had free space for this long before it may rejoin. On a disk
+ * that stays near its limit, it would otherwise join and leave several times a second. */
 #define REJOIN_DELAY_MS 5000
 
 void kl_full_disk_check(struct kl_partition *partition)

@@ -1,3 +1,4 @@
+/* Runs operations on logs in batches on a worker, and retries those that fail. */
 #include "manager/log_lifecycle.h"
 
 #include "controller/directory_assignment.h"
@@ -9,7 +10,7 @@
 #include "partition/follower_log.h"
 #include "partition/partition.h"
 
-/* A log serves only once its whole batch is done. */
+/* Limits a batch, because an opened log is not used until its whole batch has finished. */
 #define MAX_BATCH 128
 #define RETRY_MS 1000
 
@@ -19,18 +20,19 @@ enum op_kind {
     OP_SET_ASIDE,
     OP_REPAIR,
     OP_SYNC,
-    OP_REPORT, /* Only waits, until a replica that replaces a missing one has been reported. */
+    /* Polls until the replacement of a replica in a missing directory has been reported. */
+    OP_REPORT,
 };
 
 struct log_op {
     struct kl_list link;
     enum op_kind kind;
-    struct kl_partition *partition; /* Counted; NULL for a stray. */
-    struct kl_log *log;             /* Counted: the stray, or the one that was opened. */
+    struct kl_partition *partition; /* Retained; NULL for a stray log. */
+    struct kl_log *log;             /* Retained: the stray log, or the log that was opened. */
 
     bool has_awaited_disk;
 
-    /* For an open, copied when its batch starts. */
+    /* The inputs of an open, copied from the partition when the batch starts. */
     bool is_wanted;
     bool must_await_disk;
     bool is_new_partition;
@@ -42,7 +44,7 @@ struct log_op {
 struct kl_log_lifecycle {
     struct kl_replica_manager *replicas;
     struct kl_list waiting;
-    struct kl_list running; /* The worker's, while it is not empty. */
+    struct kl_list running; /* The current batch, which the worker owns. */
     struct kl_list failed;
     struct kl_list awaiting_disk; /* Opens of replicas whose directory is missing. */
     bool is_busy;                 /* A batch is running, or about to start. */
@@ -67,7 +69,8 @@ static void free_op(struct log_op *op)
     free(op);
 }
 
-/* An empty replica, or an old one in another directory, would have no leader to copy from. */
+/* Whether the open must wait. Without a leader to fetch from, the broker must not replace the
+ * missing replica with an empty log, or with an old log from another directory. */
 static bool must_await_disk(const struct kl_partition *partition)
 {
     return partition->assignment.leader_id == KL_NO_LEADER &&
@@ -102,7 +105,8 @@ static void open_log(struct kl_log_manager *log_manager, struct log_op *op)
     }
 }
 
-/* Goes by the name, since the partition may have been removed before it got its log. */
+/* Looks the log up by name, because the partition may have been removed before it was given its
+ * log. */
 static void delete_log(struct kl_log_manager *log_manager, const struct kl_partition *partition)
 {
     struct kl_log *log = kl_log_manager_find(log_manager, partition->topic, partition->index);
@@ -175,7 +179,7 @@ static void start_batch(struct kl_task *task)
     kl_workers_submit(options->workers, &lifecycle->job, options->control);
 }
 
-/* This and the next three consume chore. */
+/* This function and the three finish functions below consume op. */
 static void retry_later(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
     if (lifecycle->replicas->is_stopping) {
@@ -188,8 +192,8 @@ static void retry_later(struct kl_log_lifecycle *lifecycle, struct log_op *op)
     }
 }
 
-/* The leader would readmit the replica by its old end until it has answered a fetch from the new.
- */
+/* A repair is done only after a successful fetch from the new log end. Until then, the leader could
+ * add the replica to the ISR on the basis of its old log end offset. */
 static void finish_repair(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
     struct kl_partition *partition = op->partition;

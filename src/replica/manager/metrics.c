@@ -1,3 +1,4 @@
+/* Computes the replica and fetch session gauges at each scrape. */
 #include "manager/metrics.h"
 
 #include "klamm/replica/session_cache.h"

@@ -1,3 +1,5 @@
+/* Drives ISR shrinking, isolation checks, full disk checks and fetch session expiry from one
+ * timer. */
 #include "manager/periodic_checks.h"
 
 #include "klamm/base/alloc.h"
@@ -12,7 +14,8 @@
 #define TICK_MS 250
 #define SLOW_TICK_MS 60000
 
-/* A session that is not needed for room goes after this many times the idle limit. */
+/* A fetch session that was not evicted expires after this many times
+ * klamm.fetch.session.idle.ms. */
 #define SESSION_LIFETIME_FACTOR 5
 
 struct kl_periodic_checks {
@@ -23,7 +26,8 @@ struct kl_periodic_checks {
     int64_t sessions_checked_ms;
 
     bool is_controller_silent;
-    int64_t silent_before_ms; /* A broker last heard of before this counts as unreachable. */
+    /* A broker that was last heard from before this time counts as unreachable. */
+    int64_t silent_before_ms;
     size_t isolated_count;
 };
 
@@ -48,8 +52,8 @@ static void check_partition_isolation(void *arg, struct kl_partition *partition)
     checks->isolated_count += kl_partition_update_isolation(partition, &check);
 }
 
-/* Without the controller we cannot know whether we still lead. Followers that go on fetching show
- * that we do; if they have stopped too, clients are better off asking another broker. */
+/* Without the controller, a leader cannot know whether it has been replaced. Followers that keep
+ * fetching show that it has not. If they have stopped too, clients should ask another broker. */
 static void check_isolation(struct kl_periodic_checks *checks, const struct kl_config *config)
 {
     struct kl_replica_manager *replicas = checks->replicas;

@@ -1,5 +1,6 @@
-/* What only the passing of time reveals: followers that lag, a broker that is cut off, and fetch
- * sessions whose clients have gone. It runs on the control loop, so that no processor ever scans.
+/* Runs the replica manager's periodic checks: ISR shrinking, isolation, full disks and the expiry
+ * of fetch sessions. They run on the control loop, so that no processor loop has to scan all
+ * partitions.
  * Threads: the control loop. */
 #pragma once
 
@@ -9,7 +10,8 @@
 struct kl_periodic_checks *kl_periodic_checks_new(struct kl_replica_manager *replicas);
 void kl_periodic_checks_free(struct kl_periodic_checks *checks);
 
-/* To be repeated when the brokers or the settings change, which set its pace. */
+/* Schedules the next check. Call it again when the set of brokers changes, because a broker that is
+ * alone in its cluster checks less often. */
 void kl_periodic_checks_start(struct kl_periodic_checks *checks);
 
 void kl_periodic_checks_stop(struct kl_periodic_checks *checks);

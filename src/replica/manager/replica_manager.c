@@ -99,12 +99,14 @@ static struct kl_partition *partition_of(struct kl_replica_manager *replicas,
     return kl_found_partition(&topic, identity->partition, NULL);
 }
 
-/* The store itself sets aside a log whose name is ours but whose topic id is not. */
+/* Sets aside the loaded logs that the metadata does not assign to this broker. A log with an
+ * assigned name but another topic id is set aside by the log manager. */
 static void review_loaded_logs(struct kl_replica_manager *replicas)
 {
     struct kl_log_list logs = kl_log_manager_list(replicas->options.store);
     KL_EACH(log, logs) {
-        /* Compaction may begin once the log is opened, before its partition has taken it. */
+        /* Keep tombstones for now, because compaction may start before the partition has taken over
+         * the log. */
         kl_log_hold_tombstones(*log, 0);
         if (!partition_of(replicas, *log)) {
             kl_log_lifecycle_set_aside(replicas->log_lifecycle, *log);
@@ -169,7 +171,7 @@ void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_
     }
 }
 
-/* With a reference, or NULL. Threads: any. */
+/* Returns the log's partition with a new reference, or NULL. Threads: any. */
 static struct kl_partition *hosting_partition(struct kl_replica_manager *replicas,
                                               const struct kl_log *log)
 {

@@ -1,5 +1,5 @@
-/* The parts of the replica manager, which its files share.
- * Threads: the control loop changes it; other threads use only what is marked. */
+/* The replica manager's components, for the files of this area.
+ * Threads: the control loop; other threads use only the fields that are marked for them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -22,7 +22,7 @@ struct kl_subscription {
 };
 
 struct kl_replica_manager {
-    /* Fixed at construction, and for any thread. */
+    /* These fields are set at construction, and any thread may use them. */
     struct kl_replica_manager_options options;
     int32_t node_id;
     struct kl_rcu_pointer *tables;
@@ -32,7 +32,7 @@ struct kl_replica_manager {
     struct kl_throttle follower_throttle;
     struct kl_partition_context partition_context;
 
-    struct kl_replica_table *table; /* The newest; the cell has the reference. */
+    struct kl_replica_table *table; /* The current table. tables holds the reference. */
     struct kl_cluster_subscriber subscriber;
     KL_VEC(struct kl_subscription) subscriptions;
     struct kl_log_lifecycle *log_lifecycle;
@@ -51,7 +51,7 @@ struct kl_replica_manager {
     void *stopped_arg;
 };
 
-/* Work that kl_replica_manager_stop must wait for holds it back. */
+/* kl_replica_manager_stop completes only when every hold has been released. */
 void kl_replica_manager_hold_stop(struct kl_replica_manager *replicas);
 void kl_replica_manager_release_stop(struct kl_replica_manager *replicas);
 

@@ -1,3 +1,4 @@
+/* Builds the immutable table of hosted partitions, and looks up topics and partitions in it. */
 #include "manager/table.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
@@ -44,7 +45,7 @@ const struct kl_peer_broker *kl_table_peer(const struct kl_replica_table *table,
 void kl_table_note_peer(const struct kl_replica_table *table, int32_t id,
                         enum kl_peer_contact contact, int64_t now_ms)
 {
-    /* The one field of a published table that changes. */
+    /* heard_ms is the only field that changes after a table is published. */
     struct kl_peer_broker *peer = (struct kl_peer_broker *)kl_table_peer(table, id);
     if (peer) {
         atomic_store_explicit(&peer->heard_ms[contact], now_ms, memory_order_relaxed);

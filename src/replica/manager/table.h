@@ -1,4 +1,4 @@
-/* Making the next version of the table, and what it holds about other brokers.
+/* Builds the next version of the partition table, and tracks the other brokers in it.
  * Threads: a table under construction has one owner. */
 #pragma once
 
@@ -7,15 +7,16 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/table.h"
 
-/* Most brokers both lead and follow each other, and one link says nothing of the other: a broker
- * that has deposed us as its leader still answers our fetches. */
+/* The two directions of contact with a broker are tracked separately, because one says nothing
+ * about the other. A broker that has stopped following this one may still respond to its
+ * fetches. */
 enum kl_peer_contact {
-    KL_PEER_FETCHED,  /* It fetched from us. */
-    KL_PEER_ANSWERED, /* It answered our fetch. */
+    KL_PEER_FETCHED,  /* The peer fetched from this broker. */
+    KL_PEER_ANSWERED, /* The peer responded to this broker's fetch. */
     KL_PEER_CONTACT_COUNT,
 };
 
-/* Another broker. The entry is replaced only when its rack or kind changes. */
+/* Another broker. The entry is replaced only when rack or is_klamm changes. */
 struct kl_peer_broker {
     struct kl_tree_entry entry;
     int32_t id;
@@ -26,22 +27,23 @@ struct kl_peer_broker {
     struct kl_series *received_bytes;
 };
 
-/* Equal for equal names, and zero for none. Threads: any. */
+/* A hash of the rack name, or zero for no rack. Threads: any. */
 uint64_t kl_rack_key(struct kl_str rack);
 
 /* NULL if that broker is not registered. */
 const struct kl_peer_broker *kl_table_peer(const struct kl_replica_table *table, int32_t id);
 
-/* Says that the broker has just been heard from. Threads: any. */
+/* Records the time of the latest contact with a broker. Threads: any. */
 void kl_table_note_peer(const struct kl_replica_table *table, int32_t id,
                         enum kl_peer_contact contact, int64_t now_ms);
 
-/* Both give one reference. The successor has the same topics, and the brokers of image. */
+/* Both return a table with one reference. The successor has the topics of table and the brokers of
+ * image. */
 struct kl_replica_table *kl_table_new(void);
 struct kl_replica_table *kl_table_successor(const struct kl_replica_table *table,
                                             const struct kl_image *image);
 
-/* Untyped, to suit a kl_rcu_pointer. Threads: any. */
+/* These take void pointers, as kl_rcu_pointer requires. Threads: any. */
 void kl_table_retain(void *table);
 void kl_table_release(void *table);
 

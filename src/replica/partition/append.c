@@ -1,3 +1,5 @@
+/* Appends batches to a leader's log, and completes each append when its acks setting is
+ * satisfied. */
 #include "klamm/replica/append.h"
 
 #include "klamm/base/alloc.h"
@@ -17,7 +19,7 @@ static void complete(struct kl_leader_append *append, enum kl_wire_error error)
     append->shared_stage = KL_APPEND_DONE;
 }
 
-/* Concludes the appends in list that end at or below offset. */
+/* Completes the appends in list that end at or below offset. */
 static void complete_up_to(struct kl_list *list, int64_t offset, enum kl_wire_error error)
 {
     while (!kl_list_is_empty(list) && append_at(list->next)->end_offset <= offset) {
@@ -34,7 +36,8 @@ void kl_appends_commit(struct kl_partition *partition, int64_t high_watermark)
 
 static void wait_in(struct kl_list *list, struct kl_leader_append *append)
 {
-    /* Only a duplicate can belong anywhere but last. */
+    /* Keep the list sorted by end offset. Only a duplicate batch can belong before the last
+     * entry. */
     struct kl_list *behind = list;
     while (behind->prev != list && append_at(behind->prev)->end_offset > append->end_offset) {
         behind = behind->prev;
@@ -49,7 +52,7 @@ static enum kl_wire_error storage_error(enum kl_status status)
     return status == KL_CLOSED ? KL_WIRE_NOT_LEADER_OR_FOLLOWER : KL_WIRE_KAFKA_STORAGE_ERROR;
 }
 
-/* One fsync serves every append that came before it. */
+/* One fsync covers every append that was written before it. */
 static void sync_log(struct kl_job *job)
 {
     struct kl_partition *partition =
@@ -73,7 +76,8 @@ static void sync_log(struct kl_job *job)
         kl_workers_submit(partition->context->workers, job, NULL);
         return;
     }
-    /* The high watermark waits for this sync, and no further append may come to start it. */
+    /* Schedule a retry: the high watermark waits for this fsync, and there may be no further append
+     * to start another. */
     if (status == KL_LIMIT || status == KL_NO_SPACE) {
         partition->context->on_sync_failed(partition);
     }
@@ -117,7 +121,7 @@ static enum kl_wire_error admit(const struct kl_partition *partition,
 static void publish(struct kl_partition *partition, const struct kl_appended *appended)
 {
     const int64_t end_offset = appended->last_offset + 1;
-    /* Only followers' lag is measured in time. */
+    /* The time is needed only to track followers' lag. */
     const int64_t now_ms = partition->guarded->isr.followers.count > 0 ? kl_monotonic_ms() : 0;
 
     kl_series_add(partition->bytes_in, (int64_t)appended->size);
@@ -160,7 +164,7 @@ static void fail(struct kl_leader_append *append, enum kl_status status,
     complete(append, storage_error(status));
 }
 
-/* False, with nothing changed, if the log needs a worker first. */
+/* Returns false, and changes nothing, if the log must first be prepared on a worker. */
 static bool try_append(struct kl_partition *partition, struct kl_leader_append *append)
 {
     const enum kl_wire_error refusal = admit(partition, append);
@@ -193,7 +197,8 @@ static bool try_append(struct kl_partition *partition, struct kl_leader_append *
     return status != KL_AGAIN;
 }
 
-/* Only this job takes appends off the queue, so the first stays put while it is unlocked. */
+/* Only this job removes appends from the queue, so the first append stays valid while the mutex is
+ * released. */
 static void drain_queue(struct kl_job *job)
 {
     struct kl_partition *partition =
@@ -240,7 +245,7 @@ void kl_appends_recheck(struct kl_partition *partition)
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_LEADER_OR_FOLLOWER);
     } else if (!partition->guarded->isr.is_sufficient) {
-        /* The high watermark is frozen, so they could only time out. */
+        /* The high watermark cannot advance, so these appends could only time out. */
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
     }

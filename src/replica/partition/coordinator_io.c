@@ -1,4 +1,4 @@
-/* Writes and reads that the broker makes for itself, on behalf of a coordinator. */
+/* Writes and reads a partition on behalf of a coordinator in this broker. */
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/read.h"
@@ -75,7 +75,8 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
 
     kl_partition_append(partition, &self->append);
     if (self->append.stage == KL_APPEND_DONE) {
-        /* A wake-up rather than a task, to stay behind the writes that were just committed. */
+        /* Use a wake-up rather than a task, so that this callback runs after those of the writes
+         * that were just committed. */
         kl_wakeup_init(&self->done_at_once, partition->context->wakers, on_done_at_once);
         kl_wakeup_signal(&self->done_at_once);
         kl_wakeups_flush();
@@ -117,7 +118,7 @@ static enum kl_status cap_at_end_offset(struct read *read, int64_t next_offset,
     return KL_OK;
 }
 
-/* False if it has to be done on a worker. */
+/* Returns false if the read must be repeated on a worker. */
 static bool try_read(struct read *read)
 {
     const struct kl_partition_access access = { .leader_epoch = -1 };

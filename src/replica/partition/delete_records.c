@@ -1,3 +1,4 @@
+/* Deletes records below an offset on the leader, and waits for the low watermark to reach it. */
 #include "klamm/replica/delete_records.h"
 
 #include "klamm/base/alloc.h"
@@ -32,7 +33,8 @@ static void finish(struct deletion *deletion)
     free(deletion);
 }
 
-/* Whether there is no more reason to wait. */
+/* Updates the low watermark. Returns true if it has reached the offset, or the request has
+ * failed. */
 static bool is_complete(struct deletion *deletion)
 {
     struct kl_partition *partition = deletion->partition;

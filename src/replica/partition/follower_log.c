@@ -1,3 +1,4 @@
+/* Appends to and truncates a follower's log, as its leader's responses require. */
 #include "partition/follower_log.h"
 
 #include "klamm/base/logging.h"
@@ -23,7 +24,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
 {
     kl_partition_lock(partition);
     bool is_ready = follows_in(partition, leader_epoch) && !partition->guarded->is_worker_writing;
-    /* A fetch acknowledges all that comes before it. */
+    /* A fetch acknowledges every record below its offset, so a required fsync must come first. */
     if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
         kl_log_sync_soon(partition->log);
         is_ready = false;
@@ -44,7 +45,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
     return is_ready;
 }
 
-/* Between these two, the log is a worker's to change without the mutex. */
+/* From begin_work to end_work, one worker may change the log without holding the mutex. */
 static bool begin_work(struct kl_partition *partition, const struct kl_follower_log_position *from)
 {
     kl_partition_lock(partition);
@@ -63,8 +64,8 @@ static void end_work(struct kl_partition *partition)
     }
 }
 
-/* The high watermark never goes down: a new leader's may trail its predecessor's for a while, and
- * what was committed stays so. */
+/* A follower's high watermark never decreases. A new leader's may be lower than the previous
+ * leader's for a while, but committed records stay committed. */
 static bool take_high_watermark(struct kl_partition *partition, int64_t offset)
 {
     partition->guarded->leader_high_watermark =
@@ -113,8 +114,8 @@ static enum kl_status append_batches(struct kl_log *log,
     return batches.size > 0 ? kl_log_append_copy(log, &copy, appended, error) : KL_OK;
 }
 
-/* A follower that has no room for the records still takes over the leader's log start offset, since
- * that is how DeleteRecords frees its disk. */
+/* A follower with a full disk still adopts the leader's log start offset, because that is how
+ * DeleteRecords frees space on it. */
 static bool takes_offsets_after(enum kl_status append_status)
 {
     return append_status == KL_OK || append_status == KL_NO_SPACE;
@@ -154,7 +155,8 @@ enum kl_status kl_follower_log_append(struct kl_partition *partition,
     kl_partition_lock(partition);
     enum kl_status status = KL_CANCELLED;
     if (is_still_at(partition, from)) {
-        /* The next fetch acknowledges these batches, so a sync that they need comes before it. */
+        /* The next fetch acknowledges these batches. If the topic's flush settings may require an
+         * fsync before that, a worker does the append. */
         struct kl_appended appended = { 0 };
         status =
             update->batches.size > 0 && partition->assignment.is_flushed
@@ -176,8 +178,9 @@ static void end_truncation(struct kl_partition *partition, int64_t truncated_to)
     kl_partition_unlock(partition);
 }
 
-/* Whether the records from offset on are sure not to have been committed. Our high watermark alone
- * does not show that: a follower hears of it late, and after a crash it is the checkpoint's. */
+/* Whether the records from offset on are certainly uncommitted. The local high watermark is not
+ * enough to tell: a follower learns of it late, and after a crash it comes from the checkpoint
+ * file. */
 static bool is_uncommitted(struct kl_partition *partition, int64_t offset)
 {
     kl_partition_lock(partition);
@@ -199,8 +202,9 @@ enum kl_status kl_follower_log_truncate(struct kl_partition *partition,
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
     }
-    /* If we never saw the leader's epoch, our own before it may have run on for longer. The next
-     * fetch then finds the logs diverging further back, until they agree. */
+    /* If this log lacks the leader's diverging epoch, its own preceding epoch may end at a
+     * different offset. The next fetch then finds an earlier diverging epoch, until the logs agree
+     * (KIP-279). */
     const struct kl_epoch_offset ours = kl_log_epoch_end(partition->log, diverging.epoch);
     const int64_t offset =
         ours.epoch < 0 ? diverging.offset : KL_MIN(ours.offset, diverging.offset);
@@ -216,8 +220,9 @@ enum kl_status kl_follower_log_truncate(struct kl_partition *partition,
                                 ? kl_log_truncate(partition->log, offset, error)
                                 : kl_log_truncate_and_keep(partition->log, offset, error);
     int64_t truncated_to = KL_MIN(offset, kl_log_offsets(partition->log).end);
-    /* The logs parted below our start, where no cut reaches. Ours is empty now, but as long as it
-     * remembered that epoch the leader would give the same answer. */
+    /* The logs diverged below the log start offset, which an ordinary truncation cannot go below.
+     * The log is empty now, but its epoch cache must be cleared too, or the leader would report the
+     * same divergence again. */
     if (status == KL_OK && diverging.epoch >= 0 &&
         kl_log_latest_epoch(partition->log) > diverging.epoch) {
         status = kl_log_truncate_fully(partition->log, truncated_to, error);

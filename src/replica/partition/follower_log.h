@@ -1,11 +1,11 @@
-/* What a follower does to its own log. Each step names the leader epoch and the log end that it
- * was decided for, and does nothing if either has changed since.
- * Threads: any, except that the blocking steps need a worker. */
+/* The changes that a follower makes to its own log. Each operation names the leader epoch and the
+ * log end offset that it was planned for, and does nothing if either has changed.
+ * Threads: any, except that the blocking operations need a worker. */
 #pragma once
 
 #include "partition/partition.h"
 
-/* Where a follower is, as it tells its leader. */
+/* A follower's position, as sent in its Fetch request. */
 struct kl_follower_log_position {
     int32_t leader_epoch;
     int32_t last_epoch;
@@ -16,12 +16,13 @@ struct kl_follower_log_position {
     bool is_disk_full;
 };
 
-/* False if the partition does not follow in that epoch just now. */
+/* Returns false if the partition cannot fetch now: it is not a follower in that epoch, a worker is
+ * writing to its log, or the log must be synced first. */
 bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epoch,
                               struct kl_follower_log_position *position);
 
-/* The leader's high watermark, from a response that says nothing of our log. It takes effect once
- * the leader has confirmed that the logs match. */
+/* Records the leader's high watermark from a KL_FETCH_WATERMARKS_ONLY response. It takes effect
+ * only once an ordinary fetch has confirmed that the logs match. */
 void kl_follower_log_set_high_watermark(struct kl_partition *partition, int32_t leader_epoch,
                                         int64_t high_watermark);
 
@@ -35,16 +36,17 @@ struct kl_follower_log_update {
     int64_t start_offset;
 };
 
-/* Appends the leader's batches and takes over its offsets. KL_CANCELLED if from is out of date.
- * Without may_block, KL_AGAIN asks for a worker to repeat it with may_block. */
+/* Appends the leader's batches, and adopts its high watermark and log start offset. Returns
+ * KL_CANCELLED if from is out of date. Without may_block, KL_AGAIN means that a worker must repeat
+ * the call with may_block. */
 KL_MUST_USE enum kl_status kl_follower_log_append(struct kl_partition *partition,
                                                   const struct kl_follower_log_position *from,
                                                   const struct kl_follower_log_update *update,
                                                   bool may_block, struct kl_error *error);
 
-/* Cuts the log back to where it last agrees with a leader whose epoch ends at diverging. An epoch
- * of -1 cuts at the offset itself. Records that may have been committed are kept in *.truncated
- * files. Blocks. */
+/* Truncates the log to where it last agrees with the leader, given the leader's diverging epoch and
+ * its end offset. With an epoch of -1, truncates to that offset. Records that may have been
+ * committed are kept in *.truncated files. Blocks. */
 KL_MUST_USE enum kl_status kl_follower_log_truncate(struct kl_partition *partition,
                                                     const struct kl_follower_log_position *from,
                                                     struct kl_epoch_offset diverging,

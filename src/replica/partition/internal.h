@@ -13,28 +13,35 @@ struct kl_partition_guarded {
     pthread_mutex_t mutex;
 
     enum kl_partition_role role;
-    bool is_worker_writing; /* A worker is making the log match a leader's. */
+    /* A worker is appending to or truncating the log for a fetcher. */
+    bool is_worker_writing;
     enum kl_isolation isolation;
-    int32_t role_epoch;     /* The leader epoch for which role was last worked out. */
-    int32_t led_epoch;      /* The last leader epoch that this process led in, or -1. */
-    int32_t predecessor_id; /* The leader of the epoch before, if our log matched its own. */
+    int32_t role_epoch; /* The leader epoch for which role was last computed. */
+    int32_t led_epoch;  /* The last leader epoch that this process led in, or -1. */
+    /* The previous epoch's leader, if this log was a prefix of its log. */
+    int32_t predecessor_id;
     struct kl_isr isr;
-    int64_t read_index_ns; /* Each follower is to show that it was ours at this time. */
+    /* The time for which leadership is being confirmed. See read_index.c. */
+    int64_t read_index_ns;
 
-    /* As a follower, in this epoch. */
+    /* A follower's state in the current leader epoch. */
     int64_t leader_high_watermark;
-    bool matches_leader;           /* It has confirmed that our log is a prefix of its own. */
-    _Atomic bool has_fetch_failed; /* Its last answer was an error. Needs no lock. */
+    /* The leader has confirmed that this log is a prefix of its log. */
+    bool matches_leader;
+    /* The leader's last response was an error. Needs no lock. */
+    _Atomic bool has_fetch_failed;
 
-    /* An append that does not move the high watermark need not walk past the consumers. */
+    /* Listeners that want log end changes are listed separately, so that an append which does not
+     * move the high watermark skips the consumers. */
     struct kl_list end_listeners;
     struct kl_list commit_listeners;
 
-    /* Appends. Those that wait are in order of their end offsets. */
+    /* Pending appends. The two awaiting lists are sorted by end offset. */
     struct kl_list queued;
     struct kl_list awaiting_sync;
     struct kl_list awaiting_commit;
-    int64_t sync_target; /* Nothing is committed beyond the synced offset until it gets here. */
+    /* Until the log is synced up to this offset, the high watermark stops at the synced offset. */
+    int64_t sync_target;
     bool is_draining;
     bool is_syncing;
     struct kl_job drain_job;
@@ -55,7 +62,7 @@ static inline void kl_partition_unlock(struct kl_partition *partition)
 
 /* The rest of this header needs the mutex held. */
 
-/* Works out the role again, after one of its causes has changed. */
+/* Computes the role again, after the assignment, the log or a status flag has changed. */
 void kl_partition_update_role(struct kl_partition *partition);
 
 enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
@@ -63,33 +70,34 @@ enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
 
 struct kl_partition_state kl_partition_snapshot(const struct kl_partition *partition);
 
-/* Harmless on a listener that already listens. One that does not wants_log_end is told only of
- * other changes. */
+/* Adds a listener, or moves one that is already registered. Without wants_log_end, the listener is
+ * not called when only the log end changes. */
 void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,
                          bool wants_log_end);
 
 void kl_partition_notify(struct kl_partition *partition, unsigned changes);
 void kl_partition_notify_truncated(struct kl_partition *partition, int64_t truncated_to);
 
-/* On a leader: raises the high watermark as far as the ISR allows, ends the appends that waited
- * for it, and announces that together with changes. */
+/* On a leader: raises the high watermark as far as the ISR allows, completes the appends that
+ * waited for it, and notifies the listeners of that and of changes. */
 void kl_partition_advance_high_watermark(struct kl_partition *partition, unsigned changes,
                                          int64_t now_ms);
 
-/* Sends the proposal that the ISR has just started on its way to the controller. */
+/* Schedules the AlterPartition request for the proposal that was just started. */
 void kl_partition_submit_proposal(struct kl_partition *partition);
 
 /* read_index.c */
 
-/* Notes a sound fetch that came at that time. Returns whether it must be answered at once. */
+/* Records a valid fetch that arrived at arrived_ns. Returns whether the leader must respond at
+ * once, as a probe. */
 bool kl_read_index_on_fetch(struct kl_partition *partition, struct kl_follower_state *follower,
                             int32_t session_id, int64_t arrived_ns);
 
 /* append.c */
 
-/* Ends the waiting appends whose fate is known, and sees to the queued ones and to a sync that is
- * owed. */
+/* Fails the waiting appends that can no longer succeed, and starts the worker jobs for queued
+ * appends and for a pending fsync. */
 void kl_appends_recheck(struct kl_partition *partition);
 
-/* Ends the appends that waited for the high watermark to get here. */
+/* Completes the acks=all appends that end at or below high_watermark. */
 void kl_appends_commit(struct kl_partition *partition, int64_t high_watermark);

@@ -10,7 +10,8 @@ static enum kl_isolation isolation_of(const struct kl_isolation_check *check,
         return KL_ISOLATION_NONE;
     }
     if (partition->guarded->role == KL_ROLE_FOLLOWER) {
-        /* A leader that refuses us has been replaced, and only the controller can say by whom. */
+        /* A leader that responds with errors has been replaced, and only the controller can name
+         * the new one. */
         const bool has_leader =
             !atomic_load(&partition->guarded->has_fetch_failed) &&
             !check->is_silent(check->arg, partition->assignment.leader_id, true);

@@ -1,3 +1,4 @@
+/* Computes the high watermark bound, and decides when to expand or shrink the ISR. */
 #include "klamm/replica/isr.h"
 
 #include "klamm/base/macros.h"
@@ -35,11 +36,13 @@ size_t kl_isr_size(const struct kl_isr *isr)
     return size;
 }
 
-/* A set of replicas to hold against the minimums: the ISR, changed as the fields say. */
+/* A set of replicas to check against min_replicas and min_racks: the ISR, adjusted by these
+ * fields. */
 struct selection {
     int32_t extra_id; /* One more follower, or -1. */
     bool without_leader;
-    bool only_with_space; /* Leaves out followers that are full, or have not said yet. */
+    /* Excludes followers whose disks are full, or that have not fetched yet. */
+    bool only_with_space;
 };
 
 static bool is_selected(const struct kl_follower_state *follower, struct selection selection)
@@ -81,7 +84,8 @@ static void update_sufficiency(struct kl_isr *isr)
     const struct selection with_predecessor = { .extra_id = isr->predecessor_id };
     isr->is_sufficient = meets_minimums(isr, (struct selection){ .extra_id = -1 });
     isr->may_commit_inherited = meets_minimums(isr, with_predecessor);
-    /* Whoever may be elected must have all that is committed. */
+    /* Every electable replica must have all committed records, and an ELR member may lack the
+     * inherited ones. */
     KL_EACH(follower, isr->followers) {
         if (follower->member.in_elr && !is_selected(follower, with_predecessor)) {
             isr->may_commit_inherited = false;
@@ -91,7 +95,7 @@ static void update_sufficiency(struct kl_isr *isr)
 
 static struct kl_follower_state new_follower(const struct kl_isr_member *member, int64_t now_ms)
 {
-    /* A member of the ISR gets one full lag period to show itself. */
+    /* An ISR member has replica.lag.time.max.ms to send its first fetch. */
     return (struct kl_follower_state){
         .member = *member,
         .broker_epoch = -1,
@@ -103,8 +107,9 @@ static struct kl_follower_state new_follower(const struct kl_isr_member *member,
     };
 }
 
-/* Having been caught up a moment ago says nothing of a follower that has since been dropped or
- * restarted. The high watermark would wait for it through the whole of its backlog. */
+/* Forgets when a follower was last caught up, after it has left the ISR or restarted. Otherwise it
+ * would still count as caught up, and the high watermark would wait while it fetched its whole
+ * backlog. */
 static void reset_caught_up(struct kl_follower_state *follower)
 {
     follower->caught_up_ms = INT64_MIN;
@@ -115,7 +120,7 @@ static void set_membership(struct kl_follower_state *follower, bool in_isr)
 {
     if (follower->member.in_isr && !in_isr) {
         reset_caught_up(follower);
-        follower->member.in_elr = true; /* It may be, and only the metadata can say otherwise. */
+        follower->member.in_elr = true; /* Assume so until the metadata says otherwise. */
     }
     follower->member.in_isr = in_isr;
 }
@@ -173,8 +178,8 @@ bool kl_follower_fetched(struct kl_follower_state *follower, struct kl_follower_
                                      fetch.fetch_offset < follower->end_offset)) {
         reset_caught_up(follower);
     }
-    /* Under a steady stream a follower never fetches at the very end. It is as good as caught up
-     * at its previous fetch once it has everything that existed then. */
+    /* Under continuous writes, a follower never fetches at the log end. Once it reaches the log end
+     * offset as of its previous fetch, it counts as caught up at the time of that fetch. */
     if (fetch.fetch_offset >= leader_end_offset) {
         follower->caught_up_ms = now_ms;
     } else if (fetch.fetch_offset >= follower->leader_end_at_fetch) {
@@ -206,7 +211,8 @@ void kl_isr_appended(struct kl_isr *isr, int64_t old_end_offset, int64_t now_ms)
 static bool is_caught_up(const struct kl_isr *isr, const struct kl_follower_state *follower,
                          int64_t leader_end_offset, int64_t now_ms)
 {
-    /* On an idle partition, only a roll call shows that a follower has stopped fetching. */
+    /* On an idle partition, only an unanswered leadership probe shows that a follower has stopped
+     * fetching. */
     if (follower->probe_pending_ms != 0 &&
         follower->probe_pending_ms < now_ms - isr->rules.max_lag_ms) {
         return false;
@@ -229,7 +235,8 @@ int64_t kl_isr_commit_bound(const struct kl_isr *isr, int64_t leader_end_offset,
     }
     int64_t bound = isr->is_sufficient ? leader_end_offset : isr->epoch_start_offset;
     KL_EACH(follower, isr->followers) {
-        /* Waiting for an outsider that keeps up lets it reach the high watermark and join. */
+        /* Also wait for a caught-up follower outside the ISR, so that it can reach the high
+         * watermark and join. */
         if (follower->member.in_isr || (isr->is_proposing && follower->in_proposal) ||
             (is_eligible(follower) && !follower->is_disk_full &&
              is_caught_up(isr, follower, leader_end_offset, now_ms))) {
@@ -271,8 +278,8 @@ static void start_proposal(struct kl_isr *isr)
 bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t high_watermark)
 {
     struct kl_follower_state *follower = kl_isr_follower(isr, follower_id);
-    /* A new leader's high watermark may trail what its predecessor committed; the start of its
-     * epoch cannot. */
+    /* The follower must also have reached the start of this epoch, because a new leader's high
+     * watermark may be below what the previous leader committed. */
     if (isr->is_proposing || isr->is_recovering || !follower || follower->member.in_isr ||
         !is_eligible(follower) || (follower->is_disk_full && isr->is_sufficient) ||
         follower->end_offset < KL_MAX(high_watermark, isr->epoch_start_offset)) {
@@ -280,8 +287,8 @@ bool kl_isr_propose_expansion(struct kl_isr *isr, int32_t follower_id, int64_t h
     }
     start_proposal(isr);
     follower->in_proposal = true;
-    /* Otherwise one that joins at the high watermark, short of the log end, would count as
-     * lagging from its first moment. */
+    /* Without this, a follower that joins at the high watermark but below the log end would count
+     * as lagging immediately. */
     follower->caught_up_ms = KL_MAX(follower->caught_up_ms, follower->fetched_ms);
     return true;
 }

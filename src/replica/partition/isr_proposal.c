@@ -70,8 +70,8 @@ static void apply_response(struct kl_partition *partition,
     case KL_WIRE_INVALID_REQUEST:
     case KL_WIRE_UNKNOWN_TOPIC_ID:
     case KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION:
-        /* The controller has moved on, perhaps by an earlier attempt of ours. The proposal stands
-         * until the metadata says what happened. */
+        /* The controller has a newer partition state, possibly from an earlier attempt at this
+         * proposal. Keep the proposal pending until the metadata shows the outcome. */
         break;
     default:
         partition->context->on_isr_proposed(partition);

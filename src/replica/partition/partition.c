@@ -1,4 +1,4 @@
-/* A partition's life and role, its listeners, and its high watermark. */
+/* Manages a partition's lifetime, its role, its listeners and its high watermark. */
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
@@ -185,7 +185,8 @@ static enum kl_partition_role wanted_role(const struct kl_partition *partition)
     if (partition->assignment.leader_id != partition->context->node_id) {
         return KL_ROLE_FOLLOWER;
     }
-    /* Where our epoch starts is not known until the work for the last leader is done. */
+    /* The new epoch's start offset is unknown until the worker has finished writing for the
+     * previous leader. */
     return partition->guarded->is_worker_writing ? KL_ROLE_OPENING : KL_ROLE_LEADER;
 }
 
@@ -214,8 +215,9 @@ static void update_leader_state(struct kl_partition *partition, bool is_new_epoc
     }
 }
 
-/* A replica that is away would never learn of a tombstone or marker that the others compacted
- * out meanwhile, and would serve the deleted data when it next led. */
+/* Keeps tombstones and transaction markers while any replica is out of the ISR. If compaction
+ * removed them meanwhile, that replica would never receive them, and would serve the deleted data
+ * when it next became the leader. */
 static void hold_tombstones(struct kl_partition *partition)
 {
     bool has_replica_out_of_isr = false;

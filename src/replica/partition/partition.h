@@ -24,7 +24,8 @@ struct kl_partition_context {
     struct kl_wakers *wakers;
     const struct kl_cluster *cluster;
     const struct kl_throttle *leader_throttle;
-    /* The leader has an ISR change to send to the controller. Runs on the control loop. */
+    /* The leader has an ISR change to send to the controller. Runs on the control loop, possibly
+     * with the partition's mutex held. */
     void (*on_isr_proposed)(struct kl_partition *partition);
     /* The assignment has been replaced, or the log opened. Runs on the control loop. */
     void (*on_updated)(struct kl_partition *partition);
@@ -33,7 +34,7 @@ struct kl_partition_context {
     void (*on_sync_failed)(struct kl_partition *partition);
 };
 
-/* What the metadata and the settings say of our replica. */
+/* The replica's state according to the metadata and the settings. */
 struct kl_assignment {
     int32_t leader_id;
     int32_t leader_epoch;
@@ -48,11 +49,13 @@ struct kl_assignment {
     KL_VEC(struct kl_isr_member) members;
 };
 
-/* While the controller cannot be reached, who else cannot. */
+/* How isolated a replica is. A replica is isolated only while the controller is unreachable too. */
 enum kl_isolation {
     KL_ISOLATION_NONE,
-    KL_ISOLATION_PARTIAL, /* A follower in the ISR is silent, so nothing more can be committed. */
-    KL_ISOLATION_FULL,    /* The followers in the ISR, or our leader, are all silent. */
+    /* Some ISR followers have stopped fetching, so nothing can be committed. */
+    KL_ISOLATION_PARTIAL,
+    /* All ISR followers have stopped fetching, or this follower's leader does not serve it. */
+    KL_ISOLATION_FULL,
 };
 
 enum kl_fetcher_kind {
@@ -61,7 +64,7 @@ enum kl_fetcher_kind {
     KL_FETCHER_KIND_COUNT,
 };
 
-/* Hears of a partition's changes on the thread that makes them, under the partition's mutex. */
+/* Receives a partition's changes on the thread that makes them, with the partition's mutex held. */
 struct kl_partition_listener {
     struct kl_list link;
     /* changes is a set of enum kl_partition_change. Returns whether to go on listening. */
@@ -71,7 +74,7 @@ struct kl_partition_listener {
 
 struct kl_partition {
     struct kl_ref ref;
-    uintptr_t self; /* Its own address, as a key for maps. */
+    uintptr_t self; /* The partition's own address, as a key for maps. */
     const struct kl_partition_context *context;
     struct kl_partition_guarded *guarded; /* Defined in internal.h. */
     struct kl_replica_manager *replicas;  /* The owner. This folder does not use it. */
@@ -82,32 +85,39 @@ struct kl_partition {
     struct kl_series *records_in;
     struct kl_series *bytes_out;
 
-    /* The control loop's. */
-    struct kl_uuid directory; /* Where the metadata places our replica. */
+    /* Only the control loop uses these fields. */
+    /* The log directory that the metadata assigns this replica to. */
+    struct kl_uuid directory;
     struct kl_log_config log_config;
     struct kl_fetcher_handle *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
-    int32_t fetcher_epoch; /* The leader epoch that they were told. */
+    int32_t fetcher_epoch; /* The leader epoch that was last sent to the fetchers. */
     struct kl_wakeup proposal_wakeup;
-    bool is_repairing;       /* From giving up a damaged log until the leader knows its new end. */
+    /* True from the start of a damaged log's repair until the leader knows the new log end. */
+    bool is_repairing;
     int64_t disk_full_at_ms; /* When its log directory was last seen full. */
 
-    /* Only the control loop changes these, so it may read them unlocked. */
+    /* Only the functions of this folder change these fields, on the control loop and with the mutex
+     * held. Code on the control loop may read them without the mutex. */
     struct kl_log *log; /* Set once. */
     struct kl_assignment assignment;
     bool is_removed;
     bool is_offline;
-    bool is_disk_full; /* See full_disk.h. */
+    bool is_disk_full; /* See manager/full_disk.h. */
 };
 
-/* Opening, with one reference. Threads: the control loop. */
+/* Creates a partition in KL_ROLE_OPENING, with one reference. Retains context.
+ * Threads: the control loop. */
 struct kl_partition *kl_partition_new(const struct kl_partition_context *context,
                                       struct kl_replica_manager *replicas, struct kl_str topic,
                                       struct kl_uuid topic_id, int32_t index);
 
-/* Consumes the members of assignment. Threads: the control loop. */
+/* Replaces the assignment and updates the role. Consumes assignment->members.
+ * Threads: the control loop. */
 void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment);
 
-/* Consumes a reference to log. NULL says that it could not be opened. Threads: the control loop. */
+/* Gives the partition its log, and consumes a reference to it. NULL means that the log could not be
+ * opened.
+ * Threads: the control loop. */
 void kl_partition_set_log(struct kl_partition *partition, struct kl_log *log);
 
 /* Threads: the control loop. */

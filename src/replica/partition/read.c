@@ -1,10 +1,12 @@
+/* Reads one partition for a Fetch request from a consumer or a follower. */
 #include "partition/read.h"
 
 #include "klamm/base/logging.h"
 #include "klamm/replica/throttle.h"
 #include "partition/internal.h"
 
-/* A follower drops a batch whose checksum is wrong, and can only ask for it again. */
+/* After this many fetches at the same offset, the leader checks its own log for damage. A follower
+ * discards a batch with a bad checksum, and requests the same offset again. */
 #define SUSPICIOUS_FETCH_COUNT 8
 
 static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1 };
@@ -32,11 +34,11 @@ static enum kl_wire_error check_access(const struct kl_partition *partition,
         return error;
     }
     if (params->replica_id >= 0 && !kl_isr_follower(&partition->guarded->isr, params->replica_id)) {
-        /* A replica that was just added knows of it before we do. */
+        /* A newly assigned replica may receive the metadata before the leader does. */
         return access.leader_epoch != -1 ? KL_WIRE_UNKNOWN_LEADER_EPOCH
                                          : KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
-    /* Consumers would stall on a replica that hears of nothing new. */
+    /* A consumer would stall on a replica that is isolated or out of the ISR. */
     if (partition->guarded->isolation == KL_ISOLATION_FULL ||
         (partition->guarded->role == KL_ROLE_FOLLOWER && !partition->assignment.is_in_isr)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
@@ -44,7 +46,8 @@ static enum kl_wire_error check_access(const struct kl_partition *partition,
     return KL_WIRE_NONE;
 }
 
-/* Whether the fetcher's log is a prefix of ours; if it is not, the result says why. */
+/* Whether the requester's log is a prefix of this log. If not, sets the error or the diverging
+ * epoch in result (KIP-595). */
 static bool check_position(struct kl_log *log, const struct kl_fetch_position *position,
                            struct kl_fetch_result *result)
 {
@@ -67,7 +70,8 @@ static bool check_position(struct kl_log *log, const struct kl_fetch_position *p
     return true;
 }
 
-/* Returns whether the follower may have records now. */
+/* Records the follower's fetch, which may change the ISR and the high watermark. Returns false if
+ * the follower gets no records now, because it is throttled or its broker epoch is stale. */
 static bool update_follower(struct kl_partition *partition,
                             const struct kl_partition_fetch *request, int64_t now_ms)
 {
@@ -100,8 +104,9 @@ static bool update_follower(struct kl_partition *partition,
     if (follower->end_offset != old_end || follower->start_offset != old_start ||
         follower->is_disk_full != was_disk_full) {
         unsigned changes = follower->start_offset != old_start ? KL_CHANGE_LOW_WATERMARK : 0;
-        /* This may be a fetch from a connection that the follower has given up. Its present session
-         * would not state its position again unless it is woken. */
+        /* A lower offset may come from a delayed fetch on a connection that the follower has
+         * closed. Wake the follower's current fetch, so that its real position is recorded
+         * again. */
         changes |= follower->end_offset < old_end ? KL_CHANGE_REPLICAS : 0;
         kl_partition_advance_high_watermark(partition, changes, now_ms);
         result->read.offsets = kl_log_offsets(partition->log);
@@ -123,7 +128,8 @@ static enum kl_read_bound bound_of(const struct kl_fetch_params *params)
     return params->is_read_committed ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK;
 }
 
-/* Everything short of the records. Returns whether there are some to read. */
+/* Does every step of the fetch except reading the records. Returns whether there are records to
+ * read. */
 static bool validate_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
                            int64_t now_ms)
 {
@@ -154,7 +160,8 @@ static bool validate_fetch(struct kl_partition *partition, const struct kl_parti
            request->position->offset < kl_read_bound_offset(result->read.offsets, bound_of(params));
 }
 
-/* Reads without the mutex, and discards what a change of role may have made false. */
+/* Reads with the mutex released. Discards the result if the role or leader epoch changed meanwhile,
+ * since the log may have been truncated. */
 static enum kl_status read_unlocked(struct kl_partition *partition,
                                     const struct kl_read_request *query,
                                     struct kl_read_result *read, struct kl_error *error)
@@ -219,7 +226,7 @@ bool kl_partition_fetch(struct kl_partition *partition, const struct kl_partitio
     struct kl_fetch_result *result = request->result;
 
     kl_partition_lock(partition);
-    /* It need not hear of what its own position causes. */
+    /* Stop listening, so that the changes that this fetch causes do not wake the fetch itself. */
     kl_list_remove(&request->listener->link);
     const bool has_records = validate_fetch(partition, request, limits->now_ms);
     if (limits->listen || result->is_opening) {

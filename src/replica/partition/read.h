@@ -1,19 +1,22 @@
-/* What one partition answers to one entry of a fetch.
- * Threads: whoever holds the entry's set. */
+/* Reads one partition for a Fetch request: validates the position, updates the follower's state,
+ * and finds the records.
+ * Threads: any, but only one thread at a time may use a request's listener and result. */
 #pragma once
 
 #include "klamm/log/read.h"
 #include "partition/partition.h"
 
-/* All that decides, besides a position, what a partition answers. */
+/* The parameters of a Fetch request that apply to all of its partitions. */
 struct kl_fetch_params {
     int32_t replica_id; /* -1 for a consumer. */
     int64_t broker_epoch;
     bool is_read_committed;
     bool needs_leader;
-    uint64_t rack;             /* A consumer's, if it may be sent to a follower; else zero. */
-    bool wants_high_watermark; /* A follower that serves consumers must hear of it at once. */
-    bool wants_no_records;     /* KL_FETCH_WATERMARKS_ONLY */
+    /* The consumer's rack if fetching from followers is enabled (KIP-392); else zero. */
+    uint64_t rack;
+    /* The follower serves consumers, so it must learn of a new high watermark at once. */
+    bool wants_high_watermark;
+    bool wants_no_records; /* KL_FETCH_WATERMARKS_ONLY */
 };
 
 struct kl_fetch_position {
@@ -22,7 +25,7 @@ struct kl_fetch_position {
     int32_t leader_epoch;
     int32_t last_fetched_epoch;
     int32_t max_bytes;
-    bool is_disk_full; /* A follower's. */
+    bool is_disk_full; /* Only a follower sets this. */
 };
 
 struct kl_fetch_result {
@@ -35,20 +38,21 @@ struct kl_fetch_result {
     struct kl_epoch_offset diverging;
     struct kl_read_result read; /* Its offsets are -1 with an error. */
 
-    bool is_opening;   /* There is no answer yet. */
-    bool is_throttled; /* Its bytes count against the leader's throttle. */
-    bool needs_reread; /* It must be read again even if the partition does not change. */
-    bool is_probed;    /* A roll call waits for this follower's next fetch. */
+    bool is_opening;   /* The log is still being opened, so there is no result yet. */
+    bool is_throttled; /* The records count against the leader's replication throttle. */
+    bool needs_reread; /* The partition must be read again even if it does not change. */
+    /* Respond at once: the leader needs this follower's next fetch to confirm its leadership. */
+    bool is_probed;
 };
 
-/* Back to no records and no error. */
+/* Resets the result to no records and no error. */
 void kl_fetch_result_clear(struct kl_fetch_result *result);
 
 struct kl_fetch_limits {
     size_t max_bytes;
     bool at_least_one;
     bool may_block;
-    bool listen; /* Have the entry fire at the first change after this read. */
+    bool listen; /* Register the listener for the first change after this read. */
     int64_t now_ms;
 };
 
@@ -62,7 +66,8 @@ struct kl_partition_fetch {
     struct kl_fetch_result *result;
 };
 
-/* Fills the entry's result, which is clear, from its partition. A follower's fetch also tells the
- * leader how far that follower is. False if it must be repeated with may_block. */
+/* Fills in request->result, which must be clear. A follower's fetch also updates the leader's
+ * record of that follower. Returns false if the read must be repeated on a worker with
+ * may_block. */
 bool kl_partition_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
                         const struct kl_fetch_limits *limits);

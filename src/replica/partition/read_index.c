@@ -1,6 +1,9 @@
-/* A leader that has been replaced may be the last to hear of it. Its successor is one of its
- * followers, though, and no longer fetches from it. So a leader calls the roll: it answers each
- * follower's fetch at once, and takes the next one as that follower's word. */
+/* Confirms that this broker is still the leader before a read is served, like Raft's read index.
+ *
+ * A leader that has been replaced may not have received that metadata yet. But its successor is one
+ * of its followers, and has stopped fetching from it. So the leader probes each follower by
+ * completing its pending fetch at once. The follower's next fetch proves that it still followed
+ * this leader at the time of the probe. */
 #include "klamm/base/clock.h"
 #include "klamm/cluster/cluster.h"
 #include "partition/internal.h"
@@ -35,7 +38,8 @@ int64_t kl_partition_confirm_leadership(struct kl_partition *partition, int64_t 
 bool kl_read_index_on_fetch(struct kl_partition *partition, struct kl_follower_state *follower,
                             int32_t session_id, int64_t arrived_ns)
 {
-    /* A fetch in another session may have been sent long ago. */
+    /* Only a fetch in the probed session counts. A fetch in another session may have been sent
+     * before the probe. */
     if (follower->confirmed_ns < follower->probed_ns && follower->probed_ns < arrived_ns &&
         follower->probed_session_id == session_id) {
         follower->confirmed_ns = follower->probed_ns;

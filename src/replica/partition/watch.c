@@ -1,4 +1,4 @@
-/* Turns a partition's changes, made on any thread, into news on the watcher's loop. */
+/* Collects a partition's changes, made on any thread, into events on the watcher's loop. */
 #include "klamm/base/alloc.h"
 #include "partition/internal.h"
 

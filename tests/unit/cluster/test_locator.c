@@ -1,3 +1,4 @@
+/* Tests how the locator chooses the controller to send requests to. */
 #include "controller/locator.h"
 #include "unit.h"
 

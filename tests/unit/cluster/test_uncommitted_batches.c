@@ -1,3 +1,4 @@
+/* Tests the buffering, applying and truncation of fetched metadata batches. */
 #include "metadata/sample_log.h"
 #include "metadata/uncommitted_batches.h"
 

@@ -1,3 +1,4 @@
+/* Tests the high watermark bound and the ISR proposals of a leader. */
 #include "klamm/base/macros.h"
 #include "klamm/replica/isr.h"
 #include "unit.h"
@@ -63,7 +64,8 @@ START_TEST(a_full_follower_is_removed_only_if_enough_replicas_have_space)
     struct fixture f;
     update_leader_state(&f, true, 0);
     fetch_when_full(&f, 3, 10, 10);
-    ck_assert(!kl_isr_propose_dropping_full(&f.isr, false)); /* Broker 2 has yet to say. */
+    /* Broker 2 has not fetched yet. */
+    ck_assert(!kl_isr_propose_dropping_full(&f.isr, false));
     fetch(&f, 2, 10, 10, 1);
     ck_assert(!kl_isr_propose_dropping_full(&f.isr, true));
     f.rules.min_racks = 2;
@@ -203,7 +205,8 @@ START_TEST(the_predecessor_counts_only_once)
 }
 END_TEST
 
-/* The loop index says whether we hear of it from the metadata or from the controller's answer. */
+/* The loop index selects whether the leader learns of the change from the metadata or from the
+ * AlterPartition response. */
 START_TEST(nothing_inherited_commits_while_an_electable_replica_may_lack_it)
 {
     struct fixture f;

@@ -1,4 +1,5 @@
-/* A leader, two followers and a controller whose answers and metadata arrive late or not at all. */
+/* Simulates a leader, two followers and a controller whose responses and metadata arrive late or
+ * not at all. */
 #include "klamm/base/macros.h"
 #include "klamm/replica/isr.h"
 #include "unit.h"

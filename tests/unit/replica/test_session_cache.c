@@ -1,3 +1,4 @@
+/* Tests the epochs, limits and eviction of the fetch session cache. */
 #include "klamm/base/alloc.h"
 #include "klamm/replica/session_cache.h"
 #include "unit.h"

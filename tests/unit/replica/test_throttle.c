@@ -1,3 +1,4 @@
+/* Tests the replication throttle's rate and its lists of replicas. */
 #include "klamm/replica/throttle.h"
 #include "unit.h"
 
