@@ -1,3 +1,4 @@
+/* Implements the functions with which a state machine writes records and answers operations. */
 #include "klamm/coordinator/state_machine.h"
 
 #include "klamm/base/assert.h"
@@ -20,7 +21,7 @@ bool kl_context_write_transactional(struct kl_coordinator_context *context,
         .value = value,
         .producer_id = producer.id,
     };
-    /* Replay comes first: a record that we cannot read back must never reach the log. */
+    /* Replay before appending, so that a record that cannot be decoded never reaches the log. */
     const enum kl_status status = context->machine->replay(context->state, &record, NULL);
     KL_ASSERT(status == KL_OK);
     context->sink->record(context, producer, key, value);

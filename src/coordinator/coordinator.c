@@ -1,3 +1,5 @@
+/* Starts and stops the coordinator runtime, and routes partitions, metadata changes and operations
+ * to the processor loop that owns each shard. */
 #include "klamm/coordinator/coordinator.h"
 
 #include "klamm/metadata/image.h"
@@ -10,14 +12,14 @@ static struct kl_coordinator_loop *per_loop_of(const struct kl_coordinator *coor
     return &coordinator->per_loop[(size_t)KL_MAX(partition, 0) % coordinator->host.processor_count];
 }
 
-/* The shard of the partition that this broker hosts under index now, or NULL. */
+/* Returns the shard for the partition index, or NULL if this broker does not host the partition. */
 static struct kl_shard *find_shard(struct kl_coordinator_loop *per_loop, int32_t index)
 {
     struct kl_shard *shard = kl_map_get(&per_loop->shards, KL_BYTES_OF(index));
     if (shard || per_loop->is_stopped || index < 0) {
         return shard;
     }
-    /* An operation can overtake the word that its partition is here. */
+    /* An operation can arrive before the replica manager's notification of a new partition. */
     const struct kl_coordinator *coordinator = per_loop->coordinator;
     struct kl_partition *partition = kl_replica_manager_find(
         coordinator->host.replicas, kl_str_from(coordinator->kind->topic), index, NULL);
@@ -187,7 +189,7 @@ void kl_coordinator_visit(struct kl_coordinator *coordinator,
     const struct kl_topic_image *topic = kl_coordinator_topic(coordinator, image);
     const int32_t count = topic ? (int32_t)topic->partitions.count : 0;
     kl_image_release(image);
-    /* A call for each shard, so that the loop serves its clients in between. */
+    /* Visit each shard in a separate call, so that the loop can serve clients between shards. */
     for (int32_t index = 0; index < count; index++) {
         struct visit call = {
             .per_loop = per_loop_of(coordinator, index),

@@ -1,11 +1,13 @@
+/* Runs a shard's state machine for each event: operations, expired timers, activation and metadata
+ * changes. */
 #include "klamm/base/clock.h"
 #include "klamm/metadata/image.h"
 #include "shard_internal.h"
 
-/* So that a storm of timeouts shares the loop with requests. */
+/* Limits the timers handled at once, so that a burst of timeouts does not delay requests. */
 #define MAX_TIMERS_PER_PASS 256
 
-/* No news says that a partition takes writes again, so a shard with work to do looks. */
+/* No event signals that a partition is writable again, so a shard with pending work polls. */
 #define WRITABLE_POLL_MS 250
 
 static struct kl_shard *shard_of(struct kl_coordinator_context *context)
@@ -61,7 +63,8 @@ static void end_event(struct kl_shard *shard)
     kl_shard_end_event(shard);
 }
 
-/* Leaves a timer that is set too early alone: most deadlines only ever move back. */
+/* Makes the shard wake up no later than deadline_ms. An earlier wake-up is left in place: it is
+ * harmless, and most deadlines are only ever postponed, by heartbeats. */
 static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
 {
     if (deadline_ms != INT64_MAX) {
@@ -69,7 +72,8 @@ static void wake_by(struct kl_shard *shard, int64_t deadline_ms)
     }
 }
 
-/* Gives the machine the turns that must come before any other that writes. */
+/* Gives the state machine the newest metadata image, and activates it if necessary. Both must
+ * happen before any other event that can write records. */
 static void apply_image_and_activate(struct kl_shard *shard, const struct kl_partition_state *now)
 {
     const struct kl_state_machine *machine = shard->kind->machine;
@@ -129,7 +133,7 @@ void kl_shard_run(struct kl_shard *shard, struct kl_coordinator_op *op,
     if (now->accepts_writes) {
         apply_image_and_activate(shard, now);
     } else if (now->is_cut_off) {
-        /* A successor may have committed since, so even a read could go back in time. */
+        /* A newer leader may have committed records, so even a read could return stale state. */
         shard->needs_activation = true;
         kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
         return;

@@ -1,8 +1,10 @@
+/* Loads a shard's state by reading its partition's log and replaying the records. */
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
 #include "shard_internal.h"
 
-/* Replay shares its loop with clients, so it goes in pieces of about a millisecond. */
+/* Replay runs on a loop that also serves clients, so each read is limited to about a millisecond of
+ * work. */
 #define READ_BYTES (128 * KL_KIB)
 
 #define RETRY_DELAY_MS 1000
@@ -99,7 +101,7 @@ static void replay_read_result(struct kl_shard *shard, const struct kl_partition
     }
     kl_metric_add(&replayed_bytes, (int64_t)result->batches.size);
     if (result->batches.size == 0) {
-        shard->next_offset = end_offset; /* Compaction has left nothing up to there. */
+        shard->next_offset = end_offset; /* Compaction has removed every record up to end_offset. */
     }
     if (shard->phase == KL_SHARD_LOADING || shard->next_offset < end_offset) {
         kl_shard_load(shard);
@@ -136,8 +138,9 @@ static void read_up_to(struct kl_shard *shard, int64_t end_offset)
     kl_partition_read(shard->partition, shard->next_offset, end_offset, READ_BYTES, on_read, read);
 }
 
-/* The image that made us leader holds every topic that earlier leaders knew of. Partitions get
- * their roles just before it is published. */
+/* Whether the metadata image has reached the shard's leader epoch. Such an image includes every
+ * topic that earlier leaders knew of. A partition becomes leader just before that image is
+ * published, so the shard may have to wait for it. */
 static bool has_current_leader_epoch(const struct kl_shard *shard, const struct kl_image *image)
 {
     const struct kl_topic_image *topic =
@@ -149,7 +152,7 @@ static bool has_current_leader_epoch(const struct kl_shard *shard, const struct 
 
 void kl_shard_load(struct kl_shard *shard)
 {
-    /* A write from before a reset may still change the end of the log. */
+    /* A write that was sent before a reset may still change the log end offset, so wait for it. */
     if (shard->is_reading || shard->writes_in_flight > 0) {
         return;
     }
@@ -157,11 +160,13 @@ void kl_shard_load(struct kl_shard *shard)
     const bool is_readable = now.role == KL_ROLE_LEADER || now.role == KL_ROLE_FOLLOWER;
     if (!is_readable || now.role != shard->partition_state.role ||
         now.leader_epoch != shard->partition_state.leader_epoch) {
-        return; /* News will come. */
+        return; /* The next partition event calls this function again. */
     }
     if (shard->next_offset < now.log_start_offset) {
         if (shard->state) {
-            kl_shard_reset(shard, KL_WIRE_NOT_COORDINATOR); /* We may have missed tombstones. */
+            /* The records below the log start offset may have included tombstones, so start
+             * over. */
+            kl_shard_reset(shard, KL_WIRE_NOT_COORDINATOR);
         }
         shard->next_offset = now.log_start_offset;
     }

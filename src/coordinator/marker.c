@@ -1,3 +1,5 @@
+/* Writes transaction markers through a shard, and validates transactional writes against the log's
+ * producer state. */
 #include "klamm/coordinator/marker.h"
 
 struct marker_call {
@@ -65,7 +67,7 @@ enum kl_wire_error kl_coordinator_check_producer(struct kl_log *log,
                                write->producer_epoch < known.producer_epoch;
         return is_fenced ? KL_WIRE_INVALID_PRODUCER_EPOCH : KL_WIRE_NONE;
     }
-    /* The log gives the same guard again unless a marker has come in between. */
+    /* The log returns the same guard as before, unless a marker has been appended since then. */
     uint64_t current = 0;
     const enum kl_wire_error error = kl_log_begin_verification(log, write, &current);
     return error == KL_WIRE_NONE && current != 0 && current != *guard ? KL_WIRE_INVALID_TXN_STATE

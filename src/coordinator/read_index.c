@@ -1,5 +1,6 @@
-/* A write proves that the shard still leads by being committed. A read that must not miss a
- * successor's writes waits here, until the partition's followers have vouched for it. */
+/* Delays reads until the followers have confirmed that this broker is still the partition's leader,
+ * like Raft's read index. This stops a deposed leader from returning stale state. Writes need no
+ * such check, because a deposed leader cannot commit them. */
 #include "klamm/base/clock.h"
 #include "shard_internal.h"
 

@@ -1,11 +1,14 @@
+/* Manages a shard's life cycle: opening, reacting to changes in its partition, queueing operations
+ * while it loads, and closing. */
 #include "shard_internal.h"
 
 #include "klamm/metadata/image.h"
 
-/* How long clients are kept waiting for a load, rather than sent into their back-off. */
+/* How long operations wait for the shard to load before they fail with
+ * COORDINATOR_LOAD_IN_PROGRESS, which makes the client back off. */
 #define LOAD_WAIT_TIMEOUT_MS 2000
 
-/* A follower lets commits pile up for this long, to replay them with one read. */
+/* A follower waits this long before replaying newly committed records, to read many at once. */
 #define FOLLOW_DELAY_MS 50
 
 static void deliver(struct kl_task *task)
@@ -136,7 +139,8 @@ static void on_unconfirmed_due(struct kl_timer *timer)
 
 void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op)
 {
-    /* The partition may be ahead of the news, and clients may be too. */
+    /* Read the partition's current state. shard->partition_state may lag behind it, and a client
+     * may already know of the change. */
     const struct kl_partition_state now = kl_partition_state(shard->partition);
     if (now.role != KL_ROLE_LEADER && now.role != KL_ROLE_OPENING) {
         kl_op_complete(op, KL_WIRE_NOT_COORDINATOR);
@@ -158,13 +162,14 @@ void kl_shard_submit(struct kl_shard *shard, struct kl_coordinator_op *op)
     }
 }
 
-/* Whether the state may hold something that the log does not, or lack something in its midst. */
+/* Whether the state must be dropped and loaded again, because it may include records that are no
+ * longer in the log, or may have missed records that are. */
 static bool must_reload(const struct kl_shard *shard, const struct kl_partition_event *event)
 {
     if (event->truncated_to < shard->next_offset || event->state.role == KL_ROLE_OFFLINE) {
         return true;
     }
-    /* A new epoch alone, as after a reassignment, is no reason to disturb the clients. */
+    /* A new leader epoch alone, as after a reassignment, does not require a reload. */
     return shard->phase == KL_SHARD_ACTIVE &&
            (event->state.role != KL_ROLE_LEADER || (event->changes & KL_CHANGE_TRUNCATED) ||
             event->state.log_end_offset > shard->next_offset);
@@ -186,7 +191,8 @@ static void on_partition_event(void *arg, const struct kl_partition_event *event
     if (must_reload(shard, event)) {
         kl_shard_reset(shard, KL_WIRE_NOT_COORDINATOR);
     } else if (shard->phase != KL_SHARD_ACTIVE) {
-        shard->generation += (event->changes & KL_CHANGE_TRUNCATED) != 0; /* Voids a read. */
+        /* After a truncation, ignore the result of any read that is in flight. */
+        shard->generation += (event->changes & KL_CHANGE_TRUNCATED) != 0;
         shard->phase = idle_phase(shard);
     } else if (has_new_epoch) {
         shard->needs_activation = true;

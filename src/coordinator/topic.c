@@ -1,16 +1,17 @@
-/* A coordinator's topic: creating it, and which of its partitions holds a key. */
+/* Creates a coordinator's internal topic, and maps keys to its partitions. */
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "shard_internal.h"
 
-/* Well inside any client's request timeout. */
+/* How long a client waits for the topic to be created; well below clients' request timeouts. */
 #define CREATION_WAIT_TIMEOUT_MS 3000
 
 #define REPLACEMENT_CHARACTER 0xFFFDU
 
-/* Takes one character off *rest, which is not empty. Like Java, it takes the longest start of a
- * valid sequence for one malformed character, and an encoded surrogate too. */
+/* Decodes and removes one code point from *rest, which must not be empty. Malformed input is
+ * handled as in Java, so that hashes match: the longest valid prefix of a sequence, or an encoded
+ * surrogate, becomes one replacement character. */
 static uint32_t take_code_point(struct kl_bytes *rest)
 {
     const uint8_t lead = rest->data[0];
@@ -47,7 +48,7 @@ int32_t kl_coordinator_hash(struct kl_str key, int32_t partition_count)
         }
         hash = (31 * hash) + unit;
     }
-    /* The absolute value, where that of the lowest integer counts as 0. */
+    /* Take the absolute value as Kafka does, which maps INT32_MIN to 0. */
     const uint32_t magnitude = (hash > INT32_MAX ? 0U - hash : hash) & INT32_MAX;
     return (int32_t)(magnitude % (uint32_t)partition_count);
 }
@@ -67,7 +68,7 @@ int32_t kl_coordinator_partition(const struct kl_coordinator *coordinator, struc
     return topic ? kl_coordinator_hash(key, (int32_t)topic->partitions.count) : -1;
 }
 
-/* Lives until the controller's answer, which the caller may not have waited for. */
+/* Lives until the controller responds, which may be after the caller's wait has timed out. */
 struct creation {
     struct kl_timer wait_timer;
     void (*on_done)(void *arg);
@@ -82,7 +83,7 @@ static void on_wait_timeout(struct kl_timer *timer)
 
 static void on_created(void *arg, int16_t error)
 {
-    (void)error; /* The link logs a refusal, and the caller looks at the image. */
+    (void)error; /* The cluster module logs a failure, and the caller checks the metadata image. */
     struct creation *creation = arg;
     if (kl_timer_is_active(&creation->wait_timer)) {
         kl_timer_stop(&creation->wait_timer);
@@ -91,8 +92,9 @@ static void on_created(void *arg, int16_t error)
     free(creation);
 }
 
-/* A sole voter's default is low because it is usually alone. The brokers that have registered show
- * whether it is. */
+/* Returns the configured replication factor. If none is configured, the default is raised to the
+ * number of registered brokers, up to KL_SAFE_REPLICATION_FACTOR: the default is low when the
+ * quorum has one voter, but such a cluster may still have several brokers. */
 static int16_t replication_factor(const struct kl_coordinator *coordinator,
                                   const struct kl_config *config)
 {

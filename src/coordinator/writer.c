@@ -1,12 +1,15 @@
-/* The turns of one loop pass share a batch, and any number of batches may await their commit. */
+/* Batches a shard's records, appends them to the partition, and completes operations when their
+ * records commit. Events in the same loop iteration share a batch, and any number of batches may be
+ * waiting to commit. */
 #include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
 #include "shard_internal.h"
 
-/* A record's lengths, deltas and header count, at their longest. */
+/* The largest size of a record's length fields, deltas and header count. */
 #define RECORD_OVERHEAD_BYTES 32
 
-/* A batch of this size takes no further turn, which thus has nearly a whole batch to itself. */
+/* A batch is flushed once it reaches this size, so that the next event has nearly a whole batch
+ * available and its records are rarely split. */
 #define SHARED_BATCH_BYTES (16 * KL_KIB)
 
 #define DEFAULT_TIMEOUT_MS 30000
@@ -160,8 +163,8 @@ void kl_shard_end_event(struct kl_shard *shard)
     }
     release_committed(shard);
 
-    /* A transaction's records go at once, so that the log's view of its producer is current when
-     * the next operation consults it. */
+    /* Flush transactional records immediately, so that the log's producer state is up to date when
+     * the next operation checks it. */
     if (shard->batch.size >= SHARED_BATCH_BYTES || shard->builder.header.is_transactional) {
         flush(shard);
     }

@@ -1,4 +1,4 @@
-/* Describing, listing and deleting groups. */
+/* Handles ListGroups and DeleteGroups, for groups of every type. */
 #include "group.h"
 #include "klamm/base/logging.h"
 
@@ -17,7 +17,7 @@ void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context
     kl_context_answer(context, op);
 }
 
-/* An empty list names everything. */
+/* Whether a ListGroups filter includes name, ignoring case. An empty filter includes every name. */
 static bool filter_matches(struct kl_str_array list, const char *name)
 {
     KL_EACH(item, list) {

@@ -1,3 +1,4 @@
+/* Creates, finds and frees groups of every type, and accounts for their memory. */
 #include "group.h"
 
 #include "klamm/base/logging.h"
@@ -5,7 +6,7 @@
 #include "offsets/expiration.h"
 #include "offsets/offsets.h"
 
-/* What the allocator and a hash table's slot add to each object, roughly. */
+/* The approximate overhead per object of the allocator and of a hash table entry. */
 #define OBJECT_OVERHEAD_BYTES 96
 
 const char *kl_group_state_name(enum kl_group_state state)
@@ -28,7 +29,7 @@ struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str
 
 static size_t group_size(struct kl_str id)
 {
-    /* The smallest tables of its members and its offsets come with it. */
+    /* The extra KiB covers the initial hash tables for the group's members and offsets. */
     return sizeof(struct kl_group) + id.size + KL_KIB;
 }
 
@@ -111,7 +112,8 @@ void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t
 {
     const size_t charge = size_bytes > 0 ? size_bytes + OBJECT_OVERHEAD_BYTES : 0;
     if (charge == *charged_bytes) {
-        return; /* The usual commit, which thus touches nothing that other loops share. */
+        /* A typical offset commit ends here, and so avoids the counter that all loops share. */
+        return;
     }
     atomic_fetch_add_explicit(&shard->memory->used_bytes, (int64_t)charge - (int64_t)*charged_bytes,
                               memory_order_relaxed);

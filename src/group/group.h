@@ -1,4 +1,5 @@
-/* A shard's groups, and the memory that they are charged for. */
+/* Defines what all groups have in common, the shard that holds them, and their memory
+ * accounting. */
 #pragma once
 
 #include "group_type.h"
@@ -9,21 +10,25 @@ struct kl_group_shard {
     struct kl_deadline_heap *timers;
     struct kl_group_memory *memory;
     size_t charged_bytes;
-    struct kl_map groups;       /* By id. */
-    struct kl_map transactions; /* Those with offsets pending, by producer id. */
-    uint64_t offsets_replayed;  /* Orders a transaction's offsets against plain commits. */
-    int64_t topics_offset;      /* Of an image no older than the last change in any topic's size. */
+    struct kl_map groups;       /* By group id. */
+    struct kl_map transactions; /* The transactions that have pending offsets, by producer id. */
+    /* Counts offset records, to order transactional commits relative to plain ones. */
+    uint64_t offsets_replayed;
+    /* A metadata offset at or after the last time that any topic was created, deleted or given more
+     * partitions. */
+    int64_t topics_offset;
 };
 
-/* A group that only stores offsets is an Empty classic group with no protocol type. So is the
- * classic part of a consumer group. */
+/* A group of any type. A group that only stores offsets (Kafka's "simple group") is an Empty
+ * classic group with no protocol type. */
 struct kl_group {
     struct kl_group_shard *shard;
     struct kl_str id;
-    struct kl_map topics; /* kl_topic_offsets by name. */
+    struct kl_map topics; /* The group's offsets, as struct kl_topic_offsets by topic name. */
     enum kl_group_type type;
-    void *type_state;   /* The membership, in a struct that belongs to the folder of the type. */
-    bool is_converting; /* It outlives its tombstone, since it is about to change protocol. */
+    void *type_state; /* The members and their state; defined in the type's folder. */
+    /* Set during a migration, so that the old type's tombstone does not free the group. */
+    bool is_converting;
     struct kl_coordinator_timer expiration_timer;
     size_t charged_bytes;
 };
@@ -33,13 +38,15 @@ static inline const struct kl_group_ops *kl_group_ops(const struct kl_group *gro
     return kl_group_types[group->type];
 }
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such group. */
 struct kl_group *kl_group_find(const struct kl_group_shard *shard, struct kl_str id);
 
-/* Finds or makes the group, for replay. */
+/* For replay: finds the group, or creates it as an Empty classic group, ignoring the memory
+ * limit. */
 struct kl_group *kl_group_find_or_create(struct kl_group_shard *shard, struct kl_str id);
 
-/* Makes a group for a client. NULL if memory is short. */
+/* Creates an Empty classic group for a client's request. Returns NULL if the memory limit is
+ * reached. */
 struct kl_group *kl_group_create(struct kl_coordinator_context *context, struct kl_str id);
 
 void kl_group_free(struct kl_group *group);
@@ -48,29 +55,33 @@ void kl_group_free(struct kl_group *group);
  * kept. Only replay calls this. */
 void kl_group_reset(struct kl_group *group, enum kl_group_type type);
 
-/* A tombstone has removed the group's membership: frees the group unless it has offsets. */
+/* Applies a group's tombstone: the group becomes an Empty classic group, and is freed unless it has
+ * offsets or is_converting is set. */
 void kl_group_remove_membership(struct kl_group *group);
 
-/* Writes the tombstones of an empty group and of its offsets, which frees it. */
+/* Deletes an empty group by writing tombstones for its offsets and for the group, which frees
+ * it. */
 void kl_group_write_deletion(struct kl_coordinator_context *context, struct kl_group *group);
 
 struct kl_group_summary kl_group_summarise(const struct kl_group *group);
 
 bool kl_group_is_empty(const struct kl_group *group);
 
-/* Sets what an object is charged, given in *charged_bytes, to size_bytes. */
+/* Records that an object now uses size_bytes, and updates the totals. *charged_bytes is the
+ * object's current charge. Pass a size of 0 before freeing the object. */
 void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t size_bytes);
 
 enum kl_group_allocation {
-    KL_ALLOCATION_NEW,    /* A group, a member or an offset that was not there before. */
-    KL_ALLOCATION_GROWTH, /* May go a quarter over the limit, so that a flood harms no working
-                             group. */
+    KL_ALLOCATION_NEW, /* For a new group, member or offset. */
+    /* For the growth of an existing group. It may exceed the limit by a quarter, so that a flood of
+     * new groups does not break the existing ones. */
+    KL_ALLOCATION_GROWTH,
 };
 
-/* Whether a client may make the shards hold that much more. A refusal is logged. Replay never
- * asks: what is in the log must be held. */
+/* Whether a request may allocate size_bytes more within klamm.group.max.memory.bytes. Logs a
+ * refusal. Replay does not check this, because everything in the log must be loaded. */
 bool kl_group_may_grow(const struct kl_coordinator_context *context,
                        enum kl_group_allocation allocation, size_t size_bytes);
 
-/* Replaces the heap copy in *field. value may point into it. */
+/* Replaces *field with a heap copy of value. value may point into the old string. */
 void kl_group_set_str(struct kl_str *field, struct kl_str value);

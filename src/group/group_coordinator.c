@@ -1,3 +1,5 @@
+/* Starts and stops the group coordinator service, and defines its metrics and the configs of
+ * __consumer_offsets. */
 #include "klamm/group/group_coordinator.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The requests of classic members: finds the group and hands each to its protocol. */
+/* Dispatches JoinGroup, SyncGroup, Heartbeat and LeaveGroup to the handlers of the group's type. */
 #include "classic/requests.h"
 #include "klamm/base/logging.h"
 

@@ -1,3 +1,5 @@
+/* Matches regular expressions with PCRE2's non-backtracking (DFA) matcher, restricted to RE2
+ * syntax. */
 #include "klamm/group/pattern.h"
 
 #include <time.h>
@@ -8,11 +10,13 @@
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/topic_name.h"
 
-/* Bounds the states that the matcher follows at once, and so its work for each character. */
+/* The workspace size limits the number of simultaneous matcher states, and so the work per
+ * character. */
 #define WORKSPACE_INTS 12000
 
-/* One match cannot be interrupted, and its work grows with the name's length and the square of the
- * states. With this, a transactional id of 32 KiB costs no more than the longest topic name. */
+/* A smaller workspace for long names. A match cannot be interrupted, and its cost grows with the
+ * name's length and the square of the number of states. With this size, a 32 KiB transactional id
+ * costs no more than the longest topic name. */
 #define LONG_NAME_WORKSPACE_INTS 1000
 
 static bool is_one_of(char character, const char *set)
@@ -20,7 +24,8 @@ static bool is_one_of(char character, const char *set)
     return character != '\0' && strchr(set, character);
 }
 
-/* rest follows "(?". RE2 has only flags and named groups there. */
+/* Whether RE2 accepts a group that starts with "(?" followed by rest. RE2 allows only flags and
+ * named groups there. */
 static bool is_plain_group(struct kl_str rest)
 {
     if (kl_str_starts_with(rest, KL_STR("P<"))) {
@@ -126,7 +131,7 @@ enum kl_status kl_pattern_match(struct kl_pattern *pattern, struct kl_str name, 
     if ((result < 0 && result != PCRE2_ERROR_NOMATCH) || cpu_ms() > pattern->deadline_ms) {
         return kl_fail(error, KL_LIMIT, "it takes too much work to match");
     }
-    /* The longest match comes first. */
+    /* PCRE2 reports the longest match first. It must cover the whole name. */
     *matches = result >= 0 && pcre2_get_ovector_pointer(pattern->match)[1] == name.size;
     return KL_OK;
 }

@@ -1,3 +1,5 @@
+/* Encodes and decodes the records of __consumer_offsets, and dispatches each to its replay
+ * function. */
 #include "records.h"
 
 #include "klamm/base/logging.h"
@@ -71,7 +73,8 @@ bool kl_group_write_offset(struct kl_coordinator_context *context,
                            const struct kl_offset_commit_key *key,
                            const struct kl_offset_commit_value *value)
 {
-    /* Only version 1 has room for an expiry time of the client's choosing. */
+    /* Only version 1 of the value has a field for the expiration time that old clients can
+     * request. */
     const int16_t version = (int16_t)(value->expire_timestamp != -1
                                           ? 1
                                           : offset_types[KL_OFFSET_COMMIT_KEY].written_version);
@@ -115,7 +118,7 @@ static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *s
     }
     const struct kl_group_record_type *type = number >= 0 ? find_type((size_t)number) : NULL;
     if (!type) {
-        return KL_OK; /* Share groups, Streams groups, or something newer. */
+        return KL_OK; /* Skip the records of share groups, Streams groups and newer types. */
     }
     void *key = kl_message_new(type->key, arena);
     if (!kl_decode(&decoder, type->key, 0, key)) {

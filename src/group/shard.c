@@ -1,3 +1,4 @@
+/* Implements the callbacks of the group state machine: creation, activation and topic changes. */
 #include "klamm/group/shard.h"
 
 #include "klamm/metadata/image.h"
@@ -29,7 +30,7 @@ static void activate(struct kl_coordinator_context *context)
 {
     struct kl_group_shard *shard = context->state;
     shard->topics_offset = context->image->offset;
-    /* The previous leader may have gone before it heard of a deletion. */
+    /* The previous coordinator may have stopped before it processed a topic deletion. */
     kl_offsets_delete_for_deleted_topics(context, NULL);
     KL_MAP_EACH(struct kl_group, group, &shard->groups) {
         kl_offsets_schedule_expiration(context, group);
@@ -39,7 +40,7 @@ static void activate(struct kl_coordinator_context *context)
 
 struct topic_changes {
     bool any_deleted;
-    bool any_resized; /* Created and deleted ones included. */
+    bool any_resized; /* A topic was created, deleted or given more partitions. */
 };
 
 static void note_change(void *arg, const void *before, const void *after)
@@ -60,7 +61,8 @@ static void on_topics_changed(struct kl_coordinator_context *context,
 {
     struct kl_group_shard *shard = context->state;
     if (shard->groups.count == 0) {
-        /* The first group's pattern may be on its way back from an older image. */
+        /* With no groups, skip the comparison but assume that topics changed: a first heartbeat may
+         * be about to return with regular expression matches from an older image. */
         shard->topics_offset = context->image->offset;
         return;
     }

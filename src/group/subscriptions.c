@@ -1,3 +1,4 @@
+/* Answers whether a group subscribes to a topic, for groups of every type. */
 #include "subscriptions.h"
 
 void kl_subscriptions_init(struct kl_subscriptions *subscriptions, struct kl_group *group)

@@ -1,15 +1,17 @@
-/* What the coordinator reads of the consumer protocol that classic members embed in their
- * metadata, and the topics that a group's members subscribe to. */
+/* Defines the set of topics that a group subscribes to. Offsets of those topics neither expire nor
+ * can be deleted. */
 #pragma once
 
 #include "group.h"
 #include "klamm/base/name_counts.h"
 
-/* Good until the group's members change. */
+/* Valid until the group's members change. */
 struct kl_subscriptions {
-    bool are_unknown; /* The members' metadata is not ours to read: any topic may be in use. */
+    /* The members' subscriptions cannot be decoded, so every topic counts as subscribed. */
+    bool are_unknown;
     struct kl_map topics;
-    const struct kl_name_counts *counts; /* A consumer group's, in place of the map. */
+    /* If set, the group's own topic counts, used instead of topics. */
+    const struct kl_name_counts *counts;
 };
 
 void kl_subscriptions_init(struct kl_subscriptions *subscriptions, struct kl_group *group);

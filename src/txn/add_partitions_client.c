@@ -1,4 +1,6 @@
-/* A partition leader's question to the coordinator, before a transaction's first write. */
+/* Verifies or adds a transaction's partitions on behalf of a partition leader (KIP-890), like
+ * Kafka's AddPartitionsToTxnManager. It calls the local coordinator directly, and sends
+ * AddPartitionsToTxn to a remote one. */
 #include "coordinator_internal.h"
 #include "klamm/base/logging.h"
 #include "klamm/protocol/messages/add_partitions_to_txn.h"
@@ -19,7 +21,8 @@ static enum kl_wire_error to_produce_error(enum kl_wire_error error)
         return KL_WIRE_INVALID_TXN_STATE;
     case KL_WIRE_NOT_COORDINATOR:
     case KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS:
-    case KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION: /* The coordinator's metadata is behind ours. */
+    /* The coordinator's metadata lags behind this broker's. */
+    case KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION:
     case KL_WIRE_OPERATION_NOT_ATTEMPTED:
         return KL_WIRE_COORDINATOR_NOT_AVAILABLE;
     default:
@@ -52,7 +55,8 @@ static void on_local_response(struct kl_coordinator_op *op)
     finish(verification->call);
 }
 
-/* A Java coordinator answers in an order of its own, and a repeated partition once. */
+/* Copies each partition's error from the response. Partitions are matched by name and index,
+ * because Apache Kafka may reorder them, and lists a duplicate only once. */
 static void take_results(const struct kl_txn_call *call,
                          const struct kl_add_partitions_to_txn_response_transaction *results)
 {

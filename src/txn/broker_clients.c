@@ -1,4 +1,4 @@
-/* A lane's connections to the other brokers, made when first needed. */
+/* Manages each loop's connections to other brokers, which are opened on first use. */
 #include "coordinator_internal.h"
 #include "klamm/config/config.h"
 
@@ -74,7 +74,8 @@ void kl_txn_close_broker_clients(struct kl_txn_loop *per_loop)
     kl_map_fini(&per_loop->peers);
 }
 
-/* What is outstanding at a frozen or cut-off broker would otherwise wait out its timeout. */
+/* Resets the connections to fenced and unregistered brokers. Requests to a frozen or unreachable
+ * broker then fail at once, instead of waiting for their timeout. */
 static void reset_fenced_peers(void *arg)
 {
     const struct kl_txn_loop *per_loop = arg;

@@ -1,5 +1,5 @@
-/* The inside of the transaction service.
- * Threads: a lane belongs to its loop; the rest is as marked. */
+/* Declares the state and functions that the files of the transaction coordinator service share.
+ * Threads: a kl_txn_loop belongs to its loop; other fields are as marked. */
 #pragma once
 
 #include <pthread.h>
@@ -10,54 +10,56 @@
 #include "klamm/net/client.h"
 #include "klamm/txn/txn_coordinator.h"
 
-/* How long another broker, or a partition's replicas, get to answer. */
+/* The timeout of requests to other brokers. Local marker writes get half of it. */
 #define KL_TXN_PEER_TIMEOUT_MS 10000
 
-/* Markers have a connection of their own, since a check may be waiting for them. */
+/* Markers and verifications use separate connections. A verification can wait at the coordinator
+ * for markers, and would block them on a shared connection. */
 enum kl_txn_channel {
     KL_CHANNEL_VERIFICATION,
     KL_CHANNEL_MARKERS,
     KL_CHANNEL_COUNT,
 };
 
-/* What one loop has under way. */
+/* The connections and the marker writes that belong to one loop. */
 struct kl_txn_loop {
     struct kl_txn_coordinator *txns;
     struct kl_loop *loop;
     bool is_stopped;
-    struct kl_map peers;       /* By broker id. */
-    struct kl_map completions; /* By transactional id. */
+    struct kl_map peers; /* Connections to other brokers, by broker id. */
+    /* Transactions whose markers are being written, by transactional id. */
+    struct kl_map completions;
 };
 
 struct kl_txn_coordinator {
-    struct kl_txn_coordinator_options options; /* Immutable, as are the next three. */
+    struct kl_txn_coordinator_options options; /* This field and the next three are immutable. */
     int32_t node_id;
     struct kl_coordinator *coordinator;
     struct kl_collector *collector;
     struct kl_txn_host host;
-    struct kl_cluster_subscriber subscriber; /* The control loop's. */
+    struct kl_cluster_subscriber subscriber; /* Threads: the control loop. */
 
-    pthread_mutex_t mutex; /* Guards the making of lanes, and is_stopped. */
+    pthread_mutex_t mutex; /* Guards is_stopped and the creation of per_loop entries. */
     bool is_stopped;
     struct kl_txn_loop *per_loop[KL_MAX_LOOPS];
 };
 
-/* The calling loop's. */
+/* Returns the calling loop's entry, creating it on first use. */
 struct kl_txn_loop *kl_txn_loop(struct kl_txn_coordinator *txns);
 
 const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns);
 
-/* The partition of __transaction_state that holds the id, or NULL. */
+/* Returns the partition of __transaction_state that holds the transactional id, or NULL. */
 const struct kl_partition_image *kl_txn_state_partition(const struct kl_txn_coordinator *txns,
                                                         struct kl_str id);
 
-/* NULL if the broker cannot be addressed, or the lane is stopped. */
+/* Returns NULL if the broker has no known inter-broker endpoint, or the coordinator has stopped. */
 struct kl_client *kl_txn_broker_client(struct kl_txn_loop *per_loop, int32_t broker_id,
                                        enum kl_txn_channel channel);
 void kl_txn_close_broker_clients(struct kl_txn_loop *per_loop);
 void kl_txn_on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
                      const struct kl_image *new_image);
 
-/* Sees a prepared transaction through. For kl_txn_host. */
+/* Starts writing the markers of a prepared transaction. This is kl_txn_host.on_prepared. */
 void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id);
 void kl_txn_stop_completions(struct kl_txn_loop *per_loop);

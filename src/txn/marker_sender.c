@@ -1,11 +1,14 @@
-/* Sees a prepared transaction through:
+/* Writes the markers of prepared transactions and then completes them, like Kafka's
+ * TransactionMarkerChannelManager. A "completion" does this for one transactional id:
  *
- *     describe it -> write its markers, in rounds until all are in -> complete it
+ *     describe the transaction -> write its markers, retrying in rounds -> complete it
  *
- * Describing answers only once the prepared state is committed. An id has at most one completion,
- * on its shard's loop: a second could deliver a marker late, into the producer's next transaction.
- * A completion gives up only on the shard's word that it is not the coordinator. Whichever shard
- * serves the id next, even this one in a new epoch, reports it as prepared again. */
+ * The describe operation returns only once the prepared state is committed. Each transactional id
+ * has at most one completion, on its shard's loop, because a second one could deliver a marker
+ * late, into the producer's next transaction.
+ *
+ * A completion is abandoned only when the shard returns NOT_COORDINATOR. The next shard to serve
+ * the id, which may be the same shard in a new leader epoch, calls on_prepared again. */
 #include "coordinator_internal.h"
 #include "klamm/base/backoff.h"
 #include "klamm/base/logging.h"
@@ -14,21 +17,22 @@
 #define FIRST_BACKOFF_MS 10
 #define MAX_BACKOFF_MS 200
 
-/* Marks a partition whose marker has yet to be confirmed. */
+/* The error of a partition whose marker has not been acknowledged yet. */
 #define UNWRITTEN KL_WIRE_OPERATION_NOT_ATTEMPTED
 
 struct completion {
     struct kl_txn_loop *per_loop;
     struct kl_txn_describe_call call;
     struct kl_arena arena;
-    bool needs_restart; /* The id was reported prepared after it was described. */
-    size_t outstanding; /* Writes and requests of this round. */
+    bool needs_restart; /* on_prepared was called again after the describe was submitted. */
+    /* The number of local writes and remote requests unfinished in this round. */
+    size_t outstanding;
     int64_t backoff_ms;
     struct kl_timer timer;
     void (*resume)(struct completion *completion);
 };
 
-/* The markers of one round for one other broker. */
+/* A WriteTxnMarkers request, with one round's markers for one other broker. */
 struct marker_request {
     struct completion *completion;
     int32_t broker_id;
@@ -91,12 +95,13 @@ static void on_completed(struct kl_coordinator_op *op)
         completion->backoff_ms = 0;
         end(completion);
     } else {
-        /* Whether it took effect is unknown, so the state must be looked at afresh. */
+        /* The operation may or may not have taken effect, so describe the transaction again. */
         retry(completion, describe);
     }
 }
 
-/* A higher producer epoch in the partition means that the transaction is over there. */
+/* Whether the marker needs no retry. INVALID_PRODUCER_EPOCH means that the partition has a higher
+ * producer epoch, so the transaction has already ended there. */
 static bool is_marker_done(enum kl_wire_error error)
 {
     return error == KL_WIRE_NONE || error == KL_WIRE_INVALID_PRODUCER_EPOCH;
@@ -123,7 +128,8 @@ static void end_round(struct completion *completion)
                        first->error == UNWRITTEN ? "no leader answers"
                                                  : kl_wire_error_name(first->error));
     }
-    /* The image can be behind the shard as well as ahead of it, so it only prompts a question. */
+    /* The metadata image may be older or newer than the shard. If its leader epoch differs, ask the
+     * shard again instead of assuming that this broker is no longer the coordinator. */
     const struct kl_partition_image *state_partition =
         kl_txn_state_partition(completion->per_loop->txns, completion->call.id);
     const bool is_current =
@@ -247,8 +253,8 @@ static void start_round(struct completion *completion)
         const struct kl_topic_image *topic = kl_image_topic(image, partition->topic);
         const struct kl_partition_image *partition_image =
             topic ? kl_topic_image_partition(topic, partition->index) : NULL;
-        partition->error =
-            partition_image ? UNWRITTEN : KL_WIRE_NONE; /* A deleted one needs no marker. */
+        /* A deleted partition needs no marker. */
+        partition->error = partition_image ? UNWRITTEN : KL_WIRE_NONE;
         if (partition_image && partition_image->leader == txns->node_id) {
             completion->outstanding++;
             write.partition = partition;
@@ -304,11 +310,11 @@ void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id)
     completion->call.id = kl_str_dup(id);
     kl_timer_init(&completion->timer, per_loop->loop, on_backoff_over);
     kl_map_put(&per_loop->completions, kl_str_bytes(completion->call.id), completion);
-    kl_loop_call(per_loop->loop, describe_first,
-                 completion); /* The shard is in the middle of a turn. */
+    /* Deferred, because the shard is in the middle of an event. */
+    kl_loop_call(per_loop->loop, describe_first, completion);
 }
 
-/* Those that wait for anything but their timer end when that answers. */
+/* Ends the completions that are backing off. The others end when their pending request returns. */
 void kl_txn_stop_completions(struct kl_txn_loop *per_loop)
 {
     KL_MAP_EACH(struct completion, completion, &per_loop->completions) {

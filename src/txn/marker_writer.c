@@ -1,4 +1,4 @@
-/* Writes one marker to a partition that this broker leads. */
+/* Writes one transaction marker to a partition that this broker leads. */
 #include "coordinator_internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/coordinator/marker.h"

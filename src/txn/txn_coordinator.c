@@ -1,3 +1,5 @@
+/* Starts and stops the transaction coordinator service, and defines its metrics and the configs of
+ * __transaction_state. */
 #include "coordinator_internal.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
@@ -88,7 +90,7 @@ void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
     txns->collector = NULL;
     kl_coordinator_stop(txns->coordinator);
 
-    /* A lane that is made after this starts out stopped. */
+    /* A per_loop entry that is created after is_stopped is set starts out stopped. */
     struct kl_txn_loop *per_loop[KL_MAX_LOOPS];
     pthread_mutex_lock(&txns->mutex);
     txns->is_stopped = true;

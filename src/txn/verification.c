@@ -1,3 +1,4 @@
+/* Begins the verification of a transactional write on the partition leader (KIP-890). */
 #include "klamm/txn/verification.h"
 
 #include "klamm/config/config.h"

@@ -1,7 +1,10 @@
-/* Runs a state machine (machine.h) over each partition of an internal topic that this broker
- * hosts. Each such shard belongs to one processor loop. As a follower it replays what is
- * committed, so that on taking over it has only a short tail to read; as the leader it serves
- * operations, which hop to its loop and back.
+/* Declares the coordinator runtime, which runs a state machine (state_machine.h) on each partition
+ * of an internal topic that this broker hosts.
+ *
+ * A partition and its state together are a shard, and each shard belongs to one processor loop. On
+ * a follower, the shard keeps replaying committed records, so that it has little left to load if it
+ * becomes the leader. On the leader, it serves operations: each is posted to the shard's loop, and
+ * its result is posted back to the caller's loop.
  * Threads: any loop, except where a function says otherwise. */
 #pragma once
 
@@ -19,7 +22,7 @@ struct kl_replica_manager;
 struct kl_topic_image;
 struct kl_topic_creation;
 
-/* What every coordinator depends on. All of it is retained. */
+/* The parts of the broker that a coordinator uses. The coordinator retains every pointer. */
 struct kl_coordinator_host {
     struct kl_loop *control;
     struct kl_loop *const *processors; /* The array is copied. */
@@ -29,60 +32,65 @@ struct kl_coordinator_host {
     struct kl_replica_manager *replicas;
 };
 
-/* What sets one coordinator apart from another. */
+/* Describes one kind of coordinator, such as the group coordinator or the transaction
+ * coordinator. */
 struct kl_coordinator_kind {
     const char *topic;
     const struct kl_state_machine *machine;
     enum kl_logger logger;
-    /* How long a write waits for its replicas; KL_SET_NONE for 30 seconds. */
+    /* The setting for how long a write waits to be replicated. KL_SET_NONE means 30 seconds. */
     enum kl_setting write_timeout;
     enum kl_setting replication_factor;
-    /* Fills in the partition count and the settings of a new topic. */
+    /* Fills in the partition count and the topic configs with which the internal topic is
+     * created. */
     void (*describe_topic)(const struct kl_config *config, struct kl_arena *arena,
                            struct kl_topic_creation *creation);
 };
 
-/* Retains kind, and machine_arg for the machine's create.
- * Threads: any, before the replica manager applies its first image. */
+/* Retains kind and machine_arg. machine_arg is passed to the state machine's create function.
+ * Threads: any, before the replica manager applies its first metadata image. */
 struct kl_coordinator *kl_coordinator_new(const struct kl_coordinator_host *host,
                                           const struct kl_coordinator_kind *kind,
                                           void *machine_arg);
 
-/* Starts to follow the metadata. Threads: the control loop. */
+/* Subscribes to metadata changes. Threads: the control loop. */
 void kl_coordinator_start(struct kl_coordinator *coordinator);
 
-/* Drops every shard. Pending and later operations get NOT_COORDINATOR. Shards also go by
- * themselves when their partitions are removed.
- * Threads: any that is neither a loop's nor a worker, while the loops run. */
+/* Closes every shard. Pending and later operations fail with NOT_COORDINATOR. (A shard is also
+ * closed whenever its partition is removed from this broker.)
+ * Threads: any thread other than a loop or a worker, while the loops are still running. */
 void kl_coordinator_stop(struct kl_coordinator *coordinator);
 
 /* Threads: any, once the loops have been freed. */
 void kl_coordinator_free(struct kl_coordinator *coordinator);
 
-/* The partition that Kafka keeps key in: Java's hash of the string, over the count.
- * Threads: any. */
+/* Returns the partition that Kafka assigns to key: the absolute value of Java's String.hashCode,
+ * modulo partition_count. Threads: any. */
 int32_t kl_coordinator_hash(struct kl_str key, int32_t partition_count);
 
-/* The partition for key, or -1 while the topic does not exist. */
+/* Returns the partition that holds key, or -1 if the internal topic does not exist yet. */
 int32_t kl_coordinator_partition(const struct kl_coordinator *coordinator, struct kl_str key);
 
-/* The topic in the given image, or NULL. Threads: any. */
+/* Returns the coordinator's internal topic in the image, or NULL. Threads: any. */
 const struct kl_topic_image *kl_coordinator_topic(const struct kl_coordinator *coordinator,
                                                   const struct kl_image *image);
 
-/* Has the topic created. on_done runs once, on this loop and never inside this call, when the
- * topic is in the image, its creation was refused, or a client should be kept waiting no longer. */
+/* Asks the controller to create the internal topic. on_done runs once, on the calling loop and
+ * after this call has returned, when the topic is in the metadata image, the controller has
+ * refused, or three seconds have passed. */
 void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_done)(void *arg),
                                  void *arg);
 
-/* Runs op on the partition's shard, or refuses it; partition may be -1. An operation that finds
- * its shard loading waits briefly for it. Operations from one loop run in order, except that one
- * with a check may be overtaken while it waits for the log. Retains op until its done, which never
- * runs inside this call. */
+/* Runs op on the shard of the given partition, or fails it. A partition of -1 fails with
+ * NOT_COORDINATOR. If the shard is loading, the operation waits for up to two seconds.
+ *
+ * Operations submitted from one loop run in order, except that later operations may overtake one
+ * that is waiting for the log (op->check) or for the followers (op->fresh_as_of_ns). Retains op
+ * until op->done runs, which is always after this call has returned. */
 void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition,
                            struct kl_coordinator_op *op);
 
-/* Calls visit, on its own loop, with the state of each shard that is being served, one at a time.
- * It must change nothing. Threads: any that is neither a loop's nor a worker. */
+/* Calls visit with the state of each active shard, one shard at a time, on that shard's loop. visit
+ * must not modify the state. Threads: any thread other than a loop or a worker. */
 void kl_coordinator_visit(struct kl_coordinator *coordinator,
                           void (*visit)(void *arg, const void *state), void *arg);

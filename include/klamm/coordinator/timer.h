@@ -1,5 +1,5 @@
-/* Timeouts for a coordinator's state machine. Unlike a loop's timers they read no clock: whoever
- * drives the machine asks for those that are due.
+/* Defines the timers of a coordinator's state machine. Unlike event loop timers, they read no
+ * clock: the runtime, or a test, supplies the time and takes the timers that have expired.
  * Threads: owner only. */
 #pragma once
 
@@ -8,27 +8,28 @@
 
 struct kl_coordinator_context;
 
-/* Embedded in what it concerns, and cancelled before that is freed. Zeroed, it is not set. */
+/* Embed a timer in the object that it belongs to, and cancel it before freeing that object. A
+ * zeroed timer is not set. */
 struct kl_coordinator_timer {
     void (*on_expired)(struct kl_coordinator_timer *timer, struct kl_coordinator_context *context);
     struct kl_deadline deadline;
 };
 
-/* Replaces an earlier deadline. */
+/* Sets the timer, replacing any deadline that it already has. */
 static inline void kl_coordinator_timer_set(struct kl_deadline_heap *timers,
                                             struct kl_coordinator_timer *timer, int64_t deadline_ms)
 {
     kl_deadline_heap_set(timers, &timer->deadline, deadline_ms);
 }
 
-/* Harmless on an alarm that is not set. */
+/* Does nothing if the timer is not set. */
 static inline void kl_coordinator_timer_cancel(struct kl_deadline_heap *timers,
                                                struct kl_coordinator_timer *timer)
 {
     kl_deadline_heap_remove(timers, &timer->deadline);
 }
 
-/* Unsets and returns the earliest alarm if it is due, or else NULL. */
+/* If the earliest timer has expired, unsets and returns it. Otherwise returns NULL. */
 static inline struct kl_coordinator_timer *
 kl_coordinator_timer_take_due(struct kl_deadline_heap *timers, int64_t now_ms)
 {

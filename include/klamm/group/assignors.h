@@ -1,5 +1,5 @@
-/* The server-side assignors of KIP-848. They see members as numbers from 0, in an order that the
- * caller keeps stable.
+/* Declares the server-side assignors of KIP-848. Members are identified by indexes from 0, and the
+ * caller must order them the same way on every run.
  * Threads: any. */
 #pragma once
 
@@ -11,10 +11,10 @@
 #define KL_NO_OWNER UINT32_MAX
 
 struct kl_assigned_topic {
-    KL_VEC(uint32_t) subscribers; /* Ascending, and at least one. */
+    KL_VEC(uint32_t) subscribers; /* Member indexes in ascending order; never empty. */
     size_t partition_count;
-    /* For each partition: beforehand the member that had it, which may have unsubscribed since,
-     * or KL_NO_OWNER; afterwards a subscriber. */
+    /* The owner of each partition. On input: the previous owner, which may no longer subscribe to
+     * the topic, or KL_NO_OWNER. On output: one of the subscribers. */
     uint32_t *owners;
 };
 
@@ -24,10 +24,11 @@ struct kl_assignment_problem {
     size_t member_count;
 };
 
-/* Gives each subscriber a run of each topic's partitions, so that topics with the same
- * subscribers and as many partitions can be joined. */
+/* Gives each subscriber a contiguous range of each topic's partitions. Topics with the same
+ * subscribers and partition count are thus co-partitioned, as joins require. */
 void kl_assign_range(const struct kl_assignment_problem *problem);
 
-/* Evens out the number of partitions. Members with the same subscriptions end at most one apart,
- * and if all have the same, no assignment as even moves fewer partitions. */
+/* Balances the number of partitions per member, keeping previous owners where possible. Members
+ * with the same subscription differ by at most one partition. If all members have the same
+ * subscription, no equally balanced assignment moves fewer partitions. */
 void kl_assign_uniform(const struct kl_assignment_problem *problem);

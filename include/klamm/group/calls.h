@@ -1,7 +1,9 @@
-/* The operations of the group state machine. Each function is the run of the kl_coordinator_op in
- * the struct above it. Arguments are borrowed until the operation is done; results start from their
- * defaults, and point into the arguments or the operation's arena. The caller has authorised the
- * request already.
+/* Declares the operations of the group state machine.
+ *
+ * Each function is the run callback for the kl_coordinator_op in the struct that precedes it.
+ * Arguments are borrowed until the operation is done. Results must start with their default values;
+ * afterwards they point into the arguments or into the operation's arena. The caller must already
+ * have authorised the request.
  * Threads: the shard's loop. */
 #pragma once
 
@@ -19,10 +21,10 @@
 
 struct kl_group_client {
     struct kl_str id;
-    struct kl_str host; /* As Kafka shows it: "/127.0.0.1". */
+    struct kl_str host; /* In Kafka's format, such as "/127.0.0.1". */
 };
 
-/* Answered when the other members have joined too. */
+/* JoinGroup. During a rebalance, it is answered when the join phase ends. */
 struct kl_join_call {
     struct kl_coordinator_op op;
     int16_t version;
@@ -32,7 +34,7 @@ struct kl_join_call {
 };
 void kl_group_join(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* Answered when the leader has brought the assignment. */
+/* SyncGroup. It is answered once the group's leader has sent the assignment. */
 struct kl_sync_call {
     struct kl_coordinator_op op;
     const struct kl_sync_group_request *request;
@@ -50,21 +52,24 @@ void kl_group_heartbeat(struct kl_coordinator_op *op, struct kl_coordinator_cont
 struct kl_leave_call {
     struct kl_coordinator_op op;
     struct kl_str group_id;
-    struct kl_leave_group_response_member_array members; /* Who leaves; each gets its error. */
+    /* The members to remove. Each entry's error code is set. */
+    struct kl_leave_group_response_member_array members;
 };
 void kl_group_leave(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* The topics that a regular expression matches and that the client may see. */
+/* The topics that match a regular expression and that the client is authorised to describe. */
 struct kl_pattern_matches {
     struct kl_str pattern;
     int64_t image_offset;
     struct kl_str_array topics;
-    const char *fault; /* Why there are no topics, or NULL. */
+    const char *fault; /* The error message if the matching failed, or NULL. */
 };
 
-/* A heartbeat of KIP-848, whose fields the caller has validated. Matching a regular expression is
- * too slow for a shard and depends on the client's rights, so the call may come back with nothing
- * done but wanted_pattern set. The caller then submits it again with the matches. */
+/* ConsumerGroupHeartbeat (KIP-848), whose fields the caller has already validated.
+ *
+ * The shard does not match regular expressions, because that is slow and depends on the client's
+ * ACLs. When it needs matches, it only sets wanted_pattern and answers. The caller must then match
+ * that pattern, set matches, and submit the call again. */
 struct kl_consumer_heartbeat_call {
     struct kl_coordinator_op op;
     struct kl_group_client client;
@@ -79,12 +84,12 @@ void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
 /* A partition whose offset is to be committed or deleted. */
 struct kl_offset_change {
     struct kl_str topic;
-    struct kl_uuid topic_id; /* Of the topic as the caller found it. */
+    struct kl_uuid topic_id; /* The topic's id when the caller looked it up. */
     int32_t partition;
     int32_t leader_epoch;
     int64_t offset;
     struct kl_str metadata;
-    int16_t *error_code; /* Set if this partition alone is refused. */
+    int16_t *error_code; /* Receives the error that applies to this partition only. */
 };
 
 struct kl_offset_changes {
@@ -98,11 +103,11 @@ struct kl_commit_call {
     struct kl_str group_id;
     struct kl_str member_id;
     struct kl_str instance_id;
-    int32_t generation;                       /* Or the member's epoch. */
-    int64_t retention_ms;                     /* -1 for the broker's. */
+    int32_t generation;   /* The generation id, or the member epoch in a consumer group. */
+    int64_t retention_ms; /* -1 to use offsets.retention.minutes. */
     struct kl_producer_id_and_epoch producer; /* KL_NO_PRODUCER outside a transaction. */
     struct kl_offset_changes changes;
-    enum kl_wire_error error; /* Refuses them all. */
+    enum kl_wire_error error; /* An error that applies to every partition. */
 };
 void kl_group_commit(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
@@ -114,8 +119,9 @@ struct kl_offset_delete_call {
 };
 void kl_group_delete_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* The caller lists the topics and partitions in result, by name, and those without an error are
- * filled in. With wants_all it lists none, and gets every offset in order. */
+/* OffsetFetch for one group. The caller lists the topics, by name, and partitions in result; the
+ * shard fills in each partition that has no error yet. With wants_all the caller lists nothing, and
+ * the shard returns every committed offset, sorted by topic and partition. */
 struct kl_offset_fetch_call {
     struct kl_coordinator_op op;
     struct kl_str member_id;
@@ -126,7 +132,7 @@ struct kl_offset_fetch_call {
 };
 void kl_group_fetch_offsets(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* In these three, result holds the group's id. */
+/* DescribeGroups for one group. In this call and the next two, the caller sets result->group_id. */
 struct kl_describe_call {
     struct kl_coordinator_op op;
     int16_t version;
@@ -147,7 +153,7 @@ struct kl_delete_call {
 };
 void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* The groups that a ListGroups request asks for. */
+/* The state and type filters of a ListGroups request. */
 struct kl_group_filter {
     unsigned states; /* A bit for each enum kl_group_state. */
     unsigned types;  /* A bit for each type of group. */

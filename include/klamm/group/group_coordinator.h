@@ -1,7 +1,7 @@
-/* The group coordinator as a service: the group state machine (shard.h) on the coordinator
- * runtime, over __consumer_offsets, with its metrics. Requests reach it as the operations in
- * calls.h.
- * Threads: as for the functions of the same names in klamm/coordinator/coordinator.h. */
+/* Declares the group coordinator service, which runs the group state machine (shard.h) on
+ * __consumer_offsets and reports its metrics. Requests reach it as the operations in calls.h.
+ * Threads: new, start, stop and free follow the rules of their counterparts in
+ * klamm/coordinator/coordinator.h. */
 #pragma once
 
 #include "klamm/coordinator/coordinator.h"

@@ -1,5 +1,5 @@
-/* The state machine behind one partition of __consumer_offsets: its groups, their members and
- * their offsets, kept in Kafka's record formats. calls.h has its operations.
+/* Declares the group state machine, which holds the groups, members and offsets of one partition of
+ * __consumer_offsets and stores them in Kafka's record formats. Its operations are in calls.h.
  * Threads: a state belongs to its shard's loop. */
 #pragma once
 
@@ -9,21 +9,23 @@
 
 #include "klamm/coordinator/state_machine.h"
 
-/* Ids handed out with MEMBER_ID_REQUIRED and not yet used, in one group. The oldest gives way. */
+/* The most member ids that one group may have returned with MEMBER_ID_REQUIRED and not yet seen in
+ * a join. At the limit, the oldest is dropped. */
 #define KL_GROUP_MAX_PENDING_IDS 4096
 
-/* The protocols that a classic member may offer. */
+/* The most protocols that a classic member may list in JoinGroup. */
 #define KL_GROUP_MAX_PROTOCOLS 64
 
-/* The memory that the shards of one broker hold between them, which klamm.group.max.memory.bytes
- * bounds. It is the argument of the machine's create. Zeroed is ready. Threads: any. */
+/* Counts the memory of all group shards on a broker, which klamm.group.max.memory.bytes limits.
+ * Pass a zeroed one as the argument of the state machine's create. Threads: any. */
 struct kl_group_memory {
     _Atomic int64_t used_bytes;
 };
 
 extern const struct kl_state_machine kl_group_state_machine;
 
-/* The first four are a classic group's; Empty and Stable are a consumer group's too. */
+/* A classic group uses the first four states. A consumer group uses Empty, Stable, Assigning and
+ * Reconciling. */
 enum kl_group_state {
     KL_GROUP_EMPTY,
     KL_GROUP_PREPARING_REBALANCE,
@@ -34,12 +36,12 @@ enum kl_group_state {
     KL_GROUP_STATE_COUNT,
 };
 
-/* As on the wire: "PreparingRebalance". Threads: any. */
+/* Returns the name that the protocol uses, such as "PreparingRebalance". Threads: any. */
 const char *kl_group_state_name(enum kl_group_state state);
 
 struct kl_group_summary {
     struct kl_str id;
-    const char *type; /* "classic" or "consumer". */
+    const char *type; /* The name of the group's type, such as "classic". */
     enum kl_group_state state;
     size_t member_count;
 };
@@ -51,5 +53,5 @@ struct kl_group_visitor {
     void *arg;
 };
 
-/* Reports each group of a state, followed by its committed offsets. */
+/* For each group in the shard, calls on_group, and then on_offset for each committed offset. */
 void kl_group_shard_visit(const void *state, const struct kl_group_visitor *visitor);

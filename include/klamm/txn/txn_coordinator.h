@@ -1,7 +1,8 @@
-/* Transactions as a service: the state machine of calls.h on the coordinator runtime, over
- * __transaction_state, and the calls between brokers that go with it.
- * Threads: any loop, except that the first four functions are as those of the same names in
- * klamm/coordinator/coordinator.h. Each call completes once, on its own loop, never inside it. */
+/* Declares the transaction coordinator service, which runs the state machine of calls.h on
+ * __transaction_state and sends the related requests to other brokers.
+ * Threads: new, start, stop and free follow the rules of their counterparts in
+ * klamm/coordinator/coordinator.h. The other functions run on any loop. Their callbacks run once,
+ * on the calling loop, after the call has returned. */
 #pragma once
 
 #include "klamm/coordinator/coordinator.h"
@@ -16,8 +17,8 @@ struct kl_workers;
 struct kl_txn_coordinator_options {
     struct kl_coordinator_host host;
     struct kl_workers *workers;
-    struct kl_coordinator
-        *offsets; /* The group coordinator, whose shards write their own markers. */
+    /* The group coordinator's runtime. Markers for __consumer_offsets are written through it. */
+    struct kl_coordinator *offsets;
 };
 
 struct kl_txn_coordinator *kl_txn_coordinator_new(const struct kl_txn_coordinator_options *options);
@@ -32,25 +33,26 @@ struct kl_coordinator *kl_txn_coordinator_runtime(const struct kl_txn_coordinato
 void kl_txn_coordinator_submit(struct kl_txn_coordinator *txns, struct kl_str id,
                                struct kl_coordinator_op *op);
 
-/* Before a transaction's first write to a partition, its leader asks the coordinator, wherever
- * that is, whether the partition is in the transaction. Otherwise a late write could open a
- * transaction that nobody will end (KIP-890). Under version 2 this adds the partitions instead.
+/* Asks the transaction coordinator, on this broker or another, whether partitions are in a
+ * producer's transaction. A partition leader does this before the transaction's first write,
+ * because a delayed write could otherwise start a hanging transaction (KIP-890). With transaction
+ * version 2, the coordinator adds the partitions instead of only verifying them.
  *
- * Takes a call with op.done, op.arena, id, producer, version and partitions, and sets each
- * partition's error: INVALID_PRODUCER_EPOCH for a fenced producer, TRANSACTION_ABORTABLE for one
- * that is not in the transaction, CONCURRENT_TRANSACTIONS, INVALID_PRODUCER_ID_MAPPING, or
- * COORDINATOR_NOT_AVAILABLE for anything that is worth a retry. */
+ * The call needs op.done, op.arena, id, producer, version and partitions. Each partition's error is
+ * then set to KL_WIRE_NONE, INVALID_PRODUCER_EPOCH if the producer is fenced, TRANSACTION_ABORTABLE
+ * if the partition is not in the transaction, CONCURRENT_TRANSACTIONS, INVALID_PRODUCER_ID_MAPPING,
+ * or COORDINATOR_NOT_AVAILABLE for any other retriable failure. */
 void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call);
 
-/* Ends a transaction in a partition that this broker leads, as with acks=all. */
+/* A request to write a transaction marker, with acks=all, to a partition that this broker leads. */
 struct kl_marker_write {
     struct kl_marker marker;
     int8_t version;
-    struct kl_txn_partition *partition; /* Gets the outcome. */
+    struct kl_txn_partition *partition; /* The target partition. Its error is set to the result. */
     void (*on_done)(void *arg);
     void *arg;
 };
 
-/* Copies write. */
+/* Starts the write. Copies *write, and retains write->partition until on_done runs. */
 void kl_txn_coordinator_write_marker(struct kl_txn_coordinator *txns,
                                      const struct kl_marker_write *write);

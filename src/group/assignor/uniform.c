@@ -1,16 +1,20 @@
+/* Implements the uniform assignor of KIP-848, which balances partition counts and keeps previous
+ * owners where it can. */
 #include "klamm/group/assignors.h"
 
 #include <stdbool.h>
 
 #include "klamm/base/alloc.h"
 
-/* Each pass only improves on the last, so stopping early costs balance and nothing else. */
+/* Limits the balancing passes. The assignment is valid after every pass, so stopping early can only
+ * leave it less balanced. */
 #define MAX_PASSES 64
 
 struct balance {
-    size_t *loads; /* By member. */
-    /* One topic's subscribers as a heap, each a load above a member's number. A member that gives
-     * a partition away keeps its old place: it is no candidate to take one. */
+    size_t *loads; /* The number of partitions that each member has. */
+    /* A min-heap of one topic's subscribers. Each key has the member's load in its upper 32 bits
+     * and the member's index in its lower 32. The key is not updated when a member loses a
+     * partition, because that member should not receive one in the same pass. */
     uint64_t *heap;
     size_t heap_count;
 };
@@ -92,7 +96,8 @@ static void assign_unowned(struct balance *balance, const struct kl_assigned_top
     }
 }
 
-/* Takes partitions from members that have more than keep. Returns whether any moved. */
+/* Moves partitions from members that have more than keep to the least loaded subscriber, where that
+ * improves the balance. Returns whether any partition moved. */
 static bool move_surplus(struct balance *balance, const struct kl_assignment_problem *problem,
                          size_t keep)
 {
@@ -137,13 +142,14 @@ void kl_assign_uniform(const struct kl_assignment_problem *problem)
         total += order[i]->partition_count;
         keep_valid_owners(&balance, order[i]);
     }
-    /* The topics with the least choice go first. */
+    /* Assign the topics with the fewest subscribers first. */
     qsort(order, problem->count, sizeof(*order), compare_subscriber_counts);
     for (size_t i = 0; i < problem->count; i++) {
         assign_unowned(&balance, order[i]);
     }
 
-    /* Only surpluses move at first, so that nobody gives up what it would have to get back. */
+    /* First move only partitions above the fair share, so that no member loses a partition and then
+     * needs another one. */
     const size_t fair_share = total / problem->member_count;
     move_surplus(&balance, problem, fair_share + (total % problem->member_count != 0));
     move_surplus(&balance, problem, fair_share);

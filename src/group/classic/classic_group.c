@@ -1,3 +1,4 @@
+/* Maintains the members of a classic group, and writes and replays its GroupMetadata record. */
 #include "classic/classic_group.h"
 
 #include "records.h"
@@ -76,7 +77,7 @@ enum kl_wire_error kl_classic_validate_member(const struct kl_group *group, stru
 
 static void charge(struct kl_classic_member *member)
 {
-    /* The group's tally may hold a second copy of each protocol's name. */
+    /* The group's protocol_counts may hold a second copy of each protocol name. */
     size_t size = sizeof(*member) + member->id.size + member->instance_id.size +
                   member->client_id.size + member->client_host.size + member->assignment.size +
                   kl_protocols_size(member->protocols);
@@ -164,7 +165,7 @@ struct kl_bytes kl_classic_protocol_metadata(const struct kl_classic_member *mem
 
 struct kl_str kl_classic_select_protocol(const struct kl_group *group)
 {
-    /* Whatever all offer, the leader offers too; its order breaks a tie. */
+    /* A protocol that all members support is in the leader's list, whose order also breaks ties. */
     const struct kl_classic_group *classic = kl_classic_of(group);
     const struct kl_protocols candidates = classic->leader->protocols;
     size_t *votes = KL_NEW_ARRAY(size_t, candidates.count);
@@ -256,7 +257,7 @@ void kl_classic_write_tombstone(struct kl_coordinator_context *context, struct k
     kl_group_write_tombstone(context, KL_GROUP_METADATA_KEY, &key);
 }
 
-/* Leaves the member at the young end of the list. */
+/* Adds or updates a member from its record, and moves it to the end of members_by_age. */
 static void replay_member(struct kl_group *group, struct kl_str protocol_name,
                           const struct kl_group_metadata_value_member *stored)
 {

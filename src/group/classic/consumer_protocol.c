@@ -4,7 +4,8 @@
 int16_t kl_consumer_protocol_decode(const struct kl_schema *schema, int16_t max_version,
                                     struct kl_bytes bytes, struct kl_arena *arena, void *message)
 {
-    /* Real names take less room decoded than this allows; a run of empty ones takes more. */
+    /* Limit the decoded size. Real topic names stay below the limit, but a long array of empty
+     * names would exceed it. */
     struct kl_decoder decoder = {
         .rest = bytes,
         .arena = arena,

@@ -32,7 +32,7 @@ static struct kl_str protocol_type(const struct kl_group *group)
 /* Adds the topics in the member's subscription. Returns false if the subscription is malformed. */
 static bool add_member(struct kl_subscriptions *subscriptions, struct kl_classic_member *member)
 {
-    /* During a rebalance a member may no longer offer the group's protocol. */
+    /* During a rebalance, a member may have stopped supporting the group's current protocol. */
     const struct kl_protocol *protocol =
         kl_protocols_find(member->protocols, kl_classic_of(member->group)->protocol);
     const struct kl_bytes metadata = (protocol ? protocol : member->protocols.items)->metadata;

@@ -1,3 +1,4 @@
+/* Copies, compares and searches the protocol lists of classic members. */
 #include "classic/protocols.h"
 
 struct kl_protocols kl_protocols_of_request(const struct kl_join_group_request *request,
@@ -25,7 +26,7 @@ static struct kl_bytes place(uint8_t **next, struct kl_bytes bytes)
     return placed;
 }
 
-/* In one allocation. */
+/* Copies the list, with its names and metadata, into a single allocation. */
 static struct kl_protocols copy_of(struct kl_protocols value)
 {
     struct kl_protocols copy = { .count = value.count };

@@ -1,4 +1,5 @@
-/* The protocols that a classic member offers, in the order of its preference. */
+/* Defines the list of protocols (for consumers, assignors) that a classic member supports, in order
+ * of preference. */
 #pragma once
 
 #include "klamm/base/arena.h"
@@ -10,24 +11,26 @@ struct kl_protocol {
     struct kl_bytes metadata;
 };
 
-/* Each name occurs once. */
+/* No name appears twice. */
 struct kl_protocols {
     struct kl_protocol *items;
     size_t count;
 };
 
-/* A view of the offers in a request, which are at most KL_GROUP_MAX_PROTOCOLS. */
+/* Returns the request's protocols without duplicates. The result points into the request, which
+ * must list at most KL_GROUP_MAX_PROTOCOLS. */
 struct kl_protocols kl_protocols_of_request(const struct kl_join_group_request *request,
                                             struct kl_arena *arena);
 
-/* Replaces the heap copy in *field, and its names in tally. An empty value frees it. */
+/* Replaces *field with a heap copy of value, and updates the count of each protocol name in counts.
+ * An empty value just frees *field. */
 void kl_protocols_set(struct kl_protocols *field, struct kl_protocols value,
                       struct kl_name_counts *counts);
 
-/* NULL if it is not offered. */
+/* Returns NULL if the list has no protocol of that name. */
 const struct kl_protocol *kl_protocols_find(struct kl_protocols protocols, struct kl_str name);
 
-/* The first that all member_count members in tally offer too, or NULL. */
+/* Returns the first protocol that all member_count members in counts also support, or NULL. */
 const struct kl_protocol *kl_protocols_first_common(struct kl_protocols protocols,
                                                     const struct kl_name_counts *counts,
                                                     size_t member_count);

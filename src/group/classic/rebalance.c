@@ -1,11 +1,13 @@
+/* Runs the join and sync phases of a classic group's rebalance, and its members' session
+ * timeouts. */
 #include "classic/rebalance.h"
 
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
 
-/* A new member that has waited this long for its first generation has most likely given up and
- * asked again under another id. */
+/* The session timeout of a member that is waiting for its first generation. After this long, its
+ * client has probably timed out and rejoined with another member id. */
 #define NEW_MEMBER_TIMEOUT_MS 300000
 
 KL_METRIC(rebalances, "klamm_group_classic_rebalances_total", KL_COUNTER,
@@ -93,7 +95,9 @@ static void on_session_timeout(struct kl_coordinator_timer *timer,
     struct kl_classic_member *member =
         KL_CONTAINER_OF(timer, struct kl_classic_member, session_timer);
     if (!member->is_new && (member->join || member->sync)) {
-        return; /* It cannot speak while it waits, and the answer renews its session. */
+        /* A member cannot heartbeat while its JoinGroup or SyncGroup is unanswered. Answering the
+         * request restarts its session. */
+        return;
     }
     struct kl_group *group = member->group;
     const struct kl_str id = kl_arena_str(&context->scratch, member->id);
@@ -132,7 +136,7 @@ void kl_rebalance_add_pending_member(struct kl_coordinator_context *context, str
 void kl_rebalance_await_join(struct kl_coordinator_context *context,
                              struct kl_classic_member *member, struct kl_join_call *call)
 {
-    /* An earlier call comes from a connection that the client has given up on. */
+    /* If an earlier JoinGroup is still waiting, the client has abandoned it, so fail it. */
     fail_join(context, member, KL_WIRE_REBALANCE_IN_PROGRESS);
     member->join = call;
     kl_classic_of(member->group)->awaiting_join_count++;
@@ -198,7 +202,8 @@ static void store_empty(struct kl_coordinator_context *context, struct kl_group 
 {
     const struct kl_group_metadata_value value = kl_classic_to_record(context, group);
     if (!kl_classic_write(context, group, &value)) {
-        /* After a restart, the members in the older record will time out again. */
+        /* The record is too large, so become Empty in memory only. After a reload, the members in
+         * the previous record time out again. */
         kl_classic_of(group)->state = KL_GROUP_EMPTY;
         kl_classic_of(group)->state_since_ms = context->wall_ms;
     }
@@ -212,7 +217,8 @@ static void complete_join(struct kl_coordinator_context *context, struct kl_grou
     struct kl_classic_group *classic = kl_classic_of(group);
     kl_coordinator_timer_cancel(group->shard->timers, &classic->phase_timer);
     classic->initial_delay = KL_INITIAL_DELAY_NONE;
-    /* A static member keeps its place until its session ends, but cannot lead while it is away. */
+    /* Remove the dynamic members that did not rejoin. A static member stays until its session
+     * expires, but cannot be the leader unless it has rejoined. */
     KL_CLASSIC_EACH(member, classic) {
         if (!member->join && !member->instance_id.data) {
             KL_LOG_LIMITED(GROUP, INFO, "group %.*s: member %.*s did not rejoin in time",
@@ -306,7 +312,9 @@ void kl_rebalance_start(struct kl_coordinator_context *context, struct kl_group 
     kl_rebalance_try_complete_join(context, group);
 }
 
-/* Makes the group Stable. A member that the leader left out gets an empty assignment. */
+/* Writes the group's record with the leader's assignment, which makes the group Stable. A member
+ * that the leader omitted gets an empty assignment. Returns false if the assignment is too
+ * large. */
 static bool store_assignment(struct kl_coordinator_context *context, struct kl_group *group,
                              const struct kl_sync_group_request *request)
 {

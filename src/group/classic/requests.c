@@ -1,3 +1,5 @@
+/* Handles JoinGroup, SyncGroup, Heartbeat and LeaveGroup for classic groups, and validates their
+ * offset commits. */
 #include "classic/requests.h"
 
 #include "classic/rebalance.h"
@@ -18,7 +20,8 @@ struct kl_str kl_join_new_member_id(const struct kl_join_call *call)
 {
     const struct kl_str instance_id = call->request->group_instance_id;
     struct kl_str prefix = instance_id.data ? instance_id : call->client.id;
-    /* A client sends the id back as it decoded it, which only valid text survives. */
+    /* The client decodes the member id as text and sends it back, so the prefix must be valid
+     * UTF-8. */
     prefix.size = KL_MIN(prefix.size, MAX_ID_PREFIX_BYTES);
     if (!kl_str_is_utf8(prefix) || (prefix.size > 0 && memchr(prefix.data, 0, prefix.size))) {
         prefix = KL_STR("member");
@@ -37,14 +40,16 @@ bool kl_join_needs_member_id(const struct kl_join_call *call)
            !call->request->group_instance_id.data;
 }
 
-/* member is the one that the join speaks for or replaces, or NULL. */
+/* Checks group.max.size. member is the existing member that is rejoining or being replaced, or
+ * NULL. */
 static bool is_within_max_size(const struct kl_coordinator_context *context,
                                const struct kl_classic_group *classic,
                                const struct kl_classic_member *member)
 {
     const size_t max_size = (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE);
     if (classic->state == KL_GROUP_PREPARING_REBALANCE) {
-        /* Places go to those who ask first, so a group that is over its limit shrinks. */
+        /* Admit members in the order in which they join, so that a group over the limit shrinks to
+         * it. */
         return (member && member->join) || classic->awaiting_join_count < max_size;
     }
     return member || classic->members.count < max_size;
@@ -95,8 +100,9 @@ static void rejoin(struct kl_coordinator_context *context, struct kl_classic_mem
 {
     const struct kl_classic_group *classic = kl_classic_of(member->group);
     const bool is_same = kl_protocols_equal(member->protocols, metadata->protocols);
-    /* A member that asks again has missed its reply. In a stable group the leader's asking means
-     * more: it has seen a change, such as new partitions, that calls for another assignment. */
+    /* A member that rejoins with unchanged metadata has lost its response, so resend it. The
+     * exception is the leader of a Stable group, which rejoins to request a rebalance, for example
+     * after partitions were added. */
     if (is_same && (classic->state == KL_GROUP_COMPLETING_REBALANCE ||
                     (classic->state == KL_GROUP_STABLE && member != classic->leader))) {
         kl_rebalance_fill_join_response(member, call);
@@ -110,7 +116,8 @@ static void rejoin(struct kl_coordinator_context *context, struct kl_classic_mem
                        is_same ? "asked for it" : "changed its metadata");
 }
 
-/* Gives a restarted static member its assignment back with no rebalance (KIP-345). */
+/* Lets a restarted static member keep its assignment without a rebalance (KIP-345). Returns false,
+ * without answering the call, if a rebalance is needed. */
 static bool rejoin_without_rebalance(struct kl_coordinator_context *context,
                                      struct kl_classic_member *member, struct kl_join_call *call,
                                      struct kl_str old_id)
@@ -126,9 +133,11 @@ static bool rejoin_without_rebalance(struct kl_coordinator_context *context,
     }
     kl_rebalance_fill_join_response(member, call);
     if (member == kl_classic_of(group)->leader && call->version >= 9) {
-        call->response.skip_assignment = true; /* KIP-814. */
+        /* The leader must not compute an assignment (KIP-814). */
+        call->response.skip_assignment = true;
     } else if (member == kl_classic_of(group)->leader) {
-        /* An older client must not learn that it leads, or it would assign in vain. */
+        /* An older client cannot skip the assignment, and a Stable group would ignore its result.
+         * Report the old member id as the leader, so that the client acts as a follower. */
         call->response.leader = old_id;
         call->response.members.count = 0;
     }
@@ -147,7 +156,8 @@ static void replace_static_member(struct kl_coordinator_context *context,
     kl_classic_update(member, metadata);
     kl_rebalance_renew_session(context, member);
     if (!rejoin_without_rebalance(context, member, call, old_id)) {
-        /* In CompletingRebalance too, since the leader's plan names the old id. */
+        /* Rebalance even in CompletingRebalance, because the leader's assignment uses the old
+         * member id. */
         kl_rebalance_await_join(context, member, call);
         kl_rebalance_start(context, member->group, new_id, "took over a static instance");
     }
@@ -189,7 +199,8 @@ static void join_with_id(struct kl_coordinator_context *context, struct kl_group
     }
 }
 
-/* So that the rebalance does not wait for a client that has been told to go. */
+/* Rejects a join with GROUP_MAX_SIZE_REACHED. Also removes the member or pending member, so that
+ * the rebalance does not wait for it. */
 static void reject_for_size(struct kl_coordinator_context *context, struct kl_group *group,
                             struct kl_join_call *call)
 {
@@ -305,7 +316,7 @@ void kl_classic_leave(struct kl_coordinator_context *context, struct kl_group *g
         struct kl_classic_member *member = NULL;
         const enum kl_wire_error error =
             kl_classic_validate_member(group, entry->member_id, entry->group_instance_id, &member);
-        /* An administrator names a static member by its instance id alone. */
+        /* An admin client removes a static member by instance id, with an empty member id. */
         if (error == KL_WIRE_NONE || (member && entry->member_id.size == 0)) {
             removed_id = kl_arena_str(&context->scratch, member->id);
             kl_rebalance_remove_member(context, member);
@@ -330,7 +341,7 @@ enum kl_wire_error kl_classic_validate_offset_commit(struct kl_coordinator_conte
         return KL_WIRE_NONE;
     }
     if (call->generation < 0 && call->member_id.size == 0 && !call->instance_id.data) {
-        /* Producers from before KIP-447 cannot say for which member they commit. */
+        /* Transactional producers older than KIP-447 send no member id or generation. */
         return is_transactional ? KL_WIRE_NONE : KL_WIRE_UNKNOWN_MEMBER_ID;
     }
     struct kl_classic_member *member = NULL;

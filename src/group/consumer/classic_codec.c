@@ -1,3 +1,4 @@
+/* Converts the subscriptions and assignments of classic members in a consumer group. */
 #include "consumer/classic_codec.h"
 
 #include "classic/consumer_protocol.h"

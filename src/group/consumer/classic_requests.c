@@ -1,3 +1,4 @@
+/* Handles JoinGroup, SyncGroup, Heartbeat and LeaveGroup for consumer groups. */
 #include "consumer/classic_requests.h"
 
 #include "classic/consumer_protocol.h"
@@ -8,7 +9,7 @@
 #include "consumer/reconciliation.h"
 #include "consumer/target_assignment.h"
 
-/* Completes the change from the subscription, which also says what the member owns. */
+/* Validates a JoinGroup, and fills in the rest of *change, and *owned, from its subscription. */
 static enum kl_wire_error check_join(struct kl_coordinator_context *context,
                                      const struct kl_group *group,
                                      const struct kl_join_group_request *request,
@@ -42,7 +43,8 @@ static enum kl_wire_error join_member(struct kl_coordinator_context *context,
                                       const struct kl_consumer_member_update *change,
                                       const struct kl_assignment_set *owned)
 {
-    /* A classic member cannot be told to wait for the assignor: it would only ask again. */
+    /* Ignore the assignment interval: a classic member without a new assignment would only rejoin
+     * at once. */
     struct kl_consumer_member *member = kl_consumer_update_member(context, group, change);
     if (!member || !kl_consumer_assign_and_reconcile(context, member, owned, 0)) {
         return KL_WIRE_UNKNOWN_SERVER_ERROR;
@@ -80,7 +82,7 @@ static void join_consumer_group(struct kl_coordinator_context *context, struct k
     struct kl_assignment_set owned;
     enum kl_wire_error error = check_join(context, group, request, &change, &owned);
     if (error == KL_WIRE_NONE) {
-        /* Any id may join a consumer group, so this one need not be remembered. */
+        /* A consumer group accepts any member id, so the new id need not be recorded as pending. */
         error = kl_join_needs_member_id(call) ? KL_WIRE_MEMBER_ID_REQUIRED
                                               : join_member(context, group, call, &change, &owned);
     }
@@ -144,7 +146,8 @@ enum kl_wire_error kl_consumer_classic_sync(struct kl_coordinator_context *conte
         return KL_WIRE_INCONSISTENT_GROUP_PROTOCOL;
     }
     kl_consumer_renew_session(context, member);
-    /* One that is revoking is behind on purpose, and needs this reply to know what to give up. */
+    /* A member with unrevoked partitions is expected to have an old epoch, and needs this response
+     * to learn which partitions to revoke. */
     if (member->current.epoch != kl_consumer_of(group)->epoch &&
         member->current.state != KL_MEMBER_UNREVOKED_PARTITIONS) {
         kl_consumer_start_rebalance_timer(context, member);
@@ -169,7 +172,8 @@ enum kl_wire_error kl_consumer_classic_heartbeat(struct kl_coordinator_context *
         return error;
     }
     kl_consumer_renew_session(context, member);
-    /* With no leader to watch the topics, the members must be told of a change in them too. */
+    /* Make the member rejoin if it has reconciliation to do. Topic changes count too, because there
+     * is no group leader to notice them. */
     const struct kl_consumer_group *consumer = kl_consumer_of(group);
     if (member->current.epoch != consumer->epoch ||
         member->current.state == KL_MEMBER_UNREVOKED_PARTITIONS ||
@@ -189,7 +193,7 @@ void kl_consumer_classic_leave(struct kl_coordinator_context *context, struct kl
         struct kl_consumer_member *member = NULL;
         const enum kl_wire_error error =
             kl_consumer_validate_member(group, entry->member_id, entry->group_instance_id, &member);
-        /* An administrator names a static member by its instance id alone. */
+        /* An admin client removes a static member by instance id, with an empty member id. */
         if (error == KL_WIRE_NONE || (member && entry->member_id.size == 0)) {
             kl_consumer_fence_member(context, member, "left");
             has_any_left = true;

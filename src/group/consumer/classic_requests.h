@@ -1,7 +1,10 @@
-/* The classic protocol's requests, for a consumer group that still has classic members. The
- * coordinator plays their leader: a join takes a member one step towards its target, with its
- * epoch for a generation, and a sync tells it what it now has. Nobody waits for anybody.
- * The functions end their calls as those of classic_calls.h do. */
+/* Declares the handlers with which a consumer group serves members that use the classic protocol,
+ * as during an online migration (KIP-848).
+ *
+ * The coordinator takes the role of the group leader. JoinGroup reconciles the member by one step,
+ * and returns the member epoch as the generation. SyncGroup returns the member's current
+ * assignment. No request waits for other members. A JoinGroup to an empty consumer group converts
+ * it to a classic group. kl_group_ops has the functions' contracts. */
 #pragma once
 
 #include "consumer/consumer_group_internal.h"

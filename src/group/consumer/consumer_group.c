@@ -1,3 +1,5 @@
+/* Maintains the in-memory state of a consumer group: its members, subscriptions, regular
+ * expressions and partition owners. */
 #include "consumer/consumer_group_internal.h"
 
 #include "klamm/config/config.h"
@@ -67,8 +69,8 @@ static int compare_members(const void *a, const void *b)
     return order != 0 ? order : kl_str_compare(left->id, right->id);
 }
 
-struct kl_consumer_members
-kl_consumer_sorted_members(const struct kl_consumer_group *consumer, struct kl_arena *arena)
+struct kl_consumer_members kl_consumer_sorted_members(const struct kl_consumer_group *consumer,
+                                                      struct kl_arena *arena)
 {
     struct kl_consumer_members members = {
         .items = KL_ARENA_ARRAY(arena, struct kl_consumer_member *, consumer->members.count),
@@ -207,7 +209,8 @@ static struct kl_consumer_pattern *find_or_create_pattern(struct kl_group *group
     return pattern;
 }
 
-/* Charges for the pattern, or frees it and returns NULL if nothing needs it. */
+/* Updates the pattern's memory charge and returns it. If the pattern has neither subscribers nor
+ * stored matches, frees it and returns NULL. */
 static struct kl_consumer_pattern *charge_or_free_pattern(struct kl_group *group,
                                                           struct kl_consumer_pattern *pattern)
 {
@@ -235,8 +238,9 @@ struct kl_consumer_pattern *kl_consumer_set_matches(struct kl_group *group, stru
     return charge_or_free_pattern(group, pattern);
 }
 
-/* Compaction can make two members claim one key for a while during replay. The later claim is the
- * true one, so a member withdraws only a claim that is still its own. */
+/* Maps key, an instance id or a partition, to the member. While a compacted log is replayed, two
+ * members can briefly have the same key. The later record is correct, so it replaces the entry, and
+ * unindex_member removes an entry only if it still refers to that member. */
 static void index_member(struct kl_map *map, struct kl_bytes key, struct kl_consumer_member *member)
 {
     kl_map_remove(map, key);

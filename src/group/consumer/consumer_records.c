@@ -1,11 +1,13 @@
+/* Converts between a consumer group's state and its records in __consumer_offsets. */
 #include "consumer/consumer_records.h"
 
-/* The generated names are too long to read. */
+/* Short names for generated types. */
 typedef struct kl_consumer_group_member_metadata_value_classic stored_classic;
 typedef struct kl_consumer_group_current_member_assignment_value_topic stored_topic;
 typedef struct kl_consumer_group_current_member_assignment_value_topic_array stored_topics;
 
-/* The group that a record is about. Only a value makes one; a tombstone may find NULL. */
+/* Returns the consumer group that a record belongs to. A record with a value creates the group if
+ * necessary; for a tombstone the result may be NULL. */
 static struct kl_group *group_of(const struct kl_group_record *record, struct kl_str group_id)
 {
     if (record->value) {
@@ -175,7 +177,7 @@ static stored_topics encode_partitions(struct kl_arena *arena, struct kl_assignm
     return runs;
 }
 
-/* Kafka has stored each partition's epoch only since KIP-1251. */
+/* Records from before KIP-1251 have no assignment epochs, so the member epoch is used instead. */
 static struct kl_assignment_set decode_partitions(struct kl_arena *arena, stored_topics runs,
                                                   int32_t member_epoch)
 {
@@ -220,7 +222,8 @@ void kl_consumer_replay_current_assignment(const struct kl_group_record *record)
     struct kl_consumer_member *member = member_of(record, key->group_id, key->member_id);
     struct kl_current_assignment current = { KL_LEAVE_GROUP_EPOCH, KL_LEAVE_GROUP_EPOCH };
     if (value) {
-        /* A state that we do not know is safest taken for the one that releases nothing. */
+        /* Treat an unknown state as "unrevoked partitions", which is safe because it releases no
+         * partition. */
         const bool is_known = value->state >= 0 && value->state <= KL_MEMBER_UNRELEASED_PARTITIONS;
         current = (struct kl_current_assignment){
             .epoch = value->member_epoch,

@@ -1,11 +1,12 @@
-/* Writes and replays the records of a consumer group. A write returns false, having changed
- * nothing, if its record is too large. */
+/* Declares the functions that write and replay a consumer group's records. A write function returns
+ * false, having changed nothing, if its record is too large. */
 #pragma once
 
 #include "consumer/consumer_group_internal.h"
 #include "records.h"
 
-/* These two make the group a consumer group, and the second makes the member if need be. */
+/* Each of these two makes the group a consumer group. The second also creates the member if
+ * necessary. */
 bool kl_consumer_write_epoch(struct kl_coordinator_context *context, const struct kl_group *group,
                              int32_t epoch, int64_t metadata_hash);
 bool kl_consumer_write_member(struct kl_coordinator_context *context, const struct kl_group *group,
@@ -23,15 +24,17 @@ bool kl_consumer_write_current_assignment(struct kl_coordinator_context *context
 bool kl_consumer_write_matches(struct kl_coordinator_context *context, const struct kl_group *group,
                                const struct kl_pattern_matches *matches);
 
-/* Frees the member, unless it returns false. */
+/* Writes the member's tombstones. If it returns true, the member has been freed. */
 bool kl_consumer_write_removal(struct kl_coordinator_context *context,
                                struct kl_consumer_member *member);
 
-/* Forgets what a pattern matches, if no member subscribes to it any more. */
+/* Writes the tombstone for a regular expression's matches, if no member subscribes to it any
+ * more. */
 void kl_consumer_write_pattern_removal(struct kl_coordinator_context *context,
                                        const struct kl_group *group, struct kl_str text);
 
-/* Removes everything but the offsets, in the order that Kafka insists on. May free the group. */
+/* Writes tombstones for all of the group's records except its offsets, in the order that Kafka's
+ * replay requires. May free the group. */
 void kl_consumer_write_tombstones(struct kl_coordinator_context *context, struct kl_group *group);
 
 void kl_consumer_replay_epoch(const struct kl_group_record *record);

@@ -21,7 +21,7 @@ describe_assignment(const struct kl_image *image, struct kl_arena *arena,
     return assignment;
 }
 
-/* A partition is the member's until it has let go. */
+/* A member owns its assigned partitions and those that it has not revoked yet. */
 static struct kl_assignment_set owned_partitions(struct kl_coordinator_context *context,
                                                  const struct kl_consumer_member *member)
 {

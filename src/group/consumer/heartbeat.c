@@ -1,21 +1,24 @@
-/* ConsumerGroupHeartbeat, with which a member of KIP-848 joins, stays, is assigned and leaves. */
+/* Handles ConsumerGroupHeartbeat (KIP-848), with which a member joins, keeps its session, receives
+ * assignments and leaves. */
 #include "consumer/consumer_records.h"
 #include "consumer/membership.h"
 #include "consumer/migration.h"
 #include "klamm/config/config.h"
 
-/* How long one member has to come back with a pattern's matches before another is asked. */
+/* After one heartbeat is asked to match a regular expression again, no other is asked for this
+ * long. */
 #define MATCH_REQUEST_INTERVAL_MS 1000
 
 struct heartbeat {
     struct kl_coordinator_context *context;
     struct kl_consumer_heartbeat_call *call;
     const struct kl_consumer_group_heartbeat_request *request;
-    struct kl_group *group;            /* NULL until it exists. */
+    struct kl_group *group;            /* NULL if the group does not exist yet. */
     struct kl_consumer_member *member; /* The sender, or the static member that it replaces. */
     struct kl_assignment_set owned_set;
-    const struct kl_assignment_set *owned; /* NULL if the request does not say. */
-    const char *message;                   /* For an error. */
+    /* The partitions that the member reports owning; NULL if the request omits them. */
+    const struct kl_assignment_set *owned;
+    const char *message; /* The response's error message, or NULL for the default. */
 };
 
 static enum kl_wire_error refuse(struct heartbeat *heartbeat, enum kl_wire_error error,
@@ -44,7 +47,8 @@ static enum kl_wire_error leave(struct heartbeat *heartbeat)
     }
     struct kl_consumer_member *member = heartbeat->member;
     if (heartbeat->request->member_epoch == KL_LEAVE_GROUP_STATIC_EPOCH) {
-        /* It keeps its assignment for the rest of its session. */
+        /* A static member that leaves temporarily keeps its assignment until its session
+         * expires. */
         struct kl_current_assignment current = member->current;
         current.epoch = KL_LEAVE_GROUP_STATIC_EPOCH;
         current.pending_revocation.count = 0;
@@ -63,8 +67,8 @@ static enum kl_wire_error check_epoch(struct heartbeat *heartbeat)
 {
     const struct kl_current_assignment *current = &heartbeat->member->current;
     const int32_t epoch = heartbeat->request->member_epoch;
-    /* The reply that raised its epoch may have been lost, which is harmless if it holds nothing
-     * that it should not. */
+    /* The response that bumped the member's epoch may have been lost. Accept the previous epoch if
+     * every partition that the member owns is still assigned to it. */
     const bool has_missed_reply =
         epoch == current->previous_epoch && current->epoch > 0 && heartbeat->owned &&
         kl_assignment_set_count_common(*heartbeat->owned, current->assigned) ==
@@ -76,7 +80,8 @@ static enum kl_wire_error check_epoch(struct heartbeat *heartbeat)
                   "That is not the member's epoch. It must give up its partitions and rejoin.");
 }
 
-/* Finds whom a joining member is, or replaces. */
+/* For a join, finds the existing member with this member id, or the static member that the sender
+ * replaces. Fails if the instance id is still in use. */
 static enum kl_wire_error find_joining_member(struct heartbeat *heartbeat, struct kl_str member_id)
 {
     struct kl_consumer_member *self = kl_consumer_find(heartbeat->group, member_id);
@@ -92,7 +97,8 @@ static enum kl_wire_error find_joining_member(struct heartbeat *heartbeat, struc
     return KL_WIRE_NONE;
 }
 
-/* A join says everything, and any other request only what has changed. */
+/* Returns the member's metadata after this request. A join sends every field; other heartbeats send
+ * only the fields that changed. */
 static struct kl_consumer_metadata updated_metadata(const struct heartbeat *heartbeat)
 {
     const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
@@ -122,7 +128,8 @@ static struct kl_consumer_metadata updated_metadata(const struct heartbeat *hear
     return metadata;
 }
 
-/* Topics come and go, and so do the rights to see them. */
+/* Whether the caller must match the regular expression: it is new, topics have changed, or the
+ * refresh interval has passed. The periodic refresh picks up ACL changes. */
 static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
 {
     const struct kl_coordinator_context *context = heartbeat->context;
@@ -144,7 +151,8 @@ static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
     return true;
 }
 
-/* A pattern that is already in use keeps its last matches if it has become too costly. */
+/* Rejects a new regular expression that failed to match or matches too many topics. One that is
+ * already in use is not rejected, and keeps its previous matches. */
 static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_str text)
 {
     const struct kl_pattern_matches *matches = heartbeat->call->matches;
@@ -154,7 +162,8 @@ static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_s
     if (matches->fault) {
         return refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION, matches->fault);
     }
-    /* Names take less room in a record than in memory. */
+    /* Estimate the record's size. A name needs 2 bytes of overhead in a record, instead of a
+     * kl_str. */
     const size_t size = kl_names_size(matches->topics) -
                         (matches->topics.count * (sizeof(struct kl_str) - 2)) + text.size +
                         heartbeat->request->group_id.size + 64;
@@ -193,7 +202,8 @@ static void describe_assignment(struct kl_consumer_heartbeat_call *call,
     }
 }
 
-/* A client sends every field after an error, when it cannot know what it has missed. */
+/* Whether the request has every field, as a client's does when it joins and after an error. The
+ * client may have missed a response, so it is sent its assignment again. */
 static bool is_full_request(const struct kl_consumer_group_heartbeat_request *request)
 {
     return request->rebalance_timeout_ms != -1 && !request->topic_partitions.is_null &&
@@ -270,8 +280,8 @@ static enum kl_wire_error join_or_heartbeat(struct heartbeat *heartbeat)
     }
     error = error != KL_WIRE_NONE ? error : create_or_upgrade_group(heartbeat);
     if (error == KL_WIRE_NONE && !heartbeat->member) {
-        error =
-            find_joining_member(heartbeat, change.member_id); /* Among members that were classic. */
+        /* An upgrade may have just converted a classic member that the sender replaces. */
+        error = find_joining_member(heartbeat, change.member_id);
     }
     if (error != KL_WIRE_NONE) {
         return error;

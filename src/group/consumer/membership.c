@@ -1,3 +1,5 @@
+/* Adds, updates, reconciles and removes the members of a consumer group, and validates their offset
+ * requests. */
 #include "consumer/membership.h"
 
 #include "consumer/consumer_records.h"
@@ -93,8 +95,8 @@ void kl_consumer_cancel_rebalance_timer(struct kl_consumer_member *member)
     kl_coordinator_timer_cancel(member->group->shard->timers, &member->rebalance_timer);
 }
 
-/* Starts the deadline afresh for a member that has partitions to give up. A classic member's runs
- * from when it is told to rejoin. */
+/* Restarts the rebalance timer if the member has partitions to revoke, and otherwise cancels it. A
+ * classic member's timer starts later, when it is told to rejoin. */
 static void restart_revocation_timer(struct kl_coordinator_context *context,
                                      struct kl_consumer_member *member)
 {
@@ -132,13 +134,15 @@ void kl_consumer_after_removals(struct kl_coordinator_context *context, struct k
     }
     kl_target_maybe_bump_epoch(context, group, true);
     if (kl_group_is_empty(group)) {
-        /* The offsets age from this record's time. */
+        /* Record when the group became empty, because offset retention is measured from that
+         * time. */
         kl_consumer_write_assignment_epoch(context, group, kl_consumer_of(group)->epoch,
                                            context->wall_ms);
     }
 }
 
-/* The successor starts in epoch 0, with everything that its predecessor had. */
+/* Replaces a static member with its new instance, which starts at epoch 0 and inherits the target
+ * and current assignments. */
 static bool replace_static_member(struct kl_coordinator_context *context, struct kl_group *group,
                                   const struct kl_consumer_member_update *change)
 {
@@ -162,7 +166,7 @@ static bool replace_static_member(struct kl_coordinator_context *context, struct
            kl_consumer_write_current_assignment(context, member, &current);
 }
 
-/* Returns whether the topics changed. */
+/* Stores new matches for the member's regular expression. Returns whether the topics changed. */
 static bool store_matches(struct kl_coordinator_context *context,
                           const struct kl_consumer_member *member,
                           const struct kl_pattern_matches *matches)
@@ -215,7 +219,8 @@ bool kl_consumer_assign_and_reconcile(struct kl_coordinator_context *context,
     if (!kl_target_update(context, member->group, interval_ms)) {
         return false;
     }
-    /* While the assignor has yet to run, the member may have unsubscribed from something. */
+    /* Compare with the group epoch, not the assignment epoch: before the assignor runs again, the
+     * member may already need to revoke topics that it has unsubscribed from. */
     const bool is_reconciled = member->current.state == KL_MEMBER_STABLE &&
                                member->current.epoch == kl_consumer_of(member->group)->epoch;
     struct kl_current_assignment next;
@@ -235,8 +240,8 @@ static enum kl_wire_error stale_epoch_error(const struct kl_consumer_member *mem
                                                      : KL_WIRE_STALE_MEMBER_EPOCH;
 }
 
-/* A commit that crossed a change of epoch is good for partitions that the member has had without
- * a break since the epoch that it names (KIP-1251). */
+/* Whether a commit with an older member epoch is valid. It is if the member has owned each of the
+ * partitions continuously since that epoch (KIP-1251). */
 static bool has_held_since(const struct kl_consumer_member *member, int32_t epoch,
                            struct kl_offset_changes changes)
 {

@@ -1,3 +1,4 @@
+/* Upgrades classic groups to consumer groups, and downgrades them again. */
 #include "consumer/migration.h"
 
 #include "classic/consumer_protocol.h"
@@ -9,12 +10,12 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 
-/* A member on its way, with copies of all that the tombstones will free. */
+/* A copy of a member, taken before the group's tombstones free the original. */
 struct member_copy {
     struct kl_str id;
     struct kl_consumer_metadata metadata;
-    struct kl_assignment_set assigned; /* On the way up. */
-    struct kl_bytes assignment;        /* On the way down. */
+    struct kl_assignment_set assigned; /* Used for an upgrade. */
+    struct kl_bytes assignment;        /* Used for a downgrade. */
 };
 
 static bool is_allowed(const struct kl_coordinator_context *context, const char *direction)
@@ -123,7 +124,7 @@ const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struc
         kl_consumer_write_epoch(context, group, epoch,
                                 kl_target_hash_topics(context, kl_consumer_of(group)));
         kl_consumer_write_assignment_epoch(context, group, epoch, 0);
-        /* The reason for a rebalance that was under way still stands. */
+        /* If the classic group was rebalancing, it still needs a new assignment. */
         kl_target_maybe_bump_epoch(context, group, !is_stable);
     }
     return NULL;

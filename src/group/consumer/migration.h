@@ -1,18 +1,21 @@
-/* Converts a group between the two protocols while its members go on working, as
- * group.consumer.migration.policy allows. A group without members may always change. */
+/* Declares online migration between classic groups and consumer groups (KIP-848), subject to
+ * group.consumer.migration.policy. An empty group can always be converted. */
 #pragma once
 
 #include "consumer/consumer_group_internal.h"
 
-/* Returns NULL, or else why the classic group has been left as it was. A group without members is
- * only cleared: the first consumer record does the rest. */
+/* Upgrades a classic group. Returns NULL on success, or an error message with the group unchanged.
+ * For an empty group it only writes the classic tombstone; the caller's first consumer group record
+ * then changes the type. */
 const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struct kl_group *group);
 
-/* Whether the group has members, and they all speak the classic protocol and may go back to it. */
+/* Whether the consumer group has members, all of them use the classic protocol, and the migration
+ * policy and group.max.size allow a downgrade. */
 bool kl_migration_should_downgrade(const struct kl_coordinator_context *context,
                                    const struct kl_group *group);
 
-/* For a consumer group that has no members, or should downgrade. Unless it needs_rebalance, or
- * some member has not reached its target, the members notice nothing. */
+/* Downgrades a consumer group that is empty or for which kl_migration_should_downgrade is true. The
+ * classic group starts a rebalance only if needs_rebalance is set, the consumer group was not
+ * Stable, or the classic record is too large. */
 void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_group *group,
                            bool needs_rebalance);

@@ -1,8 +1,10 @@
+/* Computes a consumer group member's next assignment from its current and target assignments. */
 #include "consumer/reconciliation.h"
 
 #include "klamm/metadata/image.h"
 
-/* A target can be older than the member's subscription, or than a topic's deletion. */
+/* Returns the partitions in set whose topics exist and are in the member's subscription. A target
+ * assignment can be older than a subscription change or a topic deletion. */
 static struct kl_assignment_set keep_subscribed(struct kl_coordinator_context *context,
                                                 const struct kl_consumer_member *member,
                                                 struct kl_assignment_set set)
@@ -37,7 +39,8 @@ static bool is_held_by_another(const struct kl_consumer_member *member,
     return owner && owner != member;
 }
 
-/* Leaves the member what is wanted of its assignment, and adds the rest to next->revoking. */
+/* Divides the member's assigned partitions: those in wanted go to next->assigned, and the others to
+ * next->pending_revocation. */
 static void split(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
                   struct kl_assignment_set wanted, struct kl_current_assignment *next)
 {
@@ -83,7 +86,8 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
         .state = KL_MEMBER_UNREVOKED_PARTITIONS,
     };
     if (may_hold_any(owned, now->pending_revocation)) {
-        /* Newer targets wait until it has finished, but what it has unsubscribed from goes. */
+        /* The member is still revoking, so a newer target must wait. Topics that it has
+         * unsubscribed from are revoked immediately. */
         next->pending_revocation =
             kl_assignment_set_copy(&context->scratch, now->pending_revocation);
         split(context, member, keep_subscribed(context, member, now->assigned), next);
@@ -93,7 +97,8 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
         if (!may_hold_any(owned, next->pending_revocation)) {
             enter_epoch(context, member, wanted, next);
         } else if (next->epoch <= 0) {
-            /* It has taken another's place, and would be taken for joining again in epoch 0. */
+            /* The member has just replaced a static member. Give it a real epoch, because a
+             * heartbeat with epoch 0 would be treated as another join. */
             next->epoch = kl_consumer_of(member->group)->assignment_epoch;
         }
     }

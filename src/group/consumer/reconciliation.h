@@ -1,14 +1,20 @@
-/* Moves one member of a consumer group towards its target. It first gives up what it is to lose,
- * in its old epoch; it then enters the new epoch, and gets each partition once nobody else has it.
- * So no partition ever has two owners, and no member waits for any but those it takes from. */
+/* Declares reconciliation (KIP-848), which moves one member's current assignment towards its
+ * target.
+ *
+ * The member first revokes the partitions that it must lose, while keeping its old epoch. It then
+ * moves to the new epoch, and is assigned each new partition once the previous owner has revoked
+ * it. A partition therefore never has two owners, and a member waits only for the members whose
+ * partitions it takes over. */
 #pragma once
 
 #include "consumer/consumer_group_internal.h"
 
-/* The member's next progress, in the turn's scratch. owned is what it says that it has now, or
- * NULL if it has not said. False if it stays as it is. */
+/* Computes the member's next assignment in *next, allocated in context->scratch. owned is the
+ * partitions that the member reports owning, or NULL if it did not report them. Returns false if
+ * nothing changes. */
 bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
                   const struct kl_assignment_set *owned, struct kl_current_assignment *next);
 
-/* Whether the member waits for partitions, none of which anybody else has any more. */
+/* Whether the member is waiting for unreleased partitions and all of them have now been
+ * released. */
 bool kl_reconcile_are_partitions_released(const struct kl_consumer_member *member);

@@ -1,8 +1,9 @@
+/* Implements sorted sets of partitions and of topic names. */
 #include "consumer/sets.h"
 
 #include "klamm/base/name_counts.h"
 
-/* Sorts items and drops the repeats. Returns how many are left. */
+/* Sorts items and removes duplicates. Returns the new count. */
 static size_t sort_distinct(void *items, size_t count, size_t size,
                             int (*compare)(const void *, const void *))
 {
@@ -170,7 +171,8 @@ size_t kl_names_size(struct kl_str_array names)
 void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
                   struct kl_name_counts *counts)
 {
-    /* The members of a group mostly name the same topics, so they share the tally's text. */
+    /* Members of a group mostly subscribe to the same topics, so they share the strings in
+     * counts. */
     struct kl_str *items = value.count > 0 ? KL_NEW_ARRAY(struct kl_str, value.count) : NULL;
     for (size_t i = 0; i < value.count; i++) {
         items[i] = kl_name_counts_add(counts, value.items[i]);

@@ -1,3 +1,4 @@
+/* Bumps a consumer group's epoch, and runs the assignor to compute its target assignment. */
 #include "consumer/target_assignment.h"
 
 #include "consumer/consumer_records.h"
@@ -11,8 +12,9 @@
 KL_METRIC(assignments, "klamm_group_consumer_assignments_total", KL_COUNTER,
           .help = "Target assignments computed for consumer groups.");
 
-/* Stored, so it must not depend on this process. It is not Kafka's: a group that moves between
- * the two gets one more epoch, in which the assignor has no reason to move anything. */
+/* The metadata hash is stored, so it must be the same in every process. It differs from Kafka's
+ * hash, so a group whose coordinator moves between Kafka and Klamm gets one extra epoch bump, which
+ * gives the assignor no reason to move partitions. */
 static uint64_t mix(uint64_t hash, int64_t value)
 {
     struct kl_rng rng = { hash ^ (uint64_t)value };
@@ -57,11 +59,13 @@ void kl_target_maybe_bump_epoch(struct kl_coordinator_context *context, struct k
     }
 }
 
-/* The assignor's view of a group, in the turn's scratch but for the two maps. */
+/* The assignor's input for one group. The two maps and the subscriber lists are on the heap; the
+ * rest is in context->scratch. */
 struct input {
     struct kl_consumer_members members;
     struct kl_assignment_problem problem;
-    const struct kl_topic_image **images; /* One for each of the problem's topics. */
+    /* The metadata of each topic in problem, at the same index. */
+    const struct kl_topic_image **images;
     struct kl_map by_name;
     struct kl_map by_id;
 };
@@ -73,7 +77,7 @@ static int compare_ids(const void *a, const void *b)
     return memcmp(left->id.bytes, right->id.bytes, sizeof(left->id.bytes));
 }
 
-/* In the order of slots, so that the targets come out sorted. */
+/* Lists the subscribed topics in topic id order, so that the target assignments come out sorted. */
 static void list_topics(struct kl_coordinator_context *context,
                         const struct kl_consumer_group *consumer, struct input *input)
 {
@@ -131,7 +135,8 @@ static void list_members(struct input *input)
     }
 }
 
-/* A pattern's matches can be left in the log without any member that subscribes to it. */
+/* Removes the topics that have no subscriber. The log can hold the matches of a regular expression
+ * that no member subscribes to any more. */
 static void drop_unwanted_topics(struct input *input)
 {
     size_t kept = 0;
@@ -166,7 +171,8 @@ static bool write_targets(struct kl_coordinator_context *context, const struct i
     return true;
 }
 
-/* One small request can subscribe to any number of partitions. */
+/* Checks the memory limit for the new assignment. A small request can subscribe to any number of
+ * partitions, so checking the request's size is not enough. */
 static bool has_memory(const struct kl_coordinator_context *context, const struct input *input)
 {
     int64_t added = 0;

@@ -1,23 +1,26 @@
-/* A consumer group's epoch, and the target assignment that goes with it. */
+/* Declares how a consumer group's epoch and target assignment are updated (KIP-848). */
 #pragma once
 
 #include "consumer/consumer_group_internal.h"
 
-/* Changes with the id or the size of any topic that the group subscribes to. */
+/* Returns the group's metadata hash, which covers the id and partition count of each subscribed
+ * topic. */
 int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
                               const struct kl_consumer_group *consumer);
 
-/* Since the group's epoch began. Cheap unless some topic has changed since the last look. */
+/* Whether the subscribed topics have changed since the group epoch was bumped. It recomputes the
+ * hash only if some topic has changed since the hash was last found current. */
 bool kl_target_have_topics_changed(const struct kl_coordinator_context *context,
                                    struct kl_group *group);
 
-/* Raises the group's epoch if has_changed says that members or subscriptions have, or if its
- * topics have. */
+/* Bumps the group epoch if the subscribed topics have changed, or if the caller sets has_changed
+ * because members or subscriptions have. */
 void kl_target_maybe_bump_epoch(struct kl_coordinator_context *context, struct kl_group *group,
                                 bool has_changed);
 
-/* Computes the targets for the group's epoch, unless that is done or the last time is less than
- * interval_ms ago: members that come in a crowd then share one run of the assignor, while one that
- * is alone never waits. False if the targets are too large to store or to hold. */
+/* Computes and stores the target assignment for the group epoch, if that is not done yet. A group
+ * with several members skips this if the last computation was less than interval_ms ago, so that a
+ * burst of joins shares one run of the assignor. Returns false if the assignment exceeds the record
+ * size limit or the memory limit. */
 KL_MUST_USE bool kl_target_update(struct kl_coordinator_context *context, struct kl_group *group,
                                   int64_t interval_ms);

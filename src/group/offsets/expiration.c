@@ -1,3 +1,4 @@
+/* Deletes expired offsets, the offsets of deleted topics, and empty groups that have no offsets. */
 #include "offsets/expiration.h"
 
 #include "klamm/base/clock.h"
@@ -15,7 +16,7 @@ struct retention {
     struct kl_subscriptions subscriptions;
     int64_t now_ms;
     int64_t retention_ms;
-    int64_t unused_since_ms; /* -1 where each offset ages from its own commit. */
+    int64_t unused_since_ms; /* When the group became empty; -1 if it has members. */
 };
 
 static bool has_expired(void *arg, const struct kl_partition_offsets *partition)
@@ -29,14 +30,16 @@ static bool has_expired(void *arg, const struct kl_partition_offsets *partition)
     if (value->expire_timestamp != -1) {
         return retention->now_ms >= value->expire_timestamp;
     }
-    /* Kafka ignores the commit's own time in an empty group, and so drops an offset that was just
-     * reset in one that has long been idle. */
+    /* Measure from the later of the commit and the time that the group became empty. Kafka ignores
+     * the commit time in an empty group, and so expires an offset that was just reset in a
+     * long-idle group. */
     const int64_t since_ms = KL_MAX(retention->unused_since_ms, value->commit_timestamp);
     return retention->now_ms - retention->retention_ms >= since_ms;
 }
 
-/* Kafka ages a consumer group's offsets from their commits alone, so those of a quiet topic vanish
- * if the members restart together. Its last assignment dates from when it emptied. */
+/* Returns when the group became empty, or -1 if it has members. This applies to consumer groups
+ * too. Kafka measures their retention from the commit time only, so the offsets of an idle topic
+ * can expire while all the members restart. */
 static int64_t unused_since_ms(const struct kl_group *group)
 {
     return kl_group_is_empty(group) ? kl_group_ops(group)->empty_since_ms(group) : -1;
@@ -87,7 +90,7 @@ void kl_offsets_schedule_expiration(struct kl_coordinator_context *context, stru
 struct deletion {
     const struct kl_image *image;
     const struct kl_image *old_image;
-    /* The verdict on the topic that was looked at last. */
+    /* Caches the lookup for the most recent topic. */
     const struct kl_topic_offsets *offsets;
     const struct kl_topic_image *topic;
     bool was_replaced;

@@ -1,12 +1,15 @@
-/* Removes the offsets that nobody uses any more, and the groups that are left with nothing. */
+/* Declares offset expiration (offsets.retention.minutes, KIP-211) and the cleanup after a topic is
+ * deleted. */
 #pragma once
 
 #include "group.h"
 
-/* Has the group checked at every offsets.retention.check.interval.ms from now. */
+/* Schedules the group's expiration check, which repeats every
+ * offsets.retention.check.interval.ms. */
 void kl_offsets_schedule_expiration(struct kl_coordinator_context *context, struct kl_group *group);
 
-/* Removes the offsets of topics that the turn's image lacks, or has under another id than they
- * were committed for. old_image, which may be NULL, gives that id for offsets stored without. */
+/* Deletes the offsets of topics that are missing from context->image, or that have been recreated
+ * with another topic id. For offsets stored without a topic id, a recreation is detected by
+ * comparing with old_image, which may be NULL. */
 void kl_offsets_delete_for_deleted_topics(struct kl_coordinator_context *context,
                                           const struct kl_image *old_image);

@@ -1,9 +1,10 @@
+/* Applies offset records and transaction markers to the offsets held in memory. */
 #include "offsets/offsets.h"
 
 #include "offsets/offsets_internal.h"
 #include "records.h"
 
-/* Exists while it has a pending offset. */
+/* A transaction that has at least one pending offset. */
 struct transaction {
     int64_t producer_id;
     struct kl_list pending;
@@ -23,7 +24,7 @@ static void offset_fini(struct kl_group_shard *shard, struct kl_offset *offset)
     kl_group_charge(shard, &offset->charged_bytes, 0);
 }
 
-/* holder_bytes is charged besides the metadata. */
+/* Stores a copy of value in *offset, and charges for its metadata plus holder_bytes. */
 static void offset_set(struct kl_group_shard *shard, struct kl_offset *offset,
                        const struct kl_offset_commit_value *value, uint64_t sequence,
                        size_t holder_bytes)
@@ -62,14 +63,15 @@ static struct kl_partition_offsets *find_or_create_partition(struct kl_group *gr
         partition->index = index;
         kl_list_init(&partition->pending);
         kl_map_put(&topic->partitions, KL_BYTES_OF(partition->index), partition);
-        /* Deleting the group writes its id once for each of these, all in one turn. */
+        /* Charge for the group id too: deleting the group buffers one tombstone per partition, each
+         * containing the id, in a single event. */
         kl_group_charge(group->shard, &partition->charged_bytes,
                         sizeof(*partition) + group->id.size);
     }
     return partition;
 }
 
-/* Frees the transaction along with its last offset. */
+/* Also frees the transaction if this was its last pending offset. */
 static void pending_free(struct kl_group_shard *shard, struct pending_offset *pending)
 {
     struct transaction *transaction = pending->transaction;
@@ -168,7 +170,8 @@ static void complete_pending(struct kl_group_shard *shard, struct pending_offset
                              bool is_commit)
 {
     struct kl_partition_offsets *partition = pending->partition;
-    /* The later record wins, whichever was committed first: that is the one compaction keeps. */
+    /* The record with the higher log offset wins, even if its transaction committed earlier,
+     * because that is the record that compaction keeps. */
     if (is_commit && pending->offset.sequence > partition->committed.sequence) {
         partition->is_committed = true;
         offset_set(shard, &partition->committed, &pending->offset.value, pending->offset.sequence,
@@ -196,8 +199,9 @@ size_t kl_offsets_delete_if(struct kl_coordinator_context *context, struct kl_gr
                             bool (*should_delete)(void *arg, const struct kl_partition_offsets *),
                             void *arg)
 {
-    /* Listed first, because each tombstone frees what the loops would stand on. A topic's name
-     * lasts until the tombstone of its last partition has been encoded. */
+    /* Collect the keys first, because replaying a tombstone frees entries of the maps being
+     * iterated. A key's topic name stays valid until the tombstone of the topic's last partition
+     * has been encoded. */
     KL_VEC(struct kl_offset_commit_key) keys = { 0 };
     KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
         KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {

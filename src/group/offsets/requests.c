@@ -1,4 +1,4 @@
-/* Committing, fetching and deleting offsets. */
+/* Handles OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete, for groups of every type. */
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
@@ -7,13 +7,14 @@
 #include "records.h"
 #include "subscriptions.h"
 
-/* An offset's record, without its strings. */
+/* The approximate size of an offset record, excluding its strings. */
 #define OFFSET_RECORD_BYTES 64
 
 KL_METRIC(commits, "klamm_group_offset_commits_total", KL_COUNTER,
           .help = "Offsets that groups have committed, one for each partition.");
 
-/* Kafka's limit counts UTF-16 code units, whatever its name says. */
+/* Returns the length in UTF-16 code units, which is what Kafka compares with
+ * offset.metadata.max.bytes. */
 static size_t java_length(struct kl_str text)
 {
     size_t length = 0;
@@ -32,7 +33,7 @@ static enum kl_wire_error check_change(const struct kl_coordinator_context *cont
         (change->metadata.size / 3 > limit || java_length(change->metadata) > limit)) {
         return KL_WIRE_OFFSET_METADATA_TOO_LARGE;
     }
-    /* The topic may have gone, and its offsets with it, since the caller looked. */
+    /* The topic may have been deleted, along with its offsets, since the caller looked it up. */
     return kl_image_topic_by_id(context->image, change->topic_id)
                ? KL_WIRE_NONE
                : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
@@ -74,7 +75,8 @@ static bool write_change(struct kl_coordinator_context *context, const struct kl
     return kl_group_write_offset(context, call->producer, &key, &value);
 }
 
-/* Every record repeats the group's id, so a small request could ask for a huge write. */
+/* Whether the commit would write too much. Every record repeats the group id, so a small request
+ * with a long id and many partitions could cause a huge write. */
 static bool is_oversized(const struct kl_coordinator_context *context,
                          const struct kl_commit_call *call)
 {
@@ -252,7 +254,8 @@ static enum kl_wire_error fetch_offsets(const struct kl_coordinator_context *con
                                 topic->topic_id, call, result);
                 metadata_bytes += result->metadata.size;
             }
-            /* Only a request that repeats its partitions can ask for more than there is. */
+            /* Bound the response. It can exceed the shard's total size only if the request repeats
+             * partitions. */
             if (metadata_bytes > shard->charged_bytes + KL_MIB) {
                 return KL_WIRE_INVALID_REQUEST;
             }

@@ -1,15 +1,17 @@
-/* The operations that a producer asks for. */
+/* Implements InitProducerId, AddPartitionsToTxn, verification and EndTxn on a transaction shard,
+ * and completes prepared transactions. */
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "state/shard_internal.h"
 
-/* What a decision returns when its call has been put aside, to be run again. */
+/* Returned by a decision function when its call is waiting for markers and will be run again. */
 #define DEFERRED KL_WIRE_OPERATION_NOT_ATTEMPTED
 
-/* Adding stops this far short of the largest record, so that the transaction can always end. */
+/* Adding partitions must leave this much room in the record, so that the later records that end the
+ * transaction always fit. */
 #define RECORD_MARGIN_BYTES 64
 
-/* What the partitions of open transactions may take on top of the memory limit. */
+/* Lists of partitions may exceed klamm.transaction.max.memory.bytes by this much. */
 #define SPARE_PARTITION_BYTES ((int64_t)KL_MIB)
 
 typedef enum kl_wire_error decision_fn(struct kl_txn_call *call,
@@ -53,7 +55,8 @@ static bool has_room_for_id(const struct kl_coordinator_context *context)
     return !is_memory_full(context, atomic_load(&shard->host->used_bytes), "new transactional ids");
 }
 
-/* Only other partitions count here, so that a flood of ids stops no working producer. */
+/* Only partition lists count against the limit here, so that a flood of new transactional ids does
+ * not block existing producers. */
 static bool has_room_for_partitions(const struct kl_coordinator_context *context)
 {
     const struct kl_txn_shard *shard = context->state;
@@ -85,7 +88,8 @@ static enum kl_wire_error start_epoch(struct kl_txn_call *call,
     return KL_WIRE_NONE;
 }
 
-/* A producer that gives its id and epoch asks for its own epoch to be raised (KIP-360). */
+/* Whether the requester may bump its own epoch (KIP-360). It must have the current epoch, or the
+ * previous epoch if it is retrying a bump. */
 static bool may_bump(struct kl_producer_id_and_epoch requester, const struct kl_txn *txn)
 {
     const struct kl_txn_status *status = &txn->status;
@@ -112,7 +116,8 @@ static enum kl_wire_error decide_init(struct kl_txn_call *call,
     if (kl_txn_is_prepared(txn)) {
         return wait_for_markers(call, txn);
     }
-    /* Unlike in Kafka, a fenced producer cannot abort its successor's transaction this way. */
+    /* Check for fencing first, so that, unlike in Kafka, a fenced producer cannot abort the
+     * transaction of the producer that replaced it. */
     if (requester.id >= 0 && !may_bump(requester, txn)) {
         return KL_WIRE_PRODUCER_FENCED;
     }
@@ -137,10 +142,11 @@ void kl_txn_init(struct kl_coordinator_op *op, struct kl_coordinator_context *co
     run(decide_init, op, context);
 }
 
-/* Whether the producer may work on a transaction now. */
+/* Checks the producer id and epoch. Defers the call if markers are still being written. */
 static enum kl_wire_error validate_producer(struct kl_txn_call *call, struct kl_txn *txn)
 {
-    /* A producer whose id has run out of epochs hears of the next before the markers are in. */
+    /* A producer that has exhausted its epochs learns its next producer id from EndTxn, and may use
+     * it before the markers are written. */
     if (txn && kl_txn_is_prepared(txn) && call->producer.id == txn->status.next_producer_id) {
         return wait_for_markers(call, txn);
     }
@@ -231,7 +237,7 @@ void kl_txn_verify(struct kl_coordinator_op *op, struct kl_coordinator_context *
     run(decide_verify, op, context);
 }
 
-/* Who the producer is once the prepared transaction has completed. */
+/* Returns the producer id and epoch that apply once the prepared transaction has completed. */
 static struct kl_producer_id_and_epoch next_producer(const struct kl_txn_status *status)
 {
     return status->next_producer_id >= 0
@@ -261,7 +267,8 @@ static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_coordinato
     return KL_WIRE_NONE;
 }
 
-/* The request repeats the one that ended the last transaction, or contradicts it. */
+/* Handles an EndTxn for a transaction that has already ended. It succeeds if it asks for the same
+ * outcome. */
 static enum kl_wire_error handle_retried_end(struct kl_txn_call *call,
                                              struct kl_coordinator_context *context,
                                              struct kl_txn *txn)
@@ -274,7 +281,8 @@ static enum kl_wire_error handle_retried_end(struct kl_txn_call *call,
     if (kl_txn_is_prepared(txn)) {
         return wait_for_markers(call, txn);
     }
-    /* A timeout has taken the epoch that is kept for fencing, in which nobody can work. */
+    /* A timeout bumped the epoch to INT16_MAX, which no producer may use, so switch to a new
+     * producer id. */
     if (txn->status.producer.epoch == INT16_MAX && call->producer.epoch == KL_LAST_PRODUCER_EPOCH) {
         struct kl_txn_status status = txn->status;
         status.producer = (struct kl_producer_id_and_epoch){ call->spare_producer_id, 0 };
@@ -297,7 +305,7 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
     const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
     const bool has_ended = status->state != KL_TXN_EMPTY && status->state != KL_TXN_ONGOING;
 
-    /* With bumps, a repeat is known by its epoch, which is the one before the current. */
+    /* With transaction version 2, a retried EndTxn carries the epoch before the current one. */
     const bool is_one_behind = requester.id == status->producer.id
                                    ? requester.epoch + 1 == status->producer.epoch
                                    : requester.id == status->previous_producer_id &&
@@ -305,7 +313,8 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
                                          status->producer.epoch == 0;
     const bool is_current =
         requester.id == status->producer.id && requester.epoch == status->producer.epoch;
-    /* An end that raised no epoch was a successor's, and must not hand that epoch over. */
+    /* If the last EndTxn did not bump the epoch, a newer producer sent it. The requester is then
+     * fenced, not retrying, and must not be given the current epoch. */
     const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
     if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
         return handle_retried_end(call, context, txn);
@@ -314,8 +323,8 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    /* With bumps the producer cannot know whether a write began a transaction, so it may always
-     * abort. */
+    /* With transaction version 2, the producer cannot know whether a failed write started a
+     * transaction, so an abort is allowed even if none is ongoing. */
     if (status->state != KL_TXN_ONGOING && (!bumps || call->is_commit)) {
         return KL_WIRE_INVALID_TXN_STATE;
     }

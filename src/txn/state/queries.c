@@ -1,4 +1,4 @@
-/* The operations that only read. */
+/* Implements the read-only operations: describing and listing transactions. */
 #include "state/shard_internal.h"
 
 static struct kl_txn_status copy_without_partitions(const struct kl_txn *txn,

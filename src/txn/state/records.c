@@ -1,4 +1,4 @@
-/* Kafka's records in __transaction_state. */
+/* Encodes and decodes the records of __transaction_state, in Kafka's format. */
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/txn_records.h"

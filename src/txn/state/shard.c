@@ -1,4 +1,5 @@
-/* The state of a shard: replaying records into it, and what falls due with time. */
+/* Implements a transaction shard's state: replaying and writing records, transaction timeouts, and
+ * the expiration of transactional ids. */
 #include "state/shard_internal.h"
 
 #include "klamm/base/assert.h"
@@ -8,8 +9,8 @@
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/image.h"
 
-/* How long calls may wait for a transaction's markers. Writing them takes a few milliseconds
- * unless a partition is down, and a waiting call holds up its connection. */
+/* How long calls wait for a transaction's markers. It is short because markers take a few
+ * milliseconds unless a partition is offline, and a waiting call blocks its connection. */
 #define MARKER_WAIT_TIMEOUT_MS 250
 
 #define RETRY_MS 10000
@@ -40,7 +41,8 @@ static int64_t id_bytes(const struct kl_txn *txn)
     return (int64_t)(sizeof(*txn) + txn->status.id.size);
 }
 
-/* Consumes arena, which holds the partitions from now on. */
+/* Replaces the arena that holds the transaction's partitions, and updates the memory counters.
+ * Consumes arena. */
 static void replace_arena(struct kl_txn_shard *shard, struct kl_txn *txn, struct kl_arena arena)
 {
     const int64_t growth = (int64_t)arena.used_bytes - (int64_t)txn->arena.used_bytes;
@@ -81,7 +83,7 @@ static void on_due(struct kl_coordinator_timer *timer, struct kl_coordinator_con
         kl_txn_resume_waiters(context, txn);
         return;
     }
-    /* This stands only if the record cannot be written. */
+    /* Retry later if the write below fails. A successful write resets or cancels the timer. */
     const struct kl_txn_shard *shard = context->state;
     kl_coordinator_timer_set(shard->timers, timer, context->now_ms + RETRY_MS);
     if (txn->status.state == KL_TXN_ONGOING) {
@@ -134,7 +136,8 @@ static enum kl_status replay(void *state, const struct kl_coordinator_record *re
     return KL_OK;
 }
 
-/* Stored times may be from another broker's clock, so none counts as later than now. */
+/* Returns how much of allowed_ms remains after since_ms. since_ms may come from another broker's
+ * clock, so a time in the future is treated as now. */
 static int64_t time_left_ms(const struct kl_coordinator_context *context, int64_t since_ms,
                             int64_t allowed_ms)
 {
@@ -142,7 +145,8 @@ static int64_t time_left_ms(const struct kl_coordinator_context *context, int64_
     return KL_MAX(allowed_ms - passed_ms, 0);
 }
 
-/* Sets in motion what the state calls for. */
+/* Sets the transactional id's timer for its current state, and requests markers if the transaction
+ * is prepared. */
 static void schedule_next_step(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     struct kl_txn_shard *shard = context->state;
@@ -156,7 +160,8 @@ static void schedule_next_step(struct kl_coordinator_context *context, struct kl
             time_left_ms(context, status->updated_ms,
                          kl_config_long(context->config, KL_SET_TRANSACTIONAL_ID_EXPIRATION_MS));
     } else if (status->timeout_ms == INT32_MAX) {
-        /* Kafka's mark of a two-phase transaction (KIP-939), which only its owner may end. */
+        /* Kafka stores this timeout for a two-phase commit transaction (KIP-939), which must never
+         * time out. */
         delay_ms = INT64_MAX;
     } else {
         delay_ms = time_left_ms(context, status->started_ms, status->timeout_ms);
@@ -205,7 +210,8 @@ void kl_txn_fence(struct kl_coordinator_context *context, struct kl_txn *txn)
 
 void kl_txn_resume_waiters(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
-    /* A call that prepares the transaction anew makes those behind it wait again. */
+    /* Run only the calls that are waiting now. One of them may prepare a new transaction, and the
+     * calls after it then join the list again. */
     size_t count = 0;
     KL_LIST_EACH(link, &txn->waiting) {
         count++;
