@@ -1,6 +1,6 @@
 coordinator_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep, metadata_dep]
 
-# The unit tests link this alone, with stand-ins for the partitions and the cluster.
+# The unit tests link this alone, with fakes of the partitions and the cluster.
 coordinator_runtime_dep = declare_dependency(
   link_with: static_library('coordinator',
     'context.c',

@@ -86,7 +86,8 @@ static void on_remote_response(void *arg, struct kl_reply *reply)
     struct kl_txn_call *call = arg;
     const struct kl_add_partitions_to_txn_response *response = reply->body;
     if (reply->outcome != KL_REPLY_OK) {
-        KL_LOG_LIMITED(TXN, INFO, "cannot ask a transaction's coordinator: %s", reply->cause);
+        KL_LOG_LIMITED(TXN, INFO, "cannot reach the transaction coordinator to verify a write: %s",
+                       reply->cause);
     } else if (response->error_code != KL_WIRE_NONE) {
         set_all(call, response->error_code);
     } else if (response->results_by_transaction.count == 1) {

@@ -177,7 +177,7 @@ static void on_sync_timeout(struct kl_coordinator_timer *timer,
             kl_rebalance_remove_member(context, member);
         }
     }
-    kl_rebalance_start(context, group, removed_id, "joined but never asked for its assignment");
+    kl_rebalance_start(context, group, removed_id, "joined but never sent SyncGroup");
 }
 
 static void start_generation(struct kl_coordinator_context *context, struct kl_group *group)
@@ -389,6 +389,7 @@ void kl_rebalance_activate(struct kl_coordinator_context *context, struct kl_gro
         set_phase_timer(group, phase_deadline_ms(context, group), classic->phase_timer.on_expired);
     }
     if (classic->members.count > (size_t)kl_config_int(context->config, KL_SET_GROUP_MAX_SIZE)) {
-        kl_rebalance_start(context, group, classic->leader->id, "leads more than group.max.size");
+        kl_rebalance_start(context, group, classic->leader->id,
+                           "leads a group larger than group.max.size");
     }
 }

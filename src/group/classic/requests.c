@@ -113,7 +113,7 @@ static void rejoin(struct kl_coordinator_context *context, struct kl_classic_mem
     kl_classic_update(member, metadata);
     kl_rebalance_await_join(context, member, call);
     kl_rebalance_start(context, member->group, call->request->member_id,
-                       is_same ? "asked for it" : "changed its metadata");
+                       is_same ? "requested a rebalance" : "changed its metadata");
 }
 
 /* Lets a restarted static member keep its assignment without a rebalance (KIP-345). Returns false,
@@ -209,7 +209,7 @@ static void reject_for_size(struct kl_coordinator_context *context, struct kl_gr
     struct kl_classic_member *member = kl_classic_find(group, member_id);
     if (member) {
         kl_rebalance_remove_member(context, member);
-        kl_rebalance_start(context, group, member_id, "no longer fits");
+        kl_rebalance_start(context, group, member_id, "was removed at the size or memory limit");
     } else if (pending) {
         kl_classic_remove_pending(pending);
         kl_rebalance_try_complete_join(context, group);

@@ -308,7 +308,7 @@ void kl_consumer_set_metadata(struct kl_consumer_member *member,
 
 void kl_consumer_set_target(struct kl_consumer_member *member, struct kl_assignment_set target)
 {
-    kl_assignment_set_set(&member->target, target);
+    kl_assignment_set_replace(&member->target, target);
     charge_member(member);
 }
 
@@ -331,8 +331,8 @@ void kl_consumer_set_current_assignment(struct kl_consumer_member *member,
     member->current.epoch = current->epoch;
     member->current.previous_epoch = current->previous_epoch;
     member->current.state = current->state;
-    kl_assignment_set_set(&member->current.assigned, current->assigned);
-    kl_assignment_set_set(&member->current.pending_revocation, current->pending_revocation);
+    kl_assignment_set_replace(&member->current.assigned, current->assigned);
+    kl_assignment_set_replace(&member->current.pending_revocation, current->pending_revocation);
     each_owned(member, index_member);
     charge_member(member);
 }

@@ -180,7 +180,7 @@ static enum kl_wire_error create_or_upgrade_group(struct heartbeat *heartbeat)
         heartbeat->group = kl_group_create(heartbeat->context, heartbeat->request->group_id);
         return heartbeat->group ? KL_WIRE_NONE
                                 : refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED,
-                                         "The broker's groups hold all of "
+                                         "The broker's groups have reached "
                                          "klamm.group.max.memory.bytes.");
     }
     const char *failure = kl_consumer_of(heartbeat->group)

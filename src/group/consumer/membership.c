@@ -39,7 +39,7 @@ kl_consumer_check_limits(const struct kl_coordinator_context *context, const str
     if (size > old_size &&
         !kl_group_may_grow(context, member ? KL_ALLOCATION_GROWTH : KL_ALLOCATION_NEW,
                            size - old_size)) {
-        *message = "The broker's groups hold all of klamm.group.max.memory.bytes.";
+        *message = "The broker's groups have reached klamm.group.max.memory.bytes.";
         return KL_WIRE_GROUP_MAX_SIZE_REACHED;
     }
     return KL_WIRE_NONE;

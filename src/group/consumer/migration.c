@@ -191,6 +191,6 @@ void kl_migrate_to_classic(struct kl_coordinator_context *context, struct kl_gro
     kl_classic_set_protocol(group, KL_CONSUMER_PROTOCOL_TYPE, kl_classic_select_protocol(group));
     const struct kl_group_metadata_value value = kl_classic_to_record(context, group);
     if (!kl_classic_write(context, group, &value) || needs_rebalance || !is_stable) {
-        kl_rebalance_start(context, group, copies[0].id, "is back in a classic group");
+        kl_rebalance_start(context, group, copies[0].id, "was moved back to a classic group");
     }
 }

@@ -87,7 +87,7 @@ struct kl_assignment_set kl_assignment_set_copy(struct kl_arena *arena,
     return copy;
 }
 
-void kl_assignment_set_set(struct kl_assignment_set *field, struct kl_assignment_set value)
+void kl_assignment_set_replace(struct kl_assignment_set *field, struct kl_assignment_set value)
 {
     struct kl_assigned_partition *items =
         value.count > 0 ? kl_memdup(value.items, value.count * sizeof(*items)) : NULL;

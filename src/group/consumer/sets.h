@@ -1,6 +1,7 @@
 /* Defines sorted sets of partitions, for assignments, and of topic names, for subscriptions. */
 #pragma once
 
+#include "klamm/base/name_counts.h"
 #include "klamm/protocol/types.h"
 
 struct kl_assigned_partition {
@@ -45,7 +46,7 @@ struct kl_assignment_set kl_assignment_set_copy(struct kl_arena *arena,
                                                 struct kl_assignment_set set);
 
 /* Replaces *field with a heap copy of value. An empty value just frees *field. */
-void kl_assignment_set_set(struct kl_assignment_set *field, struct kl_assignment_set value);
+void kl_assignment_set_replace(struct kl_assignment_set *field, struct kl_assignment_set value);
 
 /* One topic's partitions in a set, in the form that requests and records use. */
 struct kl_assignment_topic {
@@ -69,6 +70,5 @@ size_t kl_names_size(struct kl_str_array names);
 
 /* Replaces *field with a heap copy of value, and updates the count of each name in counts. An empty
  * value just frees *field. */
-struct kl_name_counts;
 void kl_names_set(struct kl_str_array *field, struct kl_str_array value,
                   struct kl_name_counts *counts);

@@ -61,7 +61,7 @@ void kl_target_maybe_bump_epoch(struct kl_coordinator_context *context, struct k
 
 /* The assignor's input for one group. The two maps and the subscriber lists are on the heap; the
  * rest is in context->scratch. */
-struct input {
+struct assignor_input {
     struct kl_consumer_members members;
     struct kl_assignment_problem problem;
     /* The metadata of each topic in problem, at the same index. */
@@ -79,7 +79,7 @@ static int compare_ids(const void *a, const void *b)
 
 /* Lists the subscribed topics in topic id order, so that the target assignments come out sorted. */
 static void list_topics(struct kl_coordinator_context *context,
-                        const struct kl_consumer_group *consumer, struct input *input)
+                        const struct kl_consumer_group *consumer, struct assignor_input *input)
 {
     struct kl_arena *scratch = &context->scratch;
     size_t count = 0;
@@ -106,7 +106,8 @@ static void list_topics(struct kl_coordinator_context *context,
     }
 }
 
-static void subscribe(const struct input *input, uint32_t number, struct kl_str_array names)
+static void subscribe(const struct assignor_input *input, uint32_t number,
+                      struct kl_str_array names)
 {
     KL_EACH(name, names) {
         struct kl_assigned_topic *topic = kl_map_get(&input->by_name, kl_str_bytes(*name));
@@ -117,7 +118,7 @@ static void subscribe(const struct input *input, uint32_t number, struct kl_str_
     }
 }
 
-static void list_members(struct input *input)
+static void list_members(struct assignor_input *input)
 {
     input->problem.member_count = input->members.count;
     for (uint32_t number = 0; number < input->members.count; number++) {
@@ -137,7 +138,7 @@ static void list_members(struct input *input)
 
 /* Removes the topics that have no subscriber. The log can hold the matches of a regular expression
  * that no member subscribes to any more. */
-static void drop_unwanted_topics(struct input *input)
+static void drop_unwanted_topics(struct assignor_input *input)
 {
     size_t kept = 0;
     for (size_t i = 0; i < input->problem.count; i++) {
@@ -149,7 +150,8 @@ static void drop_unwanted_topics(struct input *input)
     input->problem.count = kept;
 }
 
-static bool write_targets(struct kl_coordinator_context *context, const struct input *input)
+static bool write_targets(struct kl_coordinator_context *context,
+                          const struct assignor_input *input)
 {
     struct kl_assignment_set *targets =
         KL_ARENA_ARRAY(&context->scratch, struct kl_assignment_set, input->members.count);
@@ -173,7 +175,8 @@ static bool write_targets(struct kl_coordinator_context *context, const struct i
 
 /* Checks the memory limit for the new assignment. A small request can subscribe to any number of
  * partitions, so checking the request's size is not enough. */
-static bool has_memory(const struct kl_coordinator_context *context, const struct input *input)
+static bool has_memory(const struct kl_coordinator_context *context,
+                       const struct assignor_input *input)
 {
     int64_t added = 0;
     KL_EACH(topic, input->problem) {
@@ -189,7 +192,8 @@ static bool has_memory(const struct kl_coordinator_context *context, const struc
 
 static bool assign(struct kl_coordinator_context *context, const struct kl_consumer_group *consumer)
 {
-    struct input input = { .members = kl_consumer_sorted_members(consumer, &context->scratch) };
+    struct assignor_input input = { .members =
+                                        kl_consumer_sorted_members(consumer, &context->scratch) };
     list_topics(context, consumer, &input);
     list_members(&input);
     kl_map_fini(&input.by_name);
@@ -221,7 +225,7 @@ bool kl_target_update(struct kl_coordinator_context *context, struct kl_group *g
         return false;
     }
     kl_metric_add(&assignments, 1);
-    KL_LOG_LIMITED(GROUP, INFO, "group %.*s has a target for epoch %d, with %zu members",
+    KL_LOG_LIMITED(GROUP, INFO, "group %.*s has a target assignment for epoch %d, with %zu members",
                    KL_STR_ARG(group->id), consumer->epoch, consumer->members.count);
     return kl_consumer_write_assignment_epoch(context, group, consumer->epoch, context->wall_ms);
 }

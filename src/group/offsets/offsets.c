@@ -170,7 +170,7 @@ static void complete_pending(struct kl_group_shard *shard, struct pending_offset
                              bool is_commit)
 {
     struct kl_partition_offsets *partition = pending->partition;
-    /* The record with the higher log offset wins, even if its transaction committed earlier,
+    /* The record with the higher log offset wins, whichever was committed first,
      * because that is the record that compaction keeps. */
     if (is_commit && pending->offset.sequence > partition->committed.sequence) {
         partition->is_committed = true;

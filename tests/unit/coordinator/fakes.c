@@ -1,4 +1,5 @@
-/* The functions of other areas that the runtime calls, linked in place of the real ones. */
+/* Fakes of the functions that the coordinator runtime calls in other areas, linked instead of the
+ * real ones. */
 #include "fakes.h"
 #include "klamm/replica/replica_manager.h"
 
@@ -130,7 +131,7 @@ static void deliver(void *arg)
     free(read);
 }
 
-/* One batch at a time. */
+/* Returns at most one batch per read. */
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
                        size_t max_bytes,
                        void (*on_read)(void *arg, const struct kl_partition_batches *result),

@@ -1,4 +1,4 @@
-/* What the rig shares with its stand-ins for the replica manager, the log and the cluster. */
+/* Declares the state that the fixture shares with the fake replica manager, log and cluster. */
 #pragma once
 
 #include "fixture.h"
@@ -27,13 +27,14 @@ struct fakes {
     void *event_arg;
     int references;
     struct kl_buf batches[MAX_BATCHES];
-    int64_t offsets[MAX_BATCHES + 1]; /* Where each starts, and the last ends. */
+    int64_t offsets[MAX_BATCHES + 1]; /* Each batch's base offset, then the log end offset. */
     KL_VEC(struct write) writes;
 };
 
 extern struct fakes fakes;
 
-/* Stands for the partition, its log and its watch, none of which the runtime looks into. */
+/* The pointer used for the partition, its log and its watch, which are all opaque to the
+ * runtime. */
 #define HANDLE ((void *)&fakes)
 
 /* Adds a batch at the end of the log. */

@@ -1,3 +1,4 @@
+/* Implements the coordinator fixture and its state machine. */
 #include "fakes.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
@@ -9,7 +10,7 @@ struct fakes fakes;
 
 struct sum {
     int64_t total;
-    int64_t pending; /* In a transaction. */
+    int64_t pending; /* The amount written in an open transaction. */
     struct kl_deadline_heap *timers;
     struct kl_coordinator_timer timer;
     struct call *waiting;

@@ -1,5 +1,5 @@
-/* A coordinator on one loop, over a single partition that stands in for the replica manager's and
- * does only what the test tells it to. Its machine keeps a sum. */
+/* Runs a coordinator on one loop, over a single fake partition that the test controls. The state
+ * machine keeps the sum of its records' amounts. */
 #pragma once
 
 #include "klamm/base/buf.h"
@@ -18,11 +18,11 @@ struct fixture {
     struct kl_coordinator *coordinator;
     struct kl_partition_state partition;
     size_t batch_count;
-    int64_t confirmed_ns;              /* By when its followers have vouched for the lead. */
-    bool defers_appends;               /* Until fixture_finish_appends. */
-    enum kl_wire_error marker_refusal; /* What the log says of any marker. */
+    int64_t confirmed_ns; /* The time up to which the followers have confirmed leadership. */
+    bool defers_appends;  /* Hold appends until fixture_finish_appends. */
+    enum kl_wire_error marker_refusal; /* The error that the log returns for every marker. */
 
-    /* What has happened so far. */
+    /* Counters for the tests to check. */
     int64_t records_read;
     int states_created;
     int activations;
@@ -49,7 +49,7 @@ void fixture_step(void);
 void fixture_set_role(enum kl_partition_role role);
 void fixture_publish(void);
 
-/* Both of those, as the leader. */
+/* Makes this broker the leader in a new epoch, and publishes the image. */
 void fixture_lead(void);
 
 /* Appends another leader's record. */
@@ -60,25 +60,25 @@ void fixture_finish_appends(void);
 /* Moves the high watermark to the log's end, which completes the writes. */
 void fixture_commit(void);
 
-/* Fails the writes under way, which stay in the log. */
+/* Fails the writes in flight. Their records stay in the log. */
 void fixture_fail_writes(enum kl_wire_error error);
 
 struct call {
     struct kl_coordinator_op op;
-    uint8_t amount;      /* What each of its records adds. */
+    uint8_t amount;      /* The amount that each record adds to the sum. */
     int record_count;    /* 1 by default, if there is an amount. */
     int64_t producer_id; /* 0 for none. */
-    bool waits;          /* For the machine's alarm, which rings after delay_ms. */
+    bool waits;          /* Answer only when a timer of delay_ms expires. */
     int64_t delay_ms;
     int64_t fresh_as_of_ns;
 
     bool is_done;
-    int64_t sum; /* As its turn left it. */
+    int64_t sum; /* The sum when the call was answered. */
 };
 
 /* Submits the call without running the loop. */
 void fixture_post(struct call *call);
 void fixture_submit(struct call *call);
 
-/* The sum, by a call that must succeed. */
+/* Reads the sum with a call that must succeed. */
 int64_t fixture_sum(void);

@@ -1,3 +1,4 @@
+/* Tests that keys map to the same partitions as in Kafka. */
 #include "klamm/coordinator/coordinator.h"
 #include "unit.h"
 
@@ -20,7 +21,7 @@ START_TEST(a_key_hashes_as_in_java_even_if_it_is_not_text)
         { "\xc0\x80", 2097056 },
         { "\xf4\x90\x80\x80", 2017367872 },
         { "\xe0\x80", 2097056 },
-        { "polygenelubricants", 0 }, /* Its hash is the lowest integer. */
+        { "polygenelubricants", 0 }, /* This key hashes to INT32_MIN. */
     };
     for (size_t i = 0; i < KL_COUNT_OF(cases); i++) {
         ck_assert_int_eq(kl_coordinator_hash(kl_str_from(cases[i].key), INT32_MAX), cases[i].hash);

@@ -1,3 +1,4 @@
+/* Tests how the coordinator runtime loads shards, runs operations and commits writes. */
 #include "fixture.h"
 #include "klamm/base/clock.h"
 #include "klamm/coordinator/marker.h"
@@ -149,7 +150,7 @@ START_TEST(a_new_leader_epoch_alone_fails_no_operation)
     ck_assert_error(call.op.error, NONE);
     ck_assert_int_eq(fixture.states_created, 1);
 
-    /* Unless another leader has written in between. */
+    /* A new epoch does fail operations if another leader has written in between. */
     fixture_replicate(2);
     fixture_lead();
     fixture_commit();

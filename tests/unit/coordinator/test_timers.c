@@ -1,3 +1,4 @@
+/* Tests the coordinator timers. */
 #include "klamm/base/macros.h"
 #include "klamm/coordinator/timer.h"
 #include "unit.h"

@@ -1,3 +1,4 @@
+/* Implements the test client of classic.h. */
 #include "classic.h"
 
 static struct kl_str text_or(const char *text, const char *fallback)

@@ -1,3 +1,4 @@
+/* Implements the test clients of consumer.h. */
 #include "consumer.h"
 
 #include "klamm/group/pattern.h"

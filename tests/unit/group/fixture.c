@@ -1,3 +1,4 @@
+/* Implements the fixture that runs the group state machine. */
 #include "fixture.h"
 
 #include "klamm/base/logging.h"
@@ -87,8 +88,8 @@ void pass_ms(int64_t duration_ms)
     fixture.now_ms = end_ms;
 }
 
-/* Compaction keeps the last record of each key, unless that is a tombstone. Transactions are
- * left alone, and so are the tombstones that may bear on them. */
+/* Simulates compaction, which keeps the last record of each key unless it is a tombstone.
+ * Transactional records are always kept, as are the tombstones that may affect them. */
 static bool *survivors_of_compaction(void)
 {
     bool *survives = KL_NEW_ARRAY(bool, fixture.log.count + 1);

@@ -1,5 +1,5 @@
-/* Drives the group state machine as the runtime would, with a clock and a log that the test
- * controls. Each test has one such world. */
+/* Runs the group state machine in place of the coordinator runtime, with a clock and a log that the
+ * test controls. Each test gets a new fixture. */
 #pragma once
 
 #include "klamm/group/calls.h"
@@ -23,7 +23,7 @@ struct replica {
 };
 
 struct fixture {
-    struct kl_arena arena; /* For whatever lasts as long as the test. */
+    struct kl_arena arena; /* Freed when the test ends. */
     struct kl_config *config;
     struct kl_image_builder *metadata;
     int64_t metadata_offset;
@@ -35,26 +35,26 @@ struct fixture {
 
 extern struct fixture fixture;
 
-/* With the topics "a" and "b", of four partitions each, and no delay before a rebalance. */
+/* Starts with the topics "a" and "b", of four partitions each, and no initial rebalance delay. */
 void fixture_start(void);
 void fixture_stop(void);
 void configure(const char *settings);
 
-/* Moves the clock, ringing each alarm at its time. */
+/* Advances the clock, and runs each timer at its deadline. */
 void pass_ms(int64_t duration_ms);
 
 void run_on(struct replica *replica, struct kl_coordinator_op *op);
 void run(struct kl_coordinator_op *op);
 bool is_answered(const struct kl_coordinator_op *op);
 
-/* A state made of the log alone, or of what compaction would leave of it. */
+/* Loads a new state from the log, or from what compaction would leave of the log. */
 struct replica *replica_load(bool is_compacted);
 void replica_free(struct replica *replica);
 
 /* Replaces the leader with a state loaded from the log. */
 void fail_over(void);
 
-/* Replays a record that somebody else wrote, and logs it if that succeeds. */
+/* Replays a record from another writer, and appends it to the log if the replay succeeds. */
 enum kl_status inject(struct kl_bytes key, struct kl_bytes value);
 
 void create_topic(const char *name, int32_t partition_count);
@@ -67,13 +67,13 @@ void configure_group(const char *group, const char *key, const char *value);
 struct commit {
     const char *group;  /* "g" by default. */
     const char *topic;  /* "a" by default. */
-    const char *member; /* Without one, the generation is -1. */
+    const char *member; /* If NULL, the generation is -1. */
     const char *instance;
     const char *metadata;
     int32_t generation;
     int32_t partition;
     int64_t offset;
-    int64_t retention_ms; /* 0 for the broker's. */
+    int64_t retention_ms; /* 0 for the broker's default. */
     int64_t producer_id;  /* 0 for none. */
     int16_t version;      /* 9 by default. */
 };
@@ -86,7 +86,7 @@ void end_transaction(int64_t producer_id, bool is_commit);
 struct kl_offset_fetch_response_group_partition fetch(const char *group, const char *topic,
                                                       int32_t partition, bool require_stable);
 
-/* Of group "g". */
+/* Returns the committed offset of group "g". */
 int64_t committed(const char *topic, int32_t partition);
 
 enum kl_wire_error delete_offset(const char *group, const char *topic, int32_t partition);

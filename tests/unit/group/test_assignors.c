@@ -1,4 +1,4 @@
-/* Seeded problems, checked against what the assignors promise. */
+/* Checks the assignors' guarantees on seeded random inputs. */
 #include "klamm/base/macros.h"
 #include "klamm/group/assignors.h"
 #include "unit.h"
@@ -42,7 +42,7 @@ static void make(struct test_problem *test_problem, struct kl_rng *rng, bool all
     memcpy(test_problem->before, test_problem->owners, sizeof(test_problem->before));
 }
 
-/* Returns the total. */
+/* Counts each member's partitions, and returns the total. */
 static size_t count_loads(const struct test_problem *test_problem, size_t loads[MAX_MEMBERS])
 {
     size_t total = 0;
@@ -58,7 +58,8 @@ static size_t count_loads(const struct test_problem *test_problem, size_t loads[
     return total;
 }
 
-/* Each partition is with a subscriber, and no other subscriber has two fewer. */
+/* Whether every partition's owner subscribes to its topic, and no other subscriber has two or more
+ * partitions fewer than that owner. */
 static bool is_balanced(const struct test_problem *test_problem)
 {
     size_t loads[MAX_MEMBERS];

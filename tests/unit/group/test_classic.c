@@ -1,6 +1,7 @@
+/* Tests the membership and rebalances of classic groups. */
 #include "classic.h"
 
-/* Lets time pass while the client keeps its session. */
+/* Advances the clock while the client keeps heartbeating. */
 static void heartbeat_for(const struct client *client, int64_t duration_ms)
 {
     for (; duration_ms > 0; duration_ms -= SESSION_MS / 2) {
@@ -215,7 +216,7 @@ START_TEST(the_protocol_is_elected_among_those_that_all_offer)
         send_join(&strangers[i]);
         ck_assert_error(joined(&strangers[i]), INCONSISTENT_GROUP_PROTOCOL);
     }
-    /* Storing the generation has not made the members forget their other offers. */
+    /* Replaying the group's record has kept the members' other protocols. */
     struct client ranger = { .protocols = "range" };
     join(&ranger);
     ck_assert_state("g", "PreparingRebalance");

@@ -1,3 +1,4 @@
+/* Tests consumer groups (KIP-848). */
 #include "consumer.h"
 
 START_TEST(a_partition_moves_only_after_its_owner_has_revoked_it)

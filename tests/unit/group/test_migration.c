@@ -1,7 +1,7 @@
-/* Groups with members of both protocols. */
+/* Tests upgrades, downgrades, and consumer groups that have members of both protocols. */
 #include "consumer.h"
 
-/* One classic member with all of "a". */
+/* Starts a classic group whose only member owns every partition of "a". */
 static void start_classic(struct client *client)
 {
     join(client);
@@ -10,7 +10,7 @@ static void start_classic(struct client *client)
     send_masks(client, (const uint64_t[]){ 0xf });
 }
 
-/* Returns what the client is given when it says that it has owned. */
+/* Rejoins, reporting the partitions in owned, and returns the new assignment. */
 static uint64_t rejoin(struct client *client, uint64_t owned)
 {
     client->owned = assignment_of(owned);
@@ -119,7 +119,8 @@ START_TEST(a_group_that_cannot_be_upgraded_is_left_alone)
 {
     struct client client = { .type = _i == 0 ? "connect" : NULL };
     if (_i == 1) {
-        complete_rebalance(&client, 1); /* Its assignment is not the consumer protocol's. */
+        /* The client's assignment is not in the consumer protocol's format. */
+        complete_rebalance(&client, 1);
     } else {
         configure(_i == 2 ? "group.consumer.migration.policy=downgrade" : "");
         start_classic(&client);

@@ -1,3 +1,4 @@
+/* Tests committing, fetching, deleting and expiring offsets. */
 #include "classic.h"
 
 #define MINUTE_MS 60000

@@ -1,7 +1,8 @@
+/* Tests the matching of regular expressions. */
 #include "fixture.h"
 #include "klamm/group/pattern.h"
 
-/* The topics, with commas between, or the name of the failure. */
+/* Returns the matching topics, comma-separated, or the name of the error. */
 static struct kl_str resolve(const char *pattern)
 {
     struct kl_str_array topics;
@@ -49,7 +50,7 @@ START_TEST(a_pattern_that_would_backtrack_for_ever_is_matched)
 }
 END_TEST
 
-/* One match cannot be interrupted, so the longer the name, the fewer states it may follow. */
+/* A match cannot be interrupted, so long names allow fewer matcher states. */
 START_TEST(a_long_name_is_matched_only_against_a_simple_pattern)
 {
     const struct kl_str name = kl_arena_format(&fixture.arena, "%0300d", 0);

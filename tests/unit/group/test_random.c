@@ -1,4 +1,4 @@
-/* Seeded runs of clients that do anything at any time. */
+/* Tests classic groups with seeded random sequences of requests, faults and failovers. */
 #include "classic.h"
 
 #define CLIENT_COUNT 8
@@ -32,7 +32,7 @@ static void restart(struct run *run, struct client *client)
     client->is_old = below(run, 4) == 0;
 }
 
-/* What a well-behaved client does next. */
+/* Takes the next step of a well-behaved client. */
 static void proceed(struct run *run, struct client *client)
 {
     if ((client->join && !is_answered(&client->join->op)) ||
@@ -119,7 +119,7 @@ static void misbehave(struct run *run, struct client *client)
     }
 }
 
-/* What clients can see of a group that is meant to be durable. */
+/* Returns the client-visible state of a group that must survive a failover. */
 static struct kl_buf observe(struct replica *replica, const char *group, bool with_members)
 {
     struct kl_buf seen = { 0 };
@@ -191,7 +191,8 @@ START_TEST(replayed_state_equals_live_state_and_no_call_is_left_waiting)
     }
     ck_assert_uint_gt(run.stable_comparisons, 0);
 
-    /* Once the clients have gone, everything is answered and, in the end, forgotten. */
+    /* After the clients stop, every request must be answered, and every group must eventually
+     * expire. */
     end_transaction(1, true);
     end_transaction(2, false);
     pass_ms(3600000);

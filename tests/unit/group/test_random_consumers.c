@@ -1,11 +1,11 @@
-/* Seeded runs of a group whose members come and go in either protocol. */
+/* Tests a group whose members join and leave at random, with both protocols, from a seed. */
 #include "consumer.h"
 
 #define CONSUMER_COUNT 4
 #define CLASSIC_COUNT 2
 #define STEP_COUNT 1000
 
-/* A cooperative classic consumer. As a leader it leaves everyone with nothing, which is safe. */
+/* A cooperative classic consumer. As the leader, it assigns no partitions, which is always safe. */
 struct classic_consumer {
     struct client client;
     uint64_t owned;
@@ -14,7 +14,7 @@ struct classic_consumer {
 
 struct run {
     struct kl_rng rng;
-    struct consumer consumers[CONSUMER_COUNT]; /* Running if they have an id. */
+    struct consumer consumers[CONSUMER_COUNT]; /* Those with a member id are running. */
     struct classic_consumer classic_consumers[CLASSIC_COUNT];
     int started_count;
     bool has_shared;
@@ -55,7 +55,7 @@ static void proceed(struct run *run, struct consumer *consumer)
     if (error != KL_WIRE_NONE) {
         consumer->epoch = 0;
         consumer->assigned = consumer->owned = 0;
-    } else if (below(run, 10) > 0) { /* Or else the reply is lost. */
+    } else if (below(run, 10) > 0) { /* Otherwise the response is lost. */
         *consumer = after;
     }
 }
@@ -136,7 +136,8 @@ static bool is_member(const struct kl_consumer_group_describe_response_group *gr
     return false;
 }
 
-/* A member that has been removed is fenced, and what it believes it has no longer counts. */
+/* Ignores removed members: they are fenced, so the partitions they believe they own do not
+ * count. */
 static void check_no_partition_has_two_owners(struct run *run)
 {
     const struct kl_consumer_group_describe_response_group group =
@@ -211,7 +212,7 @@ START_TEST(no_partition_has_two_owners_and_replayed_state_equals_live_state)
     }
     ck_assert(run.has_shared);
 
-    /* Whatever the rest have left behind times out, and a newcomer gets everything. */
+    /* After the remaining members time out, a new member must be assigned every partition. */
     pass_ms(400000);
     struct consumer last = { .id = "last", .topics = "a,b" };
     converge(&last, 1);

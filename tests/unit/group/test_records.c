@@ -1,11 +1,11 @@
-/* The records that other writers may have left in the log. */
+/* Tests the record formats, including the versions that only Kafka writes. */
 #include "classic.h"
 #include "klamm/base/endian.h"
 #include "klamm/protocol/messages/group_records.h"
 
 #define BYTES(literal) kl_str_bytes(KL_STR(literal))
 
-/* Group "g", topic "a", partition 2, after the type. */
+/* The key of group "g", topic "a", partition 2, without the leading record type. */
 #define OFFSET_KEY "\0\1g\0\1a\0\0\0\2"
 
 START_TEST(an_offset_is_written_as_kafka_writes_it)

@@ -1,3 +1,4 @@
+/* Implements the fixture that runs the transaction state machine. */
 #include "fixture.h"
 
 #include "klamm/base/logging.h"

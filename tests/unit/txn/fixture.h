@@ -1,5 +1,5 @@
-/* Drives the transaction state machine as the runtime would, with a clock and a log that the test
- * owns. */
+/* Runs the transaction state machine in place of the coordinator runtime, with a clock and a log
+ * that the test controls. */
 #pragma once
 
 #include "klamm/config/config.h"
@@ -7,8 +7,9 @@
 #include "klamm/txn/calls.h"
 #include "unit.h"
 
+/* An operation's end_offset until it is answered. */
 #define TIMEOUT_MS 1000
-#define UNANSWERED (-1) /* An operation's end_offset until then. */
+#define UNANSWERED (-1)
 
 struct shard {
     void *state;
@@ -36,7 +37,7 @@ extern struct fixture fixture;
 void set_up(void);
 void tear_down(void);
 
-/* Makes a shard of the log alone. */
+/* Loads a new shard from the log. */
 void load(struct shard *shard);
 void unload(struct shard *shard);
 
@@ -44,7 +45,8 @@ void pass_ms(int64_t duration_ms);
 void run(const struct shard *shard, struct kl_coordinator_op *op,
          void (*what)(struct kl_coordinator_op *, struct kl_coordinator_context *));
 
-/* Calls live until tear_down. All but the first of these run theirs on the live shard. */
+/* Calls are freed by tear_down. new_call only allocates one; the others also run it on the live
+ * shard. */
 struct kl_txn_call *new_call(struct kl_str id, struct kl_producer_id_and_epoch producer,
                              int16_t version);
 struct kl_txn_call *init(struct kl_str id, struct kl_producer_id_and_epoch producer);

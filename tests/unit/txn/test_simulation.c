@@ -1,6 +1,6 @@
-/* Seeded runs of producers that compete for a few ids, in both protocols. Answers get lost,
- * requests arrive late, and the coordinator changes, losing what it had not committed. A model of
- * the partitions shows what became of each transaction. */
+/* Simulates producers that compete for a few transactional ids, with old and new transaction
+ * versions, from a seed. Responses get lost, requests arrive late, and failovers lose uncommitted
+ * records. A model of the partitions records each transaction's outcome. */
 #include "fixture.h"
 #include "klamm/base/macros.h"
 
@@ -28,7 +28,7 @@ struct client {
     int16_t version;
     struct kl_producer_id_and_epoch producer;
     struct attempt *attempt;
-    enum verb verb; /* What it asks, again and again until it has an answer. */
+    enum verb verb; /* The request that the client retries until it gets a response. */
     int32_t partition;
     const struct request *awaited;
 };
@@ -36,7 +36,7 @@ struct client {
 struct request {
     struct kl_txn_call call;
     struct client *client;
-    struct client sent; /* The client as it was. */
+    struct client sent; /* The client's state when it sent the request. */
     struct kl_txn_partition partition;
 };
 
@@ -45,9 +45,9 @@ static struct simulation {
     struct client clients[CLIENTS];
     KL_VEC(struct attempt *) attempts;
     KL_VEC(struct request *) unanswered;
-    KL_VEC(struct request *) uncommitted; /* In the order of their answers. */
+    KL_VEC(struct request *) uncommitted; /* Answered requests that wait for a commit, in order. */
     KL_VEC(struct request *) delayed;
-    size_t committed_count; /* Of the log. */
+    size_t committed_count; /* The number of committed records in the log. */
 
     const struct client *owners[IDS];
     struct attempt *open[IDS][PARTITIONS];
@@ -96,7 +96,8 @@ static const struct request *submit(struct client *client, struct client sent)
         call->is_commit = sent.verb == COMMIT;
         run(&fixture.live, &call->op, kl_txn_end);
     }
-    /* Only version 2 can tell a late copy from a request of the next transaction. */
+    /* Only transaction version 2 can tell a delayed duplicate from a request of the next
+     * transaction. */
     if (sent.verb != INIT && sent.version >= KL_TXN_VERSION_BUMPS && one_in(10)) {
         KL_VEC_PUSH(&sim.delayed, request);
     }
@@ -179,7 +180,7 @@ static void write_marker(size_t id, int32_t partition, bool is_commit)
     }
 }
 
-/* Unless is_thorough, the coordinator may get only some of them out. */
+/* Unless is_thorough is set, only some of the markers may be written. */
 static void write_markers(size_t id, bool is_thorough)
 {
     commit_log();
@@ -255,7 +256,7 @@ static void check_replay(void)
     unload(&replayed);
 }
 
-/* A client that has lost its id seldom asks for it back, so that its rival gets some work done. */
+/* A fenced client rarely initialises again, so that its competitor can make progress. */
 static void let_a_client_ask(void)
 {
     struct client *client = &sim.clients[kl_rng_below(&sim.rng, CLIENTS)];
@@ -285,7 +286,7 @@ static void take_step(void)
     }
 }
 
-/* Once the clients have gone, time and markers alone must end everything. */
+/* After the clients stop, timeouts and markers alone must end every transaction. */
 static void check_outcomes(void)
 {
     for (int round = 0; round < 4; round++) {

@@ -1,3 +1,4 @@
+/* Tests individual behaviours of the transaction state machine. */
 #include "fixture.h"
 
 #define ID KL_STR("id")
@@ -98,7 +99,7 @@ START_TEST(the_partitions_of_open_transactions_are_bounded_too)
 }
 END_TEST
 
-/* By a commit, by an init, or by a timeout that an init or an abort follows. */
+/* The epochs run out through a commit, an init, or a timeout followed by an init or an abort. */
 START_TEST(a_producer_that_runs_out_of_epochs_gets_a_new_id)
 {
     struct kl_producer_id_and_epoch last = KL_NO_PRODUCER;
