@@ -11,8 +11,8 @@
 struct kl_listener_policy {
     struct kl_listener *listener;
     struct kl_conn_limits limits;
-    bool is_protected;
-    bool is_privileged;
+    bool is_protected;     /* Subject only to its own connection limits, and never evicted from. */
+    bool is_privileged;    /* The inter-broker listener, or a controller listener. */
     bool has_extra_budget; /* Its connections may use the memory budget's inter-broker tier. */
     int64_t idle_ms;       /* connections.max.idle.ms; negative for no limit. */
     struct kl_socket_options socket;

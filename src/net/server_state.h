@@ -44,10 +44,9 @@ struct kl_socket_server {
     struct kl_config *next_config; /* The newest settings that are not applied yet. */
     bool must_reload;
     bool is_applying;
-    atomic_bool
-        /* The server has started, but does not accept until the changes that were pending at
-         * that time are applied. */
-        awaits_initial_config;
+    /* The server has started, but does not accept until the changes that were pending at
+     * that time are applied. */
+    atomic_bool awaits_initial_config;
     bool is_started;
     bool is_unbound; /* The listening sockets are closed permanently. */
     bool is_stopping;
@@ -55,7 +54,6 @@ struct kl_socket_server {
     size_t pending_operations; /* Asynchronous work that kl_socket_server_stop waits for. */
 
     /* Only the acceptor loop uses this field. */
-
     bool is_evicting;
 };
 

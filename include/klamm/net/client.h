@@ -36,10 +36,9 @@ struct kl_client_options {
     enum kl_client_target target;
     const char *host;
     uint16_t port;
-    struct kl_socket_server
-        /* If not NULL, the client uses the in-process link to this server, and does not connect
-         * to host and port. */
-        *local;
+    /* If not NULL, the client uses the in-process link to this server, and does not connect
+     * to host and port. */
+    struct kl_socket_server *local;
     const char *client_id;
     int32_t receive_buffer_bytes; /* SO_RCVBUF; zero or less leaves it to the kernel. */
     size_t max_response_bytes;    /* Zero allows the protocol's maximum. */
