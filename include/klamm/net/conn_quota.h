@@ -1,6 +1,6 @@
 /* Connection quotas: limits on the number of connections (KIP-402) and on their creation rate
  * (KIP-612), per broker, listener and IP address. This module only counts and decides; it does
- * no I/O. docs/connections.md has the rules as a table.
+ * no I/O. docs/reference/connections.md has the rules as a table.
  *
  * Call kl_conn_quota_check before accepting. If the listener is not blocked, accept one socket
  * and pass its address to kl_conn_quota_admit. Only an admission or a change of limits can block
