@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from support.lab import Lab, shared_kafka
 from support.node import KINDS
+from support.node_manager import Lab, shared_kafka
 from support.util import unique
 
 

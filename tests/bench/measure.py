@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.lab import Lab
+from support.node_manager import Lab
 from support.paths import ROOT
 
 LIBRARIES = ROOT / "build" / "tests" / "bench"

@@ -6,13 +6,13 @@ import itertools
 import pytest
 
 from support.acls import AUTHORIZER
-from support.capped import BUDGET_BYTES, Capped, reply_size
 from support.codec import APIS, ZERO_UUID
 from support.configs import Resource
 from support.errors import Error
 from support.fetching import by_partition, wanted
+from support.long_arrays import Swollen, array_paths
+from support.memory_limit import BUDGET_BYTES, Capped, reply_size
 from support.records import build_batch
-from support.swollen import Swollen, array_paths
 from support.util import wait_until
 
 CONFIG = AUTHORIZER | {"super.users": "User:ANONYMOUS", "group.initial.rebalance.delay.ms": 0}

@@ -5,8 +5,8 @@ import functools
 import pytest
 import zstandard
 
-from support.capped import Capped
 from support.errors import Error
+from support.memory_limit import Capped
 from support.records import Record, build_batch, encode_record
 from support.util import wait_until
 

@@ -11,10 +11,10 @@ import types
 import pytest
 from confluent_kafka import TopicPartition
 
-from faults.chaos import coordinators, network, planted, vitals
+from faults.chaos import consumer_health, coordinators, network, planted
 from faults.chaos import history as h
+from faults.chaos.deployment import PLAIN, Stage
 from faults.chaos.run import run
-from faults.chaos.stage import PLAIN, Stage
 from faults.chaos.workload import new_consumer
 from support.errors import Error
 from support.node import Address
@@ -71,16 +71,16 @@ def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
 
 @pytest.mark.parametrize(
     ("brokers", "ailment"),
-    [([1, 1, 1], None), ([2, 2, 2], None), ([3, 1, 3], None), ([3, 3, 3], vitals.ASTRAY)],
+    [([1, 1, 1], None), ([2, 2, 2], None), ([3, 1, 3], None), ([3, 3, 3], consumer_health.ASTRAY)],
 )
 def test_only_a_consumer_that_shows_its_own_fault_is_replaced(brokers, ailment):
     """Broker 1 leads, and broker 2 is in the consumer's rack."""
-    watched = vitals.Vitals(0, patience=10, nearby_broker=2)
+    watched = consumer_health.Vitals(0, patience=10, nearby_broker=2)
     for now, broker in zip((0, 6, 12), brokers, strict=True):
         partitions = {"0": {"fetch_state": "active", "broker": broker, "leader": 1}}
         watched.hear(json.dumps({"topics": {PLAIN: {"partitions": partitions}}}), now)
     assert watched.ailment(13) == ailment
-    assert watched.ailment(23) == vitals.DEADLOCKED
+    assert watched.ailment(23) == consumer_health.DEADLOCKED
 
 
 def test_a_call_that_hangs_is_given_up_only_if_its_coordinator_serves_others(monkeypatch):
@@ -101,7 +101,7 @@ def test_a_call_that_hangs_is_given_up_only_if_its_coordinator_serves_others(mon
     with pytest.raises(coordinators.Interrupted):
         coordinators.call_coordinator(actor, 0, answered.wait, lambda: True)
     answered.set()
-    assert actor.history.events == [h.Stuck("actor", vitals.NO_COORDINATOR)]
+    assert actor.history.events == [h.Stuck("actor", consumer_health.NO_COORDINATOR)]
 
 
 def test_a_coordinator_that_cannot_write_does_not_count_as_serving(new_cluster):

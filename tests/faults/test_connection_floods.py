@@ -8,12 +8,12 @@ import struct
 
 import pytest
 
-from support.capped import BUDGET_BYTES, CALM, DERIVED, Capped
 from support.configs import Resource, entries
 from support.fetching import wanted
-from support.footprint import is_sanitized
+from support.long_arrays import Swollen
+from support.memory_limit import BUDGET_BYTES, CALM, DERIVED, Capped
 from support.pki import new_authority
-from support.swollen import Swollen
+from support.resource_usage import is_sanitized
 from support.util import wait_until
 from support.wire import encode_request, frame
 

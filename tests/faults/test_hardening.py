@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from support.footprint import is_sanitized
 from support.paths import KLAMM_BINARY
 from support.processes import run
+from support.resource_usage import is_sanitized
 
 # Each is a pattern for the output of readelf.
 DEFENCES = {

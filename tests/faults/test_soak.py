@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from soak.verdict import descriptor_trend, memory_trend
-from support.footprint import is_sanitized
+from soak.trends import descriptor_trend, memory_trend
 from support.paths import KLAMM_BINARY, ROOT
 from support.processes import run
+from support.resource_usage import is_sanitized
 
 
 def series(level, noise, rise):

@@ -8,13 +8,13 @@ import crc32c
 import pytest
 
 from support import acls, admin, configs
-from support.capped import CALM, DERIVED, Capped
 from support.configs import Resource
 from support.errors import Error
 from support.fetching import wanted
-from support.footprint import is_sanitized
 from support.groups import ClassicMember
+from support.memory_limit import CALM, DERIVED, Capped
 from support.records import build_batch
+from support.resource_usage import is_sanitized
 from support.util import wait_until
 from support.wire import ClosedError, encode_request, frame
 

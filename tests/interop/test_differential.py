@@ -8,21 +8,21 @@ import os
 
 import pytest
 
-from support.differential import back_to_back, duel
-from support.differential.side import Side
+from support.differential import back_to_back, runner
+from support.differential.broker_client import Side
 from support.util import unique
 
 pytestmark = pytest.mark.full
 
-BROKER_CONFIG = duel.BROKER_CONFIG
+BROKER_CONFIG = runner.BROKER_CONFIG
 STEPS = 150
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("KLAMM_SEEDS", "1-10").split("-"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
-@pytest.mark.parametrize("mix", duel.MIXES)
+@pytest.mark.parametrize("mix", runner.MIXES)
 def test_both_brokers_answer_alike(kafka, broker, mix, seed):
-    with contextlib.closing(duel.Duel(kafka, broker, seed)) as sequence:
+    with contextlib.closing(runner.Duel(kafka, broker, seed)) as sequence:
         difference = next(sequence.run(mix, STEPS), None)
 
     print(*sequence.history, sep="\n")

@@ -8,12 +8,12 @@ import threading
 import time
 from pathlib import Path
 
-from soak import verdict
+from soak import trends
 from soak.activities import CONFIG, LISTENERS, PARTITIONS, STREAM, Activities
 from soak.stream import Stream
-from support.footprint import descriptor_count, is_sanitized, status_bytes
-from support.lab import Lab
+from support.node_manager import Lab
 from support.pki import new_authority
+from support.resource_usage import descriptor_count, is_sanitized, status_bytes
 
 SAMPLES = 360
 
@@ -90,8 +90,8 @@ def soak(lab, directory, options):
     faults += stream.finish()
     print(f"{sum(stream.consumed)} records were consumed")
     if not is_sanitized():
-        faults += judge("anonymous memory, in MB,", memory, verdict.memory_trend, 1e6)
-    faults += judge("descriptors", descriptors, verdict.descriptor_trend, 1)
+        faults += judge("anonymous memory, in MB,", memory, trends.memory_trend, 1e6)
+    faults += judge("descriptors", descriptors, trends.descriptor_trend, 1)
     return faults
 
 

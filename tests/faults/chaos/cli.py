@@ -12,7 +12,8 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from faults.chaos import planted, vitals
+from faults.chaos import planted
+from faults.chaos.consumer_health import ASTRAY, DEADLOCKED, NO_COORDINATOR
 from faults.chaos.faults import KINDS, needs_small_disks
 from faults.chaos.run import run
 from support import processes
@@ -95,8 +96,8 @@ def summarise(verdicts, seconds):
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
         f"clients that librdkafka left stuck, and that were replaced: "
-        f"{events[vitals.DEADLOCKED]} deadlocked, {events[vitals.ASTRAY]} astray, "
-        f"{events[vitals.NO_COORDINATOR]} without a coordinator\n"
+        f"{events[DEADLOCKED]} deadlocked, {events[ASTRAY]} astray, "
+        f"{events[NO_COORDINATOR]} without a coordinator\n"
         f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
     )
 

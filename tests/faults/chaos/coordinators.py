@@ -5,10 +5,10 @@ import threading
 import time
 from concurrent import futures
 
+from faults.chaos import consumer_health
 from faults.chaos import history as h
-from faults.chaos import vitals
-from faults.chaos.stage import PLAIN
-from faults.chaos.tempo import slowed
+from faults.chaos.deployment import PLAIN
+from faults.chaos.slowdown import slowed
 from support.client import Client
 from support.errors import RETRIABLE, Error
 
@@ -79,6 +79,6 @@ def call_coordinator(actor, seconds, call, is_served):
         if not is_served():
             unserved_at = time.monotonic()
         elif time.monotonic() - unserved_at > slowed(SERVED_SECONDS) and not outcome.done():
-            actor.history.add(h.Stuck(actor.name, vitals.NO_COORDINATOR))
+            actor.history.add(h.Stuck(actor.name, consumer_health.NO_COORDINATOR))
             raise Interrupted("librdkafka still waits for a coordinator that serves others")
     return outcome.result()

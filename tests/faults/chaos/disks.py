@@ -2,7 +2,7 @@
 
 import shutil
 
-from faults.chaos.stage import PARTITIONS, places
+from faults.chaos.deployment import PARTITIONS, places
 from support.processes import run
 
 

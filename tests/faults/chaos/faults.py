@@ -12,9 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from faults.chaos import disks, network
+from faults.chaos.deployment import PARTITIONS, QUICK, REPLICAS, places, split_place
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
-from faults.chaos.stage import PARTITIONS, QUICK, REPLICAS, places, split_place
-from faults.chaos.tempo import slowed
+from faults.chaos.slowdown import slowed
 from support.node import Klamm
 from support.quorum import metadata_dir
 from support.replicas import frozen

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from faults.chaos import checker
 from faults.chaos.run import run
-from faults.chaos.tempo import slowed
+from faults.chaos.slowdown import slowed
 from support.paths import ROOT
 from support.util import PATIENCE
 

@@ -1,7 +1,7 @@
 """Whether the clients have got on since some moment."""
 
 from faults.chaos import history as h
-from faults.chaos.stage import PLAIN, places
+from faults.chaos.deployment import PLAIN, places
 from faults.chaos.workload import PLACES, TRANSACTORS, WRITERS
 
 # What may be awaited. Each includes the one before.

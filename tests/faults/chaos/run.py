@@ -6,13 +6,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from faults.chaos import checker, survey, workload
+from faults.chaos import checker, final_state, workload
 from faults.chaos import history as h
+from faults.chaos.deployment import LAYOUTS, Stage
 from faults.chaos.faults import Dealer, needs_small_disks
 from faults.chaos.network import Network
 from faults.chaos.progress import EVERYTHING, Progress
-from faults.chaos.stage import LAYOUTS, Stage
-from faults.chaos.tempo import slowed
+from faults.chaos.slowdown import slowed
 from support.node import Address
 from support.util import PATIENCE
 
@@ -103,15 +103,15 @@ class _Run:
     def take_stock(self):
         stage, history = self.stage, self.history
         with self.noting_failure():
-            self.wait_out(lambda: stage.trouble() or survey.unsettled(stage))
-        for read in (survey.read_logs, survey.read_offsets, survey.read_metadata):
+            self.wait_out(lambda: stage.trouble() or final_state.unsettled(stage))
+        for read in (final_state.read_logs, final_state.read_offsets, final_state.read_metadata):
             with self.noting_failure():
                 read(stage, history, self.patience)
         with self.noting_failure():
             self.wait_out(stage.trouble)
             partitions = stage.partitions(stage.brokers[0])
             stage.cluster.stop()
-            survey.read_replicas(stage, history, partitions)
+            final_state.read_replicas(stage, history, partitions)
 
 
 def run(directory, seed, rounds, *, fault_names=None, patience=PATIENCE):

@@ -12,13 +12,13 @@ import traceback
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
+from faults.chaos import consumer_health
 from faults.chaos import history as h
-from faults.chaos import vitals
 from faults.chaos.checker import CLIENT_FAILED
 from faults.chaos.coordinators import Interrupted, are_serving, call_coordinator
-from faults.chaos.sessions import BumpingSession, LibrarySession
-from faults.chaos.stage import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, split_place
-from faults.chaos.tempo import slowed, slowed_config
+from faults.chaos.deployment import PLAIN, QUICK, TRANSACTIONAL, places, rack_of, split_place
+from faults.chaos.slowdown import slowed, slowed_config
+from faults.chaos.transactional_producers import BumpingSession, LibrarySession
 from support.errors import Error
 
 # By requests in flight. When a batch is refused and the next is then out of sequence, librdkafka
@@ -210,7 +210,9 @@ class Reader(Actor):
     def use_consumers(self, group, config, use):
         """One after another, until it is time to stop."""
         while not self.stopping.is_set():
-            self._vitals = vitals.Vitals(time.monotonic(), slowed(HANG_SECONDS), self.nearby_broker)
+            self._vitals = consumer_health.Vitals(
+                time.monotonic(), slowed(HANG_SECONDS), self.nearby_broker
+            )
             own = {"statistics.interval.ms": 2000, "stats_cb": self._on_statistics}
             consumer = new_consumer(self.stage, group, config | own)
             try:
@@ -231,7 +233,7 @@ class Reader(Actor):
         if not ailment:
             return
         self.history.add(h.Stuck(self.name, ailment))
-        if ailment == vitals.DEADLOCKED:
+        if ailment == consumer_health.DEADLOCKED:
             keep_for_ever(consumer)
         else:
             self.call_coordinator(consumer.close)

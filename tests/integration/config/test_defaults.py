@@ -3,11 +3,11 @@
 import pytest
 
 from support import configs
-from support.capped import CAP_BYTES
 from support.configs import Resource
 from support.errors import Error
-from support.footprint import is_sanitized
+from support.memory_limit import CAP_BYTES
 from support.quorum import quorum_leader
+from support.resource_usage import is_sanitized
 from support.util import wait_until
 
 OFFSETS_FACTOR = "offsets.topic.replication.factor"

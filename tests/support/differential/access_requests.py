@@ -1,6 +1,6 @@
 """Requests about ACLs, client quotas and SCRAM users."""
 
-from support.differential.world import maker
+from support.differential.model import maker
 
 ANY = 1
 CLUSTER = 4

@@ -1,7 +1,7 @@
 """Requests about topics, settings and the cluster."""
 
 from support.codec import ZERO_UUID
-from support.differential.world import maker
+from support.differential.model import maker
 
 TIMEOUT = {"timeout_ms": 60000}
 TOPIC = 2

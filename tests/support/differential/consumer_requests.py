@@ -2,7 +2,7 @@
 several members. They ask for the range assignor, which has only one right answer."""
 
 from support.differential import group_requests
-from support.differential.world import maker
+from support.differential.model import maker
 
 LEAVE, LEAVE_FOR_NOW = -1, -2
 

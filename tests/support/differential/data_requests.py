@@ -1,6 +1,6 @@
 """Requests that write and read records."""
 
-from support.differential.world import maker
+from support.differential.model import maker
 from support.records import CODECS, CONTROL, Record, build_batch
 
 DAY_MS = 86_400_000

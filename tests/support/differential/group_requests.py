@@ -3,7 +3,7 @@ wait for the first, and time would decide the outcome."""
 
 from support import codec
 from support.differential.data_requests import topics_of
-from support.differential.world import maker
+from support.differential.model import maker
 
 
 def group_name(world):

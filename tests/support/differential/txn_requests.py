@@ -1,6 +1,6 @@
 """Requests of transactional producers, in both transaction versions and mixtures of the two."""
 
-from support.differential.world import Producer, maker
+from support.differential.model import Producer, maker
 from support.records import TRANSACTIONAL, Record, build_batch
 
 NOBODY = Producer(producer_id=1 << 40, epoch=0)

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 
-from faults.chaos.tempo import slowed, slowed_config
+from faults.chaos.slowdown import slowed, slowed_config
 from support import admin
 from support.cluster import Cluster
 from support.configs import Resource, alter

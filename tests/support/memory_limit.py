@@ -6,7 +6,7 @@ import resource
 
 from support.errors import Error
 from support.fetching import values
-from support.footprint import is_sanitized, status_bytes
+from support.resource_usage import is_sanitized, status_bytes
 from support.wire import ClosedError
 
 CAP_BYTES = 256_000_000

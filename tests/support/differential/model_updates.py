@@ -4,7 +4,7 @@ Each learner takes the duel and an Exchange.
 """
 
 from support.codec import ZERO_UUID
-from support.differential.world import Consumer, Member, Producer, Session
+from support.differential.model import Consumer, Member, Producer, Session
 from support.errors import Error
 from support.records import parse_batches
 

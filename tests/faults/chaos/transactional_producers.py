@@ -15,8 +15,8 @@ from faults.chaos.coordinators import (
     are_serving,
     call_coordinator,
 )
-from faults.chaos.stage import split_place
-from faults.chaos.tempo import slowed
+from faults.chaos.deployment import split_place
+from faults.chaos.slowdown import slowed
 from support.client import Client
 from support.errors import RETRIABLE, Error
 from support.records import TRANSACTIONAL, build_batch

@@ -6,7 +6,7 @@ import zlib
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
 from faults.chaos import history as h
-from faults.chaos.stage import PARTITIONS, PLAIN, QUICK, places, split_place
+from faults.chaos.deployment import PARTITIONS, PLAIN, QUICK, places, split_place
 from faults.chaos.workload import (
     PIPELINING_WRITER,
     PLACES,

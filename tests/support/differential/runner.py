@@ -12,11 +12,11 @@ from support.differential import (
     group_requests,
     txn_requests,
 )
-from support.differential.deliberate import reconcile
-from support.differential.learning import LEARNERS
+from support.differential.broker_client import CLOSED, Side
+from support.differential.known_differences import reconcile
+from support.differential.model import World, makers_in
+from support.differential.model_updates import LEARNERS
 from support.differential.replies import brief, differences, keep_own, normalise, substitute
-from support.differential.side import CLOSED, Side
-from support.differential.world import World, makers_in
 from support.errors import Error
 from support.util import unique
 
