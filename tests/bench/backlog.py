@@ -97,7 +97,7 @@ def main():
     table = Comparison()
     table.compare("Producers' p99 alone, µs", quiet, 1e6)
     table.compare("Producers' p99 beside the cold consumer, µs", disturbed, 1e6)
-    table.compare("The second over the first", ratios, below=MAX_P99_RATIO)
+    table.compare("Slowdown: the second row divided by the first", ratios, below=MAX_P99_RATIO)
     table.compare("The cold consumer's rate, MB/s", rates, 1e-6, is_rate=True)
     return table.exit_status
 

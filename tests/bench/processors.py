@@ -58,11 +58,11 @@ def main():
         share = busiest_shared_mutex(lab, directory)
     growth = statistics.median(costs[2]) / statistics.median(costs[1])
     table = Table("Figure", "Klamm")
-    table.add("CPU per request with one processor, µs", spread(costs[1], 1e6))
+    table.add("CPU per request with one network thread, µs", spread(costs[1], 1e6))
     table.add("CPU per request with two, µs", spread(costs[2], 1e6))
     table.add("Growth", f"{growth:.2f}x", target=f"under {MAX_GROWTH}x", is_met=growth < MAX_GROWTH)
     table.add(
-        "Takes of the busiest shared mutex, per request",
+        "Acquisitions of the busiest shared mutex, per request",
         spread([share]),
         target=f"under {MAX_LOCK_SHARE}",
         is_met=share < MAX_LOCK_SHARE,

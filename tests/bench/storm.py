@@ -149,9 +149,9 @@ def main():
         }
         quiet, stormy, ratios, peers, rates = alternate(contenders, options.rounds)
     table = Comparison()
-    table.compare("Producer's p99 in quiet, µs", quiet, 1e6)
+    table.compare("Producer's p99 without the storm, µs", quiet, 1e6)
     table.compare("Producer's p99 in the storm, µs", stormy, 1e6)
-    table.compare("The second over the first", ratios, below=MAX_P99_RATIO)
+    table.compare("Slowdown: the second row divided by the first", ratios, below=MAX_P99_RATIO)
     table.compare("Slowest new inter-broker connection, ms", peers, 1e3, below=MAX_PEER_MS)
     table.compare("Connections of the storm served a second", rates, is_rate=True)
     return table.exit_status
