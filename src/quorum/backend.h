@@ -10,7 +10,7 @@
 #include "klamm/quorum/serve.h"
 
 /* How far another node has come, as the leader sees it. Each number is -1 while unknown. */
-struct kl_progress {
+struct kl_replica_progress {
     int32_t node_id;
     struct kl_uuid directory_id;
     int64_t end_offset;
@@ -18,55 +18,59 @@ struct kl_progress {
     int64_t caught_up_at_ms;
 };
 
-static inline struct kl_progress kl_progress_unknown(int32_t node_id)
+static inline struct kl_replica_progress kl_replica_progress_unknown(int32_t node_id)
 {
-    return (struct kl_progress){ node_id, .end_offset = -1, .heard_at_ms = -1,
-                                 .caught_up_at_ms = -1 };
+    return (struct kl_replica_progress){ node_id, .end_offset = -1, .heard_at_ms = -1,
+                                         .caught_up_at_ms = -1 };
 }
 
 /* A sole voter has only start, submit and free. */
-struct kl_backend {
-    void (*start)(struct kl_backend *backend);
+struct kl_quorum_backend {
+    void (*start)(struct kl_quorum_backend *backend);
 
-    /* Consumes batch. Allowed between kl_quorum_lead and kl_quorum_follow. Committed batches go
-     * to the ledger in order; if one is not committed, no later one of this lead is. */
-    void (*submit)(struct kl_backend *backend, struct kl_buf *batch);
+    /* Consumes batch. Allowed between kl_quorum_become_leader and kl_quorum_become_follower.
+     * Committed batches go to the ledger in order; if one is not committed, no later one of this
+     * lead is. */
+    void (*submit)(struct kl_quorum_backend *backend, struct kl_buf *batch);
 
     /* Says whether the ledger is stalled, so that another voter should lead. */
-    void (*set_stalled)(struct kl_backend *backend, bool is_stalled);
+    void (*set_stalled)(struct kl_quorum_backend *backend, bool is_stalled);
 
     /* Fills in what is known of the other voter that progress names. Returns false if that node is
      * known to have no vote at present. */
-    bool (*describe)(struct kl_backend *backend, struct kl_progress *progress);
+    bool (*describe)(struct kl_quorum_backend *backend, struct kl_replica_progress *progress);
 
     /* As kl_quorum_greet and kl_quorum_receive. */
-    void (*greet)(struct kl_backend *backend, kl_quorum_reply_fn *on_reply, void *arg);
-    enum kl_wire_error (*receive)(struct kl_backend *backend,
+    void (*handle_greeting)(struct kl_quorum_backend *backend, kl_quorum_reply_fn *on_reply,
+                            void *arg);
+    enum kl_wire_error (*receive)(struct kl_quorum_backend *backend,
                                   const struct kl_quorum_message_request *request);
 
     /* Threads: any that is neither a loop's nor a worker. Both return when done. */
-    void (*hand_over)(struct kl_backend *backend);
-    void (*stop)(struct kl_backend *backend);
+    void (*transfer_leadership)(struct kl_quorum_backend *backend);
+    void (*stop)(struct kl_quorum_backend *backend);
 
     /* Threads: any, once stopped. */
-    void (*free)(struct kl_backend *backend);
+    void (*free)(struct kl_quorum_backend *backend);
 };
 
 /* The ledger is open. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_backend **backend,
+KL_MUST_USE enum kl_status kl_sole_voter_open(struct kl_quorum *quorum,
+                                              struct kl_quorum_backend **backend,
                                               struct kl_error *error);
-KL_MUST_USE enum kl_status kl_consensus_open(struct kl_quorum *quorum, struct kl_backend **backend,
-                                             struct kl_error *error);
+KL_MUST_USE enum kl_status kl_libraft_backend_open(struct kl_quorum *quorum,
+                                                   struct kl_quorum_backend **backend,
+                                                   struct kl_error *error);
 
 /* What a back end tells the quorum. */
 
 /* This node has won epoch, and the ledger has been given all that was committed before. */
-void kl_quorum_lead(struct kl_quorum *quorum, int32_t epoch);
+void kl_quorum_become_leader(struct kl_quorum *quorum, int32_t epoch);
 
 /* Another node leads, or none that we know of if leader_id is -1. */
-void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch);
+void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch);
 
 /* A message has come from that voter. */
-void kl_quorum_note_voter(struct kl_quorum *quorum, int32_t node_id);
+void kl_quorum_record_voter_contact(struct kl_quorum *quorum, int32_t node_id);
 
 void kl_quorum_fail(struct kl_quorum *quorum, const char *message);

@@ -8,19 +8,20 @@
 
 struct kl_quorum;
 
-struct kl_enrolment {
+struct kl_controller_registration_manager {
     struct kl_quorum *quorum;
     struct kl_arena arena;
     struct kl_controller_registration_request request;
     struct kl_client *client; /* While a request is out. */
-    struct kl_timer pause;
+    struct kl_timer retry_timer;
 };
 
-void kl_enrolment_start(struct kl_enrolment *enrolment, struct kl_quorum *quorum);
+void kl_controller_registration_manager_start(struct kl_controller_registration_manager *manager,
+                                              struct kl_quorum *quorum);
 
 /* Call when the leader or the image has changed. Harmless on a zeroed one, as is stopping. */
-void kl_enrolment_poll(struct kl_enrolment *enrolment);
-void kl_enrolment_stop(struct kl_enrolment *enrolment);
+void kl_controller_registration_manager_poll(struct kl_controller_registration_manager *manager);
+void kl_controller_registration_manager_stop(struct kl_controller_registration_manager *manager);
 
 /* Threads: any. */
-void kl_enrolment_fini(struct kl_enrolment *enrolment);
+void kl_controller_registration_manager_fini(struct kl_controller_registration_manager *manager);

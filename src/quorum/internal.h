@@ -21,10 +21,10 @@
 /* libraft's files lie inside the metadata log's directory, where Kafka does not look. */
 #define KL_RAFT_DIR_NAME "raft"
 
-enum kl_seat {
-    KL_SEAT_FOLLOWING,
-    KL_SEAT_WON, /* The leader change is not yet committed. */
-    KL_SEAT_LEADING,
+enum kl_quorum_role {
+    KL_QUORUM_FOLLOWER,
+    KL_QUORUM_ELECTED, /* The leader change is not yet committed. */
+    KL_QUORUM_LEADER,
 };
 
 struct kl_quorum {
@@ -36,20 +36,20 @@ struct kl_quorum {
     struct kl_uuid directory_id;
     int32_t epoch_at_open; /* The highest that this directory has seen, under Kafka too. */
     struct kl_rcu_pointer *images;
-    struct kl_backend *backend;
-    struct kl_raft_client journal;
+    struct kl_quorum_backend *backend;
+    struct kl_raft_client raft_client;
 
     struct kl_incarnations incarnations; /* Threads: any. */
 
-    struct kl_ledger ledger;
-    struct kl_snapshotter snapshotter;
-    struct kl_enrolment enrolment;
+    struct kl_metadata_log metadata_log;
+    struct kl_snapshot_generator snapshot_generator;
+    struct kl_controller_registration_manager registration;
     struct kl_socket_server *net;
-    const struct kl_image *published;
+    const struct kl_image *published_image;
 
-    enum kl_seat seat;
+    enum kl_quorum_role role;
     int32_t epoch;
-    _Atomic int32_t leader_id; /* This node's only while it is KL_SEAT_LEADING. */
+    _Atomic int32_t leader_id; /* This node's only while it is KL_QUORUM_LEADER. */
     int64_t next_offset;       /* For the next proposal. */
 
     /* The newest leader but this node, or -1 once this node has led and lost the lead again. */
@@ -58,11 +58,11 @@ struct kl_quorum {
 
     struct kl_raft_client_listener listener; /* Zeroed while nobody listens. */
     bool is_listener_elected;
-    int64_t reported_offset;
-    struct kl_timer report_timer;
+    int64_t notified_offset;
+    struct kl_timer notify_timer;
 
     struct kl_list parked_fetches;
-    struct kl_map observers; /* Of struct kl_progress, by node id. */
+    struct kl_map observers; /* Of struct kl_replica_progress, by node id. */
     struct kl_log_dir_reports log_dir_reports;
 
     bool has_failed;
@@ -72,10 +72,10 @@ struct kl_quorum {
 };
 
 /* Threads: that of kl_quorum_open. */
-void kl_quorum_init_seat(struct kl_quorum *quorum);
+void kl_quorum_init_role(struct kl_quorum *quorum);
 
-/* The ledger's on_round; arg is the quorum. */
-void kl_quorum_on_round(void *arg);
+/* The ledger's on_progress; arg is the quorum. */
+void kl_quorum_on_log_progress(void *arg);
 
 void kl_quorum_begin_work(struct kl_quorum *quorum);
 void kl_quorum_end_work(struct kl_quorum *quorum);
@@ -96,7 +96,7 @@ enum kl_wire_error kl_quorum_check_epoch(const struct kl_quorum *quorum, int32_t
 void kl_quorum_wake_fetches(struct kl_quorum *quorum);
 
 /* Both remember, for DescribeQuorum, that a node's log ends at offset. */
-void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_progress *progress,
+void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_replica_progress *progress,
                              struct kl_uuid directory_id, int64_t offset);
 void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
                              int64_t offset);

@@ -1,8 +1,8 @@
 /* Takes the place of consensus/ in a build without libraft. */
 #include "internal.h"
 
-enum kl_status kl_consensus_open(struct kl_quorum *quorum, struct kl_backend **backend,
-                                 struct kl_error *error)
+enum kl_status kl_libraft_backend_open(struct kl_quorum *quorum, struct kl_quorum_backend **backend,
+                                       struct kl_error *error)
 {
     (void)backend;
     return kl_fail(error, KL_UNSUPPORTED,

@@ -17,9 +17,10 @@ static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struc
 }
 
 /* Opening the log would create it, and a refusal should leave no trace. */
-static bool has_log_directory(struct kl_log_manager *store)
+static bool has_log_directory(struct kl_log_manager *log_manager)
 {
-    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, kl_log_manager_metadata_dir(store).path);
+    char *path =
+        kl_format("%s/" KL_METADATA_LOG_NAME, kl_log_manager_metadata_dir(log_manager).path);
     struct kl_path_info info;
     const bool exists = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND;
     free(path);
@@ -28,7 +29,7 @@ static bool has_log_directory(struct kl_log_manager *store)
 
 /* A Kafka controller may have announced an epoch in which it wrote nothing. Its brokers would
  * not follow a leader of a lower one. */
-static int32_t epoch_left_by_kafka(const char *log_path)
+static int32_t read_kafka_epoch(const char *log_path)
 {
     char *path = kl_format("%s/" KL_QUORUM_STATE_NAME, log_path);
     struct kl_buf text = { 0 };
@@ -43,76 +44,80 @@ static int32_t epoch_left_by_kafka(const char *log_path)
     return epoch > 0 && epoch < INT32_MAX ? (int32_t)epoch : 0;
 }
 
-static void on_ledger_failed(void *arg, const char *message)
+static void on_metadata_log_failed(void *arg, const char *message)
 {
     kl_quorum_fail(arg, message);
 }
 
-static enum kl_status open_ledger(struct kl_quorum *quorum, struct kl_error *error)
+static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_error *error)
 {
-    struct kl_log_manager *store = quorum->options.store;
-    const bool needs_metadata = quorum->node->is_sole_voter && kl_log_manager_has_partitions(store);
-    if (needs_metadata && !has_log_directory(store)) {
+    struct kl_log_manager *log_manager = quorum->options.store;
+    const bool needs_metadata =
+        quorum->node->is_sole_voter && kl_log_manager_has_partitions(log_manager);
+    if (needs_metadata && !has_log_directory(log_manager)) {
         return refuse_orphaned_partitions(quorum, error);
     }
-    const struct kl_ledger_options options = {
+    const struct kl_metadata_log_options options = {
         .loop = quorum->options.loop,
         .workers = quorum->options.workers,
         .is_only_copy = quorum->node->is_sole_voter,
-        .on_round = kl_quorum_on_round,
-        .on_failed = on_ledger_failed,
+        .on_progress = kl_quorum_on_log_progress,
+        .on_failed = on_metadata_log_failed,
         .arg = quorum,
     };
     const enum kl_status status =
-        kl_ledger_open(&quorum->ledger, &options, store, quorum->config, error);
+        kl_metadata_log_open(&quorum->metadata_log, &options, log_manager, quorum->config, error);
     if (status != KL_OK) {
         return status;
     }
-    const bool is_empty = quorum->ledger.committed.offset == 0;
+    const bool is_empty = quorum->metadata_log.committed.offset == 0;
     if (needs_metadata && is_empty) {
         return refuse_orphaned_partitions(quorum, error);
     }
-    if (!is_empty && !kl_log_manager_cluster_id(store)) {
+    if (!is_empty && !kl_log_manager_cluster_id(log_manager)) {
         return kl_fail(error, KL_INVALID,
                        "%s has a metadata log but no meta.properties, so its cluster is unknown; "
                        "restore that file",
-                       kl_log_manager_metadata_dir(store).path);
+                       kl_log_manager_metadata_dir(log_manager).path);
     }
     const struct kl_host_port *address = &quorum->node->voters.items[0].address;
-    return kl_admission_check(quorum->ledger.image, address->host, address->port, error);
+    return kl_admission_check(quorum->metadata_log.image, address->host, address->port, error);
 }
 
 enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl_quorum **quorum,
                               struct kl_error *error)
 {
-    struct kl_quorum *fresh = KL_NEW(struct kl_quorum);
-    fresh->options = *options;
-    fresh->config = kl_rcu_acquire(options->config);
-    fresh->node = kl_config_node(fresh->config);
-    fresh->directory_id = kl_log_manager_metadata_dir(options->store).id;
-    fresh->images = kl_image_rcu_new();
-    kl_list_init(&fresh->parked_fetches);
-    kl_incarnations_init(&fresh->incarnations, fresh->node);
-    KL_EACH(voter, fresh->node->voters) {
-        KL_VEC_PUSH(&fresh->voter_ids, voter->id);
+    struct kl_quorum *opened = KL_NEW(struct kl_quorum);
+    opened->options = *options;
+    opened->config = kl_rcu_acquire(options->config);
+    opened->node = kl_config_node(opened->config);
+    opened->directory_id = kl_log_manager_metadata_dir(options->store).id;
+    opened->images = kl_image_rcu_new();
+    kl_list_init(&opened->parked_fetches);
+    kl_incarnations_init(&opened->incarnations, opened->node);
+    KL_EACH(voter, opened->node->voters) {
+        KL_VEC_PUSH(&opened->voter_ids, voter->id);
     }
 
-    enum kl_status status = open_ledger(fresh, error);
+    enum kl_status status = open_metadata_log(opened, error);
     if (status == KL_OK) {
-        const int32_t left_epoch = epoch_left_by_kafka(kl_log_identity(fresh->ledger.log)->path);
-        fresh->epoch_at_open = KL_MAX(fresh->ledger.committed.epoch, left_epoch);
-        fresh->published = kl_image_retain(fresh->ledger.image);
-        kl_rcu_publish(fresh->images, (void *)kl_image_retain(fresh->published));
-        kl_snapshotter_init(&fresh->snapshotter, &fresh->ledger, fresh->config);
-        kl_quorum_init_seat(fresh);
-        status = fresh->node->is_sole_voter ? kl_sole_voter_open(fresh, &fresh->backend, error)
-                                            : kl_consensus_open(fresh, &fresh->backend, error);
+        const int32_t kafka_epoch =
+            read_kafka_epoch(kl_log_identity(opened->metadata_log.log)->path);
+        opened->epoch_at_open = KL_MAX(opened->metadata_log.committed.epoch, kafka_epoch);
+        opened->published_image = kl_image_retain(opened->metadata_log.image);
+        kl_rcu_publish(opened->images, (void *)kl_image_retain(opened->published_image));
+        kl_snapshot_generator_init(&opened->snapshot_generator, &opened->metadata_log,
+                                   opened->config);
+        kl_quorum_init_role(opened);
+        status = opened->node->is_sole_voter
+                     ? kl_sole_voter_open(opened, &opened->backend, error)
+                     : kl_libraft_backend_open(opened, &opened->backend, error);
     }
     if (status != KL_OK) {
-        kl_quorum_free(fresh);
+        kl_quorum_free(opened);
         return status;
     }
-    *quorum = fresh;
+    *quorum = opened;
     return KL_OK;
 }
 
@@ -123,9 +128,9 @@ void kl_quorum_free(struct kl_quorum *quorum)
         quorum->backend->free(quorum->backend);
     }
     kl_quorum_forget_observers(quorum);
-    kl_enrolment_fini(&quorum->enrolment);
-    kl_ledger_fini(&quorum->ledger);
-    kl_image_release(quorum->published);
+    kl_controller_registration_manager_fini(&quorum->registration);
+    kl_metadata_log_fini(&quorum->metadata_log);
+    kl_image_release(quorum->published_image);
     kl_rcu_free(quorum->images);
     KL_VEC_FINI(&quorum->voter_ids);
     kl_incarnations_fini(&quorum->incarnations);

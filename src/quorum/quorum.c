@@ -20,8 +20,8 @@ KL_METRIC(elections_won, "klamm_quorum_elections_won_total", KL_COUNTER,
 
 static void check_idle(struct kl_quorum *quorum)
 {
-    if (quorum->idle && !quorum->ledger.is_working && !quorum->snapshotter.is_working &&
-        quorum->work_count == 0) {
+    if (quorum->idle && !quorum->metadata_log.is_working &&
+        !quorum->snapshot_generator.is_working && quorum->work_count == 0) {
         struct kl_latch *idle = quorum->idle;
         quorum->idle = NULL;
         kl_latch_open(idle);
@@ -30,58 +30,58 @@ static void check_idle(struct kl_quorum *quorum)
 
 static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
-    const bool is_news =
+    const bool is_new_leader =
         leader_id >= 0 && (leader_id != quorum->leader_id || epoch != quorum->epoch);
     quorum->leader_id = leader_id;
     quorum->epoch = KL_MAX(quorum->epoch, epoch);
-    if (is_news && leader_id != quorum->node->id) {
+    if (is_new_leader && leader_id != quorum->node->id) {
         KL_INFO(QUORUM, "node %d is the active controller in epoch %d", leader_id, epoch);
         quorum->other_leader_id = leader_id;
         quorum->other_leader_heard_at_ms = kl_monotonic_ms();
     }
-    if (is_news && quorum->options.on_leader) {
+    if (is_new_leader && quorum->options.on_leader) {
         quorum->options.on_leader(quorum->options.arg, leader_id, quorum->epoch);
     }
     kl_series_set(kl_metric_series(&leader_gauge), leader_id);
     kl_series_set(kl_metric_series(&epoch_gauge), quorum->epoch);
     kl_quorum_wake_fetches(quorum);
-    kl_enrolment_poll(&quorum->enrolment);
+    kl_controller_registration_manager_poll(&quorum->registration);
 }
 
 /* A listener is elected only while nothing is in flight, so that the image that it starts from
  * reaches the offset that it starts at. */
-static void report(struct kl_quorum *quorum)
+static void notify_listener(struct kl_quorum *quorum)
 {
     const struct kl_raft_client_listener *listener = &quorum->listener;
-    const int64_t committed = quorum->ledger.committed.offset;
-    if (quorum->seat != KL_SEAT_LEADING || !listener->on_elected) {
+    const int64_t committed = quorum->metadata_log.committed.offset;
+    if (quorum->role != KL_QUORUM_LEADER || !listener->on_elected) {
         return;
     }
     if (!quorum->is_listener_elected && committed == quorum->next_offset) {
         quorum->is_listener_elected = true;
-        quorum->reported_offset = committed;
-        listener->on_elected(listener->arg, quorum->epoch, quorum->ledger.image, committed);
-    } else if (quorum->is_listener_elected && committed > quorum->reported_offset) {
-        quorum->reported_offset = committed;
+        quorum->notified_offset = committed;
+        listener->on_elected(listener->arg, quorum->epoch, quorum->metadata_log.image, committed);
+    } else if (quorum->is_listener_elected && committed > quorum->notified_offset) {
+        quorum->notified_offset = committed;
         listener->on_committed(listener->arg, committed);
     }
 }
 
-static void on_report_due(struct kl_timer *timer)
+static void on_notify_due(struct kl_timer *timer)
 {
-    report(KL_CONTAINER_OF(timer, struct kl_quorum, report_timer));
+    notify_listener(KL_CONTAINER_OF(timer, struct kl_quorum, notify_timer));
 }
 
 static void publish_image(struct kl_quorum *quorum)
 {
-    const struct kl_image *old_image = quorum->published;
-    const struct kl_image *new_image = quorum->ledger.image;
+    const struct kl_image *old_image = quorum->published_image;
+    const struct kl_image *new_image = quorum->metadata_log.image;
     if (new_image == old_image) {
         return;
     }
-    quorum->published = kl_image_retain(new_image);
+    quorum->published_image = kl_image_retain(new_image);
     kl_rcu_publish(quorum->images, (void *)kl_image_retain(new_image));
-    kl_series_set(kl_metric_series(&offset_gauge), quorum->ledger.committed.offset);
+    kl_series_set(kl_metric_series(&offset_gauge), quorum->metadata_log.committed.offset);
     if (quorum->options.on_image) {
         quorum->options.on_image(quorum->options.arg, old_image, new_image);
     }
@@ -103,57 +103,59 @@ static void abort_transaction(struct kl_quorum *quorum)
 {
     const struct kl_abort_transaction_record record = { KL_STR("the controller changed") };
     struct kl_buf value = { 0 };
-    const bool is_whole = kl_metadata_record_encode(&value, &kl_abort_transaction_record_schema,
-                                                    KL_METADATA_TRANSACTIONS, &record);
-    KL_ASSERT(is_whole);
+    const bool is_encoded = kl_metadata_record_encode(&value, &kl_abort_transaction_record_schema,
+                                                      KL_METADATA_TRANSACTIONS, &record);
+    KL_ASSERT(is_encoded);
     const struct kl_bytes bytes = kl_buf_bytes(&value);
     submit_records(quorum, &bytes, 1);
     kl_buf_fini(&value);
 }
 
 /* All that was submitted since the election is committed. */
-static void take_seat(struct kl_quorum *quorum)
+static void become_active(struct kl_quorum *quorum)
 {
-    if (quorum->ledger.image->offset + 1 < quorum->ledger.committed.offset) {
+    if (quorum->metadata_log.image->offset + 1 < quorum->metadata_log.committed.offset) {
         abort_transaction(quorum);
         return;
     }
     KL_INFO(QUORUM, "this node is the active controller in epoch %d, from offset %" PRId64,
             quorum->epoch, quorum->next_offset);
     kl_metric_add(&elections_won, 1);
-    quorum->seat = KL_SEAT_LEADING;
+    quorum->role = KL_QUORUM_LEADER;
     set_leader(quorum, quorum->node->id, quorum->epoch);
 }
 
-void kl_quorum_on_round(void *arg)
+void kl_quorum_on_log_progress(void *arg)
 {
     struct kl_quorum *quorum = arg;
     if (!quorum->is_stopping) {
         if (quorum->backend->set_stalled) {
-            quorum->backend->set_stalled(quorum->backend, kl_ledger_is_stalled(&quorum->ledger));
+            quorum->backend->set_stalled(quorum->backend,
+                                         kl_metadata_log_is_stalled(&quorum->metadata_log));
         }
         publish_image(quorum);
-        if (quorum->seat == KL_SEAT_WON && quorum->ledger.committed.offset >= quorum->next_offset) {
-            take_seat(quorum);
+        if (quorum->role == KL_QUORUM_ELECTED &&
+            quorum->metadata_log.committed.offset >= quorum->next_offset) {
+            become_active(quorum);
         }
         kl_quorum_wake_fetches(quorum);
-        report(quorum);
-        kl_snapshotter_poll(&quorum->snapshotter);
-        kl_enrolment_poll(&quorum->enrolment);
+        notify_listener(quorum);
+        kl_snapshot_generator_poll(&quorum->snapshot_generator);
+        kl_controller_registration_manager_poll(&quorum->registration);
     }
     check_idle(quorum);
 }
 
-void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
+void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
-    if (quorum->seat == KL_SEAT_LEADING && !quorum->is_stopping) {
+    if (quorum->role == KL_QUORUM_LEADER && !quorum->is_stopping) {
         KL_INFO(QUORUM, "this node's lead in epoch %d is over", quorum->epoch);
         quorum->other_leader_id = -1;
     }
     if (quorum->is_stopping || quorum->has_failed) {
         leader_id = -1;
     }
-    quorum->seat = KL_SEAT_FOLLOWING;
+    quorum->role = KL_QUORUM_FOLLOWER;
     set_leader(quorum, leader_id, epoch);
     kl_quorum_forget_observers(quorum);
     if (quorum->is_listener_elected) {
@@ -162,17 +164,17 @@ void kl_quorum_follow(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch
     }
 }
 
-void kl_quorum_lead(struct kl_quorum *quorum, int32_t epoch)
+void kl_quorum_become_leader(struct kl_quorum *quorum, int32_t epoch)
 {
-    kl_quorum_follow(quorum, -1, epoch);
+    kl_quorum_become_follower(quorum, -1, epoch);
     if (quorum->is_stopping || quorum->has_failed) {
         return;
     }
-    const struct kl_position at = { quorum->ledger.accepted.offset, epoch };
+    const struct kl_position at = { quorum->metadata_log.queued_end.offset, epoch };
     const struct kl_broker_ids voters = { quorum->voter_ids.items, quorum->voter_ids.count };
     struct kl_buf batch = { 0 };
     kl_metadata_write_leader_change(&batch, at, kl_wall_ms(), quorum->node->id, voters);
-    quorum->seat = KL_SEAT_WON;
+    quorum->role = KL_QUORUM_ELECTED;
     quorum->next_offset = at.offset + 1;
     quorum->backend->submit(quorum->backend, &batch);
 }
@@ -181,44 +183,45 @@ void kl_quorum_fail(struct kl_quorum *quorum, const char *message)
 {
     if (!quorum->has_failed) {
         quorum->has_failed = true;
-        kl_quorum_follow(quorum, -1, quorum->epoch);
+        kl_quorum_become_follower(quorum, -1, quorum->epoch);
         quorum->options.on_failed(quorum->options.arg, message);
     }
 }
 
-static void listen_to(struct kl_raft_client *journal,
+static void listen_to(struct kl_raft_client *raft_client,
                       const struct kl_raft_client_listener *listener)
 {
-    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    struct kl_quorum *quorum = KL_CONTAINER_OF(raft_client, struct kl_quorum, raft_client);
     KL_ASSERT_OWNER(quorum->options.loop);
     quorum->listener = listener ? *listener : (struct kl_raft_client_listener){ 0 };
     quorum->is_listener_elected = false;
-    if (listener && quorum->seat == KL_SEAT_LEADING) {
-        kl_timer_start(&quorum->report_timer, 0);
+    if (listener && quorum->role == KL_QUORUM_LEADER) {
+        kl_timer_start(&quorum->notify_timer, 0);
     }
 }
 
-static int64_t propose(struct kl_raft_client *journal, const struct kl_bytes *values, size_t count)
+static int64_t propose(struct kl_raft_client *raft_client, const struct kl_bytes *values,
+                       size_t count)
 {
-    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    struct kl_quorum *quorum = KL_CONTAINER_OF(raft_client, struct kl_quorum, raft_client);
     KL_ASSERT_OWNER(quorum->options.loop);
     KL_ASSERT(quorum->is_listener_elected && count > 0);
     return submit_records(quorum, values, count);
 }
 
-static bool may_register(struct kl_raft_client *journal, int32_t node_id,
+static bool may_register(struct kl_raft_client *raft_client, int32_t node_id,
                          struct kl_uuid incarnation_id)
 {
-    struct kl_quorum *quorum = KL_CONTAINER_OF(journal, struct kl_quorum, journal);
+    struct kl_quorum *quorum = KL_CONTAINER_OF(raft_client, struct kl_quorum, raft_client);
     return kl_incarnations_may_register(&quorum->incarnations, node_id, incarnation_id);
 }
 
-void kl_quorum_init_seat(struct kl_quorum *quorum)
+void kl_quorum_init_role(struct kl_quorum *quorum)
 {
-    quorum->journal = (struct kl_raft_client){ .listen = listen_to,
-                                               .propose = propose,
-                                               .may_register = may_register };
-    kl_timer_init(&quorum->report_timer, quorum->options.loop, on_report_due);
+    quorum->raft_client = (struct kl_raft_client){ .listen = listen_to,
+                                                   .propose = propose,
+                                                   .may_register = may_register };
+    kl_timer_init(&quorum->notify_timer, quorum->options.loop, on_notify_due);
     quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->epoch_at_open;
 }
@@ -227,15 +230,15 @@ void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
     quorum->net = net;
-    kl_enrolment_start(&quorum->enrolment, quorum);
+    kl_controller_registration_manager_start(&quorum->registration, quorum);
     set_leader(quorum, -1, quorum->epoch);
     quorum->backend->start(quorum->backend);
 }
 
 void kl_quorum_hand_over(struct kl_quorum *quorum)
 {
-    if (quorum->backend->hand_over) {
-        quorum->backend->hand_over(quorum->backend);
+    if (quorum->backend->transfer_leadership) {
+        quorum->backend->transfer_leadership(quorum->backend);
     }
 }
 
@@ -254,23 +257,23 @@ static void resign(void *arg)
 {
     struct kl_quorum *quorum = arg;
     quorum->is_stopping = true;
-    kl_timer_stop(&quorum->report_timer);
-    kl_snapshotter_stop(&quorum->snapshotter);
-    kl_enrolment_stop(&quorum->enrolment);
-    kl_quorum_follow(quorum, -1, quorum->epoch);
+    kl_timer_stop(&quorum->notify_timer);
+    kl_snapshot_generator_stop(&quorum->snapshot_generator);
+    kl_controller_registration_manager_stop(&quorum->registration);
+    kl_quorum_become_follower(quorum, -1, quorum->epoch);
 }
 
-struct stop_order {
+struct stop_request {
     struct kl_quorum *quorum;
     struct kl_latch idle;
 };
 
 static void stop_work(void *arg)
 {
-    struct stop_order *order = arg;
-    kl_ledger_stop(&order->quorum->ledger);
-    order->quorum->idle = &order->idle;
-    check_idle(order->quorum);
+    struct stop_request *request = arg;
+    kl_metadata_log_stop(&request->quorum->metadata_log);
+    request->quorum->idle = &request->idle;
+    check_idle(request->quorum);
 }
 
 void kl_quorum_stop(struct kl_quorum *quorum)
@@ -280,15 +283,15 @@ void kl_quorum_stop(struct kl_quorum *quorum)
     if (quorum->backend->stop) {
         quorum->backend->stop(quorum->backend);
     }
-    struct stop_order order = { .quorum = quorum };
-    kl_latch_init(&order.idle);
-    kl_loop_call_and_wait(quorum->options.loop, stop_work, &order);
-    kl_latch_wait(&order.idle);
+    struct stop_request request = { .quorum = quorum };
+    kl_latch_init(&request.idle);
+    kl_loop_call_and_wait(quorum->options.loop, stop_work, &request);
+    kl_latch_wait(&request.idle);
 }
 
 struct kl_raft_client *kl_quorum_raft_client(struct kl_quorum *quorum)
 {
-    return &quorum->journal;
+    return &quorum->raft_client;
 }
 
 struct kl_rcu_pointer *kl_quorum_images(const struct kl_quorum *quorum)
@@ -319,5 +322,5 @@ enum kl_wire_error kl_quorum_check_epoch(const struct kl_quorum *quorum, int32_t
     if (epoch != quorum->epoch) {
         return epoch < quorum->epoch ? KL_WIRE_FENCED_LEADER_EPOCH : KL_WIRE_UNKNOWN_LEADER_EPOCH;
     }
-    return quorum->seat == KL_SEAT_LEADING ? KL_WIRE_NONE : KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+    return quorum->role == KL_QUORUM_LEADER ? KL_WIRE_NONE : KL_WIRE_NOT_LEADER_OR_FOLLOWER;
 }

@@ -6,28 +6,28 @@
 #include "klamm/log/log_manager.h"
 
 struct sole_voter {
-    struct kl_backend backend;
+    struct kl_quorum_backend backend;
     struct kl_quorum *quorum;
 };
 
-static struct kl_quorum *quorum_of(struct kl_backend *backend)
+static struct kl_quorum *quorum_of(struct kl_quorum_backend *backend)
 {
     return KL_CONTAINER_OF(backend, struct sole_voter, backend)->quorum;
 }
 
-static void start(struct kl_backend *backend)
+static void start(struct kl_quorum_backend *backend)
 {
     struct kl_quorum *quorum = quorum_of(backend);
-    kl_quorum_lead(quorum, quorum->epoch_at_open + 1);
+    kl_quorum_become_leader(quorum, quorum->epoch_at_open + 1);
 }
 
-static void submit(struct kl_backend *backend, struct kl_buf *batch)
+static void submit(struct kl_quorum_backend *backend, struct kl_buf *batch)
 {
-    kl_ledger_append(&quorum_of(backend)->ledger, kl_buf_bytes(batch));
+    kl_metadata_log_append(&quorum_of(backend)->metadata_log, kl_buf_bytes(batch));
     kl_buf_fini(batch);
 }
 
-static void free_backend(struct kl_backend *backend)
+static void free_backend(struct kl_quorum_backend *backend)
 {
     free(KL_CONTAINER_OF(backend, struct sole_voter, backend));
 }
@@ -35,8 +35,8 @@ static void free_backend(struct kl_backend *backend)
 /* Leading alone from a copy of a larger quorum's log would split the cluster in two. */
 static enum kl_status check_log_is_ours(struct kl_quorum *quorum, struct kl_error *error)
 {
-    const char *log_path = kl_log_identity(quorum->ledger.log)->path;
-    const struct kl_broker_ids voters = kl_loader_voters(quorum->ledger.loader);
+    const char *log_path = kl_log_identity(quorum->metadata_log.log)->path;
+    const struct kl_broker_ids voters = kl_loader_voters(quorum->metadata_log.loader);
     if (voters.count > 0 && !kl_broker_ids_contain(voters, quorum->node->id)) {
         return kl_fail(error, KL_INVALID,
                        "%s is a broker's copy of the log of other controllers, such as node %d; "
@@ -56,32 +56,33 @@ static enum kl_status check_log_is_ours(struct kl_quorum *quorum, struct kl_erro
     return status;
 }
 
-static enum kl_status identify(struct kl_log_manager *store, struct kl_error *error)
+static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struct kl_error *error)
 {
-    const char *cluster_id = kl_log_manager_cluster_id(store);
+    const char *cluster_id = kl_log_manager_cluster_id(log_manager);
     if (cluster_id) {
-        return kl_log_manager_identify(store, cluster_id, error);
+        return kl_log_manager_identify(log_manager, cluster_id, error);
     }
     const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
-    const enum kl_status status = kl_log_manager_identify(store, new_id.text, error);
+    const enum kl_status status = kl_log_manager_identify(log_manager, new_id.text, error);
     if (status == KL_OK) {
         KL_INFO(QUORUM, "the data directory is empty: starting the new cluster %s", new_id.text);
     }
     return status;
 }
 
-enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_backend **backend,
+enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_quorum_backend **backend,
                                   struct kl_error *error)
 {
     enum kl_status status = check_log_is_ours(quorum, error);
     if (status == KL_OK) {
-        status = identify(quorum->options.store, error);
+        status = write_cluster_id(quorum->options.store, error);
     }
     if (status != KL_OK) {
         return status;
     }
     struct sole_voter *voter = KL_NEW(struct sole_voter);
-    voter->backend = (struct kl_backend){ .start = start, .submit = submit, .free = free_backend };
+    voter->backend =
+        (struct kl_quorum_backend){ .start = start, .submit = submit, .free = free_backend };
     voter->quorum = quorum;
     *backend = &voter->backend;
     return KL_OK;

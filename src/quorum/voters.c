@@ -45,15 +45,15 @@ void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_r
                      kl_quorum_reply_fn *on_reply, void *arg)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
-    struct kl_quorum_greeting_response refusal = kl_quorum_greeting_response_defaults;
-    refusal.error_code = (int16_t)check_sender(quorum);
+    struct kl_quorum_greeting_response error_response = kl_quorum_greeting_response_defaults;
+    error_response.error_code = (int16_t)check_sender(quorum);
     if (!kl_quorum_voter(quorum, request->node_id)) {
-        refusal.error_code = KL_WIRE_INCONSISTENT_VOTER_SET;
+        error_response.error_code = KL_WIRE_INCONSISTENT_VOTER_SET;
     }
-    if (refusal.error_code == KL_WIRE_NONE) {
-        quorum->backend->greet(quorum->backend, on_reply, arg);
+    if (error_response.error_code == KL_WIRE_NONE) {
+        quorum->backend->handle_greeting(quorum->backend, on_reply, arg);
     } else {
-        on_reply(arg, &refusal);
+        on_reply(arg, &error_response);
     }
 }
 
@@ -71,7 +71,7 @@ struct kl_quorum_message_response kl_quorum_receive(struct kl_quorum *quorum,
     };
 }
 
-void kl_quorum_note_voter(struct kl_quorum *quorum, int32_t node_id)
+void kl_quorum_record_voter_contact(struct kl_quorum *quorum, int32_t node_id)
 {
     if (node_id == quorum->other_leader_id) {
         quorum->other_leader_heard_at_ms = kl_monotonic_ms();

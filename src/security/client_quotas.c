@@ -38,7 +38,7 @@ struct bucket {
 struct stripe {
     pthread_mutex_t mutex;
     struct kl_map buckets;
-    struct kl_list by_use; /* Longest ago first. */
+    struct kl_list lru; /* Longest ago first. */
 };
 
 struct kl_client_quotas {
@@ -68,7 +68,7 @@ struct kl_client_quotas *kl_client_quotas_new(const struct kl_config *config)
     }
     for (size_t i = 0; i < STRIPE_COUNT; i++) {
         pthread_mutex_init(&quotas->stripes[i].mutex, NULL);
-        kl_list_init(&quotas->stripes[i].by_use);
+        kl_list_init(&quotas->stripes[i].lru);
     }
     return quotas;
 }
@@ -80,7 +80,7 @@ void kl_client_quotas_free(struct kl_client_quotas *quotas)
     }
     for (struct stripe *stripe = quotas->stripes; stripe < quotas->stripes + STRIPE_COUNT;
          stripe++) {
-        KL_LIST_EACH(link, &stripe->by_use) {
+        KL_LIST_EACH(link, &stripe->lru) {
             free(KL_CONTAINER_OF(link, struct bucket, link));
         }
         kl_map_fini(&stripe->buckets);
@@ -90,7 +90,7 @@ void kl_client_quotas_free(struct kl_client_quotas *quotas)
 }
 
 /* How an entity can refer to one of the client's two names, most specific first. */
-enum reference {
+enum match_kind {
     BY_NAME,
     BY_DEFAULT,
     NOT_AT_ALL
@@ -101,16 +101,16 @@ struct limit {
     double per_ms;
 };
 
-static void refer(struct kl_quota_entity *entity, enum kl_quota_dimension dimension,
-                  enum reference reference, struct kl_str name)
+static void set_entity_part(struct kl_quota_entity *entity, enum kl_quota_dimension dimension,
+                            enum match_kind match_kind, struct kl_str name)
 {
-    entity->parts[dimension].present = reference != NOT_AT_ALL;
-    entity->parts[dimension].name = reference == BY_NAME ? name : KL_STR_NULL;
+    entity->parts[dimension].present = match_kind != NOT_AT_ALL;
+    entity->parts[dimension].name = match_kind == BY_NAME ? name : KL_STR_NULL;
 }
 
-static uint64_t hash_of(enum reference reference, struct kl_str name)
+static uint64_t hash_of(enum match_kind match_kind, struct kl_str name)
 {
-    return reference == NOT_AT_ALL ? 0 : kl_hash(kl_str_bytes(name));
+    return match_kind == NOT_AT_ALL ? 0 : kl_hash(kl_str_bytes(name));
 }
 
 static bool find_limit(const struct kl_quota_client *client, enum kl_quota_kind kind,
@@ -118,10 +118,10 @@ static bool find_limit(const struct kl_quota_client *client, enum kl_quota_kind 
 {
     const struct kl_str key = kl_str_from(kinds[kind].key);
     struct kl_quota_entity entity = { 0 };
-    for (enum reference user = BY_NAME; user <= NOT_AT_ALL; user++) {
-        for (enum reference id = BY_NAME; id <= NOT_AT_ALL; id++) {
-            refer(&entity, KL_QUOTA_USER, user, client->user);
-            refer(&entity, KL_QUOTA_CLIENT_ID, id, client->client_id);
+    for (enum match_kind user = BY_NAME; user <= NOT_AT_ALL; user++) {
+        for (enum match_kind id = BY_NAME; id <= NOT_AT_ALL; id++) {
+            set_entity_part(&entity, KL_QUOTA_USER, user, client->user);
+            set_entity_part(&entity, KL_QUOTA_CLIENT_ID, id, client->client_id);
             double value;
             if (kl_quota_image_get(kl_image_quota(client->image, &entity), key, &value)) {
                 limit->key = (struct bucket_key){ kind, hash_of(user, client->user),
@@ -144,9 +144,9 @@ static int64_t clamp(double value, int64_t max)
 }
 
 /* A bucket that has filled up is no different from a new one. */
-static void forget_old_buckets(struct stripe *stripe, int64_t now_ms)
+static void evict_buckets(struct stripe *stripe, int64_t now_ms)
 {
-    KL_LIST_EACH(link, &stripe->by_use) {
+    KL_LIST_EACH(link, &stripe->lru) {
         struct bucket *oldest = KL_CONTAINER_OF(link, struct bucket, link);
         if (oldest->full_at_ms > now_ms &&
             stripe->buckets.count < KL_MAX_QUOTA_BUCKETS / STRIPE_COUNT) {
@@ -159,8 +159,8 @@ static void forget_old_buckets(struct stripe *stripe, int64_t now_ms)
 }
 
 /* Returns the tokens that are left. */
-static double spend(struct kl_client_quotas *quotas, const struct limit *limit, int64_t now_ms,
-                    int64_t amount)
+static double consume_tokens(struct kl_client_quotas *quotas, const struct limit *limit,
+                             int64_t now_ms, int64_t amount)
 {
     const struct bucket_key key = limit->key;
     const double burst = limit->per_ms * quotas->burst_ms[key.kind];
@@ -169,7 +169,7 @@ static double spend(struct kl_client_quotas *quotas, const struct limit *limit, 
     pthread_mutex_lock(&stripe->mutex);
     struct bucket *bucket = kl_map_get(&stripe->buckets, KL_BYTES_OF(key));
     if (!bucket) {
-        forget_old_buckets(stripe, now_ms);
+        evict_buckets(stripe, now_ms);
         bucket = KL_NEW(struct bucket);
         *bucket = (struct bucket){ .key = key, .tokens = burst, .updated_at_ms = now_ms };
         kl_list_init(&bucket->link);
@@ -188,7 +188,7 @@ static double spend(struct kl_client_quotas *quotas, const struct limit *limit, 
     bucket->updated_at_ms = now_ms;
     bucket->full_at_ms = now_ms + 1 + clamp((burst - tokens) / limit->per_ms, INT32_MAX);
     kl_list_remove(&bucket->link);
-    kl_list_push_back(&stripe->by_use, &bucket->link);
+    kl_list_push_back(&stripe->lru, &bucket->link);
     pthread_mutex_unlock(&stripe->mutex);
     return tokens;
 }
@@ -201,7 +201,7 @@ int32_t kl_client_quotas_charge(struct kl_client_quotas *quotas,
     if (!find_limit(client, kind, &limit)) {
         return 0;
     }
-    const double debt = -spend(quotas, &limit, client->now_ms, amount);
+    const double debt = -consume_tokens(quotas, &limit, client->now_ms, amount);
     return (int32_t)clamp(debt / limit.per_ms + 0.5, INT32_MAX);
 }
 
@@ -212,6 +212,6 @@ int64_t kl_client_quotas_allowance(struct kl_client_quotas *quotas,
     if (!find_limit(client, kind, &limit)) {
         return INT64_MAX;
     }
-    const double tokens = spend(quotas, &limit, client->now_ms, 0);
+    const double tokens = consume_tokens(quotas, &limit, client->now_ms, 0);
     return clamp(tokens + limit.per_ms * quotas->window_ms[kind], INT64_MAX);
 }

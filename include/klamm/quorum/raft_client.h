@@ -37,16 +37,18 @@ struct kl_raft_client_listener {
 
 struct kl_raft_client {
     /* Copies listener; NULL ends the events. If this node leads already, on_elected follows. */
-    void (*listen)(struct kl_raft_client *journal, const struct kl_raft_client_listener *listener);
+    void (*listen)(struct kl_raft_client *raft_client,
+                   const struct kl_raft_client_listener *listener);
 
     /* Copies count record values, at least one, into one batch that commits whole or not at
      * all. Each value is a framed metadata record and takes the next offset. Returns the offset
      * after the last. Allowed only between on_elected and on_deposed; a failure is reported as
      * on_deposed. */
-    int64_t (*propose)(struct kl_raft_client *journal, const struct kl_bytes *values, size_t count);
+    int64_t (*propose)(struct kl_raft_client *raft_client, const struct kl_bytes *values,
+                       size_t count);
 
     /* False if node_id is a voter, and the process at its address has another incarnation id. NULL
      * allows every controller to register. */
-    bool (*may_register)(struct kl_raft_client *journal, int32_t node_id,
+    bool (*may_register)(struct kl_raft_client *raft_client, int32_t node_id,
                          struct kl_uuid incarnation_id);
 };

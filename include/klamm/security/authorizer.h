@@ -33,9 +33,9 @@ void kl_authorizer_free(struct kl_authorizer *authorizer);
 /* Costs a few look-ups, and a step for each ACL whose pattern covers the name. */
 enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
                                                 const struct kl_image *image,
-                                                const struct kl_acl_action *access);
+                                                const struct kl_acl_action *action);
 
 /* Whether the operation is allowed on at least one resource of the type; the name is ignored. It
  * may read every ACL of that type. */
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_acl_action *access);
+                              const struct kl_acl_action *action);

@@ -14,16 +14,17 @@
 #include "klamm/quorum/serve.h"
 #include "libraft/raft_dir.h"
 
-struct kl_founding;
+struct kl_quorum_bootstrap;
 
 /* Retains its arguments. on_member runs once membership says that this voter is one. */
-struct kl_founding *kl_founding_new(struct kl_quorum *quorum, const char *path,
-                                    struct kl_membership *membership, void (*on_member)(void *arg),
-                                    void *arg);
-void kl_founding_start(struct kl_founding *founding);
-void kl_founding_stop(struct kl_founding *founding);
-void kl_founding_free(struct kl_founding *founding);
+struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(struct kl_quorum *quorum, const char *path,
+                                                    struct kl_membership *membership,
+                                                    void (*on_member)(void *arg), void *arg);
+void kl_quorum_bootstrap_start(struct kl_quorum_bootstrap *bootstrap);
+void kl_quorum_bootstrap_stop(struct kl_quorum_bootstrap *bootstrap);
+void kl_quorum_bootstrap_free(struct kl_quorum_bootstrap *bootstrap);
 
 /* Answers another voter's greeting, whether this one is a member or not. */
-void kl_founding_answer(struct kl_quorum *quorum, const struct kl_membership *membership,
-                        kl_quorum_reply_fn *on_reply, void *arg);
+void kl_quorum_bootstrap_handle_greeting(struct kl_quorum *quorum,
+                                         const struct kl_membership *membership,
+                                         kl_quorum_reply_fn *on_reply, void *arg);

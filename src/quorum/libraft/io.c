@@ -4,7 +4,7 @@
 
 static struct kl_raft_io *owner_of(struct raft_io *inner)
 {
-    return KL_CONTAINER_OF(inner, struct kl_raft_io, guarded.io);
+    return KL_CONTAINER_OF(inner, struct kl_raft_io, workarounds.io);
 }
 
 static void report_sent(struct kl_timer *timer)
@@ -52,7 +52,7 @@ static int put_snapshot(struct raft_io *inner, unsigned trailing, struct raft_io
     io->on_put = on_put;
     io->snapshot = *snapshot;
     io->trailing = trailing;
-    io->on_state_wanted(io->arg);
+    io->on_state_needed(io->arg);
     return 0;
 }
 
@@ -66,13 +66,13 @@ static void end_put(struct raft_io_snapshot_put *file_put, int status)
     io->on_put(put, status);
 }
 
-enum kl_status kl_raft_io_give_state(struct kl_raft_io *io, struct raft_buffer state,
-                                     struct kl_error *error)
+enum kl_status kl_raft_io_provide_state(struct kl_raft_io *io, struct raft_buffer state,
+                                        struct kl_error *error)
 {
     io->state = state;
     io->snapshot.bufs = &io->state;
     io->snapshot.n_bufs = 1;
-    const int result = io->files.snapshot_put(&io->guarded.io, io->trailing, &io->file_put,
+    const int result = io->files.snapshot_put(&io->workarounds.io, io->trailing, &io->file_put,
                                               &io->snapshot, end_put);
     if (result == 0) {
         return KL_OK;
@@ -97,7 +97,7 @@ static void close_io(struct raft_io *inner, raft_io_close_cb on_closed)
 enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path, struct kl_loop *loop,
                                struct kl_error *error)
 {
-    struct raft_io *inner = &io->guarded.io;
+    struct raft_io *inner = &io->workarounds.io;
     const enum kl_status status =
         kl_raft_dir_attach(path, kl_loop_uv(loop), &io->transport, inner, error);
     if (status != KL_OK) {
@@ -109,14 +109,14 @@ enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path, struct k
     inner->truncate = truncate_log;
     inner->snapshot_put = put_snapshot;
     inner->close = close_io;
-    kl_guards_install(&io->guarded, path);
+    kl_workarounds_install(&io->workarounds, path);
     return KL_OK;
 }
 
 void kl_raft_io_fini(struct kl_raft_io *io)
 {
-    if (io->guarded.io.impl) {
-        raft_uv_close(&io->guarded.io);
+    if (io->workarounds.io.impl) {
+        raft_uv_close(&io->workarounds.io);
     }
     KL_VEC_FINI(&io->sent);
 }

@@ -10,10 +10,10 @@ struct kl_raft_io {
     /* Set before kl_raft_io_open. */
     void (*send)(struct kl_raft_io *io, const struct raft_message *message);
     void (*before_truncation)(struct kl_raft_io *io); /* libraft is about to remove entries. */
-    void (*on_state_wanted)(void *arg);               /* libraft is taking a snapshot. */
+    void (*on_state_needed)(void *arg);               /* libraft is taking a snapshot. */
     void *arg;
 
-    struct kl_guarded_io guarded;
+    struct kl_workarounds workarounds;
 
     /* Private. */
     struct raft_uv_transport transport;
@@ -34,9 +34,9 @@ struct kl_raft_io {
 KL_MUST_USE enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path,
                                            struct kl_loop *loop, struct kl_error *error);
 
-/* Answers on_state_wanted. Consumes state. */
-KL_MUST_USE enum kl_status kl_raft_io_give_state(struct kl_raft_io *io, struct raft_buffer state,
-                                                 struct kl_error *error);
+/* Answers on_state_needed. Consumes state. */
+KL_MUST_USE enum kl_status kl_raft_io_provide_state(struct kl_raft_io *io, struct raft_buffer state,
+                                                    struct kl_error *error);
 
 /* After libraft has closed it. Harmless if it was never opened. Threads: any. */
 void kl_raft_io_fini(struct kl_raft_io *io);

@@ -22,28 +22,31 @@ static unsigned count_voters(const struct raft_configuration *configuration)
     return count;
 }
 
-static struct kl_roster_step step_for(const struct raft_configuration *configuration, int64_t id)
+static struct kl_membership_change step_for(const struct raft_configuration *configuration,
+                                            int64_t id)
 {
     const struct raft_server *server = server_of(configuration, kl_raft_id_node(id));
     if (!server) {
-        return (struct kl_roster_step){ KL_ROSTER_ADD, id };
+        return (struct kl_membership_change){ KL_MEMBERSHIP_ADD, id };
     }
     const bool is_voter = server->role == RAFT_VOTER;
     if ((int64_t)server->id == id) {
-        return (struct kl_roster_step){ is_voter ? KL_ROSTER_KEEP : KL_ROSTER_PROMOTE, id };
+        return (struct kl_membership_change){ is_voter ? KL_MEMBERSHIP_KEEP : KL_MEMBERSHIP_PROMOTE,
+                                              id };
     }
     const bool may_remove = !is_voter || count_voters(configuration) > 2;
-    return (struct kl_roster_step){ may_remove ? KL_ROSTER_REMOVE : KL_ROSTER_KEEP,
-                                    (int64_t)server->id };
+    return (struct kl_membership_change){ may_remove ? KL_MEMBERSHIP_REMOVE : KL_MEMBERSHIP_KEEP,
+                                          (int64_t)server->id };
 }
 
 /* The steps are numbered so that one node is seen through before another's turn begins. */
-struct kl_roster_step kl_roster_next(const struct raft_configuration *configuration,
-                                     const int64_t *present, size_t present_count)
+struct kl_membership_change
+kl_membership_change_next(const struct raft_configuration *configuration, const int64_t *alive,
+                          size_t alive_count)
 {
-    struct kl_roster_step next = { KL_ROSTER_KEEP, 0 };
-    for (size_t i = 0; i < present_count; i++) {
-        const struct kl_roster_step step = step_for(configuration, present[i]);
+    struct kl_membership_change next = { KL_MEMBERSHIP_KEEP, 0 };
+    for (size_t i = 0; i < alive_count; i++) {
+        const struct kl_membership_change step = step_for(configuration, alive[i]);
         if (step.action > next.action) {
             next = step;
         }

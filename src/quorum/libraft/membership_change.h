@@ -8,19 +8,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum kl_roster_action {
-    KL_ROSTER_KEEP,
-    KL_ROSTER_REMOVE,
-    KL_ROSTER_ADD,
-    KL_ROSTER_PROMOTE,
+enum kl_membership_change_action {
+    KL_MEMBERSHIP_KEEP,
+    KL_MEMBERSHIP_REMOVE,
+    KL_MEMBERSHIP_ADD,
+    KL_MEMBERSHIP_PROMOTE,
 };
 
-struct kl_roster_step {
-    enum kl_roster_action action;
+struct kl_membership_change {
+    enum kl_membership_change_action action;
     int64_t raft_id;
 };
 
 /* present holds the raft ids of the other nodes that were heard from lately. No step removes the
  * leader, or leaves fewer than two voters: libraft is not safe with one. */
-struct kl_roster_step kl_roster_next(const struct raft_configuration *configuration,
-                                     const int64_t *present, size_t present_count);
+struct kl_membership_change
+kl_membership_change_next(const struct raft_configuration *configuration, const int64_t *alive,
+                          size_t alive_count);

@@ -69,15 +69,15 @@ static void set_common(struct kl_quorum_message_request *request, unsigned char 
     request->log_term = (int64_t)log_term;
 }
 
-void kl_wire_encode(const struct raft_message *message, struct kl_arena *arena,
-                    struct kl_quorum_message_request *request)
+void kl_raft_message_encode(const struct raft_message *message, struct kl_arena *arena,
+                            struct kl_quorum_message_request *request)
 {
     const struct raft_append_entries *append = &message->append_entries;
     const struct raft_append_entries_result *appended = &message->append_entries_result;
-    const struct raft_request_vote *ballot = &message->request_vote;
+    const struct raft_request_vote *vote_request = &message->request_vote;
     const struct raft_request_vote_result *vote = &message->request_vote_result;
     const struct raft_install_snapshot *install = &message->install_snapshot;
-    const struct raft_timeout_now *nudge = &message->timeout_now;
+    const struct raft_timeout_now *timeout_now = &message->timeout_now;
 
     request->to_raft_id = (int64_t)message->server_id;
     request->type = (int8_t)message->type;
@@ -95,10 +95,10 @@ void kl_wire_encode(const struct raft_message *message, struct kl_arena *arena,
         request->capacity = appended->capacity;
         break;
     case RAFT_REQUEST_VOTE:
-        set_common(request, ballot->version, ballot->term, ballot->last_log_index,
-                   ballot->last_log_term);
-        request->is_pre_vote = ballot->pre_vote;
-        request->disrupts_leader = ballot->disrupt_leader;
+        set_common(request, vote_request->version, vote_request->term, vote_request->last_log_index,
+                   vote_request->last_log_term);
+        request->is_pre_vote = vote_request->pre_vote;
+        request->disrupts_leader = vote_request->disrupt_leader;
         break;
     case RAFT_REQUEST_VOTE_RESULT:
         set_common(request, vote->version, vote->term, 0, 0);
@@ -115,8 +115,8 @@ void kl_wire_encode(const struct raft_message *message, struct kl_arena *arena,
         request->snapshot = (struct kl_bytes){ install->data.base, install->data.len };
         break;
     case RAFT_TIMEOUT_NOW:
-        set_common(request, nudge->version, nudge->term, nudge->last_log_index,
-                   nudge->last_log_term);
+        set_common(request, timeout_now->version, timeout_now->term, timeout_now->last_log_index,
+                   timeout_now->last_log_term);
         break;
     }
 }
@@ -206,7 +206,7 @@ static bool decode_entries(const struct kl_quorum_message_request *request,
     return true;
 }
 
-static bool has_sound_numbers(const struct kl_quorum_message_request *request)
+static bool has_valid_numbers(const struct kl_quorum_message_request *request)
 {
     /* A term must fit in an epoch. */
     return kl_raft_id_is_valid(request->from_raft_id) && request->term >= 0 &&
@@ -215,9 +215,10 @@ static bool has_sound_numbers(const struct kl_quorum_message_request *request)
            request->current_term < INT32_MAX / 2 && request->recipient_term < INT32_MAX / 2;
 }
 
-bool kl_wire_decode(const struct kl_quorum_message_request *request, struct raft_message *message)
+bool kl_raft_message_decode(const struct kl_quorum_message_request *request,
+                            struct raft_message *message)
 {
-    if (!has_sound_numbers(request)) {
+    if (!has_valid_numbers(request)) {
         return false;
     }
     const unsigned char version = (unsigned char)request->version;
@@ -231,7 +232,7 @@ bool kl_wire_decode(const struct kl_quorum_message_request *request, struct raft
         .server_id = (raft_id)request->from_raft_id,
     };
     switch (request->type) {
-    case KL_WIRE_HELLO:
+    case KL_RAFT_HELLO:
         return true;
     case RAFT_APPEND_ENTRIES:
         message->append_entries =

@@ -8,7 +8,7 @@
 
 #define MAX_OUTSTANDING 256
 #define RECONNECT_PAUSE_MS 20
-#define COMPLAINT_INTERVAL_MS 60000
+#define WARNING_INTERVAL_MS 60000
 
 /* A message gets one more millisecond for each of these. */
 #define SLOWEST_BYTES_PER_MS 1000
@@ -23,8 +23,8 @@ static struct kl_peer_voter *find(struct kl_peers *peers, int32_t node_id)
     return NULL;
 }
 
-static void note_responder(struct kl_peer_voter *peer,
-                           const struct kl_quorum_message_response *response)
+static void record_responder(struct kl_peer_voter *peer,
+                             const struct kl_quorum_message_response *response)
 {
     struct kl_incarnations *incarnations = &peer->peers->quorum->incarnations;
     kl_incarnations_set_current(incarnations, peer->node_id, response->incarnation_id);
@@ -55,8 +55,8 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
     const bool is_answered = reply->outcome == KL_REPLY_OK;
     if (is_answered && (response->error_code == KL_WIRE_NONE ||
                         response->error_code == KL_WIRE_BROKER_NOT_AVAILABLE)) {
-        peer->quiet_until_ms = 0;
-        note_responder(peer, response);
+        peer->next_warning_ms = 0;
+        record_responder(peer, response);
         return;
     }
     if (is_answered && response->error_code == KL_WIRE_DUPLICATE_VOTER) {
@@ -68,8 +68,8 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
     if (reply->outcome == KL_REPLY_REFUSED || reply->outcome == KL_REPLY_DISCONNECTED) {
         peer->raft_id = 0;
     }
-    if (now_ms >= peer->quiet_until_ms) {
-        peer->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
+    if (now_ms >= peer->next_warning_ms) {
+        peer->next_warning_ms = now_ms + WARNING_INTERVAL_MS;
         KL_WARN(QUORUM, "voter %d %s: %s", peer->node_id,
                 is_answered ? "refuses this node" : "is out of reach",
                 is_answered ? kl_wire_error_name(response->error_code) : reply->cause);
@@ -88,12 +88,12 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
         kl_client_outstanding(peer->client) >= MAX_OUTSTANDING) {
         return;
     }
-    request->quorum_id = peers->membership->charter.quorum_id;
+    request->quorum_id = peers->membership->bootstrap_config.quorum_id;
     request->from_raft_id = peers->membership->raft_id;
     request->to_node_id = node_id;
     request->incarnation_id = peers->quorum->incarnations.own;
     request->directory_id = peers->quorum->directory_id;
-    request->end_offset = kl_log_offsets(peers->quorum->ledger.log).high_watermark;
+    request->end_offset = kl_log_offsets(peers->quorum->metadata_log.log).high_watermark;
 
     struct kl_buf body = { 0 };
     kl_encode_buf(&body, &kl_quorum_message_schema.request, 0, request);
@@ -124,11 +124,11 @@ bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid inc
     return true;
 }
 
-bool kl_peers_have(struct kl_peers *peers, int64_t raft_id)
+bool kl_peers_is_alive(struct kl_peers *peers, int64_t raft_id)
 {
     const struct kl_peer_voter *peer = find(peers, kl_raft_id_node(raft_id));
     return peer && raft_id != 0 && peer->raft_id == raft_id &&
-           kl_loop_now_ms(peers->loop) - peer->heard_at_ms < peers->silence_ms;
+           kl_loop_now_ms(peers->loop) - peer->heard_at_ms < peers->liveness_timeout_ms;
 }
 
 bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id)
@@ -137,20 +137,21 @@ bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id)
     return peer && peer->raft_id == 0;
 }
 
-void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id)
+void kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id)
 {
     struct kl_peer_voter *peer = find(peers, kl_raft_id_node(raft_id));
-    if (peer && (peer->raft_id == raft_id || !kl_peers_have(peers, peer->raft_id))) {
+    if (peer && (peer->raft_id == raft_id || !kl_peers_is_alive(peers, peer->raft_id))) {
         peer->raft_id = raft_id;
         peer->heard_at_ms = kl_loop_now_ms(peers->loop);
     }
 }
 
 void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
-                   const struct kl_membership *membership, struct kl_loop *loop, int64_t silence_ms)
+                   const struct kl_membership *membership, struct kl_loop *loop,
+                   int64_t liveness_timeout_ms)
 {
     *peers = (struct kl_peers){
-        .silence_ms = silence_ms,
+        .liveness_timeout_ms = liveness_timeout_ms,
         .duplicate_reported_by = -1,
         .quorum = quorum,
         .membership = membership,

@@ -16,7 +16,7 @@ struct kl_peer_voter {
     struct kl_peers *peers;
     struct kl_client *client;
     int64_t paused_until_ms;
-    int64_t quiet_until_ms;
+    int64_t next_warning_ms;
 
     /* Requests complete in order. The response to request number verify_from, or to a later one,
      * shows whether unverified_id is the process at this voter's address. */
@@ -30,7 +30,7 @@ struct kl_peer_voter {
 struct kl_peers {
     struct kl_peer_voter items[KL_MAX_VOTERS];
     size_t count;
-    int64_t silence_ms; /* After which a peer counts as gone. */
+    int64_t liveness_timeout_ms; /* After which a peer counts as gone. */
 
     /* A voter that has found another process at this node's address, or -1. */
     int32_t duplicate_reported_by;
@@ -44,7 +44,7 @@ struct kl_peers {
 
 void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
                    const struct kl_membership *membership, struct kl_loop *loop,
-                   int64_t silence_ms);
+                   int64_t liveness_timeout_ms);
 
 /* peers must last until the loop next sleeps. */
 void kl_peers_close(struct kl_peers *peers);
@@ -59,10 +59,10 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
 bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid incarnation_id);
 
 /* A node is taken to have a new raft id only once its old one has fallen silent. */
-void kl_peers_note_heard(struct kl_peers *peers, int64_t raft_id);
+void kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id);
 
 /* Whether a peer has spoken under that id lately. */
-bool kl_peers_have(struct kl_peers *peers, int64_t raft_id);
+bool kl_peers_is_alive(struct kl_peers *peers, int64_t raft_id);
 
 /* Whether a connection to that node was lost or refused, and it has not spoken since. */
 bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id);

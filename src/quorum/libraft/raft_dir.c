@@ -9,13 +9,13 @@
 
 #define MAX_FILE_BYTES (4 * KL_KIB)
 
-void kl_charter_format(const struct kl_charter *charter, struct kl_buf *out)
+void kl_bootstrap_config_format(const struct kl_bootstrap_config *bootstrap_config,
+                                struct kl_buf *out)
 {
-    kl_buf_printf(out,
-                  "quorum.id=%s\nepoch.base=%d\nfounders=", kl_uuid_format(charter->quorum_id).text,
-                  charter->epoch_base);
-    for (size_t i = 0; i < charter->founder_count; i++) {
-        kl_buf_printf(out, "%s%" PRId64, i > 0 ? "," : "", charter->founders[i]);
+    kl_buf_printf(out, "quorum.id=%s\nepoch.base=%d\nfounders=",
+                  kl_uuid_format(bootstrap_config->quorum_id).text, bootstrap_config->epoch_base);
+    for (size_t i = 0; i < bootstrap_config->initial_voter_count; i++) {
+        kl_buf_printf(out, "%s%" PRId64, i > 0 ? "," : "", bootstrap_config->initial_voters[i]);
     }
     kl_buf_printf(out, "\n");
 }
@@ -26,35 +26,37 @@ static struct kl_str value_of(struct kl_properties properties, const char *key)
     return property ? property->value : KL_STR("");
 }
 
-static bool parse_founders(struct kl_str list, struct kl_charter *charter)
+static bool parse_initial_voters(struct kl_str list, struct kl_bootstrap_config *bootstrap_config)
 {
     struct kl_str item;
     while (kl_str_split(&list, ',', &item)) {
         int64_t raft_id = 0;
-        if (charter->founder_count == KL_MAX_VOTERS || !kl_str_to_i64(item, &raft_id) ||
-            !kl_raft_id_is_valid(raft_id)) {
+        if (bootstrap_config->initial_voter_count == KL_MAX_VOTERS ||
+            !kl_str_to_i64(item, &raft_id) || !kl_raft_id_is_valid(raft_id)) {
             return false;
         }
-        charter->founders[charter->founder_count++] = raft_id;
+        bootstrap_config->initial_voters[bootstrap_config->initial_voter_count++] = raft_id;
     }
-    return charter->founder_count >= 3;
+    return bootstrap_config->initial_voter_count >= 3;
 }
 
-enum kl_status kl_charter_parse(struct kl_bytes text, struct kl_charter *charter,
-                                struct kl_error *error)
+enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
+                                         struct kl_bootstrap_config *bootstrap_config,
+                                         struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_properties properties;
     int64_t epoch_base = 0;
-    *charter = (struct kl_charter){ 0 };
-    const bool is_sound = kl_properties_parse(text, &arena, &properties, NULL) == KL_OK &&
-                          kl_uuid_parse(value_of(properties, "quorum.id"), &charter->quorum_id) &&
-                          kl_str_to_i64(value_of(properties, "epoch.base"), &epoch_base) &&
-                          epoch_base >= 0 && epoch_base < INT32_MAX &&
-                          parse_founders(value_of(properties, "founders"), charter);
+    *bootstrap_config = (struct kl_bootstrap_config){ 0 };
+    const bool is_valid =
+        kl_properties_parse(text, &arena, &properties, NULL) == KL_OK &&
+        kl_uuid_parse(value_of(properties, "quorum.id"), &bootstrap_config->quorum_id) &&
+        kl_str_to_i64(value_of(properties, "epoch.base"), &epoch_base) && epoch_base >= 0 &&
+        epoch_base < INT32_MAX &&
+        parse_initial_voters(value_of(properties, "founders"), bootstrap_config);
     kl_arena_fini(&arena);
-    charter->epoch_base = (int32_t)epoch_base;
-    return is_sound ? KL_OK : kl_fail(error, KL_CORRUPT, "the quorum's charter is malformed");
+    bootstrap_config->epoch_base = (int32_t)epoch_base;
+    return is_valid ? KL_OK : kl_fail(error, KL_CORRUPT, "the quorum's charter is malformed");
 }
 
 static enum kl_status read_file(const char *dir, const char *name, struct kl_buf *out,
@@ -107,7 +109,8 @@ static enum kl_status read_member(const char *path, int32_t node_id,
         status = read_file(path, "charter", &text, error);
     }
     if (status == KL_OK) {
-        status = kl_charter_parse(kl_buf_bytes(&text), &membership->charter, error);
+        status =
+            kl_bootstrap_config_parse(kl_buf_bytes(&text), &membership->bootstrap_config, error);
     }
     if (status != KL_OK) {
         kl_error_prefix(error, "%s is damaged; remove it, and this voter joins the others anew",
@@ -118,30 +121,30 @@ static enum kl_status read_member(const char *path, int32_t node_id,
 }
 
 /* Leaves the draft with nothing but an id. Founders may have been told that one already. */
-static enum kl_status open_draft(const char *draft, int32_t node_id, int64_t *raft_id,
-                                 struct kl_error *error)
+static enum kl_status open_staging_dir(const char *staging, int32_t node_id, int64_t *raft_id,
+                                       struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
-    enum kl_status status = kl_dir_create(draft, error);
+    enum kl_status status = kl_dir_create(staging, error);
     if (status == KL_OK) {
-        status = kl_dir_list(draft, &arena, &listing, error);
+        status = kl_dir_list(staging, &arena, &listing, error);
     }
     for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
         if (strcmp(listing.items[i].name, "id") != 0) {
             status = kl_path_remove(
-                kl_arena_format(&arena, "%s/%s", draft, listing.items[i].name).data, error);
+                kl_arena_format(&arena, "%s/%s", staging, listing.items[i].name).data, error);
         }
     }
     kl_arena_fini(&arena);
-    if (status != KL_OK || read_id(draft, node_id, raft_id, NULL) == KL_OK) {
+    if (status != KL_OK || read_id(staging, node_id, raft_id, NULL) == KL_OK) {
         return status;
     }
     *raft_id = kl_raft_id_new(node_id);
     struct kl_buf text = { 0 };
     kl_buf_printf(&text, "%" PRId64 "\n", *raft_id);
-    status = write_file(draft, "id", &text, error);
-    return status == KL_OK ? sync_parent(draft, error) : status;
+    status = write_file(staging, "id", &text, error);
+    return status == KL_OK ? sync_parent(staging, error) : status;
 }
 
 enum kl_status kl_raft_dir_open(const char *path, int32_t node_id, struct kl_membership *membership,
@@ -154,9 +157,9 @@ enum kl_status kl_raft_dir_open(const char *path, int32_t node_id, struct kl_mem
     if (membership->is_member) {
         return read_member(path, node_id, membership, error);
     }
-    char *draft = kl_format("%s.new", path);
-    const enum kl_status status = open_draft(draft, node_id, &membership->raft_id, error);
-    free(draft);
+    char *staging = kl_format("%s.new", path);
+    const enum kl_status status = open_staging_dir(staging, node_id, &membership->raft_id, error);
+    free(staging);
     return status;
 }
 
@@ -254,13 +257,13 @@ enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
     return KL_OK;
 }
 
-static int bootstrap(struct raft_io *io, const struct kl_charter *charter)
+static int bootstrap(struct raft_io *io, const struct kl_bootstrap_config *bootstrap_config)
 {
     struct raft_configuration voters;
     raft_configuration_init(&voters);
     int result = 0;
-    for (size_t i = 0; result == 0 && i < charter->founder_count; i++) {
-        const int64_t id = charter->founders[i];
+    for (size_t i = 0; result == 0 && i < bootstrap_config->initial_voter_count; i++) {
+        const int64_t id = bootstrap_config->initial_voters[i];
         result =
             raft_configuration_add(&voters, (raft_id)id, kl_raft_address_of(id).text, RAFT_VOTER);
     }
@@ -271,26 +274,27 @@ static int bootstrap(struct raft_io *io, const struct kl_charter *charter)
     return result;
 }
 
-static enum kl_status write_first_entry(const char *draft, int64_t own_id,
-                                        const struct kl_charter *charter, struct kl_error *error)
+static enum kl_status write_first_entry(const char *staging, int64_t own_id,
+                                        const struct kl_bootstrap_config *bootstrap_config,
+                                        struct kl_error *error)
 {
     struct uv_loop_s loop;
     const int loop_result = uv_loop_init(&loop);
     if (loop_result != 0) {
-        return kl_fail_errno(error, -loop_result, "cannot set up %s", draft);
+        return kl_fail_errno(error, -loop_result, "cannot set up %s", staging);
     }
     struct raft_uv_transport transport;
     struct raft_io io;
-    enum kl_status status = kl_raft_dir_attach(draft, &loop, &transport, &io, error);
+    enum kl_status status = kl_raft_dir_attach(staging, &loop, &transport, &io, error);
     if (status == KL_OK) {
         int result = io.init(&io, (raft_id)own_id, kl_raft_address_of(own_id).text);
         if (result == 0) {
-            result = bootstrap(&io, charter);
+            result = bootstrap(&io, bootstrap_config);
             io.close(&io, NULL);
             uv_run(&loop, UV_RUN_DEFAULT);
         }
         if (result != 0) {
-            status = kl_fail(error, KL_IO, "libraft cannot set up %s: %s", draft,
+            status = kl_fail(error, KL_IO, "libraft cannot set up %s: %s", staging,
                              io.errmsg[0] ? io.errmsg : raft_strerror(result));
         }
         raft_uv_close(&io);
@@ -300,23 +304,24 @@ static enum kl_status write_first_entry(const char *draft, int64_t own_id,
 }
 
 enum kl_status kl_raft_dir_create(const char *path, int64_t raft_id,
-                                  const struct kl_charter *charter, struct kl_error *error)
+                                  const struct kl_bootstrap_config *bootstrap_config,
+                                  struct kl_error *error)
 {
-    char *draft = kl_format("%s.new", path);
+    char *staging = kl_format("%s.new", path);
     enum kl_status status = KL_OK;
-    for (size_t i = 0; status == KL_OK && i < charter->founder_count; i++) {
-        if (charter->founders[i] == raft_id) {
-            status = write_first_entry(draft, raft_id, charter, error);
+    for (size_t i = 0; status == KL_OK && i < bootstrap_config->initial_voter_count; i++) {
+        if (bootstrap_config->initial_voters[i] == raft_id) {
+            status = write_first_entry(staging, raft_id, bootstrap_config, error);
         }
     }
     if (status == KL_OK) {
         struct kl_buf text = { 0 };
-        kl_charter_format(charter, &text);
-        status = write_file(draft, "charter", &text, error);
+        kl_bootstrap_config_format(bootstrap_config, &text);
+        status = write_file(staging, "charter", &text, error);
     }
     if (status == KL_OK) {
-        status = kl_path_rename(draft, path, error);
+        status = kl_path_rename(staging, path, error);
     }
-    free(draft);
+    free(staging);
     return status == KL_OK ? sync_parent(path, error) : status;
 }

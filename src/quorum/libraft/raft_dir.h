@@ -14,21 +14,23 @@
 #define KL_MAX_VOTERS 9
 
 /* What the voters agreed on when they founded the quorum. It never changes. */
-struct kl_charter {
+struct kl_bootstrap_config {
     struct kl_uuid quorum_id; /* Tells apart two foundings of one cluster. */
     int32_t epoch_base;       /* An epoch is this plus libraft's term. */
-    int64_t founders[KL_MAX_VOTERS];
-    size_t founder_count;
+    int64_t initial_voters[KL_MAX_VOTERS];
+    size_t initial_voter_count;
 };
 
-void kl_charter_format(const struct kl_charter *charter, struct kl_buf *out);
-KL_MUST_USE enum kl_status kl_charter_parse(struct kl_bytes text, struct kl_charter *charter,
-                                            struct kl_error *error);
+void kl_bootstrap_config_format(const struct kl_bootstrap_config *bootstrap_config,
+                                struct kl_buf *out);
+KL_MUST_USE enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
+                                                     struct kl_bootstrap_config *bootstrap_config,
+                                                     struct kl_error *error);
 
 struct kl_membership {
     int64_t raft_id;
     bool is_member;
-    struct kl_charter charter; /* Of a member. */
+    struct kl_bootstrap_config bootstrap_config; /* Of a member. */
 };
 
 /* Reads the directory at path. If there is none, the voter gets a raft id, which it keeps through
@@ -40,7 +42,7 @@ KL_MUST_USE enum kl_status kl_raft_dir_open(const char *path, int32_t node_id,
 /* Makes the voter a member. A founder's log begins with all the founders as voters; any other's
  * is empty until the leader admits it. */
 KL_MUST_USE enum kl_status kl_raft_dir_create(const char *path, int64_t raft_id,
-                                              const struct kl_charter *charter,
+                                              const struct kl_bootstrap_config *bootstrap_config,
                                               struct kl_error *error);
 
 /* Durably removes libraft's entries, and leaves its snapshots, term and vote. */

@@ -6,31 +6,33 @@
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 
-static enum kl_status remember(struct kl_salvage *salvage, const char *path, struct kl_error *error)
+static enum kl_status copy_segment(struct kl_segment_recovery *recovery, const char *path,
+                                   struct kl_error *error)
 {
-    KL_VEC_PUSH(&salvage->segments, (struct kl_open_segment){ 0 });
-    struct kl_open_segment *segment = &salvage->segments.items[salvage->segments.count - 1];
+    KL_VEC_PUSH(&recovery->segments, (struct kl_open_segment){ 0 });
+    struct kl_open_segment *segment = &recovery->segments.items[recovery->segments.count - 1];
     const enum kl_status status = kl_file_open(&segment->file, path, KL_FILE_READ, error);
     return status == KL_OK ? kl_path_read(path, SIZE_MAX, &segment->contents, error) : status;
 }
 
-enum kl_status kl_salvage_begin(struct kl_salvage *salvage, const char *dir, struct kl_error *error)
+enum kl_status kl_segment_recovery_begin(struct kl_segment_recovery *recovery, const char *dir,
+                                         struct kl_error *error)
 {
-    *salvage = (struct kl_salvage){ 0 };
+    *recovery = (struct kl_segment_recovery){ 0 };
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing;
     enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
     KL_EACH(entry, listing) {
         if (status == KL_OK && kl_str_starts_with(kl_str_from(entry->name), KL_STR("open-"))) {
-            status =
-                remember(salvage, kl_arena_format(&arena, "%s/%s", dir, entry->name).data, error);
+            status = copy_segment(recovery, kl_arena_format(&arena, "%s/%s", dir, entry->name).data,
+                                  error);
         }
     }
     kl_arena_fini(&arena);
     return status;
 }
 
-static void keep_what_was_cut(const struct kl_open_segment *segment, const char *dir)
+static void save_truncated_bytes(const struct kl_open_segment *segment, const char *dir)
 {
     const struct kl_bytes all = kl_buf_bytes(&segment->contents);
     int64_t size;
@@ -56,16 +58,16 @@ static void keep_what_was_cut(const struct kl_open_segment *segment, const char 
     free(path);
 }
 
-void kl_salvage_end(struct kl_salvage *salvage, const char *dir)
+void kl_segment_recovery_end(struct kl_segment_recovery *recovery, const char *dir)
 {
-    KL_EACH(segment, salvage->segments) {
+    KL_EACH(segment, recovery->segments) {
         if (dir) {
-            keep_what_was_cut(segment, dir);
+            save_truncated_bytes(segment, dir);
         }
         kl_file_close(&segment->file);
         kl_buf_fini(&segment->contents);
     }
-    KL_VEC_FINI(&salvage->segments);
+    KL_VEC_FINI(&recovery->segments);
 }
 
 /* A closed segment is named "<first index>-<last index>". */
@@ -94,7 +96,8 @@ static int64_t snapshot_index_of(const char *name)
 
 /* Open segments follow all closed ones, and libraft closes each one that it has loaded, so every
  * open segment is set aside. The newest goes first and durably, so that a crash leaves no gap. */
-enum kl_status kl_salvage_segments_from(const char *dir, struct kl_str name, struct kl_error *error)
+enum kl_status kl_raft_segments_set_aside_from(const char *dir, struct kl_str name,
+                                               struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
@@ -124,7 +127,7 @@ enum kl_status kl_salvage_segments_from(const char *dir, struct kl_str name, str
     return status;
 }
 
-enum kl_status kl_salvage_segments_after_gap(const char *dir, struct kl_error *error)
+enum kl_status kl_raft_segments_set_aside_after_gap(const char *dir, struct kl_error *error)
 {
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
@@ -140,7 +143,7 @@ enum kl_status kl_salvage_segments_after_gap(const char *dir, struct kl_error *e
             continue;
         }
         if (first_index - 1 > covered_index) {
-            status = kl_salvage_segments_from(dir, kl_str_from(entry->name), error);
+            status = kl_raft_segments_set_aside_from(dir, kl_str_from(entry->name), error);
             break;
         }
         covered_index = KL_MAX(covered_index, last_index);

@@ -13,21 +13,22 @@ struct kl_open_segment {
     struct kl_buf contents;
 };
 
-struct kl_salvage {
+struct kl_segment_recovery {
     KL_VEC(struct kl_open_segment) segments;
 };
 
-/* Before the load. A salvage needs kl_salvage_end even after a failure. */
-KL_MUST_USE enum kl_status kl_salvage_begin(struct kl_salvage *salvage, const char *dir,
-                                            struct kl_error *error);
+/* Before the load. A salvage needs kl_segment_recovery_end even after a failure. */
+KL_MUST_USE enum kl_status kl_segment_recovery_begin(struct kl_segment_recovery *recovery,
+                                                     const char *dir, struct kl_error *error);
 
 /* dir is NULL if libraft did not load. */
-void kl_salvage_end(struct kl_salvage *salvage, const char *dir);
+void kl_segment_recovery_end(struct kl_segment_recovery *recovery, const char *dir);
 
 /* Renames the named segment and all later ones to *.damaged. */
-KL_MUST_USE enum kl_status kl_salvage_segments_from(const char *dir, struct kl_str name,
-                                                    struct kl_error *error);
+KL_MUST_USE enum kl_status kl_raft_segments_set_aside_from(const char *dir, struct kl_str name,
+                                                           struct kl_error *error);
 
 /* Does the same from the first segment that does not continue the log or the newest snapshot.
  * libraft truncates by removing the oldest segment first, so a crash can leave such a gap. */
-KL_MUST_USE enum kl_status kl_salvage_segments_after_gap(const char *dir, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_raft_segments_set_aside_after_gap(const char *dir,
+                                                                struct kl_error *error);

@@ -6,22 +6,23 @@
 #include "internal.h"
 
 /* Embedded in whoever wants it. */
-struct kl_state_order {
+struct kl_state_export_request {
     /* Runs exactly once, never inside kl_state_export, and takes over state, which is empty if
      * the ledger has stopped. */
-    void (*on_exported)(struct kl_state_order *order, struct kl_buf *state);
+    void (*on_exported)(struct kl_state_export_request *request, struct kl_buf *state);
 
     /* Private. */
     struct kl_quorum *quorum;
-    struct kl_capture_order capture_order;
+    struct kl_capture_request capture_request;
     struct kl_capture capture;
     struct kl_job job;
     struct kl_buf state;
 };
 
 /* The state after all that the ledger has been given so far. The quorum must not be stopping. */
-void kl_state_export(struct kl_quorum *quorum, struct kl_state_order *order);
+void kl_state_export(struct kl_quorum *quorum, struct kl_state_export_request *request);
 
 /* Gives the ledger a state, which it passes over if it is further on, unless is_forced. False if
  * the bytes are not a state. */
-KL_MUST_USE bool kl_state_import(struct kl_ledger *ledger, struct kl_bytes state, bool is_forced);
+KL_MUST_USE bool kl_state_import(struct kl_metadata_log *metadata_log, struct kl_bytes state,
+                                 bool is_forced);

@@ -75,7 +75,7 @@ void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery)
 {
     struct kl_stored_progress *progress = &recovery->progress;
     const int64_t last_index = (int64_t)recovery->raft->last_stored;
-    if (kl_guards_failure(recovery->guarded)) {
+    if (kl_workarounds_failure(recovery->workarounds)) {
         return; /* libraft's memory is ahead of its files. */
     }
     raise_to(recovery, &progress->highest_committed_index, stored_committed_index(recovery));
@@ -118,7 +118,7 @@ static const char *find_local_cause(const struct kl_voter_recovery *recovery,
     if (file_state == KL_PROGRESS_FILE_DAMAGED) {
         return "its progress file is damaged";
     }
-    if (recovery->guarded->has_dropped_damaged_segment ||
+    if (recovery->workarounds->has_dropped_damaged_segment ||
         recovery->initial_last_index < recovery->progress.last_index) {
         return "it has lost entries that it had stored";
     }
@@ -129,12 +129,12 @@ static const char *find_local_cause(const struct kl_voter_recovery *recovery,
 }
 
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
-                            struct kl_guarded_io *guarded, const int32_t *peer_ids,
+                            struct kl_workarounds *workarounds, const int32_t *peer_ids,
                             size_t peer_count)
 {
     *recovery = (struct kl_voter_recovery){
         .raft = raft,
-        .guarded = guarded,
+        .workarounds = workarounds,
         .peer_count = peer_count,
         .initial_term = (int64_t)raft_current_term(raft),
         .initial_last_index = (int64_t)raft_last_index(raft),
@@ -144,7 +144,7 @@ void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raf
         recovery->peers[i].node_id = peer_ids[i];
     }
     const char *cause = find_local_cause(
-        recovery, kl_progress_file_open(&recovery->file, guarded->path, &recovery->progress));
+        recovery, kl_progress_file_open(&recovery->file, workarounds->path, &recovery->progress));
     if (cause) {
         begin(recovery, cause);
     } else {
@@ -211,7 +211,7 @@ void kl_voter_recovery_add_report(struct kl_voter_recovery *recovery, int32_t no
     }
 }
 
-static void remember(struct kl_voter_recovery *recovery, const struct kl_voter_report *report)
+static void store_report(struct kl_voter_recovery *recovery, const struct kl_voter_report *report)
 {
     struct kl_stored_peer *stored = find_stored_peer(recovery, kl_raft_id_node(report->raft_id));
     raise_to(recovery, &recovery->progress.highest_committed_index,
@@ -249,7 +249,7 @@ static void raise_term(struct kl_voter_recovery *recovery, int64_t term, int64_t
                           .candidate_id = (raft_id)from_raft_id,
                           .disrupt_leader = true },
     };
-    kl_guards_receive(recovery->guarded, &message);
+    kl_workarounds_receive(recovery->workarounds, &message);
 }
 
 /* A committed entry is on a majority. That leaves at most half of the other voters without it,
@@ -305,7 +305,7 @@ void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
 {
     struct kl_voter_recovery_peer *peer = find_peer(recovery, kl_raft_id_node(report->raft_id));
     KL_ASSERT(peer != NULL);
-    remember(recovery, report);
+    store_report(recovery, report);
     if (recovery->state == KL_RECOVERY_NORMAL &&
         (peer->is_checked
              ? shows_loss(recovery, report, current_term(recovery), own_log_end(recovery).index)

@@ -59,7 +59,7 @@ struct kl_voter_recovery_peer {
 /* All fields are private. */
 struct kl_voter_recovery {
     struct raft *raft;
-    struct kl_guarded_io *guarded;
+    struct kl_workarounds *workarounds;
     enum kl_voter_recovery_state state;
     uint64_t ticks_in_state;
     struct kl_voter_recovery_peer peers[KL_MAX_VOTERS];
@@ -85,7 +85,7 @@ struct kl_voter_recovery {
 /* libraft has started on guarded, and has been given no message. Retains both. peer_ids are the
  * node ids of the other voters. */
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
-                            struct kl_guarded_io *guarded, const int32_t *peer_ids,
+                            struct kl_workarounds *workarounds, const int32_t *peer_ids,
                             size_t peer_count);
 
 /* Harmless on a zeroed one. */

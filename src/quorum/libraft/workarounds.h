@@ -11,7 +11,7 @@
 #include "klamm/base/status.h"
 #include "libraft/raft_dir.h"
 
-struct kl_guarded_io {
+struct kl_workarounds {
     struct raft_io io;                /* What libraft is given. */
     bool has_dropped_damaged_segment; /* While it loaded. */
 
@@ -27,25 +27,25 @@ struct kl_guarded_io {
     struct raft_io_snapshot_put put;
     raft_index loaded_index; /* Of the snapshot that snapshot_get gave last. */
     raft_term loaded_term;
-    struct raft_request_vote ballot;   /* Our newest request for pre-votes. */
-    raft_id unanswered[KL_MAX_VOTERS]; /* Who has yet to answer it; 0 for a free place. */
+    struct raft_request_vote vote_request; /* Our newest request for pre-votes. */
+    raft_id unanswered[KL_MAX_VOTERS];     /* Who has yet to answer it; 0 for a free place. */
 };
 
 /* Wraps guarded->io, which is otherwise ready for raft_init. Retains path, its directory. */
-void kl_guards_install(struct kl_guarded_io *guarded, const char *path);
+void kl_workarounds_install(struct kl_workarounds *workarounds, const char *path);
 
 /* Gives a message to libraft, which must have started. Consumes what the message points to. */
-void kl_guards_receive(struct kl_guarded_io *guarded, struct raft_message *message);
+void kl_workarounds_receive(struct kl_workarounds *workarounds, struct raft_message *message);
 
 /* Why libraft's files no longer match its memory, or NULL. From then on it hears and says nothing,
  * and the node must stop. */
-const char *kl_guards_failure(struct kl_guarded_io *guarded);
+const char *kl_workarounds_failure(struct kl_workarounds *workarounds);
 
 /* Makes a follower or a candidate act as if its election timeout had just run out. */
-void kl_guards_stand_now(struct kl_guarded_io *guarded);
+void kl_workarounds_expire_election_timer(struct kl_workarounds *workarounds);
 
 /* Frees what a received message points to. */
 void kl_raft_message_fini(struct raft_message *message);
 
 /* If not, the state machine must refuse to make one. libraft asks again at its next step. */
-bool kl_guards_may_snapshot(const struct kl_guarded_io *guarded);
+bool kl_workarounds_may_snapshot(const struct kl_workarounds *workarounds);

@@ -21,7 +21,7 @@ static enum kl_status load_newest_snapshot(const char *dir, struct kl_dir_listin
     for (size_t i = listing.count; i-- > 0;) {
         struct kl_position id;
         struct kl_str suffix;
-        if (!kl_archive_parse_name(kl_str_from(listing.items[i].name), &id, &suffix) ||
+        if (!kl_snapshot_file_parse_name(kl_str_from(listing.items[i].name), &id, &suffix) ||
             !kl_str_is(suffix, ".checkpoint")) {
             continue;
         }

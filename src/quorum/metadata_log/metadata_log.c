@@ -15,272 +15,291 @@ KL_METRIC(write_seconds, "klamm_quorum_write_seconds", KL_HISTOGRAM, .buckets = 
           .per_unit = KL_FROM_NS,
           .help = "Time taken to apply and store one group of metadata batches.");
 
-enum step_kind {
-    STEP_APPEND,
-    STEP_INSTALL,
-    STEP_CAPTURE,
+enum operation_kind {
+    OPERATION_APPEND,
+    OPERATION_INSTALL,
+    OPERATION_CAPTURE,
 };
 
-struct step {
+struct operation {
     struct kl_list link;
-    enum step_kind kind;
+    enum operation_kind kind;
     bool is_done; /* A round that is tried again passes over it. */
     struct kl_bytes bytes;
     struct kl_position id;
-    struct kl_capture_order *order;
+    struct kl_capture_request *request;
     struct kl_capture capture;
 };
 
 /* The loader goes first, so that a record which cannot be applied never reaches the disk. When
  * the step is repeated, it skips the batch. */
-static enum kl_status append(struct kl_ledger *ledger, const struct step *step)
+static enum kl_status append(struct kl_metadata_log *metadata_log,
+                             const struct operation *operation)
 {
-    struct kl_bytes rest = step->bytes;
-    const enum kl_status status = kl_loader_apply(ledger->loader, &rest, INT64_MAX, &ledger->error);
+    struct kl_bytes rest = operation->bytes;
+    const enum kl_status status =
+        kl_loader_apply(metadata_log->loader, &rest, INT64_MAX, &metadata_log->error);
     if (status != KL_OK) {
         return status;
     }
-    const struct kl_copy copy = { .batches = step->bytes, .leader_epoch = -1, .may_block = true };
+    const struct kl_copy copy = { .batches = operation->bytes,
+                                  .leader_epoch = -1,
+                                  .may_block = true };
     struct kl_appended appended;
-    return kl_log_append_copy(ledger->log, &copy, &appended, &ledger->error);
+    return kl_log_append_copy(metadata_log->log, &copy, &appended, &metadata_log->error);
 }
 
-/* kl_ledger_open finishes an installation that a crash cut short after the snapshot's write. */
-static enum kl_status install(struct kl_ledger *ledger, const struct step *step)
+/* kl_metadata_log_open finishes an installation that a crash cut short after the snapshot's write.
+ */
+static enum kl_status install(struct kl_metadata_log *metadata_log,
+                              const struct operation *operation)
 {
-    struct kl_error *error = &ledger->error;
+    struct kl_error *error = &metadata_log->error;
     struct kl_loader *loader = NULL;
-    enum kl_status status = kl_loader_from_snapshot(step->bytes, step->id, &loader, error);
+    enum kl_status status =
+        kl_loader_from_snapshot(operation->bytes, operation->id, &loader, error);
     if (status != KL_OK) {
         kl_error_prefix(error, "another voter's snapshot");
         return status;
     }
-    kl_loader_free(ledger->loader);
-    ledger->loader = loader;
+    kl_loader_free(metadata_log->loader);
+    metadata_log->loader = loader;
 
-    status = kl_archive_add(ledger->archive, step->id, step->bytes, error);
+    status = kl_snapshot_store_add(metadata_log->snapshots, operation->id, operation->bytes, error);
     if (status == KL_OK) {
-        status = kl_log_truncate_fully(ledger->log, step->id.offset, error);
+        status = kl_log_truncate_fully(metadata_log->log, operation->id.offset, error);
     }
     if (status == KL_OK) {
-        status = kl_archive_remove_above(ledger->archive, step->id.offset, error);
+        status =
+            kl_snapshot_store_remove_above(metadata_log->snapshots, operation->id.offset, error);
     }
     if (status == KL_OK) {
-        status = kl_archive_prune(ledger->archive, (struct kl_archive_limits){ -1, -1 }, 0, error);
+        status = kl_snapshot_store_prune(metadata_log->snapshots,
+                                         (struct kl_snapshot_retention){ -1, -1 }, 0, error);
     }
     return status;
 }
 
-static enum kl_status capture(struct kl_ledger *ledger, struct step *step)
+static enum kl_status capture(struct kl_metadata_log *metadata_log, struct operation *operation)
 {
-    const enum kl_status status =
-        step->order->starts_segment ? kl_log_roll(ledger->log, &ledger->error) : KL_OK;
+    const enum kl_status status = operation->request->starts_segment
+                                      ? kl_log_roll(metadata_log->log, &metadata_log->error)
+                                      : KL_OK;
     if (status == KL_OK) {
-        step->capture = kl_loader_capture(ledger->loader);
+        operation->capture = kl_loader_capture(metadata_log->loader);
     }
     return status;
 }
 
-static enum kl_status take_step(struct kl_ledger *ledger, struct step *step)
+static enum kl_status run_operation(struct kl_metadata_log *metadata_log,
+                                    struct operation *operation)
 {
-    switch (step->kind) {
-    case STEP_APPEND:
-        return append(ledger, step);
-    case STEP_INSTALL:
-        return install(ledger, step);
-    case STEP_CAPTURE:
-        return capture(ledger, step);
+    switch (operation->kind) {
+    case OPERATION_APPEND:
+        return append(metadata_log, operation);
+    case OPERATION_INSTALL:
+        return install(metadata_log, operation);
+    case OPERATION_CAPTURE:
+        return capture(metadata_log, operation);
     }
     KL_UNREACHABLE();
 }
 
-static enum kl_status sync_round(struct kl_ledger *ledger)
+static enum kl_status sync_group(struct kl_metadata_log *metadata_log)
 {
-    const enum kl_status status = kl_log_sync(ledger->log, INT64_MAX, &ledger->error);
-    return status == KL_OK ? kl_sync_mark_write(&ledger->sync_mark,
-                                                kl_log_offsets(ledger->log).synced, &ledger->error)
+    const enum kl_status status = kl_log_sync(metadata_log->log, INT64_MAX, &metadata_log->error);
+    return status == KL_OK ? kl_synced_offset_write(&metadata_log->synced_offset_file,
+                                                    kl_log_offsets(metadata_log->log).synced,
+                                                    &metadata_log->error)
                            : status;
 }
 
 static void work(struct kl_job *job)
 {
-    struct kl_ledger *ledger = KL_CONTAINER_OF(job, struct kl_ledger, job);
+    struct kl_metadata_log *metadata_log = KL_CONTAINER_OF(job, struct kl_metadata_log, job);
     const int64_t started_ns = kl_monotonic_ns();
-    ledger->status = KL_OK;
-    KL_LIST_EACH(link, &ledger->round) {
-        struct step *step = KL_CONTAINER_OF(link, struct step, link);
-        if (!step->is_done) {
-            ledger->status = take_step(ledger, step);
-            if (ledger->status != KL_OK) {
+    metadata_log->status = KL_OK;
+    KL_LIST_EACH(link, &metadata_log->group) {
+        struct operation *operation = KL_CONTAINER_OF(link, struct operation, link);
+        if (!operation->is_done) {
+            metadata_log->status = run_operation(metadata_log, operation);
+            if (metadata_log->status != KL_OK) {
                 return;
             }
-            step->is_done = true;
+            operation->is_done = true;
         }
     }
-    if (ledger->options.is_only_copy) {
-        ledger->status = sync_round(ledger);
+    if (metadata_log->options.is_only_copy) {
+        metadata_log->status = sync_group(metadata_log);
     }
     kl_series_observe(kl_metric_series(&write_seconds), kl_monotonic_ns() - started_ns);
 }
 
-static void end_steps(struct kl_list *steps, bool is_cancelled)
+static void complete_operations(struct kl_list *operations, bool is_cancelled)
 {
     struct kl_list *link;
-    while ((link = kl_list_pop_front(steps)) != NULL) {
-        struct step *step = KL_CONTAINER_OF(link, struct step, link);
+    while ((link = kl_list_pop_front(operations)) != NULL) {
+        struct operation *operation = KL_CONTAINER_OF(link, struct operation, link);
         if (is_cancelled) {
-            kl_capture_fini(&step->capture);
+            kl_capture_fini(&operation->capture);
         }
-        if (step->order) {
-            step->order->on_captured(step->order, &step->capture);
+        if (operation->request) {
+            operation->request->on_captured(operation->request, &operation->capture);
         }
-        kl_bytes_free(step->bytes);
-        free(step);
+        kl_bytes_free(operation->bytes);
+        free(operation);
     }
 }
 
-static void fail(struct kl_ledger *ledger, const char *message)
+static void fail(struct kl_metadata_log *metadata_log, const char *message)
 {
-    kl_ledger_stop(ledger);
-    ledger->options.on_failed(ledger->options.arg, message);
+    kl_metadata_log_stop(metadata_log);
+    metadata_log->options.on_failed(metadata_log->options.arg, message);
 }
 
-static void publish(struct kl_ledger *ledger)
+static void publish(struct kl_metadata_log *metadata_log)
 {
-    ledger->committed = kl_loader_position(ledger->loader);
-    kl_log_raise_high_watermark(ledger->log, ledger->committed.offset);
-    kl_image_release(ledger->image);
-    ledger->image = kl_image_retain(kl_loader_image(ledger->loader));
-    end_steps(&ledger->round, false);
+    metadata_log->committed = kl_loader_position(metadata_log->loader);
+    kl_log_raise_high_watermark(metadata_log->log, metadata_log->committed.offset);
+    kl_image_release(metadata_log->image);
+    metadata_log->image = kl_image_retain(kl_loader_image(metadata_log->loader));
+    complete_operations(&metadata_log->group, false);
 }
 
-static void start_round(struct kl_ledger *ledger);
+static void start_group_write(struct kl_metadata_log *metadata_log);
 
 static void on_retry_due(struct kl_timer *timer)
 {
-    start_round(KL_CONTAINER_OF(timer, struct kl_ledger, retry_timer));
+    start_group_write(KL_CONTAINER_OF(timer, struct kl_metadata_log, retry_timer));
 }
 
 static void on_work_done(struct kl_job *job)
 {
-    struct kl_ledger *ledger = KL_CONTAINER_OF(job, struct kl_ledger, job);
-    const bool is_published = !ledger->is_stopped && ledger->status == KL_OK;
+    struct kl_metadata_log *metadata_log = KL_CONTAINER_OF(job, struct kl_metadata_log, job);
+    const bool is_published = !metadata_log->is_stopped && metadata_log->status == KL_OK;
     if (is_published) {
-        publish(ledger);
+        publish(metadata_log);
     }
-    ledger->is_working = false;
-    if (ledger->is_stopped) {
-        kl_ledger_stop(ledger);
+    metadata_log->is_working = false;
+    if (metadata_log->is_stopped) {
+        kl_metadata_log_stop(metadata_log);
     } else if (is_published) {
-        start_round(ledger);
-    } else if (ledger->status == KL_NO_SPACE || ledger->status == KL_LIMIT) {
+        start_group_write(metadata_log);
+    } else if (metadata_log->status == KL_NO_SPACE || metadata_log->status == KL_LIMIT) {
         KL_LOG_LIMITED(QUORUM, ERROR, "metadata changes wait until they can be stored: %s",
-                       ledger->error.message);
-        kl_timer_init(&ledger->retry_timer, ledger->options.loop, on_retry_due);
-        kl_timer_start(&ledger->retry_timer, RETRY_DELAY_MS);
+                       metadata_log->error.message);
+        kl_timer_init(&metadata_log->retry_timer, metadata_log->options.loop, on_retry_due);
+        kl_timer_start(&metadata_log->retry_timer, RETRY_DELAY_MS);
     } else {
-        kl_error_prefix(&ledger->error, "cannot extend the metadata log");
-        fail(ledger, ledger->error.message);
+        kl_error_prefix(&metadata_log->error, "cannot extend the metadata log");
+        fail(metadata_log, metadata_log->error.message);
     }
-    ledger->options.on_round(ledger->options.arg);
+    metadata_log->options.on_progress(metadata_log->options.arg);
 }
 
-static void start_round(struct kl_ledger *ledger)
+static void start_group_write(struct kl_metadata_log *metadata_log)
 {
-    if (ledger->is_working || kl_timer_is_active(&ledger->retry_timer)) {
+    if (metadata_log->is_working || kl_timer_is_active(&metadata_log->retry_timer)) {
         return;
     }
     struct kl_list *link;
-    while ((link = kl_list_pop_front(&ledger->queue)) != NULL) {
-        kl_list_push_back(&ledger->round, link);
+    while ((link = kl_list_pop_front(&metadata_log->queue)) != NULL) {
+        kl_list_push_back(&metadata_log->group, link);
     }
-    if (!kl_list_is_empty(&ledger->round)) {
-        ledger->is_working = true;
-        ledger->job = (struct kl_job){ .work = work, .done = on_work_done };
-        kl_workers_submit(ledger->options.workers, &ledger->job, ledger->options.loop);
+    if (!kl_list_is_empty(&metadata_log->group)) {
+        metadata_log->is_working = true;
+        metadata_log->job = (struct kl_job){ .work = work, .done = on_work_done };
+        kl_workers_submit(metadata_log->options.workers, &metadata_log->job,
+                          metadata_log->options.loop);
     }
 }
 
-static void queue(struct kl_ledger *ledger, struct step step)
+static void queue(struct kl_metadata_log *metadata_log, struct operation operation)
 {
-    struct step *copy = kl_memdup(&step, sizeof(step));
-    kl_list_push_back(&ledger->queue, &copy->link);
-    start_round(ledger);
+    struct operation *copy = kl_memdup(&operation, sizeof(operation));
+    kl_list_push_back(&metadata_log->queue, &copy->link);
+    start_group_write(metadata_log);
 }
 
 /* Offsets and epochs together name a batch, so equal epochs mean equal contents. */
-static bool contradicts_log(struct kl_ledger *ledger, const struct kl_batch_header *header)
+static bool conflicts_with_log(struct kl_metadata_log *metadata_log,
+                               const struct kl_batch_header *header)
 {
     const int64_t last_offset = kl_batch_last_offset(header);
-    if (last_offset >= ledger->accepted.offset) {
-        return header->base_offset != ledger->accepted.offset ||
-               header->leader_epoch < ledger->accepted.epoch;
+    if (last_offset >= metadata_log->queued_end.offset) {
+        return header->base_offset != metadata_log->queued_end.offset ||
+               header->leader_epoch < metadata_log->queued_end.epoch;
     }
-    const int32_t epoch =
-        last_offset < ledger->committed.offset ? kl_log_epoch_at(ledger->log, last_offset) : -1;
+    const int32_t epoch = last_offset < metadata_log->committed.offset
+                              ? kl_log_epoch_at(metadata_log->log, last_offset)
+                              : -1;
     return epoch >= 0 && epoch != header->leader_epoch;
 }
 
-void kl_ledger_append(struct kl_ledger *ledger, struct kl_bytes batches)
+void kl_metadata_log_append(struct kl_metadata_log *metadata_log, struct kl_bytes batches)
 {
-    while (batches.size > 0 && !ledger->is_stopped) {
+    while (batches.size > 0 && !metadata_log->is_stopped) {
         struct kl_error error;
         struct kl_bytes batch;
         struct kl_batch_header header;
         if (kl_batch_next(&batches, &batch, &header, NULL) != KL_OK) {
-            fail(ledger, "the quorum committed bytes that are not a metadata batch");
-        } else if (contradicts_log(ledger, &header)) {
+            fail(metadata_log, "the quorum committed bytes that are not a metadata batch");
+        } else if (conflicts_with_log(metadata_log, &header)) {
             kl_fail(&error, KL_CORRUPT,
                     "%s, which ends at offset %" PRId64 " in epoch %d, does not fit the quorum's "
                     "batch at offset %" PRId64 " of epoch %d; move that directory away, and the "
                     "other voters will fill a new one",
-                    kl_log_identity(ledger->log)->path, ledger->accepted.offset,
-                    ledger->accepted.epoch, header.base_offset, header.leader_epoch);
-            fail(ledger, error.message);
-        } else if (header.base_offset == ledger->accepted.offset) {
-            ledger->accepted.offset = kl_batch_last_offset(&header) + 1;
-            ledger->accepted.epoch = header.leader_epoch;
-            ledger->appended_bytes += (int64_t)batch.size;
-            queue(ledger, (struct step){ .kind = STEP_APPEND, .bytes = kl_bytes_dup(batch) });
+                    kl_log_identity(metadata_log->log)->path, metadata_log->queued_end.offset,
+                    metadata_log->queued_end.epoch, header.base_offset, header.leader_epoch);
+            fail(metadata_log, error.message);
+        } else if (header.base_offset == metadata_log->queued_end.offset) {
+            metadata_log->queued_end.offset = kl_batch_last_offset(&header) + 1;
+            metadata_log->queued_end.epoch = header.leader_epoch;
+            metadata_log->appended_bytes += (int64_t)batch.size;
+            queue(metadata_log,
+                  (struct operation){ .kind = OPERATION_APPEND, .bytes = kl_bytes_dup(batch) });
         }
     }
 }
 
-void kl_ledger_install(struct kl_ledger *ledger, struct kl_position id, struct kl_bytes snapshot)
+void kl_metadata_log_install(struct kl_metadata_log *metadata_log, struct kl_position id,
+                             struct kl_bytes snapshot)
 {
-    if (ledger->is_stopped) {
+    if (metadata_log->is_stopped) {
         return;
     }
     KL_INFO(QUORUM, "taking another voter's snapshot at offset %" PRId64, id.offset);
-    ledger->accepted = id;
-    queue(ledger, (struct step){ .kind = STEP_INSTALL, .bytes = kl_bytes_dup(snapshot), .id = id });
+    metadata_log->queued_end = id;
+    queue(metadata_log, (struct operation){
+                            .kind = OPERATION_INSTALL, .bytes = kl_bytes_dup(snapshot), .id = id });
 }
 
-void kl_ledger_capture(struct kl_ledger *ledger, struct kl_capture_order *order)
+void kl_metadata_log_capture(struct kl_metadata_log *metadata_log,
+                             struct kl_capture_request *request)
 {
-    KL_ASSERT(!ledger->is_stopped);
-    queue(ledger, (struct step){ .kind = STEP_CAPTURE, .order = order });
+    KL_ASSERT(!metadata_log->is_stopped);
+    queue(metadata_log, (struct operation){ .kind = OPERATION_CAPTURE, .request = request });
 }
 
-void kl_ledger_stop(struct kl_ledger *ledger)
+void kl_metadata_log_stop(struct kl_metadata_log *metadata_log)
 {
-    ledger->is_stopped = true;
-    kl_timer_stop(&ledger->retry_timer);
-    if (!ledger->is_working) {
-        end_steps(&ledger->round, true);
-        end_steps(&ledger->queue, true);
+    metadata_log->is_stopped = true;
+    kl_timer_stop(&metadata_log->retry_timer);
+    if (!metadata_log->is_working) {
+        complete_operations(&metadata_log->group, true);
+        complete_operations(&metadata_log->queue, true);
     }
 }
 
-void kl_ledger_fini(struct kl_ledger *ledger)
+void kl_metadata_log_fini(struct kl_metadata_log *metadata_log)
 {
-    KL_ASSERT(!ledger->is_working);
-    kl_image_release(ledger->image);
-    kl_loader_free(ledger->loader);
-    kl_archive_free(ledger->archive);
-    if (ledger->log) {
-        const struct kl_log_offsets offsets = kl_log_offsets(ledger->log);
-        kl_sync_mark_close(&ledger->sync_mark, offsets.synced == offsets.end);
-        kl_log_release(ledger->log);
+    KL_ASSERT(!metadata_log->is_working);
+    kl_image_release(metadata_log->image);
+    kl_loader_free(metadata_log->loader);
+    kl_snapshot_store_free(metadata_log->snapshots);
+    if (metadata_log->log) {
+        const struct kl_log_offsets offsets = kl_log_offsets(metadata_log->log);
+        kl_synced_offset_close(&metadata_log->synced_offset_file, offsets.synced == offsets.end);
+        kl_log_release(metadata_log->log);
     }
 }

@@ -14,7 +14,7 @@
 
 /* Recovery has cut the log at the damage. The file that it kept makes the refusal outlast a
  * supervisor's restart, unless the log still has all that was known to be synced. */
-static enum kl_status judge_damage(struct kl_log *log, struct kl_error *error)
+static enum kl_status check_damaged_files(struct kl_log *log, struct kl_error *error)
 {
     const char *dir = kl_log_identity(log)->path;
     struct kl_arena arena = { 0 };
@@ -24,7 +24,7 @@ static enum kl_status judge_damage(struct kl_log *log, struct kl_error *error)
         if (status != KL_OK || !kl_str_ends_with(kl_str_from(entry->name), KL_STR(DAMAGED))) {
             continue;
         }
-        if (kl_log_offsets(log).end < kl_sync_mark_read(dir)) {
+        if (kl_log_offsets(log).end < kl_synced_offset_read(dir)) {
             status = kl_fail(error, KL_CORRUPT,
                              "the metadata log has lost committed records. Restore %s from a "
                              "backup or, to go on without them, move its *" DAMAGED " files away",
@@ -43,40 +43,45 @@ static enum kl_status judge_damage(struct kl_log *log, struct kl_error *error)
 }
 
 /* What a killed process wrote and never synced counts as committed from here on. */
-static enum kl_status vouch_for_log(struct kl_ledger *ledger, struct kl_error *error)
+static enum kl_status sync_recovered_log(struct kl_metadata_log *metadata_log,
+                                         struct kl_error *error)
 {
-    const enum kl_status status = kl_log_sync(ledger->log, INT64_MAX, error);
-    return status == KL_OK
-               ? kl_sync_mark_open(&ledger->sync_mark, kl_log_identity(ledger->log)->path,
-                                   kl_log_offsets(ledger->log).synced, error)
-               : status;
+    const enum kl_status status = kl_log_sync(metadata_log->log, INT64_MAX, error);
+    return status == KL_OK ? kl_synced_offset_open(&metadata_log->synced_offset_file,
+                                                   kl_log_identity(metadata_log->log)->path,
+                                                   kl_log_offsets(metadata_log->log).synced, error)
+                           : status;
 }
 
-static enum kl_status open_log(struct kl_ledger *ledger, struct kl_log_manager *store,
-                               const struct kl_config *config, struct kl_error *error)
+static enum kl_status open_log(struct kl_metadata_log *metadata_log,
+                               struct kl_log_manager *log_manager, const struct kl_config *config,
+                               struct kl_error *error)
 {
     struct kl_log_config log_config = kl_log_config_default();
     log_config.segment_bytes = kl_config_int(config, KL_SET_METADATA_LOG_SEGMENT_BYTES);
     log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
     enum kl_status status =
-        kl_log_manager_open_metadata_log(store, &log_config, &ledger->log, error);
-    if (status == KL_OK && ledger->options.is_only_copy) {
-        status = judge_damage(ledger->log, error);
+        kl_log_manager_open_metadata_log(log_manager, &log_config, &metadata_log->log, error);
+    if (status == KL_OK && metadata_log->options.is_only_copy) {
+        status = check_damaged_files(metadata_log->log, error);
     }
-    return status == KL_OK ? kl_archive_open(ledger->log, &ledger->archive, error) : status;
+    return status == KL_OK
+               ? kl_snapshot_store_open(metadata_log->log, &metadata_log->snapshots, error)
+               : status;
 }
 
-static enum kl_status load_snapshot(struct kl_ledger *ledger, const struct kl_snapshot_file *file,
-                                    struct kl_error *error)
+static enum kl_status load_snapshot(struct kl_metadata_log *metadata_log,
+                                    const struct kl_snapshot_file *file, struct kl_error *error)
 {
     struct kl_buf contents = { 0 };
-    enum kl_status status =
-        kl_archive_read(ledger->archive, file->id, 0, (size_t)file->size_bytes, &contents, error);
+    enum kl_status status = kl_snapshot_store_read(metadata_log->snapshots, file->id, 0,
+                                                   (size_t)file->size_bytes, &contents, error);
     if (status == KL_OK) {
-        status = kl_loader_from_snapshot(kl_buf_bytes(&contents), file->id, &ledger->loader, error);
+        status = kl_loader_from_snapshot(kl_buf_bytes(&contents), file->id, &metadata_log->loader,
+                                         error);
     }
     if (status != KL_OK) {
-        char *path = kl_archive_path(ledger->archive, file->id);
+        char *path = kl_snapshot_store_path(metadata_log->snapshots, file->id);
         kl_error_prefix(error, "cannot load the snapshot %s", path);
         free(path);
     }
@@ -85,55 +90,56 @@ static enum kl_status load_snapshot(struct kl_ledger *ledger, const struct kl_sn
 }
 
 /* A damaged snapshot is passed over if an older one, or none, and the log can stand in for it. */
-static enum kl_status load_newest_snapshot(struct kl_ledger *ledger, struct kl_error *error)
+static enum kl_status load_newest_snapshot(struct kl_metadata_log *metadata_log,
+                                           struct kl_error *error)
 {
-    const struct kl_log_offsets log = kl_log_offsets(ledger->log);
+    const struct kl_log_offsets log = kl_log_offsets(metadata_log->log);
     struct kl_snapshot_file file;
-    bool has_file = kl_archive_newest(ledger->archive, INT64_MAX, &file);
+    bool has_file = kl_snapshot_store_newest(metadata_log->snapshots, INT64_MAX, &file);
     while (has_file) {
-        const enum kl_status status = load_snapshot(ledger, &file, error);
+        const enum kl_status status = load_snapshot(metadata_log, &file, error);
         if (status != KL_CORRUPT) {
             return status;
         }
         const struct kl_position damaged = file.id;
-        has_file = kl_archive_newest(ledger->archive, damaged.offset, &file);
+        has_file = kl_snapshot_store_newest(metadata_log->snapshots, damaged.offset, &file);
         if (log.start > (has_file ? file.id.offset : 0) || log.end < damaged.offset) {
             return status;
         }
         KL_WARN(QUORUM, "%s; replaying the log in its place", error->message);
     }
-    ledger->loader = kl_loader_new();
+    metadata_log->loader = kl_loader_new();
     return KL_OK;
 }
 
 /* Sees that the log goes on from where the loader stands. */
-static enum kl_status align_log(struct kl_ledger *ledger, struct kl_error *error)
+static enum kl_status align_log(struct kl_metadata_log *metadata_log, struct kl_error *error)
 {
-    const struct kl_position at = kl_loader_position(ledger->loader);
-    const struct kl_log_offsets log = kl_log_offsets(ledger->log);
-    const char *path = kl_log_identity(ledger->log)->path;
+    const struct kl_position at = kl_loader_position(metadata_log->loader);
+    const struct kl_log_offsets log = kl_log_offsets(metadata_log->log);
+    const char *path = kl_log_identity(metadata_log->log)->path;
     if (log.start > at.offset) {
         return kl_fail(error, KL_CORRUPT,
                        "%s starts at offset %" PRId64 ", and has no snapshot of what came before",
                        path, log.start);
     }
     if (log.start == at.offset ||
-        (log.end >= at.offset && kl_log_epoch_at(ledger->log, at.offset - 1) == at.epoch)) {
+        (log.end >= at.offset && kl_log_epoch_at(metadata_log->log, at.offset - 1) == at.epoch)) {
         return KL_OK;
     }
-    if (ledger->options.is_only_copy) {
+    if (metadata_log->options.is_only_copy) {
         return kl_fail(error, KL_CORRUPT,
                        "%s lacks the log that follows its snapshot at offset %" PRId64
                        "; restore it from a backup",
                        path, at.offset);
     }
-    return kl_log_truncate_fully(ledger->log, at.offset, error);
+    return kl_log_truncate_fully(metadata_log->log, at.offset, error);
 }
 
-static enum kl_status replay_chunk(struct kl_ledger *ledger, struct kl_error *error)
+static enum kl_status replay_chunk(struct kl_metadata_log *metadata_log, struct kl_error *error)
 {
     const struct kl_read_request read = {
-        .offset = kl_loader_position(ledger->loader).offset,
+        .offset = kl_loader_position(metadata_log->loader).offset,
         .max_bytes = REPLAY_CHUNK_BYTES,
         .bound = KL_READ_TO_END,
         .at_least_one = true,
@@ -141,60 +147,63 @@ static enum kl_status replay_chunk(struct kl_ledger *ledger, struct kl_error *er
     };
     struct kl_buf chunk = { 0 };
     struct kl_read_result result = { 0 };
-    enum kl_status status = kl_log_read_into(ledger->log, &read, &chunk, &result, error);
+    enum kl_status status = kl_log_read_into(metadata_log->log, &read, &chunk, &result, error);
     struct kl_bytes batches = kl_buf_bytes(&chunk);
     if (status == KL_OK) {
-        status = kl_loader_apply(ledger->loader, &batches, INT64_MAX, error);
+        status = kl_loader_apply(metadata_log->loader, &batches, INT64_MAX, error);
     }
-    if (status == KL_OK && kl_loader_position(ledger->loader).offset == read.offset) {
+    if (status == KL_OK && kl_loader_position(metadata_log->loader).offset == read.offset) {
         status = kl_fail(error, KL_CORRUPT, "offset %" PRId64 " is missing", read.offset);
     }
     if (status != KL_OK) {
-        kl_error_prefix(error, "cannot replay %s", kl_log_identity(ledger->log)->path);
+        kl_error_prefix(error, "cannot replay %s", kl_log_identity(metadata_log->log)->path);
     }
-    ledger->appended_bytes += (int64_t)chunk.size;
+    metadata_log->appended_bytes += (int64_t)chunk.size;
     kl_read_result_fini(&result);
     kl_buf_fini(&chunk);
     return status;
 }
 
-static enum kl_status replay(struct kl_ledger *ledger, struct kl_error *error)
+static enum kl_status replay(struct kl_metadata_log *metadata_log, struct kl_error *error)
 {
-    const int64_t snapshot_end = kl_loader_position(ledger->loader).offset;
-    enum kl_status status = align_log(ledger, error);
-    const int64_t log_end = kl_log_offsets(ledger->log).end;
-    while (status == KL_OK && kl_loader_position(ledger->loader).offset < log_end) {
-        status = replay_chunk(ledger, error);
+    const int64_t snapshot_end = kl_loader_position(metadata_log->loader).offset;
+    enum kl_status status = align_log(metadata_log, error);
+    const int64_t log_end = kl_log_offsets(metadata_log->log).end;
+    while (status == KL_OK && kl_loader_position(metadata_log->loader).offset < log_end) {
+        status = replay_chunk(metadata_log, error);
     }
 
     /* Any newer snapshot is damaged, and the replay has made up for it. */
-    return status == KL_OK ? kl_archive_remove_above(ledger->archive, snapshot_end, error) : status;
+    return status == KL_OK
+               ? kl_snapshot_store_remove_above(metadata_log->snapshots, snapshot_end, error)
+               : status;
 }
 
-enum kl_status kl_ledger_open(struct kl_ledger *ledger, const struct kl_ledger_options *options,
-                              struct kl_log_manager *store, const struct kl_config *config,
-                              struct kl_error *error)
+enum kl_status kl_metadata_log_open(struct kl_metadata_log *metadata_log,
+                                    const struct kl_metadata_log_options *options,
+                                    struct kl_log_manager *log_manager,
+                                    const struct kl_config *config, struct kl_error *error)
 {
-    *ledger = (struct kl_ledger){ .options = *options };
-    kl_list_init(&ledger->queue);
-    kl_list_init(&ledger->round);
-    kl_timer_init(&ledger->retry_timer, options->loop, NULL);
+    *metadata_log = (struct kl_metadata_log){ .options = *options };
+    kl_list_init(&metadata_log->queue);
+    kl_list_init(&metadata_log->group);
+    kl_timer_init(&metadata_log->retry_timer, options->loop, NULL);
 
-    enum kl_status status = open_log(ledger, store, config, &ledger->error);
+    enum kl_status status = open_log(metadata_log, log_manager, config, &metadata_log->error);
     if (status == KL_OK) {
-        status = load_newest_snapshot(ledger, &ledger->error);
+        status = load_newest_snapshot(metadata_log, &metadata_log->error);
     }
     if (status == KL_OK) {
-        status = replay(ledger, &ledger->error);
+        status = replay(metadata_log, &metadata_log->error);
     }
     if (status == KL_OK && options->is_only_copy) {
-        status = vouch_for_log(ledger, &ledger->error);
+        status = sync_recovered_log(metadata_log, &metadata_log->error);
     }
     if (status != KL_OK) {
-        return kl_fail(error, status, "%s", ledger->error.message);
+        return kl_fail(error, status, "%s", metadata_log->error.message);
     }
-    ledger->accepted = ledger->committed = kl_loader_position(ledger->loader);
-    ledger->image = kl_image_retain(kl_loader_image(ledger->loader));
-    kl_log_set_high_watermark(ledger->log, ledger->committed.offset);
+    metadata_log->queued_end = metadata_log->committed = kl_loader_position(metadata_log->loader);
+    metadata_log->image = kl_image_retain(kl_loader_image(metadata_log->loader));
+    kl_log_set_high_watermark(metadata_log->log, metadata_log->committed.offset);
     return KL_OK;
 }

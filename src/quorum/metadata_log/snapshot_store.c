@@ -14,7 +14,7 @@
 #define EPOCH_DIGITS 10
 #define STEM_SIZE (OFFSET_DIGITS + 1 + EPOCH_DIGITS)
 
-struct kl_archive {
+struct kl_snapshot_store {
     struct kl_log *log;
     const char *dir;
 
@@ -22,7 +22,7 @@ struct kl_archive {
     KL_VEC(struct kl_snapshot_file) files; /* Oldest first. */
 };
 
-bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
+bool kl_snapshot_file_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
 {
     int64_t epoch = 0;
     /* Only the spelling that we would write, since the path is made from the numbers. */
@@ -39,20 +39,21 @@ bool kl_archive_parse_name(struct kl_str name, struct kl_position *id, struct kl
     return true;
 }
 
-static enum kl_status take_in(struct kl_archive *archive, const char *name, struct kl_error *error)
+static enum kl_status load_directory_entry(struct kl_snapshot_store *store, const char *name,
+                                           struct kl_error *error)
 {
     struct kl_position id;
     struct kl_str suffix;
-    if (!kl_archive_parse_name(kl_str_from(name), &id, &suffix)) {
+    if (!kl_snapshot_file_parse_name(kl_str_from(name), &id, &suffix)) {
         return KL_OK;
     }
     enum kl_status status = KL_OK;
-    char *path = kl_format("%s/%s", archive->dir, name);
+    char *path = kl_format("%s/%s", store->dir, name);
     if (kl_str_is(suffix, ".checkpoint")) {
         struct kl_path_info info;
         status = kl_path_stat(path, &info, error);
         if (status == KL_OK) {
-            KL_VEC_PUSH(&archive->files,
+            KL_VEC_PUSH(&store->files,
                         (struct kl_snapshot_file){ id, info.size, info.modified_ms });
         }
     } else if (kl_str_ends_with(suffix, KL_STR(".tmp")) ||
@@ -64,74 +65,74 @@ static enum kl_status take_in(struct kl_archive *archive, const char *name, stru
     return status;
 }
 
-enum kl_status kl_archive_open(struct kl_log *log, struct kl_archive **archive,
-                               struct kl_error *error)
+enum kl_status kl_snapshot_store_open(struct kl_log *log, struct kl_snapshot_store **store,
+                                      struct kl_error *error)
 {
-    struct kl_archive *fresh = KL_NEW(struct kl_archive);
+    struct kl_snapshot_store *opened = KL_NEW(struct kl_snapshot_store);
     kl_log_retain(log);
-    fresh->log = log;
-    fresh->dir = kl_log_identity(log)->path;
-    pthread_mutex_init(&fresh->mutex, NULL);
+    opened->log = log;
+    opened->dir = kl_log_identity(log)->path;
+    pthread_mutex_init(&opened->mutex, NULL);
 
     struct kl_arena arena = { 0 };
     struct kl_dir_listing listing = { 0 };
-    enum kl_status status = kl_dir_list(fresh->dir, &arena, &listing, error);
+    enum kl_status status = kl_dir_list(opened->dir, &arena, &listing, error);
     for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
-        status = take_in(fresh, listing.items[i].name, error);
+        status = load_directory_entry(opened, listing.items[i].name, error);
     }
     kl_arena_fini(&arena);
     if (status != KL_OK) {
-        kl_archive_free(fresh);
+        kl_snapshot_store_free(opened);
         return status;
     }
-    *archive = fresh;
+    *store = opened;
     return KL_OK;
 }
 
-void kl_archive_free(struct kl_archive *archive)
+void kl_snapshot_store_free(struct kl_snapshot_store *store)
 {
-    if (!archive) {
+    if (!store) {
         return;
     }
-    kl_log_release(archive->log);
-    pthread_mutex_destroy(&archive->mutex);
-    KL_VEC_FINI(&archive->files);
-    free(archive);
+    kl_log_release(store->log);
+    pthread_mutex_destroy(&store->mutex);
+    KL_VEC_FINI(&store->files);
+    free(store);
 }
 
-bool kl_archive_newest(struct kl_archive *archive, int64_t end_offset,
-                       struct kl_snapshot_file *file)
+bool kl_snapshot_store_newest(struct kl_snapshot_store *store, int64_t end_offset,
+                              struct kl_snapshot_file *file)
 {
     bool is_found = false;
-    pthread_mutex_lock(&archive->mutex);
-    KL_EACH(candidate, archive->files) {
+    pthread_mutex_lock(&store->mutex);
+    KL_EACH(candidate, store->files) {
         if (candidate->id.offset < end_offset) {
             *file = *candidate;
             is_found = true;
         }
     }
-    pthread_mutex_unlock(&archive->mutex);
+    pthread_mutex_unlock(&store->mutex);
     return is_found;
 }
 
-bool kl_archive_find(struct kl_archive *archive, struct kl_position id,
-                     struct kl_snapshot_file *file)
+bool kl_snapshot_store_find(struct kl_snapshot_store *store, struct kl_position id,
+                            struct kl_snapshot_file *file)
 {
-    return id.offset < INT64_MAX && kl_archive_newest(archive, id.offset + 1, file) &&
+    return id.offset < INT64_MAX && kl_snapshot_store_newest(store, id.offset + 1, file) &&
            kl_position_equal(file->id, id);
 }
 
-char *kl_archive_path(const struct kl_archive *archive, struct kl_position id)
+char *kl_snapshot_store_path(const struct kl_snapshot_store *store, struct kl_position id)
 {
-    return kl_format("%s/%0*" PRId64 "-%0*d.checkpoint", archive->dir, OFFSET_DIGITS, id.offset,
+    return kl_format("%s/%0*" PRId64 "-%0*d.checkpoint", store->dir, OFFSET_DIGITS, id.offset,
                      EPOCH_DIGITS, id.epoch);
 }
 
-enum kl_status kl_archive_read(const struct kl_archive *archive, struct kl_position id,
-                               int64_t position, size_t size, struct kl_buf *out,
-                               struct kl_error *error)
+enum kl_status kl_snapshot_store_read(const struct kl_snapshot_store *store, struct kl_position id,
+                                      int64_t position, size_t size, struct kl_buf *out,
+                                      struct kl_error *error)
 {
-    char *path = kl_archive_path(archive, id);
+    char *path = kl_snapshot_store_path(store, id);
     struct kl_file file = { 0 };
     enum kl_status status = kl_file_open(&file, path, KL_FILE_READ, error);
     if (status == KL_OK) {
@@ -146,100 +147,101 @@ enum kl_status kl_archive_read(const struct kl_archive *archive, struct kl_posit
 }
 
 /* The caller holds the mutex. */
-static void unlist(struct kl_archive *archive, struct kl_position id)
+static void remove_from_list(struct kl_snapshot_store *store, struct kl_position id)
 {
     size_t kept = 0;
-    KL_EACH(file, archive->files) {
+    KL_EACH(file, store->files) {
         if (!kl_position_equal(file->id, id)) {
-            archive->files.items[kept++] = *file;
+            store->files.items[kept++] = *file;
         }
     }
-    archive->files.count = kept;
+    store->files.count = kept;
 }
 
-enum kl_status kl_archive_add(struct kl_archive *archive, struct kl_position id,
-                              struct kl_bytes contents, struct kl_error *error)
+enum kl_status kl_snapshot_store_add(struct kl_snapshot_store *store, struct kl_position id,
+                                     struct kl_bytes contents, struct kl_error *error)
 {
-    char *path = kl_archive_path(archive, id);
+    char *path = kl_snapshot_store_path(store, id);
     const enum kl_status status = kl_path_replace(path, contents, error);
     free(path);
     if (status != KL_OK) {
-        return kl_log_report(archive->log, status, error);
+        return kl_log_report(store->log, status, error);
     }
     const struct kl_snapshot_file file = { id, (int64_t)contents.size, kl_wall_ms() };
-    pthread_mutex_lock(&archive->mutex);
-    unlist(archive, id);
-    KL_VEC_PUSH(&archive->files, file);
-    struct kl_snapshot_file *files = archive->files.items;
-    for (size_t i = archive->files.count - 1; i > 0 && files[i - 1].id.offset > id.offset; i--) {
+    pthread_mutex_lock(&store->mutex);
+    remove_from_list(store, id);
+    KL_VEC_PUSH(&store->files, file);
+    struct kl_snapshot_file *files = store->files.items;
+    for (size_t i = store->files.count - 1; i > 0 && files[i - 1].id.offset > id.offset; i--) {
         files[i] = files[i - 1];
         files[i - 1] = file;
     }
-    pthread_mutex_unlock(&archive->mutex);
+    pthread_mutex_unlock(&store->mutex);
     return KL_OK;
 }
 
-static enum kl_status remove_snapshot(struct kl_archive *archive, struct kl_position id,
+static enum kl_status remove_snapshot(struct kl_snapshot_store *store, struct kl_position id,
                                       struct kl_error *error)
 {
-    pthread_mutex_lock(&archive->mutex);
-    unlist(archive, id);
-    pthread_mutex_unlock(&archive->mutex);
+    pthread_mutex_lock(&store->mutex);
+    remove_from_list(store, id);
+    pthread_mutex_unlock(&store->mutex);
 
-    char *path = kl_archive_path(archive, id);
+    char *path = kl_snapshot_store_path(store, id);
     const enum kl_status status = kl_path_remove(path, error);
     free(path);
-    return kl_log_report(archive->log, status, error);
+    return kl_log_report(store->log, status, error);
 }
 
-enum kl_status kl_archive_remove_above(struct kl_archive *archive, int64_t offset,
-                                       struct kl_error *error)
+enum kl_status kl_snapshot_store_remove_above(struct kl_snapshot_store *store, int64_t offset,
+                                              struct kl_error *error)
 {
     enum kl_status status = KL_OK;
     struct kl_snapshot_file file;
-    while (status == KL_OK && kl_archive_newest(archive, INT64_MAX, &file) &&
+    while (status == KL_OK && kl_snapshot_store_newest(store, INT64_MAX, &file) &&
            file.id.offset > offset) {
-        status = remove_snapshot(archive, file.id, error);
+        status = remove_snapshot(store, file.id, error);
     }
     return status;
 }
 
 /* Whether the oldest snapshot should go; if so, gives it and the one after it. */
-static bool find_surplus(struct kl_archive *archive, struct kl_archive_limits limits,
+static bool find_expired(struct kl_snapshot_store *store, struct kl_snapshot_retention retention,
                          int64_t wall_ms, struct kl_position *oldest, struct kl_position *next)
 {
-    const int64_t log_start = kl_log_offsets(archive->log).start;
-    int64_t total_bytes = kl_log_stats(archive->log).size_bytes;
-    bool is_surplus = false;
+    const int64_t log_start = kl_log_offsets(store->log).start;
+    int64_t total_bytes = kl_log_stats(store->log).size_bytes;
+    bool is_expired = false;
 
-    pthread_mutex_lock(&archive->mutex);
-    if (archive->files.count > 1) {
-        const struct kl_snapshot_file *files = archive->files.items;
-        KL_EACH(file, archive->files) {
+    pthread_mutex_lock(&store->mutex);
+    if (store->files.count > 1) {
+        const struct kl_snapshot_file *files = store->files.items;
+        KL_EACH(file, store->files) {
             total_bytes += file->size_bytes;
         }
         *oldest = files[0].id;
         *next = files[1].id;
-        is_surplus =
+        is_expired =
             oldest->offset < log_start ||
-            (limits.retention_bytes >= 0 && total_bytes > limits.retention_bytes) ||
-            (limits.retention_ms >= 0 && wall_ms - files[0].written_ms > limits.retention_ms);
+            (retention.retention_bytes >= 0 && total_bytes > retention.retention_bytes) ||
+            (retention.retention_ms >= 0 && wall_ms - files[0].written_ms > retention.retention_ms);
     }
-    pthread_mutex_unlock(&archive->mutex);
-    return is_surplus;
+    pthread_mutex_unlock(&store->mutex);
+    return is_expired;
 }
 
-enum kl_status kl_archive_prune(struct kl_archive *archive, struct kl_archive_limits limits,
-                                int64_t wall_ms, struct kl_error *error)
+enum kl_status kl_snapshot_store_prune(struct kl_snapshot_store *store,
+                                       struct kl_snapshot_retention retention, int64_t wall_ms,
+                                       struct kl_error *error)
 {
     enum kl_status status = KL_OK;
     struct kl_position oldest;
     struct kl_position next;
-    while (status == KL_OK && find_surplus(archive, limits, wall_ms, &oldest, &next)) {
-        status = remove_snapshot(archive, oldest, error);
+    while (status == KL_OK && find_expired(store, retention, wall_ms, &oldest, &next)) {
+        status = remove_snapshot(store, oldest, error);
         if (status == KL_OK) {
-            const int64_t committed = kl_log_offsets(archive->log).high_watermark;
-            status = kl_log_delete_before(archive->log, KL_MIN(next.offset, committed), error);
+            const int64_t committed = kl_log_offsets(store->log).high_watermark;
+            status = kl_log_delete_before(store->log, KL_MIN(next.offset, committed), error);
         }
     }
     return status;

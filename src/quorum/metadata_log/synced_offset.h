@@ -9,12 +9,12 @@
 #include "klamm/base/file.h"
 
 /* INT64_MAX if dir has no note. */
-int64_t kl_sync_mark_read(const char *dir);
+int64_t kl_synced_offset_read(const char *dir);
 
-KL_MUST_USE enum kl_status kl_sync_mark_open(struct kl_file *mark, const char *dir, int64_t offset,
-                                             struct kl_error *error);
-KL_MUST_USE enum kl_status kl_sync_mark_write(const struct kl_file *mark, int64_t offset,
-                                              struct kl_error *error);
+KL_MUST_USE enum kl_status kl_synced_offset_open(struct kl_file *file, const char *dir,
+                                                 int64_t offset, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_synced_offset_write(const struct kl_file *file, int64_t offset,
+                                                  struct kl_error *error);
 
 /* Harmless on a mark that is not open. */
-void kl_sync_mark_close(struct kl_file *mark, bool is_all_synced);
+void kl_synced_offset_close(struct kl_file *file, bool is_all_synced);

@@ -8,9 +8,9 @@
 #define MAX_OBSERVERS 4096
 #define OBSERVER_EXPIRY_MS ((int64_t)5 * 60 * 1000)
 
-static void forget_silent_observers(struct kl_quorum *quorum, int64_t heard_before_ms)
+static void remove_inactive_observers(struct kl_quorum *quorum, int64_t heard_before_ms)
 {
-    KL_MAP_EACH(struct kl_progress, observer, &quorum->observers) {
+    KL_MAP_EACH(struct kl_replica_progress, observer, &quorum->observers) {
         if (observer->heard_at_ms < heard_before_ms) {
             kl_map_remove(&quorum->observers, KL_BYTES_OF(observer->node_id));
             free(observer);
@@ -20,17 +20,17 @@ static void forget_silent_observers(struct kl_quorum *quorum, int64_t heard_befo
 
 void kl_quorum_forget_observers(struct kl_quorum *quorum)
 {
-    forget_silent_observers(quorum, INT64_MAX);
+    remove_inactive_observers(quorum, INT64_MAX);
     kl_map_fini(&quorum->observers);
 }
 
-void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_progress *progress,
+void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_replica_progress *progress,
                              struct kl_uuid directory_id, int64_t offset)
 {
     progress->directory_id = directory_id;
     progress->end_offset = offset;
     progress->heard_at_ms = kl_wall_ms();
-    if (offset >= quorum->ledger.committed.offset) {
+    if (offset >= quorum->metadata_log.committed.offset) {
         progress->caught_up_at_ms = progress->heard_at_ms;
     }
 }
@@ -43,14 +43,14 @@ void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct k
     if (node_id < 0 || kl_broker_ids_contain(voters, node_id)) {
         return;
     }
-    struct kl_progress *observer = kl_map_get(&quorum->observers, KL_BYTES_OF(node_id));
+    struct kl_replica_progress *observer = kl_map_get(&quorum->observers, KL_BYTES_OF(node_id));
     if (!observer) {
         if (quorum->observers.count >= MAX_OBSERVERS) {
-            forget_silent_observers(quorum, kl_wall_ms() - OBSERVER_EXPIRY_MS);
+            remove_inactive_observers(quorum, kl_wall_ms() - OBSERVER_EXPIRY_MS);
             return;
         }
-        observer = KL_NEW(struct kl_progress);
-        *observer = kl_progress_unknown(node_id);
+        observer = KL_NEW(struct kl_replica_progress);
+        *observer = kl_replica_progress_unknown(node_id);
         kl_map_put(&quorum->observers, KL_BYTES_OF(observer->node_id), observer);
     }
     kl_quorum_note_progress(quorum, observer, directory_id, offset);
@@ -58,7 +58,7 @@ void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct k
 
 static void add_replica(struct kl_arena *arena,
                         struct kl_describe_quorum_response_replica_array *replicas,
-                        const struct kl_progress *progress)
+                        const struct kl_replica_progress *progress)
 {
     *kl_describe_quorum_response_replica_push(arena, replicas) =
         (struct kl_describe_quorum_response_replica){
@@ -83,24 +83,24 @@ static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
     const int64_t now_ms = kl_wall_ms();
     partition->leader_id = quorum->node->id;
     partition->leader_epoch = quorum->epoch;
-    partition->high_watermark = quorum->ledger.committed.offset;
+    partition->high_watermark = quorum->metadata_log.committed.offset;
 
     KL_EACH(id, quorum->voter_ids) {
-        struct kl_progress voter = kl_progress_unknown(*id);
+        struct kl_replica_progress voter = kl_replica_progress_unknown(*id);
         if (*id == quorum->node->id) {
-            voter = (struct kl_progress){ *id, quorum->directory_id, quorum->next_offset, now_ms,
-                                          now_ms };
+            voter = (struct kl_replica_progress){ *id, quorum->directory_id, quorum->next_offset,
+                                                  now_ms, now_ms };
         } else if (!quorum->backend->describe(quorum->backend, &voter)) {
             /* As Kafka shows a voter whose disk was replaced (KIP-853): the voter has no known
              * progress, and the running node is an observer. */
             add_replica(arena, &partition->observers, &voter);
-            voter = kl_progress_unknown(*id);
+            voter = kl_replica_progress_unknown(*id);
         }
         add_replica(arena, &partition->current_voters, &voter);
     }
 
-    forget_silent_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
-    KL_MAP_EACH(struct kl_progress, observer, &quorum->observers) {
+    remove_inactive_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
+    KL_MAP_EACH(struct kl_replica_progress, observer, &quorum->observers) {
         add_replica(arena, &partition->observers, observer);
     }
     if (partition->observers.count > 1) {
@@ -142,7 +142,7 @@ void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
                                const struct kl_describe_quorum_request *request)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
-    kl_log_dir_reports_take(&quorum->log_dir_reports, request, kl_monotonic_ms());
+    kl_log_dir_reports_update(&quorum->log_dir_reports, request, kl_monotonic_ms());
 }
 
 /* Voters answer several heartbeats in each election timeout. */
@@ -161,14 +161,14 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
     KL_ASSERT_OWNER(quorum->options.loop);
     const enum kl_wire_error error = check(quorum, request);
     struct kl_describe_quorum_response response = kl_describe_quorum_response_defaults;
-    KL_EACH(asked_topic, request->topics) {
+    KL_EACH(requested_topic, request->topics) {
         struct kl_describe_quorum_response_topic *topic =
             kl_describe_quorum_response_topic_push(arena, &response.topics);
-        topic->topic_name = asked_topic->topic_name;
-        KL_EACH(asked, asked_topic->partitions) {
+        topic->topic_name = requested_topic->topic_name;
+        KL_EACH(requested, requested_topic->partitions) {
             struct kl_describe_quorum_response_partition *partition =
                 kl_describe_quorum_response_partition_push(arena, &topic->partitions);
-            partition->partition_index = asked->partition_index;
+            partition->partition_index = requested->partition_index;
             partition->error_code = (int16_t)error;
             partition->error_message = kl_str_from(kl_wire_error_message(error));
             partition->leader_id = partition->leader_epoch = -1;

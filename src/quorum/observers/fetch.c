@@ -23,7 +23,8 @@ struct kl_quorum_fetch {
     enum kl_status read_status;
 };
 
-static const struct kl_fetch_request_partition *wanted(const struct kl_quorum_fetch *fetch)
+static const struct kl_fetch_request_partition *
+requested_partition(const struct kl_quorum_fetch *fetch)
 {
     return &fetch->request->topics.items[0].partitions.items[0];
 }
@@ -38,15 +39,15 @@ static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *resp
 }
 
 /* Every answer names the leader, since that is how observers find it. */
-static void answer(struct kl_quorum_fetch *fetch, struct kl_fetch_response_partition *partition)
+static void respond(struct kl_quorum_fetch *fetch, struct kl_fetch_response_partition *partition)
 {
     const struct kl_quorum *quorum = fetch->quorum;
     const int32_t leader_id = quorum->leader_id;
     partition->current_leader.leader_id = leader_id;
     partition->current_leader.leader_epoch = quorum->epoch;
     if (partition->error_code == KL_WIRE_NONE) {
-        partition->high_watermark = quorum->ledger.committed.offset;
-        partition->log_start_offset = kl_log_offsets(quorum->ledger.log).start;
+        partition->high_watermark = quorum->metadata_log.committed.offset;
+        partition->log_start_offset = kl_log_offsets(quorum->metadata_log.log).start;
     }
 
     struct kl_fetch_response_topic topic = kl_fetch_response_topic_defaults;
@@ -66,17 +67,17 @@ static void answer(struct kl_quorum_fetch *fetch, struct kl_fetch_response_parti
     finish(fetch, &response);
 }
 
-static void refuse(struct kl_quorum_fetch *fetch, enum kl_wire_error error)
+static void respond_with_error(struct kl_quorum_fetch *fetch, enum kl_wire_error error)
 {
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
     partition.error_code = (int16_t)error;
-    answer(fetch, &partition);
+    respond(fetch, &partition);
 }
 
 static void read_records(struct kl_quorum_fetch *fetch, bool may_block)
 {
     const struct kl_read_request read = {
-        .offset = wanted(fetch)->fetch_offset,
+        .offset = requested_partition(fetch)->fetch_offset,
         .max_bytes = KL_MIN((size_t)KL_MAX(fetch->request->max_bytes, 0), MAX_RESPONSE_BYTES),
         .bound = KL_READ_TO_HIGH_WATERMARK,
         .at_least_one = true,
@@ -85,7 +86,7 @@ static void read_records(struct kl_quorum_fetch *fetch, bool may_block)
     struct kl_read_result result = { 0 };
     fetch->records.size = 0;
     fetch->read_status =
-        kl_log_read_into(fetch->quorum->ledger.log, &read, &fetch->records, &result, NULL);
+        kl_log_read_into(fetch->quorum->metadata_log.log, &read, &fetch->records, &result, NULL);
     kl_read_result_fini(&result);
 }
 
@@ -96,14 +97,14 @@ static void read_on_worker(struct kl_job *job)
 
 /* Records that were pruned or locked away meanwhile make an empty answer, and the observer's
  * next fetch is judged afresh. */
-static void answer_with_records(struct kl_job *job)
+static void respond_with_records(struct kl_job *job)
 {
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(job, struct kl_quorum_fetch, job);
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
-    partition.error_code =
-        (int16_t)kl_quorum_check_epoch(fetch->quorum, wanted(fetch)->current_leader_epoch);
+    partition.error_code = (int16_t)kl_quorum_check_epoch(
+        fetch->quorum, requested_partition(fetch)->current_leader_epoch);
     if (partition.error_code != KL_WIRE_NONE) {
-        answer(fetch, &partition);
+        respond(fetch, &partition);
         return;
     }
     if (fetch->read_status == KL_OK) {
@@ -111,48 +112,50 @@ static void answer_with_records(struct kl_job *job)
     } else if (fetch->read_status != KL_NOT_FOUND && fetch->read_status != KL_LIMIT) {
         partition.error_code = KL_WIRE_KAFKA_STORAGE_ERROR;
     }
-    answer(fetch, &partition);
+    respond(fetch, &partition);
 }
 
 /* Whether the observer's log, which ends at `at`, is a part of ours that we can go on from. */
-static bool can_continue(const struct kl_ledger *ledger, struct kl_position at)
+static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct kl_position at)
 {
-    const int64_t start = kl_log_offsets(ledger->log).start;
+    const int64_t start = kl_log_offsets(metadata_log->log).start;
     struct kl_snapshot_file file;
-    if (at.offset < start || at.offset > ledger->committed.offset) {
+    if (at.offset < start || at.offset > metadata_log->committed.offset) {
         return false;
     }
     if (at.offset == 0) {
         /* A snapshot is the shorter way to the same state. */
-        return !kl_archive_newest(ledger->archive, INT64_MAX, &file) || file.id.offset == 0;
+        return !kl_snapshot_store_newest(metadata_log->snapshots, INT64_MAX, &file) ||
+               file.id.offset == 0;
     }
-    return at.offset == start ? kl_archive_find(ledger->archive, at, &file)
-                              : kl_log_epoch_at(ledger->log, at.offset - 1) == at.epoch;
+    return at.offset == start ? kl_snapshot_store_find(metadata_log->snapshots, at, &file)
+                              : kl_log_epoch_at(metadata_log->log, at.offset - 1) == at.epoch;
 }
 
 /* Tells an observer that cannot go on where its log parts from ours, if we still know, and
  * otherwise which snapshot to start from. */
-static void redirect(struct kl_quorum_fetch *fetch, struct kl_position at)
+static void respond_with_divergence_or_snapshot(struct kl_quorum_fetch *fetch,
+                                                struct kl_position at)
 {
-    const struct kl_ledger *ledger = &fetch->quorum->ledger;
-    const int64_t start = kl_log_offsets(ledger->log).start;
-    const struct kl_epoch_offset end = kl_log_epoch_end(ledger->log, at.epoch);
+    const struct kl_metadata_log *metadata_log = &fetch->quorum->metadata_log;
+    const int64_t start = kl_log_offsets(metadata_log->log).start;
+    const struct kl_epoch_offset end = kl_log_epoch_end(metadata_log->log, at.epoch);
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
     struct kl_snapshot_file file;
     if ((at.offset <= start || end.offset <= start) &&
-        kl_archive_newest(ledger->archive, INT64_MAX, &file) && file.id.offset > 0) {
+        kl_snapshot_store_newest(metadata_log->snapshots, INT64_MAX, &file) && file.id.offset > 0) {
         partition.snapshot_id.end_offset = file.id.offset;
         partition.snapshot_id.epoch = file.id.epoch;
     } else {
         partition.diverging_epoch.epoch = KL_MAX(end.epoch, 0);
         partition.diverging_epoch.end_offset =
-            KL_MIN(KL_MAX(end.offset, 0), ledger->committed.offset);
+            KL_MIN(KL_MAX(end.offset, 0), metadata_log->committed.offset);
     }
-    answer(fetch, &partition);
+    respond(fetch, &partition);
 }
 
 /* False, doing nothing, once the fetch has waited long enough. */
-static bool park(struct kl_quorum_fetch *fetch)
+static bool delay(struct kl_quorum_fetch *fetch)
 {
     struct kl_quorum *quorum = fetch->quorum;
     if (quorum->is_stopping || kl_loop_now_ms(quorum->options.loop) >= fetch->deadline_ms) {
@@ -166,10 +169,10 @@ static bool park(struct kl_quorum_fetch *fetch)
 static void serve_as_leader(struct kl_quorum_fetch *fetch)
 {
     struct kl_quorum *quorum = fetch->quorum;
-    const struct kl_fetch_request_partition *partition = wanted(fetch);
+    const struct kl_fetch_request_partition *partition = requested_partition(fetch);
     const struct kl_position at = { partition->fetch_offset, partition->last_fetched_epoch };
-    if (!can_continue(&quorum->ledger, at)) {
-        redirect(fetch, at);
+    if (!is_valid_position(&quorum->metadata_log, at)) {
+        respond_with_divergence_or_snapshot(fetch, at);
         return;
     }
     /* Each version has the id in one of the two places, and -1 in the other. */
@@ -177,20 +180,20 @@ static void serve_as_leader(struct kl_quorum_fetch *fetch)
         KL_MAX(fetch->request->replica_id, fetch->request->replica_state.replica_id);
     kl_quorum_note_observer(quorum, node_id, partition->replica_directory_id, at.offset);
 
-    const int64_t committed = quorum->ledger.committed.offset;
-    if (at.offset == committed && partition->high_watermark >= committed && park(fetch)) {
+    const int64_t committed = quorum->metadata_log.committed.offset;
+    if (at.offset == committed && partition->high_watermark >= committed && delay(fetch)) {
         return;
     }
     read_records(fetch, false);
     if (fetch->read_status == KL_AGAIN) {
-        fetch->job = (struct kl_job){ .work = read_on_worker, .done = answer_with_records };
+        fetch->job = (struct kl_job){ .work = read_on_worker, .done = respond_with_records };
         kl_workers_submit(quorum->options.workers, &fetch->job, quorum->options.loop);
     } else {
-        answer_with_records(&fetch->job);
+        respond_with_records(&fetch->job);
     }
 }
 
-static bool names_metadata_log(const struct kl_fetch_request *request)
+static bool is_for_metadata_log(const struct kl_fetch_request *request)
 {
     const struct kl_fetch_request_topic *topic = request->topics.items;
     return request->topics.count == 1 && kl_uuid_equal(topic->topic_id, KL_METADATA_TOPIC_ID) &&
@@ -202,42 +205,43 @@ static void serve(struct kl_task *task)
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(task, struct kl_quorum_fetch, task);
     struct kl_quorum *quorum = fetch->quorum;
 
-    struct kl_fetch_response refusal = kl_fetch_response_defaults;
-    refusal.error_code = (int16_t)kl_quorum_check_cluster(quorum, fetch->request->cluster_id);
-    if (refusal.error_code == KL_WIRE_NONE && !names_metadata_log(fetch->request)) {
-        refusal.error_code = KL_WIRE_INVALID_REQUEST;
+    struct kl_fetch_response error_response = kl_fetch_response_defaults;
+    error_response.error_code =
+        (int16_t)kl_quorum_check_cluster(quorum, fetch->request->cluster_id);
+    if (error_response.error_code == KL_WIRE_NONE && !is_for_metadata_log(fetch->request)) {
+        error_response.error_code = KL_WIRE_INVALID_REQUEST;
     }
-    if (refusal.error_code != KL_WIRE_NONE) {
-        finish(fetch, &refusal);
+    if (error_response.error_code != KL_WIRE_NONE) {
+        finish(fetch, &error_response);
         return;
     }
-    const struct kl_fetch_request_partition *partition = wanted(fetch);
+    const struct kl_fetch_request_partition *partition = requested_partition(fetch);
     if (fetch->request->max_wait_ms < 0 || partition->fetch_offset < 0 ||
         partition->last_fetched_epoch < 0 ||
         partition->last_fetched_epoch > partition->current_leader_epoch) {
-        refuse(fetch, KL_WIRE_INVALID_REQUEST);
+        respond_with_error(fetch, KL_WIRE_INVALID_REQUEST);
         return;
     }
     /* During an election the fetch waits for the result, which spares the observer polling. */
-    if (quorum->leader_id < 0 && park(fetch)) {
+    if (quorum->leader_id < 0 && delay(fetch)) {
         return;
     }
     const enum kl_wire_error error = kl_quorum_check_epoch(quorum, partition->current_leader_epoch);
     if (error == KL_WIRE_NONE) {
         serve_as_leader(fetch);
     } else {
-        refuse(fetch, error);
+        respond_with_error(fetch, error);
     }
 }
 
-static void wake(struct kl_quorum_fetch *fetch)
+static void resume(struct kl_quorum_fetch *fetch)
 {
     kl_list_remove(&fetch->link);
     kl_timer_stop(&fetch->timer);
     kl_loop_post(fetch->quorum->options.loop, &fetch->task);
 }
 
-static void on_wait_over(struct kl_timer *timer)
+static void on_max_wait_expired(struct kl_timer *timer)
 {
     kl_quorum_fetch_hurry(KL_CONTAINER_OF(timer, struct kl_quorum_fetch, timer));
 }
@@ -256,7 +260,7 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
     fetch->deadline_ms = kl_loop_now_ms(loop) + request->max_wait_ms;
     fetch->task.run = serve;
     kl_list_init(&fetch->link);
-    kl_timer_init(&fetch->timer, loop, on_wait_over);
+    kl_timer_init(&fetch->timer, loop, on_max_wait_expired);
     kl_quorum_begin_work(quorum);
     kl_loop_post(loop, &fetch->task);
     return fetch;
@@ -266,13 +270,13 @@ void kl_quorum_fetch_hurry(struct kl_quorum_fetch *fetch)
 {
     fetch->deadline_ms = INT64_MIN;
     if (kl_list_is_linked(&fetch->link)) {
-        wake(fetch);
+        resume(fetch);
     }
 }
 
 void kl_quorum_wake_fetches(struct kl_quorum *quorum)
 {
     KL_LIST_EACH(link, &quorum->parked_fetches) {
-        wake(KL_CONTAINER_OF(link, struct kl_quorum_fetch, link));
+        resume(KL_CONTAINER_OF(link, struct kl_quorum_fetch, link));
     }
 }

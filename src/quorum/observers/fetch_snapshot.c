@@ -3,7 +3,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/quorum/serve.h"
 
-#define MAX_PIECE_BYTES ((int64_t)(8 * KL_MIB))
+#define MAX_CHUNK_BYTES ((int64_t)(8 * KL_MIB))
 
 struct snapshot_fetch {
     struct kl_quorum *quorum;
@@ -16,15 +16,16 @@ struct snapshot_fetch {
     enum kl_wire_error request_error;
     enum kl_wire_error partition_error;
     struct kl_snapshot_file file;
-    struct kl_buf piece;
+    struct kl_buf chunk;
 };
 
-static const struct kl_fetch_snapshot_request_partition *wanted(const struct snapshot_fetch *fetch)
+static const struct kl_fetch_snapshot_request_partition *
+requested_partition(const struct snapshot_fetch *fetch)
 {
     return &fetch->request->topics.items[0].partitions.items[0];
 }
 
-static void describe_piece(const struct snapshot_fetch *fetch, struct kl_arena *arena,
+static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *arena,
                            struct kl_fetch_snapshot_response *response)
 {
     const struct kl_quorum *quorum = fetch->quorum;
@@ -33,7 +34,7 @@ static void describe_piece(const struct snapshot_fetch *fetch, struct kl_arena *
     topic->name = fetch->request->topics.items[0].name;
     struct kl_fetch_snapshot_response_partition *partition =
         kl_fetch_snapshot_response_partition_push(arena, &topic->partitions);
-    partition->index = wanted(fetch)->partition;
+    partition->index = requested_partition(fetch)->partition;
     partition->error_code = (int16_t)fetch->partition_error;
     partition->current_leader.leader_id = quorum->leader_id;
     partition->current_leader.leader_epoch = quorum->epoch;
@@ -41,8 +42,8 @@ static void describe_piece(const struct snapshot_fetch *fetch, struct kl_arena *
         partition->snapshot_id.end_offset = fetch->file.id.offset;
         partition->snapshot_id.epoch = fetch->file.id.epoch;
         partition->size = fetch->file.size_bytes;
-        partition->position = wanted(fetch)->position;
-        partition->unaligned_records.bytes = kl_buf_bytes(&fetch->piece);
+        partition->position = requested_partition(fetch)->position;
+        partition->unaligned_records.bytes = kl_buf_bytes(&fetch->chunk);
     }
 
     const struct kl_voter_config *leader = kl_quorum_voter(quorum, quorum->leader_id);
@@ -62,40 +63,41 @@ static void finish(struct snapshot_fetch *fetch)
     struct kl_fetch_snapshot_response response = kl_fetch_snapshot_response_defaults;
     response.error_code = (int16_t)fetch->request_error;
     if (fetch->request_error == KL_WIRE_NONE) {
-        describe_piece(fetch, &arena, &response);
+        build_response(fetch, &arena, &response);
     }
     fetch->on_reply(fetch->arg, &response);
     kl_arena_fini(&arena);
-    kl_buf_fini(&fetch->piece);
+    kl_buf_fini(&fetch->chunk);
     free(fetch);
     kl_quorum_end_work(quorum);
 }
 
-static void on_refusal_due(struct kl_task *task)
+static void on_error_response_due(struct kl_task *task)
 {
     finish(KL_CONTAINER_OF(task, struct snapshot_fetch, task));
 }
 
-static void on_piece_read(struct kl_job *job)
+static void on_chunk_read(struct kl_job *job)
 {
     struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
     const enum kl_wire_error error =
-        kl_quorum_check_epoch(fetch->quorum, wanted(fetch)->current_leader_epoch);
+        kl_quorum_check_epoch(fetch->quorum, requested_partition(fetch)->current_leader_epoch);
     if (error != KL_WIRE_NONE) {
         fetch->partition_error = error;
     }
     finish(fetch);
 }
 
-static void read_piece(struct kl_job *job)
+static void read_chunk(struct kl_job *job)
 {
     struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
-    const int64_t position = wanted(fetch)->position;
-    const int64_t allowed = KL_MIN(KL_MAX(fetch->request->max_bytes, 0), MAX_PIECE_BYTES);
+    const int64_t position = requested_partition(fetch)->position;
+    const int64_t allowed = KL_MIN(KL_MAX(fetch->request->max_bytes, 0), MAX_CHUNK_BYTES);
     const int64_t size = KL_MIN(allowed, fetch->file.size_bytes - position);
     struct kl_error error;
-    const enum kl_status status = kl_archive_read(fetch->quorum->ledger.archive, fetch->file.id,
-                                                  position, (size_t)size, &fetch->piece, &error);
+    const enum kl_status status =
+        kl_snapshot_store_read(fetch->quorum->metadata_log.snapshots, fetch->file.id, position,
+                               (size_t)size, &fetch->chunk, &error);
     if (status == KL_NOT_FOUND) {
         fetch->partition_error = KL_WIRE_SNAPSHOT_NOT_FOUND;
     } else if (status != KL_OK) {
@@ -106,7 +108,7 @@ static void read_piece(struct kl_job *job)
 
 static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
 {
-    const struct kl_fetch_snapshot_request_partition *partition = wanted(fetch);
+    const struct kl_fetch_snapshot_request_partition *partition = requested_partition(fetch);
     if (!kl_str_equal(fetch->request->topics.items[0].name, KL_METADATA_TOPIC) ||
         partition->partition != 0) {
         return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
@@ -119,7 +121,8 @@ static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
     /* The snapshot at offset 0 is Kafka's format step, and no state that was ever committed. */
     const struct kl_position id = { partition->snapshot_id.end_offset,
                                     partition->snapshot_id.epoch };
-    if (id.offset == 0 || !kl_archive_find(fetch->quorum->ledger.archive, id, &fetch->file)) {
+    if (id.offset == 0 ||
+        !kl_snapshot_store_find(fetch->quorum->metadata_log.snapshots, id, &fetch->file)) {
         return KL_WIRE_SNAPSHOT_NOT_FOUND;
     }
     return partition->position >= 0 && partition->position < fetch->file.size_bytes
@@ -138,8 +141,8 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
         .request = request,
         .on_reply = on_reply,
         .arg = arg,
-        .job = { .work = read_piece, .done = on_piece_read },
-        .task = { .run = on_refusal_due },
+        .job = { .work = read_chunk, .done = on_chunk_read },
+        .task = { .run = on_error_response_due },
         .request_error = kl_quorum_check_cluster(quorum, request->cluster_id),
     };
     kl_quorum_begin_work(quorum);

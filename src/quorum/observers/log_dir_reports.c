@@ -27,8 +27,8 @@ void kl_log_dir_reports_clear(struct kl_log_dir_reports *reports)
     KL_VEC_FINI(&reports->all);
 }
 
-void kl_log_dir_reports_take(struct kl_log_dir_reports *reports,
-                             const struct kl_describe_quorum_request *request, int64_t now_ms)
+void kl_log_dir_reports_update(struct kl_log_dir_reports *reports,
+                               const struct kl_describe_quorum_request *request, int64_t now_ms)
 {
     remove_reports(reports, request->klamm_node_id, now_ms);
     KL_EACH(dir, request->klamm_bad_log_dirs) {

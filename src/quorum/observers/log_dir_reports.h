@@ -21,8 +21,8 @@ struct kl_log_dir_reports {
 void kl_log_dir_reports_clear(struct kl_log_dir_reports *reports);
 
 /* Replaces what the request's node reported before. */
-void kl_log_dir_reports_take(struct kl_log_dir_reports *reports,
-                             const struct kl_describe_quorum_request *request, int64_t now_ms);
+void kl_log_dir_reports_update(struct kl_log_dir_reports *reports,
+                               const struct kl_describe_quorum_request *request, int64_t now_ms);
 
 /* Copies the reports that have not expired into arena and response. */
 void kl_log_dir_reports_list(const struct kl_log_dir_reports *reports, int64_t now_ms,

@@ -46,7 +46,7 @@ static bool has_char(struct kl_str text, char wanted)
 }
 
 /* "::/0" is every IPv6 address, though IPv4 ones are held in a form that lies within it. */
-static bool range_holds(const struct kl_ip_range *range, const struct kl_ip *ip)
+static bool range_contains(const struct kl_ip_range *range, const struct kl_ip *ip)
 {
     const bool is_v4_range = range->prefix_bits >= 96 && kl_ip_is_v4(&range->base);
     return is_v4_range == kl_ip_is_v4(ip) && kl_ip_range_contains(range, ip);
@@ -64,7 +64,7 @@ bool kl_acl_host_covers(struct kl_str host, struct kl_str address)
     struct kl_ip peer;
     return kl_str_is(host, KL_ACL_WILDCARD) || kl_str_equal(host, address) ||
            (kl_ip_range_parse(host, &range) && kl_ip_parse(address, &peer) &&
-            range_holds(&range, &peer));
+            range_contains(&range, &peer));
 }
 
 const char *kl_acl_fault(const struct kl_acl_image *acl)
@@ -106,11 +106,11 @@ static bool is_known(int8_t code, int count)
 
 const char *kl_acl_filter_fault(const struct kl_acl_filter *filter)
 {
-    const bool is_sound = is_known(filter->resource_type, KL_RESOURCE_TYPE_COUNT) &&
+    const bool is_valid = is_known(filter->resource_type, KL_RESOURCE_TYPE_COUNT) &&
                           is_known(filter->pattern_type, KL_PATTERN_COUNT) &&
                           is_known(filter->operation, KL_ACL_OPERATION_COUNT) &&
                           is_known(filter->permission_type, KL_PERMISSION_COUNT);
-    return is_sound ? NULL
+    return is_valid ? NULL
                     : "The filter has an unknown resource type, pattern, operation or permission.";
 }
 

@@ -36,7 +36,7 @@ void kl_authorizer_free(struct kl_authorizer *authorizer)
 }
 
 /* Whether text is "Type:name" for this principal. */
-static bool names(struct kl_str text, const struct kl_principal *principal)
+static bool is_principal(struct kl_str text, const struct kl_principal *principal)
 {
     return text.size == principal->type.size + 1 + principal->name.size &&
            text.data[principal->type.size] == ':' && kl_str_ends_with(text, principal->name) &&
@@ -47,7 +47,7 @@ static bool is_super_user(const struct kl_authorizer *authorizer,
                           const struct kl_principal *principal)
 {
     KL_EACH(user, authorizer->super_users) {
-        if (names(*user, principal)) {
+        if (is_principal(*user, principal)) {
             return true;
         }
     }
@@ -72,23 +72,23 @@ static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operati
 }
 
 /* Leaves the resource aside. */
-static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *access)
+static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *action)
 {
-    return covers_operation(acl, access->operation) &&
-           (names(acl->principal, &access->principal) ||
+    return covers_operation(acl, action->operation) &&
+           (is_principal(acl->principal, &action->principal) ||
             kl_str_equal(acl->principal, KL_STR("User:*"))) &&
-           kl_acl_host_covers(acl->host, access->host);
+           kl_acl_host_covers(acl->host, action->host);
 }
 
 struct search {
     const struct kl_tree *acls;
-    const struct kl_acl_action *access;
+    const struct kl_acl_action *action;
     bool has_acls; /* For the resource, whomever they concern. */
     bool is_allowed;
     bool is_denied;
 };
 
-static bool is_of_kind(const struct kl_acl_image *acl, const struct kl_acl_image *probe)
+static bool has_same_types(const struct kl_acl_image *acl, const struct kl_acl_image *probe)
 {
     return acl && acl->resource_type == probe->resource_type &&
            acl->pattern_type == probe->pattern_type;
@@ -96,22 +96,22 @@ static bool is_of_kind(const struct kl_acl_image *acl, const struct kl_acl_image
 
 /* Weighs the ACLs with exactly this pattern. Returns the first one of the same kind whose name
  * comes later, or NULL. */
-static const struct kl_acl_image *weigh(struct search *search, enum kl_acl_pattern pattern,
-                                        struct kl_str name)
+static const struct kl_acl_image *match_pattern(struct search *search, enum kl_acl_pattern pattern,
+                                                struct kl_str name)
 {
     const struct kl_acl_image probe = {
-        .resource_type = (int8_t)search->access->type,
+        .resource_type = (int8_t)search->action->type,
         .pattern_type = (int8_t)pattern,
         .resource_name = name,
     };
     struct kl_tree_cursor cursor;
     const struct kl_acl_image *acl = kl_tree_seek(&cursor, search->acls, &probe);
-    for (; is_of_kind(acl, &probe); acl = kl_tree_next(&cursor)) {
+    for (; has_same_types(acl, &probe); acl = kl_tree_next(&cursor)) {
         if (!kl_str_equal(acl->resource_name, name)) {
             return acl;
         }
         search->has_acls = true;
-        if (applies(acl, search->access)) {
+        if (applies(acl, search->action)) {
             search->is_allowed |= acl->permission_type == KL_PERMISSION_ALLOW;
             search->is_denied |= acl->permission_type != KL_PERMISSION_ALLOW;
         }
@@ -119,7 +119,7 @@ static const struct kl_acl_image *weigh(struct search *search, enum kl_acl_patte
     return NULL;
 }
 
-static size_t shared_size(struct kl_str a, struct kl_str b)
+static size_t common_prefix_size(struct kl_str a, struct kl_str b)
 {
     size_t size = 0;
     while (size < a.size && size < b.size && a.data[size] == b.data[size]) {
@@ -130,12 +130,12 @@ static size_t shared_size(struct kl_str a, struct kl_str b)
 
 /* The name's prefixes sort in order of length. So the stored pattern that follows one prefix
  * tells which is the next that could be stored, and most lengths are never tried. */
-static void weigh_prefixes(struct search *search, struct kl_str name)
+static void match_prefixes(struct search *search, struct kl_str name)
 {
     for (size_t size = 0; size <= name.size;) {
         const struct kl_acl_image *next =
-            weigh(search, KL_PATTERN_PREFIXED, (struct kl_str){ name.data, size });
-        const size_t shared = next ? shared_size(next->resource_name, name) : 0;
+            match_pattern(search, KL_PATTERN_PREFIXED, (struct kl_str){ name.data, size });
+        const size_t shared = next ? common_prefix_size(next->resource_name, name) : 0;
         if (!next || shared < size) {
             return;
         }
@@ -145,18 +145,18 @@ static void weigh_prefixes(struct search *search, struct kl_str name)
 
 enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
                                                 const struct kl_image *image,
-                                                const struct kl_acl_action *access)
+                                                const struct kl_acl_action *action)
 {
-    if (is_super_user(authorizer, &access->principal)) {
+    if (is_super_user(authorizer, &action->principal)) {
         return KL_ALLOWED;
     }
     if (image->metadata_version == 0) {
         return KL_DENIED_UNTIL_LOADED;
     }
-    struct search search = { .acls = &image->acls, .access = access };
-    weigh(&search, KL_PATTERN_LITERAL, access->name);
-    weigh(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
-    weigh_prefixes(&search, access->name);
+    struct search search = { .acls = &image->acls, .action = action };
+    match_pattern(&search, KL_PATTERN_LITERAL, action->name);
+    match_pattern(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    match_prefixes(&search, action->name);
     if (search.is_denied) {
         return KL_DENIED_BY_ACL;
     }
@@ -165,37 +165,37 @@ enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *auth
 }
 
 /* Whether some name that the ACL allows escapes every denial. */
-static bool grants_something(const struct kl_image *image, const struct kl_acl_image *acl,
-                             const struct kl_acl_action *access)
+static bool allows_some_resource(const struct kl_image *image, const struct kl_acl_image *acl,
+                                 const struct kl_acl_action *action)
 {
-    if (acl->permission_type != KL_PERMISSION_ALLOW || !applies(acl, access)) {
+    if (acl->permission_type != KL_PERMISSION_ALLOW || !applies(acl, action)) {
         return false;
     }
-    struct search search = { .acls = &image->acls, .access = access };
-    weigh(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
-    weigh_prefixes(&search, acl->resource_name);
+    struct search search = { .acls = &image->acls, .action = action };
+    match_pattern(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    match_prefixes(&search, acl->resource_name);
     if (acl->pattern_type == KL_PATTERN_LITERAL) {
-        weigh(&search, KL_PATTERN_LITERAL, acl->resource_name);
+        match_pattern(&search, KL_PATTERN_LITERAL, acl->resource_name);
     }
     return !search.is_denied;
 }
 
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_acl_action *access)
+                              const struct kl_acl_action *action)
 {
     /* No ACL has the empty name, so this stands for a resource that has none of its own. */
-    struct kl_acl_action unnamed = *access;
+    struct kl_acl_action unnamed = *action;
     unnamed.name = KL_STR("");
-    const enum kl_authorization_result ruling = kl_authorizer_rule(authorizer, image, &unnamed);
-    if (ruling != KL_DENIED_BY_DEFAULT) {
-        return ruling == KL_ALLOWED;
+    const enum kl_authorization_result result = kl_authorizer_rule(authorizer, image, &unnamed);
+    if (result != KL_DENIED_BY_DEFAULT) {
+        return result == KL_ALLOWED;
     }
-    const struct kl_acl_image first = { .resource_type = (int8_t)access->type };
+    const struct kl_acl_image first = { .resource_type = (int8_t)action->type };
     KL_TREE_EACH_FROM(struct kl_acl_image, acl, &image->acls, &first) {
         if (acl->resource_type != first.resource_type) {
             break;
         }
-        if (grants_something(image, acl, access)) {
+        if (allows_some_resource(image, acl, action)) {
             return true;
         }
     }

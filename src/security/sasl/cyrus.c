@@ -32,8 +32,8 @@ static void free_mutex(void *mutex)
 
 /* When our own password check fails, the library goes on to the system's user database. Naming a
  * method that does not exist stops that. */
-static int give_option(void *arg, const char *plugin, const char *name, const char **value,
-                       unsigned *size)
+static int on_get_option(void *arg, const char *plugin, const char *name, const char **value,
+                         unsigned *size)
 {
     static const char none[] = "none";
     (void)arg;
@@ -48,7 +48,7 @@ static int give_option(void *arg, const char *plugin, const char *name, const ch
     return SASL_OK;
 }
 
-static int choose_file(void *arg, const char *path, sasl_verify_type_t type)
+static int on_verify_file(void *arg, const char *path, sasl_verify_type_t type)
 {
     (void)arg;
     const bool is_wanted = strstr(path, "/libplain.") || strstr(path, "/libgssapiv2.");
@@ -86,8 +86,8 @@ static int limit_name(sasl_conn_t *connection, void *arg, const char *name, unsi
 static void start_library(void)
 {
     static const sasl_callback_t callbacks[] = {
-        { SASL_CB_GETOPT, KL_CYRUS_CALLBACK(give_option), NULL },
-        { SASL_CB_VERIFYFILE, KL_CYRUS_CALLBACK(choose_file), NULL },
+        { SASL_CB_GETOPT, KL_CYRUS_CALLBACK(on_get_option), NULL },
+        { SASL_CB_VERIFYFILE, KL_CYRUS_CALLBACK(on_verify_file), NULL },
         { SASL_CB_LOG, KL_CYRUS_CALLBACK(drop_log_line), NULL },
         { SASL_CB_CANON_USER, KL_CYRUS_CALLBACK(limit_name), NULL },
         { SASL_CB_LIST_END, NULL, NULL },
@@ -99,7 +99,7 @@ static void start_library(void)
     }
 }
 
-enum kl_status kl_cyrus_need(const struct kl_sasl_offer *offer, struct kl_error *error)
+enum kl_status kl_cyrus_require_plugin(const struct kl_sasl_setup *setup, struct kl_error *error)
 {
     pthread_once(&start_once, start_library);
     if (start_result != SASL_OK) {
@@ -107,12 +107,12 @@ enum kl_status kl_cyrus_need(const struct kl_sasl_offer *offer, struct kl_error 
                        sasl_errstring(start_result, NULL, NULL));
     }
     for (const char **name = sasl_global_listmech(); name && *name; name++) {
-        if (strcmp(*name, offer->mechanism->name) == 0) {
+        if (strcmp(*name, setup->mechanism->name) == 0) {
             return KL_OK;
         }
     }
     return kl_fail(error, KL_UNSUPPORTED, "cyrus-sasl lacks the plug-in; on Debian, install %s",
-                   offer->mechanism == &kl_sasl_gssapi ? "libsasl2-modules-gssapi-mit"
+                   setup->mechanism == &kl_sasl_gssapi ? "libsasl2-modules-gssapi-mit"
                                                        : "libsasl2-modules");
 }
 
@@ -127,7 +127,7 @@ enum kl_status kl_cyrus_open(struct kl_sasl *sasl, const char *service,
     /* A server's host name is never used, but without one the library would look it up. */
     sasl_conn_t *connection = NULL;
     const int result =
-        sasl->offer->is_server
+        sasl->setup->is_server
             ? sasl_server_new(service, "localhost", NULL, NULL, NULL, callbacks, 0, &connection)
             : sasl_client_new(service, sasl->host, NULL, NULL, callbacks, 0, &connection);
     if (result != SASL_OK) {
@@ -146,13 +146,13 @@ enum kl_status kl_cyrus_step(struct kl_sasl *sasl, struct kl_bytes token, struct
                              struct kl_error *error)
 {
     sasl_conn_t *connection = sasl->state;
-    const char *name = sasl->offer->mechanism->name;
+    const char *name = sasl->setup->mechanism->name;
     const char *in = kl_arena_str(&sasl->arena, kl_bytes_str(token)).data;
     const unsigned in_size = (unsigned)token.size;
     const char *out = NULL;
     unsigned out_size = 0;
     int result;
-    if (sasl->offer->is_server) {
+    if (sasl->setup->is_server) {
         result = sasl->step == 0 ? sasl_server_start(connection, name, in, in_size, &out, &out_size)
                                  : sasl_server_step(connection, in, in_size, &out, &out_size);
     } else {

@@ -11,7 +11,8 @@
 
 /* Starts the library on first use, and checks that it has the mechanism's plug-in.
  * Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_cyrus_need(const struct kl_sasl_offer *offer, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_cyrus_require_plugin(const struct kl_sasl_setup *setup,
+                                                   struct kl_error *error);
 
 /* Makes sasl->state a sasl_conn_t. callbacks ends with SASL_CB_LIST_END, and is retained. */
 KL_MUST_USE enum kl_status kl_cyrus_open(struct kl_sasl *sasl, const char *service,

@@ -40,15 +40,15 @@ static void release_credential(void *credential)
 
 /* The credential lasts as long as arena. For a client, MIT Kerberos gets a ticket from the keytab
  * whenever the cached one is missing or past half its life. */
-static enum kl_status acquire(const struct kl_sasl_offer *offer, struct kl_arena *arena,
+static enum kl_status acquire(const struct kl_sasl_setup *setup, struct kl_arena *arena,
                               gss_cred_id_t *credential, struct kl_error *error)
 {
-    const struct kerberos *kerberos = offer->shared;
+    const struct kerberos *kerberos = setup->shared;
     gss_key_value_element_desc places[2];
     gss_key_value_set_desc store = { .elements = places };
     if (kerberos->keytab) {
         places[store.count++] =
-            (gss_key_value_element_desc){ offer->is_server ? "keytab" : "client_keytab",
+            (gss_key_value_element_desc){ setup->is_server ? "keytab" : "client_keytab",
                                           kerberos->keytab };
     }
     if (kerberos->cache) {
@@ -61,7 +61,7 @@ static enum kl_status acquire(const struct kl_sasl_offer *offer, struct kl_arena
     OM_uint32 major = gss_import_name(&minor, &text, GSS_KRB5_NT_PRINCIPAL_NAME, &name);
     if (!GSS_ERROR(major)) {
         major = gss_acquire_cred_from(&minor, name, GSS_C_INDEFINITE, gss_mech_set_krb5,
-                                      offer->is_server ? GSS_C_ACCEPT : GSS_C_INITIATE,
+                                      setup->is_server ? GSS_C_ACCEPT : GSS_C_INITIATE,
                                       store.count > 0 ? &store : GSS_C_NO_CRED_STORE, credential,
                                       NULL, NULL);
     }
@@ -74,18 +74,18 @@ static enum kl_status acquire(const struct kl_sasl_offer *offer, struct kl_arena
     return status;
 }
 
-static enum kl_status read_login(struct kl_sasl_offer *offer, struct kl_error *error)
+static enum kl_status read_login(struct kl_sasl_setup *setup, struct kl_error *error)
 {
-    struct kerberos *kerberos = offer->shared = KL_ARENA_NEW(offer->arena, struct kerberos);
-    kerberos->principal = kl_jaas_option(offer->login, "principal");
-    kerberos->keytab = kl_jaas_option(offer->login, "keyTab");
+    struct kerberos *kerberos = setup->shared = KL_ARENA_NEW(setup->arena, struct kerberos);
+    kerberos->principal = kl_jaas_option(setup->login, "principal");
+    kerberos->keytab = kl_jaas_option(setup->login, "keyTab");
     if (!kerberos->principal) {
         return kl_fail(error, KL_INVALID,
                        "sasl.jaas.config, or a JAAS file, must give %s a principal and a keyTab; "
                        "or take GSSAPI out of sasl.enabled.mechanisms",
-                       offer->mechanism->login_class);
+                       setup->mechanism->login_class);
     }
-    return kl_cyrus_need(offer, error);
+    return kl_cyrus_require_plugin(setup, error);
 }
 
 static const char *find_default_realm(struct kl_arena *arena)
@@ -108,15 +108,15 @@ static void free_rules(void *rules)
     kl_name_rules_free(rules);
 }
 
-static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
+static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct kl_config *config,
                                      const char *listener, struct kl_error *error)
 {
-    enum kl_status status = read_login(offer, error);
+    enum kl_status status = read_login(setup, error);
     if (status != KL_OK) {
         return status;
     }
-    struct kerberos *kerberos = offer->shared;
-    kerberos->default_realm = find_default_realm(offer->arena);
+    struct kerberos *kerberos = setup->shared;
+    kerberos->default_realm = find_default_realm(setup->arena);
     status = kl_kerberos_rules_parse(
         kl_listener_text(config, KL_SET_SASL_KERBEROS_PRINCIPAL_TO_LOCAL_RULES, listener),
         &kerberos->rules, error);
@@ -124,28 +124,28 @@ static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct k
         kl_error_prefix(error, "sasl.kerberos.principal.to.local.rules");
         return status;
     }
-    kl_arena_on_fini(offer->arena, free_rules, kerberos->rules);
+    kl_arena_on_fini(setup->arena, free_rules, kerberos->rules);
 
     /* A keytab that lacks the principal should stop the start, not the first client. */
     gss_cred_id_t trial = GSS_C_NO_CREDENTIAL;
-    return acquire(offer, offer->arena, &trial, error);
+    return acquire(setup, setup->arena, &trial, error);
 }
 
-static enum kl_status prepare_client(struct kl_sasl_offer *offer, const struct kl_config *config,
+static enum kl_status prepare_client(struct kl_sasl_setup *setup, const struct kl_config *config,
                                      const char *listener, struct kl_error *error)
 {
-    const enum kl_status status = read_login(offer, error);
+    const enum kl_status status = read_login(setup, error);
     if (status != KL_OK) {
         return status;
     }
-    struct kerberos *kerberos = offer->shared;
+    struct kerberos *kerberos = setup->shared;
     kerberos->cache =
         kerberos->keytab
-            ? kl_arena_format(offer->arena, "MEMORY:klamm-%s", kerberos->principal).data
-            : kl_jaas_option(offer->login, "ticketCache");
+            ? kl_arena_format(setup->arena, "MEMORY:klamm-%s", kerberos->principal).data
+            : kl_jaas_option(setup->login, "ticketCache");
     const char *service = kl_listener_text(config, KL_SET_SASL_KERBEROS_SERVICE_NAME, listener);
-    kerberos->service = service ? kl_arena_str(offer->arena, kl_str_from(service)).data
-                                : kl_jaas_option(offer->login, "serviceName");
+    kerberos->service = service ? kl_arena_str(setup->arena, kl_str_from(service)).data
+                                : kl_jaas_option(setup->login, "serviceName");
     return kerberos->service ? KL_OK
                              : kl_fail(error, KL_INVALID,
                                        "sasl.kerberos.service.name is needed to reach other nodes");
@@ -157,7 +157,7 @@ static int ignore_requested_identity(void)
     return SASL_OK;
 }
 
-static int give_no_identity(void *arg, int id, const char **name, unsigned *size)
+static int on_get_authorization_id(void *arg, int id, const char **name, unsigned *size)
 {
     (void)arg;
     (void)id;
@@ -173,13 +173,13 @@ static enum kl_status step(struct kl_sasl *sasl, struct kl_bytes token, struct k
 {
     static const sasl_callback_t callbacks[] = {
         { SASL_CB_PROXY_POLICY, ignore_requested_identity, NULL },
-        { SASL_CB_USER, KL_CYRUS_CALLBACK(give_no_identity), NULL },
+        { SASL_CB_USER, KL_CYRUS_CALLBACK(on_get_authorization_id), NULL },
         { SASL_CB_LIST_END, NULL, NULL },
     };
     if (sasl->step == 0) {
-        const struct kerberos *kerberos = sasl->offer->shared;
+        const struct kerberos *kerberos = sasl->setup->shared;
         gss_cred_id_t credential = GSS_C_NO_CREDENTIAL;
-        enum kl_status status = acquire(sasl->offer, &sasl->arena, &credential, error);
+        enum kl_status status = acquire(sasl->setup, &sasl->arena, &credential, error);
         if (status == KL_OK) {
             status = kl_cyrus_open(sasl, kerberos->service ? kerberos->service : "kafka", callbacks,
                                    error);
@@ -192,9 +192,9 @@ static enum kl_status step(struct kl_sasl *sasl, struct kl_bytes token, struct k
     return kl_cyrus_step(sasl, token, reply, error);
 }
 
-static enum kl_status name_user(struct kl_sasl *sasl, struct kl_error *error)
+static enum kl_status map_principal(struct kl_sasl *sasl, struct kl_error *error)
 {
-    const struct kerberos *kerberos = sasl->offer->shared;
+    const struct kerberos *kerberos = sasl->setup->shared;
     const void *property = NULL;
     if (sasl_getprop(sasl->state, SASL_AUTHUSER, &property) != SASL_OK || !property) {
         return kl_fail(error, KL_DENIED, "the client's Kerberos principal cannot be read");
@@ -218,13 +218,13 @@ static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, s
                                   struct kl_error *error)
 {
     const enum kl_status status = step(sasl, token, reply, error);
-    return status == KL_OK ? name_user(sasl, error) : status;
+    return status == KL_OK ? map_principal(sasl, error) : status;
 }
 
 const struct kl_sasl_mechanism kl_sasl_gssapi = {
     .name = "GSSAPI",
     .login_class = "com.sun.security.auth.module.Krb5LoginModule",
-    .refusal = "Authentication failed: the Kerberos credentials were refused",
+    .client_error = "Authentication failed: the Kerberos credentials were refused",
     .server = { .prepare = prepare_server, .step = step_server, .blocks = true },
     .client = { .prepare = prepare_client, .step = step, .blocks = true },
 };

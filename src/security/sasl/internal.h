@@ -7,7 +7,7 @@
 #include "sasl/jaas.h"
 
 /* One mechanism on one listener, on the server's or the client's side. */
-struct kl_sasl_offer {
+struct kl_sasl_setup {
     const struct kl_sasl_mechanism *mechanism;
     bool is_server;
     struct kl_rcu_pointer *image;
@@ -18,7 +18,7 @@ struct kl_sasl_offer {
 
 struct kl_sasl {
     struct kl_sasl_context *context;
-    const struct kl_sasl_offer *offer;
+    const struct kl_sasl_setup *setup;
     struct kl_arena arena; /* Lasts as long as the exchange. */
     const char *host;
     unsigned step; /* How many steps came before this one. */
@@ -32,7 +32,7 @@ struct kl_sasl {
 
 struct kl_sasl_side {
     /* Reads the settings. Resources are tied to offer->arena. */
-    enum kl_status (*prepare)(struct kl_sasl_offer *offer, const struct kl_config *config,
+    enum kl_status (*prepare)(struct kl_sasl_setup *setup, const struct kl_config *config,
                               const char *listener, struct kl_error *error);
 
     /* As kl_sasl_step. Never called again after a result other than KL_AGAIN. */
@@ -44,7 +44,7 @@ struct kl_sasl_side {
 struct kl_sasl_mechanism {
     const char *name;
     const char *login_class;
-    const char *refusal; /* What a client that fails is told. */
+    const char *client_error; /* What a client that fails is told. */
     struct kl_sasl_side server;
     struct kl_sasl_side client;
 };
@@ -56,8 +56,8 @@ extern const struct kl_sasl_mechanism kl_sasl_gssapi;
 extern const struct kl_sasl_mechanism kl_sasl_oauthbearer;
 
 /* A prepare function for a client that needs the options username and password. */
-enum kl_status kl_sasl_need_password(struct kl_sasl_offer *offer, const struct kl_config *config,
-                                     const char *listener, struct kl_error *error);
+enum kl_status kl_sasl_require_password(struct kl_sasl_setup *setup, const struct kl_config *config,
+                                        const char *listener, struct kl_error *error);
 
 /* Takes the GS2 header (RFC 5801) off the front of *message. It must ask for no channel binding.
  * authorization_id is null if it names none. */

@@ -51,7 +51,7 @@ static bool names_audience(const json_t *claim, struct kl_str_list expected)
 }
 
 /* What is wrong with the claims, or NULL. */
-static const char *claims_fault(const json_t *claims, const struct kl_jwt_policy *policy,
+static const char *check_claims(const json_t *claims, const struct kl_jwt_policy *policy,
                                 int64_t wall_ms)
 {
     const json_t *expiry = json_object_get(claims, "exp");
@@ -106,9 +106,9 @@ enum kl_status kl_jwt_verify(struct kl_str token, const struct kl_jwks *keys,
     if (!subject || kl_str_trim(kl_str_from(subject)).size == 0) {
         return kl_fail(error, KL_DENIED, "the token has no '%s' claim", policy->subject_claim);
     }
-    const char *fault = claims_fault(claims, policy, wall_ms);
-    if (fault) {
-        return kl_fail(error, KL_DENIED, "the token of %s %s", subject, fault);
+    const char *problem = check_claims(claims, policy, wall_ms);
+    if (problem) {
+        return kl_fail(error, KL_DENIED, "the token of %s %s", subject, problem);
     }
     *identity = (struct kl_jwt_identity){ subject, to_ms(json_object_get(claims, "exp")) };
     return KL_OK;

@@ -31,23 +31,23 @@ static void free_store(void *store)
     kl_keystore_fini(store);
 }
 
-enum kl_status kl_oauth_endpoint(struct kl_sasl_offer *offer, const char *url,
+enum kl_status kl_oauth_endpoint(struct kl_sasl_setup *setup, const char *url,
                                  struct kl_url_request *request, struct kl_error *error)
 {
     if (!kl_system_property_allows(ALLOWED_URLS, url) &&
         !kl_system_property_lists(ALLOWED_URLS, "*")) {
         return kl_fail(error, KL_DENIED, "an endpoint's URL is not among " ALLOWED_URLS);
     }
-    struct kl_keystore *store = KL_ARENA_NEW(offer->arena, struct kl_keystore);
-    kl_arena_on_fini(offer->arena, free_store, store);
+    struct kl_keystore *store = KL_ARENA_NEW(setup->arena, struct kl_keystore);
+    kl_arena_on_fini(setup->arena, free_store, store);
     enum kl_status status = kl_keystore_load_trust_file(
-        kl_jaas_option(offer->login, "ssl.truststore.location"),
-        kl_jaas_option(offer->login, "ssl.truststore.type"),
-        kl_jaas_option(offer->login, "ssl.truststore.password"), store, error);
+        kl_jaas_option(setup->login, "ssl.truststore.location"),
+        kl_jaas_option(setup->login, "ssl.truststore.type"),
+        kl_jaas_option(setup->login, "ssl.truststore.password"), store, error);
     if (status == KL_OK && !store->trusted && strncmp(url, "https:", 6) == 0) {
         status = kl_keystore_load_jvm_trust(store, error);
     }
-    request->url = kl_arena_str(offer->arena, kl_str_from(url)).data;
+    request->url = kl_arena_str(setup->arena, kl_str_from(url)).data;
     request->trusted = store->trusted;
     return status;
 }
@@ -138,7 +138,7 @@ static enum kl_status read_policy(const struct kl_config *config, const char *li
     return KL_OK;
 }
 
-static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
+static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct kl_config *config,
                                      const char *listener, struct kl_error *error)
 {
     const char *url =
@@ -148,17 +148,17 @@ static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct k
                        "sasl.oauthbearer.jwks.endpoint.url is needed, since "
                        "unsigned tokens are never accepted");
     }
-    struct verifier *verifier = offer->shared = KL_ARENA_NEW(offer->arena, struct verifier);
+    struct verifier *verifier = setup->shared = KL_ARENA_NEW(setup->arena, struct verifier);
     pthread_mutex_init(&verifier->mutex, NULL);
-    kl_arena_on_fini(offer->arena, free_verifier, verifier);
+    kl_arena_on_fini(setup->arena, free_verifier, verifier);
     verifier->refresh_ms = setting(config, KL_SET_OAUTH_JWKS_REFRESH_MS, listener)->number;
     verifier->fetched_at_ms = kl_monotonic_ms();
 
     /* The policy points into the settings. */
-    kl_arena_on_fini(offer->arena, release_config, kl_config_retain((struct kl_config *)config));
+    kl_arena_on_fini(setup->arena, release_config, kl_config_retain((struct kl_config *)config));
     enum kl_status status = read_policy(config, listener, &verifier->policy, error);
     if (status == KL_OK) {
-        status = kl_oauth_endpoint(offer, url, &verifier->source, error);
+        status = kl_oauth_endpoint(setup, url, &verifier->source, error);
     }
     return status == KL_OK ? fetch_keys(verifier, &verifier->keys, error) : status;
 }
@@ -181,7 +181,7 @@ static struct kl_str find_bearer_token(struct kl_str pairs)
 static enum kl_status verify(struct kl_sasl *sasl, struct kl_str token, int64_t max_key_age_ms,
                              struct kl_jwt_identity *identity, struct kl_error *error)
 {
-    struct verifier *verifier = sasl->offer->shared;
+    struct verifier *verifier = sasl->setup->shared;
     struct kl_jwks *keys = current_keys(verifier, max_key_age_ms);
     struct kl_arena scratch = { 0 };
     const enum kl_status status =
@@ -198,30 +198,31 @@ static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, s
                                   struct kl_error *error)
 {
     if (sasl->step > 0) {
-        const struct kl_error *refusal = sasl->state;
-        return kl_fail(error, KL_DENIED, "%s", refusal->message);
+        const struct kl_error *refusal_reason = sasl->state;
+        return kl_fail(error, KL_DENIED, "%s", refusal_reason->message);
     }
     struct kl_str message = kl_bytes_str(token);
-    struct kl_str acts_as;
-    const struct kl_str bearer_token = kl_gs2_take_header(&message, &sasl->arena, &acts_as)
+    struct kl_str authorization_id;
+    const struct kl_str bearer_token = kl_gs2_take_header(&message, &sasl->arena, &authorization_id)
                                            ? find_bearer_token(message)
                                            : KL_STR_NULL;
     if (!bearer_token.data) {
         return kl_fail(error, KL_DENIED, "the OAUTHBEARER message is malformed");
     }
-    const struct verifier *verifier = sasl->offer->shared;
-    struct kl_error *refusal = sasl->state = KL_ARENA_NEW(&sasl->arena, struct kl_error);
+    const struct verifier *verifier = sasl->setup->shared;
+    struct kl_error *refusal_reason = sasl->state = KL_ARENA_NEW(&sasl->arena, struct kl_error);
     struct kl_jwt_identity identity;
-    enum kl_status status = verify(sasl, bearer_token, verifier->refresh_ms, &identity, refusal);
+    enum kl_status status =
+        verify(sasl, bearer_token, verifier->refresh_ms, &identity, refusal_reason);
     if (status == KL_NOT_FOUND) {
-        status = verify(sasl, bearer_token, 0, &identity, refusal);
+        status = verify(sasl, bearer_token, 0, &identity, refusal_reason);
     }
     if (status != KL_OK) {
         /* The RFC has the client acknowledge this before the exchange fails. */
         kl_buf_printf(reply, "{\"status\":\"invalid_token\"}");
         return KL_AGAIN;
     }
-    if (acts_as.data && !kl_str_is(acts_as, identity.subject)) {
+    if (authorization_id.data && !kl_str_is(authorization_id, identity.subject)) {
         return kl_fail(error, KL_DENIED, "user %s asked to act as another", identity.subject);
     }
     sasl->user = identity.subject;
@@ -232,7 +233,7 @@ static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, s
 const struct kl_sasl_mechanism kl_sasl_oauthbearer = {
     .name = KL_OAUTH_MECHANISM,
     .login_class = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule",
-    .refusal = "Authentication failed: the token was refused (invalid_token)",
+    .client_error = "Authentication failed: the token was refused (invalid_token)",
     .server = { .prepare = prepare_server, .step = step_server, .blocks = true },
     .client = { .prepare = kl_oauth_prepare_client, .step = kl_oauth_step_client, .blocks = true },
 };

@@ -18,20 +18,20 @@ struct kl_sasl_context {
     struct kl_arena arena;
     size_t count;
     struct kl_str names[KL_COUNT_OF(mechanisms)];
-    struct kl_sasl_offer offers[KL_COUNT_OF(mechanisms)];
+    struct kl_sasl_setup setups[KL_COUNT_OF(mechanisms)];
 };
 
-static const struct kl_sasl_side *side_of(const struct kl_sasl_offer *offer)
+static const struct kl_sasl_side *side_of(const struct kl_sasl_setup *setup)
 {
-    return offer->is_server ? &offer->mechanism->server : &offer->mechanism->client;
+    return setup->is_server ? &setup->mechanism->server : &setup->mechanism->client;
 }
 
-static const struct kl_sasl_offer *find_offer(const struct kl_sasl_context *context,
+static const struct kl_sasl_setup *find_setup(const struct kl_sasl_context *context,
                                               struct kl_str name)
 {
     for (size_t i = 0; i < context->count; i++) {
         if (kl_str_equal(context->names[i], name)) {
-            return &context->offers[i];
+            return &context->setups[i];
         }
     }
     return NULL;
@@ -55,17 +55,17 @@ static bool is_login_class_allowed(const char *name)
             !kl_system_property_lists("org.apache.kafka.disallowed.login.modules", name));
 }
 
-static enum kl_status find_login(struct kl_sasl_offer *offer, const struct kl_config *config,
+static enum kl_status find_login(struct kl_sasl_setup *setup, const struct kl_config *config,
                                  const char *listener, struct kl_error *error)
 {
     struct kl_jaas_module *module;
     const enum kl_status status =
-        kl_jaas_load(config, listener, offer->mechanism->name, offer->arena, &module, error);
+        kl_jaas_load(config, listener, setup->mechanism->name, setup->arena, &module, error);
     for (; status == KL_OK && module; module = module->next) {
         if (!is_login_class_known(module->class_name)) {
             return kl_fail(error, KL_UNSUPPORTED,
                            "JAAS names a custom login module, which needs Java; use %s",
-                           offer->mechanism->login_class);
+                           setup->mechanism->login_class);
         }
         if (!is_login_class_allowed(module->class_name)) {
             return kl_fail(error, KL_DENIED,
@@ -73,32 +73,32 @@ static enum kl_status find_login(struct kl_sasl_offer *offer, const struct kl_co
                            "org.apache.kafka.disallowed.login.modules forbids %s",
                            module->class_name);
         }
-        if (!offer->login && strcmp(module->class_name, offer->mechanism->login_class) == 0) {
-            offer->login = module;
+        if (!setup->login && strcmp(module->class_name, setup->mechanism->login_class) == 0) {
+            setup->login = module;
         }
     }
     return status;
 }
 
-static enum kl_status add_offer(struct kl_sasl_context *context, struct kl_sasl_offer offer,
-                                struct kl_str name, const struct kl_config *config,
-                                const char *listener, struct kl_error *error)
+static enum kl_status add_mechanism(struct kl_sasl_context *context, struct kl_sasl_setup setup,
+                                    struct kl_str name, const struct kl_config *config,
+                                    const char *listener, struct kl_error *error)
 {
     for (size_t i = 0; i < KL_COUNT_OF(mechanisms); i++) {
-        offer.mechanism =
-            kl_str_is_nocase(name, mechanisms[i]->name) ? mechanisms[i] : offer.mechanism;
+        setup.mechanism =
+            kl_str_is_nocase(name, mechanisms[i]->name) ? mechanisms[i] : setup.mechanism;
     }
-    if (!offer.mechanism) {
+    if (!setup.mechanism) {
         return kl_fail(error, KL_UNSUPPORTED, "the SASL mechanism %.*s is unknown",
                        KL_STR_ARG(name));
     }
-    name = kl_str_from(offer.mechanism->name);
-    if (find_offer(context, name)) {
+    name = kl_str_from(setup.mechanism->name);
+    if (find_setup(context, name)) {
         return KL_OK;
     }
-    struct kl_sasl_offer *added = &context->offers[context->count];
+    struct kl_sasl_setup *added = &context->setups[context->count];
     context->names[context->count++] = name;
-    *added = offer;
+    *added = setup;
     added->arena = &context->arena;
 
     enum kl_status status = find_login(added, config, listener, error);
@@ -111,14 +111,14 @@ static enum kl_status add_offer(struct kl_sasl_context *context, struct kl_sasl_
     return status;
 }
 
-static enum kl_status new_context(struct kl_sasl_offer offer, struct kl_str_list names,
+static enum kl_status new_context(struct kl_sasl_setup setup, struct kl_str_list names,
                                   const struct kl_config *config, const char *listener,
                                   struct kl_sasl_context **context, struct kl_error *error)
 {
     struct kl_sasl_context *made = KL_NEW(struct kl_sasl_context);
     kl_ref_init(&made->ref);
     KL_EACH(name, names) {
-        const enum kl_status status = add_offer(made, offer, *name, config, listener, error);
+        const enum kl_status status = add_mechanism(made, setup, *name, config, listener, error);
         if (status != KL_OK) {
             kl_sasl_context_release(made);
             return status;
@@ -137,8 +137,8 @@ enum kl_status kl_sasl_server_context_new(const struct kl_config *config, const 
     if (names.count == 0) {
         return kl_fail(error, KL_INVALID, "sasl.enabled.mechanisms is empty");
     }
-    const struct kl_sasl_offer offer = { .is_server = true, .image = image };
-    return new_context(offer, names, config, listener, context, error);
+    const struct kl_sasl_setup setup = { .is_server = true, .image = image };
+    return new_context(setup, names, config, listener, context, error);
 }
 
 enum kl_status kl_sasl_client_context_new(const struct kl_config *config, const char *listener,
@@ -146,7 +146,7 @@ enum kl_status kl_sasl_client_context_new(const struct kl_config *config, const 
                                           struct kl_error *error)
 {
     const struct kl_str name = kl_str_from(mechanism);
-    return new_context((struct kl_sasl_offer){ 0 }, (struct kl_str_list){ &name, 1 }, config,
+    return new_context((struct kl_sasl_setup){ 0 }, (struct kl_str_list){ &name, 1 }, config,
                        listener, context, error);
 }
 
@@ -172,13 +172,13 @@ const struct kl_str *kl_sasl_mechanisms(const struct kl_sasl_context *context, s
 struct kl_sasl *kl_sasl_new(struct kl_sasl_context *context, struct kl_str mechanism,
                             const char *host)
 {
-    const struct kl_sasl_offer *offer = find_offer(context, mechanism);
-    if (!offer) {
+    const struct kl_sasl_setup *setup = find_setup(context, mechanism);
+    if (!setup) {
         return NULL;
     }
     kl_sasl_context_retain(context);
     struct kl_sasl *sasl = kl_alloc(sizeof(*sasl));
-    *sasl = (struct kl_sasl){ .context = context, .offer = offer, .expiry_ms = INT64_MAX };
+    *sasl = (struct kl_sasl){ .context = context, .setup = setup, .expiry_ms = INT64_MAX };
     sasl->host = kl_arena_str(&sasl->arena, kl_str_from(host)).data;
     return sasl;
 }
@@ -194,7 +194,7 @@ void kl_sasl_free(struct kl_sasl *sasl)
 
 bool kl_sasl_step_blocks(const struct kl_sasl *sasl)
 {
-    return side_of(sasl->offer)->blocks;
+    return side_of(sasl->setup)->blocks;
 }
 
 enum kl_status kl_sasl_step(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
@@ -204,16 +204,16 @@ enum kl_status kl_sasl_step(struct kl_sasl *sasl, struct kl_bytes token, struct 
         return kl_fail(error, KL_INVALID, "a token came after the end of the exchange");
     }
     const enum kl_status status =
-        side_of(sasl->offer)->step(sasl, token.data ? token : KL_BYTES_EMPTY, reply, error);
+        side_of(sasl->setup)->step(sasl, token.data ? token : KL_BYTES_EMPTY, reply, error);
     sasl->step++;
     sasl->is_over = status != KL_AGAIN;
-    KL_ASSERT(status != KL_OK || !sasl->offer->is_server || sasl->user);
+    KL_ASSERT(status != KL_OK || !sasl->setup->is_server || sasl->user);
     return status;
 }
 
 const char *kl_sasl_refusal(const struct kl_sasl *sasl)
 {
-    return sasl->offer->mechanism->refusal;
+    return sasl->setup->mechanism->client_error;
 }
 
 const char *kl_sasl_user(const struct kl_sasl *sasl)
@@ -226,15 +226,15 @@ int64_t kl_sasl_expiry_ms(const struct kl_sasl *sasl)
     return sasl->expiry_ms;
 }
 
-enum kl_status kl_sasl_need_password(struct kl_sasl_offer *offer, const struct kl_config *config,
-                                     const char *listener, struct kl_error *error)
+enum kl_status kl_sasl_require_password(struct kl_sasl_setup *setup, const struct kl_config *config,
+                                        const char *listener, struct kl_error *error)
 {
     (void)config;
     (void)listener;
-    if (kl_jaas_option(offer->login, "username") && kl_jaas_option(offer->login, "password")) {
+    if (kl_jaas_option(setup->login, "username") && kl_jaas_option(setup->login, "password")) {
         return KL_OK;
     }
     return kl_fail(error, KL_INVALID,
                    "to log in to other nodes, sasl.jaas.config needs %s with username and password",
-                   offer->mechanism->login_class);
+                   setup->mechanism->login_class);
 }

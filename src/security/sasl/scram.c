@@ -41,17 +41,17 @@ struct exchange {
     bool is_decoy; /* The user is unknown, which the client learns only as a wrong password. */
     struct kl_str gs2_header;
     struct kl_str nonce;
-    struct kl_str transcript; /* The messages that the signatures cover, so far. */
+    struct kl_str auth_message; /* The messages that the signatures cover, so far. */
 };
 
-static enum kl_scram_hash hash_of_offer(const struct kl_sasl_offer *offer)
+static enum kl_scram_hash hash_of_setup(const struct kl_sasl_setup *setup)
 {
-    return offer->mechanism == &kl_sasl_scram_sha_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512;
+    return setup->mechanism == &kl_sasl_scram_sha_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512;
 }
 
 static enum kl_scram_hash hash_of(const struct kl_sasl *sasl)
 {
-    return hash_of_offer(sasl->offer);
+    return hash_of_setup(sasl->setup);
 }
 
 static bool take_attribute(struct kl_str *message, char name, struct kl_str *value)
@@ -77,12 +77,12 @@ static bool is_text(struct kl_bytes token)
     return !memchr(token.data, '\0', token.size);
 }
 
-static void record(struct kl_sasl *sasl, struct kl_str message)
+static void append_auth_message(struct kl_sasl *sasl, struct kl_str message)
 {
     struct exchange *exchange = sasl->state;
-    exchange->transcript =
-        kl_arena_format(&sasl->arena, "%.*s%s%.*s", KL_STR_ARG(exchange->transcript),
-                        exchange->transcript.data ? "," : "", KL_STR_ARG(message));
+    exchange->auth_message =
+        kl_arena_format(&sasl->arena, "%.*s%s%.*s", KL_STR_ARG(exchange->auth_message),
+                        exchange->auth_message.data ? "," : "", KL_STR_ARG(message));
 }
 
 static struct kl_str added_since(const struct kl_buf *reply, size_t start)
@@ -93,11 +93,11 @@ static struct kl_str added_since(const struct kl_buf *reply, size_t start)
 static struct kl_bytes sign(struct kl_sasl *sasl, struct kl_bytes key)
 {
     const struct exchange *exchange = sasl->state;
-    return kl_scram_hmac(hash_of(sasl), key, exchange->transcript, &sasl->arena);
+    return kl_scram_hmac(hash_of(sasl), key, exchange->auth_message, &sasl->arena);
 }
 
 /* Turns the client's key into its proof, and back. Null if value has the wrong size. */
-static struct kl_bytes mask(struct kl_sasl *sasl, struct kl_bytes value)
+static struct kl_bytes xor_client_signature(struct kl_sasl *sasl, struct kl_bytes value)
 {
     const struct exchange *exchange = sasl->state;
     const struct kl_bytes signature = sign(sasl, exchange->credential.stored_key);
@@ -116,32 +116,32 @@ static bool is_same(struct kl_bytes a, struct kl_bytes b)
     return a.size == b.size && a.size > 0 && CRYPTO_memcmp(a.data, b.data, a.size) == 0;
 }
 
-static bool contradicts_own_login(const struct kl_sasl_offer *offer,
-                                  const struct kl_scram_credential *initial)
+static bool conflicts_with_own_login(const struct kl_sasl_setup *setup,
+                                     const struct kl_scram_credential *initial)
 {
-    const char *user = kl_jaas_option(offer->login, "username");
-    const char *password = kl_jaas_option(offer->login, "password");
-    if (!user || !password || initial->hash != hash_of_offer(offer) ||
+    const char *user = kl_jaas_option(setup->login, "username");
+    const char *password = kl_jaas_option(setup->login, "password");
+    if (!user || !password || initial->hash != hash_of_setup(setup) ||
         !kl_str_is(initial->user, user)) {
         return false;
     }
     struct kl_scram_credential own = *initial;
-    kl_scram_derive_keys(&own, kl_scram_salt_password(&own, kl_str_from(password), offer->arena),
-                         offer->arena);
+    kl_scram_derive_keys(&own, kl_scram_salt_password(&own, kl_str_from(password), setup->arena),
+                         setup->arena);
     return !is_same(own.stored_key, initial->stored_key);
 }
 
-static enum kl_status prepare_server(struct kl_sasl_offer *offer, const struct kl_config *config,
+static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct kl_config *config,
                                      const char *listener, struct kl_error *error)
 {
     (void)listener;
-    struct initial_users *initial = offer->shared =
-        KL_ARENA_NEW(offer->arena, struct initial_users);
+    struct initial_users *initial = setup->shared =
+        KL_ARENA_NEW(setup->arena, struct initial_users);
     const enum kl_status status =
         kl_scram_parse_initial(kl_config_text(config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
-                               offer->arena, &initial->credentials, error);
+                               setup->arena, &initial->credentials, error);
     KL_EACH(credential, initial->credentials) {
-        initial->is_outdated = initial->is_outdated || contradicts_own_login(offer, credential);
+        initial->is_outdated = initial->is_outdated || conflicts_with_own_login(setup, credential);
     }
     return status;
 }
@@ -162,7 +162,7 @@ static bool find_stored(struct kl_sasl *sasl, const struct kl_image *image,
 
 static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
-    const struct initial_users *initial = sasl->offer->shared;
+    const struct initial_users *initial = sasl->setup->shared;
     if (initial->is_outdated) {
         KL_LOG_LIMITED(SECURITY, WARN,
                        "klamm.scram.initial.credentials admits nobody, because it gives this "
@@ -182,7 +182,7 @@ static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *crede
 /* Voters must log in to each other before there is a metadata log to hold their credentials. */
 static bool find_credential(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
-    const struct kl_image *image = sasl->offer->image ? kl_rcu_acquire(sasl->offer->image) : NULL;
+    const struct kl_image *image = sasl->setup->image ? kl_rcu_acquire(sasl->setup->image) : NULL;
     const bool is_found = image && image->metadata_version > 0
                               ? find_stored(sasl, image, credential)
                               : find_initial(sasl, credential);
@@ -208,14 +208,14 @@ static void make_decoy(struct kl_sasl *sasl, struct kl_scram_credential *credent
     credential->salt.size = DECOY_SALT_BYTES;
 }
 
-static enum kl_status answer_first(struct kl_sasl *sasl, struct kl_str message,
-                                   struct kl_buf *reply, struct kl_error *error)
+static enum kl_status handle_client_first(struct kl_sasl *sasl, struct kl_str message,
+                                          struct kl_buf *reply, struct kl_error *error)
 {
     struct exchange *exchange = sasl->state = KL_ARENA_NEW(&sasl->arena, struct exchange);
     struct kl_scram_credential *credential = &exchange->credential;
     struct kl_str bare = message;
-    struct kl_str acts_as;
-    const bool has_header = kl_gs2_take_header(&bare, &sasl->arena, &acts_as);
+    struct kl_str authorization_id;
+    const bool has_header = kl_gs2_take_header(&bare, &sasl->arena, &authorization_id);
     struct kl_str rest = bare;
     struct kl_str name;
     struct kl_str nonce;
@@ -223,7 +223,7 @@ static enum kl_status answer_first(struct kl_sasl *sasl, struct kl_str message,
         !(credential->user = kl_gs2_unescape(name, &sasl->arena)).data) {
         return kl_fail(error, KL_DENIED, "the first SCRAM message is malformed");
     }
-    if (acts_as.data && !kl_str_equal(acts_as, credential->user)) {
+    if (authorization_id.data && !kl_str_equal(authorization_id, credential->user)) {
         return kl_fail(error, KL_DENIED, "user %s asked to act as another", credential->user.data);
     }
     for (struct kl_str extension; kl_str_split(&rest, ',', &extension);) {
@@ -245,13 +245,13 @@ static enum kl_status answer_first(struct kl_sasl *sasl, struct kl_str message,
     kl_buf_printf(reply, "r=%s,s=", exchange->nonce.data);
     kl_base64_encode(reply, credential->salt);
     kl_buf_printf(reply, ",i=%d", credential->iterations);
-    record(sasl, bare);
-    record(sasl, added_since(reply, start));
+    append_auth_message(sasl, bare);
+    append_auth_message(sasl, added_since(reply, start));
     return KL_AGAIN;
 }
 
-static enum kl_status answer_final(struct kl_sasl *sasl, struct kl_str message,
-                                   struct kl_buf *reply, struct kl_error *error)
+static enum kl_status handle_client_final(struct kl_sasl *sasl, struct kl_str message,
+                                          struct kl_buf *reply, struct kl_error *error)
 {
     const struct exchange *exchange = sasl->state;
     const struct kl_scram_credential *credential = &exchange->credential;
@@ -271,8 +271,8 @@ static enum kl_status answer_final(struct kl_sasl *sasl, struct kl_str message,
         !kl_str_ends_with(nonce, exchange->nonce)) {
         return kl_fail(error, KL_DENIED, "the last SCRAM message does not follow from the first");
     }
-    record(sasl, signed_part);
-    const struct kl_bytes client_key = mask(sasl, proof);
+    append_auth_message(sasl, signed_part);
+    const struct kl_bytes client_key = xor_client_signature(sasl, proof);
     if (!client_key.data ||
         !is_same(kl_scram_digest(credential->hash, client_key, &sasl->arena),
                  credential->stored_key) ||
@@ -296,7 +296,8 @@ static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, s
     if (!is_text(token)) {
         return kl_fail(error, KL_DENIED, "a SCRAM message is not text");
     }
-    return (sasl->step == 0 ? answer_first : answer_final)(sasl, kl_bytes_str(token), reply, error);
+    return (sasl->step == 0 ? handle_client_first : handle_client_final)(sasl, kl_bytes_str(token),
+                                                                         reply, error);
 }
 
 static void send_first(struct kl_sasl *sasl, struct kl_buf *reply)
@@ -308,11 +309,11 @@ static void send_first(struct kl_sasl *sasl, struct kl_buf *reply)
     kl_buf_printf(reply, "n,,");
     const size_t start = reply->size;
     kl_buf_printf(reply, "n=");
-    for (const char *at = kl_jaas_option(sasl->offer->login, "username"); *at; at++) {
+    for (const char *at = kl_jaas_option(sasl->setup->login, "username"); *at; at++) {
         kl_buf_printf(reply, *at == ',' || *at == '=' ? "=%02X" : "%c", *at);
     }
     kl_buf_printf(reply, ",r=%s", nonce.text);
-    record(sasl, added_since(reply, start));
+    append_auth_message(sasl, added_since(reply, start));
 }
 
 static enum kl_status send_final(struct kl_sasl *sasl, struct kl_str message, struct kl_buf *reply,
@@ -333,16 +334,17 @@ static enum kl_status send_final(struct kl_sasl *sasl, struct kl_str message, st
     credential->hash = hash_of(sasl);
     credential->iterations = (int32_t)iterations;
     const struct kl_bytes salted = kl_scram_salt_password(
-        credential, kl_str_from(kl_jaas_option(sasl->offer->login, "password")), &sasl->arena);
+        credential, kl_str_from(kl_jaas_option(sasl->setup->login, "password")), &sasl->arena);
     kl_scram_derive_keys(credential, salted, &sasl->arena);
 
     const size_t start = reply->size;
     kl_buf_printf(reply, "c=biws,r=%.*s", KL_STR_ARG(nonce)); /* "biws" encodes "n,,". */
-    record(sasl, message);
-    record(sasl, added_since(reply, start));
+    append_auth_message(sasl, message);
+    append_auth_message(sasl, added_since(reply, start));
     kl_buf_printf(reply, ",p=");
-    kl_base64_encode(reply, mask(sasl, kl_scram_hmac(credential->hash, salted, KL_STR("Client Key"),
-                                                     &sasl->arena)));
+    kl_base64_encode(reply,
+                     xor_client_signature(sasl, kl_scram_hmac(credential->hash, salted,
+                                                              KL_STR("Client Key"), &sasl->arena)));
     return KL_AGAIN;
 }
 
@@ -366,13 +368,13 @@ static enum kl_status step_client(struct kl_sasl *sasl, struct kl_bytes token, s
     return KL_OK;
 }
 
-#define SCRAM_MECHANISM(mechanism_name)                                                      \
-    {                                                                                        \
-        .name = (mechanism_name),                                                            \
-        .login_class = "org.apache.kafka.common.security.scram.ScramLoginModule",            \
-        .refusal = "Authentication failed: Invalid user credentials",                        \
-        .server = { .prepare = prepare_server, .step = step_server },                        \
-        .client = { .prepare = kl_sasl_need_password, .step = step_client, .blocks = true }, \
+#define SCRAM_MECHANISM(mechanism_name)                                                         \
+    {                                                                                           \
+        .name = (mechanism_name),                                                               \
+        .login_class = "org.apache.kafka.common.security.scram.ScramLoginModule",               \
+        .client_error = "Authentication failed: Invalid user credentials",                      \
+        .server = { .prepare = prepare_server, .step = step_server },                           \
+        .client = { .prepare = kl_sasl_require_password, .step = step_client, .blocks = true }, \
     }
 
 const struct kl_sasl_mechanism kl_sasl_scram_sha_256 = SCRAM_MECHANISM("SCRAM-SHA-256");

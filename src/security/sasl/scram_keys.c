@@ -60,7 +60,7 @@ void kl_scram_derive_keys(struct kl_scram_credential *credential, struct kl_byte
     credential->server_key = kl_scram_hmac(hash, salted_password, KL_STR("Server Key"), arena);
 }
 
-struct given {
+struct secret_fields {
     struct kl_str password;
     struct kl_bytes salted_password;
 };
@@ -76,7 +76,7 @@ static struct kl_str take_value(const char **rest)
 }
 
 static bool take_field(const char **rest, struct kl_arena *arena,
-                       struct kl_scram_credential *credential, struct given *given)
+                       struct kl_scram_credential *credential, struct secret_fields *secret_fields)
 {
     const struct kl_str key = { *rest, strcspn(*rest, "=,]") };
     if (key.data[key.size] != '=') {
@@ -89,7 +89,7 @@ static bool take_field(const char **rest, struct kl_arena *arena,
     if (kl_str_is(name, "name")) {
         credential->user = kl_arena_str(arena, value);
     } else if (kl_str_is(name, "password")) {
-        given->password = value;
+        secret_fields->password = value;
     } else if (kl_str_is(name, "iterations") && kl_str_to_i64(value, &number) &&
                number >= KL_SCRAM_MIN_ITERATIONS && number <= KL_SCRAM_MAX_ITERATIONS) {
         credential->iterations = (int32_t)number;
@@ -97,7 +97,7 @@ static bool take_field(const char **rest, struct kl_arena *arena,
         return kl_base64_decode(value, arena, &credential->salt);
     } else {
         return kl_str_is(name, "saltedpassword") &&
-               kl_base64_decode(value, arena, &given->salted_password);
+               kl_base64_decode(value, arena, &secret_fields->salted_password);
     }
     return true;
 }
@@ -115,16 +115,17 @@ static bool take_credential(const char **rest, struct kl_arena *arena,
         .hash = is_256 ? KL_SCRAM_SHA_256 : KL_SCRAM_SHA_512,
         .iterations = KL_SCRAM_MIN_ITERATIONS,
     };
-    struct given given = { 0 };
+    struct secret_fields secret_fields = { 0 };
     *rest += mechanism.size;
     do {
         ++*rest;
-        if (!take_field(rest, arena, credential, &given)) {
+        if (!take_field(rest, arena, credential, &secret_fields)) {
             return false;
         }
     } while (**rest == ',');
-    const bool is_salted = given.salted_password.size > 0;
-    if (**rest != ']' || credential->user.size == 0 || is_salted == (given.password.size > 0) ||
+    const bool is_salted = secret_fields.salted_password.size > 0;
+    if (**rest != ']' || credential->user.size == 0 ||
+        is_salted == (secret_fields.password.size > 0) ||
         (is_salted && credential->salt.size == 0)) {
         return false;
     }
@@ -136,8 +137,9 @@ static bool take_credential(const char **rest, struct kl_arena *arena,
         credential->salt = (struct kl_bytes){ salt, SALT_BYTES };
     }
     kl_scram_derive_keys(credential,
-                         is_salted ? given.salted_password
-                                   : kl_scram_salt_password(credential, given.password, arena),
+                         is_salted
+                             ? secret_fields.salted_password
+                             : kl_scram_salt_password(credential, secret_fields.password, arena),
                          arena);
     return true;
 }

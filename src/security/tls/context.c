@@ -231,7 +231,7 @@ static enum kl_status use_trust(struct setup *setup)
     return KL_OK;
 }
 
-static enum kl_status use_name_rules(struct setup *setup)
+static enum kl_status use_principal_mapping(struct setup *setup)
 {
     struct kl_tls_context *context = setup->context;
     context->checks_host = kl_listener_text(
@@ -278,7 +278,7 @@ static bool keeps_alternative_names(const X509 *before, const X509 *after)
 }
 
 /* Why a replacement would lock out peers that the serving certificate lets in, or NULL. */
-static const char *replacement_fault(const struct setup *setup, const X509 *before,
+static const char *check_replacement(const struct setup *setup, const X509 *before,
                                      const X509 *after)
 {
     if (X509_cmp(before, after) == 0) {
@@ -306,9 +306,9 @@ static enum kl_status check_certificate(struct setup *setup)
     const X509 *after = SSL_CTX_get0_certificate(setup->context->openssl);
     const X509 *before =
         setup->previous ? SSL_CTX_get0_certificate(setup->previous->openssl) : NULL;
-    const char *fault = before && after ? replacement_fault(setup, before, after) : NULL;
-    if (fault) {
-        return kl_fail(setup->error, KL_INVALID, "%s", fault);
+    const char *problem = before && after ? check_replacement(setup, before, after) : NULL;
+    if (problem) {
+        return kl_fail(setup->error, KL_INVALID, "%s", problem);
     }
     if (after && setup->context->expiry_ms <= kl_wall_ms()) {
         KL_LOG_LIMITED(SECURITY, WARN, "listener %s: a certificate in the key store has expired",
@@ -341,8 +341,8 @@ enum kl_status kl_tls_context_new(const struct kl_config *config, const char *li
     kl_ref_init(&setup.context->ref);
 
     static enum kl_status (*const steps[])(struct setup *) = {
-        choose_versions, choose_ciphers,   use_identity,      use_trust,
-        use_name_rules,  allow_resumption, check_certificate,
+        choose_versions,       choose_ciphers,   use_identity,      use_trust,
+        use_principal_mapping, allow_resumption, check_certificate,
     };
     enum kl_status status = KL_OK;
     for (size_t i = 0; status == KL_OK && i < KL_COUNT_OF(steps); i++) {

@@ -86,15 +86,15 @@ static void digest(const char *password, struct kl_bytes first, struct kl_bytes 
 }
 
 /* sealed is a salt, the masked key, and a digest of the key. */
-static EVP_PKEY *unmask_key(struct kl_bytes sealed, const char *password)
+static EVP_PKEY *decrypt_key(struct kl_bytes protected_key, const char *password)
 {
-    if (sealed.size <= 2 * DIGEST_BYTES) {
+    if (protected_key.size <= 2 * DIGEST_BYTES) {
         return NULL;
     }
     struct kl_buf plain = { 0 };
-    kl_buf_append(&plain, sealed.data + DIGEST_BYTES, sealed.size - 2 * DIGEST_BYTES);
+    kl_buf_append(&plain, protected_key.data + DIGEST_BYTES, protected_key.size - 2 * DIGEST_BYTES);
     uint8_t mask[DIGEST_BYTES];
-    memcpy(mask, sealed.data, sizeof(mask));
+    memcpy(mask, protected_key.data, sizeof(mask));
     for (size_t i = 0; i < plain.size; i++) {
         if (i % DIGEST_BYTES == 0) {
             digest(password, KL_BYTES_OF(mask), KL_BYTES_EMPTY, mask);
@@ -105,9 +105,10 @@ static EVP_PKEY *unmask_key(struct kl_bytes sealed, const char *password)
     digest(password, kl_buf_bytes(&plain), KL_BYTES_EMPTY, check);
 
     const uint8_t *der = plain.data;
-    EVP_PKEY *key = memcmp(check, sealed.data + sealed.size - DIGEST_BYTES, DIGEST_BYTES) == 0
-                        ? d2i_AutoPrivateKey(NULL, &der, (long)plain.size)
-                        : NULL;
+    EVP_PKEY *key =
+        memcmp(check, protected_key.data + protected_key.size - DIGEST_BYTES, DIGEST_BYTES) == 0
+            ? d2i_AutoPrivateKey(NULL, &der, (long)plain.size)
+            : NULL;
     kl_buf_fini_secret(&plain);
     return key;
 }
@@ -118,20 +119,20 @@ static EVP_PKEY *open_key(struct kl_bytes der, const char *password)
     if (!envelope) {
         return NULL;
     }
-    const ASN1_OCTET_STRING *sealed = NULL;
-    X509_SIG_get0(envelope, NULL, &sealed);
-    EVP_PKEY *key = unmask_key(
-        (struct kl_bytes){ ASN1_STRING_get0_data(sealed), (size_t)ASN1_STRING_length(sealed) },
-        password ? password : "");
+    const ASN1_OCTET_STRING *protected_key = NULL;
+    X509_SIG_get0(envelope, NULL, &protected_key);
+    EVP_PKEY *key = decrypt_key((struct kl_bytes){ ASN1_STRING_get0_data(protected_key),
+                                                   (size_t)ASN1_STRING_length(protected_key) },
+                                password ? password : "");
     X509_SIG_free(envelope);
     return key;
 }
 
 static enum kl_status take_key_entry(struct input *input,
-                                     const struct kl_log_manager_passwords *passwords,
+                                     const struct kl_keystore_passwords *passwords,
                                      struct kl_keystore *store, struct kl_error *error)
 {
-    const struct kl_bytes sealed = take_sized(input, sizeof(uint32_t));
+    const struct kl_bytes protected_key = take_sized(input, sizeof(uint32_t));
     const bool is_ours = passwords->wants_key && !store->key;
     const uint32_t count = take_number(input, sizeof(uint32_t));
     STACK_OF(X509) *unused = NULL;
@@ -141,7 +142,7 @@ static enum kl_status take_key_entry(struct input *input,
     }
     sk_X509_pop_free(unused, X509_free);
 
-    if (is_ours && !input->is_damaged && !(store->key = open_key(sealed, passwords->key))) {
+    if (is_ours && !input->is_damaged && !(store->key = open_key(protected_key, passwords->key))) {
         return kl_fail(error, KL_DENIED, "the key's password is wrong (ssl.key.password)");
     }
     return KL_OK;
@@ -153,7 +154,7 @@ bool kl_jks_is_recognised(struct kl_bytes file)
            (uint32_t)kl_load_i32(file.data) == MAGIC;
 }
 
-enum kl_status kl_jks_parse(struct kl_bytes file, const struct kl_log_manager_passwords *passwords,
+enum kl_status kl_jks_parse(struct kl_bytes file, const struct kl_keystore_passwords *passwords,
                             struct kl_keystore *store, struct kl_error *error)
 {
     struct input input = { .rest = { file.data, file.size - DIGEST_BYTES } };

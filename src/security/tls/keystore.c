@@ -19,7 +19,7 @@ struct source {
     const char *prefix;
     const char *type;
     const char *location;
-    struct kl_log_manager_passwords passwords;
+    struct kl_keystore_passwords passwords;
     const char *inline_key;
     const char *inline_certificates;
 };
@@ -70,7 +70,7 @@ static void restore_pem_lines(struct kl_str text, struct kl_buf *out)
 }
 
 /* Without this, OpenSSL would ask for a missing password on the terminal. */
-static int give_password(char *out, int room, int is_writing, void *password)
+static int on_get_password(char *out, int room, int is_writing, void *password)
 {
     (void)is_writing;
     const size_t size = password ? strlen(password) : 0;
@@ -93,12 +93,12 @@ static bool has_key_issuer(struct kl_bytes text, STACK_OF(X509) *certificates)
     return has_issuer && memmem(text.data, text.size, key_label.data, key_label.size);
 }
 
-static enum kl_status parse_pem(struct kl_bytes text,
-                                const struct kl_log_manager_passwords *passwords,
+static enum kl_status parse_pem(struct kl_bytes text, const struct kl_keystore_passwords *passwords,
                                 struct kl_keystore *store, struct kl_error *error)
 {
     BIO *input = BIO_new_mem_buf(text.data, (int)text.size);
-    for (X509 *certificate; (certificate = PEM_read_bio_X509(input, NULL, give_password, NULL));) {
+    for (X509 *certificate;
+         (certificate = PEM_read_bio_X509(input, NULL, on_get_password, NULL));) {
         kl_certificates_add(passwords->wants_key ? &store->chain : &store->trusted, certificate);
     }
     enum kl_status status = KL_OK;
@@ -106,7 +106,7 @@ static enum kl_status parse_pem(struct kl_bytes text,
         status = kl_fail_openssl(error, KL_CORRUPT, "a certificate is damaged");
     } else if (passwords->wants_key) {
         (void)BIO_reset(input);
-        store->key = PEM_read_bio_PrivateKey(input, NULL, give_password, (char *)passwords->key);
+        store->key = PEM_read_bio_PrivateKey(input, NULL, on_get_password, (char *)passwords->key);
         if (!store->key) {
             status = kl_fail(error, KL_INVALID,
                              "there is no private key, or its password "
@@ -124,7 +124,7 @@ static enum kl_status parse_pem(struct kl_bytes text,
 static enum kl_status parse(const struct source *source, struct kl_bytes contents,
                             struct kl_keystore *store, struct kl_error *error)
 {
-    struct kl_log_manager_passwords passwords = source->passwords;
+    struct kl_keystore_passwords passwords = source->passwords;
     if (kl_str_is_nocase(kl_str_from(source->type), "PEM")) {
         return parse_pem(contents, &passwords, store, error);
     }
@@ -148,8 +148,8 @@ static enum kl_status check_contents(const struct source *source, const struct k
     return KL_OK;
 }
 
-static enum kl_status gather(const struct source *source, struct kl_buf *contents,
-                             struct kl_error *error)
+static enum kl_status read_contents(const struct source *source, struct kl_buf *contents,
+                                    struct kl_error *error)
 {
     if (!source->inline_key && !source->inline_certificates) {
         return kl_path_read(source->location, MAX_STORE_BYTES, contents, error);
@@ -174,7 +174,7 @@ static enum kl_status load(const struct source *source, struct kl_keystore *stor
     }
     struct kl_buf contents = { 0 };
     ERR_clear_error();
-    enum kl_status status = gather(source, &contents, error);
+    enum kl_status status = read_contents(source, &contents, error);
     if (status == KL_OK) {
         status = parse(source, kl_buf_bytes(&contents), store, error);
     }

@@ -17,7 +17,7 @@ struct kl_keystore {
     bool has_key_issuer;     /* A PEM trust store has a private key, and trusts its issuer. */
 };
 
-struct kl_log_manager_passwords {
+struct kl_keystore_passwords {
     const char *store; /* May be NULL, as may key. */
     const char *key;
     bool wants_key;
@@ -48,8 +48,8 @@ void kl_certificates_add(STACK_OF(X509) **certificates, X509 *certificate);
 
 bool kl_jks_is_recognised(struct kl_bytes file);
 KL_MUST_USE enum kl_status kl_jks_parse(struct kl_bytes file,
-                                        const struct kl_log_manager_passwords *passwords,
+                                        const struct kl_keystore_passwords *passwords,
                                         struct kl_keystore *store, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_pkcs12_parse(struct kl_bytes file,
-                                           const struct kl_log_manager_passwords *passwords,
+                                           const struct kl_keystore_passwords *passwords,
                                            struct kl_keystore *store, struct kl_error *error);

@@ -99,7 +99,7 @@ static void keep_trust_anchors(bag_list bags, struct kl_keystore *store)
 }
 
 static enum kl_status read_bag(const PKCS12_SAFEBAG *bag,
-                               const struct kl_log_manager_passwords *passwords,
+                               const struct kl_keystore_passwords *passwords,
                                struct kl_keystore *store, struct kl_error *error)
 {
     const int kind = PKCS12_SAFEBAG_get_nid(bag);
@@ -139,7 +139,7 @@ static enum kl_status unpack_safe(PKCS7 *safe, const char *password, bag_list *a
 }
 
 /* The file does not order its certificates, so the chain is followed from the key. */
-static void pick_out_chain(struct kl_keystore *store)
+static void build_chain(struct kl_keystore *store)
 {
     X509 *last = NULL;
     for (int i = 0; i < sk_X509_num(store->trusted); i++) {
@@ -157,8 +157,7 @@ static void pick_out_chain(struct kl_keystore *store)
     }
 }
 
-enum kl_status kl_pkcs12_parse(struct kl_bytes file,
-                               const struct kl_log_manager_passwords *passwords,
+enum kl_status kl_pkcs12_parse(struct kl_bytes file, const struct kl_keystore_passwords *passwords,
                                struct kl_keystore *store, struct kl_error *error)
 {
     PKCS12 *archive = d2i_PKCS12(NULL, &file.data, (long)file.size);
@@ -180,7 +179,7 @@ enum kl_status kl_pkcs12_parse(struct kl_bytes file,
         status = read_bag(bags.items[i], passwords, store, error);
     }
     if (store->key) {
-        pick_out_chain(store);
+        build_chain(store);
     } else if (status == KL_OK && !passwords->wants_key) {
         keep_trust_anchors(bags, store);
     }

@@ -111,11 +111,11 @@ void kl_tls_free(struct kl_tls *tls)
 static enum kl_status fail(struct kl_tls *tls, struct kl_error *error)
 {
     tls->has_failed = true;
-    const long verdict = SSL_get_verify_result(tls->openssl);
-    if (verdict != X509_V_OK) {
+    const long verify_result = SSL_get_verify_result(tls->openssl);
+    if (verify_result != X509_V_OK) {
         ERR_clear_error();
         return kl_fail(error, KL_DENIED, "the peer's certificate was refused: %s",
-                       X509_verify_cert_error_string(verdict));
+                       X509_verify_cert_error_string(verify_result));
     }
     return tls->is_established ? kl_fail_openssl(error, KL_INVALID, "TLS failed")
                                : kl_fail_openssl(error, KL_DENIED, "the TLS handshake failed");

@@ -12,7 +12,7 @@
 /* Zeroed is empty. */
 struct slot {
     bool has_key;
-    int64_t made_ms;
+    int64_t created_ms;
     struct kl_ticket_key key;
 };
 
@@ -52,12 +52,12 @@ void kl_ticket_ring_release(struct kl_ticket_ring *ring)
 /* The mutex is held. */
 static void rotate_if_due(struct kl_ticket_ring *ring, int64_t now_ms)
 {
-    if (!ring->current.has_key || now_ms - ring->current.made_ms >= ring->period_ms) {
+    if (!ring->current.has_key || now_ms - ring->current.created_ms >= ring->period_ms) {
         ring->retired = ring->current;
-        ring->current = (struct slot){ .has_key = true, .made_ms = now_ms };
+        ring->current = (struct slot){ .has_key = true, .created_ms = now_ms };
         kl_random_fill(&ring->current.key, sizeof(ring->current.key));
     }
-    if ((now_ms - ring->retired.made_ms) / 2 >= ring->period_ms) {
+    if ((now_ms - ring->retired.created_ms) / 2 >= ring->period_ms) {
         ring->retired = (struct slot){ 0 };
     }
 }
@@ -75,25 +75,25 @@ static bool holds(const struct slot *slot, const uint8_t *name)
     return slot->has_key && memcmp(slot->key.name, name, sizeof(slot->key.name)) == 0;
 }
 
-enum kl_ticket_standing kl_ticket_ring_find(struct kl_ticket_ring *ring, int64_t now_ms,
-                                            const uint8_t name[static KL_TICKET_NAME_BYTES],
-                                            struct kl_ticket_key *key)
+enum kl_ticket_key_status kl_ticket_ring_find(struct kl_ticket_ring *ring, int64_t now_ms,
+                                              const uint8_t name[static KL_TICKET_NAME_BYTES],
+                                              struct kl_ticket_key *key)
 {
-    enum kl_ticket_standing standing = KL_TICKET_UNKNOWN;
+    enum kl_ticket_key_status status = KL_TICKET_UNKNOWN;
     pthread_mutex_lock(&ring->mutex);
     rotate_if_due(ring, now_ms);
     if (holds(&ring->current, name)) {
-        standing = KL_TICKET_CURRENT;
+        status = KL_TICKET_CURRENT;
         *key = ring->current.key;
     } else if (holds(&ring->retired, name)) {
-        standing = KL_TICKET_RETIRED;
+        status = KL_TICKET_RETIRED;
         *key = ring->retired.key;
     }
     pthread_mutex_unlock(&ring->mutex);
-    return standing;
+    return status;
 }
 
-/* What OpenSSL makes of the result of use_key. */
+/* What OpenSSL makes of the result of on_ticket_key. */
 enum {
     KEY_FAILED = -1,
     KEY_ABSENT,
@@ -101,21 +101,21 @@ enum {
     KEY_READY_TO_RENEW
 };
 
-static int use_key(SSL *openssl, unsigned char *name, unsigned char *iv, EVP_CIPHER_CTX *cipher,
-                   EVP_MAC_CTX *mac, int is_sealing)
+static int on_ticket_key(SSL *openssl, unsigned char *name, unsigned char *iv,
+                         EVP_CIPHER_CTX *cipher, EVP_MAC_CTX *mac, int is_encrypting)
 {
     struct kl_ticket_ring *ring = SSL_CTX_get_app_data(SSL_get_SSL_CTX(openssl));
     const EVP_CIPHER *algorithm = EVP_aes_256_cbc();
-    enum kl_ticket_standing standing = KL_TICKET_CURRENT;
+    enum kl_ticket_key_status status = KL_TICKET_CURRENT;
     struct kl_ticket_key key;
-    if (is_sealing) {
+    if (is_encrypting) {
         kl_ticket_ring_current(ring, kl_monotonic_ms(), &key);
         memcpy(name, key.name, sizeof(key.name));
         kl_random_fill(iv, (size_t)EVP_CIPHER_get_iv_length(algorithm));
     } else {
-        standing = kl_ticket_ring_find(ring, kl_monotonic_ms(), name, &key);
+        status = kl_ticket_ring_find(ring, kl_monotonic_ms(), name, &key);
     }
-    if (standing == KL_TICKET_UNKNOWN) {
+    if (status == KL_TICKET_UNKNOWN) {
         return KEY_ABSENT;
     }
 
@@ -127,19 +127,19 @@ static int use_key(SSL *openssl, unsigned char *name, unsigned char *iv, EVP_CIP
     };
     const bool is_ready =
         EVP_MAC_CTX_set_params(mac, parameters) &&
-        EVP_CipherInit_ex(cipher, algorithm, NULL, key.cipher_key, iv, is_sealing);
+        EVP_CipherInit_ex(cipher, algorithm, NULL, key.cipher_key, iv, is_encrypting);
     OPENSSL_cleanse(&key, sizeof(key));
     if (!is_ready) {
         return KEY_FAILED;
     }
-    return standing == KL_TICKET_RETIRED ? KEY_READY_TO_RENEW : KEY_READY;
+    return status == KL_TICKET_RETIRED ? KEY_READY_TO_RENEW : KEY_READY;
 }
 
 /* A resumed session verifies no certificate and earns a fresh ticket, so a client could otherwise
  * stay known under an expired one for as long as it kept coming back. */
-static SSL_TICKET_RETURN judge_ticket(SSL *openssl, SSL_SESSION *session,
-                                      const unsigned char *key_name, size_t key_name_size,
-                                      SSL_TICKET_STATUS status, void *arg)
+static SSL_TICKET_RETURN on_ticket_decrypted(SSL *openssl, SSL_SESSION *session,
+                                             const unsigned char *key_name, size_t key_name_size,
+                                             SSL_TICKET_STATUS status, void *arg)
 {
     (void)openssl;
     (void)key_name;
@@ -159,6 +159,6 @@ void kl_tickets_enable(SSL_CTX *openssl, struct kl_ticket_ring *ring)
 {
     SSL_CTX_set_app_data(openssl, ring);
     SSL_CTX_set_num_tickets(openssl, 1);
-    SSL_CTX_set_tlsext_ticket_key_evp_cb(openssl, use_key);
-    SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL);
+    SSL_CTX_set_tlsext_ticket_key_evp_cb(openssl, on_ticket_key);
+    SSL_CTX_set_session_ticket_cb(openssl, NULL, on_ticket_decrypted, NULL);
 }

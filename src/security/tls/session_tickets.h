@@ -21,7 +21,7 @@ struct kl_ticket_key {
     uint8_t mac_key[32];
 };
 
-enum kl_ticket_standing {
+enum kl_ticket_key_status {
     KL_TICKET_UNKNOWN,
     KL_TICKET_CURRENT,
     KL_TICKET_RETIRED, /* It still opens, but its holder should get a new ticket. */
@@ -35,9 +35,9 @@ void kl_ticket_ring_release(struct kl_ticket_ring *ring);
 
 /* Both copy a key out, which the caller erases. now_ms is monotonic. */
 void kl_ticket_ring_current(struct kl_ticket_ring *ring, int64_t now_ms, struct kl_ticket_key *key);
-enum kl_ticket_standing kl_ticket_ring_find(struct kl_ticket_ring *ring, int64_t now_ms,
-                                            const uint8_t name[static KL_TICKET_NAME_BYTES],
-                                            struct kl_ticket_key *key);
+enum kl_ticket_key_status kl_ticket_ring_find(struct kl_ticket_ring *ring, int64_t now_ms,
+                                              const uint8_t name[static KL_TICKET_NAME_BYTES],
+                                              struct kl_ticket_key *key);
 
 /* Makes a server issue and take tickets under ring, which must outlast it. */
 void kl_tickets_enable(SSL_CTX *openssl, struct kl_ticket_ring *ring);

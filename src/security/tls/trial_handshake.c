@@ -18,7 +18,8 @@ struct findings {
     const char *reason; /* For the first problem that is not tolerated. */
 };
 
-static void note(struct findings *findings, enum kl_tls_problem problem, const char *reason)
+static void record_problem(struct findings *findings, enum kl_tls_problem problem,
+                           const char *reason)
 {
     findings->found |= problem;
     if (!findings->reason && !(findings->tolerated & problem)) {
@@ -56,11 +57,12 @@ static int on_verified(int is_valid, X509_STORE_CTX *check)
             X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
         const int code = X509_STORE_CTX_get_error(check);
         const enum kl_tls_problem problem = problem_of(code);
-        note(SSL_get_app_data(session), problem,
-             problem == KL_TLS_UNTRUSTED       ? "its issuer is not in the trust store"
-             : problem == KL_TLS_WRONG_PURPOSE ? "its key usage does not allow that (nodes need "
-                                                 "serverAuth, and clientAuth under ssl.client.auth)"
-                                               : X509_verify_cert_error_string(code));
+        record_problem(SSL_get_app_data(session), problem,
+                       problem == KL_TLS_UNTRUSTED ? "its issuer is not in the trust store"
+                       : problem == KL_TLS_WRONG_PURPOSE
+                           ? "its key usage does not allow that (nodes need "
+                             "serverAuth, and clientAuth under ssl.client.auth)"
+                           : X509_verify_cert_error_string(code));
     }
     return 1;
 }
@@ -80,7 +82,7 @@ static SSL *new_session(const struct kl_tls_context *context, BIO *input, BIO *o
     return session;
 }
 
-static bool shake_hands(SSL *client, SSL *server)
+static bool run_handshake(SSL *client, SSL *server)
 {
     for (int i = 0; i < MAX_ROUND_TRIPS; i++) {
         const int client_result = SSL_connect(client);
@@ -98,7 +100,8 @@ static void check_principal(const struct kl_tls_context *server, const X509 *cer
     char *subject = kl_subject_format(X509_get_subject_name(certificate));
     char *name = kl_subject_rules_apply(server->subject_rules, subject);
     if (!name) {
-        note(findings, KL_TLS_UNMAPPED, "none of ssl.principal.mapping.rules applies to it");
+        record_problem(findings, KL_TLS_UNMAPPED,
+                       "none of ssl.principal.mapping.rules applies to it");
     }
     free(name);
     free(subject);
@@ -113,14 +116,14 @@ enum kl_status kl_tls_try_handshake(const struct kl_tls_context *client,
     struct findings of_client = { .tolerated = tolerated.client };
     BIO *to_server = BIO_new(BIO_s_mem());
     BIO *to_client = BIO_new(BIO_s_mem());
-    SSL *calling = new_session(client, to_client, to_server, &of_server);
-    SSL *called = new_session(server, to_server, to_client, &of_client);
+    SSL *client_session = new_session(client, to_client, to_server, &of_server);
+    SSL *server_session = new_session(server, to_server, to_client, &of_client);
 
     ERR_clear_error();
-    const bool is_done = (!host || kl_tls_expect_host(calling, host, client->checks_host)) &&
-                         shake_hands(calling, called);
-    if (is_done && SSL_get0_peer_certificate(called)) {
-        check_principal(server, SSL_get0_peer_certificate(called), &of_client);
+    const bool is_done = (!host || kl_tls_expect_host(client_session, host, client->checks_host)) &&
+                         run_handshake(client_session, server_session);
+    if (is_done && SSL_get0_peer_certificate(server_session)) {
+        check_principal(server, SSL_get0_peer_certificate(server_session), &of_client);
     }
     *found = (struct kl_tls_problems){ of_server.found, of_client.found, !is_done };
 
@@ -133,8 +136,8 @@ enum kl_status kl_tls_try_handshake(const struct kl_tls_context *client,
         status = kl_fail_openssl(error, KL_INVALID, "the TLS handshake fails");
     }
     ERR_clear_error();
-    SSL_free(calling);
-    SSL_free(called);
+    SSL_free(client_session);
+    SSL_free(server_session);
     BIO_free(to_server);
     BIO_free(to_client);
     return status;

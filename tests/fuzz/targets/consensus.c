@@ -43,7 +43,7 @@ static struct kl_quorum_message_request *pass_on(const struct kl_quorum_message_
                                                  struct kl_arena *arena)
 {
     struct raft_message message;
-    if (!kl_wire_decode(request, &message)) {
+    if (!kl_raft_message_decode(request, &message)) {
         return NULL;
     }
     if (message.type == RAFT_APPEND_ENTRIES) {
@@ -51,7 +51,7 @@ static struct kl_quorum_message_request *pass_on(const struct kl_quorum_message_
     }
     struct kl_quorum_message_request next = kl_quorum_message_request_defaults;
     next.from_raft_id = request->from_raft_id;
-    kl_wire_encode(&message, arena, &next);
+    kl_raft_message_encode(&message, arena, &next);
     struct kl_quorum_message_request *copy = kl_message_copy(schema, &next, arena);
     kl_raft_message_fini(&message);
     return copy;
@@ -66,25 +66,26 @@ static bool try_message(struct kl_bytes bytes, struct kl_arena *arena)
     if (once) {
         const struct kl_quorum_message_request *twice = pass_on(once, arena);
         KL_ASSERT(twice && messages_equal(schema, once, twice));
-        KL_ASSERT(once->type == KL_WIRE_HELLO || once->term == request.term);
+        KL_ASSERT(once->type == KL_RAFT_HELLO || once->term == request.term);
     }
     return once != NULL;
 }
 
-static bool try_charter(struct kl_bytes text)
+static bool try_bootstrap_config(struct kl_bytes text)
 {
-    struct kl_charter charter;
+    struct kl_bootstrap_config bootstrap_config;
     struct kl_error error = { 0 };
-    if (!fuzz_is_ok(kl_charter_parse(text, &charter, &error), &error)) {
+    if (!fuzz_is_ok(kl_bootstrap_config_parse(text, &bootstrap_config, &error), &error)) {
         return false;
     }
     struct kl_buf written = { 0 };
-    struct kl_charter again;
-    kl_charter_format(&charter, &written);
-    FUZZ_MUST(kl_charter_parse(kl_buf_bytes(&written), &again, &error), error);
-    KL_ASSERT(kl_uuid_equal(again.quorum_id, charter.quorum_id));
-    KL_ASSERT(again.epoch_base == charter.epoch_base);
-    KL_ASSERT(memcmp(again.founders, charter.founders, sizeof(again.founders)) == 0);
+    struct kl_bootstrap_config again;
+    kl_bootstrap_config_format(&bootstrap_config, &written);
+    FUZZ_MUST(kl_bootstrap_config_parse(kl_buf_bytes(&written), &again, &error), error);
+    KL_ASSERT(kl_uuid_equal(again.quorum_id, bootstrap_config.quorum_id));
+    KL_ASSERT(again.epoch_base == bootstrap_config.epoch_base);
+    KL_ASSERT(memcmp(again.initial_voters, bootstrap_config.initial_voters,
+                     sizeof(again.initial_voters)) == 0);
     kl_buf_fini(&written);
     return true;
 }
@@ -94,7 +95,7 @@ static bool try_name(struct kl_str name, struct kl_arena *arena)
 {
     struct kl_position id;
     struct kl_str suffix;
-    if (!kl_archive_parse_name(name, &id, &suffix)) {
+    if (!kl_snapshot_file_parse_name(name, &id, &suffix)) {
         return false;
     }
     KL_ASSERT(kl_str_starts_with(
@@ -105,9 +106,9 @@ static bool try_name(struct kl_str name, struct kl_arena *arena)
 static bool run(const struct fuzz_input *input)
 {
     const bool is_message = try_message(input->items[0], input->arena);
-    const bool is_charter = try_charter(fuzz_piece(input, 1));
+    const bool is_bootstrap_config = try_bootstrap_config(fuzz_piece(input, 1));
     const bool is_name = try_name(kl_bytes_str(fuzz_piece(input, 2)), input->arena);
-    return is_message && is_charter && is_name;
+    return is_message && is_bootstrap_config && is_name;
 }
 
 static void seed(struct kl_rng *rng, struct kl_arena *arena)
@@ -117,20 +118,20 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     request.from_raft_id = RAFT_ID(1);
     request.term = request.log_index = request.log_term = 2;
     request.snapshot = kl_str_bytes(KL_STR("8 bytes."));
-    struct kl_charter charter = { .quorum_id = { { 7 } } };
+    struct kl_bootstrap_config bootstrap_config = { .quorum_id = { { 7 } } };
     for (int node = 1; node <= 3; node++) {
         *kl_quorum_message_request_server_push(arena, &request.servers) =
             (struct kl_quorum_message_request_server){ RAFT_ID(node), RAFT_VOTER };
-        charter.founders[charter.founder_count++] = RAFT_ID(node);
+        bootstrap_config.initial_voters[bootstrap_config.initial_voter_count++] = RAFT_ID(node);
     }
     for (int type = RAFT_COMMAND; type <= RAFT_CHANGE; type++) {
         *kl_quorum_message_request_entry_push(arena, &request.entries) =
             (struct kl_quorum_message_request_entry){ 2, (int8_t)type, request.snapshot,
                                                       request.servers };
     }
-    for (request.type = KL_WIRE_HELLO; request.type <= RAFT_TIMEOUT_NOW; request.type++) {
+    for (request.type = KL_RAFT_HELLO; request.type <= RAFT_TIMEOUT_NOW; request.type++) {
         kl_encode_buf(fuzz_seed_piece(), schema, 0, &request);
-        kl_charter_format(&charter, fuzz_seed_piece());
+        kl_bootstrap_config_format(&bootstrap_config, fuzz_seed_piece());
         fuzz_seed_text("00000000000000000009-0000000001.checkpoint");
     }
 }

@@ -27,51 +27,56 @@ static bool has_first_entry(const char *path)
     return exists;
 }
 
-START_TEST(a_founding_cut_short_at_any_step_can_be_repeated_under_the_same_id)
+START_TEST(an_interrupted_bootstrap_can_be_repeated_under_the_same_id)
 {
     char *path = kl_format("%s/raft", unit_scratch_dir());
     struct kl_membership membership;
     ck_assert_ok(kl_raft_dir_open(path, 1, &membership, NULL));
     const int64_t id = membership.raft_id;
-    const struct kl_charter charter = { kl_uuid_random(), 12, { id, OLD(2), OLD(3) }, 3 };
+    const struct kl_bootstrap_config bootstrap_config = {
+        kl_uuid_random(), 12, { id, OLD(2), OLD(3) }, 3
+    };
 
     int attempts = 0;
     while (!membership.is_member) {
         ck_assert_int_lt(attempts, 100);
         steps_left = attempts++;
         kl_file_set_fault_hook(fail_from_some_step, NULL);
-        ck_assert_int_eq(kl_raft_dir_create(path, id, &charter, NULL), KL_IO);
+        ck_assert_int_eq(kl_raft_dir_create(path, id, &bootstrap_config, NULL), KL_IO);
         kl_file_set_fault_hook(NULL, NULL);
         ck_assert_ok(kl_raft_dir_open(path, 1, &membership, NULL));
         ck_assert_int_eq(membership.raft_id, id);
     }
     ck_assert_int_gt(attempts, 3);
     ck_assert(has_first_entry(path));
-    ck_assert(kl_uuid_equal(membership.charter.quorum_id, charter.quorum_id));
-    ck_assert_int_eq(membership.charter.epoch_base, 12);
+    ck_assert(kl_uuid_equal(membership.bootstrap_config.quorum_id, bootstrap_config.quorum_id));
+    ck_assert_int_eq(membership.bootstrap_config.epoch_base, 12);
     ck_assert_int_eq(kl_raft_dir_open(path, 2, &membership, NULL), KL_CORRUPT);
     free(path);
 }
 END_TEST
 
-START_TEST(a_voter_that_is_no_founder_starts_with_an_empty_log)
+START_TEST(a_voter_added_after_bootstrap_starts_with_an_empty_log)
 {
     char *path = kl_format("%s/raft", unit_scratch_dir());
     struct kl_membership membership;
-    const struct kl_charter charter = { kl_uuid_random(), 0, { OLD(1), OLD(2), OLD(3) }, 3 };
+    const struct kl_bootstrap_config bootstrap_config = {
+        kl_uuid_random(), 0, { OLD(1), OLD(2), OLD(3) }, 3
+    };
     ck_assert_ok(kl_raft_dir_open(path, 1, &membership, NULL));
-    ck_assert_ok(kl_raft_dir_create(path, membership.raft_id, &charter, NULL));
+    ck_assert_ok(kl_raft_dir_create(path, membership.raft_id, &bootstrap_config, NULL));
     ck_assert(!has_first_entry(path));
     free(path);
 }
 END_TEST
 
-START_TEST(a_charter_needs_three_founders)
+START_TEST(a_bootstrap_config_needs_three_initial_voters)
 {
-    struct kl_charter charter = { kl_uuid_random(), 0, { OLD(1), OLD(2) }, 2 };
+    struct kl_bootstrap_config bootstrap_config = { kl_uuid_random(), 0, { OLD(1), OLD(2) }, 2 };
     struct kl_buf text = { 0 };
-    kl_charter_format(&charter, &text);
-    ck_assert_int_eq(kl_charter_parse(kl_buf_bytes(&text), &charter, NULL), KL_CORRUPT);
+    kl_bootstrap_config_format(&bootstrap_config, &text);
+    ck_assert_int_eq(kl_bootstrap_config_parse(kl_buf_bytes(&text), &bootstrap_config, NULL),
+                     KL_CORRUPT);
     kl_buf_fini(&text);
 }
 END_TEST
@@ -83,22 +88,22 @@ static struct raft_server servers[] = {
 };
 
 static void assert_step(unsigned server_count, int64_t second, int64_t third,
-                        enum kl_roster_action action, int64_t raft_id)
+                        enum kl_membership_change_action action, int64_t raft_id)
 {
     const struct raft_configuration configuration = { servers, server_count };
     const int64_t present[] = { second, third };
-    const struct kl_roster_step step = kl_roster_next(&configuration, present, 2);
+    const struct kl_membership_change step = kl_membership_change_next(&configuration, present, 2);
     ck_assert_int_eq(step.action, action);
     ck_assert_int_eq(step.raft_id, raft_id);
 }
 
 START_TEST(a_new_raft_id_replaces_the_old_in_three_steps)
 {
-    assert_step(3, OLD(2), OLD(3), KL_ROSTER_KEEP, 0);
-    assert_step(3, OLD(2), NEW(3), KL_ROSTER_REMOVE, OLD(3));
-    assert_step(2, OLD(2), NEW(3), KL_ROSTER_ADD, NEW(3));
+    assert_step(3, OLD(2), OLD(3), KL_MEMBERSHIP_KEEP, 0);
+    assert_step(3, OLD(2), NEW(3), KL_MEMBERSHIP_REMOVE, OLD(3));
+    assert_step(2, OLD(2), NEW(3), KL_MEMBERSHIP_ADD, NEW(3));
     servers[2] = (struct raft_server){ NEW(3), NULL, RAFT_SPARE };
-    assert_step(3, OLD(2), NEW(3), KL_ROSTER_PROMOTE, NEW(3));
+    assert_step(3, OLD(2), NEW(3), KL_MEMBERSHIP_PROMOTE, NEW(3));
     servers[2] = (struct raft_server){ OLD(3), NULL, RAFT_VOTER };
 }
 END_TEST
@@ -107,15 +112,16 @@ START_TEST(the_leader_is_never_left_as_the_only_voter)
 {
     const struct raft_configuration configuration = { servers, 2 };
     const int64_t present = NEW(2);
-    ck_assert_int_eq(kl_roster_next(&configuration, &present, 1).action, KL_ROSTER_KEEP);
+    ck_assert_int_eq(kl_membership_change_next(&configuration, &present, 1).action,
+                     KL_MEMBERSHIP_KEEP);
 }
 END_TEST
 
 UNIT_CASE(membership, tc)
 {
-    tcase_add_test(tc, a_founding_cut_short_at_any_step_can_be_repeated_under_the_same_id);
-    tcase_add_test(tc, a_voter_that_is_no_founder_starts_with_an_empty_log);
-    tcase_add_test(tc, a_charter_needs_three_founders);
+    tcase_add_test(tc, an_interrupted_bootstrap_can_be_repeated_under_the_same_id);
+    tcase_add_test(tc, a_voter_added_after_bootstrap_starts_with_an_empty_log);
+    tcase_add_test(tc, a_bootstrap_config_needs_three_initial_voters);
     tcase_add_test(tc, a_new_raft_id_replaces_the_old_in_three_steps);
     tcase_add_test(tc, the_leader_is_never_left_as_the_only_voter);
 }

@@ -62,17 +62,17 @@ static struct kl_bytes bytes_of(const struct kl_quorum_message_request *request)
 }
 
 /* libraft may have freed a message's address by the time that it sends a snapshot. */
-START_TEST(a_message_survives_the_trip_and_its_address_is_never_read)
+START_TEST(a_message_round_trips_and_its_address_is_never_read)
 {
     const struct kl_quorum_message_request request = sample(_i);
     struct raft_message message;
-    ck_assert(kl_wire_decode(&request, &message));
+    ck_assert(kl_raft_message_decode(&request, &message));
     void *unreadable = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     message.server_address = unreadable;
 
     struct kl_quorum_message_request again = kl_quorum_message_request_defaults;
     again.from_raft_id = request.from_raft_id;
-    kl_wire_encode(&message, &arena, &again);
+    kl_raft_message_encode(&message, &arena, &again);
     ck_assert(kl_bytes_equal(bytes_of(&again), bytes_of(&request)));
     kl_raft_message_fini(&message);
     munmap(unreadable, 1);
@@ -82,7 +82,7 @@ END_TEST
 static void assert_refused(const struct kl_quorum_message_request *request)
 {
     struct raft_message message;
-    ck_assert(!kl_wire_decode(request, &message));
+    ck_assert(!kl_raft_message_decode(request, &message));
 }
 
 #define ASSERT_REFUSED_WITH(type, change)                        \
@@ -92,7 +92,7 @@ static void assert_refused(const struct kl_quorum_message_request *request)
         assert_refused(&request);                                \
     } while (0)
 
-START_TEST(a_senseless_message_never_reaches_libraft)
+START_TEST(an_invalid_message_never_reaches_libraft)
 {
     ASSERT_REFUSED_WITH(RAFT_TIMEOUT_NOW, request.type = 7);
     ASSERT_REFUSED_WITH(RAFT_REQUEST_VOTE, request.from_raft_id = 0);
@@ -109,10 +109,10 @@ START_TEST(a_senseless_message_never_reaches_libraft)
 }
 END_TEST
 
-UNIT_CASE(wire, tc)
+UNIT_CASE(message_codec, tc)
 {
     tcase_add_checked_fixture(tc, NULL, tear_down);
-    tcase_add_loop_test(tc, a_message_survives_the_trip_and_its_address_is_never_read,
+    tcase_add_loop_test(tc, a_message_round_trips_and_its_address_is_never_read,
                         RAFT_APPEND_ENTRIES, RAFT_TIMEOUT_NOW + 1);
-    tcase_add_test(tc, a_senseless_message_never_reaches_libraft);
+    tcase_add_test(tc, an_invalid_message_never_reaches_libraft);
 }

@@ -89,8 +89,8 @@ static void start(void *arg)
 {
     (void)arg;
     const struct kl_raft_client_listener listener = { on_elected, on_committed, on_deposed };
-    struct kl_raft_client *journal = kl_quorum_raft_client(node.quorum);
-    journal->listen(journal, &listener);
+    struct kl_raft_client *raft_client = kl_quorum_raft_client(node.quorum);
+    raft_client->listen(raft_client, &listener);
     kl_quorum_start(node.quorum, NULL);
 }
 
@@ -130,8 +130,8 @@ static void close_node(void)
 static void propose_on_loop(void *arg)
 {
     const struct kl_bytes value = kl_buf_bytes(arg);
-    struct kl_raft_client *journal = kl_quorum_raft_client(node.quorum);
-    node.proposed = journal->propose(journal, &value, 1);
+    struct kl_raft_client *raft_client = kl_quorum_raft_client(node.quorum);
+    node.proposed = raft_client->propose(raft_client, &value, 1);
 }
 
 static void propose(struct kl_buf value)
@@ -173,7 +173,7 @@ START_TEST(a_restart_is_a_new_epoch_with_the_same_records)
 }
 END_TEST
 
-START_TEST(nothing_is_committed_before_its_sync_and_those_that_wait_share_one)
+START_TEST(batches_commit_only_after_an_fsync_and_waiting_batches_share_one)
 {
     const int64_t committed = node.committed;
     disk.sync_count = 0;
@@ -256,11 +256,11 @@ START_TEST(the_epoch_rises_above_the_one_that_kafka_announced)
 }
 END_TEST
 
-UNIT_CASE(journal, tc)
+UNIT_CASE(raft_client, tc)
 {
     tcase_add_checked_fixture(tc, set_up, close_node);
     tcase_add_test(tc, a_restart_is_a_new_epoch_with_the_same_records);
-    tcase_add_test(tc, nothing_is_committed_before_its_sync_and_those_that_wait_share_one);
+    tcase_add_test(tc, batches_commit_only_after_an_fsync_and_waiting_batches_share_one);
     tcase_add_test(tc, a_full_disk_delays_a_commit_and_loses_nothing);
     tcase_add_test(tc, a_failed_sync_deposes_the_controller_and_commits_nothing);
     tcase_add_test(tc, a_record_that_cannot_be_applied_never_reaches_the_disk);

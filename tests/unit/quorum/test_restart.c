@@ -10,7 +10,7 @@
 
 static struct uv_loop_s loop;
 static struct raft_uv_transport transport;
-static struct kl_guarded_io guarded;
+static struct kl_workarounds workarounds;
 static struct kl_arena arena;
 static const char *dir;
 
@@ -30,10 +30,10 @@ static void open_files(void)
 {
     raft_term term = 0;
     raft_id vote = 0;
-    struct raft_io *io = &guarded.io;
+    struct raft_io *io = &workarounds.io;
     ck_assert_int_eq(uv_loop_init(&loop), 0);
     ck_assert_ok(kl_raft_dir_attach(dir, &loop, &transport, io, NULL));
-    kl_guards_install(&guarded, dir);
+    kl_workarounds_install(&workarounds, dir);
     ck_assert_int_eq(io->init(io, ID(1), "self"), 0);
     const int result = io->load(io, &term, &vote, &loaded.snapshot, &loaded.start_index,
                                 &loaded.entries, &loaded.count);
@@ -43,9 +43,9 @@ static void open_files(void)
 
 static void close_files(void)
 {
-    guarded.io.close(&guarded.io, NULL);
+    workarounds.io.close(&workarounds.io, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
-    raft_uv_close(&guarded.io);
+    raft_uv_close(&workarounds.io);
     uv_loop_close(&loop);
     if (loaded.count > 0) {
         raft_free(loaded.entries[0].batch);
@@ -72,7 +72,7 @@ static void install_snapshot(raft_index index)
     const struct raft_snapshot snapshot = { index, 2, { &server, 1 }, 1, &state, 1 };
     struct raft_io_snapshot_put put = { 0 };
     open_files();
-    ck_assert_int_eq(guarded.io.snapshot_put(&guarded.io, 0, &put, &snapshot, on_put), 0);
+    ck_assert_int_eq(workarounds.io.snapshot_put(&workarounds.io, 0, &put, &snapshot, on_put), 0);
     while (!put.data) {
         uv_run(&loop, UV_RUN_ONCE);
     }
@@ -89,8 +89,10 @@ START_TEST(the_log_that_a_snapshot_replaced_is_removed)
     dir = kl_arena_format(&arena, "%s/raft", unit_scratch_dir()).data;
     struct kl_membership membership;
     ck_assert_ok(kl_raft_dir_open(dir, 1, &membership, NULL));
-    const struct kl_charter charter = { .founders = { membership.raft_id, ID(2), ID(3) }, 3 };
-    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &charter, NULL));
+    const struct kl_bootstrap_config bootstrap_config = {
+        .initial_voters = { membership.raft_id, ID(2), ID(3) }, 3
+    };
+    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &bootstrap_config, NULL));
 
     const char *old_path = path_of("0000000000000001-0000000000000001");
     struct kl_buf old = { 0 };
@@ -127,8 +129,10 @@ START_TEST(segments_after_a_gap_are_set_aside)
     dir = kl_arena_format(&arena, "%s/raft", unit_scratch_dir()).data;
     struct kl_membership membership;
     ck_assert_ok(kl_raft_dir_open(dir, 1, &membership, NULL));
-    const struct kl_charter charter = { .founders = { membership.raft_id, ID(2), ID(3) }, 3 };
-    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &charter, NULL));
+    const struct kl_bootstrap_config bootstrap_config = {
+        .initial_voters = { membership.raft_id, ID(2), ID(3) }, 3
+    };
+    ck_assert_ok(kl_raft_dir_create(dir, membership.raft_id, &bootstrap_config, NULL));
     const char *first = path_of("0000000000000001-0000000000000001");
     ck_assert_ok(kl_path_link(first, path_of("0000000000000003-0000000000000003"), NULL));
     ck_assert_ok(kl_path_link(first, path_of("0000000000000004-0000000000000004"), NULL));
@@ -136,7 +140,7 @@ START_TEST(segments_after_a_gap_are_set_aside)
     open_files();
 
     ck_assert_uint_eq(loaded.count, 1);
-    ck_assert(!guarded.has_dropped_damaged_segment);
+    ck_assert(!workarounds.has_dropped_damaged_segment);
     ck_assert(!exists("0000000000000003-0000000000000003"));
     struct kl_dir_listing listing;
     size_t kept_count = 0;
@@ -160,11 +164,11 @@ START_TEST(a_gap_that_a_snapshot_covers_is_left_alone)
         ck_assert_ok(kl_path_replace(path_of(names[i]), kl_str_bytes(KL_STR("data")), NULL));
     }
 
-    ck_assert_ok(kl_salvage_segments_after_gap(dir, NULL));
+    ck_assert_ok(kl_raft_segments_set_aside_after_gap(dir, NULL));
     ck_assert(exists(names[1]));
 
     ck_assert_ok(kl_path_rename(path_of(names[2]), path_of("snapshot-2-49-77.meta"), NULL));
-    ck_assert_ok(kl_salvage_segments_after_gap(dir, NULL));
+    ck_assert_ok(kl_raft_segments_set_aside_after_gap(dir, NULL));
     ck_assert(exists(names[0]) && !exists(names[1]));
     kl_arena_fini(&arena);
 }

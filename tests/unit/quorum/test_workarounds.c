@@ -8,7 +8,7 @@
 #define SELF ID(2)
 #define TERM 2
 
-static struct kl_guarded_io guarded;
+static struct kl_workarounds workarounds;
 static struct raft raft;
 static struct raft_fsm fsm;
 static struct kl_arena arena;
@@ -156,9 +156,9 @@ static void deliver(struct kl_quorum_message_request *request)
     struct raft_message message;
     request->from_raft_id = request->from_raft_id ? request->from_raft_id : ID(1);
     request->term = request->term ? request->term : TERM + request->is_pre_vote;
-    ck_assert(kl_wire_decode(request, &message));
+    ck_assert(kl_raft_message_decode(request, &message));
     message.server_address = "leader";
-    kl_guards_receive(&guarded, &message);
+    kl_workarounds_receive(&workarounds, &message);
     finish_appends();
 }
 
@@ -207,7 +207,7 @@ static void install(int64_t index)
 
 static void set_up(void)
 {
-    guarded.io = (struct raft_io){
+    workarounds.io = (struct raft_io){
         .version = 2,
         .init = fake_init,
         .close = fake_close,
@@ -224,8 +224,8 @@ static void set_up(void)
         .random = fake_random,
     };
     fsm = (struct raft_fsm){ 1, NULL, apply, take_snapshot, restore };
-    kl_guards_install(&guarded, unit_scratch_dir());
-    ck_assert_int_eq(raft_init(&raft, &guarded.io, &fsm, SELF, "self"), 0);
+    kl_workarounds_install(&workarounds, unit_scratch_dir());
+    ck_assert_int_eq(raft_init(&raft, &workarounds.io, &fsm, SELF, "self"), 0);
     ck_assert_int_eq(raft_start(&raft), 0);
     append(0, "3", 1);
 }
@@ -275,12 +275,12 @@ static void ignore_snapshot(struct raft_io_snapshot_get *get, struct raft_snapsh
 START_TEST(a_snapshot_is_sent_with_its_own_term)
 {
     struct raft_io_snapshot_get get;
-    ck_assert_int_eq(guarded.io.snapshot_get(&guarded.io, &get, ignore_snapshot), 0);
+    ck_assert_int_eq(workarounds.io.snapshot_get(&workarounds.io, &get, ignore_snapshot), 0);
     const struct raft_message message = {
         .type = RAFT_INSTALL_SNAPSHOT,
         .install_snapshot = { .last_index = 20, .last_term = 4 },
     };
-    ck_assert_int_eq(guarded.io.send(&guarded.io, NULL, &message, NULL), 0);
+    ck_assert_int_eq(workarounds.io.send(&workarounds.io, NULL, &message, NULL), 0);
     ck_assert_uint_eq(pending.sent_snapshot_term, 5);
 }
 END_TEST
@@ -296,7 +296,7 @@ START_TEST(a_change_behind_other_entries_is_committed_under_its_own_index)
 }
 END_TEST
 
-START_TEST(cutting_off_a_second_change_keeps_the_first)
+START_TEST(truncating_a_second_change_keeps_the_first)
 {
     /* A new leader need not know that the first is committed. Each message comes twice. */
     const int64_t commit_index = 1 + _i;
@@ -341,11 +341,11 @@ static bool grants_pre_vote(int64_t candidate, int64_t log_index)
     return pending.granted_votes == 1;
 }
 
-START_TEST(of_two_crossing_candidates_only_the_better_is_approved)
+START_TEST(of_two_simultaneous_candidates_only_the_better_gets_the_pre_vote)
 {
     raft_set_pre_vote(&raft, true);
     pending.now = 1000000;
-    pending.tick(&guarded.io);
+    pending.tick(&workarounds.io);
     ck_assert_int_eq(raft_state(&raft), RAFT_CANDIDATE);
     ck_assert(!grants_pre_vote(ID(3), 1));
     ck_assert(grants_pre_vote(ID(3), 2));
@@ -362,14 +362,14 @@ START_TEST(of_two_crossing_candidates_only_the_better_is_approved)
 }
 END_TEST
 
-START_TEST(standing_early_changes_neither_the_term_nor_the_timeout)
+START_TEST(an_early_election_changes_neither_the_term_nor_the_timeout)
 {
     raft_set_pre_vote(&raft, true);
     raft_set_election_timeout(&raft, 5000);
     pending.now = 10;
     ck_assert(!grants_pre_vote(ID(3), 2));
 
-    kl_guards_stand_now(&guarded);
+    kl_workarounds_expire_election_timer(&workarounds);
     ck_assert_int_eq(raft_state(&raft), RAFT_CANDIDATE);
     ck_assert_uint_eq(raft_current_term(&raft), TERM);
     ck_assert_uint_ge(raft_timeout(&raft), 5010);
@@ -380,15 +380,15 @@ START_TEST(standing_early_changes_neither_the_term_nor_the_timeout)
 }
 END_TEST
 
-UNIT_CASE(guards, tc)
+UNIT_CASE(workarounds, tc)
 {
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, a_snapshot_is_not_installed_while_our_own_is_written);
     tcase_add_test(tc, snapshots_that_are_never_restored_are_freed);
     tcase_add_test(tc, a_snapshot_is_sent_with_its_own_term);
     tcase_add_test(tc, a_change_behind_other_entries_is_committed_under_its_own_index);
-    tcase_add_loop_test(tc, cutting_off_a_second_change_keeps_the_first, 0, 2);
+    tcase_add_loop_test(tc, truncating_a_second_change_keeps_the_first, 0, 2);
     tcase_add_test(tc, a_late_heartbeat_does_not_lower_the_commit_index);
-    tcase_add_test(tc, of_two_crossing_candidates_only_the_better_is_approved);
-    tcase_add_test(tc, standing_early_changes_neither_the_term_nor_the_timeout);
+    tcase_add_test(tc, of_two_simultaneous_candidates_only_the_better_gets_the_pre_vote);
+    tcase_add_test(tc, an_early_election_changes_neither_the_term_nor_the_timeout);
 }

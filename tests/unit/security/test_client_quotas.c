@@ -55,7 +55,7 @@ static int32_t produce(const char *user, const char *client_id, int64_t bytes)
     return charge(user, client_id, KL_QUOTA_PRODUCED_BYTES, bytes);
 }
 
-START_TEST(a_burst_passes_and_then_the_debt_is_waited_off)
+START_TEST(a_burst_is_allowed_and_the_excess_is_throttled)
 {
     set_quota("u", NULL, "producer_byte_rate", 1000);
     ck_assert_int_eq(produce("u", "c", BURST_S * INT64_C(1000)), 0);
@@ -112,7 +112,7 @@ START_TEST(request_time_never_costs_more_than_one_window)
 }
 END_TEST
 
-START_TEST(endless_client_ids_push_out_the_oldest_bucket)
+START_TEST(too_many_client_ids_evict_the_least_recently_used_bucket)
 {
     set_quota(NULL, "", "producer_byte_rate", 1);
     ck_assert_int_eq(produce("u", "first", INT64_MAX), INT32_MAX);
@@ -129,10 +129,10 @@ UNIT_CASE(client_quotas, tc)
 {
     tcase_add_checked_fixture(tc, image_setup, image_teardown);
     tcase_add_checked_fixture(tc, setup, teardown);
-    tcase_add_test(tc, a_burst_passes_and_then_the_debt_is_waited_off);
+    tcase_add_test(tc, a_burst_is_allowed_and_the_excess_is_throttled);
     tcase_add_test(tc, a_client_that_waits_as_told_gets_its_rate);
     tcase_add_loop_test(tc, the_most_specific_quota_applies, 0, KL_COUNT_OF(by_precedence));
     tcase_add_test(tc, a_default_quota_is_for_each_client_alone);
     tcase_add_test(tc, request_time_never_costs_more_than_one_window);
-    tcase_add_test(tc, endless_client_ids_push_out_the_oldest_bucket);
+    tcase_add_test(tc, too_many_client_ids_evict_the_least_recently_used_bucket);
 }

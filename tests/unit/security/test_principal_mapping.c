@@ -62,7 +62,7 @@ static void add(X509_NAME *name, const char *field, struct kl_str value, int set
                                          (int)value.size, -1, set));
 }
 
-START_TEST(a_subject_cannot_pose_as_another)
+START_TEST(special_characters_in_a_subject_are_escaped)
 {
     X509_NAME *name = X509_NAME_new();
     add(name, "O", KL_STR(" Acme "), 0);
@@ -73,10 +73,10 @@ START_TEST(a_subject_cannot_pose_as_another)
 }
 END_TEST
 
-UNIT_CASE(names, tc)
+UNIT_CASE(principal_mapping, tc)
 {
     tcase_add_test(tc, the_first_subject_rule_that_matches_names_the_user);
     tcase_add_test(tc, kerberos_rules_go_by_components_and_realm);
     tcase_add_test(tc, a_malformed_rule_is_refused);
-    tcase_add_test(tc, a_subject_cannot_pose_as_another);
+    tcase_add_test(tc, special_characters_in_a_subject_are_escaped);
 }

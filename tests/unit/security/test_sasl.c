@@ -108,7 +108,7 @@ START_TEST(scram_succeeds_only_if_no_message_was_changed)
 }
 END_TEST
 
-START_TEST(scram_keeps_no_long_message_from_a_stranger)
+START_TEST(scram_rejects_an_oversized_unauthenticated_message)
 {
     struct pair pair;
     open_pair(&pair);
@@ -185,11 +185,11 @@ START_TEST(a_refused_token_is_not_kept_while_its_client_is_awaited)
 }
 END_TEST
 
-UNIT_CASE(logins, tc)
+UNIT_CASE(sasl, tc)
 {
     tcase_add_test(tc, jaas_options_are_read_with_javas_escapes);
     tcase_add_test(tc, a_jaas_file_cut_anywhere_is_an_error_that_quotes_nothing);
     tcase_add_test(tc, scram_succeeds_only_if_no_message_was_changed);
-    tcase_add_test(tc, scram_keeps_no_long_message_from_a_stranger);
+    tcase_add_test(tc, scram_rejects_an_oversized_unauthenticated_message);
     tcase_add_test(tc, a_refused_token_is_not_kept_while_its_client_is_awaited);
 }

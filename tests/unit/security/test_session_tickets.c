@@ -32,7 +32,7 @@ static enum kl_ticket_standing standing_at(int64_t now_ms, const struct kl_ticke
     return standing;
 }
 
-START_TEST(a_key_seals_for_one_period_and_opens_for_two)
+START_TEST(a_key_encrypts_for_one_period_and_decrypts_for_two)
 {
     const struct kl_ticket_key first = current_at(0);
     ck_assert_int_eq(standing_at(999, &first), KL_TICKET_CURRENT);
@@ -47,14 +47,14 @@ START_TEST(a_key_seals_for_one_period_and_opens_for_two)
 }
 END_TEST
 
-START_TEST(a_quiet_spell_does_not_prolong_a_key)
+START_TEST(an_idle_period_does_not_extend_the_life_of_a_key)
 {
     const struct kl_ticket_key key = current_at(0);
     ck_assert_int_eq(standing_at(2000, &key), KL_TICKET_UNKNOWN);
 }
 END_TEST
 
-START_TEST(an_empty_slot_is_no_key_of_zeroes)
+START_TEST(an_empty_slot_does_not_match_an_all_zero_key_name)
 {
     const struct kl_ticket_key zeroes = { 0 };
     ck_assert_int_eq(standing_at(0, &zeroes), KL_TICKET_UNKNOWN);
@@ -62,10 +62,10 @@ START_TEST(an_empty_slot_is_no_key_of_zeroes)
 }
 END_TEST
 
-UNIT_CASE(tickets, tc)
+UNIT_CASE(session_tickets, tc)
 {
     tcase_add_checked_fixture(tc, open_ring, close_ring);
-    tcase_add_test(tc, a_key_seals_for_one_period_and_opens_for_two);
-    tcase_add_test(tc, a_quiet_spell_does_not_prolong_a_key);
-    tcase_add_test(tc, an_empty_slot_is_no_key_of_zeroes);
+    tcase_add_test(tc, a_key_encrypts_for_one_period_and_decrypts_for_two);
+    tcase_add_test(tc, an_idle_period_does_not_extend_the_life_of_a_key);
+    tcase_add_test(tc, an_empty_slot_does_not_match_an_all_zero_key_name);
 }
