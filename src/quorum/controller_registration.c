@@ -43,7 +43,7 @@ static bool needs_registration(const struct kl_controller_registration_manager *
         return false;
     }
     const struct kl_node_image *own =
-        kl_image_controller(quorum->published_image, quorum->node->id);
+        kl_image_controller(quorum->published_image, quorum->context.node->id);
     return !own || !kl_uuid_equal(own->incarnation_id, manager->request.incarnation_id);
 }
 
@@ -51,7 +51,7 @@ void kl_controller_registration_manager_poll(struct kl_controller_registration_m
 {
     struct kl_quorum *quorum = manager->quorum;
     const struct kl_voter_config *leader =
-        needs_registration(manager) ? kl_quorum_voter(quorum, quorum->leader_id) : NULL;
+        needs_registration(manager) ? kl_quorum_voter(&quorum->context, quorum->leader_id) : NULL;
     if (!leader) {
         return;
     }
@@ -59,11 +59,12 @@ void kl_controller_registration_manager_poll(struct kl_controller_registration_m
         .api = &kl_controller_registration_schema,
         .versions = kl_controller_registration_schema.versions,
         .body = &manager->request,
-        .timeout_ms = kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS),
+        .timeout_ms =
+            kl_config_long(quorum->context.config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS),
         .on_reply = on_reply,
         .arg = manager,
     };
-    manager->client = kl_quorum_connect(quorum, quorum->options.loop, leader);
+    manager->client = kl_quorum_connect(&quorum->context, quorum->options.loop, leader);
     kl_quorum_begin_work(quorum);
     kl_client_send(manager->client, &request);
 }
@@ -77,9 +78,10 @@ static void on_retry_due(struct kl_timer *timer)
 static void add_listener(struct kl_controller_registration_manager *manager,
                          const struct kl_listener_config *listener)
 {
-    struct kl_socket_server *net = manager->quorum->net;
-    const int port = listener->advertised.port != 0 ? listener->advertised.port
-                                                    : kl_socket_server_port(net, listener->name);
+    struct kl_socket_server *socket_server = manager->quorum->socket_server;
+    const int port = listener->advertised.port != 0
+                         ? listener->advertised.port
+                         : kl_socket_server_port(socket_server, listener->name);
     *kl_controller_registration_request_listener_push(&manager->arena,
                                                       &manager->request.listeners) =
         (struct kl_controller_registration_request_listener){
@@ -95,9 +97,9 @@ void kl_controller_registration_manager_start(struct kl_controller_registration_
 {
     manager->quorum = quorum;
     manager->request = kl_controller_registration_request_defaults;
-    manager->request.controller_id = quorum->node->id;
+    manager->request.controller_id = quorum->context.node->id;
     manager->request.incarnation_id = quorum->incarnations.own;
-    KL_EACH(listener, quorum->node->listeners) {
+    KL_EACH(listener, quorum->context.node->listeners) {
         if (listener->is_controller) {
             add_listener(manager, listener);
         }

@@ -12,13 +12,14 @@ quorum_sources = files(
   'observers/fetch.c',
   'observers/fetch_snapshot.c',
   'observers/log_dir_reports.c',
+  'observers/observers.c',
   'open.c',
   'quorum.c',
   'sole_voter.c',
   'voters.c',
 )
 
-# Earlier versions lack safety fixes. Without it, a quorum has one voter.
+# Earlier versions lack safety fixes. Without libraft, a quorum can have only one voter.
 libraft = dependency('raft', version: '>=0.22.1', required: get_option('libraft'))
 if libraft.found()
   quorum_needs += libraft
@@ -41,8 +42,9 @@ else
   quorum_sources += files('no_libraft.c')
 endif
 
-# Keeps the stand-in compiling, and known to the linter, in a build that has libraft.
-static_library('no_libraft', 'no_libraft.c', dependencies: quorum_needs)
+# Compiles no_libraft.c in a build that has libraft too, so that it is built and linted.
+static_library('no_libraft', 'no_libraft.c', include_directories: include_directories('.'),
+  dependencies: quorum_needs)
 
 quorum_dep = declare_dependency(
   link_with: static_library('quorum', quorum_sources,

@@ -1,13 +1,13 @@
 /* Takes the place of consensus/ in a build without libraft. */
-#include "internal.h"
+#include "backend.h"
 
-enum kl_status kl_libraft_backend_open(struct kl_quorum *quorum, struct kl_quorum_backend **backend,
-                                       struct kl_error *error)
+enum kl_status kl_libraft_backend_open(const struct kl_quorum_context *context,
+                                       struct kl_quorum_backend **backend, struct kl_error *error)
 {
     (void)backend;
     return kl_fail(error, KL_UNSUPPORTED,
                    "controller.quorum.voters names %zu voters, but this build has no libraft. "
                    "Install libraft 0.22.1 or later (libraft-dev; on Debian 12, from "
                    "bookworm-backports) and build again",
-                   quorum->voter_ids.count);
+                   context->voter_ids.count);
 }

@@ -53,24 +53,24 @@ static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_erro
 {
     struct kl_log_manager *log_manager = quorum->options.store;
     const bool needs_metadata =
-        quorum->node->is_sole_voter && kl_log_manager_has_partitions(log_manager);
+        quorum->context.node->is_sole_voter && kl_log_manager_has_partitions(log_manager);
     if (needs_metadata && !has_log_directory(log_manager)) {
         return refuse_orphaned_partitions(quorum, error);
     }
     const struct kl_metadata_log_options options = {
         .loop = quorum->options.loop,
         .workers = quorum->options.workers,
-        .is_only_copy = quorum->node->is_sole_voter,
+        .is_only_copy = quorum->context.node->is_sole_voter,
         .on_progress = kl_quorum_on_log_progress,
         .on_failed = on_metadata_log_failed,
         .arg = quorum,
     };
-    const enum kl_status status =
-        kl_metadata_log_open(&quorum->metadata_log, &options, log_manager, quorum->config, error);
+    const enum kl_status status = kl_metadata_log_open(
+        &options, log_manager, quorum->context.config, &quorum->context.metadata_log, error);
     if (status != KL_OK) {
         return status;
     }
-    const bool is_empty = quorum->metadata_log.committed.offset == 0;
+    const bool is_empty = kl_metadata_log_committed(quorum->context.metadata_log).offset == 0;
     if (needs_metadata && is_empty) {
         return refuse_orphaned_partitions(quorum, error);
     }
@@ -80,38 +80,48 @@ static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_erro
                        "restore that file",
                        kl_log_manager_metadata_dir(log_manager).path);
     }
-    const struct kl_host_port *address = &quorum->node->voters.items[0].address;
-    return kl_admission_check(quorum->metadata_log.image, address->host, address->port, error);
+    const struct kl_host_port *address = &quorum->context.node->voters.items[0].address;
+    return kl_admission_check(kl_metadata_log_image(quorum->context.metadata_log), address->host,
+                              address->port, error);
 }
 
 enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl_quorum **quorum,
                               struct kl_error *error)
 {
     struct kl_quorum *opened = KL_NEW(struct kl_quorum);
+    struct kl_quorum_context *context = &opened->context;
     opened->options = *options;
-    opened->config = kl_rcu_acquire(options->config);
-    opened->node = kl_config_node(opened->config);
-    opened->directory_id = kl_log_manager_metadata_dir(options->store).id;
-    opened->images = kl_image_rcu_new();
-    kl_list_init(&opened->parked_fetches);
-    kl_incarnations_init(&opened->incarnations, opened->node);
-    KL_EACH(voter, opened->node->voters) {
+    *context = (struct kl_quorum_context){
+        .quorum = opened,
+        .loop = options->loop,
+        .workers = options->workers,
+        .log_manager = options->store,
+        .incarnations = &opened->incarnations,
+        .config = kl_rcu_acquire(options->config),
+        .directory_id = kl_log_manager_metadata_dir(options->store).id,
+    };
+    context->node = kl_config_node(context->config);
+    KL_EACH(voter, context->node->voters) {
         KL_VEC_PUSH(&opened->voter_ids, voter->id);
     }
+    context->voter_ids = (struct kl_broker_ids){ opened->voter_ids.items, opened->voter_ids.count };
+    opened->images = kl_image_rcu_new();
+    opened->observers = kl_observers_new(context);
+    kl_incarnations_init(&opened->incarnations, context->node);
 
     enum kl_status status = open_metadata_log(opened, error);
     if (status == KL_OK) {
-        const int32_t kafka_epoch =
-            read_kafka_epoch(kl_log_identity(opened->metadata_log.log)->path);
-        opened->epoch_at_open = KL_MAX(opened->metadata_log.committed.epoch, kafka_epoch);
-        opened->published_image = kl_image_retain(opened->metadata_log.image);
+        struct kl_metadata_log *metadata_log = context->metadata_log;
+        const char *path = kl_log_identity(kl_metadata_log_partition(metadata_log))->path;
+        const int32_t kafka_epoch = read_kafka_epoch(path);
+        context->epoch_at_open = KL_MAX(kl_metadata_log_committed(metadata_log).epoch, kafka_epoch);
+        opened->published_image = kl_image_retain(kl_metadata_log_image(metadata_log));
         kl_rcu_publish(opened->images, (void *)kl_image_retain(opened->published_image));
-        kl_snapshot_generator_init(&opened->snapshot_generator, &opened->metadata_log,
-                                   opened->config);
+        opened->snapshot_generator = kl_snapshot_generator_new(metadata_log, context->config);
         kl_quorum_init_role(opened);
-        status = opened->node->is_sole_voter
-                     ? kl_sole_voter_open(opened, &opened->backend, error)
-                     : kl_libraft_backend_open(opened, &opened->backend, error);
+        status = context->node->is_sole_voter
+                     ? kl_sole_voter_open(context, &opened->backend, error)
+                     : kl_libraft_backend_open(context, &opened->backend, error);
     }
     if (status != KL_OK) {
         kl_quorum_free(opened);
@@ -123,17 +133,17 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
 
 void kl_quorum_free(struct kl_quorum *quorum)
 {
-    kl_log_dir_reports_clear(&quorum->log_dir_reports);
     if (quorum->backend) {
         quorum->backend->free(quorum->backend);
     }
-    kl_quorum_forget_observers(quorum);
+    kl_observers_free(quorum->observers);
     kl_controller_registration_manager_fini(&quorum->registration);
-    kl_metadata_log_fini(&quorum->metadata_log);
+    kl_snapshot_generator_free(quorum->snapshot_generator);
+    kl_metadata_log_free(quorum->context.metadata_log);
     kl_image_release(quorum->published_image);
     kl_rcu_free(quorum->images);
     KL_VEC_FINI(&quorum->voter_ids);
     kl_incarnations_fini(&quorum->incarnations);
-    kl_config_release(quorum->config);
+    kl_config_release(quorum->context.config);
     free(quorum);
 }

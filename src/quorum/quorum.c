@@ -20,8 +20,8 @@ KL_METRIC(elections_won, "klamm_quorum_elections_won_total", KL_COUNTER,
 
 static void check_idle(struct kl_quorum *quorum)
 {
-    if (quorum->idle && !quorum->metadata_log.is_working &&
-        !quorum->snapshot_generator.is_working && quorum->work_count == 0) {
+    if (quorum->idle && !kl_metadata_log_is_writing(quorum->context.metadata_log) &&
+        !kl_snapshot_generator_is_writing(quorum->snapshot_generator) && quorum->work_count == 0) {
         struct kl_latch *idle = quorum->idle;
         quorum->idle = NULL;
         kl_latch_open(idle);
@@ -34,7 +34,7 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
         leader_id >= 0 && (leader_id != quorum->leader_id || epoch != quorum->epoch);
     quorum->leader_id = leader_id;
     quorum->epoch = KL_MAX(quorum->epoch, epoch);
-    if (is_new_leader && leader_id != quorum->node->id) {
+    if (is_new_leader && leader_id != quorum->context.node->id) {
         KL_INFO(QUORUM, "node %d is the active controller in epoch %d", leader_id, epoch);
         quorum->other_leader_id = leader_id;
         quorum->other_leader_heard_at_ms = kl_monotonic_ms();
@@ -44,7 +44,7 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
     }
     kl_series_set(kl_metric_series(&leader_gauge), leader_id);
     kl_series_set(kl_metric_series(&epoch_gauge), quorum->epoch);
-    kl_quorum_wake_fetches(quorum);
+    kl_observers_wake_fetches(quorum->observers);
     kl_controller_registration_manager_poll(&quorum->registration);
 }
 
@@ -53,14 +53,15 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
 static void notify_listener(struct kl_quorum *quorum)
 {
     const struct kl_raft_client_listener *listener = &quorum->listener;
-    const int64_t committed = quorum->metadata_log.committed.offset;
+    const int64_t committed = kl_metadata_log_committed(quorum->context.metadata_log).offset;
     if (quorum->role != KL_QUORUM_LEADER || !listener->on_elected) {
         return;
     }
     if (!quorum->is_listener_elected && committed == quorum->next_offset) {
         quorum->is_listener_elected = true;
         quorum->notified_offset = committed;
-        listener->on_elected(listener->arg, quorum->epoch, quorum->metadata_log.image, committed);
+        listener->on_elected(listener->arg, quorum->epoch,
+                             kl_metadata_log_image(quorum->context.metadata_log), committed);
     } else if (quorum->is_listener_elected && committed > quorum->notified_offset) {
         quorum->notified_offset = committed;
         listener->on_committed(listener->arg, committed);
@@ -75,13 +76,14 @@ static void on_notify_due(struct kl_timer *timer)
 static void publish_image(struct kl_quorum *quorum)
 {
     const struct kl_image *old_image = quorum->published_image;
-    const struct kl_image *new_image = quorum->metadata_log.image;
+    const struct kl_image *new_image = kl_metadata_log_image(quorum->context.metadata_log);
     if (new_image == old_image) {
         return;
     }
     quorum->published_image = kl_image_retain(new_image);
     kl_rcu_publish(quorum->images, (void *)kl_image_retain(new_image));
-    kl_series_set(kl_metric_series(&offset_gauge), quorum->metadata_log.committed.offset);
+    kl_series_set(kl_metric_series(&offset_gauge),
+                  kl_metadata_log_committed(quorum->context.metadata_log).offset);
     if (quorum->options.on_image) {
         quorum->options.on_image(quorum->options.arg, old_image, new_image);
     }
@@ -114,7 +116,8 @@ static void abort_transaction(struct kl_quorum *quorum)
 /* All that was submitted since the election is committed. */
 static void become_active(struct kl_quorum *quorum)
 {
-    if (quorum->metadata_log.image->offset + 1 < quorum->metadata_log.committed.offset) {
+    if (kl_metadata_log_image(quorum->context.metadata_log)->offset + 1 <
+        kl_metadata_log_committed(quorum->context.metadata_log).offset) {
         abort_transaction(quorum);
         return;
     }
@@ -122,7 +125,7 @@ static void become_active(struct kl_quorum *quorum)
             quorum->epoch, quorum->next_offset);
     kl_metric_add(&elections_won, 1);
     quorum->role = KL_QUORUM_LEADER;
-    set_leader(quorum, quorum->node->id, quorum->epoch);
+    set_leader(quorum, quorum->context.node->id, quorum->epoch);
 }
 
 void kl_quorum_on_log_progress(void *arg)
@@ -131,16 +134,16 @@ void kl_quorum_on_log_progress(void *arg)
     if (!quorum->is_stopping) {
         if (quorum->backend->set_stalled) {
             quorum->backend->set_stalled(quorum->backend,
-                                         kl_metadata_log_is_stalled(&quorum->metadata_log));
+                                         kl_metadata_log_is_stalled(quorum->context.metadata_log));
         }
         publish_image(quorum);
         if (quorum->role == KL_QUORUM_ELECTED &&
-            quorum->metadata_log.committed.offset >= quorum->next_offset) {
+            kl_metadata_log_committed(quorum->context.metadata_log).offset >= quorum->next_offset) {
             become_active(quorum);
         }
-        kl_quorum_wake_fetches(quorum);
+        kl_observers_wake_fetches(quorum->observers);
         notify_listener(quorum);
-        kl_snapshot_generator_poll(&quorum->snapshot_generator);
+        kl_snapshot_generator_poll(quorum->snapshot_generator);
         kl_controller_registration_manager_poll(&quorum->registration);
     }
     check_idle(quorum);
@@ -157,7 +160,7 @@ void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int3
     }
     quorum->role = KL_QUORUM_FOLLOWER;
     set_leader(quorum, leader_id, epoch);
-    kl_quorum_forget_observers(quorum);
+    kl_observers_clear(quorum->observers);
     if (quorum->is_listener_elected) {
         quorum->is_listener_elected = false;
         quorum->listener.on_deposed(quorum->listener.arg);
@@ -170,10 +173,11 @@ void kl_quorum_become_leader(struct kl_quorum *quorum, int32_t epoch)
     if (quorum->is_stopping || quorum->has_failed) {
         return;
     }
-    const struct kl_position at = { quorum->metadata_log.queued_end.offset, epoch };
-    const struct kl_broker_ids voters = { quorum->voter_ids.items, quorum->voter_ids.count };
+    const struct kl_position at = { kl_metadata_log_queued_end(quorum->context.metadata_log).offset,
+                                    epoch };
     struct kl_buf batch = { 0 };
-    kl_metadata_write_leader_change(&batch, at, kl_wall_ms(), quorum->node->id, voters);
+    kl_metadata_write_leader_change(&batch, at, kl_wall_ms(), quorum->context.node->id,
+                                    quorum->context.voter_ids);
     quorum->role = KL_QUORUM_ELECTED;
     quorum->next_offset = at.offset + 1;
     quorum->backend->submit(quorum->backend, &batch);
@@ -223,13 +227,13 @@ void kl_quorum_init_role(struct kl_quorum *quorum)
                                                    .may_register = may_register };
     kl_timer_init(&quorum->notify_timer, quorum->options.loop, on_notify_due);
     quorum->leader_id = quorum->other_leader_id = -1;
-    quorum->epoch = quorum->epoch_at_open;
+    quorum->epoch = quorum->context.epoch_at_open;
 }
 
-void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net)
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *socket_server)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
-    quorum->net = net;
+    quorum->socket_server = socket_server;
     kl_controller_registration_manager_start(&quorum->registration, quorum);
     set_leader(quorum, -1, quorum->epoch);
     quorum->backend->start(quorum->backend);
@@ -258,7 +262,7 @@ static void resign(void *arg)
     struct kl_quorum *quorum = arg;
     quorum->is_stopping = true;
     kl_timer_stop(&quorum->notify_timer);
-    kl_snapshot_generator_stop(&quorum->snapshot_generator);
+    kl_snapshot_generator_stop(quorum->snapshot_generator);
     kl_controller_registration_manager_stop(&quorum->registration);
     kl_quorum_become_follower(quorum, -1, quorum->epoch);
 }
@@ -271,7 +275,7 @@ struct stop_request {
 static void stop_work(void *arg)
 {
     struct stop_request *request = arg;
-    kl_metadata_log_stop(&request->quorum->metadata_log);
+    kl_metadata_log_stop(request->quorum->context.metadata_log);
     request->quorum->idle = &request->idle;
     check_idle(request->quorum);
 }
@@ -307,6 +311,21 @@ const char *kl_quorum_cluster_id(const struct kl_quorum *quorum)
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum)
 {
     return quorum->leader_id;
+}
+
+int32_t kl_quorum_epoch(const struct kl_quorum *quorum)
+{
+    return quorum->epoch;
+}
+
+bool kl_quorum_is_stopping(const struct kl_quorum *quorum)
+{
+    return quorum->is_stopping;
+}
+
+struct kl_observers *kl_quorum_observers(struct kl_quorum *quorum)
+{
+    return quorum->observers;
 }
 
 enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum, struct kl_str cluster_id)

@@ -1,29 +1,30 @@
 /* A quorum of one: a batch is committed once it is on this node's disk. Each start is an
  * election that it wins. */
-#include "internal.h"
+#include "backend.h"
+#include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/log_manager.h"
 
 struct sole_voter {
     struct kl_quorum_backend backend;
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
 };
 
-static struct kl_quorum *quorum_of(struct kl_quorum_backend *backend)
+static const struct kl_quorum_context *context_of(struct kl_quorum_backend *backend)
 {
-    return KL_CONTAINER_OF(backend, struct sole_voter, backend)->quorum;
+    return KL_CONTAINER_OF(backend, struct sole_voter, backend)->context;
 }
 
 static void start(struct kl_quorum_backend *backend)
 {
-    struct kl_quorum *quorum = quorum_of(backend);
-    kl_quorum_become_leader(quorum, quorum->epoch_at_open + 1);
+    const struct kl_quorum_context *context = context_of(backend);
+    kl_quorum_become_leader(context->quorum, context->epoch_at_open + 1);
 }
 
 static void submit(struct kl_quorum_backend *backend, struct kl_buf *batch)
 {
-    kl_metadata_log_append(&quorum_of(backend)->metadata_log, kl_buf_bytes(batch));
+    kl_metadata_log_append(context_of(backend)->metadata_log, kl_buf_bytes(batch));
     kl_buf_fini(batch);
 }
 
@@ -33,11 +34,12 @@ static void free_backend(struct kl_quorum_backend *backend)
 }
 
 /* Leading alone from a copy of a larger quorum's log would split the cluster in two. */
-static enum kl_status check_log_is_ours(struct kl_quorum *quorum, struct kl_error *error)
+static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
+                                        struct kl_error *error)
 {
-    const char *log_path = kl_log_identity(quorum->metadata_log.log)->path;
-    const struct kl_broker_ids voters = kl_loader_voters(quorum->metadata_log.loader);
-    if (voters.count > 0 && !kl_broker_ids_contain(voters, quorum->node->id)) {
+    const char *log_path = kl_log_identity(kl_metadata_log_partition(context->metadata_log))->path;
+    const struct kl_broker_ids voters = kl_metadata_log_voters(context->metadata_log);
+    if (voters.count > 0 && !kl_broker_ids_contain(voters, context->node->id)) {
         return kl_fail(error, KL_INVALID,
                        "%s is a broker's copy of the log of other controllers, such as node %d; "
                        "set process.roles=broker and name them",
@@ -70,12 +72,12 @@ static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struc
     return status;
 }
 
-enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_quorum_backend **backend,
-                                  struct kl_error *error)
+enum kl_status kl_sole_voter_open(const struct kl_quorum_context *context,
+                                  struct kl_quorum_backend **backend, struct kl_error *error)
 {
-    enum kl_status status = check_log_is_ours(quorum, error);
+    enum kl_status status = check_log_is_ours(context, error);
     if (status == KL_OK) {
-        status = write_cluster_id(quorum->options.store, error);
+        status = write_cluster_id(context->log_manager, error);
     }
     if (status != KL_OK) {
         return status;
@@ -83,7 +85,7 @@ enum kl_status kl_sole_voter_open(struct kl_quorum *quorum, struct kl_quorum_bac
     struct sole_voter *voter = KL_NEW(struct sole_voter);
     voter->backend =
         (struct kl_quorum_backend){ .start = start, .submit = submit, .free = free_backend };
-    voter->quorum = quorum;
+    voter->context = context;
     *backend = &voter->backend;
     return KL_OK;
 }

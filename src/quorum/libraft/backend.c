@@ -1,5 +1,7 @@
 /* A quorum of several voters. libraft orders the batches, and each voter gives the committed ones
  * to its ledger. This file is the control loop's side of that. */
+#include "backend.h"
+#include "klamm/base/alloc.h"
 #include "klamm/log/log.h"
 #include "libraft/bootstrap.h"
 #include "libraft/message_codec.h"
@@ -17,7 +19,7 @@ struct voter_status {
 
 struct libraft_backend {
     struct kl_quorum_backend backend;
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     char *path;
     struct kl_membership membership;
 
@@ -47,7 +49,7 @@ struct event {
 static void run_event(struct kl_task *task)
 {
     struct event *event = KL_CONTAINER_OF(task, struct event, task);
-    if (!event->libraft->quorum->is_stopping) {
+    if (!kl_quorum_is_stopping(event->libraft->context->quorum)) {
         event->handle(event->libraft, event);
     }
     kl_bytes_free(event->bytes);
@@ -60,13 +62,13 @@ static void post(struct libraft_backend *libraft, struct event event)
     event.libraft = libraft;
     event.bytes = kl_bytes_dup(event.bytes);
     struct event *copy = kl_memdup(&event, sizeof(event));
-    kl_loop_post(libraft->quorum->options.loop, &copy->task);
+    kl_loop_post(libraft->context->loop, &copy->task);
 }
 
 static void lead(struct libraft_backend *libraft, const struct event *event)
 {
     libraft->leadership_id = event->leadership_id;
-    kl_quorum_become_leader(libraft->quorum, event->epoch);
+    kl_quorum_become_leader(libraft->context->quorum, event->epoch);
 }
 
 static void on_leader_ready(void *arg, uint64_t leadership_id, int32_t epoch)
@@ -76,7 +78,7 @@ static void on_leader_ready(void *arg, uint64_t leadership_id, int32_t epoch)
 
 static void follow(struct libraft_backend *libraft, const struct event *event)
 {
-    kl_quorum_become_follower(libraft->quorum, event->leader_id, event->epoch);
+    kl_quorum_become_follower(libraft->context->quorum, event->leader_id, event->epoch);
 }
 
 static void on_follower(void *arg, int32_t leader_id, int32_t epoch)
@@ -86,7 +88,7 @@ static void on_follower(void *arg, int32_t leader_id, int32_t epoch)
 
 static void commit(struct libraft_backend *libraft, const struct event *event)
 {
-    kl_metadata_log_append(&libraft->quorum->metadata_log, event->bytes);
+    kl_metadata_log_append(libraft->context->metadata_log, event->bytes);
 }
 
 static void on_committed(void *arg, struct kl_bytes batch)
@@ -96,8 +98,8 @@ static void on_committed(void *arg, struct kl_bytes batch)
 
 static void restore(struct libraft_backend *libraft, const struct event *event)
 {
-    if (!kl_state_import(&libraft->quorum->metadata_log, event->bytes, false)) {
-        kl_quorum_fail(libraft->quorum, "libraft's snapshot cannot be decoded");
+    if (!kl_state_import(libraft->context->metadata_log, event->bytes, false)) {
+        kl_quorum_fail(libraft->context->quorum, "libraft's snapshot cannot be decoded");
     }
 }
 
@@ -121,7 +123,7 @@ static void export_state(struct libraft_backend *libraft, const struct event *ev
 {
     (void)event;
     libraft->export_request.on_exported = on_state_exported;
-    kl_state_export(libraft->quorum, &libraft->export_request);
+    kl_state_export(libraft->context, &libraft->export_request);
 }
 
 static void on_state_needed(void *arg)
@@ -131,7 +133,7 @@ static void on_state_needed(void *arg)
 
 static void fail(struct libraft_backend *libraft, const struct event *event)
 {
-    kl_quorum_fail(libraft->quorum, kl_bytes_str(event->bytes).data);
+    kl_quorum_fail(libraft->context->quorum, kl_bytes_str(event->bytes).data);
 }
 
 static void on_failed(void *arg, const char *message)
@@ -153,7 +155,7 @@ static void start_raft_thread(void *arg)
         .arg = libraft,
     };
     libraft->raft_thread =
-        kl_raft_thread_open(libraft->quorum, libraft->path, &libraft->membership, &events);
+        kl_raft_thread_open(libraft->context, libraft->path, &libraft->membership, &events);
 }
 
 static void start(struct kl_quorum_backend *backend)
@@ -184,9 +186,9 @@ static void set_stalled(struct kl_quorum_backend *backend, bool is_stalled)
 /* NULL for this node, and for one that is no voter. */
 static struct voter_status *other_voter(struct libraft_backend *libraft, int32_t node_id)
 {
-    const struct kl_quorum *quorum = libraft->quorum;
-    for (size_t i = 0; i < quorum->voter_ids.count; i++) {
-        if (libraft->voters[i].progress.node_id == node_id && node_id != quorum->node->id) {
+    const struct kl_quorum_context *context = libraft->context;
+    for (size_t i = 0; i < context->voter_ids.count; i++) {
+        if (libraft->voters[i].progress.node_id == node_id && node_id != context->node->id) {
             return &libraft->voters[i];
         }
     }
@@ -207,18 +209,18 @@ static void handle_greeting(struct kl_quorum_backend *backend, kl_quorum_reply_f
                             void *arg)
 {
     struct libraft_backend *libraft = libraft_of(backend);
-    kl_quorum_bootstrap_handle_greeting(libraft->quorum, &libraft->membership, on_reply, arg);
+    kl_quorum_bootstrap_handle_greeting(libraft->context, &libraft->membership, on_reply, arg);
 }
 
 static enum kl_wire_error receive(struct kl_quorum_backend *backend,
                                   const struct kl_quorum_message_request *request)
 {
     struct libraft_backend *libraft = libraft_of(backend);
-    struct kl_quorum *quorum = libraft->quorum;
+    const struct kl_quorum_context *context = libraft->context;
     const int32_t node_id = kl_raft_id_node(request->from_raft_id);
     struct voter_status *voter = other_voter(libraft, node_id);
     struct raft_message message;
-    if (request->to_node_id >= 0 && request->to_node_id != quorum->node->id) {
+    if (request->to_node_id >= 0 && request->to_node_id != context->node->id) {
         return KL_WIRE_INVALID_VOTER_KEY;
     }
     if (!voter) {
@@ -231,7 +233,7 @@ static enum kl_wire_error receive(struct kl_quorum_backend *backend,
         return KL_WIRE_INCONSISTENT_CLUSTER_ID;
     }
     const enum kl_incarnation_status sender =
-        kl_incarnations_check(&quorum->incarnations, node_id, request->incarnation_id);
+        kl_incarnations_check(context->incarnations, node_id, request->incarnation_id);
     if (sender == KL_INCARNATION_DUPLICATE) {
         return KL_WIRE_DUPLICATE_VOTER;
     }
@@ -241,9 +243,9 @@ static enum kl_wire_error receive(struct kl_quorum_backend *backend,
     if (sender == KL_INCARNATION_CURRENT) {
         voter->raft_id = request->from_raft_id;
         voter->has_vote = request->has_vote;
-        kl_quorum_record_voter_contact(quorum, node_id);
-        kl_quorum_note_progress(quorum, &voter->progress, request->directory_id,
-                                request->end_offset);
+        kl_quorum_record_voter_contact(context->quorum, node_id);
+        kl_replica_progress_update(&voter->progress, request->directory_id, request->end_offset,
+                                   kl_metadata_log_committed(context->metadata_log).offset);
     }
     kl_raft_thread_receive(libraft->raft_thread, &message, request);
     return KL_WIRE_NONE;
@@ -265,7 +267,7 @@ static void stop_bootstrap(void *bootstrap)
 static void stop(struct kl_quorum_backend *backend)
 {
     struct libraft_backend *libraft = libraft_of(backend);
-    kl_loop_call_and_wait(libraft->quorum->options.loop, stop_bootstrap, libraft->bootstrap);
+    kl_loop_call_and_wait(libraft->context->loop, stop_bootstrap, libraft->bootstrap);
     if (libraft->raft_thread) {
         kl_raft_thread_close(libraft->raft_thread);
     }
@@ -287,7 +289,7 @@ static enum kl_status check_voters(const struct libraft_backend *libraft, struct
     const struct kl_bootstrap_config *bootstrap_config = &libraft->membership.bootstrap_config;
     for (size_t i = 0; i < bootstrap_config->initial_voter_count; i++) {
         const int32_t node_id = kl_raft_id_node(bootstrap_config->initial_voters[i]);
-        if (!kl_quorum_voter(libraft->quorum, node_id)) {
+        if (!kl_quorum_voter(libraft->context, node_id)) {
             return kl_fail(error, KL_INVALID,
                            "controller.quorum.voters leaves out node %d, which is a voter of this "
                            "quorum. Voters can be added and replaced, but not removed",
@@ -297,10 +299,10 @@ static enum kl_status check_voters(const struct libraft_backend *libraft, struct
     return KL_OK;
 }
 
-enum kl_status kl_libraft_backend_open(struct kl_quorum *quorum, struct kl_quorum_backend **backend,
-                                       struct kl_error *error)
+enum kl_status kl_libraft_backend_open(const struct kl_quorum_context *context,
+                                       struct kl_quorum_backend **backend, struct kl_error *error)
 {
-    const size_t voter_count = quorum->voter_ids.count;
+    const size_t voter_count = context->voter_ids.count;
     if (voter_count < 3 || voter_count > KL_MAX_VOTERS) {
         return kl_fail(error, KL_INVALID,
                        "controller.quorum.voters names %zu voters; use one, or from three to %d. "
@@ -319,16 +321,17 @@ enum kl_status kl_libraft_backend_open(struct kl_quorum *quorum, struct kl_quoru
         .stop = stop,
         .free = free_backend,
     };
-    libraft->quorum = quorum;
+    libraft->context = context;
     libraft->path =
-        kl_format("%s/" KL_RAFT_DIR_NAME, kl_log_identity(quorum->metadata_log.log)->path);
-    libraft->bootstrap = kl_quorum_bootstrap_new(quorum, libraft->path, &libraft->membership,
+        kl_format("%s/" KL_RAFT_DIR_NAME,
+                  kl_log_identity(kl_metadata_log_partition(context->metadata_log))->path);
+    libraft->bootstrap = kl_quorum_bootstrap_new(context, libraft->path, &libraft->membership,
                                                  start_raft_thread, libraft);
     for (size_t i = 0; i < voter_count; i++) {
-        libraft->voters[i].progress = kl_replica_progress_unknown(quorum->voter_ids.items[i]);
+        libraft->voters[i].progress = kl_replica_progress_unknown(context->voter_ids.items[i]);
     }
     enum kl_status status =
-        kl_raft_dir_open(libraft->path, quorum->node->id, &libraft->membership, error);
+        kl_raft_dir_open(libraft->path, context->node->id, &libraft->membership, error);
     if (status == KL_OK) {
         status = check_voters(libraft, error);
     }

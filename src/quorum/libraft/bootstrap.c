@@ -39,7 +39,7 @@ struct voter {
 };
 
 struct kl_quorum_bootstrap {
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     const char *path;
     struct kl_membership *membership;
     void (*on_member)(void *arg);
@@ -60,18 +60,18 @@ struct kl_quorum_bootstrap {
     struct kl_error error;
 };
 
-static void describe_self(struct kl_quorum *quorum, int64_t raft_id,
+static void describe_self(const struct kl_quorum_context *context, int64_t raft_id,
                           struct kl_quorum_greeting_response *response)
 {
     *response = kl_quorum_greeting_response_defaults;
-    response->node_id = quorum->node->id;
+    response->node_id = context->node->id;
     response->raft_id = raft_id;
-    response->voter_ids = kl_i32_array_of(quorum->voter_ids.items, quorum->voter_ids.count);
-    response->cluster_id = kl_str_from(kl_quorum_cluster_id(quorum));
-    response->end_offset = quorum->metadata_log.committed.offset;
-    response->last_epoch = quorum->metadata_log.committed.epoch;
-    response->highest_epoch = quorum->epoch_at_open;
-    response->has_partitions = kl_log_manager_has_partitions(quorum->options.store);
+    response->voter_ids = kl_i32_array_of(context->voter_ids.items, context->voter_ids.count);
+    response->cluster_id = kl_str_from(kl_quorum_cluster_id(context->quorum));
+    response->end_offset = kl_metadata_log_committed(context->metadata_log).offset;
+    response->last_epoch = kl_metadata_log_committed(context->metadata_log).epoch;
+    response->highest_epoch = context->epoch_at_open;
+    response->has_partitions = kl_log_manager_has_partitions(context->log_manager);
 }
 
 struct pending_response {
@@ -96,12 +96,12 @@ static void on_state_exported(struct kl_state_export_request *request, struct kl
     free(pending_response);
 }
 
-void kl_quorum_bootstrap_handle_greeting(struct kl_quorum *quorum,
+void kl_quorum_bootstrap_handle_greeting(const struct kl_quorum_context *context,
                                          const struct kl_membership *membership,
                                          kl_quorum_reply_fn *on_reply, void *arg)
 {
     struct kl_quorum_greeting_response response;
-    describe_self(quorum, membership->raft_id, &response);
+    describe_self(context, membership->raft_id, &response);
     if (!membership->is_member) {
         on_reply(arg, &response);
         return;
@@ -112,15 +112,15 @@ void kl_quorum_bootstrap_handle_greeting(struct kl_quorum *quorum,
     pending_response->on_reply = on_reply;
     pending_response->arg = arg;
     kl_bootstrap_config_format(&membership->bootstrap_config, &pending_response->bootstrap_config);
-    kl_state_export(quorum, &pending_response->request);
+    kl_state_export(context, &pending_response->request);
 }
 
 /* The metadata and the cluster id are durable before the voter counts as a member. */
 static void become_member(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
-    bootstrap->status =
-        kl_log_sync(bootstrap->quorum->metadata_log.log, INT64_MAX, &bootstrap->error);
+    bootstrap->status = kl_log_sync(kl_metadata_log_partition(bootstrap->context->metadata_log),
+                                    INT64_MAX, &bootstrap->error);
     if (bootstrap->status == KL_OK) {
         bootstrap->status = kl_raft_dir_create(bootstrap->path, bootstrap->membership->raft_id,
                                                &bootstrap->bootstrap_config, &bootstrap->error);
@@ -130,24 +130,24 @@ static void become_member(struct kl_job *job)
 static void on_became_member(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
-    struct kl_quorum *quorum = bootstrap->quorum;
+    const struct kl_quorum_context *context = bootstrap->context;
     if (bootstrap->status != KL_OK) {
-        kl_quorum_fail(quorum, bootstrap->error.message);
-    } else if (!quorum->is_stopping) {
+        kl_quorum_fail(context->quorum, bootstrap->error.message);
+    } else if (!kl_quorum_is_stopping(context->quorum)) {
         bootstrap->membership->bootstrap_config = bootstrap->bootstrap_config;
         bootstrap->membership->is_member = true;
         bootstrap->on_member(bootstrap->arg);
     }
-    kl_quorum_end_work(quorum);
+    kl_quorum_end_work(context->quorum);
 }
 
 static void run_job(struct kl_quorum_bootstrap *bootstrap, void (*work)(struct kl_job *),
                     void (*done)(struct kl_job *))
 {
-    const struct kl_quorum_options *options = &bootstrap->quorum->options;
+    const struct kl_quorum_context *context = bootstrap->context;
     bootstrap->job = (struct kl_job){ .work = work, .done = done };
-    kl_quorum_begin_work(bootstrap->quorum);
-    kl_workers_submit(options->workers, &bootstrap->job, options->loop);
+    kl_quorum_begin_work(bootstrap->context->quorum);
+    kl_workers_submit(context->workers, &bootstrap->job, context->loop);
 }
 
 static void on_metadata_written(struct kl_capture_request *request, struct kl_capture *capture)
@@ -162,7 +162,7 @@ static void on_metadata_written(struct kl_capture_request *request, struct kl_ca
 static void write_cluster_id(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
-    bootstrap->status = kl_log_manager_identify(bootstrap->quorum->options.store,
+    bootstrap->status = kl_log_manager_identify(bootstrap->context->log_manager,
                                                 bootstrap->cluster_id, &bootstrap->error);
 }
 
@@ -170,19 +170,19 @@ static void write_cluster_id(struct kl_job *job)
 static void on_cluster_id_written(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
-    struct kl_quorum *quorum = bootstrap->quorum;
+    const struct kl_quorum_context *context = bootstrap->context;
     if (bootstrap->status != KL_OK) {
-        kl_quorum_fail(quorum, bootstrap->error.message);
+        kl_quorum_fail(context->quorum, bootstrap->error.message);
     } else if (bootstrap->state.data &&
-               !kl_state_import(&quorum->metadata_log, bootstrap->state, true)) {
-        kl_quorum_fail(quorum, "another voter sent metadata that cannot be decoded");
-    } else if (!quorum->metadata_log.is_stopped) {
+               !kl_state_import(context->metadata_log, bootstrap->state, true)) {
+        kl_quorum_fail(context->quorum, "another voter sent metadata that cannot be decoded");
+    } else if (!kl_metadata_log_is_stopped(context->metadata_log)) {
         bootstrap->barrier = (struct kl_capture_request){ .on_captured = on_metadata_written };
-        kl_metadata_log_capture(&quorum->metadata_log, &bootstrap->barrier);
+        kl_metadata_log_capture(context->metadata_log, &bootstrap->barrier);
     }
     kl_bytes_free(bootstrap->state);
     bootstrap->state = KL_BYTES_NULL;
-    kl_quorum_end_work(quorum);
+    kl_quorum_end_work(context->quorum);
 }
 
 /* The charter is settled. state is null for the voter that wrote it. */
@@ -198,7 +198,7 @@ static void start_joining(struct kl_quorum_bootstrap *bootstrap, struct kl_str c
 static void fail(struct kl_quorum_bootstrap *bootstrap)
 {
     kl_quorum_bootstrap_stop(bootstrap);
-    kl_quorum_fail(bootstrap->quorum, bootstrap->error.message);
+    kl_quorum_fail(bootstrap->context->quorum, bootstrap->error.message);
 }
 
 static void create_quorum(struct kl_quorum_bootstrap *bootstrap, const char *cluster_id)
@@ -259,7 +259,7 @@ static void try_to_create_quorum(struct kl_quorum_bootstrap *bootstrap)
                 "on a disk that is not mounted, mount it",
                 with_partitions->config->id);
         fail(bootstrap);
-    } else if (best->config->id == bootstrap->quorum->node->id) {
+    } else if (best->config->id == bootstrap->context->node->id) {
         create_quorum(bootstrap, with_cluster_id ? with_cluster_id->voter_state.cluster_id : NULL);
     }
 }
@@ -267,11 +267,11 @@ static void try_to_create_quorum(struct kl_quorum_bootstrap *bootstrap)
 static void join(struct voter *voter, const struct kl_quorum_greeting_response *response)
 {
     struct kl_quorum_bootstrap *bootstrap = voter->bootstrap;
-    if (kl_quorum_check_cluster(bootstrap->quorum, response->cluster_id) != KL_WIRE_NONE) {
+    if (kl_quorum_check_cluster(bootstrap->context->quorum, response->cluster_id) != KL_WIRE_NONE) {
         kl_fail(&bootstrap->error, KL_INVALID,
                 "the data directories belong to cluster %s, but voter %d is a member of cluster "
                 "%.*s; check log.dirs and controller.quorum.voters",
-                kl_quorum_cluster_id(bootstrap->quorum), voter->config->id,
+                kl_quorum_cluster_id(bootstrap->context->quorum), voter->config->id,
                 KL_STR_ARG(response->cluster_id));
         fail(bootstrap);
     } else if (response->cluster_id.size == 0 || response->state.size == 0 ||
@@ -300,14 +300,14 @@ static void store_voter_state(struct voter *voter,
     };
 }
 
-static bool names_same_voters(const struct kl_quorum *quorum, struct kl_i32_array ids)
+static bool names_same_voters(const struct kl_quorum_context *context, struct kl_i32_array ids)
 {
     const struct kl_broker_ids theirs = { ids.items, ids.count };
     size_t shared = 0;
-    KL_EACH(id, quorum->voter_ids) {
+    KL_EACH(id, context->voter_ids) {
         shared += kl_broker_ids_contain(theirs, *id);
     }
-    return shared == ids.count && shared == quorum->voter_ids.count;
+    return shared == ids.count && shared == context->voter_ids.count;
 }
 
 static void handle_response(struct voter *voter, const struct kl_quorum_greeting_response *response)
@@ -315,7 +315,7 @@ static void handle_response(struct voter *voter, const struct kl_quorum_greeting
     struct kl_quorum_bootstrap *bootstrap = voter->bootstrap;
     if (response->error_code == KL_WIRE_INCONSISTENT_VOTER_SET ||
         (response->error_code == KL_WIRE_NONE && !response->bootstrap_config.data &&
-         !names_same_voters(bootstrap->quorum, response->voter_ids))) {
+         !names_same_voters(bootstrap->context, response->voter_ids))) {
         kl_fail(&voter->last_error, KL_INVALID, "its controller.quorum.voters differs from ours");
     } else if (response->error_code != KL_WIRE_NONE) {
         kl_fail(&voter->last_error, KL_INVALID, "it answers %s",
@@ -349,7 +349,7 @@ static void on_greeting_response(void *arg, struct kl_reply *reply)
             kl_client_reset(voter->client);
         }
     }
-    kl_quorum_end_work(bootstrap->quorum);
+    kl_quorum_end_work(bootstrap->context->quorum);
 }
 
 static void send_greeting(struct kl_timer *timer)
@@ -364,7 +364,7 @@ static void send_greeting(struct kl_timer *timer)
         .on_reply = on_greeting_response,
         .arg = voter,
     };
-    kl_quorum_begin_work(voter->bootstrap->quorum);
+    kl_quorum_begin_work(voter->bootstrap->context->quorum);
     kl_client_send(voter->client, &request);
 }
 
@@ -383,37 +383,38 @@ static void warn_about_missing_voters(struct kl_timer *timer)
     kl_timer_start(timer, WARNING_INTERVAL_MS);
 }
 
-struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(struct kl_quorum *quorum, const char *path,
+struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(const struct kl_quorum_context *context,
+                                                    const char *path,
                                                     struct kl_membership *membership,
                                                     void (*on_member)(void *arg), void *arg)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_NEW(struct kl_quorum_bootstrap);
-    bootstrap->quorum = quorum;
+    bootstrap->context = context;
     bootstrap->path = path;
     bootstrap->membership = membership;
     bootstrap->on_member = on_member;
     bootstrap->arg = arg;
-    bootstrap->greeting.node_id = quorum->node->id;
-    kl_timer_init(&bootstrap->warning_timer, quorum->options.loop, warn_about_missing_voters);
-    KL_EACH(config, quorum->node->voters) {
+    bootstrap->greeting.node_id = context->node->id;
+    kl_timer_init(&bootstrap->warning_timer, context->loop, warn_about_missing_voters);
+    KL_EACH(config, context->node->voters) {
         struct voter *voter = &bootstrap->voters[bootstrap->voter_count++];
         *voter = (struct voter){ bootstrap, config, .last_error = { "it has not answered" } };
-        kl_timer_init(&voter->timer, quorum->options.loop, send_greeting);
+        kl_timer_init(&voter->timer, context->loop, send_greeting);
     }
     return bootstrap;
 }
 
 void kl_quorum_bootstrap_start(struct kl_quorum_bootstrap *bootstrap)
 {
-    struct kl_quorum *quorum = bootstrap->quorum;
+    const struct kl_quorum_context *context = bootstrap->context;
     for (size_t i = 0; i < bootstrap->voter_count; i++) {
         struct voter *voter = &bootstrap->voters[i];
-        if (voter->config->id == quorum->node->id) {
+        if (voter->config->id == context->node->id) {
             struct kl_quorum_greeting_response own;
-            describe_self(quorum, bootstrap->membership->raft_id, &own);
+            describe_self(context, bootstrap->membership->raft_id, &own);
             store_voter_state(voter, &own);
         } else {
-            voter->client = kl_quorum_connect(quorum, quorum->options.loop, voter->config);
+            voter->client = kl_quorum_connect(context, context->loop, voter->config);
             send_greeting(&voter->timer);
         }
     }

@@ -10,14 +10,15 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "internal.h"
+#include "backend.h"
 #include "klamm/quorum/serve.h"
 #include "libraft/raft_dir.h"
 
 struct kl_quorum_bootstrap;
 
 /* Retains its arguments. on_member runs once membership says that this voter is one. */
-struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(struct kl_quorum *quorum, const char *path,
+struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(const struct kl_quorum_context *context,
+                                                    const char *path,
                                                     struct kl_membership *membership,
                                                     void (*on_member)(void *arg), void *arg);
 void kl_quorum_bootstrap_start(struct kl_quorum_bootstrap *bootstrap);
@@ -25,6 +26,6 @@ void kl_quorum_bootstrap_stop(struct kl_quorum_bootstrap *bootstrap);
 void kl_quorum_bootstrap_free(struct kl_quorum_bootstrap *bootstrap);
 
 /* Answers another voter's greeting, whether this one is a member or not. */
-void kl_quorum_bootstrap_handle_greeting(struct kl_quorum *quorum,
+void kl_quorum_bootstrap_handle_greeting(const struct kl_quorum_context *context,
                                          const struct kl_membership *membership,
                                          kl_quorum_reply_fn *on_reply, void *arg);

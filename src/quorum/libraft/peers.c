@@ -26,7 +26,7 @@ static struct kl_peer_voter *find(struct kl_peers *peers, int32_t node_id)
 static void record_responder(struct kl_peer_voter *peer,
                              const struct kl_quorum_message_response *response)
 {
-    struct kl_incarnations *incarnations = &peer->peers->quorum->incarnations;
+    struct kl_incarnations *incarnations = peer->peers->context->incarnations;
     kl_incarnations_set_current(incarnations, peer->node_id, response->incarnation_id);
     if (!peer->is_verifying || peer->completed_count < peer->verify_from) {
         return;
@@ -91,9 +91,10 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
     request->quorum_id = peers->membership->bootstrap_config.quorum_id;
     request->from_raft_id = peers->membership->raft_id;
     request->to_node_id = node_id;
-    request->incarnation_id = peers->quorum->incarnations.own;
-    request->directory_id = peers->quorum->directory_id;
-    request->end_offset = kl_log_offsets(peers->quorum->metadata_log.log).high_watermark;
+    request->incarnation_id = peers->context->incarnations->own;
+    request->directory_id = peers->context->directory_id;
+    request->end_offset =
+        kl_log_offsets(kl_metadata_log_partition(peers->context->metadata_log)).high_watermark;
 
     struct kl_buf body = { 0 };
     kl_encode_buf(&body, &kl_quorum_message_schema.request, 0, request);
@@ -146,24 +147,24 @@ void kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id)
     }
 }
 
-void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
+void kl_peers_open(struct kl_peers *peers, const struct kl_quorum_context *context,
                    const struct kl_membership *membership, struct kl_loop *loop,
                    int64_t liveness_timeout_ms)
 {
     *peers = (struct kl_peers){
         .liveness_timeout_ms = liveness_timeout_ms,
         .duplicate_reported_by = -1,
-        .quorum = quorum,
+        .context = context,
         .membership = membership,
         .loop = loop,
-        .timeout_ms = kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS),
+        .timeout_ms = kl_config_long(context->config, KL_SET_CONTROLLER_QUORUM_REQUEST_TIMEOUT_MS),
     };
-    KL_EACH(voter, quorum->node->voters) {
-        if (voter->id != quorum->node->id) {
+    KL_EACH(voter, context->node->voters) {
+        if (voter->id != context->node->id) {
             peers->items[peers->count++] = (struct kl_peer_voter){
                 .node_id = voter->id,
                 .peers = peers,
-                .client = kl_quorum_connect(quorum, loop, voter),
+                .client = kl_quorum_connect(context, loop, voter),
             };
         }
     }

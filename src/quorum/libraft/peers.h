@@ -2,7 +2,7 @@
  * Threads: libraft's loop. */
 #pragma once
 
-#include "internal.h"
+#include "context.h"
 #include "klamm/protocol/messages/quorum_message.h"
 #include "libraft/raft_dir.h"
 
@@ -36,13 +36,13 @@ struct kl_peers {
     int32_t duplicate_reported_by;
 
     /* Private. */
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     const struct kl_membership *membership;
     struct kl_loop *loop;
     int64_t timeout_ms;
 };
 
-void kl_peers_open(struct kl_peers *peers, struct kl_quorum *quorum,
+void kl_peers_open(struct kl_peers *peers, const struct kl_quorum_context *context,
                    const struct kl_membership *membership, struct kl_loop *loop,
                    int64_t liveness_timeout_ms);
 

@@ -3,6 +3,7 @@
 #include "klamm/base/latch.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/metrics/metrics.h"
 #include "klamm/record/batch.h"
 #include "libraft/io.h"
 #include "libraft/membership_change.h"
@@ -26,8 +27,15 @@
 KL_METRIC(vote_gauge, "klamm_quorum_has_vote", KL_GAUGE,
           .help = "1 once this node has caught up and may vote, in a quorum of several.");
 
+enum raft_instance_state {
+    INSTANCE_UNINITIALISED, /* raft_init has not succeeded. */
+    INSTANCE_INITIALISED,   /* raft_init has succeeded, so raft_close is needed. */
+    INSTANCE_RUNNING,       /* raft_start has succeeded too. */
+    INSTANCE_CLOSED,        /* Closing, or closed. */
+};
+
 struct kl_raft_thread {
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     const char *path;
     const struct kl_membership *membership;
     struct kl_raft_thread_events events;
@@ -41,8 +49,7 @@ struct kl_raft_thread {
     struct kl_voter_recovery recovery;
     _Atomic int64_t voter_raft_ids[KL_MAX_VOTERS]; /* Read by any thread. 0 for a free slot. */
     struct kl_timer tick;
-    bool is_initialised; /* raft needs closing. */
-    bool is_running;
+    enum raft_instance_state state;
 
     /* What was last told. */
     uint64_t leadership_id;
@@ -78,7 +85,7 @@ static int32_t epoch_of(const struct kl_raft_thread *thread, raft_term term)
 
 static bool is_leader(struct kl_raft_thread *thread)
 {
-    return thread->is_running && raft_state(&thread->raft) == RAFT_LEADER;
+    return thread->state == INSTANCE_RUNNING && raft_state(&thread->raft) == RAFT_LEADER;
 }
 
 static void notify_follower(struct kl_raft_thread *thread, int32_t leader_id)
@@ -96,8 +103,9 @@ static void notify_follower(struct kl_raft_thread *thread, int32_t leader_id)
 /* Only reads libraft's state, so it is safe inside libraft's callbacks. */
 static void notify_role_change(struct kl_raft_thread *thread)
 {
-    if (!thread->is_running || (thread->accepts_proposals && is_leader(thread) &&
-                                raft_current_term(&thread->raft) == thread->notified_term)) {
+    if (thread->state != INSTANCE_RUNNING ||
+        (thread->accepts_proposals && is_leader(thread) &&
+         raft_current_term(&thread->raft) == thread->notified_term)) {
         return;
     }
 
@@ -195,7 +203,7 @@ static void send_request(struct kl_raft_thread *thread, int32_t node_id,
 static void send_message(struct kl_raft_io *io, const struct raft_message *message)
 {
     struct kl_raft_thread *thread = KL_CONTAINER_OF(io, struct kl_raft_thread, io);
-    if (thread->is_running && kl_voter_recovery_allows(&thread->recovery, message)) {
+    if (thread->state == INSTANCE_RUNNING && kl_voter_recovery_allows(&thread->recovery, message)) {
         struct kl_arena arena = { 0 };
         struct kl_quorum_message_request request = kl_quorum_message_request_defaults;
         kl_raft_message_encode(message, &arena, &request);
@@ -311,7 +319,7 @@ static void fail_as_duplicate(struct kl_raft_thread *thread)
     char *message = kl_format(
         "another process is running as voter %d: voter %d reaches it, and not this one, at the "
         "address in controller.quorum.voters. Stop that process first, or correct node.id",
-        thread->quorum->node->id, thread->peers.duplicate_reported_by);
+        thread->context->node->id, thread->peers.duplicate_reported_by);
     thread->events.on_failed(thread->events.arg, message);
     free(message);
 }
@@ -358,7 +366,7 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
     struct kl_batch_header header;
     *result = NULL;
     notify_role_change(thread);
-    if (thread->is_running) {
+    if (thread->state == INSTANCE_RUNNING) {
         kl_voter_recovery_record_progress(&thread->recovery);
     }
 
@@ -393,7 +401,7 @@ static void configure_raft(struct kl_raft_thread *thread)
     struct raft *raft = &thread->raft;
     const unsigned timeout_ms = (unsigned)thread->election_timeout_ms;
     const unsigned entries =
-        (unsigned)kl_config_int(thread->quorum->config, KL_SET_KLAMM_QUORUM_SNAPSHOT_ENTRIES);
+        (unsigned)kl_config_int(thread->context->config, KL_SET_KLAMM_QUORUM_SNAPSHOT_ENTRIES);
     raft_set_election_timeout(raft, timeout_ms);
     raft_set_heartbeat_timeout(raft, timeout_ms / HEARTBEATS_PER_ELECTION_TIMEOUT);
     raft_set_install_snapshot_timeout(raft, timeout_ms * SNAPSHOT_RESEND_TIMEOUTS);
@@ -423,8 +431,8 @@ static enum kl_status start_raft(struct kl_raft_thread *thread, struct kl_error 
     thread->fsm = (struct raft_fsm){ 1, thread, apply, take_empty_snapshot, restore };
     int result = raft_init(&thread->raft, &thread->io.workarounds.io, &thread->fsm, (raft_id)own_id,
                            kl_raft_address_of(own_id).text);
-    thread->is_initialised = result == 0;
     if (result == 0) {
+        thread->state = INSTANCE_INITIALISED;
         configure_raft(thread);
         result = raft_start(&thread->raft);
     }
@@ -443,7 +451,7 @@ static void start(void *arg)
 {
     struct kl_raft_thread *thread = arg;
     struct kl_error error;
-    kl_peers_open(&thread->peers, thread->quorum, thread->membership, thread->loop,
+    kl_peers_open(&thread->peers, thread->context, thread->membership, thread->loop,
                   thread->election_timeout_ms);
     if (start_raft(thread, &error) != KL_OK) {
         thread->events.on_failed(thread->events.arg, error.message);
@@ -455,22 +463,22 @@ static void start(void *arg)
     }
     kl_voter_recovery_open(&thread->recovery, &thread->raft, &thread->io.workarounds, peer_ids,
                            thread->peers.count);
-    thread->is_running = true;
+    thread->state = INSTANCE_RUNNING;
     on_tick(&thread->tick);
 }
 
-struct kl_raft_thread *kl_raft_thread_open(struct kl_quorum *quorum, const char *path,
-                                           const struct kl_membership *membership,
+struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context,
+                                           const char *path, const struct kl_membership *membership,
                                            const struct kl_raft_thread_events *events)
 {
     struct kl_raft_thread *thread = KL_NEW(struct kl_raft_thread);
-    thread->quorum = quorum;
+    thread->context = context;
     thread->path = path;
     thread->membership = membership;
     thread->events = *events;
     thread->election_timeout_ms =
-        KL_MAX(kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
-               kl_config_long(quorum->config, KL_SET_CONTROLLER_QUORUM_FETCH_TIMEOUT_MS));
+        KL_MAX(kl_config_long(context->config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
+               kl_config_long(context->config, KL_SET_CONTROLLER_QUORUM_FETCH_TIMEOUT_MS));
     thread->notified_leader_id = -1;
     thread->loop = kl_loop_new("raft");
     kl_timer_init(&thread->tick, thread->loop, on_tick);
@@ -510,7 +518,7 @@ static void propose(struct kl_task *task)
     struct thread_task *work = KL_CONTAINER_OF(task, struct thread_task, task);
     struct kl_raft_thread *thread = work->thread;
     notify_role_change(thread);
-    if (thread->is_running && thread->accepts_proposals &&
+    if (thread->state == INSTANCE_RUNNING && thread->accepts_proposals &&
         work->leadership_id == thread->leadership_id) {
         const int result =
             raft_apply(&thread->raft, &work->request, &work->buffer, 1, on_proposal_done);
@@ -538,7 +546,7 @@ static bool accept_message(struct kl_raft_thread *thread, const struct thread_ta
 {
     const struct raft_message *message = &work->message;
     const int32_t node_id = kl_raft_id_node((int64_t)message->server_id);
-    if (kl_incarnations_check(&thread->quorum->incarnations, node_id, work->incarnation_id) !=
+    if (kl_incarnations_check(thread->context->incarnations, node_id, work->incarnation_id) !=
         KL_INCARNATION_CURRENT) {
         if (kl_peers_verify(&thread->peers, node_id, work->incarnation_id)) {
             send_hello(thread, node_id);
@@ -573,7 +581,7 @@ static void receive(struct kl_task *task)
 {
     struct thread_task *work = KL_CONTAINER_OF(task, struct thread_task, task);
     struct kl_raft_thread *thread = work->thread;
-    if (thread->is_running && accept_message(thread, work)) {
+    if (thread->state == INSTANCE_RUNNING && accept_message(thread, work)) {
         deliver(thread, &work->message);
     } else {
         kl_raft_message_fini(&work->message);
@@ -600,7 +608,7 @@ static void provide_state(struct kl_task *task)
     struct thread_task *work = KL_CONTAINER_OF(task, struct thread_task, task);
     struct kl_raft_thread *thread = work->thread;
     struct kl_error error;
-    if (!thread->is_running) {
+    if (thread->state != INSTANCE_RUNNING) {
         raft_free(work->buffer.base);
     } else if (kl_raft_io_provide_state(&thread->io, work->buffer, &error) != KL_OK) {
         thread->events.on_failed(thread->events.arg, error.message);
@@ -685,12 +693,13 @@ static void close_raft(void *arg)
 {
     struct blocking_call *call = arg;
     struct kl_raft_thread *thread = call->thread;
-    thread->is_running = false;
+    const bool needs_close = thread->state != INSTANCE_UNINITIALISED;
+    thread->state = INSTANCE_CLOSED;
     thread->closed = &call->done;
     kl_timer_stop(&thread->tick);
     kl_peers_close(&thread->peers);
     kl_voter_recovery_close(&thread->recovery);
-    if (thread->is_initialised) {
+    if (needs_close) {
         raft_close(&thread->raft, on_closed);
     } else {
         on_closed(&thread->raft);

@@ -7,7 +7,8 @@
  * Threads: any; each call only posts to the engine's loop, except where it says that it waits. */
 #pragma once
 
-#include "internal.h"
+#include "context.h"
+#include "klamm/protocol/messages/quorum_message.h"
 #include "libraft/raft_dir.h"
 
 struct kl_raft_thread;
@@ -25,8 +26,8 @@ struct kl_raft_thread_events {
 };
 
 /* Starts the thread. Retains quorum, path and membership. */
-struct kl_raft_thread *kl_raft_thread_open(struct kl_quorum *quorum, const char *path,
-                                           const struct kl_membership *membership,
+struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context,
+                                           const char *path, const struct kl_membership *membership,
                                            const struct kl_raft_thread_events *events);
 
 /* Copies batch, and drops it if the reign is over. */

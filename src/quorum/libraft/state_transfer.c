@@ -27,32 +27,33 @@ static void on_encoded(struct kl_job *job)
 {
     struct kl_state_export_request *request =
         KL_CONTAINER_OF(job, struct kl_state_export_request, job);
-    struct kl_quorum *quorum = request->quorum;
+    const struct kl_quorum_context *context = request->context;
     struct kl_buf state = request->state;
     request->on_exported(request, &state);
-    kl_quorum_end_work(quorum);
+    kl_quorum_end_work(context->quorum);
 }
 
 static void on_captured(struct kl_capture_request *capture_request, struct kl_capture *capture)
 {
     struct kl_state_export_request *request =
         KL_CONTAINER_OF(capture_request, struct kl_state_export_request, capture_request);
-    const struct kl_quorum_options *options = &request->quorum->options;
+    const struct kl_quorum_context *context = request->context;
     request->capture = *capture;
     request->job = (struct kl_job){ .work = encode, .done = on_encoded };
-    kl_workers_submit(options->workers, &request->job, options->loop);
+    kl_workers_submit(context->workers, &request->job, context->loop);
 }
 
-void kl_state_export(struct kl_quorum *quorum, struct kl_state_export_request *request)
+void kl_state_export(const struct kl_quorum_context *context,
+                     struct kl_state_export_request *request)
 {
-    request->quorum = quorum;
+    request->context = context;
     request->state = (struct kl_buf){ 0 };
     request->capture_request = (struct kl_capture_request){ .on_captured = on_captured };
-    kl_quorum_begin_work(quorum);
-    if (quorum->metadata_log.is_stopped) {
+    kl_quorum_begin_work(context->quorum);
+    if (kl_metadata_log_is_stopped(context->metadata_log)) {
         on_captured(&request->capture_request, &(struct kl_capture){ 0 });
     } else {
-        kl_metadata_log_capture(&quorum->metadata_log, &request->capture_request);
+        kl_metadata_log_capture(context->metadata_log, &request->capture_request);
     }
 }
 
@@ -65,8 +66,10 @@ bool kl_state_import(struct kl_metadata_log *metadata_log, struct kl_bytes state
         return false;
     }
     const struct kl_position id = { decoded.end_offset, decoded.epoch };
-    const bool are_both_empty = id.offset == 0 && metadata_log->queued_end.offset == 0;
-    if (!are_both_empty && (is_forced || kl_position_precedes(metadata_log->queued_end, id))) {
+    const bool are_both_empty =
+        id.offset == 0 && kl_metadata_log_queued_end(metadata_log).offset == 0;
+    if (!are_both_empty &&
+        (is_forced || kl_position_precedes(kl_metadata_log_queued_end(metadata_log), id))) {
         kl_metadata_log_install(metadata_log, id, decoded.snapshot);
     }
     kl_metadata_log_append(metadata_log, decoded.tail);

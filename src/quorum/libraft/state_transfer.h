@@ -3,7 +3,7 @@
  * Threads: the control loop. */
 #pragma once
 
-#include "internal.h"
+#include "context.h"
 
 /* Embedded in whoever wants it. */
 struct kl_state_export_request {
@@ -12,7 +12,7 @@ struct kl_state_export_request {
     void (*on_exported)(struct kl_state_export_request *request, struct kl_buf *state);
 
     /* Private. */
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     struct kl_capture_request capture_request;
     struct kl_capture capture;
     struct kl_job job;
@@ -20,7 +20,8 @@ struct kl_state_export_request {
 };
 
 /* The state after all that the ledger has been given so far. The quorum must not be stopping. */
-void kl_state_export(struct kl_quorum *quorum, struct kl_state_export_request *request);
+void kl_state_export(const struct kl_quorum_context *context,
+                     struct kl_state_export_request *request);
 
 /* Gives the ledger a state, which it passes over if it is further on, unless is_forced. False if
  * the bytes are not a state. */

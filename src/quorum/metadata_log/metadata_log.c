@@ -8,6 +8,7 @@
 #include "klamm/log/append.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/record/batch.h"
+#include "metadata_log/internal.h"
 
 #define RETRY_DELAY_MS 500
 
@@ -291,8 +292,11 @@ void kl_metadata_log_stop(struct kl_metadata_log *metadata_log)
     }
 }
 
-void kl_metadata_log_fini(struct kl_metadata_log *metadata_log)
+void kl_metadata_log_free(struct kl_metadata_log *metadata_log)
 {
+    if (!metadata_log) {
+        return;
+    }
     KL_ASSERT(!metadata_log->is_working);
     kl_image_release(metadata_log->image);
     kl_loader_free(metadata_log->loader);
@@ -302,4 +306,50 @@ void kl_metadata_log_fini(struct kl_metadata_log *metadata_log)
         kl_synced_offset_close(&metadata_log->synced_offset_file, offsets.synced == offsets.end);
         kl_log_release(metadata_log->log);
     }
+    free(metadata_log);
+}
+
+struct kl_log *kl_metadata_log_partition(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->log;
+}
+
+struct kl_snapshot_store *kl_metadata_log_snapshots(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->snapshots;
+}
+
+struct kl_position kl_metadata_log_committed(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->committed;
+}
+
+struct kl_position kl_metadata_log_queued_end(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->queued_end;
+}
+
+const struct kl_image *kl_metadata_log_image(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->image;
+}
+
+struct kl_broker_ids kl_metadata_log_voters(const struct kl_metadata_log *metadata_log)
+{
+    return kl_loader_voters(metadata_log->loader);
+}
+
+bool kl_metadata_log_is_writing(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->is_working;
+}
+
+bool kl_metadata_log_is_stalled(const struct kl_metadata_log *metadata_log)
+{
+    return kl_timer_is_active(&metadata_log->retry_timer);
+}
+
+bool kl_metadata_log_is_stopped(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->is_stopped;
 }

@@ -1,93 +1,95 @@
-/* This voter's copy of the metadata: __cluster_metadata-0 and the image that it gives. Changes
- * are queued here, and carried out in order on a worker. All that queued up during one round of
- * that work shares the next round's fsync.
- * Threads: the control loop, except kl_metadata_log_open. */
+/* This voter's copy of the metadata log, __cluster_metadata-0, with its snapshots and the metadata
+ * image that results from replaying it. Appends and other operations are queued here, and a worker
+ * runs them in order. All the operations that were queued while the worker was busy run next as
+ * one group, which needs at most one fsync.
+ * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "klamm/base/list.h"
 #include "klamm/base/workers.h"
 #include "klamm/metadata/loader.h"
 #include "metadata_log/snapshot_store.h"
-#include "metadata_log/synced_offset.h"
 
 struct kl_config;
 struct kl_log_manager;
+struct kl_metadata_log;
 
 struct kl_metadata_log_options {
     struct kl_loop *loop;
     struct kl_workers *workers;
 
-    /* No other voter has the records. They are synced before they count as committed, and a log
-     * that has lost some is refused. */
+    /* True for a sole voter. No other node has the records, so they are synced before they count as
+     * committed, and a log that has lost committed records fails to open. */
     bool is_only_copy;
 
-    /* A round has ended, and committed and image are up to date. */
+    /* The worker has finished a group of operations or a snapshot, successfully or not. The
+     * committed position and the image may have advanced. */
     void (*on_progress)(void *arg);
+
+    /* The log has stopped after a fatal error. */
     void (*on_failed)(void *arg, const char *message);
     void *arg;
 };
 
-struct kl_metadata_log {
-    /* Others may read these. */
-    struct kl_log *log;
-    struct kl_snapshot_store *snapshots;
-    struct kl_position queued_end; /* Where the log will end once the queue is done. */
-    struct kl_position committed;  /* Its high watermark. */
-    const struct kl_image *image;
-    int64_t appended_bytes; /* Counted from the newest snapshot at kl_metadata_log_open. */
-
-    struct kl_metadata_log_options options;
-    struct kl_list queue;
-    struct kl_timer retry_timer;
-    bool is_working;
-    bool is_stopped;
-
-    /* The worker's, while is_working. */
-    struct kl_job job;
-    struct kl_list group;
-    struct kl_loader *loader;
-    struct kl_file synced_offset_file;
-    enum kl_status status;
-    struct kl_error error;
-};
-
-/* Loads the newest snapshot and the log after it. The ledger needs kl_metadata_log_fini even after
- * a failure. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_metadata_log_open(struct kl_metadata_log *metadata_log,
-                                                const struct kl_metadata_log_options *options,
+/* Loads the newest snapshot and replays the log after it. Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_metadata_log_open(const struct kl_metadata_log_options *options,
                                                 struct kl_log_manager *log_manager,
                                                 const struct kl_config *config,
+                                                struct kl_metadata_log **metadata_log,
                                                 struct kl_error *error);
 
-/* Whether its rounds fail for want of space or descriptors. */
-static inline bool kl_metadata_log_is_stalled(const struct kl_metadata_log *metadata_log)
-{
-    return kl_timer_is_active(&metadata_log->retry_timer);
-}
-
-/* Starts no further round, and cancels the captures. A round may still be at work. */
+/* Starts no further group, and cancels the queued operations. The worker may still be writing. */
 void kl_metadata_log_stop(struct kl_metadata_log *metadata_log);
-void kl_metadata_log_fini(struct kl_metadata_log *metadata_log);
 
-/* Copies and queues whole batches. Those that the log already has are skipped, once it is clear
- * that they are the same; a batch that does not fit the log is reported to on_failed. */
+/* The worker must not be writing. Does nothing for NULL. Threads: any, once no loop runs. */
+void kl_metadata_log_free(struct kl_metadata_log *metadata_log);
+
+/* The partition log, and the snapshot files beside it. Other folders may read and sync them, but
+ * must not append or truncate. Threads: any. */
+struct kl_log *kl_metadata_log_partition(const struct kl_metadata_log *metadata_log);
+struct kl_snapshot_store *kl_metadata_log_snapshots(const struct kl_metadata_log *metadata_log);
+
+/* The high watermark, with the leader epoch of the last committed batch. */
+struct kl_position kl_metadata_log_committed(const struct kl_metadata_log *metadata_log);
+
+/* Where the log will end once every queued operation has run. */
+struct kl_position kl_metadata_log_queued_end(const struct kl_metadata_log *metadata_log);
+
+/* The image of the committed records. It is borrowed, and valid until the next on_progress. */
+const struct kl_image *kl_metadata_log_image(const struct kl_metadata_log *metadata_log);
+
+/* The voters that the log's control records name. Call it only before anything is queued. */
+struct kl_broker_ids kl_metadata_log_voters(const struct kl_metadata_log *metadata_log);
+
+/* Whether a worker is running a group of operations. */
+bool kl_metadata_log_is_writing(const struct kl_metadata_log *metadata_log);
+
+/* Whether the last write failed for lack of disk space or file descriptors, and awaits a retry. */
+bool kl_metadata_log_is_stalled(const struct kl_metadata_log *metadata_log);
+
+bool kl_metadata_log_is_stopped(const struct kl_metadata_log *metadata_log);
+
+/* Copies whole batches, and queues them to be appended. A batch that the log already has is
+ * skipped. A batch whose offset or leader epoch conflicts with the log is reported to on_failed. */
 void kl_metadata_log_append(struct kl_metadata_log *metadata_log, struct kl_bytes batches);
 
-/* Replaces everything with a copy of snapshot. */
+/* Copies snapshot, and queues an operation that replaces the whole log and the image with it. */
 void kl_metadata_log_install(struct kl_metadata_log *metadata_log, struct kl_position id,
                              struct kl_bytes snapshot);
 
-/* Embedded in whoever wants the state after all that is queued so far. */
+/* A request for the metadata state that results from all the operations queued so far. The caller
+ * embeds it in a struct of its own. */
 struct kl_capture_request {
-    bool starts_segment; /* So that the log before this point can be removed in one piece. */
+    /* Also roll a new segment, so that the log before this point can be deleted as whole files. */
+    bool starts_segment;
 
-    /* Runs exactly once, and takes over capture, whose image is NULL if the ledger stopped. */
+    /* Runs exactly once, and takes ownership of capture. capture->image is NULL if the metadata
+     * log stopped first. */
     void (*on_captured)(struct kl_capture_request *request, struct kl_capture *capture);
 };
 
-/* The ledger must not have stopped. */
+/* Queues the request. The metadata log must not have stopped. */
 void kl_metadata_log_capture(struct kl_metadata_log *metadata_log,
                              struct kl_capture_request *request);

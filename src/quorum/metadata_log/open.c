@@ -1,12 +1,13 @@
 /* Brings the ledger back from its directory, after a clean stop or a crash. */
 #include <inttypes.h>
 
+#include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/log/read.h"
-#include "metadata_log/metadata_log.h"
+#include "metadata_log/internal.h"
 
 #define REPLAY_CHUNK_BYTES KL_MIB
 
@@ -179,31 +180,35 @@ static enum kl_status replay(struct kl_metadata_log *metadata_log, struct kl_err
                : status;
 }
 
-enum kl_status kl_metadata_log_open(struct kl_metadata_log *metadata_log,
-                                    const struct kl_metadata_log_options *options,
+enum kl_status kl_metadata_log_open(const struct kl_metadata_log_options *options,
                                     struct kl_log_manager *log_manager,
-                                    const struct kl_config *config, struct kl_error *error)
+                                    const struct kl_config *config,
+                                    struct kl_metadata_log **metadata_log, struct kl_error *error)
 {
-    *metadata_log = (struct kl_metadata_log){ .options = *options };
-    kl_list_init(&metadata_log->queue);
-    kl_list_init(&metadata_log->group);
-    kl_timer_init(&metadata_log->retry_timer, options->loop, NULL);
+    struct kl_metadata_log *opened = KL_NEW(struct kl_metadata_log);
+    opened->options = *options;
+    kl_list_init(&opened->queue);
+    kl_list_init(&opened->group);
+    kl_timer_init(&opened->retry_timer, options->loop, NULL);
 
-    enum kl_status status = open_log(metadata_log, log_manager, config, &metadata_log->error);
+    enum kl_status status = open_log(opened, log_manager, config, &opened->error);
     if (status == KL_OK) {
-        status = load_newest_snapshot(metadata_log, &metadata_log->error);
+        status = load_newest_snapshot(opened, &opened->error);
     }
     if (status == KL_OK) {
-        status = replay(metadata_log, &metadata_log->error);
+        status = replay(opened, &opened->error);
     }
     if (status == KL_OK && options->is_only_copy) {
-        status = sync_recovered_log(metadata_log, &metadata_log->error);
+        status = sync_recovered_log(opened, &opened->error);
     }
     if (status != KL_OK) {
-        return kl_fail(error, status, "%s", metadata_log->error.message);
+        kl_fail(error, status, "%s", opened->error.message);
+        kl_metadata_log_free(opened);
+        return status;
     }
-    metadata_log->queued_end = metadata_log->committed = kl_loader_position(metadata_log->loader);
-    metadata_log->image = kl_image_retain(kl_loader_image(metadata_log->loader));
-    kl_log_set_high_watermark(metadata_log->log, metadata_log->committed.offset);
+    opened->queued_end = opened->committed = kl_loader_position(opened->loader);
+    opened->image = kl_image_retain(kl_loader_image(opened->loader));
+    kl_log_set_high_watermark(opened->log, opened->committed.offset);
+    *metadata_log = opened;
     return KL_OK;
 }

@@ -2,12 +2,31 @@
 
 #include <inttypes.h>
 
+#include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/log/log.h"
 #include "klamm/metadata/snapshot.h"
 #include "klamm/metrics/metrics.h"
+#include "metadata_log/internal.h"
+
+struct kl_snapshot_generator {
+    struct kl_metadata_log *metadata_log;
+    int64_t max_bytes;
+    int64_t max_interval_ms;
+    struct kl_snapshot_retention retention;
+
+    int64_t snapshotted_bytes; /* The metadata log's appended_bytes when the last snapshot began. */
+    struct kl_timer timer;     /* Started by the first record that is in no snapshot. */
+    bool is_overdue;           /* The timer has expired. */
+    bool is_working;
+    bool is_stopped;
+
+    struct kl_capture_request request;
+    struct kl_capture capture;
+    struct kl_job job;
+};
 
 KL_METRIC(snapshots_total, "klamm_quorum_snapshots_total", KL_COUNTER,
           .help = "Metadata snapshots that this node has written.");
@@ -85,10 +104,10 @@ static void on_interval_over(struct kl_timer *timer)
     kl_snapshot_generator_poll(generator);
 }
 
-void kl_snapshot_generator_init(struct kl_snapshot_generator *generator,
-                                struct kl_metadata_log *metadata_log,
-                                const struct kl_config *config)
+struct kl_snapshot_generator *kl_snapshot_generator_new(struct kl_metadata_log *metadata_log,
+                                                        const struct kl_config *config)
 {
+    struct kl_snapshot_generator *generator = KL_NEW(struct kl_snapshot_generator);
     *generator = (struct kl_snapshot_generator){
         .metadata_log = metadata_log,
         .max_bytes = kl_config_long(config, KL_SET_METADATA_LOG_MAX_RECORD_BYTES_BETWEEN_SNAPSHOTS),
@@ -98,6 +117,17 @@ void kl_snapshot_generator_init(struct kl_snapshot_generator *generator,
         .request = { .starts_segment = true, .on_captured = on_captured },
     };
     kl_timer_init(&generator->timer, metadata_log->options.loop, on_interval_over);
+    return generator;
+}
+
+void kl_snapshot_generator_free(struct kl_snapshot_generator *generator)
+{
+    free(generator);
+}
+
+bool kl_snapshot_generator_is_writing(const struct kl_snapshot_generator *generator)
+{
+    return generator->is_working;
 }
 
 void kl_snapshot_generator_poll(struct kl_snapshot_generator *generator)

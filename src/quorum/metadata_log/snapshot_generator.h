@@ -1,34 +1,26 @@
-/* Decides when the ledger gets a snapshot, writes it, and prunes what it makes redundant. Commits
- * go on meanwhile.
- * Threads: the control loop. */
+/* Writes metadata snapshots (KIP-630), and then deletes the snapshots and log segments that are
+ * past retention. A snapshot is due after metadata.log.max.record.bytes.between.snapshots of new
+ * records, or after metadata.log.max.snapshot.interval.ms. Commits continue while it is written.
+ * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
 #include "metadata_log/metadata_log.h"
 
-struct kl_snapshot_generator {
-    struct kl_metadata_log *metadata_log;
-    int64_t max_bytes;
-    int64_t max_interval_ms;
-    struct kl_snapshot_retention retention;
+struct kl_snapshot_generator;
 
-    int64_t snapshotted_bytes; /* The ledger's appended_bytes at the last attempt. */
-    struct kl_timer timer;     /* Runs from the first record that no snapshot covers. */
-    bool is_overdue;
-    bool is_working;
-    bool is_stopped;
+/* Retains metadata_log. Threads: any. */
+struct kl_snapshot_generator *kl_snapshot_generator_new(struct kl_metadata_log *metadata_log,
+                                                        const struct kl_config *config);
 
-    struct kl_capture_request request;
-    struct kl_capture capture;
-    struct kl_job job;
-};
+/* No snapshot may be in progress. Does nothing for NULL. Threads: any, once no loop runs. */
+void kl_snapshot_generator_free(struct kl_snapshot_generator *generator);
 
-/* Threads: any. */
-void kl_snapshot_generator_init(struct kl_snapshot_generator *generator,
-                                struct kl_metadata_log *metadata_log,
-                                const struct kl_config *config);
-
-/* Call after each of the ledger's rounds. The end of a snapshot is reported like a round. */
+/* Starts a snapshot if one is due. Call it from the metadata log's on_progress, which also runs
+ * when a snapshot has been written. */
 void kl_snapshot_generator_poll(struct kl_snapshot_generator *generator);
 
-/* A snapshot may still be at work. */
+/* Whether a snapshot is in progress. */
+bool kl_snapshot_generator_is_writing(const struct kl_snapshot_generator *generator);
+
+/* Starts no further snapshot. A snapshot may still be in progress. */
 void kl_snapshot_generator_stop(struct kl_snapshot_generator *generator);

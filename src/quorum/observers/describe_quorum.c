@@ -1,60 +1,8 @@
 /* DescribeQuorum, and the leader's memory of its observers. */
-#include "internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/quorum/serve.h"
-
-/* Any caller can name a new observer, so their number is bounded. */
-#define MAX_OBSERVERS 4096
-#define OBSERVER_EXPIRY_MS ((int64_t)5 * 60 * 1000)
-
-static void remove_inactive_observers(struct kl_quorum *quorum, int64_t heard_before_ms)
-{
-    KL_MAP_EACH(struct kl_replica_progress, observer, &quorum->observers) {
-        if (observer->heard_at_ms < heard_before_ms) {
-            kl_map_remove(&quorum->observers, KL_BYTES_OF(observer->node_id));
-            free(observer);
-        }
-    }
-}
-
-void kl_quorum_forget_observers(struct kl_quorum *quorum)
-{
-    remove_inactive_observers(quorum, INT64_MAX);
-    kl_map_fini(&quorum->observers);
-}
-
-void kl_quorum_note_progress(const struct kl_quorum *quorum, struct kl_replica_progress *progress,
-                             struct kl_uuid directory_id, int64_t offset)
-{
-    progress->directory_id = directory_id;
-    progress->end_offset = offset;
-    progress->heard_at_ms = kl_wall_ms();
-    if (offset >= quorum->metadata_log.committed.offset) {
-        progress->caught_up_at_ms = progress->heard_at_ms;
-    }
-}
-
-/* The broker of a combined node fetches under the voter's id, and is listed as that voter. */
-void kl_quorum_note_observer(struct kl_quorum *quorum, int32_t node_id, struct kl_uuid directory_id,
-                             int64_t offset)
-{
-    const struct kl_broker_ids voters = { quorum->voter_ids.items, quorum->voter_ids.count };
-    if (node_id < 0 || kl_broker_ids_contain(voters, node_id)) {
-        return;
-    }
-    struct kl_replica_progress *observer = kl_map_get(&quorum->observers, KL_BYTES_OF(node_id));
-    if (!observer) {
-        if (quorum->observers.count >= MAX_OBSERVERS) {
-            remove_inactive_observers(quorum, kl_wall_ms() - OBSERVER_EXPIRY_MS);
-            return;
-        }
-        observer = KL_NEW(struct kl_replica_progress);
-        *observer = kl_replica_progress_unknown(node_id);
-        kl_map_put(&quorum->observers, KL_BYTES_OF(observer->node_id), observer);
-    }
-    kl_quorum_note_progress(quorum, observer, directory_id, offset);
-}
+#include "observers/internal.h"
 
 static void add_replica(struct kl_arena *arena,
                         struct kl_describe_quorum_response_replica_array *replicas,
@@ -77,20 +25,18 @@ static int compare_replicas(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
+static void describe_log(struct kl_observers *observers, struct kl_arena *arena,
                          struct kl_describe_quorum_response_partition *partition)
 {
+    const struct kl_quorum_context *context = observers->context;
     const int64_t now_ms = kl_wall_ms();
-    partition->leader_id = quorum->node->id;
-    partition->leader_epoch = quorum->epoch;
-    partition->high_watermark = quorum->metadata_log.committed.offset;
+    partition->leader_id = context->node->id;
+    partition->leader_epoch = kl_quorum_epoch(context->quorum);
+    partition->high_watermark = kl_metadata_log_committed(context->metadata_log).offset;
 
-    KL_EACH(id, quorum->voter_ids) {
-        struct kl_replica_progress voter = kl_replica_progress_unknown(*id);
-        if (*id == quorum->node->id) {
-            voter = (struct kl_replica_progress){ *id, quorum->directory_id, quorum->next_offset,
-                                                  now_ms, now_ms };
-        } else if (!quorum->backend->describe(quorum->backend, &voter)) {
+    KL_EACH(id, context->voter_ids) {
+        struct kl_replica_progress voter;
+        if (!kl_quorum_describe_voter(context->quorum, *id, now_ms, &voter)) {
             /* As Kafka shows a voter whose disk was replaced (KIP-853): the voter has no known
              * progress, and the running node is an observer. */
             add_replica(arena, &partition->observers, &voter);
@@ -99,8 +45,8 @@ static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
         add_replica(arena, &partition->current_voters, &voter);
     }
 
-    remove_inactive_observers(quorum, now_ms - OBSERVER_EXPIRY_MS);
-    KL_MAP_EACH(struct kl_replica_progress, observer, &quorum->observers) {
+    kl_observers_expire(observers, now_ms);
+    KL_MAP_EACH(struct kl_replica_progress, observer, &observers->progress) {
         add_replica(arena, &partition->observers, observer);
     }
     if (partition->observers.count > 1) {
@@ -109,17 +55,17 @@ static void describe_log(struct kl_quorum *quorum, struct kl_arena *arena,
     }
 }
 
-static void describe_nodes(const struct kl_quorum *quorum, struct kl_arena *arena,
+static void describe_nodes(const struct kl_quorum_context *context, struct kl_arena *arena,
                            struct kl_describe_quorum_response_node_array *nodes)
 {
-    KL_EACH(voter, quorum->node->voters) {
+    KL_EACH(voter, context->node->voters) {
         struct kl_describe_quorum_response_node *node =
             kl_describe_quorum_response_node_push(arena, nodes);
         node->node_id = voter->id;
         if (voter->address.host) {
             *kl_describe_quorum_response_listener_push(arena, &node->listeners) =
                 (struct kl_describe_quorum_response_listener){
-                    .name = kl_str_from(quorum->node->controller_listener_name),
+                    .name = kl_str_from(context->node->controller_listener_name),
                     .host = kl_str_from(voter->address.host),
                     .port = voter->address.port,
                 };
@@ -127,7 +73,7 @@ static void describe_nodes(const struct kl_quorum *quorum, struct kl_arena *aren
     }
 }
 
-static enum kl_wire_error check(const struct kl_quorum *quorum,
+static enum kl_wire_error check(const struct kl_quorum_context *context,
                                 const struct kl_describe_quorum_request *request)
 {
     const struct kl_describe_quorum_request_topic *topic = request->topics.items;
@@ -135,14 +81,15 @@ static enum kl_wire_error check(const struct kl_quorum *quorum,
         topic->partitions.count != 1 || topic->partitions.items[0].partition_index != 0) {
         return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
     }
-    return kl_quorum_check_epoch(quorum, quorum->epoch);
+    return kl_quorum_check_epoch(context->quorum, kl_quorum_epoch(context->quorum));
 }
 
 void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
                                const struct kl_describe_quorum_request *request)
 {
-    KL_ASSERT_OWNER(quorum->options.loop);
-    kl_log_dir_reports_update(&quorum->log_dir_reports, request, kl_monotonic_ms());
+    struct kl_observers *observers = kl_quorum_observers(quorum);
+    KL_ASSERT_OWNER(observers->context->loop);
+    kl_log_dir_reports_update(&observers->log_dir_reports, request, kl_monotonic_ms());
 }
 
 /* Voters answer several heartbeats in each election timeout. */
@@ -158,8 +105,10 @@ struct kl_describe_quorum_response
 kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_request *request,
                    struct kl_arena *arena)
 {
-    KL_ASSERT_OWNER(quorum->options.loop);
-    const enum kl_wire_error error = check(quorum, request);
+    struct kl_observers *observers = kl_quorum_observers(quorum);
+    const struct kl_quorum_context *context = observers->context;
+    KL_ASSERT_OWNER(context->loop);
+    const enum kl_wire_error error = check(context, request);
     struct kl_describe_quorum_response response = kl_describe_quorum_response_defaults;
     KL_EACH(requested_topic, request->topics) {
         struct kl_describe_quorum_response_topic *topic =
@@ -174,10 +123,10 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
             partition->leader_id = partition->leader_epoch = -1;
             partition->high_watermark = -1;
             if (error == KL_WIRE_NONE) {
-                describe_log(quorum, arena, partition);
-                describe_nodes(quorum, arena, &response.nodes);
-                response.klamm_voter_timeout_ms = voter_timeout_ms(quorum->config);
-                kl_log_dir_reports_list(&quorum->log_dir_reports, kl_monotonic_ms(), arena,
+                describe_log(observers, arena, partition);
+                describe_nodes(context, arena, &response.nodes);
+                response.klamm_voter_timeout_ms = voter_timeout_ms(context->config);
+                kl_log_dir_reports_list(&observers->log_dir_reports, kl_monotonic_ms(), arena,
                                         &response);
             }
         }

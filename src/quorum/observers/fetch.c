@@ -1,14 +1,15 @@
 /* Fetch, as observers send it for the metadata log (KIP-595). */
-#include "internal.h"
+#include "klamm/base/alloc.h"
 #include "klamm/log/read.h"
 #include "klamm/quorum/serve.h"
+#include "observers/internal.h"
 
 /* The most that one response holds, unless a single batch is larger. */
 #define MAX_RESPONSE_BYTES (8 * KL_MIB)
 
 /* A fetch is on exactly one of: the mailbox, the list of parked fetches, or a worker. */
 struct kl_quorum_fetch {
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     const struct kl_fetch_request *request;
     kl_quorum_reply_fn *on_reply;
     void *arg;
@@ -31,23 +32,24 @@ requested_partition(const struct kl_quorum_fetch *fetch)
 
 static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *response)
 {
-    struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_quorum_context *context = fetch->context;
     fetch->on_reply(fetch->arg, response);
     kl_buf_fini(&fetch->records);
     free(fetch);
-    kl_quorum_end_work(quorum);
+    kl_quorum_end_work(context->quorum);
 }
 
 /* Every answer names the leader, since that is how observers find it. */
 static void respond(struct kl_quorum_fetch *fetch, struct kl_fetch_response_partition *partition)
 {
-    const struct kl_quorum *quorum = fetch->quorum;
-    const int32_t leader_id = quorum->leader_id;
+    const struct kl_quorum_context *context = fetch->context;
+    const int32_t leader_id = kl_quorum_leader_id(context->quorum);
     partition->current_leader.leader_id = leader_id;
-    partition->current_leader.leader_epoch = quorum->epoch;
+    partition->current_leader.leader_epoch = kl_quorum_epoch(context->quorum);
     if (partition->error_code == KL_WIRE_NONE) {
-        partition->high_watermark = quorum->metadata_log.committed.offset;
-        partition->log_start_offset = kl_log_offsets(quorum->metadata_log.log).start;
+        partition->high_watermark = kl_metadata_log_committed(context->metadata_log).offset;
+        partition->log_start_offset =
+            kl_log_offsets(kl_metadata_log_partition(context->metadata_log)).start;
     }
 
     struct kl_fetch_response_topic topic = kl_fetch_response_topic_defaults;
@@ -57,7 +59,7 @@ static void respond(struct kl_quorum_fetch *fetch, struct kl_fetch_response_part
     response.responses = (struct kl_fetch_response_topic_array){ &topic, 1 };
 
     struct kl_fetch_response_node_endpoint endpoint = kl_fetch_response_node_endpoint_defaults;
-    const struct kl_voter_config *leader = kl_quorum_voter(quorum, leader_id);
+    const struct kl_voter_config *leader = kl_quorum_voter(context, leader_id);
     if (leader) {
         endpoint.node_id = leader_id;
         endpoint.host = kl_str_from(leader->address.host);
@@ -85,8 +87,8 @@ static void read_records(struct kl_quorum_fetch *fetch, bool may_block)
     };
     struct kl_read_result result = { 0 };
     fetch->records.size = 0;
-    fetch->read_status =
-        kl_log_read_into(fetch->quorum->metadata_log.log, &read, &fetch->records, &result, NULL);
+    fetch->read_status = kl_log_read_into(kl_metadata_log_partition(fetch->context->metadata_log),
+                                          &read, &fetch->records, &result, NULL);
     kl_read_result_fini(&result);
 }
 
@@ -102,7 +104,7 @@ static void respond_with_records(struct kl_job *job)
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(job, struct kl_quorum_fetch, job);
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
     partition.error_code = (int16_t)kl_quorum_check_epoch(
-        fetch->quorum, requested_partition(fetch)->current_leader_epoch);
+        fetch->context->quorum, requested_partition(fetch)->current_leader_epoch);
     if (partition.error_code != KL_WIRE_NONE) {
         respond(fetch, &partition);
         return;
@@ -118,18 +120,21 @@ static void respond_with_records(struct kl_job *job)
 /* Whether the observer's log, which ends at `at`, is a part of ours that we can go on from. */
 static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct kl_position at)
 {
-    const int64_t start = kl_log_offsets(metadata_log->log).start;
+    const int64_t start = kl_log_offsets(kl_metadata_log_partition(metadata_log)).start;
     struct kl_snapshot_file file;
-    if (at.offset < start || at.offset > metadata_log->committed.offset) {
+    if (at.offset < start || at.offset > kl_metadata_log_committed(metadata_log).offset) {
         return false;
     }
     if (at.offset == 0) {
         /* A snapshot is the shorter way to the same state. */
-        return !kl_snapshot_store_newest(metadata_log->snapshots, INT64_MAX, &file) ||
+        return !kl_snapshot_store_newest(kl_metadata_log_snapshots(metadata_log), INT64_MAX,
+                                         &file) ||
                file.id.offset == 0;
     }
-    return at.offset == start ? kl_snapshot_store_find(metadata_log->snapshots, at, &file)
-                              : kl_log_epoch_at(metadata_log->log, at.offset - 1) == at.epoch;
+    return at.offset == start
+               ? kl_snapshot_store_find(kl_metadata_log_snapshots(metadata_log), at, &file)
+               : kl_log_epoch_at(kl_metadata_log_partition(metadata_log), at.offset - 1) ==
+                     at.epoch;
 }
 
 /* Tells an observer that cannot go on where its log parts from ours, if we still know, and
@@ -137,19 +142,21 @@ static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct
 static void respond_with_divergence_or_snapshot(struct kl_quorum_fetch *fetch,
                                                 struct kl_position at)
 {
-    const struct kl_metadata_log *metadata_log = &fetch->quorum->metadata_log;
-    const int64_t start = kl_log_offsets(metadata_log->log).start;
-    const struct kl_epoch_offset end = kl_log_epoch_end(metadata_log->log, at.epoch);
+    const struct kl_metadata_log *metadata_log = fetch->context->metadata_log;
+    const int64_t start = kl_log_offsets(kl_metadata_log_partition(metadata_log)).start;
+    const struct kl_epoch_offset end =
+        kl_log_epoch_end(kl_metadata_log_partition(metadata_log), at.epoch);
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
     struct kl_snapshot_file file;
     if ((at.offset <= start || end.offset <= start) &&
-        kl_snapshot_store_newest(metadata_log->snapshots, INT64_MAX, &file) && file.id.offset > 0) {
+        kl_snapshot_store_newest(kl_metadata_log_snapshots(metadata_log), INT64_MAX, &file) &&
+        file.id.offset > 0) {
         partition.snapshot_id.end_offset = file.id.offset;
         partition.snapshot_id.epoch = file.id.epoch;
     } else {
         partition.diverging_epoch.epoch = KL_MAX(end.epoch, 0);
         partition.diverging_epoch.end_offset =
-            KL_MIN(KL_MAX(end.offset, 0), metadata_log->committed.offset);
+            KL_MIN(KL_MAX(end.offset, 0), kl_metadata_log_committed(metadata_log).offset);
     }
     respond(fetch, &partition);
 }
@@ -157,37 +164,39 @@ static void respond_with_divergence_or_snapshot(struct kl_quorum_fetch *fetch,
 /* False, doing nothing, once the fetch has waited long enough. */
 static bool delay(struct kl_quorum_fetch *fetch)
 {
-    struct kl_quorum *quorum = fetch->quorum;
-    if (quorum->is_stopping || kl_loop_now_ms(quorum->options.loop) >= fetch->deadline_ms) {
+    const struct kl_quorum_context *context = fetch->context;
+    if (kl_quorum_is_stopping(context->quorum) ||
+        kl_loop_now_ms(context->loop) >= fetch->deadline_ms) {
         return false;
     }
-    kl_list_push_back(&quorum->parked_fetches, &fetch->link);
+    kl_list_push_back(&kl_quorum_observers(context->quorum)->delayed_fetches, &fetch->link);
     kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
     return true;
 }
 
 static void serve_as_leader(struct kl_quorum_fetch *fetch)
 {
-    struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_quorum_context *context = fetch->context;
     const struct kl_fetch_request_partition *partition = requested_partition(fetch);
     const struct kl_position at = { partition->fetch_offset, partition->last_fetched_epoch };
-    if (!is_valid_position(&quorum->metadata_log, at)) {
+    if (!is_valid_position(context->metadata_log, at)) {
         respond_with_divergence_or_snapshot(fetch, at);
         return;
     }
     /* Each version has the id in one of the two places, and -1 in the other. */
     const int32_t node_id =
         KL_MAX(fetch->request->replica_id, fetch->request->replica_state.replica_id);
-    kl_quorum_note_observer(quorum, node_id, partition->replica_directory_id, at.offset);
+    kl_observers_record_fetch(kl_quorum_observers(context->quorum), node_id,
+                              partition->replica_directory_id, at.offset);
 
-    const int64_t committed = quorum->metadata_log.committed.offset;
+    const int64_t committed = kl_metadata_log_committed(context->metadata_log).offset;
     if (at.offset == committed && partition->high_watermark >= committed && delay(fetch)) {
         return;
     }
     read_records(fetch, false);
     if (fetch->read_status == KL_AGAIN) {
         fetch->job = (struct kl_job){ .work = read_on_worker, .done = respond_with_records };
-        kl_workers_submit(quorum->options.workers, &fetch->job, quorum->options.loop);
+        kl_workers_submit(context->workers, &fetch->job, context->loop);
     } else {
         respond_with_records(&fetch->job);
     }
@@ -203,11 +212,11 @@ static bool is_for_metadata_log(const struct kl_fetch_request *request)
 static void serve(struct kl_task *task)
 {
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(task, struct kl_quorum_fetch, task);
-    struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_quorum_context *context = fetch->context;
 
     struct kl_fetch_response error_response = kl_fetch_response_defaults;
     error_response.error_code =
-        (int16_t)kl_quorum_check_cluster(quorum, fetch->request->cluster_id);
+        (int16_t)kl_quorum_check_cluster(context->quorum, fetch->request->cluster_id);
     if (error_response.error_code == KL_WIRE_NONE && !is_for_metadata_log(fetch->request)) {
         error_response.error_code = KL_WIRE_INVALID_REQUEST;
     }
@@ -223,10 +232,11 @@ static void serve(struct kl_task *task)
         return;
     }
     /* During an election the fetch waits for the result, which spares the observer polling. */
-    if (quorum->leader_id < 0 && delay(fetch)) {
+    if (kl_quorum_leader_id(context->quorum) < 0 && delay(fetch)) {
         return;
     }
-    const enum kl_wire_error error = kl_quorum_check_epoch(quorum, partition->current_leader_epoch);
+    const enum kl_wire_error error =
+        kl_quorum_check_epoch(context->quorum, partition->current_leader_epoch);
     if (error == KL_WIRE_NONE) {
         serve_as_leader(fetch);
     } else {
@@ -238,7 +248,7 @@ static void resume(struct kl_quorum_fetch *fetch)
 {
     kl_list_remove(&fetch->link);
     kl_timer_stop(&fetch->timer);
-    kl_loop_post(fetch->quorum->options.loop, &fetch->task);
+    kl_loop_post(fetch->context->loop, &fetch->task);
 }
 
 static void on_max_wait_expired(struct kl_timer *timer)
@@ -250,10 +260,11 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
                                         const struct kl_fetch_request *request,
                                         kl_quorum_reply_fn *on_reply, void *arg)
 {
-    struct kl_loop *loop = quorum->options.loop;
+    const struct kl_quorum_context *context = kl_quorum_observers(quorum)->context;
+    struct kl_loop *loop = context->loop;
     KL_ASSERT_OWNER(loop);
     struct kl_quorum_fetch *fetch = KL_NEW(struct kl_quorum_fetch);
-    fetch->quorum = quorum;
+    fetch->context = context;
     fetch->request = request;
     fetch->on_reply = on_reply;
     fetch->arg = arg;
@@ -261,7 +272,7 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
     fetch->task.run = serve;
     kl_list_init(&fetch->link);
     kl_timer_init(&fetch->timer, loop, on_max_wait_expired);
-    kl_quorum_begin_work(quorum);
+    kl_quorum_begin_work(context->quorum);
     kl_loop_post(loop, &fetch->task);
     return fetch;
 }
@@ -274,9 +285,9 @@ void kl_quorum_fetch_hurry(struct kl_quorum_fetch *fetch)
     }
 }
 
-void kl_quorum_wake_fetches(struct kl_quorum *quorum)
+void kl_observers_wake_fetches(struct kl_observers *observers)
 {
-    KL_LIST_EACH(link, &quorum->parked_fetches) {
+    KL_LIST_EACH(link, &observers->delayed_fetches) {
         resume(KL_CONTAINER_OF(link, struct kl_quorum_fetch, link));
     }
 }

@@ -1,12 +1,13 @@
 /* FetchSnapshot: a snapshot's file, piece by piece (KIP-630). */
-#include "internal.h"
+#include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/quorum/serve.h"
+#include "observers/internal.h"
 
 #define MAX_CHUNK_BYTES ((int64_t)(8 * KL_MIB))
 
 struct snapshot_fetch {
-    struct kl_quorum *quorum;
+    const struct kl_quorum_context *context;
     const struct kl_fetch_snapshot_request *request;
     kl_quorum_reply_fn *on_reply;
     void *arg;
@@ -28,7 +29,7 @@ requested_partition(const struct snapshot_fetch *fetch)
 static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *arena,
                            struct kl_fetch_snapshot_response *response)
 {
-    const struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_quorum_context *context = fetch->context;
     struct kl_fetch_snapshot_response_topic *topic =
         kl_fetch_snapshot_response_topic_push(arena, &response->topics);
     topic->name = fetch->request->topics.items[0].name;
@@ -36,8 +37,8 @@ static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *
         kl_fetch_snapshot_response_partition_push(arena, &topic->partitions);
     partition->index = requested_partition(fetch)->partition;
     partition->error_code = (int16_t)fetch->partition_error;
-    partition->current_leader.leader_id = quorum->leader_id;
-    partition->current_leader.leader_epoch = quorum->epoch;
+    partition->current_leader.leader_id = kl_quorum_leader_id(context->quorum);
+    partition->current_leader.leader_epoch = kl_quorum_epoch(context->quorum);
     if (fetch->partition_error == KL_WIRE_NONE) {
         partition->snapshot_id.end_offset = fetch->file.id.offset;
         partition->snapshot_id.epoch = fetch->file.id.epoch;
@@ -46,11 +47,12 @@ static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *
         partition->unaligned_records.bytes = kl_buf_bytes(&fetch->chunk);
     }
 
-    const struct kl_voter_config *leader = kl_quorum_voter(quorum, quorum->leader_id);
+    const struct kl_voter_config *leader =
+        kl_quorum_voter(context, kl_quorum_leader_id(context->quorum));
     if (leader) {
         struct kl_fetch_snapshot_response_node_endpoint *endpoint =
             kl_fetch_snapshot_response_node_endpoint_push(arena, &response->node_endpoints);
-        endpoint->node_id = quorum->leader_id;
+        endpoint->node_id = kl_quorum_leader_id(context->quorum);
         endpoint->host = kl_str_from(leader->address.host);
         endpoint->port = leader->address.port;
     }
@@ -58,7 +60,7 @@ static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *
 
 static void finish(struct snapshot_fetch *fetch)
 {
-    struct kl_quorum *quorum = fetch->quorum;
+    const struct kl_quorum_context *context = fetch->context;
     struct kl_arena arena = { 0 };
     struct kl_fetch_snapshot_response response = kl_fetch_snapshot_response_defaults;
     response.error_code = (int16_t)fetch->request_error;
@@ -69,7 +71,7 @@ static void finish(struct snapshot_fetch *fetch)
     kl_arena_fini(&arena);
     kl_buf_fini(&fetch->chunk);
     free(fetch);
-    kl_quorum_end_work(quorum);
+    kl_quorum_end_work(context->quorum);
 }
 
 static void on_error_response_due(struct kl_task *task)
@@ -80,8 +82,8 @@ static void on_error_response_due(struct kl_task *task)
 static void on_chunk_read(struct kl_job *job)
 {
     struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
-    const enum kl_wire_error error =
-        kl_quorum_check_epoch(fetch->quorum, requested_partition(fetch)->current_leader_epoch);
+    const enum kl_wire_error error = kl_quorum_check_epoch(
+        fetch->context->quorum, requested_partition(fetch)->current_leader_epoch);
     if (error != KL_WIRE_NONE) {
         fetch->partition_error = error;
     }
@@ -96,8 +98,8 @@ static void read_chunk(struct kl_job *job)
     const int64_t size = KL_MIN(allowed, fetch->file.size_bytes - position);
     struct kl_error error;
     const enum kl_status status =
-        kl_snapshot_store_read(fetch->quorum->metadata_log.snapshots, fetch->file.id, position,
-                               (size_t)size, &fetch->chunk, &error);
+        kl_snapshot_store_read(kl_metadata_log_snapshots(fetch->context->metadata_log),
+                               fetch->file.id, position, (size_t)size, &fetch->chunk, &error);
     if (status == KL_NOT_FOUND) {
         fetch->partition_error = KL_WIRE_SNAPSHOT_NOT_FOUND;
     } else if (status != KL_OK) {
@@ -114,7 +116,7 @@ static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
         return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
     }
     const enum kl_wire_error error =
-        kl_quorum_check_epoch(fetch->quorum, partition->current_leader_epoch);
+        kl_quorum_check_epoch(fetch->context->quorum, partition->current_leader_epoch);
     if (error != KL_WIRE_NONE) {
         return error;
     }
@@ -122,7 +124,8 @@ static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
     const struct kl_position id = { partition->snapshot_id.end_offset,
                                     partition->snapshot_id.epoch };
     if (id.offset == 0 ||
-        !kl_snapshot_store_find(fetch->quorum->metadata_log.snapshots, id, &fetch->file)) {
+        !kl_snapshot_store_find(kl_metadata_log_snapshots(fetch->context->metadata_log), id,
+                                &fetch->file)) {
         return KL_WIRE_SNAPSHOT_NOT_FOUND;
     }
     return partition->position >= 0 && partition->position < fetch->file.size_bytes
@@ -134,18 +137,19 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
                               const struct kl_fetch_snapshot_request *request,
                               kl_quorum_reply_fn *on_reply, void *arg)
 {
-    KL_ASSERT_OWNER(quorum->options.loop);
+    const struct kl_quorum_context *context = kl_quorum_observers(quorum)->context;
+    KL_ASSERT_OWNER(context->loop);
     struct snapshot_fetch *fetch = KL_NEW(struct snapshot_fetch);
     *fetch = (struct snapshot_fetch){
-        .quorum = quorum,
+        .context = context,
         .request = request,
         .on_reply = on_reply,
         .arg = arg,
         .job = { .work = read_chunk, .done = on_chunk_read },
         .task = { .run = on_error_response_due },
-        .request_error = kl_quorum_check_cluster(quorum, request->cluster_id),
+        .request_error = kl_quorum_check_cluster(context->quorum, request->cluster_id),
     };
-    kl_quorum_begin_work(quorum);
+    kl_quorum_begin_work(context->quorum);
 
     if (fetch->request_error == KL_WIRE_NONE) {
         if (request->topics.count == 1 && request->topics.items[0].partitions.count == 1) {
@@ -155,8 +159,8 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
         }
     }
     if (fetch->request_error == KL_WIRE_NONE && fetch->partition_error == KL_WIRE_NONE) {
-        kl_workers_submit(quorum->options.workers, &fetch->job, quorum->options.loop);
+        kl_workers_submit(context->workers, &fetch->job, context->loop);
     } else {
-        kl_loop_post(quorum->options.loop, &fetch->task);
+        kl_loop_post(context->loop, &fetch->task);
     }
 }

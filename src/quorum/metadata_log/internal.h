@@ -1,0 +1,32 @@
+/* The metadata log's fields, shared by the files that open it, write it and snapshot it.
+ * Threads: the control loop, except for the fields marked as the worker's. */
+#pragma once
+
+#include "klamm/base/list.h"
+#include "metadata_log/metadata_log.h"
+#include "metadata_log/synced_offset.h"
+
+struct kl_metadata_log {
+    /* These never change after kl_metadata_log_open. */
+    struct kl_metadata_log_options options;
+    struct kl_log *log;
+    struct kl_snapshot_store *snapshots;
+
+    struct kl_position queued_end;
+    struct kl_position committed;
+    const struct kl_image *image;
+    int64_t appended_bytes; /* Replayed at startup after the newest snapshot, or queued since. */
+
+    struct kl_list queue; /* The operations for the next group. */
+    struct kl_timer retry_timer;
+    bool is_working;
+    bool is_stopped;
+
+    /* While is_working is set, only the worker may use these. */
+    struct kl_job job;
+    struct kl_list group;
+    struct kl_loader *loader;
+    struct kl_file synced_offset_file;
+    enum kl_status status;
+    struct kl_error error;
+};
