@@ -1,3 +1,4 @@
+/* Sends ControllerRegistration to the leader until the image shows this process's registration. */
 #include "controller_registration.h"
 
 #include "internal.h"
@@ -7,7 +8,8 @@
 #include "klamm/net/client.h"
 #include "klamm/net/socket_server.h"
 
-/* After any answer: the image needs a moment to show a success, too. */
+/* The delay after every response. It applies after a success too, because the image takes a moment
+ * to show the registration. */
 #define RETRY_DELAY_MS 1000
 
 static void close_client(struct kl_controller_registration_manager *manager)

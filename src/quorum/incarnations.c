@@ -1,3 +1,4 @@
+/* Stores the current incarnation id, and any known duplicate, for each voter. */
 #include "incarnations.h"
 
 void kl_incarnations_init(struct kl_incarnations *incarnations, const struct kl_node_config *node)

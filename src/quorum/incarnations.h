@@ -1,10 +1,11 @@
-/* Tracks which process is each voter. A copy of a voter's directory has the same node id,
- * directory id and raft id, so none of those identifies the process. The voter is the process
- * that answers at its address in controller.quorum.voters. Each process draws an incarnation id
- * when it starts, and puts it in its requests and in its responses; a request counts only if its
- * id is the one that the responses from that address carry.
+/* Tracks which process is the real instance of each voter. A process started from a copy of a
+ * voter's directory has the same node id, directory id and raft id, so none of those ids identifies
+ * the process. The real voter is the process that responds at the voter's address in
+ * controller.quorum.voters. Each process picks a random incarnation id at startup, and includes it
+ * in its requests and responses. A request is accepted only if its incarnation id equals the id in
+ * the responses from that address.
  *
- * A release without incarnation ids sends zero in both, which matches in the same way.
+ * Releases that predate incarnation ids send zero in both places, and so pass the same check.
  * Threads: any. */
 #pragma once
 
@@ -17,7 +18,8 @@
 enum kl_incarnation_status {
     KL_INCARNATION_CURRENT,
     KL_INCARNATION_UNVERIFIED, /* Usually a voter that has just restarted. */
-    KL_INCARNATION_DUPLICATE,  /* Another process answered after this one had been heard. */
+    /* A different process responded at the address after this one had sent a request. */
+    KL_INCARNATION_DUPLICATE,
 };
 
 struct kl_voter_incarnation {
@@ -39,7 +41,8 @@ struct kl_incarnations {
 void kl_incarnations_init(struct kl_incarnations *incarnations, const struct kl_node_config *node);
 void kl_incarnations_fini(struct kl_incarnations *incarnations);
 
-/* Both take the node id of a voter. */
+/* Record the id of the process at a voter's address, and the id of a process that was found not to
+ * be at it. node_id must be a voter. */
 void kl_incarnations_set_current(struct kl_incarnations *incarnations, int32_t node_id,
                                  struct kl_uuid id);
 void kl_incarnations_set_duplicate(struct kl_incarnations *incarnations, int32_t node_id,
@@ -48,7 +51,8 @@ void kl_incarnations_set_duplicate(struct kl_incarnations *incarnations, int32_t
 enum kl_incarnation_status kl_incarnations_check(struct kl_incarnations *incarnations,
                                                  int32_t node_id, struct kl_uuid id);
 
-/* Whether a controller registration under this incarnation id may replace the node's present one.
- * It may if the node is not a voter, or if the process at its address sends no incarnation id. */
+/* Whether a controller registration with this incarnation id may replace the node's current
+ * registration. True if the id is that of the process at the voter's address, if that process sends
+ * no incarnation id, or if the node is not a voter. */
 bool kl_incarnations_may_register(struct kl_incarnations *incarnations, int32_t node_id,
                                   struct kl_uuid id);

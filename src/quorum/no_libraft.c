@@ -1,4 +1,4 @@
-/* Takes the place of consensus/ in a build without libraft. */
+/* Replaces libraft/ in a build without libraft, and rejects a quorum of several voters. */
 #include "backend.h"
 
 enum kl_status kl_libraft_backend_open(const struct kl_quorum_context *context,

@@ -1,4 +1,5 @@
-/* Builds a quorum from what its directory holds, or says why that would not be safe. */
+/* Opens and frees the quorum. Opening fails if the log directories are in a state in which it would
+ * be unsafe to start. */
 #include <jansson.h>
 
 #include "internal.h"
@@ -16,7 +17,8 @@ static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struc
                    kl_log_manager_metadata_dir(quorum->options.store).path);
 }
 
-/* Opening the log would create it, and a refusal should leave no trace. */
+/* Checked before the log is opened, because opening creates the directory, and a failed startup
+ * should change nothing on disk. */
 static bool has_log_directory(struct kl_log_manager *log_manager)
 {
     char *path =
@@ -27,8 +29,9 @@ static bool has_log_directory(struct kl_log_manager *log_manager)
     return exists;
 }
 
-/* A Kafka controller may have announced an epoch in which it wrote nothing. Its brokers would
- * not follow a leader of a lower one. */
+/* Reads the epoch from Kafka's quorum-state file, or returns 0. A Kafka controller may have
+ * announced an epoch without writing any record in it, and Kafka's brokers would then reject a
+ * leader with a lower epoch. */
 static int32_t read_kafka_epoch(const char *log_path)
 {
     char *path = kl_format("%s/" KL_QUORUM_STATE_NAME, log_path);

@@ -1,4 +1,5 @@
-/* The seat: who leads, what the controller is told, and the order of stopping. */
+/* Tracks this voter's role, tells the controller when it gains or loses leadership and when its
+ * batches are committed, and shuts the quorum down in order. */
 #include <inttypes.h>
 
 #include "internal.h"
@@ -48,8 +49,9 @@ static void set_leader(struct kl_quorum *quorum, int32_t leader_id, int32_t epoc
     kl_controller_registration_manager_poll(&quorum->registration);
 }
 
-/* A listener is elected only while nothing is in flight, so that the image that it starts from
- * reaches the offset that it starts at. */
+/* Calls on_elected or on_committed if either is due. on_elected waits until no proposal is
+ * uncommitted, so that the image given to the listener ends exactly at the listener's first
+ * offset. */
 static void notify_listener(struct kl_quorum *quorum)
 {
     const struct kl_raft_client_listener *listener = &quorum->listener;
@@ -100,7 +102,7 @@ static int64_t submit_records(struct kl_quorum *quorum, const struct kl_bytes *v
     return quorum->next_offset;
 }
 
-/* An earlier leader began a metadata transaction, and nobody else will end it (KIP-868). */
+/* Aborts a metadata transaction that an earlier leader began and did not end (KIP-868). */
 static void abort_transaction(struct kl_quorum *quorum)
 {
     const struct kl_abort_transaction_record record = { KL_STR("the controller changed") };
@@ -113,7 +115,9 @@ static void abort_transaction(struct kl_quorum *quorum)
     kl_buf_fini(&value);
 }
 
-/* All that was submitted since the election is committed. */
+/* Makes this node the active controller. Called when everything submitted since the election is
+ * committed. If the image is behind the log, a metadata transaction is still open, and is aborted
+ * first. */
 static void become_active(struct kl_quorum *quorum)
 {
     if (kl_metadata_log_image(quorum->context.metadata_log)->offset + 1 <
@@ -152,7 +156,8 @@ void kl_quorum_on_log_progress(void *arg)
 void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
     if (quorum->role == KL_QUORUM_LEADER && !quorum->is_stopping) {
-        KL_INFO(QUORUM, "this node's lead in epoch %d is over", quorum->epoch);
+        KL_INFO(QUORUM, "this node is no longer the active controller, as it was in epoch %d",
+                quorum->epoch);
         quorum->other_leader_id = -1;
     }
     if (quorum->is_stopping || quorum->has_failed) {

@@ -1,5 +1,5 @@
-/* A quorum of one: a batch is committed once it is on this node's disk. Each start is an
- * election that it wins. */
+/* The backend for a quorum with one voter. A batch is committed as soon as it is synced to this
+ * node's disk. At each startup the node becomes the leader in a new epoch. */
 #include "backend.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
@@ -33,7 +33,8 @@ static void free_backend(struct kl_quorum_backend *backend)
     free(KL_CONTAINER_OF(backend, struct sole_voter, backend));
 }
 
-/* Leading alone from a copy of a larger quorum's log would split the cluster in two. */
+/* Rejects a log that belongs to a larger quorum, because leading alone from it would create a
+ * second, diverging cluster. */
 static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
                                         struct kl_error *error)
 {

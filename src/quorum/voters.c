@@ -1,4 +1,5 @@
-/* The other voters: reaching them, and taking their requests. */
+/* Connects to the other voters, passes their requests to the backend, and reports their
+ * progress. */
 #include "internal.h"
 #include "klamm/base/clock.h"
 #include "klamm/net/client.h"

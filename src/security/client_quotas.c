@@ -1,3 +1,4 @@
+/* Finds the quota that applies to a client, and keeps a token bucket for each quota entity. */
 #include "klamm/security/client_quotas.h"
 
 #include <pthread.h>
@@ -12,7 +13,7 @@
 
 static const struct {
     const char *key;
-    double per_ms; /* What a quota of 1 earns in a millisecond. */
+    double per_ms; /* The tokens that a quota value of 1 adds per millisecond. */
 } kinds[KL_QUOTA_KIND_COUNT] = {
     [KL_QUOTA_PRODUCED_BYTES] = { "producer_byte_rate", 1e-3 },
     [KL_QUOTA_FETCHED_BYTES] = { "consumer_byte_rate", 1e-3 },
@@ -20,11 +21,12 @@ static const struct {
     [KL_QUOTA_CHANGED_PARTITIONS] = { "controller_mutation_rate", 1e-3 },
 };
 
-/* Names are kept as keyed hashes, so that a bucket's size does not depend on a client's choice. */
+/* Names are stored as keyed hashes, so that a client cannot make a bucket larger by choosing a long
+ * name. */
 struct bucket_key {
     uint64_t kind;
-    uint64_t user;      /* Zero if the quota does not tell users apart. */
-    uint64_t client_id; /* Likewise. */
+    uint64_t user;      /* Zero if the quota entity has no user part. */
+    uint64_t client_id; /* Zero if the quota entity has no client-id part. */
 };
 
 struct bucket {
@@ -38,7 +40,7 @@ struct bucket {
 struct stripe {
     pthread_mutex_t mutex;
     struct kl_map buckets;
-    struct kl_list lru; /* Longest ago first. */
+    struct kl_list lru; /* Least recently used first. */
 };
 
 struct kl_client_quotas {
@@ -56,7 +58,8 @@ struct kl_client_quotas *kl_client_quotas_new(const struct kl_config *config)
 {
     struct kl_client_quotas *quotas = KL_NEW(struct kl_client_quotas);
     for (enum kl_quota_kind kind = 0; kind < KL_QUOTA_KIND_COUNT; kind++) {
-        /* Kafka averages over one window fewer than it keeps, except for mutations. */
+        /* Kafka averages rates over one window fewer than the configured number, except for
+         * controller_mutation_rate. */
         int32_t seconds = kl_config_int(config, KL_SET_QUOTA_WINDOW_SIZE_SECONDS);
         int32_t windows = kl_config_int(config, KL_SET_QUOTA_WINDOW_NUM) - 1;
         if (kind == KL_QUOTA_CHANGED_PARTITIONS) {
@@ -89,7 +92,7 @@ void kl_client_quotas_free(struct kl_client_quotas *quotas)
     free(quotas);
 }
 
-/* How an entity can refer to one of the client's two names, most specific first. */
+/* How a quota entity matches the client's user or client id, most specific first. */
 enum match_kind {
     BY_NAME,
     BY_DEFAULT,
@@ -126,7 +129,7 @@ static bool find_limit(const struct kl_quota_client *client, enum kl_quota_kind 
             if (kl_quota_image_get(kl_image_quota(client->image, &entity), key, &value)) {
                 limit->key = (struct bucket_key){ kind, hash_of(user, client->user),
                                                   hash_of(id, client->client_id) };
-                /* Held within bounds that keep the arithmetic finite. */
+                /* Clamp the quota so that the arithmetic stays finite. */
                 limit->per_ms = KL_MAX(KL_MIN(value, 1e19), 1e-9) * kinds[kind].per_ms;
                 return true;
             }
@@ -143,7 +146,9 @@ static int64_t clamp(double value, int64_t max)
     return value > 0 ? (int64_t)value : 0;
 }
 
-/* A bucket that has filled up is no different from a new one. */
+/* Evicts least recently used buckets while the stripe is at its limit, and while the oldest bucket
+ * has refilled completely. Evicting a full bucket loses nothing, because a new bucket starts
+ * full. */
 static void evict_buckets(struct stripe *stripe, int64_t now_ms)
 {
     KL_LIST_EACH(link, &stripe->lru) {
@@ -158,7 +163,7 @@ static void evict_buckets(struct stripe *stripe, int64_t now_ms)
     }
 }
 
-/* Returns the tokens that are left. */
+/* Refills the bucket and subtracts amount. Returns the balance, which may be negative. */
 static double consume_tokens(struct kl_client_quotas *quotas, const struct limit *limit,
                              int64_t now_ms, int64_t amount)
 {
@@ -175,13 +180,14 @@ static double consume_tokens(struct kl_client_quotas *quotas, const struct limit
         kl_list_init(&bucket->link);
         kl_map_put(&stripe->buckets, KL_BYTES_OF(bucket->key), bucket);
     }
-    /* Each loop has its own idea of now. */
+    /* Each event loop caches its own time, so now_ms may be earlier than the last update. */
     now_ms = KL_MAX(now_ms, bucket->updated_at_ms);
     const double refilled =
         bucket->tokens + limit->per_ms * (double)(now_ms - bucket->updated_at_ms);
     double tokens = KL_MIN(refilled, burst) - (double)amount;
     if (key.kind == KL_QUOTA_BUSY_NS) {
-        /* As in Kafka: a stall of the broker's own must not cost a client more than one window. */
+        /* As in Kafka, request-time throttling is capped at one window, so that a pause in the
+         * broker itself does not throttle a client for long. */
         tokens = KL_MAX(tokens, -limit->per_ms * quotas->window_ms[key.kind]);
     }
     bucket->tokens = tokens;

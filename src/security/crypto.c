@@ -1,3 +1,4 @@
+/* OpenSSL error reporting, base64, and the comparison and erasure of secrets. */
 #include "crypto.h"
 
 #include <openssl/crypto.h>
@@ -39,7 +40,8 @@ bool kl_base64_decode(struct kl_str text, struct kl_arena *arena, struct kl_byte
     if (text.size % 4 == 1 || text.size > INT_MAX / 2) {
         return false;
     }
-    /* OpenSSL wants whole groups in the standard alphabet; 'A' stands for zero bits. */
+    /* OpenSSL requires complete 4-character groups in the standard alphabet, so pad with 'A', which
+     * encodes zero bits. */
     const size_t padded_size = (text.size + 3) / 4 * 4;
     unsigned char *padded = memset(kl_arena_alloc(arena, padded_size), 'A', padded_size);
     for (size_t i = 0; i < text.size; i++) {

@@ -1,4 +1,4 @@
-/* Small helpers over OpenSSL that the mechanisms share.
+/* Small helpers over OpenSSL that the TLS and SASL code share.
  * Threads: any. */
 #pragma once
 
@@ -8,17 +8,18 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 
-/* Like kl_fail, followed by the reason in OpenSSL's error queue, which it empties. */
+/* Like kl_fail, but appends the reason from OpenSSL's error queue, and clears the queue. */
 enum kl_status kl_fail_openssl(struct kl_error *error, enum kl_status status, const char *format,
                                ...) KL_PRINTF(3, 4);
 
 /* Appends standard, padded base64. */
 void kl_base64_encode(struct kl_buf *out, struct kl_bytes bytes);
 
-/* Takes the standard or the URL-safe alphabet, with or without padding. */
+/* Accepts the standard or the URL-safe alphabet, with or without padding. */
 bool kl_base64_decode(struct kl_str text, struct kl_arena *arena, struct kl_bytes *bytes);
 
-/* Takes a time that depends on neither the contents nor the length of secret. */
+/* Whether guess equals secret. It compares their SHA-256 digests in constant time, so the timing
+ * does not show where they differ or whether their lengths match. */
 bool kl_secret_matches(struct kl_bytes secret, struct kl_bytes guess);
 
 /* Overwrites the contents before freeing them. */

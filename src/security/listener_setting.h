@@ -1,10 +1,11 @@
-/* Settings as one listener, or one of its mechanisms, sees them.
+/* Reads string settings with the listener and SASL mechanism prefixes applied.
  * Threads: any. */
 #pragma once
 
 #include "klamm/config/config.h"
 
-/* Both give NULL for an empty value too, since that is how a file unsets one. */
+/* Both also return NULL for an empty value, because that is how a properties file unsets a
+ * setting. */
 static inline const char *kl_listener_text(const struct kl_config *config, enum kl_setting id,
                                            const char *listener)
 {

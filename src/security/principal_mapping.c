@@ -1,3 +1,4 @@
+/* Parses and applies principal mapping rules, with PCRE2 in place of Java's regular expressions. */
 #include "principal_mapping.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -13,7 +14,8 @@
 #define MAX_NAME_BYTES 4096
 #define MAX_COMPONENTS 2
 
-/* One grammar for each kind of rule. Both name their parts alike, and end at a comma. */
+/* The syntax of each kind of rule, as a regular expression. Both use the same group names, and
+ * match one rule up to the next comma. */
 static const char subject_grammar[] =
     "\\s*(?:(?<default>DEFAULT)"
     "|RULE:(?<match>(?<from>(?:\\\\.|[^\\\\/])*))/(?<to>(?:\\\\.|[^\\\\/])*)/(?<case>[LU])?)"
@@ -58,7 +60,8 @@ static enum kl_status compile(struct kl_str pattern, uint32_t options, pcre2_cod
                    reason);
 }
 
-/* Java escapes with a backslash, and Kafka keeps a reference to a missing group as text. */
+/* Translates a Java replacement string into PCRE2's syntax. Java escapes characters with a
+ * backslash, and Kafka treats a reference to a group that does not exist as literal text. */
 static char *translate_replacement(struct kl_str java, const pcre2_code *from)
 {
     uint32_t group_count = 0;
@@ -91,7 +94,7 @@ struct parsed {
     const char *text;
 };
 
-/* Null if the rule, or its grammar, lacks that part. */
+/* The text of a named group, or a null string if the rule or its grammar has no such group. */
 static struct kl_str part(const struct parsed *parsed, const char *name)
 {
     const int group = pcre2_substring_number_from_name(parsed->grammar, (PCRE2_SPTR)name);
@@ -270,7 +273,9 @@ char *kl_kerberos_rules_apply(const struct kl_name_rules *rules, struct kl_str p
     KL_EACH(rule, rules->list) {
         char *name = apply_kerberos_rule(rule, parts, count, default_realm);
         if (name && strpbrk(name, "/@")) {
-            free(name); /* As in Kafka, a result that is no simple name ends the search. */
+            /* As in Kafka, a result that contains '/' or '@' is an error, and no later rule is
+             * tried. */
+            free(name);
             return NULL;
         }
         if (name) {

@@ -1,4 +1,4 @@
-/* Rules that turn a certificate's subject, or a Kerberos principal, into a user's name.
+/* The rules that map a certificate's subject, or a Kerberos principal, to a user name.
  * Threads: immutable. */
 #pragma once
 
@@ -7,19 +7,20 @@
 
 struct kl_name_rules;
 
-/* ssl.principal.mapping.rules: DEFAULT or RULE:pattern/replacement/[LU], with commas between. */
+/* Parses ssl.principal.mapping.rules: a comma-separated list of DEFAULT or
+ * RULE:pattern/replacement/[LU]. */
 KL_MUST_USE enum kl_status kl_subject_rules_parse(const char *text, struct kl_name_rules **rules,
                                                   struct kl_error *error);
 
-/* sasl.kerberos.principal.to.local.rules: DEFAULT or RULE:[n:format](pattern)s/from/to/[g][/L|/U],
- * with commas between. */
+/* Parses sasl.kerberos.principal.to.local.rules: a comma-separated list of DEFAULT or
+ * RULE:[n:format](pattern)s/from/to/[g][/L|/U]. */
 KL_MUST_USE enum kl_status kl_kerberos_rules_parse(const char *text, struct kl_name_rules **rules,
                                                    struct kl_error *error);
 
-/* Harmless on NULL. */
+/* Does nothing for NULL. */
 void kl_name_rules_free(struct kl_name_rules *rules);
 
-/* Both give a heap string, or NULL if no rule applies. */
+/* Both return the user name, which the caller frees, or NULL if no rule matches. */
 char *kl_subject_rules_apply(const struct kl_name_rules *rules, const char *subject);
 char *kl_kerberos_rules_apply(const struct kl_name_rules *rules, struct kl_str principal,
                               const char *default_realm);

@@ -48,7 +48,7 @@ static size_t on_body(const char *data, size_t one, size_t size, void *arg)
     return size;
 }
 
-/* Replaces the system's roots. */
+/* Makes libcurl trust only these certificates, in place of the system's roots. */
 static CURLcode trust_only(CURL *curl, const STACK_OF(X509) *trusted)
 {
     BIO *pem = BIO_new(BIO_s_mem());
@@ -82,7 +82,7 @@ static enum kl_status fetch_http(const struct kl_url_request *request, struct kl
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, TIMEOUT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    /* An empty name keeps the environment from choosing a proxy, as it cannot in Kafka. */
+    /* An empty proxy name makes libcurl ignore the proxy environment variables, as Kafka does. */
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (request->form) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
@@ -94,7 +94,7 @@ static enum kl_status fetch_http(const struct kl_url_request *request, struct kl
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
 
-    /* The messages leave the URL out, since it may hold a secret. */
+    /* The error messages omit the URL, because it may contain a secret. */
     if (code == CURLE_WRITE_ERROR) {
         return kl_fail(error, KL_IO, "the provider's answer is larger than 1 MiB");
     }

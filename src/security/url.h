@@ -1,4 +1,4 @@
-/* Fetches what an identity provider serves, over HTTP or from a file.
+/* Fetches a document, such as an OAuth provider's key set or token, from an HTTP or file URL.
  * Threads: any that may block. */
 #pragma once
 
@@ -9,14 +9,15 @@
 
 struct kl_url_request {
     const char *url;           /* http:, https: or file: */
-    STACK_OF(X509) *trusted;   /* For https; NULL for the system's roots. */
+    STACK_OF(X509) *trusted;   /* The trusted certificates; NULL for the system's. */
     const char *form;          /* The body of a POST; NULL for a GET. */
-    const char *authorization; /* May be NULL. */
+    const char *authorization; /* The Authorization header's value. May be NULL. */
 };
 
-/* Fills an empty buffer with the body, which may be up to a MiB. Gives up after ten seconds. */
+/* Reads the response body, of at most 1 MiB, into body, which must be empty. An HTTP request times
+ * out after ten seconds. */
 KL_MUST_USE enum kl_status kl_url_fetch(const struct kl_url_request *request, struct kl_buf *body,
                                         struct kl_error *error);
 
-/* Appends text as a form writes it. */
+/* Appends text, percent-encoded for a form body. */
 void kl_url_escape(struct kl_buf *out, const char *text);

@@ -1,8 +1,8 @@
-/* All that the controller knows of the quorum: it proposes batches of metadata records, and
- * hears when they are committed and when it may lead. The quorum keeps the committed image and
- * its snapshots, so a controller that does not lead has nothing to do. Tests supply a journal of
- * their own that delays and fails.
- * Threads: the control loop. No event is delivered inside a call. */
+/* The controller's interface to the quorum, like Kafka's RaftClient. The controller proposes
+ * batches of metadata records, and is told when they are committed and when it gains or loses
+ * leadership. The quorum maintains the committed image and the snapshots, so an inactive controller
+ * has nothing to do. Tests supply their own implementation, which injects delays and failures.
+ * Threads: the control loop. A listener is never called from inside one of these functions. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,41 +14,44 @@
 
 struct kl_image;
 
-/* Bounds the values of one proposal, counting KL_RAFT_CLIENT_RECORD_OVERHEAD more for each. Kafka's
- * brokers and controllers read no metadata batch above 8 MiB. */
+/* The limit on one proposal: the sum of its values' sizes, plus KL_RAFT_CLIENT_RECORD_OVERHEAD for
+ * each value. Kafka's brokers and controllers cannot read a metadata batch above 8 MiB. */
 #define KL_RAFT_CLIENT_MAX_PROPOSAL_BYTES ((size_t)8 * 1024 * 1024 - 1024)
 #define KL_RAFT_CLIENT_RECORD_OVERHEAD ((size_t)20)
 
 struct kl_raft_client_listener {
-    /* This node is now the active controller. committed, borrowed for the call, holds every
-     * record of earlier epochs, and the first record proposed will get next_offset. */
+    /* This node is now the active controller. committed, which is borrowed for the call, includes
+     * every record of earlier epochs. The first record proposed will get next_offset. */
     void (*on_elected)(void *arg, int32_t epoch, const struct kl_image *committed,
                        int64_t next_offset);
 
     /* Every record below end_offset is committed. Only between on_elected and on_deposed. */
     void (*on_committed)(void *arg, int64_t end_offset);
 
-    /* The epoch is over. Proposals not yet reported may or may not be committed: answer their
-     * requests with NOT_CONTROLLER and forget all that was built on them. */
+    /* This node has lost leadership. Proposals that on_committed has not covered may or may not be
+     * committed, so the controller must fail their requests with NOT_CONTROLLER and discard all
+     * state derived from them. */
     void (*on_deposed)(void *arg);
 
     void *arg;
 };
 
 struct kl_raft_client {
-    /* Copies listener; NULL ends the events. If this node leads already, on_elected follows. */
+    /* Registers a copy of listener, or unregisters if it is NULL. If this node is already the
+     * leader, on_elected is called later. */
     void (*listen)(struct kl_raft_client *raft_client,
                    const struct kl_raft_client_listener *listener);
 
-    /* Copies count record values, at least one, into one batch that commits whole or not at
-     * all. Each value is a framed metadata record and takes the next offset. Returns the offset
-     * after the last. Allowed only between on_elected and on_deposed; a failure is reported as
+    /* Copies count record values, at least one, into one batch that is committed atomically. Each
+     * value is a framed metadata record and takes the next offset. Returns the offset after the
+     * last record. Allowed only between on_elected and on_deposed. A failure is reported by
      * on_deposed. */
     int64_t (*propose)(struct kl_raft_client *raft_client, const struct kl_bytes *values,
                        size_t count);
 
-    /* False if node_id is a voter, and the process at its address has another incarnation id. NULL
-     * allows every controller to register. */
+    /* Whether a ControllerRegistration may be accepted. False if node_id is a voter and the process
+     * at that voter's address has a different incarnation id. If this pointer is NULL, every
+     * controller may register. */
     bool (*may_register)(struct kl_raft_client *raft_client, int32_t node_id,
                          struct kl_uuid incarnation_id);
 };

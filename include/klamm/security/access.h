@@ -1,4 +1,4 @@
-/* The vocabulary of authorisation: who asks, to do what, to which kind of resource.
+/* The basic types of authorization: principals, ACL operations and resource types.
  * Threads: any. */
 #pragma once
 
@@ -7,9 +7,9 @@
 #include "klamm/base/slice.h"
 
 struct kl_principal {
-    struct kl_str type; /* "User", unless a Java broker forwarded another kind. */
+    struct kl_str type; /* "User", unless a Kafka broker forwarded a request with another type. */
     struct kl_str name;
-    bool is_this_node; /* The in-process link, which may do anything. */
+    bool is_this_node; /* This node's in-process connection, which is allowed every operation. */
 };
 
 #define KL_ANONYMOUS ((struct kl_principal){ .type = KL_STR("User"), .name = KL_STR("ANONYMOUS") })

@@ -1,4 +1,5 @@
-/* What an ACL means, and which ACLs a filter selects. The ACLs themselves are in the image.
+/* Validates ACLs, and matches them against filters and client addresses. The ACLs themselves are
+ * stored in the metadata image.
  * Threads: any. */
 #pragma once
 
@@ -9,7 +10,7 @@
 enum kl_acl_pattern {
     KL_PATTERN_UNKNOWN,
     KL_PATTERN_ANY,
-    KL_PATTERN_MATCH, /* Every pattern that covers the filter's name. */
+    KL_PATTERN_MATCH, /* Selects every pattern that applies to the filter's name. */
     KL_PATTERN_LITERAL,
     KL_PATTERN_PREFIXED,
     KL_PATTERN_COUNT,
@@ -24,10 +25,11 @@ enum kl_acl_permission {
     KL_PERMISSION_COUNT,
 };
 
-/* As a literal name or a host it stands for all, as "User:*" does for principals. */
+/* As a literal resource name or as a host, this matches everything. "User:*" does the same for
+ * principals. */
 #define KL_ACL_WILDCARD "*"
 
-/* A null text matches anything. The numbers are as they came off the wire. */
+/* A null string matches anything. The enum fields hold the unvalidated values from the request. */
 struct kl_acl_filter {
     int8_t resource_type;
     int8_t pattern_type;
@@ -38,23 +40,26 @@ struct kl_acl_filter {
     int8_t permission_type;
 };
 
-/* Why the ACL cannot be stored, or the filter cannot be used, as a sentence; NULL if it can. */
+/* Return an error message for the client if the ACL or the filter is invalid, and otherwise
+ * NULL. */
 const char *kl_acl_fault(const struct kl_acl_image *acl);
 const char *kl_acl_filter_fault(const struct kl_acl_filter *filter);
 
-/* The ACLs that a sound filter selects, those of one pattern together, and then NULL. */
+/* Iterate over the ACLs that a valid filter selects, and return NULL at the end. ACLs with the same
+ * resource pattern are adjacent. */
 const struct kl_acl_image *kl_acl_filter_first(const struct kl_acl_filter *filter,
                                                const struct kl_image *image,
                                                struct kl_tree_cursor *cursor);
 const struct kl_acl_image *kl_acl_filter_next(const struct kl_acl_filter *filter,
                                               struct kl_tree_cursor *cursor);
 
-/* Whether an ACL's host is meant as a CIDR range (KIP-1276). */
+/* Whether an ACL's host is written as a CIDR range (KIP-1276). */
 bool kl_acl_host_is_range(struct kl_str host);
 
-/* Whether an ACL's host is the wildcard, this address in any spelling, or a range that holds it. */
+/* Whether an ACL's host is the wildcard, is this address in any notation, or is a range that
+ * contains it. */
 bool kl_acl_host_covers(struct kl_str host, struct kl_str address);
 
-/* As Kafka's tools spell them. */
+/* The names that Kafka's tools use. */
 const char *kl_acl_operation_name(enum kl_acl_operation operation);
 const char *kl_resource_type_name(enum kl_resource_type type);

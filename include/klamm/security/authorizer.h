@@ -1,5 +1,5 @@
-/* Decides who may do what, as Kafka's StandardAuthorizer does. It reads the ACLs straight from a
- * metadata image, so a decision takes no lock and nothing has to be kept in step.
+/* Authorizes actions against ACLs, as Kafka's StandardAuthorizer does (KIP-801). It reads the ACLs
+ * directly from a metadata image, so it takes no lock and has no cache to update.
  * Threads: immutable. */
 #pragma once
 
@@ -21,21 +21,22 @@ enum kl_authorization_result {
     KL_ALLOWED,
     KL_DENIED_BY_ACL,
     KL_DENIED_BY_DEFAULT,
-    KL_DENIED_UNTIL_LOADED, /* Before any metadata, only super users are let in. */
+    KL_DENIED_UNTIL_LOADED, /* Until metadata is loaded, only super users are allowed. */
 };
 
 /* NULL unless authorizer.class.name is set. */
 struct kl_authorizer *kl_authorizer_new(const struct kl_config *config);
 
-/* Harmless on NULL. */
+/* Does nothing for NULL. */
 void kl_authorizer_free(struct kl_authorizer *authorizer);
 
-/* Costs a few look-ups, and a step for each ACL whose pattern covers the name. */
+/* Authorizes one action. The cost is a few tree lookups, plus one step for each ACL whose pattern
+ * matches the resource name. */
 enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
                                                 const struct kl_image *image,
                                                 const struct kl_acl_action *action);
 
-/* Whether the operation is allowed on at least one resource of the type; the name is ignored. It
- * may read every ACL of that type. */
+/* Whether the operation is allowed on at least one resource of the type; action->name is ignored.
+ * It may scan every ACL of that resource type. */
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
                               const struct kl_acl_action *action);

@@ -1,9 +1,11 @@
-/* How much each client has used of the quotas that the metadata gives it.
+/* Tracks each client's use of its quotas, which come from the metadata image, and computes throttle
+ * times.
  *
- * Every user, client id or pair of them that a quota tells apart has a token bucket. It fills at
- * the quota's rate and holds as much as Kafka's averaging window lets through in a burst. Use is
- * charged after the fact, so a bucket can go into debt, and the client then waits until that is
- * paid off. Only clients that share a bucket, or its stripe, contend for a lock.
+ * Each quota entity in use (a user, a client id, or a pair of them) has a token bucket. The bucket
+ * refills at the quota's rate, and its capacity is the burst that Kafka's averaging window allows.
+ * Usage is charged afterwards, so the balance can become negative, and the client is then throttled
+ * until it is back to zero. The buckets are spread over striped locks, so only clients in the same
+ * stripe contend.
  * Threads: any. */
 #pragma once
 
@@ -16,21 +18,21 @@ struct kl_client_quotas;
 struct kl_config;
 struct kl_image;
 
-/* Beyond this, the buckets that were used longest ago are forgotten. */
+/* Beyond this number, the least recently used buckets are evicted. */
 #define KL_MAX_QUOTA_BUCKETS 131072
 
 enum kl_quota_kind {
     KL_QUOTA_PRODUCED_BYTES,
     KL_QUOTA_FETCHED_BYTES,
-    KL_QUOTA_BUSY_NS, /* Of a loop's time. */
+    KL_QUOTA_BUSY_NS, /* Event-loop time, for request_percentage. */
     KL_QUOTA_CHANGED_PARTITIONS,
     KL_QUOTA_KIND_COUNT,
 };
 
-/* "producer_byte_rate" and so on. */
+/* The quota's config key, such as "producer_byte_rate". */
 const char *kl_quota_kind_key(enum kl_quota_kind kind);
 
-/* Who uses something, under which metadata, and when. */
+/* The client to charge, the metadata image that has its quotas, and the current time. */
 struct kl_quota_client {
     const struct kl_image *image;
     struct kl_str user;
@@ -40,15 +42,15 @@ struct kl_quota_client {
 
 struct kl_client_quotas *kl_client_quotas_new(const struct kl_config *config);
 
-/* Harmless on NULL. */
+/* Does nothing for NULL. */
 void kl_client_quotas_free(struct kl_client_quotas *quotas);
 
-/* Charges amount, which may be 0, and returns how long the client must wait. */
+/* Charges amount, which may be 0, and returns the client's throttle time in milliseconds. */
 int32_t kl_client_quotas_charge(struct kl_client_quotas *quotas,
                                 const struct kl_quota_client *client, enum kl_quota_kind kind,
                                 int64_t amount);
 
-/* The most that the client can use now and wait no longer than one window for; INT64_MAX if it
- * has no such quota. */
+/* The largest amount that the client can be charged now without being throttled for more than one
+ * quota window. INT64_MAX if it has no such quota. */
 int64_t kl_client_quotas_allowance(struct kl_client_quotas *quotas,
                                    const struct kl_quota_client *client, enum kl_quota_kind kind);

@@ -1,4 +1,4 @@
-/* SCRAM credentials (RFC 5802), as the metadata log keeps them.
+/* Derives and parses SCRAM credentials (RFC 5802), in the form that the metadata log stores.
  * Threads: any. */
 #pragma once
 
@@ -30,17 +30,19 @@ struct kl_scram_credentials {
     size_t count;
 };
 
-/* Slow by design. It uses the credential's hash, salt and iterations. */
+/* Computes SaltedPassword with the credential's hash, salt and iterations. This is PBKDF2, which is
+ * slow by design. */
 struct kl_bytes kl_scram_salt_password(const struct kl_scram_credential *credential,
                                        struct kl_str password, struct kl_arena *arena);
 
-/* Sets the two keys, in arena, for the credential's hash. */
+/* Sets the credential's stored_key and server_key, allocated in arena, using its hash. */
 void kl_scram_derive_keys(struct kl_scram_credential *credential, struct kl_bytes salted_password,
                           struct kl_arena *arena);
 
-/* Parses klamm.scram.initial.credentials, which may be NULL, and hashes its passwords. The form is
- * that of Kafka's storage tool: SCRAM-SHA-256=[name=ann,password=secret], any number of times.
- * An error quotes no secret. Threads: any that may block. */
+/* Parses the value of klamm.scram.initial.credentials, which may be NULL, and hashes its passwords.
+ * The syntax is that of kafka-storage --add-scram, repeated any number of times:
+ * SCRAM-SHA-256=[name=ann,password=secret]. An error message never contains a secret. Threads: any
+ * that may block. */
 KL_MUST_USE enum kl_status kl_scram_parse_initial(const char *text, struct kl_arena *arena,
                                                   struct kl_scram_credentials *credentials,
                                                   struct kl_error *error);

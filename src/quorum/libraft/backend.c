@@ -1,5 +1,6 @@
-/* A quorum of several voters. libraft orders the batches, and each voter gives the committed ones
- * to its ledger. This file is the control loop's side of that. */
+/* The quorum backend for three or more voters. libraft replicates and orders the batches, and each
+ * voter appends the committed ones to its metadata log. This file runs on the control loop, and
+ * exchanges events with the Raft thread (raft_thread.h). */
 #include "backend.h"
 #include "klamm/base/alloc.h"
 #include "klamm/log/log.h"
@@ -10,10 +11,10 @@
 #include "libraft/state_transfer.h"
 #include "libraft/workarounds.h"
 
-/* What another voter last said about itself. */
+/* The state that another voter reported in its last message. */
 struct voter_status {
     struct kl_replica_progress progress;
-    int64_t raft_id; /* 0 until it is heard. */
+    int64_t raft_id; /* 0 until the voter's first message. */
     bool has_vote;
 };
 
@@ -24,7 +25,8 @@ struct libraft_backend {
     struct kl_membership membership;
 
     struct kl_quorum_bootstrap *bootstrap;
-    _Atomic(struct kl_raft_thread *) raft_thread; /* Once this voter is a member. */
+    /* NULL until bootstrap has made this voter a member. */
+    _Atomic(struct kl_raft_thread *) raft_thread;
     uint64_t leadership_id;
     struct kl_state_export_request export_request;
     struct voter_status voters[KL_MAX_VOTERS];
@@ -35,7 +37,7 @@ static struct libraft_backend *libraft_of(struct kl_quorum_backend *backend)
     return KL_CONTAINER_OF(backend, struct libraft_backend, backend);
 }
 
-/* One of the engine's events, on its way to the control loop. */
+/* An event from the Raft thread, posted to the control loop. */
 struct event {
     struct kl_task task;
     struct libraft_backend *libraft;
@@ -118,7 +120,8 @@ static void on_state_exported(struct kl_state_export_request *request, struct kl
     kl_buf_fini(state);
 }
 
-/* The batches that libraft has applied came through the same mailbox, and so are all in it. */
+/* Events arrive in order, so every batch that libraft applied before it asked for a snapshot is
+ * already queued in the metadata log, and is included in the exported state. */
 static void export_state(struct libraft_backend *libraft, const struct event *event)
 {
     (void)event;
@@ -183,7 +186,7 @@ static void set_stalled(struct kl_quorum_backend *backend, bool is_stalled)
     }
 }
 
-/* NULL for this node, and for one that is no voter. */
+/* NULL for this node, and for a node that is not in controller.quorum.voters. */
 static struct voter_status *other_voter(struct libraft_backend *libraft, int32_t node_id)
 {
     const struct kl_quorum_context *context = libraft->context;
@@ -195,7 +198,8 @@ static struct voter_status *other_voter(struct libraft_backend *libraft, int32_t
     return NULL;
 }
 
-/* A node may believe that it is a voter after the leader has replaced its raft id. */
+/* A node's own has_vote is not enough: it may still report a vote after the leader has removed its
+ * raft id from the configuration. */
 static bool describe(struct kl_quorum_backend *backend, struct kl_replica_progress *progress)
 {
     struct libraft_backend *libraft = libraft_of(backend);

@@ -1,3 +1,4 @@
+/* Exchanges QuorumGreeting requests with the other voters, and then creates or joins the quorum. */
 #include "libraft/bootstrap.h"
 
 #include "klamm/base/logging.h"
@@ -8,18 +9,19 @@
 
 #define GREETING_INTERVAL_MS 50
 
-/* A member's answer holds all the metadata. */
+/* Long, because a member's response contains all the metadata. */
 #define GREETING_TIMEOUT_MS 30000
 
 #define FIRST_WARNING_MS 2000
 #define WARNING_INTERVAL_MS 10000
 
-/* A quorum that is founded on an existing log skips this many epochs. The voters that were lost may
- * have reached later epochs than the survivors know. If the new quorum used one of those again, a
- * broker could take different records at the same offset and epoch for the ones that it has. */
+/* A quorum that is bootstrapped from an existing log skips this many epochs. Voters that were lost
+ * may have reached later epochs than the surviving voters know. If the new quorum reused such an
+ * epoch, a broker could hold different records at the same offset and epoch, and would not detect
+ * the divergence. */
 #define SKIPPED_EPOCHS 100000
 
-/* What a voter that is no member brings to a founding. */
+/* The state that a voter which is not yet a member reports in its QuorumGreeting response. */
 struct voter_state {
     int64_t raft_id;
     char *cluster_id;
@@ -35,7 +37,7 @@ struct voter {
     struct kl_timer timer;
     bool has_state;
     struct voter_state voter_state;
-    struct kl_error last_error; /* Why it has none. */
+    struct kl_error last_error; /* Why has_state is false. */
 };
 
 struct kl_quorum_bootstrap {
@@ -115,7 +117,8 @@ void kl_quorum_bootstrap_handle_greeting(const struct kl_quorum_context *context
     kl_state_export(context, &pending_response->request);
 }
 
-/* The metadata and the cluster id are durable before the voter counts as a member. */
+/* Syncs the metadata log and then creates the raft directory, so that the metadata and the cluster
+ * id are durable before the voter is a member. */
 static void become_member(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
@@ -166,7 +169,8 @@ static void write_cluster_id(struct kl_job *job)
                                                 bootstrap->cluster_id, &bootstrap->error);
 }
 
-/* The cluster id went first, since a log without one is refused at the next start. */
+/* Imports the metadata. The cluster id was written first, because a node with a metadata log but no
+ * cluster id fails at its next startup. */
 static void on_cluster_id_written(struct kl_job *job)
 {
     struct kl_quorum_bootstrap *bootstrap = KL_CONTAINER_OF(job, struct kl_quorum_bootstrap, job);
@@ -185,7 +189,8 @@ static void on_cluster_id_written(struct kl_job *job)
     kl_quorum_end_work(context->quorum);
 }
 
-/* The charter is settled. state is null for the voter that wrote it. */
+/* Starts to become a member, once the bootstrap config is known. state is the metadata to import,
+ * and is null on the voter that created the quorum. */
 static void start_joining(struct kl_quorum_bootstrap *bootstrap, struct kl_str cluster_id,
                           struct kl_bytes state)
 {
@@ -217,8 +222,9 @@ static void create_quorum(struct kl_quorum_bootstrap *bootstrap, const char *clu
         bootstrap_config->epoch_base += SKIPPED_EPOCHS;
     }
     const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
-    KL_INFO(QUORUM, "founding a quorum of %zu voters for %s cluster %s", bootstrap->voter_count,
-            cluster_id ? "the existing" : "the new", cluster_id ? cluster_id : new_id.text);
+    KL_INFO(QUORUM, "bootstrapping a quorum of %zu voters for %s cluster %s",
+            bootstrap->voter_count, cluster_id ? "the existing" : "the new",
+            cluster_id ? cluster_id : new_id.text);
     start_joining(bootstrap, kl_str_from(cluster_id ? cluster_id : new_id.text), KL_BYTES_NULL);
 }
 
@@ -344,7 +350,7 @@ static void on_greeting_response(void *arg, struct kl_reply *reply)
         } else {
             kl_fail(&voter->last_error, KL_IO, "%s", reply->cause);
         }
-        /* The address may have passed to another node. A new connection looks the name up again. */
+        /* The address may now belong to another node. Reconnecting resolves the host name again. */
         if (!bootstrap->is_decided && !voter->has_state) {
             kl_client_reset(voter->client);
         }
@@ -376,7 +382,7 @@ static void warn_about_missing_voters(struct kl_timer *timer)
         const struct voter *voter = &bootstrap->voters[i];
         if (!voter->has_state) {
             KL_WARN(QUORUM,
-                    "a quorum is founded only with every voter, and voter %d is missing: %s",
+                    "bootstrapping the quorum needs every voter, and voter %d is missing: %s",
                     voter->config->id, voter->last_error.message);
         }
     }

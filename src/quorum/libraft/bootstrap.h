@@ -1,12 +1,14 @@
-/* How a voter that has no raft directory becomes a member. It greets the others until one of two
- * things is true:
+/* Bootstrap: makes a voter that has no raft directory a member of the quorum. The voter sends
+ * QuorumGreeting requests to the other voters until one of these is true:
  *
- *   - Every one of them has answered that it is no member either. The voter whose log is furthest
- *     on then founds the quorum: it writes the charter, and its metadata becomes the quorum's.
- *   - One of them is a member. The voter takes that one's charter and metadata.
+ * - Every other voter has responded that it is not a member either. The voter with the most
+ *   up-to-date log then creates the quorum: it writes the bootstrap config, and its metadata
+ *   becomes the quorum's initial state.
+ * - One voter responds that it is a member. This voter then copies that member's bootstrap config
+ *   and metadata.
  *
- * So an empty disk never starts a second cluster, and a log from a sole voter or from Kafka's
- * controllers is on every founder's disk before its first vote.
+ * So a voter with an empty disk never starts a second cluster, and a log inherited from a sole
+ * voter or from Kafka's controllers is on each initial voter's disk before that voter first votes.
  * Threads: the control loop. */
 #pragma once
 
@@ -16,7 +18,7 @@
 
 struct kl_quorum_bootstrap;
 
-/* Retains its arguments. on_member runs once membership says that this voter is one. */
+/* Retains its arguments. When bootstrap completes, it updates *membership and calls on_member. */
 struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(const struct kl_quorum_context *context,
                                                     const char *path,
                                                     struct kl_membership *membership,
@@ -25,7 +27,7 @@ void kl_quorum_bootstrap_start(struct kl_quorum_bootstrap *bootstrap);
 void kl_quorum_bootstrap_stop(struct kl_quorum_bootstrap *bootstrap);
 void kl_quorum_bootstrap_free(struct kl_quorum_bootstrap *bootstrap);
 
-/* Answers another voter's greeting, whether this one is a member or not. */
+/* Responds to another voter's QuorumGreeting request, whether or not this voter is a member. */
 void kl_quorum_bootstrap_handle_greeting(const struct kl_quorum_context *context,
                                          const struct kl_membership *membership,
                                          kl_quorum_reply_fn *on_reply, void *arg);

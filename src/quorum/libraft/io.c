@@ -1,3 +1,4 @@
+/* Overrides libraft's send, truncate, snapshot_put and close functions. */
 #include "libraft/io.h"
 
 #include "klamm/base/alloc.h"
@@ -16,8 +17,8 @@ static void report_sent(struct kl_timer *timer)
     io->sent.count = 0;
 }
 
-/* A message that cannot leave is lost like any other: an error here would make libraft abandon
- * the rest of its step. */
+/* A message that cannot be sent is reported as sent, and is treated like any lost message.
+ * Returning an error would make libraft abandon the rest of its step. */
 static int send_message(struct raft_io *inner, struct raft_io_send *send,
                         const struct raft_message *message, raft_io_send_cb on_sent)
 {

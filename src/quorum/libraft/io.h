@@ -1,5 +1,6 @@
-/* The I/O that libraft is given: its own for files, ours for messages, and the guards on top.
- * Threads: libraft's loop. */
+/* The raft_io that Klamm gives libraft. It uses libraft's own file I/O, sends messages through
+ * Klamm's connections, and is wrapped by the workarounds.
+ * Threads: the Raft thread. */
 #pragma once
 
 #include "klamm/base/loop.h"
@@ -17,26 +18,28 @@ struct kl_raft_io {
 
     /* Private. */
     struct raft_uv_transport transport;
-    struct raft_io files; /* libraft's own functions. */
+    struct raft_io files; /* libraft's own file I/O functions. */
     bool is_closing;
-    KL_VEC(struct raft_io_send *) sent; /* Yet to be told so. */
+    KL_VEC(struct raft_io_send *) sent; /* Sends whose completion callbacks have not yet run. */
     struct kl_timer sent_timer;
 
-    /* A snapshot of our own, which libraft hands over without its data. */
+    /* A local snapshot that libraft has asked to store, while its data is being exported and
+     * written. */
     struct raft_io_snapshot_put *put;
     raft_io_snapshot_put_cb on_put;
     struct raft_io_snapshot_put file_put;
     struct raft_snapshot snapshot;
-    struct raft_buffer state; /* The base is NULL until it is given. */
+    struct raft_buffer state; /* base is NULL until kl_raft_io_provide_state. */
     unsigned trailing;
 };
 
 KL_MUST_USE enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path,
                                            struct kl_loop *loop, struct kl_error *error);
 
-/* Answers on_state_needed. Consumes state. */
+/* Stores the snapshot for which on_state_needed was called. Consumes state. */
 KL_MUST_USE enum kl_status kl_raft_io_provide_state(struct kl_raft_io *io, struct raft_buffer state,
                                                     struct kl_error *error);
 
-/* After libraft has closed it. Harmless if it was never opened. Threads: any. */
+/* Call it after libraft has closed the I/O. It is also safe if kl_raft_io_open was never called.
+ * Threads: any. */
 void kl_raft_io_fini(struct kl_raft_io *io);

@@ -1,3 +1,4 @@
+/* Compares libraft's configuration with the live voters, and chooses the next membership change. */
 #include "libraft/membership_change.h"
 
 #include "libraft/raft_id.h"
@@ -39,7 +40,8 @@ static struct kl_membership_change step_for(const struct raft_configuration *con
                                           (int64_t)server->id };
 }
 
-/* The steps are numbered so that one node is seen through before another's turn begins. */
+/* Later steps have higher enum values and take priority, so one node's replacement is completed
+ * before another's begins. */
 struct kl_membership_change
 kl_membership_change_next(const struct raft_configuration *configuration, const int64_t *alive,
                           size_t alive_count)

@@ -1,6 +1,7 @@
-/* Decides how the leader brings libraft's configuration into line with the voters that it hears
- * from. A node under a new raft id takes three steps: the old id is removed, the new one is added
- * without a vote, and it gets the vote once it has caught up. It does no I/O.
+/* Decides the leader's next change to libraft's configuration, so that the configuration comes to
+ * match the live voters. A node with a new raft id needs three changes: its old id is removed, its
+ * new id is added without a vote, and it is promoted to voter once it has caught up. This module
+ * does no I/O.
  * Threads: any. */
 #pragma once
 
@@ -20,8 +21,9 @@ struct kl_membership_change {
     int64_t raft_id;
 };
 
-/* present holds the raft ids of the other nodes that were heard from lately. No step removes the
- * leader, or leaves fewer than two voters: libraft is not safe with one. */
+/* alive holds the raft ids of the other nodes that have sent a message recently. The result never
+ * removes the leader, and never leaves fewer than two voters, because libraft is not safe with
+ * one. */
 struct kl_membership_change
 kl_membership_change_next(const struct raft_configuration *configuration, const int64_t *alive,
                           size_t alive_count);

@@ -1,10 +1,11 @@
+/* Encodes libraft's messages as QuorumMessage requests, and validates and decodes such requests. */
 #include "libraft/message_codec.h"
 
 #include "klamm/base/assert.h"
 #include "libraft/raft_id.h"
 
-/* Entries beyond this wait for a later message, which keeps each well below the default
- * socket.request.max.bytes. */
+/* Entries beyond this size are left for a later message, which keeps each message well below the
+ * default socket.request.max.bytes. */
 #define MAX_ENTRY_BYTES (16 * KL_MIB)
 
 #define ALIGNMENT ((size_t)8)
@@ -121,7 +122,7 @@ void kl_raft_message_encode(const struct raft_message *message, struct kl_arena 
     }
 }
 
-/* libraft refuses an unknown role and a repeated id. */
+/* raft_configuration_add rejects an unknown role and a duplicate id, so neither is checked here. */
 static bool decode_servers(struct kl_quorum_message_request_server_array servers,
                            struct raft_configuration *configuration)
 {
@@ -169,7 +170,8 @@ static bool decode_entry_data(const struct kl_quorum_message_request_entry *entr
     }
 }
 
-/* libraft wants the data of all the entries in one allocation, their batch. */
+/* libraft requires the data of all the entries to be in one allocation, which it calls their
+ * batch. */
 static bool decode_entries(const struct kl_quorum_message_request *request,
                            struct raft_append_entries *append)
 {
@@ -208,7 +210,7 @@ static bool decode_entries(const struct kl_quorum_message_request *request,
 
 static bool has_valid_numbers(const struct kl_quorum_message_request *request)
 {
-    /* A term must fit in an epoch. */
+    /* Terms are limited so that epoch_base plus a term fits in a 32-bit leader epoch. */
     return kl_raft_id_is_valid(request->from_raft_id) && request->term >= 0 &&
            request->term < INT32_MAX / 2 && request->log_index >= 0 && request->log_term >= 0 &&
            request->log_term <= request->term && request->other_index >= 0 &&

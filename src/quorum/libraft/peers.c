@@ -1,3 +1,5 @@
+/* Sends QuorumMessage requests to the other voters, and learns their incarnation ids from the
+ * responses. */
 #include "libraft/peers.h"
 
 #include "klamm/base/logging.h"
@@ -10,7 +12,8 @@
 #define RECONNECT_PAUSE_MS 20
 #define WARNING_INTERVAL_MS 60000
 
-/* A message gets one more millisecond for each of these. */
+/* The slowest expected transfer rate. A request's timeout is extended by its size divided by this
+ * rate. */
 #define SLOWEST_BYTES_PER_MS 1000
 
 static struct kl_peer_voter *find(struct kl_peers *peers, int32_t node_id)
@@ -33,7 +36,8 @@ static void record_responder(struct kl_peer_voter *peer,
     }
     peer->is_verifying = false;
 
-    /* A process that answers with an error may be stopping to make way for the other. */
+    /* Declare a duplicate only after a successful response. A process that responds with an error
+     * may be shutting down, and the unverified process may be its replacement. */
     if (response->error_code == KL_WIRE_NONE &&
         !kl_uuid_equal(peer->unverified_id, response->incarnation_id)) {
         KL_LOG_LIMITED(QUORUM, WARN,
@@ -74,7 +78,7 @@ static void on_acknowledged(void *arg, struct kl_reply *reply)
                 is_answered ? "refuses this node" : "is out of reach",
                 is_answered ? kl_wire_error_name(response->error_code) : reply->cause);
     }
-    /* The address may have passed to another node. A new connection looks the name up again. */
+    /* The address may now belong to another node. Reconnecting resolves the host name again. */
     if (is_answered) {
         kl_client_reset(peer->client);
     }

@@ -1,5 +1,5 @@
-/* The connections to the other voters, and what was last heard from each.
- * Threads: libraft's loop. */
+/* Manages the connections to the other voters, and tracks whether each voter is alive.
+ * Threads: the Raft thread. */
 #pragma once
 
 #include "context.h"
@@ -8,9 +8,9 @@
 
 struct kl_peer_voter {
     int32_t node_id;
-    int64_t raft_id; /* That it speaks under; 0 while it is known to be down. */
+    int64_t raft_id; /* From its messages; 0 while the voter is known to be down. */
     int64_t heard_at_ms;
-    bool was_sent_to; /* Set by each send, and cleared by the owner. */
+    bool was_sent_to; /* Set by each send, and cleared by each tick. */
 
     /* Private. */
     struct kl_peers *peers;
@@ -30,9 +30,10 @@ struct kl_peer_voter {
 struct kl_peers {
     struct kl_peer_voter items[KL_MAX_VOTERS];
     size_t count;
-    int64_t liveness_timeout_ms; /* After which a peer counts as gone. */
+    int64_t liveness_timeout_ms; /* A peer that is silent for this long is not alive. */
 
-    /* A voter that has found another process at this node's address, or -1. */
+    /* The node id of a voter that has reported a different process at this node's address, or
+     * -1. */
     int32_t duplicate_reported_by;
 
     /* Private. */
@@ -46,23 +47,27 @@ void kl_peers_open(struct kl_peers *peers, const struct kl_quorum_context *conte
                    const struct kl_membership *membership, struct kl_loop *loop,
                    int64_t liveness_timeout_ms);
 
-/* peers must last until the loop next sleeps. */
+/* Cancels the requests in flight. Their callbacks run later, so peers must stay valid until the
+ * loop next waits for events. */
 void kl_peers_close(struct kl_peers *peers);
 
-/* Signs request and sends it to that node. It is dropped if the node is down or far behind:
- * libraft repeats what matters. */
+/* Fills in the sender's fields of request, and sends it to that node. The request is dropped during
+ * a reconnect backoff or if too many are in flight, which is safe because libraft retries. */
 void kl_peers_send(struct kl_peers *peers, int32_t node_id,
                    struct kl_quorum_message_request *request);
 
-/* A message has come from a process that is not known to be at that node's address. The next
- * request to the node settles it. Returns false if such a check is already under way. */
+/* Starts to verify a process that claims to be node_id, and is not known to be at that node's
+ * address. The response to the next request to the node decides the matter. Returns false if a
+ * verification is already in progress. */
 bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid incarnation_id);
 
-/* A node is taken to have a new raft id only once its old one has fallen silent. */
+/* Records a message from raft_id. A node's new raft id is accepted only once its old raft id is no
+ * longer alive. */
 void kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id);
 
-/* Whether a peer has spoken under that id lately. */
+/* Whether a message from that raft id has arrived within liveness_timeout_ms. */
 bool kl_peers_is_alive(struct kl_peers *peers, int64_t raft_id);
 
-/* Whether a connection to that node was lost or refused, and it has not spoken since. */
+/* Whether the connection to that node was lost or refused, and no message has come from the node
+ * since. */
 bool kl_peers_is_down(struct kl_peers *peers, int32_t node_id);

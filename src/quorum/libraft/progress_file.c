@@ -1,3 +1,4 @@
+/* Reads and writes raft/progress, and detects whether the file is a copy. */
 #include "libraft/progress_file.h"
 
 #include <assert.h>
@@ -34,8 +35,9 @@ static uint64_t checksum_of(const struct layout *layout)
     return htobe64(kl_crc32c(0, bytes));
 }
 
-/* A value that cp, rsync and tar cannot carry over: the file's creation time, or its inode number
- * on a file system that stores none. The time is preferred because inode numbers are reused. */
+/* Identifies a file by a value that cp, rsync and tar cannot preserve: its creation time, or its
+ * inode number on a file system that stores no creation time. The time is preferred because inode
+ * numbers are reused. */
 static int64_t identity_of(const char *path)
 {
     struct statx info;
@@ -98,7 +100,8 @@ enum kl_progress_file_state kl_progress_file_open(struct kl_progress_file *file,
     file->identity = identity_of(path);
     const enum kl_progress_file_state state = read_progress(file, path, progress);
 
-    /* A write replaces only the start of a file that has grown. */
+    /* Restore the size of a damaged file, because writes overwrite only its start, and an oversized
+     * file would never be valid again. */
     if (state == KL_PROGRESS_FILE_DAMAGED && file->file.path &&
         kl_file_truncate(&file->file, sizeof(struct layout), &error) != KL_OK) {
         KL_WARN(QUORUM, "%s", error.message);

@@ -1,9 +1,10 @@
-/* raft/progress: how far this voter and the others are known to have come. At the next start it
- * shows whether libraft's files have lost anything, and it lets this voter tell another the same.
+/* The file raft/progress, which records the term and log position that this voter and the other
+ * voters are known to have reached. At startup it shows whether libraft's files have lost anything.
+ * It also lets this voter detect that another voter has lost state.
  *
- * Each number is written only after libraft has synced what it describes, so the file may be
- * behind but is never ahead, and most writes need no sync. It fits in one sector, and is
- * overwritten in place.
+ * Each value is written only after libraft has synced the state that it describes. So the file may
+ * lag but is never ahead, and most writes need no sync. It fits in one sector, and is overwritten
+ * in place.
  * Threads: owner only. Every function blocks. */
 #pragma once
 
@@ -14,21 +15,21 @@
 struct kl_stored_peer {
     int64_t raft_id; /* 0 for a free slot. */
     int64_t term;
-    int64_t committed_index; /* It has stored the committed entries up to here. */
+    int64_t committed_index; /* The voter has stored the committed entries up to here. */
 };
 
 struct kl_stored_progress {
     bool is_recovering;
     int64_t term;
     int64_t last_index;              /* Of this voter's synced entries. */
-    int64_t highest_committed_index; /* On any voter. */
+    int64_t highest_committed_index; /* The highest commit index known on any voter. */
     struct kl_stored_peer peers[KL_MAX_VOTERS];
 };
 
 enum kl_progress_file_state {
-    KL_PROGRESS_FILE_ORIGINAL, /* Or new, in which case the progress is zeroed. */
-    KL_PROGRESS_FILE_COPIED,   /* It is not the file that its contents were written to. */
-    KL_PROGRESS_FILE_DAMAGED,  /* The progress is zeroed. */
+    KL_PROGRESS_FILE_ORIGINAL, /* Or newly created, with zeroed progress. */
+    KL_PROGRESS_FILE_COPIED,   /* The contents were copied from another file. */
+    KL_PROGRESS_FILE_DAMAGED,  /* Unreadable, so the progress is zeroed. */
 };
 
 struct kl_progress_file {
@@ -44,5 +45,5 @@ enum kl_progress_file_state kl_progress_file_open(struct kl_progress_file *file,
 void kl_progress_file_write(const struct kl_progress_file *file,
                             const struct kl_stored_progress *progress, bool needs_sync);
 
-/* Harmless on a zeroed one. */
+/* Does nothing for a zeroed struct. */
 void kl_progress_file_close(struct kl_progress_file *file);

@@ -1,10 +1,11 @@
+/* Creates, reads and repairs libraft's directory, and formats and parses the bootstrap config. */
 #include "libraft/raft_dir.h"
 
 #include "klamm/base/file.h"
 #include "klamm/config/properties.h"
 #include "libraft/raft_id.h"
 
-/* libraft keeps three in reserve. An entry may be larger. */
+/* Small, because libraft preallocates three segments. An entry may be larger than a segment. */
 #define SEGMENT_BYTES KL_MIB
 
 #define MAX_FILE_BYTES (4 * KL_KIB)
@@ -56,7 +57,9 @@ enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
         parse_initial_voters(value_of(properties, "founders"), bootstrap_config);
     kl_arena_fini(&arena);
     bootstrap_config->epoch_base = (int32_t)epoch_base;
-    return is_valid ? KL_OK : kl_fail(error, KL_CORRUPT, "the quorum's charter is malformed");
+    return is_valid ? KL_OK
+                    : kl_fail(error, KL_CORRUPT,
+                              "the quorum's bootstrap config (the file charter) is malformed");
 }
 
 static enum kl_status read_file(const char *dir, const char *name, struct kl_buf *out,
@@ -113,14 +116,16 @@ static enum kl_status read_member(const char *path, int32_t node_id,
             kl_bootstrap_config_parse(kl_buf_bytes(&text), &membership->bootstrap_config, error);
     }
     if (status != KL_OK) {
-        kl_error_prefix(error, "%s is damaged; remove it, and this voter joins the others anew",
+        kl_error_prefix(error, "%s is damaged; remove it, and this voter will rejoin the quorum",
                         path);
     }
     kl_buf_fini(&text);
     return status;
 }
 
-/* Leaves the draft with nothing but an id. Founders may have been told that one already. */
+/* Empties the staging directory, raft.new, except for the id file, which is created if needed. An
+ * existing raft id is kept, because other voters may already have put it in the bootstrap
+ * config. */
 static enum kl_status open_staging_dir(const char *staging, int32_t node_id, int64_t *raft_id,
                                        struct kl_error *error)
 {
@@ -169,7 +174,8 @@ static bool is_closed_segment(const char *name)
     return name[0] >= '0' && name[0] <= '9';
 }
 
-/* The newest goes first and for good, so that what a crash leaves has no gap. */
+/* Deletes the segments from listing index `from` onwards. They are deleted newest first, with a
+ * sync after each, so that a crash leaves no gap in the log. */
 static enum kl_status drop_segments(const char *path, struct kl_dir_listing listing, size_t from,
                                     struct kl_error *error)
 {
@@ -249,10 +255,11 @@ enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
     }
     raft_uv_set_segment_size(io, SEGMENT_BYTES);
 
-    /* It would drop every entry after a damaged one, without a word. */
+    /* Auto-recovery would silently drop every entry after a damaged one. */
     raft_uv_set_auto_recovery(io, false);
 
-    /* Even a silent tracer has its messages formatted, into buffers that all threads share. */
+    /* Even when tracing is disabled, libraft formats a tracer's messages into static buffers that
+     * all threads share. */
     raft_uv_set_tracer(io, NULL);
     return KL_OK;
 }

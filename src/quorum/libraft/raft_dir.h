@@ -1,6 +1,6 @@
-/* libraft's directory, __cluster_metadata-0/raft. Beside libraft's files it holds `id`, this
- * voter's raft id, and `charter`. It is put together as raft.new and then renamed, so a voter is
- * a member entirely or not at all, whenever it is killed.
+/* Manages libraft's directory, __cluster_metadata-0/raft. Besides libraft's files it holds `id`,
+ * with this voter's raft id, and `charter`, with the bootstrap config. The directory is built as
+ * raft.new and then renamed, so a crash leaves the voter either a full member or not a member.
  * Threads: any. Functions that take a path block. */
 #pragma once
 
@@ -13,10 +13,10 @@
 
 #define KL_MAX_VOTERS 9
 
-/* What the voters agreed on when they founded the quorum. It never changes. */
+/* The values that were fixed when the quorum was bootstrapped. They never change. */
 struct kl_bootstrap_config {
-    struct kl_uuid quorum_id; /* Tells apart two foundings of one cluster. */
-    int32_t epoch_base;       /* An epoch is this plus libraft's term. */
+    struct kl_uuid quorum_id; /* Distinguishes two bootstraps of the same cluster. */
+    int32_t epoch_base;       /* A Kafka leader epoch is epoch_base plus libraft's term. */
     int64_t initial_voters[KL_MAX_VOTERS];
     size_t initial_voter_count;
 };
@@ -30,30 +30,32 @@ KL_MUST_USE enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
 struct kl_membership {
     int64_t raft_id;
     bool is_member;
-    struct kl_bootstrap_config bootstrap_config; /* Of a member. */
+    struct kl_bootstrap_config bootstrap_config; /* Valid only if is_member. */
 };
 
-/* Reads the directory at path. If there is none, the voter gets a raft id, which it keeps through
- * restarts until it is a member. */
+/* Reads the directory at path. If it does not exist, the voter is not a member, and gets a raft id
+ * that is stored in raft.new so that it survives restarts. */
 KL_MUST_USE enum kl_status kl_raft_dir_open(const char *path, int32_t node_id,
                                             struct kl_membership *membership,
                                             struct kl_error *error);
 
-/* Makes the voter a member. A founder's log begins with all the founders as voters; any other's
- * is empty until the leader admits it. */
+/* Creates the directory, which makes the voter a member. The Raft log of an initial voter starts
+ * with a configuration of all the initial voters. The log of any other voter is empty until the
+ * leader adds that voter. */
 KL_MUST_USE enum kl_status kl_raft_dir_create(const char *path, int64_t raft_id,
                                               const struct kl_bootstrap_config *bootstrap_config,
                                               struct kl_error *error);
 
-/* Durably removes libraft's entries, and leaves its snapshots, term and vote. */
+/* Durably deletes libraft's log entries, and keeps its snapshots, term and vote. */
 KL_MUST_USE enum kl_status kl_raft_dir_drop_entries(const char *path, struct kl_error *error);
 
-/* Sets up io for the files at path, with no network of its own: the caller supplies send. Release
- * it with raft_uv_close. transport must last until then. */
+/* Initializes io for the files at path, without libraft's network transport: the caller supplies
+ * the send function. Release io with raft_uv_close, and keep transport valid until then. */
 KL_MUST_USE enum kl_status kl_raft_dir_attach(const char *path, struct uv_loop_s *loop,
                                               struct raft_uv_transport *transport,
                                               struct raft_io *io, struct kl_error *error);
 
-/* libraft cuts a segment by writing a shorter copy, and then removing it and those that follow. If
- * it finds both, it refuses to start. This finishes the removal. */
+/* Completes a truncation that a crash interrupted. libraft truncates a segment by writing a shorter
+ * copy, and then deleting the original and the later segments. If it finds both the copy and the
+ * original, it refuses to start. */
 KL_MUST_USE enum kl_status kl_raft_dir_finish_truncation(const char *path, struct kl_error *error);

@@ -1,6 +1,7 @@
-/* libraft's name for a voter: a random number above the node id. A voter that loses its files has
- * forgotten its votes, and must not be taken for the server that cast them; it comes back with
- * another number, and the leader admits it in place of the old.
+/* Raft ids, which identify voters in libraft. The low 32 bits are the node id, and the high bits
+ * are random. A voter that has lost its files has forgotten its votes, and must not be mistaken for
+ * the server that cast them. It therefore rejoins with a new raft id, which the leader adds in
+ * place of the old id.
  * Threads: any. */
 #pragma once
 
@@ -27,7 +28,8 @@ static inline bool kl_raft_id_is_valid(int64_t raft_id)
     return raft_id > (int64_t)UINT32_MAX && (raft_id & UINT32_MAX) <= INT32_MAX;
 }
 
-/* libraft wants a distinct address for each server. Nothing of ours reads it. */
+/* libraft requires a distinct address for each server, so it gets the raft id as text. Klamm never
+ * reads the address. */
 struct kl_raft_address {
     char text[24];
 };

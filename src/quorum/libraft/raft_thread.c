@@ -1,3 +1,5 @@
+/* Drives libraft: passes it proposals and messages, reports role changes and committed batches,
+ * reconciles the membership, and transfers leadership. */
 #include "libraft/raft_thread.h"
 
 #include "klamm/base/latch.h"
@@ -14,14 +16,14 @@
 
 #define HEARTBEATS_PER_ELECTION_TIMEOUT 5
 
-/* A hand-over takes a few milliseconds, unless the heir has just died or frozen. */
+/* A leadership transfer takes a few milliseconds, unless the target has just crashed or hung. */
 #define TRANSFER_TIMEOUT_MS 500
 #define TRANSFER_CHECK_MS 10
 
 /* How many election timeouts the leader waits before it sends a snapshot again. */
 #define SNAPSHOT_RESEND_TIMEOUTS 4
 
-/* And how many a stalled leader waits before it offers the lead again. */
+/* How many election timeouts a stalled leader waits before it tries another leadership transfer. */
 #define STALLED_TRANSFER_TIMEOUTS 4
 
 KL_METRIC(vote_gauge, "klamm_quorum_has_vote", KL_GAUGE,
@@ -51,27 +53,28 @@ struct kl_raft_thread {
     struct kl_timer tick;
     enum raft_instance_state state;
 
-    /* What was last told. */
+    /* The role that was last reported through the events. */
     uint64_t leadership_id;
     bool accepts_proposals;
     raft_term notified_term;
     int32_t notified_leader_id;
 
     struct raft_barrier barrier;
-    raft_term barrier_term; /* 0 unless the barrier is out. */
+    raft_term barrier_term; /* The term of the pending barrier, or 0 if none is pending. */
     struct raft_change change;
     bool is_changing_membership;
     struct raft_transfer transfer;
     atomic_bool is_stalled;
-    int64_t next_stalled_transfer_ms; /* If every voter is stalled, the lead should not spin among
-                                         them. */
+    /* Limits how fast leadership moves among the voters if all of them are stalled. */
+    int64_t next_stalled_transfer_ms;
 
-    /* The newest leader that has spoken to this raft id. */
+    /* The most recent leader from which this voter, under its current raft id, received
+     * AppendEntries. */
     raft_id leader_raft_id;
     raft_term leader_term;
     int64_t leader_heard_at_ms;
 
-    struct kl_latch *transfer_done; /* Set while the lead is on offer. */
+    struct kl_latch *transfer_done; /* Non-NULL during a requested leadership transfer. */
     struct kl_timer transfer_timer;
     int64_t transfer_deadline_ms;
     struct kl_latch *closed;
@@ -100,7 +103,8 @@ static void notify_follower(struct kl_raft_thread *thread, int32_t leader_id)
     }
 }
 
-/* Only reads libraft's state, so it is safe inside libraft's callbacks. */
+/* Calls on_follower if the term or the leader has changed. It only reads libraft's state, so it is
+ * safe inside libraft's callbacks. */
 static void notify_role_change(struct kl_raft_thread *thread)
 {
     if (thread->state != INSTANCE_RUNNING ||
@@ -109,8 +113,8 @@ static void notify_role_change(struct kl_raft_thread *thread)
         return;
     }
 
-    /* raft_leader goes on naming the old leader when a vote raises the term, and Kafka's brokers
-     * fail if they hear of two leaders for one epoch. */
+    /* raft_leader is not used here, because it still returns the old leader after a vote request
+     * has raised the term. Kafka's brokers fail if they learn of two leaders for one epoch. */
     const bool has_leader = raft_state(&thread->raft) == RAFT_FOLLOWER &&
                             thread->leader_raft_id != 0 &&
                             thread->leader_term == raft_current_term(&thread->raft);
@@ -133,7 +137,7 @@ static void on_barrier_passed(struct raft_barrier *barrier, int status)
 
 static void on_membership_changed(struct raft_change *change, int status)
 {
-    (void)status; /* The next tick looks at the configuration again. */
+    (void)status; /* The next tick checks the configuration again, and retries if needed. */
     KL_CONTAINER_OF(change, struct kl_raft_thread, change)->is_changing_membership = false;
 }
 
@@ -157,7 +161,7 @@ static void reconcile_membership(struct kl_raft_thread *thread)
         return;
     case KL_MEMBERSHIP_REMOVE:
         result = raft_remove(raft, &thread->change, id, on_membership_changed);
-        description = "has lost its files, and with them its vote";
+        description = "has lost its files, so its old raft id is removed from the quorum";
         break;
     case KL_MEMBERSHIP_ADD:
         result = raft_add(raft, &thread->change, id, kl_raft_address_of(step.raft_id).text,
@@ -175,13 +179,14 @@ static void reconcile_membership(struct kl_raft_thread *thread)
     }
 }
 
-/* Runs after whatever may have changed libraft's state, and never inside libraft. */
+/* Reports a role change and, on a new leader, starts the barrier. Call it after anything that may
+ * have changed libraft's state, but never from inside a libraft callback. */
 static void update_role(struct kl_raft_thread *thread)
 {
     notify_role_change(thread);
 
-    /* After a failure the guards refuse to send, and raft_barrier would then free its entry twice.
-     */
+    /* No barrier is started after a storage failure: workarounds.c then fails every send, and
+     * raft_barrier would free its entry twice. */
     if (is_leader(thread) && !thread->accepts_proposals && thread->barrier_term == 0 &&
         !thread->transfer_done && !kl_workarounds_failure(&thread->io.workarounds) &&
         raft_barrier(&thread->raft, &thread->barrier, on_barrier_passed) == 0) {
@@ -193,7 +198,7 @@ static void send_request(struct kl_raft_thread *thread, int32_t node_id,
                          struct kl_quorum_message_request *request)
 {
     if (kl_workarounds_failure(&thread->io.workarounds)) {
-        return; /* The report could name a term that was never stored. */
+        return; /* The attached report could contain a term that was never stored. */
     }
     kl_voter_recovery_record_progress(&thread->recovery);
     kl_voter_recovery_add_report(&thread->recovery, node_id, request);
@@ -224,9 +229,9 @@ static void send_hello(struct kl_raft_thread *thread, int32_t node_id)
     send_request(thread, node_id, &hello);
 }
 
-/* Sends a hello to each voter that was sent nothing since the last tick. That keeps the reports
- * current between followers, tells the leader of a new raft id, and shows whether the leader's
- * process is still there. */
+/* Sends a hello, a message that carries only this voter's report, to each voter that was sent
+ * nothing since the last tick. Hellos keep the reports current between followers, tell the leader
+ * about a new raft id, and detect that the leader's process has exited. */
 static void send_hellos(struct kl_raft_thread *thread)
 {
     for (size_t i = 0; i < thread->peers.count; i++) {
@@ -238,9 +243,10 @@ static void send_hellos(struct kl_raft_thread *thread)
     }
 }
 
-/* A follower turns every candidate down until its own timeout has run out, and the candidate then
- * waits a whole timeout more. So a follower gives up a dead leader at once, and a candidate asks
- * again at every tick. Until the term rises these are pre-votes, which depose nobody. */
+/* Shortens failover. In libraft a follower rejects every candidate until its own election timeout
+ * has expired, and the rejected candidate then waits another full timeout. So a follower starts an
+ * election as soon as its connection to the leader is lost, and a candidate retries at every tick.
+ * These attempts are pre-votes, which do not raise the term and cannot depose a working leader. */
 static void start_election_early(struct kl_raft_thread *thread)
 {
     struct raft *raft = &thread->raft;
@@ -257,7 +263,7 @@ static void start_election_early(struct kl_raft_thread *thread)
     }
 }
 
-/* The present voter that has the most of our log, or 0. */
+/* The live voter with the highest match index, or 0 if there is none. */
 static raft_id choose_transfer_target(struct kl_raft_thread *thread)
 {
     const struct raft_configuration *configuration = &thread->raft.configuration;
@@ -286,7 +292,8 @@ static void transfer_while_stalled(struct kl_raft_thread *thread)
     const raft_id target = thread->raft.transfer ? 0 : choose_transfer_target(thread);
     if (target != 0 && now_ms >= thread->next_stalled_transfer_ms &&
         raft_transfer(&thread->raft, &thread->transfer, target, NULL) == 0) {
-        KL_WARN(QUORUM, "handing the lead to node %d, since this one cannot store metadata",
+        KL_WARN(QUORUM,
+                "transferring leadership to node %d, because this node cannot store metadata",
                 kl_raft_id_node((int64_t)target));
         thread->next_stalled_transfer_ms =
             now_ms + STALLED_TRANSFER_TIMEOUTS * thread->election_timeout_ms;
@@ -334,8 +341,9 @@ static void on_tick(struct kl_timer *timer)
         thread->events.on_failed(thread->events.arg, failure);
         return;
     }
-    /* A process that the others have already reached goes on. One of them may be following a name
-     * that points to a copy by mistake, and that must not stop the original. */
+    /* Fail as a duplicate only if no voter has sent this process a message. If any has, this
+     * process may be the original, and the reporting voter may be resolving the host name to a copy
+     * by mistake. That must not stop the original. */
     if (thread->peers.duplicate_reported_by >= 0 &&
         !kl_voter_recovery_has_heard_any(&thread->recovery)) {
         fail_as_duplicate(thread);
@@ -370,7 +378,8 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
         kl_voter_recovery_record_progress(&thread->recovery);
     }
 
-    /* This takes off the padding. The ledger deals with an entry that is no batch. */
+    /* Strip the entry's zero padding. An entry that is not a valid batch is passed on unchanged,
+     * and the metadata log reports the error. */
     if (kl_batch_next(&rest, &batch, &header, NULL) != KL_OK) {
         batch = rest;
     }
@@ -378,7 +387,8 @@ static int apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void **r
     return 0;
 }
 
-/* The state is on the control loop, so io.c fetches it when libraft comes to store this. */
+/* Returns a snapshot without data. The metadata state belongs to the control loop, so io.c requests
+ * it asynchronously when libraft stores the snapshot. */
 static int take_empty_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsigned *count)
 {
     const struct kl_raft_thread *thread = fsm->data;
@@ -407,13 +417,15 @@ static void configure_raft(struct kl_raft_thread *thread)
     raft_set_install_snapshot_timeout(raft, timeout_ms * SNAPSHOT_RESEND_TIMEOUTS);
     raft_set_pre_vote(raft, true);
 
-    /* Its own seed comes from the clock, so voters that start together may draw alike. */
+    /* libraft seeds its election timeouts from the clock, so voters that start together could pick
+     * the same timeouts. */
     raft_seed(raft, (unsigned)kl_random_u64());
 
     raft_set_snapshot_threshold(raft, entries);
     raft_set_snapshot_trailing(raft, entries);
 
-    /* The default asks for more room than our small segments reserve. */
+    /* The default threshold requires more reserved disk space than Klamm's small Raft segments
+     * preallocate. */
     raft_set_capacity_threshold(raft, 0);
 }
 
@@ -444,7 +456,7 @@ static enum kl_status start_raft(struct kl_raft_thread *thread, struct kl_error 
                    cause[0] ? cause : raft_strerror(result),
                    strstr(cause, "io_setup")
                        ? "It needs the io_setup system call: check fs.aio-max-nr and seccomp"
-                       : "If it is damaged, remove it, and this voter joins the others anew");
+                       : "If it is damaged, remove it, and this voter will rejoin the quorum");
 }
 
 static void start(void *arg)
@@ -487,7 +499,7 @@ struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *conte
     return thread;
 }
 
-/* Something on its way to the engine's loop. */
+/* A proposal, a message or snapshot data, posted to the Raft thread. */
 struct thread_task {
     struct kl_task task;
     struct kl_raft_thread *thread;
@@ -508,7 +520,8 @@ static void post(struct thread_task work)
 
 static void on_proposal_done(struct raft_apply *request, int status, void *result)
 {
-    (void)status; /* It fails only with the leadership, which notify_role_change sees. */
+    /* A proposal fails only if leadership is lost, which notify_role_change reports. */
+    (void)status;
     (void)result;
     free(KL_CONTAINER_OF(request, struct thread_task, request));
 }
@@ -528,7 +541,8 @@ static void propose(struct kl_task *task)
         KL_WARN(QUORUM, "libraft refused a batch: %s", raft_strerror(result));
         notify_follower(thread, -1);
         if (result != RAFT_NOTLEADER && result != RAFT_NOSPACE) {
-            work->buffer.base = NULL; /* libraft got far enough to have freed it. */
+            /* After these errors, libraft has already freed the buffer. */
+            work->buffer.base = NULL;
         }
     }
     raft_free(work->buffer.base);
@@ -541,7 +555,8 @@ void kl_raft_thread_propose(struct kl_raft_thread *thread, uint64_t leadership_i
     post((struct thread_task){ { propose }, thread, kl_raft_buffer_of(batch), leadership_id });
 }
 
-/* Takes the sender's report, and returns whether its message should go to libraft. */
+/* Verifies the sender's incarnation and processes its report. Returns whether the message should be
+ * passed to libraft. */
 static bool accept_message(struct kl_raft_thread *thread, const struct thread_task *work)
 {
     const struct raft_message *message = &work->message;
@@ -556,7 +571,7 @@ static bool accept_message(struct kl_raft_thread *thread, const struct thread_ta
     kl_peers_record_contact(&thread->peers, (int64_t)message->server_id);
     kl_voter_recovery_on_report(&thread->recovery, &work->report);
 
-    /* What was meant for this node's former raft id must not be answered under the new. */
+    /* A message addressed to this node's previous raft id must not be answered under the new id. */
     return work->to_raft_id == thread->membership->raft_id && (int)message->type != KL_RAFT_HELLO &&
            kl_voter_recovery_allows(&thread->recovery, message);
 }
@@ -663,7 +678,7 @@ static void transfer_leadership(void *arg)
         kl_latch_open(&call->done);
         return;
     }
-    KL_INFO(QUORUM, "handing the lead to node %d", kl_raft_id_node((int64_t)target));
+    KL_INFO(QUORUM, "transferring leadership to node %d", kl_raft_id_node((int64_t)target));
     thread->transfer_done = &call->done;
     kl_timer_init(&thread->transfer_timer, thread->loop, check_transfer);
     kl_timer_start(&thread->transfer_timer, TRANSFER_CHECK_MS);

@@ -1,3 +1,5 @@
+/* Saves the bytes that libraft truncates at startup, and sets aside segments that it cannot
+ * load. */
 #include "libraft/segment_recovery.h"
 
 #include <inttypes.h>
@@ -39,7 +41,9 @@ static void save_truncated_bytes(const struct kl_open_segment *segment, const ch
     if (kl_file_size(&segment->file, &size, NULL) != KL_OK) {
         return;
     }
-    /* A segment is padded with zeros. One with no sound entry is removed instead of being cut. */
+    /* Trailing zeros are padding, and are not saved. libraft deletes a segment with no valid entry
+     * instead of truncating it, so if the size is unchanged, everything from position 0 was
+     * dropped. */
     const size_t position = (size_t)size < all.size ? (size_t)size : 0;
     size_t end = all.size;
     while (end > position && all.data[end - 1] == 0) {
@@ -79,7 +83,8 @@ static bool parse_closed_segment(const char *name, int64_t *first_index, int64_t
            kl_str_to_i64(rest, last_index);
 }
 
-/* 0 unless the name is "snapshot-<term>-<index>-<time>.meta". */
+/* The index in a name of the form "snapshot-<term>-<index>-<time>.meta", or 0 for any other
+ * name. */
 static int64_t snapshot_index_of(const char *name)
 {
     struct kl_str rest = kl_str_from(name);
@@ -94,8 +99,9 @@ static int64_t snapshot_index_of(const char *name)
     return is_snapshot ? value : 0;
 }
 
-/* Open segments follow all closed ones, and libraft closes each one that it has loaded, so every
- * open segment is set aside. The newest goes first and durably, so that a crash leaves no gap. */
+/* Every open segment is set aside, because open segments come after all closed ones, and libraft
+ * closes each open segment that it loads successfully. Segments are renamed newest first, with a
+ * sync after each, so that a crash leaves no gap. */
 enum kl_status kl_raft_segments_set_aside_from(const char *dir, struct kl_str name,
                                                struct kl_error *error)
 {

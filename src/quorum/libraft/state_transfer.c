@@ -1,3 +1,4 @@
+/* Encodes the metadata state as a QuorumState message on a worker, and decodes such messages. */
 #include "libraft/state_transfer.h"
 
 #include "klamm/metadata/snapshot.h"

@@ -1,3 +1,4 @@
+/* The voter recovery state machine, and the reports that voters exchange for it. */
 #include "libraft/voter_recovery.h"
 
 #include "klamm/base/assert.h"
@@ -13,8 +14,8 @@ static int64_t current_term(const struct kl_voter_recovery *recovery)
     return (int64_t)raft_current_term(recovery->raft);
 }
 
-/* libraft has no function for the last entry's term. Its trail is a ring of the terms in the log,
- * and is empty when the log ends at a snapshot. */
+/* libraft has no function that returns the last entry's term, so it is read from raft->trail, a
+ * ring buffer of the terms in the log. The trail is empty when the log ends at a snapshot. */
 static struct kl_raft_log_end own_log_end(const struct kl_voter_recovery *recovery)
 {
     const struct raft_trail *trail = &recovery->raft->trail;
@@ -80,7 +81,8 @@ void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery)
     }
     raise_to(recovery, &progress->highest_committed_index, stored_committed_index(recovery));
     if (current_term(recovery) != progress->term || last_index != progress->last_index) {
-        /* Without the sync, a power cut would make a truncation look like a loss. */
+        /* Sync after a truncation. Otherwise a power failure could leave the old, higher index in
+         * the file, and the truncation would look like a loss of entries. */
         const bool was_truncated = last_index < progress->last_index;
         progress->term = current_term(recovery);
         progress->last_index = last_index;
@@ -108,7 +110,7 @@ static void begin(struct kl_voter_recovery *recovery, const char *cause)
     write_progress(recovery, true);
 }
 
-/* NULL if the files give no reason to recover. */
+/* Why the local files require recovery, or NULL if they do not. */
 static const char *find_local_cause(const struct kl_voter_recovery *recovery,
                                     enum kl_progress_file_state file_state)
 {
@@ -148,7 +150,8 @@ void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raf
     if (cause) {
         begin(recovery, cause);
     } else {
-        /* The first write allocates the file's block, and a power cut must not tear that. */
+        /* Sync the first write, which allocates the file's block, so that a power failure cannot
+         * leave the file torn. */
         write_progress(recovery, true);
     }
     kl_voter_recovery_record_progress(recovery);
@@ -195,8 +198,9 @@ void kl_voter_recovery_add_report(struct kl_voter_recovery *recovery, int32_t no
     request->last_log_index = log_end.index;
     request->highest_committed_index = recovery->progress.highest_committed_index;
 
-    /* A peer's first report must describe this voter's earlier processes only, since it is compared
-     * with what libraft loaded. Until that report is in, the peer is told to remember nothing. */
+    /* A peer's first report is compared with the state that libraft loaded, so it must describe
+     * only what this voter reported before the restart. Until that report has arrived, -1 tells the
+     * peer not to store this one. */
     request->committed_index = peer && peer->is_checked ? stored_committed_index(recovery) : -1;
 
     raft_index match_index = 0;
@@ -226,8 +230,9 @@ static void store_report(struct kl_voter_recovery *recovery, const struct kl_vot
     }
 }
 
-/* Whether the sender knows that this voter once had more than term and last_index. A leader's
- * match index may cover uncommitted entries, which a leader of a later term may have removed. */
+/* Whether the report shows that this voter once had a higher term than `term`, or entries beyond
+ * last_index. A leader's match index counts only if that leader's term is not outdated, because it
+ * may include uncommitted entries that a later leader has legitimately truncated. */
 static bool shows_loss(const struct kl_voter_recovery *recovery,
                        const struct kl_voter_report *report, int64_t term, int64_t last_index)
 {
@@ -236,8 +241,8 @@ static bool shows_loss(const struct kl_voter_recovery *recovery,
             (report->term >= term && report->recipient_match_index > last_index));
 }
 
-/* libraft has no function that raises the term. A request for a vote does so, and one from a
- * candidate with an empty log is never granted. */
+/* libraft has no function that raises the term, so this injects a RequestVote with that term. The
+ * request has an empty log, so the vote is never granted. */
 static void raise_term(struct kl_voter_recovery *recovery, int64_t term, int64_t from_raft_id)
 {
     const struct kl_raft_address address = kl_raft_address_of(from_raft_id);
@@ -252,9 +257,10 @@ static void raise_term(struct kl_voter_recovery *recovery, int64_t term, int64_t
     kl_workarounds_receive(recovery->workarounds, &message);
 }
 
-/* A committed entry is on a majority. That leaves at most half of the other voters without it,
- * even if this voter was part of the majority. Voters that are recovering too cannot be counted
- * on, but once every voter has reported there is nothing more to wait for. */
+/* Whether every committed entry must be on some voter that has reported. A committed entry is on a
+ * majority, so at most half of the other voters lack it, even if this voter was part of that
+ * majority. Voters that are themselves recovering do not count, but once every voter has reported
+ * there is nothing more to wait for. */
 static bool has_enough_reports(const struct kl_voter_recovery *recovery)
 {
     size_t reported = 0;
@@ -322,7 +328,8 @@ void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
     }
     peer->report = *report;
 
-    /* The voter that had the best log has lost it too, so no candidate could match it. */
+    /* The voter that reported the best log has since lost it too, so no candidate could ever
+     * qualify. Collect reports again. */
     if (recovery->state == KL_RECOVERY_CATCHING_UP &&
         is_behind(best_reported_log_end(recovery), recovery->best_log_end)) {
         recovery->state = KL_RECOVERY_COLLECTING;
@@ -332,8 +339,9 @@ void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
         try_to_finish_collecting(recovery, report->raft_id);
     } else if (raft_state(recovery->raft) == RAFT_CANDIDATE &&
                report->term > current_term(recovery) + 1) {
-        /* libraft denies a pre-vote for an old term without naming the newer term. If the voter
-         * that has it cannot win either, nobody would ever be elected. */
+        /* libraft rejects a pre-vote for an old term without telling the candidate the newer term.
+         * If the voter with the newer term cannot win either, no leader would ever be elected, so
+         * adopt the reported term. */
         raise_term(recovery, report->term, report->raft_id);
     }
 }
@@ -361,7 +369,8 @@ void kl_voter_recovery_on_leader_commit(struct kl_voter_recovery *recovery, raft
     }
 }
 
-/* A log that holds an entry of raised_term or later holds all that was committed before it. */
+/* Whether this voter has synced an entry of raised_term or later. Its log then also has every entry
+ * that was committed before that entry. */
 static bool has_stored_entry_of_new_leader(const struct kl_voter_recovery *recovery)
 {
     const struct raft_trail *trail = &recovery->raft->trail;

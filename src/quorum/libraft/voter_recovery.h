@@ -1,25 +1,27 @@
-/* Keeps a voter that has lost state from voting until it has recovered.
+/* Keeps a voter that has lost state from voting until it has recovered that state.
  *
  * Raft assumes that a voter never forgets its term, its vote or an entry that it acknowledged. A
  * voter that was restored from a copy, or whose log was damaged, breaks that assumption: it could
- * vote twice in a term, or help to elect a leader that lacks committed entries. libraft's leader
- * also never sends it the lost entries again.
+ * vote twice in a term, or help to elect a leader that lacks committed entries. In addition,
+ * libraft's leader never resends entries that a follower has acknowledged.
  *
- * Every message between voters carries a report. A voter starts to recover if its files are a
- * copy, if they are behind its own progress file, or if a report shows that it had come further.
+ * Every message between voters carries a report: the sender's term and log end, and what the
+ * recipient has reported in the past. A voter starts recovery if its files are a copy, if they are
+ * behind its own progress file, or if a report shows that it once had a later term or more entries.
+ * The states are:
  *
- *   NORMAL       Messages pass.
- *   COLLECTING   No message of libraft's passes. The voter waits for reports from enough voters
- *                that one of them must have each committed entry: both others of three, or three
- *                of five. It then raises its term above all of theirs, which forces an election.
- *                The new leader finds out afresh where this voter's log ends.
- *   CATCHING_UP  It votes only in later terms, and only for a candidate, itself included, whose
- *                log is as up to date as the best that was reported. It is NORMAL again once it
- *                has stored an entry from the new leader, and COLLECTING again if later reports
- *                show that no voter has that log any more.
+ *   NORMAL       All messages are allowed.
+ *   COLLECTING   libraft neither sends nor receives. The voter waits for reports from enough
+ *                voters that each committed entry must be on one of them: both other voters of
+ *                three, or three of five. It then raises its term above all reported terms, which
+ *                forces an election. The new leader determines again where this voter's log ends.
+ *   CATCHING_UP  The voter votes only in later terms, and only for a candidate, itself included,
+ *                whose log is as up to date as the best reported log. It returns to NORMAL once it
+ *                has stored an entry from the new leader, or to COLLECTING if later reports show
+ *                that no voter has the best log any more.
  *
- * A crash or a power cut loses nothing that was acknowledged, and so starts no recovery.
- * Threads: libraft's loop. */
+ * A crash or a power failure loses nothing that was acknowledged, and so does not start recovery.
+ * Threads: the Raft thread. */
 #pragma once
 
 #include "klamm/protocol/messages/quorum_message.h"
@@ -32,7 +34,7 @@ enum kl_voter_recovery_state {
     KL_RECOVERY_CATCHING_UP,
 };
 
-/* The last entry of a log. */
+/* The term and index of a log's last entry. */
 struct kl_raft_log_end {
     int64_t term;
     int64_t index;
@@ -53,7 +55,7 @@ struct kl_voter_report {
 struct kl_voter_recovery_peer {
     int32_t node_id;
     bool is_checked;               /* Its first report was compared with what libraft loaded. */
-    struct kl_voter_report report; /* The newest since recovery began; raft_id is 0 if none. */
+    struct kl_voter_report report; /* The latest since recovery began; raft_id is 0 if none. */
 };
 
 /* All fields are private. */
@@ -69,7 +71,8 @@ struct kl_voter_recovery {
     struct kl_stored_progress progress;
     bool has_unwritten_progress;
 
-    /* As libraft loaded them, or as they were when the last recovery ended. */
+    /* The term and last index that libraft loaded at startup, or that it had when the last recovery
+     * ended. */
     int64_t initial_term;
     int64_t initial_last_index;
 
@@ -77,18 +80,19 @@ struct kl_voter_recovery {
     int64_t raised_term;
     struct kl_raft_log_end best_log_end;
 
-    /* The commit index of the first leader heard since the start or the last recovery, or -1. */
+    /* The commit index in the first AppendEntries since startup or since the last recovery began,
+     * or -1. The voter has caught up once it has stored the entries up to this index. */
     int64_t catch_up_index;
     bool has_caught_up;
 };
 
-/* libraft has started on guarded, and has been given no message. Retains both. peer_ids are the
- * node ids of the other voters. */
+/* Call it after raft_start and before libraft receives any message. Retains raft and workarounds.
+ * peer_ids are the node ids of the other voters. */
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
                             struct kl_workarounds *workarounds, const int32_t *peer_ids,
                             size_t peer_count);
 
-/* Harmless on a zeroed one. */
+/* Does nothing for a zeroed struct. */
 void kl_voter_recovery_close(struct kl_voter_recovery *recovery);
 
 struct kl_voter_report kl_voter_report_of(const struct kl_quorum_message_request *request);
@@ -97,11 +101,12 @@ struct kl_voter_report kl_voter_report_of(const struct kl_quorum_message_request
 void kl_voter_recovery_add_report(struct kl_voter_recovery *recovery, int32_t node_id,
                                   struct kl_quorum_message_request *request);
 
-/* Call before the message that carried the report goes to libraft. May step libraft. */
+/* Processes another voter's report. Call it before libraft receives the message that carried the
+ * report. It may call into libraft to raise the term. */
 void kl_voter_recovery_on_report(struct kl_voter_recovery *recovery,
                                  const struct kl_voter_report *report);
 
-/* Whether a message, incoming or outgoing, may pass. */
+/* Whether the current state allows a message to be sent or received. */
 bool kl_voter_recovery_allows(const struct kl_voter_recovery *recovery,
                               const struct raft_message *message);
 
@@ -113,7 +118,8 @@ void kl_voter_recovery_on_leader_commit(struct kl_voter_recovery *recovery,
  * or truncated. Safe inside libraft's callbacks. */
 void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery);
 
-/* Ends a recovery that is complete, and writes what the other voters have reported. */
+/* Returns to NORMAL if recovery is complete, and writes the other voters' reports to the progress
+ * file. */
 void kl_voter_recovery_tick(struct kl_voter_recovery *recovery);
 
 /* Whether this node is a voter, is not recovering, and has caught up with a leader. */

@@ -1,3 +1,4 @@
+/* Implements the workarounds for bugs in libraft 0.22. Each bug is described at its workaround. */
 #include "libraft/workarounds.h"
 
 #include "klamm/base/alloc.h"
@@ -47,8 +48,8 @@ static int fail_load(struct raft_io *io, const struct kl_error *error)
     return RAFT_IOERR;
 }
 
-/* The segment that a failed load found damaged, or an empty string. Only the error text names it.
- * libraft reports a file that ends too early as an I/O error. */
+/* The name of the damaged segment that made a load fail, or an empty string. libraft names the
+ * segment only in its error text, and reports a truncated file as an I/O error. */
 static struct kl_str find_damaged_segment(const struct raft_io *io, int result)
 {
     const bool is_damage = result == RAFT_CORRUPT || result == RAFT_MALFORMED ||
@@ -63,9 +64,10 @@ static struct kl_str find_damaged_segment(const struct raft_io *io, int result)
     return (struct kl_str){ name, strcspn(name, ":") };
 }
 
-/* libraft installs a snapshot by writing it and then removing its log. Killed in between, it
- * either refuses to start, or keeps old segments after which it would misnumber new entries. This
- * finishes the removal. */
+/* Repairs the directory, and loads it. libraft installs a snapshot by writing it and then deleting
+ * its log. If it is killed between the two steps, it either refuses to start, or keeps the old
+ * segments and gives new entries wrong indexes. This function completes the deletion. It also
+ * completes an interrupted truncation, and sets damaged segments aside. */
 static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_snapshot **snapshot,
                 raft_index *start_index, struct raft_entry *entries[], size_t *count)
 {
@@ -111,8 +113,9 @@ static int start(struct raft_io *io, unsigned tick_ms, raft_io_tick_cb tick,
     return workarounds_of(io)->inner.start(io, tick_ms, tick, receive);
 }
 
-/* libraft goes on with a term or a vote that it failed to store, and after a restart could vote a
- * second time. It likewise passes over entries and snapshots that the disk refused. */
+/* Records the first storage failure, which stops the node. libraft itself continues with a term or
+ * vote that it failed to store, and so could vote twice in a term after a restart. It also ignores
+ * failures to store entries and snapshots. */
 static int record_failure(struct kl_workarounds *workarounds, int result, const char *what)
 {
     if (result != 0 && result != RAFT_CANCELED && workarounds->failure.message[0] == '\0') {
@@ -142,7 +145,7 @@ static int append_entries(struct raft_io *io, struct raft_io_append *append,
         workarounds, workarounds->inner.append(io, append, entries, count, on_appended), "log");
 }
 
-/* A failed write is tried again for ever, and only this text shows it. */
+/* libraft retries a failed log write forever, and only its error text shows the failure. */
 const char *kl_workarounds_failure(struct kl_workarounds *workarounds)
 {
     if (strstr(workarounds->io.errmsg, "write failed") ||
@@ -152,7 +155,7 @@ const char *kl_workarounds_failure(struct kl_workarounds *workarounds)
     return workarounds->failure.message[0] ? workarounds->failure.message : NULL;
 }
 
-/* Once it is closing, libraft frees an installed snapshot only if told that it was cancelled. */
+/* While closing, libraft frees an installed snapshot only if the write is reported as cancelled. */
 static void on_snapshot_put(struct raft_io_snapshot_put *put, int status)
 {
     struct kl_workarounds *workarounds = KL_CONTAINER_OF(put, struct kl_workarounds, put);
@@ -216,7 +219,7 @@ static int get_snapshot(struct raft_io *io, struct raft_io_snapshot_get *get,
     return result;
 }
 
-/* The place that holds id, or NULL. */
+/* The slot of unanswered that holds id, or NULL. */
 static raft_id *find_unanswered(struct kl_workarounds *workarounds, raft_id id)
 {
     for (size_t i = 0; i < KL_MAX_VOTERS; i++) {
@@ -238,8 +241,9 @@ static void record_vote_request(struct kl_workarounds *workarounds,
     }
 }
 
-/* Two voters whose requests for pre-votes cross would each approve the other, then each vote for
- * itself, and lose a whole timeout. So the better candidate ignores the other's request. */
+/* If two voters request pre-votes at the same time, each would grant the other's request and then
+ * vote for itself, and the split vote would cost a full election timeout. So the candidate with the
+ * more up-to-date log, or with the lower id in a tie, ignores the other's request. */
 static bool should_ignore_pre_vote(struct kl_workarounds *workarounds,
                                    const struct raft_request_vote *theirs)
 {
@@ -257,8 +261,9 @@ static bool should_ignore_pre_vote(struct kl_workarounds *workarounds,
                : theirs->candidate_id > ours->candidate_id;
 }
 
-/* When the snapshot on disk is newer than the one that libraft meant to send, it corrects the
- * message's index but not its term, and the follower's log would then never match. */
+/* If the snapshot on disk is newer than the snapshot that libraft meant to send, libraft updates
+ * the message's last index but not its last term, and the follower's log would then never match the
+ * leader's. This function corrects the term. */
 static int send_message(struct raft_io *io, struct raft_io_send *send,
                         const struct raft_message *message, raft_io_send_cb on_sent)
 {
@@ -277,8 +282,9 @@ static int send_message(struct raft_io *io, struct raft_io_send *send,
     return workarounds->inner.send(io, send, &corrected, on_sent);
 }
 
-/* libraft files a membership change under the index of the first entry that came with it, and so
- * can forget it. The leader sends what is cut off again, with the change in front. */
+/* libraft records a membership change under the index of the first entry in the same AppendEntries
+ * message, and so can lose track of the change. The message is therefore truncated before a change
+ * that is not its first entry. The leader resends the rest, with the change first. */
 static void truncate_before_change(struct raft_append_entries *append)
 {
     for (unsigned i = 1; i < append->n_entries; i++) {
@@ -288,9 +294,10 @@ static void truncate_before_change(struct raft_append_entries *append)
     }
 }
 
-/* libraft remembers one unsettled membership change. Given a second, it forgets the first, and
- * goes back to before both if the second is cut off. A leader appends a change only once the one
- * before is committed, so the message is made to say just that. The leader will send it again. */
+/* libraft tracks only one uncommitted membership change. A second overwrites the first, and if the
+ * second is later truncated, libraft reverts to the configuration from before both. A leader
+ * appends a change only after the previous change is committed. So a message that carries a second
+ * change is turned into a heartbeat that commits the first, and the leader resends the second. */
 static void commit_previous_change(const struct raft *raft, struct raft_message *message)
 {
     struct raft_append_entries *append = &message->append_entries;
@@ -304,8 +311,8 @@ static void commit_previous_change(const struct raft *raft, struct raft_message 
     }
 }
 
-/* Given a commit index beyond the message's entries, libraft takes the last of those, even if
- * that moves its own commit index backwards. */
+/* If leader_commit is beyond the message's last entry, libraft sets its commit index to that entry,
+ * even if that moves the commit index backwards. */
 static void clamp_commit(struct raft_append_entries *append)
 {
     append->leader_commit =
@@ -314,8 +321,9 @@ static void clamp_commit(struct raft_append_entries *append)
 
 void kl_workarounds_receive(struct kl_workarounds *workarounds, struct raft_message *message)
 {
-    /* libraft crashes if a snapshot arrives while it writes one of its own, and leaks it while it
-     * installs another. The leader will send it again. */
+    /* Drop an InstallSnapshot that arrives during a snapshot write; the leader resends it. libraft
+     * would crash if it were writing a snapshot of its own, and would leak the new snapshot if it
+     * were installing another. After a storage failure, drop every message. */
     if ((message->type == RAFT_INSTALL_SNAPSHOT && workarounds->on_put) ||
         workarounds->failure.message[0]) {
         kl_raft_message_fini(message);
@@ -337,15 +345,15 @@ void kl_workarounds_receive(struct kl_workarounds *workarounds, struct raft_mess
     workarounds->receive(&workarounds->io, message);
 }
 
-/* libraft learns that a membership change is committed only after it has applied the entries. A
- * snapshot taken in between would cover the change and yet hold the membership from before it. */
+/* libraft marks a membership change as committed only after it has applied the entries. A snapshot
+ * taken in between would include the change's index but contain the previous membership. */
 bool kl_workarounds_may_snapshot(const struct kl_workarounds *workarounds)
 {
     const struct raft *raft = workarounds->io.data;
     return raft->configuration_uncommitted_index == 0;
 }
 
-/* Each setting of the timeout draws a new deadline. */
+/* Setting the election timeout makes libraft compute a new election deadline. */
 void kl_workarounds_expire_election_timer(struct kl_workarounds *workarounds)
 {
     struct raft *raft = workarounds->io.data;

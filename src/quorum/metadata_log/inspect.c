@@ -1,3 +1,4 @@
+/* Loads a metadata image from a log directory, read-only. */
 #include "klamm/quorum/inspect.h"
 
 #include "klamm/base/file.h"
@@ -14,7 +15,7 @@ bool kl_inspect_metadata_is_kafkas(const char *metadata_dir)
     return exists;
 }
 
-/* The names sort by offset. */
+/* Snapshot file names sort by offset, so the last one in the listing is the newest. */
 static enum kl_status load_newest_snapshot(const char *dir, struct kl_dir_listing listing,
                                            struct kl_loader **loader, struct kl_error *error)
 {

@@ -1,3 +1,5 @@
+/* Queues appends, snapshot installations and captures, runs them in groups on a worker, and then
+ * advances the high watermark and the image. */
 #include "metadata_log/metadata_log.h"
 
 #include <inttypes.h>
@@ -25,15 +27,16 @@ enum operation_kind {
 struct operation {
     struct kl_list link;
     enum operation_kind kind;
-    bool is_done; /* A round that is tried again passes over it. */
+    bool is_done; /* Lets a retry of the group skip this operation. */
     struct kl_bytes bytes;
     struct kl_position id;
     struct kl_capture_request *request;
     struct kl_capture capture;
 };
 
-/* The loader goes first, so that a record which cannot be applied never reaches the disk. When
- * the step is repeated, it skips the batch. */
+/* The batch is applied to the loader before it is written, so that a record which cannot be applied
+ * never reaches the disk. If the write fails and is retried, the loader skips the batch that it has
+ * already applied. */
 static enum kl_status append(struct kl_metadata_log *metadata_log,
                              const struct operation *operation)
 {
@@ -50,8 +53,8 @@ static enum kl_status append(struct kl_metadata_log *metadata_log,
     return kl_log_append_copy(metadata_log->log, &copy, &appended, &metadata_log->error);
 }
 
-/* kl_metadata_log_open finishes an installation that a crash cut short after the snapshot's write.
- */
+/* Replaces the log with a snapshot. If the process crashes after the snapshot is written,
+ * kl_metadata_log_open completes the installation. */
 static enum kl_status install(struct kl_metadata_log *metadata_log,
                               const struct operation *operation)
 {
@@ -222,7 +225,8 @@ static void queue(struct kl_metadata_log *metadata_log, struct operation operati
     start_group_write(metadata_log);
 }
 
-/* Offsets and epochs together name a batch, so equal epochs mean equal contents. */
+/* Whether a committed batch conflicts with this log. An offset and a leader epoch together identify
+ * a batch, so for a batch that the log already has, comparing the epoch is enough. */
 static bool conflicts_with_log(struct kl_metadata_log *metadata_log,
                                const struct kl_batch_header *header)
 {

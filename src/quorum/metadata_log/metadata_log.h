@@ -60,7 +60,8 @@ struct kl_position kl_metadata_log_queued_end(const struct kl_metadata_log *meta
 /* The image of the committed records. It is borrowed, and valid until the next on_progress. */
 const struct kl_image *kl_metadata_log_image(const struct kl_metadata_log *metadata_log);
 
-/* The voters that the log's control records name. Call it only before anything is queued. */
+/* The voters in the newest LeaderChange record after the snapshot, or none if there is no such
+ * record. Call it only before anything is queued. */
 struct kl_broker_ids kl_metadata_log_voters(const struct kl_metadata_log *metadata_log);
 
 /* Whether a worker is running a group of operations. */

@@ -1,4 +1,5 @@
-/* Brings the ledger back from its directory, after a clean stop or a crash. */
+/* Opens the metadata log after a clean shutdown or a crash: checks for damage, loads the newest
+ * usable snapshot, and replays the log after it. */
 #include <inttypes.h>
 
 #include "klamm/base/alloc.h"
@@ -13,8 +14,10 @@
 
 #define DAMAGED ".damaged"
 
-/* Recovery has cut the log at the damage. The file that it kept makes the refusal outlast a
- * supervisor's restart, unless the log still has all that was known to be synced. */
+/* Log recovery truncates at damaged data, and saves the removed bytes in a *.damaged file. If the
+ * log now ends below the recorded synced offset, committed records were lost, and opening fails.
+ * The file stays, so every restart fails too until an operator acts. Otherwise only unsynced writes
+ * were torn, and the file is renamed to *.torn. */
 static enum kl_status check_damaged_files(struct kl_log *log, struct kl_error *error)
 {
     const char *dir = kl_log_identity(log)->path;
@@ -43,7 +46,8 @@ static enum kl_status check_damaged_files(struct kl_log *log, struct kl_error *e
     return status;
 }
 
-/* What a killed process wrote and never synced counts as committed from here on. */
+/* Syncs the recovered log and records the synced offset, because records that a killed process
+ * wrote without syncing count as committed from now on. */
 static enum kl_status sync_recovered_log(struct kl_metadata_log *metadata_log,
                                          struct kl_error *error)
 {
@@ -90,7 +94,8 @@ static enum kl_status load_snapshot(struct kl_metadata_log *metadata_log,
     return status;
 }
 
-/* A damaged snapshot is passed over if an older one, or none, and the log can stand in for it. */
+/* Loads the newest snapshot. A corrupt snapshot is skipped if the log covers every offset from the
+ * previous snapshot, or from 0, up to it. */
 static enum kl_status load_newest_snapshot(struct kl_metadata_log *metadata_log,
                                            struct kl_error *error)
 {
@@ -113,7 +118,8 @@ static enum kl_status load_newest_snapshot(struct kl_metadata_log *metadata_log,
     return KL_OK;
 }
 
-/* Sees that the log goes on from where the loader stands. */
+/* Checks that the log continues from the loaded snapshot. If it does not, a voter that can refetch
+ * from others truncates the log fully to the snapshot's offset, and a sole voter fails. */
 static enum kl_status align_log(struct kl_metadata_log *metadata_log, struct kl_error *error)
 {
     const struct kl_position at = kl_loader_position(metadata_log->loader);
@@ -174,7 +180,7 @@ static enum kl_status replay(struct kl_metadata_log *metadata_log, struct kl_err
         status = replay_chunk(metadata_log, error);
     }
 
-    /* Any newer snapshot is damaged, and the replay has made up for it. */
+    /* Any snapshot newer than the loaded one is corrupt, and the replay has covered its records. */
     return status == KL_OK
                ? kl_snapshot_store_remove_above(metadata_log->snapshots, snapshot_end, error)
                : status;

@@ -1,3 +1,4 @@
+/* Decides when a metadata snapshot is due, and writes it on a worker. */
 #include "metadata_log/snapshot_generator.h"
 
 #include <inttypes.h>
@@ -31,7 +32,7 @@ struct kl_snapshot_generator {
 KL_METRIC(snapshots_total, "klamm_quorum_snapshots_total", KL_COUNTER,
           .help = "Metadata snapshots that this node has written.");
 
-/* The log is synced first, so that no crash leaves a snapshot ahead of it. */
+/* The log is synced first, so that a crash cannot leave a snapshot that is ahead of the log. */
 static enum kl_status write_snapshot(struct kl_snapshot_generator *generator,
                                      struct kl_error *error)
 {
@@ -85,7 +86,7 @@ static void on_captured(struct kl_capture_request *request, struct kl_capture *c
         KL_CONTAINER_OF(request, struct kl_snapshot_generator, request);
     const struct kl_metadata_log_options *options = &generator->metadata_log->options;
 
-    /* Kafka loads no snapshot that lacks a metadata.version. */
+    /* Kafka cannot load a snapshot that has no metadata.version. */
     if (!capture->image || capture->image->metadata_version == 0) {
         kl_capture_fini(capture);
         generator->is_working = false;

@@ -1,3 +1,4 @@
+/* Lists, reads, writes and deletes metadata snapshot files. */
 #include "metadata_log/snapshot_store.h"
 
 #include <ctype.h>
@@ -25,7 +26,8 @@ struct kl_snapshot_store {
 bool kl_snapshot_file_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix)
 {
     int64_t epoch = 0;
-    /* Only the spelling that we would write, since the path is made from the numbers. */
+    /* Accept only the exact format that Klamm writes, because the path is later rebuilt from the
+     * two numbers. */
     if (name.size < STEM_SIZE || name.data[OFFSET_DIGITS] != '-' ||
         !isdigit((unsigned char)name.data[0]) ||
         !isdigit((unsigned char)name.data[OFFSET_DIGITS + 1]) ||
@@ -205,7 +207,8 @@ enum kl_status kl_snapshot_store_remove_above(struct kl_snapshot_store *store, i
     return status;
 }
 
-/* Whether the oldest snapshot should go; if so, gives it and the one after it. */
+/* Whether the oldest snapshot should be deleted. If so, *oldest and *next are the ids of that
+ * snapshot and the following one. */
 static bool find_expired(struct kl_snapshot_store *store, struct kl_snapshot_retention retention,
                          int64_t wall_ms, struct kl_position *oldest, struct kl_position *next)
 {

@@ -1,5 +1,6 @@
-/* The snapshot files in __cluster_metadata-0, and how far back they and the log reach.
- * Threads: any. Functions marked "Blocks" must not run on a loop. */
+/* Manages the snapshot files in __cluster_metadata-0 (KIP-630), and applies retention to them and
+ * to the metadata log.
+ * Threads: any. Functions marked "Blocks" must not run on an event loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,7 +13,7 @@
 
 #define KL_METADATA_LOG_NAME "__cluster_metadata-0"
 
-/* A file in that directory which only Kafka's controllers write. */
+/* Kafka's election state, a file in that directory which Klamm never writes. */
 #define KL_QUORUM_STATE_NAME "quorum-state"
 
 struct kl_snapshot_store;
@@ -24,49 +25,50 @@ struct kl_snapshot_file {
     int64_t written_ms;
 };
 
-/* Leaves what follows the offset and the epoch in *suffix. */
+/* Parses a file name that starts with "<offset>-<epoch>". *suffix gets the rest of the name. */
 bool kl_snapshot_file_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix);
 
-/* Lists the snapshots beside log, which it retains, and removes half-written ones. Blocks. */
+/* Lists the snapshots in the directory of log, and deletes incomplete ones. Retains log. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_open(struct kl_log *log,
                                                   struct kl_snapshot_store **store,
                                                   struct kl_error *error);
 
-/* Harmless on NULL. */
+/* Does nothing for NULL. */
 void kl_snapshot_store_free(struct kl_snapshot_store *store);
 
-/* The newest snapshot below end_offset. */
+/* Finds the newest snapshot whose offset is below end_offset. */
 bool kl_snapshot_store_newest(struct kl_snapshot_store *store, int64_t end_offset,
                               struct kl_snapshot_file *file);
 bool kl_snapshot_store_find(struct kl_snapshot_store *store, struct kl_position id,
                             struct kl_snapshot_file *file);
 
-/* The caller frees it. */
+/* The path of a snapshot's file. The caller frees it. */
 char *kl_snapshot_store_path(const struct kl_snapshot_store *store, struct kl_position id);
 
-/* Appends size bytes of the file to out. Blocks. */
+/* Reads size bytes of a snapshot from position, and appends them to out. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_read(const struct kl_snapshot_store *store,
                                                   struct kl_position id, int64_t position,
                                                   size_t size, struct kl_buf *out,
                                                   struct kl_error *error);
 
-/* Durable on return. Blocks. */
+/* Writes a snapshot, which is durable on return. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_add(struct kl_snapshot_store *store,
                                                  struct kl_position id, struct kl_bytes contents,
                                                  struct kl_error *error);
 
-/* Blocks. */
+/* Deletes the snapshots whose offsets are greater than offset. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_remove_above(struct kl_snapshot_store *store,
                                                           int64_t offset, struct kl_error *error);
 
-/* Negative for no limit. */
+/* A negative value means no limit. */
 struct kl_snapshot_retention {
     int64_t retention_bytes; /* Of the log and the snapshots together. */
     int64_t retention_ms;
 };
 
-/* While a limit is exceeded, removes the oldest snapshot and the log up to the next one. The
- * newest always stays. Snapshots that the log no longer follows on from go in any case. Blocks. */
+/* While a retention limit is exceeded, deletes the oldest snapshot and the log up to the next
+ * snapshot. Snapshots below the log start offset are deleted regardless of the limits. The newest
+ * snapshot is never deleted. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_prune(struct kl_snapshot_store *store,
                                                    struct kl_snapshot_retention retention,
                                                    int64_t wall_ms, struct kl_error *error);

@@ -1,3 +1,4 @@
+/* Reads and writes a sole voter's synced-offset file. */
 #include "metadata_log/synced_offset.h"
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@
 
 #define FILE_NAME "synced-offset"
 
-/* Of one size and within one sector, so that it is overwritten whole or not at all. */
+/* The text has a fixed size and fits in one sector, so that it is overwritten atomically. */
 struct offset_text {
     char text[sizeof("00000000000000000000\n")];
 };

@@ -1,4 +1,5 @@
-/* DescribeQuorum, and the leader's memory of its observers. */
+/* Handles DescribeQuorum: reports the leader, the progress of the voters and observers, and the log
+ * directories that nodes have reported as full or failed. */
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
 #include "klamm/quorum/serve.h"
@@ -37,8 +38,8 @@ static void describe_log(struct kl_observers *observers, struct kl_arena *arena,
     KL_EACH(id, context->voter_ids) {
         struct kl_replica_progress voter;
         if (!kl_quorum_describe_voter(context->quorum, *id, now_ms, &voter)) {
-            /* As Kafka shows a voter whose disk was replaced (KIP-853): the voter has no known
-             * progress, and the running node is an observer. */
+            /* Report the node as Kafka reports a voter whose disk was replaced (KIP-853): the voter
+             * has no known progress, and the running node is an observer. */
             add_replica(arena, &partition->observers, &voter);
             voter = kl_replica_progress_unknown(*id);
         }
@@ -92,7 +93,8 @@ void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
     kl_log_dir_reports_update(&observers->log_dir_reports, request, kl_monotonic_ms());
 }
 
-/* Voters answer several heartbeats in each election timeout. */
+/* How long a voter may go unheard before it counts as down. A healthy voter responds to several
+ * heartbeats within one election timeout. */
 static int32_t voter_timeout_ms(const struct kl_config *config)
 {
     const int32_t election_ms =

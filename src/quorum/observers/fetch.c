@@ -1,13 +1,14 @@
-/* Fetch, as observers send it for the metadata log (KIP-595). */
+/* Handles the Fetch requests with which observers replicate the metadata log (KIP-595). */
 #include "klamm/base/alloc.h"
 #include "klamm/log/read.h"
 #include "klamm/quorum/serve.h"
 #include "observers/internal.h"
 
-/* The most that one response holds, unless a single batch is larger. */
+/* The limit on the records in one response. A single larger batch is still returned. */
 #define MAX_RESPONSE_BYTES (8 * KL_MIB)
 
-/* A fetch is on exactly one of: the mailbox, the list of parked fetches, or a worker. */
+/* At any time a fetch is in exactly one place: the loop's task queue, the list of delayed fetches,
+ * or a worker. */
 struct kl_quorum_fetch {
     const struct kl_quorum_context *context;
     const struct kl_fetch_request *request;
@@ -39,7 +40,7 @@ static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *resp
     kl_quorum_end_work(context->quorum);
 }
 
-/* Every answer names the leader, since that is how observers find it. */
+/* Every response includes the current leader, because that is how observers discover it. */
 static void respond(struct kl_quorum_fetch *fetch, struct kl_fetch_response_partition *partition)
 {
     const struct kl_quorum_context *context = fetch->context;
@@ -97,8 +98,9 @@ static void read_on_worker(struct kl_job *job)
     read_records(KL_CONTAINER_OF(job, struct kl_quorum_fetch, job), true);
 }
 
-/* Records that were pruned or locked away meanwhile make an empty answer, and the observer's
- * next fetch is judged afresh. */
+/* If the records were deleted by retention after the offset was validated, or no file descriptor
+ * was free to read them, the response is empty, and the observer's next fetch is validated
+ * again. */
 static void respond_with_records(struct kl_job *job)
 {
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(job, struct kl_quorum_fetch, job);
@@ -117,7 +119,8 @@ static void respond_with_records(struct kl_job *job)
     respond(fetch, &partition);
 }
 
-/* Whether the observer's log, which ends at `at`, is a part of ours that we can go on from. */
+/* Whether the observer's log, which ends at `at`, is a prefix of the leader's committed log, and
+ * the leader should send the records that follow it. */
 static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct kl_position at)
 {
     const int64_t start = kl_log_offsets(kl_metadata_log_partition(metadata_log)).start;
@@ -126,7 +129,8 @@ static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct
         return false;
     }
     if (at.offset == 0) {
-        /* A snapshot is the shorter way to the same state. */
+        /* An observer with an empty log should fetch a snapshot if there is one, which is faster
+         * than replaying the log. */
         return !kl_snapshot_store_newest(kl_metadata_log_snapshots(metadata_log), INT64_MAX,
                                          &file) ||
                file.id.offset == 0;
@@ -137,8 +141,9 @@ static bool is_valid_position(const struct kl_metadata_log *metadata_log, struct
                      at.epoch;
 }
 
-/* Tells an observer that cannot go on where its log parts from ours, if we still know, and
- * otherwise which snapshot to start from. */
+/* Responds to a fetch from an invalid position. The response has the diverging epoch if the
+ * leader's log still reaches back to the divergence, and otherwise the id of the snapshot to
+ * fetch. */
 static void respond_with_divergence_or_snapshot(struct kl_quorum_fetch *fetch,
                                                 struct kl_position at)
 {
@@ -161,7 +166,8 @@ static void respond_with_divergence_or_snapshot(struct kl_quorum_fetch *fetch,
     respond(fetch, &partition);
 }
 
-/* False, doing nothing, once the fetch has waited long enough. */
+/* Delays the fetch until it is woken or its max_wait_ms expires. Returns false, and does nothing,
+ * if that time has already expired or the quorum is stopping. */
 static bool delay(struct kl_quorum_fetch *fetch)
 {
     const struct kl_quorum_context *context = fetch->context;
@@ -183,7 +189,8 @@ static void serve_as_leader(struct kl_quorum_fetch *fetch)
         respond_with_divergence_or_snapshot(fetch, at);
         return;
     }
-    /* Each version has the id in one of the two places, and -1 in the other. */
+    /* The replica id is in replica_id before Fetch v15 and in replica_state from v15 (KIP-903). The
+     * other field is -1. */
     const int32_t node_id =
         KL_MAX(fetch->request->replica_id, fetch->request->replica_state.replica_id);
     kl_observers_record_fetch(kl_quorum_observers(context->quorum), node_id,
@@ -231,7 +238,8 @@ static void serve(struct kl_task *task)
         respond_with_error(fetch, KL_WIRE_INVALID_REQUEST);
         return;
     }
-    /* During an election the fetch waits for the result, which spares the observer polling. */
+    /* While there is no leader, the fetch is delayed until one is elected, so that the observer
+     * need not poll. */
     if (kl_quorum_leader_id(context->quorum) < 0 && delay(fetch)) {
         return;
     }

@@ -1,4 +1,4 @@
-/* FetchSnapshot: a snapshot's file, piece by piece (KIP-630). */
+/* Handles FetchSnapshot, with which an observer downloads a snapshot file in chunks (KIP-630). */
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/quorum/serve.h"
@@ -120,7 +120,8 @@ static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
     if (error != KL_WIRE_NONE) {
         return error;
     }
-    /* The snapshot at offset 0 is Kafka's format step, and no state that was ever committed. */
+    /* A snapshot at offset 0 is the bootstrap snapshot that Kafka's storage tool writes. Its
+     * records were never committed, so it is not served. */
     const struct kl_position id = { partition->snapshot_id.end_offset,
                                     partition->snapshot_id.epoch };
     if (id.offset == 0 ||

@@ -1,10 +1,12 @@
+/* Stores the nodes' reports of full and failed log directories until they expire. */
 #include "observers/log_dir_reports.h"
 
 #include "klamm/base/alloc.h"
 
 #define LIFETIME_MS 5000
 
-/* Further reports are dropped and longer paths cut. One is enough to make a cluster unhealthy. */
+/* Reports beyond the limit are dropped, and longer paths are truncated. The health check is
+ * unaffected, because a single report makes the cluster unhealthy. */
 #define MAX_REPORTS 128
 #define MAX_PATH_BYTES 512
 

@@ -1,5 +1,6 @@
 /* The full and failed log directories that nodes have reported to the active controller. Nodes
- * repeat their reports each second, so none is stored, and a new controller soon knows them all.
+ * repeat their reports every second, so the reports are kept only in memory, and a new controller
+ * soon has them all.
  * Threads: the control loop. */
 #pragma once
 
@@ -13,14 +14,14 @@ struct kl_log_dir_report {
     int64_t expires_at_ms;
 };
 
-/* Zeroed, there are none. */
+/* A zeroed struct is empty. */
 struct kl_log_dir_reports {
     KL_VEC(struct kl_log_dir_report) all;
 };
 
 void kl_log_dir_reports_clear(struct kl_log_dir_reports *reports);
 
-/* Replaces what the request's node reported before. */
+/* Replaces the previous reports of the node that sent request. */
 void kl_log_dir_reports_update(struct kl_log_dir_reports *reports,
                                const struct kl_describe_quorum_request *request, int64_t now_ms);
 

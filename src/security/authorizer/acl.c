@@ -1,3 +1,4 @@
+/* Validates ACLs and ACL filters, selects ACLs by filter, and matches ACL hosts. */
 #include "klamm/security/acl.h"
 
 #include "klamm/base/address.h"
@@ -45,7 +46,8 @@ static bool has_char(struct kl_str text, char wanted)
     return text.size > 0 && memchr(text.data, wanted, text.size);
 }
 
-/* "::/0" is every IPv6 address, though IPv4 ones are held in a form that lies within it. */
+/* A range matches only addresses of its own family. IPv4 addresses are stored as IPv4-mapped IPv6
+ * addresses, and "::/0" would otherwise match them. */
 static bool range_contains(const struct kl_ip_range *range, const struct kl_ip *ip)
 {
     const bool is_v4_range = range->prefix_bits >= 96 && kl_ip_is_v4(&range->base);
@@ -57,7 +59,8 @@ bool kl_acl_host_is_range(struct kl_str host)
     return has_char(host, '/');
 }
 
-/* Java spells out the zeroes of an IPv6 address, so ACLs written for Kafka do too. */
+/* Addresses are also compared in parsed form, because Java writes IPv6 addresses without
+ * abbreviating zeros, and so do ACLs that were written for Kafka. */
 bool kl_acl_host_covers(struct kl_str host, struct kl_str address)
 {
     struct kl_ip_range range;
@@ -143,7 +146,8 @@ static bool matches(const struct kl_acl_filter *filter, const struct kl_acl_imag
            matches_text(filter->host, acl->host);
 }
 
-/* Such a filter, which is what tools that manage ACLs send, selects from one run of the tree. */
+/* Whether the filter selects a single resource pattern, whose ACLs are adjacent in the tree. Tools
+ * that manage ACLs usually send such filters. */
 static bool names_one_pattern(const struct kl_acl_filter *filter)
 {
     return filter->resource_type != KL_RESOURCE_ANY && filter->pattern_type >= KL_PATTERN_LITERAL &&

@@ -1,3 +1,4 @@
+/* Evaluates the ACLs in a metadata image for an action. DENY takes precedence over ALLOW. */
 #include "klamm/security/authorizer.h"
 
 #include "klamm/base/vec.h"
@@ -54,7 +55,8 @@ static bool is_super_user(const struct kl_authorizer *authorizer,
     return principal->is_this_node;
 }
 
-/* Being allowed an operation implies being allowed to look; being denied one implies nothing. */
+/* An ALLOW of Read, Write, Delete or Alter implies Describe, and an ALLOW of AlterConfigs implies
+ * DescribeConfigs. A DENY implies no other operation. */
 static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operation wanted)
 {
     const enum kl_acl_operation granted = (enum kl_acl_operation)acl->operation;
@@ -71,7 +73,8 @@ static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operati
     return wanted == KL_ACL_DESCRIBE_CONFIGS && granted == KL_ACL_ALTER_CONFIGS;
 }
 
-/* Leaves the resource aside. */
+/* Whether the ACL matches the action's operation, principal and host. The resource is not
+ * checked. */
 static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *action)
 {
     return covers_operation(acl, action->operation) &&
@@ -83,7 +86,7 @@ static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *
 struct search {
     const struct kl_tree *acls;
     const struct kl_acl_action *action;
-    bool has_acls; /* For the resource, whomever they concern. */
+    bool has_acls; /* Some ACL matches the resource, for any principal. */
     bool is_allowed;
     bool is_denied;
 };
@@ -94,8 +97,8 @@ static bool has_same_types(const struct kl_acl_image *acl, const struct kl_acl_i
            acl->pattern_type == probe->pattern_type;
 }
 
-/* Weighs the ACLs with exactly this pattern. Returns the first one of the same kind whose name
- * comes later, or NULL. */
+/* Evaluates the ACLs with exactly this pattern type and name, and updates search. Returns the first
+ * ACL with the same resource type and pattern type and a greater name, or NULL. */
 static const struct kl_acl_image *match_pattern(struct search *search, enum kl_acl_pattern pattern,
                                                 struct kl_str name)
 {
@@ -128,8 +131,9 @@ static size_t common_prefix_size(struct kl_str a, struct kl_str b)
     return size;
 }
 
-/* The name's prefixes sort in order of length. So the stored pattern that follows one prefix
- * tells which is the next that could be stored, and most lengths are never tried. */
+/* Evaluates the PREFIXED ACLs for every prefix of name. Those prefixes sort in order of length, so
+ * the stored pattern that follows one prefix shows which is the next prefix that could be stored,
+ * and most lengths need no lookup. */
 static void match_prefixes(struct search *search, struct kl_str name)
 {
     for (size_t size = 0; size <= name.size;) {
@@ -164,7 +168,7 @@ enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *auth
     return search.is_allowed || is_open ? KL_ALLOWED : KL_DENIED_BY_DEFAULT;
 }
 
-/* Whether some name that the ACL allows escapes every denial. */
+/* Whether the ACL allows the action on at least one resource name that no DENY ACL matches. */
 static bool allows_some_resource(const struct kl_image *image, const struct kl_acl_image *acl,
                                  const struct kl_acl_action *action)
 {
@@ -183,7 +187,8 @@ static bool allows_some_resource(const struct kl_image *image, const struct kl_a
 bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
                               const struct kl_acl_action *action)
 {
-    /* No ACL has the empty name, so this stands for a resource that has none of its own. */
+    /* No ACL has an empty resource name, so the empty name represents a resource that only wildcard
+     * ACLs match. */
     struct kl_acl_action unnamed = *action;
     unnamed.name = KL_STR("");
     const enum kl_authorization_result result = kl_authorizer_rule(authorizer, image, &unnamed);

@@ -1,3 +1,4 @@
+/* Initializes cyrus-sasl, and runs the steps of PLAIN and GSSAPI exchanges through it. */
 #include "sasl/cyrus.h"
 
 #include <pthread.h>
@@ -30,8 +31,8 @@ static void free_mutex(void *mutex)
     free(mutex);
 }
 
-/* When our own password check fails, the library goes on to the system's user database. Naming a
- * method that does not exist stops that. */
+/* When Klamm's password callback rejects a user, cyrus-sasl falls back to the system's user
+ * database. Configuring a check method that does not exist disables that fallback. */
 static int on_get_option(void *arg, const char *plugin, const char *name, const char **value,
                          unsigned *size)
 {
@@ -55,7 +56,8 @@ static int on_verify_file(void *arg, const char *path, sasl_verify_type_t type)
     return type == SASL_VRFY_PLUGIN && is_wanted ? SASL_OK : SASL_CONTINUE;
 }
 
-/* The default is syslog. What matters comes back through sasl_errdetail. */
+/* Without this callback, cyrus-sasl logs to syslog. Klamm gets the relevant errors from
+ * sasl_errdetail instead. */
 static int drop_log_line(void *arg, int level, const char *line)
 {
     (void)arg;
@@ -64,8 +66,8 @@ static int drop_log_line(void *arg, int level, const char *line)
     return SASL_OK;
 }
 
-/* The library refuses a name that is too long for it, but then leaks its copy of that name, which
- * anyone could repeat until memory ran out. This runs first. */
+/* Rejects an overlong user name before cyrus-sasl's own check does. That check leaks a copy of the
+ * name, so an unauthenticated client could repeat it until memory ran out. */
 static int limit_name(sasl_conn_t *connection, void *arg, const char *name, unsigned size,
                       unsigned flags, const char *realm, char *out, unsigned room,
                       unsigned *out_size)
@@ -124,7 +126,7 @@ static void dispose(void *connection)
 enum kl_status kl_cyrus_open(struct kl_sasl *sasl, const char *service,
                              const sasl_callback_t *callbacks, struct kl_error *error)
 {
-    /* A server's host name is never used, but without one the library would look it up. */
+    /* A server's host name is never used, but if none were given, cyrus-sasl would look one up. */
     sasl_conn_t *connection = NULL;
     const int result =
         sasl->setup->is_server

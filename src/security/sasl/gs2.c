@@ -1,4 +1,4 @@
-/* The opening that SCRAM and OAUTHBEARER share. */
+/* Parses the GS2 header (RFC 5801), with which the first SCRAM and OAUTHBEARER messages start. */
 #include "sasl/internal.h"
 
 struct kl_str kl_gs2_unescape(struct kl_str name, struct kl_arena *arena)
@@ -27,7 +27,7 @@ bool kl_gs2_take_header(struct kl_str *message, struct kl_arena *arena,
     struct kl_str binding;
     struct kl_str id;
     *authorization_id = KL_STR_NULL;
-    /* "y" is a client that could bind, and saw that we cannot. */
+    /* "y" means that the client supports channel binding but believes that the server does not. */
     if (!kl_str_split(message, ',', &binding) || !kl_str_split(message, ',', &id) ||
         !message->data || !(kl_str_is(binding, "n") || kl_str_is(binding, "y"))) {
         return false;

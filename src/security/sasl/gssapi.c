@@ -1,6 +1,7 @@
-/* GSSAPI (RFC 4752): Kerberos, with the keytab and principal that JAAS names. Credentials are
- * handed to cyrus-sasl for each exchange, so listeners can differ, a replaced keytab is seen at
- * once, and no environment variable or ticket file is involved. */
+/* The GSSAPI mechanism (RFC 4752): Kerberos, with the keytab and principal from the JAAS
+ * configuration. Credentials are acquired for each exchange and passed to cyrus-sasl. So each
+ * listener can have its own, a replaced keytab takes effect at once, and a configured keytab needs
+ * no environment variable or ticket file. */
 #include <gssapi/gssapi_ext.h>
 #include <gssapi/gssapi_krb5.h>
 #include <krb5.h>
@@ -11,9 +12,10 @@
 
 struct kerberos {
     const char *principal;
-    const char *keytab;  /* NULL for the system's. */
-    const char *cache;   /* A client's tickets. NULL for the user's own cache. */
-    const char *service; /* The first component of the principals of the nodes that we call. */
+    const char *keytab; /* NULL for the system's default keytab. */
+    const char *cache;  /* A client's ticket cache. NULL for the user's default cache. */
+    /* The service name, which is the first component of the other nodes' principals. */
+    const char *service;
     const char *default_realm;
     struct kl_name_rules *rules;
 };
@@ -38,8 +40,8 @@ static void release_credential(void *credential)
     gss_release_cred(&ignored, (gss_cred_id_t *)&credential);
 }
 
-/* The credential lasts as long as arena. For a client, MIT Kerberos gets a ticket from the keytab
- * whenever the cached one is missing or past half its life. */
+/* Acquires a credential that lives as long as arena. For a client, MIT Kerberos gets a new ticket
+ * with the keytab whenever the cached ticket is missing or past half its lifetime. */
 static enum kl_status acquire(const struct kl_sasl_setup *setup, struct kl_arena *arena,
                               gss_cred_id_t *credential, struct kl_error *error)
 {
@@ -126,7 +128,8 @@ static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct k
     }
     kl_arena_on_fini(setup->arena, free_rules, kerberos->rules);
 
-    /* A keytab that lacks the principal should stop the start, not the first client. */
+    /* Acquire a credential now, so that a keytab without the principal fails at startup and not at
+     * the first client's login. */
     gss_cred_id_t trial = GSS_C_NO_CREDENTIAL;
     return acquire(setup, setup->arena, &trial, error);
 }
@@ -151,7 +154,8 @@ static enum kl_status prepare_client(struct kl_sasl_setup *setup, const struct k
                                        "sasl.kerberos.service.name is needed to reach other nodes");
 }
 
-/* Java sends its principal as the identity to act as. Like Kafka, we go by the ticket alone. */
+/* Java clients send their principal as the authorization id. Like Kafka, Klamm ignores that id, and
+ * takes the user from the ticket alone. */
 static int ignore_requested_identity(void)
 {
     return SASL_OK;
@@ -199,7 +203,8 @@ static enum kl_status map_principal(struct kl_sasl *sasl, struct kl_error *error
     if (sasl_getprop(sasl->state, SASL_AUTHUSER, &property) != SASL_OK || !property) {
         return kl_fail(error, KL_DENIED, "the client's Kerberos principal cannot be read");
     }
-    /* cyrus-sasl drops the realm if it is the default one, and the rules need it back. */
+    /* cyrus-sasl strips the default realm from the principal. Restore it, because the mapping rules
+     * need it. */
     struct kl_str principal = kl_str_from(property);
     if (!strchr(principal.data, '@') && kerberos->default_realm) {
         principal = kl_arena_format(&sasl->arena, "%s@%s", principal.data, kerberos->default_realm);

@@ -1,4 +1,4 @@
-/* What a SASL mechanism provides, and what it is given.
+/* The interface that each SASL mechanism implements, and the state that the mechanisms are given.
  * Threads: as in klamm/security/sasl.h. */
 #pragma once
 
@@ -6,12 +6,13 @@
 #include "klamm/security/sasl.h"
 #include "sasl/jaas.h"
 
-/* One mechanism on one listener, on the server's or the client's side. */
+/* The configuration of one mechanism on one listener, for the server or the client side. */
 struct kl_sasl_setup {
     const struct kl_sasl_mechanism *mechanism;
     bool is_server;
     struct kl_rcu_pointer *image;
-    struct kl_arena *arena;             /* Lasts as long as the offer. For prepare alone. */
+    /* Lives as long as the setup. Only prepare may allocate from it. */
+    struct kl_arena *arena;
     const struct kl_jaas_module *login; /* NULL if the configuration has none for the mechanism. */
     void *shared;                       /* The mechanism's own. */
 };
@@ -25,17 +26,17 @@ struct kl_sasl {
     bool is_over;
     void *state; /* The mechanism's own. */
 
-    /* A server has set these by its last step. */
+    /* A server mechanism sets user by its last step, and expiry_ms if the credential expires. */
     const char *user;
     int64_t expiry_ms;
 };
 
 struct kl_sasl_side {
-    /* Reads the settings. Resources are tied to offer->arena. */
+    /* Reads the settings, and ties any resources to setup->arena. */
     enum kl_status (*prepare)(struct kl_sasl_setup *setup, const struct kl_config *config,
                               const char *listener, struct kl_error *error);
 
-    /* As kl_sasl_step. Never called again after a result other than KL_AGAIN. */
+    /* Like kl_sasl_step. Never called again after a result other than KL_AGAIN. */
     enum kl_status (*step)(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
                            struct kl_error *error);
     bool blocks;
@@ -44,7 +45,7 @@ struct kl_sasl_side {
 struct kl_sasl_mechanism {
     const char *name;
     const char *login_class;
-    const char *client_error; /* What a client that fails is told. */
+    const char *client_error; /* The message sent to a client that fails to authenticate. */
     struct kl_sasl_side server;
     struct kl_sasl_side client;
 };
@@ -55,14 +56,15 @@ extern const struct kl_sasl_mechanism kl_sasl_scram_sha_512;
 extern const struct kl_sasl_mechanism kl_sasl_gssapi;
 extern const struct kl_sasl_mechanism kl_sasl_oauthbearer;
 
-/* A prepare function for a client that needs the options username and password. */
+/* A prepare function for a client that requires the JAAS options username and password. */
 enum kl_status kl_sasl_require_password(struct kl_sasl_setup *setup, const struct kl_config *config,
                                         const char *listener, struct kl_error *error);
 
-/* Takes the GS2 header (RFC 5801) off the front of *message. It must ask for no channel binding.
- * authorization_id is null if it names none. */
+/* Removes the GS2 header (RFC 5801) from the front of *message. Returns false if the header is
+ * malformed or requires channel binding. *authorization_id is a null string if the header has
+ * none. */
 bool kl_gs2_take_header(struct kl_str *message, struct kl_arena *arena,
                         struct kl_str *authorization_id);
 
-/* Undoes the "=2C" and "=3D" in a name. Null if the name is malformed. */
+/* Decodes the escapes "=2C" and "=3D" in a name. Returns a null string if the name is malformed. */
 struct kl_str kl_gs2_unescape(struct kl_str name, struct kl_arena *arena);

@@ -1,8 +1,9 @@
+/* The tokenizer and parser for JAAS configuration. */
 #include "sasl/jaas.h"
 
 #include "crypto.h"
 
-/* Any other token is one of "{};=". */
+/* Every other token is one of the characters "{};=", and has that character as its value. */
 enum {
     TOKEN_END = 0,
     TOKEN_TEXT = 'a',
@@ -49,7 +50,8 @@ static void skip_blanks(struct parser *parser)
     }
 }
 
-/* Java's tokenizer knows C's escapes, and drops the backslash before anything else. */
+/* Decodes an escape as Java's StreamTokenizer does: C's escapes are recognized, and a backslash
+ * before any other character is dropped. */
 static char take_escaped(struct parser *parser)
 {
     static const char letters[] = "abfnrtv";
@@ -79,7 +81,7 @@ static int take_quoted(struct parser *parser, struct kl_buf *text)
             c = take_escaped(parser);
         }
         if (c == '\0') {
-            break; /* It would silently shorten a password. */
+            break; /* A zero byte would silently truncate a password. */
         }
         kl_buf_append(text, &c, 1);
     }
@@ -126,7 +128,8 @@ static bool is_control_flag(const char *word)
            kl_str_is_nocase(flag, "sufficient") || kl_str_is_nocase(flag, "optional");
 }
 
-/* These return what was expected and not found, or NULL. */
+/* The two functions below return NULL on success, and otherwise describe what was expected, for the
+ * error message. */
 
 static const char *take_modules(struct parser *parser, struct kl_jaas_module **next)
 {

@@ -1,4 +1,4 @@
-/* Chooses where a listener's login modules come from, and expands a JAAS file's references. */
+/* Finds the source of a listener's login modules, and expands ${...} references in a JAAS file. */
 #include "crypto.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
@@ -11,31 +11,32 @@
 #define MAX_FILE_BYTES (16 * KL_MIB)
 #define FILE_PROPERTY "java.security.auth.login.config"
 
-/* is_whole_value says that nothing stands around the reference. */
+/* Appends the value of a Java system property. is_whole_value is true if the ${name} reference is
+ * the option's entire value. */
 static enum kl_status append_property(struct kl_str name, bool is_whole_value, struct kl_buf *out,
                                       struct kl_arena *arena, struct kl_error *error)
 {
     const char *value = kl_system_property(
         kl_str_is(name, "/") ? "file.separator" : kl_arena_str(arena, name).data, arena);
     if (!value && !is_whole_value) {
-        /* The name could be part of a real password. */
+        /* Do not quote the name, because the text could be part of a literal password. */
         return kl_fail(error, KL_INVALID,
                        "a ${...} in it is unresolved: KAFKA_OPTS has no -D option of that name");
     }
     if (!value) {
-        /* What follows a colon may be a default password. */
+        /* Do not quote the text after a colon, which may be a default password. */
         const int size = (int)strcspn(name.data, ":}");
         return kl_fail(error, KL_INVALID,
                        "${%.*s%s} is unresolved: KAFKA_OPTS has no -D option of that name", size,
                        name.data, (size_t)size < name.size ? ":..." : "");
     }
     kl_buf_append_str(out, kl_str_from(value));
-    /* The property's own value may be a placeholder that no shell has replaced. */
+    /* Reject a value that is itself a placeholder, which a shell was meant to expand. */
     return kl_placeholder_check_password(kl_str_from(value), error);
 }
 
-/* As in Java, ${name} is a system property and ${/} a slash, while ${{text}} and a "${" that is
- * never closed stay as they are. */
+/* Expands *text as Java does: ${name} is a system property and ${/} is a slash, while ${{text}} and
+ * an unclosed "${" are left unchanged. */
 static enum kl_status expand(const char **text, struct kl_arena *arena, struct kl_error *error)
 {
     struct kl_buf out = { 0 };
@@ -81,7 +82,7 @@ static enum kl_status expand_options(struct kl_jaas_module *module, struct kl_ar
     return KL_OK;
 }
 
-/* *path is NULL if no file is named. */
+/* Finds the path of the JAAS file. *path is NULL if no file is configured. */
 static enum kl_status find_file(const struct kl_config *config, struct kl_arena *arena,
                                 const char **path, struct kl_error *error)
 {
@@ -93,7 +94,8 @@ static enum kl_status find_file(const struct kl_config *config, struct kl_arena 
     if (!*path) {
         return KL_OK;
     }
-    /* Java takes a second '=' to mean "this file alone", and a file: URL in place of a path. */
+    /* Java accepts a second '=', which means "use only this file", and a file: URL in place of a
+     * path. */
     *path += **path == '=';
     *path += strncmp(*path, "file:", 5) == 0 ? 5 : 0;
     const enum kl_status status = expand(path, arena, error);

@@ -1,4 +1,4 @@
-/* Key sets, and the signatures that their keys make. */
+/* Parses JSON Web Key Sets (RFC 7517), and verifies signatures with their keys. */
 #include <jansson.h>
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
@@ -22,7 +22,7 @@ struct key {
 
 struct kl_jwks {
     struct kl_ref ref;
-    json_t *document; /* Owns the keys' text. */
+    json_t *document; /* Owns the strings that the keys point to. */
     KL_VEC(struct key) keys;
 };
 
@@ -55,7 +55,8 @@ static void free_number(void *number)
     BN_free(number);
 }
 
-/* Lives as long as the arena. NULL if the member is missing or malformed. */
+/* Decodes a base64url member of a key as a number, which lives as long as arena. NULL if the member
+ * is missing or malformed. */
 static BIGNUM *number_of(const json_t *key, const char *name, struct kl_arena *arena)
 {
     struct kl_bytes bytes;
@@ -161,7 +162,8 @@ void kl_jwks_release(struct kl_jwks *keys)
     free(keys);
 }
 
-/* A token has the two numbers side by side, where OpenSSL wants DER. */
+/* Converts an ECDSA signature from the JWS format, which is r and s concatenated, to the DER that
+ * OpenSSL requires. */
 static int encode_ecdsa(struct kl_bytes signature, unsigned char **der)
 {
     const int half = (int)signature.size / 2;

@@ -1,4 +1,4 @@
-/* A token's structure and claims. */
+/* Parses a JSON Web Token, and validates its signature and claims. */
 #include "sasl/jwt.h"
 
 #include <jansson.h>
@@ -6,7 +6,8 @@
 #include "crypto.h"
 #include "klamm/base/vec.h"
 
-/* Far enough for any real token, and near enough to stay exact in milliseconds. */
+/* The limit on a time claim. It is later than any real token's expiry, and small enough to be exact
+ * in milliseconds. */
 #define MAX_SECONDS 1e12
 
 static void free_json(void *json)
@@ -14,7 +15,8 @@ static void free_json(void *json)
     json_decref(json);
 }
 
-/* Lives as long as the arena. NULL unless part encodes a JSON object. */
+/* Decodes one base64url part of a token. The result lives as long as arena, and is NULL unless the
+ * part is a JSON object. */
 static const json_t *read_object(struct kl_str part, struct kl_arena *arena)
 {
     struct kl_bytes text;
@@ -50,7 +52,7 @@ static bool names_audience(const json_t *claim, struct kl_str_list expected)
     return is_named;
 }
 
-/* What is wrong with the claims, or NULL. */
+/* Returns why the claims are invalid, or NULL if they are valid. */
 static const char *check_claims(const json_t *claims, const struct kl_jwt_policy *policy,
                                 int64_t wall_ms)
 {
@@ -89,7 +91,7 @@ enum kl_status kl_jwt_verify(struct kl_str token, const struct kl_jwks *keys,
         rest.data && kl_base64_decode(rest, arena, &signature)) {
         header = read_object(header_part, arena);
     }
-    /* "crit" lists extensions that a reader must understand, and we understand none. */
+    /* "crit" lists extensions that the verifier must support. Klamm supports none. */
     const char *algorithm = json_string_value(json_object_get(header, "alg"));
     if (!algorithm || json_object_get(header, "crit")) {
         return kl_fail(error, KL_DENIED, "the token is not a signed JWT");

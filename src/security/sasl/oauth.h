@@ -1,6 +1,6 @@
-/* What the two sides of OAUTHBEARER (RFC 7628) share. It is built on OpenSSL because cyrus-sasl
- * has no such mechanism.
- * Threads: as in mechanism.h. */
+/* Declarations shared by the server and client sides of OAUTHBEARER (RFC 7628). The mechanism is
+ * built on OpenSSL because cyrus-sasl does not provide it.
+ * Threads: as in klamm/security/sasl.h. */
 #pragma once
 
 #include "sasl/internal.h"
@@ -8,8 +8,8 @@
 
 #define KL_OAUTH_MECHANISM "OAUTHBEARER"
 
-/* Fills in the URL that a setting names and, as in Kafka, the trust store that the login module's
- * ssl.truststore.location names. */
+/* Checks that url is allowed, and sets it in request. As in Kafka, the trusted certificates come
+ * from the login module's ssl.truststore.* options. */
 KL_MUST_USE enum kl_status kl_oauth_endpoint(struct kl_sasl_setup *setup, const char *url,
                                              struct kl_url_request *request,
                                              struct kl_error *error);

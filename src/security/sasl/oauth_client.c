@@ -1,5 +1,5 @@
-/* The client's side of OAUTHBEARER: this node's own token, from a file or a client-credentials
- * grant (RFC 6749, section 4.4). */
+/* The client side of OAUTHBEARER: gets this node's own token from a file, or with a client
+ * credentials grant (RFC 6749, section 4.4). */
 #include <jansson.h>
 #include <pthread.h>
 
@@ -12,7 +12,9 @@ struct login {
     struct kl_url_request source;
 
     pthread_mutex_t
-        mutex; /* Guards the rest. Held while fetching, so that callers share a token. */
+        /* Guards the fields below. Held during a fetch, so that concurrent logins share one
+         * token. */
+        mutex;
     char *token;
     int64_t renew_at_ms;
 };
@@ -24,7 +26,7 @@ static void free_login(void *arg)
     pthread_mutex_destroy(&login->mutex);
 }
 
-/* A setting, or the login module's option that it replaces. */
+/* The value of a setting, or if it is unset, of the equivalent JAAS option. */
 static const char *setting_or_option(const struct kl_sasl_setup *setup,
                                      const struct kl_config *config, const char *listener,
                                      enum kl_setting id, const char *option)
@@ -79,7 +81,7 @@ enum kl_status kl_oauth_prepare_client(struct kl_sasl_setup *setup, const struct
     return prepare_grant(setup, config, listener, error);
 }
 
-/* A token is kept for half its stated life, and not at all if none is stated. */
+/* Caches the token for half of its expires_in. A token without expires_in is used only once. */
 static void cache_access_token(struct login *login, struct kl_bytes response)
 {
     json_t *grant = json_loadb((const char *)response.data, response.size, 0, NULL);

@@ -1,4 +1,5 @@
-/* The server's side of OAUTHBEARER. */
+/* The server side of OAUTHBEARER: validates a client's JWT against the provider's key set, and
+ * keeps the key set up to date. */
 #include "sasl/oauth.h"
 
 #include <pthread.h>
@@ -10,7 +11,8 @@
 #include "sasl/jwt.h"
 #include "tls/keystore.h"
 
-/* A token from an unknown key prompts a refresh, but no more often than this. */
+/* A token signed with an unknown key triggers a refresh of the key set, but no more often than
+ * this. */
 #define MIN_REFRESH_MS 10000
 
 #define ALLOWED_URLS "org.apache.kafka.sasl.oauthbearer.allowed.urls"
@@ -20,7 +22,7 @@ struct verifier {
     struct kl_url_request source;
     int64_t refresh_ms;
 
-    pthread_mutex_t mutex; /* Guards the rest. It is not held while fetching. */
+    pthread_mutex_t mutex; /* Guards the fields below. Not held during a fetch. */
     struct kl_jwks *keys;
     int64_t fetched_at_ms;
     int64_t next_try_ms;
@@ -67,8 +69,8 @@ static enum kl_status fetch_keys(const struct verifier *verifier, struct kl_jwks
     return status;
 }
 
-/* Gives a reference to the keys, first fetching them again if they are older than max_age_ms.
- * While one thread fetches, or if it fails, the old keys serve. */
+/* Returns a new reference to the key set, after refreshing it if it is older than max_age_ms. The
+ * old keys remain in use while another thread is fetching, and after a failed fetch. */
 static struct kl_jwks *current_keys(struct verifier *verifier, int64_t max_age_ms)
 {
     const int64_t now_ms = kl_monotonic_ms();
@@ -80,7 +82,9 @@ static struct kl_jwks *current_keys(struct verifier *verifier, int64_t max_age_m
         struct kl_jwks *fresh = NULL;
         struct kl_error error;
         if (fetch_keys(verifier, &fresh, &error) != KL_OK) {
-            KL_LOG_LIMITED(SECURITY, WARN, "keeping the signing keys at hand: %s", error.message);
+            KL_LOG_LIMITED(SECURITY, WARN,
+                           "cannot refresh the signing keys, so the old keys stay in use: %s",
+                           error.message);
         }
         pthread_mutex_lock(&verifier->mutex);
         if (fresh) {
@@ -154,7 +158,7 @@ static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct k
     verifier->refresh_ms = setting(config, KL_SET_OAUTH_JWKS_REFRESH_MS, listener)->number;
     verifier->fetched_at_ms = kl_monotonic_ms();
 
-    /* The policy points into the settings. */
+    /* Retain the config, because the policy points into its values. */
     kl_arena_on_fini(setup->arena, release_config, kl_config_retain((struct kl_config *)config));
     enum kl_status status = read_policy(config, listener, &verifier->policy, error);
     if (status == KL_OK) {
@@ -163,7 +167,8 @@ static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct k
     return status == KL_OK ? fetch_keys(verifier, &verifier->keys, error) : status;
 }
 
-/* The message is a GS2 header, then key=value pairs that each follow a byte 1, then two more. */
+/* After its GS2 header, the client's message has key=value pairs. Each pair is preceded by the byte
+ * 0x01, and two more 0x01 bytes end the message. */
 static struct kl_str find_bearer_token(struct kl_str pairs)
 {
     const struct kl_str prefix = KL_STR("auth=Bearer ");
@@ -176,8 +181,9 @@ static struct kl_str find_bearer_token(struct kl_str pairs)
     return KL_STR_NULL;
 }
 
-/* A token parses to a hundred times its size, and a refused client may be slow to go, so nothing
- * of it is kept but the subject. */
+/* Verifies the token in a scratch arena, and keeps only the subject. A parsed token can take a
+ * hundred times its encoded size, and a rejected client may keep its connection open for a
+ * while. */
 static enum kl_status verify(struct kl_sasl *sasl, struct kl_str token, int64_t max_key_age_ms,
                              struct kl_jwt_identity *identity, struct kl_error *error)
 {
@@ -218,7 +224,8 @@ static enum kl_status step_server(struct kl_sasl *sasl, struct kl_bytes token, s
         status = verify(sasl, bearer_token, 0, &identity, refusal_reason);
     }
     if (status != KL_OK) {
-        /* The RFC has the client acknowledge this before the exchange fails. */
+        /* RFC 7628 requires the server to send this error, and to fail the exchange only after the
+         * client has acknowledged it. */
         kl_buf_printf(reply, "{\"status\":\"invalid_token\"}");
         return KL_AGAIN;
     }

@@ -1,4 +1,4 @@
-/* PLAIN (RFC 4616), with the users that JAAS lists as user_<name>="<password>". */
+/* The PLAIN mechanism (RFC 4616). Users come from the JAAS options user_<name>="<password>". */
 #include "crypto.h"
 #include "klamm/base/map.h"
 #include "sasl/cyrus.h"
@@ -33,7 +33,7 @@ static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct k
     return kl_cyrus_require_plugin(setup, error);
 }
 
-/* The server's exchange, as its callbacks see it. */
+/* The state of a server's exchange that the cyrus-sasl callback needs. */
 struct attempt {
     struct kl_sasl *sasl;
     const char *name;
@@ -49,7 +49,7 @@ static int check_password(sasl_conn_t *connection, void *arg, const char *name,
     struct attempt *attempt = arg;
     const struct kl_jaas_option *user =
         kl_map_get(attempt->sasl->setup->shared, kl_str_bytes(kl_str_from(name)));
-    /* An unknown user takes as long as a wrong password. */
+    /* Compare for an unknown user too, so that the timing does not reveal which users exist. */
     const bool matches =
         kl_secret_matches(kl_str_bytes(kl_str_from(user ? user->value : "")),
                           (struct kl_bytes){ (const uint8_t *)password, password_size });

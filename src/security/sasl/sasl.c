@@ -1,4 +1,4 @@
-/* Contexts and exchanges, whatever the mechanism. */
+/* Creates SASL contexts and exchanges, and dispatches each step to its mechanism. */
 #include "klamm/security/sasl.h"
 
 #include "klamm/base/assert.h"

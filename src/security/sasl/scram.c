@@ -1,10 +1,10 @@
-/* SCRAM (RFC 5802), on OpenSSL. cyrus-sasl's plug-in cannot serve here: it finds credentials only
- * through its own database plug-ins, and it refuses librdkafka before 2.6.1, which repeats its own
- * nonce in front of the server's.
+/* The SCRAM mechanisms (RFC 5802), built on OpenSSL. cyrus-sasl's plug-in is not usable: it reads
+ * credentials only through its own database plug-ins, and it rejects librdkafka before 2.6.1, which
+ * repeats the client nonce in front of the combined nonce. The messages are:
  *
- *   client  n,,n=ann,r=<nonce>
- *   server  r=<nonce><more>,s=<salt>,i=<iterations>
- *   client  c=biws,r=<nonce><more>,p=<proof>
+ *   client  n,,n=ann,r=<client nonce>
+ *   server  r=<client nonce><server nonce>,s=<salt>,i=<iterations>
+ *   client  c=biws,r=<client nonce><server nonce>,p=<proof>
  *   server  v=<signature> */
 #include <openssl/crypto.h>
 #include <pthread.h>
@@ -22,26 +22,31 @@
 
 #define DECOY_SALT_BYTES 24
 
-/* The exchange keeps several copies of what a stranger sends. An honest message is a user's name
- * and some 200 bytes. */
+/* Bounds memory, because the exchange keeps several copies of an unauthenticated client's message.
+ * A normal message is a user name plus about 200 bytes. */
 #define MAX_MESSAGE_BYTES 4096
 
-/* A session that rests on an initial credential ends this soon. The client then logs in again, and
- * meets the stored credentials if the metadata has arrived. */
+/* The lifetime of a session that was authenticated with an initial credential. The client must then
+ * authenticate again, against the stored credentials if the metadata has been loaded by then. */
 #define INITIAL_SESSION_MS 5000
 
-/* The users that a node accepts while it has no metadata. */
+/* The users from klamm.scram.initial.credentials, which are accepted only until the node has
+ * metadata. */
 struct initial_users {
     struct kl_scram_credentials credentials;
-    bool is_outdated; /* They give this node's own user another password than it logs in with. */
+    /* The list's password for this node's own user differs from the password in its JAAS
+     * configuration. The whole list is then ignored. */
+    bool is_outdated;
 };
 
 struct exchange {
     struct kl_scram_credential credential;
-    bool is_decoy; /* The user is unknown, which the client learns only as a wrong password. */
+    /* The user is unknown. The exchange continues with a fake credential, so that the client cannot
+     * tell this from a wrong password. */
+    bool is_decoy;
     struct kl_str gs2_header;
     struct kl_str nonce;
-    struct kl_str auth_message; /* The messages that the signatures cover, so far. */
+    struct kl_str auth_message; /* RFC 5802's AuthMessage, as built so far. */
 };
 
 static enum kl_scram_hash hash_of_setup(const struct kl_sasl_setup *setup)
@@ -71,7 +76,7 @@ static bool take_encoded(struct kl_sasl *sasl, struct kl_str *message, char name
     return take_attribute(message, name, &text) && kl_base64_decode(text, &sasl->arena, value);
 }
 
-/* A zero byte would cut a message short when it joins the transcript. */
+/* A zero byte would truncate the message when it is appended to auth_message. */
 static bool is_text(struct kl_bytes token)
 {
     return !memchr(token.data, '\0', token.size);
@@ -96,7 +101,8 @@ static struct kl_bytes sign(struct kl_sasl *sasl, struct kl_bytes key)
     return kl_scram_hmac(hash_of(sasl), key, exchange->auth_message, &sasl->arena);
 }
 
-/* Turns the client's key into its proof, and back. Null if value has the wrong size. */
+/* XORs value with ClientSignature, which turns ClientKey into ClientProof, and back. Returns null
+ * bytes if value has the wrong size. */
 static struct kl_bytes xor_client_signature(struct kl_sasl *sasl, struct kl_bytes value)
 {
     const struct exchange *exchange = sasl->state;
@@ -179,7 +185,8 @@ static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *crede
     return false;
 }
 
-/* Voters must log in to each other before there is a metadata log to hold their credentials. */
+/* Uses the stored credentials once there is metadata, and the initial credentials before that,
+ * because voters must authenticate to each other before a metadata log exists. */
 static bool find_credential(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
     const struct kl_image *image = sasl->setup->image ? kl_rcu_acquire(sasl->setup->image) : NULL;

@@ -1,3 +1,4 @@
+/* Derives SCRAM keys from a password, and parses klamm.scram.initial.credentials. */
 #include "sasl/scram_keys.h"
 
 #include <openssl/evp.h>
@@ -65,7 +66,8 @@ struct secret_fields {
     struct kl_bytes salted_password;
 };
 
-/* Takes the value that *rest starts with, which ends at a comma or a bracket unless quoted. */
+/* Consumes the value at the start of *rest. An unquoted value ends at a comma or a closing
+ * bracket. */
 static struct kl_str take_value(const char **rest)
 {
     const bool is_quoted = **rest == '"';

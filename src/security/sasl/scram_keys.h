@@ -1,4 +1,4 @@
-/* SCRAM's arithmetic. Results live in the arena.
+/* The hash and HMAC functions of SCRAM. Results are allocated in the arena.
  * Threads: any. */
 #pragma once
 

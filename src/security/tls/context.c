@@ -1,3 +1,5 @@
+/* Builds a TLS context from a listener's ssl.* settings, and validates a replacement
+ * certificate. */
 #include "tls/internal.h"
 
 #include <openssl/err.h>
@@ -13,7 +15,7 @@
 #include "tls/keystore.h"
 #include "tls/session_tickets.h"
 
-/* In the order of the setting's choices. */
+/* In the order of the choices of ssl.client.auth. */
 enum client_auth {
     CLIENT_AUTH_NONE,
     CLIENT_AUTH_REQUESTED,
@@ -60,7 +62,8 @@ static enum kl_status choose_versions(struct setup *setup)
     return KL_OK;
 }
 
-/* For a version that is left without a cipher. */
+/* Disables a TLS version for which ssl.cipher.suites has no cipher. Fails if it is the only enabled
+ * version. */
 static enum kl_status drop_version(struct setup *setup, int version)
 {
     SSL_CTX *openssl = setup->context->openssl;
@@ -75,7 +78,8 @@ static enum kl_status drop_version(struct setup *setup, int version)
     return KL_OK;
 }
 
-/* Java has one list of IANA names; OpenSSL has its own names, and a list for each version. */
+/* Translates ssl.cipher.suites. Kafka has one list of IANA names, whereas OpenSSL has its own names
+ * and a separate list for each TLS version. */
 static enum kl_status choose_ciphers(struct setup *setup)
 {
     SSL_CTX *openssl = setup->context->openssl;
@@ -148,7 +152,8 @@ static enum kl_status use_identity(struct setup *setup)
                    : kl_fail_openssl(setup->error, KL_INVALID, "the key store cannot be used");
 }
 
-/* On a SASL listener, only the listener's own ssl.client.auth counts (KIP-684). */
+/* On a SASL_SSL listener, ssl.client.auth applies only if it has the listener's prefix
+ * (KIP-684). */
 static enum client_auth client_auth_of(const struct setup *setup)
 {
     const struct kl_value *value = setting(setup, KL_SET_SSL_CLIENT_AUTH);
@@ -183,7 +188,8 @@ static enum kl_status load_trust(struct setup *setup, int mode)
         return setup->trust.trusted ? KL_OK
                                     : kl_keystore_load_jvm_trust(&setup->trust, setup->error);
     }
-    /* PEM cannot say whether a certificate is there to be trusted, or only to complete a chain. */
+    /* PEM does not mark whether a certificate is a trust anchor or only part of a key's chain, so
+     * such a file is rejected. */
     if (setup->trust.has_key_issuer) {
         return kl_fail(
             setup->error, KL_INVALID,
@@ -210,7 +216,7 @@ static enum kl_status use_trust(struct setup *setup)
     }
     SSL_CTX_set_verify(context->openssl, mode, NULL);
 
-    /* Java trusts whatever is in the store, whether or not it is a root. */
+    /* Like Java, trust every certificate in the store, even if it is not a root. */
     X509_STORE *store = SSL_CTX_get_cert_store(context->openssl);
     X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
     if (!setup->trust.trusted && mode != SSL_VERIFY_NONE) {
@@ -277,7 +283,8 @@ static bool keeps_alternative_names(const X509 *before, const X509 *after)
     return is_found;
 }
 
-/* Why a replacement would lock out peers that the serving certificate lets in, or NULL. */
+/* Returns why the new certificate would lock out peers that accept the current certificate, or NULL
+ * if it would not. */
 static const char *check_replacement(const struct setup *setup, const X509 *before,
                                      const X509 *after)
 {
@@ -327,7 +334,8 @@ enum kl_status kl_tls_context_new(const struct kl_config *config, const char *li
         return kl_fail_openssl(error, KL_IO, "cannot set up TLS");
     }
     SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
-    /* An idle connection keeps no buffer, and no handshake searches for a chain. */
+    /* Free the buffers of idle connections, and send the configured chain instead of building one
+     * at each handshake. */
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
 
     struct setup setup = {

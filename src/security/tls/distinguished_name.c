@@ -1,8 +1,10 @@
+/* Formats an X.509 name in RFC 2253 form, with Java's keywords and escaping. */
 #include "tls/distinguished_name.h"
 
 #include "klamm/base/buf.h"
 
-/* Any other attribute is written as its object id and the hexadecimal of its encoding. */
+/* The RFC 2253 keyword for an attribute, or NULL. An attribute without a keyword is written as its
+ * OID and its DER encoding in hexadecimal. */
 static const char *keyword_of(int nid)
 {
     static const struct {
@@ -91,7 +93,8 @@ char *kl_subject_format(const X509_NAME *name)
 {
     struct kl_buf out = { 0 };
     kl_buf_printf(&out, "%s", "");
-    /* The sets go last to first, and the attributes within one go first to last. */
+    /* The relative distinguished names are written in reverse order, and the attributes within each
+     * in their stored order. */
     for (int end = X509_NAME_entry_count(name); end > 0;) {
         int first = end - 1;
         while (first > 0 && set_of(name, first - 1) == set_of(name, first)) {

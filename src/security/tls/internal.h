@@ -1,4 +1,4 @@
-/* The inside of a TLS context, which its sessions read.
+/* The fields of a TLS context, which sessions and the trial handshake read.
  * Threads: immutable. */
 #pragma once
 
@@ -17,9 +17,11 @@ struct kl_tls_context {
     bool checks_host;
     int64_t expiry_ms;
 
-    /* Of the rules for trusting clients. A session resumes only under the same ones. */
+    /* A digest of the verify mode and the trusted certificates. A session is resumed only under a
+     * context with the same digest. */
     uint8_t trust_digest[SHA256_DIGEST_LENGTH];
 };
 
-/* Tells a client's session which server it addresses, and whether the certificate must name it. */
+/* Sets the server name (SNI) on a client's session and, if is_checked, requires the server's
+ * certificate to match host. */
 bool kl_tls_expect_host(SSL *openssl, const char *host, bool is_checked);

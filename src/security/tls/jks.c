@@ -1,9 +1,10 @@
-/* Java's own store format, which OpenSSL cannot read.
+/* Parses JKS, Java's own key store format, which OpenSSL cannot read.
  *
- *   magic, version, entry count, entries, SHA-1 of (password, a fixed phrase, all of the above)
- *   entry: tag, alias, date, then a protected key and its chain, or one trusted certificate
+ *   file:   magic, version, entry count, entries, SHA-1 of (password, a fixed phrase, the above)
+ *   entry:  tag, alias, date, then a protected key and its chain, or one trusted certificate
  *
- * A key is XORed with a stream of chained SHA-1 digests of its password and a salt. */
+ * A protected key is XORed with a key stream of chained SHA-1 digests of its password and a
+ * salt. */
 #include <openssl/evp.h>
 #include <openssl/pkcs12.h>
 #include <openssl/sha.h>
@@ -24,7 +25,7 @@ enum {
 /* Reading past the end gives empty results and sets is_damaged. */
 struct input {
     struct kl_bytes rest;
-    bool names_certificate_types; /* From version 2. */
+    bool names_certificate_types; /* From version 2, each certificate is preceded by its type. */
     bool is_damaged;
 };
 
@@ -68,7 +69,7 @@ static void take_certificate(struct input *input, STACK_OF(X509) **certificates)
     }
 }
 
-/* SHA-1 of the password in UTF-16, and then of the two parts. */
+/* Computes SHA-1 over the password in UTF-16, followed by first and second. */
 static void digest(const char *password, struct kl_bytes first, struct kl_bytes second,
                    uint8_t out[DIGEST_BYTES])
 {
@@ -85,7 +86,8 @@ static void digest(const char *password, struct kl_bytes first, struct kl_bytes 
     kl_buf_fini_secret(&joined);
 }
 
-/* sealed is a salt, the masked key, and a digest of the key. */
+/* protected_key consists of a salt, the encrypted key, and a digest of the password and the plain
+ * key. */
 static EVP_PKEY *decrypt_key(struct kl_bytes protected_key, const char *password)
 {
     if (protected_key.size <= 2 * DIGEST_BYTES) {

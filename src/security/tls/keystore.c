@@ -1,3 +1,4 @@
+/* Reads a store's settings and contents, parses PEM, and passes other formats to their parsers. */
 #include "tls/keystore.h"
 
 #include <ctype.h>
@@ -14,7 +15,7 @@
 #define MAX_STORE_BYTES (16 * KL_MIB)
 #define PEM_LINE_CHARS 64
 
-/* The settings that name one store. */
+/* The settings of one key store or trust store. */
 struct source {
     const char *prefix;
     const char *type;
@@ -41,8 +42,8 @@ void kl_certificates_add(STACK_OF(X509) **certificates, X509 *certificate)
     KL_ASSERT(count > 0);
 }
 
-/* PEM that was written into a properties file has lost its line breaks, or has spaces for them.
- * OpenSSL needs them back. */
+/* Restores the line breaks that OpenSSL requires. PEM text in a properties file has lost its line
+ * breaks, or has spaces in their place. */
 static void restore_pem_lines(struct kl_str text, struct kl_buf *out)
 {
     static const char dashes[] = "-----";
@@ -69,7 +70,7 @@ static void restore_pem_lines(struct kl_str text, struct kl_buf *out)
     }
 }
 
-/* Without this, OpenSSL would ask for a missing password on the terminal. */
+/* Without this callback, OpenSSL would prompt on the terminal for a missing password. */
 static int on_get_password(char *out, int room, int is_writing, void *password)
 {
     (void)is_writing;
@@ -81,7 +82,8 @@ static int on_get_password(char *out, int room, int is_writing, void *password)
     return (int)size;
 }
 
-/* Whether text is a key store whose first certificate, the key's own, is followed by its issuer. */
+/* Whether the PEM text contains a private key, and also the issuer of its first certificate, which
+ * is taken to be the key's certificate. */
 static bool has_key_issuer(struct kl_bytes text, STACK_OF(X509) *certificates)
 {
     const struct kl_str key_label = KL_STR("PRIVATE KEY-----");
@@ -120,7 +122,8 @@ static enum kl_status parse_pem(struct kl_bytes text, const struct kl_keystore_p
     return status;
 }
 
-/* As in Java, JKS and PKCS12 are told apart by their contents, whichever the type says. */
+/* As in Java, JKS and PKCS12 are distinguished by their contents, whichever of the two types is
+ * configured. */
 static enum kl_status parse(const struct source *source, struct kl_bytes contents,
                             struct kl_keystore *store, struct kl_error *error)
 {

@@ -1,4 +1,4 @@
-/* Key stores and trust stores, in the formats that Kafka takes: PEM, PKCS12 and JKS.
+/* Loads key stores and trust stores in the formats that Kafka supports: PEM, PKCS12 and JKS.
  * Threads: any that may block. */
 #pragma once
 
@@ -9,12 +9,12 @@
 
 struct kl_config;
 
-/* A zeroed one is empty. */
+/* A zeroed struct is empty. */
 struct kl_keystore {
     EVP_PKEY *key;           /* NULL in a trust store. */
     STACK_OF(X509) *chain;   /* The key's own certificate first. */
     STACK_OF(X509) *trusted; /* In a trust store, the trust anchors. */
-    bool has_key_issuer;     /* A PEM trust store has a private key, and trusts its issuer. */
+    bool has_key_issuer;     /* A PEM trust store contains a private key and that key's issuer. */
 };
 
 struct kl_keystore_passwords {
@@ -23,9 +23,9 @@ struct kl_keystore_passwords {
     bool wants_key;
 };
 
-/* These read what a listener's ssl.keystore.* or ssl.truststore.* settings name, or the same
- * given directly, and leave the store empty if that is nothing. The caller finishes the store, also
- * after a failure. */
+/* These load a listener's key store, a listener's trust store, and a trust store given by its
+ * location. The store stays empty if none is configured. The caller must call kl_keystore_fini,
+ * even after a failure. */
 KL_MUST_USE enum kl_status kl_keystore_load_identity(const struct kl_config *config,
                                                      const char *listener,
                                                      struct kl_keystore *store,
@@ -38,12 +38,13 @@ KL_MUST_USE enum kl_status kl_keystore_load_trust_file(const char *location, con
                                                        struct kl_keystore *store,
                                                        struct kl_error *error);
 
-/* The same for -Djavax.net.ssl.trustStore, which takes the place of the system's roots. */
+/* Likewise loads the trust store that -Djavax.net.ssl.trustStore names, which replaces the system's
+ * root certificates. */
 KL_MUST_USE enum kl_status kl_keystore_load_jvm_trust(struct kl_keystore *store,
                                                       struct kl_error *error);
 void kl_keystore_fini(struct kl_keystore *store);
 
-/* Consumes certificate. */
+/* Appends certificate to the stack, which is created if it is NULL. Consumes certificate. */
 void kl_certificates_add(STACK_OF(X509) **certificates, X509 *certificate);
 
 bool kl_jks_is_recognised(struct kl_bytes file);

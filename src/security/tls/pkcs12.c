@@ -1,5 +1,5 @@
-/* PKCS12 stores. OpenSSL's own PKCS12_parse knows only one password, where Java has one for the
- * store and one for the key. */
+/* Parses PKCS12 stores. OpenSSL's PKCS12_parse is not used because it takes a single password,
+ * whereas Java has one password for the store and another for the key. */
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
 #include <openssl/provider.h>
@@ -14,8 +14,9 @@
 
 typedef KL_VEC(PKCS12_SAFEBAG *) bag_list;
 
-/* Java before 8u301 and OpenSSL before 3 encrypt certificates with RC2, which needs the legacy
- * provider. It is loaded into a context of its own, so that TLS never sees it. */
+/* Java before 8u301 and OpenSSL before 3 encrypt certificates with RC2, which needs OpenSSL's
+ * legacy provider. The provider is loaded into a separate library context, so that TLS cannot use
+ * its algorithms. */
 static STACK_OF(PKCS12_SAFEBAG) *decrypt_bags(PKCS7 *safe, const char *password)
 {
     STACK_OF(PKCS12_SAFEBAG) *bags = PKCS12_unpack_p7encdata(safe, password, -1);
@@ -55,7 +56,8 @@ static bool is_marked_trusted(const PKCS12_SAFEBAG *bag)
     return is_marked;
 }
 
-/* A key and its certificate share a localKeyID. A key without one has the first certificate. */
+/* Whether certificate is the key's own. A key and its certificate share a localKeyID. A key without
+ * that attribute belongs to the first certificate. */
 static bool belongs_to(const PKCS12_SAFEBAG *key, const PKCS12_SAFEBAG *certificate, bool is_first)
 {
     const ASN1_TYPE *key_id = PKCS12_SAFEBAG_get0_attr(key, NID_localKeyID);
@@ -63,9 +65,9 @@ static bool belongs_to(const PKCS12_SAFEBAG *key, const PKCS12_SAFEBAG *certific
     return key_id ? own_id && ASN1_TYPE_cmp(key_id, own_id) == 0 : is_first;
 }
 
-/* Drops the certificates that are there only as a key's issuers. As in Java, what stays is the
- * trusted certificate entries and each key's own certificate. A file with neither a key nor such
- * an entry is what `openssl pkcs12 -nokeys` writes, and all of it is trusted. */
+/* Drops the certificates that are present only as issuers in a key's chain. As in Java, the trust
+ * anchors are the trusted certificate entries and each key's own certificate. A file with neither
+ * keys nor trusted entries, as written by `openssl pkcs12 -nokeys`, is trusted in full. */
 static void keep_trust_anchors(bag_list bags, struct kl_keystore *store)
 {
     KL_VEC(PKCS12_SAFEBAG *) keys = { 0 };
@@ -138,7 +140,8 @@ static enum kl_status unpack_safe(PKCS7 *safe, const char *password, bag_list *a
     return KL_OK;
 }
 
-/* The file does not order its certificates, so the chain is followed from the key. */
+/* Builds the chain by following issuers from the key's certificate, because a PKCS12 file's
+ * certificates are unordered. */
 static void build_chain(struct kl_keystore *store)
 {
     X509 *last = NULL;

@@ -1,5 +1,5 @@
-/* A TLS session. OpenSSL reads and writes through a BIO of ours that points straight at the
- * caller's bytes, so a session has no buffers of its own between calls. */
+/* A TLS session. OpenSSL reads and writes through a custom BIO that points directly at the caller's
+ * buffers, so a session needs no I/O buffers of its own between calls. */
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
@@ -10,7 +10,8 @@
 #include "tls/distinguished_name.h"
 #include "tls/internal.h"
 
-/* OpenSSL's state and buffers, and those with the longest hello that it accepts. */
+/* The memory for OpenSSL's state and buffers during a normal handshake, and during a handshake with
+ * the largest ClientHello that OpenSSL accepts. */
 #define HANDSHAKE_BYTES (64 * KL_KIB)
 #define LARGE_HANDSHAKE_BYTES (256 * KL_KIB)
 
@@ -20,7 +21,7 @@ struct kl_tls {
     bool is_established;
     bool has_failed;
 
-    /* Set for the length of a call. */
+    /* The caller's buffers, valid only during a call. */
     struct kl_bytes received;
     struct kl_buf *to_send;
 };
@@ -72,7 +73,7 @@ bool kl_tls_expect_host(SSL *openssl, const char *host, bool is_checked)
     ASN1_OCTET_STRING *address = a2i_IPADDRESS(host);
     const bool is_name = !address;
     ASN1_OCTET_STRING_free(address);
-    /* SSL_set1_host takes an address too; the server name extension does not. */
+    /* SSL_set1_host accepts an IP address too, but the SNI extension allows only host names. */
     return (!is_name || SSL_set_tlsext_host_name(openssl, host)) &&
            (!is_checked || (*host && SSL_set1_host(openssl, host)));
 }
@@ -131,7 +132,8 @@ enum kl_status kl_tls_receive(struct kl_tls *tls, struct kl_bytes received, uint
     tls->received = received;
     tls->to_send = to_send;
 
-    /* SSL_get_error looks at the thread's queue, where another library may have left something. */
+    /* SSL_get_error checks this thread's error queue, in which another library may have left an
+     * error. */
     if (ERR_peek_error() != 0) {
         ERR_clear_error();
     }
@@ -163,7 +165,8 @@ bool kl_tls_is_established(const struct kl_tls *tls)
 
 size_t kl_tls_handshake_bytes(const struct kl_tls *tls)
 {
-    /* These two messages may be long, and get a buffer of the size that they announce. */
+    /* The ClientHello and the client's Certificate message may be large, and OpenSSL allocates a
+     * buffer of the size that they declare. */
     const OSSL_HANDSHAKE_STATE state = SSL_get_state(tls->openssl);
     const bool may_be_large = state == TLS_ST_SR_CLNT_HELLO || state == TLS_ST_SR_CERT ||
                               BIO_number_read(SSL_get_rbio(tls->openssl)) > KL_TLS_RECORD_BYTES;

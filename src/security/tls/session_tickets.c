@@ -1,3 +1,4 @@
+/* Rotates the session ticket keys, and implements OpenSSL's ticket callbacks. */
 #include "tls/session_tickets.h"
 
 #include <openssl/core_names.h>
@@ -9,7 +10,7 @@
 #include "klamm/base/random.h"
 #include "klamm/base/ref.h"
 
-/* Zeroed is empty. */
+/* A zeroed slot is empty. */
 struct slot {
     bool has_key;
     int64_t created_ms;
@@ -20,7 +21,7 @@ struct kl_ticket_ring {
     struct kl_ref ref;
     int64_t period_ms;
 
-    pthread_mutex_t mutex; /* Guards the rest, for as long as it takes to copy a key. */
+    pthread_mutex_t mutex; /* Guards the slots. Held only to rotate or copy a key. */
     struct slot current;
     struct slot retired;
 };
@@ -49,7 +50,7 @@ void kl_ticket_ring_release(struct kl_ticket_ring *ring)
     }
 }
 
-/* The mutex is held. */
+/* The caller holds the mutex. */
 static void rotate_if_due(struct kl_ticket_ring *ring, int64_t now_ms)
 {
     if (!ring->current.has_key || now_ms - ring->current.created_ms >= ring->period_ms) {
@@ -93,7 +94,7 @@ enum kl_ticket_key_status kl_ticket_ring_find(struct kl_ticket_ring *ring, int64
     return status;
 }
 
-/* What OpenSSL makes of the result of on_ticket_key. */
+/* The values that OpenSSL expects on_ticket_key to return. */
 enum {
     KEY_FAILED = -1,
     KEY_ABSENT,
@@ -135,8 +136,9 @@ static int on_ticket_key(SSL *openssl, unsigned char *name, unsigned char *iv,
     return status == KL_TICKET_RETIRED ? KEY_READY_TO_RENEW : KEY_READY;
 }
 
-/* A resumed session verifies no certificate and earns a fresh ticket, so a client could otherwise
- * stay known under an expired one for as long as it kept coming back. */
+/* Ignores a ticket whose client certificate has expired. Resumption verifies no certificate and
+ * issues a new ticket, so a client could otherwise stay authenticated with an expired certificate
+ * for as long as it kept reconnecting. */
 static SSL_TICKET_RETURN on_ticket_decrypted(SSL *openssl, SSL_SESSION *session,
                                              const unsigned char *key_name, size_t key_name_size,
                                              SSL_TICKET_STATUS status, void *arg)

@@ -1,3 +1,4 @@
+/* Runs an in-memory handshake between two TLS contexts, and collects the certificate problems. */
 #include "klamm/security/tls_trial.h"
 
 #include <openssl/err.h>
@@ -8,7 +9,7 @@
 #include "tls/distinguished_name.h"
 #include "tls/internal.h"
 
-/* The longest handshake, TLS 1.3 with a HelloRetryRequest, takes three. */
+/* The longest handshake, TLS 1.3 with a HelloRetryRequest, takes three round trips. */
 #define MAX_ROUND_TRIPS 4
 
 /* What one side has found wrong with the other's certificate. */

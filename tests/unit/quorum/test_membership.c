@@ -1,4 +1,5 @@
-/* How a voter comes to be one: its directory, and its place in libraft's configuration. */
+/* Tests how a voter becomes a member: its raft directory, and the changes to libraft's
+ * configuration. */
 #include <errno.h>
 
 #include "klamm/base/file.h"

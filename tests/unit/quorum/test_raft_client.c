@@ -114,7 +114,7 @@ static void open_node(void)
     AWAIT(node.epoch > 0);
 }
 
-/* As a crash would: the store is not closed. */
+/* Simulates a crash: the log manager is not closed. */
 static void close_node(void)
 {
     kl_quorum_stop(node.quorum);

@@ -13,7 +13,7 @@ static struct raft raft;
 static struct raft_fsm fsm;
 static struct kl_arena arena;
 
-/* What libraft has asked for, and is told about only by finish_io. */
+/* The I/O that libraft has started. Only finish_io completes it. */
 static struct {
     KL_VEC(struct raft_io_append *) appends;
     struct raft_io_snapshot_put *put;
@@ -351,7 +351,8 @@ START_TEST(of_two_simultaneous_candidates_only_the_better_gets_the_pre_vote)
     ck_assert(grants_pre_vote(ID(3), 2));
     ck_assert(grants_pre_vote(ID(1), 1));
 
-    /* Once it has turned us down, nothing crosses any more. */
+    /* Once the other voter has rejected this voter's request, its own request is no longer
+     * ignored. */
     deliver(&(struct kl_quorum_message_request){
         .from_raft_id = ID(3),
         .type = RAFT_REQUEST_VOTE_RESULT,

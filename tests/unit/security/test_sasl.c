@@ -63,7 +63,7 @@ static void close_pair(struct pair *pair)
 }
 
 /* Runs an exchange, changing one byte of one of its four messages unless damaged is negative.
- * Returns whether both sides ended content. */
+ * Returns whether both sides succeeded. */
 static bool converse(const struct pair *pair, int damaged, struct kl_rng *rng)
 {
     struct kl_sasl *sides[] = {
@@ -139,7 +139,7 @@ static void count_free(void *block)
     free(block);
 }
 
-/* Its one key is a modulus of all ones, which signs nothing. */
+/* A key set whose only key has a modulus of all ones, so that it verifies no signature. */
 static struct kl_config *new_oauth_config(void)
 {
     char modulus[345] = "";
