@@ -156,8 +156,7 @@ void kl_quorum_on_log_progress(void *arg)
 void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch)
 {
     if (quorum->role == KL_QUORUM_LEADER && !quorum->is_stopping) {
-        KL_INFO(QUORUM, "this node is no longer the active controller, as it was in epoch %d",
-                quorum->epoch);
+        KL_INFO(QUORUM, "this node has lost its leadership of epoch %d", quorum->epoch);
         quorum->other_leader_id = -1;
     }
     if (quorum->is_stopping || quorum->has_failed) {

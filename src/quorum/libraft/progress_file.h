@@ -11,7 +11,7 @@
 #include "klamm/base/file.h"
 #include "libraft/raft_dir.h"
 
-/* What another voter has reported about itself. Neither number can decrease. */
+/* What another voter has reported about itself. The term and the index only increase. */
 struct kl_stored_peer {
     int64_t raft_id; /* 0 for a free slot. */
     int64_t term;
@@ -21,7 +21,7 @@ struct kl_stored_peer {
 struct kl_stored_progress {
     bool is_recovering;
     int64_t term;
-    int64_t last_index;              /* Of this voter's synced entries. */
+    int64_t last_index;              /* The index of this voter's last synced entry. */
     int64_t highest_committed_index; /* The highest commit index known on any voter. */
     struct kl_stored_peer peers[KL_MAX_VOTERS];
 };

@@ -13,7 +13,8 @@
 
 #define KL_MAX_VOTERS 9
 
-/* The values that were fixed when the quorum was bootstrapped. They never change. */
+/* The values that were fixed when the quorum was bootstrapped. They never change. In the file
+ * `charter`, the key `founders` lists initial_voters. */
 struct kl_bootstrap_config {
     struct kl_uuid quorum_id; /* Distinguishes two bootstraps of the same cluster. */
     int32_t epoch_base;       /* A Kafka leader epoch is epoch_base plus libraft's term. */

@@ -77,7 +77,7 @@ void kl_voter_recovery_record_progress(struct kl_voter_recovery *recovery)
     struct kl_stored_progress *progress = &recovery->progress;
     const int64_t last_index = (int64_t)recovery->raft->last_stored;
     if (kl_workarounds_failure(recovery->workarounds)) {
-        return; /* libraft's memory is ahead of its files. */
+        return; /* libraft's in-memory state may not have been stored. */
     }
     raise_to(recovery, &progress->highest_committed_index, stored_committed_index(recovery));
     if (current_term(recovery) != progress->term || last_index != progress->last_index) {

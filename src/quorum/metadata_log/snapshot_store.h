@@ -62,7 +62,7 @@ KL_MUST_USE enum kl_status kl_snapshot_store_remove_above(struct kl_snapshot_sto
 
 /* A negative value means no limit. */
 struct kl_snapshot_retention {
-    int64_t retention_bytes; /* Of the log and the snapshots together. */
+    int64_t retention_bytes; /* For the total size of the log and the snapshots. */
     int64_t retention_ms;
 };
 

@@ -42,7 +42,7 @@ enum kl_status kl_synced_offset_open(struct kl_file *file, const char *dir, int6
         status = kl_file_open(file, path, KL_FILE_WRITE, error);
     }
     free(path);
-    /* A full disk must not keep a node from starting. */
+    /* Continue without the file if the disk is full, so that the node can still start. */
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 

@@ -16,7 +16,7 @@ struct parser {
     int line;
     struct kl_arena *arena;
     int token;
-    const char *text; /* Of a TOKEN_TEXT. */
+    const char *text; /* The token's text, if it is a TOKEN_TEXT. */
 };
 
 static bool is_at(const struct parser *parser, const char *prefix)

@@ -26,7 +26,7 @@ struct kl_jwt_policy {
 };
 
 struct kl_jwt_identity {
-    const char *subject; /* In the arena. */
+    const char *subject; /* Allocated in the arena. */
     int64_t expiry_ms;
 };
 

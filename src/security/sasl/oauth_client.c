@@ -11,10 +11,8 @@
 struct login {
     struct kl_url_request source;
 
-    pthread_mutex_t
-        /* Guards the fields below. Held during a fetch, so that concurrent logins share one
-         * token. */
-        mutex;
+    /* Guards the fields below. Held during a fetch, so that concurrent logins share one token. */
+    pthread_mutex_t mutex;
     char *token;
     int64_t renew_at_ms;
 };

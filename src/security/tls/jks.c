@@ -77,7 +77,8 @@ static void digest(const char *password, struct kl_bytes first, struct kl_bytes 
     int size = 0;
     unsigned char *utf16 = OPENSSL_utf82uni(password, -1, NULL, &size);
     if (utf16) {
-        kl_buf_append(&joined, utf16, (size_t)size - sizeof(uint16_t)); /* No terminator. */
+        /* Without the terminator. */
+        kl_buf_append(&joined, utf16, (size_t)size - sizeof(uint16_t));
         OPENSSL_clear_free(utf16, (size_t)size);
     }
     kl_buf_append(&joined, first.data, first.size);

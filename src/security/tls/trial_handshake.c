@@ -16,7 +16,7 @@
 struct findings {
     unsigned tolerated;
     unsigned found;
-    const char *reason; /* For the first problem that is not tolerated. */
+    const char *reason; /* Describes the first problem that is not tolerated. */
 };
 
 static void record_problem(struct findings *findings, enum kl_tls_problem problem,

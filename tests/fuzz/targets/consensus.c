@@ -1,5 +1,5 @@
 /* What voters send each other, and the small files of a quorum. The pieces are a QuorumMessage, a
- * charter, and the name of a snapshot. */
+ * bootstrap config, and the name of a snapshot. */
 #include <inttypes.h>
 
 #include "fuzz.h"
