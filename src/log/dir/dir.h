@@ -23,7 +23,7 @@ enum kl_checkpoint {
 
 /* dir.c */
 
-/* Retains store. holds_partitions says that path is in log.dirs. Touches no file. */
+/* Retains manager. holds_partitions says that path is in log.dirs. Touches no file. */
 struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,
                                   bool holds_partitions);
 void kl_log_dir_free(struct kl_log_dir *dir);

@@ -1,5 +1,5 @@
-/* The log manager's two background threads. The scheduler thread runs the periodic tasks, and the
- * cleaner thread runs moves, compaction and the scrubber. */
+/* The log manager's two background threads. The scheduler thread, which ps shows as "housekeeper",
+ * runs the periodic tasks. The cleaner thread runs moves, compaction and the scrubber. */
 #include <time.h>
 
 #include "klamm/base/clock.h"
