@@ -1,3 +1,5 @@
+/* Replays metadata log batches and snapshots: verifies their CRCs and offsets, handles the control
+ * records, and passes the metadata records to an image builder. */
 #include "klamm/metadata/loader.h"
 
 #include <inttypes.h>
