@@ -8,7 +8,7 @@
 #include "klamm/replica/session_cache.h"
 #include "manager/full_disk.h"
 #include "manager/table.h"
-#include "partition/isolation.h"
+#include "partition/connectivity.h"
 #include "partition/isr_shrink.h"
 
 #define TICK_MS 250

@@ -1,5 +1,5 @@
 /* Decides whether a replica is isolated from the controller and from its other replicas. */
-#include "partition/isolation.h"
+#include "partition/connectivity.h"
 
 #include "partition/internal.h"
 
