@@ -88,7 +88,7 @@ enum kl_partition_change {
     KL_CHANGE_ROLE = 4,      /* The role, the leader or its epoch. */
     KL_CHANGE_TRUNCATED = 8,
     KL_CHANGE_LOW_WATERMARK = 16, /* The log start offset, here or on a follower. */
-    /* The ISR, a replica's fencing, or the isolation may have changed. */
+    /* The ISR, a replica's fencing, or the connectivity may have changed. */
     KL_CHANGE_REPLICAS = 32,
     KL_CHANGE_READ_INDEX = 64, /* See kl_partition_confirm_leadership. */
 };

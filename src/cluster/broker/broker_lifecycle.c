@@ -21,7 +21,9 @@
 KL_METRIC(fenced_gauge, "klamm_cluster_fenced", KL_GAUGE,
           .help = "1 while the controller has fenced this broker.");
 
-/*     STARTING -> REGISTERING -> CATCHING_UP -> REGISTERED -> SHUTDOWN_APPROVED
+/* The broker's states, in order:
+ *
+ *     STARTING -> REGISTERING -> CATCHING_UP -> REGISTERED -> SHUTDOWN_APPROVED
  *
  * A broker that registered as cleanly shut down, and then finds that a log has lost records, goes
  * back to REGISTERING. The code relies on the order of these values. */
@@ -113,12 +115,12 @@ static int64_t session_ms(const struct kl_broker_lifecycle *lifecycle)
 
 static void record_heartbeat_response(struct kl_broker_lifecycle *lifecycle)
 {
-    const int64_t now_ms = kl_monotonic_ms();
+    const int64_t answered_at_ms = kl_monotonic_ms();
     if (lifecycle->answered_at_ms != INT64_MIN &&
         kl_broker_lifecycle_silence_ms(lifecycle) > session_ms(lifecycle)) {
-        lifecycle->may_be_fenced_until_ms = now_ms + session_ms(lifecycle);
+        lifecycle->may_be_fenced_until_ms = answered_at_ms + session_ms(lifecycle);
     }
-    lifecycle->answered_at_ms = now_ms;
+    lifecycle->answered_at_ms = answered_at_ms;
 }
 
 bool kl_broker_lifecycle_may_be_fenced(const struct kl_broker_lifecycle *lifecycle)
@@ -147,7 +149,8 @@ static void send_registration(struct kl_broker_lifecycle *lifecycle)
     }
     lifecycle->pending = (struct kl_controller_request){
         .api = &kl_broker_registration_schema,
-        .versions = { 4, 4 }, /* The first in which a feature's range may start at 0. */
+        /* Version 4 is the first that allows a feature range from 0. */
+        .versions = { 4, 4 },
         .request = &lifecycle->registration.request,
         .deadline_ms = INT64_MAX,
         .on_done = on_registration_response,

@@ -22,7 +22,8 @@ struct kl_fetch_topic {
     struct kl_fetch_set *set;
     struct kl_str name; /* Empty if the request identifies topics by id. */
     struct kl_uuid id;
-    struct kl_map entries; /* By index; in a session only. */
+    /* The entries by partition index. Only a session fills this in. */
+    struct kl_map entries;
 
     /* found is valid only while pass equals the set's pass. */
     uint64_t pass;

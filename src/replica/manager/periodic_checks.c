@@ -1,4 +1,4 @@
-/* Drives ISR shrinking, isolation checks, full disk checks and fetch session expiry from one
+/* Drives ISR shrinking, connectivity checks, full disk checks and fetch session expiry from one
  * timer. */
 #include "manager/periodic_checks.h"
 
@@ -45,16 +45,16 @@ static bool is_silent(void *arg, int32_t broker_id, bool is_leader)
     return !peer || atomic_load(&peer->heard_ms[contact]) < checks->silent_before_ms;
 }
 
-static void check_partition_isolation(void *arg, struct kl_partition *partition)
+static void check_partition_connectivity(void *arg, struct kl_partition *partition)
 {
     struct kl_periodic_checks *checks = arg;
-    const struct kl_isolation_check check = { checks->is_controller_silent, is_silent, checks };
-    checks->isolated_count += kl_partition_update_isolation(partition, &check);
+    const struct kl_connectivity_check check = { checks->is_controller_silent, is_silent, checks };
+    checks->isolated_count += kl_partition_update_connectivity(partition, &check);
 }
 
 /* Without the controller, a leader cannot know whether it has been replaced. Followers that keep
  * fetching show that it has not. If they have stopped too, clients should ask another broker. */
-static void check_isolation(struct kl_periodic_checks *checks, const struct kl_config *config)
+static void check_connectivity(struct kl_periodic_checks *checks, const struct kl_config *config)
 {
     struct kl_replica_manager *replicas = checks->replicas;
     const int64_t session_ms = kl_config_long(config, KL_SET_BROKER_SESSION_TIMEOUT_MS);
@@ -67,7 +67,7 @@ static void check_isolation(struct kl_periodic_checks *checks, const struct kl_c
     }
     checks->silent_before_ms = checks->now_ms - KL_MAX(session_ms, two_polls_ms);
     checks->isolated_count = 0;
-    kl_table_visit(replicas->table, check_partition_isolation, checks);
+    kl_table_visit(replicas->table, check_partition_connectivity, checks);
     if (old_count == 0 && checks->isolated_count > 0) {
         KL_WARN(REPLICA,
                 "cannot reach the controller or the other replicas of %zu partitions; "
@@ -91,7 +91,7 @@ static void on_tick(struct kl_timer *timer)
         checks->lag_checked_ms = checks->now_ms;
         kl_table_visit(replicas->table, check_lag, checks);
     }
-    check_isolation(checks, config);
+    check_connectivity(checks, config);
     kl_full_disk_check_all(replicas);
     if (checks->now_ms - checks->sessions_checked_ms >= SLOW_TICK_MS) {
         checks->sessions_checked_ms = checks->now_ms;

@@ -1,5 +1,5 @@
-/* Runs the replica manager's periodic checks: ISR shrinking, isolation, full disks and the expiry
- * of fetch sessions. They run on the control loop, so that no processor loop has to scan all
+/* Runs the replica manager's periodic checks: ISR shrinking, connectivity, full disks and the
+ * expiry of fetch sessions. They run on the control loop, so that no processor loop has to scan all
  * partitions.
  * Threads: the control loop. */
 #pragma once

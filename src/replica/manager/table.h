@@ -52,6 +52,6 @@ void kl_table_release(void *table);
 struct kl_hosted_topic *kl_hosted_topic_new(const struct kl_topic_image *topic,
                                             const struct kl_hosted_topic *previous);
 
-/* Consumes topic, which replaces any of its name. */
+/* Consumes topic, which replaces any entry with the same name. */
 void kl_table_put(struct kl_replica_table *table, struct kl_hosted_topic *topic);
 void kl_table_remove(struct kl_replica_table *table, const struct kl_hosted_topic *topic);

@@ -105,7 +105,7 @@ static enum kl_wire_error admit(const struct kl_partition *partition,
     }
     if ((append->log.leader_epoch != -1 &&
          append->log.leader_epoch != partition->guarded->role_epoch) ||
-        (append->acks == KL_ACKS_ALL && partition->guarded->isolation != KL_ISOLATION_NONE)) {
+        (append->acks == KL_ACKS_ALL && partition->guarded->connectivity != KL_CONNECTIVITY_FULL)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
     if (append->acks == KL_ACKS_ALL && !partition->guarded->isr.is_sufficient) {
@@ -241,7 +241,7 @@ void kl_appends_recheck(struct kl_partition *partition)
     if (error != KL_WIRE_NONE) {
         complete_up_to(&partition->guarded->awaiting_sync, INT64_MAX, error);
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX, error);
-    } else if (partition->guarded->isolation != KL_ISOLATION_NONE) {
+    } else if (partition->guarded->connectivity != KL_CONNECTIVITY_FULL) {
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_LEADER_OR_FOLLOWER);
     } else if (!partition->guarded->isr.is_sufficient) {

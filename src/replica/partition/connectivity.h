@@ -5,7 +5,7 @@
 
 #include "partition/partition.h"
 
-struct kl_isolation_check {
+struct kl_connectivity_check {
     bool is_controller_silent;
     /* Whether a leader has stopped responding to this broker's fetches, or a follower has stopped
      * fetching from this broker. Runs with the partition's mutex held. */
@@ -15,5 +15,5 @@ struct kl_isolation_check {
 
 /* Returns whether the replica is now isolated, partly or fully. If it is, the appends that wait
  * for the high watermark fail. */
-bool kl_partition_update_isolation(struct kl_partition *partition,
-                                   const struct kl_isolation_check *check);
+bool kl_partition_update_connectivity(struct kl_partition *partition,
+                                      const struct kl_connectivity_check *check);

@@ -184,9 +184,11 @@ static void end_truncation(struct kl_partition *partition, int64_t truncated_to)
 static bool is_uncommitted(struct kl_partition *partition, int64_t offset)
 {
     kl_partition_lock(partition);
-    /* An unclean election would have removed this replica from the ISR. */
+    /* A replica that is still in the ISR has seen no unclean election, and a cleanly elected leader
+     * has every committed record. */
     const bool is_in_isr = partition->assignment.is_in_isr;
-    /* The leader that appended a record is the first to know that it is committed. */
+    /* If this process appended the record as leader, its own high watermark was the authoritative
+     * one. */
     const bool was_appended_here =
         partition->guarded->led_epoch >= 0 &&
         kl_log_epoch_at(partition->log, offset) == partition->guarded->led_epoch;

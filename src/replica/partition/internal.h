@@ -10,12 +10,12 @@
 
 struct kl_partition_guarded {
     struct kl_partition *partition; /* The owner, for the worker jobs below. Never changes. */
-    pthread_mutex_t mutex;
+    pthread_mutex_t mutex;          /* Guards the fields below. */
 
     enum kl_partition_role role;
     /* A worker is appending to or truncating the log for a fetcher. */
     bool is_worker_writing;
-    enum kl_isolation isolation;
+    enum kl_connectivity connectivity;
     int32_t role_epoch; /* The leader epoch for which role was last computed. */
     int32_t led_epoch;  /* The last leader epoch that this process led in, or -1. */
     /* The previous epoch's leader, if this log was a prefix of its log. */
@@ -53,7 +53,7 @@ static inline void kl_partition_lock(struct kl_partition *partition)
     pthread_mutex_lock(&partition->guarded->mutex);
 }
 
-/* Also delivers the wake-ups that were raised under the mutex. */
+/* Unlocks, and then delivers the wake-ups that were signalled with the mutex held. */
 static inline void kl_partition_unlock(struct kl_partition *partition)
 {
     pthread_mutex_unlock(&partition->guarded->mutex);

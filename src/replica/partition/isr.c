@@ -39,7 +39,7 @@ size_t kl_isr_size(const struct kl_isr *isr)
 /* A set of replicas to check against min_replicas and min_racks: the ISR, adjusted by these
  * fields. */
 struct selection {
-    int32_t extra_id; /* One more follower, or -1. */
+    int32_t extra_id; /* A follower to count although it is outside the ISR, or -1. */
     bool without_leader;
     /* Excludes followers whose disks are full, or that have not fetched yet. */
     bool only_with_space;

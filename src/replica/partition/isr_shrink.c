@@ -15,7 +15,8 @@ void kl_partition_shrink_isr(struct kl_partition *partition, int64_t now_ms)
         if (kl_isr_propose_shrink(&partition->guarded->isr, end_offset, now_ms)) {
             kl_partition_submit_proposal(partition);
         }
-        /* A follower outside the ISR holds the high watermark back only while it keeps up. */
+        /* A follower outside the ISR limits the high watermark only while it is caught up, and that
+         * may have expired by now. */
         kl_partition_advance_high_watermark(partition, 0, now_ms);
     }
     kl_partition_unlock(partition);

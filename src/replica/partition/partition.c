@@ -237,7 +237,7 @@ void kl_partition_update_role(struct kl_partition *partition)
     partition->guarded->role_epoch = epoch;
 
     if (is_new) {
-        partition->guarded->isolation = KL_ISOLATION_NONE;
+        partition->guarded->connectivity = KL_CONNECTIVITY_FULL;
         partition->guarded->leader_high_watermark = -1;
         partition->guarded->matches_leader = false;
         KL_DEBUG(REPLICA, "%s-%d: broker %d leads in epoch %d", partition->topic.data,
@@ -320,7 +320,7 @@ enum kl_wire_error kl_partition_check(const struct kl_partition *partition,
                                                                     : KL_WIRE_UNKNOWN_LEADER_EPOCH;
     }
     if (access.needs_leader && (partition->guarded->role != KL_ROLE_LEADER ||
-                                partition->guarded->isolation == KL_ISOLATION_FULL)) {
+                                partition->guarded->connectivity == KL_CONNECTIVITY_NONE)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
     return KL_WIRE_NONE;
@@ -357,8 +357,8 @@ struct kl_partition_state kl_partition_snapshot(const struct kl_partition *parti
         .max_batch_bytes = partition->assignment.max_batch_bytes,
         .accepts_writes = partition->guarded->role == KL_ROLE_LEADER &&
                           partition->guarded->isr.is_sufficient &&
-                          partition->guarded->isolation == KL_ISOLATION_NONE,
-        .is_cut_off = partition->guarded->isolation == KL_ISOLATION_FULL,
+                          partition->guarded->connectivity == KL_CONNECTIVITY_FULL,
+        .is_cut_off = partition->guarded->connectivity == KL_CONNECTIVITY_NONE,
     };
 }
 
@@ -433,7 +433,7 @@ struct kl_partition_stats kl_partition_stats(struct kl_partition *partition)
         .role = state.role,
         .log = partition->log,
         .lag_records = KL_MAX(partition->guarded->leader_high_watermark - state.log_end_offset, 0),
-        .is_isolated = partition->guarded->isolation != KL_ISOLATION_NONE,
+        .is_isolated = partition->guarded->connectivity != KL_CONNECTIVITY_FULL,
         .is_under_replicated = is_leader && kl_isr_size(isr) <= isr->followers.count,
         .is_under_min_isr = is_leader && !isr->is_sufficient,
     };

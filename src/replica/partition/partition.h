@@ -49,13 +49,14 @@ struct kl_assignment {
     KL_VEC(struct kl_isr_member) members;
 };
 
-/* How isolated a replica is. A replica is isolated only while the controller is unreachable too. */
-enum kl_isolation {
-    KL_ISOLATION_NONE,
+/* Whether a replica can reach the replicas that it depends on. It counts as full as long as the
+ * controller is reachable; a replica with less is called isolated. */
+enum kl_connectivity {
+    KL_CONNECTIVITY_FULL,
     /* Some ISR followers have stopped fetching, so nothing can be committed. */
-    KL_ISOLATION_PARTIAL,
+    KL_CONNECTIVITY_PARTIAL,
     /* All ISR followers have stopped fetching, or this follower's leader does not serve it. */
-    KL_ISOLATION_FULL,
+    KL_CONNECTIVITY_NONE,
 };
 
 enum kl_fetcher_kind {
@@ -86,15 +87,14 @@ struct kl_partition {
     struct kl_series *bytes_out;
 
     /* Only the control loop uses these fields. */
-    /* The log directory that the metadata assigns this replica to. */
-    struct kl_uuid directory;
+    struct kl_uuid directory; /* This replica's log directory according to the metadata. */
     struct kl_log_config log_config;
     struct kl_fetcher_handle *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
     int32_t fetcher_epoch; /* The leader epoch that was last sent to the fetchers. */
     struct kl_wakeup proposal_wakeup;
     /* True from the start of a damaged log's repair until the leader knows the new log end. */
     bool is_repairing;
-    int64_t disk_full_at_ms; /* When its log directory was last seen full. */
+    int64_t disk_full_at_ms; /* When this replica's log directory was last seen full. */
 
     /* Only the functions of this folder change these fields, on the control loop and with the mutex
      * held. Code on the control loop may read them without the mutex. */

@@ -39,7 +39,7 @@ static enum kl_wire_error check_access(const struct kl_partition *partition,
                                          : KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }
     /* A consumer would stall on a replica that is isolated or out of the ISR. */
-    if (partition->guarded->isolation == KL_ISOLATION_FULL ||
+    if (partition->guarded->connectivity == KL_CONNECTIVITY_NONE ||
         (partition->guarded->role == KL_ROLE_FOLLOWER && !partition->assignment.is_in_isr)) {
         return KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     }

@@ -16,7 +16,7 @@ struct kl_fetch_params {
     uint64_t rack;
     /* The follower serves consumers, so it must learn of a new high watermark at once. */
     bool wants_high_watermark;
-    bool wants_no_records; /* KL_FETCH_WATERMARKS_ONLY */
+    bool wants_no_records; /* The request's max_bytes is KL_FETCH_WATERMARKS_ONLY. */
 };
 
 struct kl_fetch_position {
@@ -36,7 +36,7 @@ struct kl_fetch_result {
     enum kl_wire_error error;
     int32_t preferred_replica;
     struct kl_epoch_offset diverging;
-    struct kl_read_result read; /* Its offsets are -1 with an error. */
+    struct kl_read_result read; /* read.offsets are all -1 if there is an error. */
 
     bool is_opening;   /* The log is still being opened, so there is no result yet. */
     bool is_throttled; /* The records count against the leader's replication throttle. */
