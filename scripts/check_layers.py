@@ -1,5 +1,5 @@
-"""Checks that the C files named include only their own area and areas on lower rows, and
-that a folder's internal headers are included only from that folder."""
+"""Checks that the named C files include only their own area and areas in lower layers, and that a
+folder's internal headers are included only from that folder."""
 
 import re
 import sys
@@ -41,7 +41,7 @@ def faults(path: Path) -> Iterator[str]:
         if not include:
             continue
         parts = include[1].split("/")
-        # A table's rows stay with its source, though a public header makes an enum of them.
+        # Exception: a public header includes the area's settings table from src/ to build an enum.
         if ".." in parts and not include[1].endswith(f"src/{area}/settings/all.def"):
             yield f"{path}:{number}: {include[1]} is another directory's private header"
         if parts[-1].endswith("internal.h") and Path("src", area, *parts[:-1]) != path.parent:

@@ -1,5 +1,5 @@
-"""Checks what clang-tidy cannot see of the C sources: that each file named opens with a comment on
-its job, and that no other file defines a type under one of its types' names."""
+"""Checks two rules that clang-tidy cannot: each named C file opens with a comment that says what it
+does, and no type that it defines has the same name as a type in another file."""
 
 import re
 import sys

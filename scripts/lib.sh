@@ -1,4 +1,4 @@
-# Shared by the scripts: where things are, and how what is missing gets installed.
+# Shared by the scripts: common paths, and functions that install dependencies and set up builds.
 # shellcheck shell=bash
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -33,8 +33,8 @@ has() {
     esac
 }
 
-# Each argument is THING=PACKAGE: something that `has` knows, and the Debian
-# package that brings it. Installs those that are missing, or lists them where there is no apt.
+# Each argument is THING=PACKAGE: an argument for `has`, and the Debian package that provides it.
+# Installs the missing packages. Without apt, it lists them and exits.
 need() {
     local pair missing=()
     for pair in "$@"; do
@@ -84,7 +84,7 @@ need_build_tools() {
 need_python_tools() {
     need python3=python3 py:ensurepip=python3-venv
     local wanted=$root/tests/requirements.txt
-    # Made afresh, because one that is set up again by another Python ends up mixing the two.
+    # --clear, because reusing a venv that another Python created would mix the two installations.
     "$venv/bin/python" -c 'import pip, ssl' 2>/dev/null || python3 -m venv --clear "$venv"
     if ! cmp -s "$wanted" "$venv/requirements.txt"; then
         "$venv/bin/pip" install -q --disable-pip-version-check -r "$wanted" >&2

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from support.node import KINDS
-from support.node_manager import Lab, shared_kafka
+from support.node_manager import NodeManager, shared_kafka
 from support.util import unique
 
 
@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _live_nodes():
-    return [node for lab in Lab.active for node in lab.nodes]
+    return [node for lab in NodeManager.active for node in lab.nodes]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -54,13 +54,13 @@ def pytest_runtest_makereport():
 
 @pytest.fixture
 def lab(tmp_path):
-    with Lab(tmp_path) as lab:
+    with NodeManager(tmp_path) as lab:
         yield lab
 
 
 @pytest.fixture(scope="module")
 def module_lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("module")) as lab:
+    with NodeManager(tmp_path_factory.mktemp("module")) as lab:
         yield lab
 
 

@@ -1,10 +1,9 @@
-"""Measures what a consumer of a cold backlog costs live producers, beside Apache Kafka.
+"""Measures how a consumer reading a backlog from disk affects producers, on Klamm and on Kafka.
 
-Four producers take turns to send a record, so some share the consumer's thread. The consumer reads
-as fast as it can, and the backlog's pages are dropped from the cache before each pass. The broker
-has half of the CPUs, and the clients the other half. The target: the producers' p99 stays within 2x
-of what it is without the consumer.
-"""
+Four producers send one record each in turn, so some share a network thread with the consumer. The
+consumer reads as fast as it can, and the backlog is evicted from the page cache before each pass.
+The broker has half of the CPUs, and the clients the other half. The target: the producers' p99
+stays within 2x of its value without the consumer."""
 
 import contextlib
 import os
@@ -14,7 +13,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import generator, traffic
-from bench.measure import alternate, as_shipped, divide_cpus, give_way, new_lab, percentile
+from bench.measure import (
+    alternate,
+    default_options,
+    divide_cpus,
+    new_node_manager,
+    percentile,
+    use_idle_priority,
+)
 from bench.report import Comparison, new_parser
 from support.records import build_batch
 
@@ -39,8 +45,8 @@ class Backlog:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _consume(self, must_stop):
-        """Returns the bytes a second."""
-        give_way()
+        """Reads the backlog repeatedly until must_stop is set. Returns bytes per second."""
+        use_idle_priority()
         frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
         size, began, disk_before = 0, time.perf_counter(), disk_bytes(self._node)
         with self._node.connect() as client:
@@ -53,7 +59,7 @@ class Backlog:
 
     @contextlib.contextmanager
     def consumer(self):
-        """Gives a future of its rate."""
+        """Runs the consumer during the block. Yields a future of its bytes per second."""
         must_stop = threading.Event()
         with ThreadPoolExecutor(1) as executor:
             try:
@@ -86,10 +92,11 @@ def prepare(node):
 
 def main():
     options = new_parser(__doc__).parse_args()
-    with new_lab() as (lab, _):
+    with new_node_manager() as (manager, _):
         wrapper = divide_cpus()
         contenders = {
-            kind: prepare(lab.broker(wrapper=wrapper, **as_shipped(kind))) for kind in options.kinds
+            kind: prepare(manager.broker(wrapper=wrapper, **default_options(kind)))
+            for kind in options.kinds
         }
         for one_round in contenders.values():
             one_round()

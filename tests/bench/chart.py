@@ -11,7 +11,7 @@ MET, MISSED, INK, GRID = "#2a7ab0", "#d9822b", "#222", "#ddd"
 
 
 def read_rows(lines):
-    """The title, ratio and target of each row of the first comparison."""
+    """Yields the title, ratio and target of each row of the first comparison table."""
     table = itertools.dropwhile(lambda line: not line.startswith("| Work |"), lines)
     for line in list(itertools.takewhile(lambda line: line.startswith("|"), table))[2:]:
         title, _, _, ratio, target = (cell.strip() for cell in line.strip().split("|")[1:-1])
@@ -29,7 +29,7 @@ def box(x, y, width, height, colour):
 
 
 def draw(rows):
-    """Yields the lines of the picture. Its axis is logarithmic."""
+    """Yields the lines of the SVG. The axis is logarithmic."""
     most = max(2, *(max(ratio, target) for _, ratio, target in rows))
     bottom = TOP + len(rows) * ROW_HEIGHT
 

@@ -1,4 +1,4 @@
-"""Measures the broker's CPU, latency and memory for the same work, beside Apache Kafka."""
+"""Measures the broker's CPU, latency and memory for the same work, on Klamm and on Kafka."""
 
 import functools
 import sys
@@ -8,9 +8,9 @@ from bench import generator, traffic
 from bench.measure import (
     PROMPT_DELETION,
     alternate,
-    as_shipped,
     cpu_during,
-    new_lab,
+    default_options,
+    new_node_manager,
     percentile,
     resident_bytes,
     seconds_to_start,
@@ -24,7 +24,7 @@ GB = 1e9
 
 
 def produce_cost(node, records, codec, *, partitions, connections, turns):
-    """The CPU seconds for each request."""
+    """Returns the broker's CPU seconds per Produce request."""
     topic, batch = traffic.new_topic(node, partitions), build_batch(records, codec)
     scripts = [
         (node.connect(), traffic.produce_frame(topic, number % partitions, batch))
@@ -39,7 +39,7 @@ def produce_cost(node, records, codec, *, partitions, connections, turns):
     return seconds / (connections * turns)
 
 
-# Each of these prepares a node, and returns the function that runs one round.
+# Each of the following functions prepares a node, and returns a function that runs one round.
 
 
 def start(node):
@@ -96,7 +96,7 @@ def replicated_produce(cluster):
             (cluster.leader(topic, p).connect(), traffic.produce_frame(topic, p, batch, acks=-1))
             for p in partitions
         ]
-        generator.saturate(scripts, 1)  # The followers join in.
+        generator.saturate(scripts, 1)  # Lets the followers start fetching.
         touch_pages(cluster[1], 3 * size)
         seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), *cluster.brokers)
         for partition, (client, _) in zip(partitions, scripts, strict=True):
@@ -122,7 +122,8 @@ def delivery(node):
         node.close_clients()
         return percentile(times, 50), percentile(times, 99)
 
-    one_round(25_000, 0.00005)  # At the measured pace, a JIT would take minutes to warm up.
+    # At the measured rate, the JVM's JIT compiler would take minutes to warm up.
+    one_round(25_000, 0.00005)
     return one_round
 
 
@@ -149,7 +150,8 @@ def session(node):
     return one_round
 
 
-# For each figure of a round: its title, its unit's scale, and the ratio to reach.
+# Each benchmark's function, followed for each figure that it returns by the title, the factor that
+# converts it to the title's unit, and the target ratio.
 ROWS = {
     "start": (
         start,
@@ -189,15 +191,17 @@ def measure(table, name, subjects, options):
 def main():
     options = new_parser(__doc__, rows=ROWS, rounds=5, warms=True).parse_args()
     table = Comparison()
-    shipped = {kind: as_shipped(kind, PROMPT_DELETION) for kind in options.kinds}
+    defaults = {kind: default_options(kind, PROMPT_DELETION) for kind in options.kinds}
     if single := [name for name in ROWS if name in options.rows and name != "replicated"]:
-        with new_lab() as (lab, _):
-            nodes = {kind: lab.broker(**arguments) for kind, arguments in shipped.items()}
+        with new_node_manager() as (manager, _):
+            nodes = {kind: manager.broker(**arguments) for kind, arguments in defaults.items()}
             for name in single:
                 measure(table, name, nodes, options)
     if "replicated" in options.rows:
-        with new_lab() as (lab, _):
-            clusters = {kind: lab.cluster(3, **arguments) for kind, arguments in shipped.items()}
+        with new_node_manager() as (manager, _):
+            clusters = {
+                kind: manager.cluster(3, **arguments) for kind, arguments in defaults.items()
+            }
             measure(table, "replicated", clusters, options)
     return table.exit_status
 

@@ -1,16 +1,15 @@
-"""Measures how long consumers stall when one of three combined nodes goes, beside Apache Kafka.
+"""Measures how long consumers stall when one of three combined nodes stops, on Klamm and on Kafka.
 
-The victim leads partitions, is the active controller and coordinates the group. The clients are
-librdkafka's, with their default timeouts. A stall is the longest time between two records of one
-partition. The targets: under 1 s after SIGTERM, and under 2.5 s after SIGKILL.
-"""
+The stopped node leads partitions, is the active controller and coordinates the group. The clients
+use librdkafka with its default timeouts. A stall is the longest time between two records of one
+partition. The targets: under 1 s after SIGTERM, and under 2.5 s after SIGKILL."""
 
 import itertools
 import signal
 import sys
 import time
 
-from bench.measure import as_shipped, new_lab
+from bench.measure import default_options, new_node_manager
 from bench.report import Comparison, new_parser
 from support.admin import PREFERRED
 from support.load import Load, wait_for_full_isr
@@ -63,9 +62,9 @@ def main():
     stalls = {fault: {} for fault in options.rows}
     for kind in options.kinds:
         rounds = options.rounds if kind == "klamm" else options.kafka_rounds
-        with new_lab() as (lab, _):
-            shipped = as_shipped(kind, {"offsets.topic.num.partitions": 6})
-            cluster = lab.cluster(3, voters=3, **shipped)
+        with new_node_manager() as (manager, _):
+            defaults = default_options(kind, {"offsets.topic.num.partitions": 6})
+            cluster = manager.cluster(3, voters=3, **defaults)
             for fault, figures in stalls.items():
                 figures[kind] = [stall(cluster, fault) for _ in range(rounds)]
     table = Comparison()

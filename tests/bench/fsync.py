@@ -1,8 +1,8 @@
-"""Measures how producers to one partition with flush.messages=1 share Klamm's syncs.
+"""Measures how Klamm batches fsyncs across producers to one partition with flush.messages=1.
 
-A lone producer with one request in flight must cause a sync for each record: with fewer, one was
-acknowledged before it was durable. Many producers must need fewer than one for every two records.
-"""
+A single producer with one request in flight must cause one fsync per record: fewer would mean that
+a record was acknowledged before it was durable. Several producers must need fewer than one fsync
+per two records."""
 
 import functools
 import statistics
@@ -10,7 +10,7 @@ import sys
 import time
 
 from bench import generator, traffic
-from bench.measure import alternate, new_lab
+from bench.measure import alternate, new_node_manager
 from bench.report import Table, new_parser, spread
 from support.records import build_batch
 
@@ -36,8 +36,8 @@ def main():
     parser = new_parser(__doc__, compares=False)
     parser.add_argument("--producers", type=int, nargs="+", default=[1, 10, 100])
     options = parser.parse_args()
-    with new_lab() as (lab, _):
-        node = lab.broker()
+    with new_node_manager() as (manager, _):
+        node = manager.broker()
         loads = {count: functools.partial(one_round, node, count) for count in options.producers}
         rates, syncs = alternate(loads, options.rounds)
     table = Table("Producers", "Records a second", "Syncs per record")

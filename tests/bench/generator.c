@@ -1,6 +1,6 @@
-/* The benchmarks' client: sends frames that were built beforehand, and times the replies.
- * generator.py loads it. Sockets are blocking. Each function returns the bytes that it received,
- * or a negated errno. Threads: any, with scripts of their own. */
+/* The benchmarks' load generator: sends pre-built request frames, and times the responses.
+ * generator.py loads it. Sockets are blocking. Each exported function returns the number of bytes
+ * received, or a negated errno. Threads: any, as long as no two share a script. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -14,17 +14,17 @@
 #define PREFIX_BYTES 4
 #define READ_BYTES (1 << 20)
 #define MAX_EVENTS 64
-#define PATIENCE_MS 60000
+#define TIMEOUT_MS 60000
 #define NS_PER_SECOND 1000000000
 
-/* A connection's requests, which start over after the last. One is in flight at a time. */
+/* The request frames that one connection sends in a loop, with one in flight at a time. */
 struct script {
     int64_t fd;
     const uint8_t *frames;
     int64_t size;
     int64_t position;
     int64_t sent_count;
-    int64_t arrived_bytes; /* Of the reply that is due. */
+    int64_t arrived_bytes; /* Received so far, of the current response. */
     uint8_t prefix[PREFIX_BYTES];
 };
 
@@ -43,7 +43,7 @@ static int64_t now_ns(void)
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
-static void rest(int64_t pause_ns)
+static void sleep_ns(int64_t pause_ns)
 {
     nanosleep(&(struct timespec){ pause_ns / NS_PER_SECOND, pause_ns % NS_PER_SECOND }, NULL);
 }
@@ -69,14 +69,14 @@ static bool send_next(struct script *script)
     script->position = (script->position + size) % script->size;
     script->sent_count++;
     script->arrived_bytes = 0;
-    errno = ETIMEDOUT; /* The cause of a short write. */
+    errno = ETIMEDOUT; /* Reported after a short write, which sets no errno. */
     return send((int)script->fd, frame, (size_t)size, MSG_NOSIGNAL) == size;
 }
 
 static bool receive_some(struct script *script)
 {
     static _Thread_local uint8_t buffer[READ_BYTES];
-    errno = ECONNRESET; /* The cause of an empty read. */
+    errno = ECONNRESET; /* Reported at end of stream, which sets no errno. */
     const ssize_t size = recv((int)script->fd, buffer, sizeof(buffer), 0);
     for (ssize_t i = 0; i < size && script->arrived_bytes + i < PREFIX_BYTES; i++) {
         script->prefix[script->arrived_bytes + i] = buffer[i];
@@ -115,7 +115,7 @@ int64_t saturate(struct script *scripts, int64_t count, int64_t turns)
     for (int64_t due = count * turns; is_ok && due > 0;) {
         struct epoll_event events[MAX_EVENTS];
         errno = ETIMEDOUT;
-        const int ready = epoll_wait(poller, events, MAX_EVENTS, PATIENCE_MS);
+        const int ready = epoll_wait(poller, events, MAX_EVENTS, TIMEOUT_MS);
         is_ok = ready > 0;
         for (int i = 0; is_ok && i < ready; i++) {
             struct script *script = events[i].data.ptr;
@@ -131,13 +131,13 @@ int64_t saturate(struct script *scripts, int64_t count, int64_t turns)
     return result;
 }
 
-/* One round trip after each pause, on each connection in turn. */
+/* Times `turns` round trips, with a pause before each, using the connections round-robin. */
 int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t pause_ns,
               int64_t *times_ns)
 {
     bool is_ok = true;
     for (int64_t turn = 0; is_ok && turn < turns; turn++) {
-        rest(pause_ns);
+        sleep_ns(pause_ns);
         const int64_t began_ns = now_ns();
         is_ok = send_next(&scripts[turn % count]) && receive_reply(&scripts[turn % count]);
         times_ns[turn] = now_ns() - began_ns;
@@ -145,8 +145,8 @@ int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t paus
     return outcome(is_ok);
 }
 
-/* The first script's request parks during the pause. The time runs from sending the second
- * script's request until the parked one is answered. */
+/* Times produce-to-consume latency. scripts[0] sends a Fetch, which the broker delays. After the
+ * pause, scripts[1] sends a Produce, and the time runs from then until the Fetch response. */
 int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t *times_ns)
 {
     struct script *consumer = &scripts[0];
@@ -156,7 +156,7 @@ int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t
         if (!send_next(consumer)) {
             return outcome(false);
         }
-        rest(pause_ns);
+        sleep_ns(pause_ns);
         const int64_t began_ns = now_ns();
         is_ok = send_next(producer) && receive_reply(consumer);
         times_ns[turn] = now_ns() - began_ns;
@@ -165,19 +165,19 @@ int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t
     return outcome(is_ok);
 }
 
-/* Connects on loopback, asks once and closes. The source address changes, or sockets in TIME_WAIT
- * would use up the ports. */
+/* Connects on loopback, makes one request and closes, `turns` times. The source address varies,
+ * because sockets in TIME_WAIT would otherwise use up the ephemeral ports. */
 int64_t reconnect(struct script *script, int64_t port, int64_t turns)
 {
     const struct sockaddr_in target = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
-    const struct timeval patience = { .tv_sec = PATIENCE_MS / 1000 };
+    const struct timeval timeout = { .tv_sec = TIMEOUT_MS / 1000 };
     bool is_ok = true;
     for (int64_t turn = 0; is_ok && turn < turns; turn++) {
         const struct sockaddr_in source = { AF_INET, 0, { htonl(INADDR_LOOPBACK + turn % 250) } };
         const int fd = socket(AF_INET, SOCK_STREAM, 0);
         script->fd = fd;
         is_ok = fd >= 0 &&
-                setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) == 0 &&
+                setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
                 bind(fd, (const struct sockaddr *)&source, sizeof(source)) == 0 &&
                 connect(fd, (const struct sockaddr *)&target, sizeof(target)) == 0 &&
                 send_next(script) && receive_reply(script);

@@ -1,7 +1,6 @@
-"""Drives generator.c, which describes each kind of load. Times are in seconds.
+"""Python bindings for generator.c, which documents each kind of load. Times are in seconds.
 
-A script is a client and the frames that it sends, joined.
-"""
+A script is a pair of a client and the concatenated request frames that it sends."""
 
 import contextlib
 import ctypes
@@ -12,7 +11,7 @@ import struct
 from ctypes import c_int64
 
 from bench.measure import LIBRARIES
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 
 class _Script(ctypes.Structure):
@@ -39,25 +38,25 @@ def _call(name, *arguments):
 
 
 @contextlib.contextmanager
-def _lent(scripts):
+def _as_c_scripts(scripts):
     for client, _ in scripts:
         client.socket.setblocking(True)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            client.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE, 0))
+            client.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", WAIT_SECONDS, 0))
     yield (_Script * len(scripts))(*((c.socket.fileno(), f, len(f)) for c, f in scripts))
     for client, _ in scripts:
-        client.socket.settimeout(PATIENCE)
+        client.socket.settimeout(WAIT_SECONDS)
 
 
 def saturate(scripts, turns):
     """Returns the bytes received."""
-    with _lent(scripts) as array:
+    with _as_c_scripts(scripts) as array:
         return _call("saturate", array, len(scripts), turns)
 
 
 def probe(scripts, turns, pause):
     times = (c_int64 * turns)()
-    with _lent(scripts) as array:
+    with _as_c_scripts(scripts) as array:
         _call("probe", array, len(scripts), turns, int(pause * 1e9), times)
     return [each / 1e9 for each in times]
 
@@ -65,7 +64,7 @@ def probe(scripts, turns, pause):
 def deliver(consumer, producer, turns, pause):
     """Returns the times, and the bytes received."""
     times = (c_int64 * turns)()
-    with _lent([consumer, producer]) as array:
+    with _as_c_scripts([consumer, producer]) as array:
         size = _call("deliver", array, turns, int(pause * 1e9), times)
     return [each / 1e9 for each in times], size
 

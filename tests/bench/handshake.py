@@ -1,11 +1,10 @@
-"""Measures what a secure connection costs the broker, beside Apache Kafka.
+"""Measures what a secure connection costs the broker, on Klamm and on Kafka.
 
-The targets: connecting, a full TLS 1.3 handshake, a SCRAM-SHA-256 login and a first Produce take
-3x less of the broker's CPU than of Kafka's, and an idle TLS connection holds under 32 KB.
+The targets: connecting, a full TLS 1.3 handshake, a SCRAM-SHA-256 login and a first Produce take a
+third of Kafka's CPU or less, and an idle TLS connection holds under 32 KB.
 
-The key exchange decides much of the cost, so the client offers only one: X25519, which the Java
-client and OpenSSL both prefer as they ship. The certificate has a P-256 key.
-"""
+Much of the cost depends on the key exchange, so the client offers only X25519, which the Java
+client and OpenSSL both prefer by default. The certificate has a P-256 key."""
 
 import base64
 import functools
@@ -14,7 +13,7 @@ import hmac
 import secrets
 import sys
 
-from bench.measure import alternate, as_shipped, cpu_during, new_lab, resident_bytes
+from bench.measure import alternate, cpu_during, default_options, new_node_manager, resident_bytes
 from bench.report import Comparison, new_parser
 from support.errors import Error
 from support.logins import jaas
@@ -79,7 +78,7 @@ def bytes_per_idle_connection(node, context, count):
     return size
 
 
-def start(lab, kind, identity):
+def start(manager, kind, identity):
     config = identity.broker_config() | {
         "sasl.enabled.mechanisms": MECHANISM,
         f"listener.name.secure.{MECHANISM.lower()}.sasl.jaas.config": jaas(MECHANISM),
@@ -89,7 +88,7 @@ def start(lab, kind, identity):
         options["format_arguments"] = ["--add-scram", CREDENTIAL]
     else:
         config["klamm.scram.initial.credentials"] = CREDENTIAL
-    node = lab.broker(listeners=LISTENERS, **as_shipped(kind, config), **options)
+    node = manager.broker(listeners=LISTENERS, **default_options(kind, config), **options)
     node.connect().create_topic("bench")
     return node
 
@@ -101,12 +100,13 @@ def main():
     options = parser.parse_args()
 
     table = Comparison()
-    with new_lab() as (lab, directory):
+    with new_node_manager() as (manager, directory):
         identity = new_authority(directory).issue()
         context = identity.client_context()
         context.set_ecdh_curve(options.group)
-        nodes = {kind: start(lab, kind, identity) for kind in options.kinds}
-        # Kafka's heap is reserved beforehand, so its resident memory would not tell.
+        nodes = {kind: start(manager, kind, identity) for kind in options.kinds}
+        # Only Klamm is measured: the JVM reserves its heap up front, so Kafka's resident memory
+        # does not reflect its connections.
         if "memory" in options.rows and "klamm" in nodes:
             size = bytes_per_idle_connection(nodes["klamm"], context, options.connections)
             title = "Memory per idle TLS connection, KB"

@@ -1,5 +1,5 @@
-/* Preloaded into a broker, counts how often each thread takes each mutex. At exit it writes a line
- * of "thread address count" for each pair to the file that LOCK_COUNTS names. */
+/* An LD_PRELOAD library that counts how often each thread of a broker locks each mutex. At exit it
+ * writes one "thread address count" line per pair to the file that $LOCK_COUNTS names. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-"""Starts the brokers as they ship, and reads what they use."""
+"""Starts brokers with their default settings, and measures their CPU, memory and start time."""
 
 import contextlib
 import ctypes
@@ -9,23 +9,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.node_manager import Lab
+from support.node_manager import NodeManager
 from support.paths import ROOT
 
 LIBRARIES = ROOT / "build" / "tests" / "bench"
 
-# Those of Kafka's own start script.
+# The JVM options that Kafka's own start script uses.
 _KAFKA_JVM_OPTS = (
     "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 "
     "-XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
 )
 
-# Undoes the settings with which the tests make Kafka small.
+# Restores the defaults of the settings that support.node lowers for tests.
 _KAFKA_DEFAULTS = dict.fromkeys(
     ["num.network.threads", "num.io.threads", "log.cleaner.dedupe.buffer.size"]
 )
 
-# Kafka would otherwise delete no topic's files in its first half minute.
+# Without this, Kafka does not remove deleted topics' files in its first 30 seconds.
 _KAFKA_EAGER = {"log.initial.task.delay.ms": 0}
 
 # For a benchmark that deletes topics.
@@ -35,21 +35,22 @@ _libc = ctypes.CDLL(None)
 
 
 @contextlib.contextmanager
-def new_lab():
-    """Gives a Lab and its directory. Its nodes are killed at the end, which spares a sync."""
+def new_node_manager():
+    """Yields a NodeManager and its directory. At the end the nodes are killed, to skip the fsyncs
+    of a clean shutdown."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with tempfile.TemporaryDirectory() as name, Lab(Path(name)) as lab:
+    with tempfile.TemporaryDirectory() as name, NodeManager(Path(name)) as manager:
         try:
-            yield lab, Path(name)
+            yield manager, Path(name)
         finally:
-            for node in lab.nodes:
+            for node in manager.nodes:
                 if node.process:
                     node.kill()
 
 
-def as_shipped(kind, config=None):
-    """The arguments of Lab.broker and Lab.cluster for nodes of that kind, untuned."""
+def default_options(kind, config=None):
+    """The arguments of NodeManager.broker and .cluster for untuned nodes of that kind."""
     if kind == "klamm":
         return {"kind": kind, "config": config}
     environment = {"KAFKA_JVM_OPTS": _KAFKA_JVM_OPTS}
@@ -58,7 +59,7 @@ def as_shipped(kind, config=None):
 
 
 def cpu_seconds(*nodes):
-    """User and system time of all their threads."""
+    """The user and system CPU time of all threads of those nodes."""
 
     def clock_of(node):
         clock = ctypes.c_int()
@@ -80,7 +81,7 @@ def resident_bytes(node):
 
 
 def seconds_to_start(node, is_serving):
-    """Starts the node, and times it until is_serving is true of a new connection."""
+    """Starts the node, and returns the seconds until is_serving(a new connection) is true."""
     began = time.perf_counter()
     node.start(wait=False)
     while True:
@@ -92,20 +93,23 @@ def seconds_to_start(node, is_serving):
 
 
 def touch_pages(node, size):
-    """Fills and frees that much page cache: a virtual machine's first touch of a page is dear."""
+    """Fills and frees `size` bytes of page cache, because the first access to a page is expensive
+    in a virtual machine."""
     chunk = bytes(1 << 20)
     with tempfile.TemporaryFile(dir=node.directory) as file:
         for _ in range(int(size * 1.1) // len(chunk) + 1):
             file.write(chunk)
 
 
-def give_way():
-    """For a thread that stands for other machines: it runs only when nothing else would."""
+def use_idle_priority():
+    """Gives the calling thread idle priority. For load that would normally come from other
+    machines, and so should not take CPU from what is being measured."""
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def divide_cpus():
-    """Confines this process to half of the CPUs. Returns the wrapper that gives a node the rest."""
+    """Pins this process to half of the CPUs. Returns a command prefix that pins a node to the other
+    half."""
     cpus = sorted(os.sched_getaffinity(0))
     half = len(cpus) // 2
     assert half > 0, "this benchmark needs two CPUs"
@@ -118,7 +122,7 @@ def percentile(figures, rank):
 
 
 def warm(one_round, patience):
-    """Runs rounds until that many in a row have failed to lower their first figure by 3%."""
+    """Runs rounds until `patience` consecutive rounds fail to lower the best first figure by 3%."""
     best, level_rounds = float("inf"), 0
     while level_rounds < patience:
         figure = one_round()[0]
@@ -127,9 +131,10 @@ def warm(one_round, patience):
 
 
 def alternate(contenders, rounds, patience=0):
-    """contenders maps a name to a function that runs a round and returns a tuple of figures.
-    Each is warmed, and then they take turns, so that a slow spell of the machine hits them alike.
-    Returns, for each place in the tuple, a dict from the name to its rounds' figures."""
+    """contenders maps a name to a function that runs one round and returns a tuple of figures.
+
+    After a warm-up, their rounds are interleaved, so that a slow period on the machine affects all
+    equally. Returns, for each position in the tuple, {name: that figure from each round}."""
     for one_round in contenders.values():
         warm(one_round, patience)
     results = {name: [] for name in contenders}

@@ -1,8 +1,8 @@
-"""Measures one producer's throughput at acks=all between distant brokers, beside Apache Kafka.
+"""Measures one producer's throughput at acks=all between distant brokers, on Klamm and on Kafka.
 
-Two brokers reach each other through proxies that add a round trip of 30 ms. The producer is
-librdkafka's, next to the leader, with 5 requests in flight. The target: twice Kafka's throughput.
-"""
+Two brokers reach each other through proxies that add a round trip of 30 ms. The producer uses
+librdkafka with 5 requests in flight, and reaches the leader with no added delay. The target: twice
+Kafka's throughput."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,9 @@ import time
 
 from confluent_kafka import Producer
 
-from bench.measure import as_shipped, new_lab
+from bench.measure import default_options, new_node_manager
 from bench.report import Comparison, new_parser
-from support.util import PATIENCE, unique
+from support.util import WAIT_SECONDS, unique
 
 ONE_WAY_SECONDS = 0.015
 MIN_RATIO = 2
@@ -61,7 +61,7 @@ def bytes_per_second(cluster, count):
             producer.produce(
                 topic, VALUE, on_delivery=lambda error, _: error and errors.append(error)
             )
-        assert producer.flush(PATIENCE) == 0
+        assert producer.flush(WAIT_SECONDS) == 0
         assert not errors
 
     send(100)
@@ -71,10 +71,10 @@ def bytes_per_second(cluster, count):
 
 
 def measure(kind, options):
-    with new_lab() as (lab, _):
-        shipped = as_shipped(kind, {"inter.broker.listener.name": "PEERS"})
+    with new_node_manager() as (manager, _):
+        defaults = default_options(kind, {"inter.broker.listener.name": "PEERS"})
         listeners = {"NEAR": "PLAINTEXT", "PEERS": "PLAINTEXT"}
-        cluster = lab.cluster(2, listeners=listeners, start=False, **shipped)
+        cluster = manager.cluster(2, listeners=listeners, start=False, **defaults)
         for node in cluster.brokers:
             put_behind_proxy(node)
         cluster.start()

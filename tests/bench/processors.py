@@ -1,16 +1,15 @@
-"""Measures what Klamm's second processor adds to the cost of a request.
+"""Measures how a second network thread (a processor) changes Klamm's CPU cost per request.
 
-Each of 32 connections produces to a partition of its own, and fetches from it in a session. The
-targets: from one processor to two, CPU per request grows by under 25%; and no mutex is taken for
-more than half of the requests, as one that all of them share would be.
-"""
+Each of 32 connections produces to its own partition, and fetches from it in a fetch session. The
+targets: CPU per request grows by under 25% from one processor to two; and no shared mutex is locked
+for more than half of the requests, which would indicate a global lock."""
 
 import collections
 import statistics
 import sys
 
 from bench import generator, traffic
-from bench.measure import LIBRARIES, alternate, cpu_during, new_lab
+from bench.measure import LIBRARIES, alternate, cpu_during, new_node_manager
 from bench.report import Table, new_parser, spread
 from support.records import build_batch
 
@@ -34,28 +33,28 @@ def prepare(node):
     return one_round
 
 
-def busiest_shared_mutex(lab, directory):
-    """How often, for each request, the busiest mutex that several threads use is taken."""
+def busiest_shared_mutex(manager, directory):
+    """Returns the locks per request of the busiest mutex that several threads use."""
     path = directory / "lock-counts"
     wrapper = ["env", f"LD_PRELOAD={LIBRARIES}/locks.so", f"LOCK_COUNTS={path}"]
-    node = lab.broker({"num.network.threads": 2}, wrapper=wrapper)
+    node = manager.broker({"num.network.threads": 2}, wrapper=wrapper)
     prepare(node)()
     node.stop()
     by_mutex = collections.defaultdict(list)
     for _thread, mutex, count in map(str.split, path.read_text().splitlines()):
         by_mutex[mutex].append(int(count))
     assert sum(map(sum, by_mutex.values())) > REQUESTS, "the mutexes were not counted"
-    # A processor's own mutex is not shared just because another thread took it now and then.
+    # A mutex does not count as shared if one thread takes 99% of its locks.
     shared = (counts for counts in by_mutex.values() if max(counts) < 0.99 * sum(counts))
     return max(map(sum, shared)) / REQUESTS
 
 
 def main():
     options = new_parser(__doc__, rounds=5, compares=False).parse_args()
-    with new_lab() as (lab, directory):
-        loads = {count: prepare(lab.broker({"num.network.threads": count})) for count in (1, 2)}
+    with new_node_manager() as (manager, directory):
+        loads = {count: prepare(manager.broker({"num.network.threads": count})) for count in (1, 2)}
         (costs,) = alternate(loads, options.rounds, patience=1)
-        share = busiest_shared_mutex(lab, directory)
+        share = busiest_shared_mutex(manager, directory)
     growth = statistics.median(costs[2]) / statistics.median(costs[1])
     table = Table("Figure", "Klamm")
     table.add("CPU per request with one network thread, µs", spread(costs[1], 1e6))

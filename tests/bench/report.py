@@ -8,7 +8,8 @@ KINDS = ("klamm", "kafka")
 
 
 def new_parser(description, *, rows=(), rounds=3, compares=True, warms=False):
-    """The options that it parses have `rounds`, and `rows`, `kinds` and `patience` if asked for."""
+    """The parsed options always have `rounds`. They have `rows` if rows are given, `kinds` if
+    `compares`, and `patience` if `warms`."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -34,13 +35,13 @@ def rounded(figure):
 
 
 def spread(figures, scale=1):
-    """The median, and the range."""
+    """Formats the figures as "median (minimum-maximum)"."""
     low, middle, high = (rounded(f(figures) * scale) for f in (min, statistics.median, max))
     return middle + ("" if low == high else f" ({low}-{high})")
 
 
 class Table:
-    """Its last column holds the targets."""
+    """A Markdown table whose last column holds each row's target."""
 
     def __init__(self, *headings):
         self._is_met = True
@@ -61,14 +62,15 @@ class Table:
 
 
 class Comparison(Table):
-    """Klamm beside Kafka. A ratio above 1 is in Klamm's favour."""
+    """A table that compares Klamm with Kafka. A ratio above 1 is in Klamm's favour."""
 
     def __init__(self):
         super().__init__("Work", "Klamm", "Kafka", "Ratio")
 
     def compare(self, title, figures, scale=1, *, ratio=None, below=None, is_rate=False):
-        """figures maps kinds to their rounds. The target is a ratio of the medians, or a bound,
-        in the title's unit, on Klamm's worst round."""
+        """Adds a row. figures maps "klamm" and "kafka" to the figure from each round. The target is
+        either `ratio`, a minimum ratio of the medians, or `below`, an upper bound on Klamm's worst
+        round in the title's unit."""
         cells = [spread(figures[kind], scale) if kind in figures else "" for kind in KINDS]
         measured = None
         if len(figures) == len(KINDS):
@@ -87,7 +89,7 @@ class Comparison(Table):
 
 
 def _quotient(dividend, divisor):
-    """Tools that count whole milliseconds report zeros."""
+    """Allows a divisor of zero, which tools that count whole milliseconds can report."""
     if divisor == 0:
         return 1 if dividend == 0 else math.inf
     return dividend / divisor

@@ -1,7 +1,6 @@
-"""Measures Klamm at one size and at ten times that, to show that cost grows with the work alone.
+"""Measures Klamm at one size and at ten times that size, to show that cost grows linearly.
 
-Unless a row says otherwise, its target is that the cost of each item grows by less than half.
-"""
+Unless a row has its own bound, the target is that the cost per item grows by less than 50%."""
 
 import functools
 import statistics
@@ -9,7 +8,7 @@ import sys
 import time
 
 from bench import generator, traffic
-from bench.measure import alternate, cpu_during, new_lab, resident_bytes, seconds_to_start
+from bench.measure import alternate, cpu_during, new_node_manager, resident_bytes, seconds_to_start
 from bench.report import Table, new_parser, rounded, spread
 from support.client import LATEST
 from support.errors import Error
@@ -27,8 +26,8 @@ def idle_percent(node):
     return cpu_during(lambda: time.sleep(IDLE_SECONDS), node)[0] / IDLE_SECONDS * 100
 
 
-def connections(lab, count):
-    node = lab.broker({"max.connections": count + 100})
+def connections(manager, count):
+    node = manager.broker({"max.connections": count + 100})
     generator.reconnect(node.port, traffic.API_VERSIONS, 100)
     before = resident_bytes(node)
 
@@ -66,8 +65,8 @@ def all_hold_a_record(client, topics):
     )
 
 
-def partitions(lab, count):
-    node = lab.broker(wrapper=["prlimit", "--nofile=4096"])
+def partitions(manager, count):
+    node = manager.broker(wrapper=["prlimit", "--nofile=4096"])
     before = resident_bytes(node)
     topics = [
         traffic.new_topic(node, PARTITIONS_PER_TOPIC) for _ in range(count // PARTITIONS_PER_TOPIC)
@@ -83,8 +82,8 @@ def partitions(lab, count):
     return seconds, seconds / count, size, idle_percent(node)
 
 
-def groups(lab, count):
-    node = lab.broker()
+def groups(manager, count):
+    node = manager.broker()
     topic = traffic.new_topic(node)
 
     def form(group):
@@ -131,7 +130,7 @@ def consumer_heartbeat(node, count):
 
     def is_settled():
         for member in members:
-            member.obey()
+            member.acknowledge_assignment()
         return all(sum(map(len, member.assigned.values())) == 2 for member in members)
 
     def settle():
@@ -144,14 +143,15 @@ def consumer_heartbeat(node, count):
     return seconds / (turns * count)
 
 
-def members(lab, count):
-    node = lab.broker()
+def members(manager, count):
+    node = manager.broker()
     figures = classic_rebalance(node, count), consumer_heartbeat(node, count)
     node.close_clients()
     return figures
 
 
-# The larger size; then each figure's title, its unit's scale, and a bound if that is its target.
+# Each benchmark's function and its larger size, followed for each figure by the title, the factor
+# that converts it to the title's unit, and an upper bound if it has one.
 ROWS = {
     "connections": (
         connections,
@@ -184,8 +184,8 @@ ROWS = {
 
 
 def on_new_broker(measure, count):
-    with new_lab() as (lab, _):
-        return measure(lab, count)
+    with new_node_manager() as (manager, _):
+        return measure(manager, count)
 
 
 def main():

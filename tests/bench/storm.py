@@ -1,11 +1,11 @@
-"""Measures what a storm of connections at a limited listener costs everyone else.
+"""Measures how a connection storm on a listener at max.connections affects other clients.
 
-A producer with an established connection to that listener runs first in quiet and then in the
-storm, while new connections keep arriving on the inter-broker listener, each of which must evict a
-client. The broker has half of the CPUs and the clients the other half, or the scheduler's wait for
-the storm's own process would be counted against the broker. The targets: the producer's p99 stays
-within 2x of quiet, and a peer is served within 50 ms.
-"""
+A producer with an established connection to that listener runs first without the storm and then
+during it. Meanwhile new connections keep arriving on the inter-broker listener, and each must evict
+a client. The broker has half of the CPUs and the clients the other half, so that time spent waiting
+for the storm's process to yield a CPU is not counted against the broker. The targets: the
+producer's p99 stays within 2x of its value without the storm, and a new inter-broker connection is
+served within 50 ms."""
 
 import collections
 import contextlib
@@ -18,7 +18,14 @@ import sys
 import time
 
 from bench import generator
-from bench.measure import alternate, as_shipped, divide_cpus, give_way, new_lab, percentile
+from bench.measure import (
+    alternate,
+    default_options,
+    divide_cpus,
+    new_node_manager,
+    percentile,
+    use_idle_priority,
+)
 from bench.report import Comparison, new_parser
 from bench.traffic import API_VERSIONS, SMALL, produce_frame, stored
 from support.records import build_batch
@@ -31,7 +38,7 @@ PRODUCES_PER_PEER = 50
 
 
 class Storm:
-    """Clients that connect, ask once, stay for a while if they are answered, and start over."""
+    """Clients that connect, send one request, stay connected briefly, and reconnect."""
 
     def __init__(self, port, size, stay_seconds):
         self._port = port
@@ -40,23 +47,23 @@ class Storm:
         self._poller = select.epoll()
         self._sockets = {}
         self._staying = collections.deque()
-        self._dialed = 0
+        self._connect_count = 0
 
-    def _dial(self):
-        self._dialed += 1
+    def _connect(self):
+        self._connect_count += 1
         client = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         # A reset leaves no TIME_WAIT behind, which would use up the ports.
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        client.bind((f"127.0.1.{1 + self._dialed % 250}", 0))
+        client.bind((f"127.0.1.{1 + self._connect_count % 250}", 0))
         client.connect_ex(("127.0.0.1", self._port))
         self._sockets[client.fileno()] = client
         self._poller.register(client, select.EPOLLOUT)
 
     def run(self, is_full, must_stop, answered):
-        give_way()
+        use_idle_priority()
         while not must_stop.is_set():
             while len(self._sockets) < self._size:
-                self._dial()
+                self._connect()
             is_full.set()
             for fd, events in self._poller.poll(0.005):
                 if events == select.EPOLLOUT:
@@ -73,7 +80,7 @@ class Storm:
 
 @contextlib.contextmanager
 def storm(port, size, stay_seconds):
-    """Gives a count of the storm's connections that were answered."""
+    """Runs the storm in a child process. Yields a shared count of the answered connections."""
     context = multiprocessing.get_context("fork")
     is_full, must_stop, answered = context.Event(), context.Event(), context.RawValue("q")
     process = context.Process(
@@ -98,7 +105,7 @@ def time_new_peer(node):
 
 
 def measure(node, script, seconds):
-    """Returns the latencies of the producer's requests, and those of new peers."""
+    """Returns the latencies of the Produce requests, and of new inter-broker connections."""
     produces, peers = [], []
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -122,7 +129,7 @@ def prepare(node, options):
             rate = (answered.value - before) / options.seconds
         assert stored(producer, "steady") == stored_before + len(quiet) + len(stormy)
         assert rate > 0, "none of the storm was served"
-        time.sleep(1)  # The broker works off the backlog that the storm left.
+        time.sleep(1)  # Lets the broker drain the storm's remaining connections.
         quiet_p99, stormy_p99 = percentile(quiet, 99), percentile(stormy, 99)
         return quiet_p99, stormy_p99, stormy_p99 / quiet_p99, max(peers), rate
 
@@ -140,11 +147,11 @@ def main():
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most < options.connections + 100:
         parser.error(f"the descriptor limit, {most}, is too low for that many connections")
-    with new_lab() as (lab, _):
+    with new_node_manager() as (manager, _):
         config = {"max.connections": options.limit}
         layout = {"listeners": LISTENERS, "wrapper": divide_cpus()}
         contenders = {
-            kind: prepare(lab.broker(**layout, **as_shipped(kind, config)), options)
+            kind: prepare(manager.broker(**layout, **default_options(kind, config)), options)
             for kind in options.kinds
         }
         quiet, stormy, ratios, peers, rates = alternate(contenders, options.rounds)

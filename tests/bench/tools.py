@@ -1,9 +1,9 @@
-"""Runs Kafka's own performance tools against three brokers of each kind.
+"""Runs Kafka's performance tools against three Klamm brokers and three Kafka brokers.
 
-The tools keep their defaults, acks=all among them. The producer sends JSON to six partitions as
-fast as it can, and the consumer reads that back. With one replica, all of it goes to one broker.
-TLS covers the clients' connections. The target: Klamm is behind on no figure.
-"""
+The tools keep their defaults, including acks=all. The producer sends JSON to six partitions as fast
+as it can, and the consumer reads it back. With one replica, all partitions are on one broker. TLS
+is used only for the clients' connections. The target: Klamm matches or beats Kafka on every
+figure."""
 
 import contextlib
 import functools
@@ -15,7 +15,14 @@ import sys
 from pathlib import Path
 
 from bench import traffic
-from bench.measure import PROMPT_DELETION, alternate, as_shipped, new_lab, touch_pages, warm
+from bench.measure import (
+    PROMPT_DELETION,
+    alternate,
+    default_options,
+    new_node_manager,
+    touch_pages,
+    warm,
+)
 from bench.report import Comparison, new_parser
 from support.paths import ROOT
 from support.pki import new_authority
@@ -32,7 +39,7 @@ ROWS = {
 
 
 class Tools:
-    """The JVM that runs them, and their files."""
+    """One long-lived JVM that runs Kafka's tools, and their payload and config files."""
 
     def __init__(self, directory, identity):
         self._payloads = directory / "payloads.txt"
@@ -68,7 +75,7 @@ class Tools:
         return lines
 
     def produce(self, node, listener, topic, records, codec):
-        """Returns the records a second, and the p99 in ms."""
+        """Returns the records per second, and the p99 latency in ms."""
         arguments = ["--throughput", -1, "--payload-file", self._payloads]
         arguments += ["--command-property", f"compression.type={codec}"]
         summary = self._run("ProducerPerformance", node, listener, topic, records, *arguments)[-1]
@@ -77,7 +84,7 @@ class Tools:
         return float(match[1]), int(match[2])
 
     def consume(self, node, listener, topic, records):
-        """Returns the records a second, once it has joined its group."""
+        """Returns the records per second, not counting the time to join the group."""
         arguments = ["--group", unique("group"), "--timeout", 60000]
         header, *_, row = self._run(
             "ConsumerPerformance", node, listener, topic, records, *arguments
@@ -96,7 +103,7 @@ class Tools:
 
 
 def one_round(tools, cluster, records, listener, replicas, work):
-    """The first figure is one that falls as things warm up."""
+    """The first figure returned falls as the JVMs warm up, which measure.warm relies on."""
     topic, node = unique("bench"), cluster[1]
     partitions = 1 if work == "e2e" else PARTITIONS
     assignment = [[1 + (p + r) % replicas for r in range(replicas)] for p in range(partitions)]
@@ -130,11 +137,11 @@ def main():
     parser.set_defaults(patience=2)
     options = parser.parse_args()
     table = Comparison()
-    with new_lab() as (lab, directory):
+    with new_node_manager() as (manager, directory):
         identity = new_authority(directory).issue()
         config = identity.broker_config() | PROMPT_DELETION
         clusters = {
-            kind: lab.cluster(3, listeners=LISTENERS, **as_shipped(kind, config))
+            kind: manager.cluster(3, listeners=LISTENERS, **default_options(kind, config))
             for kind in options.kinds
         }
         with contextlib.closing(Tools(directory, identity)) as tools:
@@ -143,7 +150,7 @@ def main():
                     kind: functools.partial(one_round, tools, cluster, options.records, *ROWS[name])
                     for kind, cluster in clusters.items()
                 }
-                # Kafka's rounds warm the tools' JVM too, and Klamm has nothing to warm.
+                # Klamm needs no warm-up, and Kafka's warm-up rounds also warm the tools' JVM.
                 warm(contenders[options.kinds[-1]], options.patience)
                 add_rows(table, alternate(contenders, options.rounds), *ROWS[name])
     return table.exit_status

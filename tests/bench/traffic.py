@@ -13,12 +13,12 @@ SMALL = [bytes(100)]
 BULK = [bytes(1000)] * 16
 API_VERSIONS = frame(encode_request("api_versions", 0, {}))
 
-# Values that stand out in an encoded request, where they are then replaced.
+# Placeholder values that are searched for and replaced in an encoded request.
 _OFFSET_MARK, _EPOCH_MARK = 0x0123456789ABCDEF, 0x7EDCBA98
 
 
 def json_events(count):
-    """Of about 190 bytes each, which gzip shrinks fourfold."""
+    """Returns JSON events of about 190 bytes each, which gzip compresses fourfold."""
     choose = random.Random(1)
     events = (
         {
@@ -53,13 +53,13 @@ def _at(template, offset):
 
 
 def fetch_frames(topic, offsets, limit, wait_ms=0):
-    """Of partition 0, without a session."""
+    """Returns a sessionless Fetch frame for partition 0 at each offset, concatenated."""
     template = _fetch_frame(topic, 0, limit, max_wait_ms=wait_ms)
     return b"".join(_at(template, offset) for offset in offsets)
 
 
 class Session:
-    """A fetch session over some partitions, of which the first is written to and read."""
+    """A fetch session over several partitions. Only the first is produced to and fetched from."""
 
     _LIMIT = 9000
 
@@ -115,7 +115,8 @@ def fill(node, topic, batch, count):
 
 
 def discard(topic, *nodes):
-    """Deletes the topic, and waits for its files to go so that no later round pays for that."""
+    """Deletes the topic, and waits until its files are removed, so that the removal is not measured
+    in a later round."""
     with nodes[0].connect() as client:
         client.delete_topic(topic)
     for node in nodes:

@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, TopicPartition
 from support.drivers import Driver
 from support.errors import Error
 from support.records import Record, build_batch, compress, encode_record, parse_batches, varint
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 # Longer than the 16 KiB that the Java client decompresses at a time, and repeated at a distance.
 VALUE = random.Random(1).randbytes(5000).hex().encode() * 3
@@ -294,7 +294,7 @@ def test_librdkafka_reads_whatever_damage_is_accepted(broker, client, topic, cod
 
     consumer = Consumer({"bootstrap.servers": broker.bootstrap, "group.id": topic})
     consumer.assign([TopicPartition(topic, 0, 0)])
-    messages = consumer.consume(len(stored), PATIENCE)
+    messages = consumer.consume(len(stored), WAIT_SECONDS)
     consumer.close()
 
     assert [message.error() or message.value() for message in messages] == stored

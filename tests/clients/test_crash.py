@@ -5,7 +5,7 @@ import itertools
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 PARTITIONS = 3
 QUICK_RETRIES = {"reconnect.backoff.ms": 20, "reconnect.backoff.max.ms": 100, "log_level": 0}
@@ -17,7 +17,7 @@ def test_an_idempotent_producer_rides_through_crashes(new_any_broker, topic):
     broker.connect().create_topic(topic, PARTITIONS, config={"segment.bytes": 1 << 20})
     config = {"bootstrap.servers": broker.bootstrap, "enable.idempotence": True, "linger.ms": 0}
     producer = Producer(config | QUICK_RETRIES | {"batch.num.messages": 10})
-    producer.list_topics(topic, PATIENCE)
+    producer.list_topics(topic, WAIT_SECONDS)
     numbers = itertools.count()
     outcomes = []
 
@@ -30,7 +30,7 @@ def test_an_idempotent_producer_rides_through_crashes(new_any_broker, topic):
         while len(outcomes) < crash * 3000 + 500:
             producer.poll(0.001)
         broker.restart(kill=True)
-    assert producer.flush(PATIENCE) == 0
+    assert producer.flush(WAIT_SECONDS) == 0
 
     client = broker.connect()
     client.wait_for_topic(topic)

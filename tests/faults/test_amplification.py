@@ -10,8 +10,8 @@ from support.codec import APIS, ZERO_UUID
 from support.configs import Resource
 from support.errors import Error
 from support.fetching import by_partition, wanted
-from support.long_arrays import Swollen, array_paths
-from support.memory_limit import BUDGET_BYTES, Capped, reply_size
+from support.long_arrays import LongArrayRequest, array_paths
+from support.memory_limit import BUDGET_BYTES, MemoryLimitedBroker, reply_size
 from support.records import build_batch
 from support.util import wait_until
 
@@ -51,7 +51,7 @@ TOO_MANY_PARTITIONS = {
 
 @pytest.fixture(scope="module")
 def capped(module_lab):
-    return Capped(module_lab, CONFIG)
+    return MemoryLimitedBroker(module_lab, CONFIG)
 
 
 def arrays_of(client, api):
@@ -62,8 +62,8 @@ def arrays_of(client, api):
     return [(version, path) for path, version in newest.items()]
 
 
-def swollen(api, version, path, text=NAME, topic_id=ZERO_UUID):
-    return Swollen(api, version, path, text, topic_id, VALUES | VALUES_BY_API.get(api, {}))
+def long_array_request(api, version, path, text=NAME, topic_id=ZERO_UUID):
+    return LongArrayRequest(api, version, path, text, topic_id, VALUES | VALUES_BY_API.get(api, {}))
 
 
 def closed(capped, reason):
@@ -77,23 +77,28 @@ def test_no_array_may_claim_more_than_the_request_holds(capped):
     before = closed(capped, "malformed")
     for array in arrays:
         with capped.connect() as client:
-            assert reply_size(client, swollen(*array).frame(1, claimed=2**31 - 2)) is None, array
+            assert (
+                reply_size(client, long_array_request(*array).frame(1, claimed=2**31 - 2)) is None
+            ), array
     wait_until(lambda: closed(capped, "malformed") == before + len(arrays), "each to be malformed")
     capped.node.wait_for_log("the count is more than the rest of the input can hold")
     capped.assert_serves()
 
 
 def test_a_topic_that_is_named_a_million_times_is_refused(lab):
-    capped = Capped(lab)
+    capped = MemoryLimitedBroker(lab)
     with capped.connect() as client:
-        assert reply_size(client, swollen("metadata", 1, ("topics",)).frame(1_000_000)) is None
+        assert (
+            reply_size(client, long_array_request("metadata", 1, ("topics",)).frame(1_000_000))
+            is None
+        )
     capped.node.wait_for_log("MetadataRequest v1: topics: it lists far more entries than")
     capped.assert_serves()
 
 
 def test_only_a_produce_may_be_huge(lab):
-    capped = Capped(lab)
-    request = swollen("metadata", 1, ("topics",), "n" * 30_000).frame(300)
+    capped = MemoryLimitedBroker(lab)
+    request = long_array_request("metadata", 1, ("topics",), "n" * 30_000).frame(300)
     with capped.connect() as client:
         assert reply_size(client, request) is None
     capped.node.wait_for_log("only a Produce may have over a quarter of queued.max.request.bytes")
@@ -146,7 +151,7 @@ def test_the_longest_arrays_that_are_admitted_stay_in_bounds(capped, api):
     # Names that exist, repeated; short ones that differ; and long ones, in case they are echoed.
     kinds = [(NAME, False), (NAME, True), ("n" * 32_000, True)]
     for array, (text, is_distinct) in itertools.product(arrays_of(client, api), kinds):
-        shape = swollen(api, *array, text, restore_target(client))
+        shape = long_array_request(api, *array, text, restore_target(client))
         request = shape.frame(shape.count_for(49_900), is_distinct=is_distinct, max_bytes=8_000_000)
         case = (*array, len(text), is_distinct)
         with capped.connect() as flooder:

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 from support.errors import Error
-from support.memory_limit import Capped
+from support.memory_limit import MemoryLimitedBroker
 from support.records import Record, build_batch, encode_record
 from support.util import wait_until
 
@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def capped(module_lab):
-    return Capped(module_lab)
+    return MemoryLimitedBroker(module_lab)
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def slow_bomb():
 
 
 def test_others_are_served_while_bombs_wait_and_the_node_stops_cleanly(lab, topic):
-    capped = Capped(lab)
+    capped = MemoryLimitedBroker(lab)
     bombers = [capped.connect() for _ in range(20)]
     bombers[0].create_topic(topic)
     for bomber in bombers:

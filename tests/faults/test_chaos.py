@@ -13,7 +13,7 @@ from confluent_kafka import TopicPartition
 
 from faults.chaos import consumer_health, coordinators, network, planted
 from faults.chaos import history as h
-from faults.chaos.deployment import PLAIN, Stage
+from faults.chaos.deployment import PLAIN, Deployment
 from faults.chaos.run import run
 from faults.chaos.workload import new_consumer
 from support.errors import Error
@@ -34,9 +34,9 @@ def test_a_few_rounds_show_no_anomaly(tmp_path, faults):
     seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
     print(f"KLAMM_SEED={seed}")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        verdict = pool.apply(run, (tmp_path, seed, len(faults)), {"fault_names": faults})
-    assert not verdict.anomalies, f"{verdict.describe_anomalies()}\nSee {tmp_path}"
-    assert verdict.faults.keys() == set(faults)
+        result = pool.apply(run, (tmp_path, seed, len(faults)), {"fault_names": faults})
+    assert not result.anomalies, f"{result.describe_anomalies()}\nSee {tmp_path}"
+    assert result.faults.keys() == set(faults)
 
 
 def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
@@ -54,38 +54,43 @@ def test_a_consumer_leaves_a_leader_that_only_clients_can_reach(tmp_path):
 
     with (
         network.Network(Address.host) as proxies,
-        Stage(tmp_path, "4 brokers, 1 controller", proxies) as stage,
+        Deployment(tmp_path, "4 brokers, 1 controller", proxies) as deployment,
     ):
-        stage.open()
-        leader = write(b"before", stage.brokers)
-        others = [node for node in stage.nodes if node is not leader]
+        deployment.open()
+        leader = write(b"before", deployment.brokers)
+        others = [node for node in deployment.nodes if node is not leader]
         flows = set().union(*(network.both_ways(leader.node_id, n.node_id) for n in others))
-        config = {"bootstrap.servers": "{}:{}".format(*stage.addresses[leader.node_id])}
-        with contextlib.closing(new_consumer(stage, "group", config)) as consumer:
+        config = {"bootstrap.servers": "{}:{}".format(*deployment.addresses[leader.node_id])}
+        with contextlib.closing(new_consumer(deployment, "group", config)) as consumer:
             consumer.assign([TopicPartition(PLAIN, 0, 0)])
             read(consumer, b"before")
             with proxies.cut(flows, resets=True):
-                write(b"after", [node for node in stage.brokers if node is not leader])
+                write(b"after", [node for node in deployment.brokers if node is not leader])
                 read(consumer, b"after")
 
 
 @pytest.mark.parametrize(
-    ("brokers", "ailment"),
-    [([1, 1, 1], None), ([2, 2, 2], None), ([3, 1, 3], None), ([3, 3, 3], consumer_health.ASTRAY)],
+    ("brokers", "symptom"),
+    [
+        ([1, 1, 1], None),
+        ([2, 2, 2], None),
+        ([3, 1, 3], None),
+        ([3, 3, 3], consumer_health.WRONG_BROKER),
+    ],
 )
-def test_only_a_consumer_that_shows_its_own_fault_is_replaced(brokers, ailment):
+def test_only_a_consumer_that_shows_its_own_fault_is_replaced(brokers, symptom):
     """Broker 1 leads, and broker 2 is in the consumer's rack."""
-    watched = consumer_health.Vitals(0, patience=10, nearby_broker=2)
+    watched = consumer_health.ConsumerHealth(0, timeout=10, same_rack_broker=2)
     for now, broker in zip((0, 6, 12), brokers, strict=True):
         partitions = {"0": {"fetch_state": "active", "broker": broker, "leader": 1}}
-        watched.hear(json.dumps({"topics": {PLAIN: {"partitions": partitions}}}), now)
-    assert watched.ailment(13) == ailment
-    assert watched.ailment(23) == consumer_health.DEADLOCKED
+        watched.update(json.dumps({"topics": {PLAIN: {"partitions": partitions}}}), now)
+    assert watched.symptom(13) == symptom
+    assert watched.symptom(23) == consumer_health.DEADLOCKED
 
 
 def test_a_call_that_hangs_is_given_up_only_if_its_coordinator_serves_others(monkeypatch):
     monkeypatch.setattr(coordinators, "SERVED_SECONDS", 0)
-    actor = types.SimpleNamespace(name="actor", history=h.History())
+    worker = types.SimpleNamespace(name="worker", history=h.History())
     answered, probes = threading.Event(), []
 
     def is_down_until_answered():
@@ -94,14 +99,14 @@ def test_a_call_that_hangs_is_given_up_only_if_its_coordinator_serves_others(mon
             answered.set()
         return False
 
-    assert coordinators.call_coordinator(actor, 0, answered.wait, is_down_until_answered)
-    assert not actor.history.events
+    assert coordinators.call_coordinator(worker, 0, answered.wait, is_down_until_answered)
+    assert not worker.history.events
 
     answered.clear()
     with pytest.raises(coordinators.Interrupted):
-        coordinators.call_coordinator(actor, 0, answered.wait, lambda: True)
+        coordinators.call_coordinator(worker, 0, answered.wait, lambda: True)
     answered.set()
-    assert actor.history.events == [h.Stuck("actor", consumer_health.NO_COORDINATOR)]
+    assert worker.history.events == [h.Stuck("worker", consumer_health.NO_COORDINATOR)]
 
 
 def test_a_coordinator_that_cannot_write_does_not_count_as_serving(new_cluster):
@@ -109,15 +114,15 @@ def test_a_coordinator_that_cannot_write_does_not_count_as_serving(new_cluster):
     cluster = new_cluster(2, config, controllers=1)
     cluster.create_topic(PLAIN)
     addresses = {node.node_id: (node.host, node.port) for node in cluster.brokers}
-    stage = types.SimpleNamespace(addresses=addresses)
-    actor = types.SimpleNamespace(stage=stage, chance=random.Random(0))
-    wait_until(lambda: coordinators.are_serving(actor, "group", "producer"), "the coordinators")
+    deployment = types.SimpleNamespace(addresses=addresses)
+    worker = types.SimpleNamespace(deployment=deployment, rng=random.Random(0))
+    wait_until(lambda: coordinators.are_serving(worker, "group", "producer"), "the coordinators")
 
     cluster[2].stop()
     del addresses[2]
     with cluster[1].connect() as client:
         client.wait_for_group_coordinator("group")
-    assert not coordinators.are_serving(actor, "group")
+    assert not coordinators.are_serving(worker, "group")
 
 
 @pytest.mark.parametrize("name", planted.BUGS)
@@ -132,11 +137,11 @@ def proxied(broker):
     """A network, and a function that connects to the broker through it."""
     port = broker.spare_port()
     with network.Network(broker.host) as proxies:
-        proxies.plug(1, {port: broker.port})
+        proxies.listen(1, {port: broker.port})
         yield proxies, lambda client_id: Connection(broker.host, port, client_id=client_id)
 
 
-def test_a_cut_holds_back_one_party_until_it_is_mended(proxied):
+def test_a_cut_holds_back_one_party_until_it_heals(proxied):
     proxies, connect = proxied
     with connect("broker-2-fetcher") as cut_off, connect("voter-3") as other:
         with proxies.cut(network.calls(2, 1), resets=False):
@@ -149,16 +154,16 @@ def test_a_cut_holds_back_one_party_until_it_is_mended(proxied):
 def test_a_request_takes_effect_though_its_reply_is_lost(proxied, broker, topic):
     proxies, connect = proxied
     wanted = {"name": topic, "num_partitions": 1, "replication_factor": 1}
-    with connect("anyone") as client, broker.connect() as witness:
+    with connect("anyone") as client, broker.connect() as observer:
         with proxies.cut(network.bytes_from(1, network.CLIENTS), resets=True):
             client.send("create_topics", 7, topics=[wanted])
-            witness.wait_for_topic(topic)
+            observer.wait_for_topic(topic)
         with pytest.raises(ClosedError):
             client.receive()
 
 
-def test_an_unplugged_node_refuses_connections(proxied):
+def test_a_proxy_that_stops_listening_refuses_connections(proxied):
     proxies, connect = proxied
-    proxies.unplug(1)
+    proxies.stop_listening(1)
     with pytest.raises(ConnectionRefusedError):
         connect("anyone")

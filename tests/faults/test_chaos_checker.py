@@ -8,12 +8,15 @@ from faults.chaos import history as h
 P, Q = "t-0", "t-1"
 
 
-def written(*values, transaction=None, place=P, first=0):
+def written(*values, transaction=None, topic_partition=P, first=0):
     """Sent and acknowledged, at consecutive offsets."""
     return [
         event
         for offset, value in enumerate(values, first)
-        for event in (h.Sent(place, value, transaction), h.Acknowledged(place, offset, value))
+        for event in (
+            h.Sent(topic_partition, value, transaction),
+            h.Acknowledged(topic_partition, offset, value),
+        )
     ]
 
 
@@ -21,9 +24,9 @@ def sent(*values, transaction=None):
     return [h.Sent(P, value, transaction) for value in values]
 
 
-def final(*values, hidden=(), place=P):
+def final(*values, hidden=(), topic_partition=P):
     stored = list(enumerate(values))
-    return h.FinalLog(place, stored, [pair for pair in stored if pair[1] not in hidden])
+    return h.FinalLog(topic_partition, stored, [pair for pair in stored if pair[1] not in hidden])
 
 
 def read(offset, consumer="c", **fields):
@@ -38,11 +41,15 @@ ABORTED = [
 ]
 IN_DOUBT = [
     *written("a:0", transaction="a#0"),
-    *written("a:1", transaction="a#0", place=Q),
+    *written("a:1", transaction="a#0", topic_partition=Q),
     h.OffsetSent("g", P, 7, "a#0"),
     h.Ended("a#0", h.UNKNOWN),
 ]
-IN_DOUBT_ABORTED = [*IN_DOUBT, final("a:0", hidden=["a:0"]), final("a:1", hidden=["a:1"], place=Q)]
+IN_DOUBT_ABORTED = [
+    *IN_DOUBT,
+    final("a:0", hidden=["a:0"]),
+    final("a:1", hidden=["a:1"], topic_partition=Q),
+]
 
 SOUND = {
     "nothing": [],
@@ -56,7 +63,7 @@ SOUND = {
     ],
     "a record sent again under a new epoch": [
         *written("a:0", "a:0"),
-        h.Renumbered(P, 1, 1),
+        h.EpochBumped(P, 1, 1),
         final("a:0", "a:0"),
     ],
     "two producers interleaved": [*written("a:5", "b:0", "a:6"), final("a:5", "b:0", "a:6")],
@@ -76,7 +83,7 @@ SOUND = {
         read(2, group="g"),
         final("a:0", "b:0", "a:2", hidden=["b:0"]),
     ],
-    "a doubtful commit that happened": [*IN_DOUBT, final("a:0"), final("a:1", place=Q)],
+    "a doubtful commit that happened": [*IN_DOUBT, final("a:0"), final("a:1", topic_partition=Q)],
     "a doubtful commit that did not": IN_DOUBT_ABORTED,
     "a fetch that overlaps a commit": [h.OffsetCommitted("g", P, 5), h.OffsetFetched("g", P, 4, 0)],
     "another group's offset": [h.OffsetCommitted("g", P, 5), h.OffsetFetched("h", P, -1, 1)],
@@ -108,7 +115,7 @@ ANOMALOUS = {
         {checker.DUPLICATED},
     ),
     "a record is stored twice under one later epoch": (
-        [*sent("a:0"), h.Renumbered(P, 0, 1), h.Renumbered(P, 1, 1), final("a:0", "a:0")],
+        [*sent("a:0"), h.EpochBumped(P, 0, 1), h.EpochBumped(P, 1, 1), final("a:0", "a:0")],
         {checker.DUPLICATED},
     ),
     "the log is out of order": ([*sent("a:9", "a:10"), final("a:10", "a:9")], {checker.REORDERED}),
@@ -121,7 +128,7 @@ ANOMALOUS = {
     ),
     "a record comes from nowhere": ([final("a:0")], {checker.NEVER_SENT}),
     "a record is in the wrong partition": (
-        [*sent("a:0"), final("a:0", place=Q)],
+        [*sent("a:0"), final("a:0", topic_partition=Q)],
         {checker.NEVER_SENT},
     ),
     "an aborted record is read": (
@@ -134,7 +141,7 @@ ANOMALOUS = {
         {checker.ABORTED_READ},
     ),
     "half a transaction is visible": (
-        [*IN_DOUBT, final("a:0"), final("a:1", hidden=["a:1"], place=Q)],
+        [*IN_DOUBT, final("a:0"), final("a:1", hidden=["a:1"], topic_partition=Q)],
         {checker.TORN_TRANSACTION},
     ),
     "only a transaction's offset is committed": (

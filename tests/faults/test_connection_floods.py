@@ -10,8 +10,8 @@ import pytest
 
 from support.configs import Resource, entries
 from support.fetching import wanted
-from support.long_arrays import Swollen
-from support.memory_limit import BUDGET_BYTES, CALM, DERIVED, Capped
+from support.long_arrays import LongArrayRequest
+from support.memory_limit import BUDGET_BYTES, CANARY, DERIVED, MemoryLimitedBroker
 from support.pki import new_authority
 from support.resource_usage import is_sanitized
 from support.util import wait_until
@@ -38,7 +38,7 @@ def push(clients, data, most, until):
 def test_the_default_limits_follow_the_cap(lab):
     if is_sanitized():
         pytest.skip("a sanitized build runs without the cap")
-    capped = Capped(lab)
+    capped = MemoryLimitedBroker(lab)
     with capped.connect() as client:
         settings = entries(client, Resource.BROKER, capped.node.node_id)
     assert {key: int(settings[key].value) for key in DERIVED} == DERIVED
@@ -46,7 +46,7 @@ def test_the_default_limits_follow_the_cap(lab):
 
 
 def test_frames_of_100_mb_are_refused_at_once(lab):
-    capped = Capped(lab)
+    capped = MemoryLimitedBroker(lab)
     for client in capped.send_on_many(200, ANNOUNCEMENT):
         client.socket.settimeout(60)
         client.wait_closed()
@@ -56,7 +56,7 @@ def test_frames_of_100_mb_are_refused_at_once(lab):
 
 @pytest.mark.full
 def test_where_such_frames_are_allowed_they_meet_back_pressure(lab):
-    capped = Capped(lab, {"socket.request.max.bytes": 100 << 20})
+    capped = MemoryLimitedBroker(lab, {"socket.request.max.bytes": 100 << 20})
     stalled = capped.send_on_many(200, ANNOUNCEMENT)
     capped.assert_serves()
     assert capped.buffered_bytes() < 1_000_000
@@ -68,7 +68,7 @@ def test_where_such_frames_are_allowed_they_meet_back_pressure(lab):
 
 
 def test_clients_that_never_read_are_sent_no_more(lab):
-    capped = Capped(lab)
+    capped = MemoryLimitedBroker(lab)
     with capped.connect() as client:
         client.create_topic("wide", 100)
         client.produce("wide", [bytes(900_000)])
@@ -83,8 +83,8 @@ def test_clients_that_never_read_are_sent_no_more(lab):
 
 @pytest.mark.full
 def test_large_replies_that_are_never_read_are_bounded(lab):
-    capped = Capped(lab)
-    keys = Swollen("find_coordinator", 4, ("coordinator_keys",), "k" * 150, b"", {})
+    capped = MemoryLimitedBroker(lab)
+    keys = LongArrayRequest("find_coordinator", 4, ("coordinator_keys",), "k" * 150, b"", {})
     request = keys.frame(45_000)
     deaf = capped.send_on_many(60, b"")
     closing = re.compile("did not read its replies|twice queued.max.request.bytes")
@@ -94,8 +94,8 @@ def test_large_replies_that_are_never_read_are_bounded(lab):
 
 
 def test_large_fetches_do_not_stay_parked_while_memory_is_short(lab):
-    capped = Capped(lab)
-    fetch = {"max_wait_ms": 600_000, "min_bytes": 1 << 20, "topics": wanted(CALM, {0: 0})}
+    capped = MemoryLimitedBroker(lab)
+    fetch = {"max_wait_ms": 600_000, "min_bytes": 1 << 20, "topics": wanted(CANARY, {0: 0})}
     fetch["topics"][0]["partitions"] *= 5000
     request = frame(encode_request("fetch", 4, fetch))
     parked = capped.send_on_many(150, b"")
@@ -108,7 +108,7 @@ def test_large_fetches_do_not_stay_parked_while_memory_is_short(lab):
 
 @pytest.mark.full
 def test_halves_of_small_frames_are_bounded(lab):
-    capped = Capped(lab, {"klamm.socket.stall.timeout.ms": 600_000})
+    capped = MemoryLimitedBroker(lab, {"klamm.socket.stall.timeout.ms": 600_000})
     stalled = []
     while len(stalled) < 7000:
         stalled += capped.send_on_many(500, struct.pack(">i", 16_384) + bytes(16_000))
@@ -140,7 +140,7 @@ HUGE_HELLO = b"\x16\x03\x01\x01\x00" + b"\x01\x02\x00\x00" + bytes(252)
 def test_unfinished_tls_handshakes_are_charged_and_make_room(lab, tmp_path, hello, count):
     identity = new_authority(tmp_path).issue()
     config = identity.broker_config() | {"klamm.authentication.timeout.ms": 600_000}
-    capped = Capped(lab, config, listeners={"PLAINTEXT": "PLAINTEXT", "SECURE": "SSL"})
+    capped = MemoryLimitedBroker(lab, config, listeners={"PLAINTEXT": "PLAINTEXT", "SECURE": "SSL"})
     stalled = capped.send_on_many(count, hello, "SECURE")
     capped.node.wait_for_log("its TLS handshake was the oldest")
     assert BUDGET_BYTES / 8 < capped.buffered_bytes() < BUDGET_BYTES / 2

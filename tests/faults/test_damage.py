@@ -146,7 +146,7 @@ def test_recovery_is_parallel_reads_only_the_unsynced_and_shows_its_progress(new
     broker.start(wait=False)
     broker.wait_for_log(r"loaded 5 of 8 partitions")
     assert broker.http("/readyz")[0] == 503
-    disk.mend()
+    disk.clear_rules()
     client = reconnect(broker.wait_ready(), topic)
     assert all(numbers(client, topic, partition) == list(range(25)) for partition in range(8))
     scanned = broker.metrics().value("klamm_log_recovery_bytes_total")

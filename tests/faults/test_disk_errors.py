@@ -54,7 +54,7 @@ def assert_only_the_second_failed(disk, topic, acknowledged=30):
     node, doomed = disk.node, index_in(disk.dirs[1], topic)
     node.wait_for_log(f"{disk.dirs[1]} is offline")
     assert is_online(node, disk.dirs[0])
-    disk.mend()
+    disk.clear_rules()
     client = node.connect()
     assert client.produce(topic, [b"0"], doomed).error_code == Error.KAFKA_STORAGE_ERROR
     fill(client, topic, 1, 1 - doomed, first=30)
@@ -125,7 +125,7 @@ def test_a_sync_that_lacked_a_descriptor_is_tried_again(disk, topic):
     fill(client, topic, 3, first=30)
     disk.fail("open", f"*/{topic}-0", errno.EMFILE)
     assert client.produce(topic, [value_of(33)]).error_code == Error.KAFKA_STORAGE_ERROR
-    disk.mend()
+    disk.clear_rules()
     wait_until(lambda: client.list_offset(topic).offset == 34, "the high watermark")
     delete_records(client, topic, 30)
     assert all(is_online(disk.node, path) for path in disk.dirs)
@@ -170,7 +170,7 @@ def test_a_replica_that_cannot_be_created_gives_way_until_it_can(new_cluster, to
     for partition in range(2):
         wait_for_partition(cluster, topic, partition, leader=1, isr={1})
         fill(cluster.leader(topic, partition).connect(), topic, 3, partition)
-    disk.mend()
+    disk.clear_rules()
     assert_replicas_identical(cluster, topic)
 
 
@@ -185,6 +185,6 @@ def test_a_partition_that_no_replica_can_create_starts_once_they_can(new_cluster
     client = cluster.connect()
     wait_until(lambda: [len(p.isr_nodes) for p in client.describe_topic(topic).partitions] == [1])
     for disk in disks:
-        disk.mend()
+        disk.clear_rules()
     fill(cluster.leader(topic).connect(), topic, 3)
     assert_replicas_identical(cluster, topic)

@@ -33,7 +33,7 @@ def disk(tmp_path):
 
 @pytest.fixture
 def broker(disk, new_broker):
-    return disk.hold(new_broker(start=False)).start()
+    return disk.attach(new_broker(start=False)).start()
 
 
 def produce_until_refused(client, topic, size):
@@ -139,7 +139,7 @@ def test_a_node_stops_on_a_disk_without_one_free_block(disk, broker, topic, has_
 @pytest.mark.full
 def test_a_full_follower_drops_out_and_returns(disk, new_cluster, topic):
     cluster = new_cluster(2, {"replica.lag.time.max.ms": 1000}, start=False)
-    disk.hold(cluster[2])
+    disk.attach(cluster[2])
     cluster.start().create_topic(topic, assignment=[[1, 2]])
     disk.fill()
     fill(cluster[1].connect(), topic, 100)
@@ -156,7 +156,7 @@ def disks(tmp_path):
 
 def test_the_quorum_goes_on_when_its_leader_has_no_room(disks, new_cluster):
     cluster = new_cluster(1, {"klamm.quorum.snapshot.entries": 16}, controllers=3, start=False)
-    disk_of = {disk.hold(node): disk for disk, node in zip(disks, cluster.voters, strict=True)}
+    disk_of = {disk.attach(node): disk for disk, node in zip(disks, cluster.voters, strict=True)}
     victim = quorum_leader(cluster.start().voters)
     disk = disk_of[victim]
     disk.fill()

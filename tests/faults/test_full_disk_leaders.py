@@ -30,7 +30,7 @@ def on_small_disks(disks, new_cluster):
     def start(config=None, **options):
         cluster = new_cluster(3, CONFIG | (config or {}), start=False, **options)
         for node_id, disk in disks.items():
-            disk.hold(cluster[node_id])
+            disk.attach(cluster[node_id])
         for voter in cluster.voters:
             voter.format_arguments = WITHOUT_EXTRAS  # Only Kafka's nodes are formatted.
         return cluster.start()
@@ -167,7 +167,7 @@ def test_a_full_leader_hands_over_to_a_kafka_broker(disks, new_cluster, topic):
         2, config, kind=lambda node_id: "klamm" if node_id == 2 else "kafka", start=False
     )
     cluster[1].format_arguments = WITHOUT_EXTRAS
-    disks[2].hold(cluster[2])
+    disks[2].attach(cluster[2])
     cluster.start().create_topic(topic, assignment=[[2, 1]])
     fill(cluster[2].connect(), topic, 5)
     disks[2].fill()

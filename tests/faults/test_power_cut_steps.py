@@ -8,7 +8,7 @@ import dataclasses
 import pytest
 
 from support.client import EARLIEST
-from support.disk import FaultyDisk, seeded_chance
+from support.disk import FaultyDisk, seeded_random
 from support.errors import Error
 from support.quorum import metadata_dir, topic_names
 from support.records import Record, build_batch
@@ -154,16 +154,16 @@ class History:
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("cuts", [20, pytest.param(None, marks=pytest.mark.full, id="every")])
 def test_nothing_acknowledged_is_lost_at_any_step(new_broker, cuts):
-    chance = seeded_chance()
+    rng = seeded_random()
     history = History(FaultyDisk(new_broker(CONFIG, start=False), dir_count=2))
     history.live()
     steps = range(len(history.disk.records()))
-    chosen = set(chance.sample(steps, cuts) if cuts else steps)
+    chosen = set(rng.sample(steps, cuts) if cuts else steps)
 
     survivor = FaultyDisk(new_broker(CONFIG, start=False), dir_count=2)
     for step, (record, model) in enumerate(history.disk.history()):
         if step in chosen:
-            survivor.install(model.tree(chance))
+            survivor.install(model.tree(rng))
             try:
                 history.promised_before(record).check(survivor.node.start())
             except Exception as error:

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from support.admin import wait_for_partition
-from support.disk import FaultyDisk, seeded_chance
+from support.disk import FaultyDisk, seeded_random
 from support.errors import Error
 from support.load import Load, assert_replicas_identical, wait_for_full_isr
 from support.quorum import topic_names
@@ -37,7 +37,7 @@ def disk(new_broker):
     disk = FaultyDisk(new_broker(start=False))
     disk.node.start()
     yield disk
-    disk.mend()
+    disk.clear_rules()
 
 
 def faulty_cluster(new_cluster, config, **options):
@@ -68,7 +68,7 @@ def test_producers_wait_for_an_fsync_and_share_the_next(disk, topic, acks):
     wait_until(lambda: len(stored_values(disk.node, topic)) == 21, "the appends")
     assert numbers(disk.node.connect(), topic) == [0]
 
-    disk.mend()
+    disk.clear_rules()
     for client in clients:
         assert client.receive().responses[0].partition_responses[0].error_code == Error.NONE
     # The metadata log may be synced meanwhile too.
@@ -83,7 +83,7 @@ def test_a_retry_of_what_a_killed_process_never_synced_is_synced(disk, topic, ac
     client.create_topic(topic, config=FLUSHED)
     identity = {"producer_id": client.new_producer_id(), "producer_epoch": 0, "base_sequence": 0}
     batch = build_batch([value_of(0)], **identity)
-    disk.doom("sync", f"*/{topic}-0/*.log")
+    disk.kill_before("sync", f"*/{topic}-0/*.log")
     with pytest.raises(ConnectionError):
         client.produce(topic, batch)
     disk.wait_for_death()
@@ -106,7 +106,7 @@ def test_a_follower_syncs_what_it_has_before_it_says_so(new_cluster, topic):
     disk.fail("open", f"*/{topic}-0", errno.EMFILE)
     reply = client.produce(topic, [value_of(11)], timeout_ms=300)
     assert reply.error_code == Error.REQUEST_TIMED_OUT
-    disk.mend()
+    disk.clear_rules()
     wait_until(lambda: client.list_offset(topic).offset == 12, "the commit")
     disk.cut_power()
     assert len(stored_values(cluster[2], topic)) == 12
@@ -114,7 +114,7 @@ def test_a_follower_syncs_what_it_has_before_it_says_so(new_cluster, topic):
 
 def test_a_torn_metadata_write_does_not_stop_a_lone_node(disk):
     disk.node.connect().create_topic("first")
-    disk.doom("sync", "*/__cluster_metadata-0/*.log")
+    disk.kill_before("sync", "*/__cluster_metadata-0/*.log")
     (segment,) = files(disk.node, "__cluster_metadata")
     synced = segment.stat().st_size
     with pytest.raises(ConnectionError):
@@ -143,16 +143,16 @@ def test_the_last_replica_in_sync_does_not_lead_after_a_power_cut(new_cluster, t
 
 @pytest.mark.parametrize("rounds", LENGTHS)
 def test_a_cut_on_one_replica_loses_nothing_at_acks_all(new_cluster, topic, rounds):
-    chance = seeded_chance()
+    rng = seeded_random()
     cluster, disks = faulty_cluster(new_cluster, CLUSTER, voters=3)
     cluster.create_topic(topic, 3, config={"internal.segment.bytes": 10_000})
     with Load(cluster, topic, EAGER_CLIENTS, pause=0.02) as load:
         for _ in range(rounds):
-            disk = disks[cluster.leader(topic, chance.randrange(3)).node_id]
-            disk.doom(one_in=chance.choice([3, 30]))
+            disk = disks[cluster.leader(topic, rng.randrange(3)).node_id]
+            disk.kill_before(one_in=rng.choice([3, 30]))
             disk.wait_for_death()
-            disk.cut_power(chance)
-            if chance.random() < 0.5:
+            disk.cut_power(rng)
+            if rng.random() < 0.5:
                 load.wait_for_progress()
             disk.node.start()
             wait_for_full_isr(cluster, topic)
@@ -162,16 +162,16 @@ def test_a_cut_on_one_replica_loses_nothing_at_acks_all(new_cluster, topic, roun
 
 @pytest.mark.parametrize("rounds", LENGTHS)
 def test_a_cut_on_every_replica_loses_nothing_with_flush_messages(new_cluster, topic, rounds):
-    chance = seeded_chance()
+    rng = seeded_random()
     config = CLUSTER | {"log.flush.interval.messages": 1, "broker.session.timeout.ms": 3000}
     cluster, disks = faulty_cluster(new_cluster, config, voters=3)
     cluster.create_topic(topic, 3, config={"internal.segment.bytes": 10_000})
     with Load(cluster, topic, EAGER_CLIENTS, pause=0.02) as load:
         for _ in range(rounds):
-            for disk in chance.sample(list(disks.values()), 3):
+            for disk in rng.sample(list(disks.values()), 3):
                 disk.kill()
             for disk in disks.values():
-                disk.cut_power(chance)
+                disk.cut_power(rng)
             cluster.start()
             load.wait_for_progress()
     assert_replicas_identical(cluster, topic)

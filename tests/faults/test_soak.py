@@ -1,4 +1,4 @@
-"""The soak's verdict can go both ways."""
+"""The soak test passes on flat resource use, and fails on growth."""
 
 import random
 

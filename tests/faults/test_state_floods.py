@@ -12,7 +12,7 @@ from support.configs import Resource
 from support.errors import Error
 from support.fetching import wanted
 from support.groups import ClassicMember
-from support.memory_limit import CALM, DERIVED, Capped
+from support.memory_limit import CANARY, DERIVED, MemoryLimitedBroker
 from support.records import build_batch
 from support.resource_usage import is_sanitized
 from support.util import wait_until
@@ -27,7 +27,7 @@ PADDINGS = [pytest.param(LONG, id="long"), pytest.param("", id="short", marks=py
 
 @pytest.fixture
 def capped(lab):
-    return Capped(lab, CONFIG)
+    return MemoryLimitedBroker(lab, CONFIG)
 
 
 def flood(capped, ask, is_refused):
@@ -61,7 +61,7 @@ def flood_groups(capped, padding):
 def flood_members(capped, padding):
     def ask(number):
         member = {"group_id": f"crowd-{number // 500}", "member_id": f"{number}{padding}"}
-        topics = {"subscribed_topic_names": [CALM], "topic_partitions": []}
+        topics = {"subscribed_topic_names": [CANARY], "topic_partitions": []}
         return "consumer_group_heartbeat", 1, member | topics | {"rebalance_timeout_ms": 1000}
 
     flood(capped, ask, is_full)
@@ -70,7 +70,7 @@ def flood_members(capped, padding):
 def flood_offsets(capped, padding):
     def ask(number):
         partitions = [{"committed_metadata": padding[:4000]}]
-        topics = [{"name": CALM, "partitions": partitions}]
+        topics = [{"name": CANARY, "partitions": partitions}]
         return "offset_commit", 8, {"group_id": f"offsets-{number}", "topics": topics}
 
     refusal = flood(capped, ask, lambda reply: reply.topics[0].partitions[0].error_code)
@@ -90,7 +90,7 @@ def flood_transactional_ids(capped, padding):
 
 
 def flood_sessions(capped, padding):
-    topics = wanted(padding, {0: 0}) if padding else wanted(CALM, dict.fromkeys(range(1, 20), 0))
+    topics = wanted(padding, {0: 0}) if padding else wanted(CANARY, dict.fromkeys(range(1, 20), 0))
     ask = ("fetch", 12, {"session_epoch": 0, "topics": topics})
     assert flood(capped, lambda _: ask, lambda reply: reply.session_id == 0).responses
     limit = DERIVED["klamm.fetch.session.cache.bytes"]
@@ -158,7 +158,7 @@ def test_a_flood_meets_its_limit(capped, what, padding):
 def test_without_its_limit_a_flood_runs_into_the_cap(lab):
     if is_sanitized():
         pytest.skip("a sanitized build runs without the cap")
-    capped = Capped(lab, {"klamm.group.max.memory.bytes": 1 << 40})
+    capped = MemoryLimitedBroker(lab, {"klamm.group.max.memory.bytes": 1 << 40})
     with pytest.raises(ClosedError):
         flood_groups(capped, LONG)
     assert capped.node.wait_exit() != 0

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from support.disk import FaultyDisk, seeded_chance
+from support.disk import FaultyDisk, seeded_random
 from support.quorum import metadata_dir, quorum_leader, wait_for_vote
 from support.replicas import freeze
 from support.util import wait_until
@@ -24,36 +24,36 @@ def cluster(new_cluster):
     return cluster.start()
 
 
-def cut_recovery_short(disk, chance):
+def cut_recovery_short(disk, rng):
     """At the latest, where libraft has tidied its files and is about to make new ones."""
-    disk.doom("*", "*/raft*", one_in=30)
-    disk.doom("create", "*/raft/open-*")
+    disk.kill_before("*", "*/raft*", one_in=30)
+    disk.kill_before("create", "*/raft/open-*")
     disk.node.start(wait=False)
     disk.wait_for_death()
-    disk.cut_power(chance)
+    disk.cut_power(rng)
 
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("rounds", [3, pytest.param(ROUNDS, marks=pytest.mark.full)])
 def test_power_cuts_on_any_number_of_voters_lose_nothing(cluster, rounds):
-    chance = seeded_chance()
+    rng = seeded_random()
     with writing(cluster.voters) as acknowledged:
         for round_number in range(rounds):
-            wait_for_progress(acknowledged, chance.choice([1, 10, 40]))
+            wait_for_progress(acknowledged, rng.choice([1, 10, 40]))
             count = 3 - round_number % 3
-            first, *others = chance.sample(list(cluster.disks.values()), count)
-            first.doom(one_in=chance.choice([3, 30]))
+            first, *others = rng.sample(list(cluster.disks.values()), count)
+            first.kill_before(one_in=rng.choice([3, 30]))
             first.wait_for_death()
             for disk in others:
                 disk.kill()
             for disk in (first, *others):
-                disk.cut_power(chance)
+                disk.cut_power(rng)
             if count == 1:
                 # Far enough, at times, for the voter to need a snapshot.
-                wait_for_progress(acknowledged, chance.choice([1, 60]))
+                wait_for_progress(acknowledged, rng.choice([1, 60]))
             for disk in (first, *others):
-                if chance.random() < 0.3:
-                    cut_recovery_short(disk, chance)
+                if rng.random() < 0.3:
+                    cut_recovery_short(disk, rng)
                 disk.node.start(wait=False)
             for node in cluster.voters:
                 node.wait_ready()
@@ -84,7 +84,7 @@ def test_a_voter_stops_when_its_disk_fails_and_the_others_go_on(cluster, step, f
         assert f"libraft cannot store its {part}" in victim.log
         wait_for_progress(acknowledged, 5)
 
-        cluster.disks[victim].mend()
+        cluster.disks[victim].clear_rules()
         cluster.disks[victim].cut_power()
         victim.start()
         wait_for_progress(acknowledged, 5)
@@ -127,12 +127,12 @@ def test_a_voter_that_dies_while_dropping_uncommitted_entries_starts_again(new_c
         others = [node for node in cluster.voters if node is not leader]
         for node in others:
             disks[node].hold("write", "*/raft/open-*")
-        disks[leader].doom("remove", "*/raft/0*")
+        disks[leader].kill_before("remove", "*/raft/0*")
         wait_until(lambda: has_more_entries(leader, others), "entries that only the leader has")
         freeze(leader)
         for node in others:
             disks[node].kill()
-            disks[node].mend()
+            disks[node].clear_rules()
             node.start(wait=False)
         wait_for_progress(acknowledged, 5)
         leader.signal(signal.SIGCONT)

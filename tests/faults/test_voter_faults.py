@@ -33,20 +33,20 @@ def struck(node, fault):
         wait_for_vote(node.wait_ready())
 
 
-def play_round(voters, chance, acknowledged):
+def play_round(voters, rng, acknowledged):
     """A minority is struck until the rest commit. More are struck only for a moment."""
     leader = quorum_leader(voters)
-    order = chance.sample(voters, len(voters))
-    if chance.random() < 0.6:
+    order = rng.sample(voters, len(voters))
+    if rng.random() < 0.6:
         order.sort(key=lambda node: node is not leader)
-    is_minority = chance.random() < 0.8
-    victims = order[: chance.randint(1, len(voters) // 2 if is_minority else len(voters))]
+    is_minority = rng.random() < 0.8
+    victims = order[: rng.randint(1, len(voters) // 2 if is_minority else len(voters))]
     faults = ["kill", "freeze", "stop", "wipe"] if len(victims) == 1 else ["kill", "freeze"]
     with contextlib.ExitStack() as stack:
         for node in victims:
-            stack.enter_context(struck(node, chance.choice(faults)))
+            stack.enter_context(struck(node, rng.choice(faults)))
         if is_minority:
-            wait_for_progress(acknowledged, chance.choice([1, 10, 60]))
+            wait_for_progress(acknowledged, rng.choice([1, 10, 60]))
     for node in voters:
         node.wait_ready()
 
@@ -55,12 +55,12 @@ def play_round(voters, chance, acknowledged):
 def test_nothing_acknowledged_is_lost(new_cluster, count):
     seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
     print(f"KLAMM_SEED={seed}")
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     cluster = new_cluster(1, CONFIG, controllers=count)
 
     with writing(cluster.voters) as acknowledged:
         for _ in range(ROUNDS):
-            play_round(cluster.voters, chance, acknowledged)
+            play_round(cluster.voters, rng, acknowledged)
         wait_for_progress(acknowledged, 1)
     print(f"{len(acknowledged())} changes were acknowledged")
 

@@ -9,7 +9,7 @@ import os
 import pytest
 
 from support.differential import back_to_back, runner
-from support.differential.broker_client import Side
+from support.differential.broker_client import BrokerClient
 from support.util import unique
 
 pytestmark = pytest.mark.full
@@ -22,7 +22,7 @@ FIRST_SEED, LAST_SEED = map(int, os.environ.get("KLAMM_SEEDS", "1-10").split("-"
 @pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
 @pytest.mark.parametrize("mix", runner.MIXES)
 def test_both_brokers_answer_alike(kafka, broker, mix, seed):
-    with contextlib.closing(runner.Duel(kafka, broker, seed)) as sequence:
+    with contextlib.closing(runner.DifferentialRun(kafka, broker, seed)) as sequence:
         difference = next(sequence.run(mix, STEPS), None)
 
     print(*sequence.history, sep="\n")
@@ -33,8 +33,8 @@ def test_both_brokers_answer_alike(kafka, broker, mix, seed):
 @pytest.mark.parametrize("transaction_version", [1, 2])
 def test_transactions_run_back_to_back_alike(kafka, broker, transaction_version, seed):
     name, results = unique("back-to-back"), []
-    for side in (Side(kafka), Side(broker)):
-        with side.client:
-            results.append(back_to_back.run(side, name, transaction_version, seed))
-            side.clean_up(name)
+    for broker_client in (BrokerClient(kafka), BrokerClient(broker)):
+        with broker_client.client:
+            results.append(back_to_back.run(broker_client, name, transaction_version, seed))
+            broker_client.clean_up(name)
     assert results[0] == results[1]

@@ -13,12 +13,12 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from support.drivers import BUILD_TIMEOUT, java_program
 from support.paths import ROOT
 from support.processes import kafka_tool, spawn
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 
 PARTITIONS = 3
-JVM_PATIENCE = 5 * PATIENCE
+JVM_WAIT_SECONDS = 5 * WAIT_SECONDS
 WORKER_SETTINGS = {
     "plugin.discovery": "service_load",
     "offset.flush.interval.ms": 1000,
@@ -56,7 +56,7 @@ def launch(tmp_path):
                     assert process.poll() is None, f"it exited with {process.returncode}"
                     return condition()
 
-                return wait_until(holds, what, JVM_PATIENCE)
+                return wait_until(holds, what, JVM_WAIT_SECONDS)
 
             return wait
 
@@ -79,7 +79,7 @@ def send(bootstrap, topic, values):
         producer.produce(
             topic, value, partition=i % PARTITIONS, callback=lambda e, _: failures.append(e)
         )
-    assert producer.flush(JVM_PATIENCE) == 0
+    assert producer.flush(JVM_WAIT_SECONDS) == 0
     assert not any(failures)
 
 
@@ -137,7 +137,7 @@ def is_fully_replicated(cluster):
 
 def rest(port, method, path, body=None):
     """The status, or None while the worker is not listening."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=JVM_PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=JVM_WAIT_SECONDS)
     with contextlib.closing(connection), contextlib.suppress(ConnectionError):
         connection.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
         return connection.getresponse().status

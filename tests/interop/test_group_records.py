@@ -49,8 +49,8 @@ def write_every_kind_of_record(node, topic):
     one.wait_for(4)
     for name in ("two", "gone"):
         ConsumerMember(client, modern, name).join(topic)
-    ConsumerMember(client, modern, "gone").beat(member_epoch=-1)
-    one.beat()  # It is now in the middle of revoking.
+    ConsumerMember(client, modern, "gone").heartbeat(member_epoch=-1)
+    one.heartbeat()  # It is now in the middle of revoking.
 
     for group in (mixed, deleted):
         old = ClassicMember(node, group, metadata=subscription(topic))
@@ -58,7 +58,7 @@ def write_every_kind_of_record(node, topic):
         old.sync({})
         new = ConsumerMember(client, group, "new")
         assert new.join(topic).error_code == Error.NONE
-    new.beat(member_epoch=-1)
+    new.heartbeat(member_epoch=-1)
     old.leave()
     assert client.call("delete_groups", 2, groups_names=[deleted]).results[0].error_code == 0
     return [classic, modern, mixed]

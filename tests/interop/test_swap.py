@@ -15,7 +15,7 @@ from support.processes import kafka_tool
 from support.quorum import files_under, topic_names
 from support.records import Record, build_batch
 from support.storage import delete_records
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -61,7 +61,7 @@ class State:
     def _write_transactions(self):
         own = {"transactional.id": unique(), "transaction.timeout.ms": 900_000}
         self.open = producer = Producer(own | self.client_config)
-        producer.init_transactions(PATIENCE)
+        producer.init_transactions(WAIT_SECONDS)
         for value, end in (
             (b"committed", producer.commit_transaction),
             (b"aborted", producer.abort_transaction),
@@ -69,9 +69,9 @@ class State:
         ):
             producer.begin_transaction()
             producer.produce(self.transacted, value)
-            assert producer.flush(PATIENCE) == 0
+            assert producer.flush(WAIT_SECONDS) == 0
             if end:
-                end(PATIENCE)
+                end(WAIT_SECONDS)
         self.committed = [(0, b"committed")]
 
     def check(self):

@@ -1,5 +1,6 @@
-"""Keeps a cluster of three under light, mixed load, and judges whether each node's memory and
-descriptors stay flat. Under a sanitizer, its reports are judged in place of the memory."""
+"""Keeps a three-node cluster under light, mixed load, and checks that each node's memory and file
+descriptor count stay flat. With a sanitized build, it checks for sanitizer reports instead of
+memory growth."""
 
 import argparse
 import sys
@@ -11,13 +12,14 @@ from pathlib import Path
 from soak import trends
 from soak.activities import CONFIG, LISTENERS, PARTITIONS, STREAM, Activities
 from soak.stream import Stream
-from support.node_manager import Lab
+from support.node_manager import NodeManager
 from support.pki import new_authority
 from support.resource_usage import descriptor_count, is_sanitized, status_bytes
 
 SAMPLES = 360
 
-# A round may meet a change that another has just made. More failures than this are a fault.
+# An activity can fail by racing with another activity's change. A larger share of failed rounds
+# than this fails the soak test.
 MAX_FAILED_SHARE = 0.01
 
 
@@ -42,8 +44,9 @@ class Repeater(threading.Thread):
             yield f"{self.name}: {self.failures} rounds failed, and {self.rounds} did not"
 
 
-def watch(nodes, seconds):
-    """Returns each node's samples of memory, and of descriptors."""
+def sample_nodes(nodes, seconds):
+    """Samples every node for that long. Returns {node: memory samples} and {node: descriptor
+    counts}."""
     memory, descriptors = ({node: [] for node in nodes} for _ in range(2))
     start = time.monotonic()
     for number in range(1, SAMPLES + 1):
@@ -59,7 +62,7 @@ def watch(nodes, seconds):
     return memory, descriptors
 
 
-def judge(what, series, find_trend, unit):
+def check_trends(what, series, find_trend, unit):
     for node, samples in series.items():
         trend = find_trend(samples)
         line = (
@@ -71,15 +74,15 @@ def judge(what, series, find_trend, unit):
             yield line
 
 
-def soak(lab, directory, options):
+def soak(manager, directory, options):
     identity = new_authority(directory).issue()
-    cluster = lab.cluster(3, CONFIG | identity.broker_config(), voters=3, listeners=LISTENERS)
+    cluster = manager.cluster(3, CONFIG | identity.broker_config(), voters=3, listeners=LISTENERS)
     schedule = Activities(cluster, identity).schedule(options.leak)
     stream = Stream(cluster.bootstrap, STREAM, PARTITIONS)
     stop = threading.Event()
     repeaters = [Repeater(activity, pause, stop) for activity, pause in schedule.items()]
     try:
-        memory, descriptors = watch(cluster.brokers, options.minutes * 60)
+        memory, descriptors = sample_nodes(cluster.brokers, options.minutes * 60)
     finally:
         stop.set()
     faults = []
@@ -90,8 +93,8 @@ def soak(lab, directory, options):
     faults += stream.finish()
     print(f"{sum(stream.consumed)} records were consumed")
     if not is_sanitized():
-        faults += judge("anonymous memory, in MB,", memory, trends.memory_trend, 1e6)
-    faults += judge("descriptors", descriptors, trends.descriptor_trend, 1)
+        faults += check_trends("anonymous memory, in MB,", memory, trends.memory_trend, 1e6)
+    faults += check_trends("descriptors", descriptors, trends.descriptor_trend, 1)
     return faults
 
 
@@ -102,9 +105,9 @@ def main():
         "--leak", action="store_true", help="leave connections and groups behind, so that it fails"
     )
     options = parser.parse_args()
-    # Leaving the lab stops the nodes, and raises if one does not stop cleanly or has a report.
-    with tempfile.TemporaryDirectory(prefix="soak-") as name, Lab(Path(name)) as lab:
-        faults = soak(lab, Path(name), options)
+    # On exit, NodeManager stops the nodes, and raises after an unclean stop or a sanitizer report.
+    with tempfile.TemporaryDirectory(prefix="soak-") as name, NodeManager(Path(name)) as manager:
+        faults = soak(manager, Path(name), options)
     print("\n".join(f"FAILED: {fault}" for fault in faults) or "PASSED")
     return bool(faults)
 

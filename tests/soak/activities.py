@@ -1,5 +1,5 @@
-"""What the clients of a soak do. Each activity makes something and takes it away again, under a
-name that is never used twice, so whatever a node keeps of it adds up."""
+"""The client activities of the soak test. Most create a resource under a new name and then remove
+it, so anything that a node leaks for such a resource accumulates."""
 
 import contextlib
 import random
@@ -14,13 +14,14 @@ from support.errors import Error
 from support.fetching import Session, wanted
 from support.logins import jaas
 from support.records import CODECS, Record, build_batch
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 LISTENERS = {"PLAINTEXT": "PLAINTEXT", "SECURE": "SASL_SSL"}
-STREAM, LEDGER, TABLE = "stream", "ledger", "table"
+STREAM, TRANSACTIONAL, COMPACTED = "stream", "transactional", "compacted"
 PARTITIONS = 6
 
-# Whatever expires does so within a minute, so that an honest node's state reaches a level.
+# All retention and expiration periods are under a minute, so that the state of a node without leaks
+# levels off.
 CONFIG = acls.AUTHORIZER | {
     "super.users": "User:ANONYMOUS;User:soak",
     "sasl.enabled.mechanisms": "PLAIN",
@@ -54,29 +55,29 @@ class Activities:
         self.client_config = {"bootstrap.servers": cluster.bootstrap, "log_level": 2}
         self.held = []
         cluster.create_topic(STREAM, PARTITIONS)
-        cluster.create_topic(LEDGER, 3)
-        cluster.create_topic(TABLE, 1, config={"cleanup.policy": "compact"})
+        cluster.create_topic(TRANSACTIONAL, 3)
+        cluster.create_topic(COMPACTED, 1, config={"cleanup.policy": "compact"})
 
     def schedule(self, leaks):
-        """{activity: the seconds between two of its rounds}"""
+        """Returns {activity: the pause between two of its rounds, in seconds}."""
         usual = {
-            self.visit: 0.05,
+            self.open_a_connection: 0.05,
             self.log_in: 0.2,
             self.change_settings: 1,
             self.change_access: 2,
             self.use_a_topic: 1.5,
             self.use_a_group: 1.5,
             self.transact: 1.5,
-            self.update_the_table: 0.25,
+            self.update_compacted_topic: 0.25,
             self.scrape: 2,
         }
-        return usual | ({self.leave_things_behind: 0.1} if leaks else {})
+        return usual | ({self.simulate_leak: 0.1} if leaks else {})
 
     def _any_node(self):
         return random.choice(self.cluster.brokers)
 
-    def visit(self):
-        """A connection that ends in one of the ways that connections end."""
+    def open_a_connection(self):
+        """Opens a connection, and ends it in a randomly chosen way."""
         with self._any_node().connect(client_id=unique("visitor")) as client:
             assert client.metadata(STREAM).topics[0].error_code == Error.NONE
             ending = random.choice(["close", "reset", "torn", "garbage", "parked", "session"])
@@ -90,11 +91,11 @@ class Activities:
                 client.send_bytes(b"GET / HTTP/1.1\r\n\r\n")
                 client.wait_closed()
             elif ending == "parked":
-                end = max(client.list_offset(LEDGER).offset, 0)
-                topics = wanted(LEDGER, {0: end})
+                end = max(client.list_offset(TRANSACTIONAL).offset, 0)
+                topics = wanted(TRANSACTIONAL, {0: end})
                 client.send("fetch", 12, max_wait_ms=600_000, min_bytes=1 << 20, topics=topics)
             elif ending == "session":
-                assert Session(client, LEDGER, dict.fromkeys(range(3), 0)).id
+                assert Session(client, TRANSACTIONAL, dict.fromkeys(range(3), 0)).id
 
     def log_in(self):
         ending = random.choice(["accepted", "accepted", "refused", "mid-handshake"])
@@ -177,33 +178,35 @@ class Activities:
 
     def transact(self):
         producer = Producer(self.client_config | {"transactional.id": unique("transactor")})
-        producer.init_transactions(PATIENCE)
-        with contextlib.closing(Consumer(self.client_config | {"group.id": LEDGER})) as reader:
+        producer.init_transactions(WAIT_SECONDS)
+        with contextlib.closing(
+            Consumer(self.client_config | {"group.id": TRANSACTIONAL})
+        ) as reader:
             for end in (producer.commit_transaction, producer.abort_transaction) * 2:
                 producer.begin_transaction()
                 for partition in range(3):
-                    producer.produce(LEDGER, b"entry", partition=partition)
+                    producer.produce(TRANSACTIONAL, b"entry", partition=partition)
                 position = [TopicPartition(STREAM, 0, random.randrange(1000))]
                 metadata = reader.consumer_group_metadata()
-                producer.send_offsets_to_transaction(position, metadata, PATIENCE)
-                producer.flush(PATIENCE)
-                end(PATIENCE)
+                producer.send_offsets_to_transaction(position, metadata, WAIT_SECONDS)
+                producer.flush(WAIT_SECONDS)
+                end(WAIT_SECONDS)
 
-    def update_the_table(self):
+    def update_compacted_topic(self):
         values = [None, b"row" * 50]
         rows = [Record(random.choice(values), b"%d" % random.randrange(500)) for _ in range(20)]
-        with self.cluster.leader(TABLE).connect() as client:
+        with self.cluster.leader(COMPACTED).connect() as client:
             batch = build_batch(rows, random.choice(CODECS))
-            assert client.produce(TABLE, batch).error_code == Error.NONE
-            assert client.list_offset(TABLE, timestamp=0).error_code == Error.NONE
+            assert client.produce(COMPACTED, batch).error_code == Error.NONE
+            assert client.list_offset(COMPACTED, timestamp=0).error_code == Error.NONE
 
     def scrape(self):
         node = self._any_node()
         for path in ("/metrics", "/connections", "/"):
             assert node.http(path)[0] == 200
 
-    def leave_things_behind(self):
-        """Stands in for a leak: a connection that stays open, and offsets that stay too."""
+    def simulate_leak(self):
+        """Simulates a leak: leaves a connection open, and commits offsets for a new group."""
         group = unique("left")
         client = self._coordinator_of(group)
         self.held.append(client)

@@ -1,4 +1,4 @@
-"""Records that flow for the whole run, checked in constant memory."""
+"""Produces and consumes records for the whole run, and verifies them in constant memory."""
 
 import os
 import threading
@@ -28,7 +28,7 @@ class Stream:
         self._consumer.start()
 
     def finish(self):
-        """Returns what went wrong."""
+        """Stops both clients, and returns the first ten problems found."""
         self._is_producing = False
         self._producer.join()
         try:

@@ -8,7 +8,7 @@ MIN_SAMPLES = 15
 
 @dataclass(frozen=True)
 class Trend:
-    """The medians of a run's second and last third. The first third is for warming up."""
+    """The medians of the second and the last third of a run. The first third is warm-up."""
 
     middle: float
     last: float
@@ -20,7 +20,7 @@ class Trend:
 
 
 def trend(samples, slack, share):
-    """A series may rise by slack, or by that share of its level if that is more."""
+    """The series may rise by `slack`, or by `share` of its middle median if that is more."""
     if len(samples) < MIN_SAMPLES:
         raise ValueError(f"{len(samples)} samples are too few to judge; it takes {MIN_SAMPLES}")
     third = len(samples) // 3

@@ -1,4 +1,4 @@
-"""What the Python tests share. README.md, in this directory, is the guide."""
+"""Shared helpers for the Python tests. See README.md in this directory."""
 
 import pytest
 

@@ -20,7 +20,7 @@ CLUSTER = "kafka-cluster"
 
 
 class Acl(NamedTuple):
-    """An ACL, or a filter."""
+    """An ACL binding, or a filter for ACL bindings."""
 
     principal: str | None
     operation: int
@@ -75,12 +75,12 @@ def list_acls(client, wanted=ANY_ACL, version=3):
 
 
 def try_create_acls(client, *acls, version=3):
-    """Returns an error code for each."""
+    """Returns one error code per ACL."""
     reply = client.call("create_acls", version, creations=[acl.as_creation() for acl in acls])
     return [result.error_code for result in reply.results]
 
 
 def create_acls(client, *acls):
-    """Waits until this broker has them."""
+    """Creates the ACLs, and waits until the client's broker lists them."""
     assert try_create_acls(client, *acls) == [Error.NONE] * len(acls)
     wait_until(lambda: set(acls) <= set(list_acls(client)), "the ACLs to apply")

@@ -1,5 +1,5 @@
-"""An operator's requests about partitions, and waits for their outcome. Each takes a cluster, or
-the one broker to ask."""
+"""Admin requests about partitions, and waits for their effect. Each function takes a Cluster, or a
+single broker to send the request to."""
 
 from support.configs import Resource, alter
 from support.errors import Error
@@ -9,13 +9,13 @@ PREFERRED, UNCLEAN = 0, 1
 
 
 def set_config(cluster, key, value, *, topic=None):
-    """Sets a topic's config, or else the cluster's default. None deletes it."""
+    """Sets a topic config, or without `topic` the cluster-wide default. None deletes the key."""
     with cluster.connect() as client:
         alter(client, Resource.TOPIC if topic else Resource.BROKER, topic or "", {key: value})
 
 
 def elect(cluster, topic, election_type, partition=0):
-    """Returns the error code."""
+    """Sends ElectLeaders for one partition, and returns the error code."""
     wanted = [{"topic": topic, "partitions": [partition]}]
     with cluster.connect() as client:
         reply = client.call(
@@ -25,7 +25,7 @@ def elect(cluster, topic, election_type, partition=0):
 
 
 def reassign(cluster, topic, replicas, partition=0, *, version=1, **fields):
-    """None cancels. Returns the error code."""
+    """Starts a reassignment, or cancels it if replicas is None. Returns the error code."""
     wanted = [{"name": topic, "partitions": [{"partition_index": partition, "replicas": replicas}]}]
     with cluster.connect() as client:
         reply = client.call("alter_partition_reassignments", version, topics=wanted, **fields)
@@ -45,7 +45,7 @@ def reassignments(cluster):
 
 
 def wait_for_partition(cluster, topic, partition=0, **expected):
-    """expected may give the leader, and the sets isr and elr."""
+    """Waits until the partition matches `expected`: any of leader, isr and elr (both sets)."""
     seen = {}
 
     def matches():

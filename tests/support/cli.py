@@ -10,7 +10,7 @@ FAILED, USAGE, UNREACHABLE, DENIED, NOT_FOUND, UNHEALTHY = range(1, 7)
 
 
 def klamm(*words, status=0, env=None, **options):
-    """Checks the exit status, unless that is None, and returns the CompletedProcess."""
+    """Runs klamm and returns the CompletedProcess. Checks the exit status unless it is None."""
     result = run([KLAMM_BINARY, *words], check=False, env=os.environ | (env or {}), **options)
     assert "Sanitizer" not in result.stderr, result.stderr
     assert status in (None, result.returncode), f"{words}: {result}"
@@ -18,7 +18,7 @@ def klamm(*words, status=0, env=None, **options):
 
 
 class Cli:
-    """Commands that go to one cluster."""
+    """Runs klamm commands against one cluster."""
 
     def __init__(self, bootstrap, *shared):
         self.shared = ("--bootstrap-server", bootstrap, "--timeout", 60, *shared)

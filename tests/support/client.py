@@ -9,8 +9,8 @@ LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
 
 
 class Client(Connection):
-    """Talks to one broker, and neither routes nor retries unless a method says so. Methods about
-    one partition return that partition's part of the reply, whatever its error_code."""
+    """Talks to one broker, and neither routes nor retries unless a method says so. A method that
+    takes one partition returns that partition's part of the response, whatever its error_code."""
 
     def __init__(self, host, port, node_id=None, **options):
         super().__init__(host, port, **options)
@@ -22,7 +22,7 @@ class Client(Connection):
         return {key.api_key: range(key.min_version, key.max_version + 1) for key in keys}
 
     def metadata(self, *topics):
-        """Of every topic, if none is named. Creates none."""
+        """Returns the Metadata response for those topics, or for all. Never creates a topic."""
         names = [{"name": topic} for topic in topics] or None
         return self.call("metadata", 12, topics=names, allow_auto_topic_creation=False)
 
@@ -69,7 +69,8 @@ class Client(Connection):
         wait_until(lambda: self.describe_topic(topic).error_code, f"{topic} to go")
 
     def produce(self, topic, records, partition=0, *, acks=-1, version=12, **fields):
-        """records is a batch, or a list for build_batch. From version 13, topic is an id."""
+        """records is an encoded batch, or a list for build_batch. From version 13, topic is a topic
+        id."""
         batch = build_batch(records) if isinstance(records, list) else records
         data = _topic_key("name", topic) | {
             "partition_data": [{"index": partition, "records": batch}]
@@ -106,7 +107,8 @@ class Client(Connection):
         return reply.topics[0].partitions[0]
 
     def new_producer_id(self):
-        """For an idempotent producer. Retries while the broker is getting a block of ids."""
+        """Returns an id for an idempotent producer. Retries while the broker is allocating a
+        producer id block."""
 
         def granted():
             reply = self.call("init_producer_id", 4, transactional_id=None)
@@ -115,7 +117,7 @@ class Client(Connection):
         return wait_until(granted, "a producer id").producer_id
 
     def find_coordinator(self, key, key_type=0):
-        """Retries until there is one, and returns its node id."""
+        """Retries until the key has a coordinator, and returns its node id."""
 
         def found():
             reply = self.call("find_coordinator", 3, key=key, key_type=key_type)

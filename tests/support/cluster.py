@@ -1,4 +1,4 @@
-"""Several nodes with one quorum."""
+"""A cluster of several nodes that share one controller quorum."""
 
 import functools
 
@@ -18,11 +18,11 @@ def has_libraft():
 
 
 class Cluster:
-    """Brokers have the ids 1, 2 and so on, and the first `voters` of them are controllers too.
-    With `controllers`, the voters are instead that many nodes of their own, from id 101.
+    """Brokers have the ids 1, 2 and so on, and the first `voters` of them are also controllers.
+    With `controllers`, the voters are instead that many controller-only nodes, with ids from 101.
 
-    kind is one of NODE_KINDS, or a function from a node id to one. options go to each Node.
-    """
+    kind is a key of NODE_KINDS, or a function from a node id to such a key. options are passed to
+    each Node."""
 
     def __init__(
         self, directory, brokers=3, config=None, *, voters=1, controllers=0, kind="klamm", **options
@@ -71,7 +71,7 @@ class Cluster:
         return ",".join(node.bootstrap for node in self.brokers)
 
     def connect(self, **options):
-        """To a running broker."""
+        """Connects to the first running broker."""
         return self.running_brokers[0].connect(**options)
 
     def start(self):
@@ -90,7 +90,7 @@ class Cluster:
         return self
 
     def stopping_order(self):
-        """Voters go last, since a broker needs them in order to stop cleanly."""
+        """Voters stop last, because a broker needs the quorum for its controlled shutdown."""
         return sorted(self.nodes.values(), key=lambda node: node in self.voters)
 
     def stop(self):
@@ -99,7 +99,7 @@ class Cluster:
                 node.stop()
 
     def create_topic(self, topic, partitions=1, replicas=None, config=None, *, assignment=None):
-        """Returns the id once every running broker is ready for the topic."""
+        """Returns the topic id once every running broker serves the topic."""
         replicas = replicas or min(len(self.brokers), 3)
         with self.connect() as client:
             created = client.create_topic(
@@ -111,7 +111,8 @@ class Cluster:
         return created
 
     def partition(self, topic, index=0):
-        """Its leader_id, leader_epoch, replica_nodes and isr_nodes, as one broker sees them."""
+        """Returns the partition's leader_id, leader_epoch, replica_nodes and isr_nodes, from one
+        broker's metadata."""
         with self.connect() as client:
             return client.describe_topic(topic).partitions[index]
 

@@ -1,8 +1,7 @@
-"""Turns dicts into messages and back, by the schema files. It shares no code with the broker's
-codec, and is stricter than a client would be.
+"""Encodes dicts as protocol messages and decodes them, following the schema files. It shares no
+code with the broker's codec, and is stricter than a client would be.
 
-Missing keys take their defaults. A uuid is 16 bytes, and records are bytes.
-"""
+Missing keys take their defaults. A uuid is 16 bytes, and records are bytes."""
 
 import struct
 
@@ -191,7 +190,7 @@ class _Codec:
 
 
 def encode(name, version, values):
-    """name is a message's, such as "fetch_request". Fields that the version lacks are left out."""
+    """name is a message name, such as "fetch_request". Fields not in that version are omitted."""
     return _Codec(MESSAGES[name], version).write_struct(MESSAGES[name].body, values)
 
 

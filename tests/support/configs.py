@@ -12,7 +12,7 @@ Op = enum.IntEnum("Op", "SET DELETE APPEND SUBTRACT", start=0)
 
 
 def describe(client, kind, name, keys=None, version=4, **fields):
-    """The whole result for one resource."""
+    """Returns the DescribeConfigs result for one resource."""
     resource = {"resource_type": kind, "resource_name": str(name), "configuration_keys": keys}
     return client.call("describe_configs", version, fields, resources=[resource]).results[0]
 
@@ -38,14 +38,14 @@ def resource(kind, name, changes):
 
 
 def try_alter(client, kind, name, changes, version=1, **fields):
-    """Returns the resource's result."""
+    """Sends IncrementalAlterConfigs, and returns the resource's result."""
     resources = [resource(kind, name, changes)]
     reply = client.call("incremental_alter_configs", version, fields, resources=resources)
     return reply.responses[0]
 
 
 def alter(client, kind, name, changes):
-    """Sets and deletes values, and waits until this broker describes them so."""
+    """Sets and deletes values, and waits until the client's broker reports the changes."""
     result = try_alter(client, kind, name, changes)
     assert result.error_code == Error.NONE, result
     own = (
@@ -87,7 +87,8 @@ def quotas_of(client, entity):
 
 
 def set_quotas(client, entity, values):
-    """Like try_set_quotas, and waits until this broker describes them so."""
+    """Like try_set_quotas, but checks for success and waits until the client's broker reports the
+    changes."""
     result = try_set_quotas(client, entity, values)
     assert result.error_code == Error.NONE, result
 

@@ -10,7 +10,7 @@ import tempfile
 
 from support.paths import CACHE, ROOT
 from support.processes import kafka_tool, require_program, run, spawn
-from support.util import PATIENCE, file_lock
+from support.util import WAIT_SECONDS, file_lock
 
 SOURCES = ROOT / "tests" / "clients"
 OLD_KAFKA_PYTHON = "2.0.6"
@@ -18,11 +18,11 @@ BUILD_TIMEOUT = 900
 
 
 class DriverError(Exception):
-    """The client library refused, or reported the broker's refusal."""
+    """The client library reported an error, either its own or the broker's."""
 
 
 def _built(source, build, salt=""):
-    """A copy of tests/clients/<source> in the cache, where build(directory) has run."""
+    """Returns a cached copy of tests/clients/<source> in which build(directory) has run."""
     files = sorted(path for path in (SOURCES / source).iterdir() if path.is_file())
     digest = hashlib.sha256(salt.encode() + b"".join(file.read_bytes() for file in files))
     directory = CACHE / "clients" / f"{source}-{digest.hexdigest()[:12]}"
@@ -44,7 +44,7 @@ def _old_kafka_python(bootstrap):
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", directory]
         run([*pip, f"kafka-python=={OLD_KAFKA_PYTHON}"], timeout=BUILD_TIMEOUT)
 
-    # A script's directory comes first on its path, so the copy finds the old release.
+    # A script's directory comes first on sys.path, so the copied driver imports the old release.
     directory = _built("python", build, OLD_KAFKA_PYTHON)
     return [sys.executable, directory / "kafka_python_driver.py", bootstrap]
 
@@ -96,7 +96,7 @@ COMMANDS = {
 
 
 class Driver:
-    """Call it with a command's words; it returns the lines of the answer."""
+    """A running driver process. Calling it sends one command, and returns the output lines."""
 
     def __init__(self, name, bootstrap):
         self.name = name
@@ -122,7 +122,7 @@ class Driver:
 
     def _read(self, words):
         stdout = self._process.stdout
-        if select.select([stdout], [], [], PATIENCE)[0] and (data := stdout.read(1 << 16)):
+        if select.select([stdout], [], [], WAIT_SECONDS)[0] and (data := stdout.read(1 << 16)):
             return data
         self._process.kill()
         self._process.wait()

@@ -7,7 +7,7 @@ FOREVER_MS = 600_000
 
 
 def wanted(topic, offsets, **fields):
-    """The topics field for {partition: offset}. topic is a name or an id."""
+    """Builds a Fetch request's topics from {partition: offset}. topic is a name or an id."""
     partitions = [
         {"partition": index, "fetch_offset": offset, "partition_max_bytes": 1 << 20, **fields}
         for index, offset in offsets.items()
@@ -25,14 +25,14 @@ def values(partition):
 
 
 def park(client, topic, offset=0, partition=0, *, version=12, **fields):
-    """Sends a fetch that waits until it has something to say, and checks that it does wait."""
+    """Sends a Fetch with a long max_wait_ms, and checks that the broker delays the response."""
     fields = {"max_wait_ms": FOREVER_MS, "min_bytes": 1, **fields}
     client.send("fetch", version, fields, topics=wanted(topic, {partition: offset}))
     assert not client.is_readable(within=0.15)
 
 
 def unpark(client):
-    """The one partition in the reply to park."""
+    """Receives the response to the Fetch that park sent, and returns its one partition."""
     (partition,) = by_partition(client.receive()).values()
     return partition
 
@@ -42,7 +42,8 @@ def _topic_field(topic):
 
 
 class Session:
-    """Opens a session with a full fetch, whose reply is `first`. id is 0 if it was refused."""
+    """Opens a fetch session (KIP-227) with a full fetch, whose response is `first`. id is 0 if the
+    broker did not create a session."""
 
     def __init__(self, client, topic, offsets, **fields):
         self.client, self.topic = client, topic
@@ -66,8 +67,8 @@ class Session:
         self.send(offsets, forget, **fields)
         return self.client.receive()
 
-    def news(self, offsets=None, forget=(), **fields):
-        """The partitions of an incremental fetch that must succeed."""
+    def fetch_incremental(self, offsets=None, forget=(), **fields):
+        """Sends an incremental fetch, checks that it succeeds, and returns its partitions."""
         reply = self.fetch(offsets, forget, **fields)
         assert (reply.error_code, reply.session_id) == (Error.NONE, self.id), reply
         return by_partition(reply)

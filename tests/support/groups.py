@@ -1,4 +1,4 @@
-"""Members of a group: one that sends exact requests, and real consumers on threads."""
+"""Group members for tests: ones that send raw requests, and librdkafka consumers on threads."""
 
 import contextlib
 import struct
@@ -10,7 +10,7 @@ from support import codec
 from support.errors import Error
 from support.util import wait_until
 
-# Settings under which the members of a consumer group react within moments.
+# Broker settings that make the members of a KIP-848 consumer group react quickly.
 QUICK_CONSUMER_GROUPS = {
     "group.consumer.assignment.interval.ms": 0,
     "group.consumer.heartbeat.interval.ms": 100,
@@ -38,7 +38,7 @@ def wait_for_state(client, group, state, member_count=None):
 
 
 class ClassicMember:
-    """Speaks the classic protocol on a connection of its own. fields go into each JoinGroup."""
+    """A classic-protocol member with its own connection. fields are added to each JoinGroup."""
 
     def __init__(self, node, group, *, instance=None, version=9, metadata=b"metadata", **fields):
         self.connection = node.connect()
@@ -74,7 +74,8 @@ class ClassicMember:
         return self.receive_join()
 
     def start_join(self):
-        """Fetches an id if one is needed, and leaves a join waiting."""
+        """Obtains a member id if one is required (KIP-394), then sends JoinGroup without waiting
+        for the response."""
         if not self.id and self.version >= 4 and not self.instance:
             assert self.try_join().error_code == Error.MEMBER_ID_REQUIRED
         self.send_join()
@@ -85,7 +86,7 @@ class ClassicMember:
         return self.joined
 
     def send_sync(self, assignments=None, version=5, **fields):
-        """By default a leader assigns each member its own id."""
+        """By default, the leader gives each member its member id as its assignment."""
         if assignments is None:
             assignments = {m.member_id: m.member_id.encode() for m in self.joined.members}
         request = {
@@ -121,7 +122,7 @@ class ClassicMember:
 
 
 def form_group(leader, *others):
-    """Makes a stable group of new members."""
+    """Joins and syncs new members until the group is Stable."""
     leader.connection.wait_for_group_coordinator(leader.group)
     leader.join()
     if others:
@@ -150,7 +151,7 @@ class ConsumerMember:
         self.epoch = 0
         self.assigned = {}
 
-    def beat(self, **fields):
+    def heartbeat(self, **fields):
         request = self.identity | {"member_epoch": self.epoch} | fields
         reply = self.client.call("consumer_group_heartbeat", self.version, request)
         if reply.error_code == Error.NONE:
@@ -166,17 +167,19 @@ class ConsumerMember:
             "subscribed_topic_names": list(topics),
             "topic_partitions": [],
         }
-        return self.beat(**(joining | fields))
+        return self.heartbeat(**(joining | fields))
 
-    def obey(self):
+    def acknowledge_assignment(self):
         owned = [{"topic_id": t, "partitions": p} for t, p in self.assigned.items()]
-        reply = self.beat(topic_partitions=owned)
+        reply = self.heartbeat(topic_partitions=owned)
         assert reply.error_code == Error.NONE, reply
         return reply
 
     def wait_for(self, count):
-        """Reports what it is assigned until that is this many partitions."""
-        wait_until(lambda: self.obey() and sum(map(len, self.assigned.values())) == count)
+        """Heartbeats, acknowledging each assignment, until this member has `count` partitions."""
+        wait_until(
+            lambda: self.acknowledge_assignment() and sum(map(len, self.assigned.values())) == count
+        )
 
 
 class RunningConsumer:
@@ -228,7 +231,7 @@ class RunningConsumer:
                 self.errors.append(message.error())
             elif message is not None:
                 self.values.append(message.value())
-        with contextlib.suppress(KafkaException):  # It repeats a fatal error.
+        with contextlib.suppress(KafkaException):  # close() raises a fatal error again.
             self._consumer.close()
 
     def close(self):
@@ -237,7 +240,8 @@ class RunningConsumer:
 
 
 def wait_for_shares(consumers, sizes):
-    """Waits until the consumers own that many partitions, in any order, and none twice."""
+    """Waits until the consumers' partition counts equal `sizes`, in any order, and no partition has
+    two owners."""
 
     def is_shared_out():
         shares = [consumer.owned for consumer in consumers]

@@ -1,5 +1,5 @@
-"""The client's side of SASL GSSAPI (RFC 4752), on the system's Kerberos library. It uses the
-tickets that KRB5CCNAME names."""
+"""The client side of SASL GSSAPI (RFC 4752), using the system's Kerberos library and the credential
+cache that KRB5CCNAME names."""
 
 import ctypes
 import ctypes.util
@@ -16,7 +16,7 @@ class _Buffer(ctypes.Structure):
         return ctypes.string_at(self.data, self.size)
 
 
-def _lend(data):
+def _as_buffer(data):
     return byref(_Buffer(len(data), ctypes.cast(data, c_void_p)))
 
 
@@ -26,7 +26,7 @@ class Initiator:
         self._name, self._context = c_void_p(), c_void_p()
         kind = c_void_p.in_dll(self._library, "GSS_C_NT_HOSTBASED_SERVICE")
         service = service.encode()
-        self._call("gss_import_name", _lend(service), kind, byref(self._name))
+        self._call("gss_import_name", _as_buffer(service), kind, byref(self._name))
 
     def _call(self, function, *arguments):
         major = getattr(self._library, function)(byref(c_uint32()), *arguments)
@@ -35,11 +35,13 @@ class Initiator:
     def step(self, token=b""):
         out = _Buffer()
         target = (None, byref(self._context), self._name, None, _MUTUAL, 0, None)
-        self._call("gss_init_sec_context", *target, _lend(token), None, byref(out), None, None)
+        self._call("gss_init_sec_context", *target, _as_buffer(token), None, byref(out), None, None)
         return bytes(out)
 
     def choose_no_layer(self, offer):
         out = _Buffer()
-        self._call("gss_unwrap", self._context, _lend(offer), byref(_Buffer()), None, None)
-        self._call("gss_wrap", self._context, 0, 0, _lend(_NO_SECURITY_LAYER), None, byref(out))
+        self._call("gss_unwrap", self._context, _as_buffer(offer), byref(_Buffer()), None, None)
+        self._call(
+            "gss_wrap", self._context, 0, 0, _as_buffer(_NO_SECURITY_LAYER), None, byref(out)
+        )
         return bytes(out)

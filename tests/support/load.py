@@ -1,5 +1,4 @@
-"""Traffic from real clients that goes on while a test disturbs a cluster, and checks on what
-became of it."""
+"""Runs librdkafka clients while a test injects faults, and verifies every record afterwards."""
 
 import itertools
 import threading
@@ -9,18 +8,18 @@ from collections import defaultdict
 from confluent_kafka import Consumer, Producer
 
 from support.replicas import partitions_unless_cut_off, stored_batches, wait_identical
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 _MAX_UNACKNOWLEDGED = 2000
 
 
-def first_mismatch(told, found):
-    """Where a producer's delivery reports, as (offset, value), part from those records, or None.
+def first_mismatch(reported, found):
+    """Compares a producer's delivery reports with the records found, both as (offset, value).
+    Describes the first difference, or returns None.
 
-    A report may lack its offset: when a request fails and the next succeeds, librdkafka concludes
-    from the sequence numbers that the first was stored too, and never hears where.
-    """
-    for report, record in itertools.zip_longest(told, found):
+    A report may lack its offset: when a request fails and the next succeeds, librdkafka infers from
+    the sequence numbers that the first was stored too, but does not learn at which offset."""
+    for report, record in itertools.zip_longest(reported, found):
         if not record or report not in (record, (None, record[1])):
             return f"the producer was told {report}, for {record}"
     return None
@@ -76,7 +75,7 @@ class Load:
             self._abandon()
 
     def wait_for_progress(self):
-        """Waits until records that are not yet sent have been consumed, on every partition."""
+        """Waits until, on every partition, a record sent after this call has been consumed."""
         self._wait_for_consumer({partition: sent + 1 for partition, sent in self._sent.items()})
 
     def _wait_for_consumer(self, counts):
@@ -94,7 +93,7 @@ class Load:
     def _abandon(self):
         self._stop_producing.set()
         self._stop_consuming.set()
-        self._consumer.join(PATIENCE)
+        self._consumer.join(WAIT_SECONDS)
 
     def _finish(self):
         self._stop_producing.set()
@@ -125,7 +124,7 @@ class Load:
                 producer.produce(self.topic, value, None, partition, self._on_delivery)
                 self._sent[partition] += 1
             producer.poll(0)
-        if producer.flush(PATIENCE):
+        if producer.flush(WAIT_SECONDS):
             self._faults.append("some records were never acknowledged")
 
     def _on_assign(self, *_):
@@ -152,7 +151,7 @@ class Load:
 
 
 def wait_for_full_isr(cluster, topic):
-    """As every running broker sees it."""
+    """Waits until every running broker's metadata shows all of the topic's replicas in the ISR."""
 
     def is_whole(node):
         partitions = partitions_unless_cut_off(node, topic)
@@ -165,7 +164,7 @@ def wait_for_full_isr(cluster, topic):
 
 
 def assert_replicas_identical(cluster, topic):
-    """Byte for byte, and not empty. Nothing may be writing to the topic."""
+    """Checks that the replicas are byte-identical and not empty. The topic must be idle."""
     wait_for_full_isr(cluster, topic)
     with cluster.connect() as client:
         partitions = client.describe_topic(topic).partitions

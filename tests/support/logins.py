@@ -1,4 +1,4 @@
-"""Logging in through each real client, and the broker settings that go with it."""
+"""Connects with TLS and SASL through each client library, and builds the matching settings."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import pytest
 
 from support.pki import Identity
 from support.processes import kafka_tool
-from support.util import PATIENCE, unique
+from support.util import WAIT_SECONDS, unique
 
 AUTHORIZER = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}
 
@@ -34,26 +34,27 @@ def jaas(mechanism, **options):
 
 @dataclass
 class Login:
-    """trusts turns TLS on. secret is a password, or a token for OAUTHBEARER."""
+    """Setting `trusted` turns TLS on and trusts that identity's root. client_identity is the client
+    certificate. secret is a password, or a token for OAUTHBEARER."""
 
     address: str
-    trusts: Identity | None = None
-    shows: Identity | None = None
+    trusted: Identity | None = None
+    client_identity: Identity | None = None
     mechanism: str | None = None
     user: str | None = None
     secret: str | None = None
 
     @property
     def protocol(self):
-        return ("SASL_" if self.mechanism else "") + ("SSL" if self.trusts else "PLAINTEXT")
+        return ("SASL_" if self.mechanism else "") + ("SSL" if self.trusted else "PLAINTEXT")
 
     def librdkafka_config(self):
         config = {"bootstrap.servers": self.address, "security.protocol": self.protocol}
-        if self.trusts:
-            config["ssl.ca.location"] = str(self.trusts.ca_path)
-        if self.shows:
+        if self.trusted:
+            config["ssl.ca.location"] = str(self.trusted.ca_path)
+        if self.client_identity:
             config["ssl.key.location"] = config["ssl.certificate.location"] = str(
-                self.shows.pem_path
+                self.client_identity.pem_path
             )
         if self.mechanism:
             config["sasl.mechanism"] = self.mechanism
@@ -65,10 +66,16 @@ class Login:
 
     def java_config(self, directory):
         config = {"security.protocol": self.protocol}
-        if self.trusts:
-            config |= {"ssl.truststore.type": "PEM", "ssl.truststore.location": self.trusts.ca_path}
-        if self.shows:
-            config |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": self.shows.pem_path}
+        if self.trusted:
+            config |= {
+                "ssl.truststore.type": "PEM",
+                "ssl.truststore.location": self.trusted.ca_path,
+            }
+        if self.client_identity:
+            config |= {
+                "ssl.keystore.type": "PEM",
+                "ssl.keystore.location": self.client_identity.pem_path,
+            }
         if self.mechanism == "OAUTHBEARER":
             token_file = directory / "token"
             token_file.write_text(self.secret)
@@ -86,7 +93,8 @@ class Login:
 
 
 def through_librdkafka(login, _directory=None):
-    """Each of these stores a record in a new topic, or raises RefusedError."""
+    """Produces a record to a new topic, or raises RefusedError. The other through_ functions report
+    a failed login in the same way."""
     refusals, results = [], []
 
     def on_error(error):
@@ -98,7 +106,7 @@ def through_librdkafka(login, _directory=None):
         login.librdkafka_config() | {"error_cb": on_error, "log_level": 0}
     )
     producer.produce(unique("topic"), b"x" * 100_000, on_delivery=lambda e, _: results.append(e))
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_SECONDS
     while not results and not refusals and time.monotonic() < deadline:
         producer.poll(0.05)
     if refusals:
@@ -109,8 +117,8 @@ def through_librdkafka(login, _directory=None):
 
 def through_kafka_python(login, _directory=None):
     config = {"bootstrap_servers": login.address, "security_protocol": login.protocol}
-    if login.trusts:
-        config["ssl_context"] = login.trusts.client_context(login.shows)
+    if login.trusted:
+        config["ssl_context"] = login.trusted.client_context(login.client_identity)
     if login.mechanism == "OAUTHBEARER":
         from kafka.net.sasl.oauth import AbstractTokenProvider
 
@@ -128,7 +136,7 @@ def through_kafka_python(login, _directory=None):
     except kafka.errors.KafkaError as error:
         raise RefusedError(repr(error)) from error
     try:
-        assert producer.send(unique("topic"), b"x" * 100_000).get(PATIENCE).offset == 0
+        assert producer.send(unique("topic"), b"x" * 100_000).get(WAIT_SECONDS).offset == 0
     finally:
         producer.close()
 

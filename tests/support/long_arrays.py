@@ -1,16 +1,16 @@
-"""Requests in which one array is very long, built without encoding each item."""
+"""Builds requests in which one array is very long, without encoding each item separately."""
 
 import struct
 
 from support.codec import APIS, default_of, encode, uvarint
 from support.wire import encode_request, frame
 
-# Stand-ins, which a distinct request replaces with a count.
+# Placeholders. With is_distinct, they are replaced with each item's index.
 _TEXT, _NUMBER = "@@@@@@@", 0x7E7D7C7B
 
 
 def array_paths(layout, version, above=()):
-    """The field names that lead to each array of that version, but for tagged ones."""
+    """Yields the path of field names to each untagged array in that version of the message."""
     for field in layout.fields:
         if version in field.versions and field.tag is None and field.is_array:
             yield (*above, field.name)
@@ -18,9 +18,9 @@ def array_paths(layout, version, above=()):
                 yield from array_paths(field.struct, version, (*above, field.name))
 
 
-class Swollen:
-    """Every array but the one at path has one item. values gives fields by name; other strings
-    are text, and other ids topic_id."""
+class LongArrayRequest:
+    """A request whose array at `path` is long, and whose other arrays have one item. `values` sets
+    fields by name. Other string fields are set to `text`, and other uuid fields to topic_id."""
 
     def __init__(self, api, version, path, text, topic_id, values):
         self.api, self.version, self.path = api, version, path
@@ -60,7 +60,8 @@ class Swollen:
         return encode(request.name, self.version, body)
 
     def count_for(self, entries):
-        """How many items make that many entries. A bare number counts a quarter."""
+        """Returns how many items add up to that many entries of the broker's per-request limit. An
+        integer item counts as a quarter of an entry."""
         layout = APIS[self.api].request.body
         for name in self.path:
             field = next(field for field in layout.fields if field.name == name)
@@ -78,7 +79,8 @@ class Swollen:
         )
 
     def frame(self, count, *, is_distinct=False, claimed=None, max_bytes=None):
-        """With count items, or as many as fit in max_bytes; its length says claimed, if given."""
+        """Returns a frame with `count` items, or as many as fit in max_bytes. If `claimed` is
+        given, it is written as the array's length instead of the real count."""
         none, one = self._encode(0, is_distinct), self._encode(1, is_distinct)
         at = 1 + next(i for i, (a, b) in enumerate(zip(none, one, strict=False)) if a != b)
         item = one[at : at + len(one) - len(none)]

@@ -1,4 +1,5 @@
-"""A broker with 256 MB of memory, and a client that must be served whatever the others do."""
+"""A broker limited to 256 MB of memory, and a check that it still serves a well-behaved client
+while other clients try to exhaust that memory."""
 
 import contextlib
 import os
@@ -11,8 +12,8 @@ from support.wire import ClosedError
 
 CAP_BYTES = 256_000_000
 
-# What the defaults come to under the cap. A sanitizer's shadow memory does not fit under any, so
-# such a build is given these instead.
+# The defaults that Klamm derives from the memory limit. A sanitizer's shadow memory does not fit
+# under any limit, so a sanitized build runs without one and is given these settings explicitly.
 DERIVED = {
     "socket.request.max.bytes": 32 << 20,
     "klamm.fetch.session.cache.bytes": 16_000_000,
@@ -25,16 +26,16 @@ DERIVED = {
 }
 BUDGET_BYTES = 32_000_000
 
-# The topic and the group of the client that is served.
-CALM = "calm"
+# The name of the well-behaved client's topic and group.
+CANARY = "canary"
 
 
-class Capped:
-    """The cap is RLIMIT_DATA, which counts every private page that the process could write to,
-    resident or not. Past it an allocation fails, and the broker aborts. The node has two
-    processors, as on a machine of that size, and otherwise the default limits."""
+class MemoryLimitedBroker:
+    """The limit is RLIMIT_DATA, which counts every private writable page, resident or not. Beyond
+    it an allocation fails, and the broker aborts. The node has two network threads, as it would on
+    a machine of that size, and otherwise the default limits."""
 
-    def __init__(self, lab, config=None, **options):
+    def __init__(self, manager, config=None, **options):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         config = {"num.network.threads": 2, **(config or {})}
@@ -42,12 +43,12 @@ class Capped:
             config = DERIVED | {"queued.max.request.bytes": BUDGET_BYTES} | config
         else:
             options["wrapper"] = ["prlimit", f"--data={CAP_BYTES}"]
-        self.node = lab.broker(config, **options)
+        self.node = manager.broker(config, **options)
         self.connect = self.node.connect
         with self.connect() as client:
-            self.topic_id = client.create_topic(CALM)
-            client.wait_for_group_coordinator(CALM)
-            assert client.commit_offset(CALM, CALM, 0) == Error.NONE
+            self.topic_id = client.create_topic(CANARY)
+            client.wait_for_group_coordinator(CANARY)
+            assert client.commit_offset(CANARY, CANARY, 0) == Error.NONE
 
     def metric(self, name, **labels):
         return self.node.metrics().total(name, **labels)
@@ -56,17 +57,19 @@ class Capped:
         return self.metric("klamm_network_buffered_bytes", server="broker")
 
     def assert_serves(self, listener=None, **options):
-        """A new connection writes 100 KB, reads it back and commits; and the peak is in bounds."""
+        """Checks that a new connection can produce 100 KB, fetch it and commit an offset, and that
+        the broker's peak resident memory is under the limit."""
         value = os.urandom(100_000)
         with self.connect(listener, **options) as client:
-            written = client.produce(CALM, [value])
+            written = client.produce(CANARY, [value])
             assert written.error_code == Error.NONE
-            assert values(client.fetch(CALM, written.base_offset))[0] == value
-            assert client.commit_offset(CALM, CALM, written.base_offset) == Error.NONE
+            assert values(client.fetch(CANARY, written.base_offset))[0] == value
+            assert client.commit_offset(CANARY, CANARY, written.base_offset) == Error.NONE
         assert is_sanitized() or status_bytes(self.node, "VmHWM") < CAP_BYTES
 
     def send_on_many(self, count, data, listener=None):
-        """Returns that many connections, on each of which as much of data was sent as would go."""
+        """Opens `count` connections, and sends on each as much of `data` as fits without blocking.
+        Returns the connections."""
         clients = [self.connect(listener) for _ in range(count)]
         for client in clients:
             client.socket.setblocking(False)

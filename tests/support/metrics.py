@@ -1,4 +1,4 @@
-"""Reads Prometheus text."""
+"""Parses the Prometheus text format."""
 
 import re
 
@@ -23,17 +23,17 @@ class Metrics:
             self.samples.append((match[1], labels, float(match[3])))
 
     def values(self, name, /, **labels):
-        """Of the samples that have this name and at least these labels."""
+        """Returns the values of the samples that have this name and at least these labels."""
         wanted = {key: str(value) for key, value in labels.items()}.items()
         return [value for n, have, value in self.samples if n == name and wanted <= have.items()]
 
     def value(self, name, /, **labels):
-        """Of the one sample that matches."""
+        """Returns the value of the matching sample. There must be exactly one."""
         values = self.values(name, **labels)
         if len(values) != 1:
             raise KeyError(f"{len(values)} samples match {name} {labels}")
         return values[0]
 
     def total(self, name, /, **labels):
-        """The sum of those that match: 0 for a series that has not appeared yet."""
+        """Returns the sum of the matching samples, which is 0 if the series does not exist yet."""
         return sum(self.values(name, **labels))

@@ -1,4 +1,4 @@
-"""Kafka clusters whose nodes can be swapped for Klamm, and transactions to keep them busy."""
+"""Kafka clusters whose nodes can be swapped for Klamm, and a transactional load to run on them."""
 
 import contextlib
 import threading
@@ -7,19 +7,20 @@ from collections import defaultdict
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from support.load import first_mismatch, wait_for_full_isr
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
-# What a new Kafka cluster turns on and Klamm lacks.
+# Turns off the features that a new Kafka cluster enables and Klamm does not implement.
 WITHOUT_EXTRAS = ["--feature=share.version=0", "--feature=streams.version=0"]
 
 # See "Clients" in docs/reference/compatibility.md.
 FINDS_A_MOVED_COORDINATOR = {"connections.max.idle.ms": 5000}
 
 
-def kafka_cluster(lab, brokers, config=None, *, controllers=1, dynamic=False, **options):
-    """A running cluster of Swappable nodes, at the newest levels that its Kafka has. With no
-    controllers, node 1 has both roles. dynamic needs a single voter."""
-    cluster = lab.cluster(
+def kafka_cluster(manager, brokers, config=None, *, controllers=1, dynamic=False, **options):
+    """Returns a running cluster of Swappable nodes, at the newest feature levels of the Kafka
+    release. With controllers=0, node 1 has both roles. dynamic selects a dynamic quorum (KIP-853),
+    and requires a single voter."""
+    cluster = manager.cluster(
         brokers, config, controllers=controllers, kind="swappable", start=False, **options
     )
     first = cluster.voters[0]
@@ -31,7 +32,8 @@ def kafka_cluster(lab, brokers, config=None, *, controllers=1, dynamic=False, **
         if node in cluster.voters:
             node.format_arguments = WITHOUT_EXTRAS + (["--standalone"] if dynamic else [])
         else:
-            # All that a broker needs from the format tool, without the cost of a JVM.
+            # A broker needs only meta.properties. Writing it here saves running the format tool's
+            # JVM.
             node.data_dir.mkdir()
             (node.data_dir / "meta.properties").write_text(
                 f"version=1\ncluster.id={node.cluster_id}\nnode.id={node.node_id}\n"
@@ -40,7 +42,7 @@ def kafka_cluster(lab, brokers, config=None, *, controllers=1, dynamic=False, **
 
 
 def wait_until_in_sync(cluster):
-    """Every replica of every topic, the internal ones included."""
+    """Waits for a full ISR on every topic, including the internal topics."""
     with cluster.connect() as client:
         topics = [topic.name for topic in client.metadata().topics]
     for topic in topics:
@@ -55,7 +57,7 @@ def read_committed(client_config, topic, partition=0):
     records = []
     try:
         while True:
-            message = consumer.poll(PATIENCE)
+            message = consumer.poll(WAIT_SECONDS)
             assert message is not None, f"{topic}-{partition} stalled after {records[-1:]}"
             if not message.error():
                 records.append((message.offset(), message.value()))
@@ -68,7 +70,7 @@ def read_committed(client_config, topic, partition=0):
 
 
 def retrying(step, *arguments):
-    """Calls a step of a transaction again for as long as librdkafka says that one may."""
+    """Calls a transactional producer's method, and retries while its error is retriable."""
     while True:
         try:
             return step(*arguments)
@@ -119,13 +121,13 @@ class TransactionLoad:
         assert not self._fault, self._fault
 
     def _finish(self):
-        self._thread.join(PATIENCE)
+        self._thread.join(WAIT_SECONDS)
         assert not self._thread.is_alive()
         assert not self._fault, self._fault
-        # A commit is answered before its markers are written. This waits for them.
-        # The consumer is new, because an idle one goes on asking a coordinator that has moved.
+        # EndTxn is answered before the markers are written, and fetching the offset waits for them.
+        # The consumer is new, because an idle one keeps asking the old coordinator after a move.
         with contextlib.closing(Consumer(self._group_config)) as asker:
-            (kept,) = asker.committed([TopicPartition(self.topic, 0)], PATIENCE)
+            (kept,) = asker.committed([TopicPartition(self.topic, 0)], WAIT_SECONDS)
         assert kept.offset == self._last_committed
         for partition in self.partitions:
             wait_until(

@@ -15,7 +15,7 @@ from support.metrics import Metrics
 from support.paths import KLAMM_BINARY, ROOT
 from support.ports import release_port, reserve_port
 from support.processes import kafka_tool, spawn
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
@@ -32,7 +32,7 @@ def new_cluster_id():
 
 
 class Address:
-    """What a test needs in order to talk to a node, whoever runs it."""
+    """How to connect to a node, which another process may have started."""
 
     host = "127.0.0.1"
 
@@ -48,7 +48,7 @@ class Address:
 
     @property
     def port(self):
-        """Of the first listener."""
+        """The port of the first listener."""
         return next(iter(self.ports.values()))
 
     @property
@@ -68,9 +68,10 @@ class Address:
 
 
 class Node(Address):
-    """listeners maps names to security protocols; the first is the inter-broker listener. A
-    controller also gets CONTROLLER. config wins over all that is derived, and is written out at
-    each start. wrapper goes before the command, such as ["prlimit", "--nofile=100"]."""
+    """listeners maps names to security protocols, and the first is the inter-broker listener. A
+    controller also gets a CONTROLLER listener. config overrides every derived setting, and is
+    written to the properties file at each start. wrapper is a command prefix, such as ["prlimit",
+    "--nofile=100"]."""
 
     def __init__(
         self,
@@ -136,7 +137,7 @@ class Node(Address):
         return self.launch(*arguments, wait=wait)
 
     def launch(self, *arguments, wait=True):
-        """Like start, with the config file as it stands."""
+        """Like start, but does not rewrite the properties file."""
         self._log_start = self.log_path.stat().st_size
         with self.log_path.open("ab") as log:
             self.process = spawn(
@@ -154,7 +155,7 @@ class Node(Address):
             assert self.is_running, f"{self} exited with {self.process.returncode}:\n{self.tail()}"
             return self._is_ready()
 
-        wait_until(is_ready, f"{self} to be ready", 3 * PATIENCE)
+        wait_until(is_ready, f"{self} to be ready", 3 * WAIT_SECONDS)
         return self
 
     @property
@@ -169,9 +170,9 @@ class Node(Address):
         self.process.send_signal(number)
 
     def wait_exit(self):
-        """For a node that is meant to end by itself. Returns the exit status."""
+        """Waits for a node that is expected to exit, and returns its exit status."""
         try:
-            self.process.wait(PATIENCE)
+            self.process.wait(WAIT_SECONDS)
         except subprocess.TimeoutExpired:
             self.kill()
             raise AssertionError(f"{self} did not exit:\n{self.tail()}") from None
@@ -199,7 +200,8 @@ class Node(Address):
         return self.start()
 
     def check(self):
-        """Fails, once, if the node died unasked or a sanitizer has complained."""
+        """Fails if the node exited unexpectedly or logged a sanitizer report. Each is raised
+        once."""
         if self.process and not self.is_running:
             status, self.process = self.process.returncode, None
             raise AssertionError(f"{self} died with status {status}:\n{self.tail()}")
@@ -210,7 +212,7 @@ class Node(Address):
             raise AssertionError(f"{self} has a sanitizer report:\n{log[start : start + 10000]}")
 
     def close(self):
-        """Stops the node if need be, and gives up its ports."""
+        """Stops the node if it is running, and releases its ports."""
         try:
             if self.process:
                 self.stop()
@@ -231,7 +233,7 @@ class Node(Address):
             return file.read().decode(errors="replace")
 
     def tail(self, lines=80):
-        """The end of all that it has logged."""
+        """Returns the last lines of the log file, which spans restarts."""
         return "\n".join(self.log_path.read_text(errors="replace").splitlines()[-lines:])
 
     def wait_for_log(self, pattern):
@@ -262,7 +264,7 @@ class Klamm(Node):
 
     def http(self, path):
         """Returns the status and the body."""
-        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=WAIT_SECONDS)
         with contextlib.closing(connection):
             connection.request("GET", path)
             response = connection.getresponse()
@@ -315,7 +317,8 @@ class Kafka(Node):
 
 
 class Swappable(Klamm, Kafka):
-    """Kafka at first, and then each in turn, on one properties file and one set of directories."""
+    """A node that starts as Kafka. Each swap() switches between Kafka and Klamm, keeping the same
+    properties file and data directories."""
 
     kind = "kafka"
 

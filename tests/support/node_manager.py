@@ -1,4 +1,4 @@
-"""Owns the nodes of a test or a module, and the one Kafka that a whole run shares."""
+"""Creates and stops the nodes of a test or a module, and starts the Kafka that a run shares."""
 
 import contextlib
 import json
@@ -11,8 +11,8 @@ from support.node import NODE_KINDS, Address, Kafka
 from support.util import file_lock
 
 
-class Lab:
-    active = []  # noqa: RUF012 - shared on purpose: failure reports show every live node's log.
+class NodeManager:
+    active = []  # noqa: RUF012 - class-wide, so that failure reports can show every node's log.
 
     def __init__(self, directory):
         self._directory = directory
@@ -20,11 +20,11 @@ class Lab:
         self._clusters = []
 
     def __enter__(self):
-        Lab.active.append(self)
+        NodeManager.active.append(self)
         return self
 
     def __exit__(self, *_):
-        Lab.active.remove(self)
+        NodeManager.active.remove(self)
         with contextlib.ExitStack() as stack:
             for node in reversed(self.nodes):
                 stack.callback(node.close)
@@ -37,21 +37,21 @@ class Lab:
         return self._directory / f"{kind}-{len(self._singles) + len(self._clusters) + 1}"
 
     def broker(self, config=None, *, kind="klamm", start=True, **options):
-        """options are those of node.Node."""
+        """Creates a single node. options are passed to node.Node."""
         node = NODE_KINDS[kind](self._new_directory(kind), config, **options)
         self._singles.append(node)
         return node.start() if start else node
 
     def cluster(self, brokers=3, config=None, *, start=True, **options):
-        """options are those of cluster.Cluster."""
+        """Creates a cluster. options are passed to cluster.Cluster."""
         cluster = Cluster(self._new_directory("cluster"), brokers, config, **options)
         self._clusters.append(cluster)
         return cluster.start() if start else cluster
 
 
 def shared_kafka(run_directory):
-    """The first worker to ask starts it. It dies with that worker's process, which xdist keeps
-    until every worker is done."""
+    """Returns the Kafka broker that all pytest workers share. The first worker to call this starts
+    it. It dies with that worker's process, which xdist keeps alive until all workers finish."""
     state = run_directory / "kafka.json"
     with file_lock(run_directory / "kafka.lock"):
         with contextlib.suppress(FileNotFoundError, ConnectionError):

@@ -1,4 +1,4 @@
-"""Where things are."""
+"""The paths of the repository, the cache and the binary under test."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Certificates, and the stores that hold them."""
+"""Generates test certificates and their key stores."""
 
 import datetime
 import ipaddress
@@ -51,11 +51,12 @@ class Identity:
         return path
 
     def issue(self, subject="CN=broker", *, hosts=("127.0.0.1", "localhost"), **options):
-        """Takes days, which may be negative, is_authority, and usages, a list of OIDs."""
+        """Issues a certificate signed by this identity. The options are days (negative for an
+        expired certificate), is_authority, and usages (a list of extended key usage OIDs)."""
         return _new_identity(self.pem_path.parent, subject, self, hosts, **options)
 
     def broker_config(self):
-        """For a node that shows this identity and trusts its root."""
+        """Settings for a node that presents this certificate and trusts its root."""
         return {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.pem_path,
@@ -63,11 +64,12 @@ class Identity:
             "ssl.truststore.location": self.ca_path,
         }
 
-    def client_context(self, shows=None):
-        """An ssl.SSLContext that trusts this identity's root, and shows another identity."""
+    def client_context(self, client_identity=None):
+        """Returns an ssl.SSLContext that trusts this identity's root, and presents client_identity
+        if given."""
         context = ssl.create_default_context(cafile=self.ca_path)
-        if shows:
-            context.load_cert_chain(shows.pem_path)
+        if client_identity:
+            context.load_cert_chain(client_identity.pem_path)
         return context
 
 
@@ -111,7 +113,7 @@ def _new_identity(directory, subject, issuer, hosts, *, days=30, is_authority=Fa
         builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
     certificate = builder.sign(signer, hashes.SHA256())
 
-    # The root stays out of the chains that it signs, as is usual.
+    # As is usual, a chain does not include the root certificate.
     above = (
         issuer.chain if issuer and issuer.certificate.issuer != issuer.certificate.subject else []
     )

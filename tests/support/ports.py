@@ -1,4 +1,4 @@
-"""Ports that no other test, in this run or a concurrent one, will pick."""
+"""Reserves ports, so that no other test in this run or a concurrent one uses them."""
 
 import itertools
 import random
@@ -25,7 +25,7 @@ def _claim(port):
 
 
 def reserve_ports(count):
-    """Consecutive ones. Each stays ours until release_port, or until this process ends."""
+    """Reserves consecutive ports. Each is held until release_port, or until this process ends."""
     for first in _random.sample(_RANGE, 200):
         claimed = list(itertools.takewhile(_claim, range(first, first + count)))
         if len(claimed) == count:

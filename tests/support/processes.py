@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support.paths import CACHE, ROOT
 from support.util import file_lock
 
-# The kernel ties the death signal to the thread that forked, so one lasting thread forks them all.
+# PR_SET_PDEATHSIG fires when the forking thread exits, so one long-lived thread forks every child.
 _parent = ThreadPoolExecutor(1, "spawn")
 
 

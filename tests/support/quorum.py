@@ -1,4 +1,4 @@
-"""Looks at a controller quorum from outside."""
+"""Inspects a controller quorum through its requests and its files."""
 
 import contextlib
 
@@ -26,7 +26,7 @@ def stored_batches(node):
 
 
 def append_record(directory, record):
-    """Extends the log of a stopped node."""
+    """Appends a record to the metadata log of a stopped node."""
     segment = max(directory.glob("*.log"))
     stored = segment.read_bytes()
     last = list(parse_batches(stored))[-1]
@@ -36,14 +36,15 @@ def append_record(directory, record):
 
 
 def force_feature(node, name, level):
-    """Sets a level in the log of a stopped controller, even one that it would refuse."""
+    """Appends a FeatureLevelRecord to a stopped controller's log, even for a level that the
+    controller would reject."""
     fields = {"name": name, "feature_level": level}
     value = bytes([1, 12, 0]) + codec.encode("feature_level_record", 0, fields)
     append_record(metadata_dir(node), value)
 
 
 def describe_quorum(client, version=2):
-    """The reply about the metadata partition."""
+    """Returns the metadata partition's part of the DescribeQuorum response."""
     topics = [{"topic_name": METADATA_TOPIC, "partitions": [{"partition_index": 0}]}]
     reply = client.call("describe_quorum", version, topics=topics)
     assert reply.error_code == Error.NONE, reply
@@ -51,7 +52,7 @@ def describe_quorum(client, version=2):
 
 
 def quorum_leader(voters):
-    """Waits until one of these voters says that it leads, and returns it."""
+    """Waits until one of these voters reports itself as the leader, and returns it."""
 
     def leading():
         for node in voters:
@@ -85,6 +86,6 @@ def assert_refuses(node, cause):
 
 
 def files_under(directory):
-    """{path: contents}, to show that a refusal changed nothing."""
+    """Returns {path: contents}, for checking that a refused start changed no file."""
     paths = (path for path in directory.rglob("*") if path.name != ".lock")
     return {path: path.is_file() and path.read_bytes() for path in paths}

@@ -194,7 +194,7 @@ def parse_records(data):
 
 
 def describe_batch(data):
-    """The size, and what is unusual in the first header. Takes damaged batches too."""
+    """Formats the size, and the first header's non-default fields. Accepts corrupt batches."""
     usual = {"base_offset": 0, "leader_epoch": -1, "magic": 2, "attributes": 0}
     usual |= dict.fromkeys(("producer_id", "producer_epoch", "base_sequence"), -1)
     header = zip(_HEADER_FIELDS, _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0")), strict=True)
@@ -203,7 +203,8 @@ def describe_batch(data):
 
 
 def replace_producer_ids(data, replace):
-    """The same batches, under the ids that replace(id) gives. The others keep every byte."""
+    """Returns the batches with each producer id changed to replace(id), and the CRC updated. A
+    batch whose id does not change keeps every byte."""
     out, at = bytearray(data), 0
     while len(out) - at >= _HEADER.size:
         header = dict(zip(_HEADER_FIELDS, _HEADER.unpack_from(out, at), strict=True))

@@ -28,7 +28,7 @@ class Relay:
 
     @contextlib.contextmanager
     def cut(self):
-        """Meanwhile, each connection that carries anything is closed instead."""
+        """During the block, a connection is closed as soon as it carries any data."""
         self._is_cut = True
         try:
             yield
@@ -43,9 +43,9 @@ class Relay:
                 self._sockets += [near, far]
                 far.connect_ex(self.target)
                 for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
-    def _pump(self, source, sink):
+    def _forward(self, source, sink):
         with contextlib.suppress(OSError):
             while (data := source.recv(1 << 16)) and not self._is_cut:
                 sink.sendall(data)

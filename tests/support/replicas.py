@@ -1,4 +1,4 @@
-"""Looks at a cluster's replicas, and moves them."""
+"""Inspects a cluster's replicas, pauses nodes, and moves replicas and leaders."""
 
 import contextlib
 import os
@@ -15,7 +15,8 @@ _once_frozen = weakref.WeakSet()  # Of processes.
 
 
 def freeze(node):
-    """Waits for every thread to stop: the others run on until one has taken the signal."""
+    """Sends SIGSTOP, and waits until the process has stopped. Its threads keep running until one of
+    them has handled the signal."""
     _once_frozen.add(node.process)
     node.signal(signal.SIGSTOP)
     os.waitid(os.P_PID, node.pid, os.WSTOPPED | os.WNOWAIT)
@@ -34,7 +35,7 @@ def frozen(*nodes):
 
 
 def stored_batches(node, topic, index=0):
-    """What the node's segment files hold."""
+    """Returns the batches in the node's segment files for that partition."""
     paths = sorted(node.directory.glob(f"*/{topic}-{index}/*.log"), key=lambda path: path.name)
     batches = []
     for path in paths:
@@ -62,8 +63,9 @@ def described(node, topic, index=0):
 
 
 def partitions_unless_cut_off(node, topic):
-    """The topic's partitions in that node's metadata. A broker that has been frozen may take itself
-    to be cut off, and hang up; that gives None. Any other closed connection is an error."""
+    """Returns the topic's partitions from that node's metadata. A broker that was paused may
+    conclude that it is cut off from the cluster and close the connection, and the result is then
+    None. Any other closed connection is an error."""
     try:
         with node.connect() as client:
             return client.describe_topic(topic).partitions
@@ -87,6 +89,6 @@ def reassign(node, topic, ids, index=0):
 
 
 def move_leader(node, topic, ids, index=0):
-    """Reorders the replicas and elects the first."""
+    """Reassigns the partition to `ids`, and elects the first of them as leader."""
     reassign(node, topic, ids, index)
     assert admin.elect(node, topic, admin.PREFERRED, index) == Error.NONE

@@ -1,4 +1,4 @@
-"""What a node's process holds, as the kernel sees it."""
+"""Reads a node's memory use and file descriptor count from /proc."""
 
 import functools
 import os
@@ -10,12 +10,13 @@ from support.paths import KLAMM_BINARY
 
 @functools.cache
 def is_sanitized():
-    """Such a build's memory says little: it has shadow pages, and holds back what is freed."""
+    """Whether the binary has a sanitizer. Its memory use is then not meaningful, because of shadow
+    memory and the quarantine of freed blocks."""
     return bool(re.search(rb"__[at]san_init", KLAMM_BINARY.read_bytes()))
 
 
 def status_bytes(node, field):
-    """field is one of /proc/PID/status, such as VmHWM."""
+    """Returns a size from /proc/PID/status, such as VmHWM, in bytes."""
     status = Path(f"/proc/{node.pid}/status").read_text()
     return int(re.search(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[1]) * 1024
 

@@ -12,7 +12,7 @@ def value_of(number):
 
 
 def fill(client, topic, count, partition=0, *, first=0, **record_fields):
-    """Appends a batch for each of that many numbered values."""
+    """Produces `count` numbered values, one per batch."""
     for number in range(first, first + count):
         records = [Record(value_of(number), **record_fields)]
         assert client.produce(topic, records, partition).error_code == Error.NONE
@@ -27,15 +27,15 @@ def files(node, topic, suffix=".log", partition=0):
 
 
 def reconnect(node, topic):
-    """A new connection, once the restarted node serves the topic again."""
+    """Returns a new connection, once the restarted node serves the topic again."""
     client = node.connect()
     client.wait_for_topic(topic)
     return client
 
 
 def reconnect_synced(node, topic):
-    """Also waits for the sync that flush.messages calls for after a crash, which holds back the
-    high watermark."""
+    """Like reconnect, but also waits for the high watermark. With flush.messages set, it is held
+    back after a crash until the log has been fsynced."""
     client = reconnect(node, topic)
     for index in range(len(client.describe_topic(topic).partitions)):
         wait_until(

@@ -1,4 +1,4 @@
-"""Waiting, naming and locking."""
+"""Helpers for polling, unique names and file locks."""
 
 import fcntl
 import time
@@ -6,10 +6,10 @@ import uuid
 from contextlib import contextmanager
 
 # Long enough for a sanitized build on a busy machine. Only a failing test waits this long.
-PATIENCE = 60
+WAIT_SECONDS = 60
 
 
-def wait_until(condition, what="the condition", timeout=PATIENCE):
+def wait_until(condition, what="the condition", timeout=WAIT_SECONDS):
     """Calls condition until it returns something true, and returns that."""
     deadline = time.monotonic() + timeout
     pause = 0.01
@@ -28,7 +28,7 @@ def unique(prefix="t"):
 
 @contextmanager
 def file_lock(path):
-    """Keeps out other workers and other runs."""
+    """Holds an exclusive lock that is shared across pytest workers and concurrent runs."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,5 +1,5 @@
-"""A stream of metadata changes that goes on while a test disturbs the voters, and a check on what
-became of it."""
+"""Writes a stream of metadata changes while a test injects faults into the voters, and verifies
+afterwards that no acknowledged change was lost."""
 
 import contextlib
 import itertools
@@ -21,7 +21,7 @@ CONFIG = {
 
 
 class Writer(threading.Thread):
-    """Gives one new user after another a quota, at whichever voter will take it."""
+    """Keeps setting a quota for a new user, through whichever voter accepts the request."""
 
     def __init__(self, name, voters):
         super().__init__(name=name, daemon=True)
@@ -70,7 +70,8 @@ def wait_for_progress(acknowledged, count):
 
 
 def assert_nothing_lost(cluster, acknowledged):
-    """Stops the cluster, whose lead must have changed hands."""
+    """Checks that every acknowledged change survived, that leadership changed with one leader per
+    epoch, and that the voters' logs agree. Stops the cluster."""
 
     def missing_at_broker():
         with cluster[1].connect() as client:

@@ -6,7 +6,7 @@ import socket
 import struct
 
 from support import codec
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 
 class ClosedError(ConnectionError):
@@ -44,7 +44,9 @@ def decode_response(api, version, payload):
 class Connection:
     """source is the address to connect from, such as "127.0.0.2". tls is an ssl.SSLContext."""
 
-    def __init__(self, host, port, *, source=None, tls=None, client_id="test", timeout=PATIENCE):
+    def __init__(
+        self, host, port, *, source=None, tls=None, client_id="test", timeout=WAIT_SECONDS
+    ):
         self.socket = socket.create_connection((host, port), timeout, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
@@ -111,7 +113,7 @@ class Connection:
         return self.receive_bytes(struct.unpack(">i", self.receive_bytes(4))[0])
 
     def is_readable(self, within=0):
-        """Whether a reply, or the end of the connection, arrives within that many seconds."""
+        """Whether a response or the end of the stream arrives within that many seconds."""
         if getattr(self.socket, "pending", int)():
             return True
         poller = select.poll()

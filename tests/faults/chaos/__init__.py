@@ -1,1 +1,1 @@
-"""Faults injected into a cluster under real clients. docs/internals/testing.md is the guide."""
+"""Injects faults into a cluster under real clients. See docs/internals/testing.md."""

@@ -1,4 +1,4 @@
-"""Finds the anomalies in a history. It looks at nothing else."""
+"""Finds the anomalies in a recorded history, without access to the cluster."""
 
 import itertools
 from bisect import bisect_left, bisect_right
@@ -19,7 +19,7 @@ OFFSET_WENT_BACK = "committed offset went back"
 LOST_METADATA = "lost metadata"
 DIVERGED = "diverged replicas"
 
-# These come as Failure events.
+# The run records these anomalies itself, as Failure events.
 NOT_RECOVERED = "not recovered"
 NODE_FAILED = "node failed"
 CLIENT_FAILED = "client failed"
@@ -30,8 +30,8 @@ class Anomaly(NamedTuple):
     text: str
 
 
-class Facts:
-    """A history, indexed."""
+class IndexedHistory:
+    """The events of a history, with the lookup tables that the rules share."""
 
     def __init__(self, events):
         self.events = events
@@ -39,9 +39,9 @@ class Facts:
         for event in events:
             self.of[type(event)].append(event)
         self.sent = {event.value: event for event in self.of[h.Sent]}
-        self.logs = {log.place: log for log in self.of[h.FinalLog]}
+        self.logs = {log.topic_partition: log for log in self.of[h.FinalLog]}
         self.stored = {
-            (log.place, at, value)
+            (log.topic_partition, at, value)
             for log in self.logs.values()
             for offset, value in log.stored
             for at in (offset, None)
@@ -55,147 +55,170 @@ class Facts:
     def transaction_of(self, value):
         return self.sent[value].transaction if value in self.sent else None
 
-    def sightings(self):
-        """(place, offset, value, witness) for every time that a record was seen at an offset."""
+    def observations(self):
+        """Yields (topic_partition, offset, value, observer) each time a record was seen at an
+        offset."""
         for event in self.of[h.Acknowledged]:
             if event.offset is not None:
-                yield event.place, event.offset, event.value, "the producer"
+                yield event.topic_partition, event.offset, event.value, "the producer"
         for event in self.of[h.Read]:
-            yield event.place, event.offset, event.value, event.consumer
+            yield event.topic_partition, event.offset, event.value, event.consumer
         for log in self.logs.values():
             for offset, value in itertools.chain(log.stored, log.visible):
-                yield log.place, offset, value, "the final log"
+                yield log.topic_partition, offset, value, "the final log"
 
 
-def lost(facts):
-    """Whatever was acknowledged or read is there at the end, and visible unless it was aborted."""
-    for event in facts.of[h.Acknowledged] + facts.of[h.Read]:
-        if event.place not in facts.logs:
+def lost(history):
+    """Every acknowledged or consumed record must be in the final log. It must also be visible to
+    read_committed if it was committed, or if a read_committed consumer received it."""
+    for event in history.of[h.Acknowledged] + history.of[h.Read]:
+        if event.topic_partition not in history.logs:
             continue
         was_read = isinstance(event, h.Read)
-        where = f"{event.value}, {'read' if was_read else 'acknowledged'} at {event.place}"
-        outcome = facts.outcome(facts.transaction_of(event.value))
+        where = (
+            f"{event.value}, {'read' if was_read else 'acknowledged'} at {event.topic_partition}"
+        )
+        outcome = history.outcome(history.transaction_of(event.value))
         was_shown = was_read and event.wants_committed and outcome != h.ABORTED
-        if (event.place, event.offset, event.value) not in facts.stored:
+        if (event.topic_partition, event.offset, event.value) not in history.stored:
             yield Anomaly(LOST, f"{where}@{event.offset}, is not there at the end")
-        elif (outcome == h.COMMITTED or was_shown) and event.value not in facts.visible:
+        elif (outcome == h.COMMITTED or was_shown) and event.value not in history.visible:
             yield Anomaly(LOST, f"{where}@{event.offset}, is hidden from read_committed")
 
 
-def duplicated(facts):
-    """No broker can recognise a record that its producer sends again under a new epoch."""
-    epochs = {(event.place, event.offset): event.epoch for event in facts.of[h.Renumbered]}
-    for log in facts.logs.values():
+def duplicated(history):
+    """A value must be stored only once per producer epoch. A broker cannot deduplicate a record
+    that its producer resends under a new epoch."""
+    epochs = {
+        (event.topic_partition, event.offset): event.epoch for event in history.of[h.EpochBumped]
+    }
+    for log in history.logs.values():
         offsets = {}
         for offset, value in log.stored:
-            first = offsets.setdefault((value, epochs.get((log.place, offset))), offset)
+            first = offsets.setdefault((value, epochs.get((log.topic_partition, offset))), offset)
             if first != offset:
-                yield Anomaly(DUPLICATED, f"{value} is in {log.place} at {first} and {offset}")
+                yield Anomaly(
+                    DUPLICATED, f"{value} is in {log.topic_partition} at {first} and {offset}"
+                )
 
 
-def reordered_in_log(facts):
-    for log in facts.logs.values():
+def reordered_in_log(history):
+    for log in history.logs.values():
         latest, seen = {}, set()
         for offset, value in log.stored:
-            if value in seen or value not in facts.sent:
+            if value in seen or value not in history.sent:
                 continue
             seen.add(value)
             producer, _, number = value.rpartition(":")
             if int(number) < latest.get(producer, -1):
-                text = f"{value} at {log.place}@{offset} follows {producer}:{latest[producer]}"
+                previous = f"{producer}:{latest[producer]}"
+                text = f"{value} at {log.topic_partition}@{offset} follows {previous}"
                 yield Anomaly(REORDERED, text)
             latest[producer] = int(number)
 
 
-def never_sent(facts):
-    for place, offset, value, witness in facts.sightings():
-        if value not in facts.sent or facts.sent[value].place != place:
-            yield Anomaly(NEVER_SENT, f"{witness} has {value} at {place}@{offset}")
+def never_sent(history):
+    for topic_partition, offset, value, observer in history.observations():
+        if value not in history.sent or history.sent[value].topic_partition != topic_partition:
+            yield Anomaly(NEVER_SENT, f"{observer} has {value} at {topic_partition}@{offset}")
 
 
-def two_values(facts):
+def two_values(history):
     first = {}
-    for place, offset, value, witness in facts.sightings():
-        other, other_witness = first.setdefault((place, offset), (value, witness))
+    for topic_partition, offset, value, observer in history.observations():
+        other, other_observer = first.setdefault((topic_partition, offset), (value, observer))
         if other != value:
-            text = f"{place}@{offset} is {other} for {other_witness} and {value} for {witness}"
+            where = f"{topic_partition}@{offset}"
+            text = f"{where} is {other} for {other_observer} and {value} for {observer}"
             yield Anomaly(TWO_VALUES, text)
 
 
-def consumers_out_of_step(facts):
-    """Within one assignment, a consumer gets every record that is for it, once and in order."""
+def consumer_order(history):
+    """Within one assignment, a consumer must receive every record that its isolation level allows,
+    once and in order."""
     due = {
-        (log.place, wants_committed): [offset for offset, _ in records]
-        for log in facts.logs.values()
+        (log.topic_partition, wants_committed): [offset for offset, _ in records]
+        for log in history.logs.values()
         for wants_committed, records in ((True, log.visible), (False, log.stored))
     }
     positions = {}
-    for event in facts.events:
+    for event in history.events:
         if isinstance(event, h.Assigned):
-            positions.pop((event.consumer, event.place), None)
+            positions.pop((event.consumer, event.topic_partition), None)
         elif isinstance(event, h.Read):
-            last = positions.get((event.consumer, event.place))
-            positions[event.consumer, event.place] = event.offset
+            last = positions.get((event.consumer, event.topic_partition))
+            positions[event.consumer, event.topic_partition] = event.offset
             if last is None:
                 continue
-            offsets = due.get((event.place, event.wants_committed), ())
-            text = f"{event.consumer} read {event.place}@{event.offset} after @{last}"
+            offsets = due.get((event.topic_partition, event.wants_committed), ())
+            text = f"{event.consumer} read {event.topic_partition}@{event.offset} after @{last}"
             if event.offset <= last:
                 yield Anomaly(REORDERED, text)
             elif bisect_right(offsets, last) < bisect_left(offsets, event.offset):
                 yield Anomaly(SKIPPED, text)
 
 
-def skipped_by_group(facts):
-    """Nothing falls between two members of a group."""
+def skipped_by_group(history):
+    """Every visible record below a group's highest consumed offset must have been consumed by some
+    member."""
     read = defaultdict(set)
-    for event in facts.of[h.Read]:
-        if event.group and event.place in facts.logs:
-            read[event.group, event.place].add(event.offset)
-    for (group, place), offsets in read.items():
+    for event in history.of[h.Read]:
+        if event.group and event.topic_partition in history.logs:
+            read[event.group, event.topic_partition].add(event.offset)
+    for (group, topic_partition), offsets in read.items():
         reached = max(offsets)
-        for offset, value in facts.logs[place].visible:
+        for offset, value in history.logs[topic_partition].visible:
             if offset < reached and offset not in offsets:
-                yield Anomaly(SKIPPED, f"no member of {group} read {value} at {place}@{offset}")
+                yield Anomaly(
+                    SKIPPED, f"no member of {group} read {value} at {topic_partition}@{offset}"
+                )
 
 
-def aborted_reads(facts):
-    shown = [(e.consumer, e.value) for e in facts.of[h.Read] if e.wants_committed]
-    for witness, value in shown + [("the final reader", value) for value in sorted(facts.visible)]:
-        transaction = facts.transaction_of(value)
-        if facts.outcome(transaction) == h.ABORTED:
-            yield Anomaly(ABORTED_READ, f"{witness} read {value} of the aborted {transaction}")
+def aborted_reads(history):
+    shown = [(e.consumer, e.value) for e in history.of[h.Read] if e.wants_committed]
+    for observer, value in shown + [
+        ("the final reader", value) for value in sorted(history.visible)
+    ]:
+        transaction = history.transaction_of(value)
+        if history.outcome(transaction) == h.ABORTED:
+            yield Anomaly(ABORTED_READ, f"{observer} read {value} of the aborted {transaction}")
 
-    senders = {(e.group, e.place, e.offset): e.transaction for e in facts.of[h.OffsetSent]}
-    for event in facts.of[h.OffsetFetched]:
-        transaction = senders.get((event.group, event.place, event.offset))
-        if facts.outcome(transaction) == h.ABORTED:
+    senders = {
+        (e.group, e.topic_partition, e.offset): e.transaction for e in history.of[h.OffsetSent]
+    }
+    for event in history.of[h.OffsetFetched]:
+        transaction = senders.get((event.group, event.topic_partition, event.offset))
+        if history.outcome(transaction) == h.ABORTED:
             text = f"{event.group} has offset {event.offset} of the aborted {transaction}"
             yield Anomaly(ABORTED_READ, text)
 
 
-def torn_transactions(facts):
-    """Even one whose producer never learnt the outcome is visible whole or not at all."""
+def torn_transactions(history):
+    """A transaction must be visible completely or not at all, even if its producer never learned
+    the outcome."""
     values = defaultdict(set)
-    for event in facts.of[h.Sent]:
-        if event.transaction and event.place in facts.logs:
+    for event in history.of[h.Sent]:
+        if event.transaction and event.topic_partition in history.logs:
             values[event.transaction].add(event.value)
-    fetched = {(e.group, e.place, e.offset) for e in facts.of[h.OffsetFetched]}
+    fetched = {(e.group, e.topic_partition, e.offset) for e in history.of[h.OffsetFetched]}
     with_offset = {
-        e.transaction for e in facts.of[h.OffsetSent] if (e.group, e.place, e.offset) in fetched
+        e.transaction
+        for e in history.of[h.OffsetSent]
+        if (e.group, e.topic_partition, e.offset) in fetched
     }
     for transaction, sent in values.items():
-        hidden = sent - facts.visible
+        hidden = sent - history.visible
         if hidden and (hidden != sent or transaction in with_offset):
             yield Anomaly(TORN_TRANSACTION, f"{transaction} took effect without {sorted(hidden)}")
 
 
-def offsets_going_back(facts):
-    """The clients only ever commit forwards. So an offset is at least any that was committed, or
-    fetched, before it was asked for."""
-    known = defaultdict(lambda: [(-1, -1)])  # Of (index in the history, highest offset by then).
+def offsets_going_back(history):
+    """The clients commit only increasing offsets. So OffsetFetch must return at least the highest
+    offset that was committed or fetched before the request began."""
+    # Each list holds (index in the history, highest offset up to that index).
+    known = defaultdict(lambda: [(-1, -1)])
     pending = defaultdict(list)
-    for index, event in enumerate(facts.events):
+    for index, event in enumerate(history.events):
         settled = []
         if isinstance(event, h.OffsetSent):
             pending[event.transaction].append(event)
@@ -205,39 +228,39 @@ def offsets_going_back(facts):
             settled = [event]
         elif isinstance(event, h.OffsetFetched):
             settled = [event]
-            marks = known[event.group, event.place]
+            marks = known[event.group, event.topic_partition]
             _, floor = marks[bisect_left(marks, (event.since, -1)) - 1]
             if event.offset < floor:
-                text = f"{event.group} got {event.offset} for {event.place} after {floor}"
+                text = f"{event.group} got {event.offset} for {event.topic_partition} after {floor}"
                 yield Anomaly(OFFSET_WENT_BACK, text)
         for each in settled:
-            marks = known[each.group, each.place]
+            marks = known[each.group, each.topic_partition]
             marks.append((index, max(each.offset, marks[-1][1])))
 
 
-def lost_metadata(facts):
-    changed = {event.name for event in facts.of[h.MetadataChanged]}
-    for final in facts.of[h.FinalMetadata]:
+def lost_metadata(history):
+    changed = {event.name for event in history.of[h.MetadataChanged]}
+    for final in history.of[h.FinalMetadata]:
         if missing := changed.difference(final.names):
             yield Anomaly(LOST_METADATA, f"node {final.node} lacks {sorted(missing)[:5]}")
 
 
-def diverged_replicas(facts):
+def diverged_replicas(history):
     replicas = defaultdict(list)
-    for replica in facts.of[h.FinalReplica]:
-        replicas[replica.place].append(replica)
-    for place, copies in replicas.items():
+    for replica in history.of[h.FinalReplica]:
+        replicas[replica.topic_partition].append(replica)
+    for topic_partition, copies in replicas.items():
         for a, b in itertools.combinations(copies, 2):
             ours, theirs = dict(a.entries), dict(b.entries)
             is_whole = a.is_whole and b.is_whole
             offsets = ours.keys() | theirs.keys() if is_whole else ours.keys() & theirs.keys()
             if differing := [o for o in offsets if ours.get(o) != theirs.get(o)]:
-                text = f"nodes {a.node} and {b.node} differ at {place}@{min(differing)}"
+                text = f"nodes {a.node} and {b.node} differ at {topic_partition}@{min(differing)}"
                 yield Anomaly(DIVERGED, text)
 
 
-def failures(facts):
-    return (Anomaly(event.kind, event.text) for event in facts.of[h.Failure])
+def failures(history):
+    return (Anomaly(event.kind, event.text) for event in history.of[h.Failure])
 
 
 RULES = (
@@ -247,7 +270,7 @@ RULES = (
     reordered_in_log,
     never_sent,
     two_values,
-    consumers_out_of_step,
+    consumer_order,
     skipped_by_group,
     aborted_reads,
     torn_transactions,
@@ -258,6 +281,6 @@ RULES = (
 
 
 def check(events):
-    """Every anomaly, once."""
-    facts = Facts(events)
-    return list(dict.fromkeys(anomaly for rule in RULES for anomaly in rule(facts)))
+    """Returns the anomalies that the rules find, without duplicates."""
+    history = IndexedHistory(events)
+    return list(dict.fromkeys(anomaly for rule in RULES for anomaly in rule(history)))

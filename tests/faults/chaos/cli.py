@@ -1,4 +1,5 @@
-"""Injects faults into clusters under real clients, and checks what became of every record."""
+"""Injects faults into clusters under real clients, and checks for lost, duplicated or reordered
+records."""
 
 import argparse
 import multiprocessing
@@ -13,13 +14,14 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from faults.chaos import planted
-from faults.chaos.consumer_health import ASTRAY, DEADLOCKED, NO_COORDINATOR
+from faults.chaos.consumer_health import DEADLOCKED, NO_COORDINATOR, WRONG_BROKER
 from faults.chaos.faults import KINDS, needs_small_disks
 from faults.chaos.run import run
 from support import processes
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
-# A new cluster takes over after so many, which keeps a history short and a failure quick to repeat.
+# Each seed gets a new cluster and at most this many rounds, which keeps a history short and a
+# failure quick to reproduce.
 ROUNDS_PER_SEED = 25
 
 
@@ -41,7 +43,7 @@ def parse_arguments():
         metavar="NAME",
         help="inject only these, of: %(choices)s",
     )
-    option("--patience", type=float, default=PATIENCE, help="seconds that a recovery may take")
+    option("--patience", type=float, default=WAIT_SECONDS, help="seconds that a recovery may take")
     option(
         "--plant",
         nargs="*",
@@ -63,42 +65,42 @@ def can_mount():
 
 
 def run_seed(seed, rounds, options):
-    """Returns the verdict, and prints it."""
+    """Runs one seed, and prints and returns its RunResult."""
     directory = Path(tempfile.mkdtemp(prefix=f"klamm-chaos-{seed}-"))
     with (directory / "clients.log").open("w") as log:
-        os.dup2(log.fileno(), sys.stderr.fileno())  # The process is this seed's alone.
-    verdict = run(directory, seed, rounds, fault_names=options.fault, patience=options.patience)
-    lines = [f"seed {seed} ({verdict.setup}): {verdict.rounds} of {rounds} rounds"]
-    if verdict.anomalies:
+        os.dup2(log.fileno(), sys.stderr.fileno())  # Each seed has its own process.
+    result = run(directory, seed, rounds, fault_names=options.fault, timeout=options.patience)
+    lines = [f"seed {seed} ({result.setup}): {result.rounds} of {rounds} rounds"]
+    if result.anomalies:
         faults = "".join(f" --fault {name}" for name in options.fault or ())
         lines[0] += ", FAILED"
         lines += [
-            verdict.describe_anomalies(),
+            result.describe_anomalies(),
             f"The history, the logs and the nodes' files are in {directory}",
             f"To repeat it: scripts/chaos --seed {seed} --rounds {rounds}{faults}",
         ]
     else:
         shutil.rmtree(directory)
     print("\n".join(lines), flush=True)
-    return verdict
+    return result
 
 
-def summarise(verdicts, seconds):
-    clean = [verdict for verdict in verdicts if not verdict.anomalies]
-    faults = sum((verdict.faults for verdict in verdicts), Counter())
-    events = sum((verdict.events for verdict in verdicts), Counter())
+def summarise(results, seconds):
+    clean = [result for result in results if not result.anomalies]
+    faults = sum((result.faults for result in results), Counter())
+    events = sum((result.events for result in results), Counter())
     print(
         f"\n{sum(v.rounds for v in clean)} clean rounds in {seconds:.0f} s; "
-        f"{len(verdicts) - len(clean)} of {len(verdicts)} seeds failed\n"
+        f"{len(results) - len(clean)} of {len(results)} seeds failed\n"
         f"{faults.total()} faults: {', '.join(f'{n} {k}' for k, n in sorted(faults.items()))}\n"
         f"{events['Acknowledged']} records acknowledged, {events['Read']} read; "
         f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
         f"clients that librdkafka left stuck, and that were replaced: "
-        f"{events[DEADLOCKED]} deadlocked, {events[ASTRAY]} astray, "
+        f"{events[DEADLOCKED]} deadlocked, {events[WRONG_BROKER]} on the wrong broker, "
         f"{events[NO_COORDINATOR]} without a coordinator\n"
-        f"the slowest recovery took {max(v.slowest_recovery for v in verdicts):.1f} s"
+        f"the slowest recovery took {max(v.slowest_recovery for v in results):.1f} s"
     )
 
 
@@ -116,11 +118,11 @@ def main():
             for seed, start in enumerate(starts, options.seed)
         ]
         try:
-            verdicts = [future.result() for future in as_completed(futures)]
+            results = [future.result() for future in as_completed(futures)]
         finally:
             pool.shutdown(cancel_futures=True)
-    summarise(verdicts, time.monotonic() - began)
-    return not any(verdict.anomalies for verdict in verdicts)
+    summarise(results, time.monotonic() - began)
+    return not any(result.anomalies for result in results)
 
 
 if __name__ == "__main__":

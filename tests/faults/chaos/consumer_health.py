@@ -1,44 +1,51 @@
-"""Tells from a librdkafka consumer's own statistics that it is stuck through a fault of its own.
+"""Detects from a librdkafka consumer's statistics that it is stuck on a librdkafka bug.
 
-One that merely gets nothing shows neither sign, so a stall that a broker causes still fails."""
+A consumer that simply receives no records matches neither symptom, so a stall that a broker causes
+still fails the run."""
 
 import json
 
-# It can deadlock when a broker leaves the metadata while it validates an offset
-# (github.com/confluentinc/librdkafka/issues/5476). Its statistics then stop.
+# librdkafka can deadlock when a broker leaves the metadata during offset validation
+# (github.com/confluentinc/librdkafka/issues/5476). It then stops emitting statistics.
 DEADLOCKED = "deadlocked"
 
-# When a partition is sent back to the broker that it is just leaving, it may leave all the same. It
-# then stays with a broker that it knows not to lead, whatever that one or the metadata says.
-ASTRAY = "astray"
+# If librdkafka reassigns a partition to a broker while it is still moving the partition away from
+# that broker, the move may complete anyway. It then keeps fetching from a broker that it knows is
+# not the leader, whatever that broker or the metadata says.
+WRONG_BROKER = "on the wrong broker"
 
-# A call waits for ever for a coordinator. Statistics do not show it; see coordinators.py.
+# A call waits forever for a coordinator. The statistics do not show this; see coordinators.py.
 NO_COORDINATOR = "without a coordinator"
 
 
-class Vitals:
-    def __init__(self, now, patience, nearby_broker=None):
-        self._patience = patience
-        self._nearby_broker = nearby_broker
-        self._heard_at = now
-        self._astray_since = {}
+class ConsumerHealth:
+    def __init__(self, now, timeout, same_rack_broker=None):
+        self._timeout = timeout
+        self._same_rack_broker = same_rack_broker
+        self._updated_at = now
+        self._on_wrong_broker_since = {}
 
-    def hear(self, statistics, now):
-        self._heard_at = now
-        astray = (
+    def update(self, statistics, now):
+        self._updated_at = now
+        on_wrong_broker = (
             (name, index, each["broker"], each["leader"])
             for name, topic in json.loads(statistics)["topics"].items()
             for index, each in topic["partitions"].items()
             if each["fetch_state"] == "active"
             and min(each["broker"], each["leader"]) >= 0
-            and each["broker"] not in (each["leader"], self._nearby_broker)
+            and each["broker"] not in (each["leader"], self._same_rack_broker)
         )
-        self._astray_since = {key: self._astray_since.get(key, now) for key in astray}
+        self._on_wrong_broker_since = {
+            key: self._on_wrong_broker_since.get(key, now) for key in on_wrong_broker
+        }
 
-    def ailment(self, now):
-        """None while it is sound."""
-        if now - self._heard_at > self._patience:
+    def symptom(self, now):
+        """Returns DEADLOCKED or WRONG_BROKER, or None if the consumer is healthy."""
+        if now - self._updated_at > self._timeout:
             return DEADLOCKED
-        if self._heard_at - min(self._astray_since.values(), default=now) > self._patience:
-            return ASTRAY
+        if (
+            self._updated_at - min(self._on_wrong_broker_since.values(), default=now)
+            > self._timeout
+        ):
+            return WRONG_BROKER
         return None

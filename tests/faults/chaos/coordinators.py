@@ -1,4 +1,5 @@
-"""Tells a call that hangs in librdkafka from one that waits for a coordinator which is down."""
+"""Distinguishes a call that hangs inside librdkafka from a call that is waiting for an unavailable
+coordinator."""
 
 import contextlib
 import threading
@@ -14,40 +15,41 @@ from support.errors import RETRIABLE, Error
 
 GROUP_KEY, TRANSACTION_KEY = 0, 1
 
-# For so long the coordinators must serve another client, while the call still hangs.
+# A call counts as hung once the coordinators have served a probe client for this long.
 SERVED_SECONDS = 3
 
 
 class Interrupted(Exception):
-    """This client cannot go on. A new one in its place can."""
+    """The client instance cannot continue, and must be replaced with a new one."""
 
 
-def _ask_group(client, group):
+def _probe_group(client, group):
     offsets = [{"name": PLAIN, "partitions": [{"partition_index": 0, "committed_offset": 0}]}]
     member = {"member_id": "no member", "generation_id_or_member_epoch": 1}
     reply = client.call("offset_commit", 9, member, group_id=group, topics=offsets)
     return reply.topics[0].partitions[0].error_code
 
 
-def _ask_transactions(client, name):
+def _probe_transactions(client, name):
     nobody = {"producer_id": 1 << 40, "producer_epoch": 0}
     return client.call("add_offsets_to_txn", 3, nobody, transactional_id=name).error_code
 
 
-def are_serving(actor, group, transactional_id=None):
-    """Whether the coordinators take writes, as a client sees them. Each gets a write from an
-    unknown member or producer, which changes nothing. A retriable error means that it is down."""
-    addresses = actor.stage.addresses
-    questions = [(GROUP_KEY, group, _ask_group)]
+def are_serving(worker, group, transactional_id=None):
+    """Whether the group coordinator, and the transaction coordinator if an id is given, accept
+    writes. Each is sent a write from an unknown member or producer, which changes no state. A
+    retriable error means that the coordinator is unavailable."""
+    addresses = worker.deployment.addresses
+    probes = [(GROUP_KEY, group, _probe_group)]
     if transactional_id:
-        questions.append((TRANSACTION_KEY, transactional_id, _ask_transactions))
+        probes.append((TRANSACTION_KEY, transactional_id, _probe_transactions))
 
     def connect(node_id):
         return Client(*addresses[node_id], timeout=slowed(1.2), client_id="probe")
 
     with contextlib.suppress(OSError):
-        for key_type, key, ask in questions:
-            with connect(actor.chance.choice(list(addresses))) as client:
+        for key_type, key, ask in probes:
+            with connect(worker.rng.choice(list(addresses))) as client:
                 found = client.call("find_coordinator", 3, key=key, key_type=key_type)
             if found.error_code != Error.NONE:
                 return False
@@ -58,12 +60,13 @@ def are_serving(actor, group, transactional_id=None):
     return False
 
 
-def call_coordinator(actor, seconds, call, is_served):
-    """Makes a call to a coordinator, on a thread that can be left behind. When brokers drop out of
-    the metadata, librdkafka may stop looking for the coordinator and wait for ever.
+def call_coordinator(worker, seconds, call, is_served):
+    """Runs `call` on a daemon thread, which is abandoned if it hangs. When brokers drop out of the
+    metadata, librdkafka may stop looking for the coordinator and wait forever.
 
-    A call that outlasts its seconds is given up only once is_served has held for SERVED_SECONDS
-    more. Until then the actor waits, so a coordinator that never recovers fails the run."""
+    After `seconds`, the call is abandoned only once is_served() has been true for SERVED_SECONDS in
+    a row. Until then the worker keeps waiting, so a coordinator that never recovers fails the
+    run."""
     outcome = futures.Future()
 
     def work():
@@ -79,6 +82,6 @@ def call_coordinator(actor, seconds, call, is_served):
         if not is_served():
             unserved_at = time.monotonic()
         elif time.monotonic() - unserved_at > slowed(SERVED_SECONDS) and not outcome.done():
-            actor.history.add(h.Stuck(actor.name, consumer_health.NO_COORDINATOR))
+            worker.history.add(h.Stuck(worker.name, consumer_health.NO_COORDINATOR))
             raise Interrupted("librdkafka still waits for a coordinator that serves others")
     return outcome.result()

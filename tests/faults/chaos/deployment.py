@@ -1,4 +1,4 @@
-"""The cluster that a run disturbs: its nodes behind the network's proxies, and its topics."""
+"""The cluster under test: its nodes, each behind a proxy, and its topics."""
 
 import contextlib
 import shutil
@@ -16,7 +16,7 @@ OFFSETS, TRANSACTION_STATE = "__consumer_offsets", "__transaction_state"
 PARTITIONS = {PLAIN: 3, TRANSACTIONAL: 2, OFFSETS: 2, TRANSACTION_STATE: 2}
 REPLICAS = 3
 
-# Each has more brokers than REPLICAS, so that partitions have somewhere to go.
+# Each layout has more brokers than REPLICAS, so that partitions can be reassigned.
 LAYOUTS = {
     "3 of 4 brokers vote": {"brokers": 4, "voters": 3},
     "4 brokers, 3 controllers": {"brokers": 4, "controllers": 3},
@@ -57,16 +57,16 @@ CONFIG = {
 SMALL_SEGMENTS = {"internal.segment.bytes": 20000}
 SMALL_DISK_MEGABYTES = 96
 
-# For requests whose failure only means asking again.
-QUICK = {"timeout": slowed(2)}
+# Connection options for requests that are simply retried or skipped if they time out.
+SHORT_TIMEOUT = {"timeout": slowed(2)}
 
 
-def places(*topics):
+def partitions_of(*topics):
     return [f"{topic}-{index}" for topic in topics for index in range(PARTITIONS[topic])]
 
 
-def split_place(place):
-    topic, _, index = place.rpartition("-")
+def split_partition(topic_partition):
+    topic, _, index = topic_partition.rpartition("-")
     return topic, int(index)
 
 
@@ -74,8 +74,9 @@ def rack_of(node_id):
     return f"rack-{node_id}"
 
 
-class Stage:
-    """A context manager. A node's own connect goes around the network, and so is never cut."""
+class Deployment:
+    """A context manager. node.connect() bypasses the proxies, so network faults do not affect
+    it."""
 
     def __init__(self, directory, layout, network):
         self.network = network
@@ -112,14 +113,15 @@ class Stage:
         with self._mounts:
             for node, disk in self.small_disks.items():
                 node.data_dir.unlink()
-                shutil.copytree(disk.from_here, node.data_dir)
+                shutil.copytree(disk.host_path, node.data_dir)
 
     def use_small_disks(self):
-        """For a voter, and a broker that is not that voter. The others keep real syncs."""
+        """Puts one voter and one other broker on a SmallDisk. The other nodes stay on the real
+        disk, where fsync takes real time."""
         for node in (self.voters[0], self.brokers[-1]):
             disk = SmallDisk(node.directory / "mount", SMALL_DISK_MEGABYTES)
             self.small_disks[node] = self._mounts.enter_context(disk)
-            disk.hold(node)
+            disk.attach(node)
 
     def open(self):
         for node in self.nodes:
@@ -137,23 +139,26 @@ class Stage:
 
     def start(self, node):
         ports = {self._public[node][name]: own for name, own in node.ports.items()}
-        self.network.plug(node.node_id, ports)
+        self.network.listen(node.node_id, ports)
         node.start(wait=False)
 
     def end(self, node, *, kill):
         node.kill() if kill else node.stop()
-        self.network.unplug(node.node_id)
+        self.network.stop_listening(node.node_id)
 
     def partitions(self, node):
-        """{place: the partition in that broker's metadata}"""
-        with node.connect(**QUICK) as client:
+        """Returns {topic_partition: the partition in that broker's Metadata response}."""
+        with node.connect(**SHORT_TIMEOUT) as client:
             topics = client.metadata().topics
         return {f"{t.name}-{p.partition_index}": p for t in topics for p in t.partitions}
 
     def controller(self):
-        """The voter that says that it leads, or None."""
+        """Returns the voter that reports itself as the quorum leader, or None."""
         for node in self.voters:
-            with contextlib.suppress(OSError), node.connect("CONTROLLER", **QUICK) as client:
+            with (
+                contextlib.suppress(OSError),
+                node.connect("CONTROLLER", **SHORT_TIMEOUT) as client,
+            ):
                 if describe_quorum(client).error_code == Error.NONE:
                     return node
         return None
@@ -163,24 +168,24 @@ class Stage:
             if not node.is_running:
                 node.check()
 
-    def trouble(self):
-        """Why the cluster is not whole, or None if it is."""
+    def problem(self):
+        """Returns the first reason why the cluster is not fully healthy, or None."""
         self.check_processes()
         try:
-            return next(self._troubles(), None)
+            return next(self._problems(), None)
         except (OSError, AssertionError) as error:
             return f"a node does not answer: {error}"
 
-    def _troubles(self):
+    def _problems(self):
         for node in self.nodes:
             if node.http("/readyz")[0] != 200:
                 yield f"node {node.node_id} is not ready"
         for node in self.brokers:
             partitions = self.partitions(node)
-            for place in places(*PARTITIONS):
-                found = partitions.get(place)
+            for topic_partition in partitions_of(*PARTITIONS):
+                found = partitions.get(topic_partition)
                 if not found or found.leader_id < 0 or {*found.isr_nodes} != {*found.replica_nodes}:
-                    yield f"node {node.node_id} has {place} as {found}"
+                    yield f"node {node.node_id} has {topic_partition} as {found}"
         if moving := admin.reassignments(self.cluster):
             yield f"these are still moving: {moving}"
         for node in self.voters if len(self.voters) > 1 else ():

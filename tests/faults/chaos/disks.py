@@ -1,8 +1,8 @@
-"""Changes to a node's data directory, which may be a link to a small disk."""
+"""Wipes, copies and truncates a node's data directory, which may be a symlink to a SmallDisk."""
 
 import shutil
 
-from faults.chaos.deployment import PARTITIONS, places
+from faults.chaos.deployment import PARTITIONS, partitions_of
 from support.processes import run
 
 
@@ -12,14 +12,15 @@ def wipe(node):
 
 
 def copy(source, target):
-    """As a snapshot or rsync would, with the directory's id and any record of a clean shutdown."""
+    """Copies as a disk snapshot or rsync would, including the directory id and any clean-shutdown
+    marker."""
     target.mkdir(parents=True, exist_ok=True)
     run(["cp", "-a", "--sparse=always", f"{source}/.", f"{target}/"])
 
 
 def shorten_logs(node, kept_of):
-    """Cuts each partition's active segment. kept_of maps its size to the bytes that stay."""
-    for place in places(*PARTITIONS):
-        for path in sorted(node.data_dir.glob(f"{place}/*.log"))[-1:]:
+    """Truncates each partition's active segment to kept_of(its size) bytes."""
+    for topic_partition in partitions_of(*PARTITIONS):
+        for path in sorted(node.data_dir.glob(f"{topic_partition}/*.log"))[-1:]:
             with path.open("r+b") as file:
                 file.truncate(kept_of(path.stat().st_size))

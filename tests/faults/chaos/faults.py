@@ -1,7 +1,7 @@
-"""The faults, and the drawing of a round of them.
+"""The faults, and the random choice of the faults in each round.
 
-Each fault is a context manager: it strikes on entry, and is over on exit. It takes the stage, its
-victim, and a source of chance of its own."""
+Each fault is a context manager that injects the fault on entry and ends it on exit. It takes the
+Deployment, the victim node and its own random.Random."""
 
 import contextlib
 import random
@@ -12,7 +12,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from faults.chaos import disks, network
-from faults.chaos.deployment import PARTITIONS, QUICK, REPLICAS, places, split_place
+from faults.chaos.deployment import (
+    PARTITIONS,
+    REPLICAS,
+    SHORT_TIMEOUT,
+    partitions_of,
+    split_partition,
+)
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.slowdown import slowed
 from support.node import Klamm
@@ -20,23 +26,24 @@ from support.quorum import metadata_dir
 from support.replicas import frozen
 from support.util import wait_until
 
-# What a clone does not share with its original, and the time that it gets to register.
+# The settings that a clone does not copy from the original node, and how long the clone is given to
+# try to register.
 _OWN_SETTINGS = ("log.dirs", "advertised.listeners")
 _CLONE_START_SECONDS = 1.5
 
 
 @contextlib.contextmanager
-def kill(stage, victim, _):
-    stage.end(victim, kill=True)
+def kill(deployment, victim, _):
+    deployment.end(victim, kill=True)
     yield
-    stage.start(victim)
+    deployment.start(victim)
 
 
 @contextlib.contextmanager
-def stop(stage, victim, _):
-    stage.end(victim, kill=False)
+def stop(deployment, victim, _):
+    deployment.end(victim, kill=False)
     yield
-    stage.start(victim)
+    deployment.start(victim)
 
 
 @contextlib.contextmanager
@@ -46,96 +53,99 @@ def pause(_, victim, __):
 
 
 @contextlib.contextmanager
-def kill_twice(stage, victim, chance):
-    """The second time, in the middle of its start."""
-    with kill(stage, victim, chance):
+def kill_twice(deployment, victim, rng):
+    """Kills and restarts the victim twice, so that the second kill can interrupt its startup."""
+    with kill(deployment, victim, rng):
         pass
     yield
-    with kill(stage, victim, chance):
+    with kill(deployment, victim, rng):
         pass
 
 
 @contextlib.contextmanager
-def kill_all(stage, _, chance):
+def kill_all(deployment, _, rng):
     with contextlib.ExitStack() as stack:
-        for node in chance.sample(stage.nodes, len(stage.nodes)):
-            stack.enter_context(kill(stage, node, chance))
+        for node in rng.sample(deployment.nodes, len(deployment.nodes)):
+            stack.enter_context(kill(deployment, node, rng))
         yield
 
 
 @contextlib.contextmanager
-def wipe_disk(stage, victim, chance):
-    with kill(stage, victim, chance):
+def wipe_disk(deployment, victim, rng):
+    with kill(deployment, victim, rng):
         disks.wipe(victim)
         yield
 
 
 @contextlib.contextmanager
-def wipe_metadata(stage, victim, chance):
-    """All of a voter's, or only libraft's part."""
-    with kill(stage, victim, chance):
-        shutil.rmtree(metadata_dir(victim) / chance.choice(["", "raft"]))
+def wipe_metadata(deployment, victim, rng):
+    """Deletes a voter's whole metadata log directory, or only libraft's subdirectory."""
+    with kill(deployment, victim, rng):
+        shutil.rmtree(metadata_dir(victim) / rng.choice(["", "raft"]))
         yield
 
 
 @contextlib.contextmanager
-def lose_tails(stage, victim, chance):
-    """What a power cut does to the segments that are being written."""
-    with kill(stage, victim, chance):
-        disks.shorten_logs(victim, lambda size: max(size - chance.randrange(3000), 0))
+def lose_tails(deployment, victim, rng):
+    """Truncates the active segments by a random amount, as a power cut would."""
+    with kill(deployment, victim, rng):
+        disks.shorten_logs(victim, lambda size: max(size - rng.randrange(3000), 0))
         yield
 
 
 @contextlib.contextmanager
-def kill_all_and_damage(stage, victim, chance):
-    """One broker loses half of each active segment, or all that it has. It often starts last."""
-    for node in stage.nodes:
-        node.signal(signal.SIGSTOP)  # So that none outlives another, and shrinks an ISR.
-    for node in stage.nodes:
-        stage.end(node, kill=True)
-    if chance.random() < 0.7:
+def kill_all_and_damage(deployment, victim, rng):
+    """Kills every node. The victim loses half of each active segment or its whole disk, and is
+    often restarted last."""
+    for node in deployment.nodes:
+        # Pause all nodes first, so that none sees another die and shrinks an ISR.
+        node.signal(signal.SIGSTOP)
+    for node in deployment.nodes:
+        deployment.end(node, kill=True)
+    if rng.random() < 0.7:
         disks.shorten_logs(victim, lambda size: size // 2)
     else:
         disks.wipe(victim)
     yield
-    starts_last = chance.random() < 0.6
-    for node in chance.sample(stage.nodes, len(stage.nodes)):
+    starts_last = rng.random() < 0.6
+    for node in rng.sample(deployment.nodes, len(deployment.nodes)):
         if node is not victim or not starts_last:
-            stage.start(node)
+            deployment.start(node)
     if starts_last:
-        time.sleep(slowed(chance.uniform(1, 3)))
-        stage.start(victim)
+        time.sleep(slowed(rng.uniform(1, 3)))
+        deployment.start(victim)
 
 
 @contextlib.contextmanager
-def restore_disk(stage, victim, chance):
-    """Goes back to a backup, which was taken while the node ran or after a clean shutdown."""
-    backup = stage.cluster.directory / f"backup-{victim.node_id}"
-    with chance.choice([pause, stop])(stage, victim, chance):
+def restore_disk(deployment, victim, rng):
+    """Restores a backup that was taken while the node was paused or after a clean shutdown."""
+    backup = deployment.cluster.directory / f"backup-{victim.node_id}"
+    with rng.choice([pause, stop])(deployment, victim, rng):
         disks.copy(victim.data_dir, backup)
     yield
-    with kill(stage, victim, chance):
+    with kill(deployment, victim, rng):
         disks.wipe(victim)
         disks.copy(backup, victim.data_dir)
     shutil.rmtree(backup)
 
 
 @contextlib.contextmanager
-def clone_disk(stage, victim, _):
-    """A second process starts on a copy, with other ports. It may wait or exit, but not serve."""
-    directory = stage.cluster.directory / f"clone-{victim.node_id}"
+def clone_disk(deployment, victim, _):
+    """Starts a second process on a copy of the victim's disk, with other ports. The clone may wait
+    or exit, but must not replace the victim in the metadata."""
+    directory = deployment.cluster.directory / f"clone-{victim.node_id}"
     config = {k: v for k, v in victim.config.items() if k not in _OWN_SETTINGS}
     clone = Klamm(directory, config, node_id=victim.node_id, roles=",".join(victim.roles))
     try:
         with frozen(victim):
             disks.copy(victim.data_dir, clone.data_dir)
-        wait_until(lambda: not stage.trouble(), "the original to recover from being copied")
+        wait_until(lambda: not deployment.problem(), "the original to recover from being copied")
         clone.start(wait=False)
         time.sleep(slowed(_CLONE_START_SECONDS))
         yield
         victim.check()
-        for node in stage.brokers:
-            with contextlib.suppress(OSError), node.connect(**QUICK) as client:
+        for node in deployment.brokers:
+            with contextlib.suppress(OSError), node.connect(**SHORT_TIMEOUT) as client:
                 ports = [broker.port for broker in client.metadata().brokers]
                 assert clone.port not in ports, f"the clone has replaced {victim}"
     finally:
@@ -147,99 +157,101 @@ def clone_disk(stage, victim, _):
 
 
 @contextlib.contextmanager
-def fill_disk(stage, victim, _):
-    """Another program takes every free block."""
-    disk = stage.small_disks[victim]
+def fill_disk(deployment, victim, _):
+    """Fills the victim's disk, as another program might."""
+    disk = deployment.small_disks[victim]
     disk.fill()
     yield
     disk.free()
 
 
-def _cut(stage, chance, kind, pairs):
+def _cut(deployment, rng, kind, pairs):
     flows = {flow for a, b in pairs for flow in kind(a, b)}
-    return stage.network.cut(flows, resets=chance.random() < 0.4)
+    return deployment.network.cut(flows, resets=rng.random() < 0.4)
 
 
-def _others(stage, victim):
-    return [node.node_id for node in stage.nodes if node is not victim]
+def _others(deployment, victim):
+    return [node.node_id for node in deployment.nodes if node is not victim]
 
 
-def isolate(stage, victim, chance):
-    """From the other nodes, and perhaps from the clients."""
-    others = _others(stage, victim) + chance.choice([[], [], [network.CLIENTS]])
-    return _cut(stage, chance, network.both_ways, [(victim.node_id, o) for o in others])
+def isolate(deployment, victim, rng):
+    """Cuts the victim off from the other nodes, and sometimes from the clients too."""
+    others = _others(deployment, victim) + rng.choice([[], [], [network.CLIENTS]])
+    return _cut(deployment, rng, network.both_ways, [(victim.node_id, o) for o in others])
 
 
-def split(stage, victim, chance):
-    """Into two sides, which the clients can both reach."""
-    others = chance.sample(_others(stage, victim), len(stage.nodes) - 1)
-    count = len(stage.nodes) // 2 - 1
+def split(deployment, victim, rng):
+    """Partitions the nodes into two sides. The clients can reach both sides."""
+    others = rng.sample(_others(deployment, victim), len(deployment.nodes) - 1)
+    count = len(deployment.nodes) // 2 - 1
     ours, theirs = [victim.node_id, *others[:count]], others[count:]
-    return _cut(stage, chance, network.both_ways, [(a, b) for a in ours for b in theirs])
+    return _cut(deployment, rng, network.both_ways, [(a, b) for a in ours for b in theirs])
 
 
-def cut_link(stage, victim, chance, count=1):
-    """Between the victim and one other node. The rest reach both."""
-    others = chance.sample(_others(stage, victim), count)
-    return _cut(stage, chance, network.both_ways, [(victim.node_id, o) for o in others])
+def cut_link(deployment, victim, rng, count=1):
+    """Cuts the links between the victim and `count` other nodes. All other links stay up."""
+    others = rng.sample(_others(deployment, victim), count)
+    return _cut(deployment, rng, network.both_ways, [(victim.node_id, o) for o in others])
 
 
-def cut_two_links(stage, victim, chance):
-    return cut_link(stage, victim, chance, 2)
+def cut_two_links(deployment, victim, rng):
+    return cut_link(deployment, victim, rng, 2)
 
 
-def _cut_one_way(stage, victim, chance, is_outward):
-    others = _others(stage, victim)
-    others = chance.sample(others, chance.choice([1, 2, len(others), len(others)]))
+def _cut_one_way(deployment, victim, rng, is_outward):
+    others = _others(deployment, victim)
+    others = rng.sample(others, rng.choice([1, 2, len(others), len(others)]))
     pairs = [(victim.node_id, o) if is_outward else (o, victim.node_id) for o in others]
-    return _cut(stage, chance, chance.choice([network.calls, network.bytes_from]), pairs)
+    return _cut(deployment, rng, rng.choice([network.calls, network.bytes_from]), pairs)
 
 
-def cut_outward(stage, victim, chance):
-    return _cut_one_way(stage, victim, chance, True)
+def cut_outward(deployment, victim, rng):
+    return _cut_one_way(deployment, victim, rng, True)
 
 
-def cut_inward(stage, victim, chance):
-    return _cut_one_way(stage, victim, chance, False)
+def cut_inward(deployment, victim, rng):
+    return _cut_one_way(deployment, victim, rng, False)
 
 
-def drop_replies(stage, victim, chance):
-    """Requests take effect, and the clients cannot tell."""
+def drop_replies(deployment, victim, rng):
+    """Blocks the victim's responses to clients, whose requests still take effect."""
     flows = {network.Flow(network.CLIENTS, victim.node_id, True)}
-    return stage.network.cut(flows, resets=chance.random() < 0.8)
+    return deployment.network.cut(flows, resets=rng.random() < 0.8)
 
 
 def _try_call(broker, api, version, **fields):
-    """Other faults may be in the way, so the request may come to nothing."""
-    with contextlib.suppress(OSError), broker.connect(**QUICK) as client:
+    """Sends a request and ignores a failure, which a concurrent fault may cause."""
+    with contextlib.suppress(OSError), broker.connect(**SHORT_TIMEOUT) as client:
         client.call(api, version, timeout_ms=1000, **fields)
 
 
 @contextlib.contextmanager
-def reassign(stage, victim, chance):
-    """Moves a few partitions through the victim, and then elects, or cancels."""
+def reassign(deployment, victim, rng):
+    """Asks the victim to reassign three partitions, and sometimes cancels the last reassignment. At
+    the end it requests a preferred leader election."""
 
-    def move(place, replicas):
-        topic, index = split_place(place)
+    def move(topic_partition, replicas):
+        topic, index = split_partition(topic_partition)
         wanted = [{"name": topic, "partitions": [{"partition_index": index, "replicas": replicas}]}]
         _try_call(victim, "alter_partition_reassignments", 1, topics=wanted)
 
-    moved = chance.sample(places(*PARTITIONS), 3)
-    for place in moved:
-        move(place, chance.sample(list(stage.addresses), REPLICAS))
-    if chance.random() < 0.3:
+    moved = rng.sample(partitions_of(*PARTITIONS), 3)
+    for topic_partition in moved:
+        move(topic_partition, rng.sample(list(deployment.addresses), REPLICAS))
+    if rng.random() < 0.3:
         move(moved[-1], None)
     yield
     _try_call(victim, "elect_leaders", 2, election_type=0, topic_partitions=None)
 
 
 @dataclass(frozen=True)
-class Kind:
+class FaultKind:
     fault: Callable
-    victims: str = "nodes"  # The attribute of the stage that lists them.
+    victims: str = "nodes"  # The attribute of Deployment that lists the possible victims.
     kills: bool = False
     loses_data: bool = False
-    spares: frozenset = frozenset()  # What must go on while it lasts, if it is the only fault.
+    # The client operations that must still succeed during this fault, if it is the only fault.
+    must_progress: frozenset = frozenset()
 
     @property
     def name(self):
@@ -247,26 +259,26 @@ class Kind:
 
 
 KINDS = (
-    Kind(kill, kills=True, spares=EVERYTHING),
-    Kind(stop, spares=EVERYTHING),
-    Kind(pause, spares=EVERYTHING),
-    Kind(kill_twice, kills=True),
-    Kind(kill_all, kills=True),
-    Kind(wipe_disk, kills=True, loses_data=True),
-    Kind(wipe_metadata, "voters", kills=True, loses_data=True),
-    Kind(lose_tails, "brokers", kills=True, loses_data=True),
-    Kind(kill_all_and_damage, "brokers", kills=True, loses_data=True),
-    Kind(restore_disk, kills=True, loses_data=True),
-    Kind(clone_disk, loses_data=True, spares=EVERYTHING),
-    Kind(fill_disk, "small_disks", spares=EVERYTHING),
-    Kind(isolate, spares=EVERYTHING),
-    Kind(split),
-    Kind(cut_link, spares=PLAIN_RECORDS),
-    Kind(cut_two_links, spares=METADATA),
-    Kind(cut_outward, spares=METADATA),
-    Kind(cut_inward, spares=METADATA),
-    Kind(drop_replies, "brokers"),
-    Kind(reassign, "brokers"),
+    FaultKind(kill, kills=True, must_progress=EVERYTHING),
+    FaultKind(stop, must_progress=EVERYTHING),
+    FaultKind(pause, must_progress=EVERYTHING),
+    FaultKind(kill_twice, kills=True),
+    FaultKind(kill_all, kills=True),
+    FaultKind(wipe_disk, kills=True, loses_data=True),
+    FaultKind(wipe_metadata, "voters", kills=True, loses_data=True),
+    FaultKind(lose_tails, "brokers", kills=True, loses_data=True),
+    FaultKind(kill_all_and_damage, "brokers", kills=True, loses_data=True),
+    FaultKind(restore_disk, kills=True, loses_data=True),
+    FaultKind(clone_disk, loses_data=True, must_progress=EVERYTHING),
+    FaultKind(fill_disk, "small_disks", must_progress=EVERYTHING),
+    FaultKind(isolate, must_progress=EVERYTHING),
+    FaultKind(split),
+    FaultKind(cut_link, must_progress=PLAIN_RECORDS),
+    FaultKind(cut_two_links, must_progress=METADATA),
+    FaultKind(cut_outward, must_progress=METADATA),
+    FaultKind(cut_inward, must_progress=METADATA),
+    FaultKind(drop_replies, "brokers"),
+    FaultKind(reassign, "brokers"),
 )
 
 
@@ -275,22 +287,25 @@ def needs_small_disks(fault_names):
 
 
 @dataclass
-class Blow:
-    kind: Kind
+class Injection:
+    kind: FaultKind
     victim: object
     delay: float  # In seconds, like the duration.
     duration: float
-    chance: random.Random
-    awaits_clients: bool = False  # It then goes on until those that it spares have got on.
+    rng: random.Random
+    # If true, the fault lasts until every operation in kind.must_progress has succeeded.
+    awaits_clients: bool = False
 
     def __str__(self):
-        span = f"for {self.duration:.2f} s{', and until the clients get on' * self.awaits_clients}"
+        until = ", and until the clients make progress" if self.awaits_clients else ""
+        span = f"for {self.duration:.2f} s{until}"
         return f"{self.kind.name} node {self.victim.node_id} at {self.delay:.2f} s {span}"
 
 
-def _may_join(kind, others):
-    """Klamm promises nothing about two lost disks. A clone comes alone, because it may rightly take
-    the place of an original that another fault has cut off."""
+def _may_overlap(kind, others):
+    """Whether a fault of this kind may overlap with `others`. Klamm promises nothing when two disks
+    are lost. clone_disk always runs alone, because a clone may legitimately replace an original
+    that another fault has cut off."""
     together = [kind, *others]
     if any(k.fault is clone_disk for k in together):
         return False
@@ -299,49 +314,56 @@ def _may_join(kind, others):
     return not any(k.loses_data for k in together) or sum(k.kills for k in together) == 1
 
 
-class Dealer:
-    """Each round's first fault comes from a shuffled deck, so that few rounds see every kind."""
+class FaultScheduler:
+    """Chooses each round's faults. The first fault of each round cycles through a shuffled list of
+    the kinds, so that even a short run covers every kind."""
 
-    def __init__(self, stage, seed, names=None):
-        self._stage = stage
+    def __init__(self, deployment, seed, names=None):
+        self._stage = deployment
         self._seed = seed
         self._kinds = [
             kind
             for kind in KINDS
             if (not names or kind.name in names)
-            and (kind.fault is not wipe_metadata or len(stage.voters) > 1)
+            and (kind.fault is not wipe_metadata or len(deployment.voters) > 1)
         ]
-        self._deck = random.Random(seed).sample(self._kinds, len(self._kinds))
+        self._shuffled_kinds = random.Random(seed).sample(self._kinds, len(self._kinds))
 
-    def deal(self, number):
-        """One to three blows that overlap, each at another node."""
-        chance = random.Random(f"{self._seed} {number}")
-        kinds = [self._deck[number % len(self._deck)]]
-        for kind in chance.choices(self._kinds, k=chance.choice([0, 1, 1, 2, 2])):
-            if _may_join(kind, kinds):
+    def plan_round(self, number):
+        """Returns one to three overlapping injections, each with a different victim."""
+        rng = random.Random(f"{self._seed} {number}")
+        kinds = [self._shuffled_kinds[number % len(self._shuffled_kinds)]]
+        for kind in rng.choices(self._kinds, k=rng.choice([0, 1, 1, 2, 2])):
+            if _may_overlap(kind, kinds):
                 kinds.append(kind)
-        blows = []
+        injections = []
         for kind in kinds:
-            own = random.Random(chance.random())
-            if victim := self._choose_victim(kind, [blow.victim for blow in blows], own):
-                delay = own.uniform(0, 1) if blows else 0
+            own = random.Random(rng.random())
+            if victim := self._choose_victim(
+                kind, [injection.victim for injection in injections], own
+            ):
+                delay = own.uniform(0, 1) if injections else 0
                 duration = own.choice([own.uniform(0.02, 0.4), *[own.uniform(0.8, 1.8)] * 2])
-                blows.append(Blow(kind, victim, delay, duration, own))
-        first = blows[0]
-        if len(blows) == 1 and first.kind.spares and self._stage.voters != [first.victim]:
+                injections.append(Injection(kind, victim, delay, duration, own))
+        first = injections[0]
+        if (
+            len(injections) == 1
+            and first.kind.must_progress
+            and self._stage.voters != [first.victim]
+        ):
             first.awaits_clients = True
-        return blows
+        return injections
 
-    def _choose_victim(self, kind, taken, chance):
-        """The active controller, more often than its share."""
-        stage = self._stage
+    def _choose_victim(self, kind, taken, rng):
+        """Picks an eligible node at random, with a bias towards the active controller."""
+        deployment = self._stage
         eligible = [
             node
-            for node in getattr(stage, kind.victims)
-            if node not in taken and not (kind.loses_data and stage.voters == [node])
+            for node in getattr(deployment, kind.victims)
+            if node not in taken and not (kind.loses_data and deployment.voters == [node])
         ]
         if not eligible:
             return None
-        anyone, wants_controller = chance.choice(eligible), chance.random() < 0.3
-        controller = wants_controller and stage.controller()
+        anyone, wants_controller = rng.choice(eligible), rng.random() < 0.3
+        controller = wants_controller and deployment.controller()
         return controller if controller in eligible else anyone

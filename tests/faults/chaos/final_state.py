@@ -1,4 +1,4 @@
-"""Puts what the cluster holds at the end of a run into the history."""
+"""Reads the cluster's state at the end of a run, and adds it to the history."""
 
 import contextlib
 import zlib
@@ -6,13 +6,13 @@ import zlib
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
 from faults.chaos import history as h
-from faults.chaos.deployment import PARTITIONS, PLAIN, QUICK, places, split_place
+from faults.chaos.deployment import PARTITIONS, PLAIN, SHORT_TIMEOUT, partitions_of, split_partition
 from faults.chaos.workload import (
+    DATA_PARTITIONS,
     PIPELINING_WRITER,
-    PLACES,
     fetch_offsets,
     new_consumer,
-    place_of_message,
+    partition_of_message,
 )
 from support.errors import Error
 from support.quorum import METADATA_TOPIC
@@ -20,63 +20,70 @@ from support.replicas import stored_batches
 from support.util import wait_until
 
 
-def unsettled(stage):
-    """Names a partition that has a transaction open, or that has not committed all that it has."""
+def unsettled(deployment):
+    """Describes a partition whose last stable offset is not yet its log end offset, because of an
+    open transaction or unreplicated records. Returns None if there is none."""
     with contextlib.suppress(OSError):
-        partitions = stage.partitions(stage.brokers[0])
-        for place in PLACES:
-            topic, index = split_place(place)
-            leader = stage.cluster.nodes.get(partitions[place].leader_id)
+        partitions = deployment.partitions(deployment.brokers[0])
+        for topic_partition in DATA_PARTITIONS:
+            topic, index = split_partition(topic_partition)
+            leader = deployment.cluster.nodes.get(partitions[topic_partition].leader_id)
             if not leader:
-                return f"{place} has no leader"
-            with leader.connect(**QUICK) as client:
+                return f"{topic_partition} has no leader"
+            with leader.connect(**SHORT_TIMEOUT) as client:
                 stable = client.list_offset(topic, partition=index, isolation_level=1)
                 end = client.list_offset(topic, partition=index, replica_id=-2)
             if stable.error_code != Error.NONE or stable.offset != end.offset:
-                return f"{place} is stable up to {stable}, and ends at {end}"
+                return f"{topic_partition} is stable up to {stable}, and ends at {end}"
         return None
     return "a broker does not answer"
 
 
-def _read_all(stage, isolation, patience):
+def _read_all(deployment, isolation, timeout):
     config = {"isolation.level": isolation, "enable.partition.eof": True}
-    records, unfinished = {place: [] for place in PLACES}, set(PLACES)
+    records, unfinished = (
+        {topic_partition: [] for topic_partition in DATA_PARTITIONS},
+        set(DATA_PARTITIONS),
+    )
 
     def has_all():
         for message in consumer.consume(10000, 0.05):
             if not message.error():
                 pair = (message.offset(), message.value().decode())
-                records[place_of_message(message)].append(pair)
+                records[partition_of_message(message)].append(pair)
             elif message.error().code() == KafkaError._PARTITION_EOF:
-                unfinished.discard(place_of_message(message))
+                unfinished.discard(partition_of_message(message))
         return not unfinished
 
-    with contextlib.closing(new_consumer(stage, "survey", config)) as consumer:
-        consumer.assign([TopicPartition(*split_place(p), OFFSET_BEGINNING) for p in PLACES])
-        wait_until(has_all, "a new consumer to read everything", patience)
+    with contextlib.closing(new_consumer(deployment, "final-reader", config)) as consumer:
+        consumer.assign(
+            [TopicPartition(*split_partition(p), OFFSET_BEGINNING) for p in DATA_PARTITIONS]
+        )
+        wait_until(has_all, "a new consumer to read everything", timeout)
     return records
 
 
-def read_logs(stage, history, patience):
-    stored = _read_all(stage, "read_uncommitted", patience)
-    visible = _read_all(stage, "read_committed", patience)
-    for place in PLACES:
-        history.add(h.FinalLog(place, stored[place], visible[place]))
+def read_logs(deployment, history, timeout):
+    stored = _read_all(deployment, "read_uncommitted", timeout)
+    visible = _read_all(deployment, "read_committed", timeout)
+    for topic_partition in DATA_PARTITIONS:
+        history.add(h.FinalLog(topic_partition, stored[topic_partition], visible[topic_partition]))
 
 
-def read_offsets(stage, history, patience):
+def read_offsets(deployment, history, timeout):
     events = (e for e in history.events if isinstance(e, h.OffsetCommitted | h.OffsetSent))
     for group in sorted({event.group for event in events}):
-        with contextlib.closing(new_consumer(stage, group)) as consumer:
+        with contextlib.closing(new_consumer(deployment, group)) as consumer:
             wait_until(
-                lambda c=consumer, g=group: fetch_offsets(c, g, PLACES, history),
+                lambda c=consumer, g=group: fetch_offsets(c, g, DATA_PARTITIONS, history),
                 f"the offsets of {group}",
-                patience,
+                timeout,
             )
 
 
-def read_metadata(stage, history, patience):
-    """A broker that has a new change has had all the earlier ones."""
+def read_metadata(deployment, history, timeout):
+    """Records the quotas that each broker knows. It first writes a marker quota and waits for that:
+    metadata is applied in order, so the broker then has all earlier changes."""
     last = {
         "entity": [{"entity_type": "user", "entity_name": "last"}],
         "ops": [{"key": "producer_byte_rate", "value": 1000.0}],
@@ -89,35 +96,46 @@ def read_metadata(stage, history, patience):
         names = sorted(entry.entity[0].entity_name for entry in entries)
         return "last" in names and names
 
-    for node in stage.brokers:
-        names = wait_until(lambda n=node: names_at(n), f"{node} to follow the metadata", patience)
+    for node in deployment.brokers:
+        names = wait_until(lambda n=node: names_at(n), f"{node} to follow the metadata", timeout)
         history.add(h.FinalMetadata(node.node_id, names))
 
 
-def _entries(node, place):
+def _entries(node, topic_partition):
     return [
         (r.offset, zlib.crc32(repr((b.leader_epoch, b.producer_id, r.key, r.value)).encode()))
-        for b in stored_batches(node, *split_place(place))
+        for b in stored_batches(node, *split_partition(topic_partition))
         for r in b.records
     ]
 
 
-def _renumbered(node, place):
-    for batch in stored_batches(node, *split_place(place)):
+def _epoch_bumps(node, topic_partition):
+    for batch in stored_batches(node, *split_partition(topic_partition)):
         for record in batch.records if batch.producer_epoch > 0 else ():
             if record.value.startswith(PIPELINING_WRITER.encode()):
-                yield h.Renumbered(place, record.offset, batch.producer_epoch)
+                yield h.EpochBumped(topic_partition, record.offset, batch.producer_epoch)
 
 
-def read_replicas(stage, history, partitions):
-    """From the files, once the nodes have stopped. partitions is the last metadata."""
-    for place in places(*PARTITIONS):
-        for node_id in partitions[place].replica_nodes:
-            entries = _entries(stage.cluster[node_id], place)
-            history.add(h.FinalReplica(place, node_id, entries, is_whole=place in PLACES))
-    for place in places(PLAIN):
-        for event in _renumbered(stage.cluster[partitions[place].replica_nodes[0]], place):
+def read_replicas(deployment, history, partitions):
+    """Reads every replica's segment files. The nodes must be stopped, and `partitions` is the last
+    metadata that they served."""
+    for topic_partition in partitions_of(*PARTITIONS):
+        for node_id in partitions[topic_partition].replica_nodes:
+            entries = _entries(deployment.cluster[node_id], topic_partition)
+            history.add(
+                h.FinalReplica(
+                    topic_partition, node_id, entries, is_whole=topic_partition in DATA_PARTITIONS
+                )
+            )
+    for topic_partition in partitions_of(PLAIN):
+        for event in _epoch_bumps(
+            deployment.cluster[partitions[topic_partition].replica_nodes[0]], topic_partition
+        ):
             history.add(event)
-    for node in stage.voters:
-        place = f"{METADATA_TOPIC}-0"
-        history.add(h.FinalReplica(place, node.node_id, _entries(node, place), is_whole=False))
+    for node in deployment.voters:
+        topic_partition = f"{METADATA_TOPIC}-0"
+        history.add(
+            h.FinalReplica(
+                topic_partition, node.node_id, _entries(node, topic_partition), is_whole=False
+            )
+        )

@@ -1,6 +1,7 @@
-"""What the clients saw during a run, and what the cluster held at its end.
+"""The events that the clients observed during a run, and the cluster's state at its end.
 
-A place is a partition, as "topic-0". A value is "producer:number", and each producer counts up."""
+A topic_partition is a string such as "topic-0". A value is "producer:number", where each producer's
+numbers increase."""
 
 import dataclasses
 import json
@@ -13,23 +14,24 @@ COMMITTED, ABORTED, UNKNOWN = "committed", "aborted", "unknown"
 
 @dataclass(slots=True)
 class Sent:
-    place: str
+    topic_partition: str
     value: str
     transaction: str | None = None
 
 
 @dataclass(slots=True)
 class Acknowledged:
-    """There is no offset if the producer only inferred it, from a later batch's success."""
+    """offset is None if the producer inferred this record's success from a later batch's."""
 
-    place: str
+    topic_partition: str
     offset: int | None
     value: str
 
 
 @dataclass(slots=True)
 class Ended:
-    """UNKNOWN if a commit was asked for and not confirmed. ABORTED if none was asked for."""
+    """outcome is UNKNOWN if a commit was requested but not confirmed, and ABORTED if no commit was
+    requested."""
 
     transaction: str
     outcome: str
@@ -37,16 +39,16 @@ class Ended:
 
 @dataclass(slots=True)
 class Assigned:
-    """The consumer may go on from any offset."""
+    """The consumer was assigned the partition, and may resume from any offset."""
 
     consumer: str
-    place: str
+    topic_partition: str
 
 
 @dataclass(slots=True)
 class Read:
     consumer: str
-    place: str
+    topic_partition: str
     offset: int
     value: str
     wants_committed: bool = True
@@ -56,16 +58,16 @@ class Read:
 @dataclass(slots=True)
 class OffsetCommitted:
     group: str
-    place: str
+    topic_partition: str
     offset: int
 
 
 @dataclass(slots=True)
 class OffsetSent:
-    """As part of a transaction."""
+    """An offset was sent as part of a transaction."""
 
     group: str
-    place: str
+    topic_partition: str
     offset: int
     transaction: str
 
@@ -75,7 +77,7 @@ class OffsetFetched:
     """since is the length of the history when the request began."""
 
     group: str
-    place: str
+    topic_partition: str
     offset: int
     since: int
 
@@ -95,26 +97,26 @@ class FinalMetadata:
 class FinalLog:
     """The (offset, value) pairs that a new consumer gets, under each isolation level."""
 
-    place: str
+    topic_partition: str
     stored: list
     visible: list
 
 
 @dataclass(slots=True)
-class Renumbered:
-    """The record was sent under a later epoch of its producer, which starts its sequence again."""
+class EpochBumped:
+    """The record was stored under a bumped producer epoch, in which sequence numbers restart."""
 
-    place: str
+    topic_partition: str
     offset: int
     epoch: int
 
 
 @dataclass(slots=True)
 class FinalReplica:
-    """entries has (offset, digest) for each record in the node's files. A replica that is not
-    whole may lack some, through compaction or retention."""
+    """entries holds (offset, digest) for each record in the node's segment files. If is_whole is
+    false, compaction or retention may have removed some records."""
 
-    place: str
+    topic_partition: str
     node: int
     entries: list
     is_whole: bool = True
@@ -122,7 +124,7 @@ class FinalReplica:
 
 @dataclass(slots=True)
 class Failure:
-    """An anomaly that the run met by itself, such as a crash."""
+    """An anomaly that the run detected directly, such as a crash."""
 
     kind: str
     text: str
@@ -130,10 +132,10 @@ class Failure:
 
 @dataclass(slots=True)
 class Stuck:
-    """A client's library stopped for good, and another client took its place."""
+    """A librdkafka client got permanently stuck, and was replaced with a new one."""
 
     consumer: str
-    ailment: str
+    symptom: str
 
 
 @dataclass(slots=True)
@@ -161,7 +163,7 @@ class History:
         self.add(Note(text))
 
     def save(self, path):
-        """As JSON lines, with times that match those of the nodes' logs."""
+        """Writes the events as JSON lines, with times in the same zone as the nodes' logs."""
         with path.open("w") as file:
             for at, event in zip(self._times, self.events, strict=False):
                 clock = time.strftime("%H:%M:%S", time.gmtime(at)) + f"{at % 1:.3f}"[1:]

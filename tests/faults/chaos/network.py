@@ -1,6 +1,7 @@
-"""Proxies on loopback that carry everything between the nodes, and between them and the clients.
+"""Loopback proxies that carry all traffic between the nodes, and between clients and nodes.
 
-A party is a node's id, or CLIENTS. A node is known by the client id of its first request."""
+A caller or callee is a node id or CLIENTS. A proxy identifies a calling node by the client id in
+the connection's first request."""
 
 import contextlib
 import json
@@ -16,7 +17,7 @@ CLIENTS = proxy.CLIENTS
 
 
 class Flow(NamedTuple):
-    """One direction of the connections that one party opens to another."""
+    """One direction of the connections that the caller opens to the callee."""
 
     caller: int | str
     callee: int | str
@@ -24,12 +25,14 @@ class Flow(NamedTuple):
 
 
 def calls(a, b):
-    """a cannot reach b's ports, as with a firewall. b's own connections to a still work."""
+    """The flows to cut so that a cannot reach b's ports, as with a firewall. Connections that b
+    opens to a still work."""
     return {Flow(a, b, False), Flow(a, b, True)}
 
 
 def bytes_from(a, b):
-    """b hears nothing from a, on either's connections. a still hears b."""
+    """The flows to cut so that b receives nothing from a, whichever opened the connection. a still
+    receives from b."""
     return {Flow(a, b, False), Flow(b, a, True)}
 
 
@@ -38,7 +41,7 @@ def both_ways(a, b):
 
 
 class Network:
-    """A context manager. Any thread may use it."""
+    """Controls one proxy process per node. A context manager, and thread-safe."""
 
     def __init__(self, host):
         self._host = host
@@ -52,32 +55,32 @@ class Network:
         for process in self._proxies.values():
             process.communicate()
 
-    def plug(self, node_id, ports):
-        """ports maps each port to listen on to the node's own."""
+    def listen(self, node_id, ports):
+        """Starts accepting connections for the node. ports maps proxy ports to node ports."""
         if node_id not in self._proxies:
             command = [sys.executable, "-I", "-S", proxy.__file__, self._host, node_id]
             self._proxies[node_id] = spawn(command, stdin=PIPE, stdout=PIPE, text=True)
-        self._order([node_id], "plug", list(ports.items()))
+        self._command([node_id], "listen", list(ports.items()))
 
-    def unplug(self, node_id):
-        """Connections are refused from now on, as they are by a dead process."""
-        self._order([node_id], "unplug")
+    def stop_listening(self, node_id):
+        """Refuses new connections to the node, as the port of a dead process would."""
+        self._command([node_id], "stop_listening")
 
     @contextlib.contextmanager
     def cut(self, flows, *, resets):
-        """Meanwhile, what those flows carry is held back, and nobody is told. Afterwards it arrives
-        late; or with resets it is lost, along with its connection."""
+        """Silently buffers the data of those flows until the block ends. The data is then delivered
+        late, or, with `resets`, is dropped and its connection closed."""
         callees = {flow.callee for flow in flows} - {CLIENTS}
-        self._order(callees, "cut", list(flows))
+        self._command(callees, "cut", list(flows))
         try:
             yield
         finally:
-            self._order(callees, "mend", list(flows), resets)
+            self._command(callees, "heal", list(flows), resets)
 
-    def _order(self, node_ids, *order):
+    def _command(self, node_ids, *command):
         with self._lock:
             for node_id in node_ids:
-                print(json.dumps(order), file=self._proxies[node_id].stdin, flush=True)
+                print(json.dumps(command), file=self._proxies[node_id].stdin, flush=True)
             for node_id in node_ids:
                 if not self._proxies[node_id].stdout.readline():
                     raise RuntimeError(f"the proxy of node {node_id} has died")

@@ -1,4 +1,4 @@
-"""Shows that the checker catches real bugs: each is planted in a scratch copy of the source."""
+"""Shows that the checker catches real bugs, by planting each in a scratch copy of the source."""
 
 import os
 import shutil
@@ -14,13 +14,13 @@ from faults.chaos import checker
 from faults.chaos.run import run
 from faults.chaos.slowdown import slowed
 from support.paths import ROOT
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 _NOT_SOURCE = shutil.ignore_patterns(".*", "build", "build-*", "dist", "klamm-data")
 _SEEDS, _ROUNDS = 12, 4
 
-# A broken cluster often stays so, and each step of a run then waits this long.
-_SHORT_PATIENCE = slowed(8)
+# A cluster with a planted bug often never recovers, and every step of the run then waits this long.
+_SHORT_TIMEOUT = slowed(8)
 
 
 class Bug(NamedTuple):
@@ -28,7 +28,7 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     anomaly: str  # What the checker must report.
-    faults: tuple  # Those that expose it soonest.
+    faults: tuple  # The faults that expose the bug soonest.
 
 
 BUGS = {
@@ -102,15 +102,15 @@ def _build(copy):
         raise RuntimeError(f"the copy does not build:\n{built.stdout[-4000:]}{built.stderr}")
 
 
-def _hunt(bug, first_seed):
-    """Returns the first verdict that has the bug's anomaly, or None."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # The clients' complaints.
-    patience = PATIENCE if bug.anomaly == checker.NOT_RECOVERED else _SHORT_PATIENCE
+def _find_anomaly(bug, first_seed):
+    """Tries several seeds. Returns the first RunResult that has the bug's anomaly, or None."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # Silences librdkafka's log.
+    timeout = WAIT_SECONDS if bug.anomaly == checker.NOT_RECOVERED else _SHORT_TIMEOUT
     for seed in range(first_seed, first_seed + _SEEDS):
         with tempfile.TemporaryDirectory(prefix="klamm-chaos-") as directory:
-            verdict = run(Path(directory), seed, _ROUNDS, fault_names=bug.faults, patience=patience)
-        if any(anomaly.kind == bug.anomaly for anomaly in verdict.anomalies):
-            return verdict
+            result = run(Path(directory), seed, _ROUNDS, fault_names=bug.faults, timeout=timeout)
+        if any(anomaly.kind == bug.anomaly for anomaly in result.anomalies):
+            return result
     return None
 
 
@@ -121,18 +121,19 @@ def _try_bug(copy, name, seed):
     path.write_text(with_bug(source, bug))
     _build(copy)
     path.write_text(source)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # Which reads KLAMM_BINARY afresh.
-        verdict = pool.submit(_hunt, bug, seed).result()
-    if verdict:
-        text = next(a.text for a in verdict.anomalies if a.kind == bug.anomaly)
-        print(f"{name}: caught with seed {verdict.seed}\n    {bug.anomaly}: {text}", flush=True)
+    # A spawned process imports support.paths again, and so sees the new KLAMM_BINARY.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        result = pool.submit(_find_anomaly, bug, seed).result()
+    if result:
+        text = next(a.text for a in result.anomalies if a.kind == bug.anomaly)
+        print(f"{name}: caught with seed {result.seed}\n    {bug.anomaly}: {text}", flush=True)
     else:
         print(f'{name}: MISSED, with no "{bug.anomaly}" in {_SEEDS} runs', flush=True)
-    return bool(verdict)
+    return bool(result)
 
 
 def show_caught(names, seed):
-    """Whether all were. The copy and its builds are deleted afterwards."""
+    """Returns whether every named bug was caught. Deletes the copy and its builds afterwards."""
     with tempfile.TemporaryDirectory(prefix="klamm-planted-") as directory:
         copy = Path(directory)
         shutil.copytree(ROOT, copy, ignore=_NOT_SOURCE, dirs_exist_ok=True)

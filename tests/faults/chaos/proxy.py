@@ -1,6 +1,7 @@
-"""The proxy in front of one node. It takes orders as JSON lines, and echoes each when done.
+"""The TCP proxy in front of one node. It reads commands as JSON lines on stdin, and echoes each
+once it has taken effect.
 
-Each is a small process of its own, so that a busy machine still gives it the CPU promptly."""
+Each proxy is a separate small process, so that a busy machine still schedules it promptly."""
 
 import json
 import re
@@ -10,12 +11,14 @@ import sys
 
 CLIENTS = "clients"
 
-_CLIENT_ID_AT = 14  # Past the size, the API, its version, the correlation id and the length.
+# After the frame size, API key, API version, correlation id and the client id's length.
+_CLIENT_ID_AT = 14
 _NODE_CLIENT_ID = re.compile(rb"(?:broker|voter)-(\d+)")
 
 
 def _caller_of(data):
-    """Whose connection begins with these bytes. None until enough have come."""
+    """Returns the node id, or CLIENTS, from the client id in a connection's first bytes. Returns
+    None until enough bytes have arrived."""
     size = int.from_bytes(data[_CLIENT_ID_AT - 2 : _CLIENT_ID_AT], signed=True)
     if len(data) < _CLIENT_ID_AT + max(size, 0):
         return None
@@ -24,7 +27,7 @@ def _caller_of(data):
 
 
 class _End:
-    """One socket of a link, with what has come from it and is not yet passed on."""
+    """One socket of a proxied connection, with the bytes read from it and not yet forwarded."""
 
     def __init__(self, link):
         self.link = link
@@ -49,19 +52,19 @@ class _End:
             data = b""
         if data == b"":
             self.close()
-        self.link.pass_on()
+        self.link.forward()
 
     def take(self, held):
-        """Sends as much of it as the socket has room for."""
+        """Sends as much of `held` as the socket accepts, and removes those bytes from `held`."""
         try:
             del held[: self.socket.send(held) if self.socket else None]
         except BlockingIOError:
             pass
         except OSError:
             held.clear()
-        self.await_room(bool(held))
+        self.watch_writable(bool(held))
 
-    def await_room(self, is_full):
+    def watch_writable(self, is_full):
         if self.socket and is_full != self._is_full:
             self._is_full = is_full
             self.link.proxy.poller.modify(self.socket, select.EPOLLIN | select.EPOLLOUT * is_full)
@@ -84,10 +87,11 @@ class _Link:
     def flow(self, is_reply):
         return self.caller, self.proxy.node_id, is_reply
 
-    def pass_on(self):
+    def forward(self):
         self.caller = self.caller or _caller_of(self.near.held)
-        # Under the protocol that librdkafka speaks, a late EndTxn ends the producer's next
-        # transaction, with any broker (KIP-890). Only the nodes' requests outlive their sockets.
+        # With transaction version 1, which librdkafka uses, a delayed EndTxn ends the producer's
+        # next transaction on any broker implementation (KIP-890). So buffered requests are
+        # delivered after the caller has closed its socket only if the caller is a node.
         if self.near.has_ended and self.caller in (None, CLIENTS):
             self.close()
         elif self.caller:
@@ -96,17 +100,18 @@ class _Link:
 
     def _move(self, source, sink, is_reply):
         if self.flow(is_reply) in self.proxy.cut_flows:
-            sink.await_room(False)
+            sink.watch_writable(False)
             return
         if not sink.socket and not sink.has_ended:
-            self._dial()
+            self._connect()
         if source.held:
             sink.take(source.held)
         if source.has_ended and not source.held:
             self.close()
 
-    def _dial(self):
-        """Without waiting: a node that is frozen or starting lets its backlog fill."""
+    def _connect(self):
+        """Connects without blocking, because the listen backlog of a paused or starting node can be
+        full."""
         self.far.attach(socket.socket())
         self.far.socket.connect_ex((self.proxy.host, self._port))
 
@@ -136,22 +141,22 @@ class _Proxy:
         file.close()
 
     def serve(self):
-        self.watch(sys.stdin, self._obey)
+        self.watch(sys.stdin, self._on_command)
         while True:
             ready = [(fd, self._handlers[fd]) for fd, _ in self.poller.poll()]
             for fd, handler in ready:
                 if self._handlers.get(fd) is handler:
                     handler()
 
-    def _obey(self):
+    def _on_command(self):
         line = sys.stdin.readline()
         if not line:
             sys.exit()
-        order, *arguments = json.loads(line)
-        getattr(self, order)(*arguments)
+        command, *arguments = json.loads(line)
+        getattr(self, command)(*arguments)
         print(line, end="", flush=True)
 
-    def plug(self, ports):
+    def listen(self, ports):
         self._listeners = [self._listen(*pair) for pair in ports]
 
     def _listen(self, public_port, own_port):
@@ -159,7 +164,7 @@ class _Proxy:
         self.watch(listener, lambda: _Link(self, listener.accept()[0], own_port))
         return listener
 
-    def unplug(self):
+    def stop_listening(self):
         while self._listeners:
             self.forget(self._listeners.pop())
 
@@ -167,13 +172,13 @@ class _Proxy:
         self._cuts.append(set(map(tuple, flows)))
         self.cut_flows = set().union(*self._cuts)
 
-    def mend(self, flows, resets):
-        mended = set(map(tuple, flows))
-        self._cuts.remove(mended)
+    def heal(self, flows, resets):
+        healed = set(map(tuple, flows))
+        self._cuts.remove(healed)
         self.cut_flows = set().union(*self._cuts)
         for link in list(self.links):
-            if link.flow(False) in mended or link.flow(True) in mended:
-                link.close() if resets else link.pass_on()
+            if link.flow(False) in healed or link.flow(True) in healed:
+                link.close() if resets else link.forward()
 
 
 if __name__ == "__main__":

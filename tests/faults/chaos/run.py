@@ -1,4 +1,4 @@
-"""One run: a new cluster, its clients, rounds of faults, and the verdict."""
+"""One run: starts a cluster and its clients, injects rounds of faults, and checks the history."""
 
 import contextlib
 import time
@@ -8,22 +8,22 @@ from dataclasses import dataclass, field
 
 from faults.chaos import checker, final_state, workload
 from faults.chaos import history as h
-from faults.chaos.deployment import LAYOUTS, Stage
-from faults.chaos.faults import Dealer, needs_small_disks
+from faults.chaos.deployment import LAYOUTS, Deployment
+from faults.chaos.faults import FaultScheduler, needs_small_disks
 from faults.chaos.network import Network
 from faults.chaos.progress import EVERYTHING, Progress
 from faults.chaos.slowdown import slowed
 from support.node import Address
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 _SHOWN_OF_A_KIND = 3
 
 
 @dataclass
-class Verdict:
+class RunResult:
     seed: int
     setup: str
-    rounds: int = 0  # That the cluster recovered from.
+    rounds: int = 0  # The rounds that the cluster recovered from.
     slowest_recovery: float = 0  # In seconds, from the end of a round's faults.
     faults: Counter = field(default_factory=Counter)
     events: Counter = field(default_factory=Counter)
@@ -38,16 +38,17 @@ class Verdict:
 
 
 class _Run:
-    def __init__(self, stage, verdict, group_protocol, patience):
-        self.stage = stage
-        self.verdict = verdict
-        self.patience = patience
+    def __init__(self, deployment, result, group_protocol, timeout):
+        self.deployment = deployment
+        self.result = result
+        self.timeout = timeout
         self.history = h.History()
-        self.actors = workload.cast(stage, self.history, verdict.seed, group_protocol)
+        self.workers = workload.new_workers(deployment, self.history, result.seed, group_protocol)
 
     @contextlib.contextmanager
-    def noting_failure(self):
-        """A failure ends one step. The others still run, to show what else went wrong."""
+    def recording_failure(self):
+        """Records a failure in the history and ends only the current step. Later steps still run,
+        to show what else went wrong."""
         try:
             yield
         except (TimeoutError, ConnectionError) as error:
@@ -55,91 +56,94 @@ class _Run:
         except AssertionError as error:
             self.history.add(h.Failure(checker.NODE_FAILED, str(error)))
 
-    def wait_out(self, find_trouble):
-        deadline = time.monotonic() + self.patience
-        while trouble := find_trouble():
+    def wait_until_clear(self, find_problem):
+        deadline = time.monotonic() + self.timeout
+        while problem := find_problem():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"after {self.patience} s, {trouble}")
+                raise TimeoutError(f"after {self.timeout} s, {problem}")
             time.sleep(slowed(0.1))
 
     def wait_for_recovery(self):
         progress = Progress(self.history, EVERYTHING)
-        self.wait_out(lambda: self.stage.check_processes() or progress.awaited())
-        self.wait_out(self.stage.trouble)
+        self.wait_until_clear(lambda: self.deployment.check_processes() or progress.awaited())
+        self.wait_until_clear(self.deployment.problem)
 
-    def strike(self, blow):
-        time.sleep(slowed(blow.delay))
-        self.history.note(f"begins: {blow}")
-        with blow.kind.fault(self.stage, blow.victim, blow.chance):
-            time.sleep(slowed(blow.duration))
-            if blow.awaits_clients:
-                with self.noting_failure():
-                    self.wait_out(Progress(self.history, blow.kind.spares).awaited)
-        self.history.note(f"ends: {blow}")
+    def inject(self, injection):
+        time.sleep(slowed(injection.delay))
+        self.history.note(f"begins: {injection}")
+        with injection.kind.fault(self.deployment, injection.victim, injection.rng):
+            time.sleep(slowed(injection.duration))
+            if injection.awaits_clients:
+                with self.recording_failure():
+                    self.wait_until_clear(
+                        Progress(self.history, injection.kind.must_progress).awaited
+                    )
+        self.history.note(f"ends: {injection}")
 
-    def play(self, dealer, rounds):
-        for actor in self.actors:
-            actor.start()
+    def run_rounds(self, scheduler, rounds):
+        for worker in self.workers:
+            worker.start()
         self.wait_for_recovery()
         for number in range(rounds):
-            blows = dealer.deal(number)
+            injections = scheduler.plan_round(number)
             self.history.note(f"round {number}")
-            with ThreadPoolExecutor(len(blows)) as pool:
-                list(pool.map(self.strike, blows))
-            self.verdict.faults.update(blow.kind.name for blow in blows)
+            with ThreadPoolExecutor(len(injections)) as pool:
+                list(pool.map(self.inject, injections))
+            self.result.faults.update(injection.kind.name for injection in injections)
             began = time.monotonic()
             self.wait_for_recovery()
             took = time.monotonic() - began
-            self.verdict.slowest_recovery = max(self.verdict.slowest_recovery, took)
+            self.result.slowest_recovery = max(self.result.slowest_recovery, took)
             if any(isinstance(event, h.Failure) for event in self.history.events):
                 return
-            self.verdict.rounds += 1
+            self.result.rounds += 1
 
-    def dismiss_actors(self):
-        for actor in self.actors:
-            actor.stopping.set()
-        self.wait_out(lambda: "".join(actor.whereabouts() for actor in self.actors))
+    def stop_workers(self):
+        for worker in self.workers:
+            worker.stopping.set()
+        self.wait_until_clear(lambda: "".join(worker.stack_trace() for worker in self.workers))
 
-    def take_stock(self):
-        stage, history = self.stage, self.history
-        with self.noting_failure():
-            self.wait_out(lambda: stage.trouble() or final_state.unsettled(stage))
+    def read_final_state(self):
+        deployment, history = self.deployment, self.history
+        with self.recording_failure():
+            self.wait_until_clear(lambda: deployment.problem() or final_state.unsettled(deployment))
         for read in (final_state.read_logs, final_state.read_offsets, final_state.read_metadata):
-            with self.noting_failure():
-                read(stage, history, self.patience)
-        with self.noting_failure():
-            self.wait_out(stage.trouble)
-            partitions = stage.partitions(stage.brokers[0])
-            stage.cluster.stop()
-            final_state.read_replicas(stage, history, partitions)
+            with self.recording_failure():
+                read(deployment, history, self.timeout)
+        with self.recording_failure():
+            self.wait_until_clear(deployment.problem)
+            partitions = deployment.partitions(deployment.brokers[0])
+            deployment.cluster.stop()
+            final_state.read_replicas(deployment, history, partitions)
 
 
-def run(directory, seed, rounds, *, fault_names=None, patience=PATIENCE):
-    """Leaves the nodes' files and logs in directory, and the history too if it has anomalies."""
+def run(directory, seed, rounds, *, fault_names=None, timeout=WAIT_SECONDS):
+    """Returns a RunResult. Leaves the nodes' files and logs in directory, and also the history if
+    it has anomalies."""
     layout = list(LAYOUTS)[seed % len(LAYOUTS)]
     protocols = list(workload.GROUP_PROTOCOLS)
     protocol = protocols[seed // len(LAYOUTS) % len(protocols)]
-    verdict = Verdict(seed, f"{layout}, {protocol} protocol")
+    result = RunResult(seed, f"{layout}, {protocol} protocol")
 
-    with Network(Address.host) as network, Stage(directory, layout, network) as stage:
+    with Network(Address.host) as network, Deployment(directory, layout, network) as deployment:
         if needs_small_disks(fault_names):
-            stage.use_small_disks()
-        this = _Run(stage, verdict, protocol, patience)
+            deployment.use_small_disks()
+        this = _Run(deployment, result, protocol, timeout)
         try:
-            with this.noting_failure():
-                stage.open()
-                this.play(Dealer(stage, seed, fault_names), rounds)
+            with this.recording_failure():
+                deployment.open()
+                this.run_rounds(FaultScheduler(deployment, seed, fault_names), rounds)
         finally:
-            with this.noting_failure():
-                this.dismiss_actors()
-        if stage.is_open and all(node.process for node in stage.nodes):
-            this.take_stock()
+            with this.recording_failure():
+                this.stop_workers()
+        if deployment.is_open and all(node.process for node in deployment.nodes):
+            this.read_final_state()
 
     events = list(this.history.events)
-    verdict.events.update(type(event).__name__ for event in events)
-    verdict.events.update(event.outcome for event in events if isinstance(event, h.Ended))
-    verdict.events.update(event.ailment for event in events if isinstance(event, h.Stuck))
-    verdict.anomalies = checker.check(events)
-    if verdict.anomalies:
+    result.events.update(type(event).__name__ for event in events)
+    result.events.update(event.outcome for event in events if isinstance(event, h.Ended))
+    result.events.update(event.symptom for event in events if isinstance(event, h.Stuck))
+    result.anomalies = checker.check(events)
+    if result.anomalies:
         this.history.save(directory / "history.jsonl")
-    return verdict
+    return result

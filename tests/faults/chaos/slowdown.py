@@ -1,6 +1,7 @@
-"""KLAMM_SLOWDOWN stretches every timeout, pause and fault, for a slow build or a busy machine.
+"""KLAMM_SLOWDOWN multiplies every timeout, pause and fault duration.
 
-A cluster that gets too little of the CPU to meet its own timeouts never settles."""
+Use it with a slow build or a busy machine: a cluster that gets too little CPU to meet its own
+timeouts never becomes stable."""
 
 import os
 

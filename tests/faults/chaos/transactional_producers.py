@@ -1,6 +1,6 @@
-"""A transactional producer from one InitProducerId to the next, in each of the two protocols.
+"""One transactional producer for each transaction version (KIP-890).
 
-Any method may raise Interrupted."""
+An instance lasts from one InitProducerId to the next. Any method may raise Interrupted."""
 
 import time
 from collections import Counter
@@ -15,7 +15,7 @@ from faults.chaos.coordinators import (
     are_serving,
     call_coordinator,
 )
-from faults.chaos.deployment import split_place
+from faults.chaos.deployment import split_partition
 from faults.chaos.slowdown import slowed
 from support.client import Client
 from support.errors import RETRIABLE, Error
@@ -24,17 +24,17 @@ from support.records import TRANSACTIONAL, build_batch
 TIMEOUT_MS = 2500
 
 
-class LibrarySession:
-    """librdkafka, which speaks transaction version 1.
+class V1Producer:
+    """A librdkafka producer, which uses transaction version 1.
 
-    Any error ends the session. After an abort that drops a batch whose fate it does not know,
-    librdkafka would use that batch's sequence numbers again."""
+    Any error retires the instance. After an abort that drops a batch with an unknown outcome,
+    librdkafka would reuse that batch's sequence numbers."""
 
-    def __init__(self, actor, consumer):
-        self._actor = actor
+    def __init__(self, worker, consumer):
+        self._worker = worker
         self._group = consumer.consumer_group_metadata()
-        own = {"transactional.id": actor.name, "transaction.timeout.ms": TIMEOUT_MS}
-        self._producer = actor.new_producer(own)
+        own = {"transactional.id": worker.name, "transaction.timeout.ms": TIMEOUT_MS}
+        self._producer = worker.new_producer(own)
         self._delivery_error = None
 
     def close(self):
@@ -47,19 +47,19 @@ class LibrarySession:
     def begin(self):
         self._call(self._producer.begin_transaction)
 
-    def send(self, place, value):
-        topic, index = split_place(place)
+    def send(self, topic_partition, value):
+        topic, index = split_partition(topic_partition)
         self._call(self._producer.produce, topic, value, None, index, self._on_delivery)
 
-    def send_offset(self, place, offset):
-        offsets = [TopicPartition(*split_place(place), offset)]
+    def send_offset(self, topic_partition, offset):
+        offsets = [TopicPartition(*split_partition(topic_partition), offset)]
         send = self._producer.send_offsets_to_transaction
-        actor = self._actor
+        worker = self._worker
         call_coordinator(
-            actor,
+            worker,
             TIMEOUT_MS / 1000,
             lambda: self._call(send, offsets, self._group, 1),
-            lambda: are_serving(actor, actor.name, actor.name),
+            lambda: are_serving(worker, worker.name, worker.name),
         )
 
     def end(self, is_commit):
@@ -72,8 +72,11 @@ class LibrarySession:
         if error:
             self._delivery_error = error
         else:
-            place, value = f"{message.topic()}-{message.partition()}", message.value().decode()
-            self._actor.history.add(h.Acknowledged(place, message.offset(), value))
+            topic_partition, value = (
+                f"{message.topic()}-{message.partition()}",
+                message.value().decode(),
+            )
+            self._worker.history.add(h.Acknowledged(topic_partition, message.offset(), value))
 
     def _call(self, function, *arguments):
         deadline = time.monotonic() + slowed(TIMEOUT_MS / 1000)
@@ -81,7 +84,8 @@ class LibrarySession:
             try:
                 return function(*arguments)
             except (KafkaException, SystemError) as failure:
-                # A fatal error that meets a delivery report comes as the cause of a SystemError.
+                # A fatal error raised during a delivery callback arrives as the cause of a
+                # SystemError.
                 error = (failure.__cause__ or failure).args[0]
                 if error.code() == Error.OUT_OF_ORDER_SEQUENCE_NUMBER:
                     raise
@@ -89,13 +93,14 @@ class LibrarySession:
                     raise Interrupted(str(error)) from None
 
 
-class BumpingSession:
-    """Transaction version 2 (KIP-890), which only the Java client speaks: a write adds its
-    partition, and each end raises the epoch. A request is repeated until its answer is final."""
+class V2Producer:
+    """Sends raw requests in transaction version 2 (KIP-890), which only the Java client implements.
+    A write adds its partition to the transaction, and each EndTxn bumps the epoch. A request is
+    retried until it succeeds or gets a non-retriable error."""
 
-    def __init__(self, actor, _):
-        self._actor = actor
-        self._id = {"transactional_id": actor.name}
+    def __init__(self, worker, _):
+        self._worker = worker
+        self._id = {"transactional_id": worker.name}
         self._producer = {}
         self._sequences = Counter()
         self._has_written = False
@@ -107,27 +112,29 @@ class BumpingSession:
             self._connections.popitem()[1].close()
 
     def open(self):
-        self._ask_coordinator("init_producer_id", transaction_timeout_ms=int(slowed(TIMEOUT_MS)))
+        self._call_coordinator("init_producer_id", transaction_timeout_ms=int(slowed(TIMEOUT_MS)))
 
     def begin(self):
         self._sequences.clear()
         self._has_written = False
 
-    def send(self, place, value):
-        topic, index = split_place(place)
-        sequence = self._sequences[place]
-        self._sequences[place] += 1
+    def send(self, topic_partition, value):
+        topic, index = split_partition(topic_partition)
+        sequence = self._sequences[topic_partition]
+        self._sequences[topic_partition] += 1
         batch = build_batch(
             [value.encode()], flags=TRANSACTIONAL, base_sequence=sequence, **self._producer
         )
-        reply = self._write(place, lambda client: client.produce(topic, batch, index, **self._id))
-        self._actor.history.add(h.Acknowledged(place, reply.base_offset, value))
+        reply = self._write(
+            topic_partition, lambda client: client.produce(topic, batch, index, **self._id)
+        )
+        self._worker.history.add(h.Acknowledged(topic_partition, reply.base_offset, value))
 
-    def send_offset(self, place, offset):
-        topic, index = split_place(place)
+    def send_offset(self, topic_partition, offset):
+        topic, index = split_partition(topic_partition)
         partitions = [{"partition_index": index, "committed_offset": offset}]
         topics = [{"name": topic, "partitions": partitions}]
-        body = self._id | self._producer | {"group_id": self._actor.name, "topics": topics}
+        body = self._id | self._producer | {"group_id": self._worker.name, "topics": topics}
         self._write(
             GROUP_KEY,
             lambda client: client.call("txn_offset_commit", 5, body).topics[0].partitions[0],
@@ -136,21 +143,25 @@ class BumpingSession:
     def end(self, is_commit):
         """Like the Java client, it sends no commit for a transaction that has written nothing."""
         if self._has_written or not is_commit:
-            self._ask_coordinator("end_txn", committed=is_commit, **self._producer)
+            self._call_coordinator("end_txn", committed=is_commit, **self._producer)
 
     def _write(self, subject, request):
-        """A write opens its own transaction, so only a fenced producer's may be refused."""
+        """A write starts its transaction implicitly, so it may fail only if the producer is fenced.
+        Sequence and transaction state errors fail the run."""
         self._has_written = True
         wrong = (Error.OUT_OF_ORDER_SEQUENCE_NUMBER, Error.INVALID_TXN_STATE)
-        return self._ask(subject, request, wrong)
+        return self._request(subject, request, wrong)
 
-    def _ask_coordinator(self, api, **fields):
-        reply = self._ask(TRANSACTION_KEY, lambda client: client.call(api, 5, self._id | fields))
+    def _call_coordinator(self, api, **fields):
+        reply = self._request(
+            TRANSACTION_KEY, lambda client: client.call(api, 5, self._id | fields)
+        )
         self._producer = {key: reply[key] for key in ("producer_id", "producer_epoch")}
 
-    def _ask(self, subject, request, wrong_errors=()):
-        """Sends it to the broker for subject, which is a place or a coordinator's key type."""
-        while not self._actor.stopping.is_set():
+    def _request(self, subject, request, wrong_errors=()):
+        """Sends the request to a partition's leader or to a coordinator, with retries. subject is a
+        topic_partition, GROUP_KEY or TRANSACTION_KEY."""
+        while not self._worker.stopping.is_set():
             try:
                 if self._routes.get(subject, -1) < 0:
                     self._routes[subject] = self._look_up(subject)
@@ -169,19 +180,19 @@ class BumpingSession:
         raise Interrupted("the run is over")
 
     def _look_up(self, subject):
-        client = self._connect(self._actor.chance.choice(list(self._actor.stage.addresses)))
+        client = self._connect(self._worker.rng.choice(list(self._worker.deployment.addresses)))
         if subject in (GROUP_KEY, TRANSACTION_KEY):
             return client.call(
-                "find_coordinator", 3, key=self._actor.name, key_type=subject
+                "find_coordinator", 3, key=self._worker.name, key_type=subject
             ).node_id
-        topic, index = split_place(subject)
+        topic, index = split_partition(subject)
         partitions = client.describe_topic(topic).partitions
         return partitions[index].leader_id if partitions else -1
 
     def _connect(self, node_id):
         if node_id not in self._connections:
-            address = self._actor.stage.addresses[node_id]
+            address = self._worker.deployment.addresses[node_id]
             self._connections[node_id] = Client(
-                *address, timeout=slowed(1.2), client_id=self._actor.name
+                *address, timeout=slowed(1.2), client_id=self._worker.name
             )
         return self._connections[node_id]

@@ -43,7 +43,7 @@ def test_a_member_lives_its_life(member, client, group, topic, topic_id, version
     assert joined.member_id
     assert joined.heartbeat_interval_ms == BROKER_CONFIG["group.consumer.heartbeat.interval.ms"]
     one.wait_for(4)
-    assert (one.epoch, one.beat().assignment) == (2, None)
+    assert (one.epoch, one.heartbeat().assignment) == (2, None)
 
     described = describe(client, group, version)
     assert (described.group_state, described.assignor_name) == ("Stable", "uniform")
@@ -74,7 +74,7 @@ def test_a_member_lives_its_life(member, client, group, topic, topic_id, version
         return client.call("delete_groups", 2, groups_names=[group]).results[0].error_code
 
     assert delete() == Error.NON_EMPTY_GROUP
-    assert one.beat(member_epoch=-1).member_epoch == -1
+    assert one.heartbeat(member_epoch=-1).member_epoch == -1
     assert describe(client, group).group_state == "Empty"
     assert delete() == Error.NONE
 
@@ -113,14 +113,14 @@ def test_partitions_move_once_released_and_commits_follow_them(
     one.join(topic)
     one.wait_for(4)
     two.join(topic)
-    wait_until(lambda: one.beat() and len(one.assigned[topic_id]) == 2)
-    assert (one.epoch, two.obey().member_epoch, two.assigned) == (2, 3, {})
+    wait_until(lambda: one.heartbeat() and len(one.assigned[topic_id]) == 2)
+    assert (one.epoch, two.acknowledge_assignment().member_epoch, two.assigned) == (2, 3, {})
     described = describe(client, group)
     assert described.group_state == "Reconciling"
     [holder] = [m for m in described.members if m.member_id == "one"]
     assert sorted(holder.assignment.topic_partitions[0].partitions) == [0, 1, 2, 3]
-    one.obey()
-    two.obey()
+    one.acknowledge_assignment()
+    two.acknowledge_assignment()
     assert sorted(one.assigned[topic_id] + two.assigned[topic_id]) == [0, 1, 2, 3]
 
     def commit(epoch, partition, version=9):
@@ -138,8 +138,8 @@ def test_partitions_move_once_released_and_commits_follow_them(
     assert commit(2, lost) == stale
     assert commit(3, kept, version=8) == Error.UNSUPPORTED_VERSION
     assert [fetch(2), fetch(3)] == [stale, Error.NONE]
-    assert one.beat(member_epoch=9).error_code == Error.FENCED_MEMBER_EPOCH
-    assert one.beat(member_id="nobody").error_code == Error.UNKNOWN_MEMBER_ID
+    assert one.heartbeat(member_epoch=9).error_code == Error.FENCED_MEMBER_EPOCH
+    assert one.heartbeat(member_id="nobody").error_code == Error.UNKNOWN_MEMBER_ID
 
 
 def test_a_static_member_is_replaced_only_once_it_has_left(member, topic):
@@ -148,10 +148,10 @@ def test_a_static_member_is_replaced_only_once_it_has_left(member, topic):
     old.wait_for(4)
     epoch = old.epoch
     assert new.join(topic).error_code == Error.UNRELEASED_INSTANCE_ID
-    assert old.beat(member_epoch=-2).member_epoch == -2
+    assert old.heartbeat(member_epoch=-2).member_epoch == -2
     new.join(topic)
     assert (new.epoch, new.assigned) == (epoch, old.assigned)
-    assert old.beat(member_epoch=epoch).error_code == Error.FENCED_INSTANCE_ID
+    assert old.heartbeat(member_epoch=epoch).error_code == Error.FENCED_INSTANCE_ID
 
 
 @pytest.mark.parametrize("successor", ["old", "new"])
@@ -174,7 +174,7 @@ def test_a_join_keeps_nothing_of_an_earlier_subscription(
         old = ConsumerMember(client, group, "old", instance_id="one")
         old.join(**subscription(topic, not by_pattern), server_assignor="range", rack_id="east")
         old.wait_for(4)
-        old.beat(member_epoch=-2)
+        old.heartbeat(member_epoch=-2)
 
         new = ConsumerMember(client, group, successor, instance_id="one")
         assert new.join(**subscription(other, by_pattern)).error_code == Error.NONE
@@ -211,7 +211,7 @@ def test_group_configs(member, client, group, topic):
     one = member("one")
     one.join(topic)
     assert set_group_config(client, group, heartbeat, "250") == Error.NONE
-    wait_until(lambda: one.beat().heartbeat_interval_ms == 250)
+    wait_until(lambda: one.heartbeat().heartbeat_interval_ms == 250)
     assert group_config(client, group, heartbeat) == ("250", True)
     assert set_group_config(client, group, heartbeat, None) == Error.NONE
     wait_until(lambda: group_config(client, group, heartbeat) == ("100", False))
@@ -287,12 +287,12 @@ def test_members_keep_their_partitions_through_a_kill(new_broker, group, topic):
     one.join(topic)
     two.join(subscribed_topic_regex=topic)
     one.wait_for(2)
-    one.obey()
+    one.acknowledge_assignment()
     two.wait_for(2)
     before = describe(client, group)
 
     broker.restart(kill=True)
     one.client = two.client = client = broker.connect()
     client.wait_for_group_coordinator(group)
-    assert [one.beat().error_code, two.beat().error_code] == [Error.NONE, Error.NONE]
+    assert [one.heartbeat().error_code, two.heartbeat().error_code] == [Error.NONE, Error.NONE]
     assert describe(client, group) == before

@@ -11,7 +11,7 @@ from support.groups import (
     wait_for_shares,
     wait_for_values,
 )
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 QUICK = {"heartbeat.interval.ms": 100, "session.timeout.ms": 45000}
 
@@ -67,7 +67,7 @@ def test_kafka_python_resumes_where_it_committed(any_broker, client, group, topi
         )
         try:
             # One long poll: kafka-python can lose a rejoin that outlasts the poll that began it.
-            polled = consumer.poll(PATIENCE * 1000, max_records=1)
+            polled = consumer.poll(WAIT_SECONDS * 1000, max_records=1)
             consumer.commit()
             return polled[TopicPartition(topic, 0)][0].value
         finally:

@@ -70,7 +70,7 @@ def test_offsets_and_members_of_both_protocols_survive(cluster, group, topic, ho
         member.connection = client
         assert member.heartbeat() == Error.NONE
         assert member.sync({}).assignment == member.id.encode()
-    assert modern.beat().error_code == Error.NONE
+    assert modern.heartbeat().error_code == Error.NONE
     assert describe_consumer_group(client, modern_group) == before
     assert classic.commit(topic, 20) == Error.NONE
 

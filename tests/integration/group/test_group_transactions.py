@@ -5,7 +5,7 @@ import pytest
 
 from support.errors import Error
 from support.groups import ClassicMember, form_group
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 BROKER_CONFIG = {"transaction.state.log.num.partitions": 2}
 RETRIABLE = (
@@ -229,11 +229,11 @@ def test_librdkafka_commits_what_it_consumed_across_brokers(new_cluster, group, 
     for number in range(6):
         # Each id may have its coordinator on another broker than the group's.
         producer = confluent_kafka.Producer(common | {"transactional.id": f"id-{number // 2}"})
-        producer.init_transactions(PATIENCE)
+        producer.init_transactions(WAIT_SECONDS)
         producer.begin_transaction()
-        assert consumer.poll(PATIENCE).offset() == number
+        assert consumer.poll(WAIT_SECONDS).offset() == number
         metadata = consumer.consumer_group_metadata()
-        producer.send_offsets_to_transaction(consumer.position(partition), metadata, PATIENCE)
-        (producer.abort_transaction if number % 2 else producer.commit_transaction)(PATIENCE)
-        assert consumer.committed(partition, PATIENCE)[0].offset == number + 1 - number % 2
+        producer.send_offsets_to_transaction(consumer.position(partition), metadata, WAIT_SECONDS)
+        (producer.abort_transaction if number % 2 else producer.commit_transaction)(WAIT_SECONDS)
+        assert consumer.committed(partition, WAIT_SECONDS)[0].offset == number + 1 - number % 2
     consumer.close()

@@ -14,7 +14,7 @@ from support.errors import Error
 from support.quorum import append_record, assert_refuses, files_under, force_feature, metadata_dir
 from support.records import Record, old_message
 from support.storage import files, reconnect
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 NOT_READY = 6
 TOPIC = "orders"
@@ -130,7 +130,7 @@ def test_messages_in_formats_0_and_1_are_served(node):
 
     consumer = Consumer({"bootstrap.servers": node.bootstrap, "group.id": "g", "check.crcs": True})
     consumer.assign([TopicPartition(TOPIC, 0, 0)])
-    served = [(message.offset(), message.value()) for message in consumer.consume(3, PATIENCE)]
+    served = [(message.offset(), message.value()) for message in consumer.consume(3, WAIT_SECONDS)]
     consumer.close()
     assert served == [(0, b"zero"), (1, b"one"), (2, b"two")]
 

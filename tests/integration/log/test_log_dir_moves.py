@@ -103,14 +103,14 @@ def small_disk(tmp_path):
 def test_a_move_does_not_use_the_default_reserved_space(
     small_disk, new_broker, tmp_path, topic, spare_bytes, fits
 ):
-    node = small_disk.hold(new_broker(start=False))
+    node = small_disk.attach(new_broker(start=False))
     disks = Disks(node, topic, second=tmp_path / "small")
     assert disks.target == tmp_path / "small"
     assert sum(path.stat().st_size for path in (disks.source / disks.name).glob("*.log")) > 8192
-    wait_until((small_disk.from_here / ".reserve").exists, "the reserve file")
-    wait_until(lambda: (small_disk.from_here / ".reserve").stat().st_size, "its blocks")
-    total, _, free = shutil.disk_usage(small_disk.from_here)
-    (small_disk.from_here / "filler").write_bytes(bytes(free - total // 20 - spare_bytes))
+    wait_until((small_disk.host_path / ".reserve").exists, "the reserve file")
+    wait_until(lambda: (small_disk.host_path / ".reserve").stat().st_size, "its blocks")
+    total, _, free = shutil.disk_usage(small_disk.host_path)
+    (small_disk.host_path / "filler").write_bytes(bytes(free - total // 20 - spare_bytes))
 
     assert disks.move(disks.target) == Error.NONE
     node.wait_for_log(f"(moved|cannot move) {disks.name}")

@@ -15,7 +15,7 @@ from support.migration import kafka_cluster
 from support.records import Record, build_batch
 from support.replicas import move_leader, wait_for_isr
 from support.storage import delete_records, reconnect
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 LIMIT = "klamm.max.producer.states"
 REFUSALS = "klamm_log_producer_refusals_total"
@@ -152,15 +152,15 @@ def test_librdkafka_waits_and_then_writes_once_and_in_order(full_broker, topic, 
         config["transactional.id"] = unique("id")
     producer = confluent_kafka.Producer(config | {"batch.num.messages": 1, "linger.ms": 0})
     if is_transactional:
-        producer.init_transactions(PATIENCE)
+        producer.init_transactions(WAIT_SECONDS)
         producer.begin_transaction()
     values = [b"value %d" % number for number in range(50)]
     for value in values:
         producer.produce(topic, value, partition=0)
     make_room_after_refusals(full_broker, {LIMIT: 1000})
-    assert producer.flush(PATIENCE) == 0
+    assert producer.flush(WAIT_SECONDS) == 0
     if is_transactional:
-        producer.commit_transaction(PATIENCE)
+        producer.commit_transaction(WAIT_SECONDS)
     assert [r.value for r in full_broker.connect().read_all(topic, offset=20)] == values
 
 

@@ -10,7 +10,7 @@ from support.errors import Error
 from support.processes import kafka_tool
 from support.records import CODECS, Record, build_batch
 from support.storage import files, reconnect
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 BROKER_CONFIG = {"log.cleaner.backoff.ms": 20, "log.retention.check.interval.ms": 50}
 
@@ -25,7 +25,7 @@ def consume(broker, topic):
     try:
         consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
         pairs = []
-        while not (message := consumer.poll(PATIENCE)).error():
+        while not (message := consumer.poll(WAIT_SECONDS)).error():
             pairs.append((message.key(), message.value()))
         assert message.error().code() == KafkaError._PARTITION_EOF
         return pairs
@@ -61,12 +61,14 @@ def test_an_idle_topic_shrinks_to_its_live_keys(broker, topic):
 
 def write_transactions(broker, topic):
     producer = Producer({"bootstrap.servers": broker.bootstrap, "transactional.id": unique()})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(WAIT_SECONDS)
     for key, value in ((b"a", b"kept"), (b"a", b"aborted"), (b"b", b"aborted"), (b"c", b"kept")):
         producer.begin_transaction()
         producer.produce(topic, value, key)
-        assert producer.flush(PATIENCE) == 0
-        (producer.commit_transaction if value == b"kept" else producer.abort_transaction)(PATIENCE)
+        assert producer.flush(WAIT_SECONDS) == 0
+        (producer.commit_transaction if value == b"kept" else producer.abort_transaction)(
+            WAIT_SECONDS
+        )
     return [(b"a", b"kept"), (b"c", b"kept")]
 
 

@@ -9,7 +9,7 @@ from support import configs
 from support.configs import Resource
 from support.migration import kafka_cluster
 from support.storage import files, reconnect
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 ENTRY_BYTES = 34
 ROUNDS = 12
@@ -28,10 +28,10 @@ def write_transactions(broker, topic):
     broker.connect().create_topic(topic, config={"segment.bytes": 1 << 20})
     config = {"bootstrap.servers": broker.bootstrap, "transactional.id": unique("id")}
     producer = confluent_kafka.Producer(config | {"log_level": 0})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(WAIT_SECONDS)
     for number in range(ROUNDS + 1):
         begin(producer, topic, b"%d" % number, b"key %d" % (number // 2))
-        (producer.abort_transaction if number % 2 else producer.commit_transaction)(PATIENCE)
+        (producer.abort_transaction if number % 2 else producer.commit_transaction)(WAIT_SECONDS)
     client = broker.connect()
     wait_until(lambda: last_stable(client, topic) == 2 * (ROUNDS + 1), "the last marker")
     return producer
@@ -40,7 +40,7 @@ def write_transactions(broker, topic):
 def begin(producer, topic, value, key):
     producer.begin_transaction()
     producer.produce(topic, value, key, headers={"padding": bytes(240_000)})
-    assert producer.flush(PATIENCE) == 0
+    assert producer.flush(WAIT_SECONDS) == 0
 
 
 def last_stable(client, topic):
@@ -104,9 +104,9 @@ def test_transactions_that_kafka_adds_to_a_partition_without_any_are_checked(lab
     broker.swap()
     config = {"bootstrap.servers": broker.bootstrap, "transactional.id": unique("id")}
     producer = confluent_kafka.Producer(config | {"log_level": 0})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(WAIT_SECONDS)
     begin(producer, topic, b"aborted", b"key")
-    producer.abort_transaction(PATIENCE)
+    producer.abort_transaction(WAIT_SECONDS)
     client = broker.connect()
     wait_until(lambda: last_stable(client, topic) == 3, "the marker")
     client.produce(topic, [COMMITTED[-1]])

@@ -13,7 +13,7 @@ import pytest
 from support import configs
 from support.errors import Error
 from support.pki import new_authority
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 from support.wire import ClosedError, frame
 
 PLAIN_LOGIN = (
@@ -276,7 +276,7 @@ def test_handshakes_that_arrive_together_all_get_their_turn(klamm, identity):
         klamm.signal(signal.SIGCONT)
     for session in (s for i, s in enumerate(sessions) if i % 4):
         with session:
-            session.settimeout(PATIENCE)
+            session.settimeout(WAIT_SECONDS)
             session.do_handshake()
             assert session.version() == "TLSv1.3"
 

@@ -20,18 +20,20 @@ def session(request, client, topic):
 def test_the_first_reply_is_full_and_the_next_is_empty(session):
     assert session.id > 0
     assert sorted(by_partition(session.first)) == [0, 1, 2]
-    assert session.news() == {}
+    assert session.fetch_incremental() == {}
 
 
 def test_only_the_partition_that_changed_is_listed(session, client, topic):
     client.produce(topic, [b"a"], 1)
-    assert {index: values(p) for index, p in session.news().items()} == {1: [b"a"]}
-    assert session.news({1: 1}) == {}
+    assert {index: values(p) for index, p in session.fetch_incremental().items()} == {1: [b"a"]}
+    assert session.fetch_incremental({1: 1}) == {}
 
 
 def test_records_come_again_until_the_client_moves_on(session, client, topic):
     client.produce(topic, [b"a"], 1)
-    assert values(session.news()[1]) == values(session.news()[1]) == [b"a"]
+    assert (
+        values(session.fetch_incremental()[1]) == values(session.fetch_incremental()[1]) == [b"a"]
+    )
 
 
 def test_a_fetch_that_lists_nothing_waits_on_the_whole_session(session, any_broker, topic):
@@ -45,14 +47,14 @@ def test_a_fetch_that_lists_nothing_waits_on_the_whole_session(session, any_brok
 def test_a_new_high_watermark_is_news_even_without_room_for_records(session, client, topic):
     for index in range(2):
         client.produce(topic, [bytes(1000)], index)
-    news = session.news(max_bytes=1)
+    news = session.fetch_incremental(max_bytes=1)
     assert sorted(len(values(p)) for p in news.values()) == [0, 1]
     assert [p.high_watermark for p in news.values()] == [1, 1]
 
 
 def test_a_new_log_start_is_reported_after_the_wait(session, any_broker, client, topic):
     client.produce(topic, [b"a", b"b"])
-    session.news()
+    session.fetch_incremental()
     session.send({0: 2}, max_wait_ms=FOREVER_MS, min_bytes=1)
     with any_broker.connect() as admin:
         topics = [{"name": topic, "partitions": [{"partition_index": 0, "offset": 1}]}]
@@ -64,11 +66,11 @@ def test_a_new_log_start_is_reported_after_the_wait(session, any_broker, client,
 
 
 def test_an_error_is_repeated_and_so_is_the_recovery(session):
-    assert session.news({0: 9})[0].error_code == Error.OFFSET_OUT_OF_RANGE
-    assert session.news()[0].error_code == Error.OFFSET_OUT_OF_RANGE
-    recovered = session.news({0: 0})[0]
+    assert session.fetch_incremental({0: 9})[0].error_code == Error.OFFSET_OUT_OF_RANGE
+    assert session.fetch_incremental()[0].error_code == Error.OFFSET_OUT_OF_RANGE
+    recovered = session.fetch_incremental({0: 0})[0]
     assert (recovered.error_code, recovered.high_watermark) == (Error.NONE, 0)
-    assert session.news() == {}
+    assert session.fetch_incremental() == {}
 
 
 def test_partitions_take_turns_at_a_small_response(session, client, topic):
@@ -77,7 +79,9 @@ def test_partitions_take_turns_at_a_small_response(session, client, topic):
             client.produce(topic, [bytes(1000)], index)
     served, offsets, moved = [], dict(START), {}
     for _ in range(9):
-        (index,) = [i for i, p in session.news(moved, max_bytes=1).items() if values(p)]
+        (index,) = [
+            i for i, p in session.fetch_incremental(moved, max_bytes=1).items() if values(p)
+        ]
         served.append(index)
         offsets[index] += 1
         moved = {index: offsets[index]}
@@ -86,15 +90,15 @@ def test_partitions_take_turns_at_a_small_response(session, client, topic):
 
 
 def test_a_forgotten_partition_is_silent_until_it_is_added_again(session, client, topic):
-    session.news(forget=[1])
+    session.fetch_incremental(forget=[1])
     client.produce(topic, [b"a"], 1)
-    assert session.news() == {}
-    assert values(session.news({1: 0})[1]) == [b"a"]
+    assert session.fetch_incremental() == {}
+    assert values(session.fetch_incremental({1: 0})[1]) == [b"a"]
 
 
 def test_forgetting_wins_over_listing_unless_it_ends_the_session(session, client, topic):
     client.produce(topic, [b"a"], 1)
-    assert session.news({1: 0}, forget=[1]) == {}
+    assert session.fetch_incremental({1: 0}, forget=[1]) == {}
     last = session.fetch({1: 0}, forget=START)
     assert (last.session_id, values(by_partition(last)[1])) == (0, [b"a"])
 
@@ -114,7 +118,7 @@ def test_a_wrong_id_epoch_or_kind_of_topic_key_is_refused(session, client):
     ]:
         reply = client.call("fetch", version, session_id=session_id, session_epoch=epoch)
         assert (reply.error_code, reply.session_id, reply.responses) == (error, 0, [])
-    assert session.news() == {}
+    assert session.fetch_incremental() == {}
 
 
 @pytest.mark.parametrize("epoch", [0, -1])
@@ -129,17 +133,17 @@ def test_a_session_belongs_to_no_connection(session, any_broker, client, topic):
     for offset in range(4):
         client.produce(topic, [b"%d" % offset])
         with any_broker.connect() as session.client:
-            assert values(session.news({0: offset})[0]) == [b"%d" % offset]
+            assert values(session.fetch_incremental({0: offset})[0]) == [b"%d" % offset]
 
 
 def test_a_partition_that_appears_later_is_picked_up(client, topic):
     client.create_topic(topic)
     session = Session(client, topic, {0: 0, 1: 0})
-    assert session.news()[1].error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert session.fetch_incremental()[1].error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
     topics = [{"name": topic, "count": 2, "assignments": None}]
     client.call("create_partitions", 3, topics=topics, timeout_ms=30000)
     wait_until(lambda: client.produce(topic, [b"a"], 1).error_code == Error.NONE, "the partition")
-    assert values(session.news()[1]) == [b"a"]
+    assert values(session.fetch_incremental()[1]) == [b"a"]
 
 
 def test_a_deleted_topic_becomes_unknown(any_broker, client, topic):
@@ -147,13 +151,13 @@ def test_a_deleted_topic_becomes_unknown(any_broker, client, topic):
     client.delete_topic(topic)
     # Kafka goes on using the name that the id once had.
     error = Error.UNKNOWN_TOPIC_OR_PARTITION if any_broker.is_kafka else Error.UNKNOWN_TOPIC_ID
-    wait_until(lambda: session.news()[0].error_code == error, "the error")
+    wait_until(lambda: session.fetch_incremental()[0].error_code == error, "the error")
 
 
 def test_changing_the_isolation_level_keeps_the_session_working(session, client, topic):
-    assert session.news(isolation_level=1) == {}
+    assert session.fetch_incremental(isolation_level=1) == {}
     client.produce(topic, [b"a"])
-    assert session.news(isolation_level=1)[0].aborted_transactions == []
+    assert session.fetch_incremental(isolation_level=1)[0].aborted_transactions == []
 
 
 def test_a_full_cache_serves_newcomers_without_a_session(new_broker, topic):
@@ -164,10 +168,10 @@ def test_a_full_cache_serves_newcomers_without_a_session(new_broker, topic):
         resident = Session(client, topic, START)
         # A consumer that holds buffered records forgets their partitions for a while.
         for _ in range(5):
-            resident.news(forget=[0, 1])
+            resident.fetch_incremental(forget=[0, 1])
             newcomer = Session(client, topic, START)
             assert (newcomer.id, values(by_partition(newcomer.first)[0])) == (0, [b"a"])
-            resident.news({0: 1, 1: 0})
+            resident.fetch_incremental({0: 1, 1: 0})
     metrics = broker.metrics()
     assert metrics.value("klamm_fetch_sessions") == 1
     assert metrics.value("klamm_fetch_session_evictions_total") == 0

@@ -40,15 +40,15 @@ def node(module_lab, root):
     )
 
 
-def login(node, mechanism, user="ann", password=PASSWORD, trusts=None):
-    address = f"{node.host}:{node.ports['SECURE' if trusts else 'CLEAR']}"
-    return Login(address, trusts, mechanism=mechanism, user=user, secret=password)
+def login(node, mechanism, user="ann", password=PASSWORD, trusted=None):
+    address = f"{node.host}:{node.ports['SECURE' if trusted else 'CLEAR']}"
+    return Login(address, trusted, mechanism=mechanism, user=user, secret=password)
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 @pytest.mark.parametrize("produce", CLIENTS)
 def test_the_right_password_logs_in(node, root, mechanism, produce, tmp_path):
-    produce(login(node, mechanism, trusts=root), tmp_path)
+    produce(login(node, mechanism, trusted=root), tmp_path)
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS[:2])

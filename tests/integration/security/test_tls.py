@@ -110,7 +110,7 @@ def test_each_kind_of_store_serves_and_a_wrong_password_is_named(
 ):
     config = make_stores(server, tmp_path) | {"ssl.client.auth": "required"}
     node = new_broker(config, listeners=LISTENERS)
-    through_librdkafka(Login(address_of(node), trusts=root, shows=root.issue("CN=ann")))
+    through_librdkafka(Login(address_of(node), trusted=root, client_identity=root.issue("CN=ann")))
     node.stop()
 
     for key in config.keys() & {"ssl.keystore.password", "ssl.key.password"}:

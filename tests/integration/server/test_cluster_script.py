@@ -13,7 +13,7 @@ from support.errors import Error
 from support.paths import KLAMM_BINARY, ROOT
 from support.ports import release_port, reserve_ports
 from support.processes import run, spawn
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 SCRIPT = ROOT / "scripts" / "cluster"
 ENVIRONMENT = os.environ | {"KLAMM_BINARY": str(KLAMM_BINARY)}
@@ -46,7 +46,7 @@ def test_it_runs_a_cluster_until_it_is_interrupted(tmp_path, port, nodes):
                 assert client.produce("t", [b"one"], led).error_code == Error.NONE
         finally:
             script.send_signal(signal.SIGINT)
-        assert script.wait(PATIENCE) == 0
+        assert script.wait(WAIT_SECONDS) == 0
     pids = re.findall(r"pid (\d+)", output)
     assert len(pids) == nodes
     assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)

@@ -168,7 +168,7 @@ def test_a_voter_that_cannot_be_admitted_has_no_vote(new_cluster):
             assert is_ready(node) == (node is not victim)
         wait_until(lambda: page(cluster[1]) == expected)
     finally:
-        disk.mend()
+        disk.clear_rules()
     assert_all_agree(cluster, set())
 
 
@@ -201,7 +201,7 @@ def test_only_a_node_can_report_a_log_directory(new_broker):
 
 def test_a_full_disk_on_a_broker(disk, new_cluster):
     cluster = new_cluster(2, controllers=1, start=False)
-    disk.hold(cluster[2])
+    disk.attach(cluster[2])
     assert_all_agree(cluster.start(), set())
     disk.fill()
     assert_all_agree(cluster, {("log_dir_full", 2)}, unready=[cluster[2]])
@@ -212,7 +212,7 @@ def test_a_full_disk_on_a_broker(disk, new_cluster):
 
 def test_a_voter_on_a_full_disk_falls_behind(disk, new_cluster):
     cluster = new_cluster(1, controllers=3, start=False)
-    victim = disk.hold(cluster.voters[2])
+    victim = disk.attach(cluster.voters[2])
     # As the leader it would resign in the middle of the CreateTopics, which is then sent twice.
     victim.config["controller.quorum.election.timeout.ms"] = 60_000
     assert_all_agree(cluster.start(), set())
@@ -253,7 +253,7 @@ def test_under_kafkas_controllers(disk, new_cluster):
     )
     for voter in cluster.voters:
         voter.format_arguments = WITHOUT_EXTRAS
-    disk.hold(cluster[1])
+    disk.attach(cluster[1])
     assert_all_agree(cluster.start(), set())
     disk.fill()
     assert_all_agree(cluster, {("log_dir_full", 1)}, unready=[cluster[1]])

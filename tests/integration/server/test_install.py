@@ -13,7 +13,7 @@ import pytest
 from support.paths import KLAMM_BINARY, ROOT
 from support.ports import reserve_ports
 from support.processes import require_program, run, spawn
-from support.util import PATIENCE, wait_until
+from support.util import WAIT_SECONDS, wait_until
 
 LIMIT = "listener.name.plaintext.max.connections"
 NOBODY = 65534
@@ -76,7 +76,7 @@ def test_a_first_session(home):
             assert shell("klamm group lag billing").endswith("Total lag  5\n")
             run_into_a_limit_and_raise_it(shell, listener, port, admin_port)
             broker.terminate()
-            assert broker.wait(PATIENCE) == 0, log.read_text()
+            assert broker.wait(WAIT_SECONDS) == 0, log.read_text()
         finally:
             broker.kill()
     assert log.read_text().endswith("stopped cleanly\n")
@@ -87,7 +87,7 @@ def run_into_a_limit_and_raise_it(shell, listener, port, admin_port):
         return [listener()[key] for key in ("connections", "backlog", "stopped_by")]
 
     def connect():
-        return socket.create_connection(("127.0.0.1", port), PATIENCE)
+        return socket.create_connection(("127.0.0.1", port), WAIT_SECONDS)
 
     set_limit = f"klamm config set -b 127.0.0.1:{admin_port} --cluster {LIMIT}="
     shell(f"{set_limit}2")

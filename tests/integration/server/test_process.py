@@ -6,7 +6,7 @@ import socket
 from support.cli import FAILED, Cli, klamm
 from support.paths import KLAMM_BINARY
 from support.processes import run
-from support.util import PATIENCE
+from support.util import WAIT_SECONDS
 
 
 def test_variables_lie_between_the_file_and_the_overrides(new_broker):
@@ -49,7 +49,7 @@ def test_every_line_is_json_whatever_it_quotes(new_broker):
 def test_the_service_manager_hears_of_readiness_and_of_stopping(new_broker, tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "s"))
-        manager.settimeout(PATIENCE)
+        manager.settimeout(WAIT_SECONDS)
         node = new_broker(env={"NOTIFY_SOCKET": manager.getsockname()}, start=False)
         node.start(wait=False)
         assert manager.recv(64) == b"READY=1"

@@ -3,14 +3,14 @@
 import confluent_kafka
 import pytest
 
-from support.util import PATIENCE, unique, wait_until
+from support.util import WAIT_SECONDS, unique, wait_until
 
 
 def new_producer(bootstrap, transactional_id, **config):
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": bootstrap, "transactional.id": transactional_id, **config}
     )
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(WAIT_SECONDS)
     return producer
 
 
@@ -18,7 +18,7 @@ def write(producer, topic, value, partitions=1):
     producer.begin_transaction()
     for partition in range(partitions):
         producer.produce(topic, value, partition=partition)
-    assert producer.flush(PATIENCE) == 0
+    assert producer.flush(WAIT_SECONDS) == 0
 
 
 def read_committed(bootstrap, topic, last, partition=0):
@@ -42,7 +42,7 @@ def test_only_committed_records_are_read_on_every_broker(new_cluster, topic):
     producer = new_producer(cluster.bootstrap, unique("id"))
     for number in range(21):
         write(producer, topic, b"%d" % number, partitions=3)
-        (producer.abort_transaction if number % 2 else producer.commit_transaction)(PATIENCE)
+        (producer.abort_transaction if number % 2 else producer.commit_transaction)(WAIT_SECONDS)
     for partition in range(3):
         values = read_committed(cluster.bootstrap, topic, b"20", partition)
         assert values == [b"%d" % number for number in range(0, 21, 2)]
@@ -55,10 +55,10 @@ def test_a_new_producer_fences_the_old_and_aborts_its_work(any_broker, client, t
     write(old, topic, b"old")
     new = new_producer(any_broker.bootstrap, name)
     write(new, topic, b"new")
-    new.commit_transaction(PATIENCE)
+    new.commit_transaction(WAIT_SECONDS)
 
     with pytest.raises(confluent_kafka.KafkaException, match="fenced"):
-        old.commit_transaction(PATIENCE)
+        old.commit_transaction(WAIT_SECONDS)
     assert read_committed(any_broker.bootstrap, topic, b"new") == [b"new"]
 
 
@@ -71,7 +71,7 @@ def test_an_open_transaction_outlives_a_crash_and_then_its_timeout(new_broker, t
     write(patient, topic, b"patient")
     node.restart(kill=True)
 
-    patient.commit_transaction(PATIENCE)
+    patient.commit_transaction(WAIT_SECONDS)
     assert read_committed(node.bootstrap, topic, b"patient") == [b"patient"]
     with pytest.raises(confluent_kafka.KafkaException):
-        abandoned.commit_transaction(PATIENCE)
+        abandoned.commit_transaction(WAIT_SECONDS)

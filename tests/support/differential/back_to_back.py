@@ -1,8 +1,8 @@
-"""Whole transactions with no pause between them: with records, offsets, both, or nothing.
+"""Runs transactions with no pause between them, with records, offsets, both or neither.
 
-A Duel waits for a transaction's markers before its next request, so it never sees a request that
-arrives while they are being written. Here each broker runs the whole sequence by itself.
-"""
+DifferentialRun waits for a transaction's markers before its next request, so it never tests a
+request that arrives while markers are being written. Here each broker runs the whole sequence on
+its own, and the results are compared afterwards."""
 
 import random
 from collections import Counter
@@ -21,7 +21,8 @@ _VERSIONS = {
 
 
 class _Producer:
-    """name is its transactional id, its group and its topic. results has each final answer."""
+    """name is the transactional id, the group id and the topic. results collects the outcome of
+    each request after retries."""
 
     def __init__(self, client, name, transaction_version):
         self.results = []
@@ -73,7 +74,8 @@ class _Producer:
         self._ask("txn_offset_commit", request, lambda reply: reply.topics[0].partitions[0])
 
     def end(self, committed, *, is_empty):
-        """Under version 2, the next request follows without waiting for the reply."""
+        """With transaction version 2, a non-empty transaction's EndTxn is pipelined: the next
+        request is sent without waiting for the response."""
         request = self._id | self._producer | {"committed": committed}
         if self._bumps_epoch and not is_empty:
             self._client.send("end_txn", 5, request)
@@ -97,22 +99,22 @@ def _only_partition(topics):
     return result
 
 
-def run(side, name, transaction_version, seed):
-    """Returns every final answer, and then what a read_committed consumer is told."""
-    chance, client = random.Random(seed), side.client
+def run(broker_client, name, transaction_version, seed):
+    """Returns each request's outcome, followed by what a read_committed consumer would see."""
+    rng, client = random.Random(seed), broker_client.client
     client.create_topic(name, len(PARTITIONS))
     producer = _Producer(client, name, transaction_version)
     for number in range(TRANSACTIONS):
-        written = chance.choices(PARTITIONS, k=chance.choice([0, 0, 1, 3]))
-        has_offset = chance.random() < 0.6
+        written = rng.choices(PARTITIONS, k=rng.choice([0, 0, 1, 3]))
+        has_offset = rng.random() < 0.6
         for index in written:
             producer.write(index, b"%d" % number)
         if has_offset:
             producer.commit_offset(number)
-        producer.end(chance.random() < 0.7, is_empty=not written and not has_offset)
+        producer.end(rng.random() < 0.7, is_empty=not written and not has_offset)
     producer.receive_end()
 
-    state = side.settle_transaction(name)
+    state = broker_client.settle_transaction(name)
     fetched = [client.fetch(name, 0, index, isolation_level=1) for index in PARTITIONS]
     topics = [{"name": name, "partition_indexes": [0]}]
     offsets = client.call("offset_fetch", 7, group_id=name, topics=topics, require_stable=True)

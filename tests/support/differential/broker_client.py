@@ -1,4 +1,4 @@
-"""One of the two brokers."""
+"""The connection to one of the two brokers that a differential run compares."""
 
 from support.errors import Error
 from support.util import unique, wait_until
@@ -6,8 +6,8 @@ from support.wire import ClosedError
 
 CLOSED = "the connection closed"
 
-# As ids, these hash to the four partitions of an internal topic.
-ONE_ID_A_SHARD = ("0", "1", "2", "3")
+# As group or transactional ids, these hash to the four partitions of an internal topic.
+ONE_ID_PER_PARTITION = ("0", "1", "2", "3")
 TRANSACTION_KEY = 1
 ANY_ACL = {
     **dict.fromkeys(("resource_type_filter", "pattern_type_filter", "operation"), 1),
@@ -16,14 +16,15 @@ ANY_ACL = {
 }
 
 
-class Side:
+class BrokerClient:
     def __init__(self, broker):
         self.broker = broker
         self.client = broker.connect()
         self.versions = self.client.api_versions()
-        # Gets past the errors that mean no more than "not yet".
+        # Waits for a producer id block and for every coordinator to load, so that no later request
+        # gets a transient error.
         self.client.new_producer_id()
-        for name in ONE_ID_A_SHARD:
+        for name in ONE_ID_PER_PARTITION:
             self.client.wait_for_group_coordinator(name)
             self.client.find_coordinator(name, TRANSACTION_KEY)
             self.settle_transaction(name)
@@ -44,7 +45,8 @@ class Side:
             return CLOSED
 
     def settle_metadata(self):
-        """Metadata applies in order, so once a later change shows, all before it has applied."""
+        """Waits until the broker has applied all earlier metadata changes. Metadata is applied in
+        order, so it is enough to create and delete a marker topic."""
         marker = unique("marker")
         self.client.create_topic(marker)
         self.client.delete_topic(marker)

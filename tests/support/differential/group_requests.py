@@ -1,153 +1,154 @@
-"""Requests of the classic group protocol. No group gets a second member, because a join would then
-wait for the first, and time would decide the outcome."""
+"""Requests of the classic group protocol. No group gets a second member, because its JoinGroup
+would wait for the first member, and the outcome would depend on timing."""
 
 from support import codec
 from support.differential.data_requests import topics_of
-from support.differential.model import maker
+from support.differential.model import request_generator
 
 
-def group_name(world):
-    """Mostly that of a group with a member."""
-    if world.members and world.chance(0.6):
-        return world.one_of(*sorted(world.members))
-    return world.group_name()
+def group_name(model):
+    """Usually returns the name of a group that has a member."""
+    if model.members and model.chance(0.6):
+        return model.one_of(*sorted(model.members))
+    return model.group_name()
 
 
-def identity(world, generation_field="generation_id"):
-    """Mostly that of the group's member, or of no member if the group has none."""
-    group = group_name(world)
-    member = world.members.get(group)
+def identity(model, generation_field="generation_id"):
+    """Returns a request's group and member fields. They usually match the group's member, or name
+    no member if the group is empty."""
+    group = group_name(model)
+    member = model.members.get(group)
     generation = member.generation if member else -1
     return {
         "group_id": group,
-        "member_id": world.mostly(member.member_id if member else "", "", "stranger"),
-        "group_instance_id": world.mostly(member and member.instance_id, None, "other"),
-        generation_field: world.mostly(generation, -1, 0, generation + 1),
+        "member_id": model.usually(member.member_id if member else "", "", "stranger"),
+        "group_instance_id": model.usually(member and member.instance_id, None, "other"),
+        generation_field: model.usually(generation, -1, 0, generation + 1),
     }
 
 
-def protocol(world):
-    subscription = codec.encode("consumer_subscription", 0, {"topics": [world.topic_name()]})
+def protocol(model):
+    subscription = codec.encode("consumer_subscription", 0, {"topics": [model.topic_name()]})
     return {
-        "name": world.one_of("range", "range", "sticky"),
-        "metadata": world.mostly(b"\0\0" + subscription, b"", b"\0\0\0"),
+        "name": model.one_of("range", "range", "sticky"),
+        "metadata": model.usually(b"\0\0" + subscription, b"", b"\0\0\0"),
     }
 
 
-@maker(5)
-def join_group(world, version):
-    group = world.group_name()
-    member = world.members.get(group)
+@request_generator(5)
+def join_group(model, version):
+    group = model.group_name()
+    member = model.members.get(group)
     if member:
         may_replace = member.instance_id and version >= 5
-        member_id = world.one_of(member.member_id, "" if may_replace else member.member_id)
+        member_id = model.one_of(member.member_id, "" if may_replace else member.member_id)
         instance_id = member.instance_id
     else:
-        member_id, instance_id = "", world.one_of(None, None, "static")
+        member_id, instance_id = "", model.one_of(None, None, "static")
     return {
-        "group_id": world.mostly(group, group, ""),
-        "session_timeout_ms": world.mostly(600_000, 1, 2_000_000),
+        "group_id": model.usually(group, group, ""),
+        "session_timeout_ms": model.usually(600_000, 1, 2_000_000),
         "rebalance_timeout_ms": 600_000,
-        "member_id": world.mostly(member_id, "stranger"),
+        "member_id": model.usually(member_id, "stranger"),
         "group_instance_id": instance_id,
-        "protocol_type": world.mostly("consumer", "connect", ""),
-        "protocols": world.distinct(lambda: protocol(world), lambda made: made["name"]),
+        "protocol_type": model.usually("consumer", "connect", ""),
+        "protocols": model.distinct(lambda: protocol(model), lambda made: made["name"]),
     }
 
 
-@maker(4)
-def sync_group(world, _):
-    who = identity(world)
-    plan = [{"member_id": world.mostly(who["member_id"], "stranger"), "assignment": b"plan"}]
+@request_generator(4)
+def sync_group(model, _):
+    who = identity(model)
+    plan = [{"member_id": model.usually(who["member_id"], "stranger"), "assignment": b"plan"}]
     return who | {
-        "protocol_type": world.mostly("consumer", None, "connect"),
-        "protocol_name": world.mostly("range", None, "sticky"),
-        "assignments": world.mostly(plan, []),
+        "protocol_type": model.usually("consumer", None, "connect"),
+        "protocol_name": model.usually("range", None, "sticky"),
+        "assignments": model.usually(plan, []),
     }
 
 
-@maker(2)
-def heartbeat(world, _):
-    return identity(world)
+@request_generator(2)
+def heartbeat(model, _):
+    return identity(model)
 
 
-@maker(1.5)
-def leave_group(world, _):
-    who = identity(world)
+@request_generator(1.5)
+def leave_group(model, _):
+    who = identity(model)
     member = {key: who[key] for key in ("member_id", "group_instance_id")}
-    members = world.mostly([member], [], [member, {"member_id": "stranger"}])
+    members = model.usually([member], [], [member, {"member_id": "stranger"}])
     return {"group_id": who["group_id"], "member_id": who["member_id"], "members": members}
 
 
-@maker(5)
-def offset_commit(world, _):
+@request_generator(5)
+def offset_commit(model, _):
     def partition(_, index):
         return {
             "partition_index": index,
-            "committed_offset": world.mostly(world.random.randint(0, 99), -1, -7),
-            "committed_leader_epoch": world.leader_epoch(),
-            "committed_metadata": world.mostly("note", None, "", "é" * 4096, "x" * 4097),
+            "committed_offset": model.usually(model.random.randint(0, 99), -1, -7),
+            "committed_leader_epoch": model.leader_epoch(),
+            "committed_metadata": model.usually("note", None, "", "é" * 4096, "x" * 4097),
         }
 
-    return identity(world, "generation_id_or_member_epoch") | {
-        "retention_time_ms": world.mostly(-1, 86_400_000),
-        "topics": topics_of(world, "name", "partitions", partition),
+    return identity(model, "generation_id_or_member_epoch") | {
+        "retention_time_ms": model.usually(-1, 86_400_000),
+        "topics": topics_of(model, "name", "partitions", partition),
     }
 
 
-@maker(4)
-def offset_fetch(world, version):
+@request_generator(4)
+def offset_fetch(model, version):
     def group():
-        topics = topics_of(world, "name", "partition_indexes", lambda _, index: index)
-        every = version >= 2 and world.chance(0.4)
-        return {"group_id": group_name(world), "topics": None if every else topics}
+        topics = topics_of(model, "name", "partition_indexes", lambda _, index: index)
+        every = version >= 2 and model.chance(0.4)
+        return {"group_id": group_name(model), "topics": None if every else topics}
 
     if version >= 8:
-        return {"groups": [group(), *world.some(group)[1:]], "require_stable": world.chance(0.5)}
+        return {"groups": [group(), *model.some(group)[1:]], "require_stable": model.chance(0.5)}
     single = group()
     for topic in single["topics"] or ():
         del topic["topic_id"]
-    return single | {"require_stable": world.chance(0.5)}
+    return single | {"require_stable": model.chance(0.5)}
 
 
-@maker(1.5)
-def offset_delete(world, _):
+@request_generator(1.5)
+def offset_delete(model, _):
     def topic():
-        partitions = [{"partition_index": index} for index in world.partitions()]
-        return {"name": world.topic_name(), "partitions": partitions}
+        partitions = [{"partition_index": index} for index in model.partitions()]
+        return {"name": model.topic_name(), "partitions": partitions}
 
-    topics = world.distinct(topic, lambda made: made["name"])
-    return {"group_id": world.mostly(group_name(world), ""), "topics": topics}
+    topics = model.distinct(topic, lambda made: made["name"])
+    return {"group_id": model.usually(group_name(model), ""), "topics": topics}
 
 
-@maker(3)
-def describe_groups(world, _):
+@request_generator(3)
+def describe_groups(model, _):
     return {
-        "groups": world.some(lambda: world.mostly(group_name(world), "")),
-        "include_authorized_operations": world.chance(0.3),
+        "groups": model.some(lambda: model.usually(group_name(model), "")),
+        "include_authorized_operations": model.chance(0.3),
     }
 
 
-@maker(1.5)
-def list_groups(world, _):
+@request_generator(1.5)
+def list_groups(model, _):
     states = ("Stable", "empty", " CompletingRebalance ", "nonsense")
     return {
-        "states_filter": world.one_of([], world.some(lambda: world.one_of(*states))),
-        "types_filter": world.one_of([], [world.one_of("classic", "Classic", "consumer", "odd")]),
+        "states_filter": model.one_of([], model.some(lambda: model.one_of(*states))),
+        "types_filter": model.one_of([], [model.one_of("classic", "Classic", "consumer", "odd")]),
     }
 
 
-@maker(1)
-def delete_groups(world, _):
-    return {"groups_names": world.some(lambda: group_name(world))}
+@request_generator(1)
+def delete_groups(model, _):
+    return {"groups_names": model.some(lambda: group_name(model))}
 
 
-@maker(0.7)
-def find_coordinator(world, _):
-    keys = world.some(lambda: world.mostly(group_name(world), ""))
-    return {"key": group_name(world), "key_type": 0, "coordinator_keys": keys}
+@request_generator(0.7)
+def find_coordinator(model, _):
+    keys = model.some(lambda: model.usually(group_name(model), ""))
+    return {"key": group_name(model), "key_type": 0, "coordinator_keys": keys}
 
 
-@maker(0.3)
-def consumer_group_describe(world, _):
-    return {"group_ids": world.some(lambda: group_name(world))}
+@request_generator(0.3)
+def consumer_group_describe(model, _):
+    return {"group_ids": model.some(lambda: group_name(model))}

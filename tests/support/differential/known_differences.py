@@ -1,14 +1,14 @@
-"""Where Klamm's replies are meant to differ from Kafka's (docs/reference/compatibility.md).
+"""Removes the intended differences between Klamm's and Kafka's responses
+(docs/reference/compatibility.md).
 
-Differences in what the brokers accept would part their states, so the sequences leave those
-requests out.
-"""
+The generators avoid requests that only one of the brokers accepts, because their states would then
+diverge."""
 
 from support.records import parse_batches
 
 SET_ON_THE_TOPIC = 1
 
-# The reply's list of topics, and each topic's list of partitions.
+# For each API, the names of the response's topics field and of each topic's partitions field.
 BY_PARTITION = {
     "delete_records": ("topics", "partitions"),
     "describe_producers": ("topics", "partitions"),
@@ -26,7 +26,8 @@ def _unique(items):
 
 
 def _regroup(reply, topics_field, partitions_field):
-    """Klamm's reply has the shape of the request. Kafka merges repeats and drops empty topics."""
+    """Merges repeated topics and drops empty ones, as Kafka does. Klamm's response mirrors the
+    structure of the request."""
     merged = {}
     for topic in reply[topics_field]:
         name = repr([value for key, value in topic.items() if key != partitions_field])
@@ -80,7 +81,8 @@ def _describe_groups(kafka, _):
 def _describe_producers(kafka, klamm):
     for partition in (p for topic in kafka.topics + klamm.topics for p in topic.partitions):
         for producer in (p for p in partition.active_producers if p.coordinator_epoch >= 0):
-            producer["last_timestamp"] = None  # It may be a marker's, by the broker's clock.
+            # It may come from a transaction marker, which has the broker's clock time.
+            producer["last_timestamp"] = None
 
 
 def _is_refused(partition):
@@ -92,7 +94,7 @@ def _fetch(kafka, klamm):
         for partition in (p for p in topic.partitions if _is_refused(p)):
             partition["aborted_transactions"] = partition.aborted_transactions or []
         for partition in (p for p in topic.partitions if p.aborted_transactions):
-            # Kafka also lists some that begin behind the records that it returns.
+            # Kafka also lists aborted transactions that start after the returned records.
             end = max((batch.last_offset for batch in parse_batches(partition.records)), default=-1)
             aborted = partition.aborted_transactions
             partition["aborted_transactions"] = [a for a in aborted if a.first_offset <= end]
@@ -119,7 +121,7 @@ RULES = {
 
 
 def reconcile(api, request, kafka, klamm):
-    """Takes the deliberate differences out of two replies, in place."""
+    """Removes the intended differences from the two responses, in place."""
     if api in BY_PARTITION:
         _regroup(kafka, *BY_PARTITION[api])
         _regroup(klamm, *BY_PARTITION[api])

@@ -1,18 +1,18 @@
-"""What the request makers know, and the values that they choose from.
+"""The request generators' model of the brokers' state, and their random choices.
 
-The world learns only from Kafka's replies, and holds Kafka's ids.
+The model is updated only from Kafka's responses, and holds Kafka's ids.
 
-Of several faults in a request, the brokers may name different ones. So where a fault is known to
-compete with others, it goes in a request that is otherwise right.
-"""
+If a request has several errors, the brokers may report different ones. So an invalid value that is
+known to compete with others is sent only in an otherwise valid request."""
 
 import random
 import time
 from dataclasses import dataclass, field
 
 
-def maker(weight):
-    """Marks a function from a World and a version to a request of the API it is named after."""
+def request_generator(weight):
+    """Marks a request generator: a function that takes a Model and a version, and returns a request
+    of the API that it is named after. weight is its relative frequency."""
 
     def mark(function):
         function.weight = weight
@@ -21,7 +21,7 @@ def maker(weight):
     return mark
 
 
-def makers_in(*modules):
+def generators_in(*modules):
     return [f for module in modules for f in vars(module).values() if hasattr(f, "weight")]
 
 
@@ -30,7 +30,7 @@ class Consumer:
     epoch: int
     assigned: list
     is_static: bool
-    is_epoch_fresh: bool = False  # The last reply raised it.
+    is_epoch_fresh: bool = False  # The last response bumped the epoch.
 
 
 @dataclass
@@ -54,14 +54,17 @@ class Session:
 
 
 @dataclass
-class World:
+class Model:
     seed: int
-    prefix: str  # Of every name, so that the sequence shares nothing with another.
+    prefix: str  # Starts every name, so that sequences share no resources.
     topic_ids: dict = field(default_factory=dict)  # By name.
     partition_counts: dict = field(default_factory=dict)  # By name.
     end_offsets: dict = field(default_factory=dict)  # By name and partition.
-    sequences: dict = field(default_factory=dict)  # The next, by partition, producer and epoch.
-    trimmed: set = field(default_factory=set)  # Names of topics that DeleteRecords was sent for.
+    # The next sequence number, by partition, producer id and epoch.
+    sequences: dict = field(default_factory=dict)
+    with_deleted_records: set = field(
+        default_factory=set
+    )  # Names of topics that DeleteRecords was sent for.
     members: dict = field(default_factory=dict)  # By group. There is at most one in each.
     consumers: dict = field(default_factory=dict)  # By group and member id.
     producers: dict = field(default_factory=dict)  # By transactional id.
@@ -78,22 +81,22 @@ class World:
     def one_of(self, *choices):
         return self.random.choice(choices)
 
-    def mostly(self, usual, *odd):
+    def usually(self, usual, *odd):
         return self.one_of(*odd) if self.chance(0.12) else usual
 
     def some(self, make):
-        """A short list, now and then an empty one."""
-        return [make() for _ in range(self.mostly(self.one_of(1, 1, 2), 0, 3))]
+        """Returns a short list of generated items, which is occasionally empty."""
+        return [make() for _ in range(self.usually(self.one_of(1, 1, 2), 0, 3))]
 
     def distinct(self, make, key=lambda item: item):
         return list({key(item): item for item in self.some(make)}.values())
 
     def any_topic_name(self):
         odd = ("", ".", "..", self.prefix + "bad name", self.prefix + "x" * 250, self.prefix + "é")
-        return self.mostly(self.prefix + self.one_of("a", "b", "c", "d.e", "d_e"), *odd)
+        return self.usually(self.prefix + self.one_of("a", "b", "c", "d.e", "d_e"), *odd)
 
     def topic_name(self):
-        """Mostly that of a topic which exists."""
+        """Usually returns the name of an existing topic."""
         if self.topic_ids and self.chance(0.85):
             return self.one_of(*sorted(self.topic_ids))
         return self.any_topic_name()
@@ -105,12 +108,12 @@ class World:
         return next((name for name, i in self.topic_ids.items() if i == topic["topic_id"]), "")
 
     def topic(self, name_field):
-        """Both ways to name a topic. The codec sends the one that the version has."""
+        """Returns a topic's name and id. The codec sends whichever the request version has."""
         name = self.topic_name()
         return {name_field: name, "topic_id": self.topic_id(name)}
 
     def partition(self):
-        return self.mostly(self.one_of(0, 0, 1), 2, 99, -1)
+        return self.usually(self.one_of(0, 0, 1), 2, 99, -1)
 
     def partitions(self):
         return self.distinct(self.partition)
@@ -124,13 +127,13 @@ class World:
 
     def offset(self, topic, partition):
         end = self.end_offsets.get((topic, partition), 0)
-        return self.mostly(self.one_of(0, end, self.random.randint(0, end)), -1, -5, end + 1)
+        return self.usually(self.one_of(0, end, self.random.randint(0, end)), -1, -5, end + 1)
 
     def leader_epoch(self):
-        return self.mostly(self.one_of(-1, 0), 1, 7, -2)
+        return self.usually(self.one_of(-1, 0), 1, 7, -2)
 
     def timestamp(self):
         return self.now_ms + self.random.randint(-20, 20)
 
     def group_name(self):
-        return self.prefix + self.mostly(self.one_of("g", "h"), "never used", "é")
+        return self.prefix + self.usually(self.one_of("g", "h"), "never used", "é")

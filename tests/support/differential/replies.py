@@ -5,15 +5,15 @@ from zlib import crc32
 from support.codec import Fields
 from support.records import describe_batch, parse_batches, replace_producer_ids
 
-# The values of these are a broker's own: its identity, its wording, or a time.
-OWN_FIELDS = {"cluster_id", "port", "throttle_time_ms", "documentation"}
+# These fields may differ between the brokers: identity, wording and timing.
+IGNORED_FIELDS = {"cluster_id", "port", "throttle_time_ms", "documentation"}
 _NAMING_FIELDS = ("name", "topic", "group_id", "resource_name", "key", "topic_id", "member_id")
 _INDEX_FIELDS = ("partition_index", "index", "partition", "partition_id", "producer_id")
 
 
 def substitute(value, ids):
-    """A copy with one broker's ids in place of the other's. Since numbers could collide, ids holds
-    a session's under ("session", id) and a producer's under ("producer", id)."""
+    """Returns a copy with one broker's ids replaced by the other's. Because numeric ids could
+    collide, `ids` keys fetch sessions as ("session", id) and producers as ("producer", id)."""
     if isinstance(value, dict):
         return type(value)((key, _substitute_field(key, v, ids)) for key, v in value.items())
     return [substitute(item, ids) for item in value] if isinstance(value, list) else value
@@ -31,8 +31,8 @@ def _substitute_field(key, value, ids):
     return substitute(value, ids)
 
 
-def keep_own(api, reply, prefix):
-    """Takes out of a listing what other sequences left behind."""
+def filter_by_prefix(api, reply, prefix):
+    """Removes from a listing the resources that other sequences created."""
     field, is_own = {
         "describe_client_quotas": ("entries", lambda entry: prefix in repr(entry.entity)),
         "describe_user_scram_credentials": ("results", lambda user: prefix in user.user),
@@ -45,7 +45,8 @@ def keep_own(api, reply, prefix):
 
 
 def _batch(batch):
-    """Compressors differ, and with them the length and the checksum. So do the times of markers."""
+    """Drops the fields that may differ: the length and CRC, which depend on the compressor, and the
+    timestamps of transaction markers."""
     dropped = {"raw", "length", "crc"}
     if batch.is_control:
         dropped |= {"base_timestamp", "max_timestamp"}
@@ -64,7 +65,8 @@ def _order(item):
 
 
 def normalise(value):
-    """Kafka's lists mostly come in the order of a hash table, so all but synonyms are sorted."""
+    """Drops the fields that may differ, and sorts every list except config synonyms, because most
+    of Kafka's lists are in hash table order."""
     if isinstance(value, list):
         return sorted(map(normalise, value), key=_order)
     if not isinstance(value, dict):
@@ -77,7 +79,7 @@ def normalise(value):
             kept[key] = min(item, 0)
         elif key == "synonyms":
             kept[key] = item
-        elif key not in OWN_FIELDS and not key.endswith("error_message"):
+        elif key not in IGNORED_FIELDS and not key.endswith("error_message"):
             kept[key] = normalise(item)
     return kept
 
@@ -89,7 +91,7 @@ def _label(item):
 
 
 def _by_label(items):
-    """None unless items is a list of structs that their names tell apart."""
+    """Returns {label: item} if items is a list of structs with distinct labels, or else None."""
     if not isinstance(items, list):
         return None
     labelled = {_label(item): item for item in items if isinstance(item, dict)}

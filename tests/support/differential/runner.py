@@ -1,4 +1,4 @@
-"""Runs a sequence on both brokers in step."""
+"""Sends each generated request to Kafka and then to Klamm, and compares the responses."""
 
 import contextlib
 from dataclasses import dataclass
@@ -12,15 +12,16 @@ from support.differential import (
     group_requests,
     txn_requests,
 )
-from support.differential.broker_client import CLOSED, Side
+from support.differential.broker_client import CLOSED, BrokerClient
 from support.differential.known_differences import reconcile
-from support.differential.model import World, makers_in
-from support.differential.model_updates import LEARNERS
-from support.differential.replies import brief, differences, keep_own, normalise, substitute
+from support.differential.model import Model, generators_in
+from support.differential.model_updates import MODEL_UPDATES
+from support.differential.replies import brief, differences, filter_by_prefix, normalise, substitute
 from support.errors import Error
 from support.util import unique
 
-# Nothing may happen by itself between a request to one broker and the same one to the other.
+# These settings stop timers and background tasks from changing one broker's state between a request
+# to Kafka and the same request to Klamm.
 BROKER_CONFIG = {
     "auto.create.topics.enable": False,
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -36,10 +37,10 @@ BROKER_CONFIG = {
 
 _TOPIC_CHANGES = [admin_requests.create_topics, admin_requests.create_partitions]
 MIXES = {
-    "core": makers_in(admin_requests, data_requests, group_requests),
-    "access": makers_in(access_requests),
-    "consumers": makers_in(consumer_requests) + _TOPIC_CHANGES,
-    "transactions": makers_in(txn_requests),
+    "core": generators_in(admin_requests, data_requests, group_requests),
+    "access": generators_in(access_requests),
+    "consumers": generators_in(consumer_requests) + _TOPIC_CHANGES,
+    "transactions": generators_in(txn_requests),
 }
 
 
@@ -51,29 +52,29 @@ class Exchange:
     klamm: dict
 
 
-class Duel:
+class DifferentialRun:
     def __init__(self, kafka, klamm, seed):
-        self.kafka, self.klamm = Side(kafka), Side(klamm)
-        self.world = World(seed, unique("s") + "-")
-        self.to_klamm = {}  # Klamm's id for each of Kafka's; see replies.substitute.
+        self.kafka, self.klamm = BrokerClient(kafka), BrokerClient(klamm)
+        self.model = Model(seed, unique("s") + "-")
+        self.to_klamm = {}  # Maps Kafka's ids to Klamm's; see replies.substitute.
         self.history = []
 
     def close(self):
-        for side in (self.kafka, self.klamm):
-            with contextlib.closing(side.client):
-                side.clean_up(self.world.prefix)
+        for broker_client in (self.kafka, self.klamm):
+            with contextlib.closing(broker_client.client):
+                broker_client.clean_up(self.model.prefix)
 
     def run(self, mix, steps):
         """Yields a report for each request whose replies differ."""
-        topics = [{"name": self.world.prefix + "a", "num_partitions": 2, "replication_factor": 1}]
+        topics = [{"name": self.model.prefix + "a", "num_partitions": 2, "replication_factor": 1}]
         yield from self._step("create_topics", 7, {"topics": topics})
-        makers = MIXES[mix]
-        for make in self.world.random.choices(makers, [m.weight for m in makers], k=steps):
+        generators = MIXES[mix]
+        for make in self.model.random.choices(generators, [m.weight for m in generators], k=steps):
             api = codec.APIS[make.__name__]
-            served = [side.versions[api.key] for side in (self.kafka, self.klamm)]
+            served = [broker_client.versions[api.key] for broker_client in (self.kafka, self.klamm)]
             versions = [v for v in api.request.versions if all(v in each for each in served)]
-            version = self.world.one_of(*versions, *versions[-1:] * 3)
-            yield from self._step(api.name, version, make(self.world, version))
+            version = self.model.one_of(*versions, *versions[-1:] * 3)
+            yield from self._step(api.name, version, make(self.model, version))
 
     def _step(self, api, version, request):
         kafka = self.kafka.call(api, version, request)
@@ -81,16 +82,16 @@ class Duel:
         sent = f"{api} v{version} {brief(request)!r:.1500}"
         self.history.append(f"{sent}\n    -> {brief(kafka)!r:.700}")
         if CLOSED not in (kafka, klamm):
-            if api in LEARNERS:
-                LEARNERS[api](self, Exchange(version, request, kafka, klamm))
+            if api in MODEL_UPDATES:
+                MODEL_UPDATES[api](self, Exchange(version, request, kafka, klamm))
             klamm = substitute(klamm, self._to_kafka())
-            keep_own(api, kafka, self.world.prefix)
-            keep_own(api, klamm, self.world.prefix)
+            filter_by_prefix(api, kafka, self.model.prefix)
+            filter_by_prefix(api, klamm, self.model.prefix)
             reconcile(api, request, kafka, klamm)
         if found := list(differences(normalise(kafka), normalise(klamm))):
             yield "\n".join([self.history[-1], *(f"  {api}{line}" for line in found)])
         if kafka != CLOSED and kafka.get("error_code") == Error.MEMBER_ID_REQUIRED:
-            # An id that was handed out and not used would hold up the next rebalance.
+            # Rejoin with the new member id: a pending member would delay the next rebalance.
             yield from self._step(api, version, request | {"member_id": kafka.member_id})
 
     def _to_kafka(self):

@@ -1,4 +1,4 @@
-"""A node's disk, seen through shim.c."""
+"""Injects disk errors, stalls, crashes and power cuts into a node, through the preloaded shim.c."""
 
 import copy
 import fcntl
@@ -29,19 +29,19 @@ def _shim():
     return library
 
 
-def seeded_chance():
-    """KLAMM_SEED repeats its choices."""
+def seeded_random():
+    """Returns a random.Random and prints its seed. Set KLAMM_SEED to reproduce a run."""
     seed = int(os.environ.get("KLAMM_SEED", random.getrandbits(32)))
     print(f"KLAMM_SEED={seed}")
     return random.Random(seed)
 
 
 class FaultyDisk:
-    """Gives a node that has yet to start that many log directories, in `dirs`, on such a disk.
+    """Gives a node that has not started yet dir_count log directories, listed in `dirs`, whose I/O
+    goes through the shim.
 
-    The steps that rules can name are open, create, read, write, resize, sync, rename and remove.
-    Steps and paths are shell patterns.
-    """
+    A step is a file operation: open, create, read, write, resize, sync, rename or remove. The
+    `step` and `paths` arguments are shell patterns."""
 
     def __init__(self, node, dir_count=1):
         self.node = node
@@ -63,8 +63,8 @@ class FaultyDisk:
         self.install({})
 
     def install(self, tree):
-        """Replaces the files of a stopped node, all of them durable."""
-        # A voter's progress file stays the same file, since a new one would count as a copy.
+        """Replaces the files of a stopped node with `tree`, and treats them all as durable."""
+        # Keep the inode of a voter's progress file, or Klamm would detect a copied directory.
         kept = self.node.directory / "kept-progress"
         progress = next(self.root.glob("*/*/raft/progress"), None)
         if progress:
@@ -74,7 +74,8 @@ class FaultyDisk:
         if progress and progress.exists():
             kept.write_bytes(progress.read_bytes())
             kept.replace(progress)
-        # These stand for the same disks, so their new creation times must not make them copies.
+        # The rewritten directories represent the same disks. Clear the recorded creation times, or
+        # Klamm would detect copied directories.
         for usage in self.root.glob("*/.klamm_usage"):
             usage.write_bytes(re.sub(rb"(?<=created\.ns=)\d+", b"0", usage.read_bytes()))
         self._journal.write_bytes(b"")
@@ -88,14 +89,15 @@ class FaultyDisk:
         self._add_rule(step, "once" if once else "fail", errno, paths)
 
     def hold(self, step, paths):
-        """Such steps wait for mend."""
+        """Blocks the matching steps until clear_rules is called."""
         self._add_rule(step, "hold", 0, paths)
 
-    def doom(self, step="*", paths="*", one_in=1):
-        """The process dies before such a step. Follow with wait_for_death."""
+    def kill_before(self, step="*", paths="*", one_in=1):
+        """Kills the process before a matching step, with probability 1/one_in. Call wait_for_death
+        afterwards."""
         self._add_rule(step, "die", one_in, paths)
 
-    def mend(self):
+    def clear_rules(self):
         self._rules.unlink(missing_ok=True)
 
     @property
@@ -104,7 +106,8 @@ class FaultyDisk:
 
     @property
     def position(self):
-        """In the journal. Whatever the node has acknowledged rests on the steps before it."""
+        """The journal's current size. Everything that the node has acknowledged so far depends only
+        on the steps before this position."""
         return self._journal.stat().st_size
 
     def records(self):
@@ -113,30 +116,33 @@ class FaultyDisk:
             return list(read_records(journal.read()))
 
     def kill(self):
-        """kill -9, between two steps. What was not synced stays so for the next process."""
+        """Sends SIGKILL between two steps. Unsynced changes remain unsynced for the next
+        process."""
         with self._journal.open("rb") as journal:
             fcntl.flock(journal, fcntl.LOCK_EX)
             self.node.kill()
 
     def wait_for_death(self):
         assert self.node.wait_exit() == -signal.SIGKILL
-        self.mend()
+        self.clear_rules()
 
     def history(self):
-        """Yields each record of a stopped node, and the model as of its end."""
+        """Yields each journal record of a stopped node, with the model after applying that
+        record."""
         model = copy.deepcopy(self._start)
         for record in self.records():
-            model.take(record)
+            model.apply(record)
             yield record, model
         seen, real = flatten(model.tree()), flatten(read_tree(self.root))
         missed = [path for path in seen | real if seen.get(path, 0) != real.get(path, 0)]
-        # libraft tries out the file system with plain writes, on a file that it never reads.
+        # libraft probes the file system with write(), which the shim does not intercept, on a file
+        # that it never reads.
         assert all(path.endswith("/.probe") for path in missed), f"the shim missed {missed}"
 
-    def cut_power(self, chance=None):
-        """Kills the node if it runs, and leaves its files as a power cut may. Without chance, all
-        that was not synced is lost."""
+    def cut_power(self, rng=None):
+        """Kills the node if it is running, and leaves its files as a power cut might. rng chooses
+        which unsynced changes survive; without it, none do."""
         if self.node.process:
             self.kill()
         models = [self._start, *(model for _, model in self.history())]
-        self.install(models[-1].tree(chance or LOSE_ALL))
+        self.install(models[-1].tree(rng or LOSE_ALL))

@@ -1,17 +1,17 @@
-"""Works out, from the journal that shim.c keeps, what a power cut may leave of a tree.
+"""Computes, from shim.c's journal, the files that may be left after a power cut.
 
-A sync makes durable the earlier changes to one file's contents, or to one directory's names, and
-nothing else. Of the other changes:
+A sync makes durable the earlier changes to one file's contents or one directory's entries, and
+nothing else.
 
-- each to a directory is kept or lost by itself, except that those to one name stay in order;
-- those to a file's size stay in order, and each sector of a write is kept or lost by itself.
-"""
+Each unsynced change to a directory is kept or lost independently, except that changes to the same
+name stay in order. Unsynced changes to a file's size stay in order, and each sector of an unsynced
+write is kept or lost independently."""
 
 from collections import namedtuple
 from pathlib import Path
 
 SECTOR = 512
-LOSE_ALL = "lost"  # In place of a chance.
+LOSE_ALL = "lost"  # Passed instead of an rng, to lose every unsynced change.
 
 Record = namedtuple("Record", "position end step inode number data")
 
@@ -35,17 +35,18 @@ class Inode:
         while self.pending and self.pending[0][0] < covered:
             self.apply(self.durable, self.pending.pop(0)[1])
 
-    def state(self, chance):
-        """With chance, after a power cut. Without, as the running machine sees it."""
+    def state(self, rng):
+        """With rng, returns the state after a power cut. With None, returns the state that the
+        running process sees."""
         state = self.durable.copy()
         changes = [change for _, change in self.pending]
-        fate = chance or "kept"
-        if not isinstance(fate, str):
-            fate = chance.choice(["lost", "kept", "prefix", "mixed"])
-        if fate == "lost":
+        outcome = rng or "kept"
+        if not isinstance(outcome, str):
+            outcome = rng.choice(["lost", "kept", "prefix", "mixed"])
+        if outcome == "lost":
             changes = []
-        elif fate != "kept":
-            changes = self.survivors(changes, chance, in_order=fate == "prefix")
+        elif outcome != "kept":
+            changes = self.survivors(changes, rng, in_order=outcome == "prefix")
         for change in changes:
             self.apply(state, change)
         return state
@@ -64,7 +65,7 @@ class File(Inode):
             contents[position : position + len(data)] = data
 
     @staticmethod
-    def survivors(changes, chance, in_order):
+    def survivors(changes, rng, in_order):
         pieces = []
         for position, data in changes:
             if data is None:
@@ -74,12 +75,10 @@ class File(Inode):
             for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
                 pieces.append((position + start, data[start:end]))
         if in_order:
-            return pieces[: chance.randint(0, len(pieces))]
-        # An empty write stands for a size that reached the disk without its data.
+            return pieces[: rng.randint(0, len(pieces))]
+        # An empty write models a file size that reached the disk without the data.
         return [
-            (position, data)
-            if data is None or chance.random() < 0.7
-            else (position + len(data), b"")
+            (position, data) if data is None or rng.random() < 0.7 else (position + len(data), b"")
             for position, data in pieces
         ]
 
@@ -99,21 +98,21 @@ class Directory(Inode):
                 names[name] = inode
 
     @staticmethod
-    def survivors(changes, chance, in_order):
+    def survivors(changes, rng, in_order):
         if in_order:
-            return changes[: chance.randint(0, len(changes))]
+            return changes[: rng.randint(0, len(changes))]
         kept, stuck = [], set()
         for change in changes:
-            if stuck & change.keys() or chance.random() < 0.3:
+            if stuck & change.keys() or rng.random() < 0.3:
                 stuck |= change.keys()
             else:
                 kept.append(change)
         return kept
 
-    def tree(self, chance):
+    def tree(self, rng):
         return {
-            name: inode.tree(chance) if isinstance(inode, Directory) else inode.state(chance)
-            for name, inode in self.state(chance).items()
+            name: inode.tree(rng) if isinstance(inode, Directory) else inode.state(rng)
+            for name, inode in self.state(rng).items()
         }
 
 
@@ -123,17 +122,17 @@ class Model:
     def __init__(self, root):
         self._root = root
         self._inodes = {}
-        self._top = self._adopt(root)
+        self._top = self._load(root)
 
-    def _adopt(self, path):
+    def _load(self, path):
         if path.is_dir():
-            inode = Directory({child.name: self._adopt(child) for child in path.iterdir()})
+            inode = Directory({child.name: self._load(child) for child in path.iterdir()})
         else:
             inode = File(bytearray(path.read_bytes()))
         self._inodes[path.stat().st_ino] = inode
         return inode
 
-    def _place(self, path):
+    def _resolve(self, path):
         *parents, name = Path(path).relative_to(self._root).parts
         directory = self._top
         for parent in parents:
@@ -142,9 +141,9 @@ class Model:
 
     def _change_names(self, record):
         paths = record.data.decode().split("\n")
-        directory, name = self._place(paths[0])
+        directory, name = self._resolve(paths[0])
         if record.step == "rename":
-            target, new_name = self._place(paths[1])
+            target, new_name = self._resolve(paths[1])
             assert target is directory, f"a rename between directories: {paths}"
             change = {name: None, new_name: directory.live[name]}
         else:
@@ -152,7 +151,7 @@ class Model:
         directory.apply(directory.live, change)
         directory.pending.append((record.position, change))
 
-    def take(self, record):
+    def apply(self, record):
         if record.step in ("create", "mkdir"):
             is_file = record.step == "create"
             self._inodes[record.inode] = File(bytearray()) if is_file else Directory({})
@@ -167,8 +166,8 @@ class Model:
         elif record.data:
             self._change_names(record)
 
-    def tree(self, chance=None):
-        return self._top.tree(chance)
+    def tree(self, rng=None):
+        return self._top.tree(rng)
 
 
 def read_tree(path):

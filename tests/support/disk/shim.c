@@ -1,16 +1,17 @@
-/* Preloaded into a broker by tests, and no part of it. It stands between the process and the C
- * library, and so sees libraft's files as well as Klamm's.
+/* An LD_PRELOAD library that tests load into a broker. It intercepts the C library's file calls,
+ * and so sees libraft's I/O as well as Klamm's.
  *
- * Every change under $DISK_ROOT is noted in $DISK_JOURNAL, from which journal.py works out what a
- * power cut may leave. A record is the line "<step> <inode> <number> <size>" and that many bytes.
- * Syncs are only noted, not carried out.
+ * Every change under $DISK_ROOT is recorded in $DISK_JOURNAL, from which journal.py computes what a
+ * power cut may leave. A record is the line "<step> <inode> <number> <size>", followed by <size>
+ * bytes. Syncs are only recorded, not carried out.
  *
- * $DISK_RULES is read before each step. Its lines are "<step> <effect> <number> <path pattern>":
+ * $DISK_RULES is read before each step (file operation). Its lines are "<step> <effect> <number>
+ * <path pattern>", with these effects:
  *
  *   fail N   The step fails with errno N.
- *   once N   The same, after which all the rules are dropped.
- *   hold 0   It waits until the rules are dropped.
- *   die N    One time in N, the process is killed first. */
+ *   once N   The step fails with errno N, and then all rules are removed.
+ *   hold 0   The step blocks until the rules are removed.
+ *   die N    With probability 1/N, the process is killed before the step. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -83,8 +84,8 @@ static ino_t inode_at(const char *path)
     return stat(path, &info) == 0 ? info.st_ino : 0;
 }
 
-/* The errno that the step is to fail with, or 0. */
-static int obey(const char *effect, int number)
+/* Applies a rule's effect. Returns the errno that the step must fail with, or 0. */
+static int apply_effect(const char *effect, int number)
 {
     unsigned draw;
     if (strcmp(effect, "hold") == 0) {
@@ -101,7 +102,7 @@ static int obey(const char *effect, int number)
 }
 
 /* True, with errno set, if a rule fails the step. */
-static bool is_refused(const char *step, const char *path)
+static bool is_failed_by_rule(const char *step, const char *path)
 {
     FILE *rules = is_watched(path) ? fopen(rules_path, "re") : NULL;
     if (!rules) {
@@ -114,7 +115,7 @@ static bool is_refused(const char *step, const char *path)
     int errnum = 0;
     while (!errnum && fscanf(rules, "%15s %15s %15s %1023s", steps, effect, number, pattern) == 4) {
         if (fnmatch(steps, step, 0) == 0 && fnmatch(pattern, path, 0) == 0) {
-            errnum = obey(effect, (int)strtol(number, NULL, 10));
+            errnum = apply_effect(effect, (int)strtol(number, NULL, 10));
         }
     }
     (void)fclose(rules);
@@ -122,7 +123,8 @@ static bool is_refused(const char *step, const char *path)
     return errnum != 0;
 }
 
-/* A change and its record are made between these two. A test takes the lock before it kills. */
+/* begin() and end() enclose a change and its journal record. A test takes the same file lock before
+ * it kills the process, so a change is never left unrecorded. */
 static void begin(void)
 {
     pthread_mutex_lock(&mutex);
@@ -138,7 +140,7 @@ static long end(long result)
     return result;
 }
 
-static void note(const char *step, ino_t inode, long long number, const void *data, size_t size)
+static void record(const char *step, ino_t inode, long long number, const void *data, size_t size)
 {
     char line[96];
     const int line_size = snprintf(line, sizeof(line), "%s %llu %lld %zu\n", step,
@@ -149,9 +151,9 @@ static void note(const char *step, ino_t inode, long long number, const void *da
     }
 }
 
-static void note_name(const char *step, ino_t inode, const char *path)
+static void record_name(const char *step, ino_t inode, const char *path)
 {
-    note(step, inode, 0, path, strlen(path));
+    record(step, inode, 0, path, strlen(path));
 }
 
 int shim_open64(const char *path, int flags, ...)
@@ -165,49 +167,49 @@ int shim_open64(const char *path, int flags, ...)
         return REAL(open64)(path, flags, mode);
     }
     const bool creates = is_nameless || (flags & O_CREAT && inode_at(path) == 0);
-    if (is_refused(creates ? "create" : "open", path)) {
+    if (is_failed_by_rule(creates ? "create" : "open", path)) {
         return -1;
     }
     begin();
     const bool is_new = is_nameless || inode_at(path) == 0;
     const int fd = REAL(open64)(path, flags, mode);
     if (fd >= 0 && is_new) {
-        note_name("create", inode_of(fd), is_nameless ? "" : path);
+        record_name("create", inode_of(fd), is_nameless ? "" : path);
     } else if (fd >= 0 && flags & O_TRUNC) {
-        note("resize", inode_of(fd), 0, "", 0);
+        record("resize", inode_of(fd), 0, "", 0);
     }
     return (int)end(fd);
 }
 
 SHIM(int, mkdir, const char *path, mode_t mode)
 {
-    if (is_refused("create", path)) {
+    if (is_failed_by_rule("create", path)) {
         return -1;
     }
     begin();
     const int result = REAL(mkdir)(path, mode);
     if (result == 0 && is_watched(path)) {
-        note_name("mkdir", inode_at(path), path);
+        record_name("mkdir", inode_at(path), path);
     }
     return (int)end(result);
 }
 
 SHIM(int, linkat, int from_dir, const char *from, int to_dir, const char *to, int flags)
 {
-    if (is_refused("create", to)) {
+    if (is_failed_by_rule("create", to)) {
         return -1;
     }
     begin();
     const int result = REAL(linkat)(from_dir, from, to_dir, to, flags);
     if (result == 0 && is_watched(to)) {
-        note_name("link", inode_at(to), to);
+        record_name("link", inode_at(to), to);
     }
     return (int)end(result);
 }
 
 SHIM(int, rename, const char *from, const char *to)
 {
-    if (is_refused("rename", from)) {
+    if (is_failed_by_rule("rename", from)) {
         return -1;
     }
     begin();
@@ -215,20 +217,20 @@ SHIM(int, rename, const char *from, const char *to)
     if (result == 0 && is_watched(from)) {
         char both[2 * PATH_MAX];
         (void)snprintf(both, sizeof(both), "%s\n%s", from, to);
-        note_name("rename", 0, both);
+        record_name("rename", 0, both);
     }
     return (int)end(result);
 }
 
 static int remove_with(int (*real)(const char *), const char *path)
 {
-    if (is_refused("remove", path)) {
+    if (is_failed_by_rule("remove", path)) {
         return -1;
     }
     begin();
     const int result = real(path);
     if (result == 0 && is_watched(path)) {
-        note_name("remove", 0, path);
+        record_name("remove", 0, path);
     }
     return (int)end(result);
 }
@@ -245,7 +247,7 @@ SHIM(int, rmdir, const char *path)
 
 SHIM(ssize_t, preadv64v2, int fd, const struct iovec *parts, int count, off64_t position, int flags)
 {
-    return is_refused("read", path_of(fd).text)
+    return is_failed_by_rule("read", path_of(fd).text)
                ? -1
                : REAL(preadv64v2)(fd, parts, count, position, flags);
 }
@@ -255,17 +257,17 @@ static ssize_t write_at(int fd, const void *data, size_t size, off64_t position)
     begin();
     const ssize_t count = pwritev2(fd, &(struct iovec){ (void *)data, size }, 1, position, 0);
     if (count > 0 && is_watched(path_of(fd).text)) {
-        note("write", inode_of(fd), position, data, (size_t)count);
+        record("write", inode_of(fd), position, data, (size_t)count);
     }
     return end(count);
 }
 
 SHIM(ssize_t, pwrite64, int fd, const void *data, size_t size, off64_t position)
 {
-    return is_refused("write", path_of(fd).text) ? -1 : write_at(fd, data, size, position);
+    return is_failed_by_rule("write", path_of(fd).text) ? -1 : write_at(fd, data, size, position);
 }
 
-/* libuv goes on with the rest after a short write. */
+/* Writes only the first buffer. libuv retries the rest after a short write. */
 SHIM(ssize_t, pwritev64, int fd, const struct iovec *parts, int count, off64_t position)
 {
     (void)count;
@@ -276,14 +278,14 @@ static int end_resize(int fd, int result)
 {
     struct stat info;
     if (result == 0 && is_watched(path_of(fd).text) && fstat(fd, &info) == 0) {
-        note("resize", info.st_ino, info.st_size, "", 0);
+        record("resize", info.st_ino, info.st_size, "", 0);
     }
     return (int)end(result);
 }
 
 SHIM(int, ftruncate64, int fd, off64_t size)
 {
-    if (is_refused("resize", path_of(fd).text)) {
+    if (is_failed_by_rule("resize", path_of(fd).text)) {
         return -1;
     }
     begin();
@@ -292,7 +294,7 @@ SHIM(int, ftruncate64, int fd, off64_t size)
 
 SHIM(int, fallocate64, int fd, int mode, off64_t position, off64_t size)
 {
-    if (is_refused("resize", path_of(fd).text)) {
+    if (is_failed_by_rule("resize", path_of(fd).text)) {
         return -1;
     }
     begin();
@@ -310,20 +312,20 @@ static off64_t journal_size(void)
     return end(lseek(journal, 0, SEEK_END));
 }
 
-static int note_sync(const char *step, int fd, off64_t covered)
+static int record_sync(const char *step, int fd, off64_t covered)
 {
     begin();
-    note(step, inode_of(fd), covered, "", 0);
+    record(step, inode_of(fd), covered, "", 0);
     return (int)end(0);
 }
 
-/* A sync covers what was done before it began, and counts only once it ends. It takes a moment,
- * so that whoever does not wait for it is caught. */
+/* A sync covers the changes made before it began, and takes effect only when it returns. The sleep
+ * exposes code that does not wait for the sync to finish. */
 static int sync_as(const char *step, int fd)
 {
     const off64_t covered = journal_size();
     usleep(200);
-    return is_refused("sync", path_of(fd).text) ? -1 : note_sync(step, fd, covered);
+    return is_failed_by_rule("sync", path_of(fd).text) ? -1 : record_sync(step, fd, covered);
 }
 
 SHIM(int, fsync, int fd)
@@ -341,8 +343,8 @@ SHIM(int, syncfs, int fd)
     return sync_as("syncfs", fd);
 }
 
-/* libraft appends through the kernel's asynchronous I/O, one buffer at a time, and with a flag that
- * syncs it. The write is made here as well, so that it has happened when it is noted. */
+/* libraft appends through Linux AIO, one buffer at a time, with RWF_DSYNC. The shim also performs
+ * the write synchronously, so that the data is in the file by the time it is recorded. */
 static void submit_write(const struct iocb *request)
 {
     const int fd = (int)request->aio_fildes;
@@ -357,7 +359,7 @@ static void submit_write(const struct iocb *request)
 static void complete_write(struct io_event *event)
 {
     const struct iocb *request = (const struct iocb *)event->obj;
-    if (is_refused("write", path_of((int)request->aio_fildes).text)) {
+    if (is_failed_by_rule("write", path_of((int)request->aio_fildes).text)) {
         event->res = -errno;
     }
 }

@@ -10,7 +10,8 @@ from support.processes import run, spawn
 
 
 class SmallDisk:
-    """A tmpfs in a mount namespace of its own. Enter it before the fixture that stops its node."""
+    """A tmpfs in its own mount namespace. Enter it before the fixture that stops its node, so that
+    it outlives the node."""
 
     def __init__(self, path, megabytes=16):
         if run(["unshare", "-rm", "true"], check=False).returncode != 0:
@@ -21,7 +22,7 @@ class SmallDisk:
         self._holder = spawn(["unshare", "-rm", "sh", "-c", script, path], **pipes)
         assert self._holder.stdout.readline() == b"mounted\n"
         self._path = path
-        self.from_here = Path(f"/proc/{self._holder.pid}/root{path}")
+        self.host_path = Path(f"/proc/{self._holder.pid}/root{path}")
 
     def __enter__(self):
         return self
@@ -29,16 +30,17 @@ class SmallDisk:
     def __exit__(self, *_):
         self._holder.communicate()
 
-    def hold(self, node):
-        """Puts a node that has yet to start on this disk, and returns it."""
+    def attach(self, node):
+        """Puts the log directory of a node that has not started yet on this disk. Returns the
+        node."""
         node.config["log.dirs"] = self._path
-        node.data_dir.symlink_to(self.from_here)
+        node.data_dir.symlink_to(self.host_path)
         node.wrapper = ["nsenter", "-t", self._holder.pid, "-U", "-m", "--preserve-credentials"]
         return node
 
     def fill(self):
-        """Takes every free block, as another program might."""
-        with (self.from_here / "filler").open("ab", buffering=0) as filler:
+        """Fills the file system, as another program might."""
+        with (self.host_path / "filler").open("ab", buffering=0) as filler:
             try:
                 while True:
                     filler.write(bytes(1 << 20))
@@ -47,4 +49,4 @@ class SmallDisk:
                     raise
 
     def free(self):
-        (self.from_here / "filler").unlink()
+        (self.host_path / "filler").unlink()
