@@ -7,7 +7,7 @@
 
 #include "fuzz.h"
 #include "klamm/base/endian.h"
-#include "shape.h"
+#include "message_generator.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -18,17 +18,17 @@ endif
 
 fuzz_sources = files(
   '../unit/protocol/sample.c',
-  'daemon.c',
+  'field_values.c',
   'fuzz.c',
-  'honest_peers.c',
   'isolation.c',
   'issuer.c',
+  'message_generator.c',
+  'mock_peers.c',
   'node.c',
+  'peer_sockets.c',
   'reference_decoders.c',
-  'shape.c',
-  'switchboard.c',
+  'server_thread.c',
   'topics.c',
-  'vocabulary.c',
 )
 fuzz_list = ''
 foreach name : fuzz_targets

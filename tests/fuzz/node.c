@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "daemon.h"
 #include "fuzz.h"
 #include "isolation.h"
 #include "klamm/base/clock.h"
@@ -21,6 +20,7 @@
 #include "klamm/protocol/messages/list_offsets.h"
 #include "klamm/protocol/messages/metadata.h"
 #include "klamm/security/acl.h"
+#include "server_thread.h"
 
 static int connection = -1;
 

@@ -5,7 +5,7 @@
 #include "klamm/metadata/builder.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
-#include "shape.h"
+#include "message_generator.h"
 
 static void add(struct kl_bytes_array *records, struct kl_arena *arena,
                 const struct kl_schema *schema, const void *record)

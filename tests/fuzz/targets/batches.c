@@ -8,10 +8,10 @@
 #include "klamm/record/builder.h"
 #include "klamm/record/control.h"
 #include "klamm/record/validate.h"
+#include "message_generator.h"
 #include "record/compression/compressor.h"
 #include "record/layout.h"
 #include "reference_decoders.h"
-#include "shape.h"
 
 #define WALL_MS 1700000000000
 #define MAX_READ_BYTES (4 * KL_MIB)

@@ -10,7 +10,7 @@
 #include "klamm/protocol/messages/group_records.h"
 #include "klamm/protocol/messages/txn_records.h"
 #include "klamm/txn/calls.h"
-#include "shape.h"
+#include "message_generator.h"
 #include "topics.h"
 
 #define PRODUCER_ID 5

@@ -4,8 +4,8 @@
 #include "fuzz.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/json.h"
+#include "message_generator.h"
 #include "protocol/sample.h"
-#include "shape.h"
 
 static bool find_request(struct kl_decoder *decoder, struct fuzz_place *place)
 {

@@ -11,7 +11,7 @@
 #include "klamm/metadata/records.h"
 #include "klamm/metadata/snapshot.h"
 #include "klamm/security/authorizer.h"
-#include "shape.h"
+#include "message_generator.h"
 #include "topics.h"
 
 static struct kl_config *config;

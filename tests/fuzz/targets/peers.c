@@ -3,9 +3,7 @@
  * meant, one for a version, and the body that takes the place of the honest answer.
  *
  * The broker may refuse to go on, and must then say why. It must not crash, hang or leak. */
-#include "daemon.h"
 #include "fuzz.h"
-#include "honest_peers.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/file.h"
 #include "klamm/protocol/frame.h"
@@ -17,9 +15,11 @@
 #include "klamm/protocol/messages/metadata.h"
 #include "klamm/protocol/messages/produce.h"
 #include "klamm/record/builder.h"
+#include "message_generator.h"
+#include "mock_peers.h"
 #include "node.h"
-#include "shape.h"
-#include "switchboard.h"
+#include "peer_sockets.h"
+#include "server_thread.h"
 
 /* The first kind is a Fetch of the metadata log. */
 static const int16_t kinds[] = {

@@ -15,7 +15,7 @@
 #include "klamm/log/producers.h"
 #include "klamm/log/read.h"
 #include "klamm/record/builder.h"
-#include "shape.h"
+#include "message_generator.h"
 
 #define WALL_MS 1700000000000
 #define MAX_NAME_BYTES 60

@@ -9,8 +9,8 @@
 #include "klamm/protocol/messages/api_keys.h"
 #include "klamm/protocol/messages/api_versions.h"
 #include "klamm/record/batch.h"
+#include "message_generator.h"
 #include "node.h"
-#include "shape.h"
 
 #define INPUTS_BETWEEN_RESETS 100
 #define MAX_WAIT_MS 20

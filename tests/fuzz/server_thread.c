@@ -1,4 +1,4 @@
-#include "daemon.h"
+#include "server_thread.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-#include "honest_peers.h"
+#include "mock_peers.h"
 
 #include "fuzz.h"
 #include "klamm/base/vec.h"
@@ -20,7 +20,7 @@
 #include "klamm/protocol/messages/list_offsets.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 #include "klamm/record/builder.h"
-#include "shape.h"
+#include "message_generator.h"
 
 #define CONTROLLER_ID 9
 #define EPOCH 1

@@ -1,4 +1,4 @@
-#include "vocabulary.h"
+#include "field_values.h"
 
 #include "klamm/protocol/messages/consumer_protocol.h"
 #include "klamm/record/builder.h"

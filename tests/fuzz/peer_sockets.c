@@ -1,4 +1,4 @@
-#include "switchboard.h"
+#include "peer_sockets.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -1,8 +1,8 @@
-#include "shape.h"
+#include "message_generator.h"
 
+#include "field_values.h"
 #include "klamm/base/vec.h"
 #include "protocol/layout.h"
-#include "vocabulary.h"
 
 #define MAX_ITEMS 8
 
